@@ -1,0 +1,355 @@
+"""Parses and types the expression language, a subset of Python that is never run by `eval`."""
+
+from __future__ import annotations
+
+import ast
+import math
+import re
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+
+from .. import expr as ex
+from ..diagnostics import AlreadyReported, Mistake, suggestion
+from ..expr import Expr, Kind
+from ..load import Node, Scalar
+from . import access, fields
+from . import arithmetic as ar
+from .access import View
+from .scope import BUILT_IN, Macro, Scope
+
+MAX_LENGTH = 2000
+MAX_NESTING = 80
+MAX_EXPANSION = 5000  # operations in one expression, with its `let`s written out
+MAX_GRAPH_DEPTH = 120
+
+_EXACT: dict[type, str] = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul"}
+_DIVISIONS: dict[type, str] = {ast.FloorDiv: "div", ast.Mod: "mod"}
+_COMPARISONS: dict[type, str] = {
+    ast.Lt: "lt",
+    ast.LtE: "le",
+    ast.Gt: "gt",
+    ast.GtE: "ge",
+    ast.Eq: "eq",
+    ast.NotEq: "ne",
+}
+_SCALARS = (Kind.BOOL, *ex.NUMBERS)
+
+
+class Source:
+    """The syntax tree of a scalar, with a way back to positions in the file."""
+
+    def __init__(self, node: Node) -> None:
+        self.scalar = fields.scalar(node, "an expression")
+        text = self.scalar.text
+        if len(text) > MAX_LENGTH:
+            raise Mistake(node.location, f"an expression may have {MAX_LENGTH} characters at most")
+        if bad := re.search(r"[^ -~\n\t]|[#;\\]", text):
+            at = self.scalar.locate(bad.start(), 1)
+            raise Mistake(at, f"{bad[0]!r} cannot be part of an expression")
+        self._indent = len(text) - len(text.lstrip())
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                self.tree = ast.parse(text.strip().replace("\n", " "), mode="eval").body
+        except SyntaxError as error:
+            offset = min(self._indent + (error.offset or len(text)) - 1, len(text) - 1)
+            at = self.scalar.locate(max(offset, 0), 1)
+            raise Mistake(at, f"invalid expression: {error.msg}") from None
+        except (RecursionError, MemoryError):
+            raise Mistake(node.location, "the expression is nested too deeply") from None
+
+    def part(self, tree: ast.expr | ast.keyword) -> Scalar:
+        end = tree.end_col_offset or tree.col_offset
+        return self.scalar.part(self._indent + tree.col_offset, self._indent + end)
+
+    def mistake(self, tree: ast.expr | ast.keyword, text: str, hint: str = "") -> Mistake:
+        return Mistake(self.part(tree).location, text, hint)
+
+
+def expression(scope: Scope, node: Node, *kinds: Kind) -> Expr:
+    source = Source(node)
+    return _Reader(scope, source, [0], 0).read(source.tree, *kinds)
+
+
+def condition(scope: Scope, node: Node | None) -> Expr:
+    return ex.TRUE if node is None else expression(scope, node, Kind.BOOL)
+
+
+def integer(scope: Scope, node: Node) -> Expr:
+    value = expression(scope, node, *ex.INTEGERS)
+    return ar.convert(value, Kind.INT, fields.scalar(node).text)
+
+
+def requirement(scope: Scope, key: Scalar, message: Node) -> Expr:
+    """One entry of a `require`: a condition, and a message with {expressions} in it."""
+    text = fields.scalar(message, "a message")
+    pieces: list[ar.Piece] = []
+    for match in re.finditer(r"\{\{|\}\}|\{([^{}]*)\}|[^{}]+|.", text.text.rstrip()):
+        if match[1] is not None:
+            pieces.append(expression(scope, text.part(*match.span(1)), *ex.INTEGERS))
+        elif match[0] in ("{", "}"):
+            at = text.locate(match.start(), 1)
+            raise Mistake(at, f"a lone '{match[0]}'", "double it to have it printed")
+        else:
+            pieces.append(match[0][0] if match[0] in ("{{", "}}") else match[0])
+    if len({piece for piece in pieces if isinstance(piece, Expr)}) > ex.MAX_MESSAGE_VALUES:
+        raise Mistake(text.location, f"a message can show {ex.MAX_MESSAGE_VALUES} values at most")
+    return ar.check(condition(scope, key), *pieces)
+
+
+class _Reader:
+    def __init__(self, scope: Scope, source: Source, spent: list[int], nesting: int) -> None:
+        self.scope = scope
+        self.op = scope.op
+        self.source = source
+        self.spent = spent
+        self.nesting = nesting
+
+    def under(self, scope: Scope, source: Source | None = None) -> _Reader:
+        return _Reader(scope, source or self.source, self.spent, self.nesting + 1)
+
+    def text(self, tree: ast.expr) -> str:
+        return " ".join(self.source.part(tree).text.split())
+
+    def read(self, tree: ast.expr, *kinds: Kind) -> Expr:
+        self.spent[0] += 1
+        if self.nesting > MAX_NESTING or self.spent[0] > MAX_EXPANSION:
+            raise self.source.mistake(tree, "the expression is too large", "split the step")
+        rule: Callable[[ast.expr], Expr] | None
+        rule = getattr(self.under(self.scope), f"read_{type(tree).__name__}", None)
+        if rule is None:
+            raise self.unsupported(tree)
+        value = rule(tree)
+        if value.depth > MAX_GRAPH_DEPTH or value.bare.weight > MAX_EXPANSION:
+            raise self.source.mistake(tree, "the expression is too large", "split the step")
+        if kinds and value.kind not in kinds:
+            wanted = "a number" if kinds == ex.NUMBERS else kinds[0].value
+            wanted = "a number or a bool" if kinds == _SCALARS else wanted
+            found = f"'{self.text(tree)}' is {value.kind.value}"
+            raise self.source.mistake(tree, f"expected {wanted}, but {found}")
+        return value
+
+    def unsupported(self, tree: ast.expr) -> Mistake:
+        return self.source.mistake(tree, f"'{self.text(tree)}' is not part of the language")
+
+    def read_Constant(self, tree: ast.Constant) -> Expr:
+        if not isinstance(tree.value, int | float):
+            raise self.unsupported(tree)
+        limit = ex.UINT_MAX if isinstance(tree.value, int) else math.nextafter(math.inf, 0)
+        if tree.value > limit:
+            raise self.source.mistake(tree, "the number does not fit 64 bits")
+        return ex.const(tree.value)
+
+    def read_Name(self, tree: ast.Name) -> Expr:
+        name = tree.id
+        if name in ("true", "false"):
+            return ex.const(name == "true")
+        for local in (self.scope.params, self.scope.loops):
+            if name in local:
+                return local[name]
+        if name in self.scope.macros:
+            return self.expand(tree, name, self.scope.macros[name], [])
+        value = self.symbol(tree)
+        if name in self.op.optional and name not in self.scope.given:
+            raise self.source.mistake(tree, f"'{name}' may be absent", f"test given({name}) first")
+        return ex.alike(value, "unwrap", value) if self.is_optional_scalar(value) else value
+
+    def is_optional_scalar(self, value: Expr) -> bool:
+        return value.value in self.op.optional and value.kind in _SCALARS
+
+    def symbol(self, tree: ast.Name) -> Expr:
+        if tree.id in self.op.broken:
+            raise AlreadyReported
+        if tree.id in self.op.values:
+            self.op.used.add(tree.id)
+            return self.op.values[tree.id]
+        if tree.id in self.op.declared:
+            raise self.source.mistake(tree, f"'{tree.id}' has no value yet")
+        known = (*self.op.values, *self.scope.macros, *self.scope.loops, *self.scope.params)
+        raise self.source.mistake(tree, f"unknown name '{tree.id}'", suggestion(tree.id, known))
+
+    def expand(self, tree: ast.expr, name: str, macro: Macro, args: list[Expr]) -> Expr:
+        self.op.used.add(macro.key)
+        if len(args) != len(macro.params):
+            raise self.source.mistake(tree, f"'{name}' takes {len(macro.params)} argument(s)")
+        if name in self.scope.expanding:
+            raise self.source.mistake(tree, f"'{name}' is defined in terms of itself")
+        params = dict(zip(macro.params, args, strict=True))
+        scope = replace(self.scope, params=params, expanding=(*self.scope.expanding, name))
+        source = Source(macro.body)
+        value = self.under(scope, source).read(source.tree)
+        return ex.alike(value, "let", value, value=name) if value.args else value
+
+    def read_UnaryOp(self, tree: ast.UnaryOp) -> Expr:
+        if isinstance(tree.op, ast.Not):
+            return ex.negation(self.read(tree.operand, Kind.BOOL))
+        if not isinstance(tree.op, ast.USub):
+            raise self.unsupported(tree)
+        value = self.read(tree.operand, *ex.NUMBERS)
+        if value.op == "const" and -value.value >= ex.INT_MIN:
+            return ex.const(-value.value)
+        return ar.exact("sub", ex.ZERO, value, self.text(tree))
+
+    def read_BinOp(self, tree: ast.BinOp) -> Expr:
+        op, text = type(tree.op), self.text(tree)
+        if op in _DIVISIONS:
+            return ar.divide(_DIVISIONS[op], *self.operands(tree, ex.INTEGERS), text)
+        if op in _EXACT:
+            return ar.exact(_EXACT[op], *self.operands(tree, ex.NUMBERS), text)
+        if op is not ast.Div:
+            raise self.unsupported(tree)
+        a, b = self.operands(tree, ex.NUMBERS)
+        if a.kind is not Kind.FLOAT:
+            raise self.source.mistake(tree, "'/' needs a float", "use // or float(...)")
+        return ex.node("quotient", Kind.FLOAT, a, b)
+
+    def operands(self, tree: ast.BinOp, kinds: tuple[Kind, ...]) -> tuple[Expr, Expr]:
+        a, b = self.read(tree.left, *kinds), self.read(tree.right, *kinds)
+        return ar.unify(a, b, self.text(tree))
+
+    def read_BoolOp(self, tree: ast.BoolOp) -> Expr:
+        is_and, scope, operands = isinstance(tree.op, ast.And), self.scope, []
+        for value in tree.values:
+            operands.append(self.under(scope).read(value, Kind.BOOL))
+            scope = scope.assuming(operands[-1], is_and)
+        return (ex.both if is_and else ex.either)(*operands)
+
+    def read_Compare(self, tree: ast.Compare) -> Expr:
+        left, tests = self.read(tree.left, *_SCALARS), []
+        for op, other in zip(tree.ops, tree.comparators, strict=True):
+            if type(op) not in _COMPARISONS:
+                raise self.unsupported(tree)
+            right = self.read(other, *_comparable(left))
+            tests.append(ar.compare(_COMPARISONS[type(op)], left, right, self.text(tree)))
+            left = right
+        return ex.both(*tests)
+
+    def read_IfExp(self, tree: ast.IfExp) -> Expr:
+        test = self.read(tree.test, Kind.BOOL)
+        a = self.under(self.scope.assuming(test)).read(tree.body, *_SCALARS)
+        b = self.under(self.scope.assuming(test, False)).read(tree.orelse, *_comparable(a))
+        return ar.choose(test, a, b, self.text(tree))
+
+    def read_Subscript(self, tree: ast.Subscript) -> Expr:
+        base = self.read(tree.value, Kind.TENSOR, Kind.TENSORS, Kind.INTS)
+        parts = tree.slice.elts if isinstance(tree.slice, ast.Tuple) else [tree.slice]
+        indices = [(self.read(part, *ex.INTEGERS), self.text(part)) for part in parts]
+        rank = len(self.readable(tree.value, base).shape) if base.kind is Kind.TENSOR else 1
+        if len(indices) != rank:
+            raise self.source.mistake(tree, f"'{self.text(tree.value)}' takes {rank} index(es)")
+        if base.kind is Kind.INTS:
+            return access.list_entry(self.op, base, *indices[0])
+        if base.kind is Kind.TENSORS:
+            return access.item(self.op, base, *indices[0])
+        return access.element(self.op, View.of(self.op, base), indices)
+
+    def readable(self, tree: ast.expr, value: Expr) -> View:
+        view = View.of(self.op, value)
+        problem = ""
+        if not self.scope.in_kernel:
+            problem = "this expression runs on the host, before any kernel"
+        elif view.tensor.trailing:
+            problem = "its shape ends in '...', so its rows can only be moved"
+        elif view.tensor.packed and len(view.shape) > 1:
+            problem = "its parts have several dimensions, so its rows can only be moved"
+        elif access.element_kind(view.tensor) is None:
+            problem = "its dtypes must be all integer, all floating or bool"
+        if problem:
+            raise self.source.mistake(tree, f"cannot read '{view.tensor.name}': {problem}")
+        return view
+
+    def read_Call(self, tree: ast.Call) -> Expr:
+        if not isinstance(tree.func, ast.Name) or tree.keywords:
+            raise self.unsupported(tree)
+        name = tree.func.id
+        if name in self.scope.macros:
+            args = [self.read(arg) for arg in tree.args]
+            return self.expand(tree, name, self.scope.macros[name], args)
+        if not hasattr(self, f"call_{name}"):
+            hint = suggestion(name, (*BUILT_IN, *self.scope.macros))
+            raise self.source.mistake(tree.func, f"unknown function '{name}'", hint)
+        rule: Callable[..., Expr] = getattr(self, f"call_{name}")
+        arity = rule.__code__.co_argcount - 2
+        if len(tree.args) != arity:
+            raise self.source.mistake(tree, f"'{name}' takes {arity} argument(s)")
+        return rule(self.text(tree), *tree.args)
+
+    def call_given(self, _: str, what: ast.expr) -> Expr:
+        if isinstance(what, ast.Name) and self.symbol(what) and what.id in self.op.optional:
+            return access.is_given(self.op.values[what.id])
+        raise self.source.mistake(what, f"'{self.text(what)}' is not an optional argument")
+
+    def call_len(self, _: str, what: ast.expr) -> Expr:
+        value = self.read(what, Kind.TENSOR, Kind.TENSORS, Kind.INTS)
+        if value.kind is Kind.INTS:
+            return self.op.list_lengths[value.core.value]
+        view = View.of(self.op, value)
+        return view.tensor.each.count if view.tensor.each and not view.index else view.shape[0]
+
+    def call_sum(self, text: str, what: ast.expr) -> Expr:
+        values = self.read(what, Kind.INTS)
+        if values.low < 0:
+            raise self.source.mistake(what, "only sizes can be summed", "add 'holds: at least 0'")
+        return ar.total(values, f"'{text}'")
+
+    def call_min(self, text: str, a: ast.expr, b: ast.expr) -> Expr:
+        return ar.extreme("min", self.read(a, *ex.NUMBERS), self.read(b, *ex.NUMBERS), text)
+
+    def call_max(self, text: str, a: ast.expr, b: ast.expr) -> Expr:
+        return ar.extreme("max", self.read(a, *ex.NUMBERS), self.read(b, *ex.NUMBERS), text)
+
+    def call_float(self, text: str, value: ast.expr) -> Expr:
+        return ar.convert(self.read(value, *ex.NUMBERS), Kind.FLOAT, text)
+
+    def call_unsigned(self, _: str, value: ast.expr) -> Expr:
+        return access.as_unsigned(self.read(value, *ex.INTEGERS))
+
+    def call_wrap(self, text: str, tree: ast.expr) -> Expr:
+        if isinstance(tree, ast.BinOp) and type(tree.op) in _EXACT:
+            a, b = self.call_wrap(text, tree.left), self.call_wrap(text, tree.right)
+            kind = Kind.UINT if Kind.UINT in (a.kind, b.kind) else Kind.INT
+            return ex.node("wrapping", kind, a, b, value=_EXACT[type(tree.op)])
+        value = self.read(tree, *ex.INTEGERS)
+        return ex.alike(value, "wrap", value)
+
+    def call_overflows(self, _: str, tree: ast.expr) -> Expr:
+        if not isinstance(tree, ast.BinOp) or type(tree.op) not in _EXACT:
+            raise self.source.mistake(tree, "expected a sum, a difference or a product")
+        return ar.overflows(_EXACT[type(tree.op)], *self.operands(tree, ex.INTEGERS))
+
+    def call_muldiv(self, text: str, a: ast.expr, b: ast.expr, divisor: ast.expr) -> Expr:
+        x, y, z = (self.read(tree, *ex.INTEGERS) for tree in (a, b, divisor))
+        return ar.muldiv(x, y, z, text)
+
+    def call_search(self, text: str, table: ast.expr, key: ast.expr) -> Expr:
+        view = self.readable(table, self.read(table, Kind.TENSOR))
+        known = self.op.contents.get(view.tensor.name)
+        if known is None or not known.ascending:
+            hint = "give it 'holds: offsets'"
+            raise self.source.mistake(table, f"'{view.tensor.name}' may not be sorted", hint)
+        wanted = ar.convert(self.read(key, *ex.INTEGERS), Kind.UINT, text)
+        size = view.shape[0]
+        span = (0 if size.low > 0 else -1, max(size.high - 1, 0))
+        return ex.node("search", Kind.INT, view.expr, wanted, span=span, below=size.bare)
+
+    def call_start(self, _: str, lengths: ast.expr, segment: ast.expr) -> Expr:
+        view = self.readable(lengths, self.read(lengths, Kind.TENSOR))
+        known = self.op.contents.get(view.tensor.name)
+        if known is None or known.starts is None:
+            hint = "give it 'holds: lengths'"
+            raise self.source.mistake(lengths, f"'{view.tensor.name}' does not hold lengths", hint)
+        index, size = self.read(segment, *ex.INTEGERS), known.starts.shape[0]
+        inside = access.index_into(self.op, index, self.text(segment), size, *view.extent_reason())
+        return access.load(self.op, View.generic(known.starts), inside)
+
+    def call_position(self, _: str, var: ast.expr) -> Expr:
+        name = f"{self.text(var)}_position_"
+        if name not in self.scope.loops:
+            hint = "it needs the variable of a loop like 'i in N, lengths[b] at a time'"
+            raise self.source.mistake(var, f"'{self.text(var)}' has no position here", hint)
+        return self.scope.loops[name]
+
+
+def _comparable(value: Expr) -> tuple[Kind, ...]:
+    return (Kind.BOOL,) if value.kind is Kind.BOOL else ex.NUMBERS

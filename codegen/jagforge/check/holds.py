@@ -1,0 +1,161 @@
+"""Turns a `holds` statement into checks, and into facts that spare later steps theirs."""
+
+from __future__ import annotations
+
+import re
+
+from .. import dtypes
+from .. import expr as ex
+from ..diagnostics import Mistake
+from ..expr import Expr, Kind
+from ..load import Node, Scalar
+from ..model import Loop, Tensor
+from . import access, fields, lowering
+from . import arithmetic as ar
+from .access import View
+from .declarations import extent
+from .expressions import expression
+from .scope import Contents, Scope
+
+FORMS = (
+    "at least <number>",
+    "index into <tensor>",
+    "index below <size>",
+    "lengths",
+    "lengths within <size>",
+    "lengths summing to <size>",
+    "offsets",
+)
+_SYNTAX = re.compile(
+    r"(at least|index into|index below|lengths within|lengths summing to)\s+(.+)|lengths|offsets"
+)
+
+
+def _parse(node: Node) -> tuple[str, Scalar]:
+    text = fields.scalar(node)
+    if not (match := _SYNTAX.fullmatch(text.text.rstrip())):
+        hint = f"expected one of: {', '.join(FORMS)}"
+        raise Mistake(node.location, f"'{text.text}' is not something that values can hold", hint)
+    return (match[1], text.part(*match.span(2))) if match[1] else (match[0], text)
+
+
+def _minimum(operand: Scalar) -> Expr:
+    if not re.fullmatch(r"-?\d{1,18}", operand.text):
+        raise Mistake(operand.location, "expected a whole number")
+    return ex.const(int(operand.text))
+
+
+def _at_least(value: Expr, low: Expr, *label: ar.Piece) -> Expr:
+    words = (" is ", value, f", but must be at least {low.value}")
+    return ar.check(ar.compare("ge", value, low), *label, *words)
+
+
+def check_host_integers(scope: Scope, value: Expr, node: Node | None) -> Expr:
+    """Check an integer argument, or a list of them. Returns it with the range that it then has."""
+    if node is None:
+        return value
+    form, operand = _parse(node)
+    if form != "at least":
+        raise Mistake(node.location, "integer arguments can only hold 'at least <number>'")
+    low, name = _minimum(operand), value.value
+    if value.kind is Kind.INTS:
+        count = access.size_of("count", value)
+        each = Loop(ex.counter("entry_", count), count)
+        entry = ex.node("load", Kind.INT, value, each.var)
+        scope.op.passed(_at_least(entry, low, f"{name}[", each.var, "]"), each)
+    elif name in scope.op.optional:
+        check = _at_least(ex.alike(value, "unwrap", value), low, name)
+        scope.op.passed(check, when=access.is_given(value))
+    else:
+        scope.op.passed(_at_least(value, low, name))
+    return ex.name(name, value.kind, (low.value, ex.INT_MAX))
+
+
+def check_tensor(scope: Scope, view: View, node: Node) -> None:
+    tensor = view.tensor
+    form, operand = _parse(node)
+    if access.element_kind(tensor) is not Kind.INT or tensor.trailing:
+        raise Mistake(node.location, "'holds' needs integer dtypes and a shape without '...'")
+    if form.startswith("index"):
+        contents = _index(scope, tensor, form, operand)
+    elif form.startswith("lengths"):
+        contents = _lengths(scope, view, form, operand)
+    else:
+        contents = _bounded(scope, view, form, operand)
+    scope.op.contents[tensor.name] = contents
+
+
+def _index(scope: Scope, tensor: Tensor, form: str, operand: Scalar) -> Contents:
+    if form == "index below":
+        bound = extent(scope, operand, tensor.each)
+        return Contents(bound=bound, bound_reason=(f"{operand.text} is ", bound))
+    into = expression(scope.inside(tensor.each), operand, Kind.TENSOR)
+    target = View.of(scope.op, scope.op.passed(into, tensor.each))
+    return Contents(bound=target.shape[0], bound_reason=target.extent_reason())
+
+
+def _size(tensor: Tensor) -> Expr:
+    size = tensor.shape[0]
+    for dim in tensor.shape[1:]:
+        size = access.size_of("mul", size, dim)
+    return size
+
+
+def _lengths(scope: Scope, view: View, form: str, operand: Scalar) -> Contents:
+    tensor = view.tensor
+    if tensor.each or len(tensor.shape) > 1:
+        hint = "'flat: true' reads any shape as one dimension"
+        raise Mistake(operand.location, "only a tensor of one dimension can hold lengths", hint)
+    count, present = tensor.shape[0], access.presence(tensor)
+    loop = Loop(ex.counter("entry_", count), count)
+    limit = None if form == "lengths" else extent(scope, operand, when=present)
+    shape = (lowering.one_more(count),)
+    starts = Tensor(f"{tensor.name}_starts_", (dtypes.INT64,), shape, optional=tensor.optional)
+    exact = form == "lengths summing to"
+    lowering.prefix_sums(
+        scope.op,
+        f"{tensor.name} holds {form}" + ("" if limit is None else f" {operand.text}"),
+        loop,
+        lowering.Lengths(access.load(scope.op, view, loop.var), tensor.name),
+        starts,
+        None if limit is None else lowering.Limit(limit, _size_words(scope, operand), exact),
+        present,
+    )
+    return Contents(low=0, starts=starts, limit=limit, total=limit if exact else None)
+
+
+def _size_words(scope: Scope, size: Scalar) -> str:
+    """A size as the caller knows it: by the first required argument that is so long."""
+    value = scope.op.values.get(size.text)
+    for tensor in scope.op.tensors.values():
+        if tensor.shape[0] is value and not (tensor.each or tensor.optional):
+            return f"the length of {tensor.name}"
+    return size.text
+
+
+def _bounded(scope: Scope, view: View, form: str, operand: Scalar) -> Contents:
+    tensor, op = view.tensor, scope.op
+    size, present = _size(tensor), access.presence(tensor)
+    if form == "offsets" and len(tensor.shape) > 1:
+        raise Mistake(operand.location, "only a tensor of one dimension can hold offsets")
+    if tensor.each and tensor.each.name in size.names:
+        raise Mistake(operand.location, f"'{form}' needs items that are all equally long")
+    inner = Loop(ex.counter("entry_", size), size)
+    flat, counters = lowering.flatten(op, [*filter(None, [tensor.each]), inner], present)
+    value, label = access.load(op, view, inner.var), view.element_label(inner.var)
+    if form == "offsets":
+        back = access.size_of("sub", inner.var, ex.ONE)
+        before, first = access.load(op, view, back), ar.compare("eq", inner.var, ex.ZERO)
+        starts = ex.either(ex.negation(first), ar.compare("eq", value, ex.ZERO))
+        rises = ex.either(first, ar.compare("ge", value, before))
+        checks = [
+            ar.check(starts, *label, " is ", value, ", but must be 0"),
+            ar.check(rises, *label, " is ", value, ", below the ", before, " before it"),
+        ]
+        contents = Contents(low=0, ascending=True)
+    else:
+        low = _minimum(operand)
+        checks, contents = [_at_least(value, low, *label)], Contents(low=low.value)
+    title = f"{tensor.name} holds {form}" + f" {operand.text}" * (form != "offsets")
+    lowering.check_each(op, title, flat, [ex.substitute(c, counters) for c in checks], present)
+    return contents

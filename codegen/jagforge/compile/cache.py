@@ -1,0 +1,153 @@
+"""The cache of compiled libraries, keyed by content, flags and compiler.
+
+A library is built in a work directory that later builds with the same settings reuse, so only what
+has changed is compiled again. It is then published under its key by a rename, so a reader sees all
+of it or none.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import IO
+
+from . import toolchain
+from .recipes import Recipe
+from .toolchain import BuildError
+
+
+def root() -> Path:
+    if chosen := os.environ.get("JAGFORGE_CACHE"):
+        return Path(chosen).resolve()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jagforge"
+
+
+def _digest(*parts: bytes) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(len(part).to_bytes(8, "little") + part)
+    return digest.hexdigest()[:20]
+
+
+def library(recipe: Recipe) -> Path:
+    """The compiled library, built now if the cache does not have it."""
+    settings = recipe.settings.encode()
+    contents = (part for name, data in recipe.files.items() for part in (name.encode(), data))
+    published = root() / "lib" / _digest(settings, *contents) / f"{recipe.name}.so"
+    if _is_whole(published):
+        return published
+    work = root() / "work" / f"{recipe.name}-{_digest(settings)}"
+    try:
+        work.mkdir(parents=True, exist_ok=True)
+        with (work.parent / f"{work.name}.lock").open("w") as lock:
+            # The system drops this lock when its holders die, so a killed build blocks nobody.
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not _is_whole(published):
+                _publish(_build(recipe, work, lock), published)
+    except OSError as error:
+        raise BuildError(
+            f"cannot build in {root()}: {error}; "
+            "set JAGFORGE_CACHE to a directory that is writable and has space"
+        ) from error
+    return published
+
+
+def _is_whole(path: Path) -> bool:
+    try:
+        return path.with_suffix(".digest").read_text() == _digest(path.read_bytes())
+    except (OSError, UnicodeDecodeError):
+        return False
+
+
+def _publish(built: Path, published: Path) -> None:
+    published.parent.mkdir(parents=True, exist_ok=True)
+    partial = published.with_suffix(".partial")
+    shutil.copy(built, partial)
+    partial.replace(published)
+    published.with_suffix(".digest").write_text(_digest(built.read_bytes()))
+
+
+def _build(recipe: Recipe, work: Path, lock: IO[str]) -> Path:
+    unfinished = work / "unfinished"
+    if unfinished.exists():  # a killed compiler may have left half an object file
+        shutil.rmtree(work)
+        work.mkdir()
+    unfinished.touch()
+    for name, data in recipe.files.items():
+        path = work / "src" / name
+        if not path.is_file() or path.read_bytes() != data:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(data)
+    built = work / f"{recipe.name}.so"
+    built.unlink(missing_ok=True)
+
+    started = time.monotonic()
+    status, log = _run_worker(recipe, work, lock)
+    if status >= 0:
+        unfinished.unlink()
+    if status != 0:
+        raise BuildError(f"compiling {recipe.name} in {work} failed:\n{log}")
+    _say(f"{recipe.name}: built in {time.monotonic() - started:.0f} s")
+    return built
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def _run_worker(recipe: Recipe, work: Path, lock: IO[str]) -> tuple[int, str]:
+    environment = {**os.environ, **recipe.environment, "PATH": toolchain.search_path()}
+    if not shutil.which("ninja", path=environment["PATH"]):
+        raise BuildError("ninja was not found; install it with 'pip install ninja'")
+    environment.setdefault("MAX_JOBS", str(len(os.sched_getaffinity(0))))
+    if recipe.cuda_flags and (nvcc := toolchain.nvcc()):
+        environment["CUDA_HOME"] = str(toolchain.cuda_home(nvcc))
+    request = {
+        "name": recipe.name,
+        "sources": [str(work / "src" / name) for name in recipe.sources],
+        "extra_include_paths": [str(work / "src")],
+        "extra_cflags": recipe.flags,
+        "extra_cuda_cflags": recipe.cuda_flags,
+        "extra_ldflags": recipe.link_flags,
+        "build_directory": str(work),
+    }
+    _say(f"{recipe.name}: compiling, once, into {root()}")
+    command = [sys.executable, "-c", _WORKER, json.dumps([sys.path, request])]
+    log = []
+    with subprocess.Popen(
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        env=environment,
+        pass_fds=[lock.fileno()],
+        text=True,
+        errors="replace",
+    ) as worker:
+        for line in worker.stdout or ():
+            if step := re.match(r"(\[\d+/\d+\]) .* -o (\S+)", line):
+                _say(f"  {step[1]} {step[2].removesuffix('.o')}")
+            else:
+                log.append(line)
+    return worker.returncode, "".join(log[:80])
+
+
+# cpp_extension.load reads its settings from the environment, prints to the process's own output and
+# loads what it builds, so it runs in a process of its own.
+_WORKER = """
+import json, sys
+sys.path[:], request = json.loads(sys.argv[1])
+from torch.utils import cpp_extension
+try:
+    cpp_extension.load(**request, is_python_module=False, verbose=True)
+except (RuntimeError, OSError) as error:
+    sys.exit(str(error))
+"""

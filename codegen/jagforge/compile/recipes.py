@@ -1,0 +1,108 @@
+"""What goes into each library: sources, headers and flags."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+
+from ..paths import TEMPLATES
+from . import toolchain
+
+_COMPILED = (".cpp", ".cu")
+_HOST_FLAGS = (
+    "-fvisibility=hidden",
+    "-ffp-contract=off",  # floats round alike on every instruction set, and in the interpreter
+    f"-DTORCH_TARGET_VERSION={toolchain.ABI_TARGET}",
+)
+_LINK_FLAGS = ("-Wl,--as-needed",)  # drops torch_python, which cpp_extension always names
+NVCC_FLAGS = ("-O3", "-std=c++17", "--fmad=false", "-Xcompiler=-fvisibility=hidden")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`files` maps a path in the build directory to its content."""
+
+    name: str
+    files: Mapping[str, bytes]
+    flags: tuple[str, ...]
+    link_flags: tuple[str, ...] = _LINK_FLAGS
+    cuda_flags: tuple[str, ...] = ()
+    environment: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def sources(self) -> list[str]:
+        """Those that take longest come first, so that the cores finish together."""
+        compiled = [name for name in self.files if name.endswith(_COMPILED)]
+        return sorted(compiled, key=lambda name: (not name.startswith("csrc/"), name))
+
+    @property
+    def settings(self) -> str:
+        """Everything but the files that decides what the compilers produce."""
+        compilers = [*toolchain.host_compiler(), os.environ.get("CC", "")]
+        if self.cuda_flags:
+            compilers.append(str(toolchain.nvcc()))
+        flags = (self.flags, self.link_flags, self.cuda_flags, sorted(self.environment.items()))
+        return repr((flags, toolchain.fingerprint(compilers), torch.__version__, torch.__file__))
+
+
+def _read(root: Path, *folders: str) -> dict[str, bytes]:
+    paths = (path for folder in folders for path in sorted((root / folder).iterdir()))
+    code = (path for path in paths if path.suffix in (*_COMPILED, ".h", ".cuh"))
+    return {path.relative_to(root).as_posix(): path.read_bytes() for path in code}
+
+
+def kernel_files(package: Path, device: str) -> dict[str, bytes]:
+    files = _read(TEMPLATES, "include", device) | _read(package, "csrc/ops", f"csrc/{device}")
+    # Object files are named after their sources' base names, and an op may be called anything.
+    for name in [name for name in files if name.startswith(f"csrc/{device}/")]:
+        files[name.replace(f"/{device}/", f"/{device}/op-")] = files.pop(name)
+    return files
+
+
+def _files(package: Path, device: str) -> dict[str, bytes]:
+    return kernel_files(package, device) | _read(TEMPLATES, "binding") | _read(package, "csrc")
+
+
+def _flags(*own: str) -> tuple[str, ...]:
+    return (*own, *_HOST_FLAGS, *shlex.split(os.environ.get("JAGFORGE_CXXFLAGS", "")))
+
+
+def cpu(package: Path) -> Recipe:
+    return Recipe(f"{package.name}_cpu", _files(package, "cpu"), _flags("-O3"))
+
+
+def cuda(package: Path) -> Recipe:
+    return Recipe(
+        f"{package.name}_cuda",
+        _files(package, "cuda"),
+        _flags("-O2", "-DUSE_CUDA", "-DJF_CUDA_TENSORS"),
+        # The static runtime comes first, so the shared one that cpp_extension names goes unused.
+        (*_LINK_FLAGS, "-l:libcudart_static.a", "-ldl", "-lrt", "-lpthread"),
+        NVCC_FLAGS,
+        {"TORCH_CUDA_ARCH_LIST": toolchain.architectures()},
+    )
+
+
+def emulator() -> Recipe:
+    return Recipe("jagforge_emulator", _read(TEMPLATES, "emulator"), _flags("-O2"))
+
+
+def as_emulated(name: str, files: Mapping[str, bytes], runtime: Path) -> Recipe:
+    """The host compiler builds each `.cu` file as it is, and reports every access it makes."""
+    files = dict(files)
+    for source in [source for source in files if source.endswith(".cu")]:
+        files[f"{source}.cpp"] = f'#include "{Path(source).name}.h"\n'.encode()
+        files[f"{source}.h"] = files.pop(source)
+    headers = {k: v for k, v in _read(TEMPLATES, "emulator").items() if k.endswith(".h")}
+    flags = _flags("-O1", "-DJF_EMULATED", "-fsanitize=thread", "-fno-strict-aliasing")
+    wrapped = "-Wl,--wrap=memcpy,--wrap=memmove,--wrap=memset"
+    return Recipe(name, files | headers, flags, (*_LINK_FLAGS, wrapped, shlex.quote(str(runtime))))
+
+
+def emulated(package: Path, runtime: Path) -> Recipe:
+    return as_emulated(f"{package.name}_emulated", _files(package, "cuda"), runtime)

@@ -1,0 +1,375 @@
+# The ops that jagforge ships. docs/language.md explains the syntax.
+format: 1
+namespace: jagforge
+
+dtypes:
+  index: [int32, int64]
+
+ops:
+  # ---- Permutes -------------------------------------------------------------------------------
+
+  permute_1D_sparse_data:
+    doc: >-
+      Reorder, repeat or drop the segments of a jagged tensor. Output segment `p` is input segment
+      `permute[p]`.
+    replaces: fbgemm::permute_1D_sparse_data
+    args:
+      permute: {type: Tensor, dtype: index, shape: [P], holds: index into lengths}
+      lengths: {type: Tensor, dtype: index, shape: [S], flat: true, holds: lengths within N}
+      values: {type: Tensor, dtype: any, shape: [N, ...]}
+      weights: {type: "Tensor?", dtype: any, shape: [N, ...], default: null}
+      permuted_lengths_sum:
+        type: SymInt?
+        default: null
+        doc: The exact number of output rows. With it, the host need not wait for the device.
+      inverse_permute:
+        type: bool
+        default: false
+        variant: true
+        doc: >-
+          Send input segment `p` to position `permute[p]` instead, which undoes the plain call.
+          `permute` must then be a true permutation.
+    returns:
+      new_lengths: {like: lengths, shape: [P]}
+      new_values: {like: values, shape: [M, ...]}
+      new_weights: {like: weights, shape: [M, ...]}
+    require:
+      P == S or not inverse_permute: >-
+        permute has {P} entries, but inverse_permute needs one for each of the {S} segments
+    let:
+      source(p): inverse[p] if inverse_permute else permute[p]
+    steps:
+      - scatter: &invert
+          when: inverse_permute
+          for: p in P
+          at: permute[p]
+          write: {inverse: p}
+      - segment_copy:
+          for: p in P
+          from: start(lengths, source(p))
+          length: lengths[source(p)]
+          lengths_into: new_lengths
+          total: {name: M, given: permuted_lengths_sum}
+          copy: {new_values: values, new_weights: weights}
+    backward:
+      values: _permute_1D_backward(grad.new_values, ..., rows=N)
+      weights: _permute_1D_backward(grad.new_weights, ..., rows=N)
+    examples:
+      - args: {permute: [2, 0, 2], lengths: [2, 1, 1], values: [10, 11, 20, 30]}
+        returns: {new_lengths: [1, 2, 1], new_values: [30, 10, 11, 30]}
+      - args:
+          {permute: [2, 0, 1], lengths: [1, 2, 1], values: [30, 10, 11, 20], inverse_permute: true}
+        returns: {new_lengths: [2, 1, 1], new_values: [10, 11, 20, 30]}
+
+  _permute_1D_backward:
+    doc: Add each permuted segment into the segment that it came from.
+    args:
+      permuted: {type: Tensor, dtype: summable, shape: [M, ...]}
+      permute: {type: Tensor, dtype: index, shape: [P], holds: index into lengths}
+      lengths: {type: Tensor, dtype: index, shape: [S], flat: true, holds: lengths within rows}
+      rows: {type: SymInt, holds: at least 0}
+      inverse_permute: {type: bool, variant: true}
+    returns:
+      sums: {like: permuted, shape: [rows, ...]}
+    steps:
+      - scatter: *invert
+      - segment_scatter_add:
+          for: p in P
+          segment: inverse[p] if inverse_permute else permute[p]
+          of: lengths
+          add: {sums: permuted}
+    backward:
+      permuted: permute_1D_sparse_data(..., values=grad.sums, permuted_lengths_sum=M).new_values
+
+  invert_permute:
+    doc: Invert a permutation, so that `inverse[permute[p]]` is `p`.
+    replaces: fbgemm::invert_permute
+    args:
+      permute: {type: Tensor, dtype: index, shape: [P], holds: index into permute}
+    returns:
+      inverse: {like: permute}
+    steps:
+      - scatter:
+          for: p in P
+          at: permute[p]
+          write: {inverse: p}
+    examples:
+      - args: {permute: [2, 0, 1]}
+        returns: {inverse: [1, 2, 0]}
+
+  # ---- Row-wise sharding ----------------------------------------------------------------------
+
+  block_bucketize_sparse_features:
+    doc: >-
+      Send each id to one of `my_size` ranks, for row-wise sharding. The outputs are ordered by
+      rank, then by bag, then as they came. Ids are read as unsigned numbers of their own width.
+    replaces: fbgemm::block_bucketize_sparse_features
+    args:
+      lengths:
+        type: Tensor
+        dtype: index
+        shape: [B]
+        flat: true
+        holds: lengths summing to N
+        doc: The bags of all features, feature after feature.
+      indices: {type: Tensor, dtype: index, shape: [N]}
+      bucketize_pos: {type: bool, doc: Return `new_pos`.}
+      sequence: {type: bool, doc: Return `unbucketize_permute`.}
+      block_sizes:
+        type: Tensor
+        dtype: index
+        shape: [T]
+        holds: at least 0
+        doc: >-
+          The ids per block, for each feature. Each rank owns a run of blocks. Ids past the last
+          block, and so all ids if the size is 0, are dealt out by their remainder.
+      my_size: {type: SymInt, holds: at least 1, doc: The number of ranks.}
+      weights: {type: "Tensor?", dtype: any, shape: [N, ...], default: null}
+      batch_size_per_feature:
+        type: Tensor?
+        dtype: index
+        shape: [T]
+        holds: lengths summing to B
+        default: null
+        doc: The bags of each feature. Without it, all features have equally many.
+      max_B: {type: SymInt, default: -1, doc: A hint that the kernels have no need of.}
+      block_bucketize_pos:
+        type: Tensor[]?
+        each: t in T
+        dtype: index
+        shape: [my_size + 1]
+        holds: offsets
+        default: null
+        doc: For each feature, the ids at which the ranks' shares begin, and where the last ends.
+      keep_orig_idx: {type: bool, default: false, doc: Leave the ids as they are.}
+      total_num_blocks:
+        type: Tensor?
+        dtype: index
+        shape: [T]
+        default: null
+        doc: For each feature, a positive multiple of `my_size`. Without it, a block per rank.
+      keep_orig_idx_per_feature:
+        type: Tensor?
+        dtype: bool
+        shape: [T]
+        default: null
+        doc: Takes the place of `keep_orig_idx`.
+    returns:
+      new_lengths:
+        like: lengths
+        shape: [my_size * B]
+        doc: Entry `rank * B + bag` counts the ids that the bag sends to the rank.
+      new_indices: {like: indices, doc: Each id as its rank knows it.}
+      new_weights: {like: weights}
+      new_pos: {like: indices, when: bucketize_pos, doc: Each output's position in its input bag.}
+      unbucketize_permute: {like: indices, when: sequence, doc: Where each input id went.}
+    require:
+      given(batch_size_per_feature) or (B % T == 0 if T > 0 else B == 0): >-
+        lengths has {B} bags, which cannot be shared equally by the {T} features of block_sizes
+    let:
+      uneven: given(block_bucketize_pos)
+      bags(t): batch_size_per_feature[t] if given(batch_size_per_feature) else B // T
+      blocks(t): total_num_blocks[t] if given(total_num_blocks) else my_size
+      keep(t): keep_orig_idx_per_feature[t] if given(keep_orig_idx_per_feature) else keep_orig_idx
+    steps:
+      - map:
+          when: uneven or given(total_num_blocks)
+          for: t in T
+          require:
+            blocks(t) > 0 and blocks(t) % my_size == 0: >-
+              total_num_blocks[{t}] is {blocks(t)}, but must be a multiple of my_size ({my_size})
+              and above 0
+            not uneven or block_sizes[t] > 0 or block_bucketize_pos[t][my_size] > 0: >-
+              block_bucketize_pos[{t}] ends at 0, but must end above 0 where block_sizes[{t}] is 0
+      - partition:
+          for:
+            - t in T
+            - bag in B, bags(t) at a time
+            - i in N, lengths[bag] at a time
+          let:
+            u: unsigned(indices[i])
+            blk: unsigned(block_sizes[t])
+            G: unsigned(blocks(t))
+            L: G // my_size # blocks per rank
+            span: wrap(blk * L) # ids per rank
+            edges: block_bucketize_pos[t]
+            k: search(edges, u)
+          cases:
+            - when: uneven and blk == 0
+              rank: search(edges, muldiv(u % G, edges[my_size], G))
+              id: u // G
+            - {when: uneven and k < my_size, rank: k, id: "u - edges[k]"}
+            - {when: uneven, rank: u % my_size, id: u // my_size}
+            - {when: overflows(blk * L), rank: 0, id: u}
+            - {when: blk > 0 and u // span < my_size, rank: u // span, id: u % span}
+            - {rank: u % G // L, id: u // G}
+          bucket: rank
+          buckets: my_size
+          counts_into: new_lengths
+          write:
+            new_indices: wrap(u if keep(t) else id)
+            new_pos: position(i)
+          copy: {new_weights: weights}
+          destination_into: unbucketize_permute
+    backward:
+      weights: >-
+        group_index_select_dim0(
+          [grad.new_weights],
+          [block_bucketize_sparse_features(..., weights=None, bucketize_pos=False, sequence=True)
+           .unbucketize_permute],
+        )[0]
+    examples:
+      - args:
+          lengths: [3, 1]
+          indices: [7, 2, 9, 4]
+          bucketize_pos: true
+          sequence: true
+          block_sizes: [5]
+          my_size: 2
+        returns:
+          new_lengths: [1, 1, 2, 0]
+          new_indices: [2, 4, 2, 4]
+          new_pos: [1, 0, 0, 2]
+          unbucketize_permute: [2, 0, 3, 1]
+
+  block_bucketize_sparse_features_inference:
+    extends: block_bucketize_sparse_features
+    doc: As `block_bucketize_sparse_features`, and can also return the rank of each input id.
+    replaces: fbgemm::block_bucketize_sparse_features_inference
+    args:
+      return_bucket_mapping:
+        {type: bool, default: false, before: keep_orig_idx, doc: Return `bucket_mapping`.}
+    returns:
+      bucket_mapping: {like: indices, when: return_bucket_mapping, doc: The rank of each input id.}
+    steps:
+      - partition: {bucket_into: bucket_mapping}
+    examples:
+      - args:
+          lengths: [3]
+          indices: [7, 2, 9]
+          bucketize_pos: false
+          sequence: false
+          block_sizes: [5]
+          my_size: 2
+          return_bucket_mapping: true
+        returns: {new_lengths: [1, 2], new_indices: [2, 2, 4], bucket_mapping: [1, 0, 1]}
+
+  # ---- Index selects --------------------------------------------------------------------------
+
+  batch_index_select_dim0:
+    doc: Pick rows from several row-major tables that lie end to end in one tensor.
+    replaces: fbgemm::batch_index_select_dim0
+    args:
+      inputs:
+        type: Tensor
+        dtype: any
+        parts: t in T
+        shape: ["input_rows[t]", "input_columns[t]"]
+      indices: &batch_indices
+        type: Tensor
+        dtype: index
+        parts: t in T
+        shape: ["input_num_indices[t]"]
+        holds: index into inputs[t]
+      input_num_indices: &per_table {type: "SymInt[]", shape: [T], holds: at least 0}
+      input_rows: *per_table
+      input_columns: *per_table
+      permute_output_dim_0_1:
+        type: bool
+        default: false
+        doc: >-
+          Put the first pick of every table first, then the second of every table, and so on. All
+          of `input_num_indices` must then be equal.
+    returns:
+      out:
+        like: inputs
+        parts: t in T
+        shape: ["input_num_indices[t]", "input_columns[t]"]
+        side_by_side: permute_output_dim_0_1
+    steps:
+      - row_gather:
+          for: [t in T, "k in input_num_indices[t]"]
+          from: inputs[t][indices[t][k]]
+          into: out[t][k]
+    backward:
+      inputs: _batch_index_select_backward(grad.out, ...)
+    examples:
+      - args:
+          inputs: [1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0]
+          indices: [1, 0, 2, 2]
+          input_num_indices: [2, 2]
+          input_rows: [2, 3]
+          input_columns: [2, 1]
+          permute_output_dim_0_1: true
+        returns: {out: [3.0, 4.0, 7.0, 1.0, 2.0, 7.0]}
+
+  _batch_index_select_backward:
+    doc: Add each picked row into the table row that it came from.
+    args:
+      picked:
+        type: Tensor
+        dtype: summable
+        parts: t in T
+        shape: ["input_num_indices[t]", "input_columns[t]"]
+        side_by_side: permute_output_dim_0_1
+      indices: {<<: *batch_indices, holds: "index below input_rows[t]"}
+      input_num_indices: *per_table
+      input_rows: *per_table
+      input_columns: *per_table
+      permute_output_dim_0_1: {type: bool}
+    returns:
+      sums: {like: picked, parts: t in T, shape: ["input_rows[t]", "input_columns[t]"]}
+    steps:
+      - row_scatter_add:
+          for: [t in T, "k in input_num_indices[t]"]
+          from: picked[t][k]
+          into: sums[t][indices[t][k]]
+    backward:
+      picked: batch_index_select_dim0(grad.sums, ...)
+
+  group_index_select_dim0:
+    doc: >-
+      Pick rows from each tensor of a list: `out[g]` is `input_group[g][indices_group[g]]`. The
+      groups may differ in shape and dtype.
+    replaces: fbgemm::group_index_select_dim0
+    args:
+      input_group: {type: "Tensor[]", each: g in G, dtype: any, shape: ["R[g]", ...]}
+      indices_group:
+        type: Tensor[]
+        each: g in G
+        dtype: index
+        shape: ["K[g]"]
+        holds: index into input_group[g]
+    returns:
+      out: {each: g in G, like: "input_group[g]", shape: ["K[g]", ...]}
+    steps:
+      - row_gather:
+          for: [g in G, "k in K[g]"]
+          from: input_group[g][indices_group[g][k]]
+          into: out[g][k]
+    backward:
+      input_group: _group_index_select_backward(grad.out, indices_group, rows=R)
+    examples:
+      - args: {input_group: [[[1.0, 2.0], [3.0, 4.0]], [7, 8, 9]], indices_group: [[1, 1], [2]]}
+        returns: {out: [[[3.0, 4.0], [3.0, 4.0]], [9]]}
+
+  _group_index_select_backward:
+    doc: Add each picked row into the row that it came from.
+    args:
+      picked: {type: "Tensor[]", each: g in G, dtype: summable, shape: ["K[g]", ...]}
+      indices_group:
+        type: Tensor[]
+        each: g in G
+        dtype: index
+        shape: ["K[g]"]
+        holds: index below rows[g]
+      rows: {type: "SymInt[]", shape: [G], holds: at least 0}
+    returns:
+      sums: {each: g in G, like: "picked[g]", shape: ["rows[g]", ...]}
+    steps:
+      - row_scatter_add:
+          for: [g in G, "k in K[g]"]
+          from: picked[g][k]
+          into: sums[g][indices_group[g][k]]
+    backward:
+      picked: group_index_select_dim0(grad.sums, indices_group)

@@ -1,0 +1,208 @@
+#include "cpu/partition.h"
+
+#include "cpu/rows.h"
+
+namespace jf {
+namespace {
+
+constexpr i64 kElementCost = 64;  // in bytes copied
+constexpr i64 kFill = 32;         // segment numbers that are written in one go
+
+// A task takes the elements and the segments from its own cut to the next one. The element may be
+// inside the segment, so a giant segment is shared too.
+struct Cut {
+  i64 segment, element;
+};
+
+void store_all(const Tensor& target, i64 first, const i64* values, i64 count) {
+  if (target.dtype == DType::Int64) return void(memcpy(target.as<i64>() + first, values, count * 8));
+  int32_t* const to = target.as<int32_t>() + first;
+  with_isa([=](auto) {
+    for (i64 k = 0; k < count; ++k) to[k] = int32_t(values[k]);
+  });
+}
+
+class Partitioner {
+ public:
+  Partitioner(Device& device, const TilePasses& passes, const Partition& partition,
+              std::initializer_list<Move> moves)
+      : device_(device),
+        passes_(passes),
+        p_(partition),
+        moves_(moves),
+        one_segment_{0, p_.elements},
+        starts_(p_.element_starts.present ? p_.element_starts.as<i64>() : one_segment_),
+        groups_{p_.first_segments(), p_.first_elements()},
+        segment_cost_(16 + (p_.counts.present ? p_.buckets * 8 : 0)),
+        cost_(saturating_add(p_.elements * kElementCost, p_.segments * segment_cost_)),
+        // Every task has cursors for all buckets: these must not outweigh the work.
+        tasks_(min(device.tasks_for(cost_), max<i64>(cost_ / 32 / max<i64>(p_.buckets, 1), 1))),
+        // Counts go through a small table: written in place, the buckets' rows would often lie a
+        // multiple of 4 KiB apart and evict each other.
+        block_(min(p_.segments, max<i64>(min(max<i64>(2048 / max<i64>(p_.buckets, 1), 64),
+                                             (1 << 16) / max<i64>(p_.buckets, 1)), 1))),
+        stride_(block_ >= 64 ? block_ + 8 : block_),
+        padded_(saturating_add(p_.buckets, 7) / 8 * 8) {}
+
+  void run() {
+    Call& call = device_.call;
+    cursors_ = call.host_array<i64>(saturating_mul(tasks_, padded_));
+    device_.run(tasks_, [&](const Task& task) { count(task); });
+    i64 next = 0;
+    for (i64 bucket = 0; bucket < p_.buckets; ++bucket) {
+      for (i64 task = 0; task < tasks_; ++task) {
+        i64& cursor = cursors_[task * padded_ + bucket];
+        next += cursor;
+        cursor = next - cursor;
+      }
+    }
+    tables_ = call.host_array<i64>(tasks_ * padded_ * stride_);
+    device_.run(tasks_, [&](const Task& task) { place(task); });
+    if (p_.counts.present) add_shared_counts();
+  }
+
+ private:
+  Cut cut(i64 index) const {
+    if (index == 0 || index == tasks_) return index ? Cut{p_.segments, p_.elements} : Cut{0, 0};
+    struct Costs {
+      const i64* starts;
+      i64 segment_cost;
+      i64 operator[](i64 segment) const { return starts[segment] * kElementCost + segment * segment_cost; }
+    } const costs{starts_, segment_cost_};
+    const i64 done = cost_ / tasks_ * index, segment = last_at_most(costs, 0, p_.segments - 1, done);
+    const i64 inside = (done - costs[segment]) / kElementCost;
+    return {segment, min(starts_[segment] + inside, starts_[segment + 1])};
+  }
+
+  // Calls `use` on tiles that cover elements [first, last), which lie in the tile's block.
+  template <class Use>
+  bool for_tiles(Tile& tile, i64 first, i64 last, bool find_segments, Use use) const {
+    uint16_t segments[Tile::kSize + kFill];
+    tile.segments = segments;
+    for (i64 segment = 0; first < last; first += tile.size) {
+      if (groups_[tile.group + 1] <= first) {
+        tile.group = groups_[tile.group + 2] > first
+                         ? tile.group + 1
+                         : last_at_most(groups_, tile.group, p_.groups - 1, first);
+      }
+      tile.first = first;
+      tile.size = min(Tile::kSize, min(last, groups_[tile.group + 1]) - first);
+      if (find_segments) segment = number_elements(tile, segment, segments);
+      if (!use()) return false;
+    }
+    return true;
+  }
+
+  // Each segment writes kFill numbers at a time and overruns; the next one overwrites the excess.
+  // Returns the last segment that the tile reaches.
+  static i64 number_elements(const Tile& tile, i64 segment, uint16_t* numbers) {
+    return with_isa([=, starts = tile.starts, first = tile.first, size = tile.size](auto) mutable {
+      for (i64 at = 0;; ++segment) {
+        const i64 end = min(starts[segment + 1] - first, size);
+        do {
+          for (i64 k = 0; k < kFill; ++k) numbers[at + k] = uint16_t(segment);
+        } while ((at += kFill) < end);
+        if (end == size) return segment;
+        at = end;
+      }
+    });
+  }
+
+  // Calls `use(first segment, segments, first element, last element)` for the task's blocks. The
+  // last block may be the start of a segment that the next task owns; it has 0 segments.
+  template <class Use>
+  bool for_blocks(i64 task, Use use) const {
+    const Cut begin = cut(task), end = cut(task + 1);
+    i64 element = begin.element;
+    for (i64 segment = begin.segment; segment < end.segment; segment += block_) {
+      const i64 size = min(block_, end.segment - segment);
+      if (!use(segment, size, element, starts_[segment + size])) return false;
+      element = starts_[segment + size];
+    }
+    return use(end.segment, 0, element, end.element);
+  }
+
+  void count(const Task& task) const {
+    i64 buckets[Tile::kSize];
+    Tile tile{};
+    tile.cursors = cursors_ + task.index * padded_;
+    tile.found = buckets;
+    memset(tile.cursors, 0, p_.buckets * sizeof(i64));
+    const auto count_block = [&](i64 segment, i64, i64 first, i64 last) {
+      tile.first_segment = segment;
+      tile.starts = starts_ + segment;
+      return for_tiles(tile, first, last, passes_.count_needs_segments, [&] {
+        if (!passes_.count(passes_.step, tile, task.failure)) return false;
+        if (p_.chosen.present) store_all(p_.chosen, tile.first, buckets, tile.size);
+        return true;
+      });
+    };
+    if (passes_.count_needs_segments) {
+      for_blocks(task.index, count_block);
+    } else {
+      count_block(0, 0, cut(task.index).element, cut(task.index + 1).element);
+    }
+  }
+
+  void place(const Task& task) const {
+    i64 destinations[Tile::kSize];
+    Tile tile{};
+    tile.cursors = cursors_ + task.index * padded_;
+    tile.counts = tables_ + task.index * padded_ * stride_;
+    tile.counts_stride = stride_;
+    tile.found = destinations;
+    for_blocks(task.index, [&](i64 segment, i64 segments, i64 first, i64 last) {
+      tile.first_segment = segment;
+      tile.starts = starts_ + segment;
+      if (segments || task.index + 1 < tasks_) memset(tile.counts, 0, p_.buckets * stride_ * sizeof(i64));
+      const bool passed = for_tiles(tile, first, last, true, [&] {
+        if (!passes_.place(passes_.step, tile, task.failure)) return false;
+        if (p_.destinations.present) store_all(p_.destinations, tile.first, destinations, tile.size);
+        for (const Move& move : moves_) {
+          if (!move.target.present) continue;
+          scatter_rows(Rows(move.target), Rows(move.source, tile.first), destinations, tile.size,
+                       move.source.row_bytes());
+        }
+        return true;
+      });
+      for (i64 bucket = 0; p_.counts.present && segments && bucket < p_.buckets; ++bucket) {
+        store_all(p_.counts, bucket * p_.segments + segment, tile.counts + bucket * stride_, segments);
+      }
+      return passed;
+    });
+  }
+
+  // Each task's table still holds what it counted of the segment that a later task owns.
+  void add_shared_counts() const {
+    const IndexArray counts = p_.counts;
+    for (i64 task = 0; task + 1 < tasks_; ++task) {
+      const i64 segment = cut(task + 1).segment;
+      for (i64 bucket = 0; bucket < p_.buckets; ++bucket) {
+        const i64 at = bucket * p_.segments + segment;
+        counts.store(at, counts[at] + tables_[(task * padded_ + bucket) * stride_]);
+      }
+    }
+  }
+
+  Device& device_;
+  const TilePasses& passes_;
+  const Partition& p_;
+  const std::initializer_list<Move> moves_;
+  const i64 one_segment_[2];
+  const i64* const starts_;
+  const GroupStarts groups_;
+  const i64 segment_cost_, cost_, tasks_, block_, stride_;
+  const i64 padded_;  // buckets, rounded up so that tasks share no cache line
+  i64* cursors_ = nullptr;
+  i64* tables_ = nullptr;
+};
+
+}  // namespace
+
+void run_partition(Device& device, const TilePasses& passes, const Partition& partition,
+                   std::initializer_list<Move> moves) {
+  if (partition.segments == 0) return;
+  Partitioner(device, passes, partition, moves).run();
+}
+
+}  // namespace jf

@@ -1,0 +1,104 @@
+// partition: a stable sort into buckets, in two passes. The first counts what each task sends to
+// each bucket; the second gives every task a cursor per bucket and writes through them.
+//
+// The step's own loops are here. They run over flat tiles of elements, with no branch at the end of
+// a segment; partition.cpp cuts the tiles and does the rest.
+#pragma once
+
+#include "cpu/device.h"
+#include "include/partition.h"
+
+namespace jf {
+
+// Elements of one group, in one block of segments.
+struct Tile {
+  static constexpr i64 kSize = 1024;
+
+  i64 group, first, size;
+  i64 first_segment;
+  const i64* starts;         // of the block's segments
+  const uint16_t* segments;  // each element's segment in the block; in the first pass only if asked
+  i64* cursors;              // by bucket; the first pass counts in them
+  i64* counts;               // [bucket * counts_stride + segment in the block]
+  i64 counts_stride;
+  i64* found;  // for each element: its bucket in the first pass, its destination in the second
+};
+
+using TilePass = bool (*)(const void* step, const Tile& tile, Failure& failure);
+
+struct TilePasses {
+  const void* step;
+  TilePass count, place;
+  bool count_needs_segments;
+};
+
+void run_partition(Device& device, const TilePasses& passes, const Partition& partition,
+                   std::initializer_list<Move> moves);
+
+// Runs the loop that is compiled for the group's mode and for this processor.
+template <class Step, class Loop, int... kModes>
+bool run_tile(const void* shared, const Tile& tile, Failure& failure, Modes<kModes...>, Loop loop) {
+  const Step& step = *static_cast<const Step*>(shared);
+  const auto lifted = step.lift(tile.group);
+  bool passed = false;
+  const auto run_in = [&](auto mode) {
+    if constexpr (sizeof...(kModes) > 1) {
+      if (lifted.mode != mode) return false;
+    }
+    passed = with_isa([&](auto isa) {
+      return loop(Lane<decltype(isa), decltype(mode)::value>{failure}, step, lifted, tile);
+    });
+    return true;
+  };
+  (run_in(std::integral_constant<int, kModes>{}) || ...);
+  return passed;
+}
+
+// The loops take their operands by value, so that no store can alias them.
+template <class Step>
+bool count_tile(const void* shared, const Tile& tile, Failure& failure) {
+  const auto loop = [](auto lane, const Step step, const typename Step::Lifted lifted, const Tile tile) {
+    for (i64 k = 0; k < tile.size; ++k) {
+      const i64 element = tile.first + k;
+      const i64 segment = Step::classify_needs_segment ? tile.segments[k] : 0;
+      const i64 position = Step::classify_needs_segment ? element - tile.starts[segment] : 0;
+      typename Step::Values values;
+      if (!step.classify(lane, lifted, tile.group, tile.first_segment + segment, element, position, values)) {
+        return false;
+      }
+      ++tile.cursors[values.bucket];
+      tile.found[k] = values.bucket;
+    }
+    return true;
+  };
+  return run_tile<Step>(shared, tile, failure, typename Step::Modes{}, loop);
+}
+
+template <class Step>
+bool place_tile(const void* shared, const Tile& tile, Failure& failure) {
+  const auto loop = [](auto lane, const Step step, const typename Step::Lifted lifted, const Tile tile) {
+    for (i64 k = 0; k < tile.size; ++k) {
+      const i64 element = tile.first + k, segment = tile.segments[k];
+      const i64 position = element - tile.starts[segment];
+      typename Step::Values values;
+      if (!step.compute(lane, lifted, tile.group, tile.first_segment + segment, element, position, values)) {
+        return false;
+      }
+      const i64 destination = tile.cursors[values.bucket]++;
+      ++tile.counts[values.bucket * tile.counts_stride + segment];
+      step.store(destination, values);
+      tile.found[k] = destination;
+    }
+    return true;
+  };
+  return run_tile<Step>(shared, tile, failure, typename Step::Modes{}, loop);
+}
+
+template <class Step>
+void partition(Device& device, const Step& step, const Partition& operands,
+               std::initializer_list<Move> moves) {
+  const TilePasses passes{&step, count_tile<Step>, place_tile<Step>, Step::classify_needs_segment};
+  run_partition(device, passes, operands, moves);
+}
+
+}  // namespace jf

@@ -1,0 +1,47 @@
+// scatter: iteration i writes the element that it names, and no two name the same.
+#pragma once
+
+#include "cpu/device.h"
+
+namespace jf {
+
+// There are as many iterations as places, so no place is named twice if every one is named. Each
+// task marks the places that it names in a bitmap of its own.
+template <class Step>
+void scatter(Device& device, const Step& step, i64 count) {
+  constexpr i64 kMaxTasks = 16;  // their bitmaps together take two bytes for each place
+  const i64 tasks = min(device.tasks_for(saturating_mul(count, 16)), kMaxTasks);
+  const i64 words = ceil_div(count, 64);
+  u64* const bitmaps = device.call.host_array<u64>(tasks * words);
+  device.run(tasks, [&](const Task& task) {
+    u64* const named = bitmaps + task.index * words;
+    memset(named, 0, words * sizeof(u64));
+    for_each_computed(step, task.failure, task.first(count), task.last(count),
+                      [&](const Step& local, i64, auto& values) {
+                        named[u64(values.at) / 64] |= u64{1} << (values.at & 63);
+                        local.store(values.at, values);
+                      });
+  });
+  if (count == 0) return;
+
+  if (count % 64) bitmaps[words - 1] |= ~u64{0} << count % 64;
+  for (i64 task = 1; task < tasks; ++task) {
+    for (i64 word = 0; word < words; ++word) bitmaps[word] |= bitmaps[task * words + word];
+  }
+  u64 everywhere = ~u64{0};
+  for (i64 word = 0; word < words; ++word) everywhere &= bitmaps[word];
+  if (everywhere == ~u64{0}) return;
+
+  memset(bitmaps, 0, words * sizeof(u64));
+  Failure failure;
+  for_each_computed(step, failure, 0, count, [&](const Step& local, i64 index, auto& values) {
+    const u64 bit = u64{1} << (values.at & 63);
+    Lane<> lane{failure};
+    if (bitmaps[values.at / 64] & bit) local.report_repeat(lane, local.lift(0), index, values);
+    device.raise_if(failure);
+    bitmaps[values.at / 64] |= bit;
+  });
+  device.call.refuse("an input changed during the call");
+}
+
+}  // namespace jf

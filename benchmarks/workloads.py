@@ -137,7 +137,9 @@ def batch(
     def plain() -> Tensor:
         parts = zip(inputs.split([rows * w for w in widths]), indices.split(picks), strict=True)
         chosen = [table.view(rows, -1).index_select(0, index) for table, index in parts]
-        return torch.cat(chosen, 1).flatten() if permuted else torch.cat([*map(torch.ravel, chosen)])
+        return (
+            torch.cat(chosen, 1).flatten() if permuted else torch.cat([*map(torch.ravel, chosen)])
+        )
 
     call = Call(lambda ops: ops.batch_index_select_dim0(*arguments), plain)
     return _training(call, [inputs]) if train else call

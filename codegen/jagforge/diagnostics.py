@@ -45,7 +45,11 @@ class AlreadyReported(Exception):
     """Checking stopped at something whose own mistake is in the report."""
 
 
-class SpecError(ValueError):
+class UserError(Exception):
+    """An error whose message says all that is needed: commands print it with no traceback."""
+
+
+class SpecError(UserError, ValueError):
     """Every mistake found in a file, in the order of their positions."""
 
     def __init__(self, mistakes: Iterable[Mistake]) -> None:

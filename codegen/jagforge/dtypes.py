@@ -61,3 +61,8 @@ ALIASES = {
     "cfloat": "complex64",
     "cdouble": "complex128",
 }
+
+
+def listing(choices: tuple[DType, ...]) -> str:
+    *others, last = (dtype.name for dtype in choices)
+    return f"{', '.join(others)} or {last}" if others else last

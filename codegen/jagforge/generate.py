@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .check import read_spec
+from .diagnostics import UserError
 from .emit import MARK, render, render_reference
 
 
-class ForeignFileError(RuntimeError):
+class ForeignFileError(UserError):
     """A file that jagforge did not write is in the way."""
 
 

@@ -72,6 +72,20 @@ class Tensor:
 
 
 @dataclass(frozen=True)
+class Contents:
+    """What is known of the integers in an argument or a temporary."""
+
+    low: int = ex.INT_MIN
+    below: Expr | None = None  # already proven
+    bound: Expr | None = None  # checked on each read
+    bound_reason: tuple[str | Expr, ...] = ()
+    ascending: bool = False
+    starts: Tensor | None = None  # for lengths: their prefix sums
+    limit: Expr | None = None  # for lengths: what their sum is at most
+    total: Expr | None = None  # for lengths: their exact sum
+
+
+@dataclass(frozen=True)
 class Argument:
     name: str
     type: str  # as in the op's schema
@@ -266,6 +280,8 @@ class Op:
     tensors: Mapping[str, Tensor]  # by the name that stands for each in expressions
     results: tuple[Result, ...]
     program: tuple[Statement, ...]
+    contents: Mapping[str, Contents]
+    lengths: Mapping[str, Expr]  # of the lists of integers
     gradients: tuple[Gradient, ...] = ()
     examples: tuple[Example, ...] = ()
 

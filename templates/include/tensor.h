@@ -132,6 +132,8 @@ struct Move {
   Tensor source;
 };
 
+constexpr int kMaxMoves = 8;  // in one step; the checker allows no more
+
 // The elements of a tensor whose dtype is one of Ts. With one, accesses compile to plain loads and
 // stores; with several, each tests the dtype.
 template <class... Ts>

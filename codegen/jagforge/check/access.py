@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from .. import expr as ex
 from ..expr import Expr, Kind
-from ..model import Tensor
+from ..model import Contents, Tensor
 from . import arithmetic as ar
 from .arithmetic import Piece
-from .scope import Contents, Draft
+from .scope import Draft
 
 _KINDS = {"bool": Kind.BOOL, "int": Kind.INT, "float": Kind.FLOAT}
 

@@ -135,7 +135,9 @@ class Arguments:
             self.op.list_lengths[name] = each.count
         elif entry.each:  # the size is common to all items, so the first one tells it
             first = ex.substitute(actual, {entry.each.name: ex.ZERO})
-            actual = ar.choose(ar.compare("gt", size_of("count", entry.value), ex.ZERO), first, ex.ZERO)
+            actual = ar.choose(
+                ar.compare("gt", size_of("count", entry.value), ex.ZERO), first, ex.ZERO
+            )
         self.op.values[name] = ex.name(name, Kind.INTS if each else Kind.INT, ex.NON_NEGATIVE)
         self.op.program.append(Bind(name, ar.choose(entry.present, actual, ex.ZERO), each))
 
@@ -171,8 +173,11 @@ class Arguments:
     def _require_size(self, entry: _Entry, size: Scalar, actual: Expr, unit: str) -> Expr:
         wanted = extent(self.scope, size, entry.each, entry.present)
         origin = self._origins.get(size.text.partition("[")[0])
-        if origin is None or origin[0] is not size or origin[1] is not entry or (
-            entry.each and "[" not in size.text
+        if (
+            origin is None
+            or origin[0] is not size
+            or origin[1] is not entry
+            or (entry.each and "[" not in size.text)
         ):
             source = f"as {origin[1].name} has" if origin else f"which is {size.text}"
             words = (" has ", actual, f" {unit}, but must have ", wanted, f", {source}")

@@ -82,7 +82,9 @@ def is_below(index: Expr, size: Expr) -> Expr:
     """`0 <= index < size`."""
     margins = (ex.gap(size, index), ex.gap(size, index.below) if index.below else None)
     if index.low >= 0 and (
-        index.high < size.low or (margins[0] or 0) > 0 or (margins[1] is not None and margins[1] >= 0)
+        index.high < size.low
+        or (margins[0] or 0) > 0
+        or (margins[1] is not None and margins[1] >= 0)
     ):
         return ex.TRUE
     return ex.node("below", Kind.BOOL, index, size)

@@ -10,7 +10,7 @@ from .. import dtypes
 from ..diagnostics import AlreadyReported, Mistake, suggestion
 from ..expr import Expr, Kind, same
 from ..load import Node, Scalar
-from ..model import KINDS, parts, Argument, Constant, Formula, Gradient, Item, Op, OpCall, Upstream
+from ..model import KINDS, Argument, Constant, Formula, Gradient, Item, Op, OpCall, Upstream, parts
 from . import fields
 from .expressions import Source, expression
 from .scope import Scope
@@ -55,7 +55,9 @@ class _Reader:
             lengths |= {t.name: t.each.count for t in tensors.values() if t.each and t.is_list}
             matched = result.is_list and result.each and same(result.each.count, tensor.each.count)
             if not matched or tensor.optional:
-                raise Mistake(key.location, "only a required list with one result per item has a gradient")
+                raise Mistake(
+                    key.location, "only a required list with one result per item has a gradient"
+                )
             per_item = {name for name, count in lengths.items() if same(count, tensor.each.count)}
         elif result.is_list:
             raise Mistake(key.location, "the gradient of a list of results must go to a list")
@@ -89,7 +91,9 @@ class _Reader:
             case ast.Name(id=name) if name in self.args:
                 return self.own(self.args[name]), self.args[name].type
             case ast.Name(id=name) if name in self.results:
-                raise self.source.mistake(tree, "results are not saved", f"did you mean grad.{name}?")
+                raise self.source.mistake(
+                    tree, "results are not saved", f"did you mean grad.{name}?"
+                )
         value = expression(self.scope, self.source.part(tree))
         kinds = {Kind.INT: "SymInt", Kind.INTS: "SymInt[]", Kind.BOOL: "bool", Kind.FLOAT: "float"}
         if value.kind not in kinds or value.can_fail:

@@ -119,7 +119,7 @@ def summary(entry: Fields, tensor: Tensor | None = None) -> str:
         notes.append(f"like {entry.text('like')}")
     if tensor is not None and "dtype" in entry:
         every = tensor.dtypes == dtypes.ALL
-        notes.append("any dtype" if every else f"dtype {listing(tensor.dtypes)}")
+        notes.append("any dtype" if every else f"dtype {dtypes.listing(tensor.dtypes)}")
     if "shape" in entry:
         shape = ", ".join(fields.scalar(dim).text for dim in fields.items(entry["shape"]))
         notes.append(f"shape [{shape}]" + " when read flat" * fields.flag(entry.get("flat")))
@@ -132,8 +132,3 @@ def summary(entry: Fields, tensor: Tensor | None = None) -> str:
         if key in entry:
             notes.append(f"{words} {entry.text(key)}")
     return ", ".join(notes)
-
-
-def listing(choices: tuple[DType, ...]) -> str:
-    *others, last = (dtype.name for dtype in choices)
-    return f"{', '.join(others)} or {last}" if others else last

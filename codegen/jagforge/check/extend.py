@@ -18,7 +18,9 @@ def resolve(node: Node, earlier: Dictionary[str, Node]) -> Node:
     name = fields.scalar(base, "the name of an op").text
     if name not in earlier:
         raise Mistake(base.location, f"no op '{name}' stands above", suggestion(name, earlier))
-    merged = {k.text: (k, v) for k, v in fields.entries(earlier[name]) if k.text not in NOT_INHERITED}
+    merged = {
+        k.text: (k, v) for k, v in fields.entries(earlier[name]) if k.text not in NOT_INHERITED
+    }
     for key, value in fields.entries(node):
         if key.text in merged:
             old = merged[key.text][1]

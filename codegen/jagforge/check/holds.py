@@ -9,13 +9,13 @@ from .. import expr as ex
 from ..diagnostics import Mistake
 from ..expr import Expr, Kind
 from ..load import Node, Scalar
-from ..model import Loop, Tensor
+from ..model import Contents, Loop, Tensor
 from . import access, fields, lowering
 from . import arithmetic as ar
 from .access import View
 from .declarations import extent
 from .expressions import expression
-from .scope import Contents, Scope
+from .scope import Scope
 
 FORMS = (
     "at least <number>",
@@ -68,6 +68,7 @@ def check_host_integers(scope: Scope, value: Expr, node: Node | None) -> Expr:
         scope.op.passed(check, when=access.is_given(value))
     else:
         scope.op.passed(_at_least(value, low, name))
+    scope.op.contents[name] = Contents(low=low.value)
     return ex.name(name, value.kind, (low.value, ex.INT_MAX))
 
 

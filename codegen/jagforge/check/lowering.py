@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from .. import expr as ex
 from ..expr import Expr, Kind
-from ..model import Allocate, Branch, Function, Loop, Step, Tensor
+from ..model import Allocate, Branch, Contents, Function, Loop, Step, Tensor
 from . import access
 from . import arithmetic as ar
-from .scope import Contents, Draft
+from .scope import Draft
 
 TOTAL = ex.name("total_", Kind.INT, ex.NON_NEGATIVE)
 

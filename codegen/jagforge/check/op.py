@@ -32,9 +32,7 @@ def read_op(draft: Draft, entry: Fields) -> tuple[Op, Scope]:
     scope = arguments.scope = outer.with_macros(fields.entries(entry.get("let")))
     results = Results(scope, entry["returns"])
     args = arguments.check(entry.get("require"))
-    if report.failures == failures and not any(
-        arg.type in ("Tensor", "Tensor[]") for arg in args
-    ):
+    if report.failures == failures and not any(arg.type in ("Tensor", "Tensor[]") for arg in args):
         raise Mistake(entry["args"].location, "an op needs a required tensor, to choose the device")
     if report.failures > failures:
         _excuse_sizes(draft, entry["args"])
@@ -60,6 +58,8 @@ def read_op(draft: Draft, entry: Fields) -> tuple[Op, Scope]:
         dict(draft.tensors),
         written,
         tuple(draft.program),
+        dict(draft.contents),
+        dict(draft.list_lengths),
     )
     return op, scope
 
@@ -84,7 +84,9 @@ def _read_step(scope: Scope, results: Results, node: Node, number: int) -> None:
 def _scalars(node: Node) -> list[Scalar]:
     if isinstance(node, Scalar):
         return [node]
-    children = [n for pair in node.entries for n in pair] if isinstance(node, Mapping) else node.items
+    children = (
+        [n for pair in node.entries for n in pair] if isinstance(node, Mapping) else node.items
+    )
     return [scalar for child in children for scalar in _scalars(child)]
 
 

@@ -17,6 +17,7 @@ from .fields import Fields
 from .scope import Scope
 
 KEYS = ("doc", "like", "dtype", "shape", "when", "each", "parts", "side_by_side")
+MAX_RESULTS = 64  # kMaxResults in binding/call.cpp
 
 
 class Results:
@@ -26,8 +27,8 @@ class Results:
         self.entries: dict[str, Fields] = {}
         self.written: dict[str, Result] = {}
         self.conditions: dict[str, Expr] = {}
-        if not fields.entries(node):
-            raise Mistake(node.location, "an op needs at least one result")
+        if not 1 <= len(fields.entries(node)) <= MAX_RESULTS:
+            raise Mistake(node.location, f"an op must have 1 to {MAX_RESULTS} results")
         for key, value in fields.entries(node):
             with self.op.report.attempt():
                 name = self.op.declare(key)

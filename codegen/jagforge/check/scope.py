@@ -11,9 +11,8 @@ from ..diagnostics import Location, Mistake, Report
 from ..dtypes import DType
 from ..expr import Expr
 from ..load import Node, Scalar
-from ..model import Check, Loop, Statement, Tensor
+from ..model import Check, Contents, Loop, Statement, Tensor
 from . import fields
-from .arithmetic import Piece
 
 BUILT_IN = (
     *("given", "len", "sum", "min", "max", "unsigned", "wrap", "overflows", "muldiv", "search"),
@@ -28,20 +27,6 @@ class Macro:
     key: Scalar
     params: tuple[str, ...]
     body: Scalar
-
-
-@dataclass(frozen=True)
-class Contents:
-    """What is known of the integers in a tensor."""
-
-    low: int = ex.INT_MIN
-    below: Expr | None = None  # already proven
-    bound: Expr | None = None  # checked on each read
-    bound_reason: tuple[Piece, ...] = ()
-    ascending: bool = False
-    starts: Tensor | None = None  # for lengths: their prefix sums
-    limit: Expr | None = None  # for lengths: what their sum is at most
-    total: Expr | None = None  # for lengths: their exact sum
 
 
 @dataclass

@@ -12,16 +12,17 @@ from .. import expr as ex
 from ..diagnostics import AlreadyReported, Mistake, suggestion
 from ..expr import Expr, Kind
 from ..load import Node
-from ..model import Allocate, Branch, Function, Loop, Move, Step, Tensor, value_key
+from ..model import Allocate, Branch, Contents, Function, Loop, Move, Step, Tensor, value_key
 from . import access, declarations, fields, lowering
 from . import arithmetic as ar
 from .access import View
 from .expressions import condition, expression, integer, requirement
 from .fields import Fields
 from .results import Results
-from .scope import Contents, Scope
+from .scope import Scope
 
 COMMON_KEYS = ("for", "when", "let", "cases", "require")
+MAX_MOVES = 8  # kMaxMoves in include/tensor.h
 
 Values = Callable[[Scope], Mapping[str, Expr]]
 
@@ -112,7 +113,9 @@ class StepReader:
                 defined = {key.text: (key, value) for key, value in fields.entries(case)}
                 test = defined.pop("when", None)
                 if case is not None and (test is None) != (case is cases[-1]):
-                    raise Mistake(case.location, "every case but the last needs 'when', and only they")
+                    raise Mistake(
+                        case.location, "every case but the last needs 'when', and only they"
+                    )
                 when = condition(scope, test[1] if test else None)
                 inner = scope.assuming(when).with_macros(tuple(defined.values()))
                 scope = scope.assuming(when, False)
@@ -200,6 +203,8 @@ class StepReader:
     def moves(self, key: str, rows: Expr) -> tuple[Move, ...]:
         """Entries `result: source` that move whole rows, `rows` of them into each result."""
         moves = []
+        if len(fields.entries(self.entry.get(key))) > MAX_MOVES:
+            raise Mistake(self.entry[key].location, f"a step can move {MAX_MOVES} tensors at most")
         for name, node in fields.entries(self.entry.get(key)):
             source = self.whole_tensor(node)
             target = self.result(name)
@@ -222,7 +227,11 @@ class StepReader:
         if a.like is not b:
             raise Mistake(at.location, f"'{a.name}' must be 'like: {b.name}' to take its rows")
         sizes = target.shape[1:], source.shape[1:]
-        if a.trailing != b.trailing or len(a.shape) != len(b.shape) or not all(map(ex.same, *sizes)):
+        if (
+            a.trailing != b.trailing
+            or len(a.shape) != len(b.shape)
+            or not all(map(ex.same, *sizes))
+        ):
             raise Mistake(at.location, f"the rows of '{a.name}' and '{b.name}' differ in shape")
 
     def check_summable(self, tensor: Tensor, at: Node) -> None:

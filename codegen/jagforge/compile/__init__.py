@@ -41,5 +41,8 @@ def libraries(package: Path) -> list[Path]:
         if toolchain.nvcc():
             found.append(cache.library(recipes.cuda(package)))
         else:
-            print(f"{package.name}: no nvcc was found, so its ops run on the CPU only", file=sys.stderr)
+            print(
+                f"{package.name}: no nvcc was found, so its ops run on the CPU only",
+                file=sys.stderr,
+            )
     return found

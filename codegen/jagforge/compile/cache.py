@@ -16,6 +16,7 @@ import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import IO
 
@@ -30,21 +31,21 @@ def root() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jagforge"
 
 
-def _digest(*parts: bytes) -> str:
-    digest = hashlib.sha256()
+def digest(*parts: bytes) -> str:
+    state = hashlib.sha256()
     for part in parts:
-        digest.update(len(part).to_bytes(8, "little") + part)
-    return digest.hexdigest()[:20]
+        state.update(len(part).to_bytes(8, "little") + part)
+    return state.hexdigest()[:20]
 
 
 def library(recipe: Recipe) -> Path:
     """The compiled library, built now if the cache does not have it."""
     settings = recipe.settings.encode()
     contents = (part for name, data in recipe.files.items() for part in (name.encode(), data))
-    published = root() / "lib" / _digest(settings, *contents) / f"{recipe.name}.so"
+    published = root() / "lib" / digest(settings, *contents) / f"{recipe.name}.so"
     if _is_whole(published):
         return published
-    work = root() / "work" / f"{recipe.name}-{_digest(settings)}"
+    work = root() / "work" / f"{recipe.name}-{digest(settings)}"
     try:
         work.mkdir(parents=True, exist_ok=True)
         with (work.parent / f"{work.name}.lock").open("w") as lock:
@@ -62,17 +63,34 @@ def library(recipe: Recipe) -> Path:
 
 def _is_whole(path: Path) -> bool:
     try:
-        return path.with_suffix(".digest").read_text() == _digest(path.read_bytes())
+        return path.with_suffix(".digest").read_text() == digest(path.read_bytes())
     except (OSError, UnicodeDecodeError):
         return False
 
 
 def _publish(built: Path, published: Path) -> None:
-    published.parent.mkdir(parents=True, exist_ok=True)
-    partial = published.with_suffix(".partial")
-    shutil.copy(built, partial)
-    partial.replace(published)
-    published.with_suffix(".digest").write_text(_digest(built.read_bytes()))
+    data = built.read_bytes()
+    write_whole(published, data)
+    write_whole(published.with_suffix(".digest"), digest(data).encode())
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
+    try:
+        partial.write_bytes(data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_files(directory: Path, files: Mapping[str, bytes]) -> None:
+    """Files that are right already keep their times, so ninja leaves them alone."""
+    for name, data in files.items():
+        path = directory / name
+        if not path.is_file() or path.read_bytes() != data:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(data)
 
 
 def _build(recipe: Recipe, work: Path, lock: IO[str]) -> Path:
@@ -81,11 +99,7 @@ def _build(recipe: Recipe, work: Path, lock: IO[str]) -> Path:
         shutil.rmtree(work)
         work.mkdir()
     unfinished.touch()
-    for name, data in recipe.files.items():
-        path = work / "src" / name
-        if not path.is_file() or path.read_bytes() != data:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(data)
+    write_files(work / "src", recipe.files)
     built = work / f"{recipe.name}.so"
     built.unlink(missing_ok=True)
 
@@ -95,11 +109,11 @@ def _build(recipe: Recipe, work: Path, lock: IO[str]) -> Path:
         unfinished.unlink()
     if status != 0:
         raise BuildError(f"compiling {recipe.name} in {work} failed:\n{log}")
-    _say(f"{recipe.name}: built in {time.monotonic() - started:.0f} s")
+    say(f"{recipe.name}: built in {time.monotonic() - started:.0f} s")
     return built
 
 
-def _say(text: str) -> None:
+def say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
@@ -107,7 +121,7 @@ def _run_worker(recipe: Recipe, work: Path, lock: IO[str]) -> tuple[int, str]:
     environment = {**os.environ, **recipe.environment, "PATH": toolchain.search_path()}
     if not shutil.which("ninja", path=environment["PATH"]):
         raise BuildError("ninja was not found; install it with 'pip install ninja'")
-    environment.setdefault("MAX_JOBS", str(len(os.sched_getaffinity(0))))
+    environment["MAX_JOBS"] = str(toolchain.jobs())
     if recipe.cuda_flags and (nvcc := toolchain.nvcc()):
         environment["CUDA_HOME"] = str(toolchain.cuda_home(nvcc))
     request = {
@@ -119,7 +133,7 @@ def _run_worker(recipe: Recipe, work: Path, lock: IO[str]) -> tuple[int, str]:
         "extra_ldflags": recipe.link_flags,
         "build_directory": str(work),
     }
-    _say(f"{recipe.name}: compiling, once, into {root()}")
+    say(f"{recipe.name}: compiling, once, into {root()}")
     command = [sys.executable, "-c", _WORKER, json.dumps([sys.path, request])]
     log = []
     with subprocess.Popen(
@@ -134,7 +148,7 @@ def _run_worker(recipe: Recipe, work: Path, lock: IO[str]) -> tuple[int, str]:
     ) as worker:
         for line in worker.stdout or ():
             if step := re.match(r"(\[\d+/\d+\]) .* -o (\S+)", line):
-                _say(f"  {step[1]} {step[2].removesuffix('.o')}")
+                say(f"  {step[1]} {step[2].removesuffix('.o')}")
             else:
                 log.append(line)
     return worker.returncode, "".join(log[:80])

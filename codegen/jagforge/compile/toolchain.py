@@ -11,12 +11,14 @@ from pathlib import Path
 
 import torch
 
+from ..diagnostics import UserError
+
 OLDEST_TORCH = (2, 11)
 ABI_TARGET = "0x020b000000000000"  # 2.11: one binary serves that version and all later ones
 DEFAULT_ARCHITECTURES = "8.0;9.0+PTX"
 
 
-class BuildError(RuntimeError):
+class BuildError(UserError, RuntimeError):
     """The ops cannot be compiled or loaded. The message says what to do."""
 
 
@@ -29,6 +31,11 @@ def require_torch() -> None:
 
 def torch_has_cuda() -> bool:
     return torch.version.cuda is not None
+
+
+def jobs() -> int:
+    chosen = os.environ.get("MAX_JOBS", "")
+    return int(chosen) if chosen.isdigit() and int(chosen) else len(os.sched_getaffinity(0))
 
 
 def search_path() -> str:

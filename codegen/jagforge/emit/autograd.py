@@ -79,7 +79,11 @@ class Backward:
                 text = PythonPrinter(self.op, symbolic=True)(formula)
                 return f"_pick({text})" if text in gradient.per_item else text
             case Upstream():
-                return f"_pick(_grad_{formula.result})" if gradient.per_item else f"_grad_{formula.result}"
+                return (
+                    f"_pick(_grad_{formula.result})"
+                    if gradient.per_item
+                    else f"_grad_{formula.result}"
+                )
             case Constant():
                 return formula.text
             case Item():

@@ -51,7 +51,9 @@ def identifier(name: str) -> str:
 
 def string(text: str) -> str:
     printable = range(32, 127)
-    escaped = (chr(b) if b in printable and b not in b'"\\?' else f"\\{b:03o}" for b in text.encode())
+    escaped = (
+        chr(b) if b in printable and b not in b'"\\?' else f"\\{b:03o}" for b in text.encode()
+    )
     return f'"{"".join(escaped)}"'
 
 
@@ -98,7 +100,9 @@ class CppPrinter(Printer):
 
     def type(self, value: Expr, step: StepPlan | None = None) -> str:
         if value.kind in _SCALAR_TYPES:
-            maybe = value.op == "name" and any(a.optional and a.name == value.value for a in self.op.args)
+            maybe = value.op == "name" and any(
+                a.optional and a.name == value.value for a in self.op.args
+            )
             scalar = _SCALAR_TYPES[value.kind]
             return f"jf::Maybe<{scalar}>" if maybe else scalar
         if value.kind in (Kind.TENSOR, Kind.TENSORS):
@@ -164,7 +168,9 @@ class CppPrinter(Printer):
             case "convert" | "reinterpret":
                 return self.call(_SCALAR_TYPES[expr.kind], *args)
             case "overflows":
-                return self.call(f"jf::{expr.value}_overflows<{_SCALAR_TYPES[args[0].kind]}>", *args)
+                return self.call(
+                    f"jf::{expr.value}_overflows<{_SCALAR_TYPES[args[0].kind]}>", *args
+                )
             case "wrapping":
                 return self.call(f"jf::wrapping_{expr.value}<{_SCALAR_TYPES[expr.kind]}>", *args)
             case "divider" | "searcher":

@@ -2,24 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-
 from .. import expr as ex
 from ..expr import Expr, Kind
 from ..model import (
     Argument,
-    Bind,
-    Constant,
-    Formula,
-    Gradient,
-    Item,
     Op,
-    OpCall,
     Result,
-    Step,
-    Upstream,
-    parts,
 )
 from .precedence import Printed, Printer, atom
 
@@ -75,7 +63,9 @@ class PythonPrinter(Printer):
         if op in _INFIX:
             return self.infix(*_INFIX[op], *args)
         if op in _HELPERS:
-            return self.call(f"_support.{op}_of" if op in ("min", "max", "sum") else f"_support.{op}", *args)
+            return self.call(
+                f"_support.{op}_of" if op in ("min", "max", "sum") else f"_support.{op}", *args
+            )
         return self._special(expr)
 
     def _special(self, expr: Expr) -> Printed:
@@ -114,5 +104,3 @@ class PythonPrinter(Printer):
                 value = self.infix(*_INFIX[expr.value], *args).text
                 return atom(f"_support.overflows({value}, unsigned={args[0].kind is Kind.UINT})")
         raise NotImplementedError(expr.op)
-
-

@@ -142,7 +142,10 @@ class _Lifter:
         if expr.op in ("if", "and", "or"):
             test, *arms = expr.args
             holds = (expr.op != "or", False)
-            inner = (self.protected(a, given | ex.known_given(test, h)) for a, h in zip(arms, holds, strict=False))
+            inner = (
+                self.protected(a, given | ex.known_given(test, h))
+                for a, h in zip(arms, holds, strict=False)
+            )
             return expr.with_args((self.protected(test, given), *inner))
         tensor = self.tensors.get(root_name(expr.args[0])) if expr.op in _READS else None
         if tensor and tensor.optional and tensor.name not in given:

@@ -177,5 +177,3 @@ def failures(lines: Iterable[Line]) -> list[Fail]:
         elif isinstance(line, If):
             found += failures((*line.then, *line.otherwise))
     return found
-
-

@@ -5,14 +5,14 @@ from __future__ import annotations
 from ... import expr as ex
 from ...diagnostics import Mistake
 from ...expr import Expr, Kind
-from ...model import Move, Step, Tensor, Total, value_key
+from ...model import Contents, Move, Step, Tensor, Total, value_key
 from .. import access, fields, lowering
 from .. import arithmetic as ar
 from ..access import View
 from ..expressions import expression, integer
 from ..fields import Fields
 from ..lowering import Lengths, Limit
-from ..scope import Contents, Scope
+from ..scope import Scope
 from ..step import StepReader
 
 

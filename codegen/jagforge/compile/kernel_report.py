@@ -1,0 +1,96 @@
+"""Compiles the CUDA kernels with nvcc alone, as a check, and reads what each needs of the chip.
+
+This works with any torch and with no GPU.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import cache, recipes, toolchain
+from .toolchain import BuildError
+
+_ENTRY = re.compile(
+    r"Compiling entry function '(?P<name>\w+)' for 'sm_(?P<arch>\w+)'.*?"
+    r"(?P<stack>\d+) bytes stack frame, (?P<spills>\d+) bytes spill stores.*?"
+    r"Used (?P<registers>\d+) registers(?P<rest>[^\n]*)",
+    re.DOTALL,
+)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    file: str
+    name: str
+    architecture: str
+    registers: int
+    shared_bytes: int
+    stack_bytes: int
+    spilled_bytes: int
+
+
+def check_kernels(package: Path, architectures: Sequence[str]) -> list[Kernel]:
+    """Compile for architectures such as '90'. Files that have not changed are not compiled again."""
+    nvcc = toolchain.nvcc()
+    if nvcc is None:
+        raise BuildError("nvcc was not found; install the CUDA toolkit, or set CUDA_HOME")
+    files = recipes.kernel_files(package, "cuda")
+    command = [str(nvcc), *recipes.NVCC_FLAGS, "-Werror=cross-execution-space-call", "-Xptxas=-v"]
+    command += [f"-gencode=arch=compute_{arch},code=sm_{arch}" for arch in architectures]
+    sources = [name for name in files if name.endswith(".cu")]
+    with tempfile.TemporaryDirectory(prefix="jagforge-") as work:
+        cache.write_files(Path(work), files)
+
+        def compile_one(source: str) -> str:
+            inputs = (files[name] for name in sorted(_included(source, files, set())))
+            key = cache.digest(toolchain.fingerprint(command).encode(), *inputs)
+            log = cache.root() / "nvcc" / f"{key}.log"
+            if not log.is_file():
+                cache.say(f"  nvcc {Path(source).name}")
+                arguments = [*command, "-I.", "-c", source, "-o", os.devnull]
+                done = subprocess.run(
+                    arguments, cwd=work, capture_output=True, text=True, check=False
+                )
+                if done.returncode:
+                    raise BuildError(f"nvcc cannot compile {source}:\n{done.stderr}")
+                cache.write_whole(log, done.stderr.encode())
+            return log.read_text()
+
+        with ThreadPoolExecutor(toolchain.jobs()) as pool:
+            logs = list(pool.map(compile_one, sources))
+    return [k for source, log in zip(sources, logs, strict=True) for k in _kernels(source, log)]
+
+
+def _included(name: str, files: Mapping[str, bytes], found: set[str]) -> set[str]:
+    found.add(name)
+    for path in map(bytes.decode, re.findall(rb'#include "(.+)"', files[name])):
+        beside = os.path.normpath(Path(name).parent / path)
+        for header in {path, beside} & files.keys() - found:
+            _included(header, files, found)
+    return found
+
+
+def _kernels(source: str, log: str) -> Iterator[Kernel]:
+    entries = list(_ENTRY.finditer(log))
+    names = [entry["name"] for entry in entries]
+    if names and (demangler := shutil.which("c++filt")):
+        names = subprocess.check_output([demangler, "-p", *names], text=True).splitlines()
+    for entry, name in zip(entries, names, strict=True):
+        shared = re.search(r"(\d+) bytes smem", entry["rest"])
+        yield Kernel(
+            Path(source).stem.removeprefix("op-"),
+            re.sub(r"(\w+|\(anonymous namespace\))::", "", name)[:90],
+            entry["arch"],
+            int(entry["registers"]),
+            int(shared[1]) if shared else 0,
+            int(entry["stack"]),
+            int(entry["spills"]),
+        )

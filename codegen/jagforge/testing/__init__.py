@@ -1,0 +1,1 @@
+"""Tests an op from its YAML alone: random calls, valid and broken, judged by the interpreter."""

@@ -1,0 +1,139 @@
+"""Runs a call on the kernels, and holds it to what the interpreter says."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..model import Op, Step
+from ..reference import Refusal, interpret
+from .samples import MOST_ELEMENTS, Arguments
+
+
+class Mismatch(AssertionError):
+    """The kernels and their reference disagree."""
+
+
+def moved(value: Any, device: str) -> Any:
+    if isinstance(value, dict):
+        return {name: moved(item, device) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [moved(item, device) for item in value]
+    return value.to(device) if isinstance(value, Tensor) else value
+
+
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from tensors_in(item)
+
+
+def source_of(value: Any) -> str:
+    """Python that makes the value again."""
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(source_of, value))}]"
+    if not isinstance(value, Tensor):
+        return repr(value)
+    if value.numel() == 0:
+        return f"torch.empty({list(value.shape)}, dtype={value.dtype})"
+    return f"torch.tensor({value.tolist()}, dtype={value.dtype})"
+
+
+def _bytes(tensor: Tensor) -> Tensor:
+    plain = torch.empty(tensor.numel(), dtype=tensor.dtype).copy_(tensor.detach().reshape(-1))
+    return plain.unsqueeze(-1).view(torch.uint8)
+
+
+def _rounds(op: Op) -> bool:
+    """Whether results may differ by rounding: sums have an order, and NaN has many bit patterns."""
+    steps = [step for step in op.program if isinstance(step, Step)]
+    floats = (d.family == "float" for s in steps for tensor in s.writes for d in tensor.dtypes)
+    return any(step.pattern.endswith("_add") for step in steps) or any(floats)
+
+
+def difference(name: str, actual: Any, expected: Any, rounds: bool) -> str:
+    """How two results differ, or nothing."""
+    if isinstance(expected, list | tuple) and isinstance(actual, list | tuple):
+        if len(actual) != len(expected):
+            return f"{name} has {len(actual)} tensors, not {len(expected)}"
+        pairs = enumerate(zip(actual, expected, strict=True))
+        return next(filter(None, (difference(f"{name}[{i}]", *p, rounds) for i, p in pairs)), "")
+    if not isinstance(actual, Tensor) or not isinstance(expected, Tensor):
+        return "" if actual is expected else f"{name} is {actual}, not {expected}"
+    if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
+        found, wanted = (f"{t.dtype} {list(t.shape)}" for t in (actual, expected))
+        return f"{name} is {found}, not {wanted}"
+    actual, expected = actual.detach().cpu(), expected.detach().cpu()
+    if torch.equal(_bytes(actual), _bytes(expected)):
+        return ""
+    if rounds and (actual.is_floating_point() or actual.is_complex()):
+        a, b = actual.to(torch.complex128), expected.to(torch.complex128)
+        # One rounding to the dtype, and the noise of a sum that is kept in float32 or better.
+        step = torch.finfo(actual.dtype).eps
+        noise = (
+            256 * min(step, torch.finfo(torch.float32).eps) * (1 + b.abs().nan_to_num(0, 0).max())
+        )
+        if torch.allclose(a, b, rtol=step, atol=float(noise), equal_nan=True):
+            return ""
+    return f"{name} is\n{actual}\nnot\n{expected}"
+
+
+@dataclass(frozen=True)
+class Kernels:
+    """A generated package, as it runs on one device."""
+
+    package: ModuleType
+    device: str = "cpu"
+
+    def overload(self, op: Op) -> Any:
+        return getattr(self.package._ops, op.name).default
+
+    def run(self, op: Op, arguments: Arguments) -> list[Any]:
+        results = self.overload(op)(**arguments)
+        if self.device != "cpu":
+            self.package.check_errors()
+        return list(results) if len(op.results) > 1 else [results]
+
+    def hold_to(self, op: Op, arguments: Arguments, expected: list[Any] | Refusal) -> None:
+        """`arguments` are on the device already, since a move would undo their layout."""
+        before = [_bytes(tensor) for tensor in tensors_in(arguments)]
+        try:
+            actual = self.run(op, arguments)
+        except RuntimeError as error:
+            wanted = expected if isinstance(expected, Refusal) else "a result"
+            problem = "" if str(error) == str(wanted) else f"it raised: {error}\nnot: {wanted}"
+        else:
+            problem = self._judge(op, arguments, actual, expected)
+        if not all(map(torch.equal, before, map(_bytes, tensors_in(arguments)))):
+            problem = "it changed an input"
+        if problem:
+            small = sum(map(Tensor.numel, tensors_in(arguments))) <= 2000
+            shown = "".join(f"    {k}={source_of(v)},\n" for k, v in arguments.items() if small)
+            call = f"torch.ops.{self.overload(op).namespace}.{op.name}(\n{shown or '    ...'})"
+            raise Mismatch(f"{problem}\nin the call\n{call}")
+
+    def _judge(
+        self, op: Op, arguments: Arguments, actual: list[Any], expected: list[Any] | Refusal
+    ) -> str:
+        if isinstance(expected, Refusal):
+            return f"it returned, but must raise: {expected}"
+        inputs = {t.untyped_storage().data_ptr() for t in tensors_in(arguments)} - {0}
+        for tensor in tensors_in(actual):
+            if not tensor.is_contiguous() or tensor.untyped_storage().data_ptr() in inputs:
+                return "a result is not fresh and contiguous"
+        triples = zip((result.name for result in op.results), actual, expected, strict=True)
+        return next(filter(None, (difference(*triple, _rounds(op)) for triple in triples)), "")
+
+
+def verdict(op: Op, arguments: Arguments) -> list[Any] | Refusal:
+    try:
+        return interpret(op, arguments, MOST_ELEMENTS)
+    except Refusal as refusal:
+        return refusal

@@ -1,0 +1,155 @@
+"""The trials that every op must pass. Each is decided by a seed, and raises `Mismatch`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from itertools import product
+from random import Random
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.gradcheck import GradcheckError
+
+from ..model import Example, Op
+from ..plan import plan_op
+from ..reference import Refusal, TooLarge
+from .breakage import broken, disguised
+from .compare import Kernels, Mismatch, difference, moved, tensors_in, verdict
+from .samples import Arguments, sample
+
+
+def variants(op: Op) -> Iterator[dict[str, Any]]:
+    """Dtypes and flags that, together, reach every compiled variant of every step."""
+    seen = []
+    for step in plan_op(op).steps:
+        choices = ([getattr(torch, d.name) for d in a.dtypes] or [False, True] for a in step.axes)
+        for chosen in product(*choices):
+            fixed = dict(zip((axis.argument for axis in step.axes), chosen, strict=True))
+            if fixed not in seen:
+                seen.append(fixed)
+                yield fixed
+
+
+def valid_call(
+    kernels: Kernels, op: Op, seed: int, scale: int = 8, fixed: Mapping[str, Any] | None = None
+) -> None:
+    arguments, expected = sample(op, seed, scale, fixed)
+    kernels.hold_to(op, disguised(moved(arguments, kernels.device), Random(seed)), expected)
+
+
+def broken_calls(kernels: Kernels, op: Op, seed: int, count: int, scale: int = 8) -> list[Refusal]:
+    """Breaks one valid call in `count` ways. Returns the refusals that these met."""
+    arguments, random, refusals = sample(op, seed, scale)[0], Random(seed), []
+    while count:
+        changed = broken(arguments, random)
+        try:
+            expected = verdict(op, changed)
+        except TooLarge:
+            continue
+        kernels.hold_to(op, disguised(moved(changed, kernels.device), random), expected)
+        refusals += [expected] if isinstance(expected, Refusal) else []
+        count -= 1
+    return refusals
+
+
+def _tensor(op: Op, name: str, literal: Any) -> Tensor:
+    """The literal in the widest dtype of its own kind that the argument allows."""
+    declared = next(tensor for tensor in op.tensors.values() if tensor.name == name)
+    allowed = [getattr(torch, dtype.name) for dtype in declared.dtypes]
+    natural = torch.tensor(literal).dtype
+    floats = [dtype for dtype in (torch.float32, torch.float64) if dtype in allowed]
+    return torch.tensor(literal, dtype=natural if natural in allowed else [*floats, allowed[-1]][0])
+
+
+def example_call(op: Op, example: Example) -> Arguments:
+    arguments = dict(example.args)
+    for arg in op.args:
+        if (literal := arguments.get(arg.name)) is None:
+            continue
+        if arg.base_type == "Tensor":
+            arguments[arg.name] = _tensor(op, arg.name, literal)
+        elif arg.base_type == "Tensor[]":
+            arguments[arg.name] = [_tensor(op, arg.name, item) for item in literal]
+    return arguments
+
+
+def example(kernels: Kernels, op: Op, stated: Example) -> None:
+    arguments = example_call(op, stated)
+    found = verdict(op, arguments)
+    if isinstance(found, Refusal):
+        raise Mismatch(f"the example is refused: {found}")
+
+    def like(literal: Any, model: Any) -> Any:
+        if isinstance(model, list) and len(model) == len(literal):
+            return list(map(like, literal, model))
+        is_tensor = literal is not None and isinstance(model, Tensor)
+        return torch.tensor(literal, dtype=model.dtype) if is_tensor else literal
+
+    for result, value in zip(op.results, found, strict=True):
+        wanted = like(stated.returns.get(result.name), value)
+        if problem := difference(result.name, value, wanted, rounds=True):
+            raise Mismatch(f"the example states another result: {problem}")
+    kernels.hold_to(op, moved(arguments, kernels.device), found)
+
+
+def _differentiable(kernels: Kernels, op: Op, seed: int) -> tuple[Arguments, list[Tensor]]:
+    """A call whose tensors with a gradient are double, if they can be, and not all empty."""
+    tensors = {tensor.name: tensor for tensor in op.tensors.values()}
+    fixed = {}
+    for gradient in op.gradients:
+        floats = [d.name for d in tensors[gradient.argument].dtypes if d.family == "float"]
+        fixed[gradient.argument] = getattr(torch, floats[-1])
+    for attempt in range(100):
+        arguments, results = sample(op, 100 * seed + attempt, 5, fixed)
+        arguments = moved(arguments, kernels.device)
+        leaves = list(tensors_in([arguments[name] for name in fixed]))
+        outputs = sum(t.numel() for t in tensors_in(results) if t.is_floating_point())
+        if 0 < sum(map(Tensor.numel, leaves)) < 150 and 0 < outputs < 300:
+            break
+    return arguments, [leaf.requires_grad_() for leaf in leaves]
+
+
+def gradcheck(kernels: Kernels, op: Op, seed: int) -> None:
+    arguments, leaves = _differentiable(kernels, op, seed)
+
+    def swap(value: Any, new: dict[int, Tensor]) -> Any:
+        return (
+            [swap(v, new) for v in value] if isinstance(value, list) else new.get(id(value), value)
+        )
+
+    def function(*values: Tensor) -> tuple[Tensor, ...]:
+        new = dict(zip(map(id, leaves), values, strict=True))
+        results = kernels.run(op, {name: swap(value, new) for name, value in arguments.items()})
+        return tuple(t for t in tensors_in(results) if t.is_floating_point())
+
+    precise = all(leaf.dtype is torch.float64 for leaf in leaves)
+    coarse: dict[str, Any] = {} if precise else {"eps": 1e-2, "atol": 1e-2, "rtol": 1e-2}
+    try:
+        torch.autograd.gradcheck(function, tuple(leaves), **coarse)
+    except GradcheckError as error:
+        raise Mismatch(f"the backward does not match the forward: {error}") from None
+
+
+def opcheck(kernels: Kernels, op: Op, seed: int) -> None:
+    """opcheck itself cannot compare some dtypes, so the data is float32 or integer."""
+    common = (torch.float32, torch.int64)
+    fixed = {
+        tensor.name: next(dtype for dtype in common if tensor_allows(tensor.dtypes, dtype))
+        for tensor in op.tensors.values()
+        if len(tensor.dtypes) > 2 and any(tensor_allows(tensor.dtypes, d) for d in common)
+    }
+    overload = kernels.overload(op)
+    arguments = moved(sample(op, seed, 6, fixed)[0], kernels.device)
+    torch.library.opcheck(overload, tuple(arguments.values()))
+    if op.gradients:
+        arguments = _differentiable(kernels, op, seed)[0]
+        tests = ["test_schema", "test_autograd_registration", "test_faketensor"]
+        # Its test of tracing fails by itself when a first result of integers precedes a gradient.
+        if next(tensors_in(kernels.run(op, arguments))).is_floating_point():
+            tests.append("test_aot_dispatch_dynamic")
+        torch.library.opcheck(overload, tuple(arguments.values()), test_utils=tests)
+
+
+def tensor_allows(allowed: tuple[Any, ...], dtype: torch.dtype) -> bool:
+    return any(getattr(torch, choice.name) is dtype for choice in allowed)

@@ -1,0 +1,108 @@
+// A CUDA device as the patterns see it during one call: scratch memory, uploads and launches.
+#pragma once
+
+#include "cuda/faults.cuh"
+#include "include/dispatch.h"
+
+namespace jf {
+
+// Whether a kernel runs any of the op's checks.
+enum class Checks { No, Yes };
+
+class Device {
+ public:
+  explicit Device(Call& call);
+  Device(const Device&) = delete;
+  ~Device();
+
+  // Memory from torch's allocator, released with the call.
+  void* memory(i64 count, i64 bytes_each);
+
+  template <class T>
+  T* scratch(i64 count) {
+    return static_cast<T*>(memory(count, sizeof(T)));
+  }
+
+  // A copy of host data, which is in place by the next launch.
+  template <class T>
+  const T* upload(const T* items, i64 count) {
+    return static_cast<const T*>(upload_bytes(items, count * sizeof(T)));
+  }
+
+  template <class T>
+  Span<T> share(const Span<T>& list) {
+    return {list.size ? upload(list.items, list.size) : nullptr, list.size, list.present};
+  }
+
+  // Enough blocks for one item a thread, or for a few waves of the whole device.
+  int blocks_for(i64 items) const { return int(min<i64>(ceil_div(items, kThreads), most_blocks_)); }
+
+  // Runs of whole granules, for at most `most_warps` warps.
+  Spread spread(i64 items, i64 granule, i64 most_warps = INT64_MAX) const;
+
+  template <class... Params, class... Args>
+  void launch(Checks checks, void (*kernel)(Faults, Params...), dim3 grid, const Args&... args) {
+    const Faults faults = prepare(checks);
+    launch_plain(kernel, grid, faults, Params(args)...);
+  }
+
+  // For work that does not go through launch(): sends the uploads, and numbers the launch.
+  Faults prepare(Checks checks);
+
+  void fill(void* data, int byte, i64 bytes);
+  void check(cudaError_t status) const;
+
+  // Waits for the call's kernels, and raises their failure. Returns the total of the latest scan.
+  i64 wait();
+
+  // Leaves what no wait has seen to be reported later, and makes the results of a failure zeros.
+  void finish();
+
+  // When the host refuses a call, a kernel may already have found an earlier fault.
+  void raise_earlier_failure();
+
+  cudaStream_t stream() const { return stream_; }
+
+  Call& call;
+
+ private:
+  struct Upload {
+    char *target, *staged;
+    i64 bytes;
+  };
+
+  template <class... Params>
+  void launch_plain(void (*kernel)(Params...), dim3 grid, const Params&... args) {
+    JF_LAUNCH(kernel, grid, kThreads, stream_, args...);
+    check(cudaGetLastError());
+  }
+
+  void adopt_tensors();
+  char* allocate(i64 bytes);
+  void* upload_bytes(const void* data, i64 bytes);
+  void send_uploads();
+  template <int kBytes>
+  void send(char* target, const char* staged, i64 bytes);
+  template <int kCount>
+  i64 settle(const Tensor* results, i64 count);
+
+  cudaStream_t stream_;
+  int most_blocks_;
+  Status* status_ = nullptr;
+  Atomic launches_ = 0;
+  bool unseen_checks_ = false;
+  i64 adopted_ = 0;
+  // Small requests are cut from a slab, as each one of torch's takes microseconds.
+  char *slab_ = nullptr, *slab_end_ = nullptr;
+  Upload pending_{};
+  i64 upload_room_ = 0;
+};
+
+inline Tensor temporary(Device& device, DType dtype, i64 count) {
+  char* data = static_cast<char*>(device.memory(count, bytes_of(dtype)));
+  return {data, nullptr, count, 1, 1, -1, 1, dtype, true};
+}
+
+void run_on_device(Call& call, const char* const* messages, void (*run)(Call&, Device&));
+
+}  // namespace jf

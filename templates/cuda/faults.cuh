@@ -1,0 +1,121 @@
+// How a check fails in a kernel.
+//
+// Nothing traps, so the context stays usable. The thread notes its failure in the call's status and
+// skips its item; the call's later kernels see that, and do nothing.
+#pragma once
+
+#include "cuda/warp.cuh"
+#include "include/call.h"
+
+namespace jf {
+
+// One for each call, in device memory.
+struct Status {
+  static constexpr int kPositionBits = 48;
+
+  // The launch and the position of the failure. The least wins, which is the one the CPU reports.
+  Atomic key = ~Atomic{0};
+  Atomic lock = 0;
+  Atomic site = 0, values[Failure::kValues] = {};
+  i64 total = 0;  // of the latest scan
+
+  bool failed() const { return key != ~Atomic{0}; }
+
+  JF_INLINE Failure failure() const {
+    Failure result{i64(site)};
+    for (int index = 0; index < Failure::kValues; ++index) result.values[index] = values[index];
+    return result;
+  }
+};
+
+// The first parameter of every kernel that works for a call.
+struct Faults {
+  Status* status;
+  Atomic launch;
+
+  // All threads get one answer: a failure in this launch does not change it.
+  JF_DEVICE bool earlier() const {
+    return platform::load_relaxed(&status->key) >> Status::kPositionBits < launch;
+  }
+
+  JF_DEVICE void report(i64 position, const Failure& failure) const {
+    constexpr Atomic kLast = (Atomic{1} << Status::kPositionBits) - 1;
+    const Atomic key = launch << Status::kPositionBits | min<Atomic>(position, kLast);
+    if (platform::load_relaxed(&status->key) <= key || atomicMin(&status->key, key) <= key) return;
+    for (bool done = false; !done;) {
+      if (atomicCAS(&status->lock, Atomic{0}, Atomic{1}) != 0) continue;
+      __threadfence();
+      if (platform::load_relaxed(&status->key) == key) {
+        atomicExch(&status->site, Atomic(failure.site));
+#pragma unroll
+        for (int k = 0; k < Failure::kValues; ++k) {
+          atomicExch(&status->values[k], Atomic(failure.values[k]));
+        }
+      }
+      __threadfence();
+      atomicExch(&status->lock, Atomic{0});
+      done = true;
+    }
+  }
+};
+
+// search() on a table that stays the same for many keys. The table stays in the L1 cache.
+struct Searcher {
+  Array<uint8_t, int8_t, int16_t, uint16_t, uint32_t, int32_t, int64_t> table;
+
+  Searcher() = default;
+
+  template <class... Ts>
+  JF_INLINE explicit Searcher(const Array<Ts...>& offsets) {
+    table.data = offsets.data;
+    table.rows = offsets.rows;
+    table.dtype = offsets.dtype;
+  }
+};
+
+// What a step's functions are given.
+struct Lane {
+  Failure failure;
+
+  template <class... Values>
+  JF_INLINE bool fail(int site, Values... values) {
+    failure = {site, {i64(values)...}};
+    return false;
+  }
+
+  template <class Lifted>
+  JF_INLINE bool in_mode(const Lifted& lifted, int bit) const {
+    return lifted.mode >> bit & 1;
+  }
+
+  JF_INLINE i64 search(const Searcher& searcher, u64 key) const {
+    return jf::search(searcher.table, key);
+  }
+};
+
+// Runs one iteration of a step. False if a check failed, which is then reported at `position`.
+template <class Step, class... Params>
+JF_DEVICE bool computed(const Faults& faults, i64 position, const Step& step,
+                        const typename Step::Lifted& lifted, typename Step::Values& values,
+                        Params... params) {
+  Lane lane;
+  if (step.compute(lane, lifted, params..., values)) return true;
+  faults.report(position, lane.failure);
+  return false;
+}
+
+// The lifted values of a step that has no groups. One thread finds them for the block, since a
+// Divider takes a 128-bit division.
+template <class Step>
+JF_DEVICE typename Step::Lifted lift_for_block(const Step& step) {
+  if constexpr (std::is_empty_v<typename Step::Lifted>) {
+    return {};
+  } else {
+    JF_SHARED(lifted, typename Step::Lifted);
+    if (threadIdx.x == 0) lifted = step.lift(0);
+    __syncthreads();
+    return lifted;
+  }
+}
+
+}  // namespace jf

@@ -1,0 +1,215 @@
+// partition: a stable sort into buckets, in two passes.
+//
+// Each warp owns a run of elements, whatever segments they lie in. It counts them by bucket; a scan
+// turns all warps' counts into cursors; and it then places them, 32 at a time. Lanes with the same
+// bucket take consecutive places in the order of the lanes, which keeps the sort stable.
+#pragma once
+
+#include "cuda/device.cuh"
+#include "include/partition.h"
+
+namespace jf {
+
+struct PartitionJob {
+  // With more buckets than this, a warp keeps its cursors in `table` itself.
+  static constexpr int kSharedBuckets = 256;
+
+  struct Copy {
+    char* target;
+    const char* source;
+    Divider words_per_row;
+    int word_bytes;
+  };
+
+  i64 groups, segments, buckets, warps;
+  Spread spread;
+  GroupStarts group_starts;
+  IndexArray counts, destinations, chosen;
+  i64* table;  // [bucket * warps + warp]: counts in the first pass, cursors in the second
+  int copy_count;
+  Copy copies[kMaxMoves];
+};
+
+PartitionJob plan_partition(Device& device, const Partition& partition,
+                            std::initializer_list<Move> moves);
+void counts_to_cursors(Device& device, PartitionJob& job);
+
+// A warp's column of the table, or its copy in shared memory.
+class Cursors {
+ public:
+  JF_DEVICE explicit Cursors(const PartitionJob& job) : job_(job), column_(job.table + warp_index()) {
+    struct Copies {
+      i64 by_warp[kWarps][PartitionJob::kSharedBuckets];
+    };
+    JF_SHARED(copies, Copies);
+    const bool shared = job.buckets <= PartitionJob::kSharedBuckets;
+    data_ = shared ? copies.by_warp[warp_in_block()] : column_;
+    stride_ = shared ? 1 : job.warps;
+  }
+
+  JF_DEVICE void clear() {
+    for (i64 b = lane_index(); b < job_.buckets; b += kWarp) data_[b * stride_] = 0;
+    __syncwarp();
+  }
+
+  JF_DEVICE void load() {
+    if (data_ == column_) return;
+    for (i64 b = lane_index(); b < job_.buckets; b += kWarp) data_[b] = column_[b * job_.warps];
+    __syncwarp();
+  }
+
+  JF_DEVICE void save() {
+    if (data_ == column_) return;
+    for (i64 b = lane_index(); b < job_.buckets; b += kWarp) column_[b * job_.warps] = data_[b];
+  }
+
+  // Takes a place for each lane. `peers` are the lanes with the same bucket; -1 takes none.
+  JF_DEVICE i64 take(i64 bucket, unsigned peers) {
+    const int leader = __ffs(peers) - 1;
+    i64 first = 0;
+    if (lane_index() == leader && bucket >= 0) {
+      first = data_[bucket * stride_];
+      data_[bucket * stride_] = first + __popc(peers);
+    }
+    __syncwarp();  // another lane may lead this bucket in the next round
+    return __shfl_sync(kAllLanes, first, leader) + __popc(peers & ((1u << lane_index()) - 1));
+  }
+
+ private:
+  const PartitionJob& job_;
+  i64 *column_, *data_, stride_;
+};
+
+// Follows a lane through the runs that some starts describe. The elements asked for never fall.
+template <class Table>
+struct Follower {
+  const Table& starts;
+  i64 last, index, end;
+
+  JF_DEVICE Follower(const Table& table, i64 count, i64 warp_start)
+      : starts(table), last(count - 1), index(warp_search(table, last, warp_start)), end(table[index + 1]) {}
+
+  JF_DEVICE i64 find(i64 element) {
+    if (element >= end) end = starts[(index = gallop(starts, index + 1, last, element)) + 1];
+    return index;
+  }
+};
+
+// Moves the rows of 32 consecutive elements. Consecutive lanes read consecutive words.
+JF_DEVICE void copy_rows(const PartitionJob::Copy& copy, i64 first, i64 destination) {
+  const i64 words = copy.words_per_row.divisor;
+  with_word(copy.word_bytes, [&](auto word) {
+    auto* const target = reinterpret_cast<decltype(word)*>(copy.target);
+    const auto* const source = reinterpret_cast<const decltype(word)*>(copy.source) + first * words;
+    for (i64 at = lane_index(); at < words * kWarp; at += kWarp) {
+      const i64 lane = copy.words_per_row.div(at);
+      const i64 row = __shfl_sync(kAllLanes, destination, int(lane));
+      if (row >= 0) target[(row - lane) * words + at] = source[at];
+    }
+  });
+}
+
+JF_DEVICE void add_count(const IndexArray& counts, i64 index, int count) {
+  if (counts.dtype == DType::Int32) {
+    atomicAdd(reinterpret_cast<int*>(counts.data) + index, count);
+  } else {
+    atomicAdd(reinterpret_cast<Atomic*>(counts.data) + index, Atomic(count));
+  }
+}
+
+template <class Step>
+JF_KERNEL lift_groups_kernel(Faults faults, const __grid_constant__ Step step,
+                             typename Step::Lifted* lifted, i64 groups) {
+  if (faults.earlier()) return;
+  for (i64 g = thread_index(); g < groups; g += grid_threads()) lifted[g] = step.lift(g);
+}
+
+template <class Step>
+JF_KERNEL count_buckets_kernel(Faults faults, const __grid_constant__ Step step,
+                               const typename Step::Lifted* __restrict__ lifted,
+                               const __grid_constant__ PartitionJob job) {
+  const i64 first = job.spread.first(), last = job.spread.last();
+  if (first == last || faults.earlier()) return;
+  const Starts& starts = job.group_starts.first_elements;
+  Follower<GroupStarts> groups(job.group_starts, job.groups, first);
+  Follower<Starts> segments(starts, Step::classify_needs_segment ? job.segments : 1, first);
+  Cursors cursors(job);
+  cursors.clear();
+  for (i64 round = first; round < last; round += kWarp) {
+    const i64 element = round + lane_index();
+    i64 bucket = -1;
+    if (element < last) {
+      const i64 group = groups.find(element);
+      const i64 segment = Step::classify_needs_segment ? segments.find(element) : 0;
+      const i64 position = Step::classify_needs_segment ? element - starts[segment] : 0;
+      Lane lane;
+      typename Step::Values values;
+      if (step.classify(lane, lifted[group], group, segment, element, position, values)) {
+        bucket = values.bucket;
+        if (job.chosen.present) job.chosen.store(element, bucket);
+      } else {
+        faults.report(element, lane.failure);
+      }
+    }
+    cursors.take(bucket, __match_any_sync(kAllLanes, bucket));
+  }
+  cursors.save();
+}
+
+template <class Step>
+JF_KERNEL place_elements_kernel(Faults faults, const __grid_constant__ Step step,
+                                const typename Step::Lifted* __restrict__ lifted,
+                                const __grid_constant__ PartitionJob job) {
+  const i64 first = job.spread.first(), last = job.spread.last();
+  if (first == last || faults.earlier()) return;
+  const Starts& starts = job.group_starts.first_elements;
+  Follower<GroupStarts> groups(job.group_starts, job.groups, first);
+  Follower<Starts> segments(starts, job.segments, first);
+  Cursors cursors(job);
+  cursors.load();
+  for (i64 round = first; round < last; round += kWarp) {
+    const i64 element = round + lane_index();
+    i64 bucket = -1, segment = -1;
+    typename Step::Values values;
+    if (element < last) {
+      const i64 group = groups.find(element);
+      segment = segments.find(element);
+      const i64 position = element - starts[segment];
+      if (computed(faults, element, step, lifted[group], values, group, segment, element, position)) {
+        bucket = values.bucket;
+      }
+    }
+    const unsigned peers = __match_any_sync(kAllLanes, bucket);
+    const unsigned cell = peers & __match_any_sync(kAllLanes, segment);
+    const i64 destination = cursors.take(bucket, peers);
+    if (bucket >= 0) {
+      step.store(destination, values);
+      if (job.destinations.present) job.destinations.store(element, destination);
+      if (job.counts.present && lane_index() == __ffs(cell) - 1) {
+        add_count(job.counts, bucket * job.segments + segment, __popc(cell));
+      }
+    }
+    for (int k = 0; k < job.copy_count; ++k) {
+      copy_rows(job.copies[k], round, bucket >= 0 ? destination : -1);
+    }
+  }
+}
+
+template <class Step>
+void partition(Device& device, const Step& step, const Partition& operands,
+               std::initializer_list<Move> moves) {
+  const Tensor& counts = operands.counts;
+  device.fill(counts.data, 0, counts.numel() * bytes_of(counts.dtype));
+  // With elements but no groups or segments to hold them, an earlier launch has failed.
+  if (operands.elements == 0 || operands.segments == 0 || operands.groups == 0) return;
+  PartitionJob job = plan_partition(device, operands, moves);
+  auto* const lifted = device.scratch<typename Step::Lifted>(job.groups);
+  if constexpr (!std::is_empty_v<typename Step::Lifted>) {
+    device.launch(Checks::No, lift_groups_kernel<Step>, device.blocks_for(job.groups), step, lifted, job.groups);
+  }
+  device.launch(Checks::Yes, count_buckets_kernel<Step>, job.spread.blocks(), step, lifted, job);
+  counts_to_cursors(device, job);
+  device.launch(Checks::Yes, place_elements_kernel<Step>, job.spread.blocks(), step, lifted, job);
+}
+
+}  // namespace jf

@@ -1,0 +1,47 @@
+// The little that differs between nvcc and the emulator. Every kernel is written on top of this.
+#pragma once
+
+#ifdef JF_EMULATED
+#include "emulator/cuda.h"
+#else
+#include <cuda_runtime.h>
+
+#include <stddef.h>
+
+#define JF_LAUNCH(kernel, grid, threads, stream, ...) \
+  kernel<<<grid, threads, 0, stream>>>(__VA_ARGS__)
+#define JF_SHARED(name, ...) __shared__ __VA_ARGS__ name
+
+namespace jf::platform {
+
+// The emulator is told which memory stands for the device's. A real device knows.
+enum class Memory { Input, Fresh };
+inline void adopt(void*, size_t, Memory) {}
+inline void release_all() {}
+
+inline bool raises_at_once() { return false; }
+
+// A read of a value that other threads may be changing with atomics.
+template <class T>
+__device__ __forceinline__ T load_relaxed(const T* at) {
+  return *const_cast<const volatile T*>(at);
+}
+
+}  // namespace jf::platform
+#endif
+
+#define JF_DEVICE __device__ __forceinline__
+// Given no number of blocks, ptxas spills to reach an occupancy of its own choosing.
+#define JF_KERNEL __global__ void __launch_bounds__(jf::kThreads, 3)
+
+namespace jf {
+
+constexpr int kWarp = 32, kThreads = 256, kWarps = kThreads / kWarp;
+constexpr unsigned kAllLanes = 0xffffffff;
+
+// CUDA 12.1 raised the limit on a kernel's parameters from 4 KiB to almost 32 KiB.
+constexpr int kParameterBytes = CUDART_VERSION >= 12010 ? 32000 : 4000;
+
+using Atomic = unsigned long long;
+
+}  // namespace jf

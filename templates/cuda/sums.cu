@@ -1,0 +1,213 @@
+// Sums without atomics: the picks are sorted by unit, and each value of the target then gathers its
+// own. The order of additions depends on the input alone, so results are reproducible to the bit.
+//
+// A hot unit would leave that to a few threads. So each chunk of the sorted picks that has only one
+// unit is summed beforehand, in parallel, and the unit adds those partial sums instead.
+#include "cuda/segment_scatter_add.cuh"
+#include "cuda/sums.cuh"
+
+namespace jf {
+namespace {
+
+struct Sorted {
+  Picks picks;
+  const i64* bounds;  // the picks before each unit
+  int chunk_bits;
+  i64 chunks;
+  const i64* partial_starts;  // the values before each chunk's partial sum
+  double* partials;           // also for sums in float, which a double holds exactly
+};
+
+template <class Use>
+JF_DEVICE void with_real(DType real, Use use) {
+  if (real == DType::Float32) return use(float{});
+  if (real == DType::Float16) return use(Half{});
+  if (real == DType::Bfloat16) return use(BFloat16{});
+  use(double{});
+}
+
+JF_DEVICE const SumJob& job_of(const SumPlan& plan, i64 unit) {
+  struct FirstUnits {
+    const SumJob* jobs;
+    JF_INLINE i64 operator[](i64 group) const { return jobs[group].first_unit; }
+  };
+  return plan.jobs[last_at_most(FirstUnits{plan.jobs}, 0, plan.tiles.groups - 1, unit)];
+}
+
+// Adds sorted picks [first, last), from value `column` of each on.
+template <class T, int kCount>
+JF_DEVICE void add_run(const SumPlan& plan, const SumJob& job, const u64* numbers, i64 first,
+                       i64 last, i64 column, Accumulator<T> (&sums)[kCount]) {
+  const T* const source = reinterpret_cast<const T*>(job.source) + column;
+#pragma unroll 2
+  for (; first < last; ++first) {
+    const i64 pick = numbers[first];
+    const i64 row = plan.pick_starts ? plan.pick_starts[pick] : pick - job.first_pick;
+    Pack<T, kCount> pack;
+    pack.load(source + row * job.source_stride);
+#pragma unroll
+    for (int k = 0; k < kCount; ++k) sums[k] += Accumulator<T>(pack.items[k]);
+  }
+}
+
+JF_KERNEL number_picks_kernel(Faults, u64* numbers, i64 count) {
+  for (i64 pick = thread_index(); pick < count; pick += grid_threads()) numbers[pick] = pick;
+}
+
+JF_KERNEL find_bounds_kernel(Faults faults, const u64* units, i64 picks, i64* bounds, i64 count) {
+  if (faults.earlier()) return;
+  for (i64 unit = thread_index(); unit < count; unit += grid_threads()) {
+    const bool any = picks && i64(units[0]) < unit;
+    bounds[unit] = any ? last_at_most(units, 0, picks - 1, unit - 1) + 1 : 0;
+  }
+}
+
+struct PartialSize {
+  SumPlan plan;
+  const u64* units;
+  int chunk_bits;
+
+  JF_DEVICE i64 operator()(i64 chunk) const {
+    const u64 unit = units[chunk << chunk_bits];
+    if (unit != units[((chunk + 1) << chunk_bits) - 1]) return 0;
+    const i64 rows = plan.unit_starts ? plan.unit_starts[unit + 1] - plan.unit_starts[unit] : 1;
+    return rows * job_of(plan, unit).width;
+  }
+};
+
+JF_KERNEL partial_sums_kernel(Faults faults, const __grid_constant__ SumPlan plan,
+                              const __grid_constant__ Sorted sorted) {
+  if (faults.earlier()) return;
+  const i64 count = sorted.partial_starts[sorted.chunks];
+  for (i64 at = thread_index(); at < count; at += grid_threads()) {
+    const i64 chunk = last_at_most(sorted.partial_starts, 0, sorted.chunks - 1, at);
+    const i64 first = chunk << sorted.chunk_bits, last = (chunk + 1) << sorted.chunk_bits;
+    const SumJob& job = job_of(plan, sorted.picks.units[first]);
+    with_real(job.real, [&](auto real) {
+      Accumulator<decltype(real)> sum[1] = {};
+      const i64 column = at - sorted.partial_starts[chunk];
+      add_run<decltype(real)>(plan, job, sorted.picks.numbers, first, last, column, sum);
+      sorted.partials[at] = sum[0];
+    });
+  }
+}
+
+template <class T, int kCount>
+JF_DEVICE void sum_unit(const SumPlan& plan, const Sorted& sorted, const SumJob& job, i64 unit,
+                        i64 column, T* target) {
+  Accumulator<T> sums[kCount] = {};
+  const int bits = sorted.chunk_bits;
+  i64 first = sorted.bounds[unit];
+  const i64 last = sorted.bounds[unit + 1];
+  const i64 first_chunk = (first + (i64{1} << bits) - 1) >> bits, last_chunk = last >> bits;
+  if (first_chunk < last_chunk) {
+    add_run<T>(plan, job, sorted.picks.numbers, first, first_chunk << bits, column, sums);
+    for (i64 chunk = first_chunk; chunk < last_chunk; ++chunk) {
+      const double* const partial = sorted.partials + sorted.partial_starts[chunk] + column;
+#pragma unroll
+      for (int k = 0; k < kCount; ++k) sums[k] += Accumulator<T>(partial[k]);
+    }
+    first = last_chunk << bits;
+  }
+  add_run<T>(plan, job, sorted.picks.numbers, first, last, column, sums);
+  Pack<T, kCount> pack;
+#pragma unroll
+  for (int k = 0; k < kCount; ++k) pack.items[k] = T(sums[k]);
+  pack.store(target);
+}
+
+template <class T, int kCount>
+JF_DEVICE void sum_items(const SumPlan& plan, const Sorted& sorted, const SumJob& job, i64 first,
+                         i64 last) {
+  // Rows past the last segment fall to the unit after it, which has no picks.
+  i64 unit = 0;
+  if (plan.unit_starts) unit = warp_search(plan.unit_starts, plan.units, job.packs_per_row.div(first));
+  for (i64 item = first + lane_index(); item < min(last, job.items); item += kWarp) {
+    const i64 row = job.packs_per_row.div(item);
+    i64 column = (item - row * job.packs_per_row.divisor) * kCount;
+    T* const target = reinterpret_cast<T*>(job.target) + row * job.target_stride + column;
+    if (plan.unit_starts) {
+      unit = gallop(plan.unit_starts, unit, plan.units, row);
+      column += (row - plan.unit_starts[unit]) * job.width;
+    } else {
+      unit = job.first_unit + row;
+    }
+    sum_unit<T, kCount>(plan, sorted, job, unit, column, target);
+  }
+}
+
+JF_KERNEL sum_units_kernel(Faults faults, const __grid_constant__ SumPlan plan,
+                           const __grid_constant__ Sorted sorted) {
+  if (faults.earlier()) return;
+  plan.tiles.for_runs([&](i64 group, i64 first, i64 last) {
+    const SumJob& job = plan.jobs[group];
+    with_real(job.real, [&](auto real) {
+      using T = decltype(real);
+      if (job.packed) return sum_items<T, 16 / sizeof(T)>(plan, sorted, job, first, last);
+      sum_items<T, 1>(plan, sorted, job, first, last);
+    });
+  });
+}
+
+}  // namespace
+
+SumPlan plan_sums(Device& device, TensorList targets, TensorList sources) {
+  SumPlan plan{};
+  if (targets.size == 0) return plan;
+  SumJob* const jobs = device.call.host_array<SumJob>(targets.size);
+  for (i64 group = 0; group < targets.size; ++group) {
+    const Tensor &target = targets[group], &source = sources[group];
+    const DType real = real_part(target.dtype);
+    const i64 size = bytes_of(real), bytes = target.rows ? target.row_bytes() : 0;
+    const bool packed = word_bytes(uintptr_t(target.data), uintptr_t(source.data), bytes,
+                                   target.stride_bytes(), source.stride_bytes()) == 16;
+    const i64 packs = bytes / (packed ? 16 : size);
+    jobs[group] = {target.data, source.data, target.stride_bytes() / size, source.stride_bytes() / size,
+                   bytes / size, plan.units, plan.picks, source.rows, target.rows * packs,
+                   Divider(packs), real, packed};
+    plan.units += bytes ? target.rows : 1;  // a target with no values may claim any number of rows
+    plan.picks = saturating_add(plan.picks, source.rows);
+    plan.source_values += source.rows * (bytes / size);
+  }
+  plan.jobs = device.upload(jobs, targets.size);
+  plan.tiles = cut_tiles(device, targets.size, [&](i64 group) { return jobs[group].items; });
+  return plan;
+}
+
+void add_picks(Device& device, const SumPlan& plan, const Picks& picks) {
+  if (plan.tiles.spread.items == 0) return;
+  Sorted sorted{sort_picks(device, picks, plan.picks, bit_width(max<i64>(plan.units - 1, 0)))};
+  const i64 bound_count = plan.units + 2;
+  i64* const bounds = device.scratch<i64>(bound_count);
+  device.launch(Checks::No, find_bounds_kernel, device.blocks_for(bound_count), sorted.picks.units,
+                plan.picks, bounds, bound_count);
+  sorted.bounds = bounds;
+
+  // Chunks of near the square root of all picks keep both of the serial sums short.
+  sorted.chunk_bits = max(5, bit_width(plan.picks) / 2 - 2);
+  sorted.chunks = plan.picks >> sorted.chunk_bits;
+  if (sorted.chunks) {
+    const i64 most = (plan.source_values >> sorted.chunk_bits) + 1;
+    const PartialSize sizes{plan, sorted.picks.units, sorted.chunk_bits};
+    sorted.partial_starts = prefix_sums(device, sizes, sorted.chunks);
+    sorted.partials = device.scratch<double>(most);
+    device.launch(Checks::No, partial_sums_kernel, device.blocks_for(most), plan, sorted);
+  }
+  device.launch(Checks::No, sum_units_kernel, plan.tiles.spread.blocks(), plan, sorted);
+}
+
+void add_segments(Device& device, const Segments& segments, const Tensor& starts, const Move& move) {
+  if (move.target.numel() == 0) return;
+  SumPlan plan = plan_sums(device, as_list(move.target), as_list(move.source));
+  plan.units = starts.rows - 1;
+  plan.picks = segments.count;
+  plan.unit_starts = starts.as<i64>();
+  plan.pick_starts = segments.starts;
+  const Picks picks{reinterpret_cast<u64*>(const_cast<i64*>(segments.froms)), device.scratch<u64>(plan.picks)};
+  if (plan.picks) {
+    device.launch(Checks::No, number_picks_kernel, device.blocks_for(plan.picks), picks.numbers, plan.picks);
+  }
+  add_picks(device, plan, picks);
+}
+
+}  // namespace jf

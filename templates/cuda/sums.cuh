@@ -1,0 +1,39 @@
+// What both adjoints share. A unit is a row or a segment of a target; a pick is one of a source.
+#pragma once
+
+#include "cuda/tiles.cuh"
+
+namespace jf {
+
+// One target and its source. Sizes are in real values, of which a complex element has two.
+struct SumJob {
+  char* target;
+  const char* source;
+  i64 target_stride, source_stride, width;
+  i64 first_unit, first_pick, picks;
+  i64 items;  // packs in the target
+  Divider packs_per_row;
+  DType real;
+  bool packed;  // a pack is 16 bytes, not one value
+};
+
+struct SumPlan {
+  const SumJob* jobs;
+  Tiles tiles;
+  i64 units, picks, source_values;
+  // For segments: the rows before each unit and each pick. Otherwise, each is one row.
+  const i64 *unit_starts, *pick_starts;
+};
+
+// Pick numbers[k] is added to unit units[k]. Both are counted over all jobs.
+struct Picks {
+  u64 *units, *numbers;
+};
+
+SumPlan plan_sums(Device& device, TensorList targets, TensorList sources);
+void add_picks(Device& device, const SumPlan& plan, const Picks& picks);
+
+// A stable sort by unit. It has a file to itself, as CUB's sort is slow to compile.
+Picks sort_picks(Device& device, const Picks& picks, i64 count, int unit_bits);
+
+}  // namespace jf

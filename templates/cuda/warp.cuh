@@ -1,0 +1,103 @@
+// How work is spread over warps, and what the lanes of one warp do together.
+#pragma once
+
+#include "cuda/platform.cuh"
+#include "include/tensor.h"
+
+namespace jf {
+
+JF_DEVICE int lane_index() { return threadIdx.x % kWarp; }
+JF_DEVICE int warp_in_block() { return threadIdx.x / kWarp; }
+JF_DEVICE i64 warp_index() { return i64(blockIdx.x) * kWarps + warp_in_block(); }
+JF_DEVICE i64 thread_index() { return i64(blockIdx.x) * kThreads + threadIdx.x; }
+JF_DEVICE i64 grid_threads() { return i64(gridDim.x) * kThreads; }
+
+// Each warp takes one run of consecutive items. It searches once for where its run starts, and
+// then only steps forward.
+struct Spread {
+  i64 items, per_warp;
+
+  i64 warps() const { return ceil_div(items, per_warp); }
+  int blocks() const { return int(max<i64>(ceil_div(warps(), kWarps), 1)); }
+
+  JF_DEVICE i64 first() const { return min(warp_index() * per_warp, items); }
+  JF_DEVICE i64 last() const { return min(first() + per_warp, items); }
+};
+
+// The saturating sum over this lane and those below it.
+JF_DEVICE i64 warp_prefix(i64 value) {
+#pragma unroll
+  for (int distance = 1; distance < kWarp; distance *= 2) {
+    const i64 lower = __shfl_up_sync(kAllLanes, value, distance);
+    if (lane_index() >= distance) value = saturating_add(value, lower);
+  }
+  return value;
+}
+
+JF_DEVICE i64 warp_sum(i64 value) { return __shfl_sync(kAllLanes, warp_prefix(value), kWarp - 1); }
+
+// As last_at_most from position 0, for a key that all lanes share: 32 probes a round.
+template <class Table>
+JF_DEVICE i64 warp_search(const Table& table, i64 high, i64 key) {
+  i64 low = 0;
+  for (i64 size = high + 1; size > 1;) {
+    const i64 step = (size + kWarp - 1) / kWarp, offset = lane_index() * step;
+    const bool reached = offset < size && table[low + offset] <= key;
+    const i64 skipped = (__popc(__ballot_sync(kAllLanes, reached)) - 1) * step;
+    low += skipped;
+    size = min(step, size - skipped);
+  }
+  return low;
+}
+
+// As last_at_most, in time that grows with the distance of the answer from `low`.
+template <class Table>
+JF_DEVICE i64 gallop(const Table& table, i64 low, i64 high, i64 key) {
+  i64 step = 1;
+  for (; step <= high - low && table[low + step] <= key; step *= 2) low += step;
+  return last_at_most(table, low, min(low + step - 1, high), key);
+}
+
+// The widest access, of up to 16 bytes, that suits all of these addresses and sizes.
+template <class... Values>
+int word_bytes(Values... values) {
+  const u64 bits = (u64(values) | ... | 16);
+  return int(bits & -bits);
+}
+
+// Calls `use` with a value of the type that is `bytes` wide.
+template <class Use>
+JF_DEVICE void with_word(int bytes, Use use) {
+  if (bytes == 16) return use(uint4{});
+  if (bytes == 8) return use(uint64_t{});
+  if (bytes == 4) return use(uint32_t{});
+  if (bytes == 2) return use(uint16_t{});
+  use(uint8_t{});
+}
+
+// Values that one instruction moves: a single one, or 16 bytes of them.
+template <class T, int kCount>
+struct Pack {
+  T items[kCount];
+
+  JF_DEVICE void load(const T* from) {
+    if constexpr (kCount == 1) {
+      items[0] = *from;
+    } else {
+      const uint4 vector = *reinterpret_cast<const uint4*>(from);
+      memcpy(static_cast<void*>(items), &vector, sizeof(items));
+    }
+  }
+
+  JF_DEVICE void store(T* to) const {
+    if constexpr (kCount == 1) {
+      *to = items[0];
+    } else {
+      uint4 vector;
+      memcpy(static_cast<void*>(&vector), items, sizeof(items));
+      *reinterpret_cast<uint4*>(to) = vector;
+    }
+  }
+};
+
+}  // namespace jf

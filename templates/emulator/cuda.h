@@ -1,0 +1,194 @@
+// CUDA's language and the few runtime calls that the kernels use, for the host compiler.
+#pragma once
+
+#include "emulator/emulator.h"
+
+#define __host__
+#define __device__
+#define __global__
+#define __grid_constant__
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+
+#define threadIdx (::emulator::thread_index())
+#define blockIdx (::emulator::block_index())
+#define blockDim (::emulator::block_size())
+#define gridDim (::emulator::grid_size())
+
+#define JF_LAUNCH(kernel, grid, threads, stream, ...) \
+  ::emulator::launch_kernel(kernel, grid, threads, __VA_ARGS__)
+
+#define JF_SHARED(name, ...)    \
+  static char name##_site;      \
+  __VA_ARGS__& name = *static_cast<__VA_ARGS__*>(::emulator::shared(&name##_site, sizeof(__VA_ARGS__)))
+
+struct dim3 : emulator::Index {
+  dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : Index{x, y, z} {}
+};
+
+// Its copies are checked for 16-byte alignment, which the compiler's own hooks do not tell.
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
+
+  uint4() = default;
+  uint4(const uint4& other) { emulator::copy_vector(this, &other); }
+  uint4& operator=(const uint4& other) { return emulator::copy_vector(this, &other), *this; }
+};
+
+namespace emulator {
+
+template <class... Params, class... Args>
+void launch_kernel(void (*kernel)(Params...), dim3 grid, dim3 block, const Args&... args) {
+  const auto thread = [kernel, args...] { kernel(args...); };
+  const auto run = [](const void* closure) { (*static_cast<decltype(&thread)>(closure))(); };
+  launch(grid, block, run, &thread, sizeof(thread));
+}
+
+struct Lanes {
+  uint64_t values[32];
+
+  Lanes(unsigned mask, Site site, uint64_t value) { exchange(mask, site, value, values); }
+
+  unsigned equal_to(uint64_t wanted) const {
+    unsigned found = 0;
+    for (int lane = 0; lane < 32; ++lane) found |= unsigned(values[lane] == wanted) << lane;
+    return found;
+  }
+};
+
+}  // namespace emulator
+
+// Barriers and warp calls. Each knows its line, so that threads at different ones are told apart.
+
+#define JF_SITE (::emulator::Site{__FILE__, __LINE__})
+#define __syncthreads() ::emulator::sync_block(JF_SITE)
+#define __syncwarp() ::emulator::sync_warp(~0u, JF_SITE)
+#define __shfl_sync(...) ::emulator::shuffle(JF_SITE, __VA_ARGS__)
+#define __shfl_up_sync(...) ::emulator::shuffle_up(JF_SITE, __VA_ARGS__)
+#define __ballot_sync(mask, holds) ::emulator::Lanes(mask, JF_SITE, bool(holds)).equal_to(1)
+#define __match_any_sync(...) ::emulator::match_any(JF_SITE, __VA_ARGS__)
+
+namespace emulator {
+
+template <class T>
+T shuffle(Site site, unsigned mask, T value, int lane) {
+  uint64_t bits = 0;
+  __builtin_memcpy(&bits, &value, sizeof(T));
+  bits = Lanes(mask, site, bits).values[lane & 31];
+  __builtin_memcpy(&value, &bits, sizeof(T));
+  return value;
+}
+
+template <class T>
+T shuffle_up(Site site, unsigned mask, T value, unsigned distance) {
+  const unsigned lane = thread_index().x % 32;
+  return shuffle(site, mask, value, lane < distance ? lane : lane - distance);
+}
+
+inline unsigned match_any(Site site, unsigned mask, uint64_t value) {
+  return Lanes(mask, site, value).equal_to(value);
+}
+
+}  // namespace emulator
+
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
+inline void __threadfence() {}
+inline void __threadfence_system() {}
+
+// Atomics
+
+template <class T>
+T atomicAdd(T* at, T value) {
+  return T(emulator::atomic(emulator::Operation::Add, at, sizeof(T), value));
+}
+
+inline unsigned long long atomicMin(unsigned long long* at, unsigned long long value) {
+  return emulator::atomic(emulator::Operation::Min, at, sizeof(*at), value);
+}
+
+template <class T>
+T atomicExch(T* at, T value) {
+  return T(emulator::atomic(emulator::Operation::Exchange, at, sizeof(T), value));
+}
+
+template <class T>
+T atomicCAS(T* at, T expected, T value) {
+  return T(emulator::atomic(emulator::Operation::CompareAndSwap, at, sizeof(T), value, expected));
+}
+
+namespace jf::platform {
+
+using emulator::adopt;
+using emulator::Memory;
+using emulator::release_all;
+
+inline bool raises_at_once() { return !emulator::jagforge_emulator_controls()->defer_errors; }
+
+template <class T>
+T load_relaxed(const T* at) {
+  return T(emulator::atomic(emulator::Operation::Load, at, sizeof(T), 0));
+}
+
+}  // namespace jf::platform
+
+// The runtime. There is one device and one stream, and work is done when its call returns.
+
+#define CUDART_VERSION 13000
+
+using cudaStream_t = struct Stream*;
+enum cudaError_t { cudaSuccess, cudaErrorEmulator };
+enum cudaMemcpyKind { cudaMemcpyDeviceToHost };
+enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone };
+enum cudaStreamCaptureMode { cudaStreamCaptureModeRelaxed };
+enum { cudaHostAllocMapped };
+enum cudaDeviceAttr {
+  cudaDevAttrMultiProcessorCount,
+  cudaDevAttrMaxThreadsPerMultiProcessor,
+  cudaDevAttrMaxGridDimX,
+};
+
+inline cudaError_t cudaGetLastError() { return emulator::take_fault() ? cudaErrorEmulator : cudaSuccess; }
+inline const char* cudaGetErrorString(cudaError_t) { return emulator::fault_text(); }
+inline cudaError_t cudaSetDevice(int) { return cudaSuccess; }
+inline cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
+inline cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode*) { return cudaSuccess; }
+inline cudaError_t cudaDeviceSynchronize() { return emulator::wait(), cudaGetLastError(); }
+inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaDeviceSynchronize(); }
+
+inline cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status) {
+  return *status = cudaStreamCaptureStatusNone, cudaSuccess;
+}
+
+inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
+  const emulator::Limits limits = emulator::limits();
+  const int values[] = {limits.processors, limits.threads_per_processor, int(limits.grid_x)};
+  return *value = values[attribute], cudaSuccess;
+}
+
+inline cudaError_t cudaHostAlloc(void** data, size_t bytes, unsigned) {
+  return *data = emulator::allocate_mapped(bytes), cudaSuccess;
+}
+
+inline cudaError_t cudaMemsetAsync(void* data, int byte, size_t bytes, cudaStream_t) {
+  return emulator::fill(data, byte, bytes), cudaGetLastError();
+}
+
+inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind, cudaStream_t) {
+  return emulator::copy_to_host(to, from, bytes), cudaGetLastError();
+}
+
+namespace cub {
+
+struct DeviceRadixSort {
+  static cudaError_t SortPairs(void* scratch, size_t& bytes, const uint64_t* keys, uint64_t* sorted_keys,
+                               const uint64_t* values, uint64_t* sorted_values, int64_t count,
+                               int first_bit, int last_bit, cudaStream_t) {
+    if (!scratch) return bytes = 16 * count + 1, cudaSuccess;
+    emulator::fill(scratch, 0x5a, bytes);  // shows that it is all there, and counts as the launch
+    emulator::sort_pairs(keys, sorted_keys, values, sorted_values, count, first_bit, last_bit);
+    return cudaGetLastError();
+  }
+};
+
+}  // namespace cub

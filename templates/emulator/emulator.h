@@ -1,0 +1,90 @@
+// What the emulator's library offers to code that is built against emulator/cuda.h.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#pragma GCC visibility push(default)
+
+namespace emulator {
+
+struct Index {
+  unsigned x, y, z;
+};
+
+// Python changes and reads these through jagforge.emulator.
+struct Controls {
+  uint64_t seed;
+  uint64_t small_device;
+  uint64_t defer_errors;
+  uint64_t launches;
+  uint64_t waits;
+};
+
+extern "C" Controls* jagforge_emulator_controls();
+
+struct Limits {
+  int processors, threads_per_processor;
+  unsigned grid_x;
+};
+
+Limits limits();
+
+// Faults. The first one stays until it is taken, as the runtime's last error does.
+
+[[gnu::format(printf, 1, 2)]] void report(const char* format, ...);
+bool take_fault();
+const char* fault_text();
+
+// Memory
+
+enum class Memory { Input, Fresh };
+enum class Access { Read, Write, Atomic };
+
+void adopt(void* data, size_t bytes, Memory kind);
+void release_all();
+void* allocate_mapped(size_t bytes);
+
+// Checks one access by a kernel's thread or by the host. A kernel does not return from a bad one.
+void touch(const void* at, size_t bytes, size_t alignment, Access access);
+
+// Kernels
+
+// `run(parameters)` is one thread of the kernel.
+void launch(Index grid, Index block, void (*run)(const void*), const void* parameters, size_t bytes);
+
+Index thread_index();
+Index block_index();
+Index block_size();
+Index grid_size();
+
+// The block's variable that is declared at `site`.
+void* shared(const void* site, size_t bytes);
+
+struct Site {
+  const char* file;
+  int line;
+};
+
+void sync_block(Site site);
+void sync_warp(unsigned mask, Site site);
+
+// Waits for all lanes of the warp, and gives each the 32 values that they brought.
+void exchange(unsigned mask, Site site, uint64_t value, uint64_t* values);
+
+enum class Operation { Load, Add, Min, Exchange, CompareAndSwap };
+uint64_t atomic(Operation operation, const void* at, size_t bytes, uint64_t value, uint64_t expected = 0);
+
+void copy_vector(void* to, const void* from);
+
+// Stand-ins for the runtime's and CUB's own device work
+
+void fill(void* data, int byte, size_t bytes);
+void copy_to_host(void* to, const void* from, size_t bytes);
+void wait();
+void sort_pairs(const uint64_t* keys, uint64_t* sorted_keys, const uint64_t* values,
+                uint64_t* sorted_values, size_t count, int first_bit, int last_bit);
+
+}  // namespace emulator
+
+#pragma GCC visibility pop

@@ -1,0 +1,146 @@
+// Knows which memory is the device's, and judges every access by who makes it.
+#include <stdlib.h>
+#include <string.h>
+
+#include <algorithm>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "emulator/state.h"
+
+namespace emulator {
+namespace {
+
+constexpr size_t kSharedBytes = 48 << 10, kSharedVariables = 64, kGap = 64;
+constexpr size_t kLargestWatched = 64 << 20;  // the history of a byte takes 24 more
+
+struct Region {
+  const char *begin = nullptr, *end = nullptr;
+  bool writable = false;
+
+  bool holds(const char* at, size_t bytes) const { return at >= begin && at < end && bytes <= size_t(end - at); }
+};
+
+struct SharedVariable : Region {
+  const void* site;
+};
+
+struct Device {
+  std::map<const char*, Region> regions;  // by their ends; they do not overlap
+  Region latest;
+  std::vector<SharedVariable> variables;
+  size_t shared_bytes = 0;
+  alignas(16) char shared[kSharedBytes + kSharedVariables * (kGap + 16)];
+
+  const Region* find(const char* at, size_t bytes) {
+    if (latest.holds(at, bytes)) return &latest;
+    const auto found = regions.upper_bound(at);
+    return found != regions.end() && found->second.holds(at, bytes) ? &(latest = found->second) : nullptr;
+  }
+};
+
+// Most accesses are the host's, outside any call: they test this pointer and nothing else.
+thread_local Device* in_use __attribute__((tls_model("initial-exec"))) = nullptr;
+
+Device& device() {
+  thread_local const auto instance = std::make_unique<Device>();
+  return *(in_use = instance.get());
+}
+
+std::mutex mapped_mutex;
+std::vector<Region>& mapped = *new std::vector<Region>;
+
+bool is_mapped(const char* at, size_t bytes) {
+  const std::lock_guard lock(mapped_mutex);
+  return std::any_of(mapped.begin(), mapped.end(), [&](const Region& r) { return r.holds(at, bytes); });
+}
+
+const char* verb(Access access) { return access == Access::Read ? "read" : "write"; }
+
+void touch_from_host(const char* at, size_t bytes, Access access) {
+  const auto found = in_use->regions.upper_bound(at);
+  if (found != in_use->regions.end() && found->second.begin < at + bytes) {
+    report("a %s of device memory by the host", verb(access));
+  }
+}
+
+}  // namespace
+
+void adopt(void* data, size_t bytes, Memory kind) {
+  if (bytes == 0) return;
+  Region region{static_cast<char*>(data), static_cast<char*>(data) + bytes, kind == Memory::Fresh};
+  if (kind == Memory::Fresh) memset(data, kPoison, std::min(bytes, kLargestWatched));
+  // Inputs may be views of one another.
+  auto& regions = device().regions;
+  for (auto at = regions.upper_bound(region.begin); at != regions.end() && at->second.begin < region.end;) {
+    region.begin = std::min(region.begin, at->second.begin);
+    region.end = std::max(region.end, at->second.end);
+    at = regions.erase(at);
+  }
+  regions[region.end] = region;
+}
+
+void release_all() {
+  device().regions.clear();
+  device().latest = {};
+  in_use = nullptr;
+}
+
+void* allocate_mapped(size_t bytes) {
+  char* const data = static_cast<char*>(memset(malloc(bytes), kPoison, bytes));
+  const std::lock_guard lock(mapped_mutex);
+  mapped.push_back({data, data + bytes, true});
+  return data;
+}
+
+bool is_device_memory(const void* at, size_t bytes, Access access) {
+  const Region* region = device().find(static_cast<const char*>(at), bytes);
+  return bytes == 0 || (region && (access == Access::Read || region->writable));
+}
+
+void begin_block_memory() {
+  Device& d = device();
+  for (const Region& variable : d.variables) forget_accesses(variable.begin, variable.end - variable.begin);
+  d.variables.clear();
+  d.shared_bytes = 0;
+}
+
+void* shared(const void* site, size_t bytes) {
+  Device& d = device();
+  for (const SharedVariable& variable : d.variables) {
+    if (variable.site == site) return const_cast<char*>(variable.begin);
+  }
+  if ((d.shared_bytes += bytes) > kSharedBytes || d.variables.size() == kSharedVariables) {
+    abandon("a launch with too much shared memory (%zu bytes)", d.shared_bytes);
+  }
+  const size_t used = d.variables.empty() ? 0 : d.variables.back().end - d.shared;
+  char* const begin = d.shared + (used + kGap + 15) / 16 * 16;
+  d.variables.push_back({{begin, begin + bytes, true}, site});
+  return memset(begin, kPoison, bytes);
+}
+
+void touch(const void* address, size_t bytes, size_t alignment, Access access) {
+  const char* const at = static_cast<const char*>(address);
+  if (!in_use || bytes == 0) return;
+  if (!running) return touch_from_host(at, bytes, access);
+  if (Region{running->stack, running->stack_end}.holds(at, bytes)) return;
+  if (access == Access::Read && Region{running->parameters, running->parameters_end}.holds(at, bytes)) return;
+  if (uintptr_t(at) % alignment) abandon("a misaligned %s of %zu bytes", verb(access), bytes);
+  if (const Region* region = in_use->find(at, bytes)) {
+    if (!region->writable && access != Access::Read) abandon("a write to an input");
+    if (region->writable && size_t(region->end - region->begin) <= kLargestWatched) {
+      check_for_race(at, bytes, access, "global");
+    }
+    return;
+  }
+  for (const Region& variable : in_use->variables) {
+    if (variable.holds(at, bytes)) return check_for_race(at, bytes, access, "shared");
+  }
+  if (!is_mapped(at, bytes)) {
+    abandon("a %s of %zu bytes out of bounds, or in host memory", verb(access), bytes);
+  }
+}
+
+}  // namespace emulator

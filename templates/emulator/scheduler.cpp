@@ -1,0 +1,190 @@
+// Runs a kernel: its blocks one after another and a block's threads in turns, both in random order.
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include <algorithm>
+#include <memory>
+#include <numeric>
+#include <random>
+#include <vector>
+
+#include "emulator/fiber.h"
+#include "emulator/state.h"
+
+namespace emulator {
+
+thread_local const Running* running = nullptr;
+
+namespace {
+
+constexpr unsigned kWarp = 32, kMaxThreads = 1024, kMaxGridYZ = 65535;
+constexpr size_t kMaxParameterBytes = 32764;
+
+bool same(Site a, Site b) { return a.line == b.line && !strcmp(a.file, b.file); }
+const char* base_name(Site site) { return strrchr(site.file, '/') ? strrchr(site.file, '/') + 1 : site.file; }
+
+uint64_t volume(Index size) { return uint64_t(size.x) * size.y * size.z; }
+
+Index unravel(uint64_t flat, Index size) {
+  return {unsigned(flat % size.x), unsigned(flat / size.x % size.y), unsigned(flat / size.x / size.y)};
+}
+
+// A barrier or a warp call at which threads gather.
+struct Meeting {
+  Site site;
+  unsigned arrived = 0;
+  uint32_t synced = 0;
+};
+
+struct Warp : Meeting {
+  uint64_t values[kWarp];
+  uint64_t* wanted[kWarp];
+};
+
+struct Scheduler {
+  Fiber host, fibers[kMaxThreads];
+  Index grid, block, block_index;
+  unsigned threads;
+  void (*run)(const void*);
+  std::mt19937_64 random;
+  std::vector<unsigned> ready;
+  Running state;
+  Meeting barrier;
+  Warp warps[kMaxThreads / kWarp];
+  bool abandoned;
+
+  void pause() { fibers[state.thread].switch_to(host); }
+
+  // Threads [first, first + count) meet. The last to arrive calls `complete`, and frees the others.
+  template <class Complete>
+  void meet(Meeting& meeting, Site site, unsigned first, unsigned count, Complete complete) {
+    if (meeting.arrived && !same(meeting.site, site)) {
+      abandon("threads that must meet wait at both %s:%d and %s:%d", base_name(meeting.site),
+              meeting.site.line, base_name(site), site.line);
+    }
+    meeting.site = site;
+    if (++meeting.arrived == count) {
+      meeting.arrived = 0;
+      complete();
+      for (unsigned thread = first; thread < first + count; ++thread) ready.push_back(thread);
+    }
+    pause();
+  }
+
+  template <class Complete>
+  void meet_in_warp(unsigned mask, Site site, Complete complete) {
+    if (mask != ~0u) abandon("only warp calls with a full mask are emulated");
+    meet(warps[state.thread / kWarp], site, state.thread / kWarp * kWarp, kWarp, complete);
+  }
+
+  void run_block(void (*entry)()) {
+    begin_block_memory();
+    state.block_began = ++state.now;
+    barrier = {};
+    for (unsigned warp = 0; warp * kWarp < threads; ++warp) static_cast<Meeting&>(warps[warp]) = {};
+    ready.resize(threads);
+    std::iota(ready.begin(), ready.end(), 0);
+    for (unsigned thread = 0; thread < threads; ++thread) fibers[thread].reset(entry);
+    while (!ready.empty() && !abandoned) {
+      std::swap(ready[random() % ready.size()], ready.back());
+      Fiber& fiber = fibers[state.thread = ready.back()];
+      ready.pop_back();
+      state.block_synced = barrier.synced;
+      state.warp_synced = warps[state.thread / kWarp].synced;
+      state.stack_end = (state.stack = fiber.stack()) + Fiber::kStack;
+      running = &state;
+      host.switch_to(fiber);
+      running = nullptr;
+    }
+    for (unsigned warp = 0; warp * kWarp < threads; ++warp) require_over(warps[warp], kWarp, "warp call");
+    require_over(barrier, threads, "barrier");
+  }
+
+  void require_over(const Meeting& meeting, unsigned count, const char* what) {
+    if (abandoned || !meeting.arrived) return;
+    abandoned = true;
+    report("%u of %u threads never reach the %s at %s:%d", count - meeting.arrived, count, what,
+           base_name(meeting.site), meeting.site.line);
+  }
+};
+
+Scheduler& scheduler() {
+  thread_local const auto instance = std::make_unique<Scheduler>();
+  return *instance;
+}
+
+void run_thread() {
+  Scheduler& s = scheduler();
+  s.run(s.state.parameters);
+  s.pause();
+}
+
+const char* refusal(Index grid, Index block, size_t bytes) {
+  if (volume(grid) == 0 || volume(block) == 0) return "an empty grid or block";
+  if (volume(block) > kMaxThreads || block.z > 64) return "too many threads in a block";
+  if (grid.x > limits().grid_x || grid.y > kMaxGridYZ || grid.z > kMaxGridYZ) return "too many blocks";
+  return bytes - sizeof(void*) > kMaxParameterBytes ? "too many parameter bytes" : nullptr;
+}
+
+}  // namespace
+
+void launch(Index grid, Index block, void (*run)(const void*), const void* parameters, size_t bytes) {
+  count_launch();
+  if (const char* why = refusal(grid, block, bytes)) return report("a launch with %s", why);
+  Scheduler& s = scheduler();
+  s.grid = grid, s.block = block, s.threads = volume(block), s.run = run, s.abandoned = false;
+  s.random.seed(jagforge_emulator_controls()->seed);
+  s.state = {};
+  s.state.parameters_end = (s.state.parameters = static_cast<const char*>(parameters)) + bytes;
+  std::vector<uint64_t> order(volume(grid));
+  std::iota(order.begin(), order.end(), 0);
+  std::shuffle(order.begin(), order.end(), s.random);
+  for (size_t turn = 0; turn < order.size() && !s.abandoned; ++turn) {
+    s.block_index = unravel(order[turn], grid);
+    s.run_block(run_thread);
+  }
+  forget_accesses();
+}
+
+void abandon(const char* format, ...) {
+  char text[400];
+  va_list values;
+  va_start(values, format);
+  vsnprintf(text, sizeof(text), format, values);
+  va_end(values);
+  Scheduler& s = scheduler();
+  report("%s, in thread %u of block %u (seed %lu)", text, s.state.thread, s.block_index.x,
+         jagforge_emulator_controls()->seed);
+  s.abandoned = true;
+  s.pause();
+  __builtin_trap();
+}
+
+Index thread_index() { return unravel(running->thread, scheduler().block); }
+Index block_index() { return scheduler().block_index; }
+Index block_size() { return scheduler().block; }
+Index grid_size() { return scheduler().grid; }
+
+void sync_block(Site site) {
+  Scheduler& s = scheduler();
+  s.meet(s.barrier, site, 0, s.threads, [&] { s.barrier.synced = ++s.state.now; });
+}
+
+void sync_warp(unsigned mask, Site site) {
+  Scheduler& s = scheduler();
+  s.meet_in_warp(mask, site, [&] { s.warps[s.state.thread / kWarp].synced = ++s.state.now; });
+}
+
+// As on a device, this orders no memory accesses.
+void exchange(unsigned mask, Site site, uint64_t value, uint64_t* values) {
+  Scheduler& s = scheduler();
+  Warp& warp = s.warps[s.state.thread / kWarp];
+  warp.values[s.state.thread % kWarp] = value;
+  warp.wanted[s.state.thread % kWarp] = values;
+  s.meet_in_warp(mask, site, [&] {
+    for (uint64_t* wanted : warp.wanted) memcpy(wanted, warp.values, sizeof(warp.values));
+  });
+}
+
+}  // namespace emulator

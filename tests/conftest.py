@@ -1,0 +1,50 @@
+"""One process has one back end. test_backends.py runs the `kernels` tests again on the others."""
+
+import os
+
+import pytest
+
+# Even a tiny input is then split over threads. This is read when the library loads.
+os.environ.setdefault("JAGFORGE_CPU_GRAIN", "1")
+
+import torch
+
+import jagforge_ops
+from jagforge.testing.compare import Kernels
+from support import DEVICE, EMULATED, OnDevice, optional_module
+
+
+def pytest_collection_modifyitems(config, items):
+    absent = {"emulated": not EMULATED, "gpu": DEVICE == "cpu"}
+    absent["cuda"] = all(absent.values())
+    other = [i for i in items if any(i.get_closest_marker(m) for m in absent if absent[m])]
+    items[:] = [item for item in items if item not in other]
+    config.hook.pytest_deselected(items=other)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def kernels():
+    return Kernels(jagforge_ops, DEVICE)
+
+
+@pytest.fixture(scope="session")
+def ops():
+    return OnDevice(jagforge_ops)
+
+
+@pytest.fixture(scope="session")
+def peer():
+    optional_module("fbgemm_gpu")
+    return torch.ops.fbgemm
+
+
+@pytest.fixture
+def threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)

@@ -1,0 +1,87 @@
+"""What the tests share."""
+
+import importlib
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+import torch
+
+from devtools import IMPORT_ROOTS, ROOT, SOURCE
+from jagforge.check import read_spec
+from jagforge.testing.compare import difference, moved
+
+DEVICE = os.environ.get("JAGFORGE_TEST_DEVICE", "cpu")
+EMULATED = os.environ.get("JAGFORGE_BACKEND") == "cuda-emulated"
+SPEC = read_spec(SOURCE)
+
+every_op = pytest.mark.parametrize("op", SPEC.ops.values(), ids=SPEC.ops)
+
+
+def lacking(what):
+    (pytest.fail if os.environ.get("JAGFORGE_TEST_STRICT") else pytest.skip)(f"needs {what}")
+
+
+def optional_module(name):
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        lacking(name)
+
+
+class OnDevice:
+    """A package's ops on the device under test. They take and give CPU tensors, and raise at once."""
+
+    def __init__(self, package):
+        self.package = package
+
+    def __getattr__(self, name):
+        op = getattr(self.package._ops, name)
+        if DEVICE == "cpu":
+            return op
+
+        def call(*args, **kwargs):
+            results = op(*moved(args, DEVICE), **moved(kwargs, DEVICE))
+            self.package.check_errors()
+            return moved(results, "cpu")
+
+        return call
+
+
+def t(*values, dtype=torch.int64):
+    return torch.tensor(values, dtype=dtype)
+
+
+def assert_same(actual, expected, rounds=False):
+    problem = difference("the result", actual, expected, rounds)
+    assert not problem, problem
+
+
+def environment(**changes):
+    paths = os.pathsep.join([*IMPORT_ROOTS, str(ROOT / "tests")])
+    merged = {**os.environ, "PYTHONPATH": paths, **changes}
+    return {key: str(value) for key, value in merged.items() if value is not None}
+
+
+def run_python(*arguments, cwd=ROOT, timeout=900, **changes):
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=cwd,
+        env=environment(**changes),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=timeout,
+        check=False,
+    )
+
+
+def run_script(source, **changes):
+    return run_python("-c", textwrap.dedent(source), **changes)
+
+
+def assert_ran(done):
+    assert done.returncode == 0, done.stdout[-6000:]
+    return done.stdout

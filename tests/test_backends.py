@@ -1,0 +1,51 @@
+"""Runs the `kernels` tests again, in a process for each other back end that this machine has."""
+
+import ctypes
+import os
+
+import pytest
+import torch
+
+import jagforge_ops
+from support import assert_ran, run_python, run_script
+
+ISAS = ["avx512", "avx2", "portable"]
+
+
+def current_isa():
+    function = ctypes.CDLL(jagforge_ops.library_paths()[0]).jagforge_cpu_isa
+    function.restype = ctypes.c_char_p
+    return function().decode()
+
+
+def rerun(marks, *arguments, **settings):
+    selection = ("-m", f"({marks}) and not slow", "-p", "no:cacheprovider")
+    assert " passed" in assert_ran(
+        run_python("-m", "pytest", "-qx", *selection, *arguments, **settings)
+    )
+
+
+@pytest.mark.parametrize("part", ["trials", "not trials"])
+def test_the_emulated_cuda_kernels(part):
+    rerun("kernels or cuda or emulated", "-k", part, JAGFORGE_BACKEND="cuda-emulated")
+
+
+@pytest.mark.parametrize("isa", ISAS[1:])
+def test_each_lower_instruction_set(isa):
+    if ISAS.index(isa) <= ISAS.index(current_isa()):
+        pytest.skip("this processor has nothing above it")
+    chosen = run_script("import test_backends as t; print(t.current_isa())", JAGFORGE_CPU_ISA=isa)
+    assert assert_ran(chosen).split()[-1] == isa
+    rerun("kernels", "-k", "not broken and not gradcheck and not bad_input", JAGFORGE_CPU_ISA=isa)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+def test_the_gpu():
+    rerun("kernels or cuda or gpu", f"-n{min(os.cpu_count(), 4)}", JAGFORGE_TEST_DEVICE="cuda")
+
+
+@pytest.mark.parametrize("variable", ["JAGFORGE_BACKEND", "JAGFORGE_CPU_ISA"])
+def test_an_unknown_setting_is_an_error(variable):
+    done = run_script("import jagforge_ops", **{variable: "fastest"})
+    assert done.returncode == 1
+    assert f"{variable} is 'fastest', but must be unset or one of" in done.stdout

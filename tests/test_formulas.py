@@ -1,0 +1,53 @@
+"""The ops against plain PyTorch, which catches a mistake in the YAML itself."""
+
+import pytest
+import torch
+
+import formulas
+from jagforge.testing.compare import tensors_in
+from jagforge.testing.samples import sample
+from support import SPEC, assert_same
+
+pytestmark = pytest.mark.kernels
+
+PUBLIC = [op for op in SPEC.ops.values() if op.public]
+
+
+def with_data_as(op, dtype):
+    wide = (tensor for tensor in op.tensors.values() if len(tensor.dtypes) > 2)
+    return {tensor.name: dtype for tensor in wide}
+
+
+@pytest.mark.parametrize("op", PUBLIC, ids=lambda op: op.name)
+def test_results(ops, op):
+    for seed in range(80):
+        call = sample(op, seed, 12 if seed % 4 else 200, with_data_as(op, torch.float32))[0]
+        sums = any("sum" in result.name for result in op.results)
+        assert_same(getattr(ops, op.name)(**call), getattr(formulas, op.name)(**call), sums)
+
+
+@pytest.mark.parametrize("op", [op for op in PUBLIC if op.gradients], ids=lambda op: op.name)
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.float16, torch.bfloat16])
+def test_gradients(ops, op, dtype):
+    """The formula runs in double, so a half gradient may be rounded once and no more."""
+
+    def gradients(function, call, precision):
+        call = dict(call)
+        for name in (gradient.argument for gradient in op.gradients):
+            if isinstance(value := call[name], list):
+                call[name] = [item.to(precision, copy=True).requires_grad_() for item in value]
+            elif value is not None:
+                call[name] = value.to(precision, copy=True).requires_grad_()
+        leaves = [leaf for leaf in tensors_in(call) if leaf.requires_grad]
+        outputs = [out for out in tensors_in(function(**call)) if out.requires_grad]
+        if not outputs:
+            return [torch.zeros_like(leaf, dtype=dtype) for leaf in leaves]
+        torch.manual_seed(1)
+        upstream = [torch.randn(out.shape).to(dtype).to(precision) for out in outputs]
+        found = torch.autograd.grad(outputs, leaves, upstream, materialize_grads=True)
+        return [gradient.to(dtype) for gradient in found]
+
+    for seed in range(12):
+        call = sample(op, seed, 150, with_data_as(op, dtype))[0]
+        expected = gradients(getattr(formulas, op.name), call, torch.float64)
+        assert_same(gradients(getattr(ops, op.name), call, dtype), expected, rounds=True)

@@ -1,0 +1,197 @@
+"""The ops under opcheck, torch.compile, torch.export, TorchScript and the meta device."""
+
+import io
+
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv, free_unbacked_symbols
+
+import jagforge_ops
+from jagforge.model import Step
+from jagforge.testing import trials
+from jagforge.testing.compare import moved, tensors_in
+from jagforge.testing.samples import sample
+from support import SPEC, assert_same, every_op, t
+
+OPS = torch.ops.jagforge
+
+
+def bags(count):
+    lengths = torch.randint(1, 5, (count,))
+    return lengths, torch.randint(99, (int(lengths.sum()),)), torch.rand(int(lengths.sum()))
+
+
+def permute(order, lengths, ids, weights):
+    return OPS.permute_1D_sparse_data(order, lengths, ids, weights)
+
+
+def permute_back(order, lengths, ids, weights):
+    return OPS.permute_1D_sparse_data(order, lengths, weights, None, ids.size(0), True)[:2]
+
+
+def invert(order):
+    return OPS.invert_permute(order)
+
+
+def bucketize(lengths, ids, weights, sizes):
+    return OPS.block_bucketize_sparse_features(lengths, ids, True, True, sizes, 3, weights)
+
+
+def bucketize_inference(lengths, ids, weights, sizes, edges):
+    return OPS.block_bucketize_sparse_features_inference(
+        lengths, ids, True, True, sizes, edges.size(0) - 1, weights, None, -1, [edges, edges], True
+    )
+
+
+def batch_select(a, b, picks):
+    inputs, count = torch.cat([a.flatten(), b.flatten()]), picks.size(0)
+    rows, columns = [a.size(0), b.size(0)], [a.size(1), b.size(1)]
+    return OPS.batch_index_select_dim0(inputs, picks.repeat(2), [count, count], rows, columns, True)
+
+
+def group_select(a, b, picks):
+    return OPS.group_index_select_dim0([a, b], [picks, picks.repeat(2)])
+
+
+def tables(n):
+    return torch.rand(n, n + 1), torch.rand(n + 2, n + 3), torch.randint(n, (n + 4,))
+
+
+# Each is a function, and what makes its arguments for a size.
+MODELS = {
+    permute: lambda n: (torch.randint(n, (n + 1,)), *bags(n)),
+    permute_back: lambda n: (torch.randperm(n), *bags(n)),
+    invert: lambda n: (torch.randperm(n),),
+    bucketize: lambda n: (*bags(2 * n), t(10, 20)),
+    bucketize_inference: lambda n: (*bags(2 * n), t(10, 0), torch.arange(n) * 9),
+    batch_select: tables,
+    group_select: tables,
+}
+every_model = pytest.mark.parametrize("model", MODELS, ids=lambda model: model.__name__)
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch._dynamo.reset()
+
+
+def trained(function, args):
+    """The results, and the gradients of the floating arguments."""
+    args = [arg.clone().requires_grad_(arg.is_floating_point()) for arg in args]
+    results = list(tensors_in(function(*args)))
+    if floats := [result for result in results if result.requires_grad]:
+        sum(result.square().sum() for result in floats).backward()
+    return [*results, *(arg.grad for arg in args)]
+
+
+@every_op
+def test_opcheck(kernels, op):
+    for seed in range(2):
+        trials.opcheck(kernels, op, seed)
+
+
+@every_model
+def test_one_graph_serves_all_sizes_forward_and_backward(model):
+    counter = CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(model, backend=counter, fullgraph=True, dynamic=True)
+    for size in (5, 8, 13):
+        args = MODELS[model](size)
+        assert_same(trained(compiled, args), trained(model, args), rounds=True)
+    assert counter.frame_count == 1
+
+
+def test_inductor():
+    def everything(*groups):
+        return [model(*args) for model, args in zip(MODELS, groups, strict=True)]
+
+    compiled = torch.compile(everything, fullgraph=True, dynamic=True)
+    groups = [make(5) for make in MODELS.values()]
+    assert_same(compiled(*groups), everything(*groups), rounds=True)
+
+
+@every_model
+def test_export_with_dynamic_sizes_survives_saving(model):
+    class Module(torch.nn.Module):
+        def forward(self, args):
+            return model(*args)
+
+    args = MODELS[model](5)
+    dynamic = tuple([torch.export.Dim.AUTO] * arg.dim() for arg in args)
+    saved = io.BytesIO()
+    torch.export.save(torch.export.export(Module(), (args,), dynamic_shapes=(dynamic,)), saved)
+    other = MODELS[model](9)
+    assert_same(torch.export.load(saved).module()(other), model(*other))
+
+
+@every_model
+def test_torchscript(model):
+    args = MODELS[model](6)
+    assert_same(trained(torch.jit.script(model), args), trained(model, args))
+
+
+@every_model
+def test_inference_mode(model):
+    args = MODELS[model](6)
+    with torch.inference_mode():
+        found = model(*(arg.clone() for arg in args))
+    assert_same(found, model(*args))
+
+
+def test_the_typed_functions_compile():
+    def model(order):
+        return jagforge_ops.invert_permute(permute=order)
+
+    assert torch.compile(model, backend="eager", fullgraph=True)(t(1, 2, 0)).tolist() == [2, 0, 1]
+
+
+@pytest.mark.parametrize("permuted", [False, True])
+def test_lists_of_unbacked_sizes(permuted):
+    def model(inputs, picks, sizes):
+        counts, rows, columns = sizes.tolist()
+        return OPS.batch_index_select_dim0(inputs, picks, counts, rows, columns, permuted)
+
+    counter = CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(model, backend=counter, fullgraph=True, dynamic=True)
+    for n in (3, 5):
+        sizes = torch.tensor([[n, n], [2, n], [4, n + 1]])
+        args = (torch.rand(8 + n * (n + 1)), torch.randint(2, (2 * n,)), sizes)
+        assert_same(trained(compiled, args), trained(model, args), rounds=True)
+    assert counter.frame_count == 1
+
+
+def test_a_size_that_depends_on_data_is_unbacked_unless_it_is_given():
+    with FakeTensorMode(shape_env=ShapeEnv()):
+        args = (torch.empty(3).long(), torch.empty(4).long(), torch.empty(9, 2))
+        _, values, weights = OPS.permute_1D_sparse_data(*args, args[2])
+        assert free_unbacked_symbols(values.size(0))
+        assert weights.size(0).node.expr == values.size(0).node.expr
+        assert OPS.permute_1D_sparse_data(*args, None, 7)[1].shape == (7, 2)
+
+
+@every_op
+def test_the_meta_device_gives_the_real_shapes(kernels, op):
+    def shapes(results):
+        return [(result.dtype, result.shape) for result in tensors_in(results)]
+
+    compared = 0
+    for seed in range(20):
+        call, expected = sample(op, seed)
+        try:
+            found = kernels.overload(op)(**moved(call, "meta"))
+        except RuntimeError as error:
+            assert any(isinstance(step, Step) and step.total for step in op.program)
+            assert "depends on data, which meta tensors lack" in str(error)
+            continue
+        assert shapes(found) == shapes(expected)
+        if len(op.results) > 1:
+            assert [result is None for result in found] == [result is None for result in expected]
+        compared += 1
+    assert compared >= 5
+
+
+def test_a_fake_call_is_refused_in_the_kernels_words():
+    call = sample(SPEC.ops["block_bucketize_sparse_features"], 0)[0] | {"my_size": 0}
+    with pytest.raises(RuntimeError, match="my_size is 0, but must be at least 1"):
+        OPS.block_bucketize_sparse_features(**moved(call, "meta"))

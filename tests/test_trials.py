@@ -1,0 +1,75 @@
+"""Every op against the interpreter, on calls drawn from its YAML."""
+
+from contextlib import nullcontext
+
+import pytest
+import torch
+
+from jagforge import emulator
+from jagforge.testing import trials
+from jagforge.testing.compare import Mismatch
+from jagforge.testing.samples import sample
+from support import EMULATED, SPEC, every_op
+
+pytestmark = pytest.mark.kernels
+
+
+def varied(seed, threads):
+    """Each seed has its own number of threads, or its own order and size of the emulated device."""
+    threads(1 + seed % 4)
+    return emulator.settings(seed=seed, small_device=seed % 2 == 1) if EMULATED else nullcontext()
+
+
+@pytest.mark.parametrize(
+    "op", [op for op in SPEC.ops.values() if op.public], ids=lambda op: op.name
+)
+def test_examples(kernels, op):
+    assert op.examples, "a public op shows at least one call"
+    for example in op.examples:
+        trials.example(kernels, op, example)
+
+
+@every_op
+def test_every_variant(kernels, op):
+    for seed, fixed in enumerate(trials.variants(op)):
+        trials.valid_call(kernels, op, seed, 30, fixed)
+
+
+@every_op
+@pytest.mark.parametrize(("scale", "count"), [(8, 60), (300, 20), (9000, 8)])
+def test_valid_calls(kernels, threads, op, scale, count):
+    for seed in range(count):
+        with varied(seed, threads):
+            trials.valid_call(kernels, op, seed, scale)
+
+
+@every_op
+def test_broken_calls(kernels, threads, op):
+    refusals = []
+    for seed in range(30):
+        with varied(seed, threads):
+            refusals += trials.broken_calls(kernels, op, seed, 8, 600 if seed < 6 else 8)
+    assert len(refusals) > 20
+
+
+@pytest.mark.parametrize(
+    "op", [op for op in SPEC.ops.values() if op.gradients], ids=lambda op: op.name
+)
+def test_gradcheck(kernels, op):
+    for seed in range(2):
+        trials.gradcheck(kernels, op, seed)
+
+
+def test_a_wrong_result_is_noticed_and_shown(kernels):
+    op = SPEC.ops["invert_permute"]
+    call = {"permute": torch.tensor([1, 2, 0], device=kernels.device)}
+    with pytest.raises(Mismatch, match=r"permute=torch.tensor\(\[1, 2, 0\]"):
+        kernels.hold_to(op, call, [torch.tensor([1, 2, 0])])
+
+
+def test_random_calls_reach_the_optional_arguments():
+    op = SPEC.ops["block_bucketize_sparse_features"]
+    calls = [sample(op, seed)[0] for seed in range(60)]
+    busy = [call for call in calls if call["indices"].numel() > 1 and call["my_size"] > 1]
+    for arg in (arg for arg in op.args if arg.optional):
+        assert 4 <= sum(call[arg.name] is not None for call in busy) <= len(busy) - 4, arg.name

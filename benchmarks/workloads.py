@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import torch
@@ -47,12 +46,12 @@ def permute(
     lengths = lengths.to(ids)
     values = torch.randint(1 << 30, (total,), dtype=ids)
     scores = None if weights is None else torch.rand(total).to(weights)
-    size = total if sized else None
+    size, rows = total if sized else None, torch.arange(total)
 
     def plain() -> tuple[Tensor, Tensor, Tensor | None]:
         new_lengths = lengths[order]
         shift = (lengths.cumsum(0) - lengths)[order] - (new_lengths.cumsum(0) - new_lengths)
-        source = shift.repeat_interleave(new_lengths, output_size=total) + torch.arange(total)
+        source = shift.repeat_interleave(new_lengths, output_size=total) + rows
         return new_lengths, values[source], None if scores is None else scores[source]
 
     return Call(lambda ops: ops.permute_1D_sparse_data(order, lengths, values, scores, size), plain)
@@ -62,7 +61,8 @@ def invert(count: int) -> Call:
     order = torch.randperm(count).int()
 
     def plain() -> Tensor:
-        return torch.empty_like(order).index_put_((order,), torch.arange(count, dtype=order.dtype))
+        places = torch.arange(count, dtype=order.dtype, device=order.device)
+        return torch.empty_like(order).index_put_((order,), places)
 
     return Call(lambda ops: ops.invert_permute(order), plain)
 
@@ -160,30 +160,3 @@ def group(
         lambda: [t.index_select(0, index) for t, index in zip(tables, indices, strict=True)],
     )
     return _training(call, tables) if train else call
-
-
-WIDTHS = [4, 16, 32, 64] * 16
-
-CPU = (
-    Workload("permute/bags", lambda: permute(uniform(200_000, 20), weights=torch.float32), 2.5),
-    Workload("permute/one-hot", lambda: permute(uniform(1_000_000, 2)), 2.5),
-    Workload("permute/skewed-keys", lambda: permute(log_normal(256, 8000)), 1.5),
-    Workload("invert/million", partial(invert, 1_000_000)),
-    Workload("bucketize/pooled", lambda: bucketize(26, uniform(26 * 4096, 20), 8), 3),
-    Workload(
-        "bucketize/sequence", lambda: bucketize(8, uniform(8 * 1024, 200), 64, kind="sequence"), 3
-    ),
-    Workload(
-        "bucketize/uneven", lambda: bucketize(26, uniform(26 * 4096, 20), 16, kind="uneven"), 4
-    ),
-    Workload(
-        "bucketize/inference",
-        lambda: bucketize(26, uniform(26 * 256, 20), 4, kind="inference"),
-        2.5,
-    ),
-    Workload("batch/forward", partial(batch, WIDTHS, 1024, 2048), 2.5),
-    Workload("batch/permuted", partial(batch, WIDTHS, 1024, 2048, permuted=True), 3),
-    Workload("batch/train", partial(batch, WIDTHS, 1024, 2048, train=True), 6),
-    Workload("group/forward", partial(group, 64, (1024, 64), 1024), 1.3),
-    Workload("group/train", partial(group, 64, (1024, 64), 1024, train=True), 30),
-)

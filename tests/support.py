@@ -32,7 +32,7 @@ def optional_module(name):
 
 
 class OnDevice:
-    """A package's ops on the device under test. They take and give CPU tensors, and raise at once."""
+    """A package's ops on the device under test. They take CPU tensors, and raise at once."""
 
     def __init__(self, package):
         self.package = package

@@ -1,4 +1,4 @@
-"""The controls of the CUDA emulator, for a process that runs with JAGFORGE_BACKEND=cuda-emulated."""
+"""The controls of the CUDA emulator, for a process with JAGFORGE_BACKEND=cuda-emulated."""
 
 from __future__ import annotations
 

@@ -114,7 +114,7 @@ def _build(recipe: Recipe, work: Path, lock: IO[str]) -> Path:
 
 
 def say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    print(f"{text}\n", end="", file=sys.stderr, flush=True)  # one write, as threads share it
 
 
 def _run_worker(recipe: Recipe, work: Path, lock: IO[str]) -> tuple[int, str]:

@@ -38,7 +38,7 @@ class Kernel:
 
 
 def check_kernels(package: Path, architectures: Sequence[str]) -> list[Kernel]:
-    """Compile for architectures such as '90'. Files that have not changed are not compiled again."""
+    """Compile for architectures such as '90'. A file that has not changed is skipped."""
     nvcc = toolchain.nvcc()
     if nvcc is None:
         raise BuildError("nvcc was not found; install the CUDA toolkit, or set CUDA_HOME")

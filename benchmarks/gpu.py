@@ -1,0 +1,99 @@
+"""The GPU table, timed with CUDA events."""
+
+from __future__ import annotations
+
+import importlib.util
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+
+import jagforge_ops
+from jagforge.tables import table
+from jagforge.timing import compare, copy_of, cuda_events, race, wall_clock
+
+from .workloads import Call, batch, bucketize, group, log_normal, permute, uniform
+
+
+@dataclass(frozen=True)
+class Goal:
+    """A row meets its target if it meets any one of the three that it states."""
+
+    name: str
+    make: Callable[[], Call]
+    microseconds: float = 0
+    of_copy: float = 0
+    times_plain: float = 0
+
+    def __str__(self) -> str:
+        stated = (
+            self.microseconds and f"{self.microseconds:g} µs",
+            self.of_copy and f"{self.of_copy:.0%} of copy",
+            self.times_plain and f"{self.times_plain:g} times PyTorch",
+        )
+        return " or ".join(text for text in stated if isinstance(text, str))
+
+    def is_met(self, seconds: dict[str, float]) -> bool:
+        ours = seconds["jagforge"]
+        return (
+            ours * 1e6 <= self.microseconds
+            or 0 < self.of_copy <= seconds["copy"] / ours
+            or 0 < self.times_plain <= seconds.get("PyTorch", 0) / ours
+        )
+
+
+def goals(shrink: int) -> list[Goal]:
+    """`shrink` divides the sizes, for a rehearsal on the emulator."""
+
+    def n(size: int) -> int:
+        return max(size // shrink, 2)
+
+    def sized(lengths: Callable[[], torch.Tensor]) -> Callable[[], Call]:
+        return lambda: permute(lengths(), sized=True)
+
+    groups = partial(group, 32, (n(4096), 512), n(4096))
+    tables = partial(batch, [128] * n(1024), 100, 100)
+    return [
+        Goal("permute/103,000 of 2", sized(lambda: uniform(n(103_000), 4)), 40),
+        Goal("permute/612,864 of 2", sized(lambda: uniform(n(612_864), 4)), 60),
+        Goal("bucketize/49 million", lambda: bucketize(32, uniform(32 * n(76_500), 40), 8, kind="plain"), 1500),
+        Goal("permute/320 MB, even", sized(lambda: uniform(n(40_000), 2000)), of_copy=0.8),
+        Goal("permute/320 MB, aligned", sized(lambda: 2 * uniform(n(40_000), 1000)), of_copy=0.8),
+        Goal("permute/320 MB, skewed", sized(lambda: log_normal(n(4000), 10_000, 6)), of_copy=0.8),
+        Goal("group/256 MB", groups, of_copy=0.8),
+        Goal("batch/256 MB", partial(batch, [128] * 64, n(8192), n(8192)), of_copy=0.8),
+        Goal("group/train", partial(groups, train=True), of_copy=0.7, times_plain=3),
+        Goal("batch/forward", tables, of_copy=0.7, times_plain=3),
+        Goal("batch/train", partial(tables, train=True), of_copy=0.7, times_plain=3),
+    ]
+
+
+def _contenders(goal: Goal, device: str) -> dict[str, Callable[[], Any]]:
+    torch.manual_seed(0)
+    call = goal.make()
+    found: dict[str, Callable[[], Any]] = {"jagforge": lambda: call.run(torch.ops.jagforge)}
+    if call.plain:
+        found["PyTorch"] = call.plain
+    if device == "cuda" and importlib.util.find_spec("fbgemm_gpu"):
+        importlib.import_module("fbgemm_gpu")
+        if torch._C._dispatch_has_kernel_for_dispatch_key("fbgemm::invert_permute", "CUDA"):
+            found["FBGEMM"] = lambda: call.run(torch.ops.fbgemm)
+    results = {who: run() for who, run in found.items()}
+    jagforge_ops.check_errors()
+    compare(goal.name, results, sums="train" in goal.name)
+    return found | {"copy": copy_of(results["jagforge"])}
+
+
+def gpu_table(chosen: Iterable[Goal], device: str, seconds: float) -> str:
+    rows, columns = [], ("jagforge", "PyTorch", "FBGEMM", "copy")
+    for goal in chosen:
+        with torch.device(device):
+            calls = _contenders(goal, device)
+        times = race(calls, seconds, cuda_events if device == "cuda" else wall_clock)
+        cells = (f"{times[who] * 1e6:.1f}" if who in times else "" for who in columns)
+        share = f"{times['copy'] / times['jagforge']:.0%}"
+        rows.append([goal.name, *cells, share, goal, "met" if goal.is_met(times) else "missed"])
+    headings = ["Workload", *(f"{who} µs" for who in columns), "Of copy speed", "Target", ""]
+    return table(headings, rows)

@@ -1,0 +1,164 @@
+"""What the CUDA kernels promise besides results: launches, waits, late errors, streams, graphs."""
+
+from contextlib import nullcontext
+
+import pytest
+import torch
+from support import DEVICE, EMULATED, SPEC, assert_same, t
+
+import jagforge_ops
+from jagforge import emulator
+from jagforge.testing.compare import moved, tensors_in
+from jagforge.testing.samples import sample
+
+OPS = torch.ops.jagforge
+BAGS, TOTAL = 3000, 6000
+
+
+def jagged():
+    return torch.randperm(BAGS), torch.full((BAGS,), 2), torch.arange(TOTAL)
+
+
+def groups(count):
+    return [torch.rand(5, 4)] * count, [torch.randint(5, (40,))] * count
+
+
+def batch(count):
+    return torch.rand(20 * count), torch.randint(5, (5 * count,)), *([n] * count for n in (5, 5, 4))
+
+
+def sharding():
+    return (*jagged()[1:], True, True, t(500, 700), 8, torch.rand(TOTAL))
+
+
+# The op, its arguments, its launches (a sort counts as one), and its waits.
+COSTS = {
+    "permute, size given": ("permute_1D_sparse_data", lambda: (*jagged(), None, TOTAL), 7, 0),
+    "permute, size found": ("permute_1D_sparse_data", jagged, 6, 1),
+    "permute, few segments": ("permute_1D_sparse_data", lambda: (t(0), t(1), t(5), None, 1), 5, 0),
+    "permute back": ("permute_1D_sparse_data", lambda: (*jagged(), None, TOTAL, True), 10, 0),
+    "permute's backward": (
+        "_permute_1D_backward",
+        lambda: (torch.rand(TOTAL), *jagged()[:2], TOTAL, False),
+        13,
+        0,
+    ),
+    "invert": ("invert_permute", lambda: jagged()[:1], 5, 0),
+    "bucketize": ("block_bucketize_sparse_features", sharding, 11, 0),
+    "bucketize for inference": ("block_bucketize_sparse_features_inference", sharding, 11, 0),
+    "8 groups": ("group_index_select_dim0", lambda: groups(8), 3, 0),
+    "200 groups": ("group_index_select_dim0", lambda: groups(200), 3, 0),
+    "1,000 groups": ("group_index_select_dim0", lambda: groups(1000), 7, 0),
+    "8 groups' backward": (
+        "_group_index_select_backward",
+        lambda: ([torch.rand(40, 4)] * 8, groups(8)[1], [5] * 8),
+        8,
+        0,
+    ),
+    "64 tables": ("batch_index_select_dim0", lambda: batch(64), 3, 0),
+    "64 tables' backward": ("_batch_index_select_backward", lambda: (*batch(64), False), 8, 0),
+}
+
+
+def deferred():
+    return emulator.settings(defer_errors=True) if EMULATED else nullcontext()
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("case", COSTS)
+def test_launches_and_waits(case):
+    name, make, launches, waits = COSTS[case]
+    with deferred() as counted:
+        getattr(OPS, name)(*make())
+        assert (counted.launches, counted.waits) == (launches, waits)
+
+
+def test_every_op_has_its_costs_stated():
+    assert {name for name, *_ in COSTS.values()} == set(SPEC.ops)
+
+
+def bad_permute(total):
+    return OPS.permute_1D_sparse_data(*moved([t(1, 7), t(1, 2), t(4, 5, 6)], DEVICE), None, total)
+
+
+BAD_PERMUTE = r"^permute_1D_sparse_data: permute\[1\] is 7, but lengths has 2 segments$"
+
+
+@pytest.mark.cuda
+def test_a_call_that_does_not_wait_gives_zeros_and_leaves_its_error_for_check_errors():
+    with deferred():
+        results = bad_permute(3)
+        with pytest.raises(RuntimeError, match=BAD_PERMUTE):
+            jagforge_ops.check_errors()
+        jagforge_ops.check_errors()
+    assert_same(results, [t(0, 0), t(0, 0, 0), None])
+
+
+@pytest.mark.cuda
+def test_the_next_call_raises_it_once():
+    valid = t(1, 0).to(DEVICE)
+    with deferred():
+        bad_permute(3)[0].cpu()
+        with pytest.raises(RuntimeError, match=BAD_PERMUTE):
+            OPS.invert_permute(valid)
+        assert OPS.invert_permute(valid).tolist() == [1, 0]
+
+
+@pytest.mark.cuda
+def test_a_call_that_waits_anyway_raises_at_once():
+    with deferred():
+        with pytest.raises(RuntimeError, match=BAD_PERMUTE):
+            bad_permute(None)
+        jagforge_ops.check_errors()
+
+
+@pytest.mark.cuda
+def test_every_result_of_a_long_list_is_zeros_after_a_failure():
+    tables, indices = moved(groups(2100), DEVICE)
+    with deferred():
+        picked = OPS.group_index_select_dim0(tables, [*indices[:-1], indices[0] + 5])
+        with pytest.raises(RuntimeError, match=r"indices_group\[2099\]\[0\]"):
+            jagforge_ops.check_errors()
+    assert not torch.cat(picked).any()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("case", COSTS)
+def test_another_stream(case):
+    name, make, *_ = COSTS[case]
+    arguments, stream = make(), torch.cuda.Stream()
+    placed = moved(arguments, "cuda")
+    late = [tensor.clone() for tensor in tensors_in(placed)]
+    for tensor in tensors_in(placed):
+        tensor.fill_(-1)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(20_000_000)  # a kernel on any other stream would see the -1s
+        torch._foreach_copy_(list(tensors_in(placed)), late)
+        results = getattr(OPS, name)(*placed)
+    jagforge_ops.check_errors()
+    assert_same(results, getattr(OPS, name)(*arguments), rounds=True)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("case", COSTS)
+def test_graph_capture(case):
+    name, make, _, waits = COSTS[case]
+    op, placed, graph = getattr(OPS, name), moved(make(), "cuda"), torch.cuda.CUDAGraph()
+    refused = pytest.raises(RuntimeError, match="cannot be captured") if waits else nullcontext()
+    with refused, torch.cuda.graph(graph):
+        results = op(*placed)
+    for _ in range(0 if waits else 2):
+        arguments = make()
+        for old, new in zip(tensors_in(placed), tensors_in(arguments), strict=True):
+            old.copy_(new)
+        graph.replay()
+        jagforge_ops.check_errors()
+        assert_same(results, op(*arguments), rounds=True)
+
+
+@pytest.mark.gpu
+def test_tensors_on_two_devices_are_refused():
+    call = sample(SPEC.ops["permute_1D_sparse_data"], 1)[0]
+    with pytest.raises(RuntimeError, match="lengths must be on a CUDA device"):
+        OPS.permute_1D_sparse_data(**moved(call, "cuda") | {"lengths": call["lengths"]})

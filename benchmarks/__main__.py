@@ -69,14 +69,19 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", default=[""], metavar="TEXT", help="in a row's name")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=2, help="for each row (default: 2)")
-    parser.add_argument("--chart", type=Path, default=Path("benchmark.svg"), help="of the main table")
+    parser.add_argument(
+        "--chart", type=Path, default=Path("benchmark.svg"), help="of the main table"
+    )
     options = parser.parse_args()
     if unknown := set(options.tables) - set(TABLES):
         parser.error(f"there is no table '{unknown.pop()}'; choose from {', '.join(TABLES)}")
     torch.set_num_threads(options.threads)
     # The table of scratch memory retunes malloc, so it comes last.
     for name in sorted(options.tables or ["main", "budgets"], key="scratch".__eq__):
-        print(f"\n{name}: {TABLES[name]}" + f" ({cpu.machine()})" * (backend() == "native"), flush=True)
+        print(
+            f"\n{name}: {TABLES[name]}" + f" ({cpu.machine()})" * (backend() == "native"),
+            flush=True,
+        )
         try:
             print(f"\n{_table(name, options)}", flush=True)
         except UserError as error:

@@ -35,11 +35,17 @@ def budget_table() -> str:
         source.write_text(text)
         rows = [("generate all ops", seconds(_GENERATE, ""), 1.0)]
         rows.append(("build for the CPU, cold", seconds("import jagforge_ops"), 60))
-        edited = text.replace("bucket_into: bucket_mapping}", "bucket_into: bucket_mapping, require: {i >= t - T: x}}")
+        edited = text.replace(
+            "bucket_into: bucket_mapping}", "bucket_into: bucket_mapping, require: {i >= t - T: x}}"
+        )
         assert edited != text
         source.write_text(edited)
-        rows.append(("edit one bucketize op, rebuild", seconds(f"{_GENERATE}; import jagforge_ops"), 10))
+        rows.append(
+            ("edit one bucketize op, rebuild", seconds(f"{_GENERATE}; import jagforge_ops"), 10)
+        )
         warm = sorted(seconds("import jagforge_ops") for _ in range(3))[1]
         rows.append(("import, warm, after torch", warm, 0.3))
-    cells = ((what, f"{took:.2f}", f"{most:g}" + " missed" * (took > most)) for what, took, most in rows)
+    cells = (
+        (what, f"{took:.2f}", f"{most:g}" + " missed" * (took > most)) for what, took, most in rows
+    )
     return table(("Step", "Seconds", "Budget"), cells)

@@ -18,7 +18,9 @@ def draw(rows: list[Row], title: str, path: Path) -> None:
     for slot, (who, colour) in enumerate(_COLOURS.items()):
         shown = [(at, row) for at, row in enumerate(rows) if who in row.seconds]
         shares = [100 * row.seconds["copy"] / row.seconds[who] for _, row in shown]
-        bars = axes.barh([at + 0.28 * (slot - 1) for at, _ in shown], shares, 0.26, color=colour, label=who)
+        bars = axes.barh(
+            [at + 0.28 * (slot - 1) for at, _ in shown], shares, 0.26, color=colour, label=who
+        )
         if who == "jagforge":
             labels = [f"{row.speed_over('FBGEMM'):.1f}x FBGEMM" for row in rows]
             axes.bar_label(bars, labels, padding=3, fontsize=8)

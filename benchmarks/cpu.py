@@ -115,7 +115,9 @@ def tiny_table(serving: list[Workload], training: list[Workload], seconds: float
 def growth_table(small: list[Workload], large: list[Workload], seconds: float) -> str:
     rows = []
     for one, ten in zip(measure(small, seconds), measure(large, seconds), strict=True):
-        growth = (f"{ten.seconds[who] / one.seconds[who]:.1f}" for who in ("jagforge", "FBGEMM", "copy"))
+        growth = (
+            f"{ten.seconds[who] / one.seconds[who]:.1f}" for who in ("jagforge", "FBGEMM", "copy")
+        )
         rows.append([one.workload.name, *growth, f"{ten.speed_over('FBGEMM'):.2f}"])
     return table(["Workload", "jagforge grows", "FBGEMM grows", "Copy grows", "Times FBGEMM"], rows)
 

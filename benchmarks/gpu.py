@@ -58,7 +58,11 @@ def goals(shrink: int) -> list[Goal]:
     return [
         Goal("permute/103,000 of 2", sized(lambda: uniform(n(103_000), 4)), 40),
         Goal("permute/612,864 of 2", sized(lambda: uniform(n(612_864), 4)), 60),
-        Goal("bucketize/49 million", lambda: bucketize(32, uniform(32 * n(76_500), 40), 8, kind="plain"), 1500),
+        Goal(
+            "bucketize/49 million",
+            lambda: bucketize(32, uniform(32 * n(76_500), 40), 8, kind="plain"),
+            1500,
+        ),
         Goal("permute/320 MB, even", sized(lambda: uniform(n(40_000), 2000)), of_copy=0.8),
         Goal("permute/320 MB, aligned", sized(lambda: 2 * uniform(n(40_000), 1000)), of_copy=0.8),
         Goal("permute/320 MB, skewed", sized(lambda: log_normal(n(4000), 10_000, 6)), of_copy=0.8),

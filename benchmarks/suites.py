@@ -15,7 +15,9 @@ I32, HALF, FLOAT = torch.int32, torch.float16, torch.float32
 def main_rows(times: int = 1) -> list[Workload]:
     """`times` multiplies the number of segments, bags, tables or groups."""
 
-    def sharding(features: int, bags: int, most: int, ranks: int, kind: str, target: float) -> Workload:
+    def sharding(
+        features: int, bags: int, most: int, ranks: int, kind: str, target: float
+    ) -> Workload:
         count = features * bags * times
         return Workload(
             f"bucketize/{kind}",
@@ -45,7 +47,8 @@ def main_rows(times: int = 1) -> list[Workload]:
 def _by_ranks(ranks: int, kind: str) -> Workload:
     bags = 26 * min(4096, 65536 // ranks)  # the counts, one for each rank and bag, stay in bounds
     return Workload(
-        f"bucketize/{kind}, {ranks} ranks", lambda: bucketize(26, uniform(bags, 20), ranks, kind=kind)
+        f"bucketize/{kind}, {ranks} ranks",
+        lambda: bucketize(26, uniform(bags, 20), ranks, kind=kind),
     )
 
 
@@ -63,7 +66,9 @@ SWEEP = [
     Workload("bucketize/one-hot", lambda: bucketize(26, uniform(26 * 16384, 2), 8)),
     Workload("bucketize/skewed bags", lambda: bucketize(26, log_normal(26 * 4096, 10, 2), 8)),
     Workload("bucketize/one giant", lambda: bucketize(1, torch.tensor([1_000_000]), 8)),
-    Workload("bucketize/ids past the blocks", lambda: bucketize(26, uniform(26 * 4096, 20), 8, spread=2)),
+    Workload(
+        "bucketize/ids past the blocks", lambda: bucketize(26, uniform(26 * 4096, 20), 8, spread=2)
+    ),
     Workload("bucketize/1,000 features", lambda: bucketize(1000, uniform(1000 * 16, 20), 8)),
     Workload("batch/half", partial(batch, WIDTHS, 1024, 2048, dtype=HALF)),
     Workload("batch/half train", partial(batch, WIDTHS, 1024, 2048, dtype=HALF, train=True)),

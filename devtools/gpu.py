@@ -41,17 +41,25 @@ def _sanitizer() -> str:
 
 
 def stages(rehearsal: bool) -> list[Stage]:
-    device = {"JAGFORGE_BACKEND": "cuda-emulated"} if rehearsal else {"JAGFORGE_TEST_DEVICE": "cuda"}
+    device = (
+        {"JAGFORGE_BACKEND": "cuda-emulated"} if rehearsal else {"JAGFORGE_TEST_DEVICE": "cuda"}
+    )
     marks = ("-m", "(kernels or cuda or gpu) and not slow")
     workers = f"-n{min(toolchain.jobs(), 8)}"
     quick = (*_PYTEST, *marks, "-k", _QUICK)
-    found = [Stage("tests", (*quick, workers) if rehearsal else (*_PYTEST, *marks, workers), device)]
+    found = [
+        Stage("tests", (*quick, workers) if rehearsal else (*_PYTEST, *marks, workers), device)
+    ]
     if not rehearsal:
         found.append(Stage("large", (*_PYTEST, "-m", "slow and kernels"), device))
         # torch's allocator would hide an access out of bounds inside one of its own blocks.
         settings = device | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
         for tool in SANITIZERS:
-            found.append(Stage(tool, (_sanitizer(), "--tool", tool, "--error-exitcode", "1", *quick), settings))
+            found.append(
+                Stage(
+                    tool, (_sanitizer(), "--tool", tool, "--error-exitcode", "1", *quick), settings
+                )
+            )
     architecture = "90" if rehearsal else "".join(map(str, torch.cuda.get_device_capability()))
     return [
         *found,
@@ -64,7 +72,9 @@ def _run(stage: Stage, log: Path) -> bool:
     with log.open("w") as output:
         try:
             settings = os.environ | stage.settings
-            return not subprocess.call(stage.command, cwd=ROOT, env=settings, stdout=output, stderr=output)
+            return not subprocess.call(
+                stage.command, cwd=ROOT, env=settings, stdout=output, stderr=output
+            )
         except FileNotFoundError:
             output.write(f"{stage.command[0]} was not found\n")
             return False
@@ -83,7 +93,11 @@ def run(arguments: list[str]) -> int:
         parser.error(f"there is no stage '{unknown.pop()}'; choose from {', '.join(available)}")
 
     options.out.mkdir(parents=True, exist_ok=True)
-    where = "the emulator, so its times mean nothing" if options.rehearse else torch.cuda.get_device_name()
+    where = (
+        "the emulator, so its times mean nothing"
+        if options.rehearse
+        else torch.cuda.get_device_name()
+    )
     rows, outputs = [], []
     for stage in (available[name] for name in options.only or available):
         print(f"{stage.name}...", end=" ", flush=True)

@@ -4,12 +4,12 @@ from contextlib import nullcontext
 
 import pytest
 import torch
-from support import DEVICE, EMULATED, SPEC, assert_same, t
 
 import jagforge_ops
 from jagforge import emulator
 from jagforge.testing.compare import moved, tensors_in
 from jagforge.testing.samples import sample
+from support import DEVICE, EMULATED, SPEC, assert_same, t
 
 OPS = torch.ops.jagforge
 BAGS, TOTAL = 3000, 6000

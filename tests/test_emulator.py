@@ -4,11 +4,11 @@ import ctypes
 from pathlib import Path
 
 import pytest
-from support import assert_ran, run_script
 
 from jagforge import emulator
 from jagforge.compile import cache, recipes
 from jagforge.paths import TEMPLATES
+from support import assert_ran, run_script
 
 REPORTS = {
     "barrier": "a data race in shared memory",
@@ -38,7 +38,9 @@ def attempt():
     files = {f"cuda/{path.name}": path.read_bytes() for path in paths}
     runtime = cache.library(recipes.emulator())
     ctypes.CDLL(str(runtime))
-    function = ctypes.CDLL(str(cache.library(recipes.as_emulated("faulty", files, runtime)))).attempt
+    function = ctypes.CDLL(
+        str(cache.library(recipes.as_emulated("faulty", files, runtime)))
+    ).attempt
     function.restype = ctypes.c_char_p
 
     def run(name, faulty=False, seed=0):
@@ -76,7 +78,12 @@ MUTATIONS = {
         "sum;",
         "a data race in shared memory",
     ),
-    "a bound off by one": ("row_gather.cuh", "item >= job.items", "item > job.items", "out of bounds"),
+    "a bound off by one": (
+        "row_gather.cuh",
+        "item >= job.items",
+        "item > job.items",
+        "out of bounds",
+    ),
     "a plain add": (
         "partition.cuh",
         "atomicAdd(reinterpret_cast<Atomic*>(counts.data) + index, Atomic(count));",

@@ -49,7 +49,8 @@ BY_NAME = {dtype.name: dtype for dtype in ALL}
 
 FLOATING = tuple(dtype for dtype in ALL if dtype.family == "float")
 SUMMABLE = FLOATING + tuple(dtype for dtype in ALL if dtype.name.startswith("complex"))
-SETS = {"any": ALL, "floating": FLOATING, "summable": SUMMABLE}
+NUMERIC = tuple(d for d in ALL if d in FLOATING or d.name.startswith("int") or d.name == "uint8")
+SETS = {"any": ALL, "floating": FLOATING, "summable": SUMMABLE, "numeric": NUMERIC}
 
 ALIASES = {
     "half": "float16",

@@ -53,12 +53,16 @@ class Expr:
 
     @cached_property
     def names(self) -> frozenset[str]:
+        if self.op == "fold":
+            start, count, body, *bound = self.args
+            return start.names | count.names | (body.names - {name.value for name in bound})
         own = {self.value} if self.op == "name" else set()
         return frozenset(own).union(*(arg.names for arg in self.args))
 
     @cached_property
     def can_fail(self) -> bool:
-        return self.op == "guard" or any(arg.can_fail for arg in self.args)
+        """A fold counts too: like a guard, it needs statements of its own."""
+        return self.op in ("guard", "fold") or any(arg.can_fail for arg in self.args)
 
     @cached_property
     def depth(self) -> int:
@@ -199,6 +203,11 @@ def walk(*roots: Expr) -> Iterator[Expr]:
 
     for root in roots:
         yield from visit(root)
+
+
+def bound_names(*roots: Expr) -> set[str]:
+    """The variables of folds."""
+    return {name.value for expr in walk(*roots) if expr.op == "fold" for name in expr.args[3:]}
 
 
 def rewrite(root: Expr, rule: Callable[[Expr], Expr]) -> Expr:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from . import expr as ex
@@ -39,7 +40,10 @@ class Loop:
 
 @dataclass(frozen=True)
 class Tensor:
-    """An argument, result or temporary. With `each`, `shape` is that of one item or part."""
+    """An argument, result or temporary. With `each`, `shape` is that of one item or part.
+
+    A list that is spread over several dimensions counts as one in `shape`, with their product.
+    """
 
     name: str
     dtypes: tuple[DType, ...]
@@ -51,6 +55,31 @@ class Tensor:
     optional: bool = False
     like: Tensor | None = None  # gives the dtype and the trailing dimensions
     unit: str = "entries"  # what messages call its first dimension
+    spread: tuple[int, Expr] | None = None  # a place in `shape`, and the list that stands there
+
+    @property
+    def extents(self) -> tuple[Expr, ...]:
+        """The shape as it is written, with the list in its place."""
+        if self.spread is None:
+            return self.shape
+        return (*self.shape[: self.spread[0]], self.spread[1], *self.shape[self.spread[0] + 1 :])
+
+    def dims_before(self, place: int) -> Expr:
+        """How many real dimensions the first `place` sizes of `shape` stand for."""
+        if self.spread is None or place <= self.spread[0]:
+            return ex.const(place)
+        count = ex.node("count", Kind.INT, self.spread[1], span=ex.NON_NEGATIVE)
+        rest = ex.const(place - 1)
+        return count if place == 1 else ex.node("add", Kind.INT, count, rest, span=ex.NON_NEGATIVE)
+
+    @property
+    def rank(self) -> Expr:
+        """Its dimensions, without those of `...`."""
+        return self.dims_before(len(self.shape))
+
+    @property
+    def merges_rows(self) -> bool:
+        return self.spread is not None and self.spread[0] == 0
 
     @property
     def is_list(self) -> bool:
@@ -80,8 +109,9 @@ class Contents:
     bound: Expr | None = None  # checked on each read
     bound_reason: tuple[str | Expr, ...] = ()
     ascending: bool = False
+    from_zero: bool = False  # the first of the ascending entries is 0
     starts: Tensor | None = None  # for lengths: their prefix sums
-    limit: Expr | None = None  # for lengths: what their sum is at most
+    limit: Expr | None = None  # what the sum of lengths, or an ascending entry, is at most
     total: Expr | None = None  # for lengths: their exact sum
 
 
@@ -93,6 +123,7 @@ class Argument:
     doc: str
     summary: str  # its dtype, shape and contents, as the YAML states them
     variant: bool = False
+    on_host: bool = False  # a tensor that the host reads, as a list of integers
 
     @property
     def optional(self) -> bool:
@@ -104,7 +135,7 @@ class Argument:
 
     @property
     def kind(self) -> Kind:
-        return KINDS[self.base_type]
+        return Kind.INTS if self.on_host else KINDS[self.base_type]
 
 
 @dataclass(frozen=True)
@@ -147,7 +178,7 @@ class Bind:
 @dataclass(frozen=True)
 class Allocate:
     tensor: Tensor
-    shape: tuple[Expr, ...]
+    shape: tuple[Expr, ...]  # a list among them gives a dimension for each of its entries
     when: Expr = ex.TRUE
     temporary: bool = False
 
@@ -192,8 +223,29 @@ class Total:
     """A size that only the data tells, unless the caller passes it as `given`."""
 
     name: str
-    given: Expr | None
-    allocations: tuple[Statement, ...]  # what had to wait for it
+    given: Expr = ex.ZERO
+    is_given: Expr = ex.FALSE
+    allocations: tuple[Statement, ...] = ()  # what had to wait for it
+
+
+@dataclass(frozen=True)
+class Reduction:
+    name: str
+    operation: str  # sum, min or max
+    kind: Kind
+
+
+@dataclass(frozen=True)
+class UserPattern:
+    """A pattern that a file brings along. `sources` has the text of each device's header."""
+
+    name: str
+    folder: Path
+    sources: Mapping[str, str]
+    values: Mapping[str, Kind]
+    sizes: tuple[str, ...]
+    reads: tuple[str, ...]
+    writes: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -210,6 +262,13 @@ class Step:
     group: Expr | None = None  # the loop variable that stays fixed over long runs of elements
     total: Total | None = None
     when: Expr = ex.TRUE
+    reductions: tuple[Reduction, ...] = ()
+    rounds: bool = False  # its floating results depend on the order of a sum
+    user: UserPattern | None = None
+
+    @property
+    def exprs(self) -> list[Expr]:
+        return [expr for function in self.functions.values() for expr in function.exprs]
 
 
 Statement = CheckDType | Check | Bind | Allocate | Split | Step
@@ -284,6 +343,21 @@ class Op:
     lengths: Mapping[str, Expr]  # of the lists of integers
     gradients: tuple[Gradient, ...] = ()
     examples: tuple[Example, ...] = ()
+    returns_list: bool = False  # the results that are present come as one Tensor[]
+    reference: str | None = None  # `file.py:function`, relative to the YAML file
+
+    @property
+    def steps(self) -> list[Step]:
+        return [step for step in self.program if isinstance(step, Step)]
+
+    @property
+    def has_cuda(self) -> bool:
+        return all(step.user is None or "cuda" in step.user.sources for step in self.steps)
+
+    @property
+    def result_types(self) -> list[str]:
+        """As in the schema."""
+        return ["Tensor[]"] if self.returns_list else [result.type for result in self.results]
 
     @property
     def public(self) -> bool:
@@ -295,15 +369,27 @@ class Op:
             f"{arg.type} {arg.name}" + ("" if arg.default is None else f"={arg.default}")
             for arg in self.args
         )
-        results = ", ".join(result.type for result in self.results)
-        return f"{self.name}({args}) -> " + (results if len(self.results) == 1 else f"({results})")
+        types = self.result_types
+        return f"{self.name}({args}) -> " + (f"({', '.join(types)})" if types[1:] else types[0])
+
+
+def result_of_size(op: Op, size: str) -> str | None:
+    """A result that is always there, and whose first size has this name."""
+    tensors = (result.tensor for result in op.results)
+    plain = (t for t in tensors if not (t.optional or t.each or t.spread))
+    return next((t.name for t in plain if t.shape[0].op == "name" and t.shape[0].value == size), None)
 
 
 @dataclass(frozen=True)
 class Spec:
-    file: str
+    path: Path
     namespace: str
     ops: Mapping[str, Op]
+    version: str = "0.1.0"
+
+    @property
+    def file(self) -> str:
+        return self.path.name
 
     @property
     def package(self) -> str:

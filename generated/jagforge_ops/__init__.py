@@ -5,20 +5,41 @@ from __future__ import annotations
 
 import torch
 
-from . import _support
+from . import _loading, _take_over
+from ._take_over import TakeOver
 
 __all__ = [
     "permute_1D_sparse_data",
+    "permute_2D_sparse_data",
+    "permute_2D_sparse_data_input1D",
+    "keyed_jagged_index_select_dim1",
+    "permute_pooled_embs_auto_grad",
+    "expand_into_jagged_permute",
     "invert_permute",
     "block_bucketize_sparse_features",
     "block_bucketize_sparse_features_inference",
+    "block_bucketize_sparse_features_2d_weights",
+    "populate_bucketized_permute",
     "batch_index_select_dim0",
+    "batch_index_select_dim0_tensor",
     "group_index_select_dim0",
+    "asynchronous_complete_cumsum",
+    "asynchronous_inclusive_cumsum",
+    "asynchronous_exclusive_cumsum",
+    "segment_sum_csr",
+    "offsets_range",
+    "lengths_range",
+    "jagged_to_padded_dense",
+    "jagged_2d_to_dense",
+    "TakeOver",
     "check_errors",
     "library_paths",
+    "take_over",
 ]
 
-_libraries = _support.load_libraries()
+__version__ = "0.1.0"
+
+_libraries = _loading.load_libraries()
 _ops = torch.ops.jagforge
 
 # These register themselves with ops that exist only now.
@@ -32,7 +53,15 @@ def library_paths() -> list[str]:
 
 def check_errors() -> None:
     """Wait for the device, and raise the error of any earlier call that it has found since."""
-    _support.check_errors(_libraries)
+    _loading.check_errors(_libraries)
+
+
+def take_over() -> TakeOver:
+    """Make each op that one of these `replaces` run ours: its kernels, gradient and fake function.
+
+    This lasts until the handle's `restore()`, or until the end of its `with` block.
+    """
+    return _take_over.take_over()
 
 
 def permute_1D_sparse_data(
@@ -72,6 +101,169 @@ def permute_1D_sparse_data(
         weights,
         permuted_lengths_sum,
         inverse_permute,
+    )
+
+
+def permute_2D_sparse_data(
+    permute: torch.Tensor,
+    lengths: torch.Tensor,
+    values: torch.Tensor,
+    weights: torch.Tensor | None = None,
+    permuted_lengths_sum: int | None = None,
+) -> tuple[
+    torch.Tensor,
+    torch.Tensor,
+    torch.Tensor | None,
+]:
+    """Reorder, repeat or drop the features of a batch. Output row `p` of `lengths` is input row
+    `permute[p]`, and its values move with it.
+
+    Args:
+        permute: Dtype int32 or int64, shape [P], holds index into lengths.
+        lengths: Dtype int32 or int64, shape [T, B], holds lengths within N.
+        values: Any dtype, shape [N, ...].
+        weights: Any dtype, shape [N, ...].
+        permuted_lengths_sum: The exact number of output rows.
+
+    Returns:
+        new_lengths: Like lengths, shape [P, B].
+        new_values: Like values, shape [M, ...].
+        new_weights: Like weights, shape [M, ...].
+    """
+    return _ops.permute_2D_sparse_data.default(
+        permute,
+        lengths,
+        values,
+        weights,
+        permuted_lengths_sum,
+    )
+
+
+def permute_2D_sparse_data_input1D(
+    permute: torch.Tensor,
+    lengths: torch.Tensor,
+    values: torch.Tensor,
+    stride: int,
+    weights: torch.Tensor | None = None,
+    permuted_lengths_sum: int | None = None,
+) -> tuple[
+    torch.Tensor,
+    torch.Tensor,
+    torch.Tensor | None,
+]:
+    """As `permute_2D_sparse_data`, with the rows of `lengths` laid end to end.
+
+    Args:
+        permute: Dtype int32 or int64, shape [P], holds index below T.
+        lengths: Dtype int32 or int64, shape [S] when read flat, holds lengths within N.
+        values: Any dtype, shape [N, ...].
+        stride: The bags in a row. Holds at least 0.
+        weights: Any dtype, shape [N, ...].
+        permuted_lengths_sum: The exact number of output rows.
+
+    Returns:
+        new_lengths: Like lengths, shape [P * stride].
+        new_values: Like values, shape [M, ...].
+        new_weights: Like weights, shape [M, ...].
+    """
+    return _ops.permute_2D_sparse_data_input1D.default(
+        permute,
+        lengths,
+        values,
+        stride,
+        weights,
+        permuted_lengths_sum,
+    )
+
+
+def keyed_jagged_index_select_dim1(
+    values: torch.Tensor,
+    lengths: torch.Tensor,
+    offsets: torch.Tensor,
+    indices: torch.Tensor,
+    batch_size: int,
+    weights: torch.Tensor | None = None,
+    selected_lengths_sum: int | None = None,
+) -> list[torch.Tensor]:
+    """For each key, pick the bags `indices` of its `batch_size` bags.
+
+    Args:
+        values: Any dtype, shape [N, ...].
+        lengths: Dtype int32 or int64, shape [S] when read flat, holds lengths within N.
+        offsets: The prefix sums of `lengths`. Dtype int32 or int64, shape [S + 1].
+        indices: Dtype int32 or int64, shape [J], holds index below batch_size.
+        batch_size: Holds at least 0.
+        weights: Any dtype, shape [N, ...].
+        selected_lengths_sum: The exact number of output rows.
+
+    Returns:
+        new_values: Like values, shape [M, ...].
+        new_lengths: Like lengths, shape [keys * J].
+        new_weights: Like weights, shape [M, ...].
+    """
+    return _ops.keyed_jagged_index_select_dim1.default(
+        values,
+        lengths,
+        offsets,
+        indices,
+        batch_size,
+        weights,
+        selected_lengths_sum,
+    )
+
+
+def permute_pooled_embs_auto_grad(
+    pooled_embs: torch.Tensor,
+    offset_dim_list: torch.Tensor,
+    permute_list: torch.Tensor,
+    inv_offset_dim_list: torch.Tensor,
+    inv_permute_list: torch.Tensor,
+) -> torch.Tensor:
+    """Reorder blocks of columns. Output block `t` is input block `permute_list[t]`.
+
+    Args:
+        pooled_embs: Any dtype, shape [B, D].
+        offset_dim_list: Dtype int32 or int64, shape [T + 1], holds offsets within D.
+        permute_list: Dtype int32 or int64, shape [T], holds index below T.
+        inv_offset_dim_list: Where the blocks of the output start. Dtype int32 or int64, shape
+            [T + 1], holds offsets within D.
+        inv_permute_list: The inverse of `permute_list`. Dtype int32 or int64, shape [T], holds
+            index below T.
+
+    Returns:
+        permuted: Like pooled_embs.
+    """
+    return _ops.permute_pooled_embs_auto_grad.default(
+        pooled_embs,
+        offset_dim_list,
+        permute_list,
+        inv_offset_dim_list,
+        inv_permute_list,
+    )
+
+
+def expand_into_jagged_permute(
+    permute: torch.Tensor,
+    input_offset: torch.Tensor,
+    output_offset: torch.Tensor,
+    output_size: int,
+) -> torch.Tensor:
+    """Spell out a permutation of segments, element by element.
+
+    Args:
+        permute: Dtype int32 or int64, shape [P], holds index below P.
+        input_offset: Dtype int32 or int64, shape [P + 1], holds ascending.
+        output_offset: Dtype int32 or int64, shape [P + 1], holds offsets within output_size.
+        output_size: Holds at least 0.
+
+    Returns:
+        sources: The input element of each output. Like input_offset, shape [output_size].
+    """
+    return _ops.expand_into_jagged_permute.default(
+        permute,
+        input_offset,
+        output_offset,
+        output_size,
     )
 
 
@@ -240,6 +432,102 @@ def block_bucketize_sparse_features_inference(
     )
 
 
+def block_bucketize_sparse_features_2d_weights(
+    lengths: torch.Tensor,
+    indices: torch.Tensor,
+    bucketize_pos: bool,
+    sequence: bool,
+    block_sizes: torch.Tensor,
+    my_size: int,
+    weights: torch.Tensor,
+    weights_dim: int = 1,
+    batch_size_per_feature: torch.Tensor | None = None,
+    max_B: int = -1,
+    block_bucketize_pos: list[torch.Tensor] | None = None,
+    keep_orig_idx: bool = False,
+    total_num_blocks: torch.Tensor | None = None,
+    keep_orig_idx_per_feature: torch.Tensor | None = None,
+) -> tuple[
+    torch.Tensor,
+    torch.Tensor,
+    torch.Tensor,
+    torch.Tensor | None,
+    torch.Tensor | None,
+]:
+    """As `block_bucketize_sparse_features`, with a row of weights for each id.
+
+    Args:
+        lengths: The bags of all features, feature after feature. Dtype int32 or int64, shape
+            [B] when read flat, holds lengths summing to N.
+        indices: Dtype int32 or int64, shape [N].
+        bucketize_pos: Return `new_pos`.
+        sequence: Return `unbucketize_permute`.
+        block_sizes: The ids per block, for each feature. Each rank owns a run of blocks. Ids
+            past the last block, and so all ids if the size is 0, are dealt out by their remainder.
+            Dtype int32 or int64, shape [T], holds at least 0.
+        my_size: The number of ranks. Holds at least 1.
+        weights: Any dtype, shape [N, weights_dim].
+        weights_dim: Holds at least 0.
+        batch_size_per_feature: The bags of each feature. Without it, all features have equally
+            many. Dtype int32 or int64, shape [T], holds lengths summing to B.
+        max_B: A hint that the kernels have no need of.
+        block_bucketize_pos: For each feature, the ids at which the ranks' shares begin, and
+            where the last ends. Dtype int32 or int64, shape [my_size + 1], for each t in T, holds
+            offsets.
+        keep_orig_idx: Leave the ids as they are.
+        total_num_blocks: For each feature, a positive multiple of `my_size`. Without it, a
+            block per rank. Dtype int32 or int64, shape [T].
+        keep_orig_idx_per_feature: Takes the place of `keep_orig_idx`. Dtype bool, shape [T].
+
+    Returns:
+        new_lengths: Entry `rank * B + bag` counts the ids that the bag sends to the rank. Like
+            lengths, shape [my_size * B].
+        new_indices: Each id as its rank knows it. Like indices.
+        new_weights: Like weights.
+        new_pos: Each output's position in its input bag. Like indices, present if
+            bucketize_pos.
+        unbucketize_permute: Where each input id went. Like indices, present if sequence.
+    """
+    return _ops.block_bucketize_sparse_features_2d_weights.default(
+        lengths,
+        indices,
+        bucketize_pos,
+        sequence,
+        block_sizes,
+        my_size,
+        weights,
+        weights_dim,
+        batch_size_per_feature,
+        max_B,
+        block_bucketize_pos,
+        keep_orig_idx,
+        total_num_blocks,
+        keep_orig_idx_per_feature,
+    )
+
+
+def populate_bucketized_permute(
+    lengths: torch.Tensor,
+    bucketized_lengths: torch.Tensor,
+    bucket_mapping: torch.Tensor,
+) -> torch.Tensor:
+    """Rebuild the `unbucketize_permute` of a bucketize from its bucket mapping.
+
+    Args:
+        lengths: Dtype int32 or int64, shape [B] when read flat, holds lengths summing to N.
+        bucketized_lengths: Dtype int32 or int64, shape [C] when read flat.
+        bucket_mapping: Dtype int32 or int64, shape [N], holds index below ranks.
+
+    Returns:
+        unbucketize_permute: Like bucket_mapping.
+    """
+    return _ops.populate_bucketized_permute.default(
+        lengths,
+        bucketized_lengths,
+        bucket_mapping,
+    )
+
+
 def batch_index_select_dim0(
     inputs: torch.Tensor,
     indices: torch.Tensor,
@@ -275,6 +563,41 @@ def batch_index_select_dim0(
     )
 
 
+def batch_index_select_dim0_tensor(
+    inputs: torch.Tensor,
+    indices: torch.Tensor,
+    input_num_indices: torch.Tensor,
+    input_rows: torch.Tensor,
+    input_columns: torch.Tensor,
+    permute_output_dim_0_1: bool = False,
+) -> torch.Tensor:
+    """As `batch_index_select_dim0`, with the three lists as tensors, best kept on the CPU.
+
+    Args:
+        inputs: Any dtype, shape [input_rows[t], input_columns[t]], in one flat tensor, with a
+            part for each t in T.
+        indices: Dtype int32 or int64, shape [input_num_indices[t]], in one flat tensor, with a
+            part for each t in T, holds index into inputs[t].
+        input_num_indices: Shape [T], int32 or int64, read by the host, holds at least 0.
+        input_rows: Shape [T], int32 or int64, read by the host, holds at least 0.
+        input_columns: Shape [T], int32 or int64, read by the host, holds at least 0.
+        permute_output_dim_0_1: Put the first pick of every table first, then the second of
+            every table, and so on. All of `input_num_indices` must then be equal.
+
+    Returns:
+        out: Like inputs, shape [input_num_indices[t], input_columns[t]], in one flat tensor,
+            with a part for each t in T.
+    """
+    return _ops.batch_index_select_dim0_tensor.default(
+        inputs,
+        indices,
+        input_num_indices,
+        input_rows,
+        input_columns,
+        permute_output_dim_0_1,
+    )
+
+
 def group_index_select_dim0(
     input_group: list[torch.Tensor],
     indices_group: list[torch.Tensor],
@@ -293,4 +616,167 @@ def group_index_select_dim0(
     return _ops.group_index_select_dim0.default(
         input_group,
         indices_group,
+    )
+
+
+def asynchronous_complete_cumsum(
+    t_in: torch.Tensor,
+) -> torch.Tensor:
+    """Prefix sums with a leading 0, row by row. Integers keep their dtype, and wrap.
+
+    Args:
+        t_in: Dtype uint8, int8, int16, int32, int64, float16, bfloat16, float32 or float64,
+            shape [rows..., N].
+
+    Returns:
+        sums: Like t_in, shape [rows..., N + 1].
+    """
+    return _ops.asynchronous_complete_cumsum.default(
+        t_in,
+    )
+
+
+def asynchronous_inclusive_cumsum(
+    t_in: torch.Tensor,
+) -> torch.Tensor:
+    """Sum the flat input through each element. Integers keep their dtype, and wrap.
+
+    Args:
+        t_in: Dtype uint8, int8, int16, int32, int64, float16, bfloat16, float32 or float64,
+            shape [sizes...].
+
+    Returns:
+        sums: Like t_in.
+    """
+    return _ops.asynchronous_inclusive_cumsum.default(
+        t_in,
+    )
+
+
+def asynchronous_exclusive_cumsum(
+    t_in: torch.Tensor,
+) -> torch.Tensor:
+    """Sum the flat input before each element. Integers keep their dtype, and wrap.
+
+    Args:
+        t_in: Dtype uint8, int8, int16, int32, int64, float16, bfloat16, float32 or float64,
+            shape [sizes...].
+
+    Returns:
+        sums: Like t_in.
+    """
+    return _ops.asynchronous_exclusive_cumsum.default(
+        t_in,
+    )
+
+
+def segment_sum_csr(
+    batch_size: int,
+    csr_seg: torch.Tensor,
+    values: torch.Tensor,
+) -> torch.Tensor:
+    """Sum `values[csr_seg[s] * batch_size : csr_seg[s + 1] * batch_size]` for each `s`. An integer
+    sum that does not fit the dtype is an error.
+
+    Args:
+        batch_size: Holds at least 0.
+        csr_seg: Dtype int32 or int64, shape [K], holds ascending within batches_in_values.
+        values: Dtype uint8, int8, int16, int32, int64, float16, bfloat16, float32 or float64,
+            shape [N, ...].
+
+    Returns:
+        sums: Like values, shape [K - 1, ...].
+    """
+    return _ops.segment_sum_csr.default(
+        batch_size,
+        csr_seg,
+        values,
+    )
+
+
+def offsets_range(
+    offsets: torch.Tensor,
+    range_size: int,
+) -> torch.Tensor:
+    """Count from 0 within each segment. The last segment ends at `range_size`.
+
+    Args:
+        offsets: Dtype int32 or int64, shape [S], holds offsets within range_size.
+        range_size: Holds at least 0.
+
+    Returns:
+        positions: Like offsets, shape [range_size].
+    """
+    return _ops.offsets_range.default(
+        offsets,
+        range_size,
+    )
+
+
+def lengths_range(
+    t_in: torch.Tensor,
+    shape: list[int] | None = None,
+) -> torch.Tensor:
+    """Count from 0 within each segment.
+
+    Args:
+        t_in: The lengths. Dtype int32 or int64, shape [S] when read flat.
+        shape: Sizes whose product is the sum of the lengths. The result stays flat. Holds at
+            least 0.
+
+    Returns:
+        positions: Like t_in, shape [M].
+    """
+    return _ops.lengths_range.default(
+        t_in,
+        shape,
+    )
+
+
+def jagged_to_padded_dense(
+    values: torch.Tensor,
+    offsets: list[torch.Tensor],
+    max_lengths: list[int],
+    padding_value: float = 0.0,
+) -> torch.Tensor:
+    """Pad or cut the segments of each level to one length. `offsets[0]` groups the segments of
+    `offsets[1]`, and so on; the last level groups the rows of `values`.
+
+    Args:
+        values: Any dtype, shape [N, ...].
+        offsets: Dtype int32 or int64, shape [K[level]], for each level in D, holds ascending
+            within K[level + 1] - 1 if level + 1 < D else N.
+        max_lengths: Shape [D], holds at least 0.
+        padding_value:
+
+    Returns:
+        padded: Like values, shape [K[0] - 1, max_lengths..., ...].
+    """
+    return _ops.jagged_to_padded_dense.default(
+        values,
+        offsets,
+        max_lengths,
+        padding_value,
+    )
+
+
+def jagged_2d_to_dense(
+    values: torch.Tensor,
+    offsets: torch.Tensor,
+    max_sequence_length: int,
+) -> torch.Tensor:
+    """Pad with zeros, or cut, each segment to one length.
+
+    Args:
+        values: Any dtype, shape [N, ...].
+        offsets: Dtype int32 or int64, shape [K], holds ascending within N.
+        max_sequence_length: Holds at least 0.
+
+    Returns:
+        padded: Like values, shape [K - 1, max_sequence_length, ...].
+    """
+    return _ops.jagged_2d_to_dense.default(
+        values,
+        offsets,
+        max_sequence_length,
     )

@@ -95,6 +95,218 @@ def _autograd__permute_1D_backward(_keyset, permuted, permute, lengths, rows, in
     return _flat[0]
 
 
+class _permute_2D_sparse_data_(_torch.autograd.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, permute, lengths, values, weights, permuted_lengths_sum = _call
+        new_lengths, new_values, new_weights = _support.below_autograd(_op_permute_2D_sparse_data, *_call)
+        B = lengths.size(1)
+        N = values.size(0)
+        _support.save(_ctx, [lengths, permute], [B, N])
+        return _support.outputs(
+            _ctx,
+            (new_lengths, []),
+            (new_values, [values]),
+            (new_weights, [weights]),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [lengths, permute, B, N] = _support.saved(_ctx)
+        [_grad_new_lengths, _grad_new_values, _grad_new_weights] = _support.regroup(_grads, _ctx.result_layout)
+        _needed, _result = _ctx.needs_input_grad, [None]
+        _result.append(
+            _ops._permute_2D_backward.default(_grad_new_values, permute, lengths, B, N)
+            if _needed[_support.count(_result)] and _grad_new_values is not None
+            else None
+        )
+        _result.append(
+            _ops._permute_2D_backward.default(_grad_new_weights, permute, lengths, B, N)
+            if _needed[_support.count(_result)] and _grad_new_weights is not None
+            else None
+        )
+        return (*_result,)
+
+
+_op_permute_2D_sparse_data = _ops.permute_2D_sparse_data.default
+
+
+@_support.autograd_kernel("permute_2D_sparse_data")
+def _autograd_permute_2D_sparse_data(_keyset, permute, lengths, values, weights=None, permuted_lengths_sum=None):
+    _tracked = (values, weights,)
+    if not _support.tracks(_tracked):
+        return _support.below_autograd(_op_permute_2D_sparse_data, _keyset, permute, lengths, values, weights, permuted_lengths_sum)
+    _flat = _permute_2D_sparse_data_.apply((_keyset, permute, lengths, values, weights, permuted_lengths_sum), *_tracked)
+    return _flat
+
+
+class _permute_2D_sparse_data_input1D_(_torch.autograd.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, permute, lengths, values, stride, weights, permuted_lengths_sum = _call
+        new_lengths, new_values, new_weights = _support.below_autograd(_op_permute_2D_sparse_data_input1D, *_call)
+        N = values.size(0)
+        _support.save(_ctx, [lengths, permute], [N, stride])
+        return _support.outputs(
+            _ctx,
+            (new_lengths, []),
+            (new_values, [values]),
+            (new_weights, [weights]),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [lengths, permute, N, stride] = _support.saved(_ctx)
+        [_grad_new_lengths, _grad_new_values, _grad_new_weights] = _support.regroup(_grads, _ctx.result_layout)
+        _needed, _result = _ctx.needs_input_grad, [None]
+        _result.append(
+            _ops._permute_2D_backward.default(_grad_new_values, permute, lengths, stride, N)
+            if _needed[_support.count(_result)] and _grad_new_values is not None
+            else None
+        )
+        _result.append(
+            _ops._permute_2D_backward.default(_grad_new_weights, permute, lengths, stride, N)
+            if _needed[_support.count(_result)] and _grad_new_weights is not None
+            else None
+        )
+        return (*_result,)
+
+
+_op_permute_2D_sparse_data_input1D = _ops.permute_2D_sparse_data_input1D.default
+
+
+@_support.autograd_kernel("permute_2D_sparse_data_input1D")
+def _autograd_permute_2D_sparse_data_input1D(_keyset, permute, lengths, values, stride, weights=None, permuted_lengths_sum=None):
+    _tracked = (values, weights,)
+    if not _support.tracks(_tracked):
+        return _support.below_autograd(_op_permute_2D_sparse_data_input1D, _keyset, permute, lengths, values, stride, weights, permuted_lengths_sum)
+    _flat = _permute_2D_sparse_data_input1D_.apply((_keyset, permute, lengths, values, stride, weights, permuted_lengths_sum), *_tracked)
+    return _flat
+
+
+class __permute_2D_backward_(_torch.autograd.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, permuted, permute, lengths, stride, rows = _call
+        sums = _support.below_autograd(_op__permute_2D_backward, *_call)
+        M = permuted.size(0)
+        _support.save(_ctx, [lengths, permute], [M, stride])
+        return _support.outputs(
+            _ctx,
+            (sums, [permuted]),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [lengths, permute, M, stride] = _support.saved(_ctx)
+        [_grad_sums] = _support.regroup(_grads, _ctx.result_layout)
+        _needed, _result = _ctx.needs_input_grad, [None]
+        _result.append(
+            _ops.permute_2D_sparse_data_input1D.default(permute, lengths, _grad_sums, stride, None, M)[1]
+            if _needed[_support.count(_result)] and _grad_sums is not None
+            else None
+        )
+        return (*_result,)
+
+
+_op__permute_2D_backward = _ops._permute_2D_backward.default
+
+
+@_support.autograd_kernel("_permute_2D_backward")
+def _autograd__permute_2D_backward(_keyset, permuted, permute, lengths, stride, rows):
+    _tracked = (permuted,)
+    if not _support.tracks(_tracked):
+        return _support.below_autograd(_op__permute_2D_backward, _keyset, permuted, permute, lengths, stride, rows)
+    _flat = __permute_2D_backward_.apply((_keyset, permuted, permute, lengths, stride, rows), *_tracked)
+    return _flat[0]
+
+
+class _keyed_jagged_index_select_dim1_(_torch.autograd.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, lengths, offsets, indices, batch_size, weights, selected_lengths_sum = _call
+        new_values, new_lengths, new_weights, *_ = _support.below_autograd(_op_keyed_jagged_index_select_dim1, *_call) + [None]
+        N = values.size(0)
+        _support.save(_ctx, [indices, lengths], [N, batch_size])
+        return _support.outputs(
+            _ctx,
+            (new_values, [values]),
+            (new_lengths, []),
+            (new_weights, [weights]),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [indices, lengths, N, batch_size] = _support.saved(_ctx)
+        [_grad_new_values, _grad_new_lengths, _grad_new_weights] = _support.regroup(_grads, _ctx.result_layout)
+        _needed, _result = _ctx.needs_input_grad, [None]
+        _result.append(
+            _ops._keyed_select_backward.default(_grad_new_values, lengths, indices, batch_size, N)
+            if _needed[_support.count(_result)] and _grad_new_values is not None
+            else None
+        )
+        _result.append(
+            _ops._keyed_select_backward.default(_grad_new_weights, lengths, indices, batch_size, N)
+            if _needed[_support.count(_result)] and _grad_new_weights is not None
+            else None
+        )
+        return (*_result,)
+
+
+_op_keyed_jagged_index_select_dim1 = _ops.keyed_jagged_index_select_dim1.default
+
+
+@_support.autograd_kernel("keyed_jagged_index_select_dim1")
+def _autograd_keyed_jagged_index_select_dim1(_keyset, values, lengths, offsets, indices, batch_size, weights=None, selected_lengths_sum=None):
+    _tracked = (values, weights,)
+    if not _support.tracks(_tracked):
+        return _support.below_autograd(_op_keyed_jagged_index_select_dim1, _keyset, values, lengths, offsets, indices, batch_size, weights, selected_lengths_sum)
+    _flat = _keyed_jagged_index_select_dim1_.apply((_keyset, values, lengths, offsets, indices, batch_size, weights, selected_lengths_sum), *_tracked)
+    return _support.present(_flat)
+
+
+_support.without_gradient("_keyed_select_backward", floating=True)
+
+
+class _permute_pooled_embs_auto_grad_(_torch.autograd.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, pooled_embs, offset_dim_list, permute_list, inv_offset_dim_list, inv_permute_list = _call
+        permuted = _support.below_autograd(_op_permute_pooled_embs_auto_grad, *_call)
+        _support.save(_ctx, [inv_offset_dim_list, inv_permute_list, offset_dim_list, permute_list], [])
+        return _support.outputs(
+            _ctx,
+            (permuted, [pooled_embs]),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [inv_offset_dim_list, inv_permute_list, offset_dim_list, permute_list] = _support.saved(_ctx)
+        [_grad_permuted] = _support.regroup(_grads, _ctx.result_layout)
+        _needed, _result = _ctx.needs_input_grad, [None]
+        _result.append(
+            _ops.permute_pooled_embs_auto_grad.default(_grad_permuted, inv_offset_dim_list, inv_permute_list, offset_dim_list, permute_list)
+            if _needed[_support.count(_result)] and _grad_permuted is not None
+            else None
+        )
+        return (*_result,)
+
+
+_op_permute_pooled_embs_auto_grad = _ops.permute_pooled_embs_auto_grad.default
+
+
+@_support.autograd_kernel("permute_pooled_embs_auto_grad")
+def _autograd_permute_pooled_embs_auto_grad(_keyset, pooled_embs, offset_dim_list, permute_list, inv_offset_dim_list, inv_permute_list):
+    _tracked = (pooled_embs,)
+    if not _support.tracks(_tracked):
+        return _support.below_autograd(_op_permute_pooled_embs_auto_grad, _keyset, pooled_embs, offset_dim_list, permute_list, inv_offset_dim_list, inv_permute_list)
+    _flat = _permute_pooled_embs_auto_grad_.apply((_keyset, pooled_embs, offset_dim_list, permute_list, inv_offset_dim_list, inv_permute_list), *_tracked)
+    return _flat[0]
+
+
+_support.without_gradient("expand_into_jagged_permute", floating=False)
+
+
 _support.without_gradient("invert_permute", floating=False)
 
 
@@ -179,6 +391,49 @@ def _autograd_block_bucketize_sparse_features_inference(_keyset, lengths, indice
     return _flat
 
 
+class _block_bucketize_sparse_features_2d_weights_(_torch.autograd.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature = _call
+        new_lengths, new_indices, new_weights, new_pos, unbucketize_permute = _support.below_autograd(_op_block_bucketize_sparse_features_2d_weights, *_call)
+        _support.save(_ctx, [batch_size_per_feature, block_bucketize_pos, block_sizes, indices, keep_orig_idx_per_feature, lengths, total_num_blocks], [keep_orig_idx, max_B, my_size])
+        return _support.outputs(
+            _ctx,
+            (new_lengths, []),
+            (new_indices, []),
+            (new_weights, [weights]),
+            (new_pos, []),
+            (unbucketize_permute, []),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [batch_size_per_feature, block_bucketize_pos, block_sizes, indices, keep_orig_idx_per_feature, lengths, total_num_blocks, keep_orig_idx, max_B, my_size] = _support.saved(_ctx)
+        [_grad_new_lengths, _grad_new_indices, _grad_new_weights, _grad_new_pos, _grad_unbucketize_permute] = _support.regroup(_grads, _ctx.result_layout)
+        _needed, _result = _ctx.needs_input_grad, [None]
+        _result.append(
+            _ops.group_index_select_dim0.default([_grad_new_weights], [_ops.block_bucketize_sparse_features.default(lengths, indices, False, True, block_sizes, my_size, None, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)[4]])[0]
+            if _needed[_support.count(_result)] and _grad_new_weights is not None
+            else None
+        )
+        return (*_result,)
+
+
+_op_block_bucketize_sparse_features_2d_weights = _ops.block_bucketize_sparse_features_2d_weights.default
+
+
+@_support.autograd_kernel("block_bucketize_sparse_features_2d_weights")
+def _autograd_block_bucketize_sparse_features_2d_weights(_keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim=1, batch_size_per_feature=None, max_B=-1, block_bucketize_pos=None, keep_orig_idx=False, total_num_blocks=None, keep_orig_idx_per_feature=None):
+    _tracked = (weights,)
+    if not _support.tracks(_tracked):
+        return _support.below_autograd(_op_block_bucketize_sparse_features_2d_weights, _keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)
+    _flat = _block_bucketize_sparse_features_2d_weights_.apply((_keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature), *_tracked)
+    return _flat
+
+
+_support.without_gradient("populate_bucketized_permute", floating=False)
+
+
 class _batch_index_select_dim0_(_torch.autograd.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
@@ -248,6 +503,79 @@ def _autograd__batch_index_select_backward(_keyset, picked, indices, input_num_i
     if not _support.tracks(_tracked):
         return _support.below_autograd(_op__batch_index_select_backward, _keyset, picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
     _flat = __batch_index_select_backward_.apply((_keyset, picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1), *_tracked)
+    return _flat[0]
+
+
+class _batch_index_select_dim0_tensor_(_torch.autograd.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1 = _call
+        out = _support.below_autograd(_op_batch_index_select_dim0_tensor, *_call)
+        E = inputs.size(0)
+        _support.save(_ctx, [indices, input_columns, input_num_indices, input_rows], [E, permute_output_dim_0_1])
+        return _support.outputs(
+            _ctx,
+            (out, [inputs]),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [indices, input_columns, input_num_indices, input_rows, E, permute_output_dim_0_1] = _support.saved(_ctx)
+        [_grad_out] = _support.regroup(_grads, _ctx.result_layout)
+        _needed, _result = _ctx.needs_input_grad, [None]
+        _result.append(
+            _ops._batch_index_select_tensor_backward.default(_grad_out, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, E)
+            if _needed[_support.count(_result)] and _grad_out is not None
+            else None
+        )
+        return (*_result,)
+
+
+_op_batch_index_select_dim0_tensor = _ops.batch_index_select_dim0_tensor.default
+
+
+@_support.autograd_kernel("batch_index_select_dim0_tensor")
+def _autograd_batch_index_select_dim0_tensor(_keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1=False):
+    _tracked = (inputs,)
+    if not _support.tracks(_tracked):
+        return _support.below_autograd(_op_batch_index_select_dim0_tensor, _keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
+    _flat = _batch_index_select_dim0_tensor_.apply((_keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1), *_tracked)
+    return _flat[0]
+
+
+class __batch_index_select_tensor_backward_(_torch.autograd.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, size = _call
+        sums = _support.below_autograd(_op__batch_index_select_tensor_backward, *_call)
+        _support.save(_ctx, [indices, input_columns, input_num_indices, input_rows], [permute_output_dim_0_1])
+        return _support.outputs(
+            _ctx,
+            (sums, [picked]),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [indices, input_columns, input_num_indices, input_rows, permute_output_dim_0_1] = _support.saved(_ctx)
+        [_grad_sums] = _support.regroup(_grads, _ctx.result_layout)
+        _needed, _result = _ctx.needs_input_grad, [None]
+        _result.append(
+            _ops.batch_index_select_dim0_tensor.default(_grad_sums, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
+            if _needed[_support.count(_result)] and _grad_sums is not None
+            else None
+        )
+        return (*_result,)
+
+
+_op__batch_index_select_tensor_backward = _ops._batch_index_select_tensor_backward.default
+
+
+@_support.autograd_kernel("_batch_index_select_tensor_backward")
+def _autograd__batch_index_select_tensor_backward(_keyset, picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, size):
+    _tracked = (picked,)
+    if not _support.tracks(_tracked):
+        return _support.below_autograd(_op__batch_index_select_tensor_backward, _keyset, picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, size)
+    _flat = __batch_index_select_tensor_backward_.apply((_keyset, picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, size), *_tracked)
     return _flat[0]
 
 
@@ -323,3 +651,408 @@ def _autograd__group_index_select_backward(_keyset, picked, indices_group, rows)
         return _support.below_autograd(_op__group_index_select_backward, _keyset, picked, indices_group, rows)
     _flat = __group_index_select_backward_.apply((_keyset, picked, indices_group, rows), *_tracked)
     return [*_flat]
+
+
+class _asynchronous_complete_cumsum_(_torch.autograd.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, t_in = _call
+        sums = _support.below_autograd(_op_asynchronous_complete_cumsum, *_call)
+        _support.save(_ctx, [], [])
+        return _support.outputs(
+            _ctx,
+            (sums, [t_in]),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [] = _support.saved(_ctx)
+        [_grad_sums] = _support.regroup(_grads, _ctx.result_layout)
+        _needed, _result = _ctx.needs_input_grad, [None]
+        _result.append(
+            _ops._complete_cumsum_backward.default(_grad_sums)
+            if _needed[_support.count(_result)] and _grad_sums is not None
+            else None
+        )
+        return (*_result,)
+
+
+_op_asynchronous_complete_cumsum = _ops.asynchronous_complete_cumsum.default
+
+
+@_support.autograd_kernel("asynchronous_complete_cumsum")
+def _autograd_asynchronous_complete_cumsum(_keyset, t_in):
+    _tracked = (t_in,)
+    if not _support.tracks(_tracked):
+        return _support.below_autograd(_op_asynchronous_complete_cumsum, _keyset, t_in)
+    _flat = _asynchronous_complete_cumsum_.apply((_keyset, t_in), *_tracked)
+    return _flat[0]
+
+
+class __complete_cumsum_backward_(_torch.autograd.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, terms = _call
+        sums = _support.below_autograd(_op__complete_cumsum_backward, *_call)
+        _support.save(_ctx, [], [])
+        return _support.outputs(
+            _ctx,
+            (sums, [terms]),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [] = _support.saved(_ctx)
+        [_grad_sums] = _support.regroup(_grads, _ctx.result_layout)
+        _needed, _result = _ctx.needs_input_grad, [None]
+        _result.append(
+            _ops.asynchronous_complete_cumsum.default(_grad_sums)
+            if _needed[_support.count(_result)] and _grad_sums is not None
+            else None
+        )
+        return (*_result,)
+
+
+_op__complete_cumsum_backward = _ops._complete_cumsum_backward.default
+
+
+@_support.autograd_kernel("_complete_cumsum_backward")
+def _autograd__complete_cumsum_backward(_keyset, terms):
+    _tracked = (terms,)
+    if not _support.tracks(_tracked):
+        return _support.below_autograd(_op__complete_cumsum_backward, _keyset, terms)
+    _flat = __complete_cumsum_backward_.apply((_keyset, terms), *_tracked)
+    return _flat[0]
+
+
+class _asynchronous_inclusive_cumsum_(_torch.autograd.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, t_in = _call
+        sums = _support.below_autograd(_op_asynchronous_inclusive_cumsum, *_call)
+        _support.save(_ctx, [], [])
+        return _support.outputs(
+            _ctx,
+            (sums, [t_in]),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [] = _support.saved(_ctx)
+        [_grad_sums] = _support.regroup(_grads, _ctx.result_layout)
+        _needed, _result = _ctx.needs_input_grad, [None]
+        _result.append(
+            _ops._inclusive_cumsum_backward.default(_grad_sums)
+            if _needed[_support.count(_result)] and _grad_sums is not None
+            else None
+        )
+        return (*_result,)
+
+
+_op_asynchronous_inclusive_cumsum = _ops.asynchronous_inclusive_cumsum.default
+
+
+@_support.autograd_kernel("asynchronous_inclusive_cumsum")
+def _autograd_asynchronous_inclusive_cumsum(_keyset, t_in):
+    _tracked = (t_in,)
+    if not _support.tracks(_tracked):
+        return _support.below_autograd(_op_asynchronous_inclusive_cumsum, _keyset, t_in)
+    _flat = _asynchronous_inclusive_cumsum_.apply((_keyset, t_in), *_tracked)
+    return _flat[0]
+
+
+class __inclusive_cumsum_backward_(_torch.autograd.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, t_in = _call
+        sums = _support.below_autograd(_op__inclusive_cumsum_backward, *_call)
+        _support.save(_ctx, [], [])
+        return _support.outputs(
+            _ctx,
+            (sums, [t_in]),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [] = _support.saved(_ctx)
+        [_grad_sums] = _support.regroup(_grads, _ctx.result_layout)
+        _needed, _result = _ctx.needs_input_grad, [None]
+        _result.append(
+            _ops.asynchronous_inclusive_cumsum.default(_grad_sums)
+            if _needed[_support.count(_result)] and _grad_sums is not None
+            else None
+        )
+        return (*_result,)
+
+
+_op__inclusive_cumsum_backward = _ops._inclusive_cumsum_backward.default
+
+
+@_support.autograd_kernel("_inclusive_cumsum_backward")
+def _autograd__inclusive_cumsum_backward(_keyset, t_in):
+    _tracked = (t_in,)
+    if not _support.tracks(_tracked):
+        return _support.below_autograd(_op__inclusive_cumsum_backward, _keyset, t_in)
+    _flat = __inclusive_cumsum_backward_.apply((_keyset, t_in), *_tracked)
+    return _flat[0]
+
+
+class _asynchronous_exclusive_cumsum_(_torch.autograd.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, t_in = _call
+        sums = _support.below_autograd(_op_asynchronous_exclusive_cumsum, *_call)
+        _support.save(_ctx, [], [])
+        return _support.outputs(
+            _ctx,
+            (sums, [t_in]),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [] = _support.saved(_ctx)
+        [_grad_sums] = _support.regroup(_grads, _ctx.result_layout)
+        _needed, _result = _ctx.needs_input_grad, [None]
+        _result.append(
+            _ops._exclusive_cumsum_backward.default(_grad_sums)
+            if _needed[_support.count(_result)] and _grad_sums is not None
+            else None
+        )
+        return (*_result,)
+
+
+_op_asynchronous_exclusive_cumsum = _ops.asynchronous_exclusive_cumsum.default
+
+
+@_support.autograd_kernel("asynchronous_exclusive_cumsum")
+def _autograd_asynchronous_exclusive_cumsum(_keyset, t_in):
+    _tracked = (t_in,)
+    if not _support.tracks(_tracked):
+        return _support.below_autograd(_op_asynchronous_exclusive_cumsum, _keyset, t_in)
+    _flat = _asynchronous_exclusive_cumsum_.apply((_keyset, t_in), *_tracked)
+    return _flat[0]
+
+
+class __exclusive_cumsum_backward_(_torch.autograd.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, t_in = _call
+        sums = _support.below_autograd(_op__exclusive_cumsum_backward, *_call)
+        _support.save(_ctx, [], [])
+        return _support.outputs(
+            _ctx,
+            (sums, [t_in]),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [] = _support.saved(_ctx)
+        [_grad_sums] = _support.regroup(_grads, _ctx.result_layout)
+        _needed, _result = _ctx.needs_input_grad, [None]
+        _result.append(
+            _ops.asynchronous_exclusive_cumsum.default(_grad_sums)
+            if _needed[_support.count(_result)] and _grad_sums is not None
+            else None
+        )
+        return (*_result,)
+
+
+_op__exclusive_cumsum_backward = _ops._exclusive_cumsum_backward.default
+
+
+@_support.autograd_kernel("_exclusive_cumsum_backward")
+def _autograd__exclusive_cumsum_backward(_keyset, t_in):
+    _tracked = (t_in,)
+    if not _support.tracks(_tracked):
+        return _support.below_autograd(_op__exclusive_cumsum_backward, _keyset, t_in)
+    _flat = __exclusive_cumsum_backward_.apply((_keyset, t_in), *_tracked)
+    return _flat[0]
+
+
+class _segment_sum_csr_(_torch.autograd.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, batch_size, csr_seg, values = _call
+        sums = _support.below_autograd(_op_segment_sum_csr, *_call)
+        N = values.size(0)
+        _support.save(_ctx, [csr_seg], [N, batch_size])
+        return _support.outputs(
+            _ctx,
+            (sums, [values]),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [csr_seg, N, batch_size] = _support.saved(_ctx)
+        [_grad_sums] = _support.regroup(_grads, _ctx.result_layout)
+        _needed, _result = _ctx.needs_input_grad, [None]
+        _result.append(
+            _ops._segment_sum_backward.default(_grad_sums, batch_size, csr_seg, N)
+            if _needed[_support.count(_result)] and _grad_sums is not None
+            else None
+        )
+        return (*_result,)
+
+
+_op_segment_sum_csr = _ops.segment_sum_csr.default
+
+
+@_support.autograd_kernel("segment_sum_csr")
+def _autograd_segment_sum_csr(_keyset, batch_size, csr_seg, values):
+    _tracked = (values,)
+    if not _support.tracks(_tracked):
+        return _support.below_autograd(_op_segment_sum_csr, _keyset, batch_size, csr_seg, values)
+    _flat = _segment_sum_csr_.apply((_keyset, batch_size, csr_seg, values), *_tracked)
+    return _flat[0]
+
+
+class __segment_sum_backward_(_torch.autograd.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, sums, batch_size, csr_seg, N = _call
+        repeated = _support.below_autograd(_op__segment_sum_backward, *_call)
+        _support.save(_ctx, [csr_seg], [batch_size])
+        return _support.outputs(
+            _ctx,
+            (repeated, [sums]),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [csr_seg, batch_size] = _support.saved(_ctx)
+        [_grad_repeated] = _support.regroup(_grads, _ctx.result_layout)
+        _needed, _result = _ctx.needs_input_grad, [None]
+        _result.append(
+            _ops.segment_sum_csr.default(batch_size, csr_seg, _grad_repeated)
+            if _needed[_support.count(_result)] and _grad_repeated is not None
+            else None
+        )
+        return (*_result,)
+
+
+_op__segment_sum_backward = _ops._segment_sum_backward.default
+
+
+@_support.autograd_kernel("_segment_sum_backward")
+def _autograd__segment_sum_backward(_keyset, sums, batch_size, csr_seg, N):
+    _tracked = (sums,)
+    if not _support.tracks(_tracked):
+        return _support.below_autograd(_op__segment_sum_backward, _keyset, sums, batch_size, csr_seg, N)
+    _flat = __segment_sum_backward_.apply((_keyset, sums, batch_size, csr_seg, N), *_tracked)
+    return _flat[0]
+
+
+_support.without_gradient("offsets_range", floating=False)
+
+
+_support.without_gradient("lengths_range", floating=False)
+
+
+class _jagged_to_padded_dense_(_torch.autograd.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, offsets, max_lengths, padding_value = _call
+        padded = _support.below_autograd(_op_jagged_to_padded_dense, *_call)
+        N = values.size(0)
+        _support.save(_ctx, [offsets], [N, max_lengths])
+        return _support.outputs(
+            _ctx,
+            (padded, [values]),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [offsets, N, max_lengths] = _support.saved(_ctx)
+        [_grad_padded] = _support.regroup(_grads, _ctx.result_layout)
+        _needed, _result = _ctx.needs_input_grad, [None]
+        _result.append(
+            _ops._unpad.default(_grad_padded, offsets, max_lengths, N)
+            if _needed[_support.count(_result)] and _grad_padded is not None
+            else None
+        )
+        return (*_result,)
+
+
+_op_jagged_to_padded_dense = _ops.jagged_to_padded_dense.default
+
+
+@_support.autograd_kernel("jagged_to_padded_dense")
+def _autograd_jagged_to_padded_dense(_keyset, values, offsets, max_lengths, padding_value=0.0):
+    _tracked = (values,)
+    if not _support.tracks(_tracked):
+        return _support.below_autograd(_op_jagged_to_padded_dense, _keyset, values, offsets, max_lengths, padding_value)
+    _flat = _jagged_to_padded_dense_.apply((_keyset, values, offsets, max_lengths, padding_value), *_tracked)
+    return _flat[0]
+
+
+class _jagged_2d_to_dense_(_torch.autograd.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, offsets, max_sequence_length = _call
+        padded = _support.below_autograd(_op_jagged_2d_to_dense, *_call)
+        N = values.size(0)
+        _support.save(_ctx, [offsets], [N, max_sequence_length])
+        return _support.outputs(
+            _ctx,
+            (padded, [values]),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [offsets, N, max_sequence_length] = _support.saved(_ctx)
+        [_grad_padded] = _support.regroup(_grads, _ctx.result_layout)
+        _needed, _result = _ctx.needs_input_grad, [None]
+        _result.append(
+            _ops._unpad.default(_grad_padded, [offsets], [max_sequence_length], N)
+            if _needed[_support.count(_result)] and _grad_padded is not None
+            else None
+        )
+        return (*_result,)
+
+
+_op_jagged_2d_to_dense = _ops.jagged_2d_to_dense.default
+
+
+@_support.autograd_kernel("jagged_2d_to_dense")
+def _autograd_jagged_2d_to_dense(_keyset, values, offsets, max_sequence_length):
+    _tracked = (values,)
+    if not _support.tracks(_tracked):
+        return _support.below_autograd(_op_jagged_2d_to_dense, _keyset, values, offsets, max_sequence_length)
+    _flat = _jagged_2d_to_dense_.apply((_keyset, values, offsets, max_sequence_length), *_tracked)
+    return _flat[0]
+
+
+class __unpad_(_torch.autograd.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, padded, offsets, max_lengths, N = _call
+        values = _support.below_autograd(_op__unpad, *_call)
+        _support.save(_ctx, [offsets], [max_lengths])
+        return _support.outputs(
+            _ctx,
+            (values, [padded]),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [offsets, max_lengths] = _support.saved(_ctx)
+        [_grad_values] = _support.regroup(_grads, _ctx.result_layout)
+        _needed, _result = _ctx.needs_input_grad, [None]
+        _result.append(
+            _ops.jagged_to_padded_dense.default(_grad_values, offsets, max_lengths, 0.0)
+            if _needed[_support.count(_result)] and _grad_values is not None
+            else None
+        )
+        return (*_result,)
+
+
+_op__unpad = _ops._unpad.default
+
+
+@_support.autograd_kernel("_unpad")
+def _autograd__unpad(_keyset, padded, offsets, max_lengths, N):
+    _tracked = (padded,)
+    if not _support.tracks(_tracked):
+        return _support.below_autograd(_op__unpad, _keyset, padded, offsets, max_lengths, N)
+    _flat = __unpad_.apply((_keyset, padded, offsets, max_lengths, N), *_tracked)
+    return _flat[0]

@@ -40,7 +40,7 @@ def _fake_permute_1D_sparse_data(permute, lengths, values, weights=None, permute
         if _support.given(permuted_lengths_sum):
             if permuted_lengths_sum < 0:
                 _support.fail('permute_1D_sparse_data: permuted_lengths_sum is {0}, but must not be negative', permuted_lengths_sum)
-    M = _support.total("permute_1D_sparse_data", permuted_lengths_sum, _device)
+    M = _support.total("permute_1D_sparse_data", permuted_lengths_sum if _support.given(permuted_lengths_sum) else None, _device)
     _known = _known and _support.known(M)
     new_values = _torch.empty([M, *values.shape[1:]], dtype=values.dtype, device=_device)
     new_weights = _torch.empty([M, *weights.shape[1:]], dtype=weights.dtype, device=_device) if _support.given(weights) else None
@@ -66,6 +66,308 @@ def _fake__permute_1D_backward(permuted, permute, lengths, rows, inverse_permute
     S = lengths.numel()
     sums = _torch.empty([rows, *permuted.shape[1:]], dtype=permuted.dtype, device=_device)
     return sums
+
+
+@_support.fake("permute_2D_sparse_data")
+def _fake_permute_2D_sparse_data(permute, lengths, values, weights=None, permuted_lengths_sum=None):
+    _device, _known = _support.survey("permute_2D_sparse_data", permute, lengths, values, weights, permuted_lengths_sum)
+    _support.require_dtype("permute_2D_sparse_data", "permute", permute, ['int32', 'int64'])
+    _support.require_dtype("permute_2D_sparse_data", "lengths", lengths, ['int32', 'int64'])
+    if _known:
+        if permute.dim() != 1:
+            _support.fail('permute_2D_sparse_data: permute has {0} dimensions, but must have 1', permute.dim())
+    P = permute.size(0)
+    if _known:
+        if lengths.dim() != 2:
+            _support.fail('permute_2D_sparse_data: lengths has {0} dimensions, but must have 2', lengths.dim())
+    T = lengths.size(0)
+    B = lengths.size(1)
+    if _known:
+        if values.dim() < 1:
+            _support.fail('permute_2D_sparse_data: values has {0} dimensions, but must have at least 1', values.dim())
+    N = values.size(0)
+    if _known:
+        if _support.given(weights):
+            if weights.dim() < 1:
+                _support.fail('permute_2D_sparse_data: weights has {0} dimensions, but must have at least 1', weights.dim())
+        if _support.given(weights):
+            if weights.size(0) != N:
+                _support.fail('permute_2D_sparse_data: weights has {0} rows, but must have {1}, as values has', weights.size(0), N)
+    new_lengths = _torch.empty([P, B], dtype=lengths.dtype, device=_device)
+    if _known:
+        if _support.given(permuted_lengths_sum):
+            if permuted_lengths_sum < 0:
+                _support.fail('permute_2D_sparse_data: permuted_lengths_sum is {0}, but must not be negative', permuted_lengths_sum)
+    M = _support.total("permute_2D_sparse_data", permuted_lengths_sum if _support.given(permuted_lengths_sum) else None, _device)
+    _known = _known and _support.known(M)
+    new_values = _torch.empty([M, *values.shape[1:]], dtype=values.dtype, device=_device)
+    new_weights = _torch.empty([M, *weights.shape[1:]], dtype=weights.dtype, device=_device) if _support.given(weights) else None
+    return new_lengths, new_values, new_weights
+
+
+@_support.fake("permute_2D_sparse_data_input1D")
+def _fake_permute_2D_sparse_data_input1D(permute, lengths, values, stride, weights=None, permuted_lengths_sum=None):
+    _device, _known = _support.survey("permute_2D_sparse_data_input1D", permute, lengths, values, stride, weights, permuted_lengths_sum)
+    _support.require_dtype("permute_2D_sparse_data_input1D", "permute", permute, ['int32', 'int64'])
+    _support.require_dtype("permute_2D_sparse_data_input1D", "lengths", lengths, ['int32', 'int64'])
+    if _known:
+        if stride < 0:
+            _support.fail('permute_2D_sparse_data_input1D: stride is {0}, but must be at least 0', stride)
+    if _known:
+        if permute.dim() != 1:
+            _support.fail('permute_2D_sparse_data_input1D: permute has {0} dimensions, but must have 1', permute.dim())
+    P = permute.size(0)
+    S = lengths.numel()
+    if _known:
+        if values.dim() < 1:
+            _support.fail('permute_2D_sparse_data_input1D: values has {0} dimensions, but must have at least 1', values.dim())
+    N = values.size(0)
+    if _known:
+        if _support.given(weights):
+            if weights.dim() < 1:
+                _support.fail('permute_2D_sparse_data_input1D: weights has {0} dimensions, but must have at least 1', weights.dim())
+        if _support.given(weights):
+            if weights.size(0) != N:
+                _support.fail('permute_2D_sparse_data_input1D: weights has {0} rows, but must have {1}, as values has', weights.size(0), N)
+        chosen_ = False
+        if stride > 0:
+            if stride == 0:
+                _support.fail("permute_2D_sparse_data_input1D: 'S % stride' divides by zero")
+            chosen_ = S % stride == 0
+        else:
+            chosen_ = S == 0
+        if not chosen_:
+            _support.fail('permute_2D_sparse_data_input1D: lengths has {0} entries, which is not a multiple of stride ({1})', S, stride)
+        chosen_ = 0
+        if stride > 0:
+            if stride == 0:
+                _support.fail("permute_2D_sparse_data_input1D: 'S // stride' divides by zero")
+            chosen_ = S // stride
+        else:
+            chosen_ = 2147483647
+    if _known:
+        if _support.overflows(P * stride, unsigned=False):
+            _support.fail("permute_2D_sparse_data_input1D: 'P * stride' overflows 64 bits, for {0} and {1}", P, stride)
+    new_lengths = _torch.empty([P * stride], dtype=lengths.dtype, device=_device)
+    if _known:
+        if _support.given(permuted_lengths_sum):
+            if permuted_lengths_sum < 0:
+                _support.fail('permute_2D_sparse_data_input1D: permuted_lengths_sum is {0}, but must not be negative', permuted_lengths_sum)
+    M = _support.total("permute_2D_sparse_data_input1D", permuted_lengths_sum if _support.given(permuted_lengths_sum) else None, _device)
+    _known = _known and _support.known(M)
+    new_values = _torch.empty([M, *values.shape[1:]], dtype=values.dtype, device=_device)
+    new_weights = _torch.empty([M, *weights.shape[1:]], dtype=weights.dtype, device=_device) if _support.given(weights) else None
+    return new_lengths, new_values, new_weights
+
+
+@_support.fake("_permute_2D_backward")
+def _fake__permute_2D_backward(permuted, permute, lengths, stride, rows):
+    _device, _known = _support.survey("_permute_2D_backward", permuted, permute, lengths, stride, rows)
+    _support.require_dtype("_permute_2D_backward", "permuted", permuted, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
+    _support.require_dtype("_permute_2D_backward", "permute", permute, ['int32', 'int64'])
+    _support.require_dtype("_permute_2D_backward", "lengths", lengths, ['int32', 'int64'])
+    if _known:
+        if stride < 0:
+            _support.fail('_permute_2D_backward: stride is {0}, but must be at least 0', stride)
+        if rows < 0:
+            _support.fail('_permute_2D_backward: rows is {0}, but must be at least 0', rows)
+        if permuted.dim() < 1:
+            _support.fail('_permute_2D_backward: permuted has {0} dimensions, but must have at least 1', permuted.dim())
+    M = permuted.size(0)
+    if _known:
+        if permute.dim() != 1:
+            _support.fail('_permute_2D_backward: permute has {0} dimensions, but must have 1', permute.dim())
+    P = permute.size(0)
+    S = lengths.numel()
+    if _known:
+        chosen_ = False
+        if stride > 0:
+            if stride == 0:
+                _support.fail("_permute_2D_backward: 'S % stride' divides by zero")
+            chosen_ = S % stride == 0
+        else:
+            chosen_ = S == 0
+        if not chosen_:
+            _support.fail('_permute_2D_backward: lengths has {0} entries, which is not a multiple of stride ({1})', S, stride)
+        chosen_ = 0
+        if stride > 0:
+            if stride == 0:
+                _support.fail("_permute_2D_backward: 'S // stride' divides by zero")
+            chosen_ = S // stride
+        else:
+            chosen_ = 2147483647
+    if _known:
+        if _support.overflows(P * stride, unsigned=False):
+            _support.fail("_permute_2D_backward: 'the number of iterations' overflows 64 bits, for {0} and {1}", P, stride)
+    sums = _torch.empty([rows, *permuted.shape[1:]], dtype=permuted.dtype, device=_device)
+    return sums
+
+
+@_support.fake("keyed_jagged_index_select_dim1")
+def _fake_keyed_jagged_index_select_dim1(values, lengths, offsets, indices, batch_size, weights=None, selected_lengths_sum=None):
+    _device, _known = _support.survey("keyed_jagged_index_select_dim1", values, lengths, offsets, indices, batch_size, weights, selected_lengths_sum)
+    _support.require_dtype("keyed_jagged_index_select_dim1", "lengths", lengths, ['int32', 'int64'])
+    _support.require_dtype("keyed_jagged_index_select_dim1", "offsets", offsets, ['int32', 'int64'])
+    _support.require_dtype("keyed_jagged_index_select_dim1", "indices", indices, ['int32', 'int64'])
+    if _known:
+        if batch_size < 0:
+            _support.fail('keyed_jagged_index_select_dim1: batch_size is {0}, but must be at least 0', batch_size)
+    if _known:
+        if values.dim() < 1:
+            _support.fail('keyed_jagged_index_select_dim1: values has {0} dimensions, but must have at least 1', values.dim())
+    N = values.size(0)
+    S = lengths.numel()
+    if _known:
+        if offsets.dim() != 1:
+            _support.fail('keyed_jagged_index_select_dim1: offsets has {0} dimensions, but must have 1', offsets.dim())
+        if indices.dim() != 1:
+            _support.fail('keyed_jagged_index_select_dim1: indices has {0} dimensions, but must have 1', indices.dim())
+    J = indices.size(0)
+    if _known:
+        if _support.given(weights):
+            if weights.dim() < 1:
+                _support.fail('keyed_jagged_index_select_dim1: weights has {0} dimensions, but must have at least 1', weights.dim())
+        if _support.overflows(S + 1, unsigned=False):
+            _support.fail("keyed_jagged_index_select_dim1: 'S + 1' overflows 64 bits, for {0} and {1}", S, 1)
+        if offsets.size(0) != S + 1:
+            _support.fail('keyed_jagged_index_select_dim1: offsets has {0} entries, but must have {1}, which is S + 1', offsets.size(0), S + 1)
+        if _support.given(weights):
+            if weights.size(0) != N:
+                _support.fail('keyed_jagged_index_select_dim1: weights has {0} rows, but must have {1}, as values has', weights.size(0), N)
+        chosen_ = False
+        if batch_size > 0:
+            if batch_size == 0:
+                _support.fail("keyed_jagged_index_select_dim1: 'S % batch_size' divides by zero")
+            chosen_ = S % batch_size == 0
+        else:
+            chosen_ = S == 0
+        if not chosen_:
+            _support.fail('keyed_jagged_index_select_dim1: lengths has {0} entries, which is not a multiple of batch_size ({1})', S, batch_size)
+    if _known:
+        S_div_ = S // _support.max_of(batch_size, 1)
+        if _support.overflows(S_div_ * J, unsigned=False):
+            _support.fail("keyed_jagged_index_select_dim1: 'the number of iterations' overflows 64 bits, for {0} and {1}", S_div_, J)
+        keys = S // _support.max_of(batch_size, 1)
+        if _support.overflows(keys * J, unsigned=False):
+            _support.fail("keyed_jagged_index_select_dim1: 'keys * J' overflows 64 bits, for {0} and {1}", keys, J)
+    new_lengths = _torch.empty([S // _support.max_of(batch_size, 1) * J], dtype=lengths.dtype, device=_device)
+    if _known:
+        if _support.given(selected_lengths_sum):
+            if selected_lengths_sum < 0:
+                _support.fail('keyed_jagged_index_select_dim1: selected_lengths_sum is {0}, but must not be negative', selected_lengths_sum)
+    M = _support.total("keyed_jagged_index_select_dim1", selected_lengths_sum if _support.given(selected_lengths_sum) else None, _device)
+    _known = _known and _support.known(M)
+    new_values = _torch.empty([M, *values.shape[1:]], dtype=values.dtype, device=_device)
+    new_weights = _torch.empty([M, *weights.shape[1:]], dtype=weights.dtype, device=_device) if _support.given(weights) else None
+    return _support.present([new_values, new_lengths, new_weights])
+
+
+@_support.fake("_keyed_select_backward")
+def _fake__keyed_select_backward(picked, lengths, indices, batch_size, rows):
+    _device, _known = _support.survey("_keyed_select_backward", picked, lengths, indices, batch_size, rows)
+    _support.require_dtype("_keyed_select_backward", "picked", picked, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
+    _support.require_dtype("_keyed_select_backward", "lengths", lengths, ['int32', 'int64'])
+    _support.require_dtype("_keyed_select_backward", "indices", indices, ['int32', 'int64'])
+    if _known:
+        if batch_size < 0:
+            _support.fail('_keyed_select_backward: batch_size is {0}, but must be at least 0', batch_size)
+        if rows < 0:
+            _support.fail('_keyed_select_backward: rows is {0}, but must be at least 0', rows)
+        if picked.dim() < 1:
+            _support.fail('_keyed_select_backward: picked has {0} dimensions, but must have at least 1', picked.dim())
+    M = picked.size(0)
+    S = lengths.numel()
+    if _known:
+        if indices.dim() != 1:
+            _support.fail('_keyed_select_backward: indices has {0} dimensions, but must have 1', indices.dim())
+    J = indices.size(0)
+    if _known:
+        chosen_ = False
+        if batch_size > 0:
+            if batch_size == 0:
+                _support.fail("_keyed_select_backward: 'S % batch_size' divides by zero")
+            chosen_ = S % batch_size == 0
+        else:
+            chosen_ = S == 0
+        if not chosen_:
+            _support.fail('_keyed_select_backward: lengths has {0} entries, which is not a multiple of batch_size ({1})', S, batch_size)
+    if _known:
+        S_div_ = S // _support.max_of(batch_size, 1)
+        if _support.overflows(S_div_ * J, unsigned=False):
+            _support.fail("_keyed_select_backward: 'the number of iterations' overflows 64 bits, for {0} and {1}", S_div_, J)
+    sums = _torch.empty([rows, *picked.shape[1:]], dtype=picked.dtype, device=_device)
+    return sums
+
+
+@_support.fake("permute_pooled_embs_auto_grad")
+def _fake_permute_pooled_embs_auto_grad(pooled_embs, offset_dim_list, permute_list, inv_offset_dim_list, inv_permute_list):
+    _device, _known = _support.survey("permute_pooled_embs_auto_grad", pooled_embs, offset_dim_list, permute_list, inv_offset_dim_list, inv_permute_list)
+    _support.require_dtype("permute_pooled_embs_auto_grad", "offset_dim_list", offset_dim_list, ['int32', 'int64'])
+    _support.require_dtype("permute_pooled_embs_auto_grad", "permute_list", permute_list, ['int32', 'int64'])
+    _support.require_dtype("permute_pooled_embs_auto_grad", "inv_offset_dim_list", inv_offset_dim_list, ['int32', 'int64'])
+    _support.require_dtype("permute_pooled_embs_auto_grad", "inv_permute_list", inv_permute_list, ['int32', 'int64'])
+    if _known:
+        if pooled_embs.dim() != 2:
+            _support.fail('permute_pooled_embs_auto_grad: pooled_embs has {0} dimensions, but must have 2', pooled_embs.dim())
+    B = pooled_embs.size(0)
+    D = pooled_embs.size(1)
+    if _known:
+        if offset_dim_list.dim() != 1:
+            _support.fail('permute_pooled_embs_auto_grad: offset_dim_list has {0} dimensions, but must have 1', offset_dim_list.dim())
+        if permute_list.dim() != 1:
+            _support.fail('permute_pooled_embs_auto_grad: permute_list has {0} dimensions, but must have 1', permute_list.dim())
+    T = permute_list.size(0)
+    if _known:
+        if inv_offset_dim_list.dim() != 1:
+            _support.fail('permute_pooled_embs_auto_grad: inv_offset_dim_list has {0} dimensions, but must have 1', inv_offset_dim_list.dim())
+        if inv_permute_list.dim() != 1:
+            _support.fail('permute_pooled_embs_auto_grad: inv_permute_list has {0} dimensions, but must have 1', inv_permute_list.dim())
+        if _support.overflows(T + 1, unsigned=False):
+            _support.fail("permute_pooled_embs_auto_grad: 'T + 1' overflows 64 bits, for {0} and {1}", T, 1)
+        if offset_dim_list.size(0) != T + 1:
+            _support.fail('permute_pooled_embs_auto_grad: offset_dim_list has {0} entries, but must have {1}, which is T + 1', offset_dim_list.size(0), T + 1)
+        if inv_offset_dim_list.size(0) != T + 1:
+            _support.fail('permute_pooled_embs_auto_grad: inv_offset_dim_list has {0} entries, but must have {1}, which is T + 1', inv_offset_dim_list.size(0), T + 1)
+        if inv_permute_list.size(0) != T:
+            _support.fail('permute_pooled_embs_auto_grad: inv_permute_list has {0} entries, but must have {1}, as permute_list has', inv_permute_list.size(0), T)
+    if _known:
+        if _support.overflows(B * T, unsigned=False):
+            _support.fail("permute_pooled_embs_auto_grad: 'the number of iterations' overflows 64 bits, for {0} and {1}", B, T)
+    permuted = _torch.empty([B, D], dtype=pooled_embs.dtype, device=_device)
+    if _known:
+        if _support.overflows(B * D, unsigned=False):
+            _support.fail("permute_pooled_embs_auto_grad: 'the size of permuted' overflows 64 bits, for {0} and {1}", B, D)
+    return permuted
+
+
+@_support.fake("expand_into_jagged_permute")
+def _fake_expand_into_jagged_permute(permute, input_offset, output_offset, output_size):
+    _device, _known = _support.survey("expand_into_jagged_permute", permute, input_offset, output_offset, output_size)
+    _support.require_dtype("expand_into_jagged_permute", "permute", permute, ['int32', 'int64'])
+    _support.require_dtype("expand_into_jagged_permute", "input_offset", input_offset, ['int32', 'int64'])
+    _support.require_dtype("expand_into_jagged_permute", "output_offset", output_offset, ['int32', 'int64'])
+    if _known:
+        if output_size < 0:
+            _support.fail('expand_into_jagged_permute: output_size is {0}, but must be at least 0', output_size)
+        if permute.dim() != 1:
+            _support.fail('expand_into_jagged_permute: permute has {0} dimensions, but must have 1', permute.dim())
+    P = permute.size(0)
+    if _known:
+        if input_offset.dim() != 1:
+            _support.fail('expand_into_jagged_permute: input_offset has {0} dimensions, but must have 1', input_offset.dim())
+        if output_offset.dim() != 1:
+            _support.fail('expand_into_jagged_permute: output_offset has {0} dimensions, but must have 1', output_offset.dim())
+        if _support.overflows(P + 1, unsigned=False):
+            _support.fail("expand_into_jagged_permute: 'P + 1' overflows 64 bits, for {0} and {1}", P, 1)
+        if input_offset.size(0) != P + 1:
+            _support.fail('expand_into_jagged_permute: input_offset has {0} entries, but must have {1}, which is P + 1', input_offset.size(0), P + 1)
+        if output_offset.size(0) != P + 1:
+            _support.fail('expand_into_jagged_permute: output_offset has {0} entries, but must have {1}, which is P + 1', output_offset.size(0), P + 1)
+    if _known:
+        if _support.overflows(P + 1, unsigned=False):
+            _support.fail("expand_into_jagged_permute: 'count + 1' overflows 64 bits, for {0} and {1}", P, 1)
+    sources = _torch.empty([output_size], dtype=input_offset.dtype, device=_device)
+    return sources
 
 
 @_support.fake("invert_permute")
@@ -275,6 +577,134 @@ def _fake_block_bucketize_sparse_features_inference(lengths, indices, bucketize_
     return new_lengths, new_indices, new_weights, new_pos, unbucketize_permute, bucket_mapping
 
 
+@_support.fake("block_bucketize_sparse_features_2d_weights")
+def _fake_block_bucketize_sparse_features_2d_weights(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim=1, batch_size_per_feature=None, max_B=-1, block_bucketize_pos=None, keep_orig_idx=False, total_num_blocks=None, keep_orig_idx_per_feature=None):
+    _device, _known = _support.survey("block_bucketize_sparse_features_2d_weights", lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)
+    _support.require_dtype("block_bucketize_sparse_features_2d_weights", "lengths", lengths, ['int32', 'int64'])
+    _support.require_dtype("block_bucketize_sparse_features_2d_weights", "indices", indices, ['int32', 'int64'])
+    _support.require_dtype("block_bucketize_sparse_features_2d_weights", "block_sizes", block_sizes, ['int32', 'int64'])
+    if _known:
+        if my_size < 1:
+            _support.fail('block_bucketize_sparse_features_2d_weights: my_size is {0}, but must be at least 1', my_size)
+    if _known:
+        if weights_dim < 0:
+            _support.fail('block_bucketize_sparse_features_2d_weights: weights_dim is {0}, but must be at least 0', weights_dim)
+    _support.require_dtype("block_bucketize_sparse_features_2d_weights", "batch_size_per_feature", batch_size_per_feature, ['int32', 'int64'])
+    _support.require_dtype("block_bucketize_sparse_features_2d_weights", "block_bucketize_pos", block_bucketize_pos, ['int32', 'int64'])
+    _support.require_dtype("block_bucketize_sparse_features_2d_weights", "total_num_blocks", total_num_blocks, ['int32', 'int64'])
+    _support.require_dtype("block_bucketize_sparse_features_2d_weights", "keep_orig_idx_per_feature", keep_orig_idx_per_feature, ['bool'])
+    B = lengths.numel()
+    if _known:
+        if indices.dim() != 1:
+            _support.fail('block_bucketize_sparse_features_2d_weights: indices has {0} dimensions, but must have 1', indices.dim())
+    N = indices.size(0)
+    if _known:
+        if block_sizes.dim() != 1:
+            _support.fail('block_bucketize_sparse_features_2d_weights: block_sizes has {0} dimensions, but must have 1', block_sizes.dim())
+    T = block_sizes.size(0)
+    if _known:
+        if weights.dim() != 2:
+            _support.fail('block_bucketize_sparse_features_2d_weights: weights has {0} dimensions, but must have 2', weights.dim())
+        if _support.given(batch_size_per_feature):
+            if batch_size_per_feature.dim() != 1:
+                _support.fail('block_bucketize_sparse_features_2d_weights: batch_size_per_feature has {0} dimensions, but must have 1', batch_size_per_feature.dim())
+        if _support.given(block_bucketize_pos):
+            if _support.count(block_bucketize_pos) != T:
+                _support.fail('block_bucketize_sparse_features_2d_weights: block_bucketize_pos has {0} tensors, but must have {1}, as block_sizes has', _support.count(block_bucketize_pos), T)
+        for t in _range(T):
+            if _support.given(block_bucketize_pos):
+                if block_bucketize_pos[t].dim() != 1:
+                    _support.fail('block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}] has {1} dimensions, but must have 1', t, block_bucketize_pos[t].dim())
+        if _support.given(total_num_blocks):
+            if total_num_blocks.dim() != 1:
+                _support.fail('block_bucketize_sparse_features_2d_weights: total_num_blocks has {0} dimensions, but must have 1', total_num_blocks.dim())
+        if _support.given(keep_orig_idx_per_feature):
+            if keep_orig_idx_per_feature.dim() != 1:
+                _support.fail('block_bucketize_sparse_features_2d_weights: keep_orig_idx_per_feature has {0} dimensions, but must have 1', keep_orig_idx_per_feature.dim())
+        if weights.size(0) != N:
+            _support.fail('block_bucketize_sparse_features_2d_weights: weights has {0} rows, but must have {1}, as indices has', weights.size(0), N)
+        if weights.size(1) != weights_dim:
+            _support.fail('block_bucketize_sparse_features_2d_weights: weights has {0} entries in dimension 1, but must have {1}, which is weights_dim', weights.size(1), weights_dim)
+        if _support.given(batch_size_per_feature):
+            if batch_size_per_feature.size(0) != T:
+                _support.fail('block_bucketize_sparse_features_2d_weights: batch_size_per_feature has {0} entries, but must have {1}, as block_sizes has', batch_size_per_feature.size(0), T)
+        if _support.given(block_bucketize_pos):
+            if _support.overflows(my_size + 1, unsigned=False):
+                _support.fail("block_bucketize_sparse_features_2d_weights: 'my_size + 1' overflows 64 bits, for {0} and {1}", my_size, 1)
+        for t in _range(T):
+            if _support.given(block_bucketize_pos):
+                if block_bucketize_pos[t].size(0) != my_size + 1:
+                    _support.fail('block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}] has {1} entries, but must have {2}, which is my_size + 1', t, block_bucketize_pos[t].size(0), my_size + 1)
+        if _support.given(total_num_blocks):
+            if total_num_blocks.size(0) != T:
+                _support.fail('block_bucketize_sparse_features_2d_weights: total_num_blocks has {0} entries, but must have {1}, as block_sizes has', total_num_blocks.size(0), T)
+        if _support.given(keep_orig_idx_per_feature):
+            if keep_orig_idx_per_feature.size(0) != T:
+                _support.fail('block_bucketize_sparse_features_2d_weights: keep_orig_idx_per_feature has {0} entries, but must have {1}, as block_sizes has', keep_orig_idx_per_feature.size(0), T)
+        holds_ = _support.given(batch_size_per_feature)
+        if not holds_:
+            chosen_ = False
+            if T > 0:
+                if T == 0:
+                    _support.fail("block_bucketize_sparse_features_2d_weights: 'B % T' divides by zero")
+                chosen_ = B % T == 0
+            else:
+                chosen_ = B == 0
+            holds_ = chosen_
+        if not holds_:
+            _support.fail('block_bucketize_sparse_features_2d_weights: lengths has {0} bags, which cannot be shared equally by the {1} features of block_sizes', B, T)
+    if _known:
+        if _support.given(block_bucketize_pos):
+            if _support.overflows(T * (my_size + 1), unsigned=False):
+                _support.fail("block_bucketize_sparse_features_2d_weights: 'the number of iterations' overflows 64 bits, for {0} and {1}", T, my_size + 1)
+    if _known:
+        if _support.overflows(T + 1, unsigned=False):
+            _support.fail("block_bucketize_sparse_features_2d_weights: 'count + 1' overflows 64 bits, for {0} and {1}", T, 1)
+    if _known:
+        if _support.overflows(my_size * B, unsigned=False):
+            _support.fail("block_bucketize_sparse_features_2d_weights: 'the number of counts' overflows 64 bits, for {0} and {1}", my_size, B)
+        if _support.overflows(my_size * B, unsigned=False):
+            _support.fail("block_bucketize_sparse_features_2d_weights: 'my_size * B' overflows 64 bits, for {0} and {1}", my_size, B)
+    new_lengths = _torch.empty([my_size * B], dtype=lengths.dtype, device=_device)
+    unbucketize_permute = _torch.empty([N], dtype=indices.dtype, device=_device) if sequence else None
+    if _known:
+        if not _support.fits(unbucketize_permute, N - 1):
+            _support.fail('block_bucketize_sparse_features_2d_weights: the dtype of unbucketize_permute is too narrow for positions up to {0}', N - 1)
+    new_indices = _torch.empty([N], dtype=indices.dtype, device=_device)
+    new_pos = _torch.empty([N], dtype=indices.dtype, device=_device) if bucketize_pos else None
+    new_weights = _torch.empty([N, weights_dim], dtype=weights.dtype, device=_device)
+    return new_lengths, new_indices, new_weights, new_pos, unbucketize_permute
+
+
+@_support.fake("populate_bucketized_permute")
+def _fake_populate_bucketized_permute(lengths, bucketized_lengths, bucket_mapping):
+    _device, _known = _support.survey("populate_bucketized_permute", lengths, bucketized_lengths, bucket_mapping)
+    _support.require_dtype("populate_bucketized_permute", "lengths", lengths, ['int32', 'int64'])
+    _support.require_dtype("populate_bucketized_permute", "bucketized_lengths", bucketized_lengths, ['int32', 'int64'])
+    _support.require_dtype("populate_bucketized_permute", "bucket_mapping", bucket_mapping, ['int32', 'int64'])
+    B = lengths.numel()
+    C = bucketized_lengths.numel()
+    if _known:
+        if bucket_mapping.dim() != 1:
+            _support.fail('populate_bucketized_permute: bucket_mapping has {0} dimensions, but must have 1', bucket_mapping.dim())
+    N = bucket_mapping.size(0)
+    if _known:
+        ranks = C // _support.max_of(B, 1)
+        if _support.overflows(ranks * B, unsigned=False):
+            _support.fail("populate_bucketized_permute: 'ranks * B' overflows 64 bits, for {0} and {1}", ranks, B)
+        if C != ranks * B:
+            _support.fail('populate_bucketized_permute: bucketized_lengths has {0} entries, which is not a multiple of the {1} bags', C, B)
+    if _known:
+        C_div_ = C // _support.max_of(B, 1)
+        if _support.overflows(C_div_ * B, unsigned=False):
+            _support.fail("populate_bucketized_permute: 'the number of counts' overflows 64 bits, for {0} and {1}", C_div_, B)
+    unbucketize_permute = _torch.empty([N], dtype=bucket_mapping.dtype, device=_device)
+    if _known:
+        if not _support.fits(unbucketize_permute, N - 1):
+            _support.fail('populate_bucketized_permute: the dtype of unbucketize_permute is too narrow for positions up to {0}', N - 1)
+    return unbucketize_permute
+
+
 @_support.fake("batch_index_select_dim0")
 def _fake_batch_index_select_dim0(inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1=False):
     _device, _known = _support.survey("batch_index_select_dim0", inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
@@ -294,6 +724,8 @@ def _fake_batch_index_select_dim0(inputs, indices, input_num_indices, input_rows
                 _support.fail('batch_index_select_dim0: input_columns[{0}] is {1}, but must be at least 0', entry_, input_columns_at_)
         if inputs.dim() != 1:
             _support.fail('batch_index_select_dim0: inputs has {0} dimensions, but must have 1', inputs.dim())
+    E = inputs.size(0)
+    if _known:
         if indices.dim() != 1:
             _support.fail('batch_index_select_dim0: indices has {0} dimensions, but must have 1', indices.dim())
     T = _support.count(input_num_indices)
@@ -408,6 +840,57 @@ def _fake__batch_index_select_backward(picked, indices, input_num_indices, input
     return sums
 
 
+@_support.fake("batch_index_select_dim0_tensor")
+def _fake_batch_index_select_dim0_tensor(inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1=False):
+    _device, _known = _support.survey("batch_index_select_dim0_tensor", inputs, indices, permute_output_dim_0_1)
+    _known = _known and _support.known(input_num_indices)
+    _known = _known and _support.known(input_rows)
+    _known = _known and _support.known(input_columns)
+    _support.require_dtype("batch_index_select_dim0_tensor", "indices", indices, ['int32', 'int64'])
+    if _known:
+        if inputs.dim() != 1:
+            _support.fail('batch_index_select_dim0_tensor: inputs has {0} dimensions, but must have 1', inputs.dim())
+    E = inputs.size(0)
+    if _known:
+        if indices.dim() != 1:
+            _support.fail('batch_index_select_dim0_tensor: indices has {0} dimensions, but must have 1', indices.dim())
+    T = _support.count(input_num_indices)
+    if _known:
+        if _support.count(input_rows) != T:
+            _support.fail('batch_index_select_dim0_tensor: input_rows has {0} entries, but must have {1}, as input_num_indices has', _support.count(input_rows), T)
+        if _support.count(input_columns) != T:
+            _support.fail('batch_index_select_dim0_tensor: input_columns has {0} entries, but must have {1}, as input_num_indices has', _support.count(input_columns), T)
+    indices_widths_ = [1 for t in _range(T)]
+    out = _torch.empty([_support.total("batch_index_select_dim0_tensor", None, _device)], dtype=inputs.dtype, device=_device)
+    return out
+
+
+@_support.fake("_batch_index_select_tensor_backward")
+def _fake__batch_index_select_tensor_backward(picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, size):
+    _device, _known = _support.survey("_batch_index_select_tensor_backward", picked, indices, permute_output_dim_0_1, size)
+    _known = _known and _support.known(input_num_indices)
+    _known = _known and _support.known(input_rows)
+    _known = _known and _support.known(input_columns)
+    _support.require_dtype("_batch_index_select_tensor_backward", "picked", picked, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
+    _support.require_dtype("_batch_index_select_tensor_backward", "indices", indices, ['int32', 'int64'])
+    if _known:
+        if size < 0:
+            _support.fail('_batch_index_select_tensor_backward: size is {0}, but must be at least 0', size)
+        if picked.dim() != 1:
+            _support.fail('_batch_index_select_tensor_backward: picked has {0} dimensions, but must have 1', picked.dim())
+        if indices.dim() != 1:
+            _support.fail('_batch_index_select_tensor_backward: indices has {0} dimensions, but must have 1', indices.dim())
+    T = _support.count(input_num_indices)
+    if _known:
+        if _support.count(input_rows) != T:
+            _support.fail('_batch_index_select_tensor_backward: input_rows has {0} entries, but must have {1}, as input_num_indices has', _support.count(input_rows), T)
+        if _support.count(input_columns) != T:
+            _support.fail('_batch_index_select_tensor_backward: input_columns has {0} entries, but must have {1}, as input_num_indices has', _support.count(input_columns), T)
+    indices_widths_ = [1 for t in _range(T)]
+    sums = _torch.empty([size], dtype=picked.dtype, device=_device)
+    return sums
+
+
 @_support.fake("group_index_select_dim0")
 def _fake_group_index_select_dim0(input_group, indices_group):
     _device, _known = _support.survey("group_index_select_dim0", input_group, indices_group)
@@ -459,3 +942,348 @@ def _fake__group_index_select_backward(picked, indices_group, rows):
                 _support.fail('_group_index_select_backward: indices_group[{0}] has {1} entries, but must have {2}, as picked has', g, indices_group[g].size(0), K_at_)
     sums = [_torch.empty([rows[g], *picked[g].shape[1:]], dtype=picked[g].dtype, device=_device) for g in _range(G)]
     return sums
+
+
+@_support.fake("asynchronous_complete_cumsum")
+def _fake_asynchronous_complete_cumsum(t_in):
+    _device, _known = _support.survey("asynchronous_complete_cumsum", t_in)
+    _support.require_dtype("asynchronous_complete_cumsum", "t_in", t_in, ['uint8', 'int8', 'int16', 'int32', 'int64', 'float16', 'bfloat16', 'float32', 'float64'])
+    if _known:
+        if t_in.dim() < 1:
+            _support.fail('asynchronous_complete_cumsum: t_in has {0} dimensions, but must have at least 1', t_in.dim())
+    rows = [t_in.size(entry_) for entry_ in _range(t_in.dim() - 1)]
+    N = t_in.size(_support.count(rows))
+    if _known:
+        if _support.product(rows, 0, 9223372036854775807) >= 9223372036854775807:
+            _support.fail('asynchronous_complete_cumsum: the product of rows overflows 64 bits')
+        if _support.count(rows) > 1:
+            if _support.overflows(_support.count(rows) + 1, unsigned=False):
+                _support.fail("asynchronous_complete_cumsum: 'len(rows) + 1' overflows 64 bits, for {0} and {1}", _support.count(rows), 1)
+            _support.fail('asynchronous_complete_cumsum: t_in has {0} dimensions, but must have 1 or 2', _support.count(rows) + 1)
+        if _support.overflows(N + 1, unsigned=False):
+            _support.fail("asynchronous_complete_cumsum: 'N + 1' overflows 64 bits, for {0} and {1}", N, 1)
+    sums = _torch.empty([*rows, N + 1], dtype=t_in.dtype, device=_device)
+    return sums
+
+
+@_support.fake("_complete_cumsum_backward")
+def _fake__complete_cumsum_backward(terms):
+    _device, _known = _support.survey("_complete_cumsum_backward", terms)
+    _support.require_dtype("_complete_cumsum_backward", "terms", terms, ['float16', 'bfloat16', 'float32', 'float64'])
+    if _known:
+        if terms.dim() < 1:
+            _support.fail('_complete_cumsum_backward: terms has {0} dimensions, but must have at least 1', terms.dim())
+    rows = [terms.size(entry_) for entry_ in _range(terms.dim() - 1)]
+    N = terms.size(_support.count(rows))
+    if _known:
+        if _support.product(rows, 0, 9223372036854775807) >= 9223372036854775807:
+            _support.fail('_complete_cumsum_backward: the product of rows overflows 64 bits')
+        if _support.count(rows) > 1:
+            if _support.overflows(_support.count(rows) + 1, unsigned=False):
+                _support.fail("_complete_cumsum_backward: 'len(rows) + 1' overflows 64 bits, for {0} and {1}", _support.count(rows), 1)
+            _support.fail('_complete_cumsum_backward: terms has {0} dimensions, but must have 1 or 2', _support.count(rows) + 1)
+        if N - 1 < 0:
+            _support.fail("_complete_cumsum_backward: the size 'N - 1' is {0}", N - 1)
+    sums = _torch.empty([*rows, N - 1], dtype=terms.dtype, device=_device)
+    return sums
+
+
+@_support.fake("asynchronous_inclusive_cumsum")
+def _fake_asynchronous_inclusive_cumsum(t_in):
+    _device, _known = _support.survey("asynchronous_inclusive_cumsum", t_in)
+    _support.require_dtype("asynchronous_inclusive_cumsum", "t_in", t_in, ['uint8', 'int8', 'int16', 'int32', 'int64', 'float16', 'bfloat16', 'float32', 'float64'])
+    sizes = [t_in.size(entry_) for entry_ in _range(t_in.dim() - 0)]
+    if _known:
+        if _support.product(sizes, 0, 9223372036854775807) >= 9223372036854775807:
+            _support.fail('asynchronous_inclusive_cumsum: the product of sizes overflows 64 bits')
+    sums = _torch.empty([*sizes], dtype=t_in.dtype, device=_device)
+    return sums
+
+
+@_support.fake("_inclusive_cumsum_backward")
+def _fake__inclusive_cumsum_backward(t_in):
+    _device, _known = _support.survey("_inclusive_cumsum_backward", t_in)
+    _support.require_dtype("_inclusive_cumsum_backward", "t_in", t_in, ['uint8', 'int8', 'int16', 'int32', 'int64', 'float16', 'bfloat16', 'float32', 'float64'])
+    sizes = [t_in.size(entry_) for entry_ in _range(t_in.dim() - 0)]
+    if _known:
+        if _support.product(sizes, 0, 9223372036854775807) >= 9223372036854775807:
+            _support.fail('_inclusive_cumsum_backward: the product of sizes overflows 64 bits')
+    sums = _torch.empty([*sizes], dtype=t_in.dtype, device=_device)
+    return sums
+
+
+@_support.fake("asynchronous_exclusive_cumsum")
+def _fake_asynchronous_exclusive_cumsum(t_in):
+    _device, _known = _support.survey("asynchronous_exclusive_cumsum", t_in)
+    _support.require_dtype("asynchronous_exclusive_cumsum", "t_in", t_in, ['uint8', 'int8', 'int16', 'int32', 'int64', 'float16', 'bfloat16', 'float32', 'float64'])
+    sizes = [t_in.size(entry_) for entry_ in _range(t_in.dim() - 0)]
+    if _known:
+        if _support.product(sizes, 0, 9223372036854775807) >= 9223372036854775807:
+            _support.fail('asynchronous_exclusive_cumsum: the product of sizes overflows 64 bits')
+    sums = _torch.empty([*sizes], dtype=t_in.dtype, device=_device)
+    return sums
+
+
+@_support.fake("_exclusive_cumsum_backward")
+def _fake__exclusive_cumsum_backward(t_in):
+    _device, _known = _support.survey("_exclusive_cumsum_backward", t_in)
+    _support.require_dtype("_exclusive_cumsum_backward", "t_in", t_in, ['uint8', 'int8', 'int16', 'int32', 'int64', 'float16', 'bfloat16', 'float32', 'float64'])
+    sizes = [t_in.size(entry_) for entry_ in _range(t_in.dim() - 0)]
+    if _known:
+        if _support.product(sizes, 0, 9223372036854775807) >= 9223372036854775807:
+            _support.fail('_exclusive_cumsum_backward: the product of sizes overflows 64 bits')
+    sums = _torch.empty([*sizes], dtype=t_in.dtype, device=_device)
+    return sums
+
+
+@_support.fake("segment_sum_csr")
+def _fake_segment_sum_csr(batch_size, csr_seg, values):
+    _device, _known = _support.survey("segment_sum_csr", batch_size, csr_seg, values)
+    if _known:
+        if batch_size < 0:
+            _support.fail('segment_sum_csr: batch_size is {0}, but must be at least 0', batch_size)
+    _support.require_dtype("segment_sum_csr", "csr_seg", csr_seg, ['int32', 'int64'])
+    _support.require_dtype("segment_sum_csr", "values", values, ['uint8', 'int8', 'int16', 'int32', 'int64', 'float16', 'bfloat16', 'float32', 'float64'])
+    if _known:
+        if csr_seg.dim() != 1:
+            _support.fail('segment_sum_csr: csr_seg has {0} dimensions, but must have 1', csr_seg.dim())
+    K = csr_seg.size(0)
+    if _known:
+        if values.dim() < 1:
+            _support.fail('segment_sum_csr: values has {0} dimensions, but must have at least 1', values.dim())
+    N = values.size(0)
+    if _known:
+        if K <= 0:
+            _support.fail('segment_sum_csr: csr_seg is empty, but needs one entry more than there are segments')
+        chosen_ = 0
+        if batch_size > 0:
+            if batch_size == 0:
+                _support.fail("segment_sum_csr: 'N // batch_size' divides by zero")
+            chosen_ = N // batch_size
+        else:
+            chosen_ = 9223372036854775807
+    if _known:
+        if K - 1 < 0:
+            _support.fail("segment_sum_csr: the size 'K - 1' is {0}", K - 1)
+    sums = _torch.empty([K - 1, *values.shape[1:]], dtype=values.dtype, device=_device)
+    return sums
+
+
+@_support.fake("_segment_sum_backward")
+def _fake__segment_sum_backward(sums, batch_size, csr_seg, N):
+    _device, _known = _support.survey("_segment_sum_backward", sums, batch_size, csr_seg, N)
+    _support.require_dtype("_segment_sum_backward", "sums", sums, ['float16', 'bfloat16', 'float32', 'float64'])
+    if _known:
+        if batch_size < 0:
+            _support.fail('_segment_sum_backward: batch_size is {0}, but must be at least 0', batch_size)
+    _support.require_dtype("_segment_sum_backward", "csr_seg", csr_seg, ['int32', 'int64'])
+    if _known:
+        if N < 0:
+            _support.fail('_segment_sum_backward: N is {0}, but must be at least 0', N)
+        if sums.dim() < 1:
+            _support.fail('_segment_sum_backward: sums has {0} dimensions, but must have at least 1', sums.dim())
+        if csr_seg.dim() != 1:
+            _support.fail('_segment_sum_backward: csr_seg has {0} dimensions, but must have 1', csr_seg.dim())
+    K = csr_seg.size(0)
+    if _known:
+        if K - 1 < 0:
+            _support.fail("_segment_sum_backward: the size 'K - 1' is {0}", K - 1)
+        if sums.size(0) != K - 1:
+            _support.fail('_segment_sum_backward: sums has {0} rows, but must have {1}, which is K - 1', sums.size(0), K - 1)
+        chosen_ = 0
+        if batch_size > 0:
+            if batch_size == 0:
+                _support.fail("_segment_sum_backward: 'N // batch_size' divides by zero")
+            chosen_ = N // batch_size
+        else:
+            chosen_ = 9223372036854775807
+    repeated = _torch.empty([N, *sums.shape[1:]], dtype=sums.dtype, device=_device)
+    return repeated
+
+
+@_support.fake("offsets_range")
+def _fake_offsets_range(offsets, range_size):
+    _device, _known = _support.survey("offsets_range", offsets, range_size)
+    _support.require_dtype("offsets_range", "offsets", offsets, ['int32', 'int64'])
+    if _known:
+        if range_size < 0:
+            _support.fail('offsets_range: range_size is {0}, but must be at least 0', range_size)
+        if offsets.dim() != 1:
+            _support.fail('offsets_range: offsets has {0} dimensions, but must have 1', offsets.dim())
+    S = offsets.size(0)
+    if _known:
+        if not (S > 0 or range_size == 0):
+            _support.fail('offsets_range: offsets is empty, but range_size is {0}', range_size)
+        if not _support.fits(offsets, range_size - 1):
+            _support.fail('offsets_range: the dtype of offsets is too narrow for range_size {0}', range_size)
+    if _known:
+        if _support.overflows(S + 1, unsigned=False):
+            _support.fail("offsets_range: 'count + 1' overflows 64 bits, for {0} and {1}", S, 1)
+    positions = _torch.empty([range_size], dtype=offsets.dtype, device=_device)
+    return positions
+
+
+@_support.fake("lengths_range")
+def _fake_lengths_range(t_in, shape=None):
+    _device, _known = _support.survey("lengths_range", t_in, shape)
+    _support.require_dtype("lengths_range", "t_in", t_in, ['int32', 'int64'])
+    if _known:
+        for entry_ in _range(_support.count(shape)):
+            shape_at_ = shape[entry_]
+            if shape_at_ < 0:
+                _support.fail('lengths_range: shape[{0}] is {1}, but must be at least 0', entry_, shape_at_)
+    S = t_in.numel()
+    if _known:
+        if _support.given(shape):
+            if _support.product(shape, 0, 9223372036854775807) >= 9223372036854775807:
+                _support.fail("lengths_range: 'product(shape)' overflows 64 bits")
+        if _support.overflows(S + 1, unsigned=False):
+            _support.fail("lengths_range: 'count + 1' overflows 64 bits, for {0} and {1}", S, 1)
+    M = _support.total("lengths_range", _support.product(shape, 0, 9223372036854775807) if _support.given(shape) else None, _device)
+    _known = _known and _support.known(M)
+    positions = _torch.empty([M], dtype=t_in.dtype, device=_device)
+    return positions
+
+
+@_support.fake("jagged_to_padded_dense")
+def _fake_jagged_to_padded_dense(values, offsets, max_lengths, padding_value=0.0):
+    _device, _known = _support.survey("jagged_to_padded_dense", values, offsets, max_lengths, padding_value)
+    _support.require_dtype("jagged_to_padded_dense", "offsets", offsets, ['int32', 'int64'])
+    if _known:
+        for entry_ in _range(_support.count(max_lengths)):
+            max_lengths_at_ = max_lengths[entry_]
+            if max_lengths_at_ < 0:
+                _support.fail('jagged_to_padded_dense: max_lengths[{0}] is {1}, but must be at least 0', entry_, max_lengths_at_)
+        if values.dim() < 1:
+            _support.fail('jagged_to_padded_dense: values has {0} dimensions, but must have at least 1', values.dim())
+    N = values.size(0)
+    D = _support.count(offsets)
+    if _known:
+        for level in _range(D):
+            if offsets[level].dim() != 1:
+                _support.fail('jagged_to_padded_dense: offsets[{0}] has {1} dimensions, but must have 1', level, offsets[level].dim())
+    K = [offsets[level].size(0) for level in _range(D)]
+    if _known:
+        if _support.count(max_lengths) != D:
+            _support.fail('jagged_to_padded_dense: max_lengths has {0} entries, but must have {1}, as offsets has', _support.count(max_lengths), D)
+        if D <= 0:
+            _support.fail('jagged_to_padded_dense: offsets is empty, but needs a tensor for each level')
+    offsets_counts_ = [K[level] for level in _range(D)]
+    if _known:
+        if _support.overflows(D * _support.largest(offsets_counts_), unsigned=False):
+            _support.fail("jagged_to_padded_dense: 'the number of iterations' overflows 64 bits, for {0} and {1}", D, _support.largest(offsets_counts_))
+        for level in _range(D):
+            chosen_ = 0
+            if level + 1 < D:
+                if not _support.below(level + 1, D):
+                    _support.fail("jagged_to_padded_dense: 'level + 1' is {0}, but K has {1} entries", level + 1, D)
+                chosen_ = K[level + 1] - 1
+            else:
+                chosen_ = N
+            if chosen_ < 0:
+                _support.fail("jagged_to_padded_dense: the size 'K[level + 1] - 1 if level + 1 < D else N' is {0}", chosen_)
+    if _known:
+        if not _support.below(0, D):
+            _support.fail("jagged_to_padded_dense: '0' is {0}, but K has {1} entries", 0, D)
+        if K[0] - 1 < 0:
+            _support.fail("jagged_to_padded_dense: the size 'K[0] - 1' is {0}", K[0] - 1)
+        if _support.product(max_lengths, 0, D - 1) >= 9223372036854775807:
+            _support.fail("jagged_to_padded_dense: 'product(max_lengths[:D - 1])' overflows 64 bits")
+        if _support.overflows((K[0] - 1) * _support.product(max_lengths, 0, D - 1), unsigned=False):
+            _support.fail("jagged_to_padded_dense: 'the number of iterations' overflows 64 bits, for {0} and {1}", K[0] - 1, _support.product(max_lengths, 0, D - 1))
+        if K[0] - 1 < 0:
+            _support.fail("jagged_to_padded_dense: the size 'K[0] - 1' is {0}", K[0] - 1)
+        if _support.product(max_lengths, 0, 9223372036854775807) >= 9223372036854775807:
+            _support.fail('jagged_to_padded_dense: the product of max_lengths overflows 64 bits')
+    padded = _torch.empty([K[0] - 1, *max_lengths, *values.shape[1:]], dtype=values.dtype, device=_device)
+    if _known:
+        if _support.overflows((K[0] - 1) * _support.product(max_lengths, 0, 9223372036854775807), unsigned=False):
+            _support.fail("jagged_to_padded_dense: 'the size of padded' overflows 64 bits, for {0} and {1}", K[0] - 1, _support.product(max_lengths, 0, 9223372036854775807))
+    return padded
+
+
+@_support.fake("jagged_2d_to_dense")
+def _fake_jagged_2d_to_dense(values, offsets, max_sequence_length):
+    _device, _known = _support.survey("jagged_2d_to_dense", values, offsets, max_sequence_length)
+    _support.require_dtype("jagged_2d_to_dense", "offsets", offsets, ['int32', 'int64'])
+    if _known:
+        if max_sequence_length < 0:
+            _support.fail('jagged_2d_to_dense: max_sequence_length is {0}, but must be at least 0', max_sequence_length)
+        if values.dim() < 1:
+            _support.fail('jagged_2d_to_dense: values has {0} dimensions, but must have at least 1', values.dim())
+    N = values.size(0)
+    if _known:
+        if offsets.dim() != 1:
+            _support.fail('jagged_2d_to_dense: offsets has {0} dimensions, but must have 1', offsets.dim())
+    K = offsets.size(0)
+    if _known:
+        if K - 1 < 0:
+            _support.fail("jagged_2d_to_dense: the size 'K - 1' is {0}", K - 1)
+    padded = _torch.empty([K - 1, max_sequence_length, *values.shape[1:]], dtype=values.dtype, device=_device)
+    if _known:
+        if _support.overflows((K - 1) * max_sequence_length, unsigned=False):
+            _support.fail("jagged_2d_to_dense: 'the size of padded' overflows 64 bits, for {0} and {1}", K - 1, max_sequence_length)
+    return padded
+
+
+@_support.fake("_unpad")
+def _fake__unpad(padded, offsets, max_lengths, N):
+    _device, _known = _support.survey("_unpad", padded, offsets, max_lengths, N)
+    _support.require_dtype("_unpad", "padded", padded, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
+    _support.require_dtype("_unpad", "offsets", offsets, ['int32', 'int64'])
+    if _known:
+        for entry_ in _range(_support.count(max_lengths)):
+            max_lengths_at_ = max_lengths[entry_]
+            if max_lengths_at_ < 0:
+                _support.fail('_unpad: max_lengths[{0}] is {1}, but must be at least 0', entry_, max_lengths_at_)
+        if N < 0:
+            _support.fail('_unpad: N is {0}, but must be at least 0', N)
+        if padded.dim() < _support.count(max_lengths) + 1:
+            _support.fail('_unpad: padded has {0} dimensions, but must have at least {1}', padded.dim(), _support.count(max_lengths) + 1)
+        for entry_ in _range(_support.count(max_lengths)):
+            max_lengths_at_ = max_lengths[entry_]
+            if padded.size(entry_ + 1) != max_lengths_at_:
+                _support.fail('_unpad: padded has {0} entries in dimension {1}, but max_lengths[{2}] is {3}', padded.size(entry_ + 1), entry_ + 1, entry_, max_lengths_at_)
+    D = _support.count(offsets)
+    if _known:
+        for level in _range(D):
+            if offsets[level].dim() != 1:
+                _support.fail('_unpad: offsets[{0}] has {1} dimensions, but must have 1', level, offsets[level].dim())
+    K = [offsets[level].size(0) for level in _range(D)]
+    if _known:
+        if _support.count(max_lengths) != D:
+            _support.fail('_unpad: max_lengths has {0} entries, but must have {1}, as offsets has', _support.count(max_lengths), D)
+        if not _support.below(0, D):
+            _support.fail("_unpad: '0' is {0}, but K has {1} entries", 0, D)
+        if K[0] - 1 < 0:
+            _support.fail("_unpad: the size 'K[0] - 1' is {0}", K[0] - 1)
+        if padded.size(0) != K[0] - 1:
+            _support.fail('_unpad: padded has {0} rows, but must have {1}, as offsets has', padded.size(0), K[0] - 1)
+        if K[0] - 1 < 0:
+            _support.fail("_unpad: the size 'K[0] - 1' is {0}", K[0] - 1)
+        if _support.product(max_lengths, 0, 9223372036854775807) >= 9223372036854775807:
+            _support.fail('_unpad: the product of max_lengths overflows 64 bits')
+        if D <= 0:
+            _support.fail('_unpad: offsets is empty, but needs a tensor for each level')
+    offsets_counts_ = [K[level] for level in _range(D)]
+    if _known:
+        if _support.overflows(D * _support.largest(offsets_counts_), unsigned=False):
+            _support.fail("_unpad: 'the number of iterations' overflows 64 bits, for {0} and {1}", D, _support.largest(offsets_counts_))
+        for level in _range(D):
+            chosen_ = 0
+            if level + 1 < D:
+                if not _support.below(level + 1, D):
+                    _support.fail("_unpad: 'level + 1' is {0}, but K has {1} entries", level + 1, D)
+                chosen_ = K[level + 1] - 1
+            else:
+                chosen_ = N
+            if chosen_ < 0:
+                _support.fail("_unpad: the size 'K[level + 1] - 1 if level + 1 < D else N' is {0}", chosen_)
+    if _known:
+        if not _support.below(D - 1, D):
+            _support.fail("_unpad: 'D - 1' is {0}, but K has {1} entries", D - 1, D)
+        K_at_ = K[D - 1]
+        if _support.overflows(K_at_ + 1, unsigned=False):
+            _support.fail("_unpad: 'K[D - 1] + 1' overflows 64 bits, for {0} and {1}", K_at_, 1)
+    values = _torch.empty([N, *padded.shape[_support.count(max_lengths) + 1:]], dtype=padded.dtype, device=_device)
+    return values

@@ -3,9 +3,9 @@
 
 from __future__ import annotations
 
-import ctypes
+import functools
+import math
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,27 +14,6 @@ from torch.autograd import forward_ad
 NAMESPACE = "jagforge"
 
 _library = torch.library.Library(NAMESPACE, "FRAGMENT")
-
-# Loading
-
-
-def load_libraries() -> list[str]:
-    from jagforge.compile import libraries
-
-    paths = [str(path) for path in libraries(Path(__file__).parent)]
-    for path in paths:
-        torch.ops.load_library(path)
-    return paths
-
-
-def check_errors(paths: list[str]) -> None:
-    for path in paths:
-        take = getattr(ctypes.CDLL(path), "jagforge_take_error", None)
-        if take is not None:
-            take.restype = ctypes.c_char_p
-            if message := take():
-                raise RuntimeError(message.decode(errors="replace"))
-
 
 # Fake functions
 
@@ -91,8 +70,12 @@ def given(value: Any) -> bool:
     return value is not None and not (isinstance(value, list | tuple) and not value)
 
 
-def count(values: Sequence[Any] | None) -> int:
-    return len(values or ())
+def count(values: Any) -> Any:
+    return values.size(0) if isinstance(values, torch.Tensor) else len(values or ())
+
+
+def present(results: Sequence[Any]) -> list[torch.Tensor]:
+    return [result for result in results if result is not None]
 
 
 def below(index: Any, size: Any) -> Any:
@@ -118,6 +101,15 @@ min_of, max_of = torch.sym_min, torch.sym_max
 def sum_of(values: Sequence[Any]) -> Any:
     result = torch.sym_sum(list(values))
     return min(result, (1 << 63) - 1) if isinstance(result, int) else result
+
+
+def product(values: Sequence[Any], first: int, last: int) -> Any:
+    result = math.prod(values[max(first, 0) : max(last, 0)])
+    return min(result, (1 << 63) - 1) if isinstance(result, int) else result
+
+
+def largest(values: Sequence[Any]) -> Any:
+    return functools.reduce(torch.sym_max, values, 0)
 
 
 def wrapped(value: Any, unsigned: bool) -> Any:

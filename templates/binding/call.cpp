@@ -61,6 +61,8 @@ class Invocation final : public Call {
       Argument& argument = arguments_[index];
       if (parameter.type == Type::Tensor && argument.tensor.present) {
         argument.tensor = inspect(next++, parameter, -1);
+      } else if (parameter.type == Type::HostTensor) {
+        argument.ints = read_on_host(next++, parameter);
       } else if (parameter.type == Type::Tensors) {
         argument.tensors = list_of_tensors(
             argument.tensors.size, [&](i64 item) { return inspect(next++, parameter, item); });
@@ -166,6 +168,9 @@ class Invocation final : public Call {
       case Type::Tensor:
         argument.tensor.present = take_tensor(parameter, boxing::to<AtenTensorHandle>(value));
         break;
+      case Type::HostTensor:
+        hold(boxing::to<AtenTensorHandle>(value));
+        break;
       case Type::Tensors:
         drain(value, [&](size_t index, size_t size, StableIValue item) {
           if (index == 0) reserve(argument.tensors.size = size);
@@ -250,6 +255,43 @@ class Invocation final : public Call {
       tensor = describe(index, dtype);
     }
     return tensor;
+  }
+
+  // A tensor that is on the device after all is copied, which waits for the device.
+  Ints read_on_host(i64 index, const Parameter& parameter) {
+    bool defined, contiguous;
+    int32_t code, type, layout;
+    i64 dim, *sizes, stride = 1;
+    check(aoti_torch_is_defined(handles[index], &defined));
+    if (!defined) refuse_tensor(parameter, -1, "is undefined");
+    check(aoti_torch_get_layout(handles[index], &layout));
+    if (layout != kStrided) refuse_tensor(parameter, -1, "must be dense, with a strided layout");
+    check(aoti_torch_get_dtype(handles[index], &code) | aoti_torch_get_dim(handles[index], &dim) |
+          aoti_torch_get_device_type(handles[index], &type) |
+          aoti_torch_is_contiguous(handles[index], &contiguous) |
+          aoti_torch_get_sizes(handles[index], &sizes));
+    const bool narrow = code == kTorchDTypes[int(DType::Int32)];
+    if (dim != 1 || (!narrow && code != kTorchDTypes[int(DType::Int64)])) {
+      refuse_tensor(parameter, -1, "must have one dimension, and dtype int32 or int64");
+    }
+    const i64 size = sizes[0], bytes = narrow ? 4 : 8;
+    i64* const values = host_array<i64>(size);
+    if (const int32_t cpu = aoti_torch_device_type_cpu(); type != cpu || !contiguous) {
+      AtenTensorHandle copy;
+      check(aoti_torch_empty_strided(1, &size, &stride, code, cpu, -1, &copy));
+      const AOTITorchError status = aoti_torch_copy_(copy, handles[index], false);
+      aoti_torch_delete_tensor_object(std::exchange(handles[index], copy));
+      check(status);
+    }
+    const void* data;
+    check(torch_get_const_data_ptr(handles[index], &data));
+    if (size && !data) refuse_tensor(parameter, -1, "has no storage");
+    for (i64 k = 0; k < size; ++k) {
+      int32_t half;
+      memcpy(narrow ? static_cast<void*>(&half) : values + k, static_cast<const char*>(data) + k * bytes, bytes);
+      if (narrow) values[k] = half;
+    }
+    return {values, size, size > 0};
   }
 
   void resolve(i64 index, const char* op) {
@@ -362,10 +404,13 @@ void Call::require_dtype(const char* name, const TensorList& list,
   }
 }
 
-Tensor Call::allocate(DType dtype, std::initializer_list<i64> leading, Sizes trailing) {
-  const i64 dim = leading.size() + trailing.count;
-  i64 few[8], *sizes = dim <= 8 ? few : host_array<i64>(dim);
-  std::copy_n(trailing.data, trailing.count, std::copy(leading.begin(), leading.end(), sizes));
+Tensor Call::allocate(DType dtype, std::initializer_list<Extent> shape) {
+  i64 dim = 0;
+  for (const Extent& extent : shape) dim += extent.list.size;
+  i64 few[8], *const sizes = dim <= 8 ? few : host_array<i64>(dim), *next = sizes;
+  for (const auto& [size, list] : shape) {
+    next = std::copy_n(list.present ? list.items : &size, list.size, next);
+  }
   const Tensor tensor = self(this).create(dtype, sizes, dim);
 #ifndef JF_CUDA_TENSORS
   prefer_huge_pages(tensor.data, tensor.numel() * bytes_of(dtype));
@@ -399,6 +444,12 @@ void Call::give(const Tensor& result) {
 }
 
 void Call::give(const TensorList& results) { self(this).add_result(results, true); }
+
+void Call::give_as_list(std::initializer_list<Tensor> results) {
+  Tensor* const items = host_array<Tensor>(results.size());
+  const auto present = [](const Tensor& result) { return result.present; };
+  give(TensorList{items, std::copy_if(results.begin(), results.end(), items, present) - items, true});
+}
 
 void* Call::stream() const {
   void* stream = nullptr;

@@ -1,7 +1,10 @@
 // What an op's registration needs. Only LibTorch's stable ABI is used, here and in call.cpp.
 #pragma once
 
+#include <stdlib.h>
 #include <torch/csrc/stable/library.h>
+
+#include <string>
 
 #include "include/call.h"
 
@@ -16,7 +19,7 @@
 
 namespace jf {
 
-enum class Type { Tensor, Tensors, Int, Ints, Float, Bool };
+enum class Type { Tensor, Tensors, HostTensor, Int, Ints, Float, Bool };
 
 struct Parameter {
   const char* name;
@@ -31,6 +34,12 @@ struct Signature {
   const bool* optional_results;
   void (*enter)(Call&);
 };
+
+// When jagforge.load() replaces the kernels of a loaded file, it lists the ops that exist already.
+inline bool is_defined(const char* op) {
+  const char* const names = getenv("JAGFORGE_INTERNAL_DEFINED");
+  return names && strstr(names, (std::string(" ") + op + " ").c_str());
+}
 
 // Takes the arguments off the stack, runs the op, and puts its results there.
 void invoke(const Signature& signature, StableIValue* stack);

@@ -1,7 +1,7 @@
 // The CPU as the patterns see it: tasks on torch's threads, and a way for a check to fail in one.
 #pragma once
 
-#include "cpu/searcher.h"
+#include "cpu/isa.h"
 #include "include/call.h"
 #include "include/dispatch.h"
 
@@ -26,7 +26,8 @@ struct Lane {
     return (kMode < 0 ? lifted.mode : kMode) >> bit & 1;
   }
 
-  JF_INLINE i64 search(const Searcher& searcher, u64 key) const {
+  template <class Table>
+  JF_INLINE i64 search(const Table& searcher, u64 key) const {
     return searcher.find(Target{}, key);
   }
 };

@@ -4,7 +4,6 @@
 #include "include/base.h"
 
 #ifdef __x86_64__
-#include <immintrin.h>
 #define JF_AVX2 gnu::target("avx2,bmi,bmi2,popcnt,f16c")
 #define JF_AVX512 gnu::target("avx2,bmi,bmi2,popcnt,f16c,avx512f,avx512bw,avx512dq,avx512vl")
 #endif

@@ -1,5 +1,6 @@
 #include "cpu/partition.h"
 
+#include "cpu/ragged.h"
 #include "cpu/rows.h"
 
 namespace jf {
@@ -7,12 +8,6 @@ namespace {
 
 constexpr i64 kElementCost = 64;  // in bytes copied
 constexpr i64 kFill = 32;         // segment numbers that are written in one go
-
-// A task takes the elements and the segments from its own cut to the next one. The element may be
-// inside the segment, so a giant segment is shared too.
-struct Cut {
-  i64 segment, element;
-};
 
 void store_all(const Tensor& target, i64 first, const i64* values, i64 count) {
   if (target.dtype == DType::Int64) return void(memcpy(target.as<i64>() + first, values, count * 8));
@@ -63,15 +58,7 @@ class Partitioner {
 
  private:
   Cut cut(i64 index) const {
-    if (index == 0 || index == tasks_) return index ? Cut{p_.segments, p_.elements} : Cut{0, 0};
-    struct Costs {
-      const i64* starts;
-      i64 segment_cost;
-      i64 operator[](i64 segment) const { return starts[segment] * kElementCost + segment * segment_cost; }
-    } const costs{starts_, segment_cost_};
-    const i64 done = cost_ / tasks_ * index, segment = last_at_most(costs, 0, p_.segments - 1, done);
-    const i64 inside = (done - costs[segment]) / kElementCost;
-    return {segment, min(starts_[segment] + inside, starts_[segment + 1])};
+    return RaggedWork{{starts_, p_.segments, p_.elements}, kElementCost, segment_cost_}.cut(index, tasks_);
   }
 
   // Calls `use` on tiles that cover elements [first, last), which lie in the tile's block.

@@ -37,7 +37,7 @@ JF_INLINE void move_short(Rows to, Rows from, const i64* index, i64 count, i64 b
 }
 
 template <bool kGather>
-void move_rows(Rows to, Rows from, const i64* index, i64 count, i64 bytes) {
+void move_any(Rows to, Rows from, const i64* index, i64 count, i64 bytes) {
   if (bytes > 4096) {
     for (i64 k = 0; k < count; ++k) {
       memcpy(to.data + (kGather ? k : index[k]) * to.stride,
@@ -54,11 +54,11 @@ void move_rows(Rows to, Rows from, const i64* index, i64 count, i64 bytes) {
 }  // namespace
 
 void gather_rows(Rows to, Rows from, const i64* index, i64 count, i64 row_bytes) {
-  move_rows<true>(to, from, index, count, row_bytes);
+  move_any<true>(to, from, index, count, row_bytes);
 }
 
 void scatter_rows(Rows to, Rows from, const i64* index, i64 count, i64 row_bytes) {
-  move_rows<false>(to, from, index, count, row_bytes);
+  move_any<false>(to, from, index, count, row_bytes);
 }
 
 }  // namespace jf

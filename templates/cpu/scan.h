@@ -14,36 +14,45 @@ struct LengthSum {
   i64 saturated() const { return seen >> 63 ? INT64_MAX : sum; }
 };
 
-template <class Step>
-void scan(Device& device, const Step& step, i64 count, const Tensor& result) {
-  i64* const starts = result.as<i64>();
+// Each task needs the sum of all before it. A first pass finds those, shared among all tasks; it
+// leaves out the last task's part, whose sum none needs. `note` sees each iteration's values once.
+template <class Step, class Note>
+void run_scan(Device& device, const Step& step, i64 count, i64* starts, Note note) {
   const i64 tasks = device.tasks_for(count * 8);
-  const auto write = [&](const Task& task, i64 first, i64 last, i64 base) {
-    LengthSum running{u64(base)};
-    for_each_computed(step, task.failure, first, last, [&](const Step&, i64 index, auto& values) {
-      starts[index] = running.sum;
-      running.add(values.length);
+  i64* const sums = device.call.host_array<i64>(tasks * tasks);  // [part * tasks + piece]
+  Failure earlier;
+  if (tasks > 1) {
+    earlier = device.attempt(tasks, [&](const Task& task) {
+      for (i64 part = 0; part + 1 < tasks; ++part) {
+        const i64 begin = task.share(count, part), size = task.share(count, part + 1) - begin;
+        LengthSum running;
+        for_each_computed(step, task.failure, begin + task.first(size), begin + task.last(size),
+                          [&](const Step&, i64, auto& values) { running.add(values.length); });
+        sums[part * tasks + task.index] = running.saturated();
+      }
     });
-    return running.saturated();
-  };
-  i64* const sums = device.call.host_array<i64>(tasks + 1);
-  const auto sum = [&](const Task& task, i64 first, i64 last) {
-    LengthSum running;
-    for_each_computed(step, task.failure, first, last,
-                      [&](const Step&, i64, auto& values) { running.add(values.length); });
-    return running.saturated();
-  };
-  device.run(tasks, [&](const Task& task) {
-    const i64 first = task.first(count), last = task.last(count);
-    sums[task.index + 1] = tasks == 1 ? write(task, first, last, 0) : sum(task, first, last);
+  }
+  // After a failure there, one task finds the first.
+  device.run(earlier ? 1 : tasks, [&](const Task& task) {
+    i64 base = 0;
+    for (i64 piece = 0; piece < task.index * tasks; ++piece) base = saturating_add(base, sums[piece]);
+    LengthSum running{u64(base)};
+    for_each_computed(step, task.failure, task.first(count), task.last(count),
+                      [&running, starts, note](const Step&, i64 index, auto& values) {
+                        starts[index] = running.sum;
+                        note(index, values);
+                        running.add(values.length);
+                      });
+    if (task.index + 1 == task.count) starts[count] = running.saturated();
   });
-  sums[0] = 0;
-  for (i64 task = 0; task < tasks; ++task) sums[task + 1] = saturating_add(sums[task], sums[task + 1]);
-  device.check_total(step, starts[count] = sums[tasks]);
-  if (tasks == 1) return;
-  device.run(tasks, [&](const Task& task) {
-    write(task, task.first(count), task.last(count), sums[task.index]);
-  });
+  device.check_total(step, starts[count]);
 }
+
+template <class Step>
+void scan(Device& device, const Step& step, i64 count, const Tensor& starts) {
+  run_scan(device, step, count, starts.as<i64>(), [](i64, auto&) {});
+}
+
+inline i64 wait_for_total(Device&, const Tensor& starts) { return starts.as<i64>()[starts.rows - 1]; }
 
 }  // namespace jf

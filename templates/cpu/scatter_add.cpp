@@ -1,5 +1,9 @@
 // Both adjoints. A task owns a range of the target and adds what falls into it in the order of the
 // picks, so the sums have the same bits for any number of threads.
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
 #include "cpu/row_scatter_add.h"
 #include "cpu/segment_scatter_add.h"
 
@@ -96,14 +100,11 @@ void store_narrowed(Target, T* to, const float* sums, i64 count) {
 }
 
 #ifdef __x86_64__
-typedef float Floats __attribute__((vector_size(32), aligned(1), may_alias));
-typedef short Halves __attribute__((vector_size(16), aligned(1), may_alias));
-
 template <class Target, class = std::enable_if_t<(Target::kBytes > 16)>>
 [[JF_AVX2]] void add_widened(Target, float* sums, const Half* from, i64 count) {
   for (; count >= 8; count -= 8, sums += 8, from += 8) {
-    const Halves halves = *reinterpret_cast<const Halves*>(from);
-    *reinterpret_cast<Floats*>(sums) += __builtin_ia32_vcvtph2ps256(halves);
+    const __m256 wide = _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
+    _mm256_storeu_ps(sums, _mm256_add_ps(_mm256_loadu_ps(sums), wide));
   }
   add_widened(Portable{}, sums, from, count);
 }
@@ -111,8 +112,7 @@ template <class Target, class = std::enable_if_t<(Target::kBytes > 16)>>
 template <class Target, class = std::enable_if_t<(Target::kBytes > 16)>>
 [[JF_AVX2]] void store_narrowed(Target, Half* to, const float* sums, i64 count) {
   for (; count >= 8; count -= 8, sums += 8, to += 8) {
-    const Floats floats = *reinterpret_cast<const Floats*>(sums);
-    *reinterpret_cast<Halves*>(to) = __builtin_ia32_vcvtps2ph256(floats, 0);
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm256_cvtps_ph(_mm256_loadu_ps(sums), 0));
   }
   store_narrowed(Portable{}, to, sums, count);
 }

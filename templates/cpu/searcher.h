@@ -1,6 +1,10 @@
 // search() on a table that stays the same for many keys.
 #pragma once
 
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
 #include "cpu/isa.h"
 #include "include/tensor.h"
 
@@ -35,33 +39,26 @@ struct Searcher {
 #ifdef __x86_64__
   [[JF_AVX2]] i64 find(Avx2, u64 key) const {
     if (size - 1 > kShort) return find_in_long(key);
-    typedef long long Longs __attribute__((vector_size(32), may_alias));
-    typedef int Words __attribute__((vector_size(32)));
-    typedef char Bytes __attribute__((vector_size(32)));
-    const Longs wanted = Longs{} + i64(min<u64>(key, INT64_MAX));
-    const Longs* sixteen = reinterpret_cast<const Longs*>(entries);
+    const __m256i wanted = _mm256_set1_epi64x(min<u64>(key, INT64_MAX));
+    const __m256i* sixteen = reinterpret_cast<const __m256i*>(entries);
     i64 count = 0;
     for (i64 first = 1; first < size; first += 16, sixteen += 4) {
+      __m256i above[4];
+      for (int k = 0; k < 4; ++k) above[k] = _mm256_cmpgt_epi64(sixteen[k], wanted);
       // Packing leaves two bytes for each entry that is above the key.
-      const auto a = __builtin_ia32_packssdw256(Words(sixteen[0] > wanted), Words(sixteen[1] > wanted));
-      const auto b = __builtin_ia32_packssdw256(Words(sixteen[2] > wanted), Words(sixteen[3] > wanted));
-      const unsigned above = __builtin_ia32_pmovmskb256(Bytes(__builtin_ia32_packsswb256(a, b)));
-      count += 16 - __builtin_popcount(above) / 2;
+      const __m256i packed = _mm256_packs_epi16(_mm256_packs_epi32(above[0], above[1]), _mm256_packs_epi32(above[2], above[3]));
+      count += 16 - __builtin_popcount(_mm256_movemask_epi8(packed)) / 2;
     }
     return min(count, size - 1);
   }
 
   [[JF_AVX512]] i64 find(Avx512, u64 key) const {
     if (size - 1 > kShort) return find_in_long(key);
-    typedef long long Longs __attribute__((vector_size(64), may_alias));
-    constexpr int kAtMost = 2;
-    const Longs wanted = Longs{} + i64(key);
-    const Longs* sixteen = reinterpret_cast<const Longs*>(entries);
+    const __m512i wanted = _mm512_set1_epi64(key);
+    const __m512i* sixteen = reinterpret_cast<const __m512i*>(entries);
     i64 count = 0;
     for (i64 first = 1; first < size; first += 16, sixteen += 2) {
-      const auto a = __builtin_ia32_ucmpq512_mask(sixteen[0], wanted, kAtMost, 0xff);
-      const auto b = __builtin_ia32_ucmpq512_mask(sixteen[1], wanted, kAtMost, 0xff);
-      count += __builtin_popcount(__builtin_ia32_kunpckhi(a, b));
+      count += __builtin_popcount(_mm512_kunpackb(_mm512_cmple_epu64_mask(sixteen[0], wanted), _mm512_cmple_epu64_mask(sixteen[1], wanted)));
     }
     return min(count, size - 1);
   }

@@ -96,9 +96,34 @@ void copy_between(const Segment<T>* segments, Cut begin, Cut end, const Move& mo
   if (end.skipped) copy_rows(end.segment, 0, end.skipped);
 }
 
+// Fills a stretch that stays in the L1 cache at a time, and copies the segments over it. Long runs of
+// source rows skip the fill.
+void pad_between(const Segments& all, Cut begin, Cut end, const Move& move, const Fill fill) {
+  constexpr i64 kStretch = 4096;
+  const i64 row_bytes = move.source.row_bytes();
+  char *to = move.target.data + begin.row * row_bytes, *filled = to;
+  char* const limit = move.target.data + end.row * row_bytes;
+  with_isa([&, fill](auto) {
+    for (i64 segment = begin.segment, skipped = begin.skipped; to < limit; ++segment, skipped = 0) {
+      const i64 room = min((all.wide[segment].length - skipped) * row_bytes, limit - to);
+      const i64 bytes = min(max<i64>(all.copied[segment] - skipped, 0) * row_bytes, room);
+      if (filled < to + room) {
+        filled = max(filled, to + bytes);
+        const i64 size = min(max(to + room - filled, kStretch), limit - filled);
+        i64 at = 0;
+        for (; at + 16 <= size; at += 16) memcpy(filled + at, fill.bytes, 16);
+        memcpy(filled + at, fill.bytes, size - at);
+        filled += size;
+      }
+      if (bytes) memcpy(to, move.source.data + (all.wide[segment].from + skipped) * row_bytes, bytes);
+      to += room;
+    }
+  });
+}
+
 template <class T>
 void copy_all(Device& device, const Segments& all, const Segment<T>* segments,
-              std::initializer_list<Move> moves) {
+              std::initializer_list<Move> moves, const Fill* fills) {
   i64 row_bytes = 0;
   for (const Move& move : moves) row_bytes += move.target.present ? move.source.row_bytes() : 0;
   if (row_bytes == 0) return;
@@ -108,17 +133,28 @@ void copy_all(Device& device, const Segments& all, const Segment<T>* segments,
     if (task.index > 0) begin = cut_at(all, segments, row_bytes, task.first(cost));
     if (task.index + 1 < task.count) end = cut_at(all, segments, row_bytes, task.last(cost));
     for (const Move& move : moves) {
-      if (move.target.present) copy_between(segments, begin, end, move);
+      if (!move.target.present) continue;
+      if (all.copied) {
+        pad_between(all, begin, end, move, fills[&move - moves.begin()]);
+      } else {
+        copy_between(segments, begin, end, move);
+      }
     }
   });
 }
 
 }  // namespace
 
-void copy_segments(Device& device, const Segments& segments, std::initializer_list<Move> moves) {
+void copy_segments(Device& device, const Segments& segments, std::initializer_list<Move> moves,
+                   double fill) {
+  Fill fills[kMaxMoves];
+  for (const Move& move : moves) {
+    if (!segments.copied || !move.target.present) continue;
+    fills[&move - moves.begin()] = device.call.fill_of(move.target.dtype, fill);
+  }
   if (segments.total() == 0) return;
-  if (segments.narrow) return copy_all(device, segments, segments.narrow, moves);
-  copy_all(device, segments, segments.wide, moves);
+  if (segments.narrow) return copy_all(device, segments, segments.narrow, moves, fills);
+  copy_all(device, segments, segments.wide, moves, fills);
 }
 
 }  // namespace jf

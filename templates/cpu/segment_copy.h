@@ -5,6 +5,7 @@
 
 namespace jf {
 
-void copy_segments(Device& device, const Segments& segments, std::initializer_list<Move> moves);
+void copy_segments(Device& device, const Segments& segments, std::initializer_list<Move> moves,
+                   double fill = 0);
 
 }  // namespace jf

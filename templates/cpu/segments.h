@@ -19,28 +19,32 @@ struct Segments {
   const Segment<i64>* wide;
   // The rows before each chunk of segments, and then all rows.
   const i64* chunk_starts;
+  // If segments are padded: how many of its rows each takes from the source.
+  const i64* copied;
 
   i64 chunks() const { return ceil_div(count, kChunk); }
   i64 total() const { return chunk_starts[chunks()]; }
 };
 
 // No start and no length is above `reach`.
-template <class Step>
+template <bool kPads = false, class Step>
 Segments measure_segments(Device& device, const Step& step, i64 count, i64 reach) {
   Call& call = device.call;
   const i64 chunks = ceil_div(count, Segments::kChunk);
   auto* const narrow = reach <= UINT32_MAX ? call.host_array<Segment<uint32_t>>(count) : nullptr;
   auto* const wide = narrow ? nullptr : call.host_array<Segment<i64>>(count);
+  i64* const copied = kPads ? call.host_array<i64>(count) : nullptr;
   i64* const starts = call.host_array<i64>(chunks + 1);
-  device.run(device.tasks_for(count * 48), [&](const Task& task) {
+  device.run(device.tasks_for(saturating_mul(count, 48)), [&](const Task& task) {
     for (i64 chunk = task.first(chunks), last = task.last(chunks); chunk < last; ++chunk) {
       LengthSum rows;
-      const auto note = [&rows, narrow, wide](const Step& local, i64 index, auto& values) {
+      const auto note = [&rows, narrow, wide, copied](const Step& local, i64 index, auto& values) {
         if (narrow) {
           narrow[index] = {uint32_t(values.from), uint32_t(values.length)};
         } else {
           wide[index] = {values.from, values.length};
         }
+        if constexpr (kPads) copied[index] = values.copied;
         local.store(index, values);
         rows.add(values.length);
       };
@@ -54,7 +58,7 @@ Segments measure_segments(Device& device, const Step& step, i64 count, i64 reach
     starts[chunk + 1] = saturating_add(starts[chunk], starts[chunk + 1]);
   }
   device.check_total(step, starts[chunks]);
-  return {count, narrow, wide, starts};
+  return {count, narrow, wide, starts, copied};
 }
 
 inline i64 wait_for_total(Device&, const Segments& segments) { return segments.total(); }

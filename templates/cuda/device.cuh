@@ -46,6 +46,9 @@ class Device {
     launch_plain(kernel, grid, faults, Params(args)...);
   }
 
+  // The next launch goes on with the work of the last: the earlier failure of the two is reported.
+  void continue_launch() { --launches_; }
+
   // For work that does not go through launch(): sends the uploads, and numbers the launch.
   Faults prepare(Checks checks);
 

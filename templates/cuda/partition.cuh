@@ -80,21 +80,6 @@ class Cursors {
   i64 *column_, *data_, stride_;
 };
 
-// Follows a lane through the runs that some starts describe. The elements asked for never fall.
-template <class Table>
-struct Follower {
-  const Table& starts;
-  i64 last, index, end;
-
-  JF_DEVICE Follower(const Table& table, i64 count, i64 warp_start)
-      : starts(table), last(count - 1), index(warp_search(table, last, warp_start)), end(table[index + 1]) {}
-
-  JF_DEVICE i64 find(i64 element) {
-    if (element >= end) end = starts[(index = gallop(starts, index + 1, last, element)) + 1];
-    return index;
-  }
-};
-
 // Moves the rows of 32 consecutive elements. Consecutive lanes read consecutive words.
 JF_DEVICE void copy_rows(const PartitionJob::Copy& copy, i64 first, i64 destination) {
   const i64 words = copy.words_per_row.divisor;

@@ -16,10 +16,14 @@ struct ScanJob {
   i64* starts;
   i64* sums;   // by warp
   i64* froms;  // for segments
+  i64* copied;  // for padded segments
   bool measures, accumulates;
 };
 
-template <bool kSegments, class Step>
+// What a scan keeps besides the starts.
+enum class Keeps { Nothing, Froms, Padding };
+
+template <Keeps kKeeps, class Step>
 JF_DEVICE void measure_run(const Faults& faults, const Step& step, const ScanJob& job) {
   i64 sum = 0;
   if (job.spread.items) {
@@ -29,7 +33,8 @@ JF_DEVICE void measure_run(const Faults& faults, const Step& step, const ScanJob
       const bool passed = computed(faults, index, step, lifted, values, index);
       job.starts[index] = passed ? values.length : 0;
       if (!passed) continue;
-      if constexpr (kSegments) job.froms[index] = values.from;
+      if constexpr (kKeeps != Keeps::Nothing) job.froms[index] = values.from;
+      if constexpr (kKeeps == Keeps::Padding) job.copied[index] = values.copied;
       step.store(index, values);
       sum = saturating_add(sum, values.length);
     }
@@ -66,10 +71,10 @@ JF_DEVICE i64 accumulate_run(const ScanJob& job) {
   return sum;
 }
 
-template <bool kSegments, class Step>
+template <Keeps kKeeps, class Step>
 JF_KERNEL scan_kernel(Faults faults, const __grid_constant__ Step step, ScanJob job) {
   if (faults.earlier()) return;
-  if (job.measures) measure_run<kSegments>(faults, step, job);
+  if (job.measures) measure_run<kKeeps>(faults, step, job);
   if (!job.accumulates) return;
   __syncthreads();  // a lone block reads the sums that it has just written
   const i64 total = accumulate_run(job);
@@ -79,24 +84,27 @@ JF_KERNEL scan_kernel(Faults faults, const __grid_constant__ Step step, ScanJob 
   if (!step.check_total(lane, total)) faults.report(job.spread.items, lane.failure);
 }
 
-template <bool kSegments, class Step>
-void run_scan(Device& device, Checks checks, const Step& step, i64 count, i64* starts, i64* froms) {
+template <Keeps kKeeps, class Step>
+void run_scan(Device& device, Checks checks, const Step& step, i64 count, i64* starts,
+              i64* froms = nullptr, i64* copied = nullptr) {
   const i64 granule = count <= kThreads * ScanJob::kRounds ? kWarp : kWarp * ScanJob::kRounds;
   const i64 warps = granule == kWarp ? kWarps : ScanJob::kMostWarps;
   const Spread spread = device.spread(count, granule, warps);
   const int blocks = spread.blocks();
-  ScanJob job{spread, starts, device.scratch<i64>(blocks * kWarps), froms, true, blocks == 1};
-  device.launch(checks, scan_kernel<kSegments, Step>, blocks, step, job);
+  ScanJob job{spread, starts, device.scratch<i64>(blocks * kWarps), froms, copied, true, blocks == 1};
+  device.launch(checks, scan_kernel<kKeeps, Step>, blocks, step, job);
   if (job.accumulates) return;
   job.measures = false;
   job.accumulates = true;
-  device.launch(checks, scan_kernel<kSegments, Step>, blocks, step, job);
+  device.launch(checks, scan_kernel<kKeeps, Step>, blocks, step, job);
 }
 
 template <class Step>
 void scan(Device& device, const Step& step, i64 count, const Tensor& starts) {
-  run_scan<false>(device, Checks::Yes, step, count, starts.as<i64>(), nullptr);
+  run_scan<Keeps::Nothing>(device, Checks::Yes, step, count, starts.as<i64>());
 }
+
+inline i64 wait_for_total(Device& device, const Tensor&) { return device.wait(); }
 
 // Makes a step of a function that gives lengths, for the scans that patterns need themselves.
 template <class Measure>
@@ -119,7 +127,7 @@ struct PlainLengths {
 template <class Measure>
 i64* prefix_sums(Device& device, const Measure& measure, i64 count) {
   i64* const starts = device.scratch<i64>(count + 1);
-  run_scan<false>(device, Checks::No, PlainLengths<Measure>{measure}, count, starts, nullptr);
+  run_scan<Keeps::Nothing>(device, Checks::No, PlainLengths<Measure>{measure}, count, starts);
   return starts;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/segments.cuh"
+#include "cuda/sums.cuh"
 
 namespace jf {
 

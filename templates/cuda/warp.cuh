@@ -58,6 +58,21 @@ JF_DEVICE i64 gallop(const Table& table, i64 low, i64 high, i64 key) {
   return last_at_most(table, low, min(low + step - 1, high), key);
 }
 
+// Follows a lane through the runs that some starts describe. The elements asked for never fall.
+template <class Table>
+struct Follower {
+  const Table& starts;
+  i64 last, index, end;
+
+  JF_DEVICE Follower(const Table& table, i64 count, i64 warp_start)
+      : starts(table), last(count - 1), index(warp_search(table, last, warp_start)), end(table[index + 1]) {}
+
+  JF_DEVICE i64 find(i64 element) {
+    if (element >= end) end = starts[(index = gallop(starts, index + 1, last, element)) + 1];
+    return index;
+  }
+};
+
 // The widest access, of up to 16 bytes, that suits all of these addresses and sizes.
 template <class... Values>
 int word_bytes(Values... values) {

@@ -23,6 +23,20 @@ struct Failure {
 int thread_count();
 void run_in_parallel(i64 tasks, void (*run)(i64 begin, i64 end, void* context), void* context);
 
+// A part of a shape: one size, or a list of them.
+struct Extent {
+  i64 size;
+  Ints list;
+
+  Extent(i64 one) : size(one), list{nullptr, 1, false} {}
+  Extent(const Ints& several) : size(0), list{several.items, several.size, true} {}
+};
+
+// Sixteen bytes of copies of one element.
+struct alignas(16) Fill {
+  char bytes[16];
+};
+
 class Call {
  public:
   // Tensors are contiguous, aligned to their elements, and all on the call's device.
@@ -64,9 +78,12 @@ class Call {
   void require_dtype(const char* name, const Tensor&, std::initializer_list<DType> allowed) const;
   void require_dtype(const char* name, const TensorList&, std::initializer_list<DType>) const;
 
+  // `value` as elements of `dtype`. It is refused if that dtype cannot hold it.
+  Fill fill_of(DType dtype, double value) const;
+
   // Memory. All of it is released with the call, except the tensors that are given back.
 
-  Tensor allocate(DType dtype, std::initializer_list<i64> sizes, Sizes trailing = {});
+  Tensor allocate(DType dtype, std::initializer_list<Extent> shape);
   void* host_memory(i64 count, i64 bytes_each);
 
   template <class T>
@@ -90,6 +107,7 @@ class Call {
   // Results, in the order of the schema.
   void give(const Tensor& result);
   void give(const TensorList& results);
+  void give_as_list(std::initializer_list<Tensor> results);  // those that are present
 
   // For the device's side of the call
 

@@ -66,10 +66,38 @@ JF_INLINE bool fits_in(Value value) {
   return Value(T(value)) == value && (std::is_signed_v<Value> || i64(value) >= 0);
 }
 
-struct Sizes {
-  const i64* data;
-  i64 count;
+// An empty optional list counts as absent.
+template <class T>
+struct Span {
+  const T* items;
+  i64 size;
+  bool present;
+
+  JF_INLINE const T& operator[](i64 index) const { return items[index]; }
 };
+
+using Ints = Span<i64>;
+
+JF_INLINE i64 sum(const Ints& values) {
+  i64 total = 0;
+  for (i64 index = 0; index < values.size; ++index) total = saturating_add(total, values[index]);
+  return total;
+}
+
+// Of the entries in [first, last) that exist.
+JF_INLINE i64 product(const Ints& values, i64 first, i64 last) {
+  i64 total = 1;
+  for (i64 index = max<i64>(first, 0); index < min(last, values.size); ++index) {
+    total = saturating_mul(total, values[index]);
+  }
+  return total;
+}
+
+JF_INLINE i64 largest(const Ints& values) {
+  i64 most = 0;
+  for (i64 index = 0; index < values.size; ++index) most = max(most, values[index]);
+  return most;
+}
 
 // `rows` rows of `width` elements, `stride` elements apart. Only a part of a larger tensor can have
 // a stride other than its width. An absent tensor is all zeros.
@@ -87,7 +115,7 @@ struct Tensor {
   i64 numel() const { return rows * width; }
   i64 row_bytes() const { return saturating_mul(width, bytes_of(dtype)); }
   i64 stride_bytes() const { return saturating_mul(stride, bytes_of(dtype)); }
-  Sizes sizes_from(int first) const { return {sizes + first, dim - first}; }
+  Ints sizes_from(i64 first) const { return {sizes + first, dim - first, true}; }
 
   template <class T>
   T* as() const {
@@ -101,36 +129,38 @@ struct Tensor {
     return flat;
   }
 
-  // For int32 and int64 tensors.
-  bool fits(i64 value) const { return dtype != DType::Int32 || fits_in<int32_t>(value); }
-};
+  // With its first `dims` dimensions as one.
+  Tensor merged(i64 dims) const {
+    Tensor result = *this;
+    result.rows = product(sizes_from(0), 0, dims);
+    result.width = result.stride = product(sizes_from(0), dims, dim);
+    return present ? result : *this;
+  }
 
-// An empty optional list counts as absent.
-template <class T>
-struct Span {
-  const T* items;
-  i64 size;
-  bool present;
-
-  JF_INLINE const T& operator[](i64 index) const { return items[index]; }
+  // For tensors of integers.
+  bool fits(i64 value) const {
+    const bool is_signed = dtype >= DType::Int8 && dtype <= DType::Int64;
+    const i64 bits = 8 * bytes_of(dtype) - is_signed;
+    return !present || bits >= 63 || value >> bits == 0 || (is_signed && value >> bits == -1);
+  }
 };
 
 using TensorList = Span<Tensor>;
-using Ints = Span<i64>;
 
 inline TensorList as_list(const Tensor& tensor) { return {&tensor, 1, true}; }
-
-JF_INLINE i64 sum(const Ints& values) {
-  i64 total = 0;
-  for (i64 index = 0; index < values.size; ++index) total = saturating_add(total, values[index]);
-  return total;
-}
 
 // Rows that go from `source` to `target`, if that is present.
 struct Move {
   Tensor target;
   Tensor source;
 };
+
+// The target is taken as `rows` rows like those of the source, whatever its shape.
+inline Move move_rows(Tensor target, i64 rows, const Tensor& source) {
+  target.rows = rows;
+  target.width = target.stride = source.width;
+  return {target, source};
+}
 
 constexpr int kMaxMoves = 8;  // in one step; the checker allows no more
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,12 +16,21 @@ from .declarations import read_dtypes
 from .examples import read_examples
 from .fields import Fields
 from .op import KEYS, read_op
+from .patterns import PATTERNS
+from .patterns.user import read_patterns
 from .scope import Draft, Scope
 
 FORMAT = "1"
+FILE_KEYS = ("format", "namespace", "version", "dtypes", "patterns", "ops")
 
 # The generated package has these beside its ops.
-PACKAGE_NAMES = ("library_paths", "check_errors", "take_over", "torch", "annotations")
+PACKAGE_NAMES = ("library_paths", "check_errors", "take_over", "TakeOver", "torch", "annotations")
+
+# Defining an op twice aborts the process, and `torch.ops` has attributes of its own.
+TORCH_NAMESPACES = (
+    *("aten", "prim", "prims", "quantized", "c10d", "inductor", "profiler", "fbgemm"),
+    *("higher_order", "load_library", "loaded_libraries", "import_module"),
+)
 
 
 def read_spec(path: Path) -> Spec:
@@ -34,13 +44,21 @@ def read_spec(path: Path) -> Spec:
 
 
 def _read_file(path: Path, root: Node, report: Report) -> Spec:
-    file = Fields(root, ("format", "namespace", "dtypes", "ops"), report)
+    file = Fields(root, FILE_KEYS, report)
     if fields.scalar(file["format"]).text != FORMAT:
         hint = "a newer jagforge may read it"
         raise Mistake(file["format"].location, f"only format {FORMAT} is known", hint)
     namespace = ""
     with report.attempt():
         namespace = fields.identifier(file["namespace"])
+        if namespace in TORCH_NAMESPACES:
+            raise Mistake(file["namespace"].location, f"'{namespace}' is taken", "choose your own")
+    version = "0.1.0"
+    with report.attempt():
+        version = file.text("version") or version
+        if not re.fullmatch(r"[0-9]+(\.[0-9]+)*((a|b|rc)[0-9]+)?", version):
+            raise Mistake(file["version"].location, "expected a version, such as 1.2.0")
+    patterns = read_patterns(file.get("patterns"), path.parent, PATTERNS, report)
     sets = dict(dtypes.SETS)
     for key, value in fields.entries(file.get("dtypes")):
         with report.attempt():
@@ -63,7 +81,7 @@ def _read_file(path: Path, root: Node, report: Report) -> Spec:
                 raise Mistake(key.location, f"the generated package needs the name '{name}'")
             nodes[name] = extend.resolve(value, nodes)
             entry = Fields(nodes[name], KEYS, report)
-            op, scope = read_op(Draft(name, report, sets), entry)
+            op, scope = read_op(Draft(name, report, sets, patterns), entry)
             ops[name] = op
             pending.append((op, scope, entry))
 
@@ -76,4 +94,4 @@ def _read_file(path: Path, root: Node, report: Report) -> Spec:
                 scope.report_unused(Scope(scope.op))
             examples = read_examples(op, entry.get("examples"), report)
             complete[op.name] = replace(op, gradients=gradients, examples=examples)
-    return Spec(path.name, namespace, complete)
+    return Spec(path, namespace, complete, version)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 
 from .. import expr as ex
 from ..expr import Expr, Kind
@@ -16,6 +17,11 @@ _KINDS = {"bool": Kind.BOOL, "int": Kind.INT, "float": Kind.FLOAT}
 
 def size_of(op: str, *args: Expr, value: object = None) -> Expr:
     return ex.node(op, Kind.INT, *args, value=value, span=ex.NON_NEGATIVE)
+
+
+def element_count(tensor: Tensor) -> Expr:
+    """Of a tensor that exists, so the product cannot overflow."""
+    return reduce(lambda a, b: size_of("mul", a, b), tensor.shape)
 
 
 def is_given(value: Expr) -> Expr:
@@ -64,6 +70,14 @@ class View:
     @property
     def shape(self) -> tuple[Expr, ...]:
         return tuple(map(self.here, self.tensor.shape))
+
+    def merged(self, sizes: int) -> View:
+        """With its first `sizes` sizes read as one."""
+        if sizes == 1:
+            return self
+        head = element_count(replace(self.tensor, shape=self.tensor.shape[:sizes]))
+        shape = (head, *self.tensor.shape[sizes:])
+        return replace(self, tensor=replace(self.tensor, shape=shape, spread=None, unit="rows"))
 
     @property
     def label(self) -> tuple[Piece, ...]:

@@ -17,12 +17,12 @@ from . import arithmetic as ar
 from . import declarations, fields, holds
 from .access import View, is_given, size_of
 from .declarations import extent
-from .expressions import requirement
+from .expressions import expression, requirement
 from .fields import NAME, Fields
 from .scope import Scope
 
 _SPECIFIC_KEYS = {
-    Kind.TENSOR: ("dtype", "shape", "holds", "flat", "parts", "side_by_side"),
+    Kind.TENSOR: ("dtype", "shape", "holds", "flat", "parts", "side_by_side", "size"),
     Kind.TENSORS: ("dtype", "shape", "holds", "each"),
     Kind.INT: ("holds",),
     Kind.INTS: ("shape", "holds"),
@@ -30,7 +30,7 @@ _SPECIFIC_KEYS = {
     Kind.BOOL: ("variant",),
 }
 _SPECIFIC = tuple(dict.fromkeys(key for keys in _SPECIFIC_KEYS.values() for key in keys))
-KEYS = ("type", "doc", "default", *_SPECIFIC)
+KEYS = ("type", "doc", "default", "on_host", *_SPECIFIC)
 
 
 @dataclass
@@ -39,6 +39,12 @@ class _Entry:
     fields: Fields
     value: Expr
     each: Loop | None = None
+    spread: tuple[int, Expr] | None = None
+
+    @property
+    def layout(self) -> Tensor:
+        """Knows at which dimension each size stands."""
+        return Tensor(self.name, (), (), spread=self.spread)
 
     @property
     def name(self) -> str:
@@ -93,8 +99,13 @@ class Arguments:
         if kind is None:
             hint = suggestion(written.text, KINDS, listed=True)
             raise Mistake(written.location, f"unknown type '{written.text}'", hint)
+        if on_host := fields.flag(entry.get("on_host")):
+            if written.text != "Tensor":
+                raise Mistake(written.location, "only the type Tensor can be 'on_host'")
+            kind = Kind.INTS
+            self.op.on_host.add(name)
         others = (key for key in _SPECIFIC if key not in _SPECIFIC_KEYS[kind])
-        entry.refuse(others, f"does not apply to the type {written.text}")
+        entry.refuse(others, f"does not apply to the type {written.text}{' on the host' * on_host}")
         optional = written.text.endswith("?")
         if optional:
             self.op.optional.add(name)
@@ -113,7 +124,8 @@ class Arguments:
             self.op.list_lengths[name] = size_of("count", value)
         summary = declarations.summary(entry, tensor)
         variant = fields.flag(entry.get("variant"))
-        argument = Argument(name, written.text, default, entry.text("doc"), summary, variant)
+        doc = entry.text("doc")
+        argument = Argument(name, written.text, default, doc, summary, variant, on_host)
         return _Entry(argument, entry, value)
 
     def _bind(self, entry: _Entry, size: Scalar, actual: Expr) -> None:
@@ -152,7 +164,11 @@ class Arguments:
         units = [declarations.unit_of(dims, trailing)]
         units += [f"entries in dimension {d}" for d in range(1, len(dims))]
         subject = self._subject(entry)[0]
-        return [(dim, size_of("size", subject, value=d), units[d]) for d, dim in enumerate(dims)]
+        return [
+            (dim, size_of("size", subject, entry.layout.dims_before(place)), units[place])
+            for place, dim in enumerate(dims)
+            if not declarations.spread_of(dim)
+        ]
 
     def _subject(self, entry: _Entry) -> tuple[Expr, tuple[ar.Piece, ...]]:
         if entry.each is None:
@@ -163,12 +179,45 @@ class Arguments:
     def _require(self, entry: _Entry, holds: Expr, *pieces: ar.Piece) -> None:
         self.op.passed(ar.check(holds, *pieces), entry.each, entry.present)
 
-    def _require_rank(self, entry: _Entry, rank: int, or_more: bool = False) -> None:
+    def _require_rank(self, entry: _Entry, rank: Expr, or_more: bool = False) -> None:
         subject, label = self._subject(entry)
         actual = size_of("dim", subject)
-        holds = ar.compare("ge" if or_more else "eq", actual, ex.const(rank))
-        wanted = f" dimensions, but must have {'at least ' * or_more}{rank}"
-        self._require(entry, holds, *label, " has ", actual, wanted)
+        holds = ar.compare("ge" if or_more else "eq", actual, rank)
+        wanted = str(rank.value) if rank.op == "const" else rank
+        words = (" dimensions, but must have " + "at least " * or_more, wanted)
+        self._require(entry, holds, *label, " has ", actual, *words)
+
+    def _name_spread(self, entry: _Entry, dims: tuple[Scalar, ...], trailing: bool) -> bool:
+        """Find the list in a shape. If it is new, let it take the dimensions that are left over."""
+        names = [(at, name) for at, d in enumerate(dims) if (name := declarations.spread_of(d))]
+        if not names:
+            return False
+        place, name = names[0]
+        if entry.each or entry.argument.optional or fields.flag(entry.fields.get("flat")):
+            raise Mistake(name.location, "only a required tensor that is not flat can have this")
+        if name.text in self.op.declared:
+            entry.spread = (place, expression(self.scope, name, Kind.INTS))
+            return False
+        if trailing:
+            raise Mistake(name.location, f"'{name.text}' must be known already, as '...' follows")
+        self.op.declare(name)
+        sizes = self.op.values[name.text] = ex.name(name.text, Kind.INTS, ex.NON_NEGATIVE)
+        self.op.list_lengths[name.text], entry.spread = size_of("count", sizes), (place, sizes)
+        others = ex.const(len(dims) - 1)
+        self._require_rank(entry, others, or_more=True)
+        count = size_of("sub", size_of("dim", entry.value), others)
+        each = Loop(ex.counter("entry_", count), count)
+        self.op.program.append(Bind(name.text, _spread_size(entry, each), each))
+        return True
+
+    def _check_spread(self, entry: _Entry) -> None:
+        assert entry.spread is not None
+        sizes = entry.spread[1]
+        each = Loop(ex.counter("entry_", size_of("count", sizes)), size_of("count", sizes))
+        actual, wanted = _spread_size(entry, each), size_of("load", sizes, each.var)
+        words = (f"{entry.name} has ", actual, " entries in dimension ", actual.args[1])
+        reason = (f", but {sizes.value}[", each.var, "] is ", wanted)
+        self.op.passed(ar.check(ar.compare("eq", actual, wanted), *words, *reason), each)
 
     def _require_size(self, entry: _Entry, size: Scalar, actual: Expr, unit: str) -> Expr:
         wanted = extent(self.scope, size, entry.each, entry.present)
@@ -187,9 +236,13 @@ class Arguments:
     def _name_sizes(self, entry: _Entry) -> None:
         if "parts" in entry.fields:
             entry.fields.refuse(["flat"], "does not apply to a tensor with parts")
-            self._require_rank(entry, 1)
+            self._require_rank(entry, ex.ONE)
+            if "size" in entry.fields:
+                size = fields.scalar(entry.fields["size"])
+                self._bind(entry, size, size_of("size", entry.value, ex.ZERO))
+                self._require_size(entry, size, size_of("size", entry.value, ex.ZERO), "elements")
             return
-        entry.fields.refuse(["side_by_side"], "needs 'parts'")
+        entry.fields.refuse(["side_by_side", "size"], "needs 'parts'")
         if entry.value.kind is Kind.TENSORS:
             var, size = declarations.split_loop(entry.fields["each"])
             actual = size_of("count", entry.value)
@@ -201,8 +254,11 @@ class Arguments:
             entry.each = Loop(ex.counter(self.scope.fresh(var), count), count)
         if entry.value.kind in (Kind.TENSOR, Kind.TENSORS):
             dims, trailing = declarations.dimensions(entry.fields["shape"])
-            if not fields.flag(entry.fields.get("flat")):
-                self._require_rank(entry, len(dims), trailing)
+            fitted = self._name_spread(entry, dims, trailing)
+            if not fitted and not fields.flag(entry.fields.get("flat")):
+                self._require_rank(entry, entry.layout.dims_before(len(dims)), trailing)
+            if not fitted and entry.spread:
+                self._check_spread(entry)
         if "shape" in entry.fields:
             for size, actual, _ in self._actual_sizes(entry):
                 self._bind(entry, size, actual)
@@ -229,14 +285,16 @@ class Arguments:
         if entry.fields.text("holds").startswith("lengths"):
             tensor = replace(tensor, unit="segments")
         if "parts" not in entry.fields:
-            shape = tuple(self._require_size(entry, *size) for size in self._actual_sizes(entry))
-            self.op.add_tensor(replace(tensor, shape=shape))
+            for size in self._actual_sizes(entry):
+                self._require_size(entry, *size)
+            shape, spread = declarations.read_shape(self.scope, dims, entry.each, entry.present)
+            self.op.add_tensor(replace(tensor, shape=shape, spread=spread))
             return
         each = declarations.read_loop(self.scope, entry.fields["parts"])
         shape = tuple(extent(self.scope, dim, each) for dim in dims)
         tensor = replace(tensor, shape=shape, each=each, packed=True)
         wanted, split = declarations.lay_out_parts(self.scope, tensor, entry.fields)
-        actual = size_of("size", entry.value, value=0)
+        actual = size_of("size", entry.value, ex.ZERO)
         parts = f"[{', '.join(dim.text for dim in dims)}]"
         words = (f"{entry.name} has ", actual, f" elements, but its parts {parts} have ", wanted)
         self._require(entry, ar.compare("eq", actual, wanted), *words)
@@ -247,6 +305,12 @@ class Arguments:
         if "holds" in entry.fields and entry.value.kind in (Kind.TENSOR, Kind.TENSORS):
             tensor = self.op.tensors[self.op.values[entry.name].value]
             holds.check_tensor(self.scope, View.generic(tensor), entry.fields["holds"])
+
+
+def _spread_size(entry: _Entry, each: Loop) -> Expr:
+    assert entry.spread is not None
+    place = entry.spread[0]
+    return size_of("size", entry.value, size_of("add", each.var, ex.const(place)) if place else each.var)
 
 
 def _default(node: Node | None, kind: Kind, optional: bool) -> str | None:

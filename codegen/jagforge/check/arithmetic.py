@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
+from functools import reduce
 
 from .. import expr as ex
 from ..expr import Expr, Kind
@@ -161,6 +163,16 @@ def choose(condition: Expr, a: Expr, b: Expr, text: str = "") -> Expr:
     below = a.below if a.below and b.below and ex.same(a.below, b.below) else None
     span = (min(a.low, b.low), max(a.high, b.high))
     return ex.node("if", a.kind, condition, a, b, span=span, below=below)
+
+
+def product(values: Expr, first: Expr, last: Expr, text: str) -> Expr:
+    """As `total`, of the entries in [first, last) that exist."""
+    result = ex.node("product", Kind.INT, values, first, last, span=ex.NON_NEGATIVE)
+    return demand(result, compare("lt", result, ex.const(ex.INT_MAX)), f"{text} overflows 64 bits")
+
+
+def volume(sizes: Sequence[Expr], text: str) -> Expr:
+    return reduce(lambda a, b: exact("mul", a, b, text), sizes) if sizes else ex.ONE
 
 
 def total(values: Expr, text: str) -> Expr:

@@ -4,13 +4,24 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Mapping
-from dataclasses import replace
 
 from .. import dtypes
 from ..diagnostics import AlreadyReported, Mistake, suggestion
 from ..expr import Expr, Kind, same
 from ..load import Node, Scalar
-from ..model import KINDS, Argument, Constant, Formula, Gradient, Item, Op, OpCall, Upstream, parts
+from ..model import (
+    KINDS,
+    Argument,
+    Constant,
+    Formula,
+    Gradient,
+    Item,
+    Op,
+    OpCall,
+    Upstream,
+    parts,
+    result_of_size,
+)
 from . import fields
 from .expressions import Source, expression
 from .scope import Scope
@@ -96,8 +107,11 @@ class _Reader:
                 )
         value = expression(self.scope, self.source.part(tree))
         kinds = {Kind.INT: "SymInt", Kind.INTS: "SymInt[]", Kind.BOOL: "bool", Kind.FLOAT: "float"}
-        if value.kind not in kinds or value.can_fail:
+        if value.kind not in kinds or value.can_fail or value.names & self.scope.op.on_host:
             raise self.source.mistake(tree, "expected an argument, a size or a call to an op")
+        for total in (step.total for step in self.op.steps):
+            if total and total.name in value.names and not result_of_size(self.op, total.name):
+                raise self.source.mistake(tree, f"no result is sure to have the size {total.name}")
         return value.bare, kinds[value.kind]
 
     def own(self, argument: Argument) -> Expr:
@@ -117,8 +131,11 @@ class _Reader:
             hint = f"end the call with one of: {', '.join('.' + name for name in names)}"
             raise self.source.mistake(tree, f"which result of '{name}' is meant?", hint)
         index = names.index(result) if result else 0
-        call = OpCall(name, self.call_args(tree, callee), None)
-        return replace(call, result=index if len(names) > 1 else None), callee.results[index].type
+        if callee.returns_list and callee.results[index].tensor.optional:
+            raise self.source.mistake(tree, f"'{result}' may be missing from the list of results")
+        several = len(names) > 1 or callee.returns_list
+        call = OpCall(name, self.call_args(tree, callee), index if several else None)
+        return call, callee.results[index].type
 
     def call_args(self, tree: ast.Call, callee: Op) -> tuple[Formula, ...]:
         """A `...` after the positional arguments passes on this op's own of the same names."""
@@ -139,7 +156,7 @@ class _Reader:
             own = self.args.get(name) if rest else None
             if name in passed:
                 values.append(self.read(passed[name], param.type))
-            elif own and own.kind is param.kind:
+            elif own and (own.kind, own.on_host) == (param.kind, param.on_host):
                 values.append(self.own(own))
             elif param.default is not None:
                 values.append(Constant(param.default))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from functools import reduce
 
 from .. import dtypes
 from .. import expr as ex
@@ -16,7 +15,7 @@ from ..model import Bind, Check, Loop, Split, Tensor
 from . import arithmetic as ar
 from . import fields
 from .access import size_of
-from .expressions import condition, integer
+from .expressions import condition, expression, integer
 from .fields import Fields
 from .scope import Scope
 
@@ -61,6 +60,32 @@ def read_loop(scope: Scope, node: Node, when: Expr = ex.TRUE) -> Loop:
     return Loop(ex.counter(scope.fresh(var), count), count)
 
 
+def spread_of(dim: Scalar) -> Scalar | None:
+    """The name in `sizes...`."""
+    return dim.part(0, len(dim.text) - 3) if re.fullmatch(r"\w+\.\.\.", dim.text) else None
+
+
+def read_shape(
+    scope: Scope, dims: tuple[Scalar, ...], each: Loop | None = None, when: Expr = ex.TRUE
+) -> tuple[tuple[Expr, ...], tuple[int, Expr] | None]:
+    """The `shape` and the `spread` of a tensor."""
+    shape, spread = [], None
+    for place, dim in enumerate(dims):
+        if (name := spread_of(dim)) is None:
+            shape.append(extent(scope, dim, each, when))
+            continue
+        sizes = expression(scope, name, Kind.INTS)
+        if sizes.low < 0 or sizes.op != "name" or sizes.value in scope.op.on_host:
+            hint = "it needs a list argument with 'holds: at least 0', or another tensor's sizes"
+            raise Mistake(dim.location, f"'{name.text}' cannot be spread in a shape", hint)
+        if each or spread:
+            raise Mistake(dim.location, "only one list can be spread, and only in a single tensor")
+        volume = ar.product(sizes, ex.ZERO, ex.const(ex.INT_MAX), f"the product of {name.text}")
+        shape.append(scope.op.passed(volume, when=when))
+        spread = (place, sizes)
+    return tuple(shape), spread
+
+
 def dimensions(node: Node) -> tuple[tuple[Scalar, ...], bool]:
     """A shape's leading dimensions, and whether `...` follows them."""
     dims = tuple(fields.scalar(item, "a size") for item in fields.items(node))
@@ -85,8 +110,7 @@ def lay_out_parts(scope: Scope, tensor: Tensor, entry: Fields) -> tuple[Expr, Sp
         raise Mistake(entry.location, "a tensor with 'parts' cannot be optional or end in '...'")
 
     def product(sizes: tuple[Expr, ...]) -> Expr:
-        text = f"the size of a part of {name}"
-        return reduce(lambda a, b: ar.exact("mul", a, b, text), sizes) if sizes else ex.ONE
+        return ar.volume(sizes, f"the size of a part of {name}")
 
     def listed(role: str, value: Expr) -> Expr:
         if value.op == "load" and value.args[1] is each.var:
@@ -123,6 +147,7 @@ def summary(entry: Fields, tensor: Tensor | None = None) -> str:
     if "shape" in entry:
         shape = ", ".join(fields.scalar(dim).text for dim in fields.items(entry["shape"]))
         notes.append(f"shape [{shape}]" + " when read flat" * fields.flag(entry.get("flat")))
+    notes += ["int32 or int64, read by the host"] * fields.flag(entry.get("on_host"))
     for key, words in (
         ("each", "for each"),
         ("parts", "in one flat tensor, with a part for each"),

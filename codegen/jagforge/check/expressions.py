@@ -16,14 +16,14 @@ from ..load import Node, Scalar
 from . import access, fields
 from . import arithmetic as ar
 from .access import View
-from .scope import BUILT_IN, Macro, Scope
+from .functions import EXACT, FUNCTIONS
+from .scope import Macro, Scope
 
 MAX_LENGTH = 2000
 MAX_NESTING = 80
 MAX_EXPANSION = 5000  # operations in one expression, with its `let`s written out
 MAX_GRAPH_DEPTH = 120
 
-_EXACT: dict[type, str] = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul"}
 _DIVISIONS: dict[type, str] = {ast.FloorDiv: "div", ast.Mod: "mod"}
 _COMPARISONS: dict[type, str] = {
     ast.Lt: "lt",
@@ -69,7 +69,7 @@ class Source:
 
 def expression(scope: Scope, node: Node, *kinds: Kind) -> Expr:
     source = Source(node)
-    return _Reader(scope, source, [0], 0).read(source.tree, *kinds)
+    return Reader(scope, source, [0], 0).read(source.tree, *kinds)
 
 
 def condition(scope: Scope, node: Node | None) -> Expr:
@@ -98,7 +98,7 @@ def requirement(scope: Scope, key: Scalar, message: Node) -> Expr:
     return ar.check(condition(scope, key), *pieces)
 
 
-class _Reader:
+class Reader:
     def __init__(self, scope: Scope, source: Source, spent: list[int], nesting: int) -> None:
         self.scope = scope
         self.op = scope.op
@@ -106,8 +106,8 @@ class _Reader:
         self.spent = spent
         self.nesting = nesting
 
-    def under(self, scope: Scope, source: Source | None = None) -> _Reader:
-        return _Reader(scope, source or self.source, self.spent, self.nesting + 1)
+    def under(self, scope: Scope, source: Source | None = None) -> Reader:
+        return Reader(scope, source or self.source, self.spent, self.nesting + 1)
 
     def text(self, tree: ast.expr) -> str:
         return " ".join(self.source.part(tree).text.split())
@@ -120,7 +120,9 @@ class _Reader:
         rule = getattr(self.under(self.scope), f"read_{type(tree).__name__}", None)
         if rule is None:
             raise self.unsupported(tree)
-        value = rule(tree)
+        value: Expr = rule(tree)
+        if value in self.op.proven:
+            value = value.bare
         if value.depth > MAX_GRAPH_DEPTH or value.bare.weight > MAX_EXPANSION:
             raise self.source.mistake(tree, "the expression is too large", "split the step")
         if kinds and value.kind not in kinds:
@@ -195,8 +197,8 @@ class _Reader:
         op, text = type(tree.op), self.text(tree)
         if op in _DIVISIONS:
             return ar.divide(_DIVISIONS[op], *self.operands(tree, ex.INTEGERS), text)
-        if op in _EXACT:
-            return ar.exact(_EXACT[op], *self.operands(tree, ex.NUMBERS), text)
+        if op in EXACT:
+            return ar.exact(EXACT[op], *self.operands(tree, ex.NUMBERS), text)
         if op is not ast.Div:
             raise self.unsupported(tree)
         a, b = self.operands(tree, ex.NUMBERS)
@@ -266,89 +268,13 @@ class _Reader:
         if name in self.scope.macros:
             args = [self.read(arg) for arg in tree.args]
             return self.expand(tree, name, self.scope.macros[name], args)
-        if not hasattr(self, f"call_{name}"):
-            hint = suggestion(name, (*BUILT_IN, *self.scope.macros))
+        if name not in FUNCTIONS:
+            hint = suggestion(name, (*FUNCTIONS, *self.scope.macros))
             raise self.source.mistake(tree.func, f"unknown function '{name}'", hint)
-        rule: Callable[..., Expr] = getattr(self, f"call_{name}")
-        arity = rule.__code__.co_argcount - 2
+        arity = FUNCTIONS[name].__code__.co_argcount - 2
         if len(tree.args) != arity:
             raise self.source.mistake(tree, f"'{name}' takes {arity} argument(s)")
-        return rule(self.text(tree), *tree.args)
-
-    def call_given(self, _: str, what: ast.expr) -> Expr:
-        if isinstance(what, ast.Name) and self.symbol(what) and what.id in self.op.optional:
-            return access.is_given(self.op.values[what.id])
-        raise self.source.mistake(what, f"'{self.text(what)}' is not an optional argument")
-
-    def call_len(self, _: str, what: ast.expr) -> Expr:
-        value = self.read(what, Kind.TENSOR, Kind.TENSORS, Kind.INTS)
-        if value.kind is Kind.INTS:
-            return self.op.list_lengths[value.core.value]
-        view = View.of(self.op, value)
-        return view.tensor.each.count if view.tensor.each and not view.index else view.shape[0]
-
-    def call_sum(self, text: str, what: ast.expr) -> Expr:
-        values = self.read(what, Kind.INTS)
-        if values.low < 0:
-            raise self.source.mistake(what, "only sizes can be summed", "add 'holds: at least 0'")
-        return ar.total(values, f"'{text}'")
-
-    def call_min(self, text: str, a: ast.expr, b: ast.expr) -> Expr:
-        return ar.extreme("min", self.read(a, *ex.NUMBERS), self.read(b, *ex.NUMBERS), text)
-
-    def call_max(self, text: str, a: ast.expr, b: ast.expr) -> Expr:
-        return ar.extreme("max", self.read(a, *ex.NUMBERS), self.read(b, *ex.NUMBERS), text)
-
-    def call_float(self, text: str, value: ast.expr) -> Expr:
-        return ar.convert(self.read(value, *ex.NUMBERS), Kind.FLOAT, text)
-
-    def call_unsigned(self, _: str, value: ast.expr) -> Expr:
-        return access.as_unsigned(self.read(value, *ex.INTEGERS))
-
-    def call_wrap(self, text: str, tree: ast.expr) -> Expr:
-        if isinstance(tree, ast.BinOp) and type(tree.op) in _EXACT:
-            a, b = self.call_wrap(text, tree.left), self.call_wrap(text, tree.right)
-            kind = Kind.UINT if Kind.UINT in (a.kind, b.kind) else Kind.INT
-            return ex.node("wrapping", kind, a, b, value=_EXACT[type(tree.op)])
-        value = self.read(tree, *ex.INTEGERS)
-        return ex.alike(value, "wrap", value)
-
-    def call_overflows(self, _: str, tree: ast.expr) -> Expr:
-        if not isinstance(tree, ast.BinOp) or type(tree.op) not in _EXACT:
-            raise self.source.mistake(tree, "expected a sum, a difference or a product")
-        return ar.overflows(_EXACT[type(tree.op)], *self.operands(tree, ex.INTEGERS))
-
-    def call_muldiv(self, text: str, a: ast.expr, b: ast.expr, divisor: ast.expr) -> Expr:
-        x, y, z = (self.read(tree, *ex.INTEGERS) for tree in (a, b, divisor))
-        return ar.muldiv(x, y, z, text)
-
-    def call_search(self, text: str, table: ast.expr, key: ast.expr) -> Expr:
-        view = self.readable(table, self.read(table, Kind.TENSOR))
-        known = self.op.contents.get(view.tensor.name)
-        if known is None or not known.ascending:
-            hint = "give it 'holds: offsets'"
-            raise self.source.mistake(table, f"'{view.tensor.name}' may not be sorted", hint)
-        wanted = ar.convert(self.read(key, *ex.INTEGERS), Kind.UINT, text)
-        size = view.shape[0]
-        span = (0 if size.low > 0 else -1, max(size.high - 1, 0))
-        return ex.node("search", Kind.INT, view.expr, wanted, span=span, below=size.bare)
-
-    def call_start(self, _: str, lengths: ast.expr, segment: ast.expr) -> Expr:
-        view = self.readable(lengths, self.read(lengths, Kind.TENSOR))
-        known = self.op.contents.get(view.tensor.name)
-        if known is None or known.starts is None:
-            hint = "give it 'holds: lengths'"
-            raise self.source.mistake(lengths, f"'{view.tensor.name}' does not hold lengths", hint)
-        index, size = self.read(segment, *ex.INTEGERS), known.starts.shape[0]
-        inside = access.index_into(self.op, index, self.text(segment), size, *view.extent_reason())
-        return access.load(self.op, View.generic(known.starts), inside)
-
-    def call_position(self, _: str, var: ast.expr) -> Expr:
-        name = f"{self.text(var)}_position_"
-        if name not in self.scope.loops:
-            hint = "it needs the variable of a loop like 'i in N, lengths[b] at a time'"
-            raise self.source.mistake(var, f"'{self.text(var)}' has no position here", hint)
-        return self.scope.loops[name]
+        return FUNCTIONS[name](self, self.text(tree), *tree.args)
 
 
 def _comparable(value: Expr) -> tuple[Kind, ...]:

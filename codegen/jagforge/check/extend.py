@@ -8,7 +8,7 @@ from ..diagnostics import Mistake, suggestion
 from ..load import Mapping, Node, Scalar, Sequence
 from . import fields
 
-NOT_INHERITED = ("replaces", "examples")
+NOT_INHERITED = ("replaces", "examples", "reference")
 
 
 def resolve(node: Node, earlier: Dictionary[str, Node]) -> Node:
@@ -30,6 +30,7 @@ def resolve(node: Node, earlier: Dictionary[str, Node]) -> Node:
 
 
 def _merge(old: Node, new: Node) -> Node:
+    """Mappings are merged key by key, except an argument that states its `type` again."""
     if not (isinstance(old, Mapping) and isinstance(new, Mapping)):
         return new
     merged = list(old.entries)
@@ -37,7 +38,8 @@ def _merge(old: Node, new: Node) -> Node:
         names = [name.text for name, _ in merged]
         if key.text in names:
             index = names.index(key.text)
-            merged[index] = (key, _merge(merged[index][1], value))
+            restated = isinstance(value, Mapping) and value.get("type") is not None
+            merged[index] = (key, value if restated else _merge(merged[index][1], value))
         else:
             index, value = _placed(value, names)
             merged.insert(index, (key, value))

@@ -58,6 +58,19 @@ def flag(node: Node | None) -> bool:
     return text == "true"
 
 
+def whole_number(node: Node | None, default: int) -> int:
+    if node is not None and not re.fullmatch(r"[0-9]{1,9}", scalar(node, "a number").text):
+        raise Mistake(node.location, "expected a whole number")
+    return default if node is None else int(scalar(node).text)
+
+
+def choice(node: Node, choices: Iterable[str]) -> str:
+    text, choices = scalar(node).text, list(choices)
+    if text not in choices:
+        raise Mistake(node.location, f"unknown choice '{text}'", suggestion(text, choices, listed=True))
+    return text
+
+
 def is_null(node: Node) -> bool:
     return isinstance(node, Scalar) and node.text.lower() in ("null", "none", "~", "")
 

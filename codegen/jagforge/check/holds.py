@@ -9,7 +9,7 @@ from .. import expr as ex
 from ..diagnostics import Mistake
 from ..expr import Expr, Kind
 from ..load import Node, Scalar
-from ..model import Contents, Loop, Tensor
+from ..model import Bind, Contents, Loop, Tensor
 from . import access, fields, lowering
 from . import arithmetic as ar
 from .access import View
@@ -25,9 +25,13 @@ FORMS = (
     "lengths within <size>",
     "lengths summing to <size>",
     "offsets",
+    "offsets within <size>",
+    "ascending",
+    "ascending within <size>",
 )
 _SYNTAX = re.compile(
-    r"(at least|index into|index below|lengths within|lengths summing to)\s+(.+)|lengths|offsets"
+    r"(at least|index into|index below|lengths summing to|(?:lengths|offsets|ascending) within)"
+    r"\s+(.+)|lengths|offsets|ascending"
 )
 
 
@@ -95,19 +99,11 @@ def _index(scope: Scope, tensor: Tensor, form: str, operand: Scalar) -> Contents
     return Contents(bound=target.shape[0], bound_reason=target.extent_reason())
 
 
-def _size(tensor: Tensor) -> Expr:
-    size = tensor.shape[0]
-    for dim in tensor.shape[1:]:
-        size = access.size_of("mul", size, dim)
-    return size
-
-
 def _lengths(scope: Scope, view: View, form: str, operand: Scalar) -> Contents:
     tensor = view.tensor
-    if tensor.each or len(tensor.shape) > 1:
-        hint = "'flat: true' reads any shape as one dimension"
-        raise Mistake(operand.location, "only a tensor of one dimension can hold lengths", hint)
-    count, present = tensor.shape[0], access.presence(tensor)
+    if tensor.each:
+        raise Mistake(operand.location, "only a single tensor can hold lengths")
+    count, present = access.element_count(tensor), access.presence(tensor)
     loop = Loop(ex.counter("entry_", count), count)
     limit = None if form == "lengths" else extent(scope, operand, when=present)
     shape = (lowering.one_more(count),)
@@ -129,34 +125,51 @@ def _size_words(scope: Scope, size: Scalar) -> str:
     """A size as the caller knows it: by the first required argument that is so long."""
     value = scope.op.values.get(size.text)
     for tensor in scope.op.tensors.values():
-        if tensor.shape[0] is value and not (tensor.each or tensor.optional):
+        if tensor.shape[:1] == (value,) and not (tensor.each or tensor.optional):
             return f"the length of {tensor.name}"
     return size.text
 
 
 def _bounded(scope: Scope, view: View, form: str, operand: Scalar) -> Contents:
     tensor, op = view.tensor, scope.op
-    size, present = _size(tensor), access.presence(tensor)
-    if form == "offsets" and len(tensor.shape) > 1:
-        raise Mistake(operand.location, "only a tensor of one dimension can hold offsets")
-    if tensor.each and tensor.each.name in size.names:
-        raise Mistake(operand.location, f"'{form}' needs items that are all equally long")
+    own, present = access.element_count(tensor), access.presence(tensor)
+    size = own
+    if tensor.each and tensor.each.name in own.names:  # all items take the longest one's turns
+        op.program.append(Bind(sizes := f"{tensor.name}_counts_", own, tensor.each))
+        size = access.size_of("largest", ex.name(sizes, Kind.INTS, ex.NON_NEGATIVE))
     inner = Loop(ex.counter("entry_", size), size)
     flat, counters = lowering.flatten(op, [*filter(None, [tensor.each]), inner], present)
-    value, label = access.load(op, view, inner.var), view.element_label(inner.var)
-    if form == "offsets":
-        back = access.size_of("sub", inner.var, ex.ONE)
-        before, first = access.load(op, view, back), ar.compare("eq", inner.var, ex.ZERO)
-        starts = ex.either(ex.negation(first), ar.compare("eq", value, ex.ZERO))
-        rises = ex.either(first, ar.compare("ge", value, before))
-        checks = [
-            ar.check(starts, *label, " is ", value, ", but must be 0"),
-            ar.check(rises, *label, " is ", value, ", below the ", before, " before it"),
-        ]
-        contents = Contents(low=0, ascending=True)
-    else:
+    if form == "at least":
         low = _minimum(operand)
+        value, label = access.load(op, view, inner.var), view.element_label(inner.var)
         checks, contents = [_at_least(value, low, *label)], Contents(low=low.value)
-    title = f"{tensor.name} holds {form}" + f" {operand.text}" * (form != "offsets")
+    else:
+        checks, contents = _ascending(scope, view, inner.var, form, operand)
+    if size is not own:
+        checks = [ex.either(ar.compare("ge", inner.var, own), check) for check in checks]
+    title = f"{tensor.name} holds {form}" + f" {operand.text}" * (" " in form)
     lowering.check_each(op, title, flat, [ex.substitute(c, counters) for c in checks], present)
     return contents
+
+
+def _ascending(
+    scope: Scope, view: View, at: Expr, form: str, operand: Scalar
+) -> tuple[list[Expr], Contents]:
+    tensor, op, from_zero = view.tensor, scope.op, form.startswith("offsets")
+    if len(tensor.shape) > 1:
+        raise Mistake(operand.location, "only a tensor of one dimension can hold this")
+    value, label = access.load(op, view, at), view.element_label(at)
+    before = access.load(op, view, access.size_of("sub", at, ex.ONE))
+    first = ar.compare("eq", at, ex.ZERO)
+    starts = ex.either(ex.negation(first), ar.compare("eq" if from_zero else "ge", value, ex.ZERO))
+    rises = ex.either(first, ar.compare("ge", value, before))
+    checks = [
+        ar.check(starts, *label, " is ", value, f", but must be {'at least ' * (not from_zero)}0"),
+        ar.check(rises, *label, " is ", value, ", below the ", before, " before it"),
+    ]
+    limit = None
+    if form.endswith("within"):
+        limit = extent(scope, operand, tensor.each, access.presence(tensor))
+        words = (" is ", value, ", but must be at most ", limit, f", {_size_words(scope, operand)}")
+        checks.append(ar.check(ar.compare("le", value, limit), *label, *words))
+    return checks, Contents(low=0, ascending=True, from_zero=from_zero, limit=limit)

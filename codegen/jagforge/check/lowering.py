@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from .. import expr as ex
 from ..expr import Expr, Kind
-from ..model import Allocate, Branch, Contents, Function, Loop, Step, Tensor
+from ..model import Allocate, Branch, Contents, Function, Loop, Step, Tensor, Total
 from . import access
 from . import arithmetic as ar
 from .scope import Draft
@@ -62,13 +62,15 @@ def prefix_sums(
     starts: Tensor,
     limit: Limit | None,
     when: Expr,
+    total: Total | None = None,
 ) -> None:
     """Fill `starts` with where each of the lengths begins, and then their sum."""
     compute = Function((loop.var,), (Branch((), (), {"length": non_negative(op, lengths)}),))
     op.program.append(Allocate(starts, starts.shape, when, temporary=True))
     functions = {"compute": compute, "check_total": check_total(lengths.text, limit)}
     sizes = {"count": loop.count}
-    op.program.append(Step("scan", title, functions, sizes, {"starts": starts}, when=when))
+    tensors = {"starts": starts}
+    op.program.append(Step("scan", title, functions, sizes, tensors, total=total, when=when))
     op.tensors[starts.name] = starts
     op.contents[starts.name] = Contents(low=0)
 

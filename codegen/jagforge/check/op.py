@@ -6,18 +6,18 @@ import re
 
 from ..diagnostics import AlreadyReported, Mistake, suggestion
 from ..load import Mapping, Node, Scalar
-from ..model import Op
+from ..model import Argument, Op
 from . import fields
 from .arguments import Arguments
 from .fields import Fields
-from .patterns import PATTERNS
+from .patterns import PATTERNS, user_pattern
 from .results import Results
 from .scope import Draft, Scope
 from .step import StepReader
 
 KEYS = (
     *("doc", "replaces", "extends", "args", "returns", "require", "let", "steps"),
-    *("backward", "examples"),
+    *("backward", "examples", "returns_list", "reference"),
 )
 
 
@@ -32,7 +32,7 @@ def read_op(draft: Draft, entry: Fields) -> tuple[Op, Scope]:
     scope = arguments.scope = outer.with_macros(fields.entries(entry.get("let")))
     results = Results(scope, entry["returns"])
     args = arguments.check(entry.get("require"))
-    if report.failures == failures and not any(arg.type in ("Tensor", "Tensor[]") for arg in args):
+    if report.failures == failures and not any(map(_chooses_device, args)):
         raise Mistake(entry["args"].location, "an op needs a required tensor, to choose the device")
     if report.failures > failures:
         _excuse_sizes(draft, entry["args"])
@@ -60,8 +60,20 @@ def read_op(draft: Draft, entry: Fields) -> tuple[Op, Scope]:
         tuple(draft.program),
         dict(draft.contents),
         dict(draft.list_lengths),
+        returns_list=fields.flag(entry.get("returns_list")),
+        reference=entry.text("reference") or None,
     )
+    uneven = (r.tensor.is_list or (r.tensor.optional and r is not written[-1]) for r in written)
+    if op.returns_list and any(uneven):
+        hint = "all must be single tensors, and only the last may be absent"
+        raise Mistake(entry["returns_list"].location, "these results cannot form one list", hint)
+    if op.reference and not re.fullmatch(r".+\.py:[A-Za-z_]\w*", op.reference):
+        raise Mistake(entry["reference"].location, "expected a function, as 'file.py:name'")
     return op, scope
+
+
+def _chooses_device(argument: Argument) -> bool:
+    return argument.type in ("Tensor", "Tensor[]") and not argument.on_host
 
 
 def _read_step(scope: Scope, results: Results, node: Node, number: int) -> None:
@@ -70,10 +82,13 @@ def _read_step(scope: Scope, results: Results, node: Node, number: int) -> None:
         hint = "indent the step's keys under the pattern's name"
         raise Mistake(node.location, "a step is one pattern with its keys", hint)
     key, body = entries[0]
-    if key.text not in PATTERNS:
-        hint = suggestion(key.text, PATTERNS, listed=True)
+    if key.text in scope.op.patterns:
+        pattern = user_pattern(scope.op.patterns[key.text])
+    elif key.text in PATTERNS:
+        pattern = PATTERNS[key.text]
+    else:
+        hint = suggestion(key.text, [*PATTERNS, *scope.op.patterns], listed=True)
         raise Mistake(key.location, f"unknown pattern '{key.text}'", hint)
-    pattern = PATTERNS[key.text]
     entry = Fields(body, pattern.keys, scope.op.report)
     reader = StepReader(scope, results, entry, f"step {number}, {key.text}")
     step = pattern.read(reader)
@@ -106,5 +121,5 @@ def _excuse_sizes(draft: Draft, args: Node) -> None:
 
 def _excuse_targets(draft: Draft, step: Node) -> None:
     """Nor is what a faulty step would have written."""
-    for node in _nodes_under(step, ("write", "total", "copy", "add")):
+    for node in _nodes_under(step, ("write", "total", "copy", "add", "into", "counts_into")):
         draft.broken.update(s.text for s in _scalars(node) if s.text not in draft.values)

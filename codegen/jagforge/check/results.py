@@ -10,13 +10,14 @@ from ..expr import Expr, Kind
 from ..load import Node
 from ..model import Allocate, Result, Tensor
 from . import access, declarations, fields
+from . import arithmetic as ar
 from .access import View
 from .declarations import extent
 from .expressions import condition, expression
 from .fields import Fields
 from .scope import Scope
 
-KEYS = ("doc", "like", "dtype", "shape", "when", "each", "parts", "side_by_side")
+KEYS = ("doc", "like", "dtype", "shape", "when", "each", "parts", "side_by_side", "size")
 MAX_RESULTS = 64  # kMaxResults in binding/call.cpp
 
 
@@ -41,7 +42,7 @@ class Results:
         if "parts" in entry:
             entry.refuse(["each"], "does not go with 'parts'")
         else:
-            entry.refuse(["side_by_side"], "needs 'parts'")
+            entry.refuse(["side_by_side", "size"], "needs 'parts'")
         loop = entry.get("each") or entry.get("parts")
         each = None if loop is None else declarations.read_loop(scope, loop)
         when, like = op.passed(condition(scope, entry.get("when"))), None
@@ -55,10 +56,10 @@ class Results:
             if len(choices) > 1:
                 raise Mistake(entry["dtype"].location, "a result has one dtype, or is 'like' one")
         if like is not None and "shape" not in entry:
-            shape, trailing = like.shape, like.tensor.trailing
+            shape, trailing, spread = like.shape, like.tensor.trailing, like.tensor.spread
         else:
             dims, trailing = declarations.dimensions(entry["shape"])
-            shape = tuple(extent(scope.assuming(when), dim, each, when) for dim in dims)
+            shape, spread = declarations.read_shape(scope.assuming(when), dims, each, when)
             if trailing and not (like and like.tensor.trailing):
                 raise Mistake(entry["shape"].location, "'...' needs 'like' a tensor that has one")
         if each and when is not ex.TRUE:
@@ -69,12 +70,18 @@ class Results:
             optional=when is not ex.TRUE,
             like=like.tensor if like else None,
             unit=declarations.unit_of(shape, trailing),
+            spread=spread,
         )
         if tensor.packed:
             size, split = declarations.lay_out_parts(scope, tensor, entry)
+            if "size" in entry:
+                stated = extent(scope, entry["size"])
+                words = (f"{entry.text('size')} is ", stated, f", but the parts of {name} have ")
+                op.passed(ar.check(ar.compare("eq", stated, size), *words, size))
+                size = stated
             op.program += [Allocate(tensor, (size,)), split]
         else:
-            op.program.append(Allocate(tensor, shape, when))
+            op.program.append(Allocate(tensor, tensor.extents, when))
         self.conditions[name] = when
         self.written[name] = Result(tensor, entry.text("doc"), declarations.summary(entry, tensor))
         return tensor

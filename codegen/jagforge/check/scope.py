@@ -11,12 +11,12 @@ from ..diagnostics import Location, Mistake, Report
 from ..dtypes import DType
 from ..expr import Expr
 from ..load import Node, Scalar
-from ..model import Check, Contents, Loop, Statement, Tensor
+from ..model import Check, Contents, Loop, Statement, Tensor, UserPattern
 from . import fields
 
 BUILT_IN = (
     *("given", "len", "sum", "min", "max", "unsigned", "wrap", "overflows", "muldiv", "search"),
-    *("start", "position", "float", "grad", "true", "false"),
+    *("start", "position", "float", "product", "fold", "fits", "grad", "true", "false"),
 )
 
 
@@ -36,15 +36,18 @@ class Draft:
     name: str
     report: Report
     dtype_sets: Mapping[str, tuple[DType, ...]]
+    patterns: Mapping[str, UserPattern | None] = field(default_factory=dict)
     values: dict[str, Expr] = field(default_factory=dict)
     tensors: dict[str, Tensor] = field(default_factory=dict)
     contents: dict[str, Contents] = field(default_factory=dict)
     list_lengths: dict[str, Expr] = field(default_factory=dict)
     optional: set[str] = field(default_factory=set)
+    on_host: set[str] = field(default_factory=set)
     declared: dict[str, Location] = field(default_factory=dict)
     broken: set[str] = field(default_factory=set)  # names whose mistake is already reported
     used: set[str | Scalar] = field(default_factory=set)
     program: list[Statement] = field(default_factory=list)
+    proven: set[Expr] = field(default_factory=set)  # guards that the host has surely passed
     _checked: set[tuple[Expr, Loop | None]] = field(default_factory=set)
 
     def fresh(self, node: Node) -> str:
@@ -74,7 +77,16 @@ class Draft:
         if value.can_fail and (guarded, each) not in self._checked:
             self._checked.add((guarded, each))
             self.program.append(Check(guarded, each))
+            if each is None:
+                self._prove(guarded)
         return value.bare
+
+    def _prove(self, value: Expr) -> None:
+        if value.can_fail and value not in self.proven:
+            self.proven.add(value)
+            surely_run = {"if": 1, "and": 1, "or": 1, "guard": 2}.get(value.op)
+            for operand in value.args[:surely_run]:
+                self._prove(operand)
 
 
 def _blank(value: Expr) -> Expr:
@@ -90,6 +102,7 @@ class Scope:
     given: frozenset[str] = frozenset()
     in_kernel: bool = False
     expanding: tuple[str, ...] = ()
+    folds: int = 0  # around the expression
 
     def assuming(self, condition: Expr, holds: bool = True) -> Scope:
         return replace(self, given=self.given | ex.known_given(condition, holds))

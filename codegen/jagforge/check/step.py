@@ -11,8 +11,8 @@ from .. import dtypes
 from .. import expr as ex
 from ..diagnostics import AlreadyReported, Mistake, suggestion
 from ..expr import Expr, Kind
-from ..load import Node
-from ..model import Allocate, Branch, Contents, Function, Loop, Move, Step, Tensor, value_key
+from ..load import Node, Scalar
+from ..model import Allocate, Branch, Contents, Function, Loop, Move, Step, Tensor, Total, value_key
 from . import access, declarations, fields, lowering
 from . import arithmetic as ar
 from .access import View
@@ -22,6 +22,7 @@ from .results import Results
 from .scope import Scope
 
 COMMON_KEYS = ("for", "when", "let", "cases", "require")
+TOTAL_KEYS = ("name", "given")
 MAX_MOVES = 8  # kMaxMoves in include/tensor.h
 
 Values = Callable[[Scope], Mapping[str, Expr]]
@@ -66,6 +67,27 @@ class StepReader:
         flat, self.counters = lowering.flatten(self.op, loops, self.when)
         return flat
 
+    def total(self) -> tuple[Total, lowering.Limit | None]:
+        """The step's `total`, which `name_total` then lets later expressions use."""
+        if self.when is not ex.TRUE:
+            raise Mistake(self.entry["when"].location, "a step that finds a size cannot be skipped")
+        entry = Fields(self.entry["total"], TOTAL_KEYS, self.op.report)
+        name = self.op.declare(entry["name"])
+        if "given" not in entry:
+            return Total(name), None
+        text = entry.text("given")
+        value = integer(replace(self.host, given=frozenset(self.op.optional)), entry["given"])
+        needed = (self.op.values[name] for name in sorted(value.names & self.op.optional))
+        present = ex.both(*map(access.is_given, needed))
+        value = self.op.passed(value, when=present)
+        words = (f"{text} is ", value, ", but must not be negative")
+        self.op.passed(ar.check(ar.compare("ge", value, ex.ZERO), *words), when=present)
+        return Total(name, value, present), lowering.Limit(value, text, exact=True, when=present)
+
+    def name_total(self, total: Total) -> Expr:
+        self.op.values[total.name] = ex.name(total.name, Kind.INT, ex.NON_NEGATIVE)
+        return self.op.values[total.name]
+
     def ragged_loop(self, node: Node, outer: Loop) -> tuple[Loop, Tensor]:
         """A loop like `i in N, lengths[b] at a time`, and where each turn of `outer` starts."""
         var, rest = declarations.split_loop(node)
@@ -73,10 +95,17 @@ class StepReader:
         if not match:
             raise Mistake(node.location, "expected a loop like 'i in N, lengths[b] at a time'")
         size, some = rest.part(*match.span(1)), rest.part(*match.span(2))
-        count = declarations.extent(self.host, size, when=self.when)
-        loop = Loop(ex.counter(self.scope.fresh(var), count), count)
         lengths = integer(self.host.kernel().inside(outer), some)
-        starts = self._known_starts(lengths.bare, outer, count)
+        total, limit = self.total() if "total" in self.entry else (None, None)
+        if total is None:
+            count = declarations.extent(self.host, size, when=self.when)
+            limit = lowering.Limit(count, size.text, exact=True)
+        elif size.text != total.name:
+            raise Mistake(size.location, f"expected the name of the total, '{total.name}'")
+        else:
+            count = self.name_total(total)
+        loop = Loop(ex.counter(self.scope.fresh(var), count), count)
+        starts = None if lengths.can_fail else self._known_starts(lengths.bare, outer, count)
         if starts is None:
             name = f"{loop.name}_starts{len(self.op.tensors)}_"
             self.op.passed(ar.exact("add", outer.count, ex.ONE, "count + 1"), when=self.when)
@@ -87,11 +116,18 @@ class StepReader:
                 outer,
                 lowering.Lengths(lengths, some.text),
                 starts,
-                lowering.Limit(count, size.text, exact=True),
+                limit,
                 self.when,
+                total,
             )
         self.scope = self.scope.inside(loop)
         return loop, starts
+
+    def position(self, element: Loop) -> Expr:
+        """What `position(i)` gives: the turn of a ragged loop within its segment."""
+        position = ex.counter(f"{element.name}_position_", element.count)
+        self.scope = replace(self.scope, loops={**self.scope.loops, position.value: position})
+        return position
 
     def _known_starts(self, lengths: Expr, outer: Loop, count: Expr) -> Tensor | None:
         if lengths.op != "load" or lengths.args[0].op != "name" or lengths.args[1] is not outer.var:
@@ -154,10 +190,7 @@ class StepReader:
     def sized_result(self, node: Node, size: Expr, kind: Kind | None = None) -> Tensor:
         """A result of which the step writes exactly `size` elements."""
         tensor = self.result(node)
-        count = tensor.shape[0]
-        for dim in tensor.shape[1:]:
-            count = access.size_of("mul", count, dim)
-        if tensor.each or tensor.trailing or not ex.same(count, size):
+        if tensor.each or tensor.trailing or not ex.same(access.element_count(tensor), size):
             hint = "its shape must have exactly one element for each that the step writes"
             raise Mistake(node.location, f"'{tensor.name}' has the wrong shape", hint)
         if kind is not None and access.element_kind(tensor) is not kind:
@@ -165,7 +198,13 @@ class StepReader:
         return tensor
 
     def optional_result(self, key: str, size: Expr) -> Tensor | None:
-        return self.sized_result(self.entry[key], size, Kind.INT) if key in self.entry else None
+        """Where the step puts integers of its own: a result, or else a temporary."""
+        if key not in self.entry:
+            return None
+        name = fields.scalar(self.entry[key], "a name").text
+        if name in self.results.entries or name in self.op.broken:
+            return self.sized_result(self.entry[key], size, Kind.INT)
+        return self._temporary(self.entry[key], Kind.INT, size)
 
     def written_values(self, count: Expr) -> Values:
         """The step's `write` entries. A name that is no result makes a temporary."""
@@ -183,6 +222,7 @@ class StepReader:
                 value = expression(scope, node, Kind.INT, Kind.UINT, Kind.FLOAT, Kind.BOOL)
                 if key.text not in targets:
                     targets[key.text] = self._temporary(key, value.kind, count)
+                    self.writes.append(targets[key.text])
                 found[value_key(targets[key.text])] = _storable(targets[key.text], value, node)
             return found
 
@@ -196,16 +236,18 @@ class StepReader:
         size = count if self.when is ex.TRUE else access.size_of("rows", ex.name(name, Kind.TENSOR))
         tensor = Tensor(name, (dtype,), (size,))
         self.op.program.append(Allocate(tensor, (count,), self.when, temporary=True))
-        self.writes.append(tensor)
         self._outputs.append(tensor)
         return tensor
+
+    def move_entries(self, key: str) -> tuple[tuple[Scalar, Node], ...]:
+        if len(entries := fields.entries(self.entry.get(key))) > MAX_MOVES:
+            raise Mistake(self.entry[key].location, f"a step can move {MAX_MOVES} tensors at most")
+        return entries
 
     def moves(self, key: str, rows: Expr) -> tuple[Move, ...]:
         """Entries `result: source` that move whole rows, `rows` of them into each result."""
         moves = []
-        if len(fields.entries(self.entry.get(key))) > MAX_MOVES:
-            raise Mistake(self.entry[key].location, f"a step can move {MAX_MOVES} tensors at most")
-        for name, node in fields.entries(self.entry.get(key)):
+        for name, node in self.move_entries(key):
             source = self.whole_tensor(node)
             target = self.result(name)
             self.check_rows(View.generic(target), View.generic(source), name)
@@ -234,9 +276,9 @@ class StepReader:
         ):
             raise Mistake(at.location, f"the rows of '{a.name}' and '{b.name}' differ in shape")
 
-    def check_summable(self, tensor: Tensor, at: Node) -> None:
-        if not set(tensor.dtypes) <= set(dtypes.SUMMABLE):
-            hint = "use 'dtype: summable', or a part of that set"
+    def check_summable(self, tensor: Tensor, at: Node, allowed: str = "summable") -> None:
+        if not set(tensor.dtypes) <= set(dtypes.SETS[allowed]):
+            hint = f"use 'dtype: {allowed}', or a part of that set"
             raise Mistake(at.location, f"'{tensor.name}' has dtypes that cannot be summed", hint)
 
     def finish(self, pattern: str, functions: Mapping[str, Function], **operands: Any) -> Step:

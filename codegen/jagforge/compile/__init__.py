@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
+import atexit
 import os
+import shutil
 import sys
+import tempfile
+from collections.abc import Sequence
 from pathlib import Path
+
+import torch
 
 from . import cache, recipes, toolchain
 from .toolchain import BuildError
 
-__all__ = ["BuildError", "backend", "libraries"]
+__all__ = ["BuildError", "backend", "libraries", "load", "replacing"]
+
+replacing: set[Path] = set()  # the packages that may take the place of a loaded one
+_DEFINED = "JAGFORGE_INTERNAL_DEFINED"  # read by is_defined in binding/library.h
 
 _CHOICES = {
     "JAGFORGE_BACKEND": ("native", "cuda-emulated"),
@@ -27,6 +36,33 @@ def _setting(variable: str) -> str:
 
 def backend() -> str:
     return _setting("JAGFORGE_BACKEND")
+
+
+def load(package: Path, defined: Sequence[str]) -> list[str]:
+    """Load a package's libraries. `defined` names those of its ops that exist already."""
+    if defined and package not in replacing:  # defining an op twice would abort the process
+        raise BuildError(
+            f"{package.name}: its op {defined[0]} is already defined in this process, by another "
+            "package or an earlier import; give one of them another namespace"
+        )
+    paths = libraries(package)
+    if defined:  # a library registers its kernels only the first time that its path is opened
+        folder = Path(tempfile.mkdtemp(prefix="jagforge-"))
+        atexit.register(_remove, folder, os.getpid())
+        own = [path.name.startswith(package.name) for path in paths]
+        paths = [Path(shutil.copy(p, folder)) if o else p for p, o in zip(paths, own, strict=True)]
+        os.environ[_DEFINED] = f" {' '.join(defined)} "
+    try:
+        for path in paths:
+            torch.ops.load_library(str(path))
+    finally:
+        os.environ.pop(_DEFINED, None)
+    return [str(path) for path in paths]
+
+
+def _remove(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def libraries(package: Path) -> list[Path]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from . import toolchain
 _COMPILED = (".cpp", ".cu")
 _HOST_FLAGS = (
     "-fvisibility=hidden",
+    "-Wno-psabi",  # its notes are about calls that are all inlined
     "-ffp-contract=off",  # floats round alike on every instruction set, and in the interpreter
     f"-DTORCH_TARGET_VERSION={toolchain.ABI_TARGET}",
 )
@@ -51,17 +53,35 @@ class Recipe:
 
 
 def _read(root: Path, *folders: str) -> dict[str, bytes]:
-    paths = (path for folder in folders for path in sorted((root / folder).iterdir()))
+    paths = (path for folder in folders for path in sorted((root / folder).glob("*")))
     code = (path for path in paths if path.suffix in (*_COMPILED, ".h", ".cuh"))
     return {path.relative_to(root).as_posix(): path.read_bytes() for path in code}
 
 
 def kernel_files(package: Path, device: str) -> dict[str, bytes]:
-    files = _read(TEMPLATES, "include", device) | _read(package, "csrc/ops", f"csrc/{device}")
+    files = _read(TEMPLATES, "include", device)
+    files |= _read(package, "csrc/ops", "csrc/patterns", f"csrc/{device}")
     # Object files are named after their sources' base names, and an op may be called anything.
     for name in [name for name in files if name.startswith(f"csrc/{device}/")]:
         files[name.replace(f"/{device}/", f"/{device}/op-")] = files.pop(name)
-    return files
+    unused = _unused_sources(files, device)
+    return {name: data for name, data in files.items() if name not in unused}
+
+
+def _unused_sources(files: Mapping[str, bytes], device: str) -> set[str]:
+    """A source is needed if its own header is or, having none, if one that it includes is."""
+    pattern = re.compile(rb'^#include "(%s/.+)"' % device.encode(), re.MULTILINE)
+    includes = {name: {h.decode() for h in pattern.findall(data)} for name, data in files.items()}
+    sources = {n for n in files if n.startswith(f"{device}/") and n.endswith(_COMPILED)}
+    needed = {name for name in files if name.startswith("csrc/")}
+    while True:
+        more = {header for name in needed for header in includes.get(name, ())}
+        for source in sources:
+            own = {source.replace(".cpp", ".h") if device == "cpu" else f"{source}h"} & set(files)
+            more |= {source} if (own or includes[source]) & needed else set()
+        if more <= needed:
+            return sources - needed
+        needed |= more
 
 
 def _files(package: Path, device: str) -> dict[str, bytes]:

@@ -22,6 +22,8 @@ _PACKAGE_FILES = {
     "_fake.py": "python/fake.py.j2",
     "_autograd.py": "python/autograd.py.j2",
     "_support.py": "python/support.py.j2",
+    "_loading.py": "python/loading.py.j2",
+    "_take_over.py": "python/take_over.py.j2",
     "csrc/register.cpp": "binding/register.cpp.j2",
 }
 _OP_FILES = {
@@ -70,13 +72,17 @@ def _render(template: str, spec: Spec, entry: str = "", **context: Any) -> str:
 def render(spec: Spec) -> dict[str, str]:
     """The package's files, by their paths inside it."""
     plans = [plan_op(op) for op in spec.ops.values()]
-    shared = {"plans": plans, "PythonPrinter": python.PythonPrinter, "Backward": Backward}
+    shared: dict[str, Any] = {"plans": plans, "PythonPrinter": python.PythonPrinter, "Backward": Backward}
     files = {path: _render(template, spec, **shared) for path, template in _PACKAGE_FILES.items()}
     files["py.typed"] = _render("python/py.typed.j2", spec)
     for plan in plans:
         name, printer = plan.op.name, cpp.CppPrinter(plan)
         for path, template in _OP_FILES.items():
             files[path.format(name)] = _render(template, spec, name, plan=plan, cpp=printer)
+        for user in filter(None, (step.user for step in plan.op.steps)):
+            for device, text in user.sources.items():
+                path = f"csrc/patterns/{user.name}.{'cuh' if device == 'cuda' else 'h'}"
+                files[path] = f"// {MARK}: a copy of a file of the pattern {user.name}.\n{text}"
     return files
 
 

@@ -7,7 +7,18 @@ from dataclasses import dataclass
 
 from .. import dtypes
 from ..expr import Expr
-from ..model import Bind, Constant, Formula, Gradient, Item, Op, OpCall, Step, Upstream, parts
+from ..model import (
+    Bind,
+    Constant,
+    Formula,
+    Gradient,
+    Item,
+    Op,
+    OpCall,
+    Upstream,
+    parts,
+    result_of_size,
+)
 from .python import PythonPrinter
 
 
@@ -47,10 +58,9 @@ class Backward:
     @property
     def totals(self) -> Iterator[tuple[str, str]]:
         """Each data-dependent size that is needed, with a result that has so many rows."""
-        for step in self.op.program:
-            if isinstance(step, Step) and step.total and step.total.name in self.needed:
-                target = min((move.target for move in step.moves), key=lambda t: t.optional)
-                yield step.total.name, target.name
+        for step in self.op.steps:
+            if step.total and step.total.name in self.needed:
+                yield step.total.name, result_of_size(self.op, step.total.name) or ""
 
     @property
     def class_name(self) -> str:
@@ -68,6 +78,8 @@ class Backward:
     @property
     def returned(self) -> str:
         """The op's results, from the flat tuple that the function returns."""
+        if self.op.returns_list:
+            return "_support.present(_flat)"
         if len(self.op.results) > 1:
             return "_flat"
         return "[*_flat]" if self.op.results[0].tensor.is_list else "_flat[0]"

@@ -10,7 +10,7 @@ from ..expr import Expr, Kind
 from ..model import Argument, Op, Tensor
 from ..plan import OpPlan, StepPlan
 from ..plan.lift import root_name
-from ..plan.linear import Fail
+from ..plan.linear import Fail, failures
 from ..plan.variants import Axis
 from .precedence import Printed, Printer, atom
 
@@ -24,7 +24,8 @@ _RESERVED = frozenset(
     using virtual void volatile wchar_t xor xor_eq errno linux unix stdin stdout stderr offsetof
     math_errhandling threadIdx blockIdx blockDim gridDim warpSize i64 u64 jf std run call device
     lane lifted result step lift store compute classify check_total report_repeat messages Lane
-    Lifted Values Modes classify_needs_segment""".split()
+    Lifted Values Modes classify_needs_segment may_overrun report_overflow Sums finish patterns
+    identity accumulate merge complete""".split()
 )
 _SCALAR_TYPES = {Kind.BOOL: "bool", Kind.INT: "i64", Kind.UINT: "u64", Kind.FLOAT: "double"}
 _INFIX = {
@@ -90,6 +91,11 @@ class CppPrinter(Printer):
         site = self.messages.index(self._message(failure))
         return ", ".join([str(site), *map(self, failure.values)])
 
+    def site(self, step: StepPlan, name: str) -> int:
+        """The message of a function that does nothing but fail."""
+        function = next(function for function in step.functions if function.name == name)
+        return self.messages.index(self._message(failures(function.lines)[0]))
+
     def elements(self, tensor: Tensor, step: StepPlan | None = None) -> str:
         source = tensor.dtype_source.name
         fixed = [a for a in (step.axes if step else ()) if a.argument == source and a.dtypes]
@@ -133,7 +139,7 @@ class CppPrinter(Printer):
             return self.call(f"{self(args[1])}.{op}", args[0])
         if op in ("div", "mod", "min", "max"):
             return self.call(f"jf::{op}<{_SCALAR_TYPES[expr.kind]}>", *args)
-        if op in ("below", "muldiv", "mulhigh", "sum"):
+        if op in ("below", "muldiv", "mulhigh", "sum", "product", "largest"):
             return self.call(f"jf::{op}", *args)
         return self._special(expr)
 
@@ -162,7 +168,7 @@ class CppPrinter(Printer):
             case "load" | "item":
                 return atom(f"{self.operand(args[0])}[{self(args[1])}]")
             case "size":
-                return atom(f"{self.operand(args[0])}.sizes[{expr.value}]")
+                return atom(f"{self.operand(args[0])}.sizes[{self(args[1])}]")
             case "convert" | "reinterpret" | "wrap" if args[0].kind is expr.kind:
                 return self.printed(args[0])
             case "convert" | "reinterpret":

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 from .. import expr as ex
 from ..expr import Expr, Kind
-from ..model import (
-    Argument,
-    Op,
-    Result,
-)
+from ..model import Argument, Bind, Op, Result
 from .precedence import Printed, Printer, atom
 
 _INFIX = {
@@ -16,7 +14,8 @@ _INFIX = {
     **{"lt": ("<", 5), "le": ("<=", 5), "gt": (">", 5), "ge": (">=", 5)},
     **{"add": ("+", 6), "sub": ("-", 6), "mul": ("*", 7), "div": ("//", 7), "mod": ("%", 7)},
 }
-_HELPERS = ("below", "min", "max", "sum", "muldiv", "mulhigh", "quotient", "given", "count")
+_HELPERS = ("below", "min", "max", "sum", "muldiv", "mulhigh", "quotient", "given", "count", "product", "largest")
+_SIZES = ("name", "size", "numel", "load", "sum", "product", "largest")
 _ANNOTATIONS = {
     "Tensor": "torch.Tensor",
     "Tensor[]": "list[torch.Tensor]",
@@ -41,8 +40,15 @@ def _about_sizes(condition: Expr) -> bool:
     """Whether deciding it could specialise a symbolic size."""
     if condition.op in ("given", "dim", "count"):
         return False
-    is_size = condition.kind in ex.INTEGERS and condition.op in ("name", "size", "numel", "load")
+    is_size = condition.kind in ex.INTEGERS and condition.op in _SIZES
     return is_size or any(map(_about_sizes, condition.args))
+
+
+def _reads(expr: Expr, names: set[str]) -> bool:
+    """The length of a host tensor is no secret; that of a hidden list is taken to be."""
+    if expr.names.isdisjoint(names) or (expr.op == "count" and expr.args[0].value[-1] != "_"):
+        return False
+    return expr.op == "name" or any(_reads(arg, names) for arg in expr.args)
 
 
 class PythonPrinter(Printer):
@@ -51,6 +57,18 @@ class PythonPrinter(Printer):
     def __init__(self, op: Op, symbolic: bool) -> None:
         self.op = op
         self.symbolic = symbolic
+
+    @cached_property
+    def hidden(self) -> set[str]:
+        """What comes from the contents of a host tensor, which a fake tensor does not have."""
+        names = {arg.name for arg in self.op.args if arg.on_host}
+        for bind in (statement for statement in self.op.program if isinstance(statement, Bind)):
+            if _reads(bind.value, names) or (bind.each and _reads(bind.each.count, names)):
+                names.add(bind.name)
+        return names
+
+    def sees(self, *exprs: Expr) -> bool:
+        return not any(_reads(expr, self.hidden) for expr in exprs)
 
     def printed(self, expr: Expr) -> Printed:
         op, args = expr.op, expr.args
@@ -85,7 +103,7 @@ class PythonPrinter(Printer):
             case "load" | "item":
                 return atom(f"{self.operand(args[0])}[{self(args[1])}]")
             case "size":
-                return atom(f"{self.operand(args[0])}.size({expr.value})")
+                return atom(f"{self.operand(args[0])}.size({self(args[1])})")
             case "dim" | "numel":
                 return atom(f"{self.operand(args[0])}.{expr.op}()")
             case "convert" if expr.kind is Kind.FLOAT:

@@ -18,12 +18,13 @@ from .variants import Axis, axes
 class CheckPlan:
     lines: tuple[Line, ...]
     each: Loop | None
+    exprs: tuple[Expr, ...]  # all that it evaluates
 
 
 @dataclass(frozen=True)
 class FunctionPlan:
     name: str
-    params: tuple[str, ...]
+    params: tuple[Expr, ...]
     lines: tuple[Line, ...]
 
 
@@ -39,6 +40,7 @@ class StepPlan:
     values: Mapping[str, Kind]
     functions: tuple[FunctionPlan, ...]
     classify_needs_segment: bool
+    may_overrun: bool  # computing turns past a segment's end can neither fail nor read outside
     waiting: tuple[Planned, ...]  # what follows once the step has found its total
 
 
@@ -53,6 +55,10 @@ class OpPlan:
     @property
     def steps(self) -> list[StepPlan]:
         return [item for item in self.program if isinstance(item, StepPlan)]
+
+    @property
+    def prepares_search(self) -> bool:
+        return any(v.kind is Kind.SEARCHER for step in self.steps for v in step.lifted.values())
 
     @property
     def failures(self) -> Iterator[Fail]:
@@ -79,22 +85,31 @@ def plan_op(op: Op) -> OpPlan:
 
 def _plan_host(statement: Statement) -> Planned:
     if isinstance(statement, Check):
-        return CheckPlan(linear.lines_of_check(statement.value), statement.each)
+        exprs = (statement.value, *([statement.each.count] if statement.each else []))
+        return CheckPlan(linear.lines_of_check(statement.value), statement.each, exprs)
     return statement
+
+
+def _may_overrun(step: Step) -> bool:
+    if step.pattern != "segment_map":
+        return False
+    turn = {param.value for param in step.functions["compute"].params[1:]}
+    reads = (e for e in ex.walk(*step.exprs) if e.op in ("load", "load_unsigned", "item"))
+    return not any(e.can_fail for e in step.exprs) and not any(turn & e.names for e in reads)
 
 
 def _plan_step(op: Op, step: Step, number: int) -> StepPlan:
     lifted, chosen = lift(step, op.tensors), axes(op, step)
     functions = tuple(
-        FunctionPlan(name, tuple(p.value for p in f.params), linear.lines_of_branches(f.branches))
+        FunctionPlan(name, f.params, linear.lines_of_branches(f.branches))
         for name, f in lifted.functions.items()
     )
-    group = step.group.value if step.group else "group_"
+    group = step.group or ex.name("group_", Kind.INT)
     lift_lines = linear.lines_of_branches((Branch((), (), lifted.values),))
-    local = {group, *(name for function in functions for name in function.params)}
+    local = {group.value, *(p.value for function in functions for p in function.params)}
+    local |= ex.bound_names(*step.exprs)
     local.update(axis.argument for axis in chosen if not axis.dtypes)
-    roots = [expr for function in step.functions.values() for expr in function.exprs]
-    used = ex.walk(*roots, *(tensor.ref for tensor in step.writes))
+    used = ex.walk(*step.exprs, *(tensor.ref for tensor in step.writes))
     members = {e.value: e for e in used if e.op == "name" and e.value not in local}
     classify = step.functions.get("classify")
     located = {classify.params[1].value, classify.params[3].value} if classify else set()
@@ -106,8 +121,9 @@ def _plan_step(op: Op, step: Step, number: int) -> StepPlan:
         lifted.values,
         FunctionPlan("lift", (group,), lift_lines),
         lifted.modes,
-        {key: value.kind for key, value in step.functions["compute"].branches[0].values.items()},
+        {k: v.kind for f in step.functions.values() for k, v in f.branches[0].values.items()},
         functions,
         classify is not None and any(located & expr.names for expr in classify.exprs),
+        _may_overrun(step),
         tuple(map(_plan_host, step.total.allocations if step.total else ())),
     )

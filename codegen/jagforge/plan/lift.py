@@ -42,6 +42,7 @@ class _Lifter:
         self.tensors = tensors
         params = (p for function in step.functions.values() for p in function.params)
         self.varying = {param.value for param in params if param is not step.group}
+        self.varying |= ex.bound_names(*step.exprs)
         self.values: dict[str, Expr] = {}
         self.done: dict[Expr, Expr] = {}
         self.bits: dict[Expr, int] = {}
@@ -105,7 +106,7 @@ class _Lifter:
     def visit(self, expr: Expr) -> Expr:
         if expr not in self.done:
             whole = self.invariant(expr) and any(arg.args for arg in expr.args)
-            whole |= self.invariant(expr) and expr.op in (*_READS, "div", "mod")
+            whole |= self.invariant(expr) and expr.op in (*_READS, "div", "mod", "product", "sum", "largest")
             self.done[expr] = self.store(expr) if whole else self.operands(expr)
         return self.done[expr]
 

@@ -36,6 +36,13 @@ class If:
 
 
 @dataclass(frozen=True)
+class Repeat:
+    counter: str
+    count: Expr
+    body: tuple[Line, ...]
+
+
+@dataclass(frozen=True)
 class Fail:
     message: str
     values: tuple[Expr, ...]
@@ -46,7 +53,7 @@ class Answer:
     values: Mapping[str, Expr]
 
 
-Line = Define | Assign | If | Fail | Answer
+Line = Define | Assign | If | Repeat | Fail | Answer
 
 _COSTLY = ("load", "load_unsigned", "search", "div", "mod", "muldiv", "sum", "if")
 
@@ -69,10 +76,12 @@ class _Block:
     def nested(self, holds: Expr = ex.TRUE) -> _Block:
         return _Block(self.uses, self.names, self.known.new_child({holds: ex.TRUE}))
 
-    def define(self, value: Expr, name: str, mutable: bool = False) -> Expr:
+    def unused(self, name: str) -> str:
         self.names[name] += 1
-        if self.names[name] > 1:
-            name = f"{name.rstrip('_')}_{self.names[name]}_"
+        return f"{name.rstrip('_')}_{self.names[name]}_" if self.names[name] > 1 else name
+
+    def define(self, value: Expr, name: str, mutable: bool = False) -> Expr:
+        name = self.unused(name)
         self.lines.append(Define(name, value, mutable))
         return ex.alike(value, "name", value=name)
 
@@ -102,12 +111,23 @@ class _Block:
             value = self.value(expr.args[0])
             self.known[expr.args[0]] = self.define(value, expr.value) if value.args else value
             return self.known[expr.args[0]]
+        if expr.op == "fold":
+            return self._fold(*expr.args)
         lazy = expr.op in ("if", "and", "or")
         value = self._choice(expr) if lazy else expr.with_args(map(self.value, expr.args))
         large = value.op in _COSTLY or value.weight > 10
         if self.uses[expr] > 1 and large and value.kind not in (Kind.TENSOR, Kind.SEARCHER):
             return self.define(value, f"{stem(expr)}_{'at' if value.op == 'load' else value.op}_")
         return value
+
+    def _fold(self, start: Expr, count: Expr, body: Expr, value: Expr, index: Expr) -> Expr:
+        first, turns = self.value(start), self.value(count)
+        result = ex.name(self.define(first, value.value, mutable=True).value, value.kind)
+        inner, counter = self.nested(), self.unused(index.value)
+        inner.known[value], inner.known[index] = result, ex.alike(index, "name", value=counter)
+        last = Assign(result.value, inner.value(body))
+        self.lines.append(Repeat(counter, turns, (*inner.lines, last)))
+        return result
 
     def _choice(self, expr: Expr) -> Expr:
         test = self.value(expr.args[0])
@@ -176,4 +196,6 @@ def failures(lines: Iterable[Line]) -> list[Fail]:
             found.append(line)
         elif isinstance(line, If):
             found += failures((*line.then, *line.otherwise))
+        elif isinstance(line, Repeat):
+            found += failures(line.body)
     return found

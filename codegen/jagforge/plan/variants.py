@@ -24,9 +24,11 @@ class Axis:
 
 
 def axes(op: Op, step: Step) -> tuple[Axis, ...]:
+    if "compute" not in step.functions:
+        return ()
     compute = step.functions["compute"]
     if not any(branch.values for branch in compute.branches):
-        return ()  # it only checks, and such tables are small
+        return ()  # it only checks, and a test of the dtype costs little beside that
     varying = {param.value for param in compute.params if param is not step.group}
     touched: list[Tensor] = [
         op.tensors[read.args[0].value]

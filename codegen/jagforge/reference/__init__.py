@@ -11,26 +11,33 @@ import torch
 
 from .. import dtypes
 from ..model import Allocate, Bind, Check, CheckDType, Loop, Op, Split, Statement, Step, Tensor
-from .patterns import DEFINITIONS
+from .patterns import DEFINITIONS, user_pattern
 from .steps import StepRun
-from .values import Held, Names, Refusal, evaluate
+from .values import Held, Names, Refusal, evaluate, evaluate_shape
 
 __all__ = ["Refusal", "TooLarge", "interpret"]
+
+_AMOUNTS_OF_WORK = ("count", "groups", "segments", "elements", "buckets")
 
 
 class TooLarge(RuntimeError):
     """The call would take more than the interpreter was allowed."""
 
 
-def interpret(op: Op, arguments: Mapping[str, Any], most_elements: int = 1 << 27) -> list[Any]:
-    """The op's results, on the CPU. Raises `Refusal` with the message that the kernels give."""
-    call = _Call(op, most_elements)
+def interpret(op: Op, arguments: Mapping[str, Any], most_turns: int = 1 << 24) -> list[Any]:
+    """The op's results, on the CPU. Raises `Refusal` with the message that the kernels give.
+
+    No loop may take more than `most_turns`, and no tensor more than 64 times as many elements.
+    """
+    call = _Call(op, most_turns)
     for arg in op.args:
         passed = arg.name in arguments or arg.default is None
         value = arguments[arg.name] if passed else ast.literal_eval(arg.default or "")
         flat = arg.name in op.tensors and op.tensors[arg.name].flat
         call.names[arg.name] = _held(value, flat)
     try:
+        for arg in (arg for arg in op.args if arg.on_host):
+            call.names[arg.name] = _host_list(arg.name, call.names[arg.name].tensor)
         call.run(op.program)
     except Refusal as refusal:
         raise Refusal(f"{op.name}: {refusal}", refusal.guard, refusal.names) from None
@@ -45,14 +52,20 @@ def _held(value: Any, flat: bool) -> Any:
     return Held(torch.empty(value.shape, dtype=value.dtype).copy_(value.detach()), flat=flat)
 
 
+def _host_list(name: str, tensor: torch.Tensor) -> list[int]:
+    if tensor.dtype not in (torch.int32, torch.int64) or tensor.dim() != 1:
+        raise Refusal(f"{name} must have one dimension, and dtype int32 or int64")
+    return tensor.tolist()
+
+
 def _released(value: Any) -> Any:
-    return [item.tensor for item in value] if isinstance(value, list) else value and value.tensor
+    return [*map(_released, value)] if isinstance(value, list) else value and value.original
 
 
 class _Call:
-    def __init__(self, op: Op, most_elements: int) -> None:
+    def __init__(self, op: Op, most_turns: int) -> None:
         self.op = op
-        self.most_elements = most_elements
+        self.most_turns = most_turns
         self.names: Names = {}
 
     def run(self, program: Iterable[Statement]) -> None:
@@ -75,8 +88,8 @@ class _Call:
                 case Step() if evaluate(statement.when, self.names):
                     self.step(statement)
 
-    def afford(self, elements: int) -> None:
-        if elements > self.most_elements:
+    def afford(self, elements: int, per_turn: int = 1) -> None:
+        if elements > self.most_turns * per_turn:
             raise TooLarge(f"{self.op.name}: {elements} elements are too many to interpret")
 
     def turns(self, each: Loop | None) -> Iterator[Names]:
@@ -100,14 +113,15 @@ class _Call:
     def allocate(self, statement: Allocate, names: Names) -> Held | None:
         if not evaluate(statement.when, names):
             return None
-        tensor, shape = statement.tensor, [evaluate(size, names) for size in statement.shape]
+        tensor, shape = statement.tensor, evaluate_shape(statement.shape, names)
         dtype = getattr(torch, tensor.dtypes[0].name)
         if tensor.like:
             like = names[tensor.like.name]
             like = like[names[tensor.each.name]] if tensor.each and tensor.like.is_list else like
             dtype = like.tensor.dtype
-            shape += like.tensor.shape[len(tensor.like.shape) :] if tensor.trailing else ()
-        self.afford(math.prod(max(size, 1) for size in shape))
+            if tensor.trailing:
+                shape += like.original.shape[evaluate(tensor.like.rank, names) :]
+        self.afford(math.prod(max(size, 1) for size in shape), 64)
         return Held(torch.zeros(shape, dtype=dtype))
 
     def split(self, statement: Split) -> Iterator[Held]:
@@ -117,7 +131,7 @@ class _Call:
             for value in (statement.rows, statement.widths, statement.side_by_side)
         )
         for count, width in zip(rows, widths, strict=True):
-            self.afford(max(count, width))
+            self.afford(max(count, width), 64)
             if side_by_side:
                 yield Held(whole.view(count, sum(widths))[:, origin : origin + width], origin)
             else:
@@ -127,11 +141,12 @@ class _Call:
     def step(self, step: Step) -> None:
         def found_total(total: int) -> None:
             assert step.total is not None
-            self.afford(total)
+            self.afford(total, 64)
             self.names[step.total.name] = total
             self.run(step.total.allocations)
 
         for key, size in step.sizes.items():
-            if key != "reach":  # a bound, not an amount of work
+            if key in _AMOUNTS_OF_WORK:
                 self.afford(evaluate(size, self.names))
-        DEFINITIONS[step.pattern](StepRun(step, self.names, found_total))
+        definition = user_pattern if step.user else DEFINITIONS[step.pattern]
+        definition(StepRun(step, self.names, found_total))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import expr as ex
+from ..expr import Expr
 from ..model import Step, Tensor, value_key
 from .values import Held, Names, evaluate, evaluator
 
@@ -21,9 +22,15 @@ class StepRun:
     def size(self, key: str) -> int:
         return int(evaluate(self.step.sizes[key], self.names))
 
+    def value(self, expr: Expr) -> Any:
+        return evaluate(expr, self.names)
+
     def held(self, tensor: Tensor | None) -> Any:
         """A `Held`, a list of them, or None if it is absent."""
-        return None if tensor is None else self.names[tensor.ref.value]
+        held = None if tensor is None else self.names[tensor.ref.value]
+        if held and tensor and tensor.merges_rows:
+            return held.merged(self.value(tensor.dims_before(1)))
+        return held
 
     def operand(self, key: str) -> Any:
         return self.held(self.step.tensors[key])
@@ -47,7 +54,7 @@ class StepRun:
             for branch in function.branches
         ]
 
-        def call(*args: int) -> Values:
+        def call(*args: float) -> Values:
             names.update(zip(params, args, strict=True))
             _, checks, values = next(branch for branch in branches if branch[0](names))
             for check in checks:

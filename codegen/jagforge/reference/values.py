@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -35,6 +35,13 @@ class Held:
         self.original = tensor
         self.tensor = tensor.reshape(-1) if flat else tensor
         self.origin = origin
+
+    def merged(self, dims: int) -> Held:
+        """With its first `dims` dimensions as one."""
+        shape = self.tensor.shape
+        result = Held(self.tensor.view(math.prod(shape[:dims]), *shape[dims:]))
+        result.original = self.original
+        return result
 
     @cached_property
     def elements(self) -> list[Any]:
@@ -88,6 +95,9 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "muldiv": lambda a, b, divisor: a * b // divisor if divisor else 0,
     "mulhigh": lambda a, b: a * b >> 64,
     "sum": lambda values: min(sum(values), ex.INT_MAX),
+    "product": lambda values, a, b: min(math.prod(values[max(a, 0) : max(b, 0)]), ex.INT_MAX),
+    "largest": lambda values: max(values, default=0),
+    "size": lambda held, dim: held.original.size(dim),
     "search": lambda table, key: bisect.bisect_right(table.elements, key) - 1,
     "load_unsigned": lambda tensor, index: tensor.elements[index] % (1 << tensor.bits),
     "item": operator.getitem,
@@ -108,8 +118,6 @@ def _operation(expr: Expr) -> Callable[..., Any]:
             return operator.getitem
         case "load":
             return lambda tensor, index: tensor.elements[index]
-        case "size":
-            return lambda held: held.tensor.size(value)
         case "convert":
             return float if kind is Kind.FLOAT else int
         case "reinterpret":
@@ -131,6 +139,17 @@ def _guarded(expr: Expr, body: Evaluator, holds: Evaluator, *shown: Evaluator) -
     return run
 
 
+def _folded(start: Evaluator, count: Evaluator, body: Evaluator, *bound: str) -> Evaluator:
+    def run(names: Names) -> Any:
+        value, inner = start(names), dict(names)
+        for index in range(count(names)):
+            inner.update(zip(bound, (value, index), strict=True))
+            value = body(inner)
+        return value
+
+    return run
+
+
 def _build(expr: Expr) -> Evaluator:
     value, args = expr.value, [evaluator(arg) for arg in expr.args]
     match expr.op, args:
@@ -142,6 +161,8 @@ def _build(expr: Expr) -> Evaluator:
             return only
         case "guard", _:
             return _guarded(expr, *args)
+        case "fold", [start, count, body, *_]:
+            return _folded(start, count, body, *(name.value for name in expr.args[3:]))
         case "if", [test, a, b]:
             return lambda names: a(names) if test(names) else b(names)
         case "and", [a, b]:
@@ -166,3 +187,8 @@ def evaluator(expr: Expr) -> Evaluator:
 
 def evaluate(expr: Expr, names: Names) -> Any:
     return evaluator(expr)(names)
+
+
+def evaluate_shape(extents: Iterable[Expr], names: Names) -> list[int]:
+    values = (evaluate(extent, names) for extent in extents)
+    return [size for value in values for size in (value if isinstance(value, list) else [value])]

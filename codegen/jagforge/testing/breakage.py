@@ -49,6 +49,8 @@ def _broken_tensor(tensor: Tensor, random: Random) -> Tensor:
             repeat = random.random() < 0.15
             flat[at] = flat[other] if repeat else _integer(int(flat[at]), random)
         return flat.to(tensor.dtype).view(tensor.shape)
+    if tensor.dim() == 0:
+        return tensor.repeat(2)
     roll, dim = random.random(), random.randrange(tensor.dim())
     if roll < 0.2:
         return torch.zeros(tensor.shape, dtype=random.choice(_DTYPES))

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..model import Op, Step
+from ..model import Op
 from ..reference import Refusal, interpret
-from .samples import MOST_ELEMENTS, Arguments
+from .samples import MOST_TURNS, Arguments
 
 
 class Mismatch(AssertionError):
@@ -51,11 +51,10 @@ def _bytes(tensor: Tensor) -> Tensor:
     return plain.unsqueeze(-1).view(torch.uint8)
 
 
-def _rounds(op: Op) -> bool:
+def rounds_in(op: Op) -> bool:
     """Whether results may differ by rounding: sums have an order, and NaN has many bit patterns."""
-    steps = [step for step in op.program if isinstance(step, Step)]
-    floats = (d.family == "float" for s in steps for tensor in s.writes for d in tensor.dtypes)
-    return any(step.pattern.endswith("_add") for step in steps) or any(floats)
+    floats = (d.family == "float" for s in op.steps for tensor in s.writes for d in tensor.dtypes)
+    return any(step.rounds for step in op.steps) or any(floats)
 
 
 def difference(name: str, actual: Any, expected: Any, rounds: bool) -> str:
@@ -99,6 +98,8 @@ class Kernels:
         results = self.overload(op)(**arguments)
         if self.device != "cpu":
             self.package.check_errors()
+        if op.returns_list:
+            return [*results, None][: len(op.results)]
         return list(results) if len(op.results) > 1 else [results]
 
     def hold_to(self, op: Op, arguments: Arguments, expected: list[Any] | Refusal) -> None:
@@ -129,11 +130,11 @@ class Kernels:
             if not tensor.is_contiguous() or tensor.untyped_storage().data_ptr() in inputs:
                 return "a result is not fresh and contiguous"
         triples = zip((result.name for result in op.results), actual, expected, strict=True)
-        return next(filter(None, (difference(*triple, _rounds(op)) for triple in triples)), "")
+        return next(filter(None, (difference(*triple, rounds_in(op)) for triple in triples)), "")
 
 
 def verdict(op: Op, arguments: Arguments) -> list[Any] | Refusal:
     try:
-        return interpret(op, arguments, MOST_ELEMENTS)
+        return interpret(op, arguments, MOST_TURNS)
     except Refusal as refusal:
         return refusal

@@ -8,22 +8,23 @@ equality that it finds broken, or else by drawing again.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from itertools import accumulate, pairwise
 from random import Random
 from typing import Any
 
 import torch
 
-from .. import expr as ex
-from ..expr import Expr, Kind
+from ..expr import Kind
 from ..model import Argument, Bind, Contents, Op, Tensor
 from ..reference import Refusal, TooLarge, interpret
-from ..reference.values import Names, evaluate
+from ..reference.values import Names, evaluate, evaluate_shape
+from .repairs import Repairs
 
 Arguments = dict[str, Any]
 
 MOST_ELEMENTS = 1 << 21
+MOST_TURNS = 1 << 15
 _DRAWS, _REPAIRS = 400, 12
 
 
@@ -44,10 +45,13 @@ def sample(
         for _ in range(_REPAIRS):
             try:
                 arguments = draw.arguments()
-                return arguments, interpret(op, arguments, MOST_ELEMENTS)
+            except (IndexError, TooLarge):  # a shape may index a list that was drawn too short
+                break
+            try:
+                return arguments, interpret(op, arguments, min(2000 + 8 * scale, MOST_TURNS))
             except Refusal as refusal:
                 reason = str(refusal)
-                if not draw.mend(refusal):
+                if not draw.repairs.mend(refusal):
                     break
             except TooLarge:
                 break
@@ -62,13 +66,15 @@ class _Draw:
         self.fixed = fixed
         self.seed = random.random()
         self.names: Names = {}
-        self.overrides: dict[str, dict[int, int]] = {}
+        self.repairs = Repairs(self.names, random)
         self.tensors = {tensor.name: tensor for tensor in op.tensors.values()}
         self.absent = {
             arg.name for arg in op.args if arg.optional and arg.name not in fixed and self.half()
         }
         self.sizes = [s for s in op.program if isinstance(s, Bind) and not s.name.endswith("_")]
         counts = [t.each.count for t in self.tensors.values() if t.each] + [*op.lengths.values()]
+        spread = (op.lengths[t.spread[1].value] for t in self.tensors.values() if t.spread)
+        self.ranks = {name for count in spread for name in count.names}
         self.list_sizes = {name for count in counts for name in count.names}
 
     def half(self) -> bool:
@@ -84,6 +90,10 @@ class _Draw:
             if roll < 0.6
             else self.random.randint(1, most)
         )
+
+    def rank(self, name: str) -> int:
+        """The length of a list that no size ties down."""
+        return Random(f"{self.seed} {name}").choice([0, 1, 1, 1, 2, 2, 3])
 
     def scalar(self, arg: Argument, most: int) -> Any:
         if arg.kind is Kind.BOOL:
@@ -104,24 +114,29 @@ class _Draw:
         names = self.names
         for size in (size for size in self.sizes if not size.each and size.name not in names):
             few = size.name in self.list_sizes
-            names[size.name] = self.size(round(math.sqrt(self.scale)) + 1 if few else self.scale)
+            most = round(math.sqrt(self.scale)) + 1 if few else self.scale
+            names[size.name] = self.size(3 if size.name in self.ranks else most)
         for arg in (arg for arg in self.op.args if arg.name not in self.tensors):
             if arg.name in self.absent:
                 names[arg.name] = None
             elif arg.kind is Kind.INTS:
                 length = self.op.lengths[arg.name]
                 free = length.op == "count"
-                self.extend(arg.name, 3 if free else evaluate(length, names), arg)
+                self.extend(arg.name, self.rank(arg.name) if free else evaluate(length, names), arg)
             elif arg.name not in names:
                 names[arg.name] = self.scalar(arg, self.scale)
         for size in self.sizes:
             if size.each:
-                self.extend(size.name, evaluate(size.each.count, names))
+                spread = self.op.lengths[size.name].op == "count"
+                count = self.rank(size.name) if spread else evaluate(size.each.count, names)
+                self.extend(size.name, count)
         for name in self.tensors:  # so that `given` can be asked in a shape
             names[name] = None if name in self.absent else True
         return {
             arg.name: self.tensor_argument(self.tensors[arg.name])
             if arg.name in self.tensors
+            else torch.tensor(names[arg.name], dtype=self.random.choice([torch.int32, torch.int64]))
+            if arg.on_host
             else names[arg.name]
             for arg in self.op.args
         }
@@ -145,7 +160,7 @@ class _Draw:
         return torch.cat([torch.empty(0, dtype=dtype), *(item.view(-1) for item in items)])
 
     def overridden(self, tensor: Tensor, value: torch.Tensor) -> torch.Tensor:
-        for position, element in self.overrides.get(tensor.name, {}).items():
+        for position, element in self.repairs.elements.get(tensor.name, {}).items():
             if position < value.numel() and abs(element) <= torch.iinfo(value.dtype).max:
                 value.view(-1)[position] = element
         return value
@@ -153,68 +168,24 @@ class _Draw:
     def item(
         self, tensor: Tensor, dtype: torch.dtype, names: Names, random: Random
     ) -> torch.Tensor:
-        shape = [max(evaluate(size, names), 0) for size in tensor.shape]
+        shape = [max(size, 0) for size in evaluate_shape(tensor.extents, names)]
         if tensor.trailing:
             shape += random.choice([[], [], [], [1], [3], [4], [8], [0], [2, 3], [33], [64]])
         elif tensor.flat and shape[0] % 2 == 0 and random.random() < 0.3:
             shape = [2, shape[0] // 2]
         count = math.prod(shape)
-        if count > MOST_ELEMENTS:
+        if math.prod(max(size, 1) for size in shape) > MOST_ELEMENTS:
             raise TooLarge
         generator = torch.Generator().manual_seed(random.getrandbits(62))
         if dtype.is_floating_point or dtype.is_complex:
             wide = torch.complex128 if dtype.is_complex else torch.float64
             return torch.randn(shape, generator=generator, dtype=wide).to(dtype)
         if dtype is torch.bool or tensor.trailing or len(tensor.dtypes) > 8:
-            high = 2 if dtype is torch.bool else 1 << 62
+            high = 2 if dtype is torch.bool else random.choice([2, 1 << 62, 1 << 62])
             return torch.randint(high, shape, generator=generator).to(dtype)
         contents = self.op.contents.get(tensor.name, Contents())
         values = _integers(contents, count, torch.iinfo(dtype), names, random, self.scale)
         return torch.tensor(values, dtype=torch.int64).to(dtype).view(shape)
-
-    def mend(self, refusal: Refusal) -> bool:
-        """Change one free value so that an equality in the failed check holds."""
-        options = list(_repairs(refusal.guard.args[1].bare, refusal.names)) if refusal.guard else []
-        self.random.shuffle(options)
-        return any(self.assign(place, value, refusal.names) for place, value in options)
-
-    def assign(self, place: Expr, value: int, names: Names) -> bool:
-        while place.op in ("unwrap", "convert", "if"):
-            first = place.op != "if" or evaluate(place.args[0], names)
-            place = place.args[(place.op == "if") + (not first)]
-        if place.op == "name" and isinstance(self.names.get(place.value), int):
-            self.names[place.value] = value
-            return value >= 0
-        if place.op == "load" and place.args[0].op == "name":
-            name, index = place.args[0].value, evaluate(place.args[1], names)
-            if isinstance(self.names.get(name), list):  # the other entries likely need it too
-                self.names[name][index:] = [value] * len(self.names[name][index:])
-                return True
-            if name in self.tensors:
-                count = len(names[name].elements)
-                entries = {k: value * self.random.randint(1, 3) for k in range(index + 1, count)}
-                self.overrides.setdefault(name, {}).update({**entries, index: value})
-                return True
-        return False
-
-
-def _repairs(condition: Expr, names: Names) -> Iterator[tuple[Expr, int]]:
-    """Places, each with a value that would make a part of a false condition true."""
-    if condition.op == "if":
-        yield from _repairs(condition.args[1 if evaluate(condition.args[0], names) else 2], names)
-    elif condition.op == "or":
-        for part in condition.args:
-            yield from _repairs(part, names)
-    elif condition.op == "and":
-        yield from _repairs(condition.args[bool(evaluate(condition.args[0], names))], names)
-    elif condition.op in ("eq", "le", "ge", "gt") and condition.args[0].kind in ex.INTEGERS:
-        a, b = condition.args
-        if a.op == "mod" and condition.op == "eq":
-            value, step = (evaluate(side, names) for side in a.args)
-            yield a.args[0], (abs(value) % (1 << 12) // (step or 1) + 1) * step
-        else:
-            yield a, evaluate(b, names) + (condition.op == "gt")
-            yield b, evaluate(a, names) - (condition.op == "gt")
 
 
 def _split(total: int, count: int, random: Random) -> list[int]:
@@ -241,11 +212,13 @@ def _integers(
         most = (
             random.choice([scale, 4 * scale])
             if contents.limit is None
-            else evaluate(contents.limit, names)
+            else min(max(evaluate(contents.limit, names), 0), MOST_ELEMENTS)
         )
         total = most if contents.total or random.random() < 0.6 else random.randint(0, most)
         if not contents.ascending:
             return _split(total, count, random)
+        if not contents.from_zero and random.random() < 0.3:
+            return [*accumulate(_split(total, count, random))]
         return [0, *accumulate(_split(total, max(count - 1, 0), random))][:count]
     low = max(contents.low, limits.min)
     most = min(random.choice([3, scale, scale, 8 * scale, 1 << 20, limits.max]), limits.max)

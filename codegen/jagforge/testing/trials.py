@@ -55,7 +55,9 @@ def broken_calls(kernels: Kernels, op: Op, seed: int, count: int, scale: int = 8
 
 def _tensor(op: Op, name: str, literal: Any) -> Tensor:
     """The literal in the widest dtype of its own kind that the argument allows."""
-    declared = next(tensor for tensor in op.tensors.values() if tensor.name == name)
+    declared = next((tensor for tensor in op.tensors.values() if tensor.name == name), None)
+    if declared is None:  # the host reads it
+        return torch.tensor(literal, dtype=torch.int64)
     allowed = [getattr(torch, dtype.name) for dtype in declared.dtypes]
     natural = torch.tensor(literal).dtype
     floats = [dtype for dtype in (torch.float32, torch.float64) if dtype in allowed]

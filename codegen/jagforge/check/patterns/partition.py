@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
+from ... import dtypes
 from ... import expr as ex
 from ...diagnostics import Mistake
 from ...expr import Expr
@@ -44,9 +43,7 @@ def read(step: StepReader) -> Step:
         reason = ("there are ", buckets, " buckets")
         return {"bucket": access.index_into(op, value, text, buckets, *reason)}
 
-    position = ex.counter(f"{element.name}_position_", element.count)
-    step.scope = replace(step.scope, loops={**step.scope.loops, position.value: position})
-    params = (group.var, segment.var, element.var, position)
+    params = (group.var, segment.var, element.var, step.position(element))
     written = step.written_values(element.count)
     compute = step.function(params, lambda scope: {**bucket(scope), **written(scope)})
     classify = step.function(params, bucket, checks=False)
@@ -83,7 +80,7 @@ def _counts_fit(step: StepReader, counts: Tensor, starts: Tensor | None) -> bool
 
 
 def _check_fit(step: StepReader, target: Tensor | None, count: Expr, what: str) -> None:
-    if target is None:
+    if target is None or target.dtypes == (dtypes.INT64,):
         return
     if any(dtype.name not in ("int32", "int64") for dtype in target.dtypes):
         raise Mistake(step.op.declared[target.name], f"'{target.name}' must be int32 or int64")

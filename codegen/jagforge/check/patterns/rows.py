@@ -73,6 +73,7 @@ def _read(step: StepReader, pattern: str, gathers: bool) -> Step:
         sizes={},
         moves=(Move(target.tensor, source.tensor),),
         group=outer,
+        rounds=not gathers,
     )
 
 

@@ -76,7 +76,7 @@ static void run(jf::Call& call, jf::Device& device) {
     if (indices_group[g].sizes[0] != K_at_) call.fail(5, g, indices_group[g].sizes[0], K_at_);
   }
   const jf::TensorList sums = call.list_of_tensors(G, [&](i64 g) {
-    return call.allocate(picked[g].dtype, {rows[g]}, picked[g].sizes_from(1));
+    return call.allocate(picked[g].dtype, {rows[g], picked[g].sizes_from(1)});
   });
   // step 1, row_scatter_add
   {

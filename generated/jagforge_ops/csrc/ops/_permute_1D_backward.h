@@ -173,7 +173,7 @@ static void run(jf::Call& call, jf::Device& device) {
     });
   }
 
-  const jf::Tensor sums = call.allocate(permuted.dtype, {rows}, permuted.sizes_from(1));
+  const jf::Tensor sums = call.allocate(permuted.dtype, {rows, permuted.sizes_from(1)});
   // step 2, segment_scatter_add
   jf::dispatch(jf::flag(inverse_permute), jf::among<int32_t, int64_t>(permute), [&](auto axis1_, auto axis2_) {
     const Step3_segment_scatter_add<decltype(axis1_)::value, decltype(axis2_)> step{inverse, permute, S, lengths_starts_, M};

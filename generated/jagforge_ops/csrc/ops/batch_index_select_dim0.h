@@ -81,6 +81,7 @@ static void run(jf::Call& call, jf::Device& device) {
     if (input_columns_at_ < 0) call.fail(2, entry_, input_columns_at_);
   }
   if (inputs.dim != 1) call.fail(3, inputs.dim);
+  const i64 E = inputs.sizes[0];
   if (indices.dim != 1) call.fail(4, indices.dim);
   const i64 T = input_num_indices.size;
   if (input_rows.size != T) call.fail(5, input_rows.size, T);

@@ -597,7 +597,7 @@ static void run(jf::Call& call, jf::Device& device) {
   if (!unbucketize_permute.fits(N - 1)) call.fail(35, N - 1);
   const jf::Tensor new_indices = call.allocate(indices.dtype, {N});
   const jf::Tensor new_pos = bucketize_pos ? call.allocate(indices.dtype, {N}) : jf::Tensor{};
-  const jf::Tensor new_weights = weights.present ? call.allocate(weights.dtype, {N}, weights.sizes_from(1)) : jf::Tensor{};
+  const jf::Tensor new_weights = weights.present ? call.allocate(weights.dtype, {N, weights.sizes_from(1)}) : jf::Tensor{};
   // step 2, partition
   jf::dispatch(jf::among<int32_t, int64_t>(indices), [&](auto axis1_) {
     const Step7_partition<decltype(axis1_)> step{device.share(block_bucketize_pos), block_sizes, indices, total_num_blocks, my_size, keep_orig_idx_per_feature, keep_orig_idx, new_pos, new_indices};

@@ -63,7 +63,7 @@ static void run(jf::Call& call, jf::Device& device) {
   }
   const jf::Ints K = call.list_of_ints(G, [&](i64 g) { return indices_group[g].sizes[0]; });
   const jf::TensorList out = call.list_of_tensors(G, [&](i64 g) {
-    return call.allocate(input_group[g].dtype, {K[g]}, input_group[g].sizes_from(1));
+    return call.allocate(input_group[g].dtype, {K[g], input_group[g].sizes_from(1)});
   });
   // step 1, row_gather
   {

@@ -22,10 +22,9 @@ static const char* const messages[] = {
     /* 11 */ "permute_1D_sparse_data: permuted_lengths_sum is {0}, but must not be negative",
     /* 12 */ "permute_1D_sparse_data: p is {0}, but inverse has {1} entries",
     /* 13 */ "permute_1D_sparse_data: 'source(p)' is {0}, but lengths has {1} segments",
-    /* 14 */ "permute_1D_sparse_data: a segment of {0} starts at {1}, but values has {2} rows",
-    /* 15 */ "permute_1D_sparse_data: the dtype of new_lengths is too narrow for {0}",
-    /* 16 */ "permute_1D_sparse_data: the sum of the chosen lengths overflows 64 bits",
-    /* 17 */ "permute_1D_sparse_data: the sum of the chosen lengths is {0}, but permuted_lengths_sum is {1}",
+    /* 14 */ "permute_1D_sparse_data: the dtype of new_lengths is too narrow for {0}",
+    /* 15 */ "permute_1D_sparse_data: the sum of the chosen lengths overflows 64 bits",
+    /* 16 */ "permute_1D_sparse_data: the sum of the chosen lengths is {0}, but permuted_lengths_sum is {1}",
     nullptr,
 };
 
@@ -109,8 +108,6 @@ struct Step3_segment_copy {
   jf::Array<int64_t> inverse;
   jf::Array<permute_t_> permute;
   i64 S;
-  i64 N;
-  jf::Array<lengths_t_> lengths;
   jf::Array<lengths_t_> new_lengths;
   jf::Maybe<i64> permuted_lengths_sum;
 
@@ -134,32 +131,19 @@ struct Step3_segment_copy {
       if (!jf::below(permute_at_, S)) return lane.fail(8, p, permute_at_, S);
       chosen_ = permute_at_;
     }
-    if (!jf::below(chosen_, S + 1)) return lane.fail(13, chosen_, S);
-    const i64 lengths_starts_at_ = lengths_starts_[chosen_];
-    bool holds_ = lengths_starts_at_ >= 0;
-    if (holds_) {
-      if (!jf::below(chosen_, S)) return lane.fail(13, chosen_, S);
-      const i64 lengths_at_ = lengths[chosen_];
-      holds_ = lengths_starts_at_ <= N - lengths_at_;
-    }
-    if (!holds_) {
-      if (!jf::below(chosen_, S)) return lane.fail(13, chosen_, S);
-      const i64 lengths_at_2_ = lengths[chosen_];
-      return lane.fail(14, lengths_at_2_, lengths_starts_at_, N);
-    }
     if (!jf::below(chosen_, S)) return lane.fail(13, chosen_, S);
-    const i64 lengths_at_3_ = lengths[chosen_];
-    if (!new_lengths.fits(lengths_at_3_)) return lane.fail(15, lengths_at_3_);
+    const i64 lengths_starts_at_ = lengths_starts_[chosen_];
+    if (!new_lengths.fits(lengths_starts_[chosen_ + 1] - lengths_starts_at_)) return lane.fail(14, lengths_starts_[chosen_ + 1] - lengths_starts_at_);
     result.from = lengths_starts_at_;
-    result.length = lengths_at_3_;
-    result.new_lengths_value_ = lengths_at_3_;
+    result.length = lengths_starts_[chosen_ + 1] - lengths_starts_at_;
+    result.new_lengths_value_ = lengths_starts_[chosen_ + 1] - lengths_starts_at_;
     return true;
   }
 
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(16);
-    if (!(!permuted_lengths_sum.present || total_ == permuted_lengths_sum.value)) return lane.fail(17, total_, permuted_lengths_sum.value);
+    if (total_ >= INT64_MAX) return lane.fail(15);
+    if (!(!permuted_lengths_sum.present || total_ == permuted_lengths_sum.value)) return lane.fail(16, total_, permuted_lengths_sum.value);
     return true;
   }
 
@@ -213,13 +197,13 @@ static void run(jf::Call& call, jf::Device& device) {
   // step 2, segment_copy
   jf::Segments segments3_;
   jf::dispatch(jf::flag(inverse_permute), jf::among<int32_t, int64_t>(permute), jf::among<int32_t, int64_t>(lengths), [&](auto axis1_, auto axis2_, auto axis3_) {
-    const Step3_segment_copy<decltype(axis1_)::value, decltype(axis2_), decltype(axis3_)> step{lengths_starts_, inverse, permute, S, N, lengths, new_lengths, permuted_lengths_sum};
+    const Step3_segment_copy<decltype(axis1_)::value, decltype(axis2_), decltype(axis3_)> step{lengths_starts_, inverse, permute, S, new_lengths, permuted_lengths_sum};
     segments3_ = jf::measure_segments(device, step, P, N);
   });
   const i64 M = permuted_lengths_sum.present ? permuted_lengths_sum.value : jf::wait_for_total(device, segments3_);
-  const jf::Tensor new_values = call.allocate(values.dtype, {M}, values.sizes_from(1));
-  const jf::Tensor new_weights = weights.present ? call.allocate(weights.dtype, {M}, weights.sizes_from(1)) : jf::Tensor{};
-  jf::copy_segments(device, segments3_, {{new_values, values}, {new_weights, weights}});
+  const jf::Tensor new_values = call.allocate(values.dtype, {M, values.sizes_from(1)});
+  const jf::Tensor new_weights = weights.present ? call.allocate(weights.dtype, {M, weights.sizes_from(1)}) : jf::Tensor{};
+  jf::copy_segments(device, segments3_, {jf::move_rows(new_values, M, values), jf::move_rows(new_weights, M, weights)});
 
   call.give(new_lengths);
   call.give(new_values);

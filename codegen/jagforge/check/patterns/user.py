@@ -1,0 +1,86 @@
+"""The patterns that a file declares for itself, and the steps that use them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from pathlib import Path
+
+from ... import expr as ex
+from ...diagnostics import Mistake, Report
+from ...expr import Expr, Kind
+from ...load import MAX_BYTES, Node
+from ...model import Step, UserPattern
+from .. import arithmetic as ar
+from .. import fields
+from ..expressions import expression, integer
+from ..fields import Fields
+from ..scope import Scope
+from ..step import COMMON_KEYS, StepReader
+
+KEYS = ("doc", "folder", "values", "sizes", "reads", "writes")
+VALUE_TYPES = {"int": Kind.INT, "float": Kind.FLOAT, "bool": Kind.BOOL}
+_HEADERS = {"cpu": "cpu.h", "cuda": "cuda.cuh"}
+
+
+def read_patterns(
+    node: Node | None, base: Path, taken: Collection[str], report: Report
+) -> dict[str, UserPattern | None]:
+    """None stands for a pattern whose mistake is in the report."""
+    patterns: dict[str, UserPattern | None] = {}
+    with report.attempt():
+        for key, value in fields.entries(node):
+            patterns[key.text] = None
+            with report.attempt(f"the pattern {key.text}"):
+                name = fields.identifier(key)
+                if name in taken or name == "scan":
+                    raise Mistake(key.location, f"'{name}' is a built-in pattern")
+                patterns[name] = _declared(name, Fields(value, KEYS, report), base)
+    return patterns
+
+
+def _declared(name: str, entry: Fields, base: Path) -> UserPattern:
+    taken = {*COMMON_KEYS, "count"}
+
+    def key(node: Node) -> str:
+        if (text := fields.scalar(node, "a name").text) in taken:
+            raise Mistake(node.location, f"the step already has a key '{text}'")
+        taken.add(text)
+        return text if text == "from" else fields.identifier(node)
+
+    folder, sources = base / (entry.text("folder") or name), {}
+    for device, file in _HEADERS.items():
+        try:
+            with (folder / file).open(encoding="utf-8-sig") as opened:
+                sources[device] = opened.read(MAX_BYTES)
+        except (OSError, ValueError) as error:
+            if device == "cpu" or not isinstance(error, FileNotFoundError):
+                reason = getattr(error, "strerror", "it is not UTF-8 text")
+                raise Mistake(entry.location, f"cannot read {folder / file}: {reason}") from None
+    declared = fields.entries(entry.get("values"))
+    values = {key(k): VALUE_TYPES[fields.choice(kind, VALUE_TYPES)] for k, kind in declared}
+    sizes, reads = (tuple(map(key, fields.items(entry.get(k)))) for k in ("sizes", "reads"))
+    writes = tuple(map(key, fields.items(entry["writes"])))
+    return UserPattern(name, folder, sources, values, sizes, reads, writes)
+
+
+def read_step(pattern: UserPattern, step: StepReader) -> Step:
+    entry, loop = step.entry, step.dense_loops()
+
+    def values(scope: Scope) -> dict[str, Expr]:
+        found = {}
+        for key, kind in pattern.values.items():
+            allowed = {Kind.INT: ex.INTEGERS, Kind.FLOAT: ex.NUMBERS}.get(kind, (kind,))
+            found[key] = ar.convert(expression(scope, entry[key], *allowed), kind, entry.text(key))
+        return found
+
+    compute = step.function([loop.var], values)
+    sizes = {k: step.op.passed(integer(step.host, entry[k]), when=step.when) for k in pattern.sizes}
+    tensors = {key: step.whole_tensor(entry[key]) for key in pattern.reads}
+    for key in pattern.writes:
+        tensors[key] = step.result(entry[key])
+        if tensors[key].each:
+            raise Mistake(entry[key].location, "expected a single tensor")
+    sizes["count"] = loop.count
+    return step.finish(
+        pattern.name, {"compute": compute}, sizes=sizes, tensors=tensors, rounds=True, user=pattern
+    )

@@ -1,0 +1,87 @@
+"""Mends a random call that a check refuses, by solving the check for one of its free values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from random import Random
+
+from .. import expr as ex
+from ..expr import Expr
+from ..reference import Refusal
+from ..reference.values import Held, Names, evaluate
+
+
+@dataclass
+class Repairs:
+    """Changes `free`, the sizes and scalars of a draw, and notes elements that tensors must have."""
+
+    free: Names
+    random: Random
+    elements: dict[str, dict[int, int]] = field(default_factory=dict)
+
+    def mend(self, refusal: Refusal) -> bool:
+        if refusal.guard is None:
+            return False
+        condition, names = refusal.guard.args[1].bare, refusal.names
+        options = list(_solutions(condition, names))
+        self.random.shuffle(options)
+        for place, value in options:
+            if self._assign(place, value, names):
+                self._sweep(condition, place, names)
+                return True
+        return False
+
+    def _sweep(self, condition: Expr, place: Expr, names: Names) -> None:
+        """A check in a loop likely fails in the later turns too. Mend those the same way."""
+        loops = [n for n in place.names if n not in self.free and isinstance(names.get(n), int)]
+        with suppress(IndexError):  # which is where the loop has ended
+            while len(loops) == 1 and names[loops[0]] < 1 << 16:
+                names[loops[0]] += 1
+                if not evaluate(condition, names):
+                    values = [v for p, v in _solutions(condition, names) if p is place]
+                    if not values or not self._assign(place, values[0], names):
+                        return
+
+    def _assign(self, place: Expr, value: int, names: Names) -> bool:
+        while place.op in ("unwrap", "convert", "if"):
+            first = place.op != "if" or evaluate(place.args[0], names)
+            place = place.args[(place.op == "if") + (not first)]
+        if place.op == "name" and type(self.free.get(place.value)) is int:
+            self.free[place.value] = value
+            return value >= 0
+        if place.op != "load" or place.args[0].value not in self.free:
+            return False
+        name, index = place.args[0].value, evaluate(place.args[1], names)
+        if isinstance(names[name], Held):
+            names[name].elements[index] = self.elements.setdefault(name, {})[index] = value
+        else:
+            names[name][index] = self.free[name][index] = value
+        return True
+
+
+def _solutions(condition: Expr, names: Names) -> Iterator[tuple[Expr, int]]:
+    """Places, each with a value that would make a part of a false condition true."""
+    if condition.op == "if":
+        yield from _solutions(condition.args[1 if evaluate(condition.args[0], names) else 2], names)
+    elif condition.op == "or":
+        for part in condition.args:
+            yield from _solutions(part, names)
+    elif condition.op == "and":
+        yield from _solutions(condition.args[bool(evaluate(condition.args[0], names))], names)
+    elif condition.op in ("eq", "le", "ge", "gt") and condition.args[0].kind in ex.INTEGERS:
+        a, b = condition.args
+        if a.op == "mod" and condition.op == "eq":
+            value, step = (evaluate(side, names) for side in a.args)
+            yield a.args[0], (abs(value) % (1 << 12) // (step or 1) + 1) * step
+        else:
+            yield _solved(a, evaluate(b, names) + (condition.op == "gt"), names)
+            yield _solved(b, evaluate(a, names) - (condition.op == "gt"), names)
+
+
+def _solved(side: Expr, value: int, names: Names) -> tuple[Expr, int]:
+    if side.op in ("add", "sub"):
+        other = evaluate(side.args[1], names)
+        return _solved(side.args[0], value + (other if side.op == "sub" else -other), names)
+    return side, value

@@ -13,12 +13,14 @@ import torch
 from jagforge.compile import backend
 from jagforge.diagnostics import UserError
 
-from . import budgets, cpu, gpu, suites
+from . import budgets, cpu, gpu, input_path, suites
 from .workloads import Workload
 
 TABLES = {
     "main": "the workloads that have targets",
     "budgets": "generating, compiling and importing",
+    "others": "the other ops of TorchRec's input path",
+    "torchrec": "TorchRec's own calls, with and without take_over()",
     "sweep": "other dtypes, widths, skews and numbers of ranks",
     "tiny": "calls on a handful of elements",
     "growth": "the main workloads at ten times the size",
@@ -43,6 +45,10 @@ def _table(name: str, options: argparse.Namespace) -> str:
 
                 draw(rows, cpu.machine(), options.chart)
             return cpu.speed_table(rows, targets=name == "main")
+        case "others":
+            return cpu.speed_table(list(cpu.measure(only(input_path.ROWS), seconds)), targets=True)
+        case "torchrec":
+            return input_path.torchrec_table(seconds)
         case "tiny":
             return cpu.tiny_table(only(suites.TINY), only(suites.TINY_TRAINING), seconds / 4)
         case "growth":

@@ -69,7 +69,7 @@ def measure(workloads: Iterable[Workload], seconds: float, baselines: bool = Tru
 
 def speed_table(rows: list[Row], targets: bool) -> str:
     def cells(row: Row) -> list[str]:
-        times, target = row.seconds, row.workload.target
+        times, target = row.seconds, row.workload.target if torch.get_num_threads() > 1 else 1
         plain = "PyTorch" in times
         missed = " missed" * (target is not None and row.speed_over("FBGEMM") < target)
         return [

@@ -14,7 +14,7 @@ import jagforge_ops
 from jagforge.tables import table
 from jagforge.timing import compare, copy_of, cuda_events, race, wall_clock
 
-from .workloads import Call, batch, bucketize, group, log_normal, permute, uniform
+from .workloads import Call, batch, bucketize, group, log_normal, permute, permute_features, uniform
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,7 @@ def goals(shrink: int) -> list[Goal]:
     return [
         Goal("permute/103,000 of 2", sized(lambda: uniform(n(103_000), 4)), 40),
         Goal("permute/612,864 of 2", sized(lambda: uniform(n(612_864), 4)), 60),
+        Goal("permute_2D/448 of 512", lambda: permute_features(uniform(448 * n(512), 64), 448), 80),
         Goal(
             "bucketize/49 million",
             lambda: bucketize(32, uniform(32 * n(76_500), 40), 8, kind="plain"),

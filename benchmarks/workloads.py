@@ -57,6 +57,18 @@ def permute(
     return Call(lambda ops: ops.permute_1D_sparse_data(order, lengths, values, scores, size), plain)
 
 
+def permute_features(
+    lengths: Tensor, features: int, weights: torch.dtype | None = None, *, flat: bool = False
+) -> Call:
+    total, order, rows = int(lengths.sum()), torch.randperm(features).int(), lengths.view(features, -1)
+    values = torch.randint(1 << 30, (total,))
+    rest = (None if weights is None else torch.rand(total).to(weights), total)
+    if flat:
+        call = (order, lengths, values, rows.size(1), *rest)
+        return Call(lambda ops: ops.permute_2D_sparse_data_input1D(*call))
+    return Call(lambda ops: ops.permute_2D_sparse_data(order, rows, values, *rest))
+
+
 def invert(count: int) -> Call:
     order = torch.randperm(count).int()
 

@@ -19,11 +19,15 @@ VENV = ROOT / ".venv"
 
 TORCH = "torch==2.13.0"
 RUN = (TORCH, "jinja2", "pyyaml", "ninja", "setuptools", "numpy")
-TEST = (*RUN, "pytest", "pytest-xdist")
+TEST = (*RUN, "pytest", "pytest-xdist", "jsonschema")
 LINT = (*RUN, "ruff==0.17.8", "mypy==2.5.0", "types-pyyaml", "matplotlib", "pytest")
 
-# The peer's binary fits only the torch above. Its own requirements would bring a CUDA build.
-PEER = ("fbgemm-gpu-cpu==1.8.0",)
+# The peer's binary fits only the torch above. TorchRec's own requirements would bring a CUDA build.
+PEER = (
+    *("fbgemm-gpu-cpu==1.8.0", "torchrec==1.8.0", "tensordict==0.15.7", "pyvers==0.2.3"),
+    *("cloudpickle==3.1.3", "pyre-extensions==0.0.32", "typing-inspect==0.9.0"),
+    "mypy-extensions==1.2.0",
+)
 
 
 def _version(requirement: str) -> str | None:
@@ -63,7 +67,7 @@ def _enter_venv() -> None:
 def provide(needed: Iterable[str], *, peer: bool = False) -> None:
     """Return if this interpreter has `needed`. Otherwise run the command again in `.venv`.
 
-    Nothing is ever installed outside `.venv`. With `peer`, FBGEMM is added there if it fits.
+    Nothing is ever installed outside `.venv`. With `peer`, FBGEMM and TorchRec are added if they fit.
     """
     missing = [requirement for requirement in needed if not _has(requirement)]
     if Path(sys.prefix).resolve() != VENV.resolve():

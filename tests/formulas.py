@@ -1,7 +1,7 @@
 """The ops in plain PyTorch and Python, written from their descriptions and not from the YAML."""
 
 import bisect
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import torch
 
@@ -102,3 +102,94 @@ def batch_index_select_dim0(
 
 def group_index_select_dim0(input_group, indices_group):
     return [table[index] for table, index in zip(input_group, indices_group, strict=True)]
+
+
+def batch_index_select_dim0_tensor(
+    inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1=False
+):
+    lists = (sizes.tolist() for sizes in (input_num_indices, input_rows, input_columns))
+    return batch_index_select_dim0(inputs, indices, *lists, permute_output_dim_0_1)
+
+
+def block_bucketize_sparse_features_2d_weights(weights_dim, **arguments):
+    return block_bucketize_sparse_features(**arguments)
+
+
+def permute_2D_sparse_data(permute, lengths, values, weights=None, permuted_lengths_sum=None):
+    return lengths[permute], *permute_1D_sparse_data(permute, lengths.sum(1), values, weights)[1:]
+
+
+def permute_2D_sparse_data_input1D(permute, lengths, values, stride, weights=None, **_):
+    if stride == 0:
+        return lengths.flatten(), _rows(values, []), _rows(weights, [])
+    new_lengths, *rest = permute_2D_sparse_data(permute, lengths.view(-1, stride), values, weights)
+    return new_lengths.flatten(), *rest
+
+
+def keyed_jagged_index_select_dim1(values, lengths, offsets, indices, batch_size, weights=None, **_):
+    bags = torch.arange(0, lengths.numel(), batch_size or 1)[:, None] + indices
+    new_lengths, new_values, new_weights = permute_1D_sparse_data(bags.flatten(), lengths, values, weights)
+    return [new_values, new_lengths, *([] if weights is None else [new_weights])]
+
+
+def permute_pooled_embs_auto_grad(pooled_embs, offset_dim_list, permute_list, **_):
+    blocks = pooled_embs.tensor_split(offset_dim_list[1:].tolist(), 1)
+    return torch.cat([blocks[-1], *(blocks[block] for block in permute_list)], 1)
+
+
+def expand_into_jagged_permute(permute, input_offset, output_offset, output_size):
+    ends = input_offset.tolist()
+    sources = [i for p in permute.tolist() for i in range(ends[p], ends[p + 1])]
+    return torch.tensor(sources, dtype=input_offset.dtype)
+
+
+def populate_bucketized_permute(lengths, bucketized_lengths, bucket_mapping):
+    bags = torch.arange(lengths.numel()).repeat_interleave(lengths.flatten()).tolist()
+    cursors, places = _offsets(bucketized_lengths), []
+    for bag, rank in zip(bags, bucket_mapping.tolist(), strict=True):
+        places.append(cursors[rank * lengths.numel() + bag])
+        cursors[rank * lengths.numel() + bag] += 1
+    return torch.tensor(places, dtype=bucket_mapping.dtype)
+
+
+def _wide(tensor):
+    return tensor.double() if tensor.is_floating_point() else tensor.long()
+
+
+def asynchronous_complete_cumsum(t_in):
+    return torch.nn.functional.pad(_wide(t_in).cumsum(-1), (1, 0)).to(t_in.dtype)
+
+
+def asynchronous_inclusive_cumsum(t_in):
+    return asynchronous_complete_cumsum(t_in.flatten())[1:].view(t_in.shape)
+
+
+def asynchronous_exclusive_cumsum(t_in):
+    return asynchronous_complete_cumsum(t_in.flatten())[:-1].view(t_in.shape)
+
+
+def segment_sum_csr(batch_size, csr_seg, values):
+    ends = [end * batch_size for end in csr_seg.tolist()]
+    sums = [_wide(values[a:b]).sum(0, keepdim=True) for a, b in pairwise(ends)]
+    return torch.cat([_wide(values[:0]), *sums]).to(values.dtype)
+
+
+def lengths_range(t_in, shape=None):
+    return torch.tensor([k for n in t_in.flatten().tolist() for k in range(n)], dtype=t_in.dtype)
+
+
+def offsets_range(offsets, range_size):
+    return lengths_range(offsets.diff(append=torch.tensor([range_size], dtype=offsets.dtype)))
+
+
+def jagged_to_padded_dense(values, offsets, max_lengths, padding_value=0.0):
+    rows = torch.cat([values, values.new_full((1, *values.shape[1:]), padding_value)])
+    for ends, length in zip(offsets[::-1], max_lengths[::-1], strict=True):
+        places = ends[:-1, None] + torch.arange(length)
+        rows = rows[torch.where(places < ends[1:, None], places, len(rows) - 1)]
+        rows = torch.cat([rows, rows.new_full((1, *rows.shape[1:]), padding_value)])
+    return rows[:-1]
+
+
+def jagged_2d_to_dense(values, offsets, max_sequence_length):
+    return jagged_to_padded_dense(values, [offsets], [max_sequence_length])

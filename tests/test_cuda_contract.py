@@ -31,6 +31,31 @@ def sharding():
     return (*jagged()[1:], True, True, t(500, 700), 8, torch.rand(TOTAL))
 
 
+def offsets():
+    return torch.arange(BAGS + 1) * 2
+
+
+def features():
+    return torch.randperm(30), torch.full((30, 100), 2), torch.arange(TOTAL)
+
+
+def flat_features():
+    return torch.randperm(30), *jagged()[1:], 100, None, TOTAL
+
+
+def floats():
+    return [torch.rand(TOTAL)]
+
+
+def host_batch():
+    return *batch(64)[:2], *(torch.tensor(sizes, device="cpu") for sizes in batch(64)[2:])
+
+
+def columns():
+    starts, order = torch.arange(9) * 4, torch.randperm(8)
+    return torch.rand(500, 32), starts, order, starts, order.argsort()
+
+
 # The op, its arguments, its launches (a sort counts as one), and its waits.
 COSTS = {
     "permute, size given": ("permute_1D_sparse_data", lambda: (*jagged(), None, TOTAL), 7, 0),
@@ -55,9 +80,34 @@ COSTS = {
         8,
         0,
     ),
+    "2-D permute": ("permute_2D_sparse_data", lambda: (*features(), None, TOTAL), 8, 0),
+    "2-D permute, flat": ("permute_2D_sparse_data_input1D", flat_features, 8, 0),
+    "2-D permute's backward": ("_permute_2D_backward", lambda: (*floats(), *flat_features()[:2], 100, TOTAL), 13, 0),
+    "bags of each key": ("keyed_jagged_index_select_dim1", lambda: (*floats(), jagged()[1], offsets(), torch.randperm(100), 100, None, TOTAL), 8, 0),
+    "their backward": ("_keyed_select_backward", lambda: (*floats(), jagged()[1], torch.randperm(100), 100, TOTAL), 13, 0),
+    "columns": ("permute_pooled_embs_auto_grad", columns, 8, 0),
+    "expand": ("expand_into_jagged_permute", lambda: (jagged()[0], offsets(), offsets(), TOTAL), 8, 0),
+    "bucketize rows": ("block_bucketize_sparse_features_2d_weights", lambda: (*sharding()[:-1], torch.rand(TOTAL, 3), 3), 11, 0),
+    "rebuild": ("populate_bucketized_permute", lambda: (jagged()[1], torch.ones(TOTAL).long(), torch.arange(TOTAL) % 2), 10, 0),
+    **{name: (name, floats, 3, 0) for name in SPEC.ops if "cumsum" in name},
+    "segment sums": ("segment_sum_csr", lambda: (1, offsets(), *floats()), 7, 0),
+    "segment sums' backward": ("_segment_sum_backward", lambda: (torch.rand(BAGS), 1, offsets(), TOTAL), 6, 0),
+    "range of offsets": ("offsets_range", lambda: (offsets(), TOTAL), 6, 0),
+    "range, size given": ("lengths_range", lambda: (jagged()[1], [TOTAL]), 5, 0),
+    "range, size found": ("lengths_range", lambda: jagged()[1:2], 5, 1),
+    "pad": ("jagged_to_padded_dense", lambda: (*floats(), [t(0, 9, BAGS), offsets()], [2000, 3]), 7, 0),
+    "pad one level": ("jagged_2d_to_dense", lambda: (*floats(), offsets(), 3), 6, 0),
+    "unpad": ("_unpad", lambda: (torch.rand(BAGS, 3), [offsets()], [3], TOTAL), 7, 0),
+    "tables in tensors": ("batch_index_select_dim0_tensor", host_batch, 3, 0),
+    "tables in tensors' backward": ("_batch_index_select_tensor_backward", lambda: (*host_batch(), False, 1280), 8, 0),
     "64 tables": ("batch_index_select_dim0", lambda: batch(64), 3, 0),
     "64 tables' backward": ("_batch_index_select_backward", lambda: (*batch(64), False), 8, 0),
 }
+
+
+def on_gpu(name, arguments):
+    declared = SPEC.ops[name].args
+    return [v if a.on_host else moved(v, "cuda") for a, v in zip(declared, arguments, strict=False)]
 
 
 def deferred():
@@ -127,14 +177,15 @@ def test_every_result_of_a_long_list_is_zeros_after_a_failure():
 def test_another_stream(case):
     name, make, *_ = COSTS[case]
     arguments, stream = make(), torch.cuda.Stream()
-    placed = moved(arguments, "cuda")
-    late = [tensor.clone() for tensor in tensors_in(placed)]
-    for tensor in tensors_in(placed):
+    placed = on_gpu(name, arguments)
+    inputs = [tensor for tensor in tensors_in(placed) if tensor.is_cuda]
+    late = [tensor.clone() for tensor in inputs]
+    for tensor in inputs:
         tensor.fill_(-1)
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):
         torch.cuda._sleep(20_000_000)  # a kernel on any other stream would see the -1s
-        torch._foreach_copy_(list(tensors_in(placed)), late)
+        torch._foreach_copy_(inputs, late)
         results = getattr(OPS, name)(*placed)
     jagforge_ops.check_errors()
     assert_same(results, getattr(OPS, name)(*arguments), rounds=True)
@@ -144,7 +195,7 @@ def test_another_stream(case):
 @pytest.mark.parametrize("case", COSTS)
 def test_graph_capture(case):
     name, make, _, waits = COSTS[case]
-    op, placed, graph = getattr(OPS, name), moved(make(), "cuda"), torch.cuda.CUDAGraph()
+    op, placed, graph = getattr(OPS, name), on_gpu(name, make()), torch.cuda.CUDAGraph()
     refused = pytest.raises(RuntimeError, match="cannot be captured") if waits else nullcontext()
     with refused, torch.cuda.graph(graph):
         results = op(*placed)

@@ -22,7 +22,7 @@ def with_data_as(op, dtype):
 def test_results(ops, op):
     for seed in range(80):
         call = sample(op, seed, 12 if seed % 4 else 200, with_data_as(op, torch.float32))[0]
-        sums = any("sum" in result.name for result in op.results)
+        sums = any(step.rounds for step in op.steps)
         assert_same(getattr(ops, op.name)(**call), getattr(formulas, op.name)(**call), sums)
 
 

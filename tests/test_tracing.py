@@ -9,7 +9,6 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, free_unbacked_symbols
 
 import jagforge_ops
-from jagforge.model import Step
 from jagforge.testing import trials
 from jagforge.testing.compare import moved, tensors_in
 from jagforge.testing.samples import sample
@@ -55,6 +54,67 @@ def group_select(a, b, picks):
     return OPS.group_index_select_dim0([a, b], [picks, picks.repeat(2)])
 
 
+def permute_features(order, lengths, ids, weights):
+    rows = OPS.permute_2D_sparse_data(order, lengths.view(2, -1), ids, weights)
+    flat = OPS.permute_2D_sparse_data_input1D(order, lengths, weights, lengths.size(0) // 2)
+    return rows[0], rows[1], rows[2], flat[0], flat[1]
+
+
+def select_bags(picks, lengths, ids, weights):
+    offsets = OPS.asynchronous_complete_cumsum(lengths)
+    return OPS.keyed_jagged_index_select_dim1(ids, lengths, offsets, picks, lengths.size(0), weights)
+
+
+def sums(lengths, ids, weights):
+    return (
+        OPS.segment_sum_csr(1, OPS.asynchronous_complete_cumsum(lengths), weights),
+        OPS.asynchronous_complete_cumsum(weights.unsqueeze(0)),
+        OPS.asynchronous_inclusive_cumsum(weights),
+        OPS.asynchronous_exclusive_cumsum(weights),
+    )
+
+
+def ranges(order, lengths, ids, weights):
+    before = OPS.asynchronous_complete_cumsum(lengths)
+    after = OPS.asynchronous_complete_cumsum(lengths[order])
+    return (
+        OPS.lengths_range(lengths),
+        OPS.lengths_range(lengths, [ids.size(0)]),
+        OPS.offsets_range(before, ids.size(0)),
+        OPS.expand_into_jagged_permute(order, before, after, ids.size(0)),
+    )
+
+
+def pad(lengths, ids, weights):
+    offsets = OPS.asynchronous_complete_cumsum(lengths)
+    nested = [torch.arange(lengths.size(0) + 1), offsets]
+    return (
+        OPS.jagged_to_padded_dense(weights, nested, [2, lengths.size(0)], 0.5),
+        OPS.jagged_2d_to_dense(weights.unsqueeze(1), offsets, lengths.size(0)),
+    )
+
+
+def rebuild(lengths, ids, weights, sizes):
+    call = OPS.block_bucketize_sparse_features_inference(
+        lengths, ids, False, False, sizes, 3, None, None, -1, None, True
+    )
+    mapping = call[5]
+    assert mapping is not None
+    rows = OPS.block_bucketize_sparse_features_2d_weights(
+        lengths, ids, False, False, sizes, 3, torch.stack([weights, weights], 1), 2
+    )
+    return OPS.populate_bucketized_permute(lengths, call[0], mapping), rows[2]
+
+
+def swap_columns(pooled, order):
+    starts = torch.arange(pooled.size(1) + 1)
+    return OPS.permute_pooled_embs_auto_grad(pooled, starts, order, starts, order.argsort())
+
+
+def batch_select_by_tensors(inputs, picks, counts, rows, columns):
+    return OPS.batch_index_select_dim0_tensor(inputs, picks, counts, rows, columns)
+
+
 def tables(n):
     return torch.rand(n, n + 1), torch.rand(n + 2, n + 3), torch.randint(n, (n + 4,))
 
@@ -68,6 +128,17 @@ MODELS = {
     bucketize_inference: lambda n: (*bags(2 * n), t(10, 0), torch.arange(n) * 9),
     batch_select: tables,
     group_select: tables,
+    permute_features: lambda n: (torch.randint(2, (n + 1,)), *bags(2 * n)),
+    select_bags: lambda n: (torch.randint(n, (n + 1,)), *bags(n)),
+    sums: bags,
+    ranges: lambda n: (torch.randperm(n), *bags(n)),
+    pad: bags,
+    rebuild: lambda n: (*bags(2 * n), t(10, 20)),
+    swap_columns: lambda n: (torch.rand(n + 1, n), torch.randperm(n)),
+    batch_select_by_tensors: lambda n: (
+        *(torch.rand(5 * n), torch.randint(n, (n + 3,))),
+        *(t(n, 3), t(n, n), t(2, 3)),
+    ),
 }
 every_model = pytest.mark.parametrize("model", MODELS, ids=lambda model: model.__name__)
 
@@ -181,14 +252,14 @@ def test_the_meta_device_gives_the_real_shapes(kernels, op):
         try:
             found = kernels.overload(op)(**moved(call, "meta"))
         except RuntimeError as error:
-            assert any(isinstance(step, Step) and step.total for step in op.program)
+            assert any(step.total for step in op.steps) or any(arg.on_host for arg in op.args)
             assert "depends on data, which meta tensors lack" in str(error)
             continue
         assert shapes(found) == shapes(expected)
-        if len(op.results) > 1:
+        if len(op.result_types) > 1:
             assert [result is None for result in found] == [result is None for result in expected]
         compared += 1
-    assert compared >= 5
+    assert compared >= 5 or op.name == "batch_index_select_dim0_tensor"  # its size is always data
 
 
 def test_a_fake_call_is_refused_in_the_kernels_words():

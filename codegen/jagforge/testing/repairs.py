@@ -15,7 +15,7 @@ from ..reference.values import Held, Names, evaluate
 
 @dataclass
 class Repairs:
-    """Changes `free`, the sizes and scalars of a draw, and notes elements that tensors must have."""
+    """Changes `free`, a draw's sizes and scalars, and notes elements that tensors must have."""
 
     free: Names
     random: Random
@@ -51,6 +51,9 @@ class Repairs:
         if place.op == "name" and type(self.free.get(place.value)) is int:
             self.free[place.value] = value
             return value >= 0
+        if place.op == "product" and isinstance(self.free.get(place.args[0].value), list):
+            self.free[place.args[0].value][:] = [value]
+            return True
         if place.op != "load" or place.args[0].value not in self.free:
             return False
         name, index = place.args[0].value, evaluate(place.args[1], names)

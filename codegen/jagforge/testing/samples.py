@@ -121,8 +121,10 @@ class _Draw:
                 names[arg.name] = None
             elif arg.kind is Kind.INTS:
                 length = self.op.lengths[arg.name]
-                free = length.op == "count"
-                self.extend(arg.name, self.rank(arg.name) if free else evaluate(length, names), arg)
+                if length.op != "count":
+                    self.extend(arg.name, evaluate(length, names), arg)
+                elif arg.name not in names:
+                    self.extend(arg.name, self.rank(arg.name), arg)
             elif arg.name not in names:
                 names[arg.name] = self.scalar(arg, self.scale)
         for size in self.sizes:

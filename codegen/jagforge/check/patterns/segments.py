@@ -155,7 +155,7 @@ def read_scatter_add(step: StepReader) -> Step:
     lengths = View.generic(step.whole_tensor(entry["of"]))
     known = op.contents.get(lengths.tensor.name, Contents())
     if known.starts is None or known.limit is None or lengths.tensor.optional or lengths.shape[1:]:
-        hint = "it must be required, of one dimension, with 'holds: lengths within <rows of the result>'"
+        hint = "it must be required and flat, with 'holds: lengths within <rows of the result>'"
         raise Mistake(entry["of"].location, f"'{entry.text('of')}' gives no segments", hint)
     starts, rows = View.generic(known.starts), known.limit
 

@@ -1,0 +1,185 @@
+"""Trains a small DLRM with TorchRec on jagforge's kernels. The one line that matters is in main().
+
+torchrun --standalone --nproc-per-node 2 examples/torchrec_dlrm.py
+"""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+import torchrec
+from torch import Tensor, nn
+from torch.distributed.optim import _apply_optimizer_in_backward
+from torchrec.distributed import sharding_plan as plans
+from torchrec.distributed.types import ShardedTensor, ShardingPlan
+
+import jagforge_ops
+
+POOLED, SEQUENCES = ["shop", "brand", "topic"], ["viewed", "bought"]
+KEYS = ["viewed", "topic", "shop", "bought", "brand"]  # not in the tables' order, as is usual
+ROWS, DIM, DENSE, BATCH, STEPS, RATE = 50, 8, 4, 6, 4, 0.5
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Sample `b` has the bag `bags[key][chosen[key][b]]`. With a variable batch, samples share."""
+
+    dense: Tensor
+    labels: Tensor
+    bags: dict[str, list[Tensor]]
+    chosen: dict[str, Tensor]
+
+    def features(self, keys: list[str], variable: bool) -> torchrec.KeyedJaggedTensor:
+        keys = [key for key in KEYS if key in keys]
+        bags = [
+            bag
+            for key in keys
+            for bag in (self.bags[key] if variable else [self.bags[key][b] for b in self.chosen[key]])
+        ]
+        sharing: dict[str, Any] = {
+            "stride_per_key_per_rank": [[len(self.bags[key])] for key in keys],
+            "inverse_indices": (keys, torch.stack([self.chosen[key] for key in keys])),
+        }
+        lengths = torch.tensor([len(bag) for bag in bags])
+        return torchrec.KeyedJaggedTensor(
+            keys, torch.cat(bags), lengths=lengths, **(sharing if variable else {})
+        )
+
+
+def make_batch(step: int, rank: int) -> Batch:
+    torch.manual_seed(1000 * step + rank)
+    counts = {key: int(torch.randint(2, BATCH, ())) for key in KEYS}
+    lengths = {key: torch.randint(5, (count,)).tolist() for key, count in counts.items()}
+    return Batch(
+        torch.randn(BATCH, DENSE),
+        torch.randint(2, (BATCH,)).float(),
+        {key: [torch.randint(ROWS, (length,)) for length in lengths[key]] for key in KEYS},
+        {key: torch.randint(count, (BATCH,)) for key, count in counts.items()},
+    )
+
+
+def initial_table(key: str) -> Tensor:
+    return torch.randn(ROWS, DIM, generator=torch.Generator().manual_seed(KEYS.index(key))) / 3
+
+
+class Interaction(nn.Module):
+    """DLRM's dense half: the dot products of all pairs of vectors feed a small network."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        torch.manual_seed(0)
+        self.bottom = nn.Linear(DENSE, DIM)
+        self.top = nn.Sequential(nn.Linear((len(KEYS) + 1) ** 2, 16), nn.Tanh(), nn.Linear(16, 1))
+
+    def forward(self, dense: Tensor, embedded: list[Tensor]) -> Tensor:
+        vectors = torch.stack([self.bottom(dense), *embedded], 1)
+        logits: Tensor = self.top((vectors @ vectors.mT).flatten(1))
+        return logits.squeeze(1)
+
+
+class DLRM(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        meta, size = torch.device("meta"), {"num_embeddings": ROWS, "embedding_dim": DIM}
+        self.pooled = torchrec.EmbeddingBagCollection(
+            [torchrec.EmbeddingBagConfig(name=k, feature_names=[k], **size) for k in POOLED],
+            device=meta,
+        )
+        self.sequences = torchrec.EmbeddingCollection(
+            [torchrec.EmbeddingConfig(name=k, feature_names=[k], **size) for k in SEQUENCES],
+            device=meta,
+        )
+        self.interaction = Interaction()
+
+    def forward(self, batch: Batch, variable: bool) -> Tensor:
+        pooled = self.pooled(batch.features(POOLED, variable))
+        sequences = self.sequences(batch.features(SEQUENCES, variable))
+        embedded = [pooled[key] for key in POOLED]
+        # Each sequence keeps its first three ids, and earlier ones weigh more.
+        embedded += [
+            (sequences[key].to_padded_dense(3) * torch.tensor([[1.0], [0.5], [0.25]])).sum(1)
+            for key in SEQUENCES
+        ]
+        logits: Tensor = self.interaction(batch.dense, embedded)
+        return logits
+
+
+def sharded_model(row_wise: bool, variable: bool) -> Any:
+    model, plan = DLRM(), {}
+    for name, keys in (("pooled", POOLED), ("sequences", SEQUENCES)):
+        module = getattr(model, name)
+        _apply_optimizer_in_backward(torch.optim.SGD, module.parameters(), {"lr": RATE})
+        # gloo cannot reduce and scatter unequal shares, which row-wise pooling would then need.
+        by_rows = row_wise and not (variable and name == "pooled")
+        tables = {
+            key: plans.row_wise(compute_kernel="fused")
+            if by_rows
+            else plans.table_wise(rank=index % dist.get_world_size(), compute_kernel="fused")
+            for index, key in enumerate(keys)
+        }
+        plan[name] = plans.construct_module_sharding_plan(module, tables, device_type="cpu")
+    sharded = torchrec.distributed.DistributedModelParallel(
+        model, device=torch.device("cpu"), plan=ShardingPlan(plan)
+    )
+    for key, first, rows in local_rows(sharded):
+        rows.copy_(initial_table(key)[first : first + len(rows)])
+    return sharded
+
+
+def local_rows(model: Any) -> list[tuple[str, int, Tensor]]:
+    """This rank's shards, each with its table's name and its first row."""
+    return [
+        (name.split(".")[-2], shard.metadata.shard_offsets[0], shard.tensor.detach())
+        for name, value in model.state_dict().items()
+        if isinstance(value, ShardedTensor)
+        for shard in value.local_shards()
+    ]
+
+
+def train(row_wise: bool, variable: bool) -> dict[str, Any]:
+    model, outputs, losses = sharded_model(row_wise, variable), [], []
+    optimizer = torch.optim.SGD(model.module.interaction.parameters(), lr=RATE)
+    with torch.profiler.profile() as profile:
+        for step in range(STEPS):
+            batch = make_batch(step, dist.get_rank())
+            logits = model(batch, variable)
+            loss = nn.functional.binary_cross_entropy_with_logits(logits, batch.labels)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            outputs.append(logits.detach())
+            losses.append(round(loss.item(), 4))
+    ops = sorted({event.name for event in profile.events() or ()})
+    dense = model.module.interaction.state_dict()
+    return {"outputs": outputs, "losses": losses, "rows": local_rows(model), "dense": dense, "ops": ops}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--stock", action="store_true", help="leave FBGEMM's kernels in place")
+    parser.add_argument("--save", type=Path, help="a directory for each rank's outputs and weights")
+    options = parser.parse_args()
+    if not options.stock:
+        jagforge_ops.take_over()
+
+    dist.init_process_group("gloo")
+    runs = {}
+    for row_wise, variable in itertools.product([False, True], repeat=2):
+        title = f"{'row' if row_wise else 'table'}-wise, {'variable' if variable else 'fixed'} batch"
+        run = runs[title] = train(row_wise, variable)
+        if dist.get_rank() == 0:
+            ours = [name.split("::")[1] for name in run["ops"] if name.startswith("jagforge::")]
+            print(f"{title}: losses {run['losses']}\n  jagforge ran {', '.join(ours) or 'nothing'}")
+    if options.save:
+        torch.save(runs, options.save / f"rank{dist.get_rank()}.pt")
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()

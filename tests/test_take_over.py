@@ -1,0 +1,139 @@
+"""take_over(): FBGEMM's names run our ops, and come back."""
+
+import gc
+import threading
+
+import pytest
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+import jagforge_ops
+from jagforge.testing.compare import rounds_in, tensors_in
+from jagforge.testing.samples import sample
+from jagforge_ops import _take_over
+from support import SPEC, assert_ran, assert_same, run_script, t
+
+REPLACING = [op for op in SPEC.ops.values() if op.replaces]
+
+
+@pytest.fixture(autouse=True)
+def restored(peer):
+    yield
+    jagforge_ops.take_over().restore()
+
+
+def is_ours():
+    """FBGEMM's own permute refuses an int64 order."""
+    try:
+        torch.ops.fbgemm.permute_1D_sparse_data(t(0), t(1), t(5))
+    except RuntimeError:
+        return False
+    return True
+
+
+def ran(function):
+    with torch.profiler.profile() as profile:
+        function()
+    return {event.name for event in profile.events()}
+
+
+@pytest.mark.parametrize("op", REPLACING, ids=lambda op: op.name)
+def test_kernel_fake_and_gradient_are_ours(peer, op):
+    theirs, ours = getattr(peer, op.name).default, getattr(torch.ops.jagforge, op.name)
+    fixed = {g.argument: torch.float32 for g in op.gradients} | {"inverse_permute": False}
+    call = sample(op, 3, fixed=fixed)[0]
+    call = {a.name: call[a.name] for a in theirs._schema.arguments}
+    with jagforge_ops.take_over() as handle:
+        assert op.replaces in handle.replaced
+        for mode in (torch.enable_grad, torch.inference_mode):
+            with mode():
+                assert f"jagforge::{op.name}" in ran(lambda: theirs(**call))
+                assert_same(theirs(**call), ours(**call), rounds_in(op))
+        with FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True):
+            fakes = list(tensors_in(theirs(**call)))
+        real = list(tensors_in(ours(**call)))
+        assert [(f.dtype, f.dim()) for f in fakes] == [(r.dtype, r.dim()) for r in real]
+        for leaf in tensors_in([call[gradient.argument] for gradient in op.gradients]):
+            leaf.requires_grad_()
+        found, wanted = ([type(r.grad_fn) for r in tensors_in(f(**call))] for f in (theirs, ours))
+        assert found == wanted
+
+
+def test_it_outlives_its_handle_and_a_second_call_is_harmless():
+    assert not is_ours()
+    jagforge_ops.take_over()
+    gc.collect()
+    assert is_ours()
+    with jagforge_ops.take_over():
+        pass
+    assert is_ours()
+    handle = jagforge_ops.take_over()
+    assert handle.replaced == [op.replaces for op in REPLACING]
+    handle.restore()
+    handle.restore()
+    assert not is_ours()
+    with jagforge_ops.take_over():
+        assert is_ours()
+    assert not is_ours()
+
+
+def test_other_ops_stay_with_fbgemm(peer):
+    with jagforge_ops.take_over():
+        names = ran(lambda: peer.dense_to_jagged(torch.rand(2, 3, 1), [t(0, 1, 3)]))
+    assert not any(name.startswith("jagforge::") for name in names)
+
+
+def test_torchscript_reaches_ours():
+    def model(order):
+        return torch.ops.fbgemm.invert_permute(order)
+
+    scripted = torch.jit.script(model)
+    with jagforge_ops.take_over(), pytest.raises(RuntimeError, match="like an earlier entry"):
+        scripted(t(0, 0, 1))
+
+
+def test_a_differing_schema_replaces_nothing(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setitem(_take_over.REPLACEMENTS, "fbgemm::offsets_range", "lengths_range")
+        with pytest.raises(RuntimeError, match=r"schemas differ:\n  fbgemm::offsets_range"):
+            jagforge_ops.take_over()
+    assert not is_ours()
+
+
+def test_without_fbgemm_it_says_so():
+    script = "import sys, jagforge_ops; sys.modules['fbgemm_gpu'] = None; jagforge_ops.take_over()"
+    assert "take_over: FBGEMM is not installed" in run_script(script).stdout
+
+
+def test_every_thread_compiles_under_the_new_tag():
+    tags = []
+    with jagforge_ops.take_over():
+        thread = threading.Thread(target=lambda: tags.append(torch.compiler.config.cache_key_tag))
+        thread.start()
+        thread.join()
+    assert "take_over" in tags[0]
+    assert "take_over" not in torch.compiler.config.cache_key_tag
+
+
+def test_caches_warmed_without_it_are_not_reused(tmp_path):
+    script = """
+        import torch, fbgemm_gpu, jagforge_ops
+
+        @torch.compile(fullgraph=True)
+        def pad(values, offsets):
+            return torch.ops.fbgemm.jagged_to_padded_dense(values, [offsets], [2])
+
+        def served_by_us():
+            call = (torch.rand(3, 2), torch.tensor([0, 1, 3]))
+            pad(*call)
+            with torch.profiler.profile() as profile:
+                pad(*call)
+            return any(event.name.startswith("jagforge::") for event in profile.events())
+
+        assert not served_by_us()
+        with jagforge_ops.take_over():
+            assert served_by_us()
+        assert not served_by_us()
+    """
+    assert_ran(run_script(script, TORCHINDUCTOR_CACHE_DIR=tmp_path))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from random import Random
 from typing import Any
 
 import torch
@@ -63,8 +64,8 @@ def race(
 ) -> dict[str, float]:
     """The median time of each. They take turns, so that a slow spell of the machine hits all.
 
-    Each turn starts with an untimed call: the one before has left the caches and the allocator in
-    a state of its own, which would otherwise be charged to whoever comes next.
+    Each leaves the caches and the allocator in a state of its own, which would be charged to
+    whoever comes next. So the order is shuffled, and each turn starts with an untimed call.
     """
     repeats = {}
     for who, call in contenders.items():
@@ -74,7 +75,7 @@ def race(
     deadline, rounds = time.perf_counter() + seconds, 0
     while rounds < FEWEST_ROUNDS or time.perf_counter() < deadline:
         rounds += 1
-        for who, call in contenders.items():
+        for who, call in Random(rounds).sample(list(contenders.items()), len(contenders)):
             call()
             samples[who].append(clock(call, repeats[who]))
     return {who: statistics.median(times) for who, times in samples.items()}

@@ -52,11 +52,18 @@ auto with_isa(Use use) {
   return on_portable(use);
 }
 
+// Any address will do: a prefetch never faults.
+JF_INLINE void prefetch_to_write(const void* base, i64 offset) {
+  __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(base) + offset), 1);
+  asm volatile("");  // or g++ takes a caller that only prefetches for one with no effect
+}
+
 // One load and one store of kBytes, at any alignment.
 template <int kBytes>
 JF_INLINE void copy_block(char* to, const char* from) {
   typedef char Block __attribute__((vector_size(kBytes), aligned(1), may_alias));
   *reinterpret_cast<Block*>(to) = *reinterpret_cast<const Block*>(from);
+  asm("");  // keeps a loop of these from becoming a call to memcpy, which measures slower
 }
 
 }  // namespace jf

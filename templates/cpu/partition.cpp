@@ -7,6 +7,9 @@ namespace jf {
 namespace {
 
 constexpr i64 kElementCost = 64;  // in bytes copied
+// Between the counters of two tasks. With less than a page, the prefetchers of one core keep taking
+// the lines that the other is writing.
+constexpr i64 kGap = 512;
 constexpr i64 kFill = 32;         // segment numbers that are written in one go
 
 void store_all(const Tensor& target, i64 first, const i64* values, i64 count) {
@@ -37,7 +40,8 @@ class Partitioner {
         block_(min(p_.segments, max<i64>(min(max<i64>(2048 / max<i64>(p_.buckets, 1), 64),
                                              (1 << 16) / max<i64>(p_.buckets, 1)), 1))),
         stride_(block_ >= 64 ? block_ + 8 : block_),
-        padded_(saturating_add(p_.buckets, 7) / 8 * 8) {}
+        padded_(saturating_add(p_.buckets, 7) / 8 * 8 + (tasks_ > 1 ? kGap : 0)),
+        table_size_(saturating_mul(p_.buckets, stride_) + (tasks_ > 1 ? kGap : 0)) {}
 
   void run() {
     Call& call = device_.call;
@@ -51,7 +55,7 @@ class Partitioner {
         cursor = next - cursor;
       }
     }
-    tables_ = call.host_array<i64>(tasks_ * padded_ * stride_);
+    tables_ = call.host_array<i64>(saturating_mul(tasks_, table_size_));
     device_.run(tasks_, [&](const Task& task) { place(task); });
     if (p_.counts.present) add_shared_counts();
   }
@@ -135,7 +139,7 @@ class Partitioner {
     i64 destinations[Tile::kSize];
     Tile tile{};
     tile.cursors = cursors_ + task.index * padded_;
-    tile.counts = tables_ + task.index * padded_ * stride_;
+    tile.counts = tables_ + task.index * table_size_;
     tile.counts_stride = stride_;
     tile.found = destinations;
     for_blocks(task.index, [&](i64 segment, i64 segments, i64 first, i64 last) {
@@ -166,7 +170,7 @@ class Partitioner {
       const i64 segment = cut(task + 1).segment;
       for (i64 bucket = 0; bucket < p_.buckets; ++bucket) {
         const i64 at = bucket * p_.segments + segment;
-        counts.store(at, counts[at] + tables_[(task * padded_ + bucket) * stride_]);
+        counts.store(at, counts[at] + tables_[task * table_size_ + bucket * stride_]);
       }
     }
   }
@@ -179,7 +183,7 @@ class Partitioner {
   const i64* const starts_;
   const GroupStarts groups_;
   const i64 segment_cost_, cost_, tasks_, block_, stride_;
-  const i64 padded_;  // buckets, rounded up so that tasks share no cache line
+  const i64 padded_, table_size_;  // of each task's cursors and table
   i64* cursors_ = nullptr;
   i64* tables_ = nullptr;
 };

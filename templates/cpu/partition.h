@@ -87,6 +87,10 @@ bool place_tile(const void* shared, const Tile& tile, Failure& failure) {
       const i64 destination = tile.cursors[values.bucket]++;
       ++tile.counts[values.bucket * tile.counts_stride + segment];
       step.store(destination, values);
+      // Each bucket of each result is a stream of its own: more than the hardware follows.
+      step.for_written([&](const auto& array) {
+        array.visit([&](auto* data) { prefetch_to_write(data + destination, 128); });
+      });
       tile.found[k] = destination;
     }
     return true;

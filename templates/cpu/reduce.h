@@ -1,7 +1,7 @@
 // What both reducing patterns share. A segment is reduced in chunks of a fixed size, which are then
 // merged in order, so the result has the same bits for any number of threads.
 //
-// A Reducer has a type Sums with merge(), and
+// A Reducer has a type Sums with merge(), a flag kVectorizes, and
 //   bool add(Failure&, Sums&, segment, column, first position, last position)
 //   bool finish(Failure&, const Sums&, segment, column)
 #pragma once
@@ -48,7 +48,9 @@ class Reduction {
                            : device_.call.host_array<Sums>(chunks(point.segment) * columns_);
     }
     Failure failure = device_.attempt(tasks, [&](const Task& task) {
-      reduce_between(task.failure, points[task.index], points[task.index + 1]);
+      const auto reduce = [&](auto) { reduce_between(task.failure, points[task.index], points[task.index + 1]); };
+      if constexpr (Reducer::kVectorizes) return with_isa(reduce);
+      reduce(Portable{});
     });
     for (i64 index = 1; index < tasks && !failure; ++index) {
       const Point& point = points[index];

@@ -13,18 +13,10 @@ namespace {
 constexpr i64 kPickCost = 32;  // in bytes copied
 constexpr i64 kTile = 512;
 
-// A layout says, in real values, where each unit of the target starts and where each pick lies.
-struct RowLayout {
-  const i64* units;
-  i64 picks, width, source_stride, target_stride;
+template <int kWidth>
+using Width = std::integral_constant<int, kWidth>;
 
-  i64 unit(i64 pick) const { return units[pick]; }
-  i64 target(i64 unit) const { return unit * target_stride; }
-  i64 size(i64) const { return width; }
-  i64 source(i64 pick) const { return pick * source_stride; }
-  bool dense() const { return target_stride == width; }
-};
-
+// In real values: where each segment of the target starts, and where each pick lies.
 struct SegmentLayout {
   const Segment<i64>* segments;
   const i64 *starts, *source_starts;
@@ -34,7 +26,6 @@ struct SegmentLayout {
   i64 target(i64 unit) const { return starts[unit] * width; }
   i64 size(i64 unit) const { return (starts[unit + 1] - starts[unit]) * width; }
   i64 source(i64 pick) const { return source_starts[pick] * width; }
-  bool dense() const { return true; }
 };
 
 template <class T>
@@ -68,11 +59,7 @@ JF_INLINE void for_own_picks(const Layout& layout, i64 first, i64 last, Use use)
 // float and double are summed in place.
 template <class T, class Layout>
 JF_INLINE void sum_in_place(const Layout layout, T* target, const T* source, i64 first, i64 last) {
-  if (layout.dense()) {
-    memset(target + layout.target(first), 0, (layout.target(last) - layout.target(first)) * sizeof(T));
-  } else {
-    for (i64 u = first; u < last; ++u) memset(target + layout.target(u), 0, layout.size(u) * sizeof(T));
-  }
+  memset(target + layout.target(first), 0, (layout.target(last) - layout.target(first)) * sizeof(T));
   for_own_picks(layout, first, last, [&](const i64* own, i64 count) {
     for (i64 k = 0; k < count; ++k) {
       const i64 ahead = own[min(k + 8, count - 1)], unit = layout.unit(own[k]);
@@ -154,7 +141,7 @@ JF_INLINE void sum_widened(Target isa, const Layout layout, Lists lists, T* targ
   }
 }
 
-bool needs_lists(const Tensor& target) { return bytes_of(real_part(target.dtype)) == 2; }
+bool is_widened(const Tensor& target) { return bytes_of(real_part(target.dtype)) == 2; }
 
 i64 reals(const Tensor& tensor, i64 elements) {
   return elements * (real_part(tensor.dtype) == tensor.dtype ? 1 : 2);
@@ -176,46 +163,114 @@ void sum_units(const Layout& layout, Lists lists, const Move& move, i64 first, i
 
 }  // namespace
 
+namespace {
+
+// kWidth is 0 for a width that is known only at run time.
+template <int kWidth, class Target, class Sum, class T>
+JF_INLINE void add_rows(Target isa, Sum* sums, i64 sum_stride, const T* source, i64 source_stride,
+                        i64 width, const i64* rows, const i64* picks, i64 count) {
+  for (i64 k = 0; k < count; ++k) {
+    Sum* const to = sums + rows[k] * sum_stride;
+    const T* const from = source + picks[k] * source_stride;
+    const i64 size = kWidth ? kWidth : width, ahead = min(k + 12, count - 1);
+    for (i64 at = 0; at < min<i64>(size * sizeof(Sum), 256); at += 64) {
+      prefetch_to_write(sums + rows[ahead] * sum_stride, at);
+      __builtin_prefetch(reinterpret_cast<const char*>(source + picks[ahead] * source_stride) + at * sizeof(T) / sizeof(Sum));
+    }
+    if constexpr (sizeof(T) == 2) {
+      add_widened(isa, to, from, size);
+    } else {
+      add_run(to, from, size);
+    }
+  }
+}
+
+// Sums rows [first, last) of one target. The 16-bit floats are summed in `wide`, and rounded once.
+template <class T, class Target>
+JF_INLINE bool sum_rows(Target isa, const RowChooser& choose, Failure& failure, const Move& move,
+                        i64 group, i64 first, i64 last, float* wide) {
+  constexpr bool kWidened = sizeof(T) == 2;
+  const i64 width = reals(move.target, move.target.width), picks = move.source.rows;
+  const i64 target_stride = reals(move.target, move.target.stride), source_stride = reals(move.source, move.source.stride);
+  T* const target = move.target.as<T>() + first * target_stride;
+  auto* const sums = reinterpret_cast<Accumulator<T>*>(kWidened ? static_cast<void*>(wide) : target);
+  const i64 stride = kWidened ? width : target_stride;
+  if (stride == width) {
+    memset(sums, 0, (last - first) * width * sizeof(*sums));
+  } else {
+    for (i64 row = 0; row < last - first; ++row) memset(sums + row * stride, 0, width * sizeof(*sums));
+  }
+  for (i64 base = 0, rows[kTile], own[kTile]; base < picks; base += kTile) {
+    const i64 size = min(kTile, picks - base);
+    if (!choose(failure, group, base, size, rows)) return false;
+    i64 count = size;
+    if (last - first == move.target.rows) {
+      for (i64 k = 0; k < size; ++k) own[k] = base + k;
+    } else {
+      count = 0;
+      for (i64 k = 0; k < size; ++k) {
+        const i64 row = rows[k] - first;
+        rows[count] = row, own[count] = base + k;
+        count += below(row, last - first);
+      }
+    }
+    const auto add = [&](auto known) {
+      add_rows<known>(isa, sums, stride, move.source.as<T>(), source_stride, width, rows, own, count);
+      return true;
+    };
+    const auto add_if = [&](auto... known) { ((width == known && add(known)) || ... || add(Width<0>{})); };
+    if constexpr (std::is_same_v<T, double>) {
+      add_if();
+    } else {
+      add_if(Width<1>{}, Width<4>{}, Width<8>{}, Width<16>{}, Width<32>{}, Width<64>{});
+    }
+  }
+  if constexpr (kWidened) {
+    if (target_stride == width) return store_narrowed(isa, target, sums, (last - first) * width), true;
+    for (i64 row = 0; row < last - first; ++row) store_narrowed(isa, target + row * target_stride, sums + row * width, width);
+  }
+  return true;
+}
+
+}  // namespace
+
 void row_scatter_add(Device& device, RowChooser choose, TensorList targets, TensorList sources) {
-  Call& call = device.call;
-  struct Group {
-    i64* rows;
-    Lists lists;
-  }* const groups = call.host_array<Group>(targets.size);
-  i64 picks = 0, listed = 0;
-  for (i64 g = 0; g < targets.size; ++g) {
-    picks = saturating_add(picks, sources[g].rows);
-    if (!needs_lists(targets[g]) || targets[g].width == 0) continue;
-    listed = saturating_add(listed, sources[g].rows + targets[g].rows);
-  }
-  i64* scratch = call.host_array<i64>(saturating_add(picks, listed));
-  const auto take = [&](i64 count) { return (scratch += count) - count; };
-  for (i64 g = 0; g < targets.size; ++g) {
-    groups[g] = {take(sources[g].rows), {}};
-    if (!needs_lists(targets[g]) || targets[g].width == 0) continue;
-    groups[g].lists = {take(targets[g].rows), take(sources[g].rows)};
-  }
-
-  const GroupedWork choosing(call, targets.size, [&](i64 g) { return GroupedWork::Group{sources[g].rows, 16}; });
-  device.run(device.tasks_for(choosing.cost()), [&](const Task& task) {
-    choosing.for_share(task, [&](i64 g, i64 first, i64 last) {
-      return choose(task.failure, g, first, last - first, groups[g].rows + first);
-    });
-  });
-
-  const GroupedWork summing(call, targets.size, [&](i64 g) {
+  const GroupedWork work(device.call, targets.size, [&](i64 g) {
     const i64 rows = targets[g].width ? targets[g].rows : 0, bytes = targets[g].row_bytes();
     return GroupedWork::Group{rows, rows ? bytes + sources[g].rows * (bytes + kPickCost) / rows : 0};
   });
-  device.run(device.tasks_for(summing.cost()), [&](const Task& task) {
-    summing.for_share(task, [&](i64 g, i64 first, i64 last) {
-      const Tensor &target = targets[g], &source = sources[g];
-      const RowLayout layout{groups[g].rows, source.rows, reals(target, target.width),
-                             reals(source, source.stride), reals(target, target.stride)};
-      sum_units(layout, groups[g].lists, {target, source}, first, last);
+  const i64 tasks = device.tasks_for(work.cost());
+  float** const wide = device.call.host_array<float*>(tasks);
+  for (i64 index = 0; index < tasks; ++index) {
+    Failure unused;
+    i64 most = 0;
+    work.for_share({index, tasks, unused}, [&](i64 g, i64 first, i64 last) {
+      if (is_widened(targets[g])) most = max(most, (last - first) * reals(targets[g], targets[g].width));
       return true;
     });
+    wide[index] = device.call.host_array<float>(most);
+  }
+  const Failure failure = device.attempt(tasks, [&](const Task& task) {
+    work.for_share(task, [&](i64 g, i64 first, i64 last) {
+      bool passed = true;
+      among_reals(real_part(targets[g].dtype)).choose([&](auto real) {
+        passed = with_isa([&](auto isa) {
+          return sum_rows<decltype(real)>(isa, choose, task.failure, {targets[g], sources[g]}, g, first, last, wide[task.index]);
+        });
+      });
+      return passed;
+    });
   });
+  // No task has seen the picks of an empty target, and one of those may be the first to fail.
+  for (i64 g = 0; g < targets.size; ++g) {
+    if (!failure && targets[g].numel()) continue;
+    Failure first;
+    for (i64 base = 0, rows[kTile]; base < sources[g].rows; base += kTile) {
+      choose(first, g, base, min(kTile, sources[g].rows - base), rows);
+      device.raise_if(first);
+    }
+  }
+  device.raise_if(failure);
 }
 
 void add_segments(Device& device, const Segments& picks, const Tensor& starts, const Move& move) {
@@ -235,7 +290,7 @@ void add_segments(Device& device, const Segments& picks, const Tensor& starts, c
   const SegmentLayout layout{picks.wide, unit_starts, source_starts, picks.count,
                              reals(move.target, move.target.width)};
   Lists lists{};
-  if (needs_lists(move.target)) lists = {call.host_array<i64>(units), call.host_array<i64>(picks.count)};
+  if (is_widened(move.target)) lists = {call.host_array<i64>(units), call.host_array<i64>(picks.count)};
   const i64 covered = unit_starts[units], rest = move.target.rows - covered;
   const i64 cost = (move.target.rows + picks.total()) * row_bytes + picks.count * kPickCost;
   device.run(device.tasks_for(cost), [&](const Task& task) {

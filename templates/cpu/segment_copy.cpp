@@ -96,26 +96,28 @@ void copy_between(const Segment<T>* segments, Cut begin, Cut end, const Move& mo
   if (end.skipped) copy_rows(end.segment, 0, end.skipped);
 }
 
-// Fills a stretch that stays in the L1 cache at a time, and copies the segments over it. Long runs of
-// source rows skip the fill.
-void pad_between(const Segments& all, Cut begin, Cut end, const Move& move, const Fill fill) {
-  constexpr i64 kStretch = 4096;
+// Copies and fills in whole blocks, which overrun as those of copy_short do.
+void pad_between(const Segments& all, Cut begin, Cut end, const Move& move, const Fill& fill) {
   const i64 row_bytes = move.source.row_bytes();
-  char *to = move.target.data + begin.row * row_bytes, *filled = to;
+  const char *const data = move.source.data, *const source_end = data + move.source.rows * row_bytes;
   char* const limit = move.target.data + end.row * row_bytes;
-  with_isa([&, fill](auto) {
+  with_isa([=, segments = all.wide, copied = all.copied, target = move.target.data](auto isa) {
+    constexpr int kBlock = decltype(isa)::kBytes;
+    char block[kBlock], *to = target + begin.row * row_bytes;
+    for (int at = 0; at < kBlock; at += 16) memcpy(block + at, fill.bytes, 16);
     for (i64 segment = begin.segment, skipped = begin.skipped; to < limit; ++segment, skipped = 0) {
-      const i64 room = min((all.wide[segment].length - skipped) * row_bytes, limit - to);
-      const i64 bytes = min(max<i64>(all.copied[segment] - skipped, 0) * row_bytes, room);
-      if (filled < to + room) {
-        filled = max(filled, to + bytes);
-        const i64 size = min(max(to + room - filled, kStretch), limit - filled);
-        i64 at = 0;
-        for (; at + 16 <= size; at += 16) memcpy(filled + at, fill.bytes, 16);
-        memcpy(filled + at, fill.bytes, size - at);
-        filled += size;
+      const i64 room = min((segments[segment].length - skipped) * row_bytes, limit - to);
+      const i64 bytes = min(max<i64>(copied[segment] - skipped, 0) * row_bytes, room);
+      const char* const from = data + (segments[segment].from + (bytes ? skipped : 0)) * row_bytes;
+      if (room + kBlock <= limit - to && bytes + kBlock <= source_end - from) {
+        for (i64 at = 0; at < bytes; at += kBlock) copy_block<kBlock>(to + at, from + at);
+        for (i64 at = bytes; at < room; at += kBlock) copy_block<kBlock>(to + at, block);
+      } else {
+        if (bytes) memcpy(to, from, bytes);
+        i64 at = bytes;
+        for (; at + kBlock <= room; at += kBlock) copy_block<kBlock>(to + at, block);
+        memcpy(to + at, block, room - at);
       }
-      if (bytes) memcpy(to, move.source.data + (all.wide[segment].from + skipped) * row_bytes, bytes);
       to += room;
     }
   });

@@ -8,6 +8,7 @@ namespace jf {
 template <class Step>
 struct StepReducer {
   using Sums = typename Step::Sums;
+  static constexpr bool kVectorizes = false;
 
   Step step;
   typename Step::Lifted lifted;

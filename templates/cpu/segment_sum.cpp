@@ -8,6 +8,8 @@ namespace {
 // A column is kLanes values of a row, or what is left of it.
 template <class T, int kLanes>
 struct RowReducer {
+  static constexpr bool kVectorizes = sizeof(T) >= 4;
+
   struct Sums {
     DataSum<T> lanes[kLanes];
 
@@ -17,7 +19,7 @@ struct RowReducer {
   };
 
   T* target;
-  const T* source;
+  const T *source, *source_end;
   const i64* froms;
   i64 width;
   int overflow;
@@ -38,23 +40,53 @@ struct RowReducer {
     return true;
   }
 
-  // At most one chunk, so halves of integers cannot overflow 64 bits; those sums are vectorized.
-  JF_INLINE static void add_values(DataSum<T>& total, const T* from, i64 count) {
+  // A short run is read as kShort values whatever its length, and those past its end count as 0. So
+  // no branch depends on the length.
+  JF_INLINE void add_values(DataSum<T>& total, const T* from, i64 count) const {
+    constexpr int kShort = 32;
+    if constexpr (std::is_same_v<T, float>) {
+      if (count <= kShort && source_end - from >= kShort) {
+        typedef float Floats __attribute__((vector_size(32), aligned(4), may_alias));
+        typedef int Masks __attribute__((vector_size(32)));
+        Floats sums = {};
+        for (int k = 0; k < kShort; k += 8) {
+          const Masks kept = Masks{0, 1, 2, 3, 4, 5, 6, 7} < int(count) - k;
+          sums += Floats(Masks(*reinterpret_cast<const Floats*>(from + k)) & kept);
+        }
+        return total.add((sums[0] + sums[4] + (sums[2] + sums[6])) + (sums[1] + sums[5] + (sums[3] + sums[7])));
+      }
+    }
+    add_all(total, from, count);
+  }
+
+  // At most one chunk, so halves of integers cannot overflow 64 bits. These loops are vectorized.
+  JF_INLINE static void add_all(DataSum<T>& total, const T* from, i64 count) {
     if constexpr (std::is_integral_v<T>) {
-      i64 low = 0, high = 0;
+      u64 wrapped = 0;
+      i64 high = 0;
       for (i64 k = 0; k < count; ++k) {
-        low += sizeof(T) == 8 ? i64(uint32_t(from[k])) : from[k];
+        wrapped += from[k];
         if constexpr (sizeof(T) == 8) high += from[k] >> 32;
       }
-      total.sum += low + __int128(high) * (i64{1} << 32);
+      total.sum += i64(wrapped - (u64(high) << 32)) + __int128(high) * (i64{1} << 32);
     } else {
+      typedef Accumulator<T> Lanes __attribute__((vector_size(32)));
+      constexpr int kWidth = 32 / sizeof(Accumulator<T>);
       i64 k = 0;
-      if (count >= 32) {
-        Accumulator<T> lanes[16] = {};
-        for (; k + 16 <= count; k += 16) {
-          for (int lane = 0; lane < 16; ++lane) lanes[lane] += from[k + lane];
+      if (count >= 2 * kWidth) {
+        Lanes sums[2] = {};
+        for (; k + 2 * kWidth <= count; k += 2 * kWidth) {
+          Accumulator<T> wide[2 * kWidth];
+          Lanes terms[2];
+          for (int lane = 0; lane < 2 * kWidth; ++lane) wide[lane] = from[k + lane];
+          memcpy(terms, wide, sizeof(terms));
+          sums[0] += terms[0], sums[1] += terms[1];
         }
-        for (const auto lane : lanes) total.add(lane);
+        Lanes all = sums[0] + sums[1];
+        for (int half = kWidth / 2; half; half /= 2) {
+          for (int lane = 0; lane < half; ++lane) all[lane] += all[lane + half];
+        }
+        total.add(all[0]);
       }
       for (; k < count; ++k) total.add(from[k]);
     }
@@ -77,7 +109,7 @@ void sum_segments(Device& device, const Ragged& ragged, const i64* froms, const 
   among_numbers(move.source).choose([&](auto number) {
     using T = decltype(number);
     const auto run = [&](auto lanes) {
-      const RowReducer<T, lanes> reducer{move.target.as<T>(), move.source.as<T>(), froms, width, overflow};
+      const RowReducer<T, lanes> reducer{move.target.as<T>(), move.source.as<T>(), move.source.as<T>() + move.source.numel(), froms, width, overflow};
       Reduction(device, reducer, work, ceil_div(width, lanes)).run();
     };
     width == 1 ? run(std::integral_constant<int, 1>{}) : run(std::integral_constant<int, std::is_integral_v<T> ? 2 : 16>{});

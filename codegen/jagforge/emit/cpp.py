@@ -25,7 +25,7 @@ _RESERVED = frozenset(
     math_errhandling threadIdx blockIdx blockDim gridDim warpSize i64 u64 jf std run call device
     lane lifted result step lift store compute classify check_total report_repeat messages Lane
     Lifted Values Modes classify_needs_segment may_overrun report_overflow Sums finish patterns
-    identity accumulate merge complete""".split()
+    accumulate merge complete for_written Use""".split()
 )
 _SCALAR_TYPES = {Kind.BOOL: "bool", Kind.INT: "i64", Kind.UINT: "u64", Kind.FLOAT: "double"}
 _INFIX = {

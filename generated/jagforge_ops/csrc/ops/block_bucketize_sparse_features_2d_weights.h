@@ -459,6 +459,13 @@ struct Step7_partition {
     new_indices.store(at_, result.new_indices_value_);
     if (new_pos.present) new_pos.store(at_, result.new_pos_value_);
   }
+
+  // Calls `use_` with each tensor that store() writes.
+  template <class Use>
+  JF_INLINE void for_written([[maybe_unused]] Use use_) const {
+    use_(new_indices);
+    if (new_pos.present) use_(new_pos);
+  }
 };
 
 static void run(jf::Call& call, jf::Device& device) {

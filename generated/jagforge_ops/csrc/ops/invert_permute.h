@@ -53,6 +53,12 @@ struct Step1_scatter {
   JF_INLINE void store(i64 at_, const Values& result) const {
     inverse.store(at_, result.inverse_value_);
   }
+
+  // Calls `use_` with each tensor that store() writes.
+  template <class Use>
+  JF_INLINE void for_written([[maybe_unused]] Use use_) const {
+    use_(inverse);
+  }
 };
 
 static void run(jf::Call& call, jf::Device& device) {

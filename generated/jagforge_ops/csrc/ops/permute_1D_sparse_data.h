@@ -99,6 +99,12 @@ struct Step2_scatter {
   JF_INLINE void store(i64 at_, const Values& result) const {
     inverse.store(at_, result.inverse_value_);
   }
+
+  // Calls `use_` with each tensor that store() writes.
+  template <class Use>
+  JF_INLINE void for_written([[maybe_unused]] Use use_) const {
+    use_(inverse);
+  }
 };
 
 // step 2, segment_copy

@@ -92,6 +92,11 @@ struct Step2_partition {
   }
 
   JF_INLINE void store(i64, const Values&) const {}
+
+  // Calls `use_` with each tensor that store() writes.
+  template <class Use>
+  JF_INLINE void for_written([[maybe_unused]] Use use_) const {
+  }
 };
 
 // step 2, map

@@ -1,3 +1,28 @@
 """jagforge turns YAML descriptions of sparse and jagged PyTorch ops into running extensions."""
 
+from __future__ import annotations
+
+import os
+from types import ModuleType
+
+from .diagnostics import SpecError, UserError
+
+__all__ = ["SpecError", "UserError", "load"]
 __version__ = "0.1.0"
+
+
+def load(path: str | os.PathLike[str]) -> ModuleType:
+    """Generate, build and import the ops of a YAML file, and return their module.
+
+    What is built is cached. Loading a file again after an edit puts the new code in place of the
+    old, also behind `torch.ops`. That is refused if an op's schema has changed or an op is gone,
+    as torch cannot forget an op. Raises `SpecError` with every mistake in the file.
+    """
+    from pathlib import Path
+
+    from .check import read_spec
+
+    spec = read_spec(Path(path))
+    from .extension import load_spec  # imports torch
+
+    return load_spec(spec)

@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import os
+import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from .check import read_spec
 from .diagnostics import UserError
 from .emit import MARK, render, render_reference
+from .model import Spec
+
+DEVICES = ("cpu", "cuda")
+_SOURCES = (".h", ".cpp", ".cu", ".cuh")
 
 
 class ForeignFileError(UserError):
@@ -28,7 +34,7 @@ class Changes:
         return sorted([*self.write, *self.remove])
 
     def apply(self) -> None:
-        if foreign := [str(path) for path in self.write if path.exists() and not _is_ours(path)]:
+        if foreign := [str(path) for path in self.write if os.path.lexists(path) and not _is_ours(path)]:
             raise ForeignFileError(
                 f"jagforge did not write {', '.join(foreign)} and will not replace it; "
                 "move it away, or generate into another directory"
@@ -36,22 +42,41 @@ class Changes:
         for path, text in self.write.items():
             path.parent.mkdir(parents=True, exist_ok=True)
             partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-            partial.write_bytes(text.encode())
-            partial.replace(path)
+            try:
+                partial.write_bytes(text.encode())
+                partial.replace(path)
+            finally:
+                partial.unlink(missing_ok=True)
         for path in self.remove:
             path.unlink(missing_ok=True)
 
 
 def _is_ours(path: Path) -> bool:
+    """A generated file says so in its first line."""
+    if path.is_symlink() or not path.is_file():
+        return False
     with path.open("rb") as file:
         return MARK.encode() in file.readline(200)[: len(MARK) + 8]
 
 
+def _has_its_name(path: Path) -> bool:
+    """Tells the file of an op that is gone from a copy that a user has made of one."""
+    with path.open("rb") as file:
+        named = re.search(rb"(?:, entry|the pattern) (\w+)[,.]", file.readline(2000))
+    return named is not None and named[1].decode() == path.stem and path.suffix in _SOURCES
+
+
 def pending_changes(source: Path, directory: Path, reference: Path | None = None) -> Changes:
     """Compare `directory`, and the Markdown page `reference`, with what `source` generates."""
-    spec = read_spec(source)
-    package = directory / spec.package
-    wanted = {package / name: text for name, text in render(spec).items()}
+    return changes_for(read_spec(source), directory, reference)
+
+
+def changes_for(
+    spec: Spec, directory: Path, reference: Path | None = None, devices: Collection[str] = DEVICES
+) -> Changes:
+    package, left_out = directory / spec.package, [f"csrc/{d}/" for d in DEVICES if d not in devices]
+    files = render(spec).items()
+    wanted = {package / name: text for name, text in files if not name.startswith(tuple(left_out))}
     if reference is not None:
         wanted[reference] = render_reference(spec)
     write = {
@@ -59,8 +84,8 @@ def pending_changes(source: Path, directory: Path, reference: Path | None = None
         for path, text in wanted.items()
         if not path.is_file() or path.read_bytes() != text.encode()
     }
-    present = (path for path in sorted(package.rglob("*")) if path.is_file())
-    return Changes(package, write, [p for p in present if p not in wanted and _is_ours(p)])
+    present = (path for path in sorted(package.glob("csrc/*/*")) if path not in wanted)
+    return Changes(package, write, [p for p in present if _is_ours(p) and _has_its_name(p)])
 
 
 def generate(source: Path, directory: Path, reference: Path | None = None) -> Changes:

@@ -35,6 +35,12 @@ class Arena {
   // Aligned to a cache line, so that threads can own what they are handed. Null if there is none.
   void* take(i64 bytes) {
     if (bytes > INT64_MAX - 2 * kLine) return nullptr;
+#ifdef JF_SANITIZED  // a block of its own, which ends where the request does
+    void* exact;
+    if (posix_memalign(&exact, kLine, kLine + bytes)) return nullptr;
+    *static_cast<void**>(exact) = blocks_;
+    return static_cast<char*>(blocks_ = exact) + kLine;
+#endif
     bytes = (bytes + kLine - 1) / kLine * kLine;
     if (bytes <= kInline - used_) {
       used_ += bytes;

@@ -6,7 +6,11 @@
 namespace jf {
 namespace {
 
+#ifdef JF_SANITIZED
+constexpr i64 kAlignment = 256, kSlab = 0;  // each request then ends where an allocation does
+#else
 constexpr i64 kAlignment = 256, kSlab = 256 << 10;
+#endif
 constexpr int kWaves = 4;  // blocks that end at different times then leave the device idle less
 
 i64 padded(i64 bytes, i64 unit) { return saturating_add(bytes, unit - 1) / unit * unit; }

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import keyword
 import re
 from dataclasses import replace
 from pathlib import Path
 
 from .. import dtypes
 from ..diagnostics import Mistake, Report
-from ..load import Node, load
+from ..nodes import Node, load
 from ..model import Op, Spec
 from . import extend, fields
 from .backward import read_gradients
@@ -23,8 +24,8 @@ from .scope import Draft, Scope
 FORMAT = "1"
 FILE_KEYS = ("format", "namespace", "version", "dtypes", "patterns", "ops")
 
-# The generated package has these beside its ops.
-PACKAGE_NAMES = ("library_paths", "check_errors", "take_over", "TakeOver", "torch", "annotations")
+# The generated package, or a namespace of `torch.ops`, has these beside its ops.
+PACKAGE_NAMES = ("library_paths", "check_errors", "take_over", "TakeOver", "torch", "annotations", "name", "_dir")
 
 # Defining an op twice aborts the process, and `torch.ops` has attributes of its own.
 TORCH_NAMESPACES = (
@@ -43,6 +44,11 @@ def read_spec(path: Path) -> Spec:
     return specs[0]
 
 
+def is_free_namespace(name: str) -> bool:
+    valid = re.fullmatch(fields.NAME, name) and not keyword.iskeyword(name)
+    return bool(valid) and name not in TORCH_NAMESPACES
+
+
 def _read_file(path: Path, root: Node, report: Report) -> Spec:
     file = Fields(root, FILE_KEYS, report)
     if fields.scalar(file["format"]).text != FORMAT:
@@ -51,7 +57,7 @@ def _read_file(path: Path, root: Node, report: Report) -> Spec:
     namespace = ""
     with report.attempt():
         namespace = fields.identifier(file["namespace"])
-        if namespace in TORCH_NAMESPACES:
+        if not is_free_namespace(namespace):
             raise Mistake(file["namespace"].location, f"'{namespace}' is taken", "choose your own")
     version = "0.1.0"
     with report.attempt():

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from .. import expr as ex
 from ..diagnostics import Mistake, suggestion
 from ..expr import Expr, Kind
-from ..load import Node, Scalar
+from ..nodes import Node, Scalar
 from ..model import KINDS, Argument, Bind, CheckDType, Loop, Tensor
 from . import arithmetic as ar
 from . import declarations, fields, holds

@@ -116,7 +116,9 @@ def exact(op: str, a: Expr, b: Expr, text: str) -> Expr:
     if span == (min(corners), max(corners)):
         if a.op == b.op == "const":
             return ex.const(span[0], a.kind)
-        return ex.node(op, a.kind, a, b, span=span)
+        shifts = op == "add" and b.op == "const" and a.below is not None
+        below = ex.node(op, a.kind, a.below, b) if shifts and a.below else None
+        return ex.node(op, a.kind, a, b, span=span, below=below)
     fits = ex.negation(overflows(op, a, b))
     result = ex.node(op, a.kind, a, b, span=span)
     return demand(result, fits, f"'{text}' overflows 64 bits, for ", a, " and ", b)

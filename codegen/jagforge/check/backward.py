@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from .. import dtypes
 from ..diagnostics import AlreadyReported, Mistake, suggestion
 from ..expr import Expr, Kind, same
-from ..load import Node, Scalar
+from ..nodes import Node, Scalar
 from ..model import (
     KINDS,
     Argument,
@@ -24,6 +24,7 @@ from ..model import (
 )
 from . import fields
 from .expressions import Source, expression
+from .gradient_shapes import Misfit, check_gradient, tensor_of
 from .scope import Scope
 
 
@@ -55,6 +56,11 @@ class _Reader:
         if set(tensor.dtypes).isdisjoint(dtypes.SUMMABLE) or tensor.flat:
             raise Mistake(key.location, f"'{key.text}' is not floating, or is read flat")
         formula = self.read(self.source.tree, self.args[key.text].base_type)
+        try:
+            if (found := tensor_of(formula, self.op, self.ops)) and not tensor.each:
+                check_gradient(found, tensor)
+        except Misfit as misfit:
+            raise Mistake(self.source.scalar.location, str(misfit)) from None
         upstream = {part.result for part in parts(formula) if isinstance(part, Upstream)}
         if len(upstream) != 1:
             raise Mistake(self.source.scalar.location, "a gradient must use one 'grad.<result>'")

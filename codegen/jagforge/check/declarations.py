@@ -10,7 +10,7 @@ from .. import expr as ex
 from ..diagnostics import Mistake, suggestion
 from ..dtypes import DType
 from ..expr import Expr, Kind
-from ..load import Node, Scalar
+from ..nodes import Node, Scalar
 from ..model import Bind, Check, Loop, Split, Tensor
 from . import arithmetic as ar
 from . import fields

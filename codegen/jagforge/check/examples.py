@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..diagnostics import Mistake, Report
-from ..load import Node, Sequence
+from ..nodes import Node, Sequence
 from ..model import Example, Op
 from . import fields
 from .fields import Fields

@@ -12,7 +12,7 @@ from dataclasses import replace
 from .. import expr as ex
 from ..diagnostics import AlreadyReported, Mistake, suggestion
 from ..expr import Expr, Kind
-from ..load import Node, Scalar
+from ..nodes import Node, Scalar
 from . import access, fields
 from . import arithmetic as ar
 from .access import View

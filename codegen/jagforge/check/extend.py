@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping as Dictionary
 
 from ..diagnostics import Mistake, suggestion
-from ..load import Mapping, Node, Scalar, Sequence
+from ..nodes import Mapping, Node, Scalar, Sequence
 from . import fields
 
 NOT_INHERITED = ("replaces", "examples", "reference")

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 
 from ..diagnostics import AlreadyReported, Mistake, Report, suggestion
-from ..load import Mapping, Node, Scalar, Sequence
+from ..nodes import Mapping, Node, Scalar, Sequence
 
 NAME = r"[A-Za-z][A-Za-z0-9_]*"
 

@@ -8,7 +8,7 @@ from .. import dtypes
 from .. import expr as ex
 from ..diagnostics import Mistake
 from ..expr import Expr, Kind
-from ..load import Node, Scalar
+from ..nodes import Node, Scalar
 from ..model import Bind, Contents, Loop, Tensor
 from . import access, fields, lowering
 from . import arithmetic as ar

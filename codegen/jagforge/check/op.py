@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from ..diagnostics import AlreadyReported, Mistake, suggestion
-from ..load import Mapping, Node, Scalar
+from ..nodes import Mapping, Node, Scalar
 from ..model import Argument, Op
 from . import fields
 from .arguments import Arguments

@@ -7,7 +7,7 @@ from dataclasses import replace
 from .. import expr as ex
 from ..diagnostics import Mistake
 from ..expr import Expr, Kind
-from ..load import Node
+from ..nodes import Node
 from ..model import Allocate, Result, Tensor
 from . import access, declarations, fields
 from . import arithmetic as ar

@@ -10,7 +10,7 @@ from .. import expr as ex
 from ..diagnostics import Location, Mistake, Report
 from ..dtypes import DType
 from ..expr import Expr
-from ..load import Node, Scalar
+from ..nodes import Node, Scalar
 from ..model import Check, Contents, Loop, Statement, Tensor, UserPattern
 from . import fields
 

@@ -11,7 +11,7 @@ from .. import dtypes
 from .. import expr as ex
 from ..diagnostics import AlreadyReported, Mistake, suggestion
 from ..expr import Expr, Kind
-from ..load import Node, Scalar
+from ..nodes import Node, Scalar
 from ..model import Allocate, Branch, Contents, Function, Loop, Move, Step, Tensor, Total, value_key
 from . import access, declarations, fields, lowering
 from . import arithmetic as ar

@@ -12,10 +12,10 @@ from pathlib import Path
 
 import torch
 
-from . import cache, recipes, toolchain
+from . import cache, recipes, sanitizers, toolchain
 from .toolchain import BuildError
 
-__all__ = ["BuildError", "backend", "libraries", "load", "replacing"]
+__all__ = ["BuildError", "backend", "cache", "libraries", "load", "recipes", "replacing"]
 
 replacing: set[Path] = set()  # the packages that may take the place of a loaded one
 _DEFINED = "JAGFORGE_INTERNAL_DEFINED"  # read by is_defined in binding/library.h
@@ -69,11 +69,14 @@ def libraries(package: Path) -> list[Path]:
     """The libraries that serve the ops of `package` here, in the order of loading."""
     toolchain.require_torch()
     _setting("JAGFORGE_CPU_ISA")
+    needed = "cuda" if backend() == "cuda-emulated" else "cpu"
+    if not any(package.glob(f"csrc/{needed}/*")):
+        raise BuildError(f"{package} was generated without the {needed} back end; generate it again")
     if backend() == "cuda-emulated":
         emulator = cache.library(recipes.emulator())
         return [emulator, cache.library(recipes.emulated(package, emulator))]
     found = [cache.library(recipes.cpu(package))]
-    if toolchain.torch_has_cuda():
+    if toolchain.torch_has_cuda() and any(package.glob("csrc/cuda/*")) and not sanitizers.active():
         if toolchain.nvcc():
             found.append(cache.library(recipes.cuda(package)))
         else:

@@ -16,13 +16,16 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from . import toolchain
+from . import sanitizers, toolchain
 from .recipes import Recipe
 from .toolchain import BuildError
+
+_NEEDS_ROOM = "set JAGFORGE_CACHE to a directory that is writable and has space"
 
 
 def root() -> Path:
@@ -46,19 +49,22 @@ def library(recipe: Recipe) -> Path:
     if _is_whole(published):
         return published
     work = root() / "work" / f"{recipe.name}-{digest(settings)}"
-    try:
+    with writing():
         work.mkdir(parents=True, exist_ok=True)
         with (work.parent / f"{work.name}.lock").open("w") as lock:
             # The system drops this lock when its holders die, so a killed build blocks nobody.
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not _is_whole(published):
                 _publish(_build(recipe, work, lock), published)
-    except OSError as error:
-        raise BuildError(
-            f"cannot build in {root()}: {error}; "
-            "set JAGFORGE_CACHE to a directory that is writable and has space"
-        ) from error
     return published
+
+
+@contextmanager
+def writing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise BuildError(f"cannot build in {root()}: {error}; {_NEEDS_ROOM}") from error
 
 
 def _is_whole(path: Path) -> bool:
@@ -105,7 +111,9 @@ def _build(recipe: Recipe, work: Path, lock: IO[str]) -> Path:
 
     started = time.monotonic()
     status, log = _run_worker(recipe, work, lock)
-    if status >= 0:
+    if "No space left" in log or "File too large" in log or "quota exceeded" in log:
+        raise BuildError(f"the disk filled up while compiling {recipe.name}; {_NEEDS_ROOM}")
+    if status == 0 or ": error" in log:
         unfinished.unlink()
     if status != 0:
         raise BuildError(f"compiling {recipe.name} in {work} failed:\n{log}")
@@ -121,6 +129,8 @@ def _run_worker(recipe: Recipe, work: Path, lock: IO[str]) -> tuple[int, str]:
     environment = {**os.environ, **recipe.environment, "PATH": toolchain.search_path()}
     if not shutil.which("ninja", path=environment["PATH"]):
         raise BuildError("ninja was not found; install it with 'pip install ninja'")
+    if sanitizers.active():
+        environment.pop("LD_PRELOAD", None)  # it would slow the compilers down
     environment["MAX_JOBS"] = str(toolchain.jobs())
     if recipe.cuda_flags and (nvcc := toolchain.nvcc()):
         environment["CUDA_HOME"] = str(toolchain.cuda_home(nvcc))
@@ -155,11 +165,12 @@ def _run_worker(recipe: Recipe, work: Path, lock: IO[str]) -> tuple[int, str]:
 
 
 # cpp_extension.load reads its settings from the environment, prints to the process's own output and
-# loads what it builds, so it runs in a process of its own.
+# keeps a lock file, so it runs in a process of its own.
 _WORKER = """
 import json, sys
 sys.path[:], request = json.loads(sys.argv[1])
 from torch.utils import cpp_extension
+cpp_extension._import_module_from_library = lambda *_, **__: None  # the parent loads it
 try:
     cpp_extension.load(**request, is_python_module=False, verbose=True)
 except (RuntimeError, OSError) as error:

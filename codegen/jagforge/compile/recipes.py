@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 
 from ..paths import TEMPLATES
-from . import toolchain
+from . import sanitizers, toolchain
 
 _COMPILED = (".cpp", ".cu")
 _HOST_FLAGS = (
@@ -22,6 +22,7 @@ _HOST_FLAGS = (
     f"-DTORCH_TARGET_VERSION={toolchain.ABI_TARGET}",
 )
 _LINK_FLAGS = ("-Wl,--as-needed",)  # drops torch_python, which cpp_extension always names
+_REPORT_ACCESSES = "-fsanitize=thread"
 NVCC_FLAGS = ("-O3", "-std=c++17", "--fmad=false", "-Xcompiler=-fvisibility=hidden")
 
 
@@ -89,11 +90,17 @@ def _files(package: Path, device: str) -> dict[str, bytes]:
 
 
 def _flags(*own: str) -> tuple[str, ...]:
+    if sanitizers.active():  # in place of the emulator's own instrumentation
+        own = (*(flag for flag in own if flag != _REPORT_ACCESSES), *sanitizers.FLAGS)
     return (*own, *_HOST_FLAGS, *shlex.split(os.environ.get("JAGFORGE_CXXFLAGS", "")))
 
 
+def _link_flags(*own: str) -> tuple[str, ...]:
+    return (*_LINK_FLAGS, *own, *sanitizers.LINK_FLAGS * sanitizers.active())
+
+
 def cpu(package: Path) -> Recipe:
-    return Recipe(f"{package.name}_cpu", _files(package, "cpu"), _flags("-O3"))
+    return Recipe(f"{package.name}_cpu", _files(package, "cpu"), _flags("-O3"), _link_flags())
 
 
 def cuda(package: Path) -> Recipe:
@@ -109,7 +116,7 @@ def cuda(package: Path) -> Recipe:
 
 
 def emulator() -> Recipe:
-    return Recipe("jagforge_emulator", _read(TEMPLATES, "emulator"), _flags("-O2"))
+    return Recipe("jagforge_emulator", _read(TEMPLATES, "emulator"), _flags("-O2"), _link_flags())
 
 
 def as_emulated(name: str, files: Mapping[str, bytes], runtime: Path) -> Recipe:
@@ -119,9 +126,9 @@ def as_emulated(name: str, files: Mapping[str, bytes], runtime: Path) -> Recipe:
         files[f"{source}.cpp"] = f'#include "{Path(source).name}.h"\n'.encode()
         files[f"{source}.h"] = files.pop(source)
     headers = {k: v for k, v in _read(TEMPLATES, "emulator").items() if k.endswith(".h")}
-    flags = _flags("-O1", "-DJF_EMULATED", "-fsanitize=thread", "-fno-strict-aliasing")
+    flags = _flags("-O1", "-DJF_EMULATED", _REPORT_ACCESSES, "-fno-strict-aliasing")
     wrapped = "-Wl,--wrap=memcpy,--wrap=memmove,--wrap=memset"
-    return Recipe(name, files | headers, flags, (*_LINK_FLAGS, wrapped, shlex.quote(str(runtime))))
+    return Recipe(name, files | headers, flags, _link_flags(wrapped, shlex.quote(str(runtime))))
 
 
 def emulated(package: Path, runtime: Path) -> Recipe:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..diagnostics import UserError
+from ..model import Op, Spec
 
 
 @cache
@@ -25,3 +26,8 @@ def function_in(path: Path, name: str) -> Callable[..., Any]:
     if not callable(function):
         raise UserError(f"{path} defines no function '{name}'")
     return function
+
+
+def reference_of(spec: Spec, op: Op) -> Callable[..., Any]:
+    file, _, name = (op.reference or "").rpartition(":")
+    return function_in(spec.path.parent / file, name)

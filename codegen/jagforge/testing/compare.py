@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import ModuleType
@@ -40,10 +41,16 @@ def source_of(value: Any) -> str:
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(source_of, value))}]"
     if not isinstance(value, Tensor):
-        return repr(value)
+        return re.sub(r"\b(nan|inf)\b", r"torch.\1", repr(value))
     if value.numel() == 0:
         return f"torch.empty({list(value.shape)}, dtype={value.dtype})"
-    return f"torch.tensor({value.tolist()}, dtype={value.dtype})"
+    return f"torch.tensor({source_of(value.tolist())}, dtype={value.dtype})"
+
+
+def call_source(function: str, arguments: Arguments) -> str:
+    small = sum(map(Tensor.numel, tensors_in(arguments))) <= 2000
+    shown = "".join(f"    {k}={source_of(v)},\n" for k, v in arguments.items() if small)
+    return f"{function}(\n{shown or '    ...'})"
 
 
 def _bytes(tensor: Tensor) -> Tensor:
@@ -115,10 +122,8 @@ class Kernels:
         if not all(map(torch.equal, before, map(_bytes, tensors_in(arguments)))):
             problem = "it changed an input"
         if problem:
-            small = sum(map(Tensor.numel, tensors_in(arguments))) <= 2000
-            shown = "".join(f"    {k}={source_of(v)},\n" for k, v in arguments.items() if small)
-            call = f"torch.ops.{self.overload(op).namespace}.{op.name}(\n{shown or '    ...'})"
-            raise Mismatch(f"{problem}\nin the call\n{call}")
+            name = f"torch.ops.{self.overload(op).namespace}.{op.name}"
+            raise Mismatch(f"{problem}\nin the call\n{call_source(name, arguments)}")
 
     def _judge(
         self, op: Op, arguments: Arguments, actual: list[Any], expected: list[Any] | Refusal

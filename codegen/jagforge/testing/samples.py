@@ -41,7 +41,7 @@ def sample(
     """
     random, reason = Random(f"{op.name} {seed} {scale}"), ""
     for _ in range(_DRAWS):
-        draw = _Draw(op, Random(random.random()), scale, fixed or {})
+        draw = Draw(op, Random(random.random()), scale, fixed or {})
         for _ in range(_REPAIRS):
             try:
                 arguments = draw.arguments()
@@ -58,8 +58,13 @@ def sample(
     raise NoSample(f"no valid call of {op.name} in {_DRAWS} tries; the last got: {reason}")
 
 
-class _Draw:
-    def __init__(self, op: Op, random: Random, scale: int, fixed: Mapping[str, Any]) -> None:
+class Draw:
+    """A `typical` draw has even bags, ordinary numbers and no optional arguments, for timing."""
+
+    def __init__(
+        self, op: Op, random: Random, scale: int, fixed: Mapping[str, Any], typical: bool = False
+    ) -> None:
+        self.typical = typical
         self.op = op
         self.random = random
         self.scale = scale
@@ -69,7 +74,7 @@ class _Draw:
         self.repairs = Repairs(self.names, random)
         self.tensors = {tensor.name: tensor for tensor in op.tensors.values()}
         self.absent = {
-            arg.name for arg in op.args if arg.optional and arg.name not in fixed and self.half()
+            arg.name for arg in op.args if arg.optional and arg.name not in fixed and (typical or self.half())
         }
         self.sizes = [s for s in op.program if isinstance(s, Bind) and not s.name.endswith("_")]
         counts = [t.each.count for t in self.tensors.values() if t.each] + [*op.lengths.values()]
@@ -83,6 +88,8 @@ class _Draw:
     def size(self, most: int) -> int:
         """Small sizes, where the edge cases are, stay likely at any scale."""
         roll = self.random.random()
+        if self.typical:
+            return most
         if roll < 0.06:
             return 0
         return (
@@ -97,7 +104,7 @@ class _Draw:
 
     def scalar(self, arg: Argument, most: int) -> Any:
         if arg.kind is Kind.BOOL:
-            return self.fixed.get(arg.name, self.half())
+            return self.fixed.get(arg.name, not self.typical and self.half())
         if arg.kind is Kind.FLOAT:
             return self.random.choice([0.0, 1.0, self.random.uniform(-4, 4)])
         return max(self.op.contents.get(arg.name, Contents()).low, self.size(most))
@@ -171,21 +178,24 @@ class _Draw:
         self, tensor: Tensor, dtype: torch.dtype, names: Names, random: Random
     ) -> torch.Tensor:
         shape = [max(size, 0) for size in evaluate_shape(tensor.extents, names)]
-        if tensor.trailing:
+        if tensor.trailing and not self.typical:
             shape += random.choice([[], [], [], [1], [3], [4], [8], [0], [2, 3], [33], [64]])
         elif tensor.flat and shape[0] % 2 == 0 and random.random() < 0.3:
             shape = [2, shape[0] // 2]
         count = math.prod(shape)
-        if math.prod(max(size, 1) for size in shape) > MOST_ELEMENTS:
+        if math.prod(max(size, 1) for size in shape) > MOST_ELEMENTS * (256 if self.typical else 1):
             raise TooLarge
         generator = torch.Generator().manual_seed(random.getrandbits(62))
         if dtype.is_floating_point or dtype.is_complex:
             wide = torch.complex128 if dtype.is_complex else torch.float64
-            return torch.randn(shape, generator=generator, dtype=wide).to(dtype)
+            draw = torch.rand if self.typical else torch.randn
+            return draw(shape, generator=generator, dtype=wide).to(dtype)
         if dtype is torch.bool or tensor.trailing or len(tensor.dtypes) > 8:
             high = 2 if dtype is torch.bool else random.choice([2, 1 << 62, 1 << 62])
             return torch.randint(high, shape, generator=generator).to(dtype)
         contents = self.op.contents.get(tensor.name, Contents())
+        if self.typical:
+            return _typical(contents, count, names, generator).to(dtype).view(shape)
         values = _integers(contents, count, torch.iinfo(dtype), names, random, self.scale)
         return torch.tensor(values, dtype=torch.int64).to(dtype).view(shape)
 
@@ -195,6 +205,20 @@ def _split(total: int, count: int, random: Random) -> list[int]:
     power = random.choice([1, 1, 4, 40])
     weights = [*accumulate(random.random() ** power + 1e-12 for _ in range(count))]
     return [b - a for a, b in pairwise([0, *(round(w / weights[-1] * total) for w in weights)])]
+
+
+def _typical(contents: Contents, count: int, names: Names, source: torch.Generator) -> torch.Tensor:
+    if contents.bound is not None:
+        bound = max(evaluate(contents.bound, names), 1)
+        if bound == count:
+            return torch.randperm(count, generator=source)
+        return torch.randint(bound, (count,), generator=source)
+    if contents.starts is None and not contents.ascending:
+        return torch.randint(1 << 20, (count,), generator=source).clamp(min=contents.low)
+    total = 10 * count if contents.limit is None else max(evaluate(contents.limit, names), 0)
+    ends = torch.rand(count + (not contents.ascending), generator=source).double().cumsum(0)
+    ends = ((ends - ends[:1]) / (ends[-1:] - ends[:1]) * total).nan_to_num().round().long()
+    return ends if contents.ascending else ends.diff()
 
 
 def _integers(

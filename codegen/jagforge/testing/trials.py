@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import product
 from random import Random
 from typing import Any
@@ -15,7 +15,7 @@ from ..model import Example, Op
 from ..plan import plan_op
 from ..reference import Refusal, TooLarge
 from .breakage import broken, disguised
-from .compare import Kernels, Mismatch, difference, moved, tensors_in, verdict
+from .compare import Kernels, Mismatch, call_source, difference, moved, rounds_in, tensors_in, verdict
 from .samples import Arguments, sample
 
 
@@ -130,17 +130,51 @@ def gradcheck(kernels: Kernels, op: Op, seed: int) -> None:
     try:
         torch.autograd.gradcheck(function, tuple(leaves), **coarse)
     except GradcheckError as error:
-        raise Mismatch(f"the backward does not match the forward: {error}") from None
+        reason, call = str(error).splitlines()[0], call_source(op.name, arguments)
+        text = f"the backward does not match the forward: {reason}\nin the call\n{call}"
+        raise Mismatch(text) from None
+
+
+def common_dtypes(op: Op) -> dict[str, torch.dtype]:
+    """float32 or int64 for each tensor that can be, as torch's own ops serve those in full."""
+    return {
+        tensor.name: getattr(torch, name)
+        for tensor in op.tensors.values()
+        for name in ("int64", "float32")
+        if any(dtype.name == name for dtype in tensor.dtypes)
+    }
+
+
+def agree_with_reference(op: Op, arguments: Arguments, results: list[Any], expected: Any) -> None:
+    """The reference may sum in its own order, in the dtype of the data."""
+    if op.returns_list:
+        results = [result for result in results if result is not None]
+    ours = results if len(op.result_types) > 1 or op.returns_list else results[0]
+    loose: dict[str, Any] = {"rtol": 1e-3, "atol": 1e-3}
+    try:
+        for found, wanted in zip(tensors_in(ours), tensors_in(expected), strict=True):
+            slack = loose if rounds_in(op) and found.is_floating_point() else {"rtol": 0, "atol": 0}
+            torch.testing.assert_close(found, wanted, equal_nan=True, **slack)
+    except (AssertionError, ValueError) as error:
+        text = error if isinstance(error, AssertionError) else "they return different numbers of tensors"
+        call = call_source(op.name, arguments)
+        raise Mismatch(f"the op and its reference differ: {text}\nin the call\n{call}") from None
+
+
+def reference(kernels: Kernels, op: Op, plain: Callable[..., Any], seed: int, scale: int) -> None:
+    arguments = sample(op, seed, scale, common_dtypes(op))[0]
+    try:
+        expected = plain(**arguments)
+    except Exception as error:
+        call = call_source(op.name, arguments)
+        raise Mismatch(f"the reference raised {error!r}\nin the call\n{call}") from error
+    results = moved(kernels.run(op, moved(arguments, kernels.device)), "cpu")
+    agree_with_reference(op, arguments, results, expected)
 
 
 def opcheck(kernels: Kernels, op: Op, seed: int) -> None:
     """opcheck itself cannot compare some dtypes, so the data is float32 or integer."""
-    common = (torch.float32, torch.int64)
-    fixed = {
-        tensor.name: next(dtype for dtype in common if tensor_allows(tensor.dtypes, dtype))
-        for tensor in op.tensors.values()
-        if len(tensor.dtypes) > 2 and any(tensor_allows(tensor.dtypes, d) for d in common)
-    }
+    fixed = common_dtypes(op)
     overload = kernels.overload(op)
     arguments = moved(sample(op, seed, 6, fixed)[0], kernels.device)
     torch.library.opcheck(overload, tuple(arguments.values()))
@@ -151,7 +185,3 @@ def opcheck(kernels: Kernels, op: Op, seed: int) -> None:
         if next(tensors_in(kernels.run(op, arguments))).is_floating_point():
             tests.append("test_aot_dispatch_dynamic")
         torch.library.opcheck(overload, tuple(arguments.values()), test_utils=tests)
-
-
-def tensor_allows(allowed: tuple[Any, ...], dtype: torch.dtype) -> bool:
-    return any(getattr(torch, choice.name) is dtype for choice in allowed)

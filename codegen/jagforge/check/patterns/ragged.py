@@ -7,7 +7,7 @@ from dataclasses import replace
 from ... import expr as ex
 from ...diagnostics import Mistake
 from ...expr import Expr, Kind
-from ...load import Mapping
+from ...nodes import Mapping
 from ...model import Branch, Function, Loop, Reduction, Step, Tensor
 from .. import arithmetic as ar
 from .. import fields

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ... import expr as ex
 from ...diagnostics import Mistake
 from ...expr import Expr, Kind
-from ...load import Node, Scalar
+from ...nodes import Node, Scalar
 from ...model import Loop, Move, Step
 from .. import access
 from ..access import View

@@ -7,7 +7,7 @@ from dataclasses import replace
 from ... import expr as ex
 from ...diagnostics import Mistake
 from ...expr import Expr, Kind
-from ...load import Node
+from ...nodes import Node
 from ...model import Branch, Contents, Function, Move, Step, value_key
 from .. import access, fields, lowering
 from .. import arithmetic as ar

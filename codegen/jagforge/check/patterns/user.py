@@ -8,7 +8,7 @@ from pathlib import Path
 from ... import expr as ex
 from ...diagnostics import Mistake, Report
 from ...expr import Expr, Kind
-from ...load import MAX_BYTES, Node
+from ...nodes import MAX_BYTES, Node
 from ...model import Step, UserPattern
 from .. import arithmetic as ar
 from .. import fields

@@ -20,14 +20,12 @@ static const char* const messages[] = {
     /* 9 */ "expand_into_jagged_permute: output_offset[{0}] is {1}, but must be 0",
     /* 10 */ "expand_into_jagged_permute: output_offset[{0}] is {1}, below the {2} before it",
     /* 11 */ "expand_into_jagged_permute: output_offset[{0}] is {1}, but must be at most {2}, output_size",
-    /* 12 */ "expand_into_jagged_permute: 'p + 1' is {0}, but output_offset has {1} entries",
-    /* 13 */ "expand_into_jagged_permute: permute[{0}] is {1}, but P is {2}",
-    /* 14 */ "expand_into_jagged_permute: 'permute[p] + 1' is {0}, but input_offset has {1} entries",
-    /* 15 */ "expand_into_jagged_permute: output_offset gives segment {0} {1} elements, but it has {2}",
-    /* 16 */ "expand_into_jagged_permute: 'count + 1' overflows 64 bits, for {0} and {1}",
-    /* 17 */ "expand_into_jagged_permute: 'room' is {0}, but must not be negative",
-    /* 18 */ "expand_into_jagged_permute: the sum of room overflows 64 bits",
-    /* 19 */ "expand_into_jagged_permute: the sum of room is {0}, but output_size is {1}",
+    /* 12 */ "expand_into_jagged_permute: permute[{0}] is {1}, but P is {2}",
+    /* 13 */ "expand_into_jagged_permute: output_offset gives segment {0} {1} elements, but it has {2}",
+    /* 14 */ "expand_into_jagged_permute: 'count + 1' overflows 64 bits, for {0} and {1}",
+    /* 15 */ "expand_into_jagged_permute: 'room' is {0}, but must not be negative",
+    /* 16 */ "expand_into_jagged_permute: the sum of room overflows 64 bits",
+    /* 17 */ "expand_into_jagged_permute: the sum of room is {0}, but output_size is {1}",
     nullptr,
 };
 
@@ -78,9 +76,9 @@ struct Step2_map {
 template <class output_offset_t_, class permute_t_, class input_offset_t_>
 struct Step3_map {
   jf::Array<output_offset_t_> output_offset;
-  i64 P;
   jf::Array<input_offset_t_> input_offset;
   jf::Array<permute_t_> permute;
+  i64 P;
   jf::Array<int64_t> first;
 
   using Modes = jf::Modes<0>;
@@ -92,14 +90,12 @@ struct Step3_map {
 
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
-    if (!jf::below(p + 1, P + 1)) return lane.fail(12, p + 1, P + 1);
     const i64 room = output_offset[p + 1] - output_offset[p];
     const i64 permute_at_ = permute[p];
-    if (!jf::below(permute_at_, P)) return lane.fail(13, p, permute_at_, P);
-    if (!jf::below(permute_at_ + 1, P + 1)) return lane.fail(14, permute_at_ + 1, P + 1);
+    if (!jf::below(permute_at_, P)) return lane.fail(12, p, permute_at_, P);
     const i64 input_offset_at_ = input_offset[permute_at_];
     const i64 length = input_offset[permute_at_ + 1] - input_offset_at_;
-    if (room != length) return lane.fail(15, p, room, length);
+    if (room != length) return lane.fail(13, p, room, length);
     result.first_value_ = input_offset_at_;
     return true;
   }
@@ -113,7 +109,6 @@ struct Step3_map {
 template <class output_offset_t_>
 struct Step4_scan {
   jf::Array<output_offset_t_> output_offset;
-  i64 P;
   i64 output_size;
 
   using Modes = jf::Modes<0>;
@@ -125,17 +120,16 @@ struct Step4_scan {
 
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
-    if (!jf::below(p + 1, P + 1)) return lane.fail(12, p + 1, P + 1);
     const i64 room = output_offset[p + 1] - output_offset[p];
-    if (room < 0) return lane.fail(17, room);
+    if (room < 0) return lane.fail(15, room);
     result.length = room;
     return true;
   }
 
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(18);
-    if (total_ != output_size) return lane.fail(19, total_, output_size);
+    if (total_ >= INT64_MAX) return lane.fail(16);
+    if (total_ != output_size) return lane.fail(17, total_, output_size);
     return true;
   }
 
@@ -199,15 +193,15 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor first = jf::temporary(device, jf::DType::Int64, P);
   // step 1, map
   jf::dispatch(jf::among<int32_t, int64_t>(output_offset), jf::among<int32_t, int64_t>(permute), jf::among<int32_t, int64_t>(input_offset), [&](auto axis1_, auto axis2_, auto axis3_) {
-    const Step3_map<decltype(axis1_), decltype(axis2_), decltype(axis3_)> step{output_offset, P, input_offset, permute, first};
+    const Step3_map<decltype(axis1_), decltype(axis2_), decltype(axis3_)> step{output_offset, input_offset, permute, P, first};
     jf::map(device, step, P);
   });
 
-  if (jf::add_overflows<i64>(P, 1)) call.fail(16, P, 1);
+  if (jf::add_overflows<i64>(P, 1)) call.fail(14, P, 1);
   const jf::Tensor i_starts4_ = jf::temporary(device, jf::DType::Int64, P + 1);
   // step 2, segment_map: where i starts for each p
   jf::dispatch(jf::among<int32_t, int64_t>(output_offset), [&](auto axis1_) {
-    const Step4_scan<decltype(axis1_)> step{output_offset, P, output_size};
+    const Step4_scan<decltype(axis1_)> step{output_offset, output_size};
     jf::scan(device, step, P, i_starts4_);
   });
 

@@ -16,11 +16,10 @@ static const char* const messages[] = {
     /* 5 */ "jagged_2d_to_dense: offsets[{0}] is {1}, but must be at most {2}, the length of values",
     /* 6 */ "jagged_2d_to_dense: the size 'K - 1' is {0}",
     /* 7 */ "jagged_2d_to_dense: 'the size of padded' overflows 64 bits, for {0} and {1}",
-    /* 8 */ "jagged_2d_to_dense: 'b + 1' is {0}, but offsets has {1} entries",
-    /* 9 */ "jagged_2d_to_dense: 'offsets[b + 1] - offsets[b]' is {0}, but must not be negative",
-    /* 10 */ "jagged_2d_to_dense: a segment of {0} starts at {1}, but values has {2} rows",
-    /* 11 */ "jagged_2d_to_dense: the sum of the chosen lengths overflows 64 bits",
-    /* 12 */ "jagged_2d_to_dense: the sum of the chosen lengths is {0}, but the room in padded is {1}",
+    /* 8 */ "jagged_2d_to_dense: 'offsets[b + 1] - offsets[b]' is {0}, but must not be negative",
+    /* 9 */ "jagged_2d_to_dense: a segment of {0} starts at {1}, but values has {2} rows",
+    /* 10 */ "jagged_2d_to_dense: the sum of the chosen lengths overflows 64 bits",
+    /* 11 */ "jagged_2d_to_dense: the sum of the chosen lengths is {0}, but the room in padded is {1}",
     nullptr,
 };
 
@@ -52,8 +51,8 @@ template <class offsets_t_>
 struct Step2_segment_copy {
   jf::Array<offsets_t_> offsets;
   i64 N;
-  i64 K;
   i64 max_sequence_length;
+  i64 K;
 
   using Modes = jf::Modes<0>;
   struct Values {
@@ -67,20 +66,18 @@ struct Step2_segment_copy {
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 b, Values& result) const {
     const i64 offsets_at_ = offsets[b];
-    if (!jf::below(b + 1, K)) return lane.fail(8, b + 1, K);
-    if (offsets[b + 1] - offsets_at_ < 0) return lane.fail(9, offsets[b + 1] - offsets_at_);
-    const i64 offsets_min_ = jf::min<i64>(offsets[b + 1] - offsets_at_, max_sequence_length);
-    if (offsets_at_ > N - offsets_min_) return lane.fail(10, offsets_min_, offsets_at_, N);
+    if (offsets[b + 1] - offsets_at_ < 0) return lane.fail(8, offsets[b + 1] - offsets_at_);
+    if (offsets_at_ > N - jf::min<i64>(offsets[b + 1] - offsets_at_, max_sequence_length)) return lane.fail(9, jf::min<i64>(offsets[b + 1] - offsets_at_, max_sequence_length), offsets_at_, N);
     result.from = offsets_at_;
     result.length = max_sequence_length;
-    result.copied = offsets_min_;
+    result.copied = jf::min<i64>(offsets[b + 1] - offsets_at_, max_sequence_length);
     return true;
   }
 
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(11);
-    if (total_ != (K - 1) * max_sequence_length) return lane.fail(12, total_, (K - 1) * max_sequence_length);
+    if (total_ >= INT64_MAX) return lane.fail(10);
+    if (total_ != (K - 1) * max_sequence_length) return lane.fail(11, total_, (K - 1) * max_sequence_length);
     return true;
   }
 
@@ -110,7 +107,7 @@ static void run(jf::Call& call, jf::Device& device) {
   // step 1, segment_copy
   jf::Segments segments2_;
   jf::dispatch(jf::among<int32_t, int64_t>(offsets), [&](auto axis1_) {
-    const Step2_segment_copy<decltype(axis1_)> step{offsets, N, K, max_sequence_length};
+    const Step2_segment_copy<decltype(axis1_)> step{offsets, N, max_sequence_length, K};
     segments2_ = jf::measure_segments<true>(device, step, K - 1, INT64_MAX);
   });
   jf::copy_segments(device, segments2_, {jf::move_rows(padded, (K - 1) * max_sequence_length, values)}, double(0));

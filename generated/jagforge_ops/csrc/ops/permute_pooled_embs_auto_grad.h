@@ -29,16 +29,15 @@ static const char* const messages[] = {
     /* 18 */ "permute_pooled_embs_auto_grad: inv_permute_list[{0}] is {1}, but T is {2}",
     /* 19 */ "permute_pooled_embs_auto_grad: inv_permute_list[{0}] is {1}, but must be {2} to undo permute_list",
     /* 20 */ "permute_pooled_embs_auto_grad: 't + 1' is {0}, but inv_offset_dim_list has {1} entries",
-    /* 21 */ "permute_pooled_embs_auto_grad: 'permute_list[t] + 1' is {0}, but offset_dim_list has {1} entries",
-    /* 22 */ "permute_pooled_embs_auto_grad: inv_offset_dim_list gives block {0} {1} columns, but it has {2}",
-    /* 23 */ "permute_pooled_embs_auto_grad: 'the number of iterations' overflows 64 bits, for {0} and {1}",
-    /* 24 */ "permute_pooled_embs_auto_grad: 'the size of permuted' overflows 64 bits, for {0} and {1}",
-    /* 25 */ "permute_pooled_embs_auto_grad: 'b * D' overflows 64 bits, for {0} and {1}",
-    /* 26 */ "permute_pooled_embs_auto_grad: 'b * D + first' overflows 64 bits, for {0} and {1}",
-    /* 27 */ "permute_pooled_embs_auto_grad: 'width' is {0}, but must not be negative",
-    /* 28 */ "permute_pooled_embs_auto_grad: a segment of {0} starts at {1}, but pooled_embs has {2} rows",
-    /* 29 */ "permute_pooled_embs_auto_grad: the sum of the chosen lengths overflows 64 bits",
-    /* 30 */ "permute_pooled_embs_auto_grad: the sum of the chosen lengths is {0}, but the room in permuted is {1}",
+    /* 21 */ "permute_pooled_embs_auto_grad: inv_offset_dim_list gives block {0} {1} columns, but it has {2}",
+    /* 22 */ "permute_pooled_embs_auto_grad: 'the number of iterations' overflows 64 bits, for {0} and {1}",
+    /* 23 */ "permute_pooled_embs_auto_grad: 'the size of permuted' overflows 64 bits, for {0} and {1}",
+    /* 24 */ "permute_pooled_embs_auto_grad: 'b * D' overflows 64 bits, for {0} and {1}",
+    /* 25 */ "permute_pooled_embs_auto_grad: 'b * D + first' overflows 64 bits, for {0} and {1}",
+    /* 26 */ "permute_pooled_embs_auto_grad: 'width' is {0}, but must not be negative",
+    /* 27 */ "permute_pooled_embs_auto_grad: a segment of {0} starts at {1}, but pooled_embs has {2} rows",
+    /* 28 */ "permute_pooled_embs_auto_grad: the sum of the chosen lengths overflows 64 bits",
+    /* 29 */ "permute_pooled_embs_auto_grad: the sum of the chosen lengths is {0}, but the room in permuted is {1}",
     nullptr,
 };
 
@@ -130,7 +129,6 @@ struct Step3_map {
       if (!jf::below(t, T)) return lane.fail(16, t, T);
       const i64 permute_list_at_3_ = permute_list[t];
       if (!jf::below(permute_list_at_3_, T)) return lane.fail(17, t, permute_list_at_3_, T);
-      if (!jf::below(permute_list_at_3_ + 1, T + 1)) return lane.fail(21, permute_list_at_3_ + 1, T + 1);
       const i64 first = offset_dim_list[permute_list_at_3_];
       const i64 width = offset_dim_list[permute_list_at_3_ + 1] - first;
       holds_2_ = room == width;
@@ -141,10 +139,9 @@ struct Step3_map {
       if (!jf::below(t, T)) return lane.fail(16, t, T);
       const i64 permute_list_at_4_ = permute_list[t];
       if (!jf::below(permute_list_at_4_, T)) return lane.fail(17, t, permute_list_at_4_, T);
-      if (!jf::below(permute_list_at_4_ + 1, T + 1)) return lane.fail(21, permute_list_at_4_ + 1, T + 1);
       const i64 first_2_ = offset_dim_list[permute_list_at_4_];
       const i64 width_2_ = offset_dim_list[permute_list_at_4_ + 1] - first_2_;
-      return lane.fail(22, t, room_2_, width_2_);
+      return lane.fail(21, t, room_2_, width_2_);
     }
     return true;
   }
@@ -179,28 +176,25 @@ struct Step4_segment_copy {
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
     const i64 b = lifted.T_divider_.div(iteration_);
-    if (jf::mul_overflows<i64>(b, D)) return lane.fail(25, b, D);
+    if (jf::mul_overflows<i64>(b, D)) return lane.fail(24, b, D);
     const i64 t = lifted.T_divider_.mod(iteration_);
     const i64 permute_list_at_ = permute_list[t];
     if (!jf::below(permute_list_at_, T)) return lane.fail(17, t, permute_list_at_, T);
     const i64 first = offset_dim_list[permute_list_at_];
-    if (jf::add_overflows<i64>(b * D, first)) return lane.fail(26, b * D, first);
+    if (jf::add_overflows<i64>(b * D, first)) return lane.fail(25, b * D, first);
     bool holds_ = b * D + first >= 0;
     if (holds_) {
-      if (!jf::below(permute_list_at_ + 1, T + 1)) return lane.fail(21, permute_list_at_ + 1, T + 1);
       const i64 width = offset_dim_list[permute_list_at_ + 1] - first;
-      if (width < 0) return lane.fail(27, width);
+      if (width < 0) return lane.fail(26, width);
       holds_ = b * D + first <= B * D - width;
     }
     if (!holds_) {
-      if (!jf::below(permute_list_at_ + 1, T + 1)) return lane.fail(21, permute_list_at_ + 1, T + 1);
       const i64 width_2_ = offset_dim_list[permute_list_at_ + 1] - first;
-      if (width_2_ < 0) return lane.fail(27, width_2_);
-      return lane.fail(28, width_2_, b * D + first, B * D);
+      if (width_2_ < 0) return lane.fail(26, width_2_);
+      return lane.fail(27, width_2_, b * D + first, B * D);
     }
-    if (!jf::below(permute_list_at_ + 1, T + 1)) return lane.fail(21, permute_list_at_ + 1, T + 1);
     const i64 width_3_ = offset_dim_list[permute_list_at_ + 1] - first;
-    if (width_3_ < 0) return lane.fail(27, width_3_);
+    if (width_3_ < 0) return lane.fail(26, width_3_);
     result.from = b * D + first;
     result.length = width_3_;
     return true;
@@ -208,8 +202,8 @@ struct Step4_segment_copy {
 
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(29);
-    if (total_ != B * D) return lane.fail(30, total_, B * D);
+    if (total_ >= INT64_MAX) return lane.fail(28);
+    if (total_ != B * D) return lane.fail(29, total_, B * D);
     return true;
   }
 
@@ -257,9 +251,9 @@ static void run(jf::Call& call, jf::Device& device) {
     jf::map(device, step, T + 1);
   }
 
-  if (jf::mul_overflows<i64>(B, T)) call.fail(23, B, T);
+  if (jf::mul_overflows<i64>(B, T)) call.fail(22, B, T);
   const jf::Tensor permuted = call.allocate(pooled_embs.dtype, {B, D});
-  if (jf::mul_overflows<i64>(B, D)) call.fail(24, B, D);
+  if (jf::mul_overflows<i64>(B, D)) call.fail(23, B, D);
   // step 2, segment_copy
   jf::Segments segments4_;
   jf::dispatch(jf::among<int32_t, int64_t>(permute_list), jf::among<int32_t, int64_t>(offset_dim_list), [&](auto axis1_, auto axis2_) {

@@ -18,13 +18,12 @@ static const char* const messages[] = {
     /* 7 */ "segment_sum_csr: csr_seg[{0}] is {1}, but must be at most {2}, batches_in_values",
     /* 8 */ "segment_sum_csr: the size 'K - 1' is {0}",
     /* 9 */ "segment_sum_csr: 'csr_seg[s] * batch_size' overflows 64 bits, for {0} and {1}",
-    /* 10 */ "segment_sum_csr: 's + 1' is {0}, but csr_seg has {1} entries",
-    /* 11 */ "segment_sum_csr: '(csr_seg[s + 1] - csr_seg[s]) * batch_size' overflows 64 bits, for {0} and {1}",
-    /* 12 */ "segment_sum_csr: '(csr_seg[s + 1] - csr_seg[s]) * batch_size' is {0}, but must not be negative",
-    /* 13 */ "segment_sum_csr: a segment of {0} starts at {1}, but values has {2} rows",
-    /* 14 */ "segment_sum_csr: the sum of the chosen lengths overflows 64 bits",
-    /* 15 */ "segment_sum_csr: the sum of the chosen lengths is {0}, but the length of values is only {1}",
-    /* 16 */ "segment_sum_csr: the dtype of sums is too narrow for the sum of segment {0}",
+    /* 10 */ "segment_sum_csr: '(csr_seg[s + 1] - csr_seg[s]) * batch_size' overflows 64 bits, for {0} and {1}",
+    /* 11 */ "segment_sum_csr: '(csr_seg[s + 1] - csr_seg[s]) * batch_size' is {0}, but must not be negative",
+    /* 12 */ "segment_sum_csr: a segment of {0} starts at {1}, but values has {2} rows",
+    /* 13 */ "segment_sum_csr: the sum of the chosen lengths overflows 64 bits",
+    /* 14 */ "segment_sum_csr: the sum of the chosen lengths is {0}, but the length of values is only {1}",
+    /* 15 */ "segment_sum_csr: the dtype of sums is too narrow for the sum of segment {0}",
     nullptr,
 };
 
@@ -65,7 +64,6 @@ struct Step2_segment_sum {
   jf::Array<csr_seg_t_> csr_seg;
   i64 batch_size;
   i64 N;
-  i64 K;
 
   using Modes = jf::Modes<0>;
   struct Values {
@@ -81,20 +79,17 @@ struct Step2_segment_sum {
     if (jf::mul_overflows<i64>(csr_seg_at_, batch_size)) return lane.fail(9, csr_seg_at_, batch_size);
     bool holds_ = csr_seg_at_ * batch_size >= 0;
     if (holds_) {
-      if (!jf::below(s + 1, K)) return lane.fail(10, s + 1, K);
-      if (jf::mul_overflows<i64>(csr_seg[s + 1] - csr_seg_at_, batch_size)) return lane.fail(11, csr_seg[s + 1] - csr_seg_at_, batch_size);
-      if ((csr_seg[s + 1] - csr_seg_at_) * batch_size < 0) return lane.fail(12, (csr_seg[s + 1] - csr_seg_at_) * batch_size);
+      if (jf::mul_overflows<i64>(csr_seg[s + 1] - csr_seg_at_, batch_size)) return lane.fail(10, csr_seg[s + 1] - csr_seg_at_, batch_size);
+      if ((csr_seg[s + 1] - csr_seg_at_) * batch_size < 0) return lane.fail(11, (csr_seg[s + 1] - csr_seg_at_) * batch_size);
       holds_ = csr_seg_at_ * batch_size <= N - (csr_seg[s + 1] - csr_seg_at_) * batch_size;
     }
     if (!holds_) {
-      if (!jf::below(s + 1, K)) return lane.fail(10, s + 1, K);
-      if (jf::mul_overflows<i64>(csr_seg[s + 1] - csr_seg_at_, batch_size)) return lane.fail(11, csr_seg[s + 1] - csr_seg_at_, batch_size);
-      if ((csr_seg[s + 1] - csr_seg_at_) * batch_size < 0) return lane.fail(12, (csr_seg[s + 1] - csr_seg_at_) * batch_size);
-      return lane.fail(13, (csr_seg[s + 1] - csr_seg_at_) * batch_size, csr_seg_at_ * batch_size, N);
+      if (jf::mul_overflows<i64>(csr_seg[s + 1] - csr_seg_at_, batch_size)) return lane.fail(10, csr_seg[s + 1] - csr_seg_at_, batch_size);
+      if ((csr_seg[s + 1] - csr_seg_at_) * batch_size < 0) return lane.fail(11, (csr_seg[s + 1] - csr_seg_at_) * batch_size);
+      return lane.fail(12, (csr_seg[s + 1] - csr_seg_at_) * batch_size, csr_seg_at_ * batch_size, N);
     }
-    if (!jf::below(s + 1, K)) return lane.fail(10, s + 1, K);
-    if (jf::mul_overflows<i64>(csr_seg[s + 1] - csr_seg_at_, batch_size)) return lane.fail(11, csr_seg[s + 1] - csr_seg_at_, batch_size);
-    if ((csr_seg[s + 1] - csr_seg_at_) * batch_size < 0) return lane.fail(12, (csr_seg[s + 1] - csr_seg_at_) * batch_size);
+    if (jf::mul_overflows<i64>(csr_seg[s + 1] - csr_seg_at_, batch_size)) return lane.fail(10, csr_seg[s + 1] - csr_seg_at_, batch_size);
+    if ((csr_seg[s + 1] - csr_seg_at_) * batch_size < 0) return lane.fail(11, (csr_seg[s + 1] - csr_seg_at_) * batch_size);
     result.from = csr_seg_at_ * batch_size;
     result.length = (csr_seg[s + 1] - csr_seg_at_) * batch_size;
     return true;
@@ -102,14 +97,14 @@ struct Step2_segment_sum {
 
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(14);
-    if (total_ > N) return lane.fail(15, total_, N);
+    if (total_ >= INT64_MAX) return lane.fail(13);
+    if (total_ > N) return lane.fail(14, total_, N);
     return true;
   }
 
   template <class Lane>
   JF_INLINE bool report_overflow(Lane& lane, const Lifted& lifted, i64 s, Values& result) const {
-    if (true) return lane.fail(16, s);
+    if (true) return lane.fail(15, s);
     return true;
   }
 
@@ -148,8 +143,8 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor sums = call.allocate(values.dtype, {K - 1, values.sizes_from(1)});
   // step 1, segment_sum
   jf::dispatch(jf::among<int32_t, int64_t>(csr_seg), [&](auto axis1_) {
-    const Step2_segment_sum<decltype(axis1_)> step{csr_seg, batch_size, N, K};
-    jf::segment_sum(device, step, K - 1, {sums, values}, /* overflow message */ 16);
+    const Step2_segment_sum<decltype(axis1_)> step{csr_seg, batch_size, N};
+    jf::segment_sum(device, step, K - 1, {sums, values}, /* overflow message */ 15);
   });
 
   call.give(sums);

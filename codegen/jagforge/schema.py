@@ -1,0 +1,77 @@
+"""The JSON Schema of an op file, for editors. Its keys and choices are the checker's own."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from . import dtypes
+from .check import FILE_KEYS, FORMAT, arguments, holds, op, results
+from .check.patterns import PATTERNS, cumulative, user
+from .check.step import TOTAL_KEYS
+from .model import KINDS
+
+Schema = dict[str, Any]
+
+_TEXT: Schema = {"type": ["string", "number", "boolean", "null"]}
+_FLAG: Schema = {"type": "boolean"}
+
+
+def _list(item: Schema) -> Schema:
+    return {"type": "array", "items": item}
+
+
+def _named(value: Schema) -> Schema:
+    return {"type": "object", "additionalProperties": value}
+
+
+def _one_or_more(item: Schema) -> Schema:
+    return {"anyOf": [item, _list(item)]}
+
+
+def _entry(keys: Iterable[str], known: dict[str, Schema]) -> Schema:
+    """Keys that are not `known` hold text, such as an expression."""
+    properties = {key: known.get(key, _TEXT) for key in keys}
+    return {"type": "object", "properties": properties, "additionalProperties": False}
+
+
+def json_schema() -> str:
+    dtype = _one_or_more({"type": "string", "examples": [*dtypes.SETS, *dtypes.BY_NAME]})
+    declared = {
+        "type": {"enum": [name + mark for name in KINDS for mark in ("", "?")]},
+        "dtype": dtype,
+        "shape": _list(_TEXT),
+        "holds": {"type": "string", "examples": holds.FORMS},
+        **dict.fromkeys(("flat", "variant", "on_host"), _FLAG),
+    }
+    in_step = {
+        "for": _one_or_more(_TEXT),
+        "cases": _list(_named(_TEXT)),
+        "total": _entry(TOTAL_KEYS, {}),
+        "sums": {"enum": [*cumulative.REACHES]},
+        **dict.fromkeys("let require write copy add sum min max".split(), _named(_TEXT)),
+    }
+    step = _entry(PATTERNS, {name: _entry(p.keys, in_step) for name, p in PATTERNS.items()})
+    step |= {"additionalProperties": {"type": "object"}, "minProperties": 1, "maxProperties": 1}
+    in_op = {
+        "args": _named(_entry((*arguments.KEYS, "before"), declared)),
+        "returns": _named(_entry((*results.KEYS, "before"), declared)),
+        "steps": _list(step),
+        "examples": _list(_entry(("args", "returns"), dict.fromkeys(("args", "returns"), _named({})))),
+        "returns_list": _FLAG,
+        **dict.fromkeys(("require", "let", "backward"), _named(_TEXT)),
+    }
+    in_pattern = {
+        "values": _named({"enum": [*user.VALUE_TYPES]}),
+        **dict.fromkeys(("sizes", "reads", "writes"), _list(_TEXT)),
+    }
+    in_file = {
+        "format": {"enum": [int(FORMAT), FORMAT]},
+        "dtypes": _named(dtype),
+        "patterns": _named(_entry(user.KEYS, in_pattern)),
+        "ops": _named(_entry(op.KEYS, in_op)),
+    }
+    heading = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "jagforge ops"}
+    whole = heading | _entry(FILE_KEYS, in_file) | {"required": ["format", "namespace", "ops"]}
+    return json.dumps(whole, indent=1) + "\n"

@@ -1,0 +1,134 @@
+"""Runs every trial of every op, in a process for each back end. This is `jagforge test`."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from .. import emulator
+from ..check import read_spec
+from ..compile import backend, sanitizers
+from ..diagnostics import UserError
+from ..extension import load_spec
+from ..model import Op, Spec
+from ..plan import plan_op
+from ..reference.user_code import reference_of
+from ..selection import only
+from . import trials
+from .compare import Kernels
+
+_SCALES = (4, 8, 8, 8, 30, 8, 8, 300, 8, 30, 8, 8, 8, 300, 8, 8, 30, 8, 8, 5000)
+_BREAKS = 8  # of each valid call
+
+
+@dataclass(frozen=True)
+class Effort:
+    seed: int
+    calls: int
+
+
+def run_on_backends(
+    source: Path, names: Sequence[str], backends: Sequence[str] | None, effort: Effort, sanitize: bool
+) -> int:
+    if "cuda" in (backends or ()) and not torch.cuda.is_available():
+        raise UserError("there is no GPU; --backends cuda-emulated runs the CUDA source without one")
+    failed = []
+    for name in backends or ["cpu", "cuda-emulated", *["cuda"] * torch.cuda.is_available()]:
+        settings = {
+            "JAGFORGE_BACKEND": name if name == "cuda-emulated" else "native",
+            "JAGFORGE_CPU_GRAIN": "1",  # so that small calls are split over threads too
+            **(sanitizers.environment() if sanitize and name != "cuda" else {}),
+        }
+        request = json.dumps([str(source), names, name, asdict(effort)])
+        status = subprocess.call([sys.executable, "-m", __name__, request], env=os.environ | settings)
+        if status < 0:
+            print(f"\n{name}: the process died of {signal.Signals(-status).name}, in the op above")
+        failed += [name] * (status != 0)
+    print(f"FAILED on {', '.join(failed)}" if failed else "all passed")
+    return int(bool(failed))
+
+
+class _OpRun:
+    def __init__(self, spec: Spec, op: Op, kernels: Kernels, effort: Effort) -> None:
+        self.spec, self.op, self.kernels, self.effort = spec, op, kernels, effort
+        self.checks = {failure.message for failure in plan_op(op).failures}
+        self.reached: set[str] = set()
+        self.calls = 0
+
+    def trials(self) -> Iterator[tuple[str, int, Callable[[], object]]]:
+        """Small calls come first, so that the first failure is one that can be read."""
+        op, kernels, first = self.op, self.kernels, self.effort.seed
+        for number, example in enumerate(op.examples, 1):
+            yield f"example {number}", first, partial(trials.example, kernels, op, example)
+        for seed in range(first, first + self.effort.calls):
+            scale = _SCALES[seed % len(_SCALES)]
+            yield "a valid call", seed, partial(trials.valid_call, kernels, op, seed, scale)
+            yield "a broken call", seed, partial(self.broken, seed, min(scale, 300))
+            if op.reference:
+                plain = reference_of(self.spec, op)
+                yield "the reference", seed, partial(trials.reference, kernels, op, plain, seed, scale)
+        for fixed in trials.variants(op):
+            yield f"the variant {fixed}", first, partial(trials.valid_call, kernels, op, first, 30, fixed)
+        for seed in range(first + self.effort.calls, first + self.effort.calls + 60):
+            if not self.checks <= self.reached:
+                yield "a broken call", seed, partial(self.broken, seed, 8)
+        for seed in (first, first + 1) if op.gradients else ():
+            yield "gradcheck", seed, partial(trials.gradcheck, kernels, op, seed)
+        if backend() == "native" and not sanitizers.active():  # tracing is the same everywhere
+            yield "opcheck", first, partial(trials.opcheck, kernels, op, first)
+
+    def broken(self, seed: int, scale: int) -> None:
+        refusals = trials.broken_calls(self.kernels, self.op, seed, _BREAKS, scale)
+        self.reached.update(refusal.guard.value for refusal in refusals if refusal.guard)
+        self.calls += _BREAKS - 1
+
+    def passes(self, name: str) -> bool:
+        print(f"{name}: {self.op.name}: ", end="", flush=True)
+        for title, seed, trial in self.trials():
+            torch.set_num_threads(1 + seed % 4)
+            varied = emulator.settings(seed=seed % (1 << 63), small_device=seed % 2 == 1)
+            try:
+                with varied if name == "cuda-emulated" else nullcontext():
+                    trial()
+            except Exception as error:
+                again = f"--ops {self.op.name} --backends {name} --seed {seed} --calls 1"
+                print(f"FAILED in {title}, with seed {seed}\n{error}")
+                print(f"to run it again: jagforge test {self.spec.path} {again}", flush=True)
+                return False
+            self.calls += 1
+        count = f"{len(self.checks & self.reached)} of {len(self.checks)} checks"
+        print(f"ok, {self.calls:,} calls; broken calls met {count}", flush=True)
+        for message in sorted(self.checks - self.reached) if name == "cpu" else ():
+            print(f"    no input was found that gives: {re.sub(r'[{][0-9][}]', '_', message)}")
+        return True
+
+
+def _work(source: str, names: list[str], name: str, effort: dict[str, int]) -> int:
+    warnings.filterwarnings("ignore", "ComplexHalf support is experimental")
+    spec = only(read_spec(Path(source)), names)
+    kernels, passed = Kernels(load_spec(spec), "cuda" if name == "cuda" else "cpu"), True
+    for op in (spec.ops[chosen] for chosen in names):
+        if name == "cpu" or op.has_cuda:
+            passed &= _OpRun(spec, op, kernels, Effort(**effort)).passes(name)
+        else:
+            print(f"{name}: {op.name}: skipped, as one of its patterns has no cuda.cuh")
+    return int(not passed)
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(_work(*json.loads(sys.argv[1])))
+    except UserError as mistake:
+        sys.exit(str(mistake))

@@ -54,7 +54,9 @@ def _sharding() -> tuple[Any, ...]:
 
 def _mapping() -> tuple[Any, ...]:
     call = _sharding()
-    found = jagforge_ops.block_bucketize_sparse_features_inference(*call, return_bucket_mapping=True)
+    found = jagforge_ops.block_bucketize_sparse_features_inference(
+        *call, return_bucket_mapping=True
+    )
     return call[0], found[0], found[5]
 
 
@@ -66,7 +68,9 @@ def _rows_of_weights() -> tuple[Any, ...]:
 def _padding(width: int | None, levels: int = 1) -> tuple[Any, ...]:
     outer = uniform(1024, 32)
     values, offsets = _with_total(uniform(int(outer.sum()) * (1 if width else 8), 24), width)
-    return (values, [offsets], [20]) if levels == 1 else (values, [_offsets(outer), offsets], [20, 20])
+    return (
+        (values, [offsets], [20]) if levels == 1 else (values, [_offsets(outer), offsets], [20, 20])
+    )
 
 
 def _columns(widths: list[int]) -> tuple[Any, ...]:
@@ -89,7 +93,11 @@ ROWS = [
         _row(f"{kind} cumsum", f"asynchronous_{kind}_cumsum", lambda: (uniform(1_000_000, 20),))
         for kind in ("complete", "inclusive", "exclusive")
     ),
-    _row("complete cumsum/int32 rows", "asynchronous_complete_cumsum", lambda: (uniform(1 << 19, 20).int().view(128, -1),)),
+    _row(
+        "complete cumsum/int32 rows",
+        "asynchronous_complete_cumsum",
+        lambda: (uniform(1 << 19, 20).int().view(128, -1),),
+    ),
     _row("offsets_range/bags", "offsets_range", lambda: _range(uniform(200_000, 20))),
     _row("offsets_range/long", "offsets_range", lambda: _range(uniform(2000, 2000))),
     _row("lengths_range", "lengths_range", lambda: (uniform(200_000, 20),)),
@@ -114,14 +122,18 @@ def torchrec_table(seconds: float) -> str:
     try:
         sharding = importlib.import_module("torchrec.distributed.embedding_sharding")
     except ImportError:
-        raise UserError("this table needs TorchRec; docs/fbgemm.md says how to install it") from None
+        raise UserError(
+            "this table needs TorchRec; docs/fbgemm.md says how to install it"
+        ) from None
     torch.manual_seed(0)
     lengths, keys = uniform(128 * 4096, 40), [f"feature{k}" for k in range(128)]
     ids, order = torch.randint(8_000_000, (int(lengths.sum()),)), torch.randperm(128).tolist()
     batch, sizes = sharding.KeyedJaggedTensor(keys, ids, lengths=lengths), torch.full((128,), 10**6)
     calls = {
         "KeyedJaggedTensor.permute": lambda: batch.permute(order),
-        "bucketize_kjt_before_all2all": lambda: sharding.bucketize_kjt_before_all2all(batch, 8, sizes)[0],
+        "bucketize_kjt_before_all2all": lambda: sharding.bucketize_kjt_before_all2all(
+            batch, 8, sizes
+        )[0],
     }
     rows = []
     for name, call in calls.items():

@@ -60,7 +60,11 @@ def permute(
 def permute_features(
     lengths: Tensor, features: int, weights: torch.dtype | None = None, *, flat: bool = False
 ) -> Call:
-    total, order, rows = int(lengths.sum()), torch.randperm(features).int(), lengths.view(features, -1)
+    total, order, rows = (
+        int(lengths.sum()),
+        torch.randperm(features).int(),
+        lengths.view(features, -1),
+    )
     values = torch.randint(1 << 30, (total,))
     rest = (None if weights is None else torch.rand(total).to(weights), total)
     if flat:

@@ -50,6 +50,12 @@ def bench(arguments: list[str]) -> int:
     return _python("-m", "benchmarks", *arguments)
 
 
+def fuzz(arguments: list[str]) -> int:
+    from .fuzz import run
+
+    return run(arguments)
+
+
 def kernels(architectures: list[str]) -> int:
     from .trial import print_kernels
 
@@ -110,6 +116,7 @@ COMMANDS = {
         (*environment.RUN, "matplotlib"),
         True,
     ),
+    "fuzz": Command(fuzz, "a million random calls under AddressSanitizer and UBSan"),
     "kernels": Command(kernels, "registers and shared memory of each CUDA kernel, e.g. kernels 80"),
     "gpu": Command(gpu, "test, sanitize and time on a GPU, into a report", environment.TEST),
 }

@@ -40,7 +40,9 @@ class Batch:
         bags = [
             bag
             for key in keys
-            for bag in (self.bags[key] if variable else [self.bags[key][b] for b in self.chosen[key]])
+            for bag in (
+                self.bags[key] if variable else [self.bags[key][b] for b in self.chosen[key]]
+            )
         ]
         sharing: dict[str, Any] = {
             "stride_per_key_per_rank": [[len(self.bags[key])] for key in keys],
@@ -157,7 +159,13 @@ def train(row_wise: bool, variable: bool) -> dict[str, Any]:
             losses.append(round(loss.item(), 4))
     ops = sorted({event.name for event in profile.events() or ()})
     dense = model.module.interaction.state_dict()
-    return {"outputs": outputs, "losses": losses, "rows": local_rows(model), "dense": dense, "ops": ops}
+    return {
+        "outputs": outputs,
+        "losses": losses,
+        "rows": local_rows(model),
+        "dense": dense,
+        "ops": ops,
+    }
 
 
 def main() -> None:
@@ -171,7 +179,9 @@ def main() -> None:
     dist.init_process_group("gloo")
     runs = {}
     for row_wise, variable in itertools.product([False, True], repeat=2):
-        title = f"{'row' if row_wise else 'table'}-wise, {'variable' if variable else 'fixed'} batch"
+        title = (
+            f"{'row' if row_wise else 'table'}-wise, {'variable' if variable else 'fixed'} batch"
+        )
         run = runs[title] = train(row_wise, variable)
         if dist.get_rank() == 0:
             ours = [name.split("::")[1] for name in run["ops"] if name.startswith("jagforge::")]

@@ -44,6 +44,15 @@ def peer():
 
 
 @pytest.fixture
+def write(tmp_path):
+    def write_file(content, name="ops.yaml"):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / name
+
+    return write_file
+
+
+@pytest.fixture
 def threads():
     before = torch.get_num_threads()
     yield torch.set_num_threads

@@ -126,9 +126,13 @@ def permute_2D_sparse_data_input1D(permute, lengths, values, stride, weights=Non
     return new_lengths.flatten(), *rest
 
 
-def keyed_jagged_index_select_dim1(values, lengths, offsets, indices, batch_size, weights=None, **_):
+def keyed_jagged_index_select_dim1(
+    values, lengths, offsets, indices, batch_size, weights=None, **_
+):
     bags = torch.arange(0, lengths.numel(), batch_size or 1)[:, None] + indices
-    new_lengths, new_values, new_weights = permute_1D_sparse_data(bags.flatten(), lengths, values, weights)
+    new_lengths, new_values, new_weights = permute_1D_sparse_data(
+        bags.flatten(), lengths, values, weights
+    )
     return [new_values, new_lengths, *([] if weights is None else [new_weights])]
 
 

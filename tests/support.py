@@ -78,6 +78,29 @@ def run_python(*arguments, cwd=ROOT, timeout=900, **changes):
     )
 
 
+def cli(*arguments, **changes):
+    return run_python("-m", "jagforge", *arguments, **changes)
+
+
+def op_file(namespace, value="x[i] + 1"):
+    """The smallest file with an op: `y = value`."""
+    return textwrap.dedent(f"""\
+        format: 1
+        namespace: {namespace}
+        ops:
+          step_up:
+            args:
+              x: {{type: Tensor, dtype: int64, shape: [N]}}
+            returns:
+              y: {{like: x}}
+            steps:
+              - map:
+                  for: i in N
+                  write:
+                    y: {value}
+    """)
+
+
 def run_script(source, **changes):
     return run_python("-c", textwrap.dedent(source), **changes)
 

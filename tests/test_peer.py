@@ -161,7 +161,9 @@ def test_rebuilding_the_unbucketize_permute_and_rows_of_weights(ops, peer, index
     call = (lengths, ids, True, True, torch.tensor([7, 30], dtype=index), 3)
     found = peer.block_bucketize_sparse_features_inference(*call, return_bucket_mapping=True)
     agree(ops, peer, "populate_bucketized_permute", lengths, found[0], found[5])
-    agree(ops, peer, "block_bucketize_sparse_features_2d_weights", *call, torch.rand(len(ids), 5), 5)
+    agree(
+        ops, peer, "block_bucketize_sparse_features_2d_weights", *call, torch.rand(len(ids), 5), 5
+    )
 
 
 @pytest.mark.parametrize("levels", [1, 2, 3])

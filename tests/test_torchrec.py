@@ -101,12 +101,16 @@ def test_the_inference_path(torchrec, sequence):
 
 def test_a_compiled_permute(torchrec):
     def permuted(ids, weights, lengths):
-        batch = torchrec.KeyedJaggedTensor(["a", "b", "c"], ids, weights, lengths).permute([2, 0, 1])
+        batch = torchrec.KeyedJaggedTensor(["a", "b", "c"], ids, weights, lengths).permute(
+            [2, 0, 1]
+        )
         return batch.lengths(), batch.values(), batch.weights()
 
     batch = keyed(torchrec)
     call = (batch.values(), batch.weights(), batch.lengths())
-    with torch._dynamo.config.patch(capture_scalar_outputs=True, capture_dynamic_output_shape_ops=True):
+    with torch._dynamo.config.patch(
+        capture_scalar_outputs=True, capture_dynamic_output_shape_ops=True
+    ):
         compiled = torch.compile(permuted, fullgraph=True)
         compiled(*call)
         with torch.profiler.profile() as profile:

@@ -62,7 +62,9 @@ def permute_features(order, lengths, ids, weights):
 
 def select_bags(picks, lengths, ids, weights):
     offsets = OPS.asynchronous_complete_cumsum(lengths)
-    return OPS.keyed_jagged_index_select_dim1(ids, lengths, offsets, picks, lengths.size(0), weights)
+    return OPS.keyed_jagged_index_select_dim1(
+        ids, lengths, offsets, picks, lengths.size(0), weights
+    )
 
 
 def sums(lengths, ids, weights):

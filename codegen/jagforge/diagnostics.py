@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
+_SHOWN = 200  # characters of a line
+
 
 @dataclass(frozen=True)
 class Location:
@@ -36,9 +38,11 @@ class Mistake(Exception):
         heading = f"{at.file}:{at.line}:{at.column}: {self.text}"
         if not at.source.strip():
             return f"{heading}; {self.hint}" if self.hint else heading
-        marks = "^" * max(1, min(at.width, len(at.source) - at.column + 1))
-        pointer = f"{'':>5} | {'':>{at.column - 1}}{marks} {self.hint}".rstrip()
-        return f"{heading}\n{at.line:>5} | {at.source}\n{pointer}"
+        skipped = max(at.column - _SHOWN // 2, 0) if at.column > _SHOWN else 0
+        source, column = at.source[skipped : skipped + _SHOWN], at.column - skipped
+        marks = "^" * max(1, min(at.width, len(source) - column + 1))
+        pointer = f"{'':>5} | {'':>{column - 1}}{marks} {self.hint}".rstrip()
+        return f"{heading}\n{at.line:>5} | {source}\n{pointer}"
 
 
 class AlreadyReported(Exception):

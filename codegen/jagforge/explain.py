@@ -62,7 +62,9 @@ def _step(python: PythonPrinter, plan: StepPlan) -> Iterator[str]:
     step = plan.step
     yield f"{plan.number}. {step.title}{_if(python, step.when)}"
     yield f"   passes: {'its own' if step.user else _PASSES.get(step.pattern, 'one')}"
-    axes = (f"{a.argument} in {'/'.join(d.name for d in a.dtypes) or 'false/true'}" for a in plan.axes)
+    axes = (
+        f"{a.argument} in {'/'.join(d.name for d in a.dtypes) or 'false/true'}" for a in plan.axes
+    )
     count = math.prod(axis.choices for axis in plan.axes)
     yield f"   variants: {count}" + f" ({', '.join(axes)})" * (count > 1)
     if len(plan.modes) > 1:

@@ -34,7 +34,9 @@ class Changes:
         return sorted([*self.write, *self.remove])
 
     def apply(self) -> None:
-        if foreign := [str(path) for path in self.write if os.path.lexists(path) and not _is_ours(path)]:
+        if foreign := [
+            str(path) for path in self.write if os.path.lexists(path) and not _is_ours(path)
+        ]:
             raise ForeignFileError(
                 f"jagforge did not write {', '.join(foreign)} and will not replace it; "
                 "move it away, or generate into another directory"
@@ -74,7 +76,10 @@ def pending_changes(source: Path, directory: Path, reference: Path | None = None
 def changes_for(
     spec: Spec, directory: Path, reference: Path | None = None, devices: Collection[str] = DEVICES
 ) -> Changes:
-    package, left_out = directory / spec.package, [f"csrc/{d}/" for d in DEVICES if d not in devices]
+    package, left_out = (
+        directory / spec.package,
+        [f"csrc/{d}/" for d in DEVICES if d not in devices],
+    )
     files = render(spec).items()
     wanted = {package / name: text for name, text in files if not name.startswith(tuple(left_out))}
     if reference is not None:

@@ -377,7 +377,9 @@ def result_of_size(op: Op, size: str) -> str | None:
     """A result that is always there, and whose first size has this name."""
     tensors = (result.tensor for result in op.results)
     plain = (t for t in tensors if not (t.optional or t.each or t.spread))
-    return next((t.name for t in plain if t.shape[0].op == "name" and t.shape[0].value == size), None)
+    return next(
+        (t.name for t in plain if t.shape[0].op == "name" and t.shape[0].value == size), None
+    )
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,9 @@ def json_schema() -> str:
         "args": _named(_entry((*arguments.KEYS, "before"), declared)),
         "returns": _named(_entry((*results.KEYS, "before"), declared)),
         "steps": _list(step),
-        "examples": _list(_entry(("args", "returns"), dict.fromkeys(("args", "returns"), _named({})))),
+        "examples": _list(
+            _entry(("args", "returns"), dict.fromkeys(("args", "returns"), _named({})))
+        ),
         "returns_list": _FLAG,
         **dict.fromkeys(("require", "let", "backward"), _named(_TEXT)),
     }

@@ -11,7 +11,9 @@ from .model import Op, OpCall, Spec, parts
 
 def find_op(spec: Spec, name: str) -> Op:
     if name not in spec.ops:
-        raise UserError(f"{spec.path} has no op '{name}'; {suggestion(name, spec.ops, listed=True)}")
+        raise UserError(
+            f"{spec.path} has no op '{name}'; {suggestion(name, spec.ops, listed=True)}"
+        )
     return spec.ops[name]
 
 

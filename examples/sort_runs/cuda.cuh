@@ -4,7 +4,8 @@ namespace patterns {
 
 // A thread sorts a run by insertion, which suits the short bags of recommendation models.
 template <class Step, class Id>
-JF_KERNEL sort_runs_kernel(jf::Faults faults, Step step, jf::i64 count, const Id* source, Id* target) {
+JF_KERNEL sort_runs_kernel(jf::Faults faults, Step step, jf::i64 count, const Id* source,
+                           Id* target) {
   if (faults.earlier()) return;
   const auto lifted = jf::lift_for_block(step);
   for (jf::i64 turn = jf::thread_index(); turn < count; turn += jf::grid_threads()) {
@@ -26,8 +27,8 @@ void sort_runs(jf::Device& device, const Step& step, jf::i64 count, const jf::Te
   if (count == 0) return;
   jf::dispatch(jf::among<int32_t, int64_t>(source), [&](auto id) {
     using Id = decltype(id);
-    device.launch(jf::Checks::Yes, sort_runs_kernel<Step, Id>, device.blocks_for(count), step, count,
-                  source.as<Id>(), target.as<Id>());
+    device.launch(jf::Checks::Yes, sort_runs_kernel<Step, Id>, device.blocks_for(count), step,
+                  count, source.as<Id>(), target.as<Id>());
   });
 }
 

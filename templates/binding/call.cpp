@@ -220,8 +220,9 @@ class Invocation final : public Call {
     check(aoti_torch_get_device_index(handle, &index));
     if (device_index_ < 0) device_index_ = index;
     if (index != device_index_) {
-      refuse_tensor(parameter, item, "is on cuda:" + std::to_string(index) +
-                    ", but the call is on cuda:" + std::to_string(device_index_));
+      refuse_tensor(parameter, item,
+                    "is on cuda:" + std::to_string(index) +
+                        ", but the call is on cuda:" + std::to_string(device_index_));
     }
 #endif
   }
@@ -247,7 +248,8 @@ class Invocation final : public Call {
     Tensor tensor = describe(index, dtype);
     if (tensor.numel() && !tensor.data) refuse_tensor(parameter, item, "has no storage");
     if (!contiguous || uintptr_t(tensor.data) & (bytes_of(dtype) - 1)) {
-      const AtenTensorHandle original = handles[index], copy = empty(dtype, tensor.sizes, tensor.dim);
+      const AtenTensorHandle original = handles[index],
+                             copy = empty(dtype, tensor.sizes, tensor.dim);
       handles[index] = copy;
       const AOTITorchError status = aoti_torch_copy_(copy, original, false);
       aoti_torch_delete_tensor_object(original);
@@ -288,7 +290,8 @@ class Invocation final : public Call {
     if (size && !data) refuse_tensor(parameter, -1, "has no storage");
     for (i64 k = 0; k < size; ++k) {
       int32_t half;
-      memcpy(narrow ? static_cast<void*>(&half) : values + k, static_cast<const char*>(data) + k * bytes, bytes);
+      memcpy(narrow ? static_cast<void*>(&half) : values + k,
+             static_cast<const char*>(data) + k * bytes, bytes);
       if (narrow) values[k] = half;
     }
     return {values, size, size > 0};
@@ -310,7 +313,11 @@ class Invocation final : public Call {
     for (i64 d = 1; d < dim; ++d) width = saturating_mul(width, sizes[d]);
     char* start = static_cast<char*>(const_cast<void*>(data));
     const i64 rows = dim ? sizes[0] : 1;
-    return tensors[index] = {start, sizes, rows, width, width, int32_t(index), int16_t(dim), dtype, true};
+    // Kernels may pass an empty tensor's address to memcpy, which must not be given a null pointer.
+    alignas(64) static char nothing;
+    if (!start && (rows == 0 || width == 0)) start = &nothing;
+    return tensors[index] = {start,          sizes,        rows,  width, width,
+                             int32_t(index), int16_t(dim), dtype, true};
   }
 
   AtenTensorHandle empty(DType dtype, const i64* sizes, i64 dim) {
@@ -448,7 +455,8 @@ void Call::give(const TensorList& results) { self(this).add_result(results, true
 void Call::give_as_list(std::initializer_list<Tensor> results) {
   Tensor* const items = host_array<Tensor>(results.size());
   const auto present = [](const Tensor& result) { return result.present; };
-  give(TensorList{items, std::copy_if(results.begin(), results.end(), items, present) - items, true});
+  give(TensorList{items, std::copy_if(results.begin(), results.end(), items, present) - items,
+                  true});
 }
 
 void* Call::stream() const {

@@ -16,7 +16,8 @@ Sum run_block(T* __restrict to, const T* __restrict from, i64 count, Sum base) {
   for (; k + 4 <= count; k += 4) {
     Sum group[4] = {Sum(from[k * kDirection])};
     for (int j = 1; j < 4; ++j) group[j] = group[j - 1] + Sum(from[(k + j) * kDirection]);
-    for (int j = 0; kStores && j < 4; ++j) to[(k + j) * kDirection] = T(base + (running + group[j]));
+    for (int j = 0; kStores && j < 4; ++j)
+      to[(k + j) * kDirection] = T(base + (running + group[j]));
     running += group[3];
   }
   for (; k < count; ++k) {
@@ -32,11 +33,13 @@ void sum_rows(Device& device, const CumulativeSum& job) {
   const auto run = [&](auto stores, i64 row, i64 block, Sum base) {
     const i64 first = block * kBlock, count = min(kBlock, job.steps - first);
     if (count == 0) return base;
-    const auto pass = job.direction > 0 ? run_block<stores, 1, T, Sum> : run_block<stores, -1, T, Sum>;
+    const auto pass =
+        job.direction > 0 ? run_block<stores, 1, T, Sum> : run_block<stores, -1, T, Sum>;
     return pass(job.to<T>(row, first), job.from<T>(row, first), count, base);
   };
   const i64 tasks = min(device.tasks_for(job.rows * job.target_width * 6), units);
-  const bool whole_rows = tasks == 1 || blocks == 1 || job.rows >= 8 * tasks || job.rows % tasks == 0;
+  const bool whole_rows =
+      tasks == 1 || blocks == 1 || job.rows >= 8 * tasks || job.rows % tasks == 0;
   Sum* sums = nullptr;
   if (!whole_rows) {  // no task starts after the last one's first block
     Failure unused;
@@ -66,7 +69,8 @@ void sum_rows(Device& device, const CumulativeSum& job) {
 
 void cumulative_sum(Device& device, const CumulativeSum& job) {
   if (job.rows == 0) return;
-  job.with_types([&](auto element, auto sum) { sum_rows<decltype(element), decltype(sum)>(device, job); });
+  job.with_types(
+      [&](auto element, auto sum) { sum_rows<decltype(element), decltype(sum)>(device, job); });
 }
 
 }  // namespace jf

@@ -57,7 +57,8 @@ Failure Device::attempt(i64 tasks, void (*run)(const void*, const Task&), const 
     }
   };
   run_in_parallel(
-      tasks, [](i64 begin, i64 end, void* f) { (*static_cast<decltype(&run_some)>(f))(begin, end); },
+      tasks,
+      [](i64 begin, i64 end, void* f) { (*static_cast<decltype(&run_some)>(f))(begin, end); },
       const_cast<void*>(static_cast<const void*>(&run_some)));
   for (i64 index = 0; index < tasks; ++index) {
     if (failures[index]) return failures[index];

@@ -58,7 +58,9 @@ class Device {
 
   template <class Run>
   Failure attempt(i64 tasks, const Run& run) {
-    const auto call_run = [](const void* f, const Task& task) { (*static_cast<const Run*>(f))(task); };
+    const auto call_run = [](const void* f, const Task& task) {
+      (*static_cast<const Run*>(f))(task);
+    };
     return attempt(tasks, call_run, &run);
   }
 
@@ -95,7 +97,8 @@ void run_on_device(Call& call, const char* const* messages, void (*run)(Call&, D
 
 // Calls `use(step, index, values)` for each iteration in [first, last). False if a check failed.
 template <class Step, class Use>
-JF_INLINE bool for_each_computed(const Step& shared, Failure& failure, i64 first, i64 last, Use use) {
+JF_INLINE bool for_each_computed(const Step& shared, Failure& failure, i64 first, i64 last,
+                                 Use use) {
   if (first >= last) return true;
   const Step step = shared;  // a local copy, which no store can alias
   const auto lifted = step.lift(0);

@@ -10,10 +10,11 @@ constexpr i64 kElementCost = 64;  // in bytes copied
 // Between the counters of two tasks. With less than a page, the prefetchers of one core keep taking
 // the lines that the other is writing.
 constexpr i64 kGap = 512;
-constexpr i64 kFill = 32;         // segment numbers that are written in one go
+constexpr i64 kFill = 32;  // segment numbers that are written in one go
 
 void store_all(const Tensor& target, i64 first, const i64* values, i64 count) {
-  if (target.dtype == DType::Int64) return void(memcpy(target.as<i64>() + first, values, count * 8));
+  if (target.dtype == DType::Int64)
+    return void(memcpy(target.as<i64>() + first, values, count * 8));
   int32_t* const to = target.as<int32_t>() + first;
   with_isa([=](auto) {
     for (i64 k = 0; k < count; ++k) to[k] = int32_t(values[k]);
@@ -38,7 +39,8 @@ class Partitioner {
         // Counts go through a small table: written in place, the buckets' rows would often lie a
         // multiple of 4 KiB apart and evict each other.
         block_(min(p_.segments, max<i64>(min(max<i64>(2048 / max<i64>(p_.buckets, 1), 64),
-                                             (1 << 16) / max<i64>(p_.buckets, 1)), 1))),
+                                             (1 << 16) / max<i64>(p_.buckets, 1)),
+                                         1))),
         stride_(block_ >= 64 ? block_ + 8 : block_),
         padded_(saturating_add(p_.buckets, 7) / 8 * 8 + (tasks_ > 1 ? kGap : 0)),
         table_size_(saturating_mul(p_.buckets, stride_) + (tasks_ > 1 ? kGap : 0)) {}
@@ -62,7 +64,8 @@ class Partitioner {
 
  private:
   Cut cut(i64 index) const {
-    return RaggedWork{{starts_, p_.segments, p_.elements}, kElementCost, segment_cost_}.cut(index, tasks_);
+    return RaggedWork{{starts_, p_.segments, p_.elements}, kElementCost, segment_cost_}.cut(index,
+                                                                                            tasks_);
   }
 
   // Calls `use` on tiles that cover elements [first, last), which lie in the tile's block.
@@ -145,10 +148,12 @@ class Partitioner {
     for_blocks(task.index, [&](i64 segment, i64 segments, i64 first, i64 last) {
       tile.first_segment = segment;
       tile.starts = starts_ + segment;
-      if (segments || task.index + 1 < tasks_) memset(tile.counts, 0, p_.buckets * stride_ * sizeof(i64));
+      if (segments || task.index + 1 < tasks_)
+        memset(tile.counts, 0, p_.buckets * stride_ * sizeof(i64));
       const bool passed = for_tiles(tile, first, last, true, [&] {
         if (!passes_.place(passes_.step, tile, task.failure)) return false;
-        if (p_.destinations.present) store_all(p_.destinations, tile.first, destinations, tile.size);
+        if (p_.destinations.present)
+          store_all(p_.destinations, tile.first, destinations, tile.size);
         for (const Move& move : moves_) {
           if (!move.target.present) continue;
           scatter_rows(Rows(move.target), Rows(move.source, tile.first), destinations, tile.size,
@@ -157,7 +162,8 @@ class Partitioner {
         return true;
       });
       for (i64 bucket = 0; p_.counts.present && segments && bucket < p_.buckets; ++bucket) {
-        store_all(p_.counts, bucket * p_.segments + segment, tile.counts + bucket * stride_, segments);
+        store_all(p_.counts, bucket * p_.segments + segment, tile.counts + bucket * stride_,
+                  segments);
       }
       return passed;
     });

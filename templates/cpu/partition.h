@@ -57,13 +57,15 @@ bool run_tile(const void* shared, const Tile& tile, Failure& failure, Modes<kMod
 // The loops take their operands by value, so that no store can alias them.
 template <class Step>
 bool count_tile(const void* shared, const Tile& tile, Failure& failure) {
-  const auto loop = [](auto lane, const Step step, const typename Step::Lifted lifted, const Tile tile) {
+  const auto loop = [](auto lane, const Step step, const typename Step::Lifted lifted,
+                       const Tile tile) {
     for (i64 k = 0; k < tile.size; ++k) {
       const i64 element = tile.first + k;
       const i64 segment = Step::classify_needs_segment ? tile.segments[k] : 0;
       const i64 position = Step::classify_needs_segment ? element - tile.starts[segment] : 0;
       typename Step::Values values;
-      if (!step.classify(lane, lifted, tile.group, tile.first_segment + segment, element, position, values)) {
+      if (!step.classify(lane, lifted, tile.group, tile.first_segment + segment, element, position,
+                         values)) {
         return false;
       }
       ++tile.cursors[values.bucket];
@@ -76,12 +78,14 @@ bool count_tile(const void* shared, const Tile& tile, Failure& failure) {
 
 template <class Step>
 bool place_tile(const void* shared, const Tile& tile, Failure& failure) {
-  const auto loop = [](auto lane, const Step step, const typename Step::Lifted lifted, const Tile tile) {
+  const auto loop = [](auto lane, const Step step, const typename Step::Lifted lifted,
+                       const Tile tile) {
     for (i64 k = 0; k < tile.size; ++k) {
       const i64 element = tile.first + k, segment = tile.segments[k];
       const i64 position = element - tile.starts[segment];
       typename Step::Values values;
-      if (!step.compute(lane, lifted, tile.group, tile.first_segment + segment, element, position, values)) {
+      if (!step.compute(lane, lifted, tile.group, tile.first_segment + segment, element, position,
+                        values)) {
         return false;
       }
       const i64 destination = tile.cursors[values.bucket]++;

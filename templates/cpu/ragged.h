@@ -31,7 +31,8 @@ struct RaggedWork {
   Cut cut(i64 index, i64 tasks) const {
     if (index == 0) return {0, 0};
     if (index == tasks) return {ragged.segments, ragged.elements};
-    const i64 done = cost() / tasks * index, segment = last_at_most(*this, 0, ragged.segments - 1, done);
+    const i64 done = cost() / tasks * index,
+              segment = last_at_most(*this, 0, ragged.segments - 1, done);
     const i64 inside = (done - (*this)[segment]) / element_cost;
     return {segment, min(ragged.starts[segment] + inside, ragged.starts[segment + 1])};
   }

@@ -17,7 +17,11 @@ class Reduction {
 
  public:
   Reduction(Device& device, const Reducer& reducer, const RaggedWork& work, i64 columns)
-      : device_(device), reducer_(reducer), work_(work), starts_(work.ragged.starts), columns_(columns) {}
+      : device_(device),
+        reducer_(reducer),
+        work_(work),
+        starts_(work.ragged.starts),
+        columns_(columns) {}
 
   // A split segment is finished out of turn, so after a failure one task finds the first.
   void run() {
@@ -40,7 +44,8 @@ class Reduction {
     Point* const points = device_.call.host_array<Point>(tasks + 1);
     for (i64 index = 0; index <= tasks; ++index) {
       const Cut cut = work_.cut(index, tasks);
-      Point& point = points[index] = {cut.segment, (cut.element - starts_[cut.segment]) / kChunk, nullptr};
+      Point& point =
+          points[index] = {cut.segment, (cut.element - starts_[cut.segment]) / kChunk, nullptr};
       if (point.chunk == 0) continue;
       const Point& before = points[index - 1];
       point.partials = before.chunk && before.segment == point.segment
@@ -48,7 +53,9 @@ class Reduction {
                            : device_.call.host_array<Sums>(chunks(point.segment) * columns_);
     }
     Failure failure = device_.attempt(tasks, [&](const Task& task) {
-      const auto reduce = [&](auto) { reduce_between(task.failure, points[task.index], points[task.index + 1]); };
+      const auto reduce = [&](auto) {
+        reduce_between(task.failure, points[task.index], points[task.index + 1]);
+      };
       if constexpr (Reducer::kVectorizes) return with_isa(reduce);
       reduce(Portable{});
     });
@@ -57,7 +64,8 @@ class Reduction {
       if (!point.partials || point.partials == points[index - 1].partials) continue;
       for (i64 column = 0; column < columns_ && !failure; ++column) {
         Sums total;
-        for (i64 c = 0; c < chunks(point.segment); ++c) total.merge(point.partials[c * columns_ + column]);
+        for (i64 c = 0; c < chunks(point.segment); ++c)
+          total.merge(point.partials[c * columns_ + column]);
         reducer_.finish(failure, total, point.segment, column);
       }
     }
@@ -78,9 +86,12 @@ class Reduction {
   void reduce_between(Failure& failure, const Point& begin, const Point& end) const {
     if (begin.chunk) {
       const bool inside = begin.segment == end.segment;
-      if (!reduce_part(failure, begin, begin.chunk, inside ? end.chunk : chunks(begin.segment)) || inside) return;
+      if (!reduce_part(failure, begin, begin.chunk, inside ? end.chunk : chunks(begin.segment)) ||
+          inside)
+        return;
     }
-    if (reduce_whole(failure, begin.segment + (begin.chunk > 0), end.segment)) reduce_part(failure, end, 0, end.chunk);
+    if (reduce_whole(failure, begin.segment + (begin.chunk > 0), end.segment))
+      reduce_part(failure, end, 0, end.chunk);
   }
 
   bool reduce_whole(Failure& failure, i64 first, i64 last) const {
@@ -92,7 +103,8 @@ class Reduction {
         Sums total;
         for (i64 at = 0; at < size; at += kChunk) {
           Sums sums;
-          if (!reducer.add(failure, sums, segment, column, at, min(at + kChunk, size))) return false;
+          if (!reducer.add(failure, sums, segment, column, at, min(at + kChunk, size)))
+            return false;
           total.merge(sums);
         }
         if (!reducer.finish(failure, total, segment, column)) return false;

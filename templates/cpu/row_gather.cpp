@@ -3,9 +3,9 @@
 namespace jf {
 namespace {
 
-constexpr i64 kTile = 512;      // picks whose row numbers are held at once
-constexpr i64 kPickCost = 32;   // in bytes copied
-constexpr i64 kBand = 64;       // rows of a shared output that are filled together
+constexpr i64 kTile = 512;     // picks whose row numbers are held at once
+constexpr i64 kPickCost = 32;  // in bytes copied
+constexpr i64 kBand = 64;      // rows of a shared output that are filled together
 
 bool gather(const RowChooser& choose, Failure& failure, const Tensor& target, const Tensor& source,
             i64 group, i64 first, i64 last) {
@@ -21,7 +21,8 @@ bool gather(const RowChooser& choose, Failure& failure, const Tensor& target, co
 
 void row_gather(Device& device, RowChooser choose, TensorList targets, TensorList sources) {
   const GroupedWork work(device.call, targets.size, [&](i64 group) {
-    return GroupedWork::Group{targets[group].rows, saturating_add(targets[group].row_bytes(), kPickCost)};
+    return GroupedWork::Group{targets[group].rows,
+                              saturating_add(targets[group].row_bytes(), kPickCost)};
   });
   const i64 tasks = device.tasks_for(work.cost());
 
@@ -32,7 +33,9 @@ void row_gather(Device& device, RowChooser choose, TensorList targets, TensorLis
       const i64 last = task.last(targets[0].rows);
       for (i64 first = task.first(targets[0].rows); first < last; first += kBand) {
         for (i64 g = 0; g < targets.size; ++g) {
-          if (!gather(choose, task.failure, targets[g], sources[g], g, first, min(first + kBand, last))) return;
+          if (!gather(choose, task.failure, targets[g], sources[g], g, first,
+                      min(first + kBand, last)))
+            return;
         }
       }
     });

@@ -10,7 +10,8 @@ JF_INLINE void move_sized(Rows to, Rows from, const i64* index, i64 count, i64 b
   for (i64 k = 0; k < count; ++k) {
     char* const target = to.data + (kGather ? k : index[k]) * to.stride;
     const char* const source = from.data + (kGather ? index[k] : k) * from.stride;
-    const char* const next = kGather ? from.data + index[min(k + kLookAhead, count - 1)] * from.stride : source;
+    const char* const next =
+        kGather ? from.data + index[min(k + kLookAhead, count - 1)] * from.stride : source;
     if (!kGather) prefetch_to_write(target, 128);  // where the same bucket's next rows will go
     if constexpr (kLoop) {
       for (i64 offset = 0; offset < bytes - kBlock; offset += kBlock) {

@@ -57,7 +57,9 @@ class GroupedWork {
 
   template <class Describe>
   GroupedWork(Call& call, i64 count, Describe describe)
-      : count_(count), groups_(call.host_array<Group>(count)), costs_(call.host_array<i64>(count + 1)) {
+      : count_(count),
+        groups_(call.host_array<Group>(count)),
+        costs_(call.host_array<i64>(count + 1)) {
     costs_[0] = 0;
     for (i64 group = 0; group < count; ++group) {
       const Group& g = groups_[group] = describe(group);

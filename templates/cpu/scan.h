@@ -35,7 +35,8 @@ void run_scan(Device& device, const Step& step, i64 count, i64* starts, Note not
   // After a failure there, one task finds the first.
   device.run(earlier ? 1 : tasks, [&](const Task& task) {
     i64 base = 0;
-    for (i64 piece = 0; piece < task.index * tasks; ++piece) base = saturating_add(base, sums[piece]);
+    for (i64 piece = 0; piece < task.index * tasks; ++piece)
+      base = saturating_add(base, sums[piece]);
     LengthSum running{u64(base)};
     for_each_computed(step, task.failure, task.first(count), task.last(count),
                       [&running, starts, note](const Step&, i64 index, auto& values) {
@@ -53,6 +54,8 @@ void scan(Device& device, const Step& step, i64 count, const Tensor& starts) {
   run_scan(device, step, count, starts.as<i64>(), [](i64, auto&) {});
 }
 
-inline i64 wait_for_total(Device&, const Tensor& starts) { return starts.as<i64>()[starts.rows - 1]; }
+inline i64 wait_for_total(Device&, const Tensor& starts) {
+  return starts.as<i64>()[starts.rows - 1];
+}
 
 }  // namespace jf

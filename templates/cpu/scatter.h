@@ -54,7 +54,10 @@ void with_marked(const Step& step, Use use) {
     if (std::exchange(done, true)) return;
     array.visit([&](auto* data) {
       constexpr int kSize = sizeof(*data);
-      using Word = std::conditional_t<kSize == 8, u64, std::conditional_t<kSize == 4, uint32_t, std::conditional_t<kSize == 2, uint16_t, uint8_t>>>;
+      using Word =
+          std::conditional_t<kSize == 8, u64,
+                             std::conditional_t<kSize == 4, uint32_t,
+                                                std::conditional_t<kSize == 2, uint16_t, uint8_t>>>;
       use(reinterpret_cast<char*>(data), Word(0x9595959595959595));
     });
   });
@@ -68,7 +71,8 @@ void scatter(Device& device, const Step& step, i64 count) {
   const i64 tasks = device.tasks_for(count);
   device.run(tasks, [&](const Task& task) {
     with_marked(step, [&](char* data, auto mark) {
-      memset(data + task.first(count) * sizeof(mark), uint8_t(mark), (task.last(count) - task.first(count)) * sizeof(mark));
+      memset(data + task.first(count) * sizeof(mark), uint8_t(mark),
+             (task.last(count) - task.first(count)) * sizeof(mark));
     });
   });
   device.run(tasks, [&](const Task& task) {

@@ -59,7 +59,8 @@ JF_INLINE void for_own_picks(const Layout& layout, i64 first, i64 last, Use use)
 // float and double are summed in place.
 template <class T, class Layout>
 JF_INLINE void sum_in_place(const Layout layout, T* target, const T* source, i64 first, i64 last) {
-  memset(target + layout.target(first), 0, (layout.target(last) - layout.target(first)) * sizeof(T));
+  memset(target + layout.target(first), 0,
+         (layout.target(last) - layout.target(first)) * sizeof(T));
   for_own_picks(layout, first, last, [&](const i64* own, i64 count) {
     for (i64 k = 0; k < count; ++k) {
       const i64 ahead = own[min(k + 8, count - 1)], unit = layout.unit(own[k]);
@@ -175,7 +176,8 @@ JF_INLINE void add_rows(Target isa, Sum* sums, i64 sum_stride, const T* source, 
     const i64 size = kWidth ? kWidth : width, ahead = min(k + 12, count - 1);
     for (i64 at = 0; at < min<i64>(size * sizeof(Sum), 256); at += 64) {
       prefetch_to_write(sums + rows[ahead] * sum_stride, at);
-      __builtin_prefetch(reinterpret_cast<const char*>(source + picks[ahead] * source_stride) + at * sizeof(T) / sizeof(Sum));
+      __builtin_prefetch(reinterpret_cast<const char*>(source + picks[ahead] * source_stride) +
+                         at * sizeof(T) / sizeof(Sum));
     }
     if constexpr (sizeof(T) == 2) {
       add_widened(isa, to, from, size);
@@ -191,14 +193,17 @@ JF_INLINE bool sum_rows(Target isa, const RowChooser& choose, Failure& failure, 
                         i64 group, i64 first, i64 last, float* wide) {
   constexpr bool kWidened = sizeof(T) == 2;
   const i64 width = reals(move.target, move.target.width), picks = move.source.rows;
-  const i64 target_stride = reals(move.target, move.target.stride), source_stride = reals(move.source, move.source.stride);
+  const i64 target_stride = reals(move.target, move.target.stride),
+            source_stride = reals(move.source, move.source.stride);
   T* const target = move.target.as<T>() + first * target_stride;
-  auto* const sums = reinterpret_cast<Accumulator<T>*>(kWidened ? static_cast<void*>(wide) : target);
+  auto* const sums =
+      reinterpret_cast<Accumulator<T>*>(kWidened ? static_cast<void*>(wide) : target);
   const i64 stride = kWidened ? width : target_stride;
   if (stride == width) {
     memset(sums, 0, (last - first) * width * sizeof(*sums));
   } else {
-    for (i64 row = 0; row < last - first; ++row) memset(sums + row * stride, 0, width * sizeof(*sums));
+    for (i64 row = 0; row < last - first; ++row)
+      memset(sums + row * stride, 0, width * sizeof(*sums));
   }
   for (i64 base = 0, rows[kTile], own[kTile]; base < picks; base += kTile) {
     const i64 size = min(kTile, picks - base);
@@ -215,10 +220,13 @@ JF_INLINE bool sum_rows(Target isa, const RowChooser& choose, Failure& failure, 
       }
     }
     const auto add = [&](auto known) {
-      add_rows<known>(isa, sums, stride, move.source.as<T>(), source_stride, width, rows, own, count);
+      add_rows<known>(isa, sums, stride, move.source.as<T>(), source_stride, width, rows, own,
+                      count);
       return true;
     };
-    const auto add_if = [&](auto... known) { ((width == known && add(known)) || ... || add(Width<0>{})); };
+    const auto add_if = [&](auto... known) {
+      ((width == known && add(known)) || ... || add(Width<0>{}));
+    };
     if constexpr (std::is_same_v<T, double>) {
       add_if();
     } else {
@@ -226,8 +234,10 @@ JF_INLINE bool sum_rows(Target isa, const RowChooser& choose, Failure& failure, 
     }
   }
   if constexpr (kWidened) {
-    if (target_stride == width) return store_narrowed(isa, target, sums, (last - first) * width), true;
-    for (i64 row = 0; row < last - first; ++row) store_narrowed(isa, target + row * target_stride, sums + row * width, width);
+    if (target_stride == width)
+      return store_narrowed(isa, target, sums, (last - first) * width), true;
+    for (i64 row = 0; row < last - first; ++row)
+      store_narrowed(isa, target + row * target_stride, sums + row * width, width);
   }
   return true;
 }
@@ -237,7 +247,8 @@ JF_INLINE bool sum_rows(Target isa, const RowChooser& choose, Failure& failure, 
 void row_scatter_add(Device& device, RowChooser choose, TensorList targets, TensorList sources) {
   const GroupedWork work(device.call, targets.size, [&](i64 g) {
     const i64 rows = targets[g].width ? targets[g].rows : 0, bytes = targets[g].row_bytes();
-    return GroupedWork::Group{rows, rows ? bytes + sources[g].rows * (bytes + kPickCost) / rows : 0};
+    return GroupedWork::Group{rows,
+                              rows ? bytes + sources[g].rows * (bytes + kPickCost) / rows : 0};
   });
   const i64 tasks = device.tasks_for(work.cost());
   float** const wide = device.call.host_array<float*>(tasks);
@@ -245,7 +256,8 @@ void row_scatter_add(Device& device, RowChooser choose, TensorList targets, Tens
     Failure unused;
     i64 most = 0;
     work.for_share({index, tasks, unused}, [&](i64 g, i64 first, i64 last) {
-      if (is_widened(targets[g])) most = max(most, (last - first) * reals(targets[g], targets[g].width));
+      if (is_widened(targets[g]))
+        most = max(most, (last - first) * reals(targets[g], targets[g].width));
       return true;
     });
     wide[index] = device.call.host_array<float>(most);
@@ -255,7 +267,8 @@ void row_scatter_add(Device& device, RowChooser choose, TensorList targets, Tens
       bool passed = true;
       among_reals(real_part(targets[g].dtype)).choose([&](auto real) {
         passed = with_isa([&](auto isa) {
-          return sum_rows<decltype(real)>(isa, choose, task.failure, {targets[g], sources[g]}, g, first, last, wide[task.index]);
+          return sum_rows<decltype(real)>(isa, choose, task.failure, {targets[g], sources[g]}, g,
+                                          first, last, wide[task.index]);
         });
       });
       return passed;
@@ -284,13 +297,15 @@ void add_segments(Device& device, const Segments& picks, const Tensor& starts, c
     const i64 first = task.first(picks.chunks()) * Segments::kChunk;
     const i64 last = min(task.last(picks.chunks()) * Segments::kChunk, picks.count);
     i64 row = picks.chunk_starts[task.first(picks.chunks())];
-    for (i64 pick = first; pick < last; ++pick) source_starts[pick + 1] = row += picks.wide[pick].length;
+    for (i64 pick = first; pick < last; ++pick)
+      source_starts[pick + 1] = row += picks.wide[pick].length;
   });
 
   const SegmentLayout layout{picks.wide, unit_starts, source_starts, picks.count,
                              reals(move.target, move.target.width)};
   Lists lists{};
-  if (is_widened(move.target)) lists = {call.host_array<i64>(units), call.host_array<i64>(picks.count)};
+  if (is_widened(move.target))
+    lists = {call.host_array<i64>(units), call.host_array<i64>(picks.count)};
   const i64 covered = unit_starts[units], rest = move.target.rows - covered;
   const i64 cost = (move.target.rows + picks.total()) * row_bytes + picks.count * kPickCost;
   device.run(device.tasks_for(cost), [&](const Task& task) {

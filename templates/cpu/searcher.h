@@ -46,7 +46,8 @@ struct Searcher {
       __m256i above[4];
       for (int k = 0; k < 4; ++k) above[k] = _mm256_cmpgt_epi64(sixteen[k], wanted);
       // Packing leaves two bytes for each entry that is above the key.
-      const __m256i packed = _mm256_packs_epi16(_mm256_packs_epi32(above[0], above[1]), _mm256_packs_epi32(above[2], above[3]));
+      const __m256i packed = _mm256_packs_epi16(_mm256_packs_epi32(above[0], above[1]),
+                                                _mm256_packs_epi32(above[2], above[3]));
       count += 16 - __builtin_popcount(_mm256_movemask_epi8(packed)) / 2;
     }
     return min(count, size - 1);
@@ -58,7 +59,8 @@ struct Searcher {
     const __m512i* sixteen = reinterpret_cast<const __m512i*>(entries);
     i64 count = 0;
     for (i64 first = 1; first < size; first += 16, sixteen += 2) {
-      count += __builtin_popcount(_mm512_kunpackb(_mm512_cmple_epu64_mask(sixteen[0], wanted), _mm512_cmple_epu64_mask(sixteen[1], wanted)));
+      count += __builtin_popcount(_mm512_kunpackb(_mm512_cmple_epu64_mask(sixteen[0], wanted),
+                                                  _mm512_cmple_epu64_mask(sixteen[1], wanted)));
     }
     return min(count, size - 1);
   }

@@ -90,7 +90,8 @@ void copy_between(const Segment<T>* segments, Cut begin, Cut end, const Move& mo
     const i64 first = begin.segment + 1, last = end.segment;
     if (usual <= 20) return copy_short<16, 1>(segments, first, last, move.source, to, limit);
     if (usual <= 40) return copy_short<32, 1>(segments, first, last, move.source, to, limit);
-    if (usual <= 128) return copy_short<kWide, 128 / kWide>(segments, first, last, move.source, to, limit);
+    if (usual <= 128)
+      return copy_short<kWide, 128 / kWide>(segments, first, last, move.source, to, limit);
     return copy_short<kWide, 192 / kWide>(segments, first, last, move.source, to, limit);
   });
   if (end.skipped) copy_rows(end.segment, 0, end.skipped);
@@ -99,7 +100,8 @@ void copy_between(const Segment<T>* segments, Cut begin, Cut end, const Move& mo
 // Copies and fills in whole blocks, which overrun as those of copy_short do.
 void pad_between(const Segments& all, Cut begin, Cut end, const Move& move, const Fill& fill) {
   const i64 row_bytes = move.source.row_bytes();
-  const char *const data = move.source.data, *const source_end = data + move.source.rows * row_bytes;
+  const char *const data = move.source.data, *const source_end =
+                                                 data + move.source.rows * row_bytes;
   char* const limit = move.target.data + end.row * row_bytes;
   with_isa([=, segments = all.wide, copied = all.copied, target = move.target.data](auto isa) {
     constexpr int kBlock = decltype(isa)::kBytes;

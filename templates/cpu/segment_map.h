@@ -15,7 +15,8 @@ JF_INLINE i64 map_in_runs(const Step step, Lane lane, const i64* starts, i64 seg
     i64 done = 0;
     do {
       typename Step::Values values[kRun];
-      for (int k = 0; k < kRun; ++k) step.compute(lane, lifted, segment, start + done + k, done + k, values[k]);
+      for (int k = 0; k < kRun; ++k)
+        step.compute(lane, lifted, segment, start + done + k, done + k, values[k]);
       for (int k = 0; k < kRun; ++k) step.store(start + done + k, values[k]);
     } while ((done += kRun) < length);
   }

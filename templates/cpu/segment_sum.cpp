@@ -53,7 +53,8 @@ struct RowReducer {
           const Masks kept = Masks{0, 1, 2, 3, 4, 5, 6, 7} < int(count) - k;
           sums += Floats(Masks(*reinterpret_cast<const Floats*>(from + k)) & kept);
         }
-        return total.add((sums[0] + sums[4] + (sums[2] + sums[6])) + (sums[1] + sums[5] + (sums[3] + sums[7])));
+        return total.add((sums[0] + sums[4] + (sums[2] + sums[6])) +
+                         (sums[1] + sums[5] + (sums[3] + sums[7])));
       }
     }
     add_all(total, from, count);
@@ -95,24 +96,32 @@ struct RowReducer {
   JF_INLINE bool finish(Failure& failure, const Sums& sums, i64 segment, i64 column) const {
     T* const to = target + segment * width + column * kLanes;
     bool fits = true;
-    for (i64 k = 0; k < min<i64>(kLanes, width - column * kLanes); ++k) fits &= store_sum(to[k], sums.lanes[k]);
+    for (i64 k = 0; k < min<i64>(kLanes, width - column * kLanes); ++k)
+      fits &= store_sum(to[k], sums.lanes[k]);
     return fits || Lane<>{failure}.fail(overflow, segment);
   }
 };
 
 }  // namespace
 
-void sum_segments(Device& device, const Ragged& ragged, const i64* froms, const Move& move, int overflow) {
+void sum_segments(Device& device, const Ragged& ragged, const i64* froms, const Move& move,
+                  int overflow) {
   const i64 width = move.source.width;
   if (move.target.numel() == 0) return;
   const RaggedWork work{ragged, move.source.row_bytes(), 48 + move.source.row_bytes()};
   among_numbers(move.source).choose([&](auto number) {
     using T = decltype(number);
     const auto run = [&](auto lanes) {
-      const RowReducer<T, lanes> reducer{move.target.as<T>(), move.source.as<T>(), move.source.as<T>() + move.source.numel(), froms, width, overflow};
+      const RowReducer<T, lanes> reducer{move.target.as<T>(),
+                                         move.source.as<T>(),
+                                         move.source.as<T>() + move.source.numel(),
+                                         froms,
+                                         width,
+                                         overflow};
       Reduction(device, reducer, work, ceil_div(width, lanes)).run();
     };
-    width == 1 ? run(std::integral_constant<int, 1>{}) : run(std::integral_constant<int, std::is_integral_v<T> ? 2 : 16>{});
+    width == 1 ? run(std::integral_constant<int, 1>{})
+               : run(std::integral_constant<int, std::is_integral_v<T> ? 2 : 16>{});
   });
 }
 

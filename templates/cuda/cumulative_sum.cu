@@ -39,7 +39,8 @@ JF_KERNEL cumulative_sum_kernel(Faults faults, CumulativeSum job, Runs runs) {
     const i64 first = run * runs.size, last = min(first + runs.size, job.steps);
     Sum sum = 0;
     if (!runs.stores) {
-      for (i64 step = first + lane_index(); step < last; step += kWarp) sum += Sum(*job.from<T>(row, step));
+      for (i64 step = first + lane_index(); step < last; step += kWarp)
+        sum += Sum(*job.from<T>(row, step));
       sum = running_sum(sum);
       if (lane_index() == kWarp - 1) sums[unit] = sum;
       continue;
@@ -78,7 +79,8 @@ void cumulative_sum(Device& device, const CumulativeSum& job) {
     for (const bool stores : {false, true}) {
       if (!stores && !sums) continue;
       device.launch(Checks::No, cumulative_sum_kernel<decltype(element), Sum>,
-                    device.blocks_for(job.rows * per_row * kWarp), job, Runs{size, per_row, sums, stores});
+                    device.blocks_for(job.rows * per_row * kWarp), job,
+                    Runs{size, per_row, sums, stores});
     }
   });
 }

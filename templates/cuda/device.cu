@@ -86,7 +86,8 @@ char* Device::allocate(i64 bytes) {
 }
 
 void* Device::memory(i64 count, i64 bytes_each) {
-  const i64 bytes = saturating_mul(count, bytes_each), room = padded(saturating_add(bytes, 1), kAlignment);
+  const i64 bytes = saturating_mul(count, bytes_each),
+            room = padded(saturating_add(bytes, 1), kAlignment);
   char* data;
   if (room > kSlab / 2) {
     data = allocate(bytes);
@@ -159,8 +160,9 @@ i64 Device::wait() {
   check(cudaStreamIsCapturing(stream_, &capture));
   unseen_checks_ = false;
   if (capture != cudaStreamCaptureStatusNone) {
-    call.refuse("cannot be captured in a CUDA graph, as the size of a result depends on the data; "
-                "pass that size as an argument");
+    call.refuse(
+        "cannot be captured in a CUDA graph, as the size of a result depends on the data; "
+        "pass that size as an argument");
   }
   Status status;
   check(cudaMemcpyAsync(&status, status_, sizeof(status), cudaMemcpyDeviceToHost, stream_));
@@ -183,7 +185,8 @@ i64 Device::settle(const Tensor* results, i64 count) {
   count = min<i64>(count, kCount);
   i64 bytes = 1;
   for (i64 index = 0; index < count; ++index) {
-    taken.items[index] = {results[index].data, results[index].numel() * bytes_of(results[index].dtype)};
+    taken.items[index] = {results[index].data,
+                          results[index].numel() * bytes_of(results[index].dtype)};
     bytes += taken.items[index].bytes;
   }
   Mailbox* mailbox = nullptr;

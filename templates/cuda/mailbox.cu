@@ -47,7 +47,9 @@ cudaError_t find_mailbox(int device, Mailbox** mailbox) {
 
 void raise_posted_failure(int device) {
   Mailbox* const mailbox = existing(device);
-  const auto full = [&] { return __atomic_load_n(&mailbox->state, __ATOMIC_ACQUIRE) == Mailbox::kFull; };
+  const auto full = [&] {
+    return __atomic_load_n(&mailbox->state, __ATOMIC_ACQUIRE) == Mailbox::kFull;
+  };
   if (!mailbox || !full()) return;
   const std::lock_guard lock(mutex);
   if (!full()) return;

@@ -37,7 +37,8 @@ void counts_to_cursors(Device& device, PartitionJob& job);
 // A warp's column of the table, or its copy in shared memory.
 class Cursors {
  public:
-  JF_DEVICE explicit Cursors(const PartitionJob& job) : job_(job), column_(job.table + warp_index()) {
+  JF_DEVICE explicit Cursors(const PartitionJob& job)
+      : job_(job), column_(job.table + warp_index()) {
     struct Copies {
       i64 by_warp[kWarps][PartitionJob::kSharedBuckets];
     };
@@ -160,7 +161,8 @@ JF_KERNEL place_elements_kernel(Faults faults, const __grid_constant__ Step step
       const i64 group = groups.find(element);
       segment = segments.find(element);
       const i64 position = element - starts[segment];
-      if (computed(faults, element, step, lifted[group], values, group, segment, element, position)) {
+      if (computed(faults, element, step, lifted[group], values, group, segment, element,
+                   position)) {
         bucket = values.bucket;
       }
     }
@@ -190,7 +192,8 @@ void partition(Device& device, const Step& step, const Partition& operands,
   PartitionJob job = plan_partition(device, operands, moves);
   auto* const lifted = device.scratch<typename Step::Lifted>(job.groups);
   if constexpr (!std::is_empty_v<typename Step::Lifted>) {
-    device.launch(Checks::No, lift_groups_kernel<Step>, device.blocks_for(job.groups), step, lifted, job.groups);
+    device.launch(Checks::No, lift_groups_kernel<Step>, device.blocks_for(job.groups), step, lifted,
+                  job.groups);
   }
   device.launch(Checks::Yes, count_buckets_kernel<Step>, job.spread.blocks(), step, lifted, job);
   counts_to_cursors(device, job);

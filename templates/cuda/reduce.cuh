@@ -1,7 +1,8 @@
 // What both reducing patterns share. There are no atomics, so results are reproducible to the bit.
 //
 // A first launch reduces each aligned chunk of elements that lies inside one segment, which spreads
-// a giant segment over the device. The second reduces each segment from those and its other elements.
+// a giant segment over the device. The second reduces each segment from those and its other
+// elements.
 //
 // A Reducer has a type Sums with merge(), a prepare() that gives the block's State, and
 //   bool add(Lane&, const State&, Sums&, segment, column, element)
@@ -77,7 +78,8 @@ JF_KERNEL reduce_kernel(Faults faults, const __grid_constant__ Reducer reducer, 
         sums.merge(partials[chunk * job.columns + unit.column]);
         continue;
       }
-      const i64 element = unit.first + item + (item < unit.head ? 0 : unit.chunks * (ReduceJob::kChunk - 1));
+      const i64 element =
+          unit.first + item + (item < unit.head ? 0 : unit.chunks * (ReduceJob::kChunk - 1));
       Lane lane;
       if (reducer.add(lane, state, sums, unit.segment, unit.column, element)) continue;
       faults.report(element + unit.segment, lane.failure);
@@ -94,7 +96,8 @@ JF_KERNEL reduce_kernel(Faults faults, const __grid_constant__ Reducer reducer, 
       const int owner = __ffs(asking) - 1;
       Sums shared = reduce(ReduceUnit(job, base + owner), lane_index(), kWarp);
 #pragma unroll 1
-      for (int distance = 1; distance < kWarp; distance *= 2) shared.merge(from_lane(shared, lane_index() ^ distance));
+      for (int distance = 1; distance < kWarp; distance *= 2)
+        shared.merge(from_lane(shared, lane_index() ^ distance));
       if (lane_index() == owner) sums = shared;
     }
     if (own.segment < 0) continue;
@@ -114,7 +117,8 @@ void reduce(Device& device, const Reducer& reducer, const Ragged& ragged, i64 co
   const auto launch = [&](i64 count, i64 mean_items, void* partials, bool of_chunks) {
     const int lanes = columns < ReduceJob::kWide && mean_items > ReduceJob::kAlone ? 1 : kWarp;
     const ReduceJob job{ragged, columns, count * columns, lanes, partials, of_chunks};
-    device.launch(Checks::Yes, reduce_kernel<Reducer>, device.blocks_for(job.units * (kWarp / lanes)), reducer, job);
+    device.launch(Checks::Yes, reduce_kernel<Reducer>,
+                  device.blocks_for(job.units * (kWarp / lanes)), reducer, job);
   };
   const i64 chunks = ragged.elements / ReduceJob::kChunk;
   void* const partials = device.scratch<typename Reducer::Sums>(chunks * columns);

@@ -11,8 +11,15 @@ GatherPlan plan_gather(Device& device, TensorList targets, TensorList sources) {
     const int word = word_bytes(uintptr_t(target.data), uintptr_t(source.data), bytes,
                                 target.stride_bytes(), source.stride_bytes());
     const i64 words = max<i64>(bytes / word, 1);
-    jobs[group] = {target.data, source.data, target.stride_bytes() / word, source.stride_bytes() / word,
-                   picks, target.rows * words, Divider(words), word, bytes > 0};
+    jobs[group] = {target.data,
+                   source.data,
+                   target.stride_bytes() / word,
+                   source.stride_bytes() / word,
+                   picks,
+                   target.rows * words,
+                   Divider(words),
+                   word,
+                   bytes > 0};
     picks = saturating_add(picks, target.rows);
   }
   if (picks == 0) return {};

@@ -9,13 +9,13 @@
 namespace jf {
 
 struct ScanJob {
-  static constexpr int kRounds = 8;       // in a warp's shortest run
+  static constexpr int kRounds = 8;        // in a warp's shortest run
   static constexpr int kMostWarps = 4096;  // every block reads the sums of all before it
 
   Spread spread;
   i64* starts;
-  i64* sums;   // by warp
-  i64* froms;  // for segments
+  i64* sums;    // by warp
+  i64* froms;   // for segments
   i64* copied;  // for padded segments
   bool measures, accumulates;
 };
@@ -58,7 +58,8 @@ JF_DEVICE i64 accumulate_run(const ScanJob& job) {
   if (lane_index() == 0) earlier.by_warp[warp_in_block()] = sum;
   __syncthreads();
   sum = lane_index() < kWarps ? earlier.by_warp[lane_index()] : 0;
-  if (lane_index() < warp_in_block()) sum = saturating_add(sum, job.sums[first_warp + lane_index()]);
+  if (lane_index() < warp_in_block())
+    sum = saturating_add(sum, job.sums[first_warp + lane_index()]);
   sum = warp_sum(sum);
 
   const i64 last = job.spread.last();
@@ -91,7 +92,8 @@ void run_scan(Device& device, Checks checks, const Step& step, i64 count, i64* s
   const i64 warps = granule == kWarp ? kWarps : ScanJob::kMostWarps;
   const Spread spread = device.spread(count, granule, warps);
   const int blocks = spread.blocks();
-  ScanJob job{spread, starts, device.scratch<i64>(blocks * kWarps), froms, copied, true, blocks == 1};
+  ScanJob job{spread, starts,     device.scratch<i64>(blocks * kWarps), froms, copied,
+              true,   blocks == 1};
   device.launch(checks, scan_kernel<kKeeps, Step>, blocks, step, job);
   if (job.accumulates) return;
   job.measures = false;

@@ -5,7 +5,7 @@
 namespace jf {
 namespace {
 
-constexpr int kInFlight = 4;      // loads that a thread issues before its first store
+constexpr int kInFlight = 4;       // loads that a thread issues before its first store
 constexpr i64 kLongSegment = 128;  // bytes; among shorter ones, few vectors lie within one
 
 struct CopyJob {
@@ -27,7 +27,10 @@ template <bool kPads>
 class Cursor {
  public:
   JF_DEVICE Cursor(const Segments& segments, i64 words_per_row, i64 warp_start)
-      : starts_{segments.starts, words_per_row}, froms_(segments.froms), copied_(segments.copied), last_(segments.count - 1) {
+      : starts_{segments.starts, words_per_row},
+        froms_(segments.froms),
+        copied_(segments.copied),
+        last_(segments.count - 1) {
     enter(warp_search(starts_, last_, warp_start));
   }
 
@@ -128,8 +131,9 @@ void copy_segments(Device& device, const Segments& segments, std::initializer_li
     const int word = word_bytes(uintptr_t(source.data), source.row_bytes());
     const bool packed = bytes / segments.count >= kLongSegment;
     const Spread spread = device.spread(ceil_div(bytes, packed ? 16 : word), kWarp * kInFlight);
-    jobs.items[grid.y++] = {padding, target.data, source.data, bytes / word, source.row_bytes() / word,
-                            spread,      word,        packed};
+    jobs.items[grid.y++] = {
+        padding, target.data, source.data, bytes / word, source.row_bytes() / word,
+        spread,  word,        packed};
     grid.x = max<unsigned>(grid.x, spread.blocks());
   }
   const auto kernel = segments.copied ? segment_copy_kernel<true> : segment_copy_kernel<false>;

@@ -7,7 +7,8 @@
 namespace jf {
 
 template <class Step>
-JF_KERNEL segment_map_kernel(Faults faults, const __grid_constant__ Step step, Ragged ragged, Spread spread) {
+JF_KERNEL segment_map_kernel(Faults faults, const __grid_constant__ Step step, Ragged ragged,
+                             Spread spread) {
   if (faults.earlier()) return;
   const auto lifted = lift_for_block(step);
   const i64 first = spread.first(), last = spread.last();

@@ -15,9 +15,11 @@ struct StepReducer {
 
   JF_DEVICE State prepare() const { return lift_for_block(step); }
 
-  JF_DEVICE bool add(Lane& lane, const State& lifted, Sums& sums, i64 segment, i64, i64 element) const {
+  JF_DEVICE bool add(Lane& lane, const State& lifted, Sums& sums, i64 segment, i64,
+                     i64 element) const {
     typename Step::Values values;
-    if (!step.compute(lane, lifted, segment, element, element - starts[segment], values)) return false;
+    if (!step.compute(lane, lifted, segment, element, element - starts[segment], values))
+      return false;
     sums.accumulate(values);
     return true;
   }

@@ -18,7 +18,8 @@ struct RowReducer {
   JF_DEVICE State prepare() const { return {}; }
 
   JF_DEVICE bool add(Lane&, State, Sums& sums, i64 segment, i64 column, i64 element) const {
-    sums.add(source[(segments.froms[segment] + element - segments.starts[segment]) * width + column]);
+    sums.add(
+        source[(segments.froms[segment] + element - segments.starts[segment]) * width + column]);
     return true;
   }
 
@@ -32,7 +33,8 @@ struct RowReducer {
 void sum_segments(Device& device, const Segments& segments, const Move& move, int overflow) {
   among_numbers(move.source).choose([&](auto number) {
     using T = decltype(number);
-    const RowReducer<T> reducer{move.target.as<T>(), move.source.as<T>(), segments, move.source.width, overflow};
+    const RowReducer<T> reducer{move.target.as<T>(), move.source.as<T>(), segments,
+                                move.source.width, overflow};
     reduce(device, reducer, {segments.starts, segments.count, move.source.rows}, move.source.width);
   });
 }

@@ -121,7 +121,8 @@ JF_DEVICE void sum_items(const SumPlan& plan, const Sorted& sorted, const SumJob
                          i64 last) {
   // Rows past the last segment fall to the unit after it, which has no picks.
   i64 unit = 0;
-  if (plan.unit_starts) unit = warp_search(plan.unit_starts, plan.units, job.packs_per_row.div(first));
+  if (plan.unit_starts)
+    unit = warp_search(plan.unit_starts, plan.units, job.packs_per_row.div(first));
   for (i64 item = first + lane_index(); item < min(last, job.items); item += kWarp) {
     const i64 row = job.packs_per_row.div(item);
     i64 column = (item - row * job.packs_per_row.divisor) * kCount;
@@ -162,9 +163,18 @@ SumPlan plan_sums(Device& device, TensorList targets, TensorList sources) {
     const bool packed = word_bytes(uintptr_t(target.data), uintptr_t(source.data), bytes,
                                    target.stride_bytes(), source.stride_bytes()) == 16;
     const i64 packs = bytes / (packed ? 16 : size);
-    jobs[group] = {target.data, source.data, target.stride_bytes() / size, source.stride_bytes() / size,
-                   bytes / size, plan.units, plan.picks, source.rows, target.rows * packs,
-                   Divider(packs), real, packed};
+    jobs[group] = {target.data,
+                   source.data,
+                   target.stride_bytes() / size,
+                   source.stride_bytes() / size,
+                   bytes / size,
+                   plan.units,
+                   plan.picks,
+                   source.rows,
+                   target.rows * packs,
+                   Divider(packs),
+                   real,
+                   packed};
     plan.units += bytes ? target.rows : 1;  // a target with no values may claim any number of rows
     plan.picks = saturating_add(plan.picks, source.rows);
     plan.source_values += source.rows * (bytes / size);
@@ -196,16 +206,19 @@ void add_picks(Device& device, const SumPlan& plan, const Picks& picks) {
   device.launch(Checks::No, sum_units_kernel, plan.tiles.spread.blocks(), plan, sorted);
 }
 
-void add_segments(Device& device, const Segments& segments, const Tensor& starts, const Move& move) {
+void add_segments(Device& device, const Segments& segments, const Tensor& starts,
+                  const Move& move) {
   if (move.target.numel() == 0) return;
   SumPlan plan = plan_sums(device, as_list(move.target), as_list(move.source));
   plan.units = starts.rows - 1;
   plan.picks = segments.count;
   plan.unit_starts = starts.as<i64>();
   plan.pick_starts = segments.starts;
-  const Picks picks{reinterpret_cast<u64*>(const_cast<i64*>(segments.froms)), device.scratch<u64>(plan.picks)};
+  const Picks picks{reinterpret_cast<u64*>(const_cast<i64*>(segments.froms)),
+                    device.scratch<u64>(plan.picks)};
   if (plan.picks) {
-    device.launch(Checks::No, number_picks_kernel, device.blocks_for(plan.picks), picks.numbers, plan.picks);
+    device.launch(Checks::No, number_picks_kernel, device.blocks_for(plan.picks), picks.numbers,
+                  plan.picks);
   }
   add_picks(device, plan, picks);
 }

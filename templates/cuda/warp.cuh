@@ -65,7 +65,10 @@ struct Follower {
   i64 last, index, end;
 
   JF_DEVICE Follower(const Table& table, i64 count, i64 warp_start)
-      : starts(table), last(count - 1), index(warp_search(table, last, warp_start)), end(table[index + 1]) {}
+      : starts(table),
+        last(count - 1),
+        index(warp_search(table, last, warp_start)),
+        end(table[index + 1]) {}
 
   JF_DEVICE i64 find(i64 element) {
     if (element >= end) end = starts[(index = gallop(starts, index + 1, last, element)) + 1];

@@ -18,9 +18,10 @@
 #define JF_LAUNCH(kernel, grid, threads, stream, ...) \
   ::emulator::launch_kernel(kernel, grid, threads, __VA_ARGS__)
 
-#define JF_SHARED(name, ...)    \
-  static char name##_site;      \
-  __VA_ARGS__& name = *static_cast<__VA_ARGS__*>(::emulator::shared(&name##_site, sizeof(__VA_ARGS__)))
+#define JF_SHARED(name, ...) \
+  static char name##_site;   \
+  __VA_ARGS__& name =        \
+      *static_cast<__VA_ARGS__*>(::emulator::shared(&name##_site, sizeof(__VA_ARGS__)))
 
 struct dim3 : emulator::Index {
   dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : Index{x, y, z} {}
@@ -148,11 +149,15 @@ enum cudaDeviceAttr {
   cudaDevAttrMaxGridDimX,
 };
 
-inline cudaError_t cudaGetLastError() { return emulator::take_fault() ? cudaErrorEmulator : cudaSuccess; }
+inline cudaError_t cudaGetLastError() {
+  return emulator::take_fault() ? cudaErrorEmulator : cudaSuccess;
+}
 inline const char* cudaGetErrorString(cudaError_t) { return emulator::fault_text(); }
 inline cudaError_t cudaSetDevice(int) { return cudaSuccess; }
 inline cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
-inline cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode*) { return cudaSuccess; }
+inline cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode*) {
+  return cudaSuccess;
+}
 inline cudaError_t cudaDeviceSynchronize() { return emulator::wait(), cudaGetLastError(); }
 inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaDeviceSynchronize(); }
 
@@ -174,16 +179,18 @@ inline cudaError_t cudaMemsetAsync(void* data, int byte, size_t bytes, cudaStrea
   return emulator::fill(data, byte, bytes), cudaGetLastError();
 }
 
-inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind, cudaStream_t) {
+inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind,
+                                   cudaStream_t) {
   return emulator::copy_to_host(to, from, bytes), cudaGetLastError();
 }
 
 namespace cub {
 
 struct DeviceRadixSort {
-  static cudaError_t SortPairs(void* scratch, size_t& bytes, const uint64_t* keys, uint64_t* sorted_keys,
-                               const uint64_t* values, uint64_t* sorted_values, int64_t count,
-                               int first_bit, int last_bit, cudaStream_t) {
+  static cudaError_t SortPairs(void* scratch, size_t& bytes, const uint64_t* keys,
+                               uint64_t* sorted_keys, const uint64_t* values,
+                               uint64_t* sorted_values, int64_t count, int first_bit, int last_bit,
+                               cudaStream_t) {
     if (!scratch) return bytes = 16 * count + 1, cudaSuccess;
     emulator::fill(scratch, 0x5a, bytes);  // shows that it is all there, and counts as the launch
     emulator::sort_pairs(keys, sorted_keys, values, sorted_values, count, first_bit, last_bit);

@@ -51,7 +51,8 @@ void touch(const void* at, size_t bytes, size_t alignment, Access access);
 // Kernels
 
 // `run(parameters)` is one thread of the kernel.
-void launch(Index grid, Index block, void (*run)(const void*), const void* parameters, size_t bytes);
+void launch(Index grid, Index block, void (*run)(const void*), const void* parameters,
+            size_t bytes);
 
 Index thread_index();
 Index block_index();
@@ -73,7 +74,8 @@ void sync_warp(unsigned mask, Site site);
 void exchange(unsigned mask, Site site, uint64_t value, uint64_t* values);
 
 enum class Operation { Load, Add, Min, Exchange, CompareAndSwap };
-uint64_t atomic(Operation operation, const void* at, size_t bytes, uint64_t value, uint64_t expected = 0);
+uint64_t atomic(Operation operation, const void* at, size_t bytes, uint64_t value,
+                uint64_t expected = 0);
 
 void copy_vector(void* to, const void* from);
 

@@ -50,7 +50,8 @@ class Fiber {
   // `entry` never returns: it ends by switching away for the last time.
   void reset(void (*entry)()) {
     if (!stack_) {
-      void* pages = mmap(nullptr, kGuard + kStack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+      void* pages = mmap(nullptr, kGuard + kStack, PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
       if (pages == MAP_FAILED) throw std::bad_alloc();
       mprotect(pages, kGuard, PROT_NONE);
       stack_ = static_cast<char*>(pages) + kGuard;

@@ -11,10 +11,10 @@ using emulator::touch;
 extern "C" {
 
 // A 16-byte struct needs only the alignment of its members; uint4 checks its own.
-#define JF_HOOKS(bytes, alignment)                                                       \
-  void __tsan_read##bytes(void* at) { touch(at, bytes, alignment, Access::Read); }       \
-  void __tsan_write##bytes(void* at) { touch(at, bytes, alignment, Access::Write); }     \
-  void __tsan_unaligned_read##bytes(void* at) { touch(at, bytes, 1, Access::Read); }     \
+#define JF_HOOKS(bytes, alignment)                                                   \
+  void __tsan_read##bytes(void* at) { touch(at, bytes, alignment, Access::Read); }   \
+  void __tsan_write##bytes(void* at) { touch(at, bytes, alignment, Access::Write); } \
+  void __tsan_unaligned_read##bytes(void* at) { touch(at, bytes, 1, Access::Read); } \
   void __tsan_unaligned_write##bytes(void* at) { touch(at, bytes, 1, Access::Write); }
 JF_HOOKS(1, 1)
 JF_HOOKS(2, 2)
@@ -35,9 +35,15 @@ void* __wrap_memset(void* to, int byte, size_t bytes) {
   touch(to, bytes, 1, Access::Write);
   return memset(to, byte, bytes);
 }
-void* __wrap_memcpy(void* to, const void* from, size_t bytes) { return __wrap_memmove(to, from, bytes); }
-void* __tsan_memcpy(void* to, const void* from, size_t bytes) { return __wrap_memmove(to, from, bytes); }
-void* __tsan_memmove(void* to, const void* from, size_t bytes) { return __wrap_memmove(to, from, bytes); }
+void* __wrap_memcpy(void* to, const void* from, size_t bytes) {
+  return __wrap_memmove(to, from, bytes);
+}
+void* __tsan_memcpy(void* to, const void* from, size_t bytes) {
+  return __wrap_memmove(to, from, bytes);
+}
+void* __tsan_memmove(void* to, const void* from, size_t bytes) {
+  return __wrap_memmove(to, from, bytes);
+}
 void* __tsan_memset(void* to, int byte, size_t bytes) { return __wrap_memset(to, byte, bytes); }
 
 void __tsan_init() {}
@@ -49,15 +55,15 @@ void __tsan_ignore_thread_begin() {}
 void __tsan_ignore_thread_end() {}
 
 // The host code's own atomics, which the compiler replaces with these calls.
-#define JF_ATOMIC_HOOKS(bits)                                                            \
-  uint##bits##_t __tsan_atomic##bits##_load(const uint##bits##_t* at, int) {             \
-    return __atomic_load_n(at, __ATOMIC_SEQ_CST);                                        \
-  }                                                                                      \
-  void __tsan_atomic##bits##_store(uint##bits##_t* at, uint##bits##_t value, int) {      \
-    __atomic_store_n(at, value, __ATOMIC_SEQ_CST);                                       \
-  }                                                                                      \
+#define JF_ATOMIC_HOOKS(bits)                                                                     \
+  uint##bits##_t __tsan_atomic##bits##_load(const uint##bits##_t* at, int) {                      \
+    return __atomic_load_n(at, __ATOMIC_SEQ_CST);                                                 \
+  }                                                                                               \
+  void __tsan_atomic##bits##_store(uint##bits##_t* at, uint##bits##_t value, int) {               \
+    __atomic_store_n(at, value, __ATOMIC_SEQ_CST);                                                \
+  }                                                                                               \
   uint##bits##_t __tsan_atomic##bits##_fetch_add(uint##bits##_t* at, uint##bits##_t value, int) { \
-    return __atomic_fetch_add(at, value, __ATOMIC_SEQ_CST);                              \
+    return __atomic_fetch_add(at, value, __ATOMIC_SEQ_CST);                                       \
   }
 JF_ATOMIC_HOOKS(8)
 JF_ATOMIC_HOOKS(32)

@@ -20,7 +20,9 @@ struct Region {
   const char *begin = nullptr, *end = nullptr;
   bool writable = false;
 
-  bool holds(const char* at, size_t bytes) const { return at >= begin && at < end && bytes <= size_t(end - at); }
+  bool holds(const char* at, size_t bytes) const {
+    return at >= begin && at < end && bytes <= size_t(end - at);
+  }
 };
 
 struct SharedVariable : Region {
@@ -37,7 +39,8 @@ struct Device {
   const Region* find(const char* at, size_t bytes) {
     if (latest.holds(at, bytes)) return &latest;
     const auto found = regions.upper_bound(at);
-    return found != regions.end() && found->second.holds(at, bytes) ? &(latest = found->second) : nullptr;
+    return found != regions.end() && found->second.holds(at, bytes) ? &(latest = found->second)
+                                                                    : nullptr;
   }
 };
 
@@ -54,7 +57,8 @@ std::vector<Region>& mapped = *new std::vector<Region>;
 
 bool is_mapped(const char* at, size_t bytes) {
   const std::lock_guard lock(mapped_mutex);
-  return std::any_of(mapped.begin(), mapped.end(), [&](const Region& r) { return r.holds(at, bytes); });
+  return std::any_of(mapped.begin(), mapped.end(),
+                     [&](const Region& r) { return r.holds(at, bytes); });
 }
 
 const char* verb(Access access) { return access == Access::Read ? "read" : "write"; }
@@ -74,7 +78,8 @@ void adopt(void* data, size_t bytes, Memory kind) {
   if (kind == Memory::Fresh) memset(data, kPoison, std::min(bytes, kLargestWatched));
   // Inputs may be views of one another.
   auto& regions = device().regions;
-  for (auto at = regions.upper_bound(region.begin); at != regions.end() && at->second.begin < region.end;) {
+  for (auto at = regions.upper_bound(region.begin);
+       at != regions.end() && at->second.begin < region.end;) {
     region.begin = std::min(region.begin, at->second.begin);
     region.end = std::max(region.end, at->second.end);
     at = regions.erase(at);
@@ -102,7 +107,8 @@ bool is_device_memory(const void* at, size_t bytes, Access access) {
 
 void begin_block_memory() {
   Device& d = device();
-  for (const Region& variable : d.variables) forget_accesses(variable.begin, variable.end - variable.begin);
+  for (const Region& variable : d.variables)
+    forget_accesses(variable.begin, variable.end - variable.begin);
   d.variables.clear();
   d.shared_bytes = 0;
 }
@@ -126,7 +132,9 @@ void touch(const void* address, size_t bytes, size_t alignment, Access access) {
   if (!in_use || bytes == 0) return;
   if (!running) return touch_from_host(at, bytes, access);
   if (Region{running->stack, running->stack_end}.holds(at, bytes)) return;
-  if (access == Access::Read && Region{running->parameters, running->parameters_end}.holds(at, bytes)) return;
+  if (access == Access::Read &&
+      Region{running->parameters, running->parameters_end}.holds(at, bytes))
+    return;
   if (uintptr_t(at) % alignment) abandon("a misaligned %s of %zu bytes", verb(access), bytes);
   if (const Region* region = in_use->find(at, bytes)) {
     if (!region->writable && access != Access::Read) abandon("a write to an input");

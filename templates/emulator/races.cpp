@@ -24,7 +24,8 @@ struct Record {
   bool comes_before_now() const {
     if (who == Who::Nobody) return true;
     if (time < running->block_began) return false;
-    if (time < running->block_synced || (who == Who::Thread && thread == running->thread)) return true;
+    if (time < running->block_synced || (who == Who::Thread && thread == running->thread))
+      return true;
     return in_own_warp() && time < running->warp_synced;
   }
 
@@ -45,7 +46,8 @@ thread_local std::unordered_map<uintptr_t, std::array<History, kPage>> pages;
 void forget_accesses() { pages.clear(); }
 
 void forget_accesses(const void* at, size_t bytes) {
-  for (uintptr_t page = uintptr_t(at) / kPage; page * kPage < uintptr_t(at) + bytes; ++page) pages.erase(page);
+  for (uintptr_t page = uintptr_t(at) / kPage; page * kPage < uintptr_t(at) + bytes; ++page)
+    pages.erase(page);
 }
 
 void check_for_race(const void* at, size_t bytes, Access access, const char* where) {
@@ -56,8 +58,9 @@ void check_for_race(const void* at, size_t bytes, Access access, const char* whe
     for (int kind = 0; kind < 3; ++kind) {
       const Record& earlier = (*history)[kind];
       if ((kind == int(access) && access != Access::Write) || earlier.comes_before_now()) continue;
-      abandon("a data race in %s memory: nothing orders %s after %s by %s", where, kNames[int(access)],
-              kNames[kind], earlier.time < running->block_began ? "another block" : "another thread");
+      abandon("a data race in %s memory: nothing orders %s after %s by %s", where,
+              kNames[int(access)], kNames[kind],
+              earlier.time < running->block_began ? "another block" : "another thread");
     }
     (*history)[int(access)].add_now();
   }

@@ -1,4 +1,5 @@
-// The device as the host sees it: its limits, its errors, and the work that is not a kernel of ours.
+// The device as the host sees it: its limits, its errors, and the work that is not a kernel of
+// ours.
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,7 +20,8 @@ uint64_t from_environment(const char* name) {
   return text ? strtoull(text, nullptr, 10) : 0;
 }
 
-Controls controls{from_environment("JAGFORGE_EMULATOR_SEED"), from_environment("JAGFORGE_EMULATOR_SMALL"),
+Controls controls{from_environment("JAGFORGE_EMULATOR_SEED"),
+                  from_environment("JAGFORGE_EMULATOR_SMALL"),
                   from_environment("JAGFORGE_EMULATOR_DEFER"), 0, 0};
 
 thread_local char fault[512];
@@ -35,9 +37,13 @@ template <class T>
 T apply(Operation operation, T* at, T value, T expected) {
   T old = __atomic_load_n(at, __ATOMIC_SEQ_CST);
   for (;;) {  // host threads share mapped memory, so this is atomic in earnest
-    if (operation == Operation::Load || (operation == Operation::CompareAndSwap && old != expected)) return old;
-    const T next = operation == Operation::Add ? old + value : operation == Operation::Min ? std::min(old, value) : value;
-    if (__atomic_compare_exchange_n(at, &old, next, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)) return old;
+    if (operation == Operation::Load || (operation == Operation::CompareAndSwap && old != expected))
+      return old;
+    const T next = operation == Operation::Add   ? old + value
+                   : operation == Operation::Min ? std::min(old, value)
+                                                 : value;
+    if (__atomic_compare_exchange_n(at, &old, next, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
+      return old;
   }
 }
 
@@ -46,7 +52,9 @@ T apply(Operation operation, T* at, T value, T expected) {
 Controls* jagforge_emulator_controls() { return &controls; }
 
 // An H100, or a device on which a few thousand items already need grid-stride loops.
-Limits limits() { return controls.small_device ? Limits{1, 256, 2} : Limits{132, 2048, 0x7fffffff}; }
+Limits limits() {
+  return controls.small_device ? Limits{1, 256, 2} : Limits{132, 2048, 0x7fffffff};
+}
 
 void count_launch() { __atomic_add_fetch(&controls.launches, 1, __ATOMIC_RELAXED); }
 void wait() { __atomic_add_fetch(&controls.waits, 1, __ATOMIC_RELAXED); }
@@ -63,10 +71,12 @@ void report(const char* format, ...) {
 bool take_fault() { return std::exchange(has_fault, false); }
 const char* fault_text() { return fault; }
 
-uint64_t atomic(Operation operation, const void* at, size_t bytes, uint64_t value, uint64_t expected) {
+uint64_t atomic(Operation operation, const void* at, size_t bytes, uint64_t value,
+                uint64_t expected) {
   touch(at, bytes, bytes, Access::Atomic);
   void* const target = const_cast<void*>(at);
-  if (bytes == 4) return apply<uint32_t>(operation, static_cast<uint32_t*>(target), value, expected);
+  if (bytes == 4)
+    return apply<uint32_t>(operation, static_cast<uint32_t*>(target), value, expected);
   return apply<uint64_t>(operation, static_cast<uint64_t*>(target), value, expected);
 }
 
@@ -89,15 +99,19 @@ void copy_to_host(void* to, const void* from, size_t bytes) {
 void sort_pairs(const uint64_t* keys, uint64_t* sorted_keys, const uint64_t* values,
                 uint64_t* sorted_values, size_t count, int first_bit, int last_bit) {
   const size_t bytes = count * sizeof(uint64_t);
-  if (!on_device("a sort", keys, bytes, Access::Read) || !on_device("a sort", values, bytes, Access::Read) ||
+  if (!on_device("a sort", keys, bytes, Access::Read) ||
+      !on_device("a sort", values, bytes, Access::Read) ||
       !on_device("a sort", sorted_keys, bytes, Access::Write) ||
       !on_device("a sort", sorted_values, bytes, Access::Write)) {
     return;
   }
-  const auto digits = [&](size_t at) { return keys[at] << (64 - last_bit) >> (64 - last_bit + first_bit); };
+  const auto digits = [&](size_t at) {
+    return keys[at] << (64 - last_bit) >> (64 - last_bit + first_bit);
+  };
   std::vector<size_t> order(count);
   std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) { return digits(a) < digits(b); });
+  std::stable_sort(order.begin(), order.end(),
+                   [&](size_t a, size_t b) { return digits(a) < digits(b); });
   for (size_t at = 0; at < count; ++at) {
     sorted_keys[at] = keys[order[at]];
     sorted_values[at] = values[order[at]];

@@ -22,12 +22,15 @@ constexpr unsigned kWarp = 32, kMaxThreads = 1024, kMaxGridYZ = 65535;
 constexpr size_t kMaxParameterBytes = 32764;
 
 bool same(Site a, Site b) { return a.line == b.line && !strcmp(a.file, b.file); }
-const char* base_name(Site site) { return strrchr(site.file, '/') ? strrchr(site.file, '/') + 1 : site.file; }
+const char* base_name(Site site) {
+  return strrchr(site.file, '/') ? strrchr(site.file, '/') + 1 : site.file;
+}
 
 uint64_t volume(Index size) { return uint64_t(size.x) * size.y * size.z; }
 
 Index unravel(uint64_t flat, Index size) {
-  return {unsigned(flat % size.x), unsigned(flat / size.x % size.y), unsigned(flat / size.x / size.y)};
+  return {unsigned(flat % size.x), unsigned(flat / size.x % size.y),
+          unsigned(flat / size.x / size.y)};
 }
 
 // A barrier or a warp call at which threads gather.
@@ -97,7 +100,8 @@ struct Scheduler {
       host.switch_to(fiber);
       running = nullptr;
     }
-    for (unsigned warp = 0; warp * kWarp < threads; ++warp) require_over(warps[warp], kWarp, "warp call");
+    for (unsigned warp = 0; warp * kWarp < threads; ++warp)
+      require_over(warps[warp], kWarp, "warp call");
     require_over(barrier, threads, "barrier");
   }
 
@@ -123,13 +127,15 @@ void run_thread() {
 const char* refusal(Index grid, Index block, size_t bytes) {
   if (volume(grid) == 0 || volume(block) == 0) return "an empty grid or block";
   if (volume(block) > kMaxThreads || block.z > 64) return "too many threads in a block";
-  if (grid.x > limits().grid_x || grid.y > kMaxGridYZ || grid.z > kMaxGridYZ) return "too many blocks";
+  if (grid.x > limits().grid_x || grid.y > kMaxGridYZ || grid.z > kMaxGridYZ)
+    return "too many blocks";
   return bytes - sizeof(void*) > kMaxParameterBytes ? "too many parameter bytes" : nullptr;
 }
 
 }  // namespace
 
-void launch(Index grid, Index block, void (*run)(const void*), const void* parameters, size_t bytes) {
+void launch(Index grid, Index block, void (*run)(const void*), const void* parameters,
+            size_t bytes) {
   count_launch();
   if (const char* why = refusal(grid, block, bytes)) return report("a launch with %s", why);
   Scheduler& s = scheduler();

@@ -28,7 +28,9 @@ struct SumOf<i64> {
 
   JF_INLINE void add(i64 term) { sum += term; }
   JF_INLINE void merge(const SumOf& other) { sum += other.sum; }
-  JF_INLINE i64 value() const { return sum == i64(sum) ? i64(sum) : sum < 0 ? INT64_MIN : INT64_MAX; }
+  JF_INLINE i64 value() const {
+    return sum == i64(sum) ? i64(sum) : sum < 0 ? INT64_MIN : INT64_MAX;
+  }
 };
 
 // Both pass over NaN.
@@ -61,6 +63,7 @@ JF_INLINE bool store_sum(T& target, const DataSum<T>& total) {
   return true;
 }
 
-using among_numbers = among<float, int32_t, int64_t, Half, BFloat16, double, int16_t, int8_t, uint8_t>;
+using among_numbers =
+    among<float, int32_t, int64_t, Half, BFloat16, double, int16_t, int8_t, uint8_t>;
 
 }  // namespace jf

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from .. import dtypes
 from ..diagnostics import Mistake, Report
-from ..nodes import Node, load
 from ..model import Op, Spec
+from ..nodes import Node, load
 from . import extend, fields
 from .backward import read_gradients
 from .declarations import read_dtypes
@@ -25,7 +25,16 @@ FORMAT = "1"
 FILE_KEYS = ("format", "namespace", "version", "dtypes", "patterns", "ops")
 
 # The generated package, or a namespace of `torch.ops`, has these beside its ops.
-PACKAGE_NAMES = ("library_paths", "check_errors", "take_over", "TakeOver", "torch", "annotations", "name", "_dir")
+PACKAGE_NAMES = (
+    "library_paths",
+    "check_errors",
+    "take_over",
+    "TakeOver",
+    "torch",
+    "annotations",
+    "name",
+    "_dir",
+)
 
 # Defining an op twice aborts the process, and `torch.ops` has attributes of its own.
 TORCH_NAMESPACES = (

@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 from .. import expr as ex
 from ..diagnostics import Mistake, suggestion
 from ..expr import Expr, Kind
-from ..nodes import Node, Scalar
 from ..model import KINDS, Argument, Bind, CheckDType, Loop, Tensor
+from ..nodes import Node, Scalar
 from . import arithmetic as ar
 from . import declarations, fields, holds
 from .access import View, is_given, size_of
@@ -310,7 +310,9 @@ class Arguments:
 def _spread_size(entry: _Entry, each: Loop) -> Expr:
     assert entry.spread is not None
     place = entry.spread[0]
-    return size_of("size", entry.value, size_of("add", each.var, ex.const(place)) if place else each.var)
+    return size_of(
+        "size", entry.value, size_of("add", each.var, ex.const(place)) if place else each.var
+    )
 
 
 def _default(node: Node | None, kind: Kind, optional: bool) -> str | None:

@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from .. import dtypes
 from ..diagnostics import AlreadyReported, Mistake, suggestion
 from ..expr import Expr, Kind, same
-from ..nodes import Node, Scalar
 from ..model import (
     KINDS,
     Argument,
@@ -22,6 +21,7 @@ from ..model import (
     parts,
     result_of_size,
 )
+from ..nodes import Node, Scalar
 from . import fields
 from .expressions import Source, expression
 from .gradient_shapes import Misfit, check_gradient, tensor_of

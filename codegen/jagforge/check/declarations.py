@@ -10,8 +10,8 @@ from .. import expr as ex
 from ..diagnostics import Mistake, suggestion
 from ..dtypes import DType
 from ..expr import Expr, Kind
-from ..nodes import Node, Scalar
 from ..model import Bind, Check, Loop, Split, Tensor
+from ..nodes import Node, Scalar
 from . import arithmetic as ar
 from . import fields
 from .access import size_of

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ..diagnostics import Mistake, Report
-from ..nodes import Node, Sequence
 from ..model import Example, Op
+from ..nodes import Node, Sequence
 from . import fields
 from .fields import Fields
 

@@ -67,7 +67,9 @@ def whole_number(node: Node | None, default: int) -> int:
 def choice(node: Node, choices: Iterable[str]) -> str:
     text, choices = scalar(node).text, list(choices)
     if text not in choices:
-        raise Mistake(node.location, f"unknown choice '{text}'", suggestion(text, choices, listed=True))
+        raise Mistake(
+            node.location, f"unknown choice '{text}'", suggestion(text, choices, listed=True)
+        )
     return text
 
 

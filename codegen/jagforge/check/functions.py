@@ -151,7 +151,9 @@ def _fold(reader: Reader, text: str, function: ast.expr, start: ast.expr, count:
     inner = reader.under(replace(scope, folds=scope.folds + 1))
     body = inner.expand(function, name, scope.macros[name], bound)
     if body.kind not in (ex.NUMBERS if first.kind is Kind.FLOAT else ex.INTEGERS):
-        raise reader.source.mistake(function, f"'{name}' must give {first.kind.value}, as it starts")
+        raise reader.source.mistake(
+            function, f"'{name}' must give {first.kind.value}, as it starts"
+        )
     return ex.node("fold", first.kind, first, turns, ar.convert(body, first.kind, text), *bound)
 
 

@@ -58,16 +58,22 @@ def check_kind(found: Tensor, wanted: Tensor, what: str) -> None:
         return
     fewer = min(found, wanted, key=lambda tensor: len(tensor.shape))
     if len(found.shape) != len(wanted.shape) and not fewer.trailing:
-        raise Misfit(f"'{found.name}' has {len(found.shape)} dimension(s), {what} {len(wanted.shape)}")
+        raise Misfit(
+            f"'{found.name}' has {len(found.shape)} dimension(s), {what} {len(wanted.shape)}"
+        )
 
 
 def check_gradient(found: Tensor, argument: Tensor) -> None:
     """Two different names count as two sizes. Of other expressions, only a constant gap tells."""
     check_kind(found, argument, f"'{argument.name}'")
-    for a, b in zip(found.shape, argument.shape, strict=False) if _comparable(found, argument) else ():
+    for a, b in (
+        zip(found.shape, argument.shape, strict=False) if _comparable(found, argument) else ()
+    ):
         if _UNKNOWN.value in a.names:
             continue
         if a.op == b.op == "name" and a.value != b.value:
-            raise Misfit(f"the gradient has the size {a.value} where '{argument.name}' has {b.value}")
+            raise Misfit(
+                f"the gradient has the size {a.value} where '{argument.name}' has {b.value}"
+            )
         if gap := ex.gap(a, b):
             raise Misfit(f"a size of the gradient differs by {gap} from that of '{argument.name}'")

@@ -8,8 +8,8 @@ from .. import dtypes
 from .. import expr as ex
 from ..diagnostics import Mistake
 from ..expr import Expr, Kind
-from ..nodes import Node, Scalar
 from ..model import Bind, Contents, Loop, Tensor
+from ..nodes import Node, Scalar
 from . import access, fields, lowering
 from . import arithmetic as ar
 from .access import View

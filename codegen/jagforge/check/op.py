@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 
 from ..diagnostics import AlreadyReported, Mistake, suggestion
-from ..nodes import Mapping, Node, Scalar
 from ..model import Argument, Op
+from ..nodes import Mapping, Node, Scalar
 from . import fields
 from .arguments import Arguments
 from .fields import Fields

@@ -7,8 +7,8 @@ from dataclasses import replace
 from .. import expr as ex
 from ..diagnostics import Mistake
 from ..expr import Expr, Kind
-from ..nodes import Node
 from ..model import Allocate, Result, Tensor
+from ..nodes import Node
 from . import access, declarations, fields
 from . import arithmetic as ar
 from .access import View

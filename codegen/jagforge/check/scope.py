@@ -10,8 +10,8 @@ from .. import expr as ex
 from ..diagnostics import Location, Mistake, Report
 from ..dtypes import DType
 from ..expr import Expr
-from ..nodes import Node, Scalar
 from ..model import Check, Contents, Loop, Statement, Tensor, UserPattern
+from ..nodes import Node, Scalar
 from . import fields
 
 BUILT_IN = (

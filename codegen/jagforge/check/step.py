@@ -11,8 +11,8 @@ from .. import dtypes
 from .. import expr as ex
 from ..diagnostics import AlreadyReported, Mistake, suggestion
 from ..expr import Expr, Kind
-from ..nodes import Node, Scalar
 from ..model import Allocate, Branch, Contents, Function, Loop, Move, Step, Tensor, Total, value_key
+from ..nodes import Node, Scalar
 from . import access, declarations, fields, lowering
 from . import arithmetic as ar
 from .access import View

@@ -42,13 +42,19 @@ def _parser() -> argparse.ArgumentParser:
             sub.add_argument(operand, type=Path, metavar=operand.upper())
         return sub
 
-    def choose(sub: argparse.ArgumentParser, backends: Sequence[str] = (), default: str = "") -> None:
-        sub.add_argument("--ops", nargs="+", metavar="OP", help="only these, and what their gradients call")
+    def choose(
+        sub: argparse.ArgumentParser, backends: Sequence[str] = (), default: str = ""
+    ) -> None:
+        sub.add_argument(
+            "--ops", nargs="+", metavar="OP", help="only these, and what their gradients call"
+        )
         if backends:
             sub.add_argument("--backends", nargs="+", choices=backends, help=f"default: {default}")
 
     def output(sub: argparse.ArgumentParser, default: str) -> None:
-        sub.add_argument("-o", "--out", type=Path, metavar="DIR", help=f"default: {default}/ beside FILE")
+        sub.add_argument(
+            "-o", "--out", type=Path, metavar="DIR", help=f"default: {default}/ beside FILE"
+        )
 
     usable = "cpu, and cuda if torch is built for it and there is an nvcc"
     command(files.init, "dir")
@@ -56,18 +62,32 @@ def _parser() -> argparse.ArgumentParser:
     generate = command(files.generate, "file")
     choose(generate, ("cpu", "cuda"), "both")
     output(generate, "generated")
-    generate.add_argument("--docs", type=Path, metavar="PAGE", help="also write a Markdown page of the ops")
+    generate.add_argument(
+        "--docs", type=Path, metavar="PAGE", help="also write a Markdown page of the ops"
+    )
     build = command(building.build, "file")
     choose(build, building.BACKENDS, usable)
     output(build, "generated")
     test = command(building.test, "file")
     choose(test, building.BACKENDS, "cpu, cuda-emulated, and cuda if there is a GPU")
     test.add_argument("--seed", type=int, default=0, help="the first seed (default: 0)")
-    test.add_argument("--calls", type=_count, default=40, help="random valid calls of each op (default: 40)")
-    test.add_argument("--sanitize", action="store_true", help="build with AddressSanitizer and UBSan")
+    test.add_argument(
+        "--calls", type=_count, default=40, help="random valid calls of each op (default: 40)"
+    )
+    test.add_argument("--quick", action="store_true", help="only the examples and the random calls")
+    test.add_argument(
+        "--sanitize", action="store_true", help="build with AddressSanitizer and UBSan"
+    )
     bench = command(building.bench, "file")
     choose(bench)
-    bench.add_argument("--set", nargs="+", type=_setting, default=[], metavar="N=VALUE", help="sizes and integer arguments")
+    bench.add_argument(
+        "--set",
+        nargs="+",
+        type=_setting,
+        default=[],
+        metavar="N=VALUE",
+        help="sizes and integer arguments",
+    )
     bench.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     bench.add_argument("--seconds", type=float, default=1, help="for each op (default: 1)")
     command(files.explain, "file").add_argument("op", metavar="OP")

@@ -18,7 +18,9 @@ def _usable() -> list[str]:
     toolchain.require_torch()
     if toolchain.torch_has_cuda() and toolchain.nvcc():
         return ["cpu", "cuda"]
-    lacks = "no nvcc was found" if toolchain.torch_has_cuda() else "this torch is not built for CUDA"
+    lacks = (
+        "no nvcc was found" if toolchain.torch_has_cuda() else "this torch is not built for CUDA"
+    )
     print(f"building for the CPU only, as {lacks}", file=sys.stderr)
     return ["cpu"]
 
@@ -66,7 +68,7 @@ def test(options: Namespace) -> int:
     from ..testing.suite import Effort, run_on_backends
 
     names = options.ops or list(spec.ops)
-    effort = Effort(options.seed, options.calls)
+    effort = Effort(options.seed, options.calls, options.quick)
     return run_on_backends(options.file, names, options.backends, effort, options.sanitize)
 
 

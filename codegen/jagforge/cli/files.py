@@ -28,7 +28,9 @@ def init(options: Namespace) -> None:
     if not is_free_namespace(namespace) or namespace == "jagforge":
         namespace = "my"
     contents = {
-        options.dir / name: (TEMPLATES / "starter" / name).read_text().replace("NAMESPACE", namespace)
+        options.dir / name: (TEMPLATES / "starter" / name)
+        .read_text()
+        .replace("NAMESPACE", namespace)
         for name in ("ops.yaml", "reference.py")
     }
     contents[options.dir / "ops.schema.json"] = json_schema()
@@ -55,7 +57,9 @@ def generate(options: Namespace) -> None:
     from ..generate import changes_for
 
     directory = options.out or options.file.parent / "generated"
-    changes = changes_for(chosen(options), directory, options.docs, options.backends or ("cpu", "cuda"))
+    changes = changes_for(
+        chosen(options), directory, options.docs, options.backends or ("cpu", "cuda")
+    )
     changes.apply()
     print(f"{changes.package}: {len(changes.paths)} files changed")
 

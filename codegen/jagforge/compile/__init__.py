@@ -71,7 +71,9 @@ def libraries(package: Path) -> list[Path]:
     _setting("JAGFORGE_CPU_ISA")
     needed = "cuda" if backend() == "cuda-emulated" else "cpu"
     if not any(package.glob(f"csrc/{needed}/*")):
-        raise BuildError(f"{package} was generated without the {needed} back end; generate it again")
+        raise BuildError(
+            f"{package} was generated without the {needed} back end; generate it again"
+        )
     if backend() == "cuda-emulated":
         emulator = cache.library(recipes.emulator())
         return [emulator, cache.library(recipes.emulated(package, emulator))]

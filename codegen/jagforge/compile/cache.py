@@ -15,6 +15,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -41,14 +42,16 @@ def digest(*parts: bytes) -> str:
     return state.hexdigest()[:20]
 
 
+def path_of(recipe: Recipe) -> Path:
+    contents = (part for name, data in recipe.files.items() for part in (name.encode(), data))
+    return root() / "lib" / digest(recipe.settings.encode(), *contents) / f"{recipe.name}.so"
+
+
 def library(recipe: Recipe) -> Path:
     """The compiled library, built now if the cache does not have it."""
-    settings = recipe.settings.encode()
-    contents = (part for name, data in recipe.files.items() for part in (name.encode(), data))
-    published = root() / "lib" / digest(settings, *contents) / f"{recipe.name}.so"
-    if _is_whole(published):
+    if _is_whole(published := path_of(recipe)):
         return published
-    work = root() / "work" / f"{recipe.name}-{digest(settings)}"
+    work = root() / "work" / f"{recipe.name}-{digest(recipe.settings.encode())}"
     with writing():
         work.mkdir(parents=True, exist_ok=True)
         with (work.parent / f"{work.name}.lock").open("w") as lock:
@@ -102,7 +105,9 @@ def write_files(directory: Path, files: Mapping[str, bytes]) -> None:
 def _build(recipe: Recipe, work: Path, lock: IO[str]) -> Path:
     unfinished = work / "unfinished"
     if unfinished.exists():  # a killed compiler may have left half an object file
-        shutil.rmtree(work)
+        stale = tempfile.mkdtemp(prefix="stale-", dir=work.parent)
+        work.replace(stale)  # moved first, as the compilers of that build may still be writing
+        shutil.rmtree(stale, ignore_errors=True)
         work.mkdir()
     unfinished.touch()
     write_files(work / "src", recipe.files)
@@ -111,7 +116,9 @@ def _build(recipe: Recipe, work: Path, lock: IO[str]) -> Path:
 
     started = time.monotonic()
     status, log = _run_worker(recipe, work, lock)
-    if "No space left" in log or "File too large" in log or "quota exceeded" in log:
+    if status != 0 and re.search(
+        "No space left|File too large|File size limit|quota exceeded", log
+    ):
         raise BuildError(f"the disk filled up while compiling {recipe.name}; {_NEEDS_ROOM}")
     if status == 0 or ": error" in log:
         unfinished.unlink()

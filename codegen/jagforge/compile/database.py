@@ -16,12 +16,21 @@ def compile_commands(package: Path) -> str:
     includes = [f"-I{TEMPLATES}", "-isystem", str(Path(torch.__file__).parent / "include")]
     host = [*toolchain.host_compiler(), "-std=c++17", "-fPIC", *recipes.cpu(package).flags]
     device = [str(toolchain.nvcc() or "nvcc"), *recipes.NVCC_FLAGS]
-    sources = [*package.glob("csrc/**/*.c[pu]*"), *TEMPLATES.glob("cpu/*.cpp"), *TEMPLATES.glob("binding/*.cpp")]
+    sources = [
+        *package.glob("csrc/**/*.c[pu]*"),
+        *TEMPLATES.glob("cpu/*.cpp"),
+        *TEMPLATES.glob("binding/*.cpp"),
+    ]
     entries = [
         {
             "directory": str(package.resolve()),
             "file": str(path.resolve()),
-            "arguments": [*(device if path.suffix == ".cu" else host), *includes, "-c", str(path.resolve())],
+            "arguments": [
+                *(device if path.suffix == ".cu" else host),
+                *includes,
+                "-c",
+                str(path.resolve()),
+            ],
         }
         for path in sorted(sources)
         if path.suffix in (".cpp", ".cu")

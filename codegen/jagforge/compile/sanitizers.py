@@ -8,7 +8,13 @@ import subprocess
 from . import toolchain
 
 VARIABLE = "JAGFORGE_SANITIZE"
-FLAGS = ("-O1", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-DJF_SANITIZED")
+FLAGS = (
+    "-O1",
+    "-g1",
+    "-fsanitize=address,undefined",
+    "-fno-sanitize-recover=all",
+    "-DJF_SANITIZED",
+)
 LINK_FLAGS = ("-fsanitize=address,undefined",)
 
 
@@ -33,5 +39,4 @@ def environment() -> dict[str, str]:
         # Fresh memory is filled with junk, so that a result that is left unwritten shows.
         "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1:max_malloc_fill_size=1048576:"
         "quarantine_size_mb=32:malloc_context_size=2:handle_segv=1",
-        "UBSAN_OPTIONS": "print_stacktrace=1",
     }

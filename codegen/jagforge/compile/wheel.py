@@ -31,7 +31,10 @@ def write_wheel(spec: Spec, package: Path, libraries: Iterable[Path], directory:
         f"Requires-Dist: torch>={'.'.join(map(str, toolchain.OLDEST_TORCH))}",
     )
     files[f"{name}.dist-info/WHEEL"] = _lines(
-        "Wheel-Version: 1.0", f"Generator: jagforge {__version__}", "Root-Is-Purelib: false", f"Tag: {tag}"
+        "Wheel-Version: 1.0",
+        f"Generator: jagforge {__version__}",
+        "Root-Is-Purelib: false",
+        f"Tag: {tag}",
     )
     record = f"{name}.dist-info/RECORD"
     files[record] = _lines(*(_recorded(*file) for file in files.items()), f"{record},,")

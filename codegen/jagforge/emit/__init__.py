@@ -72,7 +72,11 @@ def _render(template: str, spec: Spec, entry: str = "", **context: Any) -> str:
 def render(spec: Spec) -> dict[str, str]:
     """The package's files, by their paths inside it."""
     plans = [plan_op(op) for op in spec.ops.values()]
-    shared: dict[str, Any] = {"plans": plans, "PythonPrinter": python.PythonPrinter, "Backward": Backward}
+    shared: dict[str, Any] = {
+        "plans": plans,
+        "PythonPrinter": python.PythonPrinter,
+        "Backward": Backward,
+    }
     files = {path: _render(template, spec, **shared) for path, template in _PACKAGE_FILES.items()}
     files["py.typed"] = _render("python/py.typed.j2", spec)
     for plan in plans:

@@ -14,7 +14,19 @@ _INFIX = {
     **{"lt": ("<", 5), "le": ("<=", 5), "gt": (">", 5), "ge": (">=", 5)},
     **{"add": ("+", 6), "sub": ("-", 6), "mul": ("*", 7), "div": ("//", 7), "mod": ("%", 7)},
 }
-_HELPERS = ("below", "min", "max", "sum", "muldiv", "mulhigh", "quotient", "given", "count", "product", "largest")
+_HELPERS = (
+    "below",
+    "min",
+    "max",
+    "sum",
+    "muldiv",
+    "mulhigh",
+    "quotient",
+    "given",
+    "count",
+    "product",
+    "largest",
+)
 _SIZES = ("name", "size", "numel", "load", "sum", "product", "largest")
 _ANNOTATIONS = {
     "Tensor": "torch.Tensor",

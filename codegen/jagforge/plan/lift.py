@@ -106,7 +106,14 @@ class _Lifter:
     def visit(self, expr: Expr) -> Expr:
         if expr not in self.done:
             whole = self.invariant(expr) and any(arg.args for arg in expr.args)
-            whole |= self.invariant(expr) and expr.op in (*_READS, "div", "mod", "product", "sum", "largest")
+            whole |= self.invariant(expr) and expr.op in (
+                *_READS,
+                "div",
+                "mod",
+                "product",
+                "sum",
+                "largest",
+            )
             self.done[expr] = self.store(expr) if whole else self.operands(expr)
         return self.done[expr]
 

@@ -96,7 +96,12 @@ def segment_sum(run: StepRun) -> None:
             target.tensor[index] = rows.double().sum(0)
         elif rows.numel():
             sums = [sum(column) for column in zip(*rows.view(len(rows), -1).tolist(), strict=True)]
-            if not torch.iinfo(rows.dtype).min <= min(sums) <= max(sums) <= torch.iinfo(rows.dtype).max:
+            if (
+                not torch.iinfo(rows.dtype).min
+                <= min(sums)
+                <= max(sums)
+                <= torch.iinfo(rows.dtype).max
+            ):
                 run.function("report_overflow")(index)
             target.tensor[index] = _index(sums).view(rows.shape[1:])
 
@@ -122,7 +127,9 @@ def _reduced(reduction: Reduction, terms: list[Any]) -> Any:
 def segment_reduce(run: StepRun) -> None:
     finish, results = run.function("finish"), []
     for segment, computed in _turns(run):
-        reduced = (_reduced(r, [v[f"{r.name}_term_"] for v in computed]) for r in run.step.reductions)
+        reduced = (
+            _reduced(r, [v[f"{r.name}_term_"] for v in computed]) for r in run.step.reductions
+        )
         results.append(finish(segment, *reduced))
     run.store(results)
 

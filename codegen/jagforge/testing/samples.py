@@ -74,7 +74,9 @@ class Draw:
         self.repairs = Repairs(self.names, random)
         self.tensors = {tensor.name: tensor for tensor in op.tensors.values()}
         self.absent = {
-            arg.name for arg in op.args if arg.optional and arg.name not in fixed and (typical or self.half())
+            arg.name
+            for arg in op.args
+            if arg.optional and arg.name not in fixed and (typical or self.half())
         }
         self.sizes = [s for s in op.program if isinstance(s, Bind) and not s.name.endswith("_")]
         counts = [t.each.count for t in self.tensors.values() if t.each] + [*op.lengths.values()]

@@ -46,12 +46,16 @@ def _sizes(op: Op, shrink: int) -> dict[str, int]:
     return sizes
 
 
-def _large_call(kernels: Kernels, op: Op, chosen: Mapping[str, int]) -> tuple[Arguments, dict[str, int]]:
+def _large_call(
+    kernels: Kernels, op: Op, chosen: Mapping[str, int]
+) -> tuple[Arguments, dict[str, int]]:
     """The kernels judge a draw, as the interpreter is too slow. It is asked only to mend one."""
     reason = ""
     for attempt in range(9):
         draw = Draw(op, Random(attempt), 1000, trials.common_dtypes(op), typical=True)
-        draw.names.update(_sizes(op, 10 ** (attempt // 3)) | {k: chosen[k] for k in _settable(op) if k in chosen})
+        draw.names.update(
+            _sizes(op, 10 ** (attempt // 3)) | {k: chosen[k] for k in _settable(op) if k in chosen}
+        )
         for _ in range(6):
             try:
                 arguments = draw.arguments()
@@ -73,7 +77,9 @@ def _large_call(kernels: Kernels, op: Op, chosen: Mapping[str, int]) -> tuple[Ar
     raise UserError(f"found no valid call of {op.name} with these sizes ({reason}); try --set")
 
 
-def speed_table(spec: Spec, ops: Sequence[Op], chosen: Mapping[str, int], device: str, seconds: float) -> str:
+def speed_table(
+    spec: Spec, ops: Sequence[Op], chosen: Mapping[str, int], device: str, seconds: float
+) -> str:
     names = [name for op in ops for name in _settable(op)]
     for name in set(chosen) - set(names):
         raise UserError(f"no op has a size '{name}'; {suggestion(name, names, listed=True)}")
@@ -100,5 +106,23 @@ def speed_table(spec: Spec, ops: Sequence[Op], chosen: Mapping[str, int], device
         ours, plain = times["ours"], times.get("plain")
         shown = " ".join(f"{name}={value}" for name, value in sizes.items())
         speeds = (f"{ours * 1e3:.3f}", f"{traffic / ours / 1e9:.1f}", f"{times['copy'] / ours:.0%}")
-        rows.append([op.name, shown, *speeds, *((f"{plain * 1e3:.3f}", f"{plain / ours:.1f}") if plain else ("", ""))])
-    return table(["Op", "Sizes", "ms", "GB/s in and out", "Of copy speed", "Reference ms", "Times reference"], rows)
+        rows.append(
+            [
+                op.name,
+                shown,
+                *speeds,
+                *((f"{plain * 1e3:.3f}", f"{plain / ours:.1f}") if plain else ("", "")),
+            ]
+        )
+    return table(
+        [
+            "Op",
+            "Sizes",
+            "ms",
+            "GB/s in and out",
+            "Of copy speed",
+            "Reference ms",
+            "Times reference",
+        ],
+        rows,
+    )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -37,13 +39,20 @@ _BREAKS = 8  # of each valid call
 class Effort:
     seed: int
     calls: int
+    quick: bool = False  # only the examples and the random calls
 
 
 def run_on_backends(
-    source: Path, names: Sequence[str], backends: Sequence[str] | None, effort: Effort, sanitize: bool
+    source: Path,
+    names: Sequence[str],
+    backends: Sequence[str] | None,
+    effort: Effort,
+    sanitize: bool,
 ) -> int:
     if "cuda" in (backends or ()) and not torch.cuda.is_available():
-        raise UserError("there is no GPU; --backends cuda-emulated runs the CUDA source without one")
+        raise UserError(
+            "there is no GPU; --backends cuda-emulated runs the CUDA source without one"
+        )
     failed = []
     for name in backends or ["cpu", "cuda-emulated", *["cuda"] * torch.cuda.is_available()]:
         settings = {
@@ -52,7 +61,9 @@ def run_on_backends(
             **(sanitizers.environment() if sanitize and name != "cuda" else {}),
         }
         request = json.dumps([str(source), names, name, asdict(effort)])
-        status = subprocess.call([sys.executable, "-m", __name__, request], env=os.environ | settings)
+        status = subprocess.call(
+            [sys.executable, "-m", __name__, request], env=os.environ | settings
+        )
         if status < 0:
             print(f"\n{name}: the process died of {signal.Signals(-status).name}, in the op above")
         failed += [name] * (status != 0)
@@ -78,9 +89,19 @@ class _OpRun:
             yield "a broken call", seed, partial(self.broken, seed, min(scale, 300))
             if op.reference:
                 plain = reference_of(self.spec, op)
-                yield "the reference", seed, partial(trials.reference, kernels, op, plain, seed, scale)
+                yield (
+                    "the reference",
+                    seed,
+                    partial(trials.reference, kernels, op, plain, seed, scale),
+                )
+        if self.effort.quick:
+            return
         for fixed in trials.variants(op):
-            yield f"the variant {fixed}", first, partial(trials.valid_call, kernels, op, first, 30, fixed)
+            yield (
+                f"the variant {fixed}",
+                first,
+                partial(trials.valid_call, kernels, op, first, 30, fixed),
+            )
         for seed in range(first + self.effort.calls, first + self.effort.calls + 60):
             if not self.checks <= self.reached:
                 yield "a broken call", seed, partial(self.broken, seed, 8)
@@ -104,18 +125,22 @@ class _OpRun:
                     trial()
             except Exception as error:
                 again = f"--ops {self.op.name} --backends {name} --seed {seed} --calls 1"
+                again += " --sanitize" * sanitizers.active()
                 print(f"FAILED in {title}, with seed {seed}\n{error}")
-                print(f"to run it again: jagforge test {self.spec.path} {again}", flush=True)
+                path = shlex.quote(str(self.spec.path))
+                print(f"to run it again: jagforge test {path} {again}", flush=True)
                 return False
             self.calls += 1
         count = f"{len(self.checks & self.reached)} of {len(self.checks)} checks"
         print(f"ok, {self.calls:,} calls; broken calls met {count}", flush=True)
-        for message in sorted(self.checks - self.reached) if name == "cpu" else ():
+        for message in (
+            sorted(self.checks - self.reached) if name == "cpu" and not self.effort.quick else ()
+        ):
             print(f"    no input was found that gives: {re.sub(r'[{][0-9][}]', '_', message)}")
         return True
 
 
-def _work(source: str, names: list[str], name: str, effort: dict[str, int]) -> int:
+def _work(source: str, names: list[str], name: str, effort: dict[str, Any]) -> int:
     warnings.filterwarnings("ignore", "ComplexHalf support is experimental")
     spec = only(read_spec(Path(source)), names)
     kernels, passed = Kernels(load_spec(spec), "cuda" if name == "cuda" else "cpu"), True

@@ -15,7 +15,16 @@ from ..model import Example, Op
 from ..plan import plan_op
 from ..reference import Refusal, TooLarge
 from .breakage import broken, disguised
-from .compare import Kernels, Mismatch, call_source, difference, moved, rounds_in, tensors_in, verdict
+from .compare import (
+    Kernels,
+    Mismatch,
+    call_source,
+    difference,
+    moved,
+    rounds_in,
+    tensors_in,
+    verdict,
+)
 from .samples import Arguments, sample
 
 
@@ -156,7 +165,11 @@ def agree_with_reference(op: Op, arguments: Arguments, results: list[Any], expec
             slack = loose if rounds_in(op) and found.is_floating_point() else {"rtol": 0, "atol": 0}
             torch.testing.assert_close(found, wanted, equal_nan=True, **slack)
     except (AssertionError, ValueError) as error:
-        text = error if isinstance(error, AssertionError) else "they return different numbers of tensors"
+        text = (
+            error
+            if isinstance(error, AssertionError)
+            else "they return different numbers of tensors"
+        )
         call = call_source(op.name, arguments)
         raise Mismatch(f"the op and its reference differ: {text}\nin the call\n{call}") from None
 

@@ -33,4 +33,6 @@ def read(step: StepReader) -> Step:
         raise Mistake(entry["into"].location, f"'{target.name}' has the wrong shape", hint)
     rows = step.op.passed(ar.volume(source.shape[:-1], f"the size of {source.name}"))
     sizes = {"rows": rows, "backward": ex.const(backward), "shift": ex.const(shift)}
-    return step.finish("cumulative_sum", {}, sizes=sizes, moves=(Move(target, source),), rounds=True)
+    return step.finish(
+        "cumulative_sum", {}, sizes=sizes, moves=(Move(target, source),), rounds=True
+    )

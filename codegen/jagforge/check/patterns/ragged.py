@@ -7,8 +7,8 @@ from dataclasses import replace
 from ... import expr as ex
 from ...diagnostics import Mistake
 from ...expr import Expr, Kind
-from ...nodes import Mapping
 from ...model import Branch, Function, Loop, Reduction, Step, Tensor
+from ...nodes import Mapping
 from .. import arithmetic as ar
 from .. import fields
 from ..expressions import expression

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from ... import expr as ex
 from ...diagnostics import Mistake
 from ...expr import Expr, Kind
-from ...nodes import Node, Scalar
 from ...model import Loop, Move, Step
+from ...nodes import Node, Scalar
 from .. import access
 from ..access import View
 from ..expressions import Source, expression

@@ -8,8 +8,8 @@ from pathlib import Path
 from ... import expr as ex
 from ...diagnostics import Mistake, Report
 from ...expr import Expr, Kind
-from ...nodes import MAX_BYTES, Node
 from ...model import Step, UserPattern
+from ...nodes import MAX_BYTES, Node
 from .. import arithmetic as ar
 from .. import fields
 from ..expressions import expression, integer

@@ -1,0 +1,168 @@
+"""The commands, as a user runs them."""
+
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from devtools import ROOT, SOURCE
+from jagforge.cli import main
+from support import assert_ran, cli, op_file
+
+EXAMPLES = sorted(ROOT.glob("examples/*.yaml"))
+LAST_K = (ROOT / "examples/last_k.yaml").read_text()
+
+
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+def test_an_example_is_short_and_passes_on_both_back_ends(path):
+    assert len(path.read_text().splitlines()) < 40
+    output = assert_ran(cli("test", path, "--calls", 20))
+    assert f"cpu: {path.stem}: ok" in output
+    assert f"cuda-emulated: {path.stem}: ok" in output
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "words"),
+    [
+        ("last_k", "new_ids: [11, 12, 30]", "new_ids: [11, 12, 31]", "the example states another"),
+        ("last_k", "references.py:last_k", "wrong.py:first_k", "the op and its reference differ"),
+        ("weighted_mean", "share[b] * 2 *", "share[b] * 3 *", "the backward does not match"),
+        ("sort_bags", "std::sort(run, run + values.length);", "std::sort(run, run + values.length - (values.length > 3));", "sorted_ids is"),
+    ],
+)  # fmt: skip
+def test_a_fault_fails_the_test_command_and_its_seed_repeats_it(tmp_path, name, old, new, words):
+    folder = shutil.copytree(ROOT / "examples", tmp_path / "ops")
+    (folder / "wrong.py").write_text("def first_k(lengths, ids, k):\n    return lengths, ids\n")
+    for path in (folder / f"{name}.yaml", folder / "sort_runs/cpu.h"):
+        path.write_text(path.read_text().replace(old, new))
+    done = cli("test", folder / f"{name}.yaml", "--backends", "cpu", "--ops", name, "--calls", 12)
+    assert done.returncode == 1
+    assert words in done.stdout
+    assert "example" in words or "=torch.tensor([" in done.stdout
+    again = done.stdout.split("to run it again: jagforge ")[1].splitlines()[0].split()
+    assert words in cli(*again).stdout
+
+
+def test_bench_has_the_copy_and_the_reference_beside_the_op():
+    output = assert_ran(cli("bench", EXAMPLES[1], "--set", "N=5000", "B=300", "--seconds", 0))
+    cells = [cell.strip() for cell in output.splitlines()[-1].strip("|").split("|")]
+    assert cells[:2] == ["last_k", "B=300 N=5000 k=8"]
+    assert all(float(cell.rstrip("%")) > 0 for cell in cells[2:])
+    assert "no op has a size 'n'" in cli("bench", EXAMPLES[1], "--set", "n=1").stdout
+
+
+def test_init_replaces_nothing(tmp_path, capsys):
+    assert main(["init", str(tmp_path / "7 odd-name")]) == 0
+    assert main(["check", str(tmp_path / "7 odd-name/ops.yaml")]) == 0
+    (tmp_path / "reference.py").write_text("mine")
+    assert main(["init", str(tmp_path)]) == 1
+    assert "already there" in capsys.readouterr().err
+    assert (tmp_path / "reference.py").read_text() == "mine"
+    assert not (tmp_path / "ops.yaml").exists()
+
+
+def files_in(folder):
+    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def test_generating_is_deterministic(tmp_path):
+    for seed in ("1", "2"):
+        assert_ran(cli("generate", SOURCE, "-o", tmp_path / seed, PYTHONHASHSEED=seed))
+    assert files_in(tmp_path / "1") == files_in(tmp_path / "2")
+
+
+def test_generate_selects_ops_and_back_ends(tmp_path, capsys):
+    command = ["generate", str(SOURCE), "-o", str(tmp_path), "--ops"]
+    assert main([*command, "group_index_select_dim0", "--backends", "cpu"]) == 0
+    assert sorted(path.name for path in tmp_path.glob("*/csrc/c*/*")) == [
+        "_group_index_select_backward.cpp",
+        "group_index_select_dim0.cpp",
+    ]
+    assert main([*command, "invert_permut"]) == 1
+    assert "did you mean 'invert_permute'" in capsys.readouterr().err
+
+
+def test_generate_touches_only_what_changed_and_only_what_it_wrote(write, tmp_path, capsys):
+    other = op_file("kept").split("ops:\n")[1].replace("step_up", "other")
+    command, package = (
+        ["generate", str(write(op_file("kept") + other))],
+        tmp_path / "generated/kept_ops",
+    )
+    assert main(command) == 0
+    mine = [package / "notes.txt", package / "csrc/cpu/my_copy.cpp", package / "csrc/cpu/other.bak"]
+    for path in mine:
+        shutil.copy(package / "csrc/cpu/other.cpp", path)
+    for path in package.rglob("*"):
+        os.utime(path, (0, 0))
+    write(op_file("kept", "x[i] + 2") + other)
+    assert main(command) == 0
+    assert [p.name for p in package.rglob("*.*") if p.stat().st_mtime] == ["step_up.h"]
+
+    write(op_file("kept"))
+    assert main(command) == 0
+    assert not (package / "csrc/cpu/other.cpp").exists()
+    assert all(path.exists() for path in mine)
+
+    (package / "_fake.py").write_text("mine")
+    before = files_in(package)
+    write(op_file("kept", "x[i] + 3"))
+    assert main(command) == 1
+    assert "did not write" in capsys.readouterr().err
+    assert files_in(package) == before
+
+
+def test_build_leaves_commands_that_compile(tmp_path):
+    assert "cpu: " in assert_ran(cli("build", EXAMPLES[1], "-o", tmp_path, "--backends", "cpu"))
+    entries = json.loads((tmp_path / "compile_commands.json").read_text())
+    entry = next(entry for entry in entries if entry["file"].endswith("cpu/last_k.cpp"))
+    subprocess.run([*entry["arguments"], "-fsyntax-only"], cwd=entry["directory"], check=True)
+    assert any(entry["file"].endswith("cuda/last_k.cu") for entry in entries)
+
+
+def test_explain(capsys):
+    assert main(["explain", str(SOURCE), "permute_1D_sparse_data"]) == 0
+    shown = capsys.readouterr().out
+    assert "jagforge::permute_1D_sparse_data(Tensor permute, Tensor lengths" in shown
+    assert "variants: 8 (inverse_permute in false/true, permute in int32/int64" in shown
+    assert "passes: measure, copy" in shown
+    assert "inverse: int64[P], if inverse_permute" in shown
+    assert "fails with: permute[_] is _, but lengths has _ segments" in shown
+    assert "for M, unless the call gives it" in shown
+
+
+K = "      k: {type: SymInt, holds: at least 0, default: 3}\n"
+BASE = LAST_K.replace(K.replace(", default: 3", ""), K).split("    examples:")[0]
+IDS = "      ids: {type: Tensor, dtype: [int32, int64], shape: [N]}\n"
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"default: 3": "default: 4"}, "the default 3 of 'k' is now 4"),
+        ({"[int32, int64], shape: [N]": "int64, shape: [N]"}, "no longer takes int32"),
+        ({IDS: "", "    args:\n": "    args:\n" + IDS}, "'ids' moved from place 2 to 1"),
+        ({K: "      m: {type: int}\n" + K}, "'m' has no default"),
+        ({"  last_k:": "  last:"}, "the op is gone"),
+        ({"recent": "latest"}, "the namespace 'recent' is now"),
+        ({"{like: lengths}": "{dtype: int64, shape: [B]}"}, "the dtype of 'new_lengths' changed"),
+        ({"    let:": "      more: {like: new_ids}\n    let:", "ids: ids}": "ids: ids, more: ids}", "like: new_ids": "like: ids, shape: [M]"}, "`extends`"),
+        ({K: K + "      m: {type: int, default: 0}\n"}, None),
+        ({"[int32, int64], shape: [N]": "any, shape: [N]", "min(lengths[b], k)": "min(k, lengths[b])"}, None),
+    ],
+)  # fmt: skip
+def test_compat(write, capsys, changes, words):
+    new = BASE
+    for old, replacement in changes.items():
+        assert old in new
+        new = new.replace(old, replacement)
+    assert main(["compat", str(write(BASE, "old.yaml")), str(write(new))]) == bool(words)
+    assert (words or "serves every caller") in capsys.readouterr().out
+
+
+def test_our_ops_serve_the_callers_of_every_release():
+    released = sorted(ROOT.glob("tests/released/*.yaml"))
+    assert released
+    for path in released:
+        assert main(["compat", str(path), str(SOURCE)]) == 0

@@ -1,0 +1,132 @@
+"""Random well-typed expressions mean the same in C++, the fake function, the interpreter and Python."""
+
+import json
+import os
+from random import Random
+
+import pytest
+import torch
+
+import jagforge
+from jagforge.check import read_spec
+from jagforge.reference import Refusal
+from jagforge.testing.compare import Kernels, moved, verdict
+from support import DEVICE, op_file
+
+pytestmark = pytest.mark.kernels
+
+LOW, HIGH = -(1 << 63), (1 << 63) - 1
+VALUES = [
+    0,
+    1,
+    -1,
+    2,
+    3,
+    -7,
+    100,
+    1 << 31,
+    -(1 << 31),
+    1 << 32,
+    1 << 62,
+    HIGH,
+    HIGH - 1,
+    LOW,
+    LOW + 1,
+]
+SEED = int(os.environ.get("JAGFORGE_TEST_SEED", "0"))
+OPS, CASES = 6, 16
+
+FORMS = {
+    "I": """({I}+{I}) ({I}-{I}) ({I}*{I}) ({I}//{I}) ({I}%{I}) (-{I}) min({I},{I}) max({I},{I})
+        ({I}~if~{B}~else~{I}) ({I}//{C}) ({I}%{C}) (max({I},0)//max({I},0)) wrap({I}*{I}) wrap({I}-{I})
+        unsigned({I}) (unsigned({I})%unsigned(b)) muldiv({I},{I},{I})""",
+    "B": """({I}<{I}) ({I}=={I}) ({I}>={C}) ({I}!={I}) (0<={I}<{I}) (not~{B}) ({B}~and~{B})
+        ({B}~or~{B}) overflows({I}+{I}) overflows({I}*{I}) ({F}<{F})""",
+    "F": "float({I}) ({F}+{F}) ({F}*{F}) ({F}/{F}) ({F}-{I}) min({F},{F})",
+}
+
+
+def expression(random, kind, depth, leaves):
+    if kind == "C" or depth == 0:
+        constants = [str(random.choice(VALUES[:8])).join("()")]
+        choices = {"I": leaves * 2 + constants, "B": ["(a < 3)"], "F": ["0.5", "float(a)"]}
+        return random.choice(choices.get(kind, constants))
+    head, *rest = random.choice(FORMS[kind].split()).replace("~", " ").split("{")
+    return head + "".join(
+        expression(random, p[0], random.randrange(depth), leaves) + p[2:] for p in rest
+    )
+
+
+def entry(random):
+    """`which` chooses an expression. With `show` it runs on the host, and a message has its value."""
+    in_kernel = [expression(random, "I", 4, ["a", "b", "x[i]", "n[i]", "i"]) for _ in range(CASES)]
+    on_host = [expression(random, "I", 4, ["a", "b", "N"]) for _ in range(CASES)]
+    scalar = {"type": "SymInt"}
+    cases = [{"when": f"which == {k}", "value": text} for k, text in enumerate(in_kernel)]
+    return (
+        in_kernel,
+        on_host,
+        {
+            "args": {
+                "x": {"type": "Tensor", "dtype": "int64", "shape": ["N"]},
+                "n": {"type": "Tensor", "dtype": ["uint8", "int32"], "shape": ["N"]},
+                **{"a": scalar, "b": scalar, "which": scalar, "show": {"type": "bool"}},
+            },
+            "returns": {"y": {"like": "x"}},
+            "require": {
+                f"not show or which != {k}": f"value {{{text}}}" for k, text in enumerate(on_host)
+            },
+            "steps": [
+                {"map": {"for": "i in N", "cases": [*cases, {"value": 0}], "write": {"y": "value"}}}
+            ],
+        },
+    )
+
+
+def in_python(text, **names):
+    """None if the expression needs a function that Python lacks."""
+    own = any(word in text for word in ("wrap", "unsigned", "overflows", "muldiv", "float", "0.5"))
+    return None if own else eval(text, {}, names)
+
+
+def test_random_expressions(write):
+    drawn = {f"op{k}": entry(Random(f"{SEED} {k}")) for k in range(OPS)}
+    ops = {name: found[2] for name, found in drawn.items()}
+    path = write(json.dumps({"format": 1, "namespace": "drawn", "ops": ops}))
+    kernels, random, values = Kernels(jagforge.load(path), DEVICE), Random(SEED), 0
+    for op in read_spec(path).ops.values():
+        in_kernel, on_host, _ = drawn[op.name]
+        for turn in range(CASES * 20):
+            a, b, x = (random.choice(VALUES[: 7 if turn % 3 else None]) for _ in range(3))
+            n = torch.tensor([random.choice([0, 5, 200, -9])]).to(
+                random.choice([torch.uint8, torch.int32])
+            )
+            which = turn % CASES
+            call = {"x": torch.tensor([x]), "n": n, "a": a, "b": b, "which": which, "show": False}
+            expected = verdict(op, call)
+            kernels.hold_to(op, moved(call, DEVICE), expected)
+            if not isinstance(expected, Refusal):
+                values += 1
+                plain = in_python(in_kernel[which], a=a, b=b, x=[x], n=n.tolist(), i=0)
+                assert plain in (None, int(expected[0])), in_kernel[which]
+
+            call["show"] = True
+            shown = str(verdict(op, call))
+            for device in (DEVICE, "meta"):
+                with pytest.raises(RuntimeError) as raised:
+                    kernels.run(op, moved(call, device))
+                assert str(raised.value) == shown, (device, on_host[which], a, b)
+            if ": value " in shown:
+                assert in_python(on_host[which], a=a, b=b, N=1) in (None, int(shown.split()[-1]))
+    assert values > OPS * CASES * 8
+
+
+def test_division_by_zero_is_an_error(write):
+    divide = jagforge.load(write(op_file("dividing", "x[0] // x[i] + x[0] % x[i]")))
+    for values, words in (
+        ([7, 0], r"'x\[0\] // x\[i\]' divides by zero"),
+        ([LOW, -1], "overflows"),
+    ):
+        with pytest.raises(RuntimeError, match=words):
+            divide.step_up(torch.tensor(values, device=DEVICE))
+            divide.check_errors()

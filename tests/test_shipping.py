@@ -1,0 +1,103 @@
+"""What leaves the checkout: the installed package, prebuilt wheels, and the library in a C++ host."""
+
+import os
+import re
+import subprocess
+import sys
+import sysconfig
+import zipfile
+from pathlib import Path
+
+import pytest
+import torch
+
+import jagforge_ops
+from devtools import ROOT, SOURCE
+from jagforge.compile import toolchain
+from support import assert_ran, cli, lacking, run_python, run_script
+
+PIP = ("-m", "pip", "--quiet", "--disable-pip-version-check")
+
+
+def output_of(*command, **options):
+    done = subprocess.run(
+        [*map(str, command)], capture_output=True, text=True, check=False, **options
+    )
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return done.stdout
+
+
+def test_the_library_imports_only_stable_symbols():
+    library = jagforge_ops.library_paths()[0]
+    symbols = [line.split()[-1] for line in output_of("nm", "-D", "-u", library).splitlines()]
+    own = [s for s in symbols if not re.search(r"@(GLIBC|GLIBCXX|CXXABI|GCC)_|^_ITM_|^__gmon", s)]
+    assert "aoti_torch_empty_strided" in own
+    assert [s for s in own if not s.startswith(("aoti_torch_", "torch_"))] == []
+    assert "python" not in output_of("readelf", "-d", library).lower()
+
+
+def test_a_cpp_program_with_no_python_calls_an_op(tmp_path):
+    home, program = Path(torch.__file__).parent, tmp_path / "host"
+    libraries = (f"-L{home}/lib", f"-Wl,-rpath,{home}/lib", "-ltorch_cpu", "-lc10", "-ldl")
+    source = ("-std=c++20", f"-I{home}/include", ROOT / "tests/host.cpp")
+    output_of(*toolchain.host_compiler(), *source, "-o", program, *libraries)
+    assert "libpython" not in output_of("ldd", program)
+    printed = output_of(program, jagforge_ops.library_paths()[0])
+    assert printed == "[1, 2, 0] invert_permute: permute[1] is 5, but permute has 2 entries"
+
+
+def test_a_wheel_of_our_ops_needs_no_compiler_and_no_jagforge(tmp_path):
+    wheel = Path(assert_ran(cli("wheel", SOURCE, "-o", tmp_path, "--backends", "cpu")).split()[-1])
+    assert (
+        wheel.name
+        == f"jagforge_ops-0.1.0-py3-none-{sysconfig.get_platform().replace('-', '_')}.whl"
+    )
+    assert b"Requires-Dist: torch>=2.11\n" in zipfile.ZipFile(wheel).read(
+        "jagforge_ops-0.1.0.dist-info/METADATA"
+    )
+    assert_ran(run_python(*PIP, "install", "--no-deps", "--target", tmp_path / "site", wheel))
+    bare = {"PYTHONPATH": tmp_path / "site", "PATH": "", "JAGFORGE_CACHE": tmp_path / "cache"}
+    assert "works" in assert_ran(run_python(ROOT / "tests/wheel_check.py", cwd=tmp_path, **bare))
+    assert not (tmp_path / "cache").exists()
+
+
+def installed_from(source, folder):
+    """The settings of a shell in which jagforge is installed, and the checkout is out of reach."""
+    site = folder / "site"
+    assert_ran(run_python(*PIP, "install", "--no-deps", "--target", site, source, PYTHONPATH=None))
+    path = os.pathsep.join(
+        [str(site / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]]
+    )
+    return {"PYTHONPATH": str(site), "PATH": path, "PIP_TARGET": str(site), "PIP_NO_DEPS": "1"}
+
+
+def test_installed_from_git_the_ops_import_from_any_directory(tmp_path):
+    if not (ROOT / ".git").exists():
+        lacking("a git repository")
+    settings = installed_from(f"git+file://{ROOT}", tmp_path)
+    script = "import torch, jagforge_ops as j; print(j.__file__, j.invert_permute(torch.tensor([1, 2, 0])))"
+    printed = assert_ran(run_script(script, cwd="/", **settings))
+    assert f"{tmp_path}/site/jagforge_ops/__init__.py tensor([2, 0, 1])" in printed
+    assert "next:" in output_of("jagforge", "init", "new", cwd=tmp_path, env=os.environ | settings)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the tutorial's commands are for a Linux shell")
+def test_the_tutorial_works_with_a_built_package(tmp_path):
+    """Runs each `sh` block. A block after 'Add this to `FILE`' is appended to that file."""
+    assert_ran(run_python(*PIP, "wheel", "--no-deps", "-w", tmp_path, ROOT, PYTHONPATH=None))
+    settings = os.environ | installed_from(next(tmp_path.glob("jagforge-*.whl")), tmp_path)
+    blocks = r"(?:[Aa]dd this to `(\S+)`[^`]*)?```(\w+)\n(.*?)```"
+    printed = ""
+    for file, language, text in re.findall(
+        blocks, (ROOT / "docs/tutorial.md").read_text(), re.DOTALL
+    ):
+        if file:
+            with (tmp_path / file).open("a") as opened:
+                opened.write("\n" + text)
+        elif language in ("sh", "python") and "git+" not in text:
+            shell = ("bash", "-ec") if language == "sh" else (sys.executable, "-c")
+            printed += output_of(*shell, text, cwd=tmp_path, env=settings)
+        elif language == "text":
+            assert all(line in printed for line in text.splitlines()), text
+    assert printed.count("all passed") == 2
+    assert (tmp_path / "site/my_ops/lib/my_ops_cpu.so").exists()

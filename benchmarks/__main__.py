@@ -84,10 +84,8 @@ def main() -> None:
     torch.set_num_threads(options.threads)
     # The table of scratch memory retunes malloc, so it comes last.
     for name in sorted(options.tables or ["main", "budgets"], key="scratch".__eq__):
-        print(
-            f"\n{name}: {TABLES[name]}" + f" ({cpu.machine()})" * (backend() == "native"),
-            flush=True,
-        )
+        machine = f" ({cpu.machine()})" if backend() == "native" else ""
+        print(f"\n{name}: {TABLES[name]}{machine}", flush=True)
         try:
             print(f"\n{_table(name, options)}", flush=True)
         except UserError as error:

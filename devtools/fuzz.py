@@ -15,7 +15,7 @@ from jagforge.check import read_spec
 from . import SOURCE
 
 _CALLS_PER_SEED = 9  # one valid and eight broken
-_SHARES = {"cuda-emulated": 0.25, "cpu": 0.75}  # the emulator is the slower
+_SHARES = {"cuda-emulated": 0.1, "cpu": 0.9}  # the emulator takes ten times as long
 _SEEDS_PER_RUN = 400
 
 

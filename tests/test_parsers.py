@@ -41,7 +41,7 @@ def doubling_lets(count):
 
 PAST_A_LIMIT = {
     "larger than 8 MiB": lambda: "#" * (9 << 20),
-    "nested more than 40 levels": lambda: "[" * 100_000,
+    "nested more than 40 levels": lambda: "- " * 100_000,
     "expands to more than 1,000,000": lambda: (
         "a0: &a0 [x]\n" + "".join(f"a{k + 1}: &a{k + 1} [{f'*a{k}, ' * 9}]\n" for k in range(30))
     ),

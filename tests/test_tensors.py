@@ -62,7 +62,7 @@ def test_a_sparse_layout_or_a_second_device_is_refused(kernels, op):
         with pytest.raises(RuntimeError, match=r"(?i)sparse|strided layout"):
             kernels.run(op, changed(call, lambda x, odd=odd: x.to_sparse() if x is odd else x))
         if len(tensors) > 1:
-            with pytest.raises(RuntimeError, match="not on one device|depends on data"):
+            with pytest.raises(RuntimeError, match=r"not on one device|must be on the CPU"):
                 kernels.run(op, changed(call, lambda x, odd=odd: x.to("meta") if x is odd else x))
 
 

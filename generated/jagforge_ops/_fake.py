@@ -843,9 +843,9 @@ def _fake__batch_index_select_backward(picked, indices, input_num_indices, input
 @_support.fake("batch_index_select_dim0_tensor")
 def _fake_batch_index_select_dim0_tensor(inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1=False):
     _device, _known = _support.survey("batch_index_select_dim0_tensor", inputs, indices, permute_output_dim_0_1)
-    _known = _known and _support.known(input_num_indices)
-    _known = _known and _support.known(input_rows)
-    _known = _known and _support.known(input_columns)
+    _known = _support.survey_host("batch_index_select_dim0_tensor", input_num_indices, _device) and _known
+    _known = _support.survey_host("batch_index_select_dim0_tensor", input_rows, _device) and _known
+    _known = _support.survey_host("batch_index_select_dim0_tensor", input_columns, _device) and _known
     _support.require_dtype("batch_index_select_dim0_tensor", "indices", indices, ['int32', 'int64'])
     if _known:
         if inputs.dim() != 1:
@@ -868,9 +868,9 @@ def _fake_batch_index_select_dim0_tensor(inputs, indices, input_num_indices, inp
 @_support.fake("_batch_index_select_tensor_backward")
 def _fake__batch_index_select_tensor_backward(picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, size):
     _device, _known = _support.survey("_batch_index_select_tensor_backward", picked, indices, permute_output_dim_0_1, size)
-    _known = _known and _support.known(input_num_indices)
-    _known = _known and _support.known(input_rows)
-    _known = _known and _support.known(input_columns)
+    _known = _support.survey_host("_batch_index_select_tensor_backward", input_num_indices, _device) and _known
+    _known = _support.survey_host("_batch_index_select_tensor_backward", input_rows, _device) and _known
+    _known = _support.survey_host("_batch_index_select_tensor_backward", input_columns, _device) and _known
     _support.require_dtype("_batch_index_select_tensor_backward", "picked", picked, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
     _support.require_dtype("_batch_index_select_tensor_backward", "indices", indices, ['int32', 'int64'])
     if _known:

@@ -44,6 +44,13 @@ def survey(op: str, *args: Any) -> tuple[torch.device, bool]:
     return devices[0] if devices else torch.device("cpu"), all(map(known, items))
 
 
+def survey_host(op: str, tensor: torch.Tensor, device: torch.device) -> bool:
+    """A meta tensor among real ones would get the call a real result that nothing has written."""
+    if tensor.device.type == "meta":
+        survey(op, tensor, torch.empty(0, device=device))
+    return known(tensor)
+
+
 def require_dtype(op: str, name: str, value: Any, allowed: list[str]) -> None:
     for index, tensor in enumerate(_items(value)):
         if (dtype := str(tensor.dtype).removeprefix("torch.")) not in allowed:

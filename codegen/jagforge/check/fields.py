@@ -10,6 +10,7 @@ from ..diagnostics import AlreadyReported, Mistake, Report, suggestion
 from ..nodes import Mapping, Node, Scalar, Sequence
 
 NAME = r"[A-Za-z][A-Za-z0-9_]*"
+SCHEMA_KEYWORDS = ("NoneType", "Ellipsis")  # besides those of Python
 
 
 def scalar(node: Node, what: str = "text") -> Scalar:
@@ -46,6 +47,10 @@ def identifier(node: Node, *, private: bool = False) -> str:
         raise Mistake(node.location, f"'{text}' is not a valid name", hint)
     if keyword.iskeyword(text):
         raise Mistake(node.location, f"'{text}' is a Python keyword, and cannot be a name")
+    if text in SCHEMA_KEYWORDS:
+        raise Mistake(
+            node.location, f"'{text}' is a keyword in torch's schemas, and cannot be a name"
+        )
     return text
 
 

@@ -21,7 +21,10 @@ _HOST_FLAGS = (
     "-ffp-contract=off",  # floats round alike on every instruction set, and in the interpreter
     f"-DTORCH_TARGET_VERSION={toolchain.ABI_TARGET}",
 )
-_LINK_FLAGS = ("-Wl,--as-needed",)  # drops torch_python, which cpp_extension always names
+_LINK_FLAGS = (
+    "-Wl,--as-needed",  # drops torch_python, which cpp_extension always names
+    "-lstdc++",  # before torch, whose libraries export some of its symbols in some versions
+)
 _REPORT_ACCESSES = "-fsanitize=thread"
 NVCC_FLAGS = ("-O3", "-std=c++17", "--fmad=false", "-Xcompiler=-fvisibility=hidden")
 

@@ -138,8 +138,8 @@ class Kernels:
         return next(filter(None, (difference(*triple, rounds_in(op)) for triple in triples)), "")
 
 
-def verdict(op: Op, arguments: Arguments) -> list[Any] | Refusal:
+def verdict(op: Op, arguments: Arguments, most_turns: int = MOST_TURNS) -> list[Any] | Refusal:
     try:
-        return interpret(op, arguments, MOST_TURNS)
+        return interpret(op, arguments, most_turns)
     except Refusal as refusal:
         return refusal

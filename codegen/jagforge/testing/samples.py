@@ -48,7 +48,7 @@ def sample(
             except (IndexError, TooLarge):  # a shape may index a list that was drawn too short
                 break
             try:
-                return arguments, interpret(op, arguments, min(2000 + 8 * scale, MOST_TURNS))
+                return arguments, interpret(op, arguments, min(200 + 30 * scale, MOST_TURNS))
             except Refusal as refusal:
                 reason = str(refusal)
                 if not draw.repairs.mend(refusal):
@@ -125,7 +125,8 @@ class Draw:
             few = size.name in self.list_sizes
             most = round(math.sqrt(self.scale)) + 1 if few else self.scale
             names[size.name] = self.size(3 if size.name in self.ranks else most)
-        for arg in (arg for arg in self.op.args if arg.name not in self.tensors):
+        plain = (arg for arg in self.op.args if arg.name not in self.tensors)
+        for arg in sorted(plain, key=lambda arg: arg.kind is Kind.INTS):  # a scalar may be a length
             if arg.name in self.absent:
                 names[arg.name] = None
             elif arg.kind is Kind.INTS:

@@ -31,7 +31,6 @@ from ..selection import only
 from . import trials
 from .compare import Kernels
 
-_SCALES = (4, 8, 8, 8, 30, 8, 8, 300, 8, 30, 8, 8, 8, 300, 8, 8, 30, 8, 8, 5000)
 _BREAKS = 8  # of each valid call
 
 
@@ -71,6 +70,14 @@ def run_on_backends(
     return int(bool(failed))
 
 
+def _scale(seed: int) -> int:
+    """The interpreter is slow on large calls, so a long run has a smaller share of them."""
+    turn = seed % 400
+    if turn < 40 and (scale := {4: 30, 7: 300, 13: 300, 16: 30, 19: 5000}.get(turn % 20)):
+        return scale
+    return 30 if turn % 16 == 5 else 4 + turn % 5
+
+
 class _OpRun:
     def __init__(self, spec: Spec, op: Op, kernels: Kernels, effort: Effort) -> None:
         self.spec, self.op, self.kernels, self.effort = spec, op, kernels, effort
@@ -84,7 +91,7 @@ class _OpRun:
         for number, example in enumerate(op.examples, 1):
             yield f"example {number}", first, partial(trials.example, kernels, op, example)
         for seed in range(first, first + self.effort.calls):
-            scale = _SCALES[seed % len(_SCALES)]
+            scale = _scale(seed)
             yield "a valid call", seed, partial(trials.valid_call, kernels, op, seed, scale)
             yield "a broken call", seed, partial(self.broken, seed, min(scale, 300))
             if op.reference:

@@ -53,7 +53,7 @@ def broken_calls(kernels: Kernels, op: Op, seed: int, count: int, scale: int = 8
     while count:
         changed = broken(arguments, random)
         try:
-            expected = verdict(op, changed)
+            expected = verdict(op, changed, 1500 + 30 * scale)
         except TooLarge:
             continue
         kernels.hold_to(op, disguised(moved(changed, kernels.device), random), expected)

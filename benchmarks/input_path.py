@@ -54,7 +54,7 @@ def _sharding() -> tuple[Any, ...]:
 
 def _mapping() -> tuple[Any, ...]:
     call = _sharding()
-    found = jagforge_ops.block_bucketize_sparse_features_inference(
+    found = torch.ops.jagforge.block_bucketize_sparse_features_inference(
         *call, return_bucket_mapping=True
     )
     return call[0], found[0], found[5]

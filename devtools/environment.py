@@ -67,7 +67,7 @@ def _enter_venv() -> None:
 def provide(needed: Iterable[str], *, peer: bool = False) -> None:
     """Return if this interpreter has `needed`. Otherwise run the command again in `.venv`.
 
-    Nothing is ever installed outside `.venv`. With `peer`, FBGEMM and TorchRec are added if they fit.
+    Nothing is ever installed outside `.venv`. With `peer`, `PEER` is added there if it fits.
     """
     missing = [requirement for requirement in needed if not _has(requirement)]
     if Path(sys.prefix).resolve() != VENV.resolve():

@@ -15,7 +15,7 @@ import torch
 import torch.distributed as dist
 import torchrec
 from torch import Tensor, nn
-from torch.distributed.optim import _apply_optimizer_in_backward
+from torch.distributed.optim.apply_optimizer_in_backward import _apply_optimizer_in_backward
 from torchrec.distributed import sharding_plan as plans
 from torchrec.distributed.types import ShardedTensor, ShardingPlan
 

@@ -95,3 +95,10 @@ def test_changing_the_indices_before_the_backward_is_an_error():
     index += 1
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         picked.sum().backward()
+
+
+def test_a_half_table_that_is_summed_in_several_bands(ops):
+    table = torch.zeros(40_000, 24, dtype=torch.float16, requires_grad=True)
+    picks, upstream = torch.randint(len(table), (3000,)), torch.randint(9, (3000, 24)).half()
+    found = torch.autograd.grad(ops.group_index_select_dim0([table], [picks]), table, [upstream])
+    assert_same(found[0], torch.zeros_like(table).index_add(0, picks, upstream))

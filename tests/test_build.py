@@ -17,7 +17,7 @@ from jagforge.compile import cache, recipes, toolchain
 from jagforge.extension import cached_package
 from support import assert_ran, environment, op_file, run_python, run_script
 
-USE = "import jagforge, torch; m = jagforge.load('ops.yaml'); print('got', m.step_up(torch.tensor([1])), *m.library_paths())"
+USE = "import jagforge, torch; print('got', jagforge.load('ops.yaml').step_up(torch.tensor([1])))"
 
 
 @pytest.fixture

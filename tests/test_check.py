@@ -34,16 +34,46 @@ MISTAKES = [
     (LAST_K, "      k: {", "      lambda: {", "lambda", "Python keyword"),
     (LAST_K, "      k: {", "      ids: {", "ids", "duplicate key 'ids'"),
     (MEAN, ").of_values", ").of_value", "_weighted", "which result"),
-    (MEAN, "upstream=grad.means).of_values", "upstream=values).of_values", "_weighted", "must use one 'grad"),
-    (MEAN, "upstream=grad.means).of_values", "grad=grad.means).of_values", "grad=", "unexpected argument"),
-    (MEAN, "values: _weighted_mean_backward(..., upstream=grad.means).of_values", "values: grad.means", "grad", "has the size B where 'values' has N"),
+    (
+        MEAN,
+        "upstream=grad.means).of_values",
+        "upstream=values).of_values",
+        "_weighted",
+        "must use one 'grad",
+    ),
+    (
+        MEAN,
+        "upstream=grad.means).of_values",
+        "grad=grad.means).of_values",
+        "grad=",
+        "unexpected argument",
+    ),
+    (
+        MEAN,
+        "values: _weighted_mean_backward(..., upstream=grad.means).of_values",
+        "values: grad.means",
+        "grad",
+        "has the size B where 'values' has N",
+    ),
     (MEAN, "      values: _weighted", "      lengths: _weighted", "lengths", "not floating"),
-    (MEAN, "upstream: {type: Tensor, dtype: [float32, float64], shape: [B]}", "upstream: {type: Tensor, dtype: [float16], shape: [B]}", "_weighted", "can never have a dtype"),
+    (
+        MEAN,
+        "upstream: {type: Tensor, dtype: [float32, float64], shape: [B]}",
+        "upstream: {type: Tensor, dtype: [float16], shape: [B]}",
+        "_weighted",
+        "can never have a dtype",
+    ),
     (op_file("t"), "y: {like: x}", "y: {like: x, shape: [2, N]}", "y", "wrong shape"),
     (op_file("t"), "x[i] + 1", "float(x[i])", "float(x[i])", "cannot store a float"),
     (op_file("t"), "- map:", "- mine:", "mine", "unknown pattern"),
-    (op_file("t"), "ops:", "patterns: {mine: {writes: [y]}}\nops:", "{writes", "mine/cpu.h: No such file"),
-]  # fmt: skip
+    (
+        op_file("t"),
+        "ops:",
+        "patterns: {mine: {writes: [y]}}\nops:",
+        "{writes",
+        "mine/cpu.h: No such file",
+    ),
+]
 
 
 def mistakes(path):
@@ -80,7 +110,8 @@ def test_checking_and_generating_do_not_import_torch(tmp_path):
     script = f"""
         import sys
         from jagforge.cli import main
-        assert main(["check", "ops.yaml"]) == main(["generate", "ops.yaml", "-o", "{tmp_path}"]) == 0
+        assert main(["check", "ops.yaml"]) == 0
+        assert main(["generate", "ops.yaml", "-o", "{tmp_path}"]) == 0
         assert "torch" not in sys.modules
     """
     assert_ran(run_script(script))

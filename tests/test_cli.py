@@ -29,9 +29,14 @@ def test_an_example_is_short_and_passes_on_both_back_ends(path):
         ("last_k", "new_ids: [11, 12, 30]", "new_ids: [11, 12, 31]", "the example states another"),
         ("last_k", "references.py:last_k", "wrong.py:first_k", "the op and its reference differ"),
         ("weighted_mean", "share[b] * 2 *", "share[b] * 3 *", "the backward does not match"),
-        ("sort_bags", "std::sort(run, run + values.length);", "std::sort(run, run + values.length - (values.length > 3));", "sorted_ids is"),
+        (
+            "sort_bags",
+            "std::sort(run, run + values.length);",
+            "std::sort(run, run + values.length - (values.length > 3));",
+            "sorted_ids is",
+        ),
     ],
-)  # fmt: skip
+)
 def test_a_fault_fails_the_test_command_and_its_seed_repeats_it(tmp_path, name, old, new, words):
     folder = shutil.copytree(ROOT / "examples", tmp_path / "ops")
     (folder / "wrong.py").write_text("def first_k(lengths, ids, k):\n    return lengths, ids\n")
@@ -147,11 +152,24 @@ IDS = "      ids: {type: Tensor, dtype: [int32, int64], shape: [N]}\n"
         ({"  last_k:": "  last:"}, "the op is gone"),
         ({"recent": "latest"}, "the namespace 'recent' is now"),
         ({"{like: lengths}": "{dtype: int64, shape: [B]}"}, "the dtype of 'new_lengths' changed"),
-        ({"    let:": "      more: {like: new_ids}\n    let:", "ids: ids}": "ids: ids, more: ids}", "like: new_ids": "like: ids, shape: [M]"}, "`extends`"),
+        (
+            {
+                "    let:": "      more: {like: new_ids}\n    let:",
+                "ids: ids}": "ids: ids, more: ids}",
+                "like: new_ids": "like: ids, shape: [M]",
+            },
+            "`extends`",
+        ),
         ({K: K + "      m: {type: int, default: 0}\n"}, None),
-        ({"[int32, int64], shape: [N]": "any, shape: [N]", "min(lengths[b], k)": "min(k, lengths[b])"}, None),
+        (
+            {
+                "[int32, int64], shape: [N]": "any, shape: [N]",
+                "min(lengths[b], k)": "min(k, lengths[b])",
+            },
+            None,
+        ),
     ],
-)  # fmt: skip
+)
 def test_compat(write, capsys, changes, words):
     new = BASE
     for old, replacement in changes.items():

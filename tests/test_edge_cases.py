@@ -109,3 +109,38 @@ def test_nothing_to_do(ops):
     assert_same(ops.batch_index_select_dim0(t(4, 5, 6), t(1), [0, 1], [1, 2], [1, 1]), t(6))
     bucketize_both(ops, none, none, none, 3)
     bucketize_both(ops, t(0, 0), none, t(5), 3)
+
+
+@pytest.mark.parametrize("width", [(), (3,), (40,)])
+def test_float_sums_have_the_same_bits_for_any_number_of_threads(ops, threads, width):
+    values, ends = torch.randn(70_000, *width), t(0, 3, 3, 50_000, 50_020, 69_999)
+
+    def sums(count):
+        threads(count)
+        return [ops.segment_sum_csr(1, ends, values), ops.asynchronous_inclusive_cumsum(values)]
+
+    first = sums(1)
+    torch.testing.assert_close(
+        first[0][2].double(), values[3:50_000].double().sum(0), atol=0.01, rtol=0
+    )
+    torch.testing.assert_close(
+        first[1].flatten().double(), values.double().flatten().cumsum(0), atol=0.05, rtol=0
+    )
+    for count in (2, 3, 7):
+        assert_same(sums(count), first)
+
+
+def test_an_integer_sum_is_exact_or_an_error(ops):
+    top = (1 << 63) - 1
+    assert ops.segment_sum_csr(1, t(0, 4), t(top, top, -top, -7)).tolist() == [top - 7]
+    for values in (t(1, top, 1), t(1, 100, 28, dtype=torch.int8)):
+        with pytest.raises(RuntimeError, match="too narrow for the sum of segment 1"):
+            ops.segment_sum_csr(1, t(0, 1, 3), values)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value"), [(torch.uint8, -1), (torch.int32, 2.0**31), (torch.int64, torch.nan)]
+)
+def test_padding_that_the_dtype_cannot_hold_is_an_error(ops, dtype, value):
+    with pytest.raises(RuntimeError, match=r"cannot pad \w+ data with"):
+        ops.jagged_to_padded_dense(t(1, dtype=dtype), [t(0, 1)], [2], value)

@@ -1,4 +1,4 @@
-"""Random well-typed expressions mean the same in C++, the fake function, the interpreter and Python."""
+"""Random well-typed expressions mean the same in C++, fake functions, interpreter and Python."""
 
 import json
 import os
@@ -38,8 +38,8 @@ OPS, CASES = 6, 16
 
 FORMS = {
     "I": """({I}+{I}) ({I}-{I}) ({I}*{I}) ({I}//{I}) ({I}%{I}) (-{I}) min({I},{I}) max({I},{I})
-        ({I}~if~{B}~else~{I}) ({I}//{C}) ({I}%{C}) (max({I},0)//max({I},0)) wrap({I}*{I}) wrap({I}-{I})
-        unsigned({I}) (unsigned({I})%unsigned(b)) muldiv({I},{I},{I})""",
+        ({I}~if~{B}~else~{I}) ({I}//{C}) ({I}%{C}) (max({I},0)//max({I},0)) wrap({I}*{I})
+        wrap({I}-{I}) unsigned({I}) (unsigned({I})%unsigned(b)) muldiv({I},{I},{I})""",
     "B": """({I}<{I}) ({I}=={I}) ({I}>={C}) ({I}!={I}) (0<={I}<{I}) (not~{B}) ({B}~and~{B})
         ({B}~or~{B}) overflows({I}+{I}) overflows({I}*{I}) ({F}<{F})""",
     "F": "float({I}) ({F}+{F}) ({F}*{F}) ({F}/{F}) ({F}-{I}) min({F},{F})",
@@ -58,7 +58,7 @@ def expression(random, kind, depth, leaves):
 
 
 def entry(random):
-    """`which` chooses an expression. With `show` it runs on the host, and a message has its value."""
+    """`which` chooses an expression. With `show` it runs on the host, into a message."""
     in_kernel = [expression(random, "I", 4, ["a", "b", "x[i]", "n[i]", "i"]) for _ in range(CASES)]
     on_host = [expression(random, "I", 4, ["a", "b", "N"]) for _ in range(CASES)]
     scalar = {"type": "SymInt"}
@@ -130,3 +130,53 @@ def test_division_by_zero_is_an_error(write):
         with pytest.raises(RuntimeError, match=words):
             divide.step_up(torch.tensor(values, device=DEVICE))
             divide.check_errors()
+
+
+def test_every_kind_of_reduction_over_any_skew(write, threads):
+    step = {
+        "for": ["b in B", "i in N, lengths[b] at a time"],
+        "require": {"x[i] != 77": "x[{i}] is unlucky"},
+        "sum": {"all": "x[i]", "weighted": "float(x[i]) * position(i)"},
+        "min": {"least": "x[i]"},
+        "max": {"most": "float(x[i])"},
+        "write": {"sums": "all", "lows": "least", "floats": "weighted + max(most, 0)"},
+    }
+    args = {
+        "lengths": {
+            "type": "Tensor",
+            "dtype": "int64",
+            "shape": ["B"],
+            "holds": "lengths summing to N",
+        },
+        "x": {"type": "Tensor", "dtype": "int64", "shape": ["N"]},
+    }
+    returns = {
+        "sums": {"like": "lengths"},
+        "lows": {"like": "lengths"},
+        "floats": {"dtype": "float64", "shape": ["B"]},
+    }
+    ops = {"stats": {"args": args, "returns": returns, "steps": [{"segment_reduce": step}]}}
+    path = write(json.dumps({"format": 1, "namespace": "reducing", "ops": ops}))
+    kernels, op = Kernels(jagforge.load(path), DEVICE), read_spec(path).ops["stats"]
+    lengths, x = torch.tensor([2, 0, 13_000, 40, 700, 1]), torch.arange(13_743) % 50 - 9
+    found = moved(kernels.run(op, moved({"lengths": lengths, "x": x}, DEVICE)), "cpu")
+    assert found[0].tolist() == [int(bag.sum()) for bag in x.split(lengths.tolist())]
+    assert found[1].tolist() == [-9, HIGH, -9, -7, -9, 33]
+    # No fault, a fault in each part of the giant segment, and one behind a sum that overflows.
+    for count, faults in enumerate(
+        [
+            {},
+            {9000: 77, 20: 77},
+            {9000: 77, 13_001: 77},
+            {0: HIGH, 1: 5, 600: 77},
+            {5: HIGH, 13_020: 77},
+        ],
+        2,
+    ):
+        threads(count)
+        call = {"lengths": lengths, "x": x.clone()}
+        for at, value in faults.items():
+            call["x"][at] = value
+        expected = verdict(op, call)
+        assert isinstance(expected, Refusal) == bool(faults)
+        kernels.hold_to(op, moved(call, DEVICE), expected)

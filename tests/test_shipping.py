@@ -1,4 +1,4 @@
-"""What leaves the checkout: the installed package, prebuilt wheels, and the library in a C++ host."""
+"""What leaves the checkout: the installed package, prebuilt wheels, the library in a C++ host."""
 
 import os
 import re
@@ -75,7 +75,10 @@ def test_installed_from_git_the_ops_import_from_any_directory(tmp_path):
     if not (ROOT / ".git").exists():
         lacking("a git repository")
     settings = installed_from(f"git+file://{ROOT}", tmp_path)
-    script = "import torch, jagforge_ops as j; print(j.__file__, j.invert_permute(torch.tensor([1, 2, 0])))"
+    script = """
+        import torch, jagforge_ops
+        print(jagforge_ops.__file__, jagforge_ops.invert_permute(torch.tensor([1, 2, 0])))
+    """
     printed = assert_ran(run_script(script, cwd="/", **settings))
     assert f"{tmp_path}/site/jagforge_ops/__init__.py tensor([2, 0, 1])" in printed
     assert "next:" in output_of("jagforge", "init", "new", cwd=tmp_path, env=os.environ | settings)

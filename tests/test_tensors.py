@@ -18,7 +18,7 @@ with_gradient = pytest.mark.parametrize(
 
 
 def busy_call(op):
-    """A float32 call whose first tensor with a gradient, and whose floating results, have elements."""
+    """A float32 call whose results, and whose first tensor with a gradient, have elements."""
     for seed in range(200):
         call, results = sample(op, seed, 6, common_dtypes(op))
         inputs = list(tensors_in(call[op.gradients[0].argument] if op.gradients else call))

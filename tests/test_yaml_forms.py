@@ -60,10 +60,12 @@ def test_half_is_float16(write):
     assert [dtype.name for dtype in spec.ops["step_up"].tensors["x"].dtypes] == ["float16"]
 
 
-NAMES = """on no off yes y null new this int double auto template register std jf i64 run call device
-    step lane result lifted store lift compute messages Values Lane mode errno linux NULL EOF I BUFSIZ
-    assert_ main self torch range list print type Tensor tuple NoneType Ellipsis inf nan size enter
-    signature parameters threadIdx dim3 uint8_t size_t unix major minor alloca isnan match Sums patterns
+NAMES = """
+    on no off yes y null new this int double auto template register std jf i64 run call device
+    step lane result lifted store lift compute messages Values Lane mode errno linux NULL EOF I
+    BUFSIZ assert_ main self torch range list print type Tensor tuple NoneType Ellipsis inf nan
+    size enter signature parameters threadIdx dim3 uint8_t size_t unix major minor alloca isnan
+    match Sums patterns
 """.split()
 
 

@@ -13,6 +13,8 @@
 #define JF_INLINE [[gnu::always_inline]] inline
 #endif
 
+#define JF_LIKELY(condition) __builtin_expect(bool(condition), true)
+
 namespace jf {
 
 using i64 = int64_t;

@@ -33,6 +33,7 @@ class If:
     condition: Expr
     then: tuple[Line, ...]
     otherwise: tuple[Line, ...] = ()
+    likely: bool = False  # an earlier case is taken to be the more usual
 
 
 @dataclass(frozen=True)
@@ -162,7 +163,7 @@ class _Block:
         if when:
             test, inner = self.value(when[0]), self.nested(when[0])
             inner.branch(branch, when[1:])
-            self.lines.append(If(test, tuple(inner.lines)))
+            self.lines.append(If(test, tuple(inner.lines), likely=test.op != "mode"))
             return
         for check in branch.checks:
             self.check(check)

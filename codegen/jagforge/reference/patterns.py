@@ -66,7 +66,7 @@ def segment_copy(run: StepRun) -> None:
             fill(target.tensor, run.value(run.step.sizes["fill"]))
         at, into, out_of = 0, target.rows, source.rows
         for segment in segments if into.numel() else ():
-            first, count = segment["from"], segment.get("copied", segment["length"])
+            first, count = segment["from"], segment["copied" if "copied" in segment else "length"]
             into[at : at + count] = out_of[first : first + count]
             at += segment["length"]
 

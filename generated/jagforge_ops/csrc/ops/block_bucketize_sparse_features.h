@@ -320,7 +320,7 @@ struct Step7_partition {
     if (lane.in_mode(lifted, 0)) {
       const u64 u_2_ = indices.bits(i);
       const i64 k = lane.search(lifted.edges_searcher_, u_2_);
-      if (k < my_size) {
+      if (JF_LIKELY(k < my_size)) {
         if (!jf::below(k, my_size)) return lane.fail(38, k, my_size);
         result.bucket = k;
         return true;
@@ -339,7 +339,7 @@ struct Step7_partition {
     if (lane.in_mode(lifted, 3)) {
       if (!lifted.span_ne_) return lane.fail(39);
       const u64 u_4_ = indices.bits(i);
-      if (lifted.span_divider_.div(u_4_) < u64(my_size)) {
+      if (JF_LIKELY(lifted.span_divider_.div(u_4_) < u64(my_size))) {
         const u64 rank_3_ = lifted.span_divider_.div(u_4_);
         if (!jf::below(rank_3_, my_size)) return lane.fail(40, rank_3_, my_size);
         result.bucket = i64(rank_3_);
@@ -381,7 +381,7 @@ struct Step7_partition {
     if (lane.in_mode(lifted, 0)) {
       const u64 u_2_ = indices.bits(i);
       const i64 k = lane.search(lifted.edges_searcher_, u_2_);
-      if (k < my_size) {
+      if (JF_LIKELY(k < my_size)) {
         if (!jf::below(k, my_size)) return lane.fail(38, k, my_size);
         u64 chosen_2_ = u64{};
         if (lifted.keep) {
@@ -417,7 +417,7 @@ struct Step7_partition {
     if (lane.in_mode(lifted, 3)) {
       if (!lifted.span_ne_) return lane.fail(39);
       const u64 u_4_ = indices.bits(i);
-      if (lifted.span_divider_.div(u_4_) < u64(my_size)) {
+      if (JF_LIKELY(lifted.span_divider_.div(u_4_) < u64(my_size))) {
         const u64 rank_3_ = lifted.span_divider_.div(u_4_);
         if (!jf::below(rank_3_, my_size)) return lane.fail(40, rank_3_, my_size);
         u64 chosen_3_ = u64{};

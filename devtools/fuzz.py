@@ -15,8 +15,8 @@ from jagforge.check import read_spec
 from . import SOURCE
 
 _CALLS_PER_SEED = 9  # one valid and eight broken
-_SHARES = {"cuda-emulated": 0.1, "cpu": 0.9}  # the emulator takes ten times as long
-_SEEDS_PER_RUN = 400
+_SHARES = {"cuda-emulated": 0.05, "cpu": 0.95}  # the emulator is far slower
+_SEEDS_PER_RUN = 200
 
 
 def _one(backend: str, first: int, seeds: int) -> int | None:
@@ -33,7 +33,8 @@ def _one(backend: str, first: int, seeds: int) -> int | None:
         check=False,
     )
     calls = sum(int(n.replace(",", "")) for n in re.findall(r"ok, ([\d,]+) calls", done.stdout))
-    outcome = f"FAILED\n{done.stdout}" if done.returncode else f"{calls:,} calls passed"
+    failures = re.sub(r".*: ok, .*\n|  \[.*\n", "", done.stdout)
+    outcome = f"FAILED\n{failures}" if done.returncode else f"{calls:,} calls passed"
     print(f"{backend}, seeds {first} to {first + seeds - 1}: {outcome}", flush=True)
     return None if done.returncode else calls
 

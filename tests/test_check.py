@@ -65,6 +65,15 @@ MISTAKES = [
     ),
     (op_file("t"), "y: {like: x}", "y: {like: x, shape: [2, N]}", "y", "wrong shape"),
     (op_file("t"), "x[i] + 1", "float(x[i])", "float(x[i])", "cannot store a float"),
+    (
+        op_file("t").replace("[N]", "[N, D]").replace("x[i]", "x[i, d]"),
+        "i in N",
+        "[d in D, i in N]",
+        "[d in D",
+        "not in the order",
+    ),
+    (LAST_K, "[10, 11, 12, 30]", "[[10], [11, 12]]", "[[10]", "equally long"),
+    (op_file("t"), "i in N", "i in N >> 1", "N >> 1", "needs a step"),
     (op_file("t"), "- map:", "- mine:", "mine", "unknown pattern"),
     (
         op_file("t"),

@@ -27,6 +27,7 @@ def test_an_example_is_short_and_passes_on_both_back_ends(path):
     ("name", "old", "new", "words"),
     [
         ("last_k", "new_ids: [11, 12, 30]", "new_ids: [11, 12, 31]", "the example states another"),
+        ("last_k", "b + 1) - kept", "b + 1) - kept + N", "refuses all of"),
         ("last_k", "references.py:last_k", "wrong.py:first_k", "the op and its reference differ"),
         ("weighted_mean", "share[b] * 2 *", "share[b] * 3 *", "the backward does not match"),
         (
@@ -39,13 +40,18 @@ def test_an_example_is_short_and_passes_on_both_back_ends(path):
 )
 def test_a_fault_fails_the_test_command_and_its_seed_repeats_it(tmp_path, name, old, new, words):
     folder = shutil.copytree(ROOT / "examples", tmp_path / "ops")
+    last_k = folder / "last_k.yaml"
+    if words == "refuses all of":  # or else its example would find the fault
+        last_k.write_text(
+            LAST_K.split("    examples:")[0].replace("kept: min(lengths[b], k)", "kept: lengths[b]")
+        )
     (folder / "wrong.py").write_text("def first_k(lengths, ids, k):\n    return lengths, ids\n")
     for path in (folder / f"{name}.yaml", folder / "sort_runs/cpu.h"):
         path.write_text(path.read_text().replace(old, new))
     done = cli("test", folder / f"{name}.yaml", "--backends", "cpu", "--ops", name, "--calls", 12)
     assert done.returncode == 1
     assert words in done.stdout
-    assert "example" in words or "=torch.tensor([" in done.stdout
+    assert "example" in words or "refuses" in words or "=torch.tensor([" in done.stdout
     again = done.stdout.split("to run it again: jagforge ")[1].splitlines()[0].split()
     assert words in cli(*again).stdout
 
@@ -150,6 +156,12 @@ IDS = "      ids: {type: Tensor, dtype: [int32, int64], shape: [N]}\n"
         ({IDS: "", "    args:\n": "    args:\n" + IDS}, "'ids' moved from place 2 to 1"),
         ({K: "      m: {type: int}\n" + K}, "'m' has no default"),
         ({"  last_k:": "  last:"}, "the op is gone"),
+        ({"at least 0": "at least 5"}, "'k' must now hold more"),
+        (
+            {"shape: [N]}": "shape: [B]}", "summing to N": "summing to B"},
+            "'ids' must now have another shape",
+        ),
+        ({"summing to": "within", "[N]": "[Q]", " N}": " Q}"}, None),
         ({"recent": "latest"}, "the namespace 'recent' is now"),
         ({"{like: lengths}": "{dtype: int64, shape: [B]}"}, "the dtype of 'new_lengths' changed"),
         (
@@ -176,7 +188,7 @@ def test_compat(write, capsys, changes, words):
         assert old in new
         new = new.replace(old, replacement)
     assert main(["compat", str(write(BASE, "old.yaml")), str(write(new))]) == bool(words)
-    assert (words or "serves every caller") in capsys.readouterr().out
+    assert (words or "keeps every declaration") in capsys.readouterr().out
 
 
 def test_our_ops_serve_the_callers_of_every_release():

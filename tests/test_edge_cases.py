@@ -144,3 +144,9 @@ def test_an_integer_sum_is_exact_or_an_error(ops):
 def test_padding_that_the_dtype_cannot_hold_is_an_error(ops, dtype, value):
     with pytest.raises(RuntimeError, match=r"cannot pad \w+ data with"):
         ops.jagged_to_padded_dense(t(1, dtype=dtype), [t(0, 1)], [2], value)
+
+
+def test_empty_tables_whose_widths_sum_past_64_bits(ops):
+    sizes = ([0, 0, 0], [0, 0, 2], [1 << 62, 1 << 62, 1])
+    sums = ops._batch_index_select_backward(t(dtype=torch.complex64), t(), *sizes, True)
+    assert sums.tolist() == [0, 0]

@@ -39,11 +39,13 @@ OPS, CASES = 6, 16
 FORMS = {
     "I": """({I}+{I}) ({I}-{I}) ({I}*{I}) ({I}//{I}) ({I}%{I}) (-{I}) min({I},{I}) max({I},{I})
         ({I}~if~{B}~else~{I}) ({I}//{C}) ({I}%{C}) (max({I},0)//max({I},0)) wrap({I}*{I})
-        wrap({I}-{I}) unsigned({I}) (unsigned({I})%unsigned(b)) muldiv({I},{I},{I})""",
+        wrap({I}-{I}) unsigned({I}) (unsigned({I})%unsigned(b)) muldiv({I},{I},{I})
+        abs({I})""",
     "B": """({I}<{I}) ({I}=={I}) ({I}>={C}) ({I}!={I}) (0<={I}<{I}) (not~{B}) ({B}~and~{B})
         ({B}~or~{B}) overflows({I}+{I}) overflows({I}*{I}) ({F}<{F})""",
     "F": "float({I}) ({F}+{F}) ({F}*{F}) ({F}/{F}) ({F}-{I}) min({F},{F})",
 }
+ONLY_IN_STEPS = " ({I}&{I}) ({I}|{I}) ({I}^{I}) ({I}>>{I}) ({I}>>3) int({F}) int(sqrt({F}))"
 
 
 def expression(random, kind, depth, leaves):
@@ -51,7 +53,8 @@ def expression(random, kind, depth, leaves):
         constants = [str(random.choice(VALUES[:8])).join("()")]
         choices = {"I": leaves * 2 + constants, "B": ["(a < 3)"], "F": ["0.5", "float(a)"]}
         return random.choice(choices.get(kind, constants))
-    head, *rest = random.choice(FORMS[kind].split()).replace("~", " ").split("{")
+    forms = FORMS[kind] + ONLY_IN_STEPS * (kind == "I" and "i" in leaves)
+    head, *rest = random.choice(forms.split()).replace("~", " ").split("{")
     return head + "".join(
         expression(random, p[0], random.randrange(depth), leaves) + p[2:] for p in rest
     )
@@ -85,7 +88,9 @@ def entry(random):
 
 def in_python(text, **names):
     """None if the expression needs a function that Python lacks."""
-    own = any(word in text for word in ("wrap", "unsigned", "overflows", "muldiv", "float", "0.5"))
+    own = any(
+        word in text for word in ("wrap", "unsigned", "overflows", "muldiv", "float", "0.5", "sqrt")
+    )
     return None if own else eval(text, {}, names)
 
 
@@ -119,6 +124,15 @@ def test_random_expressions(write):
             if ": value " in shown:
                 assert in_python(on_host[which], a=a, b=b, N=1) in (None, int(shown.split()[-1]))
     assert values > OPS * CASES * 8
+
+
+def test_functions_of_floats(write):
+    text = op_file("curves", "exp(x[i]) + log(abs(x[i])) * sqrt(x[i] + 2)").replace(
+        "int64", "float64"
+    )
+    x = torch.tensor([-3, -1, 0, 0.5, 900], dtype=torch.float64, device=DEVICE)
+    expected = x.exp() + x.abs().log() * (x + 2).sqrt()
+    torch.testing.assert_close(jagforge.load(write(text)).step_up(x), expected, equal_nan=True)
 
 
 def test_division_by_zero_is_an_error(write):

@@ -31,6 +31,7 @@ def test_examples(kernels, op):
 
 @every_op
 def test_every_variant(kernels, op):
+    trials.busy_call(kernels, op, 0)
     for seed, fixed in enumerate(trials.variants(op)):
         trials.valid_call(kernels, op, seed, 30, fixed)
 

@@ -39,6 +39,8 @@ REFUSED = {
     "duplicate key 'namespace'": CLEAN + "namespace: again\n",
     "not UTF-8 or UTF-16": ("# caf\xe9\n" + CLEAN).encode("latin-1"),
     "more than one document": f"{CLEAN}---\n{CLEAN}",
+    "NO-BREAK SPACE": CLEAN.replace("namespace: ", "namespace:\u00a0"),
+    "Markdown fence": f"```yaml\n{CLEAN}```\n",
     "the file is empty": "# nothing\n",
 }
 
@@ -61,6 +63,7 @@ def test_half_is_float16(write):
 
 
 NAMES = """
+    min len sum float exp abs
     on no off yes y null new this int double auto template register std jf i64 run call device
     step lane result lifted store lift compute messages Values Lane mode errno linux NULL EOF I
     BUFSIZ assert_ main self torch range list print type Tensor tuple NoneType Ellipsis inf nan

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from . import dtypes
-from .model import Argument, Op, Spec, Tensor
+from . import expr as ex
+from .expr import Expr, Kind
+from .model import Argument, Bind, Contents, Op, Spec, Tensor
 
 _NEW_OP = "add a new op that `extends` this one instead"
 
@@ -40,6 +42,12 @@ def _arguments(old: Op, new: Op) -> Iterator[str]:
         yield from _argument(arg, new.args[names.index(arg.name)])
         if (before := _tensor(old, arg.name)) and (after := _tensor(new, arg.name)):
             yield from _accepted(before, after)
+            if any(b.names != {arg.name} for b in _changed_sizes(old, new, arg.name)):
+                yield f"'{arg.name}' must now have another shape; {_NEW_OP}"
+        if _demands(new, arg.name) - _demands(old, arg.name) or _least(new, arg.name) > _least(
+            old, arg.name
+        ):
+            yield f"'{arg.name}' must now hold more than it did; 'holds' may only be loosened"
     for arg in new.args:
         if arg.default is None and all(arg.name != known.name for known in old.args):
             yield f"the new argument '{arg.name}' has no default; give it one that changes nothing"
@@ -47,6 +55,33 @@ def _arguments(old: Op, new: Op) -> Iterator[str]:
         yield f"'{name}' no longer has a gradient; keep its entry under 'backward'"
     if old.replaces and old.replaces != new.replaces:
         yield f"it no longer replaces {old.replaces}; keep 'replaces'"
+
+
+def _least(op: Op, name: str) -> int:
+    known = op.contents.get(name, Contents())
+    return known.low if known.bound is None else 0
+
+
+def _demands(op: Op, name: str) -> set[str]:
+    known = op.contents.get(name, Contents())
+    return {
+        key for key in ("bound", "ascending", "from_zero", "limit", "total") if getattr(known, key)
+    }
+
+
+def _changed_sizes(old: Op, new: Op, name: str, renamed: str = "") -> list[Expr]:
+    """The new sizes that differ. Each is in terms of the arguments, whatever its name."""
+
+    def sizes(op: Op, tensor: Tensor | None) -> list[Expr]:
+        meanings = {s.name: s.value for s in op.program if isinstance(s, Bind) and not s.each}
+        meanings |= {s.total.name: ex.name("total_", Kind.INT) for s in op.steps if s.total}
+        plain = tensor.shape if tensor and not (tensor.each or tensor.spread) else ()
+        return [ex.substitute(size, meanings) for size in plain]
+
+    pairs = zip(
+        sizes(old, _tensor(old, name)), sizes(new, _tensor(new, renamed or name)), strict=False
+    )
+    return [b for a, b in pairs if not ex.same(a, b)]
 
 
 def _argument(old: Argument, new: Argument) -> Iterator[str]:
@@ -84,8 +119,8 @@ def _results(old: Op, new: Op) -> Iterator[str]:
         elif _dtype_of(a.tensor) != _dtype_of(b.tensor):
             change = f"from {_dtype_of(a.tensor)} to {_dtype_of(b.tensor)}"
             yield f"the dtype of '{a.name}' changed {change}; {_NEW_OP}"
-        elif not _ranks(a.tensor) <= _ranks(b.tensor):
-            yield f"'{a.name}' has another number of dimensions; {_NEW_OP}"
+        elif not _ranks(a.tensor) <= _ranks(b.tensor) or _changed_sizes(old, new, a.name, b.name):
+            yield f"'{a.name}' has another shape; {_NEW_OP}"
 
 
 def _dtype_of(result: Tensor) -> str:

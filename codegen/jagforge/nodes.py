@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import codecs
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,7 @@ MAX_BYTES = 8 << 20
 MAX_DEPTH = 40
 MAX_NODES = 1_000_000  # with aliases expanded
 
+_LOOKALIKE = re.compile("[\u00a0\u200b\u2018\u2019\u201c\u201d\uff01-\uff5e]")
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -122,6 +124,10 @@ class _Composer:
         hint = ""
         if "\t" in at.source[: at.column]:
             hint = "indent with spaces, not tabs"
+        elif at.source.startswith("```"):
+            hint = "remove the Markdown fence around the YAML"
+        elif odd := _LOOKALIKE.search("".join(self._lines[max(at.line - 2, 0) : at.line])):
+            hint = f"is the {unicodedata.name(odd[0])} nearby meant to be a plain character?"
         elif here in ("[", "?") and "flow" in (error.context or ""):
             hint = f"inside {{...}} or [...], put quotes around text that has '{here}'"
         elif here == ":":

@@ -169,7 +169,10 @@ def without_gradient(op: str, floating: bool) -> None:
     @autograd_kernel(op)
     def refuse(keyset: Any, *args: Any) -> Any:
         if tracks([item for arg in args for item in _items(arg) if isinstance(item, torch.Tensor)]):
-            raise RuntimeError(f"{op}: has no backward; detach its inputs, or use torch.no_grad()")
+            raise RuntimeError(
+                f"{op}: has no backward, so there is no derivative through it (if it computes a "
+                "gradient, no second one); detach its inputs, or use torch.no_grad()"
+            )
         return below_autograd(overload, keyset, *args)
 
 

@@ -440,7 +440,7 @@ TensorList Call::split(const Tensor& whole, const Ints& rows, const Ints& widths
     part.data += offset * bytes;
     part.rows = rows[index];
     part.width = widths[index];
-    part.stride = side_by_side ? all_widths : part.width;
+    part.stride = side_by_side && part.rows ? all_widths : part.width;
     offset += side_by_side && part.rows ? part.width : part.numel();
     return part;
   });

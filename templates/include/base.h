@@ -1,6 +1,7 @@
 // Types and arithmetic that generated code uses on every device.
 #pragma once
 
+#include <math.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>

@@ -1,8 +1,6 @@
 // Elements that lie in segments, and the ways to reduce a segment to one value.
 #pragma once
 
-#include <math.h>
-
 #include "include/dispatch.h"
 
 namespace jf {

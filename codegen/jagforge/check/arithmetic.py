@@ -150,6 +150,16 @@ def muldiv(a: Expr, b: Expr, divisor: Expr, text: str) -> Expr:
     return nonzero(demand(result, fits, f"'{text}' overflows 64 bits"), divisor, text)
 
 
+def bitwise(symbol: str, a: Expr, b: Expr, text: str) -> Expr:
+    """On 64 bits. The result is unsigned if an operand is; a shift has the kind of its left one."""
+    if symbol == ">>":
+        b = as_index(b, ex.const(64), f"'{text}' shifts by ", b, ", which is not 0 to 63")
+        return ex.node("bitwise", a.kind, a, b, value=symbol, span=(min(a.low, 0), max(a.high, 0)))
+    kind = Kind.UINT if Kind.UINT in (a.kind, b.kind) else Kind.INT
+    masks = [side.high for side in (a, b) if side.low >= 0 and symbol == "&"]
+    return ex.node("bitwise", kind, a, b, value=symbol, span=(0, min(masks)) if masks else None)
+
+
 def extreme(op: str, a: Expr, b: Expr, text: str) -> Expr:
     a, b = unify(a, b, text)
     pick = min if op == "min" else max

@@ -108,9 +108,8 @@ class _Reader:
             case ast.Name(id=name) if name in self.args:
                 return self.own(self.args[name]), self.args[name].type
             case ast.Name(id=name) if name in self.results:
-                raise self.source.mistake(
-                    tree, "results are not saved", f"did you mean grad.{name}?"
-                )
+                hint = f"call the op again for it; its gradient is grad.{name}"
+                raise self.source.mistake(tree, "results are not saved", hint)
         value = expression(self.scope, self.source.part(tree))
         kinds = {Kind.INT: "SymInt", Kind.INTS: "SymInt[]", Kind.BOOL: "bool", Kind.FLOAT: "float"}
         if value.kind not in kinds or value.can_fail or value.names & self.scope.op.on_host:

@@ -29,6 +29,10 @@ def read_examples(op: Op, node: Node | None, report: Report) -> tuple[Example, .
     return tuple(examples)
 
 
+def _shape(value: Any) -> tuple[int, ...]:
+    return (len(value), *_shape(value[0] if value else 0)) if isinstance(value, list) else ()
+
+
 def _value(node: Node, declared: str) -> Any:
     if declared.endswith("?") and fields.is_null(node):
         return None
@@ -36,7 +40,10 @@ def _value(node: Node, declared: str) -> Any:
     if declared.endswith("[]"):
         return [_value(item, declared[:-2]) for item in fields.items(node)]
     if declared == "Tensor" and isinstance(node, Sequence):
-        return [_value(item, declared) for item in node.items]
+        rows = [_value(item, declared) for item in node.items]
+        if len({_shape(row) for row in rows}) > 1:
+            raise Mistake(node.location, "the rows of a tensor must be equally long")
+        return rows
     text = fields.scalar(node, f"a value of type {declared}").text
     if declared == "bool" or (declared == "Tensor" and text.lower() in ("true", "false")):
         return fields.flag(node)

@@ -25,6 +25,7 @@ MAX_EXPANSION = 5000  # operations in one expression, with its `let`s written ou
 MAX_GRAPH_DEPTH = 120
 
 _DIVISIONS: dict[type, str] = {ast.FloorDiv: "div", ast.Mod: "mod"}
+_BITWISE: dict[type, str] = {ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^", ast.RShift: ">>"}
 _COMPARISONS: dict[type, str] = {
     ast.Lt: "lt",
     ast.LtE: "le",
@@ -55,7 +56,9 @@ class Source:
         except SyntaxError as error:
             offset = min(self._indent + (error.offset or len(text)) - 1, len(text) - 1)
             at = self.scalar.locate(max(offset, 0), 1)
-            raise Mistake(at, f"invalid expression: {error.msg}") from None
+            hint = "inside {...} or [...], put quotes around text that has ','"
+            unclosed = "never closed" in error.msg and not self.scalar.quoted
+            raise Mistake(at, f"invalid expression: {error.msg}", hint * unclosed) from None
         except (RecursionError, MemoryError):
             raise Mistake(node.location, "the expression is nested too deeply") from None
 
@@ -132,8 +135,13 @@ class Reader:
             raise self.source.mistake(tree, f"expected {wanted}, but {found}")
         return value
 
+    def require_kernel(self, tree: ast.expr, what: str) -> None:
+        if not self.scope.in_kernel:
+            raise self.source.mistake(tree, f"{what} needs a step, but this runs on the host")
+
     def unsupported(self, tree: ast.expr) -> Mistake:
-        return self.source.mistake(tree, f"'{self.text(tree)}' is not part of the language")
+        hint = "a gradient can only be passed to an op" * self.text(tree).startswith("grad.")
+        return self.source.mistake(tree, f"'{self.text(tree)}' is not part of the language", hint)
 
     def read_Constant(self, tree: ast.Constant) -> Expr:
         if not isinstance(tree.value, int | float):
@@ -199,6 +207,10 @@ class Reader:
             return ar.divide(_DIVISIONS[op], *self.operands(tree, ex.INTEGERS), text)
         if op in EXACT:
             return ar.exact(EXACT[op], *self.operands(tree, ex.NUMBERS), text)
+        if op in _BITWISE:
+            self.require_kernel(tree, "an operation on bits")
+            a, b = self.read(tree.left, *ex.INTEGERS), self.read(tree.right, *ex.INTEGERS)
+            return ar.bitwise(_BITWISE[op], a, b, text)
         if op is not ast.Div:
             raise self.unsupported(tree)
         a, b = self.operands(tree, ex.NUMBERS)
@@ -269,7 +281,7 @@ class Reader:
             args = [self.read(arg) for arg in tree.args]
             return self.expand(tree, name, self.scope.macros[name], args)
         if name not in FUNCTIONS:
-            hint = suggestion(name, (*FUNCTIONS, *self.scope.macros))
+            hint = suggestion(name, (*FUNCTIONS, *self.scope.macros), listed=True)
             raise self.source.mistake(tree.func, f"unknown function '{name}'", hint)
         arity = FUNCTIONS[name].__code__.co_argcount - 2
         if len(tree.args) != arity:

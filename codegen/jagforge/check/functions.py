@@ -141,8 +141,7 @@ def _fold(reader: Reader, text: str, function: ast.expr, start: ast.expr, count:
     if name not in scope.macros or len(scope.macros[name].params) != 2:
         hint = "define it under 'let' as name(value, index)"
         raise reader.source.mistake(function, f"'{name}' is not a function of two values", hint)
-    if not scope.in_kernel:
-        raise reader.source.mistake(function, "only a kernel can fold; this runs on the host")
+    reader.require_kernel(function, "fold()")
     first = reader.read(start, *ex.NUMBERS)
     turns = ar.convert(reader.read(count, *ex.INTEGERS), Kind.INT, text)
     # Named by depth, so that two uses of one fold are one node and are computed once.
@@ -157,10 +156,37 @@ def _fold(reader: Reader, text: str, function: ast.expr, start: ast.expr, count:
     return ex.node("fold", first.kind, first, turns, ar.convert(body, first.kind, text), *bound)
 
 
-FUNCTIONS: dict[str, Callable[..., Expr]] = {
-    function.__name__.removeprefix("_"): function
-    for function in (
-        *(_given, _len, _sum, _product, _min, _max, _float, _unsigned, _wrap, _overflows),
-        *(_muldiv, _fits, _search, _start, _position, _fold),
+def _abs(reader: Reader, text: str, what: ast.expr) -> Expr:
+    value = reader.read(what, *ex.NUMBERS)
+    if value.kind is Kind.UINT:
+        return value
+    return ar.extreme("max", value, ar.exact("sub", ex.ZERO, value, text), text)
+
+
+def _int(reader: Reader, text: str, what: ast.expr) -> Expr:
+    value = reader.read(what, *ex.NUMBERS)
+    if value.kind is not Kind.FLOAT:
+        return ar.convert(value, Kind.INT, text)
+    reader.require_kernel(what, "int() of a float")
+    end = float(1 << 63)
+    inside = ex.both(
+        ar.compare("ge", value, ex.const(-end)), ar.compare("lt", value, ex.const(end))
     )
-}
+    return ar.demand(ex.node("truncate", Kind.INT, value), inside, f"'{text}' does not fit int64")
+
+
+def _of_a_float(name: str) -> Callable[..., Expr]:
+    def function(reader: Reader, text: str, what: ast.expr) -> Expr:
+        reader.require_kernel(what, f"{name}()")
+        return ex.node(name, Kind.FLOAT, _float(reader, text, what))
+
+    function.__name__ = name
+    return function
+
+
+_ALL: tuple[Callable[..., Expr], ...] = (
+    *(_given, _len, _sum, _product, _min, _max, _float, _unsigned, _wrap, _overflows),
+    *(_muldiv, _fits, _search, _start, _position, _fold, _abs, _int),
+    *map(_of_a_float, ("sqrt", "exp", "log")),
+)
+FUNCTIONS = {function.__name__.removeprefix("_"): function for function in _ALL}

@@ -58,9 +58,8 @@ def check_kind(found: Tensor, wanted: Tensor, what: str) -> None:
         return
     fewer = min(found, wanted, key=lambda tensor: len(tensor.shape))
     if len(found.shape) != len(wanted.shape) and not fewer.trailing:
-        raise Misfit(
-            f"'{found.name}' has {len(found.shape)} dimension(s), {what} {len(wanted.shape)}"
-        )
+        ranks = len(found.shape), len(wanted.shape)
+        raise Misfit(f"'{found.name}' has {ranks[0]} dimension(s), but {what} needs {ranks[1]}")
 
 
 def check_gradient(found: Tensor, argument: Tensor) -> None:

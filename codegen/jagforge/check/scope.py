@@ -14,10 +14,8 @@ from ..model import Check, Contents, Loop, Statement, Tensor, UserPattern
 from ..nodes import Node, Scalar
 from . import fields
 
-BUILT_IN = (
-    *("given", "len", "sum", "min", "max", "unsigned", "wrap", "overflows", "muldiv", "search"),
-    *("start", "position", "float", "product", "fold", "fits", "grad", "true", "false"),
-)
+# The names of functions are free, so that a new function never breaks a file that has its name.
+BUILT_IN = ("grad", "true", "false")
 
 
 @dataclass(frozen=True)

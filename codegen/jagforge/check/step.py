@@ -39,6 +39,7 @@ class StepReader:
         self.when = self.op.passed(condition(scope, entry.get("when")))
         self.host = scope.assuming(self.when).with_macros(fields.entries(entry.get("let")))
         self.scope = self.host.kernel()
+        self.nest: list[Loop] = []
         self.counters: dict[str, Expr] = {}
         self.writes: list[Tensor] = []
         self._outputs: list[Tensor] = []
@@ -63,8 +64,8 @@ class StepReader:
 
     def dense_loops(self) -> Loop:
         """The step's rectangular nest as one loop."""
-        loops = [self.loop(node) for node in self.loop_nodes(4)]
-        flat, self.counters = lowering.flatten(self.op, loops, self.when)
+        self.nest = [self.loop(node) for node in self.loop_nodes(4)]
+        flat, self.counters = lowering.flatten(self.op, self.nest, self.when)
         return flat
 
     def total(self) -> tuple[Total, lowering.Limit | None]:

@@ -74,6 +74,7 @@ def _parser() -> argparse.ArgumentParser:
     test.add_argument(
         "--calls", type=_count, default=40, help="random valid calls of each op (default: 40)"
     )
+    test.add_argument("--verbose", action="store_true", help="name the checks that never failed")
     test.add_argument("--quick", action="store_true", help="only the examples and the random calls")
     test.add_argument(
         "--sanitize", action="store_true", help="build with AddressSanitizer and UBSan"

@@ -68,7 +68,7 @@ def test(options: Namespace) -> int:
     from ..testing.suite import Effort, run_on_backends
 
     names = options.ops or list(spec.ops)
-    effort = Effort(options.seed, options.calls, options.quick)
+    effort = Effort(options.seed, options.calls, options.quick, options.verbose)
     return run_on_backends(options.file, names, options.backends, effort, options.sanitize)
 
 

@@ -76,7 +76,7 @@ def compat(options: Namespace) -> int:
     """Fail if NEW would break callers of OLD, or models that were saved with it."""
     found = breaks(read_spec(options.old), read_spec(options.new))
     lines = [f"{options.new}: {text}" for text in found]
-    print("\n".join(lines) or f"{options.new} serves every caller of {options.old}")
+    print("\n".join(lines) or f"{options.new} keeps every declaration of {options.old}")
     return int(bool(found))
 
 

@@ -173,6 +173,13 @@ class CppPrinter(Printer):
                 return self.printed(args[0])
             case "convert" | "reinterpret":
                 return self.call(_SCALAR_TYPES[expr.kind], *args)
+            case "truncate":
+                return self.call("i64", *args)
+            case "sqrt" | "exp" | "log":
+                return self.call(f"::{expr.op}", *args)
+            case "bitwise":
+                a, b = (self.call(_SCALAR_TYPES[expr.kind], arg).text for arg in args)
+                return atom(f"({a} {expr.value} {b})")
             case "overflows":
                 return self.call(
                     f"jf::{expr.value}_overflows<{_SCALAR_TYPES[args[0].kind]}>", *args

@@ -144,7 +144,7 @@ class _Block:
         result = self.define(start, name, mutable=True)
         bodies = [(*a.lines, Assign(result.value, v)) for a, v in zip(arms, values, strict=True)]
         condition = {"if": test, "and": result, "or": ex.negation(result)}[expr.op]
-        self.lines.append(If(condition, *bodies))
+        self.lines.append(If(condition, bodies[0], bodies[1] if bodies[1:] else ()))
         return result
 
     def check(self, expr: Expr) -> None:

@@ -130,8 +130,8 @@ class _Call:
             evaluate(value, self.names)
             for value in (statement.rows, statement.widths, statement.side_by_side)
         )
+        self.afford(max([0, *rows, *widths]), 64)
         for count, width in zip(rows, widths, strict=True):
-            self.afford(max(count, width), 64)
             if side_by_side:
                 yield Held(whole.view(count, sum(widths))[:, origin : origin + width], origin)
             else:

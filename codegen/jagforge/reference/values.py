@@ -76,6 +76,14 @@ def _quotient(a: float, b: float) -> float:
     return math.nan if a == 0 or a != a else math.copysign(math.inf, a) * math.copysign(1, b)
 
 
+def _in_torch(name: str) -> Callable[[float], float]:
+    """Where `math` would raise, this gives NaN or an infinity, as C++ does."""
+    return lambda value: float(getattr(torch, name)(torch.tensor(value, dtype=torch.float64)))
+
+
+_BITWISE = {"&": operator.and_, "|": operator.or_, "^": operator.xor, ">>": operator.rshift}
+
+
 def _fits(tensor: Held | None, value: int) -> bool:
     if tensor is None:
         return True
@@ -89,6 +97,8 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "min": min,
     "max": max,
     "quotient": _quotient,
+    "truncate": int,
+    **{name: _in_torch(name) for name in ("sqrt", "exp", "log")},
     "div": lambda a, b: a // b if b else 0,
     "mod": lambda a, b: a % b if b else a,
     "below": lambda index, size: 0 <= index < size,
@@ -122,6 +132,8 @@ def _operation(expr: Expr) -> Callable[..., Any]:
             return float if kind is Kind.FLOAT else int
         case "reinterpret":
             return lambda number: wrapped(number, kind)
+        case "bitwise":
+            return lambda a, b: wrapped(_BITWISE[value](a, b), kind)
         case "wrapping":
             return lambda a, b: wrapped(_OPERATIONS[value](a, b), kind)
         case "overflows":

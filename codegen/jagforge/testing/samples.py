@@ -33,11 +33,12 @@ class NoSample(RuntimeError):
 
 
 def sample(
-    op: Op, seed: int, scale: int = 8, fixed: Mapping[str, Any] | None = None
+    op: Op, seed: int, scale: int = 8, fixed: Mapping[str, Any] | None = None, busy: bool = False
 ) -> tuple[Arguments, list[Any]]:
     """A valid call with sizes up to `scale`, and its results.
 
-    `fixed` gives the dtype of some tensor arguments and the value of some flags.
+    `fixed` gives the dtype of some tensor arguments and the value of some flags. In a `busy` call,
+    every required tensor has elements.
     """
     random, reason = Random(f"{op.name} {seed} {scale}"), ""
     for _ in range(_DRAWS):
@@ -47,6 +48,9 @@ def sample(
                 arguments = draw.arguments()
             except (IndexError, TooLarge):  # a shape may index a list that was drawn too short
                 break
+            required = (arguments[arg.name] for arg in op.args if arg.type == "Tensor")
+            if busy and not all(tensor.numel() for tensor in required):
+                break
             try:
                 return arguments, interpret(op, arguments, min(200 + 30 * scale, MOST_TURNS))
             except Refusal as refusal:
@@ -55,7 +59,8 @@ def sample(
                     break
             except TooLarge:
                 break
-    raise NoSample(f"no valid call of {op.name} in {_DRAWS} tries; the last got: {reason}")
+    calls = "calls with elements in their tensors" if busy else "calls"
+    raise NoSample(f"the op refuses all of {_DRAWS} random {calls}; the last got: {reason}")
 
 
 class Draw:

@@ -22,7 +22,7 @@ from . import trials
 from .compare import Kernels, Mismatch, moved, tensors_in
 from .samples import Arguments, Draw
 
-ELEMENTS, SEGMENTS, FEW = 1_000_000, 100_000, 8
+ELEMENTS, FEW = 1_000_000, 8
 
 
 def _settable(op: Op) -> list[str]:
@@ -30,19 +30,21 @@ def _settable(op: Op) -> list[str]:
     return [*sizes, *(arg.name for arg in op.args if arg.kind is Kind.INT)]
 
 
-def _sizes(op: Op, shrink: int) -> dict[str, int]:
-    """Many elements in fewer segments. All other sizes, and integer arguments, are small."""
+def _sizes(op: Op, elements: int) -> dict[str, int]:
+    """Bags of about ten elements. All other sizes, and integer arguments, are small."""
     sizes = dict.fromkeys(_settable(op), FEW)
     for tensor in op.tensors.values():
         known = op.contents.get(tensor.name)
         if tensor.name in (arg.name for arg in op.args) and not (tensor.each or tensor.optional):
             per_segment = known is not None or len(tensor.shape) > 1
+            if known and known.bound is None and not (known.starts or known.ascending):
+                continue  # a table of settings, such as one for each feature
             for name in tensor.shape[0].names & set(sizes):
-                many = (SEGMENTS if per_segment else ELEMENTS) // shrink
+                many = max(elements // 10, 1) if per_segment else elements
                 sizes[name] = many if sizes[name] == FEW else min(sizes[name], many)
     for known in op.contents.values():
         if known.limit is not None and known.limit.op == "name":
-            sizes[known.limit.value] = ELEMENTS // shrink
+            sizes[known.limit.value] = elements
     return sizes
 
 
@@ -50,17 +52,25 @@ def _large_call(
     kernels: Kernels, op: Op, chosen: Mapping[str, int]
 ) -> tuple[Arguments, dict[str, int]]:
     """The kernels judge a draw, as the interpreter is too slow. It is asked only to mend one."""
-    reason = ""
+    reason, usual = "", _sizes(op, ELEMENTS)
+    elements = next(
+        (size for name, size in chosen.items() if usual.get(name) == ELEMENTS), ELEMENTS
+    )
     for attempt in range(9):
         draw = Draw(op, Random(attempt), 1000, trials.common_dtypes(op), typical=True)
         draw.names.update(
-            _sizes(op, 10 ** (attempt // 3)) | {k: chosen[k] for k in _settable(op) if k in chosen}
+            _sizes(op, elements // 10 ** (attempt // 3))
+            | {k: chosen[k] for k in _settable(op) if k in chosen}
         )
         for _ in range(6):
             try:
                 arguments = draw.arguments()
                 kernels.run(op, moved(arguments, kernels.device))
-                sizes = {name: draw.names[name] for name in _settable(op) if draw.names.get(name)}
+                sizes = {
+                    name: draw.names[name]
+                    for name in _settable(op)
+                    if draw.names.get(name) is not None
+                }
                 if all(sizes.get(name, value) == value for name, value in chosen.items()):
                     return moved(arguments, kernels.device), sizes
                 reason = "they break one of its checks"
@@ -74,13 +84,15 @@ def _large_call(
             except (Refusal, TooLarge) as refusal:
                 if not isinstance(refusal, Refusal) or not draw.repairs.mend(refusal):
                     break
-    raise UserError(f"found no valid call of {op.name} with these sizes ({reason}); try --set")
+    raise UserError(
+        f"found no valid call of {op.name} ({reason}); if the op is right, --set other sizes"
+    )
 
 
 def speed_table(
     spec: Spec, ops: Sequence[Op], chosen: Mapping[str, int], device: str, seconds: float
 ) -> str:
-    names = [name for op in ops for name in _settable(op)]
+    names = dict.fromkeys(name for op in ops for name in _settable(op))
     for name in set(chosen) - set(names):
         raise UserError(f"no op has a size '{name}'; {suggestion(name, names, listed=True)}")
     if device == "cuda" and not torch.cuda.is_available():

@@ -26,10 +26,10 @@ from ..diagnostics import UserError
 from ..extension import load_spec
 from ..model import Op, Spec
 from ..plan import plan_op
-from ..reference.user_code import reference_of
 from ..selection import only
 from . import trials
 from .compare import Kernels
+from .samples import Arguments
 
 _BREAKS = 8  # of each valid call
 
@@ -39,6 +39,7 @@ class Effort:
     seed: int
     calls: int
     quick: bool = False  # only the examples and the random calls
+    verbose: bool = False  # name the checks that no broken call has met
 
 
 def run_on_backends(
@@ -84,23 +85,22 @@ class _OpRun:
         self.checks = {failure.message for failure in plan_op(op).failures}
         self.reached: set[str] = set()
         self.calls = 0
+        self.latest: Arguments | None = None
 
     def trials(self) -> Iterator[tuple[str, int, Callable[[], object]]]:
         """Small calls come first, so that the first failure is one that can be read."""
         op, kernels, first = self.op, self.kernels, self.effort.seed
         for number, example in enumerate(op.examples, 1):
             yield f"example {number}", first, partial(trials.example, kernels, op, example)
+        yield "a call that is not empty", first, partial(trials.busy_call, kernels, op, first)
         for seed in range(first, first + self.effort.calls):
             scale = _scale(seed)
-            yield "a valid call", seed, partial(trials.valid_call, kernels, op, seed, scale)
-            yield "a broken call", seed, partial(self.broken, seed, min(scale, 300))
+            yield "a valid call", seed, partial(self.valid, seed, scale)
+            valid = self.latest if scale <= 300 else None
+            yield "a broken call", seed, partial(self.broken, seed, min(scale, 300), valid)
             if op.reference:
-                plain = reference_of(self.spec, op)
-                yield (
-                    "the reference",
-                    seed,
-                    partial(trials.reference, kernels, op, plain, seed, scale),
-                )
+                compared = partial(trials.reference, kernels, self.spec, op, seed, scale)
+                yield "the reference", seed, compared
         if self.effort.quick:
             return
         for fixed in trials.variants(op):
@@ -117,8 +117,11 @@ class _OpRun:
         if backend() == "native" and not sanitizers.active():  # tracing is the same everywhere
             yield "opcheck", first, partial(trials.opcheck, kernels, op, first)
 
-    def broken(self, seed: int, scale: int) -> None:
-        refusals = trials.broken_calls(self.kernels, self.op, seed, _BREAKS, scale)
+    def valid(self, seed: int, scale: int) -> None:
+        self.latest = trials.valid_call(self.kernels, self.op, seed, scale)
+
+    def broken(self, seed: int, scale: int, valid: Arguments | None = None) -> None:
+        refusals = trials.broken_calls(self.kernels, self.op, seed, _BREAKS, scale, valid)
         self.reached.update(refusal.guard.value for refusal in refusals if refusal.guard)
         self.calls += _BREAKS - 1
 
@@ -140,10 +143,8 @@ class _OpRun:
             self.calls += 1
         count = f"{len(self.checks & self.reached)} of {len(self.checks)} checks"
         print(f"ok, {self.calls:,} calls; broken calls met {count}", flush=True)
-        for message in (
-            sorted(self.checks - self.reached) if name == "cpu" and not self.effort.quick else ()
-        ):
-            print(f"    no input was found that gives: {re.sub(r'[{][0-9][}]', '_', message)}")
+        for message in sorted(self.checks - self.reached) if self.effort.verbose else ():
+            print(f"    no broken call gave: {re.sub(r'[{][0-9][}]', '_', message)}")
         return True
 
 

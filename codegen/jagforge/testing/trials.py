@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+import warnings
+from collections.abc import Iterator, Mapping
 from itertools import product
 from random import Random
 from typing import Any
@@ -11,9 +12,10 @@ import torch
 from torch import Tensor
 from torch.autograd.gradcheck import GradcheckError
 
-from ..model import Example, Op
+from ..model import Example, Op, Spec
 from ..plan import plan_op
 from ..reference import Refusal, TooLarge
+from ..reference.user_code import reference_of
 from .breakage import broken, disguised
 from .compare import (
     Kernels,
@@ -42,14 +44,23 @@ def variants(op: Op) -> Iterator[dict[str, Any]]:
 
 def valid_call(
     kernels: Kernels, op: Op, seed: int, scale: int = 8, fixed: Mapping[str, Any] | None = None
-) -> None:
+) -> Arguments:
     arguments, expected = sample(op, seed, scale, fixed)
     kernels.hold_to(op, disguised(moved(arguments, kernels.device), Random(seed)), expected)
+    return arguments
 
 
-def broken_calls(kernels: Kernels, op: Op, seed: int, count: int, scale: int = 8) -> list[Refusal]:
-    """Breaks one valid call in `count` ways. Returns the refusals that these met."""
-    arguments, random, refusals = sample(op, seed, scale)[0], Random(seed), []
+def busy_call(kernels: Kernels, op: Op, seed: int) -> None:
+    """A refused draw is drawn again, so a wrong op might pass on empty calls alone."""
+    arguments, expected = sample(op, seed, 30, busy=True)
+    kernels.hold_to(op, moved(arguments, kernels.device), expected)
+
+
+def broken_calls(
+    kernels: Kernels, op: Op, seed: int, count: int, scale: int = 8, valid: Arguments | None = None
+) -> list[Refusal]:
+    """Breaks a valid call in `count` ways. Returns the refusals that these met."""
+    arguments, random, refusals = valid or sample(op, seed, scale)[0], Random(seed), []
     while count:
         changed = broken(arguments, random)
         try:
@@ -137,9 +148,13 @@ def gradcheck(kernels: Kernels, op: Op, seed: int) -> None:
     precise = all(leaf.dtype is torch.float64 for leaf in leaves)
     coarse: dict[str, Any] = {} if precise else {"eps": 1e-2, "atol": 1e-2, "rtol": 1e-2}
     try:
-        torch.autograd.gradcheck(function, tuple(leaves), **coarse)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*not a double precision")  # hence `coarse`
+            torch.autograd.gradcheck(function, tuple(leaves), **coarse)
     except GradcheckError as error:
-        reason, call = str(error).splitlines()[0], call_source(op.name, arguments)
+        names = ", ".join(gradient.argument for gradient in op.gradients)
+        reason = f"{str(error)[:1000].strip()}\n(the inputs are {names})"
+        call = call_source(op.name, arguments)
         text = f"the backward does not match the forward: {reason}\nin the call\n{call}"
         raise Mismatch(text) from None
 
@@ -174,7 +189,8 @@ def agree_with_reference(op: Op, arguments: Arguments, results: list[Any], expec
         raise Mismatch(f"the op and its reference differ: {text}\nin the call\n{call}") from None
 
 
-def reference(kernels: Kernels, op: Op, plain: Callable[..., Any], seed: int, scale: int) -> None:
+def reference(kernels: Kernels, spec: Spec, op: Op, seed: int, scale: int) -> None:
+    plain = reference_of(spec, op)
     arguments = sample(op, seed, scale, common_dtypes(op))[0]
     try:
         expected = plain(**arguments)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ... import expr as ex
+from ...diagnostics import Mistake
 from ...expr import Expr
 from ...model import Branch, Function, Step
 from .. import access, fields
@@ -15,6 +16,11 @@ from ..step import StepReader
 def read_map(step: StepReader) -> Step:
     loop = step.dense_loops()
     compute = step.function([loop.var], step.written_values(loop.count))
+    counts = [nested.count for nested in step.nest]
+    for tensor in step.writes:
+        if len(tensor.shape) == len(counts) and not all(map(ex.same, tensor.shape, counts)):
+            text = f"the loops are not in the order of the sizes of '{tensor.name}'"
+            raise Mistake(step.entry["for"].location, text, "turns fill a result row by row")
     return step.finish("map", {"compute": compute}, sizes={"count": loop.count})
 
 

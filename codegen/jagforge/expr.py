@@ -86,6 +86,8 @@ class Expr:
         return self.args[0].core if self.op in ("guard", "let") else self
 
     def with_args(self, args: Iterable[Expr]) -> Expr:
+        if (args := tuple(args)) == self.args:
+            return self
         span = (self.low, self.high)
         return node(self.op, self.kind, *args, value=self.value, span=span, below=self.below)
 
@@ -103,7 +105,9 @@ def node(
 ) -> Expr:
     low, high = span or kind.limits
     key = (op, kind, args, repr(value), low, high, below)
-    return _interned.setdefault(key, Expr(op, kind, args, value, low, high, below))
+    return _interned.get(key) or _interned.setdefault(
+        key, Expr(op, kind, args, value, low, high, below)
+    )
 
 
 def const(value: float, kind: Kind | None = None) -> Expr:
@@ -192,17 +196,17 @@ def known_given(condition: Expr, holds: bool = True) -> frozenset[str]:
 
 def walk(*roots: Expr) -> Iterator[Expr]:
     """Each distinct node once, operands before the operations on them."""
-    seen: set[Expr] = set()
+    seen: dict[Expr, None] = {}
 
-    def visit(expr: Expr) -> Iterator[Expr]:
-        if expr not in seen:
-            seen.add(expr)
-            for arg in expr.args:
-                yield from visit(arg)
-            yield expr
+    def visit(expr: Expr) -> None:
+        for arg in expr.args:
+            if arg not in seen:
+                visit(arg)
+        seen[expr] = None
 
     for root in roots:
-        yield from visit(root)
+        visit(root)
+    return iter(seen)
 
 
 def bound_names(*roots: Expr) -> set[str]:

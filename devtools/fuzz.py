@@ -23,10 +23,8 @@ def _one(backend: str, first: int, seeds: int) -> int | None:
     """The number of calls that it made, or None if it failed."""
     options = f"--sanitize --quick --backends {backend} --seed {first} --calls {seeds}".split()
     command = [sys.executable, "-m", "jagforge", "test", str(SOURCE), *options]
-    settings = os.environ | {"OMP_WAIT_POLICY": "passive"}  # the cores are shared
     done = subprocess.run(
         command,
-        env=settings,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

@@ -6,6 +6,8 @@ import pytest
 
 # Even a tiny input is then split over threads. This is read when the library loads.
 os.environ.setdefault("JAGFORGE_CPU_GRAIN", "1")
+# The tests run more threads than there are cores, where a thread that spins holds up the others.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 import torch
 

@@ -58,6 +58,7 @@ def run_on_backends(
         settings = {
             "JAGFORGE_BACKEND": name if name == "cuda-emulated" else "native",
             "JAGFORGE_CPU_GRAIN": "1",  # so that small calls are split over threads too
+            "OMP_WAIT_POLICY": "passive",  # there may be more of those than cores
             **(sanitizers.environment() if sanitize and name != "cuda" else {}),
         }
         request = json.dumps([str(source), names, name, asdict(effort)])

@@ -5,7 +5,7 @@ namespace {
 
 constexpr i64 kTile = 512;     // picks whose row numbers are held at once
 constexpr i64 kPickCost = 32;  // in bytes copied
-constexpr i64 kBand = 64;      // rows of a shared output that are filled together
+constexpr i64 kBand = 256;     // rows of a shared output that are filled together
 
 bool gather(const RowChooser& choose, Failure& failure, const Tensor& target, const Tensor& source,
             i64 group, i64 first, i64 last) {

@@ -7,23 +7,30 @@ namespace {
 template <bool kGather, int kBlock, bool kExact, bool kLoop = false>
 JF_INLINE void move_sized(Rows to, Rows from, const i64* index, i64 count, i64 bytes) {
   constexpr i64 kLookAhead = kLoop ? 4 : 16;
+  // The hardware does not follow a target whose rows lie far apart, as a shared output's do.
+  const i64 ahead = u64(to.stride) * 6;
   for (i64 k = 0; k < count; ++k) {
     char* const target = to.data + (kGather ? k : index[k]) * to.stride;
     const char* const source = from.data + (kGather ? index[k] : k) * from.stride;
     const char* const next =
         kGather ? from.data + index[min(k + kLookAhead, count - 1)] * from.stride : source;
+    const auto prefetch = [&](i64 offset) {
+      if (!kGather) return;
+      __builtin_prefetch(next + offset);
+      prefetch_to_write(target + offset, ahead);
+    };
     if (!kGather) prefetch_to_write(target, 128);  // where the same bucket's next rows will go
     if constexpr (kLoop) {
       for (i64 offset = 0; offset < bytes - kBlock; offset += kBlock) {
-        if (kGather) __builtin_prefetch(next + offset);
+        prefetch(offset);
         copy_block<kBlock>(target + offset, source + offset);
       }
     } else {
-      if (kGather) __builtin_prefetch(next);
+      prefetch(0);
       copy_block<kBlock>(target, source);
     }
     if constexpr (!kExact) {
-      if (kGather) __builtin_prefetch(next + bytes - 1);
+      prefetch(bytes - 1);
       copy_block<kBlock>(target + bytes - kBlock, source + bytes - kBlock);
     }
   }

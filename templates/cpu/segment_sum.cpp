@@ -63,11 +63,13 @@ struct RowReducer {
   // At most one chunk, so halves of integers cannot overflow 64 bits. These loops are vectorized.
   JF_INLINE static void add_all(DataSum<T>& total, const T* from, i64 count) {
     if constexpr (std::is_integral_v<T>) {
+      // AVX2 has no signed 64-bit shift, so the high halves are summed with 2^31 added to each.
       u64 wrapped = 0;
-      i64 high = 0;
+      i64 high = sizeof(T) == 8 ? -count * (i64{1} << 31) : 0;
+#pragma GCC unroll 4
       for (i64 k = 0; k < count; ++k) {
         wrapped += from[k];
-        if constexpr (sizeof(T) == 8) high += from[k] >> 32;
+        if constexpr (sizeof(T) == 8) high += (u64(from[k]) ^ u64{1} << 63) >> 32;
       }
       total.sum += i64(wrapped - (u64(high) << 32)) + __int128(high) * (i64{1} << 32);
     } else {

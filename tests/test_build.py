@@ -43,6 +43,10 @@ def finish(process, result=2):
     return output
 
 
+def compiled(output):
+    return {line.split()[-1] for line in output.splitlines() if line.startswith("  [")}
+
+
 def test_eight_processes_compile_once_and_the_cache_then_heals_and_follows_edits(folder):
     outputs = [finish(process) for process in [start(folder) for _ in range(8)]]
     assert sum("built in" in output for output in outputs) == 1
@@ -53,10 +57,18 @@ def test_eight_processes_compile_once_and_the_cache_then_heals_and_follows_edits
     assert "built in" in finish(start(folder))
 
     (folder / "ops.yaml").write_text(op_file("cold", "x[i] + 5"))
-    compiled = [
-        line.split()[-1] for line in finish(start(folder), 6).splitlines() if line.startswith("  [")
-    ]
-    assert compiled == ["op-step_up", "cold_ops_cpu.so"]
+    assert compiled(finish(start(folder), 6)) == {"op-step_up", "cold_ops_cpu.so"}
+
+    # Another extension shares the runtime's object files, all but a damaged one.
+    (damaged,) = folder.glob("the cache/obj/*/device.o")
+    damaged.write_bytes(b"half")
+    (folder / "ops.yaml").write_text(op_file("next"))
+    assert compiled(finish(start(folder))) == {
+        "op-step_up",
+        "register",
+        "device",
+        "next_ops_cpu.so",
+    }
 
 
 def test_a_killed_build_neither_hangs_nor_misleads_the_next(folder):
@@ -91,11 +103,12 @@ def test_nothing_that_decides_the_binary_is_left_out_of_its_key(write, tmp_path,
         lambda: compiler.write_text("another compiler at the same path"),
         lambda: monkeypatch.setattr(torch, "__version__", "2.99.0"),
     ]
-    paths = set()
+    paths, objects = set(), set()
     for change in changes:
         change()
         paths.add(cache.path_of(recipes.cpu(package)))
-    assert len(paths) == len(changes)
+        objects.add(cache.runtime_objects(recipes.cpu(package))["cpu/device.cpp"])
+    assert len(paths) == len(objects) == len(changes)
 
 
 def test_a_missing_compiler(write, monkeypatch):

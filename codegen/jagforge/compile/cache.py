@@ -2,7 +2,8 @@
 
 A library is built in a work directory that later builds with the same settings reuse, so only what
 has changed is compiled again. It is then published under its key by a rename, so a reader sees all
-of it or none.
+of it or none. The runtime's object files are published in the same way, so that all extensions with
+the same settings share them.
 """
 
 from __future__ import annotations
@@ -12,10 +13,12 @@ import hashlib
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -23,7 +26,7 @@ from pathlib import Path
 from typing import IO
 
 from . import sanitizers, toolchain
-from .recipes import Recipe
+from .recipes import Recipe, inputs
 from .toolchain import BuildError
 
 _NEEDS_ROOM = "set JAGFORGE_CACHE to a directory that is writable and has space"
@@ -45,6 +48,15 @@ def digest(*parts: bytes) -> str:
 def path_of(recipe: Recipe) -> Path:
     contents = (part for name, data in recipe.files.items() for part in (name.encode(), data))
     return root() / "lib" / digest(recipe.settings.encode(), *contents) / f"{recipe.name}.so"
+
+
+def runtime_objects(recipe: Recipe) -> dict[str, Path]:
+    """Where the object file of each runtime source is published, under cpp_extension's name."""
+    settings, found = recipe.settings.encode(), {}
+    for source in recipe.runtime_sources:
+        name = Path(source).stem + (".cuda.o" if source.endswith(".cu") else ".o")
+        found[source] = root() / "obj" / digest(settings, *inputs(source, recipe.files)) / name
+    return found
 
 
 def library(recipe: Recipe) -> Path:
@@ -85,7 +97,7 @@ def _publish(built: Path, published: Path) -> None:
 
 def write_whole(path: Path, data: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
+    partial = path.with_name(f"{path.name}.{os.getpid()}-{threading.get_ident()}.partial")
     try:
         partial.write_bytes(data)
         partial.replace(path)
@@ -115,7 +127,9 @@ def _build(recipe: Recipe, work: Path, lock: IO[str]) -> Path:
     built.unlink(missing_ok=True)
 
     started = time.monotonic()
-    status, log = _run_worker(recipe, work, lock)
+    objects = runtime_objects(recipe)
+    ready = {source: path for source, path in objects.items() if _is_whole(path)}
+    status, log = _run_worker(recipe, ready, work, lock)
     if status != 0 and re.search(
         "No space left|File too large|File size limit|quota exceeded", log
     ):
@@ -124,6 +138,8 @@ def _build(recipe: Recipe, work: Path, lock: IO[str]) -> Path:
         unfinished.unlink()
     if status != 0:
         raise BuildError(f"compiling {recipe.name} in {work} failed:\n{log}")
+    for source in objects.keys() - ready.keys():
+        _publish(work / objects[source].name, objects[source])
     say(f"{recipe.name}: built in {time.monotonic() - started:.0f} s")
     return built
 
@@ -132,7 +148,9 @@ def say(text: str) -> None:
     print(f"{text}\n", end="", file=sys.stderr, flush=True)  # one write, as threads share it
 
 
-def _run_worker(recipe: Recipe, work: Path, lock: IO[str]) -> tuple[int, str]:
+def _run_worker(
+    recipe: Recipe, ready: Mapping[str, Path], work: Path, lock: IO[str]
+) -> tuple[int, str]:
     environment = {**os.environ, **recipe.environment, "PATH": toolchain.search_path()}
     if not shutil.which("ninja", path=environment["PATH"]):
         raise BuildError("ninja was not found; install it with 'pip install ninja'")
@@ -143,11 +161,11 @@ def _run_worker(recipe: Recipe, work: Path, lock: IO[str]) -> tuple[int, str]:
         environment["CUDA_HOME"] = str(toolchain.cuda_home(nvcc))
     request = {
         "name": recipe.name,
-        "sources": [str(work / "src" / name) for name in recipe.sources],
+        "sources": [str(work / "src" / name) for name in recipe.sources if name not in ready],
         "extra_include_paths": [str(work / "src")],
         "extra_cflags": recipe.flags,
         "extra_cuda_cflags": recipe.cuda_flags,
-        "extra_ldflags": recipe.link_flags,
+        "extra_ldflags": [*(shlex.quote(str(path)) for path in ready.values()), *recipe.link_flags],
         "build_directory": str(work),
     }
     say(f"{recipe.name}: compiling, once, into {root()}")

@@ -10,7 +10,7 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,7 +50,7 @@ def check_kernels(package: Path, architectures: Sequence[str]) -> list[Kernel]:
         cache.write_files(Path(work), files)
 
         def compile_one(source: str) -> str:
-            inputs = (files[name] for name in sorted(_included(source, files, set())))
+            inputs = recipes.inputs(source, files)
             key = cache.digest(toolchain.fingerprint(command).encode(), *inputs)
             log = cache.root() / "nvcc" / f"{key}.log"
             if not log.is_file():
@@ -67,15 +67,6 @@ def check_kernels(package: Path, architectures: Sequence[str]) -> list[Kernel]:
         with ThreadPoolExecutor(toolchain.jobs()) as pool:
             logs = list(pool.map(compile_one, sources))
     return [k for source, log in zip(sources, logs, strict=True) for k in _kernels(source, log)]
-
-
-def _included(name: str, files: Mapping[str, bytes], found: set[str]) -> set[str]:
-    found.add(name)
-    for path in map(bytes.decode, re.findall(rb'#include "(.+)"', files[name])):
-        beside = os.path.normpath(Path(name).parent / path)
-        for header in {path, beside} & files.keys() - found:
-            _included(header, files, found)
-    return found
 
 
 def _kernels(source: str, log: str) -> Iterator[Kernel]:

@@ -47,6 +47,12 @@ class Recipe:
         return sorted(compiled, key=lambda name: (not name.startswith("csrc/"), name))
 
     @property
+    def runtime_sources(self) -> list[str]:
+        """An extension's sources that are not generated, which other extensions have too."""
+        fixed = [name for name in self.sources if not name.startswith("csrc/")]
+        return [] if fixed == self.sources else fixed
+
+    @property
     def settings(self) -> str:
         """Everything but the files that decides what the compilers produce."""
         compilers = [*toolchain.host_compiler(), os.environ.get("CC", "")]
@@ -54,6 +60,16 @@ class Recipe:
             compilers.append(str(toolchain.nvcc()))
         flags = (self.flags, self.link_flags, self.cuda_flags, sorted(self.environment.items()))
         return repr((flags, toolchain.fingerprint(compilers), torch.__version__, torch.__file__))
+
+
+def inputs(source: str, files: Mapping[str, bytes]) -> list[bytes]:
+    """The content of `source` and of every one of `files` that it includes, however indirectly."""
+    found = [source]
+    for name in found:
+        for path in map(bytes.decode, re.findall(rb'#include "(.+)"', files[name])):
+            beside = os.path.normpath(Path(name).parent / path)
+            found += sorted({path, beside} & files.keys() - set(found))
+    return [files[name] for name in found]
 
 
 def _read(root: Path, *folders: str) -> dict[str, bytes]:

@@ -1,6 +1,8 @@
 """One process has one back end. test_backends.py runs the `kernels` tests again on the others."""
 
 import os
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -16,12 +18,25 @@ from jagforge.testing.compare import Kernels
 from support import DEVICE, EMULATED, OnDevice, optional_module
 
 
+def pytest_configure(config):
+    """The workers and the runs on other back ends inherit one folder, which lasts for one run."""
+    if "JAGFORGE_TEST_FOLDER" not in os.environ:
+        folder = tempfile.TemporaryDirectory(prefix="jagforge-tests-")
+        config.add_cleanup(folder.cleanup)
+        os.environ["JAGFORGE_TEST_FOLDER"] = folder.name
+
+
 def pytest_collection_modifyitems(config, items):
     absent = {"emulated": not EMULATED, "gpu": DEVICE == "cpu"}
     absent["cuda"] = all(absent.values())
     other = [i for i in items if any(i.get_closest_marker(m) for m in absent if absent[m])]
     items[:] = [item for item in items if item not in other]
     config.hook.pytest_deselected(items=other)
+
+
+@pytest.fixture(scope="session")
+def run_folder():
+    return Path(os.environ["JAGFORGE_TEST_FOLDER"])
 
 
 @pytest.fixture(autouse=True)

@@ -133,6 +133,9 @@ def test_float_sums_have_the_same_bits_for_any_number_of_threads(ops, threads, w
 def test_an_integer_sum_is_exact_or_an_error(ops):
     top = (1 << 63) - 1
     assert ops.segment_sum_csr(1, t(0, 4), t(top, top, -top, -7)).tolist() == [top - 7]
+    halves = torch.randint(-top, top, (5000,))
+    cancelling = torch.cat([halves, t(-top - 1, top), -halves.flip(0)])
+    assert ops.segment_sum_csr(1, t(0, len(cancelling)), cancelling).tolist() == [-1]
     for values in (t(1, top, 1), t(1, 100, 28, dtype=torch.int8)):
         with pytest.raises(RuntimeError, match="too narrow for the sum of segment 1"):
             ops.segment_sum_csr(1, t(0, 1, 3), values)

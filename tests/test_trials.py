@@ -1,11 +1,13 @@
 """Every op against the interpreter, on calls drawn from its YAML."""
 
+import io
 from contextlib import nullcontext
 
 import pytest
 import torch
 
 from jagforge import emulator
+from jagforge.compile.cache import write_whole
 from jagforge.testing import trials
 from jagforge.testing.compare import Mismatch
 from jagforge.testing.samples import sample
@@ -18,6 +20,22 @@ def varied(seed, threads):
     """Each seed has its own number of threads, or its own order and size of the emulated device."""
     threads(1 + seed % 4)
     return emulator.settings(seed=seed, small_device=seed % 2 == 1) if EMULATED else nullcontext()
+
+
+@pytest.fixture
+def shared_samples(run_folder, monkeypatch):
+    """Interpreting a call takes far longer than running it, so the back ends share that work."""
+
+    def saved_sample(op, seed, scale, fixed):
+        path = run_folder / f"{op.name} {seed} {scale} {fixed}.pt"
+        if path.exists():
+            return torch.load(path)
+        drawn, saved = sample(op, seed, scale, fixed), io.BytesIO()
+        torch.save(drawn, saved)
+        write_whole(path, saved.getvalue())
+        return drawn
+
+    monkeypatch.setattr(trials, "sample", saved_sample)
 
 
 @pytest.mark.parametrize(
@@ -38,7 +56,7 @@ def test_every_variant(kernels, op):
 
 @every_op
 @pytest.mark.parametrize(("scale", "count"), [(8, 60), (300, 20), (9000, 8)])
-def test_valid_calls(kernels, threads, op, scale, count):
+def test_valid_calls(kernels, threads, shared_samples, op, scale, count):
     for seed in range(count):
         with varied(seed, threads):
             trials.valid_call(kernels, op, seed, scale)

@@ -45,18 +45,6 @@ void launch_kernel(void (*kernel)(Params...), dim3 grid, dim3 block, const Args&
   launch(grid, block, run, &thread, sizeof(thread));
 }
 
-struct Lanes {
-  uint64_t values[32];
-
-  Lanes(unsigned mask, Site site, uint64_t value) { exchange(mask, site, value, values); }
-
-  unsigned equal_to(uint64_t wanted) const {
-    unsigned found = 0;
-    for (int lane = 0; lane < 32; ++lane) found |= unsigned(values[lane] == wanted) << lane;
-    return found;
-  }
-};
-
 }  // namespace emulator
 
 // Barriers and warp calls. Each knows its line, so that threads at different ones are told apart.
@@ -66,7 +54,7 @@ struct Lanes {
 #define __syncwarp() ::emulator::sync_warp(~0u, JF_SITE)
 #define __shfl_sync(...) ::emulator::shuffle(JF_SITE, __VA_ARGS__)
 #define __shfl_up_sync(...) ::emulator::shuffle_up(JF_SITE, __VA_ARGS__)
-#define __ballot_sync(mask, holds) ::emulator::Lanes(mask, JF_SITE, bool(holds)).equal_to(1)
+#define __ballot_sync(mask, holds) ::emulator::lanes_that_bring(mask, JF_SITE, bool(holds), 1)
 #define __match_any_sync(...) ::emulator::match_any(JF_SITE, __VA_ARGS__)
 
 namespace emulator {
@@ -75,7 +63,7 @@ template <class T>
 T shuffle(Site site, unsigned mask, T value, int lane) {
   uint64_t bits = 0;
   __builtin_memcpy(&bits, &value, sizeof(T));
-  bits = Lanes(mask, site, bits).values[lane & 31];
+  bits = value_of_lane(mask, site, bits, lane & 31);
   __builtin_memcpy(&value, &bits, sizeof(T));
   return value;
 }
@@ -87,7 +75,7 @@ T shuffle_up(Site site, unsigned mask, T value, unsigned distance) {
 }
 
 inline unsigned match_any(Site site, unsigned mask, uint64_t value) {
-  return Lanes(mask, site, value).equal_to(value);
+  return lanes_that_bring(mask, site, value, value);
 }
 
 }  // namespace emulator

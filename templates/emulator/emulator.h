@@ -70,8 +70,9 @@ struct Site {
 void sync_block(Site site);
 void sync_warp(unsigned mask, Site site);
 
-// Waits for all lanes of the warp, and gives each the 32 values that they brought.
-void exchange(unsigned mask, Site site, uint64_t value, uint64_t* values);
+// Each waits until all lanes of the warp have brought a value.
+uint64_t value_of_lane(unsigned mask, Site site, uint64_t value, unsigned lane);
+unsigned lanes_that_bring(unsigned mask, Site site, uint64_t value, uint64_t wanted);
 
 enum class Operation { Load, Add, Min, Exchange, CompareAndSwap };
 uint64_t atomic(Operation operation, const void* at, size_t bytes, uint64_t value,

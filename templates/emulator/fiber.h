@@ -47,8 +47,9 @@ class Fiber {
 
   const char* stack() const { return stack_; }
 
-  // `entry` never returns: it ends by switching away for the last time.
-  void reset(void (*entry)()) {
+  // `entry` never returns: it ends by switching away for the last time. Stacks of different
+  // `number`s begin at different places in a page, or they would all share a few cache sets.
+  void reset(void (*entry)(), [[maybe_unused]] unsigned number) {
     if (!stack_) {
       void* pages = mmap(nullptr, kGuard + kStack, PROT_READ | PROT_WRITE,
                          MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -60,7 +61,7 @@ class Fiber {
     ASAN_UNPOISON_MEMORY_REGION(stack_, kStack);
 #endif
 #ifdef __x86_64__
-    void** top = reinterpret_cast<void**>(stack_ + kStack);
+    void** top = reinterpret_cast<void**>(stack_ + kStack - number * 7 % 64 * 64);
     *--top = nullptr;
     *--top = reinterpret_cast<void*>(entry);
     context_ = top - 6;  // the registers that a switch pops

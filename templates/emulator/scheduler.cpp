@@ -21,7 +21,10 @@ namespace {
 constexpr unsigned kWarp = 32, kMaxThreads = 1024, kMaxGridYZ = 65535;
 constexpr size_t kMaxParameterBytes = 32764;
 
-bool same(Site a, Site b) { return a.line == b.line && !strcmp(a.file, b.file); }
+bool same(Site a, Site b) {
+  return a.line == b.line && (a.file == b.file || !strcmp(a.file, b.file));
+}
+
 const char* base_name(Site site) {
   return strrchr(site.file, '/') ? strrchr(site.file, '/') + 1 : site.file;
 }
@@ -41,13 +44,13 @@ struct Meeting {
 };
 
 struct Warp : Meeting {
-  uint64_t values[kWarp];
-  uint64_t* wanted[kWarp];
+  uint64_t brought[kWarp];
+  uint64_t met[kWarp];  // of the latest meeting, which a lane may read while others go to the next
 };
 
 struct Scheduler {
   Fiber host, fibers[kMaxThreads];
-  Index grid, block, block_index;
+  Index grid, block, block_index, thread_indices[kMaxThreads];
   unsigned threads;
   void (*run)(const void*);
   std::mt19937_64 random;
@@ -57,7 +60,19 @@ struct Scheduler {
   Warp warps[kMaxThreads / kWarp];
   bool abandoned;
 
-  void pause() { fibers[state.thread].switch_to(host); }
+  // Goes on with any thread that is ready, or with the host if none is.
+  void pass_on(Fiber& from) {
+    if (ready.empty() || abandoned) return from.switch_to(host);
+    std::swap(ready[(random() >> 32) * ready.size() >> 32], ready.back());
+    Fiber& next = fibers[state.thread = ready.back()];
+    ready.pop_back();
+    state.block_synced = barrier.synced;
+    state.warp_synced = warps[state.thread / kWarp].synced;
+    state.stack_end = (state.stack = next.stack()) + Fiber::kStack;
+    if (&next != &from) from.switch_to(next);
+  }
+
+  void pause() { pass_on(fibers[state.thread]); }
 
   // Threads [first, first + count) meet. The last to arrive calls `complete`, and frees the others.
   template <class Complete>
@@ -81,6 +96,14 @@ struct Scheduler {
     meet(warps[state.thread / kWarp], site, state.thread / kWarp * kWarp, kWarp, complete);
   }
 
+  // As on a device, this orders no memory accesses.
+  const uint64_t* exchange(unsigned mask, Site site, uint64_t value) {
+    Warp& warp = warps[state.thread / kWarp];
+    warp.brought[state.thread % kWarp] = value;
+    meet_in_warp(mask, site, [&] { memcpy(warp.met, warp.brought, sizeof(warp.met)); });
+    return warp.met;
+  }
+
   void run_block(void (*entry)()) {
     begin_block_memory();
     state.block_began = ++state.now;
@@ -88,18 +111,10 @@ struct Scheduler {
     for (unsigned warp = 0; warp * kWarp < threads; ++warp) static_cast<Meeting&>(warps[warp]) = {};
     ready.resize(threads);
     std::iota(ready.begin(), ready.end(), 0);
-    for (unsigned thread = 0; thread < threads; ++thread) fibers[thread].reset(entry);
-    while (!ready.empty() && !abandoned) {
-      std::swap(ready[random() % ready.size()], ready.back());
-      Fiber& fiber = fibers[state.thread = ready.back()];
-      ready.pop_back();
-      state.block_synced = barrier.synced;
-      state.warp_synced = warps[state.thread / kWarp].synced;
-      state.stack_end = (state.stack = fiber.stack()) + Fiber::kStack;
-      running = &state;
-      host.switch_to(fiber);
-      running = nullptr;
-    }
+    for (unsigned thread = 0; thread < threads; ++thread) fibers[thread].reset(entry, thread);
+    running = &state;
+    pass_on(host);
+    running = nullptr;
     for (unsigned warp = 0; warp * kWarp < threads; ++warp)
       require_over(warps[warp], kWarp, "warp call");
     require_over(barrier, threads, "barrier");
@@ -113,10 +128,10 @@ struct Scheduler {
   }
 };
 
-Scheduler& scheduler() {
-  thread_local const auto instance = std::make_unique<Scheduler>();
-  return *instance;
-}
+// Set by a thread's first launch, and quicker to reach than a thread_local with a constructor.
+thread_local Scheduler* current __attribute__((tls_model("initial-exec"))) = nullptr;
+
+Scheduler& scheduler() { return *current; }
 
 void run_thread() {
   Scheduler& s = scheduler();
@@ -138,8 +153,11 @@ void launch(Index grid, Index block, void (*run)(const void*), const void* param
             size_t bytes) {
   count_launch();
   if (const char* why = refusal(grid, block, bytes)) return report("a launch with %s", why);
-  Scheduler& s = scheduler();
+  thread_local const auto instance = std::make_unique<Scheduler>();
+  Scheduler& s = *(current = instance.get());
   s.grid = grid, s.block = block, s.threads = volume(block), s.run = run, s.abandoned = false;
+  for (unsigned thread = 0; thread < s.threads; ++thread)
+    s.thread_indices[thread] = unravel(thread, block);
   s.random.seed(jagforge_emulator_controls()->seed);
   s.state = {};
   s.state.parameters_end = (s.state.parameters = static_cast<const char*>(parameters)) + bytes;
@@ -167,7 +185,7 @@ void abandon(const char* format, ...) {
   __builtin_trap();
 }
 
-Index thread_index() { return unravel(running->thread, scheduler().block); }
+Index thread_index() { return scheduler().thread_indices[running->thread]; }
 Index block_index() { return scheduler().block_index; }
 Index block_size() { return scheduler().block; }
 Index grid_size() { return scheduler().grid; }
@@ -182,15 +200,15 @@ void sync_warp(unsigned mask, Site site) {
   s.meet_in_warp(mask, site, [&] { s.warps[s.state.thread / kWarp].synced = ++s.state.now; });
 }
 
-// As on a device, this orders no memory accesses.
-void exchange(unsigned mask, Site site, uint64_t value, uint64_t* values) {
-  Scheduler& s = scheduler();
-  Warp& warp = s.warps[s.state.thread / kWarp];
-  warp.values[s.state.thread % kWarp] = value;
-  warp.wanted[s.state.thread % kWarp] = values;
-  s.meet_in_warp(mask, site, [&] {
-    for (uint64_t* wanted : warp.wanted) memcpy(wanted, warp.values, sizeof(warp.values));
-  });
+uint64_t value_of_lane(unsigned mask, Site site, uint64_t value, unsigned lane) {
+  return scheduler().exchange(mask, site, value)[lane];
+}
+
+unsigned lanes_that_bring(unsigned mask, Site site, uint64_t value, uint64_t wanted) {
+  const uint64_t* values = scheduler().exchange(mask, site, value);
+  unsigned found = 0;
+  for (unsigned lane = 0; lane < kWarp; ++lane) found |= unsigned(values[lane] == wanted) << lane;
+  return found;
 }
 
 }  // namespace emulator

@@ -13,9 +13,9 @@ import torch
 import jagforge
 from devtools import ROOT
 from jagforge.check import read_spec
-from jagforge.compile import cache, recipes, toolchain
+from jagforge.compile import cache, kernel_report, recipes, toolchain
 from jagforge.extension import cached_package
-from support import assert_ran, environment, op_file, run_python, run_script
+from support import assert_ran, environment, lacking, op_file, run_python, run_script
 
 USE = "import jagforge, torch; print('got', jagforge.load('ops.yaml').step_up(torch.tensor([1])))"
 
@@ -178,3 +178,18 @@ def test_the_gpu_report_can_be_rehearsed(tmp_path):
         run_python("build.py", "gpu", "--rehearse", "--only", "benchmark", "--out", tmp_path)
     )
     assert "| permute/103,000 of 2" in (tmp_path / "report.md").read_text()
+
+
+def test_nvcc_is_not_run_again_for_one_of_the_architectures_it_has_checked(
+    folder, monkeypatch, capsys
+):
+    if not toolchain.nvcc():
+        lacking("nvcc")
+    monkeypatch.setenv("JAGFORGE_CACHE", str(folder / "the cache"))
+    package = cached_package(read_spec(folder / "ops.yaml"))
+    both = kernel_report.check_kernels(package, ["80", "90"])
+    assert {kernel.architecture for kernel in both} == {"80", "90"}
+    assert "nvcc op-step_up.cu" in capsys.readouterr().err
+    one = kernel_report.check_kernels(package, ["90"])
+    assert one == [kernel for kernel in both if kernel.architecture == "90"]
+    assert "nvcc" not in capsys.readouterr().err

@@ -38,35 +38,41 @@ class Kernel:
 
 
 def check_kernels(package: Path, architectures: Sequence[str]) -> list[Kernel]:
-    """Compile for architectures such as '90'. A file that has not changed is skipped."""
+    """Compile for architectures such as '90'. A file that has not changed is skipped,
+    even if it was compiled for other architectures too."""
     nvcc = toolchain.nvcc()
     if nvcc is None:
         raise BuildError("nvcc was not found; install the CUDA toolkit, or set CUDA_HOME")
     files = recipes.kernel_files(package, "cuda")
     command = [str(nvcc), *recipes.NVCC_FLAGS, "-Werror=cross-execution-space-call", "-Xptxas=-v"]
-    command += [f"-gencode=arch=compute_{arch},code=sm_{arch}" for arch in architectures]
+    targets = [f"-gencode=arch=compute_{arch},code=sm_{arch}" for arch in architectures]
     sources = [name for name in files if name.endswith(".cu")]
     with tempfile.TemporaryDirectory(prefix="jagforge-") as work:
         cache.write_files(Path(work), files)
 
-        def compile_one(source: str) -> str:
+        def compile_one(source: str) -> list[Kernel]:
             inputs = recipes.inputs(source, files)
             key = cache.digest(toolchain.fingerprint(command).encode(), *inputs)
-            log = cache.root() / "nvcc" / f"{key}.log"
-            if not log.is_file():
+            logs = {arch: cache.root() / "nvcc" / f"{key}-{arch}.log" for arch in architectures}
+            if not all(log.is_file() for log in logs.values()):
                 cache.say(f"  nvcc {Path(source).name}")
-                arguments = [*command, "-I.", "-c", source, "-o", os.devnull]
+                arguments = [*command, *targets, "-I.", "-c", source, "-o", os.devnull]
                 done = subprocess.run(
                     arguments, cwd=work, capture_output=True, text=True, check=False
                 )
                 if done.returncode:
                     raise BuildError(f"nvcc cannot compile {source}:\n{done.stderr}")
-                cache.write_whole(log, done.stderr.encode())
-            return log.read_text()
+                for log in logs.values():
+                    cache.write_whole(log, done.stderr.encode())
+            return [
+                kernel
+                for arch, log in logs.items()
+                for kernel in _kernels(source, log.read_text())
+                if kernel.architecture == arch
+            ]
 
         with ThreadPoolExecutor(toolchain.jobs()) as pool:
-            logs = list(pool.map(compile_one, sources))
-    return [k for source, log in zip(sources, logs, strict=True) for k in _kernels(source, log)]
+            return [kernel for found in pool.map(compile_one, sources) for kernel in found]
 
 
 def _kernels(source: str, log: str) -> Iterator[Kernel]:

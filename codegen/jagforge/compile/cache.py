@@ -192,7 +192,8 @@ def _run_worker(
 # cpp_extension.load reads its settings from the environment, prints to the process's own output and
 # keeps a lock file, so it runs in a process of its own.
 _WORKER = """
-import json, sys
+import gc, json, sys
+gc.disable()  # it would take a fifth of the time that importing torch takes
 sys.path[:], request = json.loads(sys.argv[1])
 from torch.utils import cpp_extension
 cpp_extension._import_module_from_library = lambda *_, **__: None  # the parent loads it

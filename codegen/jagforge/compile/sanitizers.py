@@ -9,7 +9,8 @@ from . import toolchain
 
 VARIABLE = "JAGFORGE_SANITIZE"
 FLAGS = (
-    "-O1",
+    "-Og",
+    "--param=asan-instrumentation-with-call-threshold=0",  # the same checks, compiled sooner
     "-g1",
     "-fsanitize=address,undefined",
     "-fno-sanitize-recover=all",

@@ -115,7 +115,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "dim": lambda held: held.original.dim(),
     "numel": lambda held: held.tensor.numel(),
     "count": lambda values: len(values or ()),
-    "rows": lambda held: 0 if held is None else len(held.tensor),
+    "rows": lambda held: 0 if held is None else held.tensor.shape[0],
     "given": lambda value: value is not None and value != [],
     "fits": _fits,
 }
@@ -182,9 +182,14 @@ def _build(expr: Expr) -> Evaluator:
         case "or", [a, b]:
             return lambda names: a(names) or b(names)
     operation = _operation(expr)
-    if len(args) == 2:
-        a, b = args
-        return lambda names: operation(a(names), b(names))
+    match args:  # the common counts are spelled out, as the general form is much slower
+        case [a]:
+            return lambda names: operation(a(names))
+        case [a, b] if expr.args[1].op == "const":
+            constant = expr.args[1].value
+            return lambda names: operation(a(names), constant)
+        case [a, b]:
+            return lambda names: operation(a(names), b(names))
     return lambda names: operation(*[arg(names) for arg in args])
 
 

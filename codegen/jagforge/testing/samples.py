@@ -177,9 +177,11 @@ class Draw:
         return torch.cat([torch.empty(0, dtype=dtype), *(item.view(-1) for item in items)])
 
     def overridden(self, tensor: Tensor, value: torch.Tensor) -> torch.Tensor:
-        for position, element in self.repairs.elements.get(tensor.name, {}).items():
-            if position < value.numel() and abs(element) <= torch.iinfo(value.dtype).max:
-                value.view(-1)[position] = element
+        wanted = self.repairs.elements.get(tensor.name, {})
+        if wanted and (count := value.numel()):
+            most = torch.iinfo(value.dtype).max
+            kept = {at: new for at, new in wanted.items() if at < count and abs(new) <= most}
+            value.view(-1)[list(kept)] = torch.tensor(list(kept.values()), dtype=value.dtype)
         return value
 
     def item(

@@ -1,5 +1,6 @@
 """One process has one back end. test_backends.py runs the `kernels` tests again on the others."""
 
+import io
 import os
 import tempfile
 from pathlib import Path
@@ -14,7 +15,9 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 import torch
 
 import jagforge_ops
+from jagforge.compile.cache import write_whole
 from jagforge.testing.compare import Kernels
+from jagforge.testing.samples import sample
 from support import DEVICE, EMULATED, OnDevice, optional_module
 
 
@@ -32,11 +35,24 @@ def pytest_collection_modifyitems(config, items):
     other = [i for i in items if any(i.get_closest_marker(m) for m in absent if absent[m])]
     items[:] = [item for item in items if item not in other]
     config.hook.pytest_deselected(items=other)
+    if EMULATED:  # in step with the CPU's run, each would draw a sample before the other shares it
+        items.reverse()
 
 
 @pytest.fixture(scope="session")
-def run_folder():
-    return Path(os.environ["JAGFORGE_TEST_FOLDER"])
+def shared_sample():
+    """Interpreting a call takes far longer than running it, so the back ends share that work."""
+
+    def saved_sample(op, seed, scale, fixed=None):
+        path = Path(os.environ["JAGFORGE_TEST_FOLDER"], f"{op.name} {seed} {scale} {fixed}.pt")
+        if path.exists():
+            return torch.load(path)
+        drawn, saved = sample(op, seed, scale, fixed), io.BytesIO()
+        torch.save(drawn, saved)
+        write_whole(path, saved.getvalue())
+        return drawn
+
+    return saved_sample
 
 
 @pytest.fixture(autouse=True)

@@ -5,7 +5,6 @@ import torch
 
 import formulas
 from jagforge.testing.compare import tensors_in
-from jagforge.testing.samples import sample
 from support import SPEC, assert_same
 
 pytestmark = pytest.mark.kernels
@@ -19,16 +18,16 @@ def with_data_as(op, dtype):
 
 
 @pytest.mark.parametrize("op", PUBLIC, ids=lambda op: op.name)
-def test_results(ops, op):
+def test_results(ops, shared_sample, op):
     for seed in range(80):
-        call = sample(op, seed, 12 if seed % 4 else 200, with_data_as(op, torch.float32))[0]
+        call = shared_sample(op, seed, 12 if seed % 4 else 200, with_data_as(op, torch.float32))[0]
         sums = any(step.rounds for step in op.steps)
         assert_same(getattr(ops, op.name)(**call), getattr(formulas, op.name)(**call), sums)
 
 
 @pytest.mark.parametrize("op", [op for op in PUBLIC if op.gradients], ids=lambda op: op.name)
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.float16, torch.bfloat16])
-def test_gradients(ops, op, dtype):
+def test_gradients(ops, shared_sample, op, dtype):
     """The formula runs in double, so a half gradient may be rounded once and no more."""
 
     def gradients(function, call, precision):
@@ -48,6 +47,6 @@ def test_gradients(ops, op, dtype):
         return [gradient.to(dtype) for gradient in found]
 
     for seed in range(12):
-        call = sample(op, seed, 150, with_data_as(op, dtype))[0]
+        call = shared_sample(op, seed, 150, with_data_as(op, dtype))[0]
         expected = gradients(getattr(formulas, op.name), call, torch.float64)
         assert_same(gradients(getattr(ops, op.name), call, dtype), expected, rounds=True)

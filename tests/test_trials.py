@@ -1,13 +1,11 @@
 """Every op against the interpreter, on calls drawn from its YAML."""
 
-import io
 from contextlib import nullcontext
 
 import pytest
 import torch
 
 from jagforge import emulator
-from jagforge.compile.cache import write_whole
 from jagforge.testing import trials
 from jagforge.testing.compare import Mismatch
 from jagforge.testing.samples import sample
@@ -23,19 +21,8 @@ def varied(seed, threads):
 
 
 @pytest.fixture
-def shared_samples(run_folder, monkeypatch):
-    """Interpreting a call takes far longer than running it, so the back ends share that work."""
-
-    def saved_sample(op, seed, scale, fixed):
-        path = run_folder / f"{op.name} {seed} {scale} {fixed}.pt"
-        if path.exists():
-            return torch.load(path)
-        drawn, saved = sample(op, seed, scale, fixed), io.BytesIO()
-        torch.save(drawn, saved)
-        write_whole(path, saved.getvalue())
-        return drawn
-
-    monkeypatch.setattr(trials, "sample", saved_sample)
+def shared_samples(shared_sample, monkeypatch):
+    monkeypatch.setattr(trials, "sample", shared_sample)
 
 
 @pytest.mark.parametrize(
@@ -63,7 +50,7 @@ def test_valid_calls(kernels, threads, shared_samples, op, scale, count):
 
 
 @every_op
-def test_broken_calls(kernels, threads, op):
+def test_broken_calls(kernels, threads, shared_samples, op):
     refusals = []
     for seed in range(400):  # an op that takes any shape and any values is hard to break
         if seed >= 30 and len(refusals) > 20:

@@ -57,7 +57,11 @@ class Fiber {
       mprotect(pages, kGuard, PROT_NONE);
       stack_ = static_cast<char*>(pages) + kGuard;
     }
-#ifdef __SANITIZE_ADDRESS__
+#if defined(__SANITIZE_ADDRESS__) && defined(__x86_64__)
+    // Only the frames that never returned are still poisoned.
+    if (char* left = static_cast<char*>(context_))
+      ASAN_UNPOISON_MEMORY_REGION(left, stack_ + kStack - left);
+#elif defined(__SANITIZE_ADDRESS__)
     ASAN_UNPOISON_MEMORY_REGION(stack_, kStack);
 #endif
 #ifdef __x86_64__

@@ -44,7 +44,7 @@ def finish(process, result=2):
 
 
 def compiled(output):
-    return {line.split()[-1] for line in output.splitlines() if line.startswith("  [")}
+    return [line.split()[-1] for line in output.splitlines() if line.startswith("  [")]
 
 
 def test_eight_processes_compile_once_and_the_cache_then_heals_and_follows_edits(folder):
@@ -57,18 +57,14 @@ def test_eight_processes_compile_once_and_the_cache_then_heals_and_follows_edits
     assert "built in" in finish(start(folder))
 
     (folder / "ops.yaml").write_text(op_file("cold", "x[i] + 5"))
-    assert compiled(finish(start(folder), 6)) == {"op-step_up", "cold_ops_cpu.so"}
+    assert compiled(finish(start(folder), 6)) == ["op-step_up", "cold_ops_cpu.so"]
 
     # Another extension shares the runtime's object files, all but a damaged one.
     (damaged,) = folder.glob("the cache/obj/*/device.o")
     damaged.write_bytes(b"half")
     (folder / "ops.yaml").write_text(op_file("next"))
-    assert compiled(finish(start(folder))) == {
-        "op-step_up",
-        "register",
-        "device",
-        "next_ops_cpu.so",
-    }
+    made = sorted(compiled(finish(start(folder))))
+    assert made == ["device", "next_ops_cpu.so", "op-step_up", "register"]
 
 
 def test_a_killed_build_neither_hangs_nor_misleads_the_next(folder):

@@ -139,8 +139,6 @@ class Arguments:
             if name in self._origins and self._origins[name][1].argument.optional:
                 raise Mistake(size.location, f"only optional arguments have the size '{name}'")
             return
-        if each and entry.argument.optional:
-            raise Mistake(size.location, "an optional list cannot introduce sizes for its items")
         self.op.declare(size.part(0, len(name)))
         self._origins[name] = (size, entry)
         if each:

@@ -162,6 +162,7 @@ IDS = "      ids: {type: Tensor, dtype: [int32, int64], shape: [N]}\n"
             "'ids' must now have another shape",
         ),
         ({"summing to": "within", "[N]": "[Q]", " N}": " Q}"}, None),
+        ({"shape: [N]}": "shape: [N], flat: true}"}, None),
         ({"recent": "latest"}, "the namespace 'recent' is now"),
         ({"{like: lengths}": "{dtype: int64, shape: [B]}"}, "the dtype of 'new_lengths' changed"),
         (

@@ -72,11 +72,18 @@ def _demands(op: Op, name: str) -> set[str]:
 def _changed_sizes(old: Op, new: Op, name: str, renamed: str = "") -> list[Expr]:
     """The new sizes that differ. Each is in terms of the arguments, whatever its name."""
 
+    vectors = {tensor.name for tensor in old.tensors.values() if _ranks(tensor) == {1}}
+
+    def counted(size: Expr) -> Expr:
+        """What had to be a vector has as many elements as rows, even if it is now read flat."""
+        is_vector = size.op == "size" and size.args[0].value in vectors
+        return ex.alike(size, "numel", size.args[0]) if is_vector else size
+
     def sizes(op: Op, tensor: Tensor | None) -> list[Expr]:
         meanings = {s.name: s.value for s in op.program if isinstance(s, Bind) and not s.each}
         meanings |= {s.total.name: ex.name("total_", Kind.INT) for s in op.steps if s.total}
         plain = tensor.shape if tensor and not (tensor.each or tensor.spread) else ()
-        return [ex.substitute(size, meanings) for size in plain]
+        return [ex.rewrite(ex.substitute(size, meanings), counted) for size in plain]
 
     pairs = zip(
         sizes(old, _tensor(old, name)), sizes(new, _tensor(new, renamed or name)), strict=False

@@ -14,7 +14,7 @@ ops:
       `permute[p]`.
     replaces: fbgemm::permute_1D_sparse_data
     args:
-      permute: {type: Tensor, dtype: index, shape: [P], holds: index into lengths}
+      permute: {type: Tensor, dtype: index, shape: [P], flat: true, holds: index into lengths}
       lengths: {type: Tensor, dtype: index, shape: [S], flat: true, holds: lengths within N}
       values: {type: Tensor, dtype: any, shape: [N, ...]}
       weights: {type: "Tensor?", dtype: any, shape: [N, ...], default: null}
@@ -65,7 +65,7 @@ ops:
     doc: Add each permuted segment into the segment that it came from.
     args:
       permuted: {type: Tensor, dtype: summable, shape: [M, ...]}
-      permute: {type: Tensor, dtype: index, shape: [P], holds: index into lengths}
+      permute: {type: Tensor, dtype: index, shape: [P], flat: true, holds: index into lengths}
       lengths: {type: Tensor, dtype: index, shape: [S], flat: true, holds: lengths within rows}
       rows: {type: SymInt, holds: at least 0}
       inverse_permute: {type: bool, variant: true}
@@ -87,7 +87,7 @@ ops:
       `permute[p]`, and its values move with it.
     replaces: fbgemm::permute_2D_sparse_data
     args:
-      permute: {type: Tensor, dtype: index, shape: [P], holds: index into lengths}
+      permute: {type: Tensor, dtype: index, shape: [P], flat: true, holds: index into lengths}
       lengths: {type: Tensor, dtype: index, shape: [T, B], holds: lengths within N}
       values: &values {type: Tensor, dtype: any, shape: [N, ...]}
       weights: &weights {type: "Tensor?", dtype: any, shape: [N, ...], default: null}
@@ -116,7 +116,8 @@ ops:
     doc: As `permute_2D_sparse_data`, with the rows of `lengths` laid end to end.
     replaces: fbgemm::permute_2D_sparse_data_input1D
     args:
-      permute: &feature_numbers {type: Tensor, dtype: index, shape: [P], holds: index below T}
+      permute: &feature_numbers
+        {type: Tensor, dtype: index, shape: [P], flat: true, holds: index below T}
       lengths: {type: Tensor, dtype: index, shape: [S], flat: true, holds: lengths within N}
       values: *values
       stride: {type: SymInt, holds: at least 0, doc: The bags in a row.}
@@ -228,36 +229,44 @@ ops:
           {for: [key in keys, j in J], segment: bag, of: lengths, add: {sums: picked}}
 
   permute_pooled_embs_auto_grad:
-    doc: Reorder blocks of columns. Output block `t` is input block `permute_list[t]`.
+    doc: >-
+      Reorder blocks of columns. Output block `t` is input block `permute_list[t]`. The columns are
+      dimension 1 of `pooled_embs`. A tensor without elements is returned in the shape that it has.
     replaces: fbgemm::permute_pooled_embs_auto_grad
     args:
-      pooled_embs: {type: Tensor, dtype: any, shape: [B, D]}
+      pooled_embs: {type: Tensor, dtype: any, shape: [B, sizes...]}
       offset_dim_list: &block_starts
-        {type: Tensor, dtype: index, shape: [T + 1], holds: offsets within D}
-      permute_list: &block_numbers {type: Tensor, dtype: index, shape: [T], holds: index below T}
+        {type: Tensor, dtype: index, shape: [T + 1], flat: true, holds: offsets}
+      permute_list: &block_numbers
+        {type: Tensor, dtype: index, shape: [T], flat: true, holds: index below T}
       inv_offset_dim_list: {<<: *block_starts, doc: Where the blocks of the output start.}
       inv_permute_list: {<<: *block_numbers, doc: The inverse of `permute_list`.}
     returns:
       permuted: {like: pooled_embs}
+    require:
+      len(sizes) > 0 or B == 0: pooled_embs has 1 dimension, but must have at least 2
     let:
+      D: product(sizes[:1])
+      empty: B == 0 or product(sizes) == 0
+      column: 0 if empty else product(sizes[1:]) # the elements of one column of one row
       first: offset_dim_list[permute_list[t]]
       width: offset_dim_list[permute_list[t] + 1] - first
       room: inv_offset_dim_list[t + 1] - inv_offset_dim_list[t]
     steps:
       - map:
-          for: t in T + 1
+          for: t in T
           require:
-            t < T or offset_dim_list[t] == D: >-
-              offset_dim_list ends at {offset_dim_list[t]}, but pooled_embs has {D} columns
-            t == T or inv_permute_list[permute_list[t]] == t: >-
+            empty or offset_dim_list[T] == D: >-
+              offset_dim_list ends at {offset_dim_list[T]}, but pooled_embs has {D} columns
+            inv_permute_list[permute_list[t]] == t: >-
               inv_permute_list[{permute_list[t]}] is {inv_permute_list[permute_list[t]]}, but must
               be {t} to undo permute_list
-            t == T or room == width: >-
-              inv_offset_dim_list gives block {t} {room} columns, but it has {width}
+            room == width: inv_offset_dim_list gives block {t} {room} columns, but it has {width}
+          write: {block_start: first * column, block_size: width * column, row_size: D * column}
       - segment_copy:
           for: [b in B, t in T]
-          from: b * D + first
-          length: width
+          from: wrap(b * row_size[t] + block_start[t]) # below the size of pooled_embs
+          length: block_size[t]
           merge: 2
           copy: {permuted: pooled_embs}
     backward:
@@ -277,10 +286,10 @@ ops:
     doc: Spell out a permutation of segments, element by element.
     replaces: fbgemm::expand_into_jagged_permute
     args:
-      permute: {type: Tensor, dtype: index, shape: [P], holds: index below P}
-      input_offset: {type: Tensor, dtype: index, shape: [P + 1], holds: ascending}
+      permute: {type: Tensor, dtype: index, shape: [P], flat: true, holds: index below P}
+      input_offset: {type: Tensor, dtype: index, shape: [P + 1], flat: true, holds: ascending}
       output_offset:
-        {type: Tensor, dtype: index, shape: [P + 1], holds: offsets within output_size}
+        {type: Tensor, dtype: index, shape: [P + 1], flat: true, holds: offsets within output_size}
       output_size: *size
     returns:
       sources: {like: input_offset, shape: [output_size], doc: The input element of each output.}
@@ -338,6 +347,7 @@ ops:
         type: Tensor
         dtype: index
         shape: [T]
+        flat: true
         holds: at least 0
         doc: >-
           The ids per block, for each feature. Each rank owns a run of blocks. Ids past the last
@@ -348,6 +358,7 @@ ops:
         type: Tensor?
         dtype: index
         shape: [T]
+        flat: true
         holds: lengths summing to B
         default: null
         doc: The bags of each feature. Without it, all features have equally many.
@@ -356,21 +367,27 @@ ops:
         type: Tensor[]?
         each: t in T
         dtype: index
-        shape: [my_size + 1]
+        shape: ["edge_count[t]"]
         holds: offsets
         default: null
-        doc: For each feature, the ids at which the ranks' shares begin, and where the last ends.
+        doc: >-
+          For each feature, the ids at which the ranks' shares begin, and where the last ends. With
+          fewer than `my_size + 1` entries, the share that begins at the last entry has no end.
       keep_orig_idx: {type: bool, default: false, doc: Leave the ids as they are.}
       total_num_blocks:
         type: Tensor?
         dtype: index
         shape: [T]
+        flat: true
         default: null
-        doc: For each feature, a positive multiple of `my_size`. Without it, a block per rank.
+        doc: >-
+          For each feature, a number above 0. It must be a multiple of `my_size` unless
+          `block_bucketize_pos` is given. Without it, a block per rank.
       keep_orig_idx_per_feature:
         type: Tensor?
         dtype: bool
         shape: [T]
+        flat: true
         default: null
         doc: Takes the place of `keep_orig_idx`.
     returns:
@@ -387,6 +404,7 @@ ops:
         lengths has {B} bags, which cannot be shared equally by the {T} features of block_sizes
     let:
       uneven: given(block_bucketize_pos)
+      last_edge(t): block_bucketize_pos[t][edge_count[t] - 1]
       bags(t): batch_size_per_feature[t] if given(batch_size_per_feature) else B // T
       blocks(t): total_num_blocks[t] if given(total_num_blocks) else my_size
       keep(t): keep_orig_idx_per_feature[t] if given(keep_orig_idx_per_feature) else keep_orig_idx
@@ -395,10 +413,12 @@ ops:
           when: uneven or given(total_num_blocks)
           for: t in T
           require:
-            blocks(t) > 0 and blocks(t) % my_size == 0: >-
+            uneven or blocks(t) > 0 and blocks(t) % my_size == 0: >-
               total_num_blocks[{t}] is {blocks(t)}, but must be a multiple of my_size ({my_size})
               and above 0
-            not uneven or block_sizes[t] > 0 or block_bucketize_pos[t][my_size] > 0: >-
+            blocks(t) > 0: total_num_blocks[{t}] is {blocks(t)}, but must be above 0
+            not uneven or edge_count[t] > 0: block_bucketize_pos[{t}] is empty, but must start at 0
+            not uneven or block_sizes[t] > 0 or edge_count[t] <= my_size or last_edge(t) > 0: >-
               block_bucketize_pos[{t}] ends at 0, but must end above 0 where block_sizes[{t}] is 0
       - partition:
           for:
@@ -415,7 +435,7 @@ ops:
             k: search(edges, u)
           cases:
             - when: uneven and blk == 0
-              rank: search(edges, muldiv(u % G, edges[my_size], G))
+              rank: search(edges, muldiv(u % G, last_edge(t), G))
               id: u // G
             - {when: uneven and k < my_size, rank: k, id: "u - edges[k]"}
             - {when: uneven, rank: u % my_size, id: u // my_size}
@@ -744,7 +764,7 @@ ops:
     args:
       batch_size: *size
       csr_seg: &segment_ends
-        {type: Tensor, dtype: index, shape: [K], holds: ascending within batches_in_values}
+        {type: Tensor, dtype: index, shape: [K], flat: true, holds: ascending within batches_in_values}
       values: {type: Tensor, dtype: numeric, shape: [N, ...]}
     returns:
       sums: {like: values, shape: [K - 1, ...]}

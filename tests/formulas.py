@@ -10,6 +10,10 @@ def _rows(tensor, rows):
     return None if tensor is None else tensor[torch.tensor(rows, dtype=torch.int64)]
 
 
+def _flat(tensor):
+    return None if tensor is None else tensor.flatten()
+
+
 def _offsets(lengths):
     return [0, *accumulate(lengths.flatten().tolist())]
 
@@ -17,6 +21,7 @@ def _offsets(lengths):
 def permute_1D_sparse_data(
     permute, lengths, values, weights=None, permuted_lengths_sum=None, inverse_permute=False
 ):
+    permute = permute.flatten()
     order, starts = (permute.argsort() if inverse_permute else permute).tolist(), _offsets(lengths)
     rows = [row for s in order for row in range(starts[s], starts[s + 1])]
     return _rows(lengths.flatten(), order), _rows(values, rows), _rows(weights, rows)
@@ -54,6 +59,9 @@ def block_bucketize_sparse_features_inference(
     total_num_blocks=None,
     keep_orig_idx_per_feature=None,
 ):
+    block_sizes, batch_size_per_feature, total_num_blocks, keep_orig_idx_per_feature = map(
+        _flat, (block_sizes, batch_size_per_feature, total_num_blocks, keep_orig_idx_per_feature)
+    )
     bags, features, span = lengths.numel(), len(block_sizes), 1 << 8 * indices.element_size()
     if batch_size_per_feature is None:
         batch_size_per_feature = torch.full((features,), bags // max(features, 1))
@@ -116,6 +124,7 @@ def block_bucketize_sparse_features_2d_weights(weights_dim, **arguments):
 
 
 def permute_2D_sparse_data(permute, lengths, values, weights=None, permuted_lengths_sum=None):
+    permute = permute.flatten()
     return lengths[permute], *permute_1D_sparse_data(permute, lengths.sum(1), values, weights)[1:]
 
 
@@ -137,13 +146,15 @@ def keyed_jagged_index_select_dim1(
 
 
 def permute_pooled_embs_auto_grad(pooled_embs, offset_dim_list, permute_list, **_):
-    blocks = pooled_embs.tensor_split(offset_dim_list[1:].tolist(), 1)
-    return torch.cat([blocks[-1], *(blocks[block] for block in permute_list)], 1)
+    if not pooled_embs.numel():
+        return pooled_embs.clone()
+    blocks = pooled_embs.tensor_split(offset_dim_list.flatten()[1:].tolist(), 1)
+    return torch.cat([blocks[-1], *(blocks[block] for block in permute_list.flatten())], 1)
 
 
 def expand_into_jagged_permute(permute, input_offset, output_offset, output_size):
-    ends = input_offset.tolist()
-    sources = [i for p in permute.tolist() for i in range(ends[p], ends[p + 1])]
+    ends = input_offset.flatten().tolist()
+    sources = [i for p in permute.flatten().tolist() for i in range(ends[p], ends[p + 1])]
     return torch.tensor(sources, dtype=input_offset.dtype)
 
 
@@ -173,7 +184,7 @@ def asynchronous_exclusive_cumsum(t_in):
 
 
 def segment_sum_csr(batch_size, csr_seg, values):
-    ends = [end * batch_size for end in csr_seg.tolist()]
+    ends = [end * batch_size for end in csr_seg.flatten().tolist()]
     sums = [_wide(values[a:b]).sum(0, keepdim=True) for a, b in pairwise(ends)]
     return torch.cat([_wide(values[:0]), *sums]).to(values.dtype)
 

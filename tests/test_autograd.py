@@ -21,13 +21,13 @@ def test_each_group_has_its_gradient_in_its_own_dtype(ops):
     assert_same(found, upstream)
 
 
-def test_only_some_groups_need_a_gradient_and_only_some_get_one(ops):
+def test_only_some_groups_need_a_gradient_and_an_unused_one_gets_zeros(ops):
     tables = [torch.rand(3, 2), t(4, 5), *(torch.rand(2, requires_grad=True) for _ in range(2))]
     picked = ops.group_index_select_dim0(tables, [t(1, 1)] * 4)
     assert [out.requires_grad for out in picked] == [False, False, True, True]
     picked[3].sum().backward()
     assert tables[3].grad.tolist() == [0.0, 2.0]
-    assert tables[2].grad is None or not tables[2].grad.any()
+    assert tables[2].grad.tolist() == [0.0, 0.0]
 
 
 def test_a_thousand_groups(ops):

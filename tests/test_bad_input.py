@@ -34,7 +34,8 @@ BUCKETIZE_FAULTS = [
     ({"total_num_blocks": t(0)}, "total_num_blocks[0] is 0, but must be a multiple of my_size"),
     ({"block_bucketize_pos": [t(1, 4, 9)]}, "block_bucketize_pos[0][0] is 1, but must be 0"),
     ({"block_bucketize_pos": [t(0, 4, 3)]}, "block_bucketize_pos[0][2] is 3, below the 4 before"),
-    ({"block_bucketize_pos": [t(0, 4)]}, "block_bucketize_pos[0] has 2 entries, but must have 3"),
+    ({"block_bucketize_pos": [t()]}, "block_bucketize_pos[0] is empty, but must start at 0"),
+    ({"block_bucketize_pos": [t(0, 4, 9)], "total_num_blocks": t(0)}, "is 0, but must be above 0"),
     (
         {"block_bucketize_pos": [t(0, 1, 2)] * 2},
         "block_bucketize_pos has 2 tensors, but must have 1",
@@ -67,7 +68,6 @@ CASES = {
                 {"permute": t(2, 0, 1).short()},
                 "permute has dtype int16, but must be int32 or int64",
             ),
-            ({"permute": t(2, 0, 1)[None]}, "permute has 2 dimensions, but must have 1"),
             ({"values": torch.tensor(1)}, "values has 0 dimensions, but must have at least 1"),
         ],
     ),
@@ -75,6 +75,7 @@ CASES = {
         {"permute": t(2, 0, 1)},
         [
             ({"permute": t(0, 0, 1)}, "permute[1] is 0 like an earlier entry"),
+            ({"permute": t(2, 0, 1)[None]}, "permute has 2 dimensions, but must have 1"),
             ({"permute": t(0, 3, 1)}, "permute[1] is 3, but permute has 3 entries"),
             ({"permute": t(0, 1, -1, dtype=I32)}, "permute[2] is -1, but permute has 3 entries"),
         ],

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import DynamicOutputShapeException, FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 import jagforge_ops
@@ -76,6 +76,96 @@ def test_it_outlives_its_handle_and_a_second_call_is_harmless():
     with jagforge_ops.take_over():
         assert is_ours()
     assert not is_ours()
+
+
+def test_only_the_chosen_ops_are_taken_and_a_block_gives_back_only_its_own(peer):
+    def inverts():
+        return "jagforge::invert_permute" in ran(lambda: peer.invert_permute(t(1, 0)))
+
+    assert jagforge_ops.take_over(ops="invert_permute").replaced == ["fbgemm::invert_permute"]
+    assert (inverts(), is_ours()) == (True, False)
+    tag = torch.compiler.config.cache_key_tag
+    with jagforge_ops.take_over(ops=["fbgemm::permute_1D_sparse_data", "invert_permute"]):
+        assert (inverts(), is_ours()) == (True, True)
+        assert torch.compiler.config.cache_key_tag != tag
+    assert (inverts(), is_ours()) == (True, False)
+    assert torch.compiler.config.cache_key_tag == tag
+    jagforge_ops.take_over(ops=[]).restore()
+    assert not inverts()
+
+
+@pytest.mark.parametrize(("taken", "left"), [("cpu", "CUDA"), ("cuda", "CPU")])
+def test_another_device_keeps_all_of_its_kernels(taken, left):
+    def kernels(*keys):
+        tables = (torch._C._dispatch_dump_table(op.replaces) for op in REPLACING)
+        return [row for table in tables for row in table.splitlines() if row.startswith(keys)]
+
+    others = (f"{left}:", f"Autograd{left}:", "Meta:")
+    before, own = kernels(*others), kernels(f"{taken.upper()}:")
+    with jagforge_ops.take_over(devices=[taken]):
+        assert is_ours() == (taken == "cpu")
+        assert kernels(*others) == before
+        assert set(kernels(f"{taken.upper()}:")).isdisjoint(own)
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_compiled_code_reaches_ours_with_only_the_cpu_taken(peer, mode):
+    def model(values, offsets):
+        return peer.jagged_to_padded_dense(values, [offsets], [2])
+
+    with jagforge_ops.take_over(devices="cpu"), mode():
+        compiled, call = torch.compile(model, backend="aot_eager"), (torch.rand(3, 2), t(0, 1, 3))
+        compiled(*call)
+        assert "jagforge::jagged_to_padded_dense" in ran(lambda: compiled(*call))
+
+
+@pytest.mark.parametrize(
+    ("choice", "words"),
+    [
+        ({"ops": ["permute_1D_sparse_data", "permute_3D"]}, "no op replaces 'permute_3D'"),
+        ({"devices": ["cpu", "cuda:1"]}, "must be 'cpu', 'cuda' or both"),
+        ({"devices": []}, "must be 'cpu', 'cuda' or both"),
+    ],
+)
+def test_an_unknown_choice_replaces_nothing(choice, words):
+    with pytest.raises(ValueError, match=words):
+        jagforge_ops.take_over(**choice)
+    assert not is_ours()
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_a_decomposed_export_names_our_ops(peer, mode):
+    class Model(torch.nn.Module):
+        def forward(self, values, lengths):
+            offsets = peer.asynchronous_complete_cumsum(lengths)
+            return peer.jagged_to_padded_dense(values, [offsets], [2])
+
+    with jagforge_ops.take_over(), mode():
+        program = torch.export.export(Model(), (torch.rand(3, 2), t(1, 2))).run_decompositions()
+    assert [str(node.target) for node in program.graph.nodes if node.op == "call_function"] == [
+        "jagforge.asynchronous_complete_cumsum.default",
+        "jagforge.jagged_to_padded_dense.default",
+    ]
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_a_size_that_fake_mode_cannot_give_is_blamed_on_the_op_that_was_called(peer, mode):
+    with jagforge_ops.take_over(), FakeTensorMode(), mode():
+        for op in (peer.lengths_range.default, torch.ops.jagforge.lengths_range.default):
+            with pytest.raises(DynamicOutputShapeException) as caught:
+                op(torch.ones(3, dtype=torch.int64))
+            assert caught.value.func is op
+
+
+def test_an_unused_group_gets_zeros_as_from_fbgemm(peer):
+    def gradients():
+        tables = [torch.ones(3, 2, requires_grad=True) for _ in range(2)]
+        peer.group_index_select_dim0(tables, [t(1, 1), t(0, 2)])[1].sum().backward()
+        return [table.grad for table in tables]
+
+    expected = gradients()
+    with jagforge_ops.take_over():
+        assert_same(gradients(), expected)
 
 
 def test_other_ops_stay_with_fbgemm(peer):

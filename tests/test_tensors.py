@@ -61,7 +61,10 @@ def test_a_sparse_layout_or_a_second_device_is_refused(kernels, op):
     for odd in tensors:
         with pytest.raises(RuntimeError, match=r"(?i)sparse|strided layout"):
             kernels.run(op, changed(call, lambda x, odd=odd: x.to_sparse() if x is odd else x))
-        if len(tensors) > 1:
+        # Only index tensors may stay on the CPU beside meta ones.
+        if any(
+            x is not odd and x.dtype not in (torch.int32, torch.int64, torch.bool) for x in tensors
+        ):
             with pytest.raises(RuntimeError, match=r"not on one device|must be on the CPU"):
                 kernels.run(op, changed(call, lambda x, odd=odd: x.to("meta") if x is odd else x))
 

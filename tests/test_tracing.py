@@ -264,6 +264,14 @@ def test_the_meta_device_gives_the_real_shapes(kernels, op):
     assert compared >= 5 or op.name == "batch_index_select_dim0_tensor"  # its size is always data
 
 
+def test_meta_data_takes_index_tensors_from_the_cpu_but_no_other_data():
+    order, lengths, values = t(1, 1), t(1, 2), torch.rand(3, 4)
+    found = OPS.permute_1D_sparse_data(order, lengths, values.to("meta"), None, 4)[:2]
+    assert [(x.device.type, *x.shape) for x in found] == [("meta", 2), ("meta", 4, 4)]
+    with pytest.raises(RuntimeError, match="not on one device"):
+        OPS.permute_1D_sparse_data(order.to("meta"), lengths, values, None, 4)
+
+
 def test_a_fake_call_is_refused_in_the_kernels_words():
     call = sample(SPEC.ops["block_bucketize_sparse_features"], 0)[0] | {"my_size": 0}
     with pytest.raises(RuntimeError, match="my_size is 0, but must be at least 1"):

@@ -3,6 +3,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import torch
 
 from . import _loading, _take_over
@@ -56,12 +58,13 @@ def check_errors() -> None:
     _loading.check_errors(_libraries)
 
 
-def take_over() -> TakeOver:
+def take_over(ops: Iterable[str] | None = None, devices: Iterable[str] | None = None) -> TakeOver:
     """Make each op that one of these `replaces` run ours: its kernels, gradient and fake function.
 
+    `ops` limits this to the ops so named, and `devices` to "cpu" or "cuda".
     This lasts until the handle's `restore()`, or until the end of its `with` block.
     """
-    return _take_over.take_over()
+    return _take_over.take_over(ops, devices)
 
 
 def permute_1D_sparse_data(
@@ -80,7 +83,7 @@ def permute_1D_sparse_data(
     `permute[p]`.
 
     Args:
-        permute: Dtype int32 or int64, shape [P], holds index into lengths.
+        permute: Dtype int32 or int64, shape [P] when read flat, holds index into lengths.
         lengths: Dtype int32 or int64, shape [S] when read flat, holds lengths within N.
         values: Any dtype, shape [N, ...].
         weights: Any dtype, shape [N, ...].
@@ -119,7 +122,7 @@ def permute_2D_sparse_data(
     `permute[p]`, and its values move with it.
 
     Args:
-        permute: Dtype int32 or int64, shape [P], holds index into lengths.
+        permute: Dtype int32 or int64, shape [P] when read flat, holds index into lengths.
         lengths: Dtype int32 or int64, shape [T, B], holds lengths within N.
         values: Any dtype, shape [N, ...].
         weights: Any dtype, shape [N, ...].
@@ -154,7 +157,7 @@ def permute_2D_sparse_data_input1D(
     """As `permute_2D_sparse_data`, with the rows of `lengths` laid end to end.
 
     Args:
-        permute: Dtype int32 or int64, shape [P], holds index below T.
+        permute: Dtype int32 or int64, shape [P] when read flat, holds index below T.
         lengths: Dtype int32 or int64, shape [S] when read flat, holds lengths within N.
         values: Any dtype, shape [N, ...].
         stride: The bags in a row. Holds at least 0.
@@ -219,16 +222,18 @@ def permute_pooled_embs_auto_grad(
     inv_offset_dim_list: torch.Tensor,
     inv_permute_list: torch.Tensor,
 ) -> torch.Tensor:
-    """Reorder blocks of columns. Output block `t` is input block `permute_list[t]`.
+    """Reorder blocks of columns. Output block `t` is input block `permute_list[t]`. The columns
+    are dimension 1 of `pooled_embs`. A tensor without elements is returned in the shape that it
+    has.
 
     Args:
-        pooled_embs: Any dtype, shape [B, D].
-        offset_dim_list: Dtype int32 or int64, shape [T + 1], holds offsets within D.
-        permute_list: Dtype int32 or int64, shape [T], holds index below T.
+        pooled_embs: Any dtype, shape [B, sizes...].
+        offset_dim_list: Dtype int32 or int64, shape [T + 1] when read flat, holds offsets.
+        permute_list: Dtype int32 or int64, shape [T] when read flat, holds index below T.
         inv_offset_dim_list: Where the blocks of the output start. Dtype int32 or int64, shape
-            [T + 1], holds offsets within D.
-        inv_permute_list: The inverse of `permute_list`. Dtype int32 or int64, shape [T], holds
-            index below T.
+            [T + 1] when read flat, holds offsets.
+        inv_permute_list: The inverse of `permute_list`. Dtype int32 or int64, shape [T] when
+            read flat, holds index below T.
 
     Returns:
         permuted: Like pooled_embs.
@@ -251,9 +256,10 @@ def expand_into_jagged_permute(
     """Spell out a permutation of segments, element by element.
 
     Args:
-        permute: Dtype int32 or int64, shape [P], holds index below P.
-        input_offset: Dtype int32 or int64, shape [P + 1], holds ascending.
-        output_offset: Dtype int32 or int64, shape [P + 1], holds offsets within output_size.
+        permute: Dtype int32 or int64, shape [P] when read flat, holds index below P.
+        input_offset: Dtype int32 or int64, shape [P + 1] when read flat, holds ascending.
+        output_offset: Dtype int32 or int64, shape [P + 1] when read flat, holds offsets within
+            output_size.
         output_size: Holds at least 0.
 
     Returns:
@@ -315,19 +321,22 @@ def block_bucketize_sparse_features(
         sequence: Return `unbucketize_permute`.
         block_sizes: The ids per block, for each feature. Each rank owns a run of blocks. Ids
             past the last block, and so all ids if the size is 0, are dealt out by their remainder.
-            Dtype int32 or int64, shape [T], holds at least 0.
+            Dtype int32 or int64, shape [T] when read flat, holds at least 0.
         my_size: The number of ranks. Holds at least 1.
         weights: Any dtype, shape [N, ...].
         batch_size_per_feature: The bags of each feature. Without it, all features have equally
-            many. Dtype int32 or int64, shape [T], holds lengths summing to B.
+            many. Dtype int32 or int64, shape [T] when read flat, holds lengths summing to B.
         max_B: A hint that the kernels have no need of.
         block_bucketize_pos: For each feature, the ids at which the ranks' shares begin, and
-            where the last ends. Dtype int32 or int64, shape [my_size + 1], for each t in T, holds
-            offsets.
+            where the last ends. With fewer than `my_size + 1` entries, the share that begins at the
+            last entry has no end. Dtype int32 or int64, shape [edge_count[t]], for each t in T,
+            holds offsets.
         keep_orig_idx: Leave the ids as they are.
-        total_num_blocks: For each feature, a positive multiple of `my_size`. Without it, a
-            block per rank. Dtype int32 or int64, shape [T].
-        keep_orig_idx_per_feature: Takes the place of `keep_orig_idx`. Dtype bool, shape [T].
+        total_num_blocks: For each feature, a number above 0. It must be a multiple of `my_size`
+            unless `block_bucketize_pos` is given. Without it, a block per rank. Dtype int32 or
+            int64, shape [T] when read flat.
+        keep_orig_idx_per_feature: Takes the place of `keep_orig_idx`. Dtype bool, shape [T]
+            when read flat.
 
     Returns:
         new_lengths: Entry `rank * B + bag` counts the ids that the bag sends to the rank. Like
@@ -388,20 +397,23 @@ def block_bucketize_sparse_features_inference(
         sequence: Return `unbucketize_permute`.
         block_sizes: The ids per block, for each feature. Each rank owns a run of blocks. Ids
             past the last block, and so all ids if the size is 0, are dealt out by their remainder.
-            Dtype int32 or int64, shape [T], holds at least 0.
+            Dtype int32 or int64, shape [T] when read flat, holds at least 0.
         my_size: The number of ranks. Holds at least 1.
         weights: Any dtype, shape [N, ...].
         batch_size_per_feature: The bags of each feature. Without it, all features have equally
-            many. Dtype int32 or int64, shape [T], holds lengths summing to B.
+            many. Dtype int32 or int64, shape [T] when read flat, holds lengths summing to B.
         max_B: A hint that the kernels have no need of.
         block_bucketize_pos: For each feature, the ids at which the ranks' shares begin, and
-            where the last ends. Dtype int32 or int64, shape [my_size + 1], for each t in T, holds
-            offsets.
+            where the last ends. With fewer than `my_size + 1` entries, the share that begins at the
+            last entry has no end. Dtype int32 or int64, shape [edge_count[t]], for each t in T,
+            holds offsets.
         return_bucket_mapping: Return `bucket_mapping`.
         keep_orig_idx: Leave the ids as they are.
-        total_num_blocks: For each feature, a positive multiple of `my_size`. Without it, a
-            block per rank. Dtype int32 or int64, shape [T].
-        keep_orig_idx_per_feature: Takes the place of `keep_orig_idx`. Dtype bool, shape [T].
+        total_num_blocks: For each feature, a number above 0. It must be a multiple of `my_size`
+            unless `block_bucketize_pos` is given. Without it, a block per rank. Dtype int32 or
+            int64, shape [T] when read flat.
+        keep_orig_idx_per_feature: Takes the place of `keep_orig_idx`. Dtype bool, shape [T]
+            when read flat.
 
     Returns:
         new_lengths: Entry `rank * B + bag` counts the ids that the bag sends to the rank. Like
@@ -464,20 +476,23 @@ def block_bucketize_sparse_features_2d_weights(
         sequence: Return `unbucketize_permute`.
         block_sizes: The ids per block, for each feature. Each rank owns a run of blocks. Ids
             past the last block, and so all ids if the size is 0, are dealt out by their remainder.
-            Dtype int32 or int64, shape [T], holds at least 0.
+            Dtype int32 or int64, shape [T] when read flat, holds at least 0.
         my_size: The number of ranks. Holds at least 1.
         weights: Any dtype, shape [N, weights_dim].
         weights_dim: Holds at least 0.
         batch_size_per_feature: The bags of each feature. Without it, all features have equally
-            many. Dtype int32 or int64, shape [T], holds lengths summing to B.
+            many. Dtype int32 or int64, shape [T] when read flat, holds lengths summing to B.
         max_B: A hint that the kernels have no need of.
         block_bucketize_pos: For each feature, the ids at which the ranks' shares begin, and
-            where the last ends. Dtype int32 or int64, shape [my_size + 1], for each t in T, holds
-            offsets.
+            where the last ends. With fewer than `my_size + 1` entries, the share that begins at the
+            last entry has no end. Dtype int32 or int64, shape [edge_count[t]], for each t in T,
+            holds offsets.
         keep_orig_idx: Leave the ids as they are.
-        total_num_blocks: For each feature, a positive multiple of `my_size`. Without it, a
-            block per rank. Dtype int32 or int64, shape [T].
-        keep_orig_idx_per_feature: Takes the place of `keep_orig_idx`. Dtype bool, shape [T].
+        total_num_blocks: For each feature, a number above 0. It must be a multiple of `my_size`
+            unless `block_bucketize_pos` is given. Without it, a block per rank. Dtype int32 or
+            int64, shape [T] when read flat.
+        keep_orig_idx_per_feature: Takes the place of `keep_orig_idx`. Dtype bool, shape [T]
+            when read flat.
 
     Returns:
         new_lengths: Entry `rank * B + bag` counts the ids that the bag sends to the rank. Like
@@ -680,7 +695,8 @@ def segment_sum_csr(
 
     Args:
         batch_size: Holds at least 0.
-        csr_seg: Dtype int32 or int64, shape [K], holds ascending within batches_in_values.
+        csr_seg: Dtype int32 or int64, shape [K] when read flat, holds ascending within
+            batches_in_values.
         values: Dtype uint8, int8, int16, int32, int64, float16, bfloat16, float32 or float64,
             shape [N, ...].
 

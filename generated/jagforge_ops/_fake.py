@@ -17,10 +17,7 @@ def _fake_permute_1D_sparse_data(permute, lengths, values, weights=None, permute
     _device, _known = _support.survey("permute_1D_sparse_data", permute, lengths, values, weights, permuted_lengths_sum, inverse_permute)
     _support.require_dtype("permute_1D_sparse_data", "permute", permute, ['int32', 'int64'])
     _support.require_dtype("permute_1D_sparse_data", "lengths", lengths, ['int32', 'int64'])
-    if _known:
-        if permute.dim() != 1:
-            _support.fail('permute_1D_sparse_data: permute has {0} dimensions, but must have 1', permute.dim())
-    P = permute.size(0)
+    P = permute.numel()
     S = lengths.numel()
     if _known:
         if values.dim() < 1:
@@ -59,10 +56,7 @@ def _fake__permute_1D_backward(permuted, permute, lengths, rows, inverse_permute
         if permuted.dim() < 1:
             _support.fail('_permute_1D_backward: permuted has {0} dimensions, but must have at least 1', permuted.dim())
     M = permuted.size(0)
-    if _known:
-        if permute.dim() != 1:
-            _support.fail('_permute_1D_backward: permute has {0} dimensions, but must have 1', permute.dim())
-    P = permute.size(0)
+    P = permute.numel()
     S = lengths.numel()
     sums = _torch.empty([rows, *permuted.shape[1:]], dtype=permuted.dtype, device=_device)
     return sums
@@ -73,10 +67,7 @@ def _fake_permute_2D_sparse_data(permute, lengths, values, weights=None, permute
     _device, _known = _support.survey("permute_2D_sparse_data", permute, lengths, values, weights, permuted_lengths_sum)
     _support.require_dtype("permute_2D_sparse_data", "permute", permute, ['int32', 'int64'])
     _support.require_dtype("permute_2D_sparse_data", "lengths", lengths, ['int32', 'int64'])
-    if _known:
-        if permute.dim() != 1:
-            _support.fail('permute_2D_sparse_data: permute has {0} dimensions, but must have 1', permute.dim())
-    P = permute.size(0)
+    P = permute.numel()
     if _known:
         if lengths.dim() != 2:
             _support.fail('permute_2D_sparse_data: lengths has {0} dimensions, but must have 2', lengths.dim())
@@ -113,10 +104,7 @@ def _fake_permute_2D_sparse_data_input1D(permute, lengths, values, stride, weigh
     if _known:
         if stride < 0:
             _support.fail('permute_2D_sparse_data_input1D: stride is {0}, but must be at least 0', stride)
-    if _known:
-        if permute.dim() != 1:
-            _support.fail('permute_2D_sparse_data_input1D: permute has {0} dimensions, but must have 1', permute.dim())
-    P = permute.size(0)
+    P = permute.numel()
     S = lengths.numel()
     if _known:
         if values.dim() < 1:
@@ -174,10 +162,7 @@ def _fake__permute_2D_backward(permuted, permute, lengths, stride, rows):
         if permuted.dim() < 1:
             _support.fail('_permute_2D_backward: permuted has {0} dimensions, but must have at least 1', permuted.dim())
     M = permuted.size(0)
-    if _known:
-        if permute.dim() != 1:
-            _support.fail('_permute_2D_backward: permute has {0} dimensions, but must have 1', permute.dim())
-    P = permute.size(0)
+    P = permute.numel()
     S = lengths.numel()
     if _known:
         chosen_ = False
@@ -307,36 +292,31 @@ def _fake_permute_pooled_embs_auto_grad(pooled_embs, offset_dim_list, permute_li
     _support.require_dtype("permute_pooled_embs_auto_grad", "inv_offset_dim_list", inv_offset_dim_list, ['int32', 'int64'])
     _support.require_dtype("permute_pooled_embs_auto_grad", "inv_permute_list", inv_permute_list, ['int32', 'int64'])
     if _known:
-        if pooled_embs.dim() != 2:
-            _support.fail('permute_pooled_embs_auto_grad: pooled_embs has {0} dimensions, but must have 2', pooled_embs.dim())
+        if pooled_embs.dim() < 1:
+            _support.fail('permute_pooled_embs_auto_grad: pooled_embs has {0} dimensions, but must have at least 1', pooled_embs.dim())
+    sizes = [pooled_embs.size(entry_ + 1) for entry_ in _range(pooled_embs.dim() - 1)]
     B = pooled_embs.size(0)
-    D = pooled_embs.size(1)
+    T = permute_list.numel()
     if _known:
-        if offset_dim_list.dim() != 1:
-            _support.fail('permute_pooled_embs_auto_grad: offset_dim_list has {0} dimensions, but must have 1', offset_dim_list.dim())
-        if permute_list.dim() != 1:
-            _support.fail('permute_pooled_embs_auto_grad: permute_list has {0} dimensions, but must have 1', permute_list.dim())
-    T = permute_list.size(0)
-    if _known:
-        if inv_offset_dim_list.dim() != 1:
-            _support.fail('permute_pooled_embs_auto_grad: inv_offset_dim_list has {0} dimensions, but must have 1', inv_offset_dim_list.dim())
-        if inv_permute_list.dim() != 1:
-            _support.fail('permute_pooled_embs_auto_grad: inv_permute_list has {0} dimensions, but must have 1', inv_permute_list.dim())
+        if _support.product(sizes, 0, 9223372036854775807) >= 9223372036854775807:
+            _support.fail('permute_pooled_embs_auto_grad: the product of sizes overflows 64 bits')
         if _support.overflows(T + 1, unsigned=False):
             _support.fail("permute_pooled_embs_auto_grad: 'T + 1' overflows 64 bits, for {0} and {1}", T, 1)
-        if offset_dim_list.size(0) != T + 1:
-            _support.fail('permute_pooled_embs_auto_grad: offset_dim_list has {0} entries, but must have {1}, which is T + 1', offset_dim_list.size(0), T + 1)
-        if inv_offset_dim_list.size(0) != T + 1:
-            _support.fail('permute_pooled_embs_auto_grad: inv_offset_dim_list has {0} entries, but must have {1}, which is T + 1', inv_offset_dim_list.size(0), T + 1)
-        if inv_permute_list.size(0) != T:
-            _support.fail('permute_pooled_embs_auto_grad: inv_permute_list has {0} entries, but must have {1}, as permute_list has', inv_permute_list.size(0), T)
+        if offset_dim_list.numel() != T + 1:
+            _support.fail('permute_pooled_embs_auto_grad: offset_dim_list has {0} entries, but must have {1}, which is T + 1', offset_dim_list.numel(), T + 1)
+        if inv_offset_dim_list.numel() != T + 1:
+            _support.fail('permute_pooled_embs_auto_grad: inv_offset_dim_list has {0} entries, but must have {1}, which is T + 1', inv_offset_dim_list.numel(), T + 1)
+        if inv_permute_list.numel() != T:
+            _support.fail('permute_pooled_embs_auto_grad: inv_permute_list has {0} entries, but must have {1}, as permute_list has', inv_permute_list.numel(), T)
+        if not (_support.count(sizes) > 0 or B == 0):
+            _support.fail('permute_pooled_embs_auto_grad: pooled_embs has 1 dimension, but must have at least 2')
     if _known:
         if _support.overflows(B * T, unsigned=False):
             _support.fail("permute_pooled_embs_auto_grad: 'the number of iterations' overflows 64 bits, for {0} and {1}", B, T)
-    permuted = _torch.empty([B, D], dtype=pooled_embs.dtype, device=_device)
+    permuted = _torch.empty([B, *sizes], dtype=pooled_embs.dtype, device=_device)
     if _known:
-        if _support.overflows(B * D, unsigned=False):
-            _support.fail("permute_pooled_embs_auto_grad: 'the size of permuted' overflows 64 bits, for {0} and {1}", B, D)
+        if _support.overflows(B * _support.product(sizes, 0, 9223372036854775807), unsigned=False):
+            _support.fail("permute_pooled_embs_auto_grad: 'the size of permuted' overflows 64 bits, for {0} and {1}", B, _support.product(sizes, 0, 9223372036854775807))
     return permuted
 
 
@@ -349,20 +329,14 @@ def _fake_expand_into_jagged_permute(permute, input_offset, output_offset, outpu
     if _known:
         if output_size < 0:
             _support.fail('expand_into_jagged_permute: output_size is {0}, but must be at least 0', output_size)
-        if permute.dim() != 1:
-            _support.fail('expand_into_jagged_permute: permute has {0} dimensions, but must have 1', permute.dim())
-    P = permute.size(0)
+    P = permute.numel()
     if _known:
-        if input_offset.dim() != 1:
-            _support.fail('expand_into_jagged_permute: input_offset has {0} dimensions, but must have 1', input_offset.dim())
-        if output_offset.dim() != 1:
-            _support.fail('expand_into_jagged_permute: output_offset has {0} dimensions, but must have 1', output_offset.dim())
         if _support.overflows(P + 1, unsigned=False):
             _support.fail("expand_into_jagged_permute: 'P + 1' overflows 64 bits, for {0} and {1}", P, 1)
-        if input_offset.size(0) != P + 1:
-            _support.fail('expand_into_jagged_permute: input_offset has {0} entries, but must have {1}, which is P + 1', input_offset.size(0), P + 1)
-        if output_offset.size(0) != P + 1:
-            _support.fail('expand_into_jagged_permute: output_offset has {0} entries, but must have {1}, which is P + 1', output_offset.size(0), P + 1)
+        if input_offset.numel() != P + 1:
+            _support.fail('expand_into_jagged_permute: input_offset has {0} entries, but must have {1}, which is P + 1', input_offset.numel(), P + 1)
+        if output_offset.numel() != P + 1:
+            _support.fail('expand_into_jagged_permute: output_offset has {0} entries, but must have {1}, which is P + 1', output_offset.numel(), P + 1)
     if _known:
         if _support.overflows(P + 1, unsigned=False):
             _support.fail("expand_into_jagged_permute: 'count + 1' overflows 64 bits, for {0} and {1}", P, 1)
@@ -400,17 +374,11 @@ def _fake_block_bucketize_sparse_features(lengths, indices, bucketize_pos, seque
         if indices.dim() != 1:
             _support.fail('block_bucketize_sparse_features: indices has {0} dimensions, but must have 1', indices.dim())
     N = indices.size(0)
-    if _known:
-        if block_sizes.dim() != 1:
-            _support.fail('block_bucketize_sparse_features: block_sizes has {0} dimensions, but must have 1', block_sizes.dim())
-    T = block_sizes.size(0)
+    T = block_sizes.numel()
     if _known:
         if _support.given(weights):
             if weights.dim() < 1:
                 _support.fail('block_bucketize_sparse_features: weights has {0} dimensions, but must have at least 1', weights.dim())
-        if _support.given(batch_size_per_feature):
-            if batch_size_per_feature.dim() != 1:
-                _support.fail('block_bucketize_sparse_features: batch_size_per_feature has {0} dimensions, but must have 1', batch_size_per_feature.dim())
         if _support.given(block_bucketize_pos):
             if _support.count(block_bucketize_pos) != T:
                 _support.fail('block_bucketize_sparse_features: block_bucketize_pos has {0} tensors, but must have {1}, as block_sizes has', _support.count(block_bucketize_pos), T)
@@ -418,31 +386,20 @@ def _fake_block_bucketize_sparse_features(lengths, indices, bucketize_pos, seque
             if _support.given(block_bucketize_pos):
                 if block_bucketize_pos[t].dim() != 1:
                     _support.fail('block_bucketize_sparse_features: block_bucketize_pos[{0}] has {1} dimensions, but must have 1', t, block_bucketize_pos[t].dim())
-        if _support.given(total_num_blocks):
-            if total_num_blocks.dim() != 1:
-                _support.fail('block_bucketize_sparse_features: total_num_blocks has {0} dimensions, but must have 1', total_num_blocks.dim())
-        if _support.given(keep_orig_idx_per_feature):
-            if keep_orig_idx_per_feature.dim() != 1:
-                _support.fail('block_bucketize_sparse_features: keep_orig_idx_per_feature has {0} dimensions, but must have 1', keep_orig_idx_per_feature.dim())
+    edge_count = [block_bucketize_pos[t].size(0) if _support.given(block_bucketize_pos) else 0 for t in _range(T)]
+    if _known:
         if _support.given(weights):
             if weights.size(0) != N:
                 _support.fail('block_bucketize_sparse_features: weights has {0} rows, but must have {1}, as indices has', weights.size(0), N)
         if _support.given(batch_size_per_feature):
-            if batch_size_per_feature.size(0) != T:
-                _support.fail('block_bucketize_sparse_features: batch_size_per_feature has {0} entries, but must have {1}, as block_sizes has', batch_size_per_feature.size(0), T)
-        if _support.given(block_bucketize_pos):
-            if _support.overflows(my_size + 1, unsigned=False):
-                _support.fail("block_bucketize_sparse_features: 'my_size + 1' overflows 64 bits, for {0} and {1}", my_size, 1)
-        for t in _range(T):
-            if _support.given(block_bucketize_pos):
-                if block_bucketize_pos[t].size(0) != my_size + 1:
-                    _support.fail('block_bucketize_sparse_features: block_bucketize_pos[{0}] has {1} entries, but must have {2}, which is my_size + 1', t, block_bucketize_pos[t].size(0), my_size + 1)
+            if batch_size_per_feature.numel() != T:
+                _support.fail('block_bucketize_sparse_features: batch_size_per_feature has {0} entries, but must have {1}, as block_sizes has', batch_size_per_feature.numel(), T)
         if _support.given(total_num_blocks):
-            if total_num_blocks.size(0) != T:
-                _support.fail('block_bucketize_sparse_features: total_num_blocks has {0} entries, but must have {1}, as block_sizes has', total_num_blocks.size(0), T)
+            if total_num_blocks.numel() != T:
+                _support.fail('block_bucketize_sparse_features: total_num_blocks has {0} entries, but must have {1}, as block_sizes has', total_num_blocks.numel(), T)
         if _support.given(keep_orig_idx_per_feature):
-            if keep_orig_idx_per_feature.size(0) != T:
-                _support.fail('block_bucketize_sparse_features: keep_orig_idx_per_feature has {0} entries, but must have {1}, as block_sizes has', keep_orig_idx_per_feature.size(0), T)
+            if keep_orig_idx_per_feature.numel() != T:
+                _support.fail('block_bucketize_sparse_features: keep_orig_idx_per_feature has {0} entries, but must have {1}, as block_sizes has', keep_orig_idx_per_feature.numel(), T)
         holds_ = _support.given(batch_size_per_feature)
         if not holds_:
             chosen_ = False
@@ -455,10 +412,11 @@ def _fake_block_bucketize_sparse_features(lengths, indices, bucketize_pos, seque
             holds_ = chosen_
         if not holds_:
             _support.fail('block_bucketize_sparse_features: lengths has {0} bags, which cannot be shared equally by the {1} features of block_sizes', B, T)
+    block_bucketize_pos_counts_ = [edge_count[t] for t in _range(T)]
     if _known:
         if _support.given(block_bucketize_pos):
-            if _support.overflows(T * (my_size + 1), unsigned=False):
-                _support.fail("block_bucketize_sparse_features: 'the number of iterations' overflows 64 bits, for {0} and {1}", T, my_size + 1)
+            if _support.overflows(T * _support.largest(block_bucketize_pos_counts_), unsigned=False):
+                _support.fail("block_bucketize_sparse_features: 'the number of iterations' overflows 64 bits, for {0} and {1}", T, _support.largest(block_bucketize_pos_counts_))
     if _known:
         if _support.overflows(T + 1, unsigned=False):
             _support.fail("block_bucketize_sparse_features: 'count + 1' overflows 64 bits, for {0} and {1}", T, 1)
@@ -496,17 +454,11 @@ def _fake_block_bucketize_sparse_features_inference(lengths, indices, bucketize_
         if indices.dim() != 1:
             _support.fail('block_bucketize_sparse_features_inference: indices has {0} dimensions, but must have 1', indices.dim())
     N = indices.size(0)
-    if _known:
-        if block_sizes.dim() != 1:
-            _support.fail('block_bucketize_sparse_features_inference: block_sizes has {0} dimensions, but must have 1', block_sizes.dim())
-    T = block_sizes.size(0)
+    T = block_sizes.numel()
     if _known:
         if _support.given(weights):
             if weights.dim() < 1:
                 _support.fail('block_bucketize_sparse_features_inference: weights has {0} dimensions, but must have at least 1', weights.dim())
-        if _support.given(batch_size_per_feature):
-            if batch_size_per_feature.dim() != 1:
-                _support.fail('block_bucketize_sparse_features_inference: batch_size_per_feature has {0} dimensions, but must have 1', batch_size_per_feature.dim())
         if _support.given(block_bucketize_pos):
             if _support.count(block_bucketize_pos) != T:
                 _support.fail('block_bucketize_sparse_features_inference: block_bucketize_pos has {0} tensors, but must have {1}, as block_sizes has', _support.count(block_bucketize_pos), T)
@@ -514,31 +466,20 @@ def _fake_block_bucketize_sparse_features_inference(lengths, indices, bucketize_
             if _support.given(block_bucketize_pos):
                 if block_bucketize_pos[t].dim() != 1:
                     _support.fail('block_bucketize_sparse_features_inference: block_bucketize_pos[{0}] has {1} dimensions, but must have 1', t, block_bucketize_pos[t].dim())
-        if _support.given(total_num_blocks):
-            if total_num_blocks.dim() != 1:
-                _support.fail('block_bucketize_sparse_features_inference: total_num_blocks has {0} dimensions, but must have 1', total_num_blocks.dim())
-        if _support.given(keep_orig_idx_per_feature):
-            if keep_orig_idx_per_feature.dim() != 1:
-                _support.fail('block_bucketize_sparse_features_inference: keep_orig_idx_per_feature has {0} dimensions, but must have 1', keep_orig_idx_per_feature.dim())
+    edge_count = [block_bucketize_pos[t].size(0) if _support.given(block_bucketize_pos) else 0 for t in _range(T)]
+    if _known:
         if _support.given(weights):
             if weights.size(0) != N:
                 _support.fail('block_bucketize_sparse_features_inference: weights has {0} rows, but must have {1}, as indices has', weights.size(0), N)
         if _support.given(batch_size_per_feature):
-            if batch_size_per_feature.size(0) != T:
-                _support.fail('block_bucketize_sparse_features_inference: batch_size_per_feature has {0} entries, but must have {1}, as block_sizes has', batch_size_per_feature.size(0), T)
-        if _support.given(block_bucketize_pos):
-            if _support.overflows(my_size + 1, unsigned=False):
-                _support.fail("block_bucketize_sparse_features_inference: 'my_size + 1' overflows 64 bits, for {0} and {1}", my_size, 1)
-        for t in _range(T):
-            if _support.given(block_bucketize_pos):
-                if block_bucketize_pos[t].size(0) != my_size + 1:
-                    _support.fail('block_bucketize_sparse_features_inference: block_bucketize_pos[{0}] has {1} entries, but must have {2}, which is my_size + 1', t, block_bucketize_pos[t].size(0), my_size + 1)
+            if batch_size_per_feature.numel() != T:
+                _support.fail('block_bucketize_sparse_features_inference: batch_size_per_feature has {0} entries, but must have {1}, as block_sizes has', batch_size_per_feature.numel(), T)
         if _support.given(total_num_blocks):
-            if total_num_blocks.size(0) != T:
-                _support.fail('block_bucketize_sparse_features_inference: total_num_blocks has {0} entries, but must have {1}, as block_sizes has', total_num_blocks.size(0), T)
+            if total_num_blocks.numel() != T:
+                _support.fail('block_bucketize_sparse_features_inference: total_num_blocks has {0} entries, but must have {1}, as block_sizes has', total_num_blocks.numel(), T)
         if _support.given(keep_orig_idx_per_feature):
-            if keep_orig_idx_per_feature.size(0) != T:
-                _support.fail('block_bucketize_sparse_features_inference: keep_orig_idx_per_feature has {0} entries, but must have {1}, as block_sizes has', keep_orig_idx_per_feature.size(0), T)
+            if keep_orig_idx_per_feature.numel() != T:
+                _support.fail('block_bucketize_sparse_features_inference: keep_orig_idx_per_feature has {0} entries, but must have {1}, as block_sizes has', keep_orig_idx_per_feature.numel(), T)
         holds_ = _support.given(batch_size_per_feature)
         if not holds_:
             chosen_ = False
@@ -551,10 +492,11 @@ def _fake_block_bucketize_sparse_features_inference(lengths, indices, bucketize_
             holds_ = chosen_
         if not holds_:
             _support.fail('block_bucketize_sparse_features_inference: lengths has {0} bags, which cannot be shared equally by the {1} features of block_sizes', B, T)
+    block_bucketize_pos_counts_ = [edge_count[t] for t in _range(T)]
     if _known:
         if _support.given(block_bucketize_pos):
-            if _support.overflows(T * (my_size + 1), unsigned=False):
-                _support.fail("block_bucketize_sparse_features_inference: 'the number of iterations' overflows 64 bits, for {0} and {1}", T, my_size + 1)
+            if _support.overflows(T * _support.largest(block_bucketize_pos_counts_), unsigned=False):
+                _support.fail("block_bucketize_sparse_features_inference: 'the number of iterations' overflows 64 bits, for {0} and {1}", T, _support.largest(block_bucketize_pos_counts_))
     if _known:
         if _support.overflows(T + 1, unsigned=False):
             _support.fail("block_bucketize_sparse_features_inference: 'count + 1' overflows 64 bits, for {0} and {1}", T, 1)
@@ -598,16 +540,10 @@ def _fake_block_bucketize_sparse_features_2d_weights(lengths, indices, bucketize
         if indices.dim() != 1:
             _support.fail('block_bucketize_sparse_features_2d_weights: indices has {0} dimensions, but must have 1', indices.dim())
     N = indices.size(0)
-    if _known:
-        if block_sizes.dim() != 1:
-            _support.fail('block_bucketize_sparse_features_2d_weights: block_sizes has {0} dimensions, but must have 1', block_sizes.dim())
-    T = block_sizes.size(0)
+    T = block_sizes.numel()
     if _known:
         if weights.dim() != 2:
             _support.fail('block_bucketize_sparse_features_2d_weights: weights has {0} dimensions, but must have 2', weights.dim())
-        if _support.given(batch_size_per_feature):
-            if batch_size_per_feature.dim() != 1:
-                _support.fail('block_bucketize_sparse_features_2d_weights: batch_size_per_feature has {0} dimensions, but must have 1', batch_size_per_feature.dim())
         if _support.given(block_bucketize_pos):
             if _support.count(block_bucketize_pos) != T:
                 _support.fail('block_bucketize_sparse_features_2d_weights: block_bucketize_pos has {0} tensors, but must have {1}, as block_sizes has', _support.count(block_bucketize_pos), T)
@@ -615,32 +551,21 @@ def _fake_block_bucketize_sparse_features_2d_weights(lengths, indices, bucketize
             if _support.given(block_bucketize_pos):
                 if block_bucketize_pos[t].dim() != 1:
                     _support.fail('block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}] has {1} dimensions, but must have 1', t, block_bucketize_pos[t].dim())
-        if _support.given(total_num_blocks):
-            if total_num_blocks.dim() != 1:
-                _support.fail('block_bucketize_sparse_features_2d_weights: total_num_blocks has {0} dimensions, but must have 1', total_num_blocks.dim())
-        if _support.given(keep_orig_idx_per_feature):
-            if keep_orig_idx_per_feature.dim() != 1:
-                _support.fail('block_bucketize_sparse_features_2d_weights: keep_orig_idx_per_feature has {0} dimensions, but must have 1', keep_orig_idx_per_feature.dim())
+    edge_count = [block_bucketize_pos[t].size(0) if _support.given(block_bucketize_pos) else 0 for t in _range(T)]
+    if _known:
         if weights.size(0) != N:
             _support.fail('block_bucketize_sparse_features_2d_weights: weights has {0} rows, but must have {1}, as indices has', weights.size(0), N)
         if weights.size(1) != weights_dim:
             _support.fail('block_bucketize_sparse_features_2d_weights: weights has {0} entries in dimension 1, but must have {1}, which is weights_dim', weights.size(1), weights_dim)
         if _support.given(batch_size_per_feature):
-            if batch_size_per_feature.size(0) != T:
-                _support.fail('block_bucketize_sparse_features_2d_weights: batch_size_per_feature has {0} entries, but must have {1}, as block_sizes has', batch_size_per_feature.size(0), T)
-        if _support.given(block_bucketize_pos):
-            if _support.overflows(my_size + 1, unsigned=False):
-                _support.fail("block_bucketize_sparse_features_2d_weights: 'my_size + 1' overflows 64 bits, for {0} and {1}", my_size, 1)
-        for t in _range(T):
-            if _support.given(block_bucketize_pos):
-                if block_bucketize_pos[t].size(0) != my_size + 1:
-                    _support.fail('block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}] has {1} entries, but must have {2}, which is my_size + 1', t, block_bucketize_pos[t].size(0), my_size + 1)
+            if batch_size_per_feature.numel() != T:
+                _support.fail('block_bucketize_sparse_features_2d_weights: batch_size_per_feature has {0} entries, but must have {1}, as block_sizes has', batch_size_per_feature.numel(), T)
         if _support.given(total_num_blocks):
-            if total_num_blocks.size(0) != T:
-                _support.fail('block_bucketize_sparse_features_2d_weights: total_num_blocks has {0} entries, but must have {1}, as block_sizes has', total_num_blocks.size(0), T)
+            if total_num_blocks.numel() != T:
+                _support.fail('block_bucketize_sparse_features_2d_weights: total_num_blocks has {0} entries, but must have {1}, as block_sizes has', total_num_blocks.numel(), T)
         if _support.given(keep_orig_idx_per_feature):
-            if keep_orig_idx_per_feature.size(0) != T:
-                _support.fail('block_bucketize_sparse_features_2d_weights: keep_orig_idx_per_feature has {0} entries, but must have {1}, as block_sizes has', keep_orig_idx_per_feature.size(0), T)
+            if keep_orig_idx_per_feature.numel() != T:
+                _support.fail('block_bucketize_sparse_features_2d_weights: keep_orig_idx_per_feature has {0} entries, but must have {1}, as block_sizes has', keep_orig_idx_per_feature.numel(), T)
         holds_ = _support.given(batch_size_per_feature)
         if not holds_:
             chosen_ = False
@@ -653,10 +578,11 @@ def _fake_block_bucketize_sparse_features_2d_weights(lengths, indices, bucketize
             holds_ = chosen_
         if not holds_:
             _support.fail('block_bucketize_sparse_features_2d_weights: lengths has {0} bags, which cannot be shared equally by the {1} features of block_sizes', B, T)
+    block_bucketize_pos_counts_ = [edge_count[t] for t in _range(T)]
     if _known:
         if _support.given(block_bucketize_pos):
-            if _support.overflows(T * (my_size + 1), unsigned=False):
-                _support.fail("block_bucketize_sparse_features_2d_weights: 'the number of iterations' overflows 64 bits, for {0} and {1}", T, my_size + 1)
+            if _support.overflows(T * _support.largest(block_bucketize_pos_counts_), unsigned=False):
+                _support.fail("block_bucketize_sparse_features_2d_weights: 'the number of iterations' overflows 64 bits, for {0} and {1}", T, _support.largest(block_bucketize_pos_counts_))
     if _known:
         if _support.overflows(T + 1, unsigned=False):
             _support.fail("block_bucketize_sparse_features_2d_weights: 'count + 1' overflows 64 bits, for {0} and {1}", T, 1)
@@ -1044,10 +970,7 @@ def _fake_segment_sum_csr(batch_size, csr_seg, values):
             _support.fail('segment_sum_csr: batch_size is {0}, but must be at least 0', batch_size)
     _support.require_dtype("segment_sum_csr", "csr_seg", csr_seg, ['int32', 'int64'])
     _support.require_dtype("segment_sum_csr", "values", values, ['uint8', 'int8', 'int16', 'int32', 'int64', 'float16', 'bfloat16', 'float32', 'float64'])
-    if _known:
-        if csr_seg.dim() != 1:
-            _support.fail('segment_sum_csr: csr_seg has {0} dimensions, but must have 1', csr_seg.dim())
-    K = csr_seg.size(0)
+    K = csr_seg.numel()
     if _known:
         if values.dim() < 1:
             _support.fail('segment_sum_csr: values has {0} dimensions, but must have at least 1', values.dim())
@@ -1082,9 +1005,7 @@ def _fake__segment_sum_backward(sums, batch_size, csr_seg, N):
             _support.fail('_segment_sum_backward: N is {0}, but must be at least 0', N)
         if sums.dim() < 1:
             _support.fail('_segment_sum_backward: sums has {0} dimensions, but must have at least 1', sums.dim())
-        if csr_seg.dim() != 1:
-            _support.fail('_segment_sum_backward: csr_seg has {0} dimensions, but must have 1', csr_seg.dim())
-    K = csr_seg.size(0)
+    K = csr_seg.numel()
     if _known:
         if K - 1 < 0:
             _support.fail("_segment_sum_backward: the size 'K - 1' is {0}", K - 1)

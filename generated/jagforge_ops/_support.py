@@ -14,6 +14,7 @@ from torch.autograd import forward_ad
 NAMESPACE = "jagforge"
 
 _library = torch.library.Library(NAMESPACE, "FRAGMENT")
+_INDEX_DTYPES = (torch.int32, torch.int64, torch.bool)
 
 # Fake functions
 
@@ -36,9 +37,15 @@ def known(value: Any) -> bool:
 
 
 def survey(op: str, *args: Any) -> tuple[torch.device, bool]:
-    """The call's device, and whether all of its sizes are plain integers."""
+    """The call's device, and whether all of its sizes are plain integers.
+
+    Index tensors may stay on the CPU when a model's data has moved to the meta device.
+    """
     items = [item for arg in args for item in _items(arg)]
-    devices = list(dict.fromkeys(item.device for item in items if isinstance(item, torch.Tensor)))
+    tensors = [item for item in items if isinstance(item, torch.Tensor)]
+    if any(tensor.device.type == "meta" for tensor in tensors):
+        tensors = [t for t in tensors if t.device.type != "cpu" or t.dtype not in _INDEX_DTYPES]
+    devices = list(dict.fromkeys(tensor.device for tensor in tensors))
     if len(devices) > 1:
         raise RuntimeError(f"{op}: tensors are on {devices[0]} and {devices[1]}, not on one device")
     return devices[0] if devices else torch.device("cpu"), all(map(known, items))
@@ -226,7 +233,8 @@ def outputs(ctx: Any, *results: tuple[Any, list[Any]]) -> tuple[Any, ...]:
         elif result is not None and not any(s is not None and s.requires_grad for s in sources):
             constant.append(result)
     ctx.mark_non_differentiable(*constant)
-    ctx.set_materialize_grads(False)
+    # An unused item of a list gets zeros, or an optimizer would skip the table that it came from.
+    ctx.set_materialize_grads(any(isinstance(result, list) for result, _ in results))
     flat, ctx.result_layout = _flatten([result for result, _ in results])
     return tuple(flat)
 
@@ -234,8 +242,8 @@ def outputs(ctx: Any, *results: tuple[Any, list[Any]]) -> tuple[Any, ...]:
 def item_gradients(
     needed: Sequence[bool], upstream: list[Any], formula: Callable[[Any], list[Any]]
 ) -> list[Any]:
-    """Run `formula` on just the items that need a gradient and have one coming."""
-    live = [index for index, grad in enumerate(upstream) if grad is not None and needed[index]]
+    """Run `formula` on just the items that need a gradient."""
+    live = [index for index in range(len(upstream)) if needed[index]]
     result = [None] * len(upstream)
     if live:
         gradients = formula(lambda values: values and [values[index] for index in live])

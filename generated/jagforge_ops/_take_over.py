@@ -9,11 +9,13 @@ import importlib
 import sys
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import DynamicOutputShapeException
+from torch._subclasses.functional_tensor import FunctionalTensorMode
 
 REPLACEMENTS: dict[str, str] = {
     "fbgemm::permute_1D_sparse_data": "permute_1D_sparse_data",
@@ -40,11 +42,14 @@ REPLACEMENTS: dict[str, str] = {
     "fbgemm::jagged_2d_to_dense": "jagged_2d_to_dense",
 }
 
-# Whichever of these a call reaches first hands it to our op, which has its own autograd.
-_KEYS = ("Autograd", "AutogradCPU", "AutogradCUDA", "AutogradMeta", "CPU", "CUDA")
+# An op is taken over in parts: each device's kernels, and what all devices share, such as the fake
+# function. Whichever key a call reaches first hands it to our op, which has its own autograd.
+_DEVICE_KEYS = {"cpu": ("AutogradCPU", "CPU"), "cuda": ("AutogradCUDA", "CUDA")}
+_SHARED = "shared"
 
 _lock = threading.Lock()
-_undo: contextlib.ExitStack | None = None  # kept here, so that a handle may be dropped
+# For each op and part, what undoes the call that took it. Kept here, so a handle may be dropped.
+_taken: dict[tuple[str, str], contextlib.ExitStack] = {}
 
 
 class TakeOver:
@@ -53,48 +58,71 @@ class TakeOver:
     As a context manager it restores them on exit, unless they were replaced already before.
     """
 
-    def __init__(self, replaced: list[str], missing: list[str], first: bool) -> None:
+    def __init__(self, replaced: list[str], missing: list[str], undo: contextlib.ExitStack) -> None:
         self.replaced = replaced
         self.missing = missing  # the installed library does not have these
-        self._first = first
+        self._undo = undo
 
     def restore(self) -> None:
-        """Give the names back to their own library."""
-        global _undo
+        """Give all names back to their own library, whichever call took them."""
         with _lock:
-            if _undo is not None:
-                _undo.close()
-            _undo = None
+            for undo in reversed([*_taken.values()]):
+                undo.close()
 
     def __enter__(self) -> TakeOver:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._first:
-            self.restore()
+        with _lock:
+            self._undo.close()
 
     def __repr__(self) -> str:
         return f"TakeOver(replaced={self.replaced}, missing={self.missing})"
 
 
-def take_over() -> TakeOver:
-    global _undo
+def take_over(ops: Iterable[str] | None, devices: Iterable[str] | None) -> TakeOver:
+    names, parts = _chosen_ops(ops), _chosen_parts(devices)
     _import_owners()
-    theirs = {name: _overload(*name.split("::")) for name in REPLACEMENTS}
+    theirs = {name: _overload(*name.split("::")) for name in names}
     ours = {name: _overload("jagforge", REPLACEMENTS[name]) for name in theirs if theirs[name]}
     if theirs and not ours:
         raise RuntimeError(f"take_over: {min(theirs)} is not defined; import its library first")
     if differing := [name for name in ours if not _fits(theirs[name]._schema, ours[name]._schema)]:
         pairs = "".join(f"\n  {theirs[name]._schema}\n  {ours[name]._schema}" for name in differing)
         raise RuntimeError(f"take_over: nothing was replaced, as these schemas differ:{pairs}")
-    with _lock, contextlib.ExitStack() as undo, warnings.catch_warnings():
+    with _lock, contextlib.ExitStack() as attempt, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        if first := _undo is None:
-            undo.callback(retag_compiled_code(_tag()))
-            for name, op in ours.items():
-                _replace(name, op, undo)
-            _undo = undo.pop_all()
-    return TakeOver(list(ours), [name for name in theirs if name not in ours], first)
+        undo = attempt.enter_context(contextlib.ExitStack())
+        if new := [(name, part) for name in ours for part in parts if (name, part) not in _taken]:
+            undo.callback(retag_compiled_code(_tag(new)))
+        for name, part in new:
+            _taken[name, part] = undo
+            undo.callback(_taken.pop, (name, part))
+            _replace(theirs[name], ours[name], part, undo)
+        attempt.pop_all()
+    return TakeOver(list(ours), [name for name in theirs if name not in ours], undo)
+
+
+def _chosen_ops(ops: Iterable[str] | None) -> list[str]:
+    """The full names of `ops`, each of which may be given without its namespace."""
+    if ops is None:
+        return list(REPLACEMENTS)
+    wanted = {ops} if isinstance(ops, str) else set(map(str, ops))
+    spellings = {name: {name, name.partition("::")[2]} for name in REPLACEMENTS}
+    if unknown := wanted.difference(*spellings.values()):
+        choices = ", ".join(REPLACEMENTS) or "none"
+        raise ValueError(f"take_over: no op replaces {min(unknown)!r}; the choices are {choices}")
+    return [name for name in REPLACEMENTS if spellings[name] & wanted]
+
+
+def _chosen_parts(devices: Iterable[str] | None) -> list[str]:
+    """What the devices share is taken only along with all of them."""
+    if devices is None:
+        devices = _DEVICE_KEYS
+    wanted = {str(devices)} if isinstance(devices, str | torch.device) else set(map(str, devices))
+    if not wanted or not wanted <= _DEVICE_KEYS.keys():
+        raise ValueError(f"take_over: devices is {sorted(wanted)}, but must be 'cpu', 'cuda' or both")
+    return [*sorted(wanted), _SHARED] if wanted == _DEVICE_KEYS.keys() else sorted(wanted)
 
 
 def _import_owners() -> None:
@@ -127,24 +155,41 @@ def _fits(theirs: Any, ours: Any) -> bool:
     )
 
 
-def _replace(name: str, op: Any, undo: contextlib.ExitStack) -> None:
+def _replace(theirs: Any, ours: Any, part: str, undo: contextlib.ExitStack) -> None:
     def forward(*args: Any, **kwargs: Any) -> Any:
-        return op(*args, **kwargs)
+        try:
+            return ours(*args, **kwargs)
+        except DynamicOutputShapeException:
+            raise DynamicOutputShapeException(theirs) from None
 
-    library = torch.library.Library(name.partition("::")[0], "IMPL")
+    def traced(mode: Any, _op: Any, _types: Any, args: Any, kwargs: Any) -> Any:
+        with mode:
+            return forward(*args, **kwargs)
+
+    name = theirs.name()
+    library = torch.library.Library(theirs.namespace, "IMPL")
     undo.callback(library._destroy)
+    if part != _SHARED:
+        for key in _DEVICE_KEYS[part]:
+            library.impl(name, forward, key, allow_override=True)
+        return
     # Tracers look for a decomposition before anything else, so where there is one it must be ours.
     composite = torch._C._dispatch_has_kernel_for_dispatch_key(name, "CompositeImplicitAutograd")
-    for key in (*_KEYS, "CompositeImplicitAutograd" if composite else "CompositeExplicitAutograd"):
+    any_device = "CompositeImplicitAutograd" if composite else "CompositeExplicitAutograd"
+    for key in ("Autograd", "AutogradMeta", any_device):
         library.impl(name, forward, key, allow_override=True)
+    # Under inference_mode a call skips the autograd keys, and reaches the tracer under its old name.
+    entry = torch._library.simple_registry.singleton.find(name)
+    undo.callback(entry.torch_dispatch_rules.register(FunctionalTensorMode, traced).destroy)
     if not composite:  # register_fake insists that the caller be the module that the op names
-        fakes = torch._library.simple_registry.singleton.find(name).fake_impl
-        undo.callback(fakes.register(forward, __file__, lib=library, allow_override=True).destroy)
+        fake = entry.fake_impl.register(forward, __file__, lib=library, allow_override=True)
+        undo.callback(fake.destroy)
 
 
-def _tag() -> str:
+def _tag(taken: list[tuple[str, str]]) -> str:
     files = (Path(__file__).with_name(name) for name in ("_autograd.py", "_fake.py"))
-    return "take_over-" + hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()[:12]
+    content = b"".join(map(Path.read_bytes, files)) + repr(taken).encode()
+    return "take_over-" + hashlib.sha256(content).hexdigest()[:12]
 
 
 def retag_compiled_code(tag: str) -> Callable[[], None]:

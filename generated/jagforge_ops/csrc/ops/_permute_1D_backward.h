@@ -10,17 +10,16 @@ using jf::u64;
 static const char* const messages[] = {
     /* 0 */ "_permute_1D_backward: rows is {0}, but must be at least 0",
     /* 1 */ "_permute_1D_backward: permuted has {0} dimensions, but must have at least 1",
-    /* 2 */ "_permute_1D_backward: permute has {0} dimensions, but must have 1",
-    /* 3 */ "_permute_1D_backward: lengths[{0}] is {1}, but must not be negative",
-    /* 4 */ "_permute_1D_backward: the sum of lengths overflows 64 bits",
-    /* 5 */ "_permute_1D_backward: the sum of lengths is {0}, but rows is only {1}",
-    /* 6 */ "_permute_1D_backward: permute[{0}] is {1}, but lengths has {2} segments",
-    /* 7 */ "_permute_1D_backward: permute[{0}] is {1}, but there are {2} places",
-    /* 8 */ "_permute_1D_backward: permute[{0}] is {1} like an earlier entry, but each place must be named once",
-    /* 9 */ "_permute_1D_backward: p is {0}, but inverse has {1} entries",
-    /* 10 */ "_permute_1D_backward: 'inverse[p] if inverse_permute else permute[p]' is {0}, but lengths has {1} segments",
-    /* 11 */ "_permute_1D_backward: the sum of the chosen lengths overflows 64 bits",
-    /* 12 */ "_permute_1D_backward: the sum of the chosen lengths is {0}, but the length of permuted is {1}",
+    /* 2 */ "_permute_1D_backward: lengths[{0}] is {1}, but must not be negative",
+    /* 3 */ "_permute_1D_backward: the sum of lengths overflows 64 bits",
+    /* 4 */ "_permute_1D_backward: the sum of lengths is {0}, but rows is only {1}",
+    /* 5 */ "_permute_1D_backward: permute[{0}] is {1}, but lengths has {2} segments",
+    /* 6 */ "_permute_1D_backward: permute[{0}] is {1}, but there are {2} places",
+    /* 7 */ "_permute_1D_backward: permute[{0}] is {1} like an earlier entry, but each place must be named once",
+    /* 8 */ "_permute_1D_backward: p is {0}, but inverse has {1} entries",
+    /* 9 */ "_permute_1D_backward: 'inverse[p] if inverse_permute else permute[p]' is {0}, but lengths has {1} segments",
+    /* 10 */ "_permute_1D_backward: the sum of the chosen lengths overflows 64 bits",
+    /* 11 */ "_permute_1D_backward: the sum of the chosen lengths is {0}, but the length of permuted is {1}",
     nullptr,
 };
 
@@ -40,15 +39,15 @@ struct Step1_scan {
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
     const i64 lengths_at_ = lengths[entry_];
-    if (lengths_at_ < 0) return lane.fail(3, entry_, lengths_at_);
+    if (lengths_at_ < 0) return lane.fail(2, entry_, lengths_at_);
     result.length = lengths_at_;
     return true;
   }
 
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(4);
-    if (total_ > rows) return lane.fail(5, total_, rows);
+    if (total_ >= INT64_MAX) return lane.fail(3);
+    if (total_ > rows) return lane.fail(4, total_, rows);
     return true;
   }
 
@@ -74,8 +73,8 @@ struct Step2_scatter {
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
     const i64 permute_at_ = permute[p];
-    if (!jf::below(permute_at_, S)) return lane.fail(6, p, permute_at_, S);
-    if (!jf::below(permute_at_, P)) return lane.fail(7, p, permute_at_, P);
+    if (!jf::below(permute_at_, S)) return lane.fail(5, p, permute_at_, S);
+    if (!jf::below(permute_at_, P)) return lane.fail(6, p, permute_at_, P);
     result.at = permute_at_;
     result.inverse_value_ = p;
     return true;
@@ -85,9 +84,9 @@ struct Step2_scatter {
   JF_INLINE bool report_repeat(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
     if (true) {
       const i64 permute_at_ = permute[p];
-      if (!jf::below(permute_at_, S)) return lane.fail(6, p, permute_at_, S);
-      if (!jf::below(permute_at_, P)) return lane.fail(7, p, permute_at_, P);
-      return lane.fail(8, p, permute_at_);
+      if (!jf::below(permute_at_, S)) return lane.fail(5, p, permute_at_, S);
+      if (!jf::below(permute_at_, P)) return lane.fail(6, p, permute_at_, P);
+      return lane.fail(7, p, permute_at_);
     }
     return true;
   }
@@ -124,14 +123,14 @@ struct Step3_segment_scatter_add {
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
     i64 chosen_ = i64{};
     if (inverse_permute) {
-      if (!jf::below(p, inverse.rows)) return lane.fail(9, p, inverse.rows);
+      if (!jf::below(p, inverse.rows)) return lane.fail(8, p, inverse.rows);
       chosen_ = inverse[p];
     } else {
       const i64 permute_at_ = permute[p];
-      if (!jf::below(permute_at_, S)) return lane.fail(6, p, permute_at_, S);
+      if (!jf::below(permute_at_, S)) return lane.fail(5, p, permute_at_, S);
       chosen_ = permute_at_;
     }
-    if (!jf::below(chosen_, S)) return lane.fail(10, chosen_, S);
+    if (!jf::below(chosen_, S)) return lane.fail(9, chosen_, S);
     result.from = chosen_;
     result.length = lengths_starts_[chosen_ + 1] - lengths_starts_[chosen_];
     return true;
@@ -139,8 +138,8 @@ struct Step3_segment_scatter_add {
 
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(11);
-    if (total_ != M) return lane.fail(12, total_, M);
+    if (total_ >= INT64_MAX) return lane.fail(10);
+    if (total_ != M) return lane.fail(11, total_, M);
     return true;
   }
 
@@ -149,7 +148,7 @@ struct Step3_segment_scatter_add {
 
 static void run(jf::Call& call, jf::Device& device) {
   const auto permuted = call.tensor(0);
-  const auto permute = call.tensor(1);
+  const auto permute = call.tensor(1).flattened();
   const auto lengths = call.tensor(2).flattened();
   const auto rows = call.scalar<i64>(3);
   const auto inverse_permute = call.scalar<bool>(4);
@@ -160,8 +159,7 @@ static void run(jf::Call& call, jf::Device& device) {
   if (rows < 0) call.fail(0, rows);
   if (permuted.dim < 1) call.fail(1, permuted.dim);
   const i64 M = permuted.sizes[0];
-  if (permute.dim != 1) call.fail(2, permute.dim);
-  const i64 P = permute.sizes[0];
+  const i64 P = permute.numel();
   const i64 S = lengths.numel();
   const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, S + 1);
   // lengths holds lengths within rows

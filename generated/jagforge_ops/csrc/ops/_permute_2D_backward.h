@@ -11,20 +11,19 @@ static const char* const messages[] = {
     /* 0 */ "_permute_2D_backward: stride is {0}, but must be at least 0",
     /* 1 */ "_permute_2D_backward: rows is {0}, but must be at least 0",
     /* 2 */ "_permute_2D_backward: permuted has {0} dimensions, but must have at least 1",
-    /* 3 */ "_permute_2D_backward: permute has {0} dimensions, but must have 1",
-    /* 4 */ "_permute_2D_backward: 'S % stride' divides by zero",
-    /* 5 */ "_permute_2D_backward: lengths has {0} entries, which is not a multiple of stride ({1})",
-    /* 6 */ "_permute_2D_backward: 'S // stride' divides by zero",
-    /* 7 */ "_permute_2D_backward: lengths[{0}] is {1}, but must not be negative",
-    /* 8 */ "_permute_2D_backward: the sum of lengths overflows 64 bits",
-    /* 9 */ "_permute_2D_backward: the sum of lengths is {0}, but rows is only {1}",
-    /* 10 */ "_permute_2D_backward: 'the number of iterations' overflows 64 bits, for {0} and {1}",
-    /* 11 */ "_permute_2D_backward: permute[{0}] is {1}, but T is {2}",
-    /* 12 */ "_permute_2D_backward: 'permute[p] * stride' overflows 64 bits, for {0} and {1}",
-    /* 13 */ "_permute_2D_backward: 'permute[p] * stride + b' overflows 64 bits, for {0} and {1}",
-    /* 14 */ "_permute_2D_backward: 'permute[p] * stride + b' is {0}, but lengths has {1} segments",
-    /* 15 */ "_permute_2D_backward: the sum of the chosen lengths overflows 64 bits",
-    /* 16 */ "_permute_2D_backward: the sum of the chosen lengths is {0}, but the length of permuted is {1}",
+    /* 3 */ "_permute_2D_backward: 'S % stride' divides by zero",
+    /* 4 */ "_permute_2D_backward: lengths has {0} entries, which is not a multiple of stride ({1})",
+    /* 5 */ "_permute_2D_backward: 'S // stride' divides by zero",
+    /* 6 */ "_permute_2D_backward: lengths[{0}] is {1}, but must not be negative",
+    /* 7 */ "_permute_2D_backward: the sum of lengths overflows 64 bits",
+    /* 8 */ "_permute_2D_backward: the sum of lengths is {0}, but rows is only {1}",
+    /* 9 */ "_permute_2D_backward: 'the number of iterations' overflows 64 bits, for {0} and {1}",
+    /* 10 */ "_permute_2D_backward: permute[{0}] is {1}, but T is {2}",
+    /* 11 */ "_permute_2D_backward: 'permute[p] * stride' overflows 64 bits, for {0} and {1}",
+    /* 12 */ "_permute_2D_backward: 'permute[p] * stride + b' overflows 64 bits, for {0} and {1}",
+    /* 13 */ "_permute_2D_backward: 'permute[p] * stride + b' is {0}, but lengths has {1} segments",
+    /* 14 */ "_permute_2D_backward: the sum of the chosen lengths overflows 64 bits",
+    /* 15 */ "_permute_2D_backward: the sum of the chosen lengths is {0}, but the length of permuted is {1}",
     nullptr,
 };
 
@@ -44,15 +43,15 @@ struct Step1_scan {
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
     const i64 lengths_at_ = lengths[entry_];
-    if (lengths_at_ < 0) return lane.fail(7, entry_, lengths_at_);
+    if (lengths_at_ < 0) return lane.fail(6, entry_, lengths_at_);
     result.length = lengths_at_;
     return true;
   }
 
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(8);
-    if (total_ > rows) return lane.fail(9, total_, rows);
+    if (total_ >= INT64_MAX) return lane.fail(7);
+    if (total_ > rows) return lane.fail(8, total_, rows);
     return true;
   }
 
@@ -89,11 +88,11 @@ struct Step2_segment_scatter_add {
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
     const i64 p = lifted.stride_divider_.div(iteration_);
     const i64 permute_at_ = permute[p];
-    if (!jf::below(permute_at_, lifted.S_if_)) return lane.fail(11, p, permute_at_, lifted.S_if_);
-    if (jf::mul_overflows<i64>(permute_at_, stride)) return lane.fail(12, permute_at_, stride);
+    if (!jf::below(permute_at_, lifted.S_if_)) return lane.fail(10, p, permute_at_, lifted.S_if_);
+    if (jf::mul_overflows<i64>(permute_at_, stride)) return lane.fail(11, permute_at_, stride);
     const i64 b = lifted.stride_divider_.mod(iteration_);
-    if (jf::add_overflows<i64>(permute_at_ * stride, b)) return lane.fail(13, permute_at_ * stride, b);
-    if (!jf::below(permute_at_ * stride + b, S)) return lane.fail(14, permute_at_ * stride + b, S);
+    if (jf::add_overflows<i64>(permute_at_ * stride, b)) return lane.fail(12, permute_at_ * stride, b);
+    if (!jf::below(permute_at_ * stride + b, S)) return lane.fail(13, permute_at_ * stride + b, S);
     result.from = permute_at_ * stride + b;
     result.length = lengths_starts_[permute_at_ * stride + b + 1] - lengths_starts_[permute_at_ * stride + b];
     return true;
@@ -101,8 +100,8 @@ struct Step2_segment_scatter_add {
 
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(15);
-    if (total_ != M) return lane.fail(16, total_, M);
+    if (total_ >= INT64_MAX) return lane.fail(14);
+    if (total_ != M) return lane.fail(15, total_, M);
     return true;
   }
 
@@ -111,7 +110,7 @@ struct Step2_segment_scatter_add {
 
 static void run(jf::Call& call, jf::Device& device) {
   const auto permuted = call.tensor(0);
-  const auto permute = call.tensor(1);
+  const auto permute = call.tensor(1).flattened();
   const auto lengths = call.tensor(2).flattened();
   const auto stride = call.scalar<i64>(3);
   const auto rows = call.scalar<i64>(4);
@@ -123,23 +122,22 @@ static void run(jf::Call& call, jf::Device& device) {
   if (rows < 0) call.fail(1, rows);
   if (permuted.dim < 1) call.fail(2, permuted.dim);
   const i64 M = permuted.sizes[0];
-  if (permute.dim != 1) call.fail(3, permute.dim);
-  const i64 P = permute.sizes[0];
+  const i64 P = permute.numel();
   const i64 S = lengths.numel();
   {
     bool chosen_ = bool{};
     if (stride > 0) {
-      if (stride == 0) call.fail(4);
+      if (stride == 0) call.fail(3);
       chosen_ = jf::mod<i64>(S, stride) == 0;
     } else {
       chosen_ = S == 0;
     }
-    if (!chosen_) call.fail(5, S, stride);
+    if (!chosen_) call.fail(4, S, stride);
   }
   {
     i64 chosen_ = i64{};
     if (stride > 0) {
-      if (stride == 0) call.fail(6);
+      if (stride == 0) call.fail(5);
       chosen_ = jf::div<i64>(S, stride);
     } else {
       chosen_ = 2147483647;
@@ -152,7 +150,7 @@ static void run(jf::Call& call, jf::Device& device) {
     jf::scan(device, step, S, lengths_starts_);
   });
 
-  if (jf::mul_overflows<i64>(P, stride)) call.fail(10, P, stride);
+  if (jf::mul_overflows<i64>(P, stride)) call.fail(9, P, stride);
   const jf::Tensor sums = call.allocate(permuted.dtype, {rows, permuted.sizes_from(1)});
   // step 1, segment_scatter_add
   jf::dispatch(jf::among<int32_t, int64_t>(permute), [&](auto axis1_) {

@@ -11,17 +11,16 @@ static const char* const messages[] = {
     /* 0 */ "_segment_sum_backward: batch_size is {0}, but must be at least 0",
     /* 1 */ "_segment_sum_backward: N is {0}, but must be at least 0",
     /* 2 */ "_segment_sum_backward: sums has {0} dimensions, but must have at least 1",
-    /* 3 */ "_segment_sum_backward: csr_seg has {0} dimensions, but must have 1",
-    /* 4 */ "_segment_sum_backward: the size 'K - 1' is {0}",
-    /* 5 */ "_segment_sum_backward: sums has {0} rows, but must have {1}, which is K - 1",
-    /* 6 */ "_segment_sum_backward: 'N // batch_size' divides by zero",
-    /* 7 */ "_segment_sum_backward: csr_seg[{0}] is {1}, but must be at least 0",
-    /* 8 */ "_segment_sum_backward: csr_seg[{0}] is {1}, below the {2} before it",
-    /* 9 */ "_segment_sum_backward: csr_seg[{0}] is {1}, but must be at most {2}, batches_in_values",
-    /* 10 */ "_segment_sum_backward: 'i // batch_size' divides by zero",
-    /* 11 */ "_segment_sum_backward: a segment of {0} starts at {1}, but sums has {2} rows",
-    /* 12 */ "_segment_sum_backward: the sum of the chosen lengths overflows 64 bits",
-    /* 13 */ "_segment_sum_backward: the sum of the chosen lengths is {0}, but the room in repeated is {1}",
+    /* 3 */ "_segment_sum_backward: the size 'K - 1' is {0}",
+    /* 4 */ "_segment_sum_backward: sums has {0} rows, but must have {1}, which is K - 1",
+    /* 5 */ "_segment_sum_backward: 'N // batch_size' divides by zero",
+    /* 6 */ "_segment_sum_backward: csr_seg[{0}] is {1}, but must be at least 0",
+    /* 7 */ "_segment_sum_backward: csr_seg[{0}] is {1}, below the {2} before it",
+    /* 8 */ "_segment_sum_backward: csr_seg[{0}] is {1}, but must be at most {2}, batches_in_values",
+    /* 9 */ "_segment_sum_backward: 'i // batch_size' divides by zero",
+    /* 10 */ "_segment_sum_backward: a segment of {0} starts at {1}, but sums has {2} rows",
+    /* 11 */ "_segment_sum_backward: the sum of the chosen lengths overflows 64 bits",
+    /* 12 */ "_segment_sum_backward: the sum of the chosen lengths is {0}, but the room in repeated is {1}",
     nullptr,
 };
 
@@ -46,10 +45,10 @@ struct Step1_map {
 
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
-    if (!(entry_ != 0 || csr_seg[entry_] >= 0)) return lane.fail(7, entry_, csr_seg[entry_]);
-    if (!(entry_ == 0 || csr_seg[entry_] >= csr_seg[entry_ - 1])) return lane.fail(8, entry_, csr_seg[entry_], csr_seg[entry_ - 1]);
+    if (!(entry_ != 0 || csr_seg[entry_] >= 0)) return lane.fail(6, entry_, csr_seg[entry_]);
+    if (!(entry_ == 0 || csr_seg[entry_] >= csr_seg[entry_ - 1])) return lane.fail(7, entry_, csr_seg[entry_], csr_seg[entry_ - 1]);
     const i64 csr_seg_at_ = csr_seg[entry_];
-    if (csr_seg_at_ > lifted.N_if_) return lane.fail(9, entry_, csr_seg_at_, lifted.N_if_);
+    if (csr_seg_at_ > lifted.N_if_) return lane.fail(8, entry_, csr_seg_at_, lifted.N_if_);
     return true;
   }
 
@@ -91,12 +90,12 @@ struct Step2_segment_copy {
     if (batch_size > 0) {
       bool holds_ = K > 0;
       if (holds_) {
-        if (batch_size == 0) return lane.fail(10);
+        if (batch_size == 0) return lane.fail(9);
         holds_ = lifted.csr_seg_convert_ <= u64(lifted.batch_size_divider_.div(i));
       }
       i64 chosen_ = i64{};
       if (holds_) {
-        if (batch_size == 0) return lane.fail(10);
+        if (batch_size == 0) return lane.fail(9);
         chosen_ = lane.search(lifted.csr_seg_searcher_, u64(lifted.batch_size_divider_.div(i)));
       } else {
         chosen_ = (-1);
@@ -112,7 +111,7 @@ struct Step2_segment_copy {
     }
     if (!holds_2_) {
       const i64 value_min_2_ = jf::min<i64>(0 <= chosen_2_ && chosen_2_ < K - 1 ? i64{1} : 0, 1);
-      return lane.fail(11, value_min_2_, jf::max<i64>(chosen_2_, 0), lifted.K_convert_);
+      return lane.fail(10, value_min_2_, jf::max<i64>(chosen_2_, 0), lifted.K_convert_);
     }
     const i64 value_min_3_ = jf::min<i64>(0 <= chosen_2_ && chosen_2_ < K - 1 ? i64{1} : 0, 1);
     result.from = jf::max<i64>(chosen_2_, 0);
@@ -123,8 +122,8 @@ struct Step2_segment_copy {
 
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(12);
-    if (total_ != N) return lane.fail(13, total_, N);
+    if (total_ >= INT64_MAX) return lane.fail(11);
+    if (total_ != N) return lane.fail(12, total_, N);
     return true;
   }
 
@@ -134,7 +133,7 @@ struct Step2_segment_copy {
 static void run(jf::Call& call, jf::Device& device) {
   const auto sums = call.tensor(0);
   const auto batch_size = call.scalar<i64>(1);
-  const auto csr_seg = call.tensor(2);
+  const auto csr_seg = call.tensor(2).flattened();
   const auto N = call.scalar<i64>(3);
 
   call.require_dtype("sums", sums, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
@@ -142,14 +141,13 @@ static void run(jf::Call& call, jf::Device& device) {
   call.require_dtype("csr_seg", csr_seg, {jf::DType::Int32, jf::DType::Int64});
   if (N < 0) call.fail(1, N);
   if (sums.dim < 1) call.fail(2, sums.dim);
-  if (csr_seg.dim != 1) call.fail(3, csr_seg.dim);
-  const i64 K = csr_seg.sizes[0];
-  if (K - 1 < 0) call.fail(4, K - 1);
-  if (sums.sizes[0] != K - 1) call.fail(5, sums.sizes[0], K - 1);
+  const i64 K = csr_seg.numel();
+  if (K - 1 < 0) call.fail(3, K - 1);
+  if (sums.sizes[0] != K - 1) call.fail(4, sums.sizes[0], K - 1);
   {
     i64 chosen_ = i64{};
     if (batch_size > 0) {
-      if (batch_size == 0) call.fail(6);
+      if (batch_size == 0) call.fail(5);
       chosen_ = jf::div<i64>(N, batch_size);
     } else {
       chosen_ = INT64_MAX;

@@ -10,50 +10,48 @@ using jf::u64;
 static const char* const messages[] = {
     /* 0 */ "block_bucketize_sparse_features_inference: my_size is {0}, but must be at least 1",
     /* 1 */ "block_bucketize_sparse_features_inference: indices has {0} dimensions, but must have 1",
-    /* 2 */ "block_bucketize_sparse_features_inference: block_sizes has {0} dimensions, but must have 1",
-    /* 3 */ "block_bucketize_sparse_features_inference: weights has {0} dimensions, but must have at least 1",
-    /* 4 */ "block_bucketize_sparse_features_inference: batch_size_per_feature has {0} dimensions, but must have 1",
-    /* 5 */ "block_bucketize_sparse_features_inference: block_bucketize_pos has {0} tensors, but must have {1}, as block_sizes has",
-    /* 6 */ "block_bucketize_sparse_features_inference: block_bucketize_pos[{0}] has {1} dimensions, but must have 1",
-    /* 7 */ "block_bucketize_sparse_features_inference: total_num_blocks has {0} dimensions, but must have 1",
-    /* 8 */ "block_bucketize_sparse_features_inference: keep_orig_idx_per_feature has {0} dimensions, but must have 1",
-    /* 9 */ "block_bucketize_sparse_features_inference: weights has {0} rows, but must have {1}, as indices has",
-    /* 10 */ "block_bucketize_sparse_features_inference: batch_size_per_feature has {0} entries, but must have {1}, as block_sizes has",
-    /* 11 */ "block_bucketize_sparse_features_inference: 'my_size + 1' overflows 64 bits, for {0} and {1}",
-    /* 12 */ "block_bucketize_sparse_features_inference: block_bucketize_pos[{0}] has {1} entries, but must have {2}, which is my_size + 1",
-    /* 13 */ "block_bucketize_sparse_features_inference: total_num_blocks has {0} entries, but must have {1}, as block_sizes has",
-    /* 14 */ "block_bucketize_sparse_features_inference: keep_orig_idx_per_feature has {0} entries, but must have {1}, as block_sizes has",
-    /* 15 */ "block_bucketize_sparse_features_inference: 'B % T' divides by zero",
-    /* 16 */ "block_bucketize_sparse_features_inference: lengths has {0} bags, which cannot be shared equally by the {1} features of block_sizes",
-    /* 17 */ "block_bucketize_sparse_features_inference: lengths[{0}] is {1}, but must not be negative",
-    /* 18 */ "block_bucketize_sparse_features_inference: the sum of lengths overflows 64 bits",
-    /* 19 */ "block_bucketize_sparse_features_inference: the sum of lengths is {0}, but the length of indices is {1}",
-    /* 20 */ "block_bucketize_sparse_features_inference: block_sizes[{0}] is {1}, but must be at least 0",
-    /* 21 */ "block_bucketize_sparse_features_inference: batch_size_per_feature[{0}] is {1}, but must not be negative",
-    /* 22 */ "block_bucketize_sparse_features_inference: the sum of batch_size_per_feature overflows 64 bits",
-    /* 23 */ "block_bucketize_sparse_features_inference: the sum of batch_size_per_feature is {0}, but the length of lengths is {1}",
-    /* 24 */ "block_bucketize_sparse_features_inference: 'the number of iterations' overflows 64 bits, for {0} and {1}",
-    /* 25 */ "block_bucketize_sparse_features_inference: block_bucketize_pos[{0}][{1}] is {2}, but must be 0",
-    /* 26 */ "block_bucketize_sparse_features_inference: block_bucketize_pos[{0}][{1}] is {2}, below the {3} before it",
-    /* 27 */ "block_bucketize_sparse_features_inference: total_num_blocks[{0}] is {1}, but must be a multiple of my_size ({2}) and above 0",
-    /* 28 */ "block_bucketize_sparse_features_inference: block_bucketize_pos[{0}] ends at 0, but must end above 0 where block_sizes[{0}] is 0",
-    /* 29 */ "block_bucketize_sparse_features_inference: 'count + 1' overflows 64 bits, for {0} and {1}",
-    /* 30 */ "block_bucketize_sparse_features_inference: 'B // T' divides by zero",
-    /* 31 */ "block_bucketize_sparse_features_inference: the sum of bags(t) overflows 64 bits",
-    /* 32 */ "block_bucketize_sparse_features_inference: the sum of bags(t) is {0}, but B is {1}",
-    /* 33 */ "block_bucketize_sparse_features_inference: 'the number of counts' overflows 64 bits, for {0} and {1}",
-    /* 34 */ "block_bucketize_sparse_features_inference: 'my_size * B' overflows 64 bits, for {0} and {1}",
-    /* 35 */ "block_bucketize_sparse_features_inference: the dtype of unbucketize_permute is too narrow for positions up to {0}",
-    /* 36 */ "block_bucketize_sparse_features_inference: the dtype of bucket_mapping is too narrow for buckets up to {0}",
-    /* 37 */ "block_bucketize_sparse_features_inference: 'muldiv(u % G, edges[my_size], G)' divides by zero",
-    /* 38 */ "block_bucketize_sparse_features_inference: 'muldiv(u % G, edges[my_size], G)' overflows 64 bits",
-    /* 39 */ "block_bucketize_sparse_features_inference: 'rank' is {0}, but there are {1} buckets",
-    /* 40 */ "block_bucketize_sparse_features_inference: 'u // span' divides by zero",
-    /* 41 */ "block_bucketize_sparse_features_inference: 'rank' is {0u}, but there are {1} buckets",
-    /* 42 */ "block_bucketize_sparse_features_inference: 'u % G // L' divides by zero",
-    /* 43 */ "block_bucketize_sparse_features_inference: 'u % G' divides by zero",
-    /* 44 */ "block_bucketize_sparse_features_inference: the dtype of new_pos is too narrow for {0}",
-    /* 45 */ "block_bucketize_sparse_features_inference: 'u - edges[k]' overflows 64 bits, for {0u} and {1u}",
+    /* 2 */ "block_bucketize_sparse_features_inference: weights has {0} dimensions, but must have at least 1",
+    /* 3 */ "block_bucketize_sparse_features_inference: block_bucketize_pos has {0} tensors, but must have {1}, as block_sizes has",
+    /* 4 */ "block_bucketize_sparse_features_inference: block_bucketize_pos[{0}] has {1} dimensions, but must have 1",
+    /* 5 */ "block_bucketize_sparse_features_inference: weights has {0} rows, but must have {1}, as indices has",
+    /* 6 */ "block_bucketize_sparse_features_inference: batch_size_per_feature has {0} entries, but must have {1}, as block_sizes has",
+    /* 7 */ "block_bucketize_sparse_features_inference: total_num_blocks has {0} entries, but must have {1}, as block_sizes has",
+    /* 8 */ "block_bucketize_sparse_features_inference: keep_orig_idx_per_feature has {0} entries, but must have {1}, as block_sizes has",
+    /* 9 */ "block_bucketize_sparse_features_inference: 'B % T' divides by zero",
+    /* 10 */ "block_bucketize_sparse_features_inference: lengths has {0} bags, which cannot be shared equally by the {1} features of block_sizes",
+    /* 11 */ "block_bucketize_sparse_features_inference: lengths[{0}] is {1}, but must not be negative",
+    /* 12 */ "block_bucketize_sparse_features_inference: the sum of lengths overflows 64 bits",
+    /* 13 */ "block_bucketize_sparse_features_inference: the sum of lengths is {0}, but the length of indices is {1}",
+    /* 14 */ "block_bucketize_sparse_features_inference: block_sizes[{0}] is {1}, but must be at least 0",
+    /* 15 */ "block_bucketize_sparse_features_inference: batch_size_per_feature[{0}] is {1}, but must not be negative",
+    /* 16 */ "block_bucketize_sparse_features_inference: the sum of batch_size_per_feature overflows 64 bits",
+    /* 17 */ "block_bucketize_sparse_features_inference: the sum of batch_size_per_feature is {0}, but the length of lengths is {1}",
+    /* 18 */ "block_bucketize_sparse_features_inference: 'the number of iterations' overflows 64 bits, for {0} and {1}",
+    /* 19 */ "block_bucketize_sparse_features_inference: block_bucketize_pos[{0}][{1}] is {2}, but must be 0",
+    /* 20 */ "block_bucketize_sparse_features_inference: block_bucketize_pos[{0}][{1}] is {2}, below the {3} before it",
+    /* 21 */ "block_bucketize_sparse_features_inference: total_num_blocks[{0}] is {1}, but must be a multiple of my_size ({2}) and above 0",
+    /* 22 */ "block_bucketize_sparse_features_inference: total_num_blocks[{0}] is {1}, but must be above 0",
+    /* 23 */ "block_bucketize_sparse_features_inference: block_bucketize_pos[{0}] is empty, but must start at 0",
+    /* 24 */ "block_bucketize_sparse_features_inference: 'edge_count[t] - 1' is {0}, but block_bucketize_pos[{1}] has {2} entries",
+    /* 25 */ "block_bucketize_sparse_features_inference: block_bucketize_pos[{0}] ends at 0, but must end above 0 where block_sizes[{0}] is 0",
+    /* 26 */ "block_bucketize_sparse_features_inference: 'count + 1' overflows 64 bits, for {0} and {1}",
+    /* 27 */ "block_bucketize_sparse_features_inference: 'B // T' divides by zero",
+    /* 28 */ "block_bucketize_sparse_features_inference: the sum of bags(t) overflows 64 bits",
+    /* 29 */ "block_bucketize_sparse_features_inference: the sum of bags(t) is {0}, but B is {1}",
+    /* 30 */ "block_bucketize_sparse_features_inference: 'the number of counts' overflows 64 bits, for {0} and {1}",
+    /* 31 */ "block_bucketize_sparse_features_inference: 'my_size * B' overflows 64 bits, for {0} and {1}",
+    /* 32 */ "block_bucketize_sparse_features_inference: the dtype of unbucketize_permute is too narrow for positions up to {0}",
+    /* 33 */ "block_bucketize_sparse_features_inference: the dtype of bucket_mapping is too narrow for buckets up to {0}",
+    /* 34 */ "block_bucketize_sparse_features_inference: 'muldiv(u % G, last_edge(t), G)' divides by zero",
+    /* 35 */ "block_bucketize_sparse_features_inference: 'muldiv(u % G, last_edge(t), G)' overflows 64 bits",
+    /* 36 */ "block_bucketize_sparse_features_inference: 'rank' is {0}, but there are {1} buckets",
+    /* 37 */ "block_bucketize_sparse_features_inference: 'u // span' divides by zero",
+    /* 38 */ "block_bucketize_sparse_features_inference: 'rank' is {0u}, but there are {1} buckets",
+    /* 39 */ "block_bucketize_sparse_features_inference: 'u % G // L' divides by zero",
+    /* 40 */ "block_bucketize_sparse_features_inference: 'u % G' divides by zero",
+    /* 41 */ "block_bucketize_sparse_features_inference: the dtype of new_pos is too narrow for {0}",
+    /* 42 */ "block_bucketize_sparse_features_inference: 'k' is {0}, but block_bucketize_pos[{1}] has {2} entries",
+    /* 43 */ "block_bucketize_sparse_features_inference: 'u - edges[k]' overflows 64 bits, for {0u} and {1u}",
     nullptr,
 };
 
@@ -73,15 +71,15 @@ struct Step1_scan {
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
     const i64 lengths_at_ = lengths[entry_];
-    if (lengths_at_ < 0) return lane.fail(17, entry_, lengths_at_);
+    if (lengths_at_ < 0) return lane.fail(11, entry_, lengths_at_);
     result.length = lengths_at_;
     return true;
   }
 
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(18);
-    if (total_ != N) return lane.fail(19, total_, N);
+    if (total_ >= INT64_MAX) return lane.fail(12);
+    if (total_ != N) return lane.fail(13, total_, N);
     return true;
   }
 
@@ -101,7 +99,7 @@ struct Step2_map {
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
     const i64 block_sizes_at_ = block_sizes[entry_];
-    if (block_sizes_at_ < 0) return lane.fail(20, entry_, block_sizes_at_);
+    if (block_sizes_at_ < 0) return lane.fail(14, entry_, block_sizes_at_);
     return true;
   }
 
@@ -124,15 +122,15 @@ struct Step3_scan {
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
     const i64 batch_size_per_feature_at_ = batch_size_per_feature[entry_];
-    if (batch_size_per_feature_at_ < 0) return lane.fail(21, entry_, batch_size_per_feature_at_);
+    if (batch_size_per_feature_at_ < 0) return lane.fail(15, entry_, batch_size_per_feature_at_);
     result.length = batch_size_per_feature_at_;
     return true;
   }
 
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(22);
-    if (total_ != B) return lane.fail(23, total_, B);
+    if (total_ >= INT64_MAX) return lane.fail(16);
+    if (total_ != B) return lane.fail(17, total_, B);
     return true;
   }
 
@@ -141,27 +139,37 @@ struct Step3_scan {
 
 // block_bucketize_pos holds offsets
 struct Step4_map {
-  i64 my_size;
+  jf::Ints block_bucketize_pos_counts_;
+  jf::Ints edge_count;
   jf::List<int32_t, int64_t> block_bucketize_pos;
 
   using Modes = jf::Modes<0>;
   struct Values {
   };
   struct Lifted {
-    jf::Divider my_size_divider_;
+    jf::Divider block_bucketize_pos_counts_divider_;
   };
 
   JF_INLINE Lifted lift(i64 group_) const {
     Lifted result;
-    result.my_size_divider_ = jf::Divider(my_size + 1);
+    result.block_bucketize_pos_counts_divider_ = jf::Divider(jf::largest(block_bucketize_pos_counts_));
     return result;
   }
 
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
-    const i64 entry = lifted.my_size_divider_.mod(iteration_);
-    if (!(entry != 0 || block_bucketize_pos[lifted.my_size_divider_.div(iteration_)][entry] == 0)) return lane.fail(25, lifted.my_size_divider_.div(iteration_), entry, block_bucketize_pos[lifted.my_size_divider_.div(iteration_)][entry]);
-    if (!(entry == 0 || block_bucketize_pos[lifted.my_size_divider_.div(iteration_)][entry] >= block_bucketize_pos[lifted.my_size_divider_.div(iteration_)][entry - 1])) return lane.fail(26, lifted.my_size_divider_.div(iteration_), entry, block_bucketize_pos[lifted.my_size_divider_.div(iteration_)][entry], block_bucketize_pos[lifted.my_size_divider_.div(iteration_)][entry - 1]);
+    const i64 entry = lifted.block_bucketize_pos_counts_divider_.mod(iteration_);
+    const i64 t = lifted.block_bucketize_pos_counts_divider_.div(iteration_);
+    bool holds_ = entry >= edge_count[t];
+    if (!holds_) {
+      if (!(entry != 0 || block_bucketize_pos[t][entry] == 0)) return lane.fail(19, t, entry, block_bucketize_pos[t][entry]);
+      holds_ = true;
+    }
+    bool holds_2_ = entry >= edge_count[t];
+    if (!holds_2_) {
+      if (!(entry == 0 || block_bucketize_pos[t][entry] >= block_bucketize_pos[t][entry - 1])) return lane.fail(20, t, entry, block_bucketize_pos[t][entry], block_bucketize_pos[t][entry - 1]);
+      holds_2_ = true;
+    }
     return true;
   }
 
@@ -170,30 +178,42 @@ struct Step4_map {
 
 // step 1, map
 struct Step5_map {
+  jf::List<int32_t, int64_t> block_bucketize_pos;
   jf::Array<int32_t, int64_t> total_num_blocks;
   i64 my_size;
-  jf::List<int32_t, int64_t> block_bucketize_pos;
+  jf::Ints edge_count;
   jf::Array<int32_t, int64_t> block_sizes;
 
   using Modes = jf::Modes<0>;
   struct Values {
   };
   struct Lifted {
+    bool uneven;
     bool uneven_not_;
   };
 
   JF_INLINE Lifted lift(i64 group_) const {
     Lifted result;
     const bool uneven = block_bucketize_pos.present;
+    result.uneven = uneven;
     result.uneven_not_ = !uneven;
     return result;
   }
 
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 t, Values& result) const {
+    if (!(lifted.uneven || (total_num_blocks.present ? total_num_blocks[t] : my_size) > 0 && jf::mod<i64>(total_num_blocks.present ? total_num_blocks[t] : my_size, my_size) == 0)) return lane.fail(21, t, total_num_blocks.present ? total_num_blocks[t] : my_size, my_size);
     const i64 blocks = total_num_blocks.present ? total_num_blocks[t] : my_size;
-    if (!(blocks > 0 && jf::mod<i64>(blocks, my_size) == 0)) return lane.fail(27, t, blocks, my_size);
-    if (!(lifted.uneven_not_ || block_sizes[t] > 0 || block_bucketize_pos[t][my_size] > 0)) return lane.fail(28, t);
+    if (blocks <= 0) return lane.fail(22, t, blocks);
+    if (!(lifted.uneven_not_ || edge_count[t] > 0)) return lane.fail(23, t);
+    bool holds_ = lifted.uneven_not_ || block_sizes[t] > 0 || edge_count[t] <= my_size;
+    if (!holds_) {
+      const i64 edge_count_at_ = edge_count[t];
+      if (!jf::below(edge_count_at_ - 1, edge_count_at_)) return lane.fail(24, edge_count_at_ - 1, t, edge_count_at_);
+      const i64 last_edge = block_bucketize_pos[t][edge_count_at_ - 1];
+      holds_ = last_edge > 0;
+    }
+    if (!holds_) return lane.fail(25, t);
     return true;
   }
 
@@ -227,7 +247,7 @@ struct Step6_scan {
     if (batch_size_per_feature.present) {
       chosen_ = batch_size_per_feature[t];
     } else {
-      if (T == 0) return lane.fail(30);
+      if (T == 0) return lane.fail(27);
       chosen_ = lifted.T_divider_.div(B);
     }
     result.length = chosen_;
@@ -236,8 +256,8 @@ struct Step6_scan {
 
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(31);
-    if (total_ != B) return lane.fail(32, total_, B);
+    if (total_ >= INT64_MAX) return lane.fail(28);
+    if (total_ != B) return lane.fail(29, total_, B);
     return true;
   }
 
@@ -252,6 +272,7 @@ struct Step7_partition {
   jf::Array<indices_t_> indices;
   jf::Array<int32_t, int64_t> total_num_blocks;
   i64 my_size;
+  jf::Ints edge_count;
   jf::Array<bool> keep_orig_idx_per_feature;
   bool keep_orig_idx;
   jf::Array<indices_t_> new_pos;
@@ -269,7 +290,10 @@ struct Step7_partition {
     jf::Searcher edges_searcher_;
     jf::Divider G_divider_;
     bool G_ne_;
-    u64 edges_convert_;
+    jf::Array<int32_t, int64_t> block_bucketize_pos_item_;
+    i64 edge_count_sub_;
+    bool edge_count_below_;
+    i64 edge_count_load_;
     u64 G;
     jf::Divider my_size_divider_;
     jf::Divider span_divider_;
@@ -284,6 +308,7 @@ struct Step7_partition {
     Lifted result;
     const bool uneven = block_bucketize_pos.present;
     const u64 G = u64(total_num_blocks.present ? total_num_blocks[t] : my_size);
+    const i64 edge_count_at_ = edge_count[t];
     const u64 blk = u64(block_sizes[t]);
     const u64 L = jf::div<u64>(G, u64(my_size));
     const u64 span = jf::wrapping_mul<u64>(blk, L);
@@ -293,7 +318,10 @@ struct Step7_partition {
     result.edges_searcher_ = uneven ? jf::Searcher(block_bucketize_pos[t]) : jf::Searcher{};
     result.G_divider_ = jf::Divider(G);
     result.G_ne_ = G != 0UL;
-    result.edges_convert_ = u64(uneven ? block_bucketize_pos[t][my_size] : i64{});
+    result.block_bucketize_pos_item_ = uneven ? block_bucketize_pos[t] : jf::Array<int32_t, int64_t>{};
+    result.edge_count_sub_ = edge_count_at_ - 1;
+    result.edge_count_below_ = jf::below(edge_count_at_ - 1, edge_count_at_);
+    result.edge_count_load_ = edge_count_at_;
     result.G = G;
     result.my_size_divider_ = jf::Divider(u64(my_size));
     result.span_divider_ = jf::Divider(span);
@@ -309,11 +337,13 @@ struct Step7_partition {
   JF_INLINE bool classify(Lane& lane, const Lifted& lifted, i64 t, i64 bag, i64 i, i64 i_position_, Values& result) const {
     if (lane.in_mode(lifted, 0)) {
       if (lane.in_mode(lifted, 1)) {
-        if (!lifted.G_ne_) return lane.fail(37);
+        if (!lifted.G_ne_) return lane.fail(34);
         const u64 u = indices.bits(i);
-        if (jf::mulhigh(lifted.G_divider_.mod(u), lifted.edges_convert_) >= lifted.G) return lane.fail(38);
-        const i64 rank = lane.search(lifted.edges_searcher_, jf::muldiv(lifted.G_divider_.mod(u), lifted.edges_convert_, lifted.G_divider_));
-        if (!jf::below(rank, my_size)) return lane.fail(39, rank, my_size);
+        if (!lifted.edge_count_below_) return lane.fail(24, lifted.edge_count_sub_, t, lifted.edge_count_load_);
+        const i64 last_edge = lifted.block_bucketize_pos_item_[lifted.edge_count_sub_];
+        if (jf::mulhigh(lifted.G_divider_.mod(u), u64(last_edge)) >= lifted.G) return lane.fail(35);
+        const i64 rank = lane.search(lifted.edges_searcher_, jf::muldiv(lifted.G_divider_.mod(u), u64(last_edge), lifted.G_divider_));
+        if (!jf::below(rank, my_size)) return lane.fail(36, rank, my_size);
         result.bucket = rank;
         return true;
       }
@@ -322,7 +352,7 @@ struct Step7_partition {
       const u64 u_2_ = indices.bits(i);
       const i64 k = lane.search(lifted.edges_searcher_, u_2_);
       if (JF_LIKELY(k < my_size)) {
-        if (!jf::below(k, my_size)) return lane.fail(39, k, my_size);
+        if (!jf::below(k, my_size)) return lane.fail(36, k, my_size);
         result.bucket = k;
         return true;
       }
@@ -338,20 +368,20 @@ struct Step7_partition {
       return true;
     }
     if (lane.in_mode(lifted, 3)) {
-      if (!lifted.span_ne_) return lane.fail(40);
+      if (!lifted.span_ne_) return lane.fail(37);
       const u64 u_4_ = indices.bits(i);
       if (JF_LIKELY(lifted.span_divider_.div(u_4_) < u64(my_size))) {
         const u64 rank_3_ = lifted.span_divider_.div(u_4_);
-        if (!jf::below(rank_3_, my_size)) return lane.fail(41, rank_3_, my_size);
+        if (!jf::below(rank_3_, my_size)) return lane.fail(38, rank_3_, my_size);
         result.bucket = i64(rank_3_);
         return true;
       }
     }
-    if (!lifted.L_ne_) return lane.fail(42);
-    if (!lifted.G_ne_) return lane.fail(43);
+    if (!lifted.L_ne_) return lane.fail(39);
+    if (!lifted.G_ne_) return lane.fail(40);
     const u64 u_5_ = indices.bits(i);
     const u64 rank_4_ = lifted.L_divider_.div(lifted.G_divider_.mod(u_5_));
-    if (!jf::below(rank_4_, my_size)) return lane.fail(41, rank_4_, my_size);
+    if (!jf::below(rank_4_, my_size)) return lane.fail(38, rank_4_, my_size);
     result.bucket = i64(rank_4_);
     return true;
   }
@@ -360,11 +390,13 @@ struct Step7_partition {
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 t, i64 bag, i64 i, i64 i_position_, Values& result) const {
     if (lane.in_mode(lifted, 0)) {
       if (lane.in_mode(lifted, 1)) {
-        if (!lifted.G_ne_) return lane.fail(37);
+        if (!lifted.G_ne_) return lane.fail(34);
         const u64 u = indices.bits(i);
-        if (jf::mulhigh(lifted.G_divider_.mod(u), lifted.edges_convert_) >= lifted.G) return lane.fail(38);
-        const i64 rank = lane.search(lifted.edges_searcher_, jf::muldiv(lifted.G_divider_.mod(u), lifted.edges_convert_, lifted.G_divider_));
-        if (!jf::below(rank, my_size)) return lane.fail(39, rank, my_size);
+        if (!lifted.edge_count_below_) return lane.fail(24, lifted.edge_count_sub_, t, lifted.edge_count_load_);
+        const i64 last_edge = lifted.block_bucketize_pos_item_[lifted.edge_count_sub_];
+        if (jf::mulhigh(lifted.G_divider_.mod(u), u64(last_edge)) >= lifted.G) return lane.fail(35);
+        const i64 rank = lane.search(lifted.edges_searcher_, jf::muldiv(lifted.G_divider_.mod(u), u64(last_edge), lifted.G_divider_));
+        if (!jf::below(rank, my_size)) return lane.fail(36, rank, my_size);
         u64 chosen_ = u64{};
         if (lifted.keep) {
           chosen_ = u;
@@ -372,7 +404,7 @@ struct Step7_partition {
           const u64 id = lifted.G_divider_.div(u);
           chosen_ = id;
         }
-        if (!new_pos.fits(i_position_)) return lane.fail(44, i_position_);
+        if (!new_pos.fits(i_position_)) return lane.fail(41, i_position_);
         result.bucket = rank;
         result.new_indices_value_ = i64(chosen_);
         result.new_pos_value_ = i_position_;
@@ -383,16 +415,17 @@ struct Step7_partition {
       const u64 u_2_ = indices.bits(i);
       const i64 k = lane.search(lifted.edges_searcher_, u_2_);
       if (JF_LIKELY(k < my_size)) {
-        if (!jf::below(k, my_size)) return lane.fail(39, k, my_size);
+        if (!jf::below(k, my_size)) return lane.fail(36, k, my_size);
         u64 chosen_2_ = u64{};
         if (lifted.keep) {
           chosen_2_ = u_2_;
         } else {
-          if (jf::sub_overflows<u64>(u_2_, u64(lifted.edges[k]))) return lane.fail(45, u_2_, u64(lifted.edges[k]));
+          if (!jf::below(k, lifted.edge_count_load_)) return lane.fail(42, k, t, lifted.edge_count_load_);
+          if (jf::sub_overflows<u64>(u_2_, u64(lifted.edges[k]))) return lane.fail(43, u_2_, u64(lifted.edges[k]));
           const u64 id_2_ = u_2_ - u64(lifted.edges[k]);
           chosen_2_ = id_2_;
         }
-        if (!new_pos.fits(i_position_)) return lane.fail(44, i_position_);
+        if (!new_pos.fits(i_position_)) return lane.fail(41, i_position_);
         result.bucket = k;
         result.new_indices_value_ = i64(chosen_2_);
         result.new_pos_value_ = i_position_;
@@ -402,25 +435,25 @@ struct Step7_partition {
     if (lane.in_mode(lifted, 0)) {
       const u64 u_3_ = indices.bits(i);
       const u64 rank_2_ = lifted.my_size_divider_.mod(u_3_);
-      if (!new_pos.fits(i_position_)) return lane.fail(44, i_position_);
+      if (!new_pos.fits(i_position_)) return lane.fail(41, i_position_);
       result.bucket = i64(rank_2_);
       result.new_indices_value_ = i64(lifted.keep ? u_3_ : lifted.my_size_divider_.div(u_3_));
       result.new_pos_value_ = i_position_;
       return true;
     }
     if (lane.in_mode(lifted, 2)) {
-      if (!new_pos.fits(i_position_)) return lane.fail(44, i_position_);
+      if (!new_pos.fits(i_position_)) return lane.fail(41, i_position_);
       result.bucket = 0;
       result.new_indices_value_ = i64(lifted.keep ? indices.bits(i) : indices.bits(i));
       result.new_pos_value_ = i_position_;
       return true;
     }
     if (lane.in_mode(lifted, 3)) {
-      if (!lifted.span_ne_) return lane.fail(40);
+      if (!lifted.span_ne_) return lane.fail(37);
       const u64 u_4_ = indices.bits(i);
       if (JF_LIKELY(lifted.span_divider_.div(u_4_) < u64(my_size))) {
         const u64 rank_3_ = lifted.span_divider_.div(u_4_);
-        if (!jf::below(rank_3_, my_size)) return lane.fail(41, rank_3_, my_size);
+        if (!jf::below(rank_3_, my_size)) return lane.fail(38, rank_3_, my_size);
         u64 chosen_3_ = u64{};
         if (lifted.keep) {
           chosen_3_ = u_4_;
@@ -428,18 +461,18 @@ struct Step7_partition {
           const u64 id_3_ = lifted.span_divider_.mod(u_4_);
           chosen_3_ = id_3_;
         }
-        if (!new_pos.fits(i_position_)) return lane.fail(44, i_position_);
+        if (!new_pos.fits(i_position_)) return lane.fail(41, i_position_);
         result.bucket = i64(rank_3_);
         result.new_indices_value_ = i64(chosen_3_);
         result.new_pos_value_ = i_position_;
         return true;
       }
     }
-    if (!lifted.L_ne_) return lane.fail(42);
-    if (!lifted.G_ne_) return lane.fail(43);
+    if (!lifted.L_ne_) return lane.fail(39);
+    if (!lifted.G_ne_) return lane.fail(40);
     const u64 u_5_ = indices.bits(i);
     const u64 rank_4_ = lifted.L_divider_.div(lifted.G_divider_.mod(u_5_));
-    if (!jf::below(rank_4_, my_size)) return lane.fail(41, rank_4_, my_size);
+    if (!jf::below(rank_4_, my_size)) return lane.fail(38, rank_4_, my_size);
     u64 chosen_4_ = u64{};
     if (lifted.keep) {
       chosen_4_ = u_5_;
@@ -447,7 +480,7 @@ struct Step7_partition {
       const u64 id_4_ = lifted.G_divider_.div(u_5_);
       chosen_4_ = id_4_;
     }
-    if (!new_pos.fits(i_position_)) return lane.fail(44, i_position_);
+    if (!new_pos.fits(i_position_)) return lane.fail(41, i_position_);
     result.bucket = i64(rank_4_);
     result.new_indices_value_ = i64(chosen_4_);
     result.new_pos_value_ = i_position_;
@@ -472,16 +505,16 @@ static void run(jf::Call& call, jf::Device& device) {
   const auto indices = call.tensor(1);
   const auto bucketize_pos = call.scalar<bool>(2);
   const auto sequence = call.scalar<bool>(3);
-  const auto block_sizes = call.tensor(4);
+  const auto block_sizes = call.tensor(4).flattened();
   const auto my_size = call.scalar<i64>(5);
   const auto weights = call.tensor(6);
-  const auto batch_size_per_feature = call.tensor(7);
+  const auto batch_size_per_feature = call.tensor(7).flattened();
   const auto max_B = call.scalar<i64>(8);
   const auto block_bucketize_pos = call.tensors(9);
   const auto return_bucket_mapping = call.scalar<bool>(10);
   const auto keep_orig_idx = call.scalar<bool>(11);
-  const auto total_num_blocks = call.tensor(12);
-  const auto keep_orig_idx_per_feature = call.tensor(13);
+  const auto total_num_blocks = call.tensor(12).flattened();
+  const auto keep_orig_idx_per_feature = call.tensor(13).flattened();
 
   call.require_dtype("lengths", lengths, {jf::DType::Int32, jf::DType::Int64});
   call.require_dtype("indices", indices, {jf::DType::Int32, jf::DType::Int64});
@@ -494,61 +527,44 @@ static void run(jf::Call& call, jf::Device& device) {
   const i64 B = lengths.numel();
   if (indices.dim != 1) call.fail(1, indices.dim);
   const i64 N = indices.sizes[0];
-  if (block_sizes.dim != 1) call.fail(2, block_sizes.dim);
-  const i64 T = block_sizes.sizes[0];
+  const i64 T = block_sizes.numel();
   if (weights.present) {
-    if (weights.dim < 1) call.fail(3, weights.dim);
-  }
-  if (batch_size_per_feature.present) {
-    if (batch_size_per_feature.dim != 1) call.fail(4, batch_size_per_feature.dim);
+    if (weights.dim < 1) call.fail(2, weights.dim);
   }
   if (block_bucketize_pos.present) {
-    if (block_bucketize_pos.size != T) call.fail(5, block_bucketize_pos.size, T);
+    if (block_bucketize_pos.size != T) call.fail(3, block_bucketize_pos.size, T);
   }
   for (i64 t = 0; t < T; ++t) {
     if (block_bucketize_pos.present) {
-      if (block_bucketize_pos[t].dim != 1) call.fail(6, t, block_bucketize_pos[t].dim);
+      if (block_bucketize_pos[t].dim != 1) call.fail(4, t, block_bucketize_pos[t].dim);
     }
   }
-  if (total_num_blocks.present) {
-    if (total_num_blocks.dim != 1) call.fail(7, total_num_blocks.dim);
-  }
-  if (keep_orig_idx_per_feature.present) {
-    if (keep_orig_idx_per_feature.dim != 1) call.fail(8, keep_orig_idx_per_feature.dim);
-  }
+  const jf::Ints edge_count = call.list_of_ints(T, [&](i64 t) { return block_bucketize_pos.present ? block_bucketize_pos[t].sizes[0] : 0; });
   if (weights.present) {
-    if (weights.sizes[0] != N) call.fail(9, weights.sizes[0], N);
+    if (weights.sizes[0] != N) call.fail(5, weights.sizes[0], N);
   }
   if (batch_size_per_feature.present) {
-    if (batch_size_per_feature.sizes[0] != T) call.fail(10, batch_size_per_feature.sizes[0], T);
-  }
-  if (block_bucketize_pos.present) {
-    if (jf::add_overflows<i64>(my_size, 1)) call.fail(11, my_size, 1);
-  }
-  for (i64 t = 0; t < T; ++t) {
-    if (block_bucketize_pos.present) {
-      if (block_bucketize_pos[t].sizes[0] != my_size + 1) call.fail(12, t, block_bucketize_pos[t].sizes[0], my_size + 1);
-    }
+    if (batch_size_per_feature.numel() != T) call.fail(6, batch_size_per_feature.numel(), T);
   }
   if (total_num_blocks.present) {
-    if (total_num_blocks.sizes[0] != T) call.fail(13, total_num_blocks.sizes[0], T);
+    if (total_num_blocks.numel() != T) call.fail(7, total_num_blocks.numel(), T);
   }
   if (keep_orig_idx_per_feature.present) {
-    if (keep_orig_idx_per_feature.sizes[0] != T) call.fail(14, keep_orig_idx_per_feature.sizes[0], T);
+    if (keep_orig_idx_per_feature.numel() != T) call.fail(8, keep_orig_idx_per_feature.numel(), T);
   }
   {
     bool holds_ = batch_size_per_feature.present;
     if (!holds_) {
       bool chosen_ = bool{};
       if (T > 0) {
-        if (T == 0) call.fail(15);
+        if (T == 0) call.fail(9);
         chosen_ = jf::mod<i64>(B, T) == 0;
       } else {
         chosen_ = B == 0;
       }
       holds_ = chosen_;
     }
-    if (!holds_) call.fail(16, B, T);
+    if (!holds_) call.fail(10, B, T);
   }
   const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, B + 1);
   // lengths holds lengths summing to N
@@ -572,26 +588,27 @@ static void run(jf::Call& call, jf::Device& device) {
     });
   }
 
+  const jf::Ints block_bucketize_pos_counts_ = call.list_of_ints(T, [&](i64 t) { return edge_count[t]; });
   if (block_bucketize_pos.present) {
-    if (jf::mul_overflows<i64>(T, my_size + 1)) call.fail(24, T, my_size + 1);
+    if (jf::mul_overflows<i64>(T, jf::largest(block_bucketize_pos_counts_))) call.fail(18, T, jf::largest(block_bucketize_pos_counts_));
   }
   // block_bucketize_pos holds offsets
   if (block_bucketize_pos.present) {
     {
-      const Step4_map step{my_size, device.share(block_bucketize_pos)};
-      jf::map(device, step, T * (my_size + 1));
+      const Step4_map step{device.share(block_bucketize_pos_counts_), device.share(edge_count), device.share(block_bucketize_pos)};
+      jf::map(device, step, T * jf::largest(block_bucketize_pos_counts_));
     }
   }
 
   // step 1, map
   if (block_bucketize_pos.present || total_num_blocks.present) {
     {
-      const Step5_map step{total_num_blocks, my_size, device.share(block_bucketize_pos), block_sizes};
+      const Step5_map step{device.share(block_bucketize_pos), total_num_blocks, my_size, device.share(edge_count), block_sizes};
       jf::map(device, step, T);
     }
   }
 
-  if (jf::add_overflows<i64>(T, 1)) call.fail(29, T, 1);
+  if (jf::add_overflows<i64>(T, 1)) call.fail(26, T, 1);
   const jf::Tensor bag_starts10_ = jf::temporary(device, jf::DType::Int64, T + 1);
   // step 2, partition: where bag starts for each t
   jf::dispatch(jf::among<int32_t, int64_t>(batch_size_per_feature), [&](auto axis1_) {
@@ -599,19 +616,19 @@ static void run(jf::Call& call, jf::Device& device) {
     jf::scan(device, step, T, bag_starts10_);
   });
 
-  if (jf::mul_overflows<i64>(my_size, B)) call.fail(33, my_size, B);
-  if (jf::mul_overflows<i64>(my_size, B)) call.fail(34, my_size, B);
+  if (jf::mul_overflows<i64>(my_size, B)) call.fail(30, my_size, B);
+  if (jf::mul_overflows<i64>(my_size, B)) call.fail(31, my_size, B);
   const jf::Tensor new_lengths = call.allocate(lengths.dtype, {my_size * B});
   const jf::Tensor unbucketize_permute = sequence ? call.allocate(indices.dtype, {N}) : jf::Tensor{};
   const jf::Tensor bucket_mapping = return_bucket_mapping ? call.allocate(indices.dtype, {N}) : jf::Tensor{};
-  if (!unbucketize_permute.fits(N - 1)) call.fail(35, N - 1);
-  if (!bucket_mapping.fits(my_size - 1)) call.fail(36, my_size - 1);
+  if (!unbucketize_permute.fits(N - 1)) call.fail(32, N - 1);
+  if (!bucket_mapping.fits(my_size - 1)) call.fail(33, my_size - 1);
   const jf::Tensor new_indices = call.allocate(indices.dtype, {N});
   const jf::Tensor new_pos = bucketize_pos ? call.allocate(indices.dtype, {N}) : jf::Tensor{};
   const jf::Tensor new_weights = weights.present ? call.allocate(weights.dtype, {N, weights.sizes_from(1)}) : jf::Tensor{};
   // step 2, partition
   jf::dispatch(jf::among<int32_t, int64_t>(indices), [&](auto axis1_) {
-    const Step7_partition<decltype(axis1_)> step{device.share(block_bucketize_pos), block_sizes, indices, total_num_blocks, my_size, keep_orig_idx_per_feature, keep_orig_idx, new_pos, new_indices};
+    const Step7_partition<decltype(axis1_)> step{device.share(block_bucketize_pos), block_sizes, indices, total_num_blocks, my_size, device.share(edge_count), keep_orig_idx_per_feature, keep_orig_idx, new_pos, new_indices};
     jf::Partition partition_;
     partition_.groups = T;
     partition_.segments = B;

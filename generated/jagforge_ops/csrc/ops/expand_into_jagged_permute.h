@@ -9,23 +9,20 @@ using jf::u64;
 
 static const char* const messages[] = {
     /* 0 */ "expand_into_jagged_permute: output_size is {0}, but must be at least 0",
-    /* 1 */ "expand_into_jagged_permute: permute has {0} dimensions, but must have 1",
-    /* 2 */ "expand_into_jagged_permute: input_offset has {0} dimensions, but must have 1",
-    /* 3 */ "expand_into_jagged_permute: output_offset has {0} dimensions, but must have 1",
-    /* 4 */ "expand_into_jagged_permute: 'P + 1' overflows 64 bits, for {0} and {1}",
-    /* 5 */ "expand_into_jagged_permute: input_offset has {0} entries, but must have {1}, which is P + 1",
-    /* 6 */ "expand_into_jagged_permute: output_offset has {0} entries, but must have {1}, which is P + 1",
-    /* 7 */ "expand_into_jagged_permute: input_offset[{0}] is {1}, but must be at least 0",
-    /* 8 */ "expand_into_jagged_permute: input_offset[{0}] is {1}, below the {2} before it",
-    /* 9 */ "expand_into_jagged_permute: output_offset[{0}] is {1}, but must be 0",
-    /* 10 */ "expand_into_jagged_permute: output_offset[{0}] is {1}, below the {2} before it",
-    /* 11 */ "expand_into_jagged_permute: output_offset[{0}] is {1}, but must be at most {2}, output_size",
-    /* 12 */ "expand_into_jagged_permute: permute[{0}] is {1}, but P is {2}",
-    /* 13 */ "expand_into_jagged_permute: output_offset gives segment {0} {1} elements, but it has {2}",
-    /* 14 */ "expand_into_jagged_permute: 'count + 1' overflows 64 bits, for {0} and {1}",
-    /* 15 */ "expand_into_jagged_permute: 'room' is {0}, but must not be negative",
-    /* 16 */ "expand_into_jagged_permute: the sum of room overflows 64 bits",
-    /* 17 */ "expand_into_jagged_permute: the sum of room is {0}, but output_size is {1}",
+    /* 1 */ "expand_into_jagged_permute: 'P + 1' overflows 64 bits, for {0} and {1}",
+    /* 2 */ "expand_into_jagged_permute: input_offset has {0} entries, but must have {1}, which is P + 1",
+    /* 3 */ "expand_into_jagged_permute: output_offset has {0} entries, but must have {1}, which is P + 1",
+    /* 4 */ "expand_into_jagged_permute: input_offset[{0}] is {1}, but must be at least 0",
+    /* 5 */ "expand_into_jagged_permute: input_offset[{0}] is {1}, below the {2} before it",
+    /* 6 */ "expand_into_jagged_permute: output_offset[{0}] is {1}, but must be 0",
+    /* 7 */ "expand_into_jagged_permute: output_offset[{0}] is {1}, below the {2} before it",
+    /* 8 */ "expand_into_jagged_permute: output_offset[{0}] is {1}, but must be at most {2}, output_size",
+    /* 9 */ "expand_into_jagged_permute: permute[{0}] is {1}, but P is {2}",
+    /* 10 */ "expand_into_jagged_permute: output_offset gives segment {0} {1} elements, but it has {2}",
+    /* 11 */ "expand_into_jagged_permute: 'count + 1' overflows 64 bits, for {0} and {1}",
+    /* 12 */ "expand_into_jagged_permute: 'room' is {0}, but must not be negative",
+    /* 13 */ "expand_into_jagged_permute: the sum of room overflows 64 bits",
+    /* 14 */ "expand_into_jagged_permute: the sum of room is {0}, but output_size is {1}",
     nullptr,
 };
 
@@ -41,8 +38,8 @@ struct Step1_map {
 
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
-    if (!(entry_ != 0 || input_offset[entry_] >= 0)) return lane.fail(7, entry_, input_offset[entry_]);
-    if (!(entry_ == 0 || input_offset[entry_] >= input_offset[entry_ - 1])) return lane.fail(8, entry_, input_offset[entry_], input_offset[entry_ - 1]);
+    if (!(entry_ != 0 || input_offset[entry_] >= 0)) return lane.fail(4, entry_, input_offset[entry_]);
+    if (!(entry_ == 0 || input_offset[entry_] >= input_offset[entry_ - 1])) return lane.fail(5, entry_, input_offset[entry_], input_offset[entry_ - 1]);
     return true;
   }
 
@@ -62,10 +59,10 @@ struct Step2_map {
 
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
-    if (!(entry_ != 0 || output_offset[entry_] == 0)) return lane.fail(9, entry_, output_offset[entry_]);
-    if (!(entry_ == 0 || output_offset[entry_] >= output_offset[entry_ - 1])) return lane.fail(10, entry_, output_offset[entry_], output_offset[entry_ - 1]);
+    if (!(entry_ != 0 || output_offset[entry_] == 0)) return lane.fail(6, entry_, output_offset[entry_]);
+    if (!(entry_ == 0 || output_offset[entry_] >= output_offset[entry_ - 1])) return lane.fail(7, entry_, output_offset[entry_], output_offset[entry_ - 1]);
     const i64 output_offset_at_ = output_offset[entry_];
-    if (output_offset_at_ > output_size) return lane.fail(11, entry_, output_offset_at_, output_size);
+    if (output_offset_at_ > output_size) return lane.fail(8, entry_, output_offset_at_, output_size);
     return true;
   }
 
@@ -92,10 +89,10 @@ struct Step3_map {
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
     const i64 room = output_offset[p + 1] - output_offset[p];
     const i64 permute_at_ = permute[p];
-    if (!jf::below(permute_at_, P)) return lane.fail(12, p, permute_at_, P);
+    if (!jf::below(permute_at_, P)) return lane.fail(9, p, permute_at_, P);
     const i64 input_offset_at_ = input_offset[permute_at_];
     const i64 length = input_offset[permute_at_ + 1] - input_offset_at_;
-    if (room != length) return lane.fail(13, p, room, length);
+    if (room != length) return lane.fail(10, p, room, length);
     result.first_value_ = input_offset_at_;
     return true;
   }
@@ -121,15 +118,15 @@ struct Step4_scan {
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
     const i64 room = output_offset[p + 1] - output_offset[p];
-    if (room < 0) return lane.fail(15, room);
+    if (room < 0) return lane.fail(12, room);
     result.length = room;
     return true;
   }
 
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(16);
-    if (total_ != output_size) return lane.fail(17, total_, output_size);
+    if (total_ >= INT64_MAX) return lane.fail(13);
+    if (total_ != output_size) return lane.fail(14, total_, output_size);
     return true;
   }
 
@@ -162,22 +159,19 @@ struct Step5_segment_map {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto permute = call.tensor(0);
-  const auto input_offset = call.tensor(1);
-  const auto output_offset = call.tensor(2);
+  const auto permute = call.tensor(0).flattened();
+  const auto input_offset = call.tensor(1).flattened();
+  const auto output_offset = call.tensor(2).flattened();
   const auto output_size = call.scalar<i64>(3);
 
   call.require_dtype("permute", permute, {jf::DType::Int32, jf::DType::Int64});
   call.require_dtype("input_offset", input_offset, {jf::DType::Int32, jf::DType::Int64});
   call.require_dtype("output_offset", output_offset, {jf::DType::Int32, jf::DType::Int64});
   if (output_size < 0) call.fail(0, output_size);
-  if (permute.dim != 1) call.fail(1, permute.dim);
-  const i64 P = permute.sizes[0];
-  if (input_offset.dim != 1) call.fail(2, input_offset.dim);
-  if (output_offset.dim != 1) call.fail(3, output_offset.dim);
-  if (jf::add_overflows<i64>(P, 1)) call.fail(4, P, 1);
-  if (input_offset.sizes[0] != P + 1) call.fail(5, input_offset.sizes[0], P + 1);
-  if (output_offset.sizes[0] != P + 1) call.fail(6, output_offset.sizes[0], P + 1);
+  const i64 P = permute.numel();
+  if (jf::add_overflows<i64>(P, 1)) call.fail(1, P, 1);
+  if (input_offset.numel() != P + 1) call.fail(2, input_offset.numel(), P + 1);
+  if (output_offset.numel() != P + 1) call.fail(3, output_offset.numel(), P + 1);
   // input_offset holds ascending
   {
     const Step1_map step{input_offset};
@@ -197,7 +191,7 @@ static void run(jf::Call& call, jf::Device& device) {
     jf::map(device, step, P);
   });
 
-  if (jf::add_overflows<i64>(P, 1)) call.fail(14, P, 1);
+  if (jf::add_overflows<i64>(P, 1)) call.fail(11, P, 1);
   const jf::Tensor i_starts4_ = jf::temporary(device, jf::DType::Int64, P + 1);
   // step 2, segment_map: where i starts for each p
   jf::dispatch(jf::among<int32_t, int64_t>(output_offset), [&](auto axis1_) {

@@ -8,23 +8,22 @@ using jf::i64;
 using jf::u64;
 
 static const char* const messages[] = {
-    /* 0 */ "permute_1D_sparse_data: permute has {0} dimensions, but must have 1",
-    /* 1 */ "permute_1D_sparse_data: values has {0} dimensions, but must have at least 1",
-    /* 2 */ "permute_1D_sparse_data: weights has {0} dimensions, but must have at least 1",
-    /* 3 */ "permute_1D_sparse_data: weights has {0} rows, but must have {1}, as values has",
-    /* 4 */ "permute_1D_sparse_data: permute has {0} entries, but inverse_permute needs one for each of the {1} segments",
-    /* 5 */ "permute_1D_sparse_data: lengths[{0}] is {1}, but must not be negative",
-    /* 6 */ "permute_1D_sparse_data: the sum of lengths overflows 64 bits",
-    /* 7 */ "permute_1D_sparse_data: the sum of lengths is {0}, but the length of values is only {1}",
-    /* 8 */ "permute_1D_sparse_data: permute[{0}] is {1}, but lengths has {2} segments",
-    /* 9 */ "permute_1D_sparse_data: permute[{0}] is {1}, but there are {2} places",
-    /* 10 */ "permute_1D_sparse_data: permute[{0}] is {1} like an earlier entry, but each place must be named once",
-    /* 11 */ "permute_1D_sparse_data: permuted_lengths_sum is {0}, but must not be negative",
-    /* 12 */ "permute_1D_sparse_data: p is {0}, but inverse has {1} entries",
-    /* 13 */ "permute_1D_sparse_data: 'source(p)' is {0}, but lengths has {1} segments",
-    /* 14 */ "permute_1D_sparse_data: the dtype of new_lengths is too narrow for {0}",
-    /* 15 */ "permute_1D_sparse_data: the sum of the chosen lengths overflows 64 bits",
-    /* 16 */ "permute_1D_sparse_data: the sum of the chosen lengths is {0}, but permuted_lengths_sum is {1}",
+    /* 0 */ "permute_1D_sparse_data: values has {0} dimensions, but must have at least 1",
+    /* 1 */ "permute_1D_sparse_data: weights has {0} dimensions, but must have at least 1",
+    /* 2 */ "permute_1D_sparse_data: weights has {0} rows, but must have {1}, as values has",
+    /* 3 */ "permute_1D_sparse_data: permute has {0} entries, but inverse_permute needs one for each of the {1} segments",
+    /* 4 */ "permute_1D_sparse_data: lengths[{0}] is {1}, but must not be negative",
+    /* 5 */ "permute_1D_sparse_data: the sum of lengths overflows 64 bits",
+    /* 6 */ "permute_1D_sparse_data: the sum of lengths is {0}, but the length of values is only {1}",
+    /* 7 */ "permute_1D_sparse_data: permute[{0}] is {1}, but lengths has {2} segments",
+    /* 8 */ "permute_1D_sparse_data: permute[{0}] is {1}, but there are {2} places",
+    /* 9 */ "permute_1D_sparse_data: permute[{0}] is {1} like an earlier entry, but each place must be named once",
+    /* 10 */ "permute_1D_sparse_data: permuted_lengths_sum is {0}, but must not be negative",
+    /* 11 */ "permute_1D_sparse_data: p is {0}, but inverse has {1} entries",
+    /* 12 */ "permute_1D_sparse_data: 'source(p)' is {0}, but lengths has {1} segments",
+    /* 13 */ "permute_1D_sparse_data: the dtype of new_lengths is too narrow for {0}",
+    /* 14 */ "permute_1D_sparse_data: the sum of the chosen lengths overflows 64 bits",
+    /* 15 */ "permute_1D_sparse_data: the sum of the chosen lengths is {0}, but permuted_lengths_sum is {1}",
     nullptr,
 };
 
@@ -44,15 +43,15 @@ struct Step1_scan {
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
     const i64 lengths_at_ = lengths[entry_];
-    if (lengths_at_ < 0) return lane.fail(5, entry_, lengths_at_);
+    if (lengths_at_ < 0) return lane.fail(4, entry_, lengths_at_);
     result.length = lengths_at_;
     return true;
   }
 
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(6);
-    if (total_ > N) return lane.fail(7, total_, N);
+    if (total_ >= INT64_MAX) return lane.fail(5);
+    if (total_ > N) return lane.fail(6, total_, N);
     return true;
   }
 
@@ -78,8 +77,8 @@ struct Step2_scatter {
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
     const i64 permute_at_ = permute[p];
-    if (!jf::below(permute_at_, S)) return lane.fail(8, p, permute_at_, S);
-    if (!jf::below(permute_at_, P)) return lane.fail(9, p, permute_at_, P);
+    if (!jf::below(permute_at_, S)) return lane.fail(7, p, permute_at_, S);
+    if (!jf::below(permute_at_, P)) return lane.fail(8, p, permute_at_, P);
     result.at = permute_at_;
     result.inverse_value_ = p;
     return true;
@@ -89,9 +88,9 @@ struct Step2_scatter {
   JF_INLINE bool report_repeat(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
     if (true) {
       const i64 permute_at_ = permute[p];
-      if (!jf::below(permute_at_, S)) return lane.fail(8, p, permute_at_, S);
-      if (!jf::below(permute_at_, P)) return lane.fail(9, p, permute_at_, P);
-      return lane.fail(10, p, permute_at_);
+      if (!jf::below(permute_at_, S)) return lane.fail(7, p, permute_at_, S);
+      if (!jf::below(permute_at_, P)) return lane.fail(8, p, permute_at_, P);
+      return lane.fail(9, p, permute_at_);
     }
     return true;
   }
@@ -130,16 +129,16 @@ struct Step3_segment_copy {
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
     i64 chosen_ = i64{};
     if (inverse_permute) {
-      if (!jf::below(p, inverse.rows)) return lane.fail(12, p, inverse.rows);
+      if (!jf::below(p, inverse.rows)) return lane.fail(11, p, inverse.rows);
       chosen_ = inverse[p];
     } else {
       const i64 permute_at_ = permute[p];
-      if (!jf::below(permute_at_, S)) return lane.fail(8, p, permute_at_, S);
+      if (!jf::below(permute_at_, S)) return lane.fail(7, p, permute_at_, S);
       chosen_ = permute_at_;
     }
-    if (!jf::below(chosen_, S)) return lane.fail(13, chosen_, S);
+    if (!jf::below(chosen_, S)) return lane.fail(12, chosen_, S);
     const i64 lengths_starts_at_ = lengths_starts_[chosen_];
-    if (!new_lengths.fits(lengths_starts_[chosen_ + 1] - lengths_starts_at_)) return lane.fail(14, lengths_starts_[chosen_ + 1] - lengths_starts_at_);
+    if (!new_lengths.fits(lengths_starts_[chosen_ + 1] - lengths_starts_at_)) return lane.fail(13, lengths_starts_[chosen_ + 1] - lengths_starts_at_);
     result.from = lengths_starts_at_;
     result.length = lengths_starts_[chosen_ + 1] - lengths_starts_at_;
     result.new_lengths_value_ = lengths_starts_[chosen_ + 1] - lengths_starts_at_;
@@ -148,8 +147,8 @@ struct Step3_segment_copy {
 
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(15);
-    if (!(!permuted_lengths_sum.present || total_ == permuted_lengths_sum.value)) return lane.fail(16, total_, permuted_lengths_sum.value);
+    if (total_ >= INT64_MAX) return lane.fail(14);
+    if (!(!permuted_lengths_sum.present || total_ == permuted_lengths_sum.value)) return lane.fail(15, total_, permuted_lengths_sum.value);
     return true;
   }
 
@@ -159,7 +158,7 @@ struct Step3_segment_copy {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto permute = call.tensor(0);
+  const auto permute = call.tensor(0).flattened();
   const auto lengths = call.tensor(1).flattened();
   const auto values = call.tensor(2);
   const auto weights = call.tensor(3);
@@ -168,18 +167,17 @@ static void run(jf::Call& call, jf::Device& device) {
 
   call.require_dtype("permute", permute, {jf::DType::Int32, jf::DType::Int64});
   call.require_dtype("lengths", lengths, {jf::DType::Int32, jf::DType::Int64});
-  if (permute.dim != 1) call.fail(0, permute.dim);
-  const i64 P = permute.sizes[0];
+  const i64 P = permute.numel();
   const i64 S = lengths.numel();
-  if (values.dim < 1) call.fail(1, values.dim);
+  if (values.dim < 1) call.fail(0, values.dim);
   const i64 N = values.sizes[0];
   if (weights.present) {
-    if (weights.dim < 1) call.fail(2, weights.dim);
+    if (weights.dim < 1) call.fail(1, weights.dim);
   }
   if (weights.present) {
-    if (weights.sizes[0] != N) call.fail(3, weights.sizes[0], N);
+    if (weights.sizes[0] != N) call.fail(2, weights.sizes[0], N);
   }
-  if (!(P == S || !inverse_permute)) call.fail(4, P, S);
+  if (!(P == S || !inverse_permute)) call.fail(3, P, S);
   const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, S + 1);
   // lengths holds lengths within N
   jf::dispatch(jf::among<int32_t, int64_t>(lengths), [&](auto axis1_) {
@@ -198,7 +196,7 @@ static void run(jf::Call& call, jf::Device& device) {
 
   const jf::Tensor new_lengths = call.allocate(lengths.dtype, {P});
   if (permuted_lengths_sum.present) {
-    if (permuted_lengths_sum.value < 0) call.fail(11, permuted_lengths_sum.value);
+    if (permuted_lengths_sum.value < 0) call.fail(10, permuted_lengths_sum.value);
   }
   // step 2, segment_copy
   jf::Segments segments3_;

@@ -8,24 +8,23 @@ using jf::i64;
 using jf::u64;
 
 static const char* const messages[] = {
-    /* 0 */ "permute_2D_sparse_data: permute has {0} dimensions, but must have 1",
-    /* 1 */ "permute_2D_sparse_data: lengths has {0} dimensions, but must have 2",
-    /* 2 */ "permute_2D_sparse_data: values has {0} dimensions, but must have at least 1",
-    /* 3 */ "permute_2D_sparse_data: weights has {0} dimensions, but must have at least 1",
-    /* 4 */ "permute_2D_sparse_data: weights has {0} rows, but must have {1}, as values has",
-    /* 5 */ "permute_2D_sparse_data: lengths[{0}] is {1}, but must not be negative",
-    /* 6 */ "permute_2D_sparse_data: the sum of lengths overflows 64 bits",
-    /* 7 */ "permute_2D_sparse_data: the sum of lengths is {0}, but the length of values is only {1}",
-    /* 8 */ "permute_2D_sparse_data: permute[{0}] is {1}, but lengths has {2} segments",
-    /* 9 */ "permute_2D_sparse_data: permuted_lengths_sum is {0}, but must not be negative",
-    /* 10 */ "permute_2D_sparse_data: 'permute[p] * B' overflows 64 bits, for {0} and {1}",
-    /* 11 */ "permute_2D_sparse_data: 'permute[p] * B' is {0}, but lengths has {1} segments",
-    /* 12 */ "permute_2D_sparse_data: '(permute[p] + 1) * B' overflows 64 bits, for {0} and {1}",
-    /* 13 */ "permute_2D_sparse_data: '(permute[p] + 1) * B' is {0}, but lengths has {1} segments",
-    /* 14 */ "permute_2D_sparse_data: 'start(lengths, (permute[p] + 1) * B) - start(lengths, permute[p] * B)' is {0}, but must not be negative",
-    /* 15 */ "permute_2D_sparse_data: a segment of {0} starts at {1}, but values has {2} rows",
-    /* 16 */ "permute_2D_sparse_data: the sum of the chosen lengths overflows 64 bits",
-    /* 17 */ "permute_2D_sparse_data: the sum of the chosen lengths is {0}, but permuted_lengths_sum is {1}",
+    /* 0 */ "permute_2D_sparse_data: lengths has {0} dimensions, but must have 2",
+    /* 1 */ "permute_2D_sparse_data: values has {0} dimensions, but must have at least 1",
+    /* 2 */ "permute_2D_sparse_data: weights has {0} dimensions, but must have at least 1",
+    /* 3 */ "permute_2D_sparse_data: weights has {0} rows, but must have {1}, as values has",
+    /* 4 */ "permute_2D_sparse_data: lengths[{0}] is {1}, but must not be negative",
+    /* 5 */ "permute_2D_sparse_data: the sum of lengths overflows 64 bits",
+    /* 6 */ "permute_2D_sparse_data: the sum of lengths is {0}, but the length of values is only {1}",
+    /* 7 */ "permute_2D_sparse_data: permute[{0}] is {1}, but lengths has {2} segments",
+    /* 8 */ "permute_2D_sparse_data: permuted_lengths_sum is {0}, but must not be negative",
+    /* 9 */ "permute_2D_sparse_data: 'permute[p] * B' overflows 64 bits, for {0} and {1}",
+    /* 10 */ "permute_2D_sparse_data: 'permute[p] * B' is {0}, but lengths has {1} segments",
+    /* 11 */ "permute_2D_sparse_data: '(permute[p] + 1) * B' overflows 64 bits, for {0} and {1}",
+    /* 12 */ "permute_2D_sparse_data: '(permute[p] + 1) * B' is {0}, but lengths has {1} segments",
+    /* 13 */ "permute_2D_sparse_data: 'start(lengths, (permute[p] + 1) * B) - start(lengths, permute[p] * B)' is {0}, but must not be negative",
+    /* 14 */ "permute_2D_sparse_data: a segment of {0} starts at {1}, but values has {2} rows",
+    /* 15 */ "permute_2D_sparse_data: the sum of the chosen lengths overflows 64 bits",
+    /* 16 */ "permute_2D_sparse_data: the sum of the chosen lengths is {0}, but permuted_lengths_sum is {1}",
     nullptr,
 };
 
@@ -45,15 +44,15 @@ struct Step1_scan {
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
     const i64 lengths_at_ = lengths[entry_];
-    if (lengths_at_ < 0) return lane.fail(5, entry_, lengths_at_);
+    if (lengths_at_ < 0) return lane.fail(4, entry_, lengths_at_);
     result.length = lengths_at_;
     return true;
   }
 
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(6);
-    if (total_ > N) return lane.fail(7, total_, N);
+    if (total_ >= INT64_MAX) return lane.fail(5);
+    if (total_ > N) return lane.fail(6, total_, N);
     return true;
   }
 
@@ -76,7 +75,7 @@ struct Step2_row_gather {
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 group_, i64 p, Values& result) const {
     const i64 permute_at_ = permute[p];
-    if (!jf::below(permute_at_, T)) return lane.fail(8, p, permute_at_, T);
+    if (!jf::below(permute_at_, T)) return lane.fail(7, p, permute_at_, T);
     result.row = permute_at_;
     return true;
   }
@@ -112,29 +111,29 @@ struct Step3_segment_copy {
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
     const i64 permute_at_ = permute[p];
-    if (!jf::below(permute_at_, T)) return lane.fail(8, p, permute_at_, T);
-    if (jf::mul_overflows<i64>(permute_at_, B)) return lane.fail(10, permute_at_, B);
-    if (!jf::below(permute_at_ * B, lifted.T_add_)) return lane.fail(11, permute_at_ * B, T);
+    if (!jf::below(permute_at_, T)) return lane.fail(7, p, permute_at_, T);
+    if (jf::mul_overflows<i64>(permute_at_, B)) return lane.fail(9, permute_at_, B);
+    if (!jf::below(permute_at_ * B, lifted.T_add_)) return lane.fail(10, permute_at_ * B, T);
     const i64 lengths_starts_at_ = lengths_starts_[permute_at_ * B];
     bool holds_ = lengths_starts_at_ >= 0;
     if (holds_) {
-      if (jf::mul_overflows<i64>(permute_at_ + 1, B)) return lane.fail(12, permute_at_ + 1, B);
-      if (!jf::below((permute_at_ + 1) * B, lifted.T_add_)) return lane.fail(13, (permute_at_ + 1) * B, T);
+      if (jf::mul_overflows<i64>(permute_at_ + 1, B)) return lane.fail(11, permute_at_ + 1, B);
+      if (!jf::below((permute_at_ + 1) * B, lifted.T_add_)) return lane.fail(12, (permute_at_ + 1) * B, T);
       const i64 lengths_starts_sub_ = lengths_starts_[(permute_at_ + 1) * B] - lengths_starts_at_;
-      if (lengths_starts_sub_ < 0) return lane.fail(14, lengths_starts_sub_);
+      if (lengths_starts_sub_ < 0) return lane.fail(13, lengths_starts_sub_);
       holds_ = lengths_starts_at_ <= N - lengths_starts_sub_;
     }
     if (!holds_) {
-      if (jf::mul_overflows<i64>(permute_at_ + 1, B)) return lane.fail(12, permute_at_ + 1, B);
-      if (!jf::below((permute_at_ + 1) * B, lifted.T_add_)) return lane.fail(13, (permute_at_ + 1) * B, T);
+      if (jf::mul_overflows<i64>(permute_at_ + 1, B)) return lane.fail(11, permute_at_ + 1, B);
+      if (!jf::below((permute_at_ + 1) * B, lifted.T_add_)) return lane.fail(12, (permute_at_ + 1) * B, T);
       const i64 lengths_starts_sub_2_ = lengths_starts_[(permute_at_ + 1) * B] - lengths_starts_at_;
-      if (lengths_starts_sub_2_ < 0) return lane.fail(14, lengths_starts_sub_2_);
-      return lane.fail(15, lengths_starts_sub_2_, lengths_starts_at_, N);
+      if (lengths_starts_sub_2_ < 0) return lane.fail(13, lengths_starts_sub_2_);
+      return lane.fail(14, lengths_starts_sub_2_, lengths_starts_at_, N);
     }
-    if (jf::mul_overflows<i64>(permute_at_ + 1, B)) return lane.fail(12, permute_at_ + 1, B);
-    if (!jf::below((permute_at_ + 1) * B, lifted.T_add_)) return lane.fail(13, (permute_at_ + 1) * B, T);
+    if (jf::mul_overflows<i64>(permute_at_ + 1, B)) return lane.fail(11, permute_at_ + 1, B);
+    if (!jf::below((permute_at_ + 1) * B, lifted.T_add_)) return lane.fail(12, (permute_at_ + 1) * B, T);
     const i64 lengths_starts_sub_3_ = lengths_starts_[(permute_at_ + 1) * B] - lengths_starts_at_;
-    if (lengths_starts_sub_3_ < 0) return lane.fail(14, lengths_starts_sub_3_);
+    if (lengths_starts_sub_3_ < 0) return lane.fail(13, lengths_starts_sub_3_);
     result.from = lengths_starts_at_;
     result.length = lengths_starts_sub_3_;
     return true;
@@ -142,8 +141,8 @@ struct Step3_segment_copy {
 
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(16);
-    if (!(!permuted_lengths_sum.present || total_ == permuted_lengths_sum.value)) return lane.fail(17, total_, permuted_lengths_sum.value);
+    if (total_ >= INT64_MAX) return lane.fail(15);
+    if (!(!permuted_lengths_sum.present || total_ == permuted_lengths_sum.value)) return lane.fail(16, total_, permuted_lengths_sum.value);
     return true;
   }
 
@@ -151,7 +150,7 @@ struct Step3_segment_copy {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto permute = call.tensor(0);
+  const auto permute = call.tensor(0).flattened();
   const auto lengths = call.tensor(1);
   const auto values = call.tensor(2);
   const auto weights = call.tensor(3);
@@ -159,18 +158,17 @@ static void run(jf::Call& call, jf::Device& device) {
 
   call.require_dtype("permute", permute, {jf::DType::Int32, jf::DType::Int64});
   call.require_dtype("lengths", lengths, {jf::DType::Int32, jf::DType::Int64});
-  if (permute.dim != 1) call.fail(0, permute.dim);
-  const i64 P = permute.sizes[0];
-  if (lengths.dim != 2) call.fail(1, lengths.dim);
+  const i64 P = permute.numel();
+  if (lengths.dim != 2) call.fail(0, lengths.dim);
   const i64 T = lengths.sizes[0];
   const i64 B = lengths.sizes[1];
-  if (values.dim < 1) call.fail(2, values.dim);
+  if (values.dim < 1) call.fail(1, values.dim);
   const i64 N = values.sizes[0];
   if (weights.present) {
-    if (weights.dim < 1) call.fail(3, weights.dim);
+    if (weights.dim < 1) call.fail(2, weights.dim);
   }
   if (weights.present) {
-    if (weights.sizes[0] != N) call.fail(4, weights.sizes[0], N);
+    if (weights.sizes[0] != N) call.fail(3, weights.sizes[0], N);
   }
   const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, T * B + 1);
   // lengths holds lengths within N
@@ -187,7 +185,7 @@ static void run(jf::Call& call, jf::Device& device) {
   });
 
   if (permuted_lengths_sum.present) {
-    if (permuted_lengths_sum.value < 0) call.fail(9, permuted_lengths_sum.value);
+    if (permuted_lengths_sum.value < 0) call.fail(8, permuted_lengths_sum.value);
   }
   // step 2, segment_copy
   jf::Segments segments3_;

@@ -9,29 +9,28 @@ using jf::u64;
 
 static const char* const messages[] = {
     /* 0 */ "permute_2D_sparse_data_input1D: stride is {0}, but must be at least 0",
-    /* 1 */ "permute_2D_sparse_data_input1D: permute has {0} dimensions, but must have 1",
-    /* 2 */ "permute_2D_sparse_data_input1D: values has {0} dimensions, but must have at least 1",
-    /* 3 */ "permute_2D_sparse_data_input1D: weights has {0} dimensions, but must have at least 1",
-    /* 4 */ "permute_2D_sparse_data_input1D: weights has {0} rows, but must have {1}, as values has",
-    /* 5 */ "permute_2D_sparse_data_input1D: 'S % stride' divides by zero",
-    /* 6 */ "permute_2D_sparse_data_input1D: lengths has {0} entries, which is not a multiple of stride ({1})",
-    /* 7 */ "permute_2D_sparse_data_input1D: 'S // stride' divides by zero",
-    /* 8 */ "permute_2D_sparse_data_input1D: lengths[{0}] is {1}, but must not be negative",
-    /* 9 */ "permute_2D_sparse_data_input1D: the sum of lengths overflows 64 bits",
-    /* 10 */ "permute_2D_sparse_data_input1D: the sum of lengths is {0}, but the length of values is only {1}",
-    /* 11 */ "permute_2D_sparse_data_input1D: 'P * stride' overflows 64 bits, for {0} and {1}",
-    /* 12 */ "permute_2D_sparse_data_input1D: permute[{0}] is {1}, but T is {2}",
-    /* 13 */ "permute_2D_sparse_data_input1D: 'permute[p] * B' overflows 64 bits, for {0} and {1}",
-    /* 14 */ "permute_2D_sparse_data_input1D: a segment of {0} starts at {1}, but lengths has {2} segments",
-    /* 15 */ "permute_2D_sparse_data_input1D: the sum of the chosen lengths overflows 64 bits",
-    /* 16 */ "permute_2D_sparse_data_input1D: the sum of the chosen lengths is {0}, but the room in new_lengths is {1}",
-    /* 17 */ "permute_2D_sparse_data_input1D: permuted_lengths_sum is {0}, but must not be negative",
-    /* 18 */ "permute_2D_sparse_data_input1D: 'permute[p] * B' is {0}, but lengths has {1} segments",
-    /* 19 */ "permute_2D_sparse_data_input1D: '(permute[p] + 1) * B' overflows 64 bits, for {0} and {1}",
-    /* 20 */ "permute_2D_sparse_data_input1D: '(permute[p] + 1) * B' is {0}, but lengths has {1} segments",
-    /* 21 */ "permute_2D_sparse_data_input1D: 'start(lengths, (permute[p] + 1) * B) - start(lengths, permute[p] * B)' is {0}, but must not be negative",
-    /* 22 */ "permute_2D_sparse_data_input1D: a segment of {0} starts at {1}, but values has {2} rows",
-    /* 23 */ "permute_2D_sparse_data_input1D: the sum of the chosen lengths is {0}, but permuted_lengths_sum is {1}",
+    /* 1 */ "permute_2D_sparse_data_input1D: values has {0} dimensions, but must have at least 1",
+    /* 2 */ "permute_2D_sparse_data_input1D: weights has {0} dimensions, but must have at least 1",
+    /* 3 */ "permute_2D_sparse_data_input1D: weights has {0} rows, but must have {1}, as values has",
+    /* 4 */ "permute_2D_sparse_data_input1D: 'S % stride' divides by zero",
+    /* 5 */ "permute_2D_sparse_data_input1D: lengths has {0} entries, which is not a multiple of stride ({1})",
+    /* 6 */ "permute_2D_sparse_data_input1D: 'S // stride' divides by zero",
+    /* 7 */ "permute_2D_sparse_data_input1D: lengths[{0}] is {1}, but must not be negative",
+    /* 8 */ "permute_2D_sparse_data_input1D: the sum of lengths overflows 64 bits",
+    /* 9 */ "permute_2D_sparse_data_input1D: the sum of lengths is {0}, but the length of values is only {1}",
+    /* 10 */ "permute_2D_sparse_data_input1D: 'P * stride' overflows 64 bits, for {0} and {1}",
+    /* 11 */ "permute_2D_sparse_data_input1D: permute[{0}] is {1}, but T is {2}",
+    /* 12 */ "permute_2D_sparse_data_input1D: 'permute[p] * B' overflows 64 bits, for {0} and {1}",
+    /* 13 */ "permute_2D_sparse_data_input1D: a segment of {0} starts at {1}, but lengths has {2} segments",
+    /* 14 */ "permute_2D_sparse_data_input1D: the sum of the chosen lengths overflows 64 bits",
+    /* 15 */ "permute_2D_sparse_data_input1D: the sum of the chosen lengths is {0}, but the room in new_lengths is {1}",
+    /* 16 */ "permute_2D_sparse_data_input1D: permuted_lengths_sum is {0}, but must not be negative",
+    /* 17 */ "permute_2D_sparse_data_input1D: 'permute[p] * B' is {0}, but lengths has {1} segments",
+    /* 18 */ "permute_2D_sparse_data_input1D: '(permute[p] + 1) * B' overflows 64 bits, for {0} and {1}",
+    /* 19 */ "permute_2D_sparse_data_input1D: '(permute[p] + 1) * B' is {0}, but lengths has {1} segments",
+    /* 20 */ "permute_2D_sparse_data_input1D: 'start(lengths, (permute[p] + 1) * B) - start(lengths, permute[p] * B)' is {0}, but must not be negative",
+    /* 21 */ "permute_2D_sparse_data_input1D: a segment of {0} starts at {1}, but values has {2} rows",
+    /* 22 */ "permute_2D_sparse_data_input1D: the sum of the chosen lengths is {0}, but permuted_lengths_sum is {1}",
     nullptr,
 };
 
@@ -51,15 +50,15 @@ struct Step1_scan {
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
     const i64 lengths_at_ = lengths[entry_];
-    if (lengths_at_ < 0) return lane.fail(8, entry_, lengths_at_);
+    if (lengths_at_ < 0) return lane.fail(7, entry_, lengths_at_);
     result.length = lengths_at_;
     return true;
   }
 
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(9);
-    if (total_ > N) return lane.fail(10, total_, N);
+    if (total_ >= INT64_MAX) return lane.fail(8);
+    if (total_ > N) return lane.fail(9, total_, N);
     return true;
   }
 
@@ -92,9 +91,9 @@ struct Step2_segment_copy {
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
     const i64 permute_at_ = permute[p];
-    if (!jf::below(permute_at_, lifted.S_if_)) return lane.fail(12, p, permute_at_, lifted.S_if_);
-    if (jf::mul_overflows<i64>(permute_at_, stride)) return lane.fail(13, permute_at_, stride);
-    if (!(permute_at_ * stride >= 0 && permute_at_ * stride <= S - stride)) return lane.fail(14, stride, permute_at_ * stride, S);
+    if (!jf::below(permute_at_, lifted.S_if_)) return lane.fail(11, p, permute_at_, lifted.S_if_);
+    if (jf::mul_overflows<i64>(permute_at_, stride)) return lane.fail(12, permute_at_, stride);
+    if (!(permute_at_ * stride >= 0 && permute_at_ * stride <= S - stride)) return lane.fail(13, stride, permute_at_ * stride, S);
     result.from = permute_at_ * stride;
     result.length = stride;
     return true;
@@ -102,8 +101,8 @@ struct Step2_segment_copy {
 
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(15);
-    if (total_ != P * stride) return lane.fail(16, total_, P * stride);
+    if (total_ >= INT64_MAX) return lane.fail(14);
+    if (total_ != P * stride) return lane.fail(15, total_, P * stride);
     return true;
   }
 
@@ -138,29 +137,29 @@ struct Step3_segment_copy {
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
     const i64 permute_at_ = permute[p];
-    if (!jf::below(permute_at_, lifted.S_if_)) return lane.fail(12, p, permute_at_, lifted.S_if_);
-    if (jf::mul_overflows<i64>(permute_at_, stride)) return lane.fail(13, permute_at_, stride);
-    if (!jf::below(permute_at_ * stride, S + 1)) return lane.fail(18, permute_at_ * stride, S);
+    if (!jf::below(permute_at_, lifted.S_if_)) return lane.fail(11, p, permute_at_, lifted.S_if_);
+    if (jf::mul_overflows<i64>(permute_at_, stride)) return lane.fail(12, permute_at_, stride);
+    if (!jf::below(permute_at_ * stride, S + 1)) return lane.fail(17, permute_at_ * stride, S);
     const i64 lengths_starts_at_ = lengths_starts_[permute_at_ * stride];
     bool holds_ = lengths_starts_at_ >= 0;
     if (holds_) {
-      if (jf::mul_overflows<i64>(permute_at_ + 1, stride)) return lane.fail(19, permute_at_ + 1, stride);
-      if (!jf::below((permute_at_ + 1) * stride, S + 1)) return lane.fail(20, (permute_at_ + 1) * stride, S);
+      if (jf::mul_overflows<i64>(permute_at_ + 1, stride)) return lane.fail(18, permute_at_ + 1, stride);
+      if (!jf::below((permute_at_ + 1) * stride, S + 1)) return lane.fail(19, (permute_at_ + 1) * stride, S);
       const i64 lengths_starts_sub_ = lengths_starts_[(permute_at_ + 1) * stride] - lengths_starts_at_;
-      if (lengths_starts_sub_ < 0) return lane.fail(21, lengths_starts_sub_);
+      if (lengths_starts_sub_ < 0) return lane.fail(20, lengths_starts_sub_);
       holds_ = lengths_starts_at_ <= N - lengths_starts_sub_;
     }
     if (!holds_) {
-      if (jf::mul_overflows<i64>(permute_at_ + 1, stride)) return lane.fail(19, permute_at_ + 1, stride);
-      if (!jf::below((permute_at_ + 1) * stride, S + 1)) return lane.fail(20, (permute_at_ + 1) * stride, S);
+      if (jf::mul_overflows<i64>(permute_at_ + 1, stride)) return lane.fail(18, permute_at_ + 1, stride);
+      if (!jf::below((permute_at_ + 1) * stride, S + 1)) return lane.fail(19, (permute_at_ + 1) * stride, S);
       const i64 lengths_starts_sub_2_ = lengths_starts_[(permute_at_ + 1) * stride] - lengths_starts_at_;
-      if (lengths_starts_sub_2_ < 0) return lane.fail(21, lengths_starts_sub_2_);
-      return lane.fail(22, lengths_starts_sub_2_, lengths_starts_at_, N);
+      if (lengths_starts_sub_2_ < 0) return lane.fail(20, lengths_starts_sub_2_);
+      return lane.fail(21, lengths_starts_sub_2_, lengths_starts_at_, N);
     }
-    if (jf::mul_overflows<i64>(permute_at_ + 1, stride)) return lane.fail(19, permute_at_ + 1, stride);
-    if (!jf::below((permute_at_ + 1) * stride, S + 1)) return lane.fail(20, (permute_at_ + 1) * stride, S);
+    if (jf::mul_overflows<i64>(permute_at_ + 1, stride)) return lane.fail(18, permute_at_ + 1, stride);
+    if (!jf::below((permute_at_ + 1) * stride, S + 1)) return lane.fail(19, (permute_at_ + 1) * stride, S);
     const i64 lengths_starts_sub_3_ = lengths_starts_[(permute_at_ + 1) * stride] - lengths_starts_at_;
-    if (lengths_starts_sub_3_ < 0) return lane.fail(21, lengths_starts_sub_3_);
+    if (lengths_starts_sub_3_ < 0) return lane.fail(20, lengths_starts_sub_3_);
     result.from = lengths_starts_at_;
     result.length = lengths_starts_sub_3_;
     return true;
@@ -168,8 +167,8 @@ struct Step3_segment_copy {
 
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(15);
-    if (!(!permuted_lengths_sum.present || total_ == permuted_lengths_sum.value)) return lane.fail(23, total_, permuted_lengths_sum.value);
+    if (total_ >= INT64_MAX) return lane.fail(14);
+    if (!(!permuted_lengths_sum.present || total_ == permuted_lengths_sum.value)) return lane.fail(22, total_, permuted_lengths_sum.value);
     return true;
   }
 
@@ -177,7 +176,7 @@ struct Step3_segment_copy {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto permute = call.tensor(0);
+  const auto permute = call.tensor(0).flattened();
   const auto lengths = call.tensor(1).flattened();
   const auto values = call.tensor(2);
   const auto stride = call.scalar<i64>(3);
@@ -187,31 +186,30 @@ static void run(jf::Call& call, jf::Device& device) {
   call.require_dtype("permute", permute, {jf::DType::Int32, jf::DType::Int64});
   call.require_dtype("lengths", lengths, {jf::DType::Int32, jf::DType::Int64});
   if (stride < 0) call.fail(0, stride);
-  if (permute.dim != 1) call.fail(1, permute.dim);
-  const i64 P = permute.sizes[0];
+  const i64 P = permute.numel();
   const i64 S = lengths.numel();
-  if (values.dim < 1) call.fail(2, values.dim);
+  if (values.dim < 1) call.fail(1, values.dim);
   const i64 N = values.sizes[0];
   if (weights.present) {
-    if (weights.dim < 1) call.fail(3, weights.dim);
+    if (weights.dim < 1) call.fail(2, weights.dim);
   }
   if (weights.present) {
-    if (weights.sizes[0] != N) call.fail(4, weights.sizes[0], N);
+    if (weights.sizes[0] != N) call.fail(3, weights.sizes[0], N);
   }
   {
     bool chosen_ = bool{};
     if (stride > 0) {
-      if (stride == 0) call.fail(5);
+      if (stride == 0) call.fail(4);
       chosen_ = jf::mod<i64>(S, stride) == 0;
     } else {
       chosen_ = S == 0;
     }
-    if (!chosen_) call.fail(6, S, stride);
+    if (!chosen_) call.fail(5, S, stride);
   }
   {
     i64 chosen_ = i64{};
     if (stride > 0) {
-      if (stride == 0) call.fail(7);
+      if (stride == 0) call.fail(6);
       chosen_ = jf::div<i64>(S, stride);
     } else {
       chosen_ = 2147483647;
@@ -224,7 +222,7 @@ static void run(jf::Call& call, jf::Device& device) {
     jf::scan(device, step, S, lengths_starts_);
   });
 
-  if (jf::mul_overflows<i64>(P, stride)) call.fail(11, P, stride);
+  if (jf::mul_overflows<i64>(P, stride)) call.fail(10, P, stride);
   const jf::Tensor new_lengths = call.allocate(lengths.dtype, {P * stride});
   // step 1, segment_copy
   jf::Segments segments2_;
@@ -235,7 +233,7 @@ static void run(jf::Call& call, jf::Device& device) {
   jf::copy_segments(device, segments2_, {jf::move_rows(new_lengths, P * stride, lengths)});
 
   if (permuted_lengths_sum.present) {
-    if (permuted_lengths_sum.value < 0) call.fail(17, permuted_lengths_sum.value);
+    if (permuted_lengths_sum.value < 0) call.fail(16, permuted_lengths_sum.value);
   }
   // step 2, segment_copy
   jf::Segments segments3_;

@@ -8,43 +8,40 @@ using jf::i64;
 using jf::u64;
 
 static const char* const messages[] = {
-    /* 0 */ "permute_pooled_embs_auto_grad: pooled_embs has {0} dimensions, but must have 2",
-    /* 1 */ "permute_pooled_embs_auto_grad: offset_dim_list has {0} dimensions, but must have 1",
-    /* 2 */ "permute_pooled_embs_auto_grad: permute_list has {0} dimensions, but must have 1",
-    /* 3 */ "permute_pooled_embs_auto_grad: inv_offset_dim_list has {0} dimensions, but must have 1",
-    /* 4 */ "permute_pooled_embs_auto_grad: inv_permute_list has {0} dimensions, but must have 1",
-    /* 5 */ "permute_pooled_embs_auto_grad: 'T + 1' overflows 64 bits, for {0} and {1}",
-    /* 6 */ "permute_pooled_embs_auto_grad: offset_dim_list has {0} entries, but must have {1}, which is T + 1",
-    /* 7 */ "permute_pooled_embs_auto_grad: inv_offset_dim_list has {0} entries, but must have {1}, which is T + 1",
-    /* 8 */ "permute_pooled_embs_auto_grad: inv_permute_list has {0} entries, but must have {1}, as permute_list has",
-    /* 9 */ "permute_pooled_embs_auto_grad: offset_dim_list[{0}] is {1}, but must be 0",
-    /* 10 */ "permute_pooled_embs_auto_grad: offset_dim_list[{0}] is {1}, below the {2} before it",
-    /* 11 */ "permute_pooled_embs_auto_grad: offset_dim_list[{0}] is {1}, but must be at most {2}, D",
-    /* 12 */ "permute_pooled_embs_auto_grad: inv_offset_dim_list[{0}] is {1}, but must be 0",
-    /* 13 */ "permute_pooled_embs_auto_grad: inv_offset_dim_list[{0}] is {1}, below the {2} before it",
-    /* 14 */ "permute_pooled_embs_auto_grad: inv_offset_dim_list[{0}] is {1}, but must be at most {2}, D",
-    /* 15 */ "permute_pooled_embs_auto_grad: offset_dim_list ends at {0}, but pooled_embs has {1} columns",
-    /* 16 */ "permute_pooled_embs_auto_grad: t is {0}, but permute_list has {1} entries",
-    /* 17 */ "permute_pooled_embs_auto_grad: permute_list[{0}] is {1}, but T is {2}",
-    /* 18 */ "permute_pooled_embs_auto_grad: inv_permute_list[{0}] is {1}, but T is {2}",
-    /* 19 */ "permute_pooled_embs_auto_grad: inv_permute_list[{0}] is {1}, but must be {2} to undo permute_list",
-    /* 20 */ "permute_pooled_embs_auto_grad: 't + 1' is {0}, but inv_offset_dim_list has {1} entries",
-    /* 21 */ "permute_pooled_embs_auto_grad: inv_offset_dim_list gives block {0} {1} columns, but it has {2}",
+    /* 0 */ "permute_pooled_embs_auto_grad: pooled_embs has {0} dimensions, but must have at least 1",
+    /* 1 */ "permute_pooled_embs_auto_grad: the product of sizes overflows 64 bits",
+    /* 2 */ "permute_pooled_embs_auto_grad: 'T + 1' overflows 64 bits, for {0} and {1}",
+    /* 3 */ "permute_pooled_embs_auto_grad: offset_dim_list has {0} entries, but must have {1}, which is T + 1",
+    /* 4 */ "permute_pooled_embs_auto_grad: inv_offset_dim_list has {0} entries, but must have {1}, which is T + 1",
+    /* 5 */ "permute_pooled_embs_auto_grad: inv_permute_list has {0} entries, but must have {1}, as permute_list has",
+    /* 6 */ "permute_pooled_embs_auto_grad: pooled_embs has 1 dimension, but must have at least 2",
+    /* 7 */ "permute_pooled_embs_auto_grad: offset_dim_list[{0}] is {1}, but must be 0",
+    /* 8 */ "permute_pooled_embs_auto_grad: offset_dim_list[{0}] is {1}, below the {2} before it",
+    /* 9 */ "permute_pooled_embs_auto_grad: inv_offset_dim_list[{0}] is {1}, but must be 0",
+    /* 10 */ "permute_pooled_embs_auto_grad: inv_offset_dim_list[{0}] is {1}, below the {2} before it",
+    /* 11 */ "permute_pooled_embs_auto_grad: 'product(sizes)' overflows 64 bits",
+    /* 12 */ "permute_pooled_embs_auto_grad: 'product(sizes[:1])' overflows 64 bits",
+    /* 13 */ "permute_pooled_embs_auto_grad: offset_dim_list ends at {0}, but pooled_embs has {1} columns",
+    /* 14 */ "permute_pooled_embs_auto_grad: permute_list[{0}] is {1}, but T is {2}",
+    /* 15 */ "permute_pooled_embs_auto_grad: inv_permute_list[{0}] is {1}, but T is {2}",
+    /* 16 */ "permute_pooled_embs_auto_grad: inv_permute_list[{0}] is {1}, but must be {2} to undo permute_list",
+    /* 17 */ "permute_pooled_embs_auto_grad: inv_offset_dim_list gives block {0} {1} columns, but it has {2}",
+    /* 18 */ "permute_pooled_embs_auto_grad: 'product(sizes[1:])' overflows 64 bits",
+    /* 19 */ "permute_pooled_embs_auto_grad: 'first * column' overflows 64 bits, for {0} and {1}",
+    /* 20 */ "permute_pooled_embs_auto_grad: 'width * column' overflows 64 bits, for {0} and {1}",
+    /* 21 */ "permute_pooled_embs_auto_grad: 'D * column' overflows 64 bits, for {0} and {1}",
     /* 22 */ "permute_pooled_embs_auto_grad: 'the number of iterations' overflows 64 bits, for {0} and {1}",
     /* 23 */ "permute_pooled_embs_auto_grad: 'the size of permuted' overflows 64 bits, for {0} and {1}",
-    /* 24 */ "permute_pooled_embs_auto_grad: 'b * D' overflows 64 bits, for {0} and {1}",
-    /* 25 */ "permute_pooled_embs_auto_grad: 'b * D + first' overflows 64 bits, for {0} and {1}",
-    /* 26 */ "permute_pooled_embs_auto_grad: 'width' is {0}, but must not be negative",
-    /* 27 */ "permute_pooled_embs_auto_grad: a segment of {0} starts at {1}, but pooled_embs has {2} rows",
-    /* 28 */ "permute_pooled_embs_auto_grad: the sum of the chosen lengths overflows 64 bits",
-    /* 29 */ "permute_pooled_embs_auto_grad: the sum of the chosen lengths is {0}, but the room in permuted is {1}",
+    /* 24 */ "permute_pooled_embs_auto_grad: block_size[{0}] is {1}, but must not be negative",
+    /* 25 */ "permute_pooled_embs_auto_grad: a segment of {0} starts at {1}, but pooled_embs has {2} rows",
+    /* 26 */ "permute_pooled_embs_auto_grad: the sum of the chosen lengths overflows 64 bits",
+    /* 27 */ "permute_pooled_embs_auto_grad: the sum of the chosen lengths is {0}, but the room in permuted is {1}",
     nullptr,
 };
 
-// offset_dim_list holds offsets within D
+// offset_dim_list holds offsets
 struct Step1_map {
   jf::Array<int32_t, int64_t> offset_dim_list;
-  i64 D;
 
   using Modes = jf::Modes<0>;
   struct Values {
@@ -54,20 +51,17 @@ struct Step1_map {
 
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
-    if (!(entry_ != 0 || offset_dim_list[entry_] == 0)) return lane.fail(9, entry_, offset_dim_list[entry_]);
-    if (!(entry_ == 0 || offset_dim_list[entry_] >= offset_dim_list[entry_ - 1])) return lane.fail(10, entry_, offset_dim_list[entry_], offset_dim_list[entry_ - 1]);
-    const i64 offset_dim_list_at_ = offset_dim_list[entry_];
-    if (offset_dim_list_at_ > D) return lane.fail(11, entry_, offset_dim_list_at_, D);
+    if (!(entry_ != 0 || offset_dim_list[entry_] == 0)) return lane.fail(7, entry_, offset_dim_list[entry_]);
+    if (!(entry_ == 0 || offset_dim_list[entry_] >= offset_dim_list[entry_ - 1])) return lane.fail(8, entry_, offset_dim_list[entry_], offset_dim_list[entry_ - 1]);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-// inv_offset_dim_list holds offsets within D
+// inv_offset_dim_list holds offsets
 struct Step2_map {
   jf::Array<int32_t, int64_t> inv_offset_dim_list;
-  i64 D;
 
   using Modes = jf::Modes<0>;
   struct Values {
@@ -77,10 +71,8 @@ struct Step2_map {
 
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
-    if (!(entry_ != 0 || inv_offset_dim_list[entry_] == 0)) return lane.fail(12, entry_, inv_offset_dim_list[entry_]);
-    if (!(entry_ == 0 || inv_offset_dim_list[entry_] >= inv_offset_dim_list[entry_ - 1])) return lane.fail(13, entry_, inv_offset_dim_list[entry_], inv_offset_dim_list[entry_ - 1]);
-    const i64 inv_offset_dim_list_at_ = inv_offset_dim_list[entry_];
-    if (inv_offset_dim_list_at_ > D) return lane.fail(14, entry_, inv_offset_dim_list_at_, D);
+    if (!(entry_ != 0 || inv_offset_dim_list[entry_] == 0)) return lane.fail(9, entry_, inv_offset_dim_list[entry_]);
+    if (!(entry_ == 0 || inv_offset_dim_list[entry_] >= inv_offset_dim_list[entry_ - 1])) return lane.fail(10, entry_, inv_offset_dim_list[entry_], inv_offset_dim_list[entry_ - 1]);
     return true;
   }
 
@@ -88,75 +80,101 @@ struct Step2_map {
 };
 
 // step 1, map
+template <class permute_list_t_, class inv_permute_list_t_, class inv_offset_dim_list_t_, class offset_dim_list_t_>
 struct Step3_map {
+  i64 B;
+  jf::Ints sizes;
+  jf::Array<offset_dim_list_t_> offset_dim_list;
   i64 T;
-  jf::Array<int32_t, int64_t> offset_dim_list;
-  i64 D;
-  jf::Array<int32_t, int64_t> inv_permute_list;
-  jf::Array<int32_t, int64_t> permute_list;
-  jf::Array<int32_t, int64_t> inv_offset_dim_list;
+  jf::Array<inv_permute_list_t_> inv_permute_list;
+  jf::Array<permute_list_t_> permute_list;
+  jf::Array<inv_offset_dim_list_t_> inv_offset_dim_list;
+  jf::Array<int64_t> block_start;
+  jf::Array<int64_t> block_size;
+  jf::Array<int64_t> row_size;
 
   using Modes = jf::Modes<0>;
   struct Values {
+    i64 block_start_value_;
+    i64 block_size_value_;
+    i64 row_size_value_;
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Lifted {
+    bool sizes_lt_;
+    i64 offset_dim_list_load_;
+    bool sizes_lt_2_;
+    bool sizes_lt_3_;
+  };
+
+  JF_INLINE Lifted lift(i64 group_) const {
+    Lifted result;
+    result.sizes_lt_ = jf::product(sizes, 0, INT64_MAX) < INT64_MAX;
+    result.offset_dim_list_load_ = offset_dim_list[T];
+    result.sizes_lt_2_ = jf::product(sizes, 0, 1) < INT64_MAX;
+    result.sizes_lt_3_ = jf::product(sizes, 1, INT64_MAX) < INT64_MAX;
+    return result;
+  }
 
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 t, Values& result) const {
-    if (!(t < T || offset_dim_list[t] == D)) return lane.fail(15, offset_dim_list[t], D);
-    bool holds_ = t == T;
+    bool holds_ = B == 0;
     if (!holds_) {
-      if (!jf::below(t, T)) return lane.fail(16, t, T);
-      const i64 permute_list_at_ = permute_list[t];
-      if (!jf::below(permute_list_at_, T)) return lane.fail(17, t, permute_list_at_, T);
-      const i64 inv_permute_list_at_ = inv_permute_list[permute_list_at_];
-      if (!jf::below(inv_permute_list_at_, T)) return lane.fail(18, permute_list_at_, inv_permute_list_at_, T);
-      holds_ = inv_permute_list_at_ == t;
+      if (!lifted.sizes_lt_) return lane.fail(11);
+      holds_ = jf::product(sizes, 0, INT64_MAX) == 0;
     }
-    if (!holds_) {
-      if (!jf::below(t, T)) return lane.fail(16, t, T);
-      const i64 permute_list_at_2_ = permute_list[t];
-      if (!jf::below(permute_list_at_2_, T)) return lane.fail(17, t, permute_list_at_2_, T);
-      const i64 inv_permute_list_at_2_ = inv_permute_list[permute_list_at_2_];
-      if (!jf::below(inv_permute_list_at_2_, T)) return lane.fail(18, permute_list_at_2_, inv_permute_list_at_2_, T);
-      return lane.fail(19, permute_list_at_2_, inv_permute_list_at_2_, t);
-    }
-    bool holds_2_ = t == T;
+    bool holds_2_ = holds_;
     if (!holds_2_) {
-      if (!jf::below(t + 1, T + 1)) return lane.fail(20, t + 1, T + 1);
-      const i64 room = inv_offset_dim_list[t + 1] - inv_offset_dim_list[t];
-      if (!jf::below(t, T)) return lane.fail(16, t, T);
-      const i64 permute_list_at_3_ = permute_list[t];
-      if (!jf::below(permute_list_at_3_, T)) return lane.fail(17, t, permute_list_at_3_, T);
-      const i64 first = offset_dim_list[permute_list_at_3_];
-      const i64 width = offset_dim_list[permute_list_at_3_ + 1] - first;
-      holds_2_ = room == width;
+      if (!lifted.sizes_lt_2_) return lane.fail(12);
+      const i64 D = jf::product(sizes, 0, 1);
+      holds_2_ = lifted.offset_dim_list_load_ == D;
     }
     if (!holds_2_) {
-      if (!jf::below(t + 1, T + 1)) return lane.fail(20, t + 1, T + 1);
-      const i64 room_2_ = inv_offset_dim_list[t + 1] - inv_offset_dim_list[t];
-      if (!jf::below(t, T)) return lane.fail(16, t, T);
-      const i64 permute_list_at_4_ = permute_list[t];
-      if (!jf::below(permute_list_at_4_, T)) return lane.fail(17, t, permute_list_at_4_, T);
-      const i64 first_2_ = offset_dim_list[permute_list_at_4_];
-      const i64 width_2_ = offset_dim_list[permute_list_at_4_ + 1] - first_2_;
-      return lane.fail(21, t, room_2_, width_2_);
+      if (!lifted.sizes_lt_2_) return lane.fail(12);
+      const i64 D_2_ = jf::product(sizes, 0, 1);
+      return lane.fail(13, lifted.offset_dim_list_load_, D_2_);
     }
+    const i64 permute_list_at_ = permute_list[t];
+    if (!jf::below(permute_list_at_, T)) return lane.fail(14, t, permute_list_at_, T);
+    const i64 inv_permute_list_at_ = inv_permute_list[permute_list_at_];
+    if (!jf::below(inv_permute_list_at_, T)) return lane.fail(15, permute_list_at_, inv_permute_list_at_, T);
+    if (inv_permute_list_at_ != t) return lane.fail(16, permute_list_at_, inv_permute_list_at_, t);
+    const i64 room = inv_offset_dim_list[t + 1] - inv_offset_dim_list[t];
+    const i64 first = offset_dim_list[permute_list_at_];
+    const i64 width = offset_dim_list[permute_list_at_ + 1] - first;
+    if (room != width) return lane.fail(17, t, room, width);
+    i64 chosen_ = i64{};
+    if (holds_) {
+      chosen_ = 0;
+    } else {
+      if (!lifted.sizes_lt_3_) return lane.fail(18);
+      chosen_ = jf::product(sizes, 1, INT64_MAX);
+    }
+    if (jf::mul_overflows<i64>(first, chosen_)) return lane.fail(19, first, chosen_);
+    if (jf::mul_overflows<i64>(width, chosen_)) return lane.fail(20, width, chosen_);
+    if (!lifted.sizes_lt_2_) return lane.fail(12);
+    const i64 D_3_ = jf::product(sizes, 0, 1);
+    if (jf::mul_overflows<i64>(D_3_, chosen_)) return lane.fail(21, D_3_, chosen_);
+    result.block_start_value_ = first * chosen_;
+    result.block_size_value_ = width * chosen_;
+    result.row_size_value_ = D_3_ * chosen_;
     return true;
   }
 
-  JF_INLINE void store(i64, const Values&) const {}
+  JF_INLINE void store(i64 at_, const Values& result) const {
+    block_start.store(at_, result.block_start_value_);
+    block_size.store(at_, result.block_size_value_);
+    row_size.store(at_, result.row_size_value_);
+  }
 };
 
 // step 2, segment_copy
-template <class permute_list_t_, class offset_dim_list_t_>
 struct Step4_segment_copy {
   i64 T;
-  i64 D;
-  jf::Array<offset_dim_list_t_> offset_dim_list;
-  jf::Array<permute_list_t_> permute_list;
+  jf::Array<int64_t> row_size;
+  jf::Array<int64_t> block_start;
   i64 B;
+  jf::Ints sizes;
+  jf::Array<int64_t> block_size;
 
   using Modes = jf::Modes<0>;
   struct Values {
@@ -165,45 +183,43 @@ struct Step4_segment_copy {
   };
   struct Lifted {
     jf::Divider T_divider_;
+    i64 B_mul_;
   };
 
   JF_INLINE Lifted lift(i64 group_) const {
     Lifted result;
     result.T_divider_ = jf::Divider(T);
+    result.B_mul_ = B * jf::product(sizes, 0, INT64_MAX);
     return result;
   }
 
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
     const i64 b = lifted.T_divider_.div(iteration_);
-    if (jf::mul_overflows<i64>(b, D)) return lane.fail(24, b, D);
     const i64 t = lifted.T_divider_.mod(iteration_);
-    const i64 permute_list_at_ = permute_list[t];
-    if (!jf::below(permute_list_at_, T)) return lane.fail(17, t, permute_list_at_, T);
-    const i64 first = offset_dim_list[permute_list_at_];
-    if (jf::add_overflows<i64>(b * D, first)) return lane.fail(25, b * D, first);
-    bool holds_ = b * D + first >= 0;
+    const i64 b_wrapping_ = jf::wrapping_add<i64>(jf::wrapping_mul<i64>(b, row_size[t]), block_start[t]);
+    bool holds_ = b_wrapping_ >= 0;
     if (holds_) {
-      const i64 width = offset_dim_list[permute_list_at_ + 1] - first;
-      if (width < 0) return lane.fail(26, width);
-      holds_ = b * D + first <= B * D - width;
+      const i64 block_size_at_ = block_size[t];
+      if (block_size_at_ < 0) return lane.fail(24, t, block_size_at_);
+      holds_ = b_wrapping_ <= lifted.B_mul_ - block_size_at_;
     }
     if (!holds_) {
-      const i64 width_2_ = offset_dim_list[permute_list_at_ + 1] - first;
-      if (width_2_ < 0) return lane.fail(26, width_2_);
-      return lane.fail(27, width_2_, b * D + first, B * D);
+      const i64 block_size_at_2_ = block_size[t];
+      if (block_size_at_2_ < 0) return lane.fail(24, t, block_size_at_2_);
+      return lane.fail(25, block_size_at_2_, b_wrapping_, lifted.B_mul_);
     }
-    const i64 width_3_ = offset_dim_list[permute_list_at_ + 1] - first;
-    if (width_3_ < 0) return lane.fail(26, width_3_);
-    result.from = b * D + first;
-    result.length = width_3_;
+    const i64 block_size_at_3_ = block_size[t];
+    if (block_size_at_3_ < 0) return lane.fail(24, t, block_size_at_3_);
+    result.from = b_wrapping_;
+    result.length = block_size_at_3_;
     return true;
   }
 
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(28);
-    if (total_ != B * D) return lane.fail(29, total_, B * D);
+    if (total_ >= INT64_MAX) return lane.fail(26);
+    if (total_ != B * jf::product(sizes, 0, INT64_MAX)) return lane.fail(27, total_, B * jf::product(sizes, 0, INT64_MAX));
     return true;
   }
 
@@ -212,55 +228,56 @@ struct Step4_segment_copy {
 
 static void run(jf::Call& call, jf::Device& device) {
   const auto pooled_embs = call.tensor(0);
-  const auto offset_dim_list = call.tensor(1);
-  const auto permute_list = call.tensor(2);
-  const auto inv_offset_dim_list = call.tensor(3);
-  const auto inv_permute_list = call.tensor(4);
+  const auto offset_dim_list = call.tensor(1).flattened();
+  const auto permute_list = call.tensor(2).flattened();
+  const auto inv_offset_dim_list = call.tensor(3).flattened();
+  const auto inv_permute_list = call.tensor(4).flattened();
 
   call.require_dtype("offset_dim_list", offset_dim_list, {jf::DType::Int32, jf::DType::Int64});
   call.require_dtype("permute_list", permute_list, {jf::DType::Int32, jf::DType::Int64});
   call.require_dtype("inv_offset_dim_list", inv_offset_dim_list, {jf::DType::Int32, jf::DType::Int64});
   call.require_dtype("inv_permute_list", inv_permute_list, {jf::DType::Int32, jf::DType::Int64});
-  if (pooled_embs.dim != 2) call.fail(0, pooled_embs.dim);
+  if (pooled_embs.dim < 1) call.fail(0, pooled_embs.dim);
+  const jf::Ints sizes = call.list_of_ints(pooled_embs.dim - 1, [&](i64 entry_) { return pooled_embs.sizes[entry_ + 1]; });
   const i64 B = pooled_embs.sizes[0];
-  const i64 D = pooled_embs.sizes[1];
-  if (offset_dim_list.dim != 1) call.fail(1, offset_dim_list.dim);
-  if (permute_list.dim != 1) call.fail(2, permute_list.dim);
-  const i64 T = permute_list.sizes[0];
-  if (inv_offset_dim_list.dim != 1) call.fail(3, inv_offset_dim_list.dim);
-  if (inv_permute_list.dim != 1) call.fail(4, inv_permute_list.dim);
-  if (jf::add_overflows<i64>(T, 1)) call.fail(5, T, 1);
-  if (offset_dim_list.sizes[0] != T + 1) call.fail(6, offset_dim_list.sizes[0], T + 1);
-  if (inv_offset_dim_list.sizes[0] != T + 1) call.fail(7, inv_offset_dim_list.sizes[0], T + 1);
-  if (inv_permute_list.sizes[0] != T) call.fail(8, inv_permute_list.sizes[0], T);
-  // offset_dim_list holds offsets within D
+  const i64 T = permute_list.numel();
+  if (jf::product(sizes, 0, INT64_MAX) >= INT64_MAX) call.fail(1);
+  if (jf::add_overflows<i64>(T, 1)) call.fail(2, T, 1);
+  if (offset_dim_list.numel() != T + 1) call.fail(3, offset_dim_list.numel(), T + 1);
+  if (inv_offset_dim_list.numel() != T + 1) call.fail(4, inv_offset_dim_list.numel(), T + 1);
+  if (inv_permute_list.numel() != T) call.fail(5, inv_permute_list.numel(), T);
+  if (!(sizes.size > 0 || B == 0)) call.fail(6);
+  // offset_dim_list holds offsets
   {
-    const Step1_map step{offset_dim_list, D};
+    const Step1_map step{offset_dim_list};
     jf::map(device, step, T + 1);
   }
 
-  // inv_offset_dim_list holds offsets within D
+  // inv_offset_dim_list holds offsets
   {
-    const Step2_map step{inv_offset_dim_list, D};
+    const Step2_map step{inv_offset_dim_list};
     jf::map(device, step, T + 1);
   }
 
+  const jf::Tensor block_start = jf::temporary(device, jf::DType::Int64, T);
+  const jf::Tensor block_size = jf::temporary(device, jf::DType::Int64, T);
+  const jf::Tensor row_size = jf::temporary(device, jf::DType::Int64, T);
   // step 1, map
-  {
-    const Step3_map step{T, offset_dim_list, D, inv_permute_list, permute_list, inv_offset_dim_list};
-    jf::map(device, step, T + 1);
-  }
+  jf::dispatch(jf::among<int32_t, int64_t>(permute_list), jf::among<int32_t, int64_t>(inv_permute_list), jf::among<int32_t, int64_t>(inv_offset_dim_list), jf::among<int32_t, int64_t>(offset_dim_list), [&](auto axis1_, auto axis2_, auto axis3_, auto axis4_) {
+    const Step3_map<decltype(axis1_), decltype(axis2_), decltype(axis3_), decltype(axis4_)> step{B, device.share(sizes), offset_dim_list, T, inv_permute_list, permute_list, inv_offset_dim_list, block_start, block_size, row_size};
+    jf::map(device, step, T);
+  });
 
   if (jf::mul_overflows<i64>(B, T)) call.fail(22, B, T);
-  const jf::Tensor permuted = call.allocate(pooled_embs.dtype, {B, D});
-  if (jf::mul_overflows<i64>(B, D)) call.fail(23, B, D);
+  const jf::Tensor permuted = call.allocate(pooled_embs.dtype, {B, sizes});
+  if (jf::mul_overflows<i64>(B, jf::product(sizes, 0, INT64_MAX))) call.fail(23, B, jf::product(sizes, 0, INT64_MAX));
   // step 2, segment_copy
   jf::Segments segments4_;
-  jf::dispatch(jf::among<int32_t, int64_t>(permute_list), jf::among<int32_t, int64_t>(offset_dim_list), [&](auto axis1_, auto axis2_) {
-    const Step4_segment_copy<decltype(axis1_), decltype(axis2_)> step{T, D, offset_dim_list, permute_list, B};
-    segments4_ = jf::measure_segments(device, step, B * T, B * D);
-  });
-  jf::copy_segments(device, segments4_, {jf::move_rows(permuted, B * D, pooled_embs.merged(2))});
+  {
+    const Step4_segment_copy step{T, row_size, block_start, B, device.share(sizes), block_size};
+    segments4_ = jf::measure_segments(device, step, B * T, B * jf::product(sizes, 0, INT64_MAX));
+  }
+  jf::copy_segments(device, segments4_, {jf::move_rows(permuted, B * jf::product(sizes, 0, INT64_MAX), pooled_embs.merged(sizes.size + 1))});
 
   call.give(permuted);
 }

@@ -9,21 +9,20 @@ using jf::u64;
 
 static const char* const messages[] = {
     /* 0 */ "segment_sum_csr: batch_size is {0}, but must be at least 0",
-    /* 1 */ "segment_sum_csr: csr_seg has {0} dimensions, but must have 1",
-    /* 2 */ "segment_sum_csr: values has {0} dimensions, but must have at least 1",
-    /* 3 */ "segment_sum_csr: csr_seg is empty, but needs one entry more than there are segments",
-    /* 4 */ "segment_sum_csr: 'N // batch_size' divides by zero",
-    /* 5 */ "segment_sum_csr: csr_seg[{0}] is {1}, but must be at least 0",
-    /* 6 */ "segment_sum_csr: csr_seg[{0}] is {1}, below the {2} before it",
-    /* 7 */ "segment_sum_csr: csr_seg[{0}] is {1}, but must be at most {2}, batches_in_values",
-    /* 8 */ "segment_sum_csr: the size 'K - 1' is {0}",
-    /* 9 */ "segment_sum_csr: 'csr_seg[s] * batch_size' overflows 64 bits, for {0} and {1}",
-    /* 10 */ "segment_sum_csr: '(csr_seg[s + 1] - csr_seg[s]) * batch_size' overflows 64 bits, for {0} and {1}",
-    /* 11 */ "segment_sum_csr: '(csr_seg[s + 1] - csr_seg[s]) * batch_size' is {0}, but must not be negative",
-    /* 12 */ "segment_sum_csr: a segment of {0} starts at {1}, but values has {2} rows",
-    /* 13 */ "segment_sum_csr: the sum of the chosen lengths overflows 64 bits",
-    /* 14 */ "segment_sum_csr: the sum of the chosen lengths is {0}, but the length of values is only {1}",
-    /* 15 */ "segment_sum_csr: the dtype of sums is too narrow for the sum of segment {0}",
+    /* 1 */ "segment_sum_csr: values has {0} dimensions, but must have at least 1",
+    /* 2 */ "segment_sum_csr: csr_seg is empty, but needs one entry more than there are segments",
+    /* 3 */ "segment_sum_csr: 'N // batch_size' divides by zero",
+    /* 4 */ "segment_sum_csr: csr_seg[{0}] is {1}, but must be at least 0",
+    /* 5 */ "segment_sum_csr: csr_seg[{0}] is {1}, below the {2} before it",
+    /* 6 */ "segment_sum_csr: csr_seg[{0}] is {1}, but must be at most {2}, batches_in_values",
+    /* 7 */ "segment_sum_csr: the size 'K - 1' is {0}",
+    /* 8 */ "segment_sum_csr: 'csr_seg[s] * batch_size' overflows 64 bits, for {0} and {1}",
+    /* 9 */ "segment_sum_csr: '(csr_seg[s + 1] - csr_seg[s]) * batch_size' overflows 64 bits, for {0} and {1}",
+    /* 10 */ "segment_sum_csr: '(csr_seg[s + 1] - csr_seg[s]) * batch_size' is {0}, but must not be negative",
+    /* 11 */ "segment_sum_csr: a segment of {0} starts at {1}, but values has {2} rows",
+    /* 12 */ "segment_sum_csr: the sum of the chosen lengths overflows 64 bits",
+    /* 13 */ "segment_sum_csr: the sum of the chosen lengths is {0}, but the length of values is only {1}",
+    /* 14 */ "segment_sum_csr: the dtype of sums is too narrow for the sum of segment {0}",
     nullptr,
 };
 
@@ -48,10 +47,10 @@ struct Step1_map {
 
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
-    if (!(entry_ != 0 || csr_seg[entry_] >= 0)) return lane.fail(5, entry_, csr_seg[entry_]);
-    if (!(entry_ == 0 || csr_seg[entry_] >= csr_seg[entry_ - 1])) return lane.fail(6, entry_, csr_seg[entry_], csr_seg[entry_ - 1]);
+    if (!(entry_ != 0 || csr_seg[entry_] >= 0)) return lane.fail(4, entry_, csr_seg[entry_]);
+    if (!(entry_ == 0 || csr_seg[entry_] >= csr_seg[entry_ - 1])) return lane.fail(5, entry_, csr_seg[entry_], csr_seg[entry_ - 1]);
     const i64 csr_seg_at_ = csr_seg[entry_];
-    if (csr_seg_at_ > lifted.N_if_) return lane.fail(7, entry_, csr_seg_at_, lifted.N_if_);
+    if (csr_seg_at_ > lifted.N_if_) return lane.fail(6, entry_, csr_seg_at_, lifted.N_if_);
     return true;
   }
 
@@ -76,20 +75,20 @@ struct Step2_segment_sum {
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 s, Values& result) const {
     const i64 csr_seg_at_ = csr_seg[s];
-    if (jf::mul_overflows<i64>(csr_seg_at_, batch_size)) return lane.fail(9, csr_seg_at_, batch_size);
+    if (jf::mul_overflows<i64>(csr_seg_at_, batch_size)) return lane.fail(8, csr_seg_at_, batch_size);
     bool holds_ = csr_seg_at_ * batch_size >= 0;
     if (holds_) {
-      if (jf::mul_overflows<i64>(csr_seg[s + 1] - csr_seg_at_, batch_size)) return lane.fail(10, csr_seg[s + 1] - csr_seg_at_, batch_size);
-      if ((csr_seg[s + 1] - csr_seg_at_) * batch_size < 0) return lane.fail(11, (csr_seg[s + 1] - csr_seg_at_) * batch_size);
+      if (jf::mul_overflows<i64>(csr_seg[s + 1] - csr_seg_at_, batch_size)) return lane.fail(9, csr_seg[s + 1] - csr_seg_at_, batch_size);
+      if ((csr_seg[s + 1] - csr_seg_at_) * batch_size < 0) return lane.fail(10, (csr_seg[s + 1] - csr_seg_at_) * batch_size);
       holds_ = csr_seg_at_ * batch_size <= N - (csr_seg[s + 1] - csr_seg_at_) * batch_size;
     }
     if (!holds_) {
-      if (jf::mul_overflows<i64>(csr_seg[s + 1] - csr_seg_at_, batch_size)) return lane.fail(10, csr_seg[s + 1] - csr_seg_at_, batch_size);
-      if ((csr_seg[s + 1] - csr_seg_at_) * batch_size < 0) return lane.fail(11, (csr_seg[s + 1] - csr_seg_at_) * batch_size);
-      return lane.fail(12, (csr_seg[s + 1] - csr_seg_at_) * batch_size, csr_seg_at_ * batch_size, N);
+      if (jf::mul_overflows<i64>(csr_seg[s + 1] - csr_seg_at_, batch_size)) return lane.fail(9, csr_seg[s + 1] - csr_seg_at_, batch_size);
+      if ((csr_seg[s + 1] - csr_seg_at_) * batch_size < 0) return lane.fail(10, (csr_seg[s + 1] - csr_seg_at_) * batch_size);
+      return lane.fail(11, (csr_seg[s + 1] - csr_seg_at_) * batch_size, csr_seg_at_ * batch_size, N);
     }
-    if (jf::mul_overflows<i64>(csr_seg[s + 1] - csr_seg_at_, batch_size)) return lane.fail(10, csr_seg[s + 1] - csr_seg_at_, batch_size);
-    if ((csr_seg[s + 1] - csr_seg_at_) * batch_size < 0) return lane.fail(11, (csr_seg[s + 1] - csr_seg_at_) * batch_size);
+    if (jf::mul_overflows<i64>(csr_seg[s + 1] - csr_seg_at_, batch_size)) return lane.fail(9, csr_seg[s + 1] - csr_seg_at_, batch_size);
+    if ((csr_seg[s + 1] - csr_seg_at_) * batch_size < 0) return lane.fail(10, (csr_seg[s + 1] - csr_seg_at_) * batch_size);
     result.from = csr_seg_at_ * batch_size;
     result.length = (csr_seg[s + 1] - csr_seg_at_) * batch_size;
     return true;
@@ -97,14 +96,14 @@ struct Step2_segment_sum {
 
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(13);
-    if (total_ > N) return lane.fail(14, total_, N);
+    if (total_ >= INT64_MAX) return lane.fail(12);
+    if (total_ > N) return lane.fail(13, total_, N);
     return true;
   }
 
   template <class Lane>
   JF_INLINE bool report_overflow(Lane& lane, const Lifted& lifted, i64 s, Values& result) const {
-    if (true) return lane.fail(15, s);
+    if (true) return lane.fail(14, s);
     return true;
   }
 
@@ -113,21 +112,20 @@ struct Step2_segment_sum {
 
 static void run(jf::Call& call, jf::Device& device) {
   const auto batch_size = call.scalar<i64>(0);
-  const auto csr_seg = call.tensor(1);
+  const auto csr_seg = call.tensor(1).flattened();
   const auto values = call.tensor(2);
 
   if (batch_size < 0) call.fail(0, batch_size);
   call.require_dtype("csr_seg", csr_seg, {jf::DType::Int32, jf::DType::Int64});
   call.require_dtype("values", values, {jf::DType::Uint8, jf::DType::Int8, jf::DType::Int16, jf::DType::Int32, jf::DType::Int64, jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
-  if (csr_seg.dim != 1) call.fail(1, csr_seg.dim);
-  const i64 K = csr_seg.sizes[0];
-  if (values.dim < 1) call.fail(2, values.dim);
+  const i64 K = csr_seg.numel();
+  if (values.dim < 1) call.fail(1, values.dim);
   const i64 N = values.sizes[0];
-  if (K <= 0) call.fail(3);
+  if (K <= 0) call.fail(2);
   {
     i64 chosen_ = i64{};
     if (batch_size > 0) {
-      if (batch_size == 0) call.fail(4);
+      if (batch_size == 0) call.fail(3);
       chosen_ = jf::div<i64>(N, batch_size);
     } else {
       chosen_ = INT64_MAX;
@@ -139,12 +137,12 @@ static void run(jf::Call& call, jf::Device& device) {
     jf::map(device, step, K);
   }
 
-  if (K - 1 < 0) call.fail(8, K - 1);
+  if (K - 1 < 0) call.fail(7, K - 1);
   const jf::Tensor sums = call.allocate(values.dtype, {K - 1, values.sizes_from(1)});
   // step 1, segment_sum
   jf::dispatch(jf::among<int32_t, int64_t>(csr_seg), [&](auto axis1_) {
     const Step2_segment_sum<decltype(axis1_)> step{csr_seg, batch_size, N};
-    jf::segment_sum(device, step, K - 1, {sums, values}, /* overflow message */ 15);
+    jf::segment_sum(device, step, K - 1, {sums, values}, /* overflow message */ 14);
   });
 
   call.give(sums);

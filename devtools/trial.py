@@ -9,7 +9,7 @@ import torch
 
 import jagforge_ops
 from jagforge.check import read_spec
-from jagforge.compile import backend, toolchain
+from jagforge.compile import backend, cache, recipes, toolchain
 from jagforge.compile.kernel_report import check_kernels
 from jagforge.reference import interpret
 from jagforge.tables import table
@@ -23,6 +23,7 @@ def report_cuda() -> None:
     if not toolchain.nvcc():
         print("CUDA: no nvcc was found, so the ops run on the CPU only")
     elif toolchain.torch_has_cuda() and backend() == "native":
+        cache.library(recipes.cuda(PACKAGE))  # an import outlives a failed build; this raises
         print(f"CUDA: compiled for {toolchain.architectures()} and registered")
     else:
         count = len(check_kernels(PACKAGE, ["90"]))

@@ -6,23 +6,36 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import pytest
 import torch
 
 import jagforge
 from devtools import ROOT
+from jagforge import compile as build
 from jagforge.check import read_spec
-from jagforge.compile import cache, kernel_report, recipes, toolchain
+from jagforge.cli import main
+from jagforge.compile import cache, driver, kernel_report, recipes, toolchain
 from jagforge.extension import cached_package
 from support import assert_ran, environment, lacking, op_file, run_python, run_script
 
-USE = "import jagforge, torch; print('got', jagforge.load('ops.yaml').step_up(torch.tensor([1])))"
+USE = """
+import gc, os, pathlib, sys
+gc.disable()
+sys.path.append(pathlib.Path("not a string"))
+import jagforge, torch
+print("got", jagforge.load("ops.yaml").step_up(torch.tensor([1])), flush=True)
+os._exit(0)
+"""
+CACHE = "the $cache: it's odd"
+# CXX has a launcher, as in `ccache g++`. These tests are about what is compiled, not how well.
+COLD = {"CXX": "env c++", "JAGFORGE_CXXFLAGS": "-O0"}
 
 
 @pytest.fixture
 def folder(tmp_path):
-    """A file, and a cold cache, on a path with spaces."""
+    """A file, and a cold cache, on a path that means something to ninja and to the shell."""
     folder = tmp_path / "my ops"
     folder.mkdir()
     (folder / "ops.yaml").write_text(op_file("cold"))
@@ -30,7 +43,7 @@ def folder(tmp_path):
 
 
 def start(folder, **changes):
-    settings = environment(JAGFORGE_CACHE=folder / "the cache", **changes)
+    settings = environment(JAGFORGE_CACHE=folder / CACHE, **COLD | changes)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     return subprocess.Popen(
         [sys.executable, "-c", USE], cwd=folder, env=settings, start_new_session=True, **pipes
@@ -51,16 +64,17 @@ def test_eight_processes_compile_once_and_the_cache_then_heals_and_follows_edits
     outputs = [finish(process) for process in [start(folder) for _ in range(8)]]
     assert sum("built in" in output for output in outputs) == 1
     assert "compiling" not in finish(start(folder))
+    assert "compiling" not in finish(start(folder, PATH=""))  # no compiler is needed now
 
-    (library,) = folder.glob("the cache/lib/*/*.so")
+    (library,) = folder.glob(f"{CACHE}/lib/*/*/*.so")
     library.write_bytes(library.read_bytes()[:5000])
-    assert "built in" in finish(start(folder))
+    assert compiled(finish(start(folder))) == ["empty", "cold_ops_cpu.so"]
 
     (folder / "ops.yaml").write_text(op_file("cold", "x[i] + 5"))
     assert compiled(finish(start(folder), 6)) == ["op-step_up", "cold_ops_cpu.so"]
 
     # Another extension shares the runtime's object files, all but a damaged one.
-    (damaged,) = folder.glob("the cache/obj/*/device.o")
+    (damaged,) = folder.glob(f"{CACHE}/obj/*/device.o")
     damaged.write_bytes(b"half")
     (folder / "ops.yaml").write_text(op_file("next"))
     made = sorted(compiled(finish(start(folder))))
@@ -70,17 +84,17 @@ def test_eight_processes_compile_once_and_the_cache_then_heals_and_follows_edits
 def test_a_killed_build_neither_hangs_nor_misleads_the_next(folder):
     for awaited, kill in (("lock", os.killpg), ("*.o", os.kill), ("*.o", os.killpg)):
         before = {
-            path: path.stat().st_mtime_ns for path in folder.glob(f"the cache/work/cold*/{awaited}")
+            path: path.stat().st_mtime_ns for path in folder.glob(f"{CACHE}/work/cold*/{awaited}")
         }
         with start(folder) as process:
             while process.poll() is None and not set(
-                folder.glob(f"the cache/work/cold*/{awaited}")
+                folder.glob(f"{CACHE}/work/cold*/{awaited}")
             ) - set(before):
                 time.sleep(0.02)
                 before = {path: stamp for path, stamp in before.items() if path.exists()}
             kill(process.pid, signal.SIGKILL)
         assert process.returncode == -signal.SIGKILL
-    for path in folder.glob("the cache/work/cold*/*.o"):
+    for path in folder.glob(f"{CACHE}/work/cold*/*.o"):
         path.write_bytes(b"half")
     finish(start(folder))
 
@@ -98,13 +112,52 @@ def test_nothing_that_decides_the_binary_is_left_out_of_its_key(write, tmp_path,
         lambda: monkeypatch.setenv("CXX", str(compiler)),
         lambda: compiler.write_text("another compiler at the same path"),
         lambda: monkeypatch.setattr(torch, "__version__", "2.99.0"),
+        lambda: monkeypatch.setattr(recipes.platform, "machine", lambda: "another"),
     ]
     paths, objects = set(), set()
     for change in changes:
         change()
         paths.add(cache.path_of(recipes.cpu(package)))
-        objects.add(cache.runtime_objects(recipes.cpu(package))["cpu/device.cpp"])
+        objects.add(cache.objects_of(recipes.cpu(package))["cpu/device.cpp"])
     assert len(paths) == len(objects) == len(changes)
+
+
+def test_an_object_file_is_shared_until_something_that_it_includes_changes(write):
+    other = op_file("keyed").split("ops:\n")[1].replace("step_up", "other")
+    alone = recipes.cpu(cached_package(read_spec(write(op_file("keyed")))))
+    beside = recipes.cpu(cached_package(read_spec(write(op_file("keyed") + other))))
+    before, after = cache.objects_of(alone), cache.objects_of(beside)
+    assert [name for name in before if before[name] != after[name]] == ["csrc/register.cpp"]
+
+    for line in (b'#include "b.h"', b"#  include <b.h>"):
+        keys = {
+            cache.objects_of(replace(alone, files={"a.cpp": line, "b.h": text}))["a.cpp"]
+            for text in (b"one", b"two")
+        }
+        assert len(keys) == 2
+
+
+def test_the_cache_command_prunes_what_is_old_and_only_what_is_ours(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("JAGFORGE_CACHE", str(tmp_path / "cache"))
+    assert main(["cache", "--prune"]) == 0
+    library = cache.path_of(recipes.emulator())
+    old, read_lately, *_ = cache.objects_of(recipes.emulator()).values()
+    foreign = tmp_path / "cache/lib/mine/notes.txt"
+    long_ago = time.time() - 40 * 86_400
+    for path in (library, old, read_lately, foreign):
+        cache.write_whole(path, bytes(1_000_000))
+        os.utime(path, (time.time() if path == read_lately else long_ago, long_ago))
+
+    def left(*options):
+        capsys.readouterr()
+        assert main(["cache", *options]) == 0
+        return [path for path in (library, old, read_lately, foreign) if path.exists()]
+
+    assert len(left("--prune", "50")) == len(left()) == 4
+    assert capsys.readouterr().out.split()[-6::2] == ["all", "3", "3.0"]
+    assert left("--prune") == [read_lately, foreign]
+    assert "removed 2.0 MB" in capsys.readouterr().out
+    assert left("--prune", "0") == [foreign]
 
 
 def test_a_missing_compiler(write, monkeypatch):
@@ -148,15 +201,14 @@ def test_a_warm_cache_is_only_read():
 
 
 def test_a_full_disk(folder):
-    limit = "import resource as r; r.setrlimit(r.RLIMIT_FSIZE, (40_000, 40_000)); "
-    done = run_python("-c", limit + USE, cwd=folder, JAGFORGE_CACHE=folder / "the cache")
+    limit = "import resource as r; r.setrlimit(r.RLIMIT_FSIZE, (40_000, 40_000))"
+    done = run_python("-c", limit + USE, cwd=folder, JAGFORGE_CACHE=folder / CACHE, **COLD)
     assert "set JAGFORGE_CACHE to a directory that is writable and has space" in done.stdout
     finish(start(folder))
 
 
 def test_without_nvcc_the_build_says_so(tmp_path, monkeypatch, capsys):
     from devtools.trial import report_cuda
-    from jagforge import compile as build
 
     monkeypatch.setenv("CUDA_HOME", str(tmp_path))
     monkeypatch.setattr(toolchain, "torch_has_cuda", lambda: True)
@@ -167,6 +219,76 @@ def test_without_nvcc_the_build_says_so(tmp_path, monkeypatch, capsys):
     printed = capsys.readouterr()
     assert "no nvcc was found" in printed.out
     assert "no nvcc was found" in printed.err
+
+
+@pytest.fixture
+def cuda_torch(tmp_path, monkeypatch):
+    """Torch says that it is for CUDA 12, and the nvcc in CUDA_HOME is a script that fails."""
+    nvcc = tmp_path / "cuda/bin/nvcc"
+    cache.write_whole(nvcc, b'#!/bin/sh\necho "release $RELEASE.0"; exit 1\n')
+    nvcc.chmod(0o755)
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path / "cuda"))
+    monkeypatch.setenv("RELEASE", "12")
+    monkeypatch.delenv("TORCH_CUDA_ARCH_LIST", raising=False)
+    monkeypatch.setattr(torch.version, "cuda", "12.8")
+    monkeypatch.setattr(driver, "query", lambda: driver.Driver(12, [(8, 6)]))
+    return nvcc
+
+
+def test_a_failed_cuda_build_leaves_the_cpu_ops(cuda_torch, capsys):
+    (cpu,) = build.libraries(ROOT / "generated/jagforge_ops")
+    assert cpu.name == "jagforge_ops_cpu.so"
+    assert "on the CPU only: compiling jagforge_ops_cuda" in capsys.readouterr().err
+
+
+def test_a_cuda_library_that_was_built_without_a_gpu_loads_without_nvcc(
+    cuda_torch, write, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("JAGFORGE_CACHE", str(tmp_path / "cache"))
+    package = cached_package(read_spec(write(op_file("baked"))))
+    wanted = [recipes.cpu(package), recipes.cuda(package, toolchain.DEFAULT_ARCHITECTURES)]
+    paths = [cache.path_of(recipe) for recipe in wanted]
+    for path in paths:
+        cache._publish(cuda_torch, path)
+    cuda_torch.unlink()
+    assert build.libraries(package) == paths
+
+
+def test_nvcc_is_compared_with_torch_and_the_driver(cuda_torch, monkeypatch):
+    assert toolchain.version_warning(cuda_torch) is None
+    monkeypatch.setenv("RELEASE", "13")
+    with pytest.raises(jagforge.UserError, match="for CUDA 13, but the driver runs only CUDA 12"):
+        toolchain.version_warning(cuda_torch)
+    monkeypatch.setattr(driver, "query", lambda: driver.Driver(13, [(9, 0)]))
+    assert "for CUDA 13, but torch is for CUDA 12" in toolchain.version_warning(cuda_torch)
+
+
+NVML = """
+extern "C" {
+int nvmlInit_v2() { return 0; }
+int nvmlSystemGetCudaDriverVersion(int* version) { return *version = 12080, 0; }
+int nvmlDeviceGetCount_v2(unsigned* count) { return *count = 4, 0; }
+static int gpus[4] = {120, 80, 80, 75};
+int nvmlDeviceGetHandleByIndex_v2(unsigned at, int** gpu) { return *gpu = gpus + at, at == 3; }
+int nvmlDeviceGetCudaComputeCapability(int* gpu, int* major, int* minor) {
+  return *major = *gpu / 10, *minor = *gpu % 10, 0;
+}
+}
+"""
+
+
+def test_the_architectures_of_the_gpus_that_are_present(write, tmp_path, monkeypatch):
+    library = tmp_path / "nvml.so"
+    command = [*toolchain.host_compiler(), "-shared", "-fPIC", write(NVML, "nvml.cpp")]
+    subprocess.run([*command, "-o", library], check=True)
+    monkeypatch.delenv("TORCH_CUDA_ARCH_LIST", raising=False)
+    monkeypatch.setattr(driver, "query", driver.query.__wrapped__)
+    monkeypatch.setattr(driver, "LIBRARY", str(library))
+    assert driver.query() == driver.Driver(12, [(8, 0), (12, 0)])
+    assert toolchain.architectures() == "8.0;12.0+PTX"
+    assert toolchain.architectures(portable=True) == "8.0;9.0+PTX;12.0"
+    monkeypatch.setattr(driver, "LIBRARY", str(tmp_path / "absent.so"))
+    assert toolchain.architectures() == "8.0;9.0+PTX"
 
 
 def test_the_gpu_report_can_be_rehearsed(tmp_path):
@@ -181,7 +303,7 @@ def test_nvcc_is_not_run_again_for_one_of_the_architectures_it_has_checked(
 ):
     if not toolchain.nvcc():
         lacking("nvcc")
-    monkeypatch.setenv("JAGFORGE_CACHE", str(folder / "the cache"))
+    monkeypatch.setenv("JAGFORGE_CACHE", str(folder / CACHE))
     package = cached_package(read_spec(folder / "ops.yaml"))
     both = kernel_report.check_kernels(package, ["80", "90"])
     assert {kernel.architecture for kernel in both} == {"80", "90"}

@@ -1,12 +1,16 @@
 """jagforge.load(): a user's own file, in this process."""
 
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+
 import pytest
 import torch
 
 import jagforge
 import jagforge_ops
 from devtools import SOURCE
-from support import op_file, t
+from jagforge.testing.samples import sample
+from support import SPEC, assert_same, op_file, t
 
 
 def test_several_files_live_beside_our_own(write):
@@ -21,7 +25,19 @@ def test_several_files_live_beside_our_own(write):
         jagforge.load(write(op_file("jagforge")))
 
 
-def test_an_edited_file_runs_the_new_code_or_says_why_not(write):
+def test_a_loaded_function_goes_to_a_spawned_worker(write):
+    step_up = jagforge.load(write(op_file("sent"))).step_up
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        assert pool.submit(step_up, t(1, 2)).result().tolist() == [2, 3]
+
+
+@pytest.mark.parametrize("name", [op.name for op in SPEC.ops.values() if op.public])
+def test_a_typed_function_can_be_scripted(name):
+    function, call = getattr(jagforge_ops, name), sample(SPEC.ops[name], 1)[0]
+    assert_same(torch.jit.script(function)(**call), function(**call))
+
+
+def test_an_edited_file_runs_the_new_code_or_says_why_not(write, monkeypatch):
     path = write(op_file("edited"))
     first = jagforge.load(path)
     assert jagforge.load(path) is first
@@ -53,3 +69,8 @@ def test_an_edited_file_runs_the_new_code_or_says_why_not(write):
         )
     with pytest.raises(jagforge.SpecError):
         jagforge.load(write(op_file("edited", "z")))
+
+    # Had it CUDA kernels too, an edit that builds only for the CPU would leave those as they were.
+    monkeypatch.setattr(jagforge.load(write(shorter + added)), "_libraries", ["a library"] * 3)
+    with pytest.raises(jagforge.UserError, match="its CUDA kernels were not built"):
+        jagforge.load(write(op_file("edited") + added))

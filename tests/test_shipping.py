@@ -1,10 +1,10 @@
 """What leaves the checkout: the installed package, prebuilt wheels, the library in a C++ host."""
 
 import os
+import platform
 import re
 import subprocess
 import sys
-import sysconfig
 import zipfile
 from pathlib import Path
 
@@ -14,6 +14,7 @@ import torch
 import jagforge_ops
 from devtools import ROOT, SOURCE
 from jagforge.compile import toolchain
+from jagforge.compile.wheel import platform_tag
 from support import assert_ran, cli, lacking, run_python, run_script
 
 PIP = ("-m", "pip", "--quiet", "--disable-pip-version-check")
@@ -48,10 +49,9 @@ def test_a_cpp_program_with_no_python_calls_an_op(tmp_path):
 
 def test_a_wheel_of_our_ops_needs_no_compiler_and_no_jagforge(tmp_path):
     wheel = Path(assert_ran(cli("wheel", SOURCE, "-o", tmp_path, "--backends", "cpu")).split()[-1])
-    assert (
-        wheel.name
-        == f"jagforge_ops-0.1.0-py3-none-{sysconfig.get_platform().replace('-', '_')}.whl"
-    )
+    tag = re.fullmatch(r"jagforge_ops-0\.1\.0-py3-none-(manylinux_2_\d+_\w+)\.whl", wheel.name)[1]
+    needed = re.findall(r"Name: (\S+)", output_of("readelf", "-V", jagforge_ops.library_paths()[0]))
+    assert tag == platform_tag(f"\0{name}\0".encode() for name in needed)
     assert b"Requires-Dist: torch>=2.11\n" in zipfile.ZipFile(wheel).read(
         "jagforge_ops-0.1.0.dist-info/METADATA"
     )
@@ -59,6 +59,25 @@ def test_a_wheel_of_our_ops_needs_no_compiler_and_no_jagforge(tmp_path):
     bare = {"PYTHONPATH": tmp_path / "site", "PATH": "", "JAGFORGE_CACHE": tmp_path / "cache"}
     assert "works" in assert_ran(run_python(ROOT / "tests/wheel_check.py", cwd=tmp_path, **bare))
     assert not (tmp_path / "cache").exists()
+
+
+@pytest.mark.parametrize(
+    ("needs", "glibc"),
+    [
+        ("GLIBC_2.2.5 GLIBCXX_3.4 GCC_3.0", 28),
+        ("GLIBC_2.32 GLIBC_2.4 GLIBCXX_3.4.21", 32),
+        ("GLIBC_2.14 GLIBCXX_3.4.26", 31),
+        ("GLIBC_2.14 CXXABI_1.3.13", 34),
+        ("GLIBC_2.34 GLIBCXX_3.4.30", 35),
+        ("GLIBC_2.14 GLIBC_ABI_DT_RELR", 36),
+        ("GLIBC_2.38 GLIBCXX_3.4.32", 39),
+        ("GLIBC_2.14 GLIBCXX_3.4.99", 44),
+    ],
+)
+def test_a_wheel_is_tagged_for_what_its_libraries_need(monkeypatch, needs, glibc):
+    monkeypatch.setattr(platform, "libc_ver", lambda: ("glibc", "2.44"))
+    names = "\0".join(["", *needs.split(), ""]).encode()
+    assert platform_tag([b"", names]) == f"manylinux_2_{glibc}_{platform.machine()}"
 
 
 def installed_from(source, folder):

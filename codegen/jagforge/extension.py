@@ -46,7 +46,12 @@ def load_spec(spec: Spec) -> ModuleType:
             return old.module
         if old:
             _check_replaceable(spec, old, schemas)
-            build.libraries(package)  # if this fails, nothing has changed
+            # If this fails, nothing has changed.
+            if len(build.libraries(package)) < len(old.module.library_paths()):
+                raise build.BuildError(
+                    f"{spec.path}: cannot load the edited file, as its CUDA kernels were not built "
+                    "and the old ones would stay in use"
+                )
             old.module._support._library._destroy()
             build.replacing.add(package)
         elif imported := sys.modules.get(spec.package):
@@ -57,6 +62,10 @@ def load_spec(spec: Spec) -> ModuleType:
                 f"sources ({imported.__file__}); give this file another namespace"
             )
         module = _import(package)
+        # A spawned worker inherits sys.path, and imports a function's package to unpickle it.
+        if old and str(old.package.parent) in sys.path:
+            sys.path.remove(str(old.package.parent))
+        sys.path.insert(0, str(package.parent))
         # torch.compile's caches hold traced backward formulas, and do not know when those change.
         module._take_over.retag_compiled_code(f"{spec.namespace}-{package.parent.name}")
         _loaded[spec.namespace] = _Loaded(spec.path.resolve(), package, schemas, module)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .. import __version__
 from ..diagnostics import UserError
-from . import building, files
+from . import building, files, housekeeping
 
 
 def _setting(text: str) -> tuple[str, int]:
@@ -22,6 +22,12 @@ def _setting(text: str) -> tuple[str, int]:
 def _count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"'{text}' is not a whole number above 0")
+    return int(text)
+
+
+def _days(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number of days")
     return int(text)
 
 
@@ -97,6 +103,14 @@ def _parser() -> argparse.ArgumentParser:
     choose(wheel, ("cpu", "cuda"), usable)
     output(wheel, "dist")
     command(files.schema)
+    command(housekeeping.cache).add_argument(
+        "--prune",
+        nargs="?",
+        type=_days,
+        const=30,
+        metavar="DAYS",
+        help="remove what has not been used for so long (default: 30; 0 removes everything)",
+    )
     return parser
 
 

@@ -25,14 +25,16 @@ def _usable() -> list[str]:
     return ["cpu"]
 
 
-def _library(package: Path, backend: str) -> Path:
+def _library(package: Path, backend: str, *, portable: bool = False) -> Path:
     from ..compile import cache, recipes, toolchain
 
     if backend == "cuda-emulated":
         return cache.library(recipes.emulated(package, cache.library(recipes.emulator())))
-    if backend == "cuda" and not (toolchain.torch_has_cuda() and toolchain.nvcc()):
+    if backend == "cpu":
+        return cache.library(recipes.cpu(package))
+    if not toolchain.torch_has_cuda():
         raise UserError("the cuda back end needs nvcc, and a torch that is built for CUDA")
-    return cache.library(recipes.cuda(package) if backend == "cuda" else recipes.cpu(package))
+    return cache.library(recipes.cuda(package, toolchain.architectures(portable=portable)))
 
 
 def build(options: Namespace) -> None:
@@ -89,5 +91,5 @@ def wheel(options: Namespace) -> None:
 
     package = cached_package(spec)
     backends = dict.fromkeys(["cpu", *(options.backends or _usable())])  # it defines the ops
-    libraries = [_library(package, backend) for backend in backends]
+    libraries = [_library(package, backend, portable=True) for backend in backends]
     print(write_wheel(spec, package, libraries, options.out or options.file.parent / "dist"))

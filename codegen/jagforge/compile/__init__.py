@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import os
 import shutil
-import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +12,7 @@ from pathlib import Path
 import torch
 
 from . import cache, recipes, sanitizers, toolchain
-from .toolchain import BuildError
+from .toolchain import BuildError, MissingCompiler
 
 __all__ = ["BuildError", "backend", "cache", "libraries", "load", "recipes", "replacing"]
 
@@ -79,11 +78,15 @@ def libraries(package: Path) -> list[Path]:
         return [emulator, cache.library(recipes.emulated(package, emulator))]
     found = [cache.library(recipes.cpu(package))]
     if toolchain.torch_has_cuda() and any(package.glob("csrc/cuda/*")) and not sanitizers.active():
-        if toolchain.nvcc():
-            found.append(cache.library(recipes.cuda(package)))
-        else:
-            print(
-                f"{package.name}: no nvcc was found, so its ops run on the CPU only",
-                file=sys.stderr,
-            )
+        try:
+            found.append(_cuda_library(package))
+        except BuildError as error:
+            cache.say(f"{package.name}: its ops run on the CPU only: {error}")
     return found
+
+
+def _cuda_library(package: Path) -> Path:
+    try:
+        return cache.library(recipes.cuda(package))
+    except MissingCompiler:  # the cache may have been filled on a machine with no GPU
+        return cache.library(recipes.cuda(package, toolchain.DEFAULT_ARCHITECTURES))

@@ -40,9 +40,7 @@ class Kernel:
 def check_kernels(package: Path, architectures: Sequence[str]) -> list[Kernel]:
     """Compile for architectures such as '90'. A file that has not changed is skipped,
     even if it was compiled for other architectures too."""
-    nvcc = toolchain.nvcc()
-    if nvcc is None:
-        raise BuildError("nvcc was not found; install the CUDA toolkit, or set CUDA_HOME")
+    nvcc = toolchain.require_nvcc()
     files = recipes.kernel_files(package, "cuda")
     command = [str(nvcc), *recipes.NVCC_FLAGS, "-Werror=cross-execution-space-call", "-Xptxas=-v"]
     targets = [f"-gencode=arch=compute_{arch},code=sm_{arch}" for arch in architectures]

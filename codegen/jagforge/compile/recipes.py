@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import platform
 import re
 import shlex
 from collections.abc import Mapping
@@ -25,13 +26,14 @@ _LINK_FLAGS = (
     "-Wl,--as-needed",  # drops torch_python, which cpp_extension always names
     "-lstdc++",  # before torch, whose libraries export some of its symbols in some versions
 )
+_INCLUDE = re.compile(rb'#\s*include\s*["<](.+?)[">]')
 _REPORT_ACCESSES = "-fsanitize=thread"
 NVCC_FLAGS = ("-O3", "-std=c++17", "--fmad=false", "-Xcompiler=-fvisibility=hidden")
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """`files` maps a path in the build directory to its content."""
+    """`files` maps a path in the build directory to its content. Flags are unquoted words."""
 
     name: str
     files: Mapping[str, bytes]
@@ -47,26 +49,25 @@ class Recipe:
         return sorted(compiled, key=lambda name: (not name.startswith("csrc/"), name))
 
     @property
-    def runtime_sources(self) -> list[str]:
-        """An extension's sources that are not generated, which other extensions have too."""
-        fixed = [name for name in self.sources if not name.startswith("csrc/")]
-        return [] if fixed == self.sources else fixed
+    def options(self) -> str:
+        """What decides an object file, besides its sources and the compilers."""
+        flags = (self.flags, self.cuda_flags, sorted(self.environment.items()))
+        return repr((flags, platform.machine(), torch.__version__, torch.version.git_version))
 
     @property
-    def settings(self) -> str:
-        """Everything but the files that decides what the compilers produce."""
-        compilers = [*toolchain.host_compiler(), os.environ.get("CC", "")]
+    def compilers(self) -> str:
+        """Tells the compilers from any others. Raises `MissingCompiler`."""
+        programs = toolchain.host_compiler()
         if self.cuda_flags:
-            compilers.append(str(toolchain.nvcc()))
-        flags = (self.flags, self.link_flags, self.cuda_flags, sorted(self.environment.items()))
-        return repr((flags, toolchain.fingerprint(compilers), torch.__version__, torch.__file__))
+            programs += [str(toolchain.require_nvcc()), toolchain.nvcc_host_compiler()]
+        return toolchain.fingerprint(programs)
 
 
 def inputs(source: str, files: Mapping[str, bytes]) -> list[bytes]:
     """The content of `source` and of every one of `files` that it includes, however indirectly."""
     found = [source]
     for name in found:
-        for path in map(bytes.decode, re.findall(rb'#include "(.+)"', files[name])):
+        for path in map(bytes.decode, _INCLUDE.findall(files[name])):
             beside = os.path.normpath(Path(name).parent / path)
             found += sorted({path, beside} & files.keys() - set(found))
     return [files[name] for name in found]
@@ -122,7 +123,7 @@ def cpu(package: Path) -> Recipe:
     return Recipe(f"{package.name}_cpu", _files(package, "cpu"), _flags("-O3"), _link_flags())
 
 
-def cuda(package: Path) -> Recipe:
+def cuda(package: Path, architectures: str | None = None) -> Recipe:
     return Recipe(
         f"{package.name}_cuda",
         _files(package, "cuda"),
@@ -130,7 +131,7 @@ def cuda(package: Path) -> Recipe:
         # The static runtime comes first, so the shared one that cpp_extension names goes unused.
         (*_LINK_FLAGS, "-l:libcudart_static.a", "-ldl", "-lrt", "-lpthread"),
         NVCC_FLAGS,
-        {"TORCH_CUDA_ARCH_LIST": toolchain.architectures()},
+        {"TORCH_CUDA_ARCH_LIST": architectures or toolchain.architectures()},
     )
 
 
@@ -147,7 +148,7 @@ def as_emulated(name: str, files: Mapping[str, bytes], runtime: Path) -> Recipe:
     headers = {k: v for k, v in _read(TEMPLATES, "emulator").items() if k.endswith(".h")}
     flags = _flags("-O1", "-DJF_EMULATED", _REPORT_ACCESSES, "-fno-strict-aliasing")
     wrapped = "-Wl,--wrap=memcpy,--wrap=memmove,--wrap=memset"
-    return Recipe(name, files | headers, flags, _link_flags(wrapped, shlex.quote(str(runtime))))
+    return Recipe(name, files | headers, flags, _link_flags(wrapped, str(runtime)))
 
 
 def emulated(package: Path, runtime: Path) -> Recipe:

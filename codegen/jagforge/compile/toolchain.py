@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sysconfig
@@ -12,6 +13,7 @@ from pathlib import Path
 import torch
 
 from ..diagnostics import UserError
+from . import driver
 
 OLDEST_TORCH = (2, 11)
 ABI_TARGET = "0x020b000000000000"  # 2.11: one binary serves that version and all later ones
@@ -20,6 +22,10 @@ DEFAULT_ARCHITECTURES = "8.0;9.0+PTX"
 
 class BuildError(UserError, RuntimeError):
     """The ops cannot be compiled or loaded. The message says what to do."""
+
+
+class MissingCompiler(BuildError):
+    """Nothing can be built here, but what the cache holds can still be loaded."""
 
 
 def require_torch() -> None:
@@ -44,13 +50,20 @@ def search_path() -> str:
 
 
 def host_compiler() -> list[str]:
-    command = (os.environ.get("CXX") or "c++").split()
+    """CXX is a command, which may have a launcher and flags: `ccache g++ -m64`."""
+    command = shlex.split(os.environ.get("CXX", "")) or ["c++"]
     if not (found := shutil.which(command[0])):
-        raise BuildError(
+        raise MissingCompiler(
             f"the C++ compiler '{command[0]}' was not found; "
             "install g++ (for example, 'apt-get install g++') or set CXX to a compiler"
         )
-    return [found, *command[1:]]
+    return [os.path.abspath(found), *command[1:]]
+
+
+def nvcc_host_compiler() -> str:
+    """The compiler in CC, if any. nvcc takes one program, so a launcher is left out."""
+    programs = filter(None, map(shutil.which, shlex.split(os.environ.get("CC", ""))))
+    return ["", *map(os.path.abspath, programs)][-1]
 
 
 def nvcc() -> Path | None:
@@ -59,7 +72,34 @@ def nvcc() -> Path | None:
         found = shutil.which("nvcc", path=f"{home}/bin")
     else:
         found = shutil.which("nvcc") or shutil.which("nvcc", path="/usr/local/cuda/bin")
-    return Path(found) if found else None
+    return Path(found).absolute() if found else None
+
+
+def require_nvcc() -> Path:
+    if found := nvcc():
+        return found
+    raise MissingCompiler("no nvcc was found; install the CUDA toolkit, or set CUDA_HOME")
+
+
+def version_warning(compiler: Path) -> str | None:
+    """Compare nvcc's CUDA version with torch's, and raise if the driver cannot run its output.
+
+    The library carries its own CUDA runtime, so only the driver can rule a version out.
+    """
+    command = [str(compiler), "--version"]
+    output = subprocess.run(command, capture_output=True, text=True, check=False).stdout
+    if not (release := re.search(r"release (\d+)", output)):
+        raise BuildError(f"'{compiler} --version' names no release; set CUDA_HOME to a toolkit")
+    major, torch_major = int(release[1]), int(str(torch.version.cuda).partition(".")[0])
+    advice = f"set CUDA_HOME to a toolkit for CUDA {torch_major}"
+    if major > torch_major and (installed := driver.query()) and installed.cuda_major < major:
+        raise BuildError(
+            f"{compiler} is for CUDA {major}, but the driver runs only CUDA "
+            f"{installed.cuda_major}; {advice}"
+        )
+    if major != torch_major:
+        return f"{compiler} is for CUDA {major}, but torch is for CUDA {torch_major}; {advice}"
+    return None
 
 
 def cuda_home(compiler: Path) -> Path:
@@ -70,17 +110,21 @@ def cuda_home(compiler: Path) -> Path:
     return Path(top[1]).resolve() if top else compiler.resolve().parents[1]
 
 
-def architectures() -> str:
-    """TORCH_CUDA_ARCH_LIST, else the GPUs that are present, else the common ones."""
-    if listed := os.environ.get("TORCH_CUDA_ARCH_LIST"):
+def architectures(*, portable: bool = False) -> str:
+    """TORCH_CUDA_ARCH_LIST, else the GPUs that are present, else the common ones.
+
+    A `portable` list, for a wheel, has the common ones beside those that are present.
+    """
+    if (listed := os.environ.get("TORCH_CUDA_ARCH_LIST")) and listed != "native":
         return listed
-    # nvidia-smi leaves CUDA uninitialised in this process, which may yet fork.
-    if torch.cuda.device_count() and shutil.which("nvidia-smi"):
-        command = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
-        output = subprocess.run(command, capture_output=True, text=True, check=False).stdout
-        if present := sorted(set(re.findall(r"^\d+\.\d+$", output, re.MULTILINE))):
-            return ";".join(present)
-    return DEFAULT_ARCHITECTURES
+    installed = driver.query()
+    if not installed or not installed.capabilities:
+        return DEFAULT_ARCHITECTURES
+    present = [f"{major}.{minor}" for major, minor in installed.capabilities]
+    if portable:
+        others = (name for name in present if name not in DEFAULT_ARCHITECTURES)
+        return ";".join([DEFAULT_ARCHITECTURES, *others])
+    return ";".join(present) + "+PTX"
 
 
 def fingerprint(command: list[str]) -> str:

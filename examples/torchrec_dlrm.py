@@ -6,7 +6,6 @@ torchrun --standalone --nproc-per-node 2 examples/torchrec_dlrm.py
 from __future__ import annotations
 
 import argparse
-import itertools
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,12 +17,36 @@ from torch import Tensor, nn
 from torch.distributed.optim.apply_optimizer_in_backward import _apply_optimizer_in_backward
 from torchrec.distributed import sharding_plan as plans
 from torchrec.distributed.types import ShardedTensor, ShardingPlan
+from torchrec.modules import mc_modules
+from torchrec.modules.hash_mc_modules import HashZchManagedCollisionModule
+from torchrec.modules.mc_embedding_modules import ManagedCollisionEmbeddingCollection
 
 import jagforge_ops
 
 POOLED, SEQUENCES = ["shop", "brand", "topic"], ["viewed", "bought"]
 KEYS = ["viewed", "topic", "shop", "bought", "brand"]  # not in the tables' order, as is usual
 ROWS, DIM, DENSE, BATCH, STEPS, RATE = 50, 8, 4, 6, 4, 0.5
+
+
+@dataclass(frozen=True)
+class Setup:
+    """With `buckets`, the sequence tables manage collisions, and the hashed one has so many."""
+
+    sharding: str
+    variable: bool = False
+    buckets: int | None = None
+
+    def __str__(self) -> str:
+        batch = "variable batch" if self.variable else "fixed batch"
+        collisions = f", {self.buckets} collision buckets" if self.buckets else ""
+        return f"{self.sharding}-wise, {batch}{collisions}"
+
+
+SETUPS = [
+    *(Setup(by, variable) for by in ("table", "row", "column") for variable in (False, True)),
+    Setup("row", buckets=10),
+    Setup("row", buckets=5),  # on two ranks, one has more buckets than the other
+]
 
 
 @dataclass(frozen=True)
@@ -85,8 +108,19 @@ class Interaction(nn.Module):
         return logits.squeeze(1)
 
 
+def with_collisions(tables: Any, buckets: int) -> Any:
+    """One table gives its rows to the most frequent ids. The other hashes ids into its buckets."""
+    meta, policy = torch.device("meta"), mc_modules.LFU_EvictionPolicy()
+    modules = {
+        "viewed": mc_modules.MCHManagedCollisionModule(ROWS, meta, policy, 1, input_hash_size=ROWS),
+        "bought": HashZchManagedCollisionModule(ROWS, meta, buckets, max_probe=4),
+    }
+    collisions = mc_modules.ManagedCollisionCollection(modules, tables.embedding_configs())
+    return ManagedCollisionEmbeddingCollection(tables, collisions)
+
+
 class DLRM(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, buckets: int | None) -> None:
         super().__init__()
         meta, size = torch.device("meta"), {"num_embeddings": ROWS, "embedding_dim": DIM}
         self.pooled = torchrec.EmbeddingBagCollection(
@@ -97,11 +131,16 @@ class DLRM(nn.Module):
             [torchrec.EmbeddingConfig(name=k, feature_names=[k], **size) for k in SEQUENCES],
             device=meta,
         )
+        self.buckets = buckets
+        if buckets:
+            self.sequences = with_collisions(self.sequences, buckets)
         self.interaction = Interaction()
 
     def forward(self, batch: Batch, variable: bool) -> Tensor:
         pooled = self.pooled(batch.features(POOLED, variable))
         sequences = self.sequences(batch.features(SEQUENCES, variable))
+        if self.buckets:
+            sequences, _remapped_ids = sequences
         embedded = [pooled[key] for key in POOLED]
         # Each sequence keeps its first three ids, and earlier ones weigh more.
         embedded += [
@@ -112,45 +151,56 @@ class DLRM(nn.Module):
         return logits
 
 
-def sharded_model(row_wise: bool, variable: bool) -> Any:
-    model, plan = DLRM(), {}
+def table_plan(setup: Setup, key: str) -> Any:
+    ranks = list(range(dist.get_world_size()))
+    if setup.sharding == "column":
+        return plans.column_wise(ranks=ranks, compute_kernel="fused")
+    if setup.sharding == "row" and key in SEQUENCES:
+        return plans.row_wise(compute_kernel="fused", num_buckets=setup.buckets)
+    # gloo cannot reduce and scatter the unequal shares of a variable batch that is pooled by rows.
+    if setup.sharding == "row" and not setup.variable:
+        return plans.row_wise(compute_kernel="fused")
+    return plans.table_wise(
+        rank=(POOLED + SEQUENCES).index(key) % len(ranks), compute_kernel="fused"
+    )
+
+
+def sharded_model(setup: Setup) -> Any:
+    model, plan = DLRM(setup.buckets), {}
     for name, keys in (("pooled", POOLED), ("sequences", SEQUENCES)):
         module = getattr(model, name)
-        _apply_optimizer_in_backward(torch.optim.SGD, module.parameters(), {"lr": RATE})
-        # gloo cannot reduce and scatter unequal shares, which row-wise pooling would then need.
-        by_rows = row_wise and not (variable and name == "pooled")
-        tables = {
-            key: plans.row_wise(compute_kernel="fused")
-            if by_rows
-            else plans.table_wise(rank=index % dist.get_world_size(), compute_kernel="fused")
-            for index, key in enumerate(keys)
-        }
+        weights = [weight for weight in module.parameters() if weight.requires_grad]
+        _apply_optimizer_in_backward(torch.optim.SGD, weights, {"lr": RATE})
+        tables = {key: table_plan(setup, key) for key in keys}
         plan[name] = plans.construct_module_sharding_plan(module, tables, device_type="cpu")
     sharded = torchrec.distributed.DistributedModelParallel(
         model, device=torch.device("cpu"), plan=ShardingPlan(plan)
     )
-    for key, first, rows in local_rows(sharded):
-        rows.copy_(initial_table(key)[first : first + len(rows)])
+    for module in sharded.modules():
+        if isinstance(module, HashZchManagedCollisionModule):
+            module.eval()  # on the CPU, FBGEMM's hash looks ids up but cannot insert them
+    for key, (row, column), shard in local_shards(sharded):
+        shard.copy_(initial_table(key)[row : row + shard.size(0), column : column + shard.size(1)])
     return sharded
 
 
-def local_rows(model: Any) -> list[tuple[str, int, Tensor]]:
-    """This rank's shards, each with its table's name and its first row."""
+def local_shards(model: Any) -> list[tuple[str, list[int], Tensor]]:
+    """This rank's shards of the weights, each with its table's name, first row and first column."""
     return [
-        (name.split(".")[-2], shard.metadata.shard_offsets[0], shard.tensor.detach())
+        (name.split(".")[-2], shard.metadata.shard_offsets, shard.tensor.detach())
         for name, value in model.state_dict().items()
-        if isinstance(value, ShardedTensor)
+        if isinstance(value, ShardedTensor) and name.endswith(".weight")
         for shard in value.local_shards()
     ]
 
 
-def train(row_wise: bool, variable: bool) -> dict[str, Any]:
-    model, outputs, losses = sharded_model(row_wise, variable), [], []
+def train(setup: Setup) -> dict[str, Any]:
+    model, outputs, losses = sharded_model(setup), [], []
     optimizer = torch.optim.SGD(model.module.interaction.parameters(), lr=RATE)
     with torch.profiler.profile() as profile:
         for step in range(STEPS):
             batch = make_batch(step, dist.get_rank())
-            logits = model(batch, variable)
+            logits = model(batch, setup.variable)
             loss = nn.functional.binary_cross_entropy_with_logits(logits, batch.labels)
             optimizer.zero_grad()
             loss.backward()
@@ -162,7 +212,7 @@ def train(row_wise: bool, variable: bool) -> dict[str, Any]:
     return {
         "outputs": outputs,
         "losses": losses,
-        "rows": local_rows(model),
+        "shards": local_shards(model),
         "dense": dense,
         "ops": ops,
     }
@@ -178,14 +228,11 @@ def main() -> None:
 
     dist.init_process_group("gloo")
     runs = {}
-    for row_wise, variable in itertools.product([False, True], repeat=2):
-        title = (
-            f"{'row' if row_wise else 'table'}-wise, {'variable' if variable else 'fixed'} batch"
-        )
-        run = runs[title] = train(row_wise, variable)
+    for setup in SETUPS:
+        run = runs[str(setup)] = train(setup)
         if dist.get_rank() == 0:
             ours = [name.split("::")[1] for name in run["ops"] if name.startswith("jagforge::")]
-            print(f"{title}: losses {run['losses']}\n  jagforge ran {', '.join(ours) or 'nothing'}")
+            print(f"{setup}: losses {run['losses']}\n  jagforge ran {', '.join(ours) or 'nothing'}")
     if options.save:
         torch.save(runs, options.save / f"rank{dist.get_rank()}.pt")
     dist.destroy_process_group()

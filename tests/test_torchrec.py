@@ -48,33 +48,46 @@ def run_example(folder, *options):
     return [torch.load(folder / f"rank{rank}.pt") for rank in RANKS]
 
 
-def table_errors(saved, title, tables):
-    """The largest error of each table. Between them, the ranks hold every row."""
-    found = {key: torch.full_like(table, torch.inf) for key, table in tables.items()}
-    for key, first, rows in (shard for runs in saved for shard in runs[title]["rows"]):
-        found[key][first : first + len(rows)] = rows
-    return {key: float((found[key] - table.detach()).abs().max()) for key, table in tables.items()}
+def whole_tables(dlrm, saved, setup):
+    """Between them, the ranks hold every row and column."""
+    tables = {key: torch.full((dlrm.ROWS, dlrm.DIM), torch.inf) for key in dlrm.KEYS}
+    for key, (row, column), shard in (s for runs in saved for s in runs[str(setup)]["shards"]):
+        tables[key][row : row + shard.size(0), column : column + shard.size(1)] = shard
+    return tables
 
 
-def test_the_example_trains_as_plain_pytorch_does(torchrec, tmp_path):
+def test_the_example_trains_as_plain_pytorch_and_stock_fbgemm_do(torchrec, tmp_path):
     dlrm = optional_module("examples.torchrec_dlrm")
     outputs, tables, dense = trained_in_plain_pytorch(dlrm)
-    saved = run_example(tmp_path)
-    assert len(saved[0]) == 4
-    for title in saved[0]:
-        assert max(table_errors(saved, title, tables).values()) < 1e-5, title
-        for rank, runs in enumerate(saved):
-            torch.testing.assert_close(runs[title]["outputs"], outputs[rank :: len(RANKS)])
-            torch.testing.assert_close(runs[title]["dense"], dense)
-            ops = set(runs[title]["ops"])
-            served = {name for name in ops if name in jagforge_ops.take_over().replaced}
+    saved, stock = run_example(tmp_path), run_example(tmp_path, "--stock")
+    assert len(saved[0]) == len(dlrm.SETUPS) == 8
+    for setup in dlrm.SETUPS:
+        ours, theirs = (whole_tables(dlrm, runs, setup) for runs in (saved, stock))
+        if not setup.buckets:
+            torch.testing.assert_close(ours, tables, atol=1e-5, rtol=0)
+        if setup.variable:  # FBGEMM loses the gradient of the sequences
+            assert (theirs["viewed"] - tables["viewed"]).abs().max() > 1e-3
+        else:
+            torch.testing.assert_close(ours, theirs, atol=1e-5, rtol=0)
+        for rank in RANKS:
+            run, ops = saved[rank][str(setup)], set(saved[rank][str(setup)]["ops"])
+            plain = {"outputs": outputs[rank :: len(RANKS)], "dense": dense}
+            expected = stock[rank][str(setup)] if setup.buckets else plain
+            torch.testing.assert_close(run["outputs"], expected["outputs"])
+            torch.testing.assert_close(run["dense"], expected["dense"])
+            served = ops.intersection(jagforge_ops.take_over().replaced)
             assert {name.replace("fbgemm::", "jagforge::") for name in served} <= ops
-            assert ("jagforge::block_bucketize_sparse_features" in ops) == ("row" in title)
-            assert ("jagforge::_permute_1D_backward" in ops) == ("variable" in title)
+            assert ("jagforge::block_bucketize_sparse_features" in ops) == (setup.sharding == "row")
+            assert ("jagforge::_permute_1D_backward" in ops) == setup.variable
+            assert ("fbgemm::zero_collision_hash" in ops) == bool(setup.buckets)
+            assert not any("jagforge::" in name for name in stock[rank][str(setup)]["ops"])
 
-    stock = run_example(tmp_path, "--stock")
-    assert max(table_errors(stock, "table-wise, fixed batch", tables).values()) < 1e-5
-    assert table_errors(stock, "table-wise, variable batch", tables)["viewed"] > 1e-3
+    # Each rank's rows of the hashed table were trained, with even buckets and with uneven ones.
+    for setup, rows_of_rank_0 in ((dlrm.SETUPS[-2], 25), (dlrm.SETUPS[-1], 30)):
+        for runs, first in zip(saved, (0, rows_of_rank_0), strict=True):
+            [(corner, shard)] = [s[1:] for s in runs[str(setup)]["shards"] if s[0] == "bought"]
+            assert corner == [first, 0]
+            assert not shard.allclose(dlrm.initial_table("bought")[first : first + len(shard)])
 
 
 def keyed(torchrec):
@@ -97,6 +110,15 @@ def test_the_inference_path(torchrec, sequence):
     )
     assert_same([found.lengths(), found.values(), found.weights()], [lengths, ids, weights])
     assert_same([places, ranks], rest)
+
+
+def test_a_meta_batch_is_permuted_by_an_order_on_the_cpu(torchrec):
+    batch = keyed(torchrec)
+    expected = batch.permute([2, 0])  # this also caches the lengths of the keys
+    found = batch.to(torch.device("meta")).permute([2, 0], t(2, 0, dtype=torch.int32))
+    for part in ("lengths", "values", "weights"):
+        assert getattr(found, part)().is_meta
+        assert getattr(found, part)().shape == getattr(expected, part)().shape
 
 
 def test_a_compiled_permute(torchrec):

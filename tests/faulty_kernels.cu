@@ -84,6 +84,12 @@ __global__ void read_fresh_shared(int* out) {
   *out = staged;
 }
 
+int* mapped() {
+  void* memory;
+  cudaHostAlloc(&memory, sizeof(int), cudaHostAllocMapped);
+  return static_cast<int*>(memory);
+}
+
 void run(const char* name, bool faulty) {
   const auto is = [name](const char* text) { return !strcmp(name, text); };
   int* const out = data;
@@ -91,6 +97,7 @@ void run(const char* name, bool faulty) {
   if (is("warp barrier")) JF_LAUNCH(swap_in_warp, 1, kCount, 0, out, faulty);
   if (is("readers")) JF_LAUNCH(overwrite_what_all_read, 1, 64, 0, out, faulty);
   if (is("atomic")) JF_LAUNCH(count, 2, 32, 0, out, faulty);
+  if (is("mapped atomic")) JF_LAUNCH(count, 1, 1, 0, faulty ? mapped() : out, false);
   if (is("bound")) JF_LAUNCH(write_up_to, 1, 2 * kCount, 0, out, kCount - 1u + faulty);
   if (is("shared bound")) JF_LAUNCH(write_shared, 1, 1, 0, 15 + faulty);
   if (is("host memory")) JF_LAUNCH(write_up_to, 1, 1, 0, faulty ? host_only : out, 0u);

@@ -1,4 +1,4 @@
-"""What the CUDA kernels promise besides results: launches, waits, late errors, streams, graphs."""
+"""What the CUDA kernels promise besides results: launches, waits, contexts, streams, graphs."""
 
 from contextlib import nullcontext
 
@@ -9,7 +9,7 @@ import jagforge_ops
 from jagforge import emulator
 from jagforge.testing.compare import moved, tensors_in
 from jagforge.testing.samples import sample
-from support import DEVICE, EMULATED, SPEC, assert_same, t
+from support import DEVICE, EMULATED, SPEC, assert_ran, assert_same, run_script, t
 
 OPS = torch.ops.jagforge
 BAGS, TOTAL = 3000, 6000
@@ -155,8 +155,8 @@ def on_gpu(name, arguments):
     return [v if a.on_host else moved(v, "cuda") for a, v in zip(declared, arguments, strict=False)]
 
 
-def deferred():
-    return emulator.settings(defer_errors=True) if EMULATED else nullcontext()
+def deferred(**more):
+    return emulator.settings(defer_errors=True, **more) if EMULATED else nullcontext()
 
 
 @pytest.mark.emulated
@@ -172,39 +172,55 @@ def test_every_op_has_its_costs_stated():
     assert {name for name, *_ in COSTS.values()} == set(SPEC.ops)
 
 
-def bad_permute(total):
-    return OPS.permute_1D_sparse_data(*moved([t(1, 7), t(1, 2), t(4, 5, 6)], DEVICE), None, total)
+@pytest.mark.emulated
+@pytest.mark.parametrize("case", COSTS)
+def test_a_call_can_be_captured_unless_it_waits(case):
+    name, make, _, waits = COSTS[case]
+    refused = pytest.raises(RuntimeError, match="cannot be captured") if waits else nullcontext()
+    with deferred(capturing=True) as counted, refused:
+        getattr(OPS, name)(*make())
+    assert counted.waits == 0
 
 
-BAD_PERMUTE = r"^permute_1D_sparse_data: permute\[1\] is 7, but lengths has 2 segments$"
+@pytest.mark.emulated
+def test_the_current_context_is_left_to_torch():
+    with deferred() as counted:
+        OPS.invert_permute(t(1, 0))
+        jagforge_ops.check_errors()
+        assert (counted.waits, counted.device_switches) == (1, 0)
 
 
-@pytest.mark.cuda
-def test_a_call_that_does_not_wait_gives_zeros_and_leaves_its_error_for_check_errors():
-    with deferred():
-        results = bad_permute(3)
-        with pytest.raises(RuntimeError, match=BAD_PERMUTE):
+@pytest.mark.emulated
+def test_a_driver_that_takes_only_4_kib_of_parameters():
+    tables, indices = groups(600)
+    with deferred(old_driver=True):
+        picked = OPS.group_index_select_dim0(tables, indices)
+        jagforge_ops.check_errors()
+    assert_same(picked, [tables[0][indices[0]]] * 600)
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("case", ["permute, size found", "8 groups' backward"])
+def test_a_failed_call_of_the_runtime_does_not_fail_the_next_op(case):
+    name, make, *_ = COSTS[case]
+    op, arguments = getattr(OPS, name), make()
+    expected = op(*arguments)
+    with deferred(failing_call=1000) as controls:
+        op(*arguments)
+        jagforge_ops.check_errors()
+        calls = 1000 - controls.failing_call
+    assert calls > 5
+    for call in range(1, calls + 1):
+        with deferred(failing_call=call), pytest.raises(RuntimeError, match="was to fail"):
+            op(*arguments)
             jagforge_ops.check_errors()
-        jagforge_ops.check_errors()
-    assert_same(results, [t(0, 0), t(0, 0, 0), None])
+        assert_same(op(*arguments), expected)
 
 
-@pytest.mark.cuda
-def test_the_next_call_raises_it_once():
-    valid = t(1, 0).to(DEVICE)
-    with deferred():
-        bad_permute(3)[0].cpu()
-        with pytest.raises(RuntimeError, match=BAD_PERMUTE):
-            OPS.invert_permute(valid)
-        assert OPS.invert_permute(valid).tolist() == [1, 0]
-
-
-@pytest.mark.cuda
-def test_a_call_that_waits_anyway_raises_at_once():
-    with deferred():
-        with pytest.raises(RuntimeError, match=BAD_PERMUTE):
-            bad_permute(None)
-        jagforge_ops.check_errors()
+@pytest.mark.kernels
+def test_a_result_that_does_not_fit_raises_torchs_own_error(ops):
+    with pytest.raises(torch.OutOfMemoryError, match=f"^jagged_2d_to_dense: .* {1 << 57} bytes"):
+        ops.jagged_2d_to_dense(torch.rand(2, 1), t(0, 2), 1 << 55)
 
 
 @pytest.mark.cuda
@@ -223,8 +239,15 @@ def test_another_stream(case):
     name, make, *_ = COSTS[case]
     arguments, stream = make(), torch.cuda.Stream()
     placed = on_gpu(name, arguments)
+    getattr(OPS, name)(
+        *placed
+    )  # loading a kernel waits for all streams, and would hide a wrong one
     inputs = [tensor for tensor in tensors_in(placed) if tensor.is_cuda]
     late = [tensor.clone() for tensor in inputs]
+    with torch.cuda.stream(stream):  # so do torch's own kernels, and a stream's first memory
+        torch.cuda._sleep(1)
+        torch._foreach_copy_(inputs, late)
+        getattr(OPS, name)(*placed)
     for tensor in inputs:
         tensor.fill_(-1)
     torch.cuda.synchronize()
@@ -251,6 +274,40 @@ def test_graph_capture(case):
         graph.replay()
         jagforge_ops.check_errors()
         assert_same(results, op(*arguments), rounds=True)
+
+
+@pytest.mark.gpu
+def test_the_first_call_of_a_process_can_be_captured():
+    script = """
+        import torch, jagforge_ops as ops
+
+        order, graph = torch.tensor([1, 2, 0], device="cuda"), torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            inverse = ops.invert_permute(order)
+        graph.replay()
+        ops.check_errors()
+        assert inverse.tolist() == [2, 0, 1]
+    """
+    assert_ran(run_script(script))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
+def test_training_under_torch_compile(mode):
+    def step(function, *arguments):
+        order, lengths, values = arguments
+        values = values.detach().requires_grad_()
+        result = function(order, lengths, values)
+        return [result.clone(), torch.autograd.grad(result.sum(), values)[0].clone()]
+
+    def model(order, lengths, values):
+        return OPS.permute_1D_sparse_data(order, lengths, values + 1, None, TOTAL)[1] ** 2
+
+    compiled = torch.compile(model, mode=mode, fullgraph=True)
+    for _ in range(4):  # the graphs are recorded in the second step, and replayed after it
+        arguments = (*jagged()[:2], *floats())
+        found = step(compiled, *moved(arguments, "cuda"))
+        assert_same(found, step(model, *arguments), rounds=True)
 
 
 @pytest.mark.gpu

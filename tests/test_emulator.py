@@ -15,6 +15,7 @@ REPORTS = {
     "warp barrier": "a data race in global memory",
     "readers": "a data race in global memory",
     "atomic": "after a read by another block|after a write by another block",
+    "mapped atomic": "an atomic on mapped host memory",
     "bound": "a write of 4 bytes out of bounds",
     "shared bound": "a write of 1 bytes out of bounds",
     "host memory": "or in host memory",

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 
 from . import compile as build
 
+_SETTINGS = "seed small_device defer_errors lagging capturing old_driver failing_call".split()
+_COUNTERS = ["launches", "waits", "device_switches"]
+
 
 class Controls(ctypes.Structure):
-    """`launches` and `waits` count what the ops have asked of the device."""
+    """`launches`, `waits` and `device_switches` count what the ops have asked of the device."""
 
-    _fields_ = [
-        (name, ctypes.c_uint64)
-        for name in ("seed", "small_device", "defer_errors", "launches", "waits")
-    ]
+    _fields_ = [(name, ctypes.c_uint64) for name in _SETTINGS + _COUNTERS]
 
 
 @cache
@@ -28,14 +28,27 @@ def _controls() -> Controls:
 
 @contextmanager
 def settings(
-    *, seed: int = 0, small_device: bool = False, defer_errors: bool = False
+    *,
+    seed: int = 0,
+    small_device: bool = False,
+    defer_errors: bool = False,
+    lagging: bool = False,
+    capturing: bool = False,
+    old_driver: bool = False,
+    failing_call: int = 0,
 ) -> Iterator[Controls]:
     """Run the block with these settings, and with the counters starting at 0."""
     controls = _controls()
-    before = (controls.seed, controls.small_device, controls.defer_errors)
-    controls.seed, controls.small_device, controls.defer_errors = seed, small_device, defer_errors
-    controls.launches = controls.waits = 0
+
+    def assign(names: Sequence[str], values: Sequence[int]) -> None:
+        for name, value in zip(names, values, strict=True):
+            setattr(controls, name, value)
+
+    before = [getattr(controls, name) for name in _SETTINGS]
+    chosen = (seed, small_device, defer_errors, lagging, capturing, old_driver, failing_call)
+    assign(_SETTINGS, chosen)
+    assign(_COUNTERS, [0] * len(_COUNTERS))
     try:
         yield controls
     finally:
-        controls.seed, controls.small_device, controls.defer_errors = before
+        assign(_SETTINGS, before)

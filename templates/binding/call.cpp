@@ -9,6 +9,8 @@
 #include "binding/arena.h"
 #include "binding/library.h"
 #include "binding/messages.h"
+#include "binding/torch_errors.h"
+#include "include/device_scope.h"
 
 namespace jf {
 namespace {
@@ -101,7 +103,14 @@ class Invocation final : public Call {
   }
 
   void check(AOTITorchError status) const {
-    if (status != AOTI_TORCH_SUCCESS) refuse("torch refused a request about a tensor");
+    if (status == AOTI_TORCH_SUCCESS) return;
+    const std::string reason = torch_reason();
+    refuse("torch refused a request about a tensor%s%s", reason.empty() ? "" : ": ",
+           reason.c_str());
+  }
+
+  [[noreturn]] void out_of_memory(const std::string& what) const {
+    raise_out_of_memory(std::string(signature.name) + ": out of memory: cannot allocate " + what);
   }
 
   const Signature& signature;
@@ -332,9 +341,19 @@ class Invocation final : public Call {
     AtenTensorHandle handle;
     if (aoti_torch_empty_strided(dim, sizes, strides, kTorchDTypes[int(dtype)], kDeviceType,
                                  device_index_, &handle) != AOTI_TORCH_SUCCESS) {
-      refuse("out of memory: cannot allocate a tensor of %ld bytes", bytes);
+      refuse_allocation("a tensor of " + std::to_string(bytes) + " bytes");
     }
     return handle;
+  }
+
+  // An allocation also fails on a device that some kernel has broken, which freeing cannot mend.
+  [[noreturn]] void refuse_allocation(const std::string& what) const {
+    const std::string reason = torch_reason();
+    if (reason.empty()) out_of_memory(what + ", unless torch has logged another reason");
+    for (const char* words : {"out of memory", "can't allocate memory", "not enough memory"}) {
+      if (reason.find(words) != std::string::npos) out_of_memory(what + ": " + reason);
+    }
+    refuse("cannot allocate %s: %s", what.c_str(), reason.c_str());
   }
 
   StableIValue* stack_;
@@ -346,29 +365,27 @@ class Invocation final : public Call {
 Invocation& self(Call* call) { return *static_cast<Invocation*>(call); }
 const Invocation& self(const Call* call) { return *static_cast<const Invocation*>(call); }
 
-// Makes the call's device the current one for as long as it lives.
-class DeviceScope {
- public:
-  explicit DeviceScope([[maybe_unused]] const Invocation& call) {
-#ifdef JF_CUDA_TENSORS
-    call.check(aoti_torch_create_device_guard(call.device_index(), &guard_));
-#endif
-  }
-
-  ~DeviceScope() {
-    if (guard_) aoti_torch_delete_device_guard(guard_);
-  }
-
- private:
-  DeviceGuardHandle guard_ = nullptr;
-};
-
 }  // namespace
+
+DeviceScope::DeviceScope([[maybe_unused]] int index) {
+#ifdef JF_CUDA_TENSORS
+  DeviceGuardHandle guard;
+  if (aoti_torch_create_device_guard(index, &guard) != AOTI_TORCH_SUCCESS) {
+    throw std::runtime_error("torch cannot use cuda:" + std::to_string(index) + ". " +
+                             torch_reason());
+  }
+  guard_ = guard;
+#endif
+}
+
+DeviceScope::~DeviceScope() {
+  if (guard_) aoti_torch_delete_device_guard(static_cast<DeviceGuardHandle>(guard_));
+}
 
 void invoke(const Signature& signature, StableIValue* stack) {
   Invocation call(signature, stack);
   call.take_arguments();
-  const DeviceScope scope(call);
+  const DeviceScope scope(call.device_index());
   signature.enter(call);
   call.return_results();
 }
@@ -427,8 +444,9 @@ Tensor Call::allocate(DType dtype, std::initializer_list<Extent> shape) {
 
 void* Call::host_memory(i64 count, i64 bytes_each) {
   void* memory = self(this).arena.take(saturating_mul(count, bytes_each));
-  if (!memory) refuse("out of memory: cannot allocate %ld times %ld bytes", count, bytes_each);
-  return memory;
+  if (memory) return memory;
+  self(this).out_of_memory(std::to_string(count) + " times " + std::to_string(bytes_each) +
+                           " bytes");
 }
 
 TensorList Call::split(const Tensor& whole, const Ints& rows, const Ints& widths,

@@ -1,16 +1,21 @@
-#include <stdexcept>
+#include <stdlib.h>
+
+#include <exception>
 
 #include "cuda/device.cuh"
-#include "cuda/mailbox.cuh"
+#include "cuda/late_errors.cuh"
 
 namespace jf {
 namespace {
 
+// Under a memory checker, each request ends where an allocation does. compute-sanitizer needs
+// torch's caching turned off for the same reason.
 #ifdef JF_SANITIZED
-constexpr i64 kAlignment = 256, kSlab = 0;  // each request then ends where an allocation does
+constexpr bool kExactAllocations = true;
 #else
-constexpr i64 kAlignment = 256, kSlab = 256 << 10;
+const bool kExactAllocations = getenv("PYTORCH_NO_CUDA_MEMORY_CACHING") != nullptr;
 #endif
+constexpr i64 kAlignment = 256, kSlab = 256 << 10;
 constexpr int kWaves = 4;  // blocks that end at different times then leave the device idle less
 
 i64 padded(i64 bytes, i64 unit) { return saturating_add(bytes, unit - 1) / unit * unit; }
@@ -38,12 +43,16 @@ struct Results {
   } items[kCount];
 };
 
+JF_DEVICE_VARIABLE(mailbox_lock, unsigned);
+
 // The last kernel of a call. It has work only after a failure, so its speed is of no concern.
 template <int kCount>
-JF_KERNEL settle_failure(Faults faults, Mailbox* mailbox, const char* const* messages, int count,
+JF_KERNEL settle_failure(Faults faults, Mailbox* mailbox, Sender sender, int count,
                          const __grid_constant__ Results<kCount> results) {
   if (!faults.earlier()) return;
-  if (mailbox && thread_index() == 0) mailbox->post(messages, faults.status->failure());
+  if (mailbox && thread_index() == 0) {
+    mailbox->post({sender, faults.status->failure()}, &mailbox_lock);
+  }
   for (int index = 0; index < count; ++index) {
     const auto& result = results.items[index];
     for (i64 at = thread_index(); at < result.bytes; at += grid_threads()) result.data[at] = 0;
@@ -52,21 +61,33 @@ JF_KERNEL settle_failure(Faults faults, Mailbox* mailbox, const char* const* mes
 
 }  // namespace
 
+// The binding has made the call's device the current one.
 Device::Device(Call& call) : call(call), stream_(static_cast<cudaStream_t>(call.stream())) {
   const int index = index_of(call);
-  int processors, threads, grid;
-  check(cudaSetDevice(index));  // this library has a CUDA runtime of its own
+  int processors, threads, grid, driver;
+  check(open_mailbox(index, &mailbox_));
+  raise_own_errors(*mailbox_);
+  check(cudaDriverGetVersion(&driver));
   check(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, index));
   check(cudaDeviceGetAttribute(&threads, cudaDevAttrMaxThreadsPerMultiProcessor, index));
   check(cudaDeviceGetAttribute(&grid, cudaDevAttrMaxGridDimX, index));
   most_blocks_ = min(processors * (threads / kThreads) * kWaves, grid);
+  large_parameters_ = driver >= kLargeParametersSince;
   adopt_tensors();
 }
 
 Device::~Device() { platform::release_all(); }
 
 void Device::check(cudaError_t status) const {
-  if (status != cudaSuccess) call.refuse("CUDA error: %s", cudaGetErrorString(status));
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // or the next launch would report it again
+  call.refuse("CUDA error: %s", cudaGetErrorString(status));
+}
+
+bool Device::capturing() const {
+  cudaStreamCaptureStatus capture;
+  check(cudaStreamIsCapturing(stream_, &capture));
+  return capture != cudaStreamCaptureStatusNone;
 }
 
 void Device::adopt_tensors() {
@@ -89,7 +110,7 @@ void* Device::memory(i64 count, i64 bytes_each) {
   const i64 bytes = saturating_mul(count, bytes_each),
             room = padded(saturating_add(bytes, 1), kAlignment);
   char* data;
-  if (room > kSlab / 2) {
+  if (kExactAllocations || room > kSlab / 2) {
     data = allocate(bytes);
   } else {
     if (slab_end_ - slab_ < room) slab_end_ = (slab_ = allocate(kSlab)) + kSlab;
@@ -104,7 +125,7 @@ void* Device::upload_bytes(const void* data, i64 bytes) {
   const i64 room = padded(bytes, 16);
   if (room > upload_room_) {
     send_uploads();
-    upload_room_ = max<i64>(padded(4 * room, 16), 8 << 10);
+    upload_room_ = kExactAllocations ? room : max<i64>(padded(4 * room, 16), 8 << 10);
     pending_ = {scratch<char>(upload_room_), call.host_array<char>(upload_room_), 0};
   }
   memcpy(pending_.staged + pending_.bytes, data, bytes);
@@ -122,11 +143,12 @@ void Device::send(char* target, const char* staged, i64 bytes) {
 
 void Device::send_uploads() {
   while (pending_.bytes) {
-    const i64 bytes = min<i64>(pending_.bytes, kParameterBytes);
+    const i64 bytes =
+        min<i64>(pending_.bytes, large_parameters_ ? kParameterBytes : kSmallParameterBytes);
     if (bytes <= 256) {
       send<256>(pending_.target, pending_.staged, bytes);
-    } else if (bytes <= 4000) {
-      send<4000>(pending_.target, pending_.staged, bytes);
+    } else if (bytes <= kSmallParameterBytes) {
+      send<kSmallParameterBytes>(pending_.target, pending_.staged, bytes);
     } else {
       send<kParameterBytes>(pending_.target, pending_.staged, bytes);
     }
@@ -156,10 +178,8 @@ void Device::fill(void* data, int byte, i64 bytes) {
 }
 
 i64 Device::wait() {
-  cudaStreamCaptureStatus capture;
-  check(cudaStreamIsCapturing(stream_, &capture));
   unseen_checks_ = false;
-  if (capture != cudaStreamCaptureStatusNone) {
+  if (capturing()) {
     call.refuse(
         "cannot be captured in a CUDA graph, as the size of a result depends on the data; "
         "pass that size as an argument");
@@ -167,15 +187,13 @@ i64 Device::wait() {
   Status status;
   check(cudaMemcpyAsync(&status, status_, sizeof(status), cudaMemcpyDeviceToHost, stream_));
   check(cudaStreamSynchronize(stream_));
-  raise_posted_failure(index_of(call));
-  if (status.failed()) raise(call.messages, status.failure());
+  const Letter latest{{this_thread_number(), false, call.messages}, status.failure()};
+  raise_own_errors(*mailbox_, status.failed() ? &latest : nullptr);
   return status.total;
 }
 
 void Device::raise_earlier_failure() {
-  cudaStreamCaptureStatus capture;
-  if (!unseen_checks_ || cudaStreamIsCapturing(stream_, &capture) != cudaSuccess) return;
-  if (capture == cudaStreamCaptureStatusNone) wait();
+  if (unseen_checks_ && !capturing()) wait();
 }
 
 // Launches the last kernel for up to kCount of the results. Returns how many it took.
@@ -189,11 +207,11 @@ i64 Device::settle(const Tensor* results, i64 count) {
                           results[index].numel() * bytes_of(results[index].dtype)};
     bytes += taken.items[index].bytes;
   }
-  Mailbox* mailbox = nullptr;
-  if (unseen_checks_) check(find_mailbox(index_of(call), &mailbox));
+  Mailbox* const mailbox = unseen_checks_ ? mailbox_ : nullptr;
+  const Sender sender{this_thread_number(), capturing(), call.messages};
   unseen_checks_ = false;  // so that a failure is posted once
   const int blocks = min(blocks_for(ceil_div(bytes, 64)), 64);
-  launch(Checks::No, settle_failure<kCount>, blocks, mailbox, call.messages, count, taken);
+  launch(Checks::No, settle_failure<kCount>, blocks, mailbox, sender, count, taken);
   return count;
 }
 
@@ -205,10 +223,11 @@ void Device::finish() {
   for (i64 index = call.argument_tensors(); index < held.size; ++index) {
     if (call.is_result(held[index])) results[count++] = held[index];
   }
+  constexpr int kSome = kSmallParameterBytes / 16, kMany = kParameterBytes / 16;
   do {
-    const i64 taken = count <= 8     ? settle<8>(results, count)
-                      : count <= 240 ? settle<240>(results, count)
-                                     : settle<kParameterBytes / 16>(results, count);
+    const i64 taken = count <= 8                             ? settle<8>(results, count)
+                      : count <= kSome || !large_parameters_ ? settle<kSome>(results, count)
+                                                             : settle<kMany>(results, count);
     results += taken;
     count -= taken;
   } while (count);
@@ -216,11 +235,10 @@ void Device::finish() {
 
 void run_on_device(Call& call, const char* const* messages, void (*run)(Call&, Device&)) {
   call.messages = messages;
-  raise_posted_failure(index_of(call));
   Device device(call);
   try {
     run(call, device);
-  } catch (const std::runtime_error&) {
+  } catch (const std::exception&) {
     device.raise_earlier_failure();
     throw;
   }

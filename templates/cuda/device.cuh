@@ -6,6 +6,8 @@
 
 namespace jf {
 
+struct Mailbox;
+
 // Whether a kernel runs any of the op's checks.
 enum class Checks { No, Yes };
 
@@ -80,6 +82,7 @@ class Device {
     check(cudaGetLastError());
   }
 
+  bool capturing() const;
   void adopt_tensors();
   char* allocate(i64 bytes);
   void* upload_bytes(const void* data, i64 bytes);
@@ -91,6 +94,8 @@ class Device {
 
   cudaStream_t stream_;
   int most_blocks_;
+  bool large_parameters_;
+  Mailbox* mailbox_;
   Status* status_ = nullptr;
   Atomic launches_ = 0;
   bool unseen_checks_ = false;

@@ -11,6 +11,7 @@
 #define JF_LAUNCH(kernel, grid, threads, stream, ...) \
   kernel<<<grid, threads, 0, stream>>>(__VA_ARGS__)
 #define JF_SHARED(name, ...) __shared__ __VA_ARGS__ name
+#define JF_DEVICE_VARIABLE(name, ...) __device__ __VA_ARGS__ name
 
 namespace jf::platform {
 
@@ -27,6 +28,17 @@ __device__ __forceinline__ T load_relaxed(const T* at) {
   return *const_cast<const volatile T*>(at);
 }
 
+template <class T>
+__device__ __forceinline__ void store_relaxed(T* at, T value) {
+  *const_cast<volatile T*>(at) = value;
+}
+
+// The host's read of a value in mapped memory that kernels may be changing.
+template <class T>
+T load_from_device(const T* at) {
+  return __atomic_load_n(at, __ATOMIC_ACQUIRE);
+}
+
 }  // namespace jf::platform
 #endif
 
@@ -39,8 +51,11 @@ namespace jf {
 constexpr int kWarp = 32, kThreads = 256, kWarps = kThreads / kWarp;
 constexpr unsigned kAllLanes = 0xffffffff;
 
-// CUDA 12.1 raised the limit on a kernel's parameters from 4 KiB to almost 32 KiB.
-constexpr int kParameterBytes = CUDART_VERSION >= 12010 ? 32000 : 4000;
+// CUDA 12.1 raised the limit on a kernel's parameters from 4 KiB to almost 32 KiB. That takes both
+// its compiler and its driver, R530.
+constexpr int kLargeParametersSince = 12010, kSmallParameterBytes = 4000;
+constexpr int kParameterBytes =
+    CUDART_VERSION >= kLargeParametersSince ? 32000 : kSmallParameterBytes;
 
 using Atomic = unsigned long long;
 

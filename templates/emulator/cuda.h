@@ -23,6 +23,10 @@
   __VA_ARGS__& name =        \
       *static_cast<__VA_ARGS__*>(::emulator::shared(&name##_site, sizeof(__VA_ARGS__)))
 
+#define JF_DEVICE_VARIABLE(name, ...) \
+  __VA_ARGS__ name;                   \
+  const bool name##_declared = ::emulator::declare_variable(&name, sizeof(name))
+
 struct dim3 : emulator::Index {
   dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : Index{x, y, z} {}
 };
@@ -119,6 +123,15 @@ T load_relaxed(const T* at) {
   return T(emulator::atomic(emulator::Operation::Load, at, sizeof(T), 0));
 }
 
+template <class T>
+void store_relaxed(T* at, T value) {
+  emulator::atomic(emulator::Operation::Store, at, sizeof(T), value);
+}
+
+inline unsigned long long load_from_device(const unsigned long long* at) {
+  return emulator::seen_by_host(at);
+}
+
 }  // namespace jf::platform
 
 // The runtime. There is one device and one stream, and work is done when its call returns.
@@ -128,48 +141,59 @@ T load_relaxed(const T* at) {
 using cudaStream_t = struct Stream*;
 enum cudaError_t { cudaSuccess, cudaErrorEmulator };
 enum cudaMemcpyKind { cudaMemcpyDeviceToHost };
-enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone };
+enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone, cudaStreamCaptureStatusActive };
 enum cudaStreamCaptureMode { cudaStreamCaptureModeRelaxed };
-enum { cudaHostAllocMapped };
+enum { cudaHostAllocPortable = 1, cudaHostAllocMapped = 2 };
 enum cudaDeviceAttr {
   cudaDevAttrMultiProcessorCount,
   cudaDevAttrMaxThreadsPerMultiProcessor,
   cudaDevAttrMaxGridDimX,
 };
 
+namespace emulator {
+inline cudaError_t outcome() { return call_fails() ? cudaErrorEmulator : cudaSuccess; }
+}  // namespace emulator
+
 inline cudaError_t cudaGetLastError() {
   return emulator::take_fault() ? cudaErrorEmulator : cudaSuccess;
 }
 inline const char* cudaGetErrorString(cudaError_t) { return emulator::fault_text(); }
-inline cudaError_t cudaSetDevice(int) { return cudaSuccess; }
+inline cudaError_t cudaSetDevice(int) {
+  return ++emulator::jagforge_emulator_controls()->device_switches, emulator::outcome();
+}
+inline cudaError_t cudaDriverGetVersion(int* version) {
+  return *version = emulator::limits().driver_version, emulator::outcome();
+}
 inline cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
 inline cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode*) {
   return cudaSuccess;
 }
-inline cudaError_t cudaDeviceSynchronize() { return emulator::wait(), cudaGetLastError(); }
+inline cudaError_t cudaDeviceSynchronize() { return emulator::wait(), emulator::outcome(); }
 inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaDeviceSynchronize(); }
 
 inline cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status) {
-  return *status = cudaStreamCaptureStatusNone, cudaSuccess;
+  const bool active = emulator::jagforge_emulator_controls()->capturing;
+  *status = active ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+  return emulator::outcome();
 }
 
 inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
   const emulator::Limits limits = emulator::limits();
   const int values[] = {limits.processors, limits.threads_per_processor, int(limits.grid_x)};
-  return *value = values[attribute], cudaSuccess;
+  return *value = values[attribute], emulator::outcome();
 }
 
 inline cudaError_t cudaHostAlloc(void** data, size_t bytes, unsigned) {
-  return *data = emulator::allocate_mapped(bytes), cudaSuccess;
+  return *data = emulator::allocate_mapped(bytes), emulator::outcome();
 }
 
 inline cudaError_t cudaMemsetAsync(void* data, int byte, size_t bytes, cudaStream_t) {
-  return emulator::fill(data, byte, bytes), cudaGetLastError();
+  return emulator::fill(data, byte, bytes), emulator::outcome();
 }
 
 inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind,
                                    cudaStream_t) {
-  return emulator::copy_to_host(to, from, bytes), cudaGetLastError();
+  return emulator::copy_to_host(to, from, bytes), emulator::outcome();
 }
 
 namespace cub {
@@ -182,7 +206,7 @@ struct DeviceRadixSort {
     if (!scratch) return bytes = 16 * count + 1, cudaSuccess;
     emulator::fill(scratch, 0x5a, bytes);  // shows that it is all there, and counts as the launch
     emulator::sort_pairs(keys, sorted_keys, values, sorted_values, count, first_bit, last_bit);
-    return cudaGetLastError();
+    return emulator::outcome();
   }
 };
 

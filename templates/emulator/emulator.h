@@ -17,8 +17,13 @@ struct Controls {
   uint64_t seed;
   uint64_t small_device;
   uint64_t defer_errors;
+  uint64_t lagging;
+  uint64_t capturing;
+  uint64_t old_driver;
+  uint64_t failing_call;
   uint64_t launches;
   uint64_t waits;
+  uint64_t device_switches;
 };
 
 extern "C" Controls* jagforge_emulator_controls();
@@ -26,6 +31,8 @@ extern "C" Controls* jagforge_emulator_controls();
 struct Limits {
   int processors, threads_per_processor;
   unsigned grid_x;
+  int driver_version;
+  size_t parameter_bytes;
 };
 
 Limits limits();
@@ -34,6 +41,10 @@ Limits limits();
 
 [[gnu::format(printf, 1, 2)]] void report(const char* format, ...);
 bool take_fault();
+
+// Ends a call of the runtime. True if there is a fault, which stays.
+bool call_fails();
+
 const char* fault_text();
 
 // Memory
@@ -44,6 +55,10 @@ enum class Access { Read, Write, Atomic };
 void adopt(void* data, size_t bytes, Memory kind);
 void release_all();
 void* allocate_mapped(size_t bytes);
+bool declare_variable(void* data, size_t bytes);  // one in device memory; always true
+
+// What the host sees of a word in mapped memory.
+uint64_t seen_by_host(const void* at);
 
 // Checks one access by a kernel's thread or by the host. A kernel does not return from a bad one.
 void touch(const void* at, size_t bytes, size_t alignment, Access access);
@@ -74,7 +89,7 @@ void sync_warp(unsigned mask, Site site);
 uint64_t value_of_lane(unsigned mask, Site site, uint64_t value, unsigned lane);
 unsigned lanes_that_bring(unsigned mask, Site site, uint64_t value, uint64_t wanted);
 
-enum class Operation { Load, Add, Min, Exchange, CompareAndSwap };
+enum class Operation { Load, Store, Add, Min, Exchange, CompareAndSwap };
 uint64_t atomic(Operation operation, const void* at, size_t bytes, uint64_t value,
                 uint64_t expected = 0);
 

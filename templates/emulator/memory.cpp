@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include <algorithm>
+#include <list>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -52,13 +53,27 @@ Device& device() {
   return *(in_use = instance.get());
 }
 
-std::mutex mapped_mutex;
-std::vector<Region>& mapped = *new std::vector<Region>;
+// Memory that outlasts a call, and that the kernels of all host threads share.
+struct Lasting : Region {
+  bool on_host;
+  std::vector<char> at_last_wait;
+};
 
-bool is_mapped(const char* at, size_t bytes) {
-  const std::lock_guard lock(mapped_mutex);
-  return std::any_of(mapped.begin(), mapped.end(),
-                     [&](const Region& r) { return r.holds(at, bytes); });
+std::mutex lasting_mutex;
+std::list<Lasting>& lasting = *new std::list<Lasting>;
+
+const Lasting* find_lasting(const void* at, size_t bytes) {
+  const std::lock_guard lock(lasting_mutex);
+  for (const Lasting& region : lasting) {
+    if (region.holds(static_cast<const char*>(at), bytes)) return &region;
+  }
+  return nullptr;
+}
+
+void add_lasting(void* data, size_t bytes, bool on_host) {
+  const char* const begin = static_cast<char*>(data);
+  const std::lock_guard lock(lasting_mutex);
+  lasting.push_back({{begin, begin + bytes, true}, on_host, std::vector<char>(bytes)});
 }
 
 const char* verb(Access access) { return access == Access::Read ? "read" : "write"; }
@@ -94,10 +109,32 @@ void release_all() {
 }
 
 void* allocate_mapped(size_t bytes) {
-  char* const data = static_cast<char*>(memset(malloc(bytes), kPoison, bytes));
-  const std::lock_guard lock(mapped_mutex);
-  mapped.push_back({data, data + bytes, true});
+  void* const data = memset(malloc(bytes), kPoison, bytes);
+  add_lasting(data, bytes, true);
   return data;
+}
+
+bool declare_variable(void* data, size_t bytes) { return add_lasting(data, bytes, false), true; }
+
+bool is_mapped(const void* at, size_t bytes) {
+  const Lasting* region = find_lasting(at, bytes);
+  return region && region->on_host;
+}
+
+void show_mapped_to_host() {
+  if (!jagforge_emulator_controls()->lagging) return;
+  const std::lock_guard lock(lasting_mutex);
+  for (Lasting& region : lasting) region.at_last_wait.assign(region.begin, region.end);
+}
+
+uint64_t seen_by_host(const void* at) {
+  uint64_t word = __atomic_load_n(static_cast<const uint64_t*>(at), __ATOMIC_ACQUIRE);
+  if (jagforge_emulator_controls()->lagging) {
+    const Lasting& region = *find_lasting(at, sizeof(word));
+    const std::lock_guard lock(lasting_mutex);
+    memcpy(&word, &region.at_last_wait[static_cast<const char*>(at) - region.begin], sizeof(word));
+  }
+  return word;
 }
 
 bool is_device_memory(const void* at, size_t bytes, Access access) {
@@ -146,7 +183,7 @@ void touch(const void* address, size_t bytes, size_t alignment, Access access) {
   for (const Region& variable : in_use->variables) {
     if (variable.holds(at, bytes)) return check_for_race(at, bytes, access, "shared");
   }
-  if (!is_mapped(at, bytes)) {
+  if (!find_lasting(at, bytes)) {
     abandon("a %s of %zu bytes out of bounds, or in host memory", verb(access), bytes);
   }
 }

@@ -22,7 +22,7 @@ uint64_t from_environment(const char* name) {
 
 Controls controls{from_environment("JAGFORGE_EMULATOR_SEED"),
                   from_environment("JAGFORGE_EMULATOR_SMALL"),
-                  from_environment("JAGFORGE_EMULATOR_DEFER"), 0, 0};
+                  from_environment("JAGFORGE_EMULATOR_DEFER")};
 
 thread_local char fault[512];
 thread_local bool has_fault = false;
@@ -36,7 +36,7 @@ bool on_device(const char* what, const void* at, size_t bytes, Access access) {
 template <class T>
 T apply(Operation operation, T* at, T value, T expected) {
   T old = __atomic_load_n(at, __ATOMIC_SEQ_CST);
-  for (;;) {  // host threads share mapped memory, so this is atomic in earnest
+  for (;;) {  // host threads share device variables, so this is atomic in earnest
     if (operation == Operation::Load || (operation == Operation::CompareAndSwap && old != expected))
       return old;
     const T next = operation == Operation::Add   ? old + value
@@ -53,11 +53,19 @@ Controls* jagforge_emulator_controls() { return &controls; }
 
 // An H100, or a device on which a few thousand items already need grid-stride loops.
 Limits limits() {
-  return controls.small_device ? Limits{1, 256, 2} : Limits{132, 2048, 0x7fffffff};
+  const int driver = controls.old_driver ? 12000 : 13000;
+  const size_t parameters = controls.old_driver ? 4096 : 32764;
+  return controls.small_device ? Limits{1, 256, 2, driver, parameters}
+                               : Limits{132, 2048, 0x7fffffff, driver, parameters};
 }
 
 void count_launch() { __atomic_add_fetch(&controls.launches, 1, __ATOMIC_RELAXED); }
-void wait() { __atomic_add_fetch(&controls.waits, 1, __ATOMIC_RELAXED); }
+
+void wait() {
+  if (controls.capturing) report("a wait during a graph capture");
+  __atomic_add_fetch(&controls.waits, 1, __ATOMIC_RELAXED);
+  show_mapped_to_host();
+}
 
 void report(const char* format, ...) {
   if (std::exchange(has_fault, true)) return;
@@ -68,12 +76,21 @@ void report(const char* format, ...) {
   va_end(values);
 }
 
+bool call_fails() {
+  if (controls.failing_call && --controls.failing_call == 0) report("the call that was to fail");
+  return has_fault;
+}
+
 bool take_fault() { return std::exchange(has_fault, false); }
 const char* fault_text() { return fault; }
 
 uint64_t atomic(Operation operation, const void* at, size_t bytes, uint64_t value,
                 uint64_t expected) {
   touch(at, bytes, bytes, Access::Atomic);
+  if (operation != Operation::Load && operation != Operation::Store &&
+      !is_device_memory(at, bytes, Access::Atomic) && is_mapped(at, bytes)) {
+    abandon("an atomic on mapped host memory, for which the host's own accesses do not wait");
+  }
   void* const target = const_cast<void*>(at);
   if (bytes == 4)
     return apply<uint32_t>(operation, static_cast<uint32_t*>(target), value, expected);

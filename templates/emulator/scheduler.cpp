@@ -19,7 +19,6 @@ thread_local const Running* running = nullptr;
 namespace {
 
 constexpr unsigned kWarp = 32, kMaxThreads = 1024, kMaxGridYZ = 65535;
-constexpr size_t kMaxParameterBytes = 32764;
 
 bool same(Site a, Site b) {
   return a.line == b.line && (a.file == b.file || !strcmp(a.file, b.file));
@@ -144,7 +143,7 @@ const char* refusal(Index grid, Index block, size_t bytes) {
   if (volume(block) > kMaxThreads || block.z > 64) return "too many threads in a block";
   if (grid.x > limits().grid_x || grid.y > kMaxGridYZ || grid.z > kMaxGridYZ)
     return "too many blocks";
-  return bytes - sizeof(void*) > kMaxParameterBytes ? "too many parameter bytes" : nullptr;
+  return bytes - sizeof(void*) > limits().parameter_bytes ? "too many parameter bytes" : nullptr;
 }
 
 }  // namespace

@@ -26,6 +26,8 @@ void count_launch();
 
 // memory.cpp
 void begin_block_memory();
+void show_mapped_to_host();
+bool is_mapped(const void* at, size_t bytes);
 bool is_device_memory(const void* at, size_t bytes, Access access);
 
 // races.cpp

@@ -14,6 +14,7 @@ from jagforge.compile import backend
 from jagforge.diagnostics import UserError
 
 from . import budgets, cpu, gpu, input_path, suites
+from .gpu_goals import Goal
 from .workloads import Workload
 
 TABLES = {
@@ -28,7 +29,7 @@ TABLES = {
     "gpu": "the GPU's workloads; on the emulator, a rehearsal at small sizes",
 }
 
-Named = TypeVar("Named", Workload, gpu.Goal)
+Named = TypeVar("Named", Workload, Goal)
 
 
 def _table(name: str, options: argparse.Namespace) -> str:
@@ -57,11 +58,7 @@ def _table(name: str, options: argparse.Namespace) -> str:
             return cpu.scratch_table(only(suites.main_rows()))
         case "budgets":
             return budgets.budget_table()
-    if backend() == "cuda-emulated":
-        return gpu.gpu_table(only(gpu.goals(shrink=2000)), "cpu", 0)
-    if not torch.cuda.is_available():
-        raise UserError("this table needs a GPU, and a torch that is built for CUDA")
-    return gpu.gpu_table(only(gpu.goals(shrink=1)), "cuda", seconds)
+    return gpu.run([goal.name for goal in only(gpu.GOALS.values())], seconds)
 
 
 def main() -> None:

@@ -1,104 +1,186 @@
-"""The GPU table, timed with CUDA events."""
+"""The GPU's tables: each workload as a call, as the replay of a graph, and kernel by kernel.
+
+Rows are printed as they come. They are measured in a process that is replaced after a failure,
+since a bad access leaves a CUDA context unusable.
+"""
 
 from __future__ import annotations
 
 import importlib.util
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+import multiprocessing
+import os
+import re
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 import torch
+from torch.profiler import DeviceType, ProfilerActivity, profile
 
 import jagforge_ops
-from jagforge.tables import table
+from jagforge.compile import backend
+from jagforge.diagnostics import UserError
+from jagforge.testing.compare import moved
 from jagforge.timing import compare, copy_of, cuda_events, race, wall_clock
 
-from .workloads import Call, batch, bucketize, group, log_normal, permute, permute_features, uniform
+from .gpu_goals import Goal, goals
+from .workloads import Call
+
+REHEARSAL = backend() == "cuda-emulated"
+DEVICE = "cpu" if REHEARSAL else "cuda"
+GOALS = {goal.name: goal for goal in goals(shrink=2000 if REHEARSAL else 1)}
+
+_CONTENDERS = ("jagforge", "replay", "PyTorch", "FBGEMM", "copy")
+_PROFILED_CALLS = 1 if REHEARSAL else 10
+
+Rows = list[list[str]]
 
 
-@dataclass(frozen=True)
-class Goal:
-    """A row meets its target if it meets any one of the three that it states."""
+class CpuOps:
+    """The CPU kernels, for arguments that are on the device. Gradients flow through them too."""
 
-    name: str
-    make: Callable[[], Call]
-    microseconds: float = 0
-    of_copy: float = 0
-    times_plain: float = 0
-
-    def __str__(self) -> str:
-        stated = (
-            self.microseconds and f"{self.microseconds:g} µs",
-            self.of_copy and f"{self.of_copy:.0%} of copy",
-            self.times_plain and f"{self.times_plain:g} times PyTorch",
-        )
-        return " or ".join(text for text in stated if isinstance(text, str))
-
-    def is_met(self, seconds: dict[str, float]) -> bool:
-        ours = seconds["jagforge"]
-        return (
-            ours * 1e6 <= self.microseconds
-            or 0 < self.of_copy <= seconds["copy"] / ours
-            or 0 < self.times_plain <= seconds.get("PyTorch", 0) / ours
-        )
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        op = getattr(torch.ops.jagforge, name)
+        return lambda *args, **named: moved(op(*moved(args, "cpu"), **moved(named, "cpu")), DEVICE)
 
 
-def goals(shrink: int) -> list[Goal]:
-    """`shrink` divides the sizes, for a rehearsal on the emulator."""
+@contextmanager
+def _workload(goal: Goal) -> Iterator[Call]:
+    """Everything runs on one stream that can be captured, as a backward pass returns to the
+    stream on which its leaves were first used."""
+    with nullcontext() if REHEARSAL else torch.cuda.stream(torch.cuda.Stream()):
+        torch.manual_seed(0)
+        with torch.device(DEVICE):
+            call = goal.make()
+        yield call
+        jagforge_ops.check_errors()
+    torch.cuda.empty_cache()
 
-    def n(size: int) -> int:
-        return max(size // shrink, 2)
 
-    def sized(lengths: Callable[[], torch.Tensor]) -> Callable[[], Call]:
-        return lambda: permute(lengths(), sized=True)
+def _replay_of(run: Callable[[], Any]) -> Callable[[], Any] | None:
+    """None for a call that waits for the device, and so cannot be captured."""
+    graph = torch.cuda.CUDAGraph()
+    try:
+        with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
+            results = run()
+    except RuntimeError as error:
+        if "cannot be captured in a CUDA graph" in str(error):
+            return None
+        raise
 
-    groups = partial(group, 32, (n(4096), 512), n(4096))
-    tables = partial(batch, [128] * n(1024), 100, 100)
+    def replay() -> Any:
+        graph.replay()
+        return results
+
+    return replay
+
+
+def _has_fbgemm() -> bool:
+    if REHEARSAL or not importlib.util.find_spec("fbgemm_gpu"):
+        return False
+    importlib.import_module("fbgemm_gpu")
+    return torch._C._dispatch_has_kernel_for_dispatch_key("fbgemm::invert_permute", "CUDA")
+
+
+def call_times(goal: Goal, seconds: float) -> Rows:
+    with _workload(goal) as call:
+        expected = call.run(CpuOps())
+        contenders: dict[str, Callable[[], Any]] = {}
+
+        def enter(who: str, run: Callable[[], Any] | None) -> None:
+            if run:
+                results = {"the CPU op": expected, who: run()}
+                jagforge_ops.check_errors()
+                compare(goal.name, results, sums=goal.sums)
+                contenders[who] = run
+
+        enter("jagforge", partial(call.run, torch.ops.jagforge))
+        enter("replay", None if REHEARSAL else _replay_of(contenders["jagforge"]))
+        enter("PyTorch", call.plain)
+        enter("FBGEMM", partial(call.run, torch.ops.fbgemm) if _has_fbgemm() else None)
+        contenders["copy"] = copy_of(expected)
+        times = race(contenders, seconds, wall_clock if REHEARSAL else cuda_events)
+    cells = (f"{times[who] * 1e6:.1f}" if who in times else "" for who in _CONTENDERS)
+    share = f"{times['copy'] / times['jagforge']:.0%}"
+    return [[*cells, share, f"{'met' if goal.is_met(times) else 'missed'}: {goal}"]]
+
+
+def _short_name(kernel: str) -> str:
+    return re.sub(r"^void |(\w+|\(anonymous namespace\))::", "", kernel).partition("(")[0][:60]
+
+
+def kernel_times(goal: Goal) -> Rows:
+    """A rehearsal has no kernels to show, and lists the host's ops in their place."""
+    activity = ProfilerActivity.CPU if REHEARSAL else ProfilerActivity.CUDA
+    with _workload(goal) as call:
+        call.run(torch.ops.jagforge)
+        jagforge_ops.check_errors()
+        with profile(activities=[activity], acc_events=True) as profiler:
+            for _ in range(_PROFILED_CALLS):
+                call.run(torch.ops.jagforge)
+            jagforge_ops.check_errors()
+    found = [
+        (event.cpu_time_total if REHEARSAL else event.device_time_total, event.count, event.key)
+        for event in profiler.key_averages()
+        if ("jagforge::" in event.key if REHEARSAL else event.device_type == DeviceType.CUDA)
+    ]
+    if not found:
+        raise RuntimeError("torch's profiler has recorded no kernel")
     return [
-        Goal("permute/103,000 of 2", sized(lambda: uniform(n(103_000), 4)), 40),
-        Goal("permute/612,864 of 2", sized(lambda: uniform(n(612_864), 4)), 60),
-        Goal("permute_2D/448 of 512", lambda: permute_features(uniform(448 * n(512), 64), 448), 80),
-        Goal(
-            "bucketize/49 million",
-            lambda: bucketize(32, uniform(32 * n(76_500), 40), 8, kind="plain"),
-            1500,
-        ),
-        Goal("permute/320 MB, even", sized(lambda: uniform(n(40_000), 2000)), of_copy=0.8),
-        Goal("permute/320 MB, aligned", sized(lambda: 2 * uniform(n(40_000), 1000)), of_copy=0.8),
-        Goal("permute/320 MB, skewed", sized(lambda: log_normal(n(4000), 10_000, 6)), of_copy=0.8),
-        Goal("group/256 MB", groups, of_copy=0.8),
-        Goal("batch/256 MB", partial(batch, [128] * 64, n(8192), n(8192)), of_copy=0.8),
-        Goal("group/train", partial(groups, train=True), of_copy=0.7, times_plain=3),
-        Goal("batch/forward", tables, of_copy=0.7, times_plain=3),
-        Goal("batch/train", partial(tables, train=True), of_copy=0.7, times_plain=3),
+        [f"{total / _PROFILED_CALLS:.1f}", f"{count / _PROFILED_CALLS:g}", _short_name(kernel)]
+        for total, count, kernel in sorted(found, reverse=True)
     ]
 
 
-def _contenders(goal: Goal, device: str) -> dict[str, Callable[[], Any]]:
-    torch.manual_seed(0)
-    call = goal.make()
-    found: dict[str, Callable[[], Any]] = {"jagforge": lambda: call.run(torch.ops.jagforge)}
-    if call.plain:
-        found["PyTorch"] = call.plain
-    if device == "cuda" and importlib.util.find_spec("fbgemm_gpu"):
-        importlib.import_module("fbgemm_gpu")
-        if torch._C._dispatch_has_kernel_for_dispatch_key("fbgemm::invert_permute", "CUDA"):
-            found["FBGEMM"] = lambda: call.run(torch.ops.fbgemm)
-    results = {who: run() for who, run in found.items()}
-    jagforge_ops.check_errors()
-    compare(goal.name, results, sums="train" in goal.name)
-    return found | {"copy": copy_of(results["jagforge"])}
+def _measure(measure: Callable[[Goal], Rows], name: str) -> Rows:
+    return measure(GOALS[name])
 
 
-def gpu_table(chosen: Iterable[Goal], device: str, seconds: float) -> str:
-    rows, columns = [], ("jagforge", "PyTorch", "FBGEMM", "copy")
-    for goal in chosen:
-        with torch.device(device):
-            calls = _contenders(goal, device)
-        times = race(calls, seconds, cuda_events if device == "cuda" else wall_clock)
-        cells = (f"{times[who] * 1e6:.1f}" if who in times else "" for who in columns)
-        share = f"{times['copy'] / times['jagforge']:.0%}"
-        rows.append([goal.name, *cells, share, goal, "met" if goal.is_met(times) else "missed"])
-    headings = ["Workload", *(f"{who} µs" for who in columns), "Of copy speed", "Target", ""]
-    return table(headings, rows)
+def print_table(
+    names: Sequence[str], headings: Sequence[str], measure: Callable[[Goal], Rows]
+) -> list[str]:
+    """Returns the names of the workloads that failed. All columns but the last hold numbers."""
+    widths = [max(len(heading), 8) for heading in headings[:-1]]
+    first = max(map(len, GOALS))
+
+    def show(name: str, cells: Sequence[str]) -> None:
+        numbers = map(str.rjust, cells, widths)
+        print(f"| {' | '.join([name.ljust(first), *numbers, cells[-1]])} |", flush=True)
+
+    print()
+    show("Workload", headings)
+    show("-" * first, [*("-" * (width - 1) + ":" for width in widths), "---"])
+    failed, traces, waiting = [], [], list(names)
+    while waiting:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:
+            try:
+                while waiting:
+                    name = waiting.pop(0)
+                    for index, row in enumerate(worker.submit(_measure, measure, name).result()):
+                        show("" if index else name, row)
+            except Exception as error:
+                words = str(error).partition("\n")[0][:200]
+                show(name, [*[""] * len(widths), f"FAILED: {type(error).__name__}: {words}"])
+                failed.append(name)
+                traces.append(str(error.__cause__ or traceback.format_exc()))
+    for trace in traces[:2]:
+        print(f"\n```{trace}\n```", file=sys.stderr)
+    return failed
+
+
+def run(names: Sequence[str], seconds: float) -> str:
+    """The profiler slows later launches in its process, so the kernels' table comes second."""
+    if not REHEARSAL and not torch.cuda.is_available():
+        raise UserError("this table needs a GPU, and a torch that is built for CUDA")
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler writes between the rows
+    headings = [*(f"{who} µs" for who in _CONTENDERS), "Of copy speed", "Target"]
+    failed = print_table(names, headings, partial(call_times, seconds=0 if REHEARSAL else seconds))
+    sound = [name for name in names if name not in failed]
+    failed += print_table(sound, ["µs a call", "Launches", "Kernel"], kernel_times)
+    if failed:
+        raise UserError(f"\n{len(failed)} of {len(names)} workloads failed")
+    return f"All {len(names)} workloads agree with the CPU op."

@@ -7,6 +7,7 @@ import importlib
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -64,10 +65,11 @@ def kernels(architectures: list[str]) -> int:
 
 
 def gpu(arguments: list[str]) -> int:
+    started = time.monotonic()  # importing torch counts towards the deadline too
     from .gpu import run
 
-    _compile()
-    return run(arguments)
+    _generate()
+    return run(arguments, started)
 
 
 def check(_: list[str]) -> int:
@@ -118,7 +120,7 @@ COMMANDS = {
     ),
     "fuzz": Command(fuzz, "a million random calls under AddressSanitizer and UBSan"),
     "kernels": Command(kernels, "registers and shared memory of each CUDA kernel, e.g. kernels 80"),
-    "gpu": Command(gpu, "test, sanitize and time on a GPU, into a report", environment.TEST),
+    "gpu": Command(gpu, "test, sanitize and time on a GPU, into a report", environment.GPU),
 }
 
 

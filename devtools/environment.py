@@ -18,7 +18,9 @@ from . import ROOT
 VENV = ROOT / ".venv"
 
 TORCH = "torch==2.13.0"
-RUN = (TORCH, "jinja2", "pyyaml", "ninja", "setuptools", "numpy")
+_BUILD = (TORCH, "jinja2", "pyyaml", "ninja", "setuptools")
+RUN = (*_BUILD, "numpy")
+GPU = (*_BUILD, "pytest")  # the least, as a machine with a GPU may reach no package index
 TEST = (*RUN, "pytest", "pytest-xdist", "jsonschema")
 LINT = (*RUN, "ruff==0.17.8", "mypy==2.5.0", "types-pyyaml", "matplotlib", "pytest")
 

@@ -3,112 +3,127 @@
 from __future__ import annotations
 
 import argparse
+import importlib.util
 import os
 import shutil
-import subprocess
+import signal
 import sys
-import time
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
 
 from jagforge.compile import toolchain
 from jagforge.diagnostics import UserError
-from jagforge.tables import table
 
 from . import ROOT
+from .stages import Report, Round, Stage, run_rounds
 
 SANITIZERS = ("memcheck", "racecheck", "synccheck", "initcheck")
 
-_PYTEST = (sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider")
-_QUICK = "every_variant or test_examples or any_skew or hot_row or what_is_wrong"
+_ON_REQUEST = {"kernels"}  # it needs no GPU, so it gets none of the GPU's time unless it is named
+_PYTEST = (
+    *(sys.executable, "-m", "pytest", "-v", "--tb=short", "--no-summary", "--color=no"),
+    *("-p", "no:cacheprovider", "-p", "devtools.instant_failures"),
+    "--continue-on-collection-errors",
+)
+_SMOKE = ("tests/test_trials.py::test_examples",)
+# The quickest come first, since a sanitizer may not get through them all.
+_SANITIZED = (
+    *_SMOKE,
+    "tests/test_bad_input.py",
+    "tests/test_autograd.py::test_a_hot_row_is_summed_in_float32",
+    "tests/test_edge_cases.py::test_any_skew",
+    "tests/test_trials.py::test_every_variant",
+)
 
 
-@dataclass(frozen=True)
-class Stage:
-    name: str
-    command: tuple[str, ...]
-    settings: dict[str, str] = field(default_factory=dict)
-    shown: bool = False  # its output belongs in the report itself
-
-
-def _sanitizer() -> str:
+def _sanitizer(tool: str) -> tuple[str, ...]:
     nvcc = toolchain.nvcc()
     beside = f"{toolchain.cuda_home(nvcc)}/bin{os.pathsep}" if nvcc else ""
-    path = beside + os.environ.get("PATH", "")
-    return shutil.which("compute-sanitizer", path=path) or "compute-sanitizer"
-
-
-def stages(rehearsal: bool) -> list[Stage]:
-    device = (
-        {"JAGFORGE_BACKEND": "cuda-emulated"} if rehearsal else {"JAGFORGE_TEST_DEVICE": "cuda"}
+    program = shutil.which("compute-sanitizer", path=beside + os.environ.get("PATH", ""))
+    return (
+        *(program or "compute-sanitizer", "--tool", tool, "--error-exitcode", "1"),
+        *("--launch-timeout", "600"),  # importing torch can outlast the usual 10 seconds
+        *("--print-limit", "20"),
+        # Allocations may be neighbours, and torch makes calls that it expects to fail.
+        *("--padding", "256", "--report-api-errors", "no") * (tool == "memcheck"),
     )
-    marks = ("-m", "(kernels or cuda or gpu) and not slow")
-    workers = f"-n{min(toolchain.jobs(), 8)}"
-    quick = (*_PYTEST, *marks, "-k", _QUICK)
-    found = [
-        Stage("tests", (*quick, workers) if rehearsal else (*_PYTEST, *marks, workers), device)
-    ]
-    if not rehearsal:
-        found.append(Stage("large", (*_PYTEST, "-m", "slow and kernels"), device))
-        # torch's allocator would hide an access out of bounds inside one of its own blocks.
-        settings = device | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
-        for tool in SANITIZERS:
-            found.append(
-                Stage(
-                    tool, (_sanitizer(), "--tool", tool, "--error-exitcode", "1", *quick), settings
-                )
-            )
-    architecture = "90" if rehearsal else "".join(map(str, torch.cuda.get_device_capability()))
+
+
+def plan(rehearsal: bool) -> list[Round]:
+    """In order of worth. The logs and the report make eight files."""
+    major, minor = (9, 0) if rehearsal else torch.cuda.get_device_capability()
+    if rehearsal:
+        device = {"JAGFORGE_BACKEND": "cuda-emulated", "JAGFORGE_TEST_DEVICE": "cpu"}
+    else:
+        device = {"JAGFORGE_BACKEND": "native", "JAGFORGE_TEST_DEVICE": "cuda"}
+        device["TORCH_CUDA_ARCH_LIST"] = f"{major}.{minor}+PTX"  # each other one costs a build
+    testing = device | {"JAGFORGE_TEST_STRICT": "", "OMP_NUM_THREADS": "2"}
+    # torch's allocator would hide an access out of bounds inside one of its own blocks.
+    uncached = testing | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+
+    if rehearsal:
+        chosen: tuple[str, ...] = ("-m", "cuda")
+        last = [Stage("memcheck", (*_PYTEST, *_SANITIZED[:2]), "memcheck.log", uncached)]
+    else:
+        chosen = ("-m", "(kernels or cuda or gpu) and not slow")
+        last = [
+            Stage(tool, (*_sanitizer(tool), *_PYTEST, *_SANITIZED), f"{tool}.log", uncached)
+            for tool in SANITIZERS
+        ]
+        last.append(Stage("large", (*_PYTEST, "-m", "slow and kernels"), "large.log", testing))
+    if importlib.util.find_spec("xdist"):
+        chosen += (f"-n{min(toolchain.jobs(), 8)}", "--dist=worksteal")
+
+    python = sys.executable
+    # An import goes on with the CPU ops after a failed CUDA build, where report_cuda() raises.
+    build = "import jagforge_ops" if rehearsal else "import devtools.trial as t; t.report_cuda()"
+    benchmark = (python, "-m", "benchmarks", "gpu", "--seconds", "1")
     return [
-        *found,
-        Stage("benchmark", (sys.executable, "-m", "benchmarks", "gpu"), device, shown=True),
-        Stage("kernels", (sys.executable, "build.py", "kernels", architecture), shown=True),
+        Round([Stage("build", (python, "-c", build), "smoke.log", device)]),
+        Round([Stage("smoke", (*_PYTEST, *_SMOKE), "smoke.log", testing)], share=0.2),
+        Round([Stage("benchmark", benchmark, None, device)], share=0.45),
+        Round([Stage("tests", (*_PYTEST, *chosen), "tests.log", testing)], share=0.7),
+        Round(last),
+        Round([Stage("kernels", (python, "build.py", "kernels", f"{major}{minor}"))]),
     ]
 
 
-def _run(stage: Stage, log: Path) -> bool:
-    with log.open("w") as output:
-        try:
-            settings = os.environ | stage.settings
-            return not subprocess.call(
-                stage.command, cwd=ROOT, env=settings, stdout=output, stderr=output
-            )
-        except FileNotFoundError:
-            output.write(f"{stage.command[0]} was not found\n")
-            return False
+def _heading(rehearsal: bool) -> str:
+    if rehearsal:
+        where = "the emulator, so its times mean nothing, and it stands in for the CPU ops too"
+        return f"# jagforge on {where}\n\ntorch {torch.__version__}"
+    return f"# jagforge on {torch.cuda.get_device_name()}\n\ntorch {torch.__version__}"
 
 
-def run(arguments: list[str]) -> int:
+def run(arguments: list[str], started: float) -> int:
     parser = argparse.ArgumentParser(prog="python build.py gpu", description=__doc__)
     parser.add_argument("--out", type=Path, default=ROOT / "gpu-report", help="the report's folder")
-    parser.add_argument("--only", nargs="+", metavar="STAGE", help="run just these stages")
+    parser.add_argument("--only", nargs="+", metavar="STAGE", help="build, then run these stages")
+    parser.add_argument("--minutes", type=float, default=9, help="for the whole run (default: 9)")
     parser.add_argument("--rehearse", action="store_true", help="use the emulator, with no GPU")
     options = parser.parse_args(arguments)
+    if not options.minutes > 0:
+        parser.error("--minutes must be above 0")
     if not options.rehearse and not (torch.cuda.is_available() and toolchain.nvcc()):
         raise UserError("this needs a GPU, a CUDA build of torch, and nvcc; or pass --rehearse")
-    available = {stage.name: stage for stage in stages(options.rehearse)}
-    if unknown := set(options.only or ()) - set(available):
-        parser.error(f"there is no stage '{unknown.pop()}'; choose from {', '.join(available)}")
+    planned = plan(options.rehearse)
+    names = [stage.name for each in planned for stage in each.stages]
+    if unknown := set(options.only or ()) - set(names):
+        parser.error(f"there is no stage '{unknown.pop()}'; choose from {', '.join(names)}")
+    wanted = {"build", *(options.only or set(names) - _ON_REQUEST)}
+    rounds = [
+        Round(stages, each.share)
+        for each in planned
+        if (stages := [stage for stage in each.stages if stage.name in wanted])
+    ]
 
-    options.out.mkdir(parents=True, exist_ok=True)
-    where = (
-        "the emulator, so its times mean nothing"
-        if options.rehearse
-        else torch.cuda.get_device_name()
-    )
-    rows, outputs = [], []
-    for stage in (available[name] for name in options.only or available):
-        print(f"{stage.name}...", end=" ", flush=True)
-        started, log = time.monotonic(), options.out / f"{stage.name}.log"
-        outcome = "passed" if _run(stage, log) else "FAILED"
-        print(outcome, flush=True)
-        rows.append((stage.name, outcome, f"{time.monotonic() - started:.0f}", log.name))
-        outputs += [f"## {stage.name}\n\n{log.read_text().strip()}"] * stage.shown
-        heading = f"# jagforge on {where}\n\ntorch {torch.__version__}"
-        summary = table(("Stage", "Outcome", "Seconds", "Log"), rows)
-        # Written after every stage, so that a run that is cut short still leaves its findings.
-        (options.out / "report.md").write_text("\n\n".join([heading, summary, *outputs]) + "\n")
-    print(f"the report is {options.out / 'report.md'}")
-    return int(any(row[1] != "passed" for row in rows))
+    try:
+        everything = [stage for each in rounds for stage in each.stages]
+        report = Report(options.out, _heading(options.rehearse), everything)
+    except OSError as error:
+        raise UserError(f"cannot write the report: {error}; choose another --out") from error
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so the stages are stopped too
+    run_rounds(rounds, started + 60 * options.minutes, report)
+    print(f"\n{report.summary()}\n\nthe report is {report.path}")
+    return int(not report.all_passed())

@@ -60,6 +60,23 @@ def seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=DEVICE == "cuda")
+def shared_gpu(request):
+    """A broken call may ask for tens of gigabytes of a card that all workers share. Refused those,
+    it raises the failure of its check all the same."""
+    limit = 2**31 / torch.cuda.get_device_properties(DEVICE).total_memory
+    slow = request.node.get_closest_marker("slow")
+    torch.cuda.set_per_process_memory_fraction(1.0 if slow else min(limit, 1.0))
+    yield
+    try:
+        torch.cuda.synchronize()
+    except RuntimeError:
+        if "PYTEST_XDIST_WORKER" in os.environ:
+            os._exit(1)  # the context is lost for good, so a new worker takes the other tests
+        raise
+    jagforge_ops.check_errors()  # an error that is left would fail the next test
+
+
 @pytest.fixture(scope="session")
 def kernels():
     return Kernels(jagforge_ops, DEVICE)

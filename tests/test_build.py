@@ -291,13 +291,6 @@ def test_the_architectures_of_the_gpus_that_are_present(write, tmp_path, monkeyp
     assert toolchain.architectures() == "8.0;9.0+PTX"
 
 
-def test_the_gpu_report_can_be_rehearsed(tmp_path):
-    assert_ran(
-        run_python("build.py", "gpu", "--rehearse", "--only", "benchmark", "--out", tmp_path)
-    )
-    assert "| permute/103,000 of 2" in (tmp_path / "report.md").read_text()
-
-
 def test_nvcc_is_not_run_again_for_one_of_the_architectures_it_has_checked(
     folder, monkeypatch, capsys
 ):

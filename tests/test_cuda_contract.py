@@ -217,6 +217,20 @@ def test_a_failed_call_of_the_runtime_does_not_fail_the_next_op(case):
         assert_same(op(*arguments), expected)
 
 
+def largest_allocation():
+    order = t(1, 0)
+    with torch.profiler.profile(profile_memory=True, acc_events=True) as profiler:
+        OPS.invert_permute(order)
+    return max(event.nbytes() for event in profiler.profiler.kineto_results.events())
+
+
+@pytest.mark.emulated
+def test_no_slab_hides_an_overrun_from_a_memory_checker():
+    assert largest_allocation() >= 256 << 10
+    script = "import test_cuda_contract as t; assert 0 < t.largest_allocation() < 256"
+    assert_ran(run_script(script, PYTORCH_NO_CUDA_MEMORY_CACHING="1"))
+
+
 @pytest.mark.kernels
 def test_a_result_that_does_not_fit_raises_torchs_own_error(ops):
     with pytest.raises(torch.OutOfMemoryError, match=f"^jagged_2d_to_dense: .* {1 << 57} bytes"):
@@ -239,15 +253,15 @@ def test_another_stream(case):
     name, make, *_ = COSTS[case]
     arguments, stream = make(), torch.cuda.Stream()
     placed = on_gpu(name, arguments)
-    getattr(OPS, name)(
-        *placed
-    )  # loading a kernel waits for all streams, and would hide a wrong one
     inputs = [tensor for tensor in tensors_in(placed) if tensor.is_cuda]
     late = [tensor.clone() for tensor in inputs]
-    with torch.cuda.stream(stream):  # so do torch's own kernels, and a stream's first memory
+    torch.cuda.synchronize()
+    # Loading a kernel may wait for all streams, which would hide a wrong one. So all run first.
+    with torch.cuda.stream(stream):
         torch.cuda._sleep(1)
         torch._foreach_copy_(inputs, late)
         getattr(OPS, name)(*placed)
+    jagforge_ops.check_errors()
     for tensor in inputs:
         tensor.fill_(-1)
     torch.cuda.synchronize()

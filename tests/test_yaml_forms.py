@@ -5,7 +5,6 @@ import json
 import keyword
 import re
 
-import jsonschema
 import pytest
 import torch
 import yaml
@@ -15,7 +14,7 @@ from devtools import ROOT, SOURCE
 from jagforge.check import read_spec
 from jagforge.emit import render, render_reference
 from jagforge.schema import json_schema
-from support import op_file
+from support import op_file, optional_module
 
 CLEAN = op_file("forms").replace("int64", "float32")
 
@@ -143,7 +142,7 @@ def test_any_text_stays_text(write):
     "path", [SOURCE, *sorted(ROOT.glob("examples/*.yaml"))], ids=lambda p: p.name
 )
 def test_the_json_schema_accepts_our_files_and_not_a_misspelt_key(path):
-    schema = json.loads(json_schema())
+    jsonschema, schema = optional_module("jsonschema"), json.loads(json_schema())
     jsonschema.validate(yaml.safe_load(path.read_text()), schema)
     for old, new in (("shape:", "shap:"), ("type: Tensor", "type: Tenser")):
         with pytest.raises(jsonschema.ValidationError):

@@ -20,12 +20,39 @@ class Mismatch(AssertionError):
     """The kernels and their reference disagree."""
 
 
+class Relocated(torch.autograd.Function):
+    """A copy of a tensor's whole storage, seen through the same view. `Tensor.to` would undo an
+    odd offset, gaps and lazy negation, which are what a test wants the kernels to meet."""
+
+    @staticmethod
+    def forward(ctx: Any, tensor: Tensor, device: str) -> Tensor:
+        ctx.device = tensor.device
+        whole = torch.empty(0, dtype=torch.uint8, device=tensor.device)
+        storage = whole.set_(tensor.untyped_storage()).to(device, copy=True).untyped_storage()
+        copy = torch.empty(0, dtype=tensor.dtype, device=device)
+        copy.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+        copy = torch._neg_view(copy) if tensor.is_neg() else copy
+        return copy.conj() if tensor.is_conj() else copy
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return gradient.to(ctx.device), None
+
+
 def moved(value: Any, device: str) -> Any:
+    """Each tensor keeps its layout."""
     if isinstance(value, dict):
         return {name: moved(item, device) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [moved(item, device) for item in value]
-    return value.to(device) if isinstance(value, Tensor) else value
+    if not isinstance(value, Tensor):
+        return value
+    if value.device.type == torch.device(device).type or value.layout != torch.strided:
+        return value.to(device)
+    plain = value.is_contiguous() and not (
+        value.storage_offset() or value.is_neg() or value.is_conj()
+    )
+    return value.to(device) if plain else Relocated.apply(value, device)
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:
@@ -110,7 +137,7 @@ class Kernels:
         return list(results) if len(op.results) > 1 else [results]
 
     def hold_to(self, op: Op, arguments: Arguments, expected: list[Any] | Refusal) -> None:
-        """`arguments` are on the device already, since a move would undo their layout."""
+        """`arguments` are on the device already."""
         before = [_bytes(tensor) for tensor in tensors_in(arguments)]
         try:
             actual = self.run(op, arguments)

@@ -1,0 +1,167 @@
+"""`python build.py gpu`, as far as it can be tried without a GPU."""
+
+import json
+import multiprocessing
+import os
+import time
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+import torch
+from packaging.requirements import Requirement
+
+from benchmarks import gpu as benchmark
+from benchmarks.gpu_goals import Goal
+from benchmarks.workloads import Call
+from devtools import ROOT, gpu
+from devtools.stages import Report, Round, Stage, run_rounds
+from jagforge.testing.compare import Relocated, moved
+from support import assert_ran, assert_same, environment, run_python, run_script, t
+
+BARE_MACHINE = ("torch", "pytest", "jinja2", "pyyaml", "ninja", "setuptools")
+
+
+def with_only(names):
+    """The settings of an interpreter that has just these packages, and what they require."""
+    found, waiting = {}, list(names)
+    while waiting:
+        for each in metadata.distributions(name=waiting.pop()):
+            if found.setdefault(each.name, each) is each:
+                needs = map(Requirement, each.requires or ())
+                waiting += [
+                    n.name for n in needs if not n.marker or n.marker.evaluate({"extra": ""})
+                ]
+    folders = {str(each.locate_file("")) for each in found.values()}
+    files = (line for each in found.values() for line in (each.read_text("RECORD") or "").split())
+    modules = {line.partition("/")[0].partition(".")[0] for line in files}
+    return {
+        "BARE_PACKAGES": json.dumps([list(folders), list(modules), list(found)]),
+        "PYTHONPATH": os.pathsep.join([str(ROOT / "tests/bare"), environment()["PYTHONPATH"]]),
+        "PIP_NO_INDEX": "1",
+    }
+
+
+def test_the_whole_run_is_rehearsed_on_a_bare_machine(tmp_path):
+    bare = with_only(BARE_MACHINE)
+    script = (
+        "from importlib.util import find_spec as f; print(f('xdist'), f('jsonschema'), f('pip'))"
+    )
+    assert assert_ran(run_script(script, **bare)).split() == ["None"] * 3
+    printed = assert_ran(run_python("build.py", "gpu", "--rehearse", "--out", tmp_path, **bare))
+    report = (tmp_path / "report.md").read_text()
+    places = [report.index(f"| {s} ") for s in ("build", "smoke", "benchmark", "tests", "memcheck")]
+    assert places == sorted(places)
+    for text in (printed, report):
+        assert all(text.count(f"| {name} ") == 2 for name in benchmark.GOALS)
+        assert "| permute_1D_sparse_data |" in text
+
+
+def test_the_plan_for_a_gpu_fits_eight_files_and_names_tests_that_exist(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (9, 0))
+    rounds = gpu.plan(rehearsal=False)
+    stages = [stage for each in rounds for stage in each.stages]
+    assert len({stage.log or "report.md" for stage in stages}) <= 8
+    assert set(gpu.SANITIZERS) <= {stage.name for stage in rounds[4].stages}
+    for word in {word for stage in stages for word in stage.command if word.startswith("tests/")}:
+        file, _, test = word.partition("::")
+        assert f"def {test}" in (ROOT / file).read_text()
+
+
+def shell(name, command, log=None):
+    return Stage(name, ("sh", "-c", command), log)
+
+
+def outcomes_of(rounds, seconds, folder):
+    report = Report(folder, "# Heading", [stage for each in rounds for stage in each.stages])
+    run_rounds(rounds, time.monotonic() + seconds, report)
+    return {name: result.outcome for name, result in report.results.items()}
+
+
+def test_a_stage_that_fails_hangs_or_is_missing_does_not_stop_the_rest(tmp_path):
+    worker = tmp_path / "worker"
+    rounds = [
+        Round([shell("fails", "echo why; exit 3", "fails.log"), Stage("missing", ("/absent",))]),
+        Round([shell("hangs", f"sleep 999 & echo $! >{worker}; printf 'a row'; wait")], 0.01),
+        Round([shell("works", "true")]),
+    ]
+    expected = {"fails": "FAILED", "missing": "FAILED", "hangs": "out of time", "works": "passed"}
+    assert outcomes_of(rounds, 100, tmp_path) == expected
+    assert (tmp_path / "fails.log").read_text() == "why\n"
+    assert "## hangs\n\na row\n" in (tmp_path / "report.md").read_text()
+    command = Path(f"/proc/{int(worker.read_text())}/cmdline")
+    assert not command.exists() or not command.read_text()
+
+
+def test_stages_run_side_by_side_and_are_saved_while_they_run(tmp_path):
+    def until(words):
+        return f"until grep -q '{words}' {tmp_path}/report.md; do sleep 0.02; done"
+
+    both = [
+        shell("a", f"echo first; {until('second')}"),
+        shell("b", f"{until('first')}; echo second"),
+    ]
+    assert outcomes_of([Round(both)], 60, tmp_path) == {"a": "passed", "b": "passed"}
+
+
+def test_the_deadline_ends_the_run_and_keeps_what_was_found(tmp_path):
+    finding = "test_x.py::test_a ========= Invalid __global__ read of size 4 bytes"
+    rounds = [Round([shell("a", f"echo {finding}; sleep 999", "a.log")]), Round([shell("b", ":")])]
+    assert outcomes_of(rounds, 1, tmp_path) == {"a": "FAILED", "b": "not run"}
+    assert finding in (tmp_path / "report.md").read_text()
+
+
+def test_a_failed_test_is_printed_before_the_run_ends(write):
+    path = write(
+        "import os\ndef test_a(): assert 6 * 7 == 41\ndef test_b(): os._exit(9)", "test_x.py"
+    )
+    done = run_python(*gpu._PYTEST[1:], "--assert=plain", path, cwd=path.parent)
+    assert done.returncode == 9
+    assert "assert 6 * 7 == 41" in done.stdout
+
+
+def test_a_row_that_differs_from_the_cpu_op_fails(monkeypatch):
+    monkeypatch.setattr(benchmark, "REHEARSAL", True)
+    monkeypatch.setattr(benchmark, "DEVICE", "cpu")
+
+    def run(ops):
+        return ops.invert_permute(t(1, 0)) + (ops is torch.ops.jagforge)
+
+    with pytest.raises(AssertionError, match="jagforge and the CPU op disagree"):
+        benchmark.call_times(Goal("wrong", lambda: Call(run), 1), 0)
+
+
+def crashing(goal):
+    return os._exit(1) if goal.name == "group/train" else [["7", "fine"]]
+
+
+def test_a_row_that_crashes_does_not_stop_the_next(monkeypatch, capsys):
+    quick = multiprocessing.get_context("fork")
+    monkeypatch.setattr(multiprocessing, "get_context", lambda _: quick)
+    names = ["group/train", "batch/train"]
+    assert benchmark.print_table(names, ["Time", "Note"], crashing) == names[:1]
+    crashed, measured = capsys.readouterr().out.splitlines()[-2:]
+    assert "| FAILED: BrokenProcessPool" in crashed
+    assert measured.split() == "| batch/train | 7 | fine |".split()
+
+
+LAYOUTS = {
+    "offset": lambda x: x.view(-1)[3:],
+    "strided": lambda x: x[:, 1],
+    "transposed": lambda x: x.t(),
+    "expanded": lambda x: x[1, :1].expand(5),
+    "negated": torch._neg_view,
+    "conjugated": torch.conj,
+}
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_a_tensor_keeps_its_layout_and_gradient_on_another_device(name):
+    def layout(x):
+        return x.shape, x.stride(), x.storage_offset(), x.is_neg(), x.is_conj()
+
+    tensor = LAYOUTS[name](torch.randn(4, 3, dtype=torch.complex64)).requires_grad_()
+    assert layout(moved(tensor, "meta")) == layout(tensor)
+    copy, upstream = Relocated.apply(tensor, "cpu"), torch.randn(tensor.shape) * 1j
+    assert copy.data_ptr() != tensor.data_ptr()
+    assert_same([copy, *torch.autograd.grad(copy, tensor, upstream)], [tensor, upstream])

@@ -8,12 +8,16 @@ import os
 import subprocess
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from . import GENERATED, IMPORT_ROOTS, OPS_PAGE, PACKAGE, ROOT, SOURCE, environment
 
-CHECKED_ARCHITECTURES = ("80", "90", "100")
+ARCHITECTURE = "90"
+FURTHER_ARCHITECTURES = ("80", "100")  # checked only on the ops that cover every kernel
+LINTERS = (("ruff", "check"), ("ruff", "format", "--check"), ("mypy",))
 
 
 def _python(*arguments: str) -> int:
@@ -42,6 +46,7 @@ def build(_: list[str]) -> int:
 
 def test(arguments: list[str]) -> int:
     _compile()
+    os.environ["PYTHONPATH"] += f"{os.pathsep}{ROOT / 'tests'}"  # for its sitecustomize.py
     workers = min(len(os.sched_getaffinity(0)), 8)
     return _python("-m", "pytest", "-q", f"-n{workers}", "--dist=worksteal", *arguments)
 
@@ -61,7 +66,7 @@ def kernels(architectures: list[str]) -> int:
     from .trial import print_kernels
 
     _generate()
-    return print_kernels(architectures or ["90"])
+    return print_kernels(architectures or [ARCHITECTURE])
 
 
 def gpu(arguments: list[str]) -> int:
@@ -72,29 +77,54 @@ def gpu(arguments: list[str]) -> int:
     return run(arguments, started)
 
 
-def check(_: list[str]) -> int:
+def _lint() -> list[str]:
+    return [f"{' '.join(tool)} failed" for tool in LINTERS if _python("-m", *tool)]
+
+
+def _check_cuda() -> list[str]:
+    from jagforge.check import read_spec
     from jagforge.compile import toolchain
     from jagforge.compile.kernel_report import check_kernels
+    from jagforge.extension import cached_package
+
+    from .cover import cover
+
+    if not toolchain.nvcc():
+        return ["nvcc was not found, so the CUDA kernels cannot be checked"]
+    # The first run's reports serve the second, so no file is compiled twice.
+    covering = cached_package(cover(read_spec(SOURCE)))
+    found = check_kernels(covering, [ARCHITECTURE, *FURTHER_ARCHITECTURES])
+    found = [kernel for kernel in found if kernel.architecture != ARCHITECTURE]
+    found += check_kernels(PACKAGE, [ARCHITECTURE])
+    for architecture, count in Counter(kernel.architecture for kernel in found).items():
+        print(f"nvcc compiled {count} kernels for sm_{architecture}")
+    return [
+        f"{k.name} in {k.file} spills {k.spilled_bytes} bytes on sm_{k.architecture}"
+        for k in found
+        if k.spilled_bytes
+    ]
+
+
+def check(_: list[str]) -> int:
     from jagforge.generate import pending_changes
 
     problems = [
         f"{path.relative_to(ROOT)} is stale; run python build.py and commit it"
         for path in pending_changes(SOURCE, GENERATED, OPS_PAGE).paths
     ]
-    for tool in (("ruff", "check"), ("ruff", "format", "--check"), ("mypy",)):
-        problems += [f"{' '.join(tool)} failed"] * (_python("-m", *tool) != 0)
-    if toolchain.nvcc():
-        found = check_kernels(PACKAGE, CHECKED_ARCHITECTURES)
-        print(f"nvcc compiled {len(found)} kernels for sm_{', sm_'.join(CHECKED_ARCHITECTURES)}")
-        problems += [
-            f"{k.name} in {k.file} spills {k.spilled_bytes} bytes on sm_{k.architecture}"
-            for k in found
-            if k.spilled_bytes
-        ]
-    else:
-        problems.append("nvcc was not found, so the CUDA kernels cannot be checked")
+    with ThreadPoolExecutor() as pool:  # mypy uses one core, and nvcc takes the rest
+        linting = pool.submit(_lint)
+        problems += [*_check_cuda(), *linting.result()]
     print("\n".join(problems) or "all checks passed")
     return 1 if problems else 0
+
+
+def full(_: list[str]) -> int:
+    from .cover import ALL_OPS
+
+    os.environ[ALL_OPS] = "1"
+    # The slow tests take many gigabytes each, so they run one at a time.
+    return max(check([]), test([]), _python("-m", "pytest", "-q", "-m", "slow"))
 
 
 @dataclass(frozen=True)
@@ -111,6 +141,13 @@ COMMANDS = {
     "test": Command(test, "run the tests; further arguments go to pytest", environment.TEST, True),
     "check": Command(
         check, "ruff, mypy, nvcc, and that generated/ is current", environment.LINT, False, False
+    ),
+    "full": Command(
+        full,
+        "check and test, with every compiler, target and sanitizer on all ops",
+        (*environment.LINT, *environment.TEST),
+        peer=True,
+        takes_arguments=False,
     ),
     "bench": Command(
         bench,

@@ -5,17 +5,21 @@ import os
 import subprocess
 import sys
 import textwrap
+from unittest import mock
 
 import pytest
 import torch
 
 from devtools import IMPORT_ROOTS, ROOT, SOURCE
+from devtools.cover import cover
 from jagforge.check import read_spec
+from jagforge.cli import main
 from jagforge.testing.compare import difference, moved
 
 DEVICE = os.environ.get("JAGFORGE_TEST_DEVICE", "cpu")
 EMULATED = os.environ.get("JAGFORGE_BACKEND") == "cuda-emulated"
 SPEC = read_spec(SOURCE)
+COVER = cover(SPEC)
 
 every_op = pytest.mark.parametrize("op", SPEC.ops.values(), ids=SPEC.ops)
 
@@ -80,6 +84,15 @@ def run_python(*arguments, cwd=ROOT, timeout=900, **changes):
 
 def cli(*arguments, **changes):
     return run_python("-m", "jagforge", *arguments, **changes)
+
+
+def cli_here(capfd, *arguments, **changes):
+    """`cli` without starting Python and importing torch, for a command that loads no ops itself."""
+    capfd.readouterr()
+    with mock.patch.dict(os.environ, environment(**changes), clear=True):
+        status = main([*map(str, arguments)])
+    printed = capfd.readouterr()
+    return subprocess.CompletedProcess(arguments, status, printed.err + printed.out)
 
 
 def op_file(namespace, value="x[i] + 1"):

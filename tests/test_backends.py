@@ -36,7 +36,8 @@ def test_each_lower_instruction_set(isa):
         pytest.skip("this processor has nothing above it")
     chosen = run_script("import test_backends as t; print(t.current_isa())", JAGFORGE_CPU_ISA=isa)
     assert assert_ran(chosen).split()[-1] == isa
-    rerun("kernels", "-k", "not broken and not gradcheck and not bad_input", JAGFORGE_CPU_ISA=isa)
+    valid_calls = ("-k", "not broken and not gradcheck and not bad_input")
+    rerun("kernels", "-p", "only_cover", *valid_calls, JAGFORGE_CPU_ISA=isa)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")

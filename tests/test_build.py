@@ -21,12 +21,10 @@ from jagforge.extension import cached_package
 from support import assert_ran, environment, lacking, op_file, run_python, run_script
 
 USE = """
-import gc, os, pathlib, sys
-gc.disable()
+import pathlib, sys
 sys.path.append(pathlib.Path("not a string"))
 import jagforge, torch
-print("got", jagforge.load("ops.yaml").step_up(torch.tensor([1])), flush=True)
-os._exit(0)
+print("got", jagforge.load("ops.yaml").step_up(torch.tensor([1])))
 """
 CACHE = "the $cache: it's odd"
 # CXX has a launcher, as in `ccache g++`. These tests are about what is compiled, not how well.
@@ -298,6 +296,11 @@ def test_nvcc_is_not_run_again_for_one_of_the_architectures_it_has_checked(
         lacking("nvcc")
     monkeypatch.setenv("JAGFORGE_CACHE", str(folder / CACHE))
     package = cached_package(read_spec(folder / "ops.yaml"))
+    files = recipes.kernel_files(package, "cuda")
+    without_runtime = {
+        n: files[n] for n in files if not (n.startswith("cuda/") and n.endswith(".cu"))
+    }
+    monkeypatch.setattr(recipes, "kernel_files", lambda *_: without_runtime)
     both = kernel_report.check_kernels(package, ["80", "90"])
     assert {kernel.architecture for kernel in both} == {"80", "90"}
     assert "nvcc op-step_up.cu" in capsys.readouterr().err

@@ -9,16 +9,16 @@ import pytest
 
 from devtools import ROOT, SOURCE
 from jagforge.cli import main
-from support import assert_ran, cli, op_file
+from support import assert_ran, cli, cli_here, op_file
 
 EXAMPLES = sorted(ROOT.glob("examples/*.yaml"))
 LAST_K = (ROOT / "examples/last_k.yaml").read_text()
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
-def test_an_example_is_short_and_passes_on_both_back_ends(path):
+def test_an_example_is_short_and_passes_on_both_back_ends(capfd, path):
     assert len(path.read_text().splitlines()) < 40
-    output = assert_ran(cli("test", path, "--calls", 20))
+    output = assert_ran(cli_here(capfd, "test", path, "--calls", 20))
     assert f"cpu: {path.stem}: ok" in output
     assert f"cuda-emulated: {path.stem}: ok" in output
 
@@ -38,7 +38,9 @@ def test_an_example_is_short_and_passes_on_both_back_ends(path):
         ),
     ],
 )
-def test_a_fault_fails_the_test_command_and_its_seed_repeats_it(tmp_path, name, old, new, words):
+def test_a_fault_fails_the_test_command_and_its_seed_repeats_it(
+    capfd, tmp_path, name, old, new, words
+):
     folder = shutil.copytree(ROOT / "examples", tmp_path / "ops")
     last_k = folder / "last_k.yaml"
     if words == "refuses all of":  # or else its example would find the fault
@@ -48,12 +50,13 @@ def test_a_fault_fails_the_test_command_and_its_seed_repeats_it(tmp_path, name, 
     (folder / "wrong.py").write_text("def first_k(lengths, ids, k):\n    return lengths, ids\n")
     for path in (folder / f"{name}.yaml", folder / "sort_runs/cpu.h"):
         path.write_text(path.read_text().replace(old, new))
-    done = cli("test", folder / f"{name}.yaml", "--backends", "cpu", "--ops", name, "--calls", 12)
+    options = ("--backends", "cpu", "--ops", name, "--calls", 12)
+    done = cli_here(capfd, "test", folder / f"{name}.yaml", *options)
     assert done.returncode == 1
     assert words in done.stdout
     assert "example" in words or "refuses" in words or "=torch.tensor([" in done.stdout
     again = done.stdout.split("to run it again: jagforge ")[1].splitlines()[0].split()
-    assert words in cli(*again).stdout
+    assert words in cli_here(capfd, *again).stdout
 
 
 def test_bench_has_the_copy_and_the_reference_beside_the_op():
@@ -124,8 +127,9 @@ def test_generate_touches_only_what_changed_and_only_what_it_wrote(write, tmp_pa
     assert files_in(package) == before
 
 
-def test_build_leaves_commands_that_compile(tmp_path):
-    assert "cpu: " in assert_ran(cli("build", EXAMPLES[1], "-o", tmp_path, "--backends", "cpu"))
+def test_build_leaves_commands_that_compile(capfd, tmp_path):
+    done = cli_here(capfd, "build", EXAMPLES[1], "-o", tmp_path, "--backends", "cpu")
+    assert "cpu: " in assert_ran(done)
     entries = json.loads((tmp_path / "compile_commands.json").read_text())
     entry = next(entry for entry in entries if entry["file"].endswith("cpu/last_k.cpp"))
     subprocess.run([*entry["arguments"], "-fsyntax-only"], cwd=entry["directory"], check=True)

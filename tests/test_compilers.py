@@ -8,13 +8,13 @@ from pathlib import Path
 import torch
 
 from devtools import SOURCE
-from devtools.cover import ALL_OPS, cover, kernels_of
+from devtools.cover import ALL_OPS, kernels_of
 from jagforge.compile import cache, recipes, toolchain
 from jagforge.extension import cached_package
 from jagforge.selection import only
-from support import SPEC, assert_ran, cli, lacking
+from support import COVER, SPEC, assert_ran, cli_here, lacking
+from test_backends import rerun
 
-COVER = cover(SPEC)
 ARM_COMPILER = "aarch64-linux-gnu-g++"
 ELF_AARCH64 = 183
 
@@ -28,10 +28,12 @@ def test_the_cover_has_every_kernel():
     assert found == wanted >= {"partition", "searcher"}
 
 
-def test_the_ops_pass_when_built_with_clang():
+def test_the_ops_pass_when_built_with_clang(capfd):
     options = ("--backends", "cpu", "--calls", 10, "--quick", "--ops", *COVER.ops)
-    output = assert_ran(cli("test", SOURCE, *options, CXX=installed("clang++")))
+    output = assert_ran(cli_here(capfd, "test", SOURCE, *options, CXX=installed("clang++")))
     assert output.count(": ok, ") == len(COVER.ops)
+    if os.environ.get(ALL_OPS):
+        rerun("kernels", CXX="clang++")
 
 
 def compiles_for_aarch64(command, files, sources, folder):

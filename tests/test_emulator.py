@@ -113,14 +113,15 @@ def test_the_op_tests_catch_a_fault_in_a_pattern(name):
             return files
 
         recipes.kernel_files = with_fault
-        import jagforge_ops
+        from jagforge.extension import load_spec
         from jagforge.testing import compare, trials
-        from support import SPEC
+        from support import COVER
 
+        kernels = compare.Kernels(load_spec(COVER))
         for seed in range(25):
-            for op in SPEC.ops.values():
+            for op in COVER.ops.values():
                 try:
-                    trials.valid_call(compare.Kernels(jagforge_ops), op, seed, 300)
+                    trials.valid_call(kernels, op, seed, 300)
                 except compare.Mismatch as mismatch:
                     if {words!r} in f"{{op.name}}: {{mismatch}}":
                         raise SystemExit(0)

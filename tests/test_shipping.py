@@ -15,7 +15,7 @@ import jagforge_ops
 from devtools import ROOT, SOURCE
 from jagforge.compile import toolchain
 from jagforge.compile.wheel import platform_tag
-from support import assert_ran, cli, lacking, run_python, run_script
+from support import assert_ran, cli_here, lacking, run_python, run_script
 
 PIP = ("-m", "pip", "--quiet", "--disable-pip-version-check")
 
@@ -47,8 +47,9 @@ def test_a_cpp_program_with_no_python_calls_an_op(tmp_path):
     assert printed == "[1, 2, 0] invert_permute: permute[1] is 5, but permute has 2 entries"
 
 
-def test_a_wheel_of_our_ops_needs_no_compiler_and_no_jagforge(tmp_path):
-    wheel = Path(assert_ran(cli("wheel", SOURCE, "-o", tmp_path, "--backends", "cpu")).split()[-1])
+def test_a_wheel_of_our_ops_needs_no_compiler_and_no_jagforge(capfd, tmp_path):
+    done = cli_here(capfd, "wheel", SOURCE, "-o", tmp_path, "--backends", "cpu")
+    wheel = Path(assert_ran(done).split()[-1])
     tag = re.fullmatch(r"jagforge_ops-0\.1\.0-py3-none-(manylinux_2_\d+_\w+)\.whl", wheel.name)[1]
     needed = re.findall(r"Name: (\S+)", output_of("readelf", "-V", jagforge_ops.library_paths()[0]))
     assert tag == platform_tag(f"\0{name}\0".encode() for name in needed)

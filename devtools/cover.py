@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 
-from jagforge.model import Op, Spec
-from jagforge.plan import plan_op
+from jagforge.ir.expr import Kind
+from jagforge.ir.graph import Op, Spec
+from jagforge.passes import lowered
 from jagforge.selection import only
 
 ALL_OPS = "JAGFORGE_TEST_ALL_OPS"
@@ -13,8 +14,9 @@ ALL_OPS = "JAGFORGE_TEST_ALL_OPS"
 
 def kernels_of(op: Op) -> set[str]:
     """What a cover must hold at least once."""
-    patterns = {step.pattern for step in op.steps}
-    return patterns | {"searcher"} if plan_op(op).prepares_search else patterns
+    steps = lowered(op).steps
+    searches = any(v.kind is Kind.SEARCHER for s in steps for v in s.hoisted.values.values())
+    return {step.sink.schedule for step in steps} | ({"searcher"} if searches else set())
 
 
 def cover(spec: Spec) -> Spec:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from jagforge.model import Op
+from jagforge.ir.graph import Op
 from jagforge.testing.samples import sample
 
 FEATURES, BATCH, RANKS, ROWS = 26, 128, 8, 1_000_000

@@ -21,7 +21,7 @@ def with_data_as(op, dtype):
 def test_results(ops, shared_sample, op):
     for seed in range(80):
         call = shared_sample(op, seed, 12 if seed % 4 else 200, with_data_as(op, torch.float32))[0]
-        sums = any(step.rounds for step in op.steps)
+        sums = any(step.sink.rounds for step in op.steps)
         assert_same(getattr(ops, op.name)(**call), getattr(formulas, op.name)(**call), sums)
 
 

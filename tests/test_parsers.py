@@ -9,10 +9,11 @@ import pytest
 
 import mutations
 from jagforge import SpecError
+from jagforge.backend import render
+from jagforge.backend.variants import axes
 from jagforge.check import read_spec
-from jagforge.emit import render
 from jagforge.explain import explain
-from jagforge.plan import plan_op
+from jagforge.passes import lowered
 from support import op_file, run_script
 
 
@@ -74,17 +75,18 @@ def test_a_step_has_at_most_16_variants(write):
         f"      t{k}: {{type: Tensor, dtype: [int8, int32], shape: [N]}}\n" for k in range(30)
     )
     text = op_file("t", " + ".join(f"t{k}[i]" for k in range(30)))
-    plan = plan_op(
+    op = lowered(
         read_spec(write(text.replace("    returns:", tensors + "    returns:"))).ops["step_up"]
     )
-    assert [axis.choices for axis in plan.steps[0].axes] == [2] * 4
+    assert [axis.choices for axis in axes(op, op.steps[0])] == [2] * 4
 
 
 def test_the_work_of_generating_grows_with_the_file(write):
     heading, entry = op_file("many").split("ops:\n")
 
     def calls(count):
-        ops = (entry.replace("step_up", f"op{k}").replace("+ 1", f"+ {k}") for k in range(count))
+        numbers = range(count, 2 * count)  # no two files share an op, which caches would favour
+        ops = (entry.replace("step_up", f"op{k}").replace("+ 1", f"+ {k}") for k in numbers)
         path, profile = write(f"{heading}ops:\n{''.join(ops)}"), cProfile.Profile()
         assert len(profile.runcall(lambda: render(read_spec(path)))) > 3 * count
         return pstats.Stats(profile).total_calls

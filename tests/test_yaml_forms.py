@@ -11,8 +11,8 @@ import yaml
 
 import jagforge
 from devtools import ROOT, SOURCE
+from jagforge.backend import render, render_reference
 from jagforge.check import read_spec
-from jagforge.emit import render, render_reference
 from jagforge.schema import json_schema
 from support import op_file, optional_module
 

@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from . import dtypes
-from . import expr as ex
-from .expr import Expr, Kind
-from .model import Argument, Bind, Contents, Op, Spec, Tensor
+from .ir import expr as ex
+from .ir import primitives as p
+from .ir.algebra import same
+from .ir.expr import Expr, Kind
+from .ir.graph import Argument, Bind, Op, Spec
+from .ir.tensor import Contents, Tensor
 
 _NEW_OP = "add a new op that `extends` this one instead"
 
@@ -76,19 +79,19 @@ def _changed_sizes(old: Op, new: Op, name: str, renamed: str = "") -> list[Expr]
 
     def counted(size: Expr) -> Expr:
         """What had to be a vector has as many elements as rows, even if it is now read flat."""
-        is_vector = size.op == "size" and size.args[0].value in vectors
-        return ex.alike(size, "numel", size.args[0]) if is_vector else size
+        is_vector = size.op is p.SIZE and size.args[0].value in vectors
+        return p.measure(p.NUMEL, size.args[0]) if is_vector else size
 
     def sizes(op: Op, tensor: Tensor | None) -> list[Expr]:
         meanings = {s.name: s.value for s in op.program if isinstance(s, Bind) and not s.each}
-        meanings |= {s.total.name: ex.name("total_", Kind.INT) for s in op.steps if s.total}
+        meanings |= {total.name: p.name("total_", Kind.INT) for total in op.totals}
         plain = tensor.shape if tensor and not (tensor.each or tensor.spread) else ()
         return [ex.rewrite(ex.substitute(size, meanings), counted) for size in plain]
 
     pairs = zip(
         sizes(old, _tensor(old, name)), sizes(new, _tensor(new, renamed or name)), strict=False
     )
-    return [b for a, b in pairs if not ex.same(a, b)]
+    return [b for a, b in pairs if not same(a, b)]
 
 
 def _argument(old: Argument, new: Argument) -> Iterator[str]:

@@ -70,6 +70,11 @@ class Report:
         self._mistakes: dict[tuple[Location, str], Mistake] = {}
         self._context = ""
         self.failures = 0
+        self.warnings: dict[tuple[Location, str], Mistake] = {}
+
+    def warn(self, location: Location, text: str, hint: str = "") -> None:
+        """For what is likely a mistake, in a file that still works."""
+        self.warnings.setdefault((location, text), Mistake(location, f"warning: {text}", hint))
 
     def add(self, mistake: Mistake) -> None:
         self.failures += 1

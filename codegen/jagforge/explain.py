@@ -3,72 +3,50 @@
 from __future__ import annotations
 
 import math
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from . import expr as ex
-from .emit.python import PythonPrinter
-from .model import Allocate, CheckDType, Op, Spec
-from .plan import CheckPlan, StepPlan, linear, plan_op
-
-_PASSES = {
-    "scan": "sums of shares, then starts",
-    "scatter": "claim the places, write, verify",
-    "segment_copy": "measure, copy",
-    "segment_scatter_add": "measure, add",
-    "segment_sum": "measure, add",
-    "partition": "count, place",
-    "cumulative_sum": "sums of blocks, then running sums",
-}
+from .backend.variants import axes
+from .ir import primitives as p
+from .ir.formula import OpCall
+from .ir.graph import Op, Spec
+from .ir.printer import program
+from .ir.step import Step
+from .passes import lowered
 
 
-def explain(spec: Spec, op: Op) -> str:
-    plan, python = plan_op(op), PythonPrinter(op, symbolic=False)
-    dtypes = (s.tensor.name for s in op.program if isinstance(s, CheckDType))
-    on_host = [line for item in plan.program if isinstance(item, CheckPlan) for line in item.lines]
-    temporaries = [
-        f"{s.tensor.name}: {s.tensor.dtypes[0].name}[{python(s.shape[0])}]{_if(python, s.when)}"
-        for s in op.program
-        if isinstance(s, Allocate) and s.temporary
-    ]
+def explain(spec: Spec, op: Op, *, checks: bool = False) -> str:
+    """The op, and then each op that was derived from it."""
+    graph = lowered(op)
     waits = [
-        f"for {total.name}" + ("" if total.is_given is ex.FALSE else ", unless the call gives it")
-        for total in (step.total for step in op.steps)
-        if total and total.is_given is not ex.TRUE
+        f"for {total.name}" + ("" if total.is_given is p.FALSE else ", unless the call gives it")
+        for total in graph.totals
+        if total.is_given is not p.TRUE
     ]
     waits += [f"for {arg.name}, unless it is on the CPU" for arg in op.args if arg.on_host]
     sections = {
         "Schema": [f"{spec.namespace}::{op.schema}"],
-        "Checks on the host": [f"the dtypes of {', '.join(dtypes)}", *_checks(on_host)],
-        "Steps": [line for step in plan.steps for line in _step(python, step)],
-        "Temporaries, besides the patterns' own scratch": temporaries,
+        "Graph, after all passes": program(graph, checks=checks),
+        "Schedules": [line for step in graph.steps for line in _schedule(graph, step)],
         "Host waits on CUDA": waits,
-        "Gradients": [f"{g.argument}, from that of {g.upstream}" for g in op.gradients],
+        "Gradients": [
+            f"{g.argument}, from that of {' and '.join(g.upstreams)}"
+            + "".join(f", by {part.op}" for part in g.parts if isinstance(part, OpCall))
+            for g in op.gradients
+            if g.formula is not None
+        ],
     }
     blocks = ("\n  ".join([f"{title}:", *(lines or ["none"])]) for title, lines in sections.items())
     return "\n\n".join(blocks)
 
 
-def _if(python: PythonPrinter, condition: ex.Expr) -> str:
-    return "" if condition is ex.TRUE else f", if {python(condition).replace('_support.', '')}"
-
-
-def _checks(lines: Iterable[linear.Line]) -> list[str]:
-    messages = (re.sub(r"\{\d\}", "_", failure.message) for failure in linear.failures(lines))
-    return [f"fails with: {message}" for message in dict.fromkeys(messages)]
-
-
-def _step(python: PythonPrinter, plan: StepPlan) -> Iterator[str]:
-    step = plan.step
-    yield f"{plan.number}. {step.title}{_if(python, step.when)}"
-    yield f"   passes: {'its own' if step.user else _PASSES.get(step.pattern, 'one')}"
-    axes = (
-        f"{a.argument} in {'/'.join(d.name for d in a.dtypes) or 'false/true'}" for a in plan.axes
-    )
-    count = math.prod(axis.choices for axis in plan.axes)
-    yield f"   variants: {count}" + f" ({', '.join(axes)})" * (count > 1)
-    if len(plan.modes) > 1:
-        yield f"   loops for its cases: {len(plan.modes)} in each variant"
-    if plan.lifted:
-        yield f"   lifted out of the inner loop: {', '.join(n.rstrip('_') for n in plan.lifted)}"
-    yield from (f"   {c}" for c in _checks(line for f in plan.functions for line in f.lines))
+def _schedule(op: Op, step: Step) -> Iterator[str]:
+    chosen = axes(op, step)
+    yield f"{step.sink.schedule}, for {step.title}"
+    yield f"  passes: {step.sink.passes}"
+    if (count := math.prod(axis.choices for axis in chosen)) > 1:
+        each = (
+            f"{a.argument} in {'/'.join(d.name for d in a.dtypes) or 'false/true'}" for a in chosen
+        )
+        yield f"  variants: {count} ({', '.join(each)})"
+    if len(step.hoisted.modes) > 1:
+        yield f"  loops for its cases: {len(step.hoisted.modes)} in each variant"

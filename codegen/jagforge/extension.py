@@ -10,8 +10,8 @@ from pathlib import Path
 from types import ModuleType
 
 from . import compile as build
-from .emit import render
-from .model import Spec
+from .backend import render
+from .ir.graph import Spec
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
+from .backend import MARK, render, render_reference
 from .check import read_spec
 from .diagnostics import UserError
-from .emit import MARK, render, render_reference
-from .model import Spec
+from .ir.graph import Spec
 
 DEVICES = ("cpu", "cuda")
 _SOURCES = (".h", ".cpp", ".cu", ".cuh")

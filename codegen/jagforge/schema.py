@@ -7,10 +7,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from . import dtypes
-from .check import FILE_KEYS, FORMAT, arguments, holds, op, results
-from .check.patterns import PATTERNS, cumulative, user
-from .check.step import TOTAL_KEYS
-from .model import KINDS
+from .frontend import arguments, holds, op, results
+from .frontend.file import FILE_KEYS, FORMAT
+from .frontend.step import TOTAL_KEYS
+from .ir.graph import KINDS
+from .patterns import built_in, cumulative, user
 
 Schema = dict[str, Any]
 
@@ -42,6 +43,7 @@ def json_schema() -> str:
         "type": {"enum": [name + mark for name in KINDS for mark in ("", "?")]},
         "dtype": dtype,
         "shape": _list(_TEXT),
+        "view": _list(_TEXT),
         "holds": {"type": "string", "examples": holds.FORMS},
         **dict.fromkeys(("flat", "variant", "on_host"), _FLAG),
     }
@@ -52,7 +54,7 @@ def json_schema() -> str:
         "sums": {"enum": [*cumulative.REACHES]},
         **dict.fromkeys("let require write copy add sum min max".split(), _named(_TEXT)),
     }
-    step = _entry(PATTERNS, {name: _entry(p.keys, in_step) for name, p in PATTERNS.items()})
+    step = _entry(built_in(), {name: _entry(p.keys, in_step) for name, p in built_in().items()})
     step |= {"additionalProperties": {"type": "object"}, "minProperties": 1, "maxProperties": 1}
     in_op = {
         "args": _named(_entry((*arguments.KEYS, "before"), declared)),
@@ -62,7 +64,8 @@ def json_schema() -> str:
             _entry(("args", "returns"), dict.fromkeys(("args", "returns"), _named({})))
         ),
         "returns_list": _FLAG,
-        **dict.fromkeys(("require", "let", "backward"), _named(_TEXT)),
+        "backward": {"anyOf": [{"const": "derived"}, _named(_TEXT)]},
+        **dict.fromkeys(("require", "let"), _named(_TEXT)),
     }
     in_pattern = {
         "values": _named({"enum": [*user.VALUE_TYPES]}),

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from .diagnostics import UserError, suggestion
-from .model import Op, OpCall, Spec, parts
+from .ir.formula import OpCall
+from .ir.graph import Op, Spec
 
 
 def find_op(spec: Spec, name: str) -> Op:
@@ -24,6 +25,7 @@ def only(spec: Spec, names: Sequence[str] | None) -> Spec:
         op = find_op(spec, pending.pop())
         if op.name not in needed:
             needed.add(op.name)
-            formulas = (part for gradient in op.gradients for part in parts(gradient.formula))
+            formulas = (part for gradient in op.gradients for part in gradient.parts)
             pending += [formula.op for formula in formulas if isinstance(formula, OpCall)]
+            pending += filter(None, [op.keeper])
     return replace(spec, ops={name: op for name, op in spec.ops.items() if name in needed})

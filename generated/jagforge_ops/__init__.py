@@ -6,6 +6,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 import torch
+import torch as _torch  # which no argument can hide
 
 from . import _loading, _take_over
 from ._take_over import TakeOver
@@ -97,8 +98,8 @@ def permute_1D_sparse_data(
         new_values: Like values, shape [M, ...].
         new_weights: Like weights, shape [M, ...].
     """
-    if torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return torch.ops.jagforge.permute_1D_sparse_data(permute, lengths, values, weights, permuted_lengths_sum, inverse_permute)
+    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
+        return _torch.ops.jagforge.permute_1D_sparse_data(permute, lengths, values, weights, permuted_lengths_sum, inverse_permute)
     return _ops.permute_1D_sparse_data.default(
         permute,
         lengths,
@@ -135,8 +136,8 @@ def permute_2D_sparse_data(
         new_values: Like values, shape [M, ...].
         new_weights: Like weights, shape [M, ...].
     """
-    if torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return torch.ops.jagforge.permute_2D_sparse_data(permute, lengths, values, weights, permuted_lengths_sum)
+    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
+        return _torch.ops.jagforge.permute_2D_sparse_data(permute, lengths, values, weights, permuted_lengths_sum)
     return _ops.permute_2D_sparse_data.default(
         permute,
         lengths,
@@ -173,8 +174,8 @@ def permute_2D_sparse_data_input1D(
         new_values: Like values, shape [M, ...].
         new_weights: Like weights, shape [M, ...].
     """
-    if torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return torch.ops.jagforge.permute_2D_sparse_data_input1D(permute, lengths, values, stride, weights, permuted_lengths_sum)
+    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
+        return _torch.ops.jagforge.permute_2D_sparse_data_input1D(permute, lengths, values, stride, weights, permuted_lengths_sum)
     return _ops.permute_2D_sparse_data_input1D.default(
         permute,
         lengths,
@@ -210,8 +211,8 @@ def keyed_jagged_index_select_dim1(
         new_lengths: Like lengths, shape [keys * J].
         new_weights: Like weights, shape [M, ...].
     """
-    if torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return torch.ops.jagforge.keyed_jagged_index_select_dim1(values, lengths, offsets, indices, batch_size, weights, selected_lengths_sum)
+    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
+        return _torch.ops.jagforge.keyed_jagged_index_select_dim1(values, lengths, offsets, indices, batch_size, weights, selected_lengths_sum)
     return _ops.keyed_jagged_index_select_dim1.default(
         values,
         lengths,
@@ -246,8 +247,8 @@ def permute_pooled_embs_auto_grad(
     Returns:
         permuted: Like pooled_embs.
     """
-    if torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return torch.ops.jagforge.permute_pooled_embs_auto_grad(pooled_embs, offset_dim_list, permute_list, inv_offset_dim_list, inv_permute_list)
+    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
+        return _torch.ops.jagforge.permute_pooled_embs_auto_grad(pooled_embs, offset_dim_list, permute_list, inv_offset_dim_list, inv_permute_list)
     return _ops.permute_pooled_embs_auto_grad.default(
         pooled_embs,
         offset_dim_list,
@@ -275,8 +276,8 @@ def expand_into_jagged_permute(
     Returns:
         sources: The input element of each output. Like input_offset, shape [output_size].
     """
-    if torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return torch.ops.jagforge.expand_into_jagged_permute(permute, input_offset, output_offset, output_size)
+    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
+        return _torch.ops.jagforge.expand_into_jagged_permute(permute, input_offset, output_offset, output_size)
     return _ops.expand_into_jagged_permute.default(
         permute,
         input_offset,
@@ -296,8 +297,8 @@ def invert_permute(
     Returns:
         inverse: Like permute.
     """
-    if torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return torch.ops.jagforge.invert_permute(permute)
+    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
+        return _torch.ops.jagforge.invert_permute(permute)
     return _ops.invert_permute.default(
         permute,
     )
@@ -361,8 +362,8 @@ def block_bucketize_sparse_features(
             bucketize_pos.
         unbucketize_permute: Where each input id went. Like indices, present if sequence.
     """
-    if torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return torch.ops.jagforge.block_bucketize_sparse_features(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)
+    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
+        return _torch.ops.jagforge.block_bucketize_sparse_features(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)
     return _ops.block_bucketize_sparse_features.default(
         lengths,
         indices,
@@ -442,8 +443,8 @@ def block_bucketize_sparse_features_inference(
         bucket_mapping: The rank of each input id. Like indices, present if
             return_bucket_mapping.
     """
-    if torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return torch.ops.jagforge.block_bucketize_sparse_features_inference(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, return_bucket_mapping, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)
+    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
+        return _torch.ops.jagforge.block_bucketize_sparse_features_inference(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, return_bucket_mapping, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)
     return _ops.block_bucketize_sparse_features_inference.default(
         lengths,
         indices,
@@ -521,8 +522,8 @@ def block_bucketize_sparse_features_2d_weights(
             bucketize_pos.
         unbucketize_permute: Where each input id went. Like indices, present if sequence.
     """
-    if torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return torch.ops.jagforge.block_bucketize_sparse_features_2d_weights(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)
+    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
+        return _torch.ops.jagforge.block_bucketize_sparse_features_2d_weights(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)
     return _ops.block_bucketize_sparse_features_2d_weights.default(
         lengths,
         indices,
@@ -556,8 +557,8 @@ def populate_bucketized_permute(
     Returns:
         unbucketize_permute: Like bucket_mapping.
     """
-    if torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return torch.ops.jagforge.populate_bucketized_permute(lengths, bucketized_lengths, bucket_mapping)
+    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
+        return _torch.ops.jagforge.populate_bucketized_permute(lengths, bucketized_lengths, bucket_mapping)
     return _ops.populate_bucketized_permute.default(
         lengths,
         bucketized_lengths,
@@ -590,8 +591,8 @@ def batch_index_select_dim0(
         out: Like inputs, shape [input_num_indices[t], input_columns[t]], in one flat tensor,
             with a part for each t in T.
     """
-    if torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return torch.ops.jagforge.batch_index_select_dim0(inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
+    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
+        return _torch.ops.jagforge.batch_index_select_dim0(inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
     return _ops.batch_index_select_dim0.default(
         inputs,
         indices,
@@ -627,8 +628,8 @@ def batch_index_select_dim0_tensor(
         out: Like inputs, shape [input_num_indices[t], input_columns[t]], in one flat tensor,
             with a part for each t in T.
     """
-    if torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return torch.ops.jagforge.batch_index_select_dim0_tensor(inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
+    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
+        return _torch.ops.jagforge.batch_index_select_dim0_tensor(inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
     return _ops.batch_index_select_dim0_tensor.default(
         inputs,
         indices,
@@ -654,8 +655,8 @@ def group_index_select_dim0(
     Returns:
         out: Like input_group[g], shape [K[g], ...], for each g in G.
     """
-    if torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return torch.ops.jagforge.group_index_select_dim0(input_group, indices_group)
+    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
+        return _torch.ops.jagforge.group_index_select_dim0(input_group, indices_group)
     return _ops.group_index_select_dim0.default(
         input_group,
         indices_group,
@@ -674,8 +675,8 @@ def asynchronous_complete_cumsum(
     Returns:
         sums: Like t_in, shape [rows..., N + 1].
     """
-    if torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return torch.ops.jagforge.asynchronous_complete_cumsum(t_in)
+    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
+        return _torch.ops.jagforge.asynchronous_complete_cumsum(t_in)
     return _ops.asynchronous_complete_cumsum.default(
         t_in,
     )
@@ -693,8 +694,8 @@ def asynchronous_inclusive_cumsum(
     Returns:
         sums: Like t_in.
     """
-    if torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return torch.ops.jagforge.asynchronous_inclusive_cumsum(t_in)
+    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
+        return _torch.ops.jagforge.asynchronous_inclusive_cumsum(t_in)
     return _ops.asynchronous_inclusive_cumsum.default(
         t_in,
     )
@@ -712,8 +713,8 @@ def asynchronous_exclusive_cumsum(
     Returns:
         sums: Like t_in.
     """
-    if torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return torch.ops.jagforge.asynchronous_exclusive_cumsum(t_in)
+    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
+        return _torch.ops.jagforge.asynchronous_exclusive_cumsum(t_in)
     return _ops.asynchronous_exclusive_cumsum.default(
         t_in,
     )
@@ -737,8 +738,8 @@ def segment_sum_csr(
     Returns:
         sums: Like values, shape [K - 1, ...].
     """
-    if torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return torch.ops.jagforge.segment_sum_csr(batch_size, csr_seg, values)
+    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
+        return _torch.ops.jagforge.segment_sum_csr(batch_size, csr_seg, values)
     return _ops.segment_sum_csr.default(
         batch_size,
         csr_seg,
@@ -759,8 +760,8 @@ def offsets_range(
     Returns:
         positions: Like offsets, shape [range_size].
     """
-    if torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return torch.ops.jagforge.offsets_range(offsets, range_size)
+    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
+        return _torch.ops.jagforge.offsets_range(offsets, range_size)
     return _ops.offsets_range.default(
         offsets,
         range_size,
@@ -781,8 +782,8 @@ def lengths_range(
     Returns:
         positions: Like t_in, shape [M].
     """
-    if torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return torch.ops.jagforge.lengths_range(t_in, shape)
+    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
+        return _torch.ops.jagforge.lengths_range(t_in, shape)
     return _ops.lengths_range.default(
         t_in,
         shape,
@@ -808,8 +809,8 @@ def jagged_to_padded_dense(
     Returns:
         padded: Like values, shape [K[0] - 1, max_lengths..., ...].
     """
-    if torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return torch.ops.jagforge.jagged_to_padded_dense(values, offsets, max_lengths, padding_value)
+    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
+        return _torch.ops.jagforge.jagged_to_padded_dense(values, offsets, max_lengths, padding_value)
     return _ops.jagged_to_padded_dense.default(
         values,
         offsets,
@@ -833,8 +834,8 @@ def jagged_2d_to_dense(
     Returns:
         padded: Like values, shape [K - 1, max_sequence_length, ...].
     """
-    if torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return torch.ops.jagforge.jagged_2d_to_dense(values, offsets, max_sequence_length)
+    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
+        return _torch.ops.jagforge.jagged_2d_to_dense(values, offsets, max_sequence_length)
     return _ops.jagged_2d_to_dense.default(
         values,
         offsets,

@@ -9,1050 +9,913 @@ from builtins import range as _range
 
 import torch as _torch
 
-from . import _support
+from . import _gradients, _support
 
 _ops = _torch.ops.jagforge
-
-
-class _permute_1D_sparse_data_(_torch.autograd.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, permute, lengths, values, weights, permuted_lengths_sum, inverse_permute = _call
-        new_lengths, new_values, new_weights = _support.below_autograd(_op_permute_1D_sparse_data, *_call)
-        N = values.size(0)
-        _support.save(_ctx, [lengths, permute], [N, inverse_permute])
-        return _support.outputs(
-            _ctx,
-            (new_lengths, []),
-            (new_values, [values]),
-            (new_weights, [weights]),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [lengths, permute, N, inverse_permute] = _support.saved(_ctx)
-        [_grad_new_lengths, _grad_new_values, _grad_new_weights] = _support.regroup(_grads, _ctx.result_layout)
-        _needed, _result = _ctx.needs_input_grad, [None]
-        _result.append(
-            _ops._permute_1D_backward.default(_grad_new_values, permute, lengths, N, inverse_permute)
-            if _needed[_support.count(_result)] and _grad_new_values is not None
-            else None
-        )
-        _result.append(
-            _ops._permute_1D_backward.default(_grad_new_weights, permute, lengths, N, inverse_permute)
-            if _needed[_support.count(_result)] and _grad_new_weights is not None
-            else None
-        )
-        return (*_result,)
-
-
 _op_permute_1D_sparse_data = _ops.permute_1D_sparse_data.default
-
-
-@_support.autograd_kernel("permute_1D_sparse_data")
-def _autograd_permute_1D_sparse_data(_keyset, permute, lengths, values, weights=None, permuted_lengths_sum=None, inverse_permute=False):
-    _tracked = (values, weights,)
-    if not _support.tracks(_tracked):
-        return _support.below_autograd(_op_permute_1D_sparse_data, _keyset, permute, lengths, values, weights, permuted_lengths_sum, inverse_permute)
-    _flat = _permute_1D_sparse_data_.apply((_keyset, permute, lengths, values, weights, permuted_lengths_sum, inverse_permute), *_tracked)
-    return _flat
-
-
-class __permute_1D_backward_(_torch.autograd.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, permuted, permute, lengths, rows, inverse_permute = _call
-        sums = _support.below_autograd(_op__permute_1D_backward, *_call)
-        M = permuted.size(0)
-        _support.save(_ctx, [lengths, permute], [M, inverse_permute])
-        return _support.outputs(
-            _ctx,
-            (sums, [permuted]),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [lengths, permute, M, inverse_permute] = _support.saved(_ctx)
-        [_grad_sums] = _support.regroup(_grads, _ctx.result_layout)
-        _needed, _result = _ctx.needs_input_grad, [None]
-        _result.append(
-            _ops.permute_1D_sparse_data.default(permute, lengths, _grad_sums, None, M, inverse_permute)[1]
-            if _needed[_support.count(_result)] and _grad_sums is not None
-            else None
-        )
-        return (*_result,)
-
-
 _op__permute_1D_backward = _ops._permute_1D_backward.default
-
-
-@_support.autograd_kernel("_permute_1D_backward")
-def _autograd__permute_1D_backward(_keyset, permuted, permute, lengths, rows, inverse_permute):
-    _tracked = (permuted,)
-    if not _support.tracks(_tracked):
-        return _support.below_autograd(_op__permute_1D_backward, _keyset, permuted, permute, lengths, rows, inverse_permute)
-    _flat = __permute_1D_backward_.apply((_keyset, permuted, permute, lengths, rows, inverse_permute), *_tracked)
-    return _flat[0]
-
-
-class _permute_2D_sparse_data_(_torch.autograd.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, permute, lengths, values, weights, permuted_lengths_sum = _call
-        new_lengths, new_values, new_weights = _support.below_autograd(_op_permute_2D_sparse_data, *_call)
-        B = lengths.size(1)
-        N = values.size(0)
-        _support.save(_ctx, [lengths, permute], [B, N])
-        return _support.outputs(
-            _ctx,
-            (new_lengths, []),
-            (new_values, [values]),
-            (new_weights, [weights]),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [lengths, permute, B, N] = _support.saved(_ctx)
-        [_grad_new_lengths, _grad_new_values, _grad_new_weights] = _support.regroup(_grads, _ctx.result_layout)
-        _needed, _result = _ctx.needs_input_grad, [None]
-        _result.append(
-            _ops._permute_2D_backward.default(_grad_new_values, permute, lengths, B, N)
-            if _needed[_support.count(_result)] and _grad_new_values is not None
-            else None
-        )
-        _result.append(
-            _ops._permute_2D_backward.default(_grad_new_weights, permute, lengths, B, N)
-            if _needed[_support.count(_result)] and _grad_new_weights is not None
-            else None
-        )
-        return (*_result,)
-
-
 _op_permute_2D_sparse_data = _ops.permute_2D_sparse_data.default
-
-
-@_support.autograd_kernel("permute_2D_sparse_data")
-def _autograd_permute_2D_sparse_data(_keyset, permute, lengths, values, weights=None, permuted_lengths_sum=None):
-    _tracked = (values, weights,)
-    if not _support.tracks(_tracked):
-        return _support.below_autograd(_op_permute_2D_sparse_data, _keyset, permute, lengths, values, weights, permuted_lengths_sum)
-    _flat = _permute_2D_sparse_data_.apply((_keyset, permute, lengths, values, weights, permuted_lengths_sum), *_tracked)
-    return _flat
-
-
-class _permute_2D_sparse_data_input1D_(_torch.autograd.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, permute, lengths, values, stride, weights, permuted_lengths_sum = _call
-        new_lengths, new_values, new_weights = _support.below_autograd(_op_permute_2D_sparse_data_input1D, *_call)
-        N = values.size(0)
-        _support.save(_ctx, [lengths, permute], [N, stride])
-        return _support.outputs(
-            _ctx,
-            (new_lengths, []),
-            (new_values, [values]),
-            (new_weights, [weights]),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [lengths, permute, N, stride] = _support.saved(_ctx)
-        [_grad_new_lengths, _grad_new_values, _grad_new_weights] = _support.regroup(_grads, _ctx.result_layout)
-        _needed, _result = _ctx.needs_input_grad, [None]
-        _result.append(
-            _ops._permute_2D_backward.default(_grad_new_values, permute, lengths, stride, N)
-            if _needed[_support.count(_result)] and _grad_new_values is not None
-            else None
-        )
-        _result.append(
-            _ops._permute_2D_backward.default(_grad_new_weights, permute, lengths, stride, N)
-            if _needed[_support.count(_result)] and _grad_new_weights is not None
-            else None
-        )
-        return (*_result,)
-
-
 _op_permute_2D_sparse_data_input1D = _ops.permute_2D_sparse_data_input1D.default
-
-
-@_support.autograd_kernel("permute_2D_sparse_data_input1D")
-def _autograd_permute_2D_sparse_data_input1D(_keyset, permute, lengths, values, stride, weights=None, permuted_lengths_sum=None):
-    _tracked = (values, weights,)
-    if not _support.tracks(_tracked):
-        return _support.below_autograd(_op_permute_2D_sparse_data_input1D, _keyset, permute, lengths, values, stride, weights, permuted_lengths_sum)
-    _flat = _permute_2D_sparse_data_input1D_.apply((_keyset, permute, lengths, values, stride, weights, permuted_lengths_sum), *_tracked)
-    return _flat
-
-
-class __permute_2D_backward_(_torch.autograd.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, permuted, permute, lengths, stride, rows = _call
-        sums = _support.below_autograd(_op__permute_2D_backward, *_call)
-        M = permuted.size(0)
-        _support.save(_ctx, [lengths, permute], [M, stride])
-        return _support.outputs(
-            _ctx,
-            (sums, [permuted]),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [lengths, permute, M, stride] = _support.saved(_ctx)
-        [_grad_sums] = _support.regroup(_grads, _ctx.result_layout)
-        _needed, _result = _ctx.needs_input_grad, [None]
-        _result.append(
-            _ops.permute_2D_sparse_data_input1D.default(permute, lengths, _grad_sums, stride, None, M)[1]
-            if _needed[_support.count(_result)] and _grad_sums is not None
-            else None
-        )
-        return (*_result,)
-
-
 _op__permute_2D_backward = _ops._permute_2D_backward.default
-
-
-@_support.autograd_kernel("_permute_2D_backward")
-def _autograd__permute_2D_backward(_keyset, permuted, permute, lengths, stride, rows):
-    _tracked = (permuted,)
-    if not _support.tracks(_tracked):
-        return _support.below_autograd(_op__permute_2D_backward, _keyset, permuted, permute, lengths, stride, rows)
-    _flat = __permute_2D_backward_.apply((_keyset, permuted, permute, lengths, stride, rows), *_tracked)
-    return _flat[0]
-
-
-class _keyed_jagged_index_select_dim1_(_torch.autograd.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, values, lengths, offsets, indices, batch_size, weights, selected_lengths_sum = _call
-        new_values, new_lengths, new_weights, *_ = _support.below_autograd(_op_keyed_jagged_index_select_dim1, *_call) + [None]
-        N = values.size(0)
-        _support.save(_ctx, [indices, lengths], [N, batch_size])
-        return _support.outputs(
-            _ctx,
-            (new_values, [values]),
-            (new_lengths, []),
-            (new_weights, [weights]),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [indices, lengths, N, batch_size] = _support.saved(_ctx)
-        [_grad_new_values, _grad_new_lengths, _grad_new_weights] = _support.regroup(_grads, _ctx.result_layout)
-        _needed, _result = _ctx.needs_input_grad, [None]
-        _result.append(
-            _ops._keyed_select_backward.default(_grad_new_values, lengths, indices, batch_size, N)
-            if _needed[_support.count(_result)] and _grad_new_values is not None
-            else None
-        )
-        _result.append(
-            _ops._keyed_select_backward.default(_grad_new_weights, lengths, indices, batch_size, N)
-            if _needed[_support.count(_result)] and _grad_new_weights is not None
-            else None
-        )
-        return (*_result,)
-
-
 _op_keyed_jagged_index_select_dim1 = _ops.keyed_jagged_index_select_dim1.default
-
-
-@_support.autograd_kernel("keyed_jagged_index_select_dim1")
-def _autograd_keyed_jagged_index_select_dim1(_keyset, values, lengths, offsets, indices, batch_size, weights=None, selected_lengths_sum=None):
-    _tracked = (values, weights,)
-    if not _support.tracks(_tracked):
-        return _support.below_autograd(_op_keyed_jagged_index_select_dim1, _keyset, values, lengths, offsets, indices, batch_size, weights, selected_lengths_sum)
-    _flat = _keyed_jagged_index_select_dim1_.apply((_keyset, values, lengths, offsets, indices, batch_size, weights, selected_lengths_sum), *_tracked)
-    return _support.present(_flat)
-
-
-_support.without_gradient("_keyed_select_backward", floating=True)
-
-
-class _permute_pooled_embs_auto_grad_(_torch.autograd.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, pooled_embs, offset_dim_list, permute_list, inv_offset_dim_list, inv_permute_list = _call
-        permuted = _support.below_autograd(_op_permute_pooled_embs_auto_grad, *_call)
-        _support.save(_ctx, [inv_offset_dim_list, inv_permute_list, offset_dim_list, permute_list], [])
-        return _support.outputs(
-            _ctx,
-            (permuted, [pooled_embs]),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [inv_offset_dim_list, inv_permute_list, offset_dim_list, permute_list] = _support.saved(_ctx)
-        [_grad_permuted] = _support.regroup(_grads, _ctx.result_layout)
-        _needed, _result = _ctx.needs_input_grad, [None]
-        _result.append(
-            _ops.permute_pooled_embs_auto_grad.default(_grad_permuted, inv_offset_dim_list, inv_permute_list, offset_dim_list, permute_list)
-            if _needed[_support.count(_result)] and _grad_permuted is not None
-            else None
-        )
-        return (*_result,)
-
-
+_op__keyed_select_backward = _ops._keyed_select_backward.default
 _op_permute_pooled_embs_auto_grad = _ops.permute_pooled_embs_auto_grad.default
-
-
-@_support.autograd_kernel("permute_pooled_embs_auto_grad")
-def _autograd_permute_pooled_embs_auto_grad(_keyset, pooled_embs, offset_dim_list, permute_list, inv_offset_dim_list, inv_permute_list):
-    _tracked = (pooled_embs,)
-    if not _support.tracks(_tracked):
-        return _support.below_autograd(_op_permute_pooled_embs_auto_grad, _keyset, pooled_embs, offset_dim_list, permute_list, inv_offset_dim_list, inv_permute_list)
-    _flat = _permute_pooled_embs_auto_grad_.apply((_keyset, pooled_embs, offset_dim_list, permute_list, inv_offset_dim_list, inv_permute_list), *_tracked)
-    return _flat[0]
-
-
-_support.without_gradient("expand_into_jagged_permute", floating=False)
-
-
-_support.without_gradient("invert_permute", floating=False)
-
-
-class _block_bucketize_sparse_features_(_torch.autograd.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature = _call
-        new_lengths, new_indices, new_weights, new_pos, unbucketize_permute = _support.below_autograd(_op_block_bucketize_sparse_features, *_call)
-        _support.save(_ctx, [batch_size_per_feature, block_bucketize_pos, block_sizes, indices, keep_orig_idx_per_feature, lengths, total_num_blocks], [keep_orig_idx, max_B, my_size])
-        return _support.outputs(
-            _ctx,
-            (new_lengths, []),
-            (new_indices, []),
-            (new_weights, [weights]),
-            (new_pos, []),
-            (unbucketize_permute, []),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [batch_size_per_feature, block_bucketize_pos, block_sizes, indices, keep_orig_idx_per_feature, lengths, total_num_blocks, keep_orig_idx, max_B, my_size] = _support.saved(_ctx)
-        [_grad_new_lengths, _grad_new_indices, _grad_new_weights, _grad_new_pos, _grad_unbucketize_permute] = _support.regroup(_grads, _ctx.result_layout)
-        _needed, _result = _ctx.needs_input_grad, [None]
-        _result.append(
-            _ops.group_index_select_dim0.default([_grad_new_weights], [_ops.block_bucketize_sparse_features.default(lengths, indices, False, True, block_sizes, my_size, None, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)[4]])[0]
-            if _needed[_support.count(_result)] and _grad_new_weights is not None
-            else None
-        )
-        return (*_result,)
-
-
+_op_expand_into_jagged_permute = _ops.expand_into_jagged_permute.default
+_op_invert_permute = _ops.invert_permute.default
 _op_block_bucketize_sparse_features = _ops.block_bucketize_sparse_features.default
-
-
-@_support.autograd_kernel("block_bucketize_sparse_features")
-def _autograd_block_bucketize_sparse_features(_keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights=None, batch_size_per_feature=None, max_B=-1, block_bucketize_pos=None, keep_orig_idx=False, total_num_blocks=None, keep_orig_idx_per_feature=None):
-    _tracked = (weights,)
-    if not _support.tracks(_tracked):
-        return _support.below_autograd(_op_block_bucketize_sparse_features, _keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)
-    _flat = _block_bucketize_sparse_features_.apply((_keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature), *_tracked)
-    return _flat
-
-
-class _block_bucketize_sparse_features_inference_(_torch.autograd.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, return_bucket_mapping, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature = _call
-        new_lengths, new_indices, new_weights, new_pos, unbucketize_permute, bucket_mapping = _support.below_autograd(_op_block_bucketize_sparse_features_inference, *_call)
-        _support.save(_ctx, [batch_size_per_feature, block_bucketize_pos, block_sizes, indices, keep_orig_idx_per_feature, lengths, total_num_blocks], [keep_orig_idx, max_B, my_size])
-        return _support.outputs(
-            _ctx,
-            (new_lengths, []),
-            (new_indices, []),
-            (new_weights, [weights]),
-            (new_pos, []),
-            (unbucketize_permute, []),
-            (bucket_mapping, []),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [batch_size_per_feature, block_bucketize_pos, block_sizes, indices, keep_orig_idx_per_feature, lengths, total_num_blocks, keep_orig_idx, max_B, my_size] = _support.saved(_ctx)
-        [_grad_new_lengths, _grad_new_indices, _grad_new_weights, _grad_new_pos, _grad_unbucketize_permute, _grad_bucket_mapping] = _support.regroup(_grads, _ctx.result_layout)
-        _needed, _result = _ctx.needs_input_grad, [None]
-        _result.append(
-            _ops.group_index_select_dim0.default([_grad_new_weights], [_ops.block_bucketize_sparse_features.default(lengths, indices, False, True, block_sizes, my_size, None, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)[4]])[0]
-            if _needed[_support.count(_result)] and _grad_new_weights is not None
-            else None
-        )
-        return (*_result,)
-
-
 _op_block_bucketize_sparse_features_inference = _ops.block_bucketize_sparse_features_inference.default
-
-
-@_support.autograd_kernel("block_bucketize_sparse_features_inference")
-def _autograd_block_bucketize_sparse_features_inference(_keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights=None, batch_size_per_feature=None, max_B=-1, block_bucketize_pos=None, return_bucket_mapping=False, keep_orig_idx=False, total_num_blocks=None, keep_orig_idx_per_feature=None):
-    _tracked = (weights,)
-    if not _support.tracks(_tracked):
-        return _support.below_autograd(_op_block_bucketize_sparse_features_inference, _keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, return_bucket_mapping, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)
-    _flat = _block_bucketize_sparse_features_inference_.apply((_keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, return_bucket_mapping, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature), *_tracked)
-    return _flat
-
-
-class _block_bucketize_sparse_features_2d_weights_(_torch.autograd.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature = _call
-        new_lengths, new_indices, new_weights, new_pos, unbucketize_permute = _support.below_autograd(_op_block_bucketize_sparse_features_2d_weights, *_call)
-        _support.save(_ctx, [batch_size_per_feature, block_bucketize_pos, block_sizes, indices, keep_orig_idx_per_feature, lengths, total_num_blocks], [keep_orig_idx, max_B, my_size])
-        return _support.outputs(
-            _ctx,
-            (new_lengths, []),
-            (new_indices, []),
-            (new_weights, [weights]),
-            (new_pos, []),
-            (unbucketize_permute, []),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [batch_size_per_feature, block_bucketize_pos, block_sizes, indices, keep_orig_idx_per_feature, lengths, total_num_blocks, keep_orig_idx, max_B, my_size] = _support.saved(_ctx)
-        [_grad_new_lengths, _grad_new_indices, _grad_new_weights, _grad_new_pos, _grad_unbucketize_permute] = _support.regroup(_grads, _ctx.result_layout)
-        _needed, _result = _ctx.needs_input_grad, [None]
-        _result.append(
-            _ops.group_index_select_dim0.default([_grad_new_weights], [_ops.block_bucketize_sparse_features.default(lengths, indices, False, True, block_sizes, my_size, None, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)[4]])[0]
-            if _needed[_support.count(_result)] and _grad_new_weights is not None
-            else None
-        )
-        return (*_result,)
-
-
 _op_block_bucketize_sparse_features_2d_weights = _ops.block_bucketize_sparse_features_2d_weights.default
-
-
-@_support.autograd_kernel("block_bucketize_sparse_features_2d_weights")
-def _autograd_block_bucketize_sparse_features_2d_weights(_keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim=1, batch_size_per_feature=None, max_B=-1, block_bucketize_pos=None, keep_orig_idx=False, total_num_blocks=None, keep_orig_idx_per_feature=None):
-    _tracked = (weights,)
-    if not _support.tracks(_tracked):
-        return _support.below_autograd(_op_block_bucketize_sparse_features_2d_weights, _keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)
-    _flat = _block_bucketize_sparse_features_2d_weights_.apply((_keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature), *_tracked)
-    return _flat
-
-
-_support.without_gradient("populate_bucketized_permute", floating=False)
-
-
-class _batch_index_select_dim0_(_torch.autograd.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1 = _call
-        out = _support.below_autograd(_op_batch_index_select_dim0, *_call)
-        _support.save(_ctx, [indices], [input_columns, input_num_indices, input_rows, permute_output_dim_0_1])
-        return _support.outputs(
-            _ctx,
-            (out, [inputs]),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [indices, input_columns, input_num_indices, input_rows, permute_output_dim_0_1] = _support.saved(_ctx)
-        [_grad_out] = _support.regroup(_grads, _ctx.result_layout)
-        _needed, _result = _ctx.needs_input_grad, [None]
-        _result.append(
-            _ops._batch_index_select_backward.default(_grad_out, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
-            if _needed[_support.count(_result)] and _grad_out is not None
-            else None
-        )
-        return (*_result,)
-
-
+_op_populate_bucketized_permute = _ops.populate_bucketized_permute.default
 _op_batch_index_select_dim0 = _ops.batch_index_select_dim0.default
-
-
-@_support.autograd_kernel("batch_index_select_dim0")
-def _autograd_batch_index_select_dim0(_keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1=False):
-    _tracked = (inputs,)
-    if not _support.tracks(_tracked):
-        return _support.below_autograd(_op_batch_index_select_dim0, _keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
-    _flat = _batch_index_select_dim0_.apply((_keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1), *_tracked)
-    return _flat[0]
-
-
-class __batch_index_select_backward_(_torch.autograd.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1 = _call
-        sums = _support.below_autograd(_op__batch_index_select_backward, *_call)
-        _support.save(_ctx, [indices], [input_columns, input_num_indices, input_rows, permute_output_dim_0_1])
-        return _support.outputs(
-            _ctx,
-            (sums, [picked]),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [indices, input_columns, input_num_indices, input_rows, permute_output_dim_0_1] = _support.saved(_ctx)
-        [_grad_sums] = _support.regroup(_grads, _ctx.result_layout)
-        _needed, _result = _ctx.needs_input_grad, [None]
-        _result.append(
-            _ops.batch_index_select_dim0.default(_grad_sums, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
-            if _needed[_support.count(_result)] and _grad_sums is not None
-            else None
-        )
-        return (*_result,)
-
-
 _op__batch_index_select_backward = _ops._batch_index_select_backward.default
-
-
-@_support.autograd_kernel("_batch_index_select_backward")
-def _autograd__batch_index_select_backward(_keyset, picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1):
-    _tracked = (picked,)
-    if not _support.tracks(_tracked):
-        return _support.below_autograd(_op__batch_index_select_backward, _keyset, picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
-    _flat = __batch_index_select_backward_.apply((_keyset, picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1), *_tracked)
-    return _flat[0]
-
-
-class _batch_index_select_dim0_tensor_(_torch.autograd.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1 = _call
-        out = _support.below_autograd(_op_batch_index_select_dim0_tensor, *_call)
-        E = inputs.size(0)
-        _support.save(_ctx, [indices, input_columns, input_num_indices, input_rows], [E, permute_output_dim_0_1])
-        return _support.outputs(
-            _ctx,
-            (out, [inputs]),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [indices, input_columns, input_num_indices, input_rows, E, permute_output_dim_0_1] = _support.saved(_ctx)
-        [_grad_out] = _support.regroup(_grads, _ctx.result_layout)
-        _needed, _result = _ctx.needs_input_grad, [None]
-        _result.append(
-            _ops._batch_index_select_tensor_backward.default(_grad_out, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, E)
-            if _needed[_support.count(_result)] and _grad_out is not None
-            else None
-        )
-        return (*_result,)
-
-
 _op_batch_index_select_dim0_tensor = _ops.batch_index_select_dim0_tensor.default
-
-
-@_support.autograd_kernel("batch_index_select_dim0_tensor")
-def _autograd_batch_index_select_dim0_tensor(_keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1=False):
-    _tracked = (inputs,)
-    if not _support.tracks(_tracked):
-        return _support.below_autograd(_op_batch_index_select_dim0_tensor, _keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
-    _flat = _batch_index_select_dim0_tensor_.apply((_keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1), *_tracked)
-    return _flat[0]
-
-
-class __batch_index_select_tensor_backward_(_torch.autograd.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, size = _call
-        sums = _support.below_autograd(_op__batch_index_select_tensor_backward, *_call)
-        _support.save(_ctx, [indices, input_columns, input_num_indices, input_rows], [permute_output_dim_0_1])
-        return _support.outputs(
-            _ctx,
-            (sums, [picked]),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [indices, input_columns, input_num_indices, input_rows, permute_output_dim_0_1] = _support.saved(_ctx)
-        [_grad_sums] = _support.regroup(_grads, _ctx.result_layout)
-        _needed, _result = _ctx.needs_input_grad, [None]
-        _result.append(
-            _ops.batch_index_select_dim0_tensor.default(_grad_sums, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
-            if _needed[_support.count(_result)] and _grad_sums is not None
-            else None
-        )
-        return (*_result,)
-
-
 _op__batch_index_select_tensor_backward = _ops._batch_index_select_tensor_backward.default
-
-
-@_support.autograd_kernel("_batch_index_select_tensor_backward")
-def _autograd__batch_index_select_tensor_backward(_keyset, picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, size):
-    _tracked = (picked,)
-    if not _support.tracks(_tracked):
-        return _support.below_autograd(_op__batch_index_select_tensor_backward, _keyset, picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, size)
-    _flat = __batch_index_select_tensor_backward_.apply((_keyset, picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, size), *_tracked)
-    return _flat[0]
-
-
-class _group_index_select_dim0_(_torch.autograd.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, input_group, indices_group = _call
-        out = _support.below_autograd(_op_group_index_select_dim0, *_call)
-        G = _support.count(input_group)
-        R = [input_group[g].size(0) for g in _range(G)]
-        _support.save(_ctx, [indices_group], [R])
-        return _support.outputs(
-            _ctx,
-            (out, [input_group]),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [indices_group, R] = _support.saved(_ctx)
-        [_grad_out] = _support.regroup(_grads, _ctx.result_layout)
-        _needed, _result = _ctx.needs_input_grad, [None]
-        _result += _support.item_gradients(
-            _needed[_support.count(_result) :],
-            _grad_out,
-            lambda _pick: _ops._group_index_select_backward.default(_pick(_grad_out), _pick(indices_group), _pick(R)),
-        )
-        return (*_result,)
-
-
 _op_group_index_select_dim0 = _ops.group_index_select_dim0.default
-
-
-@_support.autograd_kernel("group_index_select_dim0")
-def _autograd_group_index_select_dim0(_keyset, input_group, indices_group):
-    _tracked = (*input_group,)
-    if not _support.tracks(_tracked):
-        return _support.below_autograd(_op_group_index_select_dim0, _keyset, input_group, indices_group)
-    _flat = _group_index_select_dim0_.apply((_keyset, input_group, indices_group), *_tracked)
-    return [*_flat]
-
-
-class __group_index_select_backward_(_torch.autograd.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, picked, indices_group, rows = _call
-        sums = _support.below_autograd(_op__group_index_select_backward, *_call)
-        _support.save(_ctx, [indices_group], [])
-        return _support.outputs(
-            _ctx,
-            (sums, [picked]),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [indices_group] = _support.saved(_ctx)
-        [_grad_sums] = _support.regroup(_grads, _ctx.result_layout)
-        _needed, _result = _ctx.needs_input_grad, [None]
-        _result += _support.item_gradients(
-            _needed[_support.count(_result) :],
-            _grad_sums,
-            lambda _pick: _ops.group_index_select_dim0.default(_pick(_grad_sums), _pick(indices_group)),
-        )
-        return (*_result,)
-
-
 _op__group_index_select_backward = _ops._group_index_select_backward.default
-
-
-@_support.autograd_kernel("_group_index_select_backward")
-def _autograd__group_index_select_backward(_keyset, picked, indices_group, rows):
-    _tracked = (*picked,)
-    if not _support.tracks(_tracked):
-        return _support.below_autograd(_op__group_index_select_backward, _keyset, picked, indices_group, rows)
-    _flat = __group_index_select_backward_.apply((_keyset, picked, indices_group, rows), *_tracked)
-    return [*_flat]
-
-
-class _asynchronous_complete_cumsum_(_torch.autograd.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, t_in = _call
-        sums = _support.below_autograd(_op_asynchronous_complete_cumsum, *_call)
-        _support.save(_ctx, [], [])
-        return _support.outputs(
-            _ctx,
-            (sums, [t_in]),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [] = _support.saved(_ctx)
-        [_grad_sums] = _support.regroup(_grads, _ctx.result_layout)
-        _needed, _result = _ctx.needs_input_grad, [None]
-        _result.append(
-            _ops._complete_cumsum_backward.default(_grad_sums)
-            if _needed[_support.count(_result)] and _grad_sums is not None
-            else None
-        )
-        return (*_result,)
-
-
 _op_asynchronous_complete_cumsum = _ops.asynchronous_complete_cumsum.default
-
-
-@_support.autograd_kernel("asynchronous_complete_cumsum")
-def _autograd_asynchronous_complete_cumsum(_keyset, t_in):
-    _tracked = (t_in,)
-    if not _support.tracks(_tracked):
-        return _support.below_autograd(_op_asynchronous_complete_cumsum, _keyset, t_in)
-    _flat = _asynchronous_complete_cumsum_.apply((_keyset, t_in), *_tracked)
-    return _flat[0]
-
-
-class __complete_cumsum_backward_(_torch.autograd.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, terms = _call
-        sums = _support.below_autograd(_op__complete_cumsum_backward, *_call)
-        _support.save(_ctx, [], [])
-        return _support.outputs(
-            _ctx,
-            (sums, [terms]),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [] = _support.saved(_ctx)
-        [_grad_sums] = _support.regroup(_grads, _ctx.result_layout)
-        _needed, _result = _ctx.needs_input_grad, [None]
-        _result.append(
-            _ops.asynchronous_complete_cumsum.default(_grad_sums)
-            if _needed[_support.count(_result)] and _grad_sums is not None
-            else None
-        )
-        return (*_result,)
-
-
 _op__complete_cumsum_backward = _ops._complete_cumsum_backward.default
-
-
-@_support.autograd_kernel("_complete_cumsum_backward")
-def _autograd__complete_cumsum_backward(_keyset, terms):
-    _tracked = (terms,)
-    if not _support.tracks(_tracked):
-        return _support.below_autograd(_op__complete_cumsum_backward, _keyset, terms)
-    _flat = __complete_cumsum_backward_.apply((_keyset, terms), *_tracked)
-    return _flat[0]
-
-
-class _asynchronous_inclusive_cumsum_(_torch.autograd.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, t_in = _call
-        sums = _support.below_autograd(_op_asynchronous_inclusive_cumsum, *_call)
-        _support.save(_ctx, [], [])
-        return _support.outputs(
-            _ctx,
-            (sums, [t_in]),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [] = _support.saved(_ctx)
-        [_grad_sums] = _support.regroup(_grads, _ctx.result_layout)
-        _needed, _result = _ctx.needs_input_grad, [None]
-        _result.append(
-            _ops._inclusive_cumsum_backward.default(_grad_sums)
-            if _needed[_support.count(_result)] and _grad_sums is not None
-            else None
-        )
-        return (*_result,)
-
-
 _op_asynchronous_inclusive_cumsum = _ops.asynchronous_inclusive_cumsum.default
-
-
-@_support.autograd_kernel("asynchronous_inclusive_cumsum")
-def _autograd_asynchronous_inclusive_cumsum(_keyset, t_in):
-    _tracked = (t_in,)
-    if not _support.tracks(_tracked):
-        return _support.below_autograd(_op_asynchronous_inclusive_cumsum, _keyset, t_in)
-    _flat = _asynchronous_inclusive_cumsum_.apply((_keyset, t_in), *_tracked)
-    return _flat[0]
-
-
-class __inclusive_cumsum_backward_(_torch.autograd.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, t_in = _call
-        sums = _support.below_autograd(_op__inclusive_cumsum_backward, *_call)
-        _support.save(_ctx, [], [])
-        return _support.outputs(
-            _ctx,
-            (sums, [t_in]),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [] = _support.saved(_ctx)
-        [_grad_sums] = _support.regroup(_grads, _ctx.result_layout)
-        _needed, _result = _ctx.needs_input_grad, [None]
-        _result.append(
-            _ops.asynchronous_inclusive_cumsum.default(_grad_sums)
-            if _needed[_support.count(_result)] and _grad_sums is not None
-            else None
-        )
-        return (*_result,)
-
-
 _op__inclusive_cumsum_backward = _ops._inclusive_cumsum_backward.default
-
-
-@_support.autograd_kernel("_inclusive_cumsum_backward")
-def _autograd__inclusive_cumsum_backward(_keyset, t_in):
-    _tracked = (t_in,)
-    if not _support.tracks(_tracked):
-        return _support.below_autograd(_op__inclusive_cumsum_backward, _keyset, t_in)
-    _flat = __inclusive_cumsum_backward_.apply((_keyset, t_in), *_tracked)
-    return _flat[0]
-
-
-class _asynchronous_exclusive_cumsum_(_torch.autograd.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, t_in = _call
-        sums = _support.below_autograd(_op_asynchronous_exclusive_cumsum, *_call)
-        _support.save(_ctx, [], [])
-        return _support.outputs(
-            _ctx,
-            (sums, [t_in]),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [] = _support.saved(_ctx)
-        [_grad_sums] = _support.regroup(_grads, _ctx.result_layout)
-        _needed, _result = _ctx.needs_input_grad, [None]
-        _result.append(
-            _ops._exclusive_cumsum_backward.default(_grad_sums)
-            if _needed[_support.count(_result)] and _grad_sums is not None
-            else None
-        )
-        return (*_result,)
-
-
 _op_asynchronous_exclusive_cumsum = _ops.asynchronous_exclusive_cumsum.default
-
-
-@_support.autograd_kernel("asynchronous_exclusive_cumsum")
-def _autograd_asynchronous_exclusive_cumsum(_keyset, t_in):
-    _tracked = (t_in,)
-    if not _support.tracks(_tracked):
-        return _support.below_autograd(_op_asynchronous_exclusive_cumsum, _keyset, t_in)
-    _flat = _asynchronous_exclusive_cumsum_.apply((_keyset, t_in), *_tracked)
-    return _flat[0]
-
-
-class __exclusive_cumsum_backward_(_torch.autograd.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, t_in = _call
-        sums = _support.below_autograd(_op__exclusive_cumsum_backward, *_call)
-        _support.save(_ctx, [], [])
-        return _support.outputs(
-            _ctx,
-            (sums, [t_in]),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [] = _support.saved(_ctx)
-        [_grad_sums] = _support.regroup(_grads, _ctx.result_layout)
-        _needed, _result = _ctx.needs_input_grad, [None]
-        _result.append(
-            _ops.asynchronous_exclusive_cumsum.default(_grad_sums)
-            if _needed[_support.count(_result)] and _grad_sums is not None
-            else None
-        )
-        return (*_result,)
-
-
 _op__exclusive_cumsum_backward = _ops._exclusive_cumsum_backward.default
-
-
-@_support.autograd_kernel("_exclusive_cumsum_backward")
-def _autograd__exclusive_cumsum_backward(_keyset, t_in):
-    _tracked = (t_in,)
-    if not _support.tracks(_tracked):
-        return _support.below_autograd(_op__exclusive_cumsum_backward, _keyset, t_in)
-    _flat = __exclusive_cumsum_backward_.apply((_keyset, t_in), *_tracked)
-    return _flat[0]
-
-
-class _segment_sum_csr_(_torch.autograd.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, batch_size, csr_seg, values = _call
-        sums = _support.below_autograd(_op_segment_sum_csr, *_call)
-        N = values.size(0)
-        _support.save(_ctx, [csr_seg], [N, batch_size])
-        return _support.outputs(
-            _ctx,
-            (sums, [values]),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [csr_seg, N, batch_size] = _support.saved(_ctx)
-        [_grad_sums] = _support.regroup(_grads, _ctx.result_layout)
-        _needed, _result = _ctx.needs_input_grad, [None]
-        _result.append(
-            _ops._segment_sum_backward.default(_grad_sums, batch_size, csr_seg, N)
-            if _needed[_support.count(_result)] and _grad_sums is not None
-            else None
-        )
-        return (*_result,)
-
-
 _op_segment_sum_csr = _ops.segment_sum_csr.default
-
-
-@_support.autograd_kernel("segment_sum_csr")
-def _autograd_segment_sum_csr(_keyset, batch_size, csr_seg, values):
-    _tracked = (values,)
-    if not _support.tracks(_tracked):
-        return _support.below_autograd(_op_segment_sum_csr, _keyset, batch_size, csr_seg, values)
-    _flat = _segment_sum_csr_.apply((_keyset, batch_size, csr_seg, values), *_tracked)
-    return _flat[0]
-
-
-class __segment_sum_backward_(_torch.autograd.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, sums, batch_size, csr_seg, N = _call
-        repeated = _support.below_autograd(_op__segment_sum_backward, *_call)
-        _support.save(_ctx, [csr_seg], [batch_size])
-        return _support.outputs(
-            _ctx,
-            (repeated, [sums]),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [csr_seg, batch_size] = _support.saved(_ctx)
-        [_grad_repeated] = _support.regroup(_grads, _ctx.result_layout)
-        _needed, _result = _ctx.needs_input_grad, [None]
-        _result.append(
-            _ops.segment_sum_csr.default(batch_size, csr_seg, _grad_repeated)
-            if _needed[_support.count(_result)] and _grad_repeated is not None
-            else None
-        )
-        return (*_result,)
-
-
 _op__segment_sum_backward = _ops._segment_sum_backward.default
-
-
-@_support.autograd_kernel("_segment_sum_backward")
-def _autograd__segment_sum_backward(_keyset, sums, batch_size, csr_seg, N):
-    _tracked = (sums,)
-    if not _support.tracks(_tracked):
-        return _support.below_autograd(_op__segment_sum_backward, _keyset, sums, batch_size, csr_seg, N)
-    _flat = __segment_sum_backward_.apply((_keyset, sums, batch_size, csr_seg, N), *_tracked)
-    return _flat[0]
-
-
-_support.without_gradient("offsets_range", floating=False)
-
-
-_support.without_gradient("lengths_range", floating=False)
-
-
-class _jagged_to_padded_dense_(_torch.autograd.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, values, offsets, max_lengths, padding_value = _call
-        padded = _support.below_autograd(_op_jagged_to_padded_dense, *_call)
-        N = values.size(0)
-        _support.save(_ctx, [offsets], [N, max_lengths])
-        return _support.outputs(
-            _ctx,
-            (padded, [values]),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [offsets, N, max_lengths] = _support.saved(_ctx)
-        [_grad_padded] = _support.regroup(_grads, _ctx.result_layout)
-        _needed, _result = _ctx.needs_input_grad, [None]
-        _result.append(
-            _ops._unpad.default(_grad_padded, offsets, max_lengths, N)
-            if _needed[_support.count(_result)] and _grad_padded is not None
-            else None
-        )
-        return (*_result,)
-
-
+_op_offsets_range = _ops.offsets_range.default
+_op_lengths_range = _ops.lengths_range.default
 _op_jagged_to_padded_dense = _ops.jagged_to_padded_dense.default
-
-
-@_support.autograd_kernel("jagged_to_padded_dense")
-def _autograd_jagged_to_padded_dense(_keyset, values, offsets, max_lengths, padding_value=0.0):
-    _tracked = (values,)
-    if not _support.tracks(_tracked):
-        return _support.below_autograd(_op_jagged_to_padded_dense, _keyset, values, offsets, max_lengths, padding_value)
-    _flat = _jagged_to_padded_dense_.apply((_keyset, values, offsets, max_lengths, padding_value), *_tracked)
-    return _flat[0]
-
-
-class _jagged_2d_to_dense_(_torch.autograd.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, values, offsets, max_sequence_length = _call
-        padded = _support.below_autograd(_op_jagged_2d_to_dense, *_call)
-        N = values.size(0)
-        _support.save(_ctx, [offsets], [N, max_sequence_length])
-        return _support.outputs(
-            _ctx,
-            (padded, [values]),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [offsets, N, max_sequence_length] = _support.saved(_ctx)
-        [_grad_padded] = _support.regroup(_grads, _ctx.result_layout)
-        _needed, _result = _ctx.needs_input_grad, [None]
-        _result.append(
-            _ops._unpad.default(_grad_padded, [offsets], [max_sequence_length], N)
-            if _needed[_support.count(_result)] and _grad_padded is not None
-            else None
-        )
-        return (*_result,)
-
-
 _op_jagged_2d_to_dense = _ops.jagged_2d_to_dense.default
-
-
-@_support.autograd_kernel("jagged_2d_to_dense")
-def _autograd_jagged_2d_to_dense(_keyset, values, offsets, max_sequence_length):
-    _tracked = (values,)
-    if not _support.tracks(_tracked):
-        return _support.below_autograd(_op_jagged_2d_to_dense, _keyset, values, offsets, max_sequence_length)
-    _flat = _jagged_2d_to_dense_.apply((_keyset, values, offsets, max_sequence_length), *_tracked)
-    return _flat[0]
-
-
-class __unpad_(_torch.autograd.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, padded, offsets, max_lengths, N = _call
-        values = _support.below_autograd(_op__unpad, *_call)
-        _support.save(_ctx, [offsets], [max_lengths])
-        return _support.outputs(
-            _ctx,
-            (values, [padded]),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [offsets, max_lengths] = _support.saved(_ctx)
-        [_grad_values] = _support.regroup(_grads, _ctx.result_layout)
-        _needed, _result = _ctx.needs_input_grad, [None]
-        _result.append(
-            _ops.jagged_to_padded_dense.default(_grad_values, offsets, max_lengths, 0.0)
-            if _needed[_support.count(_result)] and _grad_values is not None
-            else None
-        )
-        return (*_result,)
-
-
 _op__unpad = _ops._unpad.default
 
 
-@_support.autograd_kernel("_unpad")
+class _function_permute_1D_sparse_data(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, permute, lengths, values, weights, permuted_lengths_sum, inverse_permute = _call
+        new_lengths, new_values, new_weights = _gradients.below_autograd(_op_permute_1D_sparse_data, *_call)
+        N = values.size(0)
+        _gradients.save(_ctx, [lengths, permute], [N, inverse_permute])
+        return _gradients.outputs(
+            _ctx, _call,
+            (new_lengths, [], False),
+            (new_values, [values], False),
+            (new_weights, [weights], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [lengths, permute, N, inverse_permute] = _gradients.saved(_ctx)
+        [_grad_new_lengths, _grad_new_values, _grad_new_weights] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_values, _wanted_weights] = _gradients.wanted(_ctx)
+        _of_values = None
+        if _wanted_values and _grad_new_values is not None:
+            _of_values = _ops._permute_1D_backward.default(_gradients.or_zeros(_grad_new_values, _ctx.result_types[1]), permute, lengths, N, inverse_permute)
+        _of_weights = None
+        if _wanted_weights and _grad_new_weights is not None:
+            _of_weights = _ops._permute_1D_backward.default(_gradients.or_zeros(_grad_new_weights, _ctx.result_types[2]), permute, lengths, N, inverse_permute)
+        return _gradients.gradients(_ctx, [_of_values, _of_weights])
+
+
+@_gradients.autograd_kernel("permute_1D_sparse_data")
+def _autograd_permute_1D_sparse_data(_keyset, permute, lengths, values, weights=None, permuted_lengths_sum=None, inverse_permute=False):
+    if not _gradients.tracks([values, weights]):
+        return _gradients.below_autograd(_op_permute_1D_sparse_data, _keyset, permute, lengths, values, weights, permuted_lengths_sum, inverse_permute)
+    _results = _gradients.apply(_function_permute_1D_sparse_data, (_keyset, permute, lengths, values, weights, permuted_lengths_sum, inverse_permute), [values, weights])
+    return (*_results,)
+
+
+class _function__permute_1D_backward(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, permuted, permute, lengths, rows, inverse_permute = _call
+        sums = _gradients.below_autograd(_op__permute_1D_backward, *_call)
+        M = permuted.size(0)
+        _gradients.save(_ctx, [lengths, permute], [M, inverse_permute])
+        return _gradients.outputs(
+            _ctx, _call,
+            (sums, [permuted], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [lengths, permute, M, inverse_permute] = _gradients.saved(_ctx)
+        [_grad_sums] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_permuted] = _gradients.wanted(_ctx)
+        _of_permuted = None
+        if _wanted_permuted and _grad_sums is not None:
+            _of_permuted = _ops.permute_1D_sparse_data.default(permute, lengths, _gradients.or_zeros(_grad_sums, _ctx.result_types[0]), None, M, inverse_permute)[1]
+        return _gradients.gradients(_ctx, [_of_permuted])
+
+
+@_gradients.autograd_kernel("_permute_1D_backward")
+def _autograd__permute_1D_backward(_keyset, permuted, permute, lengths, rows, inverse_permute):
+    if not _gradients.tracks([permuted]):
+        return _gradients.below_autograd(_op__permute_1D_backward, _keyset, permuted, permute, lengths, rows, inverse_permute)
+    _results = _gradients.apply(_function__permute_1D_backward, (_keyset, permuted, permute, lengths, rows, inverse_permute), [permuted])
+    return _results[0]
+
+
+class _function_permute_2D_sparse_data(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, permute, lengths, values, weights, permuted_lengths_sum = _call
+        new_lengths, new_values, new_weights = _gradients.below_autograd(_op_permute_2D_sparse_data, *_call)
+        B = lengths.size(1)
+        N = values.size(0)
+        _gradients.save(_ctx, [lengths, permute], [B, N])
+        return _gradients.outputs(
+            _ctx, _call,
+            (new_lengths, [], False),
+            (new_values, [values], False),
+            (new_weights, [weights], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [lengths, permute, B, N] = _gradients.saved(_ctx)
+        [_grad_new_lengths, _grad_new_values, _grad_new_weights] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_values, _wanted_weights] = _gradients.wanted(_ctx)
+        _of_values = None
+        if _wanted_values and _grad_new_values is not None:
+            _of_values = _ops._permute_2D_backward.default(_gradients.or_zeros(_grad_new_values, _ctx.result_types[1]), permute, lengths, B, N)
+        _of_weights = None
+        if _wanted_weights and _grad_new_weights is not None:
+            _of_weights = _ops._permute_2D_backward.default(_gradients.or_zeros(_grad_new_weights, _ctx.result_types[2]), permute, lengths, B, N)
+        return _gradients.gradients(_ctx, [_of_values, _of_weights])
+
+
+@_gradients.autograd_kernel("permute_2D_sparse_data")
+def _autograd_permute_2D_sparse_data(_keyset, permute, lengths, values, weights=None, permuted_lengths_sum=None):
+    if not _gradients.tracks([values, weights]):
+        return _gradients.below_autograd(_op_permute_2D_sparse_data, _keyset, permute, lengths, values, weights, permuted_lengths_sum)
+    _results = _gradients.apply(_function_permute_2D_sparse_data, (_keyset, permute, lengths, values, weights, permuted_lengths_sum), [values, weights])
+    return (*_results,)
+
+
+class _function_permute_2D_sparse_data_input1D(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, permute, lengths, values, stride, weights, permuted_lengths_sum = _call
+        new_lengths, new_values, new_weights = _gradients.below_autograd(_op_permute_2D_sparse_data_input1D, *_call)
+        N = values.size(0)
+        _gradients.save(_ctx, [lengths, permute], [N, stride])
+        return _gradients.outputs(
+            _ctx, _call,
+            (new_lengths, [], False),
+            (new_values, [values], False),
+            (new_weights, [weights], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [lengths, permute, N, stride] = _gradients.saved(_ctx)
+        [_grad_new_lengths, _grad_new_values, _grad_new_weights] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_values, _wanted_weights] = _gradients.wanted(_ctx)
+        _of_values = None
+        if _wanted_values and _grad_new_values is not None:
+            _of_values = _ops._permute_2D_backward.default(_gradients.or_zeros(_grad_new_values, _ctx.result_types[1]), permute, lengths, stride, N)
+        _of_weights = None
+        if _wanted_weights and _grad_new_weights is not None:
+            _of_weights = _ops._permute_2D_backward.default(_gradients.or_zeros(_grad_new_weights, _ctx.result_types[2]), permute, lengths, stride, N)
+        return _gradients.gradients(_ctx, [_of_values, _of_weights])
+
+
+@_gradients.autograd_kernel("permute_2D_sparse_data_input1D")
+def _autograd_permute_2D_sparse_data_input1D(_keyset, permute, lengths, values, stride, weights=None, permuted_lengths_sum=None):
+    if not _gradients.tracks([values, weights]):
+        return _gradients.below_autograd(_op_permute_2D_sparse_data_input1D, _keyset, permute, lengths, values, stride, weights, permuted_lengths_sum)
+    _results = _gradients.apply(_function_permute_2D_sparse_data_input1D, (_keyset, permute, lengths, values, stride, weights, permuted_lengths_sum), [values, weights])
+    return (*_results,)
+
+
+class _function__permute_2D_backward(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, permuted, permute, lengths, stride, rows = _call
+        sums = _gradients.below_autograd(_op__permute_2D_backward, *_call)
+        M = permuted.size(0)
+        _gradients.save(_ctx, [lengths, permute], [M, stride])
+        return _gradients.outputs(
+            _ctx, _call,
+            (sums, [permuted], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [lengths, permute, M, stride] = _gradients.saved(_ctx)
+        [_grad_sums] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_permuted] = _gradients.wanted(_ctx)
+        _of_permuted = None
+        if _wanted_permuted and _grad_sums is not None:
+            _of_permuted = _ops.permute_2D_sparse_data_input1D.default(permute, lengths, _gradients.or_zeros(_grad_sums, _ctx.result_types[0]), stride, None, M)[1]
+        return _gradients.gradients(_ctx, [_of_permuted])
+
+
+@_gradients.autograd_kernel("_permute_2D_backward")
+def _autograd__permute_2D_backward(_keyset, permuted, permute, lengths, stride, rows):
+    if not _gradients.tracks([permuted]):
+        return _gradients.below_autograd(_op__permute_2D_backward, _keyset, permuted, permute, lengths, stride, rows)
+    _results = _gradients.apply(_function__permute_2D_backward, (_keyset, permuted, permute, lengths, stride, rows), [permuted])
+    return _results[0]
+
+
+class _function_keyed_jagged_index_select_dim1(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, lengths, offsets, indices, batch_size, weights, selected_lengths_sum = _call
+        new_values, new_lengths, new_weights, *_ = [*_gradients.below_autograd(_op_keyed_jagged_index_select_dim1, *_call), None]
+        N = values.size(0)
+        _gradients.save(_ctx, [indices, lengths], [N, batch_size])
+        return _gradients.outputs(
+            _ctx, _call,
+            (new_values, [values], False),
+            (new_lengths, [], False),
+            (new_weights, [weights], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [indices, lengths, N, batch_size] = _gradients.saved(_ctx)
+        [_grad_new_values, _grad_new_lengths, _grad_new_weights] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_values, _wanted_weights] = _gradients.wanted(_ctx)
+        _of_values = None
+        if _wanted_values and _grad_new_values is not None:
+            _of_values = _ops._keyed_select_backward.default(_gradients.or_zeros(_grad_new_values, _ctx.result_types[0]), lengths, indices, batch_size, N)
+        _of_weights = None
+        if _wanted_weights and _grad_new_weights is not None:
+            _of_weights = _ops._keyed_select_backward.default(_gradients.or_zeros(_grad_new_weights, _ctx.result_types[2]), lengths, indices, batch_size, N)
+        return _gradients.gradients(_ctx, [_of_values, _of_weights])
+
+
+@_gradients.autograd_kernel("keyed_jagged_index_select_dim1")
+def _autograd_keyed_jagged_index_select_dim1(_keyset, values, lengths, offsets, indices, batch_size, weights=None, selected_lengths_sum=None):
+    if not _gradients.tracks([values, weights]):
+        return _gradients.below_autograd(_op_keyed_jagged_index_select_dim1, _keyset, values, lengths, offsets, indices, batch_size, weights, selected_lengths_sum)
+    _results = _gradients.apply(_function_keyed_jagged_index_select_dim1, (_keyset, values, lengths, offsets, indices, batch_size, weights, selected_lengths_sum), [values, weights])
+    return _support.present(_results)
+
+
+_gradients.without_gradient("_keyed_select_backward", floating=True)
+
+
+class _function_permute_pooled_embs_auto_grad(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, pooled_embs, offset_dim_list, permute_list, inv_offset_dim_list, inv_permute_list = _call
+        permuted = _gradients.below_autograd(_op_permute_pooled_embs_auto_grad, *_call)
+        _gradients.save(_ctx, [inv_offset_dim_list, inv_permute_list, offset_dim_list, permute_list], [])
+        return _gradients.outputs(
+            _ctx, _call,
+            (permuted, [pooled_embs], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [inv_offset_dim_list, inv_permute_list, offset_dim_list, permute_list] = _gradients.saved(_ctx)
+        [_grad_permuted] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_pooled_embs] = _gradients.wanted(_ctx)
+        _of_pooled_embs = None
+        if _wanted_pooled_embs and _grad_permuted is not None:
+            _of_pooled_embs = _ops.permute_pooled_embs_auto_grad.default(_gradients.or_zeros(_grad_permuted, _ctx.result_types[0]), inv_offset_dim_list, inv_permute_list, offset_dim_list, permute_list)
+        return _gradients.gradients(_ctx, [_of_pooled_embs])
+
+
+@_gradients.autograd_kernel("permute_pooled_embs_auto_grad")
+def _autograd_permute_pooled_embs_auto_grad(_keyset, pooled_embs, offset_dim_list, permute_list, inv_offset_dim_list, inv_permute_list):
+    if not _gradients.tracks([pooled_embs]):
+        return _gradients.below_autograd(_op_permute_pooled_embs_auto_grad, _keyset, pooled_embs, offset_dim_list, permute_list, inv_offset_dim_list, inv_permute_list)
+    _results = _gradients.apply(_function_permute_pooled_embs_auto_grad, (_keyset, pooled_embs, offset_dim_list, permute_list, inv_offset_dim_list, inv_permute_list), [pooled_embs])
+    return _results[0]
+
+
+_gradients.without_gradient("expand_into_jagged_permute", floating=False)
+
+
+_gradients.without_gradient("invert_permute", floating=False)
+
+
+class _function_block_bucketize_sparse_features(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature = _call
+        new_lengths, new_indices, new_weights, new_pos, unbucketize_permute = _gradients.below_autograd(_op_block_bucketize_sparse_features, *_call)
+        _gradients.save(_ctx, [batch_size_per_feature, block_bucketize_pos, block_sizes, indices, keep_orig_idx_per_feature, lengths, total_num_blocks], [keep_orig_idx, max_B, my_size])
+        return _gradients.outputs(
+            _ctx, _call,
+            (new_lengths, [], False),
+            (new_indices, [], False),
+            (new_weights, [weights], False),
+            (new_pos, [], False),
+            (unbucketize_permute, [], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [batch_size_per_feature, block_bucketize_pos, block_sizes, indices, keep_orig_idx_per_feature, lengths, total_num_blocks, keep_orig_idx, max_B, my_size] = _gradients.saved(_ctx)
+        [_grad_new_lengths, _grad_new_indices, _grad_new_weights, _grad_new_pos, _grad_unbucketize_permute] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_weights] = _gradients.wanted(_ctx)
+        _of_weights = None
+        if _wanted_weights and _grad_new_weights is not None:
+            _of_weights = _ops.group_index_select_dim0.default([_gradients.or_zeros(_grad_new_weights, _ctx.result_types[2])], [_ops.block_bucketize_sparse_features.default(lengths, indices, False, True, block_sizes, my_size, None, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)[4]])[0]
+        return _gradients.gradients(_ctx, [_of_weights])
+
+
+@_gradients.autograd_kernel("block_bucketize_sparse_features")
+def _autograd_block_bucketize_sparse_features(_keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights=None, batch_size_per_feature=None, max_B=-1, block_bucketize_pos=None, keep_orig_idx=False, total_num_blocks=None, keep_orig_idx_per_feature=None):
+    if not _gradients.tracks([weights]):
+        return _gradients.below_autograd(_op_block_bucketize_sparse_features, _keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)
+    _results = _gradients.apply(_function_block_bucketize_sparse_features, (_keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature), [weights])
+    return (*_results,)
+
+
+class _function_block_bucketize_sparse_features_inference(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, return_bucket_mapping, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature = _call
+        new_lengths, new_indices, new_weights, new_pos, unbucketize_permute, bucket_mapping = _gradients.below_autograd(_op_block_bucketize_sparse_features_inference, *_call)
+        _gradients.save(_ctx, [batch_size_per_feature, block_bucketize_pos, block_sizes, indices, keep_orig_idx_per_feature, lengths, total_num_blocks], [keep_orig_idx, max_B, my_size])
+        return _gradients.outputs(
+            _ctx, _call,
+            (new_lengths, [], False),
+            (new_indices, [], False),
+            (new_weights, [weights], False),
+            (new_pos, [], False),
+            (unbucketize_permute, [], False),
+            (bucket_mapping, [], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [batch_size_per_feature, block_bucketize_pos, block_sizes, indices, keep_orig_idx_per_feature, lengths, total_num_blocks, keep_orig_idx, max_B, my_size] = _gradients.saved(_ctx)
+        [_grad_new_lengths, _grad_new_indices, _grad_new_weights, _grad_new_pos, _grad_unbucketize_permute, _grad_bucket_mapping] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_weights] = _gradients.wanted(_ctx)
+        _of_weights = None
+        if _wanted_weights and _grad_new_weights is not None:
+            _of_weights = _ops.group_index_select_dim0.default([_gradients.or_zeros(_grad_new_weights, _ctx.result_types[2])], [_ops.block_bucketize_sparse_features.default(lengths, indices, False, True, block_sizes, my_size, None, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)[4]])[0]
+        return _gradients.gradients(_ctx, [_of_weights])
+
+
+@_gradients.autograd_kernel("block_bucketize_sparse_features_inference")
+def _autograd_block_bucketize_sparse_features_inference(_keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights=None, batch_size_per_feature=None, max_B=-1, block_bucketize_pos=None, return_bucket_mapping=False, keep_orig_idx=False, total_num_blocks=None, keep_orig_idx_per_feature=None):
+    if not _gradients.tracks([weights]):
+        return _gradients.below_autograd(_op_block_bucketize_sparse_features_inference, _keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, return_bucket_mapping, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)
+    _results = _gradients.apply(_function_block_bucketize_sparse_features_inference, (_keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, return_bucket_mapping, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature), [weights])
+    return (*_results,)
+
+
+class _function_block_bucketize_sparse_features_2d_weights(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature = _call
+        new_lengths, new_indices, new_weights, new_pos, unbucketize_permute = _gradients.below_autograd(_op_block_bucketize_sparse_features_2d_weights, *_call)
+        _gradients.save(_ctx, [batch_size_per_feature, block_bucketize_pos, block_sizes, indices, keep_orig_idx_per_feature, lengths, total_num_blocks], [keep_orig_idx, max_B, my_size])
+        return _gradients.outputs(
+            _ctx, _call,
+            (new_lengths, [], False),
+            (new_indices, [], False),
+            (new_weights, [weights], False),
+            (new_pos, [], False),
+            (unbucketize_permute, [], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [batch_size_per_feature, block_bucketize_pos, block_sizes, indices, keep_orig_idx_per_feature, lengths, total_num_blocks, keep_orig_idx, max_B, my_size] = _gradients.saved(_ctx)
+        [_grad_new_lengths, _grad_new_indices, _grad_new_weights, _grad_new_pos, _grad_unbucketize_permute] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_weights] = _gradients.wanted(_ctx)
+        _of_weights = None
+        if _wanted_weights and _grad_new_weights is not None:
+            _of_weights = _ops.group_index_select_dim0.default([_gradients.or_zeros(_grad_new_weights, _ctx.result_types[2])], [_ops.block_bucketize_sparse_features.default(lengths, indices, False, True, block_sizes, my_size, None, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)[4]])[0]
+        return _gradients.gradients(_ctx, [_of_weights])
+
+
+@_gradients.autograd_kernel("block_bucketize_sparse_features_2d_weights")
+def _autograd_block_bucketize_sparse_features_2d_weights(_keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim=1, batch_size_per_feature=None, max_B=-1, block_bucketize_pos=None, keep_orig_idx=False, total_num_blocks=None, keep_orig_idx_per_feature=None):
+    if not _gradients.tracks([weights]):
+        return _gradients.below_autograd(_op_block_bucketize_sparse_features_2d_weights, _keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)
+    _results = _gradients.apply(_function_block_bucketize_sparse_features_2d_weights, (_keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature), [weights])
+    return (*_results,)
+
+
+_gradients.without_gradient("populate_bucketized_permute", floating=False)
+
+
+class _function_batch_index_select_dim0(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1 = _call
+        out = _gradients.below_autograd(_op_batch_index_select_dim0, *_call)
+        _gradients.save(_ctx, [indices], [input_columns, input_num_indices, input_rows, permute_output_dim_0_1])
+        return _gradients.outputs(
+            _ctx, _call,
+            (out, [inputs], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [indices, input_columns, input_num_indices, input_rows, permute_output_dim_0_1] = _gradients.saved(_ctx)
+        [_grad_out] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_inputs] = _gradients.wanted(_ctx)
+        _of_inputs = None
+        if _wanted_inputs and _grad_out is not None:
+            _of_inputs = _ops._batch_index_select_backward.default(_gradients.or_zeros(_grad_out, _ctx.result_types[0]), indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
+        return _gradients.gradients(_ctx, [_of_inputs])
+
+
+@_gradients.autograd_kernel("batch_index_select_dim0")
+def _autograd_batch_index_select_dim0(_keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1=False):
+    if not _gradients.tracks([inputs]):
+        return _gradients.below_autograd(_op_batch_index_select_dim0, _keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
+    _results = _gradients.apply(_function_batch_index_select_dim0, (_keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1), [inputs])
+    return _results[0]
+
+
+class _function__batch_index_select_backward(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1 = _call
+        sums = _gradients.below_autograd(_op__batch_index_select_backward, *_call)
+        _gradients.save(_ctx, [indices], [input_columns, input_num_indices, input_rows, permute_output_dim_0_1])
+        return _gradients.outputs(
+            _ctx, _call,
+            (sums, [picked], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [indices, input_columns, input_num_indices, input_rows, permute_output_dim_0_1] = _gradients.saved(_ctx)
+        [_grad_sums] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_picked] = _gradients.wanted(_ctx)
+        _of_picked = None
+        if _wanted_picked and _grad_sums is not None:
+            _of_picked = _ops.batch_index_select_dim0.default(_gradients.or_zeros(_grad_sums, _ctx.result_types[0]), indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
+        return _gradients.gradients(_ctx, [_of_picked])
+
+
+@_gradients.autograd_kernel("_batch_index_select_backward")
+def _autograd__batch_index_select_backward(_keyset, picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1):
+    if not _gradients.tracks([picked]):
+        return _gradients.below_autograd(_op__batch_index_select_backward, _keyset, picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
+    _results = _gradients.apply(_function__batch_index_select_backward, (_keyset, picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1), [picked])
+    return _results[0]
+
+
+class _function_batch_index_select_dim0_tensor(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1 = _call
+        out = _gradients.below_autograd(_op_batch_index_select_dim0_tensor, *_call)
+        E = inputs.size(0)
+        _gradients.save(_ctx, [indices, input_columns, input_num_indices, input_rows], [E, permute_output_dim_0_1])
+        return _gradients.outputs(
+            _ctx, _call,
+            (out, [inputs], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [indices, input_columns, input_num_indices, input_rows, E, permute_output_dim_0_1] = _gradients.saved(_ctx)
+        [_grad_out] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_inputs] = _gradients.wanted(_ctx)
+        _of_inputs = None
+        if _wanted_inputs and _grad_out is not None:
+            _of_inputs = _ops._batch_index_select_tensor_backward.default(_gradients.or_zeros(_grad_out, _ctx.result_types[0]), indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, E)
+        return _gradients.gradients(_ctx, [_of_inputs])
+
+
+@_gradients.autograd_kernel("batch_index_select_dim0_tensor")
+def _autograd_batch_index_select_dim0_tensor(_keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1=False):
+    if not _gradients.tracks([inputs]):
+        return _gradients.below_autograd(_op_batch_index_select_dim0_tensor, _keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
+    _results = _gradients.apply(_function_batch_index_select_dim0_tensor, (_keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1), [inputs])
+    return _results[0]
+
+
+class _function__batch_index_select_tensor_backward(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, size = _call
+        sums = _gradients.below_autograd(_op__batch_index_select_tensor_backward, *_call)
+        _gradients.save(_ctx, [indices, input_columns, input_num_indices, input_rows], [permute_output_dim_0_1])
+        return _gradients.outputs(
+            _ctx, _call,
+            (sums, [picked], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [indices, input_columns, input_num_indices, input_rows, permute_output_dim_0_1] = _gradients.saved(_ctx)
+        [_grad_sums] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_picked] = _gradients.wanted(_ctx)
+        _of_picked = None
+        if _wanted_picked and _grad_sums is not None:
+            _of_picked = _ops.batch_index_select_dim0_tensor.default(_gradients.or_zeros(_grad_sums, _ctx.result_types[0]), indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
+        return _gradients.gradients(_ctx, [_of_picked])
+
+
+@_gradients.autograd_kernel("_batch_index_select_tensor_backward")
+def _autograd__batch_index_select_tensor_backward(_keyset, picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, size):
+    if not _gradients.tracks([picked]):
+        return _gradients.below_autograd(_op__batch_index_select_tensor_backward, _keyset, picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, size)
+    _results = _gradients.apply(_function__batch_index_select_tensor_backward, (_keyset, picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, size), [picked])
+    return _results[0]
+
+
+class _function_group_index_select_dim0(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, input_group, indices_group = _call
+        out = _gradients.below_autograd(_op_group_index_select_dim0, *_call)
+        G = _support.count(input_group)
+        R = [input_group[g].size(0) for g in _range(G)]
+        _gradients.save(_ctx, [indices_group], [R])
+        return _gradients.outputs(
+            _ctx, _call,
+            (out, [input_group], True),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [indices_group, R] = _gradients.saved(_ctx)
+        [_grad_out] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_input_group] = _gradients.wanted(_ctx)
+        _of_input_group = None
+        if _gradients.has_any(_wanted_input_group) and _gradients.has_any(_grad_out):
+            _of_input_group = _gradients.item_gradients(_wanted_input_group, lambda _pick: _ops._group_index_select_backward.default(_gradients.or_zeros(_pick(_grad_out), _pick(_ctx.result_types[0])), _pick(indices_group), _pick(R)))
+        return _gradients.gradients(_ctx, [_of_input_group])
+
+
+@_gradients.autograd_kernel("group_index_select_dim0")
+def _autograd_group_index_select_dim0(_keyset, input_group, indices_group):
+    if not _gradients.tracks([input_group]):
+        return _gradients.below_autograd(_op_group_index_select_dim0, _keyset, input_group, indices_group)
+    _results = _gradients.apply(_function_group_index_select_dim0, (_keyset, input_group, indices_group), [input_group])
+    return _results[0]
+
+
+class _function__group_index_select_backward(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, picked, indices_group, rows = _call
+        sums = _gradients.below_autograd(_op__group_index_select_backward, *_call)
+        _gradients.save(_ctx, [indices_group], [])
+        return _gradients.outputs(
+            _ctx, _call,
+            (sums, [picked], True),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [indices_group] = _gradients.saved(_ctx)
+        [_grad_sums] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_picked] = _gradients.wanted(_ctx)
+        _of_picked = None
+        if _gradients.has_any(_wanted_picked) and _gradients.has_any(_grad_sums):
+            _of_picked = _gradients.item_gradients(_wanted_picked, lambda _pick: _ops.group_index_select_dim0.default(_gradients.or_zeros(_pick(_grad_sums), _pick(_ctx.result_types[0])), _pick(indices_group)))
+        return _gradients.gradients(_ctx, [_of_picked])
+
+
+@_gradients.autograd_kernel("_group_index_select_backward")
+def _autograd__group_index_select_backward(_keyset, picked, indices_group, rows):
+    if not _gradients.tracks([picked]):
+        return _gradients.below_autograd(_op__group_index_select_backward, _keyset, picked, indices_group, rows)
+    _results = _gradients.apply(_function__group_index_select_backward, (_keyset, picked, indices_group, rows), [picked])
+    return _results[0]
+
+
+class _function_asynchronous_complete_cumsum(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, t_in = _call
+        sums = _gradients.below_autograd(_op_asynchronous_complete_cumsum, *_call)
+        _gradients.save(_ctx, [], [])
+        return _gradients.outputs(
+            _ctx, _call,
+            (sums, [t_in], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [] = _gradients.saved(_ctx)
+        [_grad_sums] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_t_in] = _gradients.wanted(_ctx)
+        _of_t_in = None
+        if _wanted_t_in and _grad_sums is not None:
+            _of_t_in = _ops._complete_cumsum_backward.default(_gradients.or_zeros(_grad_sums, _ctx.result_types[0]))
+        return _gradients.gradients(_ctx, [_of_t_in])
+
+
+@_gradients.autograd_kernel("asynchronous_complete_cumsum")
+def _autograd_asynchronous_complete_cumsum(_keyset, t_in):
+    if not _gradients.tracks([t_in]):
+        return _gradients.below_autograd(_op_asynchronous_complete_cumsum, _keyset, t_in)
+    _results = _gradients.apply(_function_asynchronous_complete_cumsum, (_keyset, t_in), [t_in])
+    return _results[0]
+
+
+class _function__complete_cumsum_backward(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, terms = _call
+        sums = _gradients.below_autograd(_op__complete_cumsum_backward, *_call)
+        _gradients.save(_ctx, [], [])
+        return _gradients.outputs(
+            _ctx, _call,
+            (sums, [terms], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [] = _gradients.saved(_ctx)
+        [_grad_sums] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_terms] = _gradients.wanted(_ctx)
+        _of_terms = None
+        if _wanted_terms and _grad_sums is not None:
+            _of_terms = _ops.asynchronous_complete_cumsum.default(_gradients.or_zeros(_grad_sums, _ctx.result_types[0]))
+        return _gradients.gradients(_ctx, [_of_terms])
+
+
+@_gradients.autograd_kernel("_complete_cumsum_backward")
+def _autograd__complete_cumsum_backward(_keyset, terms):
+    if not _gradients.tracks([terms]):
+        return _gradients.below_autograd(_op__complete_cumsum_backward, _keyset, terms)
+    _results = _gradients.apply(_function__complete_cumsum_backward, (_keyset, terms), [terms])
+    return _results[0]
+
+
+class _function_asynchronous_inclusive_cumsum(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, t_in = _call
+        sums = _gradients.below_autograd(_op_asynchronous_inclusive_cumsum, *_call)
+        _gradients.save(_ctx, [], [])
+        return _gradients.outputs(
+            _ctx, _call,
+            (sums, [t_in], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [] = _gradients.saved(_ctx)
+        [_grad_sums] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_t_in] = _gradients.wanted(_ctx)
+        _of_t_in = None
+        if _wanted_t_in and _grad_sums is not None:
+            _of_t_in = _ops._inclusive_cumsum_backward.default(_gradients.or_zeros(_grad_sums, _ctx.result_types[0]))
+        return _gradients.gradients(_ctx, [_of_t_in])
+
+
+@_gradients.autograd_kernel("asynchronous_inclusive_cumsum")
+def _autograd_asynchronous_inclusive_cumsum(_keyset, t_in):
+    if not _gradients.tracks([t_in]):
+        return _gradients.below_autograd(_op_asynchronous_inclusive_cumsum, _keyset, t_in)
+    _results = _gradients.apply(_function_asynchronous_inclusive_cumsum, (_keyset, t_in), [t_in])
+    return _results[0]
+
+
+class _function__inclusive_cumsum_backward(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, t_in = _call
+        sums = _gradients.below_autograd(_op__inclusive_cumsum_backward, *_call)
+        _gradients.save(_ctx, [], [])
+        return _gradients.outputs(
+            _ctx, _call,
+            (sums, [t_in], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [] = _gradients.saved(_ctx)
+        [_grad_sums] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_t_in] = _gradients.wanted(_ctx)
+        _of_t_in = None
+        if _wanted_t_in and _grad_sums is not None:
+            _of_t_in = _ops.asynchronous_inclusive_cumsum.default(_gradients.or_zeros(_grad_sums, _ctx.result_types[0]))
+        return _gradients.gradients(_ctx, [_of_t_in])
+
+
+@_gradients.autograd_kernel("_inclusive_cumsum_backward")
+def _autograd__inclusive_cumsum_backward(_keyset, t_in):
+    if not _gradients.tracks([t_in]):
+        return _gradients.below_autograd(_op__inclusive_cumsum_backward, _keyset, t_in)
+    _results = _gradients.apply(_function__inclusive_cumsum_backward, (_keyset, t_in), [t_in])
+    return _results[0]
+
+
+class _function_asynchronous_exclusive_cumsum(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, t_in = _call
+        sums = _gradients.below_autograd(_op_asynchronous_exclusive_cumsum, *_call)
+        _gradients.save(_ctx, [], [])
+        return _gradients.outputs(
+            _ctx, _call,
+            (sums, [t_in], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [] = _gradients.saved(_ctx)
+        [_grad_sums] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_t_in] = _gradients.wanted(_ctx)
+        _of_t_in = None
+        if _wanted_t_in and _grad_sums is not None:
+            _of_t_in = _ops._exclusive_cumsum_backward.default(_gradients.or_zeros(_grad_sums, _ctx.result_types[0]))
+        return _gradients.gradients(_ctx, [_of_t_in])
+
+
+@_gradients.autograd_kernel("asynchronous_exclusive_cumsum")
+def _autograd_asynchronous_exclusive_cumsum(_keyset, t_in):
+    if not _gradients.tracks([t_in]):
+        return _gradients.below_autograd(_op_asynchronous_exclusive_cumsum, _keyset, t_in)
+    _results = _gradients.apply(_function_asynchronous_exclusive_cumsum, (_keyset, t_in), [t_in])
+    return _results[0]
+
+
+class _function__exclusive_cumsum_backward(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, t_in = _call
+        sums = _gradients.below_autograd(_op__exclusive_cumsum_backward, *_call)
+        _gradients.save(_ctx, [], [])
+        return _gradients.outputs(
+            _ctx, _call,
+            (sums, [t_in], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [] = _gradients.saved(_ctx)
+        [_grad_sums] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_t_in] = _gradients.wanted(_ctx)
+        _of_t_in = None
+        if _wanted_t_in and _grad_sums is not None:
+            _of_t_in = _ops.asynchronous_exclusive_cumsum.default(_gradients.or_zeros(_grad_sums, _ctx.result_types[0]))
+        return _gradients.gradients(_ctx, [_of_t_in])
+
+
+@_gradients.autograd_kernel("_exclusive_cumsum_backward")
+def _autograd__exclusive_cumsum_backward(_keyset, t_in):
+    if not _gradients.tracks([t_in]):
+        return _gradients.below_autograd(_op__exclusive_cumsum_backward, _keyset, t_in)
+    _results = _gradients.apply(_function__exclusive_cumsum_backward, (_keyset, t_in), [t_in])
+    return _results[0]
+
+
+class _function_segment_sum_csr(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, batch_size, csr_seg, values = _call
+        sums = _gradients.below_autograd(_op_segment_sum_csr, *_call)
+        N = values.size(0)
+        _gradients.save(_ctx, [csr_seg], [N, batch_size])
+        return _gradients.outputs(
+            _ctx, _call,
+            (sums, [values], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [csr_seg, N, batch_size] = _gradients.saved(_ctx)
+        [_grad_sums] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_values] = _gradients.wanted(_ctx)
+        _of_values = None
+        if _wanted_values and _grad_sums is not None:
+            _of_values = _ops._segment_sum_backward.default(_gradients.or_zeros(_grad_sums, _ctx.result_types[0]), batch_size, csr_seg, N)
+        return _gradients.gradients(_ctx, [_of_values])
+
+
+@_gradients.autograd_kernel("segment_sum_csr")
+def _autograd_segment_sum_csr(_keyset, batch_size, csr_seg, values):
+    if not _gradients.tracks([values]):
+        return _gradients.below_autograd(_op_segment_sum_csr, _keyset, batch_size, csr_seg, values)
+    _results = _gradients.apply(_function_segment_sum_csr, (_keyset, batch_size, csr_seg, values), [values])
+    return _results[0]
+
+
+class _function__segment_sum_backward(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, sums, batch_size, csr_seg, N = _call
+        repeated = _gradients.below_autograd(_op__segment_sum_backward, *_call)
+        _gradients.save(_ctx, [csr_seg], [batch_size])
+        return _gradients.outputs(
+            _ctx, _call,
+            (repeated, [sums], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [csr_seg, batch_size] = _gradients.saved(_ctx)
+        [_grad_repeated] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_sums] = _gradients.wanted(_ctx)
+        _of_sums = None
+        if _wanted_sums and _grad_repeated is not None:
+            _of_sums = _ops.segment_sum_csr.default(batch_size, csr_seg, _gradients.or_zeros(_grad_repeated, _ctx.result_types[0]))
+        return _gradients.gradients(_ctx, [_of_sums])
+
+
+@_gradients.autograd_kernel("_segment_sum_backward")
+def _autograd__segment_sum_backward(_keyset, sums, batch_size, csr_seg, N):
+    if not _gradients.tracks([sums]):
+        return _gradients.below_autograd(_op__segment_sum_backward, _keyset, sums, batch_size, csr_seg, N)
+    _results = _gradients.apply(_function__segment_sum_backward, (_keyset, sums, batch_size, csr_seg, N), [sums])
+    return _results[0]
+
+
+_gradients.without_gradient("offsets_range", floating=False)
+
+
+_gradients.without_gradient("lengths_range", floating=False)
+
+
+class _function_jagged_to_padded_dense(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, offsets, max_lengths, padding_value = _call
+        padded = _gradients.below_autograd(_op_jagged_to_padded_dense, *_call)
+        N = values.size(0)
+        _gradients.save(_ctx, [offsets], [N, max_lengths])
+        return _gradients.outputs(
+            _ctx, _call,
+            (padded, [values], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [offsets, N, max_lengths] = _gradients.saved(_ctx)
+        [_grad_padded] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_values] = _gradients.wanted(_ctx)
+        _of_values = None
+        if _wanted_values and _grad_padded is not None:
+            _of_values = _ops._unpad.default(_gradients.or_zeros(_grad_padded, _ctx.result_types[0]), offsets, max_lengths, N)
+        return _gradients.gradients(_ctx, [_of_values])
+
+
+@_gradients.autograd_kernel("jagged_to_padded_dense")
+def _autograd_jagged_to_padded_dense(_keyset, values, offsets, max_lengths, padding_value=0.0):
+    if not _gradients.tracks([values]):
+        return _gradients.below_autograd(_op_jagged_to_padded_dense, _keyset, values, offsets, max_lengths, padding_value)
+    _results = _gradients.apply(_function_jagged_to_padded_dense, (_keyset, values, offsets, max_lengths, padding_value), [values])
+    return _results[0]
+
+
+class _function_jagged_2d_to_dense(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, offsets, max_sequence_length = _call
+        padded = _gradients.below_autograd(_op_jagged_2d_to_dense, *_call)
+        N = values.size(0)
+        _gradients.save(_ctx, [offsets], [N, max_sequence_length])
+        return _gradients.outputs(
+            _ctx, _call,
+            (padded, [values], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [offsets, N, max_sequence_length] = _gradients.saved(_ctx)
+        [_grad_padded] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_values] = _gradients.wanted(_ctx)
+        _of_values = None
+        if _wanted_values and _grad_padded is not None:
+            _of_values = _ops._unpad.default(_gradients.or_zeros(_grad_padded, _ctx.result_types[0]), [offsets], [max_sequence_length], N)
+        return _gradients.gradients(_ctx, [_of_values])
+
+
+@_gradients.autograd_kernel("jagged_2d_to_dense")
+def _autograd_jagged_2d_to_dense(_keyset, values, offsets, max_sequence_length):
+    if not _gradients.tracks([values]):
+        return _gradients.below_autograd(_op_jagged_2d_to_dense, _keyset, values, offsets, max_sequence_length)
+    _results = _gradients.apply(_function_jagged_2d_to_dense, (_keyset, values, offsets, max_sequence_length), [values])
+    return _results[0]
+
+
+class _function__unpad(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, padded, offsets, max_lengths, N = _call
+        values = _gradients.below_autograd(_op__unpad, *_call)
+        _gradients.save(_ctx, [offsets], [max_lengths])
+        return _gradients.outputs(
+            _ctx, _call,
+            (values, [padded], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [offsets, max_lengths] = _gradients.saved(_ctx)
+        [_grad_values] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_padded] = _gradients.wanted(_ctx)
+        _of_padded = None
+        if _wanted_padded and _grad_values is not None:
+            _of_padded = _ops.jagged_to_padded_dense.default(_gradients.or_zeros(_grad_values, _ctx.result_types[0]), offsets, max_lengths, 0.0)
+        return _gradients.gradients(_ctx, [_of_padded])
+
+
+@_gradients.autograd_kernel("_unpad")
 def _autograd__unpad(_keyset, padded, offsets, max_lengths, N):
-    _tracked = (padded,)
-    if not _support.tracks(_tracked):
-        return _support.below_autograd(_op__unpad, _keyset, padded, offsets, max_lengths, N)
-    _flat = __unpad_.apply((_keyset, padded, offsets, max_lengths, N), *_tracked)
-    return _flat[0]
+    if not _gradients.tracks([padded]):
+        return _gradients.below_autograd(_op__unpad, _keyset, padded, offsets, max_lengths, N)
+    _results = _gradients.apply(_function__unpad, (_keyset, padded, offsets, max_lengths, N), [padded])
+    return _results[0]

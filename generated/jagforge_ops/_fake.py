@@ -18,12 +18,11 @@ def _fake_permute_1D_sparse_data(permute, lengths, values, weights=None, permute
     _support.require_dtype("permute_1D_sparse_data", "permute", permute, ['int32', 'int64'])
     _support.require_dtype("permute_1D_sparse_data", "lengths", lengths, ['int32', 'int64'])
     P = permute.numel()
-    S = lengths.numel()
     if _known:
+        S = lengths.numel()
         if values.dim() < 1:
             _support.fail('permute_1D_sparse_data: values has {0} dimensions, but must have at least 1', values.dim())
-    N = values.size(0)
-    if _known:
+        N = values.size(0)
         if _support.given(weights):
             if weights.dim() < 1:
                 _support.fail('permute_1D_sparse_data: weights has {0} dimensions, but must have at least 1', weights.dim())
@@ -32,11 +31,10 @@ def _fake_permute_1D_sparse_data(permute, lengths, values, weights=None, permute
                 _support.fail('permute_1D_sparse_data: weights has {0} rows, but must have {1}, as values has', weights.size(0), N)
         if not (P == S or not inverse_permute):
             _support.fail('permute_1D_sparse_data: permute has {0} entries, but inverse_permute needs one for each of the {1} segments', P, S)
-    new_lengths = _torch.empty([P], dtype=lengths.dtype, device=_device)
-    if _known:
         if _support.given(permuted_lengths_sum):
             if permuted_lengths_sum < 0:
                 _support.fail('permute_1D_sparse_data: permuted_lengths_sum is {0}, but must not be negative', permuted_lengths_sum)
+    new_lengths = _torch.empty([P], dtype=lengths.dtype, device=_device)
     M = _support.total("permute_1D_sparse_data", permuted_lengths_sum if _support.given(permuted_lengths_sum) else None, _device)
     _known = _known and _support.known(M)
     new_values = _torch.empty([M, *values.shape[1:]], dtype=values.dtype, device=_device)
@@ -55,9 +53,9 @@ def _fake__permute_1D_backward(permuted, permute, lengths, rows, inverse_permute
             _support.fail('_permute_1D_backward: rows is {0}, but must be at least 0', rows)
         if permuted.dim() < 1:
             _support.fail('_permute_1D_backward: permuted has {0} dimensions, but must have at least 1', permuted.dim())
-    M = permuted.size(0)
-    P = permute.numel()
-    S = lengths.numel()
+        M = permuted.size(0)
+        P = permute.numel()
+        S = lengths.numel()
     sums = _torch.empty([rows, *permuted.shape[1:]], dtype=permuted.dtype, device=_device)
     return sums
 
@@ -71,13 +69,12 @@ def _fake_permute_2D_sparse_data(permute, lengths, values, weights=None, permute
     if _known:
         if lengths.dim() != 2:
             _support.fail('permute_2D_sparse_data: lengths has {0} dimensions, but must have 2', lengths.dim())
-    T = lengths.size(0)
+        T = lengths.size(0)
     B = lengths.size(1)
     if _known:
         if values.dim() < 1:
             _support.fail('permute_2D_sparse_data: values has {0} dimensions, but must have at least 1', values.dim())
-    N = values.size(0)
-    if _known:
+        N = values.size(0)
         if _support.given(weights):
             if weights.dim() < 1:
                 _support.fail('permute_2D_sparse_data: weights has {0} dimensions, but must have at least 1', weights.dim())
@@ -105,12 +102,11 @@ def _fake_permute_2D_sparse_data_input1D(permute, lengths, values, stride, weigh
         if stride < 0:
             _support.fail('permute_2D_sparse_data_input1D: stride is {0}, but must be at least 0', stride)
     P = permute.numel()
-    S = lengths.numel()
     if _known:
+        S = lengths.numel()
         if values.dim() < 1:
             _support.fail('permute_2D_sparse_data_input1D: values has {0} dimensions, but must have at least 1', values.dim())
-    N = values.size(0)
-    if _known:
+        N = values.size(0)
         if _support.given(weights):
             if weights.dim() < 1:
                 _support.fail('permute_2D_sparse_data_input1D: weights has {0} dimensions, but must have at least 1', weights.dim())
@@ -133,7 +129,6 @@ def _fake_permute_2D_sparse_data_input1D(permute, lengths, values, stride, weigh
             chosen_ = S // stride
         else:
             chosen_ = 2147483647
-    if _known:
         if _support.overflows(P * stride, unsigned=False):
             _support.fail("permute_2D_sparse_data_input1D: 'P * stride' overflows 64 bits, for {0} and {1}", P, stride)
     new_lengths = _torch.empty([P * stride], dtype=lengths.dtype, device=_device)
@@ -161,10 +156,9 @@ def _fake__permute_2D_backward(permuted, permute, lengths, stride, rows):
             _support.fail('_permute_2D_backward: rows is {0}, but must be at least 0', rows)
         if permuted.dim() < 1:
             _support.fail('_permute_2D_backward: permuted has {0} dimensions, but must have at least 1', permuted.dim())
-    M = permuted.size(0)
-    P = permute.numel()
-    S = lengths.numel()
-    if _known:
+        M = permuted.size(0)
+        P = permute.numel()
+        S = lengths.numel()
         chosen_ = False
         if stride > 0:
             if stride == 0:
@@ -181,7 +175,6 @@ def _fake__permute_2D_backward(permuted, permute, lengths, stride, rows):
             chosen_ = S // stride
         else:
             chosen_ = 2147483647
-    if _known:
         if _support.overflows(P * stride, unsigned=False):
             _support.fail("_permute_2D_backward: 'the number of iterations' overflows 64 bits, for {0} and {1}", P, stride)
     sums = _torch.empty([rows, *permuted.shape[1:]], dtype=permuted.dtype, device=_device)
@@ -197,10 +190,9 @@ def _fake_keyed_jagged_index_select_dim1(values, lengths, offsets, indices, batc
     if _known:
         if batch_size < 0:
             _support.fail('keyed_jagged_index_select_dim1: batch_size is {0}, but must be at least 0', batch_size)
-    if _known:
         if values.dim() < 1:
             _support.fail('keyed_jagged_index_select_dim1: values has {0} dimensions, but must have at least 1', values.dim())
-    N = values.size(0)
+        N = values.size(0)
     S = lengths.numel()
     if _known:
         if offsets.dim() != 1:
@@ -228,18 +220,16 @@ def _fake_keyed_jagged_index_select_dim1(values, lengths, offsets, indices, batc
             chosen_ = S == 0
         if not chosen_:
             _support.fail('keyed_jagged_index_select_dim1: lengths has {0} entries, which is not a multiple of batch_size ({1})', S, batch_size)
-    if _known:
         S_div_ = S // _support.max_of(batch_size, 1)
         if _support.overflows(S_div_ * J, unsigned=False):
             _support.fail("keyed_jagged_index_select_dim1: 'the number of iterations' overflows 64 bits, for {0} and {1}", S_div_, J)
         keys = S // _support.max_of(batch_size, 1)
         if _support.overflows(keys * J, unsigned=False):
             _support.fail("keyed_jagged_index_select_dim1: 'keys * J' overflows 64 bits, for {0} and {1}", keys, J)
-    new_lengths = _torch.empty([S // _support.max_of(batch_size, 1) * J], dtype=lengths.dtype, device=_device)
-    if _known:
         if _support.given(selected_lengths_sum):
             if selected_lengths_sum < 0:
                 _support.fail('keyed_jagged_index_select_dim1: selected_lengths_sum is {0}, but must not be negative', selected_lengths_sum)
+    new_lengths = _torch.empty([S // _support.max_of(batch_size, 1) * J], dtype=lengths.dtype, device=_device)
     M = _support.total("keyed_jagged_index_select_dim1", selected_lengths_sum if _support.given(selected_lengths_sum) else None, _device)
     _known = _known and _support.known(M)
     new_values = _torch.empty([M, *values.shape[1:]], dtype=values.dtype, device=_device)
@@ -260,13 +250,11 @@ def _fake__keyed_select_backward(picked, lengths, indices, batch_size, rows):
             _support.fail('_keyed_select_backward: rows is {0}, but must be at least 0', rows)
         if picked.dim() < 1:
             _support.fail('_keyed_select_backward: picked has {0} dimensions, but must have at least 1', picked.dim())
-    M = picked.size(0)
-    S = lengths.numel()
-    if _known:
+        M = picked.size(0)
+        S = lengths.numel()
         if indices.dim() != 1:
             _support.fail('_keyed_select_backward: indices has {0} dimensions, but must have 1', indices.dim())
-    J = indices.size(0)
-    if _known:
+        J = indices.size(0)
         chosen_ = False
         if batch_size > 0:
             if batch_size == 0:
@@ -276,7 +264,6 @@ def _fake__keyed_select_backward(picked, lengths, indices, batch_size, rows):
             chosen_ = S == 0
         if not chosen_:
             _support.fail('_keyed_select_backward: lengths has {0} entries, which is not a multiple of batch_size ({1})', S, batch_size)
-    if _known:
         S_div_ = S // _support.max_of(batch_size, 1)
         if _support.overflows(S_div_ * J, unsigned=False):
             _support.fail("_keyed_select_backward: 'the number of iterations' overflows 64 bits, for {0} and {1}", S_div_, J)
@@ -296,9 +283,10 @@ def _fake_permute_pooled_embs_auto_grad(pooled_embs, offset_dim_list, permute_li
             _support.fail('permute_pooled_embs_auto_grad: pooled_embs has {0} dimensions, but must have at least 1', pooled_embs.dim())
     sizes = [pooled_embs.size(entry_ + 1) for entry_ in _range(pooled_embs.dim() - 1)]
     B = pooled_embs.size(0)
-    T = permute_list.numel()
     if _known:
-        if _support.product(sizes, 0, 9223372036854775807) >= 9223372036854775807:
+        T = permute_list.numel()
+        sizes_product_ = _support.product(sizes, 0, 9223372036854775807)
+        if sizes_product_ >= 9223372036854775807:
             _support.fail('permute_pooled_embs_auto_grad: the product of sizes overflows 64 bits')
         if _support.overflows(T + 1, unsigned=False):
             _support.fail("permute_pooled_embs_auto_grad: 'T + 1' overflows 64 bits, for {0} and {1}", T, 1)
@@ -310,13 +298,12 @@ def _fake_permute_pooled_embs_auto_grad(pooled_embs, offset_dim_list, permute_li
             _support.fail('permute_pooled_embs_auto_grad: inv_permute_list has {0} entries, but must have {1}, as permute_list has', inv_permute_list.numel(), T)
         if not (_support.count(sizes) > 0 or B == 0):
             _support.fail('permute_pooled_embs_auto_grad: pooled_embs has 1 dimension, but must have at least 2')
-    if _known:
         if _support.overflows(B * T, unsigned=False):
             _support.fail("permute_pooled_embs_auto_grad: 'the number of iterations' overflows 64 bits, for {0} and {1}", B, T)
+        sizes_product_ = _support.product(sizes, 0, 9223372036854775807)
+        if _support.overflows(B * sizes_product_, unsigned=False):
+            _support.fail("permute_pooled_embs_auto_grad: 'the size of permuted' overflows 64 bits, for {0} and {1}", B, sizes_product_)
     permuted = _torch.empty([B, *sizes], dtype=pooled_embs.dtype, device=_device)
-    if _known:
-        if _support.overflows(B * _support.product(sizes, 0, 9223372036854775807), unsigned=False):
-            _support.fail("permute_pooled_embs_auto_grad: 'the size of permuted' overflows 64 bits, for {0} and {1}", B, _support.product(sizes, 0, 9223372036854775807))
     return permuted
 
 
@@ -329,15 +316,13 @@ def _fake_expand_into_jagged_permute(permute, input_offset, output_offset, outpu
     if _known:
         if output_size < 0:
             _support.fail('expand_into_jagged_permute: output_size is {0}, but must be at least 0', output_size)
-    P = permute.numel()
-    if _known:
+        P = permute.numel()
         if _support.overflows(P + 1, unsigned=False):
             _support.fail("expand_into_jagged_permute: 'P + 1' overflows 64 bits, for {0} and {1}", P, 1)
         if input_offset.numel() != P + 1:
             _support.fail('expand_into_jagged_permute: input_offset has {0} entries, but must have {1}, which is P + 1', input_offset.numel(), P + 1)
         if output_offset.numel() != P + 1:
             _support.fail('expand_into_jagged_permute: output_offset has {0} entries, but must have {1}, which is P + 1', output_offset.numel(), P + 1)
-    if _known:
         if _support.overflows(P + 1, unsigned=False):
             _support.fail("expand_into_jagged_permute: 'count + 1' overflows 64 bits, for {0} and {1}", P, 1)
     sources = _torch.empty([output_size], dtype=input_offset.dtype, device=_device)
@@ -374,8 +359,8 @@ def _fake_block_bucketize_sparse_features(lengths, indices, bucketize_pos, seque
         if indices.dim() != 1:
             _support.fail('block_bucketize_sparse_features: indices has {0} dimensions, but must have 1', indices.dim())
     N = indices.size(0)
-    T = block_sizes.numel()
     if _known:
+        T = block_sizes.numel()
         if _support.given(weights):
             if weights.dim() < 1:
                 _support.fail('block_bucketize_sparse_features: weights has {0} dimensions, but must have at least 1', weights.dim())
@@ -386,8 +371,7 @@ def _fake_block_bucketize_sparse_features(lengths, indices, bucketize_pos, seque
             if _support.given(block_bucketize_pos):
                 if block_bucketize_pos[t].dim() != 1:
                     _support.fail('block_bucketize_sparse_features: block_bucketize_pos[{0}] has {1} dimensions, but must have 1', t, block_bucketize_pos[t].dim())
-    edge_count = [block_bucketize_pos[t].size(0) if _support.given(block_bucketize_pos) else 0 for t in _range(T)]
-    if _known:
+        edge_count = [block_bucketize_pos[t].size(0) if _support.given(block_bucketize_pos) else 0 for t in _range(T)]
         if _support.given(weights):
             if weights.size(0) != N:
                 _support.fail('block_bucketize_sparse_features: weights has {0} rows, but must have {1}, as indices has', weights.size(0), N)
@@ -412,24 +396,24 @@ def _fake_block_bucketize_sparse_features(lengths, indices, bucketize_pos, seque
             holds_ = chosen_
         if not holds_:
             _support.fail('block_bucketize_sparse_features: lengths has {0} bags, which cannot be shared equally by the {1} features of block_sizes', B, T)
-    block_bucketize_pos_counts_ = [edge_count[t] for t in _range(T)]
-    if _known:
+        block_bucketize_pos_counts_ = [edge_count[t] for t in _range(T)]
         if _support.given(block_bucketize_pos):
-            if _support.overflows(T * _support.largest(block_bucketize_pos_counts_), unsigned=False):
-                _support.fail("block_bucketize_sparse_features: 'the number of iterations' overflows 64 bits, for {0} and {1}", T, _support.largest(block_bucketize_pos_counts_))
-    if _known:
+            block_bucketize_pos_counts_largest_ = _support.largest(block_bucketize_pos_counts_)
+            if _support.overflows(T * block_bucketize_pos_counts_largest_, unsigned=False):
+                _support.fail("block_bucketize_sparse_features: 'the number of iterations' overflows 64 bits, for {0} and {1}", T, block_bucketize_pos_counts_largest_)
         if _support.overflows(T + 1, unsigned=False):
             _support.fail("block_bucketize_sparse_features: 'count + 1' overflows 64 bits, for {0} and {1}", T, 1)
-    if _known:
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("block_bucketize_sparse_features: 'count + 1' overflows 64 bits, for {0} and {1}", B, 1)
         if _support.overflows(my_size * B, unsigned=False):
             _support.fail("block_bucketize_sparse_features: 'the number of counts' overflows 64 bits, for {0} and {1}", my_size, B)
         if _support.overflows(my_size * B, unsigned=False):
             _support.fail("block_bucketize_sparse_features: 'my_size * B' overflows 64 bits, for {0} and {1}", my_size, B)
-    new_lengths = _torch.empty([my_size * B], dtype=lengths.dtype, device=_device)
     unbucketize_permute = _torch.empty([N], dtype=indices.dtype, device=_device) if sequence else None
     if _known:
-        if not _support.fits(unbucketize_permute, N - 1):
+        if not _support.fits(unbucketize_permute, _support.max_of(N - 1, 0)):
             _support.fail('block_bucketize_sparse_features: the dtype of unbucketize_permute is too narrow for positions up to {0}', N - 1)
+    new_lengths = _torch.empty([my_size * B], dtype=lengths.dtype, device=_device)
     new_indices = _torch.empty([N], dtype=indices.dtype, device=_device)
     new_pos = _torch.empty([N], dtype=indices.dtype, device=_device) if bucketize_pos else None
     new_weights = _torch.empty([N, *weights.shape[1:]], dtype=weights.dtype, device=_device) if _support.given(weights) else None
@@ -454,8 +438,8 @@ def _fake_block_bucketize_sparse_features_inference(lengths, indices, bucketize_
         if indices.dim() != 1:
             _support.fail('block_bucketize_sparse_features_inference: indices has {0} dimensions, but must have 1', indices.dim())
     N = indices.size(0)
-    T = block_sizes.numel()
     if _known:
+        T = block_sizes.numel()
         if _support.given(weights):
             if weights.dim() < 1:
                 _support.fail('block_bucketize_sparse_features_inference: weights has {0} dimensions, but must have at least 1', weights.dim())
@@ -466,8 +450,7 @@ def _fake_block_bucketize_sparse_features_inference(lengths, indices, bucketize_
             if _support.given(block_bucketize_pos):
                 if block_bucketize_pos[t].dim() != 1:
                     _support.fail('block_bucketize_sparse_features_inference: block_bucketize_pos[{0}] has {1} dimensions, but must have 1', t, block_bucketize_pos[t].dim())
-    edge_count = [block_bucketize_pos[t].size(0) if _support.given(block_bucketize_pos) else 0 for t in _range(T)]
-    if _known:
+        edge_count = [block_bucketize_pos[t].size(0) if _support.given(block_bucketize_pos) else 0 for t in _range(T)]
         if _support.given(weights):
             if weights.size(0) != N:
                 _support.fail('block_bucketize_sparse_features_inference: weights has {0} rows, but must have {1}, as indices has', weights.size(0), N)
@@ -492,27 +475,28 @@ def _fake_block_bucketize_sparse_features_inference(lengths, indices, bucketize_
             holds_ = chosen_
         if not holds_:
             _support.fail('block_bucketize_sparse_features_inference: lengths has {0} bags, which cannot be shared equally by the {1} features of block_sizes', B, T)
-    block_bucketize_pos_counts_ = [edge_count[t] for t in _range(T)]
-    if _known:
+        block_bucketize_pos_counts_ = [edge_count[t] for t in _range(T)]
         if _support.given(block_bucketize_pos):
-            if _support.overflows(T * _support.largest(block_bucketize_pos_counts_), unsigned=False):
-                _support.fail("block_bucketize_sparse_features_inference: 'the number of iterations' overflows 64 bits, for {0} and {1}", T, _support.largest(block_bucketize_pos_counts_))
-    if _known:
+            block_bucketize_pos_counts_largest_ = _support.largest(block_bucketize_pos_counts_)
+            if _support.overflows(T * block_bucketize_pos_counts_largest_, unsigned=False):
+                _support.fail("block_bucketize_sparse_features_inference: 'the number of iterations' overflows 64 bits, for {0} and {1}", T, block_bucketize_pos_counts_largest_)
         if _support.overflows(T + 1, unsigned=False):
             _support.fail("block_bucketize_sparse_features_inference: 'count + 1' overflows 64 bits, for {0} and {1}", T, 1)
-    if _known:
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("block_bucketize_sparse_features_inference: 'count + 1' overflows 64 bits, for {0} and {1}", B, 1)
         if _support.overflows(my_size * B, unsigned=False):
             _support.fail("block_bucketize_sparse_features_inference: 'the number of counts' overflows 64 bits, for {0} and {1}", my_size, B)
         if _support.overflows(my_size * B, unsigned=False):
             _support.fail("block_bucketize_sparse_features_inference: 'my_size * B' overflows 64 bits, for {0} and {1}", my_size, B)
-    new_lengths = _torch.empty([my_size * B], dtype=lengths.dtype, device=_device)
     unbucketize_permute = _torch.empty([N], dtype=indices.dtype, device=_device) if sequence else None
+    if _known:
+        if not _support.fits(unbucketize_permute, _support.max_of(N - 1, 0)):
+            _support.fail('block_bucketize_sparse_features_inference: the dtype of unbucketize_permute is too narrow for positions up to {0}', N - 1)
     bucket_mapping = _torch.empty([N], dtype=indices.dtype, device=_device) if return_bucket_mapping else None
     if _known:
-        if not _support.fits(unbucketize_permute, N - 1):
-            _support.fail('block_bucketize_sparse_features_inference: the dtype of unbucketize_permute is too narrow for positions up to {0}', N - 1)
-        if not _support.fits(bucket_mapping, my_size - 1):
+        if not _support.fits(bucket_mapping, _support.max_of(my_size - 1, 0)):
             _support.fail('block_bucketize_sparse_features_inference: the dtype of bucket_mapping is too narrow for buckets up to {0}', my_size - 1)
+    new_lengths = _torch.empty([my_size * B], dtype=lengths.dtype, device=_device)
     new_indices = _torch.empty([N], dtype=indices.dtype, device=_device)
     new_pos = _torch.empty([N], dtype=indices.dtype, device=_device) if bucketize_pos else None
     new_weights = _torch.empty([N, *weights.shape[1:]], dtype=weights.dtype, device=_device) if _support.given(weights) else None
@@ -528,7 +512,6 @@ def _fake_block_bucketize_sparse_features_2d_weights(lengths, indices, bucketize
     if _known:
         if my_size < 1:
             _support.fail('block_bucketize_sparse_features_2d_weights: my_size is {0}, but must be at least 1', my_size)
-    if _known:
         if weights_dim < 0:
             _support.fail('block_bucketize_sparse_features_2d_weights: weights_dim is {0}, but must be at least 0', weights_dim)
     _support.require_dtype("block_bucketize_sparse_features_2d_weights", "batch_size_per_feature", batch_size_per_feature, ['int32', 'int64'])
@@ -540,8 +523,8 @@ def _fake_block_bucketize_sparse_features_2d_weights(lengths, indices, bucketize
         if indices.dim() != 1:
             _support.fail('block_bucketize_sparse_features_2d_weights: indices has {0} dimensions, but must have 1', indices.dim())
     N = indices.size(0)
-    T = block_sizes.numel()
     if _known:
+        T = block_sizes.numel()
         if weights.dim() != 2:
             _support.fail('block_bucketize_sparse_features_2d_weights: weights has {0} dimensions, but must have 2', weights.dim())
         if _support.given(block_bucketize_pos):
@@ -551,8 +534,7 @@ def _fake_block_bucketize_sparse_features_2d_weights(lengths, indices, bucketize
             if _support.given(block_bucketize_pos):
                 if block_bucketize_pos[t].dim() != 1:
                     _support.fail('block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}] has {1} dimensions, but must have 1', t, block_bucketize_pos[t].dim())
-    edge_count = [block_bucketize_pos[t].size(0) if _support.given(block_bucketize_pos) else 0 for t in _range(T)]
-    if _known:
+        edge_count = [block_bucketize_pos[t].size(0) if _support.given(block_bucketize_pos) else 0 for t in _range(T)]
         if weights.size(0) != N:
             _support.fail('block_bucketize_sparse_features_2d_weights: weights has {0} rows, but must have {1}, as indices has', weights.size(0), N)
         if weights.size(1) != weights_dim:
@@ -578,24 +560,24 @@ def _fake_block_bucketize_sparse_features_2d_weights(lengths, indices, bucketize
             holds_ = chosen_
         if not holds_:
             _support.fail('block_bucketize_sparse_features_2d_weights: lengths has {0} bags, which cannot be shared equally by the {1} features of block_sizes', B, T)
-    block_bucketize_pos_counts_ = [edge_count[t] for t in _range(T)]
-    if _known:
+        block_bucketize_pos_counts_ = [edge_count[t] for t in _range(T)]
         if _support.given(block_bucketize_pos):
-            if _support.overflows(T * _support.largest(block_bucketize_pos_counts_), unsigned=False):
-                _support.fail("block_bucketize_sparse_features_2d_weights: 'the number of iterations' overflows 64 bits, for {0} and {1}", T, _support.largest(block_bucketize_pos_counts_))
-    if _known:
+            block_bucketize_pos_counts_largest_ = _support.largest(block_bucketize_pos_counts_)
+            if _support.overflows(T * block_bucketize_pos_counts_largest_, unsigned=False):
+                _support.fail("block_bucketize_sparse_features_2d_weights: 'the number of iterations' overflows 64 bits, for {0} and {1}", T, block_bucketize_pos_counts_largest_)
         if _support.overflows(T + 1, unsigned=False):
             _support.fail("block_bucketize_sparse_features_2d_weights: 'count + 1' overflows 64 bits, for {0} and {1}", T, 1)
-    if _known:
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("block_bucketize_sparse_features_2d_weights: 'count + 1' overflows 64 bits, for {0} and {1}", B, 1)
         if _support.overflows(my_size * B, unsigned=False):
             _support.fail("block_bucketize_sparse_features_2d_weights: 'the number of counts' overflows 64 bits, for {0} and {1}", my_size, B)
         if _support.overflows(my_size * B, unsigned=False):
             _support.fail("block_bucketize_sparse_features_2d_weights: 'my_size * B' overflows 64 bits, for {0} and {1}", my_size, B)
-    new_lengths = _torch.empty([my_size * B], dtype=lengths.dtype, device=_device)
     unbucketize_permute = _torch.empty([N], dtype=indices.dtype, device=_device) if sequence else None
     if _known:
-        if not _support.fits(unbucketize_permute, N - 1):
+        if not _support.fits(unbucketize_permute, _support.max_of(N - 1, 0)):
             _support.fail('block_bucketize_sparse_features_2d_weights: the dtype of unbucketize_permute is too narrow for positions up to {0}', N - 1)
+    new_lengths = _torch.empty([my_size * B], dtype=lengths.dtype, device=_device)
     new_indices = _torch.empty([N], dtype=indices.dtype, device=_device)
     new_pos = _torch.empty([N], dtype=indices.dtype, device=_device) if bucketize_pos else None
     new_weights = _torch.empty([N, weights_dim], dtype=weights.dtype, device=_device)
@@ -608,9 +590,9 @@ def _fake_populate_bucketized_permute(lengths, bucketized_lengths, bucket_mappin
     _support.require_dtype("populate_bucketized_permute", "lengths", lengths, ['int32', 'int64'])
     _support.require_dtype("populate_bucketized_permute", "bucketized_lengths", bucketized_lengths, ['int32', 'int64'])
     _support.require_dtype("populate_bucketized_permute", "bucket_mapping", bucket_mapping, ['int32', 'int64'])
-    B = lengths.numel()
-    C = bucketized_lengths.numel()
     if _known:
+        B = lengths.numel()
+        C = bucketized_lengths.numel()
         if bucket_mapping.dim() != 1:
             _support.fail('populate_bucketized_permute: bucket_mapping has {0} dimensions, but must have 1', bucket_mapping.dim())
     N = bucket_mapping.size(0)
@@ -620,14 +602,19 @@ def _fake_populate_bucketized_permute(lengths, bucketized_lengths, bucket_mappin
             _support.fail("populate_bucketized_permute: 'ranks * B' overflows 64 bits, for {0} and {1}", ranks, B)
         if C != ranks * B:
             _support.fail('populate_bucketized_permute: bucketized_lengths has {0} entries, which is not a multiple of the {1} bags', C, B)
-    if _known:
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("populate_bucketized_permute: 'count + 1' overflows 64 bits, for {0} and {1}", B, 1)
         C_div_ = C // _support.max_of(B, 1)
         if _support.overflows(C_div_ * B, unsigned=False):
             _support.fail("populate_bucketized_permute: 'the number of counts' overflows 64 bits, for {0} and {1}", C_div_, B)
     unbucketize_permute = _torch.empty([N], dtype=bucket_mapping.dtype, device=_device)
     if _known:
-        if not _support.fits(unbucketize_permute, N - 1):
+        if not _support.fits(unbucketize_permute, _support.max_of(N - 1, 0)):
             _support.fail('populate_bucketized_permute: the dtype of unbucketize_permute is too narrow for positions up to {0}', N - 1)
+        if _support.overflows(N + 1, unsigned=False):
+            _support.fail("populate_bucketized_permute: 'the count' overflows 64 bits, for {0} and {1}", N, 1)
+        if not _support.fits(None, _support.max_of(N + 1 - 1, 0)):
+            _support.fail('populate_bucketized_permute: the dtype of counts is too narrow for counts up to {0}', N + 1 - 1)
     return unbucketize_permute
 
 
@@ -637,21 +624,20 @@ def _fake_batch_index_select_dim0(inputs, indices, input_num_indices, input_rows
     _support.require_dtype("batch_index_select_dim0", "indices", indices, ['int32', 'int64'])
     if _known:
         for entry_ in _range(_support.count(input_num_indices)):
-            input_num_indices_at_ = input_num_indices[entry_]
-            if input_num_indices_at_ < 0:
-                _support.fail('batch_index_select_dim0: input_num_indices[{0}] is {1}, but must be at least 0', entry_, input_num_indices_at_)
+            input_num_indices_entry_ = input_num_indices[entry_]
+            if input_num_indices_entry_ < 0:
+                _support.fail('batch_index_select_dim0: input_num_indices[{0}] is {1}, but must be at least 0', entry_, input_num_indices_entry_)
         for entry_ in _range(_support.count(input_rows)):
-            input_rows_at_ = input_rows[entry_]
-            if input_rows_at_ < 0:
-                _support.fail('batch_index_select_dim0: input_rows[{0}] is {1}, but must be at least 0', entry_, input_rows_at_)
+            input_rows_entry_ = input_rows[entry_]
+            if input_rows_entry_ < 0:
+                _support.fail('batch_index_select_dim0: input_rows[{0}] is {1}, but must be at least 0', entry_, input_rows_entry_)
         for entry_ in _range(_support.count(input_columns)):
-            input_columns_at_ = input_columns[entry_]
-            if input_columns_at_ < 0:
-                _support.fail('batch_index_select_dim0: input_columns[{0}] is {1}, but must be at least 0', entry_, input_columns_at_)
+            input_columns_entry_ = input_columns[entry_]
+            if input_columns_entry_ < 0:
+                _support.fail('batch_index_select_dim0: input_columns[{0}] is {1}, but must be at least 0', entry_, input_columns_entry_)
         if inputs.dim() != 1:
             _support.fail('batch_index_select_dim0: inputs has {0} dimensions, but must have 1', inputs.dim())
-    E = inputs.size(0)
-    if _known:
+        E = inputs.size(0)
         if indices.dim() != 1:
             _support.fail('batch_index_select_dim0: indices has {0} dimensions, but must have 1', indices.dim())
     T = _support.count(input_num_indices)
@@ -661,35 +647,32 @@ def _fake_batch_index_select_dim0(inputs, indices, input_num_indices, input_rows
         if _support.count(input_columns) != T:
             _support.fail('batch_index_select_dim0: input_columns has {0} entries, but must have {1}, as input_num_indices has', _support.count(input_columns), T)
         for t in _range(T):
-            input_rows_at_ = input_rows[t]
-            input_columns_at_ = input_columns[t]
-            if _support.overflows(input_rows_at_ * input_columns_at_, unsigned=False):
-                _support.fail("batch_index_select_dim0: 'the size of a part of inputs' overflows 64 bits, for {0} and {1}", input_rows_at_, input_columns_at_)
-    inputs_sizes_ = [input_rows[t] * input_columns[t] for t in _range(T)]
-    if _known:
+            input_rows_entry_ = input_rows[t]
+            input_columns_entry_ = input_columns[t]
+            if _support.overflows(input_rows_entry_ * input_columns_entry_, unsigned=False):
+                _support.fail("batch_index_select_dim0: 'the size of a part of inputs' overflows 64 bits, for {0} and {1}", input_rows_entry_, input_columns_entry_)
+        inputs_sizes_ = [input_rows[t] * input_columns[t] for t in _range(T)]
         inputs_sizes_sum_ = _support.sum_of(inputs_sizes_)
         if inputs_sizes_sum_ >= 9223372036854775807:
             _support.fail('batch_index_select_dim0: the size of inputs overflows 64 bits')
         inputs_sizes_sum_ = _support.sum_of(inputs_sizes_)
         if inputs.size(0) != inputs_sizes_sum_:
             _support.fail('batch_index_select_dim0: inputs has {0} elements, but its parts [input_rows[t], input_columns[t]] have {1}', inputs.size(0), inputs_sizes_sum_)
-    indices_widths_ = [1 for t in _range(T)]
-    if _known:
+        indices_widths_ = [1 for t in _range(T)]
         input_num_indices_sum_ = _support.sum_of(input_num_indices)
         if input_num_indices_sum_ >= 9223372036854775807:
             _support.fail('batch_index_select_dim0: the size of indices overflows 64 bits')
         input_num_indices_sum_ = _support.sum_of(input_num_indices)
         if indices.size(0) != input_num_indices_sum_:
             _support.fail('batch_index_select_dim0: indices has {0} elements, but its parts [input_num_indices[t]] have {1}', indices.size(0), input_num_indices_sum_)
-    if _known:
         for t in _range(T):
             if not (not permute_output_dim_0_1 or input_num_indices[t] == input_num_indices[0]):
                 _support.fail('batch_index_select_dim0: with permute_output_dim_0_1, input_num_indices[{0}] must equal input_num_indices[0], which is {1}, but it is {2}', t, input_num_indices[0], input_num_indices[t])
         for t in _range(T):
-            input_num_indices_at_ = input_num_indices[t]
-            input_columns_at_ = input_columns[t]
-            if _support.overflows(input_num_indices_at_ * input_columns_at_, unsigned=False):
-                _support.fail("batch_index_select_dim0: 'the size of a part of out' overflows 64 bits, for {0} and {1}", input_num_indices_at_, input_columns_at_)
+            input_num_indices_entry_ = input_num_indices[t]
+            input_columns_entry_ = input_columns[t]
+            if _support.overflows(input_num_indices_entry_ * input_columns_entry_, unsigned=False):
+                _support.fail("batch_index_select_dim0: 'the size of a part of out' overflows 64 bits, for {0} and {1}", input_num_indices_entry_, input_columns_entry_)
     out_sizes_ = [input_num_indices[t] * input_columns[t] for t in _range(T)]
     if _known:
         out_sizes_sum_ = _support.sum_of(out_sizes_)
@@ -706,17 +689,17 @@ def _fake__batch_index_select_backward(picked, indices, input_num_indices, input
     _support.require_dtype("_batch_index_select_backward", "indices", indices, ['int32', 'int64'])
     if _known:
         for entry_ in _range(_support.count(input_num_indices)):
-            input_num_indices_at_ = input_num_indices[entry_]
-            if input_num_indices_at_ < 0:
-                _support.fail('_batch_index_select_backward: input_num_indices[{0}] is {1}, but must be at least 0', entry_, input_num_indices_at_)
+            input_num_indices_entry_ = input_num_indices[entry_]
+            if input_num_indices_entry_ < 0:
+                _support.fail('_batch_index_select_backward: input_num_indices[{0}] is {1}, but must be at least 0', entry_, input_num_indices_entry_)
         for entry_ in _range(_support.count(input_rows)):
-            input_rows_at_ = input_rows[entry_]
-            if input_rows_at_ < 0:
-                _support.fail('_batch_index_select_backward: input_rows[{0}] is {1}, but must be at least 0', entry_, input_rows_at_)
+            input_rows_entry_ = input_rows[entry_]
+            if input_rows_entry_ < 0:
+                _support.fail('_batch_index_select_backward: input_rows[{0}] is {1}, but must be at least 0', entry_, input_rows_entry_)
         for entry_ in _range(_support.count(input_columns)):
-            input_columns_at_ = input_columns[entry_]
-            if input_columns_at_ < 0:
-                _support.fail('_batch_index_select_backward: input_columns[{0}] is {1}, but must be at least 0', entry_, input_columns_at_)
+            input_columns_entry_ = input_columns[entry_]
+            if input_columns_entry_ < 0:
+                _support.fail('_batch_index_select_backward: input_columns[{0}] is {1}, but must be at least 0', entry_, input_columns_entry_)
         if picked.dim() != 1:
             _support.fail('_batch_index_select_backward: picked has {0} dimensions, but must have 1', picked.dim())
         if indices.dim() != 1:
@@ -731,32 +714,29 @@ def _fake__batch_index_select_backward(picked, indices, input_num_indices, input
             if not (not permute_output_dim_0_1 or input_num_indices[t] == input_num_indices[0]):
                 _support.fail('_batch_index_select_backward: with permute_output_dim_0_1, input_num_indices[{0}] must equal input_num_indices[0], which is {1}, but it is {2}', t, input_num_indices[0], input_num_indices[t])
         for t in _range(T):
-            input_num_indices_at_ = input_num_indices[t]
-            input_columns_at_ = input_columns[t]
-            if _support.overflows(input_num_indices_at_ * input_columns_at_, unsigned=False):
-                _support.fail("_batch_index_select_backward: 'the size of a part of picked' overflows 64 bits, for {0} and {1}", input_num_indices_at_, input_columns_at_)
-    picked_sizes_ = [input_num_indices[t] * input_columns[t] for t in _range(T)]
-    if _known:
+            input_num_indices_entry_ = input_num_indices[t]
+            input_columns_entry_ = input_columns[t]
+            if _support.overflows(input_num_indices_entry_ * input_columns_entry_, unsigned=False):
+                _support.fail("_batch_index_select_backward: 'the size of a part of picked' overflows 64 bits, for {0} and {1}", input_num_indices_entry_, input_columns_entry_)
+        picked_sizes_ = [input_num_indices[t] * input_columns[t] for t in _range(T)]
         picked_sizes_sum_ = _support.sum_of(picked_sizes_)
         if picked_sizes_sum_ >= 9223372036854775807:
             _support.fail('_batch_index_select_backward: the size of picked overflows 64 bits')
         picked_sizes_sum_ = _support.sum_of(picked_sizes_)
         if picked.size(0) != picked_sizes_sum_:
             _support.fail('_batch_index_select_backward: picked has {0} elements, but its parts [input_num_indices[t], input_columns[t]] have {1}', picked.size(0), picked_sizes_sum_)
-    indices_widths_ = [1 for t in _range(T)]
-    if _known:
+        indices_widths_ = [1 for t in _range(T)]
         input_num_indices_sum_ = _support.sum_of(input_num_indices)
         if input_num_indices_sum_ >= 9223372036854775807:
             _support.fail('_batch_index_select_backward: the size of indices overflows 64 bits')
         input_num_indices_sum_ = _support.sum_of(input_num_indices)
         if indices.size(0) != input_num_indices_sum_:
             _support.fail('_batch_index_select_backward: indices has {0} elements, but its parts [input_num_indices[t]] have {1}', indices.size(0), input_num_indices_sum_)
-    if _known:
         for t in _range(T):
-            input_rows_at_ = input_rows[t]
-            input_columns_at_ = input_columns[t]
-            if _support.overflows(input_rows_at_ * input_columns_at_, unsigned=False):
-                _support.fail("_batch_index_select_backward: 'the size of a part of sums' overflows 64 bits, for {0} and {1}", input_rows_at_, input_columns_at_)
+            input_rows_entry_ = input_rows[t]
+            input_columns_entry_ = input_columns[t]
+            if _support.overflows(input_rows_entry_ * input_columns_entry_, unsigned=False):
+                _support.fail("_batch_index_select_backward: 'the size of a part of sums' overflows 64 bits, for {0} and {1}", input_rows_entry_, input_columns_entry_)
     sums_sizes_ = [input_rows[t] * input_columns[t] for t in _range(T)]
     if _known:
         sums_sizes_sum_ = _support.sum_of(sums_sizes_)
@@ -776,8 +756,7 @@ def _fake_batch_index_select_dim0_tensor(inputs, indices, input_num_indices, inp
     if _known:
         if inputs.dim() != 1:
             _support.fail('batch_index_select_dim0_tensor: inputs has {0} dimensions, but must have 1', inputs.dim())
-    E = inputs.size(0)
-    if _known:
+        E = inputs.size(0)
         if indices.dim() != 1:
             _support.fail('batch_index_select_dim0_tensor: indices has {0} dimensions, but must have 1', indices.dim())
     T = _support.count(input_num_indices)
@@ -786,7 +765,7 @@ def _fake_batch_index_select_dim0_tensor(inputs, indices, input_num_indices, inp
             _support.fail('batch_index_select_dim0_tensor: input_rows has {0} entries, but must have {1}, as input_num_indices has', _support.count(input_rows), T)
         if _support.count(input_columns) != T:
             _support.fail('batch_index_select_dim0_tensor: input_columns has {0} entries, but must have {1}, as input_num_indices has', _support.count(input_columns), T)
-    indices_widths_ = [1 for t in _range(T)]
+        indices_widths_ = [1 for t in _range(T)]
     out = _torch.empty([_support.total("batch_index_select_dim0_tensor", None, _device)], dtype=inputs.dtype, device=_device)
     return out
 
@@ -812,7 +791,7 @@ def _fake__batch_index_select_tensor_backward(picked, indices, input_num_indices
             _support.fail('_batch_index_select_tensor_backward: input_rows has {0} entries, but must have {1}, as input_num_indices has', _support.count(input_rows), T)
         if _support.count(input_columns) != T:
             _support.fail('_batch_index_select_tensor_backward: input_columns has {0} entries, but must have {1}, as input_num_indices has', _support.count(input_columns), T)
-    indices_widths_ = [1 for t in _range(T)]
+        indices_widths_ = [1 for t in _range(T)]
     sums = _torch.empty([size], dtype=picked.dtype, device=_device)
     return sums
 
@@ -826,8 +805,7 @@ def _fake_group_index_select_dim0(input_group, indices_group):
         for g in _range(G):
             if input_group[g].dim() < 1:
                 _support.fail('group_index_select_dim0: input_group[{0}] has {1} dimensions, but must have at least 1', g, input_group[g].dim())
-    R = [input_group[g].size(0) for g in _range(G)]
-    if _known:
+        R = [input_group[g].size(0) for g in _range(G)]
         if _support.count(indices_group) != G:
             _support.fail('group_index_select_dim0: indices_group has {0} tensors, but must have {1}, as input_group has', _support.count(indices_group), G)
         for g in _range(G):
@@ -845,16 +823,15 @@ def _fake__group_index_select_backward(picked, indices_group, rows):
     _support.require_dtype("_group_index_select_backward", "indices_group", indices_group, ['int32', 'int64'])
     if _known:
         for entry_ in _range(_support.count(rows)):
-            rows_at_ = rows[entry_]
-            if rows_at_ < 0:
-                _support.fail('_group_index_select_backward: rows[{0}] is {1}, but must be at least 0', entry_, rows_at_)
+            rows_entry_ = rows[entry_]
+            if rows_entry_ < 0:
+                _support.fail('_group_index_select_backward: rows[{0}] is {1}, but must be at least 0', entry_, rows_entry_)
     G = _support.count(picked)
     if _known:
         for g in _range(G):
             if picked[g].dim() < 1:
                 _support.fail('_group_index_select_backward: picked[{0}] has {1} dimensions, but must have at least 1', g, picked[g].dim())
-    K = [picked[g].size(0) for g in _range(G)]
-    if _known:
+        K = [picked[g].size(0) for g in _range(G)]
         if _support.count(indices_group) != G:
             _support.fail('_group_index_select_backward: indices_group has {0} tensors, but must have {1}, as picked has', _support.count(indices_group), G)
         for g in _range(G):
@@ -863,9 +840,9 @@ def _fake__group_index_select_backward(picked, indices_group, rows):
         if _support.count(rows) != G:
             _support.fail('_group_index_select_backward: rows has {0} entries, but must have {1}, as picked has', _support.count(rows), G)
         for g in _range(G):
-            K_at_ = K[g]
-            if indices_group[g].size(0) != K_at_:
-                _support.fail('_group_index_select_backward: indices_group[{0}] has {1} entries, but must have {2}, as picked has', g, indices_group[g].size(0), K_at_)
+            K_entry_ = K[g]
+            if indices_group[g].size(0) != K_entry_:
+                _support.fail('_group_index_select_backward: indices_group[{0}] has {1} entries, but must have {2}, as picked has', g, indices_group[g].size(0), K_entry_)
     sums = [_torch.empty([rows[g], *picked[g].shape[1:]], dtype=picked[g].dtype, device=_device) for g in _range(G)]
     return sums
 
@@ -880,7 +857,8 @@ def _fake_asynchronous_complete_cumsum(t_in):
     rows = [t_in.size(entry_) for entry_ in _range(t_in.dim() - 1)]
     N = t_in.size(_support.count(rows))
     if _known:
-        if _support.product(rows, 0, 9223372036854775807) >= 9223372036854775807:
+        rows_product_ = _support.product(rows, 0, 9223372036854775807)
+        if rows_product_ >= 9223372036854775807:
             _support.fail('asynchronous_complete_cumsum: the product of rows overflows 64 bits')
         if _support.count(rows) > 1:
             if _support.overflows(_support.count(rows) + 1, unsigned=False):
@@ -902,7 +880,8 @@ def _fake__complete_cumsum_backward(terms):
     rows = [terms.size(entry_) for entry_ in _range(terms.dim() - 1)]
     N = terms.size(_support.count(rows))
     if _known:
-        if _support.product(rows, 0, 9223372036854775807) >= 9223372036854775807:
+        rows_product_ = _support.product(rows, 0, 9223372036854775807)
+        if rows_product_ >= 9223372036854775807:
             _support.fail('_complete_cumsum_backward: the product of rows overflows 64 bits')
         if _support.count(rows) > 1:
             if _support.overflows(_support.count(rows) + 1, unsigned=False):
@@ -920,7 +899,8 @@ def _fake_asynchronous_inclusive_cumsum(t_in):
     _support.require_dtype("asynchronous_inclusive_cumsum", "t_in", t_in, ['uint8', 'int8', 'int16', 'int32', 'int64', 'float16', 'bfloat16', 'float32', 'float64'])
     sizes = [t_in.size(entry_) for entry_ in _range(t_in.dim() - 0)]
     if _known:
-        if _support.product(sizes, 0, 9223372036854775807) >= 9223372036854775807:
+        sizes_product_ = _support.product(sizes, 0, 9223372036854775807)
+        if sizes_product_ >= 9223372036854775807:
             _support.fail('asynchronous_inclusive_cumsum: the product of sizes overflows 64 bits')
     sums = _torch.empty([*sizes], dtype=t_in.dtype, device=_device)
     return sums
@@ -932,7 +912,8 @@ def _fake__inclusive_cumsum_backward(t_in):
     _support.require_dtype("_inclusive_cumsum_backward", "t_in", t_in, ['uint8', 'int8', 'int16', 'int32', 'int64', 'float16', 'bfloat16', 'float32', 'float64'])
     sizes = [t_in.size(entry_) for entry_ in _range(t_in.dim() - 0)]
     if _known:
-        if _support.product(sizes, 0, 9223372036854775807) >= 9223372036854775807:
+        sizes_product_ = _support.product(sizes, 0, 9223372036854775807)
+        if sizes_product_ >= 9223372036854775807:
             _support.fail('_inclusive_cumsum_backward: the product of sizes overflows 64 bits')
     sums = _torch.empty([*sizes], dtype=t_in.dtype, device=_device)
     return sums
@@ -944,7 +925,8 @@ def _fake_asynchronous_exclusive_cumsum(t_in):
     _support.require_dtype("asynchronous_exclusive_cumsum", "t_in", t_in, ['uint8', 'int8', 'int16', 'int32', 'int64', 'float16', 'bfloat16', 'float32', 'float64'])
     sizes = [t_in.size(entry_) for entry_ in _range(t_in.dim() - 0)]
     if _known:
-        if _support.product(sizes, 0, 9223372036854775807) >= 9223372036854775807:
+        sizes_product_ = _support.product(sizes, 0, 9223372036854775807)
+        if sizes_product_ >= 9223372036854775807:
             _support.fail('asynchronous_exclusive_cumsum: the product of sizes overflows 64 bits')
     sums = _torch.empty([*sizes], dtype=t_in.dtype, device=_device)
     return sums
@@ -956,7 +938,8 @@ def _fake__exclusive_cumsum_backward(t_in):
     _support.require_dtype("_exclusive_cumsum_backward", "t_in", t_in, ['uint8', 'int8', 'int16', 'int32', 'int64', 'float16', 'bfloat16', 'float32', 'float64'])
     sizes = [t_in.size(entry_) for entry_ in _range(t_in.dim() - 0)]
     if _known:
-        if _support.product(sizes, 0, 9223372036854775807) >= 9223372036854775807:
+        sizes_product_ = _support.product(sizes, 0, 9223372036854775807)
+        if sizes_product_ >= 9223372036854775807:
             _support.fail('_exclusive_cumsum_backward: the product of sizes overflows 64 bits')
     sums = _torch.empty([*sizes], dtype=t_in.dtype, device=_device)
     return sums
@@ -974,8 +957,7 @@ def _fake_segment_sum_csr(batch_size, csr_seg, values):
     if _known:
         if values.dim() < 1:
             _support.fail('segment_sum_csr: values has {0} dimensions, but must have at least 1', values.dim())
-    N = values.size(0)
-    if _known:
+        N = values.size(0)
         if K <= 0:
             _support.fail('segment_sum_csr: csr_seg is empty, but needs one entry more than there are segments')
         chosen_ = 0
@@ -985,7 +967,6 @@ def _fake_segment_sum_csr(batch_size, csr_seg, values):
             chosen_ = N // batch_size
         else:
             chosen_ = 9223372036854775807
-    if _known:
         if K - 1 < 0:
             _support.fail("segment_sum_csr: the size 'K - 1' is {0}", K - 1)
     sums = _torch.empty([K - 1, *values.shape[1:]], dtype=values.dtype, device=_device)
@@ -1005,8 +986,7 @@ def _fake__segment_sum_backward(sums, batch_size, csr_seg, N):
             _support.fail('_segment_sum_backward: N is {0}, but must be at least 0', N)
         if sums.dim() < 1:
             _support.fail('_segment_sum_backward: sums has {0} dimensions, but must have at least 1', sums.dim())
-    K = csr_seg.numel()
-    if _known:
+        K = csr_seg.numel()
         if K - 1 < 0:
             _support.fail("_segment_sum_backward: the size 'K - 1' is {0}", K - 1)
         if sums.size(0) != K - 1:
@@ -1031,13 +1011,11 @@ def _fake_offsets_range(offsets, range_size):
             _support.fail('offsets_range: range_size is {0}, but must be at least 0', range_size)
         if offsets.dim() != 1:
             _support.fail('offsets_range: offsets has {0} dimensions, but must have 1', offsets.dim())
-    S = offsets.size(0)
-    if _known:
+        S = offsets.size(0)
         if not (S > 0 or range_size == 0):
             _support.fail('offsets_range: offsets is empty, but range_size is {0}', range_size)
         if not _support.fits(offsets, range_size - 1):
             _support.fail('offsets_range: the dtype of offsets is too narrow for range_size {0}', range_size)
-    if _known:
         if _support.overflows(S + 1, unsigned=False):
             _support.fail("offsets_range: 'count + 1' overflows 64 bits, for {0} and {1}", S, 1)
     positions = _torch.empty([range_size], dtype=offsets.dtype, device=_device)
@@ -1050,13 +1028,13 @@ def _fake_lengths_range(t_in, shape=None):
     _support.require_dtype("lengths_range", "t_in", t_in, ['int32', 'int64'])
     if _known:
         for entry_ in _range(_support.count(shape)):
-            shape_at_ = shape[entry_]
-            if shape_at_ < 0:
-                _support.fail('lengths_range: shape[{0}] is {1}, but must be at least 0', entry_, shape_at_)
-    S = t_in.numel()
-    if _known:
+            shape_entry_ = shape[entry_]
+            if shape_entry_ < 0:
+                _support.fail('lengths_range: shape[{0}] is {1}, but must be at least 0', entry_, shape_entry_)
+        S = t_in.numel()
         if _support.given(shape):
-            if _support.product(shape, 0, 9223372036854775807) >= 9223372036854775807:
+            shape_product_ = _support.product(shape, 0, 9223372036854775807)
+            if shape_product_ >= 9223372036854775807:
                 _support.fail("lengths_range: 'product(shape)' overflows 64 bits")
         if _support.overflows(S + 1, unsigned=False):
             _support.fail("lengths_range: 'count + 1' overflows 64 bits, for {0} and {1}", S, 1)
@@ -1072,12 +1050,12 @@ def _fake_jagged_to_padded_dense(values, offsets, max_lengths, padding_value=0.0
     _support.require_dtype("jagged_to_padded_dense", "offsets", offsets, ['int32', 'int64'])
     if _known:
         for entry_ in _range(_support.count(max_lengths)):
-            max_lengths_at_ = max_lengths[entry_]
-            if max_lengths_at_ < 0:
-                _support.fail('jagged_to_padded_dense: max_lengths[{0}] is {1}, but must be at least 0', entry_, max_lengths_at_)
+            max_lengths_entry_ = max_lengths[entry_]
+            if max_lengths_entry_ < 0:
+                _support.fail('jagged_to_padded_dense: max_lengths[{0}] is {1}, but must be at least 0', entry_, max_lengths_entry_)
         if values.dim() < 1:
             _support.fail('jagged_to_padded_dense: values has {0} dimensions, but must have at least 1', values.dim())
-    N = values.size(0)
+        N = values.size(0)
     D = _support.count(offsets)
     if _known:
         for level in _range(D):
@@ -1089,10 +1067,10 @@ def _fake_jagged_to_padded_dense(values, offsets, max_lengths, padding_value=0.0
             _support.fail('jagged_to_padded_dense: max_lengths has {0} entries, but must have {1}, as offsets has', _support.count(max_lengths), D)
         if D <= 0:
             _support.fail('jagged_to_padded_dense: offsets is empty, but needs a tensor for each level')
-    offsets_counts_ = [K[level] for level in _range(D)]
-    if _known:
-        if _support.overflows(D * _support.largest(offsets_counts_), unsigned=False):
-            _support.fail("jagged_to_padded_dense: 'the number of iterations' overflows 64 bits, for {0} and {1}", D, _support.largest(offsets_counts_))
+        offsets_counts_ = [K[level] for level in _range(D)]
+        offsets_counts_largest_ = _support.largest(offsets_counts_)
+        if _support.overflows(D * offsets_counts_largest_, unsigned=False):
+            _support.fail("jagged_to_padded_dense: 'the number of iterations' overflows 64 bits, for {0} and {1}", D, offsets_counts_largest_)
         for level in _range(D):
             chosen_ = 0
             if level + 1 < D:
@@ -1103,23 +1081,23 @@ def _fake_jagged_to_padded_dense(values, offsets, max_lengths, padding_value=0.0
                 chosen_ = N
             if chosen_ < 0:
                 _support.fail("jagged_to_padded_dense: the size 'K[level + 1] - 1 if level + 1 < D else N' is {0}", chosen_)
-    if _known:
         if not _support.below(0, D):
             _support.fail("jagged_to_padded_dense: '0' is {0}, but K has {1} entries", 0, D)
         if K[0] - 1 < 0:
             _support.fail("jagged_to_padded_dense: the size 'K[0] - 1' is {0}", K[0] - 1)
-        if _support.product(max_lengths, 0, D - 1) >= 9223372036854775807:
+        max_lengths_product_ = _support.product(max_lengths, 0, D - 1)
+        if max_lengths_product_ >= 9223372036854775807:
             _support.fail("jagged_to_padded_dense: 'product(max_lengths[:D - 1])' overflows 64 bits")
-        if _support.overflows((K[0] - 1) * _support.product(max_lengths, 0, D - 1), unsigned=False):
-            _support.fail("jagged_to_padded_dense: 'the number of iterations' overflows 64 bits, for {0} and {1}", K[0] - 1, _support.product(max_lengths, 0, D - 1))
-        if K[0] - 1 < 0:
-            _support.fail("jagged_to_padded_dense: the size 'K[0] - 1' is {0}", K[0] - 1)
-        if _support.product(max_lengths, 0, 9223372036854775807) >= 9223372036854775807:
+        max_lengths_product_ = _support.product(max_lengths, 0, D - 1)
+        if _support.overflows((K[0] - 1) * max_lengths_product_, unsigned=False):
+            _support.fail("jagged_to_padded_dense: 'the number of iterations' overflows 64 bits, for {0} and {1}", K[0] - 1, max_lengths_product_)
+        max_lengths_product_ = _support.product(max_lengths, 0, 9223372036854775807)
+        if max_lengths_product_ >= 9223372036854775807:
             _support.fail('jagged_to_padded_dense: the product of max_lengths overflows 64 bits')
+        max_lengths_product_ = _support.product(max_lengths, 0, 9223372036854775807)
+        if _support.overflows((K[0] - 1) * max_lengths_product_, unsigned=False):
+            _support.fail("jagged_to_padded_dense: 'the size of padded' overflows 64 bits, for {0} and {1}", K[0] - 1, max_lengths_product_)
     padded = _torch.empty([K[0] - 1, *max_lengths, *values.shape[1:]], dtype=values.dtype, device=_device)
-    if _known:
-        if _support.overflows((K[0] - 1) * _support.product(max_lengths, 0, 9223372036854775807), unsigned=False):
-            _support.fail("jagged_to_padded_dense: 'the size of padded' overflows 64 bits, for {0} and {1}", K[0] - 1, _support.product(max_lengths, 0, 9223372036854775807))
     return padded
 
 
@@ -1132,18 +1110,16 @@ def _fake_jagged_2d_to_dense(values, offsets, max_sequence_length):
             _support.fail('jagged_2d_to_dense: max_sequence_length is {0}, but must be at least 0', max_sequence_length)
         if values.dim() < 1:
             _support.fail('jagged_2d_to_dense: values has {0} dimensions, but must have at least 1', values.dim())
-    N = values.size(0)
-    if _known:
+        N = values.size(0)
         if offsets.dim() != 1:
             _support.fail('jagged_2d_to_dense: offsets has {0} dimensions, but must have 1', offsets.dim())
     K = offsets.size(0)
     if _known:
         if K - 1 < 0:
             _support.fail("jagged_2d_to_dense: the size 'K - 1' is {0}", K - 1)
-    padded = _torch.empty([K - 1, max_sequence_length, *values.shape[1:]], dtype=values.dtype, device=_device)
-    if _known:
         if _support.overflows((K - 1) * max_sequence_length, unsigned=False):
             _support.fail("jagged_2d_to_dense: 'the size of padded' overflows 64 bits, for {0} and {1}", K - 1, max_sequence_length)
+    padded = _torch.empty([K - 1, max_sequence_length, *values.shape[1:]], dtype=values.dtype, device=_device)
     return padded
 
 
@@ -1154,24 +1130,22 @@ def _fake__unpad(padded, offsets, max_lengths, N):
     _support.require_dtype("_unpad", "offsets", offsets, ['int32', 'int64'])
     if _known:
         for entry_ in _range(_support.count(max_lengths)):
-            max_lengths_at_ = max_lengths[entry_]
-            if max_lengths_at_ < 0:
-                _support.fail('_unpad: max_lengths[{0}] is {1}, but must be at least 0', entry_, max_lengths_at_)
+            max_lengths_entry_ = max_lengths[entry_]
+            if max_lengths_entry_ < 0:
+                _support.fail('_unpad: max_lengths[{0}] is {1}, but must be at least 0', entry_, max_lengths_entry_)
         if N < 0:
             _support.fail('_unpad: N is {0}, but must be at least 0', N)
         if padded.dim() < _support.count(max_lengths) + 1:
             _support.fail('_unpad: padded has {0} dimensions, but must have at least {1}', padded.dim(), _support.count(max_lengths) + 1)
         for entry_ in _range(_support.count(max_lengths)):
-            max_lengths_at_ = max_lengths[entry_]
-            if padded.size(entry_ + 1) != max_lengths_at_:
-                _support.fail('_unpad: padded has {0} entries in dimension {1}, but max_lengths[{2}] is {3}', padded.size(entry_ + 1), entry_ + 1, entry_, max_lengths_at_)
-    D = _support.count(offsets)
-    if _known:
+            max_lengths_entry_ = max_lengths[entry_]
+            if padded.size(entry_ + 1) != max_lengths_entry_:
+                _support.fail('_unpad: padded has {0} entries in dimension {1}, but max_lengths[{2}] is {3}', padded.size(entry_ + 1), entry_ + 1, entry_, max_lengths_entry_)
+        D = _support.count(offsets)
         for level in _range(D):
             if offsets[level].dim() != 1:
                 _support.fail('_unpad: offsets[{0}] has {1} dimensions, but must have 1', level, offsets[level].dim())
-    K = [offsets[level].size(0) for level in _range(D)]
-    if _known:
+        K = [offsets[level].size(0) for level in _range(D)]
         if _support.count(max_lengths) != D:
             _support.fail('_unpad: max_lengths has {0} entries, but must have {1}, as offsets has', _support.count(max_lengths), D)
         if not _support.below(0, D):
@@ -1180,16 +1154,15 @@ def _fake__unpad(padded, offsets, max_lengths, N):
             _support.fail("_unpad: the size 'K[0] - 1' is {0}", K[0] - 1)
         if padded.size(0) != K[0] - 1:
             _support.fail('_unpad: padded has {0} rows, but must have {1}, as offsets has', padded.size(0), K[0] - 1)
-        if K[0] - 1 < 0:
-            _support.fail("_unpad: the size 'K[0] - 1' is {0}", K[0] - 1)
-        if _support.product(max_lengths, 0, 9223372036854775807) >= 9223372036854775807:
+        max_lengths_product_ = _support.product(max_lengths, 0, 9223372036854775807)
+        if max_lengths_product_ >= 9223372036854775807:
             _support.fail('_unpad: the product of max_lengths overflows 64 bits')
         if D <= 0:
             _support.fail('_unpad: offsets is empty, but needs a tensor for each level')
-    offsets_counts_ = [K[level] for level in _range(D)]
-    if _known:
-        if _support.overflows(D * _support.largest(offsets_counts_), unsigned=False):
-            _support.fail("_unpad: 'the number of iterations' overflows 64 bits, for {0} and {1}", D, _support.largest(offsets_counts_))
+        offsets_counts_ = [K[level] for level in _range(D)]
+        offsets_counts_largest_ = _support.largest(offsets_counts_)
+        if _support.overflows(D * offsets_counts_largest_, unsigned=False):
+            _support.fail("_unpad: 'the number of iterations' overflows 64 bits, for {0} and {1}", D, offsets_counts_largest_)
         for level in _range(D):
             chosen_ = 0
             if level + 1 < D:
@@ -1200,11 +1173,10 @@ def _fake__unpad(padded, offsets, max_lengths, N):
                 chosen_ = N
             if chosen_ < 0:
                 _support.fail("_unpad: the size 'K[level + 1] - 1 if level + 1 < D else N' is {0}", chosen_)
-    if _known:
         if not _support.below(D - 1, D):
             _support.fail("_unpad: 'D - 1' is {0}, but K has {1} entries", D - 1, D)
-        K_at_ = K[D - 1]
-        if _support.overflows(K_at_ + 1, unsigned=False):
-            _support.fail("_unpad: 'K[D - 1] + 1' overflows 64 bits, for {0} and {1}", K_at_, 1)
+        K_entry_ = K[D - 1]
+        if _support.overflows(K_entry_ + 1, unsigned=False):
+            _support.fail("_unpad: 'K[D - 1] + 1' overflows 64 bits, for {0} and {1}", K_entry_, 1)
     values = _torch.empty([N, *padded.shape[_support.count(max_lengths) + 1:]], dtype=padded.dtype, device=_device)
     return values

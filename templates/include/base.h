@@ -49,6 +49,8 @@ JF_INLINE T max(T a, T b) {
   return a < b ? b : a;
 }
 
+JF_INLINE double sigmoid(double x) { return 1 / (1 + ::exp(-x)); }
+
 JF_INLINE i64 ceil_div(i64 a, i64 b) { return a / b + (a % b != 0); }
 
 // 0 <= index < size, for a size that is not negative.

@@ -10,6 +10,8 @@ struct Ragged {
   i64 segments, elements;
 };
 
+inline const i64* starts_in(const Tensor& table) { return table.as<i64>(); }
+
 template <class T>
 struct SumOf {
   T sum = 0;
@@ -30,6 +32,8 @@ struct SumOf<i64> {
     return sum == i64(sum) ? i64(sum) : sum < 0 ? INT64_MIN : INT64_MAX;
   }
 };
+
+JF_INLINE SumOf<i64> plus(SumOf<i64> total, i64 term) { return total.add(term), total; }
 
 // Both pass over NaN.
 template <class T>

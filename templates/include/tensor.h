@@ -54,6 +54,9 @@ JF_INLINE constexpr DType dtype_of() {
   return std::is_same_v<T, float> ? DType::Float32 : DType::Float64;
 }
 
+// The dtype in which rows of this one are computed.
+inline DType wide(DType dtype) { return dtype == DType::Float64 ? dtype : DType::Float32; }
+
 // The real type whose values a summable dtype holds, one or (if complex) two to an element.
 inline DType real_part(DType dtype) {
   if (dtype == DType::Complex32) return DType::Float16;

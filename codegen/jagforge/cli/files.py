@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import re
+import sys
 from argparse import Namespace
 from collections.abc import Callable
 
-from ..check import is_free_namespace, read_spec
+from ..check import read_spec
 from ..compat import breaks
 from ..diagnostics import UserError
-from ..model import Spec
+from ..frontend.file import is_free_namespace
+from ..ir.graph import Spec
 from ..paths import TEMPLATES
 from ..schema import json_schema
 from ..selection import find_op, only
@@ -45,7 +47,10 @@ def init(options: Namespace) -> None:
 
 def check(options: Namespace) -> None:
     """Report every mistake in a file."""
-    count = len(read_spec(options.file).ops)
+    spec = read_spec(options.file)
+    count = len(spec.ops)
+    for warning in spec.warnings:
+        print(warning, file=sys.stderr)
     print(f"{options.file}: {count} op{'s' * (count != 1)}, no mistakes")
 
 
@@ -65,11 +70,11 @@ def generate(options: Namespace) -> None:
 
 
 def explain(options: Namespace) -> None:
-    """Show an op's schema, variants, passes, temporaries, checks and host waits."""
+    """Show an op's graph, its schedules and its host waits."""
     from ..explain import explain
 
     spec = read_spec(options.file)
-    print(explain(spec, find_op(spec, options.op)))
+    print(explain(spec, find_op(spec, options.op), checks=options.checks))
 
 
 def compat(options: Namespace) -> int:

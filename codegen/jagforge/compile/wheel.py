@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from .. import __version__
-from ..model import Spec
+from ..ir.graph import Spec
 from . import cache, toolchain
 
 _OLDEST_GLIBC = 28  # torch's own wheels need it

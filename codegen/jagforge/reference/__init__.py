@@ -1,55 +1,66 @@
-"""The reference interpreter: runs a checked op in plain Python, with no generated code."""
+"""The reference interpreter: runs a graph in plain Python, before or after any pass."""
 
 from __future__ import annotations
 
 import ast
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 
 from .. import dtypes
-from ..model import Allocate, Bind, Check, CheckDType, Loop, Op, Split, Statement, Step, Tensor
-from .patterns import DEFINITIONS, user_pattern
+from ..ir.expr import Expr
+from ..ir.graph import Allocate, Bind, Check, CheckDType, Op, Split, Statement, Total
+from ..ir.step import Step
+from ..ir.tensor import Tensor
+from ..passes.bufferize import bufferize
+from .buffers import Buffer
 from .steps import StepRun
-from .values import Held, Names, Refusal, evaluate, evaluate_shape
+from .values import AUDITING, PLAIN, Evaluators, Names, Refusal, evaluate, evaluate_shape
 
 __all__ = ["Refusal", "TooLarge", "interpret"]
 
-_AMOUNTS_OF_WORK = ("count", "groups", "segments", "elements", "buckets")
+_programs: WeakKeyDictionary[Op, tuple[Statement, ...]] = WeakKeyDictionary()
 
 
 class TooLarge(RuntimeError):
     """The call would take more than the interpreter was allowed."""
 
 
-def interpret(op: Op, arguments: Mapping[str, Any], most_turns: int = 1 << 24) -> list[Any]:
+def interpret(
+    op: Op, arguments: Mapping[str, Any], most_turns: int = 1 << 24, *, audit: bool = False
+) -> list[Any]:
     """The op's results, on the CPU. Raises `Refusal` with the message that the kernels give.
 
-    No loop may take more than `most_turns`, and no tensor more than 64 times as many elements.
+    No loop may have more than `most_turns` iterations, and no tensor more than 64 times as many
+    elements. With `audit`, a range or a fact that does not hold raises `Invalid`.
     """
-    call = _Call(op, most_turns)
+    call = _Call(op, most_turns, AUDITING if audit else PLAIN)
     for arg in op.args:
         passed = arg.name in arguments or arg.default is None
         value = arguments[arg.name] if passed else ast.literal_eval(arg.default or "")
         flat = arg.name in op.tensors and op.tensors[arg.name].flat
-        call.names[arg.name] = _held(value, flat)
+        call.names[arg.name] = _copied(value, flat)
+    if op not in _programs:
+        _programs[op] = bufferize(op).program
     try:
         for arg in (arg for arg in op.args if arg.on_host):
             call.names[arg.name] = _host_list(arg.name, call.names[arg.name].tensor)
-        call.run(op.program)
+        for statement in _programs[op]:
+            call.run(statement)
     except Refusal as refusal:
         raise Refusal(f"{op.name}: {refusal}", refusal.guard, refusal.names) from None
     return [_released(call.names[result.name]) for result in op.results]
 
 
-def _held(value: Any, flat: bool) -> Any:
+def _copied(value: Any, flat: bool) -> Any:
     if isinstance(value, list | tuple):
-        return [_held(item, flat) for item in value]
+        return [_copied(item, flat) for item in value]
     if not isinstance(value, torch.Tensor):
         return value
-    return Held(torch.empty(value.shape, dtype=value.dtype).copy_(value.detach()), flat=flat)
+    return Buffer(torch.empty(value.shape, dtype=value.dtype).copy_(value.detach()), flat=flat)
 
 
 def _host_list(name: str, tensor: torch.Tensor) -> list[int]:
@@ -62,91 +73,96 @@ def _released(value: Any) -> Any:
     return [*map(_released, value)] if isinstance(value, list) else value and value.original
 
 
+def _dtype(buffer: Buffer) -> str:
+    return str(buffer.tensor.dtype).removeprefix("torch.")
+
+
 class _Call:
-    def __init__(self, op: Op, most_turns: int) -> None:
+    def __init__(self, op: Op, most_turns: int, evaluators: Evaluators) -> None:
         self.op = op
         self.most_turns = most_turns
+        self.evaluators = evaluators
         self.names: Names = {}
 
-    def run(self, program: Iterable[Statement]) -> None:
-        for statement in program:
-            match statement:
-                case CheckDType(tensor):
-                    self.check_dtype(tensor)
-                case Check(value, each):
-                    for names in self.turns(each):
-                        evaluate(value, names)
-                case Bind(name, value, each):
-                    values = [evaluate(value, names) for names in self.turns(each)]
-                    self.names[name] = values if each else values[0]
-                case Allocate(tensor):
-                    each = tensor.each if tensor.is_list else None
-                    items = [self.allocate(statement, names) for names in self.turns(each)]
-                    self.names[tensor.name] = items if each else items[0]
-                case Split(tensor):
-                    self.names[tensor.ref.value] = list(self.split(statement))
-                case Step() if evaluate(statement.when, self.names):
-                    self.step(statement)
+    def run(self, statement: Statement) -> None:
+        match statement:
+            case CheckDType(tensor):
+                self.check_dtype(tensor)
+            case Check(value, each):
+                for names in self.iterations(each):
+                    self.evaluators(value)(names, {})
+            case Bind(name, value, each):
+                values = [self.evaluators(value)(names, {}) for names in self.iterations(each)]
+                self.names[name] = values if each else values[0]
+            case Total(name, source):
+                found = evaluate(source, self.names)
+                is_table = isinstance(found, Buffer)
+                total = found.elements[-1] if is_table else sum(run["length"] for run in found)
+                self.afford(total, 64)
+                self.names[name] = total
+            case Allocate(tensor):
+                each = tensor.each if tensor.is_list else None
+                present = evaluate(tensor.when, self.names)
+                items = [self.allocate(tensor, n) for n in self.iterations(each) if present]
+                self.names[tensor.name] = items if each else items[0] if present else None
+            case Split(tensor):
+                self.names[tensor.ref.name] = list(self.split(tensor))
+            case Step(sink=sink) if evaluate(statement.when, self.names):
+                run = StepRun(statement, self.names, self.evaluators, self.afford)
+                sink.interpret(run)
+                if sink.defines:
+                    self.names[sink.defines.name] = run.names[sink.defines.name]
 
-    def afford(self, elements: int, per_turn: int = 1) -> None:
-        if elements > self.most_turns * per_turn:
+    def afford(self, elements: int, per_iteration: int = 1) -> None:
+        if elements > self.most_turns * per_iteration:
             raise TooLarge(f"{self.op.name}: {elements} elements are too many to interpret")
 
-    def turns(self, each: Loop | None) -> Iterator[Names]:
+    def iterations(self, each: Expr | None) -> Iterator[Names]:
         if each is None:
             yield self.names
             return
-        names, count = dict(self.names), evaluate(each.count, self.names)
+        names, count = dict(self.names), evaluate(each.stop, self.names)
         self.afford(count)
         for names[each.name] in range(count):
             yield names
 
     def check_dtype(self, tensor: Tensor) -> None:
-        value = self.names[tensor.name]
+        value, allowed = self.names[tensor.name], tensor.dtypes
+        if tensor.like:
+            allowed = (dtypes.BY_NAME[_dtype(self.names[tensor.like.name])],)
         listed = isinstance(value, list)
         for index, item in enumerate(value if listed else filter(None, [value])):
-            name = str(item.tensor.dtype).removeprefix("torch.")
-            if dtypes.BY_NAME.get(name) not in tensor.dtypes:
-                label, allowed = tensor.name + f"[{index}]" * listed, dtypes.listing(tensor.dtypes)
-                raise Refusal(f"{label} has dtype {name}, but must be {allowed}")
+            if dtypes.BY_NAME.get(_dtype(item)) not in allowed:
+                label = tensor.name + f"[{index}]" * listed
+                raise Refusal(
+                    f"{label} has dtype {_dtype(item)}, but must be {dtypes.listing(allowed)}"
+                )
 
-    def allocate(self, statement: Allocate, names: Names) -> Held | None:
-        if not evaluate(statement.when, names):
-            return None
-        tensor, shape = statement.tensor, evaluate_shape(statement.shape, names)
-        dtype = getattr(torch, tensor.dtypes[0].name)
+    def allocate(self, tensor: Tensor, names: Names) -> Buffer:
+        shape, dtype = evaluate_shape(tensor.extents, names), getattr(torch, tensor.dtypes[0].name)
         if tensor.like:
             like = names[tensor.like.name]
             like = like[names[tensor.each.name]] if tensor.each and tensor.like.is_list else like
             dtype = like.tensor.dtype
+            dtype = torch.promote_types(dtype, torch.float32) if tensor.wide else dtype
             if tensor.trailing:
                 shape += like.original.shape[evaluate(tensor.like.rank, names) :]
         self.afford(math.prod(max(size, 1) for size in shape), 64)
-        return Held(torch.zeros(shape, dtype=dtype))
+        return Buffer(torch.zeros(shape, dtype=dtype), flat=tensor.flat)
 
-    def split(self, statement: Split) -> Iterator[Held]:
-        whole, origin = self.names[statement.tensor.name].tensor, 0
+    def split(self, tensor: Tensor) -> Iterator[Buffer]:
+        assert tensor.layout is not None
+        if self.names[tensor.name] is None:
+            return
+        whole, origin, layout = self.names[tensor.name].tensor, 0, tensor.layout
         rows, widths, side_by_side = (
             evaluate(value, self.names)
-            for value in (statement.rows, statement.widths, statement.side_by_side)
+            for value in (layout.rows, layout.widths, layout.side_by_side)
         )
         self.afford(max([0, *rows, *widths]), 64)
         for count, width in zip(rows, widths, strict=True):
             if side_by_side:
-                yield Held(whole.view(count, sum(widths))[:, origin : origin + width], origin)
+                yield Buffer(whole.view(count, sum(widths))[:, origin : origin + width], origin)
             else:
-                yield Held(whole[origin : origin + count * width].view(count, width), origin)
+                yield Buffer(whole[origin : origin + count * width].view(count, width), origin)
             origin += width if side_by_side else count * width
-
-    def step(self, step: Step) -> None:
-        def found_total(total: int) -> None:
-            assert step.total is not None
-            self.afford(total, 64)
-            self.names[step.total.name] = total
-            self.run(step.total.allocations)
-
-        for key, size in step.sizes.items():
-            if key in _AMOUNTS_OF_WORK:
-                self.afford(evaluate(size, self.names))
-        definition = user_pattern if step.user else DEFINITIONS[step.pattern]
-        definition(StepRun(step, self.names, found_total))

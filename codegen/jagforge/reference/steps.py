@@ -2,82 +2,116 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
-from .. import expr as ex
-from ..expr import Expr
-from ..model import Step, Tensor, value_key
-from .values import Held, Names, evaluate, evaluator
+from ..ir import primitives as p
+from ..ir.expr import INT_MAX, Expr
+from ..ir.step import Step, value_key
+from ..ir.tensor import Tensor
+from .user_code import function_in
+from .values import REDUCTIONS, SPEND, Evaluators, Memo, Names
 
 Values = dict[str, Any]
 
 
 class StepRun:
-    def __init__(self, step: Step, names: Names, found_total: Callable[[int], None]) -> None:
+    def __init__(
+        self, step: Step, names: Names, evaluators: Evaluators, afford: Callable[[int], None]
+    ) -> None:
         self.step = step
-        self.names = names
-        self.found_total = found_total
+        self.names = {**names, REDUCTIONS: {}, SPEND: self._spend}
+        self.afford = afford
+        self._evaluators = evaluators
+        self._spent = 0
+        self._hoisted_for: int | None = None
+        if step.group is None:
+            self._hoist()
 
-    def size(self, key: str) -> int:
-        return int(evaluate(self.step.sizes[key], self.names))
+    def _spend(self, iterations: int) -> None:
+        """Inner loops are cheap beside whole iterations, and have an allowance to match."""
+        self._spent += max(iterations, 0)
+        self.afford(self._spent // 16)
+
+    def _hoist(self) -> None:
+        """As the kernels do: whether or not an iteration needs the values."""
+        for name, value in self.step.hoisted.values.items():
+            self.names[p.HOISTED, name] = self.value(value)
+        for bit, name in enumerate(self.step.hoisted.tests):
+            self.names[p.MODE, name] = bool(self.names[p.HOISTED, "mode"] >> bit & 1)
 
     def value(self, expr: Expr) -> Any:
-        return evaluate(expr, self.names)
+        return self._evaluators(expr)(self.names, {})
 
-    def held(self, tensor: Tensor | None) -> Any:
-        """A `Held`, a list of them, or None if it is absent."""
-        held = None if tensor is None else self.names[tensor.ref.value]
-        if held and tensor and tensor.merges_rows:
-            return held.merged(self.value(tensor.dims_before(1)))
-        return held
+    def buffer(self, tensor: Tensor | None) -> Any:
+        """A `Buffer`, a list of them, or None if it is absent."""
+        return None if tensor is None else self.value(tensor.rows())
 
-    def operand(self, key: str) -> Any:
-        return self.held(self.step.tensors[key])
+    def assign(self, tensor: Tensor | None, values: list[Any]) -> None:
+        if (buffer := self.buffer(tensor)) is not None:
+            buffer.assign(values)
 
     @property
     def moves(self) -> list[tuple[Any, Any]]:
         """The target and the source of each move that takes place."""
-        pairs = ((self.held(move.target), self.held(move.source)) for move in self.step.moves)
+        pairs = ((self.buffer(m.target), self.buffer(m.source)) for m in self.step.sink.moves)
         return [(target, source) for target, source in pairs if target is not None]
+
+    def iterations(self, levels: Sequence[Expr] | None = None) -> Iterator[tuple[int, ...]]:
+        """The values of the loop variables, which `value` sees meanwhile."""
+        levels = self.step.levels if levels is None else levels
+        if not levels:
+            yield ()
+            return
+        span = range(self.value(levels[0].start), self.value(levels[0].stop))
+        self.afford(span.stop - span.start)
+        self._spend(span.stop - span.start)
+        for at in span:
+            self.names[levels[0].name] = at
+            if levels[1:]:
+                yield from ((at, *inner) for inner in self.iterations(levels[1:]))
+            else:
+                yield (at,)
 
     def function(self, name: str) -> Callable[..., Values]:
         """One of the step's functions. It raises `Refusal` if a check fails."""
-        function, names = self.step.functions[name], dict(self.names)
-        params = [param.value for param in function.params]
-        branches = [
+        function, names, built = self.step.functions[name], self.names, self._evaluators
+        params = [param.name for param in function.params]
+        grouped = self.step.group in function.params and self.step.hoisted.values
+        cases = [
             (
-                evaluator(ex.both(*branch.when)),
-                [evaluator(check) for check in branch.checks],
-                {key: evaluator(value) for key, value in branch.values.items()},
+                built(p.both(*case.when)),
+                [built(check) for check in case.checks],
+                {key: built(value) for key, value in case.values.items()},
             )
-            for branch in function.branches
+            for case in function.cases
         ]
 
         def call(*args: float) -> Values:
             names.update(zip(params, args, strict=True))
-            _, checks, values = next(branch for branch in branches if branch[0](names))
+            if grouped and self._hoisted_for != args[0]:
+                self._hoisted_for = int(args[0])
+                self._hoist()
+            memo: Memo = {}
+            _, checks, values = next(case for case in cases if case[0](names, memo))
             for check in checks:
-                check(names)
-            return {key: value(names) for key, value in values.items()}
+                check(names, memo)
+            return {key: value(names, memo) for key, value in values.items()}
 
         return call
 
     def compute_all(self) -> list[Values]:
         compute = self.function("compute")
-        return [compute(index) for index in range(self.size("count"))]
+        return [compute(*iteration) for iteration in self.iterations()]
 
-    def total(self, lengths: Sequence[int]) -> int:
-        total = min(sum(lengths), ex.INT_MAX)
-        self.function("check_total")(total)
-        return total
+    def total(self, lengths: Sequence[int]) -> None:
+        self.function("check_total")(min(sum(lengths), INT_MAX))
 
     def store(self, computed: Sequence[Values]) -> None:
         """Write the step's values, which are in the order of their places."""
         for tensor in self.step.writes:
-            assign(self.held(tensor), [values[value_key(tensor)] for values in computed])
+            self.assign(tensor, [values[value_key(tensor)] for values in computed])
 
-
-def assign(target: Held | None, values: list[Any]) -> None:
-    if target is not None:
-        target.assign(values)
+    def user_function(self, path: Path) -> Callable[..., Any]:
+        return function_in(path, "reference")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..diagnostics import UserError
-from ..model import Op, Spec
+from ..ir.graph import Op, Spec
 
 
 @cache

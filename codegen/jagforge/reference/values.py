@@ -1,22 +1,25 @@
-"""Evaluates expressions on plain Python numbers: what each operation means."""
+"""Evaluates expressions on plain Python numbers, by the table of primitives."""
 
 from __future__ import annotations
 
-import bisect
-import math
-import operator
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from operator import itemgetter
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import torch
+from ..ir import primitives as p
+from ..ir.analysis import checks_of
+from ..ir.expr import INT_MAX, INT_MIN, INTEGERS, Expr, Kind, walk
+from ..ir.printer import shown
+from ..ir.verifier import Invalid
 
-from .. import expr as ex
-from ..expr import Expr, Kind
+Names = dict[Any, Any]
+Memo = dict[Expr, Any]  # the values of one iteration
+Evaluator = Callable[[Names, Memo], Any]
 
-Names = dict[str, Any]
-Evaluator = Callable[[Names], Any]
+# Keys of `Names` that no name can have.
+REDUCTIONS = "reductions of this step"
+SPEND = "pay for so many iterations"
 
 
 class Refusal(RuntimeError):
@@ -28,182 +31,153 @@ class Refusal(RuntimeError):
         self.names = dict(names or {})
 
 
-class Held:
-    """A tensor, or a part of one that starts at element `origin`."""
+def _guarded(expr: Expr, body: Evaluator, holds: Evaluator, *values: Evaluator) -> Evaluator:
+    message = expr.value
 
-    def __init__(self, tensor: torch.Tensor, origin: int = 0, flat: bool = False) -> None:
-        self.original = tensor
-        self.tensor = tensor.reshape(-1) if flat else tensor
-        self.origin = origin
-
-    def merged(self, dims: int) -> Held:
-        """With its first `dims` dimensions as one."""
-        shape = self.tensor.shape
-        result = Held(self.tensor.view(math.prod(shape[:dims]), *shape[dims:]))
-        result.original = self.original
-        return result
-
-    @cached_property
-    def elements(self) -> list[Any]:
-        return self.tensor.reshape(-1).tolist()
-
-    @property
-    def bits(self) -> int:
-        return 8 * self.tensor.element_size()
-
-    @property
-    def rows(self) -> torch.Tensor:
-        """Its rows as bytes, which torch can index whatever their dtype. Writes go through."""
-        count, bytes_each = len(self.tensor), self.tensor.element_size()
-        if self.tensor.numel() == 0:
-            return torch.empty(count, math.prod(self.tensor.shape[1:]) * bytes_each).byte()
-        return self.tensor.unsqueeze(-1).view(torch.uint8).view(count, -1)
-
-    def assign(self, values: list[Any]) -> None:
-        dtype = self.tensor.dtype
-        wide = torch.tensor(values, dtype=torch.float64 if dtype.is_floating_point else torch.int64)
-        self.tensor.copy_(wide.view(self.tensor.shape))
-
-
-def wrapped(value: int, kind: Kind) -> int:
-    low = kind.limits[0]
-    return (value - low) % (1 << 64) + low
-
-
-def _quotient(a: float, b: float) -> float:
-    if b != 0:
-        return a / b
-    return math.nan if a == 0 or a != a else math.copysign(math.inf, a) * math.copysign(1, b)
-
-
-def _in_torch(name: str) -> Callable[[float], float]:
-    """Where `math` would raise, this gives NaN or an infinity, as C++ does."""
-    return lambda value: float(getattr(torch, name)(torch.tensor(value, dtype=torch.float64)))
-
-
-_BITWISE = {"&": operator.and_, "|": operator.or_, "^": operator.xor, ">>": operator.rshift}
-
-
-def _fits(tensor: Held | None, value: int) -> bool:
-    if tensor is None:
-        return True
-    limits = torch.iinfo(tensor.tensor.dtype)
-    return bool(limits.min <= value <= limits.max)
-
-
-_OPERATIONS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(operator, name) for name in "lt le gt ge eq ne add sub mul".split()},
-    "not": operator.not_,
-    "min": min,
-    "max": max,
-    "quotient": _quotient,
-    "truncate": int,
-    **{name: _in_torch(name) for name in ("sqrt", "exp", "log")},
-    "div": lambda a, b: a // b if b else 0,
-    "mod": lambda a, b: a % b if b else a,
-    "below": lambda index, size: 0 <= index < size,
-    "muldiv": lambda a, b, divisor: a * b // divisor if divisor else 0,
-    "mulhigh": lambda a, b: a * b >> 64,
-    "sum": lambda values: min(sum(values), ex.INT_MAX),
-    "product": lambda values, a, b: min(math.prod(values[max(a, 0) : max(b, 0)]), ex.INT_MAX),
-    "largest": lambda values: max(values, default=0),
-    "size": lambda held, dim: held.original.size(dim),
-    "search": lambda table, key: bisect.bisect_right(table.elements, key) - 1,
-    "load_unsigned": lambda tensor, index: tensor.elements[index] % (1 << tensor.bits),
-    "item": operator.getitem,
-    "origin": lambda parts, part, position: parts[part].origin + position,
-    "dim": lambda held: held.original.dim(),
-    "numel": lambda held: held.tensor.numel(),
-    "count": lambda values: len(values or ()),
-    "rows": lambda held: 0 if held is None else held.tensor.shape[0],
-    "given": lambda value: value is not None and value != [],
-    "fits": _fits,
-}
-
-
-def _operation(expr: Expr) -> Callable[..., Any]:
-    kind, value = expr.kind, expr.value
-    match expr.op:
-        case "load" if expr.args[0].kind is Kind.INTS:
-            return operator.getitem
-        case "load":
-            return lambda tensor, index: tensor.elements[index]
-        case "convert":
-            return float if kind is Kind.FLOAT else int
-        case "reinterpret":
-            return lambda number: wrapped(number, kind)
-        case "bitwise":
-            return lambda a, b: wrapped(_BITWISE[value](a, b), kind)
-        case "wrapping":
-            return lambda a, b: wrapped(_OPERATIONS[value](a, b), kind)
-        case "overflows":
-            low, high = expr.args[0].kind.limits
-            return lambda a, b: not low <= _OPERATIONS[value](a, b) <= high
-    return _OPERATIONS[expr.op]
-
-
-def _guarded(expr: Expr, body: Evaluator, holds: Evaluator, *shown: Evaluator) -> Evaluator:
-    def run(names: Names) -> Any:
-        if not holds(names):
-            raise Refusal(expr.value.format(*(int(value(names)) for value in shown)), expr, names)
-        return body(names)
+    def run(names: Names, memo: Memo) -> Any:
+        if not holds(names, memo):
+            raise Refusal(message.format(*(int(v(names, memo)) for v in values)), expr, names)
+        return body(names, memo)
 
     return run
 
 
-def _folded(start: Evaluator, count: Evaluator, body: Evaluator, *bound: str) -> Evaluator:
-    def run(names: Names) -> Any:
-        value, inner = start(names), dict(names)
-        for index in range(count(names)):
-            inner.update(zip(bound, (value, index), strict=True))
-            value = body(inner)
-        return value
+def _iterations(names: Names, memo: Memo, start: Evaluator, stop: Evaluator) -> range:
+    span = range(start(names, memo), stop(names, memo))
+    if SPEND in names:
+        names[SPEND](span.stop - span.start)
+    return span
+
+
+def _folded(
+    expr: Expr, start: Evaluator, stop: Evaluator, first: Evaluator, body: Evaluator
+) -> Evaluator:
+    accumulator, variable = (var.name for var in expr.args[2:])
+
+    def run(names: Names, memo: Memo) -> Any:
+        inner = {**names, accumulator: first(names, memo)}
+        for inner[variable] in _iterations(names, memo, start, stop):
+            inner[accumulator] = body(inner, {})
+        return inner[accumulator]
 
     return run
 
 
-def _build(expr: Expr) -> Evaluator:
-    value, args = expr.value, [evaluator(arg) for arg in expr.args]
-    match expr.op, args:
-        case "const", _:
-            return lambda _: value
-        case "name", _:
-            return operator.itemgetter(value)
-        case "let" | "unwrap" | "wrap", [only]:
-            return only
-        case "guard", _:
-            return _guarded(expr, *args)
-        case "fold", [start, count, body, *_]:
-            return _folded(start, count, body, *(name.value for name in expr.args[3:]))
-        case "if", [test, a, b]:
-            return lambda names: a(names) if test(names) else b(names)
-        case "and", [a, b]:
-            return lambda names: a(names) and b(names)
-        case "or", [a, b]:
-            return lambda names: a(names) or b(names)
-    operation = _operation(expr)
+def _reduced(
+    expr: Expr, start: Evaluator, stop: Evaluator, term: Evaluator, checks: Evaluator
+) -> Evaluator:
+    """Each is computed once in a step, however many iterations of other loops need it."""
+    combine, identity = expr.value.combine, expr.value.identity(expr.kind).value
+    var = expr.args[1]
+    free = sorted({e.name for e in walk(expr) if e.op.variable and e.kind in INTEGERS} & expr.reads)
+    place = itemgetter(*free) if free else lambda _: None
+
+    def run(names: Names, memo: Memo) -> Any:
+        known, key = names.get(REDUCTIONS, {}), (expr, place(names))
+        if key not in known:
+            checks(names, memo)
+            total, inner = identity, dict(names)
+            for inner[var.name] in _iterations(names, memo, start, stop):
+                total = combine(total, term(inner, {}))
+            known[key] = min(max(total, INT_MIN), INT_MAX) if expr.kind is Kind.INT else total
+        return known[key]
+
+    return run
+
+
+def _remembered(expr: Expr, run: Evaluator) -> Evaluator:
+    def remembering(names: Names, memo: Memo) -> Any:
+        if expr not in memo:
+            memo[expr] = run(names, memo)
+        return memo[expr]
+
+    return remembering
+
+
+def _applied(expr: Expr, args: list[Evaluator]) -> Evaluator:
+    operation = expr.op.meaning(expr) if expr.op.meaning else expr.op.value
+    assert operation is not None
     match args:  # the common counts are spelled out, as the general form is much slower
         case [a]:
-            return lambda names: operation(a(names))
-        case [a, b] if expr.args[1].op == "const":
-            constant = expr.args[1].value
-            return lambda names: operation(a(names), constant)
+            return lambda names, memo: operation(a(names, memo))
+        case [a, b] if expr.operands[1].op is p.CONST:
+            constant = expr.operands[1].value
+            return lambda names, memo: operation(a(names, memo), constant)
         case [a, b]:
-            return lambda names: operation(a(names), b(names))
-    return lambda names: operation(*[arg(names) for arg in args])
+            return lambda names, memo: operation(a(names, memo), b(names, memo))
+    return lambda names, memo: operation(*[arg(names, memo) for arg in args])
 
 
-_built: WeakKeyDictionary[Expr, Evaluator] = WeakKeyDictionary()
+class Evaluators:
+    """With `audit`, every range and fact that the graph claims is asserted as it is met."""
+
+    def __init__(self, audit: bool) -> None:
+        self.audit = audit
+        self._built: WeakKeyDictionary[Expr, Evaluator] = WeakKeyDictionary()
+
+    def __call__(self, root: Expr) -> Evaluator:
+        for expr in () if root in self._built else walk(root):
+            if expr not in self._built:
+                run = self._build(expr)
+                run = self._audited(expr, run) if self.audit else run
+                shared = expr.op in (p.GUARD, p.LET) or expr.weight > 40
+                self._built[expr] = _remembered(expr, run) if shared else run
+        return self._built[root]
+
+    def _build(self, expr: Expr) -> Evaluator:
+        op, value, args = expr.op, expr.value, [self._built[arg] for arg in expr.operands]
+        if op is p.CONST:
+            return lambda names, memo: value
+        if op.variable:
+            return lambda names, memo: names[value]
+        if op in (p.HOISTED, p.MODE):
+            return lambda names, memo: names[op, value]
+        if op is p.GUARD:
+            return _guarded(expr, *args)
+        if op is p.FOLD:
+            return _folded(expr, *args)
+        if op is p.REDUCE:
+            term, var = expr.args
+            start, stop, each = args
+            return _reduced(
+                expr, start, stop, each, self(checks_of(term) if var.column else p.TRUE)
+            )
+        if op.transparent:
+            return args[0]
+        if op.lazy:
+            test, a, b = args[0], args[1], args[-1]
+            if op is p.IF:
+                return lambda names, memo: a(names, memo) if test(names, memo) else b(names, memo)
+            if op is p.AND:
+                return lambda names, memo: test(names, memo) and a(names, memo)
+            return lambda names, memo: test(names, memo) or a(names, memo)
+        return _applied(expr, args)
+
+    def _audited(self, expr: Expr, run: Evaluator) -> Evaluator:
+        if expr.kind not in INTEGERS and expr.op is not p.UNWRAP:
+            return run
+        claim = expr.args[1] if expr.op in (p.ASSUME, p.CHECKED) else p.TRUE
+        holds = PLAIN(p.test(p.GIVEN, expr.args[1]) if expr.op is p.UNWRAP else claim)
+        ceilings = [(PLAIN(e), more) for e, more in (expr.op.ceilings or (lambda _: ()))(expr)]
+
+        def audited(names: Names, memo: Memo) -> Any:
+            value = run(names, memo)
+            if expr.kind in INTEGERS and not expr.low <= value <= expr.high:
+                raise Invalid(f"{shown(expr)} is {value}, not within {expr.low} to {expr.high}")
+            if not holds(names, {}) or (
+                expr.kind in INTEGERS and any(value > c(names, {}) + more for c, more in ceilings)
+            ):
+                raise Invalid(f"what is claimed of {shown(expr)} does not hold")
+            return value
+
+        return audited
 
 
-def evaluator(expr: Expr) -> Evaluator:
-    if expr not in _built:
-        _built[expr] = _build(expr)
-    return _built[expr]
+PLAIN, AUDITING = Evaluators(audit=False), Evaluators(audit=True)
 
 
 def evaluate(expr: Expr, names: Names) -> Any:
-    return evaluator(expr)(names)
+    return PLAIN(expr)(names, {})
 
 
 def evaluate_shape(extents: Iterable[Expr], names: Names) -> list[int]:

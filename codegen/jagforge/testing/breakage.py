@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..expr import INT_MAX, INT_MIN
+from ..ir.expr import INT_MAX, INT_MIN
 from .samples import Arguments
 
 _EXTREMES = (INT_MIN, -(1 << 31), -1, 0, (1 << 31) - 1, 1 << 31, 1 << 32, 1 << 62, INT_MAX)

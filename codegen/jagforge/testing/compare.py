@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..model import Op
+from ..ir.graph import Op
 from ..reference import Refusal, interpret
 from .samples import MOST_TURNS, Arguments
 
@@ -88,7 +88,7 @@ def _bytes(tensor: Tensor) -> Tensor:
 def rounds_in(op: Op) -> bool:
     """Whether results may differ by rounding: sums have an order, and NaN has many bit patterns."""
     floats = (d.family == "float" for s in op.steps for tensor in s.writes for d in tensor.dtypes)
-    return any(step.rounds for step in op.steps) or any(floats)
+    return any(step.sink.rounds for step in op.steps) or any(floats)
 
 
 def difference(name: str, actual: Any, expected: Any, rounds: bool) -> str:

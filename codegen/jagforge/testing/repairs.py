@@ -7,10 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from random import Random
 
-from .. import expr as ex
-from ..expr import Expr
+from ..ir import expr as ex
+from ..ir import primitives as p
+from ..ir.expr import Expr
 from ..reference import Refusal
-from ..reference.values import Held, Names, evaluate
+from ..reference.buffers import Buffer
+from ..reference.values import Names, evaluate
 
 
 @dataclass
@@ -24,7 +26,7 @@ class Repairs:
     def mend(self, refusal: Refusal) -> bool:
         if refusal.guard is None:
             return False
-        condition, names = refusal.guard.args[1].bare, refusal.names
+        condition, names = refusal.guard.args[1].plain, refusal.names
         options = list(_solutions(condition, names))
         self.random.shuffle(options)
         for place, value in options:
@@ -35,29 +37,29 @@ class Repairs:
 
     def _sweep(self, condition: Expr, place: Expr, names: Names) -> None:
         """A check in a loop likely fails in the later turns too. Mend those the same way."""
-        loops = [n for n in place.names if n not in self.free and isinstance(names.get(n), int)]
+        loops = [n for n in place.reads if n not in self.free and isinstance(names.get(n), int)]
         with suppress(IndexError):  # which is where the loop has ended
             while len(loops) == 1 and names[loops[0]] < 1 << 16:
                 names[loops[0]] += 1
                 if not evaluate(condition, names):
-                    values = [v for p, v in _solutions(condition, names) if p is place]
+                    values = [v for at, v in _solutions(condition, names) if at is place]
                     if not values or not self._assign(place, values[0], names):
                         return
 
     def _assign(self, place: Expr, value: int, names: Names) -> bool:
-        while place.op in ("unwrap", "convert", "if"):
-            first = place.op != "if" or evaluate(place.args[0], names)
-            place = place.args[(place.op == "if") + (not first)]
-        if place.op == "name" and type(self.free.get(place.value)) is int:
+        while place.op in (p.CONVERT, p.IF):
+            first = place.op is not p.IF or evaluate(place.args[0], names)
+            place = place.args[(place.op is p.IF) + (not first)]
+        if place.op is p.NAME and type(self.free.get(place.value)) is int:
             self.free[place.value] = value
             return value >= 0
-        if place.op == "product" and isinstance(self.free.get(place.args[0].value), list):
+        if place.op is p.PRODUCT and isinstance(self.free.get(place.args[0].value), list):
             self.free[place.args[0].value][:] = [value]
             return True
-        if place.op != "load" or place.args[0].value not in self.free:
+        if place.op not in (p.LOAD, p.ENTRY) or place.args[0].value not in self.free:
             return False
         name, index = place.args[0].value, evaluate(place.args[1], names)
-        if isinstance(names[name], Held):
+        if isinstance(names[name], Buffer):
             names[name].elements[index] = self.elements.setdefault(name, {})[index] = value
         else:
             names[name][index] = self.free[name][index] = value
@@ -66,25 +68,25 @@ class Repairs:
 
 def _solutions(condition: Expr, names: Names) -> Iterator[tuple[Expr, int]]:
     """Places, each with a value that would make a part of a false condition true."""
-    if condition.op == "if":
+    if condition.op is p.IF:
         yield from _solutions(condition.args[1 if evaluate(condition.args[0], names) else 2], names)
-    elif condition.op == "or":
+    elif condition.op is p.OR:
         for part in condition.args:
             yield from _solutions(part, names)
-    elif condition.op == "and":
+    elif condition.op is p.AND:
         yield from _solutions(condition.args[bool(evaluate(condition.args[0], names))], names)
-    elif condition.op in ("eq", "le", "ge", "gt") and condition.args[0].kind in ex.INTEGERS:
+    elif condition.op in (p.EQ, p.LE, p.GE, p.GT) and condition.args[0].kind in ex.INTEGERS:
         a, b = condition.args
-        if a.op == "mod" and condition.op == "eq":
+        if a.op is p.MOD and condition.op is p.EQ:
             value, step = (evaluate(side, names) for side in a.args)
             yield a.args[0], (abs(value) % (1 << 12) // (step or 1) + 1) * step
         else:
-            yield _solved(a, evaluate(b, names) + (condition.op == "gt"), names)
-            yield _solved(b, evaluate(a, names) - (condition.op == "gt"), names)
+            yield _solved(a, evaluate(b, names) + (condition.op is p.GT), names)
+            yield _solved(b, evaluate(a, names) - (condition.op is p.GT), names)
 
 
 def _solved(side: Expr, value: int, names: Names) -> tuple[Expr, int]:
-    if side.op in ("add", "sub"):
+    if side.op in (p.ADD, p.SUB):
         other = evaluate(side.args[1], names)
-        return _solved(side.args[0], value + (other if side.op == "sub" else -other), names)
+        return _solved(side.args[0], value + (other if side.op is p.SUB else -other), names)
     return side, value

@@ -15,8 +15,10 @@ from typing import Any
 
 import torch
 
-from ..expr import Kind
-from ..model import Argument, Bind, Contents, Op, Tensor
+from ..ir import primitives as p
+from ..ir.expr import Kind
+from ..ir.graph import Argument, Bind, Op
+from ..ir.tensor import Contents, Tensor
 from ..reference import Refusal, TooLarge, interpret
 from ..reference.values import Names, evaluate, evaluate_shape
 from .repairs import Repairs
@@ -76,6 +78,7 @@ class Draw:
         self.fixed = fixed
         self.seed = random.random()
         self.names: Names = {}
+        self.dtypes: dict[str, torch.dtype] = {}
         self.repairs = Repairs(self.names, random)
         self.tensors = {tensor.name: tensor for tensor in op.tensors.values()}
         self.absent = {
@@ -83,11 +86,15 @@ class Draw:
             for arg in op.args
             if arg.optional and arg.name not in fixed and (typical or self.half())
         }
-        self.sizes = [s for s in op.program if isinstance(s, Bind) and not s.name.endswith("_")]
-        counts = [t.each.count for t in self.tensors.values() if t.each] + [*op.lengths.values()]
+        self.sizes = [s for s in op.program if isinstance(s, Bind) and s.free]
+        counts = [t.each.stop for t in self.tensors.values() if t.each] + [*op.lengths.values()]
         spread = (op.lengths[t.spread[1].value] for t in self.tensors.values() if t.spread)
         self.ranks = {name for count in spread for name in count.names}
         self.list_sizes = {name for count in counts for name in count.names}
+
+    def is_model(self, tensor: Tensor) -> bool:
+        others = (t for t in self.op.tensor_args if t.like)
+        return any(other.dtype_source.name == tensor.name for other in others)
 
     def half(self) -> bool:
         return self.random.random() < 0.5
@@ -136,7 +143,7 @@ class Draw:
                 names[arg.name] = None
             elif arg.kind is Kind.INTS:
                 length = self.op.lengths[arg.name]
-                if length.op != "count":
+                if length.op is not p.COUNT:
                     self.extend(arg.name, evaluate(length, names), arg)
                 elif arg.name not in names:
                     self.extend(arg.name, self.rank(arg.name), arg)
@@ -144,8 +151,8 @@ class Draw:
                 names[arg.name] = self.scalar(arg, self.scale)
         for size in self.sizes:
             if size.each:
-                spread = self.op.lengths[size.name].op == "count"
-                count = self.rank(size.name) if spread else evaluate(size.each.count, names)
+                spread = self.op.lengths[size.name].op is p.COUNT
+                count = self.rank(size.name) if spread else evaluate(size.each.stop, names)
                 self.extend(size.name, count)
         for name in self.tensors:  # so that `given` can be asked in a shape
             names[name] = None if name in self.absent else True
@@ -165,11 +172,12 @@ class Draw:
         random = Random(f"{self.seed} {tensor.name}")
         choices = [getattr(torch, dtype.name) for dtype in tensor.dtypes]
         dtype = self.fixed.get(tensor.name, random.choice(choices))
+        dtype = self.dtypes[tensor.name] = self.dtypes[tensor.like.name] if tensor.like else dtype
         if tensor.each is None:
             return self.overridden(tensor, self.item(tensor, dtype, self.names, random))
         items = []
-        for index in range(evaluate(tensor.each.count, self.names)):
-            if tensor.is_list and tensor.name not in self.fixed:
+        for index in range(evaluate(tensor.each.stop, self.names)):
+            if tensor.is_list and tensor.name not in self.fixed and not tensor.like:
                 dtype = random.choice(choices)
             items.append(self.item(tensor, dtype, self.names | {tensor.each.name: index}, random))
         if tensor.is_list:
@@ -187,8 +195,14 @@ class Draw:
     def item(
         self, tensor: Tensor, dtype: torch.dtype, names: Names, random: Random
     ) -> torch.Tensor:
-        shape = [max(size, 0) for size in evaluate_shape(tensor.extents, names)]
+        extents = tensor.shape if tensor.packed else tensor.extents
+        shape = [max(size, 0) for size in evaluate_shape(extents, names)]
         if tensor.trailing and not self.typical:
+            random = (
+                Random(f"{self.seed} rows of {tensor.dtype_source.name}")
+                if tensor.like or self.is_model(tensor)
+                else random
+            )
             shape += random.choice([[], [], [], [1], [3], [4], [8], [0], [2, 3], [33], [64]])
         elif tensor.flat and shape[0] % 2 == 0 and random.random() < 0.3:
             shape = [2, shape[0] // 2]

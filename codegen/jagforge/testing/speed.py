@@ -11,9 +11,10 @@ from typing import Any
 import torch
 
 from ..diagnostics import UserError, suggestion
-from ..expr import Kind
 from ..extension import load_spec
-from ..model import Bind, Op, Spec
+from ..ir import primitives as p
+from ..ir.expr import Kind
+from ..ir.graph import Bind, Op, Spec
 from ..reference import Refusal, TooLarge, interpret
 from ..reference.user_code import reference_of
 from ..tables import table
@@ -26,7 +27,7 @@ ELEMENTS, FEW = 1_000_000, 8
 
 
 def _settable(op: Op) -> list[str]:
-    sizes = (s.name for s in op.program if isinstance(s, Bind) and not s.each)
+    sizes = (s.name for s in op.program if isinstance(s, Bind) and s.free and not s.each)
     return [*sizes, *(arg.name for arg in op.args if arg.kind is Kind.INT)]
 
 
@@ -43,7 +44,7 @@ def _sizes(op: Op, elements: int) -> dict[str, int]:
                 many = max(elements // 10, 1) if per_segment else elements
                 sizes[name] = many if sizes[name] == FEW else min(sizes[name], many)
     for known in op.contents.values():
-        if known.limit is not None and known.limit.op == "name":
+        if known.limit is not None and known.limit.op is p.NAME:
             sizes[known.limit.value] = elements
     return sizes
 

@@ -24,8 +24,11 @@ from ..check import read_spec
 from ..compile import backend, sanitizers
 from ..diagnostics import UserError
 from ..extension import load_spec
-from ..model import Op, Spec
-from ..plan import plan_op
+from ..ir import primitives as p
+from ..ir.expr import walk
+from ..ir.graph import Op, Spec
+from ..ir.traverse import exprs_in
+from ..passes import lowered
 from ..selection import only
 from . import trials
 from .compare import Kernels
@@ -83,7 +86,7 @@ def _scale(seed: int) -> int:
 class _OpRun:
     def __init__(self, spec: Spec, op: Op, kernels: Kernels, effort: Effort) -> None:
         self.spec, self.op, self.kernels, self.effort = spec, op, kernels, effort
-        self.checks = {failure.message for failure in plan_op(op).failures}
+        self.checks = {e.value for e in walk(*exprs_in(lowered(op).program)) if e.op is p.GUARD}
         self.reached: set[str] = set()
         self.calls = 0
         self.latest: Arguments | None = None

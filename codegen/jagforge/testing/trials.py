@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 from torch.autograd.gradcheck import GradcheckError
 
-from ..model import Example, Op, Spec
-from ..plan import plan_op
+from ..backend.variants import axes
+from ..ir.graph import Example, Op, Spec
+from ..passes import lowered
 from ..reference import Refusal, TooLarge
 from ..reference.user_code import reference_of
 from .breakage import broken, disguised
@@ -33,10 +34,15 @@ from .samples import Arguments, sample
 def variants(op: Op) -> Iterator[dict[str, Any]]:
     """Dtypes and flags that, together, reach every compiled variant of every step."""
     seen = []
-    for step in plan_op(op).steps:
-        choices = ([getattr(torch, d.name) for d in a.dtypes] or [False, True] for a in step.axes)
+    for step in lowered(op).steps:
+        own = [
+            axis
+            for axis in axes(lowered(op), step)
+            if any(axis.argument == a.name for a in op.args)
+        ]
+        choices = ([getattr(torch, d.name) for d in a.dtypes] or [False, True] for a in own)
         for chosen in product(*choices):
-            fixed = dict(zip((axis.argument for axis in step.axes), chosen, strict=True))
+            fixed = dict(zip((axis.argument for axis in own), chosen, strict=True))
             if fixed not in seen:
                 seen.append(fixed)
                 yield fixed

@@ -2,6 +2,7 @@
 #include "cpu/device.h"
 #include "cpu/scan.h"
 #include "cpu/scatter.h"
+#include "cpu/segments.h"
 #include "cpu/segment_scatter_add.h"
 
 #include "../ops/_permute_1D_backward.h"

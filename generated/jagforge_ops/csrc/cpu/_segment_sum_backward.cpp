@@ -2,6 +2,7 @@
 #include "cpu/device.h"
 #include "cpu/searcher.h"
 #include "cpu/map.h"
+#include "cpu/segments.h"
 #include "cpu/segment_copy.h"
 
 #include "../ops/_segment_sum_backward.h"

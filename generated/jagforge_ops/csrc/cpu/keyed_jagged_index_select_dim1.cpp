@@ -2,6 +2,7 @@
 #include "cpu/device.h"
 #include "cpu/scan.h"
 #include "cpu/map.h"
+#include "cpu/segments.h"
 #include "cpu/segment_copy.h"
 
 #include "../ops/keyed_jagged_index_select_dim1.h"

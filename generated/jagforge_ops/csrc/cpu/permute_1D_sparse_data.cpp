@@ -2,6 +2,7 @@
 #include "cpu/device.h"
 #include "cpu/scan.h"
 #include "cpu/scatter.h"
+#include "cpu/segments.h"
 #include "cpu/segment_copy.h"
 
 #include "../ops/permute_1D_sparse_data.h"

@@ -2,6 +2,7 @@
 #include "cpu/device.h"
 #include "cpu/scan.h"
 #include "cpu/row_gather.h"
+#include "cpu/segments.h"
 #include "cpu/segment_copy.h"
 
 #include "../ops/permute_2D_sparse_data.h"

@@ -2,6 +2,7 @@
 #include "cuda/device.cuh"
 #include "cuda/scan.cuh"
 #include "cuda/scatter.cuh"
+#include "cuda/segments.cuh"
 #include "cuda/segment_scatter_add.cuh"
 
 #include "../ops/_permute_1D_backward.h"

@@ -2,6 +2,7 @@
 #include "cuda/device.cuh"
 #include "cuda/scan.cuh"
 #include "cuda/map.cuh"
+#include "cuda/segments.cuh"
 #include "cuda/segment_copy.cuh"
 
 #include "../ops/keyed_jagged_index_select_dim1.h"

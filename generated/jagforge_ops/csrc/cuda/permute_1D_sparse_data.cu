@@ -2,6 +2,7 @@
 #include "cuda/device.cuh"
 #include "cuda/scan.cuh"
 #include "cuda/scatter.cuh"
+#include "cuda/segments.cuh"
 #include "cuda/segment_copy.cuh"
 
 #include "../ops/permute_1D_sparse_data.h"

@@ -2,6 +2,7 @@
 #include "cuda/device.cuh"
 #include "cuda/scan.cuh"
 #include "cuda/row_gather.cuh"
+#include "cuda/segments.cuh"
 #include "cuda/segment_copy.cuh"
 
 #include "../ops/permute_2D_sparse_data.h"

@@ -2,10 +2,27 @@
 // The op for any device: a file in cpu/ or cuda/ includes that device's patterns, then this.
 #pragma once
 
-namespace jagforge_ops::op__complete_cumsum_backward {
+#include "include/ragged.h"
+
+namespace jagforge_ops {
 
 using jf::i64;
 using jf::u64;
+
+namespace steps {
+
+}  // namespace steps
+
+namespace op__complete_cumsum_backward {
+
+// The host's failures come first among the messages, and then those of each step.
+enum Failure_ {
+  terms_too_low_,
+  rows_is_wrong_,
+  rows_overflows_,
+  rows_is_wrong2_,
+  N_too_low_,
+};
 
 static const char* const messages[] = {
     /* 0 */ "_complete_cumsum_backward: terms has {0} dimensions, but must have at least 1",
@@ -20,20 +37,27 @@ static void run(jf::Call& call, jf::Device& device) {
   const auto terms = call.tensor(0);
 
   call.require_dtype("terms", terms, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
-  if (terms.dim < 1) call.fail(0, terms.dim);
+  if (terms.dim < 1) call.fail(terms_too_low_, terms.dim);
   const jf::Ints rows = call.list_of_ints(terms.dim - 1, [&](i64 entry_) { return terms.sizes[entry_]; });
   const i64 N = terms.sizes[rows.size];
-  if (jf::product(rows, 0, INT64_MAX) >= INT64_MAX) call.fail(1);
-  if (rows.size > 1) {
-    if (jf::add_overflows<i64>(rows.size, 1)) call.fail(2, rows.size, 1);
-    call.fail(3, rows.size + 1);
+  {
+    const i64 rows_product_ = jf::product(rows, 0, INT64_MAX);
+    if (rows_product_ >= INT64_MAX) call.fail(rows_is_wrong_);
   }
-  if (N - 1 < 0) call.fail(4, N - 1);
+  {
+    if (rows.size > 1) {
+      if (jf::add_overflows<i64>(rows.size, 1)) call.fail(rows_overflows_, rows.size, 1);
+      call.fail(rows_is_wrong2_, rows.size + 1);
+    }
+  }
+  if (N - 1 < 0) call.fail(N_too_low_, N - 1);
   const jf::Tensor sums = call.allocate(terms.dtype, {rows, N - 1});
+
   // step 1, cumulative_sum
-  jf::cumulative_sum(device, {sums, terms, jf::product(rows, 0, INT64_MAX), /* backward */ true, /* shift */ 1});
+  jf::cumulative_sum(device, {sums, terms, jf::product(rows, 0, INT64_MAX), true, 1});
 
   call.give(sums);
 }
 
-}  // namespace jagforge_ops::op__complete_cumsum_backward
+}  // namespace op__complete_cumsum_backward
+}  // namespace jagforge_ops

@@ -2,10 +2,67 @@
 // The op for any device: a file in cpu/ or cuda/ includes that device's patterns, then this.
 #pragma once
 
-namespace jagforge_ops::op__group_index_select_backward {
+#include "include/ragged.h"
+
+namespace jagforge_ops {
 
 using jf::i64;
 using jf::u64;
+
+namespace steps {
+
+// step 1, row_scatter_add
+struct op__group_index_select_backward_1_row_scatter_add_step {
+  int first_message_;
+  jf::List<int32_t, int64_t> indices_group;
+  jf::Ints rows;
+
+  enum { indices_group_item_out_of_range_ };
+  using Modes = jf::Modes<0>;
+  struct Values {
+    i64 row;
+  };
+  struct Lifted {
+    jf::Array<int32_t, int64_t> indices_group_item_;
+    i64 rows_entry_;
+  };
+
+  JF_INLINE Lifted lift(i64 g) const {
+    Lifted result;
+    result.indices_group_item_ = indices_group[g];
+    result.rows_entry_ = rows[g];
+    return result;
+  }
+
+  template <class Lane>
+  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 g, i64 k, Values& result) const {
+    const i64 indices_group_item_at_ = lifted.indices_group_item_[k];
+    if (!jf::below(indices_group_item_at_, lifted.rows_entry_)) return lane.fail(first_message_ + indices_group_item_out_of_range_, g, k, indices_group_item_at_, lifted.rows_entry_);
+    result.row = indices_group_item_at_;
+    return true;
+  }
+
+  JF_INLINE void store(i64, const Values&) const {}
+};
+
+void op__group_index_select_backward_1_row_scatter_add(jf::Device& device, int first_message_, const jf::TensorList& indices_group, const jf::Ints& rows, jf::TensorList targets_, jf::TensorList sources_) {
+  const op__group_index_select_backward_1_row_scatter_add_step step{first_message_, device.share(indices_group), device.share(rows)};
+  return jf::row_scatter_add(device, step, targets_, sources_);
+}
+
+}  // namespace steps
+
+namespace op__group_index_select_backward {
+
+// The host's failures come first among the messages, and then those of each step.
+enum Failure_ {
+  rows_too_low_,
+  picked_too_low_,
+  indices_group_is_wrong_,
+  indices_group_is_wrong2_,
+  rows_is_wrong_,
+  indices_group_is_wrong3_,
+};
 
 static const char* const messages[] = {
     /* 0 */ "_group_index_select_backward: rows[{0}] is {1}, but must be at least 0",
@@ -18,38 +75,6 @@ static const char* const messages[] = {
     nullptr,
 };
 
-// step 1, row_scatter_add
-struct Step1_row_scatter_add {
-  jf::List<int32_t, int64_t> indices_group;
-  jf::Ints rows;
-
-  using Modes = jf::Modes<0>;
-  struct Values {
-    i64 row;
-  };
-  struct Lifted {
-    jf::Array<int32_t, int64_t> indices_group_item_;
-    i64 rows_load_;
-  };
-
-  JF_INLINE Lifted lift(i64 g) const {
-    Lifted result;
-    result.indices_group_item_ = indices_group[g];
-    result.rows_load_ = rows[g];
-    return result;
-  }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 g, i64 k, Values& result) const {
-    const i64 indices_group_item_at_ = lifted.indices_group_item_[k];
-    if (!jf::below(indices_group_item_at_, lifted.rows_load_)) return lane.fail(6, g, k, indices_group_item_at_, lifted.rows_load_);
-    result.row = indices_group_item_at_;
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
 static void run(jf::Call& call, jf::Device& device) {
   const auto picked = call.tensors(0);
   const auto indices_group = call.tensors(1);
@@ -58,33 +83,30 @@ static void run(jf::Call& call, jf::Device& device) {
   call.require_dtype("picked", picked, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64, jf::DType::Complex32, jf::DType::Complex64, jf::DType::Complex128});
   call.require_dtype("indices_group", indices_group, {jf::DType::Int32, jf::DType::Int64});
   for (i64 entry_ = 0; entry_ < rows.size; ++entry_) {
-    const i64 rows_at_ = rows[entry_];
-    if (rows_at_ < 0) call.fail(0, entry_, rows_at_);
+    const i64 rows_entry_ = rows[entry_];
+    if (rows_entry_ < 0) call.fail(rows_too_low_, entry_, rows_entry_);
   }
   const i64 G = picked.size;
   for (i64 g = 0; g < G; ++g) {
-    if (picked[g].dim < 1) call.fail(1, g, picked[g].dim);
+    if (picked[g].dim < 1) call.fail(picked_too_low_, g, picked[g].dim);
   }
   const jf::Ints K = call.list_of_ints(G, [&](i64 g) { return picked[g].sizes[0]; });
-  if (indices_group.size != G) call.fail(2, indices_group.size, G);
+  if (indices_group.size != G) call.fail(indices_group_is_wrong_, indices_group.size, G);
   for (i64 g = 0; g < G; ++g) {
-    if (indices_group[g].dim != 1) call.fail(3, g, indices_group[g].dim);
+    if (indices_group[g].dim != 1) call.fail(indices_group_is_wrong2_, g, indices_group[g].dim);
   }
-  if (rows.size != G) call.fail(4, rows.size, G);
+  if (rows.size != G) call.fail(rows_is_wrong_, rows.size, G);
   for (i64 g = 0; g < G; ++g) {
-    const i64 K_at_ = K[g];
-    if (indices_group[g].sizes[0] != K_at_) call.fail(5, g, indices_group[g].sizes[0], K_at_);
+    const i64 K_entry_ = K[g];
+    if (indices_group[g].sizes[0] != K_entry_) call.fail(indices_group_is_wrong3_, g, indices_group[g].sizes[0], K_entry_);
   }
-  const jf::TensorList sums = call.list_of_tensors(G, [&](i64 g) {
-    return call.allocate(picked[g].dtype, {rows[g], picked[g].sizes_from(1)});
-  });
+  const jf::TensorList sums = call.list_of_tensors(G, [&](i64 g) { return call.allocate(picked[g].dtype, {rows[g], picked[g].sizes_from(1)}); });
+
   // step 1, row_scatter_add
-  {
-    const Step1_row_scatter_add step{device.share(indices_group), device.share(rows)};
-    jf::row_scatter_add(device, step, sums, picked);
-  }
+  steps::op__group_index_select_backward_1_row_scatter_add(device, /* first message */ 6, indices_group, rows, sums, picked);
 
   call.give(sums);
 }
 
-}  // namespace jagforge_ops::op__group_index_select_backward
+}  // namespace op__group_index_select_backward
+}  // namespace jagforge_ops

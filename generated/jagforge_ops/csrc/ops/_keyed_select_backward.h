@@ -2,72 +2,29 @@
 // The op for any device: a file in cpu/ or cuda/ includes that device's patterns, then this.
 #pragma once
 
-namespace jagforge_ops::op__keyed_select_backward {
+#include "include/ragged.h"
+
+namespace jagforge_ops {
 
 using jf::i64;
 using jf::u64;
 
-static const char* const messages[] = {
-    /* 0 */ "_keyed_select_backward: batch_size is {0}, but must be at least 0",
-    /* 1 */ "_keyed_select_backward: rows is {0}, but must be at least 0",
-    /* 2 */ "_keyed_select_backward: picked has {0} dimensions, but must have at least 1",
-    /* 3 */ "_keyed_select_backward: indices has {0} dimensions, but must have 1",
-    /* 4 */ "_keyed_select_backward: 'S % batch_size' divides by zero",
-    /* 5 */ "_keyed_select_backward: lengths has {0} entries, which is not a multiple of batch_size ({1})",
-    /* 6 */ "_keyed_select_backward: lengths[{0}] is {1}, but must not be negative",
-    /* 7 */ "_keyed_select_backward: the sum of lengths overflows 64 bits",
-    /* 8 */ "_keyed_select_backward: the sum of lengths is {0}, but rows is only {1}",
-    /* 9 */ "_keyed_select_backward: 'the number of iterations' overflows 64 bits, for {0} and {1}",
-    /* 10 */ "_keyed_select_backward: 'key * batch_size' overflows 64 bits, for {0} and {1}",
-    /* 11 */ "_keyed_select_backward: indices[{0}] is {1}, but batch_size is {2}",
-    /* 12 */ "_keyed_select_backward: 'key * batch_size + indices[j]' overflows 64 bits, for {0} and {1}",
-    /* 13 */ "_keyed_select_backward: 'bag' is {0}, but lengths has {1} segments",
-    /* 14 */ "_keyed_select_backward: the sum of the chosen lengths overflows 64 bits",
-    /* 15 */ "_keyed_select_backward: the sum of the chosen lengths is {0}, but the length of picked is {1}",
-    nullptr,
-};
+namespace steps {
 
-// lengths holds lengths within rows
-template <class lengths_t_>
-struct Step1_scan {
-  jf::Array<lengths_t_> lengths;
-  i64 rows;
-
-  using Modes = jf::Modes<0>;
-  struct Values {
-    i64 length;
-  };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
-    const i64 lengths_at_ = lengths[entry_];
-    if (lengths_at_ < 0) return lane.fail(6, entry_, lengths_at_);
-    result.length = lengths_at_;
-    return true;
-  }
-
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(7);
-    if (total_ > rows) return lane.fail(8, total_, rows);
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
+void op__permute_1D_backward_1_scan(jf::Device& device, int first_message_, const jf::Tensor& lengths, i64 rows, i64 count_, const jf::Tensor& starts_);
 
 // step 1, segment_scatter_add
 template <class indices_t_>
-struct Step2_segment_scatter_add {
-  i64 J;
+struct op__keyed_select_backward_2_segments_step {
+  int first_message_;
   i64 batch_size;
   jf::Array<indices_t_> indices;
   i64 S;
   jf::Array<int64_t> lengths_starts_;
   i64 M;
+  i64 J;
 
+  enum { key_overflows_, indices_out_of_range_, key_overflows2_, bag_out_of_range_, total_is_wrong_, total_is_wrong2_ };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 from;
@@ -77,7 +34,7 @@ struct Step2_segment_scatter_add {
     jf::Divider J_divider_;
   };
 
-  JF_INLINE Lifted lift(i64 group_) const {
+  JF_INLINE Lifted lift(i64) const {
     Lifted result;
     result.J_divider_ = jf::Divider(J);
     return result;
@@ -86,13 +43,13 @@ struct Step2_segment_scatter_add {
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
     const i64 key = lifted.J_divider_.div(iteration_);
-    if (jf::mul_overflows<i64>(key, batch_size)) return lane.fail(10, key, batch_size);
+    if (jf::mul_overflows<i64>(key, batch_size)) return lane.fail(first_message_ + key_overflows_, key, batch_size);
     const i64 j = lifted.J_divider_.mod(iteration_);
     const i64 indices_at_ = indices[j];
-    if (!jf::below(indices_at_, batch_size)) return lane.fail(11, j, indices_at_, batch_size);
-    if (jf::add_overflows<i64>(key * batch_size, indices_at_)) return lane.fail(12, key * batch_size, indices_at_);
+    if (!jf::below(indices_at_, batch_size)) return lane.fail(first_message_ + indices_out_of_range_, j, indices_at_, batch_size);
+    if (jf::add_overflows<i64>(key * batch_size, indices_at_)) return lane.fail(first_message_ + key_overflows2_, key * batch_size, indices_at_);
     const i64 bag = key * batch_size + indices_at_;
-    if (!jf::below(bag, S)) return lane.fail(13, bag, S);
+    if (!jf::below(bag, S)) return lane.fail(first_message_ + bag_out_of_range_, bag, S);
     result.from = bag;
     result.length = lengths_starts_[bag + 1] - lengths_starts_[bag];
     return true;
@@ -100,12 +57,56 @@ struct Step2_segment_scatter_add {
 
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(14);
-    if (total_ != M) return lane.fail(15, total_, M);
+    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
+    if (total_ != M) return lane.fail(first_message_ + total_is_wrong2_, total_, M);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
+};
+
+jf::Segments op__keyed_select_backward_2_segments(jf::Device& device, int first_message_, i64 batch_size, const jf::Tensor& indices, i64 S, const jf::Tensor& lengths_starts_, i64 M, i64 J, i64 count_, i64 reach_) {
+  jf::Segments found_{};
+  jf::dispatch(jf::among<int32_t, int64_t>(indices), [&](auto axis1_) {
+    const op__keyed_select_backward_2_segments_step<decltype(axis1_)> step{first_message_, batch_size, indices, S, lengths_starts_, M, J};
+    found_ = jf::measure_segments(device, step, count_, reach_);
+  });
+  return found_;
+}
+
+}  // namespace steps
+
+namespace op__keyed_select_backward {
+
+// The host's failures come first among the messages, and then those of each step.
+enum Failure_ {
+  batch_size_too_low_,
+  rows_too_low_,
+  picked_too_low_,
+  indices_is_wrong_,
+  batch_size_is_wrong_,
+  S_is_wrong_,
+  S_overflows_,
+};
+
+static const char* const messages[] = {
+    /* 0 */ "_keyed_select_backward: batch_size is {0}, but must be at least 0",
+    /* 1 */ "_keyed_select_backward: rows is {0}, but must be at least 0",
+    /* 2 */ "_keyed_select_backward: picked has {0} dimensions, but must have at least 1",
+    /* 3 */ "_keyed_select_backward: indices has {0} dimensions, but must have 1",
+    /* 4 */ "_keyed_select_backward: 'S % batch_size' divides by zero",
+    /* 5 */ "_keyed_select_backward: lengths has {0} entries, which is not a multiple of batch_size ({1})",
+    /* 6 */ "_keyed_select_backward: 'the number of iterations' overflows 64 bits, for {0} and {1}",
+    /* 7 */ "_keyed_select_backward: lengths[{0}] is {1}, but must not be negative",
+    /* 8 */ "_keyed_select_backward: the sum of lengths overflows 64 bits",
+    /* 9 */ "_keyed_select_backward: the sum of lengths is {0}, but rows is only {1}",
+    /* 10 */ "_keyed_select_backward: 'key * batch_size' overflows 64 bits, for {0} and {1}",
+    /* 11 */ "_keyed_select_backward: indices[{0}] is {1}, but batch_size is {2}",
+    /* 12 */ "_keyed_select_backward: 'key * batch_size + indices[j]' overflows 64 bits, for {0} and {1}",
+    /* 13 */ "_keyed_select_backward: 'bag' is {0}, but lengths has {1} segments",
+    /* 14 */ "_keyed_select_backward: the sum of the chosen lengths overflows 64 bits",
+    /* 15 */ "_keyed_select_backward: the sum of the chosen lengths is {0}, but the length of picked is {1}",
+    nullptr,
 };
 
 static void run(jf::Call& call, jf::Device& device) {
@@ -118,43 +119,42 @@ static void run(jf::Call& call, jf::Device& device) {
   call.require_dtype("picked", picked, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64, jf::DType::Complex32, jf::DType::Complex64, jf::DType::Complex128});
   call.require_dtype("lengths", lengths, {jf::DType::Int32, jf::DType::Int64});
   call.require_dtype("indices", indices, {jf::DType::Int32, jf::DType::Int64});
-  if (batch_size < 0) call.fail(0, batch_size);
-  if (rows < 0) call.fail(1, rows);
-  if (picked.dim < 1) call.fail(2, picked.dim);
+  if (batch_size < 0) call.fail(batch_size_too_low_, batch_size);
+  if (rows < 0) call.fail(rows_too_low_, rows);
+  if (picked.dim < 1) call.fail(picked_too_low_, picked.dim);
   const i64 M = picked.sizes[0];
   const i64 S = lengths.numel();
-  if (indices.dim != 1) call.fail(3, indices.dim);
+  if (indices.dim != 1) call.fail(indices_is_wrong_, indices.dim);
   const i64 J = indices.sizes[0];
   {
     bool chosen_ = bool{};
     if (batch_size > 0) {
-      if (batch_size == 0) call.fail(4);
+      if (batch_size == 0) call.fail(batch_size_is_wrong_);
       chosen_ = jf::mod<i64>(S, batch_size) == 0;
     } else {
       chosen_ = S == 0;
     }
-    if (!chosen_) call.fail(5, S, batch_size);
+    if (!chosen_) call.fail(S_is_wrong_, S, batch_size);
   }
   const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, S + 1);
-  // lengths holds lengths within rows
-  jf::dispatch(jf::among<int32_t, int64_t>(lengths), [&](auto axis1_) {
-    const Step1_scan<decltype(axis1_)> step{lengths, rows};
-    jf::scan(device, step, S, lengths_starts_);
-  });
 
+  // lengths holds lengths within rows
+  steps::op__permute_1D_backward_1_scan(device, /* first message */ 7, lengths, rows, S, lengths_starts_);
   {
     const i64 S_div_ = jf::div<i64>(S, jf::max<i64>(batch_size, 1));
-    if (jf::mul_overflows<i64>(S_div_, J)) call.fail(9, S_div_, J);
+    if (jf::mul_overflows<i64>(S_div_, J)) call.fail(S_overflows_, S_div_, J);
   }
-  const jf::Tensor sums = call.allocate(picked.dtype, {rows, picked.sizes_from(1)});
+
   // step 1, segment_scatter_add
-  jf::dispatch(jf::among<int32_t, int64_t>(indices), [&](auto axis1_) {
-    const Step2_segment_scatter_add<decltype(axis1_)> step{J, batch_size, indices, S, lengths_starts_, M};
-    const jf::Segments segments_ = jf::measure_segments(device, step, jf::div<i64>(S, jf::max<i64>(batch_size, 1)) * J, INT64_MAX);
-    jf::add_segments(device, segments_, lengths_starts_, {sums, picked});
-  });
+  jf::Segments runs_{};
+  runs_ = steps::op__keyed_select_backward_2_segments(device, /* first message */ 10, batch_size, indices, S, lengths_starts_, M, J, jf::div<i64>(S, jf::max<i64>(batch_size, 1)) * J, INT64_MAX);
+  const jf::Tensor sums = call.allocate(picked.dtype, {rows, picked.sizes_from(1)});
+
+  // step 1, segment_scatter_add
+  jf::add_segments(device, runs_, lengths_starts_, {sums, picked});
 
   call.give(sums);
 }
 
-}  // namespace jagforge_ops::op__keyed_select_backward
+}  // namespace op__keyed_select_backward
+}  // namespace jagforge_ops

@@ -2,10 +2,129 @@
 // The op for any device: a file in cpu/ or cuda/ includes that device's patterns, then this.
 #pragma once
 
-namespace jagforge_ops::op__permute_1D_backward {
+#include "include/ragged.h"
+
+namespace jagforge_ops {
 
 using jf::i64;
 using jf::u64;
+
+namespace steps {
+
+void op_permute_1D_sparse_data_2_scatter(jf::Device& device, int first_message_, const jf::Tensor& permute, i64 S, i64 P, const jf::Tensor& inverse, i64 count_);
+
+// lengths holds lengths within rows
+template <class lengths_t_>
+struct op__permute_1D_backward_1_scan_step {
+  int first_message_;
+  jf::Array<lengths_t_> lengths;
+  i64 rows;
+
+  enum { lengths_too_low_, total_is_wrong_, total_is_wrong2_ };
+  using Modes = jf::Modes<0>;
+  struct Values {
+    i64 length;
+  };
+  struct Lifted {};
+  JF_INLINE Lifted lift(i64) const { return {}; }
+
+  template <class Lane>
+  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
+    const i64 lengths_at_ = lengths[entry_];
+    if (lengths_at_ < 0) return lane.fail(first_message_ + lengths_too_low_, entry_, lengths_at_);
+    result.length = lengths_at_;
+    return true;
+  }
+
+  template <class Lane>
+  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
+    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
+    if (total_ > rows) return lane.fail(first_message_ + total_is_wrong2_, total_, rows);
+    return true;
+  }
+
+  JF_INLINE void store(i64, const Values&) const {}
+};
+
+void op__permute_1D_backward_1_scan(jf::Device& device, int first_message_, const jf::Tensor& lengths, i64 rows, i64 count_, const jf::Tensor& starts_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(lengths), [&](auto axis1_) {
+    const op__permute_1D_backward_1_scan_step<decltype(axis1_)> step{first_message_, lengths, rows};
+    jf::scan(device, step, count_, starts_);
+  });
+}
+
+// step 2, segment_scatter_add
+template <bool inverse_permute, class permute_t_>
+struct op__permute_1D_backward_3_segments_step {
+  int first_message_;
+  jf::Array<int64_t> inverse;
+  jf::Array<permute_t_> permute;
+  i64 S;
+  jf::Array<int64_t> lengths_starts_;
+  i64 M;
+  i64 P;
+
+  enum { p_out_of_range_, permute_out_of_range_, inverse_out_of_range_, total_is_wrong_, total_is_wrong2_ };
+  using Modes = jf::Modes<0>;
+  struct Values {
+    i64 from;
+    i64 length;
+  };
+  struct Lifted {
+    i64 P_if_;
+  };
+
+  JF_INLINE Lifted lift(i64) const {
+    Lifted result;
+    result.P_if_ = inverse_permute ? P : 0;
+    return result;
+  }
+
+  template <class Lane>
+  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
+    i64 chosen_ = i64{};
+    if (inverse_permute) {
+      if (!jf::below(p, lifted.P_if_)) return lane.fail(first_message_ + p_out_of_range_, p, lifted.P_if_);
+      chosen_ = inverse[p];
+    } else {
+      const i64 permute_at_ = permute[p];
+      if (!jf::below(permute_at_, S)) return lane.fail(first_message_ + permute_out_of_range_, p, permute_at_, S);
+      chosen_ = permute_at_;
+    }
+    if (!jf::below(chosen_, S)) return lane.fail(first_message_ + inverse_out_of_range_, chosen_, S);
+    result.from = chosen_;
+    result.length = lengths_starts_[chosen_ + 1] - lengths_starts_[chosen_];
+    return true;
+  }
+
+  template <class Lane>
+  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
+    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
+    if (total_ != M) return lane.fail(first_message_ + total_is_wrong2_, total_, M);
+    return true;
+  }
+
+  JF_INLINE void store(i64, const Values&) const {}
+};
+
+jf::Segments op__permute_1D_backward_3_segments(jf::Device& device, int first_message_, bool inverse_permute, const jf::Tensor& inverse, const jf::Tensor& permute, i64 S, const jf::Tensor& lengths_starts_, i64 M, i64 P, i64 count_, i64 reach_) {
+  jf::Segments found_{};
+  jf::dispatch(jf::flag(inverse_permute), jf::among<int32_t, int64_t>(permute), [&](auto axis1_, auto axis2_) {
+    const op__permute_1D_backward_3_segments_step<decltype(axis1_)::value, decltype(axis2_)> step{first_message_, inverse, permute, S, lengths_starts_, M, P};
+    found_ = jf::measure_segments(device, step, count_, reach_);
+  });
+  return found_;
+}
+
+}  // namespace steps
+
+namespace op__permute_1D_backward {
+
+// The host's failures come first among the messages, and then those of each step.
+enum Failure_ {
+  rows_too_low_,
+  permuted_too_low_,
+};
 
 static const char* const messages[] = {
     /* 0 */ "_permute_1D_backward: rows is {0}, but must be at least 0",
@@ -17,133 +136,11 @@ static const char* const messages[] = {
     /* 6 */ "_permute_1D_backward: permute[{0}] is {1}, but there are {2} places",
     /* 7 */ "_permute_1D_backward: permute[{0}] is {1} like an earlier entry, but each place must be named once",
     /* 8 */ "_permute_1D_backward: p is {0}, but inverse has {1} entries",
-    /* 9 */ "_permute_1D_backward: 'inverse[p] if inverse_permute else permute[p]' is {0}, but lengths has {1} segments",
-    /* 10 */ "_permute_1D_backward: the sum of the chosen lengths overflows 64 bits",
-    /* 11 */ "_permute_1D_backward: the sum of the chosen lengths is {0}, but the length of permuted is {1}",
+    /* 9 */ "_permute_1D_backward: permute[{0}] is {1}, but lengths has {2} segments",
+    /* 10 */ "_permute_1D_backward: 'inverse[p] if inverse_permute else permute[p]' is {0}, but lengths has {1} segments",
+    /* 11 */ "_permute_1D_backward: the sum of the chosen lengths overflows 64 bits",
+    /* 12 */ "_permute_1D_backward: the sum of the chosen lengths is {0}, but the length of permuted is {1}",
     nullptr,
-};
-
-// lengths holds lengths within rows
-template <class lengths_t_>
-struct Step1_scan {
-  jf::Array<lengths_t_> lengths;
-  i64 rows;
-
-  using Modes = jf::Modes<0>;
-  struct Values {
-    i64 length;
-  };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
-    const i64 lengths_at_ = lengths[entry_];
-    if (lengths_at_ < 0) return lane.fail(2, entry_, lengths_at_);
-    result.length = lengths_at_;
-    return true;
-  }
-
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(3);
-    if (total_ > rows) return lane.fail(4, total_, rows);
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
-// step 1, scatter
-template <class permute_t_>
-struct Step2_scatter {
-  jf::Array<permute_t_> permute;
-  i64 S;
-  i64 P;
-  jf::Array<int64_t> inverse;
-
-  using Modes = jf::Modes<0>;
-  struct Values {
-    i64 at;
-    i64 inverse_value_;
-  };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
-    const i64 permute_at_ = permute[p];
-    if (!jf::below(permute_at_, S)) return lane.fail(5, p, permute_at_, S);
-    if (!jf::below(permute_at_, P)) return lane.fail(6, p, permute_at_, P);
-    result.at = permute_at_;
-    result.inverse_value_ = p;
-    return true;
-  }
-
-  template <class Lane>
-  JF_INLINE bool report_repeat(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
-    if (true) {
-      const i64 permute_at_ = permute[p];
-      if (!jf::below(permute_at_, S)) return lane.fail(5, p, permute_at_, S);
-      if (!jf::below(permute_at_, P)) return lane.fail(6, p, permute_at_, P);
-      return lane.fail(7, p, permute_at_);
-    }
-    return true;
-  }
-
-  JF_INLINE void store(i64 at_, const Values& result) const {
-    inverse.store(at_, result.inverse_value_);
-  }
-
-  // Calls `use_` with each tensor that store() writes.
-  template <class Use>
-  JF_INLINE void for_written([[maybe_unused]] Use use_) const {
-    use_(inverse);
-  }
-};
-
-// step 2, segment_scatter_add
-template <bool inverse_permute, class permute_t_>
-struct Step3_segment_scatter_add {
-  jf::Array<int64_t> inverse;
-  jf::Array<permute_t_> permute;
-  i64 S;
-  jf::Array<int64_t> lengths_starts_;
-  i64 M;
-
-  using Modes = jf::Modes<0>;
-  struct Values {
-    i64 from;
-    i64 length;
-  };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
-    i64 chosen_ = i64{};
-    if (inverse_permute) {
-      if (!jf::below(p, inverse.rows)) return lane.fail(8, p, inverse.rows);
-      chosen_ = inverse[p];
-    } else {
-      const i64 permute_at_ = permute[p];
-      if (!jf::below(permute_at_, S)) return lane.fail(5, p, permute_at_, S);
-      chosen_ = permute_at_;
-    }
-    if (!jf::below(chosen_, S)) return lane.fail(9, chosen_, S);
-    result.from = chosen_;
-    result.length = lengths_starts_[chosen_ + 1] - lengths_starts_[chosen_];
-    return true;
-  }
-
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(10);
-    if (total_ != M) return lane.fail(11, total_, M);
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
 };
 
 static void run(jf::Call& call, jf::Device& device) {
@@ -156,36 +153,30 @@ static void run(jf::Call& call, jf::Device& device) {
   call.require_dtype("permuted", permuted, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64, jf::DType::Complex32, jf::DType::Complex64, jf::DType::Complex128});
   call.require_dtype("permute", permute, {jf::DType::Int32, jf::DType::Int64});
   call.require_dtype("lengths", lengths, {jf::DType::Int32, jf::DType::Int64});
-  if (rows < 0) call.fail(0, rows);
-  if (permuted.dim < 1) call.fail(1, permuted.dim);
+  if (rows < 0) call.fail(rows_too_low_, rows);
+  if (permuted.dim < 1) call.fail(permuted_too_low_, permuted.dim);
   const i64 M = permuted.sizes[0];
   const i64 P = permute.numel();
   const i64 S = lengths.numel();
   const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, S + 1);
+
   // lengths holds lengths within rows
-  jf::dispatch(jf::among<int32_t, int64_t>(lengths), [&](auto axis1_) {
-    const Step1_scan<decltype(axis1_)> step{lengths, rows};
-    jf::scan(device, step, S, lengths_starts_);
-  });
+  steps::op__permute_1D_backward_1_scan(device, /* first message */ 2, lengths, rows, S, lengths_starts_);
+  const jf::Tensor inverse = jf::temporary(device, jf::DType::Int64, inverse_permute ? P : 0);
 
-  const jf::Tensor inverse = inverse_permute ? jf::temporary(device, jf::DType::Int64, P) : jf::Tensor{};
   // step 1, scatter
-  if (inverse_permute) {
-    jf::dispatch(jf::among<int32_t, int64_t>(permute), [&](auto axis1_) {
-      const Step2_scatter<decltype(axis1_)> step{permute, S, P, inverse};
-      jf::scatter(device, step, P);
-    });
-  }
+  if (inverse_permute) steps::op_permute_1D_sparse_data_2_scatter(device, /* first message */ 5, permute, S, P, inverse, P);
 
-  const jf::Tensor sums = call.allocate(permuted.dtype, {rows, permuted.sizes_from(1)});
   // step 2, segment_scatter_add
-  jf::dispatch(jf::flag(inverse_permute), jf::among<int32_t, int64_t>(permute), [&](auto axis1_, auto axis2_) {
-    const Step3_segment_scatter_add<decltype(axis1_)::value, decltype(axis2_)> step{inverse, permute, S, lengths_starts_, M};
-    const jf::Segments segments_ = jf::measure_segments(device, step, P, INT64_MAX);
-    jf::add_segments(device, segments_, lengths_starts_, {sums, permuted});
-  });
+  jf::Segments runs_{};
+  runs_ = steps::op__permute_1D_backward_3_segments(device, /* first message */ 8, inverse_permute, inverse, permute, S, lengths_starts_, M, P, P, INT64_MAX);
+  const jf::Tensor sums = call.allocate(permuted.dtype, {rows, permuted.sizes_from(1)});
+
+  // step 2, segment_scatter_add
+  jf::add_segments(device, runs_, lengths_starts_, {sums, permuted});
 
   call.give(sums);
 }
 
-}  // namespace jagforge_ops::op__permute_1D_backward
+}  // namespace op__permute_1D_backward
+}  // namespace jagforge_ops

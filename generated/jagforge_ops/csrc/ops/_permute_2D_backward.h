@@ -2,71 +2,28 @@
 // The op for any device: a file in cpu/ or cuda/ includes that device's patterns, then this.
 #pragma once
 
-namespace jagforge_ops::op__permute_2D_backward {
+#include "include/ragged.h"
+
+namespace jagforge_ops {
 
 using jf::i64;
 using jf::u64;
 
-static const char* const messages[] = {
-    /* 0 */ "_permute_2D_backward: stride is {0}, but must be at least 0",
-    /* 1 */ "_permute_2D_backward: rows is {0}, but must be at least 0",
-    /* 2 */ "_permute_2D_backward: permuted has {0} dimensions, but must have at least 1",
-    /* 3 */ "_permute_2D_backward: 'S % stride' divides by zero",
-    /* 4 */ "_permute_2D_backward: lengths has {0} entries, which is not a multiple of stride ({1})",
-    /* 5 */ "_permute_2D_backward: 'S // stride' divides by zero",
-    /* 6 */ "_permute_2D_backward: lengths[{0}] is {1}, but must not be negative",
-    /* 7 */ "_permute_2D_backward: the sum of lengths overflows 64 bits",
-    /* 8 */ "_permute_2D_backward: the sum of lengths is {0}, but rows is only {1}",
-    /* 9 */ "_permute_2D_backward: 'the number of iterations' overflows 64 bits, for {0} and {1}",
-    /* 10 */ "_permute_2D_backward: permute[{0}] is {1}, but T is {2}",
-    /* 11 */ "_permute_2D_backward: 'permute[p] * stride' overflows 64 bits, for {0} and {1}",
-    /* 12 */ "_permute_2D_backward: 'permute[p] * stride + b' overflows 64 bits, for {0} and {1}",
-    /* 13 */ "_permute_2D_backward: 'permute[p] * stride + b' is {0}, but lengths has {1} segments",
-    /* 14 */ "_permute_2D_backward: the sum of the chosen lengths overflows 64 bits",
-    /* 15 */ "_permute_2D_backward: the sum of the chosen lengths is {0}, but the length of permuted is {1}",
-    nullptr,
-};
+namespace steps {
 
-// lengths holds lengths within rows
-template <class lengths_t_>
-struct Step1_scan {
-  jf::Array<lengths_t_> lengths;
-  i64 rows;
-
-  using Modes = jf::Modes<0>;
-  struct Values {
-    i64 length;
-  };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
-    const i64 lengths_at_ = lengths[entry_];
-    if (lengths_at_ < 0) return lane.fail(6, entry_, lengths_at_);
-    result.length = lengths_at_;
-    return true;
-  }
-
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(7);
-    if (total_ > rows) return lane.fail(8, total_, rows);
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
+void op__permute_1D_backward_1_scan(jf::Device& device, int first_message_, const jf::Tensor& lengths, i64 rows, i64 count_, const jf::Tensor& starts_);
 
 // step 1, segment_scatter_add
 template <class permute_t_>
-struct Step2_segment_scatter_add {
+struct op__permute_2D_backward_2_segments_step {
+  int first_message_;
   jf::Array<permute_t_> permute;
   i64 stride;
   i64 S;
   jf::Array<int64_t> lengths_starts_;
   i64 M;
 
+  enum { permute_out_of_range_, permute_overflows_, permute_overflows2_, permute_out_of_range2_, total_is_wrong_, total_is_wrong2_ };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 from;
@@ -77,7 +34,7 @@ struct Step2_segment_scatter_add {
     i64 S_if_;
   };
 
-  JF_INLINE Lifted lift(i64 group_) const {
+  JF_INLINE Lifted lift(i64) const {
     Lifted result;
     result.stride_divider_ = jf::Divider(stride);
     result.S_if_ = stride > 0 ? jf::div<i64>(S, stride) : 2147483647;
@@ -88,11 +45,11 @@ struct Step2_segment_scatter_add {
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
     const i64 p = lifted.stride_divider_.div(iteration_);
     const i64 permute_at_ = permute[p];
-    if (!jf::below(permute_at_, lifted.S_if_)) return lane.fail(10, p, permute_at_, lifted.S_if_);
-    if (jf::mul_overflows<i64>(permute_at_, stride)) return lane.fail(11, permute_at_, stride);
+    if (!jf::below(permute_at_, lifted.S_if_)) return lane.fail(first_message_ + permute_out_of_range_, p, permute_at_, lifted.S_if_);
+    if (jf::mul_overflows<i64>(permute_at_, stride)) return lane.fail(first_message_ + permute_overflows_, permute_at_, stride);
     const i64 b = lifted.stride_divider_.mod(iteration_);
-    if (jf::add_overflows<i64>(permute_at_ * stride, b)) return lane.fail(12, permute_at_ * stride, b);
-    if (!jf::below(permute_at_ * stride + b, S)) return lane.fail(13, permute_at_ * stride + b, S);
+    if (jf::add_overflows<i64>(permute_at_ * stride, b)) return lane.fail(first_message_ + permute_overflows2_, permute_at_ * stride, b);
+    if (!jf::below(permute_at_ * stride + b, S)) return lane.fail(first_message_ + permute_out_of_range2_, permute_at_ * stride + b, S);
     result.from = permute_at_ * stride + b;
     result.length = lengths_starts_[permute_at_ * stride + b + 1] - lengths_starts_[permute_at_ * stride + b];
     return true;
@@ -100,12 +57,56 @@ struct Step2_segment_scatter_add {
 
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(14);
-    if (total_ != M) return lane.fail(15, total_, M);
+    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
+    if (total_ != M) return lane.fail(first_message_ + total_is_wrong2_, total_, M);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
+};
+
+jf::Segments op__permute_2D_backward_2_segments(jf::Device& device, int first_message_, const jf::Tensor& permute, i64 stride, i64 S, const jf::Tensor& lengths_starts_, i64 M, i64 count_, i64 reach_) {
+  jf::Segments found_{};
+  jf::dispatch(jf::among<int32_t, int64_t>(permute), [&](auto axis1_) {
+    const op__permute_2D_backward_2_segments_step<decltype(axis1_)> step{first_message_, permute, stride, S, lengths_starts_, M};
+    found_ = jf::measure_segments(device, step, count_, reach_);
+  });
+  return found_;
+}
+
+}  // namespace steps
+
+namespace op__permute_2D_backward {
+
+// The host's failures come first among the messages, and then those of each step.
+enum Failure_ {
+  stride_too_low_,
+  rows_too_low_,
+  permuted_too_low_,
+  stride_is_wrong_,
+  S_is_wrong_,
+  stride_is_wrong2_,
+  P_overflows_,
+};
+
+static const char* const messages[] = {
+    /* 0 */ "_permute_2D_backward: stride is {0}, but must be at least 0",
+    /* 1 */ "_permute_2D_backward: rows is {0}, but must be at least 0",
+    /* 2 */ "_permute_2D_backward: permuted has {0} dimensions, but must have at least 1",
+    /* 3 */ "_permute_2D_backward: 'S % stride' divides by zero",
+    /* 4 */ "_permute_2D_backward: lengths has {0} entries, which is not a multiple of stride ({1})",
+    /* 5 */ "_permute_2D_backward: 'S // stride' divides by zero",
+    /* 6 */ "_permute_2D_backward: 'the number of iterations' overflows 64 bits, for {0} and {1}",
+    /* 7 */ "_permute_2D_backward: lengths[{0}] is {1}, but must not be negative",
+    /* 8 */ "_permute_2D_backward: the sum of lengths overflows 64 bits",
+    /* 9 */ "_permute_2D_backward: the sum of lengths is {0}, but rows is only {1}",
+    /* 10 */ "_permute_2D_backward: permute[{0}] is {1}, but T is {2}",
+    /* 11 */ "_permute_2D_backward: 'permute[p] * stride' overflows 64 bits, for {0} and {1}",
+    /* 12 */ "_permute_2D_backward: 'permute[p] * stride + b' overflows 64 bits, for {0} and {1}",
+    /* 13 */ "_permute_2D_backward: 'permute[p] * stride + b' is {0}, but lengths has {1} segments",
+    /* 14 */ "_permute_2D_backward: the sum of the chosen lengths overflows 64 bits",
+    /* 15 */ "_permute_2D_backward: the sum of the chosen lengths is {0}, but the length of permuted is {1}",
+    nullptr,
 };
 
 static void run(jf::Call& call, jf::Device& device) {
@@ -118,48 +119,47 @@ static void run(jf::Call& call, jf::Device& device) {
   call.require_dtype("permuted", permuted, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64, jf::DType::Complex32, jf::DType::Complex64, jf::DType::Complex128});
   call.require_dtype("permute", permute, {jf::DType::Int32, jf::DType::Int64});
   call.require_dtype("lengths", lengths, {jf::DType::Int32, jf::DType::Int64});
-  if (stride < 0) call.fail(0, stride);
-  if (rows < 0) call.fail(1, rows);
-  if (permuted.dim < 1) call.fail(2, permuted.dim);
+  if (stride < 0) call.fail(stride_too_low_, stride);
+  if (rows < 0) call.fail(rows_too_low_, rows);
+  if (permuted.dim < 1) call.fail(permuted_too_low_, permuted.dim);
   const i64 M = permuted.sizes[0];
   const i64 P = permute.numel();
   const i64 S = lengths.numel();
   {
     bool chosen_ = bool{};
     if (stride > 0) {
-      if (stride == 0) call.fail(3);
+      if (stride == 0) call.fail(stride_is_wrong_);
       chosen_ = jf::mod<i64>(S, stride) == 0;
     } else {
       chosen_ = S == 0;
     }
-    if (!chosen_) call.fail(4, S, stride);
+    if (!chosen_) call.fail(S_is_wrong_, S, stride);
   }
   {
     i64 chosen_ = i64{};
     if (stride > 0) {
-      if (stride == 0) call.fail(5);
+      if (stride == 0) call.fail(stride_is_wrong2_);
       chosen_ = jf::div<i64>(S, stride);
     } else {
       chosen_ = 2147483647;
     }
   }
   const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, S + 1);
-  // lengths holds lengths within rows
-  jf::dispatch(jf::among<int32_t, int64_t>(lengths), [&](auto axis1_) {
-    const Step1_scan<decltype(axis1_)> step{lengths, rows};
-    jf::scan(device, step, S, lengths_starts_);
-  });
 
-  if (jf::mul_overflows<i64>(P, stride)) call.fail(9, P, stride);
-  const jf::Tensor sums = call.allocate(permuted.dtype, {rows, permuted.sizes_from(1)});
+  // lengths holds lengths within rows
+  steps::op__permute_1D_backward_1_scan(device, /* first message */ 7, lengths, rows, S, lengths_starts_);
+  if (jf::mul_overflows<i64>(P, stride)) call.fail(P_overflows_, P, stride);
+
   // step 1, segment_scatter_add
-  jf::dispatch(jf::among<int32_t, int64_t>(permute), [&](auto axis1_) {
-    const Step2_segment_scatter_add<decltype(axis1_)> step{permute, stride, S, lengths_starts_, M};
-    const jf::Segments segments_ = jf::measure_segments(device, step, P * stride, INT64_MAX);
-    jf::add_segments(device, segments_, lengths_starts_, {sums, permuted});
-  });
+  jf::Segments runs_{};
+  runs_ = steps::op__permute_2D_backward_2_segments(device, /* first message */ 10, permute, stride, S, lengths_starts_, M, P * stride, INT64_MAX);
+  const jf::Tensor sums = call.allocate(permuted.dtype, {rows, permuted.sizes_from(1)});
+
+  // step 1, segment_scatter_add
+  jf::add_segments(device, runs_, lengths_starts_, {sums, permuted});
 
   call.give(sums);
 }
 
-}  // namespace jagforge_ops::op__permute_2D_backward
+}  // namespace op__permute_2D_backward
+}  // namespace jagforge_ops

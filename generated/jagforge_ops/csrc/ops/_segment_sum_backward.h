@@ -2,10 +2,110 @@
 // The op for any device: a file in cpu/ or cuda/ includes that device's patterns, then this.
 #pragma once
 
-namespace jagforge_ops::op__segment_sum_backward {
+#include "include/ragged.h"
+
+namespace jagforge_ops {
 
 using jf::i64;
 using jf::u64;
+
+namespace steps {
+
+void op_segment_sum_csr_1_map(jf::Device& device, int first_message_, const jf::Tensor& csr_seg, i64 batch_size, i64 N, i64 count_);
+
+// step 1, segment_copy
+struct op__segment_sum_backward_2_segments_step {
+  int first_message_;
+  i64 batch_size;
+  i64 K;
+  i64 N;
+  jf::Array<int32_t, int64_t> csr_seg;
+
+  enum { batch_size_is_wrong_, s_is_wrong_, total_is_wrong_, total_is_wrong2_ };
+  using Modes = jf::Modes<0>;
+  struct Values {
+    i64 from;
+    i64 length;
+    i64 copied;
+  };
+  struct Lifted {
+    u64 csr_seg_convert_;
+    jf::Divider batch_size_divider_;
+    jf::Searcher csr_seg_searcher_;
+  };
+
+  JF_INLINE Lifted lift(i64) const {
+    Lifted result;
+    result.csr_seg_convert_ = u64(csr_seg.rows ? csr_seg[0] : 0);
+    result.batch_size_divider_ = jf::Divider(batch_size);
+    result.csr_seg_searcher_ = jf::Searcher(csr_seg);
+    return result;
+  }
+
+  template <class Lane>
+  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 i, Values& result) const {
+    i64 chosen_2_ = i64{};
+    if (batch_size > 0) {
+      bool holds_ = K > 0;
+      if (holds_) {
+        if (batch_size == 0) return lane.fail(first_message_ + batch_size_is_wrong_);
+        holds_ = lifted.csr_seg_convert_ <= u64(lifted.batch_size_divider_.div(i));
+      }
+      i64 chosen_ = i64{};
+      if (holds_) {
+        if (batch_size == 0) return lane.fail(first_message_ + batch_size_is_wrong_);
+        chosen_ = lane.search(lifted.csr_seg_searcher_, u64(lifted.batch_size_divider_.div(i)));
+      } else {
+        chosen_ = (-1);
+      }
+      chosen_2_ = chosen_;
+    } else {
+      chosen_2_ = (-1);
+    }
+    bool holds_2_ = jf::max<i64>(chosen_2_, 0) >= 0;
+    if (holds_2_) {
+      const i64 value_min_ = jf::min<i64>(0 <= chosen_2_ && chosen_2_ < K - 1 ? i64{1} : 0, 1);
+      holds_2_ = jf::max<i64>(chosen_2_, 0) <= K - 1 - value_min_;
+    }
+    if (!holds_2_) {
+      const i64 value_min_2_ = jf::min<i64>(0 <= chosen_2_ && chosen_2_ < K - 1 ? i64{1} : 0, 1);
+      return lane.fail(first_message_ + s_is_wrong_, value_min_2_, jf::max<i64>(chosen_2_, 0), K - 1);
+    }
+    const i64 value_min_3_ = jf::min<i64>(0 <= chosen_2_ && chosen_2_ < K - 1 ? i64{1} : 0, 1);
+    result.from = jf::max<i64>(chosen_2_, 0);
+    result.length = 1;
+    result.copied = value_min_3_;
+    return true;
+  }
+
+  template <class Lane>
+  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
+    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
+    if (total_ != N) return lane.fail(first_message_ + total_is_wrong2_, total_, N);
+    return true;
+  }
+
+  JF_INLINE void store(i64, const Values&) const {}
+};
+
+jf::Segments op__segment_sum_backward_2_segments(jf::Device& device, int first_message_, i64 batch_size, i64 K, i64 N, const jf::Tensor& csr_seg, i64 count_, i64 reach_) {
+  const op__segment_sum_backward_2_segments_step step{first_message_, batch_size, K, N, csr_seg};
+  return jf::measure_segments<true>(device, step, count_, reach_);
+}
+
+}  // namespace steps
+
+namespace op__segment_sum_backward {
+
+// The host's failures come first among the messages, and then those of each step.
+enum Failure_ {
+  batch_size_too_low_,
+  N_too_low_,
+  sums_too_low_,
+  K_too_low_,
+  sums_is_wrong_,
+  batch_size_is_wrong_,
+};
 
 static const char* const messages[] = {
     /* 0 */ "_segment_sum_backward: batch_size is {0}, but must be at least 0",
@@ -24,112 +124,6 @@ static const char* const messages[] = {
     nullptr,
 };
 
-// csr_seg holds ascending within batches_in_values
-struct Step1_map {
-  jf::Array<int32_t, int64_t> csr_seg;
-  i64 batch_size;
-  i64 N;
-
-  using Modes = jf::Modes<0>;
-  struct Values {
-  };
-  struct Lifted {
-    i64 N_if_;
-  };
-
-  JF_INLINE Lifted lift(i64 group_) const {
-    Lifted result;
-    result.N_if_ = batch_size > 0 ? jf::div<i64>(N, batch_size) : INT64_MAX;
-    return result;
-  }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
-    if (!(entry_ != 0 || csr_seg[entry_] >= 0)) return lane.fail(6, entry_, csr_seg[entry_]);
-    if (!(entry_ == 0 || csr_seg[entry_] >= csr_seg[entry_ - 1])) return lane.fail(7, entry_, csr_seg[entry_], csr_seg[entry_ - 1]);
-    const i64 csr_seg_at_ = csr_seg[entry_];
-    if (csr_seg_at_ > lifted.N_if_) return lane.fail(8, entry_, csr_seg_at_, lifted.N_if_);
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
-// step 1, segment_copy
-struct Step2_segment_copy {
-  i64 batch_size;
-  i64 K;
-  jf::Array<int32_t, int64_t> csr_seg;
-  i64 N;
-
-  using Modes = jf::Modes<0>;
-  struct Values {
-    i64 from;
-    i64 length;
-    i64 copied;
-  };
-  struct Lifted {
-    u64 csr_seg_convert_;
-    jf::Divider batch_size_divider_;
-    jf::Searcher csr_seg_searcher_;
-    i64 K_convert_;
-  };
-
-  JF_INLINE Lifted lift(i64 group_) const {
-    Lifted result;
-    result.csr_seg_convert_ = u64(csr_seg[0]);
-    result.batch_size_divider_ = jf::Divider(batch_size);
-    result.csr_seg_searcher_ = jf::Searcher(csr_seg);
-    result.K_convert_ = K - 1;
-    return result;
-  }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 i, Values& result) const {
-    i64 chosen_2_ = i64{};
-    if (batch_size > 0) {
-      bool holds_ = K > 0;
-      if (holds_) {
-        if (batch_size == 0) return lane.fail(9);
-        holds_ = lifted.csr_seg_convert_ <= u64(lifted.batch_size_divider_.div(i));
-      }
-      i64 chosen_ = i64{};
-      if (holds_) {
-        if (batch_size == 0) return lane.fail(9);
-        chosen_ = lane.search(lifted.csr_seg_searcher_, u64(lifted.batch_size_divider_.div(i)));
-      } else {
-        chosen_ = (-1);
-      }
-      chosen_2_ = chosen_;
-    } else {
-      chosen_2_ = (-1);
-    }
-    bool holds_2_ = jf::max<i64>(chosen_2_, 0) >= 0;
-    if (holds_2_) {
-      const i64 value_min_ = jf::min<i64>(0 <= chosen_2_ && chosen_2_ < K - 1 ? i64{1} : 0, 1);
-      holds_2_ = jf::max<i64>(chosen_2_, 0) <= lifted.K_convert_ - value_min_;
-    }
-    if (!holds_2_) {
-      const i64 value_min_2_ = jf::min<i64>(0 <= chosen_2_ && chosen_2_ < K - 1 ? i64{1} : 0, 1);
-      return lane.fail(10, value_min_2_, jf::max<i64>(chosen_2_, 0), lifted.K_convert_);
-    }
-    const i64 value_min_3_ = jf::min<i64>(0 <= chosen_2_ && chosen_2_ < K - 1 ? i64{1} : 0, 1);
-    result.from = jf::max<i64>(chosen_2_, 0);
-    result.length = 1;
-    result.copied = value_min_3_;
-    return true;
-  }
-
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(11);
-    if (total_ != N) return lane.fail(12, total_, N);
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
 static void run(jf::Call& call, jf::Device& device) {
   const auto sums = call.tensor(0);
   const auto batch_size = call.scalar<i64>(1);
@@ -137,38 +131,36 @@ static void run(jf::Call& call, jf::Device& device) {
   const auto N = call.scalar<i64>(3);
 
   call.require_dtype("sums", sums, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
-  if (batch_size < 0) call.fail(0, batch_size);
+  if (batch_size < 0) call.fail(batch_size_too_low_, batch_size);
   call.require_dtype("csr_seg", csr_seg, {jf::DType::Int32, jf::DType::Int64});
-  if (N < 0) call.fail(1, N);
-  if (sums.dim < 1) call.fail(2, sums.dim);
+  if (N < 0) call.fail(N_too_low_, N);
+  if (sums.dim < 1) call.fail(sums_too_low_, sums.dim);
   const i64 K = csr_seg.numel();
-  if (K - 1 < 0) call.fail(3, K - 1);
-  if (sums.sizes[0] != K - 1) call.fail(4, sums.sizes[0], K - 1);
+  if (K - 1 < 0) call.fail(K_too_low_, K - 1);
+  if (sums.sizes[0] != K - 1) call.fail(sums_is_wrong_, sums.sizes[0], K - 1);
   {
     i64 chosen_ = i64{};
     if (batch_size > 0) {
-      if (batch_size == 0) call.fail(5);
+      if (batch_size == 0) call.fail(batch_size_is_wrong_);
       chosen_ = jf::div<i64>(N, batch_size);
     } else {
       chosen_ = INT64_MAX;
     }
   }
-  // csr_seg holds ascending within batches_in_values
-  {
-    const Step1_map step{csr_seg, batch_size, N};
-    jf::map(device, step, K);
-  }
 
-  const jf::Tensor repeated = call.allocate(sums.dtype, {N, sums.sizes_from(1)});
+  // csr_seg holds ascending within batches_in_values
+  steps::op_segment_sum_csr_1_map(device, /* first message */ 6, csr_seg, batch_size, N, K);
+
   // step 1, segment_copy
-  jf::Segments segments2_;
-  {
-    const Step2_segment_copy step{batch_size, K, csr_seg, N};
-    segments2_ = jf::measure_segments<true>(device, step, N, INT64_MAX);
-  }
-  jf::copy_segments(device, segments2_, {jf::move_rows(repeated, N, sums)}, double(0));
+  jf::Segments runs_{};
+  runs_ = steps::op__segment_sum_backward_2_segments(device, /* first message */ 9, batch_size, K, N, csr_seg, N, INT64_MAX);
+  const jf::Tensor repeated = call.allocate(sums.dtype, {N, sums.sizes_from(1)});
+
+  // step 1, segment_copy
+  jf::copy_segments(device, runs_, {jf::move_rows(repeated, N, sums)}, 0.0);
 
   call.give(repeated);
 }
 
-}  // namespace jagforge_ops::op__segment_sum_backward
+}  // namespace op__segment_sum_backward
+}  // namespace jagforge_ops

@@ -2,104 +2,27 @@
 // The op for any device: a file in cpu/ or cuda/ includes that device's patterns, then this.
 #pragma once
 
-namespace jagforge_ops::op__unpad {
+#include "include/ragged.h"
+
+namespace jagforge_ops {
 
 using jf::i64;
 using jf::u64;
 
-static const char* const messages[] = {
-    /* 0 */ "_unpad: max_lengths[{0}] is {1}, but must be at least 0",
-    /* 1 */ "_unpad: N is {0}, but must be at least 0",
-    /* 2 */ "_unpad: padded has {0} dimensions, but must have at least {1}",
-    /* 3 */ "_unpad: padded has {0} entries in dimension {1}, but max_lengths[{2}] is {3}",
-    /* 4 */ "_unpad: offsets[{0}] has {1} dimensions, but must have 1",
-    /* 5 */ "_unpad: max_lengths has {0} entries, but must have {1}, as offsets has",
-    /* 6 */ "_unpad: '0' is {0}, but K has {1} entries",
-    /* 7 */ "_unpad: the size 'K[0] - 1' is {0}",
-    /* 8 */ "_unpad: padded has {0} rows, but must have {1}, as offsets has",
-    /* 9 */ "_unpad: the product of max_lengths overflows 64 bits",
-    /* 10 */ "_unpad: offsets is empty, but needs a tensor for each level",
-    /* 11 */ "_unpad: 'the number of iterations' overflows 64 bits, for {0} and {1}",
-    /* 12 */ "_unpad: 'level + 1' is {0}, but K has {1} entries",
-    /* 13 */ "_unpad: the size 'K[level + 1] - 1 if level + 1 < D else N' is {0}",
-    /* 14 */ "_unpad: offsets[{0}][{1}] is {2}, but must be at least 0",
-    /* 15 */ "_unpad: offsets[{0}][{1}] is {2}, below the {3} before it",
-    /* 16 */ "_unpad: offsets[{0}][{1}] is {2}, but must be at most {3}, K[level + 1] - 1 if level + 1 < D else N",
-    /* 17 */ "_unpad: 'D - 1' is {0}, but K has {1} entries",
-    /* 18 */ "_unpad: 'K[D - 1] + 1' overflows 64 bits, for {0} and {1}",
-    /* 19 */ "_unpad: 'd' is {0}, but K has {1} entries",
-    /* 20 */ "_unpad: 'D - 2 - up' is {0}, but offsets has {1} tensors",
-    /* 21 */ "_unpad: 'search(offsets[D - 2 - up], node)' mixes an unsigned integer with {0}",
-    /* 22 */ "_unpad: 'ancestor(d)' is {0}, but offsets[{1}] has {2} entries",
-    /* 23 */ "_unpad: 'ancestor(d + 1) - offsets[d][ancestor(d)]' overflows 64 bits, for {0} and {1}",
-    /* 24 */ "_unpad: 'at * max_lengths[d]' overflows 64 bits, for {0} and {1}",
-    /* 25 */ "_unpad: 'at * max_lengths[d] + place(d)' overflows 64 bits, for {0} and {1}",
-    /* 26 */ "_unpad: 'max(slot, 0) * max_lengths[D - 1]' overflows 64 bits, for {0} and {1}",
-    /* 27 */ "_unpad: j is {0}, but offsets[{1}] has {2} entries",
-    /* 28 */ "_unpad: 'e' is {0}, but offsets[{1}] has {2} entries",
-    /* 29 */ "_unpad: 'edge(j) - edge(j - 1)' is {0}, but must not be negative",
-    /* 30 */ "_unpad: a segment of {0} starts at {1}, but padded has {2} rows",
-    /* 31 */ "_unpad: the sum of the chosen lengths overflows 64 bits",
-    /* 32 */ "_unpad: the sum of the chosen lengths is {0}, but the room in values is {1}",
-    nullptr,
-};
+namespace steps {
 
-// offsets holds ascending within K[level + 1] - 1 if level + 1 < D else N
-struct Step1_map {
-  jf::Ints offsets_counts_;
-  jf::Ints K;
-  jf::List<int32_t, int64_t> offsets;
-  i64 D;
-  i64 N;
-
-  using Modes = jf::Modes<0>;
-  struct Values {
-  };
-  struct Lifted {
-    jf::Divider offsets_counts_divider_;
-  };
-
-  JF_INLINE Lifted lift(i64 group_) const {
-    Lifted result;
-    result.offsets_counts_divider_ = jf::Divider(jf::largest(offsets_counts_));
-    return result;
-  }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
-    const i64 entry = lifted.offsets_counts_divider_.mod(iteration_);
-    const i64 level = lifted.offsets_counts_divider_.div(iteration_);
-    bool holds_ = entry >= K[level];
-    if (!holds_) {
-      if (!(entry != 0 || offsets[level][entry] >= 0)) return lane.fail(14, level, entry, offsets[level][entry]);
-      holds_ = true;
-    }
-    bool holds_2_ = entry >= K[level];
-    if (!holds_2_) {
-      if (!(entry == 0 || offsets[level][entry] >= offsets[level][entry - 1])) return lane.fail(15, level, entry, offsets[level][entry], offsets[level][entry - 1]);
-      holds_2_ = true;
-    }
-    bool holds_3_ = entry >= K[level];
-    if (!holds_3_) {
-      const i64 offsets_at_ = offsets[level][entry];
-      const i64 K_convert_ = level + 1 < D ? K[level + 1] - 1 : N;
-      if (offsets_at_ > K_convert_) return lane.fail(16, level, entry, offsets_at_, K_convert_);
-      holds_3_ = true;
-    }
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
+void op_jagged_to_padded_dense_1_map(jf::Device& device, int first_message_, const jf::Ints& K, const jf::TensorList& offsets, i64 D, i64 N, const jf::Ints& offsets_counts_, i64 count_);
 
 // step 1, segment_copy
-struct Step2_segment_copy {
-  jf::Ints K;
+struct op__unpad_2_segments_step {
+  int first_message_;
   i64 D;
+  jf::Ints K;
   jf::List<int32_t, int64_t> offsets;
   jf::Ints max_lengths;
   i64 N;
 
+  enum { D_below_is_wrong_, D_out_of_range_, value_is_wrong_, ancestor_out_of_range_, ancestor_overflows_, at0_overflows_, at0_overflows2_, slot_overflows_, j_out_of_range_, j_out_of_range2_, edge_too_low_, slot_is_wrong_, total_is_wrong_, total_is_wrong2_ };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 from;
@@ -108,37 +31,35 @@ struct Step2_segment_copy {
   };
   struct Lifted {
     bool D_below_;
-    i64 D_sub_;
     i64 K_mul_;
-    i64 K_load_;
+    i64 K_entry_;
   };
 
-  JF_INLINE Lifted lift(i64 group_) const {
+  JF_INLINE Lifted lift(i64) const {
     Lifted result;
     result.D_below_ = jf::below(D - 1, D);
-    result.D_sub_ = D - 1 - 0;
     result.K_mul_ = (K[0] - 1) * jf::product(max_lengths, 0, INT64_MAX);
-    result.K_load_ = K[D - 1];
+    result.K_entry_ = K[D - 1];
     return result;
   }
 
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 j, Values& result) const {
-    if (!lifted.D_below_) return lane.fail(19, D - 1, D);
+    if (!lifted.D_below_) return lane.fail(first_message_ + D_below_is_wrong_, D - 1, D);
     const i64 inner = j - 1 < K[D - 1] - 1 ? j - 1 : (-1);
     i64 node0_ = inner;
-    for (i64 up0_ = 0; up0_ < lifted.D_sub_; ++up0_) {
+    for (i64 up0_ = 0; up0_ < D - 1 - 0; ++up0_) {
       i64 chosen_2_ = i64{};
       if (node0_ >= 0) {
-        if (!jf::below(D - 2 - up0_, D)) return lane.fail(20, D - 2 - up0_, D);
+        if (!jf::below(D - 2 - up0_, D)) return lane.fail(first_message_ + D_out_of_range_, D - 2 - up0_, D);
         bool holds_ = K[D - 2 - up0_] > 0;
         if (holds_) {
-          if (0 > node0_) return lane.fail(21, node0_);
-          holds_ = u64(offsets[D - 2 - up0_][0]) <= u64(node0_);
+          if (0 > node0_) return lane.fail(first_message_ + value_is_wrong_, node0_);
+          holds_ = u64(offsets[D - 2 - up0_].rows ? offsets[D - 2 - up0_][0] : 0) <= u64(node0_);
         }
         i64 chosen_ = i64{};
         if (holds_) {
-          if (0 > node0_) return lane.fail(21, node0_);
+          if (0 > node0_) return lane.fail(first_message_ + value_is_wrong_, node0_);
           chosen_ = jf::search(offsets[D - 2 - up0_], u64(node0_));
         } else {
           chosen_ = (-1);
@@ -158,15 +79,15 @@ struct Step2_segment_copy {
         for (i64 up1_ = 0; up1_ < D - 1 - (d0_ + 1); ++up1_) {
           i64 chosen_4_ = i64{};
           if (node1_ >= 0) {
-            if (!jf::below(D - 2 - up1_, D)) return lane.fail(20, D - 2 - up1_, D);
+            if (!jf::below(D - 2 - up1_, D)) return lane.fail(first_message_ + D_out_of_range_, D - 2 - up1_, D);
             bool holds_2_ = K[D - 2 - up1_] > 0;
             if (holds_2_) {
-              if (0 > node1_) return lane.fail(21, node1_);
-              holds_2_ = u64(offsets[D - 2 - up1_][0]) <= u64(node1_);
+              if (0 > node1_) return lane.fail(first_message_ + value_is_wrong_, node1_);
+              holds_2_ = u64(offsets[D - 2 - up1_].rows ? offsets[D - 2 - up1_][0] : 0) <= u64(node1_);
             }
             i64 chosen_3_ = i64{};
             if (holds_2_) {
-              if (0 > node1_) return lane.fail(21, node1_);
+              if (0 > node1_) return lane.fail(first_message_ + value_is_wrong_, node1_);
               chosen_3_ = jf::search(offsets[D - 2 - up1_], u64(node1_));
             } else {
               chosen_3_ = (-1);
@@ -182,15 +103,15 @@ struct Step2_segment_copy {
         for (i64 up1_2_ = 0; up1_2_ < D - 1 - d0_; ++up1_2_) {
           i64 chosen_6_ = i64{};
           if (node1_2_ >= 0) {
-            if (!jf::below(D - 2 - up1_2_, D)) return lane.fail(20, D - 2 - up1_2_, D);
+            if (!jf::below(D - 2 - up1_2_, D)) return lane.fail(first_message_ + D_out_of_range_, D - 2 - up1_2_, D);
             bool holds_3_ = K[D - 2 - up1_2_] > 0;
             if (holds_3_) {
-              if (0 > node1_2_) return lane.fail(21, node1_2_);
-              holds_3_ = u64(offsets[D - 2 - up1_2_][0]) <= u64(node1_2_);
+              if (0 > node1_2_) return lane.fail(first_message_ + value_is_wrong_, node1_2_);
+              holds_3_ = u64(offsets[D - 2 - up1_2_].rows ? offsets[D - 2 - up1_2_][0] : 0) <= u64(node1_2_);
             }
             i64 chosen_5_ = i64{};
             if (holds_3_) {
-              if (0 > node1_2_) return lane.fail(21, node1_2_);
+              if (0 > node1_2_) return lane.fail(first_message_ + value_is_wrong_, node1_2_);
               chosen_5_ = jf::search(offsets[D - 2 - up1_2_], u64(node1_2_));
             } else {
               chosen_5_ = (-1);
@@ -202,31 +123,31 @@ struct Step2_segment_copy {
           }
           node1_2_ = chosen_6_;
         }
-        const i64 K_at_ = K[d0_];
-        if (!jf::below(node1_2_, K_at_)) return lane.fail(22, node1_2_, d0_, K_at_);
+        const i64 K_entry_ = K[d0_];
+        if (!jf::below(node1_2_, K_entry_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_2_, d0_, K_entry_);
         const i64 offsets_at_ = offsets[d0_][node1_2_];
-        if (jf::sub_overflows<i64>(node1_, offsets_at_)) return lane.fail(23, node1_, offsets_at_);
+        if (jf::sub_overflows<i64>(node1_, offsets_at_)) return lane.fail(first_message_ + ancestor_overflows_, node1_, offsets_at_);
         const i64 place = node1_ - offsets_at_;
-        const i64 max_lengths_at_ = max_lengths[d0_];
-        holds_4_ = place < max_lengths_at_;
+        const i64 max_lengths_entry_ = max_lengths[d0_];
+        holds_4_ = place < max_lengths_entry_;
       }
       i64 chosen_11_ = i64{};
       if (holds_4_) {
-        const i64 max_lengths_at_2_ = max_lengths[d0_];
-        if (jf::mul_overflows<i64>(at0_, max_lengths_at_2_)) return lane.fail(24, at0_, max_lengths_at_2_);
+        const i64 max_lengths_entry_2_ = max_lengths[d0_];
+        if (jf::mul_overflows<i64>(at0_, max_lengths_entry_2_)) return lane.fail(first_message_ + at0_overflows_, at0_, max_lengths_entry_2_);
         i64 node1_3_ = inner;
         for (i64 up1_3_ = 0; up1_3_ < D - 1 - (d0_ + 1); ++up1_3_) {
           i64 chosen_8_ = i64{};
           if (node1_3_ >= 0) {
-            if (!jf::below(D - 2 - up1_3_, D)) return lane.fail(20, D - 2 - up1_3_, D);
+            if (!jf::below(D - 2 - up1_3_, D)) return lane.fail(first_message_ + D_out_of_range_, D - 2 - up1_3_, D);
             bool holds_5_ = K[D - 2 - up1_3_] > 0;
             if (holds_5_) {
-              if (0 > node1_3_) return lane.fail(21, node1_3_);
-              holds_5_ = u64(offsets[D - 2 - up1_3_][0]) <= u64(node1_3_);
+              if (0 > node1_3_) return lane.fail(first_message_ + value_is_wrong_, node1_3_);
+              holds_5_ = u64(offsets[D - 2 - up1_3_].rows ? offsets[D - 2 - up1_3_][0] : 0) <= u64(node1_3_);
             }
             i64 chosen_7_ = i64{};
             if (holds_5_) {
-              if (0 > node1_3_) return lane.fail(21, node1_3_);
+              if (0 > node1_3_) return lane.fail(first_message_ + value_is_wrong_, node1_3_);
               chosen_7_ = jf::search(offsets[D - 2 - up1_3_], u64(node1_3_));
             } else {
               chosen_7_ = (-1);
@@ -242,15 +163,15 @@ struct Step2_segment_copy {
         for (i64 up1_4_ = 0; up1_4_ < D - 1 - d0_; ++up1_4_) {
           i64 chosen_10_ = i64{};
           if (node1_4_ >= 0) {
-            if (!jf::below(D - 2 - up1_4_, D)) return lane.fail(20, D - 2 - up1_4_, D);
+            if (!jf::below(D - 2 - up1_4_, D)) return lane.fail(first_message_ + D_out_of_range_, D - 2 - up1_4_, D);
             bool holds_6_ = K[D - 2 - up1_4_] > 0;
             if (holds_6_) {
-              if (0 > node1_4_) return lane.fail(21, node1_4_);
-              holds_6_ = u64(offsets[D - 2 - up1_4_][0]) <= u64(node1_4_);
+              if (0 > node1_4_) return lane.fail(first_message_ + value_is_wrong_, node1_4_);
+              holds_6_ = u64(offsets[D - 2 - up1_4_].rows ? offsets[D - 2 - up1_4_][0] : 0) <= u64(node1_4_);
             }
             i64 chosen_9_ = i64{};
             if (holds_6_) {
-              if (0 > node1_4_) return lane.fail(21, node1_4_);
+              if (0 > node1_4_) return lane.fail(first_message_ + value_is_wrong_, node1_4_);
               chosen_9_ = jf::search(offsets[D - 2 - up1_4_], u64(node1_4_));
             } else {
               chosen_9_ = (-1);
@@ -262,32 +183,32 @@ struct Step2_segment_copy {
           }
           node1_4_ = chosen_10_;
         }
-        const i64 K_at_2_ = K[d0_];
-        if (!jf::below(node1_4_, K_at_2_)) return lane.fail(22, node1_4_, d0_, K_at_2_);
+        const i64 K_entry_2_ = K[d0_];
+        if (!jf::below(node1_4_, K_entry_2_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_4_, d0_, K_entry_2_);
         const i64 offsets_at_2_ = offsets[d0_][node1_4_];
-        if (jf::sub_overflows<i64>(node1_3_, offsets_at_2_)) return lane.fail(23, node1_3_, offsets_at_2_);
+        if (jf::sub_overflows<i64>(node1_3_, offsets_at_2_)) return lane.fail(first_message_ + ancestor_overflows_, node1_3_, offsets_at_2_);
         const i64 place_2_ = node1_3_ - offsets_at_2_;
-        if (jf::add_overflows<i64>(at0_ * max_lengths_at_2_, place_2_)) return lane.fail(25, at0_ * max_lengths_at_2_, place_2_);
-        chosen_11_ = at0_ * max_lengths_at_2_ + place_2_;
+        if (jf::add_overflows<i64>(at0_ * max_lengths_entry_2_, place_2_)) return lane.fail(first_message_ + at0_overflows2_, at0_ * max_lengths_entry_2_, place_2_);
+        chosen_11_ = at0_ * max_lengths_entry_2_ + place_2_;
       } else {
         chosen_11_ = (-1);
       }
       at0_ = chosen_11_;
     }
-    const i64 max_lengths_at_3_ = max_lengths[D - 1];
-    if (jf::mul_overflows<i64>(jf::max<i64>(at0_, 0), max_lengths_at_3_)) return lane.fail(26, jf::max<i64>(at0_, 0), max_lengths_at_3_);
-    bool holds_7_ = jf::max<i64>(at0_, 0) * max_lengths_at_3_ >= 0;
+    const i64 max_lengths_entry_3_ = max_lengths[D - 1];
+    if (jf::mul_overflows<i64>(jf::max<i64>(at0_, 0), max_lengths_entry_3_)) return lane.fail(first_message_ + slot_overflows_, jf::max<i64>(at0_, 0), max_lengths_entry_3_);
+    bool holds_7_ = jf::max<i64>(at0_, 0) * max_lengths_entry_3_ >= 0;
     if (holds_7_) {
       i64 chosen_13_ = i64{};
       if (j < 0) {
         chosen_13_ = 0;
       } else {
         i64 chosen_12_ = i64{};
-        if (j == lifted.K_load_) {
+        if (j == lifted.K_entry_) {
           chosen_12_ = N;
         } else {
-          const i64 K_at_3_ = K[D - 1];
-          if (!jf::below(j, K_at_3_)) return lane.fail(27, j, D - 1, K_at_3_);
+          const i64 K_entry_3_ = K[D - 1];
+          if (!jf::below(j, K_entry_3_)) return lane.fail(first_message_ + j_out_of_range_, j, D - 1, K_entry_3_);
           chosen_12_ = offsets[D - 1][j];
         }
         chosen_13_ = chosen_12_;
@@ -297,18 +218,17 @@ struct Step2_segment_copy {
         chosen_15_ = 0;
       } else {
         i64 chosen_14_ = i64{};
-        if (j - 1 == lifted.K_load_) {
+        if (j - 1 == lifted.K_entry_) {
           chosen_14_ = N;
         } else {
-          const i64 K_at_4_ = K[D - 1];
-          if (!jf::below(j - 1, K_at_4_)) return lane.fail(28, j - 1, D - 1, K_at_4_);
+          const i64 K_entry_4_ = K[D - 1];
+          if (!jf::below(j - 1, K_entry_4_)) return lane.fail(first_message_ + j_out_of_range2_, j - 1, D - 1, K_entry_4_);
           chosen_14_ = offsets[D - 1][j - 1];
         }
         chosen_15_ = chosen_14_;
       }
-      if (chosen_13_ - chosen_15_ < 0) return lane.fail(29, chosen_13_ - chosen_15_);
-      const i64 max_lengths_min_ = jf::min<i64>(at0_ >= 0 ? max_lengths_at_3_ : 0, chosen_13_ - chosen_15_);
-      holds_7_ = jf::max<i64>(at0_, 0) * max_lengths_at_3_ <= lifted.K_mul_ - max_lengths_min_;
+      if (chosen_13_ - chosen_15_ < 0) return lane.fail(first_message_ + edge_too_low_, chosen_13_ - chosen_15_);
+      holds_7_ = jf::max<i64>(at0_, 0) * max_lengths_entry_3_ <= lifted.K_mul_ - jf::min<i64>(at0_ >= 0 ? max_lengths_entry_3_ : 0, chosen_13_ - chosen_15_);
     }
     if (!holds_7_) {
       i64 chosen_17_ = i64{};
@@ -316,11 +236,11 @@ struct Step2_segment_copy {
         chosen_17_ = 0;
       } else {
         i64 chosen_16_ = i64{};
-        if (j == lifted.K_load_) {
+        if (j == lifted.K_entry_) {
           chosen_16_ = N;
         } else {
-          const i64 K_at_5_ = K[D - 1];
-          if (!jf::below(j, K_at_5_)) return lane.fail(27, j, D - 1, K_at_5_);
+          const i64 K_entry_5_ = K[D - 1];
+          if (!jf::below(j, K_entry_5_)) return lane.fail(first_message_ + j_out_of_range_, j, D - 1, K_entry_5_);
           chosen_16_ = offsets[D - 1][j];
         }
         chosen_17_ = chosen_16_;
@@ -330,29 +250,28 @@ struct Step2_segment_copy {
         chosen_19_ = 0;
       } else {
         i64 chosen_18_ = i64{};
-        if (j - 1 == lifted.K_load_) {
+        if (j - 1 == lifted.K_entry_) {
           chosen_18_ = N;
         } else {
-          const i64 K_at_6_ = K[D - 1];
-          if (!jf::below(j - 1, K_at_6_)) return lane.fail(28, j - 1, D - 1, K_at_6_);
+          const i64 K_entry_6_ = K[D - 1];
+          if (!jf::below(j - 1, K_entry_6_)) return lane.fail(first_message_ + j_out_of_range2_, j - 1, D - 1, K_entry_6_);
           chosen_18_ = offsets[D - 1][j - 1];
         }
         chosen_19_ = chosen_18_;
       }
-      if (chosen_17_ - chosen_19_ < 0) return lane.fail(29, chosen_17_ - chosen_19_);
-      const i64 max_lengths_min_2_ = jf::min<i64>(at0_ >= 0 ? max_lengths_at_3_ : 0, chosen_17_ - chosen_19_);
-      return lane.fail(30, max_lengths_min_2_, jf::max<i64>(at0_, 0) * max_lengths_at_3_, lifted.K_mul_);
+      if (chosen_17_ - chosen_19_ < 0) return lane.fail(first_message_ + edge_too_low_, chosen_17_ - chosen_19_);
+      return lane.fail(first_message_ + slot_is_wrong_, jf::min<i64>(at0_ >= 0 ? max_lengths_entry_3_ : 0, chosen_17_ - chosen_19_), jf::max<i64>(at0_, 0) * max_lengths_entry_3_, lifted.K_mul_);
     }
     i64 chosen_21_ = i64{};
     if (j < 0) {
       chosen_21_ = 0;
     } else {
       i64 chosen_20_ = i64{};
-      if (j == lifted.K_load_) {
+      if (j == lifted.K_entry_) {
         chosen_20_ = N;
       } else {
-        const i64 K_at_7_ = K[D - 1];
-        if (!jf::below(j, K_at_7_)) return lane.fail(27, j, D - 1, K_at_7_);
+        const i64 K_entry_7_ = K[D - 1];
+        if (!jf::below(j, K_entry_7_)) return lane.fail(first_message_ + j_out_of_range_, j, D - 1, K_entry_7_);
         chosen_20_ = offsets[D - 1][j];
       }
       chosen_21_ = chosen_20_;
@@ -362,31 +281,96 @@ struct Step2_segment_copy {
       chosen_23_ = 0;
     } else {
       i64 chosen_22_ = i64{};
-      if (j - 1 == lifted.K_load_) {
+      if (j - 1 == lifted.K_entry_) {
         chosen_22_ = N;
       } else {
-        const i64 K_at_8_ = K[D - 1];
-        if (!jf::below(j - 1, K_at_8_)) return lane.fail(28, j - 1, D - 1, K_at_8_);
+        const i64 K_entry_8_ = K[D - 1];
+        if (!jf::below(j - 1, K_entry_8_)) return lane.fail(first_message_ + j_out_of_range2_, j - 1, D - 1, K_entry_8_);
         chosen_22_ = offsets[D - 1][j - 1];
       }
       chosen_23_ = chosen_22_;
     }
-    if (chosen_21_ - chosen_23_ < 0) return lane.fail(29, chosen_21_ - chosen_23_);
-    const i64 max_lengths_min_3_ = jf::min<i64>(at0_ >= 0 ? max_lengths_at_3_ : 0, chosen_21_ - chosen_23_);
-    result.from = jf::max<i64>(at0_, 0) * max_lengths_at_3_;
+    if (chosen_21_ - chosen_23_ < 0) return lane.fail(first_message_ + edge_too_low_, chosen_21_ - chosen_23_);
+    result.from = jf::max<i64>(at0_, 0) * max_lengths_entry_3_;
     result.length = chosen_21_ - chosen_23_;
-    result.copied = max_lengths_min_3_;
+    result.copied = jf::min<i64>(at0_ >= 0 ? max_lengths_entry_3_ : 0, chosen_21_ - chosen_23_);
     return true;
   }
 
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(31);
-    if (total_ != N) return lane.fail(32, total_, N);
+    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
+    if (total_ != N) return lane.fail(first_message_ + total_is_wrong2_, total_, N);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
+};
+
+jf::Segments op__unpad_2_segments(jf::Device& device, int first_message_, i64 D, const jf::Ints& K, const jf::TensorList& offsets, const jf::Ints& max_lengths, i64 N, i64 count_, i64 reach_) {
+  const op__unpad_2_segments_step step{first_message_, D, device.share(K), device.share(offsets), device.share(max_lengths), N};
+  return jf::measure_segments<true>(device, step, count_, reach_);
+}
+
+}  // namespace steps
+
+namespace op__unpad {
+
+// The host's failures come first among the messages, and then those of each step.
+enum Failure_ {
+  max_lengths_too_low_,
+  N_too_low_,
+  padded_too_low_,
+  padded_is_wrong_,
+  offsets_is_wrong_,
+  max_lengths_is_wrong_,
+  value_out_of_range_,
+  K_too_low_,
+  padded_is_wrong2_,
+  max_lengths_is_wrong2_,
+  D_is_wrong_,
+  D_overflows_,
+  level_out_of_range_,
+  K_too_low2_,
+  D_out_of_range_,
+  K_overflows_,
+};
+
+static const char* const messages[] = {
+    /* 0 */ "_unpad: max_lengths[{0}] is {1}, but must be at least 0",
+    /* 1 */ "_unpad: N is {0}, but must be at least 0",
+    /* 2 */ "_unpad: padded has {0} dimensions, but must have at least {1}",
+    /* 3 */ "_unpad: padded has {0} entries in dimension {1}, but max_lengths[{2}] is {3}",
+    /* 4 */ "_unpad: offsets[{0}] has {1} dimensions, but must have 1",
+    /* 5 */ "_unpad: max_lengths has {0} entries, but must have {1}, as offsets has",
+    /* 6 */ "_unpad: '0' is {0}, but K has {1} entries",
+    /* 7 */ "_unpad: the size 'K[0] - 1' is {0}",
+    /* 8 */ "_unpad: padded has {0} rows, but must have {1}, as offsets has",
+    /* 9 */ "_unpad: the product of max_lengths overflows 64 bits",
+    /* 10 */ "_unpad: offsets is empty, but needs a tensor for each level",
+    /* 11 */ "_unpad: 'the number of iterations' overflows 64 bits, for {0} and {1}",
+    /* 12 */ "_unpad: 'level + 1' is {0}, but K has {1} entries",
+    /* 13 */ "_unpad: the size 'K[level + 1] - 1 if level + 1 < D else N' is {0}",
+    /* 14 */ "_unpad: 'D - 1' is {0}, but K has {1} entries",
+    /* 15 */ "_unpad: 'K[D - 1] + 1' overflows 64 bits, for {0} and {1}",
+    /* 16 */ "_unpad: offsets[{0}][{1}] is {2}, but must be at least 0",
+    /* 17 */ "_unpad: offsets[{0}][{1}] is {2}, below the {3} before it",
+    /* 18 */ "_unpad: offsets[{0}][{1}] is {2}, but must be at most {3}, K[level + 1] - 1 if level + 1 < D else N",
+    /* 19 */ "_unpad: 'd' is {0}, but K has {1} entries",
+    /* 20 */ "_unpad: 'D - 2 - up' is {0}, but offsets has {1} tensors",
+    /* 21 */ "_unpad: 'search(offsets[D - 2 - up], node)' mixes an unsigned integer with {0}",
+    /* 22 */ "_unpad: 'ancestor(d)' is {0}, but offsets[{1}] has {2} entries",
+    /* 23 */ "_unpad: 'ancestor(d + 1) - offsets[d][ancestor(d)]' overflows 64 bits, for {0} and {1}",
+    /* 24 */ "_unpad: 'at * max_lengths[d]' overflows 64 bits, for {0} and {1}",
+    /* 25 */ "_unpad: 'at * max_lengths[d] + place(d)' overflows 64 bits, for {0} and {1}",
+    /* 26 */ "_unpad: 'max(slot, 0) * max_lengths[D - 1]' overflows 64 bits, for {0} and {1}",
+    /* 27 */ "_unpad: j is {0}, but offsets[{1}] has {2} entries",
+    /* 28 */ "_unpad: 'e' is {0}, but offsets[{1}] has {2} entries",
+    /* 29 */ "_unpad: 'edge(j) - edge(j - 1)' is {0}, but must not be negative",
+    /* 30 */ "_unpad: a segment of {0} starts at {1}, but padded has {2} rows",
+    /* 31 */ "_unpad: the sum of the chosen lengths overflows 64 bits",
+    /* 32 */ "_unpad: the sum of the chosen lengths is {0}, but the room in values is {1}",
+    nullptr,
 };
 
 static void run(jf::Call& call, jf::Device& device) {
@@ -398,62 +382,65 @@ static void run(jf::Call& call, jf::Device& device) {
   call.require_dtype("padded", padded, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64, jf::DType::Complex32, jf::DType::Complex64, jf::DType::Complex128});
   call.require_dtype("offsets", offsets, {jf::DType::Int32, jf::DType::Int64});
   for (i64 entry_ = 0; entry_ < max_lengths.size; ++entry_) {
-    const i64 max_lengths_at_ = max_lengths[entry_];
-    if (max_lengths_at_ < 0) call.fail(0, entry_, max_lengths_at_);
+    const i64 max_lengths_entry_ = max_lengths[entry_];
+    if (max_lengths_entry_ < 0) call.fail(max_lengths_too_low_, entry_, max_lengths_entry_);
   }
-  if (N < 0) call.fail(1, N);
-  if (padded.dim < max_lengths.size + 1) call.fail(2, padded.dim, max_lengths.size + 1);
+  if (N < 0) call.fail(N_too_low_, N);
+  if (padded.dim < max_lengths.size + 1) call.fail(padded_too_low_, padded.dim, max_lengths.size + 1);
   for (i64 entry_ = 0; entry_ < max_lengths.size; ++entry_) {
-    const i64 max_lengths_at_ = max_lengths[entry_];
-    if (padded.sizes[entry_ + 1] != max_lengths_at_) call.fail(3, padded.sizes[entry_ + 1], entry_ + 1, entry_, max_lengths_at_);
+    const i64 max_lengths_entry_ = max_lengths[entry_];
+    if (padded.sizes[entry_ + 1] != max_lengths_entry_) call.fail(padded_is_wrong_, padded.sizes[entry_ + 1], entry_ + 1, entry_, max_lengths_entry_);
   }
   const i64 D = offsets.size;
   for (i64 level = 0; level < D; ++level) {
-    if (offsets[level].dim != 1) call.fail(4, level, offsets[level].dim);
+    if (offsets[level].dim != 1) call.fail(offsets_is_wrong_, level, offsets[level].dim);
   }
   const jf::Ints K = call.list_of_ints(D, [&](i64 level) { return offsets[level].sizes[0]; });
-  if (max_lengths.size != D) call.fail(5, max_lengths.size, D);
+  if (max_lengths.size != D) call.fail(max_lengths_is_wrong_, max_lengths.size, D);
   {
-    if (!jf::below(0, D)) call.fail(6, 0, D);
-    if (K[0] - 1 < 0) call.fail(7, K[0] - 1);
+    if (!jf::below(0, D)) call.fail(value_out_of_range_, 0, D);
+    if (K[0] - 1 < 0) call.fail(K_too_low_, K[0] - 1);
   }
-  if (padded.sizes[0] != K[0] - 1) call.fail(8, padded.sizes[0], K[0] - 1);
-  if (K[0] - 1 < 0) call.fail(7, K[0] - 1);
-  if (jf::product(max_lengths, 0, INT64_MAX) >= INT64_MAX) call.fail(9);
-  if (D <= 0) call.fail(10);
+  if (padded.sizes[0] != K[0] - 1) call.fail(padded_is_wrong2_, padded.sizes[0], K[0] - 1);
+  {
+    const i64 max_lengths_product_ = jf::product(max_lengths, 0, INT64_MAX);
+    if (max_lengths_product_ >= INT64_MAX) call.fail(max_lengths_is_wrong2_);
+  }
+  if (D <= 0) call.fail(D_is_wrong_);
   const jf::Ints offsets_counts_ = call.list_of_ints(D, [&](i64 level) { return K[level]; });
-  if (jf::mul_overflows<i64>(D, jf::largest(offsets_counts_))) call.fail(11, D, jf::largest(offsets_counts_));
+  {
+    const i64 offsets_counts_largest_ = jf::largest(offsets_counts_);
+    if (jf::mul_overflows<i64>(D, offsets_counts_largest_)) call.fail(D_overflows_, D, offsets_counts_largest_);
+  }
   for (i64 level = 0; level < D; ++level) {
     i64 chosen_ = i64{};
     if (level + 1 < D) {
-      if (!jf::below(level + 1, D)) call.fail(12, level + 1, D);
+      if (!jf::below(level + 1, D)) call.fail(level_out_of_range_, level + 1, D);
       chosen_ = K[level + 1] - 1;
     } else {
       chosen_ = N;
     }
-    if (chosen_ < 0) call.fail(13, chosen_);
-  }
-  // offsets holds ascending within K[level + 1] - 1 if level + 1 < D else N
-  {
-    const Step1_map step{device.share(offsets_counts_), device.share(K), device.share(offsets), D, N};
-    jf::map(device, step, D * jf::largest(offsets_counts_));
+    if (chosen_ < 0) call.fail(K_too_low2_, chosen_);
   }
 
+  // offsets holds ascending within K[level + 1] - 1 if level + 1 < D else N
+  steps::op_jagged_to_padded_dense_1_map(device, /* first message */ 16, K, offsets, D, N, offsets_counts_, D * jf::largest(offsets_counts_));
   {
-    if (!jf::below(D - 1, D)) call.fail(17, D - 1, D);
-    const i64 K_at_ = K[D - 1];
-    if (jf::add_overflows<i64>(K_at_, 1)) call.fail(18, K_at_, 1);
+    if (!jf::below(D - 1, D)) call.fail(D_out_of_range_, D - 1, D);
+    const i64 K_entry_ = K[D - 1];
+    if (jf::add_overflows<i64>(K_entry_, 1)) call.fail(K_overflows_, K_entry_, 1);
   }
-  const jf::Tensor values = call.allocate(padded.dtype, {N, padded.sizes_from(max_lengths.size + 1)});
+
   // step 1, segment_copy
-  jf::Segments segments2_;
-  {
-    const Step2_segment_copy step{device.share(K), D, device.share(offsets), device.share(max_lengths), N};
-    segments2_ = jf::measure_segments<true>(device, step, K[D - 1] + 1, INT64_MAX);
-  }
-  jf::copy_segments(device, segments2_, {jf::move_rows(values, N, padded.merged(max_lengths.size + 1))}, double(0));
+  jf::Segments runs_{};
+  runs_ = steps::op__unpad_2_segments(device, /* first message */ 19, D, K, offsets, max_lengths, N, K[D - 1] + 1, INT64_MAX);
+  const jf::Tensor values = call.allocate(padded.dtype, {N, padded.sizes_from(max_lengths.size + 1)});
+
+  // step 1, segment_copy
+  jf::copy_segments(device, runs_, {jf::move_rows(values, N, padded.merged(max_lengths.size + 1))}, 0.0);
 
   call.give(values);
 }
 
-}  // namespace jagforge_ops::op__unpad
+}  // namespace op__unpad
+}  // namespace jagforge_ops

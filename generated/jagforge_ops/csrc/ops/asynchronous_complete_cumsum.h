@@ -2,10 +2,27 @@
 // The op for any device: a file in cpu/ or cuda/ includes that device's patterns, then this.
 #pragma once
 
-namespace jagforge_ops::op_asynchronous_complete_cumsum {
+#include "include/ragged.h"
+
+namespace jagforge_ops {
 
 using jf::i64;
 using jf::u64;
+
+namespace steps {
+
+}  // namespace steps
+
+namespace op_asynchronous_complete_cumsum {
+
+// The host's failures come first among the messages, and then those of each step.
+enum Failure_ {
+  t_in_too_low_,
+  rows_is_wrong_,
+  rows_overflows_,
+  rows_is_wrong2_,
+  N_overflows_,
+};
 
 static const char* const messages[] = {
     /* 0 */ "asynchronous_complete_cumsum: t_in has {0} dimensions, but must have at least 1",
@@ -20,20 +37,27 @@ static void run(jf::Call& call, jf::Device& device) {
   const auto t_in = call.tensor(0);
 
   call.require_dtype("t_in", t_in, {jf::DType::Uint8, jf::DType::Int8, jf::DType::Int16, jf::DType::Int32, jf::DType::Int64, jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
-  if (t_in.dim < 1) call.fail(0, t_in.dim);
+  if (t_in.dim < 1) call.fail(t_in_too_low_, t_in.dim);
   const jf::Ints rows = call.list_of_ints(t_in.dim - 1, [&](i64 entry_) { return t_in.sizes[entry_]; });
   const i64 N = t_in.sizes[rows.size];
-  if (jf::product(rows, 0, INT64_MAX) >= INT64_MAX) call.fail(1);
-  if (rows.size > 1) {
-    if (jf::add_overflows<i64>(rows.size, 1)) call.fail(2, rows.size, 1);
-    call.fail(3, rows.size + 1);
+  {
+    const i64 rows_product_ = jf::product(rows, 0, INT64_MAX);
+    if (rows_product_ >= INT64_MAX) call.fail(rows_is_wrong_);
   }
-  if (jf::add_overflows<i64>(N, 1)) call.fail(4, N, 1);
+  {
+    if (rows.size > 1) {
+      if (jf::add_overflows<i64>(rows.size, 1)) call.fail(rows_overflows_, rows.size, 1);
+      call.fail(rows_is_wrong2_, rows.size + 1);
+    }
+  }
+  if (jf::add_overflows<i64>(N, 1)) call.fail(N_overflows_, N, 1);
   const jf::Tensor sums = call.allocate(t_in.dtype, {rows, N + 1});
+
   // step 1, cumulative_sum
-  jf::cumulative_sum(device, {sums, t_in, jf::product(rows, 0, INT64_MAX), /* backward */ false, /* shift */ 0});
+  jf::cumulative_sum(device, {sums, t_in, jf::product(rows, 0, INT64_MAX), false, 0});
 
   call.give(sums);
 }
 
-}  // namespace jagforge_ops::op_asynchronous_complete_cumsum
+}  // namespace op_asynchronous_complete_cumsum
+}  // namespace jagforge_ops

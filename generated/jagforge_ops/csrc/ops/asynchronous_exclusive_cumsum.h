@@ -2,10 +2,23 @@
 // The op for any device: a file in cpu/ or cuda/ includes that device's patterns, then this.
 #pragma once
 
-namespace jagforge_ops::op_asynchronous_exclusive_cumsum {
+#include "include/ragged.h"
+
+namespace jagforge_ops {
 
 using jf::i64;
 using jf::u64;
+
+namespace steps {
+
+}  // namespace steps
+
+namespace op_asynchronous_exclusive_cumsum {
+
+// The host's failures come first among the messages, and then those of each step.
+enum Failure_ {
+  sizes_is_wrong_,
+};
 
 static const char* const messages[] = {
     /* 0 */ "asynchronous_exclusive_cumsum: the product of sizes overflows 64 bits",
@@ -17,12 +30,17 @@ static void run(jf::Call& call, jf::Device& device) {
 
   call.require_dtype("t_in", t_in, {jf::DType::Uint8, jf::DType::Int8, jf::DType::Int16, jf::DType::Int32, jf::DType::Int64, jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
   const jf::Ints sizes = call.list_of_ints(t_in.dim - 0, [&](i64 entry_) { return t_in.sizes[entry_]; });
-  if (jf::product(sizes, 0, INT64_MAX) >= INT64_MAX) call.fail(0);
+  {
+    const i64 sizes_product_ = jf::product(sizes, 0, INT64_MAX);
+    if (sizes_product_ >= INT64_MAX) call.fail(sizes_is_wrong_);
+  }
   const jf::Tensor sums = call.allocate(t_in.dtype, {sizes});
+
   // step 1, cumulative_sum
-  jf::cumulative_sum(device, {sums, t_in, 1, /* backward */ false, /* shift */ 0});
+  jf::cumulative_sum(device, {sums, t_in, 1, false, 0});
 
   call.give(sums);
 }
 
-}  // namespace jagforge_ops::op_asynchronous_exclusive_cumsum
+}  // namespace op_asynchronous_exclusive_cumsum
+}  // namespace jagforge_ops

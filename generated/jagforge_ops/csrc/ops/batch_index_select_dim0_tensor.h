@@ -2,10 +2,39 @@
 // The op for any device: a file in cpu/ or cuda/ includes that device's patterns, then this.
 #pragma once
 
-namespace jagforge_ops::op_batch_index_select_dim0_tensor {
+#include "include/ragged.h"
+
+namespace jagforge_ops {
 
 using jf::i64;
 using jf::u64;
+
+namespace steps {
+
+void op_batch_index_select_dim0_1_row_gather(jf::Device& device, int first_message_, const jf::TensorList& indices_parts_, const jf::Ints& input_rows, jf::TensorList targets_, jf::TensorList sources_);
+
+}  // namespace steps
+
+namespace op_batch_index_select_dim0_tensor {
+
+// The host's failures come first among the messages, and then those of each step.
+enum Failure_ {
+  input_num_indices_too_low_,
+  input_rows_too_low_,
+  input_columns_too_low_,
+  inputs_is_wrong_,
+  indices_is_wrong_,
+  input_rows_is_wrong_,
+  input_columns_is_wrong_,
+  input_rows_overflows_,
+  inputs_sizes_is_wrong_,
+  inputs_is_wrong2_,
+  input_num_indices_is_wrong_,
+  indices_is_wrong2_,
+  permute_output_dim_0_1_is_wrong_,
+  input_num_indices_overflows_,
+  out_sizes_is_wrong_,
+};
 
 static const char* const messages[] = {
     /* 0 */ "batch_index_select_dim0_tensor: input_num_indices[{0}] is {1}, but must be at least 0",
@@ -27,38 +56,6 @@ static const char* const messages[] = {
     nullptr,
 };
 
-// step 1, row_gather
-struct Step1_row_gather {
-  jf::List<int32_t, int64_t> indices_parts_;
-  jf::Ints input_rows;
-
-  using Modes = jf::Modes<0>;
-  struct Values {
-    i64 row;
-  };
-  struct Lifted {
-    jf::Array<int32_t, int64_t> indices_parts_item_;
-    i64 input_rows_load_;
-  };
-
-  JF_INLINE Lifted lift(i64 t) const {
-    Lifted result;
-    result.indices_parts_item_ = indices_parts_[t];
-    result.input_rows_load_ = input_rows[t];
-    return result;
-  }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 t, i64 k, Values& result) const {
-    const i64 indices_parts_item_at_ = lifted.indices_parts_item_[k];
-    if (!jf::below(indices_parts_item_at_, lifted.input_rows_load_)) return lane.fail(15, indices_parts_.origin(t, k), indices_parts_item_at_, t, lifted.input_rows_load_);
-    result.row = indices_parts_item_at_;
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
 static void run(jf::Call& call, jf::Device& device) {
   const auto inputs = call.tensor(0);
   const auto indices = call.tensor(1);
@@ -69,70 +66,69 @@ static void run(jf::Call& call, jf::Device& device) {
 
   call.require_dtype("indices", indices, {jf::DType::Int32, jf::DType::Int64});
   for (i64 entry_ = 0; entry_ < input_num_indices.size; ++entry_) {
-    const i64 input_num_indices_at_ = input_num_indices[entry_];
-    if (input_num_indices_at_ < 0) call.fail(0, entry_, input_num_indices_at_);
+    const i64 input_num_indices_entry_ = input_num_indices[entry_];
+    if (input_num_indices_entry_ < 0) call.fail(input_num_indices_too_low_, entry_, input_num_indices_entry_);
   }
   for (i64 entry_ = 0; entry_ < input_rows.size; ++entry_) {
-    const i64 input_rows_at_ = input_rows[entry_];
-    if (input_rows_at_ < 0) call.fail(1, entry_, input_rows_at_);
+    const i64 input_rows_entry_ = input_rows[entry_];
+    if (input_rows_entry_ < 0) call.fail(input_rows_too_low_, entry_, input_rows_entry_);
   }
   for (i64 entry_ = 0; entry_ < input_columns.size; ++entry_) {
-    const i64 input_columns_at_ = input_columns[entry_];
-    if (input_columns_at_ < 0) call.fail(2, entry_, input_columns_at_);
+    const i64 input_columns_entry_ = input_columns[entry_];
+    if (input_columns_entry_ < 0) call.fail(input_columns_too_low_, entry_, input_columns_entry_);
   }
-  if (inputs.dim != 1) call.fail(3, inputs.dim);
+  if (inputs.dim != 1) call.fail(inputs_is_wrong_, inputs.dim);
   const i64 E = inputs.sizes[0];
-  if (indices.dim != 1) call.fail(4, indices.dim);
+  if (indices.dim != 1) call.fail(indices_is_wrong_, indices.dim);
   const i64 T = input_num_indices.size;
-  if (input_rows.size != T) call.fail(5, input_rows.size, T);
-  if (input_columns.size != T) call.fail(6, input_columns.size, T);
+  if (input_rows.size != T) call.fail(input_rows_is_wrong_, input_rows.size, T);
+  if (input_columns.size != T) call.fail(input_columns_is_wrong_, input_columns.size, T);
   for (i64 t = 0; t < T; ++t) {
-    const i64 input_rows_at_ = input_rows[t];
-    const i64 input_columns_at_ = input_columns[t];
-    if (jf::mul_overflows<i64>(input_rows_at_, input_columns_at_)) call.fail(7, input_rows_at_, input_columns_at_);
+    const i64 input_rows_entry_ = input_rows[t];
+    const i64 input_columns_entry_ = input_columns[t];
+    if (jf::mul_overflows<i64>(input_rows_entry_, input_columns_entry_)) call.fail(input_rows_overflows_, input_rows_entry_, input_columns_entry_);
   }
   const jf::Ints inputs_sizes_ = call.list_of_ints(T, [&](i64 t) { return input_rows[t] * input_columns[t]; });
   {
     const i64 inputs_sizes_sum_ = jf::sum(inputs_sizes_);
-    if (inputs_sizes_sum_ >= INT64_MAX) call.fail(8);
+    if (inputs_sizes_sum_ >= INT64_MAX) call.fail(inputs_sizes_is_wrong_);
   }
   {
     const i64 inputs_sizes_sum_ = jf::sum(inputs_sizes_);
-    if (inputs.sizes[0] != inputs_sizes_sum_) call.fail(9, inputs.sizes[0], inputs_sizes_sum_);
+    if (inputs.sizes[0] != inputs_sizes_sum_) call.fail(inputs_is_wrong2_, inputs.sizes[0], inputs_sizes_sum_);
   }
   const jf::TensorList inputs_parts_ = call.split(inputs, input_rows, input_columns, false);
   const jf::Ints indices_widths_ = call.list_of_ints(T, [&](i64 t) { return 1; });
   {
     const i64 input_num_indices_sum_ = jf::sum(input_num_indices);
-    if (input_num_indices_sum_ >= INT64_MAX) call.fail(10);
+    if (input_num_indices_sum_ >= INT64_MAX) call.fail(input_num_indices_is_wrong_);
   }
   {
     const i64 input_num_indices_sum_ = jf::sum(input_num_indices);
-    if (indices.sizes[0] != input_num_indices_sum_) call.fail(11, indices.sizes[0], input_num_indices_sum_);
+    if (indices.sizes[0] != input_num_indices_sum_) call.fail(indices_is_wrong2_, indices.sizes[0], input_num_indices_sum_);
   }
   const jf::TensorList indices_parts_ = call.split(indices, input_num_indices, indices_widths_, false);
   for (i64 t = 0; t < T; ++t) {
-    if (!(!permute_output_dim_0_1 || input_num_indices[t] == input_num_indices[0])) call.fail(12, t, input_num_indices[0], input_num_indices[t]);
+    if (!(!permute_output_dim_0_1 || input_num_indices[t] == input_num_indices[0])) call.fail(permute_output_dim_0_1_is_wrong_, t, input_num_indices[0], input_num_indices[t]);
   }
   for (i64 t = 0; t < T; ++t) {
-    const i64 input_num_indices_at_ = input_num_indices[t];
-    const i64 input_columns_at_ = input_columns[t];
-    if (jf::mul_overflows<i64>(input_num_indices_at_, input_columns_at_)) call.fail(13, input_num_indices_at_, input_columns_at_);
+    const i64 input_num_indices_entry_ = input_num_indices[t];
+    const i64 input_columns_entry_ = input_columns[t];
+    if (jf::mul_overflows<i64>(input_num_indices_entry_, input_columns_entry_)) call.fail(input_num_indices_overflows_, input_num_indices_entry_, input_columns_entry_);
   }
   const jf::Ints out_sizes_ = call.list_of_ints(T, [&](i64 t) { return input_num_indices[t] * input_columns[t]; });
   {
     const i64 out_sizes_sum_ = jf::sum(out_sizes_);
-    if (out_sizes_sum_ >= INT64_MAX) call.fail(14);
+    if (out_sizes_sum_ >= INT64_MAX) call.fail(out_sizes_is_wrong_);
   }
   const jf::Tensor out = call.allocate(inputs.dtype, {jf::sum(out_sizes_)});
   const jf::TensorList out_parts_ = call.split(out, input_num_indices, input_columns, permute_output_dim_0_1);
+
   // step 1, row_gather
-  {
-    const Step1_row_gather step{device.share(indices_parts_), device.share(input_rows)};
-    jf::row_gather(device, step, out_parts_, inputs_parts_);
-  }
+  steps::op_batch_index_select_dim0_1_row_gather(device, /* first message */ 15, indices_parts_, input_rows, out_parts_, inputs_parts_);
 
   call.give(out);
 }
 
-}  // namespace jagforge_ops::op_batch_index_select_dim0_tensor
+}  // namespace op_batch_index_select_dim0_tensor
+}  // namespace jagforge_ops

@@ -2,10 +2,54 @@
 // The op for any device: a file in cpu/ or cuda/ includes that device's patterns, then this.
 #pragma once
 
-namespace jagforge_ops::op_block_bucketize_sparse_features_2d_weights {
+#include "include/ragged.h"
+
+namespace jagforge_ops {
 
 using jf::i64;
 using jf::u64;
+
+namespace steps {
+
+void op_block_bucketize_sparse_features_1_scan(jf::Device& device, int first_message_, const jf::Tensor& lengths, i64 N, i64 count_, const jf::Tensor& starts_);
+
+void op_block_bucketize_sparse_features_2_map(jf::Device& device, int first_message_, const jf::Tensor& block_sizes, i64 count_);
+
+void op_block_bucketize_sparse_features_3_scan(jf::Device& device, int first_message_, const jf::Tensor& batch_size_per_feature, i64 B, i64 count_, const jf::Tensor& starts_);
+
+void op_block_bucketize_sparse_features_4_map(jf::Device& device, int first_message_, const jf::Ints& edge_count, const jf::TensorList& block_bucketize_pos, const jf::Ints& block_bucketize_pos_counts_, i64 count_);
+
+void op_block_bucketize_sparse_features_5_map(jf::Device& device, int first_message_, const jf::TensorList& block_bucketize_pos, const jf::Tensor& total_num_blocks, i64 my_size, const jf::Ints& edge_count, const jf::Tensor& block_sizes, i64 count_);
+
+void op_block_bucketize_sparse_features_6_scan(jf::Device& device, int first_message_, const jf::Tensor& batch_size_per_feature, i64 B, i64 T, i64 count_, const jf::Tensor& starts_);
+
+void op_block_bucketize_sparse_features_7_partition(jf::Device& device, int first_message_, const jf::Tensor& indices, i64 my_size, const jf::Tensor& new_pos, const jf::TensorList& block_bucketize_pos, const jf::Tensor& block_sizes, const jf::Tensor& total_num_blocks, const jf::Ints& edge_count, const jf::Tensor& keep_orig_idx_per_feature, bool keep_orig_idx, const jf::Tensor& new_indices, const jf::Partition& partition_, std::initializer_list<jf::Move> moves_);
+
+}  // namespace steps
+
+namespace op_block_bucketize_sparse_features_2d_weights {
+
+// The host's failures come first among the messages, and then those of each step.
+enum Failure_ {
+  my_size_too_low_,
+  weights_dim_too_low_,
+  indices_is_wrong_,
+  weights_is_wrong_,
+  block_bucketize_pos_is_wrong_,
+  block_bucketize_pos_is_wrong2_,
+  weights_is_wrong2_,
+  weights_is_wrong3_,
+  batch_size_per_feature_is_wrong_,
+  total_num_blocks_is_wrong_,
+  keep_orig_idx_per_feature_is_wrong_,
+  T_is_wrong_,
+  batch_size_per_feature_is_wrong2_,
+  T_overflows_,
+  T_overflows2_,
+  my_size_overflows_,
+  my_size_overflows2_,
+  unbucketize_permute_too_narrow_,
+};
 
 static const char* const messages[] = {
     /* 0 */ "block_bucketize_sparse_features_2d_weights: my_size is {0}, but must be at least 1",
@@ -21,484 +65,40 @@ static const char* const messages[] = {
     /* 10 */ "block_bucketize_sparse_features_2d_weights: keep_orig_idx_per_feature has {0} entries, but must have {1}, as block_sizes has",
     /* 11 */ "block_bucketize_sparse_features_2d_weights: 'B % T' divides by zero",
     /* 12 */ "block_bucketize_sparse_features_2d_weights: lengths has {0} bags, which cannot be shared equally by the {1} features of block_sizes",
-    /* 13 */ "block_bucketize_sparse_features_2d_weights: lengths[{0}] is {1}, but must not be negative",
-    /* 14 */ "block_bucketize_sparse_features_2d_weights: the sum of lengths overflows 64 bits",
-    /* 15 */ "block_bucketize_sparse_features_2d_weights: the sum of lengths is {0}, but the length of indices is {1}",
-    /* 16 */ "block_bucketize_sparse_features_2d_weights: block_sizes[{0}] is {1}, but must be at least 0",
-    /* 17 */ "block_bucketize_sparse_features_2d_weights: batch_size_per_feature[{0}] is {1}, but must not be negative",
-    /* 18 */ "block_bucketize_sparse_features_2d_weights: the sum of batch_size_per_feature overflows 64 bits",
-    /* 19 */ "block_bucketize_sparse_features_2d_weights: the sum of batch_size_per_feature is {0}, but the length of lengths is {1}",
-    /* 20 */ "block_bucketize_sparse_features_2d_weights: 'the number of iterations' overflows 64 bits, for {0} and {1}",
-    /* 21 */ "block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}][{1}] is {2}, but must be 0",
-    /* 22 */ "block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}][{1}] is {2}, below the {3} before it",
-    /* 23 */ "block_bucketize_sparse_features_2d_weights: total_num_blocks[{0}] is {1}, but must be a multiple of my_size ({2}) and above 0",
-    /* 24 */ "block_bucketize_sparse_features_2d_weights: total_num_blocks[{0}] is {1}, but must be above 0",
-    /* 25 */ "block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}] is empty, but must start at 0",
-    /* 26 */ "block_bucketize_sparse_features_2d_weights: 'edge_count[t] - 1' is {0}, but block_bucketize_pos[{1}] has {2} entries",
-    /* 27 */ "block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}] ends at 0, but must end above 0 where block_sizes[{0}] is 0",
-    /* 28 */ "block_bucketize_sparse_features_2d_weights: 'count + 1' overflows 64 bits, for {0} and {1}",
-    /* 29 */ "block_bucketize_sparse_features_2d_weights: 'B // T' divides by zero",
-    /* 30 */ "block_bucketize_sparse_features_2d_weights: the sum of bags(t) overflows 64 bits",
-    /* 31 */ "block_bucketize_sparse_features_2d_weights: the sum of bags(t) is {0}, but B is {1}",
-    /* 32 */ "block_bucketize_sparse_features_2d_weights: 'the number of counts' overflows 64 bits, for {0} and {1}",
-    /* 33 */ "block_bucketize_sparse_features_2d_weights: 'my_size * B' overflows 64 bits, for {0} and {1}",
-    /* 34 */ "block_bucketize_sparse_features_2d_weights: the dtype of unbucketize_permute is too narrow for positions up to {0}",
+    /* 13 */ "block_bucketize_sparse_features_2d_weights: 'the number of iterations' overflows 64 bits, for {0} and {1}",
+    /* 14 */ "block_bucketize_sparse_features_2d_weights: 'count + 1' overflows 64 bits, for {0} and {1}",
+    /* 15 */ "block_bucketize_sparse_features_2d_weights: 'the number of counts' overflows 64 bits, for {0} and {1}",
+    /* 16 */ "block_bucketize_sparse_features_2d_weights: 'my_size * B' overflows 64 bits, for {0} and {1}",
+    /* 17 */ "block_bucketize_sparse_features_2d_weights: the dtype of unbucketize_permute is too narrow for positions up to {0}",
+    /* 18 */ "block_bucketize_sparse_features_2d_weights: lengths[{0}] is {1}, but must not be negative",
+    /* 19 */ "block_bucketize_sparse_features_2d_weights: the sum of lengths overflows 64 bits",
+    /* 20 */ "block_bucketize_sparse_features_2d_weights: the sum of lengths is {0}, but the length of indices is {1}",
+    /* 21 */ "block_bucketize_sparse_features_2d_weights: block_sizes[{0}] is {1}, but must be at least 0",
+    /* 22 */ "block_bucketize_sparse_features_2d_weights: batch_size_per_feature[{0}] is {1}, but must not be negative",
+    /* 23 */ "block_bucketize_sparse_features_2d_weights: the sum of batch_size_per_feature overflows 64 bits",
+    /* 24 */ "block_bucketize_sparse_features_2d_weights: the sum of batch_size_per_feature is {0}, but the length of lengths is {1}",
+    /* 25 */ "block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}][{1}] is {2}, but must be 0",
+    /* 26 */ "block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}][{1}] is {2}, below the {3} before it",
+    /* 27 */ "block_bucketize_sparse_features_2d_weights: total_num_blocks[{0}] is {1}, but must be a multiple of my_size ({2}) and above 0",
+    /* 28 */ "block_bucketize_sparse_features_2d_weights: total_num_blocks[{0}] is {1}, but must be above 0",
+    /* 29 */ "block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}] is empty, but must start at 0",
+    /* 30 */ "block_bucketize_sparse_features_2d_weights: 'edge_count[t] - 1' is {0}, but block_bucketize_pos[{1}] has {2} entries",
+    /* 31 */ "block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}] ends at 0, but must end above 0 where block_sizes[{0}] is 0",
+    /* 32 */ "block_bucketize_sparse_features_2d_weights: 'B // T' divides by zero",
+    /* 33 */ "block_bucketize_sparse_features_2d_weights: the sum of bags(t) overflows 64 bits",
+    /* 34 */ "block_bucketize_sparse_features_2d_weights: the sum of bags(t) is {0}, but B is {1}",
     /* 35 */ "block_bucketize_sparse_features_2d_weights: 'muldiv(u % G, last_edge(t), G)' divides by zero",
-    /* 36 */ "block_bucketize_sparse_features_2d_weights: 'muldiv(u % G, last_edge(t), G)' overflows 64 bits",
-    /* 37 */ "block_bucketize_sparse_features_2d_weights: 'rank' is {0}, but there are {1} buckets",
-    /* 38 */ "block_bucketize_sparse_features_2d_weights: 'u // span' divides by zero",
-    /* 39 */ "block_bucketize_sparse_features_2d_weights: 'rank' is {0u}, but there are {1} buckets",
-    /* 40 */ "block_bucketize_sparse_features_2d_weights: 'u % G // L' divides by zero",
-    /* 41 */ "block_bucketize_sparse_features_2d_weights: 'u % G' divides by zero",
-    /* 42 */ "block_bucketize_sparse_features_2d_weights: the dtype of new_pos is too narrow for {0}",
-    /* 43 */ "block_bucketize_sparse_features_2d_weights: 'k' is {0}, but block_bucketize_pos[{1}] has {2} entries",
-    /* 44 */ "block_bucketize_sparse_features_2d_weights: 'u - edges[k]' overflows 64 bits, for {0u} and {1u}",
+    /* 36 */ "block_bucketize_sparse_features_2d_weights: 'edge_count[t] - 1' is {0}, but block_bucketize_pos[{1}] has {2} entries",
+    /* 37 */ "block_bucketize_sparse_features_2d_weights: 'muldiv(u % G, last_edge(t), G)' overflows 64 bits",
+    /* 38 */ "block_bucketize_sparse_features_2d_weights: 'rank' is {0}, but there are {1} buckets",
+    /* 39 */ "block_bucketize_sparse_features_2d_weights: 'u // span' divides by zero",
+    /* 40 */ "block_bucketize_sparse_features_2d_weights: 'rank' is {0u}, but there are {1} buckets",
+    /* 41 */ "block_bucketize_sparse_features_2d_weights: 'u % G // L' divides by zero",
+    /* 42 */ "block_bucketize_sparse_features_2d_weights: 'u % G' divides by zero",
+    /* 43 */ "block_bucketize_sparse_features_2d_weights: the dtype of new_pos is too narrow for {0}",
+    /* 44 */ "block_bucketize_sparse_features_2d_weights: 'k' is {0}, but block_bucketize_pos[{1}] has {2} entries",
+    /* 45 */ "block_bucketize_sparse_features_2d_weights: 'u - edges[k]' overflows 64 bits, for {0u} and {1u}",
     nullptr,
-};
-
-// lengths holds lengths summing to N
-template <class lengths_t_>
-struct Step1_scan {
-  jf::Array<lengths_t_> lengths;
-  i64 N;
-
-  using Modes = jf::Modes<0>;
-  struct Values {
-    i64 length;
-  };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
-    const i64 lengths_at_ = lengths[entry_];
-    if (lengths_at_ < 0) return lane.fail(13, entry_, lengths_at_);
-    result.length = lengths_at_;
-    return true;
-  }
-
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(14);
-    if (total_ != N) return lane.fail(15, total_, N);
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
-// block_sizes holds at least 0
-struct Step2_map {
-  jf::Array<int32_t, int64_t> block_sizes;
-
-  using Modes = jf::Modes<0>;
-  struct Values {
-  };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
-    const i64 block_sizes_at_ = block_sizes[entry_];
-    if (block_sizes_at_ < 0) return lane.fail(16, entry_, block_sizes_at_);
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
-// batch_size_per_feature holds lengths summing to B
-template <class batch_size_per_feature_t_>
-struct Step3_scan {
-  jf::Array<batch_size_per_feature_t_> batch_size_per_feature;
-  i64 B;
-
-  using Modes = jf::Modes<0>;
-  struct Values {
-    i64 length;
-  };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
-    const i64 batch_size_per_feature_at_ = batch_size_per_feature[entry_];
-    if (batch_size_per_feature_at_ < 0) return lane.fail(17, entry_, batch_size_per_feature_at_);
-    result.length = batch_size_per_feature_at_;
-    return true;
-  }
-
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(18);
-    if (total_ != B) return lane.fail(19, total_, B);
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
-// block_bucketize_pos holds offsets
-struct Step4_map {
-  jf::Ints block_bucketize_pos_counts_;
-  jf::Ints edge_count;
-  jf::List<int32_t, int64_t> block_bucketize_pos;
-
-  using Modes = jf::Modes<0>;
-  struct Values {
-  };
-  struct Lifted {
-    jf::Divider block_bucketize_pos_counts_divider_;
-  };
-
-  JF_INLINE Lifted lift(i64 group_) const {
-    Lifted result;
-    result.block_bucketize_pos_counts_divider_ = jf::Divider(jf::largest(block_bucketize_pos_counts_));
-    return result;
-  }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
-    const i64 entry = lifted.block_bucketize_pos_counts_divider_.mod(iteration_);
-    const i64 t = lifted.block_bucketize_pos_counts_divider_.div(iteration_);
-    bool holds_ = entry >= edge_count[t];
-    if (!holds_) {
-      if (!(entry != 0 || block_bucketize_pos[t][entry] == 0)) return lane.fail(21, t, entry, block_bucketize_pos[t][entry]);
-      holds_ = true;
-    }
-    bool holds_2_ = entry >= edge_count[t];
-    if (!holds_2_) {
-      if (!(entry == 0 || block_bucketize_pos[t][entry] >= block_bucketize_pos[t][entry - 1])) return lane.fail(22, t, entry, block_bucketize_pos[t][entry], block_bucketize_pos[t][entry - 1]);
-      holds_2_ = true;
-    }
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
-// step 1, map
-struct Step5_map {
-  jf::List<int32_t, int64_t> block_bucketize_pos;
-  jf::Array<int32_t, int64_t> total_num_blocks;
-  i64 my_size;
-  jf::Ints edge_count;
-  jf::Array<int32_t, int64_t> block_sizes;
-
-  using Modes = jf::Modes<0>;
-  struct Values {
-  };
-  struct Lifted {
-    bool uneven;
-    bool uneven_not_;
-  };
-
-  JF_INLINE Lifted lift(i64 group_) const {
-    Lifted result;
-    const bool uneven = block_bucketize_pos.present;
-    result.uneven = uneven;
-    result.uneven_not_ = !uneven;
-    return result;
-  }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 t, Values& result) const {
-    if (!(lifted.uneven || (total_num_blocks.present ? total_num_blocks[t] : my_size) > 0 && jf::mod<i64>(total_num_blocks.present ? total_num_blocks[t] : my_size, my_size) == 0)) return lane.fail(23, t, total_num_blocks.present ? total_num_blocks[t] : my_size, my_size);
-    const i64 blocks = total_num_blocks.present ? total_num_blocks[t] : my_size;
-    if (blocks <= 0) return lane.fail(24, t, blocks);
-    if (!(lifted.uneven_not_ || edge_count[t] > 0)) return lane.fail(25, t);
-    bool holds_ = lifted.uneven_not_ || block_sizes[t] > 0 || edge_count[t] <= my_size;
-    if (!holds_) {
-      const i64 edge_count_at_ = edge_count[t];
-      if (!jf::below(edge_count_at_ - 1, edge_count_at_)) return lane.fail(26, edge_count_at_ - 1, t, edge_count_at_);
-      const i64 last_edge = block_bucketize_pos[t][edge_count_at_ - 1];
-      holds_ = last_edge > 0;
-    }
-    if (!holds_) return lane.fail(27, t);
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
-// step 2, partition: where bag starts for each t
-template <class batch_size_per_feature_t_>
-struct Step6_scan {
-  jf::Array<batch_size_per_feature_t_> batch_size_per_feature;
-  i64 B;
-  i64 T;
-
-  using Modes = jf::Modes<0>;
-  struct Values {
-    i64 length;
-  };
-  struct Lifted {
-    jf::Divider T_divider_;
-  };
-
-  JF_INLINE Lifted lift(i64 group_) const {
-    Lifted result;
-    result.T_divider_ = jf::Divider(T);
-    return result;
-  }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 t, Values& result) const {
-    i64 chosen_ = i64{};
-    if (batch_size_per_feature.present) {
-      chosen_ = batch_size_per_feature[t];
-    } else {
-      if (T == 0) return lane.fail(29);
-      chosen_ = lifted.T_divider_.div(B);
-    }
-    result.length = chosen_;
-    return true;
-  }
-
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(30);
-    if (total_ != B) return lane.fail(31, total_, B);
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
-// step 2, partition
-template <class indices_t_>
-struct Step7_partition {
-  jf::List<int32_t, int64_t> block_bucketize_pos;
-  jf::Array<int32_t, int64_t> block_sizes;
-  jf::Array<indices_t_> indices;
-  jf::Array<int32_t, int64_t> total_num_blocks;
-  i64 my_size;
-  jf::Ints edge_count;
-  jf::Array<bool> keep_orig_idx_per_feature;
-  bool keep_orig_idx;
-  jf::Array<indices_t_> new_pos;
-  jf::Array<indices_t_> new_indices;
-
-  using Modes = jf::Modes<3, 1, 4, 8, 0>;
-  static constexpr bool classify_needs_segment = false;
-  struct Values {
-    i64 bucket;
-    i64 new_indices_value_;
-    i64 new_pos_value_;
-  };
-  struct Lifted {
-    i64 mode;
-    jf::Searcher edges_searcher_;
-    jf::Divider G_divider_;
-    bool G_ne_;
-    jf::Array<int32_t, int64_t> block_bucketize_pos_item_;
-    i64 edge_count_sub_;
-    bool edge_count_below_;
-    i64 edge_count_load_;
-    u64 G;
-    jf::Divider my_size_divider_;
-    jf::Divider span_divider_;
-    bool span_ne_;
-    jf::Divider L_divider_;
-    bool L_ne_;
-    bool keep;
-    jf::Array<int32_t, int64_t> edges;
-  };
-
-  JF_INLINE Lifted lift(i64 t) const {
-    Lifted result;
-    const bool uneven = block_bucketize_pos.present;
-    const u64 G = u64(total_num_blocks.present ? total_num_blocks[t] : my_size);
-    const i64 edge_count_at_ = edge_count[t];
-    const u64 blk = u64(block_sizes[t]);
-    const u64 L = jf::div<u64>(G, u64(my_size));
-    const u64 span = jf::wrapping_mul<u64>(blk, L);
-    const bool keep = keep_orig_idx_per_feature.present ? keep_orig_idx_per_feature[t] : keep_orig_idx;
-    const auto edges = uneven ? block_bucketize_pos[t] : jf::Array<int32_t, int64_t>{};
-    result.mode = uneven ? (u64(block_sizes[t]) == 0UL ? i64{3} : 1) : (jf::mul_overflows<u64>(u64(block_sizes[t]), jf::div<u64>(u64(total_num_blocks.present ? total_num_blocks[t] : my_size), u64(my_size))) ? 4 : (u64(block_sizes[t]) > 0UL ? i64{8} : 0));
-    result.edges_searcher_ = uneven ? jf::Searcher(block_bucketize_pos[t]) : jf::Searcher{};
-    result.G_divider_ = jf::Divider(G);
-    result.G_ne_ = G != 0UL;
-    result.block_bucketize_pos_item_ = uneven ? block_bucketize_pos[t] : jf::Array<int32_t, int64_t>{};
-    result.edge_count_sub_ = edge_count_at_ - 1;
-    result.edge_count_below_ = jf::below(edge_count_at_ - 1, edge_count_at_);
-    result.edge_count_load_ = edge_count_at_;
-    result.G = G;
-    result.my_size_divider_ = jf::Divider(u64(my_size));
-    result.span_divider_ = jf::Divider(span);
-    result.span_ne_ = span != 0UL;
-    result.L_divider_ = jf::Divider(L);
-    result.L_ne_ = L != 0UL;
-    result.keep = keep;
-    result.edges = edges;
-    return result;
-  }
-
-  template <class Lane>
-  JF_INLINE bool classify(Lane& lane, const Lifted& lifted, i64 t, i64 bag, i64 i, i64 i_position_, Values& result) const {
-    if (lane.in_mode(lifted, 0)) {
-      if (lane.in_mode(lifted, 1)) {
-        if (!lifted.G_ne_) return lane.fail(35);
-        const u64 u = indices.bits(i);
-        if (!lifted.edge_count_below_) return lane.fail(26, lifted.edge_count_sub_, t, lifted.edge_count_load_);
-        const i64 last_edge = lifted.block_bucketize_pos_item_[lifted.edge_count_sub_];
-        if (jf::mulhigh(lifted.G_divider_.mod(u), u64(last_edge)) >= lifted.G) return lane.fail(36);
-        const i64 rank = lane.search(lifted.edges_searcher_, jf::muldiv(lifted.G_divider_.mod(u), u64(last_edge), lifted.G_divider_));
-        if (!jf::below(rank, my_size)) return lane.fail(37, rank, my_size);
-        result.bucket = rank;
-        return true;
-      }
-    }
-    if (lane.in_mode(lifted, 0)) {
-      const u64 u_2_ = indices.bits(i);
-      const i64 k = lane.search(lifted.edges_searcher_, u_2_);
-      if (JF_LIKELY(k < my_size)) {
-        if (!jf::below(k, my_size)) return lane.fail(37, k, my_size);
-        result.bucket = k;
-        return true;
-      }
-    }
-    if (lane.in_mode(lifted, 0)) {
-      const u64 u_3_ = indices.bits(i);
-      const u64 rank_2_ = lifted.my_size_divider_.mod(u_3_);
-      result.bucket = i64(rank_2_);
-      return true;
-    }
-    if (lane.in_mode(lifted, 2)) {
-      result.bucket = 0;
-      return true;
-    }
-    if (lane.in_mode(lifted, 3)) {
-      if (!lifted.span_ne_) return lane.fail(38);
-      const u64 u_4_ = indices.bits(i);
-      if (JF_LIKELY(lifted.span_divider_.div(u_4_) < u64(my_size))) {
-        const u64 rank_3_ = lifted.span_divider_.div(u_4_);
-        if (!jf::below(rank_3_, my_size)) return lane.fail(39, rank_3_, my_size);
-        result.bucket = i64(rank_3_);
-        return true;
-      }
-    }
-    if (!lifted.L_ne_) return lane.fail(40);
-    if (!lifted.G_ne_) return lane.fail(41);
-    const u64 u_5_ = indices.bits(i);
-    const u64 rank_4_ = lifted.L_divider_.div(lifted.G_divider_.mod(u_5_));
-    if (!jf::below(rank_4_, my_size)) return lane.fail(39, rank_4_, my_size);
-    result.bucket = i64(rank_4_);
-    return true;
-  }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 t, i64 bag, i64 i, i64 i_position_, Values& result) const {
-    if (lane.in_mode(lifted, 0)) {
-      if (lane.in_mode(lifted, 1)) {
-        if (!lifted.G_ne_) return lane.fail(35);
-        const u64 u = indices.bits(i);
-        if (!lifted.edge_count_below_) return lane.fail(26, lifted.edge_count_sub_, t, lifted.edge_count_load_);
-        const i64 last_edge = lifted.block_bucketize_pos_item_[lifted.edge_count_sub_];
-        if (jf::mulhigh(lifted.G_divider_.mod(u), u64(last_edge)) >= lifted.G) return lane.fail(36);
-        const i64 rank = lane.search(lifted.edges_searcher_, jf::muldiv(lifted.G_divider_.mod(u), u64(last_edge), lifted.G_divider_));
-        if (!jf::below(rank, my_size)) return lane.fail(37, rank, my_size);
-        u64 chosen_ = u64{};
-        if (lifted.keep) {
-          chosen_ = u;
-        } else {
-          const u64 id = lifted.G_divider_.div(u);
-          chosen_ = id;
-        }
-        if (!new_pos.fits(i_position_)) return lane.fail(42, i_position_);
-        result.bucket = rank;
-        result.new_indices_value_ = i64(chosen_);
-        result.new_pos_value_ = i_position_;
-        return true;
-      }
-    }
-    if (lane.in_mode(lifted, 0)) {
-      const u64 u_2_ = indices.bits(i);
-      const i64 k = lane.search(lifted.edges_searcher_, u_2_);
-      if (JF_LIKELY(k < my_size)) {
-        if (!jf::below(k, my_size)) return lane.fail(37, k, my_size);
-        u64 chosen_2_ = u64{};
-        if (lifted.keep) {
-          chosen_2_ = u_2_;
-        } else {
-          if (!jf::below(k, lifted.edge_count_load_)) return lane.fail(43, k, t, lifted.edge_count_load_);
-          if (jf::sub_overflows<u64>(u_2_, u64(lifted.edges[k]))) return lane.fail(44, u_2_, u64(lifted.edges[k]));
-          const u64 id_2_ = u_2_ - u64(lifted.edges[k]);
-          chosen_2_ = id_2_;
-        }
-        if (!new_pos.fits(i_position_)) return lane.fail(42, i_position_);
-        result.bucket = k;
-        result.new_indices_value_ = i64(chosen_2_);
-        result.new_pos_value_ = i_position_;
-        return true;
-      }
-    }
-    if (lane.in_mode(lifted, 0)) {
-      const u64 u_3_ = indices.bits(i);
-      const u64 rank_2_ = lifted.my_size_divider_.mod(u_3_);
-      if (!new_pos.fits(i_position_)) return lane.fail(42, i_position_);
-      result.bucket = i64(rank_2_);
-      result.new_indices_value_ = i64(lifted.keep ? u_3_ : lifted.my_size_divider_.div(u_3_));
-      result.new_pos_value_ = i_position_;
-      return true;
-    }
-    if (lane.in_mode(lifted, 2)) {
-      if (!new_pos.fits(i_position_)) return lane.fail(42, i_position_);
-      result.bucket = 0;
-      result.new_indices_value_ = i64(lifted.keep ? indices.bits(i) : indices.bits(i));
-      result.new_pos_value_ = i_position_;
-      return true;
-    }
-    if (lane.in_mode(lifted, 3)) {
-      if (!lifted.span_ne_) return lane.fail(38);
-      const u64 u_4_ = indices.bits(i);
-      if (JF_LIKELY(lifted.span_divider_.div(u_4_) < u64(my_size))) {
-        const u64 rank_3_ = lifted.span_divider_.div(u_4_);
-        if (!jf::below(rank_3_, my_size)) return lane.fail(39, rank_3_, my_size);
-        u64 chosen_3_ = u64{};
-        if (lifted.keep) {
-          chosen_3_ = u_4_;
-        } else {
-          const u64 id_3_ = lifted.span_divider_.mod(u_4_);
-          chosen_3_ = id_3_;
-        }
-        if (!new_pos.fits(i_position_)) return lane.fail(42, i_position_);
-        result.bucket = i64(rank_3_);
-        result.new_indices_value_ = i64(chosen_3_);
-        result.new_pos_value_ = i_position_;
-        return true;
-      }
-    }
-    if (!lifted.L_ne_) return lane.fail(40);
-    if (!lifted.G_ne_) return lane.fail(41);
-    const u64 u_5_ = indices.bits(i);
-    const u64 rank_4_ = lifted.L_divider_.div(lifted.G_divider_.mod(u_5_));
-    if (!jf::below(rank_4_, my_size)) return lane.fail(39, rank_4_, my_size);
-    u64 chosen_4_ = u64{};
-    if (lifted.keep) {
-      chosen_4_ = u_5_;
-    } else {
-      const u64 id_4_ = lifted.G_divider_.div(u_5_);
-      chosen_4_ = id_4_;
-    }
-    if (!new_pos.fits(i_position_)) return lane.fail(42, i_position_);
-    result.bucket = i64(rank_4_);
-    result.new_indices_value_ = i64(chosen_4_);
-    result.new_pos_value_ = i_position_;
-    return true;
-  }
-
-  JF_INLINE void store(i64 at_, const Values& result) const {
-    new_indices.store(at_, result.new_indices_value_);
-    if (new_pos.present) new_pos.store(at_, result.new_pos_value_);
-  }
-
-  // Calls `use_` with each tensor that store() writes.
-  template <class Use>
-  JF_INLINE void for_written([[maybe_unused]] Use use_) const {
-    use_(new_indices);
-    if (new_pos.present) use_(new_pos);
-  }
 };
 
 static void run(jf::Call& call, jf::Device& device) {
@@ -520,123 +120,100 @@ static void run(jf::Call& call, jf::Device& device) {
   call.require_dtype("lengths", lengths, {jf::DType::Int32, jf::DType::Int64});
   call.require_dtype("indices", indices, {jf::DType::Int32, jf::DType::Int64});
   call.require_dtype("block_sizes", block_sizes, {jf::DType::Int32, jf::DType::Int64});
-  if (my_size < 1) call.fail(0, my_size);
-  if (weights_dim < 0) call.fail(1, weights_dim);
+  if (my_size < 1) call.fail(my_size_too_low_, my_size);
+  if (weights_dim < 0) call.fail(weights_dim_too_low_, weights_dim);
   call.require_dtype("batch_size_per_feature", batch_size_per_feature, {jf::DType::Int32, jf::DType::Int64});
   call.require_dtype("block_bucketize_pos", block_bucketize_pos, {jf::DType::Int32, jf::DType::Int64});
   call.require_dtype("total_num_blocks", total_num_blocks, {jf::DType::Int32, jf::DType::Int64});
   call.require_dtype("keep_orig_idx_per_feature", keep_orig_idx_per_feature, {jf::DType::Bool});
   const i64 B = lengths.numel();
-  if (indices.dim != 1) call.fail(2, indices.dim);
+  if (indices.dim != 1) call.fail(indices_is_wrong_, indices.dim);
   const i64 N = indices.sizes[0];
   const i64 T = block_sizes.numel();
-  if (weights.dim != 2) call.fail(3, weights.dim);
-  if (block_bucketize_pos.present) {
-    if (block_bucketize_pos.size != T) call.fail(4, block_bucketize_pos.size, T);
+  if (weights.dim != 2) call.fail(weights_is_wrong_, weights.dim);
+  {
+    if (block_bucketize_pos.present) {
+      if (block_bucketize_pos.size != T) call.fail(block_bucketize_pos_is_wrong_, block_bucketize_pos.size, T);
+    }
   }
   for (i64 t = 0; t < T; ++t) {
     if (block_bucketize_pos.present) {
-      if (block_bucketize_pos[t].dim != 1) call.fail(5, t, block_bucketize_pos[t].dim);
+      if (block_bucketize_pos[t].dim != 1) call.fail(block_bucketize_pos_is_wrong2_, t, block_bucketize_pos[t].dim);
     }
   }
   const jf::Ints edge_count = call.list_of_ints(T, [&](i64 t) { return block_bucketize_pos.present ? block_bucketize_pos[t].sizes[0] : 0; });
-  if (weights.sizes[0] != N) call.fail(6, weights.sizes[0], N);
-  if (weights.sizes[1] != weights_dim) call.fail(7, weights.sizes[1], weights_dim);
-  if (batch_size_per_feature.present) {
-    if (batch_size_per_feature.numel() != T) call.fail(8, batch_size_per_feature.numel(), T);
+  if (weights.sizes[0] != N) call.fail(weights_is_wrong2_, weights.sizes[0], N);
+  if (weights.sizes[1] != weights_dim) call.fail(weights_is_wrong3_, weights.sizes[1], weights_dim);
+  {
+    if (batch_size_per_feature.present) {
+      if (batch_size_per_feature.numel() != T) call.fail(batch_size_per_feature_is_wrong_, batch_size_per_feature.numel(), T);
+    }
   }
-  if (total_num_blocks.present) {
-    if (total_num_blocks.numel() != T) call.fail(9, total_num_blocks.numel(), T);
+  {
+    if (total_num_blocks.present) {
+      if (total_num_blocks.numel() != T) call.fail(total_num_blocks_is_wrong_, total_num_blocks.numel(), T);
+    }
   }
-  if (keep_orig_idx_per_feature.present) {
-    if (keep_orig_idx_per_feature.numel() != T) call.fail(10, keep_orig_idx_per_feature.numel(), T);
+  {
+    if (keep_orig_idx_per_feature.present) {
+      if (keep_orig_idx_per_feature.numel() != T) call.fail(keep_orig_idx_per_feature_is_wrong_, keep_orig_idx_per_feature.numel(), T);
+    }
   }
   {
     bool holds_ = batch_size_per_feature.present;
     if (!holds_) {
       bool chosen_ = bool{};
       if (T > 0) {
-        if (T == 0) call.fail(11);
+        if (T == 0) call.fail(T_is_wrong_);
         chosen_ = jf::mod<i64>(B, T) == 0;
       } else {
         chosen_ = B == 0;
       }
       holds_ = chosen_;
     }
-    if (!holds_) call.fail(12, B, T);
+    if (!holds_) call.fail(batch_size_per_feature_is_wrong2_, B, T);
   }
   const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, B + 1);
+
   // lengths holds lengths summing to N
-  jf::dispatch(jf::among<int32_t, int64_t>(lengths), [&](auto axis1_) {
-    const Step1_scan<decltype(axis1_)> step{lengths, N};
-    jf::scan(device, step, B, lengths_starts_);
-  });
+  steps::op_block_bucketize_sparse_features_1_scan(device, /* first message */ 18, lengths, N, B, lengths_starts_);
 
   // block_sizes holds at least 0
-  {
-    const Step2_map step{block_sizes};
-    jf::map(device, step, T);
-  }
-
+  steps::op_block_bucketize_sparse_features_2_map(device, /* first message */ 21, block_sizes, T);
   const jf::Tensor batch_size_per_feature_starts_ = batch_size_per_feature.present ? jf::temporary(device, jf::DType::Int64, T + 1) : jf::Tensor{};
-  // batch_size_per_feature holds lengths summing to B
-  if (batch_size_per_feature.present) {
-    jf::dispatch(jf::among<int32_t, int64_t>(batch_size_per_feature), [&](auto axis1_) {
-      const Step3_scan<decltype(axis1_)> step{batch_size_per_feature, B};
-      jf::scan(device, step, T, batch_size_per_feature_starts_);
-    });
-  }
 
+  // batch_size_per_feature holds lengths summing to B
+  if (batch_size_per_feature.present) steps::op_block_bucketize_sparse_features_3_scan(device, /* first message */ 22, batch_size_per_feature, B, T, batch_size_per_feature_starts_);
   const jf::Ints block_bucketize_pos_counts_ = call.list_of_ints(T, [&](i64 t) { return edge_count[t]; });
-  if (block_bucketize_pos.present) {
-    if (jf::mul_overflows<i64>(T, jf::largest(block_bucketize_pos_counts_))) call.fail(20, T, jf::largest(block_bucketize_pos_counts_));
-  }
-  // block_bucketize_pos holds offsets
-  if (block_bucketize_pos.present) {
-    {
-      const Step4_map step{device.share(block_bucketize_pos_counts_), device.share(edge_count), device.share(block_bucketize_pos)};
-      jf::map(device, step, T * jf::largest(block_bucketize_pos_counts_));
+  {
+    if (block_bucketize_pos.present) {
+      const i64 block_bucketize_pos_counts_largest_ = jf::largest(block_bucketize_pos_counts_);
+      if (jf::mul_overflows<i64>(T, block_bucketize_pos_counts_largest_)) call.fail(T_overflows_, T, block_bucketize_pos_counts_largest_);
     }
   }
+
+  // block_bucketize_pos holds offsets
+  if (block_bucketize_pos.present) steps::op_block_bucketize_sparse_features_4_map(device, /* first message */ 25, edge_count, block_bucketize_pos, block_bucketize_pos_counts_, T * jf::largest(block_bucketize_pos_counts_));
 
   // step 1, map
-  if (block_bucketize_pos.present || total_num_blocks.present) {
-    {
-      const Step5_map step{device.share(block_bucketize_pos), total_num_blocks, my_size, device.share(edge_count), block_sizes};
-      jf::map(device, step, T);
-    }
-  }
+  if (block_bucketize_pos.present || total_num_blocks.present) steps::op_block_bucketize_sparse_features_5_map(device, /* first message */ 27, block_bucketize_pos, total_num_blocks, my_size, edge_count, block_sizes, T);
+  if (jf::add_overflows<i64>(T, 1)) call.fail(T_overflows2_, T, 1);
+  const jf::Tensor bag_starts_ = jf::temporary(device, jf::DType::Int64, T + 1);
 
-  if (jf::add_overflows<i64>(T, 1)) call.fail(28, T, 1);
-  const jf::Tensor bag_starts10_ = jf::temporary(device, jf::DType::Int64, T + 1);
   // step 2, partition: where bag starts for each t
-  jf::dispatch(jf::among<int32_t, int64_t>(batch_size_per_feature), [&](auto axis1_) {
-    const Step6_scan<decltype(axis1_)> step{batch_size_per_feature, B, T};
-    jf::scan(device, step, T, bag_starts10_);
-  });
-
-  if (jf::mul_overflows<i64>(my_size, B)) call.fail(32, my_size, B);
-  if (jf::mul_overflows<i64>(my_size, B)) call.fail(33, my_size, B);
-  const jf::Tensor new_lengths = call.allocate(lengths.dtype, {my_size * B});
+  steps::op_block_bucketize_sparse_features_6_scan(device, /* first message */ 32, batch_size_per_feature, B, T, T, bag_starts_);
+  if (jf::add_overflows<i64>(B, 1)) call.fail(T_overflows2_, B, 1);
+  if (jf::mul_overflows<i64>(my_size, B)) call.fail(my_size_overflows_, my_size, B);
+  if (jf::mul_overflows<i64>(my_size, B)) call.fail(my_size_overflows2_, my_size, B);
   const jf::Tensor unbucketize_permute = sequence ? call.allocate(indices.dtype, {N}) : jf::Tensor{};
-  if (!unbucketize_permute.fits(N - 1)) call.fail(34, N - 1);
+  if (!unbucketize_permute.fits(jf::max<i64>(N - 1, 0))) call.fail(unbucketize_permute_too_narrow_, N - 1);
+  const jf::Tensor new_lengths = call.allocate(lengths.dtype, {my_size * B});
   const jf::Tensor new_indices = call.allocate(indices.dtype, {N});
   const jf::Tensor new_pos = bucketize_pos ? call.allocate(indices.dtype, {N}) : jf::Tensor{};
   const jf::Tensor new_weights = call.allocate(weights.dtype, {N, weights_dim});
+
   // step 2, partition
-  jf::dispatch(jf::among<int32_t, int64_t>(indices), [&](auto axis1_) {
-    const Step7_partition<decltype(axis1_)> step{device.share(block_bucketize_pos), block_sizes, indices, total_num_blocks, my_size, device.share(edge_count), keep_orig_idx_per_feature, keep_orig_idx, new_pos, new_indices};
-    jf::Partition partition_;
-    partition_.groups = T;
-    partition_.segments = B;
-    partition_.elements = N;
-    partition_.buckets = my_size;
-    partition_.segment_starts = bag_starts10_;
-    partition_.element_starts = lengths_starts_;
-    partition_.counts = new_lengths;
-    partition_.destinations = unbucketize_permute;
-    jf::partition(device, step, partition_, {{new_weights, weights}});
-  });
+  steps::op_block_bucketize_sparse_features_7_partition(device, /* first message */ 35, indices, my_size, new_pos, block_bucketize_pos, block_sizes, total_num_blocks, edge_count, keep_orig_idx_per_feature, keep_orig_idx, new_indices, {T, B, N, my_size, bag_starts_, lengths_starts_, new_lengths, unbucketize_permute, jf::Tensor()}, {{new_weights, weights}});
 
   call.give(new_lengths);
   call.give(new_indices);
@@ -645,4 +222,5 @@ static void run(jf::Call& call, jf::Device& device) {
   call.give(unbucketize_permute);
 }
 
-}  // namespace jagforge_ops::op_block_bucketize_sparse_features_2d_weights
+}  // namespace op_block_bucketize_sparse_features_2d_weights
+}  // namespace jagforge_ops

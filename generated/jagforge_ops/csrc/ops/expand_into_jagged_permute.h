@@ -2,34 +2,21 @@
 // The op for any device: a file in cpu/ or cuda/ includes that device's patterns, then this.
 #pragma once
 
-namespace jagforge_ops::op_expand_into_jagged_permute {
+#include "include/ragged.h"
+
+namespace jagforge_ops {
 
 using jf::i64;
 using jf::u64;
 
-static const char* const messages[] = {
-    /* 0 */ "expand_into_jagged_permute: output_size is {0}, but must be at least 0",
-    /* 1 */ "expand_into_jagged_permute: 'P + 1' overflows 64 bits, for {0} and {1}",
-    /* 2 */ "expand_into_jagged_permute: input_offset has {0} entries, but must have {1}, which is P + 1",
-    /* 3 */ "expand_into_jagged_permute: output_offset has {0} entries, but must have {1}, which is P + 1",
-    /* 4 */ "expand_into_jagged_permute: input_offset[{0}] is {1}, but must be at least 0",
-    /* 5 */ "expand_into_jagged_permute: input_offset[{0}] is {1}, below the {2} before it",
-    /* 6 */ "expand_into_jagged_permute: output_offset[{0}] is {1}, but must be 0",
-    /* 7 */ "expand_into_jagged_permute: output_offset[{0}] is {1}, below the {2} before it",
-    /* 8 */ "expand_into_jagged_permute: output_offset[{0}] is {1}, but must be at most {2}, output_size",
-    /* 9 */ "expand_into_jagged_permute: permute[{0}] is {1}, but P is {2}",
-    /* 10 */ "expand_into_jagged_permute: output_offset gives segment {0} {1} elements, but it has {2}",
-    /* 11 */ "expand_into_jagged_permute: 'count + 1' overflows 64 bits, for {0} and {1}",
-    /* 12 */ "expand_into_jagged_permute: 'room' is {0}, but must not be negative",
-    /* 13 */ "expand_into_jagged_permute: the sum of room overflows 64 bits",
-    /* 14 */ "expand_into_jagged_permute: the sum of room is {0}, but output_size is {1}",
-    nullptr,
-};
+namespace steps {
 
 // input_offset holds ascending
-struct Step1_map {
+struct op_expand_into_jagged_permute_1_map_step {
+  int first_message_;
   jf::Array<int32_t, int64_t> input_offset;
 
+  enum { entry_is_wrong_, entry_is_wrong2_ };
   using Modes = jf::Modes<0>;
   struct Values {
   };
@@ -38,19 +25,26 @@ struct Step1_map {
 
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
-    if (!(entry_ != 0 || input_offset[entry_] >= 0)) return lane.fail(4, entry_, input_offset[entry_]);
-    if (!(entry_ == 0 || input_offset[entry_] >= input_offset[entry_ - 1])) return lane.fail(5, entry_, input_offset[entry_], input_offset[entry_ - 1]);
+    if (!(entry_ != 0 || input_offset[entry_] >= 0)) return lane.fail(first_message_ + entry_is_wrong_, entry_, input_offset[entry_]);
+    if (!(entry_ == 0 || input_offset[entry_] >= input_offset[entry_ - 1])) return lane.fail(first_message_ + entry_is_wrong2_, entry_, input_offset[entry_], input_offset[entry_ - 1]);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
+void op_expand_into_jagged_permute_1_map(jf::Device& device, int first_message_, const jf::Tensor& input_offset, i64 count_) {
+  const op_expand_into_jagged_permute_1_map_step step{first_message_, input_offset};
+  return jf::map(device, step, count_);
+}
+
 // output_offset holds offsets within output_size
-struct Step2_map {
+struct op_expand_into_jagged_permute_2_map_step {
+  int first_message_;
   jf::Array<int32_t, int64_t> output_offset;
   i64 output_size;
 
+  enum { entry_is_wrong_, entry_is_wrong2_, output_offset_is_wrong_ };
   using Modes = jf::Modes<0>;
   struct Values {
   };
@@ -59,25 +53,32 @@ struct Step2_map {
 
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
-    if (!(entry_ != 0 || output_offset[entry_] == 0)) return lane.fail(6, entry_, output_offset[entry_]);
-    if (!(entry_ == 0 || output_offset[entry_] >= output_offset[entry_ - 1])) return lane.fail(7, entry_, output_offset[entry_], output_offset[entry_ - 1]);
+    if (!(entry_ != 0 || output_offset[entry_] == 0)) return lane.fail(first_message_ + entry_is_wrong_, entry_, output_offset[entry_]);
+    if (!(entry_ == 0 || output_offset[entry_] >= output_offset[entry_ - 1])) return lane.fail(first_message_ + entry_is_wrong2_, entry_, output_offset[entry_], output_offset[entry_ - 1]);
     const i64 output_offset_at_ = output_offset[entry_];
-    if (output_offset_at_ > output_size) return lane.fail(8, entry_, output_offset_at_, output_size);
+    if (output_offset_at_ > output_size) return lane.fail(first_message_ + output_offset_is_wrong_, entry_, output_offset_at_, output_size);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
+void op_expand_into_jagged_permute_2_map(jf::Device& device, int first_message_, const jf::Tensor& output_offset, i64 output_size, i64 count_) {
+  const op_expand_into_jagged_permute_2_map_step step{first_message_, output_offset, output_size};
+  return jf::map(device, step, count_);
+}
+
 // step 1, map
 template <class output_offset_t_, class permute_t_, class input_offset_t_>
-struct Step3_map {
+struct op_expand_into_jagged_permute_3_map_step {
+  int first_message_;
   jf::Array<output_offset_t_> output_offset;
   jf::Array<input_offset_t_> input_offset;
   jf::Array<permute_t_> permute;
   i64 P;
   jf::Array<int64_t> first;
 
+  enum { permute_out_of_range_, room_is_wrong_ };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 first_value_;
@@ -89,10 +90,10 @@ struct Step3_map {
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
     const i64 room = output_offset[p + 1] - output_offset[p];
     const i64 permute_at_ = permute[p];
-    if (!jf::below(permute_at_, P)) return lane.fail(9, p, permute_at_, P);
+    if (!jf::below(permute_at_, P)) return lane.fail(first_message_ + permute_out_of_range_, p, permute_at_, P);
     const i64 input_offset_at_ = input_offset[permute_at_];
     const i64 length = input_offset[permute_at_ + 1] - input_offset_at_;
-    if (room != length) return lane.fail(10, p, room, length);
+    if (room != length) return lane.fail(first_message_ + room_is_wrong_, p, room, length);
     result.first_value_ = input_offset_at_;
     return true;
   }
@@ -102,12 +103,21 @@ struct Step3_map {
   }
 };
 
+void op_expand_into_jagged_permute_3_map(jf::Device& device, int first_message_, const jf::Tensor& output_offset, const jf::Tensor& input_offset, const jf::Tensor& permute, i64 P, const jf::Tensor& first, i64 count_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(output_offset), jf::among<int32_t, int64_t>(permute), jf::among<int32_t, int64_t>(input_offset), [&](auto axis1_, auto axis2_, auto axis3_) {
+    const op_expand_into_jagged_permute_3_map_step<decltype(axis1_), decltype(axis2_), decltype(axis3_)> step{first_message_, output_offset, input_offset, permute, P, first};
+    jf::map(device, step, count_);
+  });
+}
+
 // step 2, segment_map: where i starts for each p
 template <class output_offset_t_>
-struct Step4_scan {
+struct op_expand_into_jagged_permute_4_scan_step {
+  int first_message_;
   jf::Array<output_offset_t_> output_offset;
   i64 output_size;
 
+  enum { total_is_wrong_, total_is_wrong2_ };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 length;
@@ -118,24 +128,30 @@ struct Step4_scan {
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
     const i64 room = output_offset[p + 1] - output_offset[p];
-    if (room < 0) return lane.fail(12, room);
     result.length = room;
     return true;
   }
 
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(13);
-    if (total_ != output_size) return lane.fail(14, total_, output_size);
+    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
+    if (total_ != output_size) return lane.fail(first_message_ + total_is_wrong2_, total_, output_size);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
+void op_expand_into_jagged_permute_4_scan(jf::Device& device, int first_message_, const jf::Tensor& output_offset, i64 output_size, i64 count_, const jf::Tensor& starts_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(output_offset), [&](auto axis1_) {
+    const op_expand_into_jagged_permute_4_scan_step<decltype(axis1_)> step{first_message_, output_offset, output_size};
+    jf::scan(device, step, count_, starts_);
+  });
+}
+
 // step 2, segment_map
 template <class input_offset_t_>
-struct Step5_segment_map {
+struct op_expand_into_jagged_permute_5_segment_map_step {
   jf::Array<int64_t> first;
   jf::Array<input_offset_t_> sources;
 
@@ -158,6 +174,44 @@ struct Step5_segment_map {
   }
 };
 
+void op_expand_into_jagged_permute_5_segment_map(jf::Device& device, const jf::Tensor& first, const jf::Tensor& sources, const jf::Tensor& input_offset, const jf::Ragged& ragged_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(input_offset), [&](auto axis1_) {
+    const op_expand_into_jagged_permute_5_segment_map_step<decltype(axis1_)> step{first, sources};
+    jf::segment_map(device, step, ragged_);
+  });
+}
+
+}  // namespace steps
+
+namespace op_expand_into_jagged_permute {
+
+// The host's failures come first among the messages, and then those of each step.
+enum Failure_ {
+  output_size_too_low_,
+  P_overflows_,
+  input_offset_is_wrong_,
+  output_offset_is_wrong_,
+  P_overflows2_,
+};
+
+static const char* const messages[] = {
+    /* 0 */ "expand_into_jagged_permute: output_size is {0}, but must be at least 0",
+    /* 1 */ "expand_into_jagged_permute: 'P + 1' overflows 64 bits, for {0} and {1}",
+    /* 2 */ "expand_into_jagged_permute: input_offset has {0} entries, but must have {1}, which is P + 1",
+    /* 3 */ "expand_into_jagged_permute: output_offset has {0} entries, but must have {1}, which is P + 1",
+    /* 4 */ "expand_into_jagged_permute: 'count + 1' overflows 64 bits, for {0} and {1}",
+    /* 5 */ "expand_into_jagged_permute: input_offset[{0}] is {1}, but must be at least 0",
+    /* 6 */ "expand_into_jagged_permute: input_offset[{0}] is {1}, below the {2} before it",
+    /* 7 */ "expand_into_jagged_permute: output_offset[{0}] is {1}, but must be 0",
+    /* 8 */ "expand_into_jagged_permute: output_offset[{0}] is {1}, below the {2} before it",
+    /* 9 */ "expand_into_jagged_permute: output_offset[{0}] is {1}, but must be at most {2}, output_size",
+    /* 10 */ "expand_into_jagged_permute: permute[{0}] is {1}, but P is {2}",
+    /* 11 */ "expand_into_jagged_permute: output_offset gives segment {0} {1} elements, but it has {2}",
+    /* 12 */ "expand_into_jagged_permute: the sum of room overflows 64 bits",
+    /* 13 */ "expand_into_jagged_permute: the sum of room is {0}, but output_size is {1}",
+    nullptr,
+};
+
 static void run(jf::Call& call, jf::Device& device) {
   const auto permute = call.tensor(0).flattened();
   const auto input_offset = call.tensor(1).flattened();
@@ -167,46 +221,33 @@ static void run(jf::Call& call, jf::Device& device) {
   call.require_dtype("permute", permute, {jf::DType::Int32, jf::DType::Int64});
   call.require_dtype("input_offset", input_offset, {jf::DType::Int32, jf::DType::Int64});
   call.require_dtype("output_offset", output_offset, {jf::DType::Int32, jf::DType::Int64});
-  if (output_size < 0) call.fail(0, output_size);
+  if (output_size < 0) call.fail(output_size_too_low_, output_size);
   const i64 P = permute.numel();
-  if (jf::add_overflows<i64>(P, 1)) call.fail(1, P, 1);
-  if (input_offset.numel() != P + 1) call.fail(2, input_offset.numel(), P + 1);
-  if (output_offset.numel() != P + 1) call.fail(3, output_offset.numel(), P + 1);
+  if (jf::add_overflows<i64>(P, 1)) call.fail(P_overflows_, P, 1);
+  if (input_offset.numel() != P + 1) call.fail(input_offset_is_wrong_, input_offset.numel(), P + 1);
+  if (output_offset.numel() != P + 1) call.fail(output_offset_is_wrong_, output_offset.numel(), P + 1);
+
   // input_offset holds ascending
-  {
-    const Step1_map step{input_offset};
-    jf::map(device, step, P + 1);
-  }
+  steps::op_expand_into_jagged_permute_1_map(device, /* first message */ 5, input_offset, P + 1);
 
   // output_offset holds offsets within output_size
-  {
-    const Step2_map step{output_offset, output_size};
-    jf::map(device, step, P + 1);
-  }
-
+  steps::op_expand_into_jagged_permute_2_map(device, /* first message */ 7, output_offset, output_size, P + 1);
   const jf::Tensor first = jf::temporary(device, jf::DType::Int64, P);
+
   // step 1, map
-  jf::dispatch(jf::among<int32_t, int64_t>(output_offset), jf::among<int32_t, int64_t>(permute), jf::among<int32_t, int64_t>(input_offset), [&](auto axis1_, auto axis2_, auto axis3_) {
-    const Step3_map<decltype(axis1_), decltype(axis2_), decltype(axis3_)> step{output_offset, input_offset, permute, P, first};
-    jf::map(device, step, P);
-  });
+  steps::op_expand_into_jagged_permute_3_map(device, /* first message */ 10, output_offset, input_offset, permute, P, first, P);
+  if (jf::add_overflows<i64>(P, 1)) call.fail(P_overflows2_, P, 1);
+  const jf::Tensor i_starts_ = jf::temporary(device, jf::DType::Int64, P + 1);
 
-  if (jf::add_overflows<i64>(P, 1)) call.fail(11, P, 1);
-  const jf::Tensor i_starts4_ = jf::temporary(device, jf::DType::Int64, P + 1);
   // step 2, segment_map: where i starts for each p
-  jf::dispatch(jf::among<int32_t, int64_t>(output_offset), [&](auto axis1_) {
-    const Step4_scan<decltype(axis1_)> step{output_offset, output_size};
-    jf::scan(device, step, P, i_starts4_);
-  });
-
+  steps::op_expand_into_jagged_permute_4_scan(device, /* first message */ 12, output_offset, output_size, P, i_starts_);
   const jf::Tensor sources = call.allocate(input_offset.dtype, {output_size});
+
   // step 2, segment_map
-  jf::dispatch(jf::among<int32_t, int64_t>(input_offset), [&](auto axis1_) {
-    const Step5_segment_map<decltype(axis1_)> step{first, sources};
-    jf::segment_map(device, step, {i_starts4_.as<i64>(), P, output_size});
-  });
+  steps::op_expand_into_jagged_permute_5_segment_map(device, first, sources, input_offset, {jf::starts_in(i_starts_), P, output_size});
 
   call.give(sources);
 }
 
-}  // namespace jagforge_ops::op_expand_into_jagged_permute
+}  // namespace op_expand_into_jagged_permute
+}  // namespace jagforge_ops

@@ -2,49 +2,71 @@
 // The op for any device: a file in cpu/ or cuda/ includes that device's patterns, then this.
 #pragma once
 
-namespace jagforge_ops::op_group_index_select_dim0 {
+#include "include/ragged.h"
+
+namespace jagforge_ops {
 
 using jf::i64;
 using jf::u64;
 
-static const char* const messages[] = {
-    /* 0 */ "group_index_select_dim0: input_group[{0}] has {1} dimensions, but must have at least 1",
-    /* 1 */ "group_index_select_dim0: indices_group has {0} tensors, but must have {1}, as input_group has",
-    /* 2 */ "group_index_select_dim0: indices_group[{0}] has {1} dimensions, but must have 1",
-    /* 3 */ "group_index_select_dim0: indices_group[{0}][{1}] is {2}, but input_group[{0}] has {3} rows",
-    nullptr,
-};
+namespace steps {
 
 // step 1, row_gather
-struct Step1_row_gather {
+struct op_group_index_select_dim0_1_row_gather_step {
+  int first_message_;
   jf::List<int32_t, int64_t> indices_group;
   jf::Ints R;
 
+  enum { indices_group_item_out_of_range_ };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 row;
   };
   struct Lifted {
     jf::Array<int32_t, int64_t> indices_group_item_;
-    i64 R_load_;
+    i64 R_entry_;
   };
 
   JF_INLINE Lifted lift(i64 g) const {
     Lifted result;
     result.indices_group_item_ = indices_group[g];
-    result.R_load_ = R[g];
+    result.R_entry_ = R[g];
     return result;
   }
 
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 g, i64 k, Values& result) const {
     const i64 indices_group_item_at_ = lifted.indices_group_item_[k];
-    if (!jf::below(indices_group_item_at_, lifted.R_load_)) return lane.fail(3, g, k, indices_group_item_at_, lifted.R_load_);
+    if (!jf::below(indices_group_item_at_, lifted.R_entry_)) return lane.fail(first_message_ + indices_group_item_out_of_range_, g, k, indices_group_item_at_, g, lifted.R_entry_);
     result.row = indices_group_item_at_;
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
+};
+
+void op_group_index_select_dim0_1_row_gather(jf::Device& device, int first_message_, const jf::TensorList& indices_group, const jf::Ints& R, jf::TensorList targets_, jf::TensorList sources_) {
+  const op_group_index_select_dim0_1_row_gather_step step{first_message_, device.share(indices_group), device.share(R)};
+  return jf::row_gather(device, step, targets_, sources_);
+}
+
+}  // namespace steps
+
+namespace op_group_index_select_dim0 {
+
+// The host's failures come first among the messages, and then those of each step.
+enum Failure_ {
+  input_group_too_low_,
+  indices_group_is_wrong_,
+  indices_group_is_wrong2_,
+};
+
+static const char* const messages[] = {
+    /* 0 */ "group_index_select_dim0: input_group[{0}] has {1} dimensions, but must have at least 1",
+    /* 1 */ "group_index_select_dim0: indices_group has {0} tensors, but must have {1}, as input_group has",
+    /* 2 */ "group_index_select_dim0: indices_group[{0}] has {1} dimensions, but must have 1",
+    /* 3 */ "group_index_select_dim0: indices_group[{0}][{1}] is {2}, but input_group[{3}] has {4} rows",
+    nullptr,
 };
 
 static void run(jf::Call& call, jf::Device& device) {
@@ -54,24 +76,21 @@ static void run(jf::Call& call, jf::Device& device) {
   call.require_dtype("indices_group", indices_group, {jf::DType::Int32, jf::DType::Int64});
   const i64 G = input_group.size;
   for (i64 g = 0; g < G; ++g) {
-    if (input_group[g].dim < 1) call.fail(0, g, input_group[g].dim);
+    if (input_group[g].dim < 1) call.fail(input_group_too_low_, g, input_group[g].dim);
   }
   const jf::Ints R = call.list_of_ints(G, [&](i64 g) { return input_group[g].sizes[0]; });
-  if (indices_group.size != G) call.fail(1, indices_group.size, G);
+  if (indices_group.size != G) call.fail(indices_group_is_wrong_, indices_group.size, G);
   for (i64 g = 0; g < G; ++g) {
-    if (indices_group[g].dim != 1) call.fail(2, g, indices_group[g].dim);
+    if (indices_group[g].dim != 1) call.fail(indices_group_is_wrong2_, g, indices_group[g].dim);
   }
   const jf::Ints K = call.list_of_ints(G, [&](i64 g) { return indices_group[g].sizes[0]; });
-  const jf::TensorList out = call.list_of_tensors(G, [&](i64 g) {
-    return call.allocate(input_group[g].dtype, {K[g], input_group[g].sizes_from(1)});
-  });
+  const jf::TensorList out = call.list_of_tensors(G, [&](i64 g) { return call.allocate(input_group[g].dtype, {K[g], input_group[g].sizes_from(1)}); });
+
   // step 1, row_gather
-  {
-    const Step1_row_gather step{device.share(indices_group), device.share(R)};
-    jf::row_gather(device, step, out, input_group);
-  }
+  steps::op_group_index_select_dim0_1_row_gather(device, /* first message */ 3, indices_group, R, out, input_group);
 
   call.give(out);
 }
 
-}  // namespace jagforge_ops::op_group_index_select_dim0
+}  // namespace op_group_index_select_dim0
+}  // namespace jagforge_ops

@@ -2,26 +2,24 @@
 // The op for any device: a file in cpu/ or cuda/ includes that device's patterns, then this.
 #pragma once
 
-namespace jagforge_ops::op_invert_permute {
+#include "include/ragged.h"
+
+namespace jagforge_ops {
 
 using jf::i64;
 using jf::u64;
 
-static const char* const messages[] = {
-    /* 0 */ "invert_permute: permute has {0} dimensions, but must have 1",
-    /* 1 */ "invert_permute: permute[{0}] is {1}, but permute has {2} entries",
-    /* 2 */ "invert_permute: the dtype of inverse is too narrow for {0}",
-    /* 3 */ "invert_permute: permute[{0}] is {1} like an earlier entry, but each place must be named once",
-    nullptr,
-};
+namespace steps {
 
 // step 1, scatter
 template <class permute_t_>
-struct Step1_scatter {
+struct op_invert_permute_1_scatter_step {
+  int first_message_;
   jf::Array<permute_t_> permute;
   i64 P;
   jf::Array<permute_t_> inverse;
 
+  enum { permute_out_of_range_, inverse_too_narrow_, value_is_wrong_ };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 at;
@@ -33,8 +31,8 @@ struct Step1_scatter {
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
     const i64 permute_at_ = permute[p];
-    if (!jf::below(permute_at_, P)) return lane.fail(1, p, permute_at_, P);
-    if (!inverse.fits(p)) return lane.fail(2, p);
+    if (!jf::below(permute_at_, P)) return lane.fail(first_message_ + permute_out_of_range_, p, permute_at_, P);
+    if (!inverse.fits(p)) return lane.fail(first_message_ + inverse_too_narrow_, p);
     result.at = permute_at_;
     result.inverse_value_ = p;
     return true;
@@ -44,8 +42,8 @@ struct Step1_scatter {
   JF_INLINE bool report_repeat(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
     if (true) {
       const i64 permute_at_ = permute[p];
-      if (!jf::below(permute_at_, P)) return lane.fail(1, p, permute_at_, P);
-      return lane.fail(3, p, permute_at_);
+      if (!jf::below(permute_at_, P)) return lane.fail(first_message_ + permute_out_of_range_, p, permute_at_, P);
+      return lane.fail(first_message_ + value_is_wrong_, p, permute_at_);
     }
     return true;
   }
@@ -61,20 +59,43 @@ struct Step1_scatter {
   }
 };
 
+void op_invert_permute_1_scatter(jf::Device& device, int first_message_, const jf::Tensor& permute, i64 P, const jf::Tensor& inverse, i64 count_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(permute), [&](auto axis1_) {
+    const op_invert_permute_1_scatter_step<decltype(axis1_)> step{first_message_, permute, P, inverse};
+    jf::scatter(device, step, count_);
+  });
+}
+
+}  // namespace steps
+
+namespace op_invert_permute {
+
+// The host's failures come first among the messages, and then those of each step.
+enum Failure_ {
+  permute_is_wrong_,
+};
+
+static const char* const messages[] = {
+    /* 0 */ "invert_permute: permute has {0} dimensions, but must have 1",
+    /* 1 */ "invert_permute: permute[{0}] is {1}, but permute has {2} entries",
+    /* 2 */ "invert_permute: the dtype of inverse is too narrow for {0}",
+    /* 3 */ "invert_permute: permute[{0}] is {1} like an earlier entry, but each place must be named once",
+    nullptr,
+};
+
 static void run(jf::Call& call, jf::Device& device) {
   const auto permute = call.tensor(0);
 
   call.require_dtype("permute", permute, {jf::DType::Int32, jf::DType::Int64});
-  if (permute.dim != 1) call.fail(0, permute.dim);
+  if (permute.dim != 1) call.fail(permute_is_wrong_, permute.dim);
   const i64 P = permute.sizes[0];
   const jf::Tensor inverse = call.allocate(permute.dtype, {P});
+
   // step 1, scatter
-  jf::dispatch(jf::among<int32_t, int64_t>(permute), [&](auto axis1_) {
-    const Step1_scatter<decltype(axis1_)> step{permute, P, inverse};
-    jf::scatter(device, step, P);
-  });
+  steps::op_invert_permute_1_scatter(device, /* first message */ 1, permute, P, inverse, P);
 
   call.give(inverse);
 }
 
-}  // namespace jagforge_ops::op_invert_permute
+}  // namespace op_invert_permute
+}  // namespace jagforge_ops

@@ -2,32 +2,22 @@
 // The op for any device: a file in cpu/ or cuda/ includes that device's patterns, then this.
 #pragma once
 
-namespace jagforge_ops::op_jagged_2d_to_dense {
+#include "include/ragged.h"
+
+namespace jagforge_ops {
 
 using jf::i64;
 using jf::u64;
 
-static const char* const messages[] = {
-    /* 0 */ "jagged_2d_to_dense: max_sequence_length is {0}, but must be at least 0",
-    /* 1 */ "jagged_2d_to_dense: values has {0} dimensions, but must have at least 1",
-    /* 2 */ "jagged_2d_to_dense: offsets has {0} dimensions, but must have 1",
-    /* 3 */ "jagged_2d_to_dense: offsets[{0}] is {1}, but must be at least 0",
-    /* 4 */ "jagged_2d_to_dense: offsets[{0}] is {1}, below the {2} before it",
-    /* 5 */ "jagged_2d_to_dense: offsets[{0}] is {1}, but must be at most {2}, the length of values",
-    /* 6 */ "jagged_2d_to_dense: the size 'K - 1' is {0}",
-    /* 7 */ "jagged_2d_to_dense: 'the size of padded' overflows 64 bits, for {0} and {1}",
-    /* 8 */ "jagged_2d_to_dense: 'offsets[b + 1] - offsets[b]' is {0}, but must not be negative",
-    /* 9 */ "jagged_2d_to_dense: a segment of {0} starts at {1}, but values has {2} rows",
-    /* 10 */ "jagged_2d_to_dense: the sum of the chosen lengths overflows 64 bits",
-    /* 11 */ "jagged_2d_to_dense: the sum of the chosen lengths is {0}, but the room in padded is {1}",
-    nullptr,
-};
+namespace steps {
 
 // offsets holds ascending within N
-struct Step1_map {
+struct op_jagged_2d_to_dense_1_map_step {
+  int first_message_;
   jf::Array<int32_t, int64_t> offsets;
   i64 N;
 
+  enum { entry_is_wrong_, entry_is_wrong2_, offsets_is_wrong_ };
   using Modes = jf::Modes<0>;
   struct Values {
   };
@@ -36,24 +26,31 @@ struct Step1_map {
 
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
-    if (!(entry_ != 0 || offsets[entry_] >= 0)) return lane.fail(3, entry_, offsets[entry_]);
-    if (!(entry_ == 0 || offsets[entry_] >= offsets[entry_ - 1])) return lane.fail(4, entry_, offsets[entry_], offsets[entry_ - 1]);
+    if (!(entry_ != 0 || offsets[entry_] >= 0)) return lane.fail(first_message_ + entry_is_wrong_, entry_, offsets[entry_]);
+    if (!(entry_ == 0 || offsets[entry_] >= offsets[entry_ - 1])) return lane.fail(first_message_ + entry_is_wrong2_, entry_, offsets[entry_], offsets[entry_ - 1]);
     const i64 offsets_at_ = offsets[entry_];
-    if (offsets_at_ > N) return lane.fail(5, entry_, offsets_at_, N);
+    if (offsets_at_ > N) return lane.fail(first_message_ + offsets_is_wrong_, entry_, offsets_at_, N);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
+void op_jagged_2d_to_dense_1_map(jf::Device& device, int first_message_, const jf::Tensor& offsets, i64 N, i64 count_) {
+  const op_jagged_2d_to_dense_1_map_step step{first_message_, offsets, N};
+  return jf::map(device, step, count_);
+}
+
 // step 1, segment_copy
 template <class offsets_t_>
-struct Step2_segment_copy {
+struct op_jagged_2d_to_dense_2_segments_step {
+  int first_message_;
   jf::Array<offsets_t_> offsets;
   i64 N;
   i64 max_sequence_length;
   i64 K;
 
+  enum { offsets_is_wrong_, total_is_wrong_, total_is_wrong2_ };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 from;
@@ -66,8 +63,7 @@ struct Step2_segment_copy {
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 b, Values& result) const {
     const i64 offsets_at_ = offsets[b];
-    if (offsets[b + 1] - offsets_at_ < 0) return lane.fail(8, offsets[b + 1] - offsets_at_);
-    if (offsets_at_ > N - jf::min<i64>(offsets[b + 1] - offsets_at_, max_sequence_length)) return lane.fail(9, jf::min<i64>(offsets[b + 1] - offsets_at_, max_sequence_length), offsets_at_, N);
+    if (offsets_at_ > N - jf::min<i64>(offsets[b + 1] - offsets_at_, max_sequence_length)) return lane.fail(first_message_ + offsets_is_wrong_, jf::min<i64>(offsets[b + 1] - offsets_at_, max_sequence_length), offsets_at_, N);
     result.from = offsets_at_;
     result.length = max_sequence_length;
     result.copied = jf::min<i64>(offsets[b + 1] - offsets_at_, max_sequence_length);
@@ -76,12 +72,49 @@ struct Step2_segment_copy {
 
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(10);
-    if (total_ != (K - 1) * max_sequence_length) return lane.fail(11, total_, (K - 1) * max_sequence_length);
+    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
+    if (total_ != (K - 1) * max_sequence_length) return lane.fail(first_message_ + total_is_wrong2_, total_, (K - 1) * max_sequence_length);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
+};
+
+jf::Segments op_jagged_2d_to_dense_2_segments(jf::Device& device, int first_message_, const jf::Tensor& offsets, i64 N, i64 max_sequence_length, i64 K, i64 count_, i64 reach_) {
+  jf::Segments found_{};
+  jf::dispatch(jf::among<int32_t, int64_t>(offsets), [&](auto axis1_) {
+    const op_jagged_2d_to_dense_2_segments_step<decltype(axis1_)> step{first_message_, offsets, N, max_sequence_length, K};
+    found_ = jf::measure_segments<true>(device, step, count_, reach_);
+  });
+  return found_;
+}
+
+}  // namespace steps
+
+namespace op_jagged_2d_to_dense {
+
+// The host's failures come first among the messages, and then those of each step.
+enum Failure_ {
+  max_sequence_length_too_low_,
+  values_too_low_,
+  offsets_is_wrong_,
+  K_too_low_,
+  K_overflows_,
+};
+
+static const char* const messages[] = {
+    /* 0 */ "jagged_2d_to_dense: max_sequence_length is {0}, but must be at least 0",
+    /* 1 */ "jagged_2d_to_dense: values has {0} dimensions, but must have at least 1",
+    /* 2 */ "jagged_2d_to_dense: offsets has {0} dimensions, but must have 1",
+    /* 3 */ "jagged_2d_to_dense: the size 'K - 1' is {0}",
+    /* 4 */ "jagged_2d_to_dense: 'the size of padded' overflows 64 bits, for {0} and {1}",
+    /* 5 */ "jagged_2d_to_dense: offsets[{0}] is {1}, but must be at least 0",
+    /* 6 */ "jagged_2d_to_dense: offsets[{0}] is {1}, below the {2} before it",
+    /* 7 */ "jagged_2d_to_dense: offsets[{0}] is {1}, but must be at most {2}, the length of values",
+    /* 8 */ "jagged_2d_to_dense: a segment of {0} starts at {1}, but values has {2} rows",
+    /* 9 */ "jagged_2d_to_dense: the sum of the chosen lengths overflows 64 bits",
+    /* 10 */ "jagged_2d_to_dense: the sum of the chosen lengths is {0}, but the room in padded is {1}",
+    nullptr,
 };
 
 static void run(jf::Call& call, jf::Device& device) {
@@ -90,29 +123,27 @@ static void run(jf::Call& call, jf::Device& device) {
   const auto max_sequence_length = call.scalar<i64>(2);
 
   call.require_dtype("offsets", offsets, {jf::DType::Int32, jf::DType::Int64});
-  if (max_sequence_length < 0) call.fail(0, max_sequence_length);
-  if (values.dim < 1) call.fail(1, values.dim);
+  if (max_sequence_length < 0) call.fail(max_sequence_length_too_low_, max_sequence_length);
+  if (values.dim < 1) call.fail(values_too_low_, values.dim);
   const i64 N = values.sizes[0];
-  if (offsets.dim != 1) call.fail(2, offsets.dim);
+  if (offsets.dim != 1) call.fail(offsets_is_wrong_, offsets.dim);
   const i64 K = offsets.sizes[0];
-  // offsets holds ascending within N
-  {
-    const Step1_map step{offsets, N};
-    jf::map(device, step, K);
-  }
 
-  if (K - 1 < 0) call.fail(6, K - 1);
-  const jf::Tensor padded = call.allocate(values.dtype, {K - 1, max_sequence_length, values.sizes_from(1)});
-  if (jf::mul_overflows<i64>(K - 1, max_sequence_length)) call.fail(7, K - 1, max_sequence_length);
+  // offsets holds ascending within N
+  steps::op_jagged_2d_to_dense_1_map(device, /* first message */ 5, offsets, N, K);
+  if (K - 1 < 0) call.fail(K_too_low_, K - 1);
+  if (jf::mul_overflows<i64>(K - 1, max_sequence_length)) call.fail(K_overflows_, K - 1, max_sequence_length);
+
   // step 1, segment_copy
-  jf::Segments segments2_;
-  jf::dispatch(jf::among<int32_t, int64_t>(offsets), [&](auto axis1_) {
-    const Step2_segment_copy<decltype(axis1_)> step{offsets, N, max_sequence_length, K};
-    segments2_ = jf::measure_segments<true>(device, step, K - 1, INT64_MAX);
-  });
-  jf::copy_segments(device, segments2_, {jf::move_rows(padded, (K - 1) * max_sequence_length, values)}, double(0));
+  jf::Segments runs_{};
+  runs_ = steps::op_jagged_2d_to_dense_2_segments(device, /* first message */ 8, offsets, N, max_sequence_length, K, K - 1, INT64_MAX);
+  const jf::Tensor padded = call.allocate(values.dtype, {K - 1, max_sequence_length, values.sizes_from(1)});
+
+  // step 1, segment_copy
+  jf::copy_segments(device, runs_, {jf::move_rows(padded, (K - 1) * max_sequence_length, values)}, 0.0);
 
   call.give(padded);
 }
 
-}  // namespace jagforge_ops::op_jagged_2d_to_dense
+}  // namespace op_jagged_2d_to_dense
+}  // namespace jagforge_ops

@@ -2,10 +2,234 @@
 // The op for any device: a file in cpu/ or cuda/ includes that device's patterns, then this.
 #pragma once
 
-namespace jagforge_ops::op_jagged_to_padded_dense {
+#include "include/ragged.h"
+
+namespace jagforge_ops {
 
 using jf::i64;
 using jf::u64;
+
+namespace steps {
+
+// offsets holds ascending within K[level + 1] - 1 if level + 1 < D else N
+struct op_jagged_to_padded_dense_1_map_step {
+  int first_message_;
+  jf::Ints K;
+  jf::List<int32_t, int64_t> offsets;
+  i64 D;
+  i64 N;
+  jf::Ints offsets_counts_;
+
+  enum { entry_is_wrong_, entry_is_wrong2_, offsets_is_wrong_ };
+  using Modes = jf::Modes<0>;
+  struct Values {
+  };
+  struct Lifted {
+    jf::Divider offsets_counts_divider_;
+  };
+
+  JF_INLINE Lifted lift(i64) const {
+    Lifted result;
+    result.offsets_counts_divider_ = jf::Divider(jf::largest(offsets_counts_));
+    return result;
+  }
+
+  template <class Lane>
+  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
+    const i64 entry = lifted.offsets_counts_divider_.mod(iteration_);
+    const i64 level = lifted.offsets_counts_divider_.div(iteration_);
+    if (entry < K[level]) {
+      if (!(entry != 0 || offsets[level][entry] >= 0)) return lane.fail(first_message_ + entry_is_wrong_, level, entry, offsets[level][entry]);
+    }
+    if (entry < K[level]) {
+      if (!(entry == 0 || offsets[level][entry] >= offsets[level][entry - 1])) return lane.fail(first_message_ + entry_is_wrong2_, level, entry, offsets[level][entry], offsets[level][entry - 1]);
+    }
+    if (entry < K[level]) {
+      const i64 offsets_at_ = offsets[level][entry];
+      const i64 K_if_ = level + 1 < D ? K[level + 1] - 1 : N;
+      if (offsets_at_ > K_if_) return lane.fail(first_message_ + offsets_is_wrong_, level, entry, offsets_at_, K_if_);
+    }
+    return true;
+  }
+
+  JF_INLINE void store(i64, const Values&) const {}
+};
+
+void op_jagged_to_padded_dense_1_map(jf::Device& device, int first_message_, const jf::Ints& K, const jf::TensorList& offsets, i64 D, i64 N, const jf::Ints& offsets_counts_, i64 count_) {
+  const op_jagged_to_padded_dense_1_map_step step{first_message_, device.share(K), device.share(offsets), D, N, device.share(offsets_counts_)};
+  return jf::map(device, step, count_);
+}
+
+// step 1, segment_copy
+struct op_jagged_to_padded_dense_2_segments_step {
+  int first_message_;
+  i64 D;
+  jf::Ints max_lengths;
+  jf::List<int32_t, int64_t> offsets;
+  jf::Ints K;
+  i64 N;
+
+  enum { max_lengths_is_wrong_, max_lengths_is_wrong2_, max_lengths_is_wrong3_, node0_overflows_, node0_out_of_range_, node0_out_of_range2_, offsets_overflows_, D_below_is_wrong_, leaf_out_of_range_, D_below_is_wrong2_, leaf_out_of_range2_, size_too_low_, D_below_is_wrong3_, offsets_is_wrong_, total_is_wrong_, total_is_wrong2_ };
+  using Modes = jf::Modes<0>;
+  struct Values {
+    i64 from;
+    i64 length;
+    i64 copied;
+  };
+  struct Lifted {
+    jf::Divider max_lengths_divider_;
+    bool D_below_;
+  };
+
+  JF_INLINE Lifted lift(i64) const {
+    Lifted result;
+    result.max_lengths_divider_ = jf::Divider(jf::product(max_lengths, 0, D - 1));
+    result.D_below_ = jf::below(D - 1, D);
+    return result;
+  }
+
+  template <class Lane>
+  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
+    const i64 b = lifted.max_lengths_divider_.div(iteration_);
+    i64 node0_ = b;
+    for (i64 d0_ = 0; d0_ < D - 1; ++d0_) {
+      bool holds_ = node0_ >= 0;
+      if (holds_) {
+        const i64 max_lengths_entry_ = max_lengths[d0_];
+        if (max_lengths_entry_ == 0) return lane.fail(first_message_ + max_lengths_is_wrong_);
+        const i64 max_lengths_product_ = jf::product(max_lengths, d0_ + 1, D - 1);
+        if (max_lengths_product_ >= INT64_MAX) return lane.fail(first_message_ + max_lengths_is_wrong2_);
+        if (max_lengths_product_ == 0) return lane.fail(first_message_ + max_lengths_is_wrong3_);
+        const i64 slot = lifted.max_lengths_divider_.mod(iteration_);
+        const i64 place = jf::mod<i64>(jf::div<i64>(slot, max_lengths_product_), max_lengths_entry_);
+        if (jf::add_overflows<i64>(node0_, 1)) return lane.fail(first_message_ + node0_overflows_, node0_, 1);
+        const i64 K_entry_ = K[d0_];
+        if (!jf::below(node0_ + 1, K_entry_)) return lane.fail(first_message_ + node0_out_of_range_, node0_ + 1, d0_, K_entry_);
+        if (!jf::below(node0_, K_entry_)) return lane.fail(first_message_ + node0_out_of_range2_, node0_, d0_, K_entry_);
+        const i64 offsets_at_ = offsets[d0_][node0_];
+        const i64 size = offsets[d0_][node0_ + 1] - offsets_at_;
+        holds_ = place < size;
+      }
+      i64 chosen_ = i64{};
+      if (holds_) {
+        const i64 K_entry_2_ = K[d0_];
+        if (!jf::below(node0_, K_entry_2_)) return lane.fail(first_message_ + node0_out_of_range2_, node0_, d0_, K_entry_2_);
+        const i64 offsets_at_2_ = offsets[d0_][node0_];
+        const i64 max_lengths_entry_2_ = max_lengths[d0_];
+        if (max_lengths_entry_2_ == 0) return lane.fail(first_message_ + max_lengths_is_wrong_);
+        const i64 max_lengths_product_2_ = jf::product(max_lengths, d0_ + 1, D - 1);
+        if (max_lengths_product_2_ >= INT64_MAX) return lane.fail(first_message_ + max_lengths_is_wrong2_);
+        if (max_lengths_product_2_ == 0) return lane.fail(first_message_ + max_lengths_is_wrong3_);
+        const i64 slot_2_ = lifted.max_lengths_divider_.mod(iteration_);
+        const i64 place_2_ = jf::mod<i64>(jf::div<i64>(slot_2_, max_lengths_product_2_), max_lengths_entry_2_);
+        if (jf::add_overflows<i64>(offsets_at_2_, place_2_)) return lane.fail(first_message_ + offsets_overflows_, offsets_at_2_, place_2_);
+        chosen_ = offsets_at_2_ + place_2_;
+      } else {
+        chosen_ = (-1);
+      }
+      node0_ = chosen_;
+    }
+    i64 chosen_2_ = i64{};
+    if (node0_ >= 0) {
+      if (!lifted.D_below_) return lane.fail(first_message_ + D_below_is_wrong_, D - 1, D);
+      const i64 K_entry_3_ = K[D - 1];
+      if (!jf::below(node0_, K_entry_3_)) return lane.fail(first_message_ + leaf_out_of_range_, node0_, D - 1, K_entry_3_);
+      chosen_2_ = offsets[D - 1][node0_];
+    } else {
+      chosen_2_ = 0;
+    }
+    bool holds_2_ = chosen_2_ >= 0;
+    if (holds_2_) {
+      i64 chosen_3_ = i64{};
+      if (node0_ >= 0) {
+        if (!lifted.D_below_) return lane.fail(first_message_ + D_below_is_wrong2_, D - 1, D);
+        if (jf::add_overflows<i64>(node0_, 1)) return lane.fail(first_message_ + node0_overflows_, node0_, 1);
+        const i64 K_entry_4_ = K[D - 1];
+        if (!jf::below(node0_ + 1, K_entry_4_)) return lane.fail(first_message_ + node0_out_of_range_, node0_ + 1, D - 1, K_entry_4_);
+        if (!jf::below(node0_, K_entry_4_)) return lane.fail(first_message_ + leaf_out_of_range2_, node0_, D - 1, K_entry_4_);
+        const i64 size_2_ = offsets[D - 1][node0_ + 1] - offsets[D - 1][node0_];
+        chosen_3_ = size_2_;
+      } else {
+        chosen_3_ = 0;
+      }
+      if (chosen_3_ < 0) return lane.fail(first_message_ + size_too_low_, chosen_3_);
+      if (!lifted.D_below_) return lane.fail(first_message_ + D_below_is_wrong3_, D - 1, D);
+      const i64 max_lengths_entry_3_ = max_lengths[D - 1];
+      holds_2_ = chosen_2_ <= N - jf::min<i64>(chosen_3_, max_lengths_entry_3_);
+    }
+    if (!holds_2_) {
+      i64 chosen_4_ = i64{};
+      if (node0_ >= 0) {
+        if (!lifted.D_below_) return lane.fail(first_message_ + D_below_is_wrong2_, D - 1, D);
+        if (jf::add_overflows<i64>(node0_, 1)) return lane.fail(first_message_ + node0_overflows_, node0_, 1);
+        const i64 K_entry_5_ = K[D - 1];
+        if (!jf::below(node0_ + 1, K_entry_5_)) return lane.fail(first_message_ + node0_out_of_range_, node0_ + 1, D - 1, K_entry_5_);
+        if (!jf::below(node0_, K_entry_5_)) return lane.fail(first_message_ + leaf_out_of_range2_, node0_, D - 1, K_entry_5_);
+        const i64 size_3_ = offsets[D - 1][node0_ + 1] - offsets[D - 1][node0_];
+        chosen_4_ = size_3_;
+      } else {
+        chosen_4_ = 0;
+      }
+      if (chosen_4_ < 0) return lane.fail(first_message_ + size_too_low_, chosen_4_);
+      if (!lifted.D_below_) return lane.fail(first_message_ + D_below_is_wrong3_, D - 1, D);
+      const i64 max_lengths_entry_4_ = max_lengths[D - 1];
+      return lane.fail(first_message_ + offsets_is_wrong_, jf::min<i64>(chosen_4_, max_lengths_entry_4_), chosen_2_, N);
+    }
+    if (!lifted.D_below_) return lane.fail(first_message_ + D_below_is_wrong3_, D - 1, D);
+    const i64 max_lengths_entry_5_ = max_lengths[D - 1];
+    i64 chosen_5_ = i64{};
+    if (node0_ >= 0) {
+      if (jf::add_overflows<i64>(node0_, 1)) return lane.fail(first_message_ + node0_overflows_, node0_, 1);
+      const i64 K_entry_6_ = K[D - 1];
+      if (!jf::below(node0_ + 1, K_entry_6_)) return lane.fail(first_message_ + node0_out_of_range_, node0_ + 1, D - 1, K_entry_6_);
+      if (!jf::below(node0_, K_entry_6_)) return lane.fail(first_message_ + leaf_out_of_range2_, node0_, D - 1, K_entry_6_);
+      const i64 size_4_ = offsets[D - 1][node0_ + 1] - offsets[D - 1][node0_];
+      chosen_5_ = size_4_;
+    } else {
+      chosen_5_ = 0;
+    }
+    if (chosen_5_ < 0) return lane.fail(first_message_ + size_too_low_, chosen_5_);
+    result.from = chosen_2_;
+    result.length = max_lengths_entry_5_;
+    result.copied = jf::min<i64>(chosen_5_, max_lengths_entry_5_);
+    return true;
+  }
+
+  template <class Lane>
+  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
+    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
+    if (total_ != (K[0] - 1) * jf::product(max_lengths, 0, INT64_MAX)) return lane.fail(first_message_ + total_is_wrong2_, total_, (K[0] - 1) * jf::product(max_lengths, 0, INT64_MAX));
+    return true;
+  }
+
+  JF_INLINE void store(i64, const Values&) const {}
+};
+
+jf::Segments op_jagged_to_padded_dense_2_segments(jf::Device& device, int first_message_, i64 D, const jf::Ints& max_lengths, const jf::TensorList& offsets, const jf::Ints& K, i64 N, i64 count_, i64 reach_) {
+  const op_jagged_to_padded_dense_2_segments_step step{first_message_, D, device.share(max_lengths), device.share(offsets), device.share(K), N};
+  return jf::measure_segments<true>(device, step, count_, reach_);
+}
+
+}  // namespace steps
+
+namespace op_jagged_to_padded_dense {
+
+// The host's failures come first among the messages, and then those of each step.
+enum Failure_ {
+  max_lengths_too_low_,
+  values_too_low_,
+  offsets_is_wrong_,
+  max_lengths_is_wrong_,
+  D_is_wrong_,
+  D_overflows_,
+  level_out_of_range_,
+  K_too_low_,
+  value_out_of_range_,
+  K_too_low2_,
+  max_lengths_is_wrong2_,
+  max_lengths_is_wrong3_,
+  K_overflows_,
+};
 
 static const char* const messages[] = {
     /* 0 */ "jagged_to_padded_dense: max_lengths[{0}] is {1}, but must be at least 0",
@@ -16,14 +240,14 @@ static const char* const messages[] = {
     /* 5 */ "jagged_to_padded_dense: 'the number of iterations' overflows 64 bits, for {0} and {1}",
     /* 6 */ "jagged_to_padded_dense: 'level + 1' is {0}, but K has {1} entries",
     /* 7 */ "jagged_to_padded_dense: the size 'K[level + 1] - 1 if level + 1 < D else N' is {0}",
-    /* 8 */ "jagged_to_padded_dense: offsets[{0}][{1}] is {2}, but must be at least 0",
-    /* 9 */ "jagged_to_padded_dense: offsets[{0}][{1}] is {2}, below the {3} before it",
-    /* 10 */ "jagged_to_padded_dense: offsets[{0}][{1}] is {2}, but must be at most {3}, K[level + 1] - 1 if level + 1 < D else N",
-    /* 11 */ "jagged_to_padded_dense: '0' is {0}, but K has {1} entries",
-    /* 12 */ "jagged_to_padded_dense: the size 'K[0] - 1' is {0}",
-    /* 13 */ "jagged_to_padded_dense: 'product(max_lengths[:D - 1])' overflows 64 bits",
-    /* 14 */ "jagged_to_padded_dense: the product of max_lengths overflows 64 bits",
-    /* 15 */ "jagged_to_padded_dense: 'the size of padded' overflows 64 bits, for {0} and {1}",
+    /* 8 */ "jagged_to_padded_dense: '0' is {0}, but K has {1} entries",
+    /* 9 */ "jagged_to_padded_dense: the size 'K[0] - 1' is {0}",
+    /* 10 */ "jagged_to_padded_dense: 'product(max_lengths[:D - 1])' overflows 64 bits",
+    /* 11 */ "jagged_to_padded_dense: the product of max_lengths overflows 64 bits",
+    /* 12 */ "jagged_to_padded_dense: 'the size of padded' overflows 64 bits, for {0} and {1}",
+    /* 13 */ "jagged_to_padded_dense: offsets[{0}][{1}] is {2}, but must be at least 0",
+    /* 14 */ "jagged_to_padded_dense: offsets[{0}][{1}] is {2}, below the {3} before it",
+    /* 15 */ "jagged_to_padded_dense: offsets[{0}][{1}] is {2}, but must be at most {3}, K[level + 1] - 1 if level + 1 < D else N",
     /* 16 */ "jagged_to_padded_dense: 'slot // product(max_lengths[d + 1:D - 1]) % max_lengths[d]' divides by zero",
     /* 17 */ "jagged_to_padded_dense: 'product(max_lengths[d + 1:D - 1])' overflows 64 bits",
     /* 18 */ "jagged_to_padded_dense: 'slot // product(max_lengths[d + 1:D - 1])' divides by zero",
@@ -43,196 +267,6 @@ static const char* const messages[] = {
     nullptr,
 };
 
-// offsets holds ascending within K[level + 1] - 1 if level + 1 < D else N
-struct Step1_map {
-  jf::Ints offsets_counts_;
-  jf::Ints K;
-  jf::List<int32_t, int64_t> offsets;
-  i64 D;
-  i64 N;
-
-  using Modes = jf::Modes<0>;
-  struct Values {
-  };
-  struct Lifted {
-    jf::Divider offsets_counts_divider_;
-  };
-
-  JF_INLINE Lifted lift(i64 group_) const {
-    Lifted result;
-    result.offsets_counts_divider_ = jf::Divider(jf::largest(offsets_counts_));
-    return result;
-  }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
-    const i64 entry = lifted.offsets_counts_divider_.mod(iteration_);
-    const i64 level = lifted.offsets_counts_divider_.div(iteration_);
-    bool holds_ = entry >= K[level];
-    if (!holds_) {
-      if (!(entry != 0 || offsets[level][entry] >= 0)) return lane.fail(8, level, entry, offsets[level][entry]);
-      holds_ = true;
-    }
-    bool holds_2_ = entry >= K[level];
-    if (!holds_2_) {
-      if (!(entry == 0 || offsets[level][entry] >= offsets[level][entry - 1])) return lane.fail(9, level, entry, offsets[level][entry], offsets[level][entry - 1]);
-      holds_2_ = true;
-    }
-    bool holds_3_ = entry >= K[level];
-    if (!holds_3_) {
-      const i64 offsets_at_ = offsets[level][entry];
-      const i64 K_convert_ = level + 1 < D ? K[level + 1] - 1 : N;
-      if (offsets_at_ > K_convert_) return lane.fail(10, level, entry, offsets_at_, K_convert_);
-      holds_3_ = true;
-    }
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
-// step 1, segment_copy
-struct Step2_segment_copy {
-  jf::Ints max_lengths;
-  i64 D;
-  jf::List<int32_t, int64_t> offsets;
-  jf::Ints K;
-  i64 N;
-
-  using Modes = jf::Modes<0>;
-  struct Values {
-    i64 from;
-    i64 length;
-    i64 copied;
-  };
-  struct Lifted {
-    jf::Divider max_lengths_divider_;
-    bool D_below_;
-  };
-
-  JF_INLINE Lifted lift(i64 group_) const {
-    Lifted result;
-    result.max_lengths_divider_ = jf::Divider(jf::product(max_lengths, 0, D - 1));
-    result.D_below_ = jf::below(D - 1, D);
-    return result;
-  }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
-    const i64 b = lifted.max_lengths_divider_.div(iteration_);
-    i64 node0_ = b;
-    for (i64 d0_ = 0; d0_ < D - 1; ++d0_) {
-      bool holds_ = node0_ >= 0;
-      if (holds_) {
-        const i64 max_lengths_at_ = max_lengths[d0_];
-        if (max_lengths_at_ == 0) return lane.fail(16);
-        if (jf::product(max_lengths, d0_ + 1, D - 1) >= INT64_MAX) return lane.fail(17);
-        if (jf::product(max_lengths, d0_ + 1, D - 1) == 0) return lane.fail(18);
-        const i64 slot = lifted.max_lengths_divider_.mod(iteration_);
-        const i64 place = jf::mod<i64>(jf::div<i64>(slot, jf::product(max_lengths, d0_ + 1, D - 1)), max_lengths_at_);
-        if (jf::add_overflows<i64>(node0_, 1)) return lane.fail(19, node0_, 1);
-        const i64 K_at_ = K[d0_];
-        if (!jf::below(node0_ + 1, K_at_)) return lane.fail(20, node0_ + 1, d0_, K_at_);
-        if (!jf::below(node0_, K_at_)) return lane.fail(21, node0_, d0_, K_at_);
-        const i64 offsets_at_ = offsets[d0_][node0_];
-        const i64 size = offsets[d0_][node0_ + 1] - offsets_at_;
-        holds_ = place < size;
-      }
-      i64 chosen_ = i64{};
-      if (holds_) {
-        const i64 K_at_2_ = K[d0_];
-        if (!jf::below(node0_, K_at_2_)) return lane.fail(21, node0_, d0_, K_at_2_);
-        const i64 offsets_at_2_ = offsets[d0_][node0_];
-        const i64 max_lengths_at_2_ = max_lengths[d0_];
-        if (max_lengths_at_2_ == 0) return lane.fail(16);
-        if (jf::product(max_lengths, d0_ + 1, D - 1) >= INT64_MAX) return lane.fail(17);
-        if (jf::product(max_lengths, d0_ + 1, D - 1) == 0) return lane.fail(18);
-        const i64 slot_2_ = lifted.max_lengths_divider_.mod(iteration_);
-        const i64 place_2_ = jf::mod<i64>(jf::div<i64>(slot_2_, jf::product(max_lengths, d0_ + 1, D - 1)), max_lengths_at_2_);
-        if (jf::add_overflows<i64>(offsets_at_2_, place_2_)) return lane.fail(22, offsets_at_2_, place_2_);
-        chosen_ = offsets_at_2_ + place_2_;
-      } else {
-        chosen_ = (-1);
-      }
-      node0_ = chosen_;
-    }
-    i64 chosen_2_ = i64{};
-    if (node0_ >= 0) {
-      if (!lifted.D_below_) return lane.fail(23, D - 1, D);
-      const i64 K_at_3_ = K[D - 1];
-      if (!jf::below(node0_, K_at_3_)) return lane.fail(24, node0_, D - 1, K_at_3_);
-      chosen_2_ = offsets[D - 1][node0_];
-    } else {
-      chosen_2_ = 0;
-    }
-    bool holds_2_ = chosen_2_ >= 0;
-    if (holds_2_) {
-      i64 chosen_3_ = i64{};
-      if (node0_ >= 0) {
-        if (!lifted.D_below_) return lane.fail(25, D - 1, D);
-        if (jf::add_overflows<i64>(node0_, 1)) return lane.fail(19, node0_, 1);
-        const i64 K_at_4_ = K[D - 1];
-        if (!jf::below(node0_ + 1, K_at_4_)) return lane.fail(20, node0_ + 1, D - 1, K_at_4_);
-        if (!jf::below(node0_, K_at_4_)) return lane.fail(26, node0_, D - 1, K_at_4_);
-        const i64 size_2_ = offsets[D - 1][node0_ + 1] - offsets[D - 1][node0_];
-        chosen_3_ = size_2_;
-      } else {
-        chosen_3_ = 0;
-      }
-      if (chosen_3_ < 0) return lane.fail(27, chosen_3_);
-      if (!lifted.D_below_) return lane.fail(28, D - 1, D);
-      const i64 max_lengths_at_3_ = max_lengths[D - 1];
-      holds_2_ = chosen_2_ <= N - jf::min<i64>(chosen_3_, max_lengths_at_3_);
-    }
-    if (!holds_2_) {
-      i64 chosen_4_ = i64{};
-      if (node0_ >= 0) {
-        if (!lifted.D_below_) return lane.fail(25, D - 1, D);
-        if (jf::add_overflows<i64>(node0_, 1)) return lane.fail(19, node0_, 1);
-        const i64 K_at_5_ = K[D - 1];
-        if (!jf::below(node0_ + 1, K_at_5_)) return lane.fail(20, node0_ + 1, D - 1, K_at_5_);
-        if (!jf::below(node0_, K_at_5_)) return lane.fail(26, node0_, D - 1, K_at_5_);
-        const i64 size_3_ = offsets[D - 1][node0_ + 1] - offsets[D - 1][node0_];
-        chosen_4_ = size_3_;
-      } else {
-        chosen_4_ = 0;
-      }
-      if (chosen_4_ < 0) return lane.fail(27, chosen_4_);
-      if (!lifted.D_below_) return lane.fail(28, D - 1, D);
-      const i64 max_lengths_at_4_ = max_lengths[D - 1];
-      return lane.fail(29, jf::min<i64>(chosen_4_, max_lengths_at_4_), chosen_2_, N);
-    }
-    if (!lifted.D_below_) return lane.fail(28, D - 1, D);
-    const i64 max_lengths_at_5_ = max_lengths[D - 1];
-    i64 chosen_5_ = i64{};
-    if (node0_ >= 0) {
-      if (jf::add_overflows<i64>(node0_, 1)) return lane.fail(19, node0_, 1);
-      const i64 K_at_6_ = K[D - 1];
-      if (!jf::below(node0_ + 1, K_at_6_)) return lane.fail(20, node0_ + 1, D - 1, K_at_6_);
-      if (!jf::below(node0_, K_at_6_)) return lane.fail(26, node0_, D - 1, K_at_6_);
-      const i64 size_4_ = offsets[D - 1][node0_ + 1] - offsets[D - 1][node0_];
-      chosen_5_ = size_4_;
-    } else {
-      chosen_5_ = 0;
-    }
-    if (chosen_5_ < 0) return lane.fail(27, chosen_5_);
-    result.from = chosen_2_;
-    result.length = max_lengths_at_5_;
-    result.copied = jf::min<i64>(chosen_5_, max_lengths_at_5_);
-    return true;
-  }
-
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(30);
-    const i64 K_mul_ = (K[0] - 1) * jf::product(max_lengths, 0, INT64_MAX);
-    if (total_ != K_mul_) return lane.fail(31, total_, K_mul_);
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
 static void run(jf::Call& call, jf::Device& device) {
   const auto values = call.tensor(0);
   const auto offsets = call.tensors(1);
@@ -241,55 +275,67 @@ static void run(jf::Call& call, jf::Device& device) {
 
   call.require_dtype("offsets", offsets, {jf::DType::Int32, jf::DType::Int64});
   for (i64 entry_ = 0; entry_ < max_lengths.size; ++entry_) {
-    const i64 max_lengths_at_ = max_lengths[entry_];
-    if (max_lengths_at_ < 0) call.fail(0, entry_, max_lengths_at_);
+    const i64 max_lengths_entry_ = max_lengths[entry_];
+    if (max_lengths_entry_ < 0) call.fail(max_lengths_too_low_, entry_, max_lengths_entry_);
   }
-  if (values.dim < 1) call.fail(1, values.dim);
+  if (values.dim < 1) call.fail(values_too_low_, values.dim);
   const i64 N = values.sizes[0];
   const i64 D = offsets.size;
   for (i64 level = 0; level < D; ++level) {
-    if (offsets[level].dim != 1) call.fail(2, level, offsets[level].dim);
+    if (offsets[level].dim != 1) call.fail(offsets_is_wrong_, level, offsets[level].dim);
   }
   const jf::Ints K = call.list_of_ints(D, [&](i64 level) { return offsets[level].sizes[0]; });
-  if (max_lengths.size != D) call.fail(3, max_lengths.size, D);
-  if (D <= 0) call.fail(4);
+  if (max_lengths.size != D) call.fail(max_lengths_is_wrong_, max_lengths.size, D);
+  if (D <= 0) call.fail(D_is_wrong_);
   const jf::Ints offsets_counts_ = call.list_of_ints(D, [&](i64 level) { return K[level]; });
-  if (jf::mul_overflows<i64>(D, jf::largest(offsets_counts_))) call.fail(5, D, jf::largest(offsets_counts_));
+  {
+    const i64 offsets_counts_largest_ = jf::largest(offsets_counts_);
+    if (jf::mul_overflows<i64>(D, offsets_counts_largest_)) call.fail(D_overflows_, D, offsets_counts_largest_);
+  }
   for (i64 level = 0; level < D; ++level) {
     i64 chosen_ = i64{};
     if (level + 1 < D) {
-      if (!jf::below(level + 1, D)) call.fail(6, level + 1, D);
+      if (!jf::below(level + 1, D)) call.fail(level_out_of_range_, level + 1, D);
       chosen_ = K[level + 1] - 1;
     } else {
       chosen_ = N;
     }
-    if (chosen_ < 0) call.fail(7, chosen_);
-  }
-  // offsets holds ascending within K[level + 1] - 1 if level + 1 < D else N
-  {
-    const Step1_map step{device.share(offsets_counts_), device.share(K), device.share(offsets), D, N};
-    jf::map(device, step, D * jf::largest(offsets_counts_));
+    if (chosen_ < 0) call.fail(K_too_low_, chosen_);
   }
 
+  // offsets holds ascending within K[level + 1] - 1 if level + 1 < D else N
+  steps::op_jagged_to_padded_dense_1_map(device, /* first message */ 13, K, offsets, D, N, offsets_counts_, D * jf::largest(offsets_counts_));
   {
-    if (!jf::below(0, D)) call.fail(11, 0, D);
-    if (K[0] - 1 < 0) call.fail(12, K[0] - 1);
+    if (!jf::below(0, D)) call.fail(value_out_of_range_, 0, D);
+    if (K[0] - 1 < 0) call.fail(K_too_low2_, K[0] - 1);
   }
-  if (jf::product(max_lengths, 0, D - 1) >= INT64_MAX) call.fail(13);
-  if (jf::mul_overflows<i64>(K[0] - 1, jf::product(max_lengths, 0, D - 1))) call.fail(5, K[0] - 1, jf::product(max_lengths, 0, D - 1));
-  if (K[0] - 1 < 0) call.fail(12, K[0] - 1);
-  if (jf::product(max_lengths, 0, INT64_MAX) >= INT64_MAX) call.fail(14);
-  const jf::Tensor padded = call.allocate(values.dtype, {K[0] - 1, max_lengths, values.sizes_from(1)});
-  if (jf::mul_overflows<i64>(K[0] - 1, jf::product(max_lengths, 0, INT64_MAX))) call.fail(15, K[0] - 1, jf::product(max_lengths, 0, INT64_MAX));
+  {
+    const i64 max_lengths_product_ = jf::product(max_lengths, 0, D - 1);
+    if (max_lengths_product_ >= INT64_MAX) call.fail(max_lengths_is_wrong2_);
+  }
+  {
+    const i64 max_lengths_product_ = jf::product(max_lengths, 0, D - 1);
+    if (jf::mul_overflows<i64>(K[0] - 1, max_lengths_product_)) call.fail(D_overflows_, K[0] - 1, max_lengths_product_);
+  }
+  {
+    const i64 max_lengths_product_ = jf::product(max_lengths, 0, INT64_MAX);
+    if (max_lengths_product_ >= INT64_MAX) call.fail(max_lengths_is_wrong3_);
+  }
+  {
+    const i64 max_lengths_product_ = jf::product(max_lengths, 0, INT64_MAX);
+    if (jf::mul_overflows<i64>(K[0] - 1, max_lengths_product_)) call.fail(K_overflows_, K[0] - 1, max_lengths_product_);
+  }
+
   // step 1, segment_copy
-  jf::Segments segments2_;
-  {
-    const Step2_segment_copy step{device.share(max_lengths), D, device.share(offsets), device.share(K), N};
-    segments2_ = jf::measure_segments<true>(device, step, (K[0] - 1) * jf::product(max_lengths, 0, D - 1), INT64_MAX);
-  }
-  jf::copy_segments(device, segments2_, {jf::move_rows(padded, (K[0] - 1) * jf::product(max_lengths, 0, INT64_MAX), values)}, padding_value);
+  jf::Segments runs_{};
+  runs_ = steps::op_jagged_to_padded_dense_2_segments(device, /* first message */ 16, D, max_lengths, offsets, K, N, (K[0] - 1) * jf::product(max_lengths, 0, D - 1), INT64_MAX);
+  const jf::Tensor padded = call.allocate(values.dtype, {K[0] - 1, max_lengths, values.sizes_from(1)});
+
+  // step 1, segment_copy
+  jf::copy_segments(device, runs_, {jf::move_rows(padded, (K[0] - 1) * jf::product(max_lengths, 0, INT64_MAX), values)}, padding_value);
 
   call.give(padded);
 }
 
-}  // namespace jagforge_ops::op_jagged_to_padded_dense
+}  // namespace op_jagged_to_padded_dense
+}  // namespace jagforge_ops

@@ -2,10 +2,134 @@
 // The op for any device: a file in cpu/ or cuda/ includes that device's patterns, then this.
 #pragma once
 
-namespace jagforge_ops::op_keyed_jagged_index_select_dim1 {
+#include "include/ragged.h"
+
+namespace jagforge_ops {
 
 using jf::i64;
 using jf::u64;
+
+namespace steps {
+
+void op_permute_1D_sparse_data_1_scan(jf::Device& device, int first_message_, const jf::Tensor& lengths, i64 N, i64 count_, const jf::Tensor& starts_);
+
+// step 1, map
+struct op_keyed_jagged_index_select_dim1_2_map_step {
+  int first_message_;
+  jf::Array<int32_t, int64_t> offsets;
+  jf::Array<int64_t> lengths_starts_;
+
+  enum { offsets_is_wrong_ };
+  using Modes = jf::Modes<0>;
+  struct Values {
+  };
+  struct Lifted {};
+  JF_INLINE Lifted lift(i64) const { return {}; }
+
+  template <class Lane>
+  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 s, Values& result) const {
+    const i64 offsets_at_ = offsets[s];
+    const i64 lengths_starts_at_ = lengths_starts_[s];
+    if (offsets_at_ != lengths_starts_at_) return lane.fail(first_message_ + offsets_is_wrong_, s, offsets_at_, lengths_starts_at_);
+    return true;
+  }
+
+  JF_INLINE void store(i64, const Values&) const {}
+};
+
+void op_keyed_jagged_index_select_dim1_2_map(jf::Device& device, int first_message_, const jf::Tensor& offsets, const jf::Tensor& lengths_starts_, i64 count_) {
+  const op_keyed_jagged_index_select_dim1_2_map_step step{first_message_, offsets, lengths_starts_};
+  return jf::map(device, step, count_);
+}
+
+// step 2, segment_copy
+template <class indices_t_, class lengths_t_>
+struct op_keyed_jagged_index_select_dim1_3_segments_step {
+  int first_message_;
+  jf::Array<int64_t> lengths_starts_;
+  i64 batch_size;
+  jf::Array<indices_t_> indices;
+  i64 S;
+  jf::Array<lengths_t_> new_lengths;
+  jf::Maybe<i64> selected_lengths_sum;
+  i64 J;
+
+  enum { key_overflows_, indices_out_of_range_, key_overflows2_, bag_out_of_range_, new_lengths_too_narrow_, total_is_wrong_, selected_lengths_sum_is_wrong_ };
+  using Modes = jf::Modes<0>;
+  struct Values {
+    i64 from;
+    i64 length;
+    i64 new_lengths_value_;
+  };
+  struct Lifted {
+    jf::Divider J_divider_;
+  };
+
+  JF_INLINE Lifted lift(i64) const {
+    Lifted result;
+    result.J_divider_ = jf::Divider(J);
+    return result;
+  }
+
+  template <class Lane>
+  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
+    const i64 key = lifted.J_divider_.div(iteration_);
+    if (jf::mul_overflows<i64>(key, batch_size)) return lane.fail(first_message_ + key_overflows_, key, batch_size);
+    const i64 j = lifted.J_divider_.mod(iteration_);
+    const i64 indices_at_ = indices[j];
+    if (!jf::below(indices_at_, batch_size)) return lane.fail(first_message_ + indices_out_of_range_, j, indices_at_, batch_size);
+    if (jf::add_overflows<i64>(key * batch_size, indices_at_)) return lane.fail(first_message_ + key_overflows2_, key * batch_size, indices_at_);
+    const i64 bag = key * batch_size + indices_at_;
+    if (!jf::below(bag, S)) return lane.fail(first_message_ + bag_out_of_range_, bag, S);
+    const i64 lengths_starts_at_ = lengths_starts_[bag];
+    if (!new_lengths.fits(lengths_starts_[bag + 1] - lengths_starts_at_)) return lane.fail(first_message_ + new_lengths_too_narrow_, lengths_starts_[bag + 1] - lengths_starts_at_);
+    result.from = lengths_starts_at_;
+    result.length = lengths_starts_[bag + 1] - lengths_starts_at_;
+    result.new_lengths_value_ = lengths_starts_[bag + 1] - lengths_starts_at_;
+    return true;
+  }
+
+  template <class Lane>
+  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
+    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
+    if (!(!selected_lengths_sum.present || total_ == selected_lengths_sum.value)) return lane.fail(first_message_ + selected_lengths_sum_is_wrong_, total_, selected_lengths_sum.value);
+    return true;
+  }
+
+  JF_INLINE void store(i64 at_, const Values& result) const {
+    new_lengths.store(at_, result.new_lengths_value_);
+  }
+};
+
+jf::Segments op_keyed_jagged_index_select_dim1_3_segments(jf::Device& device, int first_message_, const jf::Tensor& lengths_starts_, i64 batch_size, const jf::Tensor& indices, i64 S, const jf::Tensor& new_lengths, const jf::Maybe<i64>& selected_lengths_sum, i64 J, const jf::Tensor& lengths, i64 count_, i64 reach_) {
+  jf::Segments found_{};
+  jf::dispatch(jf::among<int32_t, int64_t>(indices), jf::among<int32_t, int64_t>(lengths), [&](auto axis1_, auto axis2_) {
+    const op_keyed_jagged_index_select_dim1_3_segments_step<decltype(axis1_), decltype(axis2_)> step{first_message_, lengths_starts_, batch_size, indices, S, new_lengths, selected_lengths_sum, J};
+    found_ = jf::measure_segments(device, step, count_, reach_);
+  });
+  return found_;
+}
+
+}  // namespace steps
+
+namespace op_keyed_jagged_index_select_dim1 {
+
+// The host's failures come first among the messages, and then those of each step.
+enum Failure_ {
+  batch_size_too_low_,
+  values_too_low_,
+  offsets_is_wrong_,
+  indices_is_wrong_,
+  weights_too_low_,
+  S_overflows_,
+  offsets_is_wrong2_,
+  weights_is_wrong_,
+  batch_size_is_wrong_,
+  S_is_wrong_,
+  S_overflows2_,
+  keys_overflows_,
+  selected_lengths_sum_too_low_,
+};
 
 static const char* const messages[] = {
     /* 0 */ "keyed_jagged_index_select_dim1: batch_size is {0}, but must be at least 0",
@@ -18,13 +142,13 @@ static const char* const messages[] = {
     /* 7 */ "keyed_jagged_index_select_dim1: weights has {0} rows, but must have {1}, as values has",
     /* 8 */ "keyed_jagged_index_select_dim1: 'S % batch_size' divides by zero",
     /* 9 */ "keyed_jagged_index_select_dim1: lengths has {0} entries, which is not a multiple of batch_size ({1})",
-    /* 10 */ "keyed_jagged_index_select_dim1: lengths[{0}] is {1}, but must not be negative",
-    /* 11 */ "keyed_jagged_index_select_dim1: the sum of lengths overflows 64 bits",
-    /* 12 */ "keyed_jagged_index_select_dim1: the sum of lengths is {0}, but the length of values is only {1}",
-    /* 13 */ "keyed_jagged_index_select_dim1: offsets[{0}] is {1}, but the lengths before it sum to {2}",
-    /* 14 */ "keyed_jagged_index_select_dim1: 'the number of iterations' overflows 64 bits, for {0} and {1}",
-    /* 15 */ "keyed_jagged_index_select_dim1: 'keys * J' overflows 64 bits, for {0} and {1}",
-    /* 16 */ "keyed_jagged_index_select_dim1: selected_lengths_sum is {0}, but must not be negative",
+    /* 10 */ "keyed_jagged_index_select_dim1: 'the number of iterations' overflows 64 bits, for {0} and {1}",
+    /* 11 */ "keyed_jagged_index_select_dim1: 'keys * J' overflows 64 bits, for {0} and {1}",
+    /* 12 */ "keyed_jagged_index_select_dim1: selected_lengths_sum is {0}, but must not be negative",
+    /* 13 */ "keyed_jagged_index_select_dim1: lengths[{0}] is {1}, but must not be negative",
+    /* 14 */ "keyed_jagged_index_select_dim1: the sum of lengths overflows 64 bits",
+    /* 15 */ "keyed_jagged_index_select_dim1: the sum of lengths is {0}, but the length of values is only {1}",
+    /* 16 */ "keyed_jagged_index_select_dim1: offsets[{0}] is {1}, but the lengths before it sum to {2}",
     /* 17 */ "keyed_jagged_index_select_dim1: 'key * batch_size' overflows 64 bits, for {0} and {1}",
     /* 18 */ "keyed_jagged_index_select_dim1: indices[{0}] is {1}, but batch_size is {2}",
     /* 19 */ "keyed_jagged_index_select_dim1: 'key * batch_size + indices[j]' overflows 64 bits, for {0} and {1}",
@@ -33,116 +157,6 @@ static const char* const messages[] = {
     /* 22 */ "keyed_jagged_index_select_dim1: the sum of the chosen lengths overflows 64 bits",
     /* 23 */ "keyed_jagged_index_select_dim1: the sum of the chosen lengths is {0}, but selected_lengths_sum is {1}",
     nullptr,
-};
-
-// lengths holds lengths within N
-template <class lengths_t_>
-struct Step1_scan {
-  jf::Array<lengths_t_> lengths;
-  i64 N;
-
-  using Modes = jf::Modes<0>;
-  struct Values {
-    i64 length;
-  };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
-    const i64 lengths_at_ = lengths[entry_];
-    if (lengths_at_ < 0) return lane.fail(10, entry_, lengths_at_);
-    result.length = lengths_at_;
-    return true;
-  }
-
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(11);
-    if (total_ > N) return lane.fail(12, total_, N);
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
-// step 1, map
-struct Step2_map {
-  jf::Array<int32_t, int64_t> offsets;
-  jf::Array<int64_t> lengths_starts_;
-
-  using Modes = jf::Modes<0>;
-  struct Values {
-  };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 s, Values& result) const {
-    const i64 offsets_at_ = offsets[s];
-    const i64 lengths_starts_at_ = lengths_starts_[s];
-    if (offsets_at_ != lengths_starts_at_) return lane.fail(13, s, offsets_at_, lengths_starts_at_);
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
-// step 2, segment_copy
-template <class indices_t_, class lengths_t_>
-struct Step3_segment_copy {
-  jf::Array<int64_t> lengths_starts_;
-  i64 J;
-  i64 batch_size;
-  jf::Array<indices_t_> indices;
-  i64 S;
-  jf::Array<lengths_t_> new_lengths;
-  jf::Maybe<i64> selected_lengths_sum;
-
-  using Modes = jf::Modes<0>;
-  struct Values {
-    i64 from;
-    i64 length;
-    i64 new_lengths_value_;
-  };
-  struct Lifted {
-    jf::Divider J_divider_;
-  };
-
-  JF_INLINE Lifted lift(i64 group_) const {
-    Lifted result;
-    result.J_divider_ = jf::Divider(J);
-    return result;
-  }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
-    const i64 key = lifted.J_divider_.div(iteration_);
-    if (jf::mul_overflows<i64>(key, batch_size)) return lane.fail(17, key, batch_size);
-    const i64 j = lifted.J_divider_.mod(iteration_);
-    const i64 indices_at_ = indices[j];
-    if (!jf::below(indices_at_, batch_size)) return lane.fail(18, j, indices_at_, batch_size);
-    if (jf::add_overflows<i64>(key * batch_size, indices_at_)) return lane.fail(19, key * batch_size, indices_at_);
-    const i64 bag = key * batch_size + indices_at_;
-    if (!jf::below(bag, S)) return lane.fail(20, bag, S);
-    const i64 lengths_starts_at_ = lengths_starts_[bag];
-    if (!new_lengths.fits(lengths_starts_[bag + 1] - lengths_starts_at_)) return lane.fail(21, lengths_starts_[bag + 1] - lengths_starts_at_);
-    result.from = lengths_starts_at_;
-    result.length = lengths_starts_[bag + 1] - lengths_starts_at_;
-    result.new_lengths_value_ = lengths_starts_[bag + 1] - lengths_starts_at_;
-    return true;
-  }
-
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(22);
-    if (!(!selected_lengths_sum.present || total_ == selected_lengths_sum.value)) return lane.fail(23, total_, selected_lengths_sum.value);
-    return true;
-  }
-
-  JF_INLINE void store(i64 at_, const Values& result) const {
-    new_lengths.store(at_, result.new_lengths_value_);
-  }
 };
 
 static void run(jf::Call& call, jf::Device& device) {
@@ -157,68 +171,69 @@ static void run(jf::Call& call, jf::Device& device) {
   call.require_dtype("lengths", lengths, {jf::DType::Int32, jf::DType::Int64});
   call.require_dtype("offsets", offsets, {jf::DType::Int32, jf::DType::Int64});
   call.require_dtype("indices", indices, {jf::DType::Int32, jf::DType::Int64});
-  if (batch_size < 0) call.fail(0, batch_size);
-  if (values.dim < 1) call.fail(1, values.dim);
+  if (batch_size < 0) call.fail(batch_size_too_low_, batch_size);
+  if (values.dim < 1) call.fail(values_too_low_, values.dim);
   const i64 N = values.sizes[0];
   const i64 S = lengths.numel();
-  if (offsets.dim != 1) call.fail(2, offsets.dim);
-  if (indices.dim != 1) call.fail(3, indices.dim);
+  if (offsets.dim != 1) call.fail(offsets_is_wrong_, offsets.dim);
+  if (indices.dim != 1) call.fail(indices_is_wrong_, indices.dim);
   const i64 J = indices.sizes[0];
-  if (weights.present) {
-    if (weights.dim < 1) call.fail(4, weights.dim);
+  {
+    if (weights.present) {
+      if (weights.dim < 1) call.fail(weights_too_low_, weights.dim);
+    }
   }
-  if (jf::add_overflows<i64>(S, 1)) call.fail(5, S, 1);
-  if (offsets.sizes[0] != S + 1) call.fail(6, offsets.sizes[0], S + 1);
-  if (weights.present) {
-    if (weights.sizes[0] != N) call.fail(7, weights.sizes[0], N);
+  if (jf::add_overflows<i64>(S, 1)) call.fail(S_overflows_, S, 1);
+  if (offsets.sizes[0] != S + 1) call.fail(offsets_is_wrong2_, offsets.sizes[0], S + 1);
+  {
+    if (weights.present) {
+      if (weights.sizes[0] != N) call.fail(weights_is_wrong_, weights.sizes[0], N);
+    }
   }
   {
     bool chosen_ = bool{};
     if (batch_size > 0) {
-      if (batch_size == 0) call.fail(8);
+      if (batch_size == 0) call.fail(batch_size_is_wrong_);
       chosen_ = jf::mod<i64>(S, batch_size) == 0;
     } else {
       chosen_ = S == 0;
     }
-    if (!chosen_) call.fail(9, S, batch_size);
+    if (!chosen_) call.fail(S_is_wrong_, S, batch_size);
   }
   const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, S + 1);
+
   // lengths holds lengths within N
-  jf::dispatch(jf::among<int32_t, int64_t>(lengths), [&](auto axis1_) {
-    const Step1_scan<decltype(axis1_)> step{lengths, N};
-    jf::scan(device, step, S, lengths_starts_);
-  });
+  steps::op_permute_1D_sparse_data_1_scan(device, /* first message */ 13, lengths, N, S, lengths_starts_);
 
   // step 1, map
-  {
-    const Step2_map step{offsets, lengths_starts_};
-    jf::map(device, step, S + 1);
-  }
-
+  steps::op_keyed_jagged_index_select_dim1_2_map(device, /* first message */ 16, offsets, lengths_starts_, S + 1);
   {
     const i64 S_div_ = jf::div<i64>(S, jf::max<i64>(batch_size, 1));
-    if (jf::mul_overflows<i64>(S_div_, J)) call.fail(14, S_div_, J);
+    if (jf::mul_overflows<i64>(S_div_, J)) call.fail(S_overflows2_, S_div_, J);
   }
   {
     const i64 keys = jf::div<i64>(S, jf::max<i64>(batch_size, 1));
-    if (jf::mul_overflows<i64>(keys, J)) call.fail(15, keys, J);
+    if (jf::mul_overflows<i64>(keys, J)) call.fail(keys_overflows_, keys, J);
+  }
+  {
+    if (selected_lengths_sum.present) {
+      if (selected_lengths_sum.value < 0) call.fail(selected_lengths_sum_too_low_, selected_lengths_sum.value);
+    }
   }
   const jf::Tensor new_lengths = call.allocate(lengths.dtype, {jf::div<i64>(S, jf::max<i64>(batch_size, 1)) * J});
-  if (selected_lengths_sum.present) {
-    if (selected_lengths_sum.value < 0) call.fail(16, selected_lengths_sum.value);
-  }
+
   // step 2, segment_copy
-  jf::Segments segments3_;
-  jf::dispatch(jf::among<int32_t, int64_t>(indices), jf::among<int32_t, int64_t>(lengths), [&](auto axis1_, auto axis2_) {
-    const Step3_segment_copy<decltype(axis1_), decltype(axis2_)> step{lengths_starts_, J, batch_size, indices, S, new_lengths, selected_lengths_sum};
-    segments3_ = jf::measure_segments(device, step, jf::div<i64>(S, jf::max<i64>(batch_size, 1)) * J, N);
-  });
-  const i64 M = selected_lengths_sum.present ? selected_lengths_sum.value : jf::wait_for_total(device, segments3_);
+  jf::Segments runs_{};
+  runs_ = steps::op_keyed_jagged_index_select_dim1_3_segments(device, /* first message */ 17, lengths_starts_, batch_size, indices, S, new_lengths, selected_lengths_sum, J, lengths, jf::div<i64>(S, jf::max<i64>(batch_size, 1)) * J, N);
+  const i64 M = selected_lengths_sum.present ? selected_lengths_sum.value : jf::wait_for_total(device, runs_);
   const jf::Tensor new_values = call.allocate(values.dtype, {M, values.sizes_from(1)});
   const jf::Tensor new_weights = weights.present ? call.allocate(weights.dtype, {M, weights.sizes_from(1)}) : jf::Tensor{};
-  jf::copy_segments(device, segments3_, {jf::move_rows(new_values, M, values), jf::move_rows(new_weights, M, weights)});
+
+  // step 2, segment_copy
+  jf::copy_segments(device, runs_, {jf::move_rows(new_values, M, values), jf::move_rows(new_weights, M, weights)});
 
   call.give_as_list({new_values, new_lengths, new_weights});
 }
 
-}  // namespace jagforge_ops::op_keyed_jagged_index_select_dim1
+}  // namespace op_keyed_jagged_index_select_dim1
+}  // namespace jagforge_ops

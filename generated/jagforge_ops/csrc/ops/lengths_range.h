@@ -2,27 +2,23 @@
 // The op for any device: a file in cpu/ or cuda/ includes that device's patterns, then this.
 #pragma once
 
-namespace jagforge_ops::op_lengths_range {
+#include "include/ragged.h"
+
+namespace jagforge_ops {
 
 using jf::i64;
 using jf::u64;
 
-static const char* const messages[] = {
-    /* 0 */ "lengths_range: shape[{0}] is {1}, but must be at least 0",
-    /* 1 */ "lengths_range: 'product(shape)' overflows 64 bits",
-    /* 2 */ "lengths_range: 'count + 1' overflows 64 bits, for {0} and {1}",
-    /* 3 */ "lengths_range: t_in[{0}] is {1}, but must not be negative",
-    /* 4 */ "lengths_range: the sum of t_in[s] overflows 64 bits",
-    /* 5 */ "lengths_range: the sum of t_in[s] is {0}, but product(shape) is {1}",
-    nullptr,
-};
+namespace steps {
 
 // step 1, segment_map: where i starts for each s
 template <class t_in_t_>
-struct Step1_scan {
+struct op_lengths_range_1_scan_step {
+  int first_message_;
   jf::Array<t_in_t_> t_in;
   jf::Ints shape;
 
+  enum { t_in_too_low_, total_is_wrong_, shape_is_wrong_ };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 length;
@@ -33,24 +29,31 @@ struct Step1_scan {
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 s, Values& result) const {
     const i64 t_in_at_ = t_in[s];
-    if (t_in_at_ < 0) return lane.fail(3, s, t_in_at_);
+    if (t_in_at_ < 0) return lane.fail(first_message_ + t_in_too_low_, s, t_in_at_);
     result.length = t_in_at_;
     return true;
   }
 
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(4);
-    if (!(!shape.present || total_ == jf::product(shape, 0, INT64_MAX))) return lane.fail(5, total_, jf::product(shape, 0, INT64_MAX));
+    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
+    if (!(!shape.present || total_ == jf::product(shape, 0, INT64_MAX))) return lane.fail(first_message_ + shape_is_wrong_, total_, jf::product(shape, 0, INT64_MAX));
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
+void op_lengths_range_1_scan(jf::Device& device, int first_message_, const jf::Tensor& t_in, const jf::Ints& shape, i64 count_, const jf::Tensor& starts_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(t_in), [&](auto axis1_) {
+    const op_lengths_range_1_scan_step<decltype(axis1_)> step{first_message_, t_in, device.share(shape)};
+    jf::scan(device, step, count_, starts_);
+  });
+}
+
 // step 1, segment_map
 template <class t_in_t_>
-struct Step2_segment_map {
+struct op_lengths_range_2_segment_map_step {
   jf::Array<t_in_t_> positions;
 
   using Modes = jf::Modes<0>;
@@ -72,36 +75,63 @@ struct Step2_segment_map {
   }
 };
 
+void op_lengths_range_2_segment_map(jf::Device& device, const jf::Tensor& positions, const jf::Tensor& t_in, const jf::Ragged& ragged_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(t_in), [&](auto axis1_) {
+    const op_lengths_range_2_segment_map_step<decltype(axis1_)> step{positions};
+    jf::segment_map(device, step, ragged_);
+  });
+}
+
+}  // namespace steps
+
+namespace op_lengths_range {
+
+// The host's failures come first among the messages, and then those of each step.
+enum Failure_ {
+  shape_too_low_,
+  shape_is_wrong_,
+  S_overflows_,
+};
+
+static const char* const messages[] = {
+    /* 0 */ "lengths_range: shape[{0}] is {1}, but must be at least 0",
+    /* 1 */ "lengths_range: 'product(shape)' overflows 64 bits",
+    /* 2 */ "lengths_range: 'count + 1' overflows 64 bits, for {0} and {1}",
+    /* 3 */ "lengths_range: t_in[{0}] is {1}, but must not be negative",
+    /* 4 */ "lengths_range: the sum of t_in[s] overflows 64 bits",
+    /* 5 */ "lengths_range: the sum of t_in[s] is {0}, but product(shape) is {1}",
+    nullptr,
+};
+
 static void run(jf::Call& call, jf::Device& device) {
   const auto t_in = call.tensor(0).flattened();
   const auto shape = call.ints(1);
 
   call.require_dtype("t_in", t_in, {jf::DType::Int32, jf::DType::Int64});
   for (i64 entry_ = 0; entry_ < shape.size; ++entry_) {
-    const i64 shape_at_ = shape[entry_];
-    if (shape_at_ < 0) call.fail(0, entry_, shape_at_);
+    const i64 shape_entry_ = shape[entry_];
+    if (shape_entry_ < 0) call.fail(shape_too_low_, entry_, shape_entry_);
   }
   const i64 S = t_in.numel();
-  if (shape.present) {
-    if (jf::product(shape, 0, INT64_MAX) >= INT64_MAX) call.fail(1);
+  {
+    if (shape.present) {
+      const i64 shape_product_ = jf::product(shape, 0, INT64_MAX);
+      if (shape_product_ >= INT64_MAX) call.fail(shape_is_wrong_);
+    }
   }
-  if (jf::add_overflows<i64>(S, 1)) call.fail(2, S, 1);
-  const jf::Tensor i_starts1_ = jf::temporary(device, jf::DType::Int64, S + 1);
-  // step 1, segment_map: where i starts for each s
-  jf::dispatch(jf::among<int32_t, int64_t>(t_in), [&](auto axis1_) {
-    const Step1_scan<decltype(axis1_)> step{t_in, device.share(shape)};
-    jf::scan(device, step, S, i_starts1_);
-  });
-  const i64 M = shape.present ? jf::product(shape, 0, INT64_MAX) : jf::wait_for_total(device, i_starts1_);
+  if (jf::add_overflows<i64>(S, 1)) call.fail(S_overflows_, S, 1);
+  const jf::Tensor i_starts_ = jf::temporary(device, jf::DType::Int64, S + 1);
 
+  // step 1, segment_map: where i starts for each s
+  steps::op_lengths_range_1_scan(device, /* first message */ 3, t_in, shape, S, i_starts_);
+  const i64 M = shape.present ? jf::product(shape, 0, INT64_MAX) : jf::wait_for_total(device, i_starts_);
   const jf::Tensor positions = call.allocate(t_in.dtype, {M});
+
   // step 1, segment_map
-  jf::dispatch(jf::among<int32_t, int64_t>(t_in), [&](auto axis1_) {
-    const Step2_segment_map<decltype(axis1_)> step{positions};
-    jf::segment_map(device, step, {i_starts1_.as<i64>(), S, M});
-  });
+  steps::op_lengths_range_2_segment_map(device, positions, t_in, {jf::starts_in(i_starts_), S, M});
 
   call.give(positions);
 }
 
-}  // namespace jagforge_ops::op_lengths_range
+}  // namespace op_lengths_range
+}  // namespace jagforge_ops

@@ -2,32 +2,22 @@
 // The op for any device: a file in cpu/ or cuda/ includes that device's patterns, then this.
 #pragma once
 
-namespace jagforge_ops::op_offsets_range {
+#include "include/ragged.h"
+
+namespace jagforge_ops {
 
 using jf::i64;
 using jf::u64;
 
-static const char* const messages[] = {
-    /* 0 */ "offsets_range: range_size is {0}, but must be at least 0",
-    /* 1 */ "offsets_range: offsets has {0} dimensions, but must have 1",
-    /* 2 */ "offsets_range: offsets is empty, but range_size is {0}",
-    /* 3 */ "offsets_range: the dtype of offsets is too narrow for range_size {0}",
-    /* 4 */ "offsets_range: offsets[{0}] is {1}, but must be 0",
-    /* 5 */ "offsets_range: offsets[{0}] is {1}, below the {2} before it",
-    /* 6 */ "offsets_range: offsets[{0}] is {1}, but must be at most {2}, range_size",
-    /* 7 */ "offsets_range: 'count + 1' overflows 64 bits, for {0} and {1}",
-    /* 8 */ "offsets_range: 's + 1' is {0}, but offsets has {1} entries",
-    /* 9 */ "offsets_range: 'length' is {0}, but must not be negative",
-    /* 10 */ "offsets_range: the sum of length overflows 64 bits",
-    /* 11 */ "offsets_range: the sum of length is {0}, but range_size is {1}",
-    nullptr,
-};
+namespace steps {
 
 // offsets holds offsets within range_size
-struct Step1_map {
+struct op_offsets_range_1_map_step {
+  int first_message_;
   jf::Array<int32_t, int64_t> offsets;
   i64 range_size;
 
+  enum { entry_is_wrong_, entry_is_wrong2_, offsets_is_wrong_ };
   using Modes = jf::Modes<0>;
   struct Values {
   };
@@ -36,23 +26,30 @@ struct Step1_map {
 
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
-    if (!(entry_ != 0 || offsets[entry_] == 0)) return lane.fail(4, entry_, offsets[entry_]);
-    if (!(entry_ == 0 || offsets[entry_] >= offsets[entry_ - 1])) return lane.fail(5, entry_, offsets[entry_], offsets[entry_ - 1]);
+    if (!(entry_ != 0 || offsets[entry_] == 0)) return lane.fail(first_message_ + entry_is_wrong_, entry_, offsets[entry_]);
+    if (!(entry_ == 0 || offsets[entry_] >= offsets[entry_ - 1])) return lane.fail(first_message_ + entry_is_wrong2_, entry_, offsets[entry_], offsets[entry_ - 1]);
     const i64 offsets_at_ = offsets[entry_];
-    if (offsets_at_ > range_size) return lane.fail(6, entry_, offsets_at_, range_size);
+    if (offsets_at_ > range_size) return lane.fail(first_message_ + offsets_is_wrong_, entry_, offsets_at_, range_size);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
+void op_offsets_range_1_map(jf::Device& device, int first_message_, const jf::Tensor& offsets, i64 range_size, i64 count_) {
+  const op_offsets_range_1_map_step step{first_message_, offsets, range_size};
+  return jf::map(device, step, count_);
+}
+
 // step 1, segment_map: where i starts for each s
 template <class offsets_t_>
-struct Step2_scan {
+struct op_offsets_range_2_scan_step {
+  int first_message_;
   i64 S;
   jf::Array<offsets_t_> offsets;
   i64 range_size;
 
+  enum { s_out_of_range_, length_too_low_, total_is_wrong_, total_is_wrong2_ };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 length;
@@ -64,30 +61,37 @@ struct Step2_scan {
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 s, Values& result) const {
     i64 chosen_ = i64{};
     if (s + 1 < S) {
-      if (!jf::below(s + 1, S)) return lane.fail(8, s + 1, S);
+      if (!jf::below(s + 1, S)) return lane.fail(first_message_ + s_out_of_range_, s + 1, S);
       chosen_ = offsets[s + 1];
     } else {
       chosen_ = range_size;
     }
     const i64 length = chosen_ - offsets[s];
-    if (length < 0) return lane.fail(9, length);
+    if (length < 0) return lane.fail(first_message_ + length_too_low_, length);
     result.length = length;
     return true;
   }
 
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(10);
-    if (total_ != range_size) return lane.fail(11, total_, range_size);
+    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
+    if (total_ != range_size) return lane.fail(first_message_ + total_is_wrong2_, total_, range_size);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
+void op_offsets_range_2_scan(jf::Device& device, int first_message_, i64 S, const jf::Tensor& offsets, i64 range_size, i64 count_, const jf::Tensor& starts_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(offsets), [&](auto axis1_) {
+    const op_offsets_range_2_scan_step<decltype(axis1_)> step{first_message_, S, offsets, range_size};
+    jf::scan(device, step, count_, starts_);
+  });
+}
+
 // step 1, segment_map
 template <class offsets_t_>
-struct Step3_segment_map {
+struct op_offsets_range_3_segment_map_step {
   jf::Array<offsets_t_> positions;
 
   using Modes = jf::Modes<0>;
@@ -109,38 +113,67 @@ struct Step3_segment_map {
   }
 };
 
+void op_offsets_range_3_segment_map(jf::Device& device, const jf::Tensor& positions, const jf::Tensor& offsets, const jf::Ragged& ragged_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(offsets), [&](auto axis1_) {
+    const op_offsets_range_3_segment_map_step<decltype(axis1_)> step{positions};
+    jf::segment_map(device, step, ragged_);
+  });
+}
+
+}  // namespace steps
+
+namespace op_offsets_range {
+
+// The host's failures come first among the messages, and then those of each step.
+enum Failure_ {
+  range_size_too_low_,
+  offsets_is_wrong_,
+  S_is_wrong_,
+  offsets_too_narrow_,
+  S_overflows_,
+};
+
+static const char* const messages[] = {
+    /* 0 */ "offsets_range: range_size is {0}, but must be at least 0",
+    /* 1 */ "offsets_range: offsets has {0} dimensions, but must have 1",
+    /* 2 */ "offsets_range: offsets is empty, but range_size is {0}",
+    /* 3 */ "offsets_range: the dtype of offsets is too narrow for range_size {0}",
+    /* 4 */ "offsets_range: 'count + 1' overflows 64 bits, for {0} and {1}",
+    /* 5 */ "offsets_range: offsets[{0}] is {1}, but must be 0",
+    /* 6 */ "offsets_range: offsets[{0}] is {1}, below the {2} before it",
+    /* 7 */ "offsets_range: offsets[{0}] is {1}, but must be at most {2}, range_size",
+    /* 8 */ "offsets_range: 's + 1' is {0}, but offsets has {1} entries",
+    /* 9 */ "offsets_range: 'length' is {0}, but must not be negative",
+    /* 10 */ "offsets_range: the sum of length overflows 64 bits",
+    /* 11 */ "offsets_range: the sum of length is {0}, but range_size is {1}",
+    nullptr,
+};
+
 static void run(jf::Call& call, jf::Device& device) {
   const auto offsets = call.tensor(0);
   const auto range_size = call.scalar<i64>(1);
 
   call.require_dtype("offsets", offsets, {jf::DType::Int32, jf::DType::Int64});
-  if (range_size < 0) call.fail(0, range_size);
-  if (offsets.dim != 1) call.fail(1, offsets.dim);
+  if (range_size < 0) call.fail(range_size_too_low_, range_size);
+  if (offsets.dim != 1) call.fail(offsets_is_wrong_, offsets.dim);
   const i64 S = offsets.sizes[0];
-  if (!(S > 0 || range_size == 0)) call.fail(2, range_size);
-  if (!offsets.fits(range_size - 1)) call.fail(3, range_size);
+  if (!(S > 0 || range_size == 0)) call.fail(S_is_wrong_, range_size);
+  if (!offsets.fits(range_size - 1)) call.fail(offsets_too_narrow_, range_size);
+
   // offsets holds offsets within range_size
-  {
-    const Step1_map step{offsets, range_size};
-    jf::map(device, step, S);
-  }
+  steps::op_offsets_range_1_map(device, /* first message */ 5, offsets, range_size, S);
+  if (jf::add_overflows<i64>(S, 1)) call.fail(S_overflows_, S, 1);
+  const jf::Tensor i_starts_ = jf::temporary(device, jf::DType::Int64, S + 1);
 
-  if (jf::add_overflows<i64>(S, 1)) call.fail(7, S, 1);
-  const jf::Tensor i_starts1_ = jf::temporary(device, jf::DType::Int64, S + 1);
   // step 1, segment_map: where i starts for each s
-  jf::dispatch(jf::among<int32_t, int64_t>(offsets), [&](auto axis1_) {
-    const Step2_scan<decltype(axis1_)> step{S, offsets, range_size};
-    jf::scan(device, step, S, i_starts1_);
-  });
-
+  steps::op_offsets_range_2_scan(device, /* first message */ 8, S, offsets, range_size, S, i_starts_);
   const jf::Tensor positions = call.allocate(offsets.dtype, {range_size});
+
   // step 1, segment_map
-  jf::dispatch(jf::among<int32_t, int64_t>(offsets), [&](auto axis1_) {
-    const Step3_segment_map<decltype(axis1_)> step{positions};
-    jf::segment_map(device, step, {i_starts1_.as<i64>(), S, range_size});
-  });
+  steps::op_offsets_range_3_segment_map(device, positions, offsets, {jf::starts_in(i_starts_), S, range_size});
 
   call.give(positions);
 }
 
-}  // namespace jagforge_ops::op_offsets_range
+}  // namespace op_offsets_range
+}  // namespace jagforge_ops

@@ -2,37 +2,23 @@
 // The op for any device: a file in cpu/ or cuda/ includes that device's patterns, then this.
 #pragma once
 
-namespace jagforge_ops::op_permute_1D_sparse_data {
+#include "include/ragged.h"
+
+namespace jagforge_ops {
 
 using jf::i64;
 using jf::u64;
 
-static const char* const messages[] = {
-    /* 0 */ "permute_1D_sparse_data: values has {0} dimensions, but must have at least 1",
-    /* 1 */ "permute_1D_sparse_data: weights has {0} dimensions, but must have at least 1",
-    /* 2 */ "permute_1D_sparse_data: weights has {0} rows, but must have {1}, as values has",
-    /* 3 */ "permute_1D_sparse_data: permute has {0} entries, but inverse_permute needs one for each of the {1} segments",
-    /* 4 */ "permute_1D_sparse_data: lengths[{0}] is {1}, but must not be negative",
-    /* 5 */ "permute_1D_sparse_data: the sum of lengths overflows 64 bits",
-    /* 6 */ "permute_1D_sparse_data: the sum of lengths is {0}, but the length of values is only {1}",
-    /* 7 */ "permute_1D_sparse_data: permute[{0}] is {1}, but lengths has {2} segments",
-    /* 8 */ "permute_1D_sparse_data: permute[{0}] is {1}, but there are {2} places",
-    /* 9 */ "permute_1D_sparse_data: permute[{0}] is {1} like an earlier entry, but each place must be named once",
-    /* 10 */ "permute_1D_sparse_data: permuted_lengths_sum is {0}, but must not be negative",
-    /* 11 */ "permute_1D_sparse_data: p is {0}, but inverse has {1} entries",
-    /* 12 */ "permute_1D_sparse_data: 'source(p)' is {0}, but lengths has {1} segments",
-    /* 13 */ "permute_1D_sparse_data: the dtype of new_lengths is too narrow for {0}",
-    /* 14 */ "permute_1D_sparse_data: the sum of the chosen lengths overflows 64 bits",
-    /* 15 */ "permute_1D_sparse_data: the sum of the chosen lengths is {0}, but permuted_lengths_sum is {1}",
-    nullptr,
-};
+namespace steps {
 
 // lengths holds lengths within N
 template <class lengths_t_>
-struct Step1_scan {
+struct op_permute_1D_sparse_data_1_scan_step {
+  int first_message_;
   jf::Array<lengths_t_> lengths;
   i64 N;
 
+  enum { lengths_too_low_, total_is_wrong_, total_is_wrong2_ };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 length;
@@ -43,29 +29,38 @@ struct Step1_scan {
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
     const i64 lengths_at_ = lengths[entry_];
-    if (lengths_at_ < 0) return lane.fail(4, entry_, lengths_at_);
+    if (lengths_at_ < 0) return lane.fail(first_message_ + lengths_too_low_, entry_, lengths_at_);
     result.length = lengths_at_;
     return true;
   }
 
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(5);
-    if (total_ > N) return lane.fail(6, total_, N);
+    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
+    if (total_ > N) return lane.fail(first_message_ + total_is_wrong2_, total_, N);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
+void op_permute_1D_sparse_data_1_scan(jf::Device& device, int first_message_, const jf::Tensor& lengths, i64 N, i64 count_, const jf::Tensor& starts_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(lengths), [&](auto axis1_) {
+    const op_permute_1D_sparse_data_1_scan_step<decltype(axis1_)> step{first_message_, lengths, N};
+    jf::scan(device, step, count_, starts_);
+  });
+}
+
 // step 1, scatter
 template <class permute_t_>
-struct Step2_scatter {
+struct op_permute_1D_sparse_data_2_scatter_step {
+  int first_message_;
   jf::Array<permute_t_> permute;
   i64 S;
   i64 P;
   jf::Array<int64_t> inverse;
 
+  enum { permute_out_of_range_, permute_out_of_range2_, value_is_wrong_ };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 at;
@@ -77,8 +72,8 @@ struct Step2_scatter {
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
     const i64 permute_at_ = permute[p];
-    if (!jf::below(permute_at_, S)) return lane.fail(7, p, permute_at_, S);
-    if (!jf::below(permute_at_, P)) return lane.fail(8, p, permute_at_, P);
+    if (!jf::below(permute_at_, S)) return lane.fail(first_message_ + permute_out_of_range_, p, permute_at_, S);
+    if (!jf::below(permute_at_, P)) return lane.fail(first_message_ + permute_out_of_range2_, p, permute_at_, P);
     result.at = permute_at_;
     result.inverse_value_ = p;
     return true;
@@ -88,9 +83,9 @@ struct Step2_scatter {
   JF_INLINE bool report_repeat(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
     if (true) {
       const i64 permute_at_ = permute[p];
-      if (!jf::below(permute_at_, S)) return lane.fail(7, p, permute_at_, S);
-      if (!jf::below(permute_at_, P)) return lane.fail(8, p, permute_at_, P);
-      return lane.fail(9, p, permute_at_);
+      if (!jf::below(permute_at_, S)) return lane.fail(first_message_ + permute_out_of_range_, p, permute_at_, S);
+      if (!jf::below(permute_at_, P)) return lane.fail(first_message_ + permute_out_of_range2_, p, permute_at_, P);
+      return lane.fail(first_message_ + value_is_wrong_, p, permute_at_);
     }
     return true;
   }
@@ -106,39 +101,56 @@ struct Step2_scatter {
   }
 };
 
+void op_permute_1D_sparse_data_2_scatter(jf::Device& device, int first_message_, const jf::Tensor& permute, i64 S, i64 P, const jf::Tensor& inverse, i64 count_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(permute), [&](auto axis1_) {
+    const op_permute_1D_sparse_data_2_scatter_step<decltype(axis1_)> step{first_message_, permute, S, P, inverse};
+    jf::scatter(device, step, count_);
+  });
+}
+
 // step 2, segment_copy
 template <bool inverse_permute, class permute_t_, class lengths_t_>
-struct Step3_segment_copy {
+struct op_permute_1D_sparse_data_3_segments_step {
+  int first_message_;
   jf::Array<int64_t> lengths_starts_;
   jf::Array<int64_t> inverse;
   jf::Array<permute_t_> permute;
   i64 S;
   jf::Array<lengths_t_> new_lengths;
   jf::Maybe<i64> permuted_lengths_sum;
+  i64 P;
 
+  enum { p_out_of_range_, permute_out_of_range_, source_out_of_range_, new_lengths_too_narrow_, total_is_wrong_, permuted_lengths_sum_is_wrong_ };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 from;
     i64 length;
     i64 new_lengths_value_;
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Lifted {
+    i64 P_if_;
+  };
+
+  JF_INLINE Lifted lift(i64) const {
+    Lifted result;
+    result.P_if_ = inverse_permute ? P : 0;
+    return result;
+  }
 
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
     i64 chosen_ = i64{};
     if (inverse_permute) {
-      if (!jf::below(p, inverse.rows)) return lane.fail(11, p, inverse.rows);
+      if (!jf::below(p, lifted.P_if_)) return lane.fail(first_message_ + p_out_of_range_, p, lifted.P_if_);
       chosen_ = inverse[p];
     } else {
       const i64 permute_at_ = permute[p];
-      if (!jf::below(permute_at_, S)) return lane.fail(7, p, permute_at_, S);
+      if (!jf::below(permute_at_, S)) return lane.fail(first_message_ + permute_out_of_range_, p, permute_at_, S);
       chosen_ = permute_at_;
     }
-    if (!jf::below(chosen_, S)) return lane.fail(12, chosen_, S);
+    if (!jf::below(chosen_, S)) return lane.fail(first_message_ + source_out_of_range_, chosen_, S);
     const i64 lengths_starts_at_ = lengths_starts_[chosen_];
-    if (!new_lengths.fits(lengths_starts_[chosen_ + 1] - lengths_starts_at_)) return lane.fail(13, lengths_starts_[chosen_ + 1] - lengths_starts_at_);
+    if (!new_lengths.fits(lengths_starts_[chosen_ + 1] - lengths_starts_at_)) return lane.fail(first_message_ + new_lengths_too_narrow_, lengths_starts_[chosen_ + 1] - lengths_starts_at_);
     result.from = lengths_starts_at_;
     result.length = lengths_starts_[chosen_ + 1] - lengths_starts_at_;
     result.new_lengths_value_ = lengths_starts_[chosen_ + 1] - lengths_starts_at_;
@@ -147,14 +159,57 @@ struct Step3_segment_copy {
 
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(14);
-    if (!(!permuted_lengths_sum.present || total_ == permuted_lengths_sum.value)) return lane.fail(15, total_, permuted_lengths_sum.value);
+    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
+    if (!(!permuted_lengths_sum.present || total_ == permuted_lengths_sum.value)) return lane.fail(first_message_ + permuted_lengths_sum_is_wrong_, total_, permuted_lengths_sum.value);
     return true;
   }
 
   JF_INLINE void store(i64 at_, const Values& result) const {
     new_lengths.store(at_, result.new_lengths_value_);
   }
+};
+
+jf::Segments op_permute_1D_sparse_data_3_segments(jf::Device& device, int first_message_, const jf::Tensor& lengths_starts_, bool inverse_permute, const jf::Tensor& inverse, const jf::Tensor& permute, i64 S, const jf::Tensor& new_lengths, const jf::Maybe<i64>& permuted_lengths_sum, i64 P, const jf::Tensor& lengths, i64 count_, i64 reach_) {
+  jf::Segments found_{};
+  jf::dispatch(jf::flag(inverse_permute), jf::among<int32_t, int64_t>(permute), jf::among<int32_t, int64_t>(lengths), [&](auto axis1_, auto axis2_, auto axis3_) {
+    const op_permute_1D_sparse_data_3_segments_step<decltype(axis1_)::value, decltype(axis2_), decltype(axis3_)> step{first_message_, lengths_starts_, inverse, permute, S, new_lengths, permuted_lengths_sum, P};
+    found_ = jf::measure_segments(device, step, count_, reach_);
+  });
+  return found_;
+}
+
+}  // namespace steps
+
+namespace op_permute_1D_sparse_data {
+
+// The host's failures come first among the messages, and then those of each step.
+enum Failure_ {
+  values_too_low_,
+  weights_too_low_,
+  weights_is_wrong_,
+  P_is_wrong_,
+  permuted_lengths_sum_too_low_,
+};
+
+static const char* const messages[] = {
+    /* 0 */ "permute_1D_sparse_data: values has {0} dimensions, but must have at least 1",
+    /* 1 */ "permute_1D_sparse_data: weights has {0} dimensions, but must have at least 1",
+    /* 2 */ "permute_1D_sparse_data: weights has {0} rows, but must have {1}, as values has",
+    /* 3 */ "permute_1D_sparse_data: permute has {0} entries, but inverse_permute needs one for each of the {1} segments",
+    /* 4 */ "permute_1D_sparse_data: permuted_lengths_sum is {0}, but must not be negative",
+    /* 5 */ "permute_1D_sparse_data: lengths[{0}] is {1}, but must not be negative",
+    /* 6 */ "permute_1D_sparse_data: the sum of lengths overflows 64 bits",
+    /* 7 */ "permute_1D_sparse_data: the sum of lengths is {0}, but the length of values is only {1}",
+    /* 8 */ "permute_1D_sparse_data: permute[{0}] is {1}, but lengths has {2} segments",
+    /* 9 */ "permute_1D_sparse_data: permute[{0}] is {1}, but there are {2} places",
+    /* 10 */ "permute_1D_sparse_data: permute[{0}] is {1} like an earlier entry, but each place must be named once",
+    /* 11 */ "permute_1D_sparse_data: p is {0}, but inverse has {1} entries",
+    /* 12 */ "permute_1D_sparse_data: permute[{0}] is {1}, but lengths has {2} segments",
+    /* 13 */ "permute_1D_sparse_data: 'source(p)' is {0}, but lengths has {1} segments",
+    /* 14 */ "permute_1D_sparse_data: the dtype of new_lengths is too narrow for {0}",
+    /* 15 */ "permute_1D_sparse_data: the sum of the chosen lengths overflows 64 bits",
+    /* 16 */ "permute_1D_sparse_data: the sum of the chosen lengths is {0}, but permuted_lengths_sum is {1}",
+    nullptr,
 };
 
 static void run(jf::Call& call, jf::Device& device) {
@@ -169,49 +224,48 @@ static void run(jf::Call& call, jf::Device& device) {
   call.require_dtype("lengths", lengths, {jf::DType::Int32, jf::DType::Int64});
   const i64 P = permute.numel();
   const i64 S = lengths.numel();
-  if (values.dim < 1) call.fail(0, values.dim);
+  if (values.dim < 1) call.fail(values_too_low_, values.dim);
   const i64 N = values.sizes[0];
-  if (weights.present) {
-    if (weights.dim < 1) call.fail(1, weights.dim);
+  {
+    if (weights.present) {
+      if (weights.dim < 1) call.fail(weights_too_low_, weights.dim);
+    }
   }
-  if (weights.present) {
-    if (weights.sizes[0] != N) call.fail(2, weights.sizes[0], N);
+  {
+    if (weights.present) {
+      if (weights.sizes[0] != N) call.fail(weights_is_wrong_, weights.sizes[0], N);
+    }
   }
-  if (!(P == S || !inverse_permute)) call.fail(3, P, S);
+  if (!(P == S || !inverse_permute)) call.fail(P_is_wrong_, P, S);
   const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, S + 1);
+
   // lengths holds lengths within N
-  jf::dispatch(jf::among<int32_t, int64_t>(lengths), [&](auto axis1_) {
-    const Step1_scan<decltype(axis1_)> step{lengths, N};
-    jf::scan(device, step, S, lengths_starts_);
-  });
+  steps::op_permute_1D_sparse_data_1_scan(device, /* first message */ 5, lengths, N, S, lengths_starts_);
+  const jf::Tensor inverse = jf::temporary(device, jf::DType::Int64, inverse_permute ? P : 0);
 
-  const jf::Tensor inverse = inverse_permute ? jf::temporary(device, jf::DType::Int64, P) : jf::Tensor{};
   // step 1, scatter
-  if (inverse_permute) {
-    jf::dispatch(jf::among<int32_t, int64_t>(permute), [&](auto axis1_) {
-      const Step2_scatter<decltype(axis1_)> step{permute, S, P, inverse};
-      jf::scatter(device, step, P);
-    });
+  if (inverse_permute) steps::op_permute_1D_sparse_data_2_scatter(device, /* first message */ 8, permute, S, P, inverse, P);
+  {
+    if (permuted_lengths_sum.present) {
+      if (permuted_lengths_sum.value < 0) call.fail(permuted_lengths_sum_too_low_, permuted_lengths_sum.value);
+    }
   }
-
   const jf::Tensor new_lengths = call.allocate(lengths.dtype, {P});
-  if (permuted_lengths_sum.present) {
-    if (permuted_lengths_sum.value < 0) call.fail(10, permuted_lengths_sum.value);
-  }
+
   // step 2, segment_copy
-  jf::Segments segments3_;
-  jf::dispatch(jf::flag(inverse_permute), jf::among<int32_t, int64_t>(permute), jf::among<int32_t, int64_t>(lengths), [&](auto axis1_, auto axis2_, auto axis3_) {
-    const Step3_segment_copy<decltype(axis1_)::value, decltype(axis2_), decltype(axis3_)> step{lengths_starts_, inverse, permute, S, new_lengths, permuted_lengths_sum};
-    segments3_ = jf::measure_segments(device, step, P, N);
-  });
-  const i64 M = permuted_lengths_sum.present ? permuted_lengths_sum.value : jf::wait_for_total(device, segments3_);
+  jf::Segments runs_{};
+  runs_ = steps::op_permute_1D_sparse_data_3_segments(device, /* first message */ 11, lengths_starts_, inverse_permute, inverse, permute, S, new_lengths, permuted_lengths_sum, P, lengths, P, N);
+  const i64 M = permuted_lengths_sum.present ? permuted_lengths_sum.value : jf::wait_for_total(device, runs_);
   const jf::Tensor new_values = call.allocate(values.dtype, {M, values.sizes_from(1)});
   const jf::Tensor new_weights = weights.present ? call.allocate(weights.dtype, {M, weights.sizes_from(1)}) : jf::Tensor{};
-  jf::copy_segments(device, segments3_, {jf::move_rows(new_values, M, values), jf::move_rows(new_weights, M, weights)});
+
+  // step 2, segment_copy
+  jf::copy_segments(device, runs_, {jf::move_rows(new_values, M, values), jf::move_rows(new_weights, M, weights)});
 
   call.give(new_lengths);
   call.give(new_values);
   call.give(new_weights);
 }
 
-}  // namespace jagforge_ops::op_permute_1D_sparse_data
+}  // namespace op_permute_1D_sparse_data
+}  // namespace jagforge_ops

@@ -2,69 +2,25 @@
 // The op for any device: a file in cpu/ or cuda/ includes that device's patterns, then this.
 #pragma once
 
-namespace jagforge_ops::op_permute_2D_sparse_data {
+#include "include/ragged.h"
+
+namespace jagforge_ops {
 
 using jf::i64;
 using jf::u64;
 
-static const char* const messages[] = {
-    /* 0 */ "permute_2D_sparse_data: lengths has {0} dimensions, but must have 2",
-    /* 1 */ "permute_2D_sparse_data: values has {0} dimensions, but must have at least 1",
-    /* 2 */ "permute_2D_sparse_data: weights has {0} dimensions, but must have at least 1",
-    /* 3 */ "permute_2D_sparse_data: weights has {0} rows, but must have {1}, as values has",
-    /* 4 */ "permute_2D_sparse_data: lengths[{0}] is {1}, but must not be negative",
-    /* 5 */ "permute_2D_sparse_data: the sum of lengths overflows 64 bits",
-    /* 6 */ "permute_2D_sparse_data: the sum of lengths is {0}, but the length of values is only {1}",
-    /* 7 */ "permute_2D_sparse_data: permute[{0}] is {1}, but lengths has {2} segments",
-    /* 8 */ "permute_2D_sparse_data: permuted_lengths_sum is {0}, but must not be negative",
-    /* 9 */ "permute_2D_sparse_data: 'permute[p] * B' overflows 64 bits, for {0} and {1}",
-    /* 10 */ "permute_2D_sparse_data: 'permute[p] * B' is {0}, but lengths has {1} segments",
-    /* 11 */ "permute_2D_sparse_data: '(permute[p] + 1) * B' overflows 64 bits, for {0} and {1}",
-    /* 12 */ "permute_2D_sparse_data: '(permute[p] + 1) * B' is {0}, but lengths has {1} segments",
-    /* 13 */ "permute_2D_sparse_data: 'start(lengths, (permute[p] + 1) * B) - start(lengths, permute[p] * B)' is {0}, but must not be negative",
-    /* 14 */ "permute_2D_sparse_data: a segment of {0} starts at {1}, but values has {2} rows",
-    /* 15 */ "permute_2D_sparse_data: the sum of the chosen lengths overflows 64 bits",
-    /* 16 */ "permute_2D_sparse_data: the sum of the chosen lengths is {0}, but permuted_lengths_sum is {1}",
-    nullptr,
-};
+namespace steps {
 
-// lengths holds lengths within N
-template <class lengths_t_>
-struct Step1_scan {
-  jf::Array<lengths_t_> lengths;
-  i64 N;
-
-  using Modes = jf::Modes<0>;
-  struct Values {
-    i64 length;
-  };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
-    const i64 lengths_at_ = lengths[entry_];
-    if (lengths_at_ < 0) return lane.fail(4, entry_, lengths_at_);
-    result.length = lengths_at_;
-    return true;
-  }
-
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(5);
-    if (total_ > N) return lane.fail(6, total_, N);
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
+void op_permute_1D_sparse_data_1_scan(jf::Device& device, int first_message_, const jf::Tensor& lengths, i64 N, i64 count_, const jf::Tensor& starts_);
 
 // step 1, row_gather
 template <class permute_t_>
-struct Step2_row_gather {
+struct op_permute_2D_sparse_data_2_row_gather_step {
+  int first_message_;
   jf::Array<permute_t_> permute;
   i64 T;
 
+  enum { permute_out_of_range_ };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 row;
@@ -75,7 +31,7 @@ struct Step2_row_gather {
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 group_, i64 p, Values& result) const {
     const i64 permute_at_ = permute[p];
-    if (!jf::below(permute_at_, T)) return lane.fail(7, p, permute_at_, T);
+    if (!jf::below(permute_at_, T)) return lane.fail(first_message_ + permute_out_of_range_, p, permute_at_, T);
     result.row = permute_at_;
     return true;
   }
@@ -83,9 +39,17 @@ struct Step2_row_gather {
   JF_INLINE void store(i64, const Values&) const {}
 };
 
+void op_permute_2D_sparse_data_2_row_gather(jf::Device& device, int first_message_, const jf::Tensor& permute, i64 T, jf::TensorList targets_, jf::TensorList sources_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(permute), [&](auto axis1_) {
+    const op_permute_2D_sparse_data_2_row_gather_step<decltype(axis1_)> step{first_message_, permute, T};
+    jf::row_gather(device, step, targets_, sources_);
+  });
+}
+
 // step 2, segment_copy
 template <class permute_t_>
-struct Step3_segment_copy {
+struct op_permute_2D_sparse_data_3_segments_step {
+  int first_message_;
   jf::Array<int64_t> lengths_starts_;
   jf::Array<permute_t_> permute;
   i64 T;
@@ -93,6 +57,7 @@ struct Step3_segment_copy {
   i64 N;
   jf::Maybe<i64> permuted_lengths_sum;
 
+  enum { permute_out_of_range_, permute_overflows_, permute_out_of_range2_, permute_overflows2_, permute_out_of_range3_, lengths_starts_too_low_, lengths_starts_is_wrong_, total_is_wrong_, permuted_lengths_sum_is_wrong_ };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 from;
@@ -102,7 +67,7 @@ struct Step3_segment_copy {
     i64 T_add_;
   };
 
-  JF_INLINE Lifted lift(i64 group_) const {
+  JF_INLINE Lifted lift(i64) const {
     Lifted result;
     result.T_add_ = T * B + 1;
     return result;
@@ -111,42 +76,83 @@ struct Step3_segment_copy {
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
     const i64 permute_at_ = permute[p];
-    if (!jf::below(permute_at_, T)) return lane.fail(7, p, permute_at_, T);
-    if (jf::mul_overflows<i64>(permute_at_, B)) return lane.fail(9, permute_at_, B);
-    if (!jf::below(permute_at_ * B, lifted.T_add_)) return lane.fail(10, permute_at_ * B, T);
+    if (!jf::below(permute_at_, T)) return lane.fail(first_message_ + permute_out_of_range_, p, permute_at_, T);
+    if (jf::mul_overflows<i64>(permute_at_, B)) return lane.fail(first_message_ + permute_overflows_, permute_at_, B);
+    if (!jf::below(permute_at_ * B, lifted.T_add_)) return lane.fail(first_message_ + permute_out_of_range2_, permute_at_ * B, T);
     const i64 lengths_starts_at_ = lengths_starts_[permute_at_ * B];
     bool holds_ = lengths_starts_at_ >= 0;
     if (holds_) {
-      if (jf::mul_overflows<i64>(permute_at_ + 1, B)) return lane.fail(11, permute_at_ + 1, B);
-      if (!jf::below((permute_at_ + 1) * B, lifted.T_add_)) return lane.fail(12, (permute_at_ + 1) * B, T);
-      const i64 lengths_starts_sub_ = lengths_starts_[(permute_at_ + 1) * B] - lengths_starts_at_;
-      if (lengths_starts_sub_ < 0) return lane.fail(13, lengths_starts_sub_);
-      holds_ = lengths_starts_at_ <= N - lengths_starts_sub_;
+      if (jf::mul_overflows<i64>(permute_at_ + 1, B)) return lane.fail(first_message_ + permute_overflows2_, permute_at_ + 1, B);
+      if (!jf::below((permute_at_ + 1) * B, lifted.T_add_)) return lane.fail(first_message_ + permute_out_of_range3_, (permute_at_ + 1) * B, T);
+      if (lengths_starts_[(permute_at_ + 1) * B] - lengths_starts_at_ < 0) return lane.fail(first_message_ + lengths_starts_too_low_, lengths_starts_[(permute_at_ + 1) * B] - lengths_starts_at_);
+      holds_ = lengths_starts_at_ <= N - (lengths_starts_[(permute_at_ + 1) * B] - lengths_starts_at_);
     }
     if (!holds_) {
-      if (jf::mul_overflows<i64>(permute_at_ + 1, B)) return lane.fail(11, permute_at_ + 1, B);
-      if (!jf::below((permute_at_ + 1) * B, lifted.T_add_)) return lane.fail(12, (permute_at_ + 1) * B, T);
-      const i64 lengths_starts_sub_2_ = lengths_starts_[(permute_at_ + 1) * B] - lengths_starts_at_;
-      if (lengths_starts_sub_2_ < 0) return lane.fail(13, lengths_starts_sub_2_);
-      return lane.fail(14, lengths_starts_sub_2_, lengths_starts_at_, N);
+      if (jf::mul_overflows<i64>(permute_at_ + 1, B)) return lane.fail(first_message_ + permute_overflows2_, permute_at_ + 1, B);
+      if (!jf::below((permute_at_ + 1) * B, lifted.T_add_)) return lane.fail(first_message_ + permute_out_of_range3_, (permute_at_ + 1) * B, T);
+      if (lengths_starts_[(permute_at_ + 1) * B] - lengths_starts_at_ < 0) return lane.fail(first_message_ + lengths_starts_too_low_, lengths_starts_[(permute_at_ + 1) * B] - lengths_starts_at_);
+      return lane.fail(first_message_ + lengths_starts_is_wrong_, lengths_starts_[(permute_at_ + 1) * B] - lengths_starts_at_, lengths_starts_at_, N);
     }
-    if (jf::mul_overflows<i64>(permute_at_ + 1, B)) return lane.fail(11, permute_at_ + 1, B);
-    if (!jf::below((permute_at_ + 1) * B, lifted.T_add_)) return lane.fail(12, (permute_at_ + 1) * B, T);
-    const i64 lengths_starts_sub_3_ = lengths_starts_[(permute_at_ + 1) * B] - lengths_starts_at_;
-    if (lengths_starts_sub_3_ < 0) return lane.fail(13, lengths_starts_sub_3_);
+    if (jf::mul_overflows<i64>(permute_at_ + 1, B)) return lane.fail(first_message_ + permute_overflows2_, permute_at_ + 1, B);
+    if (!jf::below((permute_at_ + 1) * B, lifted.T_add_)) return lane.fail(first_message_ + permute_out_of_range3_, (permute_at_ + 1) * B, T);
+    if (lengths_starts_[(permute_at_ + 1) * B] - lengths_starts_at_ < 0) return lane.fail(first_message_ + lengths_starts_too_low_, lengths_starts_[(permute_at_ + 1) * B] - lengths_starts_at_);
     result.from = lengths_starts_at_;
-    result.length = lengths_starts_sub_3_;
+    result.length = lengths_starts_[(permute_at_ + 1) * B] - lengths_starts_at_;
     return true;
   }
 
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(15);
-    if (!(!permuted_lengths_sum.present || total_ == permuted_lengths_sum.value)) return lane.fail(16, total_, permuted_lengths_sum.value);
+    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
+    if (!(!permuted_lengths_sum.present || total_ == permuted_lengths_sum.value)) return lane.fail(first_message_ + permuted_lengths_sum_is_wrong_, total_, permuted_lengths_sum.value);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
+};
+
+jf::Segments op_permute_2D_sparse_data_3_segments(jf::Device& device, int first_message_, const jf::Tensor& lengths_starts_, const jf::Tensor& permute, i64 T, i64 B, i64 N, const jf::Maybe<i64>& permuted_lengths_sum, i64 count_, i64 reach_) {
+  jf::Segments found_{};
+  jf::dispatch(jf::among<int32_t, int64_t>(permute), [&](auto axis1_) {
+    const op_permute_2D_sparse_data_3_segments_step<decltype(axis1_)> step{first_message_, lengths_starts_, permute, T, B, N, permuted_lengths_sum};
+    found_ = jf::measure_segments(device, step, count_, reach_);
+  });
+  return found_;
+}
+
+}  // namespace steps
+
+namespace op_permute_2D_sparse_data {
+
+// The host's failures come first among the messages, and then those of each step.
+enum Failure_ {
+  lengths_is_wrong_,
+  values_too_low_,
+  weights_too_low_,
+  weights_is_wrong_,
+  permuted_lengths_sum_too_low_,
+};
+
+static const char* const messages[] = {
+    /* 0 */ "permute_2D_sparse_data: lengths has {0} dimensions, but must have 2",
+    /* 1 */ "permute_2D_sparse_data: values has {0} dimensions, but must have at least 1",
+    /* 2 */ "permute_2D_sparse_data: weights has {0} dimensions, but must have at least 1",
+    /* 3 */ "permute_2D_sparse_data: weights has {0} rows, but must have {1}, as values has",
+    /* 4 */ "permute_2D_sparse_data: permuted_lengths_sum is {0}, but must not be negative",
+    /* 5 */ "permute_2D_sparse_data: lengths[{0}] is {1}, but must not be negative",
+    /* 6 */ "permute_2D_sparse_data: the sum of lengths overflows 64 bits",
+    /* 7 */ "permute_2D_sparse_data: the sum of lengths is {0}, but the length of values is only {1}",
+    /* 8 */ "permute_2D_sparse_data: permute[{0}] is {1}, but lengths has {2} segments",
+    /* 9 */ "permute_2D_sparse_data: permute[{0}] is {1}, but lengths has {2} segments",
+    /* 10 */ "permute_2D_sparse_data: 'permute[p] * B' overflows 64 bits, for {0} and {1}",
+    /* 11 */ "permute_2D_sparse_data: 'permute[p] * B' is {0}, but lengths has {1} segments",
+    /* 12 */ "permute_2D_sparse_data: '(permute[p] + 1) * B' overflows 64 bits, for {0} and {1}",
+    /* 13 */ "permute_2D_sparse_data: '(permute[p] + 1) * B' is {0}, but lengths has {1} segments",
+    /* 14 */ "permute_2D_sparse_data: 'start(lengths, (permute[p] + 1) * B) - start(lengths, permute[p] * B)' is {0}, but must not be negative",
+    /* 15 */ "permute_2D_sparse_data: a segment of {0} starts at {1}, but values has {2} rows",
+    /* 16 */ "permute_2D_sparse_data: the sum of the chosen lengths overflows 64 bits",
+    /* 17 */ "permute_2D_sparse_data: the sum of the chosen lengths is {0}, but permuted_lengths_sum is {1}",
+    nullptr,
 };
 
 static void run(jf::Call& call, jf::Device& device) {
@@ -159,48 +165,49 @@ static void run(jf::Call& call, jf::Device& device) {
   call.require_dtype("permute", permute, {jf::DType::Int32, jf::DType::Int64});
   call.require_dtype("lengths", lengths, {jf::DType::Int32, jf::DType::Int64});
   const i64 P = permute.numel();
-  if (lengths.dim != 2) call.fail(0, lengths.dim);
+  if (lengths.dim != 2) call.fail(lengths_is_wrong_, lengths.dim);
   const i64 T = lengths.sizes[0];
   const i64 B = lengths.sizes[1];
-  if (values.dim < 1) call.fail(1, values.dim);
+  if (values.dim < 1) call.fail(values_too_low_, values.dim);
   const i64 N = values.sizes[0];
-  if (weights.present) {
-    if (weights.dim < 1) call.fail(2, weights.dim);
+  {
+    if (weights.present) {
+      if (weights.dim < 1) call.fail(weights_too_low_, weights.dim);
+    }
   }
-  if (weights.present) {
-    if (weights.sizes[0] != N) call.fail(3, weights.sizes[0], N);
+  {
+    if (weights.present) {
+      if (weights.sizes[0] != N) call.fail(weights_is_wrong_, weights.sizes[0], N);
+    }
   }
   const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, T * B + 1);
+
   // lengths holds lengths within N
-  jf::dispatch(jf::among<int32_t, int64_t>(lengths), [&](auto axis1_) {
-    const Step1_scan<decltype(axis1_)> step{lengths, N};
-    jf::scan(device, step, T * B, lengths_starts_);
-  });
-
+  steps::op_permute_1D_sparse_data_1_scan(device, /* first message */ 5, lengths, N, T * B, lengths_starts_);
   const jf::Tensor new_lengths = call.allocate(lengths.dtype, {P, B});
-  // step 1, row_gather
-  jf::dispatch(jf::among<int32_t, int64_t>(permute), [&](auto axis1_) {
-    const Step2_row_gather<decltype(axis1_)> step{permute, T};
-    jf::row_gather(device, step, jf::as_list(new_lengths), jf::as_list(lengths));
-  });
 
-  if (permuted_lengths_sum.present) {
-    if (permuted_lengths_sum.value < 0) call.fail(8, permuted_lengths_sum.value);
+  // step 1, row_gather
+  steps::op_permute_2D_sparse_data_2_row_gather(device, /* first message */ 8, permute, T, jf::as_list(new_lengths), jf::as_list(lengths));
+  {
+    if (permuted_lengths_sum.present) {
+      if (permuted_lengths_sum.value < 0) call.fail(permuted_lengths_sum_too_low_, permuted_lengths_sum.value);
+    }
   }
+
   // step 2, segment_copy
-  jf::Segments segments3_;
-  jf::dispatch(jf::among<int32_t, int64_t>(permute), [&](auto axis1_) {
-    const Step3_segment_copy<decltype(axis1_)> step{lengths_starts_, permute, T, B, N, permuted_lengths_sum};
-    segments3_ = jf::measure_segments(device, step, P, N);
-  });
-  const i64 M = permuted_lengths_sum.present ? permuted_lengths_sum.value : jf::wait_for_total(device, segments3_);
+  jf::Segments runs_{};
+  runs_ = steps::op_permute_2D_sparse_data_3_segments(device, /* first message */ 9, lengths_starts_, permute, T, B, N, permuted_lengths_sum, P, N);
+  const i64 M = permuted_lengths_sum.present ? permuted_lengths_sum.value : jf::wait_for_total(device, runs_);
   const jf::Tensor new_values = call.allocate(values.dtype, {M, values.sizes_from(1)});
   const jf::Tensor new_weights = weights.present ? call.allocate(weights.dtype, {M, weights.sizes_from(1)}) : jf::Tensor{};
-  jf::copy_segments(device, segments3_, {jf::move_rows(new_values, M, values), jf::move_rows(new_weights, M, weights)});
+
+  // step 2, segment_copy
+  jf::copy_segments(device, runs_, {jf::move_rows(new_values, M, values), jf::move_rows(new_weights, M, weights)});
 
   call.give(new_lengths);
   call.give(new_values);
   call.give(new_weights);
 }
 
-}  // namespace jagforge_ops::op_permute_2D_sparse_data
+}  // namespace op_permute_2D_sparse_data
+}  // namespace jagforge_ops

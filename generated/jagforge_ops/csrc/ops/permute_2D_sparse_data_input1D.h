@@ -2,10 +2,162 @@
 // The op for any device: a file in cpu/ or cuda/ includes that device's patterns, then this.
 #pragma once
 
-namespace jagforge_ops::op_permute_2D_sparse_data_input1D {
+#include "include/ragged.h"
+
+namespace jagforge_ops {
 
 using jf::i64;
 using jf::u64;
+
+namespace steps {
+
+void op_permute_1D_sparse_data_1_scan(jf::Device& device, int first_message_, const jf::Tensor& lengths, i64 N, i64 count_, const jf::Tensor& starts_);
+
+// step 1, segment_copy
+template <class permute_t_>
+struct op_permute_2D_sparse_data_input1D_2_segments_step {
+  int first_message_;
+  jf::Array<permute_t_> permute;
+  i64 stride;
+  i64 S;
+  i64 P;
+
+  enum { permute_out_of_range_, permute_overflows_, permute_is_wrong_, total_is_wrong_, total_is_wrong2_ };
+  using Modes = jf::Modes<0>;
+  struct Values {
+    i64 from;
+    i64 length;
+  };
+  struct Lifted {
+    i64 S_if_;
+  };
+
+  JF_INLINE Lifted lift(i64) const {
+    Lifted result;
+    result.S_if_ = stride > 0 ? jf::div<i64>(S, stride) : 2147483647;
+    return result;
+  }
+
+  template <class Lane>
+  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
+    const i64 permute_at_ = permute[p];
+    if (!jf::below(permute_at_, lifted.S_if_)) return lane.fail(first_message_ + permute_out_of_range_, p, permute_at_, lifted.S_if_);
+    if (jf::mul_overflows<i64>(permute_at_, stride)) return lane.fail(first_message_ + permute_overflows_, permute_at_, stride);
+    if (!(permute_at_ * stride >= 0 && permute_at_ * stride <= S - stride)) return lane.fail(first_message_ + permute_is_wrong_, stride, permute_at_ * stride, S);
+    result.from = permute_at_ * stride;
+    result.length = stride;
+    return true;
+  }
+
+  template <class Lane>
+  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
+    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
+    if (total_ != P * stride) return lane.fail(first_message_ + total_is_wrong2_, total_, P * stride);
+    return true;
+  }
+
+  JF_INLINE void store(i64, const Values&) const {}
+};
+
+jf::Segments op_permute_2D_sparse_data_input1D_2_segments(jf::Device& device, int first_message_, const jf::Tensor& permute, i64 stride, i64 S, i64 P, i64 count_, i64 reach_) {
+  jf::Segments found_{};
+  jf::dispatch(jf::among<int32_t, int64_t>(permute), [&](auto axis1_) {
+    const op_permute_2D_sparse_data_input1D_2_segments_step<decltype(axis1_)> step{first_message_, permute, stride, S, P};
+    found_ = jf::measure_segments(device, step, count_, reach_);
+  });
+  return found_;
+}
+
+// step 2, segment_copy
+template <class permute_t_>
+struct op_permute_2D_sparse_data_input1D_4_segments_step {
+  int first_message_;
+  jf::Array<int64_t> lengths_starts_;
+  jf::Array<permute_t_> permute;
+  i64 stride;
+  i64 S;
+  i64 N;
+  jf::Maybe<i64> permuted_lengths_sum;
+
+  enum { permute_out_of_range_, permute_overflows_, permute_out_of_range2_, permute_overflows2_, permute_out_of_range3_, lengths_starts_too_low_, lengths_starts_is_wrong_, total_is_wrong_, permuted_lengths_sum_is_wrong_ };
+  using Modes = jf::Modes<0>;
+  struct Values {
+    i64 from;
+    i64 length;
+  };
+  struct Lifted {
+    i64 S_if_;
+  };
+
+  JF_INLINE Lifted lift(i64) const {
+    Lifted result;
+    result.S_if_ = stride > 0 ? jf::div<i64>(S, stride) : 2147483647;
+    return result;
+  }
+
+  template <class Lane>
+  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
+    const i64 permute_at_ = permute[p];
+    if (!jf::below(permute_at_, lifted.S_if_)) return lane.fail(first_message_ + permute_out_of_range_, p, permute_at_, lifted.S_if_);
+    if (jf::mul_overflows<i64>(permute_at_, stride)) return lane.fail(first_message_ + permute_overflows_, permute_at_, stride);
+    if (!jf::below(permute_at_ * stride, S + 1)) return lane.fail(first_message_ + permute_out_of_range2_, permute_at_ * stride, S);
+    const i64 lengths_starts_at_ = lengths_starts_[permute_at_ * stride];
+    bool holds_ = lengths_starts_at_ >= 0;
+    if (holds_) {
+      if (jf::mul_overflows<i64>(permute_at_ + 1, stride)) return lane.fail(first_message_ + permute_overflows2_, permute_at_ + 1, stride);
+      if (!jf::below((permute_at_ + 1) * stride, S + 1)) return lane.fail(first_message_ + permute_out_of_range3_, (permute_at_ + 1) * stride, S);
+      if (lengths_starts_[(permute_at_ + 1) * stride] - lengths_starts_at_ < 0) return lane.fail(first_message_ + lengths_starts_too_low_, lengths_starts_[(permute_at_ + 1) * stride] - lengths_starts_at_);
+      holds_ = lengths_starts_at_ <= N - (lengths_starts_[(permute_at_ + 1) * stride] - lengths_starts_at_);
+    }
+    if (!holds_) {
+      if (jf::mul_overflows<i64>(permute_at_ + 1, stride)) return lane.fail(first_message_ + permute_overflows2_, permute_at_ + 1, stride);
+      if (!jf::below((permute_at_ + 1) * stride, S + 1)) return lane.fail(first_message_ + permute_out_of_range3_, (permute_at_ + 1) * stride, S);
+      if (lengths_starts_[(permute_at_ + 1) * stride] - lengths_starts_at_ < 0) return lane.fail(first_message_ + lengths_starts_too_low_, lengths_starts_[(permute_at_ + 1) * stride] - lengths_starts_at_);
+      return lane.fail(first_message_ + lengths_starts_is_wrong_, lengths_starts_[(permute_at_ + 1) * stride] - lengths_starts_at_, lengths_starts_at_, N);
+    }
+    if (jf::mul_overflows<i64>(permute_at_ + 1, stride)) return lane.fail(first_message_ + permute_overflows2_, permute_at_ + 1, stride);
+    if (!jf::below((permute_at_ + 1) * stride, S + 1)) return lane.fail(first_message_ + permute_out_of_range3_, (permute_at_ + 1) * stride, S);
+    if (lengths_starts_[(permute_at_ + 1) * stride] - lengths_starts_at_ < 0) return lane.fail(first_message_ + lengths_starts_too_low_, lengths_starts_[(permute_at_ + 1) * stride] - lengths_starts_at_);
+    result.from = lengths_starts_at_;
+    result.length = lengths_starts_[(permute_at_ + 1) * stride] - lengths_starts_at_;
+    return true;
+  }
+
+  template <class Lane>
+  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
+    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
+    if (!(!permuted_lengths_sum.present || total_ == permuted_lengths_sum.value)) return lane.fail(first_message_ + permuted_lengths_sum_is_wrong_, total_, permuted_lengths_sum.value);
+    return true;
+  }
+
+  JF_INLINE void store(i64, const Values&) const {}
+};
+
+jf::Segments op_permute_2D_sparse_data_input1D_4_segments(jf::Device& device, int first_message_, const jf::Tensor& lengths_starts_, const jf::Tensor& permute, i64 stride, i64 S, i64 N, const jf::Maybe<i64>& permuted_lengths_sum, i64 count_, i64 reach_) {
+  jf::Segments found_{};
+  jf::dispatch(jf::among<int32_t, int64_t>(permute), [&](auto axis1_) {
+    const op_permute_2D_sparse_data_input1D_4_segments_step<decltype(axis1_)> step{first_message_, lengths_starts_, permute, stride, S, N, permuted_lengths_sum};
+    found_ = jf::measure_segments(device, step, count_, reach_);
+  });
+  return found_;
+}
+
+}  // namespace steps
+
+namespace op_permute_2D_sparse_data_input1D {
+
+// The host's failures come first among the messages, and then those of each step.
+enum Failure_ {
+  stride_too_low_,
+  values_too_low_,
+  weights_too_low_,
+  weights_is_wrong_,
+  stride_is_wrong_,
+  S_is_wrong_,
+  stride_is_wrong2_,
+  P_overflows_,
+  permuted_lengths_sum_too_low_,
+};
 
 static const char* const messages[] = {
     /* 0 */ "permute_2D_sparse_data_input1D: stride is {0}, but must be at least 0",
@@ -15,164 +167,26 @@ static const char* const messages[] = {
     /* 4 */ "permute_2D_sparse_data_input1D: 'S % stride' divides by zero",
     /* 5 */ "permute_2D_sparse_data_input1D: lengths has {0} entries, which is not a multiple of stride ({1})",
     /* 6 */ "permute_2D_sparse_data_input1D: 'S // stride' divides by zero",
-    /* 7 */ "permute_2D_sparse_data_input1D: lengths[{0}] is {1}, but must not be negative",
-    /* 8 */ "permute_2D_sparse_data_input1D: the sum of lengths overflows 64 bits",
-    /* 9 */ "permute_2D_sparse_data_input1D: the sum of lengths is {0}, but the length of values is only {1}",
-    /* 10 */ "permute_2D_sparse_data_input1D: 'P * stride' overflows 64 bits, for {0} and {1}",
-    /* 11 */ "permute_2D_sparse_data_input1D: permute[{0}] is {1}, but T is {2}",
-    /* 12 */ "permute_2D_sparse_data_input1D: 'permute[p] * B' overflows 64 bits, for {0} and {1}",
-    /* 13 */ "permute_2D_sparse_data_input1D: a segment of {0} starts at {1}, but lengths has {2} segments",
-    /* 14 */ "permute_2D_sparse_data_input1D: the sum of the chosen lengths overflows 64 bits",
-    /* 15 */ "permute_2D_sparse_data_input1D: the sum of the chosen lengths is {0}, but the room in new_lengths is {1}",
-    /* 16 */ "permute_2D_sparse_data_input1D: permuted_lengths_sum is {0}, but must not be negative",
-    /* 17 */ "permute_2D_sparse_data_input1D: 'permute[p] * B' is {0}, but lengths has {1} segments",
-    /* 18 */ "permute_2D_sparse_data_input1D: '(permute[p] + 1) * B' overflows 64 bits, for {0} and {1}",
-    /* 19 */ "permute_2D_sparse_data_input1D: '(permute[p] + 1) * B' is {0}, but lengths has {1} segments",
-    /* 20 */ "permute_2D_sparse_data_input1D: 'start(lengths, (permute[p] + 1) * B) - start(lengths, permute[p] * B)' is {0}, but must not be negative",
-    /* 21 */ "permute_2D_sparse_data_input1D: a segment of {0} starts at {1}, but values has {2} rows",
-    /* 22 */ "permute_2D_sparse_data_input1D: the sum of the chosen lengths is {0}, but permuted_lengths_sum is {1}",
+    /* 7 */ "permute_2D_sparse_data_input1D: 'P * stride' overflows 64 bits, for {0} and {1}",
+    /* 8 */ "permute_2D_sparse_data_input1D: permuted_lengths_sum is {0}, but must not be negative",
+    /* 9 */ "permute_2D_sparse_data_input1D: lengths[{0}] is {1}, but must not be negative",
+    /* 10 */ "permute_2D_sparse_data_input1D: the sum of lengths overflows 64 bits",
+    /* 11 */ "permute_2D_sparse_data_input1D: the sum of lengths is {0}, but the length of values is only {1}",
+    /* 12 */ "permute_2D_sparse_data_input1D: permute[{0}] is {1}, but T is {2}",
+    /* 13 */ "permute_2D_sparse_data_input1D: 'permute[p] * B' overflows 64 bits, for {0} and {1}",
+    /* 14 */ "permute_2D_sparse_data_input1D: a segment of {0} starts at {1}, but lengths has {2} segments",
+    /* 15 */ "permute_2D_sparse_data_input1D: the sum of the chosen lengths overflows 64 bits",
+    /* 16 */ "permute_2D_sparse_data_input1D: the sum of the chosen lengths is {0}, but the room in new_lengths is {1}",
+    /* 17 */ "permute_2D_sparse_data_input1D: permute[{0}] is {1}, but T is {2}",
+    /* 18 */ "permute_2D_sparse_data_input1D: 'permute[p] * B' overflows 64 bits, for {0} and {1}",
+    /* 19 */ "permute_2D_sparse_data_input1D: 'permute[p] * B' is {0}, but lengths has {1} segments",
+    /* 20 */ "permute_2D_sparse_data_input1D: '(permute[p] + 1) * B' overflows 64 bits, for {0} and {1}",
+    /* 21 */ "permute_2D_sparse_data_input1D: '(permute[p] + 1) * B' is {0}, but lengths has {1} segments",
+    /* 22 */ "permute_2D_sparse_data_input1D: 'start(lengths, (permute[p] + 1) * B) - start(lengths, permute[p] * B)' is {0}, but must not be negative",
+    /* 23 */ "permute_2D_sparse_data_input1D: a segment of {0} starts at {1}, but values has {2} rows",
+    /* 24 */ "permute_2D_sparse_data_input1D: the sum of the chosen lengths overflows 64 bits",
+    /* 25 */ "permute_2D_sparse_data_input1D: the sum of the chosen lengths is {0}, but permuted_lengths_sum is {1}",
     nullptr,
-};
-
-// lengths holds lengths within N
-template <class lengths_t_>
-struct Step1_scan {
-  jf::Array<lengths_t_> lengths;
-  i64 N;
-
-  using Modes = jf::Modes<0>;
-  struct Values {
-    i64 length;
-  };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
-    const i64 lengths_at_ = lengths[entry_];
-    if (lengths_at_ < 0) return lane.fail(7, entry_, lengths_at_);
-    result.length = lengths_at_;
-    return true;
-  }
-
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(8);
-    if (total_ > N) return lane.fail(9, total_, N);
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
-// step 1, segment_copy
-template <class permute_t_>
-struct Step2_segment_copy {
-  jf::Array<permute_t_> permute;
-  i64 stride;
-  i64 S;
-  i64 P;
-
-  using Modes = jf::Modes<0>;
-  struct Values {
-    i64 from;
-    i64 length;
-  };
-  struct Lifted {
-    i64 S_if_;
-  };
-
-  JF_INLINE Lifted lift(i64 group_) const {
-    Lifted result;
-    result.S_if_ = stride > 0 ? jf::div<i64>(S, stride) : 2147483647;
-    return result;
-  }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
-    const i64 permute_at_ = permute[p];
-    if (!jf::below(permute_at_, lifted.S_if_)) return lane.fail(11, p, permute_at_, lifted.S_if_);
-    if (jf::mul_overflows<i64>(permute_at_, stride)) return lane.fail(12, permute_at_, stride);
-    if (!(permute_at_ * stride >= 0 && permute_at_ * stride <= S - stride)) return lane.fail(13, stride, permute_at_ * stride, S);
-    result.from = permute_at_ * stride;
-    result.length = stride;
-    return true;
-  }
-
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(14);
-    if (total_ != P * stride) return lane.fail(15, total_, P * stride);
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
-// step 2, segment_copy
-template <class permute_t_>
-struct Step3_segment_copy {
-  jf::Array<int64_t> lengths_starts_;
-  jf::Array<permute_t_> permute;
-  i64 stride;
-  i64 S;
-  i64 N;
-  jf::Maybe<i64> permuted_lengths_sum;
-
-  using Modes = jf::Modes<0>;
-  struct Values {
-    i64 from;
-    i64 length;
-  };
-  struct Lifted {
-    i64 S_if_;
-  };
-
-  JF_INLINE Lifted lift(i64 group_) const {
-    Lifted result;
-    result.S_if_ = stride > 0 ? jf::div<i64>(S, stride) : 2147483647;
-    return result;
-  }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
-    const i64 permute_at_ = permute[p];
-    if (!jf::below(permute_at_, lifted.S_if_)) return lane.fail(11, p, permute_at_, lifted.S_if_);
-    if (jf::mul_overflows<i64>(permute_at_, stride)) return lane.fail(12, permute_at_, stride);
-    if (!jf::below(permute_at_ * stride, S + 1)) return lane.fail(17, permute_at_ * stride, S);
-    const i64 lengths_starts_at_ = lengths_starts_[permute_at_ * stride];
-    bool holds_ = lengths_starts_at_ >= 0;
-    if (holds_) {
-      if (jf::mul_overflows<i64>(permute_at_ + 1, stride)) return lane.fail(18, permute_at_ + 1, stride);
-      if (!jf::below((permute_at_ + 1) * stride, S + 1)) return lane.fail(19, (permute_at_ + 1) * stride, S);
-      const i64 lengths_starts_sub_ = lengths_starts_[(permute_at_ + 1) * stride] - lengths_starts_at_;
-      if (lengths_starts_sub_ < 0) return lane.fail(20, lengths_starts_sub_);
-      holds_ = lengths_starts_at_ <= N - lengths_starts_sub_;
-    }
-    if (!holds_) {
-      if (jf::mul_overflows<i64>(permute_at_ + 1, stride)) return lane.fail(18, permute_at_ + 1, stride);
-      if (!jf::below((permute_at_ + 1) * stride, S + 1)) return lane.fail(19, (permute_at_ + 1) * stride, S);
-      const i64 lengths_starts_sub_2_ = lengths_starts_[(permute_at_ + 1) * stride] - lengths_starts_at_;
-      if (lengths_starts_sub_2_ < 0) return lane.fail(20, lengths_starts_sub_2_);
-      return lane.fail(21, lengths_starts_sub_2_, lengths_starts_at_, N);
-    }
-    if (jf::mul_overflows<i64>(permute_at_ + 1, stride)) return lane.fail(18, permute_at_ + 1, stride);
-    if (!jf::below((permute_at_ + 1) * stride, S + 1)) return lane.fail(19, (permute_at_ + 1) * stride, S);
-    const i64 lengths_starts_sub_3_ = lengths_starts_[(permute_at_ + 1) * stride] - lengths_starts_at_;
-    if (lengths_starts_sub_3_ < 0) return lane.fail(20, lengths_starts_sub_3_);
-    result.from = lengths_starts_at_;
-    result.length = lengths_starts_sub_3_;
-    return true;
-  }
-
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(14);
-    if (!(!permuted_lengths_sum.present || total_ == permuted_lengths_sum.value)) return lane.fail(22, total_, permuted_lengths_sum.value);
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
 };
 
 static void run(jf::Call& call, jf::Device& device) {
@@ -185,70 +199,73 @@ static void run(jf::Call& call, jf::Device& device) {
 
   call.require_dtype("permute", permute, {jf::DType::Int32, jf::DType::Int64});
   call.require_dtype("lengths", lengths, {jf::DType::Int32, jf::DType::Int64});
-  if (stride < 0) call.fail(0, stride);
+  if (stride < 0) call.fail(stride_too_low_, stride);
   const i64 P = permute.numel();
   const i64 S = lengths.numel();
-  if (values.dim < 1) call.fail(1, values.dim);
+  if (values.dim < 1) call.fail(values_too_low_, values.dim);
   const i64 N = values.sizes[0];
-  if (weights.present) {
-    if (weights.dim < 1) call.fail(2, weights.dim);
+  {
+    if (weights.present) {
+      if (weights.dim < 1) call.fail(weights_too_low_, weights.dim);
+    }
   }
-  if (weights.present) {
-    if (weights.sizes[0] != N) call.fail(3, weights.sizes[0], N);
+  {
+    if (weights.present) {
+      if (weights.sizes[0] != N) call.fail(weights_is_wrong_, weights.sizes[0], N);
+    }
   }
   {
     bool chosen_ = bool{};
     if (stride > 0) {
-      if (stride == 0) call.fail(4);
+      if (stride == 0) call.fail(stride_is_wrong_);
       chosen_ = jf::mod<i64>(S, stride) == 0;
     } else {
       chosen_ = S == 0;
     }
-    if (!chosen_) call.fail(5, S, stride);
+    if (!chosen_) call.fail(S_is_wrong_, S, stride);
   }
   {
     i64 chosen_ = i64{};
     if (stride > 0) {
-      if (stride == 0) call.fail(6);
+      if (stride == 0) call.fail(stride_is_wrong2_);
       chosen_ = jf::div<i64>(S, stride);
     } else {
       chosen_ = 2147483647;
     }
   }
   const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, S + 1);
+
   // lengths holds lengths within N
-  jf::dispatch(jf::among<int32_t, int64_t>(lengths), [&](auto axis1_) {
-    const Step1_scan<decltype(axis1_)> step{lengths, N};
-    jf::scan(device, step, S, lengths_starts_);
-  });
+  steps::op_permute_1D_sparse_data_1_scan(device, /* first message */ 9, lengths, N, S, lengths_starts_);
+  if (jf::mul_overflows<i64>(P, stride)) call.fail(P_overflows_, P, stride);
 
-  if (jf::mul_overflows<i64>(P, stride)) call.fail(10, P, stride);
-  const jf::Tensor new_lengths = call.allocate(lengths.dtype, {P * stride});
   // step 1, segment_copy
-  jf::Segments segments2_;
-  jf::dispatch(jf::among<int32_t, int64_t>(permute), [&](auto axis1_) {
-    const Step2_segment_copy<decltype(axis1_)> step{permute, stride, S, P};
-    segments2_ = jf::measure_segments(device, step, P, S);
-  });
-  jf::copy_segments(device, segments2_, {jf::move_rows(new_lengths, P * stride, lengths)});
+  jf::Segments runs_{};
+  runs_ = steps::op_permute_2D_sparse_data_input1D_2_segments(device, /* first message */ 12, permute, stride, S, P, P, S);
+  const jf::Tensor new_lengths = call.allocate(lengths.dtype, {P * stride});
 
-  if (permuted_lengths_sum.present) {
-    if (permuted_lengths_sum.value < 0) call.fail(16, permuted_lengths_sum.value);
+  // step 1, segment_copy
+  jf::copy_segments(device, runs_, {jf::move_rows(new_lengths, P * stride, lengths)});
+  {
+    if (permuted_lengths_sum.present) {
+      if (permuted_lengths_sum.value < 0) call.fail(permuted_lengths_sum_too_low_, permuted_lengths_sum.value);
+    }
   }
+
   // step 2, segment_copy
-  jf::Segments segments3_;
-  jf::dispatch(jf::among<int32_t, int64_t>(permute), [&](auto axis1_) {
-    const Step3_segment_copy<decltype(axis1_)> step{lengths_starts_, permute, stride, S, N, permuted_lengths_sum};
-    segments3_ = jf::measure_segments(device, step, P, N);
-  });
-  const i64 M = permuted_lengths_sum.present ? permuted_lengths_sum.value : jf::wait_for_total(device, segments3_);
+  jf::Segments runs2_{};
+  runs2_ = steps::op_permute_2D_sparse_data_input1D_4_segments(device, /* first message */ 17, lengths_starts_, permute, stride, S, N, permuted_lengths_sum, P, N);
+  const i64 M = permuted_lengths_sum.present ? permuted_lengths_sum.value : jf::wait_for_total(device, runs2_);
   const jf::Tensor new_values = call.allocate(values.dtype, {M, values.sizes_from(1)});
   const jf::Tensor new_weights = weights.present ? call.allocate(weights.dtype, {M, weights.sizes_from(1)}) : jf::Tensor{};
-  jf::copy_segments(device, segments3_, {jf::move_rows(new_values, M, values), jf::move_rows(new_weights, M, weights)});
+
+  // step 2, segment_copy
+  jf::copy_segments(device, runs2_, {jf::move_rows(new_values, M, values), jf::move_rows(new_weights, M, weights)});
 
   call.give(new_lengths);
   call.give(new_values);
   call.give(new_weights);
 }
 
-}  // namespace jagforge_ops::op_permute_2D_sparse_data_input1D
+}  // namespace op_permute_2D_sparse_data_input1D
+}  // namespace jagforge_ops

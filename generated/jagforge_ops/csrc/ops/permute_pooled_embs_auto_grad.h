@@ -2,47 +2,21 @@
 // The op for any device: a file in cpu/ or cuda/ includes that device's patterns, then this.
 #pragma once
 
-namespace jagforge_ops::op_permute_pooled_embs_auto_grad {
+#include "include/ragged.h"
+
+namespace jagforge_ops {
 
 using jf::i64;
 using jf::u64;
 
-static const char* const messages[] = {
-    /* 0 */ "permute_pooled_embs_auto_grad: pooled_embs has {0} dimensions, but must have at least 1",
-    /* 1 */ "permute_pooled_embs_auto_grad: the product of sizes overflows 64 bits",
-    /* 2 */ "permute_pooled_embs_auto_grad: 'T + 1' overflows 64 bits, for {0} and {1}",
-    /* 3 */ "permute_pooled_embs_auto_grad: offset_dim_list has {0} entries, but must have {1}, which is T + 1",
-    /* 4 */ "permute_pooled_embs_auto_grad: inv_offset_dim_list has {0} entries, but must have {1}, which is T + 1",
-    /* 5 */ "permute_pooled_embs_auto_grad: inv_permute_list has {0} entries, but must have {1}, as permute_list has",
-    /* 6 */ "permute_pooled_embs_auto_grad: pooled_embs has 1 dimension, but must have at least 2",
-    /* 7 */ "permute_pooled_embs_auto_grad: offset_dim_list[{0}] is {1}, but must be 0",
-    /* 8 */ "permute_pooled_embs_auto_grad: offset_dim_list[{0}] is {1}, below the {2} before it",
-    /* 9 */ "permute_pooled_embs_auto_grad: inv_offset_dim_list[{0}] is {1}, but must be 0",
-    /* 10 */ "permute_pooled_embs_auto_grad: inv_offset_dim_list[{0}] is {1}, below the {2} before it",
-    /* 11 */ "permute_pooled_embs_auto_grad: 'product(sizes)' overflows 64 bits",
-    /* 12 */ "permute_pooled_embs_auto_grad: 'product(sizes[:1])' overflows 64 bits",
-    /* 13 */ "permute_pooled_embs_auto_grad: offset_dim_list ends at {0}, but pooled_embs has {1} columns",
-    /* 14 */ "permute_pooled_embs_auto_grad: permute_list[{0}] is {1}, but T is {2}",
-    /* 15 */ "permute_pooled_embs_auto_grad: inv_permute_list[{0}] is {1}, but T is {2}",
-    /* 16 */ "permute_pooled_embs_auto_grad: inv_permute_list[{0}] is {1}, but must be {2} to undo permute_list",
-    /* 17 */ "permute_pooled_embs_auto_grad: inv_offset_dim_list gives block {0} {1} columns, but it has {2}",
-    /* 18 */ "permute_pooled_embs_auto_grad: 'product(sizes[1:])' overflows 64 bits",
-    /* 19 */ "permute_pooled_embs_auto_grad: 'first * column' overflows 64 bits, for {0} and {1}",
-    /* 20 */ "permute_pooled_embs_auto_grad: 'width * column' overflows 64 bits, for {0} and {1}",
-    /* 21 */ "permute_pooled_embs_auto_grad: 'D * column' overflows 64 bits, for {0} and {1}",
-    /* 22 */ "permute_pooled_embs_auto_grad: 'the number of iterations' overflows 64 bits, for {0} and {1}",
-    /* 23 */ "permute_pooled_embs_auto_grad: 'the size of permuted' overflows 64 bits, for {0} and {1}",
-    /* 24 */ "permute_pooled_embs_auto_grad: block_size[{0}] is {1}, but must not be negative",
-    /* 25 */ "permute_pooled_embs_auto_grad: a segment of {0} starts at {1}, but pooled_embs has {2} rows",
-    /* 26 */ "permute_pooled_embs_auto_grad: the sum of the chosen lengths overflows 64 bits",
-    /* 27 */ "permute_pooled_embs_auto_grad: the sum of the chosen lengths is {0}, but the room in permuted is {1}",
-    nullptr,
-};
+namespace steps {
 
 // offset_dim_list holds offsets
-struct Step1_map {
+struct op_permute_pooled_embs_auto_grad_1_map_step {
+  int first_message_;
   jf::Array<int32_t, int64_t> offset_dim_list;
 
+  enum { entry_is_wrong_, entry_is_wrong2_ };
   using Modes = jf::Modes<0>;
   struct Values {
   };
@@ -51,18 +25,25 @@ struct Step1_map {
 
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
-    if (!(entry_ != 0 || offset_dim_list[entry_] == 0)) return lane.fail(7, entry_, offset_dim_list[entry_]);
-    if (!(entry_ == 0 || offset_dim_list[entry_] >= offset_dim_list[entry_ - 1])) return lane.fail(8, entry_, offset_dim_list[entry_], offset_dim_list[entry_ - 1]);
+    if (!(entry_ != 0 || offset_dim_list[entry_] == 0)) return lane.fail(first_message_ + entry_is_wrong_, entry_, offset_dim_list[entry_]);
+    if (!(entry_ == 0 || offset_dim_list[entry_] >= offset_dim_list[entry_ - 1])) return lane.fail(first_message_ + entry_is_wrong2_, entry_, offset_dim_list[entry_], offset_dim_list[entry_ - 1]);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
+
+void op_permute_pooled_embs_auto_grad_1_map(jf::Device& device, int first_message_, const jf::Tensor& offset_dim_list, i64 count_) {
+  const op_permute_pooled_embs_auto_grad_1_map_step step{first_message_, offset_dim_list};
+  return jf::map(device, step, count_);
+}
 
 // inv_offset_dim_list holds offsets
-struct Step2_map {
+struct op_permute_pooled_embs_auto_grad_2_map_step {
+  int first_message_;
   jf::Array<int32_t, int64_t> inv_offset_dim_list;
 
+  enum { entry_is_wrong_, entry_is_wrong2_ };
   using Modes = jf::Modes<0>;
   struct Values {
   };
@@ -71,28 +52,35 @@ struct Step2_map {
 
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
-    if (!(entry_ != 0 || inv_offset_dim_list[entry_] == 0)) return lane.fail(9, entry_, inv_offset_dim_list[entry_]);
-    if (!(entry_ == 0 || inv_offset_dim_list[entry_] >= inv_offset_dim_list[entry_ - 1])) return lane.fail(10, entry_, inv_offset_dim_list[entry_], inv_offset_dim_list[entry_ - 1]);
+    if (!(entry_ != 0 || inv_offset_dim_list[entry_] == 0)) return lane.fail(first_message_ + entry_is_wrong_, entry_, inv_offset_dim_list[entry_]);
+    if (!(entry_ == 0 || inv_offset_dim_list[entry_] >= inv_offset_dim_list[entry_ - 1])) return lane.fail(first_message_ + entry_is_wrong2_, entry_, inv_offset_dim_list[entry_], inv_offset_dim_list[entry_ - 1]);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
+
+void op_permute_pooled_embs_auto_grad_2_map(jf::Device& device, int first_message_, const jf::Tensor& inv_offset_dim_list, i64 count_) {
+  const op_permute_pooled_embs_auto_grad_2_map_step step{first_message_, inv_offset_dim_list};
+  return jf::map(device, step, count_);
+}
 
 // step 1, map
 template <class permute_list_t_, class inv_permute_list_t_, class inv_offset_dim_list_t_, class offset_dim_list_t_>
-struct Step3_map {
+struct op_permute_pooled_embs_auto_grad_3_map_step {
+  int first_message_;
   i64 B;
-  jf::Ints sizes;
-  jf::Array<offset_dim_list_t_> offset_dim_list;
-  i64 T;
   jf::Array<inv_permute_list_t_> inv_permute_list;
   jf::Array<permute_list_t_> permute_list;
+  i64 T;
   jf::Array<inv_offset_dim_list_t_> inv_offset_dim_list;
+  jf::Array<offset_dim_list_t_> offset_dim_list;
+  jf::Ints sizes;
   jf::Array<int64_t> block_start;
   jf::Array<int64_t> block_size;
   jf::Array<int64_t> row_size;
 
+  enum { sizes_lt_is_wrong_, sizes_lt2_is_wrong_, empty_is_wrong_, permute_list_out_of_range_, inv_permute_list_out_of_range_, inv_permute_list_is_wrong_, room_is_wrong_, sizes_lt3_is_wrong_, first_overflows_, width_overflows_, D_overflows_ };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 block_start_value_;
@@ -100,18 +88,27 @@ struct Step3_map {
     i64 row_size_value_;
   };
   struct Lifted {
+    i64 sizes_product_;
     bool sizes_lt_;
     i64 offset_dim_list_load_;
-    bool sizes_lt_2_;
-    bool sizes_lt_3_;
+    i64 sizes_product2_;
+    bool sizes_lt2_;
+    i64 sizes_product3_;
+    bool sizes_lt3_;
   };
 
-  JF_INLINE Lifted lift(i64 group_) const {
+  JF_INLINE Lifted lift(i64) const {
     Lifted result;
-    result.sizes_lt_ = jf::product(sizes, 0, INT64_MAX) < INT64_MAX;
+    const i64 sizes_product_ = jf::product(sizes, 0, INT64_MAX);
+    const i64 sizes_product_2_ = jf::product(sizes, 0, 1);
+    const i64 sizes_product_3_ = jf::product(sizes, 1, INT64_MAX);
+    result.sizes_product_ = sizes_product_;
+    result.sizes_lt_ = sizes_product_ < INT64_MAX;
     result.offset_dim_list_load_ = offset_dim_list[T];
-    result.sizes_lt_2_ = jf::product(sizes, 0, 1) < INT64_MAX;
-    result.sizes_lt_3_ = jf::product(sizes, 1, INT64_MAX) < INT64_MAX;
+    result.sizes_product2_ = sizes_product_2_;
+    result.sizes_lt2_ = sizes_product_2_ < INT64_MAX;
+    result.sizes_product3_ = sizes_product_3_;
+    result.sizes_lt3_ = sizes_product_3_ < INT64_MAX;
     return result;
   }
 
@@ -119,44 +116,41 @@ struct Step3_map {
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 t, Values& result) const {
     bool holds_ = B == 0;
     if (!holds_) {
-      if (!lifted.sizes_lt_) return lane.fail(11);
-      holds_ = jf::product(sizes, 0, INT64_MAX) == 0;
+      if (!lifted.sizes_lt_) return lane.fail(first_message_ + sizes_lt_is_wrong_);
+      holds_ = lifted.sizes_product_ == 0;
     }
     bool holds_2_ = holds_;
     if (!holds_2_) {
-      if (!lifted.sizes_lt_2_) return lane.fail(12);
-      const i64 D = jf::product(sizes, 0, 1);
-      holds_2_ = lifted.offset_dim_list_load_ == D;
+      if (!lifted.sizes_lt2_) return lane.fail(first_message_ + sizes_lt2_is_wrong_);
+      holds_2_ = lifted.offset_dim_list_load_ == lifted.sizes_product2_;
     }
     if (!holds_2_) {
-      if (!lifted.sizes_lt_2_) return lane.fail(12);
-      const i64 D_2_ = jf::product(sizes, 0, 1);
-      return lane.fail(13, lifted.offset_dim_list_load_, D_2_);
+      if (!lifted.sizes_lt2_) return lane.fail(first_message_ + sizes_lt2_is_wrong_);
+      return lane.fail(first_message_ + empty_is_wrong_, lifted.offset_dim_list_load_, lifted.sizes_product2_);
     }
     const i64 permute_list_at_ = permute_list[t];
-    if (!jf::below(permute_list_at_, T)) return lane.fail(14, t, permute_list_at_, T);
+    if (!jf::below(permute_list_at_, T)) return lane.fail(first_message_ + permute_list_out_of_range_, t, permute_list_at_, T);
     const i64 inv_permute_list_at_ = inv_permute_list[permute_list_at_];
-    if (!jf::below(inv_permute_list_at_, T)) return lane.fail(15, permute_list_at_, inv_permute_list_at_, T);
-    if (inv_permute_list_at_ != t) return lane.fail(16, permute_list_at_, inv_permute_list_at_, t);
+    if (!jf::below(inv_permute_list_at_, T)) return lane.fail(first_message_ + inv_permute_list_out_of_range_, permute_list_at_, inv_permute_list_at_, T);
+    if (inv_permute_list_at_ != t) return lane.fail(first_message_ + inv_permute_list_is_wrong_, permute_list_at_, inv_permute_list_at_, t);
     const i64 room = inv_offset_dim_list[t + 1] - inv_offset_dim_list[t];
     const i64 first = offset_dim_list[permute_list_at_];
     const i64 width = offset_dim_list[permute_list_at_ + 1] - first;
-    if (room != width) return lane.fail(17, t, room, width);
+    if (room != width) return lane.fail(first_message_ + room_is_wrong_, t, room, width);
     i64 chosen_ = i64{};
     if (holds_) {
       chosen_ = 0;
     } else {
-      if (!lifted.sizes_lt_3_) return lane.fail(18);
-      chosen_ = jf::product(sizes, 1, INT64_MAX);
+      if (!lifted.sizes_lt3_) return lane.fail(first_message_ + sizes_lt3_is_wrong_);
+      chosen_ = lifted.sizes_product3_;
     }
-    if (jf::mul_overflows<i64>(first, chosen_)) return lane.fail(19, first, chosen_);
-    if (jf::mul_overflows<i64>(width, chosen_)) return lane.fail(20, width, chosen_);
-    if (!lifted.sizes_lt_2_) return lane.fail(12);
-    const i64 D_3_ = jf::product(sizes, 0, 1);
-    if (jf::mul_overflows<i64>(D_3_, chosen_)) return lane.fail(21, D_3_, chosen_);
+    if (jf::mul_overflows<i64>(first, chosen_)) return lane.fail(first_message_ + first_overflows_, first, chosen_);
+    if (jf::mul_overflows<i64>(width, chosen_)) return lane.fail(first_message_ + width_overflows_, width, chosen_);
+    if (!lifted.sizes_lt2_) return lane.fail(first_message_ + sizes_lt2_is_wrong_);
+    if (jf::mul_overflows<i64>(lifted.sizes_product2_, chosen_)) return lane.fail(first_message_ + D_overflows_, lifted.sizes_product2_, chosen_);
     result.block_start_value_ = first * chosen_;
     result.block_size_value_ = width * chosen_;
-    result.row_size_value_ = D_3_ * chosen_;
+    result.row_size_value_ = lifted.sizes_product2_ * chosen_;
     return true;
   }
 
@@ -167,15 +161,24 @@ struct Step3_map {
   }
 };
 
+void op_permute_pooled_embs_auto_grad_3_map(jf::Device& device, int first_message_, i64 B, const jf::Tensor& inv_permute_list, const jf::Tensor& permute_list, i64 T, const jf::Tensor& inv_offset_dim_list, const jf::Tensor& offset_dim_list, const jf::Ints& sizes, const jf::Tensor& block_start, const jf::Tensor& block_size, const jf::Tensor& row_size, i64 count_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(permute_list), jf::among<int32_t, int64_t>(inv_permute_list), jf::among<int32_t, int64_t>(inv_offset_dim_list), jf::among<int32_t, int64_t>(offset_dim_list), [&](auto axis1_, auto axis2_, auto axis3_, auto axis4_) {
+    const op_permute_pooled_embs_auto_grad_3_map_step<decltype(axis1_), decltype(axis2_), decltype(axis3_), decltype(axis4_)> step{first_message_, B, inv_permute_list, permute_list, T, inv_offset_dim_list, offset_dim_list, device.share(sizes), block_start, block_size, row_size};
+    jf::map(device, step, count_);
+  });
+}
+
 // step 2, segment_copy
-struct Step4_segment_copy {
-  i64 T;
+struct op_permute_pooled_embs_auto_grad_4_segments_step {
+  int first_message_;
   jf::Array<int64_t> row_size;
   jf::Array<int64_t> block_start;
+  jf::Array<int64_t> block_size;
   i64 B;
   jf::Ints sizes;
-  jf::Array<int64_t> block_size;
+  i64 T;
 
+  enum { block_size_too_low_, b_is_wrong_, total_is_wrong_, total_is_wrong2_ };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 from;
@@ -186,7 +189,7 @@ struct Step4_segment_copy {
     i64 B_mul_;
   };
 
-  JF_INLINE Lifted lift(i64 group_) const {
+  JF_INLINE Lifted lift(i64) const {
     Lifted result;
     result.T_divider_ = jf::Divider(T);
     result.B_mul_ = B * jf::product(sizes, 0, INT64_MAX);
@@ -197,33 +200,86 @@ struct Step4_segment_copy {
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
     const i64 b = lifted.T_divider_.div(iteration_);
     const i64 t = lifted.T_divider_.mod(iteration_);
-    const i64 b_wrapping_ = jf::wrapping_add<i64>(jf::wrapping_mul<i64>(b, row_size[t]), block_start[t]);
-    bool holds_ = b_wrapping_ >= 0;
+    bool holds_ = jf::wrapping_add<i64>(jf::wrapping_mul<i64>(b, row_size[t]), block_start[t]) >= 0;
     if (holds_) {
       const i64 block_size_at_ = block_size[t];
-      if (block_size_at_ < 0) return lane.fail(24, t, block_size_at_);
-      holds_ = b_wrapping_ <= lifted.B_mul_ - block_size_at_;
+      if (block_size_at_ < 0) return lane.fail(first_message_ + block_size_too_low_, t, block_size_at_);
+      holds_ = jf::wrapping_add<i64>(jf::wrapping_mul<i64>(b, row_size[t]), block_start[t]) <= lifted.B_mul_ - block_size_at_;
     }
     if (!holds_) {
       const i64 block_size_at_2_ = block_size[t];
-      if (block_size_at_2_ < 0) return lane.fail(24, t, block_size_at_2_);
-      return lane.fail(25, block_size_at_2_, b_wrapping_, lifted.B_mul_);
+      if (block_size_at_2_ < 0) return lane.fail(first_message_ + block_size_too_low_, t, block_size_at_2_);
+      return lane.fail(first_message_ + b_is_wrong_, block_size_at_2_, jf::wrapping_add<i64>(jf::wrapping_mul<i64>(b, row_size[t]), block_start[t]), lifted.B_mul_);
     }
     const i64 block_size_at_3_ = block_size[t];
-    if (block_size_at_3_ < 0) return lane.fail(24, t, block_size_at_3_);
-    result.from = b_wrapping_;
+    if (block_size_at_3_ < 0) return lane.fail(first_message_ + block_size_too_low_, t, block_size_at_3_);
+    result.from = jf::wrapping_add<i64>(jf::wrapping_mul<i64>(b, row_size[t]), block_start[t]);
     result.length = block_size_at_3_;
     return true;
   }
 
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(26);
-    if (total_ != B * jf::product(sizes, 0, INT64_MAX)) return lane.fail(27, total_, B * jf::product(sizes, 0, INT64_MAX));
+    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
+    if (total_ != B * jf::product(sizes, 0, INT64_MAX)) return lane.fail(first_message_ + total_is_wrong2_, total_, B * jf::product(sizes, 0, INT64_MAX));
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
+};
+
+jf::Segments op_permute_pooled_embs_auto_grad_4_segments(jf::Device& device, int first_message_, const jf::Tensor& row_size, const jf::Tensor& block_start, const jf::Tensor& block_size, i64 B, const jf::Ints& sizes, i64 T, i64 count_, i64 reach_) {
+  const op_permute_pooled_embs_auto_grad_4_segments_step step{first_message_, row_size, block_start, block_size, B, device.share(sizes), T};
+  return jf::measure_segments(device, step, count_, reach_);
+}
+
+}  // namespace steps
+
+namespace op_permute_pooled_embs_auto_grad {
+
+// The host's failures come first among the messages, and then those of each step.
+enum Failure_ {
+  pooled_embs_too_low_,
+  sizes_is_wrong_,
+  T_overflows_,
+  offset_dim_list_is_wrong_,
+  inv_offset_dim_list_is_wrong_,
+  inv_permute_list_is_wrong_,
+  sizes_is_wrong2_,
+  B_overflows_,
+  B_overflows2_,
+};
+
+static const char* const messages[] = {
+    /* 0 */ "permute_pooled_embs_auto_grad: pooled_embs has {0} dimensions, but must have at least 1",
+    /* 1 */ "permute_pooled_embs_auto_grad: the product of sizes overflows 64 bits",
+    /* 2 */ "permute_pooled_embs_auto_grad: 'T + 1' overflows 64 bits, for {0} and {1}",
+    /* 3 */ "permute_pooled_embs_auto_grad: offset_dim_list has {0} entries, but must have {1}, which is T + 1",
+    /* 4 */ "permute_pooled_embs_auto_grad: inv_offset_dim_list has {0} entries, but must have {1}, which is T + 1",
+    /* 5 */ "permute_pooled_embs_auto_grad: inv_permute_list has {0} entries, but must have {1}, as permute_list has",
+    /* 6 */ "permute_pooled_embs_auto_grad: pooled_embs has 1 dimension, but must have at least 2",
+    /* 7 */ "permute_pooled_embs_auto_grad: 'the number of iterations' overflows 64 bits, for {0} and {1}",
+    /* 8 */ "permute_pooled_embs_auto_grad: 'the size of permuted' overflows 64 bits, for {0} and {1}",
+    /* 9 */ "permute_pooled_embs_auto_grad: offset_dim_list[{0}] is {1}, but must be 0",
+    /* 10 */ "permute_pooled_embs_auto_grad: offset_dim_list[{0}] is {1}, below the {2} before it",
+    /* 11 */ "permute_pooled_embs_auto_grad: inv_offset_dim_list[{0}] is {1}, but must be 0",
+    /* 12 */ "permute_pooled_embs_auto_grad: inv_offset_dim_list[{0}] is {1}, below the {2} before it",
+    /* 13 */ "permute_pooled_embs_auto_grad: 'product(sizes)' overflows 64 bits",
+    /* 14 */ "permute_pooled_embs_auto_grad: 'product(sizes[:1])' overflows 64 bits",
+    /* 15 */ "permute_pooled_embs_auto_grad: offset_dim_list ends at {0}, but pooled_embs has {1} columns",
+    /* 16 */ "permute_pooled_embs_auto_grad: permute_list[{0}] is {1}, but T is {2}",
+    /* 17 */ "permute_pooled_embs_auto_grad: inv_permute_list[{0}] is {1}, but T is {2}",
+    /* 18 */ "permute_pooled_embs_auto_grad: inv_permute_list[{0}] is {1}, but must be {2} to undo permute_list",
+    /* 19 */ "permute_pooled_embs_auto_grad: inv_offset_dim_list gives block {0} {1} columns, but it has {2}",
+    /* 20 */ "permute_pooled_embs_auto_grad: 'product(sizes[1:])' overflows 64 bits",
+    /* 21 */ "permute_pooled_embs_auto_grad: 'first * column' overflows 64 bits, for {0} and {1}",
+    /* 22 */ "permute_pooled_embs_auto_grad: 'width * column' overflows 64 bits, for {0} and {1}",
+    /* 23 */ "permute_pooled_embs_auto_grad: 'D * column' overflows 64 bits, for {0} and {1}",
+    /* 24 */ "permute_pooled_embs_auto_grad: block_size[{0}] is {1}, but must not be negative",
+    /* 25 */ "permute_pooled_embs_auto_grad: a segment of {0} starts at {1}, but pooled_embs has {2} rows",
+    /* 26 */ "permute_pooled_embs_auto_grad: the sum of the chosen lengths overflows 64 bits",
+    /* 27 */ "permute_pooled_embs_auto_grad: the sum of the chosen lengths is {0}, but the room in permuted is {1}",
+    nullptr,
 };
 
 static void run(jf::Call& call, jf::Device& device) {
@@ -237,49 +293,47 @@ static void run(jf::Call& call, jf::Device& device) {
   call.require_dtype("permute_list", permute_list, {jf::DType::Int32, jf::DType::Int64});
   call.require_dtype("inv_offset_dim_list", inv_offset_dim_list, {jf::DType::Int32, jf::DType::Int64});
   call.require_dtype("inv_permute_list", inv_permute_list, {jf::DType::Int32, jf::DType::Int64});
-  if (pooled_embs.dim < 1) call.fail(0, pooled_embs.dim);
+  if (pooled_embs.dim < 1) call.fail(pooled_embs_too_low_, pooled_embs.dim);
   const jf::Ints sizes = call.list_of_ints(pooled_embs.dim - 1, [&](i64 entry_) { return pooled_embs.sizes[entry_ + 1]; });
   const i64 B = pooled_embs.sizes[0];
   const i64 T = permute_list.numel();
-  if (jf::product(sizes, 0, INT64_MAX) >= INT64_MAX) call.fail(1);
-  if (jf::add_overflows<i64>(T, 1)) call.fail(2, T, 1);
-  if (offset_dim_list.numel() != T + 1) call.fail(3, offset_dim_list.numel(), T + 1);
-  if (inv_offset_dim_list.numel() != T + 1) call.fail(4, inv_offset_dim_list.numel(), T + 1);
-  if (inv_permute_list.numel() != T) call.fail(5, inv_permute_list.numel(), T);
-  if (!(sizes.size > 0 || B == 0)) call.fail(6);
-  // offset_dim_list holds offsets
   {
-    const Step1_map step{offset_dim_list};
-    jf::map(device, step, T + 1);
+    const i64 sizes_product_ = jf::product(sizes, 0, INT64_MAX);
+    if (sizes_product_ >= INT64_MAX) call.fail(sizes_is_wrong_);
   }
+  if (jf::add_overflows<i64>(T, 1)) call.fail(T_overflows_, T, 1);
+  if (offset_dim_list.numel() != T + 1) call.fail(offset_dim_list_is_wrong_, offset_dim_list.numel(), T + 1);
+  if (inv_offset_dim_list.numel() != T + 1) call.fail(inv_offset_dim_list_is_wrong_, inv_offset_dim_list.numel(), T + 1);
+  if (inv_permute_list.numel() != T) call.fail(inv_permute_list_is_wrong_, inv_permute_list.numel(), T);
+  if (!(sizes.size > 0 || B == 0)) call.fail(sizes_is_wrong2_);
+
+  // offset_dim_list holds offsets
+  steps::op_permute_pooled_embs_auto_grad_1_map(device, /* first message */ 9, offset_dim_list, T + 1);
 
   // inv_offset_dim_list holds offsets
-  {
-    const Step2_map step{inv_offset_dim_list};
-    jf::map(device, step, T + 1);
-  }
-
+  steps::op_permute_pooled_embs_auto_grad_2_map(device, /* first message */ 11, inv_offset_dim_list, T + 1);
   const jf::Tensor block_start = jf::temporary(device, jf::DType::Int64, T);
   const jf::Tensor block_size = jf::temporary(device, jf::DType::Int64, T);
   const jf::Tensor row_size = jf::temporary(device, jf::DType::Int64, T);
-  // step 1, map
-  jf::dispatch(jf::among<int32_t, int64_t>(permute_list), jf::among<int32_t, int64_t>(inv_permute_list), jf::among<int32_t, int64_t>(inv_offset_dim_list), jf::among<int32_t, int64_t>(offset_dim_list), [&](auto axis1_, auto axis2_, auto axis3_, auto axis4_) {
-    const Step3_map<decltype(axis1_), decltype(axis2_), decltype(axis3_), decltype(axis4_)> step{B, device.share(sizes), offset_dim_list, T, inv_permute_list, permute_list, inv_offset_dim_list, block_start, block_size, row_size};
-    jf::map(device, step, T);
-  });
 
-  if (jf::mul_overflows<i64>(B, T)) call.fail(22, B, T);
-  const jf::Tensor permuted = call.allocate(pooled_embs.dtype, {B, sizes});
-  if (jf::mul_overflows<i64>(B, jf::product(sizes, 0, INT64_MAX))) call.fail(23, B, jf::product(sizes, 0, INT64_MAX));
-  // step 2, segment_copy
-  jf::Segments segments4_;
+  // step 1, map
+  steps::op_permute_pooled_embs_auto_grad_3_map(device, /* first message */ 13, B, inv_permute_list, permute_list, T, inv_offset_dim_list, offset_dim_list, sizes, block_start, block_size, row_size, T);
+  if (jf::mul_overflows<i64>(B, T)) call.fail(B_overflows_, B, T);
   {
-    const Step4_segment_copy step{T, row_size, block_start, B, device.share(sizes), block_size};
-    segments4_ = jf::measure_segments(device, step, B * T, B * jf::product(sizes, 0, INT64_MAX));
+    const i64 sizes_product_ = jf::product(sizes, 0, INT64_MAX);
+    if (jf::mul_overflows<i64>(B, sizes_product_)) call.fail(B_overflows2_, B, sizes_product_);
   }
-  jf::copy_segments(device, segments4_, {jf::move_rows(permuted, B * jf::product(sizes, 0, INT64_MAX), pooled_embs.merged(sizes.size + 1))});
+
+  // step 2, segment_copy
+  jf::Segments runs_{};
+  runs_ = steps::op_permute_pooled_embs_auto_grad_4_segments(device, /* first message */ 24, row_size, block_start, block_size, B, sizes, T, B * T, B * jf::product(sizes, 0, INT64_MAX));
+  const jf::Tensor permuted = call.allocate(pooled_embs.dtype, {B, sizes});
+
+  // step 2, segment_copy
+  jf::copy_segments(device, runs_, {jf::move_rows(permuted, B * jf::product(sizes, 0, INT64_MAX), pooled_embs.merged(sizes.size + 1))});
 
   call.give(permuted);
 }
 
-}  // namespace jagforge_ops::op_permute_pooled_embs_auto_grad
+}  // namespace op_permute_pooled_embs_auto_grad
+}  // namespace jagforge_ops

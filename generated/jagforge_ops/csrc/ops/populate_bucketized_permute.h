@@ -2,32 +2,23 @@
 // The op for any device: a file in cpu/ or cuda/ includes that device's patterns, then this.
 #pragma once
 
-namespace jagforge_ops::op_populate_bucketized_permute {
+#include "include/ragged.h"
+
+namespace jagforge_ops {
 
 using jf::i64;
 using jf::u64;
 
-static const char* const messages[] = {
-    /* 0 */ "populate_bucketized_permute: bucket_mapping has {0} dimensions, but must have 1",
-    /* 1 */ "populate_bucketized_permute: 'ranks * B' overflows 64 bits, for {0} and {1}",
-    /* 2 */ "populate_bucketized_permute: bucketized_lengths has {0} entries, which is not a multiple of the {1} bags",
-    /* 3 */ "populate_bucketized_permute: lengths[{0}] is {1}, but must not be negative",
-    /* 4 */ "populate_bucketized_permute: the sum of lengths overflows 64 bits",
-    /* 5 */ "populate_bucketized_permute: the sum of lengths is {0}, but the length of bucket_mapping is {1}",
-    /* 6 */ "populate_bucketized_permute: 'the number of counts' overflows 64 bits, for {0} and {1}",
-    /* 7 */ "populate_bucketized_permute: the dtype of unbucketize_permute is too narrow for positions up to {0}",
-    /* 8 */ "populate_bucketized_permute: bucket_mapping[{0}] is {1}, but ranks is {2}",
-    /* 9 */ "populate_bucketized_permute: c is {0}, but bucketized_lengths has {1} entries",
-    /* 10 */ "populate_bucketized_permute: bucketized_lengths[{0}] is {1}, but bucket_mapping sends {2} ids there",
-    nullptr,
-};
+namespace steps {
 
 // lengths holds lengths summing to N
 template <class lengths_t_>
-struct Step1_scan {
+struct op_populate_bucketized_permute_1_scan_step {
+  int first_message_;
   jf::Array<lengths_t_> lengths;
   i64 N;
 
+  enum { lengths_too_low_, total_is_wrong_, total_is_wrong2_ };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 length;
@@ -38,28 +29,37 @@ struct Step1_scan {
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
     const i64 lengths_at_ = lengths[entry_];
-    if (lengths_at_ < 0) return lane.fail(3, entry_, lengths_at_);
+    if (lengths_at_ < 0) return lane.fail(first_message_ + lengths_too_low_, entry_, lengths_at_);
     result.length = lengths_at_;
     return true;
   }
 
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(4);
-    if (total_ != N) return lane.fail(5, total_, N);
+    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
+    if (total_ != N) return lane.fail(first_message_ + total_is_wrong2_, total_, N);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
+void op_populate_bucketized_permute_1_scan(jf::Device& device, int first_message_, const jf::Tensor& lengths, i64 N, i64 count_, const jf::Tensor& starts_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(lengths), [&](auto axis1_) {
+    const op_populate_bucketized_permute_1_scan_step<decltype(axis1_)> step{first_message_, lengths, N};
+    jf::scan(device, step, count_, starts_);
+  });
+}
+
 // step 1, partition
 template <class bucket_mapping_t_>
-struct Step2_partition {
+struct op_populate_bucketized_permute_2_partition_step {
+  int first_message_;
   jf::Array<bucket_mapping_t_> bucket_mapping;
   i64 C;
   i64 B;
 
+  enum { bucket_mapping_out_of_range_ };
   using Modes = jf::Modes<0>;
   static constexpr bool classify_needs_segment = false;
   struct Values {
@@ -78,7 +78,7 @@ struct Step2_partition {
   template <class Lane>
   JF_INLINE bool classify(Lane& lane, const Lifted& lifted, i64 group_, i64 bag, i64 i, i64 i_position_, Values& result) const {
     const i64 bucket_mapping_at_ = bucket_mapping[i];
-    if (!jf::below(bucket_mapping_at_, lifted.C_div_)) return lane.fail(8, i, bucket_mapping_at_, lifted.C_div_);
+    if (!jf::below(bucket_mapping_at_, lifted.C_div_)) return lane.fail(first_message_ + bucket_mapping_out_of_range_, i, bucket_mapping_at_, lifted.C_div_);
     result.bucket = bucket_mapping_at_;
     return true;
   }
@@ -86,7 +86,7 @@ struct Step2_partition {
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 group_, i64 bag, i64 i, i64 i_position_, Values& result) const {
     const i64 bucket_mapping_at_ = bucket_mapping[i];
-    if (!jf::below(bucket_mapping_at_, lifted.C_div_)) return lane.fail(8, i, bucket_mapping_at_, lifted.C_div_);
+    if (!jf::below(bucket_mapping_at_, lifted.C_div_)) return lane.fail(first_message_ + bucket_mapping_out_of_range_, i, bucket_mapping_at_, lifted.C_div_);
     result.bucket = bucket_mapping_at_;
     return true;
   }
@@ -99,12 +99,21 @@ struct Step2_partition {
   }
 };
 
+void op_populate_bucketized_permute_2_partition(jf::Device& device, int first_message_, const jf::Tensor& bucket_mapping, i64 C, i64 B, const jf::Partition& partition_, std::initializer_list<jf::Move> moves_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(bucket_mapping), [&](auto axis1_) {
+    const op_populate_bucketized_permute_2_partition_step<decltype(axis1_)> step{first_message_, bucket_mapping, C, B};
+    jf::partition(device, step, partition_, moves_);
+  });
+}
+
 // step 2, map
-struct Step3_map {
+struct op_populate_bucketized_permute_3_map_step {
+  int first_message_;
   jf::Array<int32_t, int64_t> bucketized_lengths;
   i64 C;
   jf::Array<int64_t> counts;
 
+  enum { c_out_of_range_, bucketized_lengths_is_wrong_ };
   using Modes = jf::Modes<0>;
   struct Values {
   };
@@ -113,14 +122,53 @@ struct Step3_map {
 
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 c, Values& result) const {
-    if (!jf::below(c, C)) return lane.fail(9, c, C);
+    if (!jf::below(c, C)) return lane.fail(first_message_ + c_out_of_range_, c, C);
     const i64 bucketized_lengths_at_ = bucketized_lengths[c];
     const i64 counts_at_ = counts[c];
-    if (bucketized_lengths_at_ != counts_at_) return lane.fail(10, c, bucketized_lengths_at_, counts_at_);
+    if (bucketized_lengths_at_ != counts_at_) return lane.fail(first_message_ + bucketized_lengths_is_wrong_, c, bucketized_lengths_at_, counts_at_);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
+};
+
+void op_populate_bucketized_permute_3_map(jf::Device& device, int first_message_, const jf::Tensor& bucketized_lengths, i64 C, const jf::Tensor& counts, i64 count_) {
+  const op_populate_bucketized_permute_3_map_step step{first_message_, bucketized_lengths, C, counts};
+  return jf::map(device, step, count_);
+}
+
+}  // namespace steps
+
+namespace op_populate_bucketized_permute {
+
+// The host's failures come first among the messages, and then those of each step.
+enum Failure_ {
+  bucket_mapping_is_wrong_,
+  ranks_overflows_,
+  C_is_wrong_,
+  B_overflows_,
+  C_overflows_,
+  unbucketize_permute_too_narrow_,
+  N_overflows_,
+  counts_too_narrow_,
+};
+
+static const char* const messages[] = {
+    /* 0 */ "populate_bucketized_permute: bucket_mapping has {0} dimensions, but must have 1",
+    /* 1 */ "populate_bucketized_permute: 'ranks * B' overflows 64 bits, for {0} and {1}",
+    /* 2 */ "populate_bucketized_permute: bucketized_lengths has {0} entries, which is not a multiple of the {1} bags",
+    /* 3 */ "populate_bucketized_permute: 'count + 1' overflows 64 bits, for {0} and {1}",
+    /* 4 */ "populate_bucketized_permute: 'the number of counts' overflows 64 bits, for {0} and {1}",
+    /* 5 */ "populate_bucketized_permute: the dtype of unbucketize_permute is too narrow for positions up to {0}",
+    /* 6 */ "populate_bucketized_permute: 'the count' overflows 64 bits, for {0} and {1}",
+    /* 7 */ "populate_bucketized_permute: the dtype of counts is too narrow for counts up to {0}",
+    /* 8 */ "populate_bucketized_permute: lengths[{0}] is {1}, but must not be negative",
+    /* 9 */ "populate_bucketized_permute: the sum of lengths overflows 64 bits",
+    /* 10 */ "populate_bucketized_permute: the sum of lengths is {0}, but the length of bucket_mapping is {1}",
+    /* 11 */ "populate_bucketized_permute: bucket_mapping[{0}] is {1}, but ranks is {2}",
+    /* 12 */ "populate_bucketized_permute: c is {0}, but bucketized_lengths has {1} entries",
+    /* 13 */ "populate_bucketized_permute: bucketized_lengths[{0}] is {1}, but bucket_mapping sends {2} ids there",
+    nullptr,
 };
 
 static void run(jf::Call& call, jf::Device& device) {
@@ -133,48 +181,38 @@ static void run(jf::Call& call, jf::Device& device) {
   call.require_dtype("bucket_mapping", bucket_mapping, {jf::DType::Int32, jf::DType::Int64});
   const i64 B = lengths.numel();
   const i64 C = bucketized_lengths.numel();
-  if (bucket_mapping.dim != 1) call.fail(0, bucket_mapping.dim);
+  if (bucket_mapping.dim != 1) call.fail(bucket_mapping_is_wrong_, bucket_mapping.dim);
   const i64 N = bucket_mapping.sizes[0];
   {
     const i64 ranks = jf::div<i64>(C, jf::max<i64>(B, 1));
-    if (jf::mul_overflows<i64>(ranks, B)) call.fail(1, ranks, B);
-    if (C != ranks * B) call.fail(2, C, B);
+    if (jf::mul_overflows<i64>(ranks, B)) call.fail(ranks_overflows_, ranks, B);
+    if (C != ranks * B) call.fail(C_is_wrong_, C, B);
   }
   const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, B + 1);
-  // lengths holds lengths summing to N
-  jf::dispatch(jf::among<int32_t, int64_t>(lengths), [&](auto axis1_) {
-    const Step1_scan<decltype(axis1_)> step{lengths, N};
-    jf::scan(device, step, B, lengths_starts_);
-  });
 
+  // lengths holds lengths summing to N
+  steps::op_populate_bucketized_permute_1_scan(device, /* first message */ 8, lengths, N, B, lengths_starts_);
+  if (jf::add_overflows<i64>(B, 1)) call.fail(B_overflows_, B, 1);
   {
     const i64 C_div_ = jf::div<i64>(C, jf::max<i64>(B, 1));
-    if (jf::mul_overflows<i64>(C_div_, B)) call.fail(6, C_div_, B);
+    if (jf::mul_overflows<i64>(C_div_, B)) call.fail(C_overflows_, C_div_, B);
   }
-  const jf::Tensor counts = jf::temporary(device, jf::DType::Int64, jf::div<i64>(C, jf::max<i64>(B, 1)) * B);
   const jf::Tensor unbucketize_permute = call.allocate(bucket_mapping.dtype, {N});
-  if (!unbucketize_permute.fits(N - 1)) call.fail(7, N - 1);
+  if (!unbucketize_permute.fits(jf::max<i64>(N - 1, 0))) call.fail(unbucketize_permute_too_narrow_, N - 1);
+  const jf::Tensor counts = jf::temporary(device, jf::DType::Int64, jf::div<i64>(C, jf::max<i64>(B, 1)) * B);
+  {
+    if (jf::add_overflows<i64>(N, 1)) call.fail(N_overflows_, N, 1);
+    if (!counts.fits(jf::max<i64>(N + 1 - 1, 0))) call.fail(counts_too_narrow_, N + 1 - 1);
+  }
+
   // step 1, partition
-  jf::dispatch(jf::among<int32_t, int64_t>(bucket_mapping), [&](auto axis1_) {
-    const Step2_partition<decltype(axis1_)> step{bucket_mapping, C, B};
-    jf::Partition partition_;
-    partition_.groups = 1;
-    partition_.segments = B;
-    partition_.elements = N;
-    partition_.buckets = jf::div<i64>(C, jf::max<i64>(B, 1));
-    partition_.element_starts = lengths_starts_;
-    partition_.counts = counts;
-    partition_.destinations = unbucketize_permute;
-    jf::partition(device, step, partition_, {});
-  });
+  steps::op_populate_bucketized_permute_2_partition(device, /* first message */ 11, bucket_mapping, C, B, {1, B, N, jf::div<i64>(C, jf::max<i64>(B, 1)), jf::Tensor(), lengths_starts_, counts, unbucketize_permute, jf::Tensor()}, {});
 
   // step 2, map
-  {
-    const Step3_map step{bucketized_lengths, C, counts};
-    jf::map(device, step, jf::div<i64>(C, jf::max<i64>(B, 1)) * B);
-  }
+  steps::op_populate_bucketized_permute_3_map(device, /* first message */ 12, bucketized_lengths, C, counts, jf::div<i64>(C, jf::max<i64>(B, 1)) * B);
 
   call.give(unbucketize_permute);
 }
 
-}  // namespace jagforge_ops::op_populate_bucketized_permute
+}  // namespace op_populate_bucketized_permute
+}  // namespace jagforge_ops

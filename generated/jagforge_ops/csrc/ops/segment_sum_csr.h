@@ -2,36 +2,23 @@
 // The op for any device: a file in cpu/ or cuda/ includes that device's patterns, then this.
 #pragma once
 
-namespace jagforge_ops::op_segment_sum_csr {
+#include "include/ragged.h"
+
+namespace jagforge_ops {
 
 using jf::i64;
 using jf::u64;
 
-static const char* const messages[] = {
-    /* 0 */ "segment_sum_csr: batch_size is {0}, but must be at least 0",
-    /* 1 */ "segment_sum_csr: values has {0} dimensions, but must have at least 1",
-    /* 2 */ "segment_sum_csr: csr_seg is empty, but needs one entry more than there are segments",
-    /* 3 */ "segment_sum_csr: 'N // batch_size' divides by zero",
-    /* 4 */ "segment_sum_csr: csr_seg[{0}] is {1}, but must be at least 0",
-    /* 5 */ "segment_sum_csr: csr_seg[{0}] is {1}, below the {2} before it",
-    /* 6 */ "segment_sum_csr: csr_seg[{0}] is {1}, but must be at most {2}, batches_in_values",
-    /* 7 */ "segment_sum_csr: the size 'K - 1' is {0}",
-    /* 8 */ "segment_sum_csr: 'csr_seg[s] * batch_size' overflows 64 bits, for {0} and {1}",
-    /* 9 */ "segment_sum_csr: '(csr_seg[s + 1] - csr_seg[s]) * batch_size' overflows 64 bits, for {0} and {1}",
-    /* 10 */ "segment_sum_csr: '(csr_seg[s + 1] - csr_seg[s]) * batch_size' is {0}, but must not be negative",
-    /* 11 */ "segment_sum_csr: a segment of {0} starts at {1}, but values has {2} rows",
-    /* 12 */ "segment_sum_csr: the sum of the chosen lengths overflows 64 bits",
-    /* 13 */ "segment_sum_csr: the sum of the chosen lengths is {0}, but the length of values is only {1}",
-    /* 14 */ "segment_sum_csr: the dtype of sums is too narrow for the sum of segment {0}",
-    nullptr,
-};
+namespace steps {
 
 // csr_seg holds ascending within batches_in_values
-struct Step1_map {
+struct op_segment_sum_csr_1_map_step {
+  int first_message_;
   jf::Array<int32_t, int64_t> csr_seg;
   i64 batch_size;
   i64 N;
 
+  enum { entry_is_wrong_, entry_is_wrong2_, csr_seg_is_wrong_ };
   using Modes = jf::Modes<0>;
   struct Values {
   };
@@ -39,7 +26,7 @@ struct Step1_map {
     i64 N_if_;
   };
 
-  JF_INLINE Lifted lift(i64 group_) const {
+  JF_INLINE Lifted lift(i64) const {
     Lifted result;
     result.N_if_ = batch_size > 0 ? jf::div<i64>(N, batch_size) : INT64_MAX;
     return result;
@@ -47,23 +34,30 @@ struct Step1_map {
 
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
-    if (!(entry_ != 0 || csr_seg[entry_] >= 0)) return lane.fail(4, entry_, csr_seg[entry_]);
-    if (!(entry_ == 0 || csr_seg[entry_] >= csr_seg[entry_ - 1])) return lane.fail(5, entry_, csr_seg[entry_], csr_seg[entry_ - 1]);
+    if (!(entry_ != 0 || csr_seg[entry_] >= 0)) return lane.fail(first_message_ + entry_is_wrong_, entry_, csr_seg[entry_]);
+    if (!(entry_ == 0 || csr_seg[entry_] >= csr_seg[entry_ - 1])) return lane.fail(first_message_ + entry_is_wrong2_, entry_, csr_seg[entry_], csr_seg[entry_ - 1]);
     const i64 csr_seg_at_ = csr_seg[entry_];
-    if (csr_seg_at_ > lifted.N_if_) return lane.fail(6, entry_, csr_seg_at_, lifted.N_if_);
+    if (csr_seg_at_ > lifted.N_if_) return lane.fail(first_message_ + csr_seg_is_wrong_, entry_, csr_seg_at_, lifted.N_if_);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
+void op_segment_sum_csr_1_map(jf::Device& device, int first_message_, const jf::Tensor& csr_seg, i64 batch_size, i64 N, i64 count_) {
+  const op_segment_sum_csr_1_map_step step{first_message_, csr_seg, batch_size, N};
+  return jf::map(device, step, count_);
+}
+
 // step 1, segment_sum
 template <class csr_seg_t_>
-struct Step2_segment_sum {
+struct op_segment_sum_csr_2_segment_sum_step {
+  int first_message_;
   jf::Array<csr_seg_t_> csr_seg;
   i64 batch_size;
   i64 N;
 
+  enum { csr_seg_overflows_, csr_seg_overflows2_, csr_seg_too_low_, csr_seg_is_wrong_, total_is_wrong_, total_is_wrong2_, value_is_wrong_ };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 from;
@@ -75,20 +69,20 @@ struct Step2_segment_sum {
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 s, Values& result) const {
     const i64 csr_seg_at_ = csr_seg[s];
-    if (jf::mul_overflows<i64>(csr_seg_at_, batch_size)) return lane.fail(8, csr_seg_at_, batch_size);
+    if (jf::mul_overflows<i64>(csr_seg_at_, batch_size)) return lane.fail(first_message_ + csr_seg_overflows_, csr_seg_at_, batch_size);
     bool holds_ = csr_seg_at_ * batch_size >= 0;
     if (holds_) {
-      if (jf::mul_overflows<i64>(csr_seg[s + 1] - csr_seg_at_, batch_size)) return lane.fail(9, csr_seg[s + 1] - csr_seg_at_, batch_size);
-      if ((csr_seg[s + 1] - csr_seg_at_) * batch_size < 0) return lane.fail(10, (csr_seg[s + 1] - csr_seg_at_) * batch_size);
+      if (jf::mul_overflows<i64>(csr_seg[s + 1] - csr_seg_at_, batch_size)) return lane.fail(first_message_ + csr_seg_overflows2_, csr_seg[s + 1] - csr_seg_at_, batch_size);
+      if ((csr_seg[s + 1] - csr_seg_at_) * batch_size < 0) return lane.fail(first_message_ + csr_seg_too_low_, (csr_seg[s + 1] - csr_seg_at_) * batch_size);
       holds_ = csr_seg_at_ * batch_size <= N - (csr_seg[s + 1] - csr_seg_at_) * batch_size;
     }
     if (!holds_) {
-      if (jf::mul_overflows<i64>(csr_seg[s + 1] - csr_seg_at_, batch_size)) return lane.fail(9, csr_seg[s + 1] - csr_seg_at_, batch_size);
-      if ((csr_seg[s + 1] - csr_seg_at_) * batch_size < 0) return lane.fail(10, (csr_seg[s + 1] - csr_seg_at_) * batch_size);
-      return lane.fail(11, (csr_seg[s + 1] - csr_seg_at_) * batch_size, csr_seg_at_ * batch_size, N);
+      if (jf::mul_overflows<i64>(csr_seg[s + 1] - csr_seg_at_, batch_size)) return lane.fail(first_message_ + csr_seg_overflows2_, csr_seg[s + 1] - csr_seg_at_, batch_size);
+      if ((csr_seg[s + 1] - csr_seg_at_) * batch_size < 0) return lane.fail(first_message_ + csr_seg_too_low_, (csr_seg[s + 1] - csr_seg_at_) * batch_size);
+      return lane.fail(first_message_ + csr_seg_is_wrong_, (csr_seg[s + 1] - csr_seg_at_) * batch_size, csr_seg_at_ * batch_size, N);
     }
-    if (jf::mul_overflows<i64>(csr_seg[s + 1] - csr_seg_at_, batch_size)) return lane.fail(9, csr_seg[s + 1] - csr_seg_at_, batch_size);
-    if ((csr_seg[s + 1] - csr_seg_at_) * batch_size < 0) return lane.fail(10, (csr_seg[s + 1] - csr_seg_at_) * batch_size);
+    if (jf::mul_overflows<i64>(csr_seg[s + 1] - csr_seg_at_, batch_size)) return lane.fail(first_message_ + csr_seg_overflows2_, csr_seg[s + 1] - csr_seg_at_, batch_size);
+    if ((csr_seg[s + 1] - csr_seg_at_) * batch_size < 0) return lane.fail(first_message_ + csr_seg_too_low_, (csr_seg[s + 1] - csr_seg_at_) * batch_size);
     result.from = csr_seg_at_ * batch_size;
     result.length = (csr_seg[s + 1] - csr_seg_at_) * batch_size;
     return true;
@@ -96,18 +90,57 @@ struct Step2_segment_sum {
 
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(12);
-    if (total_ > N) return lane.fail(13, total_, N);
+    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
+    if (total_ > N) return lane.fail(first_message_ + total_is_wrong2_, total_, N);
     return true;
   }
 
   template <class Lane>
   JF_INLINE bool report_overflow(Lane& lane, const Lifted& lifted, i64 s, Values& result) const {
-    if (true) return lane.fail(14, s);
+    if (true) return lane.fail(first_message_ + value_is_wrong_, s);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
+};
+
+void op_segment_sum_csr_2_segment_sum(jf::Device& device, int first_message_, const jf::Tensor& csr_seg, i64 batch_size, i64 N, i64 count_, const jf::Move& move_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(csr_seg), [&](auto axis1_) {
+    const op_segment_sum_csr_2_segment_sum_step<decltype(axis1_)> step{first_message_, csr_seg, batch_size, N};
+    jf::segment_sum(device, step, count_, move_, first_message_ + step.value_is_wrong_);
+  });
+}
+
+}  // namespace steps
+
+namespace op_segment_sum_csr {
+
+// The host's failures come first among the messages, and then those of each step.
+enum Failure_ {
+  batch_size_too_low_,
+  values_too_low_,
+  K_is_wrong_,
+  batch_size_is_wrong_,
+  K_too_low_,
+};
+
+static const char* const messages[] = {
+    /* 0 */ "segment_sum_csr: batch_size is {0}, but must be at least 0",
+    /* 1 */ "segment_sum_csr: values has {0} dimensions, but must have at least 1",
+    /* 2 */ "segment_sum_csr: csr_seg is empty, but needs one entry more than there are segments",
+    /* 3 */ "segment_sum_csr: 'N // batch_size' divides by zero",
+    /* 4 */ "segment_sum_csr: the size 'K - 1' is {0}",
+    /* 5 */ "segment_sum_csr: csr_seg[{0}] is {1}, but must be at least 0",
+    /* 6 */ "segment_sum_csr: csr_seg[{0}] is {1}, below the {2} before it",
+    /* 7 */ "segment_sum_csr: csr_seg[{0}] is {1}, but must be at most {2}, batches_in_values",
+    /* 8 */ "segment_sum_csr: 'csr_seg[s] * batch_size' overflows 64 bits, for {0} and {1}",
+    /* 9 */ "segment_sum_csr: '(csr_seg[s + 1] - csr_seg[s]) * batch_size' overflows 64 bits, for {0} and {1}",
+    /* 10 */ "segment_sum_csr: '(csr_seg[s + 1] - csr_seg[s]) * batch_size' is {0}, but must not be negative",
+    /* 11 */ "segment_sum_csr: a segment of {0} starts at {1}, but values has {2} rows",
+    /* 12 */ "segment_sum_csr: the sum of the chosen lengths overflows 64 bits",
+    /* 13 */ "segment_sum_csr: the sum of the chosen lengths is {0}, but the length of values is only {1}",
+    /* 14 */ "segment_sum_csr: the dtype of sums is too narrow for the sum of segment {0}",
+    nullptr,
 };
 
 static void run(jf::Call& call, jf::Device& device) {
@@ -115,37 +148,33 @@ static void run(jf::Call& call, jf::Device& device) {
   const auto csr_seg = call.tensor(1).flattened();
   const auto values = call.tensor(2);
 
-  if (batch_size < 0) call.fail(0, batch_size);
+  if (batch_size < 0) call.fail(batch_size_too_low_, batch_size);
   call.require_dtype("csr_seg", csr_seg, {jf::DType::Int32, jf::DType::Int64});
   call.require_dtype("values", values, {jf::DType::Uint8, jf::DType::Int8, jf::DType::Int16, jf::DType::Int32, jf::DType::Int64, jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
   const i64 K = csr_seg.numel();
-  if (values.dim < 1) call.fail(1, values.dim);
+  if (values.dim < 1) call.fail(values_too_low_, values.dim);
   const i64 N = values.sizes[0];
-  if (K <= 0) call.fail(2);
+  if (K <= 0) call.fail(K_is_wrong_);
   {
     i64 chosen_ = i64{};
     if (batch_size > 0) {
-      if (batch_size == 0) call.fail(3);
+      if (batch_size == 0) call.fail(batch_size_is_wrong_);
       chosen_ = jf::div<i64>(N, batch_size);
     } else {
       chosen_ = INT64_MAX;
     }
   }
-  // csr_seg holds ascending within batches_in_values
-  {
-    const Step1_map step{csr_seg, batch_size, N};
-    jf::map(device, step, K);
-  }
 
-  if (K - 1 < 0) call.fail(7, K - 1);
+  // csr_seg holds ascending within batches_in_values
+  steps::op_segment_sum_csr_1_map(device, /* first message */ 5, csr_seg, batch_size, N, K);
+  if (K - 1 < 0) call.fail(K_too_low_, K - 1);
   const jf::Tensor sums = call.allocate(values.dtype, {K - 1, values.sizes_from(1)});
+
   // step 1, segment_sum
-  jf::dispatch(jf::among<int32_t, int64_t>(csr_seg), [&](auto axis1_) {
-    const Step2_segment_sum<decltype(axis1_)> step{csr_seg, batch_size, N};
-    jf::segment_sum(device, step, K - 1, {sums, values}, /* overflow message */ 14);
-  });
+  steps::op_segment_sum_csr_2_segment_sum(device, /* first message */ 8, csr_seg, batch_size, N, K - 1, {sums, values});
 
   call.give(sums);
 }
 
-}  // namespace jagforge_ops::op_segment_sum_csr
+}  // namespace op_segment_sum_csr
+}  // namespace jagforge_ops

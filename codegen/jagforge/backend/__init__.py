@@ -1,0 +1,63 @@
+"""Prints a checked file as a Python package with its C++ and CUDA sources."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ..ir.graph import Spec
+from ..passes import lowered
+from ..patterns.user import UserSink
+from .autograd import AutogradFunction
+from .fake import FakeFunction
+from .host import HostProgram
+from .layout import MARK, lay_out
+from .steps import StepCode, StepTable
+
+__all__ = ["MARK", "render", "render_reference"]
+
+_PACKAGE_FILES = {
+    "__init__.py": "python/init.py.j2",
+    "_fake.py": "python/fake.py.j2",
+    "_autograd.py": "python/autograd.py.j2",
+    "_support.py": "python/support.py.j2",
+    "_gradients.py": "python/gradients.py.j2",
+    "_loading.py": "python/loading.py.j2",
+    "_take_over.py": "python/take_over.py.j2",
+    "py.typed": "python/py.typed.j2",
+    "csrc/register.cpp": "binding/register.cpp.j2",
+}
+_OP_FILES = {
+    "csrc/ops/{}.h": "op/op.h.j2",
+    "csrc/cpu/{}.cpp": "cpu/op.cpp.j2",
+    "csrc/cuda/{}.cu": "cuda/op.cu.j2",
+}
+# For each device: the files that define the function of a step whose kernels are generated.
+_ROW_KERNELS: tuple[Callable[[Spec, StepCode], dict[str, str]], ...] = ()
+
+
+def render(spec: Spec) -> dict[str, str]:
+    """The package's files, by their paths inside it."""
+    ops, table = [lowered(op) for op in spec.ops.values()], StepTable()
+    fakes = [FakeFunction(op) for op in ops]
+    functions = [AutogradFunction(spec, op) for op in spec.ops.values()]
+    files = {
+        path: lay_out(template, spec, fakes=fakes, functions=functions)
+        for path, template in _PACKAGE_FILES.items()
+    }
+    for op in ops:
+        host = HostProgram(op, table)
+        for path, template in _OP_FILES.items():
+            files[path.format(op.name)] = lay_out(template, spec, op.name, host=host)
+        for code in (code for code in host.defined if code.step.sink.generated):
+            for kernel_files in _ROW_KERNELS:
+                files |= kernel_files(spec, code)
+        for user in (step.sink.pattern for step in op.steps if isinstance(step.sink, UserSink)):
+            for device, text in user.sources.items():
+                path = f"csrc/patterns/{user.name}.{'cuh' if device == 'cuda' else 'h'}"
+                files[path] = f"// {MARK}: a copy of a file of the pattern {user.name}.\n{text}"
+    return files
+
+
+def render_reference(spec: Spec) -> str:
+    """The Markdown page that describes the public ops."""
+    return lay_out("docs/ops.md.j2", spec)

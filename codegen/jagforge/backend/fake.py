@@ -1,0 +1,93 @@
+"""An op's host program as Python: its fake function, which checks sizes and makes empty results."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from .. import dtypes
+from ..ir import primitives as p
+from ..ir.expr import Expr, Kind
+from ..ir.graph import Allocate, Bind, Check, CheckDType, Op, Statement, Total, reads
+from ..ir.tensor import Role, Tensor
+from .cpp import indented
+from .linear import lines_of_check
+from .python import PythonPrinter, binds_for
+
+
+class FakeFunction:
+    def __init__(self, op: Op) -> None:
+        self.op = op
+        self._symbolic, self._plain = PythonPrinter(op, True), PythonPrinter(op, False)
+        always = (s for s in op.program if isinstance(s, Total | CheckDType) or _is_result(s))
+        self._needed = binds_for(op, (name for statement in always for name in reads(statement)))
+
+    @property
+    def body(self) -> Iterator[str]:
+        op, checking = self.op, False
+        on_device = ", ".join(arg.name for arg in op.args if not arg.on_host)
+        yield f'_device, _known = _support.survey("{op.name}", {on_device})'
+        for arg in (arg for arg in op.args if arg.on_host):
+            yield f'_known = _support.survey_host("{op.name}", {arg.name}, _device) and _known'
+        for statement in op.program:
+            if lines := list(self._for_checks(statement)):
+                yield from (*["if _known:"] * (not checking), *indented(lines, 4))
+                checking = True
+            elif lines := list(self._always(statement)):
+                yield from lines
+                checking = False
+        results = ", ".join(result.name for result in op.results)
+        yield f"return _support.present([{results}])" if op.returns_list else f"return {results}"
+
+    def _for_checks(self, statement: Statement) -> Iterator[str]:
+        """What runs only if all sizes are plain integers."""
+        plain = self._plain
+        match statement:
+            case Bind(name) if statement not in self._needed and name not in plain.hidden:
+                yield plain.bind(statement)
+            case Check(value, each) if plain.sees(value, *(each.args if each else ())):
+                lines = list(plain.lines(lines_of_check(value)))
+                loop = [f"for {each.name} in _range({plain(each.stop)}):"] if each and lines else []
+                yield from (*loop, *indented(lines, 4 * len(loop)))
+
+    def _always(self, statement: Statement) -> Iterator[str]:
+        py, name = self._symbolic, self.op.name
+        match statement:
+            case CheckDType(tensor) if tensor.like or tensor.dtypes != dtypes.ALL:
+                allowed = [dtype.name for dtype in tensor.dtypes]
+                choices = f"[_support.dtype_name({tensor.like.name})]" if tensor.like else allowed
+                yield f'_support.require_dtype("{name}", "{tensor.name}", {tensor.name}, {choices})'
+            case Bind() if statement.name not in py.hidden:
+                yield py.bind(statement)
+            case Total(size, _, given, is_given):
+                passed = py(given) if py.sees(given) and is_given is not p.FALSE else "None"
+                if passed != "None" and is_given is not p.TRUE:
+                    passed = f"{py.operand(given, 2)} if {py.operand(is_given, 2)} else None"
+                yield f'{size} = _support.total("{name}", {passed}, _device)'
+                yield f"_known = _known and _support.known({size})"
+            case Allocate(tensor) if _is_result(statement):
+                yield f"{tensor.name} = {self._made(tensor)}"
+
+    def _size(self, size: Expr) -> str:
+        if not self._symbolic.sees(size):
+            return f'_support.total("{self.op.name}", None, _device)'
+        return "*" * (size.kind is Kind.INTS) + self._symbolic(size)
+
+    def _made(self, tensor: Tensor) -> str:
+        py, sizes, like = self._symbolic, [*map(self._size, tensor.extents)], tensor.like
+        wide = tensor.wide
+        while like and like.role is Role.TEMPORARY:  # which a fake function does not make
+            like, wide = like.like, wide or like.wide
+        dtype = f"_torch.{tensor.dtypes[0].name}"
+        if like:
+            model = like.name + (f"[{tensor.each.name}]" if tensor.each and like.is_list else "")
+            dtype = f"_support.wide({model})" if wide else f"{model}.dtype"
+            sizes += [f"*{model}.shape[{py(like.rank)}:]"] * tensor.trailing
+        made = f"_torch.empty([{', '.join(sizes)}], dtype={dtype}, device=_device)"
+        if tensor.each and tensor.is_list:
+            made = f"[{made} for {tensor.each.name} in _range({py(tensor.each.stop)})]"
+        absent = "[]" if tensor.is_list else "None"
+        return f"{made} if {py.operand(tensor.when, 2)} else {absent}" if tensor.optional else made
+
+
+def _is_result(statement: Statement) -> bool:
+    return isinstance(statement, Allocate) and statement.tensor.role is Role.RESULT

@@ -1,0 +1,185 @@
+"""Builds reads of tensors and lists, with their bounds checks and the words for a failed one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from ..ir import primitives as p
+from ..ir.expr import Expr, Kind, node, substitute
+from ..ir.tensor import Contents, Tensor
+from . import arithmetic as ar
+from .arithmetic import Piece
+from .scope import Draft
+
+
+def unwrapped(value: Expr, optional: Expr) -> Expr:
+    """`value`, which may be used only where `optional` is given."""
+    is_scalar = value is optional and value.kind not in (Kind.TENSOR, Kind.TENSORS, Kind.INTS)
+    return node(p.UNWRAP, value.kind, value, optional, value=is_scalar)
+
+
+@dataclass(frozen=True)
+class View:
+    """A tensor, or one item or part of it."""
+
+    expr: Expr
+    tensor: Tensor
+    index: Expr | None = None
+
+    @classmethod
+    def of(cls, op: Draft, value: Expr) -> View:
+        core = value.core
+        if core.op is p.ITEM:
+            return cls(value, op.tensors[core.args[0].core.name], core.args[1])
+        return cls(value, op.tensors[core.name])
+
+    @classmethod
+    def generic(cls, tensor: Tensor) -> View:
+        """The tensor, or the item of its own loop variable."""
+        ref = unwrapped(tensor.ref, tensor.ref) if tensor.optional else tensor.ref
+        if tensor.each is None:
+            return cls(ref, tensor)
+        return cls(node(p.ITEM, Kind.TENSOR, ref, tensor.each), tensor, tensor.each)
+
+    def here(self, value: Expr) -> Expr:
+        """An expression from the tensor's declaration, for this item."""
+        if self.tensor.each is None or self.index is None:
+            return value
+        return substitute(value, {self.tensor.each.name: self.index})
+
+    @property
+    def shape(self) -> tuple[Expr, ...]:
+        return self.tensor.shape_of_item(self.index)
+
+    def merged(self, sizes: int) -> View:
+        """With its first `sizes` sizes read as one."""
+        if sizes == 1:
+            return self
+        head = replace(self.tensor, shape=self.tensor.shape[:sizes]).numel
+        shape = (head, *self.tensor.shape[sizes:])
+        return replace(self, tensor=replace(self.tensor, shape=shape, spread=None, unit="rows"))
+
+    @property
+    def label(self) -> tuple[Piece, ...]:
+        if self.index is None:
+            return (self.tensor.name,)
+        if self.tensor.packed:
+            return ("part ", self.index, f" of {self.tensor.name}")
+        return (f"{self.tensor.name}[", self.index, "]")
+
+    def element_label(self, position: Expr) -> tuple[Piece, ...]:
+        if self.tensor.packed and self.index is not None:
+            flat = p.measure(p.ORIGIN, self.tensor.ref, self.index, position)
+            return (f"{self.tensor.name}[", flat, "]")
+        return (*self.label, "[", position, "]")
+
+    def extent_reason(self, dim: int = 0) -> tuple[Piece, ...]:
+        unit = self.tensor.unit if dim == 0 else f"entries in dimension {dim}"
+        return (*self.label, " has ", self.shape[dim], f" {unit}")
+
+
+def label(op: Draft, value: Expr, text: str) -> tuple[Piece, ...]:
+    """How a message names a value: as the element that it was read from, if it is one."""
+    core = value
+    while core.op in (p.GUARD, p.LET, p.CONVERT):
+        core = core.args[0]
+    if core.op is p.LOAD:
+        return View.of(op, core.args[0]).element_label(core.args[1])
+    return (core.name if core.op.variable else f"'{text}'",)
+
+
+def index_into(op: Draft, index: Expr, text: str, size: Expr, *reason: Piece) -> Expr:
+    return ar.as_index(index, size, *label(op, index, text), " is ", index, ", but ", *reason)
+
+
+def non_negative(op: Draft, length: Expr, text: str) -> Expr:
+    words = (*label(op, length, text), " is ", length, ", but must not be negative")
+    return ar.non_negative(length, *words)
+
+
+def item(op: Draft, tensors: Expr, index: Expr, text: str) -> Expr:
+    tensor = op.tensors[tensors.core.name]
+    assert tensor.each is not None
+    count, unit = tensor.each.stop, " parts" if tensor.packed else " tensors"
+    inside = index_into(op, index, text, count, f"{tensor.name} has ", count, unit)
+    return node(p.ITEM, Kind.TENSOR, tensors, inside)
+
+
+def list_entry(op: Draft, values: Expr, index: Expr, text: str) -> Expr:
+    name = values.core.name
+    count = op.list_lengths[name]
+    inside = index_into(op, index, text, count, f"{name} has ", count, " entries")
+    return p.measure(p.ENTRY, values, inside)
+
+
+def position(op: Draft, view: View, indices: list[tuple[Expr, str]]) -> Expr:
+    """Of an element or, if the last index is left out, of a row."""
+    inside = [
+        index_into(op, index, text, size, *view.extent_reason(dim))
+        for dim, ((index, text), size) in enumerate(zip(indices, view.shape, strict=False))
+    ]
+    column = [op.column(view.shape[-1])] if len(inside) < len(view.shape) else []
+    return p.at([*inside, *column], view.shape)
+
+
+def with_facts(view: View, known: Contents) -> Expr:
+    """The tensor, with what a step has proven of it."""
+    fact = p.Fact(known.low, known.ascending, known.from_zero)
+    if fact == p.Fact():
+        return view.expr
+    limit = [view.here(known.limit)] if known.limit is not None else []
+    return node(p.HOLDS, Kind.TENSOR, view.expr, *limit, value=fact)
+
+
+def load(op: Draft, view: View, at: Expr) -> Expr:
+    """Read at a position that is inside: a guard says so, or the range of a loop."""
+    kind = view.tensor.element_kind
+    assert kind is not None
+    if kind is not Kind.INT:
+        return node(p.LOAD, Kind.REAL if at.column else kind, view.expr, at)
+    known, ends = op.contents.get(view.tensor.name, Contents()), view.tensor.limits
+    widest = (min(low for low, _ in ends), max(high for _, high in ends))
+    value = node(p.LOAD, kind, with_facts(view, known), at, value=widest)
+    if known.bound is None:
+        return value
+    reason = (view.here(word) if isinstance(word, Expr) else word for word in known.bound_reason)
+    return index_into(op, value, "", view.here(known.bound), *reason)
+
+
+def segment(op: Draft, starts: View, number: Expr, following: Expr | None = None) -> Expr:
+    """The range between two neighbours in a table of starts."""
+    ends = (load(op, starts, at) for at in (number, following or p.add(number, 1)))
+    return node(p.RANGE, Kind.RANGE, *ends)
+
+
+def length_of(span: Expr) -> Expr:
+    """Of a segment, whose ends are in order."""
+    length = p.sub(span.stop, span.start)
+    return p.assume(length, p.test(p.GE, length, p.ZERO))
+
+
+def as_unsigned(value: Expr) -> Expr:
+    """The bits of an element at its own width; of any other integer, at 64."""
+    if value.kind is Kind.UINT or value.low >= 0:
+        return p.convert(value, Kind.UINT)
+    if value.op is p.LET:
+        return as_unsigned(value.args[0])
+    if value.op is p.LOAD:
+        return node(p.LOAD_BITS, Kind.UINT, *value.args)
+    return node(p.REINTERPRET, Kind.UINT, value)
+
+
+def fits(target: Tensor, value: Expr) -> Expr:
+    narrowest = (max(low for low, _ in target.limits), min(high for _, high in target.limits))
+    return node(p.FITS, Kind.BOOL, target.ref, value, value=narrowest)
+
+
+def stored(target: Tensor, value: Expr) -> Expr:
+    """`value`, guarded so that it fits whichever dtype `target` has."""
+    core = value
+    while core.op in (p.GUARD, p.LET):
+        core = core.args[0]
+    if target.element_kind is not Kind.INT or core.op in (p.WRAP, p.WRAPPING):
+        return value
+    words = (f"the dtype of {target.name} is too narrow for ", value)
+    return ar.demand(value, fits(target, value), *words)

@@ -1,0 +1,388 @@
+"""Checks an op's arguments, and writes the part of its program that checks a call's."""
+
+from __future__ import annotations
+
+import math
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from ..diagnostics import AlreadyReported, Mistake, suggestion
+from ..ir import expr as ex
+from ..ir import primitives as p
+from ..ir.expr import Expr, Kind
+from ..ir.graph import KINDS, Argument, Bind, CheckDType, Split
+from ..ir.tensor import Tensor
+from ..nodes import Node, Scalar
+from . import arithmetic as ar
+from . import declarations, fields, holds
+from .access import View
+from .declarations import extent
+from .expressions import expression, requirement
+from .fields import NAME, Fields
+from .scope import Scope
+
+_SPECIFIC_KEYS = {
+    Kind.TENSOR: (
+        "dtype",
+        "like",
+        "shape",
+        "view",
+        "holds",
+        "flat",
+        "parts",
+        "side_by_side",
+        "size",
+    ),
+    Kind.TENSORS: ("dtype", "like", "shape", "holds", "each"),
+    Kind.INT: ("holds",),
+    Kind.INTS: ("shape", "holds"),
+    Kind.FLOAT: (),
+    Kind.BOOL: ("variant",),
+}
+_SPECIFIC = tuple(dict.fromkeys(key for keys in _SPECIFIC_KEYS.values() for key in keys))
+KEYS = ("type", "doc", "default", "on_host", *_SPECIFIC)
+
+
+@dataclass
+class _Entry:
+    argument: Argument
+    fields: Fields
+    value: Expr
+    type: Tensor | None  # its dtypes, and what it is like
+    each: Expr | None = None
+    spread: tuple[int, Expr] | None = None
+
+    @property
+    def layout(self) -> Tensor:
+        """Knows at which dimension each size stands."""
+        return Tensor(self.name, (), (), spread=self.spread)
+
+    @property
+    def name(self) -> str:
+        return self.argument.name
+
+    @property
+    def present(self) -> Expr:
+        return p.test(p.GIVEN, self.value) if self.argument.optional else p.TRUE
+
+
+class Arguments:
+    """Sizes are named first, since any declaration may use a size that a later one gives."""
+
+    def __init__(self, scope: Scope, node: Node) -> None:
+        self.scope = scope
+        self.op = scope.op
+        self.entries: list[_Entry] = []
+        self._origins: dict[str, tuple[Scalar, _Entry]] = {}
+        for key, value in fields.entries(node):
+            with self._attempt(key.text):
+                self.entries.append(self._declare(key, value))
+
+    @contextmanager
+    def _attempt(self, name: str) -> Iterator[None]:
+        failures = self.op.report.failures
+        with self.op.report.attempt(f"argument {name} of {self.op.name}"):
+            yield
+        if self.op.report.failures > failures:
+            self.op.broken.add(name)
+
+    def _for_each(self, action: Callable[[_Entry], None]) -> None:
+        for entry in sorted(self.entries, key=lambda entry: entry.argument.optional):
+            if entry.name not in self.op.broken:
+                with self._attempt(entry.name):
+                    action(entry)
+
+    def check(self, requires: Node | None) -> tuple[Argument, ...]:
+        self._for_each(self._name_sizes)
+        self._for_each(self._name_shifted_sizes)
+        self._for_each(self._check_sizes)
+        scope = self.scope
+        for key, message in fields.entries(requires):
+            with self.op.report.attempt():
+                self.op.passed(requirement(scope, key, message))
+        self._for_each(self._check_contents)
+        return tuple(entry.argument for entry in self.entries)
+
+    def _declare(self, key: Scalar, node: Node) -> _Entry:
+        name = self.op.declare(key)
+        entry = Fields(node, KEYS, self.op.report)
+        written = fields.scalar(entry["type"], "a type")
+        kind = KINDS.get(written.text.removesuffix("?"))
+        if kind is None:
+            hint = suggestion(written.text, KINDS, listed=True)
+            raise Mistake(written.location, f"unknown type '{written.text}'", hint)
+        if on_host := fields.flag(entry.get("on_host")):
+            if written.text != "Tensor":
+                raise Mistake(written.location, "only the type Tensor can be 'on_host'")
+            kind = Kind.INTS
+            self.op.on_host.add(name)
+        others = (key for key in _SPECIFIC if key not in _SPECIFIC_KEYS[kind])
+        entry.refuse(others, f"does not apply to the type {written.text}{' on the host' * on_host}")
+        optional = written.text.endswith("?")
+        if optional:
+            self.op.optional.add(name)
+            entry.refuse(["variant"], "does not apply to an optional argument")
+        default = _default(entry.get("default"), kind, optional)
+        if default is None and any(e.argument.default is not None for e in self.entries):
+            raise Mistake(key.location, f"'{name}' needs a default, as it follows one that has")
+        value, tensor = p.name(name, kind), None
+        if kind in (Kind.TENSOR, Kind.TENSORS):
+            when = p.test(p.GIVEN, value) if optional else p.TRUE
+            if like := self._model(entry):
+                tensor = Tensor(name, like.dtypes, (), when=when, like=like)
+            else:
+                choices = declarations.read_dtypes(entry["dtype"], self.op.dtype_sets)
+                tensor = Tensor(name, choices, (), when=when)
+            self.op.program.append(CheckDType(tensor))
+        else:
+            self.op.values[name] = holds.check_host_integers(self.scope, value, entry.get("holds"))
+        if kind is Kind.INTS:
+            self.op.list_lengths[name] = p.measure(p.COUNT, value)
+        summary = declarations.summary(entry, tensor)
+        variant = fields.flag(entry.get("variant"))
+        doc = entry.text("doc")
+        argument = Argument(name, written.text, default, doc, summary, variant, on_host)
+        if tensor and tensor.like and "shape" not in entry:
+            model = next(e for e in self.entries if e.name == tensor.like.name)
+            entry.inherit(model.fields, ("shape", "flat", "view"))
+        return _Entry(argument, entry, value, tensor)
+
+    def _model(self, entry: Fields) -> Tensor | None:
+        """The argument that `like` names."""
+        if "like" not in entry:
+            return None
+        entry.refuse(["dtype"], "does not go with 'like'")
+        name = entry.text("like")
+        if name in self.op.broken:
+            raise AlreadyReported
+        choices = {e.name: e for e in self.entries if e.type and e.argument.type == "Tensor"}
+        if name not in choices:
+            hint = suggestion(name, choices, listed=True)
+            raise Mistake(entry["like"].location, "expected a required Tensor above this one", hint)
+        if "parts" in choices[name].fields and "shape" not in entry:
+            raise Mistake(entry.location, "the key 'shape' is missing")
+        return choices[name].type
+
+    def _name_shifted_sizes(self, entry: _Entry) -> None:
+        """`B + 1` defines `B`, if no shape has it by itself."""
+        if entry.type is None or "parts" in entry.fields:
+            return
+        for size, actual, _ in self._actual_sizes(entry):
+            match = re.fullmatch(rf"(({NAME})(?:\[\w+\])?) *\+ *(\d{{1,9}})", size.text)
+            if match and match[2] not in self.op.declared:
+                less = ar.extreme(p.MAX, p.sub(actual, int(match[3])), p.ZERO, "")
+                self._bind(entry, size.part(*match.span(1)), less)
+
+    def _bind(self, entry: _Entry, size: Scalar, actual: Expr) -> None:
+        """If `size` is a new name, or `Name[g]` in a list, let it mean `actual`."""
+        index = rf"(?:\[{entry.each.name}\])?" if entry.each else ""
+        match = re.fullmatch(rf"({NAME}){index}", size.text)
+        if not match or match[1] in self.scope.macros:
+            return
+        name, each = match[1], entry.each if match[1] != size.text else None
+        if name in self.op.declared:
+            if name in self._origins and self._origins[name][1].argument.optional:
+                raise Mistake(size.location, f"only optional arguments have the size '{name}'")
+            return
+        self.op.declare(size.part(0, len(name)))
+        self._origins[name] = (size, entry)
+        if each:
+            self.op.list_lengths[name] = each.stop
+        elif entry.each:  # the size is common to all items, so the first one tells it
+            first = ex.substitute(actual, {entry.each.name: p.ZERO})
+            actual = ar.choose(
+                ar.compare(p.GT, p.measure(p.COUNT, entry.value), p.ZERO), first, p.ZERO
+            )
+        self.op.values[name] = p.name(name, Kind.INTS if each else Kind.INT, ex.NON_NEGATIVE)
+        self.op.program.append(Bind(name, p.choice(entry.present, actual, p.ZERO), each, free=True))
+
+    def _actual_sizes(self, entry: _Entry) -> list[tuple[Scalar, Expr, str]]:
+        """Each declared dimension, how to measure it, and what to call its units."""
+        dims, trailing = declarations.dimensions(entry.fields["shape"])
+        flat = fields.flag(entry.fields.get("flat"))
+        if (flat or entry.value.kind is Kind.INTS) and (trailing or len(dims) > 1):
+            raise Mistake(entry.fields["shape"].location, "expected one size, such as [N]")
+        if flat or entry.value.kind is Kind.INTS:
+            return [(dims[0], p.measure(p.NUMEL if flat else p.COUNT, entry.value), "entries")]
+        units = [declarations.unit_of(dims, trailing)]
+        units += [f"entries in dimension {d}" for d in range(1, len(dims))]
+        subject = self._subject(entry)[0]
+        return [
+            (dim, p.measure(p.SIZE, subject, entry.layout.dims_before(place)), units[place])
+            for place, dim in enumerate(dims)
+            if not declarations.spread_of(dim)
+        ]
+
+    def _subject(self, entry: _Entry) -> tuple[Expr, tuple[ar.Piece, ...]]:
+        if entry.each is None:
+            return entry.value, (entry.name,)
+        var = entry.each
+        return ex.node(p.ITEM, Kind.TENSOR, entry.value, var), (f"{entry.name}[", var, "]")
+
+    def _require(self, entry: _Entry, holds: Expr, *pieces: ar.Piece) -> None:
+        self.op.passed(ar.check(holds, *pieces), entry.each, entry.present)
+
+    def _require_rank(self, entry: _Entry, rank: Expr, or_more: bool = False) -> None:
+        subject, label = self._subject(entry)
+        actual = p.measure(p.DIM, subject)
+        holds = ar.compare(p.GE if or_more else p.EQ, actual, rank)
+        wanted = str(rank.value) if rank.op is p.CONST else rank
+        words = (" dimensions, but must have " + "at least " * or_more, wanted)
+        self._require(entry, holds, *label, " has ", actual, *words)
+
+    def _name_spread(self, entry: _Entry, dims: tuple[Scalar, ...], trailing: bool) -> bool:
+        """Find the list in a shape. If it is new, let it take the dimensions that are left over."""
+        names = [(at, name) for at, d in enumerate(dims) if (name := declarations.spread_of(d))]
+        if not names:
+            return False
+        place, name = names[0]
+        if entry.each or entry.argument.optional or fields.flag(entry.fields.get("flat")):
+            raise Mistake(name.location, "only a required tensor that is not flat can have this")
+        if name.text in self.op.declared:
+            entry.spread = (place, expression(self.scope, name, Kind.INTS).core)
+            return False
+        if trailing:
+            raise Mistake(name.location, f"'{name.text}' must be known already, as '...' follows")
+        self.op.declare(name)
+        sizes = self.op.values[name.text] = p.name(name.text, Kind.INTS, ex.NON_NEGATIVE)
+        self.op.list_lengths[name.text], entry.spread = p.measure(p.COUNT, sizes), (place, sizes)
+        others = p.const(len(dims) - 1)
+        self._require_rank(entry, others, or_more=True)
+        count = p.measure(p.SUB, p.measure(p.DIM, entry.value), others)
+        each = p.index("entry_", count)
+        self.op.program.append(Bind(name.text, _spread_size(entry, each), each, free=True))
+        return True
+
+    def _check_spread(self, entry: _Entry) -> None:
+        assert entry.spread is not None
+        sizes = entry.spread[1]
+        each = p.index("entry_", p.measure(p.COUNT, sizes))
+        actual, wanted = _spread_size(entry, each), p.measure(p.ENTRY, sizes, each)
+        words = (f"{entry.name} has ", actual, " entries in dimension ", actual.args[1])
+        reason = (f", but {sizes.value}[", each, "] is ", wanted)
+        self.op.passed(ar.check(ar.compare(p.EQ, actual, wanted), *words, *reason), each)
+
+    def _require_size(self, entry: _Entry, size: Scalar, actual: Expr, unit: str) -> Expr:
+        wanted = extent(self.scope, size, entry.each, entry.present)
+        origin = self._origins.get(size.text.partition("[")[0])
+        if (
+            origin is None
+            or origin[0] is not size
+            or origin[1] is not entry
+            or (entry.each and "[" not in size.text)
+        ):
+            source = f"as {origin[1].name} has" if origin else f"which is {size.text}"
+            words = (" has ", actual, f" {unit}, but must have ", wanted, f", {source}")
+            self._require(entry, ar.compare(p.EQ, actual, wanted), *self._subject(entry)[1], *words)
+        return wanted
+
+    def _name_sizes(self, entry: _Entry) -> None:
+        if "parts" in entry.fields:
+            entry.fields.refuse(["flat", "view"], "does not apply to a tensor with parts")
+            self._require_rank(entry, p.ONE)
+            if "size" in entry.fields:
+                size = fields.scalar(entry.fields["size"])
+                self._bind(entry, size, p.measure(p.SIZE, entry.value, p.ZERO))
+                self._require_size(entry, size, p.measure(p.SIZE, entry.value, p.ZERO), "elements")
+            return
+        entry.fields.refuse(["side_by_side", "size"], "needs 'parts'")
+        if entry.value.kind is Kind.TENSORS:
+            var, size = declarations.split_loop(entry.fields["each"])
+            actual = p.measure(p.COUNT, entry.value)
+            self._bind(entry, size, actual)
+            if re.fullmatch(NAME, size.text):
+                count = self._require_size(entry, size, actual, "tensors")
+            else:
+                raise Mistake(size.location, "expected the name of the list's length")
+            entry.each = p.index(self.scope.fresh(var), count)
+        if entry.value.kind in (Kind.TENSOR, Kind.TENSORS):
+            dims, trailing = declarations.dimensions(entry.fields["shape"])
+            fitted = self._name_spread(entry, dims, trailing)
+            if not fitted and not fields.flag(entry.fields.get("flat")):
+                self._require_rank(entry, entry.layout.dims_before(len(dims)), trailing)
+            if not fitted and entry.spread:
+                self._check_spread(entry)
+        if "shape" in entry.fields:
+            for size, actual, _ in self._actual_sizes(entry):
+                self._bind(entry, size, actual)
+        if entry.value.kind is Kind.INTS and "shape" in entry.fields:
+            size, actual, unit = self._actual_sizes(entry)[0]
+            if not re.fullmatch(NAME, size.text):
+                raise Mistake(size.location, "expected the name of the list's length")
+            self.op.list_lengths[entry.name] = self._require_size(entry, size, actual, unit)
+
+    def _check_sizes(self, entry: _Entry) -> None:
+        if entry.type is None:
+            return
+        if entry.type.like and entry.type.like.name in self.op.broken:
+            raise AlreadyReported
+        dims, trailing = declarations.dimensions(entry.fields["shape"])
+        has_lengths = entry.fields.text("holds").startswith("lengths")
+        tensor = replace(
+            entry.type,
+            trailing=trailing,
+            flat=fields.flag(entry.fields.get("flat")),
+            each=entry.each,
+            like=entry.type.like and self.op.tensors[self.op.values[entry.type.like.name].name],
+            unit="segments" if has_lengths else declarations.unit_of(dims, trailing),
+        )
+        if "parts" in entry.fields:
+            return self._check_parts(entry, tensor, dims)
+        for size in self._actual_sizes(entry):
+            self._require_size(entry, *size)
+        shape, spread = declarations.read_shape(self.scope, dims, entry.each, entry.present)
+        tensor = replace(tensor, shape=shape, spread=spread)
+        if trailing and tensor.like and tensor.like.trailing:
+            declarations.require_same_rows(self.scope, View.generic(tensor), tensor.like)
+        self.op.add_tensor(declarations.viewed(self.scope, tensor, entry.fields))
+
+    def _check_parts(self, entry: _Entry, tensor: Tensor, dims: tuple[Scalar, ...]) -> None:
+        each = declarations.read_loop(self.scope, entry.fields["parts"])
+        tensor = replace(tensor, shape=tuple(extent(self.scope, d, each) for d in dims), each=each)
+        layout = declarations.lay_out_parts(self.scope, tensor, entry.fields)
+        actual, parts = p.measure(p.SIZE, entry.value, p.ZERO), ", ".join(d.text for d in dims)
+        words = (f"{entry.name} has ", actual, f" elements, but its parts [{parts}] have ")
+        self._require(entry, ar.compare(p.EQ, actual, layout.size), *words, layout.size)
+        tensor = replace(tensor, layout=layout)
+        self.op.program.append(Split(tensor))
+        self.op.add_tensor(tensor)
+
+    def _check_contents(self, entry: _Entry) -> None:
+        if "holds" in entry.fields and entry.value.kind in (Kind.TENSOR, Kind.TENSORS):
+            tensor = self.op.tensors[self.op.values[entry.name].value]
+            holds.check_tensor(self.scope, View.generic(tensor), entry.fields["holds"])
+
+
+def _spread_size(entry: _Entry, each: Expr) -> Expr:
+    assert entry.spread is not None
+    place = entry.spread[0]
+    return p.measure(p.SIZE, entry.value, p.measure(p.ADD, each, p.const(place)) if place else each)
+
+
+def _is_normal(number: float) -> bool:
+    return sys.float_info.min <= abs(number) < math.inf
+
+
+def _default(node: Node | None, kind: Kind, optional: bool) -> str | None:
+    if node is None:
+        return None
+    if optional and fields.is_null(node):
+        return "None"
+    if kind is Kind.BOOL:
+        return str(fields.flag(node))
+    text = fields.scalar(node, "a default").text
+    try:
+        if kind is Kind.INT and ex.INT_MIN < int(text) <= ex.INT_MAX:
+            return str(int(text))
+        # torch's parser of schemas aborts the process on a subnormal number.
+        if kind is Kind.FLOAT and (float(text) == 0 or _is_normal(float(text))):
+            return repr(float(text))
+    except ValueError:
+        pass
+    hint = f"a float must be finite, and 0 or at least {sys.float_info.min}" * (kind is Kind.FLOAT)
+    if fields.is_null(node):
+        hint = "only an optional type, with '?', can default to null"
+    raise Mistake(node.location, f"'{text}' cannot be the default of {kind.value}", hint)

@@ -1,0 +1,124 @@
+"""Reads the shapes that YAML nodes must have: mappings with known keys, lists, names, flags."""
+
+from __future__ import annotations
+
+import keyword
+import re
+from collections.abc import Iterable
+
+from ..diagnostics import AlreadyReported, Mistake, Report, suggestion
+from ..nodes import Mapping, Node, Scalar, Sequence
+
+NAME = r"[A-Za-z][A-Za-z0-9_]*"
+SCHEMA_KEYWORDS = ("NoneType", "Ellipsis")  # besides those of Python
+
+
+def scalar(node: Node, what: str = "text") -> Scalar:
+    if not isinstance(node, Scalar):
+        raise Mistake(node.location, f"expected {what}", "quote text that starts with [ or {")
+    return node
+
+
+def entries(node: Node | None) -> tuple[tuple[Scalar, Node], ...]:
+    if node is None:
+        return ()
+    if not isinstance(node, Mapping):
+        raise Mistake(node.location, "expected a mapping of 'key: value' entries")
+    return node.entries
+
+
+def items(node: Node | None) -> tuple[Node, ...]:
+    if node is None:
+        return ()
+    if not isinstance(node, Sequence):
+        raise Mistake(node.location, "expected a list")
+    return node.items
+
+
+def one_or_more(node: Node) -> tuple[Node, ...]:
+    return node.items if isinstance(node, Sequence) else (node,)
+
+
+def identifier(node: Node, *, private: bool = False) -> str:
+    """Names that end in an underscore are left to the generator."""
+    text = scalar(node, "a name").text
+    if not re.fullmatch("_?" * private + NAME, text) or text.endswith("_") or "__" in text:
+        hint = "use letters, digits and single underscores between them"
+        raise Mistake(node.location, f"'{text}' is not a valid name", hint)
+    if keyword.iskeyword(text):
+        raise Mistake(node.location, f"'{text}' is a Python keyword, and cannot be a name")
+    if text in SCHEMA_KEYWORDS:
+        raise Mistake(
+            node.location, f"'{text}' is a keyword in torch's schemas, and cannot be a name"
+        )
+    return text
+
+
+def flag(node: Node | None) -> bool:
+    if node is None:
+        return False
+    text = scalar(node, "true or false").text.lower()
+    if text not in ("true", "false"):
+        raise Mistake(node.location, "expected true or false")
+    return text == "true"
+
+
+def whole_number(node: Node | None, default: int) -> int:
+    if node is not None and not re.fullmatch(r"[0-9]{1,9}", scalar(node, "a number").text):
+        raise Mistake(node.location, "expected a whole number")
+    return default if node is None else int(scalar(node).text)
+
+
+def choice(node: Node, choices: Iterable[str]) -> str:
+    text, choices = scalar(node).text, list(choices)
+    if text not in choices:
+        raise Mistake(
+            node.location, f"unknown choice '{text}'", suggestion(text, choices, listed=True)
+        )
+    return text
+
+
+def is_null(node: Node) -> bool:
+    return isinstance(node, Scalar) and node.text.lower() in ("null", "none", "~", "")
+
+
+class Fields:
+    """A mapping whose keys are all known."""
+
+    def __init__(self, node: Node, keys: Iterable[str], report: Report) -> None:
+        self.location = node.location
+        self._values: dict[str, Node] = {}
+        self._meant: set[str] = set()
+        keys = list(keys)
+        for key, value in entries(node):
+            if key.text in keys:
+                self._values[key.text] = value
+                continue
+            hint = suggestion(key.text, keys, listed=True)
+            self._meant.update(re.findall(r"'(\w+)'", hint))
+            report.add(Mistake(key.location, f"unknown key '{key.text}'", hint))
+        self.misspelt = bool(self._meant)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._values
+
+    def __getitem__(self, key: str) -> Node:
+        if key in self._values:
+            return self._values[key]
+        if key in self._meant:
+            raise AlreadyReported
+        raise Mistake(self.location, f"the key '{key}' is missing")
+
+    def get(self, key: str) -> Node | None:
+        return self._values.get(key)
+
+    def text(self, key: str) -> str:
+        return scalar(self[key]).text.strip() if key in self else ""
+
+    def inherit(self, other: Fields, keys: Iterable[str]) -> None:
+        self._values |= {key: other[key] for key in keys if key in other and key not in self}
+
+    def refuse(self, keys: Iterable[str], reason: str) -> None:
+        for key in keys:
+            if key in self:
+                raise Mistake(self[key].location, f"'{key}' {reason}")

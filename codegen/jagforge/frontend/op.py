@@ -1,0 +1,122 @@
+"""Checks one op's entry, apart from what depends on other ops."""
+
+from __future__ import annotations
+
+import re
+
+from ..diagnostics import AlreadyReported, Mistake, suggestion
+from ..ir.graph import Argument, Op
+from ..nodes import Mapping, Node, Scalar
+from . import fields
+from .arguments import Arguments
+from .fields import Fields
+from .results import Results
+from .scope import Draft, Scope
+from .step import StepReader
+
+KEYS = (
+    *("doc", "replaces", "extends", "args", "returns", "require", "let", "steps"),
+    *("backward", "examples", "returns_list", "reference"),
+)
+
+
+def read_op(draft: Draft, key: Scalar, entry: Fields) -> tuple[Op, Scope]:
+    report = draft.report
+    failures = report.failures
+    replaces = entry.text("replaces")
+    if replaces and not re.fullmatch(r"\w+::\w+", replaces):
+        report.add(Mistake(entry["replaces"].location, "expected an op, as 'namespace::name'"))
+    outer = Scope(draft)
+    arguments = Arguments(outer, entry["args"])
+    scope = arguments.scope = outer.with_macros(fields.entries(entry.get("let")))
+    results = Results(scope, entry["returns"])
+    args = arguments.check(entry.get("require"))
+    if report.failures == failures and not any(map(_chooses_device, args)):
+        raise Mistake(entry["args"].location, "an op needs a required tensor, to choose the device")
+    if report.failures > failures:
+        _excuse_sizes(draft, entry["args"])
+
+    for number, node in enumerate(fields.items(entry["steps"]), 1):
+        before = report.failures
+        with report.attempt(f"step {number} of {draft.name}"):
+            _read_step(scope, results, node, number)
+        if report.failures > before:
+            _excuse_targets(draft, node)
+    written = results.finish(report.failures == failures)
+    if report.failures > failures:
+        raise AlreadyReported
+    for name, at in draft.declared.items():
+        temporary = name in draft.tensors and name not in results.entries
+        if temporary and name not in draft.used and all(name != arg.name for arg in args):
+            report.add(Mistake(at, f"'{name}' is not a result, and no later step reads it"))
+    op = Op(
+        draft.name,
+        key.location,
+        args,
+        written,
+        tuple(draft.program),
+        dict(draft.tensors),
+        dict(draft.contents),
+        dict(draft.list_lengths),
+        doc=entry.text("doc"),
+        replaces=replaces or None,
+        returns_list=fields.flag(entry.get("returns_list")),
+        reference=entry.text("reference") or None,
+    )
+    uneven = (r.tensor.is_list or (r.tensor.optional and r is not written[-1]) for r in written)
+    if op.returns_list and any(uneven):
+        hint = "all must be single tensors, and only the last may be absent"
+        raise Mistake(entry["returns_list"].location, "these results cannot form one list", hint)
+    if op.reference and not re.fullmatch(r".+\.py:[A-Za-z_]\w*", op.reference):
+        raise Mistake(entry["reference"].location, "expected a function, as 'file.py:name'")
+    return op, scope
+
+
+def _chooses_device(argument: Argument) -> bool:
+    return argument.type in ("Tensor", "Tensor[]") and not argument.on_host
+
+
+def _read_step(scope: Scope, results: Results, node: Node, number: int) -> None:
+    entries = fields.entries(node)
+    if len(entries) != 1:
+        hint = "indent the step's keys under the pattern's name"
+        raise Mistake(node.location, "a step is one pattern with its keys", hint)
+    key, body = entries[0]
+    if key.text not in scope.op.patterns:
+        hint = suggestion(key.text, scope.op.patterns, listed=True)
+        raise Mistake(key.location, f"unknown pattern '{key.text}'", hint)
+    if (pattern := scope.op.patterns[key.text]) is None:
+        raise AlreadyReported
+    entry = Fields(body, pattern.keys, scope.op.report)
+    reader = StepReader(scope, results, entry, f"step {number}, {key.text}", key.location)
+    pattern.read(reader)
+    reader.host.report_unused(scope)
+
+
+def _scalars(node: Node) -> list[Scalar]:
+    if isinstance(node, Scalar):
+        return [node]
+    children = (
+        [n for pair in node.entries for n in pair] if isinstance(node, Mapping) else node.items
+    )
+    return [scalar for child in children for scalar in _scalars(child)]
+
+
+def _nodes_under(node: Node, keys: tuple[str, ...]) -> list[Node]:
+    """The values of `keys`, two levels of mappings down."""
+    children = [value for _, value in node.entries] if isinstance(node, Mapping) else []
+    found = (child.get(key) for child in children if isinstance(child, Mapping) for key in keys)
+    return [value for value in found if value is not None]
+
+
+def _excuse_sizes(draft: Draft, args: Node) -> None:
+    """The sizes that a faulty argument would have named are not reported as unknown."""
+    for node in _nodes_under(args, ("shape", "each")):
+        words = (word for scalar in _scalars(node) for word in re.findall(r"\w+", scalar.text))
+        draft.broken.update(word for word in words if word not in draft.values)
+
+
+def _excuse_targets(draft: Draft, step: Node) -> None:
+    """Nor is what a faulty step would have written."""
+    for node in _nodes_under(step, ("write", "total", "copy", "add", "into", "counts_into")):
+        draft.broken.update(s.text for s in _scalars(node) if s.text not in draft.values)

@@ -1,0 +1,138 @@
+"""Ranges, and the reductions over them and along rows."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from ..ir import primitives as p
+from ..ir.analysis import segment_of, unused_name
+from ..ir.expr import INTEGERS, NUMBERS, SCALARS, Expr, Kind, node, substitute, walk
+from ..ir.tensor import Tensor
+from . import access
+from . import arithmetic as ar
+from .access import View
+from .scope import Draft
+
+if TYPE_CHECKING:
+    from .expressions import Reader
+
+
+def between(reader: Reader, text: str, start: ast.expr, stop: ast.expr) -> Expr:
+    ends = (ar.convert(reader.read(end, *INTEGERS), Kind.INT, text) for end in (start, stop))
+    return node(p.RANGE, Kind.RANGE, *ends)
+
+
+def starts_view(lengths: View, starts: Tensor) -> View:
+    """The starts are there wherever their lengths are."""
+    optional = lengths.tensor.optional
+    return View(
+        access.unwrapped(starts.ref, lengths.tensor.ref) if optional else starts.ref, starts
+    )
+
+
+def segment(reader: Reader, _: str, table: ast.expr, number: ast.expr) -> Expr:
+    op, view = reader.op, reader.readable(table, reader.read(table, Kind.TENSOR))
+    known = op.contents.get(view.tensor.name)
+    if known is None or not (known.starts or known.ascending):
+        hint = "give it 'holds: offsets within N' or 'holds: lengths within N'"
+        raise reader.source.mistake(table, f"'{view.tensor.name}' gives no segments", hint)
+    starts = starts_view(view, known.starts) if known.starts else view
+    index, size = reader.read(number, *INTEGERS), starts.shape[0]
+    count = ar.extreme(p.MAX, p.sub(size, 1), p.ZERO, "")
+    words = (*access.label(op, index, reader.text(number)), " is ", index, ", but ", *view.label)
+    first = ar.as_index(index, size, *words, " has ", count, " segments")
+    following = ar.as_index(p.add(first, 1), size, *words, " has ", count, " segments")
+    return access.segment(op, starts, first, following)
+
+
+def length(span: Expr, text: str) -> Expr:
+    if segment_of(span):
+        return access.length_of(span)
+    return ar.extreme(p.MAX, ar.exact(p.SUB, span.stop, span.start, text), p.ZERO, text)
+
+
+def as_range(value: Expr, text: str) -> Expr:
+    """A size `K` stands for `range(0, K)`."""
+    if value.kind is Kind.RANGE:
+        return value.core
+    return node(p.RANGE, Kind.RANGE, p.ZERO, ar.convert(value, Kind.INT, text))
+
+
+def variables_of(op: Draft, span: Expr) -> list[Expr]:
+    """Loops over one range share a variable wherever they can, so that equal terms are one node."""
+    return op.ranges.setdefault((span.start.plain, span.stop.plain), [])
+
+
+def _captures(term: Expr, var: Expr, other: Expr) -> bool:
+    """Whether `other` already means something where `var` stands in the term."""
+    loops = (e for e in walk(term) if e.op is p.REDUCE and var.name in e.names)
+    return other.name in term.names or any(e.args[1].name == other.name for e in loops)
+
+
+def reduction(reader: Reader, reducer: p.Reducer, tree: ast.GeneratorExp, text: str) -> Expr:
+    if not reader.scope.has_rows:
+        hint = "'segment_reduce' has sums of its own"
+        raise reader.source.mistake(tree, "only 'map' can reduce a generator", hint)
+    result = _nested(reader, reducer, tree, tree.generators, text)
+    return (
+        ar.within_64_bits(result, text) if (reducer, result.kind) == (p.SUM, Kind.INT) else result
+    )
+
+
+def _nested(
+    reader: Reader,
+    reducer: p.Reducer,
+    tree: ast.GeneratorExp,
+    loops: list[ast.comprehension],
+    text: str,
+) -> Expr:
+    if not loops:
+        term = reader.read(tree.elt, *SCALARS)
+        term = ar.choose(term, p.ONE, p.ZERO) if term.kind is Kind.BOOL else term
+        return ar.convert(term, Kind.INT, text) if term.kind is Kind.UINT else term
+    loop, scope, op = loops[0], reader.scope, reader.op
+    if not isinstance(loop.target, ast.Name) or loop.is_async:
+        raise reader.unsupported(loop.target)
+    name = op.fresh(reader.source.part(loop.target))
+    if name in scope.macros:
+        raise reader.source.mistake(loop.target, f"the name '{name}' is already in use")
+    span = as_range(reader.read(loop.iter, Kind.RANGE, *INTEGERS), reader.text(loop.iter))
+    known, taken = variables_of(op, span), {v.name for v in scope.open_variables}
+    if all(candidate.name in taken for candidate in known):
+        others = (var.name for variables in op.ranges.values() for var in variables)
+        known.append(p.index(unused_name(name, [*others, *scope.loops]), span.stop, span.start))
+    var = next(candidate for candidate in known if candidate.name not in taken)
+    inner = replace(
+        scope,
+        loops={**scope.loops, name: var},
+        params={key: value for key, value in scope.params.items() if key != name},
+        open_variables=(*scope.open_variables, var),
+    )
+    tests = []
+    for test in loop.ifs:
+        tests.append(reader.under(inner).read(test, Kind.BOOL))
+        inner = inner.assuming(tests[-1])
+    term = _nested(reader.under(inner), reducer, tree, loops[1:], text)
+    if len(loops) > 1 and (reducer, term.kind) == (p.SUM, Kind.INT):
+        term = ar.within_64_bits(term, text)
+    for condition in reversed(tests):
+        term = ar.choose(condition, term, reducer.identity(term.kind))
+    first = next(c for c in known if c is var or not _captures(term, var, c))
+    return p.reduce(reducer, substitute(term, {var.name: first}), first)
+
+
+def row(reader: Reader, tree: ast.expr) -> Expr:
+    value = reader.read(tree, *NUMBERS)
+    if value.column is None:
+        hint = "leave out the last index of a tensor, or write a generator"
+        text = f"expected a row, but '{reader.text(tree)}' is {value.kind.value}"
+        raise reader.source.mistake(tree, text, hint)
+    return value
+
+
+def along_row(reader: Reader, reducer: p.Reducer, tree: ast.expr) -> Expr:
+    value = row(reader, tree)
+    assert value.column is not None
+    return p.reduce(reducer, value, value.column)

@@ -1,0 +1,119 @@
+"""Checks an op's results. Each gets its type just before the step that writes it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ..diagnostics import Mistake
+from ..ir import expr as ex
+from ..ir import primitives as p
+from ..ir.expr import Expr, Kind
+from ..ir.graph import Bind, CheckDType, Result
+from ..ir.simplify import simplified
+from ..ir.tensor import Role, Tensor
+from ..nodes import Node
+from . import arithmetic as ar
+from . import declarations, fields
+from .access import View
+from .declarations import extent
+from .expressions import condition, expression
+from .fields import Fields
+from .scope import Scope
+
+KEYS = ("doc", "like", "dtype", "shape", "view", "when", "each", "parts", "side_by_side", "size")
+MAX_RESULTS = 64  # kMaxResults in binding/call.cpp
+_TENSORS = (Kind.TENSOR, Kind.TENSORS)
+
+
+class Results:
+    def __init__(self, scope: Scope, node: Node) -> None:
+        self.scope = scope
+        self.op = scope.op
+        self.entries: dict[str, Fields] = {}
+        self.written: dict[str, Result] = {}
+        if not 1 <= len(fields.entries(node)) <= MAX_RESULTS:
+            raise Mistake(node.location, f"an op must have 1 to {MAX_RESULTS} results")
+        for key, value in fields.entries(node):
+            with self.op.report.attempt():
+                name = self.op.declare(key)
+                self.op.broken.add(name)
+                self.entries[name] = Fields(value, KEYS, self.op.report)
+                self.op.broken.remove(name)
+
+    def declare(self, name: str) -> Tensor:
+        entry, scope, op = self.entries[name], self.scope, self.op
+        if "parts" in entry:
+            entry.refuse(["each"], "does not go with 'parts'")
+        else:
+            entry.refuse(["side_by_side", "size"], "needs 'parts'")
+        loop = entry.get("each") or entry.get("parts")
+        each = None if loop is None else declarations.read_loop(scope, loop)
+        when, like = op.passed(simplified(condition(scope, entry.get("when")))), None
+        if "like" in entry:
+            entry.refuse(["dtype"], "does not go with 'like'")
+            like = self._like(scope.inside(each), entry, each if "each" in entry else None)
+            when = p.both(when, like.tensor.present)
+            choices = like.tensor.dtypes
+        else:
+            choices = declarations.read_dtypes(entry["dtype"], op.dtype_sets)
+            if len(choices) > 1:
+                raise Mistake(entry["dtype"].location, "a result has one dtype, or is 'like' one")
+        if like is not None and "shape" not in entry:
+            shape, trailing, spread = like.shape, like.tensor.trailing, like.tensor.spread
+        else:
+            dims, trailing = declarations.dimensions(entry["shape"])
+            shape, spread = declarations.read_shape(scope.assuming(when), dims, each, when)
+            if trailing and not (like and like.tensor.trailing):
+                raise Mistake(entry["shape"].location, "'...' needs 'like' a tensor that has one")
+        if each and when is not p.TRUE:
+            raise Mistake(entry.location, "a result with 'each' or 'parts' cannot be absent")
+        tensor = Tensor(name, choices, shape, Role.RESULT, when, trailing, each=each, spread=spread)
+        unit = declarations.unit_of(shape, trailing)
+        tensor = replace(tensor, like=like.tensor if like else None, unit=unit)
+        if like is not None and "shape" not in entry and like.tensor.stored:
+            entry.refuse(["view"], "needs 'shape'")
+            tensor = replace(tensor, stored=like.tensor.stored)
+        tensor = declarations.viewed(scope.assuming(when), tensor, entry)
+        if "parts" in entry:
+            layout = declarations.lay_out_parts(scope, tensor, entry)
+            if "size" in entry:
+                stated = extent(scope, entry["size"])
+                words = (f"{entry.text('size')} is ", stated, f", but the parts of {name} have ")
+                op.passed(ar.check(ar.compare(p.EQ, stated, layout.size), *words, layout.size))
+                layout = replace(layout, size=stated)
+            tensor = replace(tensor, layout=layout)
+        self.written[name] = Result(tensor, entry.text("doc"), declarations.summary(entry, tensor))
+        return tensor
+
+    def _like(self, scope: Scope, entry: Fields, own_item: Expr | None) -> View:
+        view = View.of(self.op, expression(scope.anywhere(), entry["like"], *_TENSORS))
+        if view.tensor.is_list and view.index is not None and view.index.core is own_item:
+            return view
+        if view.tensor.is_list and (view.index is not None or view.tensor.optional):
+            hint = "write 'like: tensors[g]' with 'each: g in G', or name a required list"
+            raise Mistake(entry["like"].location, "expected one tensor, or a whole list", hint)
+        if view.tensor.each and "shape" not in entry:
+            raise Mistake(entry.location, "the key 'shape' is missing")
+        return View.generic(self._common_type(view.tensor)) if view.tensor.is_list else view
+
+    def _common_type(self, items: Tensor) -> Tensor:
+        """The first item of a list, once all are known to have its dtype and its rows."""
+        op, name = self.op, f"{items.name}_first_"
+        if name not in op.tensors:
+            assert items.each is not None
+            start = ar.as_index(p.ZERO, items.each.stop, f"{items.name} is empty, so has no dtype")
+            op.program.append(Bind(name, op.passed(ex.node(p.ITEM, Kind.TENSOR, items.ref, start))))
+            shape = items.shape_of_item(op.passed(start))
+            first = replace(items, name=name, shape=shape, each=None, like=None, item_of=items)
+            op.tensors[name] = first
+            op.program.append(CheckDType(replace(items, like=first)))
+            if items.trailing:
+                declarations.require_same_rows(self.scope, View.generic(items), first)
+        return op.tensors[name]
+
+    def finish(self, steps_are_sound: bool) -> tuple[Result, ...]:
+        for name in self.entries:
+            if name not in self.written and steps_are_sound:
+                at = self.op.declared[name]
+                self.op.report.add(Mistake(at, f"no step writes the result '{name}'"))
+        return tuple(self.written[name] for name in self.entries if name in self.written)

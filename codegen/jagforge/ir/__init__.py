@@ -1,0 +1,1 @@
+"""The typed graph between the YAML and the kernels. docs/architecture.md has a glossary."""

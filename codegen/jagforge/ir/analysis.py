@@ -1,0 +1,240 @@
+"""What an expression needs and checks, and when."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from . import primitives as p
+from .algebra import gap
+from .expr import Expr, node, rewrite, walk
+
+
+def known_given(condition: Expr, holds: bool = True) -> frozenset[str]:
+    """The optional values that must be present if `condition` is `holds`."""
+    condition = condition.core
+    if condition.op is p.GIVEN and holds:
+        return condition.args[0].reads
+    if condition.op is p.NOT:
+        return known_given(condition.args[0], not holds)
+    if condition.op is (p.AND if holds else p.OR):
+        return known_given(condition.args[0], holds) | known_given(condition.args[1], holds)
+    return frozenset()
+
+
+def arms(expr: Expr) -> list[tuple[Expr, bool]]:
+    """Of a lazy node: each later operand, with the outcome of the first that leads to it."""
+    return list(zip(expr.args[1:], (expr.op is not p.OR, False), strict=False))
+
+
+def untested(*roots: Expr) -> frozenset[Expr]:
+    """The optional values that are read with no test, in the expression, that they are given."""
+    found: dict[Expr, frozenset[Expr]] = {}
+    for expr in walk(*roots):
+        if expr.op.lazy:
+            found[expr] = found[expr.args[0]].union(
+                value
+                for arm, outcome in arms(expr)
+                for value in found[arm]
+                if value.name not in known_given(expr.args[0], outcome)
+            )
+        else:
+            own = frozenset([expr.args[1].plain] if expr.op is p.UNWRAP else [])
+            found[expr] = own.union(*(found[operand] for operand in expr.operands))
+    return frozenset().union(*(found[root] for root in roots))
+
+
+def can_speculate(expr: Expr) -> bool:
+    """Whether it is safe to evaluate where the program would not have."""
+    return not expr.anchored and not untested(expr)
+
+
+def variables(*roots: Expr) -> list[Expr]:
+    """The free loop variables, and those that their ranges need: each after those of its range."""
+    free = frozenset().union(*(root.names for root in roots))
+    found: dict[str, Expr] = {}
+    seen: set[Expr] = set()
+
+    def visit(expr: Expr, names: frozenset[str]) -> None:
+        if expr not in seen and (names := names & expr.names):
+            seen.update([expr] if names == free & expr.names else [])
+            for arg in expr.args:
+                visit(arg, names)
+            if expr.op in (p.INDEX, p.COLUMN) and expr.name in names:
+                found.setdefault(expr.name, expr)
+
+    for root in roots:
+        visit(root, free)
+    return list(found.values())
+
+
+def select(condition: Expr, a: Expr, b: Expr) -> Expr:
+    """`a if condition else b`. An inexact condition protects no check: both arms are run."""
+    if condition.inexact or condition.column:
+        return node(p.SELECT, a.kind, condition, a, b)
+    return p.choice(condition, a, b)
+
+
+def _fold_over(root: Expr, rule: Callable[[Expr, dict[Expr, Expr]], Expr]) -> Expr:
+    done: dict[Expr, Expr] = {}
+    for expr in walk(root):
+        done[expr] = rule(expr, done)
+    return done[root]
+
+
+@lru_cache(maxsize=4096)
+def checks_of(root: Expr) -> Expr:
+    """A bool that passes the same guards in the same order, and computes only what they need.
+
+    A row's checks do not depend on its column, and are run even if it has none.
+    """
+
+    def rule(expr: Expr, done: dict[Expr, Expr]) -> Expr:
+        if not expr.can_fail:
+            return p.TRUE
+        if expr.op is p.GUARD:
+            own = p.guard(p.TRUE, expr.args[1], expr.value, *expr.args[2:])
+            return _each_once(done[expr.args[1]], own, done[expr.args[0]])
+        if expr.op is p.FOLD:
+            return p.either(p.test(p.EQ, expr, expr), p.TRUE)
+        if expr.op is p.REDUCE:
+            term, var = expr.args
+            return done[term] if var.op is p.COLUMN else for_all(var, done[term])
+        if expr.op.lazy and any(arm.can_fail for arm in expr.args[1:]):
+            taken = {outcome: done[arm] for arm, outcome in arms(expr)}
+            rest = p.choice(expr.args[0], taken.get(True, p.TRUE), taken.get(False, p.TRUE))
+            return _each_once(done[expr.args[0]], rest)
+        return _each_once(*(done[operand] for operand in expr.operands))
+
+    return _fold_over(root, rule)
+
+
+def for_all(var: Expr, check: Expr) -> Expr:
+    """What does not depend on the variable is checked once, first, if the range is not empty."""
+    ends = _each_once(checks_of(var.start), checks_of(var.stop))
+    own = [part for part in p.conjuncts(check) if var.name in part.reads]
+    once = [part for part in p.conjuncts(check) if var.name not in part.reads]
+    if not all(part.op is p.REDUCE and part.args[1] is var for part in once):
+        once = [p.choice(is_not_empty(var), p.both(*once), p.TRUE)]
+    return _each_once(ends, *once, p.reduce(p.ALL, p.both(*own), var) if own else p.TRUE)
+
+
+def _each_once(*checks: Expr) -> Expr:
+    return p.both(*dict.fromkeys(part for check in checks for part in p.conjuncts(check)))
+
+
+def is_not_empty(var: Expr) -> Expr:
+    return p.test(p.LT, var.start, var.stop)
+
+
+def for_any(var: Expr, condition: Expr) -> Expr:
+    if condition is p.FALSE:
+        return condition
+    if var.name not in condition.names:
+        return p.both(is_not_empty(var), condition)
+    return p.reduce(p.ANY, condition, var)
+
+
+def needed(root: Expr, target: Expr) -> Expr:
+    """A bool that holds exactly if evaluating `root` evaluates `target`, which it does not do."""
+
+    def rule(expr: Expr, done: dict[Expr, Expr]) -> Expr:
+        if expr is target:
+            return p.TRUE
+        found = [done[operand] for operand in expr.operands]
+        if expr.op is p.REDUCE and expr.args[1].op is p.INDEX:
+            found[-1] = for_any(expr.args[1], found[-1])
+        elif expr.op is p.FOLD and found[-1] is not p.FALSE:
+            found[-1] = is_not_empty(expr.args[-1])
+        elif expr.op.lazy and any(arm is not p.FALSE for arm in found[1:]):
+            taken = {outcome: done[arm] for arm, outcome in arms(expr)}
+            a, b = taken.get(True, p.FALSE), taken.get(False, p.FALSE)
+            found[1:] = [a if a is b else p.choice(expr.args[0], a, b)]
+        return p.TRUE if p.TRUE in found else p.either(*dict.fromkeys(found))
+
+    # A later test that mentions the target is reached only if the target is not needed for it.
+    return rewrite(_fold_over(root, rule), lambda e: p.blank(e) if e is target else e)
+
+
+def assuming(body: Expr, condition: Expr) -> Expr:
+    """`body`, with the condition attached if that tells anything new about it."""
+    known = condition.op is p.GE and body.low >= condition.args[1].high
+    return p.assume(body, condition) if p.narrows(body, condition) and not known else body
+
+
+def passed(value: Expr) -> Expr:
+    """A host value for use after a `Check` of it: each guard has become the fact that it proved."""
+
+    def rule(expr: Expr) -> Expr:
+        if expr.op is p.LET:
+            return expr.args[0]
+        if expr.op is not p.GUARD:
+            return expr
+        body, condition = expr.args[:2]
+        return assuming(body, condition)
+
+    return rewrite(value, rule)
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A range that is segment `number` of a table of ascending starts."""
+
+    table: Expr  # with its HOLDS
+    number: Expr
+
+
+def segment_of(var: Expr) -> Segment | None:
+    start, stop = var.start.core, var.stop.core
+    if not start.op is stop.op is p.LOAD or start.args[0].plain is not stop.args[0].plain:
+        return None
+    fact = p.holds_of(start.args[0])
+    if fact is None or not fact.value.ascending or gap(stop.args[1], start.args[1]) != 1:
+        return None
+    return Segment(start.args[0], start.args[1])
+
+
+def implied(levels: Sequence[Expr], stated: Iterable[Expr]) -> set[Expr]:
+    """The loop variables that `stated` tell: a row tells which segment it is in."""
+    known = set(stated)
+    for level in reversed(levels):
+        segment = segment_of(level) if level in known else None
+        if segment and segment.table.reads.isdisjoint(var.name for var in levels):
+            known.add(segment.number.core)
+    return known
+
+
+def is_dense(var: Expr) -> bool:
+    """Whether the host knows its range, which starts at 0."""
+    on_host = not any(e.op in (p.INDEX, p.LOAD, p.LOAD_BITS, p.SEARCH) for e in walk(var.stop))
+    return var.start is p.ZERO and on_host and not var.stop.anchored
+
+
+def extent_of(var: Expr) -> Expr | None:
+    """A size that the host knows, and that the variable is below in every iteration."""
+    segment = segment_of(var)
+    table = segment and p.holds_of(segment.table)
+    if table and table.args[1:]:
+        return table.args[1] if is_dense(p.index("", table.args[1])) else None
+    return var.stop if is_dense(var) else None
+
+
+def root_name(tensor: Expr) -> str:
+    """The tensor or list that an expression of either kind comes from."""
+    return tensor.name if tensor.op is p.NAME else root_name(tensor.args[tensor.op is p.IF])
+
+
+def stem(expr: Expr) -> str:
+    """A name for a value that has none in the YAML, from the first named thing in it."""
+    if expr.op.variable or expr.op in (p.LET, p.HOISTED):
+        return expr.name.rstrip("_")
+    operands = expr.args[1:] if expr.op in (p.IF, p.SELECT) else expr.args
+    return stem(operands[0]) if operands else "value"
+
+
+def unused_name(stem: str, taken: Iterable[str]) -> str:
+    """Names that end in an underscore are the generator's, so they never hide one in the YAML."""
+    taken = set(taken)
+    candidates = (f"{stem.rstrip('_')}{number}_" for number in range(2, len(taken) + 3))
+    return stem if stem not in taken else next(name for name in candidates if name not in taken)

@@ -1,0 +1,93 @@
+"""Which floating arguments reach which tensors, in a way that has a derivative."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from . import primitives as p
+from .algebra import same
+from .analysis import root_name
+from .expr import FLOATS, Expr, Kind, walk
+from .graph import Bind, Check, Op
+from .simplify import simplified
+from .step import Step, value_key
+from .traverse import exprs_in
+
+
+def smooth_leaves(*roots: Expr) -> Iterator[Expr]:
+    """The loads and variables that a value has a derivative by."""
+    pending, seen = list(roots), set()
+    while pending:
+        expr = pending.pop()
+        if expr.kind in FLOATS and expr.op is not p.DETACH and expr not in seen:
+            seen.add(expr)
+            yield from [expr] * (expr.op in (p.LOAD, p.NAME))
+            pending += expr.operands
+
+
+def flows(step: Step) -> Iterator[tuple[str, str]]:
+    """Each tensor that the step writes, with each that it is computed or moved from."""
+    yield from ((move.target.ref.name, move.source.ref.name) for move in step.sink.moves)
+    values = [item for f in step.functions.values() for c in f.cases for item in c.values.items()]
+    written = [(t, value) for t in step.writes for key, value in values if key == value_key(t)]
+    terms = {r.name: [value for key, value in values if key == r.key] for r in step.sink.reductions}
+    for target, value in (*written, *step.sink.computed):
+        reduced = (t for e in smooth_leaves(value) if e.op is p.NAME for t in terms.get(e.name, ()))
+        loads = (e for e in smooth_leaves(value, *reduced) if e.op is p.LOAD)
+        yield from ((target.ref.name, root_name(load)) for load in loads)
+
+
+def sources(op: Op) -> dict[str, frozenset[str]]:
+    """For each floating tensor, by its name in expressions: the arguments that it depends on."""
+    found = {t.ref.name: frozenset([t.name]) for t in op.tensor_args if t.is_floating}
+    for step in op.steps:
+        for target, source in flows(step):
+            if op.tensors[target].is_floating:
+                found[target] = found.get(target, frozenset()) | found.get(source, frozenset())
+    return found
+
+
+def lists_of_length(op: Op, count: Expr) -> frozenset[str]:
+    lengths = {t.name: t.each.stop for t in op.tensors.values() if t.each and t.is_list}
+    bound = {s.name: s.each.stop for s in op.program if isinstance(s, Bind) and s.each}
+    return frozenset(
+        n for n, size in (lengths | bound | {**op.lengths}).items() if same(size, count)
+    )
+
+
+def is_itemwise(op: Op, count: Expr) -> bool:
+    """Whether leaving an item out of each list of this length only leaves it out of the results."""
+    lists = lists_of_length(op, count)
+
+    def is_item(expr: Expr) -> bool:
+        if expr.core.op is not p.INDEX:
+            return False
+        stop = expr.core.stop.core
+        return same(stop, count) or (stop.op is p.COUNT and stop.args[0].core.name in lists)
+
+    def is_fair(expr: Expr) -> bool:
+        if expr.op in (p.ITEM, p.ENTRY) and expr.args[0].core.name in lists:
+            return is_item(expr.args[1])
+        if expr.op.transparent or expr.op in (p.COUNT, p.GIVEN):
+            return True
+        if expr.op in (p.BELOW, p.EQ, p.NE) and same(expr.args[1], count):
+            return is_item(expr.args[0]) or expr.args[0].op is p.COUNT
+        return not any(is_item(e) or _names_any(e, lists | count.reads) for e in expr.operands)
+
+    own = (
+        s for s in op.program if isinstance(s, Step | Check) or (isinstance(s, Bind) and not s.free)
+    )
+    own = (s for s in own if not isinstance(s, Check) or simplified(s.value).can_fail)
+    values = [e for s in own for e in (s.body if isinstance(s, Step) else [s.value])]
+    values += [size for tensor in op.tensors.values() for size in tensor.shape]
+    operands = [e for step in op.steps for e in (step.when, *exprs_in(step.sink))]
+    loops = (step for step in op.steps if any(map(is_item, step.all_levels)))
+    return (
+        not any(is_item(e) or _names_any(e, count.reads) for e in (*values, *operands))
+        and all(map(is_fair, walk(*values, *operands)))
+        and all(not step.outputs or all(t.is_list for t in step.outputs) for step in loops)
+    )
+
+
+def _names_any(expr: Expr, names: frozenset[str]) -> bool:
+    return expr.core.op is p.NAME and expr.core.kind is not Kind.TENSOR and expr.core.name in names

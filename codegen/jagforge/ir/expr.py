@@ -1,0 +1,261 @@
+"""Expressions: a graph of primitives, in which equal expressions are one object.
+
+Compare them with `is`. What a primitive means is in `primitives.py`; this file knows only the
+structure of the graph.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+from weakref import WeakValueDictionary
+
+INT_MIN, INT_MAX, UINT_MAX = -(1 << 63), (1 << 63) - 1, (1 << 64) - 1
+
+Span = tuple[int, int]
+NON_NEGATIVE: Span = (0, INT_MAX)
+
+
+class Kind(Enum):
+    BOOL = "a bool"
+    INT = "an integer"
+    UINT = "an unsigned integer"
+    FLOAT = "a float"
+    REAL = "a float computed from rows"  # float32, or float64 if the rows are
+    INTS = "a list of integers"
+    TENSOR = "a tensor"
+    TENSORS = "a list of tensors"
+    RANGE = "a range"
+    RUNS = "measured runs of rows"
+    SUM = "an exact sum of integers"
+    DIVIDER = "a prepared divisor"
+    SEARCHER = "a prepared search"
+
+    @property
+    def limits(self) -> Span:
+        return (0, UINT_MAX) if self is Kind.UINT else (INT_MIN, INT_MAX)
+
+
+INTEGERS = (Kind.INT, Kind.UINT)
+FLOATS = (Kind.FLOAT, Kind.REAL)
+NUMBERS = (*INTEGERS, *FLOATS)
+SCALARS = (Kind.BOOL, *NUMBERS)
+
+
+@dataclass(frozen=True)
+class Syntax:
+    """A format string. `{0}` is an operand, and `{0:9}` one that must bind at least so tightly.
+
+    `{value}` is the node's value, `{name}` that as an identifier, `{T}` its type, and `{A}` the
+    type of its first operand.
+    """
+
+    text: str
+    precedence: int = 9
+
+
+Form = Syntax | Callable[["Expr"], Syntax]
+Bound = tuple["Expr", int]  # an expression plus a constant
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Primitive:
+    """One operation, with all that any stage needs to know of it."""
+
+    name: str
+    # Its value on Python numbers. `meaning` gives that function where it depends on the node.
+    value: Callable[..., Any] | None = None
+    meaning: Callable[[Expr], Callable[..., Any]] | None = None
+    cpp: Form | None = None
+    python: Form | None = None  # for fake functions; None if only a step can have it
+    span: Callable[[Expr], Span] | None = None  # of an integer, or of a list's integers
+    ceilings: Callable[[Expr], Iterable[Bound]] | None = None  # what its value is at most
+    # Given the node and its gradient, those of its operands, and when each operand gets its own.
+    derivative: Callable[[Expr, Expr], tuple[Expr | None, ...]] | None = None
+    chosen: Callable[[Expr], tuple[Expr | None, ...]] | None = None
+    evaluated: int | None = None  # how many arguments are operands; the rest only state facts
+    binds: int = 0  # its last arguments are so many variables of a loop of its own
+    variable: bool = False  # its value is looked up by its name
+    along_row: bool = False  # it is the variable that runs along a row
+    reorders: bool = False  # a kernel may combine its terms in any order
+    transparent: bool = False  # its value is that of its first argument
+    lazy: bool = False  # its first operand decides which others are evaluated
+    fails: bool = False
+    anchored: bool = False  # safe only where the program has it, so it cannot be speculated
+    costly: bool = False  # worth a name if it is needed twice, and worth hoisting by itself
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Expr:
+    """A node. Make one with `node`.
+
+    `low` and `high` are proven of an integer wherever it is evaluated, whatever led there.
+    `names` are the variables that it depends on, and `reads` those that evaluating it needs: a
+    loop variable depends on whatever its range does. An expression with a `column` is a row. It
+    is `inexact` if one kernel may round it otherwise than another, or than the interpreter.
+    """
+
+    __slots__ = (
+        *("op", "kind", "args", "value", "stated", "operands", "low", "high", "names", "reads"),
+        *("can_fail", "has_loop", "anchored", "depth", "weight", "column", "inexact"),
+        *("_plain", "__weakref__"),
+    )
+
+    def __init__(
+        self, op: Primitive, kind: Kind, args: tuple[Expr, ...], value: Any, stated: Span | None
+    ) -> None:
+        self.op, self.kind, self.args, self.value, self.stated = op, kind, args, value, stated
+        bound = args[len(args) - op.binds :]
+        operands = args[: len(args) - op.binds][: op.evaluated]
+        self.operands: tuple[Expr, ...] = (*(end for var in bound for end in var.args), *operands)
+        own = frozenset((value,) if op.variable else ())
+        hidden = {var.value for var in bound}
+        self.names: frozenset[str] = own.union(*(arg.names for arg in args)) - hidden
+        self.reads: frozenset[str] = own.union(*(arg.reads for arg in self.operands)) - hidden
+        self.can_fail: bool = op.fails or any(arg.can_fail for arg in self.operands)
+        self.has_loop: bool = bool(bound) or any(arg.has_loop for arg in self.operands)
+        self.anchored: bool = op.anchored or any(arg.anchored for arg in self.operands)
+        self.depth: int = 1 + max((arg.depth for arg in self.operands), default=0)
+        self.weight: int = 1 + sum(arg.weight for arg in self.operands)  # with nothing shared
+        columns = (arg.column for arg in self.operands if arg.column)
+        free = next((column for column in columns if column.value not in hidden), None)
+        self.column: Expr | None = self if op.along_row else free
+        rounds = kind is Kind.REAL or (op.reorders and kind is Kind.FLOAT)
+        self.inexact: bool = rounds or any(arg.inexact for arg in self.operands)
+        self._plain: Expr | None = None
+        least, most = kind.limits
+        numbered = kind in INTEGERS or kind is Kind.INTS
+        low, high = stated or (op.span(self) if op.span and numbered else (least, most))
+        self.low: int = min(max(low, least), most)
+        self.high: int = max(min(high, most), self.low)
+
+    @property
+    def plain(self) -> Expr:
+        """The same value without guards, facts or `let` names: for comparing, not for running."""
+        if self._plain is None:
+            if self.op.transparent:
+                self._plain = self.args[0].plain
+            else:
+                args = (arg.plain for arg in self.args)
+                plain = node(self.op, self.kind, *args, value=self.value)
+                if plain is self:
+                    return self
+                self._plain = plain
+        return self._plain
+
+    @property
+    def core(self) -> Expr:
+        """The operation under any guards, facts and `let` names."""
+        return self.args[0].core if self.op.transparent else self
+
+    # Of a loop variable or a range:
+
+    @property
+    def name(self) -> str:
+        return str(self.value)
+
+    @property
+    def start(self) -> Expr:
+        return self.args[0]
+
+    @property
+    def stop(self) -> Expr:
+        return self.args[1]
+
+    def with_args(self, args: Iterable[Expr]) -> Expr:
+        if (args := tuple(args)) == self.args:
+            return self
+        return node(self.op, self.kind, *args, value=self.value, stated=self.stated)
+
+    def __repr__(self) -> str:
+        shown = [*map(repr, self.operands), *([repr(self.value)] * (self.value is not None))]
+        return self.name if self.op.variable else f"{self.op}({', '.join(shown)})"
+
+
+_interned: WeakValueDictionary[tuple[object, ...], Expr] = WeakValueDictionary()
+
+
+def node(
+    op: Primitive, kind: Kind, *args: Expr, value: object = None, stated: Span | None = None
+) -> Expr:
+    """`stated` is the range of a leaf, or of a load: what its declaration says."""
+    key = (op, kind, args, repr(value) if isinstance(value, float) else value, stated)
+    return _interned.get(key) or _interned.setdefault(key, Expr(op, kind, args, value, stated))
+
+
+def _walk(roots: Iterable[Expr], below: Callable[[Expr], tuple[Expr, ...]]) -> Iterator[Expr]:
+    seen: set[Expr] = set()
+    pending = [(root, False) for root in reversed(list(roots))]
+    while pending:
+        expr, finished = pending.pop()
+        if finished:
+            yield expr
+        elif expr not in seen:
+            seen.add(expr)
+            pending.append((expr, True))
+            pending += [(arg, False) for arg in reversed(below(expr)) if arg not in seen]
+
+
+def walk(*roots: Expr) -> Iterator[Expr]:
+    """Each distinct node that is evaluated, once, and after its operands."""
+    return _walk(roots, lambda expr: expr.operands)
+
+
+Rule = Callable[[Expr], Expr]
+
+
+def rewriter(rule: Rule) -> Rule:
+    """Applies `rule` to every node, facts too, from the leaves up. It remembers its results."""
+    done: dict[Expr, Expr] = {}
+
+    def apply(root: Expr) -> Expr:
+        for expr in _walk([root], lambda expr: () if expr in done else expr.args):
+            if expr not in done:
+                done[expr] = rule(expr.with_args(done[arg] for arg in expr.args))
+        return done[root]
+
+    return apply
+
+
+def rewrite(root: Expr, rule: Rule) -> Expr:
+    return rewriter(rule)(root)
+
+
+def substituter(values: Mapping[str, Expr]) -> Rule:
+    """Replaces free variables. The caller sees to it that no inner loop captures a new one."""
+    done: dict[Expr, Expr] = {}
+
+    def touched(expr: Expr) -> bool:
+        return not expr.names.isdisjoint(values)
+
+    def shadows(expr: Expr) -> set[str]:
+        return {var.name for var in expr.args[len(expr.args) - expr.op.binds :]} & set(values)
+
+    def below(expr: Expr) -> tuple[Expr, ...]:
+        replaced = expr.op.variable and expr.value in values
+        return expr.args if touched(expr) and not (replaced or shadows(expr)) else ()
+
+    def apply(root: Expr) -> Expr:
+        for expr in _walk([root], lambda expr: () if expr in done else below(expr)):
+            if expr in done:
+                continue
+            if not touched(expr):
+                done[expr] = expr
+            elif expr.op.variable and expr.value in values:
+                done[expr] = values[expr.value]
+            elif hidden := shadows(expr):
+                inner = substituter({k: v for k, v in values.items() if k not in hidden})
+                done[expr] = expr.with_args(map(inner, expr.args))
+            else:
+                done[expr] = expr.with_args(done[arg] for arg in expr.args)
+        return done[root]
+
+    return apply
+
+
+def substitute(root: Expr, values: Mapping[str, Expr]) -> Expr:
+    return substituter(values)(root)

@@ -1,0 +1,228 @@
+"""An op: its signature, and a program that the host runs from top to bottom.
+
+Outside `Check` statements and steps, expressions have no guards: an earlier `Check` has passed
+them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..diagnostics import Location, Mistake
+from . import primitives as p
+from .expr import Expr, Kind
+from .formula import Gradient
+from .step import Step
+from .tensor import Contents, Tensor
+from .traverse import exprs_in, tensors_in
+
+# The types that an argument can have, each of them also with '?'.
+KINDS = {
+    "Tensor": Kind.TENSOR,
+    "Tensor[]": Kind.TENSORS,
+    "SymInt": Kind.INT,
+    "int": Kind.INT,
+    "SymInt[]": Kind.INTS,
+    "int[]": Kind.INTS,
+    "float": Kind.FLOAT,
+    "bool": Kind.BOOL,
+}
+
+
+@dataclass(frozen=True)
+class Argument:
+    name: str
+    type: str  # as in the op's schema
+    default: str | None = None  # as in the op's schema and in Python
+    doc: str = ""
+    summary: str = ""  # its dtype, shape and contents, as the YAML states them
+    variant: bool = False
+    on_host: bool = False  # a tensor that the host reads, as a list of integers
+
+    @property
+    def optional(self) -> bool:
+        return self.type.endswith("?")
+
+    @property
+    def base_type(self) -> str:
+        return self.type.removesuffix("?")
+
+    @property
+    def kind(self) -> Kind:
+        return Kind.INTS if self.on_host else KINDS[self.base_type]
+
+
+@dataclass(frozen=True)
+class Result:
+    tensor: Tensor
+    doc: str = ""
+    summary: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.tensor.name
+
+    @property
+    def type(self) -> str:
+        return "Tensor[]" if self.tensor.is_list else "Tensor" + "?" * self.tensor.optional
+
+
+@dataclass(frozen=True)
+class CheckDType:
+    """The tensor has one of its dtypes or, if it is `like` another, that one's."""
+
+    tensor: Tensor
+
+
+@dataclass(frozen=True)
+class Check:
+    """Evaluates `value` for the sake of its guards: once, or for each value of a variable."""
+
+    value: Expr
+    each: Expr | None = None
+
+
+@dataclass(frozen=True)
+class Bind:
+    """Names a value or, with `each`, a list of integers."""
+
+    name: str
+    value: Expr
+    each: Expr | None = None
+    free: bool = False  # it is a size of an argument, which the caller chooses
+
+
+@dataclass(frozen=True)
+class Total:
+    """Names a size that a step has found. The host waits for it, unless the caller has given it."""
+
+    name: str
+    source: Expr  # the step's table of starts, or its runs
+    given: Expr = p.ZERO
+    is_given: Expr = p.FALSE
+
+
+@dataclass(frozen=True)
+class Allocate:
+    tensor: Tensor
+
+
+@dataclass(frozen=True)
+class Split:
+    """Views a flat tensor as its parts."""
+
+    tensor: Tensor
+
+
+Statement = CheckDType | Check | Bind | Total | Allocate | Split | Step
+
+
+def reads(statement: Statement) -> frozenset[str]:
+    """The names that must have values by the time that a statement runs."""
+    if isinstance(statement, Allocate | Split):
+        tensor = statement.tensor
+        own = [*tensor.extents, tensor.when, tensor.rank, *exprs_in(tensor.layout)]
+        own += [tensor.each.stop] if tensor.each else []
+        own += [tensor.like.whole, tensor.like.rank] if tensor.like else []
+        bound = {tensor.each.name} if tensor.each else set()
+    elif isinstance(statement, Step):
+        own = [*exprs_in(statement), *(t.ref for t in tensors_in(statement))]
+        own += [end for level in statement.all_levels for end in level.args]
+        bound = {variable.name for variable in statement.variables}
+    elif isinstance(statement, CheckDType):
+        own, bound = [t.whole for t in (statement.tensor, statement.tensor.like) if t], set()
+    else:
+        each = None if isinstance(statement, Total) else statement.each
+        own = [*exprs_in(statement), *([each.stop] if each else [])]
+        bound = {each.name} if each else set()
+    return frozenset().union(*(expr.reads for expr in own)) - bound
+
+
+@dataclass(frozen=True)
+class Example:
+    args: Mapping[str, Any]
+    returns: Mapping[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    name: str
+    location: Location
+    args: tuple[Argument, ...]
+    results: tuple[Result, ...]
+    program: tuple[Statement, ...]
+    tensors: Mapping[str, Tensor]  # by the name that stands for each in expressions
+    contents: Mapping[str, Contents]
+    lengths: Mapping[str, Expr]  # of the lists of integers
+    doc: str = ""
+    replaces: str | None = None
+    gradients: tuple[Gradient, ...] = ()
+    keeper: str | None = None  # the private op that runs in its place to keep residuals too
+    examples: tuple[Example, ...] = ()
+    returns_list: bool = False  # the results that are present come as one Tensor[]
+    reference: str | None = None  # `file.py:function`, relative to the YAML file
+
+    @property
+    def steps(self) -> list[Step]:
+        return [step for step in self.program if isinstance(step, Step)]
+
+    @property
+    def totals(self) -> list[Total]:
+        return [total for total in self.program if isinstance(total, Total)]
+
+    def tensor(self, name: str) -> Tensor | None:
+        return next((tensor for tensor in self.tensors.values() if tensor.name == name), None)
+
+    @property
+    def tensor_args(self) -> Iterator[Tensor]:
+        return filter(None, (self.tensor(arg.name) for arg in self.args))
+
+    @property
+    def has_cuda(self) -> bool:
+        return all(step.sink.has_cuda for step in self.steps)
+
+    @property
+    def result_types(self) -> list[str]:
+        """As in the schema."""
+        return ["Tensor[]"] if self.returns_list else [result.type for result in self.results]
+
+    @property
+    def public(self) -> bool:
+        return not self.name.startswith("_")
+
+    @property
+    def schema(self) -> str:
+        args = ", ".join(
+            f"{arg.type} {arg.name}" + ("" if arg.default is None else f"={arg.default}")
+            for arg in self.args
+        )
+        types = self.result_types
+        return f"{self.name}({args}) -> " + (f"({', '.join(types)})" if types[1:] else types[0])
+
+
+def result_of_size(op: Op, size: str) -> str | None:
+    """A result that is always there, and whose first size has this name."""
+    tensors = (result.tensor for result in op.results)
+    plain = (t for t in tensors if not (t.optional or t.each or t.spread))
+    named = (t for t in plain if t.extents[0].op is p.NAME)
+    return next((t.name for t in named if t.extents[0].name == size), None)
+
+
+@dataclass(frozen=True)
+class Spec:
+    path: Path
+    namespace: str
+    ops: Mapping[str, Op]
+    version: str = "0.1.0"
+    warnings: tuple[Mistake, ...] = field(default=(), compare=False)
+
+    @property
+    def file(self) -> str:
+        return self.path.name
+
+    @property
+    def package(self) -> str:
+        return f"{self.namespace}_ops"

@@ -1,0 +1,175 @@
+"""Prints the graph for people, in the notation of the op language."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import fields, is_dataclass
+
+from . import primitives as p
+from .expr import Expr, Syntax, walk
+from .graph import Allocate, Bind, Check, CheckDType, Op, Split, Statement, Total
+from .step import Function, Move, Step
+from .syntax import Printed, Printer, atom
+from .tensor import Tensor
+from .traverse import exprs_in
+
+_AS_IN_PYTHON = (p.LT, p.LE, p.GT, p.GE, p.EQ, p.NE, p.NOT, p.AND, p.OR, p.IF)
+_ARITHMETIC = (p.ADD, p.SUB, p.MUL, p.DIV, p.MOD, p.ITEM, p.ENTRY)
+
+
+def _range(printer: Printer, var: Expr) -> str:
+    stop = printer(var.stop)
+    return f"{var.name} in " + (
+        stop if var.start is p.ZERO else f"range({printer(var.start)}, {stop})"
+    )
+
+
+class _Notation(Printer):
+    """A value that the YAML has named is shown by that name, and defined once, in `lets`."""
+
+    def __init__(self) -> None:
+        self.lets: dict[Expr, str] = {}
+        self.shown: set[Expr] = set()
+        self.pending: list[str] = []
+
+    def printed(self, expr: Expr) -> Printed:
+        op, args = expr.op, expr.args
+        if op is p.LET or (expr.weight > 12 and op is p.REDUCE and expr not in self.shown):
+            return atom(self._named(expr))
+        if op in (p.HOISTED, p.MODE) or op.variable or op is p.CONST:
+            return atom(str(expr.value))
+        if op.transparent and op is not p.DETACH:
+            return self.printed(args[0])
+        if op is p.CONVERT:
+            return self.printed(args[0])
+        if op is p.LOAD:
+            indices = [index for index in p.indices_of(args[1]) if index.op is not p.COLUMN]
+            return atom(self(args[0]) + f"[{', '.join(map(self, indices))}]" * bool(indices))
+        if op is p.REDUCE:
+            loop = f" for {_range(self, args[1])}" * (args[1].op is not p.COLUMN)
+            return atom(f"{expr.value}({self(args[0])}{loop})")
+        if op in (*_AS_IN_PYTHON, *_ARITHMETIC, p.SELECT, p.QUOTIENT):
+            form = op.cpp if op is p.QUOTIENT else (p.IF if op is p.SELECT else op).python
+            assert isinstance(form, Syntax)
+            return self.formatted(form, expr)
+        detail = f"_{expr.value}" if op in (p.OVERFLOWS, p.WRAPPING) else ""
+        return atom(f"{op}{detail}({', '.join(map(self, expr.operands))})")
+
+    def _named(self, expr: Expr) -> str:
+        if expr not in self.lets:
+            self.shown.add(expr)
+            stem = expr.name if expr.op is p.LET else str(expr.value)
+            value = self(expr.args[0] if expr.op is p.LET else expr)
+            self.shown.remove(expr)
+            taken = sum(re.sub(r"'+$", "", name) == stem for name in self.lets.values())
+            self.lets[expr] = stem + "'" * taken
+            self.pending.append(f"let {self.lets[expr]} = {value}")
+        return self.lets[expr]
+
+    def line(self, text: str) -> Iterator[str]:
+        yield from self.pending
+        self.pending = []
+        yield text
+
+
+def shown(expr: Expr) -> str:
+    return _Notation()(expr.plain)
+
+
+def type_of(tensor: Tensor) -> str:
+    dtype = f"like {tensor.like.name} " if tensor.like else tensor.dtypes[0].name
+    sizes = [*map(shown, tensor.shape), *["..."] * tensor.trailing]
+    each = f" for each {_range(_Notation(), tensor.each)}" if tensor.each else ""
+    return f"{'wide, ' * tensor.wide}{dtype}[{', '.join(sizes)}]{each}{_if(tensor.when)}"
+
+
+def _if(condition: Expr) -> str:
+    return "" if condition is p.TRUE else f" if {shown(condition)}"
+
+
+def messages(*exprs: Expr) -> list[str]:
+    found = (re.sub(r"\{\d\}", "_", e.value) for e in walk(*exprs) if e.op is p.GUARD)
+    return list(dict.fromkeys(found))
+
+
+def _function(name: str, function: Function, notation: _Notation) -> Iterator[str]:
+    for case in function.cases if any(case.values for case in function.cases) else ():
+        lines = [
+            line
+            for key, value in case.values.items()
+            for line in notation.line(f"{key.removesuffix('_value_')} = {notation(value)}")
+        ]
+        if len(function.cases) > 1 or name != "compute":
+            test = f" if {notation(p.both(*case.when))}" if case.when else ""
+            lines = [*notation.line(f"{name}{test}:"), *(f"  {line}" for line in lines)]
+        yield from lines
+
+
+def _operand(value: object, notation: _Notation) -> str:
+    if isinstance(value, Move):
+        return f"{value.target.name} from {value.source.name}"
+    if isinstance(value, tuple):
+        return ", ".join(_operand(item, notation) for item in value)
+    if isinstance(value, Expr):
+        return notation(value)
+    if isinstance(value, dict):
+        return ", ".join(f"{key}: {_operand(item, notation)}" for key, item in value.items())
+    return str(getattr(value, "name", value))
+
+
+def _step(step: Step, checks: bool) -> Iterator[str]:
+    notation, sink = _Notation(), step.sink
+    loops = "".join(f", for {_range(notation, level)}" for level in step.levels)
+    yield f"{sink.schedule}{loops}{_if(step.when)}:  # line {step.location.line}, {step.title}"
+    lines = [
+        line
+        for name, value in step.hoisted.values.items()
+        for line in notation.line(f"hoisted {name} = {notation(value)}")
+    ]
+    for name, function in step.functions.items():
+        lines += _function(name, function, notation)
+    assert is_dataclass(sink)
+    for field in fields(sink):
+        value = getattr(sink, field.name)
+        for item in value if field.name == "items" else ():
+            if hasattr(item, "target"):
+                indices = (i for i in p.indices_of(item.place) if i.op is not p.COLUMN)
+                place = f"{item.target.name}[{', '.join(map(notation, indices))}]"
+                inner = "".join(
+                    f" for {_range(notation, v)}" for v in item.levels if v not in step.levels
+                )
+                test = f" if {notation(item.condition)}" * (item.condition is not p.TRUE)
+                lines += notation.line(
+                    f"{place} {'+' * item.adds}= {notation(item.value)}{inner}{test}"
+                )
+        if field.name != "items" and value not in (None, ()):
+            lines += notation.line(f"{field.name}: {_operand(value, notation)}")
+    lines += [f"fails with: {message}" for message in messages(*exprs_in(step))] * checks
+    yield from (f"  {line}" for line in lines)
+
+
+def _statement(statement: Statement, checks: bool) -> Iterator[str]:
+    match statement:
+        case CheckDType(tensor) if checks:
+            yield f"check the dtype of {tensor.name}"
+        case Check(value) if checks:
+            yield from (f"fail with: {message}" for message in messages(value))
+        case Bind(name, value, each):
+            yield f"{name} = {shown(value)}" + (f" for {_range(_Notation(), each)}" if each else "")
+        case Total(name, source, given, is_given):
+            waited = f"wait for the total of {shown(source)}"
+            known = {p.TRUE: shown(given), p.FALSE: waited}
+            yield f"{name} = " + known.get(
+                is_given, f"{shown(given)}{_if(is_given)}, else {waited}"
+            )
+        case Allocate(tensor):
+            yield f"allocate the {tensor.role.value} {tensor.name}: {type_of(tensor)}"
+        case Split(tensor):
+            yield f"split {tensor.name} into its parts"
+        case Step():
+            yield from _step(statement, checks)
+
+
+def program(op: Op, *, checks: bool = False) -> list[str]:
+    return [line for statement in op.program for line in _statement(statement, checks)]

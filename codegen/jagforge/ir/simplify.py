@@ -1,0 +1,133 @@
+"""Folds constants, and removes the guards that are proven to pass.
+
+A proof never depends on the conditions around an expression, so it holds wherever that is moved.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator
+
+from . import primitives as p
+from .algebra import at_most, is_below, same
+from .analysis import assuming, checks_of
+from .expr import INTEGERS, Expr, Rule, rewriter
+
+_ORDERS = {p.LT: (0, 1, 1), p.LE: (0, 1, 0), p.GT: (1, 0, 1), p.GE: (1, 0, 0)}
+
+
+def _by_ranges(test: Expr) -> bool:
+    if test.op in _ORDERS:
+        first, second, margin = _ORDERS[test.op]
+        return test.args[first].high + margin <= test.args[second].low
+    a, b = test.args
+    return same(a, b) if test.op is p.EQ else a.high < b.low or a.low > b.high
+
+
+def _is_comparison(test: Expr) -> bool:
+    return test.op in (*_ORDERS, p.EQ, p.NE) and test.args[0].kind in INTEGERS
+
+
+def _in_order(a: Expr, b: Expr, margin: int) -> bool:
+    if b.core.op is p.SUB:
+        whole, less = b.core.args
+        if a is p.ZERO:
+            return at_most(less, whole, margin) or at_most(a, b, margin)
+        if less.core.op is p.SUB and same(less.core.args[1], a):  # start <= rows - (end - start)
+            return at_most(less.core.args[0], whole, margin)
+    return at_most(a, b, margin)
+
+
+def holds(test: Expr) -> bool:
+    """Whether a condition is proven."""
+    test = test.core
+    if test.op in (p.AND, p.OR):
+        return (all if test.op is p.AND else any)(map(holds, test.args))
+    if test.op is p.NOT and test.args[0].op is p.OVERFLOWS:
+        a, b = test.args[0].args
+        low, high = p.exact_span(test.args[0].value, a, b)
+        return a.kind.limits[0] <= low and high <= a.kind.limits[1]
+    if test.op is p.BELOW:
+        return is_below(*test.args)
+    if test.op is p.FITS:
+        return bool(test.value[0] <= test.args[1].low and test.args[1].high <= test.value[1])
+    if _is_comparison(test) and test.op in _ORDERS:
+        first, second, margin = _ORDERS[test.op]
+        return _in_order(test.args[first], test.args[second], margin)
+    return test is p.TRUE or (_is_comparison(test) and _by_ranges(test))
+
+
+def _tests(condition: Expr) -> Iterator[Expr]:
+    if condition.op in (p.AND, p.OR):
+        for part in condition.args:
+            yield from _tests(part)
+    else:
+        yield condition
+
+
+def _checks_nothing_new(condition: Expr, body: Expr) -> bool:
+    """Whether the body alone passes the guards inside the condition, and in the same order."""
+    if not condition.can_fail:
+        return True
+    inside = (check for test in _tests(condition) for check in p.conjuncts(checks_of(test)))
+    own = tuple(dict.fromkeys(inside))
+    return p.conjuncts(checks_of(body))[: len(own)] == own
+
+
+def _without_guard(guard: Expr) -> Expr:
+    body, condition = guard.args[:2]
+    if not (holds(condition) and _checks_nothing_new(condition, body)):
+        return guard
+    return assuming(body, condition) if condition.op is p.GE else body
+
+
+def _spelled(value: Expr) -> Expr:
+    """As C++ has it."""
+    while value.op in (p.LET, p.WRAP):
+        value = value.args[0]
+    return value
+
+
+def _folded(e: Expr) -> Expr:
+    op, args = e.op, e.args
+    if op is p.GUARD:
+        return _without_guard(e)
+    if op in (p.AND, p.OR):
+        deciding = p.const(op is p.OR)
+        if args[1] is deciding and not args[0].can_fail:
+            return deciding
+        return (p.both if op is p.AND else p.either)(*args)
+    if op is p.NOT:
+        return p.negation(args[0])
+    if op is p.IF and _spelled(args[1]) is _spelled(args[2]) and not args[0].can_fail:
+        return args[1]
+    if op is p.IF:
+        return p.choice(*args)
+    if (op is p.LET and not args[0].operands) or (op is p.ASSUME and args[1] is p.TRUE):
+        return args[0]
+    if op is p.CONVERT:
+        return p.convert(args[0], e.kind)
+    if op is p.REDUCE and e.value is p.ALL and args[0] is p.TRUE and not e.can_fail:
+        return p.TRUE
+    if op in (p.ADD, p.SUB, p.MUL) and e.kind in INTEGERS and args[0].op is args[1].op is p.CONST:
+        return p.const(e.low, e.kind) if p.exact_span(op, *args) == (e.low, e.low) else e
+    return p.TRUE if _is_comparison(e) and not e.can_fail and _by_ranges(e) else e
+
+
+def simplifier(passed: Container[Expr] = ()) -> Rule:
+    """`passed` has the simplified guards that the host has surely run before."""
+    return rewriter(lambda e: assuming(*e.args[:2]) if e in passed else _folded(e))
+
+
+def simplified(value: Expr) -> Expr:
+    return simplifier()(value)
+
+
+def surely_run(value: Expr) -> Iterator[Expr]:
+    """The guards that no condition can skip."""
+    pending, seen = [value], set()
+    while pending:
+        if (expr := pending.pop()).can_fail and expr not in seen:
+            seen.add(expr)
+            yield from [expr] * (expr.op is p.GUARD)
+            first = 1 if expr.op.lazy else 2 if expr.op is p.GUARD or expr.op.binds else None
+            pending += expr.operands[:first]

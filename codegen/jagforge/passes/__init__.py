@@ -1,0 +1,42 @@
+"""The passes that turn the front end's graph into one that the back end only has to print."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from weakref import WeakKeyDictionary
+
+from ..ir.graph import Op
+from .accumulate import accumulate
+from .bufferize import bufferize
+from .checks import split_checks
+from .hoist import hoist
+from .prove import prove
+from .schedule import schedule
+from .segments import share_starts
+
+PASSES: tuple[Callable[[Op], Op], ...] = (
+    prove,
+    share_starts,
+    split_checks,
+    accumulate,
+    split_checks,  # of the sums of integers that `accumulate` has made
+    schedule,
+    hoist,
+    bufferize,
+)
+
+_lowered: WeakKeyDictionary[Op, Op] = WeakKeyDictionary()
+
+
+def stages(op: Op) -> Iterator[tuple[str, Op]]:
+    """The graph as the front end gives it, and after each pass."""
+    yield "front end", op
+    for run in PASSES:
+        op = run(op)
+        yield run.__name__, op
+
+
+def lowered(op: Op) -> Op:
+    if op not in _lowered:
+        *_, (_, _lowered[op]) = stages(op)
+    return _lowered[op]

@@ -1,0 +1,5 @@
+from ..ir.graph import Op
+
+
+def accumulate(op: Op) -> Op:
+    return op

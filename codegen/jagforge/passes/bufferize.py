@@ -1,0 +1,32 @@
+"""Allocates each result and temporary just before the first statement that needs it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ..ir.graph import Allocate, Op, Split, Statement, reads
+from ..ir.tensor import Role, Tensor
+
+
+def bufferize(op: Op) -> Op:
+    placed = {s.tensor.name for s in op.program if isinstance(s, Allocate)}
+    own = (t for t in op.tensors.values() if t.role is not Role.ARGUMENT and not t.item_of)
+    pending = {tensor.name: tensor for tensor in own if tensor.name not in placed}
+    program: list[Statement] = []
+
+    def place(statement: Statement) -> None:
+        needed = reads(statement)
+        for tensor in list(pending.values()):
+            if _is_among(tensor, needed) and tensor.name in pending:
+                del pending[tensor.name]
+                place(Allocate(tensor))
+                program.extend([Split(tensor)] * tensor.packed)
+        program.append(statement)
+
+    for statement in op.program:
+        place(statement)
+    return replace(op, program=tuple(program))
+
+
+def _is_among(tensor: Tensor, names: frozenset[str]) -> bool:
+    return tensor.name in names or tensor.ref.name in names

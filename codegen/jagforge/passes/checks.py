@@ -1,0 +1,69 @@
+"""Moves the guards of a `Stores` step into a step of their own, which runs first.
+
+The kernel that computes on rows is then free to hoist, reorder and vectorise, and which error is
+reported does not depend on how it does.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import takewhile
+
+from ..diagnostics import Mistake
+from ..ir import primitives as p
+from ..ir.analysis import for_all, is_dense, segment_of
+from ..ir.expr import Expr, node, rewriter, substitute
+from ..ir.graph import Op, Statement
+from ..ir.step import Function, Step
+from ..ir.traverse import mapped
+from ..patterns.elements import Elements
+from ..patterns.stores import Require, Store, Stores
+
+
+def split_checks(op: Op) -> Op:
+    program: list[Statement] = []
+    for statement in op.program:
+        if isinstance(statement, Step) and isinstance(sink := statement.sink, Stores):
+            program += filter(None, (_check(statement, *loop) for loop in sink.loops))
+            if not sink.stores:
+                continue
+            unguarded = mapped(Stores(tuple(sink.stores)), rewriter(_checked))
+            statement = replace(statement, sink=unguarded)
+        program.append(statement)
+    return replace(op, program=tuple(program))
+
+
+def _checked(expr: Expr) -> Expr:
+    return node(p.CHECKED, expr.kind, *expr.args[:2]) if expr.op is p.GUARD else expr
+
+
+def _check(step: Step, levels: tuple[Expr, ...], items: list[Require | Store]) -> Step | None:
+    check = p.both(*dict.fromkeys(item.checks for item in items))
+    dense = tuple(takewhile(is_dense, levels))
+    for level in reversed(levels[len(dense) :]):
+        check = for_all(level, check)
+    if not check.can_fail:
+        return None
+    if check.inexact:
+        text = "a check depends on floats that come from rows or from a sum"
+        hint = "write them to a temporary, and use that in a later step; or store with wrap(...)"
+        raise Mistake(step.location, text, hint)
+    dense, check = _by_element(dense, check)
+    functions = {"compute": Function.of(dense, check)}
+    when = p.both(step.when, p.either(*dict.fromkeys(item.when for item in items)))
+    return Step(f"{step.title}: its checks", step.location, Elements(), dense, functions, when=when)
+
+
+def _by_element(levels: tuple[Expr, ...], check: Expr) -> tuple[tuple[Expr, ...], Expr]:
+    """A check of each row of each segment needs no segments, and then shares out evenly."""
+    segment = segment_of(check.args[1]) if check.op is p.REDUCE and len(levels) == 1 else None
+    table = segment and p.holds_of(segment.table)
+    if not segment or not table or not table.args[1:] or segment.number is not levels[0]:
+        return levels, check
+    term, var = check.args
+    if levels[0].name in term.reads | segment.table.reads or var.stop.anchored:
+        return levels, check
+    element = p.index(var.name, table.args[1])
+    first, last = (substitute(var.start, {levels[0].name: end}) for end in levels[0].args)
+    outside = p.either(p.test(p.LT, element, first), p.test(p.GE, element, last))
+    return (element,), p.either(outside, substitute(term, {var.name: element}))

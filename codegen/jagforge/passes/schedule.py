@@ -1,0 +1,178 @@
+"""Gives each step the loops that its kernels take, and picks the kernels for a `Stores`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import reduce
+from itertools import takewhile
+
+from ..ir import primitives as p
+from ..ir.algebra import all_same, same
+from ..ir.analysis import is_dense, segment_of, variables
+from ..ir.expr import Expr, Kind, Rule, rewriter, substitute, substituter, walk
+from ..ir.graph import Op, Statement
+from ..ir.step import Function, Step, value_key
+from ..ir.traverse import mapped
+from ..patterns.elements import Elements
+from ..patterns.stores import Clear, Store, Stores
+
+_ONCE = p.index("once_", p.ONE)
+
+
+def schedule(op: Op) -> Op:
+    program: list[Statement] = []
+    for statement in op.program:
+        if isinstance(statement, Step) and isinstance(statement.sink, Stores):
+            steps = _schedule_stores(op, statement, statement.sink.stores)
+            program += (_flattened(step) if step.sink.flat else step for step in steps)
+        elif isinstance(statement, Step) and statement.sink.flat:
+            program.append(_flattened(statement))
+        else:
+            program.append(statement)
+    return replace(op, program=tuple(program))
+
+
+def _as_one_loop(levels: Sequence[Expr]) -> tuple[Expr, Rule]:
+    """One loop in place of a rectangular nest, and what puts expressions in its terms."""
+    if len(levels) < 2:
+        return (levels[0] if levels else _ONCE), lambda expr: expr
+    flat = p.index("iteration_", reduce(p.mul, (level.stop for level in levels)))
+    values, rest = {}, flat
+    for level in reversed(levels):  # no count is 0 while the body runs, so the divisions are safe
+        value = rest if level is levels[0] else p.measure(p.MOD, rest, level.stop)
+        inside = p.assume(value, p.test(p.BELOW, value, level.stop))
+        values[level.name] = p.let(level.name.rstrip("_"), inside)
+        rest = p.measure(p.DIV, rest, level.stop)
+    indices, sizes = (
+        tuple(values[level.name] for level in levels),
+        tuple(v.stop for v in levels[1:]),
+    )
+
+    def undivided(e: Expr) -> Expr:
+        whole = e.op is p.AT and p.indices_of(e) == indices and all_same(e.args[1::2], sizes)
+        return flat if whole else e
+
+    rename, shorten = substituter(values), rewriter(undivided)
+    return flat, lambda expr: shorten(rename(expr))
+
+
+def _flattened(step: Step) -> Step:
+    if len(step.levels) == 1:
+        return step
+    flat, rule = _as_one_loop(step.levels)
+    functions = {
+        name: Function((flat,), mapped(f.cases, rule)) if f.params == step.levels else f
+        for name, f in step.functions.items()
+    }
+    return replace(step, levels=(flat,), functions=functions)
+
+
+def _schedule_stores(op: Op, step: Step, stores: list[Store]) -> Iterator[Step]:
+    """Stores that start with the same loop are one kernel, in which they share their values."""
+    nests: dict[Expr, list[Store]] = {}
+    for store in stores:
+        yield from _clearing(op, step, store)
+        if not store.levels or not is_dense(store.levels[0]):
+            store = replace(store, levels=(_ONCE, *store.levels))
+        nests.setdefault(store.levels[0], []).append(store)
+    for nest in nests.values():
+        when = p.both(step.when, p.either(*dict.fromkeys(store.when for store in nest)))
+        yield _as_elements(replace(step, when=when), nest) or _as_rows(
+            replace(step, when=when), nest
+        )
+
+
+def _as_elements(step: Step, stores: list[Store]) -> Step | None:
+    levels, values = stores[0].levels, {value_key(store.target): store.value for store in stores}
+    in_order = all(s.levels == levels and _fills_in_order(step, s) for s in stores)
+    if not in_order or len({store.when for store in stores}) > 1:
+        return None
+    if any(e.op is p.REDUCE or e.kind is Kind.REAL for e in walk(*values.values())):
+        return None
+    writes, functions = tuple(s.target for s in stores), {"compute": Function.of(levels, **values)}
+    return replace(step, sink=Elements(), levels=levels, functions=functions, writes=writes)
+
+
+def _fills_in_order(step: Step, store: Store) -> bool:
+    sizes = tuple(level.stop for level in store.levels)
+    return (
+        all(map(is_dense, store.levels))
+        and tuple(index.core for index in p.indices_of(store.place)) == store.levels
+        and all_same(store.place.args[1::2] if store.place.op is p.AT else (), sizes[1:])
+        and same(reduce(p.mul, sizes), store.target.while_written(step.when).numel)
+    )
+
+
+def _as_rows(step: Step, stores: list[Store]) -> Step:
+    """The outermost loop takes in the leading ones up to the last that a range depends on."""
+    shared = (
+        v[0]
+        for v in takewhile(
+            lambda v: len(set(v)) == 1, zip(*(s.levels for s in stores), strict=False)
+        )
+    )
+    dense = list(takewhile(is_dense, shared))
+    loops = [e.args[1] for e in walk(*(store.value for store in stores)) if e.op is p.REDUCE]
+    ranged = {
+        n
+        for v in (*loops, *(v for s in stores for v in s.levels))
+        for end in v.args
+        for n in end.reads
+    }
+    count = max((at for at, level in enumerate(dense, 1) if level.name in ranged), default=1)
+    flat, rule = _as_one_loop(dense[:count])
+    inner = (mapped(replace(store, levels=store.levels[count:]), rule) for store in stores)
+    sink = Stores(tuple(replace(store, levels=(flat, *store.levels)) for store in inner))
+    return replace(step, sink=sink, levels=(flat,))
+
+
+def _covered(var: Expr) -> tuple[Expr, Expr] | None:
+    """The range that a variable runs through over all iterations, if it is one range."""
+    if is_dense(var):
+        return var.start, var.stop
+    segment = segment_of(var)
+    if (
+        not segment
+        or var.stop.anchored
+        or variables(segment.table)
+        or segment.number.op is not p.INDEX
+    ):
+        return None
+    if (numbers := _covered(segment.number)) is None:
+        return None
+    first, last = (substitute(var.start, {segment.number.name: end}) for end in numbers)
+    return first, last
+
+
+def _clearing(op: Op, step: Step, store: Store) -> Iterator[Step]:
+    """Zeros for what the store does not reach: nothing, the rows outside all segments, or all."""
+    target, kept = store.target.while_written(step.when), (p.ZERO, p.ZERO)
+    first, *others = indices = [index.core for index in p.indices_of(store.place)]
+    sizes = store.place.args[1::2] if store.place.op is p.AT else ()
+    distinct = len(set(indices)) == len(indices) and all(
+        i.op in (p.INDEX, p.COLUMN) for i in indices
+    )
+    whole_rows = distinct and all(
+        is_dense(i) and same(i.stop, n) for i, n in zip(others, sizes, strict=True)
+    )
+    if whole_rows and (rows := _covered(first)):
+        width = reduce(p.mul, sizes) if sizes else None
+        stop = p.mul(_total(op, rows[1]), width) if width else _total(op, rows[1])
+        if _total(op, rows[0]) is p.ZERO and same(stop, target.numel):
+            return
+        kept = (p.mul(rows[0], width) if width else rows[0], stop)
+    functions = {"compute": Function.of((), first=kept[0], last=kept[1])}
+    title, when = f"{step.title}: zeros of {target.name}", p.both(step.when, store.when)
+    yield Step(title, step.location, Clear(store.target), (), functions, when=when)
+
+
+def _total(op: Op, end: Expr) -> Expr:
+    """The first or the last of some starts, as the host knows it if it does."""
+    if end.core.op is not p.LOAD or end.core.args[0].core.op is not p.NAME:
+        return end
+    name, at = end.core.args[0].core.name, _total(op, end.core.args[1])
+    known = op.contents[name]
+    if at is p.ZERO and known.from_zero:
+        return p.ZERO
+    return known.total if known.total and same(p.add(at, 1), op.tensors[name].shape[0]) else end

@@ -1,0 +1,220 @@
+"""Reads `map`: any nest of loops, with values that are written or added at places."""
+
+from __future__ import annotations
+
+import ast
+import re
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from .. import dtypes
+from ..diagnostics import Mistake
+from ..frontend import access, declarations, fields, ranges
+from ..frontend.access import View
+from ..frontend.expressions import Source, expression
+from ..frontend.scope import Scope
+from ..frontend.step import storable
+from ..ir import primitives as p
+from ..ir.algebra import all_same, same
+from ..ir.analysis import extent_of, implied, is_dense, root_name
+from ..ir.expr import INTEGERS, NUMBERS, SCALARS, Expr, Kind, walk
+from ..ir.printer import shown
+from ..ir.step import Case, Function, value_key
+from ..ir.tensor import Tensor
+from ..nodes import Node, Scalar
+from . import Pattern
+from .elements import Elements
+from .stores import Require, Store, Stores
+
+if TYPE_CHECKING:
+    from ..frontend.step import StepReader
+
+MAX_LOOPS = 8
+
+
+@dataclass
+class _Target:
+    """An entry under `write` or `add`. A temporary gets its tensor from its first value."""
+
+    name: Scalar
+    indices: list[Scalar] | None
+    body: Node
+    adds: bool
+    tensor: Tensor | None = None
+    in_order: bool = False  # iteration `i` writes element `i`
+
+
+def _is_range(scope: Scope, text: str, depth: int = 0) -> bool:
+    name, bracket = re.match(r"\s*(\w*)\s*(\(?)", text).groups()  # type: ignore[union-attr]
+    if name in scope.macros:
+        return depth < 20 and _is_range(scope, scope.macros[name].body.text, depth + 1)
+    return bool(bracket) and name in ("segment", "range")
+
+
+def _read_loops(step: StepReader) -> bool:
+    """Whether the nest is rectangular."""
+    rectangular = True
+    for loop in step.loop_nodes(MAX_LOOPS):
+        name, over = declarations.split_loop(loop)
+        inner = not set(re.findall(r"\w+", over.text)).isdisjoint(step.scope.loops)
+        if over.text.endswith("at a time") or not (inner or _is_range(step.scope, over.text)):
+            var = step.loop(loop)
+        else:
+            span = ranges.as_range(expression(step.scope, over, Kind.RANGE, *INTEGERS), over.text)
+            var = step.enter(p.index(step.scope.fresh(name), span.stop, span.start))
+            rectangular = False
+        ranges.variables_of(step.op, var).append(var)
+        step.scope = replace(step.scope, open_variables=tuple(step.levels))
+    return rectangular
+
+
+def _target(key: Scalar, body: Node, adds: bool) -> _Target:
+    if "[" not in key.text:
+        return _Target(key, None, body, adds)
+    source = Source(key)
+    tree = source.tree
+    if not isinstance(tree, ast.Subscript) or not isinstance(tree.value, ast.Name):
+        raise Mistake(key.location, "expected a name, or a place such as out[i]")
+    indices = tree.slice.elts if isinstance(tree.slice, ast.Tuple) else [tree.slice]
+    return _Target(source.part(tree.value), [source.part(index) for index in indices], body, adds)
+
+
+class _Map:
+    def __init__(self, step: StepReader) -> None:
+        self.step, self.op = step, step.op
+        step.scope = replace(step.scope, has_rows=True)
+        self.count = step.iterations() if _read_loops(step) else None
+        self.targets = [
+            _target(key, body, adds=group == "add")
+            for group in ("write", "add")
+            for key, body in fields.entries(step.entry.get(group))
+        ]
+        for target in self.targets:
+            if step.is_result(target.name.text) or target.adds:
+                self._declare_result(target)
+
+    def _declare_result(self, target: _Target) -> None:
+        tensor = target.tensor = self.step.result(target.name, viewed=True)
+        if tensor.each or tensor.trailing:
+            hint = "'map' writes single tensors whose shape has no '...'"
+            raise Mistake(target.name.location, f"'{tensor.name}' has the wrong shape", hint)
+        if target.adds and target.indices is None:
+            raise Mistake(target.name.location, "expected a place, such as counts[ids[i]]")
+        if target.indices is None and self.count is not None and same(tensor.numel, self.count):
+            counts = tuple(level.stop for level in self.step.levels)
+            if len(tensor.shape) == len(counts) and not all_same(tensor.shape, counts):
+                text = f"the loops are not in the order of the sizes of '{tensor.name}'"
+                hint = "iterations fill a result row by row; or state the place, as in out[j, i]"
+                raise Mistake(self.step.entry["for"].location, text, hint)
+            target.in_order = True
+
+    def _variables(self, target: _Target) -> list[Expr]:
+        """The loop variables that make the place of a `write`."""
+        levels, loops = self.step.levels, self.step.scope.loops
+        if target.indices is None:
+            return [v for v in levels if v not in implied(levels, set(levels) - {v})]
+        for index in target.indices:
+            if index.text not in loops:
+                hint = "a place under 'write' has only loop variables; under 'add' it can have any"
+                raise Mistake(index.location, f"'{index.text}' is not a loop variable", hint)
+        stated = [loops[index.text] for index in target.indices]
+        if missing := [v for v in levels if v not in implied(levels, stated)]:
+            text = f"every '{missing[0].name}' would write the same place of '{target.name.text}'"
+            hint = "put it among the indices, reduce over it, or use 'add'"
+            raise Mistake(target.name.location, text, hint)
+        return stated
+
+    def _declare_temporary(self, target: _Target, value: Expr) -> Tensor:
+        step = self.step
+        if target.indices is None and self.count is not None and not value.column:
+            target.in_order = True
+            return step.temporary(target.name, value.kind, self.count)
+        variables = self._variables(target)
+        if len(sizes := list(filter(None, map(extent_of, variables)))) < len(variables):
+            hint = "loop over sizes, and over segments of a tensor that holds '... within N'"
+            raise Mistake(target.name.location, f"'{target.name.text}' has no known size", hint)
+        sizes += [value.column.stop] if value.column else []
+        tensor = step.temporary(target.name, value.kind, *sizes)
+        rows = (e for e in walk(value) if e.op is p.LOAD and e.column and value.column)
+        sources = (self.op.tensors[root_name(row.args[0])].dtype_source for row in rows)
+        if like := next((t for t in sources if not (t.optional or t.is_list)), None):
+            wide = tuple(d for d in dtypes.FLOATING if d.bits >= 32)
+            tensor = step.outputs[-1] = replace(tensor, dtypes=wide, like=like, wide=True)
+        return tensor
+
+    def _place(self, scope: Scope, target: _Target, tensor: Tensor) -> Expr:
+        if target.in_order:
+            return self.step.iteration
+        at = target.name.location
+        if target.adds and target.indices:
+            indices = [(expression(scope, i, *INTEGERS), i.text) for i in target.indices]
+        else:
+            indices = [(var, var.name) for var in self._variables(target)]
+        tensor = tensor.while_written(self.step.when)
+        rank = len(tensor.shape)
+        has_rows = tensor.element_kind is Kind.FLOAT
+        if len(indices) not in (rank, rank - has_rows):
+            hint = f"it has {rank} size(s), and its place has {len(indices)} index(es)"
+            raise Mistake(at, f"'{tensor.name}' has the wrong shape", hint)
+        for (var, _), size in zip(indices, tensor.shape, strict=False):
+            if not target.adds and is_dense(var) and not same(var.stop, size):
+                hint = f"'{var.name}' runs to {shown(var.stop)}, where the size is {shown(size)}"
+                raise Mistake(at, f"'{tensor.name}' has the wrong shape", hint)
+        return access.position(self.op, View(tensor.ref, tensor), indices)
+
+    def values(self, scope: Scope) -> dict[str, Expr]:
+        found: dict[str, Expr] = {}
+        for target in self.targets:
+            value = expression(scope, target.body, *SCALARS)
+            tensor = target.tensor = target.tensor or self._declare_temporary(target, value)
+            place = self._place(scope, target, tensor)
+            if value.column and value.column is not place.column:
+                room = f"rows of width {shown(place.column.stop)}" if place.column else "a number"
+                text = (
+                    f"this is a row of width {shown(value.column.stop)}, but its place has {room}"
+                )
+                raise Mistake(target.body.location, text)
+            if not target.adds:
+                value = storable(tensor, value, target.body)
+            elif value.kind not in (NUMBERS if tensor.element_kind is Kind.FLOAT else (Kind.INT,)):
+                raise Mistake(
+                    target.body.location, f"'{tensor.name}' cannot add {value.kind.value}"
+                )
+            if tensor.element_kind is None or (target.adds and tensor.element_kind is Kind.BOOL):
+                raise Mistake(target.body.location, f"'{tensor.name}' cannot hold sums")
+            if tensor.element_kind is Kind.FLOAT:
+                value = p.convert(value, Kind.REAL if place.column else Kind.FLOAT)
+            found |= {f"{tensor.name}[{n}]": operand for n, operand in enumerate(_operands(place))}
+            found[value_key(tensor)] = value
+        return found
+
+
+def _operands(place: Expr) -> tuple[Expr, ...]:
+    return place.args if place.op is p.AT else (place,)
+
+
+def _read(step: StepReader) -> None:
+    nest = _Map(step)
+    compute = step.function(nest.values)
+    tensors = [target.tensor for target in nest.targets if target.tensor]
+    simple = not any(e.op is p.REDUCE or e.kind is Kind.REAL for e in walk(*compute.exprs))
+    if simple and nest.count is not None and all(target.in_order for target in nest.targets):
+        step.writes += tensors
+        keys = [value_key(tensor) for tensor in tensors]
+        cases = (replace(c, values={key: c.values[key] for key in keys}) for c in compute.cases)
+        return step.add(Elements(), compute=replace(compute, cases=tuple(cases)))
+
+    levels = tuple(step.levels)
+    checks = (Case(case.when, (), {"checks": p.both(*case.checks)}) for case in compute.cases)
+    items: list[Require | Store] = [
+        Require(levels, Function(levels, tuple(checks)).value("checks"))
+    ]
+    for target, tensor in zip(nest.targets, tensors, strict=True):
+        keys = [key for key in compute.cases[0].values if key.startswith(f"{tensor.name}[")]
+        operands = [compute.value(key) for key in keys]
+        place = p.measure(p.AT, *operands) if operands[1:] else operands[0]
+        items.append(Store(tensor, levels, place, compute.value(value_key(tensor)), target.adds))
+    step.add(Stores(tuple(items)))
+
+
+PATTERNS = {"map": Pattern(_read, ("write", "add"))}

@@ -1,0 +1,314 @@
+"""Runs of whole rows: `segment_copy`, its adjoint `segment_scatter_add`, and `segment_sum`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ..diagnostics import Mistake
+from ..frontend import access, fields, ranges
+from ..frontend import arithmetic as ar
+from ..frontend.access import View
+from ..frontend.expressions import expression, integer
+from ..frontend.scope import Scope
+from ..ir import primitives as p
+from ..ir.algebra import same
+from ..ir.expr import INT_MAX, INTEGERS, NUMBERS, Expr, Kind
+from ..ir.step import (
+    Call,
+    Function,
+    Launch,
+    Move,
+    Operand,
+    Sink,
+    Step,
+    braces,
+    size_operand,
+    tensor_operand,
+    value_key,
+)
+from ..ir.tensor import Contents, Tensor
+from ..nodes import Node
+from . import Pattern
+from .scan import Limit, check_total
+
+if TYPE_CHECKING:
+    from ..frontend.step import StepReader
+    from ..reference.steps import StepRun
+
+_CHOSEN = "the chosen lengths"
+
+
+@dataclass(frozen=True)
+class Measure(Sink):
+    """Notes each iteration's run: `from`, `length` and, if it pads, how much is `copied`."""
+
+    runs: Expr
+    reach: Expr  # a bound on every start and every length
+    pads: bool = False
+
+    schedule, flat = "segments", True
+
+    @property
+    def defines(self) -> Expr:
+        return self.runs
+
+    def interpret(self, run: StepRun) -> None:
+        runs = run.names[self.runs.name] = run.compute_all()
+        run.total([one["length"] for one in runs])
+        run.store(runs)
+
+    def launch(self, step: Step) -> Launch:
+        operands = (size_operand("count", step.levels[0].stop), size_operand("reach", self.reach))
+        return Launch("jf::measure_segments" + "<true>" * self.pads, operands)
+
+
+@dataclass(frozen=True)
+class _OfRuns(Sink):
+    copies: tuple[Move, ...]
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        return tuple(move.target for move in self.copies)
+
+    @property
+    def moves(self) -> tuple[Move, ...]:
+        return self.copies
+
+    @property
+    def only_move(self) -> Operand:
+        (move,) = self.copies
+        return Operand("const jf::Move&", "move", braces(move.target.rows(), move.source.rows()))
+
+
+@dataclass(frozen=True)
+class CopyRuns(_OfRuns):
+    """Lays measured runs end to end, as `rows` rows. So many sizes of a source count its rows."""
+
+    runs: Expr
+    rows: Expr
+    merged: int = 1
+    fill: Expr | None = None
+
+    schedule = "segment_copy"
+
+    def interpret(self, run: StepRun) -> None:
+        for move in (move for move in self.copies if run.buffer(move.target)):
+            source = run.value(move.source.rows(self.merged))
+            target = run.buffer(move.target).as_rows(run.value(self.rows), source)
+            if self.fill is not None:
+                target.fill(run.value(self.fill))
+            at, into, out_of = 0, target.rows, source.rows
+            for one in run.value(self.runs) if into.numel() else ():
+                count = one.get("copied", one["length"])
+                into[at : at + count] = out_of[one["from"] : one["from"] + count]
+                at += one["length"]
+
+    def launch(self, step: Step) -> Launch:
+        moves = (
+            Call("jf::move_rows", (move.target.whole, self.rows, move.source.rows(self.merged)))
+            for move in self.copies
+        )
+        operands = (
+            Operand("const jf::Segments&", "runs", self.runs),
+            Operand("std::initializer_list<jf::Move>", "moves", braces(*moves)),
+            *([Operand("double", "fill", self.fill)] if self.fill else []),
+        )
+        return Launch("jf::copy_segments", operands)
+
+
+@dataclass(frozen=True)
+class AddSegments(_OfRuns):
+    """Adds each measured run of the source to the segment of the target that its `from` numbers."""
+
+    runs: Expr
+    starts: Tensor
+
+    schedule, rounds = "segment_scatter_add", True
+
+    def interpret(self, run: StepRun) -> None:
+        starts, ((target, source),) = run.buffer(self.starts).elements, run.moves
+        runs = run.value(self.runs)
+        target.sum_of(source, [starts[r["from"]] + k for r in runs for k in range(r["length"])])
+
+    def launch(self, step: Step) -> Launch:
+        runs = Operand("const jf::Segments&", "runs", self.runs)
+        return Launch(
+            "jf::add_segments", (runs, tensor_operand("starts", self.starts), self.only_move)
+        )
+
+
+@dataclass(frozen=True)
+class SumRuns(_OfRuns):
+    """Each iteration's run of the source is summed into one row."""
+
+    schedule, passes = "segment_sum", "measure, add"
+    flat = rounds = True
+
+    def interpret(self, run: StepRun) -> None:
+        runs, ((target, source),) = run.compute_all(), run.moves
+        run.total([one["length"] for one in runs])
+        for row, (iteration, one) in enumerate(zip(run.iterations(), runs, strict=True)):
+            if not target.sum_row(row, source.tensor[one["from"] : one["from"] + one["length"]]):
+                run.function("report_overflow")(*iteration)
+
+    def launch(self, step: Step) -> Launch:
+        count = size_operand("count", step.levels[0].stop)
+        return Launch("jf::segment_sum", (count, self.only_move), failures=("report_overflow",))
+
+
+def _measure(step: StepReader, runs: Expr, reach: Expr, **functions: Function) -> None:
+    step.add(Measure(runs, reach, "pad_to" in step.entry), (), **functions)
+
+
+def _read_copy(step: StepReader) -> None:
+    op, entry, count = step.op, step.entry, step.dense_loops()
+    merged = fields.whole_number(entry.get("merge"), default=1)
+    sources = [_source(step, at, merged) for _, at in step.move_entries("copy")]
+    if not sources:
+        raise Mistake(entry["copy"].location, "expected at least one 'result: source' entry")
+    lengths_into = step.optional_result("lengths_into", count)
+    step.writes += filter(None, [lengths_into])
+    required = [source.shape[0] for source in sources if not source.tensor.optional]
+    reach, fill = [*required, p.const(INT_MAX)][0], None
+    if "pad_to" in entry:
+        fill = expression(step.host, entry["fill"], *NUMBERS) if "fill" in entry else p.ZERO
+        reach, fill = p.const(INT_MAX), op.passed(p.convert(fill, Kind.FLOAT), when=step.when)
+    else:
+        entry.refuse(["fill"], "needs 'pad_to'")
+
+    def values(scope: Scope) -> dict[str, Expr]:
+        start, length = _run(step, scope)
+        found = {"length": length}
+        if "pad_to" in entry:
+            room = integer(scope, entry["pad_to"])
+            found["length"] = access.non_negative(op, room, entry.text("pad_to"))
+            found["copied"] = length = ar.extreme(p.MIN, length, found["length"], "")
+        if lengths_into:
+            found[value_key(lengths_into)] = access.stored(lengths_into, length)
+        return {"from": _inside(start, length, sources), **found}
+
+    compute, runs = step.function(values), p.name(op.unused("runs_"), Kind.RUNS)
+    if "total" in entry:
+        total, limit = step.total(runs)
+        _measure(step, runs, reach, compute=compute, check_total=check_total(_CHOSEN, limit))
+        moves, rows = _moves(step, sources, step.name_total(total))
+    else:
+        moves, rows = _moves(step, sources, None)
+        limit = Limit(rows, f"the room in {moves[0].target.name}", exact=True)
+        _measure(step, runs, reach, compute=compute, check_total=check_total(_CHOSEN, limit))
+    step.add(CopyRuns(moves, runs, rows, merged, fill))
+
+
+def _source(step: StepReader, at: Node, merged: int) -> View:
+    tensor = step.whole_tensor(at)
+    if not 1 <= merged <= len(tensor.shape):
+        raise Mistake(step.entry["merge"].location, f"'{tensor.name}' does not have so many sizes")
+    return View.generic(tensor).merged(merged)
+
+
+def _moves(
+    step: StepReader, sources: list[View], rows: Expr | None
+) -> tuple[tuple[Move, ...], Expr]:
+    """A result's rows have the shape of its source's. The sizes before those count its rows."""
+    moves = []
+    for (name, _), source in zip(step.move_entries("copy"), sources, strict=True):
+        target = step.result(name)
+        leading = max(len(target.shape) - len(source.shape) + 1, 1)
+        view = View.generic(target).merged(leading)
+        step.check_rows(view, source, name)
+        if rows is None and target.optional:
+            raise Mistake(name.location, "without 'total', the first result must not be optional")
+        if rows is None:
+            rows = step.op.passed(ar.volume(target.shape[:leading], f"the size of {target.name}"))
+        if target.each or not same(view.shape[0], rows):
+            hint = "its first size must be the number of rows that the step writes"
+            raise Mistake(name.location, f"'{target.name}' has the wrong shape", hint)
+        moves.append(Move(target, step.op.tensors[source.tensor.name]))
+    assert rows is not None
+    return tuple(moves), rows
+
+
+def _run(step: StepReader, scope: Scope) -> tuple[Expr, Expr]:
+    """Its start and its length. `start(lengths, s)` with `lengths[s]` is segment `s`."""
+    start, length = (integer(scope, step.entry[key]) for key in ("from", "length"))
+    if length.op is start.op is p.LOAD and length.args[0].core.op is p.NAME:
+        lengths, at = View.of(step.op, length.args[0]), length.args[1]
+        starts = step.op.contents.get(lengths.tensor.name, Contents()).starts
+        if starts and starts.ref is start.args[0].core and at.plain is start.args[1].plain:
+            # As the difference of two starts, the length costs no cache miss of its own.
+            span = access.segment(step.op, ranges.starts_view(lengths, starts), at)
+            size = p.sub(span.stop, span.start)
+            fits = p.both(p.test(p.GE, size, p.ZERO), p.test(p.LE, size, p.const(length.high)))
+            return span.start, p.assume(size, fits)
+    return start, access.non_negative(step.op, length, step.entry.text("length"))
+
+
+def _inside(start: Expr, length: Expr, sources: list[View]) -> Expr:
+    result, checked = start, set()
+    for source in sorted(sources, key=lambda source: source.tensor.optional):
+        rows = source.shape[0]
+        if rows not in checked:
+            fits = p.both(p.test(p.GE, start, p.ZERO), p.test(p.LE, start, p.sub(rows, length)))
+            holds = p.either(p.negation(source.tensor.present), fits)
+            words = ("a segment of ", length, " starts at ", start, ", but ")
+            result = ar.demand(result, holds, *words, *source.extent_reason())
+        if not source.tensor.optional:
+            checked.add(rows)
+    return result
+
+
+def _read_sum(step: StepReader) -> None:
+    move = _single_move(step, step.moves("add", step.dense_loops()), "numeric")
+    source = View.generic(move.source)
+
+    def values(scope: Scope) -> dict[str, Expr]:
+        start, length = _run(step, scope)
+        return {"from": _inside(start, length, [source]), "length": length}
+
+    limit = Limit(source.shape[0], f"the length of {move.source.name}", exact=False)
+    words = f"the dtype of {move.target.name} is too narrow for the sum of segment "
+    step.add(
+        SumRuns((move,)),
+        compute=step.function(values),
+        check_total=check_total(_CHOSEN, limit),
+        report_overflow=Function.of(tuple(step.levels), ar.check(p.FALSE, words, step.iteration)),
+    )
+
+
+def _read_scatter_add(step: StepReader) -> None:
+    op, entry = step.op, step.entry
+    step.dense_loops()
+    lengths = View.generic(step.whole_tensor(entry["of"]))
+    known = op.contents.get(lengths.tensor.name, Contents())
+    if known.starts is None or known.limit is None or lengths.tensor.optional or lengths.shape[1:]:
+        hint = "it must be required and flat, with 'holds: lengths within <rows of the result>'"
+        raise Mistake(entry["of"].location, f"'{entry.text('of')}' gives no segments", hint)
+    starts = View.generic(known.starts)
+
+    def values(scope: Scope) -> dict[str, Expr]:
+        index, text = expression(scope, entry["segment"], *INTEGERS), entry.text("segment")
+        segment = access.index_into(op, index, text, lengths.shape[0], *lengths.extent_reason())
+        return {"from": segment, "length": access.length_of(access.segment(op, starts, segment))}
+
+    compute, runs = step.function(values), p.name(op.unused("runs_"), Kind.RUNS)
+    move = _single_move(step, step.moves("add", known.limit), "summable")
+    limit = Limit(move.source.shape[0], f"the length of {move.source.name}", exact=True)
+    _measure(step, runs, p.const(INT_MAX), compute=compute, check_total=check_total(_CHOSEN, limit))
+    step.add(AddSegments((move,), runs, known.starts))
+
+
+def _single_move(step: StepReader, moves: tuple[Move, ...], dtypes: str) -> Move:
+    at = step.entry["add"]
+    if len(moves) != 1 or moves[0].target.optional:
+        raise Mistake(at.location, "expected one 'result: source' entry, neither one optional")
+    step.check_summable(moves[0].source, at, dtypes)
+    return moves[0]
+
+
+_COPY_KEYS = ("from", "length", "pad_to", "fill", "merge", "lengths_into", "total", "copy")
+PATTERNS = {
+    "segment_copy": Pattern(_read_copy, _COPY_KEYS),
+    "segment_sum": Pattern(_read_sum, ("from", "length", "add")),
+    "segment_scatter_add": Pattern(_read_scatter_add, ("segment", "of", "add")),
+}

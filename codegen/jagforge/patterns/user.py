@@ -1,0 +1,143 @@
+"""The patterns that a file declares for itself, and the steps that use them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..diagnostics import Mistake, Report
+from ..frontend import arithmetic as ar
+from ..frontend import fields
+from ..frontend.expressions import expression, integer
+from ..frontend.fields import Fields
+from ..frontend.scope import Scope
+from ..ir.expr import INTEGERS, NUMBERS, Expr, Kind
+from ..ir.step import Launch, Move, Sink, Step, size_operand, tensor_operand
+from ..ir.tensor import Tensor
+from ..nodes import MAX_BYTES, Node
+from . import COMMON_KEYS, Pattern
+
+if TYPE_CHECKING:
+    from ..frontend.step import StepReader
+    from ..reference.steps import StepRun
+
+KEYS = ("doc", "folder", "values", "sizes", "reads", "writes")
+VALUE_TYPES = {"int": Kind.INT, "float": Kind.FLOAT, "bool": Kind.BOOL}
+_HEADERS = {"cpu": "cpu.h", "cuda": "cuda.cuh"}
+
+# A file's own pattern hides any other built-in one, so that a new built-in never breaks a file.
+_RESERVED = """map scatter scan segment_copy segment_sum segment_map segment_reduce cumulative_sum
+    segment_scatter_add partition row_gather row_scatter_add""".split()
+
+
+@dataclass(frozen=True)
+class UserPattern:
+    """A pattern that a file brings along. `sources` has the text of each device's header."""
+
+    name: str
+    folder: Path
+    sources: Mapping[str, str]
+    values: Mapping[str, Kind]
+    sizes: tuple[str, ...]
+    reads: tuple[str, ...]
+    writes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class UserSink(Sink):
+    pattern: UserPattern
+    sizes: Mapping[str, Expr]
+    tensors: Mapping[str, Tensor]
+
+    schedule, passes = "user", "its own"
+    flat = rounds = True
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        return tuple(self.tensors[key] for key in self.pattern.writes)
+
+    @property
+    def moves(self) -> tuple[Move, ...]:
+        """For all that is known, anything that it reads can reach anything that it writes."""
+        return tuple(Move(t, self.tensors[key]) for t in self.outputs for key in self.pattern.reads)
+
+    @property
+    def has_cuda(self) -> bool:
+        return "cuda" in self.pattern.sources
+
+    def interpret(self, run: StepRun) -> None:
+        operands: dict[str, Any] = {key: run.value(size) for key, size in self.sizes.items()}
+        operands |= {key: (b := run.buffer(t)) and b.tensor for key, t in self.tensors.items()}
+        run.user_function(self.pattern.folder / "reference.py")(run.compute_all(), **operands)
+
+    def launch(self, step: Step) -> Launch:
+        operands = (
+            size_operand("count", step.levels[0].stop),
+            *(size_operand(key, size) for key, size in self.sizes.items()),
+            *(tensor_operand(key, tensor) for key, tensor in self.tensors.items()),
+        )
+        return Launch(f"::patterns::{self.pattern.name}", operands)
+
+
+def read_patterns(node: Node | None, base: Path, report: Report) -> dict[str, Pattern | None]:
+    """None stands for a pattern whose mistake is in the report."""
+    patterns: dict[str, Pattern | None] = {}
+    with report.attempt():
+        for key, value in fields.entries(node):
+            patterns[key.text] = None
+            with report.attempt(f"the pattern {key.text}"):
+                if (name := fields.identifier(key)) in _RESERVED:
+                    raise Mistake(key.location, f"'{name}' is a built-in pattern")
+                own = _declared(name, Fields(value, KEYS, report), base)
+                keys = (*own.values, *own.sizes, *own.reads, *own.writes)
+                patterns[name] = Pattern(partial(_read, own), keys)
+    return patterns
+
+
+def _declared(name: str, entry: Fields, base: Path) -> UserPattern:
+    taken = {*COMMON_KEYS, "count"}
+
+    def key(node: Node) -> str:
+        if (text := fields.scalar(node, "a name").text) in taken:
+            raise Mistake(node.location, f"the step already has a key '{text}'")
+        taken.add(text)
+        return text if text == "from" else fields.identifier(node)
+
+    folder, sources = base / (entry.text("folder") or name), {}
+    for device, file in _HEADERS.items():
+        try:
+            with (folder / file).open(encoding="utf-8-sig") as opened:
+                sources[device] = opened.read(MAX_BYTES)
+        except (OSError, ValueError) as error:
+            if device == "cpu" or not isinstance(error, FileNotFoundError):
+                reason = getattr(error, "strerror", "it is not UTF-8 text")
+                raise Mistake(entry.location, f"cannot read {folder / file}: {reason}") from None
+    declared = fields.entries(entry.get("values"))
+    values = {key(k): VALUE_TYPES[fields.choice(kind, VALUE_TYPES)] for k, kind in declared}
+    sizes, reads = (tuple(map(key, fields.items(entry.get(k)))) for k in ("sizes", "reads"))
+    writes = tuple(map(key, fields.items(entry["writes"])))
+    return UserPattern(name, folder, sources, values, sizes, reads, writes)
+
+
+def _read(pattern: UserPattern, step: StepReader) -> None:
+    entry = step.entry
+    step.dense_loops()
+
+    def values(scope: Scope) -> dict[str, Expr]:
+        found = {}
+        for key, kind in pattern.values.items():
+            allowed = {Kind.INT: INTEGERS, Kind.FLOAT: NUMBERS}.get(kind, (kind,))
+            found[key] = ar.convert(expression(scope, entry[key], *allowed), kind, entry.text(key))
+        return found
+
+    compute = step.function(values)
+    sizes = {k: step.op.passed(integer(step.host, entry[k]), when=step.when) for k in pattern.sizes}
+    tensors = {key: step.whole_tensor(entry[key]) for key in pattern.reads}
+    for key in pattern.writes:
+        tensors[key] = step.result(entry[key])
+        if tensors[key].each:
+            raise Mistake(entry[key].location, "expected a single tensor")
+    step.add(UserSink(pattern, sizes, tensors), compute=compute)

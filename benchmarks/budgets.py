@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -33,6 +34,7 @@ def budget_table() -> str:
 
         source, text = Path(work, "ops.yaml"), SOURCE.read_text()
         source.write_text(text)
+        shutil.copytree(SOURCE.with_suffix(""), Path(work, "ops"))
         rows = [("generate all ops", seconds(_GENERATE, ""), 1.0)]
         rows.append(("build for the CPU, cold", seconds("import jagforge_ops"), 60))
         edited = text.replace(

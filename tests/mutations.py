@@ -18,10 +18,13 @@ _WORDS = """
 def seeds():
     """Each shipped op with those that it needs, and the examples, as plain data."""
     shipped = yaml.load(SOURCE.read_text(), yaml.BaseLoader)
+    for pattern in shipped.pop("include"):
+        for path in sorted(ROOT.glob(pattern)):
+            shipped["ops"] |= yaml.load(path.read_text(), yaml.BaseLoader)["ops"]
     for name, entry in shipped["ops"].items():
         needed, pending = {name}, [entry]
         while pending:
-            text = str([pending[-1].get("extends"), pending.pop().get("backward")])
+            text = str([*map(pending.pop().get, ("extends", "steps", "backward"))])
             for other in set(re.findall(r"\w+", text)) & set(shipped["ops"]) - needed:
                 needed.add(other)
                 pending.append(shipped["ops"][other])

@@ -4,12 +4,17 @@ import pytest
 import torch
 
 import formulas
+from jagforge.reference.user_code import reference_of
 from jagforge.testing.compare import tensors_in
 from support import SPEC, assert_same
 
 pytestmark = pytest.mark.kernels
 
 PUBLIC = [op for op in SPEC.ops.values() if op.public]
+
+
+def plain(op):
+    return reference_of(SPEC, op) if op.reference else getattr(formulas, op.name)
 
 
 def with_data_as(op, dtype):
@@ -22,7 +27,7 @@ def test_results(ops, shared_sample, op):
     for seed in range(80):
         call = shared_sample(op, seed, 12 if seed % 4 else 200, with_data_as(op, torch.float32))[0]
         sums = any(step.sink.rounds for step in op.steps)
-        assert_same(getattr(ops, op.name)(**call), getattr(formulas, op.name)(**call), sums)
+        assert_same(getattr(ops, op.name)(**call), plain(op)(**call), sums)
 
 
 @pytest.mark.parametrize("op", [op for op in PUBLIC if op.gradients], ids=lambda op: op.name)
@@ -48,5 +53,5 @@ def test_gradients(ops, shared_sample, op, dtype):
 
     for seed in range(12):
         call = shared_sample(op, seed, 150, with_data_as(op, dtype))[0]
-        expected = gradients(getattr(formulas, op.name), call, torch.float64)
+        expected = gradients(plain(op), call, torch.float64)
         assert_same(gradients(getattr(ops, op.name), call, dtype), expected, rounds=True)

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from jagforge.testing.compare import moved, tensors_in
+from jagforge.testing.trials import example_call
 from support import SPEC, assert_same, t
 
 I32 = torch.int32
@@ -141,9 +142,17 @@ OURS_ALONE = {
 }
 
 
-def test_every_op_that_fbgemm_runs_on_the_cpu_is_varied():
-    replacing = {op.name for op in SPEC.ops.values() if op.replaces}
-    assert replacing - set(CALLS) == {"keyed_jagged_index_select_dim1"}
+@pytest.mark.parametrize(
+    "name", [op.name for op in SPEC.ops.values() if op.replaces and op.name not in CALLS]
+)
+def test_any_other_op_has_an_example_that_fbgemm_agrees_with(ops, peer, name):
+    op = SPEC.ops[name]
+    call = example_call(op, op.examples[0])
+    try:
+        expected = getattr(peer, op.replaces.removeprefix("fbgemm::"))(**call)
+    except NotImplementedError:
+        pytest.skip("FBGEMM has this op for CUDA only")
+    assert_same(getattr(ops, name)(**call), expected, rounds=True)
 
 
 @pytest.mark.kernels

@@ -139,7 +139,9 @@ def test_any_text_stays_text(write):
 
 
 @pytest.mark.parametrize(
-    "path", [SOURCE, *sorted(ROOT.glob("examples/*.yaml"))], ids=lambda p: p.name
+    "path",
+    [SOURCE, *sorted([*ROOT.glob("ops/*.yaml"), *ROOT.glob("examples/*.yaml")])],
+    ids=lambda p: p.name,
 )
 def test_the_json_schema_accepts_our_files_and_not_a_misspelt_key(path):
     jsonschema, schema = optional_module("jsonschema"), json.loads(json_schema())

@@ -8,7 +8,7 @@ from typing import Any
 
 from . import dtypes
 from .frontend import arguments, holds, op, results
-from .frontend.file import FILE_KEYS, FORMAT
+from .frontend.include import FILE_KEYS, FORMAT
 from .frontend.step import TOTAL_KEYS
 from .ir.graph import KINDS
 from .patterns import built_in, cumulative, user
@@ -73,10 +73,12 @@ def json_schema() -> str:
     }
     in_file = {
         "format": {"enum": [int(FORMAT), FORMAT]},
+        "include": _one_or_more({"type": "string"}),
         "dtypes": _named(dtype),
         "patterns": _named(_entry(user.KEYS, in_pattern)),
         "ops": _named(_entry(op.KEYS, in_op)),
     }
     heading = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "jagforge ops"}
-    whole = heading | _entry(FILE_KEYS, in_file) | {"required": ["format", "namespace", "ops"]}
+    # An included file needs no more than its format.
+    whole = heading | _entry(FILE_KEYS, in_file) | {"required": ["format"]}
     return json.dumps(whole, indent=1) + "\n"

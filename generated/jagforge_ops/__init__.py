@@ -26,14 +26,14 @@ __all__ = [
     "batch_index_select_dim0",
     "batch_index_select_dim0_tensor",
     "group_index_select_dim0",
+    "jagged_to_padded_dense",
+    "jagged_2d_to_dense",
     "asynchronous_complete_cumsum",
     "asynchronous_inclusive_cumsum",
     "asynchronous_exclusive_cumsum",
     "segment_sum_csr",
     "offsets_range",
     "lengths_range",
-    "jagged_to_padded_dense",
-    "jagged_2d_to_dense",
     "TakeOver",
     "check_errors",
     "library_paths",
@@ -663,6 +663,59 @@ def group_index_select_dim0(
     )
 
 
+def jagged_to_padded_dense(
+    values: torch.Tensor,
+    offsets: list[torch.Tensor],
+    max_lengths: list[int],
+    padding_value: float = 0.0,
+) -> torch.Tensor:
+    """Pad or cut the segments of each level to one length. `offsets[0]` groups the segments of
+    `offsets[1]`, and so on; the last level groups the rows of `values`.
+
+    Args:
+        values: Any dtype, shape [N, ...].
+        offsets: Dtype int32 or int64, shape [K[level]], for each level in D, holds ascending
+            within K[level + 1] - 1 if level + 1 < D else N.
+        max_lengths: Shape [D], holds at least 0.
+        padding_value:
+
+    Returns:
+        padded: Like values, shape [K[0] - 1, max_lengths..., ...].
+    """
+    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
+        return _torch.ops.jagforge.jagged_to_padded_dense(values, offsets, max_lengths, padding_value)
+    return _ops.jagged_to_padded_dense.default(
+        values,
+        offsets,
+        max_lengths,
+        padding_value,
+    )
+
+
+def jagged_2d_to_dense(
+    values: torch.Tensor,
+    offsets: torch.Tensor,
+    max_sequence_length: int,
+) -> torch.Tensor:
+    """Pad with zeros, or cut, each segment to one length.
+
+    Args:
+        values: Any dtype, shape [N, ...].
+        offsets: Dtype int32 or int64, shape [K], holds ascending within N.
+        max_sequence_length: Holds at least 0.
+
+    Returns:
+        padded: Like values, shape [K - 1, max_sequence_length, ...].
+    """
+    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
+        return _torch.ops.jagforge.jagged_2d_to_dense(values, offsets, max_sequence_length)
+    return _ops.jagged_2d_to_dense.default(
+        values,
+        offsets,
+        max_sequence_length,
+    )
+
+
 def asynchronous_complete_cumsum(
     t_in: torch.Tensor,
 ) -> torch.Tensor:
@@ -787,57 +840,4 @@ def lengths_range(
     return _ops.lengths_range.default(
         t_in,
         shape,
-    )
-
-
-def jagged_to_padded_dense(
-    values: torch.Tensor,
-    offsets: list[torch.Tensor],
-    max_lengths: list[int],
-    padding_value: float = 0.0,
-) -> torch.Tensor:
-    """Pad or cut the segments of each level to one length. `offsets[0]` groups the segments of
-    `offsets[1]`, and so on; the last level groups the rows of `values`.
-
-    Args:
-        values: Any dtype, shape [N, ...].
-        offsets: Dtype int32 or int64, shape [K[level]], for each level in D, holds ascending
-            within K[level + 1] - 1 if level + 1 < D else N.
-        max_lengths: Shape [D], holds at least 0.
-        padding_value:
-
-    Returns:
-        padded: Like values, shape [K[0] - 1, max_lengths..., ...].
-    """
-    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return _torch.ops.jagforge.jagged_to_padded_dense(values, offsets, max_lengths, padding_value)
-    return _ops.jagged_to_padded_dense.default(
-        values,
-        offsets,
-        max_lengths,
-        padding_value,
-    )
-
-
-def jagged_2d_to_dense(
-    values: torch.Tensor,
-    offsets: torch.Tensor,
-    max_sequence_length: int,
-) -> torch.Tensor:
-    """Pad with zeros, or cut, each segment to one length.
-
-    Args:
-        values: Any dtype, shape [N, ...].
-        offsets: Dtype int32 or int64, shape [K], holds ascending within N.
-        max_sequence_length: Holds at least 0.
-
-    Returns:
-        padded: Like values, shape [K - 1, max_sequence_length, ...].
-    """
-    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return _torch.ops.jagforge.jagged_2d_to_dense(values, offsets, max_sequence_length)
-    return _ops.jagged_2d_to_dense.default(
-        values,
-        offsets,
-        max_sequence_length,
     )

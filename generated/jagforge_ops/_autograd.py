@@ -32,6 +32,9 @@ _op_batch_index_select_dim0_tensor = _ops.batch_index_select_dim0_tensor.default
 _op__batch_index_select_tensor_backward = _ops._batch_index_select_tensor_backward.default
 _op_group_index_select_dim0 = _ops.group_index_select_dim0.default
 _op__group_index_select_backward = _ops._group_index_select_backward.default
+_op_jagged_to_padded_dense = _ops.jagged_to_padded_dense.default
+_op_jagged_2d_to_dense = _ops.jagged_2d_to_dense.default
+_op__unpad = _ops._unpad.default
 _op_asynchronous_complete_cumsum = _ops.asynchronous_complete_cumsum.default
 _op__complete_cumsum_backward = _ops._complete_cumsum_backward.default
 _op_asynchronous_inclusive_cumsum = _ops.asynchronous_inclusive_cumsum.default
@@ -42,9 +45,6 @@ _op_segment_sum_csr = _ops.segment_sum_csr.default
 _op__segment_sum_backward = _ops._segment_sum_backward.default
 _op_offsets_range = _ops.offsets_range.default
 _op_lengths_range = _ops.lengths_range.default
-_op_jagged_to_padded_dense = _ops.jagged_to_padded_dense.default
-_op_jagged_2d_to_dense = _ops.jagged_2d_to_dense.default
-_op__unpad = _ops._unpad.default
 
 
 class _function_permute_1D_sparse_data(_gradients.Function):
@@ -582,6 +582,98 @@ def _autograd__group_index_select_backward(_keyset, picked, indices_group, rows)
     return _results[0]
 
 
+class _function_jagged_to_padded_dense(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, offsets, max_lengths, padding_value = _call
+        padded = _gradients.below_autograd(_op_jagged_to_padded_dense, *_call)
+        N = values.size(0)
+        _gradients.save(_ctx, [offsets], [N, max_lengths])
+        return _gradients.outputs(
+            _ctx, _call,
+            (padded, [values], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [offsets, N, max_lengths] = _gradients.saved(_ctx)
+        [_grad_padded] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_values] = _gradients.wanted(_ctx)
+        _of_values = None
+        if _wanted_values and _grad_padded is not None:
+            _of_values = _ops._unpad.default(_gradients.or_zeros(_grad_padded, _ctx.result_types[0]), offsets, max_lengths, N)
+        return _gradients.gradients(_ctx, [_of_values])
+
+
+@_gradients.autograd_kernel("jagged_to_padded_dense")
+def _autograd_jagged_to_padded_dense(_keyset, values, offsets, max_lengths, padding_value=0.0):
+    if not _gradients.tracks([values]):
+        return _gradients.below_autograd(_op_jagged_to_padded_dense, _keyset, values, offsets, max_lengths, padding_value)
+    _results = _gradients.apply(_function_jagged_to_padded_dense, (_keyset, values, offsets, max_lengths, padding_value), [values])
+    return _results[0]
+
+
+class _function_jagged_2d_to_dense(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, offsets, max_sequence_length = _call
+        padded = _gradients.below_autograd(_op_jagged_2d_to_dense, *_call)
+        N = values.size(0)
+        _gradients.save(_ctx, [offsets], [N, max_sequence_length])
+        return _gradients.outputs(
+            _ctx, _call,
+            (padded, [values], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [offsets, N, max_sequence_length] = _gradients.saved(_ctx)
+        [_grad_padded] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_values] = _gradients.wanted(_ctx)
+        _of_values = None
+        if _wanted_values and _grad_padded is not None:
+            _of_values = _ops._unpad.default(_gradients.or_zeros(_grad_padded, _ctx.result_types[0]), [offsets], [max_sequence_length], N)
+        return _gradients.gradients(_ctx, [_of_values])
+
+
+@_gradients.autograd_kernel("jagged_2d_to_dense")
+def _autograd_jagged_2d_to_dense(_keyset, values, offsets, max_sequence_length):
+    if not _gradients.tracks([values]):
+        return _gradients.below_autograd(_op_jagged_2d_to_dense, _keyset, values, offsets, max_sequence_length)
+    _results = _gradients.apply(_function_jagged_2d_to_dense, (_keyset, values, offsets, max_sequence_length), [values])
+    return _results[0]
+
+
+class _function__unpad(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, padded, offsets, max_lengths, N = _call
+        values = _gradients.below_autograd(_op__unpad, *_call)
+        _gradients.save(_ctx, [offsets], [max_lengths])
+        return _gradients.outputs(
+            _ctx, _call,
+            (values, [padded], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [offsets, max_lengths] = _gradients.saved(_ctx)
+        [_grad_values] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_padded] = _gradients.wanted(_ctx)
+        _of_padded = None
+        if _wanted_padded and _grad_values is not None:
+            _of_padded = _ops.jagged_to_padded_dense.default(_gradients.or_zeros(_grad_values, _ctx.result_types[0]), offsets, max_lengths, 0.0)
+        return _gradients.gradients(_ctx, [_of_padded])
+
+
+@_gradients.autograd_kernel("_unpad")
+def _autograd__unpad(_keyset, padded, offsets, max_lengths, N):
+    if not _gradients.tracks([padded]):
+        return _gradients.below_autograd(_op__unpad, _keyset, padded, offsets, max_lengths, N)
+    _results = _gradients.apply(_function__unpad, (_keyset, padded, offsets, max_lengths, N), [padded])
+    return _results[0]
+
+
 class _function_asynchronous_complete_cumsum(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
@@ -827,95 +919,3 @@ _gradients.without_gradient("offsets_range", floating=False)
 
 
 _gradients.without_gradient("lengths_range", floating=False)
-
-
-class _function_jagged_to_padded_dense(_gradients.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, values, offsets, max_lengths, padding_value = _call
-        padded = _gradients.below_autograd(_op_jagged_to_padded_dense, *_call)
-        N = values.size(0)
-        _gradients.save(_ctx, [offsets], [N, max_lengths])
-        return _gradients.outputs(
-            _ctx, _call,
-            (padded, [values], False),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [offsets, N, max_lengths] = _gradients.saved(_ctx)
-        [_grad_padded] = _gradients.regroup(_grads, _ctx.result_layout)
-        [_wanted_values] = _gradients.wanted(_ctx)
-        _of_values = None
-        if _wanted_values and _grad_padded is not None:
-            _of_values = _ops._unpad.default(_gradients.or_zeros(_grad_padded, _ctx.result_types[0]), offsets, max_lengths, N)
-        return _gradients.gradients(_ctx, [_of_values])
-
-
-@_gradients.autograd_kernel("jagged_to_padded_dense")
-def _autograd_jagged_to_padded_dense(_keyset, values, offsets, max_lengths, padding_value=0.0):
-    if not _gradients.tracks([values]):
-        return _gradients.below_autograd(_op_jagged_to_padded_dense, _keyset, values, offsets, max_lengths, padding_value)
-    _results = _gradients.apply(_function_jagged_to_padded_dense, (_keyset, values, offsets, max_lengths, padding_value), [values])
-    return _results[0]
-
-
-class _function_jagged_2d_to_dense(_gradients.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, values, offsets, max_sequence_length = _call
-        padded = _gradients.below_autograd(_op_jagged_2d_to_dense, *_call)
-        N = values.size(0)
-        _gradients.save(_ctx, [offsets], [N, max_sequence_length])
-        return _gradients.outputs(
-            _ctx, _call,
-            (padded, [values], False),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [offsets, N, max_sequence_length] = _gradients.saved(_ctx)
-        [_grad_padded] = _gradients.regroup(_grads, _ctx.result_layout)
-        [_wanted_values] = _gradients.wanted(_ctx)
-        _of_values = None
-        if _wanted_values and _grad_padded is not None:
-            _of_values = _ops._unpad.default(_gradients.or_zeros(_grad_padded, _ctx.result_types[0]), [offsets], [max_sequence_length], N)
-        return _gradients.gradients(_ctx, [_of_values])
-
-
-@_gradients.autograd_kernel("jagged_2d_to_dense")
-def _autograd_jagged_2d_to_dense(_keyset, values, offsets, max_sequence_length):
-    if not _gradients.tracks([values]):
-        return _gradients.below_autograd(_op_jagged_2d_to_dense, _keyset, values, offsets, max_sequence_length)
-    _results = _gradients.apply(_function_jagged_2d_to_dense, (_keyset, values, offsets, max_sequence_length), [values])
-    return _results[0]
-
-
-class _function__unpad(_gradients.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, padded, offsets, max_lengths, N = _call
-        values = _gradients.below_autograd(_op__unpad, *_call)
-        _gradients.save(_ctx, [offsets], [max_lengths])
-        return _gradients.outputs(
-            _ctx, _call,
-            (values, [padded], False),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [offsets, max_lengths] = _gradients.saved(_ctx)
-        [_grad_values] = _gradients.regroup(_grads, _ctx.result_layout)
-        [_wanted_padded] = _gradients.wanted(_ctx)
-        _of_padded = None
-        if _wanted_padded and _grad_values is not None:
-            _of_padded = _ops.jagged_to_padded_dense.default(_gradients.or_zeros(_grad_values, _ctx.result_types[0]), offsets, max_lengths, 0.0)
-        return _gradients.gradients(_ctx, [_of_padded])
-
-
-@_gradients.autograd_kernel("_unpad")
-def _autograd__unpad(_keyset, padded, offsets, max_lengths, N):
-    if not _gradients.tracks([padded]):
-        return _gradients.below_autograd(_op__unpad, _keyset, padded, offsets, max_lengths, N)
-    _results = _gradients.apply(_function__unpad, (_keyset, padded, offsets, max_lengths, N), [padded])
-    return _results[0]

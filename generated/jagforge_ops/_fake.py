@@ -847,6 +847,144 @@ def _fake__group_index_select_backward(picked, indices_group, rows):
     return sums
 
 
+@_support.fake("jagged_to_padded_dense")
+def _fake_jagged_to_padded_dense(values, offsets, max_lengths, padding_value=0.0):
+    _device, _known = _support.survey("jagged_to_padded_dense", values, offsets, max_lengths, padding_value)
+    _support.require_dtype("jagged_to_padded_dense", "offsets", offsets, ['int32', 'int64'])
+    if _known:
+        for entry_ in _range(_support.count(max_lengths)):
+            max_lengths_entry_ = max_lengths[entry_]
+            if max_lengths_entry_ < 0:
+                _support.fail('jagged_to_padded_dense: max_lengths[{0}] is {1}, but must be at least 0', entry_, max_lengths_entry_)
+        if values.dim() < 1:
+            _support.fail('jagged_to_padded_dense: values has {0} dimensions, but must have at least 1', values.dim())
+        N = values.size(0)
+    D = _support.count(offsets)
+    if _known:
+        for level in _range(D):
+            if offsets[level].dim() != 1:
+                _support.fail('jagged_to_padded_dense: offsets[{0}] has {1} dimensions, but must have 1', level, offsets[level].dim())
+    K = [offsets[level].size(0) for level in _range(D)]
+    if _known:
+        if _support.count(max_lengths) != D:
+            _support.fail('jagged_to_padded_dense: max_lengths has {0} entries, but must have {1}, as offsets has', _support.count(max_lengths), D)
+        if D <= 0:
+            _support.fail('jagged_to_padded_dense: offsets is empty, but needs a tensor for each level')
+        offsets_counts_ = [K[level] for level in _range(D)]
+        offsets_counts_largest_ = _support.largest(offsets_counts_)
+        if _support.overflows(D * offsets_counts_largest_, unsigned=False):
+            _support.fail("jagged_to_padded_dense: 'the number of iterations' overflows 64 bits, for {0} and {1}", D, offsets_counts_largest_)
+        for level in _range(D):
+            chosen_ = 0
+            if level + 1 < D:
+                if not _support.below(level + 1, D):
+                    _support.fail("jagged_to_padded_dense: 'level + 1' is {0}, but K has {1} entries", level + 1, D)
+                chosen_ = K[level + 1] - 1
+            else:
+                chosen_ = N
+            if chosen_ < 0:
+                _support.fail("jagged_to_padded_dense: the size 'K[level + 1] - 1 if level + 1 < D else N' is {0}", chosen_)
+        if not _support.below(0, D):
+            _support.fail("jagged_to_padded_dense: '0' is {0}, but K has {1} entries", 0, D)
+        if K[0] - 1 < 0:
+            _support.fail("jagged_to_padded_dense: the size 'K[0] - 1' is {0}", K[0] - 1)
+        max_lengths_product_ = _support.product(max_lengths, 0, D - 1)
+        if max_lengths_product_ >= 9223372036854775807:
+            _support.fail("jagged_to_padded_dense: 'product(max_lengths[:D - 1])' overflows 64 bits")
+        max_lengths_product_ = _support.product(max_lengths, 0, D - 1)
+        if _support.overflows((K[0] - 1) * max_lengths_product_, unsigned=False):
+            _support.fail("jagged_to_padded_dense: 'the number of iterations' overflows 64 bits, for {0} and {1}", K[0] - 1, max_lengths_product_)
+        max_lengths_product_ = _support.product(max_lengths, 0, 9223372036854775807)
+        if max_lengths_product_ >= 9223372036854775807:
+            _support.fail('jagged_to_padded_dense: the product of max_lengths overflows 64 bits')
+        max_lengths_product_ = _support.product(max_lengths, 0, 9223372036854775807)
+        if _support.overflows((K[0] - 1) * max_lengths_product_, unsigned=False):
+            _support.fail("jagged_to_padded_dense: 'the size of padded' overflows 64 bits, for {0} and {1}", K[0] - 1, max_lengths_product_)
+    padded = _torch.empty([K[0] - 1, *max_lengths, *values.shape[1:]], dtype=values.dtype, device=_device)
+    return padded
+
+
+@_support.fake("jagged_2d_to_dense")
+def _fake_jagged_2d_to_dense(values, offsets, max_sequence_length):
+    _device, _known = _support.survey("jagged_2d_to_dense", values, offsets, max_sequence_length)
+    _support.require_dtype("jagged_2d_to_dense", "offsets", offsets, ['int32', 'int64'])
+    if _known:
+        if max_sequence_length < 0:
+            _support.fail('jagged_2d_to_dense: max_sequence_length is {0}, but must be at least 0', max_sequence_length)
+        if values.dim() < 1:
+            _support.fail('jagged_2d_to_dense: values has {0} dimensions, but must have at least 1', values.dim())
+        N = values.size(0)
+        if offsets.dim() != 1:
+            _support.fail('jagged_2d_to_dense: offsets has {0} dimensions, but must have 1', offsets.dim())
+    K = offsets.size(0)
+    if _known:
+        if K - 1 < 0:
+            _support.fail("jagged_2d_to_dense: the size 'K - 1' is {0}", K - 1)
+        if _support.overflows((K - 1) * max_sequence_length, unsigned=False):
+            _support.fail("jagged_2d_to_dense: 'the size of padded' overflows 64 bits, for {0} and {1}", K - 1, max_sequence_length)
+    padded = _torch.empty([K - 1, max_sequence_length, *values.shape[1:]], dtype=values.dtype, device=_device)
+    return padded
+
+
+@_support.fake("_unpad")
+def _fake__unpad(padded, offsets, max_lengths, N):
+    _device, _known = _support.survey("_unpad", padded, offsets, max_lengths, N)
+    _support.require_dtype("_unpad", "padded", padded, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
+    _support.require_dtype("_unpad", "offsets", offsets, ['int32', 'int64'])
+    if _known:
+        for entry_ in _range(_support.count(max_lengths)):
+            max_lengths_entry_ = max_lengths[entry_]
+            if max_lengths_entry_ < 0:
+                _support.fail('_unpad: max_lengths[{0}] is {1}, but must be at least 0', entry_, max_lengths_entry_)
+        if N < 0:
+            _support.fail('_unpad: N is {0}, but must be at least 0', N)
+        if padded.dim() < _support.count(max_lengths) + 1:
+            _support.fail('_unpad: padded has {0} dimensions, but must have at least {1}', padded.dim(), _support.count(max_lengths) + 1)
+        for entry_ in _range(_support.count(max_lengths)):
+            max_lengths_entry_ = max_lengths[entry_]
+            if padded.size(entry_ + 1) != max_lengths_entry_:
+                _support.fail('_unpad: padded has {0} entries in dimension {1}, but max_lengths[{2}] is {3}', padded.size(entry_ + 1), entry_ + 1, entry_, max_lengths_entry_)
+        D = _support.count(offsets)
+        for level in _range(D):
+            if offsets[level].dim() != 1:
+                _support.fail('_unpad: offsets[{0}] has {1} dimensions, but must have 1', level, offsets[level].dim())
+        K = [offsets[level].size(0) for level in _range(D)]
+        if _support.count(max_lengths) != D:
+            _support.fail('_unpad: max_lengths has {0} entries, but must have {1}, as offsets has', _support.count(max_lengths), D)
+        if not _support.below(0, D):
+            _support.fail("_unpad: '0' is {0}, but K has {1} entries", 0, D)
+        if K[0] - 1 < 0:
+            _support.fail("_unpad: the size 'K[0] - 1' is {0}", K[0] - 1)
+        if padded.size(0) != K[0] - 1:
+            _support.fail('_unpad: padded has {0} rows, but must have {1}, as offsets has', padded.size(0), K[0] - 1)
+        max_lengths_product_ = _support.product(max_lengths, 0, 9223372036854775807)
+        if max_lengths_product_ >= 9223372036854775807:
+            _support.fail('_unpad: the product of max_lengths overflows 64 bits')
+        if D <= 0:
+            _support.fail('_unpad: offsets is empty, but needs a tensor for each level')
+        offsets_counts_ = [K[level] for level in _range(D)]
+        offsets_counts_largest_ = _support.largest(offsets_counts_)
+        if _support.overflows(D * offsets_counts_largest_, unsigned=False):
+            _support.fail("_unpad: 'the number of iterations' overflows 64 bits, for {0} and {1}", D, offsets_counts_largest_)
+        for level in _range(D):
+            chosen_ = 0
+            if level + 1 < D:
+                if not _support.below(level + 1, D):
+                    _support.fail("_unpad: 'level + 1' is {0}, but K has {1} entries", level + 1, D)
+                chosen_ = K[level + 1] - 1
+            else:
+                chosen_ = N
+            if chosen_ < 0:
+                _support.fail("_unpad: the size 'K[level + 1] - 1 if level + 1 < D else N' is {0}", chosen_)
+        if not _support.below(D - 1, D):
+            _support.fail("_unpad: 'D - 1' is {0}, but K has {1} entries", D - 1, D)
+        K_entry_ = K[D - 1]
+        if _support.overflows(K_entry_ + 1, unsigned=False):
+            _support.fail("_unpad: 'K[D - 1] + 1' overflows 64 bits, for {0} and {1}", K_entry_, 1)
+    values = _torch.empty([N, *padded.shape[_support.count(max_lengths) + 1:]], dtype=padded.dtype, device=_device)
+    return values
+
+
 @_support.fake("asynchronous_complete_cumsum")
 def _fake_asynchronous_complete_cumsum(t_in):
     _device, _known = _support.survey("asynchronous_complete_cumsum", t_in)
@@ -1042,141 +1180,3 @@ def _fake_lengths_range(t_in, shape=None):
     _known = _known and _support.known(M)
     positions = _torch.empty([M], dtype=t_in.dtype, device=_device)
     return positions
-
-
-@_support.fake("jagged_to_padded_dense")
-def _fake_jagged_to_padded_dense(values, offsets, max_lengths, padding_value=0.0):
-    _device, _known = _support.survey("jagged_to_padded_dense", values, offsets, max_lengths, padding_value)
-    _support.require_dtype("jagged_to_padded_dense", "offsets", offsets, ['int32', 'int64'])
-    if _known:
-        for entry_ in _range(_support.count(max_lengths)):
-            max_lengths_entry_ = max_lengths[entry_]
-            if max_lengths_entry_ < 0:
-                _support.fail('jagged_to_padded_dense: max_lengths[{0}] is {1}, but must be at least 0', entry_, max_lengths_entry_)
-        if values.dim() < 1:
-            _support.fail('jagged_to_padded_dense: values has {0} dimensions, but must have at least 1', values.dim())
-        N = values.size(0)
-    D = _support.count(offsets)
-    if _known:
-        for level in _range(D):
-            if offsets[level].dim() != 1:
-                _support.fail('jagged_to_padded_dense: offsets[{0}] has {1} dimensions, but must have 1', level, offsets[level].dim())
-    K = [offsets[level].size(0) for level in _range(D)]
-    if _known:
-        if _support.count(max_lengths) != D:
-            _support.fail('jagged_to_padded_dense: max_lengths has {0} entries, but must have {1}, as offsets has', _support.count(max_lengths), D)
-        if D <= 0:
-            _support.fail('jagged_to_padded_dense: offsets is empty, but needs a tensor for each level')
-        offsets_counts_ = [K[level] for level in _range(D)]
-        offsets_counts_largest_ = _support.largest(offsets_counts_)
-        if _support.overflows(D * offsets_counts_largest_, unsigned=False):
-            _support.fail("jagged_to_padded_dense: 'the number of iterations' overflows 64 bits, for {0} and {1}", D, offsets_counts_largest_)
-        for level in _range(D):
-            chosen_ = 0
-            if level + 1 < D:
-                if not _support.below(level + 1, D):
-                    _support.fail("jagged_to_padded_dense: 'level + 1' is {0}, but K has {1} entries", level + 1, D)
-                chosen_ = K[level + 1] - 1
-            else:
-                chosen_ = N
-            if chosen_ < 0:
-                _support.fail("jagged_to_padded_dense: the size 'K[level + 1] - 1 if level + 1 < D else N' is {0}", chosen_)
-        if not _support.below(0, D):
-            _support.fail("jagged_to_padded_dense: '0' is {0}, but K has {1} entries", 0, D)
-        if K[0] - 1 < 0:
-            _support.fail("jagged_to_padded_dense: the size 'K[0] - 1' is {0}", K[0] - 1)
-        max_lengths_product_ = _support.product(max_lengths, 0, D - 1)
-        if max_lengths_product_ >= 9223372036854775807:
-            _support.fail("jagged_to_padded_dense: 'product(max_lengths[:D - 1])' overflows 64 bits")
-        max_lengths_product_ = _support.product(max_lengths, 0, D - 1)
-        if _support.overflows((K[0] - 1) * max_lengths_product_, unsigned=False):
-            _support.fail("jagged_to_padded_dense: 'the number of iterations' overflows 64 bits, for {0} and {1}", K[0] - 1, max_lengths_product_)
-        max_lengths_product_ = _support.product(max_lengths, 0, 9223372036854775807)
-        if max_lengths_product_ >= 9223372036854775807:
-            _support.fail('jagged_to_padded_dense: the product of max_lengths overflows 64 bits')
-        max_lengths_product_ = _support.product(max_lengths, 0, 9223372036854775807)
-        if _support.overflows((K[0] - 1) * max_lengths_product_, unsigned=False):
-            _support.fail("jagged_to_padded_dense: 'the size of padded' overflows 64 bits, for {0} and {1}", K[0] - 1, max_lengths_product_)
-    padded = _torch.empty([K[0] - 1, *max_lengths, *values.shape[1:]], dtype=values.dtype, device=_device)
-    return padded
-
-
-@_support.fake("jagged_2d_to_dense")
-def _fake_jagged_2d_to_dense(values, offsets, max_sequence_length):
-    _device, _known = _support.survey("jagged_2d_to_dense", values, offsets, max_sequence_length)
-    _support.require_dtype("jagged_2d_to_dense", "offsets", offsets, ['int32', 'int64'])
-    if _known:
-        if max_sequence_length < 0:
-            _support.fail('jagged_2d_to_dense: max_sequence_length is {0}, but must be at least 0', max_sequence_length)
-        if values.dim() < 1:
-            _support.fail('jagged_2d_to_dense: values has {0} dimensions, but must have at least 1', values.dim())
-        N = values.size(0)
-        if offsets.dim() != 1:
-            _support.fail('jagged_2d_to_dense: offsets has {0} dimensions, but must have 1', offsets.dim())
-    K = offsets.size(0)
-    if _known:
-        if K - 1 < 0:
-            _support.fail("jagged_2d_to_dense: the size 'K - 1' is {0}", K - 1)
-        if _support.overflows((K - 1) * max_sequence_length, unsigned=False):
-            _support.fail("jagged_2d_to_dense: 'the size of padded' overflows 64 bits, for {0} and {1}", K - 1, max_sequence_length)
-    padded = _torch.empty([K - 1, max_sequence_length, *values.shape[1:]], dtype=values.dtype, device=_device)
-    return padded
-
-
-@_support.fake("_unpad")
-def _fake__unpad(padded, offsets, max_lengths, N):
-    _device, _known = _support.survey("_unpad", padded, offsets, max_lengths, N)
-    _support.require_dtype("_unpad", "padded", padded, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
-    _support.require_dtype("_unpad", "offsets", offsets, ['int32', 'int64'])
-    if _known:
-        for entry_ in _range(_support.count(max_lengths)):
-            max_lengths_entry_ = max_lengths[entry_]
-            if max_lengths_entry_ < 0:
-                _support.fail('_unpad: max_lengths[{0}] is {1}, but must be at least 0', entry_, max_lengths_entry_)
-        if N < 0:
-            _support.fail('_unpad: N is {0}, but must be at least 0', N)
-        if padded.dim() < _support.count(max_lengths) + 1:
-            _support.fail('_unpad: padded has {0} dimensions, but must have at least {1}', padded.dim(), _support.count(max_lengths) + 1)
-        for entry_ in _range(_support.count(max_lengths)):
-            max_lengths_entry_ = max_lengths[entry_]
-            if padded.size(entry_ + 1) != max_lengths_entry_:
-                _support.fail('_unpad: padded has {0} entries in dimension {1}, but max_lengths[{2}] is {3}', padded.size(entry_ + 1), entry_ + 1, entry_, max_lengths_entry_)
-        D = _support.count(offsets)
-        for level in _range(D):
-            if offsets[level].dim() != 1:
-                _support.fail('_unpad: offsets[{0}] has {1} dimensions, but must have 1', level, offsets[level].dim())
-        K = [offsets[level].size(0) for level in _range(D)]
-        if _support.count(max_lengths) != D:
-            _support.fail('_unpad: max_lengths has {0} entries, but must have {1}, as offsets has', _support.count(max_lengths), D)
-        if not _support.below(0, D):
-            _support.fail("_unpad: '0' is {0}, but K has {1} entries", 0, D)
-        if K[0] - 1 < 0:
-            _support.fail("_unpad: the size 'K[0] - 1' is {0}", K[0] - 1)
-        if padded.size(0) != K[0] - 1:
-            _support.fail('_unpad: padded has {0} rows, but must have {1}, as offsets has', padded.size(0), K[0] - 1)
-        max_lengths_product_ = _support.product(max_lengths, 0, 9223372036854775807)
-        if max_lengths_product_ >= 9223372036854775807:
-            _support.fail('_unpad: the product of max_lengths overflows 64 bits')
-        if D <= 0:
-            _support.fail('_unpad: offsets is empty, but needs a tensor for each level')
-        offsets_counts_ = [K[level] for level in _range(D)]
-        offsets_counts_largest_ = _support.largest(offsets_counts_)
-        if _support.overflows(D * offsets_counts_largest_, unsigned=False):
-            _support.fail("_unpad: 'the number of iterations' overflows 64 bits, for {0} and {1}", D, offsets_counts_largest_)
-        for level in _range(D):
-            chosen_ = 0
-            if level + 1 < D:
-                if not _support.below(level + 1, D):
-                    _support.fail("_unpad: 'level + 1' is {0}, but K has {1} entries", level + 1, D)
-                chosen_ = K[level + 1] - 1
-            else:
-                chosen_ = N
-            if chosen_ < 0:
-                _support.fail("_unpad: the size 'K[level + 1] - 1 if level + 1 < D else N' is {0}", chosen_)
-        if not _support.below(D - 1, D):
-            _support.fail("_unpad: 'D - 1' is {0}, but K has {1} entries", D - 1, D)
-        K_entry_ = K[D - 1]
-        if _support.overflows(K_entry_ + 1, unsigned=False):
-            _support.fail("_unpad: 'K[D - 1] + 1' overflows 64 bits, for {0} and {1}", K_entry_, 1)
-    values = _torch.empty([N, *padded.shape[_support.count(max_lengths) + 1:]], dtype=padded.dtype, device=_device)
-    return values

@@ -32,14 +32,14 @@ REPLACEMENTS: dict[str, str] = {
     "fbgemm::batch_index_select_dim0": "batch_index_select_dim0",
     "fbgemm::batch_index_select_dim0_tensor": "batch_index_select_dim0_tensor",
     "fbgemm::group_index_select_dim0": "group_index_select_dim0",
+    "fbgemm::jagged_to_padded_dense": "jagged_to_padded_dense",
+    "fbgemm::jagged_2d_to_dense": "jagged_2d_to_dense",
     "fbgemm::asynchronous_complete_cumsum": "asynchronous_complete_cumsum",
     "fbgemm::asynchronous_inclusive_cumsum": "asynchronous_inclusive_cumsum",
     "fbgemm::asynchronous_exclusive_cumsum": "asynchronous_exclusive_cumsum",
     "fbgemm::segment_sum_csr": "segment_sum_csr",
     "fbgemm::offsets_range": "offsets_range",
     "fbgemm::lengths_range": "lengths_range",
-    "fbgemm::jagged_to_padded_dense": "jagged_to_padded_dense",
-    "fbgemm::jagged_2d_to_dense": "jagged_2d_to_dense",
 }
 
 # An op is taken over in parts: each device's kernels, and what all devices share, such as the fake

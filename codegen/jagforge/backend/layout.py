@@ -38,7 +38,8 @@ def _environment() -> jinja2.Environment:
 
 def lay_out(template: str, spec: Spec, entry: str = "", **context: Any) -> str:
     """A file that is named after its `entry` is removed once that is gone."""
-    origin = cpp.comment(spec.file) + (f", entry {entry}," if entry else "")
+    origin = cpp.comment(spec.file_of(entry) if entry in spec.ops else spec.file)
+    origin += f", entry {entry}," if entry else ""
     banner = f"{MARK} from {origin} with {template}. Do not edit."
     text = _environment().get_template(template).render(spec=spec, banner=banner, **context)
     return text.rstrip("\n") + "\n"

@@ -1,26 +1,47 @@
-"""Resolves `extends`: an op's entry laid over that of an earlier op."""
+"""Resolves `extends`: an op's entry laid over that of another op."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping as Dictionary
-
 from ..diagnostics import Mistake, suggestion
-from ..nodes import Mapping, Node, Scalar, Sequence
+from ..nodes import MAX_DEPTH, Mapping, Node, Scalar, Sequence
 from . import fields
 
 NOT_INHERITED = ("replaces", "examples", "reference")
 
 
-def resolve(node: Node, earlier: Dictionary[str, Node]) -> Node:
-    base = node.get("extends") if isinstance(node, Mapping) else None
-    if base is None:
-        return node
-    name = fields.scalar(base, "the name of an op").text
-    if name not in earlier:
-        raise Mistake(base.location, f"no op '{name}' stands above", suggestion(name, earlier))
-    merged = {
-        k.text: (k, v) for k, v in fields.entries(earlier[name]) if k.text not in NOT_INHERITED
-    }
+class Resolver:
+    """Gives an op's whole entry. It may extend one above it, or any of another file."""
+
+    def __init__(self, entries: list[tuple[Scalar, Node]]) -> None:
+        self._entries = {key.text: (key, node) for key, node in entries}
+        self._resolved: dict[str, Node] = {}
+
+    def __call__(self, name: str, extending: tuple[str, ...] = ()) -> Node:
+        if name not in self._resolved:
+            node = self._entries[name][1]
+            base = node.get("extends") if isinstance(node, Mapping) else None
+            if base is not None:
+                chain = (*extending, name)
+                node = _laid_over(self(self._base(base, chain), chain), node)
+            self._resolved[name] = node
+        return self._resolved[name]
+
+    def _base(self, node: Node, chain: tuple[str, ...]) -> str:
+        name, keys = fields.scalar(node, "the name of an op").text, list(self._entries)
+        file = self._entries[chain[-1]][0].location.file
+        visible = keys[: keys.index(chain[-1])]
+        visible += [other for other in keys if self._entries[other][0].location.file != file]
+        if name not in visible:
+            raise Mistake(node.location, f"no op '{name}' stands above", suggestion(name, visible))
+        if name in chain:
+            raise Mistake(node.location, f"'{name}' and '{chain[-1]}' extend each other")
+        if len(chain) > MAX_DEPTH:
+            raise Mistake(node.location, f"more than {MAX_DEPTH} ops extend each other in turn")
+        return name
+
+
+def _laid_over(base: Node, node: Node) -> Node:
+    merged = {k.text: (k, v) for k, v in fields.entries(base) if k.text not in NOT_INHERITED}
     for key, value in fields.entries(node):
         if key.text in merged:
             old = merged[key.text][1]

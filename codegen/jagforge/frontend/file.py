@@ -1,4 +1,4 @@
-"""Reads a whole file."""
+"""Reads a whole file, with those that it includes."""
 
 from __future__ import annotations
 
@@ -8,21 +8,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from .. import dtypes
-from ..diagnostics import Mistake, Report
+from ..diagnostics import AlreadyReported, Mistake, Report
+from ..dtypes import DType
 from ..ir.graph import Op, Spec
-from ..nodes import Node
-from ..patterns import built_in
+from ..nodes import Node, Scalar
+from ..patterns import Pattern, built_in
 from ..patterns.user import read_patterns
 from . import extend, fields
 from .backward import read_gradients
 from .declarations import read_dtypes
 from .examples import read_examples
 from .fields import Fields
+from .include import File, read_files
 from .op import KEYS, read_op
 from .scope import Draft, Scope
-
-FORMAT = "1"
-FILE_KEYS = ("format", "namespace", "version", "dtypes", "patterns", "ops")
 
 # The generated package, or a namespace of `torch.ops`, has these beside its ops.
 PACKAGE_NAMES = (
@@ -49,10 +48,9 @@ def is_free_namespace(name: str) -> bool:
 
 
 def read_file(path: Path, root: Node, report: Report) -> Spec:
-    file = Fields(root, FILE_KEYS, report)
-    if fields.scalar(file["format"]).text != FORMAT:
-        hint = "a newer jagforge may read it"
-        raise Mistake(file["format"].location, f"only format {FORMAT} is known", hint)
+    if (outermost := read_files(path, root, report)) is None:
+        raise AlreadyReported
+    file = outermost.keys
     namespace = ""
     with report.attempt():
         namespace = fields.identifier(file["namespace"])
@@ -63,31 +61,22 @@ def read_file(path: Path, root: Node, report: Report) -> Spec:
         version = file.text("version") or version
         if not re.fullmatch(r"[0-9]+(\.[0-9]+)*((a|b|rc)[0-9]+)?", version):
             raise Mistake(file["version"].location, "expected a version, such as 1.2.0")
-    patterns = {**built_in(), **read_patterns(file.get("patterns"), path.parent, report)}
-    sets = dict(dtypes.SETS)
-    for key, value in fields.entries(file.get("dtypes")):
-        with report.attempt():
-            name = fields.identifier(key)
-            if name in sets or name in dtypes.BY_NAME or name in dtypes.ALIASES:
-                raise Mistake(key.location, f"'{name}' already names a dtype or a set of them")
-            sets[name] = (dtypes.INT64,)  # so that a mistake here is not reported at every use
-            sets[name] = read_dtypes(value, sets)
+    patterns = _patterns(outermost.innermost_first(), report)
+    sets = _dtype_sets(outermost.innermost_first(), report)
+    entries = _op_entries(outermost.outermost_first(), report)
 
-    nodes: dict[str, Node] = {}
+    resolved = extend.Resolver([(key, value) for key, value, _ in entries])
     ops: dict[str, Op | None] = {}
     pending: list[tuple[Op, Scope, Fields]] = []
-    if not fields.entries(file["ops"]):
-        raise Mistake(file["ops"].location, "the file has no ops")
-    for key, value in fields.entries(file["ops"]):
+    for key, _, folder in entries:
         ops[key.text] = None
         with report.attempt(key.text):
             name = fields.identifier(key, private=True)
             if name in PACKAGE_NAMES:
                 raise Mistake(key.location, f"the generated package needs the name '{name}'")
-            nodes[name] = extend.resolve(value, nodes)
-            entry = Fields(nodes[name], KEYS, report)
+            entry = Fields(resolved(name), KEYS, report)
             op, scope = read_op(Draft(name, report, sets, patterns), key, entry)
-            ops[name] = op
+            ops[name] = op = replace(op, reference=op.reference and str(folder / op.reference))
             pending.append((op, scope, entry))
 
     complete = {}
@@ -100,3 +89,51 @@ def read_file(path: Path, root: Node, report: Report) -> Spec:
             examples = read_examples(op, entry.get("examples"), report)
             complete[op.name] = replace(op, gradients=gradients, examples=examples)
     return Spec(path, namespace, complete, version)
+
+
+def _elsewhere(key: Scalar, first: Scalar, what: str) -> Mistake:
+    hint = f"the first is on line {first.location.line} of {first.location.file}"
+    return Mistake(key.location, f"another file has {what} '{key.text}'", hint)
+
+
+def _patterns(files: list[File], report: Report) -> dict[str, Pattern | None]:
+    patterns: dict[str, Pattern | None] = {**built_in()}
+    declared: dict[str, Scalar] = {}
+    for file in files:
+        own = read_patterns(file.keys.get("patterns"), file.path.parent, report)
+        for key, _ in fields.entries(file.keys["patterns"]) if own else ():
+            if declared.setdefault(key.text, key) is not key:
+                report.add(_elsewhere(key, declared[key.text], "a pattern"))
+            else:
+                patterns[key.text] = own[key.text]
+    return patterns
+
+
+def _dtype_sets(files: list[File], report: Report) -> dict[str, tuple[DType, ...]]:
+    """Files may repeat a set, so that each can also be used alone."""
+    sets = dict(dtypes.SETS)
+    declared: dict[str, Scalar] = {}
+    for key, value in (entry for f in files for entry in fields.entries(f.keys.get("dtypes"))):
+        with report.attempt():
+            name = fields.identifier(key)
+            if name in dtypes.SETS or name in dtypes.BY_NAME or name in dtypes.ALIASES:
+                raise Mistake(key.location, f"'{name}' already names a dtype or a set of them")
+            if declared.setdefault(name, key) is key:
+                sets[name] = (dtypes.INT64,)  # so that a mistake here is not reported at every use
+                sets[name] = read_dtypes(value, sets)
+            elif read_dtypes(value, sets) != sets[name]:
+                raise _elsewhere(key, declared[name], "other dtypes in the set")
+    return sets
+
+
+def _op_entries(files: list[File], report: Report) -> list[tuple[Scalar, Node, Path]]:
+    """Each op's name and entry, and the folder of its file."""
+    found: dict[str, tuple[Scalar, Node, Path]] = {}
+    for file in files:
+        only_shares = "include" in file.keys or file is not files[0]
+        for key, value in fields.entries(file.keys.get("ops") if only_shares else file.keys["ops"]):
+            if (first := found.setdefault(key.text, (key, value, file.folder))[0]) is not key:
+                report.add(_elsewhere(key, first, "an op"))
+    if not found:
+        raise Mistake((files[0].keys.get("ops") or files[0].keys).location, "the file has no ops")
+    return list(found.values())

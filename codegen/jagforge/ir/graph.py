@@ -6,6 +6,7 @@ them.
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -163,7 +164,7 @@ class Op:
     keeper: str | None = None  # the private op that runs in its place to keep residuals too
     examples: tuple[Example, ...] = ()
     returns_list: bool = False  # the results that are present come as one Tensor[]
-    reference: str | None = None  # `file.py:function`, relative to the YAML file
+    reference: str | None = None  # `file.py:function`, relative to the outermost YAML file
 
     @property
     def steps(self) -> list[Step]:
@@ -222,6 +223,10 @@ class Spec:
     @property
     def file(self) -> str:
         return self.path.name
+
+    def file_of(self, op: str) -> str:
+        """The file that has an op's entry, as a path from this one's folder."""
+        return os.path.relpath(self.ops[op].location.file, self.path.parent)
 
     @property
     def package(self) -> str:

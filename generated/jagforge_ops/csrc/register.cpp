@@ -286,6 +286,41 @@ const bool optional_results[] = {false};
 const jf::Signature signature{"_group_index_select_backward", parameters, 3, optional_results, enter};
 }  // namespace op__group_index_select_backward
 
+namespace op_jagged_to_padded_dense {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensors, false},
+    {"max_lengths", jf::Type::Ints, false},
+    {"padding_value", jf::Type::Float, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"jagged_to_padded_dense", parameters, 4, optional_results, enter};
+}  // namespace op_jagged_to_padded_dense
+
+namespace op_jagged_2d_to_dense {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
+    {"max_sequence_length", jf::Type::Int, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"jagged_2d_to_dense", parameters, 3, optional_results, enter};
+}  // namespace op_jagged_2d_to_dense
+
+namespace op__unpad {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"padded", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensors, false},
+    {"max_lengths", jf::Type::Ints, false},
+    {"N", jf::Type::Int, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"_unpad", parameters, 4, optional_results, enter};
+}  // namespace op__unpad
+
 namespace op_asynchronous_complete_cumsum {
 void enter(jf::Call& call);
 const jf::Parameter parameters[] = {
@@ -383,41 +418,6 @@ const bool optional_results[] = {false};
 const jf::Signature signature{"lengths_range", parameters, 2, optional_results, enter};
 }  // namespace op_lengths_range
 
-namespace op_jagged_to_padded_dense {
-void enter(jf::Call& call);
-const jf::Parameter parameters[] = {
-    {"values", jf::Type::Tensor, false},
-    {"offsets", jf::Type::Tensors, false},
-    {"max_lengths", jf::Type::Ints, false},
-    {"padding_value", jf::Type::Float, false},
-};
-const bool optional_results[] = {false};
-const jf::Signature signature{"jagged_to_padded_dense", parameters, 4, optional_results, enter};
-}  // namespace op_jagged_to_padded_dense
-
-namespace op_jagged_2d_to_dense {
-void enter(jf::Call& call);
-const jf::Parameter parameters[] = {
-    {"values", jf::Type::Tensor, false},
-    {"offsets", jf::Type::Tensor, false},
-    {"max_sequence_length", jf::Type::Int, false},
-};
-const bool optional_results[] = {false};
-const jf::Signature signature{"jagged_2d_to_dense", parameters, 3, optional_results, enter};
-}  // namespace op_jagged_2d_to_dense
-
-namespace op__unpad {
-void enter(jf::Call& call);
-const jf::Parameter parameters[] = {
-    {"padded", jf::Type::Tensor, false},
-    {"offsets", jf::Type::Tensors, false},
-    {"max_lengths", jf::Type::Ints, false},
-    {"N", jf::Type::Int, false},
-};
-const bool optional_results[] = {false};
-const jf::Signature signature{"_unpad", parameters, 4, optional_results, enter};
-}  // namespace op__unpad
-
 }  // namespace jagforge_ops
 
 #if JF_DEFINES_OPS
@@ -442,6 +442,9 @@ STABLE_TORCH_LIBRARY_FRAGMENT(jagforge, library) {
   if (!jf::is_defined("_batch_index_select_tensor_backward")) library.def("_batch_index_select_tensor_backward(Tensor picked, Tensor indices, Tensor input_num_indices, Tensor input_rows, Tensor input_columns, bool permute_output_dim_0_1, SymInt size) -> Tensor");
   if (!jf::is_defined("group_index_select_dim0")) library.def("group_index_select_dim0(Tensor[] input_group, Tensor[] indices_group) -> Tensor[]");
   if (!jf::is_defined("_group_index_select_backward")) library.def("_group_index_select_backward(Tensor[] picked, Tensor[] indices_group, SymInt[] rows) -> Tensor[]");
+  if (!jf::is_defined("jagged_to_padded_dense")) library.def("jagged_to_padded_dense(Tensor values, Tensor[] offsets, SymInt[] max_lengths, float padding_value=0.0) -> Tensor");
+  if (!jf::is_defined("jagged_2d_to_dense")) library.def("jagged_2d_to_dense(Tensor values, Tensor offsets, SymInt max_sequence_length) -> Tensor");
+  if (!jf::is_defined("_unpad")) library.def("_unpad(Tensor padded, Tensor[] offsets, SymInt[] max_lengths, SymInt N) -> Tensor");
   if (!jf::is_defined("asynchronous_complete_cumsum")) library.def("asynchronous_complete_cumsum(Tensor t_in) -> Tensor");
   if (!jf::is_defined("_complete_cumsum_backward")) library.def("_complete_cumsum_backward(Tensor terms) -> Tensor");
   if (!jf::is_defined("asynchronous_inclusive_cumsum")) library.def("asynchronous_inclusive_cumsum(Tensor t_in) -> Tensor");
@@ -452,9 +455,6 @@ STABLE_TORCH_LIBRARY_FRAGMENT(jagforge, library) {
   if (!jf::is_defined("_segment_sum_backward")) library.def("_segment_sum_backward(Tensor sums, SymInt batch_size, Tensor csr_seg, SymInt N) -> Tensor");
   if (!jf::is_defined("offsets_range")) library.def("offsets_range(Tensor offsets, SymInt range_size) -> Tensor");
   if (!jf::is_defined("lengths_range")) library.def("lengths_range(Tensor t_in, SymInt[]? shape=None) -> Tensor");
-  if (!jf::is_defined("jagged_to_padded_dense")) library.def("jagged_to_padded_dense(Tensor values, Tensor[] offsets, SymInt[] max_lengths, float padding_value=0.0) -> Tensor");
-  if (!jf::is_defined("jagged_2d_to_dense")) library.def("jagged_2d_to_dense(Tensor values, Tensor offsets, SymInt max_sequence_length) -> Tensor");
-  if (!jf::is_defined("_unpad")) library.def("_unpad(Tensor padded, Tensor[] offsets, SymInt[] max_lengths, SymInt N) -> Tensor");
 }
 
 // A call whose lists are all empty has no tensor to choose a device by.
@@ -485,6 +485,9 @@ JF_LIBRARY_IMPL(jagforge, library) {
   library.impl("_batch_index_select_tensor_backward", jf::boxed<jagforge_ops::op__batch_index_select_tensor_backward::signature>);
   library.impl("group_index_select_dim0", jf::boxed<jagforge_ops::op_group_index_select_dim0::signature>);
   library.impl("_group_index_select_backward", jf::boxed<jagforge_ops::op__group_index_select_backward::signature>);
+  library.impl("jagged_to_padded_dense", jf::boxed<jagforge_ops::op_jagged_to_padded_dense::signature>);
+  library.impl("jagged_2d_to_dense", jf::boxed<jagforge_ops::op_jagged_2d_to_dense::signature>);
+  library.impl("_unpad", jf::boxed<jagforge_ops::op__unpad::signature>);
   library.impl("asynchronous_complete_cumsum", jf::boxed<jagforge_ops::op_asynchronous_complete_cumsum::signature>);
   library.impl("_complete_cumsum_backward", jf::boxed<jagforge_ops::op__complete_cumsum_backward::signature>);
   library.impl("asynchronous_inclusive_cumsum", jf::boxed<jagforge_ops::op_asynchronous_inclusive_cumsum::signature>);
@@ -495,7 +498,4 @@ JF_LIBRARY_IMPL(jagforge, library) {
   library.impl("_segment_sum_backward", jf::boxed<jagforge_ops::op__segment_sum_backward::signature>);
   library.impl("offsets_range", jf::boxed<jagforge_ops::op_offsets_range::signature>);
   library.impl("lengths_range", jf::boxed<jagforge_ops::op_lengths_range::signature>);
-  library.impl("jagged_to_padded_dense", jf::boxed<jagforge_ops::op_jagged_to_padded_dense::signature>);
-  library.impl("jagged_2d_to_dense", jf::boxed<jagforge_ops::op_jagged_2d_to_dense::signature>);
-  library.impl("_unpad", jf::boxed<jagforge_ops::op__unpad::signature>);
 }

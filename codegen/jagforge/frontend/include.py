@@ -1,0 +1,83 @@
+"""Resolves `include`: finds and loads the files that make up one package."""
+
+from __future__ import annotations
+
+import glob
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..diagnostics import Mistake, Report, suggestion
+from ..nodes import MAX_DEPTH, Node, Scalar, load
+from . import fields
+from .fields import Fields
+
+FORMAT = "1"
+FILE_KEYS = ("format", "namespace", "version", "include", "dtypes", "patterns", "ops")
+
+
+@dataclass
+class File:
+    path: Path
+    folder: Path  # relative to that of the outermost file
+    keys: Fields
+    included: list[File] = field(default_factory=list)  # less those that were met before
+
+    def outermost_first(self) -> list[File]:
+        return [self, *(file for inner in self.included for file in inner.outermost_first())]
+
+    def innermost_first(self) -> list[File]:
+        return [*(file for inner in self.included for file in inner.innermost_first()), self]
+
+
+def read_files(path: Path, root: Node, report: Report) -> File | None:
+    """The file and all that it includes, or None if one of those cannot be read."""
+    seen, broken = {os.path.realpath(path)}, []
+
+    def read(path: Path, folder: Path, root: Node, chain: tuple[str, ...]) -> File:
+        file = File(path, folder, Fields(root, FILE_KEYS, report))
+        if fields.scalar(file.keys["format"]).text != FORMAT:
+            hint = "a newer jagforge may read it"
+            raise Mistake(file.keys["format"].location, f"only format {FORMAT} is known", hint)
+        for item in fields.one_or_more(file.keys["include"]) if "include" in file.keys else ():
+            failures = report.failures
+            with report.attempt():
+                for name in _matches(path, fields.scalar(item, "the path of a file")):
+                    inner = path.parent / name
+                    if (real := os.path.realpath(inner)) in chain:
+                        text = f"{inner} is already being read, so the includes form a cycle"
+                        raise Mistake(item.location, text, "all files see each other's ops")
+                    if len(chain) > MAX_DEPTH:
+                        raise Mistake(item.location, f"more than {MAX_DEPTH} includes are nested")
+                    if real not in seen:
+                        seen.add(real)
+                        below = (folder / name).parent
+                        file.included.append(
+                            read(inner, below, load(inner, report), (*chain, real))
+                        )
+            if report.failures > failures:
+                broken.append(item)
+        return file
+
+    outermost = read(path, Path(), root, (*seen,))
+    return None if broken else outermost
+
+
+def _matches(including: Path, item: Scalar) -> list[str]:
+    """The files that a path names. A `*` stands for any part of a name, but never this file's."""
+    folder = including.parent
+    if "\0" in item.text:
+        raise Mistake(item.location, "a path cannot have a null character")
+    if "*" in item.text:
+        found = glob.glob("*".join(map(glob.escape, item.text.split("*"))), root_dir=folder)
+        own = os.path.realpath(including)
+        if others := sorted(name for name in found if os.path.realpath(folder / name) != own):
+            return others
+        raise Mistake(item.location, f"no file matches {folder / item.text}")
+    if not os.path.isfile(folder / item.text):
+        beside = glob.glob(
+            os.path.join(glob.escape(os.path.dirname(item.text)), "*"), root_dir=folder
+        )
+        hint = suggestion(item.text, beside)
+        raise Mistake(item.location, f"there is no file {folder / item.text}", hint)
+    return [item.text]

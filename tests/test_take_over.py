@@ -191,11 +191,6 @@ def test_a_differing_schema_replaces_nothing(monkeypatch):
     assert not is_ours()
 
 
-def test_without_fbgemm_it_says_so():
-    script = "import sys, jagforge_ops; sys.modules['fbgemm_gpu'] = None; jagforge_ops.take_over()"
-    assert "take_over: FBGEMM is not installed" in run_script(script).stdout
-
-
 def test_every_thread_compiles_under_the_new_tag():
     tags = []
     with jagforge_ops.take_over():

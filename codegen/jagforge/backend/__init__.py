@@ -23,6 +23,9 @@ _PACKAGE_FILES = {
     "_gradients.py": "python/gradients.py.j2",
     "_loading.py": "python/loading.py.j2",
     "_take_over.py": "python/take_over.py.j2",
+    "_stand_in.py": "python/stand_in.py.j2",
+    "_containers.py": "python/containers.py.j2",
+    "_script.py": "python/script.py.j2",
     "py.typed": "python/py.typed.j2",
     "csrc/register.cpp": "binding/register.cpp.j2",
 }

@@ -1,0 +1,77 @@
+"""take_over() where FBGEMM is absent or broken. Names stay defined, so each test has a process."""
+
+import torch
+
+from support import assert_ran, assert_same, run_script, t
+
+
+class Model(torch.nn.Module):
+    def forward(self, values, lengths, order):
+        lengths, values, _ = torch.ops.fbgemm.permute_1D_sparse_data(
+            order, lengths, values, None, 3
+        )
+        offsets = torch.ops.fbgemm.asynchronous_complete_cumsum(lengths)
+        return torch.ops.fbgemm.jagged_to_padded_dense(values, [offsets], [2], padding_value=-1.0)
+
+
+def test_code_and_models_that_were_saved_with_fbgemm_run(peer, tmp_path):
+    call = (torch.rand(3), t(1, 2), t(1, 0, dtype=torch.int32))
+    torch.jit.script(Model()).save(tmp_path / "scripted.pt")
+    torch.export.save(torch.export.export(Model(), call), tmp_path / "exported.pt2")
+    torch.save(call, tmp_path / "call.pt")
+    script = """
+        import os, sys, torch, jagforge_ops
+        sys.modules["fbgemm_gpu"] = None
+        assert jagforge_ops.take_over(ops="invert_permute").defined == ["fbgemm::invert_permute"]
+        with jagforge_ops.take_over() as handle:
+            assert handle.defined == handle.replaced and not handle.missing
+
+        import fbgemm_gpu
+        from test_without_fbgemm import Model
+        os.chdir(os.environ["FOLDER"])
+        call = torch.load("call.pt")
+        models = [Model(), torch.jit.load("scripted.pt"), torch.export.load("exported.pt2").module()]
+        models.append(torch.compile(Model(), backend="aot_eager", fullgraph=True))
+        with torch.inference_mode():
+            results = [Model()(*call)]
+        call[0].requires_grad_()
+        results += [model(*call) for model in models]
+        for result in results[1:]:
+            assert torch.autograd.grad(result.sum(), call[0])[0].tolist() == [1, 1, 1]
+        torch.save([result.detach() for result in results], "results.pt")
+
+        del sys.modules["fbgemm_gpu"]  # the real one is installed, and would abort
+        import fbgemm_gpu
+        assert not hasattr(torch.ops.fbgemm, "bounds_check_indices")
+        for code in ("torch.ops.fbgemm.bounds_check_indices", "import fbgemm_gpu.sparse_ops"):
+            try:
+                exec(code)
+            except (AttributeError, ImportError) as error:
+                print(error)
+    """
+    printed = assert_ran(run_script(script, FOLDER=tmp_path))
+    assert_same(torch.load(tmp_path / "results.pt"), [Model()(*call)] * 5)
+    assert "fbgemm::bounds_check_indices is not among the ops that take_over() has" in printed
+    assert "fbgemm_gpu.sparse_ops needs FBGEMM itself, which is not installed" in printed
+
+
+def test_an_fbgemm_that_fails_halfway_through_loading(write, tmp_path):
+    broken = """if True:
+        import torch
+        torch.library.define("fbgemm::invert_permute", "(Tensor permute) -> Tensor")
+        torch.library.impl("fbgemm::invert_permute", "CPU", lambda permute: permute * 0)
+        raise OSError("undefined symbol")
+    """
+    write(broken, "fbgemm_gpu.py")
+    script = """
+        import torch, jagforge_ops
+        handle = jagforge_ops.take_over()
+        print(set(handle.replaced) - set(handle.defined))
+        import fbgemm_gpu
+        order = torch.tensor([1, 2, 0])
+        print(torch.ops.fbgemm.invert_permute(order), torch.ops.fbgemm.lengths_range(order))
+        torch.ops.fbgemm.bounds_check_indices
+    """
+    printed = run_script(script, cwd=tmp_path).stdout
+    assert "{'fbgemm::invert_permute'}\ntensor([2, 0, 1]) tensor([0, 0, 1])" in printed
+    assert "and FBGEMM does not load (undefined symbol)" in printed

@@ -30,7 +30,8 @@ def test_code_and_models_that_were_saved_with_fbgemm_run(peer, tmp_path):
         from test_without_fbgemm import Model
         os.chdir(os.environ["FOLDER"])
         call = torch.load("call.pt")
-        models = [Model(), torch.jit.load("scripted.pt"), torch.export.load("exported.pt2").module()]
+        models = [Model(), torch.jit.load("scripted.pt")]
+        models.append(torch.export.load("exported.pt2").module())
         models.append(torch.compile(Model(), backend="aot_eager", fullgraph=True))
         with torch.inference_mode():
             results = [Model()(*call)]

@@ -3,12 +3,12 @@
 
 from __future__ import annotations
 
+from builtins import RuntimeError as _RuntimeError  # which no argument can hide
 from collections.abc import Iterable
 
 import torch
-import torch as _torch  # which no argument can hide
 
-from . import _loading, _take_over
+from . import _batching, _containers, _loading, _support, _take_over
 from ._take_over import TakeOver
 
 __all__ = [
@@ -45,8 +45,13 @@ __version__ = "0.1.0"
 _libraries = _loading.load_libraries()
 _ops = torch.ops.jagforge
 
-# These register themselves with ops that exist only now.
-from . import _autograd, _fake  # noqa: E402, F401
+# These register with ops that exist only now.
+from . import _autograd  # noqa: E402, F401
+
+for _name in _loading.OPS:
+    _support.register_fake(_name)
+    _batching.register(_support._library, getattr(_ops, _name).default)
+    _containers.refuse_nested(_support._library, getattr(_ops, _name).default)
 
 
 def library_paths() -> list[str]:
@@ -64,10 +69,12 @@ def take_over(ops: Iterable[str] | None = None, devices: Iterable[str] | None = 
 
     `ops` limits this to the ops so named, and `devices` to "cpu" or "cuda".
     This lasts until the handle's `restore()`, or until the end of its `with` block.
+    Where FBGEMM does not import, its names are defined here, for the rest of the process.
     """
     return _take_over.take_over(ops, devices)
 
 
+@_support.scriptable
 def permute_1D_sparse_data(
     permute: torch.Tensor,
     lengths: torch.Tensor,
@@ -98,18 +105,14 @@ def permute_1D_sparse_data(
         new_values: Like values, shape [M, ...].
         new_weights: Like weights, shape [M, ...].
     """
-    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return _torch.ops.jagforge.permute_1D_sparse_data(permute, lengths, values, weights, permuted_lengths_sum, inverse_permute)
-    return _ops.permute_1D_sparse_data.default(
-        permute,
-        lengths,
-        values,
-        weights,
-        permuted_lengths_sum,
-        inverse_permute,
-    )
+    try:
+        return _ops.permute_1D_sparse_data.default(permute, lengths, values, weights, permuted_lengths_sum, inverse_permute)
+    except _RuntimeError:
+        _containers.refuse(_ops.permute_1D_sparse_data.default, [permute, lengths, values, weights, permuted_lengths_sum, inverse_permute])
+        raise
 
 
+@_support.scriptable
 def permute_2D_sparse_data(
     permute: torch.Tensor,
     lengths: torch.Tensor,
@@ -136,17 +139,14 @@ def permute_2D_sparse_data(
         new_values: Like values, shape [M, ...].
         new_weights: Like weights, shape [M, ...].
     """
-    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return _torch.ops.jagforge.permute_2D_sparse_data(permute, lengths, values, weights, permuted_lengths_sum)
-    return _ops.permute_2D_sparse_data.default(
-        permute,
-        lengths,
-        values,
-        weights,
-        permuted_lengths_sum,
-    )
+    try:
+        return _ops.permute_2D_sparse_data.default(permute, lengths, values, weights, permuted_lengths_sum)
+    except _RuntimeError:
+        _containers.refuse(_ops.permute_2D_sparse_data.default, [permute, lengths, values, weights, permuted_lengths_sum])
+        raise
 
 
+@_support.scriptable
 def permute_2D_sparse_data_input1D(
     permute: torch.Tensor,
     lengths: torch.Tensor,
@@ -174,18 +174,14 @@ def permute_2D_sparse_data_input1D(
         new_values: Like values, shape [M, ...].
         new_weights: Like weights, shape [M, ...].
     """
-    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return _torch.ops.jagforge.permute_2D_sparse_data_input1D(permute, lengths, values, stride, weights, permuted_lengths_sum)
-    return _ops.permute_2D_sparse_data_input1D.default(
-        permute,
-        lengths,
-        values,
-        stride,
-        weights,
-        permuted_lengths_sum,
-    )
+    try:
+        return _ops.permute_2D_sparse_data_input1D.default(permute, lengths, values, stride, weights, permuted_lengths_sum)
+    except _RuntimeError:
+        _containers.refuse(_ops.permute_2D_sparse_data_input1D.default, [permute, lengths, values, stride, weights, permuted_lengths_sum])
+        raise
 
 
+@_support.scriptable
 def keyed_jagged_index_select_dim1(
     values: torch.Tensor,
     lengths: torch.Tensor,
@@ -211,19 +207,14 @@ def keyed_jagged_index_select_dim1(
         new_lengths: Like lengths, shape [keys * J].
         new_weights: Like weights, shape [M, ...].
     """
-    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return _torch.ops.jagforge.keyed_jagged_index_select_dim1(values, lengths, offsets, indices, batch_size, weights, selected_lengths_sum)
-    return _ops.keyed_jagged_index_select_dim1.default(
-        values,
-        lengths,
-        offsets,
-        indices,
-        batch_size,
-        weights,
-        selected_lengths_sum,
-    )
+    try:
+        return _ops.keyed_jagged_index_select_dim1.default(values, lengths, offsets, indices, batch_size, weights, selected_lengths_sum)
+    except _RuntimeError:
+        _containers.refuse(_ops.keyed_jagged_index_select_dim1.default, [values, lengths, offsets, indices, batch_size, weights, selected_lengths_sum])
+        raise
 
 
+@_support.scriptable
 def permute_pooled_embs_auto_grad(
     pooled_embs: torch.Tensor,
     offset_dim_list: torch.Tensor,
@@ -247,17 +238,14 @@ def permute_pooled_embs_auto_grad(
     Returns:
         permuted: Like pooled_embs.
     """
-    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return _torch.ops.jagforge.permute_pooled_embs_auto_grad(pooled_embs, offset_dim_list, permute_list, inv_offset_dim_list, inv_permute_list)
-    return _ops.permute_pooled_embs_auto_grad.default(
-        pooled_embs,
-        offset_dim_list,
-        permute_list,
-        inv_offset_dim_list,
-        inv_permute_list,
-    )
+    try:
+        return _ops.permute_pooled_embs_auto_grad.default(pooled_embs, offset_dim_list, permute_list, inv_offset_dim_list, inv_permute_list)
+    except _RuntimeError:
+        _containers.refuse(_ops.permute_pooled_embs_auto_grad.default, [pooled_embs, offset_dim_list, permute_list, inv_offset_dim_list, inv_permute_list])
+        raise
 
 
+@_support.scriptable
 def expand_into_jagged_permute(
     permute: torch.Tensor,
     input_offset: torch.Tensor,
@@ -276,16 +264,14 @@ def expand_into_jagged_permute(
     Returns:
         sources: The input element of each output. Like input_offset, shape [output_size].
     """
-    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return _torch.ops.jagforge.expand_into_jagged_permute(permute, input_offset, output_offset, output_size)
-    return _ops.expand_into_jagged_permute.default(
-        permute,
-        input_offset,
-        output_offset,
-        output_size,
-    )
+    try:
+        return _ops.expand_into_jagged_permute.default(permute, input_offset, output_offset, output_size)
+    except _RuntimeError:
+        _containers.refuse(_ops.expand_into_jagged_permute.default, [permute, input_offset, output_offset, output_size])
+        raise
 
 
+@_support.scriptable
 def invert_permute(
     permute: torch.Tensor,
 ) -> torch.Tensor:
@@ -297,13 +283,14 @@ def invert_permute(
     Returns:
         inverse: Like permute.
     """
-    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return _torch.ops.jagforge.invert_permute(permute)
-    return _ops.invert_permute.default(
-        permute,
-    )
+    try:
+        return _ops.invert_permute.default(permute)
+    except _RuntimeError:
+        _containers.refuse(_ops.invert_permute.default, [permute])
+        raise
 
 
+@_support.scriptable
 def block_bucketize_sparse_features(
     lengths: torch.Tensor,
     indices: torch.Tensor,
@@ -362,25 +349,14 @@ def block_bucketize_sparse_features(
             bucketize_pos.
         unbucketize_permute: Where each input id went. Like indices, present if sequence.
     """
-    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return _torch.ops.jagforge.block_bucketize_sparse_features(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)
-    return _ops.block_bucketize_sparse_features.default(
-        lengths,
-        indices,
-        bucketize_pos,
-        sequence,
-        block_sizes,
-        my_size,
-        weights,
-        batch_size_per_feature,
-        max_B,
-        block_bucketize_pos,
-        keep_orig_idx,
-        total_num_blocks,
-        keep_orig_idx_per_feature,
-    )
+    try:
+        return _ops.block_bucketize_sparse_features.default(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)
+    except _RuntimeError:
+        _containers.refuse(_ops.block_bucketize_sparse_features.default, [lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature])
+        raise
 
 
+@_support.scriptable
 def block_bucketize_sparse_features_inference(
     lengths: torch.Tensor,
     indices: torch.Tensor,
@@ -443,26 +419,14 @@ def block_bucketize_sparse_features_inference(
         bucket_mapping: The rank of each input id. Like indices, present if
             return_bucket_mapping.
     """
-    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return _torch.ops.jagforge.block_bucketize_sparse_features_inference(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, return_bucket_mapping, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)
-    return _ops.block_bucketize_sparse_features_inference.default(
-        lengths,
-        indices,
-        bucketize_pos,
-        sequence,
-        block_sizes,
-        my_size,
-        weights,
-        batch_size_per_feature,
-        max_B,
-        block_bucketize_pos,
-        return_bucket_mapping,
-        keep_orig_idx,
-        total_num_blocks,
-        keep_orig_idx_per_feature,
-    )
+    try:
+        return _ops.block_bucketize_sparse_features_inference.default(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, return_bucket_mapping, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)
+    except _RuntimeError:
+        _containers.refuse(_ops.block_bucketize_sparse_features_inference.default, [lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, return_bucket_mapping, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature])
+        raise
 
 
+@_support.scriptable
 def block_bucketize_sparse_features_2d_weights(
     lengths: torch.Tensor,
     indices: torch.Tensor,
@@ -522,26 +486,14 @@ def block_bucketize_sparse_features_2d_weights(
             bucketize_pos.
         unbucketize_permute: Where each input id went. Like indices, present if sequence.
     """
-    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return _torch.ops.jagforge.block_bucketize_sparse_features_2d_weights(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)
-    return _ops.block_bucketize_sparse_features_2d_weights.default(
-        lengths,
-        indices,
-        bucketize_pos,
-        sequence,
-        block_sizes,
-        my_size,
-        weights,
-        weights_dim,
-        batch_size_per_feature,
-        max_B,
-        block_bucketize_pos,
-        keep_orig_idx,
-        total_num_blocks,
-        keep_orig_idx_per_feature,
-    )
+    try:
+        return _ops.block_bucketize_sparse_features_2d_weights.default(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)
+    except _RuntimeError:
+        _containers.refuse(_ops.block_bucketize_sparse_features_2d_weights.default, [lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature])
+        raise
 
 
+@_support.scriptable
 def populate_bucketized_permute(
     lengths: torch.Tensor,
     bucketized_lengths: torch.Tensor,
@@ -557,15 +509,14 @@ def populate_bucketized_permute(
     Returns:
         unbucketize_permute: Like bucket_mapping.
     """
-    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return _torch.ops.jagforge.populate_bucketized_permute(lengths, bucketized_lengths, bucket_mapping)
-    return _ops.populate_bucketized_permute.default(
-        lengths,
-        bucketized_lengths,
-        bucket_mapping,
-    )
+    try:
+        return _ops.populate_bucketized_permute.default(lengths, bucketized_lengths, bucket_mapping)
+    except _RuntimeError:
+        _containers.refuse(_ops.populate_bucketized_permute.default, [lengths, bucketized_lengths, bucket_mapping])
+        raise
 
 
+@_support.scriptable
 def batch_index_select_dim0(
     inputs: torch.Tensor,
     indices: torch.Tensor,
@@ -591,18 +542,14 @@ def batch_index_select_dim0(
         out: Like inputs, shape [input_num_indices[t], input_columns[t]], in one flat tensor,
             with a part for each t in T.
     """
-    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return _torch.ops.jagforge.batch_index_select_dim0(inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
-    return _ops.batch_index_select_dim0.default(
-        inputs,
-        indices,
-        input_num_indices,
-        input_rows,
-        input_columns,
-        permute_output_dim_0_1,
-    )
+    try:
+        return _ops.batch_index_select_dim0.default(inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
+    except _RuntimeError:
+        _containers.refuse(_ops.batch_index_select_dim0.default, [inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1])
+        raise
 
 
+@_support.scriptable
 def batch_index_select_dim0_tensor(
     inputs: torch.Tensor,
     indices: torch.Tensor,
@@ -628,18 +575,14 @@ def batch_index_select_dim0_tensor(
         out: Like inputs, shape [input_num_indices[t], input_columns[t]], in one flat tensor,
             with a part for each t in T.
     """
-    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return _torch.ops.jagforge.batch_index_select_dim0_tensor(inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
-    return _ops.batch_index_select_dim0_tensor.default(
-        inputs,
-        indices,
-        input_num_indices,
-        input_rows,
-        input_columns,
-        permute_output_dim_0_1,
-    )
+    try:
+        return _ops.batch_index_select_dim0_tensor.default(inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
+    except _RuntimeError:
+        _containers.refuse(_ops.batch_index_select_dim0_tensor.default, [inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1])
+        raise
 
 
+@_support.scriptable
 def group_index_select_dim0(
     input_group: list[torch.Tensor],
     indices_group: list[torch.Tensor],
@@ -655,14 +598,14 @@ def group_index_select_dim0(
     Returns:
         out: Like input_group[g], shape [K[g], ...], for each g in G.
     """
-    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return _torch.ops.jagforge.group_index_select_dim0(input_group, indices_group)
-    return _ops.group_index_select_dim0.default(
-        input_group,
-        indices_group,
-    )
+    try:
+        return _ops.group_index_select_dim0.default(input_group, indices_group)
+    except _RuntimeError:
+        _containers.refuse(_ops.group_index_select_dim0.default, [input_group, indices_group])
+        raise
 
 
+@_support.scriptable
 def jagged_to_padded_dense(
     values: torch.Tensor,
     offsets: list[torch.Tensor],
@@ -682,16 +625,14 @@ def jagged_to_padded_dense(
     Returns:
         padded: Like values, shape [K[0] - 1, max_lengths..., ...].
     """
-    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return _torch.ops.jagforge.jagged_to_padded_dense(values, offsets, max_lengths, padding_value)
-    return _ops.jagged_to_padded_dense.default(
-        values,
-        offsets,
-        max_lengths,
-        padding_value,
-    )
+    try:
+        return _ops.jagged_to_padded_dense.default(values, offsets, max_lengths, padding_value)
+    except _RuntimeError:
+        _containers.refuse(_ops.jagged_to_padded_dense.default, [values, offsets, max_lengths, padding_value])
+        raise
 
 
+@_support.scriptable
 def jagged_2d_to_dense(
     values: torch.Tensor,
     offsets: torch.Tensor,
@@ -707,15 +648,14 @@ def jagged_2d_to_dense(
     Returns:
         padded: Like values, shape [K - 1, max_sequence_length, ...].
     """
-    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return _torch.ops.jagforge.jagged_2d_to_dense(values, offsets, max_sequence_length)
-    return _ops.jagged_2d_to_dense.default(
-        values,
-        offsets,
-        max_sequence_length,
-    )
+    try:
+        return _ops.jagged_2d_to_dense.default(values, offsets, max_sequence_length)
+    except _RuntimeError:
+        _containers.refuse(_ops.jagged_2d_to_dense.default, [values, offsets, max_sequence_length])
+        raise
 
 
+@_support.scriptable
 def asynchronous_complete_cumsum(
     t_in: torch.Tensor,
 ) -> torch.Tensor:
@@ -728,13 +668,14 @@ def asynchronous_complete_cumsum(
     Returns:
         sums: Like t_in, shape [rows..., N + 1].
     """
-    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return _torch.ops.jagforge.asynchronous_complete_cumsum(t_in)
-    return _ops.asynchronous_complete_cumsum.default(
-        t_in,
-    )
+    try:
+        return _ops.asynchronous_complete_cumsum.default(t_in)
+    except _RuntimeError:
+        _containers.refuse(_ops.asynchronous_complete_cumsum.default, [t_in])
+        raise
 
 
+@_support.scriptable
 def asynchronous_inclusive_cumsum(
     t_in: torch.Tensor,
 ) -> torch.Tensor:
@@ -747,13 +688,14 @@ def asynchronous_inclusive_cumsum(
     Returns:
         sums: Like t_in.
     """
-    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return _torch.ops.jagforge.asynchronous_inclusive_cumsum(t_in)
-    return _ops.asynchronous_inclusive_cumsum.default(
-        t_in,
-    )
+    try:
+        return _ops.asynchronous_inclusive_cumsum.default(t_in)
+    except _RuntimeError:
+        _containers.refuse(_ops.asynchronous_inclusive_cumsum.default, [t_in])
+        raise
 
 
+@_support.scriptable
 def asynchronous_exclusive_cumsum(
     t_in: torch.Tensor,
 ) -> torch.Tensor:
@@ -766,13 +708,14 @@ def asynchronous_exclusive_cumsum(
     Returns:
         sums: Like t_in.
     """
-    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return _torch.ops.jagforge.asynchronous_exclusive_cumsum(t_in)
-    return _ops.asynchronous_exclusive_cumsum.default(
-        t_in,
-    )
+    try:
+        return _ops.asynchronous_exclusive_cumsum.default(t_in)
+    except _RuntimeError:
+        _containers.refuse(_ops.asynchronous_exclusive_cumsum.default, [t_in])
+        raise
 
 
+@_support.scriptable
 def segment_sum_csr(
     batch_size: int,
     csr_seg: torch.Tensor,
@@ -791,15 +734,14 @@ def segment_sum_csr(
     Returns:
         sums: Like values, shape [K - 1, ...].
     """
-    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return _torch.ops.jagforge.segment_sum_csr(batch_size, csr_seg, values)
-    return _ops.segment_sum_csr.default(
-        batch_size,
-        csr_seg,
-        values,
-    )
+    try:
+        return _ops.segment_sum_csr.default(batch_size, csr_seg, values)
+    except _RuntimeError:
+        _containers.refuse(_ops.segment_sum_csr.default, [batch_size, csr_seg, values])
+        raise
 
 
+@_support.scriptable
 def offsets_range(
     offsets: torch.Tensor,
     range_size: int,
@@ -813,14 +755,14 @@ def offsets_range(
     Returns:
         positions: Like offsets, shape [range_size].
     """
-    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return _torch.ops.jagforge.offsets_range(offsets, range_size)
-    return _ops.offsets_range.default(
-        offsets,
-        range_size,
-    )
+    try:
+        return _ops.offsets_range.default(offsets, range_size)
+    except _RuntimeError:
+        _containers.refuse(_ops.offsets_range.default, [offsets, range_size])
+        raise
 
 
+@_support.scriptable
 def lengths_range(
     t_in: torch.Tensor,
     shape: list[int] | None = None,
@@ -835,9 +777,8 @@ def lengths_range(
     Returns:
         positions: Like t_in, shape [M].
     """
-    if _torch.jit.is_scripting():  # TorchScript takes an op only by its full name
-        return _torch.ops.jagforge.lengths_range(t_in, shape)
-    return _ops.lengths_range.default(
-        t_in,
-        shape,
-    )
+    try:
+        return _ops.lengths_range.default(t_in, shape)
+    except _RuntimeError:
+        _containers.refuse(_ops.lengths_range.default, [t_in, shape])
+        raise

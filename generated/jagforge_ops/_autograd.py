@@ -74,6 +74,10 @@ class _function_permute_1D_sparse_data(_gradients.Function):
             _of_weights = _ops._permute_1D_backward.default(_gradients.or_zeros(_grad_new_weights, _ctx.result_types[2]), permute, lengths, N, inverse_permute)
         return _gradients.gradients(_ctx, [_of_values, _of_weights])
 
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("permute_1D_sparse_data")
+
 
 @_gradients.autograd_kernel("permute_1D_sparse_data")
 def _autograd_permute_1D_sparse_data(_keyset, permute, lengths, values, weights=None, permuted_lengths_sum=None, inverse_permute=False):
@@ -104,6 +108,10 @@ class _function__permute_1D_backward(_gradients.Function):
         if _wanted_permuted and _grad_sums is not None:
             _of_permuted = _ops.permute_1D_sparse_data.default(permute, lengths, _gradients.or_zeros(_grad_sums, _ctx.result_types[0]), None, M, inverse_permute)[1]
         return _gradients.gradients(_ctx, [_of_permuted])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_permute_1D_backward")
 
 
 @_gradients.autograd_kernel("_permute_1D_backward")
@@ -142,6 +150,10 @@ class _function_permute_2D_sparse_data(_gradients.Function):
             _of_weights = _ops._permute_2D_backward.default(_gradients.or_zeros(_grad_new_weights, _ctx.result_types[2]), permute, lengths, B, N)
         return _gradients.gradients(_ctx, [_of_values, _of_weights])
 
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("permute_2D_sparse_data")
+
 
 @_gradients.autograd_kernel("permute_2D_sparse_data")
 def _autograd_permute_2D_sparse_data(_keyset, permute, lengths, values, weights=None, permuted_lengths_sum=None):
@@ -178,6 +190,10 @@ class _function_permute_2D_sparse_data_input1D(_gradients.Function):
             _of_weights = _ops._permute_2D_backward.default(_gradients.or_zeros(_grad_new_weights, _ctx.result_types[2]), permute, lengths, stride, N)
         return _gradients.gradients(_ctx, [_of_values, _of_weights])
 
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("permute_2D_sparse_data_input1D")
+
 
 @_gradients.autograd_kernel("permute_2D_sparse_data_input1D")
 def _autograd_permute_2D_sparse_data_input1D(_keyset, permute, lengths, values, stride, weights=None, permuted_lengths_sum=None):
@@ -208,6 +224,10 @@ class _function__permute_2D_backward(_gradients.Function):
         if _wanted_permuted and _grad_sums is not None:
             _of_permuted = _ops.permute_2D_sparse_data_input1D.default(permute, lengths, _gradients.or_zeros(_grad_sums, _ctx.result_types[0]), stride, None, M)[1]
         return _gradients.gradients(_ctx, [_of_permuted])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_permute_2D_backward")
 
 
 @_gradients.autograd_kernel("_permute_2D_backward")
@@ -245,6 +265,10 @@ class _function_keyed_jagged_index_select_dim1(_gradients.Function):
             _of_weights = _ops._keyed_select_backward.default(_gradients.or_zeros(_grad_new_weights, _ctx.result_types[2]), lengths, indices, batch_size, N)
         return _gradients.gradients(_ctx, [_of_values, _of_weights])
 
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("keyed_jagged_index_select_dim1")
+
 
 @_gradients.autograd_kernel("keyed_jagged_index_select_dim1")
 def _autograd_keyed_jagged_index_select_dim1(_keyset, values, lengths, offsets, indices, batch_size, weights=None, selected_lengths_sum=None):
@@ -277,6 +301,10 @@ class _function_permute_pooled_embs_auto_grad(_gradients.Function):
         if _wanted_pooled_embs and _grad_permuted is not None:
             _of_pooled_embs = _ops.permute_pooled_embs_auto_grad.default(_gradients.or_zeros(_grad_permuted, _ctx.result_types[0]), inv_offset_dim_list, inv_permute_list, offset_dim_list, permute_list)
         return _gradients.gradients(_ctx, [_of_pooled_embs])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("permute_pooled_embs_auto_grad")
 
 
 @_gradients.autograd_kernel("permute_pooled_embs_auto_grad")
@@ -318,6 +346,10 @@ class _function_block_bucketize_sparse_features(_gradients.Function):
             _of_weights = _ops.group_index_select_dim0.default([_gradients.or_zeros(_grad_new_weights, _ctx.result_types[2])], [_ops.block_bucketize_sparse_features.default(lengths, indices, False, True, block_sizes, my_size, None, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)[4]])[0]
         return _gradients.gradients(_ctx, [_of_weights])
 
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("block_bucketize_sparse_features")
+
 
 @_gradients.autograd_kernel("block_bucketize_sparse_features")
 def _autograd_block_bucketize_sparse_features(_keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights=None, batch_size_per_feature=None, max_B=-1, block_bucketize_pos=None, keep_orig_idx=False, total_num_blocks=None, keep_orig_idx_per_feature=None):
@@ -353,6 +385,10 @@ class _function_block_bucketize_sparse_features_inference(_gradients.Function):
             _of_weights = _ops.group_index_select_dim0.default([_gradients.or_zeros(_grad_new_weights, _ctx.result_types[2])], [_ops.block_bucketize_sparse_features.default(lengths, indices, False, True, block_sizes, my_size, None, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)[4]])[0]
         return _gradients.gradients(_ctx, [_of_weights])
 
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("block_bucketize_sparse_features_inference")
+
 
 @_gradients.autograd_kernel("block_bucketize_sparse_features_inference")
 def _autograd_block_bucketize_sparse_features_inference(_keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights=None, batch_size_per_feature=None, max_B=-1, block_bucketize_pos=None, return_bucket_mapping=False, keep_orig_idx=False, total_num_blocks=None, keep_orig_idx_per_feature=None):
@@ -387,6 +423,10 @@ class _function_block_bucketize_sparse_features_2d_weights(_gradients.Function):
             _of_weights = _ops.group_index_select_dim0.default([_gradients.or_zeros(_grad_new_weights, _ctx.result_types[2])], [_ops.block_bucketize_sparse_features.default(lengths, indices, False, True, block_sizes, my_size, None, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)[4]])[0]
         return _gradients.gradients(_ctx, [_of_weights])
 
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("block_bucketize_sparse_features_2d_weights")
+
 
 @_gradients.autograd_kernel("block_bucketize_sparse_features_2d_weights")
 def _autograd_block_bucketize_sparse_features_2d_weights(_keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim=1, batch_size_per_feature=None, max_B=-1, block_bucketize_pos=None, keep_orig_idx=False, total_num_blocks=None, keep_orig_idx_per_feature=None):
@@ -420,6 +460,10 @@ class _function_batch_index_select_dim0(_gradients.Function):
             _of_inputs = _ops._batch_index_select_backward.default(_gradients.or_zeros(_grad_out, _ctx.result_types[0]), indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
         return _gradients.gradients(_ctx, [_of_inputs])
 
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("batch_index_select_dim0")
+
 
 @_gradients.autograd_kernel("batch_index_select_dim0")
 def _autograd_batch_index_select_dim0(_keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1=False):
@@ -449,6 +493,10 @@ class _function__batch_index_select_backward(_gradients.Function):
         if _wanted_picked and _grad_sums is not None:
             _of_picked = _ops.batch_index_select_dim0.default(_gradients.or_zeros(_grad_sums, _ctx.result_types[0]), indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
         return _gradients.gradients(_ctx, [_of_picked])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_batch_index_select_backward")
 
 
 @_gradients.autograd_kernel("_batch_index_select_backward")
@@ -481,6 +529,10 @@ class _function_batch_index_select_dim0_tensor(_gradients.Function):
             _of_inputs = _ops._batch_index_select_tensor_backward.default(_gradients.or_zeros(_grad_out, _ctx.result_types[0]), indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, E)
         return _gradients.gradients(_ctx, [_of_inputs])
 
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("batch_index_select_dim0_tensor")
+
 
 @_gradients.autograd_kernel("batch_index_select_dim0_tensor")
 def _autograd_batch_index_select_dim0_tensor(_keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1=False):
@@ -510,6 +562,10 @@ class _function__batch_index_select_tensor_backward(_gradients.Function):
         if _wanted_picked and _grad_sums is not None:
             _of_picked = _ops.batch_index_select_dim0_tensor.default(_gradients.or_zeros(_grad_sums, _ctx.result_types[0]), indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
         return _gradients.gradients(_ctx, [_of_picked])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_batch_index_select_tensor_backward")
 
 
 @_gradients.autograd_kernel("_batch_index_select_tensor_backward")
@@ -543,6 +599,10 @@ class _function_group_index_select_dim0(_gradients.Function):
             _of_input_group = _gradients.item_gradients(_wanted_input_group, lambda _pick: _ops._group_index_select_backward.default(_gradients.or_zeros(_pick(_grad_out), _pick(_ctx.result_types[0])), _pick(indices_group), _pick(R)))
         return _gradients.gradients(_ctx, [_of_input_group])
 
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("group_index_select_dim0")
+
 
 @_gradients.autograd_kernel("group_index_select_dim0")
 def _autograd_group_index_select_dim0(_keyset, input_group, indices_group):
@@ -572,6 +632,10 @@ class _function__group_index_select_backward(_gradients.Function):
         if _gradients.has_any(_wanted_picked) and _gradients.has_any(_grad_sums):
             _of_picked = _gradients.item_gradients(_wanted_picked, lambda _pick: _ops.group_index_select_dim0.default(_gradients.or_zeros(_pick(_grad_sums), _pick(_ctx.result_types[0])), _pick(indices_group)))
         return _gradients.gradients(_ctx, [_of_picked])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_group_index_select_backward")
 
 
 @_gradients.autograd_kernel("_group_index_select_backward")
@@ -604,6 +668,10 @@ class _function_jagged_to_padded_dense(_gradients.Function):
             _of_values = _ops._unpad.default(_gradients.or_zeros(_grad_padded, _ctx.result_types[0]), offsets, max_lengths, N)
         return _gradients.gradients(_ctx, [_of_values])
 
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("jagged_to_padded_dense")
+
 
 @_gradients.autograd_kernel("jagged_to_padded_dense")
 def _autograd_jagged_to_padded_dense(_keyset, values, offsets, max_lengths, padding_value=0.0):
@@ -635,6 +703,10 @@ class _function_jagged_2d_to_dense(_gradients.Function):
             _of_values = _ops._unpad.default(_gradients.or_zeros(_grad_padded, _ctx.result_types[0]), [offsets], [max_sequence_length], N)
         return _gradients.gradients(_ctx, [_of_values])
 
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("jagged_2d_to_dense")
+
 
 @_gradients.autograd_kernel("jagged_2d_to_dense")
 def _autograd_jagged_2d_to_dense(_keyset, values, offsets, max_sequence_length):
@@ -664,6 +736,10 @@ class _function__unpad(_gradients.Function):
         if _wanted_padded and _grad_values is not None:
             _of_padded = _ops.jagged_to_padded_dense.default(_gradients.or_zeros(_grad_values, _ctx.result_types[0]), offsets, max_lengths, 0.0)
         return _gradients.gradients(_ctx, [_of_padded])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_unpad")
 
 
 @_gradients.autograd_kernel("_unpad")
@@ -695,6 +771,10 @@ class _function_asynchronous_complete_cumsum(_gradients.Function):
             _of_t_in = _ops._complete_cumsum_backward.default(_gradients.or_zeros(_grad_sums, _ctx.result_types[0]))
         return _gradients.gradients(_ctx, [_of_t_in])
 
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("asynchronous_complete_cumsum")
+
 
 @_gradients.autograd_kernel("asynchronous_complete_cumsum")
 def _autograd_asynchronous_complete_cumsum(_keyset, t_in):
@@ -724,6 +804,10 @@ class _function__complete_cumsum_backward(_gradients.Function):
         if _wanted_terms and _grad_sums is not None:
             _of_terms = _ops.asynchronous_complete_cumsum.default(_gradients.or_zeros(_grad_sums, _ctx.result_types[0]))
         return _gradients.gradients(_ctx, [_of_terms])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_complete_cumsum_backward")
 
 
 @_gradients.autograd_kernel("_complete_cumsum_backward")
@@ -755,6 +839,10 @@ class _function_asynchronous_inclusive_cumsum(_gradients.Function):
             _of_t_in = _ops._inclusive_cumsum_backward.default(_gradients.or_zeros(_grad_sums, _ctx.result_types[0]))
         return _gradients.gradients(_ctx, [_of_t_in])
 
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("asynchronous_inclusive_cumsum")
+
 
 @_gradients.autograd_kernel("asynchronous_inclusive_cumsum")
 def _autograd_asynchronous_inclusive_cumsum(_keyset, t_in):
@@ -784,6 +872,10 @@ class _function__inclusive_cumsum_backward(_gradients.Function):
         if _wanted_t_in and _grad_sums is not None:
             _of_t_in = _ops.asynchronous_inclusive_cumsum.default(_gradients.or_zeros(_grad_sums, _ctx.result_types[0]))
         return _gradients.gradients(_ctx, [_of_t_in])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_inclusive_cumsum_backward")
 
 
 @_gradients.autograd_kernel("_inclusive_cumsum_backward")
@@ -815,6 +907,10 @@ class _function_asynchronous_exclusive_cumsum(_gradients.Function):
             _of_t_in = _ops._exclusive_cumsum_backward.default(_gradients.or_zeros(_grad_sums, _ctx.result_types[0]))
         return _gradients.gradients(_ctx, [_of_t_in])
 
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("asynchronous_exclusive_cumsum")
+
 
 @_gradients.autograd_kernel("asynchronous_exclusive_cumsum")
 def _autograd_asynchronous_exclusive_cumsum(_keyset, t_in):
@@ -844,6 +940,10 @@ class _function__exclusive_cumsum_backward(_gradients.Function):
         if _wanted_t_in and _grad_sums is not None:
             _of_t_in = _ops.asynchronous_exclusive_cumsum.default(_gradients.or_zeros(_grad_sums, _ctx.result_types[0]))
         return _gradients.gradients(_ctx, [_of_t_in])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_exclusive_cumsum_backward")
 
 
 @_gradients.autograd_kernel("_exclusive_cumsum_backward")
@@ -876,6 +976,10 @@ class _function_segment_sum_csr(_gradients.Function):
             _of_values = _ops._segment_sum_backward.default(_gradients.or_zeros(_grad_sums, _ctx.result_types[0]), batch_size, csr_seg, N)
         return _gradients.gradients(_ctx, [_of_values])
 
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("segment_sum_csr")
+
 
 @_gradients.autograd_kernel("segment_sum_csr")
 def _autograd_segment_sum_csr(_keyset, batch_size, csr_seg, values):
@@ -905,6 +1009,10 @@ class _function__segment_sum_backward(_gradients.Function):
         if _wanted_sums and _grad_repeated is not None:
             _of_sums = _ops.segment_sum_csr.default(batch_size, csr_seg, _gradients.or_zeros(_grad_repeated, _ctx.result_types[0]))
         return _gradients.gradients(_ctx, [_of_sums])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_segment_sum_backward")
 
 
 @_gradients.autograd_kernel("_segment_sum_backward")

@@ -12,7 +12,6 @@ import torch as _torch
 from . import _support
 
 
-@_support.fake("permute_1D_sparse_data")
 def _fake_permute_1D_sparse_data(permute, lengths, values, weights=None, permuted_lengths_sum=None, inverse_permute=False):
     _device, _known = _support.survey("permute_1D_sparse_data", permute, lengths, values, weights, permuted_lengths_sum, inverse_permute)
     _support.require_dtype("permute_1D_sparse_data", "permute", permute, ['int32', 'int64'])
@@ -42,7 +41,6 @@ def _fake_permute_1D_sparse_data(permute, lengths, values, weights=None, permute
     return new_lengths, new_values, new_weights
 
 
-@_support.fake("_permute_1D_backward")
 def _fake__permute_1D_backward(permuted, permute, lengths, rows, inverse_permute):
     _device, _known = _support.survey("_permute_1D_backward", permuted, permute, lengths, rows, inverse_permute)
     _support.require_dtype("_permute_1D_backward", "permuted", permuted, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
@@ -60,7 +58,6 @@ def _fake__permute_1D_backward(permuted, permute, lengths, rows, inverse_permute
     return sums
 
 
-@_support.fake("permute_2D_sparse_data")
 def _fake_permute_2D_sparse_data(permute, lengths, values, weights=None, permuted_lengths_sum=None):
     _device, _known = _support.survey("permute_2D_sparse_data", permute, lengths, values, weights, permuted_lengths_sum)
     _support.require_dtype("permute_2D_sparse_data", "permute", permute, ['int32', 'int64'])
@@ -93,7 +90,6 @@ def _fake_permute_2D_sparse_data(permute, lengths, values, weights=None, permute
     return new_lengths, new_values, new_weights
 
 
-@_support.fake("permute_2D_sparse_data_input1D")
 def _fake_permute_2D_sparse_data_input1D(permute, lengths, values, stride, weights=None, permuted_lengths_sum=None):
     _device, _known = _support.survey("permute_2D_sparse_data_input1D", permute, lengths, values, stride, weights, permuted_lengths_sum)
     _support.require_dtype("permute_2D_sparse_data_input1D", "permute", permute, ['int32', 'int64'])
@@ -143,7 +139,6 @@ def _fake_permute_2D_sparse_data_input1D(permute, lengths, values, stride, weigh
     return new_lengths, new_values, new_weights
 
 
-@_support.fake("_permute_2D_backward")
 def _fake__permute_2D_backward(permuted, permute, lengths, stride, rows):
     _device, _known = _support.survey("_permute_2D_backward", permuted, permute, lengths, stride, rows)
     _support.require_dtype("_permute_2D_backward", "permuted", permuted, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
@@ -181,7 +176,6 @@ def _fake__permute_2D_backward(permuted, permute, lengths, stride, rows):
     return sums
 
 
-@_support.fake("keyed_jagged_index_select_dim1")
 def _fake_keyed_jagged_index_select_dim1(values, lengths, offsets, indices, batch_size, weights=None, selected_lengths_sum=None):
     _device, _known = _support.survey("keyed_jagged_index_select_dim1", values, lengths, offsets, indices, batch_size, weights, selected_lengths_sum)
     _support.require_dtype("keyed_jagged_index_select_dim1", "lengths", lengths, ['int32', 'int64'])
@@ -237,7 +231,6 @@ def _fake_keyed_jagged_index_select_dim1(values, lengths, offsets, indices, batc
     return _support.present([new_values, new_lengths, new_weights])
 
 
-@_support.fake("_keyed_select_backward")
 def _fake__keyed_select_backward(picked, lengths, indices, batch_size, rows):
     _device, _known = _support.survey("_keyed_select_backward", picked, lengths, indices, batch_size, rows)
     _support.require_dtype("_keyed_select_backward", "picked", picked, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
@@ -271,7 +264,6 @@ def _fake__keyed_select_backward(picked, lengths, indices, batch_size, rows):
     return sums
 
 
-@_support.fake("permute_pooled_embs_auto_grad")
 def _fake_permute_pooled_embs_auto_grad(pooled_embs, offset_dim_list, permute_list, inv_offset_dim_list, inv_permute_list):
     _device, _known = _support.survey("permute_pooled_embs_auto_grad", pooled_embs, offset_dim_list, permute_list, inv_offset_dim_list, inv_permute_list)
     _support.require_dtype("permute_pooled_embs_auto_grad", "offset_dim_list", offset_dim_list, ['int32', 'int64'])
@@ -307,7 +299,6 @@ def _fake_permute_pooled_embs_auto_grad(pooled_embs, offset_dim_list, permute_li
     return permuted
 
 
-@_support.fake("expand_into_jagged_permute")
 def _fake_expand_into_jagged_permute(permute, input_offset, output_offset, output_size):
     _device, _known = _support.survey("expand_into_jagged_permute", permute, input_offset, output_offset, output_size)
     _support.require_dtype("expand_into_jagged_permute", "permute", permute, ['int32', 'int64'])
@@ -329,7 +320,6 @@ def _fake_expand_into_jagged_permute(permute, input_offset, output_offset, outpu
     return sources
 
 
-@_support.fake("invert_permute")
 def _fake_invert_permute(permute):
     _device, _known = _support.survey("invert_permute", permute)
     _support.require_dtype("invert_permute", "permute", permute, ['int32', 'int64'])
@@ -341,7 +331,6 @@ def _fake_invert_permute(permute):
     return inverse
 
 
-@_support.fake("block_bucketize_sparse_features")
 def _fake_block_bucketize_sparse_features(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights=None, batch_size_per_feature=None, max_B=-1, block_bucketize_pos=None, keep_orig_idx=False, total_num_blocks=None, keep_orig_idx_per_feature=None):
     _device, _known = _support.survey("block_bucketize_sparse_features", lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)
     _support.require_dtype("block_bucketize_sparse_features", "lengths", lengths, ['int32', 'int64'])
@@ -420,7 +409,6 @@ def _fake_block_bucketize_sparse_features(lengths, indices, bucketize_pos, seque
     return new_lengths, new_indices, new_weights, new_pos, unbucketize_permute
 
 
-@_support.fake("block_bucketize_sparse_features_inference")
 def _fake_block_bucketize_sparse_features_inference(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights=None, batch_size_per_feature=None, max_B=-1, block_bucketize_pos=None, return_bucket_mapping=False, keep_orig_idx=False, total_num_blocks=None, keep_orig_idx_per_feature=None):
     _device, _known = _support.survey("block_bucketize_sparse_features_inference", lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, return_bucket_mapping, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)
     _support.require_dtype("block_bucketize_sparse_features_inference", "lengths", lengths, ['int32', 'int64'])
@@ -503,7 +491,6 @@ def _fake_block_bucketize_sparse_features_inference(lengths, indices, bucketize_
     return new_lengths, new_indices, new_weights, new_pos, unbucketize_permute, bucket_mapping
 
 
-@_support.fake("block_bucketize_sparse_features_2d_weights")
 def _fake_block_bucketize_sparse_features_2d_weights(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim=1, batch_size_per_feature=None, max_B=-1, block_bucketize_pos=None, keep_orig_idx=False, total_num_blocks=None, keep_orig_idx_per_feature=None):
     _device, _known = _support.survey("block_bucketize_sparse_features_2d_weights", lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)
     _support.require_dtype("block_bucketize_sparse_features_2d_weights", "lengths", lengths, ['int32', 'int64'])
@@ -584,7 +571,6 @@ def _fake_block_bucketize_sparse_features_2d_weights(lengths, indices, bucketize
     return new_lengths, new_indices, new_weights, new_pos, unbucketize_permute
 
 
-@_support.fake("populate_bucketized_permute")
 def _fake_populate_bucketized_permute(lengths, bucketized_lengths, bucket_mapping):
     _device, _known = _support.survey("populate_bucketized_permute", lengths, bucketized_lengths, bucket_mapping)
     _support.require_dtype("populate_bucketized_permute", "lengths", lengths, ['int32', 'int64'])
@@ -618,7 +604,6 @@ def _fake_populate_bucketized_permute(lengths, bucketized_lengths, bucket_mappin
     return unbucketize_permute
 
 
-@_support.fake("batch_index_select_dim0")
 def _fake_batch_index_select_dim0(inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1=False):
     _device, _known = _support.survey("batch_index_select_dim0", inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
     _support.require_dtype("batch_index_select_dim0", "indices", indices, ['int32', 'int64'])
@@ -682,7 +667,6 @@ def _fake_batch_index_select_dim0(inputs, indices, input_num_indices, input_rows
     return out
 
 
-@_support.fake("_batch_index_select_backward")
 def _fake__batch_index_select_backward(picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1):
     _device, _known = _support.survey("_batch_index_select_backward", picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
     _support.require_dtype("_batch_index_select_backward", "picked", picked, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
@@ -746,7 +730,6 @@ def _fake__batch_index_select_backward(picked, indices, input_num_indices, input
     return sums
 
 
-@_support.fake("batch_index_select_dim0_tensor")
 def _fake_batch_index_select_dim0_tensor(inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1=False):
     _device, _known = _support.survey("batch_index_select_dim0_tensor", inputs, indices, permute_output_dim_0_1)
     _known = _support.survey_host("batch_index_select_dim0_tensor", input_num_indices, _device) and _known
@@ -770,7 +753,6 @@ def _fake_batch_index_select_dim0_tensor(inputs, indices, input_num_indices, inp
     return out
 
 
-@_support.fake("_batch_index_select_tensor_backward")
 def _fake__batch_index_select_tensor_backward(picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, size):
     _device, _known = _support.survey("_batch_index_select_tensor_backward", picked, indices, permute_output_dim_0_1, size)
     _known = _support.survey_host("_batch_index_select_tensor_backward", input_num_indices, _device) and _known
@@ -796,7 +778,6 @@ def _fake__batch_index_select_tensor_backward(picked, indices, input_num_indices
     return sums
 
 
-@_support.fake("group_index_select_dim0")
 def _fake_group_index_select_dim0(input_group, indices_group):
     _device, _known = _support.survey("group_index_select_dim0", input_group, indices_group)
     _support.require_dtype("group_index_select_dim0", "indices_group", indices_group, ['int32', 'int64'])
@@ -816,7 +797,6 @@ def _fake_group_index_select_dim0(input_group, indices_group):
     return out
 
 
-@_support.fake("_group_index_select_backward")
 def _fake__group_index_select_backward(picked, indices_group, rows):
     _device, _known = _support.survey("_group_index_select_backward", picked, indices_group, rows)
     _support.require_dtype("_group_index_select_backward", "picked", picked, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
@@ -847,7 +827,6 @@ def _fake__group_index_select_backward(picked, indices_group, rows):
     return sums
 
 
-@_support.fake("jagged_to_padded_dense")
 def _fake_jagged_to_padded_dense(values, offsets, max_lengths, padding_value=0.0):
     _device, _known = _support.survey("jagged_to_padded_dense", values, offsets, max_lengths, padding_value)
     _support.require_dtype("jagged_to_padded_dense", "offsets", offsets, ['int32', 'int64'])
@@ -904,7 +883,6 @@ def _fake_jagged_to_padded_dense(values, offsets, max_lengths, padding_value=0.0
     return padded
 
 
-@_support.fake("jagged_2d_to_dense")
 def _fake_jagged_2d_to_dense(values, offsets, max_sequence_length):
     _device, _known = _support.survey("jagged_2d_to_dense", values, offsets, max_sequence_length)
     _support.require_dtype("jagged_2d_to_dense", "offsets", offsets, ['int32', 'int64'])
@@ -926,7 +904,6 @@ def _fake_jagged_2d_to_dense(values, offsets, max_sequence_length):
     return padded
 
 
-@_support.fake("_unpad")
 def _fake__unpad(padded, offsets, max_lengths, N):
     _device, _known = _support.survey("_unpad", padded, offsets, max_lengths, N)
     _support.require_dtype("_unpad", "padded", padded, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
@@ -985,7 +962,6 @@ def _fake__unpad(padded, offsets, max_lengths, N):
     return values
 
 
-@_support.fake("asynchronous_complete_cumsum")
 def _fake_asynchronous_complete_cumsum(t_in):
     _device, _known = _support.survey("asynchronous_complete_cumsum", t_in)
     _support.require_dtype("asynchronous_complete_cumsum", "t_in", t_in, ['uint8', 'int8', 'int16', 'int32', 'int64', 'float16', 'bfloat16', 'float32', 'float64'])
@@ -1008,7 +984,6 @@ def _fake_asynchronous_complete_cumsum(t_in):
     return sums
 
 
-@_support.fake("_complete_cumsum_backward")
 def _fake__complete_cumsum_backward(terms):
     _device, _known = _support.survey("_complete_cumsum_backward", terms)
     _support.require_dtype("_complete_cumsum_backward", "terms", terms, ['float16', 'bfloat16', 'float32', 'float64'])
@@ -1031,7 +1006,6 @@ def _fake__complete_cumsum_backward(terms):
     return sums
 
 
-@_support.fake("asynchronous_inclusive_cumsum")
 def _fake_asynchronous_inclusive_cumsum(t_in):
     _device, _known = _support.survey("asynchronous_inclusive_cumsum", t_in)
     _support.require_dtype("asynchronous_inclusive_cumsum", "t_in", t_in, ['uint8', 'int8', 'int16', 'int32', 'int64', 'float16', 'bfloat16', 'float32', 'float64'])
@@ -1044,7 +1018,6 @@ def _fake_asynchronous_inclusive_cumsum(t_in):
     return sums
 
 
-@_support.fake("_inclusive_cumsum_backward")
 def _fake__inclusive_cumsum_backward(t_in):
     _device, _known = _support.survey("_inclusive_cumsum_backward", t_in)
     _support.require_dtype("_inclusive_cumsum_backward", "t_in", t_in, ['uint8', 'int8', 'int16', 'int32', 'int64', 'float16', 'bfloat16', 'float32', 'float64'])
@@ -1057,7 +1030,6 @@ def _fake__inclusive_cumsum_backward(t_in):
     return sums
 
 
-@_support.fake("asynchronous_exclusive_cumsum")
 def _fake_asynchronous_exclusive_cumsum(t_in):
     _device, _known = _support.survey("asynchronous_exclusive_cumsum", t_in)
     _support.require_dtype("asynchronous_exclusive_cumsum", "t_in", t_in, ['uint8', 'int8', 'int16', 'int32', 'int64', 'float16', 'bfloat16', 'float32', 'float64'])
@@ -1070,7 +1042,6 @@ def _fake_asynchronous_exclusive_cumsum(t_in):
     return sums
 
 
-@_support.fake("_exclusive_cumsum_backward")
 def _fake__exclusive_cumsum_backward(t_in):
     _device, _known = _support.survey("_exclusive_cumsum_backward", t_in)
     _support.require_dtype("_exclusive_cumsum_backward", "t_in", t_in, ['uint8', 'int8', 'int16', 'int32', 'int64', 'float16', 'bfloat16', 'float32', 'float64'])
@@ -1083,7 +1054,6 @@ def _fake__exclusive_cumsum_backward(t_in):
     return sums
 
 
-@_support.fake("segment_sum_csr")
 def _fake_segment_sum_csr(batch_size, csr_seg, values):
     _device, _known = _support.survey("segment_sum_csr", batch_size, csr_seg, values)
     if _known:
@@ -1111,7 +1081,6 @@ def _fake_segment_sum_csr(batch_size, csr_seg, values):
     return sums
 
 
-@_support.fake("_segment_sum_backward")
 def _fake__segment_sum_backward(sums, batch_size, csr_seg, N):
     _device, _known = _support.survey("_segment_sum_backward", sums, batch_size, csr_seg, N)
     _support.require_dtype("_segment_sum_backward", "sums", sums, ['float16', 'bfloat16', 'float32', 'float64'])
@@ -1140,7 +1109,6 @@ def _fake__segment_sum_backward(sums, batch_size, csr_seg, N):
     return repeated
 
 
-@_support.fake("offsets_range")
 def _fake_offsets_range(offsets, range_size):
     _device, _known = _support.survey("offsets_range", offsets, range_size)
     _support.require_dtype("offsets_range", "offsets", offsets, ['int32', 'int64'])
@@ -1160,7 +1128,6 @@ def _fake_offsets_range(offsets, range_size):
     return positions
 
 
-@_support.fake("lengths_range")
 def _fake_lengths_range(t_in, shape=None):
     _device, _known = _support.survey("lengths_range", t_in, shape)
     _support.require_dtype("lengths_range", "t_in", t_in, ['int32', 'int64'])

@@ -62,6 +62,12 @@ def no_gradient(op: str, argument: str, result: str) -> NoReturn:
     )
 
 
+def no_forward_mode(op: str) -> NoReturn:
+    raise NotImplementedError(
+        f"{op}: has no forward-mode derivative (jvp, jacfwd, hessian); use grad, vjp or jacrev"
+    )
+
+
 def tracks(values: Sequence[Any]) -> bool:
     """Whether autograd must see the call. In forward mode it must, in order to refuse it."""
     if forward_ad._current_level >= 0:

@@ -9,6 +9,42 @@ from pathlib import Path
 
 import torch
 
+OPS = [
+    "permute_1D_sparse_data",
+    "_permute_1D_backward",
+    "permute_2D_sparse_data",
+    "permute_2D_sparse_data_input1D",
+    "_permute_2D_backward",
+    "keyed_jagged_index_select_dim1",
+    "_keyed_select_backward",
+    "permute_pooled_embs_auto_grad",
+    "expand_into_jagged_permute",
+    "invert_permute",
+    "block_bucketize_sparse_features",
+    "block_bucketize_sparse_features_inference",
+    "block_bucketize_sparse_features_2d_weights",
+    "populate_bucketized_permute",
+    "batch_index_select_dim0",
+    "_batch_index_select_backward",
+    "batch_index_select_dim0_tensor",
+    "_batch_index_select_tensor_backward",
+    "group_index_select_dim0",
+    "_group_index_select_backward",
+    "jagged_to_padded_dense",
+    "jagged_2d_to_dense",
+    "_unpad",
+    "asynchronous_complete_cumsum",
+    "_complete_cumsum_backward",
+    "asynchronous_inclusive_cumsum",
+    "_inclusive_cumsum_backward",
+    "asynchronous_exclusive_cumsum",
+    "_exclusive_cumsum_backward",
+    "segment_sum_csr",
+    "_segment_sum_backward",
+    "offsets_range",
+    "lengths_range",
+]
+
 _PACKAGE = Path(__file__).resolve().parent
 
 
@@ -25,8 +61,7 @@ def _prebuilt() -> list[Path]:
 
 
 def load_libraries() -> list[str]:
-    defined = ["permute_1D_sparse_data", "_permute_1D_backward", "permute_2D_sparse_data", "permute_2D_sparse_data_input1D", "_permute_2D_backward", "keyed_jagged_index_select_dim1", "_keyed_select_backward", "permute_pooled_embs_auto_grad", "expand_into_jagged_permute", "invert_permute", "block_bucketize_sparse_features", "block_bucketize_sparse_features_inference", "block_bucketize_sparse_features_2d_weights", "populate_bucketized_permute", "batch_index_select_dim0", "_batch_index_select_backward", "batch_index_select_dim0_tensor", "_batch_index_select_tensor_backward", "group_index_select_dim0", "_group_index_select_backward", "jagged_to_padded_dense", "jagged_2d_to_dense", "_unpad", "asynchronous_complete_cumsum", "_complete_cumsum_backward", "asynchronous_inclusive_cumsum", "_inclusive_cumsum_backward", "asynchronous_exclusive_cumsum", "_exclusive_cumsum_backward", "segment_sum_csr", "_segment_sum_backward", "offsets_range", "lengths_range"]
-    defined = [name for name in defined if hasattr(torch.ops.jagforge, name)]
+    defined = [name for name in OPS if hasattr(torch.ops.jagforge, name)]
     if not (paths := _prebuilt()):
         from jagforge.compile import load
 

@@ -17,6 +17,8 @@ import torch
 from torch._subclasses.fake_tensor import DynamicOutputShapeException
 from torch._subclasses.functional_tensor import FunctionalTensorMode
 
+from . import _containers, _stand_in
+
 REPLACEMENTS: dict[str, str] = {
     "fbgemm::permute_1D_sparse_data": "permute_1D_sparse_data",
     "fbgemm::permute_2D_sparse_data": "permute_2D_sparse_data",
@@ -50,6 +52,7 @@ _SHARED = "shared"
 _lock = threading.Lock()
 # For each op and part, what undoes the call that took it. Kept here, so a handle may be dropped.
 _taken: dict[tuple[str, str], contextlib.ExitStack] = {}
+_defined: set[str] = set()
 
 
 class TakeOver:
@@ -58,9 +61,12 @@ class TakeOver:
     As a context manager it restores them on exit, unless they were replaced already before.
     """
 
-    def __init__(self, replaced: list[str], missing: list[str], undo: contextlib.ExitStack) -> None:
+    def __init__(
+        self, replaced: list[str], missing: list[str], defined: list[str], undo: contextlib.ExitStack
+    ) -> None:
         self.replaced = replaced
         self.missing = missing  # the installed library does not have these
+        self.defined = defined  # those of `replaced` that have no library to go back to
         self._undo = undo
 
     def restore(self) -> None:
@@ -77,12 +83,13 @@ class TakeOver:
             self._undo.close()
 
     def __repr__(self) -> str:
-        return f"TakeOver(replaced={self.replaced}, missing={self.missing})"
+        return f"TakeOver(replaced={self.replaced}, missing={self.missing}, defined={self.defined})"
 
 
 def take_over(ops: Iterable[str] | None, devices: Iterable[str] | None) -> TakeOver:
     names, parts = _chosen_ops(ops), _chosen_parts(devices)
-    _import_owners()
+    with _lock:
+        _define_absent(names)
     theirs = {name: _overload(*name.split("::")) for name in names}
     ours = {name: _overload("jagforge", REPLACEMENTS[name]) for name in theirs if theirs[name]}
     if theirs and not ours:
@@ -93,14 +100,16 @@ def take_over(ops: Iterable[str] | None, devices: Iterable[str] | None) -> TakeO
     with _lock, contextlib.ExitStack() as attempt, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         undo = attempt.enter_context(contextlib.ExitStack())
-        if new := [(name, part) for name in ours for part in parts if (name, part) not in _taken]:
+        wanted = [(name, part) for name in ours if name not in _defined for part in parts]
+        if new := [each for each in wanted if each not in _taken]:
             undo.callback(retag_compiled_code(_tag(new)))
         for name, part in new:
             _taken[name, part] = undo
             undo.callback(_taken.pop, (name, part))
             _replace(theirs[name], ours[name], part, undo)
         attempt.pop_all()
-    return TakeOver(list(ours), [name for name in theirs if name not in ours], undo)
+    missing = [name for name in theirs if name not in ours]
+    return TakeOver(list(ours), missing, [name for name in ours if name in _defined], undo)
 
 
 def _chosen_ops(ops: Iterable[str] | None) -> list[str]:
@@ -125,16 +134,19 @@ def _chosen_parts(devices: Iterable[str] | None) -> list[str]:
     return [*sorted(wanted), _SHARED] if wanted == _DEVICE_KEYS.keys() else sorted(wanted)
 
 
-def _import_owners() -> None:
+def _define_absent(names: list[str]) -> None:
     """FBGEMM must register its kernels first, or they would come after ours, and win."""
-    if any(name.startswith("fbgemm::") for name in REPLACEMENTS):
-        try:
-            importlib.import_module("fbgemm_gpu")
-        except (ImportError, OSError) as error:
-            raise RuntimeError(
-                f"take_over: FBGEMM is not installed, or does not load ({error}). Install "
-                "fbgemm-gpu or fbgemm-gpu-cpu, or call torch.ops.jagforge directly"
-            ) from error
+    of_fbgemm = [name for name in REPLACEMENTS if name.startswith(f"{_stand_in.NAMESPACE}::")]
+    if not of_fbgemm or not _stand_in.import_or_stand_in():
+        return
+    # If it failed halfway through loading, it has defined some, which are replaced as usual.
+    absent = [name for name in names if name in of_fbgemm and not _overload(*name.split("::"))]
+    for name in absent:
+        ours = _overload("jagforge", REPLACEMENTS[name])
+        _stand_in.define(name, ours, _forwarder(name, ours))
+        _defined.add(name)
+    if absent:
+        retag_compiled_code(_tag([(name, "defined") for name in absent]))
 
 
 def _overload(namespace: str, name: str) -> Any:
@@ -155,18 +167,24 @@ def _fits(theirs: Any, ours: Any) -> bool:
     )
 
 
-def _replace(theirs: Any, ours: Any, part: str, undo: contextlib.ExitStack) -> None:
+def _forwarder(name: str, ours: Any) -> Callable[..., Any]:
     def forward(*args: Any, **kwargs: Any) -> Any:
         try:
             return ours(*args, **kwargs)
         except DynamicOutputShapeException:
-            raise DynamicOutputShapeException(theirs) from None
+            raise DynamicOutputShapeException(_overload(*name.split("::"))) from None
+
+    return forward
+
+
+def _replace(theirs: Any, ours: Any, part: str, undo: contextlib.ExitStack) -> None:
+    name = theirs.name()
+    forward = _forwarder(name, ours)
 
     def traced(mode: Any, _op: Any, _types: Any, args: Any, kwargs: Any) -> Any:
         with mode:
             return forward(*args, **kwargs)
 
-    name = theirs.name()
     library = torch.library.Library(theirs.namespace, "IMPL")
     undo.callback(library._destroy)
     if part != _SHARED:
@@ -178,6 +196,7 @@ def _replace(theirs: Any, ours: Any, part: str, undo: contextlib.ExitStack) -> N
     any_device = "CompositeImplicitAutograd" if composite else "CompositeExplicitAutograd"
     for key in ("Autograd", "AutogradMeta", any_device):
         library.impl(name, forward, key, allow_override=True)
+    _containers.refuse_nested(library, theirs)
     # Under inference_mode a call skips the autograd keys, and reaches the tracer under its old name.
     entry = torch._library.simple_registry.singleton.find(name)
     undo.callback(entry.torch_dispatch_rules.register(FunctionalTensorMode, traced).destroy)

@@ -25,6 +25,7 @@ _PACKAGE_FILES = {
     "_take_over.py": "python/take_over.py.j2",
     "_stand_in.py": "python/stand_in.py.j2",
     "_containers.py": "python/containers.py.j2",
+    "_batching.py": "python/batching.py.j2",
     "_script.py": "python/script.py.j2",
     "py.typed": "python/py.typed.j2",
     "csrc/register.cpp": "binding/register.cpp.j2",

@@ -62,6 +62,12 @@ def fuzz(arguments: list[str]) -> int:
     return run(arguments)
 
 
+def random(arguments: list[str]) -> int:
+    from .random_ops.command import run
+
+    return run(arguments)
+
+
 def kernels(architectures: list[str]) -> int:
     from .trial import print_kernels
 
@@ -156,6 +162,7 @@ COMMANDS = {
         True,
     ),
     "fuzz": Command(fuzz, "a million random calls under AddressSanitizer and UBSan"),
+    "random": Command(random, "2,000 random ops, on the interpreter and sanitized; see --help"),
     "kernels": Command(kernels, "registers and shared memory of each CUDA kernel, e.g. kernels 80"),
     "gpu": Command(gpu, "test, sanitize and time on a GPU, into a report", environment.GPU),
 }

@@ -1,0 +1,5 @@
+"""Tests the compiler on ops that nobody wrote.
+
+`draw` makes an op's YAML from a seed, `batch` tries many ops on one back end,
+and `command` is `python build.py random`.
+"""

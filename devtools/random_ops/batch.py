@@ -1,0 +1,123 @@
+"""Tries some random ops on one back end. This runs in a process of its own, which may crash.
+
+It prints a line of JSON before each op, and one with the op's outcome.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+import tempfile
+import traceback
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from random import Random
+
+import torch
+
+from jagforge import emulator
+from jagforge.backend import render
+from jagforge.check import read_spec
+from jagforge.compile import BuildError
+from jagforge.diagnostics import SpecError
+from jagforge.ir.graph import Op, Spec
+from jagforge.testing.breakage import disguised
+from jagforge.testing.compare import Kernels, Mismatch
+
+from . import packages
+from .agreement import require_agreement
+from .calls import calls
+from .draft import WIDTHS
+from .draw import file_text, op_name
+from .fakes import try_fake
+from .gradients import try_gradients
+from .graphs import verified_stages
+from .outcome import INTERPRETER, MARK, Outcome
+
+
+def _checked(seed: int, folder: Path) -> Spec:
+    path = folder / f"{op_name(seed)}.yaml"
+    path.write_text(file_text([seed], op_name(seed)))
+    return read_spec(path)
+
+
+def _try_op(kernels: Kernels, op: Op, seed: int, backend: str) -> Outcome:
+    random, outcome = Random(seed), Outcome(seed, derived=bool(op.gradients))
+    for number, call in enumerate(calls(op, random, large=backend != INTERPRETER)):
+        torch.set_num_threads(1 if backend == INTERPRETER else 1 + number % 4)
+        varied = emulator.settings(seed=number, small_device=number % 2 == 1)
+        with varied if backend == "cuda-emulated" else nullcontext():
+            run = partial(kernels.run, op, disguised(call.arguments, random))
+            require_agreement(op, call, backend, run)
+        if backend == INTERPRETER and (call.busy or not call.valid or number < 2):
+            try_fake(kernels, op, call, symbolic=call.busy and not outcome.busy)
+        outcome.valid += call.valid
+        outcome.broken += not call.valid
+        outcome.busy |= call.busy
+    wide = [dict.fromkeys(WIDTHS, random.choice([17, 40]))] * (backend != INTERPRETER)
+    for sizes in ({}, {}, *wide) if op.gradients else ():
+        outcome.slopes += try_gradients(kernels, op, random, sizes)
+    return outcome
+
+
+def _failed(seed: int, error: Exception) -> Outcome:
+    plain = isinstance(error, Mismatch | BuildError)
+    return Outcome(seed, failure=str(error) if plain else traceback.format_exc(-8))
+
+
+def _compiled(specs: dict[int, Spec], folder: Path) -> Iterator[Outcome | Kernels]:
+    """The ops that the compiler complains of fail, and the others are built again."""
+    while specs:
+        ops = {name: op for spec in specs.values() for name, op in spec.ops.items()}
+        spec = replace(specs[min(specs)], ops=ops, namespace=f"randoms_{min(specs)}_{len(specs)}")
+        try:
+            yield Kernels(packages.compiled(spec, folder))
+            return
+        except BuildError as error:
+            named = {int(seed) for seed in re.findall(r"random_(\d+)", str(error))}
+            for seed in named & specs.keys() or set(specs):
+                del specs[seed]
+                yield _failed(seed, error)
+
+
+def try_ops(seeds: Sequence[int], backend: str, folder: Path) -> Iterator[Outcome | int]:
+    """Each seed as its op's calls begin, and each outcome."""
+    specs = {}
+    for seed in seeds:
+        try:
+            spec = _checked(seed, folder)
+            if backend == INTERPRETER:
+                yield seed
+                for op in spec.ops.values():
+                    verified_stages(op)
+                kernels = Kernels(packages.interpreted(spec, folder))
+                yield _try_op(kernels, spec.ops[op_name(seed)], seed, backend)
+            else:
+                render(spec)  # so that a fault here is not taken for one of the whole package
+                specs[seed] = spec
+        except SpecError as refusal:
+            yield Outcome(seed, refusal=str(refusal))
+        except Exception as error:
+            yield _failed(seed, error)
+    for built in _compiled(specs, folder):
+        if isinstance(built, Outcome):
+            yield built
+            continue
+        for seed, spec in specs.items():
+            yield seed
+            try:
+                yield _try_op(built, spec.ops[op_name(seed)], seed, backend)
+            except Exception as error:
+                yield _failed(seed, error)
+
+
+if __name__ == "__main__":
+    warnings.filterwarnings("ignore", "ComplexHalf support is experimental")
+    with tempfile.TemporaryDirectory(prefix="jagforge-random-") as temporary:
+        for event in try_ops([*map(int, sys.argv[2:])], sys.argv[1], Path(temporary)):
+            print(MARK, json.dumps(event if isinstance(event, int) else asdict(event)), flush=True)

@@ -1,0 +1,93 @@
+"""Valid and broken calls of a random op, each with what the interpreter makes of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from random import Random
+from typing import Any
+
+from jagforge.ir.graph import Op
+from jagforge.reference import Refusal, TooLarge
+from jagforge.testing.breakage import broken
+from jagforge.testing.compare import tensors_in, verdict
+from jagforge.testing.samples import Arguments, Draw
+
+from .draft import SIZES, WIDTHS
+
+_DRAWS, _REPAIRS = 12, 5
+_MOST_ITERATIONS = 1500
+_WIDE = (8, 15, 16, 17, 32, 33, 64, 70, 130)  # around the sizes of vectors and of warps
+_LONG = (70, 130, 300, 1100)
+
+
+@dataclass(frozen=True)
+class Call:
+    arguments: Arguments
+    expected: list[Any] | Refusal
+
+    @property
+    def valid(self) -> bool:
+        return not isinstance(self.expected, Refusal)
+
+    @property
+    def busy(self) -> bool:
+        """Whether it is valid, and all of its tensors and some result have elements."""
+        full = all(tensor.numel() for tensor in tensors_in(self.arguments))
+        return self.valid and full and any(t.numel() for t in tensors_in(self.expected))
+
+
+def attempts(
+    op: Op, random: Random, sizes: Mapping[str, int], dtypes: Mapping[str, Any]
+) -> Iterator[Call]:
+    """Calls that are meant to be valid. Of a draw that is refused, the next one is a repair."""
+    own = {name: size for name, size in sizes.items() if name not in op.tensors}
+    for _ in range(_DRAWS):
+        draw = Draw(op, Random(random.random()), 6, dtypes)
+        draw.names.update(own)
+        for _ in range(_REPAIRS):
+            try:
+                arguments = draw.arguments()
+                expected = verdict(op, arguments, _MOST_ITERATIONS)
+            except TooLarge:
+                break
+            yield Call(arguments, expected)
+            if not isinstance(expected, Refusal) or not draw.repairs.mend(expected):
+                break
+
+
+def busy_call(op: Op, random: Random, dtypes: Mapping[str, Any]) -> Call | None:
+    return next((call for call in attempts(op, random, {}, dtypes) if call.busy), None)
+
+
+def _valid_call(op: Op, random: Random, sizes: Mapping[str, int]) -> Iterator[Call]:
+    """With the first call on the way to it that is refused."""
+    for number, call in enumerate(attempts(op, random, sizes, {})):
+        if call.valid or number == 0:
+            yield call
+        if call.valid or number == _REPAIRS:
+            return
+
+
+def calls(op: Op, random: Random, large: bool) -> Iterator[Call]:
+    """With `large`, also calls that fill vectors, tiles and several threads."""
+    yield from _valid_call(op, random, {})
+    yield from _valid_call(op, random, {random.choice([*SIZES, *WIDTHS]): 0})
+    for _ in range(1 + large):
+        if busy := busy_call(op, random, {}):
+            yield busy
+            yield from _broken_calls(op, busy.arguments, random, 3 + 3 * large)
+    for _ in range(3 * large):
+        yield from _valid_call(op, random, {width: random.choice(_WIDE) for width in WIDTHS})
+    for size in SIZES * large:
+        yield from _valid_call(op, random, {size: random.choice(_LONG)})
+
+
+def _broken_calls(op: Op, valid: Arguments, random: Random, count: int) -> Iterator[Call]:
+    for _ in range(count):
+        arguments = broken(valid, random)
+        # The interpreter computes rows in doubles, so it does not overflow where float32 does.
+        if not any(isinstance(v, float) and 1e30 < abs(v) < 1e308 for v in arguments.values()):
+            with suppress(TooLarge):
+                yield Call(arguments, verdict(op, arguments, _MOST_ITERATIONS))

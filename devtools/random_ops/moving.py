@@ -1,0 +1,168 @@
+"""Random steps of the patterns that move or sum whole rows."""
+
+from __future__ import annotations
+
+from . import reads
+from .draft import Data, Draft, Shape
+from .expressions import expression
+from .steps import StepDraft, product
+
+_SUMMABLE = ("float", "float", "summable")
+
+
+def _source(
+    op: Draft, rows: Shape, families: tuple[str, ...] = ("any", "float", "int"), optional: float = 0
+) -> Data:
+    """A tensor whose shape starts with `rows`."""
+    earlier = [
+        data
+        for data in op.data
+        if data.shape[: len(rows)] == rows and data.family in families and not data.items
+        if not data.guard or (optional and data.guard == f"given({data.name})")
+    ]
+    if earlier and op.chance(0.6):
+        return op.pick(earlier)
+    rest = op.pick([(), ("...",), ("...",), (op.width(),), (op.width(), "...")])
+    return op.tensor(op.pick(families), (*rows, *rest), optional=optional)
+
+
+def _size(op: Draft, *unlike: str) -> str:
+    """Often one that an earlier step has written rows of."""
+    sizes = [d.shape[0] for d in op.data if d.name not in op.args and d.shape[0].isalpha()]
+    sizes = [size for size in sizes if size not in unlike]
+    return op.pick(sizes) if sizes and op.chance(0.6) else op.size(*unlike)
+
+
+def _run(step: StepDraft, rows: str, disjoint: bool) -> dict[str, str]:
+    op, first = step.op, step.place.loops[0]
+    count = first.bound if disjoint or op.chance(0.5) else op.size(rows)
+    s, form = first.name if disjoint else reads.index(step.place, count), op.random.random()
+    if form < 0.4:
+        lengths = op.tensor("index", (count,), f"lengths within {rows}").name
+        start, length = f"start({lengths}, {s})", f"{lengths}[{s}]"
+    elif form < 0.8 or disjoint:
+        offsets = op.tensor("index", (f"{count} + 1",), f"offsets within {rows}").name
+        start, length = f"{offsets}[{s}]", f"{offsets}[{s} + 1] - {offsets}[{s}]"
+    else:
+        start = reads.index(step.place, rows)
+        length = f"{rows} - ({start})"
+    return {"from": start, "length": f"min({length}, {step.small()})" if op.chance(0.3) else length}
+
+
+def segment_copy(op: Draft) -> None:
+    pads = op.chance(0.3)
+    step = StepDraft(op, may_skip=False)
+    shape = (step.loop().bound, *(step.loop().bound for _ in range(op.chance(0.25))))
+    rows = (_size(op, *shape), *(op.size() for _ in range(op.chance(0.1))))
+    step.cases_and_checks()
+    keys: dict[str, object] = {**_run(step, product(rows), False), "merge": len(rows[1:]) * 2}
+    if op.chance(0.4):
+        keys["lengths_into"] = op.target("int", shape, flat=True)
+    if pads:
+        keys |= {"pad_to": op.size(), "fill": op.pick(["", "1", op.scalar("float"), "-2.5"])}
+    sources = [_source(op, rows, optional=0.4 * bool(n)) for n in range(op.pick([1, 1, 2, 3]))]
+    front = (*shape, str(keys["pad_to"])) if pads and op.chance(0.7) else (step.total(),)
+    copies = {op.result_like(s, (*front, *s.shape[len(rows) :])): s.name for s in sources}
+    step.finish("segment_copy", **keys, copy=copies)
+
+
+def segment_scatter_add(op: Draft) -> None:
+    step = StepDraft(op, may_skip=False)
+    loop = step.loop()
+    count = op.size()
+    rows = op.size(loop.bound, count)
+    source = _source(op, (op.size(loop.bound, count, rows),), _SUMMABLE)
+    lengths = op.tensor("index", (count,), f"lengths within {rows}")
+    step.cases_and_checks()
+    sums = {op.result_like(source, (rows, *source.shape[1:])): source.name}
+    segment = reads.index(step.place, count)
+    step.finish("segment_scatter_add", segment=segment, of=lengths.name, add=sums)
+
+
+def segment_sum(op: Draft) -> None:
+    step = StepDraft(op, may_skip=False)
+    loop = step.loop()
+    source = _source(op, (_size(op, loop.bound),), ("float", "float", "numeric"))
+    step.cases_and_checks()
+    run = _run(step, source.shape[0], True)
+    sums = {op.result_like(source, (loop.bound, *source.shape[1:])): source.name}
+    step.finish("segment_sum", **run, add=sums)
+
+
+def cumulative_sum(op: Draft) -> None:
+    earlier = [d for d in op.data if d.family == "float" and d.readable and not (d.guard or d.items)]
+    front = op.pick([(), (op.size(),), (f"{op.name('rows')}...",)])
+    if earlier and op.chance(0.6):
+        source = op.pick(earlier)
+    else:
+        source = op.tensor(op.pick(["float", "numeric"]), (*front, op.size()))
+    sums = op.pick(["before", "through", "from", "after"])
+    last = source.shape[-1] + op.pick(["", " + 1" if sums in ("before", "from") else " - 1"])
+    into = op.result_like(source, (*source.shape[:-1], last))
+    op.add_step("cumulative_sum", {"of": source.name, "sums": sums, "into": into})
+
+
+def partition(op: Draft) -> None:
+    step = StepDraft(op)
+    loops = [step.loop()]
+    for _ in range(op.pick([0, 1, 1, 2])):
+        loops.append(step.ragged_loop(loops[-1]))
+    count, buckets = loops[-1].bound, op.pick(["3", "1", "40", op.scalar("int", holds="at least 1")])
+    step.cases_and_checks()
+    keys = {"bucket": f"{expression(step.place, 'int', 1)} % {buckets}", "buckets": buckets}
+    cells = product((buckets, *(loop.bound for loop in loops[-2:-1])))
+    for key, size in (("counts_into", cells), ("destination_into", count), ("bucket_into", count)):
+        if op.chance(0.4):
+            keys[key] = op.target("int", (size,), step.when)
+    sources = [_source(op, (count,), optional=0.3) for _ in range(op.pick([0, 1, 1, 2]))]
+    if not sources or op.chance(0.6):
+        step.write((count,))
+    copies = {op.result_like(s, s.shape, step.when): s.name for s in sources}
+    step.finish("partition", **keys, copy=copies)
+
+
+def picks(op: Draft) -> None:
+    gathers = op.chance(0.6)
+    families = ("any", "float", "float") if gathers else _SUMMABLE
+    step, sides = (_from_items if op.chance(0.45) else _from_one)(op, gathers, families)
+    step.finish("row_gather" if gathers else "row_scatter_add", **sides)
+
+
+def _sides(gathers: bool, source: str, target: str, chosen: str, k: str) -> dict[str, str]:
+    first, second = (chosen, k) if gathers else (k, chosen)
+    return {"from": f"{source}[{first}]", "into": f"{target}[{second}]"}
+
+
+def _from_one(
+    op: Draft, gathers: bool, families: tuple[str, ...]
+) -> tuple[StepDraft, dict[str, str]]:
+    step = StepDraft(op)
+    loop = step.loop(_size(op))
+    table = _size(op, loop.bound)
+    own, other = (table, loop.bound) if gathers else (loop.bound, table)
+    source = _source(op, (own,), families)
+    step.cases_and_checks()
+    chosen = op.pick([reads.index(step.place, table), f"{step.small()} % {table}"])
+    target = op.result_like(source, (other, *source.shape[1:]), step.when)
+    return step, _sides(gathers, source.name, target, chosen, loop.name)
+
+
+def _from_items(
+    op: Draft, gathers: bool, families: tuple[str, ...]
+) -> tuple[StepDraft, dict[str, str]]:
+    step, packed = StepDraft(op, may_skip=False), op.chance(0.4)
+    g = step.loop()
+    count, on_host = g.bound, packed and op.chance(0.3)
+    table, picked, width = (f"{op.integers(count, on_host=on_host)}[g]" for _ in range(3))
+    k = step.loop(picked.replace("[g]", f"[{g.name}]"))
+    layout = {"parts" if packed else "each": f"g in {count}"}
+    kind, rest = ("Tensor", (width,)) if packed else ("Tensor[]", op.pick([("...",), (width,), ()]))
+    own, other = (table, picked) if gathers else (picked, table)
+    source = op.argument(op.pick(families), (own, *rest), "", kind, count, **layout)
+    ids = op.argument("index", (picked,), f"index below {table}", kind, count, **layout)
+    like = source.name + "[g]" * (not packed)
+    if packed and gathers and op.chance(0.3):
+        layout["side_by_side"] = op.scalar("bool")
+    target = op.result_like(source, (other, *rest), like=like, **layout)
+    chosen = f"{ids.name}[{g.name}][{k.name}]"
+    return step, _sides(gathers, f"{source.name}[{g.name}]", f"{target}[{g.name}]", chosen, k.name)

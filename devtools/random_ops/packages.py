@@ -1,0 +1,54 @@
+"""Makes a generated package of random ops run: on the interpreter, or compiled."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from jagforge.backend import render
+from jagforge.compile.cache import write_files
+from jagforge.ir.graph import Op, Spec
+
+from .graphs import audited
+
+_NO_LIBRARIES = "def load_libraries():\n    return []\n"
+_libraries: list[torch.library.Library] = []  # an op lasts only as long as its library
+
+
+def _imported(spec: Spec, files: dict[str, str], folder: Path) -> ModuleType:
+    write_files(folder / spec.package, {name: text.encode() for name, text in files.items()})
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+    importlib.invalidate_caches()
+    return importlib.import_module(spec.package)
+
+
+def _kernel(op: Op, *values: Any) -> Any:
+    results = audited(op, dict(zip((arg.name for arg in op.args), values, strict=False)))
+    if op.returns_list:
+        return [result for result in results if result is not None]
+    return tuple(results) if results[1:] else results[0]
+
+
+def interpreted(spec: Spec, folder: Path) -> ModuleType:
+    """Its fake and autograd functions are the generated ones, and nothing is compiled."""
+    _libraries.append(library := torch.library.Library(spec.namespace, "FRAGMENT"))
+    for op in spec.ops.values():
+        library.define(op.schema)
+        library.impl(op.name, partial(_kernel, op), "CPU")
+    python = {name: text for name, text in render(spec).items() if name.endswith(".py")}
+    return _imported(spec, python | {"_loading.py": _NO_LIBRARIES}, folder)
+
+
+def compiled(spec: Spec, folder: Path) -> ModuleType:
+    """The ops of each device share a source file, so that its headers are read once."""
+    files = render(spec)
+    for path in ("csrc/cpu/{}.cpp", "csrc/cuda/{}.cu"):
+        files[path.format("all")] = "".join(files.pop(path.format(name)) for name in spec.ops)
+    return _imported(spec, files, folder)

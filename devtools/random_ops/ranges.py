@@ -1,0 +1,51 @@
+"""Random ranges, for the loops of a `map` and for generators."""
+
+from __future__ import annotations
+
+from . import reads
+from .place import Loop, Place
+
+_HOLDS = ("offsets within", "offsets within", "lengths within", "lengths summing to")
+
+
+def segment(place: Place, outer: Loop, number: str) -> tuple[Loop, str]:
+    """Segment `number` of a table that has as many as `outer` counts."""
+    op, shapes = place.op, ((outer.bound,), (f"{outer.bound} + 1",))
+    tables = [d for d in op.data if d.shape in shapes and d.holds.startswith(_HOLDS) if not d.guard]
+    if tables and op.chance(0.75):
+        table = op.pick(tables)
+    else:
+        form = op.pick([*_HOLDS, *_HOLDS, "ascending within"])
+        rows = op.size(*(loop.bound for loop in place.loops))
+        table = op.tensor("index", shapes[not form.startswith("lengths")], f"{form} {rows}")
+    ends = (
+        f"start({table.name}, {{}})" if table.holds.startswith("lengths") else f"{table.name}[{{}}]"
+    )
+    span = ends.format(number), ends.format(f"{number} + 1")
+    return Loop(op.name("i"), table.holds.split()[-1], span), f"segment({table.name}, {number})"
+
+
+def draw(place: Place) -> tuple[Loop, str]:
+    op, roll = place.op, place.op.random.random()
+    outers = [loop for loop in place.loops if op.can_declare((loop.bound,))]
+    if roll < 0.2 or not outers:
+        size = op.pick([op.size(), op.size(), op.width()])
+        return Loop(op.name("k"), size), op.pick([size, size, size, f"range(1, {size})"])
+    outer = op.pick(outers)
+    if roll < 0.62:
+        return segment(place, outers[0], outers[0].name)
+    if roll < 0.7:
+        other = Loop("", op.size(outer.bound))
+        return segment(place.inside(other), other, reads.index(place, other.bound))
+    i, n = outer.name, outer.bound
+    first, end = outer.span or ("0", n)
+    spans = [
+        f"{first}, {i} + 1",
+        f"{first}, {i}",
+        f"{i}, {end}",
+        f"{i} + 1, {end}",
+        f"max({i} - 2, {first}), min({i} + 2, {end})",
+        f"max({i} - 3, 0), {i} + 1",
+        f"{first}, min({first} + 2, {end})",
+    ]
+    return Loop(op.name("j"), n, outer.span), f"range({op.pick(spans)})"

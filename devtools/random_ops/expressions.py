@@ -61,9 +61,7 @@ def _compound(place: Place, kind: str, depth: int) -> str:
     if place.kernel and kind in ("int", "float") and op.chance(0.02):
         return _fold(place, kind)
     anywhere, in_kernels = _FORMS.get(kind, _FORMS["float"])
-    return _filled(
-        place, kind, depth, in_kernels if place.kernel and op.chance(0.25) else anywhere
-    )
+    return _filled(place, kind, depth, in_kernels if place.kernel and op.chance(0.25) else anywhere)
 
 
 def _filled(place: Place, kind: str, depth: int, forms: str) -> str:

@@ -69,8 +69,12 @@ def _compare(kernels: Kernels, op: Op, call: Call, random: Random) -> int:
         if abs(after - before) < 20 * slack:  # or else there is a kink in between
             found = 0.0 if gradient is None else float((gradient * direction).sum())
             if not abs(found - (before + after) / 2) <= slack + abs(after - before):
-                name = next(k for k, v in call.arguments.items() if id(tensor) in map(id, _floats(v)))
+                name = next(
+                    k for k, v in call.arguments.items() if id(tensor) in map(id, _floats(v))
+                )
                 slopes = f"{found}, but finite differences give {after}"
-                raise fail(op, call, f"the gradient of {name}, {gradient}, gives the slope {slopes}")
+                raise fail(
+                    op, call, f"the gradient of {name}, {gradient}, gives the slope {slopes}"
+                )
             compared += 1
     return compared

@@ -90,7 +90,9 @@ def segment_sum(op: Draft) -> None:
 
 
 def cumulative_sum(op: Draft) -> None:
-    earlier = [d for d in op.data if d.family == "float" and d.readable and not (d.guard or d.items)]
+    earlier = [
+        d for d in op.data if d.family == "float" and d.readable and not (d.guard or d.items)
+    ]
     front = op.pick([(), (op.size(),), (f"{op.name('rows')}...",)])
     if earlier and op.chance(0.6):
         source = op.pick(earlier)
@@ -107,7 +109,10 @@ def partition(op: Draft) -> None:
     loops = [step.loop()]
     for _ in range(op.pick([0, 1, 1, 2])):
         loops.append(step.ragged_loop(loops[-1]))
-    count, buckets = loops[-1].bound, op.pick(["3", "1", "40", op.scalar("int", holds="at least 1")])
+    count, buckets = (
+        loops[-1].bound,
+        op.pick(["3", "1", "40", op.scalar("int", holds="at least 1")]),
+    )
     step.cases_and_checks()
     keys = {"bucket": f"{expression(step.place, 'int', 1)} % {buckets}", "buckets": buckets}
     cells = product((buckets, *(loop.bound for loop in loops[-2:-1])))

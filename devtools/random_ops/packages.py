@@ -17,7 +17,6 @@ from jagforge.ir.graph import Op, Spec
 
 from .graphs import audited
 
-_NO_LIBRARIES = "def load_libraries():\n    return []\n"
 _libraries: list[torch.library.Library] = []  # an op lasts only as long as its library
 
 
@@ -43,7 +42,8 @@ def interpreted(spec: Spec, folder: Path) -> ModuleType:
         library.define(op.schema)
         library.impl(op.name, partial(_kernel, op), "CPU")
     python = {name: text for name, text in render(spec).items() if name.endswith(".py")}
-    return _imported(spec, python | {"_loading.py": _NO_LIBRARIES}, folder)
+    python["_loading.py"] += "load_libraries = list  # there are none\n"
+    return _imported(spec, python, folder)
 
 
 def compiled(spec: Spec, folder: Path) -> ModuleType:

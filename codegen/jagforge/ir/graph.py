@@ -132,7 +132,8 @@ def reads(statement: Statement) -> frozenset[str]:
     elif isinstance(statement, Step):
         own = [*exprs_in(statement), *(t.ref for t in tensors_in(statement))]
         own += [end for level in statement.all_levels for end in level.args]
-        bound = {variable.name for variable in statement.variables}
+        defined = filter(None, [statement.sink.defines])
+        bound = {variable.name for variable in (*statement.variables, *defined)}
     elif isinstance(statement, CheckDType):
         own, bound = [t.whole for t in (statement.tensor, statement.tensor.like) if t], set()
     else:

@@ -162,6 +162,8 @@ class Evaluators:
 
         def audited(names: Names, memo: Memo) -> Any:
             value = run(names, memo)
+            if value is None and expr.op is p.NAME:  # an optional argument that is absent
+                return None
             if expr.kind in INTEGERS and not expr.low <= value <= expr.high:
                 raise Invalid(f"{shown(expr)} is {value}, not within {expr.low} to {expr.high}")
             if not holds(names, {}) or (

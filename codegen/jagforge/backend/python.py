@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from ..ir import primitives as p
-from ..ir.expr import INTEGERS, Expr
+from ..ir.expr import INTEGERS, Expr, Kind
 from ..ir.graph import Argument, Bind, Op, Result
 from ..ir.syntax import Printed, Printer, atom
 from ..ir.tensor import Role
@@ -44,6 +44,10 @@ def _about_sizes(condition: Expr) -> bool:
         return False
     is_size = condition.kind in INTEGERS and condition.op in _SIZES
     return is_size or any(map(_about_sizes, condition.operands))
+
+
+def _compares_bools(expr: Expr) -> bool:
+    return expr.op in (p.EQ, p.NE, p.LT, p.LE, p.GT, p.GE) and expr.args[0].kind is Kind.BOOL
 
 
 def binds_for(op: Op, names: Iterable[str]) -> list[Bind]:
@@ -94,6 +98,8 @@ class PythonPrinter(Printer):
             arms = {p.IF: args[1:], p.AND: (args[-1], p.FALSE), p.OR: (p.TRUE, args[-1])}[op]
             lazy = ", ".join(f"lambda: {self(arm)}" for arm in arms)
             return atom(f"_support.choose({self(args[0])}, {lazy})")
+        if self.symbolic and _compares_bools(expr) and _about_sizes(expr):  # SymBools cannot
+            return self.printed(expr.with_args(p.choice(arg, p.ONE, p.ZERO) for arg in args))
         if op is p.FITS:
             return atom(f"_support.fits({self._fitted(args[0])}, {self(args[1])})")
         assert op.python is not None, expr

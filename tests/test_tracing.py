@@ -254,7 +254,7 @@ def test_the_meta_device_gives_the_real_shapes(kernels, op):
         try:
             found = kernels.overload(op)(**moved(call, "meta"))
         except RuntimeError as error:
-            assert any(step.total for step in op.steps) or any(arg.on_host for arg in op.args)
+            assert op.totals or any(arg.on_host for arg in op.args)
             assert "depends on data, which meta tensors lack" in str(error)
             continue
         assert shapes(found) == shapes(expected)

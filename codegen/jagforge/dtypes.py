@@ -48,6 +48,7 @@ ALL = (
 BY_NAME = {dtype.name: dtype for dtype in ALL}
 
 FLOATING = tuple(dtype for dtype in ALL if dtype.family == "float")
+WIDE = tuple(dtype for dtype in FLOATING if dtype.bits >= 32)  # in which rows are computed
 SUMMABLE = FLOATING + tuple(dtype for dtype in ALL if dtype.name.startswith("complex"))
 NUMERIC = tuple(d for d in ALL if d in FLOATING or d.name.startswith("int") or d.name == "uint8")
 SETS = {"any": ALL, "floating": FLOATING, "summable": SUMMABLE, "numeric": NUMERIC}

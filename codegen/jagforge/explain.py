@@ -9,13 +9,18 @@ from .backend.variants import axes
 from .ir import primitives as p
 from .ir.formula import OpCall
 from .ir.graph import Op, Spec
-from .ir.printer import program
+from .ir.printer import program, type_of
 from .ir.step import Step
 from .passes import lowered
 
 
 def explain(spec: Spec, op: Op, *, checks: bool = False) -> str:
-    """The op, and then each op that was derived from it."""
+    """The op, and then the backward op that was derived from it."""
+    own = (other for other in spec.ops.values() if other.owner == op.name and other.recomputing)
+    return "\n\n\n".join(_described(spec, one, checks) for one in (op, *own))
+
+
+def _described(spec: Spec, op: Op, checks: bool) -> str:
     graph = lowered(op)
     waits = [
         f"for {total.name}" + ("" if total.is_given is p.FALSE else ", unless the call gives it")
@@ -28,6 +33,10 @@ def explain(spec: Spec, op: Op, *, checks: bool = False) -> str:
         "Graph, after all passes": program(graph, checks=checks),
         "Schedules": [line for step in graph.steps for line in _schedule(graph, step)],
         "Host waits on CUDA": waits,
+        "Kept for the backward": [
+            f"{result.name}: {type_of(result.tensor)}"
+            for result in (spec.ops[op.keeper].results[len(op.results) :] if op.keeper else ())
+        ],
         "Gradients": [
             f"{g.argument}, from that of {' and '.join(g.upstreams)}"
             + "".join(f", by {part.op}" for part in g.parts if isinstance(part, OpCall))

@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -10,7 +11,7 @@ import torch
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 
-from ._support import NAMESPACE, _items, _library
+from ._support import NAMESPACE, _items, _library, given
 
 # A kernel for the Autograd key runs once for each level of `torch.func`, as torch's own do.
 Function = torch.autograd.function._SingleLevelFunction
@@ -139,16 +140,39 @@ def outputs(ctx: Any, call: Call, *results: tuple[Any, list[Any], bool]) -> tupl
     ctx.mark_non_differentiable(*constant)
     ctx.set_materialize_grads(False)
     values = [result[0] for result in results]
-    ctx.result_types = [*map(_type_of, values)]
+    ctx.result_types = [*map(type_of, values)]
     flat, call.result_layout = _flatten(values)
     ctx.input_layout, ctx.result_layout = call.input_layout, call.result_layout
     return tuple(flat)
 
 
-def _type_of(value: Any) -> Any:
-    if isinstance(value, list):
+def type_of(value: Any) -> Any:
+    if isinstance(value, (list, tuple)):
         return [(item.shape, item.dtype, item.device) for item in value]
     return None if value is None else (value.shape, value.dtype, value.device)
+
+
+def hollow(kind: Any) -> Any:
+    """A tensor with no elements, for an op that needs only the type of an argument."""
+    if isinstance(kind, list):
+        return [*map(hollow, kind)]
+    return kind and torch.empty((0, *kind[0]), dtype=kind[1], device=kind[2])
+
+
+def shaped(vector: torch.Tensor | None, kind: Any) -> Any:
+    """The gradient of an argument, or of a list's items, from all its elements in order."""
+    if vector is None:
+        return None
+    if isinstance(kind, list):
+        return [*map(shaped, vector.split([item[0].numel() for item in kind]), kind)]
+    return vector.view(kind[0]).to(kind[1])
+
+
+def added(*parts: Any) -> Any:
+    present = [part for part in parts if given(part)]
+    if present and isinstance(present[0], list):
+        return [added(*items) for items in zip(*present, strict=True)]
+    return functools.reduce(torch.add, present) if present else None
 
 
 def wanted(ctx: Any) -> list[Any]:

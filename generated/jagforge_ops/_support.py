@@ -76,6 +76,13 @@ def survey_host(op: str, tensor: torch.Tensor, device: torch.device) -> bool:
     return known(tensor)
 
 
+def filled_out(value: Any) -> Any:
+    """What a tensor of shape [0, sizes...] stands for, where only its type is needed."""
+    if isinstance(value, list | tuple):
+        return [*map(filled_out, value)]
+    return None if value is None else value.new_empty(value.shape[1:])
+
+
 def dtype_name(tensor: torch.Tensor) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 

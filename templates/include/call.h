@@ -101,6 +101,18 @@ class Call {
     return list_of<Tensor>(count, make);
   }
 
+  // The type that a tensor of shape [0, sizes...] stands for. Its elements must not be read.
+  static Tensor hollow(Tensor type) {
+    if (!type.present || type.dim == 0) return type;
+    ++type.sizes, --type.dim;
+    type.rows = type.dim ? type.sizes[0] : 1;
+    type.width = type.stride = product(type.sizes_from(0), 1, type.dim);
+    return type;
+  }
+  TensorList hollow(const TensorList& types) {
+    return types.present ? list_of_tensors(types.size, [&](i64 at) { return hollow(types[at]); }) : types;
+  }
+
   // The parts of `whole`, whose sizes add up to its own. Side by side, they share their rows.
   TensorList split(const Tensor& whole, const Ints& rows, const Ints& widths, bool side_by_side);
 

@@ -7,7 +7,18 @@ from collections.abc import Iterator
 from ..frontend.backward import left_out
 from ..ir.dependence import sources
 from ..ir.expr import Expr
-from ..ir.formula import Constant, Formula, Gradient, Item, OpCall, Saved, Upstream, Wanted
+from ..ir.formula import (
+    Apply,
+    Constant,
+    Formula,
+    Gradient,
+    Item,
+    OpCall,
+    Saved,
+    TypeOf,
+    Upstream,
+    Wanted,
+)
 from ..ir.graph import Argument, Op, Result, Spec, result_of_size
 from .cpp import indented
 from .python import PythonPrinter, binds_for
@@ -23,6 +34,8 @@ class AutogradFunction:
         self._tracked = list(dict.fromkeys([*self._given, *(name for name, _ in self._left_out)]))
         parts = [part for gradient in self._given.values() for part in gradient.parts]
         names = {name for part in parts if isinstance(part, Expr) for name in part.reads}
+        self._types = list(dict.fromkeys(p.argument for p in parts if isinstance(p, TypeOf)))
+        names |= {f"_type_{name}" for name in self._types}
         self._saved = sorted(names | {part.result for part in parts if isinstance(part, Saved)})
         whole = (g for g in self._given.values() if not g.per_item)
         calls = [part for g in whole for part in g.parts if isinstance(part, OpCall)]
@@ -57,6 +70,7 @@ class AutogradFunction:
         yield f"{names}, *_ = [*{call}, None]" if keeper.returns_list else f"{names} = {call}"
         for total in (total.name for total in op.totals if total.name in self._saved):
             yield f"{total} = {result_of_size(keeper, total)}.size(0)"
+        yield from (f"_type_{name} = _gradients.type_of({name})" for name in self._types)
         yield from map(self._py.bind, binds_for(op, self._saved))
         tensors, values = (
             [n for n in self._saved if self._is_tensor(n) == t] for t in (True, False)
@@ -137,6 +151,10 @@ class AutogradFunction:
                 )
             case Wanted(argument):
                 return f"_gradients.has_any(_wanted_{argument})"
+            case TypeOf(argument):
+                return f"_pick(_type_{argument})" if argument in picked else f"_type_{argument}"
+            case Apply(function, args):
+                return f"_gradients.{function}({', '.join(self._formula(a, picked) for a in args)})"
             case Constant(text):
                 return text
             case Item(of, index):

@@ -28,6 +28,7 @@ class FakeFunction:
         yield f'_device, _known = _support.survey("{op.name}", {on_device})'
         for arg in (arg for arg in op.args if arg.on_host):
             yield f'_known = _support.survey_host("{op.name}", {arg.name}, _device) and _known'
+        yield from (f"{a.name} = _support.filled_out({a.name})" for a in op.args if a.hollow)
         for statement in op.program:
             if lines := list(self._for_checks(statement)):
                 yield from (*["if _known:"] * (not checking), *indented(lines, 4))
@@ -76,7 +77,7 @@ class FakeFunction:
         py, sizes, like = self._symbolic, [*map(self._size, tensor.extents)], tensor.like
         wide = tensor.wide
         while like and like.role is Role.TEMPORARY:  # which a fake function does not make
-            like, wide = like.like, wide or like.wide
+            wide, like = wide or like.wide, like.like
         dtype = f"_torch.{tensor.dtypes[0].name}"
         if like:
             model = like.name + (f"[{tensor.each.name}]" if tensor.each and like.is_list else "")

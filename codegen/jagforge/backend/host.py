@@ -64,9 +64,10 @@ class HostProgram:
         if arg.kind in SCALAR_TYPES:
             getter = f"{'maybe' if arg.optional else 'scalar'}<{SCALAR_TYPES[arg.kind]}>"
         flat = arg.name in self.op.tensors and self.op.tensors[arg.name].flat
-        return (
-            f"const auto {identifier(arg.name)} = call.{getter}({number}){'.flattened()' * flat};"
+        value = (
+            f"call.hollow(call.{getter}({number}))" if arg.hollow else f"call.{getter}({number})"
         )
+        return f"const auto {identifier(arg.name)} = {value}{'.flattened()' * flat};"
 
     def _statement(self, statement: Statement) -> Iterator[str]:
         cpp = self._cpp

@@ -48,7 +48,7 @@ def init(options: Namespace) -> None:
 def check(options: Namespace) -> None:
     """Report every mistake in a file."""
     spec = read_spec(options.file)
-    count = len(spec.ops)
+    count = sum(op.owner is None for op in spec.ops.values())
     for warning in spec.warnings:
         print(warning, file=sys.stderr)
     print(f"{options.file}: {count} op{'s' * (count != 1)}, no mistakes")

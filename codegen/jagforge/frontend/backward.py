@@ -6,6 +6,7 @@ import ast
 from collections.abc import Mapping
 from dataclasses import replace
 
+from ..derive import Derived, derive
 from ..diagnostics import AlreadyReported, Mistake, suggestion
 from ..ir import primitives as p
 from ..ir.analysis import passed
@@ -22,20 +23,37 @@ from .gradient_shapes import Misfit, check_gradient, tensor_of
 from .scope import Scope
 
 
-def read_gradients(
+def with_gradients(
     scope: Scope, op: Op, ops: Mapping[str, Op | None], node: Node | None
-) -> tuple[Gradient, ...]:
-    gradients, report = [], scope.op.report
-    failures = report.failures
-    for key, value in fields.entries(node):
-        with report.attempt(f"the backward of {op.name}"):
-            gradients.append(_Reader(scope, op, ops, Source(value)).gradient(key))
-    if node is not None and report.failures == failures:
-        for argument, result in left_out(replace(op, gradients=tuple(gradients))):
-            text = f"the backward of {op.name} leaves out how '{result}' depends on '{argument}'"
-            hint = "asking for that gradient raises; write 'derived', a formula, or 'none'"
-            report.warn(node.location, text, hint)
-    return tuple(gradients)
+) -> list[Op]:
+    """The op with its gradients, and then the ops that were derived for them."""
+    if node is None:
+        return [op]
+    report, context = scope.op.report, f"the backward of {op.name}"
+    gradients, derived, failures = list[Gradient](), list[str](), report.failures
+    if isinstance(node, Scalar) and node.text == "derived":
+        derived = [tensor.name for tensor in op.tensor_args if tensor.is_floating]
+        if not derived:
+            raise Mistake(node.location, f"'{op.name}' has no floating argument")
+    elif isinstance(node, Scalar):
+        raise Mistake(node.location, "expected 'derived', or an entry for each argument")
+    for key, value in () if derived else fields.entries(node):
+        with report.attempt(context):
+            reader = _Reader(scope, op, ops, Source(value))
+            if reader.source.scalar.text == "derived":
+                derived.append(reader.argument(key).name)
+            else:
+                gradients.append(reader.gradient(key))
+    if report.failures > failures:
+        return [op]
+    found = derive(op, derived) if derived else Derived(())
+    keeper = found.keeper.name if found.keeper else None
+    op = replace(op, gradients=(*gradients, *found.gradients), keeper=keeper)
+    for argument, result in left_out(op):
+        text = f"{context} leaves out how '{result}' depends on '{argument}'"
+        hint = "asking for that gradient raises; write 'derived', a formula, or 'none'"
+        report.warn(node.location, text, hint)
+    return [op, *filter(None, (found.keeper, found.backward))]
 
 
 def left_out(op: Op) -> list[tuple[str, str]]:
@@ -85,16 +103,21 @@ class _Reader:
         self.args = {arg.name: arg for arg in op.args}
         self.results = {result.name: result for result in op.results}
 
-    def gradient(self, key: Scalar) -> Gradient:
+    def argument(self, key: Scalar) -> Tensor:
         tensors = {tensor.name: tensor for tensor in self.op.tensor_args}
         if key.text not in tensors:
             hint = suggestion(key.text, tensors)
             raise Mistake(key.location, f"'{key.text}' is not a tensor argument", hint)
-        tensor, at = tensors[key.text], self.source.scalar.location
-        if self.source.scalar.text == "none" and tensor.is_floating:
+        if not tensors[key.text].is_floating:
+            raise Mistake(key.location, f"'{key.text}' is not floating, so has no gradient")
+        return tensors[key.text]
+
+    def gradient(self, key: Scalar) -> Gradient:
+        tensor, at = self.argument(key), self.source.scalar.location
+        if self.source.scalar.text == "none":
             return Gradient(key.text, None)
-        if not tensor.is_floating or tensor.flat:
-            raise Mistake(key.location, f"'{key.text}' is not floating, or is read flat")
+        if tensor.flat:
+            raise Mistake(key.location, f"'{key.text}' is read flat", "write 'derived'")
         formula = self.read(self.source.tree, self.args[key.text].base_type)
         try:
             if (found := tensor_of(formula, self.op, self.ops)) and not tensor.each:

@@ -15,7 +15,7 @@ from ..nodes import Node, Scalar
 from ..patterns import Pattern, built_in
 from ..patterns.user import read_patterns
 from . import extend, fields
-from .backward import read_gradients
+from .backward import with_gradients
 from .declarations import read_dtypes
 from .examples import read_examples
 from .fields import Fields
@@ -83,11 +83,12 @@ def read_file(path: Path, root: Node, report: Report) -> Spec:
     for op, scope, entry in pending:
         with report.attempt(op.name):
             failures = report.failures
-            gradients = read_gradients(scope, op, ops, entry.get("backward"))
+            op, *derived = with_gradients(scope, op, ops, entry.get("backward"))
             if report.failures == failures:
                 scope.report_unused(Scope(scope.op))
             examples = read_examples(op, entry.get("examples"), report)
-            complete[op.name] = replace(op, gradients=gradients, examples=examples)
+            complete[op.name] = replace(op, examples=examples)
+            complete |= {own.name: own for own in derived}
     return Spec(path, namespace, complete, version)
 
 

@@ -13,10 +13,12 @@ from ..ir import expr as ex
 from ..ir import primitives as p
 from ..ir.algebra import same
 from ..ir.analysis import known_given, passed, unused_name
-from ..ir.expr import Expr
-from ..ir.graph import Check, Statement
+from ..ir.expr import Expr, walk_with_facts
+from ..ir.graph import Bind, Check, Op, Statement, Total
 from ..ir.tensor import Contents, Tensor
+from ..ir.traverse import exprs_in
 from ..nodes import Node, Scalar
+from . import arithmetic as ar
 from . import fields
 
 if TYPE_CHECKING:
@@ -57,6 +59,29 @@ class Draft:
     ranges: dict[tuple[Expr, Expr], list[Expr]] = field(default_factory=dict)  # their variables
     generated: set[str] = field(default_factory=set)
     _checked: set[tuple[Expr, Expr | None]] = field(default_factory=set)
+
+    @classmethod
+    def of(cls, op: Op) -> Draft:
+        """For a pass that writes the op's program anew."""
+        draft = cls(op.name, Report(), {}, tensors={**op.tensors}, contents={**op.contents})
+        draft.list_lengths.update(op.lengths)
+        exprs = walk_with_facts(*exprs_in(op.program))
+        draft.generated.update(e.name for e in exprs if e.op.variable)
+        draft.generated.update(s.name for s in op.program if isinstance(s, Bind | Total))
+        draft.generated.update(arg.name for arg in op.args)
+        draft.generated.update(tensor.name for tensor in op.tensors.values())
+        return draft
+
+    def changed(self, op: Op) -> Op:
+        return replace(
+            op, program=tuple(self.program), tensors=self.tensors, contents=self.contents
+        )
+
+    def sum_over(self, each: Expr, size: Expr, text: str, when: Expr) -> Expr:
+        """Has the host add up a size that each item of a list has."""
+        sizes = p.name(self.unused("sizes_"), ex.Kind.INTS, ex.NON_NEGATIVE)
+        self.program.append(Bind(sizes.name, p.choice(when, size, p.ZERO), each))
+        return self.passed(ar.total(sizes, text))
 
     def fresh(self, node: Node) -> str:
         """A valid name that means nothing yet."""

@@ -23,6 +23,20 @@ def known_given(condition: Expr, holds: bool = True) -> frozenset[str]:
     return frozenset()
 
 
+def _disjuncts(test: Expr) -> list[Expr]:
+    return [d for arg in test.args for d in _disjuncts(arg)] if test.op is p.OR else [test]
+
+
+def jointly(*conditions: Expr) -> Expr:
+    """`both` for the host's conditions, without a test that the others imply."""
+    tests = list(dict.fromkeys(test for c in conditions for test in p.conjuncts(c)))
+
+    def is_implied(test: Expr) -> bool:
+        return test.op is p.OR and any(set(p.conjuncts(d)) <= set(tests) for d in _disjuncts(test))
+
+    return p.both(*(test for test in tests if not is_implied(test)))
+
+
 def arms(expr: Expr) -> list[tuple[Expr, bool]]:
     """Of a lazy node: each later operand, with the outcome of the first that leads to it."""
     return list(zip(expr.args[1:], (expr.op is not p.OR, False), strict=False))

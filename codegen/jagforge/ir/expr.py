@@ -205,6 +205,10 @@ def walk(*roots: Expr) -> Iterator[Expr]:
     return _walk(roots, lambda expr: expr.operands)
 
 
+def walk_with_facts(*roots: Expr) -> Iterator[Expr]:
+    return _walk(roots, lambda expr: expr.args)
+
+
 Rule = Callable[[Expr], Expr]
 
 

@@ -37,6 +37,21 @@ class OpCall:
 
 
 @dataclass(frozen=True)
+class TypeOf:
+    """The shape, dtype and device of an argument, which is saved without its data."""
+
+    argument: str
+
+
+@dataclass(frozen=True)
+class Apply:
+    """A function of templates/python/gradients.py.j2: `hollow`, `shaped` or `added`."""
+
+    function: str
+    args: tuple[Formula, ...]
+
+
+@dataclass(frozen=True)
 class Item:
     """One of several results, or an item of a list."""
 
@@ -49,14 +64,15 @@ class Constant:
     text: str  # Python source
 
 
-Formula = Expr | Upstream | Saved | Wanted | OpCall | Item | Constant | tuple["Formula", ...]
+_Leaf = Expr | Upstream | Saved | Wanted | TypeOf | Constant
+Formula = _Leaf | OpCall | Apply | Item | tuple["Formula", ...]
 
 
 def parts(formula: Formula) -> Iterator[Formula]:
     """Each part after those that it is made of."""
     if isinstance(formula, Item):
         yield from parts(formula.of)
-    elif isinstance(formula, OpCall | tuple):
+    elif isinstance(formula, OpCall | Apply | tuple):
         for part in formula if isinstance(formula, tuple) else formula.args:
             yield from parts(part)
     yield formula
@@ -69,6 +85,7 @@ class Gradient:
     # If each item's gradient is computed by itself: the lists that may be cut down to the items
     # whose gradient is wanted.
     per_item: frozenset[str] = frozenset()
+    stated: tuple[str, ...] = ()  # the results that it depends on, if its formula takes more
 
     @property
     def parts(self) -> list[Formula]:
@@ -76,4 +93,5 @@ class Gradient:
 
     @property
     def upstreams(self) -> list[str]:
-        return list(dict.fromkeys(p.result for p in self.parts if isinstance(p, Upstream)))
+        used = (part.result for part in self.parts if isinstance(part, Upstream))
+        return list(self.stated or dict.fromkeys(used))

@@ -42,6 +42,7 @@ class Argument:
     summary: str = ""  # its dtype, shape and contents, as the YAML states them
     variant: bool = False
     on_host: bool = False  # a tensor that the host reads, as a list of integers
+    hollow: bool = False  # only its type is needed: it comes with a first size of 0 before its own
 
     @property
     def optional(self) -> bool:
@@ -163,6 +164,8 @@ class Op:
     replaces: str | None = None
     gradients: tuple[Gradient, ...] = ()
     keeper: str | None = None  # the private op that runs in its place to keep residuals too
+    owner: str | None = None  # the op that it was derived from
+    recomputing: Op | None = None  # of a derived backward op: the same, but with no residuals
     examples: tuple[Example, ...] = ()
     returns_list: bool = False  # the results that are present come as one Tensor[]
     reference: str | None = None  # `file.py:function`, relative to the outermost YAML file

@@ -632,6 +632,20 @@ FITS = Primitive(  # whether a tensor's dtype holds an integer; its value is wha
     cpp=Syntax("{0:9}.fits({1})"),
     python=Syntax("_support.fits({0}, {1})"),
 )
+SAME_DTYPE = (
+    Primitive(  # (tensor, model). If its value is true: that in which such rows are computed
+        "same_dtype",
+        meaning=lambda e: (
+            lambda t, model: t.dtype == (model.wide_dtype if e.value else model.dtype)
+        ),
+        cpp=lambda e: Syntax(
+            "{0:9}.dtype == " + ("jf::wide({1:9}.dtype)" if e.value else "{1:9}.dtype"), 5
+        ),
+        python=lambda e: Syntax(
+            "{0:9}.dtype == " + ("_support.wide({1})" if e.value else "{1:9}.dtype"), 5
+        ),
+    )
+)
 ORIGIN = Primitive(  # (parts, part, position): where an element of a part is in the whole
     "origin",
     lambda parts, part, position: parts[part].origin + position,

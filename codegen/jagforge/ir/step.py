@@ -13,6 +13,8 @@ from .expr import Expr, Kind
 from .tensor import Tensor
 
 if TYPE_CHECKING:
+    from ..derive.backward import Backward
+    from ..frontend.scope import Draft
     from ..reference.steps import StepRun
 
 
@@ -150,6 +152,15 @@ class Sink(ABC):
     @property
     def has_cuda(self) -> bool:
         return True
+
+    def keeping(self, step: Step, op: Draft) -> list[Step]:
+        """The step as a derived gradient needs it, which may have it write more."""
+        return [step]
+
+    def adjoint(self, step: Step, back: Backward) -> None:
+        """Adds the steps that carry gradients from what it writes to what it reads."""
+        if any(back.wanted(move.source) is not p.FALSE for move in self.moves):
+            raise back.refuse("jagforge cannot see into this step's kernels")
 
     @abstractmethod
     def interpret(self, run: StepRun) -> None:

@@ -13,11 +13,13 @@ from .hoist import hoist
 from .prove import prove
 from .schedule import schedule
 from .segments import share_starts
+from .tables import tabulate
 
 PASSES: tuple[Callable[[Op], Op], ...] = (
     prove,
     share_starts,
     split_checks,
+    tabulate,
     accumulate,
     split_checks,  # of the sums of integers that `accumulate` has made
     schedule,

@@ -11,7 +11,7 @@ from itertools import takewhile
 
 from ..diagnostics import Mistake
 from ..ir import primitives as p
-from ..ir.analysis import for_all, is_dense, segment_of
+from ..ir.analysis import for_all, is_dense, jointly, segment_of
 from ..ir.expr import Expr, node, rewriter, substitute
 from ..ir.graph import Op, Statement
 from ..ir.step import Function, Step
@@ -50,7 +50,7 @@ def _check(step: Step, levels: tuple[Expr, ...], items: list[Require | Store]) -
         raise Mistake(step.location, text, hint)
     dense, check = _by_element(dense, check)
     functions = {"compute": Function.of(dense, check)}
-    when = p.both(step.when, p.either(*dict.fromkeys(item.when for item in items)))
+    when = jointly(step.when, p.either(*dict.fromkeys(item.when for item in items)))
     return Step(f"{step.title}: its checks", step.location, Elements(), dense, functions, when=when)
 
 

@@ -9,8 +9,8 @@ from itertools import takewhile
 
 from ..ir import primitives as p
 from ..ir.algebra import all_same, same
-from ..ir.analysis import is_dense, segment_of, variables
-from ..ir.expr import Expr, Kind, Rule, rewriter, substitute, substituter, walk
+from ..ir.analysis import is_dense, jointly, segment_of, variables
+from ..ir.expr import FLOATS, Expr, Kind, Rule, node, rewriter, substitute, substituter, walk
 from ..ir.graph import Op, Statement
 from ..ir.step import Function, Step, value_key
 from ..ir.traverse import mapped
@@ -76,11 +76,24 @@ def _schedule_stores(op: Op, step: Step, stores: list[Store]) -> Iterator[Step]:
         if not store.levels or not is_dense(store.levels[0]):
             store = replace(store, levels=(_ONCE, *store.levels))
         nests.setdefault(store.levels[0], []).append(store)
-    for nest in nests.values():
-        when = p.both(step.when, p.either(*dict.fromkeys(store.when for store in nest)))
+    for nest in map(_with_precision, nests.values()):
+        when = jointly(step.when, p.either(*dict.fromkeys(store.when for store in nest)))
         yield _as_elements(replace(step, when=when), nest) or _as_rows(
             replace(step, when=when), nest
         )
+
+
+def _with_precision(stores: list[Store]) -> list[Store]:
+    """With no row to take their precision from, numbers are doubles."""
+    if any(e.column for e in walk(*(e for store in stores for e in (store.place, store.value)))):
+        return stores
+
+    def widened(e: Expr) -> Expr:
+        if e.op is p.CONVERT and e.kind in FLOATS:
+            return p.convert(e.args[0], Kind.FLOAT)
+        return node(e.op, Kind.FLOAT, *e.args, value=e.value) if e.kind is Kind.REAL else e
+
+    return list(mapped(tuple(stores), rewriter(widened)))
 
 
 def _as_elements(step: Step, stores: list[Store]) -> Step | None:
@@ -163,7 +176,7 @@ def _clearing(op: Op, step: Step, store: Store) -> Iterator[Step]:
             return
         kept = (p.mul(rows[0], width) if width else rows[0], stop)
     functions = {"compute": Function.of((), first=kept[0], last=kept[1])}
-    title, when = f"{step.title}: zeros of {target.name}", p.both(step.when, store.when)
+    title, when = f"{step.title}: zeros of {target.name}", jointly(step.when, store.when)
     yield Step(title, step.location, Clear(store.target), (), functions, when=when)
 
 

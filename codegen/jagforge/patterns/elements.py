@@ -15,6 +15,7 @@ from ..ir.step import Case, Function, Launch, Sink, Step, size_operand
 from . import Pattern
 
 if TYPE_CHECKING:
+    from ..derive.backward import Backward
     from ..frontend.step import StepReader
     from ..reference.steps import StepRun
 
@@ -30,6 +31,9 @@ class Elements(Sink):
 
     def launch(self, step: Step) -> Launch:
         return Launch("jf::map", (size_operand("count", step.levels[0].stop),))
+
+    def adjoint(self, step: Step, back: Backward) -> None:
+        back.through_writes(p.at(step.levels, [level.stop for level in step.levels]))
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,9 @@ class Scatter(Sink):
 
     def launch(self, step: Step) -> Launch:
         return Launch("jf::scatter", (size_operand("count", step.levels[0].stop),))
+
+    def adjoint(self, step: Step, back: Backward) -> None:
+        back.through_writes(step.functions["compute"].value("at"))
 
 
 def _read_scatter(step: StepReader) -> None:

@@ -138,8 +138,7 @@ class _Map:
         rows = (e for e in walk(value) if e.op is p.LOAD and e.column and value.column)
         sources = (self.op.tensors[root_name(row.args[0])].dtype_source for row in rows)
         if like := next((t for t in sources if not (t.optional or t.is_list)), None):
-            wide = tuple(d for d in dtypes.FLOATING if d.bits >= 32)
-            tensor = step.outputs[-1] = replace(tensor, dtypes=wide, like=like, wide=True)
+            tensor = step.outputs[-1] = replace(tensor, dtypes=dtypes.WIDE, like=like, wide=True)
         return tensor
 
     def _place(self, scope: Scope, target: _Target, tensor: Tensor) -> Expr:

@@ -12,13 +12,16 @@ from ..frontend import fields
 from ..frontend.expressions import expression
 from ..frontend.scope import Scope
 from ..ir import primitives as p
-from ..ir.expr import SCALARS, Expr, Kind, walk
+from ..ir.analysis import select
+from ..ir.expr import SCALARS, Expr, Kind, substituter, walk
 from ..ir.step import Call, Function, Launch, Operand, Reduction, Sink, Step, braces
 from ..ir.tensor import Tensor
+from ..ir.traverse import mapped
 from ..nodes import Mapping
 from . import Pattern
 
 if TYPE_CHECKING:
+    from ..derive.backward import Backward
     from ..frontend.step import StepReader
     from ..reference.steps import StepRun
 
@@ -52,6 +55,9 @@ class SegmentMap(_Ragged):
         harmless &= all(step.levels[1].name not in read.reads for read in reads)
         return Launch("jf::segment_map", self.operands(step), traits={"may_overrun": harmless})
 
+    def adjoint(self, step: Step, back: Backward) -> None:
+        back.through_writes(step.levels[1])
+
 
 @dataclass(frozen=True)
 class SegmentReduce(_Ragged):
@@ -75,6 +81,19 @@ class SegmentReduce(_Ragged):
 
     def launch(self, step: Step) -> Launch:
         return Launch("jf::segment_reduce", self.operands(step))
+
+    def adjoint(self, step: Step, back: Backward) -> None:
+        (segment, element), compute = step.levels, step.functions["compute"]
+        reduced = {r.name: _as_loop(r, compute.value(r.key), element) for r in self.reductions}
+        finish = mapped(step.functions["finish"], substituter(reduced))
+        back.through_writes(segment, finish, [segment])
+
+
+def _as_loop(reduction: Reduction, term: Expr, var: Expr) -> Expr:
+    reducer = {"sum": p.SUM, "min": p.LEAST, "max": p.GREATEST}[reduction.operation]
+    if reducer is not p.SUM and term.kind is Kind.FLOAT:
+        term = select(p.test(p.EQ, term, term), term, reducer.identity(term.kind))
+    return p.reduce(reducer, term, var)
 
 
 def _reduced(reduction: Reduction, terms: list[Any]) -> Any:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +17,8 @@ from ..ir.step import Launch, Sink, Step, tensor_operand
 from ..ir.tensor import Tensor
 
 if TYPE_CHECKING:
+    from ..derive.backward import Backward
+    from ..frontend.scope import Draft
     from ..reference.steps import StepRun
 
 _SUM = p.name("sum_", Kind.INT)
@@ -50,6 +54,16 @@ class Store:
     def checks(self) -> Expr:
         own = p.both(checks_of(self.place), checks_of(self.value))
         return checks_of(select(p.both(self.when, self.condition), own, p.TRUE))
+
+
+def sum_of_tensors(op: Draft, total: Tensor, parts: Sequence[Tensor]) -> Store:
+    """Of tensors of one shape. One that is absent counts as zeros."""
+    entry = p.index("entry_", total.numel)
+    terms = []
+    for part in parts:
+        value = access.load(op, access.View.generic(part), entry)
+        terms.append(p.choice(part.present, value, p.const(0.0)))
+    return Store(total, (entry,), entry, reduce(p.add, terms))
 
 
 @dataclass(frozen=True)
@@ -119,6 +133,9 @@ class Stores(Sink):
 
     def launch(self, step: Step) -> Launch:
         raise AssertionError("its kernels are generated, so the back end launches them")
+
+    def adjoint(self, step: Step, back: Backward) -> None:
+        back.through(self.stores)
 
 
 def _interpret(run: StepRun, store: Store, values: list[Any]) -> None:

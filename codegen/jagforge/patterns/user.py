@@ -14,6 +14,9 @@ from ..frontend import fields
 from ..frontend.expressions import expression, integer
 from ..frontend.fields import Fields
 from ..frontend.scope import Scope
+from ..ir import primitives as p
+from ..ir.analysis import root_name
+from ..ir.dependence import smooth_leaves
 from ..ir.expr import INTEGERS, NUMBERS, Expr, Kind
 from ..ir.step import Launch, Move, Sink, Step, size_operand, tensor_operand
 from ..ir.tensor import Tensor
@@ -21,6 +24,7 @@ from ..nodes import MAX_BYTES, Node
 from . import COMMON_KEYS, Pattern
 
 if TYPE_CHECKING:
+    from ..derive.backward import Backward
     from ..frontend.step import StepReader
     from ..reference.steps import StepRun
 
@@ -72,6 +76,12 @@ class UserSink(Sink):
         operands: dict[str, Any] = {key: run.value(size) for key, size in self.sizes.items()}
         operands |= {key: (b := run.buffer(t)) and b.tensor for key, t in self.tensors.items()}
         run.user_function(self.pattern.folder / "reference.py")(run.compute_all(), **operands)
+
+    def adjoint(self, step: Step, back: Backward) -> None:
+        computed = (root_name(e) for e in smooth_leaves(*step.body) if e.op is p.LOAD)
+        used = (*(back.op.tensors[name] for name in computed), *(m.source for m in self.moves))
+        if any(back.wanted(tensor) is not p.FALSE for tensor in used):
+            raise back.refuse(f"the pattern {self.pattern.name} has kernels of its own")
 
     def launch(self, step: Step) -> Launch:
         operands = (

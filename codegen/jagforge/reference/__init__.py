@@ -37,12 +37,19 @@ def interpret(
     No loop may have more than `most_turns` iterations, and no tensor more than 64 times as many
     elements. With `audit`, a range or a fact that does not hold raises `Invalid`.
     """
+    return list(named_values(op, arguments, most_turns, audit=audit)[1].values())
+
+
+def named_values(
+    op: Op, arguments: Mapping[str, Any], most_turns: int = 1 << 24, *, audit: bool = False
+) -> tuple[Names, dict[str, Any]]:
+    """All that the host has named by the end of a call, and its results by name."""
     call = _Call(op, most_turns, AUDITING if audit else PLAIN)
     for arg in op.args:
         passed = arg.name in arguments or arg.default is None
         value = arguments[arg.name] if passed else ast.literal_eval(arg.default or "")
         flat = arg.name in op.tensors and op.tensors[arg.name].flat
-        call.names[arg.name] = _copied(value, flat)
+        call.names[arg.name] = _copied(value, flat, arg.hollow)
     if op not in _programs:
         _programs[op] = bufferize(op).program
     try:
@@ -52,14 +59,16 @@ def interpret(
             call.run(statement)
     except Refusal as refusal:
         raise Refusal(f"{op.name}: {refusal}", refusal.guard, refusal.names) from None
-    return [_released(call.names[result.name]) for result in op.results]
+    return call.names, {result.name: _released(call.names[result.name]) for result in op.results}
 
 
-def _copied(value: Any, flat: bool) -> Any:
+def _copied(value: Any, flat: bool, hollow: bool) -> Any:
     if isinstance(value, list | tuple):
-        return [_copied(item, flat) for item in value]
+        return [_copied(item, flat, hollow) for item in value]
     if not isinstance(value, torch.Tensor):
         return value
+    if hollow:
+        return Buffer(torch.zeros(value.shape[1:], dtype=value.dtype), flat=flat)
     return Buffer(torch.empty(value.shape, dtype=value.dtype).copy_(value.detach()), flat=flat)
 
 
@@ -94,6 +103,8 @@ class _Call:
             case Bind(name, value, each):
                 values = [self.evaluators(value)(names, {}) for names in self.iterations(each)]
                 self.names[name] = values if each else values[0]
+            case Total(name, _, given, is_given) if evaluate(is_given, self.names):
+                self.names[name] = evaluate(given, self.names)
             case Total(name, source):
                 found = evaluate(source, self.names)
                 is_table = isinstance(found, Buffer)
@@ -143,8 +154,7 @@ class _Call:
         if tensor.like:
             like = names[tensor.like.name]
             like = like[names[tensor.each.name]] if tensor.each and tensor.like.is_list else like
-            dtype = like.tensor.dtype
-            dtype = torch.promote_types(dtype, torch.float32) if tensor.wide else dtype
+            dtype = like.wide_dtype if tensor.wide else like.dtype
             if tensor.trailing:
                 shape += like.original.shape[evaluate(tensor.like.rank, names) :]
         self.afford(math.prod(max(size, 1) for size in shape), 64)

@@ -38,6 +38,14 @@ class Buffer:
         return self.tensor.reshape(-1).tolist()
 
     @property
+    def dtype(self) -> torch.dtype:
+        return self.tensor.dtype
+
+    @property
+    def wide_dtype(self) -> torch.dtype:
+        return torch.promote_types(self.dtype, torch.float32)
+
+    @property
     def bits(self) -> int:
         return 8 * self.tensor.element_size()
 

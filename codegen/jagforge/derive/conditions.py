@@ -1,0 +1,75 @@
+"""When a value is computed: a tuple of tests, each of which is safe after those before it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from itertools import takewhile
+
+from ..ir import primitives as p
+from ..ir.analysis import is_not_empty, select
+from ..ir.expr import Expr, Kind
+
+Conditions = tuple[Expr, ...]
+
+
+def is_exact(test: Expr) -> bool:
+    """Only such a test keeps anything from being evaluated. The others choose between values."""
+    return not (test.inexact or test.column)
+
+
+def extended(conditions: Conditions, test: Expr | None) -> Conditions:
+    return tuple(dict.fromkeys((*conditions, *p.conjuncts(test or p.TRUE))))
+
+
+def where(conditions: Sequence[Expr], value: Expr) -> Expr:
+    """The value, or zero."""
+    zero = p.FALSE if value.kind is Kind.BOOL else p.const(0, value.kind)
+    for test in reversed(conditions):
+        value = test if value is p.TRUE else select(test, value, zero)
+    return value
+
+
+def common(each: Sequence[Conditions]) -> Conditions:
+    alike = takewhile(lambda tests: len(set(tests)) == 1, zip(*each, strict=False))
+    return tuple(tests[0] for tests in alike)
+
+
+def before(conditions: Conditions, var: Expr) -> Conditions:
+    return tuple(takewhile(lambda test: var.name not in test.names, conditions))
+
+
+def _exact_part(conditions: Iterable[Expr]) -> Expr:
+    return p.both(*filter(is_exact, conditions))
+
+
+def any_of(each: Sequence[Conditions]) -> Conditions:
+    prefix = common(each)
+    rests = list(dict.fromkeys(conditions[len(prefix) :] for conditions in each))
+    rests = [a for a in rests if not any(set(b) < set(a) for b in rests)]
+    if len(rests) == 1:
+        return prefix + rests[0]
+    if any(len(rest) == 1 and (p.negation(rest[0]),) in rests for rest in rests):
+        return prefix
+    exact = [_exact_part(rest) for rest in rests]
+    found = extended(prefix, p.TRUE if p.TRUE in exact else p.either(*exact))
+    if all(is_exact(test) for rest in rests for test in rest):
+        return found
+    masks = (where(rest, p.TRUE) for rest in rests)
+    return (*found, reduce(lambda a, b: select(a, p.TRUE, b), masks))
+
+
+def in_any_iteration(conditions: Conditions, var: Expr) -> Conditions:
+    prefix = before(conditions, var)
+    rest = conditions[len(prefix) :]
+    if var.op is p.COLUMN:  # a row's checks have run even if it has no columns
+        found = extended(prefix, _exact_part(rest))
+    else:
+        exact = _exact_part(rest)
+        varies = var.name in exact.names
+        reached = p.reduce(p.ANY, exact, var) if varies else p.both(is_not_empty(var), exact)
+        found = extended(prefix, reached)
+    if all(map(is_exact, rest)):
+        return found
+    marks = p.reduce(p.GREATEST, where(rest, p.const(1, Kind.REAL)), var)
+    return (*found, p.test(p.GT, marks, p.const(0, Kind.REAL)))

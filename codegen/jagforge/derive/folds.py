@@ -1,0 +1,45 @@
+"""The derivative of a fold. It keeps no states, so its cost is the cube of the fold's length."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ..ir import primitives as p
+from ..ir.expr import Expr, node, substitute
+
+
+def unrolled(fold: Expr, slope: Callable[[Expr, Expr], Expr]) -> Expr:
+    """A sum that has the fold's derivative, though not its value: of the start and of each
+    iteration, times how the later iterations carry a change on."""
+    first, body, state, var = fold.args
+    rate = slope(body, state)
+
+    def in_iteration(value: Expr, at: Expr) -> Expr:
+        earlier = p.index(f"{at.name}before_", at)
+        so_far = node(
+            p.FOLD, fold.kind, first, substitute(body, {var.name: earlier}), state, earlier
+        )
+        return substitute(value, {var.name: at, state.name: _constant(so_far)})
+
+    def carried(value: Expr, after: Expr) -> Expr:
+        product, later = (
+            p.name(f"{state.name}rate_", fold.kind),
+            p.index(f"{var.name}later_", var.stop),
+        )
+        factor = p.choice(p.test(p.GT, later, after), in_iteration(rate, later), p.const(1.0))
+        total = node(p.FOLD, fold.kind, p.const(1.0), p.mul(product, factor), product, later)
+        return p.mul(_constant(total), value)
+
+    each = p.index(f"{var.name}each_", var.stop)
+    steps = p.reduce(p.SUM, carried(in_iteration(body, each), each), each)
+    return p.add(carried(first, p.const(-1)), steps)
+
+
+def _constant(value: Expr) -> Expr:
+    """To this derivative only: a second one must still see how it varies."""
+    return node(p.DETACH, value.kind, value, value="for now")
+
+
+def released(expr: Expr) -> Expr:
+    """A rule that undoes `_constant`."""
+    return expr.args[0] if expr.op is p.DETACH and expr.value else expr

@@ -1,0 +1,94 @@
+"""What the forward keeps for the backward: results, vectors, and the sums of its segments."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ..frontend.scope import Draft
+from ..ir import primitives as p
+from ..ir.analysis import needed
+from ..ir.expr import Expr
+from ..ir.graph import Op, Result, Statement
+from ..ir.step import Step
+from ..ir.tensor import Role, Tensor
+from ..ir.traverse import mapped
+from ..passes.tables import is_loop, loop_variables, pinned, replacing, table_of
+from ..patterns.stores import Store, Stores
+from .backward import standalone
+
+
+class Residuals:
+    """`forward` is the op's program, which now also stores the sums that `adjoint` loads."""
+
+    def __init__(self, op: Op, draft: Draft, adjoints: Sequence[tuple[Step, list[Statement]]]):
+        self.op, self.draft = op, draft
+        self.forward = list(op.program)
+        self.adjoint: list[Statement] = []
+        self.kept: list[Tensor] = []  # which the backward op gets, as its last arguments
+        self._tables: set[str] = set()
+        self._gradients = draft.tensors.keys() - op.tensors.keys()
+        for step, own in adjoints:
+            self.adjoint += self._with_tables(step, own) if isinstance(step.sink, Stores) else own
+
+    def _with_tables(self, step: Step, adjoint: list[Statement]) -> list[Statement]:
+        assert isinstance(step.sink, Stores)
+        stores, tables = step.sink.stores, list[Store]()
+        while True:
+            values = [s.value for a in adjoint if isinstance(a, Step) for s in _stores_of(a)]
+            for value, when in self._candidates(values, stores):
+                if table := table_of(self.draft, value, p.both(step.when, when)):
+                    tables.append(table.store)
+                    adjoint = list(mapped(tuple(adjoint), replacing(value, table.load)))
+                    break
+            else:
+                break
+        self._tables.update(store.target.name for store in tables)
+        place = next(n for n, statement in enumerate(self.forward) if statement is step)
+        self.forward[place] = replace(step, sink=Stores((*step.sink.items, *tables)))
+        return adjoint
+
+    def _candidates(self, values: list[Expr], stores: list[Store]) -> Iterator[tuple[Expr, Expr]]:
+        """Loops that need no gradient, outermost first, each with when the forward can run it."""
+        fixed, later = pinned(*values), self._gradients | self._tables
+        pending = list(values)
+        for expr in pending:
+            if is_loop(expr) and expr not in fixed and expr.names.isdisjoint(later):
+                own = set(loop_variables(expr))
+                for store in (store for store in stores if own <= set(store.levels)):
+                    always = own == set(store.levels) and needed(store.value, expr) is p.TRUE
+                    if always or not expr.anchored:
+                        yield expr, store.when if expr.anchored else p.TRUE
+            pending += (e for e in expr.operands if e.has_loop and e not in pending)
+
+    def can_keep(self, tensor: Tensor) -> bool:
+        """One with facts would have to be checked again, which costs as much as making it."""
+        small = len(tensor.shape) == 1 or tensor.name in self._tables
+        return (small or tensor.role is Role.RESULT) and tensor.name not in self.draft.contents
+
+    def keeper(self) -> Op | None:
+        own = {
+            t.name: replace(standalone(t), role=Role.RESULT)
+            for t in self.kept
+            if t.role is not Role.RESULT
+        }
+        if not own:
+            return None
+        program = mapped(tuple(self.forward), lambda e: e, lambda t: own.get(t.name, t))
+        tables = {name: self.draft.tensors[name] for name in self._tables}
+        return replace(
+            self.op,
+            name=f"_keep__{self.op.name}",
+            owner=self.op.name,
+            doc=f"{self.op.name}, with what its backward needs.",
+            results=(*self.op.results, *map(Result, own.values())),
+            program=program,
+            tensors={**self.op.tensors, **tables, **own},
+            replaces=None,
+            reference=None,
+            returns_list=False,
+        )
+
+
+def _stores_of(step: Step) -> list[Store]:
+    return step.sink.stores if isinstance(step.sink, Stores) else []

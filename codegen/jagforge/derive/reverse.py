@@ -1,0 +1,147 @@
+"""Reverse mode over the expressions of one step.
+
+A node is a function of its free loop variables, and so is its gradient: what a user of the node
+passes down is summed over the variables that the node does not have. Nothing is passed down a
+branch that is not taken, so such a branch can neither fail nor give a NaN.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Container, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+
+from ..frontend import arithmetic as ar
+from ..ir import primitives as p
+from ..ir.analysis import is_not_empty, select, variables
+from ..ir.expr import FLOATS, Expr, Kind, walk
+from . import conditions as c
+from .conditions import Conditions
+from .folds import unrolled
+
+_MOST_ROWS = 1 << 24  # float32 counts no further
+
+
+@dataclass(frozen=True)
+class Adjoint:
+    """A gradient, which exists where `live` holds. `value` is safe wherever `needs` does, and is
+    zero there unless it is live."""
+
+    value: Expr
+    live: Conditions = ()
+    needs: Conditions = ()
+
+    def summed(self, var: Expr) -> Adjoint:
+        needs = c.before(self.needs, var)
+        if any(end.anchored or end.has_loop or _is_optional(end) for end in var.args):
+            needs = c.before(self.live, var)  # the range itself has a value only there
+        term = c.where([test for test in self.needs if test not in needs], self.value)
+        if var.name in term.names:
+            total = p.reduce(p.SUM, term, var)
+        else:
+            count = p.convert(p.sub(var.stop, var.start), term.kind)
+            total = c.where([is_not_empty(var)], p.mul(term, count))
+        return Adjoint(total, c.in_any_iteration(self.live, var), needs)
+
+
+def _is_optional(expr: Expr) -> bool:
+    return any(e.op is p.UNWRAP for e in walk(expr))
+
+
+def _merged(parts: Sequence[Adjoint]) -> Adjoint:
+    if len(parts) == 1:
+        return parts[0]
+    needs = c.common([part.needs for part in parts])
+    value = reduce(p.add, (c.where(part.needs[len(needs) :], part.value) for part in parts))
+    return Adjoint(value, c.any_of([part.live for part in parts]), needs)
+
+
+class Reverse:
+    """`is_active` tells the loads that need a gradient. No `fixed` variable is summed over."""
+
+    def __init__(self, is_active: Callable[[Expr], bool], fixed: Container[str] = ()) -> None:
+        self.is_active = is_active
+        self.fixed = fixed
+        self.checks: list[tuple[Expr, Conditions]] = []  # that the gradients need
+        self._parts: dict[Expr, list[Adjoint]] = {}
+        self._active: dict[Expr, bool] = {}
+
+    def depends(self, root: Expr) -> bool:
+        for e in walk(root) if root not in self._active else ():
+            smooth = e.kind in FLOATS and e.op is not p.DETACH
+            own = self.is_active(e) if smooth and e.op in (p.LOAD, p.NAME) else None
+            self._active[e] = smooth and (own or any(self._active[o] for o in e.operands))
+        return self._active[root]
+
+    def send(self, to: Expr, adjoint: Adjoint, around: Sequence[Expr]) -> None:
+        """`around` has the variables of the sender."""
+        if not self.depends(to):
+            return
+        for var in reversed(around):
+            if var.name not in to.names and var.name not in self.fixed:
+                adjoint = adjoint.summed(var)
+        plain = {is_not_empty(var) for var in variables(to)}
+        live, needs = (tuple(t for t in s if t not in plain) for s in (adjoint.live, adjoint.needs))
+        self._parts.setdefault(to, []).append(Adjoint(adjoint.value, live, needs))
+
+    def leaves(self) -> Iterator[tuple[Expr, Adjoint]]:
+        """Each active load, with its gradient."""
+        while self._parts:  # a fold sends to nodes of its own making
+            for expr in reversed(list(walk(*self._parts))):
+                if expr in self._parts and expr.op in (p.LOAD, p.NAME):
+                    yield expr, _merged(self._parts.pop(expr))
+                elif expr in self._parts:
+                    self._pass_down(expr, _merged(self._parts.pop(expr)))
+
+    def _pass_down(self, expr: Expr, adjoint: Adjoint) -> None:
+        around = variables(expr)
+        if expr.op is p.FOLD:
+            return self.send(unrolled(expr, slope), adjoint, around)
+        if expr.op is p.REDUCE:
+            term, var = expr.args
+            if expr.value is not p.SUM:
+                chosen = self._is_first_extreme(expr, adjoint.live)
+                adjoint = _under(adjoint, chosen)
+            return self.send(term, adjoint, [*around, var])
+        assert expr.op.derivative is not None, expr
+        values = expr.op.derivative(expr, adjoint.value)
+        tests = expr.op.chosen(expr) if expr.op.chosen else (None,) * len(values)
+        for operand, value, test in zip(expr.args, values, tests, strict=False):
+            if value is not None:
+                linear = expr.op.transparent or expr.op in _LINEAR
+                own = replace(adjoint, value=value, needs=adjoint.needs if linear else adjoint.live)
+                self.send(operand, _under(own, test), around)
+
+    def _is_first_extreme(self, extreme: Expr, live: Conditions) -> Expr:
+        """A NaN is the extreme of any terms that have one."""
+        term, var = extreme.args
+        position = p.convert(p.position(var), term.kind)
+        reaches = select(p.test(p.EQ, term, extreme), p.TRUE, p.test(p.NE, term, term))
+        first = p.reduce(p.LEAST, select(reaches, position, p.const(math.inf, term.kind)), var)
+        if term.kind is Kind.REAL:
+            length = p.sub(var.stop, var.start)
+            words = (
+                f"the gradient of a {extreme.value} takes {_MOST_ROWS} terms at most, not ",
+                length,
+            )
+            self.checks.append((ar.check(p.test(p.LE, length, p.const(_MOST_ROWS)), *words), live))
+        return p.test(p.EQ, position, first)
+
+
+_LINEAR = (p.ADD, p.SUB, p.CONVERT, p.IF, p.SELECT, p.MIN, p.MAX)
+
+
+def _under(adjoint: Adjoint, test: Expr | None) -> Adjoint:
+    if test is None:
+        return adjoint
+    live = c.extended(adjoint.live, test)
+    return Adjoint(adjoint.value, live, live)
+
+
+def slope(value: Expr, variable: Expr) -> Expr:
+    """The derivative of a number by a named one, in one iteration of all loops around it."""
+    reverse = Reverse(lambda leaf: leaf is variable, fixed=value.names)
+    reverse.send(value, Adjoint(p.const(1, value.kind)), ())
+    found = [c.where(adjoint.needs, adjoint.value) for _, adjoint in reverse.leaves()]
+    return reduce(p.add, found) if found else p.const(0, value.kind)

@@ -1,0 +1,185 @@
+"""The arguments of a backward op, with their checks. Anyone can call it, so it trusts none."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+from ..frontend import arithmetic as ar
+from ..ir import primitives as p
+from ..ir.analysis import for_all
+from ..ir.expr import Expr, Kind, node
+from ..ir.formula import Apply, Formula, OpCall, Saved, TypeOf, Upstream, Wanted
+from ..ir.graph import (
+    Argument,
+    Check,
+    CheckDType,
+    Op,
+    Result,
+    Split,
+    Statement,
+    result_of_size,
+)
+from ..ir.step import Step
+from ..ir.tensor import Role, Tensor
+from ..ir.traverse import mapped
+from ..patterns.scan import TOTAL
+from .backward import Backward, standalone
+from .liveness import live_part
+from .residuals import Residuals
+
+
+class Signature:
+    def __init__(
+        self, back: Backward, wanted: Mapping[str, Expr], reached: Collection[str]
+    ) -> None:
+        """Declares the gradient of each result that is `reached`."""
+        self.op, self.draft, self.wanted = back.op, back.draft, wanted
+        self.upstream: dict[str, Tensor] = {}
+        for result in (result.tensor for result in self.op.results if result.name in reached):
+            grad = back.like(result, f"grad_{result.name}_", Role.ARGUMENT, p.TRUE)
+            if not result.is_list and (result.optional or len(reached) > 1):
+                grad = replace(grad, when=p.test(p.GIVEN, grad.whole))
+            self.upstream[result.name] = self.draft.tensors[grad.ref.name] = grad
+            back.shares[result.name] = [grad]
+        self.sizes = [total for total in self.op.totals if result_of_size(self.op, total.name)]
+
+    def backward(
+        self,
+        adjoint: Sequence[Statement],
+        shares: Sequence[Tensor],
+        residuals: Residuals | None,
+        recomputing: Op | None = None,
+    ) -> tuple[Op, OpCall]:
+        op = self.op
+        forward = [self._sized(s) for s in (residuals.forward if residuals else op.program)]
+        forward = [statement for statement in forward if statement not in self.sizes]
+        live = live_part(forward, adjoint, residuals.can_keep if residuals else lambda _: False)
+        kept = [entry for entry in live.program if isinstance(entry, Tensor)]
+        if residuals:
+            residuals.kept = kept
+
+        tensors = {name: _own(t, t in kept) for name, t in self.draft.tensors.items()}
+        tensors |= {share.ref.name: share for share in shares}
+        program: list[Statement] = []
+        for total in self.sizes:
+            size = p.name(total.name, Kind.INT)
+            program.append(Check(ar.non_negative(size, f"{total.name} must not be negative")))
+        for entry in live.program:
+            if isinstance(entry, Tensor):
+                program += _expect(tensors[entry.ref.name], entry, True)
+            else:
+                program.append(entry)
+        for result in (r.tensor for r in op.results if r.name in self.upstream):
+            program += _expect(self.upstream[result.name], result, False)
+        by_name = {tensor.name: tensor for tensor in tensors.values()}
+        typed = mapped(
+            (*program, *adjoint),
+            lambda e: e,
+            lambda t: t if t.role is Role.ARGUMENT else by_name[t.name],
+        )
+
+        # An argument's type is passed in its place if even a second derivative needs no more.
+        hollow = {a.name for a in recomputing.args if a.hollow} if recomputing else None
+        entries = [self._argument(arg, live.contents, hollow) for arg in op.args]
+        entries += [(Argument(t.name, "SymInt"), p.size_named(t.name)) for t in self.sizes]
+        entries += [(_declared(g), Upstream(name, g.optional)) for name, g in self.upstream.items()]
+        flags = ((flag, name) for name, flag in self.wanted.items() if flag is not p.TRUE)
+        entries += [(Argument(flag.name, "bool"), Wanted(name)) for flag, name in flags]
+        entries += [(_declared(tensor), Saved(tensor.name)) for tensor in kept]
+        backward = Op(
+            f"_backward__{op.name}",
+            op.location,
+            tuple(argument for argument, _ in entries),
+            tuple(map(Result, shares)),
+            typed,
+            tensors,
+            dict(self.draft.contents),
+            op.lengths,
+            doc=f"The gradients of {op.name}.",
+            owner=op.name,
+            recomputing=recomputing,
+        )
+        return backward, OpCall(backward.name, tuple(formula for _, formula in entries))
+
+    def _argument(
+        self, arg: Argument, contents: set[str], hollow: set[str] | None
+    ) -> tuple[Argument, Formula]:
+        tensor, own = self.op.tensor(arg.name), replace(arg, default=None)
+        if tensor is None:
+            return own, p.name(arg.name, arg.kind)
+        unread = tensor.ref.name not in contents if hollow is None else arg.name in hollow
+        if unread and not arg.hollow:
+            return replace(own, hollow=True), Apply("hollow", (TypeOf(arg.name),))
+        return own, tensor.whole
+
+    def _sized(self, statement: Statement) -> Statement:
+        """A size that the forward has found is passed in, so its step must find the same."""
+        if not isinstance(statement, Step):
+            return statement
+        made = [tensor.ref for tensor in statement.outputs] + [statement.sink.defines]
+        for total in (total for total in self.sizes if total.source in made):
+            size, function = p.size_named(total.name), statement.functions["check_total"]
+            words = ("the lengths add up to ", TOTAL, f", but {total.name} is ", size)
+            (case,) = function.cases
+            case = replace(case, checks=(*case.checks, ar.check(p.test(p.EQ, TOTAL, size), *words)))
+            functions = {**statement.functions, "check_total": replace(function, cases=(case,))}
+            statement = replace(statement, functions=functions)
+        return statement
+
+
+def _own(tensor: Tensor, is_kept: bool) -> Tensor:
+    """What the forward writes is an argument or a temporary here."""
+    if tensor.role is Role.ARGUMENT or tensor.item_of:
+        return tensor
+    if not is_kept:
+        return replace(standalone(tensor), role=Role.TEMPORARY)
+    return replace(standalone(tensor), role=Role.ARGUMENT)
+
+
+def _declared(tensor: Tensor) -> Argument:
+    return Argument(tensor.name, "Tensor[]" if tensor.is_list else "Tensor" + "?" * tensor.optional)
+
+
+def _expect(tensor: Tensor, model: Tensor, must_come: bool) -> list[Statement]:
+    """Checks that an argument has the type of something that the forward wrote."""
+    each, found = tensor.each if tensor.is_list else None, list[Statement]()
+
+    def check(holds: Expr, what: str) -> Expr:
+        return ar.check(holds, f"{tensor.name} does not have the {what} of {model.name}")
+
+    present = p.test(p.GIVEN, tensor.whole) if tensor.optional else p.TRUE
+    if tensor.optional:
+        agrees = p.choice(present, model.when, p.negation(model.when) if must_come else p.TRUE)
+        found.append(Check(check(agrees, "presence")))
+    item = node(p.ITEM, Kind.TENSOR, tensor.whole, each) if each else tensor.whole
+    if each:
+        found.append(
+            Check(check(p.test(p.EQ, p.measure(p.COUNT, tensor.whole), each.stop), "length"))
+        )
+    like, checks = tensor.like and tensor.like.whole, []
+    if like and tensor.like:
+        like = node(p.ITEM, Kind.TENSOR, like, each) if each and tensor.like.is_list else like
+        checks.append(check(node(p.SAME_DTYPE, Kind.BOOL, item, like, value=tensor.wide), "dtype"))
+    else:
+        found.append(CheckDType(tensor))
+
+    def has(dim: Expr, size: Expr) -> Expr:
+        return check(p.test(p.EQ, p.measure(p.SIZE, item, dim), size), "shape")
+
+    rank, sizes = p.ONE if tensor.packed else tensor.rank, []
+    for place, size in enumerate(tensor.extents):
+        first = tensor.dims_before(place)
+        if size.kind is Kind.INTS:
+            entry = p.index("dimension_", p.measure(p.COUNT, size))
+            sizes.append(for_all(entry, has(p.add(first, entry), p.measure(p.ENTRY, size, entry))))
+        else:
+            sizes.append(has(first, size))
+    if tensor.trailing and like and tensor.like:
+        dim = p.index("dimension_", p.sub(p.measure(p.DIM, like), tensor.like.rank))
+        wanted = p.measure(p.SIZE, like, p.add(tensor.like.rank, dim))
+        sizes.append(p.reduce(p.ALL, has(p.add(rank, dim), wanted), dim))
+        rank = p.add(rank, dim.stop)
+    checks += [check(p.test(p.EQ, p.measure(p.DIM, item), rank), "shape"), *sizes]
+    found.append(Check(p.choice(present, p.both(*checks), p.TRUE), each))
+    return found + [Split(tensor)] * tensor.packed

@@ -1,0 +1,190 @@
+"""Adds at any places, in an order that does not depend on threads.
+
+The iterations note their row and the numbers that they need. A stable partition brings those of
+each row together, and each row then sums its own. No row of data is ever put aside.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+
+from .. import dtypes
+from ..frontend import access
+from ..frontend import arithmetic as ar
+from ..frontend.access import View
+from ..frontend.scope import Draft
+from ..ir import primitives as p
+from ..ir.analysis import extent_of, implied, is_dense, jointly, needed
+from ..ir.expr import FLOATS, SCALARS, Expr, Kind, node
+from ..ir.graph import Total
+from ..ir.step import Function, Step, value_key
+from ..ir.tensor import Role, Tensor
+from ..patterns import scan
+from ..patterns.partition import Partition
+from ..patterns.stores import Store, Stores, checked_sum
+
+_CARRIERS = {Kind.BOOL: "bool", Kind.FLOAT: "float64", Kind.REAL: "float64"}
+
+
+def row_of(store: Store) -> tuple[Expr, Expr]:
+    """Which row of the target it adds to, and how many there are. A number is a row of its own."""
+    if not store.place.column:
+        return store.place, store.target.numel
+    if store.place.op is not p.AT:
+        return p.ZERO, p.ONE
+    row = store.place.args[:-2]
+    rows = reduce(p.mul, store.target.shape[:-1])
+    return p.measure(p.AT, *row) if row[1:] else row[0], rows
+
+
+class Grouping:
+    """For stores with one nest, condition and row. `notes` join the step that they came from, and
+    `finish` runs after it."""
+
+    def __init__(self, draft: Draft, step: Step, stores: Sequence[Store]) -> None:
+        self.draft, self.step, self.stores = draft, step, stores
+        self.levels, self.condition = stores[0].levels, stores[0].condition
+        self.when = jointly(step.when, p.either(*dict.fromkeys(store.when for store in stores)))
+        self.number, self.count = self._numbered(self.levels)
+        row, self.rows = row_of(stores[0])
+        self.notes: list[Store] = []
+        # Key 0 is that of an iteration which adds nothing, or which no loop reaches.
+        self.keys = self._note("row_", p.choice(self.condition, p.add(row, 1), p.ZERO))
+        self.carried: dict[Expr, Tensor] = {}
+        for value in dict.fromkeys(v for store in stores for v in self._numbers_in(store.value)):
+            tests = (p.both(self._own(s.when), needed(s.value, value)) for s in stores)
+            wanted = p.both(self.condition, p.either(*dict.fromkeys(tests)))
+            self.carried[value] = self._note("term_", p.choice(wanted, value, p.blank(value)))
+
+    def _own(self, when: Expr) -> Expr:
+        return p.TRUE if all(store.when is when for store in self.stores) else when
+
+    def _temporary(self, stem: str, size: Expr, kind: Kind = Kind.INT) -> Tensor:
+        dtype = dtypes.BY_NAME[_CARRIERS.get(kind, "int64")]
+        tensor = Tensor(self.draft.unused(stem), (dtype,), (size,), Role.TEMPORARY, self.when)
+        self.draft.tensors[tensor.name] = tensor
+        return tensor
+
+    def _add(self, title: str, step: Step) -> None:
+        self.draft.program.append(
+            replace(step, title=f"{self.step.title}: {title}", when=self.when)
+        )
+
+    def _stores(self, title: str, *stores: Store) -> None:
+        self._add(title, replace(self.step, sink=Stores(stores), levels=()))
+
+    def _load(self, tensor: Tensor, at: Expr) -> Expr:
+        return access.load(self.draft, View(tensor.ref, tensor), at)
+
+    def _scan(self, lengths: Tensor, total: Expr) -> Tensor:
+        entry = p.index("entry_", lengths.shape[0])
+        starts = scan.starts_of(self.draft, self.draft.unused("starts_"), entry, self.when, total)
+        value = self._load(lengths, entry)
+        terms = scan.Lengths(entry, p.assume(value, p.test(p.GE, value, p.ZERO)), "the iterations")
+        step = scan.step(self.draft, "", self.step.location, starts, terms, None)
+        self._add("where each group starts", step)
+        return starts
+
+    def _numbered(self, levels: tuple[Expr, ...]) -> tuple[Expr, Expr]:
+        """A number of its own for each iteration, which rises with them, and a bound on it."""
+        stated = [v for v in levels if v not in implied(levels, set(levels) - {v})]
+        sizes = [size for size in map(extent_of, stated) if size]
+        if len(sizes) == len(stated) and sum(not is_dense(var) for var in stated) < 2:
+            count = ar.volume(sizes, "the number of iterations")
+            return p.at(stated or [p.ZERO], sizes or [p.ONE]), self.draft.passed(
+                count, when=self.when
+            )
+        outer, count = self._numbered(levels[:-1])
+        var, lengths = levels[-1], self._temporary("iterations_", count)
+        length = ar.choose(p.test(p.LT, *var.args), p.sub(var.stop, var.start), p.ZERO)
+        self._stores("count its iterations", Store(lengths, levels[:-1], outer, length))
+        total = p.size_named(self.draft.unused("iteration_count_"))
+        starts = self._scan(lengths, total)
+        self.draft.program.append(Total(total.name, starts.ref, p.ZERO, p.negation(self.when)))
+        number = p.add(self._load(starts, outer), p.position(var))
+        return p.assume(number, p.test(p.BELOW, number, total)), total
+
+    def _note(self, stem: str, value: Expr) -> Tensor:
+        tensor = self._temporary(stem, self.count, value.kind)
+        if value.kind is Kind.UINT:
+            value = node(p.REINTERPRET, Kind.INT, value)
+        value = p.convert(value, Kind.FLOAT) if value.kind in FLOATS else value
+        self.notes.append(Store(tensor, self.levels, self.number, value))
+        return tensor
+
+    def _is_carried(self, expr: Expr, inner: frozenset[str]) -> bool:
+        varies = not expr.reads.isdisjoint(var.name for var in self.levels)
+        return varies and expr.kind in SCALARS and not expr.column and expr.reads.isdisjoint(inner)
+
+    def _numbers_in(self, expr: Expr, inner: frozenset[str] = frozenset()) -> list[Expr]:
+        """The largest parts of a value that are single numbers, known in each iteration."""
+        if self._is_carried(expr, inner):
+            return [expr]
+        inner |= {var.name for var in expr.args[len(expr.args) - expr.op.binds :]}
+        operands = (e for e in expr.operands if not e.reads.isdisjoint(v.name for v in self.levels))
+        return list(dict.fromkeys(part for e in operands for part in self._numbers_in(e, inner)))
+
+    def _in_terms_of(self, expr: Expr, loads: dict[Expr, Expr], inner: frozenset[str]) -> Expr:
+        """Facts about the old loops are dropped, and what they made safe stays anchored."""
+        if expr.names.isdisjoint({var.name for var in self.levels} - inner):
+            return expr
+        if self._is_carried(expr, inner):
+            return loads[expr]
+        if expr.op.transparent and expr.op is not p.HOLDS and expr.args[1:]:
+            body = self._in_terms_of(expr.args[0], loads, inner)
+            return expr.with_args((body, expr.args[1])) if expr.op is p.UNWRAP else _checked(body)
+        if expr.op is p.INDEX:
+            ends = (self._in_terms_of(end, loads, inner) for end in expr.args)
+            return expr.with_args(ends)
+        inner |= {var.name for var in expr.args[len(expr.args) - expr.op.binds :]}
+        count = len(expr.args) if expr.op.binds else len(expr.operands)
+        args = [self._in_terms_of(arg, loads, inner) for arg in expr.args[:count]]
+        if expr.op is p.HOLDS:
+            return args[0]
+        if expr.op is p.SEARCH:
+            return node(p.SEARCH, expr.kind, *args, p.name("unknown_size_", Kind.INT))
+        if expr.op in (p.LOAD, p.LOAD_BITS, p.ITEM, p.ENTRY):
+            parts = args[1].args if args[1].op is p.AT else args[1:]
+            parts = [e if n % 2 or e.op is p.COLUMN else _checked(e) for n, e in enumerate(parts)]
+            args[1] = p.measure(p.AT, *parts) if parts[1:] else parts[0]
+        return expr.with_args(args)
+
+    def finish(self) -> None:
+        entry, buckets = p.index("entry_", self.count), p.add(self.rows, 1)
+        key = self._load(self.keys, entry)
+        bucket = p.assume(key, p.test(p.BELOW, key, buckets))
+        counts = self._temporary("counts_", buckets)
+        grouped = {v: self._temporary("grouped_", self.count, v.kind) for v in self.carried}
+        values = {value_key(grouped[v]): self._load(self.carried[v], entry) for v in grouped}
+        levels = (p.index("group_", p.ONE), p.index("segment_", p.ONE), entry)
+        functions = {
+            "classify": Function.of(levels, bucket=bucket),
+            "compute": Function.of(levels, bucket=bucket, **values),
+        }
+        sink = Partition(p.ONE, self.count, buckets, None, None, counts, None, None, ())
+        partition = Step("", self.step.location, sink, levels, functions, tuple(grouped.values()))
+        self._add("group its terms by row", partition)
+        starts = self._scan(counts, self.count)
+
+        row = p.index(self.draft.unused("row_"), self.rows)
+        span = access.segment(self.draft, View(starts.ref, starts), p.add(row, 1), p.add(row, 2))
+        term = p.index(self.draft.unused("term_"), span.stop, span.start)
+        loads = {v: _as_kind(self._load(tensor, term), v.kind) for v, tensor in grouped.items()}
+        sums = []
+        for store in self.stores:
+            total = p.reduce(p.SUM, self._in_terms_of(store.value, loads, frozenset()), term)
+            column = store.place.column
+            place = p.at([row, column], [self.rows, column.stop]) if column else row
+            value = checked_sum(store.target, total) if total.kind is Kind.INT else total
+            sums.append(Store(store.target, (row,), place, value))
+        self._stores("sum each row's terms", *sums)
+
+
+def _checked(value: Expr) -> Expr:
+    return value if value.op is p.CHECKED else node(p.CHECKED, value.kind, value, p.TRUE)
+
+
+def _as_kind(value: Expr, kind: Kind) -> Expr:
+    return node(p.REINTERPRET, kind, value) if kind is Kind.UINT else p.convert(value, kind)

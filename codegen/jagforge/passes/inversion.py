@@ -1,0 +1,161 @@
+"""Turns a store that adds into one that writes, where the loops can be made to follow its place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial, reduce
+
+from ..ir import primitives as p
+from ..ir.algebra import at_most, gap
+from ..ir.analysis import can_speculate, implied, untested, unused_name
+from ..ir.expr import Expr, Primitive, node, substitute, substituter, walk
+from ..ir.traverse import mapped
+from ..patterns.stores import Store
+from .tables import loop_variables, replacing
+
+_SMALL = 1 << 31  # so that no sum of this and a size overflows
+
+
+def as_write(store: Store) -> Store | None:
+    for transform in (_unshifted, _exchanged):
+        store = transform(store) or store
+    return _summed(store)
+
+
+def _indices(store: Store) -> list[Expr]:
+    return [index.core for index in p.indices_of(store.place) if index.op is not p.COLUMN]
+
+
+def _dropped(store: Store) -> list[Expr] | None:
+    """The loops that its place does not tell, if that is made of distinct loop variables."""
+    stated = _indices(store)
+    own = [index for index in stated if index.op is not p.CONST]
+    if len(set(own)) < len(own) or not set(own) <= set(store.levels):
+        return None
+    return [var for var in store.levels if var not in implied(store.levels, own)]
+
+
+def _summed(store: Store) -> Store | None:
+    """The loops that the place does not tell become sums."""
+    if (dropped := _dropped(store)) is None:
+        return None
+    kept = tuple(var for var in store.levels if var not in dropped)
+    moved_out = (
+        [v for v in store.levels[store.levels.index(dropped[0]) :] if v in kept] if dropped else []
+    )
+    ends = [end for var in moved_out for end in var.args]
+    if any(not can_speculate(end) or end.names & {var.name for var in dropped} for end in ends):
+        return None
+    if store.place.anchored and (dropped or store.condition is not p.TRUE):
+        return None  # its place was checked only in the iterations that add
+    value = p.choice(store.condition, store.value, p.const(0, store.value.kind))
+    for var in reversed(dropped):
+        value = p.reduce(p.SUM, value, var)
+    return Store(store.target, kept, store.place, value)
+
+
+def _shift(index: Expr) -> tuple[Expr, Callable[[Expr], tuple[Expr, Expr]]] | None:
+    """The variable in an index, and what gives its value at a place, with whether it has one."""
+    if index.op is p.POSITION and (var := index.args[0]).op is p.INDEX:
+        length = p.sub(var.stop, var.start)
+        if min(end.low for end in var.args) >= 0:
+            return var, lambda at: (p.add(var.start, at), p.test(p.LT, at, length))
+    for var in loop_variables(index)[-1:]:
+        if (offset := gap(index, var)) and abs(offset) < _SMALL:
+
+            def undone(at: Expr, var: Expr = var, offset: int = offset) -> tuple[Expr, Expr]:
+                value = p.sub(at, offset)
+                return value, p.both(p.test(p.GE, value, var.start), p.test(p.LT, value, var.stop))
+
+            return var, undone
+    return None
+
+
+def _unshifted(store: Store) -> Store | None:
+    """An index such as `i + 1` or `position(i)` gets a loop of its own, in place of that of `i`."""
+    indices = list(p.indices_of(store.place))
+    sizes = [store.target.shape[0], *(store.place.args[1::2] if indices[1:] else ())]
+    if len(indices) != len(store.target.shape):
+        return None
+    for place, index in enumerate(indices):
+        var, undone = _shift(index.core) or (None, None)
+        if var is None or undone is None or var not in store.levels:
+            continue
+        others = [other.core for other in indices if other is not index]
+        dependent = (*others, *(level for level in store.levels if level is not var))
+        if any(var.name in e.names for e in dependent) or not set(loop_variables(*var.args)) <= set(
+            others
+        ):
+            continue
+        own = p.index(_fresh(store, f"{var.name}_place_"), sizes[place])
+        value, inside = undone(own)
+        plain = replacing(p.measure(p.POSITION, var, var.start), p.sub(var, var.start))
+        rule = substituter({var.name: node(p.CHECKED, var.kind, value, inside)})
+        indices[place] = own
+        return Store(
+            store.target,
+            tuple(own if level is var else level for level in store.levels),
+            p.at(indices, sizes),
+            rule(plain(store.value)),
+            adds=True,
+            condition=p.both(inside, rule(plain(store.condition))),
+        )
+    return None
+
+
+def _fresh(store: Store, stem: str) -> str:
+    everything = walk(store.value, store.condition, *store.levels)
+    return unused_name(stem, {e.name for e in everything if e.op.variable})
+
+
+def _terms(end: Expr, op: Primitive) -> list[Expr]:
+    return [t for arm in end.core.args for t in _terms(arm, op)] if end.core.op is op else [end]
+
+
+def _offset(term: Expr, var: Expr) -> Expr | None:
+    """`term - var`, if the host knows it. One beyond the variable's reach is cut down to that."""
+    if (constant := gap(term, var)) is not None:
+        return p.const(constant) if abs(constant) < _SMALL else None
+    offset = substitute(term.plain, {var.name: p.ZERO})
+    if loop_variables(offset) or gap(term, p.add(var, offset)) != 0 or untested(term):
+        return None
+    return p.measure(p.MAX, p.measure(p.MIN, offset, var.stop), p.minus(var.stop))
+
+
+def _exchanged(store: Store) -> Store | None:
+    """For `i`, and `j` in a window around it, where only `j` is in the place: `j` goes outside."""
+    dropped, stated = _dropped(store) or [], _indices(store)
+    pairs = [(i, j) for i in dropped for j in store.levels if i.name in j.names and j is not i]
+    outer, inner = pairs[-1] if pairs else (None, None)
+    if outer is None or inner is None or inner not in stated or outer.start.low < 0:
+        return None
+    if sum(outer.name in level.names for level in store.levels) > 2:
+        return None
+    starts, stops = _terms(inner.start, p.MAX), _terms(inner.stop, p.MIN)
+    if not any(at_most(outer.start, term) for term in starts):
+        return None
+    if not any(at_most(term, outer.stop) for term in stops):
+        return None
+
+    # From here on `outer` stands for `j`, whose values are all in its range.
+    firsts, lasts, tests = [outer.start], [outer.stop], []
+    for term, is_start in (*((t, True) for t in starts), *((t, False) for t in stops)):
+        if outer.name not in term.names:
+            known = at_most(term, outer.start) if is_start else at_most(outer.stop, term)
+            tests += [] if known else [p.test(p.GE if is_start else p.LT, outer, term)]
+        elif (offset := _offset(term, outer)) is None:
+            return None
+        else:
+            (lasts if is_start else firsts).append(
+                outer if offset is p.ONE else p.add(outer, p.sub(p.ONE, offset))
+            )
+    firsts = [outer] if firsts == [outer.start, outer] else firsts
+    start = reduce(partial(p.measure, p.MAX), firsts)
+    stop = reduce(partial(p.measure, p.MIN), lasts)
+    across = p.index(_fresh(store, f"{outer.name}_across_"), stop, start)
+    swapped = mapped(
+        replace(store, levels=()), substituter({outer.name: across, inner.name: outer})
+    )
+    levels = (*(level for level in store.levels if level is not inner), across)
+    return replace(swapped, levels=levels, condition=p.both(*tests, swapped.condition))

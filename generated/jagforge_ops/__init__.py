@@ -46,7 +46,7 @@ _libraries = _loading.load_libraries()
 _ops = torch.ops.jagforge
 
 # These register with ops that exist only now.
-from . import _autograd  # noqa: E402, F401
+from . import _autocast, _autograd  # noqa: E402, F401
 
 for _name in _loading.OPS:
     _support.register_fake(_name)

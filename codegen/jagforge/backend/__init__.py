@@ -7,6 +7,7 @@ from collections.abc import Callable
 from ..ir.graph import Spec
 from ..passes import lowered
 from ..patterns.user import UserSink
+from .autocast import groups_by_op
 from .autograd import AutogradFunction
 from .fake import FakeFunction
 from .host import HostProgram
@@ -26,6 +27,7 @@ _PACKAGE_FILES = {
     "_stand_in.py": "python/stand_in.py.j2",
     "_containers.py": "python/containers.py.j2",
     "_batching.py": "python/batching.py.j2",
+    "_autocast.py": "python/autocast.py.j2",
     "_script.py": "python/script.py.j2",
     "py.typed": "python/py.typed.j2",
     "csrc/register.cpp": "binding/register.cpp.j2",
@@ -44,8 +46,9 @@ def render(spec: Spec) -> dict[str, str]:
     ops, table = [lowered(op) for op in spec.ops.values()], StepTable()
     fakes = [FakeFunction(op) for op in ops]
     functions = [AutogradFunction(spec, op) for op in spec.ops.values()]
+    autocast = groups_by_op(spec)
     files = {
-        path: lay_out(template, spec, fakes=fakes, functions=functions)
+        path: lay_out(template, spec, fakes=fakes, functions=functions, autocast=autocast)
         for path, template in _PACKAGE_FILES.items()
     }
     for op in ops:

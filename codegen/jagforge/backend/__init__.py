@@ -7,6 +7,7 @@ from collections.abc import Callable
 from ..ir.graph import Spec
 from ..passes import lowered
 from ..patterns.user import UserSink
+from . import cpu_rows
 from .autocast import groups_by_op
 from .autograd import AutogradFunction
 from .fake import FakeFunction
@@ -38,7 +39,7 @@ _OP_FILES = {
     "csrc/cuda/{}.cu": "cuda/op.cu.j2",
 }
 # For each device: the files that define the function of a step whose kernels are generated.
-_ROW_KERNELS: tuple[Callable[[Spec, StepCode], dict[str, str]], ...] = ()
+_ROW_KERNELS: tuple[Callable[[Spec, StepCode], dict[str, str]], ...] = (cpu_rows.files,)
 
 
 def render(spec: Spec) -> dict[str, str]:

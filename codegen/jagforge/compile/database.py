@@ -13,12 +13,13 @@ from . import recipes, toolchain
 
 def compile_commands(package: Path) -> str:
     """Its commands name the sources where they lie, not their copies in the cache."""
-    includes = [f"-I{TEMPLATES}", "-isystem", str(Path(torch.__file__).parent / "include")]
+    includes = [f"-I{TEMPLATES}", f"-I{package.resolve()}"]
+    includes += ["-isystem", str(Path(torch.__file__).parent / "include")]
     host = [*toolchain.host_compiler(), "-std=c++17", "-fPIC", *recipes.cpu(package).flags]
     device = [str(toolchain.nvcc() or "nvcc"), *recipes.NVCC_FLAGS]
     sources = [
         *package.glob("csrc/**/*.c[pu]*"),
-        *TEMPLATES.glob("cpu/*.cpp"),
+        *TEMPLATES.glob("cpu/**/*.cpp"),
         *TEMPLATES.glob("binding/*.cpp"),
     ]
     entries = [

@@ -80,7 +80,7 @@ def _read(root: Path, *folders: str) -> dict[str, bytes]:
 
 
 def kernel_files(package: Path, device: str) -> dict[str, bytes]:
-    files = _read(TEMPLATES, "include", device)
+    files = _read(TEMPLATES, "include", device, f"{device}/simd")
     files |= _read(package, "csrc/ops", "csrc/patterns", f"csrc/{device}")
     # Object files are named after their sources' base names, and an op may be called anything.
     for name in [name for name in files if name.startswith(f"csrc/{device}/")]:

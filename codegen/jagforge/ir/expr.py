@@ -69,6 +69,7 @@ class Primitive:
     value: Callable[..., Any] | None = None
     meaning: Callable[[Expr], Callable[..., Any]] | None = None
     cpp: Form | None = None
+    vector: Syntax | None = None  # its C++ on the CPU's vectors; with none, `cpp` serves each lane
     python: Form | None = None  # for fake functions; None if only a step can have it
     span: Callable[[Expr], Span] | None = None  # of an integer, or of a list's integers
     ceilings: Callable[[Expr], Iterable[Bound]] | None = None  # what its value is at most

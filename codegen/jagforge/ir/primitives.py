@@ -438,6 +438,7 @@ def _extreme(pick: Callable[..., Any], beats: Primitive, **more: Any) -> Primiti
         pick.__name__,
         pick,
         cpp=Syntax(f"jf::{pick.__name__}<{{T}}>({{0}}, {{1}})"),
+        vector=Syntax(f"simd::{pick.__name__}({{0}}, {{1}})"),
         python=Syntax(f"_support.{pick.__name__}_of({{0}}, {{1}})"),
         span=lambda e: (pick(a.low for a in e.args), pick(a.high for a in e.args)),
         derivative=lambda e, g: (g, g),
@@ -524,14 +525,19 @@ FUNCTIONS: dict[str, Primitive] = {}
 
 
 def _function(
-    value: Callable[[float], float], slope: Callable[[Expr, Expr], Expr], cpp: str = ""
+    value: Callable[[float], float],
+    slope: Callable[[Expr, Expr], Expr],
+    cpp: str = "",
+    vector: bool = False,
 ) -> Primitive:
-    """`slope` gives the derivative from the operand and the result."""
+    """`slope` gives the derivative from the operand and the result. With `vector`, the function is
+    also in templates/cpu/simd/functions.h."""
     name = value.__name__.lstrip("_")
     FUNCTIONS[name] = Primitive(
         name,
         value,
         cpp=Syntax(cpp or f"::{name}({{0}})"),
+        vector=Syntax(f"simd::{name}({{0}})") if vector else None,
         derivative=lambda e, g: (mul(g, slope(e.args[0], e)),),
         costly=True,
     )
@@ -572,16 +578,21 @@ def _pow(x: float, y: float) -> float:
         return math.copysign(math.inf, x) if y % 2 == 1 else math.inf
 
 
-SQRT = _function(_sqrt, lambda x, y: over(_like(x, 0.5), y))
-EXP = _function(_exp, lambda x, y: y)
-LOG = _function(_log, lambda x, y: over(_like(x, 1), x))
-TANH = _function(math.tanh, lambda x, y: sub(_like(x, 1), mul(y, y)))
-SIGMOID = _function(_sigmoid, lambda x, y: mul(y, sub(_like(x, 1), y)), "jf::sigmoid({0})")
-ERF = _function(math.erf, lambda x, y: mul(apply(EXP, minus(mul(x, x))), 2 / math.sqrt(math.pi)))
+SQRT = _function(_sqrt, lambda x, y: over(_like(x, 0.5), y), vector=True)
+EXP = _function(_exp, lambda x, y: y, vector=True)
+LOG = _function(_log, lambda x, y: over(_like(x, 1), x), vector=True)
+TANH = _function(math.tanh, lambda x, y: sub(_like(x, 1), mul(y, y)), vector=True)
+SIGMOID = _function(
+    _sigmoid, lambda x, y: mul(y, sub(_like(x, 1), y)), "jf::sigmoid({0})", vector=True
+)
+ERF = _function(
+    math.erf, lambda x, y: mul(apply(EXP, minus(mul(x, x))), 2 / math.sqrt(math.pi)), vector=True
+)
 POW: Primitive = Primitive(
     "pow",
     _pow,
     cpp=Syntax("::pow({0}, {1})"),
+    vector=Syntax("simd::pow({0}, {1})"),
     derivative=lambda e, g: (
         mul(g, mul(e.args[1], apply(POW, e.args[0], sub(e.args[1], 1)))),
         mul(g, mul(e, apply(LOG, e.args[0]))),

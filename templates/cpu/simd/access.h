@@ -1,0 +1,239 @@
+// Loads and stores of one target's vectors, in tensors and in tables. See target.h.
+
+template <class T>
+using Unaligned = typename VectorOf<T>::Unaligned;
+
+// Lanes past the end of a Part fall into the table's padding.
+template <class Lanes>
+JF_INLINE Vec load(Table<Real> table, Lanes lanes) {
+  return *reinterpret_cast<const Unaligned<Real>*>(&table[lanes.at]);
+}
+
+template <class Lanes>
+JF_INLINE void store(Table<Real> table, Lanes lanes, Vec value) {
+  *reinterpret_cast<Unaligned<Real>*>(&table[lanes.at]) = value;
+}
+
+#if JF_TUNED
+
+JF_INLINE Vec widen(Vec x, const float*) { return x; }
+JF_INLINE Vec narrow(Vec x, float*) { return x; }
+
+JF_INLINE Vec widen(Halves x, const Half*) {
+  Vec result;
+#if JF_X86
+  asm("vcvtph2ps %1, %0" : "=v"(result) : "v"(x));
+#else
+  for (int lane = 0; lane < kLanes; ++lane) result[lane] = bit_cast<Half>(uint16_t(x[lane]));
+#endif
+  return result;
+}
+
+JF_INLINE Halves narrow(Vec x, Half*) {
+  Halves result;
+#if JF_X86
+  asm("vcvtps2ph $0, %1, %0" : "=v"(result) : "v"(x));  // to nearest, ties to even
+#else
+  for (int lane = 0; lane < kLanes; ++lane) result[lane] = Half(x[lane]).bits;
+#endif
+  return result;
+}
+
+JF_INLINE Vec widen(Halves x, const BFloat16*) {
+  Bits wide;
+#if JF_X86  // g++ 12 would convert the two halves apart
+  asm("vpmovzxwd %1, %0" : "=v"(wide) : "v"(x));
+#else
+  wide = __builtin_convertvector(x, Bits);
+#endif
+  return Vec(wide << 16);
+}
+
+JF_INLINE Halves narrow(Vec x, BFloat16*) {
+  const Bits all = Bits(x), rounded = (all + 0x7fff + (all >> 16 & 1)) >> 16;
+  return __builtin_convertvector(x != x ? Bits{} + 0x7fc0 : rounded, Halves);
+}
+
+// What the elements of a tensor are as lanes.
+template <class T>
+using Stored = std::conditional_t<sizeof(T) == 2, uint16_t, T>;
+
+template <class T>
+JF_INLINE auto read(const T* from, Whole) {
+  return typename VectorOf<T>::Aligned(*reinterpret_cast<const Unaligned<T>*>(from));
+}
+
+// These touch no memory past the part, and give zeros there.
+#if JF_X86 && JF_WIDTH == 64
+JF_INLINE Vec read(const float* from, Part lanes) {
+  Vec result;
+  asm("vmovups %1, %0%{%2%}%{z%}"
+      : "=v"(result)
+      : "m"(*reinterpret_cast<const Unaligned<float>*>(from)),
+        "Yk"(uint16_t((1 << lanes.count) - 1)));
+  return result;
+}
+
+JF_INLINE Halves read(const uint16_t* from, Part lanes) {
+  Halves result;
+  asm("vmovdqu16 %1, %0%{%2%}%{z%}"
+      : "=v"(result)
+      : "m"(*reinterpret_cast<const Unaligned<uint16_t>*>(from)),
+        "Yk"(uint16_t((1 << lanes.count) - 1)));
+  return result;
+}
+#elif JF_X86
+JF_INLINE Vec read(const float* from, Part lanes) {
+  Vec result;
+  asm("vmaskmovps %1, %2, %0"
+      : "=x"(result)
+      : "m"(*reinterpret_cast<const Unaligned<float>*>(from)), "x"(lanes.mask));
+  return result;
+}
+
+// A mask can only choose pairs, so the last element is read by itself.
+JF_INLINE Halves read(const uint16_t* from, Part lanes) {
+  const Halves lane = {0, 1, 2, 3, 4, 5, 6, 7};
+  Halves pairs;
+  asm("vmaskmovps %1, %2, %0"
+      : "=x"(pairs)
+      : "m"(*reinterpret_cast<const Unaligned<uint16_t>*>(from)),
+        "x"(lane < uint16_t(lanes.count & ~1)));
+  return pairs | ((Halves{} + from[lanes.count - 1]) & Halves(lane == uint16_t(lanes.count - 1)));
+}
+#else
+template <class T>
+JF_INLINE auto read(const T* from, Part lanes) {
+  typename VectorOf<T>::Aligned result = {};
+  for (int lane = 0; lane < lanes.count; ++lane) result[lane] = from[lane];
+  return result;
+}
+#endif
+
+template <class T, class Lanes>
+JF_INLINE void write(T* to, Whole, Lanes value) {
+  *reinterpret_cast<Unaligned<T>*>(to) = value;
+}
+
+// In pieces of a power of two: a masked store takes longer on some processors.
+template <class T, class Lanes>
+JF_INLINE void write(T* to, Part lanes, Lanes value) {
+  constexpr int kCount = sizeof(value) / sizeof(T);
+  if (lanes.count & kCount) return void(memcpy(to, &value, sizeof(value)));
+  if constexpr (kCount == 2) {
+    if (lanes.count & 1) *to = value[0];
+  } else {
+    typedef T Narrow __attribute__((vector_size(sizeof(value) / 2)));
+    Narrow halves[2];
+    memcpy(halves, &value, sizeof(value));
+    if (lanes.count & kCount / 2) {
+      memcpy(to, halves, sizeof(Narrow));
+      to += kCount / 2, halves[0] = halves[1];
+    }
+    write(to, Part{0, lanes.count & (kCount / 2 - 1), {}}, halves[0]);
+  }
+}
+
+#endif
+
+template <int kLines>
+JF_INLINE void prefetch_lines(uintptr_t begin) {
+  JF_UNROLL for (int line = 0; line < kLines; ++line) {
+    __builtin_prefetch(reinterpret_cast<const void*>(begin + 64 * line));
+  }
+}
+
+// A tensor of floats whose elements are of type T. Lanes count from `row`, a position in it.
+template <class T>
+struct Floats {
+  T* data;
+  bool present;
+
+  JF_INLINE Floats(const Tensor& tensor) : data(tensor.as<T>()), present(tensor.present) {}
+
+  JF_INLINE double operator[](i64 at) const { return float(data[at]); }
+  JF_INLINE void store(i64 at, double value) const { data[at] = T(value); }
+
+#if JF_TUNED
+  template <class Lanes>
+  JF_INLINE Vec load(i64 row, Lanes lanes) const {
+    return widen(read(reinterpret_cast<const Stored<T>*>(data + row) + lanes.at, lanes), data);
+  }
+
+  template <class Lanes>
+  JF_INLINE void store(i64 row, Lanes lanes, Vec value) const {
+    write(reinterpret_cast<Stored<T>*>(data + row) + lanes.at, lanes, narrow(value, data));
+  }
+#endif
+
+  // The start of a row; the processor follows a long one by itself. Any position will do.
+  JF_INLINE void prefetch(u64 row, i64 width) const {
+    const i64 bytes = width * sizeof(T);
+    const uintptr_t begin = uintptr_t(data) + row * sizeof(T);
+    prefetch_lines<2>(begin);
+    if (bytes > 128) prefetch_lines<2>(begin + 128);
+    if (bytes > 256) prefetch_lines<4>(begin + 256);
+  }
+
+  template <int kVectors, class Lanes>
+  JF_INLINE void prefetch(u64 row, Block<kVectors, Lanes> block) const {
+    const uintptr_t begin = uintptr_t(data) + (row + block.first.at) * sizeof(T);
+    prefetch_lines<(kVectors * kLanes * sizeof(T) + 63) / 64>(begin);
+  }
+};
+
+// One whose dtype is told at run time.
+template <>
+struct Floats<AnyFloat> {
+  char* data;
+  DType dtype;
+  bool present;
+
+  JF_INLINE Floats(const Tensor& tensor)
+      : data(tensor.data), dtype(tensor.dtype), present(tensor.present) {}
+
+  JF_INLINE double operator[](i64 at) const {
+    if (JF_LIKELY(dtype == dtype_of<Real>())) return reinterpret_cast<const Real*>(data)[at];
+#if JF_TUNED  // with no call, which would cost the loop around it its registers
+    if (dtype == DType::Float64) return reinterpret_cast<const double*>(data)[at];
+    const Halves bits = {reinterpret_cast<const uint16_t*>(data)[at]};
+    if (dtype == DType::Float16) return widen(bits, static_cast<Half*>(nullptr))[0];
+    return bit_cast<BFloat16>(uint16_t(bits[0]));
+#else
+    return read_float(data, dtype, at);
+#endif
+  }
+
+  JF_INLINE void store(i64 at, double value) const {
+    if (dtype != dtype_of<Real>()) return write_float(data, dtype, at, value);
+    reinterpret_cast<Real*>(data)[at] = Real(value);
+  }
+
+  JF_INLINE Vec load(i64 row, Part lanes) const {
+    if (!is_plain(lanes)) return convert_from(data, dtype, row + lanes.at, lanes.count);
+    return *reinterpret_cast<const Unaligned<Real>*>(data + (row + lanes.at) * sizeof(Real));
+  }
+
+  JF_INLINE void store(i64 row, Part lanes, Vec value) const {
+    if (!is_plain(lanes)) return convert_to(data, dtype, row + lanes.at, lanes.count, value);
+    *reinterpret_cast<Unaligned<Real>*>(data + (row + lanes.at) * sizeof(Real)) = value;
+  }
+
+  template <class Extent>
+  JF_INLINE void prefetch(u64, Extent) const {}
+
+ private:
+  JF_INLINE bool is_plain(Part lanes) const {
+    return JF_LIKELY((lanes.count == kLanes) & (dtype == dtype_of<Real>()));
+  }
+
+  [[gnu::noinline]] static Vec convert_from(const char* data, DType dtype, i64 at, int count) {
+    Vec result = {};
+    for (int lane = 0; lane < count; ++lane) result[lane] = read_float(data, dtype, at + lane);
+    return result;
+  }
+
+  [[gnu::noinline]] static void convert_to(char* data, DType dtype, i64 at, int count, Vec value) {
+    for (int lane = 0; lane < count; ++lane) write_float(data, dtype, at + lane, value[lane]);
+  }
+};

@@ -1,0 +1,124 @@
+// The language's functions on one target's vectors. See target.h.
+//
+// A number goes through the same code as a vector, so a value has the same bits wherever a kernel
+// computes it. docs/rows.md states the error of each function.
+
+#if JF_DOUBLE
+
+template <class Function, class... Operands>
+JF_INLINE Vec lane_by_lane(Function function, Operands... operands) {
+  Vec result;
+  for (int lane = 0; lane < kLanes; ++lane) result[lane] = function(operands[lane]...);
+  return result;
+}
+
+#define JF_FROM_LIBM(name)                                              \
+  [[gnu::noinline]] inline Vec name(Vec x) {                            \
+    return lane_by_lane([](Real number) { return ::name(number); }, x); \
+  }
+JF_FROM_LIBM(exp)
+JF_FROM_LIBM(log)
+JF_FROM_LIBM(tanh)
+JF_FROM_LIBM(erf)
+#undef JF_FROM_LIBM
+
+[[gnu::noinline]] inline Vec pow(Vec x, Vec y) {
+  return lane_by_lane([](Real base, Real exponent) { return ::pow(base, exponent); }, x, y);
+}
+
+#else
+
+#if JF_TUNED
+#define JF_FUNCTION JF_INLINE
+#else
+#define JF_FUNCTION [[gnu::noinline]] inline
+#endif
+
+JF_INLINE Vec magnitude(Vec x) { return Vec(Bits(x) & 0x7fffffff); }
+JF_INLINE Vec with_sign_of(Vec sign, Vec x) { return Vec(Bits(x) | (Bits(sign) & 0x80000000)); }
+
+// Both keep a NaN.
+JF_INLINE Vec at_most(Vec x, Real limit) {
+#if JF_X86
+  asm("vminps %0, %1, %0" : "+v"(x) : "v"(splat(limit)));
+  return x;
+#else
+  return splat(limit) < x ? splat(limit) : x;
+#endif
+}
+
+JF_INLINE Vec at_least(Vec x, Real limit) {
+#if JF_X86
+  asm("vmaxps %0, %1, %0" : "+v"(x) : "v"(splat(limit)));
+  return x;
+#else
+  return x < splat(limit) ? splat(limit) : x;
+#endif
+}
+
+// The coefficients start at the constant one. They minimise the greatest error on each interval.
+template <class... Higher>
+JF_INLINE Vec polynomial(Vec x, Real constant, Higher... higher) {
+  if constexpr (sizeof...(higher) == 0) {
+    return splat(constant);
+  } else {
+    return fma(polynomial(x, higher...), x, splat(constant));
+  }
+}
+
+// The first part of ln 2 has so few bits that its multiples are exact.
+constexpr Real kLn2High = 0x1.63p-1f, kLn2Low = -2.12194442e-4f;
+
+// With x = n ln 2 + r, this is 2 exp(r) times 2 ** (n - 1), since 2 ** 128 is no float. At the
+// lower limit the second factor is 0, so that no result is subnormal, which would be slow to use.
+JF_FUNCTION Vec exp(Vec x) {
+  constexpr Real kRound = 0x1.8p23f + 126;  // leaves the biased n - 1 in the sum's last bits
+  x = at_least(at_most(x, 89), -87.5f);
+  const Vec rounded = fma(x, splat(1.44269502f), splat(kRound)), n = rounded - kRound;
+  const Vec r = fma(n, splat(-kLn2Low), fma(n, splat(-kLn2High), x));
+  return Vec(Bits(rounded) << 23) *
+         polynomial(r, 2, 2, 0.999999881f, 0.333330423f, 0.083336778f, 0.0167374723f, 0.00276291161f);
+}
+
+// With x = 2 ** n (1 + f) and s = f / (2 + f), this is n ln 2 + 2 atanh(s).
+JF_FUNCTION Vec log(Vec x) {
+  constexpr uint32_t kRootOfHalf = 0x3f3504f3;
+  const Mask subnormal = x < 0x1p-126f;
+  const Bits above = Bits(subnormal ? x * 0x1p23f : x) - kRootOfHalf;
+  const Vec n = __builtin_convertvector((Mask(above) >> 23) - (subnormal & 23), Vec);
+  const Vec f = Vec((above & 0x7fffff) + kRootOfHalf) - 1, s = f / (2 + f), z = s * s;
+  const Vec rest = z * polynomial(z, 0.666667759f, 0.399774432f, 0.29874599f) - f;  // as 2s = f - sf
+  const Vec result = fma(n, splat(kLn2High), f + fma(s, rest, n * kLn2Low));
+  const Vec special = x == 0 ? splat(-HUGE_VALF) : x < 0 ? splat(NAN) : x;
+  return ((x > 0) & (x < HUGE_VALF)) ? result : special;
+}
+
+JF_FUNCTION Vec tanh(Vec x) {
+  const Vec a = magnitude(x), z = a * a, far = 1 - 2 / (exp(a + a) + 1);
+  const Vec rest = polynomial(z, -0.333332837f, 0.133314908f, -0.0537434965f, 0.0206505787f, -0.00571703678f);
+  return with_sign_of(x, a < 0.625f ? fma(a * z, rest, a) : far);
+}
+
+// From 1 on, the polynomial is the logarithm of 1 - erf. From 4 on, erf rounds to 1.
+JF_FUNCTION Vec erf(Vec x) {
+  const Vec a = at_most(magnitude(x), 4);
+  const Vec rest = polynomial(a * a, 0.128379166f, -0.37612626f, 0.112836003f, -0.0268544443f, 0.00518953521f, -0.000802084105f, 7.8891193e-05f);
+  const Vec far = 1 - exp(polynomial(a - 1, -1.84960556f, -2.6389668f, -0.84311831f, -0.0415006913f, 0.00989089627f, -0.00182616641f, 0.0001855749f));
+  return with_sign_of(x, a < 1 ? fma(a, rest, a) : far);
+}
+
+// exp(y log |x|), with C's results for negative bases, zeros and infinities.
+[[gnu::noinline]] inline Vec pow(Vec x, Vec y) {
+  const Vec a = magnitude(x), b = magnitude(y), capped = b < 0x1p24f ? b : splat(0x1p24f);
+  const Mask truncated = __builtin_convertvector(capped, Mask);  // larger floats are all even
+  const Mask whole = __builtin_convertvector(truncated, Vec) == capped;
+  const Vec power = ((a == 1) & (y == y)) ? splat(1) : exp(y * log(a));
+  const Vec result = (whole & ((truncated & 1) != 0)) ? with_sign_of(x, power) : power;
+  const Mask undefined = (x < 0) & (a < HUGE_VALF) & ~whole;
+  return ((x == 1) | (y == 0)) ? splat(1) : undefined ? splat(NAN) : result;
+}
+
+#undef JF_FUNCTION
+#endif
+
+JF_INLINE Vec sigmoid(Vec x) { return 1 / (1 + exp(-x)); }

@@ -1,0 +1,111 @@
+// Compiles the kernel in the file that JF_KERNEL names for every target, and chooses
+// among them at run time.
+//
+// The tuned targets take rows that are all float32, all float16 or all bfloat16. Two small ones
+// take everything else. JF_VECTOR_BYTES puts portable vectors of that size in place of x86-64's.
+#pragma once
+
+#include "cpu/simd/elements.h"
+#include "cpu/simd/worker.h"
+
+#define JF_PRAGMA_TEXT(text) _Pragma(#text)
+#define JF_PRAGMA(text) JF_PRAGMA_TEXT(text)
+#define JF_UNROLL _Pragma("GCC unroll 16")
+#define JF_LAMBDA __attribute__((always_inline))
+#define JF_SHARED __attribute__((noinline))  // compiled once, though it is called in two places
+
+#if !defined(__x86_64__) && !defined(JF_VECTOR_BYTES)
+#define JF_VECTOR_BYTES 16
+#endif
+
+#define JF_TARGET any_float
+#define JF_WIDTH 16
+#define JF_DOUBLE 0
+#define JF_TUNED 0
+#include "cpu/simd/target.h"
+
+#define JF_TARGET any_double
+#define JF_WIDTH 16
+#define JF_DOUBLE 1
+#define JF_TUNED 0
+#include "cpu/simd/target.h"
+
+#ifdef JF_VECTOR_BYTES
+#define JF_TARGET portable
+#define JF_WIDTH JF_VECTOR_BYTES
+#define JF_DOUBLE 0
+#define JF_TUNED 1
+#include "cpu/simd/target.h"
+#else
+
+#define JF_TARGET avx2
+#define JF_WIDTH 32
+#define JF_DOUBLE 0
+#define JF_TUNED 1
+#define JF_FEATURES "avx2,fma,bmi,bmi2,f16c"
+#include "cpu/simd/target.h"
+
+#ifndef JF_WITHOUT_AVX512
+#define JF_TARGET avx512
+#define JF_WIDTH 64
+#define JF_DOUBLE 0
+#define JF_TUNED 1
+#define JF_FEATURES "avx2,fma,bmi,bmi2,f16c,avx512f,avx512bw,avx512dq,avx512vl"
+#include "cpu/simd/target.h"
+#endif
+#endif
+
+namespace jf {
+
+template <class Variant, class Step>
+void run_variant(Device& device, const Step& step, const Work& work) {
+  const auto kernel = [](const void* operands, Worker& worker) {
+    compute(Variant{}, *static_cast<const Step*>(operands), worker);
+  };
+  run_team(device, work, kernel, &step);
+}
+
+// False if no tuned target is allowed.
+template <class T, class Step>
+bool run_tuned(Device& device, const Step& step, const Work& work) {
+#ifdef JF_VECTOR_BYTES
+  return run_variant<portable::Variant<T>>(device, step, work), true;
+#else
+#ifndef JF_WITHOUT_AVX512
+  if (kIsa == Isa::Avx512) return run_variant<avx512::Variant<T>>(device, step, work), true;
+#endif
+  return kIsa != Isa::Portable && (run_variant<avx2::Variant<T>>(device, step, work), true);
+#endif
+}
+
+template <class T>
+bool any_holds(std::initializer_list<Tensor> tensors) {
+  for (const Tensor& tensor : tensors) {
+    if (tensor.present && tensor.dtype == dtype_of<T>()) return true;
+  }
+  return false;
+}
+
+template <class T>
+bool all_hold(std::initializer_list<Tensor> tensors) {
+  for (const Tensor& tensor : tensors) {
+    if (tensor.present && tensor.dtype != dtype_of<T>()) return false;
+  }
+  return true;
+}
+
+// Runs a step in float32. It has a tuned variant for each of Ts, in which the tensors in `same` are
+// of that type and those in `widened` are float32.
+template <class... Ts, class Step>
+void compute_in_float(Device& device, const Step& step, const Work& work,
+                      std::initializer_list<Tensor> same, std::initializer_list<Tensor> widened) {
+  if (all_hold<float>(widened) && ((all_hold<Ts>(same) && run_tuned<Ts>(device, step, work)) || ...)) return;
+  run_variant<any_float::Variant<AnyFloat>>(device, step, work);
+}
+
+template <class Step>
+void compute_in_double(Device& device, const Step& step, const Work& work) {
+  run_variant<any_double::Variant<AnyFloat>>(device, step, work);
+}
+
+}  // namespace jf

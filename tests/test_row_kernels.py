@@ -1,0 +1,166 @@
+"""The CPU's kernels for rows: their functions, their widths and dtypes, and their threads."""
+
+import math
+from itertools import pairwise, product
+
+import pytest
+import torch
+
+import jagforge
+from devtools import ROOT
+from support import DEVICE, EMULATED, assert_ran, run_python
+
+pytestmark = pytest.mark.skipif(EMULATED or DEVICE != "cpu", reason="these are the CPU's kernels")
+
+DTYPES = [torch.float32, torch.float16, torch.bfloat16, torch.float64]
+SPECIAL = [0.0, 1.0, 0.5, 2.0, 3.0, 2.0**24 + 2, 1e-45, 3e38, math.inf, math.nan]
+
+
+@pytest.fixture(scope="module")
+def rows():
+    return jagforge.load(ROOT / "tests" / "row_kernels.yaml")
+
+
+def floats_of_every_size():
+    spread = torch.arange(-(1 << 31), 1 << 31, 16411).int().view(torch.float32)
+    special = torch.tensor(SPECIAL)
+    return torch.cat([spread, torch.linspace(-90, 90, 100_000), special, -special])
+
+
+def assert_within(actual, exact, bound):
+    """`bound` is relative, in units of 2 ** -23. Results below 2e-38 may be off by that much."""
+    rounded = exact.float()
+    assert torch.equal(actual.isnan(), rounded.isnan())
+    assert torch.equal(actual[rounded.isinf()], rounded[rounded.isinf()])
+    allowed = bound * 2.0**-23 * exact.abs() + 2e-38 * (exact.abs() < 2e-38)
+    assert ((actual - exact).abs() <= allowed)[rounded.isfinite()].all()
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize(("at", "name"), list(enumerate(["exp", "log", "tanh", "sigmoid", "erf"])))
+def test_each_function_keeps_its_error_bound(rows, at, name):
+    x = floats_of_every_size()[None]
+    bound = 1.5 if name in ("tanh", "sigmoid") else 1
+    assert_within(rows.functions(x, x)[at], getattr(torch, name)(x.double()), bound)
+
+
+@pytest.mark.kernels
+def test_a_power_keeps_its_error_bound_and_the_special_cases_of_c(rows):
+    special = torch.tensor(SPECIAL + [-value for value in SPECIAL])
+    drawn = torch.stack([torch.randn(100_000).mul(4).exp(), torch.randn(100_000) * 3], 1)
+    x, y = torch.cat([torch.cartesian_prod(special, special), drawn]).T[:, None]
+    exact = x.double() ** y.double()
+    actual = rows.functions(x, y)[5]
+    assert_within(actual, exact, 1.5 * (1 + exact.abs().log().abs().nan_to_num(posinf=0)))
+    assert torch.equal(actual.signbit() & ~exact.isnan(), exact.signbit() & ~exact.isnan())
+
+
+def inputs(lengths, width, dtype, index=torch.int64):
+    offsets = torch.tensor([0, *lengths]).cumsum(0).to(index)
+    count = int(offsets[-1])
+
+    def draw(*shape):
+        return (torch.randn(*shape, width) / max(width, 1) ** 0.25).to(dtype)
+
+    ids = torch.randint(-1, 40, (count,), dtype=index)
+    return {
+        "masked_attention": (draw(len(lengths)), draw(40), ids, offsets),
+        "spread": (draw(count), draw(), offsets),
+        "pairs": (draw(count), offsets),
+    }
+
+
+def bags(values, offsets):
+    return [values[start:stop] for start, stop in pairwise(offsets.tolist())]
+
+
+def masked_attention(query, table, ids, offsets):
+    chosen = [table[bag[bag >= 0].long()] for bag in bags(ids, offsets)]
+    return (
+        torch.stack([(bag @ q).softmax(0) @ bag for q, bag in zip(query, chosen, strict=True)]),
+    )
+
+
+def spread(values, gain, offsets):
+    least = values.new_full((1, values.shape[1]), -math.inf)
+    found = bags(values, offsets)
+    scaled = [
+        torch.where(bag > 0, gain * bag / (1 + bag.abs().sum(0)), -torch.arange(len(bag))[:, None])
+        for bag in found
+    ]
+    tops = torch.stack([torch.cat([least, bag]).amax(0) for bag in found])
+    return tops, torch.cat(scaled), torch.stack([(bag > 0).any(1).sum() for bag in found])
+
+
+def pairs(x, offsets):
+    mixed = [(bag @ bag.T).sigmoid().tril().triu(-8) @ bag for bag in bags(x, offsets)]
+    return (torch.stack([bag.tanh().sum(0) for bag in mixed]),)
+
+
+def results(rows, name, args):
+    found = getattr(rows, name)(*args)
+    return found if isinstance(found, tuple) else (found,)
+
+
+def assert_plain_result(rows, name, args):
+    exact = globals()[name](*(arg.double() if arg.is_floating_point() else arg for arg in args))
+    noise = 1e-11 if args[0].dtype is torch.float64 else 1e-4
+    for actual, expected in zip(results(rows, name, args), exact, strict=True):
+        rounding = torch.finfo(actual.dtype).eps if actual.is_floating_point() else 0
+        torch.testing.assert_close(
+            actual.double(), expected.double(), rtol=rounding + noise, atol=noise
+        )
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("width", [0, 1, 4, 7, 50, 64, 87, 512])
+def test_widths_and_dtypes(rows, width, dtype):
+    index = torch.int32 if width % 2 else torch.int64
+    for name, args in inputs([3, 0, 1, 17, 257, 0], width, dtype, index).items():
+        assert_plain_result(rows, name, args)
+
+
+@pytest.mark.kernels
+def test_rows_of_two_dtypes(rows):
+    for first, second in product(DTYPES[:3], DTYPES):
+        values, gain, offsets = inputs([3, 0, 20], 21, first)["spread"]
+        assert_plain_result(rows, "spread", (values, gain.to(second), offsets))
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("place", [0, 100, 299])
+def test_a_maximum_keeps_a_nan(rows, place):
+    values, gain, offsets = inputs([300], 19, torch.float32)["spread"]
+    values[place, ::2] = math.nan
+    assert torch.equal(rows.spread(values, gain, offsets)[0].isnan(), values[place, None].isnan())
+
+
+@pytest.mark.kernels
+def test_nothing_that_is_hoisted_reads_a_masked_id(rows):
+    query, _, ids, offsets = inputs([5, 0, 300], 8, torch.float32)["masked_attention"]
+    pooled = rows.masked_attention(
+        query, torch.empty(0, 8), torch.full_like(ids, -(1 << 40)), offsets
+    )
+    assert torch.equal(pooled, torch.zeros(3, 8))
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_a_giant_bag_has_the_same_bits_for_any_number_of_threads(rows, threads, dtype):
+    for name, args in inputs([2, 20_000, 0, 700, 5], 20, dtype).items():
+        threads(1)
+        expected = results(rows, name, args)
+        for count in (2, 3, 4):
+            threads(count)
+            assert all(map(torch.equal, results(rows, name, args), expected))
+        if name != "pairs":  # whose plain form is quadratic
+            assert_plain_result(rows, name, args)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [16, 64])
+def test_portable_vectors_of_other_sizes(size):
+    """Those of aarch64 and of AVX-512, on any processor."""
+    flags = f"-DJF_VECTOR_BYTES={size}"
+    assert_ran(run_python("-m", "pytest", "-qx", __file__, JAGFORGE_CXXFLAGS=flags))

@@ -12,57 +12,27 @@ import tempfile
 import traceback
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
-from random import Random
 
-import torch
-
-from jagforge import emulator
 from jagforge.backend import render
 from jagforge.check import read_spec
 from jagforge.compile import BuildError
 from jagforge.diagnostics import SpecError
-from jagforge.ir.graph import Op, Spec
-from jagforge.testing.breakage import disguised
+from jagforge.ir.graph import Spec
 from jagforge.testing.compare import Kernels, Mismatch
 
 from . import packages
-from .agreement import require_agreement
-from .calls import calls
-from .draft import WIDTHS
 from .draw import file_text, op_name
-from .fakes import try_fake
-from .gradients import try_gradients
 from .graphs import verified_stages
 from .outcome import INTERPRETER, MARK, Outcome
+from .trial import try_op
 
 
 def _checked(seed: int, folder: Path) -> Spec:
     path = folder / f"{op_name(seed)}.yaml"
     path.write_text(file_text([seed], op_name(seed)))
     return read_spec(path)
-
-
-def _try_op(kernels: Kernels, op: Op, seed: int, backend: str) -> Outcome:
-    random, outcome = Random(seed), Outcome(seed, derived=bool(op.gradients))
-    for number, call in enumerate(calls(op, random, large=backend != INTERPRETER)):
-        torch.set_num_threads(1 if backend == INTERPRETER else 1 + number % 4)
-        varied = emulator.settings(seed=number, small_device=number % 2 == 1)
-        with varied if backend == "cuda-emulated" else nullcontext():
-            run = partial(kernels.run, op, disguised(call.arguments, random))
-            require_agreement(op, call, backend, run)
-        if backend == INTERPRETER and (call.busy or not call.valid or number < 2):
-            try_fake(kernels, op, call, symbolic=call.busy and not outcome.busy)
-        outcome.valid += call.valid
-        outcome.broken += not call.valid
-        outcome.busy |= call.busy
-    wide = [dict.fromkeys(WIDTHS, random.choice([17, 40]))] * (backend != INTERPRETER)
-    for sizes in ({}, {}, *wide) if op.gradients else ():
-        outcome.slopes += try_gradients(kernels, op, random, sizes)
-    return outcome
 
 
 def _failed(seed: int, error: Exception) -> Outcome:
@@ -96,7 +66,7 @@ def try_ops(seeds: Sequence[int], backend: str, folder: Path) -> Iterator[Outcom
                 for op in spec.ops.values():
                     verified_stages(op)
                 kernels = Kernels(packages.interpreted(spec, folder))
-                yield _try_op(kernels, spec.ops[op_name(seed)], seed, backend)
+                yield try_op(kernels, spec.ops[op_name(seed)], seed, backend)
             else:
                 render(spec)  # so that a fault here is not taken for one of the whole package
                 specs[seed] = spec
@@ -111,7 +81,7 @@ def try_ops(seeds: Sequence[int], backend: str, folder: Path) -> Iterator[Outcom
         for seed, spec in specs.items():
             yield seed
             try:
-                yield _try_op(built, spec.ops[op_name(seed)], seed, backend)
+                yield try_op(built, spec.ops[op_name(seed)], seed, backend)
             except Exception as error:
                 yield _failed(seed, error)
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from random import Random
 from typing import Any
+
+from torch import Tensor
 
 from jagforge.ir.graph import Op
 from jagforge.reference import Refusal, TooLarge
@@ -77,11 +80,24 @@ def calls(op: Op, random: Random, large: bool) -> Iterator[Call]:
     for _ in range(1 + large):
         if busy := busy_call(op, random, {}):
             yield busy
+            yield from _extreme_call(op, busy.arguments, random)
             yield from _broken_calls(op, busy.arguments, random, 3 + 3 * large)
     for _ in range(3 * large):
         yield from _valid_call(op, random, {width: random.choice(_WIDE) for width in WIDTHS})
     for size in SIZES * large:
         yield from _valid_call(op, random, {size: random.choice(_LONG)})
+
+
+def _extreme_call(op: Op, valid: Arguments, random: Random) -> Iterator[Call]:
+    """One floating tensor gets a NaN, an infinity or many ties."""
+    tensors = {name: value for name, value in valid.items() if isinstance(value, Tensor)}
+    floats = [name for name, t in tensors.items() if t.is_floating_point() and t.itemsize > 1]
+    if floats:
+        changed = tensors[name := random.choice(floats)].round()
+        value = random.choice([math.nan, math.inf, -math.inf, 0.0])
+        changed.view(-1)[random.randrange(changed.numel())] = value
+        with suppress(TooLarge):
+            yield Call(valid | {name: changed}, verdict(op, valid | {name: changed}))
 
 
 def _broken_calls(op: Op, valid: Arguments, random: Random, count: int) -> Iterator[Call]:

@@ -98,7 +98,9 @@ def _write(step: StepDraft, stated: list[Loop]) -> None:
         name = op.result(family, (*shape, op.width()), step.when)
     else:
         name = op.target(family, shape + width, step.when)
-    step.entry.setdefault("write", {})[f"{name}[{', '.join(v.name for v in order)}]"] = value
+    place = f"[{', '.join(loop.name for loop in order)}]"
+    implicit = len(step.place.loops) == 1 and width and op.chance(0.3)
+    step.entry.setdefault("write", {})[name + place * (not implicit)] = value
 
 
 def _add(step: StepDraft, stated: list[Loop]) -> None:

@@ -48,6 +48,7 @@ class Data:
     guard: str = ""  # it may be read only where this condition holds
     items: str = ""  # the size that counts its items or parts, whose index in `shape` is `g`
     temporary: bool = False
+    movable: bool = True
 
     @property
     def readable(self) -> bool:
@@ -82,6 +83,13 @@ class Draft:
     def size(self, *unlike: str) -> str:
         return self.pick([size for size in SIZES if size not in unlike] or SIZES)
 
+    def extent(self, *unlike: str) -> str:
+        """A size that the host may have to compute."""
+        if self.chance(0.9):
+            return self.size(*unlike)
+        forms = ["({0} + 1)", "(2 * {0})", "({0} // 2)", "min({0}, {1})", "max({0} - 1, 0)", "3"]
+        return self.pick([*forms, "({0} if {1} > 2 else 2)"]).format(self.size(), self.size())
+
     def width(self) -> str:
         return self.pick([*WIDTHS, "D", "D", "D", self.pick(["1", "4", "16", "2 * D"])])
 
@@ -94,7 +102,7 @@ class Draft:
             data
             for data in self.data
             if (data.family, data.shape, data.holds) == (family, shape, holds)
-            if not data.items and (optional or not data.guard)
+            if data.movable and not data.items and (optional or not data.guard)
         ]
         if alike and self.chance(0.65):
             return self.pick(alike)
@@ -102,6 +110,13 @@ class Draft:
         if len(shape) == 1 and family != "float" and "." not in shape[0] and self.chance(0.1):
             self.args[data.name]["flat"] = True
         return data
+
+    def viewed(self, shape: Shape) -> Data:
+        """Floats whose last two sizes the caller sees as one."""
+        stored = (*shape[:-2], f"({shape[-2]}) * ({shape[-1]})")
+        data = self.argument("float", stored, "", "Tensor", view=list(shape))
+        self.data[-1] = replace(data, shape=shape, movable=False)
+        return self.data[-1]
 
     def argument(
         self, family: str, shape: Shape, holds: str, kind: str, items: str = "", **more: Any

@@ -8,6 +8,8 @@ import yaml
 
 from . import computing, moving, reads
 from .draft import SIZES, WIDTHS, Draft, Entry, words
+from .expressions import expression
+from .place import Place
 from .steps import StepDraft
 
 _STEPS: dict[Callable[[Draft], None], int] = {
@@ -43,9 +45,13 @@ def draw_op(seed: int) -> Entry:
     _return_temporaries(op)
     if not any(e["type"] == "Tensor" and "on_host" not in e for e in op.args.values()):
         op.argument("int", (op.size(),), "", "Tensor")
-    _declare_sizes(op)
+    host, op.totals = Place(op, kernel=False), []
+    checked = [expression(host, "int", 2) for _ in range(op.chance(0.15))]
+    require = {f"{value} % 11 != 5": f"the value is {{{value}}}" for value in checked}
+    _declare_sizes(op, words([op.args, op.returns, op.steps, require]))
     args = dict(sorted(op.args.items(), key=lambda item: "default" in item[1]))
     entry: Entry = {"args": args, "returns": op.returns, "steps": op.steps}
+    entry |= {"require": require} if require else {}
     floating = {data.name for data in op.data if data.family not in ("int", "index", "bool")}
     if op.derived and floating & {*op.args} and floating & {*op.returns}:
         entry["backward"] = "derived"
@@ -54,9 +60,10 @@ def draw_op(seed: int) -> Entry:
 
 
 def _return_temporaries(op: Draft) -> None:
-    """Some later step must read each."""
+    """Some later step must read each. A case may never be used, so one does not count."""
+    keys = [[v for k, v in entry.items() if k != "cases"] for s in op.steps for entry in s.values()]
     for data in [data for data in op.data if data.temporary]:
-        if sum(data.name in words(step.values()) for step in op.steps) == 1:
+        if sum(data.name in words(step) for step in keys) == 1:
             step = StepDraft(op, may_skip=False)
             for size in data.shape:
                 step.loop(size)
@@ -65,11 +72,10 @@ def _return_temporaries(op: Draft) -> None:
             step.finish("map", write={op.result(data.family, data.shape): value})
 
 
-def _declare_sizes(op: Draft) -> None:
+def _declare_sizes(op: Draft, used: set[str]) -> None:
     """A size that no required argument's shape defines is an argument itself."""
     required = [e for e in op.args.values() if e["type"][-1] != "?" and "parts" not in e]
     defined = {size.removesuffix(" + 1") for e in required for size in e.get("shape", ())}
     defined |= {entry["each"].split()[-1] for entry in required if "each" in entry}
-    used = words([op.args, op.returns, op.steps])
     for size in (size for size in (*SIZES, *WIDTHS) if size in used - defined):
         op.args[size] = {"type": "SymInt", "holds": "at least 0"}

@@ -100,6 +100,7 @@ def _reduction(place: Place, kind: str, depth: int) -> str:
     op, inner, clauses = place.op, place, ""
     for _ in range(op.pick([1] * 9 + [2])):
         loop, over = ranges.draw(inner)
+        over = inner.named("range", over) if "(" in over and op.chance(0.3) else over
         inner = inner.inside(loop)
         clauses += f" for {loop.name} in {over}"
         if op.chance(0.2):
@@ -110,6 +111,7 @@ def _reduction(place: Place, kind: str, depth: int) -> str:
     if op.chance(0.15):
         return _softmax(place, inner, term, clauses)
     forms = ["sum({})"] * 4 + ["max(max({}), -1.5)", "min(1.5, min({}))"]
+    forms += [op.pick(["max({})", "min({})"])] * op.chance(0.5)  # infinite, if it has no terms
     return op.pick(forms).format(term + clauses)
 
 
@@ -123,7 +125,8 @@ def _softmax(place: Place, inner: Place, term: str, clauses: str) -> str:
 
 
 def _along_row(place: Place, depth: int) -> str:
-    form = place.op.pick(["dot({}, {})"] * 3 + ["sum({})"] * 2 + ["max(max({}), -1.5)"])
+    extremes = ["max(max({}), -1.5)", "min({})"]
+    form = place.op.pick(["dot({}, {})"] * 5 + ["sum({})"] * 3 + extremes)
     kind = f"row {place.op.width()}"
     return form.format(*(expression(place, kind, depth - 2) for _ in range(form.count("{}"))))
 
@@ -135,5 +138,5 @@ def _fold(place: Place, kind: str) -> str:
     kept = f"tanh({value})" if kind == "float" else f"{value} % 50"
     body = f"{kept} + {expression(inner, kind, 0)}"
     place.bodies[f"{name}({value}, {turn})"] = body
-    place.lets.append(Let(name, "fold", place.variables, place.known, True))
+    place.lets.append(Let(name, "fold", place.variables, place))
     return f"fold({name}, {_leaf(plain, kind)}, {_leaf(plain, 'int')} % 4)"

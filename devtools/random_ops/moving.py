@@ -18,6 +18,7 @@ def _source(
         data
         for data in op.data
         if data.shape[: len(rows)] == rows and data.family in families and not data.items
+        if data.movable
         if not data.guard or (optional and data.guard == f"given({data.name})")
     ]
     if earlier and op.chance(0.6):
@@ -90,9 +91,8 @@ def segment_sum(op: Draft) -> None:
 
 
 def cumulative_sum(op: Draft) -> None:
-    earlier = [
-        d for d in op.data if d.family == "float" and d.readable and not (d.guard or d.items)
-    ]
+    whole = (d for d in op.data if d.movable and not (d.guard or d.items))
+    earlier = [d for d in whole if d.family == "float" and d.readable]
     front = op.pick([(), (op.size(),), (f"{op.name('rows')}...",)])
     if earlier and op.chance(0.6):
         source = op.pick(earlier)
@@ -156,7 +156,7 @@ def _from_items(
     op: Draft, gathers: bool, families: tuple[str, ...]
 ) -> tuple[StepDraft, dict[str, str]]:
     step, packed = StepDraft(op, may_skip=False), op.chance(0.4)
-    g = step.loop()
+    g = step.loop(op.size())
     count, on_host = g.bound, packed and op.chance(0.3)
     table, picked, width = (f"{op.integers(count, on_host=on_host)}[g]" for _ in range(3))
     k = step.loop(picked.replace("[g]", f"[{g.name}]"))

@@ -20,8 +20,7 @@ class Let:
     name: str
     kind: str
     needs: frozenset[str]  # the variables that must be in sight
-    known: frozenset[str]
-    exact: bool
+    place: Place  # where it was drawn
     parameter: Loop | None = None
 
 
@@ -41,6 +40,12 @@ class Place:
     def variables(self) -> frozenset[str]:
         return frozenset([*(loop.name for loop in self.loops), *(name for name, _ in self.values)])
 
+    def loop(self, bound: str, span: tuple[str, str] | None = None) -> Loop:
+        """A new variable. Those that are not in sight of each other often have one name."""
+        free = [name for name in "bijkh" if name not in self.variables][:2]
+        reused = free and self.op.chance(0.85)
+        return Loop(self.op.pick(free) if reused else self.op.name("i"), bound, span)
+
     def inside(self, *loops: Loop) -> Place:
         return replace(self, loops=(*self.loops, *loops))
 
@@ -58,7 +63,7 @@ class Place:
         passed = free[-1] if parameter and free and self.op.chance(0.6) else None
         needs = self.variables & (used | indirect) - {passed and passed.name}
         name = self.op.name("f")
-        self.lets.append(Let(name, kind, needs, self.known, self.exact, passed))
+        self.lets.append(Let(name, kind, needs, self, passed))
         key = f"{name}({passed.name})" if passed else name
         self.bodies[key] = text
         return key
@@ -67,8 +72,10 @@ class Place:
         """Each way to use here a `let` that the step has already."""
         found = []
         for let in self.lets:
-            visible = let.needs <= self.variables and let.known <= self.known
-            if let.kind == kind and visible and (let.exact or not self.exact):
+            loops = {loop for loop in let.place.loops if loop.name in let.needs}
+            visible = let.needs <= self.variables and loops <= {*self.loops}
+            allowed = let.place.known <= self.known and (let.place.exact or not self.exact)
+            if let.kind == kind and visible and allowed:
                 if let.parameter is None:
                     found.append(let.name)
                 else:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from . import reads
 from .place import Loop, Place
 
 _HOLDS = ("offsets within", "offsets within", "lengths within", "lengths summing to")
@@ -16,27 +15,32 @@ def segment(place: Place, outer: Loop, number: str) -> tuple[Loop, str]:
         table = op.pick(tables)
     else:
         form = op.pick([*_HOLDS, *_HOLDS, "ascending within"])
-        rows = op.size(*(loop.bound for loop in place.loops))
+        rows = op.size(outer.bound, *(loop.bound for loop in place.loops))
         table = op.tensor("index", shapes[not form.startswith("lengths")], f"{form} {rows}")
     ends = (
         f"start({table.name}, {{}})" if table.holds.startswith("lengths") else f"{table.name}[{{}}]"
     )
     span = ends.format(number), ends.format(f"{number} + 1")
-    return Loop(op.name("i"), table.holds.split()[-1], span), f"segment({table.name}, {number})"
+    return place.loop(table.holds.split()[-1], span), f"segment({table.name}, {number})"
+
+
+def _number(place: Place, outer: Loop, count: str) -> str:
+    ids = place.op.tensor("index", (outer.bound,), f"index below {count}")
+    return place.op.pick([f"{ids.name}[{outer.name}]"] * 3 + [f"{outer.name} % {count}", "0"])
 
 
 def draw(place: Place) -> tuple[Loop, str]:
     op, roll = place.op, place.op.random.random()
     outers = [loop for loop in place.loops if op.can_declare((loop.bound,))]
     if roll < 0.2 or not outers:
-        size = op.pick([op.size(), op.size(), op.width()])
-        return Loop(op.name("k"), size), op.pick([size, size, size, f"range(1, {size})"])
+        size = op.pick([op.extent(), op.extent(), op.width()])
+        return place.loop(size), op.pick([size, size, size, f"range(1, {size})"])
     outer = op.pick(outers)
     if roll < 0.62:
         return segment(place, outers[0], outers[0].name)
     if roll < 0.7:
         other = Loop("", op.size(outer.bound))
-        return segment(place.inside(other), other, reads.index(place, other.bound))
+        return segment(place, other, _number(place, outer, other.bound))
     i, n = outer.name, outer.bound
     first, end = outer.span or ("0", n)
     spans = [
@@ -48,4 +52,4 @@ def draw(place: Place) -> tuple[Loop, str]:
         f"max({i} - 3, 0), {i} + 1",
         f"{first}, min({first} + 2, {end})",
     ]
-    return Loop(op.name("j"), n, outer.span), f"range({op.pick(spans)})"
+    return place.loop(n, outer.span), f"range({op.pick(spans)})"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
+from . import ranges
 from .draft import Data
 from .place import Loop, Place, bracketed
 
@@ -72,6 +73,12 @@ def _chosen(place: Place, family: str, shape: tuple[str, ...], earlier: list[Dat
             first = op.pick([shape[0], f"{op.name('R')}[g]"])
             kind = "Tensor[]" + "?" * (first == shape[0] and op.chance(0.3))
             return op.argument(family, (first, *shape[1:]), "", kind, count, each=f"g in {count}")
+    if family == "float" and shape[1:] and op.chance(0.05):
+        return op.viewed(shape)
+    if len(shape) == 1 and family != "bool" and op.chance(0.03):
+        count = op.size()
+        sizes = (f"{op.integers(count)}[g]",)
+        return op.argument(family, sizes, "", "Tensor", count, parts=f"g in {count}")
     holds = "at least 0" * (family == "int" and op.chance(0.3))
     return op.tensor(family, shape, holds, optional=0.12)
 
@@ -108,8 +115,10 @@ def _of_table(place: Place) -> str:
 
 
 def of_loops(place: Place) -> str:
-    loop = _loop(place)
-    return f"position({loop.name})" if loop.span and place.op.chance(0.5) else loop.name
+    op, loop = place.op, _loop(place)
+    if op.chance(0.15) and op.can_declare((loop.bound,)):
+        return f"len({ranges.segment(place, loop, loop.name)[1]})"
+    return f"position({loop.name})" if loop.span and op.chance(0.5) else loop.name
 
 
 def of_host(place: Place, kind: str) -> str:

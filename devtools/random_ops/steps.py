@@ -29,8 +29,8 @@ class StepDraft:
 
     def loop(self, size: str = "") -> Loop:
         op = self.op
-        size = size or op.size(*(loop.bound for loop in self.place.loops))
-        return self.enter(Loop(op.name("b"), size), size)
+        size = size or op.extent(*(loop.bound for loop in self.place.loops))
+        return self.enter(self.place.loop(size), size)
 
     def dense_loops(self) -> Shape:
         op, written = self.op, [d for d in self.op.data if d.name not in self.op.args]
@@ -47,7 +47,7 @@ class StepDraft:
             size = op.size(*(loop.bound for loop in self.place.loops))
             table = op.tensor("index", (outer.bound,), f"lengths summing to {size}")
             lengths = f"{table.name}[{outer.name}]"
-        loop = Loop(op.name("i"), size, ("", ""))
+        loop = self.place.loop(size, ("", ""))
         return self.enter(loop, f"{size}, {lengths} at a time")
 
     def total(self) -> str:
@@ -73,7 +73,7 @@ class StepDraft:
                 for _ in range(op.pick([1, 1, 2, 3]))
             ]
             self.entry["cases"] = [*cases, {name: expression(place, kind, 1)}]
-            place.lets.extend([Let(name, kind, place.variables, place.known, True)] * 3)
+            place.lets.extend([Let(name, kind, place.variables, place)] * 3)
         if op.chance(0.15):
             value = expression(replace(place, reduces=False), "int", 1)
             self.entry["require"] = {f"{value} % 23 != 7": f"it is {{{value}}}, {{{{alas}}}}"}

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import product
 
 from ..diagnostics import AlreadyReported, Mistake, suggestion
 from ..ir import expr as ex
@@ -89,15 +90,15 @@ class Arguments:
         if self.op.report.failures > failures:
             self.op.broken.add(name)
 
-    def _for_each(self, action: Callable[[_Entry], None]) -> None:
-        for entry in sorted(self.entries, key=lambda entry: entry.argument.optional):
-            if entry.name not in self.op.broken:
+    def _for_each(self, *actions: Callable[[_Entry], None]) -> None:
+        """Required arguments go through all of the actions first, so that they name the sizes."""
+        for optional, action, entry in product((False, True), actions, self.entries):
+            if entry.argument.optional == optional and entry.name not in self.op.broken:
                 with self._attempt(entry.name):
                     action(entry)
 
     def check(self, requires: Node | None) -> tuple[Argument, ...]:
-        self._for_each(self._name_sizes)
-        self._for_each(self._name_shifted_sizes)
+        self._for_each(self._name_sizes, self._name_shifted_sizes)
         self._for_each(self._check_sizes)
         scope = self.scope
         for key, message in fields.entries(requires):

@@ -1,0 +1,40 @@
+"""All that is asked of one op on one back end."""
+
+from __future__ import annotations
+
+from contextlib import nullcontext
+from functools import partial
+from random import Random
+
+import torch
+
+from jagforge import emulator
+from jagforge.ir.graph import Op
+from jagforge.testing.breakage import disguised
+from jagforge.testing.compare import Kernels
+
+from .agreement import require_agreement
+from .calls import calls
+from .draft import WIDTHS
+from .fakes import try_fake
+from .gradients import try_gradients
+from .outcome import INTERPRETER, Outcome
+
+
+def try_op(kernels: Kernels, op: Op, seed: int, backend: str) -> Outcome:
+    random, outcome = Random(seed), Outcome(seed, derived=bool(op.gradients))
+    for number, call in enumerate(calls(op, random, large=backend != INTERPRETER)):
+        torch.set_num_threads(1 if backend == INTERPRETER else 1 + number % 4)
+        varied = emulator.settings(seed=number, small_device=number % 2 == 1)
+        with varied if backend == "cuda-emulated" else nullcontext():
+            run = partial(kernels.run, op, disguised(call.arguments, random))
+            require_agreement(op, call, backend, run)
+        if backend == INTERPRETER and (call.busy or not call.valid or number < 2):
+            try_fake(kernels, op, call, symbolic=call.busy and not outcome.busy)
+        outcome.valid += call.valid
+        outcome.broken += not call.valid
+        outcome.busy |= call.busy
+    wide = [dict.fromkeys(WIDTHS, random.choice([17, 40]))] * (backend != INTERPRETER)
+    for sizes in ({}, {}, *wide) if op.gradients else ():
+        outcome.slopes += try_gradients(kernels, op, random, sizes)
+    return outcome

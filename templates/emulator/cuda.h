@@ -58,6 +58,7 @@ void launch_kernel(void (*kernel)(Params...), dim3 grid, dim3 block, const Args&
 #define __syncwarp() ::emulator::sync_warp(~0u, JF_SITE)
 #define __shfl_sync(...) ::emulator::shuffle(JF_SITE, __VA_ARGS__)
 #define __shfl_up_sync(...) ::emulator::shuffle_up(JF_SITE, __VA_ARGS__)
+#define __shfl_xor_sync(mask, value, bits) __shfl_sync(mask, value, threadIdx.x ^ (bits))
 #define __ballot_sync(mask, holds) ::emulator::lanes_that_bring(mask, JF_SITE, bool(holds), 1)
 #define __match_any_sync(...) ::emulator::match_any(JF_SITE, __VA_ARGS__)
 
@@ -86,6 +87,7 @@ inline unsigned match_any(Site site, unsigned mask, uint64_t value) {
 
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
+inline uint4 __ldg(const uint4* at) { return *at; }
 inline void __threadfence() {}
 inline void __threadfence_system() {}
 

@@ -85,7 +85,7 @@ struct Site {
 void sync_block(Site site);
 void sync_warp(unsigned mask, Site site);
 
-// Each waits until all lanes of the warp have brought a value.
+// Each waits until all lanes of the mask have brought a value.
 uint64_t value_of_lane(unsigned mask, Site site, uint64_t value, unsigned lane);
 unsigned lanes_that_bring(unsigned mask, Site site, uint64_t value, uint64_t wanted);
 

@@ -42,9 +42,16 @@ struct Meeting {
   uint32_t synced = 0;
 };
 
-struct Warp : Meeting {
+// A mask names an aligned run of 1, 2, 4, 8, 16 or 32 lanes. Each run has a meeting of its own.
+struct Warp {
+  static constexpr unsigned kRunSizes = 6;
+
+  Meeting runs[2 * kWarp];  // as a binary heap
   uint64_t brought[kWarp];
-  uint64_t met[kWarp];  // of the latest meeting, which a lane may read while others go to the next
+  // Of the latest meeting of each size, which a lane may read while others go to the next.
+  uint64_t met[kRunSizes][kWarp];
+
+  Meeting& whole() { return runs[1]; }
 };
 
 struct Scheduler {
@@ -66,7 +73,7 @@ struct Scheduler {
     Fiber& next = fibers[state.thread = ready.back()];
     ready.pop_back();
     state.block_synced = barrier.synced;
-    state.warp_synced = warps[state.thread / kWarp].synced;
+    state.warp_synced = warps[state.thread / kWarp].whole().synced;
     state.stack_end = (state.stack = next.stack()) + Fiber::kStack;
     if (&next != &from) from.switch_to(next);
   }
@@ -89,33 +96,36 @@ struct Scheduler {
     pause();
   }
 
-  template <class Complete>
-  void meet_in_warp(unsigned mask, Site site, Complete complete) {
-    if (mask != ~0u) abandon("only warp calls with a full mask are emulated");
-    meet(warps[state.thread / kWarp], site, state.thread / kWarp * kWarp, kWarp, complete);
-  }
-
   // As on a device, this orders no memory accesses.
   const uint64_t* exchange(unsigned mask, Site site, uint64_t value) {
+    const unsigned lane = state.thread % kWarp, size = __builtin_popcount(mask), first = lane & -size;
+    if (size == 0 || (size & (size - 1)) || mask != ~0u >> (kWarp - size) << first) {
+      abandon("the mask %#x is not an aligned run of lanes around lane %u", mask, lane);
+    }
     Warp& warp = warps[state.thread / kWarp];
-    warp.brought[state.thread % kWarp] = value;
-    meet_in_warp(mask, site, [&] { memcpy(warp.met, warp.brought, sizeof(warp.met)); });
-    return warp.met;
+    uint64_t* const met = warp.met[__builtin_ctz(size)];
+    warp.brought[lane] = value;
+    meet(warp.runs[(kWarp + first) / size], site, state.thread - lane + first, size,
+         [&] { std::copy_n(warp.brought + first, size, met + first); });
+    return met;
   }
 
   void run_block(void (*entry)()) {
     begin_block_memory();
     state.block_began = ++state.now;
     barrier = {};
-    for (unsigned warp = 0; warp * kWarp < threads; ++warp) static_cast<Meeting&>(warps[warp]) = {};
+    for (unsigned warp = 0; warp * kWarp < threads; ++warp)
+      std::fill_n(warps[warp].runs, 2 * kWarp, Meeting{});
     ready.resize(threads);
     std::iota(ready.begin(), ready.end(), 0);
     for (unsigned thread = 0; thread < threads; ++thread) fibers[thread].reset(entry, thread);
     running = &state;
     pass_on(host);
     running = nullptr;
-    for (unsigned warp = 0; warp * kWarp < threads; ++warp)
-      require_over(warps[warp], kWarp, "warp call");
+    for (unsigned warp = 0; warp * kWarp < threads; ++warp) {
+      for (unsigned run = 1; run < kWarp; ++run)
+        require_over(warps[warp].runs[run], kWarp >> (31 - __builtin_clz(run)), "warp call");
+    }
     require_over(barrier, threads, "barrier");
   }
 
@@ -196,10 +206,14 @@ void sync_block(Site site) {
 
 void sync_warp(unsigned mask, Site site) {
   Scheduler& s = scheduler();
-  s.meet_in_warp(mask, site, [&] { s.warps[s.state.thread / kWarp].synced = ++s.state.now; });
+  if (mask != ~0u) abandon("only __syncwarp with a full mask is emulated");
+  Meeting& meeting = s.warps[s.state.thread / kWarp].whole();
+  s.meet(meeting, site, s.state.thread / kWarp * kWarp, kWarp,
+         [&] { meeting.synced = ++s.state.now; });
 }
 
 uint64_t value_of_lane(unsigned mask, Site site, uint64_t value, unsigned lane) {
+  if (!(mask >> lane & 1)) abandon("a shuffle reads lane %u, which its mask leaves out", lane);
   return scheduler().exchange(mask, site, value)[lane];
 }
 
@@ -207,7 +221,7 @@ unsigned lanes_that_bring(unsigned mask, Site site, uint64_t value, uint64_t wan
   const uint64_t* values = scheduler().exchange(mask, site, value);
   unsigned found = 0;
   for (unsigned lane = 0; lane < kWarp; ++lane) found |= unsigned(values[lane] == wanted) << lane;
-  return found;
+  return found & mask;
 }
 
 }  // namespace emulator

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from ..ir.graph import Spec
 from ..passes import lowered
 from ..patterns.user import UserSink
-from . import cpu_rows
+from . import cpu_rows, cuda_rows
 from .autocast import groups_by_op
 from .autograd import AutogradFunction
 from .fake import FakeFunction
 from .host import HostProgram
 from .layout import MARK, lay_out
-from .steps import StepCode, StepTable
+from .steps import StepTable
 
 __all__ = ["MARK", "render", "render_reference"]
 
@@ -39,7 +37,7 @@ _OP_FILES = {
     "csrc/cuda/{}.cu": "cuda/op.cu.j2",
 }
 # For each device: the files that define the function of a step whose kernels are generated.
-_ROW_KERNELS: tuple[Callable[[Spec, StepCode], dict[str, str]], ...] = (cpu_rows.files,)
+_ROW_KERNELS = (cpu_rows.files, cuda_rows.files)
 
 
 def render(spec: Spec) -> dict[str, str]:

@@ -80,10 +80,10 @@ def _read(root: Path, *folders: str) -> dict[str, bytes]:
 
 
 def kernel_files(package: Path, device: str) -> dict[str, bytes]:
-    files = _read(TEMPLATES, "include", device, f"{device}/simd")
+    files = _read(TEMPLATES, "include", device, "cpu/simd" if device == "cpu" else "cuda/rows")
     files |= _read(package, "csrc/ops", "csrc/patterns", f"csrc/{device}")
     # Object files are named after their sources' base names, and an op may be called anything.
-    for name in [name for name in files if name.startswith(f"csrc/{device}/")]:
+    for name in [n for n in files if n.startswith(f"csrc/{device}/") and n.endswith(_COMPILED)]:
         files[name.replace(f"/{device}/", f"/{device}/op-")] = files.pop(name)
     unused = _unused_sources(files, device)
     return {name: data for name, data in files.items() if name not in unused}

@@ -1,0 +1,81 @@
+// How terms combine, within a thread and between the threads of a warp.
+#pragma once
+
+#include "cuda/rows/formats.cuh"
+
+namespace jf::teams {
+
+struct Sum {
+  template <class T>
+  JF_DEVICE static T of(T a, T b) {
+    return a + b;
+  }
+};
+
+// These two keep a NaN. Of bools, they are `any` and `all`.
+struct Greatest {
+  template <class T>
+  JF_DEVICE static T of(T a, T b) {
+    return b != b || b > a ? b : a;
+  }
+};
+
+struct Least {
+  template <class T>
+  JF_DEVICE static T of(T a, T b) {
+    return b != b || b < a ? b : a;
+  }
+};
+
+// Integers are summed in 128 bits, so that whether a sum overflows does not depend on its order.
+using Exact = __int128;
+
+JF_DEVICE i64 saturated(Exact sum) { return sum == i64(sum) ? i64(sum) : sum < 0 ? INT64_MIN : INT64_MAX; }
+
+template <class Reducer, class T>
+JF_DEVICE T combined(T a, T b) {
+  return Reducer::of(a, b);
+}
+
+template <class Reducer, class T, int kSize>
+JF_DEVICE Row<T, kSize> combined(Row<T, kSize> a, Row<T, kSize> b) {
+  JF_EACH(k, kSize) a[k] = Reducer::of(a[k], b[k]);
+  return a;
+}
+
+// The aligned run of 2^bits threads that this one is in.
+JF_DEVICE unsigned mask_of_run(int bits) {
+  return kAllLanes >> (kWarp - (1 << bits)) << (lane_index() >> bits << bits);
+}
+
+// Combines the values of two threads `distance` apart. Both get the same bits.
+template <class Reducer, class T>
+JF_DEVICE T paired(unsigned mask, T own, int distance) {
+  T other;
+  if constexpr (std::is_same_v<T, Exact>) {
+    const u64 low = __shfl_xor_sync(mask, u64(own), distance);
+    other = Exact(__shfl_xor_sync(mask, i64(own >> 64), distance)) * (Exact{1} << 64) + low;
+  } else {
+    other = __shfl_xor_sync(mask, +own, distance);
+  }
+  // Of 0.0 and -0.0, the extremes take the first.
+  constexpr bool kOrdered = std::is_floating_point_v<T> && !std::is_same_v<Reducer, Sum>;
+  return kOrdered && (threadIdx.x & distance) ? Reducer::of(other, own) : Reducer::of(own, other);
+}
+
+template <class Reducer, class T, int kSize>
+JF_DEVICE Row<T, kSize> paired(unsigned mask, Row<T, kSize> own, int distance) {
+  JF_EACH(k, kSize) own[k] = paired<Reducer>(mask, own[k], distance);
+  return own;
+}
+
+// Over the threads whose numbers differ only in bits [low, high).
+template <class Reducer, class T>
+JF_DEVICE T across(T own, int low, int high) {
+  const unsigned mask = mask_of_run(high);
+#pragma unroll 1
+  for (int bit = low; bit < high; ++bit) own = paired<Reducer>(mask, own, 1 << bit);
+  return own;
+}
+
+}  // namespace jf::teams

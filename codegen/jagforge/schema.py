@@ -49,6 +49,7 @@ def json_schema() -> str:
     }
     in_step = {
         "for": _one_or_more(_TEXT),
+        "into": _one_or_more(_TEXT),
         "cases": _list(_named(_TEXT)),
         "total": _entry(TOTAL_KEYS, {}),
         "sums": {"enum": [*cumulative.REACHES]},

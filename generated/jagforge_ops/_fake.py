@@ -576,9 +576,9 @@ def _fake_populate_bucketized_permute(lengths, bucketized_lengths, bucket_mappin
     _support.require_dtype("populate_bucketized_permute", "lengths", lengths, ['int32', 'int64'])
     _support.require_dtype("populate_bucketized_permute", "bucketized_lengths", bucketized_lengths, ['int32', 'int64'])
     _support.require_dtype("populate_bucketized_permute", "bucket_mapping", bucket_mapping, ['int32', 'int64'])
+    B = lengths.numel()
+    C = bucketized_lengths.numel()
     if _known:
-        B = lengths.numel()
-        C = bucketized_lengths.numel()
         if bucket_mapping.dim() != 1:
             _support.fail('populate_bucketized_permute: bucket_mapping has {0} dimensions, but must have 1', bucket_mapping.dim())
     N = bucket_mapping.size(0)
@@ -597,6 +597,8 @@ def _fake_populate_bucketized_permute(lengths, bucketized_lengths, bucket_mappin
     if _known:
         if not _support.fits(unbucketize_permute, _support.max_of(N - 1, 0)):
             _support.fail('populate_bucketized_permute: the dtype of unbucketize_permute is too narrow for positions up to {0}', N - 1)
+    counts = _torch.empty([C // _support.max_of(B, 1) * B], dtype=_torch.int64, device=_device)
+    if _known:
         if _support.overflows(N + 1, unsigned=False):
             _support.fail("populate_bucketized_permute: 'the count' overflows 64 bits, for {0} and {1}", N, 1)
         if not _support.fits(None, _support.max_of(N + 1 - 1, 0)):

@@ -18,7 +18,11 @@ class FakeFunction:
     def __init__(self, op: Op) -> None:
         self.op = op
         self._symbolic, self._plain = PythonPrinter(op, True), PythonPrinter(op, False)
-        always = (s for s in op.program if isinstance(s, Total | CheckDType) or _is_result(s))
+        tested = [s.value for s in op.program if isinstance(s, Check | Bind)]
+        tested += [s.tensor.when for s in op.program if isinstance(s, Allocate)]
+        tested += [s.tensor.whole for s in op.program if isinstance(s, CheckDType)]
+        self._tested = frozenset().union(*(value.reads for value in tested))
+        always = (s for s in op.program if isinstance(s, Total | CheckDType) or self._makes(s))
         self._needed = binds_for(op, (name for statement in always for name in reads(statement)))
 
     @property
@@ -65,8 +69,14 @@ class FakeFunction:
                     passed = f"{py.operand(given, 2)} if {py.operand(is_given, 2)} else None"
                 yield f'{size} = _support.total("{name}", {passed}, _device)'
                 yield f"_known = _known and _support.known({size})"
-            case Allocate(tensor) if _is_result(statement):
+            case Allocate(tensor) if self._makes(statement):
                 yield f"{tensor.name} = {self._made(tensor)}"
+
+    def _makes(self, statement: Statement) -> bool:
+        """It makes the results, and of the temporaries only those that the host looks at."""
+        if not isinstance(statement, Allocate):
+            return False
+        return statement.tensor.role is Role.RESULT or statement.tensor.name in self._tested
 
     def _size(self, size: Expr) -> str:
         if not self._symbolic.sees(size):
@@ -88,7 +98,3 @@ class FakeFunction:
             made = f"[{made} for {tensor.each.name} in _range({py(tensor.each.stop)})]"
         absent = "[]" if tensor.is_list else "None"
         return f"{made} if {py.operand(tensor.when, 2)} else {absent}" if tensor.optional else made
-
-
-def _is_result(statement: Statement) -> bool:
-    return isinstance(statement, Allocate) and statement.tensor.role is Role.RESULT

@@ -1,10 +1,11 @@
 """The C++ of a step: a struct with its functions, and a function that launches its kernel.
 
-Nothing in either names the op, so steps that read the same are compiled once.
+Nothing in either names the op, so steps that differ only in names and messages are compiled once.
 """
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field, replace
 
 from ..ir import primitives as p
@@ -50,7 +51,7 @@ class Struct:
 
 @dataclass(frozen=True)
 class StepCode:
-    """A function that runs a step. Two that are equal are one, whatever their names."""
+    """A function that runs a step."""
 
     returns: str
     parameters: tuple[str, ...]
@@ -220,18 +221,42 @@ def _choice(axis: Axis) -> str:
     return f"{among if axis.dtypes else 'jf::flag'}({identifier(axis.argument)})"
 
 
+_LOCAL = re.compile(r"\b(?:bool|i64|u64|double|real|auto) (\w+) =")
+_OF_ANOTHER_TYPE = re.compile(r"(?:(?<!lifted)(?<!step)\.|::)(\w+)")
+
+
+def _without_names(code: StepCode, struct: Struct) -> str:
+    """Its C++, with the names that it chooses numbered in their order. Each op has its messages."""
+    text = repr((code.returns, code.parameters, struct))
+    parameters = (
+        part for method in (struct.hoist, *struct.methods) for part in method.parameters.split(", ")
+    )
+    declared = (*code.parameters, *parameters, *struct.template_parameters, *struct.hoisted)
+    own = {declaration.split()[-1] for declaration in declared if " " in declaration}
+    own |= {*struct.failures, *_LOCAL.findall(text)}
+    own -= {*_OF_ANOTHER_TYPE.findall(text)}
+    own |= {value_key(tensor) for tensor in code.step.writes}
+    numbers: dict[str, int] = {}
+
+    def numbered(word: re.Match[str]) -> str:
+        return f"#{numbers.setdefault(word[0], len(numbers))}" if word[0] in own else word[0]
+
+    return re.sub(r"\w+", numbered, text)
+
+
 class StepTable:
     """The functions of a package. The first op that needs one defines it."""
 
     def __init__(self) -> None:
-        self._defined: dict[StepCode, StepCode] = {}
+        self._defined: dict[object, StepCode] = {}
 
     def function_for(self, op: Op, step: Step, number: int) -> tuple[StepCode, bool]:
         """With whether this op is to define it."""
         code = step_code(op, step)
-        if earlier := self._defined.get(code):
+        key = _without_names(code, code.body) if isinstance(code.body, Struct) else code
+        if earlier := self._defined.get(key):
             return replace(code, name=earlier.name), False
         code = replace(code, name=f"op_{op.name}_{number}_{step.sink.schedule}")
         if op.has_cuda:  # or else its CUDA file defines nothing
-            self._defined[code] = code
+            self._defined[key] = code
         return code, True

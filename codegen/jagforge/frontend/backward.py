@@ -18,6 +18,7 @@ from ..ir.simplify import simplified, simplifier, surely_run
 from ..ir.tensor import Tensor
 from ..nodes import Node, Scalar
 from . import fields
+from .calls import written_arguments
 from .expressions import Source, expression
 from .gradient_shapes import Misfit, check_gradient, tensor_of
 from .scope import Scope
@@ -193,21 +194,9 @@ class _Reader:
         return Item(call, index) if several else call, callee.results[index].type
 
     def call_args(self, tree: ast.Call, callee: Op) -> tuple[Formula, ...]:
-        """A `...` after the positional arguments passes on this op's own of the same names."""
-        positional = list(tree.args)
-        rest = bool(positional) and self.source.part(positional[-1]).text == "..."
-        positional = positional[: len(positional) - rest]
-        params = {arg.name: arg for arg in callee.args}
-        if len(positional) > len(params):
-            raise self.source.mistake(tree, f"'{callee.name}' takes {len(params)} arguments")
-        written = dict(zip(params, positional, strict=False))
-        for keyword in tree.keywords:
-            if keyword.arg not in params or keyword.arg in written:
-                hint = suggestion(keyword.arg or "", set(params) - set(written))
-                raise self.source.mistake(keyword, f"unexpected argument '{keyword.arg}'", hint)
-            written[keyword.arg] = keyword.value
+        written, rest = written_arguments(self.source, tree, callee)
         values: list[Formula] = []
-        for name, param in params.items():
+        for name, param in ((arg.name, arg) for arg in callee.args):
             own = self.args.get(name) if rest else None
             if name in written:
                 values.append(self.read(written[name], param.type))

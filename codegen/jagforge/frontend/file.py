@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from .. import dtypes
-from ..diagnostics import AlreadyReported, Mistake, Report
+from ..diagnostics import AlreadyReported, Mistake, Report, suggestion
 from ..dtypes import DType
 from ..ir.graph import Op, Spec
 from ..nodes import Node, Scalar
@@ -22,6 +22,8 @@ from .fields import Fields
 from .include import File, read_files
 from .op import KEYS, read_op
 from .scope import Draft, Scope
+
+MAX_CALLS = 16
 
 # The generated package, or a namespace of `torch.ops`, has these beside its ops.
 PACKAGE_NAMES = (
@@ -65,22 +67,12 @@ def read_file(path: Path, root: Node, report: Report) -> Spec:
     sets = _dtype_sets(outermost.innermost_first(), report)
     entries = _op_entries(outermost.outermost_first(), report)
 
-    resolved = extend.Resolver([(key, value) for key, value, _ in entries])
-    ops: dict[str, Op | None] = {}
-    pending: list[tuple[Op, Scope, Fields]] = []
-    for key, _, folder in entries:
-        ops[key.text] = None
-        with report.attempt(key.text):
-            name = fields.identifier(key, private=True)
-            if name in PACKAGE_NAMES:
-                raise Mistake(key.location, f"the generated package needs the name '{name}'")
-            entry = Fields(resolved(name), KEYS, report)
-            op, scope = read_op(Draft(name, report, sets, patterns), key, entry)
-            ops[name] = op = replace(op, reference=op.reference and str(folder / op.reference))
-            pending.append((op, scope, entry))
+    reader = _OpReader(entries, sets, patterns, report)
+    found = {key.text: reader.read(key.text) for key, _, _ in entries}
+    ops = {name: one and one[0] for name, one in found.items()}
 
     complete = {}
-    for op, scope, entry in pending:
+    for op, scope, entry in filter(None, found.values()):
         with report.attempt(op.name):
             failures = report.failures
             op, *derived = with_gradients(scope, op, ops, entry.get("backward"))
@@ -90,6 +82,54 @@ def read_file(path: Path, root: Node, report: Report) -> Spec:
             complete[op.name] = replace(op, examples=examples)
             complete |= {own.name: own for own in derived}
     return Spec(path, namespace, complete, version)
+
+
+class _OpReader:
+    """Reads each op once, and before any op that has it as a step."""
+
+    def __init__(
+        self,
+        entries: list[tuple[Scalar, Node, Path]],
+        sets: dict[str, tuple[DType, ...]],
+        patterns: dict[str, Pattern | None],
+        report: Report,
+    ) -> None:
+        self._places = {key.text: (key, folder) for key, _, folder in entries}
+        self._resolved = extend.Resolver([(key, value) for key, value, _ in entries])
+        self._sets, self._patterns, self._report = sets, patterns, report
+        self._found: dict[str, tuple[Op, Scope, Fields] | None] = {}
+        self._callers: list[str] = []
+
+    def read(self, name: str) -> tuple[Op, Scope, Fields] | None:
+        """None stands for an op whose mistake is in the report."""
+        if name not in self._found:
+            self._found[name] = None
+            self._callers.append(name)
+            with self._report.attempt(name):
+                self._found[name] = self._checked(*self._places[name])
+            self._callers.pop()
+        return self._found[name]
+
+    def _checked(self, key: Scalar, folder: Path) -> tuple[Op, Scope, Fields]:
+        name = fields.identifier(key, private=True)
+        if name in PACKAGE_NAMES:
+            raise Mistake(key.location, f"the generated package needs the name '{name}'")
+        entry = Fields(self._resolved(name), KEYS, self._report)
+        draft = Draft(name, self._report, self._sets, self._patterns, self._callee)
+        op, scope = read_op(draft, key, entry)
+        return replace(op, reference=op.reference and str(folder / op.reference)), scope, entry
+
+    def _callee(self, at: Scalar) -> Op:
+        if at.text not in self._places:
+            raise Mistake(at.location, f"unknown op '{at.text}'", suggestion(at.text, self._places))
+        if at.text in self._callers:
+            cycle = [*self._callers[self._callers.index(at.text) :], at.text]
+            raise Mistake(at.location, "an op cannot call itself", " calls ".join(cycle))
+        if len(self._callers) > MAX_CALLS:
+            raise Mistake(at.location, f"more than {MAX_CALLS} calls are nested")
+        if (found := self.read(at.text)) is None:
+            raise AlreadyReported
+        return found[0]
 
 
 def _elsewhere(key: Scalar, first: Scalar, what: str) -> Mistake:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -45,6 +45,7 @@ class Draft:
     report: Report
     dtype_sets: Mapping[str, tuple[DType, ...]]
     patterns: Mapping[str, Pattern | None] = field(default_factory=dict)
+    callee: Callable[[Scalar], Op] | None = None  # finds another op, while the files are read
     values: dict[str, Expr] = field(default_factory=dict)
     tensors: dict[str, Tensor] = field(default_factory=dict)
     contents: dict[str, Contents] = field(default_factory=dict)

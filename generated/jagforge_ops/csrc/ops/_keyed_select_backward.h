@@ -11,7 +11,7 @@ using jf::u64;
 
 namespace steps {
 
-void op__permute_1D_backward_1_scan(jf::Device& device, int first_message_, const jf::Tensor& lengths, i64 rows, i64 count_, const jf::Tensor& starts_);
+void op_permute_1D_sparse_data_1_scan(jf::Device& device, int first_message_, const jf::Tensor& lengths, i64 rows, i64 count_, const jf::Tensor& starts_);
 
 // step 1, segment_scatter_add
 template <class indices_t_>
@@ -139,7 +139,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, S + 1);
 
   // lengths holds lengths within rows
-  steps::op__permute_1D_backward_1_scan(device, /* first message */ 7, lengths, rows, S, lengths_starts_);
+  steps::op_permute_1D_sparse_data_1_scan(device, /* first message */ 7, lengths, rows, S, lengths_starts_);
   {
     const i64 S_div_ = jf::div<i64>(S, jf::max<i64>(batch_size, 1));
     if (jf::mul_overflows<i64>(S_div_, J)) call.fail(S_overflows_, S_div_, J);

@@ -11,47 +11,9 @@ using jf::u64;
 
 namespace steps {
 
+void op_permute_1D_sparse_data_1_scan(jf::Device& device, int first_message_, const jf::Tensor& lengths, i64 rows, i64 count_, const jf::Tensor& starts_);
+
 void op_permute_1D_sparse_data_2_scatter(jf::Device& device, int first_message_, const jf::Tensor& permute, i64 S, i64 P, const jf::Tensor& inverse, i64 count_);
-
-// lengths holds lengths within rows
-template <class lengths_t_>
-struct op__permute_1D_backward_1_scan_step {
-  int first_message_;
-  jf::Array<lengths_t_> lengths;
-  i64 rows;
-
-  enum { lengths_too_low_, total_is_wrong_, total_is_wrong2_ };
-  using Modes = jf::Modes<0>;
-  struct Values {
-    i64 length;
-  };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
-    const i64 lengths_at_ = lengths[entry_];
-    if (lengths_at_ < 0) return lane.fail(first_message_ + lengths_too_low_, entry_, lengths_at_);
-    result.length = lengths_at_;
-    return true;
-  }
-
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
-    if (total_ > rows) return lane.fail(first_message_ + total_is_wrong2_, total_, rows);
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
-void op__permute_1D_backward_1_scan(jf::Device& device, int first_message_, const jf::Tensor& lengths, i64 rows, i64 count_, const jf::Tensor& starts_) {
-  jf::dispatch(jf::among<int32_t, int64_t>(lengths), [&](auto axis1_) {
-    const op__permute_1D_backward_1_scan_step<decltype(axis1_)> step{first_message_, lengths, rows};
-    jf::scan(device, step, count_, starts_);
-  });
-}
 
 // step 2, segment_scatter_add
 template <bool inverse_permute, class permute_t_>
@@ -161,7 +123,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, S + 1);
 
   // lengths holds lengths within rows
-  steps::op__permute_1D_backward_1_scan(device, /* first message */ 2, lengths, rows, S, lengths_starts_);
+  steps::op_permute_1D_sparse_data_1_scan(device, /* first message */ 2, lengths, rows, S, lengths_starts_);
   const jf::Tensor inverse = jf::temporary(device, jf::DType::Int64, inverse_permute ? P : 0);
 
   // step 1, scatter

@@ -11,6 +11,8 @@ using jf::u64;
 
 namespace steps {
 
+void op_block_bucketize_sparse_features_1_scan(jf::Device& device, int first_message_, const jf::Tensor& batch_size_per_feature, i64 B, i64 count_, const jf::Tensor& starts_);
+
 // lengths holds lengths summing to N
 template <class lengths_t_>
 struct op_block_bucketize_sparse_features_1_scan_step {
@@ -76,46 +78,6 @@ struct op_block_bucketize_sparse_features_2_map_step {
 void op_block_bucketize_sparse_features_2_map(jf::Device& device, int first_message_, const jf::Tensor& block_sizes, i64 count_) {
   const op_block_bucketize_sparse_features_2_map_step step{first_message_, block_sizes};
   return jf::map(device, step, count_);
-}
-
-// batch_size_per_feature holds lengths summing to B
-template <class batch_size_per_feature_t_>
-struct op_block_bucketize_sparse_features_3_scan_step {
-  int first_message_;
-  jf::Array<batch_size_per_feature_t_> batch_size_per_feature;
-  i64 B;
-
-  enum { batch_size_per_feature_too_low_, total_is_wrong_, total_is_wrong2_ };
-  using Modes = jf::Modes<0>;
-  struct Values {
-    i64 length;
-  };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
-    const i64 batch_size_per_feature_at_ = batch_size_per_feature[entry_];
-    if (batch_size_per_feature_at_ < 0) return lane.fail(first_message_ + batch_size_per_feature_too_low_, entry_, batch_size_per_feature_at_);
-    result.length = batch_size_per_feature_at_;
-    return true;
-  }
-
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
-    if (total_ != B) return lane.fail(first_message_ + total_is_wrong2_, total_, B);
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
-void op_block_bucketize_sparse_features_3_scan(jf::Device& device, int first_message_, const jf::Tensor& batch_size_per_feature, i64 B, i64 count_, const jf::Tensor& starts_) {
-  jf::dispatch(jf::among<int32_t, int64_t>(batch_size_per_feature), [&](auto axis1_) {
-    const op_block_bucketize_sparse_features_3_scan_step<decltype(axis1_)> step{first_message_, batch_size_per_feature, B};
-    jf::scan(device, step, count_, starts_);
-  });
 }
 
 // block_bucketize_pos holds offsets
@@ -669,7 +631,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor batch_size_per_feature_starts_ = batch_size_per_feature.present ? jf::temporary(device, jf::DType::Int64, T + 1) : jf::Tensor{};
 
   // batch_size_per_feature holds lengths summing to B
-  if (batch_size_per_feature.present) steps::op_block_bucketize_sparse_features_3_scan(device, /* first message */ 20, batch_size_per_feature, B, T, batch_size_per_feature_starts_);
+  if (batch_size_per_feature.present) steps::op_block_bucketize_sparse_features_1_scan(device, /* first message */ 20, batch_size_per_feature, B, T, batch_size_per_feature_starts_);
   const jf::Ints block_bucketize_pos_counts_ = call.list_of_ints(T, [&](i64 t) { return edge_count[t]; });
   {
     if (block_bucketize_pos.present) {

@@ -11,11 +11,9 @@ using jf::u64;
 
 namespace steps {
 
-void op_block_bucketize_sparse_features_1_scan(jf::Device& device, int first_message_, const jf::Tensor& lengths, i64 N, i64 count_, const jf::Tensor& starts_);
+void op_block_bucketize_sparse_features_1_scan(jf::Device& device, int first_message_, const jf::Tensor& batch_size_per_feature, i64 B, i64 count_, const jf::Tensor& starts_);
 
 void op_block_bucketize_sparse_features_2_map(jf::Device& device, int first_message_, const jf::Tensor& block_sizes, i64 count_);
-
-void op_block_bucketize_sparse_features_3_scan(jf::Device& device, int first_message_, const jf::Tensor& batch_size_per_feature, i64 B, i64 count_, const jf::Tensor& starts_);
 
 void op_block_bucketize_sparse_features_4_map(jf::Device& device, int first_message_, const jf::Ints& edge_count, const jf::TensorList& block_bucketize_pos, const jf::Ints& block_bucketize_pos_counts_, i64 count_);
 
@@ -183,7 +181,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor batch_size_per_feature_starts_ = batch_size_per_feature.present ? jf::temporary(device, jf::DType::Int64, T + 1) : jf::Tensor{};
 
   // batch_size_per_feature holds lengths summing to B
-  if (batch_size_per_feature.present) steps::op_block_bucketize_sparse_features_3_scan(device, /* first message */ 22, batch_size_per_feature, B, T, batch_size_per_feature_starts_);
+  if (batch_size_per_feature.present) steps::op_block_bucketize_sparse_features_1_scan(device, /* first message */ 22, batch_size_per_feature, B, T, batch_size_per_feature_starts_);
   const jf::Ints block_bucketize_pos_counts_ = call.list_of_ints(T, [&](i64 t) { return edge_count[t]; });
   {
     if (block_bucketize_pos.present) {

@@ -11,6 +11,8 @@ using jf::u64;
 
 namespace steps {
 
+void op_offsets_range_3_segment_map(jf::Device& device, const jf::Tensor& positions, const jf::Tensor& t_in, const jf::Ragged& ragged_);
+
 // step 1, segment_map: where i starts for each s
 template <class t_in_t_>
 struct op_lengths_range_1_scan_step {
@@ -48,37 +50,6 @@ void op_lengths_range_1_scan(jf::Device& device, int first_message_, const jf::T
   jf::dispatch(jf::among<int32_t, int64_t>(t_in), [&](auto axis1_) {
     const op_lengths_range_1_scan_step<decltype(axis1_)> step{first_message_, t_in, device.share(shape)};
     jf::scan(device, step, count_, starts_);
-  });
-}
-
-// step 1, segment_map
-template <class t_in_t_>
-struct op_lengths_range_2_segment_map_step {
-  jf::Array<t_in_t_> positions;
-
-  using Modes = jf::Modes<0>;
-  static constexpr bool may_overrun = true;
-  struct Values {
-    i64 positions_value_;
-  };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 s, i64 i, i64 i_position_, Values& result) const {
-    result.positions_value_ = i_position_;
-    return true;
-  }
-
-  JF_INLINE void store(i64 at_, const Values& result) const {
-    positions.store(at_, result.positions_value_);
-  }
-};
-
-void op_lengths_range_2_segment_map(jf::Device& device, const jf::Tensor& positions, const jf::Tensor& t_in, const jf::Ragged& ragged_) {
-  jf::dispatch(jf::among<int32_t, int64_t>(t_in), [&](auto axis1_) {
-    const op_lengths_range_2_segment_map_step<decltype(axis1_)> step{positions};
-    jf::segment_map(device, step, ragged_);
   });
 }
 
@@ -128,7 +99,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor positions = call.allocate(t_in.dtype, {M});
 
   // step 1, segment_map
-  steps::op_lengths_range_2_segment_map(device, positions, t_in, {jf::starts_in(i_starts_), S, M});
+  steps::op_offsets_range_3_segment_map(device, positions, t_in, {jf::starts_in(i_starts_), S, M});
 
   call.give(positions);
 }

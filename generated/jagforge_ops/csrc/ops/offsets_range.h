@@ -11,35 +11,7 @@ using jf::u64;
 
 namespace steps {
 
-// offsets holds offsets within range_size
-struct op_offsets_range_1_map_step {
-  int first_message_;
-  jf::Array<int32_t, int64_t> offsets;
-  i64 range_size;
-
-  enum { entry_is_wrong_, entry_is_wrong2_, offsets_is_wrong_ };
-  using Modes = jf::Modes<0>;
-  struct Values {
-  };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
-    if (!(entry_ != 0 || offsets[entry_] == 0)) return lane.fail(first_message_ + entry_is_wrong_, entry_, offsets[entry_]);
-    if (!(entry_ == 0 || offsets[entry_] >= offsets[entry_ - 1])) return lane.fail(first_message_ + entry_is_wrong2_, entry_, offsets[entry_], offsets[entry_ - 1]);
-    const i64 offsets_at_ = offsets[entry_];
-    if (offsets_at_ > range_size) return lane.fail(first_message_ + offsets_is_wrong_, entry_, offsets_at_, range_size);
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
-void op_offsets_range_1_map(jf::Device& device, int first_message_, const jf::Tensor& offsets, i64 range_size, i64 count_) {
-  const op_offsets_range_1_map_step step{first_message_, offsets, range_size};
-  return jf::map(device, step, count_);
-}
+void op_expand_into_jagged_permute_2_map(jf::Device& device, int first_message_, const jf::Tensor& offsets, i64 range_size, i64 count_);
 
 // step 1, segment_map: where i starts for each s
 template <class offsets_t_>
@@ -161,7 +133,7 @@ static void run(jf::Call& call, jf::Device& device) {
   if (!offsets.fits(range_size - 1)) call.fail(offsets_too_narrow_, range_size);
 
   // offsets holds offsets within range_size
-  steps::op_offsets_range_1_map(device, /* first message */ 5, offsets, range_size, S);
+  steps::op_expand_into_jagged_permute_2_map(device, /* first message */ 5, offsets, range_size, S);
   if (jf::add_overflows<i64>(S, 1)) call.fail(S_overflows_, S, 1);
   const jf::Tensor i_starts_ = jf::temporary(device, jf::DType::Int64, S + 1);
 

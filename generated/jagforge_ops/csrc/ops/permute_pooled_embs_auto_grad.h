@@ -11,6 +11,8 @@ using jf::u64;
 
 namespace steps {
 
+void op_permute_pooled_embs_auto_grad_1_map(jf::Device& device, int first_message_, const jf::Tensor& inv_offset_dim_list, i64 count_);
+
 // offset_dim_list holds offsets
 struct op_permute_pooled_embs_auto_grad_1_map_step {
   int first_message_;
@@ -35,33 +37,6 @@ struct op_permute_pooled_embs_auto_grad_1_map_step {
 
 void op_permute_pooled_embs_auto_grad_1_map(jf::Device& device, int first_message_, const jf::Tensor& offset_dim_list, i64 count_) {
   const op_permute_pooled_embs_auto_grad_1_map_step step{first_message_, offset_dim_list};
-  return jf::map(device, step, count_);
-}
-
-// inv_offset_dim_list holds offsets
-struct op_permute_pooled_embs_auto_grad_2_map_step {
-  int first_message_;
-  jf::Array<int32_t, int64_t> inv_offset_dim_list;
-
-  enum { entry_is_wrong_, entry_is_wrong2_ };
-  using Modes = jf::Modes<0>;
-  struct Values {
-  };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
-    if (!(entry_ != 0 || inv_offset_dim_list[entry_] == 0)) return lane.fail(first_message_ + entry_is_wrong_, entry_, inv_offset_dim_list[entry_]);
-    if (!(entry_ == 0 || inv_offset_dim_list[entry_] >= inv_offset_dim_list[entry_ - 1])) return lane.fail(first_message_ + entry_is_wrong2_, entry_, inv_offset_dim_list[entry_], inv_offset_dim_list[entry_ - 1]);
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
-void op_permute_pooled_embs_auto_grad_2_map(jf::Device& device, int first_message_, const jf::Tensor& inv_offset_dim_list, i64 count_) {
-  const op_permute_pooled_embs_auto_grad_2_map_step step{first_message_, inv_offset_dim_list};
   return jf::map(device, step, count_);
 }
 
@@ -311,7 +286,7 @@ static void run(jf::Call& call, jf::Device& device) {
   steps::op_permute_pooled_embs_auto_grad_1_map(device, /* first message */ 9, offset_dim_list, T + 1);
 
   // inv_offset_dim_list holds offsets
-  steps::op_permute_pooled_embs_auto_grad_2_map(device, /* first message */ 11, inv_offset_dim_list, T + 1);
+  steps::op_permute_pooled_embs_auto_grad_1_map(device, /* first message */ 11, inv_offset_dim_list, T + 1);
   const jf::Tensor block_start = jf::temporary(device, jf::DType::Int64, T);
   const jf::Tensor block_size = jf::temporary(device, jf::DType::Int64, T);
   const jf::Tensor row_size = jf::temporary(device, jf::DType::Int64, T);

@@ -11,45 +11,7 @@ using jf::u64;
 
 namespace steps {
 
-// lengths holds lengths summing to N
-template <class lengths_t_>
-struct op_populate_bucketized_permute_1_scan_step {
-  int first_message_;
-  jf::Array<lengths_t_> lengths;
-  i64 N;
-
-  enum { lengths_too_low_, total_is_wrong_, total_is_wrong2_ };
-  using Modes = jf::Modes<0>;
-  struct Values {
-    i64 length;
-  };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
-    const i64 lengths_at_ = lengths[entry_];
-    if (lengths_at_ < 0) return lane.fail(first_message_ + lengths_too_low_, entry_, lengths_at_);
-    result.length = lengths_at_;
-    return true;
-  }
-
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
-    if (total_ != N) return lane.fail(first_message_ + total_is_wrong2_, total_, N);
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
-void op_populate_bucketized_permute_1_scan(jf::Device& device, int first_message_, const jf::Tensor& lengths, i64 N, i64 count_, const jf::Tensor& starts_) {
-  jf::dispatch(jf::among<int32_t, int64_t>(lengths), [&](auto axis1_) {
-    const op_populate_bucketized_permute_1_scan_step<decltype(axis1_)> step{first_message_, lengths, N};
-    jf::scan(device, step, count_, starts_);
-  });
-}
+void op_block_bucketize_sparse_features_1_scan(jf::Device& device, int first_message_, const jf::Tensor& lengths, i64 N, i64 count_, const jf::Tensor& starts_);
 
 // step 1, partition
 template <class bucket_mapping_t_>
@@ -191,7 +153,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, B + 1);
 
   // lengths holds lengths summing to N
-  steps::op_populate_bucketized_permute_1_scan(device, /* first message */ 8, lengths, N, B, lengths_starts_);
+  steps::op_block_bucketize_sparse_features_1_scan(device, /* first message */ 8, lengths, N, B, lengths_starts_);
   if (jf::add_overflows<i64>(B, 1)) call.fail(B_overflows_, B, 1);
   {
     const i64 C_div_ = jf::div<i64>(C, jf::max<i64>(B, 1));

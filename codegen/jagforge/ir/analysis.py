@@ -131,7 +131,37 @@ def for_all(var: Expr, check: Expr) -> Expr:
     once = [part for part in p.conjuncts(check) if var.name not in part.reads]
     if not all(part.op is p.REDUCE and part.args[1] is var for part in once):
         once = [p.choice(is_not_empty(var), p.both(*once), p.TRUE)]
-    return _each_once(ends, *once, p.reduce(p.ALL, p.both(*own), var) if own else p.TRUE)
+    rest, loops = _without_loops(p.both(*own), var)
+    each = p.TRUE if rest is p.TRUE else p.reduce(p.ALL, rest, var)
+    later = (
+        p.choice(for_any(var, reached), loop, p.TRUE)
+        for loop, reached in loops.items()
+        if loop is not each
+    )
+    return _each_once(ends, *once, each, *later)
+
+
+def _without_loops(check: Expr, var: Expr) -> tuple[Expr, dict[Expr, Expr]]:
+    """Takes out the loops that are the same in each iteration, with the conditions that lead to
+    them. Left in, they would make the check's time quadratic."""
+    rest: list[Expr] = []
+    loops: dict[Expr, Expr] = {}
+    for part in p.conjuncts(check):
+        found: list[tuple[Expr, Expr]] = []
+        if part.has_loop and var.name not in part.names:
+            found.append((part, p.TRUE))
+        elif part.has_loop and part.op is p.IF:
+            test, kept = part.args[0], []
+            for arm, taken in zip(part.args[1:], (test, p.negation(test)), strict=True):
+                arm, inner = _without_loops(arm, var)
+                kept.append(arm)
+                found += ((loop, p.both(taken, reached)) for loop, reached in inner.items())
+            rest.append(checks_of(test) if kept == [p.TRUE] * 2 else p.choice(test, *kept))
+        else:
+            rest.append(part)
+        for loop, reached in found:
+            loops[loop] = p.either(loops.get(loop, p.FALSE), reached)
+    return _each_once(*rest), loops
 
 
 def _each_once(*checks: Expr) -> Expr:

@@ -36,7 +36,7 @@ class Kernel:
 
 def _blocks(lowering: Lowering) -> int:
     """How many blocks share a multiprocessor's registers: fewer, if a thread keeps more rows."""
-    return 3 if lowering.most_rows <= 4 else 2 if lowering.most_rows <= 8 else 1
+    return 2 if lowering.most_rows <= 7 else 1
 
 
 def kernel_of(code: StepCode) -> Kernel:

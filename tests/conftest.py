@@ -43,11 +43,13 @@ def pytest_collection_modifyitems(config, items):
 def shared_sample():
     """Interpreting a call takes far longer than running it, so the back ends share that work."""
 
-    def saved_sample(op, seed, scale, fixed=None):
-        path = Path(os.environ["JAGFORGE_TEST_FOLDER"], f"{op.name} {seed} {scale} {fixed}.pt")
+    def saved_sample(op, seed, scale, fixed=None, busy=False):
+        path = Path(
+            os.environ["JAGFORGE_TEST_FOLDER"], f"{op.name} {seed} {scale} {fixed} {busy}.pt"
+        )
         if path.exists():
             return torch.load(path)
-        drawn, saved = sample(op, seed, scale, fixed), io.BytesIO()
+        drawn, saved = sample(op, seed, scale, fixed, busy), io.BytesIO()
         torch.save(drawn, saved)
         write_whole(path, saved.getvalue())
         return drawn

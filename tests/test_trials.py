@@ -8,6 +8,7 @@ import torch
 from jagforge import emulator
 from jagforge.testing import trials
 from jagforge.testing.compare import Mismatch
+from jagforge.testing.gradients import gradcheck
 from jagforge.testing.samples import sample
 from support import EMULATED, SPEC, every_op
 
@@ -64,8 +65,8 @@ def test_broken_calls(kernels, threads, shared_samples, op):
     "op", [op for op in SPEC.ops.values() if op.gradients], ids=lambda op: op.name
 )
 def test_gradcheck(kernels, op):
-    for seed in range(2):
-        trials.gradcheck(kernels, op, seed)
+    for seed, fixed in enumerate([None, None, *trials.float_variants(op)]):
+        gradcheck(kernels, op, seed, 20 if fixed else 8, fixed)
 
 
 def test_a_wrong_result_is_noticed_and_shown(kernels):

@@ -14,8 +14,9 @@ from torch import Tensor
 from jagforge.ir.graph import Op
 from jagforge.reference import Refusal, TooLarge
 from jagforge.testing.breakage import broken
+from jagforge.testing.calls import Arguments
 from jagforge.testing.compare import tensors_in, verdict
-from jagforge.testing.samples import Arguments, Draw
+from jagforge.testing.samples import Draw
 
 from .draft import SIZES, WIDTHS
 

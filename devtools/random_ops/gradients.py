@@ -11,8 +11,8 @@ from torch.utils._pytree import tree_map_only
 
 from jagforge.ir.graph import Op
 from jagforge.reference import Refusal
+from jagforge.testing.calls import Arguments
 from jagforge.testing.compare import Kernels, tensors_in, verdict
-from jagforge.testing.samples import Arguments
 
 from .agreement import fail
 from .calls import Call, attempts

@@ -10,8 +10,8 @@ from jagforge.ir.graph import Op
 from jagforge.ir.verifier import verify
 from jagforge.passes import stages
 from jagforge.reference import Refusal, interpret
+from jagforge.testing.calls import Arguments
 from jagforge.testing.compare import verdict
-from jagforge.testing.samples import Arguments
 
 from .agreement import require_agreement
 from .calls import Call

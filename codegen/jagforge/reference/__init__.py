@@ -20,7 +20,7 @@ from .buffers import Buffer
 from .steps import StepRun
 from .values import AUDITING, PLAIN, Evaluators, Names, Refusal, evaluate, evaluate_shape
 
-__all__ = ["Refusal", "TooLarge", "interpret"]
+__all__ = ["Refusal", "TooLarge", "interpret", "interpret_in_doubles"]
 
 _programs: WeakKeyDictionary[Op, tuple[Statement, ...]] = WeakKeyDictionary()
 
@@ -44,7 +44,18 @@ def named_values(
     op: Op, arguments: Mapping[str, Any], most_turns: int = 1 << 24, *, audit: bool = False
 ) -> tuple[Names, dict[str, Any]]:
     """All that the host has named by the end of a call, and its results by name."""
-    call = _Call(op, most_turns, AUDITING if audit else PLAIN)
+    return _run(_Call(op, most_turns, AUDITING if audit else PLAIN), arguments)
+
+
+def interpret_in_doubles(
+    op: Op, arguments: Mapping[str, Any], most_turns: int, evaluators: Evaluators = PLAIN
+) -> list[Any]:
+    """With nothing rounded to its dtype. The call is valid, but its floats have been widened."""
+    return list(_run(_Call(op, most_turns, evaluators, in_doubles=True), arguments)[1].values())
+
+
+def _run(call: _Call, arguments: Mapping[str, Any]) -> tuple[Names, dict[str, Any]]:
+    op = call.op
     for arg in op.args:
         passed = arg.name in arguments or arg.default is None
         value = arguments[arg.name] if passed else ast.literal_eval(arg.default or "")
@@ -87,15 +98,18 @@ def _dtype(buffer: Buffer) -> str:
 
 
 class _Call:
-    def __init__(self, op: Op, most_turns: int, evaluators: Evaluators) -> None:
+    def __init__(
+        self, op: Op, most_turns: int, evaluators: Evaluators, in_doubles: bool = False
+    ) -> None:
         self.op = op
+        self.in_doubles = in_doubles
         self.most_turns = most_turns
         self.evaluators = evaluators
         self.names: Names = {}
 
     def run(self, statement: Statement) -> None:
         match statement:
-            case CheckDType(tensor):
+            case CheckDType(tensor) if not self.in_doubles:
                 self.check_dtype(tensor)
             case Check(value, each):
                 for names in self.iterations(each):
@@ -157,6 +171,8 @@ class _Call:
             dtype = like.wide_dtype if tensor.wide else like.dtype
             if tensor.trailing:
                 shape += like.original.shape[evaluate(tensor.like.rank, names) :]
+        if self.in_doubles and dtype.is_floating_point:
+            dtype = torch.float64
         self.afford(math.prod(max(size, 1) for size in shape), 64)
         return Buffer(torch.zeros(shape, dtype=dtype), flat=tensor.flat)
 

@@ -109,17 +109,16 @@ def _applied(expr: Expr, args: list[Evaluator]) -> Evaluator:
 
 
 class Evaluators:
-    """With `audit`, every range and fact that the graph claims is asserted as it is met."""
+    """`wrap` may watch or change the value of each node."""
 
-    def __init__(self, audit: bool) -> None:
-        self.audit = audit
+    def __init__(self, wrap: Callable[[Expr, Evaluator], Evaluator] = lambda _, run: run) -> None:
+        self._wrap = wrap
         self._built: WeakKeyDictionary[Expr, Evaluator] = WeakKeyDictionary()
 
     def __call__(self, root: Expr) -> Evaluator:
         for expr in () if root in self._built else walk(root):
             if expr not in self._built:
-                run = self._build(expr)
-                run = self._audited(expr, run) if self.audit else run
+                run = self._wrap(expr, self._build(expr))
                 shared = expr.op in (p.GUARD, p.LET) or expr.weight > 40
                 self._built[expr] = _remembered(expr, run) if shared else run
         return self._built[root]
@@ -153,29 +152,31 @@ class Evaluators:
             return lambda names, memo: test(names, memo) or a(names, memo)
         return _applied(expr, args)
 
-    def _audited(self, expr: Expr, run: Evaluator) -> Evaluator:
-        if expr.kind not in INTEGERS and expr.op is not p.UNWRAP:
-            return run
-        claim = expr.args[1] if expr.op in (p.ASSUME, p.CHECKED) else p.TRUE
-        holds = PLAIN(p.test(p.GIVEN, expr.args[1]) if expr.op is p.UNWRAP else claim)
-        ceilings = [(PLAIN(e), more) for e, more in (expr.op.ceilings or (lambda _: ()))(expr)]
 
-        def audited(names: Names, memo: Memo) -> Any:
-            value = run(names, memo)
-            if value is None and expr.op is p.NAME:  # an optional argument that is absent
-                return None
-            if expr.kind in INTEGERS and not expr.low <= value <= expr.high:
-                raise Invalid(f"{shown(expr)} is {value}, not within {expr.low} to {expr.high}")
-            if not holds(names, {}) or (
-                expr.kind in INTEGERS and any(value > c(names, {}) + more for c, more in ceilings)
-            ):
-                raise Invalid(f"what is claimed of {shown(expr)} does not hold")
-            return value
+def _audited(expr: Expr, run: Evaluator) -> Evaluator:
+    """Asserts every range and fact that the graph claims, as it is met."""
+    if expr.kind not in INTEGERS and expr.op is not p.UNWRAP:
+        return run
+    claim = expr.args[1] if expr.op in (p.ASSUME, p.CHECKED) else p.TRUE
+    holds = PLAIN(p.test(p.GIVEN, expr.args[1]) if expr.op is p.UNWRAP else claim)
+    ceilings = [(PLAIN(e), more) for e, more in (expr.op.ceilings or (lambda _: ()))(expr)]
 
-        return audited
+    def audited(names: Names, memo: Memo) -> Any:
+        value = run(names, memo)
+        if value is None and expr.op is p.NAME:  # an optional argument that is absent
+            return None
+        if expr.kind in INTEGERS and not expr.low <= value <= expr.high:
+            raise Invalid(f"{shown(expr)} is {value}, not within {expr.low} to {expr.high}")
+        if not holds(names, {}) or (
+            expr.kind in INTEGERS and any(value > c(names, {}) + more for c, more in ceilings)
+        ):
+            raise Invalid(f"what is claimed of {shown(expr)} does not hold")
+        return value
+
+    return audited
 
 
-PLAIN, AUDITING = Evaluators(audit=False), Evaluators(audit=True)
+PLAIN, AUDITING = Evaluators(), Evaluators(_audited)
 
 
 def evaluate(expr: Expr, names: Names) -> Any:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..ir.expr import INT_MAX, INT_MIN
-from .samples import Arguments
+from .calls import Arguments
 
 _EXTREMES = (INT_MIN, -(1 << 31), -1, 0, (1 << 31) - 1, 1 << 31, 1 << 32, 1 << 62, INT_MAX)
 _DTYPES = (torch.bool, torch.uint8, torch.int16, torch.int32, torch.int64, torch.float32)

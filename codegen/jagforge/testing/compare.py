@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from types import ModuleType
 from typing import Any
 
@@ -13,7 +12,11 @@ from torch import Tensor
 
 from ..ir.graph import Op
 from ..reference import Refusal, interpret
-from .samples import MOST_TURNS, Arguments
+from .calls import Arguments, changed
+from .calls import call_source as call_source
+from .calls import tensors_in as tensors_in
+from .rounding import is_inexact, noise, too_far
+from .samples import MOST_TURNS
 
 
 class Mismatch(AssertionError):
@@ -41,43 +44,15 @@ class Relocated(torch.autograd.Function):
 
 def moved(value: Any, device: str) -> Any:
     """Each tensor keeps its layout."""
-    if isinstance(value, dict):
-        return {name: moved(item, device) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [moved(item, device) for item in value]
-    if not isinstance(value, Tensor):
-        return value
-    if value.device.type == torch.device(device).type or value.layout != torch.strided:
-        return value.to(device)
-    plain = value.is_contiguous() and not (
-        value.storage_offset() or value.is_neg() or value.is_conj()
-    )
-    return value.to(device) if plain else Relocated.apply(value, device)
 
+    def move(tensor: Tensor) -> Any:
+        if tensor.device.type == torch.device(device).type or tensor.layout != torch.strided:
+            return tensor.to(device)
+        odd = tensor.storage_offset() or tensor.is_neg() or tensor.is_conj()
+        plain = tensor.is_contiguous() and not odd
+        return tensor.to(device) if plain else Relocated.apply(tensor, device)
 
-def tensors_in(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from tensors_in(item)
-
-
-def source_of(value: Any) -> str:
-    """Python that makes the value again."""
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(source_of, value))}]"
-    if not isinstance(value, Tensor):
-        return re.sub(r"\b(nan|inf)\b", r"torch.\1", repr(value))
-    if value.numel() == 0:
-        return f"torch.empty({list(value.shape)}, dtype={value.dtype})"
-    return f"torch.tensor({source_of(value.tolist())}, dtype={value.dtype})"
-
-
-def call_source(function: str, arguments: Arguments) -> str:
-    small = sum(map(Tensor.numel, tensors_in(arguments))) <= 2000
-    shown = "".join(f"    {k}={source_of(v)},\n" for k, v in arguments.items() if small)
-    return f"{function}(\n{shown or '    ...'})"
+    return changed(value, move)
 
 
 def _bytes(tensor: Tensor) -> Tensor:
@@ -91,31 +66,48 @@ def rounds_in(op: Op) -> bool:
     return any(step.sink.rounds for step in op.steps) or any(floats)
 
 
-def difference(name: str, actual: Any, expected: Any, rounds: bool) -> str:
-    """How two results differ, or nothing."""
+def difference(name: str, actual: Any, expected: Any, rounds: bool, slack: Any = 0.0) -> str:
+    """How two results differ, or nothing. `slack` is a number, or one for each element."""
     if isinstance(expected, list | tuple) and isinstance(actual, list | tuple):
         if len(actual) != len(expected):
             return f"{name} has {len(actual)} tensors, not {len(expected)}"
-        pairs = enumerate(zip(actual, expected, strict=True))
-        return next(filter(None, (difference(f"{name}[{i}]", *p, rounds) for i, p in pairs)), "")
+        slacks = slack if isinstance(slack, list) else [slack] * len(actual)
+        items = enumerate(zip(actual, expected, slacks, strict=True))
+        found = (difference(f"{name}[{i}]", a, b, rounds, more) for i, (a, b, more) in items)
+        return next(filter(None, found), "")
     if not isinstance(actual, Tensor) or not isinstance(expected, Tensor):
         return "" if actual is expected else f"{name} is {actual}, not {expected}"
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
-        found, wanted = (f"{t.dtype} {list(t.shape)}" for t in (actual, expected))
-        return f"{name} is {found}, not {wanted}"
+        ours, wanted = (f"{t.dtype} {list(t.shape)}" for t in (actual, expected))
+        return f"{name} is {ours}, not {wanted}"
     actual, expected = actual.detach().cpu(), expected.detach().cpu()
     if torch.equal(_bytes(actual), _bytes(expected)):
         return ""
-    if rounds and (actual.is_floating_point() or actual.is_complex()):
-        a, b = actual.to(torch.complex128), expected.to(torch.complex128)
-        # One rounding to the dtype, and the noise of a sum that is kept in float32 or better.
-        step = torch.finfo(actual.dtype).eps
-        noise = (
-            256 * min(step, torch.finfo(torch.float32).eps) * (1 + b.abs().nan_to_num(0, 0).max())
-        )
-        if torch.allclose(a, b, rtol=step, atol=float(noise), equal_nan=True):
-            return ""
-    return f"{name} is\n{actual}\nnot\n{expected}"
+    if not (rounds and is_inexact(actual)):
+        return f"{name} is\n{actual}\nnot\n{expected}"
+    if not (places := too_far(actual, expected, slack).nonzero()).size(0):
+        return ""
+    at = tuple(places[0].tolist())
+    first = f"at {list(at)} it is {actual[at].item()}, not {expected[at].item()}"
+    return f"{name} is\n{actual}\nnot\n{expected}\n{len(places)} element(s) differ; {first}"
+
+
+def listed(op: Op, returned: Any) -> list[Any]:
+    """What a call returns, with one entry for each of the op's results."""
+    if op.returns_list:
+        return [*returned, None][: len(op.results)]
+    return list(returned) if len(op.results) > 1 else [returned]
+
+
+def disagreement(op: Op, arguments: Arguments, actual: list[Any], expected: list[Any]) -> str:
+    """How two outcomes of a call differ by more than rounding can explain, or nothing."""
+    names, rounds, problem = [result.name for result in op.results], rounds_in(op), ""
+    for slacks in chain([[0.0] * len(names)], noise(op, moved(arguments, "cpu"), expected)):
+        results = zip(names, actual, expected, slacks, strict=True)
+        found = (difference(name, a, b, rounds, slack) for name, a, b, slack in results)
+        if not (problem := next(filter(None, found), "")) or not rounds:
+            break
+    return problem
 
 
 @dataclass(frozen=True)
@@ -130,11 +122,13 @@ class Kernels:
 
     def run(self, op: Op, arguments: Arguments) -> list[Any]:
         results = self.overload(op)(**arguments)
+        self.finish()
+        return listed(op, results)
+
+    def finish(self) -> None:
+        """Raise the errors that a GPU reports late."""
         if self.device != "cpu":
             self.package.check_errors()
-        if op.returns_list:
-            return [*results, None][: len(op.results)]
-        return list(results) if len(op.results) > 1 else [results]
 
     def hold_to(self, op: Op, arguments: Arguments, expected: list[Any] | Refusal) -> None:
         """`arguments` are on the device already."""
@@ -161,8 +155,7 @@ class Kernels:
         for tensor in tensors_in(actual):
             if not tensor.is_contiguous() or tensor.untyped_storage().data_ptr() in inputs:
                 return "a result is not fresh and contiguous"
-        triples = zip((result.name for result in op.results), actual, expected, strict=True)
-        return next(filter(None, (difference(*triple, rounds_in(op)) for triple in triples)), "")
+        return disagreement(op, arguments, actual, expected)
 
 
 def verdict(op: Op, arguments: Arguments, most_turns: int = MOST_TURNS) -> list[Any] | Refusal:

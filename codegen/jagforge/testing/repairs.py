@@ -89,4 +89,8 @@ def _solved(side: Expr, value: int, names: Names) -> tuple[Expr, int]:
     if side.op in (p.ADD, p.SUB):
         other = evaluate(side.args[1], names)
         return _solved(side.args[0], value + (other if side.op is p.SUB else -other), names)
+    if side.op is p.MUL:
+        for factor, other in (side.args[::-1], side.args):
+            if (known := evaluate(other, names)) and value % known == 0:
+                return _solved(factor, value // known, names)
     return side, value

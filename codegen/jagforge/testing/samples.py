@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from functools import cache
 from itertools import accumulate, pairwise
 from random import Random
 from typing import Any
@@ -16,18 +17,20 @@ from typing import Any
 import torch
 
 from ..ir import primitives as p
-from ..ir.expr import Kind
+from ..ir.expr import Kind, walk
 from ..ir.graph import Argument, Bind, Op
 from ..ir.tensor import Contents, Tensor
+from ..ir.traverse import exprs_in
 from ..reference import Refusal, TooLarge, interpret
 from ..reference.values import Names, evaluate, evaluate_shape
+from .calls import Arguments
 from .repairs import Repairs
-
-Arguments = dict[str, Any]
 
 MOST_ELEMENTS = 1 << 21
 MOST_TURNS = 1 << 15
 _DRAWS, _REPAIRS = 400, 12
+# Around the lanes of a vector, a warp and a tile, and with each kind of remainder.
+_WIDTHS = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 63, 64, 65, 100, 128, 131, 256, 523)
 
 
 class NoSample(RuntimeError):
@@ -43,6 +46,7 @@ def sample(
     every required tensor has elements.
     """
     random, reason = Random(f"{op.name} {seed} {scale}"), ""
+    most_turns = min(200 + 30 * scale, MOST_TURNS)
     for _ in range(_DRAWS):
         draw = Draw(op, Random(random.random()), scale, fixed or {})
         for _ in range(_REPAIRS):
@@ -54,15 +58,25 @@ def sample(
             if busy and not all(tensor.numel() for tensor in required):
                 break
             try:
-                return arguments, interpret(op, arguments, min(200 + 30 * scale, MOST_TURNS))
+                return arguments, interpret(op, arguments, most_turns)
             except Refusal as refusal:
                 reason = str(refusal)
                 if not draw.repairs.mend(refusal):
                     break
             except TooLarge:
+                scale = max(scale * 2 // 3, min(scale, 8))
                 break
     calls = "calls with elements in their tensors" if busy else "calls"
     raise NoSample(f"the op refuses all of {_DRAWS} random {calls}; the last got: {reason}")
+
+
+@cache
+def _row_sizes(op: Op) -> tuple[frozenset[str], frozenset[str]]:
+    """The names in the widths of the rows that it computes on; and in any size but a first."""
+    columns = (e for e in walk(*exprs_in(op.program)) if e.op is p.COLUMN)
+    widths = frozenset[str]().union(*(column.stop.names for column in columns))
+    floats = (tensor for tensor in op.tensor_args if widths and tensor.is_floating)
+    return widths, widths.union(*(size.names for tensor in floats for size in tensor.shape[1:]))
 
 
 class Draw:
@@ -91,6 +105,27 @@ class Draw:
         spread = (op.lengths[t.spread[1].value] for t in self.tensors.values() if t.spread)
         self.ranks = {name for count in spread for name in count.names}
         self.list_sizes = {name for count in counts for name in count.names}
+        if not typical:
+            self.draw_rows()
+
+    def draw_rows(self) -> None:
+        """The sizes within a row come first. The wider the rows, the fewer there are."""
+        widths, inner = _row_sizes(self.op)
+        free = [size.name for size in self.sizes if not size.each]
+        free += [a.name for a in self.op.args if a.kind is Kind.INT and a.name not in self.absent]
+        budget, elements = 4 * self.scale, 1
+        for name in sorted(
+            inner.intersection(free) - self.list_sizes, key=lambda n: (n in widths, n)
+        ):
+            if name not in widths:
+                size = self.size(min(self.scale, 4) if self.half() else math.isqrt(self.scale))
+            elif self.random.random() < 0.7:
+                size = self.random.choice([w for w in _WIDTHS if w <= max(budget // elements, 4)])
+            else:
+                size = self.size(min(self.scale, 8))
+            self.names[name] = max(size, self.op.contents.get(name, Contents()).low)
+            elements *= max(size, 1)
+        self.scale = min(self.scale, max(budget // elements, 5))
 
     def is_model(self, tensor: Tensor) -> bool:
         others = (t for t in self.op.tensor_args if t.like)

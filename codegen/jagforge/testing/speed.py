@@ -20,8 +20,9 @@ from ..reference.user_code import reference_of
 from ..tables import table
 from ..timing import copy_of, cuda_events, race, wall_clock
 from . import trials
-from .compare import Kernels, Mismatch, moved, tensors_in
-from .samples import Arguments, Draw
+from .calls import Arguments, tensors_in
+from .compare import Kernels, Mismatch, moved
+from .samples import Draw
 
 ELEMENTS, FEW = 1_000_000, 8
 

@@ -31,8 +31,9 @@ from ..ir.traverse import exprs_in
 from ..passes import lowered
 from ..selection import only
 from . import trials
+from .calls import Arguments
 from .compare import Kernels
-from .samples import Arguments
+from .gradients import gradcheck
 
 _BREAKS = 8  # of each valid call
 
@@ -107,17 +108,17 @@ class _OpRun:
                 yield "the reference", seed, compared
         if self.effort.quick:
             return
-        for fixed in trials.variants(op):
-            yield (
-                f"the variant {fixed}",
-                first,
-                partial(trials.valid_call, kernels, op, first, 30, fixed),
-            )
+        for number, fixed in enumerate(trials.variants(op)):
+            call = partial(trials.valid_call, kernels, op, first + number, 30, fixed)
+            yield f"the variant {fixed}", first, call
         for seed in range(first + self.effort.calls, first + self.effort.calls + 60):
             if not self.checks <= self.reached:
                 yield "a broken call", seed, partial(self.broken, seed, 8)
         for seed in (first, first + 1) if op.gradients else ():
-            yield "gradcheck", seed, partial(trials.gradcheck, kernels, op, seed)
+            yield "gradcheck", seed, partial(gradcheck, kernels, op, seed)
+        for number, fixed in enumerate(trials.float_variants(op) if op.gradients else ()):
+            check = partial(gradcheck, kernels, op, first + number, 20, fixed)
+            yield f"gradcheck of the variant {fixed}", first, check
         if backend() == "native" and not sanitizers.active():  # tracing is the same everywhere
             yield "opcheck", first, partial(trials.opcheck, kernels, op, first)
 

@@ -2,56 +2,73 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from itertools import product
 from random import Random
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.gradcheck import GradcheckError
 
-from ..backend.variants import axes
+from ..backend.variants import MAX_VARIANTS, axes
+from ..frontend.backward import left_out
+from ..ir.expr import Kind
 from ..ir.graph import Example, Op, Spec
 from ..passes import lowered
 from ..reference import Refusal, TooLarge
 from ..reference.user_code import reference_of
 from .breakage import broken, disguised
+from .calls import Arguments, call_source, changed, replaced, tensors_in
 from .compare import (
     Kernels,
     Mismatch,
-    call_source,
     difference,
+    disagreement,
     moved,
     rounds_in,
-    tensors_in,
     verdict,
 )
-from .samples import Arguments, sample
+from .gradients import differentiable_calls, trained
+from .rounding import typical_size
+from .samples import sample
 
 
-def variants(op: Op) -> Iterator[dict[str, Any]]:
+def variants(op: Op) -> list[dict[str, Any]]:
     """Dtypes and flags that, together, reach every compiled variant of every step."""
-    seen = []
-    for step in lowered(op).steps:
-        own = [
-            axis
-            for axis in axes(lowered(op), step)
-            if any(axis.argument == a.name for a in op.args)
-        ]
+    graph, names = lowered(op), {arg.name for arg in op.args}
+    found = []
+    for step in graph.steps:
+        own = [axis for axis in axes(graph, step) if axis.argument in names]
         choices = ([getattr(torch, d.name) for d in a.dtypes] or [False, True] for a in own)
-        for chosen in product(*choices):
-            fixed = dict(zip((axis.argument for axis in own), chosen, strict=True))
-            if fixed not in seen:
-                seen.append(fixed)
-                yield fixed
+        arguments = [axis.argument for axis in own]
+        found += [dict(zip(arguments, chosen, strict=True)) for chosen in product(*choices)]
+    if any(step.sink.generated for step in graph.steps):
+        found += float_variants(op)
+    return [fixed for at, fixed in enumerate(found) if fixed not in found[:at]]
+
+
+def float_variants(op: Op) -> list[dict[str, Any]]:
+    """Each combination of floating dtypes; with the narrowest integers, and with the widest."""
+    tensors = [tensor for tensor in op.tensor_args if not tensor.like and tensor.dtypes[1:]]
+    floats = {t.name: [d for d in t.dtypes if d.family == "float"] for t in tensors}
+    floats = {name: choices for name, choices in floats.items() if choices}
+    combinations = [dict(zip(floats, chosen, strict=True)) for chosen in product(*floats.values())]
+    if len(combinations) > MAX_VARIANTS:  # each dtype of each, then
+        rounds = range(max(map(len, floats.values())))
+        combinations = [{n: own[at % len(own)] for n, own in floats.items()} for at in rounds]
+    integers = [tensor for tensor in tensors if tensor.element_kind is Kind.INT]
+    ends = [{t.name: t.dtypes[end] for t in integers} for end in (0, -1)[: 1 + bool(integers)]]
+    return [
+        {name: getattr(torch, dtype.name) for name, dtype in (a | b).items()}
+        for a, b in product(combinations, ends)
+    ]
 
 
 def valid_call(
     kernels: Kernels, op: Op, seed: int, scale: int = 8, fixed: Mapping[str, Any] | None = None
 ) -> Arguments:
-    arguments, expected = sample(op, seed, scale, fixed)
+    """A call of a `fixed` variant has elements, or it would not reach that variant's loop."""
+    arguments, expected = sample(op, seed, scale, fixed, busy=fixed is not None)
     kernels.hold_to(op, disguised(moved(arguments, kernels.device), Random(seed)), expected)
     return arguments
 
@@ -102,6 +119,11 @@ def example_call(op: Op, example: Example) -> Arguments:
     return arguments
 
 
+def _last_digit(tensor: Tensor) -> float:
+    """An example may state a float to about five places."""
+    return 0.0 if tensor.dtype is torch.float64 else 3e-5
+
+
 def example(kernels: Kernels, op: Op, stated: Example) -> None:
     arguments = example_call(op, stated)
     found = verdict(op, arguments)
@@ -116,53 +138,9 @@ def example(kernels: Kernels, op: Op, stated: Example) -> None:
 
     for result, value in zip(op.results, found, strict=True):
         wanted = like(stated.returns.get(result.name), value)
-        if problem := difference(result.name, value, wanted, rounds=True):
+        if problem := difference(result.name, value, wanted, True, changed(value, _last_digit)):
             raise Mismatch(f"the example states another result: {problem}")
     kernels.hold_to(op, moved(arguments, kernels.device), found)
-
-
-def _differentiable(kernels: Kernels, op: Op, seed: int) -> tuple[Arguments, list[Tensor]]:
-    """A call whose tensors with a gradient are double, if they can be, and not all empty."""
-    tensors = {tensor.name: tensor for tensor in op.tensors.values()}
-    fixed = {}
-    for gradient in op.gradients:
-        floats = [d.name for d in tensors[gradient.argument].dtypes if d.family == "float"]
-        fixed[gradient.argument] = getattr(torch, floats[-1])
-    for attempt in range(100):
-        arguments, results = sample(op, 100 * seed + attempt, 5, fixed)
-        arguments = moved(arguments, kernels.device)
-        leaves = list(tensors_in([arguments[name] for name in fixed]))
-        outputs = sum(t.numel() for t in tensors_in(results) if t.is_floating_point())
-        if 0 < sum(map(Tensor.numel, leaves)) < 150 and 0 < outputs < 300:
-            break
-    return arguments, [leaf.requires_grad_() for leaf in leaves]
-
-
-def gradcheck(kernels: Kernels, op: Op, seed: int) -> None:
-    arguments, leaves = _differentiable(kernels, op, seed)
-
-    def swap(value: Any, new: dict[int, Tensor]) -> Any:
-        return (
-            [swap(v, new) for v in value] if isinstance(value, list) else new.get(id(value), value)
-        )
-
-    def function(*values: Tensor) -> tuple[Tensor, ...]:
-        new = dict(zip(map(id, leaves), values, strict=True))
-        results = kernels.run(op, {name: swap(value, new) for name, value in arguments.items()})
-        return tuple(t for t in tensors_in(results) if t.is_floating_point())
-
-    precise = all(leaf.dtype is torch.float64 for leaf in leaves)
-    coarse: dict[str, Any] = {} if precise else {"eps": 1e-2, "atol": 1e-2, "rtol": 1e-2}
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*not a double precision")  # hence `coarse`
-            torch.autograd.gradcheck(function, tuple(leaves), **coarse)
-    except GradcheckError as error:
-        names = ", ".join(gradient.argument for gradient in op.gradients)
-        reason = f"{str(error)[:1000].strip()}\n(the inputs are {names})"
-        call = call_source(op.name, arguments)
-        text = f"the backward does not match the forward: {reason}\nin the call\n{call}"
-        raise Mismatch(text) from None
 
 
 def common_dtypes(op: Op) -> dict[str, torch.dtype]:
@@ -177,22 +155,15 @@ def common_dtypes(op: Op) -> dict[str, torch.dtype]:
 
 def agree_with_reference(op: Op, arguments: Arguments, results: list[Any], expected: Any) -> None:
     """The reference may sum in its own order, in the dtype of the data."""
-    if op.returns_list:
-        results = [result for result in results if result is not None]
-    ours = results if len(op.result_types) > 1 or op.returns_list else results[0]
-    loose: dict[str, Any] = {"rtol": 1e-3, "atol": 1e-3}
-    try:
-        for found, wanted in zip(tensors_in(ours), tensors_in(expected), strict=True):
-            slack = loose if rounds_in(op) and found.is_floating_point() else {"rtol": 0, "atol": 0}
-            torch.testing.assert_close(found, wanted, equal_nan=True, **slack)
-    except (AssertionError, ValueError) as error:
-        text = (
-            error
-            if isinstance(error, AssertionError)
-            else "they return different numbers of tensors"
-        )
+    ours, theirs = (list(tensors_in(moved(side, "cpu"))) for side in (results, expected))
+    problem = "they return different numbers of tensors"
+    if len(ours) == len(theirs):
+        slacks = [typical_size(tensor) * 1e-3 for tensor in theirs]
+        if problem := difference("the results", ours, theirs, rounds_in(op), slacks):
+            problem = disagreement(op, arguments, results, replaced(results, theirs))
+    if problem:
         call = call_source(op.name, arguments)
-        raise Mismatch(f"the op and its reference differ: {text}\nin the call\n{call}") from None
+        raise Mismatch(f"the op and its reference differ: {problem}\nin the call\n{call}")
 
 
 def reference(kernels: Kernels, spec: Spec, op: Op, seed: int, scale: int) -> None:
@@ -213,8 +184,10 @@ def opcheck(kernels: Kernels, op: Op, seed: int) -> None:
     overload = kernels.overload(op)
     arguments = moved(sample(op, seed, 6, fixed)[0], kernels.device)
     torch.library.opcheck(overload, tuple(arguments.values()))
-    if op.gradients:
-        arguments = _differentiable(kernels, op, seed)[0]
+    if op.gradients and (call := next(differentiable_calls(op, seed, 5), None)):
+        arguments, refused = moved(call, kernels.device), {name for name, _ in left_out(op)}
+        for leaf in tensors_in([arguments[name] for name in trained(op) if name not in refused]):
+            leaf.requires_grad_(leaf.is_floating_point() and leaf.element_size() > 1)
         tests = ["test_schema", "test_autograd_registration", "test_faketensor"]
         # Its test of tracing fails by itself when a first result of integers precedes a gradient.
         if next(tensors_in(kernels.run(op, arguments))).is_floating_point():

@@ -3,6 +3,7 @@
 import io
 import os
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,7 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 import torch
 
 import jagforge_ops
-from jagforge.compile.cache import write_whole
+from jagforge.compile.cache import digest, write_whole
 from jagforge.testing.compare import Kernels
 from jagforge.testing.samples import sample
 from support import DEVICE, EMULATED, OnDevice, optional_module
@@ -40,21 +41,25 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(scope="session")
-def shared_sample():
+def shared():
     """Interpreting a call takes far longer than running it, so the back ends share that work."""
 
-    def saved_sample(op, seed, scale, fixed=None, busy=False):
-        path = Path(
-            os.environ["JAGFORGE_TEST_FOLDER"], f"{op.name} {seed} {scale} {fixed} {busy}.pt"
-        )
+    def once(function, op, *settings, **named):
+        key = digest(f"{function.__name__} {op.name} {settings} {named}".encode())
+        path = Path(os.environ["JAGFORGE_TEST_FOLDER"], key)
         if path.exists():
-            return torch.load(path)
-        drawn, saved = sample(op, seed, scale, fixed, busy), io.BytesIO()
-        torch.save(drawn, saved)
+            return torch.load(path, weights_only=False)
+        found, saved = function(op, *settings, **named), io.BytesIO()
+        torch.save(found, saved)
         write_whole(path, saved.getvalue())
-        return drawn
+        return found
 
-    return saved_sample
+    return once
+
+
+@pytest.fixture(scope="session")
+def shared_sample(shared):
+    return partial(shared, sample)
 
 
 @pytest.fixture(autouse=True)

@@ -7,10 +7,11 @@ import torch
 
 from jagforge import emulator
 from jagforge.testing import trials
+from jagforge.testing.checks import failing_calls, stated_checks
 from jagforge.testing.compare import Mismatch
 from jagforge.testing.gradients import gradcheck
 from jagforge.testing.samples import sample
-from support import EMULATED, SPEC, every_op
+from support import EMULATED, SPEC, every_op, with_gradient
 
 pytestmark = pytest.mark.kernels
 
@@ -36,7 +37,7 @@ def test_examples(kernels, op):
 
 
 @every_op
-def test_every_variant(kernels, op):
+def test_every_variant(kernels, shared_samples, op):
     trials.busy_call(kernels, op, 0)
     for seed, fixed in enumerate(trials.variants(op)):
         trials.valid_call(kernels, op, seed, 30, fixed)
@@ -52,20 +53,22 @@ def test_valid_calls(kernels, threads, shared_samples, op, scale, count):
 
 @every_op
 def test_broken_calls(kernels, threads, shared_samples, op):
-    refusals = []
-    for seed in range(400):  # an op that takes any shape and any values is hard to break
-        if seed >= 30 and len(refusals) > 20:
-            break
+    for seed in range(30):
         with varied(seed, threads):
-            refusals += trials.broken_calls(kernels, op, seed, 8, 600 if seed < 6 else 8)
-    assert len(refusals) > 20
+            trials.broken_calls(kernels, op, seed, 8, 300 if seed < 6 else 8)
 
 
-@pytest.mark.parametrize(
-    "op", [op for op in SPEC.ops.values() if op.gradients], ids=lambda op: op.name
-)
+@every_op
+def test_each_stated_check_refuses_a_broken_call(kernels, shared, op):
+    calls = shared(failing_calls, op, 0)
+    assert not stated_checks(op) - set(calls), "no call was found that fails these"
+    for call in calls.values():
+        trials.failing_call(kernels, op, call)
+
+
+@with_gradient
 def test_gradcheck(kernels, op):
-    for seed, fixed in enumerate([None, None, *trials.float_variants(op)]):
+    for seed, fixed in enumerate([None, None, *trials.gradient_variants(SPEC, op)]):
         gradcheck(kernels, op, seed, 20 if fixed else 8, fixed)
 
 

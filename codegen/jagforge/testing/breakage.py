@@ -12,7 +12,7 @@ from ..ir.expr import INT_MAX, INT_MIN
 from .calls import Arguments
 
 _EXTREMES = (INT_MIN, -(1 << 31), -1, 0, (1 << 31) - 1, 1 << 31, 1 << 32, 1 << 62, INT_MAX)
-_DTYPES = (torch.bool, torch.uint8, torch.int16, torch.int32, torch.int64, torch.float32)
+DTYPES = (torch.bool, torch.uint8, torch.int16, torch.int32, torch.int64, torch.float32)
 
 
 def broken(arguments: Arguments, random: Random) -> Arguments:
@@ -42,7 +42,9 @@ def _broken(value: Any, random: Random) -> Any:
 
 def _broken_tensor(tensor: Tensor, random: Random) -> Tensor:
     roll = random.random()
-    if roll < 0.7 and tensor.numel() and tensor.dtype in _DTYPES[1:5]:
+    if roll < 0.05:
+        return torch.zeros_like(tensor)
+    if roll < 0.65 and tensor.numel() and tensor.dtype in DTYPES[1:5]:
         flat = tensor.flatten().long().clone()
         for _ in range(random.choice([1, 1, 1, 3])):  # of several faults, the first is reported
             at, other = (random.randrange(len(flat)) for _ in range(2))
@@ -53,7 +55,7 @@ def _broken_tensor(tensor: Tensor, random: Random) -> Tensor:
         return tensor.repeat(2)
     roll, dim = random.random(), random.randrange(tensor.dim())
     if roll < 0.2:
-        return torch.zeros(tensor.shape, dtype=random.choice(_DTYPES))
+        return torch.zeros(tensor.shape, dtype=random.choice(DTYPES))
     if roll < 0.4:
         return tensor.unsqueeze(random.choice([0, -1])) if roll < 0.3 else tensor.new_zeros(())
     if roll < 0.7 and tensor.size(dim):

@@ -24,14 +24,11 @@ from ..check import read_spec
 from ..compile import backend, sanitizers
 from ..diagnostics import UserError
 from ..extension import load_spec
-from ..ir import primitives as p
-from ..ir.expr import walk
 from ..ir.graph import Op, Spec
-from ..ir.traverse import exprs_in
-from ..passes import lowered
 from ..selection import only
 from . import trials
 from .calls import Arguments
+from .checks import failing_calls, stated_checks
 from .compare import Kernels
 from .gradients import gradcheck
 
@@ -87,8 +84,7 @@ def _scale(seed: int) -> int:
 class _OpRun:
     def __init__(self, spec: Spec, op: Op, kernels: Kernels, effort: Effort) -> None:
         self.spec, self.op, self.kernels, self.effort = spec, op, kernels, effort
-        self.checks = {e.value for e in walk(*exprs_in(lowered(op).program)) if e.op is p.GUARD}
-        self.reached: set[str] = set()
+        self.unmet = stated_checks(op)
         self.calls = 0
         self.latest: Arguments | None = None
 
@@ -111,12 +107,12 @@ class _OpRun:
         for number, fixed in enumerate(trials.variants(op)):
             call = partial(trials.valid_call, kernels, op, first + number, 30, fixed)
             yield f"the variant {fixed}", first, call
-        for seed in range(first + self.effort.calls, first + self.effort.calls + 60):
-            if not self.checks <= self.reached:
-                yield "a broken call", seed, partial(self.broken, seed, 8)
+        for check, arguments in failing_calls(op, first).items():
+            self.unmet.discard(check)
+            yield "a broken call", first, partial(trials.failing_call, kernels, op, arguments)
         for seed in (first, first + 1) if op.gradients else ():
             yield "gradcheck", seed, partial(gradcheck, kernels, op, seed)
-        for number, fixed in enumerate(trials.float_variants(op) if op.gradients else ()):
+        for number, fixed in enumerate(trials.gradient_variants(self.spec, op)):
             check = partial(gradcheck, kernels, op, first + number, 20, fixed)
             yield f"gradcheck of the variant {fixed}", first, check
         if backend() == "native" and not sanitizers.active():  # tracing is the same everywhere
@@ -126,8 +122,7 @@ class _OpRun:
         self.latest = trials.valid_call(self.kernels, self.op, seed, scale)
 
     def broken(self, seed: int, scale: int, valid: Arguments | None = None) -> None:
-        refusals = trials.broken_calls(self.kernels, self.op, seed, _BREAKS, scale, valid)
-        self.reached.update(refusal.guard.value for refusal in refusals if refusal.guard)
+        trials.broken_calls(self.kernels, self.op, seed, _BREAKS, scale, valid)
         self.calls += _BREAKS - 1
 
     def passes(self, name: str) -> bool:
@@ -146,16 +141,19 @@ class _OpRun:
                 print(f"to run it again: jagforge test {path} {again}", flush=True)
                 return False
             self.calls += 1
-        count = f"{len(self.checks & self.reached)} of {len(self.checks)} checks"
-        print(f"ok, {self.calls:,} calls; broken calls met {count}", flush=True)
-        for message in sorted(self.checks - self.reached) if self.effort.verbose else ():
+        stated = len(stated_checks(self.op))
+        met = f"; broken calls met {stated - len(self.unmet)} of {stated} checks"
+        print(f"ok, {self.calls:,} calls{met * (not self.effort.quick)}", flush=True)
+        for message in sorted(self.unmet) if self.effort.verbose and not self.effort.quick else ():
             print(f"    no broken call gave: {re.sub(r'[{][0-9][}]', '_', message)}")
         return True
 
 
 def _work(source: str, names: list[str], name: str, effort: dict[str, Any]) -> int:
     warnings.filterwarnings("ignore", "ComplexHalf support is experimental")
-    spec = only(read_spec(Path(source)), names)
+    whole = read_spec(Path(source))
+    names = list(dict.fromkeys(whole.ops[chosen].owner or chosen for chosen in names))
+    spec = only(whole, names)
     kernels, passed = Kernels(load_spec(spec), "cuda" if name == "cuda" else "cpu"), True
     for op in (spec.ops[chosen] for chosen in names):
         if name == "cpu" or op.has_cuda:

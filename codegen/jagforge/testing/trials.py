@@ -42,9 +42,18 @@ def variants(op: Op) -> list[dict[str, Any]]:
         choices = ([getattr(torch, d.name) for d in a.dtypes] or [False, True] for a in own)
         arguments = [axis.argument for axis in own]
         found += [dict(zip(arguments, chosen, strict=True)) for chosen in product(*choices)]
-    if any(step.sink.generated for step in graph.steps):
+    if _is_generated(op):
         found += float_variants(op)
     return [fixed for at, fixed in enumerate(found) if fixed not in found[:at]]
+
+
+def _is_generated(op: Op) -> bool:
+    return any(step.sink.generated for step in lowered(op).steps)
+
+
+def gradient_variants(spec: Spec, op: Op) -> list[dict[str, Any]]:
+    """Derived ops take residuals that cannot be drawn, so only gradients reach their variants."""
+    return float_variants(op) if any(o.owner == op.name for o in spec.ops.values()) else []
 
 
 def float_variants(op: Op) -> list[dict[str, Any]]:
@@ -53,8 +62,8 @@ def float_variants(op: Op) -> list[dict[str, Any]]:
     floats = {t.name: [d for d in t.dtypes if d.family == "float"] for t in tensors}
     floats = {name: choices for name, choices in floats.items() if choices}
     combinations = [dict(zip(floats, chosen, strict=True)) for chosen in product(*floats.values())]
-    if len(combinations) > MAX_VARIANTS:  # each dtype of each, then
-        rounds = range(max(map(len, floats.values())))
+    if len(combinations) > MAX_VARIANTS or not _is_generated(op):  # each dtype of each, then
+        rounds = range(max(map(len, floats.values()), default=1))
         combinations = [{n: own[at % len(own)] for n, own in floats.items()} for at in rounds]
     integers = [tensor for tensor in tensors if tensor.element_kind is Kind.INT]
     ends = [{t.name: t.dtypes[end] for t in integers} for end in (0, -1)[: 1 + bool(integers)]]
@@ -81,19 +90,21 @@ def busy_call(kernels: Kernels, op: Op, seed: int) -> None:
 
 def broken_calls(
     kernels: Kernels, op: Op, seed: int, count: int, scale: int = 8, valid: Arguments | None = None
-) -> list[Refusal]:
-    """Breaks a valid call in `count` ways. Returns the refusals that these met."""
-    arguments, random, refusals = valid or sample(op, seed, scale)[0], Random(seed), []
+) -> None:
+    """Breaks a valid call in `count` ways."""
+    arguments, random = valid or sample(op, seed, scale)[0], Random(seed)
     while count:
-        changed = broken(arguments, random)
+        call = broken(arguments, random)
         try:
-            expected = verdict(op, changed, 1500 + 30 * scale)
+            expected = verdict(op, call, 1500 + 30 * scale)
         except TooLarge:
             continue
-        kernels.hold_to(op, disguised(moved(changed, kernels.device), random), expected)
-        refusals += [expected] if isinstance(expected, Refusal) else []
+        kernels.hold_to(op, disguised(moved(call, kernels.device), random), expected)
         count -= 1
-    return refusals
+
+
+def failing_call(kernels: Kernels, op: Op, arguments: Arguments) -> None:
+    kernels.hold_to(op, moved(arguments, kernels.device), verdict(op, arguments))
 
 
 def _tensor(op: Op, name: str, literal: Any) -> Tensor:

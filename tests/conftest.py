@@ -3,7 +3,6 @@
 import io
 import os
 import tempfile
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -44,12 +43,12 @@ def pytest_collection_modifyitems(config, items):
 def shared():
     """Interpreting a call takes far longer than running it, so the back ends share that work."""
 
-    def once(function, op, *settings, **named):
-        key = digest(f"{function.__name__} {op.name} {settings} {named}".encode())
+    def once(function, op, *settings):
+        key = digest(f"{function.__name__} {op.name} {settings}".encode())
         path = Path(os.environ["JAGFORGE_TEST_FOLDER"], key)
         if path.exists():
             return torch.load(path, weights_only=False)
-        found, saved = function(op, *settings, **named), io.BytesIO()
+        found, saved = function(op, *settings), io.BytesIO()
         torch.save(found, saved)
         write_whole(path, saved.getvalue())
         return found
@@ -59,7 +58,10 @@ def shared():
 
 @pytest.fixture(scope="session")
 def shared_sample(shared):
-    return partial(shared, sample)
+    def once(op, seed, scale, fixed=None, busy=False):
+        return shared(sample, op, seed, scale, fixed, busy)
+
+    return once
 
 
 @pytest.fixture(autouse=True)

@@ -21,7 +21,16 @@ EMULATED = os.environ.get("JAGFORGE_BACKEND") == "cuda-emulated"
 SPEC = read_spec(SOURCE)
 COVER = cover(SPEC)
 
-every_op = pytest.mark.parametrize("op", SPEC.ops.values(), ids=SPEC.ops)
+# Derived ops take residuals, which cannot be drawn. Their owners' gradients test them.
+WRITTEN = [op for op in SPEC.ops.values() if op.owner is None]
+
+
+def for_each(ops):
+    return pytest.mark.parametrize("op", list(ops), ids=lambda op: op.name)
+
+
+every_op = for_each(WRITTEN)
+with_gradient = for_each(op for op in WRITTEN if op.gradients)
 
 
 def lacking(what):
@@ -58,8 +67,8 @@ def t(*values, dtype=torch.int64):
     return torch.tensor(values, dtype=dtype)
 
 
-def assert_same(actual, expected, rounds=False):
-    problem = difference("the result", actual, expected, rounds)
+def assert_same(actual, expected, rounds=False, slack=0.0):
+    problem = difference("the result", actual, expected, rounds, slack)
     assert not problem, problem
 
 

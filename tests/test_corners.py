@@ -9,6 +9,7 @@ from devtools import ROOT
 from jagforge.check import read_spec
 from jagforge.testing import trials
 from jagforge.testing.compare import Kernels
+from jagforge.testing.gradients import gradcheck
 from support import DEVICE, OnDevice, assert_same, op_file, t
 
 PATH = ROOT / "tests/ops/corners.yaml"
@@ -35,6 +36,8 @@ def test_random_calls(package, op):
     for seed in range(8):
         valid = trials.valid_call(kernels, op, seed)
         trials.broken_calls(kernels, op, seed, 4, valid=valid)
+    if op.gradients:
+        gradcheck(kernels, op, 0)
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.int64])

@@ -9,7 +9,17 @@ import jagforge_ops
 from jagforge import emulator
 from jagforge.testing.compare import moved, tensors_in
 from jagforge.testing.samples import sample
-from support import DEVICE, EMULATED, SPEC, assert_ran, assert_same, run_script, t
+from support import (
+    DEVICE,
+    EMULATED,
+    SPEC,
+    WRITTEN,
+    assert_ran,
+    assert_same,
+    for_each,
+    run_script,
+    t,
+)
 
 OPS = torch.ops.jagforge
 BAGS, TOTAL = 3000, 6000
@@ -119,7 +129,7 @@ COSTS = {
         10,
         0,
     ),
-    **{name: (name, floats, 3, 0) for name in SPEC.ops if "cumsum" in name},
+    **{name: (name, floats, 3, 0) for name in (op.name for op in WRITTEN) if "cumsum" in name},
     "segment sums": ("segment_sum_csr", lambda: (1, offsets(), *floats()), 7, 0),
     "segment sums' backward": (
         "_segment_sum_backward",
@@ -169,12 +179,11 @@ def test_launches_and_waits(case):
 
 
 @pytest.mark.emulated
-@pytest.mark.parametrize("name", sorted(SPEC.ops.keys() - {name for name, *_ in COSTS.values()}))
-def test_any_other_op_waits_only_for_the_sizes_that_it_finds(name):
-    op = SPEC.ops[name]
+@for_each(op for op in WRITTEN if all(op.name != name for name, *_ in COSTS.values()))
+def test_any_other_op_waits_only_for_the_sizes_that_it_finds(op):
     call = sample(op, 0, 200, busy=True)[0]
     with deferred() as counted:
-        getattr(OPS, name)(**call)
+        getattr(OPS, op.name)(**call)
         assert counted.waits <= len(op.totals)
 
 

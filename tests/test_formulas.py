@@ -5,7 +5,8 @@ import torch
 
 import formulas
 from jagforge.reference.user_code import reference_of
-from jagforge.testing.compare import tensors_in
+from jagforge.testing.calls import tensors_in
+from jagforge.testing.compare import disagreement, listed
 from support import SPEC, assert_same
 
 pytestmark = pytest.mark.kernels
@@ -26,8 +27,11 @@ def with_data_as(op, dtype):
 def test_results(ops, shared_sample, op):
     for seed in range(80):
         call = shared_sample(op, seed, 12 if seed % 4 else 200, with_data_as(op, torch.float32))[0]
-        sums = any(step.sink.rounds for step in op.steps)
-        assert_same(getattr(ops, op.name)(**call), plain(op)(**call), sums)
+        ours, theirs = (function(**call) for function in (getattr(ops, op.name), plain(op)))
+        if not any(step.sink.rounds for step in op.steps):
+            assert_same(ours, theirs)
+        elif problem := disagreement(op, call, listed(op, ours), listed(op, theirs)):
+            pytest.fail(problem)
 
 
 @pytest.mark.parametrize("op", [op for op in PUBLIC if op.gradients], ids=lambda op: op.name)
@@ -54,4 +58,6 @@ def test_gradients(ops, shared_sample, op, dtype):
     for seed in range(12):
         call = shared_sample(op, seed, 150, with_data_as(op, dtype))[0]
         expected = gradients(plain(op), call, torch.float64)
-        assert_same(gradients(getattr(ops, op.name), call, dtype), expected, rounds=True)
+        # Terms may cancel, and they are about as large as the upstream gradient, which is 1.
+        slack = 256 * torch.finfo(torch.promote_types(dtype, torch.float32)).eps
+        assert_same(gradients(getattr(ops, op.name), call, dtype), expected, True, slack)

@@ -1,48 +1,31 @@
 """Tensors and calls as they really come: odd layouts, autocast, transforms, threads and workers."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
 
 import pytest
 import torch
 from torch.utils.data import DataLoader
 
 import jagforge_ops
-from jagforge.testing.compare import rounds_in, tensors_in, verdict
-from jagforge.testing.samples import sample
+from jagforge.selection import only
+from jagforge.testing.calls import changed, tensors_in
+from jagforge.testing.compare import verdict
+from jagforge.testing.gradients import differentiable_calls, trained
 from jagforge.testing.trials import common_dtypes
-from support import SPEC, assert_ran, assert_same, every_op, run_script, t
-
-with_gradient = pytest.mark.parametrize(
-    "op", [op for op in SPEC.ops.values() if op.gradients], ids=lambda op: op.name
-)
+from support import SPEC, WRITTEN, assert_ran, assert_same, every_op, run_script, t, with_gradient
 
 
-def busy_call(op):
-    """A float32 call whose results, and whose first tensor with a gradient, have elements."""
-    for seed in range(200):
-        call, results = sample(op, seed, 6, common_dtypes(op))
-        inputs = list(tensors_in(call[op.gradients[0].argument] if op.gradients else call))
-        if inputs and inputs[0].numel() and all(result.numel() for result in tensors_in(results)):
-            return call, results
-    raise AssertionError(op.name)
-
-
-def changed(call, change):
-    return {
-        name: [change(x) if torch.is_tensor(x) else x for x in value]
-        if isinstance(value, list)
-        else change(value)
-        if torch.is_tensor(value)
-        else value
-        for name, value in call.items()
-    }
+@pytest.fixture
+def call(shared_sample, op):
+    """In float32, and with elements."""
+    return shared_sample(op, 0, 6, common_dtypes(op), busy=True)[0]
 
 
 @every_op
-def test_expanded_data_and_autocast(kernels, op):
-    call = changed(
-        busy_call(op)[0], lambda x: x.new_ones(()).expand(x.shape) if x.is_floating_point() else x
-    )
+def test_expanded_data_and_autocast(kernels, op, call):
+    call = changed(call, lambda x: x.new_ones(()).expand(x.shape) if x.is_floating_point() else x)
     with torch.autocast("cpu"):
         kernels.hold_to(op, call, verdict(op, call))
 
@@ -55,78 +38,86 @@ def test_the_same_tensor_twice_in_a_list_and_expanded_indices():
 
 
 @every_op
-def test_a_sparse_layout_or_a_second_device_is_refused(kernels, op):
-    call = busy_call(op)[0]
+def test_a_sparse_layout_or_a_second_device_is_refused(kernels, op, call):
     tensors = list(tensors_in(call))
     for odd in tensors:
-        with pytest.raises(RuntimeError, match=r"(?i)sparse|strided layout"):
+        with pytest.raises(RuntimeError, match=rf"{op.name}(: .*strided layout|' .* 'SparseCPU')"):
             kernels.run(op, changed(call, lambda x, odd=odd: x.to_sparse() if x is odd else x))
         # Only index tensors may stay on the CPU beside meta ones.
         if any(
             x is not odd and x.dtype not in (torch.int32, torch.int64, torch.bool) for x in tensors
         ):
-            with pytest.raises(RuntimeError, match=r"not on one device|must be on the CPU"):
+            with pytest.raises(
+                RuntimeError, match=rf"^{op.name}: .*(not on one device|must be on the CPU)"
+            ):
                 kernels.run(op, changed(call, lambda x, odd=odd: x.to("meta") if x is odd else x))
 
 
 def as_function(kernels, op):
-    call = busy_call(op)[0]
-    leaf = next(tensors_in(call[op.gradients[0].argument]))
+    """Of one tensor of doubles, with a gradient that is not zero."""
 
-    def function(x):
+    def function(call, leaf, x):
         results = kernels.run(op, changed(call, lambda old: x if old is leaf else old))
-        return (
-            torch.cat([r.flatten() for r in tensors_in(results) if r.is_floating_point()])
-            .square()
-            .sum()
-        )
+        return sum((r + 1).square().sum() for r in tensors_in(results) if r.is_floating_point())
 
-    return function, leaf
+    for call in (call for seed in range(20) for call in differentiable_calls(op, seed, 5)):
+        for leaf in tensors_in([call[name] for name in trained(op)]):
+            if leaf.dtype is torch.float64:
+                own = partial(function, call, leaf)
+                if own(leaf.clone().requires_grad_()).requires_grad and gradient(own, leaf).any():
+                    return own, leaf
+    raise AssertionError(f"no call of {op.name} has a gradient")
 
 
-def right_or_refused(compute, expected):
+def gradient(function, at, **options):
+    at = at if at.requires_grad else at.clone().requires_grad_()
+    return torch.autograd.grad(function(at), at, materialize_grads=True, **options)[0]
+
+
+@contextmanager
+def unless_a_backward_has_none(op):
+    """The one error that may take the place of a derivative."""
+    lacking = [name for name, called in only(SPEC, [op.name]).ops.items() if not called.gradients]
     try:
-        found = compute()
+        yield
     except RuntimeError as error:
-        assert "INTERNAL ASSERT" not in str(error)
-    else:
-        torch.testing.assert_close(found, expected)
+        if not str(error).startswith(tuple(f"{name}: has no backward" for name in lacking)):
+            raise
 
 
 @with_gradient
-@pytest.mark.filterwarnings("ignore:There is a performance drop")
-def test_transforms_and_second_derivatives_are_right_or_refused(kernels, op):
+def test_transforms_are_right_and_forward_mode_is_refused(kernels, op):
     function, x = as_function(kernels, op)
-    ones = torch.ones_like(x)
-
-    def gradient(at, **options):
-        at = at if at.requires_grad else at.clone().requires_grad_()
-        return torch.autograd.grad(function(at), at, **options)[0]
-
-    def second():
-        at = x.clone().requires_grad_()
-        return torch.autograd.grad(gradient(at, create_graph=True), at, ones)[0]
-
-    right_or_refused(lambda: torch.func.grad(function)(x), gradient(x))
-    right_or_refused(lambda: torch.func.jacrev(function)(x), gradient(x))
-    right_or_refused(lambda: torch.func.jvp(function, (x,), (ones,))[1], gradient(x).sum())
-    right_or_refused(lambda: torch.func.jacfwd(function)(x), gradient(x))
-    right_or_refused(
-        lambda: torch.vmap(function)(torch.stack([x, 2 * x])),
-        torch.stack([function(x), function(2 * x)]),
+    for transform in (torch.func.grad, torch.func.jacrev):
+        with unless_a_backward_has_none(op):  # these keep the graph of the backward
+            torch.testing.assert_close(transform(function)(x), gradient(function, x))
+    torch.testing.assert_close(
+        torch.vmap(function)(torch.stack([x, 2 * x])), torch.stack([function(x), function(2 * x)])
     )
-    # The ops are linear in their data, so the function is quadratic and the difference exact.
-    expected = gradient(ones) - gradient(0 * ones)
-    right_or_refused(second, expected)
+    refusal = f"^{op.name}: has no forward-mode derivative"
+    with pytest.raises(NotImplementedError, match=refusal):
+        torch.func.jvp(function, (x,), (x,))
+    with pytest.raises(NotImplementedError, match=refusal):
+        torch.func.jacfwd(function)(x)
 
 
-def test_many_python_threads(kernels, threads):
+@with_gradient
+def test_a_second_derivative_is_right_or_names_the_op_that_lacks_it(kernels, op):
+    function, x = as_function(kernels, op)
+    at, step = x.clone().requires_grad_(), torch.randn_like(x)
+    high, low = (gradient(function, x + by * step) for by in (1e-6, -1e-6))
+    with unless_a_backward_has_none(op):
+        found = torch.autograd.grad(gradient(function, at, create_graph=True), at, step)[0]
+        assert (found - (high - low) / 2e-6).norm() <= 1e-5 * (found.norm() + high.norm())
+
+
+def test_many_python_threads(kernels, threads, shared_sample):
     threads(2)
-    calls = [(op, *sample(op, seed, 300)) for op in SPEC.ops.values() for seed in range(2)]
+    calls = [(op, *shared_sample(op, seed, 300)) for op in WRITTEN for seed in range(2)]
 
     def work(start):
         for op, call, expected in calls[start:] + calls[:start]:
-            assert_same(kernels.run(op, call), expected, rounds_in(op))
+            kernels.hold_to(op, call, expected)
             with pytest.raises(RuntimeError, match=rf"permute\[1\] is {start + 2},"):
                 jagforge_ops.invert_permute(t(0, start + 2))
 

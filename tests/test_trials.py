@@ -11,7 +11,7 @@ from jagforge.testing.checks import failing_calls, stated_checks
 from jagforge.testing.compare import Mismatch
 from jagforge.testing.gradients import gradcheck
 from jagforge.testing.samples import sample
-from support import EMULATED, SPEC, every_op, with_gradient
+from support import EMULATED, SPEC, every_op, for_each, with_gradient
 
 pytestmark = pytest.mark.kernels
 
@@ -27,9 +27,7 @@ def shared_samples(shared_sample, monkeypatch):
     monkeypatch.setattr(trials, "sample", shared_sample)
 
 
-@pytest.mark.parametrize(
-    "op", [op for op in SPEC.ops.values() if op.public], ids=lambda op: op.name
-)
+@for_each(op for op in SPEC.ops.values() if op.public)
 def test_examples(kernels, op):
     assert op.examples, "a public op shows at least one call"
     for example in op.examples:
@@ -61,7 +59,8 @@ def test_broken_calls(kernels, threads, shared_samples, op):
 @every_op
 def test_each_stated_check_refuses_a_broken_call(kernels, shared, op):
     calls = shared(failing_calls, op, 0)
-    assert not stated_checks(op) - set(calls), "no call was found that fails these"
+    if unmet := stated_checks(op) - set(calls):
+        pytest.fail(f"no call was found that fails with: {unmet}")
     for call in calls.values():
         trials.failing_call(kernels, op, call)
 

@@ -8,6 +8,8 @@ from contextlib import suppress
 from itertools import count, islice
 from random import Random
 
+import torch
+
 from ..ir import primitives as p
 from ..ir.analysis import root_name
 from ..ir.expr import INT_MAX, Expr, walk
@@ -16,8 +18,9 @@ from ..ir.tensor import Contents
 from ..ir.traverse import exprs_in
 from ..passes import lowered
 from ..reference import Refusal, TooLarge
+from ..reference.values import evaluate
 from .breakage import DTYPES, broken
-from .calls import Arguments
+from .calls import Arguments, changed
 from .compare import verdict
 from .samples import Draw, sample
 
@@ -31,7 +34,8 @@ def stated_checks(op: Op) -> set[str]:
     """
     stated = [statement.value for statement in op.program if isinstance(statement, Check)]
     for step in op.steps:
-        functions = (f for name, f in step.functions.items() if step.proves or name == "compute")
+        is_holds = any(arg.name in step.proves for arg in op.args)
+        functions = (f for name, f in step.functions.items() if is_holds or name == "compute")
         stated += [check for f in functions for case in f.cases for check in case.checks]
         stated += exprs_in(step.sink) * step.sink.generated
     messages = {e.value for e in walk(*stated) if e.op is p.GUARD and _is_of_a_small_call(e)}
@@ -71,23 +75,41 @@ def check_of(refusal: Refusal) -> str:
 
 def failing_calls(op: Op, seed: int) -> dict[str, Arguments]:
     """By the check that each fails. The search ends once it has met all that are stated."""
-    pending, found = stated_checks(op), {}
+    pending, found = stated_checks(op), dict[str, Arguments]()
     for arguments in islice(_suspects(op, seed), _TRIES):
         if not pending:
             break
         with suppress(TooLarge):
             if isinstance(outcome := verdict(op, arguments, 500), Refusal):
-                found.setdefault(check_of(outcome), arguments)
-                pending.discard(check_of(outcome))
+                for check in (check_of(outcome), *_shadowed(op, outcome)):
+                    found.setdefault(check, arguments)
+                    pending.discard(check)
     return found
 
 
+def _shadowed(op: Op, refusal: Refusal) -> Iterator[str]:
+    """Stated checks that the call fails too, if one on arithmetic or indexing came first."""
+    if refusal.guard is None or refusal.guard.args[0] is p.TRUE:
+        return
+    for check in (s.value for s in op.program if isinstance(s, Check) and s.each is None):
+        sizes = all(isinstance(refusal.names.get(name), int) for name in check.reads)
+        try:
+            evaluate(check if sizes else p.TRUE, refusal.names)
+        except Refusal as later:
+            yield check_of(later)
+
+
 def _suspects(op: Op, seed: int) -> Iterator[Arguments]:
-    """Valid calls with one thing broken, and draws that only keep to shapes and `holds`."""
+    """Valid calls with one thing broken, and tiny draws with many zeros that were never mended."""
     random = Random(seed)
+
+    def zeroed(tensor: torch.Tensor) -> torch.Tensor:
+        return torch.zeros_like(tensor) if random.random() < 0.3 else tensor
+
     for turn in count(seed):
         valid = sample(op, turn, 4)[0]
         yield from (broken(valid, random) for _ in range(24))
-        for _ in range(4):
+        yield {name: [] if isinstance(value, list) else value for name, value in valid.items()}
+        for scale in (1, 2, 4) * 3:
             with suppress(IndexError, TooLarge):
-                yield Draw(op, Random(random.random()), 4, {}).arguments()
+                yield changed(Draw(op, Random(random.random()), scale, {}).arguments(), zeroed)

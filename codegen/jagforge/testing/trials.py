@@ -99,8 +99,15 @@ def broken_calls(
             expected = verdict(op, call, 1500 + 30 * scale)
         except TooLarge:
             continue
+        if _is_generated(op) and not isinstance(expected, Refusal) and _has_huge_float(call):
+            continue
         kernels.hold_to(op, disguised(moved(call, kernels.device), random), expected)
         count -= 1
+
+
+def _has_huge_float(arguments: Arguments) -> bool:
+    """Rows of float32 overflow with it where the interpreter's doubles do not."""
+    return any(isinstance(value, float) and abs(value) > 1e30 for value in arguments.values())
 
 
 def failing_call(kernels: Kernels, op: Op, arguments: Arguments) -> None:

@@ -35,11 +35,8 @@ class Signature:
         for number, total in enumerate(e for e in sizes if e.op is p.NAME and e.name in totals):
             self._meanings[total.name] = (p.name(f"total{number}_", Kind.INT),)
         for arg in sorted(op.args, key=lambda arg: arg.optional):
-            if base is None:
-                pairs = [(size, (size,)) for size in self._declared(arg.name)]
-            else:
-                pairs = list(self._paired(arg.name))
-            for size, meaning in pairs:
+            own = ((size, (size,)) for size in self._declared(arg.name))
+            for size, meaning in [*self._paired(arg.name)] if base else [*own]:
                 self._define(size, meaning)
 
     def _declared(self, name: str) -> Sizes:

@@ -113,8 +113,8 @@ class _OpRun:
         for seed in (first, first + 1) if op.gradients else ():
             yield "gradcheck", seed, partial(gradcheck, kernels, op, seed)
         for number, fixed in enumerate(trials.gradient_variants(self.spec, op)):
-            check = partial(gradcheck, kernels, op, first + number, 20, fixed)
-            yield f"gradcheck of the variant {fixed}", first, check
+            trial = partial(gradcheck, kernels, op, first + number, 20, fixed)
+            yield f"gradcheck of the variant {fixed}", first, trial
         if backend() == "native" and not sanitizers.active():  # tracing is the same everywhere
             yield "opcheck", first, partial(trials.opcheck, kernels, op, first)
 

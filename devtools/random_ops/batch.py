@@ -42,9 +42,10 @@ def _failed(seed: int, error: Exception) -> Outcome:
 
 def _compiled(specs: dict[int, Spec], folder: Path) -> Iterator[Outcome | Kernels]:
     """The ops that the compiler complains of fail, and the others are built again."""
+    namespace = f"randoms_{min(specs, default=0)}"
     while specs:
         ops = {name: op for spec in specs.values() for name, op in spec.ops.items()}
-        spec = replace(specs[min(specs)], ops=ops, namespace=f"randoms_{min(specs)}_{len(specs)}")
+        spec = replace(specs[min(specs)], ops=ops, namespace=namespace)
         try:
             yield Kernels(packages.compiled(spec, folder))
             return

@@ -49,10 +49,12 @@ class Data:
     items: str = ""  # the size that counts its items or parts, whose index in `shape` is `g`
     temporary: bool = False
     movable: bool = True
+    opaque: bool = False  # it can only be moved, though its dtype and shape do not say so
 
     @property
     def readable(self) -> bool:
-        return self.family in ("int", "index", "float", "bool") and "..." not in str(self.shape)
+        plain = self.family in ("int", "index", "float", "bool") and "..." not in str(self.shape)
+        return plain and not self.opaque
 
 
 class Draft:
@@ -124,8 +126,8 @@ class Draft:
         name, entry = self.name(family[0] * 2), {"type": kind, **self._dtype(family)}
         entry |= {"shape": list(shape), **more} | ({"holds": holds} if holds else {})
         self.args[name] = entry
-        guard = f"given({name})" * kind.endswith("?")
-        self.data.append(Data(name, family, shape, holds, guard, items))
+        guard, opaque = f"given({name})" * kind.endswith("?"), "parts" in more and len(shape) > 1
+        self.data.append(Data(name, family, shape, holds, guard, items, opaque=opaque))
         return self.data[-1]
 
     def _dtype(self, family: str) -> Entry:
@@ -175,7 +177,9 @@ class Draft:
         name = self.result(source.family, shape, when, **more)
         guard = f"given({name})" * bool(when or source.guard.startswith("given"))
         items = source.items * ("each" in more or "parts" in more)
-        self.pending[-1] = replace(self.pending[-1], guard=guard, items=items)
+        self.pending[-1] = replace(
+            self.pending[-1], guard=guard, items=items, opaque="parts" in more
+        )
         return name
 
     def target(self, family: str, shape: Shape, when: str = "", flat: bool = False) -> str:

@@ -101,7 +101,7 @@ def row(place: Place, width: str) -> str:
     op = place.op
     earlier = [d for d in op.data if d.family == "float" and d.readable and d.shape[-1] == width]
     data = _chosen(place, "float", (*_sizes(place, op.pick([1] * 7 + [2, 2, 0])), width), earlier)
-    if data.items and len(data.shape) == 1:
+    if data.items and data.shape[-1] != width:
         data = op.tensor("float", (width,))
     return of_data(place, data, len(data.shape) - 1, "0.25")
 

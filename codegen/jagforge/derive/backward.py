@@ -12,7 +12,7 @@ from ..frontend.access import View
 from ..frontend.scope import Draft
 from ..ir import primitives as p
 from ..ir.analysis import can_speculate, jointly, known_given, root_name, untested, variables
-from ..ir.dependence import sources
+from ..ir.dependence import flows, sources
 from ..ir.expr import Expr, Kind, Rule, node, rewriter, substituter
 from ..ir.graph import Op
 from ..ir.step import Function, Step, value_key
@@ -61,6 +61,11 @@ class Backward:
         """Whether a call asks for a gradient that flows through the tensor."""
         reached = self._sources.get(tensor.ref.name, frozenset())
         return p.either(*(test for name, test in self._wanted.items() if name in reached))
+
+    def passes_through(self, step: Step) -> bool:
+        """Whether anything that the step moves or computes from may need a gradient."""
+        read = (self.op.tensors[source] for _, source in flows(step))
+        return any(self.wanted(tensor) is not p.FALSE for tensor in read)
 
     def like(self, tensor: Tensor, stem: str, role: Role, when: Expr) -> Tensor:
         """A new tensor with the dtype and the shape of `tensor`."""

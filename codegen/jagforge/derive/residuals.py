@@ -36,20 +36,22 @@ class Residuals:
         stores, tables = step.sink.stores, list[Store]()
         while True:
             values = [s.value for a in adjoint if isinstance(a, Step) for s in _stores_of(a)]
-            for value, when in self._candidates(values, stores):
+            # A table cannot be read in the step that fills it, so the outer loops go first.
+            candidates = sorted(self._candidates(values, stores), key=lambda c: -c[0].depth)
+            for value, when in candidates:
                 if table := table_of(self.draft, value, p.both(step.when, when)):
                     tables.append(table.store)
+                    self._tables.add(table.store.target.name)
                     adjoint = list(mapped(tuple(adjoint), replacing(value, table.load)))
                     break
             else:
                 break
-        self._tables.update(store.target.name for store in tables)
         place = next(n for n, statement in enumerate(self.forward) if statement is step)
         self.forward[place] = replace(step, sink=Stores((*step.sink.items, *tables)))
         return adjoint
 
     def _candidates(self, values: list[Expr], stores: list[Store]) -> Iterator[tuple[Expr, Expr]]:
-        """Loops that need no gradient, outermost first, each with when the forward can run it."""
+        """Loops that need no gradient, each with when the forward can run it."""
         fixed, later = pinned(*values), self._gradients | self._tables
         pending = list(values)
         for expr in pending:

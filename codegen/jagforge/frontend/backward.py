@@ -65,7 +65,7 @@ def left_out(op: Op) -> list[tuple[str, str]]:
         for tensor in op.tensor_args
         for result in op.results
         if tensor.name in found.get(result.tensor.ref.name, ())
-        if not (own := given.get(tensor.name)) or (own.formula and result.name not in own.upstreams)
+        if not (own := given.get(tensor.name)) or own.leaves_out(result.name)
     ]
 
 

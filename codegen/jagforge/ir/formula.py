@@ -95,3 +95,7 @@ class Gradient:
     def upstreams(self) -> list[str]:
         used = (part.result for part in self.parts if isinstance(part, Upstream))
         return list(self.stated or dict.fromkeys(used))
+
+    def leaves_out(self, result: str) -> bool:
+        """A derived one has every result, but for those that only dead code computes from it."""
+        return bool(self.formula) and not self.stated and result not in self.upstreams

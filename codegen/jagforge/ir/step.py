@@ -159,7 +159,7 @@ class Sink(ABC):
 
     def adjoint(self, step: Step, back: Backward) -> None:
         """Adds the steps that carry gradients from what it writes to what it reads."""
-        if any(back.wanted(move.source) is not p.FALSE for move in self.moves):
+        if back.passes_through(step):
             raise back.refuse("jagforge cannot see into this step's kernels")
 
     @abstractmethod

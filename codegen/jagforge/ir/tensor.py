@@ -100,8 +100,12 @@ class Tensor:
 
     def while_written(self, when: Expr) -> Tensor:
         """A temporary is empty if its step is skipped. This is its type within that step."""
-        shape = (s.args[1] if s.op is p.IF and s.args[0] is when else s for s in self.shape)
-        return replace(self, shape=tuple(shape))
+
+        def size(s: Expr) -> Expr:
+            runs = s.op is p.IF and set(p.conjuncts(s.args[0])) <= set(p.conjuncts(when))
+            return s.args[1] if runs else s
+
+        return replace(self, shape=tuple(map(size, self.shape)))
 
     def shape_of_item(self, index: Expr | None) -> tuple[Expr, ...]:
         if self.each is None or index is None:

@@ -81,7 +81,9 @@ def _verify_step(op: Op, step: Step, proven: set[str], unwritten: set[str]) -> N
             require(tensor.name in proven, expr, "is relied on before it is proven")
         if expr.op in (p.LOAD, p.LOAD_BITS, p.ITEM, p.ENTRY):
             require(root_name(expr) not in unwritten, expr, "is read before it is written")
-            require(_is_inside(op, expr), expr, "has neither a guard nor a proof of its bounds")
+            require(
+                _is_inside(op, step, expr), expr, "has neither a guard nor a proof of its bounds"
+            )
     given = known_given(step.when)
     for value in step.hoisted.values.values():
         require(not value.anchored, value, "is hoisted above the guard that protects it")
@@ -89,7 +91,7 @@ def _verify_step(op: Op, step: Step, proven: set[str], unwritten: set[str]) -> N
         require(not absent, value, "is hoisted above the test that its argument is given")
 
 
-def _is_inside(op: Op, read: Expr) -> bool:
+def _is_inside(op: Op, step: Step, read: Expr) -> bool:
     base, position = read.args
     sizes: tuple[Expr, ...]
     if read.op is p.ENTRY:
@@ -99,7 +101,14 @@ def _is_inside(op: Op, read: Expr) -> bool:
         sizes = (each.stop,) if each else ()
     else:
         item = base.core.args[1] if base.core.op is p.ITEM else None
-        sizes = op.tensors[root_name(base)].shape_of_item(item)
+        tensor = op.tensors[root_name(base)]
+        sizes = tensor.shape_of_item(item)
+        if _are_below(position, tensor.while_written(step.when).shape_of_item(item)):
+            return True
+    return _are_below(position, sizes)
+
+
+def _are_below(position: Expr, sizes: tuple[Expr, ...]) -> bool:
     indices = p.indices_of(position)
     if len(indices) != len(sizes):  # read flat, or with some sizes merged
         return position.anchored or all(index.low >= 0 for index in indices)

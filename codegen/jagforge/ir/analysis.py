@@ -27,6 +27,15 @@ def _disjuncts(test: Expr) -> list[Expr]:
     return [d for arg in test.args for d in _disjuncts(arg)] if test.op is p.OR else [test]
 
 
+def implies(condition: Expr, test: Expr) -> bool:
+    """Whether the test is a part of the condition, in each way in which that can hold."""
+    if test.op is p.AND:
+        return all(implies(condition, part) for part in test.args)
+    if condition is test or condition.op not in (p.AND, p.OR):
+        return condition is test
+    return (any if condition.op is p.AND else all)(implies(part, test) for part in condition.args)
+
+
 def jointly(*conditions: Expr) -> Expr:
     """`both` for the host's conditions, without a test that the others imply."""
     tests = list(dict.fromkeys(test for c in conditions for test in p.conjuncts(c)))

@@ -394,7 +394,7 @@ def _positive(e: Expr) -> bool:
 
 
 def _divisor(e: Expr) -> Expr:
-    return e.args[1].core.args[0] if e.args[1].kind is Kind.DIVIDER else e.args[1]
+    return e.args[1].core.args[0] if e.args[1].core.op is DIVIDER else e.args[1]
 
 
 DIV = _division(

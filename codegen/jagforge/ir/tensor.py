@@ -8,6 +8,7 @@ from functools import reduce
 
 from ..dtypes import DType
 from . import primitives as p
+from .analysis import implies
 from .expr import Expr, Kind, node, substitute
 
 _KINDS = {"bool": Kind.BOOL, "int": Kind.INT, "float": Kind.FLOAT}
@@ -100,12 +101,8 @@ class Tensor:
 
     def while_written(self, when: Expr) -> Tensor:
         """A temporary is empty if its step is skipped. This is its type within that step."""
-
-        def size(s: Expr) -> Expr:
-            runs = s.op is p.IF and set(p.conjuncts(s.args[0])) <= set(p.conjuncts(when))
-            return s.args[1] if runs else s
-
-        return replace(self, shape=tuple(map(size, self.shape)))
+        shape = (s.args[1] if s.op is p.IF and implies(when, s.args[0]) else s for s in self.shape)
+        return replace(self, shape=tuple(shape))
 
     def shape_of_item(self, index: Expr | None) -> tuple[Expr, ...]:
         if self.each is None or index is None:

@@ -1,8 +1,6 @@
 """Writes the CPU's kernel for a step that computes on rows.
 
-tree       the step's stores as one expression
 placement  what is computed ahead of a loop, as a number or as a table
-liveness   when that is needed
 lower      the loops
 values     the numbers and vectors in them
 prefetch   the rows that they will read next
@@ -16,19 +14,19 @@ from dataclasses import dataclass, replace
 from ...dtypes import BY_NAME, INT32, INT64, DType
 from ...ir import primitives as p
 from ...ir.analysis import root_name
-from ...ir.expr import Expr, Kind, node, walk
+from ...ir.expr import Expr, Kind, walk
 from ...ir.graph import Op, Spec
 from ...ir.step import Step
 from ...ir.tensor import Tensor
-from ...patterns.stores import Store, Stores
+from ...patterns.stores import Stores
 from ..cpp import CppPrinter
 from ..layout import lay_out
+from ..rows import tree
+from ..rows.scope import FreeVariables, Scope
 from ..steps import StepCode
-from . import tree
 from .code import Statement
 from .lower import BEGIN, END, Access, Lowering
 from .prefetch import ahead_name
-from .scope import FreeVariables, Scope
 
 _FLOAT32, _FLOAT64 = BY_NAME["float32"], BY_NAME["float64"]
 _TUNED = (_FLOAT32, BY_NAME["float16"], BY_NAME["bfloat16"])
@@ -57,14 +55,6 @@ class Kernel:
     indices: list[Expr]
     gathered: list[Expr]
     passes: int
-
-
-def _write(store: Store, step: Step, simplify: tree.Simplifier) -> tree.Write:
-    column = [store.place.column] if store.place.column else []
-    levels = tuple(map(simplify.apply, (*store.levels[1:], *column)))
-    unknown = (test for test in p.conjuncts(store.when) if test not in p.conjuncts(step.when))
-    line = node(tree.STORE, Kind.BOOL, store.target.ref, store.place, store.value)
-    return tree.Write(levels, simplify.apply(p.both(*unknown)), simplify.apply(line))
 
 
 class _Tensors:
@@ -115,7 +105,7 @@ def kernel_of(op: Op, step: Step) -> Kernel:
     assert isinstance(step.sink, Stores)
     simplify, free = tree.Simplifier(), FreeVariables()
     outer = simplify.apply(step.levels[0])
-    inside = tree.nest([_write(store, step, simplify) for store in step.sink.stores])
+    inside = tree.nest([tree.write_of(store, step, simplify) for store in step.sink.stores])
     root = tree.each(outer, inside)
     nodes = list(walk(root))
     accumulators = {e.args[-2] for e in nodes if e.op is p.FOLD}

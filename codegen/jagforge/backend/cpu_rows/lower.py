@@ -8,7 +8,9 @@ from dataclasses import dataclass, replace
 from ...ir import primitives as p
 from ...ir.analysis import root_name, unused_name
 from ...ir.expr import FLOATS, Expr, Kind, node
-from . import tree
+from ..rows import tree
+from ..rows.liveness import needed, useful
+from ..rows.scope import Scope, Table
 from .code import (
     REDUCERS,
     TYPES,
@@ -25,10 +27,8 @@ from .code import (
     entry,
     splat,
 )
-from .liveness import needed, useful
 from .placement import Use, is_along_row, place
 from .prefetch import upcoming
-from .scope import Scope, Table
 from .values import Vectors, number, row_of
 
 

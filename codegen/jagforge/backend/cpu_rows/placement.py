@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 from ...ir import primitives as p
 from ...ir.expr import SCALARS, Expr, Kind
-from .scope import Scope, bound_by
-from .tree import STRUCTURE, is_function, is_loop_variable
+from ..rows.scope import Scope, bound_by
+from ..rows.tree import STRUCTURE, is_function, is_loop_variable, is_trivial
 
 
 @dataclass(frozen=True)
@@ -25,12 +25,6 @@ class Use:
     @property
     def var(self) -> Expr | None:
         return next(iter(self.inner), None)
-
-
-def is_trivial(expr: Expr) -> bool:
-    if expr.op.transparent or expr.op in (p.CONVERT, p.GIVEN, p.NOT):
-        return not expr.anchored and is_trivial(expr.args[0])
-    return not expr.operands
 
 
 def is_along_row(expr: Expr) -> bool:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from ...ir import primitives as p
 from ...ir.expr import Expr, Kind, Syntax
+from ..rows.scope import Scope
 from .code import code
-from .scope import Scope
 from .values import number, row_of
 
 _ARITHMETIC = (p.AT, p.ADD, p.SUB, p.MUL, p.POSITION)

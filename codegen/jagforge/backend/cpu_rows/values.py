@@ -7,9 +7,9 @@ from collections.abc import Callable, Container
 
 from ...ir import primitives as p
 from ...ir.expr import Expr, Kind, Syntax
+from ..rows.scope import Scope
+from ..rows.tree import is_function
 from .code import REDUCERS, Define, Statement, code, entry, splat
-from .scope import Scope
-from .tree import is_function
 
 _OPERATORS = (p.ADD, p.SUB, p.MUL, p.QUOTIENT)  # C++ spreads a number over a vector for these
 _COMPARISONS = (p.LT, p.LE, p.GT, p.GE, p.EQ, p.NE)

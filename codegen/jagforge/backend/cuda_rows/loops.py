@@ -8,12 +8,12 @@ from functools import reduce
 
 from ...ir import primitives as p
 from ...ir.analysis import is_dense, untested
-from ...ir.expr import FLOATS, Expr, Kind, node, walk
+from ...ir.expr import FLOATS, Expr, walk
 from ...ir.step import Step
-from ...patterns.stores import Store, Stores
+from ...patterns.stores import Stores
 from ..cpp import CppPrinter
-from ..cpu_rows import tree
-from ..cpu_rows.scope import FreeVariables
+from ..rows import tree
+from ..rows.scope import FreeVariables
 
 
 def is_index_loop(expr: Expr) -> bool:
@@ -23,14 +23,6 @@ def is_index_loop(expr: Expr) -> bool:
 def is_on_host(var: Expr) -> bool:
     """Whether the host can tell its range, whatever is absent."""
     return is_dense(var) and not untested(var.stop)
-
-
-def _write(store: Store, step: Step, simplify: tree.Simplifier) -> tree.Write:
-    column = [store.place.column] if store.place.column else []
-    levels = tuple(map(simplify.apply, (*store.levels[1:], *column)))
-    unknown = (test for test in p.conjuncts(store.when) if test not in p.conjuncts(step.when))
-    line = node(tree.STORE, Kind.BOOL, store.target.ref, store.place, store.value)
-    return tree.Write(levels, simplify.apply(p.both(*unknown)), simplify.apply(line))
 
 
 def _is_float_sum(expr: Expr) -> bool:
@@ -43,7 +35,7 @@ class Loops:
         simplify, self.free = tree.Simplifier(), FreeVariables()
         self.labels = simplify.labels
         self.outer = [simplify.apply(step.levels[0])]
-        writes = [_write(store, step, simplify) for store in step.sink.stores]
+        writes = [tree.write_of(store, step, simplify) for store in step.sink.stores]
         while level := self._next_outer(writes):
             self.outer.append(level)
             writes = [replace(write, levels=write.levels[1:]) for write in writes]

@@ -13,9 +13,9 @@ from ...ir import primitives as p
 from ...ir.analysis import arms, stem, unused_name
 from ...ir.expr import FLOATS, SCALARS, Expr, Kind, Primitive, Syntax, node, walk
 from ..cpp import SCALAR_TYPES, CppPrinter, indented
-from ..cpu_rows import tree
-from ..cpu_rows.liveness import needed, useful
-from ..cpu_rows.scope import Scope, Table
+from ..rows import tree
+from ..rows.liveness import needed, useful
+from ..rows.scope import Scope, Table
 from .loops import Loops, is_index_loop
 from .placement import memos, place
 from .tensors import Tensors, row_start

@@ -7,9 +7,8 @@ from functools import cache
 
 from ...ir import primitives as p
 from ...ir.expr import FLOATS, SCALARS, Expr, walk
-from ..cpu_rows import tree
-from ..cpu_rows.placement import is_trivial
-from ..cpu_rows.scope import Scope
+from ..rows import tree
+from ..rows.scope import Scope
 from .loops import Loops, is_index_loop
 
 _MOST_MEMOS = 4  # each takes 8 KB of a block's shared memory
@@ -45,7 +44,9 @@ def place(root: Expr, scope: Scope) -> list[Expr]:
 
     visit(root)
     values = (e for e in order if e.kind in SCALARS and e.op not in tree.STRUCTURE)
-    return [e for e in values if (e.op.binds or e in wanted) and not is_trivial(e) and is_ready(e)]
+    return [
+        e for e in values if (e.op.binds or e in wanted) and not tree.is_trivial(e) and is_ready(e)
+    ]
 
 
 def memos(loops: Loops) -> list[Expr]:

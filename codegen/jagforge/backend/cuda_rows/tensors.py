@@ -11,7 +11,7 @@ from ...ir.expr import Expr, Kind, walk
 from ...ir.graph import Op
 from ...ir.tensor import Tensor
 from ..cpp import CppPrinter
-from ..cpu_rows import tree
+from ..rows import tree
 from .loops import is_on_host
 
 _FLOAT32, _FLOAT64 = BY_NAME["float32"], BY_NAME["float64"]

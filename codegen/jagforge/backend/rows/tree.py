@@ -9,6 +9,8 @@ from functools import reduce
 from ...ir import primitives as p
 from ...ir.analysis import can_speculate
 from ...ir.expr import Expr, Kind, Primitive, node, rewriter
+from ...ir.step import Step
+from ...patterns.stores import Store
 
 BLOCK = Primitive("block")  # its operands, one after the other
 EACH = Primitive("each", binds=1)  # (body, variable)
@@ -27,6 +29,12 @@ def each(var: Expr, body: Expr) -> Expr:
 
 def is_loop_variable(expr: Expr) -> bool:
     return expr.op in (p.INDEX, p.COLUMN)
+
+
+def is_trivial(expr: Expr) -> bool:
+    if expr.op.transparent or expr.op in (p.CONVERT, p.GIVEN, p.NOT):
+        return not expr.anchored and is_trivial(expr.args[0])
+    return not expr.operands
 
 
 def is_function(expr: Expr) -> bool:
@@ -87,6 +95,14 @@ class Simplifier:
         if expr.op in (p.DIV, p.MOD):
             return _by_invariant(expr)
         return expr
+
+
+def write_of(store: Store, step: Step, simplify: Simplifier) -> Write:
+    column = [store.place.column] if store.place.column else []
+    levels = tuple(map(simplify.apply, (*store.levels[1:], *column)))
+    unknown = (test for test in p.conjuncts(store.when) if test not in p.conjuncts(step.when))
+    line = node(STORE, Kind.BOOL, store.target.ref, store.place, store.value)
+    return Write(levels, simplify.apply(p.both(*unknown)), simplify.apply(line))
 
 
 def _power(base: Expr, exponent: float) -> Expr | None:

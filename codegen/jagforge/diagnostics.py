@@ -6,6 +6,7 @@ import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 _SHOWN = 200  # characters of a line
 
@@ -70,6 +71,7 @@ class Report:
         self._mistakes: dict[tuple[Location, str], Mistake] = {}
         self._context = ""
         self.failures = 0
+        self.texts: dict[Path, str] = {}  # of each file that was read
         self.warnings: dict[tuple[Location, str], Mistake] = {}
 
     def warn(self, location: Location, text: str, hint: str = "") -> None:

@@ -61,7 +61,7 @@ def load_spec(spec: Spec) -> ModuleType:
                 f"{spec.path}: the package {spec.package} is already imported from other "
                 f"sources ({imported.__file__}); give this file another namespace"
             )
-        module = _import(package)
+        module = import_package(package)
         # A spawned worker inherits sys.path, and imports a function's package to unpickle it.
         if old and str(old.package.parent) in sys.path:
             sys.path.remove(str(old.package.parent))
@@ -93,7 +93,7 @@ def _check_replaceable(spec: Spec, old: _Loaded, schemas: dict[str, str]) -> Non
             )
 
 
-def _import(package: Path) -> ModuleType:
+def import_package(package: Path) -> ModuleType:
     def forget() -> None:
         for name in [name for name in sys.modules if name.partition(".")[0] == package.name]:
             del sys.modules[name]

@@ -71,7 +71,8 @@ def load(path: Path, report: Report) -> Node:
         raise Mistake(start, f"cannot read the file: {error.strerror}") from None
     if len(data) > MAX_BYTES:
         raise Mistake(start, f"the file is larger than {MAX_BYTES >> 20} MiB")
-    return _Composer(str(path), _decode(data, start), report).document()
+    text = report.texts[path] = _decode(data, start)
+    return _Composer(str(path), text, report).document()
 
 
 def _decode(data: bytes, start: Location) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..derive.second import is_on_demand
 from ..ir.graph import Spec
 from ..passes import lowered
 from ..patterns.user import UserSink
@@ -27,6 +28,7 @@ _PACKAGE_FILES = {
     "_containers.py": "python/containers.py.j2",
     "_batching.py": "python/batching.py.j2",
     "_autocast.py": "python/autocast.py.j2",
+    "_sources.py": "python/sources.py.j2",
     "_script.py": "python/script.py.j2",
     "py.typed": "python/py.typed.j2",
     "csrc/register.cpp": "binding/register.cpp.j2",
@@ -46,8 +48,11 @@ def render(spec: Spec) -> dict[str, str]:
     fakes = [FakeFunction(op) for op in ops]
     functions = [AutogradFunction(spec, op) for op in spec.ops.values()]
     autocast = groups_by_op(spec)
+    sources = spec.sources if any(map(is_on_demand, spec.ops.values())) else {}
     files = {
-        path: lay_out(template, spec, fakes=fakes, functions=functions, autocast=autocast)
+        path: lay_out(
+            template, spec, fakes=fakes, functions=functions, autocast=autocast, sources=sources
+        )
         for path, template in _PACKAGE_FILES.items()
     }
     for op in ops:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import TypeGuard
 
+from ..derive.second import ON_DEMAND
 from ..frontend.backward import left_out
 from ..ir.dependence import sources
 from ..ir.expr import Expr
@@ -24,6 +26,10 @@ from .cpp import indented
 from .python import PythonPrinter, binds_for
 
 
+def _runs_an_op(part: Formula) -> TypeGuard[OpCall | Apply]:
+    return isinstance(part, OpCall) or (isinstance(part, Apply) and part.function == ON_DEMAND)
+
+
 class AutogradFunction:
     def __init__(self, spec: Spec, op: Op) -> None:
         self.op = op
@@ -38,7 +44,7 @@ class AutogradFunction:
         names |= {f"_type_{name}" for name in self._types}
         self._saved = sorted(names | {part.result for part in parts if isinstance(part, Saved)})
         whole = (g for g in self._given.values() if not g.per_item)
-        calls = [part for g in whole for part in g.parts if isinstance(part, OpCall)]
+        calls = [part for g in whole for part in g.parts if _runs_an_op(part)]
         shared = dict.fromkeys(call for call in calls if calls.count(call) > 1)
         self._shared = {call: f"_shared{number}" for number, call in enumerate(shared, 1)}
 
@@ -65,7 +71,7 @@ class AutogradFunction:
     @property
     def forward(self) -> Iterator[str]:
         op, keeper, found = self.op, self.keeper, sources(self.op)
-        call = f"_gradients.below_autograd(_op_{keeper.name}, *_call)"
+        call = f"_gradients.recorded(_op_{keeper.name}, *_call)"
         names = ", ".join(result.name for result in keeper.results)
         yield f"{names}, *_ = [*{call}, None]" if keeper.returns_list else f"{names} = {call}"
         for total in (total.name for total in op.totals if total.name in self._saved):
@@ -132,10 +138,11 @@ class AutogradFunction:
             text = f"_gradients.item_gradients(_wanted_{name}, lambda _pick: {text})"
         return f"_of_{name} = {text}"
 
-    def _call(self, call: OpCall, picked: frozenset[str]) -> str:
-        return (
-            f"_ops.{call.op}.default({', '.join(self._formula(arg, picked) for arg in call.args)})"
+    def _call(self, call: OpCall | Apply, picked: frozenset[str]) -> str:
+        callee = (
+            f"_ops.{call.op}.default" if isinstance(call, OpCall) else f"_gradients.{call.function}"
         )
+        return f"{callee}({', '.join(self._formula(arg, picked) for arg in call.args)})"
 
     def _formula(self, formula: Formula, picked: frozenset[str]) -> str:
         match formula:
@@ -153,12 +160,10 @@ class AutogradFunction:
                 return f"_gradients.has_any(_wanted_{argument})"
             case TypeOf(argument):
                 return f"_pick(_type_{argument})" if argument in picked else f"_type_{argument}"
-            case Apply(function, args):
-                return f"_gradients.{function}({', '.join(self._formula(a, picked) for a in args)})"
             case Constant(text):
                 return text
             case Item(of, index):
                 return f"{self._formula(of, picked)}[{index}]"
-            case OpCall():
+            case OpCall() | Apply():
                 return (not picked and self._shared.get(formula)) or self._call(formula, picked)
         return f"[{', '.join(self._formula(item, picked) for item in formula)}]"

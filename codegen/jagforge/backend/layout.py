@@ -29,6 +29,7 @@ def _environment() -> jinja2.Environment:
         comment=cpp.comment,
         annotation=python.annotation,
         docstring=python.docstring,
+        python_text=ascii,
         parameters=python.parameters,
         description=prose.description,
         markdown=prose.markdown,

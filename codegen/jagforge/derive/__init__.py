@@ -13,7 +13,7 @@ again, since autograd does not know how the residuals depend on the arguments.
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..frontend.scope import Draft
 from ..ir import primitives as p
@@ -37,8 +37,11 @@ class Derived:
     keeper: Op | None = None
 
 
-def derive(op: Op, arguments: Collection[str]) -> Derived:
-    """The gradients of these arguments. Raises `Mistake` at a step that has no adjoint."""
+def derive(op: Op, arguments: Collection[str], *, keep: bool = True) -> Derived:
+    """The gradients of these arguments. Raises `Mistake` at a step that has no adjoint.
+
+    Without `keep`, the forward has already run, so the backward op gets no residuals.
+    """
     op = _prepared(share_starts(prove(op)))
     found = sources(op)
     reached = {
@@ -65,14 +68,17 @@ def derive(op: Op, arguments: Collection[str]) -> Derived:
     results = [share for own in shares.values() for share in own]
     if not results:
         return Derived(tuple(Gradient(name, None) for name in arguments))
-    plain, _ = signature.backward([s for _, own in adjoints for s in own], results, None)
-    residuals = Residuals(op, draft, adjoints)
-    backward, call = signature.backward(residuals.adjoint, results, residuals, plain)
+    plain, call = signature.backward([s for _, own in adjoints for s in own], results, None)
+    backward, keeper = replace(plain, recomputing=plain), None
+    if keep:
+        residuals = Residuals(op, draft, adjoints)
+        backward, call = signature.backward(residuals.adjoint, results, residuals, plain)
+        keeper = residuals.keeper()
     gradients = (
         Gradient(name, _formula(back, name, own, results, call), stated=reached[name])
         for name, own in shares.items()
     )
-    return Derived(tuple(gradients), backward, residuals.keeper())
+    return Derived(tuple(gradients), backward, keeper)
 
 
 def _prepared(op: Op) -> Op:

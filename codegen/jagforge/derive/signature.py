@@ -109,7 +109,7 @@ class Signature:
         if tensor is None:
             return own, p.name(arg.name, arg.kind)
         unread = tensor.ref.name not in contents if hollow is None else arg.name in hollow
-        if unread and not arg.hollow:
+        if unread and tensor.is_floating and not arg.hollow:
             return replace(own, hollow=True), Apply("hollow", (TypeOf(arg.name),))
         return own, tensor.whole
 

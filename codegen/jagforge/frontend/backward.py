@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from ..derive import Derived, derive
+from ..derive.second import differentiable
 from ..diagnostics import AlreadyReported, Mistake, suggestion
 from ..ir import primitives as p
 from ..ir.analysis import passed
@@ -54,7 +55,9 @@ def with_gradients(
         text = f"{context} leaves out how '{result}' depends on '{argument}'"
         hint = "asking for that gradient raises; write 'derived', a formula, or 'none'"
         report.warn(node.location, text, hint)
-    return [op, *filter(None, (found.keeper, found.backward))]
+    # A traced program may call the keeper, and then be trained.
+    keeping = found.keeper and replace(found.keeper, gradients=op.gradients)
+    return [op, *filter(None, (keeping, found.backward and differentiable(op, found.backward)))]
 
 
 def left_out(op: Op) -> list[tuple[str, str]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import keyword
+import os
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -81,7 +82,8 @@ def read_file(path: Path, root: Node, report: Report) -> Spec:
             examples = read_examples(op, entry.get("examples"), report)
             complete[op.name] = replace(op, examples=examples)
             complete |= {own.name: own for own in derived}
-    return Spec(path, namespace, complete, version)
+    sources = {os.path.relpath(read, path.parent): text for read, text in report.texts.items()}
+    return Spec(path, namespace, complete, version, sources=sources)
 
 
 class _OpReader:

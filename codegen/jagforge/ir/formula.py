@@ -45,7 +45,7 @@ class TypeOf:
 
 @dataclass(frozen=True)
 class Apply:
-    """A function of templates/python/gradients.py.j2: `hollow`, `shaped` or `added`."""
+    """A function of templates/python/gradients.py.j2, such as `hollow`."""
 
     function: str
     args: tuple[Formula, ...]

@@ -223,6 +223,8 @@ class Spec:
     ops: Mapping[str, Op]
     version: str = "0.1.0"
     warnings: tuple[Mistake, ...] = field(default=(), compare=False)
+    # The text of the file and of those that it reads, by their paths from its folder.
+    sources: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     @property
     def file(self) -> str:

@@ -102,6 +102,7 @@ def read_patterns(node: Node | None, base: Path, report: Report) -> dict[str, Pa
                 if (name := fields.identifier(key)) in _RESERVED:
                     raise Mistake(key.location, f"'{name}' is a built-in pattern")
                 own = _declared(name, Fields(value, KEYS, report), base)
+                report.texts |= {own.folder / _HEADERS[d]: text for d, text in own.sources.items()}
                 keys = (*own.values, *own.sizes, *own.reads, *own.writes)
                 patterns[name] = Pattern(partial(_read, own), keys)
     return patterns

@@ -129,6 +129,17 @@ def test_only_a_second_derivative_of_an_op_that_is_not_linear_needs_jagforge(own
         gradient(first)(x)
 
 
+def test_a_formula_with_no_backward_of_its_own_refuses_only_the_second_derivative(own):
+    x = torch.rand(3, dtype=torch.float64)
+    torch.testing.assert_close(gradient(own.square)(x), 2 * x)
+    torch.testing.assert_close(func.jacrev(own.square)(x), (2 * x).diag())
+    for outer in (gradient, backward):
+        with pytest.raises(RuntimeError, match="_doubled_product: has no backward"):
+            outer(gradient(own.square))(x)
+    with pytest.raises(RuntimeError, match="_doubled_product: has no backward"):
+        own._ops._doubled_product(x.requires_grad_(), x)
+
+
 class Model(torch.nn.Module):
     """The number of rows that it pools depends on the data."""
 

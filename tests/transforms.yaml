@@ -1,4 +1,4 @@
-# Derived gradients for test_transforms.py: one op with residuals, and one that is linear.
+# For test_transforms.py: a derived gradient with residuals, a linear one, and a formula.
 format: 1
 namespace: transforms
 
@@ -31,3 +31,14 @@ ops:
           write:
             rows[b]: scale * x[offsets[b] + 1] if len(segment(offsets, b)) > 1 else -inf
     backward: derived
+
+  square:
+    args: {x: &vector {type: Tensor, dtype: float64, shape: [N]}}
+    returns: {y: {like: x}}
+    steps: [map: {for: i in N, write: {y: "x[i] * x[i]"}}]
+    backward: {x: "_doubled_product(x, grad.y)"}
+
+  _doubled_product:
+    args: {a: *vector, b: *vector}
+    returns: {y: {like: a}}
+    steps: [map: {for: i in N, write: {y: "2 * a[i] * b[i]"}}]

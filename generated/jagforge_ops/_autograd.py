@@ -51,7 +51,7 @@ class _function_permute_1D_sparse_data(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
         _keyset, permute, lengths, values, weights, permuted_lengths_sum, inverse_permute = _call
-        new_lengths, new_values, new_weights = _gradients.below_autograd(_op_permute_1D_sparse_data, *_call)
+        new_lengths, new_values, new_weights = _gradients.recorded(_op_permute_1D_sparse_data, *_call)
         N = values.size(0)
         _gradients.save(_ctx, [lengths, permute], [N, inverse_permute])
         return _gradients.outputs(
@@ -91,7 +91,7 @@ class _function__permute_1D_backward(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
         _keyset, permuted, permute, lengths, rows, inverse_permute = _call
-        sums = _gradients.below_autograd(_op__permute_1D_backward, *_call)
+        sums = _gradients.recorded(_op__permute_1D_backward, *_call)
         M = permuted.size(0)
         _gradients.save(_ctx, [lengths, permute], [M, inverse_permute])
         return _gradients.outputs(
@@ -126,7 +126,7 @@ class _function_permute_2D_sparse_data(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
         _keyset, permute, lengths, values, weights, permuted_lengths_sum = _call
-        new_lengths, new_values, new_weights = _gradients.below_autograd(_op_permute_2D_sparse_data, *_call)
+        new_lengths, new_values, new_weights = _gradients.recorded(_op_permute_2D_sparse_data, *_call)
         B = lengths.size(1)
         N = values.size(0)
         _gradients.save(_ctx, [lengths, permute], [B, N])
@@ -167,7 +167,7 @@ class _function_permute_2D_sparse_data_input1D(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
         _keyset, permute, lengths, values, stride, weights, permuted_lengths_sum = _call
-        new_lengths, new_values, new_weights = _gradients.below_autograd(_op_permute_2D_sparse_data_input1D, *_call)
+        new_lengths, new_values, new_weights = _gradients.recorded(_op_permute_2D_sparse_data_input1D, *_call)
         N = values.size(0)
         _gradients.save(_ctx, [lengths, permute], [N, stride])
         return _gradients.outputs(
@@ -207,7 +207,7 @@ class _function__permute_2D_backward(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
         _keyset, permuted, permute, lengths, stride, rows = _call
-        sums = _gradients.below_autograd(_op__permute_2D_backward, *_call)
+        sums = _gradients.recorded(_op__permute_2D_backward, *_call)
         M = permuted.size(0)
         _gradients.save(_ctx, [lengths, permute], [M, stride])
         return _gradients.outputs(
@@ -242,7 +242,7 @@ class _function_keyed_jagged_index_select_dim1(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
         _keyset, values, lengths, offsets, indices, batch_size, weights, selected_lengths_sum = _call
-        new_values, new_lengths, new_weights, *_ = [*_gradients.below_autograd(_op_keyed_jagged_index_select_dim1, *_call), None]
+        new_values, new_lengths, new_weights, *_ = [*_gradients.recorded(_op_keyed_jagged_index_select_dim1, *_call), None]
         N = values.size(0)
         _gradients.save(_ctx, [indices, lengths], [N, batch_size])
         return _gradients.outputs(
@@ -285,7 +285,7 @@ class _function_permute_pooled_embs_auto_grad(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
         _keyset, pooled_embs, offset_dim_list, permute_list, inv_offset_dim_list, inv_permute_list = _call
-        permuted = _gradients.below_autograd(_op_permute_pooled_embs_auto_grad, *_call)
+        permuted = _gradients.recorded(_op_permute_pooled_embs_auto_grad, *_call)
         _gradients.save(_ctx, [inv_offset_dim_list, inv_permute_list, offset_dim_list, permute_list], [])
         return _gradients.outputs(
             _ctx, _call,
@@ -325,7 +325,7 @@ class _function_block_bucketize_sparse_features(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
         _keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature = _call
-        new_lengths, new_indices, new_weights, new_pos, unbucketize_permute = _gradients.below_autograd(_op_block_bucketize_sparse_features, *_call)
+        new_lengths, new_indices, new_weights, new_pos, unbucketize_permute = _gradients.recorded(_op_block_bucketize_sparse_features, *_call)
         _gradients.save(_ctx, [batch_size_per_feature, block_bucketize_pos, block_sizes, indices, keep_orig_idx_per_feature, lengths, total_num_blocks], [keep_orig_idx, max_B, my_size])
         return _gradients.outputs(
             _ctx, _call,
@@ -363,7 +363,7 @@ class _function_block_bucketize_sparse_features_inference(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
         _keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, return_bucket_mapping, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature = _call
-        new_lengths, new_indices, new_weights, new_pos, unbucketize_permute, bucket_mapping = _gradients.below_autograd(_op_block_bucketize_sparse_features_inference, *_call)
+        new_lengths, new_indices, new_weights, new_pos, unbucketize_permute, bucket_mapping = _gradients.recorded(_op_block_bucketize_sparse_features_inference, *_call)
         _gradients.save(_ctx, [batch_size_per_feature, block_bucketize_pos, block_sizes, indices, keep_orig_idx_per_feature, lengths, total_num_blocks], [keep_orig_idx, max_B, my_size])
         return _gradients.outputs(
             _ctx, _call,
@@ -402,7 +402,7 @@ class _function_block_bucketize_sparse_features_2d_weights(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
         _keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature = _call
-        new_lengths, new_indices, new_weights, new_pos, unbucketize_permute = _gradients.below_autograd(_op_block_bucketize_sparse_features_2d_weights, *_call)
+        new_lengths, new_indices, new_weights, new_pos, unbucketize_permute = _gradients.recorded(_op_block_bucketize_sparse_features_2d_weights, *_call)
         _gradients.save(_ctx, [batch_size_per_feature, block_bucketize_pos, block_sizes, indices, keep_orig_idx_per_feature, lengths, total_num_blocks], [keep_orig_idx, max_B, my_size])
         return _gradients.outputs(
             _ctx, _call,
@@ -443,7 +443,7 @@ class _function_batch_index_select_dim0(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
         _keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1 = _call
-        out = _gradients.below_autograd(_op_batch_index_select_dim0, *_call)
+        out = _gradients.recorded(_op_batch_index_select_dim0, *_call)
         _gradients.save(_ctx, [indices], [input_columns, input_num_indices, input_rows, permute_output_dim_0_1])
         return _gradients.outputs(
             _ctx, _call,
@@ -477,7 +477,7 @@ class _function__batch_index_select_backward(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
         _keyset, picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1 = _call
-        sums = _gradients.below_autograd(_op__batch_index_select_backward, *_call)
+        sums = _gradients.recorded(_op__batch_index_select_backward, *_call)
         _gradients.save(_ctx, [indices], [input_columns, input_num_indices, input_rows, permute_output_dim_0_1])
         return _gradients.outputs(
             _ctx, _call,
@@ -511,7 +511,7 @@ class _function_batch_index_select_dim0_tensor(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
         _keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1 = _call
-        out = _gradients.below_autograd(_op_batch_index_select_dim0_tensor, *_call)
+        out = _gradients.recorded(_op_batch_index_select_dim0_tensor, *_call)
         E = inputs.size(0)
         _gradients.save(_ctx, [indices, input_columns, input_num_indices, input_rows], [E, permute_output_dim_0_1])
         return _gradients.outputs(
@@ -546,7 +546,7 @@ class _function__batch_index_select_tensor_backward(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
         _keyset, picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, size = _call
-        sums = _gradients.below_autograd(_op__batch_index_select_tensor_backward, *_call)
+        sums = _gradients.recorded(_op__batch_index_select_tensor_backward, *_call)
         _gradients.save(_ctx, [indices, input_columns, input_num_indices, input_rows], [permute_output_dim_0_1])
         return _gradients.outputs(
             _ctx, _call,
@@ -580,7 +580,7 @@ class _function_group_index_select_dim0(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
         _keyset, input_group, indices_group = _call
-        out = _gradients.below_autograd(_op_group_index_select_dim0, *_call)
+        out = _gradients.recorded(_op_group_index_select_dim0, *_call)
         G = _support.count(input_group)
         R = [input_group[g].size(0) for g in _range(G)]
         _gradients.save(_ctx, [indices_group], [R])
@@ -616,7 +616,7 @@ class _function__group_index_select_backward(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
         _keyset, picked, indices_group, rows = _call
-        sums = _gradients.below_autograd(_op__group_index_select_backward, *_call)
+        sums = _gradients.recorded(_op__group_index_select_backward, *_call)
         _gradients.save(_ctx, [indices_group], [])
         return _gradients.outputs(
             _ctx, _call,
@@ -650,7 +650,7 @@ class _function_jagged_to_padded_dense(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
         _keyset, values, offsets, max_lengths, padding_value = _call
-        padded = _gradients.below_autograd(_op_jagged_to_padded_dense, *_call)
+        padded = _gradients.recorded(_op_jagged_to_padded_dense, *_call)
         N = values.size(0)
         _gradients.save(_ctx, [offsets], [N, max_lengths])
         return _gradients.outputs(
@@ -685,7 +685,7 @@ class _function_jagged_2d_to_dense(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
         _keyset, values, offsets, max_sequence_length = _call
-        padded = _gradients.below_autograd(_op_jagged_2d_to_dense, *_call)
+        padded = _gradients.recorded(_op_jagged_2d_to_dense, *_call)
         N = values.size(0)
         _gradients.save(_ctx, [offsets], [N, max_sequence_length])
         return _gradients.outputs(
@@ -720,7 +720,7 @@ class _function__unpad(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
         _keyset, padded, offsets, max_lengths, N = _call
-        values = _gradients.below_autograd(_op__unpad, *_call)
+        values = _gradients.recorded(_op__unpad, *_call)
         _gradients.save(_ctx, [offsets], [max_lengths])
         return _gradients.outputs(
             _ctx, _call,
@@ -754,7 +754,7 @@ class _function_asynchronous_complete_cumsum(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
         _keyset, t_in = _call
-        sums = _gradients.below_autograd(_op_asynchronous_complete_cumsum, *_call)
+        sums = _gradients.recorded(_op_asynchronous_complete_cumsum, *_call)
         _gradients.save(_ctx, [], [])
         return _gradients.outputs(
             _ctx, _call,
@@ -788,7 +788,7 @@ class _function__complete_cumsum_backward(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
         _keyset, terms = _call
-        sums = _gradients.below_autograd(_op__complete_cumsum_backward, *_call)
+        sums = _gradients.recorded(_op__complete_cumsum_backward, *_call)
         _gradients.save(_ctx, [], [])
         return _gradients.outputs(
             _ctx, _call,
@@ -822,7 +822,7 @@ class _function_asynchronous_inclusive_cumsum(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
         _keyset, t_in = _call
-        sums = _gradients.below_autograd(_op_asynchronous_inclusive_cumsum, *_call)
+        sums = _gradients.recorded(_op_asynchronous_inclusive_cumsum, *_call)
         _gradients.save(_ctx, [], [])
         return _gradients.outputs(
             _ctx, _call,
@@ -856,7 +856,7 @@ class _function__inclusive_cumsum_backward(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
         _keyset, t_in = _call
-        sums = _gradients.below_autograd(_op__inclusive_cumsum_backward, *_call)
+        sums = _gradients.recorded(_op__inclusive_cumsum_backward, *_call)
         _gradients.save(_ctx, [], [])
         return _gradients.outputs(
             _ctx, _call,
@@ -890,7 +890,7 @@ class _function_asynchronous_exclusive_cumsum(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
         _keyset, t_in = _call
-        sums = _gradients.below_autograd(_op_asynchronous_exclusive_cumsum, *_call)
+        sums = _gradients.recorded(_op_asynchronous_exclusive_cumsum, *_call)
         _gradients.save(_ctx, [], [])
         return _gradients.outputs(
             _ctx, _call,
@@ -924,7 +924,7 @@ class _function__exclusive_cumsum_backward(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
         _keyset, t_in = _call
-        sums = _gradients.below_autograd(_op__exclusive_cumsum_backward, *_call)
+        sums = _gradients.recorded(_op__exclusive_cumsum_backward, *_call)
         _gradients.save(_ctx, [], [])
         return _gradients.outputs(
             _ctx, _call,
@@ -958,7 +958,7 @@ class _function_segment_sum_csr(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
         _keyset, batch_size, csr_seg, values = _call
-        sums = _gradients.below_autograd(_op_segment_sum_csr, *_call)
+        sums = _gradients.recorded(_op_segment_sum_csr, *_call)
         N = values.size(0)
         _gradients.save(_ctx, [csr_seg], [N, batch_size])
         return _gradients.outputs(
@@ -993,7 +993,7 @@ class _function__segment_sum_backward(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
         _keyset, sums, batch_size, csr_seg, N = _call
-        repeated = _gradients.below_autograd(_op__segment_sum_backward, *_call)
+        repeated = _gradients.recorded(_op__segment_sum_backward, *_call)
         _gradients.save(_ctx, [csr_seg], [batch_size])
         return _gradients.outputs(
             _ctx, _call,

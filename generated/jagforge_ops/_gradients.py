@@ -46,14 +46,31 @@ def without_gradient(op: str, floating: bool) -> None:
         return
     overload = getattr(getattr(torch.ops, NAMESPACE), op).default
 
+    def refuse(*_: Any) -> NoReturn:
+        raise RuntimeError(
+            f"{op}: has no backward, so there is no derivative through it (if it computes a "
+            "gradient, no second one); detach its inputs, or use torch.no_grad()"
+        )
+
+    class Refusing(Function):
+        backward = jvp = staticmethod(refuse)
+
+        @staticmethod
+        def forward(_ctx: Any, call: Call, *_tracked: Any) -> tuple[Any, ...]:
+            results = recorded(overload, *call)
+            flat, call.result_layout = _flatten(results if isinstance(results, tuple) else [results])
+            return tuple(flat)
+
     @autograd_kernel(op)
-    def refuse(keyset: Any, *args: Any) -> Any:
-        if tracks([item for arg in args for item in _items(arg) if isinstance(item, torch.Tensor)]):
-            raise RuntimeError(
-                f"{op}: has no backward, so there is no derivative through it (if it computes a "
-                "gradient, no second one); detach its inputs, or use torch.no_grad()"
-            )
-        return below_autograd(overload, keyset, *args)
+    def kernel(keyset: Any, *args: Any) -> Any:
+        tensors = [item for arg in args for item in _items(arg) if isinstance(item, torch.Tensor)]
+        if not tracks(tensors):
+            return below_autograd(overload, keyset, *args)
+        if torch._C._current_graph_task_id() < 0:
+            refuse()
+        # torch.func records every backward pass, even if no second derivative will be asked for.
+        results = apply(Refusing, (keyset, *args), tensors)
+        return tuple(results) if results[1:] else results[0]
 
 
 def no_gradient(op: str, argument: str, result: str) -> NoReturn:
@@ -79,10 +96,15 @@ def tracks(values: Sequence[Any]) -> bool:
 
 
 def below_autograd(op: Any, keyset: Any, *args: Any) -> Any:
-    if _in_torch_func() and not torch.is_grad_enabled():
-        # A function's forward runs without gradients, which would hide it from the outer levels.
-        with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True), _AutogradOff():
-            return op._handle.redispatch_boxed(keyset & _BELOW_AUTOGRAD, *args)
+    with _AutogradOff():
+        return op._handle.redispatch_boxed(keyset & _BELOW_AUTOGRAD, *args)
+
+
+def recorded(op: Any, keyset: Any, *args: Any) -> Any:
+    """For a function's forward. That runs without gradients, which outer levels must not see."""
+    if _in_torch_func():
+        with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True):
+            return below_autograd(op, keyset, *args)
     with _AutogradOff():
         return op._handle.redispatch_boxed(keyset & _BELOW_AUTOGRAD, *args)
 
@@ -173,6 +195,50 @@ def added(*parts: Any) -> Any:
     if present and isinstance(present[0], list):
         return [added(*items) for items in zip(*present, strict=True)]
     return functools.reduce(torch.add, present) if present else None
+
+
+def direction(hollow: Any, gradient: Any) -> Any:
+    """The argument that `hollow` stands for, with the elements of `gradient`, or with zeros."""
+    if isinstance(hollow, list):
+        if isinstance(gradient, torch.Tensor):
+            gradient = gradient.split([item.shape[1:].numel() for item in hollow])
+        return [*map(direction, hollow, gradient or [None] * len(hollow))]
+    if hollow is None:
+        return None
+    if gradient is None:
+        return hollow.new_zeros(hollow.shape[1:])
+    return gradient.reshape(hollow.shape[1:]).to(hollow.dtype)
+
+
+def linear_part(result: Any, at_zero: Any) -> Any:
+    """A linear op's result without its constants, such as padding, which may be infinite."""
+    if isinstance(result, list):
+        return [*map(linear_part, result, at_zero)]
+    if not (result.is_floating_point() or result.is_complex()):
+        return None
+    return torch.where(at_zero.isfinite(), result - at_zero, 0)
+
+
+def derived_on_demand(op: str, args: list[Any], upstream: list[Any], wanted: list[bool]) -> Any:
+    """The gradients of a backward op. The first call derives and compiles their kernels."""
+    return _gradients_of(op)(args, upstream, wanted)
+
+
+@functools.cache
+def _gradients_of(op: str) -> Any:
+    from ._sources import SOURCES
+
+    what = f"{op.replace('_backward__', '')}: its higher derivatives are compiled on first use"
+    try:
+        from jagforge import UserError
+        from jagforge.on_demand import gradients_of
+    except ImportError as error:
+        raise RuntimeError(f"{what}, which needs jagforge and a C++ compiler") from error
+    schema = getattr(getattr(torch.ops, NAMESPACE), op).default._schema
+    try:
+        return gradients_of(op, [argument.name for argument in schema.arguments], SOURCES)
+    except UserError as error:
+        raise RuntimeError(f"{what}, which failed: {error}") from None
 
 
 def wanted(ctx: Any) -> list[Any]:

@@ -12,13 +12,18 @@ import torch
 
 from jagforge.compile import backend
 from jagforge.diagnostics import UserError
+from jagforge.timing import warm_allocator
 
-from . import budgets, cpu, gpu, input_path, suites
+from . import budgets, cpu, gpu, input_path, row_workloads, rows, suites
 from .gpu_goals import Goal
+from .row_workloads import RowWorkload
 from .workloads import Workload
 
 TABLES = {
     "main": "the workloads that have targets",
+    "rows": "the ops that compute on rows, forward and train",
+    "shapes": "some of those at other widths, in bfloat16, and on one giant bag",
+    "memory": "the peak memory of a train step of the ops that compute on rows",
     "budgets": "generating, compiling and importing",
     "others": "the other ops of TorchRec's input path",
     "torchrec": "TorchRec's own calls, with and without take_over()",
@@ -28,24 +33,32 @@ TABLES = {
     "scratch": "memory beyond the results",
     "gpu": "the GPU's workloads; on the emulator, a rehearsal at small sizes",
 }
+OF_MEMORY = ("scratch", "memory")
 
-Named = TypeVar("Named", Workload, Goal)
+Named = TypeVar("Named", Workload, RowWorkload, Goal)
 
 
 def _table(name: str, options: argparse.Namespace) -> str:
-    def only(rows: Iterable[Named]) -> list[Named]:
-        return [row for row in rows if any(part in row.name for part in options.only)]
+    def only(named: Iterable[Named]) -> list[Named]:
+        return [one for one in named if any(part in one.name for part in options.only)]
 
     seconds = options.seconds
+    both = [options.threads] if options.threads else [1, 2]
     match name:
+        case "rows":
+            return rows.speed_table(only(row_workloads.ROWS), both, seconds / 8)
+        case "shapes":
+            return rows.speed_table(only(row_workloads.SHAPES), both, seconds / 20)
+        case "memory":
+            return rows.memory_table(only(row_workloads.ROWS))
         case "main" | "sweep":
             chosen = only(suites.main_rows() if name == "main" else suites.SWEEP)
-            rows = list(cpu.measure(chosen, seconds))
+            measured = list(cpu.measure(chosen, seconds))
             if options.chart and name == "main":
                 from .chart import draw
 
-                draw(rows, cpu.machine(), options.chart)
-            return cpu.speed_table(rows, targets=name == "main")
+                draw(measured, cpu.machine(), options.chart)
+            return cpu.speed_table(measured, targets=name == "main")
         case "others":
             return cpu.speed_table(list(cpu.measure(only(input_path.ROWS), seconds)), targets=True)
         case "torchrec":
@@ -70,17 +83,23 @@ def main() -> None:
     )
     parser.add_argument("tables", nargs="*", metavar="table", help="default: main budgets")
     parser.add_argument("--only", nargs="+", default=[""], metavar="TEXT", help="in a row's name")
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--seconds", type=float, default=2, help="for each row (default: 2)")
+    parser.add_argument("--threads", type=int, help="default: 2; for rows and shapes, 1 and 2")
+    parser.add_argument("--cold", action="store_true", help="leave glibc's allocator as it is")
+    parser.add_argument(
+        "--seconds", type=float, default=2, help="for each row of main (default: 2)"
+    )
     parser.add_argument(
         "--chart", type=Path, default=Path("benchmark.svg"), help="of the main table"
     )
     options = parser.parse_args()
     if unknown := set(options.tables) - set(TABLES):
         parser.error(f"there is no table '{unknown.pop()}'; choose from {', '.join(TABLES)}")
-    torch.set_num_threads(options.threads)
-    # The table of scratch memory retunes malloc, so it comes last.
-    for name in sorted(options.tables or ["main", "budgets"], key="scratch".__eq__):
+    # Memory is measured before the allocator is warm, and retunes one that is to stay cold.
+    names = options.tables or ["main", "budgets"]
+    for name in sorted(names, key=lambda name: (name in OF_MEMORY) == options.cold):
+        torch.set_num_threads(options.threads or 2)
+        if not options.cold and name not in OF_MEMORY:
+            warm_allocator()
         machine = f" ({cpu.machine()})" if backend() == "native" else ""
         print(f"\n{name}: {TABLES[name]}{machine}", flush=True)
         try:

@@ -128,18 +128,24 @@ def _status(field: str) -> int:
     return int(found[1]) << 10
 
 
+def peak_memory(call: Callable[[], Any]) -> tuple[int, Any]:
+    """The most bytes that become resident during a call, and its results."""
+    libc = ctypes.CDLL(None)
+    libc.mallopt(-3, 1 << 16)  # M_MMAP_THRESHOLD: freed blocks go straight back to the system
+    libc.malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = _status("VmRSS")
+    results = call()
+    return _status("VmHWM") - before, results
+
+
 def scratch_table(workloads: list[Workload]) -> str:
     """The peak of resident memory during a call, less its results."""
-    libc, rows = ctypes.CDLL(None), []
-    libc.mallopt(-3, 1 << 16)  # M_MMAP_THRESHOLD: freed blocks go straight back to the system
 
     def scratch(call: Callable[[], Any]) -> str:
-        libc.malloc_trim(0)
-        Path("/proc/self/clear_refs").write_text("5")
-        before = _status("VmRSS")
-        returned = sum(tensor.nbytes for tensor in tensors_of(call()))
-        return f"{max(_status('VmHWM') - before - returned, 0) / (1 << 20):.1f}"
+        peak, results = peak_memory(call)
+        returned = sum(tensor.nbytes for tensor in tensors_of(results))
+        return f"{max(peak - returned, 0) / (1 << 20):.1f}"
 
-    for workload in workloads:
-        rows.append([workload.name, *map(scratch, contenders(workload, baselines=False).values())])
+    rows = [[w.name, *map(scratch, contenders(w, baselines=False).values())] for w in workloads]
     return table(["Workload", "jagforge MiB", "FBGEMM MiB"], rows)

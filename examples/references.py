@@ -29,3 +29,15 @@ def weighted_mean(lengths: Tensor, values: Tensor, scales: Tensor) -> Tensor:
 def sort_bags(lengths: Tensor, ids: Tensor) -> Tensor:
     ordered, order = ids.sort()
     return ordered[_bag_of_each(lengths)[order].argsort(stable=True)]
+
+
+def causal_attention(
+    q: Tensor, k: Tensor, v: Tensor, offsets: Tensor, scale: float = 1.0
+) -> Tensor:
+    """With two matrix products for each bag."""
+    sizes, outputs = [*offsets.diff().tolist(), len(q) - int(offsets[-1])], []
+    queries, keys, values = (rows.transpose(0, 1).split(sizes, 1) for rows in (q, k, v))
+    for bag in range(len(sizes) - 1):
+        scores = torch.nn.functional.silu(scale * queries[bag] @ keys[bag].mT)
+        outputs.append(scores.tril() @ values[bag])
+    return torch.cat([*outputs, torch.zeros_like(values[-1])], 1).transpose(0, 1)

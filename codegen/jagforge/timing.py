@@ -2,19 +2,55 @@
 
 from __future__ import annotations
 
+import ctypes
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from random import Random
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map
 
 Contenders = Mapping[str, Callable[[], Any]]
 
 SHORTEST_SAMPLE = 2e-3  # seconds; a quicker call is repeated within each sample
 FEWEST_ROUNDS = 7
+BRIEF_ROUNDS = 3
+LONG_CALL = 0.02  # seconds; it hardly matters to such a call what ran before it
+
+
+def warm_allocator() -> None:
+    """Has glibc keep freed memory. Otherwise, the time of a large result is mostly page faults."""
+    libc = ctypes.CDLL(None)
+    libc.mallopt(-4, 0)  # M_MMAP_MAX
+    libc.mallopt(-1, -1)  # M_TRIM_THRESHOLD
+
+
+def train_step(
+    function: Callable[..., Any], arguments: Sequence[Any]
+) -> Callable[[], list[Tensor]]:
+    """Runs forward and backward. It gives the results and the gradients of floating arguments."""
+
+    def leaf(value: Any) -> Any:
+        floating = isinstance(value, Tensor) and value.is_floating_point()
+        return value.detach().requires_grad_() if floating else value
+
+    own = tree_map(leaf, [*arguments])
+    leaves = [x for x in tree_leaves(own) if isinstance(x, Tensor) and x.requires_grad]
+    upstream: list[Tensor] = []
+
+    def step() -> list[Tensor]:
+        outputs = [x for x in tree_leaves(function(*own)) if x is not None and x.requires_grad]
+        if not upstream:  # the same for every contender, and exact in every dtype
+            generator = torch.Generator().manual_seed(0)
+            steps = (torch.randint(-64, 64, x.shape, generator=generator) for x in outputs)
+            upstream.extend(k.to(x) / 64 for k, x in zip(steps, outputs, strict=True))
+        gradients = torch.autograd.grad(outputs, leaves, upstream, materialize_grads=True)
+        return [*(x.detach() for x in outputs), *gradients]
+
+    return step
 
 
 def tensors_of(result: Any) -> list[Tensor]:
@@ -61,21 +97,27 @@ def race(
     contenders: Contenders,
     seconds: float,
     clock: Callable[[Callable[[], Any], int], float] = wall_clock,
+    *,
+    brief: bool = False,
 ) -> dict[str, float]:
     """The median time of each. They take turns, so that a slow spell of the machine hits all.
 
     Each leaves the caches and the allocator in a state of its own, which would be charged to
     whoever comes next. So the order is shuffled, and each turn starts with an untimed call.
+    A `brief` race needs fewer rounds, and leaves out the untimed call before a long one.
     """
-    repeats = {}
+    repeats, settles = {}, {}
     for who, call in contenders.items():
         call()
-        repeats[who] = max(1, round(SHORTEST_SAMPLE / clock(call, 1)))
+        took = clock(call, 1)
+        repeats[who] = max(1, round(SHORTEST_SAMPLE / took))
+        settles[who] = not brief or took < LONG_CALL
     samples: dict[str, list[float]] = {who: [] for who in contenders}
     deadline, rounds = time.perf_counter() + seconds, 0
-    while rounds < FEWEST_ROUNDS or time.perf_counter() < deadline:
+    while rounds < (BRIEF_ROUNDS if brief else FEWEST_ROUNDS) or time.perf_counter() < deadline:
         rounds += 1
         for who, call in Random(rounds).sample(list(contenders.items()), len(contenders)):
-            call()
+            if settles[who]:
+                call()
             samples[who].append(clock(call, repeats[who]))
     return {who: statistics.median(times) for who, times in samples.items()}

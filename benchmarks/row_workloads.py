@@ -1,0 +1,239 @@
+"""The calls of the ops that compute on rows, their peers, and their targets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+import jagforge
+from devtools import ROOT
+from jagforge.reference.user_code import function_in
+
+from .cpu import peer
+from .workloads import uniform
+
+Function = Callable[..., Any]
+LONGEST = 100
+
+
+@dataclass(frozen=True)
+class Batch:
+    bags: int = 4096
+    width: int = 64
+    dtype: torch.dtype = torch.float32
+    one_giant: bool = False  # all rows are in one of the bags
+
+    def offsets(self) -> Tensor:
+        lengths = uniform(self.bags, LONGEST)
+        if self.one_giant:
+            lengths = torch.tensor([0, int(lengths.sum()), 0])
+        return F.pad(lengths.cumsum(0), (1, 0))
+
+    def rows(self, *sizes: int | Tensor) -> Tensor:
+        return torch.randn(*map(int, sizes), self.width).to(self.dtype)
+
+
+@dataclass(frozen=True)
+class Peer:
+    """It takes the op's arguments. A target is how many times its speed the op should reach."""
+
+    function: Function
+    forward: float | None = None
+    train: float | None = None
+
+
+@dataclass(frozen=True)
+class RowWorkload:
+    op: str
+    arguments: Callable[[Batch], tuple[Any, ...]]
+    peers: Mapping[str, Peer]
+    batch: Batch = field(default_factory=Batch)
+    variant: str = ""
+    example: str = ""  # the file in examples/ that has the op, unless it is shipped
+
+    @property
+    def name(self) -> str:
+        return f"{self.op}/{self.variant}" if self.variant else self.op
+
+    def ours(self) -> Function:
+        ops = (
+            jagforge.load(ROOT / "examples" / self.example) if self.example else torch.ops.jagforge
+        )
+        function: Function = getattr(ops, self.op)
+        return function
+
+
+def eager(op: str, file: str = "ops/rows.py") -> Function:
+    return function_in(ROOT / file, op)
+
+
+def compiled(op: str, file: str = "ops/rows.py") -> Function:
+    """Inductor writes its code for the number of threads, and compiles again when that changes."""
+
+    @cache
+    def made() -> Function:
+        return torch.compile(eager(op, file), fullgraph=True, dynamic=False)
+
+    return lambda *arguments: made()(*arguments)
+
+
+def fbgemm(op: str) -> Function:
+    return lambda *arguments: getattr(peer(), op)(*arguments)
+
+
+def _bags(batch: Batch) -> tuple[Tensor, Tensor]:
+    offsets = batch.offsets()
+    return batch.rows(offsets[-1]), offsets
+
+
+def _distinct_bags(batch: Batch) -> tuple[Tensor, Tensor]:
+    """Of equal maxima, the peer gives each a share of the gradient."""
+    values, offsets = _bags(batch)
+    return torch.randperm(values.numel()).view_as(values).add(1).to(values.dtype), offsets
+
+
+def _segment_reduce(how: str, values: Tensor, offsets: Tensor) -> Tensor:
+    return torch.segment_reduce(values, how, offsets=offsets, unsafe=True, initial=0)
+
+
+def _softmax(batch: Batch) -> tuple[Any, ...]:
+    values, offsets = _bags(batch)
+    return values, offsets, int(offsets.diff().max())
+
+
+def _lookups(batch: Batch) -> tuple[Any, ...]:
+    offsets = batch.offsets()
+    count = int(offsets[-1])
+    weights = torch.rand(count).to(batch.dtype)
+    return batch.rows(100_000), torch.randint(100_000, (count,)), offsets, weights
+
+
+def _embedding_bag(table: Tensor, ids: Tensor, offsets: Tensor, weights: Tensor) -> Tensor:
+    return F.embedding_bag(
+        ids, table, offsets, mode="sum", per_sample_weights=weights, include_last_offset=True
+    )
+
+
+def _attention(batch: Batch) -> tuple[Any, ...]:
+    keys, offsets = _bags(batch)
+    return batch.rows(len(offsets) - 1), keys, batch.rows(len(keys)), offsets, batch.width**-0.5
+
+
+def _samples(batch: Batch) -> tuple[Any, ...]:
+    return batch.rows(batch.bags), batch.rows(20_000), torch.randint(20_000, (batch.bags, 128))
+
+
+def _sequences(batch: Batch) -> tuple[Any, ...]:
+    offsets = F.pad((uniform(128, 199) + 1).cumsum(0), (1, 0))
+    return *(batch.rows(offsets[-1], 1) for _ in "qkv"), offsets, batch.width**-0.5
+
+
+def _padded_attention(q: Tensor, k: Tensor, v: Tensor, offsets: Tensor, scale: float) -> Tensor:
+    lengths = offsets.diff()
+    bags, longest = len(lengths), int(lengths.max())
+    places = (torch.arange(longest) < lengths[:, None]).flatten().nonzero()[:, 0]
+
+    def padded(rows: Tensor) -> Tensor:
+        dense = rows.new_zeros(bags * longest, *rows.shape[1:]).index_copy(0, places, rows)
+        return dense.unflatten(0, (bags, longest)).transpose(1, 2)
+
+    scores = F.silu(scale * padded(q) @ padded(k).mT).tril()
+    return (scores @ padded(v)).transpose(1, 2).flatten(0, 1).index_select(0, places)
+
+
+def _with_dense(batch: Batch) -> tuple[Any, ...]:
+    values, offsets = _bags(batch)
+    return values, [offsets], batch.rows(len(offsets) - 1, LONGEST)
+
+
+def _positions(batch: Batch) -> tuple[Any, ...]:
+    return *_bags(batch), batch.rows(LONGEST)
+
+
+def _heads(batch: Batch) -> tuple[Any, ...]:
+    values, offsets = _bags(batch)
+    return torch.randn(2 * batch.bags, LONGEST).to(batch.dtype), values, offsets
+
+
+def _pooling(how: str) -> RowWorkload:
+    peers = {"segment_reduce": Peer(partial(_segment_reduce, how), 3, 2)}
+    return RowWorkload(f"jagged_{how}", _distinct_bags if how == "max" else _bags, peers)
+
+
+def _beside_fbgemm(op: str, arguments: Callable[[Batch], Any], *targets: float) -> RowWorkload:
+    return RowWorkload(op, arguments, {"FBGEMM": Peer(fbgemm(op), *targets)})
+
+
+_EXAMPLES = "examples/references.py"
+
+ROWS = [
+    *map(_pooling, ("sum", "mean", "max")),
+    _beside_fbgemm("jagged_softmax", _softmax, 8, 5),
+    RowWorkload("gather_pool", _lookups, {"embedding_bag": Peer(_embedding_bag, 1, 2.3)}),
+    RowWorkload(
+        "target_attention",
+        _attention,
+        {
+            "eager": Peer(eager("target_attention"), 4, 3.3),
+            "compiled": Peer(compiled("target_attention"), 1.2, 1.2),
+        },
+    ),
+    RowWorkload(
+        "gather_dot",
+        _samples,
+        {
+            "eager": Peer(eager("gather_dot"), 6, 6),
+            "compiled": Peer(compiled("gather_dot"), 1.1, 2),
+        },
+    ),
+    RowWorkload(
+        "causal_attention",
+        _sequences,
+        {
+            "padded matmuls": Peer(_padded_attention, 3, 3),
+            "matmuls for each bag": Peer(eager("causal_attention", _EXAMPLES), 1.3, 1.3),
+        },
+        example="causal_attention.yaml",
+    ),
+    *(
+        _beside_fbgemm(f"jagged_dense_elementwise_{what}", _with_dense, 1.5, 1.5)
+        for what in ("add_jagged_output", "mul", "add")
+    ),
+    _beside_fbgemm("batched_dense_vec_jagged_2d_mul", _heads, 1, 1),
+    RowWorkload(
+        "add_position_embeddings",
+        _positions,
+        {"eager": Peer(eager("add_position_embeddings"), 1, 1)},
+    ),
+]
+
+# All have about as many elements, so that a cliff shows in their times.
+_SHAPES = {
+    "width 64": Batch(1024),
+    "width 4": Batch(16384, 4),
+    "width 50": Batch(1310, 50),
+    "width 512": Batch(128, 512),
+    "bfloat16": Batch(1024, dtype=torch.bfloat16),
+    "one giant bag": Batch(1024, one_giant=True),
+}
+
+
+def _reshaped(workload: RowWorkload, variant: str) -> RowWorkload:
+    """Beside its first peer alone."""
+    who, first = next(iter(workload.peers.items()))
+    peers = {who: Peer(first.function)}
+    return replace(workload, peers=peers, batch=_SHAPES[variant], variant=variant)
+
+
+SHAPES = [
+    _reshaped(workload, variant)
+    for workload in ROWS
+    if workload.op in ("jagged_sum", "jagged_softmax", "gather_pool", "target_attention")
+    for variant in _SHAPES
+]

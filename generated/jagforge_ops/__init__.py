@@ -28,6 +28,18 @@ __all__ = [
     "group_index_select_dim0",
     "jagged_to_padded_dense",
     "jagged_2d_to_dense",
+    "jagged_sum",
+    "jagged_mean",
+    "jagged_max",
+    "gather_pool",
+    "gather_dot",
+    "jagged_softmax",
+    "target_attention",
+    "batched_dense_vec_jagged_2d_mul",
+    "add_position_embeddings",
+    "jagged_dense_elementwise_mul",
+    "jagged_dense_elementwise_add_jagged_output",
+    "jagged_dense_elementwise_add",
     "asynchronous_complete_cumsum",
     "asynchronous_inclusive_cumsum",
     "asynchronous_exclusive_cumsum",
@@ -652,6 +664,307 @@ def jagged_2d_to_dense(
         return _ops.jagged_2d_to_dense.default(values, offsets, max_sequence_length)
     except _RuntimeError:
         _containers.refuse(_ops.jagged_2d_to_dense.default, [values, offsets, max_sequence_length])
+        raise
+
+
+@_support.scriptable
+def jagged_sum(
+    values: torch.Tensor,
+    offsets: torch.Tensor,
+) -> torch.Tensor:
+    """Sum each bag's rows. An empty bag gives zeros.
+
+    Args:
+        values: Dtype float16, bfloat16, float32 or float64, shape [N, D].
+        offsets: Dtype int32 or int64, shape [B + 1], holds offsets within N.
+
+    Returns:
+        pooled: Like values, shape [B, D].
+    """
+    try:
+        return _ops.jagged_sum.default(values, offsets)
+    except _RuntimeError:
+        _containers.refuse(_ops.jagged_sum.default, [values, offsets])
+        raise
+
+
+@_support.scriptable
+def jagged_mean(
+    values: torch.Tensor,
+    offsets: torch.Tensor,
+) -> torch.Tensor:
+    """Average each bag's rows. An empty bag gives zeros.
+
+    Args:
+        values: Dtype float16, bfloat16, float32 or float64, shape [N, D].
+        offsets: Dtype int32 or int64, shape [B + 1], holds offsets within N.
+
+    Returns:
+        pooled: Like values, shape [B, D].
+    """
+    try:
+        return _ops.jagged_mean.default(values, offsets)
+    except _RuntimeError:
+        _containers.refuse(_ops.jagged_mean.default, [values, offsets])
+        raise
+
+
+@_support.scriptable
+def jagged_max(
+    values: torch.Tensor,
+    offsets: torch.Tensor,
+) -> torch.Tensor:
+    """Take each bag's greatest value in each column. An empty bag gives zeros. Of equal values,
+    the first gets the gradient.
+
+    Args:
+        values: Dtype float16, bfloat16, float32 or float64, shape [N, D].
+        offsets: Dtype int32 or int64, shape [B + 1], holds offsets within N.
+
+    Returns:
+        pooled: Like values, shape [B, D].
+    """
+    try:
+        return _ops.jagged_max.default(values, offsets)
+    except _RuntimeError:
+        _containers.refuse(_ops.jagged_max.default, [values, offsets])
+        raise
+
+
+@_support.scriptable
+def gather_pool(
+    table: torch.Tensor,
+    ids: torch.Tensor,
+    offsets: torch.Tensor,
+    weights: torch.Tensor | None = None,
+) -> torch.Tensor:
+    """Look up each id in a table, and sum each bag's rows, times their `weights` if given.
+
+    Args:
+        table: Dtype float16, bfloat16, float32 or float64, shape [R, D].
+        ids: Dtype int32 or int64, shape [N], holds index into table.
+        offsets: Dtype int32 or int64, shape [B + 1], holds offsets within N.
+        weights: Like table, shape [N].
+
+    Returns:
+        pooled: Like table, shape [B, D].
+    """
+    try:
+        return _ops.gather_pool.default(table, ids, offsets, weights)
+    except _RuntimeError:
+        _containers.refuse(_ops.gather_pool.default, [table, ids, offsets, weights])
+        raise
+
+
+@_support.scriptable
+def gather_dot(
+    queries: torch.Tensor,
+    table: torch.Tensor,
+    ids: torch.Tensor,
+) -> torch.Tensor:
+    """Score each query against some rows of a table, as the logits of a sampled softmax:
+    `scores[b, k]` is `dot(queries[b], table[ids[b, k]])`.
+
+    Args:
+        queries: Dtype float16, bfloat16, float32 or float64, shape [B, D].
+        table: Like queries, shape [R, D].
+        ids: Dtype int32 or int64, shape [B, K], holds index into table.
+
+    Returns:
+        scores: Like queries, shape [B, K].
+    """
+    try:
+        return _ops.gather_dot.default(queries, table, ids)
+    except _RuntimeError:
+        _containers.refuse(_ops.gather_dot.default, [queries, table, ids])
+        raise
+
+
+@_support.scriptable
+def jagged_softmax(
+    values: torch.Tensor,
+    x_offsets: torch.Tensor,
+    max_L: int,
+) -> tuple[
+    torch.Tensor,
+    torch.Tensor,
+]:
+    """Take the softmax down each bag's first `max_L` rows, column by column. Other rows are zeros.
+
+    Args:
+        values: Dtype float16, bfloat16, float32 or float64, shape [N, D].
+        x_offsets: Dtype int32 or int64, shape [B + 1], holds ascending within N.
+        max_L: Holds at least 0.
+
+    Returns:
+        shares: Like values.
+        same_offsets: A copy of `x_offsets`. Like x_offsets.
+    """
+    try:
+        return _ops.jagged_softmax.default(values, x_offsets, max_L)
+    except _RuntimeError:
+        _containers.refuse(_ops.jagged_softmax.default, [values, x_offsets, max_L])
+        raise
+
+
+@_support.scriptable
+def target_attention(
+    query: torch.Tensor,
+    keys: torch.Tensor,
+    values: torch.Tensor,
+    offsets: torch.Tensor,
+    scale: float = 1.0,
+) -> torch.Tensor:
+    """Pool each bag's values, weighted by a softmax of its keys against the bag's query. An empty
+    bag gives zeros.
+
+    Args:
+        query: Dtype float16, bfloat16, float32 or float64, shape [B, D].
+        keys: Like query, shape [N, D].
+        values: Like query, shape [N, E].
+        offsets: Dtype int32 or int64, shape [B + 1], holds offsets within N.
+        scale:
+
+    Returns:
+        pooled: Like values, shape [B, E].
+    """
+    try:
+        return _ops.target_attention.default(query, keys, values, offsets, scale)
+    except _RuntimeError:
+        _containers.refuse(_ops.target_attention.default, [query, keys, values, offsets, scale])
+        raise
+
+
+@_support.scriptable
+def batched_dense_vec_jagged_2d_mul(
+    v: torch.Tensor,
+    a_values: torch.Tensor,
+    a_offsets: torch.Tensor,
+) -> torch.Tensor:
+    """For each bag and head, sum the bag's first `M` rows, weighted by a row of `v`. With `H`
+    heads, `v` has `B * H` rows, and each row of `a_values` has the heads side by side.
+
+    Args:
+        v: Dtype float16, bfloat16, float32 or float64, shape [R, M].
+        a_values: Like v, shape [N, W].
+        a_offsets: Dtype int32 or int64, shape [B + 1], holds ascending within N.
+
+    Returns:
+        pooled: Like v, shape [R, D].
+    """
+    try:
+        return _ops.batched_dense_vec_jagged_2d_mul.default(v, a_values, a_offsets)
+    except _RuntimeError:
+        _containers.refuse(_ops.batched_dense_vec_jagged_2d_mul.default, [v, a_values, a_offsets])
+        raise
+
+
+@_support.scriptable
+def add_position_embeddings(
+    values: torch.Tensor,
+    offsets: torch.Tensor,
+    table: torch.Tensor,
+    from_end: bool = False,
+) -> torch.Tensor:
+    """Add `table[p]` to the row at place `p` of its bag. Places past the table use its last row.
+    Rows after the last bag are zeros.
+
+    Args:
+        values: Dtype float16, bfloat16, float32 or float64, shape [N, D].
+        offsets: Dtype int32 or int64, shape [B + 1], holds offsets within N.
+        table: Like values, shape [P, D].
+        from_end: Count the places back from each bag's last row.
+
+    Returns:
+        sums: Like values.
+    """
+    try:
+        return _ops.add_position_embeddings.default(values, offsets, table, from_end)
+    except _RuntimeError:
+        _containers.refuse(_ops.add_position_embeddings.default, [values, offsets, table, from_end])
+        raise
+
+
+@_support.scriptable
+def jagged_dense_elementwise_mul(
+    x_values: torch.Tensor,
+    x_offsets: list[torch.Tensor],
+    y: torch.Tensor,
+) -> tuple[
+    torch.Tensor,
+    list[torch.Tensor],
+]:
+    """Multiply each row by the row of `y` at its padded place: row `j` of bag `b` by `y[b, j]`.
+    Rows with no such place are zeros. The offsets are nested as for `jagged_to_padded_dense`,
+    and `y` has a dimension for each level.
+
+    Args:
+        x_values: Dtype float16, bfloat16, float32 or float64, shape [N, D].
+        x_offsets: Dtype int32 or int64, shape [K[level]], for each level in L, holds ascending
+            within K[level + 1] - 1 if level + 1 < L else N.
+        y: Like x_values, shape [B, outer..., M, D].
+
+    Returns:
+        out: Like x_values.
+        same_offsets: A copy of each of `x_offsets`. Like x_offsets[level], for each level in L.
+    """
+    try:
+        return _ops.jagged_dense_elementwise_mul.default(x_values, x_offsets, y)
+    except _RuntimeError:
+        _containers.refuse(_ops.jagged_dense_elementwise_mul.default, [x_values, x_offsets, y])
+        raise
+
+
+@_support.scriptable
+def jagged_dense_elementwise_add_jagged_output(
+    x_values: torch.Tensor,
+    x_offsets: list[torch.Tensor],
+    y: torch.Tensor,
+) -> tuple[
+    torch.Tensor,
+    list[torch.Tensor],
+]:
+    """As `jagged_dense_elementwise_mul`, but add. Rows with no padded place pass through, and rows
+    after the last bag are zeros.
+
+    Args:
+        x_values: Dtype float16, bfloat16, float32 or float64, shape [N, D].
+        x_offsets: Dtype int32 or int64, shape [K[level]], for each level in L, holds offsets
+            within K[level + 1] - 1 if level + 1 < L else N.
+        y: Like x_values, shape [B, outer..., M, D].
+
+    Returns:
+        out: Like x_values.
+        same_offsets: A copy of each of `x_offsets`. Like x_offsets[level], for each level in L.
+    """
+    try:
+        return _ops.jagged_dense_elementwise_add_jagged_output.default(x_values, x_offsets, y)
+    except _RuntimeError:
+        _containers.refuse(_ops.jagged_dense_elementwise_add_jagged_output.default, [x_values, x_offsets, y])
+        raise
+
+
+@_support.scriptable
+def jagged_dense_elementwise_add(
+    x_values: torch.Tensor,
+    x_offsets: list[torch.Tensor],
+    y: torch.Tensor,
+) -> torch.Tensor:
+    """Add the rows, padded with zeros or cut as by `jagged_to_padded_dense`, to `y`.
+
+    Args:
+        x_values: Dtype float16, bfloat16, float32 or float64, shape [N, D].
+        x_offsets: Dtype int32 or int64, shape [K[level]], for each level in L, holds ascending
+            within K[level + 1] - 1 if level + 1 < L else N.
+        y: Like x_values, shape [B, outer..., M, D].
+
+    Returns:
+        out: Like y.
+    """
+    try:
+        return _ops.jagged_dense_elementwise_add.default(x_values, x_offsets, y)
+    except _RuntimeError:
+        _containers.refuse(_ops.jagged_dense_elementwise_add.default, [x_values, x_offsets, y])
         raise
 
 

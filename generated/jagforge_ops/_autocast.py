@@ -42,3 +42,37 @@ def _register(name: str, *groups: Group) -> None:
 
     for key in _KEYS:
         _library.impl(name, kernel, key.name)
+
+
+_register(
+    "gather_pool",
+    ([0, 3], [torch.float16, torch.bfloat16, torch.float32, torch.float64]),
+)
+_register(
+    "gather_dot",
+    ([0, 1], [torch.float16, torch.bfloat16, torch.float32, torch.float64]),
+)
+_register(
+    "target_attention",
+    ([0, 1, 2], [torch.float16, torch.bfloat16, torch.float32, torch.float64]),
+)
+_register(
+    "batched_dense_vec_jagged_2d_mul",
+    ([0, 1], [torch.float16, torch.bfloat16, torch.float32, torch.float64]),
+)
+_register(
+    "add_position_embeddings",
+    ([0, 2], [torch.float16, torch.bfloat16, torch.float32, torch.float64]),
+)
+_register(
+    "jagged_dense_elementwise_mul",
+    ([0, 2], [torch.float16, torch.bfloat16, torch.float32, torch.float64]),
+)
+_register(
+    "jagged_dense_elementwise_add_jagged_output",
+    ([0, 2], [torch.float16, torch.bfloat16, torch.float32, torch.float64]),
+)
+_register(
+    "jagged_dense_elementwise_add",
+    ([0, 2], [torch.float16, torch.bfloat16, torch.float32, torch.float64]),
+)

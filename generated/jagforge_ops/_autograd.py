@@ -35,6 +35,33 @@ _op__group_index_select_backward = _ops._group_index_select_backward.default
 _op_jagged_to_padded_dense = _ops.jagged_to_padded_dense.default
 _op_jagged_2d_to_dense = _ops.jagged_2d_to_dense.default
 _op__unpad = _ops._unpad.default
+_op_jagged_sum = _ops.jagged_sum.default
+_op__backward__jagged_sum = _ops._backward__jagged_sum.default
+_op_jagged_mean = _ops.jagged_mean.default
+_op__backward__jagged_mean = _ops._backward__jagged_mean.default
+_op_jagged_max = _ops.jagged_max.default
+_op__keep__jagged_max = _ops._keep__jagged_max.default
+_op__backward__jagged_max = _ops._backward__jagged_max.default
+_op_gather_pool = _ops.gather_pool.default
+_op__backward__gather_pool = _ops._backward__gather_pool.default
+_op_gather_dot = _ops.gather_dot.default
+_op__backward__gather_dot = _ops._backward__gather_dot.default
+_op_jagged_softmax = _ops.jagged_softmax.default
+_op__keep__jagged_softmax = _ops._keep__jagged_softmax.default
+_op__backward__jagged_softmax = _ops._backward__jagged_softmax.default
+_op_target_attention = _ops.target_attention.default
+_op__keep__target_attention = _ops._keep__target_attention.default
+_op__backward__target_attention = _ops._backward__target_attention.default
+_op_batched_dense_vec_jagged_2d_mul = _ops.batched_dense_vec_jagged_2d_mul.default
+_op__backward__batched_dense_vec_jagged_2d_mul = _ops._backward__batched_dense_vec_jagged_2d_mul.default
+_op_add_position_embeddings = _ops.add_position_embeddings.default
+_op__backward__add_position_embeddings = _ops._backward__add_position_embeddings.default
+_op_jagged_dense_elementwise_mul = _ops.jagged_dense_elementwise_mul.default
+_op__backward__jagged_dense_elementwise_mul = _ops._backward__jagged_dense_elementwise_mul.default
+_op_jagged_dense_elementwise_add_jagged_output = _ops.jagged_dense_elementwise_add_jagged_output.default
+_op__backward__jagged_dense_elementwise_add_jagged_output = _ops._backward__jagged_dense_elementwise_add_jagged_output.default
+_op_jagged_dense_elementwise_add = _ops.jagged_dense_elementwise_add.default
+_op__backward__jagged_dense_elementwise_add = _ops._backward__jagged_dense_elementwise_add.default
 _op_asynchronous_complete_cumsum = _ops.asynchronous_complete_cumsum.default
 _op__complete_cumsum_backward = _ops._complete_cumsum_backward.default
 _op_asynchronous_inclusive_cumsum = _ops.asynchronous_inclusive_cumsum.default
@@ -748,6 +775,1049 @@ def _autograd__unpad(_keyset, padded, offsets, max_lengths, N):
         return _gradients.below_autograd(_op__unpad, _keyset, padded, offsets, max_lengths, N)
     _results = _gradients.apply(_function__unpad, (_keyset, padded, offsets, max_lengths, N), [padded])
     return _results[0]
+
+
+class _function_jagged_sum(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, offsets = _call
+        pooled = _gradients.recorded(_op_jagged_sum, *_call)
+        _type_values = _gradients.type_of(values)
+        _gradients.save(_ctx, [offsets], [_type_values])
+        return _gradients.outputs(
+            _ctx, _call,
+            (pooled, [values], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [offsets, _type_values] = _gradients.saved(_ctx)
+        [_grad_pooled] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_values] = _gradients.wanted(_ctx)
+        _of_values = None
+        if _wanted_values and _grad_pooled is not None:
+            _of_values = _ops._backward__jagged_sum.default(_gradients.hollow(_type_values), offsets, _gradients.or_zeros(_grad_pooled, _ctx.result_types[0]))
+        return _gradients.gradients(_ctx, [_of_values])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("jagged_sum")
+
+
+@_gradients.autograd_kernel("jagged_sum")
+def _autograd_jagged_sum(_keyset, values, offsets):
+    if not _gradients.tracks([values]):
+        return _gradients.below_autograd(_op_jagged_sum, _keyset, values, offsets)
+    _results = _gradients.apply(_function_jagged_sum, (_keyset, values, offsets), [values])
+    return _results[0]
+
+
+class _function__backward__jagged_sum(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, offsets, grad_pooled_ = _call
+        grad_values_ = _gradients.recorded(_op__backward__jagged_sum, *_call)
+        _gradients.save(_ctx, [offsets, values], [])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_values_, [grad_pooled_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [offsets, values] = _gradients.saved(_ctx)
+        [_grad_grad_values_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_grad_pooled_] = _gradients.wanted(_ctx)
+        _of_grad_pooled_ = None
+        if _wanted_grad_pooled_ and _grad_grad_values_ is not None:
+            _of_grad_pooled_ = _gradients.linear_part(_ops.jagged_sum.default(_gradients.direction(values, _grad_grad_values_), offsets), _ops.jagged_sum.default(_gradients.direction(values, None), offsets))
+        return _gradients.gradients(_ctx, [_of_grad_pooled_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__jagged_sum")
+
+
+@_gradients.autograd_kernel("_backward__jagged_sum")
+def _autograd__backward__jagged_sum(_keyset, values, offsets, grad_pooled_):
+    if not _gradients.tracks([grad_pooled_]):
+        return _gradients.below_autograd(_op__backward__jagged_sum, _keyset, values, offsets, grad_pooled_)
+    _results = _gradients.apply(_function__backward__jagged_sum, (_keyset, values, offsets, grad_pooled_), [grad_pooled_])
+    return _results[0]
+
+
+class _function_jagged_mean(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, offsets = _call
+        pooled = _gradients.recorded(_op_jagged_mean, *_call)
+        _type_values = _gradients.type_of(values)
+        _gradients.save(_ctx, [offsets], [_type_values])
+        return _gradients.outputs(
+            _ctx, _call,
+            (pooled, [values], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [offsets, _type_values] = _gradients.saved(_ctx)
+        [_grad_pooled] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_values] = _gradients.wanted(_ctx)
+        _of_values = None
+        if _wanted_values and _grad_pooled is not None:
+            _of_values = _ops._backward__jagged_mean.default(_gradients.hollow(_type_values), offsets, _gradients.or_zeros(_grad_pooled, _ctx.result_types[0]))
+        return _gradients.gradients(_ctx, [_of_values])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("jagged_mean")
+
+
+@_gradients.autograd_kernel("jagged_mean")
+def _autograd_jagged_mean(_keyset, values, offsets):
+    if not _gradients.tracks([values]):
+        return _gradients.below_autograd(_op_jagged_mean, _keyset, values, offsets)
+    _results = _gradients.apply(_function_jagged_mean, (_keyset, values, offsets), [values])
+    return _results[0]
+
+
+class _function__backward__jagged_mean(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, offsets, grad_pooled_ = _call
+        grad_values_ = _gradients.recorded(_op__backward__jagged_mean, *_call)
+        _gradients.save(_ctx, [offsets, values], [])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_values_, [grad_pooled_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [offsets, values] = _gradients.saved(_ctx)
+        [_grad_grad_values_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_grad_pooled_] = _gradients.wanted(_ctx)
+        _of_grad_pooled_ = None
+        if _wanted_grad_pooled_ and _grad_grad_values_ is not None:
+            _of_grad_pooled_ = _gradients.linear_part(_ops.jagged_mean.default(_gradients.direction(values, _grad_grad_values_), offsets), _ops.jagged_mean.default(_gradients.direction(values, None), offsets))
+        return _gradients.gradients(_ctx, [_of_grad_pooled_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__jagged_mean")
+
+
+@_gradients.autograd_kernel("_backward__jagged_mean")
+def _autograd__backward__jagged_mean(_keyset, values, offsets, grad_pooled_):
+    if not _gradients.tracks([grad_pooled_]):
+        return _gradients.below_autograd(_op__backward__jagged_mean, _keyset, values, offsets, grad_pooled_)
+    _results = _gradients.apply(_function__backward__jagged_mean, (_keyset, values, offsets, grad_pooled_), [grad_pooled_])
+    return _results[0]
+
+
+class _function_jagged_max(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, offsets = _call
+        pooled, min_ = _gradients.recorded(_op__keep__jagged_max, *_call)
+        _gradients.save(_ctx, [min_, offsets, values], [])
+        return _gradients.outputs(
+            _ctx, _call,
+            (pooled, [values], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [min_, offsets, values] = _gradients.saved(_ctx)
+        [_grad_pooled] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_values] = _gradients.wanted(_ctx)
+        _of_values = None
+        if _wanted_values and _grad_pooled is not None:
+            _of_values = _ops._backward__jagged_max.default(values, offsets, _gradients.or_zeros(_grad_pooled, _ctx.result_types[0]), min_)
+        return _gradients.gradients(_ctx, [_of_values])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("jagged_max")
+
+
+@_gradients.autograd_kernel("jagged_max")
+def _autograd_jagged_max(_keyset, values, offsets):
+    if not _gradients.tracks([values]):
+        return _gradients.below_autograd(_op_jagged_max, _keyset, values, offsets)
+    _results = _gradients.apply(_function_jagged_max, (_keyset, values, offsets), [values])
+    return _results[0]
+
+
+class _function__keep__jagged_max(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, offsets = _call
+        pooled, min_ = _gradients.recorded(_op__keep__jagged_max, *_call)
+        _gradients.save(_ctx, [min_, offsets, values], [])
+        return _gradients.outputs(
+            _ctx, _call,
+            (pooled, [values], False),
+            (min_, [], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [min_, offsets, values] = _gradients.saved(_ctx)
+        [_grad_pooled, _grad_min_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_values] = _gradients.wanted(_ctx)
+        _of_values = None
+        if _wanted_values and _grad_pooled is not None:
+            _of_values = _ops._backward__jagged_max.default(values, offsets, _gradients.or_zeros(_grad_pooled, _ctx.result_types[0]), min_)
+        return _gradients.gradients(_ctx, [_of_values])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_keep__jagged_max")
+
+
+@_gradients.autograd_kernel("_keep__jagged_max")
+def _autograd__keep__jagged_max(_keyset, values, offsets):
+    if not _gradients.tracks([values]):
+        return _gradients.below_autograd(_op__keep__jagged_max, _keyset, values, offsets)
+    _results = _gradients.apply(_function__keep__jagged_max, (_keyset, values, offsets), [values])
+    return (*_results,)
+
+
+class _function__backward__jagged_max(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, offsets, grad_pooled_, min_ = _call
+        grad_values_ = _gradients.recorded(_op__backward__jagged_max, *_call)
+        _gradients.save(_ctx, [grad_pooled_, offsets, values], [])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_values_, [grad_pooled_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [grad_pooled_, offsets, values] = _gradients.saved(_ctx)
+        [_grad_grad_values_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_grad_pooled_] = _gradients.wanted(_ctx)
+        _of_grad_pooled_ = None
+        if _wanted_grad_pooled_ and _grad_grad_values_ is not None:
+            _of_grad_pooled_ = _gradients.derived_on_demand('_backward__jagged_max', [values, offsets, grad_pooled_], [_gradients.or_zeros(_grad_grad_values_, _ctx.result_types[0])], [_gradients.has_any(_wanted_grad_pooled_)])[0]
+        return _gradients.gradients(_ctx, [_of_grad_pooled_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__jagged_max")
+
+
+@_gradients.autograd_kernel("_backward__jagged_max")
+def _autograd__backward__jagged_max(_keyset, values, offsets, grad_pooled_, min_):
+    if not _gradients.tracks([grad_pooled_]):
+        return _gradients.below_autograd(_op__backward__jagged_max, _keyset, values, offsets, grad_pooled_, min_)
+    _results = _gradients.apply(_function__backward__jagged_max, (_keyset, values, offsets, grad_pooled_, min_), [grad_pooled_])
+    return _results[0]
+
+
+class _function_gather_pool(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, table, ids, offsets, weights = _call
+        pooled = _gradients.recorded(_op_gather_pool, *_call)
+        _gradients.save(_ctx, [ids, offsets, table, weights], [])
+        return _gradients.outputs(
+            _ctx, _call,
+            (pooled, [table, weights], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [ids, offsets, table, weights] = _gradients.saved(_ctx)
+        [_grad_pooled] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_table, _wanted_weights] = _gradients.wanted(_ctx)
+        if _wanted_table and _grad_pooled is not None or _wanted_weights and _grad_pooled is not None:
+            _shared1 = _ops._backward__gather_pool.default(table, ids, offsets, weights, _gradients.or_zeros(_grad_pooled, _ctx.result_types[0]), _gradients.has_any(_wanted_table), _gradients.has_any(_wanted_weights))
+        _of_table = None
+        if _wanted_table and _grad_pooled is not None:
+            _of_table = _shared1[0]
+        _of_weights = None
+        if _wanted_weights and _grad_pooled is not None:
+            _of_weights = _shared1[1]
+        return _gradients.gradients(_ctx, [_of_table, _of_weights])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("gather_pool")
+
+
+@_gradients.autograd_kernel("gather_pool")
+def _autograd_gather_pool(_keyset, table, ids, offsets, weights=None):
+    if not _gradients.tracks([table, weights]):
+        return _gradients.below_autograd(_op_gather_pool, _keyset, table, ids, offsets, weights)
+    _results = _gradients.apply(_function_gather_pool, (_keyset, table, ids, offsets, weights), [table, weights])
+    return _results[0]
+
+
+class _function__backward__gather_pool(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, table, ids, offsets, weights, grad_pooled_, wants_table_, wants_weights_ = _call
+        grad_table_, grad_weights_ = _gradients.recorded(_op__backward__gather_pool, *_call)
+        _gradients.save(_ctx, [grad_pooled_, ids, offsets, table, weights], [wants_table_, wants_weights_])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_table_, [weights, grad_pooled_], False),
+            (grad_weights_, [table, grad_pooled_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [grad_pooled_, ids, offsets, table, weights, wants_table_, wants_weights_] = _gradients.saved(_ctx)
+        [_grad_grad_table_, _grad_grad_weights_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_table, _wanted_weights, _wanted_grad_pooled_] = _gradients.wanted(_ctx)
+        if _wanted_table and _grad_grad_weights_ is not None or _wanted_weights and _grad_grad_table_ is not None or _wanted_grad_pooled_ and (_grad_grad_table_ is not None or _grad_grad_weights_ is not None):
+            _shared1 = _gradients.derived_on_demand('_backward__gather_pool', [table, ids, offsets, weights, grad_pooled_, wants_table_, wants_weights_], [_gradients.or_zeros(_grad_grad_table_, _ctx.result_types[0]), _gradients.or_zeros(_grad_grad_weights_, _ctx.result_types[1])], [_gradients.has_any(_wanted_table), _gradients.has_any(_wanted_weights), _gradients.has_any(_wanted_grad_pooled_)])
+        _of_table = None
+        if _wanted_table and _grad_grad_weights_ is not None:
+            _of_table = _shared1[0]
+        _of_weights = None
+        if _wanted_weights and _grad_grad_table_ is not None:
+            _of_weights = _shared1[1]
+        _of_grad_pooled_ = None
+        if _wanted_grad_pooled_ and (_grad_grad_table_ is not None or _grad_grad_weights_ is not None):
+            _of_grad_pooled_ = _shared1[2]
+        return _gradients.gradients(_ctx, [_of_table, _of_weights, _of_grad_pooled_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__gather_pool")
+
+
+@_gradients.autograd_kernel("_backward__gather_pool")
+def _autograd__backward__gather_pool(_keyset, table, ids, offsets, weights, grad_pooled_, wants_table_, wants_weights_):
+    if not _gradients.tracks([table, weights, grad_pooled_]):
+        return _gradients.below_autograd(_op__backward__gather_pool, _keyset, table, ids, offsets, weights, grad_pooled_, wants_table_, wants_weights_)
+    _results = _gradients.apply(_function__backward__gather_pool, (_keyset, table, ids, offsets, weights, grad_pooled_, wants_table_, wants_weights_), [table, weights, grad_pooled_])
+    return (*_results,)
+
+
+class _function_gather_dot(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, queries, table, ids = _call
+        scores = _gradients.recorded(_op_gather_dot, *_call)
+        _gradients.save(_ctx, [ids, queries, table], [])
+        return _gradients.outputs(
+            _ctx, _call,
+            (scores, [queries, table], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [ids, queries, table] = _gradients.saved(_ctx)
+        [_grad_scores] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_queries, _wanted_table] = _gradients.wanted(_ctx)
+        if _wanted_queries and _grad_scores is not None or _wanted_table and _grad_scores is not None:
+            _shared1 = _ops._backward__gather_dot.default(queries, table, ids, _gradients.or_zeros(_grad_scores, _ctx.result_types[0]), _gradients.has_any(_wanted_queries), _gradients.has_any(_wanted_table))
+        _of_queries = None
+        if _wanted_queries and _grad_scores is not None:
+            _of_queries = _shared1[0]
+        _of_table = None
+        if _wanted_table and _grad_scores is not None:
+            _of_table = _shared1[1]
+        return _gradients.gradients(_ctx, [_of_queries, _of_table])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("gather_dot")
+
+
+@_gradients.autograd_kernel("gather_dot")
+def _autograd_gather_dot(_keyset, queries, table, ids):
+    if not _gradients.tracks([queries, table]):
+        return _gradients.below_autograd(_op_gather_dot, _keyset, queries, table, ids)
+    _results = _gradients.apply(_function_gather_dot, (_keyset, queries, table, ids), [queries, table])
+    return _results[0]
+
+
+class _function__backward__gather_dot(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, queries, table, ids, grad_scores_, wants_queries_, wants_table_ = _call
+        grad_queries_, grad_table_ = _gradients.recorded(_op__backward__gather_dot, *_call)
+        _gradients.save(_ctx, [grad_scores_, ids, queries, table], [wants_queries_, wants_table_])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_queries_, [table, grad_scores_], False),
+            (grad_table_, [queries, grad_scores_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [grad_scores_, ids, queries, table, wants_queries_, wants_table_] = _gradients.saved(_ctx)
+        [_grad_grad_queries_, _grad_grad_table_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_queries, _wanted_table, _wanted_grad_scores_] = _gradients.wanted(_ctx)
+        if _wanted_queries and _grad_grad_table_ is not None or _wanted_table and _grad_grad_queries_ is not None or _wanted_grad_scores_ and (_grad_grad_queries_ is not None or _grad_grad_table_ is not None):
+            _shared1 = _gradients.derived_on_demand('_backward__gather_dot', [queries, table, ids, grad_scores_, wants_queries_, wants_table_], [_gradients.or_zeros(_grad_grad_queries_, _ctx.result_types[0]), _gradients.or_zeros(_grad_grad_table_, _ctx.result_types[1])], [_gradients.has_any(_wanted_queries), _gradients.has_any(_wanted_table), _gradients.has_any(_wanted_grad_scores_)])
+        _of_queries = None
+        if _wanted_queries and _grad_grad_table_ is not None:
+            _of_queries = _shared1[0]
+        _of_table = None
+        if _wanted_table and _grad_grad_queries_ is not None:
+            _of_table = _shared1[1]
+        _of_grad_scores_ = None
+        if _wanted_grad_scores_ and (_grad_grad_queries_ is not None or _grad_grad_table_ is not None):
+            _of_grad_scores_ = _shared1[2]
+        return _gradients.gradients(_ctx, [_of_queries, _of_table, _of_grad_scores_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__gather_dot")
+
+
+@_gradients.autograd_kernel("_backward__gather_dot")
+def _autograd__backward__gather_dot(_keyset, queries, table, ids, grad_scores_, wants_queries_, wants_table_):
+    if not _gradients.tracks([queries, table, grad_scores_]):
+        return _gradients.below_autograd(_op__backward__gather_dot, _keyset, queries, table, ids, grad_scores_, wants_queries_, wants_table_)
+    _results = _gradients.apply(_function__backward__gather_dot, (_keyset, queries, table, ids, grad_scores_, wants_queries_, wants_table_), [queries, table, grad_scores_])
+    return (*_results,)
+
+
+class _function_jagged_softmax(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, x_offsets, max_L = _call
+        shares, same_offsets, max_, sum_ = _gradients.recorded(_op__keep__jagged_softmax, *_call)
+        _gradients.save(_ctx, [max_, sum_, values, x_offsets], [max_L])
+        return _gradients.outputs(
+            _ctx, _call,
+            (shares, [values], False),
+            (same_offsets, [], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [max_, sum_, values, x_offsets, max_L] = _gradients.saved(_ctx)
+        [_grad_shares, _grad_same_offsets] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_values] = _gradients.wanted(_ctx)
+        _of_values = None
+        if _wanted_values and _grad_shares is not None:
+            _of_values = _ops._backward__jagged_softmax.default(values, x_offsets, max_L, _gradients.or_zeros(_grad_shares, _ctx.result_types[0]), max_, sum_)
+        return _gradients.gradients(_ctx, [_of_values])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("jagged_softmax")
+
+
+@_gradients.autograd_kernel("jagged_softmax")
+def _autograd_jagged_softmax(_keyset, values, x_offsets, max_L):
+    if not _gradients.tracks([values]):
+        return _gradients.below_autograd(_op_jagged_softmax, _keyset, values, x_offsets, max_L)
+    _results = _gradients.apply(_function_jagged_softmax, (_keyset, values, x_offsets, max_L), [values])
+    return (*_results,)
+
+
+class _function__keep__jagged_softmax(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, x_offsets, max_L = _call
+        shares, same_offsets, max_, sum_ = _gradients.recorded(_op__keep__jagged_softmax, *_call)
+        _gradients.save(_ctx, [max_, sum_, values, x_offsets], [max_L])
+        return _gradients.outputs(
+            _ctx, _call,
+            (shares, [values], False),
+            (same_offsets, [], False),
+            (max_, [values], False),
+            (sum_, [values], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [max_, sum_, values, x_offsets, max_L] = _gradients.saved(_ctx)
+        [_grad_shares, _grad_same_offsets, _grad_max_, _grad_sum_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_values] = _gradients.wanted(_ctx)
+        _of_values = None
+        if _wanted_values and _grad_shares is not None:
+            _of_values = _ops._backward__jagged_softmax.default(values, x_offsets, max_L, _gradients.or_zeros(_grad_shares, _ctx.result_types[0]), max_, sum_)
+        return _gradients.gradients(_ctx, [_of_values])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_keep__jagged_softmax")
+
+
+@_gradients.autograd_kernel("_keep__jagged_softmax")
+def _autograd__keep__jagged_softmax(_keyset, values, x_offsets, max_L):
+    if not _gradients.tracks([values]):
+        return _gradients.below_autograd(_op__keep__jagged_softmax, _keyset, values, x_offsets, max_L)
+    _results = _gradients.apply(_function__keep__jagged_softmax, (_keyset, values, x_offsets, max_L), [values])
+    return (*_results,)
+
+
+class _function__backward__jagged_softmax(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, x_offsets, max_L, grad_shares_, max_, sum_ = _call
+        grad_values_ = _gradients.recorded(_op__backward__jagged_softmax, *_call)
+        _gradients.save(_ctx, [grad_shares_, values, x_offsets], [max_L])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_values_, [values, grad_shares_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [grad_shares_, values, x_offsets, max_L] = _gradients.saved(_ctx)
+        [_grad_grad_values_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_values, _wanted_grad_shares_] = _gradients.wanted(_ctx)
+        if _wanted_values and _grad_grad_values_ is not None or _wanted_grad_shares_ and _grad_grad_values_ is not None:
+            _shared1 = _gradients.derived_on_demand('_backward__jagged_softmax', [values, x_offsets, max_L, grad_shares_], [_gradients.or_zeros(_grad_grad_values_, _ctx.result_types[0])], [_gradients.has_any(_wanted_values), _gradients.has_any(_wanted_grad_shares_)])
+        _of_values = None
+        if _wanted_values and _grad_grad_values_ is not None:
+            _of_values = _shared1[0]
+        _of_grad_shares_ = None
+        if _wanted_grad_shares_ and _grad_grad_values_ is not None:
+            _of_grad_shares_ = _shared1[1]
+        return _gradients.gradients(_ctx, [_of_values, _of_grad_shares_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__jagged_softmax")
+
+
+@_gradients.autograd_kernel("_backward__jagged_softmax")
+def _autograd__backward__jagged_softmax(_keyset, values, x_offsets, max_L, grad_shares_, max_, sum_):
+    if not _gradients.tracks([values, grad_shares_]):
+        return _gradients.below_autograd(_op__backward__jagged_softmax, _keyset, values, x_offsets, max_L, grad_shares_, max_, sum_)
+    _results = _gradients.apply(_function__backward__jagged_softmax, (_keyset, values, x_offsets, max_L, grad_shares_, max_, sum_), [values, grad_shares_])
+    return _results[0]
+
+
+class _function_target_attention(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, query, keys, values, offsets, scale = _call
+        pooled, max_, sum_ = _gradients.recorded(_op__keep__target_attention, *_call)
+        _gradients.save(_ctx, [keys, max_, offsets, query, sum_, values], [scale])
+        return _gradients.outputs(
+            _ctx, _call,
+            (pooled, [query, keys, values], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [keys, max_, offsets, query, sum_, values, scale] = _gradients.saved(_ctx)
+        [_grad_pooled] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_query, _wanted_keys, _wanted_values] = _gradients.wanted(_ctx)
+        if _wanted_query and _grad_pooled is not None or _wanted_keys and _grad_pooled is not None or _wanted_values and _grad_pooled is not None:
+            _shared1 = _ops._backward__target_attention.default(query, keys, values, offsets, scale, _gradients.or_zeros(_grad_pooled, _ctx.result_types[0]), _gradients.has_any(_wanted_query), _gradients.has_any(_wanted_keys), _gradients.has_any(_wanted_values), max_, sum_)
+        _of_query = None
+        if _wanted_query and _grad_pooled is not None:
+            _of_query = _shared1[0]
+        _of_keys = None
+        if _wanted_keys and _grad_pooled is not None:
+            _of_keys = _shared1[1]
+        _of_values = None
+        if _wanted_values and _grad_pooled is not None:
+            _of_values = _shared1[2]
+        return _gradients.gradients(_ctx, [_of_query, _of_keys, _of_values])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("target_attention")
+
+
+@_gradients.autograd_kernel("target_attention")
+def _autograd_target_attention(_keyset, query, keys, values, offsets, scale=1.0):
+    if not _gradients.tracks([query, keys, values]):
+        return _gradients.below_autograd(_op_target_attention, _keyset, query, keys, values, offsets, scale)
+    _results = _gradients.apply(_function_target_attention, (_keyset, query, keys, values, offsets, scale), [query, keys, values])
+    return _results[0]
+
+
+class _function__keep__target_attention(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, query, keys, values, offsets, scale = _call
+        pooled, max_, sum_ = _gradients.recorded(_op__keep__target_attention, *_call)
+        _gradients.save(_ctx, [keys, max_, offsets, query, sum_, values], [scale])
+        return _gradients.outputs(
+            _ctx, _call,
+            (pooled, [query, keys, values], False),
+            (max_, [query, keys], False),
+            (sum_, [query, keys], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [keys, max_, offsets, query, sum_, values, scale] = _gradients.saved(_ctx)
+        [_grad_pooled, _grad_max_, _grad_sum_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_query, _wanted_keys, _wanted_values] = _gradients.wanted(_ctx)
+        if _wanted_query and _grad_pooled is not None or _wanted_keys and _grad_pooled is not None or _wanted_values and _grad_pooled is not None:
+            _shared1 = _ops._backward__target_attention.default(query, keys, values, offsets, scale, _gradients.or_zeros(_grad_pooled, _ctx.result_types[0]), _gradients.has_any(_wanted_query), _gradients.has_any(_wanted_keys), _gradients.has_any(_wanted_values), max_, sum_)
+        _of_query = None
+        if _wanted_query and _grad_pooled is not None:
+            _of_query = _shared1[0]
+        _of_keys = None
+        if _wanted_keys and _grad_pooled is not None:
+            _of_keys = _shared1[1]
+        _of_values = None
+        if _wanted_values and _grad_pooled is not None:
+            _of_values = _shared1[2]
+        return _gradients.gradients(_ctx, [_of_query, _of_keys, _of_values])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_keep__target_attention")
+
+
+@_gradients.autograd_kernel("_keep__target_attention")
+def _autograd__keep__target_attention(_keyset, query, keys, values, offsets, scale=1.0):
+    if not _gradients.tracks([query, keys, values]):
+        return _gradients.below_autograd(_op__keep__target_attention, _keyset, query, keys, values, offsets, scale)
+    _results = _gradients.apply(_function__keep__target_attention, (_keyset, query, keys, values, offsets, scale), [query, keys, values])
+    return (*_results,)
+
+
+class _function__backward__target_attention(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, query, keys, values, offsets, scale, grad_pooled_, wants_query_, wants_keys_, wants_values_, max_, sum_ = _call
+        grad_query_, grad_keys_, grad_values_ = _gradients.recorded(_op__backward__target_attention, *_call)
+        _gradients.save(_ctx, [grad_pooled_, keys, offsets, query, values], [scale, wants_keys_, wants_query_, wants_values_])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_query_, [query, keys, values, grad_pooled_], False),
+            (grad_keys_, [query, keys, values, grad_pooled_], False),
+            (grad_values_, [query, keys, grad_pooled_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [grad_pooled_, keys, offsets, query, values, scale, wants_keys_, wants_query_, wants_values_] = _gradients.saved(_ctx)
+        [_grad_grad_query_, _grad_grad_keys_, _grad_grad_values_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_query, _wanted_keys, _wanted_values, _wanted_grad_pooled_] = _gradients.wanted(_ctx)
+        if _wanted_query and (_grad_grad_query_ is not None or _grad_grad_keys_ is not None or _grad_grad_values_ is not None) or _wanted_keys and (_grad_grad_query_ is not None or _grad_grad_keys_ is not None or _grad_grad_values_ is not None) or _wanted_values and (_grad_grad_query_ is not None or _grad_grad_keys_ is not None) or _wanted_grad_pooled_ and (_grad_grad_query_ is not None or _grad_grad_keys_ is not None or _grad_grad_values_ is not None):
+            _shared1 = _gradients.derived_on_demand('_backward__target_attention', [query, keys, values, offsets, scale, grad_pooled_, wants_query_, wants_keys_, wants_values_], [_gradients.or_zeros(_grad_grad_query_, _ctx.result_types[0]), _gradients.or_zeros(_grad_grad_keys_, _ctx.result_types[1]), _gradients.or_zeros(_grad_grad_values_, _ctx.result_types[2])], [_gradients.has_any(_wanted_query), _gradients.has_any(_wanted_keys), _gradients.has_any(_wanted_values), _gradients.has_any(_wanted_grad_pooled_)])
+        _of_query = None
+        if _wanted_query and (_grad_grad_query_ is not None or _grad_grad_keys_ is not None or _grad_grad_values_ is not None):
+            _of_query = _shared1[0]
+        _of_keys = None
+        if _wanted_keys and (_grad_grad_query_ is not None or _grad_grad_keys_ is not None or _grad_grad_values_ is not None):
+            _of_keys = _shared1[1]
+        _of_values = None
+        if _wanted_values and (_grad_grad_query_ is not None or _grad_grad_keys_ is not None):
+            _of_values = _shared1[2]
+        _of_grad_pooled_ = None
+        if _wanted_grad_pooled_ and (_grad_grad_query_ is not None or _grad_grad_keys_ is not None or _grad_grad_values_ is not None):
+            _of_grad_pooled_ = _shared1[3]
+        return _gradients.gradients(_ctx, [_of_query, _of_keys, _of_values, _of_grad_pooled_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__target_attention")
+
+
+@_gradients.autograd_kernel("_backward__target_attention")
+def _autograd__backward__target_attention(_keyset, query, keys, values, offsets, scale, grad_pooled_, wants_query_, wants_keys_, wants_values_, max_, sum_):
+    if not _gradients.tracks([query, keys, values, grad_pooled_]):
+        return _gradients.below_autograd(_op__backward__target_attention, _keyset, query, keys, values, offsets, scale, grad_pooled_, wants_query_, wants_keys_, wants_values_, max_, sum_)
+    _results = _gradients.apply(_function__backward__target_attention, (_keyset, query, keys, values, offsets, scale, grad_pooled_, wants_query_, wants_keys_, wants_values_, max_, sum_), [query, keys, values, grad_pooled_])
+    return (*_results,)
+
+
+class _function_batched_dense_vec_jagged_2d_mul(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, v, a_values, a_offsets = _call
+        pooled = _gradients.recorded(_op_batched_dense_vec_jagged_2d_mul, *_call)
+        _gradients.save(_ctx, [a_offsets, a_values, v], [])
+        return _gradients.outputs(
+            _ctx, _call,
+            (pooled, [v, a_values], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [a_offsets, a_values, v] = _gradients.saved(_ctx)
+        [_grad_pooled] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_v, _wanted_a_values] = _gradients.wanted(_ctx)
+        if _wanted_v and _grad_pooled is not None or _wanted_a_values and _grad_pooled is not None:
+            _shared1 = _ops._backward__batched_dense_vec_jagged_2d_mul.default(v, a_values, a_offsets, _gradients.or_zeros(_grad_pooled, _ctx.result_types[0]), _gradients.has_any(_wanted_v), _gradients.has_any(_wanted_a_values))
+        _of_v = None
+        if _wanted_v and _grad_pooled is not None:
+            _of_v = _shared1[0]
+        _of_a_values = None
+        if _wanted_a_values and _grad_pooled is not None:
+            _of_a_values = _shared1[1]
+        return _gradients.gradients(_ctx, [_of_v, _of_a_values])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("batched_dense_vec_jagged_2d_mul")
+
+
+@_gradients.autograd_kernel("batched_dense_vec_jagged_2d_mul")
+def _autograd_batched_dense_vec_jagged_2d_mul(_keyset, v, a_values, a_offsets):
+    if not _gradients.tracks([v, a_values]):
+        return _gradients.below_autograd(_op_batched_dense_vec_jagged_2d_mul, _keyset, v, a_values, a_offsets)
+    _results = _gradients.apply(_function_batched_dense_vec_jagged_2d_mul, (_keyset, v, a_values, a_offsets), [v, a_values])
+    return _results[0]
+
+
+class _function__backward__batched_dense_vec_jagged_2d_mul(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, v, a_values, a_offsets, grad_pooled_, wants_v_, wants_a_values_ = _call
+        grad_v_, grad_a_values_ = _gradients.recorded(_op__backward__batched_dense_vec_jagged_2d_mul, *_call)
+        _gradients.save(_ctx, [a_offsets, a_values, grad_pooled_, v], [wants_a_values_, wants_v_])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_v_, [a_values, grad_pooled_], False),
+            (grad_a_values_, [v, grad_pooled_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [a_offsets, a_values, grad_pooled_, v, wants_a_values_, wants_v_] = _gradients.saved(_ctx)
+        [_grad_grad_v_, _grad_grad_a_values_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_v, _wanted_a_values, _wanted_grad_pooled_] = _gradients.wanted(_ctx)
+        if _wanted_v and _grad_grad_a_values_ is not None or _wanted_a_values and _grad_grad_v_ is not None or _wanted_grad_pooled_ and (_grad_grad_v_ is not None or _grad_grad_a_values_ is not None):
+            _shared1 = _gradients.derived_on_demand('_backward__batched_dense_vec_jagged_2d_mul', [v, a_values, a_offsets, grad_pooled_, wants_v_, wants_a_values_], [_gradients.or_zeros(_grad_grad_v_, _ctx.result_types[0]), _gradients.or_zeros(_grad_grad_a_values_, _ctx.result_types[1])], [_gradients.has_any(_wanted_v), _gradients.has_any(_wanted_a_values), _gradients.has_any(_wanted_grad_pooled_)])
+        _of_v = None
+        if _wanted_v and _grad_grad_a_values_ is not None:
+            _of_v = _shared1[0]
+        _of_a_values = None
+        if _wanted_a_values and _grad_grad_v_ is not None:
+            _of_a_values = _shared1[1]
+        _of_grad_pooled_ = None
+        if _wanted_grad_pooled_ and (_grad_grad_v_ is not None or _grad_grad_a_values_ is not None):
+            _of_grad_pooled_ = _shared1[2]
+        return _gradients.gradients(_ctx, [_of_v, _of_a_values, _of_grad_pooled_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__batched_dense_vec_jagged_2d_mul")
+
+
+@_gradients.autograd_kernel("_backward__batched_dense_vec_jagged_2d_mul")
+def _autograd__backward__batched_dense_vec_jagged_2d_mul(_keyset, v, a_values, a_offsets, grad_pooled_, wants_v_, wants_a_values_):
+    if not _gradients.tracks([v, a_values, grad_pooled_]):
+        return _gradients.below_autograd(_op__backward__batched_dense_vec_jagged_2d_mul, _keyset, v, a_values, a_offsets, grad_pooled_, wants_v_, wants_a_values_)
+    _results = _gradients.apply(_function__backward__batched_dense_vec_jagged_2d_mul, (_keyset, v, a_values, a_offsets, grad_pooled_, wants_v_, wants_a_values_), [v, a_values, grad_pooled_])
+    return (*_results,)
+
+
+class _function_add_position_embeddings(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, offsets, table, from_end = _call
+        sums = _gradients.recorded(_op_add_position_embeddings, *_call)
+        _type_values = _gradients.type_of(values)
+        _type_table = _gradients.type_of(table)
+        _gradients.save(_ctx, [offsets], [_type_table, _type_values, from_end])
+        return _gradients.outputs(
+            _ctx, _call,
+            (sums, [values, table], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [offsets, _type_table, _type_values, from_end] = _gradients.saved(_ctx)
+        [_grad_sums] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_values, _wanted_table] = _gradients.wanted(_ctx)
+        if _wanted_values and _grad_sums is not None or _wanted_table and _grad_sums is not None:
+            _shared1 = _ops._backward__add_position_embeddings.default(_gradients.hollow(_type_values), offsets, _gradients.hollow(_type_table), from_end, _gradients.or_zeros(_grad_sums, _ctx.result_types[0]), _gradients.has_any(_wanted_values), _gradients.has_any(_wanted_table))
+        _of_values = None
+        if _wanted_values and _grad_sums is not None:
+            _of_values = _shared1[0]
+        _of_table = None
+        if _wanted_table and _grad_sums is not None:
+            _of_table = _shared1[1]
+        return _gradients.gradients(_ctx, [_of_values, _of_table])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("add_position_embeddings")
+
+
+@_gradients.autograd_kernel("add_position_embeddings")
+def _autograd_add_position_embeddings(_keyset, values, offsets, table, from_end=False):
+    if not _gradients.tracks([values, table]):
+        return _gradients.below_autograd(_op_add_position_embeddings, _keyset, values, offsets, table, from_end)
+    _results = _gradients.apply(_function_add_position_embeddings, (_keyset, values, offsets, table, from_end), [values, table])
+    return _results[0]
+
+
+class _function__backward__add_position_embeddings(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, offsets, table, from_end, grad_sums_, wants_values_, wants_table_ = _call
+        grad_values_, grad_table_ = _gradients.recorded(_op__backward__add_position_embeddings, *_call)
+        _gradients.save(_ctx, [offsets, table, values], [from_end])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_values_, [grad_sums_], False),
+            (grad_table_, [grad_sums_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [offsets, table, values, from_end] = _gradients.saved(_ctx)
+        [_grad_grad_values_, _grad_grad_table_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_grad_sums_] = _gradients.wanted(_ctx)
+        _of_grad_sums_ = None
+        if _wanted_grad_sums_ and (_grad_grad_values_ is not None or _grad_grad_table_ is not None):
+            _of_grad_sums_ = _gradients.linear_part(_ops.add_position_embeddings.default(_gradients.direction(values, _grad_grad_values_), offsets, _gradients.direction(table, _grad_grad_table_), from_end), _ops.add_position_embeddings.default(_gradients.direction(values, None), offsets, _gradients.direction(table, None), from_end))
+        return _gradients.gradients(_ctx, [_of_grad_sums_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__add_position_embeddings")
+
+
+@_gradients.autograd_kernel("_backward__add_position_embeddings")
+def _autograd__backward__add_position_embeddings(_keyset, values, offsets, table, from_end, grad_sums_, wants_values_, wants_table_):
+    if not _gradients.tracks([grad_sums_]):
+        return _gradients.below_autograd(_op__backward__add_position_embeddings, _keyset, values, offsets, table, from_end, grad_sums_, wants_values_, wants_table_)
+    _results = _gradients.apply(_function__backward__add_position_embeddings, (_keyset, values, offsets, table, from_end, grad_sums_, wants_values_, wants_table_), [grad_sums_])
+    return (*_results,)
+
+
+class _function_jagged_dense_elementwise_mul(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, x_values, x_offsets, y = _call
+        out, same_offsets = _gradients.recorded(_op_jagged_dense_elementwise_mul, *_call)
+        _gradients.save(_ctx, [x_offsets, x_values, y], [])
+        return _gradients.outputs(
+            _ctx, _call,
+            (out, [x_values, y], False),
+            (same_offsets, [], True),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [x_offsets, x_values, y] = _gradients.saved(_ctx)
+        [_grad_out, _grad_same_offsets] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_x_values, _wanted_y] = _gradients.wanted(_ctx)
+        if _wanted_x_values and _grad_out is not None or _wanted_y and _grad_out is not None:
+            _shared1 = _ops._backward__jagged_dense_elementwise_mul.default(x_values, x_offsets, y, _gradients.or_zeros(_grad_out, _ctx.result_types[0]), _gradients.has_any(_wanted_x_values), _gradients.has_any(_wanted_y))
+        _of_x_values = None
+        if _wanted_x_values and _grad_out is not None:
+            _of_x_values = _shared1[0]
+        _of_y = None
+        if _wanted_y and _grad_out is not None:
+            _of_y = _shared1[1]
+        return _gradients.gradients(_ctx, [_of_x_values, _of_y])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("jagged_dense_elementwise_mul")
+
+
+@_gradients.autograd_kernel("jagged_dense_elementwise_mul")
+def _autograd_jagged_dense_elementwise_mul(_keyset, x_values, x_offsets, y):
+    if not _gradients.tracks([x_values, y]):
+        return _gradients.below_autograd(_op_jagged_dense_elementwise_mul, _keyset, x_values, x_offsets, y)
+    _results = _gradients.apply(_function_jagged_dense_elementwise_mul, (_keyset, x_values, x_offsets, y), [x_values, y])
+    return (*_results,)
+
+
+class _function__backward__jagged_dense_elementwise_mul(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_ = _call
+        grad_x_values_, grad_y_ = _gradients.recorded(_op__backward__jagged_dense_elementwise_mul, *_call)
+        _gradients.save(_ctx, [grad_out_, x_offsets, x_values, y], [wants_x_values_, wants_y_])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_x_values_, [y, grad_out_], False),
+            (grad_y_, [x_values, grad_out_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [grad_out_, x_offsets, x_values, y, wants_x_values_, wants_y_] = _gradients.saved(_ctx)
+        [_grad_grad_x_values_, _grad_grad_y_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_x_values, _wanted_y, _wanted_grad_out_] = _gradients.wanted(_ctx)
+        if _wanted_x_values and _grad_grad_y_ is not None or _wanted_y and _grad_grad_x_values_ is not None or _wanted_grad_out_ and (_grad_grad_x_values_ is not None or _grad_grad_y_ is not None):
+            _shared1 = _gradients.derived_on_demand('_backward__jagged_dense_elementwise_mul', [x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_], [_gradients.or_zeros(_grad_grad_x_values_, _ctx.result_types[0]), _gradients.or_zeros(_grad_grad_y_, _ctx.result_types[1])], [_gradients.has_any(_wanted_x_values), _gradients.has_any(_wanted_y), _gradients.has_any(_wanted_grad_out_)])
+        _of_x_values = None
+        if _wanted_x_values and _grad_grad_y_ is not None:
+            _of_x_values = _shared1[0]
+        _of_y = None
+        if _wanted_y and _grad_grad_x_values_ is not None:
+            _of_y = _shared1[1]
+        _of_grad_out_ = None
+        if _wanted_grad_out_ and (_grad_grad_x_values_ is not None or _grad_grad_y_ is not None):
+            _of_grad_out_ = _shared1[2]
+        return _gradients.gradients(_ctx, [_of_x_values, _of_y, _of_grad_out_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__jagged_dense_elementwise_mul")
+
+
+@_gradients.autograd_kernel("_backward__jagged_dense_elementwise_mul")
+def _autograd__backward__jagged_dense_elementwise_mul(_keyset, x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_):
+    if not _gradients.tracks([x_values, y, grad_out_]):
+        return _gradients.below_autograd(_op__backward__jagged_dense_elementwise_mul, _keyset, x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_)
+    _results = _gradients.apply(_function__backward__jagged_dense_elementwise_mul, (_keyset, x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_), [x_values, y, grad_out_])
+    return (*_results,)
+
+
+class _function_jagged_dense_elementwise_add_jagged_output(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, x_values, x_offsets, y = _call
+        out, same_offsets = _gradients.recorded(_op_jagged_dense_elementwise_add_jagged_output, *_call)
+        _type_x_values = _gradients.type_of(x_values)
+        _type_y = _gradients.type_of(y)
+        _gradients.save(_ctx, [x_offsets], [_type_x_values, _type_y])
+        return _gradients.outputs(
+            _ctx, _call,
+            (out, [x_values, y], False),
+            (same_offsets, [], True),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [x_offsets, _type_x_values, _type_y] = _gradients.saved(_ctx)
+        [_grad_out, _grad_same_offsets] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_x_values, _wanted_y] = _gradients.wanted(_ctx)
+        if _wanted_x_values and _grad_out is not None or _wanted_y and _grad_out is not None:
+            _shared1 = _ops._backward__jagged_dense_elementwise_add_jagged_output.default(_gradients.hollow(_type_x_values), x_offsets, _gradients.hollow(_type_y), _gradients.or_zeros(_grad_out, _ctx.result_types[0]), _gradients.has_any(_wanted_x_values), _gradients.has_any(_wanted_y))
+        _of_x_values = None
+        if _wanted_x_values and _grad_out is not None:
+            _of_x_values = _shared1[0]
+        _of_y = None
+        if _wanted_y and _grad_out is not None:
+            _of_y = _shared1[1]
+        return _gradients.gradients(_ctx, [_of_x_values, _of_y])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("jagged_dense_elementwise_add_jagged_output")
+
+
+@_gradients.autograd_kernel("jagged_dense_elementwise_add_jagged_output")
+def _autograd_jagged_dense_elementwise_add_jagged_output(_keyset, x_values, x_offsets, y):
+    if not _gradients.tracks([x_values, y]):
+        return _gradients.below_autograd(_op_jagged_dense_elementwise_add_jagged_output, _keyset, x_values, x_offsets, y)
+    _results = _gradients.apply(_function_jagged_dense_elementwise_add_jagged_output, (_keyset, x_values, x_offsets, y), [x_values, y])
+    return (*_results,)
+
+
+class _function__backward__jagged_dense_elementwise_add_jagged_output(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_ = _call
+        grad_x_values_, grad_y_ = _gradients.recorded(_op__backward__jagged_dense_elementwise_add_jagged_output, *_call)
+        _gradients.save(_ctx, [x_offsets, x_values, y], [])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_x_values_, [grad_out_], False),
+            (grad_y_, [grad_out_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [x_offsets, x_values, y] = _gradients.saved(_ctx)
+        [_grad_grad_x_values_, _grad_grad_y_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_grad_out_] = _gradients.wanted(_ctx)
+        _of_grad_out_ = None
+        if _wanted_grad_out_ and (_grad_grad_x_values_ is not None or _grad_grad_y_ is not None):
+            _of_grad_out_ = _gradients.linear_part(_ops.jagged_dense_elementwise_add_jagged_output.default(_gradients.direction(x_values, _grad_grad_x_values_), x_offsets, _gradients.direction(y, _grad_grad_y_))[0], _ops.jagged_dense_elementwise_add_jagged_output.default(_gradients.direction(x_values, None), x_offsets, _gradients.direction(y, None))[0])
+        return _gradients.gradients(_ctx, [_of_grad_out_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__jagged_dense_elementwise_add_jagged_output")
+
+
+@_gradients.autograd_kernel("_backward__jagged_dense_elementwise_add_jagged_output")
+def _autograd__backward__jagged_dense_elementwise_add_jagged_output(_keyset, x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_):
+    if not _gradients.tracks([grad_out_]):
+        return _gradients.below_autograd(_op__backward__jagged_dense_elementwise_add_jagged_output, _keyset, x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_)
+    _results = _gradients.apply(_function__backward__jagged_dense_elementwise_add_jagged_output, (_keyset, x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_), [grad_out_])
+    return (*_results,)
+
+
+class _function_jagged_dense_elementwise_add(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, x_values, x_offsets, y = _call
+        out = _gradients.recorded(_op_jagged_dense_elementwise_add, *_call)
+        _type_x_values = _gradients.type_of(x_values)
+        _type_y = _gradients.type_of(y)
+        _gradients.save(_ctx, [x_offsets], [_type_x_values, _type_y])
+        return _gradients.outputs(
+            _ctx, _call,
+            (out, [x_values, y], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [x_offsets, _type_x_values, _type_y] = _gradients.saved(_ctx)
+        [_grad_out] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_x_values, _wanted_y] = _gradients.wanted(_ctx)
+        if _wanted_x_values and _grad_out is not None or _wanted_y and _grad_out is not None:
+            _shared1 = _ops._backward__jagged_dense_elementwise_add.default(_gradients.hollow(_type_x_values), x_offsets, _gradients.hollow(_type_y), _gradients.or_zeros(_grad_out, _ctx.result_types[0]), _gradients.has_any(_wanted_x_values), _gradients.has_any(_wanted_y))
+        _of_x_values = None
+        if _wanted_x_values and _grad_out is not None:
+            _of_x_values = _shared1[0]
+        _of_y = None
+        if _wanted_y and _grad_out is not None:
+            _of_y = _shared1[1]
+        return _gradients.gradients(_ctx, [_of_x_values, _of_y])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("jagged_dense_elementwise_add")
+
+
+@_gradients.autograd_kernel("jagged_dense_elementwise_add")
+def _autograd_jagged_dense_elementwise_add(_keyset, x_values, x_offsets, y):
+    if not _gradients.tracks([x_values, y]):
+        return _gradients.below_autograd(_op_jagged_dense_elementwise_add, _keyset, x_values, x_offsets, y)
+    _results = _gradients.apply(_function_jagged_dense_elementwise_add, (_keyset, x_values, x_offsets, y), [x_values, y])
+    return _results[0]
+
+
+class _function__backward__jagged_dense_elementwise_add(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_ = _call
+        grad_x_values_, grad_y_ = _gradients.recorded(_op__backward__jagged_dense_elementwise_add, *_call)
+        _gradients.save(_ctx, [x_offsets, x_values, y], [])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_x_values_, [grad_out_], False),
+            (grad_y_, [grad_out_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [x_offsets, x_values, y] = _gradients.saved(_ctx)
+        [_grad_grad_x_values_, _grad_grad_y_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_grad_out_] = _gradients.wanted(_ctx)
+        _of_grad_out_ = None
+        if _wanted_grad_out_ and (_grad_grad_x_values_ is not None or _grad_grad_y_ is not None):
+            _of_grad_out_ = _gradients.linear_part(_ops.jagged_dense_elementwise_add.default(_gradients.direction(x_values, _grad_grad_x_values_), x_offsets, _gradients.direction(y, _grad_grad_y_)), _ops.jagged_dense_elementwise_add.default(_gradients.direction(x_values, None), x_offsets, _gradients.direction(y, None)))
+        return _gradients.gradients(_ctx, [_of_grad_out_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__jagged_dense_elementwise_add")
+
+
+@_gradients.autograd_kernel("_backward__jagged_dense_elementwise_add")
+def _autograd__backward__jagged_dense_elementwise_add(_keyset, x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_):
+    if not _gradients.tracks([grad_out_]):
+        return _gradients.below_autograd(_op__backward__jagged_dense_elementwise_add, _keyset, x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_)
+    _results = _gradients.apply(_function__backward__jagged_dense_elementwise_add, (_keyset, x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_), [grad_out_])
+    return (*_results,)
 
 
 class _function_asynchronous_complete_cumsum(_gradients.Function):

@@ -314,8 +314,6 @@ def _fake_expand_into_jagged_permute(permute, input_offset, output_offset, outpu
             _support.fail('expand_into_jagged_permute: input_offset has {0} entries, but must have {1}, which is P + 1', input_offset.numel(), P + 1)
         if output_offset.numel() != P + 1:
             _support.fail('expand_into_jagged_permute: output_offset has {0} entries, but must have {1}, which is P + 1', output_offset.numel(), P + 1)
-        if _support.overflows(P + 1, unsigned=False):
-            _support.fail("expand_into_jagged_permute: 'count + 1' overflows 64 bits, for {0} and {1}", P, 1)
     sources = _torch.empty([output_size], dtype=input_offset.dtype, device=_device)
     return sources
 
@@ -396,8 +394,6 @@ def _fake_block_bucketize_sparse_features(lengths, indices, bucketize_pos, seque
             _support.fail("block_bucketize_sparse_features: 'count + 1' overflows 64 bits, for {0} and {1}", B, 1)
         if _support.overflows(my_size * B, unsigned=False):
             _support.fail("block_bucketize_sparse_features: 'the number of counts' overflows 64 bits, for {0} and {1}", my_size, B)
-        if _support.overflows(my_size * B, unsigned=False):
-            _support.fail("block_bucketize_sparse_features: 'my_size * B' overflows 64 bits, for {0} and {1}", my_size, B)
     unbucketize_permute = _torch.empty([N], dtype=indices.dtype, device=_device) if sequence else None
     if _known:
         if not _support.fits(unbucketize_permute, _support.max_of(N - 1, 0)):
@@ -474,8 +470,6 @@ def _fake_block_bucketize_sparse_features_inference(lengths, indices, bucketize_
             _support.fail("block_bucketize_sparse_features_inference: 'count + 1' overflows 64 bits, for {0} and {1}", B, 1)
         if _support.overflows(my_size * B, unsigned=False):
             _support.fail("block_bucketize_sparse_features_inference: 'the number of counts' overflows 64 bits, for {0} and {1}", my_size, B)
-        if _support.overflows(my_size * B, unsigned=False):
-            _support.fail("block_bucketize_sparse_features_inference: 'my_size * B' overflows 64 bits, for {0} and {1}", my_size, B)
     unbucketize_permute = _torch.empty([N], dtype=indices.dtype, device=_device) if sequence else None
     if _known:
         if not _support.fits(unbucketize_permute, _support.max_of(N - 1, 0)):
@@ -558,8 +552,6 @@ def _fake_block_bucketize_sparse_features_2d_weights(lengths, indices, bucketize
             _support.fail("block_bucketize_sparse_features_2d_weights: 'count + 1' overflows 64 bits, for {0} and {1}", B, 1)
         if _support.overflows(my_size * B, unsigned=False):
             _support.fail("block_bucketize_sparse_features_2d_weights: 'the number of counts' overflows 64 bits, for {0} and {1}", my_size, B)
-        if _support.overflows(my_size * B, unsigned=False):
-            _support.fail("block_bucketize_sparse_features_2d_weights: 'my_size * B' overflows 64 bits, for {0} and {1}", my_size, B)
     unbucketize_permute = _torch.empty([N], dtype=indices.dtype, device=_device) if sequence else None
     if _known:
         if not _support.fits(unbucketize_permute, _support.max_of(N - 1, 0)):
@@ -962,6 +954,1252 @@ def _fake__unpad(padded, offsets, max_lengths, N):
             _support.fail("_unpad: 'K[D - 1] + 1' overflows 64 bits, for {0} and {1}", K_entry_, 1)
     values = _torch.empty([N, *padded.shape[_support.count(max_lengths) + 1:]], dtype=padded.dtype, device=_device)
     return values
+
+
+def _fake_jagged_sum(values, offsets):
+    _device, _known = _support.survey("jagged_sum", values, offsets)
+    _support.require_dtype("jagged_sum", "values", values, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("jagged_sum", "offsets", offsets, ['int32', 'int64'])
+    if _known:
+        if values.dim() != 2:
+            _support.fail('jagged_sum: values has {0} dimensions, but must have 2', values.dim())
+        N = values.size(0)
+    D = values.size(1)
+    if _known:
+        if offsets.dim() != 1:
+            _support.fail('jagged_sum: offsets has {0} dimensions, but must have 1', offsets.dim())
+    B = _support.max_of(offsets.size(0) - 1, 0)
+    if _known:
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("jagged_sum: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if offsets.size(0) != B + 1:
+            _support.fail('jagged_sum: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
+    pooled = _torch.empty([B, D], dtype=values.dtype, device=_device)
+    return pooled
+
+
+def _fake__backward__jagged_sum(values, offsets, grad_pooled_):
+    _device, _known = _support.survey("_backward__jagged_sum", values, offsets, grad_pooled_)
+    values = _support.filled_out(values)
+    _support.require_dtype("_backward__jagged_sum", "values", values, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("_backward__jagged_sum", "offsets", offsets, ['int32', 'int64'])
+    if _known:
+        if values.dim() != 2:
+            _support.fail('_backward__jagged_sum: values has {0} dimensions, but must have 2', values.dim())
+    N = values.size(0)
+    D = values.size(1)
+    if _known:
+        if offsets.dim() != 1:
+            _support.fail('_backward__jagged_sum: offsets has {0} dimensions, but must have 1', offsets.dim())
+        B = _support.max_of(offsets.size(0) - 1, 0)
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("_backward__jagged_sum: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if offsets.size(0) != B + 1:
+            _support.fail('_backward__jagged_sum: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
+        if not (grad_pooled_.dtype == values.dtype):
+            _support.fail('_backward__jagged_sum: grad_pooled_ does not have the dtype of pooled')
+        if grad_pooled_.dim() != 2:
+            _support.fail('_backward__jagged_sum: grad_pooled_ does not have the shape of pooled')
+        if grad_pooled_.size(0) != B:
+            _support.fail('_backward__jagged_sum: grad_pooled_ does not have the shape of pooled')
+        if grad_pooled_.size(1) != D:
+            _support.fail('_backward__jagged_sum: grad_pooled_ does not have the shape of pooled')
+    grad_values_ = _torch.empty([N, D], dtype=values.dtype, device=_device)
+    return grad_values_
+
+
+def _fake_jagged_mean(values, offsets):
+    _device, _known = _support.survey("jagged_mean", values, offsets)
+    _support.require_dtype("jagged_mean", "values", values, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("jagged_mean", "offsets", offsets, ['int32', 'int64'])
+    if _known:
+        if values.dim() != 2:
+            _support.fail('jagged_mean: values has {0} dimensions, but must have 2', values.dim())
+        N = values.size(0)
+    D = values.size(1)
+    if _known:
+        if offsets.dim() != 1:
+            _support.fail('jagged_mean: offsets has {0} dimensions, but must have 1', offsets.dim())
+    B = _support.max_of(offsets.size(0) - 1, 0)
+    if _known:
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("jagged_mean: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if offsets.size(0) != B + 1:
+            _support.fail('jagged_mean: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
+    pooled = _torch.empty([B, D], dtype=values.dtype, device=_device)
+    return pooled
+
+
+def _fake__backward__jagged_mean(values, offsets, grad_pooled_):
+    _device, _known = _support.survey("_backward__jagged_mean", values, offsets, grad_pooled_)
+    values = _support.filled_out(values)
+    _support.require_dtype("_backward__jagged_mean", "values", values, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("_backward__jagged_mean", "offsets", offsets, ['int32', 'int64'])
+    if _known:
+        if values.dim() != 2:
+            _support.fail('_backward__jagged_mean: values has {0} dimensions, but must have 2', values.dim())
+    N = values.size(0)
+    D = values.size(1)
+    if _known:
+        if offsets.dim() != 1:
+            _support.fail('_backward__jagged_mean: offsets has {0} dimensions, but must have 1', offsets.dim())
+        B = _support.max_of(offsets.size(0) - 1, 0)
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("_backward__jagged_mean: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if offsets.size(0) != B + 1:
+            _support.fail('_backward__jagged_mean: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
+        if not (grad_pooled_.dtype == values.dtype):
+            _support.fail('_backward__jagged_mean: grad_pooled_ does not have the dtype of pooled')
+        if grad_pooled_.dim() != 2:
+            _support.fail('_backward__jagged_mean: grad_pooled_ does not have the shape of pooled')
+        if grad_pooled_.size(0) != B:
+            _support.fail('_backward__jagged_mean: grad_pooled_ does not have the shape of pooled')
+        if grad_pooled_.size(1) != D:
+            _support.fail('_backward__jagged_mean: grad_pooled_ does not have the shape of pooled')
+    grad_values_ = _torch.empty([N, D], dtype=values.dtype, device=_device)
+    return grad_values_
+
+
+def _fake_jagged_max(values, offsets):
+    _device, _known = _support.survey("jagged_max", values, offsets)
+    _support.require_dtype("jagged_max", "values", values, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("jagged_max", "offsets", offsets, ['int32', 'int64'])
+    if _known:
+        if values.dim() != 2:
+            _support.fail('jagged_max: values has {0} dimensions, but must have 2', values.dim())
+        N = values.size(0)
+    D = values.size(1)
+    if _known:
+        if offsets.dim() != 1:
+            _support.fail('jagged_max: offsets has {0} dimensions, but must have 1', offsets.dim())
+    B = _support.max_of(offsets.size(0) - 1, 0)
+    if _known:
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("jagged_max: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if offsets.size(0) != B + 1:
+            _support.fail('jagged_max: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
+    pooled = _torch.empty([B, D], dtype=values.dtype, device=_device)
+    return pooled
+
+
+def _fake__keep__jagged_max(values, offsets):
+    _device, _known = _support.survey("_keep__jagged_max", values, offsets)
+    _support.require_dtype("_keep__jagged_max", "values", values, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("_keep__jagged_max", "offsets", offsets, ['int32', 'int64'])
+    if _known:
+        if values.dim() != 2:
+            _support.fail('_keep__jagged_max: values has {0} dimensions, but must have 2', values.dim())
+        N = values.size(0)
+    D = values.size(1)
+    if _known:
+        if offsets.dim() != 1:
+            _support.fail('_keep__jagged_max: offsets has {0} dimensions, but must have 1', offsets.dim())
+    B = _support.max_of(offsets.size(0) - 1, 0)
+    if _known:
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("_keep__jagged_max: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if offsets.size(0) != B + 1:
+            _support.fail('_keep__jagged_max: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
+    pooled = _torch.empty([B, D], dtype=values.dtype, device=_device)
+    min_ = _torch.empty([B, D], dtype=_support.wide(values), device=_device)
+    return pooled, min_
+
+
+def _fake__backward__jagged_max(values, offsets, grad_pooled_, min_):
+    _device, _known = _support.survey("_backward__jagged_max", values, offsets, grad_pooled_, min_)
+    _support.require_dtype("_backward__jagged_max", "values", values, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("_backward__jagged_max", "offsets", offsets, ['int32', 'int64'])
+    if _known:
+        if values.dim() != 2:
+            _support.fail('_backward__jagged_max: values has {0} dimensions, but must have 2', values.dim())
+    N = values.size(0)
+    D = values.size(1)
+    if _known:
+        if offsets.dim() != 1:
+            _support.fail('_backward__jagged_max: offsets has {0} dimensions, but must have 1', offsets.dim())
+        B = _support.max_of(offsets.size(0) - 1, 0)
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("_backward__jagged_max: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if offsets.size(0) != B + 1:
+            _support.fail('_backward__jagged_max: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
+        if not (min_.dtype == _support.wide(values)):
+            _support.fail('_backward__jagged_max: min_ does not have the dtype of min_')
+        if min_.dim() != 2:
+            _support.fail('_backward__jagged_max: min_ does not have the shape of min_')
+        if min_.size(0) != B:
+            _support.fail('_backward__jagged_max: min_ does not have the shape of min_')
+        if min_.size(1) != D:
+            _support.fail('_backward__jagged_max: min_ does not have the shape of min_')
+        if not (grad_pooled_.dtype == values.dtype):
+            _support.fail('_backward__jagged_max: grad_pooled_ does not have the dtype of pooled')
+        if grad_pooled_.dim() != 2:
+            _support.fail('_backward__jagged_max: grad_pooled_ does not have the shape of pooled')
+        if grad_pooled_.size(0) != B:
+            _support.fail('_backward__jagged_max: grad_pooled_ does not have the shape of pooled')
+        if grad_pooled_.size(1) != D:
+            _support.fail('_backward__jagged_max: grad_pooled_ does not have the shape of pooled')
+    grad_values_ = _torch.empty([N, D], dtype=values.dtype, device=_device)
+    return grad_values_
+
+
+def _fake_gather_pool(table, ids, offsets, weights=None):
+    _device, _known = _support.survey("gather_pool", table, ids, offsets, weights)
+    _support.require_dtype("gather_pool", "table", table, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("gather_pool", "ids", ids, ['int32', 'int64'])
+    _support.require_dtype("gather_pool", "offsets", offsets, ['int32', 'int64'])
+    _support.require_dtype("gather_pool", "weights", weights, [_support.dtype_name(table)])
+    if _known:
+        if table.dim() != 2:
+            _support.fail('gather_pool: table has {0} dimensions, but must have 2', table.dim())
+        R = table.size(0)
+    D = table.size(1)
+    if _known:
+        if ids.dim() != 1:
+            _support.fail('gather_pool: ids has {0} dimensions, but must have 1', ids.dim())
+        N = ids.size(0)
+        if offsets.dim() != 1:
+            _support.fail('gather_pool: offsets has {0} dimensions, but must have 1', offsets.dim())
+    B = _support.max_of(offsets.size(0) - 1, 0)
+    if _known:
+        if _support.given(weights):
+            if weights.dim() != 1:
+                _support.fail('gather_pool: weights has {0} dimensions, but must have 1', weights.dim())
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("gather_pool: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if offsets.size(0) != B + 1:
+            _support.fail('gather_pool: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
+        if _support.given(weights):
+            if weights.size(0) != N:
+                _support.fail('gather_pool: weights has {0} entries, but must have {1}, as ids has', weights.size(0), N)
+    pooled = _torch.empty([B, D], dtype=table.dtype, device=_device)
+    return pooled
+
+
+def _fake__backward__gather_pool(table, ids, offsets, weights, grad_pooled_, wants_table_, wants_weights_):
+    _device, _known = _support.survey("_backward__gather_pool", table, ids, offsets, weights, grad_pooled_, wants_table_, wants_weights_)
+    _support.require_dtype("_backward__gather_pool", "table", table, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("_backward__gather_pool", "ids", ids, ['int32', 'int64'])
+    _support.require_dtype("_backward__gather_pool", "offsets", offsets, ['int32', 'int64'])
+    _support.require_dtype("_backward__gather_pool", "weights", weights, [_support.dtype_name(table)])
+    if _known:
+        if table.dim() != 2:
+            _support.fail('_backward__gather_pool: table has {0} dimensions, but must have 2', table.dim())
+    R = table.size(0)
+    D = table.size(1)
+    if _known:
+        if ids.dim() != 1:
+            _support.fail('_backward__gather_pool: ids has {0} dimensions, but must have 1', ids.dim())
+    N = ids.size(0)
+    if _known:
+        if offsets.dim() != 1:
+            _support.fail('_backward__gather_pool: offsets has {0} dimensions, but must have 1', offsets.dim())
+        B = _support.max_of(offsets.size(0) - 1, 0)
+        if _support.given(weights):
+            if weights.dim() != 1:
+                _support.fail('_backward__gather_pool: weights has {0} dimensions, but must have 1', weights.dim())
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("_backward__gather_pool: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if offsets.size(0) != B + 1:
+            _support.fail('_backward__gather_pool: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
+        if _support.given(weights):
+            if weights.size(0) != N:
+                _support.fail('_backward__gather_pool: weights has {0} entries, but must have {1}, as ids has', weights.size(0), N)
+        if not (grad_pooled_.dtype == table.dtype):
+            _support.fail('_backward__gather_pool: grad_pooled_ does not have the dtype of pooled')
+        if grad_pooled_.dim() != 2:
+            _support.fail('_backward__gather_pool: grad_pooled_ does not have the shape of pooled')
+        if grad_pooled_.size(0) != B:
+            _support.fail('_backward__gather_pool: grad_pooled_ does not have the shape of pooled')
+        if grad_pooled_.size(1) != D:
+            _support.fail('_backward__gather_pool: grad_pooled_ does not have the shape of pooled')
+    grad_weights_ = _torch.empty([N], dtype=weights.dtype, device=_device) if wants_weights_ and _support.given(weights) else None
+    grad_table_ = _torch.empty([R, D], dtype=table.dtype, device=_device) if wants_table_ else None
+    return grad_table_, grad_weights_
+
+
+def _fake_gather_dot(queries, table, ids):
+    _device, _known = _support.survey("gather_dot", queries, table, ids)
+    _support.require_dtype("gather_dot", "queries", queries, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("gather_dot", "table", table, [_support.dtype_name(queries)])
+    _support.require_dtype("gather_dot", "ids", ids, ['int32', 'int64'])
+    if _known:
+        if queries.dim() != 2:
+            _support.fail('gather_dot: queries has {0} dimensions, but must have 2', queries.dim())
+    B = queries.size(0)
+    if _known:
+        D = queries.size(1)
+        if table.dim() != 2:
+            _support.fail('gather_dot: table has {0} dimensions, but must have 2', table.dim())
+        R = table.size(0)
+        if ids.dim() != 2:
+            _support.fail('gather_dot: ids has {0} dimensions, but must have 2', ids.dim())
+    K = ids.size(1)
+    if _known:
+        if table.size(1) != D:
+            _support.fail('gather_dot: table has {0} entries in dimension 1, but must have {1}, as queries has', table.size(1), D)
+        if ids.size(0) != B:
+            _support.fail('gather_dot: ids has {0} rows, but must have {1}, as queries has', ids.size(0), B)
+        if _support.overflows(B * K, unsigned=False):
+            _support.fail("gather_dot: 'the number of iterations' overflows 64 bits, for {0} and {1}", B, K)
+    scores = _torch.empty([B, K], dtype=queries.dtype, device=_device)
+    return scores
+
+
+def _fake__backward__gather_dot(queries, table, ids, grad_scores_, wants_queries_, wants_table_):
+    _device, _known = _support.survey("_backward__gather_dot", queries, table, ids, grad_scores_, wants_queries_, wants_table_)
+    _support.require_dtype("_backward__gather_dot", "queries", queries, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("_backward__gather_dot", "table", table, [_support.dtype_name(queries)])
+    _support.require_dtype("_backward__gather_dot", "ids", ids, ['int32', 'int64'])
+    if _known:
+        if queries.dim() != 2:
+            _support.fail('_backward__gather_dot: queries has {0} dimensions, but must have 2', queries.dim())
+    B = queries.size(0)
+    D = queries.size(1)
+    if _known:
+        if table.dim() != 2:
+            _support.fail('_backward__gather_dot: table has {0} dimensions, but must have 2', table.dim())
+    R = table.size(0)
+    if _known:
+        if ids.dim() != 2:
+            _support.fail('_backward__gather_dot: ids has {0} dimensions, but must have 2', ids.dim())
+        K = ids.size(1)
+        if table.size(1) != D:
+            _support.fail('_backward__gather_dot: table has {0} entries in dimension 1, but must have {1}, as queries has', table.size(1), D)
+        if ids.size(0) != B:
+            _support.fail('_backward__gather_dot: ids has {0} rows, but must have {1}, as queries has', ids.size(0), B)
+        if _support.overflows(B * K, unsigned=False):
+            _support.fail("_backward__gather_dot: 'the number of iterations' overflows 64 bits, for {0} and {1}", B, K)
+        if not (grad_scores_.dtype == queries.dtype):
+            _support.fail('_backward__gather_dot: grad_scores_ does not have the dtype of scores')
+        if grad_scores_.dim() != 2:
+            _support.fail('_backward__gather_dot: grad_scores_ does not have the shape of scores')
+        if grad_scores_.size(0) != B:
+            _support.fail('_backward__gather_dot: grad_scores_ does not have the shape of scores')
+        if grad_scores_.size(1) != K:
+            _support.fail('_backward__gather_dot: grad_scores_ does not have the shape of scores')
+        if wants_table_:
+            if _support.overflows(B * K, unsigned=False):
+                _support.fail("_backward__gather_dot: 'the number of iterations' overflows 64 bits, for {0} and {1}", B, K)
+    grad_queries_ = _torch.empty([B, D], dtype=queries.dtype, device=_device) if wants_queries_ else None
+    grad_table_ = _torch.empty([R, D], dtype=table.dtype, device=_device) if wants_table_ else None
+    return grad_queries_, grad_table_
+
+
+def _fake_jagged_softmax(values, x_offsets, max_L):
+    _device, _known = _support.survey("jagged_softmax", values, x_offsets, max_L)
+    _support.require_dtype("jagged_softmax", "values", values, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("jagged_softmax", "x_offsets", x_offsets, ['int32', 'int64'])
+    if _known:
+        if max_L < 0:
+            _support.fail('jagged_softmax: max_L is {0}, but must be at least 0', max_L)
+        if values.dim() != 2:
+            _support.fail('jagged_softmax: values has {0} dimensions, but must have 2', values.dim())
+    N = values.size(0)
+    D = values.size(1)
+    if _known:
+        if x_offsets.dim() != 1:
+            _support.fail('jagged_softmax: x_offsets has {0} dimensions, but must have 1', x_offsets.dim())
+    B = _support.max_of(x_offsets.size(0) - 1, 0)
+    if _known:
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("jagged_softmax: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if x_offsets.size(0) != B + 1:
+            _support.fail('jagged_softmax: x_offsets has {0} entries, but must have {1}, which is B + 1', x_offsets.size(0), B + 1)
+    shares = _torch.empty([N, D], dtype=values.dtype, device=_device)
+    same_offsets = _torch.empty([B + 1], dtype=x_offsets.dtype, device=_device)
+    return shares, same_offsets
+
+
+def _fake__keep__jagged_softmax(values, x_offsets, max_L):
+    _device, _known = _support.survey("_keep__jagged_softmax", values, x_offsets, max_L)
+    _support.require_dtype("_keep__jagged_softmax", "values", values, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("_keep__jagged_softmax", "x_offsets", x_offsets, ['int32', 'int64'])
+    if _known:
+        if max_L < 0:
+            _support.fail('_keep__jagged_softmax: max_L is {0}, but must be at least 0', max_L)
+        if values.dim() != 2:
+            _support.fail('_keep__jagged_softmax: values has {0} dimensions, but must have 2', values.dim())
+    N = values.size(0)
+    D = values.size(1)
+    if _known:
+        if x_offsets.dim() != 1:
+            _support.fail('_keep__jagged_softmax: x_offsets has {0} dimensions, but must have 1', x_offsets.dim())
+    B = _support.max_of(x_offsets.size(0) - 1, 0)
+    if _known:
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("_keep__jagged_softmax: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if x_offsets.size(0) != B + 1:
+            _support.fail('_keep__jagged_softmax: x_offsets has {0} entries, but must have {1}, which is B + 1', x_offsets.size(0), B + 1)
+    shares = _torch.empty([N, D], dtype=values.dtype, device=_device)
+    max_ = _torch.empty([B, D], dtype=_support.wide(values), device=_device)
+    sum_ = _torch.empty([B, D], dtype=_support.wide(values), device=_device)
+    same_offsets = _torch.empty([B + 1], dtype=x_offsets.dtype, device=_device)
+    return shares, same_offsets, max_, sum_
+
+
+def _fake__backward__jagged_softmax(values, x_offsets, max_L, grad_shares_, max_, sum_):
+    _device, _known = _support.survey("_backward__jagged_softmax", values, x_offsets, max_L, grad_shares_, max_, sum_)
+    _support.require_dtype("_backward__jagged_softmax", "values", values, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("_backward__jagged_softmax", "x_offsets", x_offsets, ['int32', 'int64'])
+    if _known:
+        if max_L < 0:
+            _support.fail('_backward__jagged_softmax: max_L is {0}, but must be at least 0', max_L)
+        if values.dim() != 2:
+            _support.fail('_backward__jagged_softmax: values has {0} dimensions, but must have 2', values.dim())
+    N = values.size(0)
+    D = values.size(1)
+    if _known:
+        if x_offsets.dim() != 1:
+            _support.fail('_backward__jagged_softmax: x_offsets has {0} dimensions, but must have 1', x_offsets.dim())
+        B = _support.max_of(x_offsets.size(0) - 1, 0)
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("_backward__jagged_softmax: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if x_offsets.size(0) != B + 1:
+            _support.fail('_backward__jagged_softmax: x_offsets has {0} entries, but must have {1}, which is B + 1', x_offsets.size(0), B + 1)
+        if not (max_.dtype == _support.wide(values)):
+            _support.fail('_backward__jagged_softmax: max_ does not have the dtype of max_')
+        if max_.dim() != 2:
+            _support.fail('_backward__jagged_softmax: max_ does not have the shape of max_')
+        if max_.size(0) != B:
+            _support.fail('_backward__jagged_softmax: max_ does not have the shape of max_')
+        if max_.size(1) != D:
+            _support.fail('_backward__jagged_softmax: max_ does not have the shape of max_')
+        if not (sum_.dtype == _support.wide(values)):
+            _support.fail('_backward__jagged_softmax: sum_ does not have the dtype of sum_')
+        if sum_.dim() != 2:
+            _support.fail('_backward__jagged_softmax: sum_ does not have the shape of sum_')
+        if sum_.size(0) != B:
+            _support.fail('_backward__jagged_softmax: sum_ does not have the shape of sum_')
+        if sum_.size(1) != D:
+            _support.fail('_backward__jagged_softmax: sum_ does not have the shape of sum_')
+        if not (grad_shares_.dtype == values.dtype):
+            _support.fail('_backward__jagged_softmax: grad_shares_ does not have the dtype of shares')
+        if grad_shares_.dim() != 2:
+            _support.fail('_backward__jagged_softmax: grad_shares_ does not have the shape of shares')
+        if grad_shares_.size(0) != N:
+            _support.fail('_backward__jagged_softmax: grad_shares_ does not have the shape of shares')
+        if grad_shares_.size(1) != D:
+            _support.fail('_backward__jagged_softmax: grad_shares_ does not have the shape of shares')
+    grad_values_ = _torch.empty([N, D], dtype=values.dtype, device=_device)
+    return grad_values_
+
+
+def _fake_target_attention(query, keys, values, offsets, scale=1.0):
+    _device, _known = _support.survey("target_attention", query, keys, values, offsets, scale)
+    _support.require_dtype("target_attention", "query", query, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("target_attention", "keys", keys, [_support.dtype_name(query)])
+    _support.require_dtype("target_attention", "values", values, [_support.dtype_name(query)])
+    _support.require_dtype("target_attention", "offsets", offsets, ['int32', 'int64'])
+    if _known:
+        if query.dim() != 2:
+            _support.fail('target_attention: query has {0} dimensions, but must have 2', query.dim())
+    B = query.size(0)
+    if _known:
+        D = query.size(1)
+        if keys.dim() != 2:
+            _support.fail('target_attention: keys has {0} dimensions, but must have 2', keys.dim())
+        N = keys.size(0)
+        if values.dim() != 2:
+            _support.fail('target_attention: values has {0} dimensions, but must have 2', values.dim())
+    E = values.size(1)
+    if _known:
+        if offsets.dim() != 1:
+            _support.fail('target_attention: offsets has {0} dimensions, but must have 1', offsets.dim())
+        if keys.size(1) != D:
+            _support.fail('target_attention: keys has {0} entries in dimension 1, but must have {1}, as query has', keys.size(1), D)
+        if values.size(0) != N:
+            _support.fail('target_attention: values has {0} rows, but must have {1}, as keys has', values.size(0), N)
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("target_attention: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if offsets.size(0) != B + 1:
+            _support.fail('target_attention: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
+    pooled = _torch.empty([B, E], dtype=values.dtype, device=_device)
+    return pooled
+
+
+def _fake__keep__target_attention(query, keys, values, offsets, scale=1.0):
+    _device, _known = _support.survey("_keep__target_attention", query, keys, values, offsets, scale)
+    _support.require_dtype("_keep__target_attention", "query", query, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("_keep__target_attention", "keys", keys, [_support.dtype_name(query)])
+    _support.require_dtype("_keep__target_attention", "values", values, [_support.dtype_name(query)])
+    _support.require_dtype("_keep__target_attention", "offsets", offsets, ['int32', 'int64'])
+    if _known:
+        if query.dim() != 2:
+            _support.fail('_keep__target_attention: query has {0} dimensions, but must have 2', query.dim())
+    B = query.size(0)
+    if _known:
+        D = query.size(1)
+        if keys.dim() != 2:
+            _support.fail('_keep__target_attention: keys has {0} dimensions, but must have 2', keys.dim())
+        N = keys.size(0)
+        if values.dim() != 2:
+            _support.fail('_keep__target_attention: values has {0} dimensions, but must have 2', values.dim())
+    E = values.size(1)
+    if _known:
+        if offsets.dim() != 1:
+            _support.fail('_keep__target_attention: offsets has {0} dimensions, but must have 1', offsets.dim())
+        if keys.size(1) != D:
+            _support.fail('_keep__target_attention: keys has {0} entries in dimension 1, but must have {1}, as query has', keys.size(1), D)
+        if values.size(0) != N:
+            _support.fail('_keep__target_attention: values has {0} rows, but must have {1}, as keys has', values.size(0), N)
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("_keep__target_attention: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if offsets.size(0) != B + 1:
+            _support.fail('_keep__target_attention: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
+    pooled = _torch.empty([B, E], dtype=values.dtype, device=_device)
+    max_ = _torch.empty([B], dtype=_torch.float64, device=_device)
+    sum_ = _torch.empty([B], dtype=_torch.float64, device=_device)
+    return pooled, max_, sum_
+
+
+def _fake__backward__target_attention(query, keys, values, offsets, scale, grad_pooled_, wants_query_, wants_keys_, wants_values_, max_, sum_):
+    _device, _known = _support.survey("_backward__target_attention", query, keys, values, offsets, scale, grad_pooled_, wants_query_, wants_keys_, wants_values_, max_, sum_)
+    _support.require_dtype("_backward__target_attention", "query", query, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("_backward__target_attention", "keys", keys, [_support.dtype_name(query)])
+    _support.require_dtype("_backward__target_attention", "values", values, [_support.dtype_name(query)])
+    _support.require_dtype("_backward__target_attention", "offsets", offsets, ['int32', 'int64'])
+    if _known:
+        if query.dim() != 2:
+            _support.fail('_backward__target_attention: query has {0} dimensions, but must have 2', query.dim())
+    B = query.size(0)
+    D = query.size(1)
+    if _known:
+        if keys.dim() != 2:
+            _support.fail('_backward__target_attention: keys has {0} dimensions, but must have 2', keys.dim())
+    N = keys.size(0)
+    if _known:
+        if values.dim() != 2:
+            _support.fail('_backward__target_attention: values has {0} dimensions, but must have 2', values.dim())
+    E = values.size(1)
+    if _known:
+        if offsets.dim() != 1:
+            _support.fail('_backward__target_attention: offsets has {0} dimensions, but must have 1', offsets.dim())
+        if keys.size(1) != D:
+            _support.fail('_backward__target_attention: keys has {0} entries in dimension 1, but must have {1}, as query has', keys.size(1), D)
+        if values.size(0) != N:
+            _support.fail('_backward__target_attention: values has {0} rows, but must have {1}, as keys has', values.size(0), N)
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("_backward__target_attention: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if offsets.size(0) != B + 1:
+            _support.fail('_backward__target_attention: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
+    _support.require_dtype("_backward__target_attention", "max_", max_, ['float64'])
+    if _known:
+        if max_.dim() != 1:
+            _support.fail('_backward__target_attention: max_ does not have the shape of max_')
+        if max_.size(0) != B:
+            _support.fail('_backward__target_attention: max_ does not have the shape of max_')
+    _support.require_dtype("_backward__target_attention", "sum_", sum_, ['float64'])
+    if _known:
+        if sum_.dim() != 1:
+            _support.fail('_backward__target_attention: sum_ does not have the shape of sum_')
+        if sum_.size(0) != B:
+            _support.fail('_backward__target_attention: sum_ does not have the shape of sum_')
+        if not (grad_pooled_.dtype == values.dtype):
+            _support.fail('_backward__target_attention: grad_pooled_ does not have the dtype of pooled')
+        if grad_pooled_.dim() != 2:
+            _support.fail('_backward__target_attention: grad_pooled_ does not have the shape of pooled')
+        if grad_pooled_.size(0) != B:
+            _support.fail('_backward__target_attention: grad_pooled_ does not have the shape of pooled')
+        if grad_pooled_.size(1) != E:
+            _support.fail('_backward__target_attention: grad_pooled_ does not have the shape of pooled')
+    grad_values_ = _torch.empty([N, E], dtype=values.dtype, device=_device) if wants_values_ else None
+    grad_keys_ = _torch.empty([N, D], dtype=keys.dtype, device=_device) if wants_keys_ else None
+    grad_query_ = _torch.empty([B, D], dtype=query.dtype, device=_device) if wants_query_ else None
+    return grad_query_, grad_keys_, grad_values_
+
+
+def _fake_batched_dense_vec_jagged_2d_mul(v, a_values, a_offsets):
+    _device, _known = _support.survey("batched_dense_vec_jagged_2d_mul", v, a_values, a_offsets)
+    _support.require_dtype("batched_dense_vec_jagged_2d_mul", "v", v, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("batched_dense_vec_jagged_2d_mul", "a_values", a_values, [_support.dtype_name(v)])
+    _support.require_dtype("batched_dense_vec_jagged_2d_mul", "a_offsets", a_offsets, ['int32', 'int64'])
+    if _known:
+        if v.dim() != 2:
+            _support.fail('batched_dense_vec_jagged_2d_mul: v has {0} dimensions, but must have 2', v.dim())
+    R = v.size(0)
+    if _known:
+        M = v.size(1)
+        if a_values.dim() != 2:
+            _support.fail('batched_dense_vec_jagged_2d_mul: a_values has {0} dimensions, but must have 2', a_values.dim())
+        N = a_values.size(0)
+    W = a_values.size(1)
+    if _known:
+        if a_offsets.dim() != 1:
+            _support.fail('batched_dense_vec_jagged_2d_mul: a_offsets has {0} dimensions, but must have 1', a_offsets.dim())
+    B = _support.max_of(a_offsets.size(0) - 1, 0)
+    if _known:
+        chosen_ = 0
+        if B > 0:
+            if B == 0:
+                _support.fail("batched_dense_vec_jagged_2d_mul: 'R // B' divides by zero")
+            chosen_ = R // B
+        else:
+            chosen_ = 1
+        if _support.overflows(R * M, unsigned=False):
+            _support.fail("batched_dense_vec_jagged_2d_mul: 'the size of v' overflows 64 bits, for {0} and {1}", R, M)
+        R_if_ = R // B if B > 0 else 1
+        if _support.overflows(B * R_if_, unsigned=False):
+            _support.fail("batched_dense_vec_jagged_2d_mul: 'the size of v' overflows 64 bits, for {0} and {1}", B, R_if_)
+        if _support.overflows(B * R_if_ * M, unsigned=False):
+            _support.fail("batched_dense_vec_jagged_2d_mul: 'the size of v' overflows 64 bits, for {0} and {1}", B * R_if_, M)
+        if R * M != B * R_if_ * M:
+            _support.fail('batched_dense_vec_jagged_2d_mul: v has {0} elements, but [B, H, M] has {1}', R * M, B * R_if_ * M)
+        chosen_ = 0
+        if B > 0:
+            if B == 0:
+                _support.fail("batched_dense_vec_jagged_2d_mul: 'R // B' divides by zero")
+            chosen_ = R // B
+        else:
+            chosen_ = 1
+        D = W // _support.max_of(chosen_, 1)
+        if _support.overflows(N * W, unsigned=False):
+            _support.fail("batched_dense_vec_jagged_2d_mul: 'the size of a_values' overflows 64 bits, for {0} and {1}", N, W)
+        R_if_ = R // B if B > 0 else 1
+        if _support.overflows(N * R_if_, unsigned=False):
+            _support.fail("batched_dense_vec_jagged_2d_mul: 'the size of a_values' overflows 64 bits, for {0} and {1}", N, R_if_)
+        W_div_ = W // _support.max_of(R_if_, 1)
+        if _support.overflows(N * R_if_ * W_div_, unsigned=False):
+            _support.fail("batched_dense_vec_jagged_2d_mul: 'the size of a_values' overflows 64 bits, for {0} and {1}", N * R_if_, W_div_)
+        if N * W != N * R_if_ * W_div_:
+            _support.fail('batched_dense_vec_jagged_2d_mul: a_values has {0} elements, but [N, H, D] has {1}', N * W, N * R_if_ * W_div_)
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("batched_dense_vec_jagged_2d_mul: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if a_offsets.size(0) != B + 1:
+            _support.fail('batched_dense_vec_jagged_2d_mul: a_offsets has {0} entries, but must have {1}, which is B + 1', a_offsets.size(0), B + 1)
+        chosen_ = 0
+        if B > 0:
+            if B == 0:
+                _support.fail("batched_dense_vec_jagged_2d_mul: 'R // B' divides by zero")
+            chosen_ = R // B
+        else:
+            chosen_ = 1
+        if _support.overflows(B * chosen_, unsigned=False):
+            _support.fail("batched_dense_vec_jagged_2d_mul: 'B * H' overflows 64 bits, for {0} and {1}", B, chosen_)
+        if R != B * chosen_:
+            _support.fail('batched_dense_vec_jagged_2d_mul: v has {0} rows, which is not a multiple of the {1} bags', R, B)
+        chosen_ = 0
+        if B > 0:
+            if B == 0:
+                _support.fail("batched_dense_vec_jagged_2d_mul: 'R // B' divides by zero")
+            chosen_ = R // B
+        else:
+            chosen_ = 1
+        D = W // _support.max_of(chosen_, 1)
+        if _support.overflows(chosen_ * D, unsigned=False):
+            _support.fail("batched_dense_vec_jagged_2d_mul: 'H * D' overflows 64 bits, for {0} and {1}", chosen_, D)
+        if W != chosen_ * D:
+            _support.fail('batched_dense_vec_jagged_2d_mul: a_values has {0} columns, which is not a multiple of the {1} heads', W, chosen_)
+        R_if_ = R // B if B > 0 else 1
+        W_div_ = W // _support.max_of(R_if_, 1)
+        if _support.overflows(R * W_div_, unsigned=False):
+            _support.fail("batched_dense_vec_jagged_2d_mul: 'the size of pooled' overflows 64 bits, for {0} and {1}", R, W_div_)
+        if _support.overflows(B * R_if_ * W_div_, unsigned=False):
+            _support.fail("batched_dense_vec_jagged_2d_mul: 'the size of pooled' overflows 64 bits, for {0} and {1}", B * R_if_, W_div_)
+        if R * W_div_ != B * R_if_ * W_div_:
+            _support.fail('batched_dense_vec_jagged_2d_mul: pooled has {0} elements, but [B, H, D] has {1}', R * W_div_, B * R_if_ * W_div_)
+    pooled = _torch.empty([R, W // _support.max_of(_support.choose(B > 0, lambda: R // B, lambda: 1), 1)], dtype=v.dtype, device=_device)
+    return pooled
+
+
+def _fake__backward__batched_dense_vec_jagged_2d_mul(v, a_values, a_offsets, grad_pooled_, wants_v_, wants_a_values_):
+    _device, _known = _support.survey("_backward__batched_dense_vec_jagged_2d_mul", v, a_values, a_offsets, grad_pooled_, wants_v_, wants_a_values_)
+    _support.require_dtype("_backward__batched_dense_vec_jagged_2d_mul", "v", v, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("_backward__batched_dense_vec_jagged_2d_mul", "a_values", a_values, [_support.dtype_name(v)])
+    _support.require_dtype("_backward__batched_dense_vec_jagged_2d_mul", "a_offsets", a_offsets, ['int32', 'int64'])
+    if _known:
+        if v.dim() != 2:
+            _support.fail('_backward__batched_dense_vec_jagged_2d_mul: v has {0} dimensions, but must have 2', v.dim())
+    R = v.size(0)
+    M = v.size(1)
+    if _known:
+        if a_values.dim() != 2:
+            _support.fail('_backward__batched_dense_vec_jagged_2d_mul: a_values has {0} dimensions, but must have 2', a_values.dim())
+    N = a_values.size(0)
+    W = a_values.size(1)
+    if _known:
+        if a_offsets.dim() != 1:
+            _support.fail('_backward__batched_dense_vec_jagged_2d_mul: a_offsets has {0} dimensions, but must have 1', a_offsets.dim())
+        B = _support.max_of(a_offsets.size(0) - 1, 0)
+        chosen_ = 0
+        if B > 0:
+            if B == 0:
+                _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'R // B' divides by zero")
+            chosen_ = R // B
+        else:
+            chosen_ = 1
+        if _support.overflows(R * M, unsigned=False):
+            _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'the size of v' overflows 64 bits, for {0} and {1}", R, M)
+        R_if_ = R // B if B > 0 else 1
+        if _support.overflows(B * R_if_, unsigned=False):
+            _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'the size of v' overflows 64 bits, for {0} and {1}", B, R_if_)
+        if _support.overflows(B * R_if_ * M, unsigned=False):
+            _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'the size of v' overflows 64 bits, for {0} and {1}", B * R_if_, M)
+        if R * M != B * R_if_ * M:
+            _support.fail('_backward__batched_dense_vec_jagged_2d_mul: v has {0} elements, but [B, H, M] has {1}', R * M, B * R_if_ * M)
+        chosen_ = 0
+        if B > 0:
+            if B == 0:
+                _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'R // B' divides by zero")
+            chosen_ = R // B
+        else:
+            chosen_ = 1
+        D = W // _support.max_of(chosen_, 1)
+        if _support.overflows(N * W, unsigned=False):
+            _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'the size of a_values' overflows 64 bits, for {0} and {1}", N, W)
+        R_if_ = R // B if B > 0 else 1
+        if _support.overflows(N * R_if_, unsigned=False):
+            _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'the size of a_values' overflows 64 bits, for {0} and {1}", N, R_if_)
+        W_div_ = W // _support.max_of(R_if_, 1)
+        if _support.overflows(N * R_if_ * W_div_, unsigned=False):
+            _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'the size of a_values' overflows 64 bits, for {0} and {1}", N * R_if_, W_div_)
+        if N * W != N * R_if_ * W_div_:
+            _support.fail('_backward__batched_dense_vec_jagged_2d_mul: a_values has {0} elements, but [N, H, D] has {1}', N * W, N * R_if_ * W_div_)
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if a_offsets.size(0) != B + 1:
+            _support.fail('_backward__batched_dense_vec_jagged_2d_mul: a_offsets has {0} entries, but must have {1}, which is B + 1', a_offsets.size(0), B + 1)
+        chosen_ = 0
+        if B > 0:
+            if B == 0:
+                _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'R // B' divides by zero")
+            chosen_ = R // B
+        else:
+            chosen_ = 1
+        if _support.overflows(B * chosen_, unsigned=False):
+            _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'B * H' overflows 64 bits, for {0} and {1}", B, chosen_)
+        if R != B * chosen_:
+            _support.fail('_backward__batched_dense_vec_jagged_2d_mul: v has {0} rows, which is not a multiple of the {1} bags', R, B)
+        chosen_ = 0
+        if B > 0:
+            if B == 0:
+                _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'R // B' divides by zero")
+            chosen_ = R // B
+        else:
+            chosen_ = 1
+        D = W // _support.max_of(chosen_, 1)
+        if _support.overflows(chosen_ * D, unsigned=False):
+            _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'H * D' overflows 64 bits, for {0} and {1}", chosen_, D)
+        if W != chosen_ * D:
+            _support.fail('_backward__batched_dense_vec_jagged_2d_mul: a_values has {0} columns, which is not a multiple of the {1} heads', W, chosen_)
+        R_if_ = R // B if B > 0 else 1
+        W_div_ = W // _support.max_of(R_if_, 1)
+        if _support.overflows(R * W_div_, unsigned=False):
+            _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'the size of pooled' overflows 64 bits, for {0} and {1}", R, W_div_)
+        if _support.overflows(B * R_if_ * W_div_, unsigned=False):
+            _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'the size of pooled' overflows 64 bits, for {0} and {1}", B * R_if_, W_div_)
+        if R * W_div_ != B * R_if_ * W_div_:
+            _support.fail('_backward__batched_dense_vec_jagged_2d_mul: pooled has {0} elements, but [B, H, D] has {1}', R * W_div_, B * R_if_ * W_div_)
+        if not (grad_pooled_.dtype == v.dtype):
+            _support.fail('_backward__batched_dense_vec_jagged_2d_mul: grad_pooled_ does not have the dtype of pooled')
+        if grad_pooled_.dim() != 2:
+            _support.fail('_backward__batched_dense_vec_jagged_2d_mul: grad_pooled_ does not have the shape of pooled')
+        if grad_pooled_.size(0) != R:
+            _support.fail('_backward__batched_dense_vec_jagged_2d_mul: grad_pooled_ does not have the shape of pooled')
+        if grad_pooled_.size(1) != W // _support.max_of(R // B if B > 0 else 1, 1):
+            _support.fail('_backward__batched_dense_vec_jagged_2d_mul: grad_pooled_ does not have the shape of pooled')
+    grad_a_values_ = _torch.empty([N, W], dtype=a_values.dtype, device=_device) if wants_a_values_ else None
+    grad_v_ = _torch.empty([R, M], dtype=v.dtype, device=_device) if wants_v_ else None
+    return grad_v_, grad_a_values_
+
+
+def _fake_add_position_embeddings(values, offsets, table, from_end=False):
+    _device, _known = _support.survey("add_position_embeddings", values, offsets, table, from_end)
+    _support.require_dtype("add_position_embeddings", "values", values, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("add_position_embeddings", "offsets", offsets, ['int32', 'int64'])
+    _support.require_dtype("add_position_embeddings", "table", table, [_support.dtype_name(values)])
+    if _known:
+        if values.dim() != 2:
+            _support.fail('add_position_embeddings: values has {0} dimensions, but must have 2', values.dim())
+    N = values.size(0)
+    D = values.size(1)
+    if _known:
+        if offsets.dim() != 1:
+            _support.fail('add_position_embeddings: offsets has {0} dimensions, but must have 1', offsets.dim())
+        if table.dim() != 2:
+            _support.fail('add_position_embeddings: table has {0} dimensions, but must have 2', table.dim())
+        P = table.size(0)
+        B = _support.max_of(offsets.size(0) - 1, 0)
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("add_position_embeddings: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if offsets.size(0) != B + 1:
+            _support.fail('add_position_embeddings: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
+        if table.size(1) != D:
+            _support.fail('add_position_embeddings: table has {0} entries in dimension 1, but must have {1}, as values has', table.size(1), D)
+        if not (P > 0 or N == 0):
+            _support.fail('add_position_embeddings: table has no rows, but values has {0}', N)
+    sums = _torch.empty([N, D], dtype=values.dtype, device=_device)
+    return sums
+
+
+def _fake__backward__add_position_embeddings(values, offsets, table, from_end, grad_sums_, wants_values_, wants_table_):
+    _device, _known = _support.survey("_backward__add_position_embeddings", values, offsets, table, from_end, grad_sums_, wants_values_, wants_table_)
+    values = _support.filled_out(values)
+    table = _support.filled_out(table)
+    _support.require_dtype("_backward__add_position_embeddings", "values", values, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("_backward__add_position_embeddings", "offsets", offsets, ['int32', 'int64'])
+    _support.require_dtype("_backward__add_position_embeddings", "table", table, [_support.dtype_name(values)])
+    if _known:
+        if values.dim() != 2:
+            _support.fail('_backward__add_position_embeddings: values has {0} dimensions, but must have 2', values.dim())
+    N = values.size(0)
+    D = values.size(1)
+    if _known:
+        if offsets.dim() != 1:
+            _support.fail('_backward__add_position_embeddings: offsets has {0} dimensions, but must have 1', offsets.dim())
+        if table.dim() != 2:
+            _support.fail('_backward__add_position_embeddings: table has {0} dimensions, but must have 2', table.dim())
+    P = table.size(0)
+    if _known:
+        B = _support.max_of(offsets.size(0) - 1, 0)
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("_backward__add_position_embeddings: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if offsets.size(0) != B + 1:
+            _support.fail('_backward__add_position_embeddings: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
+        if table.size(1) != D:
+            _support.fail('_backward__add_position_embeddings: table has {0} entries in dimension 1, but must have {1}, as values has', table.size(1), D)
+        if not (P > 0 or N == 0):
+            _support.fail('_backward__add_position_embeddings: table has no rows, but values has {0}', N)
+        if not (grad_sums_.dtype == values.dtype):
+            _support.fail('_backward__add_position_embeddings: grad_sums_ does not have the dtype of sums')
+        if grad_sums_.dim() != 2:
+            _support.fail('_backward__add_position_embeddings: grad_sums_ does not have the shape of sums')
+        if grad_sums_.size(0) != N:
+            _support.fail('_backward__add_position_embeddings: grad_sums_ does not have the shape of sums')
+        if grad_sums_.size(1) != D:
+            _support.fail('_backward__add_position_embeddings: grad_sums_ does not have the shape of sums')
+    grad_values_ = _torch.empty([N, D], dtype=values.dtype, device=_device) if wants_values_ else None
+    grad_table_ = _torch.empty([P, D], dtype=table.dtype, device=_device) if wants_table_ else None
+    return grad_values_, grad_table_
+
+
+def _fake_jagged_dense_elementwise_mul(x_values, x_offsets, y):
+    _device, _known = _support.survey("jagged_dense_elementwise_mul", x_values, x_offsets, y)
+    _support.require_dtype("jagged_dense_elementwise_mul", "x_values", x_values, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("jagged_dense_elementwise_mul", "x_offsets", x_offsets, ['int32', 'int64'])
+    _support.require_dtype("jagged_dense_elementwise_mul", "y", y, [_support.dtype_name(x_values)])
+    if _known:
+        if x_values.dim() != 2:
+            _support.fail('jagged_dense_elementwise_mul: x_values has {0} dimensions, but must have 2', x_values.dim())
+    N = x_values.size(0)
+    D = x_values.size(1)
+    L = _support.count(x_offsets)
+    if _known:
+        for level in _range(L):
+            if x_offsets[level].dim() != 1:
+                _support.fail('jagged_dense_elementwise_mul: x_offsets[{0}] has {1} dimensions, but must have 1', level, x_offsets[level].dim())
+    K = [x_offsets[level].size(0) for level in _range(L)]
+    if _known:
+        if y.dim() < 3:
+            _support.fail('jagged_dense_elementwise_mul: y has {0} dimensions, but must have at least 3', y.dim())
+        outer = [y.size(entry_ + 1) for entry_ in _range(y.dim() - 3)]
+        B = y.size(0)
+        M = y.size(_support.count(outer) + 1)
+        if y.size(_support.count(outer) + 2) != D:
+            _support.fail('jagged_dense_elementwise_mul: y has {0} entries in dimension 3, but must have {1}, as x_values has', y.size(_support.count(outer) + 2), D)
+        outer_product_ = _support.product(outer, 0, 9223372036854775807)
+        if outer_product_ >= 9223372036854775807:
+            _support.fail('jagged_dense_elementwise_mul: the product of outer overflows 64 bits')
+        if _support.overflows(_support.count(outer) + 1, unsigned=False):
+            _support.fail("jagged_dense_elementwise_mul: 'len(outer) + 1' overflows 64 bits, for {0} and {1}", _support.count(outer), 1)
+        if _support.count(outer) + 1 != L:
+            if _support.overflows(_support.count(outer) + 3, unsigned=False):
+                _support.fail("jagged_dense_elementwise_mul: 'len(outer) + 3' overflows 64 bits, for {0} and {1}", _support.count(outer), 3)
+            if _support.overflows(L + 2, unsigned=False):
+                _support.fail("jagged_dense_elementwise_mul: 'L + 2' overflows 64 bits, for {0} and {1}", L, 2)
+            _support.fail('jagged_dense_elementwise_mul: y has {0} dimensions, but must have {1} for x_offsets', _support.count(outer) + 3, L + 2)
+        if not _support.below(0, L):
+            _support.fail("jagged_dense_elementwise_mul: '0' is {0}, but K has {1} entries", 0, L)
+        K_entry_ = K[0]
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("jagged_dense_elementwise_mul: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if K_entry_ != B + 1:
+            _support.fail('jagged_dense_elementwise_mul: x_offsets[0] has {0} entries, but must have {1} for the {2} rows of y', K_entry_, B + 1, B)
+        x_offsets_counts_ = [K[level] for level in _range(L)]
+        x_offsets_counts_largest_ = _support.largest(x_offsets_counts_)
+        if _support.overflows(L * x_offsets_counts_largest_, unsigned=False):
+            _support.fail("jagged_dense_elementwise_mul: 'the number of iterations' overflows 64 bits, for {0} and {1}", L, x_offsets_counts_largest_)
+        for level in _range(L):
+            chosen_ = 0
+            if level + 1 < L:
+                if not _support.below(level + 1, L):
+                    _support.fail("jagged_dense_elementwise_mul: 'level + 1' is {0}, but K has {1} entries", level + 1, L)
+                chosen_ = K[level + 1] - 1
+            else:
+                chosen_ = N
+            if chosen_ < 0:
+                _support.fail("jagged_dense_elementwise_mul: the size 'K[level + 1] - 1 if level + 1 < L else N' is {0}", chosen_)
+        if not _support.below(L - 1, L):
+            _support.fail("jagged_dense_elementwise_mul: 'L - 1' is {0}, but K has {1} entries", L - 1, L)
+        if K[L - 1] - 1 < 0:
+            _support.fail("jagged_dense_elementwise_mul: the size 'K[L - 1] - 1' is {0}", K[L - 1] - 1)
+    out = _torch.empty([N, D], dtype=x_values.dtype, device=_device)
+    same_offsets = [_torch.empty([K[level]], dtype=x_offsets[level].dtype, device=_device) for level in _range(L)]
+    return out, same_offsets
+
+
+def _fake__backward__jagged_dense_elementwise_mul(x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_):
+    _device, _known = _support.survey("_backward__jagged_dense_elementwise_mul", x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_)
+    _support.require_dtype("_backward__jagged_dense_elementwise_mul", "x_values", x_values, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("_backward__jagged_dense_elementwise_mul", "x_offsets", x_offsets, ['int32', 'int64'])
+    _support.require_dtype("_backward__jagged_dense_elementwise_mul", "y", y, [_support.dtype_name(x_values)])
+    if _known:
+        if x_values.dim() != 2:
+            _support.fail('_backward__jagged_dense_elementwise_mul: x_values has {0} dimensions, but must have 2', x_values.dim())
+    N = x_values.size(0)
+    D = x_values.size(1)
+    if _known:
+        L = _support.count(x_offsets)
+        for level in _range(L):
+            if x_offsets[level].dim() != 1:
+                _support.fail('_backward__jagged_dense_elementwise_mul: x_offsets[{0}] has {1} dimensions, but must have 1', level, x_offsets[level].dim())
+        K = [x_offsets[level].size(0) for level in _range(L)]
+        if y.dim() < 3:
+            _support.fail('_backward__jagged_dense_elementwise_mul: y has {0} dimensions, but must have at least 3', y.dim())
+    outer = [y.size(entry_ + 1) for entry_ in _range(y.dim() - 3)]
+    B = y.size(0)
+    M = y.size(_support.count(outer) + 1)
+    if _known:
+        if y.size(_support.count(outer) + 2) != D:
+            _support.fail('_backward__jagged_dense_elementwise_mul: y has {0} entries in dimension 3, but must have {1}, as x_values has', y.size(_support.count(outer) + 2), D)
+        outer_product_ = _support.product(outer, 0, 9223372036854775807)
+        if outer_product_ >= 9223372036854775807:
+            _support.fail('_backward__jagged_dense_elementwise_mul: the product of outer overflows 64 bits')
+        if _support.overflows(_support.count(outer) + 1, unsigned=False):
+            _support.fail("_backward__jagged_dense_elementwise_mul: 'len(outer) + 1' overflows 64 bits, for {0} and {1}", _support.count(outer), 1)
+        if _support.count(outer) + 1 != L:
+            if _support.overflows(_support.count(outer) + 3, unsigned=False):
+                _support.fail("_backward__jagged_dense_elementwise_mul: 'len(outer) + 3' overflows 64 bits, for {0} and {1}", _support.count(outer), 3)
+            if _support.overflows(L + 2, unsigned=False):
+                _support.fail("_backward__jagged_dense_elementwise_mul: 'L + 2' overflows 64 bits, for {0} and {1}", L, 2)
+            _support.fail('_backward__jagged_dense_elementwise_mul: y has {0} dimensions, but must have {1} for x_offsets', _support.count(outer) + 3, L + 2)
+        if not _support.below(0, L):
+            _support.fail("_backward__jagged_dense_elementwise_mul: '0' is {0}, but K has {1} entries", 0, L)
+        K_entry_ = K[0]
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("_backward__jagged_dense_elementwise_mul: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if K_entry_ != B + 1:
+            _support.fail('_backward__jagged_dense_elementwise_mul: x_offsets[0] has {0} entries, but must have {1} for the {2} rows of y', K_entry_, B + 1, B)
+        x_offsets_counts_ = [K[level] for level in _range(L)]
+        x_offsets_counts_largest_ = _support.largest(x_offsets_counts_)
+        if _support.overflows(L * x_offsets_counts_largest_, unsigned=False):
+            _support.fail("_backward__jagged_dense_elementwise_mul: 'the number of iterations' overflows 64 bits, for {0} and {1}", L, x_offsets_counts_largest_)
+        for level in _range(L):
+            chosen_ = 0
+            if level + 1 < L:
+                if not _support.below(level + 1, L):
+                    _support.fail("_backward__jagged_dense_elementwise_mul: 'level + 1' is {0}, but K has {1} entries", level + 1, L)
+                chosen_ = K[level + 1] - 1
+            else:
+                chosen_ = N
+            if chosen_ < 0:
+                _support.fail("_backward__jagged_dense_elementwise_mul: the size 'K[level + 1] - 1 if level + 1 < L else N' is {0}", chosen_)
+        if not _support.below(L - 1, L):
+            _support.fail("_backward__jagged_dense_elementwise_mul: 'L - 1' is {0}, but K has {1} entries", L - 1, L)
+        if K[L - 1] - 1 < 0:
+            _support.fail("_backward__jagged_dense_elementwise_mul: the size 'K[L - 1] - 1' is {0}", K[L - 1] - 1)
+        if not (grad_out_.dtype == x_values.dtype):
+            _support.fail('_backward__jagged_dense_elementwise_mul: grad_out_ does not have the dtype of out')
+        if grad_out_.dim() != 2:
+            _support.fail('_backward__jagged_dense_elementwise_mul: grad_out_ does not have the shape of out')
+        if grad_out_.size(0) != N:
+            _support.fail('_backward__jagged_dense_elementwise_mul: grad_out_ does not have the shape of out')
+        if grad_out_.size(1) != D:
+            _support.fail('_backward__jagged_dense_elementwise_mul: grad_out_ does not have the shape of out')
+    grad_x_values_ = _torch.empty([N, D], dtype=x_values.dtype, device=_device) if wants_x_values_ else None
+    grad_y_ = _torch.empty([B, *outer, M, D], dtype=y.dtype, device=_device) if wants_y_ else None
+    return grad_x_values_, grad_y_
+
+
+def _fake_jagged_dense_elementwise_add_jagged_output(x_values, x_offsets, y):
+    _device, _known = _support.survey("jagged_dense_elementwise_add_jagged_output", x_values, x_offsets, y)
+    _support.require_dtype("jagged_dense_elementwise_add_jagged_output", "x_values", x_values, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("jagged_dense_elementwise_add_jagged_output", "x_offsets", x_offsets, ['int32', 'int64'])
+    _support.require_dtype("jagged_dense_elementwise_add_jagged_output", "y", y, [_support.dtype_name(x_values)])
+    if _known:
+        if x_values.dim() != 2:
+            _support.fail('jagged_dense_elementwise_add_jagged_output: x_values has {0} dimensions, but must have 2', x_values.dim())
+    N = x_values.size(0)
+    D = x_values.size(1)
+    L = _support.count(x_offsets)
+    if _known:
+        for level in _range(L):
+            if x_offsets[level].dim() != 1:
+                _support.fail('jagged_dense_elementwise_add_jagged_output: x_offsets[{0}] has {1} dimensions, but must have 1', level, x_offsets[level].dim())
+    K = [x_offsets[level].size(0) for level in _range(L)]
+    if _known:
+        if y.dim() < 3:
+            _support.fail('jagged_dense_elementwise_add_jagged_output: y has {0} dimensions, but must have at least 3', y.dim())
+        outer = [y.size(entry_ + 1) for entry_ in _range(y.dim() - 3)]
+        B = y.size(0)
+        M = y.size(_support.count(outer) + 1)
+        if y.size(_support.count(outer) + 2) != D:
+            _support.fail('jagged_dense_elementwise_add_jagged_output: y has {0} entries in dimension 3, but must have {1}, as x_values has', y.size(_support.count(outer) + 2), D)
+        outer_product_ = _support.product(outer, 0, 9223372036854775807)
+        if outer_product_ >= 9223372036854775807:
+            _support.fail('jagged_dense_elementwise_add_jagged_output: the product of outer overflows 64 bits')
+        if _support.overflows(_support.count(outer) + 1, unsigned=False):
+            _support.fail("jagged_dense_elementwise_add_jagged_output: 'len(outer) + 1' overflows 64 bits, for {0} and {1}", _support.count(outer), 1)
+        if _support.count(outer) + 1 != L:
+            if _support.overflows(_support.count(outer) + 3, unsigned=False):
+                _support.fail("jagged_dense_elementwise_add_jagged_output: 'len(outer) + 3' overflows 64 bits, for {0} and {1}", _support.count(outer), 3)
+            if _support.overflows(L + 2, unsigned=False):
+                _support.fail("jagged_dense_elementwise_add_jagged_output: 'L + 2' overflows 64 bits, for {0} and {1}", L, 2)
+            _support.fail('jagged_dense_elementwise_add_jagged_output: y has {0} dimensions, but must have {1} for x_offsets', _support.count(outer) + 3, L + 2)
+        if not _support.below(0, L):
+            _support.fail("jagged_dense_elementwise_add_jagged_output: '0' is {0}, but K has {1} entries", 0, L)
+        K_entry_ = K[0]
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("jagged_dense_elementwise_add_jagged_output: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if K_entry_ != B + 1:
+            _support.fail('jagged_dense_elementwise_add_jagged_output: x_offsets[0] has {0} entries, but must have {1} for the {2} rows of y', K_entry_, B + 1, B)
+        x_offsets_counts_ = [K[level] for level in _range(L)]
+        x_offsets_counts_largest_ = _support.largest(x_offsets_counts_)
+        if _support.overflows(L * x_offsets_counts_largest_, unsigned=False):
+            _support.fail("jagged_dense_elementwise_add_jagged_output: 'the number of iterations' overflows 64 bits, for {0} and {1}", L, x_offsets_counts_largest_)
+        for level in _range(L):
+            chosen_ = 0
+            if level + 1 < L:
+                if not _support.below(level + 1, L):
+                    _support.fail("jagged_dense_elementwise_add_jagged_output: 'level + 1' is {0}, but K has {1} entries", level + 1, L)
+                chosen_ = K[level + 1] - 1
+            else:
+                chosen_ = N
+            if chosen_ < 0:
+                _support.fail("jagged_dense_elementwise_add_jagged_output: the size 'K[level + 1] - 1 if level + 1 < L else N' is {0}", chosen_)
+        if not _support.below(L - 1, L):
+            _support.fail("jagged_dense_elementwise_add_jagged_output: 'L - 1' is {0}, but K has {1} entries", L - 1, L)
+        if K[L - 1] - 1 < 0:
+            _support.fail("jagged_dense_elementwise_add_jagged_output: the size 'K[L - 1] - 1' is {0}", K[L - 1] - 1)
+    out = _torch.empty([N, D], dtype=x_values.dtype, device=_device)
+    same_offsets = [_torch.empty([K[level]], dtype=x_offsets[level].dtype, device=_device) for level in _range(L)]
+    return out, same_offsets
+
+
+def _fake__backward__jagged_dense_elementwise_add_jagged_output(x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_):
+    _device, _known = _support.survey("_backward__jagged_dense_elementwise_add_jagged_output", x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_)
+    x_values = _support.filled_out(x_values)
+    y = _support.filled_out(y)
+    _support.require_dtype("_backward__jagged_dense_elementwise_add_jagged_output", "x_values", x_values, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("_backward__jagged_dense_elementwise_add_jagged_output", "x_offsets", x_offsets, ['int32', 'int64'])
+    _support.require_dtype("_backward__jagged_dense_elementwise_add_jagged_output", "y", y, [_support.dtype_name(x_values)])
+    if _known:
+        if x_values.dim() != 2:
+            _support.fail('_backward__jagged_dense_elementwise_add_jagged_output: x_values has {0} dimensions, but must have 2', x_values.dim())
+    N = x_values.size(0)
+    D = x_values.size(1)
+    if _known:
+        L = _support.count(x_offsets)
+        for level in _range(L):
+            if x_offsets[level].dim() != 1:
+                _support.fail('_backward__jagged_dense_elementwise_add_jagged_output: x_offsets[{0}] has {1} dimensions, but must have 1', level, x_offsets[level].dim())
+        K = [x_offsets[level].size(0) for level in _range(L)]
+        if y.dim() < 3:
+            _support.fail('_backward__jagged_dense_elementwise_add_jagged_output: y has {0} dimensions, but must have at least 3', y.dim())
+    outer = [y.size(entry_ + 1) for entry_ in _range(y.dim() - 3)]
+    B = y.size(0)
+    M = y.size(_support.count(outer) + 1)
+    if _known:
+        if y.size(_support.count(outer) + 2) != D:
+            _support.fail('_backward__jagged_dense_elementwise_add_jagged_output: y has {0} entries in dimension 3, but must have {1}, as x_values has', y.size(_support.count(outer) + 2), D)
+        outer_product_ = _support.product(outer, 0, 9223372036854775807)
+        if outer_product_ >= 9223372036854775807:
+            _support.fail('_backward__jagged_dense_elementwise_add_jagged_output: the product of outer overflows 64 bits')
+        if _support.overflows(_support.count(outer) + 1, unsigned=False):
+            _support.fail("_backward__jagged_dense_elementwise_add_jagged_output: 'len(outer) + 1' overflows 64 bits, for {0} and {1}", _support.count(outer), 1)
+        if _support.count(outer) + 1 != L:
+            if _support.overflows(_support.count(outer) + 3, unsigned=False):
+                _support.fail("_backward__jagged_dense_elementwise_add_jagged_output: 'len(outer) + 3' overflows 64 bits, for {0} and {1}", _support.count(outer), 3)
+            if _support.overflows(L + 2, unsigned=False):
+                _support.fail("_backward__jagged_dense_elementwise_add_jagged_output: 'L + 2' overflows 64 bits, for {0} and {1}", L, 2)
+            _support.fail('_backward__jagged_dense_elementwise_add_jagged_output: y has {0} dimensions, but must have {1} for x_offsets', _support.count(outer) + 3, L + 2)
+        if not _support.below(0, L):
+            _support.fail("_backward__jagged_dense_elementwise_add_jagged_output: '0' is {0}, but K has {1} entries", 0, L)
+        K_entry_ = K[0]
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("_backward__jagged_dense_elementwise_add_jagged_output: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if K_entry_ != B + 1:
+            _support.fail('_backward__jagged_dense_elementwise_add_jagged_output: x_offsets[0] has {0} entries, but must have {1} for the {2} rows of y', K_entry_, B + 1, B)
+        x_offsets_counts_ = [K[level] for level in _range(L)]
+        x_offsets_counts_largest_ = _support.largest(x_offsets_counts_)
+        if _support.overflows(L * x_offsets_counts_largest_, unsigned=False):
+            _support.fail("_backward__jagged_dense_elementwise_add_jagged_output: 'the number of iterations' overflows 64 bits, for {0} and {1}", L, x_offsets_counts_largest_)
+        for level in _range(L):
+            chosen_ = 0
+            if level + 1 < L:
+                if not _support.below(level + 1, L):
+                    _support.fail("_backward__jagged_dense_elementwise_add_jagged_output: 'level + 1' is {0}, but K has {1} entries", level + 1, L)
+                chosen_ = K[level + 1] - 1
+            else:
+                chosen_ = N
+            if chosen_ < 0:
+                _support.fail("_backward__jagged_dense_elementwise_add_jagged_output: the size 'K[level + 1] - 1 if level + 1 < L else N' is {0}", chosen_)
+        if not _support.below(L - 1, L):
+            _support.fail("_backward__jagged_dense_elementwise_add_jagged_output: 'L - 1' is {0}, but K has {1} entries", L - 1, L)
+        if K[L - 1] - 1 < 0:
+            _support.fail("_backward__jagged_dense_elementwise_add_jagged_output: the size 'K[L - 1] - 1' is {0}", K[L - 1] - 1)
+        if not (grad_out_.dtype == x_values.dtype):
+            _support.fail('_backward__jagged_dense_elementwise_add_jagged_output: grad_out_ does not have the dtype of out')
+        if grad_out_.dim() != 2:
+            _support.fail('_backward__jagged_dense_elementwise_add_jagged_output: grad_out_ does not have the shape of out')
+        if grad_out_.size(0) != N:
+            _support.fail('_backward__jagged_dense_elementwise_add_jagged_output: grad_out_ does not have the shape of out')
+        if grad_out_.size(1) != D:
+            _support.fail('_backward__jagged_dense_elementwise_add_jagged_output: grad_out_ does not have the shape of out')
+    grad_x_values_ = _torch.empty([N, D], dtype=x_values.dtype, device=_device) if wants_x_values_ else None
+    grad_y_ = _torch.empty([B, *outer, M, D], dtype=y.dtype, device=_device) if wants_y_ else None
+    return grad_x_values_, grad_y_
+
+
+def _fake_jagged_dense_elementwise_add(x_values, x_offsets, y):
+    _device, _known = _support.survey("jagged_dense_elementwise_add", x_values, x_offsets, y)
+    _support.require_dtype("jagged_dense_elementwise_add", "x_values", x_values, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("jagged_dense_elementwise_add", "x_offsets", x_offsets, ['int32', 'int64'])
+    _support.require_dtype("jagged_dense_elementwise_add", "y", y, [_support.dtype_name(x_values)])
+    if _known:
+        if x_values.dim() != 2:
+            _support.fail('jagged_dense_elementwise_add: x_values has {0} dimensions, but must have 2', x_values.dim())
+        N = x_values.size(0)
+    D = x_values.size(1)
+    if _known:
+        L = _support.count(x_offsets)
+        for level in _range(L):
+            if x_offsets[level].dim() != 1:
+                _support.fail('jagged_dense_elementwise_add: x_offsets[{0}] has {1} dimensions, but must have 1', level, x_offsets[level].dim())
+        K = [x_offsets[level].size(0) for level in _range(L)]
+        if y.dim() < 3:
+            _support.fail('jagged_dense_elementwise_add: y has {0} dimensions, but must have at least 3', y.dim())
+    outer = [y.size(entry_ + 1) for entry_ in _range(y.dim() - 3)]
+    B = y.size(0)
+    M = y.size(_support.count(outer) + 1)
+    if _known:
+        if y.size(_support.count(outer) + 2) != D:
+            _support.fail('jagged_dense_elementwise_add: y has {0} entries in dimension 3, but must have {1}, as x_values has', y.size(_support.count(outer) + 2), D)
+        outer_product_ = _support.product(outer, 0, 9223372036854775807)
+        if outer_product_ >= 9223372036854775807:
+            _support.fail('jagged_dense_elementwise_add: the product of outer overflows 64 bits')
+        if _support.overflows(_support.count(outer) + 1, unsigned=False):
+            _support.fail("jagged_dense_elementwise_add: 'len(outer) + 1' overflows 64 bits, for {0} and {1}", _support.count(outer), 1)
+        if _support.count(outer) + 1 != L:
+            if _support.overflows(_support.count(outer) + 3, unsigned=False):
+                _support.fail("jagged_dense_elementwise_add: 'len(outer) + 3' overflows 64 bits, for {0} and {1}", _support.count(outer), 3)
+            if _support.overflows(L + 2, unsigned=False):
+                _support.fail("jagged_dense_elementwise_add: 'L + 2' overflows 64 bits, for {0} and {1}", L, 2)
+            _support.fail('jagged_dense_elementwise_add: y has {0} dimensions, but must have {1} for x_offsets', _support.count(outer) + 3, L + 2)
+        if not _support.below(0, L):
+            _support.fail("jagged_dense_elementwise_add: '0' is {0}, but K has {1} entries", 0, L)
+        K_entry_ = K[0]
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("jagged_dense_elementwise_add: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if K_entry_ != B + 1:
+            _support.fail('jagged_dense_elementwise_add: x_offsets[0] has {0} entries, but must have {1} for the {2} rows of y', K_entry_, B + 1, B)
+        x_offsets_counts_ = [K[level] for level in _range(L)]
+        x_offsets_counts_largest_ = _support.largest(x_offsets_counts_)
+        if _support.overflows(L * x_offsets_counts_largest_, unsigned=False):
+            _support.fail("jagged_dense_elementwise_add: 'the number of iterations' overflows 64 bits, for {0} and {1}", L, x_offsets_counts_largest_)
+        for level in _range(L):
+            chosen_ = 0
+            if level + 1 < L:
+                if not _support.below(level + 1, L):
+                    _support.fail("jagged_dense_elementwise_add: 'level + 1' is {0}, but K has {1} entries", level + 1, L)
+                chosen_ = K[level + 1] - 1
+            else:
+                chosen_ = N
+            if chosen_ < 0:
+                _support.fail("jagged_dense_elementwise_add: the size 'K[level + 1] - 1 if level + 1 < L else N' is {0}", chosen_)
+        outer_product_ = _support.product(outer, 0, 9223372036854775807)
+        if _support.overflows(B * outer_product_, unsigned=False):
+            _support.fail("jagged_dense_elementwise_add: 'the number of iterations' overflows 64 bits, for {0} and {1}", B, outer_product_)
+        if _support.overflows(B * outer_product_ * M, unsigned=False):
+            _support.fail("jagged_dense_elementwise_add: 'the number of iterations' overflows 64 bits, for {0} and {1}", B * outer_product_, M)
+    out = _torch.empty([B, *outer, M, D], dtype=y.dtype, device=_device)
+    return out
+
+
+def _fake__backward__jagged_dense_elementwise_add(x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_):
+    _device, _known = _support.survey("_backward__jagged_dense_elementwise_add", x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_)
+    x_values = _support.filled_out(x_values)
+    y = _support.filled_out(y)
+    _support.require_dtype("_backward__jagged_dense_elementwise_add", "x_values", x_values, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("_backward__jagged_dense_elementwise_add", "x_offsets", x_offsets, ['int32', 'int64'])
+    _support.require_dtype("_backward__jagged_dense_elementwise_add", "y", y, [_support.dtype_name(x_values)])
+    if _known:
+        if x_values.dim() != 2:
+            _support.fail('_backward__jagged_dense_elementwise_add: x_values has {0} dimensions, but must have 2', x_values.dim())
+    N = x_values.size(0)
+    D = x_values.size(1)
+    if _known:
+        L = _support.count(x_offsets)
+        for level in _range(L):
+            if x_offsets[level].dim() != 1:
+                _support.fail('_backward__jagged_dense_elementwise_add: x_offsets[{0}] has {1} dimensions, but must have 1', level, x_offsets[level].dim())
+        K = [x_offsets[level].size(0) for level in _range(L)]
+        if y.dim() < 3:
+            _support.fail('_backward__jagged_dense_elementwise_add: y has {0} dimensions, but must have at least 3', y.dim())
+    outer = [y.size(entry_ + 1) for entry_ in _range(y.dim() - 3)]
+    B = y.size(0)
+    M = y.size(_support.count(outer) + 1)
+    if _known:
+        if y.size(_support.count(outer) + 2) != D:
+            _support.fail('_backward__jagged_dense_elementwise_add: y has {0} entries in dimension 3, but must have {1}, as x_values has', y.size(_support.count(outer) + 2), D)
+        outer_product_ = _support.product(outer, 0, 9223372036854775807)
+        if outer_product_ >= 9223372036854775807:
+            _support.fail('_backward__jagged_dense_elementwise_add: the product of outer overflows 64 bits')
+        if _support.overflows(_support.count(outer) + 1, unsigned=False):
+            _support.fail("_backward__jagged_dense_elementwise_add: 'len(outer) + 1' overflows 64 bits, for {0} and {1}", _support.count(outer), 1)
+        if _support.count(outer) + 1 != L:
+            if _support.overflows(_support.count(outer) + 3, unsigned=False):
+                _support.fail("_backward__jagged_dense_elementwise_add: 'len(outer) + 3' overflows 64 bits, for {0} and {1}", _support.count(outer), 3)
+            if _support.overflows(L + 2, unsigned=False):
+                _support.fail("_backward__jagged_dense_elementwise_add: 'L + 2' overflows 64 bits, for {0} and {1}", L, 2)
+            _support.fail('_backward__jagged_dense_elementwise_add: y has {0} dimensions, but must have {1} for x_offsets', _support.count(outer) + 3, L + 2)
+        if not _support.below(0, L):
+            _support.fail("_backward__jagged_dense_elementwise_add: '0' is {0}, but K has {1} entries", 0, L)
+        K_entry_ = K[0]
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("_backward__jagged_dense_elementwise_add: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if K_entry_ != B + 1:
+            _support.fail('_backward__jagged_dense_elementwise_add: x_offsets[0] has {0} entries, but must have {1} for the {2} rows of y', K_entry_, B + 1, B)
+        x_offsets_counts_ = [K[level] for level in _range(L)]
+        x_offsets_counts_largest_ = _support.largest(x_offsets_counts_)
+        if _support.overflows(L * x_offsets_counts_largest_, unsigned=False):
+            _support.fail("_backward__jagged_dense_elementwise_add: 'the number of iterations' overflows 64 bits, for {0} and {1}", L, x_offsets_counts_largest_)
+        for level in _range(L):
+            chosen_ = 0
+            if level + 1 < L:
+                if not _support.below(level + 1, L):
+                    _support.fail("_backward__jagged_dense_elementwise_add: 'level + 1' is {0}, but K has {1} entries", level + 1, L)
+                chosen_ = K[level + 1] - 1
+            else:
+                chosen_ = N
+            if chosen_ < 0:
+                _support.fail("_backward__jagged_dense_elementwise_add: the size 'K[level + 1] - 1 if level + 1 < L else N' is {0}", chosen_)
+        outer_product_ = _support.product(outer, 0, 9223372036854775807)
+        if _support.overflows(B * outer_product_, unsigned=False):
+            _support.fail("_backward__jagged_dense_elementwise_add: 'the number of iterations' overflows 64 bits, for {0} and {1}", B, outer_product_)
+        if _support.overflows(B * outer_product_ * M, unsigned=False):
+            _support.fail("_backward__jagged_dense_elementwise_add: 'the number of iterations' overflows 64 bits, for {0} and {1}", B * outer_product_, M)
+        if not (grad_out_.dtype == y.dtype):
+            _support.fail('_backward__jagged_dense_elementwise_add: grad_out_ does not have the dtype of out')
+        if grad_out_.dim() != _support.count(outer) + 3:
+            _support.fail('_backward__jagged_dense_elementwise_add: grad_out_ does not have the shape of out')
+        if grad_out_.size(0) != B:
+            _support.fail('_backward__jagged_dense_elementwise_add: grad_out_ does not have the shape of out')
+        for dimension_ in _range(0, _support.count(outer)):
+            if grad_out_.size(1 + dimension_) != outer[dimension_]:
+                _support.fail('_backward__jagged_dense_elementwise_add: grad_out_ does not have the shape of out')
+        if grad_out_.size(_support.count(outer) + 1) != M:
+            _support.fail('_backward__jagged_dense_elementwise_add: grad_out_ does not have the shape of out')
+        if grad_out_.size(_support.count(outer) + 2) != D:
+            _support.fail('_backward__jagged_dense_elementwise_add: grad_out_ does not have the shape of out')
+        if wants_x_values_:
+            outer_product_ = _support.product(outer, 0, 9223372036854775807)
+            if _support.overflows(B * outer_product_, unsigned=False):
+                _support.fail("_backward__jagged_dense_elementwise_add: 'the number of iterations' overflows 64 bits, for {0} and {1}", B, outer_product_)
+            if _support.overflows(B * outer_product_ * M, unsigned=False):
+                _support.fail("_backward__jagged_dense_elementwise_add: 'the number of iterations' overflows 64 bits, for {0} and {1}", B * outer_product_, M)
+    grad_y_ = _torch.empty([B, *outer, M, D], dtype=y.dtype, device=_device) if wants_y_ else None
+    grad_x_values_ = _torch.empty([N, D], dtype=x_values.dtype, device=_device) if wants_x_values_ else None
+    return grad_x_values_, grad_y_
 
 
 def _fake_asynchronous_complete_cumsum(t_in):

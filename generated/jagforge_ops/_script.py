@@ -217,6 +217,112 @@ def jagged_2d_to_dense(
     return _torch.ops.jagforge.jagged_2d_to_dense(values, offsets, max_sequence_length)
 
 
+def jagged_sum(
+    values: torch.Tensor,
+    offsets: torch.Tensor,
+) -> torch.Tensor:
+    return _torch.ops.jagforge.jagged_sum(values, offsets)
+
+
+def jagged_mean(
+    values: torch.Tensor,
+    offsets: torch.Tensor,
+) -> torch.Tensor:
+    return _torch.ops.jagforge.jagged_mean(values, offsets)
+
+
+def jagged_max(
+    values: torch.Tensor,
+    offsets: torch.Tensor,
+) -> torch.Tensor:
+    return _torch.ops.jagforge.jagged_max(values, offsets)
+
+
+def gather_pool(
+    table: torch.Tensor,
+    ids: torch.Tensor,
+    offsets: torch.Tensor,
+    weights: torch.Tensor | None = None,
+) -> torch.Tensor:
+    return _torch.ops.jagforge.gather_pool(table, ids, offsets, weights)
+
+
+def gather_dot(
+    queries: torch.Tensor,
+    table: torch.Tensor,
+    ids: torch.Tensor,
+) -> torch.Tensor:
+    return _torch.ops.jagforge.gather_dot(queries, table, ids)
+
+
+def jagged_softmax(
+    values: torch.Tensor,
+    x_offsets: torch.Tensor,
+    max_L: int,
+) -> tuple[
+    torch.Tensor,
+    torch.Tensor,
+]:
+    return _torch.ops.jagforge.jagged_softmax(values, x_offsets, max_L)
+
+
+def target_attention(
+    query: torch.Tensor,
+    keys: torch.Tensor,
+    values: torch.Tensor,
+    offsets: torch.Tensor,
+    scale: float = 1.0,
+) -> torch.Tensor:
+    return _torch.ops.jagforge.target_attention(query, keys, values, offsets, scale)
+
+
+def batched_dense_vec_jagged_2d_mul(
+    v: torch.Tensor,
+    a_values: torch.Tensor,
+    a_offsets: torch.Tensor,
+) -> torch.Tensor:
+    return _torch.ops.jagforge.batched_dense_vec_jagged_2d_mul(v, a_values, a_offsets)
+
+
+def add_position_embeddings(
+    values: torch.Tensor,
+    offsets: torch.Tensor,
+    table: torch.Tensor,
+    from_end: bool = False,
+) -> torch.Tensor:
+    return _torch.ops.jagforge.add_position_embeddings(values, offsets, table, from_end)
+
+
+def jagged_dense_elementwise_mul(
+    x_values: torch.Tensor,
+    x_offsets: list[torch.Tensor],
+    y: torch.Tensor,
+) -> tuple[
+    torch.Tensor,
+    list[torch.Tensor],
+]:
+    return _torch.ops.jagforge.jagged_dense_elementwise_mul(x_values, x_offsets, y)
+
+
+def jagged_dense_elementwise_add_jagged_output(
+    x_values: torch.Tensor,
+    x_offsets: list[torch.Tensor],
+    y: torch.Tensor,
+) -> tuple[
+    torch.Tensor,
+    list[torch.Tensor],
+]:
+    return _torch.ops.jagforge.jagged_dense_elementwise_add_jagged_output(x_values, x_offsets, y)
+
+
+def jagged_dense_elementwise_add(
+    x_values: torch.Tensor,
+    x_offsets: list[torch.Tensor],
+    y: torch.Tensor,
+) -> torch.Tensor:
+    return _torch.ops.jagforge.jagged_dense_elementwise_add(x_values, x_offsets, y)
+
+
 def asynchronous_complete_cumsum(
     t_in: torch.Tensor,
 ) -> torch.Tensor:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterator
 
 from . import primitives as p
-from .algebra import at_most, is_below, same
+from .algebra import at_most, gap, is_below, same
 from .analysis import assuming, checks_of
 from .expr import INTEGERS, Expr, Rule, rewriter
 
@@ -110,12 +110,21 @@ def _folded(e: Expr) -> Expr:
         return p.TRUE
     if op in (p.ADD, p.SUB, p.MUL) and e.kind in INTEGERS and args[0].op is args[1].op is p.CONST:
         return p.const(e.low, e.kind) if p.exact_span(op, *args) == (e.low, e.low) else e
-    return p.TRUE if _is_comparison(e) and not e.can_fail and _by_ranges(e) else e
+    if not _is_comparison(e) or e.can_fail:
+        return e
+    if op.value and (distance := gap(*args)) is not None:
+        return p.const(op.value(distance, 0))
+    return p.TRUE if _by_ranges(e) else e
 
 
 def simplifier(passed: Container[Expr] = ()) -> Rule:
-    """`passed` has the simplified guards that the host has surely run before."""
-    return rewriter(lambda e: assuming(*e.args[:2]) if e in passed else _folded(e))
+    """`passed` has the simplified guards that the host has surely run before, and their tests."""
+
+    def rule(e: Expr) -> Expr:
+        is_known = e.op is p.GUARD and (e in passed or e.args[1] in passed)
+        return assuming(*e.args[:2]) if is_known else _folded(e)
+
+    return rewriter(rule)
 
 
 def simplified(value: Expr) -> Expr:

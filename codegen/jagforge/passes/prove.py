@@ -24,7 +24,8 @@ def prove(op: Op) -> Op:
         elif isinstance(statement, Check) and not statement.value.can_fail:
             continue
         elif isinstance(statement, Check) and statement.each is None:
-            passed.update(surely_run(statement.value))
+            guards = [*surely_run(statement.value)]
+            passed.update(guards, (g.args[1] for g in guards if not g.args[1].can_fail))
             simplify = simplifier(passed)  # the old one remembers these guards as they were
         program.append(statement)
     return replace(op, program=tuple(program))

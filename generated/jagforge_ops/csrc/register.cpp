@@ -321,6 +321,340 @@ const bool optional_results[] = {false};
 const jf::Signature signature{"_unpad", parameters, 4, optional_results, enter};
 }  // namespace op__unpad
 
+namespace op_jagged_sum {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"jagged_sum", parameters, 2, optional_results, enter};
+}  // namespace op_jagged_sum
+
+namespace op__backward__jagged_sum {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
+    {"grad_pooled_", jf::Type::Tensor, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"_backward__jagged_sum", parameters, 3, optional_results, enter};
+}  // namespace op__backward__jagged_sum
+
+namespace op_jagged_mean {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"jagged_mean", parameters, 2, optional_results, enter};
+}  // namespace op_jagged_mean
+
+namespace op__backward__jagged_mean {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
+    {"grad_pooled_", jf::Type::Tensor, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"_backward__jagged_mean", parameters, 3, optional_results, enter};
+}  // namespace op__backward__jagged_mean
+
+namespace op_jagged_max {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"jagged_max", parameters, 2, optional_results, enter};
+}  // namespace op_jagged_max
+
+namespace op__keep__jagged_max {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
+};
+const bool optional_results[] = {false, false};
+const jf::Signature signature{"_keep__jagged_max", parameters, 2, optional_results, enter};
+}  // namespace op__keep__jagged_max
+
+namespace op__backward__jagged_max {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
+    {"grad_pooled_", jf::Type::Tensor, false},
+    {"min_", jf::Type::Tensor, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"_backward__jagged_max", parameters, 4, optional_results, enter};
+}  // namespace op__backward__jagged_max
+
+namespace op_gather_pool {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"table", jf::Type::Tensor, false},
+    {"ids", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
+    {"weights", jf::Type::Tensor, true},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"gather_pool", parameters, 4, optional_results, enter};
+}  // namespace op_gather_pool
+
+namespace op__backward__gather_pool {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"table", jf::Type::Tensor, false},
+    {"ids", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
+    {"weights", jf::Type::Tensor, true},
+    {"grad_pooled_", jf::Type::Tensor, false},
+    {"wants_table_", jf::Type::Bool, false},
+    {"wants_weights_", jf::Type::Bool, false},
+};
+const bool optional_results[] = {true, true};
+const jf::Signature signature{"_backward__gather_pool", parameters, 7, optional_results, enter};
+}  // namespace op__backward__gather_pool
+
+namespace op_gather_dot {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"queries", jf::Type::Tensor, false},
+    {"table", jf::Type::Tensor, false},
+    {"ids", jf::Type::Tensor, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"gather_dot", parameters, 3, optional_results, enter};
+}  // namespace op_gather_dot
+
+namespace op__backward__gather_dot {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"queries", jf::Type::Tensor, false},
+    {"table", jf::Type::Tensor, false},
+    {"ids", jf::Type::Tensor, false},
+    {"grad_scores_", jf::Type::Tensor, false},
+    {"wants_queries_", jf::Type::Bool, false},
+    {"wants_table_", jf::Type::Bool, false},
+};
+const bool optional_results[] = {true, true};
+const jf::Signature signature{"_backward__gather_dot", parameters, 6, optional_results, enter};
+}  // namespace op__backward__gather_dot
+
+namespace op_jagged_softmax {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensor, false},
+    {"x_offsets", jf::Type::Tensor, false},
+    {"max_L", jf::Type::Int, false},
+};
+const bool optional_results[] = {false, false};
+const jf::Signature signature{"jagged_softmax", parameters, 3, optional_results, enter};
+}  // namespace op_jagged_softmax
+
+namespace op__keep__jagged_softmax {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensor, false},
+    {"x_offsets", jf::Type::Tensor, false},
+    {"max_L", jf::Type::Int, false},
+};
+const bool optional_results[] = {false, false, false, false};
+const jf::Signature signature{"_keep__jagged_softmax", parameters, 3, optional_results, enter};
+}  // namespace op__keep__jagged_softmax
+
+namespace op__backward__jagged_softmax {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensor, false},
+    {"x_offsets", jf::Type::Tensor, false},
+    {"max_L", jf::Type::Int, false},
+    {"grad_shares_", jf::Type::Tensor, false},
+    {"max_", jf::Type::Tensor, false},
+    {"sum_", jf::Type::Tensor, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"_backward__jagged_softmax", parameters, 6, optional_results, enter};
+}  // namespace op__backward__jagged_softmax
+
+namespace op_target_attention {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"query", jf::Type::Tensor, false},
+    {"keys", jf::Type::Tensor, false},
+    {"values", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
+    {"scale", jf::Type::Float, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"target_attention", parameters, 5, optional_results, enter};
+}  // namespace op_target_attention
+
+namespace op__keep__target_attention {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"query", jf::Type::Tensor, false},
+    {"keys", jf::Type::Tensor, false},
+    {"values", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
+    {"scale", jf::Type::Float, false},
+};
+const bool optional_results[] = {false, false, false};
+const jf::Signature signature{"_keep__target_attention", parameters, 5, optional_results, enter};
+}  // namespace op__keep__target_attention
+
+namespace op__backward__target_attention {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"query", jf::Type::Tensor, false},
+    {"keys", jf::Type::Tensor, false},
+    {"values", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
+    {"scale", jf::Type::Float, false},
+    {"grad_pooled_", jf::Type::Tensor, false},
+    {"wants_query_", jf::Type::Bool, false},
+    {"wants_keys_", jf::Type::Bool, false},
+    {"wants_values_", jf::Type::Bool, false},
+    {"max_", jf::Type::Tensor, false},
+    {"sum_", jf::Type::Tensor, false},
+};
+const bool optional_results[] = {true, true, true};
+const jf::Signature signature{"_backward__target_attention", parameters, 11, optional_results, enter};
+}  // namespace op__backward__target_attention
+
+namespace op_batched_dense_vec_jagged_2d_mul {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"v", jf::Type::Tensor, false},
+    {"a_values", jf::Type::Tensor, false},
+    {"a_offsets", jf::Type::Tensor, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"batched_dense_vec_jagged_2d_mul", parameters, 3, optional_results, enter};
+}  // namespace op_batched_dense_vec_jagged_2d_mul
+
+namespace op__backward__batched_dense_vec_jagged_2d_mul {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"v", jf::Type::Tensor, false},
+    {"a_values", jf::Type::Tensor, false},
+    {"a_offsets", jf::Type::Tensor, false},
+    {"grad_pooled_", jf::Type::Tensor, false},
+    {"wants_v_", jf::Type::Bool, false},
+    {"wants_a_values_", jf::Type::Bool, false},
+};
+const bool optional_results[] = {true, true};
+const jf::Signature signature{"_backward__batched_dense_vec_jagged_2d_mul", parameters, 6, optional_results, enter};
+}  // namespace op__backward__batched_dense_vec_jagged_2d_mul
+
+namespace op_add_position_embeddings {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
+    {"table", jf::Type::Tensor, false},
+    {"from_end", jf::Type::Bool, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"add_position_embeddings", parameters, 4, optional_results, enter};
+}  // namespace op_add_position_embeddings
+
+namespace op__backward__add_position_embeddings {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
+    {"table", jf::Type::Tensor, false},
+    {"from_end", jf::Type::Bool, false},
+    {"grad_sums_", jf::Type::Tensor, false},
+    {"wants_values_", jf::Type::Bool, false},
+    {"wants_table_", jf::Type::Bool, false},
+};
+const bool optional_results[] = {true, true};
+const jf::Signature signature{"_backward__add_position_embeddings", parameters, 7, optional_results, enter};
+}  // namespace op__backward__add_position_embeddings
+
+namespace op_jagged_dense_elementwise_mul {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"x_values", jf::Type::Tensor, false},
+    {"x_offsets", jf::Type::Tensors, false},
+    {"y", jf::Type::Tensor, false},
+};
+const bool optional_results[] = {false, false};
+const jf::Signature signature{"jagged_dense_elementwise_mul", parameters, 3, optional_results, enter};
+}  // namespace op_jagged_dense_elementwise_mul
+
+namespace op__backward__jagged_dense_elementwise_mul {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"x_values", jf::Type::Tensor, false},
+    {"x_offsets", jf::Type::Tensors, false},
+    {"y", jf::Type::Tensor, false},
+    {"grad_out_", jf::Type::Tensor, false},
+    {"wants_x_values_", jf::Type::Bool, false},
+    {"wants_y_", jf::Type::Bool, false},
+};
+const bool optional_results[] = {true, true};
+const jf::Signature signature{"_backward__jagged_dense_elementwise_mul", parameters, 6, optional_results, enter};
+}  // namespace op__backward__jagged_dense_elementwise_mul
+
+namespace op_jagged_dense_elementwise_add_jagged_output {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"x_values", jf::Type::Tensor, false},
+    {"x_offsets", jf::Type::Tensors, false},
+    {"y", jf::Type::Tensor, false},
+};
+const bool optional_results[] = {false, false};
+const jf::Signature signature{"jagged_dense_elementwise_add_jagged_output", parameters, 3, optional_results, enter};
+}  // namespace op_jagged_dense_elementwise_add_jagged_output
+
+namespace op__backward__jagged_dense_elementwise_add_jagged_output {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"x_values", jf::Type::Tensor, false},
+    {"x_offsets", jf::Type::Tensors, false},
+    {"y", jf::Type::Tensor, false},
+    {"grad_out_", jf::Type::Tensor, false},
+    {"wants_x_values_", jf::Type::Bool, false},
+    {"wants_y_", jf::Type::Bool, false},
+};
+const bool optional_results[] = {true, true};
+const jf::Signature signature{"_backward__jagged_dense_elementwise_add_jagged_output", parameters, 6, optional_results, enter};
+}  // namespace op__backward__jagged_dense_elementwise_add_jagged_output
+
+namespace op_jagged_dense_elementwise_add {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"x_values", jf::Type::Tensor, false},
+    {"x_offsets", jf::Type::Tensors, false},
+    {"y", jf::Type::Tensor, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"jagged_dense_elementwise_add", parameters, 3, optional_results, enter};
+}  // namespace op_jagged_dense_elementwise_add
+
+namespace op__backward__jagged_dense_elementwise_add {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"x_values", jf::Type::Tensor, false},
+    {"x_offsets", jf::Type::Tensors, false},
+    {"y", jf::Type::Tensor, false},
+    {"grad_out_", jf::Type::Tensor, false},
+    {"wants_x_values_", jf::Type::Bool, false},
+    {"wants_y_", jf::Type::Bool, false},
+};
+const bool optional_results[] = {true, true};
+const jf::Signature signature{"_backward__jagged_dense_elementwise_add", parameters, 6, optional_results, enter};
+}  // namespace op__backward__jagged_dense_elementwise_add
+
 namespace op_asynchronous_complete_cumsum {
 void enter(jf::Call& call);
 const jf::Parameter parameters[] = {
@@ -445,6 +779,33 @@ STABLE_TORCH_LIBRARY_FRAGMENT(jagforge, library) {
   if (!jf::is_defined("jagged_to_padded_dense")) library.def("jagged_to_padded_dense(Tensor values, Tensor[] offsets, SymInt[] max_lengths, float padding_value=0.0) -> Tensor");
   if (!jf::is_defined("jagged_2d_to_dense")) library.def("jagged_2d_to_dense(Tensor values, Tensor offsets, SymInt max_sequence_length) -> Tensor");
   if (!jf::is_defined("_unpad")) library.def("_unpad(Tensor padded, Tensor[] offsets, SymInt[] max_lengths, SymInt N) -> Tensor");
+  if (!jf::is_defined("jagged_sum")) library.def("jagged_sum(Tensor values, Tensor offsets) -> Tensor");
+  if (!jf::is_defined("_backward__jagged_sum")) library.def("_backward__jagged_sum(Tensor values, Tensor offsets, Tensor grad_pooled_) -> Tensor");
+  if (!jf::is_defined("jagged_mean")) library.def("jagged_mean(Tensor values, Tensor offsets) -> Tensor");
+  if (!jf::is_defined("_backward__jagged_mean")) library.def("_backward__jagged_mean(Tensor values, Tensor offsets, Tensor grad_pooled_) -> Tensor");
+  if (!jf::is_defined("jagged_max")) library.def("jagged_max(Tensor values, Tensor offsets) -> Tensor");
+  if (!jf::is_defined("_keep__jagged_max")) library.def("_keep__jagged_max(Tensor values, Tensor offsets) -> (Tensor, Tensor)");
+  if (!jf::is_defined("_backward__jagged_max")) library.def("_backward__jagged_max(Tensor values, Tensor offsets, Tensor grad_pooled_, Tensor min_) -> Tensor");
+  if (!jf::is_defined("gather_pool")) library.def("gather_pool(Tensor table, Tensor ids, Tensor offsets, Tensor? weights=None) -> Tensor");
+  if (!jf::is_defined("_backward__gather_pool")) library.def("_backward__gather_pool(Tensor table, Tensor ids, Tensor offsets, Tensor? weights, Tensor grad_pooled_, bool wants_table_, bool wants_weights_) -> (Tensor?, Tensor?)");
+  if (!jf::is_defined("gather_dot")) library.def("gather_dot(Tensor queries, Tensor table, Tensor ids) -> Tensor");
+  if (!jf::is_defined("_backward__gather_dot")) library.def("_backward__gather_dot(Tensor queries, Tensor table, Tensor ids, Tensor grad_scores_, bool wants_queries_, bool wants_table_) -> (Tensor?, Tensor?)");
+  if (!jf::is_defined("jagged_softmax")) library.def("jagged_softmax(Tensor values, Tensor x_offsets, int max_L) -> (Tensor, Tensor)");
+  if (!jf::is_defined("_keep__jagged_softmax")) library.def("_keep__jagged_softmax(Tensor values, Tensor x_offsets, int max_L) -> (Tensor, Tensor, Tensor, Tensor)");
+  if (!jf::is_defined("_backward__jagged_softmax")) library.def("_backward__jagged_softmax(Tensor values, Tensor x_offsets, int max_L, Tensor grad_shares_, Tensor max_, Tensor sum_) -> Tensor");
+  if (!jf::is_defined("target_attention")) library.def("target_attention(Tensor query, Tensor keys, Tensor values, Tensor offsets, float scale=1.0) -> Tensor");
+  if (!jf::is_defined("_keep__target_attention")) library.def("_keep__target_attention(Tensor query, Tensor keys, Tensor values, Tensor offsets, float scale=1.0) -> (Tensor, Tensor, Tensor)");
+  if (!jf::is_defined("_backward__target_attention")) library.def("_backward__target_attention(Tensor query, Tensor keys, Tensor values, Tensor offsets, float scale, Tensor grad_pooled_, bool wants_query_, bool wants_keys_, bool wants_values_, Tensor max_, Tensor sum_) -> (Tensor?, Tensor?, Tensor?)");
+  if (!jf::is_defined("batched_dense_vec_jagged_2d_mul")) library.def("batched_dense_vec_jagged_2d_mul(Tensor v, Tensor a_values, Tensor a_offsets) -> Tensor");
+  if (!jf::is_defined("_backward__batched_dense_vec_jagged_2d_mul")) library.def("_backward__batched_dense_vec_jagged_2d_mul(Tensor v, Tensor a_values, Tensor a_offsets, Tensor grad_pooled_, bool wants_v_, bool wants_a_values_) -> (Tensor?, Tensor?)");
+  if (!jf::is_defined("add_position_embeddings")) library.def("add_position_embeddings(Tensor values, Tensor offsets, Tensor table, bool from_end=False) -> Tensor");
+  if (!jf::is_defined("_backward__add_position_embeddings")) library.def("_backward__add_position_embeddings(Tensor values, Tensor offsets, Tensor table, bool from_end, Tensor grad_sums_, bool wants_values_, bool wants_table_) -> (Tensor?, Tensor?)");
+  if (!jf::is_defined("jagged_dense_elementwise_mul")) library.def("jagged_dense_elementwise_mul(Tensor x_values, Tensor[] x_offsets, Tensor y) -> (Tensor, Tensor[])");
+  if (!jf::is_defined("_backward__jagged_dense_elementwise_mul")) library.def("_backward__jagged_dense_elementwise_mul(Tensor x_values, Tensor[] x_offsets, Tensor y, Tensor grad_out_, bool wants_x_values_, bool wants_y_) -> (Tensor?, Tensor?)");
+  if (!jf::is_defined("jagged_dense_elementwise_add_jagged_output")) library.def("jagged_dense_elementwise_add_jagged_output(Tensor x_values, Tensor[] x_offsets, Tensor y) -> (Tensor, Tensor[])");
+  if (!jf::is_defined("_backward__jagged_dense_elementwise_add_jagged_output")) library.def("_backward__jagged_dense_elementwise_add_jagged_output(Tensor x_values, Tensor[] x_offsets, Tensor y, Tensor grad_out_, bool wants_x_values_, bool wants_y_) -> (Tensor?, Tensor?)");
+  if (!jf::is_defined("jagged_dense_elementwise_add")) library.def("jagged_dense_elementwise_add(Tensor x_values, Tensor[] x_offsets, Tensor y) -> Tensor");
+  if (!jf::is_defined("_backward__jagged_dense_elementwise_add")) library.def("_backward__jagged_dense_elementwise_add(Tensor x_values, Tensor[] x_offsets, Tensor y, Tensor grad_out_, bool wants_x_values_, bool wants_y_) -> (Tensor?, Tensor?)");
   if (!jf::is_defined("asynchronous_complete_cumsum")) library.def("asynchronous_complete_cumsum(Tensor t_in) -> Tensor");
   if (!jf::is_defined("_complete_cumsum_backward")) library.def("_complete_cumsum_backward(Tensor terms) -> Tensor");
   if (!jf::is_defined("asynchronous_inclusive_cumsum")) library.def("asynchronous_inclusive_cumsum(Tensor t_in) -> Tensor");
@@ -488,6 +849,33 @@ JF_LIBRARY_IMPL(jagforge, library) {
   library.impl("jagged_to_padded_dense", jf::boxed<jagforge_ops::op_jagged_to_padded_dense::signature>);
   library.impl("jagged_2d_to_dense", jf::boxed<jagforge_ops::op_jagged_2d_to_dense::signature>);
   library.impl("_unpad", jf::boxed<jagforge_ops::op__unpad::signature>);
+  library.impl("jagged_sum", jf::boxed<jagforge_ops::op_jagged_sum::signature>);
+  library.impl("_backward__jagged_sum", jf::boxed<jagforge_ops::op__backward__jagged_sum::signature>);
+  library.impl("jagged_mean", jf::boxed<jagforge_ops::op_jagged_mean::signature>);
+  library.impl("_backward__jagged_mean", jf::boxed<jagforge_ops::op__backward__jagged_mean::signature>);
+  library.impl("jagged_max", jf::boxed<jagforge_ops::op_jagged_max::signature>);
+  library.impl("_keep__jagged_max", jf::boxed<jagforge_ops::op__keep__jagged_max::signature>);
+  library.impl("_backward__jagged_max", jf::boxed<jagforge_ops::op__backward__jagged_max::signature>);
+  library.impl("gather_pool", jf::boxed<jagforge_ops::op_gather_pool::signature>);
+  library.impl("_backward__gather_pool", jf::boxed<jagforge_ops::op__backward__gather_pool::signature>);
+  library.impl("gather_dot", jf::boxed<jagforge_ops::op_gather_dot::signature>);
+  library.impl("_backward__gather_dot", jf::boxed<jagforge_ops::op__backward__gather_dot::signature>);
+  library.impl("jagged_softmax", jf::boxed<jagforge_ops::op_jagged_softmax::signature>);
+  library.impl("_keep__jagged_softmax", jf::boxed<jagforge_ops::op__keep__jagged_softmax::signature>);
+  library.impl("_backward__jagged_softmax", jf::boxed<jagforge_ops::op__backward__jagged_softmax::signature>);
+  library.impl("target_attention", jf::boxed<jagforge_ops::op_target_attention::signature>);
+  library.impl("_keep__target_attention", jf::boxed<jagforge_ops::op__keep__target_attention::signature>);
+  library.impl("_backward__target_attention", jf::boxed<jagforge_ops::op__backward__target_attention::signature>);
+  library.impl("batched_dense_vec_jagged_2d_mul", jf::boxed<jagforge_ops::op_batched_dense_vec_jagged_2d_mul::signature>);
+  library.impl("_backward__batched_dense_vec_jagged_2d_mul", jf::boxed<jagforge_ops::op__backward__batched_dense_vec_jagged_2d_mul::signature>);
+  library.impl("add_position_embeddings", jf::boxed<jagforge_ops::op_add_position_embeddings::signature>);
+  library.impl("_backward__add_position_embeddings", jf::boxed<jagforge_ops::op__backward__add_position_embeddings::signature>);
+  library.impl("jagged_dense_elementwise_mul", jf::boxed<jagforge_ops::op_jagged_dense_elementwise_mul::signature>);
+  library.impl("_backward__jagged_dense_elementwise_mul", jf::boxed<jagforge_ops::op__backward__jagged_dense_elementwise_mul::signature>);
+  library.impl("jagged_dense_elementwise_add_jagged_output", jf::boxed<jagforge_ops::op_jagged_dense_elementwise_add_jagged_output::signature>);
+  library.impl("_backward__jagged_dense_elementwise_add_jagged_output", jf::boxed<jagforge_ops::op__backward__jagged_dense_elementwise_add_jagged_output::signature>);
+  library.impl("jagged_dense_elementwise_add", jf::boxed<jagforge_ops::op_jagged_dense_elementwise_add::signature>);
+  library.impl("_backward__jagged_dense_elementwise_add", jf::boxed<jagforge_ops::op__backward__jagged_dense_elementwise_add::signature>);
   library.impl("asynchronous_complete_cumsum", jf::boxed<jagforge_ops::op_asynchronous_complete_cumsum::signature>);
   library.impl("_complete_cumsum_backward", jf::boxed<jagforge_ops::op__complete_cumsum_backward::signature>);
   library.impl("asynchronous_inclusive_cumsum", jf::boxed<jagforge_ops::op_asynchronous_inclusive_cumsum::signature>);

@@ -22,7 +22,7 @@ struct op__unpad_2_segments_step {
   jf::Ints max_lengths;
   i64 N;
 
-  enum { D_below_is_wrong_, D_out_of_range_, value_is_wrong_, ancestor_out_of_range_, ancestor_overflows_, at0_overflows_, at0_overflows2_, slot_overflows_, j_out_of_range_, j_out_of_range2_, edge_too_low_, slot_is_wrong_, total_is_wrong_, total_is_wrong2_ };
+  enum { D_out_of_range_, value_is_wrong_, ancestor_out_of_range_, ancestor_overflows_, at0_overflows_, at0_overflows2_, slot_overflows_, j_out_of_range_, j_out_of_range2_, edge_too_low_, slot_is_wrong_, total_is_wrong_, total_is_wrong2_ };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 from;
@@ -30,23 +30,29 @@ struct op__unpad_2_segments_step {
     i64 copied;
   };
   struct Lifted {
-    bool D_below_;
+    i64 K_sub_;
+    i64 max_lengths_entry_;
     i64 K_mul_;
     i64 K_entry_;
+    jf::Array<int32_t, int64_t> offsets_item_;
+    i64 K_entry2_;
   };
 
   JF_INLINE Lifted lift(i64) const {
     Lifted result;
-    result.D_below_ = jf::below(D - 1, D);
+    const i64 K_entry_ = K[D - 1];
+    result.K_sub_ = K_entry_ - 1;
+    result.max_lengths_entry_ = max_lengths[D - 1];
     result.K_mul_ = (K[0] - 1) * jf::product(max_lengths, 0, INT64_MAX);
-    result.K_entry_ = K[D - 1];
+    result.K_entry_ = K_entry_;
+    result.offsets_item_ = offsets[D - 1];
+    result.K_entry2_ = K[D - 1];
     return result;
   }
 
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 j, Values& result) const {
-    if (!lifted.D_below_) return lane.fail(first_message_ + D_below_is_wrong_, D - 1, D);
-    const i64 inner = j - 1 < K[D - 1] - 1 ? j - 1 : (-1);
+    const i64 inner = j - 1 < lifted.K_sub_ ? j - 1 : (-1);
     i64 node0_ = inner;
     for (i64 up0_ = 0; up0_ < D - 1 - 0; ++up0_) {
       i64 chosen_2_ = i64{};
@@ -195,9 +201,8 @@ struct op__unpad_2_segments_step {
       }
       at0_ = chosen_11_;
     }
-    const i64 max_lengths_entry_3_ = max_lengths[D - 1];
-    if (jf::mul_overflows<i64>(jf::max<i64>(at0_, 0), max_lengths_entry_3_)) return lane.fail(first_message_ + slot_overflows_, jf::max<i64>(at0_, 0), max_lengths_entry_3_);
-    bool holds_7_ = jf::max<i64>(at0_, 0) * max_lengths_entry_3_ >= 0;
+    if (jf::mul_overflows<i64>(jf::max<i64>(at0_, 0), lifted.max_lengths_entry_)) return lane.fail(first_message_ + slot_overflows_, jf::max<i64>(at0_, 0), lifted.max_lengths_entry_);
+    bool holds_7_ = jf::max<i64>(at0_, 0) * lifted.max_lengths_entry_ >= 0;
     if (holds_7_) {
       i64 chosen_13_ = i64{};
       if (j < 0) {
@@ -207,9 +212,8 @@ struct op__unpad_2_segments_step {
         if (j == lifted.K_entry_) {
           chosen_12_ = N;
         } else {
-          const i64 K_entry_3_ = K[D - 1];
-          if (!jf::below(j, K_entry_3_)) return lane.fail(first_message_ + j_out_of_range_, j, D - 1, K_entry_3_);
-          chosen_12_ = offsets[D - 1][j];
+          if (!jf::below(j, lifted.K_entry2_)) return lane.fail(first_message_ + j_out_of_range_, j, D - 1, lifted.K_entry2_);
+          chosen_12_ = lifted.offsets_item_[j];
         }
         chosen_13_ = chosen_12_;
       }
@@ -221,14 +225,13 @@ struct op__unpad_2_segments_step {
         if (j - 1 == lifted.K_entry_) {
           chosen_14_ = N;
         } else {
-          const i64 K_entry_4_ = K[D - 1];
-          if (!jf::below(j - 1, K_entry_4_)) return lane.fail(first_message_ + j_out_of_range2_, j - 1, D - 1, K_entry_4_);
-          chosen_14_ = offsets[D - 1][j - 1];
+          if (!jf::below(j - 1, lifted.K_entry2_)) return lane.fail(first_message_ + j_out_of_range2_, j - 1, D - 1, lifted.K_entry2_);
+          chosen_14_ = lifted.offsets_item_[j - 1];
         }
         chosen_15_ = chosen_14_;
       }
       if (chosen_13_ - chosen_15_ < 0) return lane.fail(first_message_ + edge_too_low_, chosen_13_ - chosen_15_);
-      holds_7_ = jf::max<i64>(at0_, 0) * max_lengths_entry_3_ <= lifted.K_mul_ - jf::min<i64>(at0_ >= 0 ? max_lengths_entry_3_ : 0, chosen_13_ - chosen_15_);
+      holds_7_ = jf::max<i64>(at0_, 0) * lifted.max_lengths_entry_ <= lifted.K_mul_ - jf::min<i64>(at0_ >= 0 ? lifted.max_lengths_entry_ : 0, chosen_13_ - chosen_15_);
     }
     if (!holds_7_) {
       i64 chosen_17_ = i64{};
@@ -239,9 +242,8 @@ struct op__unpad_2_segments_step {
         if (j == lifted.K_entry_) {
           chosen_16_ = N;
         } else {
-          const i64 K_entry_5_ = K[D - 1];
-          if (!jf::below(j, K_entry_5_)) return lane.fail(first_message_ + j_out_of_range_, j, D - 1, K_entry_5_);
-          chosen_16_ = offsets[D - 1][j];
+          if (!jf::below(j, lifted.K_entry2_)) return lane.fail(first_message_ + j_out_of_range_, j, D - 1, lifted.K_entry2_);
+          chosen_16_ = lifted.offsets_item_[j];
         }
         chosen_17_ = chosen_16_;
       }
@@ -253,14 +255,13 @@ struct op__unpad_2_segments_step {
         if (j - 1 == lifted.K_entry_) {
           chosen_18_ = N;
         } else {
-          const i64 K_entry_6_ = K[D - 1];
-          if (!jf::below(j - 1, K_entry_6_)) return lane.fail(first_message_ + j_out_of_range2_, j - 1, D - 1, K_entry_6_);
-          chosen_18_ = offsets[D - 1][j - 1];
+          if (!jf::below(j - 1, lifted.K_entry2_)) return lane.fail(first_message_ + j_out_of_range2_, j - 1, D - 1, lifted.K_entry2_);
+          chosen_18_ = lifted.offsets_item_[j - 1];
         }
         chosen_19_ = chosen_18_;
       }
       if (chosen_17_ - chosen_19_ < 0) return lane.fail(first_message_ + edge_too_low_, chosen_17_ - chosen_19_);
-      return lane.fail(first_message_ + slot_is_wrong_, jf::min<i64>(at0_ >= 0 ? max_lengths_entry_3_ : 0, chosen_17_ - chosen_19_), jf::max<i64>(at0_, 0) * max_lengths_entry_3_, lifted.K_mul_);
+      return lane.fail(first_message_ + slot_is_wrong_, jf::min<i64>(at0_ >= 0 ? lifted.max_lengths_entry_ : 0, chosen_17_ - chosen_19_), jf::max<i64>(at0_, 0) * lifted.max_lengths_entry_, lifted.K_mul_);
     }
     i64 chosen_21_ = i64{};
     if (j < 0) {
@@ -270,9 +271,8 @@ struct op__unpad_2_segments_step {
       if (j == lifted.K_entry_) {
         chosen_20_ = N;
       } else {
-        const i64 K_entry_7_ = K[D - 1];
-        if (!jf::below(j, K_entry_7_)) return lane.fail(first_message_ + j_out_of_range_, j, D - 1, K_entry_7_);
-        chosen_20_ = offsets[D - 1][j];
+        if (!jf::below(j, lifted.K_entry2_)) return lane.fail(first_message_ + j_out_of_range_, j, D - 1, lifted.K_entry2_);
+        chosen_20_ = lifted.offsets_item_[j];
       }
       chosen_21_ = chosen_20_;
     }
@@ -284,16 +284,15 @@ struct op__unpad_2_segments_step {
       if (j - 1 == lifted.K_entry_) {
         chosen_22_ = N;
       } else {
-        const i64 K_entry_8_ = K[D - 1];
-        if (!jf::below(j - 1, K_entry_8_)) return lane.fail(first_message_ + j_out_of_range2_, j - 1, D - 1, K_entry_8_);
-        chosen_22_ = offsets[D - 1][j - 1];
+        if (!jf::below(j - 1, lifted.K_entry2_)) return lane.fail(first_message_ + j_out_of_range2_, j - 1, D - 1, lifted.K_entry2_);
+        chosen_22_ = lifted.offsets_item_[j - 1];
       }
       chosen_23_ = chosen_22_;
     }
     if (chosen_21_ - chosen_23_ < 0) return lane.fail(first_message_ + edge_too_low_, chosen_21_ - chosen_23_);
-    result.from = jf::max<i64>(at0_, 0) * max_lengths_entry_3_;
+    result.from = jf::max<i64>(at0_, 0) * lifted.max_lengths_entry_;
     result.length = chosen_21_ - chosen_23_;
-    result.copied = jf::min<i64>(at0_ >= 0 ? max_lengths_entry_3_ : 0, chosen_21_ - chosen_23_);
+    result.copied = jf::min<i64>(at0_ >= 0 ? lifted.max_lengths_entry_ : 0, chosen_21_ - chosen_23_);
     return true;
   }
 
@@ -356,20 +355,19 @@ static const char* const messages[] = {
     /* 16 */ "_unpad: offsets[{0}][{1}] is {2}, but must be at least 0",
     /* 17 */ "_unpad: offsets[{0}][{1}] is {2}, below the {3} before it",
     /* 18 */ "_unpad: offsets[{0}][{1}] is {2}, but must be at most {3}, K[level + 1] - 1 if level + 1 < D else N",
-    /* 19 */ "_unpad: 'd' is {0}, but K has {1} entries",
-    /* 20 */ "_unpad: 'D - 2 - up' is {0}, but offsets has {1} tensors",
-    /* 21 */ "_unpad: 'search(offsets[D - 2 - up], node)' mixes an unsigned integer with {0}",
-    /* 22 */ "_unpad: 'ancestor(d)' is {0}, but offsets[{1}] has {2} entries",
-    /* 23 */ "_unpad: 'ancestor(d + 1) - offsets[d][ancestor(d)]' overflows 64 bits, for {0} and {1}",
-    /* 24 */ "_unpad: 'at * max_lengths[d]' overflows 64 bits, for {0} and {1}",
-    /* 25 */ "_unpad: 'at * max_lengths[d] + place(d)' overflows 64 bits, for {0} and {1}",
-    /* 26 */ "_unpad: 'max(slot, 0) * max_lengths[D - 1]' overflows 64 bits, for {0} and {1}",
-    /* 27 */ "_unpad: j is {0}, but offsets[{1}] has {2} entries",
-    /* 28 */ "_unpad: 'e' is {0}, but offsets[{1}] has {2} entries",
-    /* 29 */ "_unpad: 'edge(j) - edge(j - 1)' is {0}, but must not be negative",
-    /* 30 */ "_unpad: a segment of {0} starts at {1}, but padded has {2} rows",
-    /* 31 */ "_unpad: the sum of the chosen lengths overflows 64 bits",
-    /* 32 */ "_unpad: the sum of the chosen lengths is {0}, but the room in values is {1}",
+    /* 19 */ "_unpad: 'D - 2 - up' is {0}, but offsets has {1} tensors",
+    /* 20 */ "_unpad: 'search(offsets[D - 2 - up], node)' mixes an unsigned integer with {0}",
+    /* 21 */ "_unpad: 'ancestor(d)' is {0}, but offsets[{1}] has {2} entries",
+    /* 22 */ "_unpad: 'ancestor(d + 1) - offsets[d][ancestor(d)]' overflows 64 bits, for {0} and {1}",
+    /* 23 */ "_unpad: 'at * max_lengths[d]' overflows 64 bits, for {0} and {1}",
+    /* 24 */ "_unpad: 'at * max_lengths[d] + place(d)' overflows 64 bits, for {0} and {1}",
+    /* 25 */ "_unpad: 'max(slot, 0) * max_lengths[D - 1]' overflows 64 bits, for {0} and {1}",
+    /* 26 */ "_unpad: j is {0}, but offsets[{1}] has {2} entries",
+    /* 27 */ "_unpad: 'e' is {0}, but offsets[{1}] has {2} entries",
+    /* 28 */ "_unpad: 'edge(j) - edge(j - 1)' is {0}, but must not be negative",
+    /* 29 */ "_unpad: a segment of {0} starts at {1}, but padded has {2} rows",
+    /* 30 */ "_unpad: the sum of the chosen lengths overflows 64 bits",
+    /* 31 */ "_unpad: the sum of the chosen lengths is {0}, but the room in values is {1}",
     nullptr,
 };
 

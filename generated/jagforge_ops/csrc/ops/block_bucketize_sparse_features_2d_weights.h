@@ -45,7 +45,6 @@ enum Failure_ {
   T_overflows_,
   T_overflows2_,
   my_size_overflows_,
-  my_size_overflows2_,
   unbucketize_permute_too_narrow_,
 };
 
@@ -66,36 +65,35 @@ static const char* const messages[] = {
     /* 13 */ "block_bucketize_sparse_features_2d_weights: 'the number of iterations' overflows 64 bits, for {0} and {1}",
     /* 14 */ "block_bucketize_sparse_features_2d_weights: 'count + 1' overflows 64 bits, for {0} and {1}",
     /* 15 */ "block_bucketize_sparse_features_2d_weights: 'the number of counts' overflows 64 bits, for {0} and {1}",
-    /* 16 */ "block_bucketize_sparse_features_2d_weights: 'my_size * B' overflows 64 bits, for {0} and {1}",
-    /* 17 */ "block_bucketize_sparse_features_2d_weights: the dtype of unbucketize_permute is too narrow for positions up to {0}",
-    /* 18 */ "block_bucketize_sparse_features_2d_weights: lengths[{0}] is {1}, but must not be negative",
-    /* 19 */ "block_bucketize_sparse_features_2d_weights: the sum of lengths overflows 64 bits",
-    /* 20 */ "block_bucketize_sparse_features_2d_weights: the sum of lengths is {0}, but the length of indices is {1}",
-    /* 21 */ "block_bucketize_sparse_features_2d_weights: block_sizes[{0}] is {1}, but must be at least 0",
-    /* 22 */ "block_bucketize_sparse_features_2d_weights: batch_size_per_feature[{0}] is {1}, but must not be negative",
-    /* 23 */ "block_bucketize_sparse_features_2d_weights: the sum of batch_size_per_feature overflows 64 bits",
-    /* 24 */ "block_bucketize_sparse_features_2d_weights: the sum of batch_size_per_feature is {0}, but the length of lengths is {1}",
-    /* 25 */ "block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}][{1}] is {2}, but must be 0",
-    /* 26 */ "block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}][{1}] is {2}, below the {3} before it",
-    /* 27 */ "block_bucketize_sparse_features_2d_weights: total_num_blocks[{0}] is {1}, but must be a multiple of my_size ({2}) and above 0",
-    /* 28 */ "block_bucketize_sparse_features_2d_weights: total_num_blocks[{0}] is {1}, but must be above 0",
-    /* 29 */ "block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}] is empty, but must start at 0",
-    /* 30 */ "block_bucketize_sparse_features_2d_weights: 'edge_count[t] - 1' is {0}, but block_bucketize_pos[{1}] has {2} entries",
-    /* 31 */ "block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}] ends at 0, but must end above 0 where block_sizes[{0}] is 0",
-    /* 32 */ "block_bucketize_sparse_features_2d_weights: 'B // T' divides by zero",
-    /* 33 */ "block_bucketize_sparse_features_2d_weights: the sum of bags(t) overflows 64 bits",
-    /* 34 */ "block_bucketize_sparse_features_2d_weights: the sum of bags(t) is {0}, but B is {1}",
-    /* 35 */ "block_bucketize_sparse_features_2d_weights: 'muldiv(u % G, last_edge(t), G)' divides by zero",
-    /* 36 */ "block_bucketize_sparse_features_2d_weights: 'edge_count[t] - 1' is {0}, but block_bucketize_pos[{1}] has {2} entries",
-    /* 37 */ "block_bucketize_sparse_features_2d_weights: 'muldiv(u % G, last_edge(t), G)' overflows 64 bits",
-    /* 38 */ "block_bucketize_sparse_features_2d_weights: 'rank' is {0}, but there are {1} buckets",
-    /* 39 */ "block_bucketize_sparse_features_2d_weights: 'u // span' divides by zero",
-    /* 40 */ "block_bucketize_sparse_features_2d_weights: 'rank' is {0u}, but there are {1} buckets",
-    /* 41 */ "block_bucketize_sparse_features_2d_weights: 'u % G // L' divides by zero",
-    /* 42 */ "block_bucketize_sparse_features_2d_weights: 'u % G' divides by zero",
-    /* 43 */ "block_bucketize_sparse_features_2d_weights: the dtype of new_pos is too narrow for {0}",
-    /* 44 */ "block_bucketize_sparse_features_2d_weights: 'k' is {0}, but block_bucketize_pos[{1}] has {2} entries",
-    /* 45 */ "block_bucketize_sparse_features_2d_weights: 'u - edges[k]' overflows 64 bits, for {0u} and {1u}",
+    /* 16 */ "block_bucketize_sparse_features_2d_weights: the dtype of unbucketize_permute is too narrow for positions up to {0}",
+    /* 17 */ "block_bucketize_sparse_features_2d_weights: lengths[{0}] is {1}, but must not be negative",
+    /* 18 */ "block_bucketize_sparse_features_2d_weights: the sum of lengths overflows 64 bits",
+    /* 19 */ "block_bucketize_sparse_features_2d_weights: the sum of lengths is {0}, but the length of indices is {1}",
+    /* 20 */ "block_bucketize_sparse_features_2d_weights: block_sizes[{0}] is {1}, but must be at least 0",
+    /* 21 */ "block_bucketize_sparse_features_2d_weights: batch_size_per_feature[{0}] is {1}, but must not be negative",
+    /* 22 */ "block_bucketize_sparse_features_2d_weights: the sum of batch_size_per_feature overflows 64 bits",
+    /* 23 */ "block_bucketize_sparse_features_2d_weights: the sum of batch_size_per_feature is {0}, but the length of lengths is {1}",
+    /* 24 */ "block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}][{1}] is {2}, but must be 0",
+    /* 25 */ "block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}][{1}] is {2}, below the {3} before it",
+    /* 26 */ "block_bucketize_sparse_features_2d_weights: total_num_blocks[{0}] is {1}, but must be a multiple of my_size ({2}) and above 0",
+    /* 27 */ "block_bucketize_sparse_features_2d_weights: total_num_blocks[{0}] is {1}, but must be above 0",
+    /* 28 */ "block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}] is empty, but must start at 0",
+    /* 29 */ "block_bucketize_sparse_features_2d_weights: 'edge_count[t] - 1' is {0}, but block_bucketize_pos[{1}] has {2} entries",
+    /* 30 */ "block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}] ends at 0, but must end above 0 where block_sizes[{0}] is 0",
+    /* 31 */ "block_bucketize_sparse_features_2d_weights: 'B // T' divides by zero",
+    /* 32 */ "block_bucketize_sparse_features_2d_weights: the sum of bags(t) overflows 64 bits",
+    /* 33 */ "block_bucketize_sparse_features_2d_weights: the sum of bags(t) is {0}, but B is {1}",
+    /* 34 */ "block_bucketize_sparse_features_2d_weights: 'muldiv(u % G, last_edge(t), G)' divides by zero",
+    /* 35 */ "block_bucketize_sparse_features_2d_weights: 'edge_count[t] - 1' is {0}, but block_bucketize_pos[{1}] has {2} entries",
+    /* 36 */ "block_bucketize_sparse_features_2d_weights: 'muldiv(u % G, last_edge(t), G)' overflows 64 bits",
+    /* 37 */ "block_bucketize_sparse_features_2d_weights: 'rank' is {0}, but there are {1} buckets",
+    /* 38 */ "block_bucketize_sparse_features_2d_weights: 'u // span' divides by zero",
+    /* 39 */ "block_bucketize_sparse_features_2d_weights: 'rank' is {0u}, but there are {1} buckets",
+    /* 40 */ "block_bucketize_sparse_features_2d_weights: 'u % G // L' divides by zero",
+    /* 41 */ "block_bucketize_sparse_features_2d_weights: 'u % G' divides by zero",
+    /* 42 */ "block_bucketize_sparse_features_2d_weights: the dtype of new_pos is too narrow for {0}",
+    /* 43 */ "block_bucketize_sparse_features_2d_weights: 'k' is {0}, but block_bucketize_pos[{1}] has {2} entries",
+    /* 44 */ "block_bucketize_sparse_features_2d_weights: 'u - edges[k]' overflows 64 bits, for {0u} and {1u}",
     nullptr,
 };
 
@@ -174,14 +172,14 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, B + 1);
 
   // lengths holds lengths summing to N
-  steps::op_block_bucketize_sparse_features_1_scan(device, /* first message */ 18, lengths, N, B, lengths_starts_);
+  steps::op_block_bucketize_sparse_features_1_scan(device, /* first message */ 17, lengths, N, B, lengths_starts_);
 
   // block_sizes holds at least 0
-  steps::op_block_bucketize_sparse_features_2_map(device, /* first message */ 21, block_sizes, T);
+  steps::op_block_bucketize_sparse_features_2_map(device, /* first message */ 20, block_sizes, T);
   const jf::Tensor batch_size_per_feature_starts_ = batch_size_per_feature.present ? jf::temporary(device, jf::DType::Int64, T + 1) : jf::Tensor{};
 
   // batch_size_per_feature holds lengths summing to B
-  if (batch_size_per_feature.present) steps::op_block_bucketize_sparse_features_1_scan(device, /* first message */ 22, batch_size_per_feature, B, T, batch_size_per_feature_starts_);
+  if (batch_size_per_feature.present) steps::op_block_bucketize_sparse_features_1_scan(device, /* first message */ 21, batch_size_per_feature, B, T, batch_size_per_feature_starts_);
   const jf::Ints block_bucketize_pos_counts_ = call.list_of_ints(T, [&](i64 t) { return edge_count[t]; });
   {
     if (block_bucketize_pos.present) {
@@ -191,18 +189,17 @@ static void run(jf::Call& call, jf::Device& device) {
   }
 
   // block_bucketize_pos holds offsets
-  if (block_bucketize_pos.present) steps::op_block_bucketize_sparse_features_4_map(device, /* first message */ 25, edge_count, block_bucketize_pos, block_bucketize_pos_counts_, T * jf::largest(block_bucketize_pos_counts_));
+  if (block_bucketize_pos.present) steps::op_block_bucketize_sparse_features_4_map(device, /* first message */ 24, edge_count, block_bucketize_pos, block_bucketize_pos_counts_, T * jf::largest(block_bucketize_pos_counts_));
 
   // step 1, map
-  if (block_bucketize_pos.present || total_num_blocks.present) steps::op_block_bucketize_sparse_features_5_map(device, /* first message */ 27, block_bucketize_pos, total_num_blocks, my_size, edge_count, block_sizes, T);
+  if (block_bucketize_pos.present || total_num_blocks.present) steps::op_block_bucketize_sparse_features_5_map(device, /* first message */ 26, block_bucketize_pos, total_num_blocks, my_size, edge_count, block_sizes, T);
   if (jf::add_overflows<i64>(T, 1)) call.fail(T_overflows2_, T, 1);
   const jf::Tensor bag_starts_ = jf::temporary(device, jf::DType::Int64, T + 1);
 
   // step 2, partition: where bag starts for each t
-  steps::op_block_bucketize_sparse_features_6_scan(device, /* first message */ 32, batch_size_per_feature, B, T, T, bag_starts_);
+  steps::op_block_bucketize_sparse_features_6_scan(device, /* first message */ 31, batch_size_per_feature, B, T, T, bag_starts_);
   if (jf::add_overflows<i64>(B, 1)) call.fail(T_overflows2_, B, 1);
   if (jf::mul_overflows<i64>(my_size, B)) call.fail(my_size_overflows_, my_size, B);
-  if (jf::mul_overflows<i64>(my_size, B)) call.fail(my_size_overflows2_, my_size, B);
   const jf::Tensor unbucketize_permute = sequence ? call.allocate(indices.dtype, {N}) : jf::Tensor{};
   if (!unbucketize_permute.fits(jf::max<i64>(N - 1, 0))) call.fail(unbucketize_permute_too_narrow_, N - 1);
   const jf::Tensor new_lengths = call.allocate(lengths.dtype, {my_size * B});
@@ -211,7 +208,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor new_weights = call.allocate(weights.dtype, {N, weights_dim});
 
   // step 2, partition
-  steps::op_block_bucketize_sparse_features_7_partition(device, /* first message */ 35, indices, my_size, new_pos, block_bucketize_pos, block_sizes, total_num_blocks, edge_count, keep_orig_idx_per_feature, keep_orig_idx, new_indices, {T, B, N, my_size, bag_starts_, lengths_starts_, new_lengths, unbucketize_permute, jf::Tensor()}, {{new_weights, weights}});
+  steps::op_block_bucketize_sparse_features_7_partition(device, /* first message */ 34, indices, my_size, new_pos, block_bucketize_pos, block_sizes, total_num_blocks, edge_count, keep_orig_idx_per_feature, keep_orig_idx, new_indices, {T, B, N, my_size, bag_starts_, lengths_starts_, new_lengths, unbucketize_permute, jf::Tensor()}, {{new_weights, weights}});
 
   call.give(new_lengths);
   call.give(new_indices);

@@ -43,7 +43,6 @@ enum Failure_ {
   T_overflows_,
   T_overflows2_,
   my_size_overflows_,
-  my_size_overflows2_,
   unbucketize_permute_too_narrow_,
   bucket_mapping_too_narrow_,
 };
@@ -63,37 +62,36 @@ static const char* const messages[] = {
     /* 11 */ "block_bucketize_sparse_features_inference: 'the number of iterations' overflows 64 bits, for {0} and {1}",
     /* 12 */ "block_bucketize_sparse_features_inference: 'count + 1' overflows 64 bits, for {0} and {1}",
     /* 13 */ "block_bucketize_sparse_features_inference: 'the number of counts' overflows 64 bits, for {0} and {1}",
-    /* 14 */ "block_bucketize_sparse_features_inference: 'my_size * B' overflows 64 bits, for {0} and {1}",
-    /* 15 */ "block_bucketize_sparse_features_inference: the dtype of unbucketize_permute is too narrow for positions up to {0}",
-    /* 16 */ "block_bucketize_sparse_features_inference: the dtype of bucket_mapping is too narrow for buckets up to {0}",
-    /* 17 */ "block_bucketize_sparse_features_inference: lengths[{0}] is {1}, but must not be negative",
-    /* 18 */ "block_bucketize_sparse_features_inference: the sum of lengths overflows 64 bits",
-    /* 19 */ "block_bucketize_sparse_features_inference: the sum of lengths is {0}, but the length of indices is {1}",
-    /* 20 */ "block_bucketize_sparse_features_inference: block_sizes[{0}] is {1}, but must be at least 0",
-    /* 21 */ "block_bucketize_sparse_features_inference: batch_size_per_feature[{0}] is {1}, but must not be negative",
-    /* 22 */ "block_bucketize_sparse_features_inference: the sum of batch_size_per_feature overflows 64 bits",
-    /* 23 */ "block_bucketize_sparse_features_inference: the sum of batch_size_per_feature is {0}, but the length of lengths is {1}",
-    /* 24 */ "block_bucketize_sparse_features_inference: block_bucketize_pos[{0}][{1}] is {2}, but must be 0",
-    /* 25 */ "block_bucketize_sparse_features_inference: block_bucketize_pos[{0}][{1}] is {2}, below the {3} before it",
-    /* 26 */ "block_bucketize_sparse_features_inference: total_num_blocks[{0}] is {1}, but must be a multiple of my_size ({2}) and above 0",
-    /* 27 */ "block_bucketize_sparse_features_inference: total_num_blocks[{0}] is {1}, but must be above 0",
-    /* 28 */ "block_bucketize_sparse_features_inference: block_bucketize_pos[{0}] is empty, but must start at 0",
-    /* 29 */ "block_bucketize_sparse_features_inference: 'edge_count[t] - 1' is {0}, but block_bucketize_pos[{1}] has {2} entries",
-    /* 30 */ "block_bucketize_sparse_features_inference: block_bucketize_pos[{0}] ends at 0, but must end above 0 where block_sizes[{0}] is 0",
-    /* 31 */ "block_bucketize_sparse_features_inference: 'B // T' divides by zero",
-    /* 32 */ "block_bucketize_sparse_features_inference: the sum of bags(t) overflows 64 bits",
-    /* 33 */ "block_bucketize_sparse_features_inference: the sum of bags(t) is {0}, but B is {1}",
-    /* 34 */ "block_bucketize_sparse_features_inference: 'muldiv(u % G, last_edge(t), G)' divides by zero",
-    /* 35 */ "block_bucketize_sparse_features_inference: 'edge_count[t] - 1' is {0}, but block_bucketize_pos[{1}] has {2} entries",
-    /* 36 */ "block_bucketize_sparse_features_inference: 'muldiv(u % G, last_edge(t), G)' overflows 64 bits",
-    /* 37 */ "block_bucketize_sparse_features_inference: 'rank' is {0}, but there are {1} buckets",
-    /* 38 */ "block_bucketize_sparse_features_inference: 'u // span' divides by zero",
-    /* 39 */ "block_bucketize_sparse_features_inference: 'rank' is {0u}, but there are {1} buckets",
-    /* 40 */ "block_bucketize_sparse_features_inference: 'u % G // L' divides by zero",
-    /* 41 */ "block_bucketize_sparse_features_inference: 'u % G' divides by zero",
-    /* 42 */ "block_bucketize_sparse_features_inference: the dtype of new_pos is too narrow for {0}",
-    /* 43 */ "block_bucketize_sparse_features_inference: 'k' is {0}, but block_bucketize_pos[{1}] has {2} entries",
-    /* 44 */ "block_bucketize_sparse_features_inference: 'u - edges[k]' overflows 64 bits, for {0u} and {1u}",
+    /* 14 */ "block_bucketize_sparse_features_inference: the dtype of unbucketize_permute is too narrow for positions up to {0}",
+    /* 15 */ "block_bucketize_sparse_features_inference: the dtype of bucket_mapping is too narrow for buckets up to {0}",
+    /* 16 */ "block_bucketize_sparse_features_inference: lengths[{0}] is {1}, but must not be negative",
+    /* 17 */ "block_bucketize_sparse_features_inference: the sum of lengths overflows 64 bits",
+    /* 18 */ "block_bucketize_sparse_features_inference: the sum of lengths is {0}, but the length of indices is {1}",
+    /* 19 */ "block_bucketize_sparse_features_inference: block_sizes[{0}] is {1}, but must be at least 0",
+    /* 20 */ "block_bucketize_sparse_features_inference: batch_size_per_feature[{0}] is {1}, but must not be negative",
+    /* 21 */ "block_bucketize_sparse_features_inference: the sum of batch_size_per_feature overflows 64 bits",
+    /* 22 */ "block_bucketize_sparse_features_inference: the sum of batch_size_per_feature is {0}, but the length of lengths is {1}",
+    /* 23 */ "block_bucketize_sparse_features_inference: block_bucketize_pos[{0}][{1}] is {2}, but must be 0",
+    /* 24 */ "block_bucketize_sparse_features_inference: block_bucketize_pos[{0}][{1}] is {2}, below the {3} before it",
+    /* 25 */ "block_bucketize_sparse_features_inference: total_num_blocks[{0}] is {1}, but must be a multiple of my_size ({2}) and above 0",
+    /* 26 */ "block_bucketize_sparse_features_inference: total_num_blocks[{0}] is {1}, but must be above 0",
+    /* 27 */ "block_bucketize_sparse_features_inference: block_bucketize_pos[{0}] is empty, but must start at 0",
+    /* 28 */ "block_bucketize_sparse_features_inference: 'edge_count[t] - 1' is {0}, but block_bucketize_pos[{1}] has {2} entries",
+    /* 29 */ "block_bucketize_sparse_features_inference: block_bucketize_pos[{0}] ends at 0, but must end above 0 where block_sizes[{0}] is 0",
+    /* 30 */ "block_bucketize_sparse_features_inference: 'B // T' divides by zero",
+    /* 31 */ "block_bucketize_sparse_features_inference: the sum of bags(t) overflows 64 bits",
+    /* 32 */ "block_bucketize_sparse_features_inference: the sum of bags(t) is {0}, but B is {1}",
+    /* 33 */ "block_bucketize_sparse_features_inference: 'muldiv(u % G, last_edge(t), G)' divides by zero",
+    /* 34 */ "block_bucketize_sparse_features_inference: 'edge_count[t] - 1' is {0}, but block_bucketize_pos[{1}] has {2} entries",
+    /* 35 */ "block_bucketize_sparse_features_inference: 'muldiv(u % G, last_edge(t), G)' overflows 64 bits",
+    /* 36 */ "block_bucketize_sparse_features_inference: 'rank' is {0}, but there are {1} buckets",
+    /* 37 */ "block_bucketize_sparse_features_inference: 'u // span' divides by zero",
+    /* 38 */ "block_bucketize_sparse_features_inference: 'rank' is {0u}, but there are {1} buckets",
+    /* 39 */ "block_bucketize_sparse_features_inference: 'u % G // L' divides by zero",
+    /* 40 */ "block_bucketize_sparse_features_inference: 'u % G' divides by zero",
+    /* 41 */ "block_bucketize_sparse_features_inference: the dtype of new_pos is too narrow for {0}",
+    /* 42 */ "block_bucketize_sparse_features_inference: 'k' is {0}, but block_bucketize_pos[{1}] has {2} entries",
+    /* 43 */ "block_bucketize_sparse_features_inference: 'u - edges[k]' overflows 64 bits, for {0u} and {1u}",
     nullptr,
 };
 
@@ -178,14 +176,14 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, B + 1);
 
   // lengths holds lengths summing to N
-  steps::op_block_bucketize_sparse_features_1_scan(device, /* first message */ 17, lengths, N, B, lengths_starts_);
+  steps::op_block_bucketize_sparse_features_1_scan(device, /* first message */ 16, lengths, N, B, lengths_starts_);
 
   // block_sizes holds at least 0
-  steps::op_block_bucketize_sparse_features_2_map(device, /* first message */ 20, block_sizes, T);
+  steps::op_block_bucketize_sparse_features_2_map(device, /* first message */ 19, block_sizes, T);
   const jf::Tensor batch_size_per_feature_starts_ = batch_size_per_feature.present ? jf::temporary(device, jf::DType::Int64, T + 1) : jf::Tensor{};
 
   // batch_size_per_feature holds lengths summing to B
-  if (batch_size_per_feature.present) steps::op_block_bucketize_sparse_features_1_scan(device, /* first message */ 21, batch_size_per_feature, B, T, batch_size_per_feature_starts_);
+  if (batch_size_per_feature.present) steps::op_block_bucketize_sparse_features_1_scan(device, /* first message */ 20, batch_size_per_feature, B, T, batch_size_per_feature_starts_);
   const jf::Ints block_bucketize_pos_counts_ = call.list_of_ints(T, [&](i64 t) { return edge_count[t]; });
   {
     if (block_bucketize_pos.present) {
@@ -195,18 +193,17 @@ static void run(jf::Call& call, jf::Device& device) {
   }
 
   // block_bucketize_pos holds offsets
-  if (block_bucketize_pos.present) steps::op_block_bucketize_sparse_features_4_map(device, /* first message */ 24, edge_count, block_bucketize_pos, block_bucketize_pos_counts_, T * jf::largest(block_bucketize_pos_counts_));
+  if (block_bucketize_pos.present) steps::op_block_bucketize_sparse_features_4_map(device, /* first message */ 23, edge_count, block_bucketize_pos, block_bucketize_pos_counts_, T * jf::largest(block_bucketize_pos_counts_));
 
   // step 1, map
-  if (block_bucketize_pos.present || total_num_blocks.present) steps::op_block_bucketize_sparse_features_5_map(device, /* first message */ 26, block_bucketize_pos, total_num_blocks, my_size, edge_count, block_sizes, T);
+  if (block_bucketize_pos.present || total_num_blocks.present) steps::op_block_bucketize_sparse_features_5_map(device, /* first message */ 25, block_bucketize_pos, total_num_blocks, my_size, edge_count, block_sizes, T);
   if (jf::add_overflows<i64>(T, 1)) call.fail(T_overflows2_, T, 1);
   const jf::Tensor bag_starts_ = jf::temporary(device, jf::DType::Int64, T + 1);
 
   // step 2, partition: where bag starts for each t
-  steps::op_block_bucketize_sparse_features_6_scan(device, /* first message */ 31, batch_size_per_feature, B, T, T, bag_starts_);
+  steps::op_block_bucketize_sparse_features_6_scan(device, /* first message */ 30, batch_size_per_feature, B, T, T, bag_starts_);
   if (jf::add_overflows<i64>(B, 1)) call.fail(T_overflows2_, B, 1);
   if (jf::mul_overflows<i64>(my_size, B)) call.fail(my_size_overflows_, my_size, B);
-  if (jf::mul_overflows<i64>(my_size, B)) call.fail(my_size_overflows2_, my_size, B);
   const jf::Tensor unbucketize_permute = sequence ? call.allocate(indices.dtype, {N}) : jf::Tensor{};
   if (!unbucketize_permute.fits(jf::max<i64>(N - 1, 0))) call.fail(unbucketize_permute_too_narrow_, N - 1);
   const jf::Tensor bucket_mapping = return_bucket_mapping ? call.allocate(indices.dtype, {N}) : jf::Tensor{};
@@ -217,7 +214,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor new_weights = weights.present ? call.allocate(weights.dtype, {N, weights.sizes_from(1)}) : jf::Tensor{};
 
   // step 2, partition
-  steps::op_block_bucketize_sparse_features_7_partition(device, /* first message */ 34, indices, my_size, new_pos, block_bucketize_pos, block_sizes, total_num_blocks, edge_count, keep_orig_idx_per_feature, keep_orig_idx, new_indices, {T, B, N, my_size, bag_starts_, lengths_starts_, new_lengths, unbucketize_permute, bucket_mapping}, {{new_weights, weights}});
+  steps::op_block_bucketize_sparse_features_7_partition(device, /* first message */ 33, indices, my_size, new_pos, block_bucketize_pos, block_sizes, total_num_blocks, edge_count, keep_orig_idx_per_feature, keep_orig_idx, new_indices, {T, B, N, my_size, bag_starts_, lengths_starts_, new_lengths, unbucketize_permute, bucket_mapping}, {{new_weights, weights}});
 
   call.give(new_lengths);
   call.give(new_indices);

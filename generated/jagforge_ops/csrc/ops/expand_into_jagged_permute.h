@@ -191,7 +191,6 @@ enum Failure_ {
   P_overflows_,
   input_offset_is_wrong_,
   output_offset_is_wrong_,
-  P_overflows2_,
 };
 
 static const char* const messages[] = {
@@ -199,16 +198,15 @@ static const char* const messages[] = {
     /* 1 */ "expand_into_jagged_permute: 'P + 1' overflows 64 bits, for {0} and {1}",
     /* 2 */ "expand_into_jagged_permute: input_offset has {0} entries, but must have {1}, which is P + 1",
     /* 3 */ "expand_into_jagged_permute: output_offset has {0} entries, but must have {1}, which is P + 1",
-    /* 4 */ "expand_into_jagged_permute: 'count + 1' overflows 64 bits, for {0} and {1}",
-    /* 5 */ "expand_into_jagged_permute: input_offset[{0}] is {1}, but must be at least 0",
-    /* 6 */ "expand_into_jagged_permute: input_offset[{0}] is {1}, below the {2} before it",
-    /* 7 */ "expand_into_jagged_permute: output_offset[{0}] is {1}, but must be 0",
-    /* 8 */ "expand_into_jagged_permute: output_offset[{0}] is {1}, below the {2} before it",
-    /* 9 */ "expand_into_jagged_permute: output_offset[{0}] is {1}, but must be at most {2}, output_size",
-    /* 10 */ "expand_into_jagged_permute: permute[{0}] is {1}, but P is {2}",
-    /* 11 */ "expand_into_jagged_permute: output_offset gives segment {0} {1} elements, but it has {2}",
-    /* 12 */ "expand_into_jagged_permute: the sum of room overflows 64 bits",
-    /* 13 */ "expand_into_jagged_permute: the sum of room is {0}, but output_size is {1}",
+    /* 4 */ "expand_into_jagged_permute: input_offset[{0}] is {1}, but must be at least 0",
+    /* 5 */ "expand_into_jagged_permute: input_offset[{0}] is {1}, below the {2} before it",
+    /* 6 */ "expand_into_jagged_permute: output_offset[{0}] is {1}, but must be 0",
+    /* 7 */ "expand_into_jagged_permute: output_offset[{0}] is {1}, below the {2} before it",
+    /* 8 */ "expand_into_jagged_permute: output_offset[{0}] is {1}, but must be at most {2}, output_size",
+    /* 9 */ "expand_into_jagged_permute: permute[{0}] is {1}, but P is {2}",
+    /* 10 */ "expand_into_jagged_permute: output_offset gives segment {0} {1} elements, but it has {2}",
+    /* 11 */ "expand_into_jagged_permute: the sum of room overflows 64 bits",
+    /* 12 */ "expand_into_jagged_permute: the sum of room is {0}, but output_size is {1}",
     nullptr,
 };
 
@@ -228,19 +226,18 @@ static void run(jf::Call& call, jf::Device& device) {
   if (output_offset.numel() != P + 1) call.fail(output_offset_is_wrong_, output_offset.numel(), P + 1);
 
   // input_offset holds ascending
-  steps::op_expand_into_jagged_permute_1_map(device, /* first message */ 5, input_offset, P + 1);
+  steps::op_expand_into_jagged_permute_1_map(device, /* first message */ 4, input_offset, P + 1);
 
   // output_offset holds offsets within output_size
-  steps::op_expand_into_jagged_permute_2_map(device, /* first message */ 7, output_offset, output_size, P + 1);
+  steps::op_expand_into_jagged_permute_2_map(device, /* first message */ 6, output_offset, output_size, P + 1);
   const jf::Tensor first = jf::temporary(device, jf::DType::Int64, P);
 
   // step 1, map
-  steps::op_expand_into_jagged_permute_3_map(device, /* first message */ 10, output_offset, input_offset, permute, P, first, P);
-  if (jf::add_overflows<i64>(P, 1)) call.fail(P_overflows2_, P, 1);
+  steps::op_expand_into_jagged_permute_3_map(device, /* first message */ 9, output_offset, input_offset, permute, P, first, P);
   const jf::Tensor i_starts_ = jf::temporary(device, jf::DType::Int64, P + 1);
 
   // step 2, segment_map: where i starts for each p
-  steps::op_expand_into_jagged_permute_4_scan(device, /* first message */ 12, output_offset, output_size, P, i_starts_);
+  steps::op_expand_into_jagged_permute_4_scan(device, /* first message */ 11, output_offset, output_size, P, i_starts_);
   const jf::Tensor sources = call.allocate(input_offset.dtype, {output_size});
 
   // step 2, segment_map

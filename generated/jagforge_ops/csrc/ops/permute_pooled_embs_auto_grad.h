@@ -44,18 +44,18 @@ void op_permute_pooled_embs_auto_grad_1_map(jf::Device& device, int first_messag
 template <class permute_list_t_, class inv_permute_list_t_, class inv_offset_dim_list_t_, class offset_dim_list_t_>
 struct op_permute_pooled_embs_auto_grad_3_map_step {
   int first_message_;
-  i64 B;
   jf::Array<inv_permute_list_t_> inv_permute_list;
   jf::Array<permute_list_t_> permute_list;
   i64 T;
   jf::Array<inv_offset_dim_list_t_> inv_offset_dim_list;
   jf::Array<offset_dim_list_t_> offset_dim_list;
+  i64 B;
   jf::Ints sizes;
   jf::Array<int64_t> block_start;
   jf::Array<int64_t> block_size;
   jf::Array<int64_t> row_size;
 
-  enum { sizes_lt_is_wrong_, sizes_lt2_is_wrong_, empty_is_wrong_, permute_list_out_of_range_, inv_permute_list_out_of_range_, inv_permute_list_is_wrong_, room_is_wrong_, sizes_lt3_is_wrong_, first_overflows_, width_overflows_, D_overflows_ };
+  enum { sizes_lt_is_wrong_, empty_is_wrong_, permute_list_out_of_range_, inv_permute_list_out_of_range_, inv_permute_list_is_wrong_, room_is_wrong_, sizes_lt2_is_wrong_, first_overflows_, width_overflows_, D_overflows_ };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 block_start_value_;
@@ -63,45 +63,38 @@ struct op_permute_pooled_embs_auto_grad_3_map_step {
     i64 row_size_value_;
   };
   struct Lifted {
+    bool empty;
+    i64 offset_dim_list_load_;
     i64 sizes_product_;
     bool sizes_lt_;
-    i64 offset_dim_list_load_;
     i64 sizes_product2_;
     bool sizes_lt2_;
-    i64 sizes_product3_;
-    bool sizes_lt3_;
   };
 
   JF_INLINE Lifted lift(i64) const {
     Lifted result;
-    const i64 sizes_product_ = jf::product(sizes, 0, INT64_MAX);
-    const i64 sizes_product_2_ = jf::product(sizes, 0, 1);
-    const i64 sizes_product_3_ = jf::product(sizes, 1, INT64_MAX);
+    const bool empty = B == 0 || jf::product(sizes, 0, INT64_MAX) == 0;
+    const i64 sizes_product_ = jf::product(sizes, 0, 1);
+    const i64 sizes_product_2_ = jf::product(sizes, 1, INT64_MAX);
+    result.empty = empty;
+    result.offset_dim_list_load_ = offset_dim_list[T];
     result.sizes_product_ = sizes_product_;
     result.sizes_lt_ = sizes_product_ < INT64_MAX;
-    result.offset_dim_list_load_ = offset_dim_list[T];
     result.sizes_product2_ = sizes_product_2_;
     result.sizes_lt2_ = sizes_product_2_ < INT64_MAX;
-    result.sizes_product3_ = sizes_product_3_;
-    result.sizes_lt3_ = sizes_product_3_ < INT64_MAX;
     return result;
   }
 
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 t, Values& result) const {
-    bool holds_ = B == 0;
+    bool holds_ = lifted.empty;
     if (!holds_) {
       if (!lifted.sizes_lt_) return lane.fail(first_message_ + sizes_lt_is_wrong_);
-      holds_ = lifted.sizes_product_ == 0;
+      holds_ = lifted.offset_dim_list_load_ == lifted.sizes_product_;
     }
-    bool holds_2_ = holds_;
-    if (!holds_2_) {
-      if (!lifted.sizes_lt2_) return lane.fail(first_message_ + sizes_lt2_is_wrong_);
-      holds_2_ = lifted.offset_dim_list_load_ == lifted.sizes_product2_;
-    }
-    if (!holds_2_) {
-      if (!lifted.sizes_lt2_) return lane.fail(first_message_ + sizes_lt2_is_wrong_);
-      return lane.fail(first_message_ + empty_is_wrong_, lifted.offset_dim_list_load_, lifted.sizes_product2_);
+    if (!holds_) {
+      if (!lifted.sizes_lt_) return lane.fail(first_message_ + sizes_lt_is_wrong_);
+      return lane.fail(first_message_ + empty_is_wrong_, lifted.offset_dim_list_load_, lifted.sizes_product_);
     }
     const i64 permute_list_at_ = permute_list[t];
     if (!jf::below(permute_list_at_, T)) return lane.fail(first_message_ + permute_list_out_of_range_, t, permute_list_at_, T);
@@ -113,19 +106,19 @@ struct op_permute_pooled_embs_auto_grad_3_map_step {
     const i64 width = offset_dim_list[permute_list_at_ + 1] - first;
     if (room != width) return lane.fail(first_message_ + room_is_wrong_, t, room, width);
     i64 chosen_ = i64{};
-    if (holds_) {
+    if (lifted.empty) {
       chosen_ = 0;
     } else {
-      if (!lifted.sizes_lt3_) return lane.fail(first_message_ + sizes_lt3_is_wrong_);
-      chosen_ = lifted.sizes_product3_;
+      if (!lifted.sizes_lt2_) return lane.fail(first_message_ + sizes_lt2_is_wrong_);
+      chosen_ = lifted.sizes_product2_;
     }
     if (jf::mul_overflows<i64>(first, chosen_)) return lane.fail(first_message_ + first_overflows_, first, chosen_);
     if (jf::mul_overflows<i64>(width, chosen_)) return lane.fail(first_message_ + width_overflows_, width, chosen_);
-    if (!lifted.sizes_lt2_) return lane.fail(first_message_ + sizes_lt2_is_wrong_);
-    if (jf::mul_overflows<i64>(lifted.sizes_product2_, chosen_)) return lane.fail(first_message_ + D_overflows_, lifted.sizes_product2_, chosen_);
+    if (!lifted.sizes_lt_) return lane.fail(first_message_ + sizes_lt_is_wrong_);
+    if (jf::mul_overflows<i64>(lifted.sizes_product_, chosen_)) return lane.fail(first_message_ + D_overflows_, lifted.sizes_product_, chosen_);
     result.block_start_value_ = first * chosen_;
     result.block_size_value_ = width * chosen_;
-    result.row_size_value_ = lifted.sizes_product2_ * chosen_;
+    result.row_size_value_ = lifted.sizes_product_ * chosen_;
     return true;
   }
 
@@ -136,9 +129,9 @@ struct op_permute_pooled_embs_auto_grad_3_map_step {
   }
 };
 
-void op_permute_pooled_embs_auto_grad_3_map(jf::Device& device, int first_message_, i64 B, const jf::Tensor& inv_permute_list, const jf::Tensor& permute_list, i64 T, const jf::Tensor& inv_offset_dim_list, const jf::Tensor& offset_dim_list, const jf::Ints& sizes, const jf::Tensor& block_start, const jf::Tensor& block_size, const jf::Tensor& row_size, i64 count_) {
+void op_permute_pooled_embs_auto_grad_3_map(jf::Device& device, int first_message_, const jf::Tensor& inv_permute_list, const jf::Tensor& permute_list, i64 T, const jf::Tensor& inv_offset_dim_list, const jf::Tensor& offset_dim_list, i64 B, const jf::Ints& sizes, const jf::Tensor& block_start, const jf::Tensor& block_size, const jf::Tensor& row_size, i64 count_) {
   jf::dispatch(jf::among<int32_t, int64_t>(permute_list), jf::among<int32_t, int64_t>(inv_permute_list), jf::among<int32_t, int64_t>(inv_offset_dim_list), jf::among<int32_t, int64_t>(offset_dim_list), [&](auto axis1_, auto axis2_, auto axis3_, auto axis4_) {
-    const op_permute_pooled_embs_auto_grad_3_map_step<decltype(axis1_), decltype(axis2_), decltype(axis3_), decltype(axis4_)> step{first_message_, B, inv_permute_list, permute_list, T, inv_offset_dim_list, offset_dim_list, device.share(sizes), block_start, block_size, row_size};
+    const op_permute_pooled_embs_auto_grad_3_map_step<decltype(axis1_), decltype(axis2_), decltype(axis3_), decltype(axis4_)> step{first_message_, inv_permute_list, permute_list, T, inv_offset_dim_list, offset_dim_list, B, device.share(sizes), block_start, block_size, row_size};
     jf::map(device, step, count_);
   });
 }
@@ -239,21 +232,20 @@ static const char* const messages[] = {
     /* 10 */ "permute_pooled_embs_auto_grad: offset_dim_list[{0}] is {1}, below the {2} before it",
     /* 11 */ "permute_pooled_embs_auto_grad: inv_offset_dim_list[{0}] is {1}, but must be 0",
     /* 12 */ "permute_pooled_embs_auto_grad: inv_offset_dim_list[{0}] is {1}, below the {2} before it",
-    /* 13 */ "permute_pooled_embs_auto_grad: 'product(sizes)' overflows 64 bits",
-    /* 14 */ "permute_pooled_embs_auto_grad: 'product(sizes[:1])' overflows 64 bits",
-    /* 15 */ "permute_pooled_embs_auto_grad: offset_dim_list ends at {0}, but pooled_embs has {1} columns",
-    /* 16 */ "permute_pooled_embs_auto_grad: permute_list[{0}] is {1}, but T is {2}",
-    /* 17 */ "permute_pooled_embs_auto_grad: inv_permute_list[{0}] is {1}, but T is {2}",
-    /* 18 */ "permute_pooled_embs_auto_grad: inv_permute_list[{0}] is {1}, but must be {2} to undo permute_list",
-    /* 19 */ "permute_pooled_embs_auto_grad: inv_offset_dim_list gives block {0} {1} columns, but it has {2}",
-    /* 20 */ "permute_pooled_embs_auto_grad: 'product(sizes[1:])' overflows 64 bits",
-    /* 21 */ "permute_pooled_embs_auto_grad: 'first * column' overflows 64 bits, for {0} and {1}",
-    /* 22 */ "permute_pooled_embs_auto_grad: 'width * column' overflows 64 bits, for {0} and {1}",
-    /* 23 */ "permute_pooled_embs_auto_grad: 'D * column' overflows 64 bits, for {0} and {1}",
-    /* 24 */ "permute_pooled_embs_auto_grad: block_size[{0}] is {1}, but must not be negative",
-    /* 25 */ "permute_pooled_embs_auto_grad: a segment of {0} starts at {1}, but pooled_embs has {2} rows",
-    /* 26 */ "permute_pooled_embs_auto_grad: the sum of the chosen lengths overflows 64 bits",
-    /* 27 */ "permute_pooled_embs_auto_grad: the sum of the chosen lengths is {0}, but the room in permuted is {1}",
+    /* 13 */ "permute_pooled_embs_auto_grad: 'product(sizes[:1])' overflows 64 bits",
+    /* 14 */ "permute_pooled_embs_auto_grad: offset_dim_list ends at {0}, but pooled_embs has {1} columns",
+    /* 15 */ "permute_pooled_embs_auto_grad: permute_list[{0}] is {1}, but T is {2}",
+    /* 16 */ "permute_pooled_embs_auto_grad: inv_permute_list[{0}] is {1}, but T is {2}",
+    /* 17 */ "permute_pooled_embs_auto_grad: inv_permute_list[{0}] is {1}, but must be {2} to undo permute_list",
+    /* 18 */ "permute_pooled_embs_auto_grad: inv_offset_dim_list gives block {0} {1} columns, but it has {2}",
+    /* 19 */ "permute_pooled_embs_auto_grad: 'product(sizes[1:])' overflows 64 bits",
+    /* 20 */ "permute_pooled_embs_auto_grad: 'first * column' overflows 64 bits, for {0} and {1}",
+    /* 21 */ "permute_pooled_embs_auto_grad: 'width * column' overflows 64 bits, for {0} and {1}",
+    /* 22 */ "permute_pooled_embs_auto_grad: 'D * column' overflows 64 bits, for {0} and {1}",
+    /* 23 */ "permute_pooled_embs_auto_grad: block_size[{0}] is {1}, but must not be negative",
+    /* 24 */ "permute_pooled_embs_auto_grad: a segment of {0} starts at {1}, but pooled_embs has {2} rows",
+    /* 25 */ "permute_pooled_embs_auto_grad: the sum of the chosen lengths overflows 64 bits",
+    /* 26 */ "permute_pooled_embs_auto_grad: the sum of the chosen lengths is {0}, but the room in permuted is {1}",
     nullptr,
 };
 
@@ -292,7 +284,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor row_size = jf::temporary(device, jf::DType::Int64, T);
 
   // step 1, map
-  steps::op_permute_pooled_embs_auto_grad_3_map(device, /* first message */ 13, B, inv_permute_list, permute_list, T, inv_offset_dim_list, offset_dim_list, sizes, block_start, block_size, row_size, T);
+  steps::op_permute_pooled_embs_auto_grad_3_map(device, /* first message */ 13, inv_permute_list, permute_list, T, inv_offset_dim_list, offset_dim_list, B, sizes, block_start, block_size, row_size, T);
   if (jf::mul_overflows<i64>(B, T)) call.fail(B_overflows_, B, T);
   {
     const i64 sizes_product_ = jf::product(sizes, 0, INT64_MAX);
@@ -301,7 +293,7 @@ static void run(jf::Call& call, jf::Device& device) {
 
   // step 2, segment_copy
   jf::Segments runs_{};
-  runs_ = steps::op_permute_pooled_embs_auto_grad_4_segments(device, /* first message */ 24, row_size, block_start, block_size, B, sizes, T, B * T, B * jf::product(sizes, 0, INT64_MAX));
+  runs_ = steps::op_permute_pooled_embs_auto_grad_4_segments(device, /* first message */ 23, row_size, block_start, block_size, B, sizes, T, B * T, B * jf::product(sizes, 0, INT64_MAX));
   const jf::Tensor permuted = call.allocate(pooled_embs.dtype, {B, sizes});
 
   // step 2, segment_copy

@@ -5,23 +5,39 @@ namespace jf {
 namespace {
 
 constexpr i64 kShortestRun = 4 * kWarp;
+constexpr i64 kMostCursors = 2048;  // of one warp; with more, there would be too few warps
 
 struct Entry {
   const i64* table;
   JF_DEVICE i64 operator()(i64 index) const { return table[index]; }
 };
 
+JF_KERNEL number_kernel(Faults faults, u64* numbers, i64 count) {
+  if (faults.earlier()) return;
+  for (i64 at = thread_index(); at < count; at += grid_threads()) numbers[at] = at;
+}
+
+JF_KERNEL invert_kernel(Faults faults, const u64* order, u64* places, i64 count) {
+  if (faults.earlier()) return;
+  for (i64 at = thread_index(); at < count; at += grid_threads()) places[order[at]] = at;
+}
+
 }  // namespace
 
 PartitionJob plan_partition(Device& device, const Partition& p, std::initializer_list<Move> moves) {
   // Every warp has a cursor for each bucket: the table must not outweigh the rest of the work.
   const i64 most_cells = max<i64>(2 * (p.elements + p.counts.numel()), 1 << 16);
-  const Spread spread =
-      device.spread(p.elements, kShortestRun, most_cells / max<i64>(p.buckets, 1));
+  const bool sorts = p.buckets > kMostCursors;
+  const i64 most_warps = sorts ? INT64_MAX : most_cells / max<i64>(p.buckets, 1);
+  const Spread spread = device.spread(p.elements, kShortestRun, most_warps);
   PartitionJob job{p.groups,       p.segments,     p.buckets,
                    spread.warps(), spread,         {p.first_segments(), p.first_elements()},
                    p.counts,       p.destinations, p.chosen};
-  job.table = device.scratch<i64>(saturating_mul(job.buckets, job.warps));
+  if (sorts) {
+    job.noted = device.scratch<u64>(p.elements);
+  } else {
+    job.table = device.scratch<i64>(job.buckets * job.warps);
+  }
   for (const auto& [target, source] : moves) {
     if (!target.present || target.numel() == 0) continue;
     const int word = word_bytes(uintptr_t(source.data), source.row_bytes());
@@ -31,8 +47,16 @@ PartitionJob plan_partition(Device& device, const Partition& p, std::initializer
   return job;
 }
 
-void counts_to_cursors(Device& device, PartitionJob& job) {
-  job.table = prefix_sums(device, Entry{job.table}, job.buckets * job.warps);
+void prepare_places(Device& device, PartitionJob& job) {
+  if (!job.noted) {
+    job.table = prefix_sums(device, Entry{job.table}, job.buckets * job.warps);
+    return;
+  }
+  const i64 count = job.spread.items;
+  const Picks picks{job.noted, device.scratch<u64>(count)};
+  device.launch(Checks::No, number_kernel, device.blocks_for(count), picks.numbers, count);
+  const Picks sorted = sort_picks(device, picks, count, bit_width(job.buckets - 1));
+  device.launch(Checks::No, invert_kernel, device.blocks_for(count), sorted.numbers, job.noted, count);
 }
 
 }  // namespace jf

@@ -3,9 +3,12 @@
 // Each warp owns a run of elements, whatever segments they lie in. It counts them by bucket; a scan
 // turns all warps' counts into cursors; and it then places them, 32 at a time. Lanes with the same
 // bucket take consecutive places in the order of the lanes, which keeps the sort stable.
+//
+// With very many buckets, those cursors would outweigh the elements. The first pass then only notes
+// each element's bucket, and a radix sort finds the places.
 #pragma once
 
-#include "cuda/device.cuh"
+#include "cuda/sort.cuh"
 #include "include/partition.h"
 
 namespace jf {
@@ -26,19 +29,20 @@ struct PartitionJob {
   GroupStarts group_starts;
   IndexArray counts, destinations, chosen;
   i64* table;  // [bucket * warps + warp]: counts in the first pass, cursors in the second
+  u64* noted;  // in place of `table`: each element's bucket, and in the second pass its place
   int copy_count;
   Copy copies[kMaxMoves];
 };
 
 PartitionJob plan_partition(Device& device, const Partition& partition,
                             std::initializer_list<Move> moves);
-void counts_to_cursors(Device& device, PartitionJob& job);
+void prepare_places(Device& device, PartitionJob& job);
 
 // A warp's column of the table, or its copy in shared memory.
 class Cursors {
  public:
   JF_DEVICE explicit Cursors(const PartitionJob& job)
-      : job_(job), column_(job.table + warp_index()) {
+      : job_(job), column_(job.noted ? nullptr : job.table + warp_index()) {
     struct Copies {
       i64 by_warp[kWarps][PartitionJob::kSharedBuckets];
     };
@@ -120,7 +124,7 @@ JF_KERNEL count_buckets_kernel(Faults faults, const __grid_constant__ Step step,
   Follower<GroupStarts> groups(job.group_starts, job.groups, first);
   Follower<Starts> segments(starts, Step::classify_needs_segment ? job.segments : 1, first);
   Cursors cursors(job);
-  cursors.clear();
+  if (!job.noted) cursors.clear();
   for (i64 round = first; round < last; round += kWarp) {
     const i64 element = round + lane_index();
     i64 bucket = -1;
@@ -137,7 +141,11 @@ JF_KERNEL count_buckets_kernel(Faults faults, const __grid_constant__ Step step,
         faults.report(element, lane.failure);
       }
     }
-    cursors.take(bucket, __match_any_sync(kAllLanes, bucket));
+    if (!job.noted) {
+      cursors.take(bucket, __match_any_sync(kAllLanes, bucket));
+    } else if (element < last) {
+      job.noted[element] = bucket;
+    }
   }
   cursors.save();
 }
@@ -168,7 +176,8 @@ JF_KERNEL place_elements_kernel(Faults faults, const __grid_constant__ Step step
     }
     const unsigned peers = __match_any_sync(kAllLanes, bucket);
     const unsigned cell = peers & __match_any_sync(kAllLanes, segment);
-    const i64 destination = cursors.take(bucket, peers);
+    const i64 destination =
+        !job.noted ? cursors.take(bucket, peers) : bucket >= 0 ? i64(job.noted[element]) : 0;
     if (bucket >= 0) {
       step.store(destination, values);
       if (job.destinations.present) job.destinations.store(element, destination);
@@ -196,7 +205,7 @@ void partition(Device& device, const Step& step, const Partition& operands,
                   job.groups);
   }
   device.launch(Checks::Yes, count_buckets_kernel<Step>, job.spread.blocks(), step, lifted, job);
-  counts_to_cursors(device, job);
+  prepare_places(device, job);
   device.launch(Checks::Yes, place_elements_kernel<Step>, job.spread.blocks(), step, lifted, job);
 }
 

@@ -1,4 +1,4 @@
-#include "cuda/sums.cuh"
+#include "cuda/sort.cuh"
 
 #ifndef JF_EMULATED
 #include <cub/device/device_radix_sort.cuh>

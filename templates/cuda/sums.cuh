@@ -1,6 +1,7 @@
 // What both adjoints share. A unit is a row or a segment of a target; a pick is one of a source.
 #pragma once
 
+#include "cuda/sort.cuh"
 #include "cuda/tiles.cuh"
 
 namespace jf {
@@ -25,15 +26,9 @@ struct SumPlan {
   const i64 *unit_starts, *pick_starts;
 };
 
-// Pick numbers[k] is added to unit units[k]. Both are counted over all jobs.
-struct Picks {
-  u64 *units, *numbers;
-};
-
 SumPlan plan_sums(Device& device, TensorList targets, TensorList sources);
-void add_picks(Device& device, const SumPlan& plan, const Picks& picks);
 
-// A stable sort by unit. It has a file to itself, as CUB's sort is slow to compile.
-Picks sort_picks(Device& device, const Picks& picks, i64 count, int unit_bits);
+// Adds each pick to its unit. Both are counted over all jobs.
+void add_picks(Device& device, const SumPlan& plan, const Picks& picks);
 
 }  // namespace jf

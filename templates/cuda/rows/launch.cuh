@@ -43,7 +43,6 @@ void launch_phases(Device& device, void (*kernel)(Faults, Step, Job), const Step
 // Runs the first format that suits. kBlocks is how many blocks must fit a multiprocessor.
 template <int kBlocks, class Format, class... Others, class Step>
 void launch(Device& device, const Step& step, const Work& work, Fit fit) {
-  if (work.iterations <= 0) return;
   if constexpr (sizeof...(Others) > 0) {
     if (!Format::suits(fit)) return launch<kBlocks, Others...>(device, step, work, fit);
   }

@@ -21,7 +21,7 @@ constexpr int kWarpBits = 5;
 
 // What the generator knows of a step, with the sizes of one call.
 struct Work {
-  i64 iterations;
+  i64 iterations;     // at least one
   i64 width;          // of the widest row
   i64 inner;          // about how many inner iterations there are in all
   int reductions;     // that a team shares out

@@ -30,17 +30,11 @@ def _is_float_sum(expr: Expr) -> bool:
 
 
 class Loops:
-    def __init__(self, step: Step) -> None:
-        assert isinstance(step.sink, Stores)
-        simplify, self.free = tree.Simplifier(), FreeVariables()
-        self.labels = simplify.labels
-        self.outer = [simplify.apply(step.levels[0])]
-        writes = [tree.write_of(store, step, simplify) for store in step.sink.stores]
-        while level := self._next_outer(writes):
-            self.outer.append(level)
-            writes = [replace(write, levels=write.levels[1:]) for write in writes]
-        self.body = tree.nest(writes)
-        self.root = reduce(lambda body, var: tree.each(var, body), self.outer[::-1], self.body)
+    """`labels` are the YAML's names for values."""
+
+    def __init__(self, outer: list[Expr], body: Expr, labels: dict[Expr, str]) -> None:
+        self.outer, self.body, self.labels, self.free = outer, body, labels, FreeVariables()
+        self.root = reduce(lambda inside, var: tree.each(var, inside), outer[::-1], body)
         inner = [e for e in walk(self.body) if is_index_loop(e)]
         # The loops that a team shares out: those that need no other inner loop around them.
         self.shared = [e for e in inner if self.indices(e) <= set(self.outer)]
@@ -50,17 +44,6 @@ class Loops:
     def indices(self, expr: Expr) -> set[Expr]:
         """The free variables other than a column."""
         return {var for var in self.free(expr) if var.op is p.INDEX}
-
-    def _next_outer(self, writes: list[tree.Write]) -> Expr | None:
-        """A dense loop, such as one over heads, if the loops in it are the ones to share out."""
-        firsts = {write.levels[0] if write.levels else None for write in writes}
-        level = firsts.pop()
-        if firsts or not level or level.op is not p.INDEX or not is_on_host(level):
-            return None
-        reductions = [e for e in walk(*(write.store for write in writes)) if is_index_loop(e)]
-        deeper = any(var.op is p.INDEX for write in writes for var in write.levels[1:])
-        has_loops = deeper or bool(reductions)
-        return level if has_loops and all(level in self.free(e) for e in reductions) else None
 
     @property
     def in_order(self) -> bool:
@@ -81,11 +64,33 @@ class Loops:
     def inner_count(self, cpp: CppPrinter, most_rows: Callable[[Expr], str]) -> str:
         """About how many iterations the longest of the shared loops has, in all."""
         counts = []
-        for var in () if self.in_order else (loop.args[1] for loop in self.shared):
+        for var in (loop.args[1] for loop in self.shared):
             size = cpp(var.stop) if is_on_host(var) else most_rows(var)
             again = (v for v in self.outer if v not in self.free(var))
             counts.append(_product([size, *(cpp(v.stop) for v in again)]))
         return f"jf::teams::greatest({{{', '.join(dict.fromkeys(counts))}}})"
+
+
+def loops_of(step: Step) -> Loops:
+    assert isinstance(step.sink, Stores)
+    simplify = tree.Simplifier()
+    outer = [simplify.apply(step.levels[0])]
+    writes = [tree.write_of(store, step, simplify) for store in step.sink.stores]
+    while level := _next_outer(writes):
+        outer.append(level)
+        writes = [replace(write, levels=write.levels[1:]) for write in writes]
+    return Loops(outer, tree.nest(writes), simplify.labels)
+
+
+def _next_outer(writes: list[tree.Write]) -> Expr | None:
+    """A dense loop, such as one over heads, if the loops in it are the ones to share out."""
+    level, *others = {write.levels[0] if write.levels else None for write in writes}
+    if others or not level or level.op is not p.INDEX or not is_on_host(level):
+        return None
+    reductions = [e for e in walk(*(write.store for write in writes)) if is_index_loop(e)]
+    deeper = any(var.op is p.INDEX for write in writes for var in write.levels[1:])
+    has_loops, free = deeper or bool(reductions), FreeVariables()
+    return level if has_loops and all(level in free(e) for e in reductions) else None
 
 
 def _product(factors: list[str]) -> str:

@@ -49,6 +49,14 @@ def place(root: Expr, scope: Scope) -> list[Expr]:
     ]
 
 
+def whole_rows(root: Expr) -> set[Expr]:
+    """What a loop along a row must compute for itself, even inside another over that width: the
+    parts of a reduction along it, and of a condition, from which a guard may make one."""
+    nodes = list(walk(root))
+    terms = (e.args[0] for e in nodes if e.op is p.REDUCE and e.args[1].op is p.COLUMN)
+    return set(walk(*terms, *(e.args[0] for e in nodes if e.op.lazy and e.args[0].column)))
+
+
 def memos(loops: Loops) -> list[Expr]:
     """The reductions to a number that several shared loops have, or each chunk of a row."""
     passes: Counter[Expr] = Counter()

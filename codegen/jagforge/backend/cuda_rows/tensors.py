@@ -53,12 +53,12 @@ class Tensors:
         )
 
     def _named(self, handles: Iterable[Expr]) -> list[Tensor]:
-        """The tensors and lists that some expressions of those kinds may stand for."""
+        """The tensors and lists of the op that some expressions of those kinds may stand for."""
 
         def sources(handle: Expr) -> list[Tensor]:
             core = handle.core
             if core.op is p.NAME:
-                return [self._op.tensors[core.name]]
+                return [self._op.tensors[core.name]] if core.name in self._op.tensors else []
             inner = (arg for arg in core.operands if arg.kind in (Kind.TENSOR, Kind.TENSORS))
             return [tensor for arg in inner for tensor in sources(arg)]
 

@@ -1,6 +1,5 @@
 """The CUDA kernels for rows: each way through them, with loops that are cut and rows in chunks."""
 
-from contextlib import nullcontext
 from itertools import pairwise
 
 import pytest
@@ -12,7 +11,7 @@ from jagforge.check import read_spec
 from jagforge.extension import load_spec
 from jagforge.testing.compare import Kernels, moved, verdict
 from jagforge.testing.samples import sample
-from support import DEVICE, EMULATED, OnDevice, assert_same
+from support import DEVICE, OnDevice, assert_same
 
 pytestmark = pytest.mark.cuda
 
@@ -108,7 +107,7 @@ def test_a_small_call_has_no_phases(rows):
             rows.centred(x, x, offsets_of([length]))
             return counted.launches
 
-    assert launches(300) - launches(200) == 6  # a fill, four reductions and the stores
+    assert launches(40) - launches(30) == 6  # a fill, four reductions and the stores
 
 
 @pytest.mark.parametrize("largest", [100, 1 << 62])
@@ -124,10 +123,7 @@ def test_numbers_of_a_long_bag(package, largest):
 
 def test_a_failed_check_stops_the_kernel(package):
     arguments = {"ids": torch.arange(5), "w": torch.randn(5), "offsets": offsets_of([2, 3])}
-    with emulator.settings(defer_errors=True) if EMULATED else nullcontext():
-        with pytest.raises(RuntimeError, match=r"chosen\[1\] is 1099511627776"):  # noqa: PT012
-            package.numbers(**moved(arguments | {"chosen": torch.tensor([0, 1 << 40])}, DEVICE))
-            package.check_errors()
+    hold_to_interpreter(package, "numbers", chosen=torch.tensor([0, 1 << 40]), **arguments)
 
 
 @pytest.mark.parametrize("count", [70, 400])

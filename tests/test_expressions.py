@@ -9,7 +9,7 @@ import torch
 
 import jagforge
 from jagforge.check import read_spec
-from jagforge.reference import Refusal
+from jagforge.reference import Refusal, interpret
 from jagforge.testing.compare import Kernels, moved, verdict
 from support import DEVICE, op_file
 
@@ -194,3 +194,28 @@ def test_every_kind_of_reduction_over_any_skew(write, threads):
         expected = verdict(op, call)
         assert isinstance(expected, Refusal) == bool(faults)
         kernels.hold_to(op, moved(call, DEVICE), expected)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "w if given(w) and x[i] > 0 else x[i]",
+        "w if x[i] > 0 and given(w) and w > 0 else x[i]",
+        "x[i] if x[i] <= 0 or not given(w) else w",
+    ],
+)
+def test_a_test_along_a_row_protects_an_optional_value(write, value):
+    text = f"""
+        format: 1
+        namespace: protected
+        ops:
+          choose:
+            args:
+              x: {{type: Tensor, dtype: float32, shape: [N, D]}}
+              w: {{type: "Tensor?", like: x, shape: [D]}}
+            returns: {{y: {{like: x}}}}
+            steps: [map: {{for: i in N, write: {{"y[i]": "{value}"}}}}]
+    """
+    op, x = read_spec(write(text)).ops["choose"], torch.tensor([[1.0, -2.0]])
+    assert interpret(op, {"x": x, "w": None})[0].tolist() == [[1, -2]]
+    assert interpret(op, {"x": x, "w": torch.tensor([5.0, 6.0])})[0].tolist() == [[5, -2]]

@@ -18,6 +18,8 @@ def known_given(condition: Expr, holds: bool = True) -> frozenset[str]:
         return condition.args[0].reads
     if condition.op is p.NOT:
         return known_given(condition.args[0], not holds)
+    if condition.op in (p.IF, p.SELECT) and condition.args[1 + holds] is p.const(not holds):
+        return known_given(condition.args[0], holds) | known_given(condition.args[2 - holds], holds)
     if condition.op is (p.AND if holds else p.OR):
         return known_given(condition.args[0], holds) | known_given(condition.args[1], holds)
     return frozenset()
@@ -93,10 +95,16 @@ def variables(*roots: Expr) -> list[Expr]:
 
 
 def select(condition: Expr, a: Expr, b: Expr) -> Expr:
-    """`a if condition else b`. An inexact condition protects no check: both arms are run."""
-    if condition.inexact or condition.column:
-        return node(p.SELECT, a.kind, condition, a, b)
-    return p.choice(condition, a, b)
+    """`a if condition else b`. An inexact condition protects no check: both arms are run, unless
+    one lacks an optional value that the condition asks for."""
+    if not (condition.inexact or condition.column):
+        return p.choice(condition, a, b)
+    result = node(p.SELECT, a.kind, condition, a, b)
+    for holds, arm, other in ((True, a, b), (False, b, a)):
+        if names := known_given(condition, holds):
+            optionals = sorted((o for o in untested(arm) if o.name in names), key=lambda o: o.name)
+            result = p.choice(p.both(*(p.test(p.GIVEN, o) for o in optionals)), result, other)
+    return result
 
 
 def _fold_over(root: Expr, rule: Callable[[Expr, dict[Expr, Expr]], Expr]) -> Expr:

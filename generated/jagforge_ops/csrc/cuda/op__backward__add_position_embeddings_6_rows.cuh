@@ -6,7 +6,7 @@
 namespace jagforge_ops::steps {
 
 // backward of step 1, map
-struct op__backward__add_position_embeddings_6_rows_step {
+struct op__backward__add_position_embeddings_6_rows_step1 {
   jf::Array<jf::Half, jf::BFloat16, float, double> grad_values_;
   bool wants_values_;
   i64 D;
@@ -59,18 +59,21 @@ struct op__backward__add_position_embeddings_6_rows_step {
 };
 
 void op__backward__add_position_embeddings_6_rows(jf::Device& device, const jf::Tensor& grad_values_, bool wants_values_, i64 D, const jf::Tensor& grad_sums_, const jf::Tensor& row_, bool wants_table_, bool from_end, const jf::Tensor& offsets, i64 P, const jf::Tensor& term_, i64 B) {
-  const op__backward__add_position_embeddings_6_rows_step step{grad_values_, wants_values_, D, grad_sums_, row_, wants_table_, from_end, offsets, P, term_};
-  jf::teams::Work work_{};
+  if (B <= 0) return;
+  const auto fit_ = jf::teams::fit_of({jf::as_list(grad_sums_), jf::as_list(grad_values_)}, {}, {}, {D});
+  const i64 width_ = jf::teams::greatest({D});
+  jf::teams::Work work_;
+
   work_.iterations = B;
-  work_.width = jf::teams::greatest({D});
+  work_.width = width_;
   work_.inner = jf::teams::greatest({jf::teams::most_rows({jf::as_list(grad_sums_), jf::as_list(grad_values_), jf::as_list(row_), jf::as_list(term_)})});
   work_.reductions = 0;
   work_.tables = 0;
   work_.element_bytes = 0;
   work_.nested = false;
   work_.inner_stores = true;
-  const auto fit_ = jf::teams::fit_of({jf::as_list(grad_sums_), jf::as_list(grad_values_)}, {}, {}, {D});
-  jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(device, step, work_, fit_);
+  jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(
+      device, op__backward__add_position_embeddings_6_rows_step1{grad_values_, wants_values_, D, grad_sums_, row_, wants_table_, from_end, offsets, P, term_}, work_, fit_);
 }
 
 }  // namespace jagforge_ops::steps

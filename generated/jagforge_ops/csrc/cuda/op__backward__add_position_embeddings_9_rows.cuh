@@ -6,7 +6,7 @@
 namespace jagforge_ops::steps {
 
 // backward of step 1, map: sum each row's terms
-struct op__backward__add_position_embeddings_9_rows_step {
+struct op__backward__add_position_embeddings_9_rows_step1 {
   jf::Array<jf::Half, jf::BFloat16, float, double> grad_table_;
   i64 D;
   jf::Array<int64_t> starts_;
@@ -53,18 +53,21 @@ struct op__backward__add_position_embeddings_9_rows_step {
 };
 
 void op__backward__add_position_embeddings_9_rows(jf::Device& device, const jf::Tensor& grad_table_, bool wants_table_, i64 D, const jf::Tensor& starts_, const jf::Tensor& grad_sums_, const jf::Tensor& grouped_, i64 P) {
-  const op__backward__add_position_embeddings_9_rows_step step{grad_table_, D, starts_, grad_sums_, grouped_};
-  jf::teams::Work work_{};
+  if (P <= 0) return;
+  const auto fit_ = jf::teams::fit_of({jf::as_list(grad_sums_), jf::as_list(grad_table_)}, {}, {}, {D});
+  const i64 width_ = jf::teams::greatest({D});
+  jf::teams::Work work_;
+
   work_.iterations = P;
-  work_.width = jf::teams::greatest({D});
+  work_.width = width_;
   work_.inner = jf::teams::greatest({jf::teams::most_rows({jf::as_list(grouped_)})});
   work_.reductions = 1;
   work_.tables = 1;
   work_.element_bytes = 0;
   work_.nested = false;
   work_.inner_stores = false;
-  const auto fit_ = jf::teams::fit_of({jf::as_list(grad_sums_), jf::as_list(grad_table_)}, {}, {}, {D});
-  jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(device, step, work_, fit_);
+  jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(
+      device, op__backward__add_position_embeddings_9_rows_step1{grad_table_, D, starts_, grad_sums_, grouped_}, work_, fit_);
 }
 
 }  // namespace jagforge_ops::steps

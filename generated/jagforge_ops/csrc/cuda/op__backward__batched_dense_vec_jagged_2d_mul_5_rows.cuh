@@ -6,7 +6,7 @@
 namespace jagforge_ops::steps {
 
 // backward of step 1, map
-struct op__backward__batched_dense_vec_jagged_2d_mul_5_rows_step {
+struct op__backward__batched_dense_vec_jagged_2d_mul_5_rows_step1 {
   jf::Array<jf::Half, jf::BFloat16, float, double> grad_a_values_;
   bool wants_a_values_;
   i64 B;
@@ -96,18 +96,21 @@ struct op__backward__batched_dense_vec_jagged_2d_mul_5_rows_step {
 };
 
 void op__backward__batched_dense_vec_jagged_2d_mul_5_rows(jf::Device& device, const jf::Tensor& grad_a_values_, bool wants_a_values_, i64 B, i64 R, i64 W, const jf::Tensor& a_offsets, i64 M, const jf::Tensor& grad_pooled_, const jf::Tensor& v, const jf::Tensor& grad_v_, bool wants_v_, const jf::Tensor& a_values) {
-  const op__backward__batched_dense_vec_jagged_2d_mul_5_rows_step step{grad_a_values_, wants_a_values_, B, R, W, a_offsets, M, grad_pooled_, v, grad_v_, wants_v_, a_values};
-  jf::teams::Work work_{};
+  if (B <= 0) return;
+  const auto fit_ = jf::teams::fit_of({jf::as_list(grad_pooled_), jf::as_list(grad_a_values_), jf::as_list(a_values)}, {}, {}, {jf::div<i64>(W, jf::max<i64>(B > 0 ? jf::div<i64>(R, B) : 1, 1))});
+  const i64 width_ = jf::teams::greatest({jf::div<i64>(W, jf::max<i64>(B > 0 ? jf::div<i64>(R, B) : 1, 1))});
+  jf::teams::Work work_;
+
   work_.iterations = B;
-  work_.width = jf::teams::greatest({jf::div<i64>(W, jf::max<i64>(B > 0 ? jf::div<i64>(R, B) : 1, 1))});
+  work_.width = width_;
   work_.inner = jf::teams::greatest({jf::teams::most_rows({jf::as_list(grad_a_values_)}), jf::saturating_mul(B > 0 ? jf::div<i64>(R, B) : 1, B)});
   work_.reductions = 0;
   work_.tables = 0;
   work_.element_bytes = 0;
   work_.nested = true;
   work_.inner_stores = true;
-  const auto fit_ = jf::teams::fit_of({jf::as_list(grad_pooled_), jf::as_list(grad_a_values_), jf::as_list(a_values)}, {}, {}, {jf::div<i64>(W, jf::max<i64>(B > 0 ? jf::div<i64>(R, B) : 1, 1))});
-  jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(device, step, work_, fit_);
+  jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(
+      device, op__backward__batched_dense_vec_jagged_2d_mul_5_rows_step1{grad_a_values_, wants_a_values_, B, R, W, a_offsets, M, grad_pooled_, v, grad_v_, wants_v_, a_values}, work_, fit_);
 }
 
 }  // namespace jagforge_ops::steps

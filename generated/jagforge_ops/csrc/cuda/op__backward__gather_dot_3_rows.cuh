@@ -6,7 +6,7 @@
 namespace jagforge_ops::steps {
 
 // backward of step 1, map
-struct op__backward__gather_dot_3_rows_step {
+struct op__backward__gather_dot_3_rows_step1 {
   jf::Array<jf::Half, jf::BFloat16, float, double> grad_queries_;
   bool wants_queries_;
   i64 D;
@@ -78,18 +78,21 @@ struct op__backward__gather_dot_3_rows_step {
 };
 
 void op__backward__gather_dot_3_rows(jf::Device& device, const jf::Tensor& grad_queries_, bool wants_queries_, i64 D, i64 K, const jf::Tensor& grad_scores_, const jf::Tensor& table, const jf::Tensor& ids, const jf::Tensor& row_, bool wants_table_, const jf::Tensor& term_, const jf::Tensor& term2_, i64 B) {
-  const op__backward__gather_dot_3_rows_step step{grad_queries_, wants_queries_, D, K, grad_scores_, table, ids, row_, wants_table_, term_, term2_};
-  jf::teams::Work work_{};
+  if (B <= 0) return;
+  const auto fit_ = jf::teams::fit_of({jf::as_list(table), jf::as_list(grad_queries_)}, {}, {}, {D});
+  const i64 width_ = jf::teams::greatest({D});
+  jf::teams::Work work_;
+
   work_.iterations = B;
-  work_.width = jf::teams::greatest({D});
+  work_.width = width_;
   work_.inner = jf::teams::greatest({jf::saturating_mul(K, B)});
   work_.reductions = 1;
   work_.tables = 1;
   work_.element_bytes = 0;
   work_.nested = false;
   work_.inner_stores = true;
-  const auto fit_ = jf::teams::fit_of({jf::as_list(table), jf::as_list(grad_queries_)}, {}, {}, {D});
-  jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(device, step, work_, fit_);
+  jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(
+      device, op__backward__gather_dot_3_rows_step1{grad_queries_, wants_queries_, D, K, grad_scores_, table, ids, row_, wants_table_, term_, term2_}, work_, fit_);
 }
 
 }  // namespace jagforge_ops::steps

@@ -6,7 +6,7 @@
 namespace jagforge_ops::steps {
 
 // backward of step 1, map: sum each row's terms
-struct op__backward__gather_pool_10_rows_step {
+struct op__backward__gather_pool_10_rows_step1 {
   jf::Array<jf::Half, jf::BFloat16, float, double> grad_table_;
   i64 D;
   jf::Array<int64_t> starts_;
@@ -55,18 +55,21 @@ struct op__backward__gather_pool_10_rows_step {
 };
 
 void op__backward__gather_pool_10_rows(jf::Device& device, const jf::Tensor& grad_table_, bool wants_table_, i64 D, const jf::Tensor& starts_, const jf::Tensor& grad_pooled_, const jf::Tensor& grouped_, const jf::Tensor& grouped2_, i64 R) {
-  const op__backward__gather_pool_10_rows_step step{grad_table_, D, starts_, grad_pooled_, grouped_, grouped2_};
-  jf::teams::Work work_{};
+  if (R <= 0) return;
+  const auto fit_ = jf::teams::fit_of({jf::as_list(grad_pooled_), jf::as_list(grad_table_)}, {}, {}, {D});
+  const i64 width_ = jf::teams::greatest({D});
+  jf::teams::Work work_;
+
   work_.iterations = R;
-  work_.width = jf::teams::greatest({D});
+  work_.width = width_;
   work_.inner = jf::teams::greatest({jf::teams::most_rows({jf::as_list(grouped_), jf::as_list(grouped2_)})});
   work_.reductions = 1;
   work_.tables = 1;
   work_.element_bytes = 0;
   work_.nested = false;
   work_.inner_stores = false;
-  const auto fit_ = jf::teams::fit_of({jf::as_list(grad_pooled_), jf::as_list(grad_table_)}, {}, {}, {D});
-  jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(device, step, work_, fit_);
+  jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(
+      device, op__backward__gather_pool_10_rows_step1{grad_table_, D, starts_, grad_pooled_, grouped_, grouped2_}, work_, fit_);
 }
 
 }  // namespace jagforge_ops::steps

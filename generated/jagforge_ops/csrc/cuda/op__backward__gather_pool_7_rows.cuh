@@ -6,7 +6,7 @@
 namespace jagforge_ops::steps {
 
 // backward of step 1, map
-struct op__backward__gather_pool_7_rows_step {
+struct op__backward__gather_pool_7_rows_step1 {
   jf::Array<jf::Half, jf::BFloat16, float, double> grad_weights_;
   bool wants_weights_;
   jf::Array<jf::Half, jf::BFloat16, float, double> weights;
@@ -71,18 +71,21 @@ struct op__backward__gather_pool_7_rows_step {
 };
 
 void op__backward__gather_pool_7_rows(jf::Device& device, const jf::Tensor& grad_weights_, bool wants_weights_, const jf::Tensor& weights, i64 D, const jf::Tensor& grad_pooled_, const jf::Tensor& table, const jf::Tensor& ids, const jf::Tensor& row_, bool wants_table_, const jf::Tensor& term_, const jf::Tensor& term2_, i64 B, const jf::Tensor& offsets) {
-  const op__backward__gather_pool_7_rows_step step{grad_weights_, wants_weights_, weights, D, grad_pooled_, table, ids, row_, wants_table_, term_, term2_, offsets};
-  jf::teams::Work work_{};
+  if (B <= 0) return;
+  const auto fit_ = jf::teams::fit_of({jf::as_list(grad_pooled_), jf::as_list(table)}, {}, {}, {D});
+  const i64 width_ = jf::teams::greatest({D});
+  jf::teams::Work work_;
+
   work_.iterations = B;
-  work_.width = jf::teams::greatest({D});
+  work_.width = width_;
   work_.inner = jf::teams::greatest({jf::teams::most_rows({jf::as_list(ids), jf::as_list(grad_weights_), jf::as_list(row_), jf::as_list(term_), jf::as_list(weights), jf::as_list(term2_)})});
   work_.reductions = 0;
   work_.tables = 0;
   work_.element_bytes = 0;
   work_.nested = false;
   work_.inner_stores = true;
-  const auto fit_ = jf::teams::fit_of({jf::as_list(grad_pooled_), jf::as_list(table)}, {}, {}, {D});
-  jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(device, step, work_, fit_);
+  jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(
+      device, op__backward__gather_pool_7_rows_step1{grad_weights_, wants_weights_, weights, D, grad_pooled_, table, ids, row_, wants_table_, term_, term2_, offsets}, work_, fit_);
 }
 
 }  // namespace jagforge_ops::steps

@@ -6,7 +6,7 @@
 namespace jagforge_ops::steps {
 
 // backward of step 1, map
-struct op__backward__jagged_dense_elementwise_add_3_rows_step {
+struct op__backward__jagged_dense_elementwise_add_3_rows_step1 {
   jf::Array<jf::Half, jf::BFloat16, float, double> grad_y_;
   bool wants_y_;
   jf::Ints outer;
@@ -32,28 +32,28 @@ struct op__backward__jagged_dense_elementwise_add_3_rows_step {
     i64 leaf{};
     if ((wants_y_ || wants_x_values_) && 0 < M && wants_x_values_) {
       const i64 d0_stop_ = L - 1;
-      i64 node0_ = b;
+      i64 node02_ = b;
       for (i64 d0_ = 0; d0_ < d0_stop_; ++d0_) {
         bool node0_and_;
-        if (node0_ >= 0) {
+        if (node02_ >= 0) {
           const i64 place = jf::mod<i64>(jf::div<i64>(slot, jf::product(outer, d0_ + 1, INT64_MAX)), outer[d0_]);
-          const i64 x_offsets_at_ = x_offsets[d0_][node0_];
-          const i64 size = x_offsets[d0_][node0_ + 1] - x_offsets_at_;
+          const i64 x_offsets_at_ = x_offsets[d0_][node02_];
+          const i64 size = x_offsets[d0_][node02_ + 1] - x_offsets_at_;
           node0_and_ = place < size;
         } else {
           node0_and_ = false;
         }
         i64 child;
         if (node0_and_) {
-          const i64 x_offsets_at2_ = x_offsets[d0_][node0_];
+          const i64 x_offsets_at2_ = x_offsets[d0_][node02_];
           const i64 place_ = jf::mod<i64>(jf::div<i64>(slot, jf::product(outer, d0_ + 1, INT64_MAX)), outer[d0_]);
           child = x_offsets_at2_ + place_;
         } else {
           child = (-1);
         }
-        node0_ = child;
+        node02_ = child;
       }
-      leaf = node0_;
+      leaf = node02_;
     }
     i64 length{};
     if ((wants_y_ || wants_x_values_) && 0 < M && wants_x_values_) {
@@ -113,18 +113,21 @@ struct op__backward__jagged_dense_elementwise_add_3_rows_step {
 };
 
 void op__backward__jagged_dense_elementwise_add_3_rows(jf::Device& device, const jf::Tensor& grad_y_, bool wants_y_, const jf::Ints& outer, i64 M, i64 D, const jf::Tensor& grad_out_, const jf::Tensor& row_, bool wants_x_values_, i64 L, const jf::TensorList& x_offsets, const jf::Tensor& term_, const jf::Tensor& term2_, const jf::Tensor& term3_, i64 B) {
-  const op__backward__jagged_dense_elementwise_add_3_rows_step step{grad_y_, wants_y_, device.share(outer), M, D, grad_out_, row_, wants_x_values_, L, device.share(x_offsets), term_, term2_, term3_, jf::Divider(jf::product(outer, 0, INT64_MAX))};
-  jf::teams::Work work_{};
+  if (jf::saturating_mul(B, jf::product(outer, 0, INT64_MAX)) <= 0) return;
+  const auto fit_ = jf::teams::fit_of({jf::as_list(grad_out_), jf::as_list(grad_y_)}, {}, {}, {D});
+  const i64 width_ = jf::teams::greatest({D});
+  jf::teams::Work work_;
+
   work_.iterations = jf::saturating_mul(B, jf::product(outer, 0, INT64_MAX));
-  work_.width = jf::teams::greatest({D});
+  work_.width = width_;
   work_.inner = jf::teams::greatest({jf::saturating_mul(jf::saturating_mul(M, B), jf::product(outer, 0, INT64_MAX))});
   work_.reductions = 0;
   work_.tables = 0;
   work_.element_bytes = 0;
   work_.nested = false;
   work_.inner_stores = true;
-  const auto fit_ = jf::teams::fit_of({jf::as_list(grad_out_), jf::as_list(grad_y_)}, {}, {}, {D});
-  jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(device, step, work_, fit_);
+  jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(
+      device, op__backward__jagged_dense_elementwise_add_3_rows_step1{grad_y_, wants_y_, device.share(outer), M, D, grad_out_, row_, wants_x_values_, L, device.share(x_offsets), term_, term2_, term3_, jf::Divider(jf::product(outer, 0, INT64_MAX))}, work_, fit_);
 }
 
 }  // namespace jagforge_ops::steps

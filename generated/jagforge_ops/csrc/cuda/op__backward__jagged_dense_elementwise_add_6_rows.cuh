@@ -6,7 +6,7 @@
 namespace jagforge_ops::steps {
 
 // backward of step 1, map: sum each row's terms
-struct op__backward__jagged_dense_elementwise_add_6_rows_step {
+struct op__backward__jagged_dense_elementwise_add_6_rows_step1 {
   jf::Array<jf::Half, jf::BFloat16, float, double> grad_x_values_;
   i64 D;
   jf::Array<int64_t> starts_;
@@ -60,18 +60,21 @@ struct op__backward__jagged_dense_elementwise_add_6_rows_step {
 };
 
 void op__backward__jagged_dense_elementwise_add_6_rows(jf::Device& device, const jf::Tensor& grad_x_values_, bool wants_x_values_, i64 D, const jf::Tensor& starts_, const jf::Tensor& grad_out_, const jf::Tensor& grouped_, const jf::Ints& outer, const jf::Tensor& grouped2_, i64 M, const jf::Tensor& grouped3_, i64 N) {
-  const op__backward__jagged_dense_elementwise_add_6_rows_step step{grad_x_values_, D, starts_, grad_out_, grouped_, device.share(outer), grouped2_, M, grouped3_};
-  jf::teams::Work work_{};
+  if (N <= 0) return;
+  const auto fit_ = jf::teams::fit_of({jf::as_list(grad_out_), jf::as_list(grad_x_values_)}, {}, {}, {D});
+  const i64 width_ = jf::teams::greatest({D});
+  jf::teams::Work work_;
+
   work_.iterations = N;
-  work_.width = jf::teams::greatest({D});
+  work_.width = width_;
   work_.inner = jf::teams::greatest({jf::teams::most_rows({jf::as_list(grouped_), jf::as_list(grouped2_), jf::as_list(grouped3_)})});
   work_.reductions = 1;
   work_.tables = 1;
   work_.element_bytes = 0;
   work_.nested = false;
   work_.inner_stores = false;
-  const auto fit_ = jf::teams::fit_of({jf::as_list(grad_out_), jf::as_list(grad_x_values_)}, {}, {}, {D});
-  jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(device, step, work_, fit_);
+  jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(
+      device, op__backward__jagged_dense_elementwise_add_6_rows_step1{grad_x_values_, D, starts_, grad_out_, grouped_, device.share(outer), grouped2_, M, grouped3_}, work_, fit_);
 }
 
 }  // namespace jagforge_ops::steps

@@ -6,7 +6,7 @@
 namespace jagforge_ops::steps {
 
 // backward of step 1, map: sum each row's terms
-struct op__backward__jagged_dense_elementwise_mul_9_rows_step {
+struct op__backward__jagged_dense_elementwise_mul_9_rows_step1 {
   jf::Array<jf::Half, jf::BFloat16, float, double> grad_y_;
   i64 D;
   jf::Array<int64_t> starts_;
@@ -55,18 +55,21 @@ struct op__backward__jagged_dense_elementwise_mul_9_rows_step {
 };
 
 void op__backward__jagged_dense_elementwise_mul_9_rows(jf::Device& device, const jf::Tensor& grad_y_, bool wants_y_, i64 D, const jf::Tensor& starts_, const jf::Tensor& grad_out_, const jf::Tensor& grouped_, const jf::Tensor& x_values, i64 B, const jf::Ints& outer, i64 M) {
-  const op__backward__jagged_dense_elementwise_mul_9_rows_step step{grad_y_, D, starts_, grad_out_, grouped_, x_values};
-  jf::teams::Work work_{};
+  if (B * jf::product(outer, 0, INT64_MAX) * M <= 0) return;
+  const auto fit_ = jf::teams::fit_of({jf::as_list(grad_out_), jf::as_list(x_values), jf::as_list(grad_y_)}, {}, {}, {D});
+  const i64 width_ = jf::teams::greatest({D});
+  jf::teams::Work work_;
+
   work_.iterations = B * jf::product(outer, 0, INT64_MAX) * M;
-  work_.width = jf::teams::greatest({D});
+  work_.width = width_;
   work_.inner = jf::teams::greatest({jf::teams::most_rows({jf::as_list(grouped_)})});
   work_.reductions = 1;
   work_.tables = 1;
   work_.element_bytes = 0;
   work_.nested = false;
   work_.inner_stores = false;
-  const auto fit_ = jf::teams::fit_of({jf::as_list(grad_out_), jf::as_list(x_values), jf::as_list(grad_y_)}, {}, {}, {D});
-  jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(device, step, work_, fit_);
+  jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(
+      device, op__backward__jagged_dense_elementwise_mul_9_rows_step1{grad_y_, D, starts_, grad_out_, grouped_, x_values}, work_, fit_);
 }
 
 }  // namespace jagforge_ops::steps

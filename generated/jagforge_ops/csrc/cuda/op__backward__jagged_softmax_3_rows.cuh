@@ -6,7 +6,7 @@
 namespace jagforge_ops::steps {
 
 // backward of step 1, map
-struct op__backward__jagged_softmax_3_rows_step {
+struct op__backward__jagged_softmax_3_rows_step1 {
   jf::Array<jf::Half, jf::BFloat16, float, double> grad_values_;
   i64 D;
   jf::Array<int32_t, int64_t> x_offsets;
@@ -117,18 +117,21 @@ struct op__backward__jagged_softmax_3_rows_step {
 };
 
 void op__backward__jagged_softmax_3_rows(jf::Device& device, const jf::Tensor& grad_values_, i64 D, const jf::Tensor& x_offsets, i64 max_L, const jf::Tensor& grad_shares_, const jf::Tensor& sum_, const jf::Tensor& values, const jf::Tensor& max_, i64 B) {
-  const op__backward__jagged_softmax_3_rows_step step{grad_values_, D, x_offsets, max_L, grad_shares_, sum_, values, max_};
-  jf::teams::Work work_{};
+  if (B <= 0) return;
+  const auto fit_ = jf::teams::fit_of({jf::as_list(grad_shares_), jf::as_list(values), jf::as_list(grad_values_)}, {jf::as_list(sum_), jf::as_list(max_)}, {}, {D});
+  const i64 width_ = jf::teams::greatest({D});
+  jf::teams::Work work_;
+
   work_.iterations = B;
-  work_.width = jf::teams::greatest({D});
+  work_.width = width_;
   work_.inner = jf::teams::greatest({jf::teams::most_rows({jf::as_list(grad_shares_), jf::as_list(values), jf::as_list(grad_values_)})});
   work_.reductions = 2;
   work_.tables = 1;
   work_.element_bytes = 1;
   work_.nested = false;
   work_.inner_stores = true;
-  const auto fit_ = jf::teams::fit_of({jf::as_list(grad_shares_), jf::as_list(values), jf::as_list(grad_values_)}, {jf::as_list(sum_), jf::as_list(max_)}, {}, {D});
-  jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(device, step, work_, fit_);
+  jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(
+      device, op__backward__jagged_softmax_3_rows_step1{grad_values_, D, x_offsets, max_L, grad_shares_, sum_, values, max_}, work_, fit_);
 }
 
 }  // namespace jagforge_ops::steps

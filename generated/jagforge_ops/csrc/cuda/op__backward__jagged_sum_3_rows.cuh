@@ -6,7 +6,7 @@
 namespace jagforge_ops::steps {
 
 // backward of step 1, map
-struct op__backward__jagged_sum_3_rows_step {
+struct op__backward__jagged_sum_3_rows_step1 {
   jf::Array<jf::Half, jf::BFloat16, float, double> grad_values_;
   i64 D;
   jf::Array<jf::Half, jf::BFloat16, float, double> grad_pooled_;
@@ -35,18 +35,21 @@ struct op__backward__jagged_sum_3_rows_step {
 };
 
 void op__backward__jagged_sum_3_rows(jf::Device& device, const jf::Tensor& grad_values_, i64 D, const jf::Tensor& grad_pooled_, i64 B, const jf::Tensor& offsets) {
-  const op__backward__jagged_sum_3_rows_step step{grad_values_, D, grad_pooled_, offsets};
-  jf::teams::Work work_{};
+  if (B <= 0) return;
+  const auto fit_ = jf::teams::fit_of({jf::as_list(grad_pooled_), jf::as_list(grad_values_)}, {}, {}, {D});
+  const i64 width_ = jf::teams::greatest({D});
+  jf::teams::Work work_;
+
   work_.iterations = B;
-  work_.width = jf::teams::greatest({D});
+  work_.width = width_;
   work_.inner = jf::teams::greatest({jf::teams::most_rows({jf::as_list(grad_values_)})});
   work_.reductions = 0;
   work_.tables = 0;
   work_.element_bytes = 0;
   work_.nested = false;
   work_.inner_stores = true;
-  const auto fit_ = jf::teams::fit_of({jf::as_list(grad_pooled_), jf::as_list(grad_values_)}, {}, {}, {D});
-  jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(device, step, work_, fit_);
+  jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(
+      device, op__backward__jagged_sum_3_rows_step1{grad_values_, D, grad_pooled_, offsets}, work_, fit_);
 }
 
 }  // namespace jagforge_ops::steps

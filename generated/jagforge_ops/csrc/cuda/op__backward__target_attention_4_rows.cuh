@@ -6,7 +6,7 @@
 namespace jagforge_ops::steps {
 
 // backward of step 1, map
-struct op__backward__target_attention_4_rows_step {
+struct op__backward__target_attention_4_rows_step1 {
   jf::Array<jf::Half, jf::BFloat16, float, double> grad_values_;
   bool wants_values_;
   i64 E;
@@ -206,18 +206,21 @@ struct op__backward__target_attention_4_rows_step {
 };
 
 void op__backward__target_attention_4_rows(jf::Device& device, const jf::Tensor& grad_values_, bool wants_values_, i64 E, const jf::Tensor& grad_pooled_, double scale, i64 D, const jf::Tensor& query, const jf::Tensor& keys, const jf::Tensor& max_, const jf::Tensor& sum_, const jf::Tensor& grad_keys_, bool wants_keys_, const jf::Tensor& values, const jf::Tensor& offsets, const jf::Tensor& grad_query_, bool wants_query_, i64 B) {
-  const op__backward__target_attention_4_rows_step step{grad_values_, wants_values_, E, grad_pooled_, scale, D, query, keys, max_, sum_, grad_keys_, wants_keys_, values, offsets, grad_query_, wants_query_};
-  jf::teams::Work work_{};
+  if (B <= 0) return;
+  const auto fit_ = jf::teams::fit_of({jf::as_list(grad_pooled_), jf::as_list(query), jf::as_list(keys), jf::as_list(grad_values_), jf::as_list(values), jf::as_list(grad_keys_), jf::as_list(grad_query_)}, {}, {}, {D, E});
+  const i64 width_ = jf::teams::greatest({D, E});
+  jf::teams::Work work_;
+
   work_.iterations = B;
-  work_.width = jf::teams::greatest({D, E});
+  work_.width = width_;
   work_.inner = jf::teams::greatest({jf::teams::most_rows({jf::as_list(keys), jf::as_list(grad_values_), jf::as_list(values), jf::as_list(grad_keys_)})});
   work_.reductions = 2;
   work_.tables = 1;
   work_.element_bytes = 0;
   work_.nested = false;
   work_.inner_stores = true;
-  const auto fit_ = jf::teams::fit_of({jf::as_list(grad_pooled_), jf::as_list(query), jf::as_list(keys), jf::as_list(grad_values_), jf::as_list(values), jf::as_list(grad_keys_), jf::as_list(grad_query_)}, {}, {}, {D, E});
-  jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(device, step, work_, fit_);
+  jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(
+      device, op__backward__target_attention_4_rows_step1{grad_values_, wants_values_, E, grad_pooled_, scale, D, query, keys, max_, sum_, grad_keys_, wants_keys_, values, offsets, grad_query_, wants_query_}, work_, fit_);
 }
 
 }  // namespace jagforge_ops::steps

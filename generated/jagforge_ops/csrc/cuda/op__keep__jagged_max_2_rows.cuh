@@ -6,7 +6,7 @@
 namespace jagforge_ops::steps {
 
 // step 1, map
-struct op__keep__jagged_max_2_rows_step {
+struct op__keep__jagged_max_2_rows_step1 {
   jf::Array<jf::Half, jf::BFloat16, float, double> pooled;
   i64 D;
   jf::Array<int32_t, int64_t> offsets;
@@ -83,18 +83,21 @@ struct op__keep__jagged_max_2_rows_step {
 };
 
 void op__keep__jagged_max_2_rows(jf::Device& device, const jf::Tensor& pooled, i64 D, const jf::Tensor& offsets, const jf::Tensor& values, const jf::Tensor& min_, i64 B) {
-  const op__keep__jagged_max_2_rows_step step{pooled, D, offsets, values, min_};
-  jf::teams::Work work_{};
+  if (B <= 0) return;
+  const auto fit_ = jf::teams::fit_of({jf::as_list(values), jf::as_list(pooled)}, {jf::as_list(min_)}, {}, {D});
+  const i64 width_ = jf::teams::greatest({D});
+  jf::teams::Work work_;
+
   work_.iterations = B;
-  work_.width = jf::teams::greatest({D});
+  work_.width = width_;
   work_.inner = jf::teams::greatest({jf::teams::most_rows({jf::as_list(values)})});
   work_.reductions = 2;
   work_.tables = 2;
   work_.element_bytes = 0;
   work_.nested = false;
   work_.inner_stores = false;
-  const auto fit_ = jf::teams::fit_of({jf::as_list(values), jf::as_list(pooled)}, {jf::as_list(min_)}, {}, {D});
-  jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(device, step, work_, fit_);
+  jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(
+      device, op__keep__jagged_max_2_rows_step1{pooled, D, offsets, values, min_}, work_, fit_);
 }
 
 }  // namespace jagforge_ops::steps

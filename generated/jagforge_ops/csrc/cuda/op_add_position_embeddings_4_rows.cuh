@@ -6,7 +6,7 @@
 namespace jagforge_ops::steps {
 
 // step 1, map
-struct op_add_position_embeddings_4_rows_step {
+struct op_add_position_embeddings_4_rows_step1 {
   jf::Array<jf::Half, jf::BFloat16, float, double> sums;
   i64 D;
   jf::Array<jf::Half, jf::BFloat16, float, double> values;
@@ -50,18 +50,21 @@ struct op_add_position_embeddings_4_rows_step {
 };
 
 void op_add_position_embeddings_4_rows(jf::Device& device, const jf::Tensor& sums, i64 D, const jf::Tensor& values, const jf::Tensor& table, bool from_end, const jf::Tensor& offsets, i64 P, i64 B) {
-  const op_add_position_embeddings_4_rows_step step{sums, D, values, table, from_end, offsets, P};
-  jf::teams::Work work_{};
+  if (B <= 0) return;
+  const auto fit_ = jf::teams::fit_of({jf::as_list(values), jf::as_list(table), jf::as_list(sums)}, {}, {}, {D});
+  const i64 width_ = jf::teams::greatest({D});
+  jf::teams::Work work_;
+
   work_.iterations = B;
-  work_.width = jf::teams::greatest({D});
+  work_.width = width_;
   work_.inner = jf::teams::greatest({jf::teams::most_rows({jf::as_list(values), jf::as_list(sums)})});
   work_.reductions = 0;
   work_.tables = 0;
   work_.element_bytes = 0;
   work_.nested = false;
   work_.inner_stores = true;
-  const auto fit_ = jf::teams::fit_of({jf::as_list(values), jf::as_list(table), jf::as_list(sums)}, {}, {}, {D});
-  jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(device, step, work_, fit_);
+  jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(
+      device, op_add_position_embeddings_4_rows_step1{sums, D, values, table, from_end, offsets, P}, work_, fit_);
 }
 
 }  // namespace jagforge_ops::steps

@@ -6,7 +6,7 @@
 namespace jagforge_ops::steps {
 
 // step 1, map
-struct op_batched_dense_vec_jagged_2d_mul_3_rows_step {
+struct op_batched_dense_vec_jagged_2d_mul_3_rows_step1 {
   jf::Array<jf::Half, jf::BFloat16, float, double> pooled;
   i64 B;
   i64 R;
@@ -72,18 +72,21 @@ struct op_batched_dense_vec_jagged_2d_mul_3_rows_step {
 };
 
 void op_batched_dense_vec_jagged_2d_mul_3_rows(jf::Device& device, const jf::Tensor& pooled, i64 B, i64 R, i64 W, const jf::Tensor& a_offsets, i64 M, const jf::Tensor& v, const jf::Tensor& a_values) {
-  const op_batched_dense_vec_jagged_2d_mul_3_rows_step step{pooled, B, R, W, a_offsets, M, v, a_values, jf::Divider(B > 0 ? jf::div<i64>(R, B) : 1)};
-  jf::teams::Work work_{};
+  if (jf::saturating_mul(B, B > 0 ? jf::div<i64>(R, B) : 1) <= 0) return;
+  const auto fit_ = jf::teams::fit_of({jf::as_list(a_values), jf::as_list(pooled)}, {}, {}, {jf::div<i64>(W, jf::max<i64>(B > 0 ? jf::div<i64>(R, B) : 1, 1))});
+  const i64 width_ = jf::teams::greatest({jf::div<i64>(W, jf::max<i64>(B > 0 ? jf::div<i64>(R, B) : 1, 1))});
+  jf::teams::Work work_;
+
   work_.iterations = jf::saturating_mul(B, B > 0 ? jf::div<i64>(R, B) : 1);
-  work_.width = jf::teams::greatest({jf::div<i64>(W, jf::max<i64>(B > 0 ? jf::div<i64>(R, B) : 1, 1))});
+  work_.width = width_;
   work_.inner = jf::teams::greatest({jf::saturating_mul(jf::teams::most_rows({jf::as_list(a_values)}), B > 0 ? jf::div<i64>(R, B) : 1)});
   work_.reductions = 1;
   work_.tables = 1;
   work_.element_bytes = 0;
   work_.nested = false;
   work_.inner_stores = false;
-  const auto fit_ = jf::teams::fit_of({jf::as_list(a_values), jf::as_list(pooled)}, {}, {}, {jf::div<i64>(W, jf::max<i64>(B > 0 ? jf::div<i64>(R, B) : 1, 1))});
-  jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(device, step, work_, fit_);
+  jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(
+      device, op_batched_dense_vec_jagged_2d_mul_3_rows_step1{pooled, B, R, W, a_offsets, M, v, a_values, jf::Divider(B > 0 ? jf::div<i64>(R, B) : 1)}, work_, fit_);
 }
 
 }  // namespace jagforge_ops::steps

@@ -6,7 +6,7 @@
 namespace jagforge_ops::steps {
 
 // step 1, map
-struct op_gather_dot_2_rows_step {
+struct op_gather_dot_2_rows_step1 {
   jf::Array<jf::Half, jf::BFloat16, float, double> scores;
   i64 K;
   i64 D;
@@ -39,18 +39,21 @@ struct op_gather_dot_2_rows_step {
 };
 
 void op_gather_dot_2_rows(jf::Device& device, const jf::Tensor& scores, i64 K, i64 D, const jf::Tensor& queries, const jf::Tensor& table, const jf::Tensor& ids, i64 B) {
-  const op_gather_dot_2_rows_step step{scores, K, D, queries, table, ids};
-  jf::teams::Work work_{};
+  if (B <= 0) return;
+  const auto fit_ = jf::teams::fit_of({jf::as_list(queries), jf::as_list(table)}, {}, {}, {D});
+  const i64 width_ = jf::teams::greatest({D});
+  jf::teams::Work work_;
+
   work_.iterations = B;
-  work_.width = jf::teams::greatest({D});
+  work_.width = width_;
   work_.inner = jf::teams::greatest({jf::saturating_mul(K, B)});
   work_.reductions = 0;
   work_.tables = 0;
   work_.element_bytes = 0;
   work_.nested = false;
   work_.inner_stores = true;
-  const auto fit_ = jf::teams::fit_of({jf::as_list(queries), jf::as_list(table)}, {}, {}, {D});
-  jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(device, step, work_, fit_);
+  jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(
+      device, op_gather_dot_2_rows_step1{scores, K, D, queries, table, ids}, work_, fit_);
 }
 
 }  // namespace jagforge_ops::steps

@@ -6,7 +6,7 @@
 namespace jagforge_ops::steps {
 
 // step 1, map
-struct op_gather_pool_3_rows_step {
+struct op_gather_pool_3_rows_step1 {
   jf::Array<jf::Half, jf::BFloat16, float, double> pooled;
   i64 D;
   jf::Array<int32_t, int64_t> offsets;
@@ -62,18 +62,21 @@ struct op_gather_pool_3_rows_step {
 };
 
 void op_gather_pool_3_rows(jf::Device& device, const jf::Tensor& pooled, i64 D, const jf::Tensor& offsets, const jf::Tensor& weights, const jf::Tensor& table, const jf::Tensor& ids, i64 B) {
-  const op_gather_pool_3_rows_step step{pooled, D, offsets, weights, table, ids};
-  jf::teams::Work work_{};
+  if (B <= 0) return;
+  const auto fit_ = jf::teams::fit_of({jf::as_list(table), jf::as_list(pooled)}, {}, {}, {D});
+  const i64 width_ = jf::teams::greatest({D});
+  jf::teams::Work work_;
+
   work_.iterations = B;
-  work_.width = jf::teams::greatest({D});
+  work_.width = width_;
   work_.inner = jf::teams::greatest({jf::teams::most_rows({jf::as_list(weights), jf::as_list(ids)})});
   work_.reductions = 1;
   work_.tables = 1;
   work_.element_bytes = 0;
   work_.nested = false;
   work_.inner_stores = false;
-  const auto fit_ = jf::teams::fit_of({jf::as_list(table), jf::as_list(pooled)}, {}, {}, {D});
-  jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(device, step, work_, fit_);
+  jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(
+      device, op_gather_pool_3_rows_step1{pooled, D, offsets, weights, table, ids}, work_, fit_);
 }
 
 }  // namespace jagforge_ops::steps

@@ -6,7 +6,7 @@
 namespace jagforge_ops::steps {
 
 // step 1, map
-struct op_jagged_dense_elementwise_mul_4_rows_step {
+struct op_jagged_dense_elementwise_mul_4_rows_step1 {
   jf::Array<jf::Half, jf::BFloat16, float, double> out;
   i64 D;
   i64 L;
@@ -28,55 +28,55 @@ struct op_jagged_dense_elementwise_mul_4_rows_step {
     i64 slot{};
     if (i_start_ < i_stop_) {
       const i64 up0_stop_ = d0_stop_ - 0;
-      i64 node0_ = s;
+      i64 node02_ = s;
       for (i64 up0_ = 0; up0_ < up0_stop_; ++up0_) {
         i64 parent;
-        if (node0_ >= 0) {
+        if (node02_ >= 0) {
           const i64 L_sub_ = L - 2 - up0_;
           const i64 K_entry_ = K[L_sub_];
-          const i64 x_offsets_if_ = K_entry_ > 0 && u64(x_offsets[L_sub_].rows ? x_offsets[L_sub_][0] : 0) <= u64(node0_) ? jf::search(x_offsets[L_sub_], u64(node0_)) : (-1);
+          const i64 x_offsets_if_ = K_entry_ > 0 && u64(x_offsets[L_sub_].rows ? x_offsets[L_sub_][0] : 0) <= u64(node02_) ? jf::search(x_offsets[L_sub_], u64(node02_)) : (-1);
           const i64 inner = x_offsets_if_ < K_entry_ - 1 ? x_offsets_if_ : (-1);
           parent = inner;
         } else {
           parent = (-1);
         }
-        node0_ = parent;
+        node02_ = parent;
       }
-      i64 at0_ = node0_ >= 0 ? i64{0} : (-1);
+      i64 at02_ = node02_ >= 0 ? i64{0} : (-1);
       for (i64 d0_ = 0; d0_ < d0_stop_; ++d0_) {
         bool at0_and_;
-        if (at0_ >= 0) {
+        if (at02_ >= 0) {
           const i64 up1_stop_ = d0_stop_ - (d0_ + 1);
-          i64 node1_ = s;
+          i64 node12_ = s;
           for (i64 up1_ = 0; up1_ < up1_stop_; ++up1_) {
             i64 parent_;
-            if (node1_ >= 0) {
+            if (node12_ >= 0) {
               const i64 L_sub2_ = L - 2 - up1_;
               const i64 K_entry2_ = K[L_sub2_];
-              const i64 x_offsets_if2_ = K_entry2_ > 0 && u64(x_offsets[L_sub2_].rows ? x_offsets[L_sub2_][0] : 0) <= u64(node1_) ? jf::search(x_offsets[L_sub2_], u64(node1_)) : (-1);
+              const i64 x_offsets_if2_ = K_entry2_ > 0 && u64(x_offsets[L_sub2_].rows ? x_offsets[L_sub2_][0] : 0) <= u64(node12_) ? jf::search(x_offsets[L_sub2_], u64(node12_)) : (-1);
               const i64 inner_ = x_offsets_if2_ < K_entry2_ - 1 ? x_offsets_if2_ : (-1);
               parent_ = inner_;
             } else {
               parent_ = (-1);
             }
-            node1_ = parent_;
+            node12_ = parent_;
           }
           const i64 up1_stop2_ = d0_stop_ - d0_;
-          i64 node12_ = s;
+          i64 node13_ = s;
           for (i64 up12_ = 0; up12_ < up1_stop2_; ++up12_) {
             i64 parent2_;
-            if (node12_ >= 0) {
+            if (node13_ >= 0) {
               const i64 L_sub3_ = L - 2 - up12_;
               const i64 K_entry3_ = K[L_sub3_];
-              const i64 x_offsets_if3_ = K_entry3_ > 0 && u64(x_offsets[L_sub3_].rows ? x_offsets[L_sub3_][0] : 0) <= u64(node12_) ? jf::search(x_offsets[L_sub3_], u64(node12_)) : (-1);
+              const i64 x_offsets_if3_ = K_entry3_ > 0 && u64(x_offsets[L_sub3_].rows ? x_offsets[L_sub3_][0] : 0) <= u64(node13_) ? jf::search(x_offsets[L_sub3_], u64(node13_)) : (-1);
               const i64 inner2_ = x_offsets_if3_ < K_entry3_ - 1 ? x_offsets_if3_ : (-1);
               parent2_ = inner2_;
             } else {
               parent2_ = (-1);
             }
-            node12_ = parent2_;
+            node13_ = parent2_;
           }
-          const i64 place = node1_ - x_offsets[d0_][node12_];
+          const i64 place = node12_ - x_offsets[d0_][node13_];
           const i64 outer_entry_ = outer[d0_];
           at0_and_ = place < outer_entry_;
         } else {
@@ -86,43 +86,43 @@ struct op_jagged_dense_elementwise_mul_4_rows_step {
         if (at0_and_) {
           const i64 outer_entry2_ = outer[d0_];
           const i64 up1_stop3_ = d0_stop_ - (d0_ + 1);
-          i64 node13_ = s;
+          i64 node14_ = s;
           for (i64 up13_ = 0; up13_ < up1_stop3_; ++up13_) {
             i64 parent3_;
-            if (node13_ >= 0) {
+            if (node14_ >= 0) {
               const i64 L_sub4_ = L - 2 - up13_;
               const i64 K_entry4_ = K[L_sub4_];
-              const i64 x_offsets_if4_ = K_entry4_ > 0 && u64(x_offsets[L_sub4_].rows ? x_offsets[L_sub4_][0] : 0) <= u64(node13_) ? jf::search(x_offsets[L_sub4_], u64(node13_)) : (-1);
+              const i64 x_offsets_if4_ = K_entry4_ > 0 && u64(x_offsets[L_sub4_].rows ? x_offsets[L_sub4_][0] : 0) <= u64(node14_) ? jf::search(x_offsets[L_sub4_], u64(node14_)) : (-1);
               const i64 inner3_ = x_offsets_if4_ < K_entry4_ - 1 ? x_offsets_if4_ : (-1);
               parent3_ = inner3_;
             } else {
               parent3_ = (-1);
             }
-            node13_ = parent3_;
+            node14_ = parent3_;
           }
           const i64 up1_stop4_ = d0_stop_ - d0_;
-          i64 node14_ = s;
+          i64 node15_ = s;
           for (i64 up14_ = 0; up14_ < up1_stop4_; ++up14_) {
             i64 parent4_;
-            if (node14_ >= 0) {
+            if (node15_ >= 0) {
               const i64 L_sub5_ = L - 2 - up14_;
               const i64 K_entry5_ = K[L_sub5_];
-              const i64 x_offsets_if5_ = K_entry5_ > 0 && u64(x_offsets[L_sub5_].rows ? x_offsets[L_sub5_][0] : 0) <= u64(node14_) ? jf::search(x_offsets[L_sub5_], u64(node14_)) : (-1);
+              const i64 x_offsets_if5_ = K_entry5_ > 0 && u64(x_offsets[L_sub5_].rows ? x_offsets[L_sub5_][0] : 0) <= u64(node15_) ? jf::search(x_offsets[L_sub5_], u64(node15_)) : (-1);
               const i64 inner4_ = x_offsets_if5_ < K_entry5_ - 1 ? x_offsets_if5_ : (-1);
               parent4_ = inner4_;
             } else {
               parent4_ = (-1);
             }
-            node14_ = parent4_;
+            node15_ = parent4_;
           }
-          const i64 place_ = node13_ - x_offsets[d0_][node14_];
-          widen = at0_ * outer_entry2_ + place_;
+          const i64 place_ = node14_ - x_offsets[d0_][node15_];
+          widen = at02_ * outer_entry2_ + place_;
         } else {
           widen = (-1);
         }
-        at0_ = widen;
+        at02_ = widen;
       }
-      slot = at0_;
+      slot = at02_;
     }
     bool value_ge_{};
     if (i_start_ < i_stop_) {
@@ -147,21 +147,21 @@ struct op_jagged_dense_elementwise_mul_4_rows_step {
     if (team_.ends_with(0)) return;
     if (any_) {
       const i64 up0_stop2_ = d0_stop_ - 0;
-      i64 node02_ = s;
+      i64 node03_ = s;
       for (i64 up02_ = 0; up02_ < up0_stop2_; ++up02_) {
         i64 parent5_;
-        if (node02_ >= 0) {
+        if (node03_ >= 0) {
           const i64 L_sub6_ = L - 2 - up02_;
           const i64 K_entry6_ = K[L_sub6_];
-          const i64 x_offsets_if6_ = K_entry6_ > 0 && u64(x_offsets[L_sub6_].rows ? x_offsets[L_sub6_][0] : 0) <= u64(node02_) ? jf::search(x_offsets[L_sub6_], u64(node02_)) : (-1);
+          const i64 x_offsets_if6_ = K_entry6_ > 0 && u64(x_offsets[L_sub6_].rows ? x_offsets[L_sub6_][0] : 0) <= u64(node03_) ? jf::search(x_offsets[L_sub6_], u64(node03_)) : (-1);
           const i64 inner5_ = x_offsets_if6_ < K_entry6_ - 1 ? x_offsets_if6_ : (-1);
           parent5_ = inner5_;
         } else {
           parent5_ = (-1);
         }
-        node02_ = parent5_;
+        node03_ = parent5_;
       }
-      ancestor = node02_;
+      ancestor = node03_;
     }
     i64 s_fold_{};
     if (any_) {
@@ -208,18 +208,21 @@ struct op_jagged_dense_elementwise_mul_4_rows_step {
 };
 
 void op_jagged_dense_elementwise_mul_4_rows(jf::Device& device, const jf::Tensor& out, i64 D, i64 L, const jf::Ints& K, const jf::TensorList& x_offsets, const jf::Ints& outer, i64 M, const jf::Tensor& x_values, const jf::Tensor& y) {
-  const op_jagged_dense_elementwise_mul_4_rows_step step{out, D, L, device.share(K), device.share(x_offsets), device.share(outer), M, x_values, y};
-  jf::teams::Work work_{};
+  if (K[L - 1] - 1 <= 0) return;
+  const auto fit_ = jf::teams::fit_of({jf::as_list(x_values), jf::as_list(y), jf::as_list(out)}, {}, {}, {D});
+  const i64 width_ = jf::teams::greatest({D});
+  jf::teams::Work work_;
+
   work_.iterations = K[L - 1] - 1;
-  work_.width = jf::teams::greatest({D});
+  work_.width = width_;
   work_.inner = jf::teams::greatest({jf::teams::most_rows({jf::as_list(x_values), jf::as_list(out)})});
   work_.reductions = 1;
   work_.tables = 0;
   work_.element_bytes = 1;
   work_.nested = false;
   work_.inner_stores = true;
-  const auto fit_ = jf::teams::fit_of({jf::as_list(x_values), jf::as_list(y), jf::as_list(out)}, {}, {}, {D});
-  jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(device, step, work_, fit_);
+  jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(
+      device, op_jagged_dense_elementwise_mul_4_rows_step1{out, D, L, device.share(K), device.share(x_offsets), device.share(outer), M, x_values, y}, work_, fit_);
 }
 
 }  // namespace jagforge_ops::steps

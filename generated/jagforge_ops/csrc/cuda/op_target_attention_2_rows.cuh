@@ -6,7 +6,7 @@
 namespace jagforge_ops::steps {
 
 // step 1, map
-struct op_target_attention_2_rows_step {
+struct op_target_attention_2_rows_step1 {
   jf::Array<jf::Half, jf::BFloat16, float, double> pooled;
   i64 E;
   jf::Array<int32_t, int64_t> offsets;
@@ -118,18 +118,21 @@ struct op_target_attention_2_rows_step {
 };
 
 void op_target_attention_2_rows(jf::Device& device, const jf::Tensor& pooled, i64 E, const jf::Tensor& offsets, double scale, i64 D, const jf::Tensor& query, const jf::Tensor& keys, const jf::Tensor& values, i64 B) {
-  const op_target_attention_2_rows_step step{pooled, E, offsets, scale, D, query, keys, values};
-  jf::teams::Work work_{};
+  if (B <= 0) return;
+  const auto fit_ = jf::teams::fit_of({jf::as_list(query), jf::as_list(keys), jf::as_list(values), jf::as_list(pooled)}, {}, {}, {D, E});
+  const i64 width_ = jf::teams::greatest({D, E});
+  jf::teams::Work work_;
+
   work_.iterations = B;
-  work_.width = jf::teams::greatest({D, E});
+  work_.width = width_;
   work_.inner = jf::teams::greatest({jf::teams::most_rows({jf::as_list(keys), jf::as_list(values)})});
   work_.reductions = 3;
   work_.tables = 1;
   work_.element_bytes = 0;
   work_.nested = false;
   work_.inner_stores = false;
-  const auto fit_ = jf::teams::fit_of({jf::as_list(query), jf::as_list(keys), jf::as_list(values), jf::as_list(pooled)}, {}, {}, {D, E});
-  jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(device, step, work_, fit_);
+  jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(
+      device, op_target_attention_2_rows_step1{pooled, E, offsets, scale, D, query, keys, values}, work_, fit_);
 }
 
 }  // namespace jagforge_ops::steps

@@ -41,7 +41,7 @@ ops:
     let:
       source(p): inverse[p] if inverse_permute else permute[p]
     steps:
-      - scatter: &invert
+      - scatter:
           when: inverse_permute
           for: p in P
           at: permute[p]
@@ -53,35 +53,13 @@ ops:
           lengths_into: new_lengths
           total: {name: M, given: permuted_lengths_sum}
           copy: {new_values: values, new_weights: weights}
-    backward:
-      values: _permute_1D_backward(grad.new_values, ..., rows=N)
-      weights: _permute_1D_backward(grad.new_weights, ..., rows=N)
+    backward: derived
     examples:
       - args: {permute: [2, 0, 2], lengths: [2, 1, 1], values: [10, 11, 20, 30]}
         returns: {new_lengths: [1, 2, 1], new_values: [30, 10, 11, 30]}
       - args:
           {permute: [2, 0, 1], lengths: [1, 2, 1], values: [30, 10, 11, 20], inverse_permute: true}
         returns: {new_lengths: [2, 1, 1], new_values: [10, 11, 20, 30]}
-
-  _permute_1D_backward:
-    doc: Add each permuted segment into the segment that it came from.
-    args:
-      permuted: {type: Tensor, dtype: summable, shape: [M, ...]}
-      permute: {type: Tensor, dtype: index, shape: [P], flat: true, holds: index into lengths}
-      lengths: {type: Tensor, dtype: index, shape: [S], flat: true, holds: lengths within rows}
-      rows: {type: SymInt, holds: at least 0}
-      inverse_permute: {type: bool, variant: true}
-    returns:
-      sums: {like: permuted, shape: [rows, ...]}
-    steps:
-      - scatter: *invert
-      - segment_scatter_add:
-          for: p in P
-          segment: inverse[p] if inverse_permute else permute[p]
-          of: lengths
-          add: {sums: permuted}
-    backward:
-      permuted: permute_1D_sparse_data(..., values=grad.sums, permuted_lengths_sum=M).new_values
 
   permute_2D_sparse_data:
     doc: >-
@@ -107,9 +85,7 @@ ops:
           length: start(lengths, (permute[p] + 1) * B) - start(lengths, permute[p] * B)
           total: {name: M, given: permuted_lengths_sum}
           copy: {new_values: values, new_weights: weights}
-    backward:
-      values: _permute_2D_backward(grad.new_values, ..., stride=B, rows=N)
-      weights: _permute_2D_backward(grad.new_weights, ..., stride=B, rows=N)
+    backward: derived
     examples:
       - args: {permute: [1, 0], lengths: [[1, 0], [1, 2]], values: [10, 20, 30, 31]}
         returns: {new_lengths: [[1, 2], [1, 0]], new_values: [20, 30, 31, 10]}
@@ -118,7 +94,7 @@ ops:
     doc: As `permute_2D_sparse_data`, with the rows of `lengths` laid end to end.
     replaces: fbgemm::permute_2D_sparse_data_input1D
     args:
-      permute: &feature_numbers
+      permute:
         {type: Tensor, dtype: index, shape: [P], flat: true, holds: index below T}
       lengths: {type: Tensor, dtype: index, shape: [S], flat: true, holds: lengths within N}
       values: *values
@@ -129,43 +105,19 @@ ops:
       new_lengths: {like: lengths, shape: [P * stride]}
       new_values: {like: values, shape: [M, ...]}
       new_weights: {like: weights, shape: [M, ...]}
-    require: &whole_rows
+    require:
       (S % stride == 0 if stride > 0 else S == 0): >-
         lengths has {S} entries, which is not a multiple of stride ({stride})
     let:
       B: stride
-      T: &rows_of_lengths S // stride if stride > 0 else 2147483647 # empty rows cannot be counted
+      T: S // stride if stride > 0 else 2147483647 # empty rows cannot be counted
     steps:
       - segment_copy: {for: p in P, from: "permute[p] * B", length: B, copy: {new_lengths: lengths}}
       - segment_copy: *move_features
-    backward:
-      values: _permute_2D_backward(grad.new_values, ..., rows=N)
-      weights: _permute_2D_backward(grad.new_weights, ..., rows=N)
+    backward: derived
     examples:
       - args: {permute: [1, 0], lengths: [1, 0, 1, 2], values: [10, 20, 30, 31], stride: 2}
         returns: {new_lengths: [1, 2, 1, 0], new_values: [20, 30, 31, 10]}
-
-  _permute_2D_backward:
-    doc: Add each permuted bag into the bag that it came from.
-    args:
-      permuted: {type: Tensor, dtype: summable, shape: [M, ...]}
-      permute: *feature_numbers
-      lengths: {type: Tensor, dtype: index, shape: [S], flat: true, holds: lengths within rows}
-      stride: &size {type: SymInt, holds: at least 0}
-      rows: *size
-    returns:
-      sums: {like: permuted, shape: [rows, ...]}
-    require: *whole_rows
-    let: {T: *rows_of_lengths}
-    steps:
-      - segment_scatter_add:
-          for: [p in P, b in stride]
-          segment: permute[p] * stride + b
-          of: lengths
-          add: {sums: permuted}
-    backward:
-      permuted: >-
-        permute_2D_sparse_data_input1D(..., values=grad.sums, permuted_lengths_sum=M).new_values
 
   keyed_jagged_index_select_dim1:
     doc: For each key, pick the bags `indices` of its `batch_size` bags.
@@ -174,8 +126,8 @@ ops:
       values: *values
       lengths: {type: Tensor, dtype: index, shape: [S], flat: true, holds: lengths within N}
       offsets: {type: Tensor, dtype: index, shape: [S + 1], doc: The prefix sums of `lengths`.}
-      indices: &bag_numbers {type: Tensor, dtype: index, shape: [J], holds: index below batch_size}
-      batch_size: *size
+      indices: {type: Tensor, dtype: index, shape: [J], holds: index below batch_size}
+      batch_size: &size {type: SymInt, holds: at least 0}
       weights: *weights
       selected_lengths_sum: *exact_total
     returns_list: true
@@ -183,10 +135,10 @@ ops:
       new_values: {like: values, shape: [M, ...]}
       new_lengths: {like: lengths, shape: [keys * J]}
       new_weights: {like: weights, shape: [M, ...]}
-    require: &whole_keys
+    require:
       (S % batch_size == 0 if batch_size > 0 else S == 0): >-
         lengths has {S} entries, which is not a multiple of batch_size ({batch_size})
-    let: &bag_of_key
+    let:
       keys: S // max(batch_size, 1)
       bag: key * batch_size + indices[j]
     steps:
@@ -202,9 +154,7 @@ ops:
           lengths_into: new_lengths
           total: {name: M, given: selected_lengths_sum}
           copy: {new_values: values, new_weights: weights}
-    backward:
-      values: _keyed_select_backward(grad.new_values, ..., rows=N)
-      weights: _keyed_select_backward(grad.new_weights, ..., rows=N)
+    backward: derived
     examples:
       - args:
           values: [10, 20, 21, 30]
@@ -213,22 +163,6 @@ ops:
           indices: [1, 1, 0]
           batch_size: 2
         returns: {new_values: [20, 21, 20, 21, 10, 30], new_lengths: [2, 2, 1, 0, 0, 1]}
-
-  _keyed_select_backward:
-    doc: Add each picked bag into the bag that it came from.
-    args:
-      picked: {type: Tensor, dtype: summable, shape: [M, ...]}
-      lengths: {type: Tensor, dtype: index, shape: [S], flat: true, holds: lengths within rows}
-      indices: *bag_numbers
-      batch_size: *size
-      rows: *size
-    returns:
-      sums: {like: picked, shape: [rows, ...]}
-    require: *whole_keys
-    let: *bag_of_key
-    steps:
-      - segment_scatter_add:
-          {for: [key in keys, j in J], segment: bag, of: lengths, add: {sums: picked}}
 
   permute_pooled_embs_auto_grad:
     doc: >-
@@ -271,7 +205,7 @@ ops:
           length: block_size[t]
           merge: 2
           copy: {permuted: pooled_embs}
-    backward:
+    backward: # its arguments hold the inverse, which a derived gradient would have to sort for
       pooled_embs: >-
         permute_pooled_embs_auto_grad(
           grad.permuted, inv_offset_dim_list, inv_permute_list, offset_dim_list, permute_list)
@@ -452,13 +386,7 @@ ops:
             new_pos: position(i)
           copy: {new_weights: weights}
           destination_into: unbucketize_permute
-    backward:
-      weights: >-
-        group_index_select_dim0(
-          [grad.new_weights],
-          [block_bucketize_sparse_features(..., weights=None, bucketize_pos=False, sequence=True)
-           .unbucketize_permute],
-        )[0]
+    backward: derived
     examples:
       - args:
           lengths: [3, 1]
@@ -556,7 +484,7 @@ ops:
         size: E
         parts: t in T
         shape: ["input_rows[t]", "input_columns[t]"]
-      indices: &batch_indices
+      indices:
         type: Tensor
         dtype: index
         parts: t in T
@@ -582,8 +510,7 @@ ops:
           for: [t in T, "k in input_num_indices[t]"]
           from: inputs[t][indices[t][k]]
           into: out[t][k]
-    backward:
-      inputs: _batch_index_select_backward(grad.out, ...)
+    backward: derived
     examples:
       - args:
           inputs: [1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0]
@@ -594,40 +521,14 @@ ops:
           permute_output_dim_0_1: true
         returns: {out: [3.0, 4.0, 7.0, 1.0, 2.0, 7.0]}
 
-  _batch_index_select_backward:
-    doc: Add each picked row into the table row that it came from.
-    args:
-      picked:
-        type: Tensor
-        dtype: summable
-        parts: t in T
-        shape: ["input_num_indices[t]", "input_columns[t]"]
-        side_by_side: permute_output_dim_0_1
-      indices: {<<: *batch_indices, holds: "index below input_rows[t]"}
-      input_num_indices: *per_table
-      input_rows: *per_table
-      input_columns: *per_table
-      permute_output_dim_0_1: {type: bool}
-    returns:
-      sums: {like: picked, parts: t in T, shape: ["input_rows[t]", "input_columns[t]"]}
-    steps:
-      - row_scatter_add:
-          for: [t in T, "k in input_num_indices[t]"]
-          from: picked[t][k]
-          into: sums[t][indices[t][k]]
-    backward:
-      picked: batch_index_select_dim0(grad.sums, ...)
-
   batch_index_select_dim0_tensor:
     extends: batch_index_select_dim0
     doc: As `batch_index_select_dim0`, with the three lists as tensors, best kept on the CPU.
     replaces: fbgemm::batch_index_select_dim0_tensor
-    args: &lists_as_tensors
+    args:
       input_num_indices: &host_list {type: Tensor, on_host: true, shape: [T], holds: at least 0}
       input_rows: *host_list
       input_columns: *host_list
-    backward:
-      inputs: _batch_index_select_tensor_backward(grad.out, ..., size=E)
     examples:
       - args:
           inputs: [1.0, 2.0, 3.0, 4.0]
@@ -636,14 +537,6 @@ ops:
           input_rows: [2]
           input_columns: [2]
         returns: {out: [3.0, 4.0]}
-
-  _batch_index_select_tensor_backward:
-    extends: _batch_index_select_backward
-    args: {<<: *lists_as_tensors, size: *size}
-    returns:
-      sums: {size: size}
-    backward:
-      picked: batch_index_select_dim0_tensor(grad.sums, ...)
 
   group_index_select_dim0:
     doc: >-
@@ -665,29 +558,7 @@ ops:
           for: [g in G, "k in K[g]"]
           from: input_group[g][indices_group[g][k]]
           into: out[g][k]
-    backward:
-      input_group: _group_index_select_backward(grad.out, indices_group, rows=R)
+    backward: derived
     examples:
       - args: {input_group: [[[1.0, 2.0], [3.0, 4.0]], [7, 8, 9]], indices_group: [[1, 1], [2]]}
         returns: {out: [[[3.0, 4.0], [3.0, 4.0]], [9]]}
-
-  _group_index_select_backward:
-    doc: Add each picked row into the row that it came from.
-    args:
-      picked: {type: "Tensor[]", each: g in G, dtype: summable, shape: ["K[g]", ...]}
-      indices_group:
-        type: Tensor[]
-        each: g in G
-        dtype: index
-        shape: ["K[g]"]
-        holds: index below rows[g]
-      rows: {type: "SymInt[]", shape: [G], holds: at least 0}
-    returns:
-      sums: {each: g in G, like: "picked[g]", shape: ["rows[g]", ...]}
-    steps:
-      - row_scatter_add:
-          for: [g in G, "k in K[g]"]
-          from: picked[g][k]
-          into: sums[g][indices_group[g][k]]
-    backward:
-      picked: group_index_select_dim0(grad.sums, indices_group)

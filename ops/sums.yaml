@@ -13,23 +13,9 @@ ops:
       len(rows) <= 1: t_in has {len(rows) + 1} dimensions, but must have 1 or 2
     steps:
       - cumulative_sum: {of: t_in, sums: before, into: sums}
-    backward:
-      t_in: _complete_cumsum_backward(grad.sums)
+    backward: derived
     examples:
       - {args: {t_in: [2, 1, 3]}, returns: {sums: [0, 2, 3, 6]}}
-
-  _complete_cumsum_backward:
-    doc: Sum what follows each element but the last.
-    args:
-      terms: {type: Tensor, dtype: floating, shape: [rows..., N]}
-    returns:
-      sums: {like: terms, shape: [rows..., N - 1]}
-    require:
-      len(rows) <= 1: terms has {len(rows) + 1} dimensions, but must have 1 or 2
-    steps:
-      - cumulative_sum: {of: terms, sums: after, into: sums}
-    backward:
-      terms: asynchronous_complete_cumsum(grad.sums)
 
   asynchronous_inclusive_cumsum:
     doc: Sum the flat input through each element. Integers keep their dtype, and wrap.
@@ -40,31 +26,17 @@ ops:
       sums: {like: t_in}
     steps:
       - cumulative_sum: {of: t_in, sums: through, into: sums}
-    backward:
-      t_in: _inclusive_cumsum_backward(grad.sums)
+    backward: derived
     examples:
       - {args: {t_in: [[2, 1], [3, 4]]}, returns: {sums: [[2, 3], [6, 10]]}}
-
-  _inclusive_cumsum_backward:
-    extends: asynchronous_inclusive_cumsum
-    doc: Sum the flat input from each element on.
-    steps: [cumulative_sum: {sums: from}]
-    backward: {t_in: asynchronous_inclusive_cumsum(grad.sums)}
 
   asynchronous_exclusive_cumsum:
     extends: asynchronous_inclusive_cumsum
     doc: Sum the flat input before each element. Integers keep their dtype, and wrap.
     replaces: fbgemm::asynchronous_exclusive_cumsum
     steps: [cumulative_sum: {sums: before}]
-    backward: {t_in: _exclusive_cumsum_backward(grad.sums)}
     examples:
       - {args: {t_in: [2, 1, 3]}, returns: {sums: [0, 2, 3]}}
-
-  _exclusive_cumsum_backward:
-    extends: asynchronous_inclusive_cumsum
-    doc: Sum the flat input after each element.
-    steps: [cumulative_sum: {sums: after}]
-    backward: {t_in: asynchronous_exclusive_cumsum(grad.sums)}
 
   segment_sum_csr:
     doc: >-
@@ -73,7 +45,7 @@ ops:
     replaces: fbgemm::segment_sum_csr
     args:
       batch_size: &size {type: SymInt, holds: at least 0}
-      csr_seg: &segment_ends
+      csr_seg:
         {type: Tensor, dtype: index, shape: [K], flat: true, holds: ascending within batches_in_values}
       values: {type: Tensor, dtype: numeric, shape: [N, ...]}
     returns:
@@ -81,40 +53,17 @@ ops:
     require:
       K > 0: csr_seg is empty, but needs one entry more than there are segments
     let:
-      batches_in_values: &batches N // batch_size if batch_size > 0 else 9223372036854775807
+      batches_in_values: N // batch_size if batch_size > 0 else 9223372036854775807
     steps:
       - segment_sum:
           for: s in K - 1
           from: csr_seg[s] * batch_size
           length: (csr_seg[s + 1] - csr_seg[s]) * batch_size
           add: {sums: values}
-    backward:
-      values: _segment_sum_backward(grad.sums, ..., N=N)
+    backward: derived
     examples:
       - args: {batch_size: 2, csr_seg: [0, 2, 3], values: [1, 2, 3, 4, 5, 6]}
         returns: {sums: [10, 11]}
-
-  _segment_sum_backward:
-    doc: Give each row the row of its segment, or zeros if it lies in none.
-    args:
-      sums: {type: Tensor, dtype: floating, shape: [K - 1, ...]}
-      batch_size: *size
-      csr_seg: *segment_ends
-      N: *size
-    returns:
-      repeated: {like: sums, shape: [N, ...]}
-    let:
-      batches_in_values: *batches
-      s: search(csr_seg, i // batch_size) if batch_size > 0 else -1
-    steps:
-      - segment_copy:
-          for: i in N
-          from: max(s, 0)
-          length: 1 if 0 <= s < K - 1 else 0
-          pad_to: 1
-          copy: {repeated: sums}
-    backward:
-      sums: segment_sum_csr(..., values=grad.repeated)
 
   offsets_range:
     doc: Count from 0 within each segment. The last segment ends at `range_size`.

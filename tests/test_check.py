@@ -7,7 +7,8 @@ from jagforge import SpecError
 from jagforge.check import read_spec
 from support import assert_ran, cli, op_file, run_script
 
-LAST_K, MEAN = ((ROOT / f"examples/{n}.yaml").read_text() for n in ("last_k", "weighted_mean"))
+LAST_K = (ROOT / "examples/last_k.yaml").read_text()
+MEAN = (ROOT / "tests/ops/mean_by_formula.yaml").read_text()
 
 # A file, a change to it, the text at which the mistake is reported, and words of the report.
 MISTAKES = [

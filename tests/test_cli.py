@@ -42,6 +42,7 @@ def test_a_fault_fails_the_test_command_and_its_seed_repeats_it(
     capfd, tmp_path, name, old, new, words
 ):
     folder = shutil.copytree(ROOT / "examples", tmp_path / "ops")
+    shutil.copy(ROOT / "tests/ops/mean_by_formula.yaml", folder / "weighted_mean.yaml")
     last_k = folder / "last_k.yaml"
     if words == "refuses all of":  # or else its example would find the fault
         last_k.write_text(
@@ -91,7 +92,7 @@ def test_generate_selects_ops_and_back_ends(tmp_path, capsys):
     command = ["generate", str(SOURCE), "-o", str(tmp_path), "--ops"]
     assert main([*command, "group_index_select_dim0", "--backends", "cpu"]) == 0
     assert sorted(path.name for path in tmp_path.glob("*/csrc/c*/*")) == [
-        "_group_index_select_backward.cpp",
+        "_backward__group_index_select_dim0.cpp",
         "group_index_select_dim0.cpp",
     ]
     assert main([*command, "invert_permut"]) == 1

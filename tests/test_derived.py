@@ -1,5 +1,6 @@
 """Derived gradients, against finite differences of the interpreter."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,8 +14,11 @@ from jagforge.reference.gradients import gradients
 from jagforge.testing.compare import tensors_in
 from jagforge.testing.samples import sample
 
-SPEC = read_spec(Path(__file__).with_name("derived.yaml"))
-OPS = [op for op in SPEC.ops.values() if op.owner is None]
+COMPUTING, MOVING = (
+    read_spec(Path(__file__).with_name(name)) for name in ("derived.yaml", "derived_moves.yaml")
+)
+SPEC = replace(COMPUTING, ops={**COMPUTING.ops, **MOVING.ops})
+OPS = [op for op in SPEC.ops.values() if op.owner is None and op.name != "claimed"]
 LOWERED = type(SPEC)(SPEC.path, SPEC.namespace, {n: lowered(op) for n, op in SPEC.ops.items()})
 
 

@@ -78,7 +78,7 @@ def test_the_example_trains_as_plain_pytorch_and_stock_fbgemm_do(torchrec, tmp_p
             served = ops.intersection(jagforge_ops.take_over().replaced)
             assert {name.replace("fbgemm::", "jagforge::") for name in served} <= ops
             assert ("jagforge::block_bucketize_sparse_features" in ops) == (setup.sharding == "row")
-            assert ("jagforge::_permute_1D_backward" in ops) == setup.variable
+            assert ("jagforge::_backward__permute_1D_sparse_data" in ops) == setup.variable
             assert ("fbgemm::zero_collision_hash" in ops) == bool(setup.buckets)
             assert not any("jagforge::" in name for name in stock[rank][str(setup)]["ops"])
 

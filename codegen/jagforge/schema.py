@@ -52,6 +52,7 @@ def json_schema() -> str:
         "into": _one_or_more(_TEXT),
         "cases": _list(_named(_TEXT)),
         "total": _entry(TOTAL_KEYS, {}),
+        "in_order": _FLAG,
         "sums": {"enum": [*cumulative.REACHES]},
         **dict.fromkeys("let require write copy add sum min max".split(), _named(_TEXT)),
     }

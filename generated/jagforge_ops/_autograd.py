@@ -13,28 +13,47 @@ from . import _gradients, _support
 
 _ops = _torch.ops.jagforge
 _op_permute_1D_sparse_data = _ops.permute_1D_sparse_data.default
-_op__permute_1D_backward = _ops._permute_1D_backward.default
+_op__backward__permute_1D_sparse_data = _ops._backward__permute_1D_sparse_data.default
 _op_permute_2D_sparse_data = _ops.permute_2D_sparse_data.default
+_op__backward__permute_2D_sparse_data = _ops._backward__permute_2D_sparse_data.default
 _op_permute_2D_sparse_data_input1D = _ops.permute_2D_sparse_data_input1D.default
-_op__permute_2D_backward = _ops._permute_2D_backward.default
+_op__backward__permute_2D_sparse_data_input1D = _ops._backward__permute_2D_sparse_data_input1D.default
 _op_keyed_jagged_index_select_dim1 = _ops.keyed_jagged_index_select_dim1.default
-_op__keyed_select_backward = _ops._keyed_select_backward.default
+_op__backward__keyed_jagged_index_select_dim1 = _ops._backward__keyed_jagged_index_select_dim1.default
 _op_permute_pooled_embs_auto_grad = _ops.permute_pooled_embs_auto_grad.default
 _op_expand_into_jagged_permute = _ops.expand_into_jagged_permute.default
 _op_invert_permute = _ops.invert_permute.default
 _op_block_bucketize_sparse_features = _ops.block_bucketize_sparse_features.default
+_op__keep__block_bucketize_sparse_features = _ops._keep__block_bucketize_sparse_features.default
+_op__backward__block_bucketize_sparse_features = _ops._backward__block_bucketize_sparse_features.default
 _op_block_bucketize_sparse_features_inference = _ops.block_bucketize_sparse_features_inference.default
+_op__keep__block_bucketize_sparse_features_inference = _ops._keep__block_bucketize_sparse_features_inference.default
+_op__backward__block_bucketize_sparse_features_inference = _ops._backward__block_bucketize_sparse_features_inference.default
 _op_block_bucketize_sparse_features_2d_weights = _ops.block_bucketize_sparse_features_2d_weights.default
+_op__keep__block_bucketize_sparse_features_2d_weights = _ops._keep__block_bucketize_sparse_features_2d_weights.default
+_op__backward__block_bucketize_sparse_features_2d_weights = _ops._backward__block_bucketize_sparse_features_2d_weights.default
 _op_populate_bucketized_permute = _ops.populate_bucketized_permute.default
 _op_batch_index_select_dim0 = _ops.batch_index_select_dim0.default
-_op__batch_index_select_backward = _ops._batch_index_select_backward.default
+_op__backward__batch_index_select_dim0 = _ops._backward__batch_index_select_dim0.default
 _op_batch_index_select_dim0_tensor = _ops.batch_index_select_dim0_tensor.default
-_op__batch_index_select_tensor_backward = _ops._batch_index_select_tensor_backward.default
+_op__backward__batch_index_select_dim0_tensor = _ops._backward__batch_index_select_dim0_tensor.default
 _op_group_index_select_dim0 = _ops.group_index_select_dim0.default
-_op__group_index_select_backward = _ops._group_index_select_backward.default
+_op__backward__group_index_select_dim0 = _ops._backward__group_index_select_dim0.default
 _op_jagged_to_padded_dense = _ops.jagged_to_padded_dense.default
+_op__backward__jagged_to_padded_dense = _ops._backward__jagged_to_padded_dense.default
 _op_jagged_2d_to_dense = _ops.jagged_2d_to_dense.default
+_op__backward__jagged_2d_to_dense = _ops._backward__jagged_2d_to_dense.default
+_op__permute_1D_backward = _ops._permute_1D_backward.default
+_op__permute_2D_backward = _ops._permute_2D_backward.default
+_op__keyed_select_backward = _ops._keyed_select_backward.default
+_op__batch_index_select_backward = _ops._batch_index_select_backward.default
+_op__batch_index_select_tensor_backward = _ops._batch_index_select_tensor_backward.default
+_op__group_index_select_backward = _ops._group_index_select_backward.default
 _op__unpad = _ops._unpad.default
+_op__complete_cumsum_backward = _ops._complete_cumsum_backward.default
+_op__inclusive_cumsum_backward = _ops._inclusive_cumsum_backward.default
+_op__exclusive_cumsum_backward = _ops._exclusive_cumsum_backward.default
+_op__segment_sum_backward = _ops._segment_sum_backward.default
 _op_jagged_sum = _ops.jagged_sum.default
 _op__backward__jagged_sum = _ops._backward__jagged_sum.default
 _op_jagged_mean = _ops.jagged_mean.default
@@ -63,13 +82,13 @@ _op__backward__jagged_dense_elementwise_add_jagged_output = _ops._backward__jagg
 _op_jagged_dense_elementwise_add = _ops.jagged_dense_elementwise_add.default
 _op__backward__jagged_dense_elementwise_add = _ops._backward__jagged_dense_elementwise_add.default
 _op_asynchronous_complete_cumsum = _ops.asynchronous_complete_cumsum.default
-_op__complete_cumsum_backward = _ops._complete_cumsum_backward.default
+_op__backward__asynchronous_complete_cumsum = _ops._backward__asynchronous_complete_cumsum.default
 _op_asynchronous_inclusive_cumsum = _ops.asynchronous_inclusive_cumsum.default
-_op__inclusive_cumsum_backward = _ops._inclusive_cumsum_backward.default
+_op__backward__asynchronous_inclusive_cumsum = _ops._backward__asynchronous_inclusive_cumsum.default
 _op_asynchronous_exclusive_cumsum = _ops.asynchronous_exclusive_cumsum.default
-_op__exclusive_cumsum_backward = _ops._exclusive_cumsum_backward.default
+_op__backward__asynchronous_exclusive_cumsum = _ops._backward__asynchronous_exclusive_cumsum.default
 _op_segment_sum_csr = _ops.segment_sum_csr.default
-_op__segment_sum_backward = _ops._segment_sum_backward.default
+_op__backward__segment_sum_csr = _ops._backward__segment_sum_csr.default
 _op_offsets_range = _ops.offsets_range.default
 _op_lengths_range = _ops.lengths_range.default
 
@@ -79,8 +98,10 @@ class _function_permute_1D_sparse_data(_gradients.Function):
     def forward(_ctx, _call, *_tracked):
         _keyset, permute, lengths, values, weights, permuted_lengths_sum, inverse_permute = _call
         new_lengths, new_values, new_weights = _gradients.recorded(_op_permute_1D_sparse_data, *_call)
-        N = values.size(0)
-        _gradients.save(_ctx, [lengths, permute], [N, inverse_permute])
+        M = new_values.size(0)
+        _type_values = _gradients.type_of(values)
+        _type_weights = _gradients.type_of(weights)
+        _gradients.save(_ctx, [lengths, permute], [M, _type_values, _type_weights, inverse_permute, permuted_lengths_sum])
         return _gradients.outputs(
             _ctx, _call,
             (new_lengths, [], False),
@@ -90,15 +111,17 @@ class _function_permute_1D_sparse_data(_gradients.Function):
 
     @staticmethod
     def backward(_ctx, *_grads):
-        [lengths, permute, N, inverse_permute] = _gradients.saved(_ctx)
+        [lengths, permute, M, _type_values, _type_weights, inverse_permute, permuted_lengths_sum] = _gradients.saved(_ctx)
         [_grad_new_lengths, _grad_new_values, _grad_new_weights] = _gradients.regroup(_grads, _ctx.result_layout)
         [_wanted_values, _wanted_weights] = _gradients.wanted(_ctx)
+        if _wanted_values and _grad_new_values is not None or _wanted_weights and _grad_new_weights is not None:
+            _shared1 = _ops._backward__permute_1D_sparse_data.default(permute, lengths, _gradients.hollow(_type_values), _gradients.hollow(_type_weights), permuted_lengths_sum, inverse_permute, M, _grad_new_values, _grad_new_weights, _gradients.has_any(_wanted_values), _gradients.has_any(_wanted_weights))
         _of_values = None
         if _wanted_values and _grad_new_values is not None:
-            _of_values = _ops._permute_1D_backward.default(_gradients.or_zeros(_grad_new_values, _ctx.result_types[1]), permute, lengths, N, inverse_permute)
+            _of_values = _shared1[0]
         _of_weights = None
         if _wanted_weights and _grad_new_weights is not None:
-            _of_weights = _ops._permute_1D_backward.default(_gradients.or_zeros(_grad_new_weights, _ctx.result_types[2]), permute, lengths, N, inverse_permute)
+            _of_weights = _shared1[1]
         return _gradients.gradients(_ctx, [_of_values, _of_weights])
 
     @staticmethod
@@ -114,39 +137,46 @@ def _autograd_permute_1D_sparse_data(_keyset, permute, lengths, values, weights=
     return (*_results,)
 
 
-class _function__permute_1D_backward(_gradients.Function):
+class _function__backward__permute_1D_sparse_data(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
-        _keyset, permuted, permute, lengths, rows, inverse_permute = _call
-        sums = _gradients.recorded(_op__permute_1D_backward, *_call)
-        M = permuted.size(0)
-        _gradients.save(_ctx, [lengths, permute], [M, inverse_permute])
+        _keyset, permute, lengths, values, weights, permuted_lengths_sum, inverse_permute, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_ = _call
+        grad_values_, grad_weights_ = _gradients.recorded(_op__backward__permute_1D_sparse_data, *_call)
+        _gradients.save(_ctx, [lengths, permute, values, weights], [inverse_permute, permuted_lengths_sum])
         return _gradients.outputs(
             _ctx, _call,
-            (sums, [permuted], False),
+            (grad_values_, [grad_new_values_], False),
+            (grad_weights_, [grad_new_weights_], False),
         )
 
     @staticmethod
     def backward(_ctx, *_grads):
-        [lengths, permute, M, inverse_permute] = _gradients.saved(_ctx)
-        [_grad_sums] = _gradients.regroup(_grads, _ctx.result_layout)
-        [_wanted_permuted] = _gradients.wanted(_ctx)
-        _of_permuted = None
-        if _wanted_permuted and _grad_sums is not None:
-            _of_permuted = _ops.permute_1D_sparse_data.default(permute, lengths, _gradients.or_zeros(_grad_sums, _ctx.result_types[0]), None, M, inverse_permute)[1]
-        return _gradients.gradients(_ctx, [_of_permuted])
+        [lengths, permute, values, weights, inverse_permute, permuted_lengths_sum] = _gradients.saved(_ctx)
+        [_grad_grad_values_, _grad_grad_weights_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_grad_new_values_, _wanted_grad_new_weights_] = _gradients.wanted(_ctx)
+        if _wanted_grad_new_values_ and _grad_grad_values_ is not None or _wanted_grad_new_weights_ and _grad_grad_weights_ is not None:
+            _shared1 = _ops.permute_1D_sparse_data.default(permute, lengths, _gradients.direction(values, _grad_grad_values_), _gradients.direction(weights, _grad_grad_weights_), permuted_lengths_sum, inverse_permute)
+        if _wanted_grad_new_values_ and _grad_grad_values_ is not None or _wanted_grad_new_weights_ and _grad_grad_weights_ is not None:
+            _shared2 = _ops.permute_1D_sparse_data.default(permute, lengths, _gradients.direction(values, None), _gradients.direction(weights, None), permuted_lengths_sum, inverse_permute)
+        _of_grad_new_values_ = None
+        if _wanted_grad_new_values_ and _grad_grad_values_ is not None:
+            _of_grad_new_values_ = _gradients.linear_part(_shared1[1], _shared2[1])
+        _of_grad_new_weights_ = None
+        if _wanted_grad_new_weights_ and _grad_grad_weights_ is not None:
+            _of_grad_new_weights_ = _gradients.linear_part(_shared1[2], _shared2[2])
+        return _gradients.gradients(_ctx, [_of_grad_new_values_, _of_grad_new_weights_])
 
     @staticmethod
     def jvp(_ctx, *_tangents):
-        _gradients.no_forward_mode("_permute_1D_backward")
+        _gradients.no_forward_mode("_backward__permute_1D_sparse_data")
 
 
-@_gradients.autograd_kernel("_permute_1D_backward")
-def _autograd__permute_1D_backward(_keyset, permuted, permute, lengths, rows, inverse_permute):
-    if not _gradients.tracks([permuted]):
-        return _gradients.below_autograd(_op__permute_1D_backward, _keyset, permuted, permute, lengths, rows, inverse_permute)
-    _results = _gradients.apply(_function__permute_1D_backward, (_keyset, permuted, permute, lengths, rows, inverse_permute), [permuted])
-    return _results[0]
+@_gradients.autograd_kernel("_backward__permute_1D_sparse_data")
+def _autograd__backward__permute_1D_sparse_data(_keyset, permute, lengths, values, weights, permuted_lengths_sum, inverse_permute, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_):
+    if not _gradients.tracks([grad_new_values_, grad_new_weights_]):
+        return _gradients.below_autograd(_op__backward__permute_1D_sparse_data, _keyset, permute, lengths, values, weights, permuted_lengths_sum, inverse_permute, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_)
+    _results = _gradients.apply(_function__backward__permute_1D_sparse_data, (_keyset, permute, lengths, values, weights, permuted_lengths_sum, inverse_permute, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_), [grad_new_values_, grad_new_weights_])
+    return (*_results,)
 
 
 class _function_permute_2D_sparse_data(_gradients.Function):
@@ -154,9 +184,10 @@ class _function_permute_2D_sparse_data(_gradients.Function):
     def forward(_ctx, _call, *_tracked):
         _keyset, permute, lengths, values, weights, permuted_lengths_sum = _call
         new_lengths, new_values, new_weights = _gradients.recorded(_op_permute_2D_sparse_data, *_call)
-        B = lengths.size(1)
-        N = values.size(0)
-        _gradients.save(_ctx, [lengths, permute], [B, N])
+        M = new_values.size(0)
+        _type_values = _gradients.type_of(values)
+        _type_weights = _gradients.type_of(weights)
+        _gradients.save(_ctx, [lengths, permute], [M, _type_values, _type_weights, permuted_lengths_sum])
         return _gradients.outputs(
             _ctx, _call,
             (new_lengths, [], False),
@@ -166,15 +197,17 @@ class _function_permute_2D_sparse_data(_gradients.Function):
 
     @staticmethod
     def backward(_ctx, *_grads):
-        [lengths, permute, B, N] = _gradients.saved(_ctx)
+        [lengths, permute, M, _type_values, _type_weights, permuted_lengths_sum] = _gradients.saved(_ctx)
         [_grad_new_lengths, _grad_new_values, _grad_new_weights] = _gradients.regroup(_grads, _ctx.result_layout)
         [_wanted_values, _wanted_weights] = _gradients.wanted(_ctx)
+        if _wanted_values and _grad_new_values is not None or _wanted_weights and _grad_new_weights is not None:
+            _shared1 = _ops._backward__permute_2D_sparse_data.default(permute, lengths, _gradients.hollow(_type_values), _gradients.hollow(_type_weights), permuted_lengths_sum, M, _grad_new_values, _grad_new_weights, _gradients.has_any(_wanted_values), _gradients.has_any(_wanted_weights))
         _of_values = None
         if _wanted_values and _grad_new_values is not None:
-            _of_values = _ops._permute_2D_backward.default(_gradients.or_zeros(_grad_new_values, _ctx.result_types[1]), permute, lengths, B, N)
+            _of_values = _shared1[0]
         _of_weights = None
         if _wanted_weights and _grad_new_weights is not None:
-            _of_weights = _ops._permute_2D_backward.default(_gradients.or_zeros(_grad_new_weights, _ctx.result_types[2]), permute, lengths, B, N)
+            _of_weights = _shared1[1]
         return _gradients.gradients(_ctx, [_of_values, _of_weights])
 
     @staticmethod
@@ -190,13 +223,57 @@ def _autograd_permute_2D_sparse_data(_keyset, permute, lengths, values, weights=
     return (*_results,)
 
 
+class _function__backward__permute_2D_sparse_data(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, permute, lengths, values, weights, permuted_lengths_sum, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_ = _call
+        grad_values_, grad_weights_ = _gradients.recorded(_op__backward__permute_2D_sparse_data, *_call)
+        _gradients.save(_ctx, [lengths, permute, values, weights], [permuted_lengths_sum])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_values_, [grad_new_values_], False),
+            (grad_weights_, [grad_new_weights_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [lengths, permute, values, weights, permuted_lengths_sum] = _gradients.saved(_ctx)
+        [_grad_grad_values_, _grad_grad_weights_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_grad_new_values_, _wanted_grad_new_weights_] = _gradients.wanted(_ctx)
+        if _wanted_grad_new_values_ and _grad_grad_values_ is not None or _wanted_grad_new_weights_ and _grad_grad_weights_ is not None:
+            _shared1 = _ops.permute_2D_sparse_data.default(permute, lengths, _gradients.direction(values, _grad_grad_values_), _gradients.direction(weights, _grad_grad_weights_), permuted_lengths_sum)
+        if _wanted_grad_new_values_ and _grad_grad_values_ is not None or _wanted_grad_new_weights_ and _grad_grad_weights_ is not None:
+            _shared2 = _ops.permute_2D_sparse_data.default(permute, lengths, _gradients.direction(values, None), _gradients.direction(weights, None), permuted_lengths_sum)
+        _of_grad_new_values_ = None
+        if _wanted_grad_new_values_ and _grad_grad_values_ is not None:
+            _of_grad_new_values_ = _gradients.linear_part(_shared1[1], _shared2[1])
+        _of_grad_new_weights_ = None
+        if _wanted_grad_new_weights_ and _grad_grad_weights_ is not None:
+            _of_grad_new_weights_ = _gradients.linear_part(_shared1[2], _shared2[2])
+        return _gradients.gradients(_ctx, [_of_grad_new_values_, _of_grad_new_weights_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__permute_2D_sparse_data")
+
+
+@_gradients.autograd_kernel("_backward__permute_2D_sparse_data")
+def _autograd__backward__permute_2D_sparse_data(_keyset, permute, lengths, values, weights, permuted_lengths_sum, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_):
+    if not _gradients.tracks([grad_new_values_, grad_new_weights_]):
+        return _gradients.below_autograd(_op__backward__permute_2D_sparse_data, _keyset, permute, lengths, values, weights, permuted_lengths_sum, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_)
+    _results = _gradients.apply(_function__backward__permute_2D_sparse_data, (_keyset, permute, lengths, values, weights, permuted_lengths_sum, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_), [grad_new_values_, grad_new_weights_])
+    return (*_results,)
+
+
 class _function_permute_2D_sparse_data_input1D(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
         _keyset, permute, lengths, values, stride, weights, permuted_lengths_sum = _call
         new_lengths, new_values, new_weights = _gradients.recorded(_op_permute_2D_sparse_data_input1D, *_call)
-        N = values.size(0)
-        _gradients.save(_ctx, [lengths, permute], [N, stride])
+        M = new_values.size(0)
+        _type_values = _gradients.type_of(values)
+        _type_weights = _gradients.type_of(weights)
+        _gradients.save(_ctx, [lengths, permute], [M, _type_values, _type_weights, permuted_lengths_sum, stride])
         return _gradients.outputs(
             _ctx, _call,
             (new_lengths, [], False),
@@ -206,15 +283,17 @@ class _function_permute_2D_sparse_data_input1D(_gradients.Function):
 
     @staticmethod
     def backward(_ctx, *_grads):
-        [lengths, permute, N, stride] = _gradients.saved(_ctx)
+        [lengths, permute, M, _type_values, _type_weights, permuted_lengths_sum, stride] = _gradients.saved(_ctx)
         [_grad_new_lengths, _grad_new_values, _grad_new_weights] = _gradients.regroup(_grads, _ctx.result_layout)
         [_wanted_values, _wanted_weights] = _gradients.wanted(_ctx)
+        if _wanted_values and _grad_new_values is not None or _wanted_weights and _grad_new_weights is not None:
+            _shared1 = _ops._backward__permute_2D_sparse_data_input1D.default(permute, lengths, _gradients.hollow(_type_values), stride, _gradients.hollow(_type_weights), permuted_lengths_sum, M, _grad_new_values, _grad_new_weights, _gradients.has_any(_wanted_values), _gradients.has_any(_wanted_weights))
         _of_values = None
         if _wanted_values and _grad_new_values is not None:
-            _of_values = _ops._permute_2D_backward.default(_gradients.or_zeros(_grad_new_values, _ctx.result_types[1]), permute, lengths, stride, N)
+            _of_values = _shared1[0]
         _of_weights = None
         if _wanted_weights and _grad_new_weights is not None:
-            _of_weights = _ops._permute_2D_backward.default(_gradients.or_zeros(_grad_new_weights, _ctx.result_types[2]), permute, lengths, stride, N)
+            _of_weights = _shared1[1]
         return _gradients.gradients(_ctx, [_of_values, _of_weights])
 
     @staticmethod
@@ -230,39 +309,46 @@ def _autograd_permute_2D_sparse_data_input1D(_keyset, permute, lengths, values, 
     return (*_results,)
 
 
-class _function__permute_2D_backward(_gradients.Function):
+class _function__backward__permute_2D_sparse_data_input1D(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
-        _keyset, permuted, permute, lengths, stride, rows = _call
-        sums = _gradients.recorded(_op__permute_2D_backward, *_call)
-        M = permuted.size(0)
-        _gradients.save(_ctx, [lengths, permute], [M, stride])
+        _keyset, permute, lengths, values, stride, weights, permuted_lengths_sum, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_ = _call
+        grad_values_, grad_weights_ = _gradients.recorded(_op__backward__permute_2D_sparse_data_input1D, *_call)
+        _gradients.save(_ctx, [lengths, permute, values, weights], [permuted_lengths_sum, stride])
         return _gradients.outputs(
             _ctx, _call,
-            (sums, [permuted], False),
+            (grad_values_, [grad_new_values_], False),
+            (grad_weights_, [grad_new_weights_], False),
         )
 
     @staticmethod
     def backward(_ctx, *_grads):
-        [lengths, permute, M, stride] = _gradients.saved(_ctx)
-        [_grad_sums] = _gradients.regroup(_grads, _ctx.result_layout)
-        [_wanted_permuted] = _gradients.wanted(_ctx)
-        _of_permuted = None
-        if _wanted_permuted and _grad_sums is not None:
-            _of_permuted = _ops.permute_2D_sparse_data_input1D.default(permute, lengths, _gradients.or_zeros(_grad_sums, _ctx.result_types[0]), stride, None, M)[1]
-        return _gradients.gradients(_ctx, [_of_permuted])
+        [lengths, permute, values, weights, permuted_lengths_sum, stride] = _gradients.saved(_ctx)
+        [_grad_grad_values_, _grad_grad_weights_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_grad_new_values_, _wanted_grad_new_weights_] = _gradients.wanted(_ctx)
+        if _wanted_grad_new_values_ and _grad_grad_values_ is not None or _wanted_grad_new_weights_ and _grad_grad_weights_ is not None:
+            _shared1 = _ops.permute_2D_sparse_data_input1D.default(permute, lengths, _gradients.direction(values, _grad_grad_values_), stride, _gradients.direction(weights, _grad_grad_weights_), permuted_lengths_sum)
+        if _wanted_grad_new_values_ and _grad_grad_values_ is not None or _wanted_grad_new_weights_ and _grad_grad_weights_ is not None:
+            _shared2 = _ops.permute_2D_sparse_data_input1D.default(permute, lengths, _gradients.direction(values, None), stride, _gradients.direction(weights, None), permuted_lengths_sum)
+        _of_grad_new_values_ = None
+        if _wanted_grad_new_values_ and _grad_grad_values_ is not None:
+            _of_grad_new_values_ = _gradients.linear_part(_shared1[1], _shared2[1])
+        _of_grad_new_weights_ = None
+        if _wanted_grad_new_weights_ and _grad_grad_weights_ is not None:
+            _of_grad_new_weights_ = _gradients.linear_part(_shared1[2], _shared2[2])
+        return _gradients.gradients(_ctx, [_of_grad_new_values_, _of_grad_new_weights_])
 
     @staticmethod
     def jvp(_ctx, *_tangents):
-        _gradients.no_forward_mode("_permute_2D_backward")
+        _gradients.no_forward_mode("_backward__permute_2D_sparse_data_input1D")
 
 
-@_gradients.autograd_kernel("_permute_2D_backward")
-def _autograd__permute_2D_backward(_keyset, permuted, permute, lengths, stride, rows):
-    if not _gradients.tracks([permuted]):
-        return _gradients.below_autograd(_op__permute_2D_backward, _keyset, permuted, permute, lengths, stride, rows)
-    _results = _gradients.apply(_function__permute_2D_backward, (_keyset, permuted, permute, lengths, stride, rows), [permuted])
-    return _results[0]
+@_gradients.autograd_kernel("_backward__permute_2D_sparse_data_input1D")
+def _autograd__backward__permute_2D_sparse_data_input1D(_keyset, permute, lengths, values, stride, weights, permuted_lengths_sum, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_):
+    if not _gradients.tracks([grad_new_values_, grad_new_weights_]):
+        return _gradients.below_autograd(_op__backward__permute_2D_sparse_data_input1D, _keyset, permute, lengths, values, stride, weights, permuted_lengths_sum, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_)
+    _results = _gradients.apply(_function__backward__permute_2D_sparse_data_input1D, (_keyset, permute, lengths, values, stride, weights, permuted_lengths_sum, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_), [grad_new_values_, grad_new_weights_])
+    return (*_results,)
 
 
 class _function_keyed_jagged_index_select_dim1(_gradients.Function):
@@ -270,8 +356,10 @@ class _function_keyed_jagged_index_select_dim1(_gradients.Function):
     def forward(_ctx, _call, *_tracked):
         _keyset, values, lengths, offsets, indices, batch_size, weights, selected_lengths_sum = _call
         new_values, new_lengths, new_weights, *_ = [*_gradients.recorded(_op_keyed_jagged_index_select_dim1, *_call), None]
-        N = values.size(0)
-        _gradients.save(_ctx, [indices, lengths], [N, batch_size])
+        M = new_values.size(0)
+        _type_values = _gradients.type_of(values)
+        _type_weights = _gradients.type_of(weights)
+        _gradients.save(_ctx, [indices, lengths, offsets], [M, _type_values, _type_weights, batch_size, selected_lengths_sum])
         return _gradients.outputs(
             _ctx, _call,
             (new_values, [values], False),
@@ -281,15 +369,17 @@ class _function_keyed_jagged_index_select_dim1(_gradients.Function):
 
     @staticmethod
     def backward(_ctx, *_grads):
-        [indices, lengths, N, batch_size] = _gradients.saved(_ctx)
+        [indices, lengths, offsets, M, _type_values, _type_weights, batch_size, selected_lengths_sum] = _gradients.saved(_ctx)
         [_grad_new_values, _grad_new_lengths, _grad_new_weights] = _gradients.regroup(_grads, _ctx.result_layout)
         [_wanted_values, _wanted_weights] = _gradients.wanted(_ctx)
+        if _wanted_values and _grad_new_values is not None or _wanted_weights and _grad_new_weights is not None:
+            _shared1 = _ops._backward__keyed_jagged_index_select_dim1.default(_gradients.hollow(_type_values), lengths, offsets, indices, batch_size, _gradients.hollow(_type_weights), selected_lengths_sum, M, _grad_new_values, _grad_new_weights, _gradients.has_any(_wanted_values), _gradients.has_any(_wanted_weights))
         _of_values = None
         if _wanted_values and _grad_new_values is not None:
-            _of_values = _ops._keyed_select_backward.default(_gradients.or_zeros(_grad_new_values, _ctx.result_types[0]), lengths, indices, batch_size, N)
+            _of_values = _shared1[0]
         _of_weights = None
         if _wanted_weights and _grad_new_weights is not None:
-            _of_weights = _ops._keyed_select_backward.default(_gradients.or_zeros(_grad_new_weights, _ctx.result_types[2]), lengths, indices, batch_size, N)
+            _of_weights = _shared1[1]
         return _gradients.gradients(_ctx, [_of_values, _of_weights])
 
     @staticmethod
@@ -305,7 +395,46 @@ def _autograd_keyed_jagged_index_select_dim1(_keyset, values, lengths, offsets, 
     return _support.present(_results)
 
 
-_gradients.without_gradient("_keyed_select_backward", floating=True)
+class _function__backward__keyed_jagged_index_select_dim1(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, lengths, offsets, indices, batch_size, weights, selected_lengths_sum, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_ = _call
+        grad_values_, grad_weights_ = _gradients.recorded(_op__backward__keyed_jagged_index_select_dim1, *_call)
+        _gradients.save(_ctx, [indices, lengths, offsets, values, weights], [batch_size, selected_lengths_sum])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_values_, [grad_new_values_], False),
+            (grad_weights_, [grad_new_weights_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [indices, lengths, offsets, values, weights, batch_size, selected_lengths_sum] = _gradients.saved(_ctx)
+        [_grad_grad_values_, _grad_grad_weights_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_grad_new_values_, _wanted_grad_new_weights_] = _gradients.wanted(_ctx)
+        if _wanted_grad_new_values_ and _grad_grad_values_ is not None or _wanted_grad_new_weights_ and _grad_grad_weights_ is not None:
+            _shared1 = _ops.keyed_jagged_index_select_dim1.default(_gradients.direction(values, _grad_grad_values_), lengths, offsets, indices, batch_size, _gradients.direction(weights, _grad_grad_weights_), selected_lengths_sum)
+        if _wanted_grad_new_values_ and _grad_grad_values_ is not None or _wanted_grad_new_weights_ and _grad_grad_weights_ is not None:
+            _shared2 = _ops.keyed_jagged_index_select_dim1.default(_gradients.direction(values, None), lengths, offsets, indices, batch_size, _gradients.direction(weights, None), selected_lengths_sum)
+        _of_grad_new_values_ = None
+        if _wanted_grad_new_values_ and _grad_grad_values_ is not None:
+            _of_grad_new_values_ = _gradients.linear_part(_shared1[0], _shared2[0])
+        _of_grad_new_weights_ = None
+        if _wanted_grad_new_weights_ and _grad_grad_weights_ is not None:
+            _of_grad_new_weights_ = _gradients.linear_part(_shared1[2], _shared2[2])
+        return _gradients.gradients(_ctx, [_of_grad_new_values_, _of_grad_new_weights_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__keyed_jagged_index_select_dim1")
+
+
+@_gradients.autograd_kernel("_backward__keyed_jagged_index_select_dim1")
+def _autograd__backward__keyed_jagged_index_select_dim1(_keyset, values, lengths, offsets, indices, batch_size, weights, selected_lengths_sum, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_):
+    if not _gradients.tracks([grad_new_values_, grad_new_weights_]):
+        return _gradients.below_autograd(_op__backward__keyed_jagged_index_select_dim1, _keyset, values, lengths, offsets, indices, batch_size, weights, selected_lengths_sum, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_)
+    _results = _gradients.apply(_function__backward__keyed_jagged_index_select_dim1, (_keyset, values, lengths, offsets, indices, batch_size, weights, selected_lengths_sum, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_), [grad_new_values_, grad_new_weights_])
+    return (*_results,)
 
 
 class _function_permute_pooled_embs_auto_grad(_gradients.Function):
@@ -352,8 +481,9 @@ class _function_block_bucketize_sparse_features(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
         _keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature = _call
-        new_lengths, new_indices, new_weights, new_pos, unbucketize_permute = _gradients.recorded(_op_block_bucketize_sparse_features, *_call)
-        _gradients.save(_ctx, [batch_size_per_feature, block_bucketize_pos, block_sizes, indices, keep_orig_idx_per_feature, lengths, total_num_blocks], [keep_orig_idx, max_B, my_size])
+        new_lengths, new_indices, new_weights, new_pos, unbucketize_permute, destinations_ = _gradients.recorded(_op__keep__block_bucketize_sparse_features, *_call)
+        _type_weights = _gradients.type_of(weights)
+        _gradients.save(_ctx, [batch_size_per_feature, block_bucketize_pos, block_sizes, destinations_, indices, keep_orig_idx_per_feature, lengths, total_num_blocks, unbucketize_permute], [_type_weights, bucketize_pos, keep_orig_idx, max_B, my_size, sequence])
         return _gradients.outputs(
             _ctx, _call,
             (new_lengths, [], False),
@@ -365,12 +495,12 @@ class _function_block_bucketize_sparse_features(_gradients.Function):
 
     @staticmethod
     def backward(_ctx, *_grads):
-        [batch_size_per_feature, block_bucketize_pos, block_sizes, indices, keep_orig_idx_per_feature, lengths, total_num_blocks, keep_orig_idx, max_B, my_size] = _gradients.saved(_ctx)
+        [batch_size_per_feature, block_bucketize_pos, block_sizes, destinations_, indices, keep_orig_idx_per_feature, lengths, total_num_blocks, unbucketize_permute, _type_weights, bucketize_pos, keep_orig_idx, max_B, my_size, sequence] = _gradients.saved(_ctx)
         [_grad_new_lengths, _grad_new_indices, _grad_new_weights, _grad_new_pos, _grad_unbucketize_permute] = _gradients.regroup(_grads, _ctx.result_layout)
         [_wanted_weights] = _gradients.wanted(_ctx)
         _of_weights = None
         if _wanted_weights and _grad_new_weights is not None:
-            _of_weights = _ops.group_index_select_dim0.default([_gradients.or_zeros(_grad_new_weights, _ctx.result_types[2])], [_ops.block_bucketize_sparse_features.default(lengths, indices, False, True, block_sizes, my_size, None, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)[4]])[0]
+            _of_weights = _ops._backward__block_bucketize_sparse_features.default(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, _gradients.hollow(_type_weights), batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature, _grad_new_weights, destinations_, unbucketize_permute)
         return _gradients.gradients(_ctx, [_of_weights])
 
     @staticmethod
@@ -386,12 +516,87 @@ def _autograd_block_bucketize_sparse_features(_keyset, lengths, indices, bucketi
     return (*_results,)
 
 
+class _function__keep__block_bucketize_sparse_features(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature = _call
+        new_lengths, new_indices, new_weights, new_pos, unbucketize_permute, destinations_ = _gradients.recorded(_op__keep__block_bucketize_sparse_features, *_call)
+        _type_weights = _gradients.type_of(weights)
+        _gradients.save(_ctx, [batch_size_per_feature, block_bucketize_pos, block_sizes, destinations_, indices, keep_orig_idx_per_feature, lengths, total_num_blocks, unbucketize_permute], [_type_weights, bucketize_pos, keep_orig_idx, max_B, my_size, sequence])
+        return _gradients.outputs(
+            _ctx, _call,
+            (new_lengths, [], False),
+            (new_indices, [], False),
+            (new_weights, [weights], False),
+            (new_pos, [], False),
+            (unbucketize_permute, [], False),
+            (destinations_, [], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [batch_size_per_feature, block_bucketize_pos, block_sizes, destinations_, indices, keep_orig_idx_per_feature, lengths, total_num_blocks, unbucketize_permute, _type_weights, bucketize_pos, keep_orig_idx, max_B, my_size, sequence] = _gradients.saved(_ctx)
+        [_grad_new_lengths, _grad_new_indices, _grad_new_weights, _grad_new_pos, _grad_unbucketize_permute, _grad_destinations_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_weights] = _gradients.wanted(_ctx)
+        _of_weights = None
+        if _wanted_weights and _grad_new_weights is not None:
+            _of_weights = _ops._backward__block_bucketize_sparse_features.default(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, _gradients.hollow(_type_weights), batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature, _grad_new_weights, destinations_, unbucketize_permute)
+        return _gradients.gradients(_ctx, [_of_weights])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_keep__block_bucketize_sparse_features")
+
+
+@_gradients.autograd_kernel("_keep__block_bucketize_sparse_features")
+def _autograd__keep__block_bucketize_sparse_features(_keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights=None, batch_size_per_feature=None, max_B=-1, block_bucketize_pos=None, keep_orig_idx=False, total_num_blocks=None, keep_orig_idx_per_feature=None):
+    if not _gradients.tracks([weights]):
+        return _gradients.below_autograd(_op__keep__block_bucketize_sparse_features, _keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)
+    _results = _gradients.apply(_function__keep__block_bucketize_sparse_features, (_keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature), [weights])
+    return (*_results,)
+
+
+class _function__backward__block_bucketize_sparse_features(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature, grad_new_weights_, destinations_, unbucketize_permute = _call
+        grad_weights_ = _gradients.recorded(_op__backward__block_bucketize_sparse_features, *_call)
+        _gradients.save(_ctx, [batch_size_per_feature, block_bucketize_pos, block_sizes, indices, keep_orig_idx_per_feature, lengths, total_num_blocks, weights], [bucketize_pos, keep_orig_idx, max_B, my_size, sequence])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_weights_, [grad_new_weights_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [batch_size_per_feature, block_bucketize_pos, block_sizes, indices, keep_orig_idx_per_feature, lengths, total_num_blocks, weights, bucketize_pos, keep_orig_idx, max_B, my_size, sequence] = _gradients.saved(_ctx)
+        [_grad_grad_weights_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_grad_new_weights_] = _gradients.wanted(_ctx)
+        _of_grad_new_weights_ = None
+        if _wanted_grad_new_weights_ and _grad_grad_weights_ is not None:
+            _of_grad_new_weights_ = _gradients.linear_part(_ops.block_bucketize_sparse_features.default(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, _gradients.direction(weights, _grad_grad_weights_), batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)[2], _ops.block_bucketize_sparse_features.default(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, _gradients.direction(weights, None), batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)[2])
+        return _gradients.gradients(_ctx, [_of_grad_new_weights_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__block_bucketize_sparse_features")
+
+
+@_gradients.autograd_kernel("_backward__block_bucketize_sparse_features")
+def _autograd__backward__block_bucketize_sparse_features(_keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature, grad_new_weights_, destinations_, unbucketize_permute):
+    if not _gradients.tracks([grad_new_weights_]):
+        return _gradients.below_autograd(_op__backward__block_bucketize_sparse_features, _keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature, grad_new_weights_, destinations_, unbucketize_permute)
+    _results = _gradients.apply(_function__backward__block_bucketize_sparse_features, (_keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature, grad_new_weights_, destinations_, unbucketize_permute), [grad_new_weights_])
+    return _results[0]
+
+
 class _function_block_bucketize_sparse_features_inference(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
         _keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, return_bucket_mapping, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature = _call
-        new_lengths, new_indices, new_weights, new_pos, unbucketize_permute, bucket_mapping = _gradients.recorded(_op_block_bucketize_sparse_features_inference, *_call)
-        _gradients.save(_ctx, [batch_size_per_feature, block_bucketize_pos, block_sizes, indices, keep_orig_idx_per_feature, lengths, total_num_blocks], [keep_orig_idx, max_B, my_size])
+        new_lengths, new_indices, new_weights, new_pos, unbucketize_permute, bucket_mapping, destinations_ = _gradients.recorded(_op__keep__block_bucketize_sparse_features_inference, *_call)
+        _type_weights = _gradients.type_of(weights)
+        _gradients.save(_ctx, [batch_size_per_feature, block_bucketize_pos, block_sizes, destinations_, indices, keep_orig_idx_per_feature, lengths, total_num_blocks, unbucketize_permute], [_type_weights, bucketize_pos, keep_orig_idx, max_B, my_size, return_bucket_mapping, sequence])
         return _gradients.outputs(
             _ctx, _call,
             (new_lengths, [], False),
@@ -404,12 +609,12 @@ class _function_block_bucketize_sparse_features_inference(_gradients.Function):
 
     @staticmethod
     def backward(_ctx, *_grads):
-        [batch_size_per_feature, block_bucketize_pos, block_sizes, indices, keep_orig_idx_per_feature, lengths, total_num_blocks, keep_orig_idx, max_B, my_size] = _gradients.saved(_ctx)
+        [batch_size_per_feature, block_bucketize_pos, block_sizes, destinations_, indices, keep_orig_idx_per_feature, lengths, total_num_blocks, unbucketize_permute, _type_weights, bucketize_pos, keep_orig_idx, max_B, my_size, return_bucket_mapping, sequence] = _gradients.saved(_ctx)
         [_grad_new_lengths, _grad_new_indices, _grad_new_weights, _grad_new_pos, _grad_unbucketize_permute, _grad_bucket_mapping] = _gradients.regroup(_grads, _ctx.result_layout)
         [_wanted_weights] = _gradients.wanted(_ctx)
         _of_weights = None
         if _wanted_weights and _grad_new_weights is not None:
-            _of_weights = _ops.group_index_select_dim0.default([_gradients.or_zeros(_grad_new_weights, _ctx.result_types[2])], [_ops.block_bucketize_sparse_features.default(lengths, indices, False, True, block_sizes, my_size, None, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)[4]])[0]
+            _of_weights = _ops._backward__block_bucketize_sparse_features_inference.default(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, _gradients.hollow(_type_weights), batch_size_per_feature, max_B, block_bucketize_pos, return_bucket_mapping, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature, _grad_new_weights, destinations_, unbucketize_permute)
         return _gradients.gradients(_ctx, [_of_weights])
 
     @staticmethod
@@ -425,12 +630,88 @@ def _autograd_block_bucketize_sparse_features_inference(_keyset, lengths, indice
     return (*_results,)
 
 
+class _function__keep__block_bucketize_sparse_features_inference(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, return_bucket_mapping, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature = _call
+        new_lengths, new_indices, new_weights, new_pos, unbucketize_permute, bucket_mapping, destinations_ = _gradients.recorded(_op__keep__block_bucketize_sparse_features_inference, *_call)
+        _type_weights = _gradients.type_of(weights)
+        _gradients.save(_ctx, [batch_size_per_feature, block_bucketize_pos, block_sizes, destinations_, indices, keep_orig_idx_per_feature, lengths, total_num_blocks, unbucketize_permute], [_type_weights, bucketize_pos, keep_orig_idx, max_B, my_size, return_bucket_mapping, sequence])
+        return _gradients.outputs(
+            _ctx, _call,
+            (new_lengths, [], False),
+            (new_indices, [], False),
+            (new_weights, [weights], False),
+            (new_pos, [], False),
+            (unbucketize_permute, [], False),
+            (bucket_mapping, [], False),
+            (destinations_, [], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [batch_size_per_feature, block_bucketize_pos, block_sizes, destinations_, indices, keep_orig_idx_per_feature, lengths, total_num_blocks, unbucketize_permute, _type_weights, bucketize_pos, keep_orig_idx, max_B, my_size, return_bucket_mapping, sequence] = _gradients.saved(_ctx)
+        [_grad_new_lengths, _grad_new_indices, _grad_new_weights, _grad_new_pos, _grad_unbucketize_permute, _grad_bucket_mapping, _grad_destinations_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_weights] = _gradients.wanted(_ctx)
+        _of_weights = None
+        if _wanted_weights and _grad_new_weights is not None:
+            _of_weights = _ops._backward__block_bucketize_sparse_features_inference.default(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, _gradients.hollow(_type_weights), batch_size_per_feature, max_B, block_bucketize_pos, return_bucket_mapping, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature, _grad_new_weights, destinations_, unbucketize_permute)
+        return _gradients.gradients(_ctx, [_of_weights])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_keep__block_bucketize_sparse_features_inference")
+
+
+@_gradients.autograd_kernel("_keep__block_bucketize_sparse_features_inference")
+def _autograd__keep__block_bucketize_sparse_features_inference(_keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights=None, batch_size_per_feature=None, max_B=-1, block_bucketize_pos=None, return_bucket_mapping=False, keep_orig_idx=False, total_num_blocks=None, keep_orig_idx_per_feature=None):
+    if not _gradients.tracks([weights]):
+        return _gradients.below_autograd(_op__keep__block_bucketize_sparse_features_inference, _keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, return_bucket_mapping, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)
+    _results = _gradients.apply(_function__keep__block_bucketize_sparse_features_inference, (_keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, return_bucket_mapping, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature), [weights])
+    return (*_results,)
+
+
+class _function__backward__block_bucketize_sparse_features_inference(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, return_bucket_mapping, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature, grad_new_weights_, destinations_, unbucketize_permute = _call
+        grad_weights_ = _gradients.recorded(_op__backward__block_bucketize_sparse_features_inference, *_call)
+        _gradients.save(_ctx, [batch_size_per_feature, block_bucketize_pos, block_sizes, indices, keep_orig_idx_per_feature, lengths, total_num_blocks, weights], [bucketize_pos, keep_orig_idx, max_B, my_size, return_bucket_mapping, sequence])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_weights_, [grad_new_weights_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [batch_size_per_feature, block_bucketize_pos, block_sizes, indices, keep_orig_idx_per_feature, lengths, total_num_blocks, weights, bucketize_pos, keep_orig_idx, max_B, my_size, return_bucket_mapping, sequence] = _gradients.saved(_ctx)
+        [_grad_grad_weights_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_grad_new_weights_] = _gradients.wanted(_ctx)
+        _of_grad_new_weights_ = None
+        if _wanted_grad_new_weights_ and _grad_grad_weights_ is not None:
+            _of_grad_new_weights_ = _gradients.linear_part(_ops.block_bucketize_sparse_features_inference.default(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, _gradients.direction(weights, _grad_grad_weights_), batch_size_per_feature, max_B, block_bucketize_pos, return_bucket_mapping, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)[2], _ops.block_bucketize_sparse_features_inference.default(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, _gradients.direction(weights, None), batch_size_per_feature, max_B, block_bucketize_pos, return_bucket_mapping, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)[2])
+        return _gradients.gradients(_ctx, [_of_grad_new_weights_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__block_bucketize_sparse_features_inference")
+
+
+@_gradients.autograd_kernel("_backward__block_bucketize_sparse_features_inference")
+def _autograd__backward__block_bucketize_sparse_features_inference(_keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, return_bucket_mapping, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature, grad_new_weights_, destinations_, unbucketize_permute):
+    if not _gradients.tracks([grad_new_weights_]):
+        return _gradients.below_autograd(_op__backward__block_bucketize_sparse_features_inference, _keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, return_bucket_mapping, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature, grad_new_weights_, destinations_, unbucketize_permute)
+    _results = _gradients.apply(_function__backward__block_bucketize_sparse_features_inference, (_keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, return_bucket_mapping, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature, grad_new_weights_, destinations_, unbucketize_permute), [grad_new_weights_])
+    return _results[0]
+
+
 class _function_block_bucketize_sparse_features_2d_weights(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
         _keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature = _call
-        new_lengths, new_indices, new_weights, new_pos, unbucketize_permute = _gradients.recorded(_op_block_bucketize_sparse_features_2d_weights, *_call)
-        _gradients.save(_ctx, [batch_size_per_feature, block_bucketize_pos, block_sizes, indices, keep_orig_idx_per_feature, lengths, total_num_blocks], [keep_orig_idx, max_B, my_size])
+        new_lengths, new_indices, new_weights, new_pos, unbucketize_permute, destinations_ = _gradients.recorded(_op__keep__block_bucketize_sparse_features_2d_weights, *_call)
+        _type_weights = _gradients.type_of(weights)
+        _gradients.save(_ctx, [batch_size_per_feature, block_bucketize_pos, block_sizes, destinations_, indices, keep_orig_idx_per_feature, lengths, total_num_blocks, unbucketize_permute], [_type_weights, bucketize_pos, keep_orig_idx, max_B, my_size, sequence, weights_dim])
         return _gradients.outputs(
             _ctx, _call,
             (new_lengths, [], False),
@@ -442,12 +723,12 @@ class _function_block_bucketize_sparse_features_2d_weights(_gradients.Function):
 
     @staticmethod
     def backward(_ctx, *_grads):
-        [batch_size_per_feature, block_bucketize_pos, block_sizes, indices, keep_orig_idx_per_feature, lengths, total_num_blocks, keep_orig_idx, max_B, my_size] = _gradients.saved(_ctx)
+        [batch_size_per_feature, block_bucketize_pos, block_sizes, destinations_, indices, keep_orig_idx_per_feature, lengths, total_num_blocks, unbucketize_permute, _type_weights, bucketize_pos, keep_orig_idx, max_B, my_size, sequence, weights_dim] = _gradients.saved(_ctx)
         [_grad_new_lengths, _grad_new_indices, _grad_new_weights, _grad_new_pos, _grad_unbucketize_permute] = _gradients.regroup(_grads, _ctx.result_layout)
         [_wanted_weights] = _gradients.wanted(_ctx)
         _of_weights = None
         if _wanted_weights and _grad_new_weights is not None:
-            _of_weights = _ops.group_index_select_dim0.default([_gradients.or_zeros(_grad_new_weights, _ctx.result_types[2])], [_ops.block_bucketize_sparse_features.default(lengths, indices, False, True, block_sizes, my_size, None, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)[4]])[0]
+            _of_weights = _ops._backward__block_bucketize_sparse_features_2d_weights.default(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, _gradients.hollow(_type_weights), weights_dim, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature, _gradients.or_zeros(_grad_new_weights, _ctx.result_types[2]), destinations_, unbucketize_permute)
         return _gradients.gradients(_ctx, [_of_weights])
 
     @staticmethod
@@ -463,6 +744,80 @@ def _autograd_block_bucketize_sparse_features_2d_weights(_keyset, lengths, indic
     return (*_results,)
 
 
+class _function__keep__block_bucketize_sparse_features_2d_weights(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature = _call
+        new_lengths, new_indices, new_weights, new_pos, unbucketize_permute, destinations_ = _gradients.recorded(_op__keep__block_bucketize_sparse_features_2d_weights, *_call)
+        _type_weights = _gradients.type_of(weights)
+        _gradients.save(_ctx, [batch_size_per_feature, block_bucketize_pos, block_sizes, destinations_, indices, keep_orig_idx_per_feature, lengths, total_num_blocks, unbucketize_permute], [_type_weights, bucketize_pos, keep_orig_idx, max_B, my_size, sequence, weights_dim])
+        return _gradients.outputs(
+            _ctx, _call,
+            (new_lengths, [], False),
+            (new_indices, [], False),
+            (new_weights, [weights], False),
+            (new_pos, [], False),
+            (unbucketize_permute, [], False),
+            (destinations_, [], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [batch_size_per_feature, block_bucketize_pos, block_sizes, destinations_, indices, keep_orig_idx_per_feature, lengths, total_num_blocks, unbucketize_permute, _type_weights, bucketize_pos, keep_orig_idx, max_B, my_size, sequence, weights_dim] = _gradients.saved(_ctx)
+        [_grad_new_lengths, _grad_new_indices, _grad_new_weights, _grad_new_pos, _grad_unbucketize_permute, _grad_destinations_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_weights] = _gradients.wanted(_ctx)
+        _of_weights = None
+        if _wanted_weights and _grad_new_weights is not None:
+            _of_weights = _ops._backward__block_bucketize_sparse_features_2d_weights.default(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, _gradients.hollow(_type_weights), weights_dim, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature, _gradients.or_zeros(_grad_new_weights, _ctx.result_types[2]), destinations_, unbucketize_permute)
+        return _gradients.gradients(_ctx, [_of_weights])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_keep__block_bucketize_sparse_features_2d_weights")
+
+
+@_gradients.autograd_kernel("_keep__block_bucketize_sparse_features_2d_weights")
+def _autograd__keep__block_bucketize_sparse_features_2d_weights(_keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim=1, batch_size_per_feature=None, max_B=-1, block_bucketize_pos=None, keep_orig_idx=False, total_num_blocks=None, keep_orig_idx_per_feature=None):
+    if not _gradients.tracks([weights]):
+        return _gradients.below_autograd(_op__keep__block_bucketize_sparse_features_2d_weights, _keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)
+    _results = _gradients.apply(_function__keep__block_bucketize_sparse_features_2d_weights, (_keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature), [weights])
+    return (*_results,)
+
+
+class _function__backward__block_bucketize_sparse_features_2d_weights(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature, grad_new_weights_, destinations_, unbucketize_permute = _call
+        grad_weights_ = _gradients.recorded(_op__backward__block_bucketize_sparse_features_2d_weights, *_call)
+        _gradients.save(_ctx, [batch_size_per_feature, block_bucketize_pos, block_sizes, indices, keep_orig_idx_per_feature, lengths, total_num_blocks, weights], [bucketize_pos, keep_orig_idx, max_B, my_size, sequence, weights_dim])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_weights_, [grad_new_weights_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [batch_size_per_feature, block_bucketize_pos, block_sizes, indices, keep_orig_idx_per_feature, lengths, total_num_blocks, weights, bucketize_pos, keep_orig_idx, max_B, my_size, sequence, weights_dim] = _gradients.saved(_ctx)
+        [_grad_grad_weights_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_grad_new_weights_] = _gradients.wanted(_ctx)
+        _of_grad_new_weights_ = None
+        if _wanted_grad_new_weights_ and _grad_grad_weights_ is not None:
+            _of_grad_new_weights_ = _gradients.linear_part(_ops.block_bucketize_sparse_features_2d_weights.default(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, _gradients.direction(weights, _grad_grad_weights_), weights_dim, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)[2], _ops.block_bucketize_sparse_features_2d_weights.default(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, _gradients.direction(weights, None), weights_dim, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)[2])
+        return _gradients.gradients(_ctx, [_of_grad_new_weights_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__block_bucketize_sparse_features_2d_weights")
+
+
+@_gradients.autograd_kernel("_backward__block_bucketize_sparse_features_2d_weights")
+def _autograd__backward__block_bucketize_sparse_features_2d_weights(_keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature, grad_new_weights_, destinations_, unbucketize_permute):
+    if not _gradients.tracks([grad_new_weights_]):
+        return _gradients.below_autograd(_op__backward__block_bucketize_sparse_features_2d_weights, _keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature, grad_new_weights_, destinations_, unbucketize_permute)
+    _results = _gradients.apply(_function__backward__block_bucketize_sparse_features_2d_weights, (_keyset, lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature, grad_new_weights_, destinations_, unbucketize_permute), [grad_new_weights_])
+    return _results[0]
+
+
 _gradients.without_gradient("populate_bucketized_permute", floating=False)
 
 
@@ -471,7 +826,8 @@ class _function_batch_index_select_dim0(_gradients.Function):
     def forward(_ctx, _call, *_tracked):
         _keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1 = _call
         out = _gradients.recorded(_op_batch_index_select_dim0, *_call)
-        _gradients.save(_ctx, [indices], [input_columns, input_num_indices, input_rows, permute_output_dim_0_1])
+        _type_inputs = _gradients.type_of(inputs)
+        _gradients.save(_ctx, [indices], [_type_inputs, input_columns, input_num_indices, input_rows, permute_output_dim_0_1])
         return _gradients.outputs(
             _ctx, _call,
             (out, [inputs], False),
@@ -479,12 +835,12 @@ class _function_batch_index_select_dim0(_gradients.Function):
 
     @staticmethod
     def backward(_ctx, *_grads):
-        [indices, input_columns, input_num_indices, input_rows, permute_output_dim_0_1] = _gradients.saved(_ctx)
+        [indices, _type_inputs, input_columns, input_num_indices, input_rows, permute_output_dim_0_1] = _gradients.saved(_ctx)
         [_grad_out] = _gradients.regroup(_grads, _ctx.result_layout)
         [_wanted_inputs] = _gradients.wanted(_ctx)
         _of_inputs = None
         if _wanted_inputs and _grad_out is not None:
-            _of_inputs = _ops._batch_index_select_backward.default(_gradients.or_zeros(_grad_out, _ctx.result_types[0]), indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
+            _of_inputs = _ops._backward__batch_index_select_dim0.default(_gradients.hollow(_type_inputs), indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, _gradients.or_zeros(_grad_out, _ctx.result_types[0]))
         return _gradients.gradients(_ctx, [_of_inputs])
 
     @staticmethod
@@ -498,6 +854,389 @@ def _autograd_batch_index_select_dim0(_keyset, inputs, indices, input_num_indice
         return _gradients.below_autograd(_op_batch_index_select_dim0, _keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
     _results = _gradients.apply(_function_batch_index_select_dim0, (_keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1), [inputs])
     return _results[0]
+
+
+class _function__backward__batch_index_select_dim0(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, grad_out_ = _call
+        grad_inputs_ = _gradients.recorded(_op__backward__batch_index_select_dim0, *_call)
+        _gradients.save(_ctx, [indices, inputs], [input_columns, input_num_indices, input_rows, permute_output_dim_0_1])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_inputs_, [grad_out_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [indices, inputs, input_columns, input_num_indices, input_rows, permute_output_dim_0_1] = _gradients.saved(_ctx)
+        [_grad_grad_inputs_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_grad_out_] = _gradients.wanted(_ctx)
+        _of_grad_out_ = None
+        if _wanted_grad_out_ and _grad_grad_inputs_ is not None:
+            _of_grad_out_ = _gradients.linear_part(_ops.batch_index_select_dim0.default(_gradients.direction(inputs, _grad_grad_inputs_), indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1), _ops.batch_index_select_dim0.default(_gradients.direction(inputs, None), indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1))
+        return _gradients.gradients(_ctx, [_of_grad_out_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__batch_index_select_dim0")
+
+
+@_gradients.autograd_kernel("_backward__batch_index_select_dim0")
+def _autograd__backward__batch_index_select_dim0(_keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, grad_out_):
+    if not _gradients.tracks([grad_out_]):
+        return _gradients.below_autograd(_op__backward__batch_index_select_dim0, _keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, grad_out_)
+    _results = _gradients.apply(_function__backward__batch_index_select_dim0, (_keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, grad_out_), [grad_out_])
+    return _results[0]
+
+
+class _function_batch_index_select_dim0_tensor(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1 = _call
+        out = _gradients.recorded(_op_batch_index_select_dim0_tensor, *_call)
+        _type_inputs = _gradients.type_of(inputs)
+        _gradients.save(_ctx, [indices, input_columns, input_num_indices, input_rows], [_type_inputs, permute_output_dim_0_1])
+        return _gradients.outputs(
+            _ctx, _call,
+            (out, [inputs], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [indices, input_columns, input_num_indices, input_rows, _type_inputs, permute_output_dim_0_1] = _gradients.saved(_ctx)
+        [_grad_out] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_inputs] = _gradients.wanted(_ctx)
+        _of_inputs = None
+        if _wanted_inputs and _grad_out is not None:
+            _of_inputs = _ops._backward__batch_index_select_dim0_tensor.default(_gradients.hollow(_type_inputs), indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, _gradients.or_zeros(_grad_out, _ctx.result_types[0]))
+        return _gradients.gradients(_ctx, [_of_inputs])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("batch_index_select_dim0_tensor")
+
+
+@_gradients.autograd_kernel("batch_index_select_dim0_tensor")
+def _autograd_batch_index_select_dim0_tensor(_keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1=False):
+    if not _gradients.tracks([inputs]):
+        return _gradients.below_autograd(_op_batch_index_select_dim0_tensor, _keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
+    _results = _gradients.apply(_function_batch_index_select_dim0_tensor, (_keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1), [inputs])
+    return _results[0]
+
+
+class _function__backward__batch_index_select_dim0_tensor(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, grad_out_ = _call
+        grad_inputs_ = _gradients.recorded(_op__backward__batch_index_select_dim0_tensor, *_call)
+        _gradients.save(_ctx, [indices, input_columns, input_num_indices, input_rows, inputs], [permute_output_dim_0_1])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_inputs_, [grad_out_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [indices, input_columns, input_num_indices, input_rows, inputs, permute_output_dim_0_1] = _gradients.saved(_ctx)
+        [_grad_grad_inputs_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_grad_out_] = _gradients.wanted(_ctx)
+        _of_grad_out_ = None
+        if _wanted_grad_out_ and _grad_grad_inputs_ is not None:
+            _of_grad_out_ = _gradients.linear_part(_ops.batch_index_select_dim0_tensor.default(_gradients.direction(inputs, _grad_grad_inputs_), indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1), _ops.batch_index_select_dim0_tensor.default(_gradients.direction(inputs, None), indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1))
+        return _gradients.gradients(_ctx, [_of_grad_out_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__batch_index_select_dim0_tensor")
+
+
+@_gradients.autograd_kernel("_backward__batch_index_select_dim0_tensor")
+def _autograd__backward__batch_index_select_dim0_tensor(_keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, grad_out_):
+    if not _gradients.tracks([grad_out_]):
+        return _gradients.below_autograd(_op__backward__batch_index_select_dim0_tensor, _keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, grad_out_)
+    _results = _gradients.apply(_function__backward__batch_index_select_dim0_tensor, (_keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, grad_out_), [grad_out_])
+    return _results[0]
+
+
+class _function_group_index_select_dim0(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, input_group, indices_group = _call
+        out = _gradients.recorded(_op_group_index_select_dim0, *_call)
+        _type_input_group = _gradients.type_of(input_group)
+        _gradients.save(_ctx, [indices_group], [_type_input_group])
+        return _gradients.outputs(
+            _ctx, _call,
+            (out, [input_group], True),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [indices_group, _type_input_group] = _gradients.saved(_ctx)
+        [_grad_out] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_input_group] = _gradients.wanted(_ctx)
+        _of_input_group = None
+        if _gradients.has_any(_wanted_input_group) and _gradients.has_any(_grad_out):
+            _of_input_group = _gradients.item_gradients(_wanted_input_group, lambda _pick: _ops._backward__group_index_select_dim0.default(_gradients.hollow(_pick(_type_input_group)), _pick(indices_group), _gradients.or_zeros(_pick(_grad_out), _pick(_ctx.result_types[0]))))
+        return _gradients.gradients(_ctx, [_of_input_group])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("group_index_select_dim0")
+
+
+@_gradients.autograd_kernel("group_index_select_dim0")
+def _autograd_group_index_select_dim0(_keyset, input_group, indices_group):
+    if not _gradients.tracks([input_group]):
+        return _gradients.below_autograd(_op_group_index_select_dim0, _keyset, input_group, indices_group)
+    _results = _gradients.apply(_function_group_index_select_dim0, (_keyset, input_group, indices_group), [input_group])
+    return _results[0]
+
+
+class _function__backward__group_index_select_dim0(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, input_group, indices_group, grad_out_ = _call
+        grad_input_group_ = _gradients.recorded(_op__backward__group_index_select_dim0, *_call)
+        _gradients.save(_ctx, [indices_group, input_group], [])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_input_group_, [grad_out_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [indices_group, input_group] = _gradients.saved(_ctx)
+        [_grad_grad_input_group_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_grad_out_] = _gradients.wanted(_ctx)
+        _of_grad_out_ = None
+        if _gradients.has_any(_wanted_grad_out_) and _gradients.has_any(_grad_grad_input_group_):
+            _of_grad_out_ = _gradients.linear_part(_ops.group_index_select_dim0.default(_gradients.direction(input_group, _grad_grad_input_group_), indices_group), _ops.group_index_select_dim0.default(_gradients.direction(input_group, None), indices_group))
+        return _gradients.gradients(_ctx, [_of_grad_out_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__group_index_select_dim0")
+
+
+@_gradients.autograd_kernel("_backward__group_index_select_dim0")
+def _autograd__backward__group_index_select_dim0(_keyset, input_group, indices_group, grad_out_):
+    if not _gradients.tracks([grad_out_]):
+        return _gradients.below_autograd(_op__backward__group_index_select_dim0, _keyset, input_group, indices_group, grad_out_)
+    _results = _gradients.apply(_function__backward__group_index_select_dim0, (_keyset, input_group, indices_group, grad_out_), [grad_out_])
+    return _results[0]
+
+
+class _function_jagged_to_padded_dense(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, offsets, max_lengths, padding_value = _call
+        padded = _gradients.recorded(_op_jagged_to_padded_dense, *_call)
+        _type_values = _gradients.type_of(values)
+        _gradients.save(_ctx, [offsets], [_type_values, max_lengths, padding_value])
+        return _gradients.outputs(
+            _ctx, _call,
+            (padded, [values], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [offsets, _type_values, max_lengths, padding_value] = _gradients.saved(_ctx)
+        [_grad_padded] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_values] = _gradients.wanted(_ctx)
+        _of_values = None
+        if _wanted_values and _grad_padded is not None:
+            _of_values = _ops._backward__jagged_to_padded_dense.default(_gradients.hollow(_type_values), offsets, max_lengths, padding_value, _gradients.or_zeros(_grad_padded, _ctx.result_types[0]))
+        return _gradients.gradients(_ctx, [_of_values])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("jagged_to_padded_dense")
+
+
+@_gradients.autograd_kernel("jagged_to_padded_dense")
+def _autograd_jagged_to_padded_dense(_keyset, values, offsets, max_lengths, padding_value=0.0):
+    if not _gradients.tracks([values]):
+        return _gradients.below_autograd(_op_jagged_to_padded_dense, _keyset, values, offsets, max_lengths, padding_value)
+    _results = _gradients.apply(_function_jagged_to_padded_dense, (_keyset, values, offsets, max_lengths, padding_value), [values])
+    return _results[0]
+
+
+class _function__backward__jagged_to_padded_dense(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, offsets, max_lengths, padding_value, grad_padded_ = _call
+        grad_values_ = _gradients.recorded(_op__backward__jagged_to_padded_dense, *_call)
+        _gradients.save(_ctx, [offsets, values], [max_lengths, padding_value])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_values_, [grad_padded_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [offsets, values, max_lengths, padding_value] = _gradients.saved(_ctx)
+        [_grad_grad_values_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_grad_padded_] = _gradients.wanted(_ctx)
+        _of_grad_padded_ = None
+        if _wanted_grad_padded_ and _grad_grad_values_ is not None:
+            _of_grad_padded_ = _gradients.linear_part(_ops.jagged_to_padded_dense.default(_gradients.direction(values, _grad_grad_values_), offsets, max_lengths, padding_value), _ops.jagged_to_padded_dense.default(_gradients.direction(values, None), offsets, max_lengths, padding_value))
+        return _gradients.gradients(_ctx, [_of_grad_padded_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__jagged_to_padded_dense")
+
+
+@_gradients.autograd_kernel("_backward__jagged_to_padded_dense")
+def _autograd__backward__jagged_to_padded_dense(_keyset, values, offsets, max_lengths, padding_value, grad_padded_):
+    if not _gradients.tracks([grad_padded_]):
+        return _gradients.below_autograd(_op__backward__jagged_to_padded_dense, _keyset, values, offsets, max_lengths, padding_value, grad_padded_)
+    _results = _gradients.apply(_function__backward__jagged_to_padded_dense, (_keyset, values, offsets, max_lengths, padding_value, grad_padded_), [grad_padded_])
+    return _results[0]
+
+
+class _function_jagged_2d_to_dense(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, offsets, max_sequence_length = _call
+        padded = _gradients.recorded(_op_jagged_2d_to_dense, *_call)
+        _type_values = _gradients.type_of(values)
+        _gradients.save(_ctx, [offsets], [_type_values, max_sequence_length])
+        return _gradients.outputs(
+            _ctx, _call,
+            (padded, [values], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [offsets, _type_values, max_sequence_length] = _gradients.saved(_ctx)
+        [_grad_padded] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_values] = _gradients.wanted(_ctx)
+        _of_values = None
+        if _wanted_values and _grad_padded is not None:
+            _of_values = _ops._backward__jagged_2d_to_dense.default(_gradients.hollow(_type_values), offsets, max_sequence_length, _gradients.or_zeros(_grad_padded, _ctx.result_types[0]))
+        return _gradients.gradients(_ctx, [_of_values])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("jagged_2d_to_dense")
+
+
+@_gradients.autograd_kernel("jagged_2d_to_dense")
+def _autograd_jagged_2d_to_dense(_keyset, values, offsets, max_sequence_length):
+    if not _gradients.tracks([values]):
+        return _gradients.below_autograd(_op_jagged_2d_to_dense, _keyset, values, offsets, max_sequence_length)
+    _results = _gradients.apply(_function_jagged_2d_to_dense, (_keyset, values, offsets, max_sequence_length), [values])
+    return _results[0]
+
+
+class _function__backward__jagged_2d_to_dense(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, offsets, max_sequence_length, grad_padded_ = _call
+        grad_values_ = _gradients.recorded(_op__backward__jagged_2d_to_dense, *_call)
+        _gradients.save(_ctx, [offsets, values], [max_sequence_length])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_values_, [grad_padded_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [offsets, values, max_sequence_length] = _gradients.saved(_ctx)
+        [_grad_grad_values_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_grad_padded_] = _gradients.wanted(_ctx)
+        _of_grad_padded_ = None
+        if _wanted_grad_padded_ and _grad_grad_values_ is not None:
+            _of_grad_padded_ = _gradients.linear_part(_ops.jagged_2d_to_dense.default(_gradients.direction(values, _grad_grad_values_), offsets, max_sequence_length), _ops.jagged_2d_to_dense.default(_gradients.direction(values, None), offsets, max_sequence_length))
+        return _gradients.gradients(_ctx, [_of_grad_padded_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__jagged_2d_to_dense")
+
+
+@_gradients.autograd_kernel("_backward__jagged_2d_to_dense")
+def _autograd__backward__jagged_2d_to_dense(_keyset, values, offsets, max_sequence_length, grad_padded_):
+    if not _gradients.tracks([grad_padded_]):
+        return _gradients.below_autograd(_op__backward__jagged_2d_to_dense, _keyset, values, offsets, max_sequence_length, grad_padded_)
+    _results = _gradients.apply(_function__backward__jagged_2d_to_dense, (_keyset, values, offsets, max_sequence_length, grad_padded_), [grad_padded_])
+    return _results[0]
+
+
+class _function__permute_1D_backward(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, permuted, permute, lengths, rows, inverse_permute = _call
+        sums = _gradients.recorded(_op__permute_1D_backward, *_call)
+        M = permuted.size(0)
+        _gradients.save(_ctx, [lengths, permute], [M, inverse_permute])
+        return _gradients.outputs(
+            _ctx, _call,
+            (sums, [permuted], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [lengths, permute, M, inverse_permute] = _gradients.saved(_ctx)
+        [_grad_sums] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_permuted] = _gradients.wanted(_ctx)
+        _of_permuted = None
+        if _wanted_permuted and _grad_sums is not None:
+            _of_permuted = _ops.permute_1D_sparse_data.default(permute, lengths, _gradients.or_zeros(_grad_sums, _ctx.result_types[0]), None, M, inverse_permute)[1]
+        return _gradients.gradients(_ctx, [_of_permuted])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_permute_1D_backward")
+
+
+@_gradients.autograd_kernel("_permute_1D_backward")
+def _autograd__permute_1D_backward(_keyset, permuted, permute, lengths, rows, inverse_permute):
+    if not _gradients.tracks([permuted]):
+        return _gradients.below_autograd(_op__permute_1D_backward, _keyset, permuted, permute, lengths, rows, inverse_permute)
+    _results = _gradients.apply(_function__permute_1D_backward, (_keyset, permuted, permute, lengths, rows, inverse_permute), [permuted])
+    return _results[0]
+
+
+class _function__permute_2D_backward(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, permuted, permute, lengths, stride, rows = _call
+        sums = _gradients.recorded(_op__permute_2D_backward, *_call)
+        M = permuted.size(0)
+        _gradients.save(_ctx, [lengths, permute], [M, stride])
+        return _gradients.outputs(
+            _ctx, _call,
+            (sums, [permuted], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [lengths, permute, M, stride] = _gradients.saved(_ctx)
+        [_grad_sums] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_permuted] = _gradients.wanted(_ctx)
+        _of_permuted = None
+        if _wanted_permuted and _grad_sums is not None:
+            _of_permuted = _ops.permute_2D_sparse_data_input1D.default(permute, lengths, _gradients.or_zeros(_grad_sums, _ctx.result_types[0]), stride, None, M)[1]
+        return _gradients.gradients(_ctx, [_of_permuted])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_permute_2D_backward")
+
+
+@_gradients.autograd_kernel("_permute_2D_backward")
+def _autograd__permute_2D_backward(_keyset, permuted, permute, lengths, stride, rows):
+    if not _gradients.tracks([permuted]):
+        return _gradients.below_autograd(_op__permute_2D_backward, _keyset, permuted, permute, lengths, stride, rows)
+    _results = _gradients.apply(_function__permute_2D_backward, (_keyset, permuted, permute, lengths, stride, rows), [permuted])
+    return _results[0]
+
+
+_gradients.without_gradient("_keyed_select_backward", floating=True)
 
 
 class _function__batch_index_select_backward(_gradients.Function):
@@ -531,41 +1270,6 @@ def _autograd__batch_index_select_backward(_keyset, picked, indices, input_num_i
     if not _gradients.tracks([picked]):
         return _gradients.below_autograd(_op__batch_index_select_backward, _keyset, picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
     _results = _gradients.apply(_function__batch_index_select_backward, (_keyset, picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1), [picked])
-    return _results[0]
-
-
-class _function_batch_index_select_dim0_tensor(_gradients.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1 = _call
-        out = _gradients.recorded(_op_batch_index_select_dim0_tensor, *_call)
-        E = inputs.size(0)
-        _gradients.save(_ctx, [indices, input_columns, input_num_indices, input_rows], [E, permute_output_dim_0_1])
-        return _gradients.outputs(
-            _ctx, _call,
-            (out, [inputs], False),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [indices, input_columns, input_num_indices, input_rows, E, permute_output_dim_0_1] = _gradients.saved(_ctx)
-        [_grad_out] = _gradients.regroup(_grads, _ctx.result_layout)
-        [_wanted_inputs] = _gradients.wanted(_ctx)
-        _of_inputs = None
-        if _wanted_inputs and _grad_out is not None:
-            _of_inputs = _ops._batch_index_select_tensor_backward.default(_gradients.or_zeros(_grad_out, _ctx.result_types[0]), indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, E)
-        return _gradients.gradients(_ctx, [_of_inputs])
-
-    @staticmethod
-    def jvp(_ctx, *_tangents):
-        _gradients.no_forward_mode("batch_index_select_dim0_tensor")
-
-
-@_gradients.autograd_kernel("batch_index_select_dim0_tensor")
-def _autograd_batch_index_select_dim0_tensor(_keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1=False):
-    if not _gradients.tracks([inputs]):
-        return _gradients.below_autograd(_op_batch_index_select_dim0_tensor, _keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
-    _results = _gradients.apply(_function_batch_index_select_dim0_tensor, (_keyset, inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1), [inputs])
     return _results[0]
 
 
@@ -603,42 +1307,6 @@ def _autograd__batch_index_select_tensor_backward(_keyset, picked, indices, inpu
     return _results[0]
 
 
-class _function_group_index_select_dim0(_gradients.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, input_group, indices_group = _call
-        out = _gradients.recorded(_op_group_index_select_dim0, *_call)
-        G = _support.count(input_group)
-        R = [input_group[g].size(0) for g in _range(G)]
-        _gradients.save(_ctx, [indices_group], [R])
-        return _gradients.outputs(
-            _ctx, _call,
-            (out, [input_group], True),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [indices_group, R] = _gradients.saved(_ctx)
-        [_grad_out] = _gradients.regroup(_grads, _ctx.result_layout)
-        [_wanted_input_group] = _gradients.wanted(_ctx)
-        _of_input_group = None
-        if _gradients.has_any(_wanted_input_group) and _gradients.has_any(_grad_out):
-            _of_input_group = _gradients.item_gradients(_wanted_input_group, lambda _pick: _ops._group_index_select_backward.default(_gradients.or_zeros(_pick(_grad_out), _pick(_ctx.result_types[0])), _pick(indices_group), _pick(R)))
-        return _gradients.gradients(_ctx, [_of_input_group])
-
-    @staticmethod
-    def jvp(_ctx, *_tangents):
-        _gradients.no_forward_mode("group_index_select_dim0")
-
-
-@_gradients.autograd_kernel("group_index_select_dim0")
-def _autograd_group_index_select_dim0(_keyset, input_group, indices_group):
-    if not _gradients.tracks([input_group]):
-        return _gradients.below_autograd(_op_group_index_select_dim0, _keyset, input_group, indices_group)
-    _results = _gradients.apply(_function_group_index_select_dim0, (_keyset, input_group, indices_group), [input_group])
-    return _results[0]
-
-
 class _function__group_index_select_backward(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
@@ -673,76 +1341,6 @@ def _autograd__group_index_select_backward(_keyset, picked, indices_group, rows)
     return _results[0]
 
 
-class _function_jagged_to_padded_dense(_gradients.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, values, offsets, max_lengths, padding_value = _call
-        padded = _gradients.recorded(_op_jagged_to_padded_dense, *_call)
-        N = values.size(0)
-        _gradients.save(_ctx, [offsets], [N, max_lengths])
-        return _gradients.outputs(
-            _ctx, _call,
-            (padded, [values], False),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [offsets, N, max_lengths] = _gradients.saved(_ctx)
-        [_grad_padded] = _gradients.regroup(_grads, _ctx.result_layout)
-        [_wanted_values] = _gradients.wanted(_ctx)
-        _of_values = None
-        if _wanted_values and _grad_padded is not None:
-            _of_values = _ops._unpad.default(_gradients.or_zeros(_grad_padded, _ctx.result_types[0]), offsets, max_lengths, N)
-        return _gradients.gradients(_ctx, [_of_values])
-
-    @staticmethod
-    def jvp(_ctx, *_tangents):
-        _gradients.no_forward_mode("jagged_to_padded_dense")
-
-
-@_gradients.autograd_kernel("jagged_to_padded_dense")
-def _autograd_jagged_to_padded_dense(_keyset, values, offsets, max_lengths, padding_value=0.0):
-    if not _gradients.tracks([values]):
-        return _gradients.below_autograd(_op_jagged_to_padded_dense, _keyset, values, offsets, max_lengths, padding_value)
-    _results = _gradients.apply(_function_jagged_to_padded_dense, (_keyset, values, offsets, max_lengths, padding_value), [values])
-    return _results[0]
-
-
-class _function_jagged_2d_to_dense(_gradients.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, values, offsets, max_sequence_length = _call
-        padded = _gradients.recorded(_op_jagged_2d_to_dense, *_call)
-        N = values.size(0)
-        _gradients.save(_ctx, [offsets], [N, max_sequence_length])
-        return _gradients.outputs(
-            _ctx, _call,
-            (padded, [values], False),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [offsets, N, max_sequence_length] = _gradients.saved(_ctx)
-        [_grad_padded] = _gradients.regroup(_grads, _ctx.result_layout)
-        [_wanted_values] = _gradients.wanted(_ctx)
-        _of_values = None
-        if _wanted_values and _grad_padded is not None:
-            _of_values = _ops._unpad.default(_gradients.or_zeros(_grad_padded, _ctx.result_types[0]), [offsets], [max_sequence_length], N)
-        return _gradients.gradients(_ctx, [_of_values])
-
-    @staticmethod
-    def jvp(_ctx, *_tangents):
-        _gradients.no_forward_mode("jagged_2d_to_dense")
-
-
-@_gradients.autograd_kernel("jagged_2d_to_dense")
-def _autograd_jagged_2d_to_dense(_keyset, values, offsets, max_sequence_length):
-    if not _gradients.tracks([values]):
-        return _gradients.below_autograd(_op_jagged_2d_to_dense, _keyset, values, offsets, max_sequence_length)
-    _results = _gradients.apply(_function_jagged_2d_to_dense, (_keyset, values, offsets, max_sequence_length), [values])
-    return _results[0]
-
-
 class _function__unpad(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
@@ -774,6 +1372,142 @@ def _autograd__unpad(_keyset, padded, offsets, max_lengths, N):
     if not _gradients.tracks([padded]):
         return _gradients.below_autograd(_op__unpad, _keyset, padded, offsets, max_lengths, N)
     _results = _gradients.apply(_function__unpad, (_keyset, padded, offsets, max_lengths, N), [padded])
+    return _results[0]
+
+
+class _function__complete_cumsum_backward(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, terms = _call
+        sums = _gradients.recorded(_op__complete_cumsum_backward, *_call)
+        _gradients.save(_ctx, [], [])
+        return _gradients.outputs(
+            _ctx, _call,
+            (sums, [terms], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [] = _gradients.saved(_ctx)
+        [_grad_sums] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_terms] = _gradients.wanted(_ctx)
+        _of_terms = None
+        if _wanted_terms and _grad_sums is not None:
+            _of_terms = _ops.asynchronous_complete_cumsum.default(_gradients.or_zeros(_grad_sums, _ctx.result_types[0]))
+        return _gradients.gradients(_ctx, [_of_terms])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_complete_cumsum_backward")
+
+
+@_gradients.autograd_kernel("_complete_cumsum_backward")
+def _autograd__complete_cumsum_backward(_keyset, terms):
+    if not _gradients.tracks([terms]):
+        return _gradients.below_autograd(_op__complete_cumsum_backward, _keyset, terms)
+    _results = _gradients.apply(_function__complete_cumsum_backward, (_keyset, terms), [terms])
+    return _results[0]
+
+
+class _function__inclusive_cumsum_backward(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, t_in = _call
+        sums = _gradients.recorded(_op__inclusive_cumsum_backward, *_call)
+        _gradients.save(_ctx, [], [])
+        return _gradients.outputs(
+            _ctx, _call,
+            (sums, [t_in], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [] = _gradients.saved(_ctx)
+        [_grad_sums] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_t_in] = _gradients.wanted(_ctx)
+        _of_t_in = None
+        if _wanted_t_in and _grad_sums is not None:
+            _of_t_in = _ops.asynchronous_inclusive_cumsum.default(_gradients.or_zeros(_grad_sums, _ctx.result_types[0]))
+        return _gradients.gradients(_ctx, [_of_t_in])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_inclusive_cumsum_backward")
+
+
+@_gradients.autograd_kernel("_inclusive_cumsum_backward")
+def _autograd__inclusive_cumsum_backward(_keyset, t_in):
+    if not _gradients.tracks([t_in]):
+        return _gradients.below_autograd(_op__inclusive_cumsum_backward, _keyset, t_in)
+    _results = _gradients.apply(_function__inclusive_cumsum_backward, (_keyset, t_in), [t_in])
+    return _results[0]
+
+
+class _function__exclusive_cumsum_backward(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, t_in = _call
+        sums = _gradients.recorded(_op__exclusive_cumsum_backward, *_call)
+        _gradients.save(_ctx, [], [])
+        return _gradients.outputs(
+            _ctx, _call,
+            (sums, [t_in], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [] = _gradients.saved(_ctx)
+        [_grad_sums] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_t_in] = _gradients.wanted(_ctx)
+        _of_t_in = None
+        if _wanted_t_in and _grad_sums is not None:
+            _of_t_in = _ops.asynchronous_exclusive_cumsum.default(_gradients.or_zeros(_grad_sums, _ctx.result_types[0]))
+        return _gradients.gradients(_ctx, [_of_t_in])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_exclusive_cumsum_backward")
+
+
+@_gradients.autograd_kernel("_exclusive_cumsum_backward")
+def _autograd__exclusive_cumsum_backward(_keyset, t_in):
+    if not _gradients.tracks([t_in]):
+        return _gradients.below_autograd(_op__exclusive_cumsum_backward, _keyset, t_in)
+    _results = _gradients.apply(_function__exclusive_cumsum_backward, (_keyset, t_in), [t_in])
+    return _results[0]
+
+
+class _function__segment_sum_backward(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, sums, batch_size, csr_seg, N = _call
+        repeated = _gradients.recorded(_op__segment_sum_backward, *_call)
+        _gradients.save(_ctx, [csr_seg], [batch_size])
+        return _gradients.outputs(
+            _ctx, _call,
+            (repeated, [sums], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [csr_seg, batch_size] = _gradients.saved(_ctx)
+        [_grad_repeated] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_sums] = _gradients.wanted(_ctx)
+        _of_sums = None
+        if _wanted_sums and _grad_repeated is not None:
+            _of_sums = _ops.segment_sum_csr.default(batch_size, csr_seg, _gradients.or_zeros(_grad_repeated, _ctx.result_types[0]))
+        return _gradients.gradients(_ctx, [_of_sums])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_segment_sum_backward")
+
+
+@_gradients.autograd_kernel("_segment_sum_backward")
+def _autograd__segment_sum_backward(_keyset, sums, batch_size, csr_seg, N):
+    if not _gradients.tracks([sums]):
+        return _gradients.below_autograd(_op__segment_sum_backward, _keyset, sums, batch_size, csr_seg, N)
+    _results = _gradients.apply(_function__segment_sum_backward, (_keyset, sums, batch_size, csr_seg, N), [sums])
     return _results[0]
 
 
@@ -1825,7 +2559,8 @@ class _function_asynchronous_complete_cumsum(_gradients.Function):
     def forward(_ctx, _call, *_tracked):
         _keyset, t_in = _call
         sums = _gradients.recorded(_op_asynchronous_complete_cumsum, *_call)
-        _gradients.save(_ctx, [], [])
+        _type_t_in = _gradients.type_of(t_in)
+        _gradients.save(_ctx, [], [_type_t_in])
         return _gradients.outputs(
             _ctx, _call,
             (sums, [t_in], False),
@@ -1833,12 +2568,12 @@ class _function_asynchronous_complete_cumsum(_gradients.Function):
 
     @staticmethod
     def backward(_ctx, *_grads):
-        [] = _gradients.saved(_ctx)
+        [_type_t_in] = _gradients.saved(_ctx)
         [_grad_sums] = _gradients.regroup(_grads, _ctx.result_layout)
         [_wanted_t_in] = _gradients.wanted(_ctx)
         _of_t_in = None
         if _wanted_t_in and _grad_sums is not None:
-            _of_t_in = _ops._complete_cumsum_backward.default(_gradients.or_zeros(_grad_sums, _ctx.result_types[0]))
+            _of_t_in = _ops._backward__asynchronous_complete_cumsum.default(_gradients.hollow(_type_t_in), _gradients.or_zeros(_grad_sums, _ctx.result_types[0]))
         return _gradients.gradients(_ctx, [_of_t_in])
 
     @staticmethod
@@ -1854,37 +2589,37 @@ def _autograd_asynchronous_complete_cumsum(_keyset, t_in):
     return _results[0]
 
 
-class _function__complete_cumsum_backward(_gradients.Function):
+class _function__backward__asynchronous_complete_cumsum(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
-        _keyset, terms = _call
-        sums = _gradients.recorded(_op__complete_cumsum_backward, *_call)
-        _gradients.save(_ctx, [], [])
+        _keyset, t_in, grad_sums_ = _call
+        grad_t_in_ = _gradients.recorded(_op__backward__asynchronous_complete_cumsum, *_call)
+        _gradients.save(_ctx, [t_in], [])
         return _gradients.outputs(
             _ctx, _call,
-            (sums, [terms], False),
+            (grad_t_in_, [grad_sums_], False),
         )
 
     @staticmethod
     def backward(_ctx, *_grads):
-        [] = _gradients.saved(_ctx)
-        [_grad_sums] = _gradients.regroup(_grads, _ctx.result_layout)
-        [_wanted_terms] = _gradients.wanted(_ctx)
-        _of_terms = None
-        if _wanted_terms and _grad_sums is not None:
-            _of_terms = _ops.asynchronous_complete_cumsum.default(_gradients.or_zeros(_grad_sums, _ctx.result_types[0]))
-        return _gradients.gradients(_ctx, [_of_terms])
+        [t_in] = _gradients.saved(_ctx)
+        [_grad_grad_t_in_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_grad_sums_] = _gradients.wanted(_ctx)
+        _of_grad_sums_ = None
+        if _wanted_grad_sums_ and _grad_grad_t_in_ is not None:
+            _of_grad_sums_ = _gradients.linear_part(_ops.asynchronous_complete_cumsum.default(_gradients.direction(t_in, _grad_grad_t_in_)), _ops.asynchronous_complete_cumsum.default(_gradients.direction(t_in, None)))
+        return _gradients.gradients(_ctx, [_of_grad_sums_])
 
     @staticmethod
     def jvp(_ctx, *_tangents):
-        _gradients.no_forward_mode("_complete_cumsum_backward")
+        _gradients.no_forward_mode("_backward__asynchronous_complete_cumsum")
 
 
-@_gradients.autograd_kernel("_complete_cumsum_backward")
-def _autograd__complete_cumsum_backward(_keyset, terms):
-    if not _gradients.tracks([terms]):
-        return _gradients.below_autograd(_op__complete_cumsum_backward, _keyset, terms)
-    _results = _gradients.apply(_function__complete_cumsum_backward, (_keyset, terms), [terms])
+@_gradients.autograd_kernel("_backward__asynchronous_complete_cumsum")
+def _autograd__backward__asynchronous_complete_cumsum(_keyset, t_in, grad_sums_):
+    if not _gradients.tracks([grad_sums_]):
+        return _gradients.below_autograd(_op__backward__asynchronous_complete_cumsum, _keyset, t_in, grad_sums_)
+    _results = _gradients.apply(_function__backward__asynchronous_complete_cumsum, (_keyset, t_in, grad_sums_), [grad_sums_])
     return _results[0]
 
 
@@ -1893,7 +2628,8 @@ class _function_asynchronous_inclusive_cumsum(_gradients.Function):
     def forward(_ctx, _call, *_tracked):
         _keyset, t_in = _call
         sums = _gradients.recorded(_op_asynchronous_inclusive_cumsum, *_call)
-        _gradients.save(_ctx, [], [])
+        _type_t_in = _gradients.type_of(t_in)
+        _gradients.save(_ctx, [], [_type_t_in])
         return _gradients.outputs(
             _ctx, _call,
             (sums, [t_in], False),
@@ -1901,12 +2637,12 @@ class _function_asynchronous_inclusive_cumsum(_gradients.Function):
 
     @staticmethod
     def backward(_ctx, *_grads):
-        [] = _gradients.saved(_ctx)
+        [_type_t_in] = _gradients.saved(_ctx)
         [_grad_sums] = _gradients.regroup(_grads, _ctx.result_layout)
         [_wanted_t_in] = _gradients.wanted(_ctx)
         _of_t_in = None
         if _wanted_t_in and _grad_sums is not None:
-            _of_t_in = _ops._inclusive_cumsum_backward.default(_gradients.or_zeros(_grad_sums, _ctx.result_types[0]))
+            _of_t_in = _ops._backward__asynchronous_inclusive_cumsum.default(_gradients.hollow(_type_t_in), _gradients.or_zeros(_grad_sums, _ctx.result_types[0]))
         return _gradients.gradients(_ctx, [_of_t_in])
 
     @staticmethod
@@ -1922,37 +2658,37 @@ def _autograd_asynchronous_inclusive_cumsum(_keyset, t_in):
     return _results[0]
 
 
-class _function__inclusive_cumsum_backward(_gradients.Function):
+class _function__backward__asynchronous_inclusive_cumsum(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
-        _keyset, t_in = _call
-        sums = _gradients.recorded(_op__inclusive_cumsum_backward, *_call)
-        _gradients.save(_ctx, [], [])
+        _keyset, t_in, grad_sums_ = _call
+        grad_t_in_ = _gradients.recorded(_op__backward__asynchronous_inclusive_cumsum, *_call)
+        _gradients.save(_ctx, [t_in], [])
         return _gradients.outputs(
             _ctx, _call,
-            (sums, [t_in], False),
+            (grad_t_in_, [grad_sums_], False),
         )
 
     @staticmethod
     def backward(_ctx, *_grads):
-        [] = _gradients.saved(_ctx)
-        [_grad_sums] = _gradients.regroup(_grads, _ctx.result_layout)
-        [_wanted_t_in] = _gradients.wanted(_ctx)
-        _of_t_in = None
-        if _wanted_t_in and _grad_sums is not None:
-            _of_t_in = _ops.asynchronous_inclusive_cumsum.default(_gradients.or_zeros(_grad_sums, _ctx.result_types[0]))
-        return _gradients.gradients(_ctx, [_of_t_in])
+        [t_in] = _gradients.saved(_ctx)
+        [_grad_grad_t_in_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_grad_sums_] = _gradients.wanted(_ctx)
+        _of_grad_sums_ = None
+        if _wanted_grad_sums_ and _grad_grad_t_in_ is not None:
+            _of_grad_sums_ = _gradients.linear_part(_ops.asynchronous_inclusive_cumsum.default(_gradients.direction(t_in, _grad_grad_t_in_)), _ops.asynchronous_inclusive_cumsum.default(_gradients.direction(t_in, None)))
+        return _gradients.gradients(_ctx, [_of_grad_sums_])
 
     @staticmethod
     def jvp(_ctx, *_tangents):
-        _gradients.no_forward_mode("_inclusive_cumsum_backward")
+        _gradients.no_forward_mode("_backward__asynchronous_inclusive_cumsum")
 
 
-@_gradients.autograd_kernel("_inclusive_cumsum_backward")
-def _autograd__inclusive_cumsum_backward(_keyset, t_in):
-    if not _gradients.tracks([t_in]):
-        return _gradients.below_autograd(_op__inclusive_cumsum_backward, _keyset, t_in)
-    _results = _gradients.apply(_function__inclusive_cumsum_backward, (_keyset, t_in), [t_in])
+@_gradients.autograd_kernel("_backward__asynchronous_inclusive_cumsum")
+def _autograd__backward__asynchronous_inclusive_cumsum(_keyset, t_in, grad_sums_):
+    if not _gradients.tracks([grad_sums_]):
+        return _gradients.below_autograd(_op__backward__asynchronous_inclusive_cumsum, _keyset, t_in, grad_sums_)
+    _results = _gradients.apply(_function__backward__asynchronous_inclusive_cumsum, (_keyset, t_in, grad_sums_), [grad_sums_])
     return _results[0]
 
 
@@ -1961,7 +2697,8 @@ class _function_asynchronous_exclusive_cumsum(_gradients.Function):
     def forward(_ctx, _call, *_tracked):
         _keyset, t_in = _call
         sums = _gradients.recorded(_op_asynchronous_exclusive_cumsum, *_call)
-        _gradients.save(_ctx, [], [])
+        _type_t_in = _gradients.type_of(t_in)
+        _gradients.save(_ctx, [], [_type_t_in])
         return _gradients.outputs(
             _ctx, _call,
             (sums, [t_in], False),
@@ -1969,12 +2706,12 @@ class _function_asynchronous_exclusive_cumsum(_gradients.Function):
 
     @staticmethod
     def backward(_ctx, *_grads):
-        [] = _gradients.saved(_ctx)
+        [_type_t_in] = _gradients.saved(_ctx)
         [_grad_sums] = _gradients.regroup(_grads, _ctx.result_layout)
         [_wanted_t_in] = _gradients.wanted(_ctx)
         _of_t_in = None
         if _wanted_t_in and _grad_sums is not None:
-            _of_t_in = _ops._exclusive_cumsum_backward.default(_gradients.or_zeros(_grad_sums, _ctx.result_types[0]))
+            _of_t_in = _ops._backward__asynchronous_exclusive_cumsum.default(_gradients.hollow(_type_t_in), _gradients.or_zeros(_grad_sums, _ctx.result_types[0]))
         return _gradients.gradients(_ctx, [_of_t_in])
 
     @staticmethod
@@ -1990,37 +2727,37 @@ def _autograd_asynchronous_exclusive_cumsum(_keyset, t_in):
     return _results[0]
 
 
-class _function__exclusive_cumsum_backward(_gradients.Function):
+class _function__backward__asynchronous_exclusive_cumsum(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
-        _keyset, t_in = _call
-        sums = _gradients.recorded(_op__exclusive_cumsum_backward, *_call)
-        _gradients.save(_ctx, [], [])
+        _keyset, t_in, grad_sums_ = _call
+        grad_t_in_ = _gradients.recorded(_op__backward__asynchronous_exclusive_cumsum, *_call)
+        _gradients.save(_ctx, [t_in], [])
         return _gradients.outputs(
             _ctx, _call,
-            (sums, [t_in], False),
+            (grad_t_in_, [grad_sums_], False),
         )
 
     @staticmethod
     def backward(_ctx, *_grads):
-        [] = _gradients.saved(_ctx)
-        [_grad_sums] = _gradients.regroup(_grads, _ctx.result_layout)
-        [_wanted_t_in] = _gradients.wanted(_ctx)
-        _of_t_in = None
-        if _wanted_t_in and _grad_sums is not None:
-            _of_t_in = _ops.asynchronous_exclusive_cumsum.default(_gradients.or_zeros(_grad_sums, _ctx.result_types[0]))
-        return _gradients.gradients(_ctx, [_of_t_in])
+        [t_in] = _gradients.saved(_ctx)
+        [_grad_grad_t_in_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_grad_sums_] = _gradients.wanted(_ctx)
+        _of_grad_sums_ = None
+        if _wanted_grad_sums_ and _grad_grad_t_in_ is not None:
+            _of_grad_sums_ = _gradients.linear_part(_ops.asynchronous_exclusive_cumsum.default(_gradients.direction(t_in, _grad_grad_t_in_)), _ops.asynchronous_exclusive_cumsum.default(_gradients.direction(t_in, None)))
+        return _gradients.gradients(_ctx, [_of_grad_sums_])
 
     @staticmethod
     def jvp(_ctx, *_tangents):
-        _gradients.no_forward_mode("_exclusive_cumsum_backward")
+        _gradients.no_forward_mode("_backward__asynchronous_exclusive_cumsum")
 
 
-@_gradients.autograd_kernel("_exclusive_cumsum_backward")
-def _autograd__exclusive_cumsum_backward(_keyset, t_in):
-    if not _gradients.tracks([t_in]):
-        return _gradients.below_autograd(_op__exclusive_cumsum_backward, _keyset, t_in)
-    _results = _gradients.apply(_function__exclusive_cumsum_backward, (_keyset, t_in), [t_in])
+@_gradients.autograd_kernel("_backward__asynchronous_exclusive_cumsum")
+def _autograd__backward__asynchronous_exclusive_cumsum(_keyset, t_in, grad_sums_):
+    if not _gradients.tracks([grad_sums_]):
+        return _gradients.below_autograd(_op__backward__asynchronous_exclusive_cumsum, _keyset, t_in, grad_sums_)
+    _results = _gradients.apply(_function__backward__asynchronous_exclusive_cumsum, (_keyset, t_in, grad_sums_), [grad_sums_])
     return _results[0]
 
 
@@ -2029,8 +2766,8 @@ class _function_segment_sum_csr(_gradients.Function):
     def forward(_ctx, _call, *_tracked):
         _keyset, batch_size, csr_seg, values = _call
         sums = _gradients.recorded(_op_segment_sum_csr, *_call)
-        N = values.size(0)
-        _gradients.save(_ctx, [csr_seg], [N, batch_size])
+        _type_values = _gradients.type_of(values)
+        _gradients.save(_ctx, [csr_seg], [_type_values, batch_size])
         return _gradients.outputs(
             _ctx, _call,
             (sums, [values], False),
@@ -2038,12 +2775,12 @@ class _function_segment_sum_csr(_gradients.Function):
 
     @staticmethod
     def backward(_ctx, *_grads):
-        [csr_seg, N, batch_size] = _gradients.saved(_ctx)
+        [csr_seg, _type_values, batch_size] = _gradients.saved(_ctx)
         [_grad_sums] = _gradients.regroup(_grads, _ctx.result_layout)
         [_wanted_values] = _gradients.wanted(_ctx)
         _of_values = None
         if _wanted_values and _grad_sums is not None:
-            _of_values = _ops._segment_sum_backward.default(_gradients.or_zeros(_grad_sums, _ctx.result_types[0]), batch_size, csr_seg, N)
+            _of_values = _ops._backward__segment_sum_csr.default(batch_size, csr_seg, _gradients.hollow(_type_values), _gradients.or_zeros(_grad_sums, _ctx.result_types[0]))
         return _gradients.gradients(_ctx, [_of_values])
 
     @staticmethod
@@ -2059,37 +2796,37 @@ def _autograd_segment_sum_csr(_keyset, batch_size, csr_seg, values):
     return _results[0]
 
 
-class _function__segment_sum_backward(_gradients.Function):
+class _function__backward__segment_sum_csr(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
-        _keyset, sums, batch_size, csr_seg, N = _call
-        repeated = _gradients.recorded(_op__segment_sum_backward, *_call)
-        _gradients.save(_ctx, [csr_seg], [batch_size])
+        _keyset, batch_size, csr_seg, values, grad_sums_ = _call
+        grad_values_ = _gradients.recorded(_op__backward__segment_sum_csr, *_call)
+        _gradients.save(_ctx, [csr_seg, values], [batch_size])
         return _gradients.outputs(
             _ctx, _call,
-            (repeated, [sums], False),
+            (grad_values_, [grad_sums_], False),
         )
 
     @staticmethod
     def backward(_ctx, *_grads):
-        [csr_seg, batch_size] = _gradients.saved(_ctx)
-        [_grad_repeated] = _gradients.regroup(_grads, _ctx.result_layout)
-        [_wanted_sums] = _gradients.wanted(_ctx)
-        _of_sums = None
-        if _wanted_sums and _grad_repeated is not None:
-            _of_sums = _ops.segment_sum_csr.default(batch_size, csr_seg, _gradients.or_zeros(_grad_repeated, _ctx.result_types[0]))
-        return _gradients.gradients(_ctx, [_of_sums])
+        [csr_seg, values, batch_size] = _gradients.saved(_ctx)
+        [_grad_grad_values_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_grad_sums_] = _gradients.wanted(_ctx)
+        _of_grad_sums_ = None
+        if _wanted_grad_sums_ and _grad_grad_values_ is not None:
+            _of_grad_sums_ = _gradients.linear_part(_ops.segment_sum_csr.default(batch_size, csr_seg, _gradients.direction(values, _grad_grad_values_)), _ops.segment_sum_csr.default(batch_size, csr_seg, _gradients.direction(values, None)))
+        return _gradients.gradients(_ctx, [_of_grad_sums_])
 
     @staticmethod
     def jvp(_ctx, *_tangents):
-        _gradients.no_forward_mode("_segment_sum_backward")
+        _gradients.no_forward_mode("_backward__segment_sum_csr")
 
 
-@_gradients.autograd_kernel("_segment_sum_backward")
-def _autograd__segment_sum_backward(_keyset, sums, batch_size, csr_seg, N):
-    if not _gradients.tracks([sums]):
-        return _gradients.below_autograd(_op__segment_sum_backward, _keyset, sums, batch_size, csr_seg, N)
-    _results = _gradients.apply(_function__segment_sum_backward, (_keyset, sums, batch_size, csr_seg, N), [sums])
+@_gradients.autograd_kernel("_backward__segment_sum_csr")
+def _autograd__backward__segment_sum_csr(_keyset, batch_size, csr_seg, values, grad_sums_):
+    if not _gradients.tracks([grad_sums_]):
+        return _gradients.below_autograd(_op__backward__segment_sum_csr, _keyset, batch_size, csr_seg, values, grad_sums_)
+    _results = _gradients.apply(_function__backward__segment_sum_csr, (_keyset, batch_size, csr_seg, values, grad_sums_), [grad_sums_])
     return _results[0]
 
 

@@ -41,21 +41,62 @@ def _fake_permute_1D_sparse_data(permute, lengths, values, weights=None, permute
     return new_lengths, new_values, new_weights
 
 
-def _fake__permute_1D_backward(permuted, permute, lengths, rows, inverse_permute):
-    _device, _known = _support.survey("_permute_1D_backward", permuted, permute, lengths, rows, inverse_permute)
-    _support.require_dtype("_permute_1D_backward", "permuted", permuted, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
-    _support.require_dtype("_permute_1D_backward", "permute", permute, ['int32', 'int64'])
-    _support.require_dtype("_permute_1D_backward", "lengths", lengths, ['int32', 'int64'])
+def _fake__backward__permute_1D_sparse_data(permute, lengths, values, weights, permuted_lengths_sum, inverse_permute, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_):
+    _device, _known = _support.survey("_backward__permute_1D_sparse_data", permute, lengths, values, weights, permuted_lengths_sum, inverse_permute, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_)
+    values = _support.filled_out(values)
+    weights = _support.filled_out(weights)
     if _known:
-        if rows < 0:
-            _support.fail('_permute_1D_backward: rows is {0}, but must be at least 0', rows)
-        if permuted.dim() < 1:
-            _support.fail('_permute_1D_backward: permuted has {0} dimensions, but must have at least 1', permuted.dim())
-        M = permuted.size(0)
+        if M < 0:
+            _support.fail('_backward__permute_1D_sparse_data: M must not be negative')
+    _support.require_dtype("_backward__permute_1D_sparse_data", "permute", permute, ['int32', 'int64'])
+    _support.require_dtype("_backward__permute_1D_sparse_data", "lengths", lengths, ['int32', 'int64'])
+    if _known:
         P = permute.numel()
         S = lengths.numel()
-    sums = _torch.empty([rows, *permuted.shape[1:]], dtype=permuted.dtype, device=_device)
-    return sums
+        if values.dim() < 1:
+            _support.fail('_backward__permute_1D_sparse_data: values has {0} dimensions, but must have at least 1', values.dim())
+    N = values.size(0)
+    if _known:
+        if _support.given(weights):
+            if weights.dim() < 1:
+                _support.fail('_backward__permute_1D_sparse_data: weights has {0} dimensions, but must have at least 1', weights.dim())
+        if _support.given(weights):
+            if weights.size(0) != N:
+                _support.fail('_backward__permute_1D_sparse_data: weights has {0} rows, but must have {1}, as values has', weights.size(0), N)
+        if not (P == S or not inverse_permute):
+            _support.fail('_backward__permute_1D_sparse_data: permute has {0} entries, but inverse_permute needs one for each of the {1} segments', P, S)
+        if _support.given(permuted_lengths_sum):
+            if permuted_lengths_sum < 0:
+                _support.fail('_backward__permute_1D_sparse_data: permuted_lengths_sum is {0}, but must not be negative', permuted_lengths_sum)
+        if _support.given(grad_new_values_):
+            if not (grad_new_values_.dtype == values.dtype):
+                _support.fail('_backward__permute_1D_sparse_data: grad_new_values_ does not have the dtype of new_values')
+            if grad_new_values_.dim() != 1 + (values.dim() - 1):
+                _support.fail('_backward__permute_1D_sparse_data: grad_new_values_ does not have the shape of new_values')
+            if grad_new_values_.size(0) != M:
+                _support.fail('_backward__permute_1D_sparse_data: grad_new_values_ does not have the shape of new_values')
+            for dimension_ in _range(0, values.dim() - 1):
+                if grad_new_values_.size(1 + dimension_) != values.size(1 + dimension_):
+                    _support.fail('_backward__permute_1D_sparse_data: grad_new_values_ does not have the shape of new_values')
+        if not (_support.given(weights) if _support.given(grad_new_weights_) else True):
+            _support.fail('_backward__permute_1D_sparse_data: grad_new_weights_ does not have the presence of new_weights')
+        if _support.given(grad_new_weights_):
+            if not (grad_new_weights_.dtype == weights.dtype):
+                _support.fail('_backward__permute_1D_sparse_data: grad_new_weights_ does not have the dtype of new_weights')
+            if grad_new_weights_.dim() != 1 + (weights.dim() - 1):
+                _support.fail('_backward__permute_1D_sparse_data: grad_new_weights_ does not have the shape of new_weights')
+            if grad_new_weights_.size(0) != M:
+                _support.fail('_backward__permute_1D_sparse_data: grad_new_weights_ does not have the shape of new_weights')
+            for dimension_ in _range(0, weights.dim() - 1):
+                if grad_new_weights_.size(1 + dimension_) != weights.size(1 + dimension_):
+                    _support.fail('_backward__permute_1D_sparse_data: grad_new_weights_ does not have the shape of new_weights')
+    if wants_values_ and _support.given(grad_new_values_):
+        _support.require_dtype("_backward__permute_1D_sparse_data", "values", values, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
+    grad_values_ = _torch.empty([N, *values.shape[1:]], dtype=values.dtype, device=_device) if wants_values_ and _support.given(grad_new_values_) else None
+    if wants_weights_ and _support.given(grad_new_weights_) and _support.given(weights):
+        _support.require_dtype("_backward__permute_1D_sparse_data", "weights", weights, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
+    grad_weights_ = _torch.empty([N, *weights.shape[1:]], dtype=weights.dtype, device=_device) if wants_weights_ and _support.given(grad_new_weights_) and _support.given(weights) else None
+    return grad_values_, grad_weights_
 
 
 def _fake_permute_2D_sparse_data(permute, lengths, values, weights=None, permuted_lengths_sum=None):
@@ -88,6 +129,65 @@ def _fake_permute_2D_sparse_data(permute, lengths, values, weights=None, permute
     new_values = _torch.empty([M, *values.shape[1:]], dtype=values.dtype, device=_device)
     new_weights = _torch.empty([M, *weights.shape[1:]], dtype=weights.dtype, device=_device) if _support.given(weights) else None
     return new_lengths, new_values, new_weights
+
+
+def _fake__backward__permute_2D_sparse_data(permute, lengths, values, weights, permuted_lengths_sum, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_):
+    _device, _known = _support.survey("_backward__permute_2D_sparse_data", permute, lengths, values, weights, permuted_lengths_sum, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_)
+    values = _support.filled_out(values)
+    weights = _support.filled_out(weights)
+    if _known:
+        if M < 0:
+            _support.fail('_backward__permute_2D_sparse_data: M must not be negative')
+    _support.require_dtype("_backward__permute_2D_sparse_data", "permute", permute, ['int32', 'int64'])
+    _support.require_dtype("_backward__permute_2D_sparse_data", "lengths", lengths, ['int32', 'int64'])
+    if _known:
+        P = permute.numel()
+        if lengths.dim() != 2:
+            _support.fail('_backward__permute_2D_sparse_data: lengths has {0} dimensions, but must have 2', lengths.dim())
+        T = lengths.size(0)
+        B = lengths.size(1)
+        if values.dim() < 1:
+            _support.fail('_backward__permute_2D_sparse_data: values has {0} dimensions, but must have at least 1', values.dim())
+    N = values.size(0)
+    if _known:
+        if _support.given(weights):
+            if weights.dim() < 1:
+                _support.fail('_backward__permute_2D_sparse_data: weights has {0} dimensions, but must have at least 1', weights.dim())
+        if _support.given(weights):
+            if weights.size(0) != N:
+                _support.fail('_backward__permute_2D_sparse_data: weights has {0} rows, but must have {1}, as values has', weights.size(0), N)
+        if _support.given(permuted_lengths_sum):
+            if permuted_lengths_sum < 0:
+                _support.fail('_backward__permute_2D_sparse_data: permuted_lengths_sum is {0}, but must not be negative', permuted_lengths_sum)
+        if _support.given(grad_new_values_):
+            if not (grad_new_values_.dtype == values.dtype):
+                _support.fail('_backward__permute_2D_sparse_data: grad_new_values_ does not have the dtype of new_values')
+            if grad_new_values_.dim() != 1 + (values.dim() - 1):
+                _support.fail('_backward__permute_2D_sparse_data: grad_new_values_ does not have the shape of new_values')
+            if grad_new_values_.size(0) != M:
+                _support.fail('_backward__permute_2D_sparse_data: grad_new_values_ does not have the shape of new_values')
+            for dimension_ in _range(0, values.dim() - 1):
+                if grad_new_values_.size(1 + dimension_) != values.size(1 + dimension_):
+                    _support.fail('_backward__permute_2D_sparse_data: grad_new_values_ does not have the shape of new_values')
+        if not (_support.given(weights) if _support.given(grad_new_weights_) else True):
+            _support.fail('_backward__permute_2D_sparse_data: grad_new_weights_ does not have the presence of new_weights')
+        if _support.given(grad_new_weights_):
+            if not (grad_new_weights_.dtype == weights.dtype):
+                _support.fail('_backward__permute_2D_sparse_data: grad_new_weights_ does not have the dtype of new_weights')
+            if grad_new_weights_.dim() != 1 + (weights.dim() - 1):
+                _support.fail('_backward__permute_2D_sparse_data: grad_new_weights_ does not have the shape of new_weights')
+            if grad_new_weights_.size(0) != M:
+                _support.fail('_backward__permute_2D_sparse_data: grad_new_weights_ does not have the shape of new_weights')
+            for dimension_ in _range(0, weights.dim() - 1):
+                if grad_new_weights_.size(1 + dimension_) != weights.size(1 + dimension_):
+                    _support.fail('_backward__permute_2D_sparse_data: grad_new_weights_ does not have the shape of new_weights')
+    if wants_values_ and _support.given(grad_new_values_):
+        _support.require_dtype("_backward__permute_2D_sparse_data", "values", values, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
+    grad_values_ = _torch.empty([N, *values.shape[1:]], dtype=values.dtype, device=_device) if wants_values_ and _support.given(grad_new_values_) else None
+    if wants_weights_ and _support.given(grad_new_weights_) and _support.given(weights):
+        _support.require_dtype("_backward__permute_2D_sparse_data", "weights", weights, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
+    grad_weights_ = _torch.empty([N, *weights.shape[1:]], dtype=weights.dtype, device=_device) if wants_weights_ and _support.given(grad_new_weights_) and _support.given(weights) else None
+    return grad_values_, grad_weights_
 
 
 def _fake_permute_2D_sparse_data_input1D(permute, lengths, values, stride, weights=None, permuted_lengths_sum=None):
@@ -139,41 +239,80 @@ def _fake_permute_2D_sparse_data_input1D(permute, lengths, values, stride, weigh
     return new_lengths, new_values, new_weights
 
 
-def _fake__permute_2D_backward(permuted, permute, lengths, stride, rows):
-    _device, _known = _support.survey("_permute_2D_backward", permuted, permute, lengths, stride, rows)
-    _support.require_dtype("_permute_2D_backward", "permuted", permuted, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
-    _support.require_dtype("_permute_2D_backward", "permute", permute, ['int32', 'int64'])
-    _support.require_dtype("_permute_2D_backward", "lengths", lengths, ['int32', 'int64'])
+def _fake__backward__permute_2D_sparse_data_input1D(permute, lengths, values, stride, weights, permuted_lengths_sum, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_):
+    _device, _known = _support.survey("_backward__permute_2D_sparse_data_input1D", permute, lengths, values, stride, weights, permuted_lengths_sum, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_)
+    values = _support.filled_out(values)
+    weights = _support.filled_out(weights)
+    if _known:
+        if M < 0:
+            _support.fail('_backward__permute_2D_sparse_data_input1D: M must not be negative')
+    _support.require_dtype("_backward__permute_2D_sparse_data_input1D", "permute", permute, ['int32', 'int64'])
+    _support.require_dtype("_backward__permute_2D_sparse_data_input1D", "lengths", lengths, ['int32', 'int64'])
     if _known:
         if stride < 0:
-            _support.fail('_permute_2D_backward: stride is {0}, but must be at least 0', stride)
-        if rows < 0:
-            _support.fail('_permute_2D_backward: rows is {0}, but must be at least 0', rows)
-        if permuted.dim() < 1:
-            _support.fail('_permute_2D_backward: permuted has {0} dimensions, but must have at least 1', permuted.dim())
-        M = permuted.size(0)
+            _support.fail('_backward__permute_2D_sparse_data_input1D: stride is {0}, but must be at least 0', stride)
         P = permute.numel()
         S = lengths.numel()
+        if values.dim() < 1:
+            _support.fail('_backward__permute_2D_sparse_data_input1D: values has {0} dimensions, but must have at least 1', values.dim())
+    N = values.size(0)
+    if _known:
+        if _support.given(weights):
+            if weights.dim() < 1:
+                _support.fail('_backward__permute_2D_sparse_data_input1D: weights has {0} dimensions, but must have at least 1', weights.dim())
+        if _support.given(weights):
+            if weights.size(0) != N:
+                _support.fail('_backward__permute_2D_sparse_data_input1D: weights has {0} rows, but must have {1}, as values has', weights.size(0), N)
         chosen_ = False
         if stride > 0:
             if stride == 0:
-                _support.fail("_permute_2D_backward: 'S % stride' divides by zero")
+                _support.fail("_backward__permute_2D_sparse_data_input1D: 'S % stride' divides by zero")
             chosen_ = S % stride == 0
         else:
             chosen_ = S == 0
         if not chosen_:
-            _support.fail('_permute_2D_backward: lengths has {0} entries, which is not a multiple of stride ({1})', S, stride)
+            _support.fail('_backward__permute_2D_sparse_data_input1D: lengths has {0} entries, which is not a multiple of stride ({1})', S, stride)
         chosen_ = 0
         if stride > 0:
             if stride == 0:
-                _support.fail("_permute_2D_backward: 'S // stride' divides by zero")
+                _support.fail("_backward__permute_2D_sparse_data_input1D: 'S // stride' divides by zero")
             chosen_ = S // stride
         else:
             chosen_ = 2147483647
         if _support.overflows(P * stride, unsigned=False):
-            _support.fail("_permute_2D_backward: 'the number of iterations' overflows 64 bits, for {0} and {1}", P, stride)
-    sums = _torch.empty([rows, *permuted.shape[1:]], dtype=permuted.dtype, device=_device)
-    return sums
+            _support.fail("_backward__permute_2D_sparse_data_input1D: 'P * stride' overflows 64 bits, for {0} and {1}", P, stride)
+        if _support.given(permuted_lengths_sum):
+            if permuted_lengths_sum < 0:
+                _support.fail('_backward__permute_2D_sparse_data_input1D: permuted_lengths_sum is {0}, but must not be negative', permuted_lengths_sum)
+        if _support.given(grad_new_values_):
+            if not (grad_new_values_.dtype == values.dtype):
+                _support.fail('_backward__permute_2D_sparse_data_input1D: grad_new_values_ does not have the dtype of new_values')
+            if grad_new_values_.dim() != 1 + (values.dim() - 1):
+                _support.fail('_backward__permute_2D_sparse_data_input1D: grad_new_values_ does not have the shape of new_values')
+            if grad_new_values_.size(0) != M:
+                _support.fail('_backward__permute_2D_sparse_data_input1D: grad_new_values_ does not have the shape of new_values')
+            for dimension_ in _range(0, values.dim() - 1):
+                if grad_new_values_.size(1 + dimension_) != values.size(1 + dimension_):
+                    _support.fail('_backward__permute_2D_sparse_data_input1D: grad_new_values_ does not have the shape of new_values')
+        if not (_support.given(weights) if _support.given(grad_new_weights_) else True):
+            _support.fail('_backward__permute_2D_sparse_data_input1D: grad_new_weights_ does not have the presence of new_weights')
+        if _support.given(grad_new_weights_):
+            if not (grad_new_weights_.dtype == weights.dtype):
+                _support.fail('_backward__permute_2D_sparse_data_input1D: grad_new_weights_ does not have the dtype of new_weights')
+            if grad_new_weights_.dim() != 1 + (weights.dim() - 1):
+                _support.fail('_backward__permute_2D_sparse_data_input1D: grad_new_weights_ does not have the shape of new_weights')
+            if grad_new_weights_.size(0) != M:
+                _support.fail('_backward__permute_2D_sparse_data_input1D: grad_new_weights_ does not have the shape of new_weights')
+            for dimension_ in _range(0, weights.dim() - 1):
+                if grad_new_weights_.size(1 + dimension_) != weights.size(1 + dimension_):
+                    _support.fail('_backward__permute_2D_sparse_data_input1D: grad_new_weights_ does not have the shape of new_weights')
+    if wants_values_ and _support.given(grad_new_values_):
+        _support.require_dtype("_backward__permute_2D_sparse_data_input1D", "values", values, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
+    grad_values_ = _torch.empty([N, *values.shape[1:]], dtype=values.dtype, device=_device) if wants_values_ and _support.given(grad_new_values_) else None
+    if wants_weights_ and _support.given(grad_new_weights_) and _support.given(weights):
+        _support.require_dtype("_backward__permute_2D_sparse_data_input1D", "weights", weights, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
+    grad_weights_ = _torch.empty([N, *weights.shape[1:]], dtype=weights.dtype, device=_device) if wants_weights_ and _support.given(grad_new_weights_) and _support.given(weights) else None
+    return grad_values_, grad_weights_
 
 
 def _fake_keyed_jagged_index_select_dim1(values, lengths, offsets, indices, batch_size, weights=None, selected_lengths_sum=None):
@@ -231,37 +370,86 @@ def _fake_keyed_jagged_index_select_dim1(values, lengths, offsets, indices, batc
     return _support.present([new_values, new_lengths, new_weights])
 
 
-def _fake__keyed_select_backward(picked, lengths, indices, batch_size, rows):
-    _device, _known = _support.survey("_keyed_select_backward", picked, lengths, indices, batch_size, rows)
-    _support.require_dtype("_keyed_select_backward", "picked", picked, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
-    _support.require_dtype("_keyed_select_backward", "lengths", lengths, ['int32', 'int64'])
-    _support.require_dtype("_keyed_select_backward", "indices", indices, ['int32', 'int64'])
+def _fake__backward__keyed_jagged_index_select_dim1(values, lengths, offsets, indices, batch_size, weights, selected_lengths_sum, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_):
+    _device, _known = _support.survey("_backward__keyed_jagged_index_select_dim1", values, lengths, offsets, indices, batch_size, weights, selected_lengths_sum, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_)
+    values = _support.filled_out(values)
+    weights = _support.filled_out(weights)
+    if _known:
+        if M < 0:
+            _support.fail('_backward__keyed_jagged_index_select_dim1: M must not be negative')
+    _support.require_dtype("_backward__keyed_jagged_index_select_dim1", "lengths", lengths, ['int32', 'int64'])
+    _support.require_dtype("_backward__keyed_jagged_index_select_dim1", "offsets", offsets, ['int32', 'int64'])
+    _support.require_dtype("_backward__keyed_jagged_index_select_dim1", "indices", indices, ['int32', 'int64'])
     if _known:
         if batch_size < 0:
-            _support.fail('_keyed_select_backward: batch_size is {0}, but must be at least 0', batch_size)
-        if rows < 0:
-            _support.fail('_keyed_select_backward: rows is {0}, but must be at least 0', rows)
-        if picked.dim() < 1:
-            _support.fail('_keyed_select_backward: picked has {0} dimensions, but must have at least 1', picked.dim())
-        M = picked.size(0)
+            _support.fail('_backward__keyed_jagged_index_select_dim1: batch_size is {0}, but must be at least 0', batch_size)
+        if values.dim() < 1:
+            _support.fail('_backward__keyed_jagged_index_select_dim1: values has {0} dimensions, but must have at least 1', values.dim())
+    N = values.size(0)
+    if _known:
         S = lengths.numel()
+        if offsets.dim() != 1:
+            _support.fail('_backward__keyed_jagged_index_select_dim1: offsets has {0} dimensions, but must have 1', offsets.dim())
         if indices.dim() != 1:
-            _support.fail('_keyed_select_backward: indices has {0} dimensions, but must have 1', indices.dim())
+            _support.fail('_backward__keyed_jagged_index_select_dim1: indices has {0} dimensions, but must have 1', indices.dim())
         J = indices.size(0)
+        if _support.given(weights):
+            if weights.dim() < 1:
+                _support.fail('_backward__keyed_jagged_index_select_dim1: weights has {0} dimensions, but must have at least 1', weights.dim())
+        if _support.overflows(S + 1, unsigned=False):
+            _support.fail("_backward__keyed_jagged_index_select_dim1: 'S + 1' overflows 64 bits, for {0} and {1}", S, 1)
+        if offsets.size(0) != S + 1:
+            _support.fail('_backward__keyed_jagged_index_select_dim1: offsets has {0} entries, but must have {1}, which is S + 1', offsets.size(0), S + 1)
+        if _support.given(weights):
+            if weights.size(0) != N:
+                _support.fail('_backward__keyed_jagged_index_select_dim1: weights has {0} rows, but must have {1}, as values has', weights.size(0), N)
         chosen_ = False
         if batch_size > 0:
             if batch_size == 0:
-                _support.fail("_keyed_select_backward: 'S % batch_size' divides by zero")
+                _support.fail("_backward__keyed_jagged_index_select_dim1: 'S % batch_size' divides by zero")
             chosen_ = S % batch_size == 0
         else:
             chosen_ = S == 0
         if not chosen_:
-            _support.fail('_keyed_select_backward: lengths has {0} entries, which is not a multiple of batch_size ({1})', S, batch_size)
+            _support.fail('_backward__keyed_jagged_index_select_dim1: lengths has {0} entries, which is not a multiple of batch_size ({1})', S, batch_size)
         S_div_ = S // _support.max_of(batch_size, 1)
         if _support.overflows(S_div_ * J, unsigned=False):
-            _support.fail("_keyed_select_backward: 'the number of iterations' overflows 64 bits, for {0} and {1}", S_div_, J)
-    sums = _torch.empty([rows, *picked.shape[1:]], dtype=picked.dtype, device=_device)
-    return sums
+            _support.fail("_backward__keyed_jagged_index_select_dim1: 'the number of iterations' overflows 64 bits, for {0} and {1}", S_div_, J)
+        keys = S // _support.max_of(batch_size, 1)
+        if _support.overflows(keys * J, unsigned=False):
+            _support.fail("_backward__keyed_jagged_index_select_dim1: 'keys * J' overflows 64 bits, for {0} and {1}", keys, J)
+        if _support.given(selected_lengths_sum):
+            if selected_lengths_sum < 0:
+                _support.fail('_backward__keyed_jagged_index_select_dim1: selected_lengths_sum is {0}, but must not be negative', selected_lengths_sum)
+        if _support.given(grad_new_values_):
+            if not (grad_new_values_.dtype == values.dtype):
+                _support.fail('_backward__keyed_jagged_index_select_dim1: grad_new_values_ does not have the dtype of new_values')
+            if grad_new_values_.dim() != 1 + (values.dim() - 1):
+                _support.fail('_backward__keyed_jagged_index_select_dim1: grad_new_values_ does not have the shape of new_values')
+            if grad_new_values_.size(0) != M:
+                _support.fail('_backward__keyed_jagged_index_select_dim1: grad_new_values_ does not have the shape of new_values')
+            for dimension_ in _range(0, values.dim() - 1):
+                if grad_new_values_.size(1 + dimension_) != values.size(1 + dimension_):
+                    _support.fail('_backward__keyed_jagged_index_select_dim1: grad_new_values_ does not have the shape of new_values')
+        if not (_support.given(weights) if _support.given(grad_new_weights_) else True):
+            _support.fail('_backward__keyed_jagged_index_select_dim1: grad_new_weights_ does not have the presence of new_weights')
+        if _support.given(grad_new_weights_):
+            if not (grad_new_weights_.dtype == weights.dtype):
+                _support.fail('_backward__keyed_jagged_index_select_dim1: grad_new_weights_ does not have the dtype of new_weights')
+            if grad_new_weights_.dim() != 1 + (weights.dim() - 1):
+                _support.fail('_backward__keyed_jagged_index_select_dim1: grad_new_weights_ does not have the shape of new_weights')
+            if grad_new_weights_.size(0) != M:
+                _support.fail('_backward__keyed_jagged_index_select_dim1: grad_new_weights_ does not have the shape of new_weights')
+            for dimension_ in _range(0, weights.dim() - 1):
+                if grad_new_weights_.size(1 + dimension_) != weights.size(1 + dimension_):
+                    _support.fail('_backward__keyed_jagged_index_select_dim1: grad_new_weights_ does not have the shape of new_weights')
+    if wants_values_ and _support.given(grad_new_values_):
+        _support.require_dtype("_backward__keyed_jagged_index_select_dim1", "values", values, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
+    grad_values_ = _torch.empty([N, *values.shape[1:]], dtype=values.dtype, device=_device) if wants_values_ and _support.given(grad_new_values_) else None
+    if wants_weights_ and _support.given(grad_new_weights_) and _support.given(weights):
+        _support.require_dtype("_backward__keyed_jagged_index_select_dim1", "weights", weights, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
+    grad_weights_ = _torch.empty([N, *weights.shape[1:]], dtype=weights.dtype, device=_device) if wants_weights_ and _support.given(grad_new_weights_) and _support.given(weights) else None
+    return grad_values_, grad_weights_
 
 
 def _fake_permute_pooled_embs_auto_grad(pooled_embs, offset_dim_list, permute_list, inv_offset_dim_list, inv_permute_list):
@@ -405,6 +593,185 @@ def _fake_block_bucketize_sparse_features(lengths, indices, bucketize_pos, seque
     return new_lengths, new_indices, new_weights, new_pos, unbucketize_permute
 
 
+def _fake__keep__block_bucketize_sparse_features(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights=None, batch_size_per_feature=None, max_B=-1, block_bucketize_pos=None, keep_orig_idx=False, total_num_blocks=None, keep_orig_idx_per_feature=None):
+    _device, _known = _support.survey("_keep__block_bucketize_sparse_features", lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)
+    _support.require_dtype("_keep__block_bucketize_sparse_features", "lengths", lengths, ['int32', 'int64'])
+    _support.require_dtype("_keep__block_bucketize_sparse_features", "indices", indices, ['int32', 'int64'])
+    _support.require_dtype("_keep__block_bucketize_sparse_features", "block_sizes", block_sizes, ['int32', 'int64'])
+    if _known:
+        if my_size < 1:
+            _support.fail('_keep__block_bucketize_sparse_features: my_size is {0}, but must be at least 1', my_size)
+    _support.require_dtype("_keep__block_bucketize_sparse_features", "batch_size_per_feature", batch_size_per_feature, ['int32', 'int64'])
+    _support.require_dtype("_keep__block_bucketize_sparse_features", "block_bucketize_pos", block_bucketize_pos, ['int32', 'int64'])
+    _support.require_dtype("_keep__block_bucketize_sparse_features", "total_num_blocks", total_num_blocks, ['int32', 'int64'])
+    _support.require_dtype("_keep__block_bucketize_sparse_features", "keep_orig_idx_per_feature", keep_orig_idx_per_feature, ['bool'])
+    B = lengths.numel()
+    if _known:
+        if indices.dim() != 1:
+            _support.fail('_keep__block_bucketize_sparse_features: indices has {0} dimensions, but must have 1', indices.dim())
+    N = indices.size(0)
+    if _known:
+        T = block_sizes.numel()
+        if _support.given(weights):
+            if weights.dim() < 1:
+                _support.fail('_keep__block_bucketize_sparse_features: weights has {0} dimensions, but must have at least 1', weights.dim())
+        if _support.given(block_bucketize_pos):
+            if _support.count(block_bucketize_pos) != T:
+                _support.fail('_keep__block_bucketize_sparse_features: block_bucketize_pos has {0} tensors, but must have {1}, as block_sizes has', _support.count(block_bucketize_pos), T)
+        for t in _range(T):
+            if _support.given(block_bucketize_pos):
+                if block_bucketize_pos[t].dim() != 1:
+                    _support.fail('_keep__block_bucketize_sparse_features: block_bucketize_pos[{0}] has {1} dimensions, but must have 1', t, block_bucketize_pos[t].dim())
+        edge_count = [block_bucketize_pos[t].size(0) if _support.given(block_bucketize_pos) else 0 for t in _range(T)]
+        if _support.given(weights):
+            if weights.size(0) != N:
+                _support.fail('_keep__block_bucketize_sparse_features: weights has {0} rows, but must have {1}, as indices has', weights.size(0), N)
+        if _support.given(batch_size_per_feature):
+            if batch_size_per_feature.numel() != T:
+                _support.fail('_keep__block_bucketize_sparse_features: batch_size_per_feature has {0} entries, but must have {1}, as block_sizes has', batch_size_per_feature.numel(), T)
+        if _support.given(total_num_blocks):
+            if total_num_blocks.numel() != T:
+                _support.fail('_keep__block_bucketize_sparse_features: total_num_blocks has {0} entries, but must have {1}, as block_sizes has', total_num_blocks.numel(), T)
+        if _support.given(keep_orig_idx_per_feature):
+            if keep_orig_idx_per_feature.numel() != T:
+                _support.fail('_keep__block_bucketize_sparse_features: keep_orig_idx_per_feature has {0} entries, but must have {1}, as block_sizes has', keep_orig_idx_per_feature.numel(), T)
+        holds_ = _support.given(batch_size_per_feature)
+        if not holds_:
+            chosen_ = False
+            if T > 0:
+                if T == 0:
+                    _support.fail("_keep__block_bucketize_sparse_features: 'B % T' divides by zero")
+                chosen_ = B % T == 0
+            else:
+                chosen_ = B == 0
+            holds_ = chosen_
+        if not holds_:
+            _support.fail('_keep__block_bucketize_sparse_features: lengths has {0} bags, which cannot be shared equally by the {1} features of block_sizes', B, T)
+        block_bucketize_pos_counts_ = [edge_count[t] for t in _range(T)]
+        if _support.given(block_bucketize_pos):
+            block_bucketize_pos_counts_largest_ = _support.largest(block_bucketize_pos_counts_)
+            if _support.overflows(T * block_bucketize_pos_counts_largest_, unsigned=False):
+                _support.fail("_keep__block_bucketize_sparse_features: 'the number of iterations' overflows 64 bits, for {0} and {1}", T, block_bucketize_pos_counts_largest_)
+        if _support.overflows(T + 1, unsigned=False):
+            _support.fail("_keep__block_bucketize_sparse_features: 'count + 1' overflows 64 bits, for {0} and {1}", T, 1)
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("_keep__block_bucketize_sparse_features: 'count + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if _support.overflows(my_size * B, unsigned=False):
+            _support.fail("_keep__block_bucketize_sparse_features: 'the number of counts' overflows 64 bits, for {0} and {1}", my_size, B)
+    unbucketize_permute = _torch.empty([N], dtype=indices.dtype, device=_device) if sequence else None
+    if _known:
+        if not _support.fits(unbucketize_permute, _support.max_of(N - 1, 0)):
+            _support.fail('_keep__block_bucketize_sparse_features: the dtype of unbucketize_permute is too narrow for positions up to {0}', N - 1)
+    new_lengths = _torch.empty([my_size * B], dtype=lengths.dtype, device=_device)
+    new_indices = _torch.empty([N], dtype=indices.dtype, device=_device)
+    new_pos = _torch.empty([N], dtype=indices.dtype, device=_device) if bucketize_pos else None
+    new_weights = _torch.empty([N, *weights.shape[1:]], dtype=weights.dtype, device=_device) if _support.given(weights) else None
+    destinations_ = _torch.empty([N], dtype=_torch.int64, device=_device) if _support.given(weights) and not sequence else None
+    return new_lengths, new_indices, new_weights, new_pos, unbucketize_permute, destinations_
+
+
+def _fake__backward__block_bucketize_sparse_features(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature, grad_new_weights_, destinations_, unbucketize_permute):
+    _device, _known = _support.survey("_backward__block_bucketize_sparse_features", lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature, grad_new_weights_, destinations_, unbucketize_permute)
+    weights = _support.filled_out(weights)
+    _support.require_dtype("_backward__block_bucketize_sparse_features", "lengths", lengths, ['int32', 'int64'])
+    _support.require_dtype("_backward__block_bucketize_sparse_features", "indices", indices, ['int32', 'int64'])
+    _support.require_dtype("_backward__block_bucketize_sparse_features", "block_sizes", block_sizes, ['int32', 'int64'])
+    if _known:
+        if my_size < 1:
+            _support.fail('_backward__block_bucketize_sparse_features: my_size is {0}, but must be at least 1', my_size)
+    _support.require_dtype("_backward__block_bucketize_sparse_features", "batch_size_per_feature", batch_size_per_feature, ['int32', 'int64'])
+    _support.require_dtype("_backward__block_bucketize_sparse_features", "block_bucketize_pos", block_bucketize_pos, ['int32', 'int64'])
+    _support.require_dtype("_backward__block_bucketize_sparse_features", "total_num_blocks", total_num_blocks, ['int32', 'int64'])
+    _support.require_dtype("_backward__block_bucketize_sparse_features", "keep_orig_idx_per_feature", keep_orig_idx_per_feature, ['bool'])
+    if _known:
+        B = lengths.numel()
+        if indices.dim() != 1:
+            _support.fail('_backward__block_bucketize_sparse_features: indices has {0} dimensions, but must have 1', indices.dim())
+    N = indices.size(0)
+    if _known:
+        T = block_sizes.numel()
+        if _support.given(weights):
+            if weights.dim() < 1:
+                _support.fail('_backward__block_bucketize_sparse_features: weights has {0} dimensions, but must have at least 1', weights.dim())
+        if _support.given(block_bucketize_pos):
+            if _support.count(block_bucketize_pos) != T:
+                _support.fail('_backward__block_bucketize_sparse_features: block_bucketize_pos has {0} tensors, but must have {1}, as block_sizes has', _support.count(block_bucketize_pos), T)
+        for t in _range(T):
+            if _support.given(block_bucketize_pos):
+                if block_bucketize_pos[t].dim() != 1:
+                    _support.fail('_backward__block_bucketize_sparse_features: block_bucketize_pos[{0}] has {1} dimensions, but must have 1', t, block_bucketize_pos[t].dim())
+        edge_count = [block_bucketize_pos[t].size(0) if _support.given(block_bucketize_pos) else 0 for t in _range(T)]
+        if _support.given(weights):
+            if weights.size(0) != N:
+                _support.fail('_backward__block_bucketize_sparse_features: weights has {0} rows, but must have {1}, as indices has', weights.size(0), N)
+        if _support.given(batch_size_per_feature):
+            if batch_size_per_feature.numel() != T:
+                _support.fail('_backward__block_bucketize_sparse_features: batch_size_per_feature has {0} entries, but must have {1}, as block_sizes has', batch_size_per_feature.numel(), T)
+        if _support.given(total_num_blocks):
+            if total_num_blocks.numel() != T:
+                _support.fail('_backward__block_bucketize_sparse_features: total_num_blocks has {0} entries, but must have {1}, as block_sizes has', total_num_blocks.numel(), T)
+        if _support.given(keep_orig_idx_per_feature):
+            if keep_orig_idx_per_feature.numel() != T:
+                _support.fail('_backward__block_bucketize_sparse_features: keep_orig_idx_per_feature has {0} entries, but must have {1}, as block_sizes has', keep_orig_idx_per_feature.numel(), T)
+        holds_ = _support.given(batch_size_per_feature)
+        if not holds_:
+            chosen_ = False
+            if T > 0:
+                if T == 0:
+                    _support.fail("_backward__block_bucketize_sparse_features: 'B % T' divides by zero")
+                chosen_ = B % T == 0
+            else:
+                chosen_ = B == 0
+            holds_ = chosen_
+        if not holds_:
+            _support.fail('_backward__block_bucketize_sparse_features: lengths has {0} bags, which cannot be shared equally by the {1} features of block_sizes', B, T)
+        block_bucketize_pos_counts_ = [edge_count[t] for t in _range(T)]
+        if _support.given(block_bucketize_pos):
+            block_bucketize_pos_counts_largest_ = _support.largest(block_bucketize_pos_counts_)
+            if _support.overflows(T * block_bucketize_pos_counts_largest_, unsigned=False):
+                _support.fail("_backward__block_bucketize_sparse_features: 'the number of iterations' overflows 64 bits, for {0} and {1}", T, block_bucketize_pos_counts_largest_)
+        if _support.overflows(T + 1, unsigned=False):
+            _support.fail("_backward__block_bucketize_sparse_features: 'count + 1' overflows 64 bits, for {0} and {1}", T, 1)
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("_backward__block_bucketize_sparse_features: 'count + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if _support.overflows(my_size * B, unsigned=False):
+            _support.fail("_backward__block_bucketize_sparse_features: 'the number of counts' overflows 64 bits, for {0} and {1}", my_size, B)
+        if not _support.fits(unbucketize_permute, _support.max_of(N - 1, 0)):
+            _support.fail('_backward__block_bucketize_sparse_features: the dtype of unbucketize_permute is too narrow for positions up to {0}', N - 1)
+        if not (_support.given(weights) and not sequence if _support.given(destinations_) else not (_support.given(weights) and not sequence)):
+            _support.fail('_backward__block_bucketize_sparse_features: destinations_ does not have the presence of destinations_')
+    _support.require_dtype("_backward__block_bucketize_sparse_features", "destinations_", destinations_, ['int64'])
+    if _known:
+        if _support.given(destinations_):
+            if destinations_.dim() != 1:
+                _support.fail('_backward__block_bucketize_sparse_features: destinations_ does not have the shape of destinations_')
+            if destinations_.size(0) != N:
+                _support.fail('_backward__block_bucketize_sparse_features: destinations_ does not have the shape of destinations_')
+        if not (sequence if _support.given(unbucketize_permute) else not sequence):
+            _support.fail('_backward__block_bucketize_sparse_features: unbucketize_permute does not have the presence of unbucketize_permute')
+        if _support.given(unbucketize_permute):
+            if not (unbucketize_permute.dtype == indices.dtype):
+                _support.fail('_backward__block_bucketize_sparse_features: unbucketize_permute does not have the dtype of unbucketize_permute')
+            if unbucketize_permute.dim() != 1:
+                _support.fail('_backward__block_bucketize_sparse_features: unbucketize_permute does not have the shape of unbucketize_permute')
+            if unbucketize_permute.size(0) != N:
+                _support.fail('_backward__block_bucketize_sparse_features: unbucketize_permute does not have the shape of unbucketize_permute')
+        if not (_support.given(weights) if _support.given(grad_new_weights_) else True):
+            _support.fail('_backward__block_bucketize_sparse_features: grad_new_weights_ does not have the presence of new_weights')
+        if _support.given(grad_new_weights_):
+            if not (grad_new_weights_.dtype == weights.dtype):
+                _support.fail('_backward__block_bucketize_sparse_features: grad_new_weights_ does not have the dtype of new_weights')
+            if grad_new_weights_.dim() != 1 + (weights.dim() - 1):
+                _support.fail('_backward__block_bucketize_sparse_features: grad_new_weights_ does not have the shape of new_weights')
+            if grad_new_weights_.size(0) != N:
+                _support.fail('_backward__block_bucketize_sparse_features: grad_new_weights_ does not have the shape of new_weights')
+            for dimension_ in _range(0, weights.dim() - 1):
+                if grad_new_weights_.size(1 + dimension_) != weights.size(1 + dimension_):
+                    _support.fail('_backward__block_bucketize_sparse_features: grad_new_weights_ does not have the shape of new_weights')
+    grad_weights_ = _torch.empty([N, *weights.shape[1:]], dtype=weights.dtype, device=_device) if _support.given(grad_new_weights_) and _support.given(weights) else None
+    return grad_weights_
+
+
 def _fake_block_bucketize_sparse_features_inference(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights=None, batch_size_per_feature=None, max_B=-1, block_bucketize_pos=None, return_bucket_mapping=False, keep_orig_idx=False, total_num_blocks=None, keep_orig_idx_per_feature=None):
     _device, _known = _support.survey("block_bucketize_sparse_features_inference", lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, return_bucket_mapping, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)
     _support.require_dtype("block_bucketize_sparse_features_inference", "lengths", lengths, ['int32', 'int64'])
@@ -485,6 +852,189 @@ def _fake_block_bucketize_sparse_features_inference(lengths, indices, bucketize_
     return new_lengths, new_indices, new_weights, new_pos, unbucketize_permute, bucket_mapping
 
 
+def _fake__keep__block_bucketize_sparse_features_inference(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights=None, batch_size_per_feature=None, max_B=-1, block_bucketize_pos=None, return_bucket_mapping=False, keep_orig_idx=False, total_num_blocks=None, keep_orig_idx_per_feature=None):
+    _device, _known = _support.survey("_keep__block_bucketize_sparse_features_inference", lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, return_bucket_mapping, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)
+    _support.require_dtype("_keep__block_bucketize_sparse_features_inference", "lengths", lengths, ['int32', 'int64'])
+    _support.require_dtype("_keep__block_bucketize_sparse_features_inference", "indices", indices, ['int32', 'int64'])
+    _support.require_dtype("_keep__block_bucketize_sparse_features_inference", "block_sizes", block_sizes, ['int32', 'int64'])
+    if _known:
+        if my_size < 1:
+            _support.fail('_keep__block_bucketize_sparse_features_inference: my_size is {0}, but must be at least 1', my_size)
+    _support.require_dtype("_keep__block_bucketize_sparse_features_inference", "batch_size_per_feature", batch_size_per_feature, ['int32', 'int64'])
+    _support.require_dtype("_keep__block_bucketize_sparse_features_inference", "block_bucketize_pos", block_bucketize_pos, ['int32', 'int64'])
+    _support.require_dtype("_keep__block_bucketize_sparse_features_inference", "total_num_blocks", total_num_blocks, ['int32', 'int64'])
+    _support.require_dtype("_keep__block_bucketize_sparse_features_inference", "keep_orig_idx_per_feature", keep_orig_idx_per_feature, ['bool'])
+    B = lengths.numel()
+    if _known:
+        if indices.dim() != 1:
+            _support.fail('_keep__block_bucketize_sparse_features_inference: indices has {0} dimensions, but must have 1', indices.dim())
+    N = indices.size(0)
+    if _known:
+        T = block_sizes.numel()
+        if _support.given(weights):
+            if weights.dim() < 1:
+                _support.fail('_keep__block_bucketize_sparse_features_inference: weights has {0} dimensions, but must have at least 1', weights.dim())
+        if _support.given(block_bucketize_pos):
+            if _support.count(block_bucketize_pos) != T:
+                _support.fail('_keep__block_bucketize_sparse_features_inference: block_bucketize_pos has {0} tensors, but must have {1}, as block_sizes has', _support.count(block_bucketize_pos), T)
+        for t in _range(T):
+            if _support.given(block_bucketize_pos):
+                if block_bucketize_pos[t].dim() != 1:
+                    _support.fail('_keep__block_bucketize_sparse_features_inference: block_bucketize_pos[{0}] has {1} dimensions, but must have 1', t, block_bucketize_pos[t].dim())
+        edge_count = [block_bucketize_pos[t].size(0) if _support.given(block_bucketize_pos) else 0 for t in _range(T)]
+        if _support.given(weights):
+            if weights.size(0) != N:
+                _support.fail('_keep__block_bucketize_sparse_features_inference: weights has {0} rows, but must have {1}, as indices has', weights.size(0), N)
+        if _support.given(batch_size_per_feature):
+            if batch_size_per_feature.numel() != T:
+                _support.fail('_keep__block_bucketize_sparse_features_inference: batch_size_per_feature has {0} entries, but must have {1}, as block_sizes has', batch_size_per_feature.numel(), T)
+        if _support.given(total_num_blocks):
+            if total_num_blocks.numel() != T:
+                _support.fail('_keep__block_bucketize_sparse_features_inference: total_num_blocks has {0} entries, but must have {1}, as block_sizes has', total_num_blocks.numel(), T)
+        if _support.given(keep_orig_idx_per_feature):
+            if keep_orig_idx_per_feature.numel() != T:
+                _support.fail('_keep__block_bucketize_sparse_features_inference: keep_orig_idx_per_feature has {0} entries, but must have {1}, as block_sizes has', keep_orig_idx_per_feature.numel(), T)
+        holds_ = _support.given(batch_size_per_feature)
+        if not holds_:
+            chosen_ = False
+            if T > 0:
+                if T == 0:
+                    _support.fail("_keep__block_bucketize_sparse_features_inference: 'B % T' divides by zero")
+                chosen_ = B % T == 0
+            else:
+                chosen_ = B == 0
+            holds_ = chosen_
+        if not holds_:
+            _support.fail('_keep__block_bucketize_sparse_features_inference: lengths has {0} bags, which cannot be shared equally by the {1} features of block_sizes', B, T)
+        block_bucketize_pos_counts_ = [edge_count[t] for t in _range(T)]
+        if _support.given(block_bucketize_pos):
+            block_bucketize_pos_counts_largest_ = _support.largest(block_bucketize_pos_counts_)
+            if _support.overflows(T * block_bucketize_pos_counts_largest_, unsigned=False):
+                _support.fail("_keep__block_bucketize_sparse_features_inference: 'the number of iterations' overflows 64 bits, for {0} and {1}", T, block_bucketize_pos_counts_largest_)
+        if _support.overflows(T + 1, unsigned=False):
+            _support.fail("_keep__block_bucketize_sparse_features_inference: 'count + 1' overflows 64 bits, for {0} and {1}", T, 1)
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("_keep__block_bucketize_sparse_features_inference: 'count + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if _support.overflows(my_size * B, unsigned=False):
+            _support.fail("_keep__block_bucketize_sparse_features_inference: 'the number of counts' overflows 64 bits, for {0} and {1}", my_size, B)
+    unbucketize_permute = _torch.empty([N], dtype=indices.dtype, device=_device) if sequence else None
+    if _known:
+        if not _support.fits(unbucketize_permute, _support.max_of(N - 1, 0)):
+            _support.fail('_keep__block_bucketize_sparse_features_inference: the dtype of unbucketize_permute is too narrow for positions up to {0}', N - 1)
+    bucket_mapping = _torch.empty([N], dtype=indices.dtype, device=_device) if return_bucket_mapping else None
+    if _known:
+        if not _support.fits(bucket_mapping, _support.max_of(my_size - 1, 0)):
+            _support.fail('_keep__block_bucketize_sparse_features_inference: the dtype of bucket_mapping is too narrow for buckets up to {0}', my_size - 1)
+    new_lengths = _torch.empty([my_size * B], dtype=lengths.dtype, device=_device)
+    new_indices = _torch.empty([N], dtype=indices.dtype, device=_device)
+    new_pos = _torch.empty([N], dtype=indices.dtype, device=_device) if bucketize_pos else None
+    new_weights = _torch.empty([N, *weights.shape[1:]], dtype=weights.dtype, device=_device) if _support.given(weights) else None
+    destinations_ = _torch.empty([N], dtype=_torch.int64, device=_device) if _support.given(weights) and not sequence else None
+    return new_lengths, new_indices, new_weights, new_pos, unbucketize_permute, bucket_mapping, destinations_
+
+
+def _fake__backward__block_bucketize_sparse_features_inference(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, return_bucket_mapping, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature, grad_new_weights_, destinations_, unbucketize_permute):
+    _device, _known = _support.survey("_backward__block_bucketize_sparse_features_inference", lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, return_bucket_mapping, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature, grad_new_weights_, destinations_, unbucketize_permute)
+    weights = _support.filled_out(weights)
+    _support.require_dtype("_backward__block_bucketize_sparse_features_inference", "lengths", lengths, ['int32', 'int64'])
+    _support.require_dtype("_backward__block_bucketize_sparse_features_inference", "indices", indices, ['int32', 'int64'])
+    _support.require_dtype("_backward__block_bucketize_sparse_features_inference", "block_sizes", block_sizes, ['int32', 'int64'])
+    if _known:
+        if my_size < 1:
+            _support.fail('_backward__block_bucketize_sparse_features_inference: my_size is {0}, but must be at least 1', my_size)
+    _support.require_dtype("_backward__block_bucketize_sparse_features_inference", "batch_size_per_feature", batch_size_per_feature, ['int32', 'int64'])
+    _support.require_dtype("_backward__block_bucketize_sparse_features_inference", "block_bucketize_pos", block_bucketize_pos, ['int32', 'int64'])
+    _support.require_dtype("_backward__block_bucketize_sparse_features_inference", "total_num_blocks", total_num_blocks, ['int32', 'int64'])
+    _support.require_dtype("_backward__block_bucketize_sparse_features_inference", "keep_orig_idx_per_feature", keep_orig_idx_per_feature, ['bool'])
+    if _known:
+        B = lengths.numel()
+        if indices.dim() != 1:
+            _support.fail('_backward__block_bucketize_sparse_features_inference: indices has {0} dimensions, but must have 1', indices.dim())
+    N = indices.size(0)
+    if _known:
+        T = block_sizes.numel()
+        if _support.given(weights):
+            if weights.dim() < 1:
+                _support.fail('_backward__block_bucketize_sparse_features_inference: weights has {0} dimensions, but must have at least 1', weights.dim())
+        if _support.given(block_bucketize_pos):
+            if _support.count(block_bucketize_pos) != T:
+                _support.fail('_backward__block_bucketize_sparse_features_inference: block_bucketize_pos has {0} tensors, but must have {1}, as block_sizes has', _support.count(block_bucketize_pos), T)
+        for t in _range(T):
+            if _support.given(block_bucketize_pos):
+                if block_bucketize_pos[t].dim() != 1:
+                    _support.fail('_backward__block_bucketize_sparse_features_inference: block_bucketize_pos[{0}] has {1} dimensions, but must have 1', t, block_bucketize_pos[t].dim())
+        edge_count = [block_bucketize_pos[t].size(0) if _support.given(block_bucketize_pos) else 0 for t in _range(T)]
+        if _support.given(weights):
+            if weights.size(0) != N:
+                _support.fail('_backward__block_bucketize_sparse_features_inference: weights has {0} rows, but must have {1}, as indices has', weights.size(0), N)
+        if _support.given(batch_size_per_feature):
+            if batch_size_per_feature.numel() != T:
+                _support.fail('_backward__block_bucketize_sparse_features_inference: batch_size_per_feature has {0} entries, but must have {1}, as block_sizes has', batch_size_per_feature.numel(), T)
+        if _support.given(total_num_blocks):
+            if total_num_blocks.numel() != T:
+                _support.fail('_backward__block_bucketize_sparse_features_inference: total_num_blocks has {0} entries, but must have {1}, as block_sizes has', total_num_blocks.numel(), T)
+        if _support.given(keep_orig_idx_per_feature):
+            if keep_orig_idx_per_feature.numel() != T:
+                _support.fail('_backward__block_bucketize_sparse_features_inference: keep_orig_idx_per_feature has {0} entries, but must have {1}, as block_sizes has', keep_orig_idx_per_feature.numel(), T)
+        holds_ = _support.given(batch_size_per_feature)
+        if not holds_:
+            chosen_ = False
+            if T > 0:
+                if T == 0:
+                    _support.fail("_backward__block_bucketize_sparse_features_inference: 'B % T' divides by zero")
+                chosen_ = B % T == 0
+            else:
+                chosen_ = B == 0
+            holds_ = chosen_
+        if not holds_:
+            _support.fail('_backward__block_bucketize_sparse_features_inference: lengths has {0} bags, which cannot be shared equally by the {1} features of block_sizes', B, T)
+        block_bucketize_pos_counts_ = [edge_count[t] for t in _range(T)]
+        if _support.given(block_bucketize_pos):
+            block_bucketize_pos_counts_largest_ = _support.largest(block_bucketize_pos_counts_)
+            if _support.overflows(T * block_bucketize_pos_counts_largest_, unsigned=False):
+                _support.fail("_backward__block_bucketize_sparse_features_inference: 'the number of iterations' overflows 64 bits, for {0} and {1}", T, block_bucketize_pos_counts_largest_)
+        if _support.overflows(T + 1, unsigned=False):
+            _support.fail("_backward__block_bucketize_sparse_features_inference: 'count + 1' overflows 64 bits, for {0} and {1}", T, 1)
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("_backward__block_bucketize_sparse_features_inference: 'count + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if _support.overflows(my_size * B, unsigned=False):
+            _support.fail("_backward__block_bucketize_sparse_features_inference: 'the number of counts' overflows 64 bits, for {0} and {1}", my_size, B)
+        if not _support.fits(unbucketize_permute, _support.max_of(N - 1, 0)):
+            _support.fail('_backward__block_bucketize_sparse_features_inference: the dtype of unbucketize_permute is too narrow for positions up to {0}', N - 1)
+        if not (_support.given(weights) and not sequence if _support.given(destinations_) else not (_support.given(weights) and not sequence)):
+            _support.fail('_backward__block_bucketize_sparse_features_inference: destinations_ does not have the presence of destinations_')
+    _support.require_dtype("_backward__block_bucketize_sparse_features_inference", "destinations_", destinations_, ['int64'])
+    if _known:
+        if _support.given(destinations_):
+            if destinations_.dim() != 1:
+                _support.fail('_backward__block_bucketize_sparse_features_inference: destinations_ does not have the shape of destinations_')
+            if destinations_.size(0) != N:
+                _support.fail('_backward__block_bucketize_sparse_features_inference: destinations_ does not have the shape of destinations_')
+        if not (sequence if _support.given(unbucketize_permute) else not sequence):
+            _support.fail('_backward__block_bucketize_sparse_features_inference: unbucketize_permute does not have the presence of unbucketize_permute')
+        if _support.given(unbucketize_permute):
+            if not (unbucketize_permute.dtype == indices.dtype):
+                _support.fail('_backward__block_bucketize_sparse_features_inference: unbucketize_permute does not have the dtype of unbucketize_permute')
+            if unbucketize_permute.dim() != 1:
+                _support.fail('_backward__block_bucketize_sparse_features_inference: unbucketize_permute does not have the shape of unbucketize_permute')
+            if unbucketize_permute.size(0) != N:
+                _support.fail('_backward__block_bucketize_sparse_features_inference: unbucketize_permute does not have the shape of unbucketize_permute')
+        if not (_support.given(weights) if _support.given(grad_new_weights_) else True):
+            _support.fail('_backward__block_bucketize_sparse_features_inference: grad_new_weights_ does not have the presence of new_weights')
+        if _support.given(grad_new_weights_):
+            if not (grad_new_weights_.dtype == weights.dtype):
+                _support.fail('_backward__block_bucketize_sparse_features_inference: grad_new_weights_ does not have the dtype of new_weights')
+            if grad_new_weights_.dim() != 1 + (weights.dim() - 1):
+                _support.fail('_backward__block_bucketize_sparse_features_inference: grad_new_weights_ does not have the shape of new_weights')
+            if grad_new_weights_.size(0) != N:
+                _support.fail('_backward__block_bucketize_sparse_features_inference: grad_new_weights_ does not have the shape of new_weights')
+            for dimension_ in _range(0, weights.dim() - 1):
+                if grad_new_weights_.size(1 + dimension_) != weights.size(1 + dimension_):
+                    _support.fail('_backward__block_bucketize_sparse_features_inference: grad_new_weights_ does not have the shape of new_weights')
+    grad_weights_ = _torch.empty([N, *weights.shape[1:]], dtype=weights.dtype, device=_device) if _support.given(grad_new_weights_) and _support.given(weights) else None
+    return grad_weights_
+
+
 def _fake_block_bucketize_sparse_features_2d_weights(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim=1, batch_size_per_feature=None, max_B=-1, block_bucketize_pos=None, keep_orig_idx=False, total_num_blocks=None, keep_orig_idx_per_feature=None):
     _device, _known = _support.survey("block_bucketize_sparse_features_2d_weights", lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)
     _support.require_dtype("block_bucketize_sparse_features_2d_weights", "lengths", lengths, ['int32', 'int64'])
@@ -561,6 +1111,185 @@ def _fake_block_bucketize_sparse_features_2d_weights(lengths, indices, bucketize
     new_pos = _torch.empty([N], dtype=indices.dtype, device=_device) if bucketize_pos else None
     new_weights = _torch.empty([N, weights_dim], dtype=weights.dtype, device=_device)
     return new_lengths, new_indices, new_weights, new_pos, unbucketize_permute
+
+
+def _fake__keep__block_bucketize_sparse_features_2d_weights(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim=1, batch_size_per_feature=None, max_B=-1, block_bucketize_pos=None, keep_orig_idx=False, total_num_blocks=None, keep_orig_idx_per_feature=None):
+    _device, _known = _support.survey("_keep__block_bucketize_sparse_features_2d_weights", lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)
+    _support.require_dtype("_keep__block_bucketize_sparse_features_2d_weights", "lengths", lengths, ['int32', 'int64'])
+    _support.require_dtype("_keep__block_bucketize_sparse_features_2d_weights", "indices", indices, ['int32', 'int64'])
+    _support.require_dtype("_keep__block_bucketize_sparse_features_2d_weights", "block_sizes", block_sizes, ['int32', 'int64'])
+    if _known:
+        if my_size < 1:
+            _support.fail('_keep__block_bucketize_sparse_features_2d_weights: my_size is {0}, but must be at least 1', my_size)
+        if weights_dim < 0:
+            _support.fail('_keep__block_bucketize_sparse_features_2d_weights: weights_dim is {0}, but must be at least 0', weights_dim)
+    _support.require_dtype("_keep__block_bucketize_sparse_features_2d_weights", "batch_size_per_feature", batch_size_per_feature, ['int32', 'int64'])
+    _support.require_dtype("_keep__block_bucketize_sparse_features_2d_weights", "block_bucketize_pos", block_bucketize_pos, ['int32', 'int64'])
+    _support.require_dtype("_keep__block_bucketize_sparse_features_2d_weights", "total_num_blocks", total_num_blocks, ['int32', 'int64'])
+    _support.require_dtype("_keep__block_bucketize_sparse_features_2d_weights", "keep_orig_idx_per_feature", keep_orig_idx_per_feature, ['bool'])
+    B = lengths.numel()
+    if _known:
+        if indices.dim() != 1:
+            _support.fail('_keep__block_bucketize_sparse_features_2d_weights: indices has {0} dimensions, but must have 1', indices.dim())
+    N = indices.size(0)
+    if _known:
+        T = block_sizes.numel()
+        if weights.dim() != 2:
+            _support.fail('_keep__block_bucketize_sparse_features_2d_weights: weights has {0} dimensions, but must have 2', weights.dim())
+        if _support.given(block_bucketize_pos):
+            if _support.count(block_bucketize_pos) != T:
+                _support.fail('_keep__block_bucketize_sparse_features_2d_weights: block_bucketize_pos has {0} tensors, but must have {1}, as block_sizes has', _support.count(block_bucketize_pos), T)
+        for t in _range(T):
+            if _support.given(block_bucketize_pos):
+                if block_bucketize_pos[t].dim() != 1:
+                    _support.fail('_keep__block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}] has {1} dimensions, but must have 1', t, block_bucketize_pos[t].dim())
+        edge_count = [block_bucketize_pos[t].size(0) if _support.given(block_bucketize_pos) else 0 for t in _range(T)]
+        if weights.size(0) != N:
+            _support.fail('_keep__block_bucketize_sparse_features_2d_weights: weights has {0} rows, but must have {1}, as indices has', weights.size(0), N)
+        if weights.size(1) != weights_dim:
+            _support.fail('_keep__block_bucketize_sparse_features_2d_weights: weights has {0} entries in dimension 1, but must have {1}, which is weights_dim', weights.size(1), weights_dim)
+        if _support.given(batch_size_per_feature):
+            if batch_size_per_feature.numel() != T:
+                _support.fail('_keep__block_bucketize_sparse_features_2d_weights: batch_size_per_feature has {0} entries, but must have {1}, as block_sizes has', batch_size_per_feature.numel(), T)
+        if _support.given(total_num_blocks):
+            if total_num_blocks.numel() != T:
+                _support.fail('_keep__block_bucketize_sparse_features_2d_weights: total_num_blocks has {0} entries, but must have {1}, as block_sizes has', total_num_blocks.numel(), T)
+        if _support.given(keep_orig_idx_per_feature):
+            if keep_orig_idx_per_feature.numel() != T:
+                _support.fail('_keep__block_bucketize_sparse_features_2d_weights: keep_orig_idx_per_feature has {0} entries, but must have {1}, as block_sizes has', keep_orig_idx_per_feature.numel(), T)
+        holds_ = _support.given(batch_size_per_feature)
+        if not holds_:
+            chosen_ = False
+            if T > 0:
+                if T == 0:
+                    _support.fail("_keep__block_bucketize_sparse_features_2d_weights: 'B % T' divides by zero")
+                chosen_ = B % T == 0
+            else:
+                chosen_ = B == 0
+            holds_ = chosen_
+        if not holds_:
+            _support.fail('_keep__block_bucketize_sparse_features_2d_weights: lengths has {0} bags, which cannot be shared equally by the {1} features of block_sizes', B, T)
+        block_bucketize_pos_counts_ = [edge_count[t] for t in _range(T)]
+        if _support.given(block_bucketize_pos):
+            block_bucketize_pos_counts_largest_ = _support.largest(block_bucketize_pos_counts_)
+            if _support.overflows(T * block_bucketize_pos_counts_largest_, unsigned=False):
+                _support.fail("_keep__block_bucketize_sparse_features_2d_weights: 'the number of iterations' overflows 64 bits, for {0} and {1}", T, block_bucketize_pos_counts_largest_)
+        if _support.overflows(T + 1, unsigned=False):
+            _support.fail("_keep__block_bucketize_sparse_features_2d_weights: 'count + 1' overflows 64 bits, for {0} and {1}", T, 1)
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("_keep__block_bucketize_sparse_features_2d_weights: 'count + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if _support.overflows(my_size * B, unsigned=False):
+            _support.fail("_keep__block_bucketize_sparse_features_2d_weights: 'the number of counts' overflows 64 bits, for {0} and {1}", my_size, B)
+    unbucketize_permute = _torch.empty([N], dtype=indices.dtype, device=_device) if sequence else None
+    if _known:
+        if not _support.fits(unbucketize_permute, _support.max_of(N - 1, 0)):
+            _support.fail('_keep__block_bucketize_sparse_features_2d_weights: the dtype of unbucketize_permute is too narrow for positions up to {0}', N - 1)
+    new_lengths = _torch.empty([my_size * B], dtype=lengths.dtype, device=_device)
+    new_indices = _torch.empty([N], dtype=indices.dtype, device=_device)
+    new_pos = _torch.empty([N], dtype=indices.dtype, device=_device) if bucketize_pos else None
+    new_weights = _torch.empty([N, weights_dim], dtype=weights.dtype, device=_device)
+    destinations_ = _torch.empty([N], dtype=_torch.int64, device=_device) if not sequence else None
+    return new_lengths, new_indices, new_weights, new_pos, unbucketize_permute, destinations_
+
+
+def _fake__backward__block_bucketize_sparse_features_2d_weights(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature, grad_new_weights_, destinations_, unbucketize_permute):
+    _device, _known = _support.survey("_backward__block_bucketize_sparse_features_2d_weights", lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature, grad_new_weights_, destinations_, unbucketize_permute)
+    weights = _support.filled_out(weights)
+    _support.require_dtype("_backward__block_bucketize_sparse_features_2d_weights", "lengths", lengths, ['int32', 'int64'])
+    _support.require_dtype("_backward__block_bucketize_sparse_features_2d_weights", "indices", indices, ['int32', 'int64'])
+    _support.require_dtype("_backward__block_bucketize_sparse_features_2d_weights", "block_sizes", block_sizes, ['int32', 'int64'])
+    if _known:
+        if my_size < 1:
+            _support.fail('_backward__block_bucketize_sparse_features_2d_weights: my_size is {0}, but must be at least 1', my_size)
+        if weights_dim < 0:
+            _support.fail('_backward__block_bucketize_sparse_features_2d_weights: weights_dim is {0}, but must be at least 0', weights_dim)
+    _support.require_dtype("_backward__block_bucketize_sparse_features_2d_weights", "batch_size_per_feature", batch_size_per_feature, ['int32', 'int64'])
+    _support.require_dtype("_backward__block_bucketize_sparse_features_2d_weights", "block_bucketize_pos", block_bucketize_pos, ['int32', 'int64'])
+    _support.require_dtype("_backward__block_bucketize_sparse_features_2d_weights", "total_num_blocks", total_num_blocks, ['int32', 'int64'])
+    _support.require_dtype("_backward__block_bucketize_sparse_features_2d_weights", "keep_orig_idx_per_feature", keep_orig_idx_per_feature, ['bool'])
+    if _known:
+        B = lengths.numel()
+        if indices.dim() != 1:
+            _support.fail('_backward__block_bucketize_sparse_features_2d_weights: indices has {0} dimensions, but must have 1', indices.dim())
+    N = indices.size(0)
+    if _known:
+        T = block_sizes.numel()
+        if weights.dim() != 2:
+            _support.fail('_backward__block_bucketize_sparse_features_2d_weights: weights has {0} dimensions, but must have 2', weights.dim())
+        if _support.given(block_bucketize_pos):
+            if _support.count(block_bucketize_pos) != T:
+                _support.fail('_backward__block_bucketize_sparse_features_2d_weights: block_bucketize_pos has {0} tensors, but must have {1}, as block_sizes has', _support.count(block_bucketize_pos), T)
+        for t in _range(T):
+            if _support.given(block_bucketize_pos):
+                if block_bucketize_pos[t].dim() != 1:
+                    _support.fail('_backward__block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}] has {1} dimensions, but must have 1', t, block_bucketize_pos[t].dim())
+        edge_count = [block_bucketize_pos[t].size(0) if _support.given(block_bucketize_pos) else 0 for t in _range(T)]
+        if weights.size(0) != N:
+            _support.fail('_backward__block_bucketize_sparse_features_2d_weights: weights has {0} rows, but must have {1}, as indices has', weights.size(0), N)
+        if weights.size(1) != weights_dim:
+            _support.fail('_backward__block_bucketize_sparse_features_2d_weights: weights has {0} entries in dimension 1, but must have {1}, which is weights_dim', weights.size(1), weights_dim)
+        if _support.given(batch_size_per_feature):
+            if batch_size_per_feature.numel() != T:
+                _support.fail('_backward__block_bucketize_sparse_features_2d_weights: batch_size_per_feature has {0} entries, but must have {1}, as block_sizes has', batch_size_per_feature.numel(), T)
+        if _support.given(total_num_blocks):
+            if total_num_blocks.numel() != T:
+                _support.fail('_backward__block_bucketize_sparse_features_2d_weights: total_num_blocks has {0} entries, but must have {1}, as block_sizes has', total_num_blocks.numel(), T)
+        if _support.given(keep_orig_idx_per_feature):
+            if keep_orig_idx_per_feature.numel() != T:
+                _support.fail('_backward__block_bucketize_sparse_features_2d_weights: keep_orig_idx_per_feature has {0} entries, but must have {1}, as block_sizes has', keep_orig_idx_per_feature.numel(), T)
+        holds_ = _support.given(batch_size_per_feature)
+        if not holds_:
+            chosen_ = False
+            if T > 0:
+                if T == 0:
+                    _support.fail("_backward__block_bucketize_sparse_features_2d_weights: 'B % T' divides by zero")
+                chosen_ = B % T == 0
+            else:
+                chosen_ = B == 0
+            holds_ = chosen_
+        if not holds_:
+            _support.fail('_backward__block_bucketize_sparse_features_2d_weights: lengths has {0} bags, which cannot be shared equally by the {1} features of block_sizes', B, T)
+        block_bucketize_pos_counts_ = [edge_count[t] for t in _range(T)]
+        if _support.given(block_bucketize_pos):
+            block_bucketize_pos_counts_largest_ = _support.largest(block_bucketize_pos_counts_)
+            if _support.overflows(T * block_bucketize_pos_counts_largest_, unsigned=False):
+                _support.fail("_backward__block_bucketize_sparse_features_2d_weights: 'the number of iterations' overflows 64 bits, for {0} and {1}", T, block_bucketize_pos_counts_largest_)
+        if _support.overflows(T + 1, unsigned=False):
+            _support.fail("_backward__block_bucketize_sparse_features_2d_weights: 'count + 1' overflows 64 bits, for {0} and {1}", T, 1)
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("_backward__block_bucketize_sparse_features_2d_weights: 'count + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if _support.overflows(my_size * B, unsigned=False):
+            _support.fail("_backward__block_bucketize_sparse_features_2d_weights: 'the number of counts' overflows 64 bits, for {0} and {1}", my_size, B)
+        if not _support.fits(unbucketize_permute, _support.max_of(N - 1, 0)):
+            _support.fail('_backward__block_bucketize_sparse_features_2d_weights: the dtype of unbucketize_permute is too narrow for positions up to {0}', N - 1)
+        if not (not sequence if _support.given(destinations_) else sequence):
+            _support.fail('_backward__block_bucketize_sparse_features_2d_weights: destinations_ does not have the presence of destinations_')
+    _support.require_dtype("_backward__block_bucketize_sparse_features_2d_weights", "destinations_", destinations_, ['int64'])
+    if _known:
+        if _support.given(destinations_):
+            if destinations_.dim() != 1:
+                _support.fail('_backward__block_bucketize_sparse_features_2d_weights: destinations_ does not have the shape of destinations_')
+            if destinations_.size(0) != N:
+                _support.fail('_backward__block_bucketize_sparse_features_2d_weights: destinations_ does not have the shape of destinations_')
+        if not (sequence if _support.given(unbucketize_permute) else not sequence):
+            _support.fail('_backward__block_bucketize_sparse_features_2d_weights: unbucketize_permute does not have the presence of unbucketize_permute')
+        if _support.given(unbucketize_permute):
+            if not (unbucketize_permute.dtype == indices.dtype):
+                _support.fail('_backward__block_bucketize_sparse_features_2d_weights: unbucketize_permute does not have the dtype of unbucketize_permute')
+            if unbucketize_permute.dim() != 1:
+                _support.fail('_backward__block_bucketize_sparse_features_2d_weights: unbucketize_permute does not have the shape of unbucketize_permute')
+            if unbucketize_permute.size(0) != N:
+                _support.fail('_backward__block_bucketize_sparse_features_2d_weights: unbucketize_permute does not have the shape of unbucketize_permute')
+        if not (grad_new_weights_.dtype == weights.dtype):
+            _support.fail('_backward__block_bucketize_sparse_features_2d_weights: grad_new_weights_ does not have the dtype of new_weights')
+        if grad_new_weights_.dim() != 2:
+            _support.fail('_backward__block_bucketize_sparse_features_2d_weights: grad_new_weights_ does not have the shape of new_weights')
+        if grad_new_weights_.size(0) != N:
+            _support.fail('_backward__block_bucketize_sparse_features_2d_weights: grad_new_weights_ does not have the shape of new_weights')
+        if grad_new_weights_.size(1) != weights_dim:
+            _support.fail('_backward__block_bucketize_sparse_features_2d_weights: grad_new_weights_ does not have the shape of new_weights')
+    grad_weights_ = _torch.empty([N, weights_dim], dtype=weights.dtype, device=_device)
+    return grad_weights_
 
 
 def _fake_populate_bucketized_permute(lengths, bucketized_lengths, bucket_mapping):
@@ -661,6 +1390,442 @@ def _fake_batch_index_select_dim0(inputs, indices, input_num_indices, input_rows
     return out
 
 
+def _fake__backward__batch_index_select_dim0(inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, grad_out_):
+    _device, _known = _support.survey("_backward__batch_index_select_dim0", inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, grad_out_)
+    inputs = _support.filled_out(inputs)
+    _support.require_dtype("_backward__batch_index_select_dim0", "indices", indices, ['int32', 'int64'])
+    if _known:
+        for entry_ in _range(_support.count(input_num_indices)):
+            input_num_indices_entry_ = input_num_indices[entry_]
+            if input_num_indices_entry_ < 0:
+                _support.fail('_backward__batch_index_select_dim0: input_num_indices[{0}] is {1}, but must be at least 0', entry_, input_num_indices_entry_)
+        for entry_ in _range(_support.count(input_rows)):
+            input_rows_entry_ = input_rows[entry_]
+            if input_rows_entry_ < 0:
+                _support.fail('_backward__batch_index_select_dim0: input_rows[{0}] is {1}, but must be at least 0', entry_, input_rows_entry_)
+        for entry_ in _range(_support.count(input_columns)):
+            input_columns_entry_ = input_columns[entry_]
+            if input_columns_entry_ < 0:
+                _support.fail('_backward__batch_index_select_dim0: input_columns[{0}] is {1}, but must be at least 0', entry_, input_columns_entry_)
+        if inputs.dim() != 1:
+            _support.fail('_backward__batch_index_select_dim0: inputs has {0} dimensions, but must have 1', inputs.dim())
+        E = inputs.size(0)
+        if indices.dim() != 1:
+            _support.fail('_backward__batch_index_select_dim0: indices has {0} dimensions, but must have 1', indices.dim())
+    T = _support.count(input_num_indices)
+    if _known:
+        if _support.count(input_rows) != T:
+            _support.fail('_backward__batch_index_select_dim0: input_rows has {0} entries, but must have {1}, as input_num_indices has', _support.count(input_rows), T)
+        if _support.count(input_columns) != T:
+            _support.fail('_backward__batch_index_select_dim0: input_columns has {0} entries, but must have {1}, as input_num_indices has', _support.count(input_columns), T)
+        for t in _range(T):
+            input_rows_entry_ = input_rows[t]
+            input_columns_entry_ = input_columns[t]
+            if _support.overflows(input_rows_entry_ * input_columns_entry_, unsigned=False):
+                _support.fail("_backward__batch_index_select_dim0: 'the size of a part of inputs' overflows 64 bits, for {0} and {1}", input_rows_entry_, input_columns_entry_)
+        inputs_sizes_ = [input_rows[t] * input_columns[t] for t in _range(T)]
+        inputs_sizes_sum_ = _support.sum_of(inputs_sizes_)
+        if inputs_sizes_sum_ >= 9223372036854775807:
+            _support.fail('_backward__batch_index_select_dim0: the size of inputs overflows 64 bits')
+        inputs_sizes_sum_ = _support.sum_of(inputs_sizes_)
+        if inputs.size(0) != inputs_sizes_sum_:
+            _support.fail('_backward__batch_index_select_dim0: inputs has {0} elements, but its parts [input_rows[t], input_columns[t]] have {1}', inputs.size(0), inputs_sizes_sum_)
+        indices_widths_ = [1 for t in _range(T)]
+        input_num_indices_sum_ = _support.sum_of(input_num_indices)
+        if input_num_indices_sum_ >= 9223372036854775807:
+            _support.fail('_backward__batch_index_select_dim0: the size of indices overflows 64 bits')
+        input_num_indices_sum_ = _support.sum_of(input_num_indices)
+        if indices.size(0) != input_num_indices_sum_:
+            _support.fail('_backward__batch_index_select_dim0: indices has {0} elements, but its parts [input_num_indices[t]] have {1}', indices.size(0), input_num_indices_sum_)
+        for t in _range(T):
+            if not (not permute_output_dim_0_1 or input_num_indices[t] == input_num_indices[0]):
+                _support.fail('_backward__batch_index_select_dim0: with permute_output_dim_0_1, input_num_indices[{0}] must equal input_num_indices[0], which is {1}, but it is {2}', t, input_num_indices[0], input_num_indices[t])
+        for t in _range(T):
+            input_num_indices_entry_ = input_num_indices[t]
+            input_columns_entry_ = input_columns[t]
+            if _support.overflows(input_num_indices_entry_ * input_columns_entry_, unsigned=False):
+                _support.fail("_backward__batch_index_select_dim0: 'the size of a part of out' overflows 64 bits, for {0} and {1}", input_num_indices_entry_, input_columns_entry_)
+        out_sizes_ = [input_num_indices[t] * input_columns[t] for t in _range(T)]
+        out_sizes_sum_ = _support.sum_of(out_sizes_)
+        if out_sizes_sum_ >= 9223372036854775807:
+            _support.fail('_backward__batch_index_select_dim0: the size of out overflows 64 bits')
+        if not (grad_out_.dtype == inputs.dtype):
+            _support.fail('_backward__batch_index_select_dim0: grad_out_ does not have the dtype of out')
+        if grad_out_.dim() != 1:
+            _support.fail('_backward__batch_index_select_dim0: grad_out_ does not have the shape of out')
+        if grad_out_.size(0) != _support.sum_of(out_sizes_):
+            _support.fail('_backward__batch_index_select_dim0: grad_out_ does not have the shape of out')
+    _support.require_dtype("_backward__batch_index_select_dim0", "inputs", inputs, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
+    grad_inputs_ = _torch.empty([inputs.size(0)], dtype=inputs.dtype, device=_device)
+    return grad_inputs_
+
+
+def _fake_batch_index_select_dim0_tensor(inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1=False):
+    _device, _known = _support.survey("batch_index_select_dim0_tensor", inputs, indices, permute_output_dim_0_1)
+    _known = _support.survey_host("batch_index_select_dim0_tensor", input_num_indices, _device) and _known
+    _known = _support.survey_host("batch_index_select_dim0_tensor", input_rows, _device) and _known
+    _known = _support.survey_host("batch_index_select_dim0_tensor", input_columns, _device) and _known
+    _support.require_dtype("batch_index_select_dim0_tensor", "indices", indices, ['int32', 'int64'])
+    if _known:
+        if inputs.dim() != 1:
+            _support.fail('batch_index_select_dim0_tensor: inputs has {0} dimensions, but must have 1', inputs.dim())
+        E = inputs.size(0)
+        if indices.dim() != 1:
+            _support.fail('batch_index_select_dim0_tensor: indices has {0} dimensions, but must have 1', indices.dim())
+    T = _support.count(input_num_indices)
+    if _known:
+        if _support.count(input_rows) != T:
+            _support.fail('batch_index_select_dim0_tensor: input_rows has {0} entries, but must have {1}, as input_num_indices has', _support.count(input_rows), T)
+        if _support.count(input_columns) != T:
+            _support.fail('batch_index_select_dim0_tensor: input_columns has {0} entries, but must have {1}, as input_num_indices has', _support.count(input_columns), T)
+        indices_widths_ = [1 for t in _range(T)]
+    out = _torch.empty([_support.total("batch_index_select_dim0_tensor", None, _device)], dtype=inputs.dtype, device=_device)
+    return out
+
+
+def _fake__backward__batch_index_select_dim0_tensor(inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, grad_out_):
+    _device, _known = _support.survey("_backward__batch_index_select_dim0_tensor", inputs, indices, permute_output_dim_0_1, grad_out_)
+    _known = _support.survey_host("_backward__batch_index_select_dim0_tensor", input_num_indices, _device) and _known
+    _known = _support.survey_host("_backward__batch_index_select_dim0_tensor", input_rows, _device) and _known
+    _known = _support.survey_host("_backward__batch_index_select_dim0_tensor", input_columns, _device) and _known
+    inputs = _support.filled_out(inputs)
+    _support.require_dtype("_backward__batch_index_select_dim0_tensor", "indices", indices, ['int32', 'int64'])
+    if _known:
+        if inputs.dim() != 1:
+            _support.fail('_backward__batch_index_select_dim0_tensor: inputs has {0} dimensions, but must have 1', inputs.dim())
+        E = inputs.size(0)
+        if indices.dim() != 1:
+            _support.fail('_backward__batch_index_select_dim0_tensor: indices has {0} dimensions, but must have 1', indices.dim())
+    T = _support.count(input_num_indices)
+    if _known:
+        if _support.count(input_rows) != T:
+            _support.fail('_backward__batch_index_select_dim0_tensor: input_rows has {0} entries, but must have {1}, as input_num_indices has', _support.count(input_rows), T)
+        if _support.count(input_columns) != T:
+            _support.fail('_backward__batch_index_select_dim0_tensor: input_columns has {0} entries, but must have {1}, as input_num_indices has', _support.count(input_columns), T)
+        indices_widths_ = [1 for t in _range(T)]
+    _support.require_dtype("_backward__batch_index_select_dim0_tensor", "inputs", inputs, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
+    grad_inputs_ = _torch.empty([inputs.size(0)], dtype=inputs.dtype, device=_device)
+    return grad_inputs_
+
+
+def _fake_group_index_select_dim0(input_group, indices_group):
+    _device, _known = _support.survey("group_index_select_dim0", input_group, indices_group)
+    _support.require_dtype("group_index_select_dim0", "indices_group", indices_group, ['int32', 'int64'])
+    G = _support.count(input_group)
+    if _known:
+        for g in _range(G):
+            if input_group[g].dim() < 1:
+                _support.fail('group_index_select_dim0: input_group[{0}] has {1} dimensions, but must have at least 1', g, input_group[g].dim())
+        R = [input_group[g].size(0) for g in _range(G)]
+        if _support.count(indices_group) != G:
+            _support.fail('group_index_select_dim0: indices_group has {0} tensors, but must have {1}, as input_group has', _support.count(indices_group), G)
+        for g in _range(G):
+            if indices_group[g].dim() != 1:
+                _support.fail('group_index_select_dim0: indices_group[{0}] has {1} dimensions, but must have 1', g, indices_group[g].dim())
+    K = [indices_group[g].size(0) for g in _range(G)]
+    out = [_torch.empty([K[g], *input_group[g].shape[1:]], dtype=input_group[g].dtype, device=_device) for g in _range(G)]
+    return out
+
+
+def _fake__backward__group_index_select_dim0(input_group, indices_group, grad_out_):
+    _device, _known = _support.survey("_backward__group_index_select_dim0", input_group, indices_group, grad_out_)
+    input_group = _support.filled_out(input_group)
+    _support.require_dtype("_backward__group_index_select_dim0", "indices_group", indices_group, ['int32', 'int64'])
+    G = _support.count(input_group)
+    if _known:
+        for g in _range(G):
+            if input_group[g].dim() < 1:
+                _support.fail('_backward__group_index_select_dim0: input_group[{0}] has {1} dimensions, but must have at least 1', g, input_group[g].dim())
+    R = [input_group[g].size(0) for g in _range(G)]
+    if _known:
+        if _support.count(indices_group) != G:
+            _support.fail('_backward__group_index_select_dim0: indices_group has {0} tensors, but must have {1}, as input_group has', _support.count(indices_group), G)
+        for g in _range(G):
+            if indices_group[g].dim() != 1:
+                _support.fail('_backward__group_index_select_dim0: indices_group[{0}] has {1} dimensions, but must have 1', g, indices_group[g].dim())
+        K = [indices_group[g].size(0) for g in _range(G)]
+        if _support.count(grad_out_) != G:
+            _support.fail('_backward__group_index_select_dim0: grad_out_ does not have the length of out')
+        for g in _range(G):
+            if not (grad_out_[g].dtype == input_group[g].dtype):
+                _support.fail('_backward__group_index_select_dim0: grad_out_ does not have the dtype of out')
+            if grad_out_[g].dim() != 1 + (input_group[g].dim() - 1):
+                _support.fail('_backward__group_index_select_dim0: grad_out_ does not have the shape of out')
+            if grad_out_[g].size(0) != K[g]:
+                _support.fail('_backward__group_index_select_dim0: grad_out_ does not have the shape of out')
+            for dimension_ in _range(0, input_group[g].dim() - 1):
+                if grad_out_[g].size(1 + dimension_) != input_group[g].size(1 + dimension_):
+                    _support.fail('_backward__group_index_select_dim0: grad_out_ does not have the shape of out')
+    _support.require_dtype("_backward__group_index_select_dim0", "input_group", input_group, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
+    grad_input_group_ = [_torch.empty([R[g], *input_group[g].shape[1:]], dtype=input_group[g].dtype, device=_device) for g in _range(G)]
+    return grad_input_group_
+
+
+def _fake_jagged_to_padded_dense(values, offsets, max_lengths, padding_value=0.0):
+    _device, _known = _support.survey("jagged_to_padded_dense", values, offsets, max_lengths, padding_value)
+    _support.require_dtype("jagged_to_padded_dense", "offsets", offsets, ['int32', 'int64'])
+    if _known:
+        for entry_ in _range(_support.count(max_lengths)):
+            max_lengths_entry_ = max_lengths[entry_]
+            if max_lengths_entry_ < 0:
+                _support.fail('jagged_to_padded_dense: max_lengths[{0}] is {1}, but must be at least 0', entry_, max_lengths_entry_)
+        if values.dim() < 1:
+            _support.fail('jagged_to_padded_dense: values has {0} dimensions, but must have at least 1', values.dim())
+        N = values.size(0)
+    D = _support.count(offsets)
+    if _known:
+        for level in _range(D):
+            if offsets[level].dim() != 1:
+                _support.fail('jagged_to_padded_dense: offsets[{0}] has {1} dimensions, but must have 1', level, offsets[level].dim())
+    K = [offsets[level].size(0) for level in _range(D)]
+    if _known:
+        if _support.count(max_lengths) != D:
+            _support.fail('jagged_to_padded_dense: max_lengths has {0} entries, but must have {1}, as offsets has', _support.count(max_lengths), D)
+        if D <= 0:
+            _support.fail('jagged_to_padded_dense: offsets is empty, but needs a tensor for each level')
+        offsets_counts_ = [K[level] for level in _range(D)]
+        offsets_counts_largest_ = _support.largest(offsets_counts_)
+        if _support.overflows(D * offsets_counts_largest_, unsigned=False):
+            _support.fail("jagged_to_padded_dense: 'the number of iterations' overflows 64 bits, for {0} and {1}", D, offsets_counts_largest_)
+        for level in _range(D):
+            chosen_ = 0
+            if level + 1 < D:
+                if not _support.below(level + 1, D):
+                    _support.fail("jagged_to_padded_dense: 'level + 1' is {0}, but K has {1} entries", level + 1, D)
+                chosen_ = K[level + 1] - 1
+            else:
+                chosen_ = N
+            if chosen_ < 0:
+                _support.fail("jagged_to_padded_dense: the size 'K[level + 1] - 1 if level + 1 < D else N' is {0}", chosen_)
+        if not _support.below(0, D):
+            _support.fail("jagged_to_padded_dense: '0' is {0}, but K has {1} entries", 0, D)
+        if K[0] - 1 < 0:
+            _support.fail("jagged_to_padded_dense: the size 'K[0] - 1' is {0}", K[0] - 1)
+        max_lengths_product_ = _support.product(max_lengths, 0, D - 1)
+        if max_lengths_product_ >= 9223372036854775807:
+            _support.fail("jagged_to_padded_dense: 'product(max_lengths[:D - 1])' overflows 64 bits")
+        max_lengths_product_ = _support.product(max_lengths, 0, D - 1)
+        if _support.overflows((K[0] - 1) * max_lengths_product_, unsigned=False):
+            _support.fail("jagged_to_padded_dense: 'the number of iterations' overflows 64 bits, for {0} and {1}", K[0] - 1, max_lengths_product_)
+        max_lengths_product_ = _support.product(max_lengths, 0, 9223372036854775807)
+        if max_lengths_product_ >= 9223372036854775807:
+            _support.fail('jagged_to_padded_dense: the product of max_lengths overflows 64 bits')
+        max_lengths_product_ = _support.product(max_lengths, 0, 9223372036854775807)
+        if _support.overflows((K[0] - 1) * max_lengths_product_, unsigned=False):
+            _support.fail("jagged_to_padded_dense: 'the size of padded' overflows 64 bits, for {0} and {1}", K[0] - 1, max_lengths_product_)
+    padded = _torch.empty([K[0] - 1, *max_lengths, *values.shape[1:]], dtype=values.dtype, device=_device)
+    return padded
+
+
+def _fake__backward__jagged_to_padded_dense(values, offsets, max_lengths, padding_value, grad_padded_):
+    _device, _known = _support.survey("_backward__jagged_to_padded_dense", values, offsets, max_lengths, padding_value, grad_padded_)
+    values = _support.filled_out(values)
+    _support.require_dtype("_backward__jagged_to_padded_dense", "offsets", offsets, ['int32', 'int64'])
+    if _known:
+        for entry_ in _range(_support.count(max_lengths)):
+            max_lengths_entry_ = max_lengths[entry_]
+            if max_lengths_entry_ < 0:
+                _support.fail('_backward__jagged_to_padded_dense: max_lengths[{0}] is {1}, but must be at least 0', entry_, max_lengths_entry_)
+        if values.dim() < 1:
+            _support.fail('_backward__jagged_to_padded_dense: values has {0} dimensions, but must have at least 1', values.dim())
+    N = values.size(0)
+    if _known:
+        D = _support.count(offsets)
+        for level in _range(D):
+            if offsets[level].dim() != 1:
+                _support.fail('_backward__jagged_to_padded_dense: offsets[{0}] has {1} dimensions, but must have 1', level, offsets[level].dim())
+        K = [offsets[level].size(0) for level in _range(D)]
+        if _support.count(max_lengths) != D:
+            _support.fail('_backward__jagged_to_padded_dense: max_lengths has {0} entries, but must have {1}, as offsets has', _support.count(max_lengths), D)
+        if D <= 0:
+            _support.fail('_backward__jagged_to_padded_dense: offsets is empty, but needs a tensor for each level')
+        offsets_counts_ = [K[level] for level in _range(D)]
+        offsets_counts_largest_ = _support.largest(offsets_counts_)
+        if _support.overflows(D * offsets_counts_largest_, unsigned=False):
+            _support.fail("_backward__jagged_to_padded_dense: 'the number of iterations' overflows 64 bits, for {0} and {1}", D, offsets_counts_largest_)
+        for level in _range(D):
+            chosen_ = 0
+            if level + 1 < D:
+                if not _support.below(level + 1, D):
+                    _support.fail("_backward__jagged_to_padded_dense: 'level + 1' is {0}, but K has {1} entries", level + 1, D)
+                chosen_ = K[level + 1] - 1
+            else:
+                chosen_ = N
+            if chosen_ < 0:
+                _support.fail("_backward__jagged_to_padded_dense: the size 'K[level + 1] - 1 if level + 1 < D else N' is {0}", chosen_)
+        if not _support.below(0, D):
+            _support.fail("_backward__jagged_to_padded_dense: '0' is {0}, but K has {1} entries", 0, D)
+        if K[0] - 1 < 0:
+            _support.fail("_backward__jagged_to_padded_dense: the size 'K[0] - 1' is {0}", K[0] - 1)
+        max_lengths_product_ = _support.product(max_lengths, 0, D - 1)
+        if max_lengths_product_ >= 9223372036854775807:
+            _support.fail("_backward__jagged_to_padded_dense: 'product(max_lengths[:D - 1])' overflows 64 bits")
+        max_lengths_product_ = _support.product(max_lengths, 0, D - 1)
+        if _support.overflows((K[0] - 1) * max_lengths_product_, unsigned=False):
+            _support.fail("_backward__jagged_to_padded_dense: 'the number of iterations' overflows 64 bits, for {0} and {1}", K[0] - 1, max_lengths_product_)
+        max_lengths_product_ = _support.product(max_lengths, 0, 9223372036854775807)
+        if max_lengths_product_ >= 9223372036854775807:
+            _support.fail('_backward__jagged_to_padded_dense: the product of max_lengths overflows 64 bits')
+        max_lengths_product_ = _support.product(max_lengths, 0, 9223372036854775807)
+        if _support.overflows((K[0] - 1) * max_lengths_product_, unsigned=False):
+            _support.fail("_backward__jagged_to_padded_dense: 'the size of padded' overflows 64 bits, for {0} and {1}", K[0] - 1, max_lengths_product_)
+        if not (grad_padded_.dtype == values.dtype):
+            _support.fail('_backward__jagged_to_padded_dense: grad_padded_ does not have the dtype of padded')
+        if grad_padded_.dim() != _support.count(max_lengths) + 1 + (values.dim() - 1):
+            _support.fail('_backward__jagged_to_padded_dense: grad_padded_ does not have the shape of padded')
+        if grad_padded_.size(0) != K[0] - 1:
+            _support.fail('_backward__jagged_to_padded_dense: grad_padded_ does not have the shape of padded')
+        for dimension_ in _range(0, _support.count(max_lengths)):
+            if grad_padded_.size(1 + dimension_) != max_lengths[dimension_]:
+                _support.fail('_backward__jagged_to_padded_dense: grad_padded_ does not have the shape of padded')
+        for dimension_2_ in _range(0, values.dim() - 1):
+            if grad_padded_.size(_support.count(max_lengths) + 1 + dimension_2_) != values.size(1 + dimension_2_):
+                _support.fail('_backward__jagged_to_padded_dense: grad_padded_ does not have the shape of padded')
+    grad_values_ = _torch.empty([N, *values.shape[1:]], dtype=values.dtype, device=_device)
+    return grad_values_
+
+
+def _fake_jagged_2d_to_dense(values, offsets, max_sequence_length):
+    _device, _known = _support.survey("jagged_2d_to_dense", values, offsets, max_sequence_length)
+    _support.require_dtype("jagged_2d_to_dense", "offsets", offsets, ['int32', 'int64'])
+    if _known:
+        if max_sequence_length < 0:
+            _support.fail('jagged_2d_to_dense: max_sequence_length is {0}, but must be at least 0', max_sequence_length)
+        if values.dim() < 1:
+            _support.fail('jagged_2d_to_dense: values has {0} dimensions, but must have at least 1', values.dim())
+        N = values.size(0)
+        if offsets.dim() != 1:
+            _support.fail('jagged_2d_to_dense: offsets has {0} dimensions, but must have 1', offsets.dim())
+    K = offsets.size(0)
+    if _known:
+        if K - 1 < 0:
+            _support.fail("jagged_2d_to_dense: the size 'K - 1' is {0}", K - 1)
+        if _support.overflows((K - 1) * max_sequence_length, unsigned=False):
+            _support.fail("jagged_2d_to_dense: 'the size of padded' overflows 64 bits, for {0} and {1}", K - 1, max_sequence_length)
+    padded = _torch.empty([K - 1, max_sequence_length, *values.shape[1:]], dtype=values.dtype, device=_device)
+    return padded
+
+
+def _fake__backward__jagged_2d_to_dense(values, offsets, max_sequence_length, grad_padded_):
+    _device, _known = _support.survey("_backward__jagged_2d_to_dense", values, offsets, max_sequence_length, grad_padded_)
+    values = _support.filled_out(values)
+    _support.require_dtype("_backward__jagged_2d_to_dense", "offsets", offsets, ['int32', 'int64'])
+    if _known:
+        if max_sequence_length < 0:
+            _support.fail('_backward__jagged_2d_to_dense: max_sequence_length is {0}, but must be at least 0', max_sequence_length)
+        if values.dim() < 1:
+            _support.fail('_backward__jagged_2d_to_dense: values has {0} dimensions, but must have at least 1', values.dim())
+    N = values.size(0)
+    if _known:
+        if offsets.dim() != 1:
+            _support.fail('_backward__jagged_2d_to_dense: offsets has {0} dimensions, but must have 1', offsets.dim())
+        K = offsets.size(0)
+        if K - 1 < 0:
+            _support.fail("_backward__jagged_2d_to_dense: the size 'K - 1' is {0}", K - 1)
+        if _support.overflows((K - 1) * max_sequence_length, unsigned=False):
+            _support.fail("_backward__jagged_2d_to_dense: 'the size of padded' overflows 64 bits, for {0} and {1}", K - 1, max_sequence_length)
+        if not (grad_padded_.dtype == values.dtype):
+            _support.fail('_backward__jagged_2d_to_dense: grad_padded_ does not have the dtype of padded')
+        if grad_padded_.dim() != 2 + (values.dim() - 1):
+            _support.fail('_backward__jagged_2d_to_dense: grad_padded_ does not have the shape of padded')
+        if grad_padded_.size(0) != K - 1:
+            _support.fail('_backward__jagged_2d_to_dense: grad_padded_ does not have the shape of padded')
+        if grad_padded_.size(1) != max_sequence_length:
+            _support.fail('_backward__jagged_2d_to_dense: grad_padded_ does not have the shape of padded')
+        for dimension_ in _range(0, values.dim() - 1):
+            if grad_padded_.size(2 + dimension_) != values.size(1 + dimension_):
+                _support.fail('_backward__jagged_2d_to_dense: grad_padded_ does not have the shape of padded')
+    grad_values_ = _torch.empty([N, *values.shape[1:]], dtype=values.dtype, device=_device)
+    return grad_values_
+
+
+def _fake__permute_1D_backward(permuted, permute, lengths, rows, inverse_permute):
+    _device, _known = _support.survey("_permute_1D_backward", permuted, permute, lengths, rows, inverse_permute)
+    _support.require_dtype("_permute_1D_backward", "permuted", permuted, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
+    _support.require_dtype("_permute_1D_backward", "permute", permute, ['int32', 'int64'])
+    _support.require_dtype("_permute_1D_backward", "lengths", lengths, ['int32', 'int64'])
+    if _known:
+        if rows < 0:
+            _support.fail('_permute_1D_backward: rows is {0}, but must be at least 0', rows)
+        if permuted.dim() < 1:
+            _support.fail('_permute_1D_backward: permuted has {0} dimensions, but must have at least 1', permuted.dim())
+        M = permuted.size(0)
+        P = permute.numel()
+        S = lengths.numel()
+    sums = _torch.empty([rows, *permuted.shape[1:]], dtype=permuted.dtype, device=_device)
+    return sums
+
+
+def _fake__permute_2D_backward(permuted, permute, lengths, stride, rows):
+    _device, _known = _support.survey("_permute_2D_backward", permuted, permute, lengths, stride, rows)
+    _support.require_dtype("_permute_2D_backward", "permuted", permuted, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
+    _support.require_dtype("_permute_2D_backward", "permute", permute, ['int32', 'int64'])
+    _support.require_dtype("_permute_2D_backward", "lengths", lengths, ['int32', 'int64'])
+    if _known:
+        if stride < 0:
+            _support.fail('_permute_2D_backward: stride is {0}, but must be at least 0', stride)
+        if rows < 0:
+            _support.fail('_permute_2D_backward: rows is {0}, but must be at least 0', rows)
+        if permuted.dim() < 1:
+            _support.fail('_permute_2D_backward: permuted has {0} dimensions, but must have at least 1', permuted.dim())
+        M = permuted.size(0)
+        P = permute.numel()
+        S = lengths.numel()
+        chosen_ = False
+        if stride > 0:
+            if stride == 0:
+                _support.fail("_permute_2D_backward: 'S % stride' divides by zero")
+            chosen_ = S % stride == 0
+        else:
+            chosen_ = S == 0
+        if not chosen_:
+            _support.fail('_permute_2D_backward: lengths has {0} entries, which is not a multiple of stride ({1})', S, stride)
+        chosen_ = 0
+        if stride > 0:
+            if stride == 0:
+                _support.fail("_permute_2D_backward: 'S // stride' divides by zero")
+            chosen_ = S // stride
+        else:
+            chosen_ = 2147483647
+        if _support.overflows(P * stride, unsigned=False):
+            _support.fail("_permute_2D_backward: 'the number of iterations' overflows 64 bits, for {0} and {1}", P, stride)
+    sums = _torch.empty([rows, *permuted.shape[1:]], dtype=permuted.dtype, device=_device)
+    return sums
+
+
+def _fake__keyed_select_backward(picked, lengths, indices, batch_size, rows):
+    _device, _known = _support.survey("_keyed_select_backward", picked, lengths, indices, batch_size, rows)
+    _support.require_dtype("_keyed_select_backward", "picked", picked, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
+    _support.require_dtype("_keyed_select_backward", "lengths", lengths, ['int32', 'int64'])
+    _support.require_dtype("_keyed_select_backward", "indices", indices, ['int32', 'int64'])
+    if _known:
+        if batch_size < 0:
+            _support.fail('_keyed_select_backward: batch_size is {0}, but must be at least 0', batch_size)
+        if rows < 0:
+            _support.fail('_keyed_select_backward: rows is {0}, but must be at least 0', rows)
+        if picked.dim() < 1:
+            _support.fail('_keyed_select_backward: picked has {0} dimensions, but must have at least 1', picked.dim())
+        M = picked.size(0)
+        S = lengths.numel()
+        if indices.dim() != 1:
+            _support.fail('_keyed_select_backward: indices has {0} dimensions, but must have 1', indices.dim())
+        J = indices.size(0)
+        chosen_ = False
+        if batch_size > 0:
+            if batch_size == 0:
+                _support.fail("_keyed_select_backward: 'S % batch_size' divides by zero")
+            chosen_ = S % batch_size == 0
+        else:
+            chosen_ = S == 0
+        if not chosen_:
+            _support.fail('_keyed_select_backward: lengths has {0} entries, which is not a multiple of batch_size ({1})', S, batch_size)
+        S_div_ = S // _support.max_of(batch_size, 1)
+        if _support.overflows(S_div_ * J, unsigned=False):
+            _support.fail("_keyed_select_backward: 'the number of iterations' overflows 64 bits, for {0} and {1}", S_div_, J)
+    sums = _torch.empty([rows, *picked.shape[1:]], dtype=picked.dtype, device=_device)
+    return sums
+
+
 def _fake__batch_index_select_backward(picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1):
     _device, _known = _support.survey("_batch_index_select_backward", picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
     _support.require_dtype("_batch_index_select_backward", "picked", picked, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
@@ -724,29 +1889,6 @@ def _fake__batch_index_select_backward(picked, indices, input_num_indices, input
     return sums
 
 
-def _fake_batch_index_select_dim0_tensor(inputs, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1=False):
-    _device, _known = _support.survey("batch_index_select_dim0_tensor", inputs, indices, permute_output_dim_0_1)
-    _known = _support.survey_host("batch_index_select_dim0_tensor", input_num_indices, _device) and _known
-    _known = _support.survey_host("batch_index_select_dim0_tensor", input_rows, _device) and _known
-    _known = _support.survey_host("batch_index_select_dim0_tensor", input_columns, _device) and _known
-    _support.require_dtype("batch_index_select_dim0_tensor", "indices", indices, ['int32', 'int64'])
-    if _known:
-        if inputs.dim() != 1:
-            _support.fail('batch_index_select_dim0_tensor: inputs has {0} dimensions, but must have 1', inputs.dim())
-        E = inputs.size(0)
-        if indices.dim() != 1:
-            _support.fail('batch_index_select_dim0_tensor: indices has {0} dimensions, but must have 1', indices.dim())
-    T = _support.count(input_num_indices)
-    if _known:
-        if _support.count(input_rows) != T:
-            _support.fail('batch_index_select_dim0_tensor: input_rows has {0} entries, but must have {1}, as input_num_indices has', _support.count(input_rows), T)
-        if _support.count(input_columns) != T:
-            _support.fail('batch_index_select_dim0_tensor: input_columns has {0} entries, but must have {1}, as input_num_indices has', _support.count(input_columns), T)
-        indices_widths_ = [1 for t in _range(T)]
-    out = _torch.empty([_support.total("batch_index_select_dim0_tensor", None, _device)], dtype=inputs.dtype, device=_device)
-    return out
-
-
 def _fake__batch_index_select_tensor_backward(picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, size):
     _device, _known = _support.survey("_batch_index_select_tensor_backward", picked, indices, permute_output_dim_0_1, size)
     _known = _support.survey_host("_batch_index_select_tensor_backward", input_num_indices, _device) and _known
@@ -770,25 +1912,6 @@ def _fake__batch_index_select_tensor_backward(picked, indices, input_num_indices
         indices_widths_ = [1 for t in _range(T)]
     sums = _torch.empty([size], dtype=picked.dtype, device=_device)
     return sums
-
-
-def _fake_group_index_select_dim0(input_group, indices_group):
-    _device, _known = _support.survey("group_index_select_dim0", input_group, indices_group)
-    _support.require_dtype("group_index_select_dim0", "indices_group", indices_group, ['int32', 'int64'])
-    G = _support.count(input_group)
-    if _known:
-        for g in _range(G):
-            if input_group[g].dim() < 1:
-                _support.fail('group_index_select_dim0: input_group[{0}] has {1} dimensions, but must have at least 1', g, input_group[g].dim())
-        R = [input_group[g].size(0) for g in _range(G)]
-        if _support.count(indices_group) != G:
-            _support.fail('group_index_select_dim0: indices_group has {0} tensors, but must have {1}, as input_group has', _support.count(indices_group), G)
-        for g in _range(G):
-            if indices_group[g].dim() != 1:
-                _support.fail('group_index_select_dim0: indices_group[{0}] has {1} dimensions, but must have 1', g, indices_group[g].dim())
-    K = [indices_group[g].size(0) for g in _range(G)]
-    out = [_torch.empty([K[g], *input_group[g].shape[1:]], dtype=input_group[g].dtype, device=_device) for g in _range(G)]
-    return out
 
 
 def _fake__group_index_select_backward(picked, indices_group, rows):
@@ -819,83 +1942,6 @@ def _fake__group_index_select_backward(picked, indices_group, rows):
                 _support.fail('_group_index_select_backward: indices_group[{0}] has {1} entries, but must have {2}, as picked has', g, indices_group[g].size(0), K_entry_)
     sums = [_torch.empty([rows[g], *picked[g].shape[1:]], dtype=picked[g].dtype, device=_device) for g in _range(G)]
     return sums
-
-
-def _fake_jagged_to_padded_dense(values, offsets, max_lengths, padding_value=0.0):
-    _device, _known = _support.survey("jagged_to_padded_dense", values, offsets, max_lengths, padding_value)
-    _support.require_dtype("jagged_to_padded_dense", "offsets", offsets, ['int32', 'int64'])
-    if _known:
-        for entry_ in _range(_support.count(max_lengths)):
-            max_lengths_entry_ = max_lengths[entry_]
-            if max_lengths_entry_ < 0:
-                _support.fail('jagged_to_padded_dense: max_lengths[{0}] is {1}, but must be at least 0', entry_, max_lengths_entry_)
-        if values.dim() < 1:
-            _support.fail('jagged_to_padded_dense: values has {0} dimensions, but must have at least 1', values.dim())
-        N = values.size(0)
-    D = _support.count(offsets)
-    if _known:
-        for level in _range(D):
-            if offsets[level].dim() != 1:
-                _support.fail('jagged_to_padded_dense: offsets[{0}] has {1} dimensions, but must have 1', level, offsets[level].dim())
-    K = [offsets[level].size(0) for level in _range(D)]
-    if _known:
-        if _support.count(max_lengths) != D:
-            _support.fail('jagged_to_padded_dense: max_lengths has {0} entries, but must have {1}, as offsets has', _support.count(max_lengths), D)
-        if D <= 0:
-            _support.fail('jagged_to_padded_dense: offsets is empty, but needs a tensor for each level')
-        offsets_counts_ = [K[level] for level in _range(D)]
-        offsets_counts_largest_ = _support.largest(offsets_counts_)
-        if _support.overflows(D * offsets_counts_largest_, unsigned=False):
-            _support.fail("jagged_to_padded_dense: 'the number of iterations' overflows 64 bits, for {0} and {1}", D, offsets_counts_largest_)
-        for level in _range(D):
-            chosen_ = 0
-            if level + 1 < D:
-                if not _support.below(level + 1, D):
-                    _support.fail("jagged_to_padded_dense: 'level + 1' is {0}, but K has {1} entries", level + 1, D)
-                chosen_ = K[level + 1] - 1
-            else:
-                chosen_ = N
-            if chosen_ < 0:
-                _support.fail("jagged_to_padded_dense: the size 'K[level + 1] - 1 if level + 1 < D else N' is {0}", chosen_)
-        if not _support.below(0, D):
-            _support.fail("jagged_to_padded_dense: '0' is {0}, but K has {1} entries", 0, D)
-        if K[0] - 1 < 0:
-            _support.fail("jagged_to_padded_dense: the size 'K[0] - 1' is {0}", K[0] - 1)
-        max_lengths_product_ = _support.product(max_lengths, 0, D - 1)
-        if max_lengths_product_ >= 9223372036854775807:
-            _support.fail("jagged_to_padded_dense: 'product(max_lengths[:D - 1])' overflows 64 bits")
-        max_lengths_product_ = _support.product(max_lengths, 0, D - 1)
-        if _support.overflows((K[0] - 1) * max_lengths_product_, unsigned=False):
-            _support.fail("jagged_to_padded_dense: 'the number of iterations' overflows 64 bits, for {0} and {1}", K[0] - 1, max_lengths_product_)
-        max_lengths_product_ = _support.product(max_lengths, 0, 9223372036854775807)
-        if max_lengths_product_ >= 9223372036854775807:
-            _support.fail('jagged_to_padded_dense: the product of max_lengths overflows 64 bits')
-        max_lengths_product_ = _support.product(max_lengths, 0, 9223372036854775807)
-        if _support.overflows((K[0] - 1) * max_lengths_product_, unsigned=False):
-            _support.fail("jagged_to_padded_dense: 'the size of padded' overflows 64 bits, for {0} and {1}", K[0] - 1, max_lengths_product_)
-    padded = _torch.empty([K[0] - 1, *max_lengths, *values.shape[1:]], dtype=values.dtype, device=_device)
-    return padded
-
-
-def _fake_jagged_2d_to_dense(values, offsets, max_sequence_length):
-    _device, _known = _support.survey("jagged_2d_to_dense", values, offsets, max_sequence_length)
-    _support.require_dtype("jagged_2d_to_dense", "offsets", offsets, ['int32', 'int64'])
-    if _known:
-        if max_sequence_length < 0:
-            _support.fail('jagged_2d_to_dense: max_sequence_length is {0}, but must be at least 0', max_sequence_length)
-        if values.dim() < 1:
-            _support.fail('jagged_2d_to_dense: values has {0} dimensions, but must have at least 1', values.dim())
-        N = values.size(0)
-        if offsets.dim() != 1:
-            _support.fail('jagged_2d_to_dense: offsets has {0} dimensions, but must have 1', offsets.dim())
-    K = offsets.size(0)
-    if _known:
-        if K - 1 < 0:
-            _support.fail("jagged_2d_to_dense: the size 'K - 1' is {0}", K - 1)
-        if _support.overflows((K - 1) * max_sequence_length, unsigned=False):
-            _support.fail("jagged_2d_to_dense: 'the size of padded' overflows 64 bits, for {0} and {1}", K - 1, max_sequence_length)
-    padded = _torch.empty([K - 1, max_sequence_length, *values.shape[1:]], dtype=values.dtype, device=_device)
-    return padded
 
 
 def _fake__unpad(padded, offsets, max_lengths, N):
@@ -954,6 +2000,80 @@ def _fake__unpad(padded, offsets, max_lengths, N):
             _support.fail("_unpad: 'K[D - 1] + 1' overflows 64 bits, for {0} and {1}", K_entry_, 1)
     values = _torch.empty([N, *padded.shape[_support.count(max_lengths) + 1:]], dtype=padded.dtype, device=_device)
     return values
+
+
+def _fake__complete_cumsum_backward(terms):
+    _device, _known = _support.survey("_complete_cumsum_backward", terms)
+    _support.require_dtype("_complete_cumsum_backward", "terms", terms, ['float16', 'bfloat16', 'float32', 'float64'])
+    if _known:
+        if terms.dim() < 1:
+            _support.fail('_complete_cumsum_backward: terms has {0} dimensions, but must have at least 1', terms.dim())
+    rows = [terms.size(entry_) for entry_ in _range(terms.dim() - 1)]
+    N = terms.size(_support.count(rows))
+    if _known:
+        rows_product_ = _support.product(rows, 0, 9223372036854775807)
+        if rows_product_ >= 9223372036854775807:
+            _support.fail('_complete_cumsum_backward: the product of rows overflows 64 bits')
+        if _support.count(rows) > 1:
+            if _support.overflows(_support.count(rows) + 1, unsigned=False):
+                _support.fail("_complete_cumsum_backward: 'len(rows) + 1' overflows 64 bits, for {0} and {1}", _support.count(rows), 1)
+            _support.fail('_complete_cumsum_backward: terms has {0} dimensions, but must have 1 or 2', _support.count(rows) + 1)
+        if N - 1 < 0:
+            _support.fail("_complete_cumsum_backward: the size 'N - 1' is {0}", N - 1)
+    sums = _torch.empty([*rows, N - 1], dtype=terms.dtype, device=_device)
+    return sums
+
+
+def _fake__inclusive_cumsum_backward(t_in):
+    _device, _known = _support.survey("_inclusive_cumsum_backward", t_in)
+    _support.require_dtype("_inclusive_cumsum_backward", "t_in", t_in, ['uint8', 'int8', 'int16', 'int32', 'int64', 'float16', 'bfloat16', 'float32', 'float64'])
+    sizes = [t_in.size(entry_) for entry_ in _range(t_in.dim() - 0)]
+    if _known:
+        sizes_product_ = _support.product(sizes, 0, 9223372036854775807)
+        if sizes_product_ >= 9223372036854775807:
+            _support.fail('_inclusive_cumsum_backward: the product of sizes overflows 64 bits')
+    sums = _torch.empty([*sizes], dtype=t_in.dtype, device=_device)
+    return sums
+
+
+def _fake__exclusive_cumsum_backward(t_in):
+    _device, _known = _support.survey("_exclusive_cumsum_backward", t_in)
+    _support.require_dtype("_exclusive_cumsum_backward", "t_in", t_in, ['uint8', 'int8', 'int16', 'int32', 'int64', 'float16', 'bfloat16', 'float32', 'float64'])
+    sizes = [t_in.size(entry_) for entry_ in _range(t_in.dim() - 0)]
+    if _known:
+        sizes_product_ = _support.product(sizes, 0, 9223372036854775807)
+        if sizes_product_ >= 9223372036854775807:
+            _support.fail('_exclusive_cumsum_backward: the product of sizes overflows 64 bits')
+    sums = _torch.empty([*sizes], dtype=t_in.dtype, device=_device)
+    return sums
+
+
+def _fake__segment_sum_backward(sums, batch_size, csr_seg, N):
+    _device, _known = _support.survey("_segment_sum_backward", sums, batch_size, csr_seg, N)
+    _support.require_dtype("_segment_sum_backward", "sums", sums, ['float16', 'bfloat16', 'float32', 'float64'])
+    if _known:
+        if batch_size < 0:
+            _support.fail('_segment_sum_backward: batch_size is {0}, but must be at least 0', batch_size)
+    _support.require_dtype("_segment_sum_backward", "csr_seg", csr_seg, ['int32', 'int64'])
+    if _known:
+        if N < 0:
+            _support.fail('_segment_sum_backward: N is {0}, but must be at least 0', N)
+        if sums.dim() < 1:
+            _support.fail('_segment_sum_backward: sums has {0} dimensions, but must have at least 1', sums.dim())
+        K = csr_seg.numel()
+        if K - 1 < 0:
+            _support.fail("_segment_sum_backward: the size 'K - 1' is {0}", K - 1)
+        if sums.size(0) != K - 1:
+            _support.fail('_segment_sum_backward: sums has {0} rows, but must have {1}, which is K - 1', sums.size(0), K - 1)
+        chosen_ = 0
+        if batch_size > 0:
+            if batch_size == 0:
+                _support.fail("_segment_sum_backward: 'N // batch_size' divides by zero")
+            chosen_ = N // batch_size
+        else:
+            chosen_ = 9223372036854775807
+    repeated = _torch.empty([N, *sums.shape[1:]], dtype=sums.dtype, device=_device)
+    return repeated
 
 
 def _fake_jagged_sum(values, offsets):
@@ -2224,26 +3344,36 @@ def _fake_asynchronous_complete_cumsum(t_in):
     return sums
 
 
-def _fake__complete_cumsum_backward(terms):
-    _device, _known = _support.survey("_complete_cumsum_backward", terms)
-    _support.require_dtype("_complete_cumsum_backward", "terms", terms, ['float16', 'bfloat16', 'float32', 'float64'])
+def _fake__backward__asynchronous_complete_cumsum(t_in, grad_sums_):
+    _device, _known = _support.survey("_backward__asynchronous_complete_cumsum", t_in, grad_sums_)
+    t_in = _support.filled_out(t_in)
+    _support.require_dtype("_backward__asynchronous_complete_cumsum", "t_in", t_in, ['uint8', 'int8', 'int16', 'int32', 'int64', 'float16', 'bfloat16', 'float32', 'float64'])
     if _known:
-        if terms.dim() < 1:
-            _support.fail('_complete_cumsum_backward: terms has {0} dimensions, but must have at least 1', terms.dim())
-    rows = [terms.size(entry_) for entry_ in _range(terms.dim() - 1)]
-    N = terms.size(_support.count(rows))
+        if t_in.dim() < 1:
+            _support.fail('_backward__asynchronous_complete_cumsum: t_in has {0} dimensions, but must have at least 1', t_in.dim())
+    rows = [t_in.size(entry_) for entry_ in _range(t_in.dim() - 1)]
+    N = t_in.size(_support.count(rows))
     if _known:
         rows_product_ = _support.product(rows, 0, 9223372036854775807)
         if rows_product_ >= 9223372036854775807:
-            _support.fail('_complete_cumsum_backward: the product of rows overflows 64 bits')
+            _support.fail('_backward__asynchronous_complete_cumsum: the product of rows overflows 64 bits')
         if _support.count(rows) > 1:
             if _support.overflows(_support.count(rows) + 1, unsigned=False):
-                _support.fail("_complete_cumsum_backward: 'len(rows) + 1' overflows 64 bits, for {0} and {1}", _support.count(rows), 1)
-            _support.fail('_complete_cumsum_backward: terms has {0} dimensions, but must have 1 or 2', _support.count(rows) + 1)
-        if N - 1 < 0:
-            _support.fail("_complete_cumsum_backward: the size 'N - 1' is {0}", N - 1)
-    sums = _torch.empty([*rows, N - 1], dtype=terms.dtype, device=_device)
-    return sums
+                _support.fail("_backward__asynchronous_complete_cumsum: 'len(rows) + 1' overflows 64 bits, for {0} and {1}", _support.count(rows), 1)
+            _support.fail('_backward__asynchronous_complete_cumsum: t_in has {0} dimensions, but must have 1 or 2', _support.count(rows) + 1)
+        if _support.overflows(N + 1, unsigned=False):
+            _support.fail("_backward__asynchronous_complete_cumsum: 'N + 1' overflows 64 bits, for {0} and {1}", N, 1)
+        if not (grad_sums_.dtype == t_in.dtype):
+            _support.fail('_backward__asynchronous_complete_cumsum: grad_sums_ does not have the dtype of sums')
+        if grad_sums_.dim() != _support.count(rows) + 1:
+            _support.fail('_backward__asynchronous_complete_cumsum: grad_sums_ does not have the shape of sums')
+        for dimension_ in _range(0, _support.count(rows)):
+            if grad_sums_.size(0 + dimension_) != rows[dimension_]:
+                _support.fail('_backward__asynchronous_complete_cumsum: grad_sums_ does not have the shape of sums')
+        if grad_sums_.size(_support.count(rows)) != N + 1:
+            _support.fail('_backward__asynchronous_complete_cumsum: grad_sums_ does not have the shape of sums')
+    grad_t_in_ = _torch.empty([*rows, N], dtype=t_in.dtype, device=_device)
+    return grad_t_in_
 
 
 def _fake_asynchronous_inclusive_cumsum(t_in):
@@ -2258,16 +3388,24 @@ def _fake_asynchronous_inclusive_cumsum(t_in):
     return sums
 
 
-def _fake__inclusive_cumsum_backward(t_in):
-    _device, _known = _support.survey("_inclusive_cumsum_backward", t_in)
-    _support.require_dtype("_inclusive_cumsum_backward", "t_in", t_in, ['uint8', 'int8', 'int16', 'int32', 'int64', 'float16', 'bfloat16', 'float32', 'float64'])
+def _fake__backward__asynchronous_inclusive_cumsum(t_in, grad_sums_):
+    _device, _known = _support.survey("_backward__asynchronous_inclusive_cumsum", t_in, grad_sums_)
+    t_in = _support.filled_out(t_in)
+    _support.require_dtype("_backward__asynchronous_inclusive_cumsum", "t_in", t_in, ['uint8', 'int8', 'int16', 'int32', 'int64', 'float16', 'bfloat16', 'float32', 'float64'])
     sizes = [t_in.size(entry_) for entry_ in _range(t_in.dim() - 0)]
     if _known:
         sizes_product_ = _support.product(sizes, 0, 9223372036854775807)
         if sizes_product_ >= 9223372036854775807:
-            _support.fail('_inclusive_cumsum_backward: the product of sizes overflows 64 bits')
-    sums = _torch.empty([*sizes], dtype=t_in.dtype, device=_device)
-    return sums
+            _support.fail('_backward__asynchronous_inclusive_cumsum: the product of sizes overflows 64 bits')
+        if not (grad_sums_.dtype == t_in.dtype):
+            _support.fail('_backward__asynchronous_inclusive_cumsum: grad_sums_ does not have the dtype of sums')
+        if grad_sums_.dim() != _support.count(sizes):
+            _support.fail('_backward__asynchronous_inclusive_cumsum: grad_sums_ does not have the shape of sums')
+        for dimension_ in _range(0, _support.count(sizes)):
+            if grad_sums_.size(0 + dimension_) != sizes[dimension_]:
+                _support.fail('_backward__asynchronous_inclusive_cumsum: grad_sums_ does not have the shape of sums')
+    grad_t_in_ = _torch.empty([*sizes], dtype=t_in.dtype, device=_device)
+    return grad_t_in_
 
 
 def _fake_asynchronous_exclusive_cumsum(t_in):
@@ -2282,16 +3420,24 @@ def _fake_asynchronous_exclusive_cumsum(t_in):
     return sums
 
 
-def _fake__exclusive_cumsum_backward(t_in):
-    _device, _known = _support.survey("_exclusive_cumsum_backward", t_in)
-    _support.require_dtype("_exclusive_cumsum_backward", "t_in", t_in, ['uint8', 'int8', 'int16', 'int32', 'int64', 'float16', 'bfloat16', 'float32', 'float64'])
+def _fake__backward__asynchronous_exclusive_cumsum(t_in, grad_sums_):
+    _device, _known = _support.survey("_backward__asynchronous_exclusive_cumsum", t_in, grad_sums_)
+    t_in = _support.filled_out(t_in)
+    _support.require_dtype("_backward__asynchronous_exclusive_cumsum", "t_in", t_in, ['uint8', 'int8', 'int16', 'int32', 'int64', 'float16', 'bfloat16', 'float32', 'float64'])
     sizes = [t_in.size(entry_) for entry_ in _range(t_in.dim() - 0)]
     if _known:
         sizes_product_ = _support.product(sizes, 0, 9223372036854775807)
         if sizes_product_ >= 9223372036854775807:
-            _support.fail('_exclusive_cumsum_backward: the product of sizes overflows 64 bits')
-    sums = _torch.empty([*sizes], dtype=t_in.dtype, device=_device)
-    return sums
+            _support.fail('_backward__asynchronous_exclusive_cumsum: the product of sizes overflows 64 bits')
+        if not (grad_sums_.dtype == t_in.dtype):
+            _support.fail('_backward__asynchronous_exclusive_cumsum: grad_sums_ does not have the dtype of sums')
+        if grad_sums_.dim() != _support.count(sizes):
+            _support.fail('_backward__asynchronous_exclusive_cumsum: grad_sums_ does not have the shape of sums')
+        for dimension_ in _range(0, _support.count(sizes)):
+            if grad_sums_.size(0 + dimension_) != sizes[dimension_]:
+                _support.fail('_backward__asynchronous_exclusive_cumsum: grad_sums_ does not have the shape of sums')
+    grad_t_in_ = _torch.empty([*sizes], dtype=t_in.dtype, device=_device)
+    return grad_t_in_
 
 
 def _fake_segment_sum_csr(batch_size, csr_seg, values):
@@ -2321,32 +3467,42 @@ def _fake_segment_sum_csr(batch_size, csr_seg, values):
     return sums
 
 
-def _fake__segment_sum_backward(sums, batch_size, csr_seg, N):
-    _device, _known = _support.survey("_segment_sum_backward", sums, batch_size, csr_seg, N)
-    _support.require_dtype("_segment_sum_backward", "sums", sums, ['float16', 'bfloat16', 'float32', 'float64'])
+def _fake__backward__segment_sum_csr(batch_size, csr_seg, values, grad_sums_):
+    _device, _known = _support.survey("_backward__segment_sum_csr", batch_size, csr_seg, values, grad_sums_)
+    values = _support.filled_out(values)
     if _known:
         if batch_size < 0:
-            _support.fail('_segment_sum_backward: batch_size is {0}, but must be at least 0', batch_size)
-    _support.require_dtype("_segment_sum_backward", "csr_seg", csr_seg, ['int32', 'int64'])
+            _support.fail('_backward__segment_sum_csr: batch_size is {0}, but must be at least 0', batch_size)
+    _support.require_dtype("_backward__segment_sum_csr", "csr_seg", csr_seg, ['int32', 'int64'])
+    _support.require_dtype("_backward__segment_sum_csr", "values", values, ['uint8', 'int8', 'int16', 'int32', 'int64', 'float16', 'bfloat16', 'float32', 'float64'])
     if _known:
-        if N < 0:
-            _support.fail('_segment_sum_backward: N is {0}, but must be at least 0', N)
-        if sums.dim() < 1:
-            _support.fail('_segment_sum_backward: sums has {0} dimensions, but must have at least 1', sums.dim())
         K = csr_seg.numel()
-        if K - 1 < 0:
-            _support.fail("_segment_sum_backward: the size 'K - 1' is {0}", K - 1)
-        if sums.size(0) != K - 1:
-            _support.fail('_segment_sum_backward: sums has {0} rows, but must have {1}, which is K - 1', sums.size(0), K - 1)
+        if values.dim() < 1:
+            _support.fail('_backward__segment_sum_csr: values has {0} dimensions, but must have at least 1', values.dim())
+    N = values.size(0)
+    if _known:
+        if K <= 0:
+            _support.fail('_backward__segment_sum_csr: csr_seg is empty, but needs one entry more than there are segments')
         chosen_ = 0
         if batch_size > 0:
             if batch_size == 0:
-                _support.fail("_segment_sum_backward: 'N // batch_size' divides by zero")
+                _support.fail("_backward__segment_sum_csr: 'N // batch_size' divides by zero")
             chosen_ = N // batch_size
         else:
             chosen_ = 9223372036854775807
-    repeated = _torch.empty([N, *sums.shape[1:]], dtype=sums.dtype, device=_device)
-    return repeated
+        if K - 1 < 0:
+            _support.fail("_backward__segment_sum_csr: the size 'K - 1' is {0}", K - 1)
+        if not (grad_sums_.dtype == values.dtype):
+            _support.fail('_backward__segment_sum_csr: grad_sums_ does not have the dtype of sums')
+        if grad_sums_.dim() != 1 + (values.dim() - 1):
+            _support.fail('_backward__segment_sum_csr: grad_sums_ does not have the shape of sums')
+        if grad_sums_.size(0) != K - 1:
+            _support.fail('_backward__segment_sum_csr: grad_sums_ does not have the shape of sums')
+        for dimension_ in _range(0, values.dim() - 1):
+            if grad_sums_.size(1 + dimension_) != values.size(1 + dimension_):
+                _support.fail('_backward__segment_sum_csr: grad_sums_ does not have the shape of sums')
+    grad_values_ = _torch.empty([N, *values.shape[1:]], dtype=values.dtype, device=_device)
+    return grad_values_
 
 
 def _fake_offsets_range(offsets, range_size):

@@ -19,6 +19,8 @@ Function = torch.autograd.function._SingleLevelFunction
 _BELOW_AUTOGRAD = torch._C._after_autograd_keyset
 _AutogradOff = torch._C._AutoDispatchBelowAutograd
 _in_torch_func = torch._C._are_functorch_transforms_active
+_in_inference = torch.is_inference_mode_enabled
+_modes = torch._C._len_torch_dispatch_stack  # tracers are among them
 
 Layout = list[int | None]  # for each value: its length, if it is a list
 
@@ -176,9 +178,18 @@ def type_of(value: Any) -> Any:
 
 def hollow(kind: Any) -> Any:
     """A tensor with no elements, for an op that needs only the type of an argument."""
-    if isinstance(kind, list):
-        return [*map(hollow, kind)]
-    return kind and torch.empty((0, *kind[0]), dtype=kind[1], device=kind[2])
+    if kind is None:
+        return None
+    make = _new_hollow if _modes() or _in_torch_func() or _in_inference() else _shared_hollow
+    return [*map(make, kind)] if isinstance(kind, list) else make(kind)
+
+
+def _new_hollow(kind: Any) -> torch.Tensor:
+    return torch.empty((0, *kind[0]), dtype=kind[1], device=kind[2])
+
+
+# Making one costs more than all else that a tiny backward does for an argument.
+_shared_hollow = functools.lru_cache(maxsize=4096)(_new_hollow)
 
 
 def shaped(vector: torch.Tensor | None, kind: Any) -> Any:
@@ -255,7 +266,8 @@ def has_any(value: Any) -> bool:
 def or_zeros(gradient: Any, kind: Any) -> Any:
     """An unused item of a list gets zeros too, or an optimizer would skip its table."""
     if isinstance(gradient, list):
-        return [or_zeros(*pair) for pair in zip(gradient, kind, strict=True)]
+        pairs = zip(gradient, kind, strict=True)
+        return [or_zeros(None, own) if item is None else item for item, own in pairs]
     if gradient is not None or kind is None:
         return gradient
     return torch.zeros(kind[0], dtype=kind[1], device=kind[2])
@@ -263,6 +275,8 @@ def or_zeros(gradient: Any, kind: Any) -> Any:
 
 def item_gradients(needed: Sequence[bool], formula: Callable[[Any], list[Any]]) -> list[Any]:
     """Run `formula` on just the items that need a gradient."""
+    if all(needed):
+        return formula(lambda values: values)
     live = [index for index, is_needed in enumerate(needed) if is_needed]
     result = [None] * len(needed)
     found = formula(lambda values: values and [values[index] for index in live])

@@ -1,5 +1,6 @@
 #include "cpu/segment_scatter_add.h"
 
+#include "cpu/run_scatter_add.h"
 #include "cpu/sums.h"
 
 namespace jf {
@@ -102,11 +103,22 @@ void sum_units(const Layout& layout, Lists lists, const Move& move, i64 first, i
 
 }  // namespace
 
-void add_segments(Device& device, const Segments& picks, const Tensor& starts, const Move& move) {
+void add_segments(Device& device, const Segments& picks, const Tensor& starts, i64 count,
+                  const Move& forward) {
+  const Move move{forward.source, forward.target};
   if (move.target.numel() == 0) return;
   Call& call = device.call;
   const i64 units = starts.rows - 1, row_bytes = move.target.row_bytes();
   const i64* const unit_starts = starts.as<i64>();
+  if (count != 1) {  // few and long, so they are better shared out by their rows
+    Segments runs = picks;
+    Segment<i64>* const spans = call.host_array<Segment<i64>>(picks.count);
+    for (i64 pick = 0; pick < picks.count; ++pick) {
+      spans[pick] = {unit_starts[picks.wide[pick].from], picks.wide[pick].length};
+    }
+    runs.wide = spans;
+    return add_runs(device, runs, forward, false);
+  }
   i64* const source_starts = call.host_array<i64>(picks.count + 1);
   source_starts[0] = 0;
   device.run(device.tasks_for(picks.count * 24), [&](const Task& task) {

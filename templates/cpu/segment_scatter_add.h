@@ -5,7 +5,10 @@
 
 namespace jf {
 
-// Each of `picks` has the number of its target segment, whose rows `starts` gives, as its `from`.
-void add_segments(Device& device, const Segments& picks, const Tensor& starts, const Move& move);
+// Each of `picks` is `count` of the segments whose rows `starts` gives. Its `from` is the number of
+// the first, and a multiple of `count`. `forward` took them out of its source, which now gets their
+// sums from its target.
+void add_segments(Device& device, const Segments& picks, const Tensor& starts, i64 count,
+                  const Move& forward);
 
 }  // namespace jf

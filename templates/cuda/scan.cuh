@@ -85,15 +85,20 @@ JF_KERNEL scan_kernel(Faults faults, const __grid_constant__ Step step, ScanJob 
   if (!step.check_total(lane, total)) faults.report(job.spread.items, lane.failure);
 }
 
-template <Keeps kKeeps, class Step>
-void run_scan(Device& device, Checks checks, const Step& step, i64 count, i64* starts,
-              i64* froms = nullptr, i64* copied = nullptr) {
+// The job of the first launch.
+inline ScanJob plan_scan(Device& device, i64 count, i64* starts, i64* froms, i64* copied) {
   const i64 granule = count <= kThreads * ScanJob::kRounds ? kWarp : kWarp * ScanJob::kRounds;
   const i64 warps = granule == kWarp ? kWarps : ScanJob::kMostWarps;
   const Spread spread = device.spread(count, granule, warps);
   const int blocks = spread.blocks();
-  ScanJob job{spread, starts,     device.scratch<i64>(blocks * kWarps), froms, copied,
-              true,   blocks == 1};
+  return {spread, starts, device.scratch<i64>(blocks * kWarps), froms, copied, true, blocks == 1};
+}
+
+template <Keeps kKeeps, class Step>
+void run_scan(Device& device, Checks checks, const Step& step, i64 count, i64* starts,
+              i64* froms = nullptr, i64* copied = nullptr) {
+  ScanJob job = plan_scan(device, count, starts, froms, copied);
+  const int blocks = job.spread.blocks();
   device.launch(checks, scan_kernel<kKeeps, Step>, blocks, step, job);
   if (job.accumulates) return;
   job.measures = false;

@@ -50,8 +50,23 @@ JF_DEVICE void add_run(const SumPlan& plan, const SumJob& job, const u64* number
   }
 }
 
-JF_KERNEL number_picks_kernel(Faults, u64* numbers, i64 count) {
-  for (i64 pick = thread_index(); pick < count; pick += grid_threads()) numbers[pick] = pick;
+// Makes a unit of every `count` segments. If `count` is 1, `starts` are those of the units already.
+struct Grouping {
+  const i64* starts;
+  i64 *unit_starts, units;
+  Divider count;
+};
+
+JF_KERNEL number_picks_kernel(Faults faults, Segments segments, Picks picks, Grouping grouping) {
+  const bool failed = faults.earlier();  // the sort runs even then, so every entry is written
+  for (i64 pick = thread_index(); pick < segments.count; pick += grid_threads()) {
+    picks.units[pick] = failed ? 0 : grouping.count.div(segments.froms[pick]);
+    picks.numbers[pick] = pick;
+  }
+  if (failed || !grouping.unit_starts) return;
+  for (i64 unit = thread_index(); unit <= grouping.units; unit += grid_threads()) {
+    grouping.unit_starts[unit] = grouping.starts[unit * grouping.count.divisor];
+  }
 }
 
 JF_KERNEL find_bounds_kernel(Faults faults, const u64* units, i64 picks, i64* bounds, i64 count) {
@@ -206,19 +221,21 @@ void add_picks(Device& device, const SumPlan& plan, const Picks& picks) {
   device.launch(Checks::No, sum_units_kernel, plan.tiles.spread.blocks(), plan, sorted);
 }
 
-void add_segments(Device& device, const Segments& segments, const Tensor& starts,
-                  const Move& move) {
-  if (move.target.numel() == 0) return;
-  SumPlan plan = plan_sums(device, as_list(move.target), as_list(move.source));
-  plan.units = starts.rows - 1;
-  plan.picks = segments.count;
-  plan.unit_starts = starts.as<i64>();
+void add_segments(Device& device, const Segments& segments, const Tensor& starts, i64 count,
+                  const Move& forward) {
+  if (forward.source.numel() == 0) return;
+  SumPlan plan = plan_sums(device, as_list(forward.source), as_list(forward.target));
+  plan.units = count ? (starts.rows - 1) / count : 0;
+  plan.picks = count ? segments.count : 0;
+  const bool groups = count > 1 && plan.picks;
+  i64* const grouped = groups ? device.scratch<i64>(plan.units + 1) : nullptr;
+  plan.unit_starts = groups ? grouped : starts.as<i64>();
   plan.pick_starts = segments.starts;
-  const Picks picks{reinterpret_cast<u64*>(const_cast<i64*>(segments.froms)),
-                    device.scratch<u64>(plan.picks)};
+  const Picks picks{device.scratch<u64>(plan.picks), device.scratch<u64>(plan.picks)};
   if (plan.picks) {
-    device.launch(Checks::No, number_picks_kernel, device.blocks_for(plan.picks), picks.numbers,
-                  plan.picks);
+    const Grouping grouping{starts.as<i64>(), grouped, plan.units, Divider(count)};
+    const int blocks = device.blocks_for(max(plan.picks, groups ? plan.units : 0));
+    device.launch(Checks::No, number_picks_kernel, blocks, segments, picks, grouping);
   }
   add_picks(device, plan, picks);
 }

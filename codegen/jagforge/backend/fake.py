@@ -57,10 +57,16 @@ class FakeFunction:
     def _always(self, statement: Statement) -> Iterator[str]:
         py, name = self._symbolic, self.op.name
         match statement:
-            case CheckDType(tensor) if tensor.like or tensor.dtypes != dtypes.ALL:
+            case CheckDType(tensor, when) if tensor.like or tensor.dtypes != dtypes.ALL:
                 allowed = [dtype.name for dtype in tensor.dtypes]
                 choices = f"[_support.dtype_name({tensor.like.name})]" if tensor.like else allowed
-                yield f'_support.require_dtype("{name}", "{tensor.name}", {tensor.name}, {choices})'
+                check = (
+                    f'_support.require_dtype("{name}", "{tensor.name}", {tensor.name}, {choices})'
+                )
+                if when is p.TRUE:
+                    yield check
+                elif py.sees(when):
+                    yield from (f"if {py(when)}:", f"    {check}")
             case Bind() if statement.name not in py.hidden:
                 yield py.bind(statement)
             case Total(size, _, given, is_given):

@@ -72,10 +72,14 @@ class HostProgram:
     def _statement(self, statement: Statement) -> Iterator[str]:
         cpp = self._cpp
         match statement:
-            case CheckDType(tensor) if tensor.like or tensor.dtypes != dtypes.ALL:
+            case CheckDType(tensor, when) if tensor.like or tensor.dtypes != dtypes.ALL:
                 like = [f"{cpp(tensor.like.whole)}.dtype"] if tensor.like else []
                 allowed = ", ".join(like or map(dtype_constant, tensor.dtypes))
-                yield f'call.require_dtype("{tensor.name}", {cpp(tensor.whole)}, {{{allowed}}});'
+                test = f"if ({cpp(when)}) " * (when is not p.TRUE)
+                yield (
+                    test
+                    + f'call.require_dtype("{tensor.name}", {cpp(tensor.whole)}, {{{allowed}}});'
+                )
             case Check(value, each):
                 lines = list(cpp.lines(lines_of_check(value)))
                 if each:

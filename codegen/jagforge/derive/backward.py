@@ -14,11 +14,12 @@ from ..ir import primitives as p
 from ..ir.analysis import can_speculate, jointly, known_given, root_name, untested, variables
 from ..ir.dependence import flows, sources
 from ..ir.expr import Expr, Kind, Rule, node, rewriter, substituter
-from ..ir.graph import Op
-from ..ir.step import Function, Step, value_key
+from ..ir.graph import CheckDType, Op
+from ..ir.step import Function, Move, Sink, Step, value_key
 from ..ir.tensor import Role, Tensor
 from ..ir.traverse import mapped
 from ..patterns import scan
+from ..patterns.add_up import AddUp
 from ..patterns.stores import Require, Store, Stores, sum_of_tensors
 from . import conditions as c
 from .folds import released
@@ -33,8 +34,11 @@ def standalone(tensor: Tensor) -> Tensor:
     return replace(tensor, like=like, wide=wide and like is not None)
 
 
-def _any(conditions: Iterable[Expr]) -> Expr:
-    return p.both(*c.any_of([p.conjuncts(condition) for condition in conditions]))
+def seen_as(gradient: Tensor, tensor: Tensor) -> Tensor:
+    """A step of a called op may count the rows of a tensor by other sizes than its caller does."""
+    if gradient.spread == tensor.spread:
+        return gradient
+    return replace(gradient, shape=tensor.shape, spread=tensor.spread)
 
 
 class Backward:
@@ -52,6 +56,10 @@ class Backward:
         self._wanted = wanted
         self._sources = sources(op)
         self.step: Step = op.steps[-1]  # whose adjoint is being written
+
+    @staticmethod
+    def any_of(conditions: Iterable[Expr]) -> Expr:
+        return p.both(*c.any_of([p.conjuncts(condition) for condition in conditions]))
 
     def refuse(self, reason: str) -> Mistake:
         hint = "give the arguments that it reads a formula, or 'none'"
@@ -72,6 +80,9 @@ class Backward:
         model = replace(tensor, like=tensor) if tensor.role is Role.ARGUMENT else standalone(tensor)
         new = replace(model, name=self.draft.unused(stem), role=role, when=when, flat=False)
         new = replace(new, wide=new.wide and tensor.role is not Role.ARGUMENT, item_of=None)
+        if tensor.layout and tensor.role is Role.ARGUMENT:  # a size that a fake function knows too
+            size = p.measure(p.SIZE, tensor.whole, p.ZERO)
+            new = replace(new, layout=replace(tensor.layout, size=size))
         self.draft.tensors[new.ref.name] = new
         return new
 
@@ -80,18 +91,42 @@ class Backward:
         parts = self.shares.get(tensor.name, [])
         if not parts or self.wanted(tensor) is p.FALSE:
             return None
-        if parts[1:]:
-            when = _any(part.when for part in parts)
+        if parts[1:] or parts[0].name in self.joined:
+            when = self.any_of(part.when for part in parts)
             total = self.like(tensor, f"grad_{tensor.name}_", Role.TEMPORARY, when)
             self.add_up(total, parts)
             parts[:] = [total]
-        return parts[0]
+        return seen_as(parts[0], tensor)
 
     def add_up(self, total: Tensor, parts: Sequence[Tensor]) -> None:
         if total.each or total.trailing or total.element_kind is not Kind.FLOAT:
-            raise self.refuse("a tensor that it writes is used twice, and its rows cannot be read")
-        sink = Stores((sum_of_tensors(self.draft, total, parts),))
+            self.require_summable(total)
+            if parts[2:]:
+                when = self.any_of(part.when for part in parts[1:])
+                rest = self.like(total, total.name, Role.TEMPORARY, when)
+                self.add_up(rest, parts[1:])
+                parts = [parts[0], rest]
+            sink: Sink = AddUp(total, tuple(parts))
+        else:
+            sink = Stores((sum_of_tensors(self.draft, total, parts),))
         self.add(Step(f"add up {total.name}", self.step.location, sink, when=total.when))
+
+    def require_summable(self, gradient: Tensor) -> None:
+        """Data of any dtype can be moved, but a call whose gradient needs sums of it is refused."""
+        source = gradient.dtype_source
+        allowed = tuple(dtype for dtype in source.dtypes if dtype in dtypes.SUMMABLE)
+        if allowed != source.dtypes:
+            summable = replace(source, dtypes=allowed or dtypes.SUMMABLE, like=None)
+            self.draft.program.append(CheckDType(summable, gradient.when))
+
+    def reversed_moves(self, moves: Iterable[Move]) -> list[Move]:
+        """From the gradient of each target to a share of its source, which the caller fills."""
+        found = []
+        for move in (move for move in moves if self.wanted(move.source) is not p.FALSE):
+            gradient = self.gradient(move.target)
+            if gradient and (share := self.share(move.source, gradient.when)):
+                found.append(Move(share, gradient))
+        return found
 
     def share(self, tensor: Tensor, when: Expr) -> Tensor | None:
         """For the adjoint to fill, all of it, if its `when` holds. None if it is never wanted."""
@@ -148,10 +183,10 @@ class Backward:
                 for when, (s, _) in zip(comes, seeds, strict=True)
                 if tensor.ref.name in s.value.reads
             )
-            share = self.share(tensor, _any(reads))
+            share = self.share(tensor, self.any_of(reads))
             assert share is not None
             items += self._adds(tensor, share, loads)
-        when = _any(item.when for item in items)
+        when = self.any_of(item.when for item in items)
         known = set(p.conjuncts(when))
         for check, live in reverse.checks:
             tests = [test for test in live if test not in known]
@@ -195,8 +230,6 @@ class Backward:
 
     def _joined(self, tensor: Tensor, share: Tensor) -> tuple[Tensor, View]:
         """One vector for all items or parts, in place of `share`, and where each starts in it."""
-        if tensor.role is not Role.ARGUMENT:
-            raise self.refuse(f"it reads elements of '{tensor.name}', a result with several items")
         assert tensor.each is not None
         draft, each = self.draft, tensor.each
         total = draft.sum_over(each, tensor.numel, f"the size of {tensor.name}", share.when)

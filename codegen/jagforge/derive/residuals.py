@@ -64,7 +64,10 @@ class Residuals:
             pending += (e for e in expr.operands if e.has_loop and e not in pending)
 
     def can_keep(self, tensor: Tensor) -> bool:
-        """One with facts would have to be checked again, which costs as much as making it."""
+        """One with facts would have to be checked again, which costs as much as making it. Nor
+        does every call return a tensor for the sake of the few that fill it with integers."""
+        if tensor.role is Role.TEMPORARY and tensor.shape[0].op is p.IF and not tensor.is_floating:
+            return False
         small = len(tensor.shape) == 1 or tensor.name in self._tables
         return (small or tensor.role is Role.RESULT) and tensor.name not in self.draft.contents
 

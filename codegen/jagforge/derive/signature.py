@@ -24,7 +24,7 @@ from ..ir.step import Step
 from ..ir.tensor import Role, Tensor
 from ..ir.traverse import mapped
 from ..patterns.scan import TOTAL
-from .backward import Backward, standalone
+from .backward import Backward, seen_as, standalone
 from .liveness import live_part
 from .residuals import Residuals
 
@@ -76,7 +76,7 @@ class Signature:
         typed = mapped(
             (*program, *adjoint),
             lambda e: e,
-            lambda t: t if t.role is Role.ARGUMENT else by_name[t.name],
+            lambda t: t if t.role is Role.ARGUMENT else seen_as(by_name[t.name], t),
         )
 
         # An argument's type is passed in its place if even a second derivative needs no more.

@@ -49,6 +49,10 @@ def with_gradients(
     if report.failures > failures:
         return [op]
     found = derive(op, derived) if derived else Derived(())
+    if found.backward and len(found.gradients) == 1 and (only := found.gradients[0]).formula:
+        (argument,) = (tensor for tensor in op.tensor_args if tensor.name == only.argument)
+        lists = per_item(op, argument, only.formula, {found.backward.name: found.backward})
+        found = replace(found, gradients=(replace(only, per_item=lists),))
     keeper = found.keeper.name if found.keeper else None
     op = replace(op, gradients=(*gradients, *found.gradients), keeper=keeper)
     for argument, result in left_out(op):

@@ -77,6 +77,7 @@ class CheckDType:
     """The tensor has one of its dtypes or, if it is `like` another, that one's."""
 
     tensor: Tensor
+    when: Expr = p.TRUE
 
 
 @dataclass(frozen=True)
@@ -136,7 +137,8 @@ def reads(statement: Statement) -> frozenset[str]:
         defined = filter(None, [statement.sink.defines])
         bound = {variable.name for variable in (*statement.variables, *defined)}
     elif isinstance(statement, CheckDType):
-        own, bound = [t.whole for t in (statement.tensor, statement.tensor.like) if t], set()
+        own = [statement.when, *(t.whole for t in (statement.tensor, statement.tensor.like) if t)]
+        bound = set()
     else:
         each = None if isinstance(statement, Total) else statement.each
         own = [*exprs_in(statement), *([each.stop] if each else [])]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar
 
@@ -152,6 +152,10 @@ class Sink(ABC):
     @property
     def has_cuda(self) -> bool:
         return True
+
+    def without(self, targets: Collection[Tensor]) -> Sink:
+        """With as few moves into these tensors as it can do with."""
+        return self
 
     def keeping(self, step: Step, op: Draft) -> list[Step]:
         """The step as a derived gradient needs it, which may have it write more."""

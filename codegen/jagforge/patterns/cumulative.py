@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from ..diagnostics import Mistake
@@ -16,6 +16,7 @@ from ..ir.tensor import Tensor
 from . import Pattern
 
 if TYPE_CHECKING:
+    from ..derive.backward import Backward
     from ..frontend.step import StepReader
     from ..reference.steps import StepRun
 
@@ -56,6 +57,11 @@ class CumulativeSum(Sink):
         sides = (self.move.target.whole, self.move.source.whole)
         sums = braces(*sides, self.rows, p.const(self.backward), p.const(self.shift))
         return Launch("jf::cumulative_sum", (Operand("const jf::CumulativeSum&", "sums", sums),))
+
+    def adjoint(self, step: Step, back: Backward) -> None:
+        for move in back.reversed_moves(self.moves):
+            sink = replace(self, move=move, backward=not self.backward, shift=1 - self.shift)
+            back.add(Step("", step.location, sink, when=move.target.when))
 
 
 def _read(step: StepReader) -> None:

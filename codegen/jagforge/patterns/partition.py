@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from .. import dtypes
@@ -12,16 +13,19 @@ from ..frontend import access, declarations
 from ..frontend import arithmetic as ar
 from ..frontend.access import View
 from ..frontend.expressions import expression
-from ..frontend.scope import Scope
+from ..frontend.scope import Draft, Scope
 from ..ir import primitives as p
 from ..ir.algebra import same
-from ..ir.expr import INTEGERS, Expr, Kind
+from ..ir.analysis import jointly
+from ..ir.expr import INTEGERS, Expr, Kind, node
 from ..ir.step import Call, Function, Launch, Move, Operand, Sink, Step, braces, value_key
 from ..ir.tensor import Role, Tensor
 from . import Pattern
 from .elements import Elements
+from .picks import RowGather
 
 if TYPE_CHECKING:
+    from ..derive.backward import Backward
     from ..frontend.step import StepReader
     from ..reference.steps import StepRun
 
@@ -41,13 +45,14 @@ class Partition(Sink):
     destinations: Tensor | None
     chosen: Tensor | None
     copies: tuple[Move, ...]
+    spare: Tensor | None = None  # takes the destinations for the adjoint, if nothing else does
 
     schedule, passes = "partition", "count, place"
     grouped = positioned = lists_writes = True
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:
-        own = filter(None, (self.counts, self.destinations, self.chosen))
+        own = filter(None, (self.counts, self.destinations, self.spare, self.chosen))
         return (*own, *(move.target for move in self.copies))
 
     @property
@@ -64,7 +69,8 @@ class Partition(Sink):
         for target, source in run.moves:
             target.gather(source, order)
         run.assign(self.chosen, buckets)
-        run.assign(self.destinations, sorted(range(len(order)), key=order.__getitem__))
+        for destinations in (self.destinations, self.spare):
+            run.assign(destinations, sorted(range(len(order)), key=order.__getitem__))
         if counts := run.buffer(self.counts):
             segments = run.value(self.segments)
             cells = Counter(b * segments + i[1] for b, i in zip(buckets, iterations, strict=True))
@@ -72,14 +78,13 @@ class Partition(Sink):
 
     def launch(self, step: Step) -> Launch:
         group, segment, _ = step.levels
-        tensors = (
-            self.segment_starts,
-            self.element_starts,
-            self.counts,
-            self.destinations,
-            self.chosen,
+        tensors = (self.segment_starts, self.element_starts, self.counts)
+        values = (
+            *(tensor and tensor.whole for tensor in tensors),
+            self._from_destinations(lambda tensor: tensor.whole),
+            self.chosen and self.chosen.whole,
         )
-        given = (tensor.whole if tensor else Call("jf::Tensor", ()) for tensor in tensors)
+        given = (value or Call("jf::Tensor", ()) for value in values)
         operands = braces(group.stop, self.segments, self.elements, self.buckets, *given)
         moves = braces(*(braces(m.target.rows(), m.source.rows()) for m in self.copies))
         return Launch(
@@ -94,6 +99,43 @@ class Partition(Sink):
                 )
             },
         )
+
+    def without(self, targets: Collection[Tensor]) -> Sink:
+        return replace(self, copies=tuple(m for m in self.copies if m.target not in targets))
+
+    def keeping(self, step: Step, op: Draft) -> list[Step]:
+        targets = (*step.writes, *(move.target for move in self.copies))
+        floating = p.either(*dict.fromkeys(t.when for t in targets if t.is_floating))
+        lacking = p.negation(self.destinations.when) if self.destinations else p.TRUE
+        if self.spare or p.FALSE in (floating, lacking):
+            return [step]
+        name, when = op.unused("destinations_"), jointly(step.when, floating, lacking)
+        op.tensors[name] = Tensor(name, (dtypes.INT64,), (self.elements,), Role.TEMPORARY, when)
+        return [replace(step, sink=replace(self, spare=op.tensors[name]))]
+
+    def adjoint(self, step: Step, back: Backward) -> None:
+        if moves := back.reversed_moves(self.copies):
+            levels = (p.index("group_", p.ONE), p.index("element_", self.elements))
+            functions = {"compute": Function.of(levels, row=self._place(back.draft, levels[1]))}
+            for move in moves:
+                gather = Step("", step.location, RowGather(move), levels, functions)
+                back.add(replace(gather, when=move.target.when))
+        if any(tensor.is_floating for tensor in step.writes):
+            back.through_writes(self._place(back.draft, step.levels[-1]))
+
+    def _from_destinations(self, read: Callable[[Tensor], Expr]) -> Expr | None:
+        """Reads whichever tensor has them."""
+        if self.destinations and self.spare:
+            return p.choice(self.destinations.present, read(self.destinations), read(self.spare))
+        return read(tensor) if (tensor := self.destinations or self.spare) else None
+
+    def _place(self, op: Draft, element: Expr) -> Expr:
+        """Where it went. The backward op gets that as an argument, so it is checked."""
+        at = node(p.CHECKED, Kind.INT, element, p.TRUE)
+        place = self._from_destinations(lambda tensor: access.load(op, View.generic(tensor), at))
+        assert place is not None
+        words = ("the destination of element ", element, " is ", place, ", but there are ")
+        return ar.as_index(place, self.elements, *words, self.elements, " places")
 
 
 def _read(step: StepReader) -> None:

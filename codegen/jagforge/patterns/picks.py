@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -22,6 +22,7 @@ from ..nodes import Node, Scalar
 from . import Pattern
 
 if TYPE_CHECKING:
+    from ..derive.backward import Backward
     from ..frontend.step import StepReader
     from ..reference.buffers import Buffer
     from ..reference.steps import StepRun
@@ -55,6 +56,13 @@ class _Picks(Sink):
         lists = {n: t.ref if t.each else Call("jf::as_list", (t.rows(),)) for n, t in sides.items()}
         operands = tuple(Operand("jf::TensorList", name, items) for name, items in lists.items())
         return Launch(f"jf::{self.schedule}", operands)
+
+    def adjoint(self, step: Step, back: Backward) -> None:
+        for move in back.reversed_moves(self.moves):
+            sink = RowScatterAdd(move) if isinstance(self, RowGather) else RowGather(move)
+            if sink.rounds:
+                back.require_summable(move.target)
+            back.add(replace(step, title="", sink=sink, when=move.target.when))
 
 
 @dataclass(frozen=True)

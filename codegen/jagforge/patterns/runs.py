@@ -1,8 +1,7 @@
-"""Runs of whole rows: `segment_copy`, its adjoint `segment_scatter_add`, and `segment_sum`."""
+"""Reads the patterns of runs of rows: `segment_copy`, `segment_scatter_add` and `segment_sum`."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ..diagnostics import Mistake
@@ -13,148 +12,16 @@ from ..frontend.expressions import expression, integer
 from ..frontend.scope import Scope
 from ..ir import primitives as p
 from ..ir.algebra import same
-from ..ir.expr import INT_MAX, INTEGERS, NUMBERS, Expr, Kind
-from ..ir.step import (
-    Call,
-    Function,
-    Launch,
-    Move,
-    Operand,
-    Sink,
-    Step,
-    braces,
-    size_operand,
-    tensor_operand,
-    value_key,
-)
-from ..ir.tensor import Contents, Tensor
+from ..ir.expr import INTEGERS, NUMBERS, Expr, Kind
+from ..ir.step import Function, Move, value_key
+from ..ir.tensor import Contents
 from ..nodes import Node
 from . import Pattern
+from .run_sinks import CHOSEN, UNBOUNDED, AddSegments, CopyRuns, Measure, SumRuns, overflow
 from .scan import Limit, check_total
 
 if TYPE_CHECKING:
     from ..frontend.step import StepReader
-    from ..reference.steps import StepRun
-
-_CHOSEN = "the chosen lengths"
-
-
-@dataclass(frozen=True)
-class Measure(Sink):
-    """Notes each iteration's run: `from`, `length` and, if it pads, how much is `copied`."""
-
-    runs: Expr
-    reach: Expr  # a bound on every start and every length
-    pads: bool = False
-
-    schedule, flat = "segments", True
-
-    @property
-    def defines(self) -> Expr:
-        return self.runs
-
-    def interpret(self, run: StepRun) -> None:
-        runs = run.names[self.runs.name] = run.compute_all()
-        run.total([one["length"] for one in runs])
-        run.store(runs)
-
-    def launch(self, step: Step) -> Launch:
-        operands = (size_operand("count", step.levels[0].stop), size_operand("reach", self.reach))
-        return Launch("jf::measure_segments" + "<true>" * self.pads, operands)
-
-
-@dataclass(frozen=True)
-class _OfRuns(Sink):
-    copies: tuple[Move, ...]
-
-    @property
-    def outputs(self) -> tuple[Tensor, ...]:
-        return tuple(move.target for move in self.copies)
-
-    @property
-    def moves(self) -> tuple[Move, ...]:
-        return self.copies
-
-    @property
-    def only_move(self) -> Operand:
-        (move,) = self.copies
-        return Operand("const jf::Move&", "move", braces(move.target.rows(), move.source.rows()))
-
-
-@dataclass(frozen=True)
-class CopyRuns(_OfRuns):
-    """Lays measured runs end to end, as `rows` rows. So many sizes of a source count its rows."""
-
-    runs: Expr
-    rows: Expr
-    merged: int = 1
-    fill: Expr | None = None
-
-    schedule = "segment_copy"
-
-    def interpret(self, run: StepRun) -> None:
-        for move in (move for move in self.copies if run.buffer(move.target)):
-            source = run.value(move.source.rows(self.merged))
-            target = run.buffer(move.target).as_rows(run.value(self.rows), source)
-            if self.fill is not None:
-                target.fill(run.value(self.fill))
-            at, into, out_of = 0, target.rows, source.rows
-            for one in run.value(self.runs) if into.numel() else ():
-                count = one.get("copied", one["length"])
-                into[at : at + count] = out_of[one["from"] : one["from"] + count]
-                at += one["length"]
-
-    def launch(self, step: Step) -> Launch:
-        moves = (
-            Call("jf::move_rows", (move.target.whole, self.rows, move.source.rows(self.merged)))
-            for move in self.copies
-        )
-        operands = (
-            Operand("const jf::Segments&", "runs", self.runs),
-            Operand("std::initializer_list<jf::Move>", "moves", braces(*moves)),
-            *([Operand("double", "fill", self.fill)] if self.fill else []),
-        )
-        return Launch("jf::copy_segments", operands)
-
-
-@dataclass(frozen=True)
-class AddSegments(_OfRuns):
-    """Adds each measured run of the source to the segment of the target that its `from` numbers."""
-
-    runs: Expr
-    starts: Tensor
-
-    schedule, rounds = "segment_scatter_add", True
-
-    def interpret(self, run: StepRun) -> None:
-        starts, ((target, source),) = run.buffer(self.starts).elements, run.moves
-        runs = run.value(self.runs)
-        target.sum_of(source, [starts[r["from"]] + k for r in runs for k in range(r["length"])])
-
-    def launch(self, step: Step) -> Launch:
-        runs = Operand("const jf::Segments&", "runs", self.runs)
-        return Launch(
-            "jf::add_segments", (runs, tensor_operand("starts", self.starts), self.only_move)
-        )
-
-
-@dataclass(frozen=True)
-class SumRuns(_OfRuns):
-    """Each iteration's run of the source is summed into one row."""
-
-    schedule, passes = "segment_sum", "measure, add"
-    flat = rounds = True
-
-    def interpret(self, run: StepRun) -> None:
-        runs, ((target, source),) = run.compute_all(), run.moves
-        run.total([one["length"] for one in runs])
-        for row, (iteration, one) in enumerate(zip(run.iterations(), runs, strict=True)):
-            if not target.sum_row(row, source.tensor[one["from"] : one["from"] + one["length"]]):
-                run.function("report_overflow")(*iteration)
-
-    def launch(self, step: Step) -> Launch:
-        count = size_operand("count", step.levels[0].stop)
-        return Launch("jf::segment_sum", (count, self.only_move), failures=("report_overflow",))
 
 
 def _measure(step: StepReader, runs: Expr, reach: Expr, **functions: Function) -> None:
@@ -170,10 +37,10 @@ def _read_copy(step: StepReader) -> None:
     lengths_into = step.optional_result("lengths_into", count)
     step.writes += filter(None, [lengths_into])
     required = [source.shape[0] for source in sources if not source.tensor.optional]
-    reach, fill = [*required, p.const(INT_MAX)][0], None
+    reach, fill = [*required, UNBOUNDED][0], None
     if "pad_to" in entry:
         fill = expression(step.host, entry["fill"], *NUMBERS) if "fill" in entry else p.ZERO
-        reach, fill = p.const(INT_MAX), op.passed(p.convert(fill, Kind.FLOAT), when=step.when)
+        reach, fill = UNBOUNDED, op.passed(p.convert(fill, Kind.FLOAT), when=step.when)
     else:
         entry.refuse(["fill"], "needs 'pad_to'")
 
@@ -191,13 +58,13 @@ def _read_copy(step: StepReader) -> None:
     compute, runs = step.function(values), p.name(op.unused("runs_"), Kind.RUNS)
     if "total" in entry:
         total, limit = step.total(runs)
-        _measure(step, runs, reach, compute=compute, check_total=check_total(_CHOSEN, limit))
+        _measure(step, runs, reach, compute=compute, check_total=check_total(CHOSEN, limit))
         moves, rows = _moves(step, sources, step.name_total(total))
     else:
         moves, rows = _moves(step, sources, None)
         limit = Limit(rows, f"the room in {moves[0].target.name}", exact=True)
-        _measure(step, runs, reach, compute=compute, check_total=check_total(_CHOSEN, limit))
-    step.add(CopyRuns(moves, runs, rows, merged, fill))
+        _measure(step, runs, reach, compute=compute, check_total=check_total(CHOSEN, limit))
+    step.add(CopyRuns(moves, runs, rows, merged, fill, fields.flag(entry.get("in_order"))))
 
 
 def _source(step: StepReader, at: Node, merged: int) -> View:
@@ -267,12 +134,11 @@ def _read_sum(step: StepReader) -> None:
         return {"from": _inside(start, length, [source]), "length": length}
 
     limit = Limit(source.shape[0], f"the length of {move.source.name}", exact=False)
-    words = f"the dtype of {move.target.name} is too narrow for the sum of segment "
     step.add(
-        SumRuns((move,)),
+        SumRuns((move,), fields.flag(step.entry.get("in_order"))),
         compute=step.function(values),
-        check_total=check_total(_CHOSEN, limit),
-        report_overflow=Function.of(tuple(step.levels), ar.check(p.FALSE, words, step.iteration)),
+        check_total=check_total(CHOSEN, limit),
+        report_overflow=overflow(tuple(step.levels), move.target),
     )
 
 
@@ -294,8 +160,8 @@ def _read_scatter_add(step: StepReader) -> None:
     compute, runs = step.function(values), p.name(op.unused("runs_"), Kind.RUNS)
     move = _single_move(step, step.moves("add", known.limit), "summable")
     limit = Limit(move.source.shape[0], f"the length of {move.source.name}", exact=True)
-    _measure(step, runs, p.const(INT_MAX), compute=compute, check_total=check_total(_CHOSEN, limit))
-    step.add(AddSegments((move,), runs, known.starts))
+    _measure(step, runs, UNBOUNDED, compute=compute, check_total=check_total(CHOSEN, limit))
+    step.add(AddSegments((move,), runs, move.source.shape[0], starts=known.starts))
 
 
 def _single_move(step: StepReader, moves: tuple[Move, ...], dtypes: str) -> Move:
@@ -308,7 +174,7 @@ def _single_move(step: StepReader, moves: tuple[Move, ...], dtypes: str) -> Move
 
 _COPY_KEYS = ("from", "length", "pad_to", "fill", "merge", "lengths_into", "total", "copy")
 PATTERNS = {
-    "segment_copy": Pattern(_read_copy, _COPY_KEYS),
-    "segment_sum": Pattern(_read_sum, ("from", "length", "add")),
+    "segment_copy": Pattern(_read_copy, (*_COPY_KEYS, "in_order")),
+    "segment_sum": Pattern(_read_sum, ("from", "length", "add", "in_order")),
     "segment_scatter_add": Pattern(_read_scatter_add, ("segment", "of", "add")),
 }

@@ -109,7 +109,7 @@ class _Call:
 
     def run(self, statement: Statement) -> None:
         match statement:
-            case CheckDType(tensor) if not self.in_doubles:
+            case CheckDType(tensor, when) if not self.in_doubles and evaluate(when, self.names):
                 self.check_dtype(tensor)
             case Check(value, each):
                 for names in self.iterations(each):

@@ -75,10 +75,10 @@ class Buffer:
     def gather(self, source: Buffer, rows: list[int]) -> None:
         self.rows.copy_(source.rows[_index(rows)])
 
-    def sum_of(self, source: Buffer, rows: list[int]) -> None:
-        """Row `k` of the source is added to row `rows[k]`."""
-        sums = torch.zeros_like(self.precise)
-        self.tensor.copy_(sums.index_add_(0, _index(rows), source.precise))
+    def sum_of(self, source: Buffer, rows: list[int], taken: list[int] | None = None) -> None:
+        """Row `k` of the source, or row `taken[k]`, is added to row `rows[k]`."""
+        terms = source.precise if taken is None else source.precise[_index(taken)]
+        self.tensor.copy_(torch.zeros_like(self.precise).index_add_(0, _index(rows), terms))
 
     def sum_row(self, row: int, rows: torch.Tensor) -> bool:
         """False if a sum of integers does not fit the dtype."""

@@ -17,18 +17,24 @@ const bool optional_results[] = {false, false, true};
 const jf::Signature signature{"permute_1D_sparse_data", parameters, 6, optional_results, enter};
 }  // namespace op_permute_1D_sparse_data
 
-namespace op__permute_1D_backward {
+namespace op__backward__permute_1D_sparse_data {
 void enter(jf::Call& call);
 const jf::Parameter parameters[] = {
-    {"permuted", jf::Type::Tensor, false},
     {"permute", jf::Type::Tensor, false},
     {"lengths", jf::Type::Tensor, false},
-    {"rows", jf::Type::Int, false},
+    {"values", jf::Type::Tensor, false},
+    {"weights", jf::Type::Tensor, true},
+    {"permuted_lengths_sum", jf::Type::Int, true},
     {"inverse_permute", jf::Type::Bool, false},
+    {"M", jf::Type::Int, false},
+    {"grad_new_values_", jf::Type::Tensor, true},
+    {"grad_new_weights_", jf::Type::Tensor, true},
+    {"wants_values_", jf::Type::Bool, false},
+    {"wants_weights_", jf::Type::Bool, false},
 };
-const bool optional_results[] = {false};
-const jf::Signature signature{"_permute_1D_backward", parameters, 5, optional_results, enter};
-}  // namespace op__permute_1D_backward
+const bool optional_results[] = {true, true};
+const jf::Signature signature{"_backward__permute_1D_sparse_data", parameters, 11, optional_results, enter};
+}  // namespace op__backward__permute_1D_sparse_data
 
 namespace op_permute_2D_sparse_data {
 void enter(jf::Call& call);
@@ -42,6 +48,24 @@ const jf::Parameter parameters[] = {
 const bool optional_results[] = {false, false, true};
 const jf::Signature signature{"permute_2D_sparse_data", parameters, 5, optional_results, enter};
 }  // namespace op_permute_2D_sparse_data
+
+namespace op__backward__permute_2D_sparse_data {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"permute", jf::Type::Tensor, false},
+    {"lengths", jf::Type::Tensor, false},
+    {"values", jf::Type::Tensor, false},
+    {"weights", jf::Type::Tensor, true},
+    {"permuted_lengths_sum", jf::Type::Int, true},
+    {"M", jf::Type::Int, false},
+    {"grad_new_values_", jf::Type::Tensor, true},
+    {"grad_new_weights_", jf::Type::Tensor, true},
+    {"wants_values_", jf::Type::Bool, false},
+    {"wants_weights_", jf::Type::Bool, false},
+};
+const bool optional_results[] = {true, true};
+const jf::Signature signature{"_backward__permute_2D_sparse_data", parameters, 10, optional_results, enter};
+}  // namespace op__backward__permute_2D_sparse_data
 
 namespace op_permute_2D_sparse_data_input1D {
 void enter(jf::Call& call);
@@ -57,18 +81,24 @@ const bool optional_results[] = {false, false, true};
 const jf::Signature signature{"permute_2D_sparse_data_input1D", parameters, 6, optional_results, enter};
 }  // namespace op_permute_2D_sparse_data_input1D
 
-namespace op__permute_2D_backward {
+namespace op__backward__permute_2D_sparse_data_input1D {
 void enter(jf::Call& call);
 const jf::Parameter parameters[] = {
-    {"permuted", jf::Type::Tensor, false},
     {"permute", jf::Type::Tensor, false},
     {"lengths", jf::Type::Tensor, false},
+    {"values", jf::Type::Tensor, false},
     {"stride", jf::Type::Int, false},
-    {"rows", jf::Type::Int, false},
+    {"weights", jf::Type::Tensor, true},
+    {"permuted_lengths_sum", jf::Type::Int, true},
+    {"M", jf::Type::Int, false},
+    {"grad_new_values_", jf::Type::Tensor, true},
+    {"grad_new_weights_", jf::Type::Tensor, true},
+    {"wants_values_", jf::Type::Bool, false},
+    {"wants_weights_", jf::Type::Bool, false},
 };
-const bool optional_results[] = {false};
-const jf::Signature signature{"_permute_2D_backward", parameters, 5, optional_results, enter};
-}  // namespace op__permute_2D_backward
+const bool optional_results[] = {true, true};
+const jf::Signature signature{"_backward__permute_2D_sparse_data_input1D", parameters, 11, optional_results, enter};
+}  // namespace op__backward__permute_2D_sparse_data_input1D
 
 namespace op_keyed_jagged_index_select_dim1 {
 void enter(jf::Call& call);
@@ -85,18 +115,25 @@ const bool optional_results[] = {false, false, true};
 const jf::Signature signature{"keyed_jagged_index_select_dim1", parameters, 7, optional_results, enter};
 }  // namespace op_keyed_jagged_index_select_dim1
 
-namespace op__keyed_select_backward {
+namespace op__backward__keyed_jagged_index_select_dim1 {
 void enter(jf::Call& call);
 const jf::Parameter parameters[] = {
-    {"picked", jf::Type::Tensor, false},
+    {"values", jf::Type::Tensor, false},
     {"lengths", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
     {"indices", jf::Type::Tensor, false},
     {"batch_size", jf::Type::Int, false},
-    {"rows", jf::Type::Int, false},
+    {"weights", jf::Type::Tensor, true},
+    {"selected_lengths_sum", jf::Type::Int, true},
+    {"M", jf::Type::Int, false},
+    {"grad_new_values_", jf::Type::Tensor, true},
+    {"grad_new_weights_", jf::Type::Tensor, true},
+    {"wants_values_", jf::Type::Bool, false},
+    {"wants_weights_", jf::Type::Bool, false},
 };
-const bool optional_results[] = {false};
-const jf::Signature signature{"_keyed_select_backward", parameters, 5, optional_results, enter};
-}  // namespace op__keyed_select_backward
+const bool optional_results[] = {true, true};
+const jf::Signature signature{"_backward__keyed_jagged_index_select_dim1", parameters, 12, optional_results, enter};
+}  // namespace op__backward__keyed_jagged_index_select_dim1
 
 namespace op_permute_pooled_embs_auto_grad {
 void enter(jf::Call& call);
@@ -153,6 +190,51 @@ const bool optional_results[] = {false, false, true, true, true};
 const jf::Signature signature{"block_bucketize_sparse_features", parameters, 13, optional_results, enter};
 }  // namespace op_block_bucketize_sparse_features
 
+namespace op__keep__block_bucketize_sparse_features {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"lengths", jf::Type::Tensor, false},
+    {"indices", jf::Type::Tensor, false},
+    {"bucketize_pos", jf::Type::Bool, false},
+    {"sequence", jf::Type::Bool, false},
+    {"block_sizes", jf::Type::Tensor, false},
+    {"my_size", jf::Type::Int, false},
+    {"weights", jf::Type::Tensor, true},
+    {"batch_size_per_feature", jf::Type::Tensor, true},
+    {"max_B", jf::Type::Int, false},
+    {"block_bucketize_pos", jf::Type::Tensors, true},
+    {"keep_orig_idx", jf::Type::Bool, false},
+    {"total_num_blocks", jf::Type::Tensor, true},
+    {"keep_orig_idx_per_feature", jf::Type::Tensor, true},
+};
+const bool optional_results[] = {false, false, true, true, true, true};
+const jf::Signature signature{"_keep__block_bucketize_sparse_features", parameters, 13, optional_results, enter};
+}  // namespace op__keep__block_bucketize_sparse_features
+
+namespace op__backward__block_bucketize_sparse_features {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"lengths", jf::Type::Tensor, false},
+    {"indices", jf::Type::Tensor, false},
+    {"bucketize_pos", jf::Type::Bool, false},
+    {"sequence", jf::Type::Bool, false},
+    {"block_sizes", jf::Type::Tensor, false},
+    {"my_size", jf::Type::Int, false},
+    {"weights", jf::Type::Tensor, true},
+    {"batch_size_per_feature", jf::Type::Tensor, true},
+    {"max_B", jf::Type::Int, false},
+    {"block_bucketize_pos", jf::Type::Tensors, true},
+    {"keep_orig_idx", jf::Type::Bool, false},
+    {"total_num_blocks", jf::Type::Tensor, true},
+    {"keep_orig_idx_per_feature", jf::Type::Tensor, true},
+    {"grad_new_weights_", jf::Type::Tensor, true},
+    {"destinations_", jf::Type::Tensor, true},
+    {"unbucketize_permute", jf::Type::Tensor, true},
+};
+const bool optional_results[] = {true};
+const jf::Signature signature{"_backward__block_bucketize_sparse_features", parameters, 16, optional_results, enter};
+}  // namespace op__backward__block_bucketize_sparse_features
+
 namespace op_block_bucketize_sparse_features_inference {
 void enter(jf::Call& call);
 const jf::Parameter parameters[] = {
@@ -175,6 +257,53 @@ const bool optional_results[] = {false, false, true, true, true, true};
 const jf::Signature signature{"block_bucketize_sparse_features_inference", parameters, 14, optional_results, enter};
 }  // namespace op_block_bucketize_sparse_features_inference
 
+namespace op__keep__block_bucketize_sparse_features_inference {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"lengths", jf::Type::Tensor, false},
+    {"indices", jf::Type::Tensor, false},
+    {"bucketize_pos", jf::Type::Bool, false},
+    {"sequence", jf::Type::Bool, false},
+    {"block_sizes", jf::Type::Tensor, false},
+    {"my_size", jf::Type::Int, false},
+    {"weights", jf::Type::Tensor, true},
+    {"batch_size_per_feature", jf::Type::Tensor, true},
+    {"max_B", jf::Type::Int, false},
+    {"block_bucketize_pos", jf::Type::Tensors, true},
+    {"return_bucket_mapping", jf::Type::Bool, false},
+    {"keep_orig_idx", jf::Type::Bool, false},
+    {"total_num_blocks", jf::Type::Tensor, true},
+    {"keep_orig_idx_per_feature", jf::Type::Tensor, true},
+};
+const bool optional_results[] = {false, false, true, true, true, true, true};
+const jf::Signature signature{"_keep__block_bucketize_sparse_features_inference", parameters, 14, optional_results, enter};
+}  // namespace op__keep__block_bucketize_sparse_features_inference
+
+namespace op__backward__block_bucketize_sparse_features_inference {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"lengths", jf::Type::Tensor, false},
+    {"indices", jf::Type::Tensor, false},
+    {"bucketize_pos", jf::Type::Bool, false},
+    {"sequence", jf::Type::Bool, false},
+    {"block_sizes", jf::Type::Tensor, false},
+    {"my_size", jf::Type::Int, false},
+    {"weights", jf::Type::Tensor, true},
+    {"batch_size_per_feature", jf::Type::Tensor, true},
+    {"max_B", jf::Type::Int, false},
+    {"block_bucketize_pos", jf::Type::Tensors, true},
+    {"return_bucket_mapping", jf::Type::Bool, false},
+    {"keep_orig_idx", jf::Type::Bool, false},
+    {"total_num_blocks", jf::Type::Tensor, true},
+    {"keep_orig_idx_per_feature", jf::Type::Tensor, true},
+    {"grad_new_weights_", jf::Type::Tensor, true},
+    {"destinations_", jf::Type::Tensor, true},
+    {"unbucketize_permute", jf::Type::Tensor, true},
+};
+const bool optional_results[] = {true};
+const jf::Signature signature{"_backward__block_bucketize_sparse_features_inference", parameters, 17, optional_results, enter};
+}  // namespace op__backward__block_bucketize_sparse_features_inference
+
 namespace op_block_bucketize_sparse_features_2d_weights {
 void enter(jf::Call& call);
 const jf::Parameter parameters[] = {
@@ -196,6 +325,53 @@ const jf::Parameter parameters[] = {
 const bool optional_results[] = {false, false, false, true, true};
 const jf::Signature signature{"block_bucketize_sparse_features_2d_weights", parameters, 14, optional_results, enter};
 }  // namespace op_block_bucketize_sparse_features_2d_weights
+
+namespace op__keep__block_bucketize_sparse_features_2d_weights {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"lengths", jf::Type::Tensor, false},
+    {"indices", jf::Type::Tensor, false},
+    {"bucketize_pos", jf::Type::Bool, false},
+    {"sequence", jf::Type::Bool, false},
+    {"block_sizes", jf::Type::Tensor, false},
+    {"my_size", jf::Type::Int, false},
+    {"weights", jf::Type::Tensor, false},
+    {"weights_dim", jf::Type::Int, false},
+    {"batch_size_per_feature", jf::Type::Tensor, true},
+    {"max_B", jf::Type::Int, false},
+    {"block_bucketize_pos", jf::Type::Tensors, true},
+    {"keep_orig_idx", jf::Type::Bool, false},
+    {"total_num_blocks", jf::Type::Tensor, true},
+    {"keep_orig_idx_per_feature", jf::Type::Tensor, true},
+};
+const bool optional_results[] = {false, false, false, true, true, true};
+const jf::Signature signature{"_keep__block_bucketize_sparse_features_2d_weights", parameters, 14, optional_results, enter};
+}  // namespace op__keep__block_bucketize_sparse_features_2d_weights
+
+namespace op__backward__block_bucketize_sparse_features_2d_weights {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"lengths", jf::Type::Tensor, false},
+    {"indices", jf::Type::Tensor, false},
+    {"bucketize_pos", jf::Type::Bool, false},
+    {"sequence", jf::Type::Bool, false},
+    {"block_sizes", jf::Type::Tensor, false},
+    {"my_size", jf::Type::Int, false},
+    {"weights", jf::Type::Tensor, false},
+    {"weights_dim", jf::Type::Int, false},
+    {"batch_size_per_feature", jf::Type::Tensor, true},
+    {"max_B", jf::Type::Int, false},
+    {"block_bucketize_pos", jf::Type::Tensors, true},
+    {"keep_orig_idx", jf::Type::Bool, false},
+    {"total_num_blocks", jf::Type::Tensor, true},
+    {"keep_orig_idx_per_feature", jf::Type::Tensor, true},
+    {"grad_new_weights_", jf::Type::Tensor, false},
+    {"destinations_", jf::Type::Tensor, true},
+    {"unbucketize_permute", jf::Type::Tensor, true},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"_backward__block_bucketize_sparse_features_2d_weights", parameters, 17, optional_results, enter};
+}  // namespace op__backward__block_bucketize_sparse_features_2d_weights
 
 namespace op_populate_bucketized_permute {
 void enter(jf::Call& call);
@@ -222,19 +398,20 @@ const bool optional_results[] = {false};
 const jf::Signature signature{"batch_index_select_dim0", parameters, 6, optional_results, enter};
 }  // namespace op_batch_index_select_dim0
 
-namespace op__batch_index_select_backward {
+namespace op__backward__batch_index_select_dim0 {
 void enter(jf::Call& call);
 const jf::Parameter parameters[] = {
-    {"picked", jf::Type::Tensor, false},
+    {"inputs", jf::Type::Tensor, false},
     {"indices", jf::Type::Tensor, false},
     {"input_num_indices", jf::Type::Ints, false},
     {"input_rows", jf::Type::Ints, false},
     {"input_columns", jf::Type::Ints, false},
     {"permute_output_dim_0_1", jf::Type::Bool, false},
+    {"grad_out_", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"_batch_index_select_backward", parameters, 6, optional_results, enter};
-}  // namespace op__batch_index_select_backward
+const jf::Signature signature{"_backward__batch_index_select_dim0", parameters, 7, optional_results, enter};
+}  // namespace op__backward__batch_index_select_dim0
 
 namespace op_batch_index_select_dim0_tensor {
 void enter(jf::Call& call);
@@ -249,6 +426,143 @@ const jf::Parameter parameters[] = {
 const bool optional_results[] = {false};
 const jf::Signature signature{"batch_index_select_dim0_tensor", parameters, 6, optional_results, enter};
 }  // namespace op_batch_index_select_dim0_tensor
+
+namespace op__backward__batch_index_select_dim0_tensor {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"inputs", jf::Type::Tensor, false},
+    {"indices", jf::Type::Tensor, false},
+    {"input_num_indices", jf::Type::HostTensor, false},
+    {"input_rows", jf::Type::HostTensor, false},
+    {"input_columns", jf::Type::HostTensor, false},
+    {"permute_output_dim_0_1", jf::Type::Bool, false},
+    {"grad_out_", jf::Type::Tensor, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"_backward__batch_index_select_dim0_tensor", parameters, 7, optional_results, enter};
+}  // namespace op__backward__batch_index_select_dim0_tensor
+
+namespace op_group_index_select_dim0 {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"input_group", jf::Type::Tensors, false},
+    {"indices_group", jf::Type::Tensors, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"group_index_select_dim0", parameters, 2, optional_results, enter};
+}  // namespace op_group_index_select_dim0
+
+namespace op__backward__group_index_select_dim0 {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"input_group", jf::Type::Tensors, false},
+    {"indices_group", jf::Type::Tensors, false},
+    {"grad_out_", jf::Type::Tensors, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"_backward__group_index_select_dim0", parameters, 3, optional_results, enter};
+}  // namespace op__backward__group_index_select_dim0
+
+namespace op_jagged_to_padded_dense {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensors, false},
+    {"max_lengths", jf::Type::Ints, false},
+    {"padding_value", jf::Type::Float, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"jagged_to_padded_dense", parameters, 4, optional_results, enter};
+}  // namespace op_jagged_to_padded_dense
+
+namespace op__backward__jagged_to_padded_dense {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensors, false},
+    {"max_lengths", jf::Type::Ints, false},
+    {"padding_value", jf::Type::Float, false},
+    {"grad_padded_", jf::Type::Tensor, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"_backward__jagged_to_padded_dense", parameters, 5, optional_results, enter};
+}  // namespace op__backward__jagged_to_padded_dense
+
+namespace op_jagged_2d_to_dense {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
+    {"max_sequence_length", jf::Type::Int, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"jagged_2d_to_dense", parameters, 3, optional_results, enter};
+}  // namespace op_jagged_2d_to_dense
+
+namespace op__backward__jagged_2d_to_dense {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
+    {"max_sequence_length", jf::Type::Int, false},
+    {"grad_padded_", jf::Type::Tensor, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"_backward__jagged_2d_to_dense", parameters, 4, optional_results, enter};
+}  // namespace op__backward__jagged_2d_to_dense
+
+namespace op__permute_1D_backward {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"permuted", jf::Type::Tensor, false},
+    {"permute", jf::Type::Tensor, false},
+    {"lengths", jf::Type::Tensor, false},
+    {"rows", jf::Type::Int, false},
+    {"inverse_permute", jf::Type::Bool, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"_permute_1D_backward", parameters, 5, optional_results, enter};
+}  // namespace op__permute_1D_backward
+
+namespace op__permute_2D_backward {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"permuted", jf::Type::Tensor, false},
+    {"permute", jf::Type::Tensor, false},
+    {"lengths", jf::Type::Tensor, false},
+    {"stride", jf::Type::Int, false},
+    {"rows", jf::Type::Int, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"_permute_2D_backward", parameters, 5, optional_results, enter};
+}  // namespace op__permute_2D_backward
+
+namespace op__keyed_select_backward {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"picked", jf::Type::Tensor, false},
+    {"lengths", jf::Type::Tensor, false},
+    {"indices", jf::Type::Tensor, false},
+    {"batch_size", jf::Type::Int, false},
+    {"rows", jf::Type::Int, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"_keyed_select_backward", parameters, 5, optional_results, enter};
+}  // namespace op__keyed_select_backward
+
+namespace op__batch_index_select_backward {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"picked", jf::Type::Tensor, false},
+    {"indices", jf::Type::Tensor, false},
+    {"input_num_indices", jf::Type::Ints, false},
+    {"input_rows", jf::Type::Ints, false},
+    {"input_columns", jf::Type::Ints, false},
+    {"permute_output_dim_0_1", jf::Type::Bool, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"_batch_index_select_backward", parameters, 6, optional_results, enter};
+}  // namespace op__batch_index_select_backward
 
 namespace op__batch_index_select_tensor_backward {
 void enter(jf::Call& call);
@@ -265,16 +579,6 @@ const bool optional_results[] = {false};
 const jf::Signature signature{"_batch_index_select_tensor_backward", parameters, 7, optional_results, enter};
 }  // namespace op__batch_index_select_tensor_backward
 
-namespace op_group_index_select_dim0 {
-void enter(jf::Call& call);
-const jf::Parameter parameters[] = {
-    {"input_group", jf::Type::Tensors, false},
-    {"indices_group", jf::Type::Tensors, false},
-};
-const bool optional_results[] = {false};
-const jf::Signature signature{"group_index_select_dim0", parameters, 2, optional_results, enter};
-}  // namespace op_group_index_select_dim0
-
 namespace op__group_index_select_backward {
 void enter(jf::Call& call);
 const jf::Parameter parameters[] = {
@@ -285,29 +589,6 @@ const jf::Parameter parameters[] = {
 const bool optional_results[] = {false};
 const jf::Signature signature{"_group_index_select_backward", parameters, 3, optional_results, enter};
 }  // namespace op__group_index_select_backward
-
-namespace op_jagged_to_padded_dense {
-void enter(jf::Call& call);
-const jf::Parameter parameters[] = {
-    {"values", jf::Type::Tensor, false},
-    {"offsets", jf::Type::Tensors, false},
-    {"max_lengths", jf::Type::Ints, false},
-    {"padding_value", jf::Type::Float, false},
-};
-const bool optional_results[] = {false};
-const jf::Signature signature{"jagged_to_padded_dense", parameters, 4, optional_results, enter};
-}  // namespace op_jagged_to_padded_dense
-
-namespace op_jagged_2d_to_dense {
-void enter(jf::Call& call);
-const jf::Parameter parameters[] = {
-    {"values", jf::Type::Tensor, false},
-    {"offsets", jf::Type::Tensor, false},
-    {"max_sequence_length", jf::Type::Int, false},
-};
-const bool optional_results[] = {false};
-const jf::Signature signature{"jagged_2d_to_dense", parameters, 3, optional_results, enter};
-}  // namespace op_jagged_2d_to_dense
 
 namespace op__unpad {
 void enter(jf::Call& call);
@@ -320,6 +601,45 @@ const jf::Parameter parameters[] = {
 const bool optional_results[] = {false};
 const jf::Signature signature{"_unpad", parameters, 4, optional_results, enter};
 }  // namespace op__unpad
+
+namespace op__complete_cumsum_backward {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"terms", jf::Type::Tensor, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"_complete_cumsum_backward", parameters, 1, optional_results, enter};
+}  // namespace op__complete_cumsum_backward
+
+namespace op__inclusive_cumsum_backward {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"t_in", jf::Type::Tensor, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"_inclusive_cumsum_backward", parameters, 1, optional_results, enter};
+}  // namespace op__inclusive_cumsum_backward
+
+namespace op__exclusive_cumsum_backward {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"t_in", jf::Type::Tensor, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"_exclusive_cumsum_backward", parameters, 1, optional_results, enter};
+}  // namespace op__exclusive_cumsum_backward
+
+namespace op__segment_sum_backward {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"sums", jf::Type::Tensor, false},
+    {"batch_size", jf::Type::Int, false},
+    {"csr_seg", jf::Type::Tensor, false},
+    {"N", jf::Type::Int, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"_segment_sum_backward", parameters, 4, optional_results, enter};
+}  // namespace op__segment_sum_backward
 
 namespace op_jagged_sum {
 void enter(jf::Call& call);
@@ -664,14 +984,15 @@ const bool optional_results[] = {false};
 const jf::Signature signature{"asynchronous_complete_cumsum", parameters, 1, optional_results, enter};
 }  // namespace op_asynchronous_complete_cumsum
 
-namespace op__complete_cumsum_backward {
+namespace op__backward__asynchronous_complete_cumsum {
 void enter(jf::Call& call);
 const jf::Parameter parameters[] = {
-    {"terms", jf::Type::Tensor, false},
+    {"t_in", jf::Type::Tensor, false},
+    {"grad_sums_", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"_complete_cumsum_backward", parameters, 1, optional_results, enter};
-}  // namespace op__complete_cumsum_backward
+const jf::Signature signature{"_backward__asynchronous_complete_cumsum", parameters, 2, optional_results, enter};
+}  // namespace op__backward__asynchronous_complete_cumsum
 
 namespace op_asynchronous_inclusive_cumsum {
 void enter(jf::Call& call);
@@ -682,14 +1003,15 @@ const bool optional_results[] = {false};
 const jf::Signature signature{"asynchronous_inclusive_cumsum", parameters, 1, optional_results, enter};
 }  // namespace op_asynchronous_inclusive_cumsum
 
-namespace op__inclusive_cumsum_backward {
+namespace op__backward__asynchronous_inclusive_cumsum {
 void enter(jf::Call& call);
 const jf::Parameter parameters[] = {
     {"t_in", jf::Type::Tensor, false},
+    {"grad_sums_", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"_inclusive_cumsum_backward", parameters, 1, optional_results, enter};
-}  // namespace op__inclusive_cumsum_backward
+const jf::Signature signature{"_backward__asynchronous_inclusive_cumsum", parameters, 2, optional_results, enter};
+}  // namespace op__backward__asynchronous_inclusive_cumsum
 
 namespace op_asynchronous_exclusive_cumsum {
 void enter(jf::Call& call);
@@ -700,14 +1022,15 @@ const bool optional_results[] = {false};
 const jf::Signature signature{"asynchronous_exclusive_cumsum", parameters, 1, optional_results, enter};
 }  // namespace op_asynchronous_exclusive_cumsum
 
-namespace op__exclusive_cumsum_backward {
+namespace op__backward__asynchronous_exclusive_cumsum {
 void enter(jf::Call& call);
 const jf::Parameter parameters[] = {
     {"t_in", jf::Type::Tensor, false},
+    {"grad_sums_", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"_exclusive_cumsum_backward", parameters, 1, optional_results, enter};
-}  // namespace op__exclusive_cumsum_backward
+const jf::Signature signature{"_backward__asynchronous_exclusive_cumsum", parameters, 2, optional_results, enter};
+}  // namespace op__backward__asynchronous_exclusive_cumsum
 
 namespace op_segment_sum_csr {
 void enter(jf::Call& call);
@@ -720,17 +1043,17 @@ const bool optional_results[] = {false};
 const jf::Signature signature{"segment_sum_csr", parameters, 3, optional_results, enter};
 }  // namespace op_segment_sum_csr
 
-namespace op__segment_sum_backward {
+namespace op__backward__segment_sum_csr {
 void enter(jf::Call& call);
 const jf::Parameter parameters[] = {
-    {"sums", jf::Type::Tensor, false},
     {"batch_size", jf::Type::Int, false},
     {"csr_seg", jf::Type::Tensor, false},
-    {"N", jf::Type::Int, false},
+    {"values", jf::Type::Tensor, false},
+    {"grad_sums_", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"_segment_sum_backward", parameters, 4, optional_results, enter};
-}  // namespace op__segment_sum_backward
+const jf::Signature signature{"_backward__segment_sum_csr", parameters, 4, optional_results, enter};
+}  // namespace op__backward__segment_sum_csr
 
 namespace op_offsets_range {
 void enter(jf::Call& call);
@@ -757,28 +1080,47 @@ const jf::Signature signature{"lengths_range", parameters, 2, optional_results, 
 #if JF_DEFINES_OPS
 STABLE_TORCH_LIBRARY_FRAGMENT(jagforge, library) {
   if (!jf::is_defined("permute_1D_sparse_data")) library.def("permute_1D_sparse_data(Tensor permute, Tensor lengths, Tensor values, Tensor? weights=None, SymInt? permuted_lengths_sum=None, bool inverse_permute=False) -> (Tensor, Tensor, Tensor?)");
-  if (!jf::is_defined("_permute_1D_backward")) library.def("_permute_1D_backward(Tensor permuted, Tensor permute, Tensor lengths, SymInt rows, bool inverse_permute) -> Tensor");
+  if (!jf::is_defined("_backward__permute_1D_sparse_data")) library.def("_backward__permute_1D_sparse_data(Tensor permute, Tensor lengths, Tensor values, Tensor? weights, SymInt? permuted_lengths_sum, bool inverse_permute, SymInt M, Tensor? grad_new_values_, Tensor? grad_new_weights_, bool wants_values_, bool wants_weights_) -> (Tensor?, Tensor?)");
   if (!jf::is_defined("permute_2D_sparse_data")) library.def("permute_2D_sparse_data(Tensor permute, Tensor lengths, Tensor values, Tensor? weights=None, SymInt? permuted_lengths_sum=None) -> (Tensor, Tensor, Tensor?)");
+  if (!jf::is_defined("_backward__permute_2D_sparse_data")) library.def("_backward__permute_2D_sparse_data(Tensor permute, Tensor lengths, Tensor values, Tensor? weights, SymInt? permuted_lengths_sum, SymInt M, Tensor? grad_new_values_, Tensor? grad_new_weights_, bool wants_values_, bool wants_weights_) -> (Tensor?, Tensor?)");
   if (!jf::is_defined("permute_2D_sparse_data_input1D")) library.def("permute_2D_sparse_data_input1D(Tensor permute, Tensor lengths, Tensor values, SymInt stride, Tensor? weights=None, SymInt? permuted_lengths_sum=None) -> (Tensor, Tensor, Tensor?)");
-  if (!jf::is_defined("_permute_2D_backward")) library.def("_permute_2D_backward(Tensor permuted, Tensor permute, Tensor lengths, SymInt stride, SymInt rows) -> Tensor");
+  if (!jf::is_defined("_backward__permute_2D_sparse_data_input1D")) library.def("_backward__permute_2D_sparse_data_input1D(Tensor permute, Tensor lengths, Tensor values, SymInt stride, Tensor? weights, SymInt? permuted_lengths_sum, SymInt M, Tensor? grad_new_values_, Tensor? grad_new_weights_, bool wants_values_, bool wants_weights_) -> (Tensor?, Tensor?)");
   if (!jf::is_defined("keyed_jagged_index_select_dim1")) library.def("keyed_jagged_index_select_dim1(Tensor values, Tensor lengths, Tensor offsets, Tensor indices, SymInt batch_size, Tensor? weights=None, SymInt? selected_lengths_sum=None) -> Tensor[]");
-  if (!jf::is_defined("_keyed_select_backward")) library.def("_keyed_select_backward(Tensor picked, Tensor lengths, Tensor indices, SymInt batch_size, SymInt rows) -> Tensor");
+  if (!jf::is_defined("_backward__keyed_jagged_index_select_dim1")) library.def("_backward__keyed_jagged_index_select_dim1(Tensor values, Tensor lengths, Tensor offsets, Tensor indices, SymInt batch_size, Tensor? weights, SymInt? selected_lengths_sum, SymInt M, Tensor? grad_new_values_, Tensor? grad_new_weights_, bool wants_values_, bool wants_weights_) -> (Tensor?, Tensor?)");
   if (!jf::is_defined("permute_pooled_embs_auto_grad")) library.def("permute_pooled_embs_auto_grad(Tensor pooled_embs, Tensor offset_dim_list, Tensor permute_list, Tensor inv_offset_dim_list, Tensor inv_permute_list) -> Tensor");
   if (!jf::is_defined("expand_into_jagged_permute")) library.def("expand_into_jagged_permute(Tensor permute, Tensor input_offset, Tensor output_offset, SymInt output_size) -> Tensor");
   if (!jf::is_defined("invert_permute")) library.def("invert_permute(Tensor permute) -> Tensor");
   if (!jf::is_defined("block_bucketize_sparse_features")) library.def("block_bucketize_sparse_features(Tensor lengths, Tensor indices, bool bucketize_pos, bool sequence, Tensor block_sizes, SymInt my_size, Tensor? weights=None, Tensor? batch_size_per_feature=None, SymInt max_B=-1, Tensor[]? block_bucketize_pos=None, bool keep_orig_idx=False, Tensor? total_num_blocks=None, Tensor? keep_orig_idx_per_feature=None) -> (Tensor, Tensor, Tensor?, Tensor?, Tensor?)");
+  if (!jf::is_defined("_keep__block_bucketize_sparse_features")) library.def("_keep__block_bucketize_sparse_features(Tensor lengths, Tensor indices, bool bucketize_pos, bool sequence, Tensor block_sizes, SymInt my_size, Tensor? weights=None, Tensor? batch_size_per_feature=None, SymInt max_B=-1, Tensor[]? block_bucketize_pos=None, bool keep_orig_idx=False, Tensor? total_num_blocks=None, Tensor? keep_orig_idx_per_feature=None) -> (Tensor, Tensor, Tensor?, Tensor?, Tensor?, Tensor?)");
+  if (!jf::is_defined("_backward__block_bucketize_sparse_features")) library.def("_backward__block_bucketize_sparse_features(Tensor lengths, Tensor indices, bool bucketize_pos, bool sequence, Tensor block_sizes, SymInt my_size, Tensor? weights, Tensor? batch_size_per_feature, SymInt max_B, Tensor[]? block_bucketize_pos, bool keep_orig_idx, Tensor? total_num_blocks, Tensor? keep_orig_idx_per_feature, Tensor? grad_new_weights_, Tensor? destinations_, Tensor? unbucketize_permute) -> Tensor?");
   if (!jf::is_defined("block_bucketize_sparse_features_inference")) library.def("block_bucketize_sparse_features_inference(Tensor lengths, Tensor indices, bool bucketize_pos, bool sequence, Tensor block_sizes, SymInt my_size, Tensor? weights=None, Tensor? batch_size_per_feature=None, SymInt max_B=-1, Tensor[]? block_bucketize_pos=None, bool return_bucket_mapping=False, bool keep_orig_idx=False, Tensor? total_num_blocks=None, Tensor? keep_orig_idx_per_feature=None) -> (Tensor, Tensor, Tensor?, Tensor?, Tensor?, Tensor?)");
+  if (!jf::is_defined("_keep__block_bucketize_sparse_features_inference")) library.def("_keep__block_bucketize_sparse_features_inference(Tensor lengths, Tensor indices, bool bucketize_pos, bool sequence, Tensor block_sizes, SymInt my_size, Tensor? weights=None, Tensor? batch_size_per_feature=None, SymInt max_B=-1, Tensor[]? block_bucketize_pos=None, bool return_bucket_mapping=False, bool keep_orig_idx=False, Tensor? total_num_blocks=None, Tensor? keep_orig_idx_per_feature=None) -> (Tensor, Tensor, Tensor?, Tensor?, Tensor?, Tensor?, Tensor?)");
+  if (!jf::is_defined("_backward__block_bucketize_sparse_features_inference")) library.def("_backward__block_bucketize_sparse_features_inference(Tensor lengths, Tensor indices, bool bucketize_pos, bool sequence, Tensor block_sizes, SymInt my_size, Tensor? weights, Tensor? batch_size_per_feature, SymInt max_B, Tensor[]? block_bucketize_pos, bool return_bucket_mapping, bool keep_orig_idx, Tensor? total_num_blocks, Tensor? keep_orig_idx_per_feature, Tensor? grad_new_weights_, Tensor? destinations_, Tensor? unbucketize_permute) -> Tensor?");
   if (!jf::is_defined("block_bucketize_sparse_features_2d_weights")) library.def("block_bucketize_sparse_features_2d_weights(Tensor lengths, Tensor indices, bool bucketize_pos, bool sequence, Tensor block_sizes, SymInt my_size, Tensor weights, SymInt weights_dim=1, Tensor? batch_size_per_feature=None, SymInt max_B=-1, Tensor[]? block_bucketize_pos=None, bool keep_orig_idx=False, Tensor? total_num_blocks=None, Tensor? keep_orig_idx_per_feature=None) -> (Tensor, Tensor, Tensor, Tensor?, Tensor?)");
+  if (!jf::is_defined("_keep__block_bucketize_sparse_features_2d_weights")) library.def("_keep__block_bucketize_sparse_features_2d_weights(Tensor lengths, Tensor indices, bool bucketize_pos, bool sequence, Tensor block_sizes, SymInt my_size, Tensor weights, SymInt weights_dim=1, Tensor? batch_size_per_feature=None, SymInt max_B=-1, Tensor[]? block_bucketize_pos=None, bool keep_orig_idx=False, Tensor? total_num_blocks=None, Tensor? keep_orig_idx_per_feature=None) -> (Tensor, Tensor, Tensor, Tensor?, Tensor?, Tensor?)");
+  if (!jf::is_defined("_backward__block_bucketize_sparse_features_2d_weights")) library.def("_backward__block_bucketize_sparse_features_2d_weights(Tensor lengths, Tensor indices, bool bucketize_pos, bool sequence, Tensor block_sizes, SymInt my_size, Tensor weights, SymInt weights_dim, Tensor? batch_size_per_feature, SymInt max_B, Tensor[]? block_bucketize_pos, bool keep_orig_idx, Tensor? total_num_blocks, Tensor? keep_orig_idx_per_feature, Tensor grad_new_weights_, Tensor? destinations_, Tensor? unbucketize_permute) -> Tensor");
   if (!jf::is_defined("populate_bucketized_permute")) library.def("populate_bucketized_permute(Tensor lengths, Tensor bucketized_lengths, Tensor bucket_mapping) -> Tensor");
   if (!jf::is_defined("batch_index_select_dim0")) library.def("batch_index_select_dim0(Tensor inputs, Tensor indices, SymInt[] input_num_indices, SymInt[] input_rows, SymInt[] input_columns, bool permute_output_dim_0_1=False) -> Tensor");
-  if (!jf::is_defined("_batch_index_select_backward")) library.def("_batch_index_select_backward(Tensor picked, Tensor indices, SymInt[] input_num_indices, SymInt[] input_rows, SymInt[] input_columns, bool permute_output_dim_0_1) -> Tensor");
+  if (!jf::is_defined("_backward__batch_index_select_dim0")) library.def("_backward__batch_index_select_dim0(Tensor inputs, Tensor indices, SymInt[] input_num_indices, SymInt[] input_rows, SymInt[] input_columns, bool permute_output_dim_0_1, Tensor grad_out_) -> Tensor");
   if (!jf::is_defined("batch_index_select_dim0_tensor")) library.def("batch_index_select_dim0_tensor(Tensor inputs, Tensor indices, Tensor input_num_indices, Tensor input_rows, Tensor input_columns, bool permute_output_dim_0_1=False) -> Tensor");
-  if (!jf::is_defined("_batch_index_select_tensor_backward")) library.def("_batch_index_select_tensor_backward(Tensor picked, Tensor indices, Tensor input_num_indices, Tensor input_rows, Tensor input_columns, bool permute_output_dim_0_1, SymInt size) -> Tensor");
+  if (!jf::is_defined("_backward__batch_index_select_dim0_tensor")) library.def("_backward__batch_index_select_dim0_tensor(Tensor inputs, Tensor indices, Tensor input_num_indices, Tensor input_rows, Tensor input_columns, bool permute_output_dim_0_1, Tensor grad_out_) -> Tensor");
   if (!jf::is_defined("group_index_select_dim0")) library.def("group_index_select_dim0(Tensor[] input_group, Tensor[] indices_group) -> Tensor[]");
-  if (!jf::is_defined("_group_index_select_backward")) library.def("_group_index_select_backward(Tensor[] picked, Tensor[] indices_group, SymInt[] rows) -> Tensor[]");
+  if (!jf::is_defined("_backward__group_index_select_dim0")) library.def("_backward__group_index_select_dim0(Tensor[] input_group, Tensor[] indices_group, Tensor[] grad_out_) -> Tensor[]");
   if (!jf::is_defined("jagged_to_padded_dense")) library.def("jagged_to_padded_dense(Tensor values, Tensor[] offsets, SymInt[] max_lengths, float padding_value=0.0) -> Tensor");
+  if (!jf::is_defined("_backward__jagged_to_padded_dense")) library.def("_backward__jagged_to_padded_dense(Tensor values, Tensor[] offsets, SymInt[] max_lengths, float padding_value, Tensor grad_padded_) -> Tensor");
   if (!jf::is_defined("jagged_2d_to_dense")) library.def("jagged_2d_to_dense(Tensor values, Tensor offsets, SymInt max_sequence_length) -> Tensor");
+  if (!jf::is_defined("_backward__jagged_2d_to_dense")) library.def("_backward__jagged_2d_to_dense(Tensor values, Tensor offsets, SymInt max_sequence_length, Tensor grad_padded_) -> Tensor");
+  if (!jf::is_defined("_permute_1D_backward")) library.def("_permute_1D_backward(Tensor permuted, Tensor permute, Tensor lengths, SymInt rows, bool inverse_permute) -> Tensor");
+  if (!jf::is_defined("_permute_2D_backward")) library.def("_permute_2D_backward(Tensor permuted, Tensor permute, Tensor lengths, SymInt stride, SymInt rows) -> Tensor");
+  if (!jf::is_defined("_keyed_select_backward")) library.def("_keyed_select_backward(Tensor picked, Tensor lengths, Tensor indices, SymInt batch_size, SymInt rows) -> Tensor");
+  if (!jf::is_defined("_batch_index_select_backward")) library.def("_batch_index_select_backward(Tensor picked, Tensor indices, SymInt[] input_num_indices, SymInt[] input_rows, SymInt[] input_columns, bool permute_output_dim_0_1) -> Tensor");
+  if (!jf::is_defined("_batch_index_select_tensor_backward")) library.def("_batch_index_select_tensor_backward(Tensor picked, Tensor indices, Tensor input_num_indices, Tensor input_rows, Tensor input_columns, bool permute_output_dim_0_1, SymInt size) -> Tensor");
+  if (!jf::is_defined("_group_index_select_backward")) library.def("_group_index_select_backward(Tensor[] picked, Tensor[] indices_group, SymInt[] rows) -> Tensor[]");
   if (!jf::is_defined("_unpad")) library.def("_unpad(Tensor padded, Tensor[] offsets, SymInt[] max_lengths, SymInt N) -> Tensor");
+  if (!jf::is_defined("_complete_cumsum_backward")) library.def("_complete_cumsum_backward(Tensor terms) -> Tensor");
+  if (!jf::is_defined("_inclusive_cumsum_backward")) library.def("_inclusive_cumsum_backward(Tensor t_in) -> Tensor");
+  if (!jf::is_defined("_exclusive_cumsum_backward")) library.def("_exclusive_cumsum_backward(Tensor t_in) -> Tensor");
+  if (!jf::is_defined("_segment_sum_backward")) library.def("_segment_sum_backward(Tensor sums, SymInt batch_size, Tensor csr_seg, SymInt N) -> Tensor");
   if (!jf::is_defined("jagged_sum")) library.def("jagged_sum(Tensor values, Tensor offsets) -> Tensor");
   if (!jf::is_defined("_backward__jagged_sum")) library.def("_backward__jagged_sum(Tensor values, Tensor offsets, Tensor grad_pooled_) -> Tensor");
   if (!jf::is_defined("jagged_mean")) library.def("jagged_mean(Tensor values, Tensor offsets) -> Tensor");
@@ -807,13 +1149,13 @@ STABLE_TORCH_LIBRARY_FRAGMENT(jagforge, library) {
   if (!jf::is_defined("jagged_dense_elementwise_add")) library.def("jagged_dense_elementwise_add(Tensor x_values, Tensor[] x_offsets, Tensor y) -> Tensor");
   if (!jf::is_defined("_backward__jagged_dense_elementwise_add")) library.def("_backward__jagged_dense_elementwise_add(Tensor x_values, Tensor[] x_offsets, Tensor y, Tensor grad_out_, bool wants_x_values_, bool wants_y_) -> (Tensor?, Tensor?)");
   if (!jf::is_defined("asynchronous_complete_cumsum")) library.def("asynchronous_complete_cumsum(Tensor t_in) -> Tensor");
-  if (!jf::is_defined("_complete_cumsum_backward")) library.def("_complete_cumsum_backward(Tensor terms) -> Tensor");
+  if (!jf::is_defined("_backward__asynchronous_complete_cumsum")) library.def("_backward__asynchronous_complete_cumsum(Tensor t_in, Tensor grad_sums_) -> Tensor");
   if (!jf::is_defined("asynchronous_inclusive_cumsum")) library.def("asynchronous_inclusive_cumsum(Tensor t_in) -> Tensor");
-  if (!jf::is_defined("_inclusive_cumsum_backward")) library.def("_inclusive_cumsum_backward(Tensor t_in) -> Tensor");
+  if (!jf::is_defined("_backward__asynchronous_inclusive_cumsum")) library.def("_backward__asynchronous_inclusive_cumsum(Tensor t_in, Tensor grad_sums_) -> Tensor");
   if (!jf::is_defined("asynchronous_exclusive_cumsum")) library.def("asynchronous_exclusive_cumsum(Tensor t_in) -> Tensor");
-  if (!jf::is_defined("_exclusive_cumsum_backward")) library.def("_exclusive_cumsum_backward(Tensor t_in) -> Tensor");
+  if (!jf::is_defined("_backward__asynchronous_exclusive_cumsum")) library.def("_backward__asynchronous_exclusive_cumsum(Tensor t_in, Tensor grad_sums_) -> Tensor");
   if (!jf::is_defined("segment_sum_csr")) library.def("segment_sum_csr(SymInt batch_size, Tensor csr_seg, Tensor values) -> Tensor");
-  if (!jf::is_defined("_segment_sum_backward")) library.def("_segment_sum_backward(Tensor sums, SymInt batch_size, Tensor csr_seg, SymInt N) -> Tensor");
+  if (!jf::is_defined("_backward__segment_sum_csr")) library.def("_backward__segment_sum_csr(SymInt batch_size, Tensor csr_seg, Tensor values, Tensor grad_sums_) -> Tensor");
   if (!jf::is_defined("offsets_range")) library.def("offsets_range(Tensor offsets, SymInt range_size) -> Tensor");
   if (!jf::is_defined("lengths_range")) library.def("lengths_range(Tensor t_in, SymInt[]? shape=None) -> Tensor");
 }
@@ -821,34 +1163,54 @@ STABLE_TORCH_LIBRARY_FRAGMENT(jagforge, library) {
 // A call whose lists are all empty has no tensor to choose a device by.
 STABLE_TORCH_LIBRARY_IMPL(jagforge, CompositeExplicitAutograd, library) {
   library.impl("group_index_select_dim0", jf::boxed<jagforge_ops::op_group_index_select_dim0::signature>);
+  library.impl("_backward__group_index_select_dim0", jf::boxed<jagforge_ops::op__backward__group_index_select_dim0::signature>);
   library.impl("_group_index_select_backward", jf::boxed<jagforge_ops::op__group_index_select_backward::signature>);
 }
 #endif
 
 JF_LIBRARY_IMPL(jagforge, library) {
   library.impl("permute_1D_sparse_data", jf::boxed<jagforge_ops::op_permute_1D_sparse_data::signature>);
-  library.impl("_permute_1D_backward", jf::boxed<jagforge_ops::op__permute_1D_backward::signature>);
+  library.impl("_backward__permute_1D_sparse_data", jf::boxed<jagforge_ops::op__backward__permute_1D_sparse_data::signature>);
   library.impl("permute_2D_sparse_data", jf::boxed<jagforge_ops::op_permute_2D_sparse_data::signature>);
+  library.impl("_backward__permute_2D_sparse_data", jf::boxed<jagforge_ops::op__backward__permute_2D_sparse_data::signature>);
   library.impl("permute_2D_sparse_data_input1D", jf::boxed<jagforge_ops::op_permute_2D_sparse_data_input1D::signature>);
-  library.impl("_permute_2D_backward", jf::boxed<jagforge_ops::op__permute_2D_backward::signature>);
+  library.impl("_backward__permute_2D_sparse_data_input1D", jf::boxed<jagforge_ops::op__backward__permute_2D_sparse_data_input1D::signature>);
   library.impl("keyed_jagged_index_select_dim1", jf::boxed<jagforge_ops::op_keyed_jagged_index_select_dim1::signature>);
-  library.impl("_keyed_select_backward", jf::boxed<jagforge_ops::op__keyed_select_backward::signature>);
+  library.impl("_backward__keyed_jagged_index_select_dim1", jf::boxed<jagforge_ops::op__backward__keyed_jagged_index_select_dim1::signature>);
   library.impl("permute_pooled_embs_auto_grad", jf::boxed<jagforge_ops::op_permute_pooled_embs_auto_grad::signature>);
   library.impl("expand_into_jagged_permute", jf::boxed<jagforge_ops::op_expand_into_jagged_permute::signature>);
   library.impl("invert_permute", jf::boxed<jagforge_ops::op_invert_permute::signature>);
   library.impl("block_bucketize_sparse_features", jf::boxed<jagforge_ops::op_block_bucketize_sparse_features::signature>);
+  library.impl("_keep__block_bucketize_sparse_features", jf::boxed<jagforge_ops::op__keep__block_bucketize_sparse_features::signature>);
+  library.impl("_backward__block_bucketize_sparse_features", jf::boxed<jagforge_ops::op__backward__block_bucketize_sparse_features::signature>);
   library.impl("block_bucketize_sparse_features_inference", jf::boxed<jagforge_ops::op_block_bucketize_sparse_features_inference::signature>);
+  library.impl("_keep__block_bucketize_sparse_features_inference", jf::boxed<jagforge_ops::op__keep__block_bucketize_sparse_features_inference::signature>);
+  library.impl("_backward__block_bucketize_sparse_features_inference", jf::boxed<jagforge_ops::op__backward__block_bucketize_sparse_features_inference::signature>);
   library.impl("block_bucketize_sparse_features_2d_weights", jf::boxed<jagforge_ops::op_block_bucketize_sparse_features_2d_weights::signature>);
+  library.impl("_keep__block_bucketize_sparse_features_2d_weights", jf::boxed<jagforge_ops::op__keep__block_bucketize_sparse_features_2d_weights::signature>);
+  library.impl("_backward__block_bucketize_sparse_features_2d_weights", jf::boxed<jagforge_ops::op__backward__block_bucketize_sparse_features_2d_weights::signature>);
   library.impl("populate_bucketized_permute", jf::boxed<jagforge_ops::op_populate_bucketized_permute::signature>);
   library.impl("batch_index_select_dim0", jf::boxed<jagforge_ops::op_batch_index_select_dim0::signature>);
-  library.impl("_batch_index_select_backward", jf::boxed<jagforge_ops::op__batch_index_select_backward::signature>);
+  library.impl("_backward__batch_index_select_dim0", jf::boxed<jagforge_ops::op__backward__batch_index_select_dim0::signature>);
   library.impl("batch_index_select_dim0_tensor", jf::boxed<jagforge_ops::op_batch_index_select_dim0_tensor::signature>);
-  library.impl("_batch_index_select_tensor_backward", jf::boxed<jagforge_ops::op__batch_index_select_tensor_backward::signature>);
+  library.impl("_backward__batch_index_select_dim0_tensor", jf::boxed<jagforge_ops::op__backward__batch_index_select_dim0_tensor::signature>);
   library.impl("group_index_select_dim0", jf::boxed<jagforge_ops::op_group_index_select_dim0::signature>);
-  library.impl("_group_index_select_backward", jf::boxed<jagforge_ops::op__group_index_select_backward::signature>);
+  library.impl("_backward__group_index_select_dim0", jf::boxed<jagforge_ops::op__backward__group_index_select_dim0::signature>);
   library.impl("jagged_to_padded_dense", jf::boxed<jagforge_ops::op_jagged_to_padded_dense::signature>);
+  library.impl("_backward__jagged_to_padded_dense", jf::boxed<jagforge_ops::op__backward__jagged_to_padded_dense::signature>);
   library.impl("jagged_2d_to_dense", jf::boxed<jagforge_ops::op_jagged_2d_to_dense::signature>);
+  library.impl("_backward__jagged_2d_to_dense", jf::boxed<jagforge_ops::op__backward__jagged_2d_to_dense::signature>);
+  library.impl("_permute_1D_backward", jf::boxed<jagforge_ops::op__permute_1D_backward::signature>);
+  library.impl("_permute_2D_backward", jf::boxed<jagforge_ops::op__permute_2D_backward::signature>);
+  library.impl("_keyed_select_backward", jf::boxed<jagforge_ops::op__keyed_select_backward::signature>);
+  library.impl("_batch_index_select_backward", jf::boxed<jagforge_ops::op__batch_index_select_backward::signature>);
+  library.impl("_batch_index_select_tensor_backward", jf::boxed<jagforge_ops::op__batch_index_select_tensor_backward::signature>);
+  library.impl("_group_index_select_backward", jf::boxed<jagforge_ops::op__group_index_select_backward::signature>);
   library.impl("_unpad", jf::boxed<jagforge_ops::op__unpad::signature>);
+  library.impl("_complete_cumsum_backward", jf::boxed<jagforge_ops::op__complete_cumsum_backward::signature>);
+  library.impl("_inclusive_cumsum_backward", jf::boxed<jagforge_ops::op__inclusive_cumsum_backward::signature>);
+  library.impl("_exclusive_cumsum_backward", jf::boxed<jagforge_ops::op__exclusive_cumsum_backward::signature>);
+  library.impl("_segment_sum_backward", jf::boxed<jagforge_ops::op__segment_sum_backward::signature>);
   library.impl("jagged_sum", jf::boxed<jagforge_ops::op_jagged_sum::signature>);
   library.impl("_backward__jagged_sum", jf::boxed<jagforge_ops::op__backward__jagged_sum::signature>);
   library.impl("jagged_mean", jf::boxed<jagforge_ops::op_jagged_mean::signature>);
@@ -877,13 +1239,13 @@ JF_LIBRARY_IMPL(jagforge, library) {
   library.impl("jagged_dense_elementwise_add", jf::boxed<jagforge_ops::op_jagged_dense_elementwise_add::signature>);
   library.impl("_backward__jagged_dense_elementwise_add", jf::boxed<jagforge_ops::op__backward__jagged_dense_elementwise_add::signature>);
   library.impl("asynchronous_complete_cumsum", jf::boxed<jagforge_ops::op_asynchronous_complete_cumsum::signature>);
-  library.impl("_complete_cumsum_backward", jf::boxed<jagforge_ops::op__complete_cumsum_backward::signature>);
+  library.impl("_backward__asynchronous_complete_cumsum", jf::boxed<jagforge_ops::op__backward__asynchronous_complete_cumsum::signature>);
   library.impl("asynchronous_inclusive_cumsum", jf::boxed<jagforge_ops::op_asynchronous_inclusive_cumsum::signature>);
-  library.impl("_inclusive_cumsum_backward", jf::boxed<jagforge_ops::op__inclusive_cumsum_backward::signature>);
+  library.impl("_backward__asynchronous_inclusive_cumsum", jf::boxed<jagforge_ops::op__backward__asynchronous_inclusive_cumsum::signature>);
   library.impl("asynchronous_exclusive_cumsum", jf::boxed<jagforge_ops::op_asynchronous_exclusive_cumsum::signature>);
-  library.impl("_exclusive_cumsum_backward", jf::boxed<jagforge_ops::op__exclusive_cumsum_backward::signature>);
+  library.impl("_backward__asynchronous_exclusive_cumsum", jf::boxed<jagforge_ops::op__backward__asynchronous_exclusive_cumsum::signature>);
   library.impl("segment_sum_csr", jf::boxed<jagforge_ops::op_segment_sum_csr::signature>);
-  library.impl("_segment_sum_backward", jf::boxed<jagforge_ops::op__segment_sum_backward::signature>);
+  library.impl("_backward__segment_sum_csr", jf::boxed<jagforge_ops::op__backward__segment_sum_csr::signature>);
   library.impl("offsets_range", jf::boxed<jagforge_ops::op_offsets_range::signature>);
   library.impl("lengths_range", jf::boxed<jagforge_ops::op_lengths_range::signature>);
 }

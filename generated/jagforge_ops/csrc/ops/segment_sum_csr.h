@@ -11,43 +11,7 @@ using jf::u64;
 
 namespace steps {
 
-// csr_seg holds ascending within batches_in_values
-struct op_segment_sum_csr_1_map_step {
-  int first_message_;
-  jf::Array<int32_t, int64_t> csr_seg;
-  i64 batch_size;
-  i64 N;
-
-  enum { entry_is_wrong_, entry_is_wrong2_, csr_seg_is_wrong_ };
-  using Modes = jf::Modes<0>;
-  struct Values {
-  };
-  struct Lifted {
-    i64 N_if_;
-  };
-
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    result.N_if_ = batch_size > 0 ? jf::div<i64>(N, batch_size) : INT64_MAX;
-    return result;
-  }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
-    if (!(entry_ != 0 || csr_seg[entry_] >= 0)) return lane.fail(first_message_ + entry_is_wrong_, entry_, csr_seg[entry_]);
-    if (!(entry_ == 0 || csr_seg[entry_] >= csr_seg[entry_ - 1])) return lane.fail(first_message_ + entry_is_wrong2_, entry_, csr_seg[entry_], csr_seg[entry_ - 1]);
-    const i64 csr_seg_at_ = csr_seg[entry_];
-    if (csr_seg_at_ > lifted.N_if_) return lane.fail(first_message_ + csr_seg_is_wrong_, entry_, csr_seg_at_, lifted.N_if_);
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
-void op_segment_sum_csr_1_map(jf::Device& device, int first_message_, const jf::Tensor& csr_seg, i64 batch_size, i64 N, i64 count_) {
-  const op_segment_sum_csr_1_map_step step{first_message_, csr_seg, batch_size, N};
-  return jf::map(device, step, count_);
-}
+void op__segment_sum_backward_1_map(jf::Device& device, int first_message_, const jf::Tensor& csr_seg, i64 batch_size, i64 N, i64 count_);
 
 // step 1, segment_sum
 template <class csr_seg_t_>
@@ -166,7 +130,7 @@ static void run(jf::Call& call, jf::Device& device) {
   }
 
   // csr_seg holds ascending within batches_in_values
-  steps::op_segment_sum_csr_1_map(device, /* first message */ 5, csr_seg, batch_size, N, K);
+  steps::op__segment_sum_backward_1_map(device, /* first message */ 5, csr_seg, batch_size, N, K);
   if (K - 1 < 0) call.fail(K_too_low_, K - 1);
   const jf::Tensor sums = call.allocate(values.dtype, {K - 1, values.sizes_from(1)});
 

@@ -9,6 +9,9 @@ import torch
 from torch.utils.data import DataLoader
 
 import jagforge_ops
+from devtools import ROOT
+from jagforge.check import read_spec
+from jagforge.derive.second import is_on_demand
 from jagforge.selection import only
 from jagforge.testing.calls import changed, tensors_in
 from jagforge.testing.compare import verdict
@@ -89,8 +92,7 @@ def unless_a_backward_has_none(op):
 def test_transforms_are_right_and_forward_mode_is_refused(kernels, op):
     function, x = as_function(kernels, op)
     for transform in (torch.func.grad, torch.func.jacrev):
-        with unless_a_backward_has_none(op):  # these keep the graph of the backward
-            torch.testing.assert_close(transform(function)(x), gradient(function, x))
+        torch.testing.assert_close(transform(function)(x), gradient(function, x))
     torch.testing.assert_close(
         torch.vmap(function)(torch.stack([x, 2 * x])), torch.stack([function(x), function(2 * x)])
     )
@@ -101,7 +103,24 @@ def test_transforms_are_right_and_forward_mode_is_refused(kernels, op):
         torch.func.jacfwd(function)(x)
 
 
-@with_gradient
+def compiles_its_second_derivative(op):
+    return any(map(is_on_demand, only(SPEC, [op.name]).ops.values()))
+
+
+def test_no_released_op_needs_a_compiler_for_its_second_derivative():
+    released = read_spec(ROOT / "tests/released/0.1.0.yaml").ops
+    public = [SPEC.ops[name] for name in released if released[name].public]
+    assert [op.name for op in public if compiles_its_second_derivative(op)] == []
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        pytest.param(op, id=op.name, marks=[pytest.mark.slow] * compiles_its_second_derivative(op))
+        for op in WRITTEN
+        if op.gradients
+    ],
+)
 def test_a_second_derivative_is_right_or_names_the_op_that_lacks_it(kernels, op):
     function, x = as_function(kernels, op)
     at, step = x.clone().requires_grad_(), torch.randn_like(x)

@@ -31,6 +31,15 @@ def test_in_and_out_with_no_copy_and_with_gradients(container):
     assert leaf.grad[:, 0].tolist() == [1, 2, 2, 2]
 
 
+def test_a_result_with_the_same_offsets_has_the_same_nested_shape():
+    rows, table = (torch.rand(size, 2, requires_grad=True) for size in (4, 3))
+    bags = nested(rows, t(0, 1, 1, 4))
+    placed = jagforge_ops.add_position_embeddings(bags.values(), bags.offsets(), table)
+    total = bags + nested(placed, bags.offsets())
+    jagforge_ops.jagged_sum(total.values(), total.offsets()).sum().backward()
+    assert (rows.grad[:, 0].tolist(), table.grad[:, 0].tolist()) == ([2] * 4, [2, 1, 1])
+
+
 @pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
 @pytest.mark.parametrize("name", ["typed", "jagforge", "fbgemm"])

@@ -21,10 +21,12 @@ def test_the_losses_agree_at_every_step_and_fall(monkeypatch):
     train = importlib.import_module("train")
     sizes = train.Sizes(users=12, longest=30, items=200, genres=4, negatives=15, width=16)
     jagged, padded = (train.Trainer(form, sizes, seed=0) for form in ("jagforge", "eager"))
-    for batch in islice(train.batches(sizes, seed=0), 60):
+    for trainer in (jagged, padded):
+        trainer.model.double()  # so that rounding can hide no fault
+    for batch in islice(train.batches(sizes, seed=0), 150):
         jagged.step(batch)
         padded.step(batch)
-    torch.testing.assert_close(jagged.losses, padded.losses, rtol=0, atol=1e-4)
+    torch.testing.assert_close(jagged.losses, padded.losses, rtol=0, atol=1e-9)
     assert sum(jagged.losses[-10:]) / 10 < 0.8 * jagged.losses[0]
 
 

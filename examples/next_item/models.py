@@ -70,7 +70,7 @@ class Padded(NextItem):
         queries = self.norm(x.flatten(0, 1).index_select(0, batch.places))
         # On the CPU this trains faster than `embedding` and `bmm` do.
         rows = self.items.index_select(0, batch.candidates.flatten())
-        return (rows.unflatten(0, batch.candidates.shape) * queries[:, None]).sum(2)
+        return torch.sum(rows.unflatten(0, batch.candidates.shape) * queries[:, None], dim=2)
 
 
 def padded_attention(q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:

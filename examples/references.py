@@ -41,3 +41,38 @@ def causal_attention(
         scores = torch.nn.functional.silu(scale * queries[bag] @ keys[bag].mT)
         outputs.append(scores.tril() @ values[bag])
     return torch.cat([*outputs, torch.zeros_like(values[-1])], 1).transpose(0, 1)
+
+
+def _bag_of_rows(lengths: Tensor, rows: Tensor) -> Tensor:
+    """Stating the size lets torch.compile keep one graph."""
+    return torch.repeat_interleave(lengths.long(), output_size=len(rows))
+
+
+def _sums(rows: Tensor, bags: Tensor, count: int) -> Tensor:
+    return rows.new_zeros(count, rows.size(1)).index_add(0, bags, rows)
+
+
+def standardize_bags(values: Tensor, lengths: Tensor) -> Tensor:
+    bags, counts = _bag_of_rows(lengths, values), lengths.clamp(min=1)[:, None]
+    centred = values - (_sums(values, bags, len(lengths)) / counts).index_select(0, bags)
+    variances = _sums(centred.square(), bags, len(lengths)) / counts
+    return centred * (variances + 1e-5).rsqrt().index_select(0, bags)
+
+
+def decayed_sum(values: Tensor, ages: Tensor, rates: Tensor, lengths: Tensor) -> Tensor:
+    kept = values * (-(ages[:, None] * rates).square()).exp()
+    return _sums(kept, _bag_of_rows(lengths, values), len(lengths))
+
+
+def pair_products(table: Tensor, ids: Tensor, lengths: Tensor) -> Tensor:
+    rows, bags = table.index_select(0, ids), _bag_of_rows(lengths, ids)
+    totals, squares = (_sums(terms, bags, len(lengths)) for terms in (rows, rows.square()))
+    return (totals.square() - squares) / 2
+
+
+def gate_by_context(values: Tensor, context: Tensor, lengths: Tensor) -> Tensor:
+    def norms(rows: Tensor) -> Tensor:
+        return (rows.square().sum(1, keepdim=True) + 1e-6).sqrt()
+
+    directions = (context / norms(context)).index_select(0, _bag_of_rows(lengths, values))
+    return ((values * directions).sum(1, keepdim=True) / norms(values)).sigmoid() * values

@@ -8,14 +8,35 @@ import subprocess
 import pytest
 
 from devtools import ROOT, SOURCE
+from jagforge.check import read_spec
 from jagforge.cli import main
+from jagforge.reference.user_code import reference_of
+from jagforge.testing.samples import sample
+from jagforge.testing.trials import agree_with_reference, common_dtypes
 from support import assert_ran, cli, cli_here, op_file
 
 EXAMPLES = sorted(ROOT.glob("examples/*.yaml"))
 LAST_K = (ROOT / "examples/last_k.yaml").read_text()
 
 
-@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+# Their kernels are of kinds that shipped ops have too, so CI only interprets them.
+INTERPRETED = ("standardize_bags", "decayed_sum", "pair_products", "gate_by_context")
+
+
+@pytest.mark.parametrize("name", INTERPRETED)
+def test_an_example_on_rows_is_what_its_reference_says(name):
+    spec = read_spec(ROOT / f"examples/{name}.yaml")
+    op = spec.ops[name]
+    for seed in range(8):
+        call, results = sample(op, seed, 12, common_dtypes(op), busy=seed > 1)
+        agree_with_reference(op, call, results, reference_of(spec, op)(**call))
+
+
+@pytest.mark.parametrize(
+    "path",
+    [pytest.param(p, marks=[pytest.mark.slow] * (p.stem in INTERPRETED)) for p in EXAMPLES],
+    ids=lambda path: path.stem,
+)
 def test_an_example_is_short_and_passes_on_both_back_ends(capfd, path):
     assert len(path.read_text().splitlines()) < 40
     output = assert_ran(cli_here(capfd, "test", path, "--calls", 20))
@@ -60,12 +81,27 @@ def test_a_fault_fails_the_test_command_and_its_seed_repeats_it(
     assert words in cli_here(capfd, *again).stdout
 
 
+def bench_lines(*arguments):
+    output = assert_ran(cli("bench", *arguments, "--seconds", 0))
+    lines = (line.strip("|").split("|") for line in output.splitlines() if line.startswith("|"))
+    headings, _, *rest = ([cell.strip() for cell in line] for line in lines)
+    return [dict(zip(headings, cells, strict=True)) for cells in rest]
+
+
 def test_bench_has_the_copy_and_the_reference_beside_the_op():
-    output = assert_ran(cli("bench", EXAMPLES[1], "--set", "N=5000", "B=300", "--seconds", 0))
-    cells = [cell.strip() for cell in output.splitlines()[-1].strip("|").split("|")]
-    assert cells[:2] == ["last_k", "B=300 N=5000 k=8"]
-    assert all(float(cell.rstrip("%")) > 0 for cell in cells[2:])
-    assert "no op has a size 'n'" in cli("bench", EXAMPLES[1], "--set", "n=1").stdout
+    path = ROOT / "examples/last_k.yaml"
+    (line,) = bench_lines(path, "--set", "N=5000", "B=300", "--no-compile")
+    assert (line.pop("Op"), line.pop("Sizes")) == ("last_k", "B=300 N=5000 k=8")
+    assert [*line][-3:] == ["Of copy speed", "Reference ms", "Times reference"]
+    assert all(float(cell.rstrip("%")) > 0 for cell in line.values())
+    assert "no op has a size 'n'" in cli("bench", path, "--set", "n=1").stdout
+
+
+def test_bench_times_a_row_op_with_its_backward_and_compiles_its_reference():
+    lines = bench_lines(SOURCE, "--ops", "jagged_sum", "--set", "N=1000")
+    assert [line["Op"] for line in lines] == ["jagged_sum", "jagged_sum, with backward"]
+    assert {line["Sizes"] for line in lines} == {"N=1000 D=64 B=20"}
+    assert all(float(line["Compiled ms"]) > 0 for line in lines)
 
 
 def test_init_replaces_nothing(tmp_path, capsys):
@@ -129,7 +165,9 @@ def test_generate_touches_only_what_changed_and_only_what_it_wrote(write, tmp_pa
 
 
 def test_build_leaves_commands_that_compile(capfd, tmp_path):
-    done = cli_here(capfd, "build", EXAMPLES[1], "-o", tmp_path, "--backends", "cpu")
+    done = cli_here(
+        capfd, "build", ROOT / "examples/last_k.yaml", "-o", tmp_path, "--backends", "cpu"
+    )
     assert "cpu: " in assert_ran(done)
     entries = json.loads((tmp_path / "compile_commands.json").read_text())
     entry = next(entry for entry in entries if entry["file"].endswith("cpu/last_k.cpp"))

@@ -75,12 +75,17 @@ def test(options: Namespace) -> int:
 
 
 def bench(options: Namespace) -> None:
-    """Time the ops on large random input, beside a copy and each op's `reference`."""
+    """Time the ops on large random input, beside a copy and each op's `reference`.
+
+    The reference runs eagerly and under torch.compile. An op with a gradient is also timed with
+    its backward.
+    """
     spec = chosen(options)
     from ..testing.speed import speed_table
 
     ops = [op for op in spec.ops.values() if (op.name in options.ops if options.ops else op.public)]
-    print(speed_table(spec, ops, dict(options.set), options.device, options.seconds))
+    sizes, compiles = dict(options.set), not options.no_compile
+    print(speed_table(spec, ops, sizes, options.device, options.seconds, compiles))
 
 
 def wheel(options: Namespace) -> None:

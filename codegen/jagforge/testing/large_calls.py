@@ -1,0 +1,113 @@
+"""Draws a large and typical call of an op, for timing."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from random import Random
+
+from ..diagnostics import UserError
+from ..ir import primitives as p
+from ..ir.expr import Kind, walk
+from ..ir.graph import Bind, Op
+from ..ir.traverse import exprs_in
+from ..reference import Refusal, TooLarge, interpret
+from . import trials
+from .calls import Arguments
+from .compare import Kernels, moved
+from .samples import Draw
+
+ELEMENTS, FEW = 1_000_000, 8
+# For an op that computes on rows:
+ROWS, BAG, WIDTH, HEADS, TABLE_ROWS = 100_000, 50, 64, 2, 20_000
+
+
+def settable(op: Op) -> list[str]:
+    sizes = (s.name for s in op.program if isinstance(s, Bind) and s.free and not s.each)
+    return [*sizes, *(arg.name for arg in op.args if arg.kind is Kind.INT)]
+
+
+def _sizes(op: Op, elements: int) -> dict[str, int]:
+    """Bags of about ten elements. All other sizes, and integer arguments, are small."""
+    sizes = dict.fromkeys(settable(op), FEW)
+    for tensor in op.tensors.values():
+        known = op.contents.get(tensor.name)
+        if tensor.name in (arg.name for arg in op.args) and not (tensor.each or tensor.optional):
+            per_segment = known is not None or len(tensor.shape) > 1
+            if known and known.bound is None and not (known.starts or known.ascending):
+                continue  # a table of settings, such as one for each feature
+            for name in tensor.shape[0].names & set(sizes):
+                many = max(elements // 10, 1) if per_segment else elements
+                sizes[name] = many if sizes[name] == FEW else min(sizes[name], many)
+    for known in op.contents.values():
+        if known.limit is not None and known.limit.op is p.NAME:
+            sizes[known.limit.value] = elements
+    return sizes
+
+
+def _row_sizes(op: Op, rows: int) -> dict[str, int]:
+    """Each size gets the value of the last of these parts that it plays."""
+    tensors = [tensor for tensor in op.tensor_args if not tensor.each]
+    contents = [op.contents[t.name] for t in op.tensor_args if t.name in op.contents]
+    later = {name for tensor in tensors for size in tensor.extents[1:] for name in size.names}
+    leading = {name for tensor in tensors for name in tensor.extents[0].names} - later
+    jagged = leading & {name for known in contents if known.limit for name in known.limit.names}
+    inner = (size for t in tensors if t.extents[0].names & jagged for size in t.extents[1:-1])
+    parts = (
+        (settable(op), WIDTH),
+        (leading, max(rows // BAG, 1)),
+        ([name for known in contents if known.bound for name in known.bound.names], TABLE_ROWS),
+        (jagged or _rows_without_bags(op), rows),
+        ([name for size in inner for name in size.names], HEADS),
+        ([name for t in op.tensor_args if t.each for name in t.each.stop.names], 1),
+    )
+    return {name: size for names, size in parts for name in names if name in settable(op)}
+
+
+def _rows_without_bags(op: Op) -> frozenset[str]:
+    """The first size of the first tensor, if all that the op does is done once for each row."""
+    loops = (e for e in walk(*exprs_in(op.steps)) if e.op is p.INDEX)
+    first = next(op.tensor_args).extents[0].names
+    return first if all(loop.names - {loop.name} <= first for loop in loops) else frozenset()
+
+
+def large_call(
+    kernels: Kernels, op: Op, chosen: Mapping[str, int]
+) -> tuple[Arguments, dict[str, int]]:
+    """The kernels judge a draw, as the interpreter is too slow. It is asked only to mend one."""
+    has_rows = any(e.op is p.COLUMN for e in walk(*exprs_in(op.steps)))
+    sizes_for, many = (_row_sizes, ROWS) if has_rows else (_sizes, ELEMENTS)
+    reason, usual = "", sizes_for(op, many)
+    elements = next((size for name, size in chosen.items() if usual.get(name) == many), many)
+    floats = {a.name: float(a.default) for a in op.args if a.type == "float" and a.default}
+    for attempt in range(9):
+        draw = Draw(op, Random(attempt), 1000, trials.common_dtypes(op), typical=True)
+        draw.names.update(
+            floats
+            | sizes_for(op, elements // 10 ** (attempt // 3))
+            | {k: chosen[k] for k in settable(op) if k in chosen}
+        )
+        for _ in range(6):
+            try:
+                arguments = draw.arguments()
+                kernels.run(op, moved(arguments, kernels.device))
+                sizes = {
+                    name: draw.names[name]
+                    for name in settable(op)
+                    if draw.names.get(name) is not None
+                }
+                if all(sizes.get(name, value) == value for name, value in chosen.items()):
+                    return moved(arguments, kernels.device), sizes
+                reason = "they break one of its checks"
+                break
+            except (IndexError, TooLarge):
+                break
+            except RuntimeError as error:
+                reason = str(error)
+            try:
+                interpret(op, arguments, 4 * ELEMENTS)
+            except (Refusal, TooLarge) as refusal:
+                if not isinstance(refusal, Refusal) or not draw.repairs.mend(refusal):
+                    break
+    raise UserError(
+        f"found no valid call of {op.name} ({reason}); if the op is right, --set other sizes"
+    )

@@ -209,22 +209,8 @@ def _fake_permute_2D_sparse_data_input1D(permute, lengths, values, stride, weigh
         if _support.given(weights):
             if weights.size(0) != N:
                 _support.fail('permute_2D_sparse_data_input1D: weights has {0} rows, but must have {1}, as values has', weights.size(0), N)
-        chosen_ = False
-        if stride > 0:
-            if stride == 0:
-                _support.fail("permute_2D_sparse_data_input1D: 'S % stride' divides by zero")
-            chosen_ = S % stride == 0
-        else:
-            chosen_ = S == 0
-        if not chosen_:
+        if not (S % stride == 0 if stride > 0 else S == 0):
             _support.fail('permute_2D_sparse_data_input1D: lengths has {0} entries, which is not a multiple of stride ({1})', S, stride)
-        chosen_ = 0
-        if stride > 0:
-            if stride == 0:
-                _support.fail("permute_2D_sparse_data_input1D: 'S // stride' divides by zero")
-            chosen_ = S // stride
-        else:
-            chosen_ = 2147483647
         if _support.overflows(P * stride, unsigned=False):
             _support.fail("permute_2D_sparse_data_input1D: 'P * stride' overflows 64 bits, for {0} and {1}", P, stride)
     new_lengths = _torch.empty([P * stride], dtype=lengths.dtype, device=_device)
@@ -263,22 +249,8 @@ def _fake__backward__permute_2D_sparse_data_input1D(permute, lengths, values, st
         if _support.given(weights):
             if weights.size(0) != N:
                 _support.fail('_backward__permute_2D_sparse_data_input1D: weights has {0} rows, but must have {1}, as values has', weights.size(0), N)
-        chosen_ = False
-        if stride > 0:
-            if stride == 0:
-                _support.fail("_backward__permute_2D_sparse_data_input1D: 'S % stride' divides by zero")
-            chosen_ = S % stride == 0
-        else:
-            chosen_ = S == 0
-        if not chosen_:
+        if not (S % stride == 0 if stride > 0 else S == 0):
             _support.fail('_backward__permute_2D_sparse_data_input1D: lengths has {0} entries, which is not a multiple of stride ({1})', S, stride)
-        chosen_ = 0
-        if stride > 0:
-            if stride == 0:
-                _support.fail("_backward__permute_2D_sparse_data_input1D: 'S // stride' divides by zero")
-            chosen_ = S // stride
-        else:
-            chosen_ = 2147483647
         if _support.overflows(P * stride, unsigned=False):
             _support.fail("_backward__permute_2D_sparse_data_input1D: 'P * stride' overflows 64 bits, for {0} and {1}", P, stride)
         if _support.given(permuted_lengths_sum):
@@ -344,14 +316,7 @@ def _fake_keyed_jagged_index_select_dim1(values, lengths, offsets, indices, batc
         if _support.given(weights):
             if weights.size(0) != N:
                 _support.fail('keyed_jagged_index_select_dim1: weights has {0} rows, but must have {1}, as values has', weights.size(0), N)
-        chosen_ = False
-        if batch_size > 0:
-            if batch_size == 0:
-                _support.fail("keyed_jagged_index_select_dim1: 'S % batch_size' divides by zero")
-            chosen_ = S % batch_size == 0
-        else:
-            chosen_ = S == 0
-        if not chosen_:
+        if not (S % batch_size == 0 if batch_size > 0 else S == 0):
             _support.fail('keyed_jagged_index_select_dim1: lengths has {0} entries, which is not a multiple of batch_size ({1})', S, batch_size)
         S_div_ = S // _support.max_of(batch_size, 1)
         if _support.overflows(S_div_ * J, unsigned=False):
@@ -403,14 +368,7 @@ def _fake__backward__keyed_jagged_index_select_dim1(values, lengths, offsets, in
         if _support.given(weights):
             if weights.size(0) != N:
                 _support.fail('_backward__keyed_jagged_index_select_dim1: weights has {0} rows, but must have {1}, as values has', weights.size(0), N)
-        chosen_ = False
-        if batch_size > 0:
-            if batch_size == 0:
-                _support.fail("_backward__keyed_jagged_index_select_dim1: 'S % batch_size' divides by zero")
-            chosen_ = S % batch_size == 0
-        else:
-            chosen_ = S == 0
-        if not chosen_:
+        if not (S % batch_size == 0 if batch_size > 0 else S == 0):
             _support.fail('_backward__keyed_jagged_index_select_dim1: lengths has {0} entries, which is not a multiple of batch_size ({1})', S, batch_size)
         S_div_ = S // _support.max_of(batch_size, 1)
         if _support.overflows(S_div_ * J, unsigned=False):
@@ -559,17 +517,7 @@ def _fake_block_bucketize_sparse_features(lengths, indices, bucketize_pos, seque
         if _support.given(keep_orig_idx_per_feature):
             if keep_orig_idx_per_feature.numel() != T:
                 _support.fail('block_bucketize_sparse_features: keep_orig_idx_per_feature has {0} entries, but must have {1}, as block_sizes has', keep_orig_idx_per_feature.numel(), T)
-        holds_ = _support.given(batch_size_per_feature)
-        if not holds_:
-            chosen_ = False
-            if T > 0:
-                if T == 0:
-                    _support.fail("block_bucketize_sparse_features: 'B % T' divides by zero")
-                chosen_ = B % T == 0
-            else:
-                chosen_ = B == 0
-            holds_ = chosen_
-        if not holds_:
+        if not (_support.given(batch_size_per_feature) or (B % T == 0 if T > 0 else B == 0)):
             _support.fail('block_bucketize_sparse_features: lengths has {0} bags, which cannot be shared equally by the {1} features of block_sizes', B, T)
         block_bucketize_pos_counts_ = [edge_count[t] for t in _range(T)]
         if _support.given(block_bucketize_pos):
@@ -635,17 +583,7 @@ def _fake__keep__block_bucketize_sparse_features(lengths, indices, bucketize_pos
         if _support.given(keep_orig_idx_per_feature):
             if keep_orig_idx_per_feature.numel() != T:
                 _support.fail('_keep__block_bucketize_sparse_features: keep_orig_idx_per_feature has {0} entries, but must have {1}, as block_sizes has', keep_orig_idx_per_feature.numel(), T)
-        holds_ = _support.given(batch_size_per_feature)
-        if not holds_:
-            chosen_ = False
-            if T > 0:
-                if T == 0:
-                    _support.fail("_keep__block_bucketize_sparse_features: 'B % T' divides by zero")
-                chosen_ = B % T == 0
-            else:
-                chosen_ = B == 0
-            holds_ = chosen_
-        if not holds_:
+        if not (_support.given(batch_size_per_feature) or (B % T == 0 if T > 0 else B == 0)):
             _support.fail('_keep__block_bucketize_sparse_features: lengths has {0} bags, which cannot be shared equally by the {1} features of block_sizes', B, T)
         block_bucketize_pos_counts_ = [edge_count[t] for t in _range(T)]
         if _support.given(block_bucketize_pos):
@@ -713,17 +651,7 @@ def _fake__backward__block_bucketize_sparse_features(lengths, indices, bucketize
         if _support.given(keep_orig_idx_per_feature):
             if keep_orig_idx_per_feature.numel() != T:
                 _support.fail('_backward__block_bucketize_sparse_features: keep_orig_idx_per_feature has {0} entries, but must have {1}, as block_sizes has', keep_orig_idx_per_feature.numel(), T)
-        holds_ = _support.given(batch_size_per_feature)
-        if not holds_:
-            chosen_ = False
-            if T > 0:
-                if T == 0:
-                    _support.fail("_backward__block_bucketize_sparse_features: 'B % T' divides by zero")
-                chosen_ = B % T == 0
-            else:
-                chosen_ = B == 0
-            holds_ = chosen_
-        if not holds_:
+        if not (_support.given(batch_size_per_feature) or (B % T == 0 if T > 0 else B == 0)):
             _support.fail('_backward__block_bucketize_sparse_features: lengths has {0} bags, which cannot be shared equally by the {1} features of block_sizes', B, T)
         block_bucketize_pos_counts_ = [edge_count[t] for t in _range(T)]
         if _support.given(block_bucketize_pos):
@@ -814,17 +742,7 @@ def _fake_block_bucketize_sparse_features_inference(lengths, indices, bucketize_
         if _support.given(keep_orig_idx_per_feature):
             if keep_orig_idx_per_feature.numel() != T:
                 _support.fail('block_bucketize_sparse_features_inference: keep_orig_idx_per_feature has {0} entries, but must have {1}, as block_sizes has', keep_orig_idx_per_feature.numel(), T)
-        holds_ = _support.given(batch_size_per_feature)
-        if not holds_:
-            chosen_ = False
-            if T > 0:
-                if T == 0:
-                    _support.fail("block_bucketize_sparse_features_inference: 'B % T' divides by zero")
-                chosen_ = B % T == 0
-            else:
-                chosen_ = B == 0
-            holds_ = chosen_
-        if not holds_:
+        if not (_support.given(batch_size_per_feature) or (B % T == 0 if T > 0 else B == 0)):
             _support.fail('block_bucketize_sparse_features_inference: lengths has {0} bags, which cannot be shared equally by the {1} features of block_sizes', B, T)
         block_bucketize_pos_counts_ = [edge_count[t] for t in _range(T)]
         if _support.given(block_bucketize_pos):
@@ -894,17 +812,7 @@ def _fake__keep__block_bucketize_sparse_features_inference(lengths, indices, buc
         if _support.given(keep_orig_idx_per_feature):
             if keep_orig_idx_per_feature.numel() != T:
                 _support.fail('_keep__block_bucketize_sparse_features_inference: keep_orig_idx_per_feature has {0} entries, but must have {1}, as block_sizes has', keep_orig_idx_per_feature.numel(), T)
-        holds_ = _support.given(batch_size_per_feature)
-        if not holds_:
-            chosen_ = False
-            if T > 0:
-                if T == 0:
-                    _support.fail("_keep__block_bucketize_sparse_features_inference: 'B % T' divides by zero")
-                chosen_ = B % T == 0
-            else:
-                chosen_ = B == 0
-            holds_ = chosen_
-        if not holds_:
+        if not (_support.given(batch_size_per_feature) or (B % T == 0 if T > 0 else B == 0)):
             _support.fail('_keep__block_bucketize_sparse_features_inference: lengths has {0} bags, which cannot be shared equally by the {1} features of block_sizes', B, T)
         block_bucketize_pos_counts_ = [edge_count[t] for t in _range(T)]
         if _support.given(block_bucketize_pos):
@@ -976,17 +884,7 @@ def _fake__backward__block_bucketize_sparse_features_inference(lengths, indices,
         if _support.given(keep_orig_idx_per_feature):
             if keep_orig_idx_per_feature.numel() != T:
                 _support.fail('_backward__block_bucketize_sparse_features_inference: keep_orig_idx_per_feature has {0} entries, but must have {1}, as block_sizes has', keep_orig_idx_per_feature.numel(), T)
-        holds_ = _support.given(batch_size_per_feature)
-        if not holds_:
-            chosen_ = False
-            if T > 0:
-                if T == 0:
-                    _support.fail("_backward__block_bucketize_sparse_features_inference: 'B % T' divides by zero")
-                chosen_ = B % T == 0
-            else:
-                chosen_ = B == 0
-            holds_ = chosen_
-        if not holds_:
+        if not (_support.given(batch_size_per_feature) or (B % T == 0 if T > 0 else B == 0)):
             _support.fail('_backward__block_bucketize_sparse_features_inference: lengths has {0} bags, which cannot be shared equally by the {1} features of block_sizes', B, T)
         block_bucketize_pos_counts_ = [edge_count[t] for t in _range(T)]
         if _support.given(block_bucketize_pos):
@@ -1079,17 +977,7 @@ def _fake_block_bucketize_sparse_features_2d_weights(lengths, indices, bucketize
         if _support.given(keep_orig_idx_per_feature):
             if keep_orig_idx_per_feature.numel() != T:
                 _support.fail('block_bucketize_sparse_features_2d_weights: keep_orig_idx_per_feature has {0} entries, but must have {1}, as block_sizes has', keep_orig_idx_per_feature.numel(), T)
-        holds_ = _support.given(batch_size_per_feature)
-        if not holds_:
-            chosen_ = False
-            if T > 0:
-                if T == 0:
-                    _support.fail("block_bucketize_sparse_features_2d_weights: 'B % T' divides by zero")
-                chosen_ = B % T == 0
-            else:
-                chosen_ = B == 0
-            holds_ = chosen_
-        if not holds_:
+        if not (_support.given(batch_size_per_feature) or (B % T == 0 if T > 0 else B == 0)):
             _support.fail('block_bucketize_sparse_features_2d_weights: lengths has {0} bags, which cannot be shared equally by the {1} features of block_sizes', B, T)
         block_bucketize_pos_counts_ = [edge_count[t] for t in _range(T)]
         if _support.given(block_bucketize_pos):
@@ -1157,17 +1045,7 @@ def _fake__keep__block_bucketize_sparse_features_2d_weights(lengths, indices, bu
         if _support.given(keep_orig_idx_per_feature):
             if keep_orig_idx_per_feature.numel() != T:
                 _support.fail('_keep__block_bucketize_sparse_features_2d_weights: keep_orig_idx_per_feature has {0} entries, but must have {1}, as block_sizes has', keep_orig_idx_per_feature.numel(), T)
-        holds_ = _support.given(batch_size_per_feature)
-        if not holds_:
-            chosen_ = False
-            if T > 0:
-                if T == 0:
-                    _support.fail("_keep__block_bucketize_sparse_features_2d_weights: 'B % T' divides by zero")
-                chosen_ = B % T == 0
-            else:
-                chosen_ = B == 0
-            holds_ = chosen_
-        if not holds_:
+        if not (_support.given(batch_size_per_feature) or (B % T == 0 if T > 0 else B == 0)):
             _support.fail('_keep__block_bucketize_sparse_features_2d_weights: lengths has {0} bags, which cannot be shared equally by the {1} features of block_sizes', B, T)
         block_bucketize_pos_counts_ = [edge_count[t] for t in _range(T)]
         if _support.given(block_bucketize_pos):
@@ -1237,17 +1115,7 @@ def _fake__backward__block_bucketize_sparse_features_2d_weights(lengths, indices
         if _support.given(keep_orig_idx_per_feature):
             if keep_orig_idx_per_feature.numel() != T:
                 _support.fail('_backward__block_bucketize_sparse_features_2d_weights: keep_orig_idx_per_feature has {0} entries, but must have {1}, as block_sizes has', keep_orig_idx_per_feature.numel(), T)
-        holds_ = _support.given(batch_size_per_feature)
-        if not holds_:
-            chosen_ = False
-            if T > 0:
-                if T == 0:
-                    _support.fail("_backward__block_bucketize_sparse_features_2d_weights: 'B % T' divides by zero")
-                chosen_ = B % T == 0
-            else:
-                chosen_ = B == 0
-            holds_ = chosen_
-        if not holds_:
+        if not (_support.given(batch_size_per_feature) or (B % T == 0 if T > 0 else B == 0)):
             _support.fail('_backward__block_bucketize_sparse_features_2d_weights: lengths has {0} bags, which cannot be shared equally by the {1} features of block_sizes', B, T)
         block_bucketize_pos_counts_ = [edge_count[t] for t in _range(T)]
         if _support.given(block_bucketize_pos):
@@ -1588,15 +1456,9 @@ def _fake_jagged_to_padded_dense(values, offsets, max_lengths, padding_value=0.0
         if _support.overflows(D * offsets_counts_largest_, unsigned=False):
             _support.fail("jagged_to_padded_dense: 'the number of iterations' overflows 64 bits, for {0} and {1}", D, offsets_counts_largest_)
         for level in _range(D):
-            chosen_ = 0
-            if level + 1 < D:
-                if not _support.below(level + 1, D):
-                    _support.fail("jagged_to_padded_dense: 'level + 1' is {0}, but K has {1} entries", level + 1, D)
-                chosen_ = K[level + 1] - 1
-            else:
-                chosen_ = N
-            if chosen_ < 0:
-                _support.fail("jagged_to_padded_dense: the size 'K[level + 1] - 1 if level + 1 < D else N' is {0}", chosen_)
+            K_if_ = K[level + 1] - 1 if level + 1 < D else N
+            if K_if_ < 0:
+                _support.fail("jagged_to_padded_dense: the size 'K[level + 1] - 1 if level + 1 < D else N' is {0}", K_if_)
         if not _support.below(0, D):
             _support.fail("jagged_to_padded_dense: '0' is {0}, but K has {1} entries", 0, D)
         if K[0] - 1 < 0:
@@ -1644,15 +1506,9 @@ def _fake__backward__jagged_to_padded_dense(values, offsets, max_lengths, paddin
         if _support.overflows(D * offsets_counts_largest_, unsigned=False):
             _support.fail("_backward__jagged_to_padded_dense: 'the number of iterations' overflows 64 bits, for {0} and {1}", D, offsets_counts_largest_)
         for level in _range(D):
-            chosen_ = 0
-            if level + 1 < D:
-                if not _support.below(level + 1, D):
-                    _support.fail("_backward__jagged_to_padded_dense: 'level + 1' is {0}, but K has {1} entries", level + 1, D)
-                chosen_ = K[level + 1] - 1
-            else:
-                chosen_ = N
-            if chosen_ < 0:
-                _support.fail("_backward__jagged_to_padded_dense: the size 'K[level + 1] - 1 if level + 1 < D else N' is {0}", chosen_)
+            K_if_ = K[level + 1] - 1 if level + 1 < D else N
+            if K_if_ < 0:
+                _support.fail("_backward__jagged_to_padded_dense: the size 'K[level + 1] - 1 if level + 1 < D else N' is {0}", K_if_)
         if not _support.below(0, D):
             _support.fail("_backward__jagged_to_padded_dense: '0' is {0}, but K has {1} entries", 0, D)
         if K[0] - 1 < 0:
@@ -1771,22 +1627,8 @@ def _fake__permute_2D_backward(permuted, permute, lengths, stride, rows):
         M = permuted.size(0)
         P = permute.numel()
         S = lengths.numel()
-        chosen_ = False
-        if stride > 0:
-            if stride == 0:
-                _support.fail("_permute_2D_backward: 'S % stride' divides by zero")
-            chosen_ = S % stride == 0
-        else:
-            chosen_ = S == 0
-        if not chosen_:
+        if not (S % stride == 0 if stride > 0 else S == 0):
             _support.fail('_permute_2D_backward: lengths has {0} entries, which is not a multiple of stride ({1})', S, stride)
-        chosen_ = 0
-        if stride > 0:
-            if stride == 0:
-                _support.fail("_permute_2D_backward: 'S // stride' divides by zero")
-            chosen_ = S // stride
-        else:
-            chosen_ = 2147483647
         if _support.overflows(P * stride, unsigned=False):
             _support.fail("_permute_2D_backward: 'the number of iterations' overflows 64 bits, for {0} and {1}", P, stride)
     sums = _torch.empty([rows, *permuted.shape[1:]], dtype=permuted.dtype, device=_device)
@@ -1810,14 +1652,7 @@ def _fake__keyed_select_backward(picked, lengths, indices, batch_size, rows):
         if indices.dim() != 1:
             _support.fail('_keyed_select_backward: indices has {0} dimensions, but must have 1', indices.dim())
         J = indices.size(0)
-        chosen_ = False
-        if batch_size > 0:
-            if batch_size == 0:
-                _support.fail("_keyed_select_backward: 'S % batch_size' divides by zero")
-            chosen_ = S % batch_size == 0
-        else:
-            chosen_ = S == 0
-        if not chosen_:
+        if not (S % batch_size == 0 if batch_size > 0 else S == 0):
             _support.fail('_keyed_select_backward: lengths has {0} entries, which is not a multiple of batch_size ({1})', S, batch_size)
         S_div_ = S // _support.max_of(batch_size, 1)
         if _support.overflows(S_div_ * J, unsigned=False):
@@ -1984,15 +1819,9 @@ def _fake__unpad(padded, offsets, max_lengths, N):
         if _support.overflows(D * offsets_counts_largest_, unsigned=False):
             _support.fail("_unpad: 'the number of iterations' overflows 64 bits, for {0} and {1}", D, offsets_counts_largest_)
         for level in _range(D):
-            chosen_ = 0
-            if level + 1 < D:
-                if not _support.below(level + 1, D):
-                    _support.fail("_unpad: 'level + 1' is {0}, but K has {1} entries", level + 1, D)
-                chosen_ = K[level + 1] - 1
-            else:
-                chosen_ = N
-            if chosen_ < 0:
-                _support.fail("_unpad: the size 'K[level + 1] - 1 if level + 1 < D else N' is {0}", chosen_)
+            K_if_ = K[level + 1] - 1 if level + 1 < D else N
+            if K_if_ < 0:
+                _support.fail("_unpad: the size 'K[level + 1] - 1 if level + 1 < D else N' is {0}", K_if_)
         if not _support.below(D - 1, D):
             _support.fail("_unpad: 'D - 1' is {0}, but K has {1} entries", D - 1, D)
         K_entry_ = K[D - 1]
@@ -2065,13 +1894,6 @@ def _fake__segment_sum_backward(sums, batch_size, csr_seg, N):
             _support.fail("_segment_sum_backward: the size 'K - 1' is {0}", K - 1)
         if sums.size(0) != K - 1:
             _support.fail('_segment_sum_backward: sums has {0} rows, but must have {1}, which is K - 1', sums.size(0), K - 1)
-        chosen_ = 0
-        if batch_size > 0:
-            if batch_size == 0:
-                _support.fail("_segment_sum_backward: 'N // batch_size' divides by zero")
-            chosen_ = N // batch_size
-        else:
-            chosen_ = 9223372036854775807
     repeated = _torch.empty([N, *sums.shape[1:]], dtype=sums.dtype, device=_device)
     return repeated
 
@@ -2451,8 +2273,8 @@ def _fake__keep__jagged_softmax(values, x_offsets, max_L):
         if x_offsets.size(0) != B + 1:
             _support.fail('_keep__jagged_softmax: x_offsets has {0} entries, but must have {1}, which is B + 1', x_offsets.size(0), B + 1)
     shares = _torch.empty([N, D], dtype=values.dtype, device=_device)
-    sum_ = _torch.empty([B, D], dtype=_support.wide(values), device=_device)
     max_ = _torch.empty([B, D], dtype=_support.wide(values), device=_device)
+    sum_ = _torch.empty([B, D], dtype=_support.wide(values), device=_device)
     same_offsets = _torch.empty([B + 1], dtype=x_offsets.dtype, device=_device)
     return shares, same_offsets, max_, sum_
 
@@ -2567,8 +2389,8 @@ def _fake__keep__target_attention(query, keys, values, offsets, scale=1.0):
         if offsets.size(0) != B + 1:
             _support.fail('_keep__target_attention: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
     pooled = _torch.empty([B, E], dtype=values.dtype, device=_device)
-    sum_ = _torch.empty([B], dtype=_torch.float64, device=_device)
     max_ = _torch.empty([B], dtype=_torch.float64, device=_device)
+    sum_ = _torch.empty([B], dtype=_torch.float64, device=_device)
     return pooled, max_, sum_
 
 
@@ -2648,13 +2470,6 @@ def _fake_batched_dense_vec_jagged_2d_mul(v, a_values, a_offsets):
             _support.fail('batched_dense_vec_jagged_2d_mul: a_offsets has {0} dimensions, but must have 1', a_offsets.dim())
     B = _support.max_of(a_offsets.size(0) - 1, 0)
     if _known:
-        chosen_ = 0
-        if B > 0:
-            if B == 0:
-                _support.fail("batched_dense_vec_jagged_2d_mul: 'R // B' divides by zero")
-            chosen_ = R // B
-        else:
-            chosen_ = 1
         if _support.overflows(R * M, unsigned=False):
             _support.fail("batched_dense_vec_jagged_2d_mul: 'the size of v' overflows 64 bits, for {0} and {1}", R, M)
         R_if_ = R // B if B > 0 else 1
@@ -2664,14 +2479,6 @@ def _fake_batched_dense_vec_jagged_2d_mul(v, a_values, a_offsets):
             _support.fail("batched_dense_vec_jagged_2d_mul: 'the size of v' overflows 64 bits, for {0} and {1}", B * R_if_, M)
         if R * M != B * R_if_ * M:
             _support.fail('batched_dense_vec_jagged_2d_mul: v has {0} elements, but [B, H, M] has {1}', R * M, B * R_if_ * M)
-        chosen_ = 0
-        if B > 0:
-            if B == 0:
-                _support.fail("batched_dense_vec_jagged_2d_mul: 'R // B' divides by zero")
-            chosen_ = R // B
-        else:
-            chosen_ = 1
-        D = W // _support.max_of(chosen_, 1)
         if _support.overflows(N * W, unsigned=False):
             _support.fail("batched_dense_vec_jagged_2d_mul: 'the size of a_values' overflows 64 bits, for {0} and {1}", N, W)
         R_if_ = R // B if B > 0 else 1
@@ -2686,29 +2493,17 @@ def _fake_batched_dense_vec_jagged_2d_mul(v, a_values, a_offsets):
             _support.fail("batched_dense_vec_jagged_2d_mul: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
         if a_offsets.size(0) != B + 1:
             _support.fail('batched_dense_vec_jagged_2d_mul: a_offsets has {0} entries, but must have {1}, which is B + 1', a_offsets.size(0), B + 1)
-        chosen_ = 0
-        if B > 0:
-            if B == 0:
-                _support.fail("batched_dense_vec_jagged_2d_mul: 'R // B' divides by zero")
-            chosen_ = R // B
-        else:
-            chosen_ = 1
-        if _support.overflows(B * chosen_, unsigned=False):
-            _support.fail("batched_dense_vec_jagged_2d_mul: 'B * H' overflows 64 bits, for {0} and {1}", B, chosen_)
-        if R != B * chosen_:
+        H = R // B if B > 0 else 1
+        if _support.overflows(B * H, unsigned=False):
+            _support.fail("batched_dense_vec_jagged_2d_mul: 'B * H' overflows 64 bits, for {0} and {1}", B, H)
+        if R != B * H:
             _support.fail('batched_dense_vec_jagged_2d_mul: v has {0} rows, which is not a multiple of the {1} bags', R, B)
-        chosen_ = 0
-        if B > 0:
-            if B == 0:
-                _support.fail("batched_dense_vec_jagged_2d_mul: 'R // B' divides by zero")
-            chosen_ = R // B
-        else:
-            chosen_ = 1
-        D = W // _support.max_of(chosen_, 1)
-        if _support.overflows(chosen_ * D, unsigned=False):
-            _support.fail("batched_dense_vec_jagged_2d_mul: 'H * D' overflows 64 bits, for {0} and {1}", chosen_, D)
-        if W != chosen_ * D:
-            _support.fail('batched_dense_vec_jagged_2d_mul: a_values has {0} columns, which is not a multiple of the {1} heads', W, chosen_)
+        H = R // B if B > 0 else 1
+        D = W // _support.max_of(H, 1)
+        if _support.overflows(H * D, unsigned=False):
+            _support.fail("batched_dense_vec_jagged_2d_mul: 'H * D' overflows 64 bits, for {0} and {1}", H, D)
+        if W != H * D:
+            _support.fail('batched_dense_vec_jagged_2d_mul: a_values has {0} columns, which is not a multiple of the {1} heads', W, H)
         R_if_ = R // B if B > 0 else 1
         W_div_ = W // _support.max_of(R_if_, 1)
         if _support.overflows(R * W_div_, unsigned=False):
@@ -2740,13 +2535,6 @@ def _fake__backward__batched_dense_vec_jagged_2d_mul(v, a_values, a_offsets, gra
         if a_offsets.dim() != 1:
             _support.fail('_backward__batched_dense_vec_jagged_2d_mul: a_offsets has {0} dimensions, but must have 1', a_offsets.dim())
         B = _support.max_of(a_offsets.size(0) - 1, 0)
-        chosen_ = 0
-        if B > 0:
-            if B == 0:
-                _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'R // B' divides by zero")
-            chosen_ = R // B
-        else:
-            chosen_ = 1
         if _support.overflows(R * M, unsigned=False):
             _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'the size of v' overflows 64 bits, for {0} and {1}", R, M)
         R_if_ = R // B if B > 0 else 1
@@ -2756,14 +2544,6 @@ def _fake__backward__batched_dense_vec_jagged_2d_mul(v, a_values, a_offsets, gra
             _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'the size of v' overflows 64 bits, for {0} and {1}", B * R_if_, M)
         if R * M != B * R_if_ * M:
             _support.fail('_backward__batched_dense_vec_jagged_2d_mul: v has {0} elements, but [B, H, M] has {1}', R * M, B * R_if_ * M)
-        chosen_ = 0
-        if B > 0:
-            if B == 0:
-                _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'R // B' divides by zero")
-            chosen_ = R // B
-        else:
-            chosen_ = 1
-        D = W // _support.max_of(chosen_, 1)
         if _support.overflows(N * W, unsigned=False):
             _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'the size of a_values' overflows 64 bits, for {0} and {1}", N, W)
         R_if_ = R // B if B > 0 else 1
@@ -2778,29 +2558,17 @@ def _fake__backward__batched_dense_vec_jagged_2d_mul(v, a_values, a_offsets, gra
             _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
         if a_offsets.size(0) != B + 1:
             _support.fail('_backward__batched_dense_vec_jagged_2d_mul: a_offsets has {0} entries, but must have {1}, which is B + 1', a_offsets.size(0), B + 1)
-        chosen_ = 0
-        if B > 0:
-            if B == 0:
-                _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'R // B' divides by zero")
-            chosen_ = R // B
-        else:
-            chosen_ = 1
-        if _support.overflows(B * chosen_, unsigned=False):
-            _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'B * H' overflows 64 bits, for {0} and {1}", B, chosen_)
-        if R != B * chosen_:
+        H = R // B if B > 0 else 1
+        if _support.overflows(B * H, unsigned=False):
+            _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'B * H' overflows 64 bits, for {0} and {1}", B, H)
+        if R != B * H:
             _support.fail('_backward__batched_dense_vec_jagged_2d_mul: v has {0} rows, which is not a multiple of the {1} bags', R, B)
-        chosen_ = 0
-        if B > 0:
-            if B == 0:
-                _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'R // B' divides by zero")
-            chosen_ = R // B
-        else:
-            chosen_ = 1
-        D = W // _support.max_of(chosen_, 1)
-        if _support.overflows(chosen_ * D, unsigned=False):
-            _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'H * D' overflows 64 bits, for {0} and {1}", chosen_, D)
-        if W != chosen_ * D:
-            _support.fail('_backward__batched_dense_vec_jagged_2d_mul: a_values has {0} columns, which is not a multiple of the {1} heads', W, chosen_)
+        H = R // B if B > 0 else 1
+        D = W // _support.max_of(H, 1)
+        if _support.overflows(H * D, unsigned=False):
+            _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'H * D' overflows 64 bits, for {0} and {1}", H, D)
+        if W != H * D:
+            _support.fail('_backward__batched_dense_vec_jagged_2d_mul: a_values has {0} columns, which is not a multiple of the {1} heads', W, H)
         R_if_ = R // B if B > 0 else 1
         W_div_ = W // _support.max_of(R_if_, 1)
         if _support.overflows(R * W_div_, unsigned=False):
@@ -2939,15 +2707,9 @@ def _fake_jagged_dense_elementwise_mul(x_values, x_offsets, y):
         if _support.overflows(L * x_offsets_counts_largest_, unsigned=False):
             _support.fail("jagged_dense_elementwise_mul: 'the number of iterations' overflows 64 bits, for {0} and {1}", L, x_offsets_counts_largest_)
         for level in _range(L):
-            chosen_ = 0
-            if level + 1 < L:
-                if not _support.below(level + 1, L):
-                    _support.fail("jagged_dense_elementwise_mul: 'level + 1' is {0}, but K has {1} entries", level + 1, L)
-                chosen_ = K[level + 1] - 1
-            else:
-                chosen_ = N
-            if chosen_ < 0:
-                _support.fail("jagged_dense_elementwise_mul: the size 'K[level + 1] - 1 if level + 1 < L else N' is {0}", chosen_)
+            K_if_ = K[level + 1] - 1 if level + 1 < L else N
+            if K_if_ < 0:
+                _support.fail("jagged_dense_elementwise_mul: the size 'K[level + 1] - 1 if level + 1 < L else N' is {0}", K_if_)
         if not _support.below(L - 1, L):
             _support.fail("jagged_dense_elementwise_mul: 'L - 1' is {0}, but K has {1} entries", L - 1, L)
         if K[L - 1] - 1 < 0:
@@ -3004,15 +2766,9 @@ def _fake__backward__jagged_dense_elementwise_mul(x_values, x_offsets, y, grad_o
         if _support.overflows(L * x_offsets_counts_largest_, unsigned=False):
             _support.fail("_backward__jagged_dense_elementwise_mul: 'the number of iterations' overflows 64 bits, for {0} and {1}", L, x_offsets_counts_largest_)
         for level in _range(L):
-            chosen_ = 0
-            if level + 1 < L:
-                if not _support.below(level + 1, L):
-                    _support.fail("_backward__jagged_dense_elementwise_mul: 'level + 1' is {0}, but K has {1} entries", level + 1, L)
-                chosen_ = K[level + 1] - 1
-            else:
-                chosen_ = N
-            if chosen_ < 0:
-                _support.fail("_backward__jagged_dense_elementwise_mul: the size 'K[level + 1] - 1 if level + 1 < L else N' is {0}", chosen_)
+            K_if_ = K[level + 1] - 1 if level + 1 < L else N
+            if K_if_ < 0:
+                _support.fail("_backward__jagged_dense_elementwise_mul: the size 'K[level + 1] - 1 if level + 1 < L else N' is {0}", K_if_)
         if not _support.below(L - 1, L):
             _support.fail("_backward__jagged_dense_elementwise_mul: 'L - 1' is {0}, but K has {1} entries", L - 1, L)
         if K[L - 1] - 1 < 0:
@@ -3077,15 +2833,9 @@ def _fake_jagged_dense_elementwise_add_jagged_output(x_values, x_offsets, y):
         if _support.overflows(L * x_offsets_counts_largest_, unsigned=False):
             _support.fail("jagged_dense_elementwise_add_jagged_output: 'the number of iterations' overflows 64 bits, for {0} and {1}", L, x_offsets_counts_largest_)
         for level in _range(L):
-            chosen_ = 0
-            if level + 1 < L:
-                if not _support.below(level + 1, L):
-                    _support.fail("jagged_dense_elementwise_add_jagged_output: 'level + 1' is {0}, but K has {1} entries", level + 1, L)
-                chosen_ = K[level + 1] - 1
-            else:
-                chosen_ = N
-            if chosen_ < 0:
-                _support.fail("jagged_dense_elementwise_add_jagged_output: the size 'K[level + 1] - 1 if level + 1 < L else N' is {0}", chosen_)
+            K_if_ = K[level + 1] - 1 if level + 1 < L else N
+            if K_if_ < 0:
+                _support.fail("jagged_dense_elementwise_add_jagged_output: the size 'K[level + 1] - 1 if level + 1 < L else N' is {0}", K_if_)
         if not _support.below(L - 1, L):
             _support.fail("jagged_dense_elementwise_add_jagged_output: 'L - 1' is {0}, but K has {1} entries", L - 1, L)
         if K[L - 1] - 1 < 0:
@@ -3144,15 +2894,9 @@ def _fake__backward__jagged_dense_elementwise_add_jagged_output(x_values, x_offs
         if _support.overflows(L * x_offsets_counts_largest_, unsigned=False):
             _support.fail("_backward__jagged_dense_elementwise_add_jagged_output: 'the number of iterations' overflows 64 bits, for {0} and {1}", L, x_offsets_counts_largest_)
         for level in _range(L):
-            chosen_ = 0
-            if level + 1 < L:
-                if not _support.below(level + 1, L):
-                    _support.fail("_backward__jagged_dense_elementwise_add_jagged_output: 'level + 1' is {0}, but K has {1} entries", level + 1, L)
-                chosen_ = K[level + 1] - 1
-            else:
-                chosen_ = N
-            if chosen_ < 0:
-                _support.fail("_backward__jagged_dense_elementwise_add_jagged_output: the size 'K[level + 1] - 1 if level + 1 < L else N' is {0}", chosen_)
+            K_if_ = K[level + 1] - 1 if level + 1 < L else N
+            if K_if_ < 0:
+                _support.fail("_backward__jagged_dense_elementwise_add_jagged_output: the size 'K[level + 1] - 1 if level + 1 < L else N' is {0}", K_if_)
         if not _support.below(L - 1, L):
             _support.fail("_backward__jagged_dense_elementwise_add_jagged_output: 'L - 1' is {0}, but K has {1} entries", L - 1, L)
         if K[L - 1] - 1 < 0:
@@ -3217,15 +2961,9 @@ def _fake_jagged_dense_elementwise_add(x_values, x_offsets, y):
         if _support.overflows(L * x_offsets_counts_largest_, unsigned=False):
             _support.fail("jagged_dense_elementwise_add: 'the number of iterations' overflows 64 bits, for {0} and {1}", L, x_offsets_counts_largest_)
         for level in _range(L):
-            chosen_ = 0
-            if level + 1 < L:
-                if not _support.below(level + 1, L):
-                    _support.fail("jagged_dense_elementwise_add: 'level + 1' is {0}, but K has {1} entries", level + 1, L)
-                chosen_ = K[level + 1] - 1
-            else:
-                chosen_ = N
-            if chosen_ < 0:
-                _support.fail("jagged_dense_elementwise_add: the size 'K[level + 1] - 1 if level + 1 < L else N' is {0}", chosen_)
+            K_if_ = K[level + 1] - 1 if level + 1 < L else N
+            if K_if_ < 0:
+                _support.fail("jagged_dense_elementwise_add: the size 'K[level + 1] - 1 if level + 1 < L else N' is {0}", K_if_)
         outer_product_ = _support.product(outer, 0, 9223372036854775807)
         if _support.overflows(B * outer_product_, unsigned=False):
             _support.fail("jagged_dense_elementwise_add: 'the number of iterations' overflows 64 bits, for {0} and {1}", B, outer_product_)
@@ -3284,15 +3022,9 @@ def _fake__backward__jagged_dense_elementwise_add(x_values, x_offsets, y, grad_o
         if _support.overflows(L * x_offsets_counts_largest_, unsigned=False):
             _support.fail("_backward__jagged_dense_elementwise_add: 'the number of iterations' overflows 64 bits, for {0} and {1}", L, x_offsets_counts_largest_)
         for level in _range(L):
-            chosen_ = 0
-            if level + 1 < L:
-                if not _support.below(level + 1, L):
-                    _support.fail("_backward__jagged_dense_elementwise_add: 'level + 1' is {0}, but K has {1} entries", level + 1, L)
-                chosen_ = K[level + 1] - 1
-            else:
-                chosen_ = N
-            if chosen_ < 0:
-                _support.fail("_backward__jagged_dense_elementwise_add: the size 'K[level + 1] - 1 if level + 1 < L else N' is {0}", chosen_)
+            K_if_ = K[level + 1] - 1 if level + 1 < L else N
+            if K_if_ < 0:
+                _support.fail("_backward__jagged_dense_elementwise_add: the size 'K[level + 1] - 1 if level + 1 < L else N' is {0}", K_if_)
         outer_product_ = _support.product(outer, 0, 9223372036854775807)
         if _support.overflows(B * outer_product_, unsigned=False):
             _support.fail("_backward__jagged_dense_elementwise_add: 'the number of iterations' overflows 64 bits, for {0} and {1}", B, outer_product_)
@@ -3454,13 +3186,6 @@ def _fake_segment_sum_csr(batch_size, csr_seg, values):
         N = values.size(0)
         if K <= 0:
             _support.fail('segment_sum_csr: csr_seg is empty, but needs one entry more than there are segments')
-        chosen_ = 0
-        if batch_size > 0:
-            if batch_size == 0:
-                _support.fail("segment_sum_csr: 'N // batch_size' divides by zero")
-            chosen_ = N // batch_size
-        else:
-            chosen_ = 9223372036854775807
         if K - 1 < 0:
             _support.fail("segment_sum_csr: the size 'K - 1' is {0}", K - 1)
     sums = _torch.empty([K - 1, *values.shape[1:]], dtype=values.dtype, device=_device)
@@ -3483,13 +3208,6 @@ def _fake__backward__segment_sum_csr(batch_size, csr_seg, values, grad_sums_):
     if _known:
         if K <= 0:
             _support.fail('_backward__segment_sum_csr: csr_seg is empty, but needs one entry more than there are segments')
-        chosen_ = 0
-        if batch_size > 0:
-            if batch_size == 0:
-                _support.fail("_backward__segment_sum_csr: 'N // batch_size' divides by zero")
-            chosen_ = N // batch_size
-        else:
-            chosen_ = 9223372036854775807
         if K - 1 < 0:
             _support.fail("_backward__segment_sum_csr: the size 'K - 1' is {0}", K - 1)
         if not (grad_sums_.dtype == values.dtype):

@@ -44,6 +44,9 @@ struct Task {
 
 class Device {
  public:
+  // A loop that only checks costs as little by itself as inside another.
+  static constexpr bool kCarriesChecks = false;
+
   explicit Device(Call& call) : call(call) {}
 
   // How many tasks to make of work that takes about as long as copying `bytes`.

@@ -13,6 +13,9 @@ enum class Checks { No, Yes };
 
 class Device {
  public:
+  // A step that only checks rides in a later launch: see validated().
+  static constexpr bool kCarriesChecks = true;
+
   explicit Device(Call& call);
   Device(const Device&) = delete;
   ~Device();

@@ -32,6 +32,7 @@ struct Status {
 struct Faults {
   Status* status;
   Atomic launch;
+  i64 earlier_positions = 0;  // of the checks that ride in this launch
 
   // All threads get one answer: a failure in this launch does not change it.
   JF_DEVICE bool earlier() const {
@@ -40,7 +41,7 @@ struct Faults {
 
   JF_DEVICE void report(i64 position, const Failure& failure) const {
     constexpr Atomic kLast = (Atomic{1} << Status::kPositionBits) - 1;
-    const Atomic key = launch << Status::kPositionBits | min<Atomic>(position, kLast);
+    const Atomic key = launch << Status::kPositionBits | min<Atomic>(earlier_positions + position, kLast);
     if (platform::load_relaxed(&status->key) <= key || atomicMin(&status->key, key) <= key) return;
     for (bool done = false; !done;) {
       if (atomicCAS(&status->lock, Atomic{0}, Atomic{1}) != 0) continue;
@@ -102,6 +103,24 @@ JF_DEVICE bool computed(const Faults& faults, i64 position, const Step& step,
   if (step.compute(lane, lifted, params..., values)) return true;
   faults.report(position, lane.failure);
   return false;
+}
+
+template <class Step, class = void>
+constexpr bool kHasRiders = false;
+template <class Step>
+constexpr bool kHasRiders<Step, std::void_t<decltype(&Step::riders_)>> = true;
+
+// Runs the checks of earlier steps that ride with this one. The step's own failures rank after them.
+template <class Step>
+JF_DEVICE Faults validated(Faults faults, const Step& step) {
+  if constexpr (kHasRiders<Step>) {
+    for (i64 index = thread_index(); index < step.riders_; index += grid_threads()) {
+      Lane lane;
+      if (!step.validate(lane, index)) faults.report(index, lane.failure);
+    }
+    faults.earlier_positions = step.riders_;
+  }
+  return faults;
 }
 
 // The lifted values of a step that has no groups. One thread finds them for the block, since a

@@ -8,6 +8,7 @@ namespace jf {
 template <class Step>
 JF_KERNEL map_kernel(Faults faults, const __grid_constant__ Step step, i64 count) {
   if (faults.earlier()) return;
+  faults = validated(faults, step);
   const auto lifted = lift_for_block(step);
   for (i64 index = thread_index(); index < count; index += grid_threads()) {
     typename Step::Values values;

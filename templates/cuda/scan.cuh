@@ -75,6 +75,7 @@ JF_DEVICE i64 accumulate_run(const ScanJob& job) {
 template <Keeps kKeeps, class Step>
 JF_KERNEL scan_kernel(Faults faults, const __grid_constant__ Step step, ScanJob job) {
   if (faults.earlier()) return;
+  if (job.measures) faults = validated(faults, step);
   if (job.measures) measure_run<kKeeps>(faults, step, job);
   if (!job.accumulates) return;
   __syncthreads();  // a lone block reads the sums that it has just written

@@ -75,7 +75,7 @@ class PythonPrinter(Printer):
         """What comes from the contents of a host tensor, which a fake tensor does not have."""
         names = set(self._on_host)
         for bind in (statement for statement in self.op.program if isinstance(statement, Bind)):
-            if any(
+            if bind.of_device or any(
                 self._reads(e, names) for e in (bind.value, *(bind.each.args if bind.each else ()))
             ):
                 names.add(bind.name)

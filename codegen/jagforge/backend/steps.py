@@ -12,7 +12,7 @@ from ..ir import primitives as p
 from ..ir.analysis import unused_name
 from ..ir.expr import Expr, Kind, walk
 from ..ir.graph import Op
-from ..ir.step import Case, Function, Reduction, Step, value_key
+from ..ir.step import UNHOISTED, Case, Function, Reduction, Step, value_key
 from ..patterns.stores import Stores
 from . import linear
 from .cpp import SCALAR_TYPES, CppPrinter, identifier, template_parameter
@@ -115,7 +115,7 @@ class _Writer:
     def method(self, name: str, function: Function, lines: tuple[linear.Line, ...]) -> Method:
         params = (*function.params, *self.position(function).values())
         own = [f"{SCALAR_TYPES[param.kind]} {self.cpp(param)}" for param in params]
-        if name != "check_total":
+        if name not in UNHOISTED:
             own = ["const Lifted& lifted", *own, "Values& result"]
         return Method(name, ", ".join(["Lane& lane", *own]), tuple(self.cpp.lines(lines)))
 
@@ -145,6 +145,8 @@ class _Writer:
         kernel = identifier(kernel) if space == "::patterns" else kernel
         call = ", ".join(["device", "step", *operands, *numbers])
         first = ["first_message_"] * bool(cpp.messages.names)
+        validate = step.functions.get("validate")
+        riders = {"riders_": validate.params[0].stop} if validate else {}
         values = {k: v.kind for f in step.functions.values() for k, v in f.cases[0].values.items()}
         guarded = [f"if ({cpp(t.ref)}.present) " * t.optional for t in step.writes]
         struct = Struct(
@@ -154,6 +156,7 @@ class _Writer:
             ),
             members=(
                 *(f"int {n}" for n in first),
+                *(f"i64 {n}" for n in riders),
                 *(f"{cpp.type(v)} {cpp(v)}" for v in members.values()),
             ),
             failures=tuple(cpp.messages.names.values()),
@@ -183,15 +186,17 @@ class _Writer:
                 f"decltype(axis{number}_){'::value' * (not axis.dtypes)}"
                 for number, axis in enumerate(self.axes, 1)
             ),
-            initializers=(*first, *map(self.initializer, members.values())),
+            initializers=(*first, *riders, *map(self.initializer, members.values())),
             launch=f"{space}::{kernel}({call})",
         )
         parameters = (
             *(f"int {name}" for name in first),
+            *(f"i64 {name}" for name in riders),
             *(_parameter(cpp, value) for value in inputs.values()),
             *(f"{operand.type} {name}" for name, operand in operands.items()),
         )
         arguments = (
+            *map(cpp, riders.values()),
             *map(cpp, inputs.values()),
             *(cpp.operand_code(o.value) for o in operands.values()),
         )

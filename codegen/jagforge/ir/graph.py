@@ -96,6 +96,7 @@ class Bind:
     value: Expr
     each: Expr | None = None
     free: bool = False  # it is a size of an argument, which the caller chooses
+    of_device: bool = False  # it depends on the device, and only steps use it
 
 
 @dataclass(frozen=True)

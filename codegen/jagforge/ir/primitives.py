@@ -111,6 +111,10 @@ def const(value: float, kind: Kind | None = None) -> Expr:
 TRUE, FALSE, ZERO, ONE = const(True), const(False), const(0), const(1)
 
 
+# Whether the device has checks ride in a later launch. The interpreter does as such a device does.
+CARRIES = node(Primitive("carries", lambda: True, cpp=Syntax("device.kCarriesChecks")), Kind.BOOL)
+
+
 def name(text: str, kind: Kind, stated: Span | None = None) -> Expr:
     return node(NAME, kind, value=text, stated=stated)
 

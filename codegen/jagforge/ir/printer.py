@@ -127,6 +127,8 @@ def _step(step: Step, checks: bool) -> Iterator[str]:
         for name, value in step.hoisted.values.items()
         for line in notation.line(f"hoisted {name} = {notation(value)}")
     ]
+    if "validate" in step.functions:
+        lines += ["also runs the checks above that ride"]
     for name, function in step.functions.items():
         lines += _function(name, function, notation)
     assert is_dataclass(sink)

@@ -9,22 +9,21 @@ from collections.abc import Container, Iterator
 
 from . import primitives as p
 from .algebra import at_most, gap, is_below, same
-from .analysis import assuming, checks_of
+from .analysis import arms, assuming, checks_of
 from .expr import INTEGERS, Expr, Rule, rewriter
-
-_ORDERS = {p.LT: (0, 1, 1), p.LE: (0, 1, 0), p.GT: (1, 0, 1), p.GE: (1, 0, 0)}
+from .paths import ORDERS, where_known
 
 
 def _by_ranges(test: Expr) -> bool:
-    if test.op in _ORDERS:
-        first, second, margin = _ORDERS[test.op]
+    if test.op in ORDERS:
+        first, second, margin = ORDERS[test.op]
         return test.args[first].high + margin <= test.args[second].low
     a, b = test.args
     return same(a, b) if test.op is p.EQ else a.high < b.low or a.low > b.high
 
 
 def _is_comparison(test: Expr) -> bool:
-    return test.op in (*_ORDERS, p.EQ, p.NE) and test.args[0].kind in INTEGERS
+    return test.op in (*ORDERS, p.EQ, p.NE) and test.args[0].kind in INTEGERS
 
 
 def _in_order(a: Expr, b: Expr, margin: int) -> bool:
@@ -50,8 +49,8 @@ def holds(test: Expr) -> bool:
         return is_below(*test.args)
     if test.op is p.FITS:
         return bool(test.value[0] <= test.args[1].low and test.args[1].high <= test.value[1])
-    if _is_comparison(test) and test.op in _ORDERS:
-        first, second, margin = _ORDERS[test.op]
+    if _is_comparison(test) and test.op in ORDERS:
+        first, second, margin = ORDERS[test.op]
         return _in_order(test.args[first], test.args[second], margin)
     return test is p.TRUE or (_is_comparison(test) and _by_ranges(test))
 
@@ -87,7 +86,14 @@ def _spelled(value: Expr) -> Expr:
     return value
 
 
+def given_that(test: Expr, holds: bool, value: Expr) -> Expr:
+    """A value that is evaluated only then, without the guards that the test makes needless."""
+    return where_known(value, test, holds, lambda e: _checks_nothing_new(e.args[1], e.args[0]))
+
+
 def _folded(e: Expr) -> Expr:
+    if e.op.lazy and e.can_fail:
+        e = e.with_args((e.args[0], *(given_that(e.args[0], holds, a) for a, holds in arms(e))))
     op, args = e.op, e.args
     if op is p.GUARD:
         return _without_guard(e)

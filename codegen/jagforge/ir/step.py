@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from ..reference.steps import StepRun
 
 
+UNHOISTED = ("check_total", "validate")  # the functions that run outside a step's own loop
+
+
 @dataclass(frozen=True)
 class Case:
     when: tuple[Expr, ...]
@@ -117,6 +120,9 @@ class Sink(ABC):
     grouped: ClassVar[bool] = False  # its first loop variable stays fixed over long runs
     positioned: ClassVar[bool] = False  # its kernels pass `position` of the last loop variable
     lists_writes: ClassVar[bool] = False  # its kernels ask which tensors the step writes
+    carries: ClassVar[bool] = (
+        False  # its CUDA kernels also run a function `validate`, if it has one
+    )
     generated: ClassVar[bool] = False  # it has no tuned kernel: each back end writes its loops
     rounds: ClassVar[bool] = False  # its floating results depend on the order of a sum
 

@@ -8,21 +8,26 @@ from weakref import WeakKeyDictionary
 from ..ir.graph import Op
 from .accumulate import accumulate
 from .bufferize import bufferize
+from .carry import carry_checks, distrust
 from .checks import split_checks
 from .hoist import hoist
+from .inline import inline
 from .prove import prove
 from .schedule import schedule
 from .segments import share_starts
 from .tables import tabulate
 
 PASSES: tuple[Callable[[Op], Op], ...] = (
+    distrust,
     prove,
     share_starts,
+    inline,
     split_checks,
     tabulate,
     accumulate,
     split_checks,  # of the sums of integers that `accumulate` has made
     schedule,
+    carry_checks,
     hoist,
     bufferize,
 )

@@ -12,7 +12,7 @@ from ..ir import primitives as p
 from ..ir.analysis import known_given, stem, untested, unused_name
 from ..ir.expr import Expr, Kind, node, walk
 from ..ir.graph import Op
-from ..ir.step import Case, Function, Hoisted, Step
+from ..ir.step import UNHOISTED, Case, Function, Hoisted, Step
 
 MAX_MODES = 8
 
@@ -39,7 +39,7 @@ class _Hoister:
     def run(self) -> Step:
         modes = self.find_modes()
         functions = {
-            name: function if name == "check_total" else self.function(function)
+            name: function if name in UNHOISTED else self.function(function)
             for name, function in self.step.functions.items()
         }
         hoisted = Hoisted(self.values, tuple(self.tests.values()), modes)

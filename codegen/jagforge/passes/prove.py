@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 from ..ir import primitives as p
 from ..ir.expr import Expr
 from ..ir.graph import Check, Op, Statement
-from ..ir.simplify import simplifier, surely_run
+from ..ir.simplify import given_that, simplifier, surely_run
 from ..ir.step import Case, Function, Step
 from ..ir.traverse import mapped
 
@@ -34,7 +35,13 @@ def prove(op: Op) -> Op:
 def _reachable(function: Function) -> Function:
     """Its cases up to the first that always applies, with the checks that can fail."""
     cases = []
+    skipped: list[Expr] = []
     for case in function.cases:
+        tests = [*((test, False) for test in skipped), (p.both(*case.when), True)]
+        skipped.append(tests[-1][0])
+        for test, holds in tests:
+            own = mapped(replace(case, when=()), partial(given_that, test, holds))
+            case = replace(own, when=case.when)
         when, checks = p.conjuncts(p.both(*case.when)), tuple(c for c in case.checks if c.can_fail)
         if when != (p.FALSE,):
             cases.append(Case(when, checks, case.values))

@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 class Elements(Sink):
     """Iteration `i` writes element `i`. With nothing to write, the step only checks."""
 
-    schedule, flat = "map", True
+    schedule = "map"
+    flat = carries = True
 
     def interpret(self, run: StepRun) -> None:
         run.store(run.compute_all())

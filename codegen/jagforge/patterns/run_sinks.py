@@ -45,7 +45,8 @@ class Measure(Sink):
     reach: Expr  # a bound on every start and every length
     pads: bool = False
 
-    schedule, flat = "segments", True
+    schedule = "segments"
+    flat = carries = True
 
     @property
     def defines(self) -> Expr:
@@ -274,7 +275,7 @@ class SumRuns(_OfRuns):
     in_order: bool = False
 
     schedule, passes = "segment_sum", "measure, add"
-    flat = rounds = True
+    flat = rounds = carries = True
 
     def interpret(self, run: StepRun) -> None:
         runs, ((target, source),) = run.compute_all(), run.moves

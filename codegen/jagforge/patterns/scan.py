@@ -28,7 +28,8 @@ class Scan(Sink):
 
     starts: Tensor
 
-    schedule, passes, flat = "scan", "sums of shares, then starts", True
+    schedule, passes = "scan", "sums of shares, then starts"
+    flat = carries = True
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:

@@ -134,6 +134,7 @@ class _Call:
                 self.names[tensor.ref.name] = list(self.split(tensor))
             case Step(sink=sink) if evaluate(statement.when, self.names):
                 run = StepRun(statement, self.names, self.evaluators, self.afford)
+                run.validate()
                 sink.interpret(run)
                 if sink.defines:
                     self.names[sink.defines.name] = run.names[sink.defines.name]

@@ -101,6 +101,13 @@ class StepRun:
 
         return call
 
+    def validate(self) -> None:
+        """The checks that ride with the step."""
+        if riders := self.step.functions.get("validate"):
+            check = self.function("validate")
+            for iteration in self.iterations(riders.params):
+                check(*iteration)
+
     def compute_all(self) -> list[Values]:
         compute = self.function("compute")
         return [compute(*iteration) for iteration in self.iterations()]

@@ -4,7 +4,7 @@
 #include "cuda/clear.cuh"
 
 #include "../ops/_backward__batched_dense_vec_jagged_2d_mul.h"
-#include "op__backward__batched_dense_vec_jagged_2d_mul_5_rows.cuh"
+#include "op__backward__batched_dense_vec_jagged_2d_mul_3_rows.cuh"
 
 namespace jagforge_ops::op__backward__batched_dense_vec_jagged_2d_mul {
 

@@ -13,92 +13,10 @@ namespace steps {
 
 void op_jagged_2d_to_dense_1_map(jf::Device& device, int first_message_, const jf::Tensor& a_offsets, i64 N, i64 count_);
 
-void op__backward__batched_dense_vec_jagged_2d_mul_5_rows(jf::Device& device, const jf::Tensor& grad_a_values_, bool wants_a_values_, i64 B, i64 R, i64 W, const jf::Tensor& a_offsets, i64 M, const jf::Tensor& grad_pooled_, const jf::Tensor& v, const jf::Tensor& grad_v_, bool wants_v_, const jf::Tensor& a_values);
-
-// backward of step 1, map: its checks
-struct op__backward__batched_dense_vec_jagged_2d_mul_2_map_step {
-  int first_message_;
-  jf::Array<int32_t, int64_t> a_offsets;
-  bool wants_a_values_;
-  i64 M;
-  i64 B;
-  i64 R;
-
-  enum { i_out_of_range_ };
-  using Modes = jf::Modes<0>;
-  struct Values {
-  };
-  struct Lifted {
-    bool value_lt_;
-  };
-
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    result.value_lt_ = 0 < (B > 0 ? jf::div<i64>(R, B) : 1);
-    return result;
-  }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 b, Values& result) const {
-    const i64 a_offsets_at_ = a_offsets[b];
-    for (i64 i = a_offsets_at_; i < a_offsets[b + 1]; ++i) {
-      if (lifted.value_lt_) {
-        if (wants_a_values_) {
-          if (i - a_offsets_at_ < M) {
-            if (!jf::below(i - a_offsets_at_, M)) return lane.fail(first_message_ + i_out_of_range_, i - a_offsets_at_, M);
-          }
-        }
-      }
-    }
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
-void op__backward__batched_dense_vec_jagged_2d_mul_2_map(jf::Device& device, int first_message_, const jf::Tensor& a_offsets, bool wants_a_values_, i64 M, i64 B, i64 R, i64 count_) {
-  const op__backward__batched_dense_vec_jagged_2d_mul_2_map_step step{first_message_, a_offsets, wants_a_values_, M, B, R};
-  return jf::map(device, step, count_);
-}
-
-// backward of step 1, map: its checks
-struct op__backward__batched_dense_vec_jagged_2d_mul_3_map_step {
-  int first_message_;
-  jf::Array<int32_t, int64_t> a_offsets;
-  i64 B;
-  i64 R;
-  bool wants_v_;
-  i64 M;
-
-  enum { i_out_of_range_ };
-  using Modes = jf::Modes<0>;
-  struct Values {
-  };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
-    const i64 b = jf::div<i64>(iteration_, B > 0 ? jf::div<i64>(R, B) : 1);
-    const i64 a_offsets_at_ = a_offsets[b];
-    for (i64 i = a_offsets_at_; i < a_offsets[b + 1]; ++i) {
-      if (wants_v_ && i - a_offsets_at_ < M) {
-        if (!jf::below(i - a_offsets_at_, M)) return lane.fail(first_message_ + i_out_of_range_, i - a_offsets_at_, M);
-      }
-    }
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
-void op__backward__batched_dense_vec_jagged_2d_mul_3_map(jf::Device& device, int first_message_, const jf::Tensor& a_offsets, i64 B, i64 R, bool wants_v_, i64 M, i64 count_) {
-  const op__backward__batched_dense_vec_jagged_2d_mul_3_map_step step{first_message_, a_offsets, B, R, wants_v_, M};
-  return jf::map(device, step, count_);
-}
+void op__backward__batched_dense_vec_jagged_2d_mul_3_rows(jf::Device& device, const jf::Tensor& grad_a_values_, bool wants_a_values_, i64 B, i64 R, i64 W, const jf::Tensor& a_offsets, i64 M, const jf::Tensor& grad_pooled_, const jf::Tensor& v, const jf::Tensor& grad_v_, bool wants_v_, const jf::Tensor& a_values);
 
 // backward of step 1, map: zeros of grad_a_values_
-struct op__backward__batched_dense_vec_jagged_2d_mul_4_clear_step {
+struct op__backward__batched_dense_vec_jagged_2d_mul_2_clear_step {
   jf::Array<int32_t, int64_t> a_offsets;
   i64 B;
   i64 R;
@@ -132,8 +50,8 @@ struct op__backward__batched_dense_vec_jagged_2d_mul_4_clear_step {
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op__backward__batched_dense_vec_jagged_2d_mul_4_clear(jf::Device& device, const jf::Tensor& a_offsets, i64 B, i64 R, i64 W, const jf::Tensor& target_) {
-  const op__backward__batched_dense_vec_jagged_2d_mul_4_clear_step step{a_offsets, B, R, W};
+void op__backward__batched_dense_vec_jagged_2d_mul_2_clear(jf::Device& device, const jf::Tensor& a_offsets, i64 B, i64 R, i64 W, const jf::Tensor& target_) {
+  const op__backward__batched_dense_vec_jagged_2d_mul_2_clear_step step{a_offsets, B, R, W};
   return jf::clear(device, step, target_);
 }
 
@@ -146,7 +64,6 @@ enum Failure_ {
   v_is_wrong_,
   a_values_is_wrong_,
   a_offsets_is_wrong_,
-  B_is_wrong_,
   R_overflows_,
   R_is_wrong_,
   N_overflows_,
@@ -167,26 +84,23 @@ static const char* const messages[] = {
     /* 0 */ "_backward__batched_dense_vec_jagged_2d_mul: v has {0} dimensions, but must have 2",
     /* 1 */ "_backward__batched_dense_vec_jagged_2d_mul: a_values has {0} dimensions, but must have 2",
     /* 2 */ "_backward__batched_dense_vec_jagged_2d_mul: a_offsets has {0} dimensions, but must have 1",
-    /* 3 */ "_backward__batched_dense_vec_jagged_2d_mul: 'R // B' divides by zero",
-    /* 4 */ "_backward__batched_dense_vec_jagged_2d_mul: 'the size of v' overflows 64 bits, for {0} and {1}",
-    /* 5 */ "_backward__batched_dense_vec_jagged_2d_mul: v has {0} elements, but [B, H, M] has {1}",
-    /* 6 */ "_backward__batched_dense_vec_jagged_2d_mul: 'the size of a_values' overflows 64 bits, for {0} and {1}",
-    /* 7 */ "_backward__batched_dense_vec_jagged_2d_mul: a_values has {0} elements, but [N, H, D] has {1}",
-    /* 8 */ "_backward__batched_dense_vec_jagged_2d_mul: 'B + 1' overflows 64 bits, for {0} and {1}",
-    /* 9 */ "_backward__batched_dense_vec_jagged_2d_mul: a_offsets has {0} entries, but must have {1}, which is B + 1",
-    /* 10 */ "_backward__batched_dense_vec_jagged_2d_mul: 'B * H' overflows 64 bits, for {0} and {1}",
-    /* 11 */ "_backward__batched_dense_vec_jagged_2d_mul: v has {0} rows, which is not a multiple of the {1} bags",
-    /* 12 */ "_backward__batched_dense_vec_jagged_2d_mul: 'H * D' overflows 64 bits, for {0} and {1}",
-    /* 13 */ "_backward__batched_dense_vec_jagged_2d_mul: a_values has {0} columns, which is not a multiple of the {1} heads",
-    /* 14 */ "_backward__batched_dense_vec_jagged_2d_mul: 'the size of pooled' overflows 64 bits, for {0} and {1}",
-    /* 15 */ "_backward__batched_dense_vec_jagged_2d_mul: pooled has {0} elements, but [B, H, D] has {1}",
-    /* 16 */ "_backward__batched_dense_vec_jagged_2d_mul: grad_pooled_ does not have the dtype of pooled",
-    /* 17 */ "_backward__batched_dense_vec_jagged_2d_mul: grad_pooled_ does not have the shape of pooled",
-    /* 18 */ "_backward__batched_dense_vec_jagged_2d_mul: a_offsets[{0}] is {1}, but must be at least 0",
-    /* 19 */ "_backward__batched_dense_vec_jagged_2d_mul: a_offsets[{0}] is {1}, below the {2} before it",
-    /* 20 */ "_backward__batched_dense_vec_jagged_2d_mul: a_offsets[{0}] is {1}, but must be at most {2}, the length of a_values",
-    /* 21 */ "_backward__batched_dense_vec_jagged_2d_mul: 'position(i)' is {0}, but v has {1} entries in dimension 2",
-    /* 22 */ "_backward__batched_dense_vec_jagged_2d_mul: 'position(i)' is {0}, but v has {1} entries in dimension 2",
+    /* 3 */ "_backward__batched_dense_vec_jagged_2d_mul: 'the size of v' overflows 64 bits, for {0} and {1}",
+    /* 4 */ "_backward__batched_dense_vec_jagged_2d_mul: v has {0} elements, but [B, H, M] has {1}",
+    /* 5 */ "_backward__batched_dense_vec_jagged_2d_mul: 'the size of a_values' overflows 64 bits, for {0} and {1}",
+    /* 6 */ "_backward__batched_dense_vec_jagged_2d_mul: a_values has {0} elements, but [N, H, D] has {1}",
+    /* 7 */ "_backward__batched_dense_vec_jagged_2d_mul: 'B + 1' overflows 64 bits, for {0} and {1}",
+    /* 8 */ "_backward__batched_dense_vec_jagged_2d_mul: a_offsets has {0} entries, but must have {1}, which is B + 1",
+    /* 9 */ "_backward__batched_dense_vec_jagged_2d_mul: 'B * H' overflows 64 bits, for {0} and {1}",
+    /* 10 */ "_backward__batched_dense_vec_jagged_2d_mul: v has {0} rows, which is not a multiple of the {1} bags",
+    /* 11 */ "_backward__batched_dense_vec_jagged_2d_mul: 'H * D' overflows 64 bits, for {0} and {1}",
+    /* 12 */ "_backward__batched_dense_vec_jagged_2d_mul: a_values has {0} columns, which is not a multiple of the {1} heads",
+    /* 13 */ "_backward__batched_dense_vec_jagged_2d_mul: 'the size of pooled' overflows 64 bits, for {0} and {1}",
+    /* 14 */ "_backward__batched_dense_vec_jagged_2d_mul: pooled has {0} elements, but [B, H, D] has {1}",
+    /* 15 */ "_backward__batched_dense_vec_jagged_2d_mul: grad_pooled_ does not have the dtype of pooled",
+    /* 16 */ "_backward__batched_dense_vec_jagged_2d_mul: grad_pooled_ does not have the shape of pooled",
+    /* 17 */ "_backward__batched_dense_vec_jagged_2d_mul: a_offsets[{0}] is {1}, but must be at least 0",
+    /* 18 */ "_backward__batched_dense_vec_jagged_2d_mul: a_offsets[{0}] is {1}, below the {2} before it",
+    /* 19 */ "_backward__batched_dense_vec_jagged_2d_mul: a_offsets[{0}] is {1}, but must be at most {2}, the length of a_values",
     nullptr,
 };
 
@@ -210,30 +124,11 @@ static void run(jf::Call& call, jf::Device& device) {
   if (a_offsets.dim != 1) call.fail(a_offsets_is_wrong_, a_offsets.dim);
   const i64 B = jf::max<i64>(a_offsets.sizes[0] - 1, 0);
   {
-    i64 chosen_ = i64{};
-    if (B > 0) {
-      if (B == 0) call.fail(B_is_wrong_);
-      chosen_ = jf::div<i64>(R, B);
-    } else {
-      chosen_ = 1;
-    }
-  }
-  {
     if (jf::mul_overflows<i64>(R, M)) call.fail(R_overflows_, R, M);
     const i64 R_if_ = B > 0 ? jf::div<i64>(R, B) : 1;
     if (jf::mul_overflows<i64>(B, R_if_)) call.fail(R_overflows_, B, R_if_);
     if (jf::mul_overflows<i64>(B * R_if_, M)) call.fail(R_overflows_, B * R_if_, M);
     if (R * M != B * R_if_ * M) call.fail(R_is_wrong_, R * M, B * R_if_ * M);
-  }
-  {
-    i64 chosen_ = i64{};
-    if (B > 0) {
-      if (B == 0) call.fail(B_is_wrong_);
-      chosen_ = jf::div<i64>(R, B);
-    } else {
-      chosen_ = 1;
-    }
-    const i64 D = jf::div<i64>(W, jf::max<i64>(chosen_, 1));
   }
   {
     if (jf::mul_overflows<i64>(N, W)) call.fail(N_overflows_, N, W);
@@ -246,31 +141,19 @@ static void run(jf::Call& call, jf::Device& device) {
   if (jf::add_overflows<i64>(B, 1)) call.fail(B_overflows_, B, 1);
   if (a_offsets.sizes[0] != B + 1) call.fail(a_offsets_is_wrong2_, a_offsets.sizes[0], B + 1);
   {
-    i64 chosen_ = i64{};
-    if (B > 0) {
-      if (B == 0) call.fail(B_is_wrong_);
-      chosen_ = jf::div<i64>(R, B);
-    } else {
-      chosen_ = 1;
-    }
-    if (jf::mul_overflows<i64>(B, chosen_)) call.fail(B_overflows2_, B, chosen_);
-    if (R != B * chosen_) call.fail(R_is_wrong2_, R, B);
+    const i64 H = B > 0 ? jf::div<i64>(R, B) : 1;
+    if (jf::mul_overflows<i64>(B, H)) call.fail(B_overflows2_, B, H);
+    if (R != B * H) call.fail(R_is_wrong2_, R, B);
   }
   {
-    i64 chosen_ = i64{};
-    if (B > 0) {
-      if (B == 0) call.fail(B_is_wrong_);
-      chosen_ = jf::div<i64>(R, B);
-    } else {
-      chosen_ = 1;
-    }
-    const i64 D = jf::div<i64>(W, jf::max<i64>(chosen_, 1));
-    if (jf::mul_overflows<i64>(chosen_, D)) call.fail(H_overflows_, chosen_, D);
-    if (W != chosen_ * D) call.fail(W_is_wrong_, W, chosen_);
+    const i64 H = B > 0 ? jf::div<i64>(R, B) : 1;
+    const i64 D = jf::div<i64>(W, jf::max<i64>(H, 1));
+    if (jf::mul_overflows<i64>(H, D)) call.fail(H_overflows_, H, D);
+    if (W != H * D) call.fail(W_is_wrong_, W, H);
   }
 
   // a_offsets holds ascending within N
-  steps::op_jagged_2d_to_dense_1_map(device, /* first message */ 18, a_offsets, N, B + 1);
+  steps::op_jagged_2d_to_dense_1_map(device, /* first message */ 17, a_offsets, N, B + 1);
   {
     const i64 R_if_ = B > 0 ? jf::div<i64>(R, B) : 1;
     const i64 W_div_ = jf::div<i64>(W, jf::max<i64>(R_if_, 1));
@@ -284,20 +167,14 @@ static void run(jf::Call& call, jf::Device& device) {
     if (grad_pooled_.sizes[0] != R) call.fail(grad_pooled_is_wrong2_);
     if (grad_pooled_.sizes[1] != jf::div<i64>(W, jf::max<i64>(B > 0 ? jf::div<i64>(R, B) : 1, 1))) call.fail(grad_pooled_is_wrong2_);
   }
-
-  // backward of step 1, map: its checks
-  if (wants_a_values_) steps::op__backward__batched_dense_vec_jagged_2d_mul_2_map(device, /* first message */ 21, a_offsets, wants_a_values_, M, B, R, B);
-
-  // backward of step 1, map: its checks
-  if (wants_v_) steps::op__backward__batched_dense_vec_jagged_2d_mul_3_map(device, /* first message */ 22, a_offsets, B, R, wants_v_, M, B * (B > 0 ? jf::div<i64>(R, B) : 1));
   const jf::Tensor grad_a_values_ = wants_a_values_ ? call.allocate(a_values.dtype, {N, W}) : jf::Tensor{};
 
   // backward of step 1, map: zeros of grad_a_values_
-  if (wants_a_values_) steps::op__backward__batched_dense_vec_jagged_2d_mul_4_clear(device, a_offsets, B, R, W, grad_a_values_);
+  if (wants_a_values_) steps::op__backward__batched_dense_vec_jagged_2d_mul_2_clear(device, a_offsets, B, R, W, grad_a_values_);
   const jf::Tensor grad_v_ = wants_v_ ? call.allocate(v.dtype, {R, M}) : jf::Tensor{};
 
   // backward of step 1, map
-  if (wants_a_values_ || wants_v_) steps::op__backward__batched_dense_vec_jagged_2d_mul_5_rows(device, grad_a_values_, wants_a_values_, B, R, W, a_offsets, M, grad_pooled_, v, grad_v_, wants_v_, a_values);
+  if (wants_a_values_ || wants_v_) steps::op__backward__batched_dense_vec_jagged_2d_mul_3_rows(device, grad_a_values_, wants_a_values_, B, R, W, a_offsets, M, grad_pooled_, v, grad_v_, wants_v_, a_values);
 
   call.give(grad_v_);
   call.give(grad_a_values_);

@@ -28,7 +28,6 @@ enum Failure_ {
   batch_size_per_feature_is_wrong_,
   total_num_blocks_is_wrong_,
   keep_orig_idx_per_feature_is_wrong_,
-  T_is_wrong_,
   batch_size_per_feature_is_wrong2_,
   T_overflows_,
   T_overflows2_,
@@ -54,21 +53,20 @@ static const char* const messages[] = {
     /* 6 */ "_backward__block_bucketize_sparse_features_inference: batch_size_per_feature has {0} entries, but must have {1}, as block_sizes has",
     /* 7 */ "_backward__block_bucketize_sparse_features_inference: total_num_blocks has {0} entries, but must have {1}, as block_sizes has",
     /* 8 */ "_backward__block_bucketize_sparse_features_inference: keep_orig_idx_per_feature has {0} entries, but must have {1}, as block_sizes has",
-    /* 9 */ "_backward__block_bucketize_sparse_features_inference: 'B % T' divides by zero",
-    /* 10 */ "_backward__block_bucketize_sparse_features_inference: lengths has {0} bags, which cannot be shared equally by the {1} features of block_sizes",
-    /* 11 */ "_backward__block_bucketize_sparse_features_inference: 'the number of iterations' overflows 64 bits, for {0} and {1}",
-    /* 12 */ "_backward__block_bucketize_sparse_features_inference: 'count + 1' overflows 64 bits, for {0} and {1}",
-    /* 13 */ "_backward__block_bucketize_sparse_features_inference: 'the number of counts' overflows 64 bits, for {0} and {1}",
-    /* 14 */ "_backward__block_bucketize_sparse_features_inference: the dtype of unbucketize_permute is too narrow for positions up to {0}",
-    /* 15 */ "_backward__block_bucketize_sparse_features_inference: destinations_ does not have the presence of destinations_",
-    /* 16 */ "_backward__block_bucketize_sparse_features_inference: destinations_ does not have the shape of destinations_",
-    /* 17 */ "_backward__block_bucketize_sparse_features_inference: unbucketize_permute does not have the presence of unbucketize_permute",
-    /* 18 */ "_backward__block_bucketize_sparse_features_inference: unbucketize_permute does not have the dtype of unbucketize_permute",
-    /* 19 */ "_backward__block_bucketize_sparse_features_inference: unbucketize_permute does not have the shape of unbucketize_permute",
-    /* 20 */ "_backward__block_bucketize_sparse_features_inference: grad_new_weights_ does not have the presence of new_weights",
-    /* 21 */ "_backward__block_bucketize_sparse_features_inference: grad_new_weights_ does not have the dtype of new_weights",
-    /* 22 */ "_backward__block_bucketize_sparse_features_inference: grad_new_weights_ does not have the shape of new_weights",
-    /* 23 */ "_backward__block_bucketize_sparse_features_inference: the destination of element {0} is {1}, but there are {2} places",
+    /* 9 */ "_backward__block_bucketize_sparse_features_inference: lengths has {0} bags, which cannot be shared equally by the {1} features of block_sizes",
+    /* 10 */ "_backward__block_bucketize_sparse_features_inference: 'the number of iterations' overflows 64 bits, for {0} and {1}",
+    /* 11 */ "_backward__block_bucketize_sparse_features_inference: 'count + 1' overflows 64 bits, for {0} and {1}",
+    /* 12 */ "_backward__block_bucketize_sparse_features_inference: 'the number of counts' overflows 64 bits, for {0} and {1}",
+    /* 13 */ "_backward__block_bucketize_sparse_features_inference: the dtype of unbucketize_permute is too narrow for positions up to {0}",
+    /* 14 */ "_backward__block_bucketize_sparse_features_inference: destinations_ does not have the presence of destinations_",
+    /* 15 */ "_backward__block_bucketize_sparse_features_inference: destinations_ does not have the shape of destinations_",
+    /* 16 */ "_backward__block_bucketize_sparse_features_inference: unbucketize_permute does not have the presence of unbucketize_permute",
+    /* 17 */ "_backward__block_bucketize_sparse_features_inference: unbucketize_permute does not have the dtype of unbucketize_permute",
+    /* 18 */ "_backward__block_bucketize_sparse_features_inference: unbucketize_permute does not have the shape of unbucketize_permute",
+    /* 19 */ "_backward__block_bucketize_sparse_features_inference: grad_new_weights_ does not have the presence of new_weights",
+    /* 20 */ "_backward__block_bucketize_sparse_features_inference: grad_new_weights_ does not have the dtype of new_weights",
+    /* 21 */ "_backward__block_bucketize_sparse_features_inference: grad_new_weights_ does not have the shape of new_weights",
+    /* 22 */ "_backward__block_bucketize_sparse_features_inference: the destination of element {0} is {1}, but there are {2} places",
     nullptr,
 };
 
@@ -139,20 +137,7 @@ static void run(jf::Call& call, jf::Device& device) {
       if (keep_orig_idx_per_feature.numel() != T) call.fail(keep_orig_idx_per_feature_is_wrong_, keep_orig_idx_per_feature.numel(), T);
     }
   }
-  {
-    bool holds_ = batch_size_per_feature.present;
-    if (!holds_) {
-      bool chosen_ = bool{};
-      if (T > 0) {
-        if (T == 0) call.fail(T_is_wrong_);
-        chosen_ = jf::mod<i64>(B, T) == 0;
-      } else {
-        chosen_ = B == 0;
-      }
-      holds_ = chosen_;
-    }
-    if (!holds_) call.fail(batch_size_per_feature_is_wrong2_, B, T);
-  }
+  if (!(batch_size_per_feature.present || (T > 0 ? jf::mod<i64>(B, T) == 0 : B == 0))) call.fail(batch_size_per_feature_is_wrong2_, B, T);
   const jf::Ints block_bucketize_pos_counts_ = call.list_of_ints(T, [&](i64 t) { return edge_count[t]; });
   {
     if (block_bucketize_pos.present) {
@@ -194,7 +179,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor grad_weights_ = grad_new_weights_.present && weights.present ? call.allocate(weights.dtype, {N, weights.sizes_from(1)}) : jf::Tensor{};
 
   // backward of step 2, partition
-  if (grad_new_weights_.present && weights.present) steps::op__backward__block_bucketize_sparse_features_1_row_gather(device, /* first message */ 23, unbucketize_permute, destinations_, N, indices, jf::as_list(grad_weights_), jf::as_list(grad_new_weights_));
+  if (grad_new_weights_.present && weights.present) steps::op__backward__block_bucketize_sparse_features_1_row_gather(device, /* first message */ 22, unbucketize_permute, destinations_, N, indices, jf::as_list(grad_weights_), jf::as_list(grad_new_weights_));
 
   call.give(grad_weights_);
 }

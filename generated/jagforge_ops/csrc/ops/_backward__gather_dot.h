@@ -51,10 +51,12 @@ void op__backward__gather_dot_1_map(jf::Device& device, int first_message_, bool
 // backward of step 1, map: its checks
 struct op__backward__gather_dot_2_map_step {
   int first_message_;
+  i64 riders_;
   bool wants_queries_;
   i64 K;
   jf::Array<int32_t, int64_t> ids;
   i64 R;
+  bool wants_table_;
 
   enum { ids_out_of_range_ };
   using Modes = jf::Modes<0>;
@@ -74,11 +76,20 @@ struct op__backward__gather_dot_2_map_step {
     return true;
   }
 
+  template <class Lane>
+  JF_INLINE bool validate(Lane& lane, i64 check_) const {
+    if (wants_table_) {
+      const i64 ids_at_ = ids[check_];
+      if (!jf::below(ids_at_, R)) return lane.fail(first_message_ + ids_out_of_range_, check_, ids_at_, R);
+    }
+    return true;
+  }
+
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op__backward__gather_dot_2_map(jf::Device& device, int first_message_, bool wants_queries_, i64 K, const jf::Tensor& ids, i64 R, i64 count_) {
-  const op__backward__gather_dot_2_map_step step{first_message_, wants_queries_, K, ids, R};
+void op__backward__gather_dot_2_map(jf::Device& device, int first_message_, i64 riders_, bool wants_queries_, i64 K, const jf::Tensor& ids, i64 R, bool wants_table_, i64 count_) {
+  const op__backward__gather_dot_2_map_step step{first_message_, riders_, wants_queries_, K, ids, R, wants_table_};
   return jf::map(device, step, count_);
 }
 
@@ -191,12 +202,13 @@ static void run(jf::Call& call, jf::Device& device) {
     if (grad_scores_.sizes[0] != B) call.fail(grad_scores_is_wrong2_);
     if (grad_scores_.sizes[1] != K) call.fail(grad_scores_is_wrong2_);
   }
+  const bool rides_ = device.kCarriesChecks && wants_queries_ && B > 0 && (!wants_table_ || B * K <= jf::min<i64>(B, 1099511627776) * 4 + 2048);
 
   // backward of step 1, map: its checks
-  if (wants_table_) steps::op__backward__gather_dot_1_map(device, /* first message */ 8, wants_table_, ids, R, B * K);
+  if (!rides_ && wants_table_) steps::op__backward__gather_dot_1_map(device, /* first message */ 8, wants_table_, ids, R, B * K);
 
   // backward of step 1, map: its checks
-  if (wants_queries_) steps::op__backward__gather_dot_2_map(device, /* first message */ 9, wants_queries_, K, ids, R, B);
+  if (wants_queries_) steps::op__backward__gather_dot_2_map(device, /* first message */ 9, rides_ && wants_table_ ? B * K : 0, wants_queries_, K, ids, R, wants_table_, B);
   {
     if (wants_table_) {
       if (jf::mul_overflows<i64>(B, K)) call.fail(B_overflows_, B, K);

@@ -22,15 +22,17 @@ void op__backward__gather_pool_10_rows(jf::Device& device, const jf::Tensor& gra
 // backward of step 1, map: its checks
 struct op__backward__gather_pool_2_map_step {
   int first_message_;
+  i64 riders_;
   bool wants_table_;
   jf::Array<int32_t, int64_t> ids;
   i64 R;
   jf::Array<int32_t, int64_t> offsets;
+  i64 N;
   i64 B;
   bool wants_weights_;
   jf::Array<jf::Half, jf::BFloat16, float, double> weights;
 
-  enum { ids_out_of_range_ };
+  enum { ids_out_of_range_, check_is_wrong_, check_is_wrong2_, offsets_is_wrong_ };
   using Modes = jf::Modes<0>;
   struct Values {
   };
@@ -63,11 +65,20 @@ struct op__backward__gather_pool_2_map_step {
     return true;
   }
 
+  template <class Lane>
+  JF_INLINE bool validate(Lane& lane, i64 check_) const {
+    if (!(check_ != 0 || offsets[check_] == 0)) return lane.fail(first_message_ + check_is_wrong_, check_, offsets[check_]);
+    if (!(check_ == 0 || offsets[check_] >= offsets[check_ - 1])) return lane.fail(first_message_ + check_is_wrong2_, check_, offsets[check_], offsets[check_ - 1]);
+    const i64 offsets_at_ = offsets[check_];
+    if (offsets_at_ > N) return lane.fail(first_message_ + offsets_is_wrong_, check_, offsets_at_, N);
+    return true;
+  }
+
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op__backward__gather_pool_2_map(jf::Device& device, int first_message_, bool wants_table_, const jf::Tensor& ids, i64 R, const jf::Tensor& offsets, i64 B, bool wants_weights_, const jf::Tensor& weights, i64 count_) {
-  const op__backward__gather_pool_2_map_step step{first_message_, wants_table_, ids, R, offsets, B, wants_weights_, weights};
+void op__backward__gather_pool_2_map(jf::Device& device, int first_message_, i64 riders_, bool wants_table_, const jf::Tensor& ids, i64 R, const jf::Tensor& offsets, i64 N, i64 B, bool wants_weights_, const jf::Tensor& weights, i64 count_) {
+  const op__backward__gather_pool_2_map_step step{first_message_, riders_, wants_table_, ids, R, offsets, N, B, wants_weights_, weights};
   return jf::map(device, step, count_);
 }
 
@@ -224,8 +235,11 @@ static const char* const messages[] = {
     /* 10 */ "_backward__gather_pool: offsets[{0}] is {1}, below the {2} before it",
     /* 11 */ "_backward__gather_pool: offsets[{0}] is {1}, but must be at most {2}, the length of ids",
     /* 12 */ "_backward__gather_pool: ids[{0}] is {1}, but table has {2} rows",
-    /* 13 */ "_backward__gather_pool: 'the iterations' is {0}, but must not be negative",
-    /* 14 */ "_backward__gather_pool: the sum of the iterations overflows 64 bits",
+    /* 13 */ "_backward__gather_pool: offsets[{0}] is {1}, but must be 0",
+    /* 14 */ "_backward__gather_pool: offsets[{0}] is {1}, below the {2} before it",
+    /* 15 */ "_backward__gather_pool: offsets[{0}] is {1}, but must be at most {2}, the length of ids",
+    /* 16 */ "_backward__gather_pool: 'the iterations' is {0}, but must not be negative",
+    /* 17 */ "_backward__gather_pool: the sum of the iterations overflows 64 bits",
     nullptr,
 };
 
@@ -261,9 +275,10 @@ static void run(jf::Call& call, jf::Device& device) {
       if (weights.sizes[0] != N) call.fail(weights_is_wrong2_, weights.sizes[0], N);
     }
   }
+  const bool rides_ = device.kCarriesChecks && grad_pooled_.dtype == table.dtype && grad_pooled_.dim == 2 && grad_pooled_.sizes[0] == B && grad_pooled_.sizes[1] == D && (wants_table_ || wants_weights_ && weights.present) && N > 0 && B + 1 <= jf::min<i64>(N, 1099511627776) * 4 + 2048;
 
   // offsets holds offsets within N
-  steps::op_expand_into_jagged_permute_2_map(device, /* first message */ 9, offsets, N, B + 1);
+  if (!rides_) steps::op_expand_into_jagged_permute_2_map(device, /* first message */ 9, offsets, N, B + 1);
   {
     if (!(grad_pooled_.dtype == table.dtype)) call.fail(grad_pooled_is_wrong_);
     if (grad_pooled_.dim != 2) call.fail(grad_pooled_is_wrong2_);
@@ -272,7 +287,7 @@ static void run(jf::Call& call, jf::Device& device) {
   }
 
   // backward of step 1, map: its checks
-  if (wants_table_ || wants_weights_ && weights.present) steps::op__backward__gather_pool_2_map(device, /* first message */ 12, wants_table_, ids, R, offsets, B, wants_weights_, weights, N);
+  if (wants_table_ || wants_weights_ && weights.present) steps::op__backward__gather_pool_2_map(device, /* first message */ 12, rides_ ? B + 1 : 0, wants_table_, ids, R, offsets, N, B, wants_weights_, weights, N);
   const jf::Tensor grad_weights_ = wants_weights_ && weights.present ? call.allocate(weights.dtype, {N}) : jf::Tensor{};
 
   // backward of step 1, map: zeros of grad_weights_
@@ -301,7 +316,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor starts_ = wants_table_ ? jf::temporary(device, jf::DType::Int64, R + 1 + 1) : jf::Tensor{};
 
   // backward of step 1, map: where each group starts
-  if (wants_table_) steps::op__backward__gather_pool_9_scan(device, /* first message */ 13, counts_, R + 1, starts_);
+  if (wants_table_) steps::op__backward__gather_pool_9_scan(device, /* first message */ 16, counts_, R + 1, starts_);
   const jf::Tensor grad_table_ = wants_table_ ? call.allocate(table.dtype, {R, D}) : jf::Tensor{};
 
   // backward of step 1, map: sum each row's terms

@@ -30,7 +30,7 @@ struct op__backward__jagged_dense_elementwise_add_2_map_step {
   i64 N;
   i64 M;
 
-  enum { d0_out_of_range_, outer_is_wrong_, outer_is_wrong2_, outer_is_wrong3_, node0_overflows_, node0_out_of_range_, node0_out_of_range2_, x_offsets_overflows_, L_below_is_wrong_, leaf_out_of_range_, L_below_is_wrong2_, leaf_out_of_range2_, first_overflows_, first_out_of_range_ };
+  enum { d0_out_of_range_, outer_is_wrong_, outer_is_wrong2_, outer_is_wrong3_, node0_overflows_, node0_out_of_range_, node0_out_of_range2_, L_below_is_wrong_, leaf_out_of_range_, L_below_is_wrong2_, leaf_out_of_range2_, first_overflows_, first_out_of_range_ };
   using Modes = jf::Modes<0>;
   struct Values {
   };
@@ -87,7 +87,6 @@ struct op__backward__jagged_dense_elementwise_add_2_map_step {
           if (outer_product_2_ == 0) return lane.fail(first_message_ + outer_is_wrong3_);
           const i64 slot_2_ = lifted.outer_divider_.mod(iteration_div_);
           const i64 place_2_ = jf::mod<i64>(jf::div<i64>(slot_2_, outer_product_2_), outer_entry_2_);
-          if (jf::add_overflows<i64>(x_offsets_at_2_, place_2_)) return lane.fail(first_message_ + x_offsets_overflows_, x_offsets_at_2_, place_2_);
           chosen_ = x_offsets_at_2_ + place_2_;
         } else {
           chosen_ = (-1);
@@ -167,7 +166,6 @@ struct op__backward__jagged_dense_elementwise_add_2_map_step {
             if (outer_product_4_ == 0) return lane.fail(first_message_ + outer_is_wrong3_);
             const i64 slot_4_ = lifted.outer_divider_.mod(iteration_div_2_);
             const i64 place_4_ = jf::mod<i64>(jf::div<i64>(slot_4_, outer_product_4_), outer_entry_4_);
-            if (jf::add_overflows<i64>(x_offsets_at_4_, place_4_)) return lane.fail(first_message_ + x_offsets_overflows_, x_offsets_at_4_, place_4_);
             chosen_4_ = x_offsets_at_4_ + place_4_;
           } else {
             chosen_4_ = (-1);
@@ -225,7 +223,6 @@ struct op__backward__jagged_dense_elementwise_add_2_map_step {
             if (outer_product_6_ == 0) return lane.fail(first_message_ + outer_is_wrong3_);
             const i64 slot_6_ = lifted.outer_divider_.mod(iteration_div_3_);
             const i64 place_6_ = jf::mod<i64>(jf::div<i64>(slot_6_, outer_product_6_), outer_entry_6_);
-            if (jf::add_overflows<i64>(x_offsets_at_6_, place_6_)) return lane.fail(first_message_ + x_offsets_overflows_, x_offsets_at_6_, place_6_);
             chosen_6_ = x_offsets_at_6_ + place_6_;
           } else {
             chosen_6_ = (-1);
@@ -461,7 +458,6 @@ enum Failure_ {
   B_overflows_,
   K_is_wrong_,
   L_overflows2_,
-  level_out_of_range_,
   K_too_low_,
   grad_out_is_wrong_,
   grad_out_is_wrong2_,
@@ -481,29 +477,27 @@ static const char* const messages[] = {
     /* 10 */ "_backward__jagged_dense_elementwise_add: 'B + 1' overflows 64 bits, for {0} and {1}",
     /* 11 */ "_backward__jagged_dense_elementwise_add: x_offsets[0] has {0} entries, but must have {1} for the {2} rows of y",
     /* 12 */ "_backward__jagged_dense_elementwise_add: 'the number of iterations' overflows 64 bits, for {0} and {1}",
-    /* 13 */ "_backward__jagged_dense_elementwise_add: 'level + 1' is {0}, but K has {1} entries",
-    /* 14 */ "_backward__jagged_dense_elementwise_add: the size 'K[level + 1] - 1 if level + 1 < L else N' is {0}",
-    /* 15 */ "_backward__jagged_dense_elementwise_add: grad_out_ does not have the dtype of out",
-    /* 16 */ "_backward__jagged_dense_elementwise_add: grad_out_ does not have the shape of out",
-    /* 17 */ "_backward__jagged_dense_elementwise_add: x_offsets[{0}][{1}] is {2}, but must be at least 0",
-    /* 18 */ "_backward__jagged_dense_elementwise_add: x_offsets[{0}][{1}] is {2}, below the {3} before it",
-    /* 19 */ "_backward__jagged_dense_elementwise_add: x_offsets[{0}][{1}] is {2}, but must be at most {3}, K[level + 1] - 1 if level + 1 < L else N",
-    /* 20 */ "_backward__jagged_dense_elementwise_add: d0_ is {0}, but outer has {1} entries",
-    /* 21 */ "_backward__jagged_dense_elementwise_add: 'slot // product(outer[d + 1:]) % outer[d]' divides by zero",
-    /* 22 */ "_backward__jagged_dense_elementwise_add: 'product(outer[d + 1:])' overflows 64 bits",
-    /* 23 */ "_backward__jagged_dense_elementwise_add: 'slot // product(outer[d + 1:])' divides by zero",
-    /* 24 */ "_backward__jagged_dense_elementwise_add: 'node + 1' overflows 64 bits, for {0} and {1}",
-    /* 25 */ "_backward__jagged_dense_elementwise_add: 'node + 1' is {0}, but x_offsets[{1}] has {2} entries",
-    /* 26 */ "_backward__jagged_dense_elementwise_add: node0_ is {0}, but x_offsets[{1}] has {2} entries",
-    /* 27 */ "_backward__jagged_dense_elementwise_add: 'x_offsets[d][node] + place(d)' overflows 64 bits, for {0} and {1}",
-    /* 28 */ "_backward__jagged_dense_elementwise_add: 'd' is {0}, but x_offsets has {1} tensors",
-    /* 29 */ "_backward__jagged_dense_elementwise_add: 'node' is {0}, but x_offsets[{1}] has {2} entries",
-    /* 30 */ "_backward__jagged_dense_elementwise_add: 'L - 1' is {0}, but x_offsets has {1} tensors",
-    /* 31 */ "_backward__jagged_dense_elementwise_add: 'leaf' is {0}, but x_offsets[{1}] has {2} entries",
-    /* 32 */ "_backward__jagged_dense_elementwise_add: 'first + m' overflows 64 bits, for {0} and {1}",
-    /* 33 */ "_backward__jagged_dense_elementwise_add: 'first + m' is {0}, but x_values has {1} rows",
-    /* 34 */ "_backward__jagged_dense_elementwise_add: 'the iterations' is {0}, but must not be negative",
-    /* 35 */ "_backward__jagged_dense_elementwise_add: the sum of the iterations overflows 64 bits",
+    /* 13 */ "_backward__jagged_dense_elementwise_add: the size 'K[level + 1] - 1 if level + 1 < L else N' is {0}",
+    /* 14 */ "_backward__jagged_dense_elementwise_add: grad_out_ does not have the dtype of out",
+    /* 15 */ "_backward__jagged_dense_elementwise_add: grad_out_ does not have the shape of out",
+    /* 16 */ "_backward__jagged_dense_elementwise_add: x_offsets[{0}][{1}] is {2}, but must be at least 0",
+    /* 17 */ "_backward__jagged_dense_elementwise_add: x_offsets[{0}][{1}] is {2}, below the {3} before it",
+    /* 18 */ "_backward__jagged_dense_elementwise_add: x_offsets[{0}][{1}] is {2}, but must be at most {3}, K[level + 1] - 1 if level + 1 < L else N",
+    /* 19 */ "_backward__jagged_dense_elementwise_add: d0_ is {0}, but outer has {1} entries",
+    /* 20 */ "_backward__jagged_dense_elementwise_add: 'slot // product(outer[d + 1:]) % outer[d]' divides by zero",
+    /* 21 */ "_backward__jagged_dense_elementwise_add: 'product(outer[d + 1:])' overflows 64 bits",
+    /* 22 */ "_backward__jagged_dense_elementwise_add: 'slot // product(outer[d + 1:])' divides by zero",
+    /* 23 */ "_backward__jagged_dense_elementwise_add: 'node + 1' overflows 64 bits, for {0} and {1}",
+    /* 24 */ "_backward__jagged_dense_elementwise_add: 'node + 1' is {0}, but x_offsets[{1}] has {2} entries",
+    /* 25 */ "_backward__jagged_dense_elementwise_add: node0_ is {0}, but x_offsets[{1}] has {2} entries",
+    /* 26 */ "_backward__jagged_dense_elementwise_add: 'd' is {0}, but x_offsets has {1} tensors",
+    /* 27 */ "_backward__jagged_dense_elementwise_add: 'node' is {0}, but x_offsets[{1}] has {2} entries",
+    /* 28 */ "_backward__jagged_dense_elementwise_add: 'L - 1' is {0}, but x_offsets has {1} tensors",
+    /* 29 */ "_backward__jagged_dense_elementwise_add: 'leaf' is {0}, but x_offsets[{1}] has {2} entries",
+    /* 30 */ "_backward__jagged_dense_elementwise_add: 'first + m' overflows 64 bits, for {0} and {1}",
+    /* 31 */ "_backward__jagged_dense_elementwise_add: 'first + m' is {0}, but x_values has {1} rows",
+    /* 32 */ "_backward__jagged_dense_elementwise_add: 'the iterations' is {0}, but must not be negative",
+    /* 33 */ "_backward__jagged_dense_elementwise_add: the sum of the iterations overflows 64 bits",
     nullptr,
 };
 
@@ -555,18 +549,12 @@ static void run(jf::Call& call, jf::Device& device) {
     if (jf::mul_overflows<i64>(L, x_offsets_counts_largest_)) call.fail(L_overflows2_, L, x_offsets_counts_largest_);
   }
   for (i64 level = 0; level < L; ++level) {
-    i64 chosen_ = i64{};
-    if (level + 1 < L) {
-      if (!jf::below(level + 1, L)) call.fail(level_out_of_range_, level + 1, L);
-      chosen_ = K[level + 1] - 1;
-    } else {
-      chosen_ = N;
-    }
-    if (chosen_ < 0) call.fail(K_too_low_, chosen_);
+    const i64 K_if_ = level + 1 < L ? K[level + 1] - 1 : N;
+    if (K_if_ < 0) call.fail(K_too_low_, K_if_);
   }
 
   // x_offsets holds ascending within K[level + 1] - 1 if level + 1 < L else N
-  steps::op_jagged_dense_elementwise_mul_1_map(device, /* first message */ 17, K, x_offsets, L, N, x_offsets_counts_, L * jf::largest(x_offsets_counts_));
+  steps::op_jagged_dense_elementwise_mul_1_map(device, /* first message */ 16, K, x_offsets, L, N, x_offsets_counts_, L * jf::largest(x_offsets_counts_));
   {
     const i64 outer_product_ = jf::product(outer, 0, INT64_MAX);
     if (jf::mul_overflows<i64>(B, outer_product_)) call.fail(L_overflows2_, B, outer_product_);
@@ -584,7 +572,7 @@ static void run(jf::Call& call, jf::Device& device) {
   }
 
   // backward of step 1, map: its checks
-  if (wants_x_values_ || wants_y_) steps::op__backward__jagged_dense_elementwise_add_2_map(device, /* first message */ 20, wants_x_values_, L, outer, x_offsets, K, N, M, B * jf::product(outer, 0, INT64_MAX) * M);
+  if (wants_x_values_ || wants_y_) steps::op__backward__jagged_dense_elementwise_add_2_map(device, /* first message */ 19, wants_x_values_, L, outer, x_offsets, K, N, M, B * jf::product(outer, 0, INT64_MAX) * M);
   {
     if (wants_x_values_) {
       const i64 outer_product_ = jf::product(outer, 0, INT64_MAX);
@@ -610,7 +598,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor starts_ = wants_x_values_ ? jf::temporary(device, jf::DType::Int64, N + 1 + 1) : jf::Tensor{};
 
   // backward of step 1, map: where each group starts
-  if (wants_x_values_) steps::op__backward__gather_pool_9_scan(device, /* first message */ 34, counts_, N + 1, starts_);
+  if (wants_x_values_) steps::op__backward__gather_pool_9_scan(device, /* first message */ 32, counts_, N + 1, starts_);
   const jf::Tensor grad_x_values_ = wants_x_values_ ? call.allocate(x_values.dtype, {N, D}) : jf::Tensor{};
 
   // backward of step 1, map: sum each row's terms

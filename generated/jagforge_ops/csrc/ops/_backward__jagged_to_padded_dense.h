@@ -22,7 +22,7 @@ struct op__backward__jagged_to_padded_dense_2_segment_return_step {
   jf::Ints K;
   i64 N;
 
-  enum { max_lengths_is_wrong_, max_lengths_is_wrong2_, max_lengths_is_wrong3_, node0_overflows_, node0_out_of_range_, node0_out_of_range2_, offsets_overflows_, D_below_is_wrong_, leaf_out_of_range_, D_below_is_wrong2_, leaf_out_of_range2_, size_too_low_, D_below_is_wrong3_, offsets_is_wrong_, total_is_wrong_, total_is_wrong2_, value_is_wrong_ };
+  enum { max_lengths_is_wrong_, max_lengths_is_wrong2_, max_lengths_is_wrong3_, node0_overflows_, node0_out_of_range_, node0_out_of_range2_, D_below_is_wrong_, leaf_out_of_range_, D_below_is_wrong2_, leaf_out_of_range2_, size_too_low_, D_below_is_wrong3_, offsets_is_wrong_, total_is_wrong_, total_is_wrong2_, value_is_wrong_ };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 from;
@@ -75,7 +75,6 @@ struct op__backward__jagged_to_padded_dense_2_segment_return_step {
         if (max_lengths_product_2_ == 0) return lane.fail(first_message_ + max_lengths_is_wrong3_);
         const i64 slot_2_ = lifted.max_lengths_divider_.mod(iteration_);
         const i64 place_2_ = jf::mod<i64>(jf::div<i64>(slot_2_, max_lengths_product_2_), max_lengths_entry_2_);
-        if (jf::add_overflows<i64>(offsets_at_2_, place_2_)) return lane.fail(first_message_ + offsets_overflows_, offsets_at_2_, place_2_);
         chosen_ = offsets_at_2_ + place_2_;
       } else {
         chosen_ = (-1);
@@ -181,7 +180,6 @@ enum Failure_ {
   max_lengths_is_wrong_,
   D_is_wrong_,
   D_overflows_,
-  level_out_of_range_,
   K_too_low_,
   value_out_of_range_,
   K_too_low2_,
@@ -199,35 +197,33 @@ static const char* const messages[] = {
     /* 3 */ "_backward__jagged_to_padded_dense: max_lengths has {0} entries, but must have {1}, as offsets has",
     /* 4 */ "_backward__jagged_to_padded_dense: offsets is empty, but needs a tensor for each level",
     /* 5 */ "_backward__jagged_to_padded_dense: 'the number of iterations' overflows 64 bits, for {0} and {1}",
-    /* 6 */ "_backward__jagged_to_padded_dense: 'level + 1' is {0}, but K has {1} entries",
-    /* 7 */ "_backward__jagged_to_padded_dense: the size 'K[level + 1] - 1 if level + 1 < D else N' is {0}",
-    /* 8 */ "_backward__jagged_to_padded_dense: '0' is {0}, but K has {1} entries",
-    /* 9 */ "_backward__jagged_to_padded_dense: the size 'K[0] - 1' is {0}",
-    /* 10 */ "_backward__jagged_to_padded_dense: 'product(max_lengths[:D - 1])' overflows 64 bits",
-    /* 11 */ "_backward__jagged_to_padded_dense: the product of max_lengths overflows 64 bits",
-    /* 12 */ "_backward__jagged_to_padded_dense: 'the size of padded' overflows 64 bits, for {0} and {1}",
-    /* 13 */ "_backward__jagged_to_padded_dense: grad_padded_ does not have the dtype of padded",
-    /* 14 */ "_backward__jagged_to_padded_dense: grad_padded_ does not have the shape of padded",
-    /* 15 */ "_backward__jagged_to_padded_dense: offsets[{0}][{1}] is {2}, but must be at least 0",
-    /* 16 */ "_backward__jagged_to_padded_dense: offsets[{0}][{1}] is {2}, below the {3} before it",
-    /* 17 */ "_backward__jagged_to_padded_dense: offsets[{0}][{1}] is {2}, but must be at most {3}, K[level + 1] - 1 if level + 1 < D else N",
-    /* 18 */ "_backward__jagged_to_padded_dense: 'slot // product(max_lengths[d + 1:D - 1]) % max_lengths[d]' divides by zero",
-    /* 19 */ "_backward__jagged_to_padded_dense: 'product(max_lengths[d + 1:D - 1])' overflows 64 bits",
-    /* 20 */ "_backward__jagged_to_padded_dense: 'slot // product(max_lengths[d + 1:D - 1])' divides by zero",
-    /* 21 */ "_backward__jagged_to_padded_dense: 'node + 1' overflows 64 bits, for {0} and {1}",
-    /* 22 */ "_backward__jagged_to_padded_dense: 'node + 1' is {0}, but offsets[{1}] has {2} entries",
-    /* 23 */ "_backward__jagged_to_padded_dense: node0_ is {0}, but offsets[{1}] has {2} entries",
-    /* 24 */ "_backward__jagged_to_padded_dense: 'offsets[d][node] + place(d)' overflows 64 bits, for {0} and {1}",
-    /* 25 */ "_backward__jagged_to_padded_dense: 'D - 1' is {0}, but offsets has {1} tensors",
-    /* 26 */ "_backward__jagged_to_padded_dense: 'leaf' is {0}, but offsets[{1}] has {2} entries",
-    /* 27 */ "_backward__jagged_to_padded_dense: 'd' is {0}, but offsets has {1} tensors",
-    /* 28 */ "_backward__jagged_to_padded_dense: 'node' is {0}, but offsets[{1}] has {2} entries",
-    /* 29 */ "_backward__jagged_to_padded_dense: 'size(D - 1, leaf) if leaf >= 0 else 0' is {0}, but must not be negative",
-    /* 30 */ "_backward__jagged_to_padded_dense: 'D - 1' is {0}, but max_lengths has {1} entries",
-    /* 31 */ "_backward__jagged_to_padded_dense: a segment of {0} starts at {1}, but values has {2} rows",
-    /* 32 */ "_backward__jagged_to_padded_dense: the sum of the chosen lengths overflows 64 bits",
-    /* 33 */ "_backward__jagged_to_padded_dense: the sum of the chosen lengths is {0}, but the room in grad_padded_ is {1}",
-    /* 34 */ "_backward__jagged_to_padded_dense: run {0} starts before an earlier one ends, which 'in_order' rules out",
+    /* 6 */ "_backward__jagged_to_padded_dense: the size 'K[level + 1] - 1 if level + 1 < D else N' is {0}",
+    /* 7 */ "_backward__jagged_to_padded_dense: '0' is {0}, but K has {1} entries",
+    /* 8 */ "_backward__jagged_to_padded_dense: the size 'K[0] - 1' is {0}",
+    /* 9 */ "_backward__jagged_to_padded_dense: 'product(max_lengths[:D - 1])' overflows 64 bits",
+    /* 10 */ "_backward__jagged_to_padded_dense: the product of max_lengths overflows 64 bits",
+    /* 11 */ "_backward__jagged_to_padded_dense: 'the size of padded' overflows 64 bits, for {0} and {1}",
+    /* 12 */ "_backward__jagged_to_padded_dense: grad_padded_ does not have the dtype of padded",
+    /* 13 */ "_backward__jagged_to_padded_dense: grad_padded_ does not have the shape of padded",
+    /* 14 */ "_backward__jagged_to_padded_dense: offsets[{0}][{1}] is {2}, but must be at least 0",
+    /* 15 */ "_backward__jagged_to_padded_dense: offsets[{0}][{1}] is {2}, below the {3} before it",
+    /* 16 */ "_backward__jagged_to_padded_dense: offsets[{0}][{1}] is {2}, but must be at most {3}, K[level + 1] - 1 if level + 1 < D else N",
+    /* 17 */ "_backward__jagged_to_padded_dense: 'slot // product(max_lengths[d + 1:D - 1]) % max_lengths[d]' divides by zero",
+    /* 18 */ "_backward__jagged_to_padded_dense: 'product(max_lengths[d + 1:D - 1])' overflows 64 bits",
+    /* 19 */ "_backward__jagged_to_padded_dense: 'slot // product(max_lengths[d + 1:D - 1])' divides by zero",
+    /* 20 */ "_backward__jagged_to_padded_dense: 'node + 1' overflows 64 bits, for {0} and {1}",
+    /* 21 */ "_backward__jagged_to_padded_dense: 'node + 1' is {0}, but offsets[{1}] has {2} entries",
+    /* 22 */ "_backward__jagged_to_padded_dense: node0_ is {0}, but offsets[{1}] has {2} entries",
+    /* 23 */ "_backward__jagged_to_padded_dense: 'D - 1' is {0}, but offsets has {1} tensors",
+    /* 24 */ "_backward__jagged_to_padded_dense: 'leaf' is {0}, but offsets[{1}] has {2} entries",
+    /* 25 */ "_backward__jagged_to_padded_dense: 'd' is {0}, but offsets has {1} tensors",
+    /* 26 */ "_backward__jagged_to_padded_dense: 'node' is {0}, but offsets[{1}] has {2} entries",
+    /* 27 */ "_backward__jagged_to_padded_dense: 'size(D - 1, leaf) if leaf >= 0 else 0' is {0}, but must not be negative",
+    /* 28 */ "_backward__jagged_to_padded_dense: 'D - 1' is {0}, but max_lengths has {1} entries",
+    /* 29 */ "_backward__jagged_to_padded_dense: a segment of {0} starts at {1}, but values has {2} rows",
+    /* 30 */ "_backward__jagged_to_padded_dense: the sum of the chosen lengths overflows 64 bits",
+    /* 31 */ "_backward__jagged_to_padded_dense: the sum of the chosen lengths is {0}, but the room in grad_padded_ is {1}",
+    /* 32 */ "_backward__jagged_to_padded_dense: run {0} starts before an earlier one ends, which 'in_order' rules out",
     nullptr,
 };
 
@@ -258,18 +254,12 @@ static void run(jf::Call& call, jf::Device& device) {
     if (jf::mul_overflows<i64>(D, offsets_counts_largest_)) call.fail(D_overflows_, D, offsets_counts_largest_);
   }
   for (i64 level = 0; level < D; ++level) {
-    i64 chosen_ = i64{};
-    if (level + 1 < D) {
-      if (!jf::below(level + 1, D)) call.fail(level_out_of_range_, level + 1, D);
-      chosen_ = K[level + 1] - 1;
-    } else {
-      chosen_ = N;
-    }
-    if (chosen_ < 0) call.fail(K_too_low_, chosen_);
+    const i64 K_if_ = level + 1 < D ? K[level + 1] - 1 : N;
+    if (K_if_ < 0) call.fail(K_too_low_, K_if_);
   }
 
   // offsets holds ascending within K[level + 1] - 1 if level + 1 < D else N
-  steps::op_jagged_to_padded_dense_1_map(device, /* first message */ 15, K, offsets, D, N, offsets_counts_, D * jf::largest(offsets_counts_));
+  steps::op_jagged_to_padded_dense_1_map(device, /* first message */ 14, K, offsets, D, N, offsets_counts_, D * jf::largest(offsets_counts_));
   {
     if (!jf::below(0, D)) call.fail(value_out_of_range_, 0, D);
     if (K[0] - 1 < 0) call.fail(K_too_low2_, K[0] - 1);
@@ -304,7 +294,7 @@ static void run(jf::Call& call, jf::Device& device) {
 
   // backward of step 1, segment_copy
   jf::Segments runs2_{};
-  runs2_ = steps::op__backward__jagged_to_padded_dense_2_segment_return(device, /* first message */ 18, D, max_lengths, offsets, K, N, (K[0] - 1) * jf::product(max_lengths, 0, D - 1), INT64_MAX, N);
+  runs2_ = steps::op__backward__jagged_to_padded_dense_2_segment_return(device, /* first message */ 17, D, max_lengths, offsets, K, N, (K[0] - 1) * jf::product(max_lengths, 0, D - 1), INT64_MAX, N);
   const jf::Tensor grad_values_ = call.allocate(values.dtype, {N, values.sizes_from(1)});
 
   // backward of step 1, segment_copy

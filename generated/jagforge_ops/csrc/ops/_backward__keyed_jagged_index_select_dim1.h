@@ -89,7 +89,6 @@ enum Failure_ {
   S_overflows_,
   offsets_is_wrong2_,
   weights_is_wrong_,
-  batch_size_is_wrong_,
   S_is_wrong_,
   S_overflows2_,
   keys_overflows_,
@@ -111,25 +110,24 @@ static const char* const messages[] = {
     /* 6 */ "_backward__keyed_jagged_index_select_dim1: 'S + 1' overflows 64 bits, for {0} and {1}",
     /* 7 */ "_backward__keyed_jagged_index_select_dim1: offsets has {0} entries, but must have {1}, which is S + 1",
     /* 8 */ "_backward__keyed_jagged_index_select_dim1: weights has {0} rows, but must have {1}, as values has",
-    /* 9 */ "_backward__keyed_jagged_index_select_dim1: 'S % batch_size' divides by zero",
-    /* 10 */ "_backward__keyed_jagged_index_select_dim1: lengths has {0} entries, which is not a multiple of batch_size ({1})",
-    /* 11 */ "_backward__keyed_jagged_index_select_dim1: 'the number of iterations' overflows 64 bits, for {0} and {1}",
-    /* 12 */ "_backward__keyed_jagged_index_select_dim1: 'keys * J' overflows 64 bits, for {0} and {1}",
-    /* 13 */ "_backward__keyed_jagged_index_select_dim1: selected_lengths_sum is {0}, but must not be negative",
-    /* 14 */ "_backward__keyed_jagged_index_select_dim1: grad_new_values_ does not have the dtype of new_values",
-    /* 15 */ "_backward__keyed_jagged_index_select_dim1: grad_new_values_ does not have the shape of new_values",
-    /* 16 */ "_backward__keyed_jagged_index_select_dim1: grad_new_weights_ does not have the presence of new_weights",
-    /* 17 */ "_backward__keyed_jagged_index_select_dim1: grad_new_weights_ does not have the dtype of new_weights",
-    /* 18 */ "_backward__keyed_jagged_index_select_dim1: grad_new_weights_ does not have the shape of new_weights",
-    /* 19 */ "_backward__keyed_jagged_index_select_dim1: lengths[{0}] is {1}, but must not be negative",
-    /* 20 */ "_backward__keyed_jagged_index_select_dim1: the sum of lengths overflows 64 bits",
-    /* 21 */ "_backward__keyed_jagged_index_select_dim1: the sum of lengths is {0}, but the length of values is only {1}",
-    /* 22 */ "_backward__keyed_jagged_index_select_dim1: 'key * batch_size' overflows 64 bits, for {0} and {1}",
-    /* 23 */ "_backward__keyed_jagged_index_select_dim1: indices[{0}] is {1}, but batch_size is {2}",
-    /* 24 */ "_backward__keyed_jagged_index_select_dim1: 'key * batch_size + indices[j]' overflows 64 bits, for {0} and {1}",
-    /* 25 */ "_backward__keyed_jagged_index_select_dim1: 'bag' is {0}, but lengths has {1} segments",
-    /* 26 */ "_backward__keyed_jagged_index_select_dim1: the sum of the chosen lengths overflows 64 bits",
-    /* 27 */ "_backward__keyed_jagged_index_select_dim1: the sum of the chosen lengths is {0}, but the room in grad_new_values_ is {1}",
+    /* 9 */ "_backward__keyed_jagged_index_select_dim1: lengths has {0} entries, which is not a multiple of batch_size ({1})",
+    /* 10 */ "_backward__keyed_jagged_index_select_dim1: 'the number of iterations' overflows 64 bits, for {0} and {1}",
+    /* 11 */ "_backward__keyed_jagged_index_select_dim1: 'keys * J' overflows 64 bits, for {0} and {1}",
+    /* 12 */ "_backward__keyed_jagged_index_select_dim1: selected_lengths_sum is {0}, but must not be negative",
+    /* 13 */ "_backward__keyed_jagged_index_select_dim1: grad_new_values_ does not have the dtype of new_values",
+    /* 14 */ "_backward__keyed_jagged_index_select_dim1: grad_new_values_ does not have the shape of new_values",
+    /* 15 */ "_backward__keyed_jagged_index_select_dim1: grad_new_weights_ does not have the presence of new_weights",
+    /* 16 */ "_backward__keyed_jagged_index_select_dim1: grad_new_weights_ does not have the dtype of new_weights",
+    /* 17 */ "_backward__keyed_jagged_index_select_dim1: grad_new_weights_ does not have the shape of new_weights",
+    /* 18 */ "_backward__keyed_jagged_index_select_dim1: lengths[{0}] is {1}, but must not be negative",
+    /* 19 */ "_backward__keyed_jagged_index_select_dim1: the sum of lengths overflows 64 bits",
+    /* 20 */ "_backward__keyed_jagged_index_select_dim1: the sum of lengths is {0}, but the length of values is only {1}",
+    /* 21 */ "_backward__keyed_jagged_index_select_dim1: 'key * batch_size' overflows 64 bits, for {0} and {1}",
+    /* 22 */ "_backward__keyed_jagged_index_select_dim1: indices[{0}] is {1}, but batch_size is {2}",
+    /* 23 */ "_backward__keyed_jagged_index_select_dim1: 'key * batch_size + indices[j]' overflows 64 bits, for {0} and {1}",
+    /* 24 */ "_backward__keyed_jagged_index_select_dim1: 'bag' is {0}, but lengths has {1} segments",
+    /* 25 */ "_backward__keyed_jagged_index_select_dim1: the sum of the chosen lengths overflows 64 bits",
+    /* 26 */ "_backward__keyed_jagged_index_select_dim1: the sum of the chosen lengths is {0}, but the room in grad_new_values_ is {1}",
     nullptr,
 };
 
@@ -170,20 +168,11 @@ static void run(jf::Call& call, jf::Device& device) {
       if (weights.sizes[0] != N) call.fail(weights_is_wrong_, weights.sizes[0], N);
     }
   }
-  {
-    bool chosen_ = bool{};
-    if (batch_size > 0) {
-      if (batch_size == 0) call.fail(batch_size_is_wrong_);
-      chosen_ = jf::mod<i64>(S, batch_size) == 0;
-    } else {
-      chosen_ = S == 0;
-    }
-    if (!chosen_) call.fail(S_is_wrong_, S, batch_size);
-  }
+  if (!(batch_size > 0 ? jf::mod<i64>(S, batch_size) == 0 : S == 0)) call.fail(S_is_wrong_, S, batch_size);
   const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, S + 1);
 
   // lengths holds lengths within N
-  steps::op_permute_1D_sparse_data_1_scan(device, /* first message */ 19, lengths, N, S, lengths_starts_);
+  steps::op_permute_1D_sparse_data_1_scan(device, /* first message */ 18, lengths, N, S, lengths_starts_);
   {
     const i64 S_div_ = jf::div<i64>(S, jf::max<i64>(batch_size, 1));
     if (jf::mul_overflows<i64>(S_div_, J)) call.fail(S_overflows2_, S_div_, J);
@@ -221,7 +210,7 @@ static void run(jf::Call& call, jf::Device& device) {
 
   // backward of step 2, segment_copy
   jf::Segments runs2_{};
-  if (wants_values_ && grad_new_values_.present || wants_weights_ && grad_new_weights_.present && weights.present) runs2_ = steps::op__backward__keyed_jagged_index_select_dim1_2_segments(device, /* first message */ 22, batch_size, indices, S, lengths_starts_, M, J, jf::div<i64>(S, jf::max<i64>(batch_size, 1)) * J, INT64_MAX);
+  if (wants_values_ && grad_new_values_.present || wants_weights_ && grad_new_weights_.present && weights.present) runs2_ = steps::op__backward__keyed_jagged_index_select_dim1_2_segments(device, /* first message */ 21, batch_size, indices, S, lengths_starts_, M, J, jf::div<i64>(S, jf::max<i64>(batch_size, 1)) * J, INT64_MAX);
   if (wants_values_ && grad_new_values_.present) call.require_dtype("values", values, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64, jf::DType::Complex32, jf::DType::Complex64, jf::DType::Complex128});
   const jf::Tensor grad_values_ = wants_values_ && grad_new_values_.present ? call.allocate(values.dtype, {N, values.sizes_from(1)}) : jf::Tensor{};
 

@@ -84,9 +84,7 @@ enum Failure_ {
   values_too_low_,
   weights_too_low_,
   weights_is_wrong_,
-  stride_is_wrong_,
   S_is_wrong_,
-  stride_is_wrong2_,
   P_overflows_,
   permuted_lengths_sum_too_low_,
   grad_new_values_is_wrong_,
@@ -102,27 +100,25 @@ static const char* const messages[] = {
     /* 2 */ "_backward__permute_2D_sparse_data_input1D: values has {0} dimensions, but must have at least 1",
     /* 3 */ "_backward__permute_2D_sparse_data_input1D: weights has {0} dimensions, but must have at least 1",
     /* 4 */ "_backward__permute_2D_sparse_data_input1D: weights has {0} rows, but must have {1}, as values has",
-    /* 5 */ "_backward__permute_2D_sparse_data_input1D: 'S % stride' divides by zero",
-    /* 6 */ "_backward__permute_2D_sparse_data_input1D: lengths has {0} entries, which is not a multiple of stride ({1})",
-    /* 7 */ "_backward__permute_2D_sparse_data_input1D: 'S // stride' divides by zero",
-    /* 8 */ "_backward__permute_2D_sparse_data_input1D: 'P * stride' overflows 64 bits, for {0} and {1}",
-    /* 9 */ "_backward__permute_2D_sparse_data_input1D: permuted_lengths_sum is {0}, but must not be negative",
-    /* 10 */ "_backward__permute_2D_sparse_data_input1D: grad_new_values_ does not have the dtype of new_values",
-    /* 11 */ "_backward__permute_2D_sparse_data_input1D: grad_new_values_ does not have the shape of new_values",
-    /* 12 */ "_backward__permute_2D_sparse_data_input1D: grad_new_weights_ does not have the presence of new_weights",
-    /* 13 */ "_backward__permute_2D_sparse_data_input1D: grad_new_weights_ does not have the dtype of new_weights",
-    /* 14 */ "_backward__permute_2D_sparse_data_input1D: grad_new_weights_ does not have the shape of new_weights",
-    /* 15 */ "_backward__permute_2D_sparse_data_input1D: lengths[{0}] is {1}, but must not be negative",
-    /* 16 */ "_backward__permute_2D_sparse_data_input1D: the sum of lengths overflows 64 bits",
-    /* 17 */ "_backward__permute_2D_sparse_data_input1D: the sum of lengths is {0}, but the length of values is only {1}",
-    /* 18 */ "_backward__permute_2D_sparse_data_input1D: permute[{0}] is {1}, but T is {2}",
-    /* 19 */ "_backward__permute_2D_sparse_data_input1D: 'permute[p] * B' overflows 64 bits, for {0} and {1}",
-    /* 20 */ "_backward__permute_2D_sparse_data_input1D: 'permute[p] * B' is {0}, but lengths has {1} segments",
-    /* 21 */ "_backward__permute_2D_sparse_data_input1D: '(permute[p] + 1) * B' overflows 64 bits, for {0} and {1}",
-    /* 22 */ "_backward__permute_2D_sparse_data_input1D: '(permute[p] + 1) * B' is {0}, but lengths has {1} segments",
-    /* 23 */ "_backward__permute_2D_sparse_data_input1D: 'start(lengths, (permute[p] + 1) * B) - start(lengths, permute[p] * B)' is {0}, but must not be negative",
-    /* 24 */ "_backward__permute_2D_sparse_data_input1D: the sum of the chosen lengths overflows 64 bits",
-    /* 25 */ "_backward__permute_2D_sparse_data_input1D: the sum of the chosen lengths is {0}, but the room in grad_new_values_ is {1}",
+    /* 5 */ "_backward__permute_2D_sparse_data_input1D: lengths has {0} entries, which is not a multiple of stride ({1})",
+    /* 6 */ "_backward__permute_2D_sparse_data_input1D: 'P * stride' overflows 64 bits, for {0} and {1}",
+    /* 7 */ "_backward__permute_2D_sparse_data_input1D: permuted_lengths_sum is {0}, but must not be negative",
+    /* 8 */ "_backward__permute_2D_sparse_data_input1D: grad_new_values_ does not have the dtype of new_values",
+    /* 9 */ "_backward__permute_2D_sparse_data_input1D: grad_new_values_ does not have the shape of new_values",
+    /* 10 */ "_backward__permute_2D_sparse_data_input1D: grad_new_weights_ does not have the presence of new_weights",
+    /* 11 */ "_backward__permute_2D_sparse_data_input1D: grad_new_weights_ does not have the dtype of new_weights",
+    /* 12 */ "_backward__permute_2D_sparse_data_input1D: grad_new_weights_ does not have the shape of new_weights",
+    /* 13 */ "_backward__permute_2D_sparse_data_input1D: lengths[{0}] is {1}, but must not be negative",
+    /* 14 */ "_backward__permute_2D_sparse_data_input1D: the sum of lengths overflows 64 bits",
+    /* 15 */ "_backward__permute_2D_sparse_data_input1D: the sum of lengths is {0}, but the length of values is only {1}",
+    /* 16 */ "_backward__permute_2D_sparse_data_input1D: permute[{0}] is {1}, but T is {2}",
+    /* 17 */ "_backward__permute_2D_sparse_data_input1D: 'permute[p] * B' overflows 64 bits, for {0} and {1}",
+    /* 18 */ "_backward__permute_2D_sparse_data_input1D: 'permute[p] * B' is {0}, but lengths has {1} segments",
+    /* 19 */ "_backward__permute_2D_sparse_data_input1D: '(permute[p] + 1) * B' overflows 64 bits, for {0} and {1}",
+    /* 20 */ "_backward__permute_2D_sparse_data_input1D: '(permute[p] + 1) * B' is {0}, but lengths has {1} segments",
+    /* 21 */ "_backward__permute_2D_sparse_data_input1D: 'start(lengths, (permute[p] + 1) * B) - start(lengths, permute[p] * B)' is {0}, but must not be negative",
+    /* 22 */ "_backward__permute_2D_sparse_data_input1D: the sum of the chosen lengths overflows 64 bits",
+    /* 23 */ "_backward__permute_2D_sparse_data_input1D: the sum of the chosen lengths is {0}, but the room in grad_new_values_ is {1}",
     nullptr,
 };
 
@@ -157,29 +153,11 @@ static void run(jf::Call& call, jf::Device& device) {
       if (weights.sizes[0] != N) call.fail(weights_is_wrong_, weights.sizes[0], N);
     }
   }
-  {
-    bool chosen_ = bool{};
-    if (stride > 0) {
-      if (stride == 0) call.fail(stride_is_wrong_);
-      chosen_ = jf::mod<i64>(S, stride) == 0;
-    } else {
-      chosen_ = S == 0;
-    }
-    if (!chosen_) call.fail(S_is_wrong_, S, stride);
-  }
-  {
-    i64 chosen_ = i64{};
-    if (stride > 0) {
-      if (stride == 0) call.fail(stride_is_wrong2_);
-      chosen_ = jf::div<i64>(S, stride);
-    } else {
-      chosen_ = 2147483647;
-    }
-  }
+  if (!(stride > 0 ? jf::mod<i64>(S, stride) == 0 : S == 0)) call.fail(S_is_wrong_, S, stride);
   const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, S + 1);
 
   // lengths holds lengths within N
-  steps::op_permute_1D_sparse_data_1_scan(device, /* first message */ 15, lengths, N, S, lengths_starts_);
+  steps::op_permute_1D_sparse_data_1_scan(device, /* first message */ 13, lengths, N, S, lengths_starts_);
   if (jf::mul_overflows<i64>(P, stride)) call.fail(P_overflows_, P, stride);
   {
     if (permuted_lengths_sum.present) {
@@ -210,7 +188,7 @@ static void run(jf::Call& call, jf::Device& device) {
 
   // backward of step 2, segment_copy
   jf::Segments runs3_{};
-  if (wants_values_ && grad_new_values_.present || wants_weights_ && grad_new_weights_.present && weights.present) runs3_ = steps::op__backward__permute_2D_sparse_data_input1D_2_segments(device, /* first message */ 18, permute, stride, S, lengths_starts_, M, P, INT64_MAX);
+  if (wants_values_ && grad_new_values_.present || wants_weights_ && grad_new_weights_.present && weights.present) runs3_ = steps::op__backward__permute_2D_sparse_data_input1D_2_segments(device, /* first message */ 16, permute, stride, S, lengths_starts_, M, P, INT64_MAX);
   if (wants_values_ && grad_new_values_.present) call.require_dtype("values", values, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64, jf::DType::Complex32, jf::DType::Complex64, jf::DType::Complex128});
   const jf::Tensor grad_values_ = wants_values_ && grad_new_values_.present ? call.allocate(values.dtype, {N, values.sizes_from(1)}) : jf::Tensor{};
 

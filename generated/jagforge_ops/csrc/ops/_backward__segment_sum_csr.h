@@ -86,7 +86,6 @@ enum Failure_ {
   batch_size_too_low_,
   values_too_low_,
   K_is_wrong_,
-  batch_size_is_wrong_,
   K_too_low_,
   grad_sums_is_wrong_,
   grad_sums_is_wrong2_,
@@ -96,20 +95,19 @@ static const char* const messages[] = {
     /* 0 */ "_backward__segment_sum_csr: batch_size is {0}, but must be at least 0",
     /* 1 */ "_backward__segment_sum_csr: values has {0} dimensions, but must have at least 1",
     /* 2 */ "_backward__segment_sum_csr: csr_seg is empty, but needs one entry more than there are segments",
-    /* 3 */ "_backward__segment_sum_csr: 'N // batch_size' divides by zero",
-    /* 4 */ "_backward__segment_sum_csr: the size 'K - 1' is {0}",
-    /* 5 */ "_backward__segment_sum_csr: grad_sums_ does not have the dtype of sums",
-    /* 6 */ "_backward__segment_sum_csr: grad_sums_ does not have the shape of sums",
-    /* 7 */ "_backward__segment_sum_csr: csr_seg[{0}] is {1}, but must be at least 0",
-    /* 8 */ "_backward__segment_sum_csr: csr_seg[{0}] is {1}, below the {2} before it",
-    /* 9 */ "_backward__segment_sum_csr: csr_seg[{0}] is {1}, but must be at most {2}, batches_in_values",
-    /* 10 */ "_backward__segment_sum_csr: 'csr_seg[s] * batch_size' overflows 64 bits, for {0} and {1}",
-    /* 11 */ "_backward__segment_sum_csr: '(csr_seg[s + 1] - csr_seg[s]) * batch_size' overflows 64 bits, for {0} and {1}",
-    /* 12 */ "_backward__segment_sum_csr: '(csr_seg[s + 1] - csr_seg[s]) * batch_size' is {0}, but must not be negative",
-    /* 13 */ "_backward__segment_sum_csr: a segment of {0} starts at {1}, but values has {2} rows",
-    /* 14 */ "_backward__segment_sum_csr: the sum of the chosen lengths overflows 64 bits",
-    /* 15 */ "_backward__segment_sum_csr: the sum of the chosen lengths is {0}, but the length of values is only {1}",
-    /* 16 */ "_backward__segment_sum_csr: run {0} starts before an earlier one ends, which 'in_order' rules out",
+    /* 3 */ "_backward__segment_sum_csr: the size 'K - 1' is {0}",
+    /* 4 */ "_backward__segment_sum_csr: grad_sums_ does not have the dtype of sums",
+    /* 5 */ "_backward__segment_sum_csr: grad_sums_ does not have the shape of sums",
+    /* 6 */ "_backward__segment_sum_csr: csr_seg[{0}] is {1}, but must be at least 0",
+    /* 7 */ "_backward__segment_sum_csr: csr_seg[{0}] is {1}, below the {2} before it",
+    /* 8 */ "_backward__segment_sum_csr: csr_seg[{0}] is {1}, but must be at most {2}, batches_in_values",
+    /* 9 */ "_backward__segment_sum_csr: 'csr_seg[s] * batch_size' overflows 64 bits, for {0} and {1}",
+    /* 10 */ "_backward__segment_sum_csr: '(csr_seg[s + 1] - csr_seg[s]) * batch_size' overflows 64 bits, for {0} and {1}",
+    /* 11 */ "_backward__segment_sum_csr: '(csr_seg[s + 1] - csr_seg[s]) * batch_size' is {0}, but must not be negative",
+    /* 12 */ "_backward__segment_sum_csr: a segment of {0} starts at {1}, but values has {2} rows",
+    /* 13 */ "_backward__segment_sum_csr: the sum of the chosen lengths overflows 64 bits",
+    /* 14 */ "_backward__segment_sum_csr: the sum of the chosen lengths is {0}, but the length of values is only {1}",
+    /* 15 */ "_backward__segment_sum_csr: run {0} starts before an earlier one ends, which 'in_order' rules out",
     nullptr,
 };
 
@@ -126,18 +124,9 @@ static void run(jf::Call& call, jf::Device& device) {
   if (values.dim < 1) call.fail(values_too_low_, values.dim);
   const i64 N = values.sizes[0];
   if (K <= 0) call.fail(K_is_wrong_);
-  {
-    i64 chosen_ = i64{};
-    if (batch_size > 0) {
-      if (batch_size == 0) call.fail(batch_size_is_wrong_);
-      chosen_ = jf::div<i64>(N, batch_size);
-    } else {
-      chosen_ = INT64_MAX;
-    }
-  }
 
   // csr_seg holds ascending within batches_in_values
-  steps::op__segment_sum_backward_1_map(device, /* first message */ 7, csr_seg, batch_size, N, K);
+  steps::op__segment_sum_backward_1_map(device, /* first message */ 6, csr_seg, batch_size, N, K);
   if (K - 1 < 0) call.fail(K_too_low_, K - 1);
   {
     if (!(grad_sums_.dtype == values.dtype)) call.fail(grad_sums_is_wrong_);
@@ -150,7 +139,7 @@ static void run(jf::Call& call, jf::Device& device) {
 
   // backward of step 1, segment_sum
   jf::Segments runs_{};
-  runs_ = steps::op__backward__segment_sum_csr_2_segment_return(device, /* first message */ 10, csr_seg, batch_size, N, K - 1, N, N);
+  runs_ = steps::op__backward__segment_sum_csr_2_segment_return(device, /* first message */ 9, csr_seg, batch_size, N, K - 1, N, N);
   const jf::Tensor grad_values_ = call.allocate(values.dtype, {N, values.sizes_from(1)});
 
   // backward of step 1, segment_sum

@@ -19,7 +19,7 @@ void op_block_bucketize_sparse_features_4_map(jf::Device& device, int first_mess
 
 void op_block_bucketize_sparse_features_5_map(jf::Device& device, int first_message_, const jf::TensorList& block_bucketize_pos, const jf::Tensor& total_num_blocks, i64 my_size, const jf::Ints& edge_count, const jf::Tensor& block_sizes, i64 count_);
 
-void op_block_bucketize_sparse_features_6_scan(jf::Device& device, int first_message_, const jf::Tensor& batch_size_per_feature, i64 B, i64 T, i64 count_, const jf::Tensor& starts_);
+void op_block_bucketize_sparse_features_6_scan(jf::Device& device, int first_message_, i64 riders_, const jf::Tensor& batch_size_per_feature, i64 B, i64 T, bool rides3_, const jf::Tensor& block_sizes, bool rides2_, const jf::TensorList& block_bucketize_pos, const jf::Ints& block_bucketize_pos_counts_, const jf::Ints& edge_count, const jf::Tensor& total_num_blocks, i64 my_size, i64 count_, const jf::Tensor& starts_);
 
 void op_block_bucketize_sparse_features_7_partition(jf::Device& device, int first_message_, const jf::Tensor& indices, i64 my_size, const jf::Tensor& new_pos, const jf::TensorList& block_bucketize_pos, const jf::Tensor& block_sizes, const jf::Tensor& total_num_blocks, const jf::Ints& edge_count, const jf::Tensor& keep_orig_idx_per_feature, bool keep_orig_idx, const jf::Tensor& new_indices, const jf::Partition& partition_, std::initializer_list<jf::Move> moves_);
 
@@ -38,7 +38,6 @@ enum Failure_ {
   batch_size_per_feature_is_wrong_,
   total_num_blocks_is_wrong_,
   keep_orig_idx_per_feature_is_wrong_,
-  T_is_wrong_,
   batch_size_per_feature_is_wrong2_,
   T_overflows_,
   T_overflows2_,
@@ -56,40 +55,47 @@ static const char* const messages[] = {
     /* 6 */ "_keep__block_bucketize_sparse_features: batch_size_per_feature has {0} entries, but must have {1}, as block_sizes has",
     /* 7 */ "_keep__block_bucketize_sparse_features: total_num_blocks has {0} entries, but must have {1}, as block_sizes has",
     /* 8 */ "_keep__block_bucketize_sparse_features: keep_orig_idx_per_feature has {0} entries, but must have {1}, as block_sizes has",
-    /* 9 */ "_keep__block_bucketize_sparse_features: 'B % T' divides by zero",
-    /* 10 */ "_keep__block_bucketize_sparse_features: lengths has {0} bags, which cannot be shared equally by the {1} features of block_sizes",
-    /* 11 */ "_keep__block_bucketize_sparse_features: 'the number of iterations' overflows 64 bits, for {0} and {1}",
-    /* 12 */ "_keep__block_bucketize_sparse_features: 'count + 1' overflows 64 bits, for {0} and {1}",
-    /* 13 */ "_keep__block_bucketize_sparse_features: 'the number of counts' overflows 64 bits, for {0} and {1}",
-    /* 14 */ "_keep__block_bucketize_sparse_features: the dtype of unbucketize_permute is too narrow for positions up to {0}",
-    /* 15 */ "_keep__block_bucketize_sparse_features: lengths[{0}] is {1}, but must not be negative",
-    /* 16 */ "_keep__block_bucketize_sparse_features: the sum of lengths overflows 64 bits",
-    /* 17 */ "_keep__block_bucketize_sparse_features: the sum of lengths is {0}, but the length of indices is {1}",
-    /* 18 */ "_keep__block_bucketize_sparse_features: block_sizes[{0}] is {1}, but must be at least 0",
-    /* 19 */ "_keep__block_bucketize_sparse_features: batch_size_per_feature[{0}] is {1}, but must not be negative",
-    /* 20 */ "_keep__block_bucketize_sparse_features: the sum of batch_size_per_feature overflows 64 bits",
-    /* 21 */ "_keep__block_bucketize_sparse_features: the sum of batch_size_per_feature is {0}, but the length of lengths is {1}",
-    /* 22 */ "_keep__block_bucketize_sparse_features: block_bucketize_pos[{0}][{1}] is {2}, but must be 0",
-    /* 23 */ "_keep__block_bucketize_sparse_features: block_bucketize_pos[{0}][{1}] is {2}, below the {3} before it",
-    /* 24 */ "_keep__block_bucketize_sparse_features: total_num_blocks[{0}] is {1}, but must be a multiple of my_size ({2}) and above 0",
-    /* 25 */ "_keep__block_bucketize_sparse_features: total_num_blocks[{0}] is {1}, but must be above 0",
-    /* 26 */ "_keep__block_bucketize_sparse_features: block_bucketize_pos[{0}] is empty, but must start at 0",
-    /* 27 */ "_keep__block_bucketize_sparse_features: 'edge_count[t] - 1' is {0}, but block_bucketize_pos[{1}] has {2} entries",
-    /* 28 */ "_keep__block_bucketize_sparse_features: block_bucketize_pos[{0}] ends at 0, but must end above 0 where block_sizes[{0}] is 0",
-    /* 29 */ "_keep__block_bucketize_sparse_features: 'B // T' divides by zero",
-    /* 30 */ "_keep__block_bucketize_sparse_features: the sum of bags(t) overflows 64 bits",
-    /* 31 */ "_keep__block_bucketize_sparse_features: the sum of bags(t) is {0}, but B is {1}",
-    /* 32 */ "_keep__block_bucketize_sparse_features: 'muldiv(u % G, last_edge(t), G)' divides by zero",
-    /* 33 */ "_keep__block_bucketize_sparse_features: 'edge_count[t] - 1' is {0}, but block_bucketize_pos[{1}] has {2} entries",
-    /* 34 */ "_keep__block_bucketize_sparse_features: 'muldiv(u % G, last_edge(t), G)' overflows 64 bits",
-    /* 35 */ "_keep__block_bucketize_sparse_features: 'rank' is {0}, but there are {1} buckets",
-    /* 36 */ "_keep__block_bucketize_sparse_features: 'u // span' divides by zero",
-    /* 37 */ "_keep__block_bucketize_sparse_features: 'rank' is {0u}, but there are {1} buckets",
-    /* 38 */ "_keep__block_bucketize_sparse_features: 'u % G // L' divides by zero",
-    /* 39 */ "_keep__block_bucketize_sparse_features: 'u % G' divides by zero",
-    /* 40 */ "_keep__block_bucketize_sparse_features: the dtype of new_pos is too narrow for {0}",
-    /* 41 */ "_keep__block_bucketize_sparse_features: 'k' is {0}, but block_bucketize_pos[{1}] has {2} entries",
-    /* 42 */ "_keep__block_bucketize_sparse_features: 'u - edges[k]' overflows 64 bits, for {0u} and {1u}",
+    /* 9 */ "_keep__block_bucketize_sparse_features: lengths has {0} bags, which cannot be shared equally by the {1} features of block_sizes",
+    /* 10 */ "_keep__block_bucketize_sparse_features: 'the number of iterations' overflows 64 bits, for {0} and {1}",
+    /* 11 */ "_keep__block_bucketize_sparse_features: 'count + 1' overflows 64 bits, for {0} and {1}",
+    /* 12 */ "_keep__block_bucketize_sparse_features: 'the number of counts' overflows 64 bits, for {0} and {1}",
+    /* 13 */ "_keep__block_bucketize_sparse_features: the dtype of unbucketize_permute is too narrow for positions up to {0}",
+    /* 14 */ "_keep__block_bucketize_sparse_features: lengths[{0}] is {1}, but must not be negative",
+    /* 15 */ "_keep__block_bucketize_sparse_features: the sum of lengths overflows 64 bits",
+    /* 16 */ "_keep__block_bucketize_sparse_features: the sum of lengths is {0}, but the length of indices is {1}",
+    /* 17 */ "_keep__block_bucketize_sparse_features: block_sizes[{0}] is {1}, but must be at least 0",
+    /* 18 */ "_keep__block_bucketize_sparse_features: batch_size_per_feature[{0}] is {1}, but must not be negative",
+    /* 19 */ "_keep__block_bucketize_sparse_features: the sum of batch_size_per_feature overflows 64 bits",
+    /* 20 */ "_keep__block_bucketize_sparse_features: the sum of batch_size_per_feature is {0}, but the length of lengths is {1}",
+    /* 21 */ "_keep__block_bucketize_sparse_features: block_bucketize_pos[{0}][{1}] is {2}, but must be 0",
+    /* 22 */ "_keep__block_bucketize_sparse_features: block_bucketize_pos[{0}][{1}] is {2}, below the {3} before it",
+    /* 23 */ "_keep__block_bucketize_sparse_features: total_num_blocks[{0}] is {1}, but must be a multiple of my_size ({2}) and above 0",
+    /* 24 */ "_keep__block_bucketize_sparse_features: total_num_blocks[{0}] is {1}, but must be above 0",
+    /* 25 */ "_keep__block_bucketize_sparse_features: block_bucketize_pos[{0}] is empty, but must start at 0",
+    /* 26 */ "_keep__block_bucketize_sparse_features: 'edge_count[t] - 1' is {0}, but block_bucketize_pos[{1}] has {2} entries",
+    /* 27 */ "_keep__block_bucketize_sparse_features: block_bucketize_pos[{0}] ends at 0, but must end above 0 where block_sizes[{0}] is 0",
+    /* 28 */ "_keep__block_bucketize_sparse_features: 'B // T' divides by zero",
+    /* 29 */ "_keep__block_bucketize_sparse_features: the sum of bags(t) overflows 64 bits",
+    /* 30 */ "_keep__block_bucketize_sparse_features: the sum of bags(t) is {0}, but B is {1}",
+    /* 31 */ "_keep__block_bucketize_sparse_features: block_sizes[{0}] is {1}, but must be at least 0",
+    /* 32 */ "_keep__block_bucketize_sparse_features: block_bucketize_pos[{0}][{1}] is {2}, but must be 0",
+    /* 33 */ "_keep__block_bucketize_sparse_features: block_bucketize_pos[{0}][{1}] is {2}, below the {3} before it",
+    /* 34 */ "_keep__block_bucketize_sparse_features: total_num_blocks[{0}] is {1}, but must be a multiple of my_size ({2}) and above 0",
+    /* 35 */ "_keep__block_bucketize_sparse_features: total_num_blocks[{0}] is {1}, but must be above 0",
+    /* 36 */ "_keep__block_bucketize_sparse_features: block_bucketize_pos[{0}] is empty, but must start at 0",
+    /* 37 */ "_keep__block_bucketize_sparse_features: 'edge_count[t] - 1' is {0}, but block_bucketize_pos[{1}] has {2} entries",
+    /* 38 */ "_keep__block_bucketize_sparse_features: block_bucketize_pos[{0}] ends at 0, but must end above 0 where block_sizes[{0}] is 0",
+    /* 39 */ "_keep__block_bucketize_sparse_features: 'muldiv(u % G, last_edge(t), G)' divides by zero",
+    /* 40 */ "_keep__block_bucketize_sparse_features: 'edge_count[t] - 1' is {0}, but block_bucketize_pos[{1}] has {2} entries",
+    /* 41 */ "_keep__block_bucketize_sparse_features: 'muldiv(u % G, last_edge(t), G)' overflows 64 bits",
+    /* 42 */ "_keep__block_bucketize_sparse_features: 'rank' is {0}, but there are {1} buckets",
+    /* 43 */ "_keep__block_bucketize_sparse_features: 'u // span' divides by zero",
+    /* 44 */ "_keep__block_bucketize_sparse_features: 'rank' is {0u}, but there are {1} buckets",
+    /* 45 */ "_keep__block_bucketize_sparse_features: 'u % G // L' divides by zero",
+    /* 46 */ "_keep__block_bucketize_sparse_features: 'u % G' divides by zero",
+    /* 47 */ "_keep__block_bucketize_sparse_features: the dtype of new_pos is too narrow for {0}",
+    /* 48 */ "_keep__block_bucketize_sparse_features: 'k' is {0}, but block_bucketize_pos[{1}] has {2} entries",
+    /* 49 */ "_keep__block_bucketize_sparse_features: 'u - edges[k]' overflows 64 bits, for {0u} and {1u}",
     nullptr,
 };
 
@@ -156,49 +162,39 @@ static void run(jf::Call& call, jf::Device& device) {
       if (keep_orig_idx_per_feature.numel() != T) call.fail(keep_orig_idx_per_feature_is_wrong_, keep_orig_idx_per_feature.numel(), T);
     }
   }
-  {
-    bool holds_ = batch_size_per_feature.present;
-    if (!holds_) {
-      bool chosen_ = bool{};
-      if (T > 0) {
-        if (T == 0) call.fail(T_is_wrong_);
-        chosen_ = jf::mod<i64>(B, T) == 0;
-      } else {
-        chosen_ = B == 0;
-      }
-      holds_ = chosen_;
-    }
-    if (!holds_) call.fail(batch_size_per_feature_is_wrong2_, B, T);
-  }
+  if (!(batch_size_per_feature.present || (T > 0 ? jf::mod<i64>(B, T) == 0 : B == 0))) call.fail(batch_size_per_feature_is_wrong2_, B, T);
+  const jf::Ints block_bucketize_pos_counts_ = call.list_of_ints(T, [&](i64 t) { return edge_count[t]; });
   const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, B + 1);
 
   // lengths holds lengths summing to N
-  steps::op_block_bucketize_sparse_features_1_scan(device, /* first message */ 15, lengths, N, B, lengths_starts_);
+  steps::op_block_bucketize_sparse_features_1_scan(device, /* first message */ 14, lengths, N, B, lengths_starts_);
+  const bool rides3_ = device.kCarriesChecks && !batch_size_per_feature.present && (block_bucketize_pos.present ? !jf::mul_overflows<i64>(T, jf::largest(block_bucketize_pos_counts_)) : true) && !jf::add_overflows<i64>(T, 1) && T > 0 && (!(block_bucketize_pos.present || total_num_blocks.present) || T <= jf::min<i64>(T, 1099511627776) * 4 + 2048) && (!block_bucketize_pos.present || T * jf::largest(block_bucketize_pos_counts_) <= jf::min<i64>(T, 1099511627776) * 4 + 2048) && T <= jf::min<i64>(T, 1099511627776) * 4 + 2048;
 
   // block_sizes holds at least 0
-  steps::op_block_bucketize_sparse_features_2_map(device, /* first message */ 18, block_sizes, T);
+  if (!rides3_) steps::op_block_bucketize_sparse_features_2_map(device, /* first message */ 17, block_sizes, T);
   const jf::Tensor batch_size_per_feature_starts_ = batch_size_per_feature.present ? jf::temporary(device, jf::DType::Int64, T + 1) : jf::Tensor{};
 
   // batch_size_per_feature holds lengths summing to B
-  if (batch_size_per_feature.present) steps::op_block_bucketize_sparse_features_1_scan(device, /* first message */ 19, batch_size_per_feature, B, T, batch_size_per_feature_starts_);
-  const jf::Ints block_bucketize_pos_counts_ = call.list_of_ints(T, [&](i64 t) { return edge_count[t]; });
+  if (batch_size_per_feature.present) steps::op_block_bucketize_sparse_features_1_scan(device, /* first message */ 18, batch_size_per_feature, B, T, batch_size_per_feature_starts_);
   {
     if (block_bucketize_pos.present) {
       const i64 block_bucketize_pos_counts_largest_ = jf::largest(block_bucketize_pos_counts_);
       if (jf::mul_overflows<i64>(T, block_bucketize_pos_counts_largest_)) call.fail(T_overflows_, T, block_bucketize_pos_counts_largest_);
     }
   }
+  const bool rides2_ = device.kCarriesChecks && !jf::add_overflows<i64>(T, 1) && T > 0 && (!(block_bucketize_pos.present || total_num_blocks.present) || T <= jf::min<i64>(T, 1099511627776) * 4 + 2048) && (!block_bucketize_pos.present || T * jf::largest(block_bucketize_pos_counts_) <= jf::min<i64>(T, 1099511627776) * 4 + 2048);
 
   // block_bucketize_pos holds offsets
-  if (block_bucketize_pos.present) steps::op_block_bucketize_sparse_features_4_map(device, /* first message */ 22, edge_count, block_bucketize_pos, block_bucketize_pos_counts_, T * jf::largest(block_bucketize_pos_counts_));
+  if (!rides2_ && block_bucketize_pos.present) steps::op_block_bucketize_sparse_features_4_map(device, /* first message */ 21, edge_count, block_bucketize_pos, block_bucketize_pos_counts_, T * jf::largest(block_bucketize_pos_counts_));
+  const bool rides_ = device.kCarriesChecks && !jf::add_overflows<i64>(T, 1) && T > 0 && (!(block_bucketize_pos.present || total_num_blocks.present) || T <= jf::min<i64>(T, 1099511627776) * 4 + 2048);
 
   // step 1, map
-  if (block_bucketize_pos.present || total_num_blocks.present) steps::op_block_bucketize_sparse_features_5_map(device, /* first message */ 24, block_bucketize_pos, total_num_blocks, my_size, edge_count, block_sizes, T);
+  if (!rides_ && (block_bucketize_pos.present || total_num_blocks.present)) steps::op_block_bucketize_sparse_features_5_map(device, /* first message */ 23, block_bucketize_pos, total_num_blocks, my_size, edge_count, block_sizes, T);
   if (jf::add_overflows<i64>(T, 1)) call.fail(T_overflows2_, T, 1);
   const jf::Tensor bag_starts_ = jf::temporary(device, jf::DType::Int64, T + 1);
 
   // step 2, partition: where bag starts for each t
-  steps::op_block_bucketize_sparse_features_6_scan(device, /* first message */ 29, batch_size_per_feature, B, T, T, bag_starts_);
+  steps::op_block_bucketize_sparse_features_6_scan(device, /* first message */ 28, (rides3_ ? T : 0) + (rides2_ && block_bucketize_pos.present ? T * jf::largest(block_bucketize_pos_counts_) : 0) + (rides_ && (block_bucketize_pos.present || total_num_blocks.present) ? T : 0), batch_size_per_feature, B, T, rides3_, block_sizes, rides2_, block_bucketize_pos, block_bucketize_pos_counts_, edge_count, total_num_blocks, my_size, T, bag_starts_);
   if (jf::add_overflows<i64>(B, 1)) call.fail(T_overflows2_, B, 1);
   if (jf::mul_overflows<i64>(my_size, B)) call.fail(my_size_overflows_, my_size, B);
   const jf::Tensor unbucketize_permute = sequence ? call.allocate(indices.dtype, {N}) : jf::Tensor{};
@@ -210,7 +206,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor destinations_ = weights.present && !sequence ? call.allocate(jf::DType::Int64, {N}) : jf::Tensor{};
 
   // step 2, partition
-  steps::op_block_bucketize_sparse_features_7_partition(device, /* first message */ 32, indices, my_size, new_pos, block_bucketize_pos, block_sizes, total_num_blocks, edge_count, keep_orig_idx_per_feature, keep_orig_idx, new_indices, {T, B, N, my_size, bag_starts_, lengths_starts_, new_lengths, unbucketize_permute.present ? unbucketize_permute : destinations_, jf::Tensor()}, {{new_weights, weights}});
+  steps::op_block_bucketize_sparse_features_7_partition(device, /* first message */ 39, indices, my_size, new_pos, block_bucketize_pos, block_sizes, total_num_blocks, edge_count, keep_orig_idx_per_feature, keep_orig_idx, new_indices, {T, B, N, my_size, bag_starts_, lengths_starts_, new_lengths, unbucketize_permute.present ? unbucketize_permute : destinations_, jf::Tensor()}, {{new_weights, weights}});
 
   call.give(new_lengths);
   call.give(new_indices);

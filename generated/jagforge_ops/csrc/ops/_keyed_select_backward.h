@@ -25,7 +25,6 @@ enum Failure_ {
   rows_too_low_,
   picked_too_low_,
   indices_is_wrong_,
-  batch_size_is_wrong_,
   S_is_wrong_,
   S_overflows_,
 };
@@ -35,18 +34,17 @@ static const char* const messages[] = {
     /* 1 */ "_keyed_select_backward: rows is {0}, but must be at least 0",
     /* 2 */ "_keyed_select_backward: picked has {0} dimensions, but must have at least 1",
     /* 3 */ "_keyed_select_backward: indices has {0} dimensions, but must have 1",
-    /* 4 */ "_keyed_select_backward: 'S % batch_size' divides by zero",
-    /* 5 */ "_keyed_select_backward: lengths has {0} entries, which is not a multiple of batch_size ({1})",
-    /* 6 */ "_keyed_select_backward: 'the number of iterations' overflows 64 bits, for {0} and {1}",
-    /* 7 */ "_keyed_select_backward: lengths[{0}] is {1}, but must not be negative",
-    /* 8 */ "_keyed_select_backward: the sum of lengths overflows 64 bits",
-    /* 9 */ "_keyed_select_backward: the sum of lengths is {0}, but rows is only {1}",
-    /* 10 */ "_keyed_select_backward: 'key * batch_size' overflows 64 bits, for {0} and {1}",
-    /* 11 */ "_keyed_select_backward: indices[{0}] is {1}, but batch_size is {2}",
-    /* 12 */ "_keyed_select_backward: 'key * batch_size + indices[j]' overflows 64 bits, for {0} and {1}",
-    /* 13 */ "_keyed_select_backward: 'bag' is {0}, but lengths has {1} segments",
-    /* 14 */ "_keyed_select_backward: the sum of the chosen lengths overflows 64 bits",
-    /* 15 */ "_keyed_select_backward: the sum of the chosen lengths is {0}, but the length of picked is {1}",
+    /* 4 */ "_keyed_select_backward: lengths has {0} entries, which is not a multiple of batch_size ({1})",
+    /* 5 */ "_keyed_select_backward: 'the number of iterations' overflows 64 bits, for {0} and {1}",
+    /* 6 */ "_keyed_select_backward: lengths[{0}] is {1}, but must not be negative",
+    /* 7 */ "_keyed_select_backward: the sum of lengths overflows 64 bits",
+    /* 8 */ "_keyed_select_backward: the sum of lengths is {0}, but rows is only {1}",
+    /* 9 */ "_keyed_select_backward: 'key * batch_size' overflows 64 bits, for {0} and {1}",
+    /* 10 */ "_keyed_select_backward: indices[{0}] is {1}, but batch_size is {2}",
+    /* 11 */ "_keyed_select_backward: 'key * batch_size + indices[j]' overflows 64 bits, for {0} and {1}",
+    /* 12 */ "_keyed_select_backward: 'bag' is {0}, but lengths has {1} segments",
+    /* 13 */ "_keyed_select_backward: the sum of the chosen lengths overflows 64 bits",
+    /* 14 */ "_keyed_select_backward: the sum of the chosen lengths is {0}, but the length of picked is {1}",
     nullptr,
 };
 
@@ -67,20 +65,11 @@ static void run(jf::Call& call, jf::Device& device) {
   const i64 S = lengths.numel();
   if (indices.dim != 1) call.fail(indices_is_wrong_, indices.dim);
   const i64 J = indices.sizes[0];
-  {
-    bool chosen_ = bool{};
-    if (batch_size > 0) {
-      if (batch_size == 0) call.fail(batch_size_is_wrong_);
-      chosen_ = jf::mod<i64>(S, batch_size) == 0;
-    } else {
-      chosen_ = S == 0;
-    }
-    if (!chosen_) call.fail(S_is_wrong_, S, batch_size);
-  }
+  if (!(batch_size > 0 ? jf::mod<i64>(S, batch_size) == 0 : S == 0)) call.fail(S_is_wrong_, S, batch_size);
   const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, S + 1);
 
   // lengths holds lengths within rows
-  steps::op_permute_1D_sparse_data_1_scan(device, /* first message */ 7, lengths, rows, S, lengths_starts_);
+  steps::op_permute_1D_sparse_data_1_scan(device, /* first message */ 6, lengths, rows, S, lengths_starts_);
   {
     const i64 S_div_ = jf::div<i64>(S, jf::max<i64>(batch_size, 1));
     if (jf::mul_overflows<i64>(S_div_, J)) call.fail(S_overflows_, S_div_, J);
@@ -88,7 +77,7 @@ static void run(jf::Call& call, jf::Device& device) {
 
   // step 1, segment_scatter_add
   jf::Segments runs_{};
-  runs_ = steps::op__backward__keyed_jagged_index_select_dim1_2_segments(device, /* first message */ 10, batch_size, indices, S, lengths_starts_, M, J, jf::div<i64>(S, jf::max<i64>(batch_size, 1)) * J, INT64_MAX);
+  runs_ = steps::op__backward__keyed_jagged_index_select_dim1_2_segments(device, /* first message */ 9, batch_size, indices, S, lengths_starts_, M, J, jf::div<i64>(S, jf::max<i64>(batch_size, 1)) * J, INT64_MAX);
   const jf::Tensor sums = call.allocate(picked.dtype, {rows, picked.sizes_from(1)});
 
   // step 1, segment_scatter_add

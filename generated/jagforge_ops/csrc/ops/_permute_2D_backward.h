@@ -83,9 +83,7 @@ enum Failure_ {
   stride_too_low_,
   rows_too_low_,
   permuted_too_low_,
-  stride_is_wrong_,
   S_is_wrong_,
-  stride_is_wrong2_,
   P_overflows_,
 };
 
@@ -93,19 +91,17 @@ static const char* const messages[] = {
     /* 0 */ "_permute_2D_backward: stride is {0}, but must be at least 0",
     /* 1 */ "_permute_2D_backward: rows is {0}, but must be at least 0",
     /* 2 */ "_permute_2D_backward: permuted has {0} dimensions, but must have at least 1",
-    /* 3 */ "_permute_2D_backward: 'S % stride' divides by zero",
-    /* 4 */ "_permute_2D_backward: lengths has {0} entries, which is not a multiple of stride ({1})",
-    /* 5 */ "_permute_2D_backward: 'S // stride' divides by zero",
-    /* 6 */ "_permute_2D_backward: 'the number of iterations' overflows 64 bits, for {0} and {1}",
-    /* 7 */ "_permute_2D_backward: lengths[{0}] is {1}, but must not be negative",
-    /* 8 */ "_permute_2D_backward: the sum of lengths overflows 64 bits",
-    /* 9 */ "_permute_2D_backward: the sum of lengths is {0}, but rows is only {1}",
-    /* 10 */ "_permute_2D_backward: permute[{0}] is {1}, but T is {2}",
-    /* 11 */ "_permute_2D_backward: 'permute[p] * stride' overflows 64 bits, for {0} and {1}",
-    /* 12 */ "_permute_2D_backward: 'permute[p] * stride + b' overflows 64 bits, for {0} and {1}",
-    /* 13 */ "_permute_2D_backward: 'permute[p] * stride + b' is {0}, but lengths has {1} segments",
-    /* 14 */ "_permute_2D_backward: the sum of the chosen lengths overflows 64 bits",
-    /* 15 */ "_permute_2D_backward: the sum of the chosen lengths is {0}, but the length of permuted is {1}",
+    /* 3 */ "_permute_2D_backward: lengths has {0} entries, which is not a multiple of stride ({1})",
+    /* 4 */ "_permute_2D_backward: 'the number of iterations' overflows 64 bits, for {0} and {1}",
+    /* 5 */ "_permute_2D_backward: lengths[{0}] is {1}, but must not be negative",
+    /* 6 */ "_permute_2D_backward: the sum of lengths overflows 64 bits",
+    /* 7 */ "_permute_2D_backward: the sum of lengths is {0}, but rows is only {1}",
+    /* 8 */ "_permute_2D_backward: permute[{0}] is {1}, but T is {2}",
+    /* 9 */ "_permute_2D_backward: 'permute[p] * stride' overflows 64 bits, for {0} and {1}",
+    /* 10 */ "_permute_2D_backward: 'permute[p] * stride + b' overflows 64 bits, for {0} and {1}",
+    /* 11 */ "_permute_2D_backward: 'permute[p] * stride + b' is {0}, but lengths has {1} segments",
+    /* 12 */ "_permute_2D_backward: the sum of the chosen lengths overflows 64 bits",
+    /* 13 */ "_permute_2D_backward: the sum of the chosen lengths is {0}, but the length of permuted is {1}",
     nullptr,
 };
 
@@ -125,34 +121,16 @@ static void run(jf::Call& call, jf::Device& device) {
   const i64 M = permuted.sizes[0];
   const i64 P = permute.numel();
   const i64 S = lengths.numel();
-  {
-    bool chosen_ = bool{};
-    if (stride > 0) {
-      if (stride == 0) call.fail(stride_is_wrong_);
-      chosen_ = jf::mod<i64>(S, stride) == 0;
-    } else {
-      chosen_ = S == 0;
-    }
-    if (!chosen_) call.fail(S_is_wrong_, S, stride);
-  }
-  {
-    i64 chosen_ = i64{};
-    if (stride > 0) {
-      if (stride == 0) call.fail(stride_is_wrong2_);
-      chosen_ = jf::div<i64>(S, stride);
-    } else {
-      chosen_ = 2147483647;
-    }
-  }
+  if (!(stride > 0 ? jf::mod<i64>(S, stride) == 0 : S == 0)) call.fail(S_is_wrong_, S, stride);
   const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, S + 1);
 
   // lengths holds lengths within rows
-  steps::op_permute_1D_sparse_data_1_scan(device, /* first message */ 7, lengths, rows, S, lengths_starts_);
+  steps::op_permute_1D_sparse_data_1_scan(device, /* first message */ 5, lengths, rows, S, lengths_starts_);
   if (jf::mul_overflows<i64>(P, stride)) call.fail(P_overflows_, P, stride);
 
   // step 1, segment_scatter_add
   jf::Segments runs_{};
-  runs_ = steps::op__permute_2D_backward_2_segments(device, /* first message */ 10, permute, stride, S, lengths_starts_, M, P * stride, INT64_MAX);
+  runs_ = steps::op__permute_2D_backward_2_segments(device, /* first message */ 8, permute, stride, S, lengths_starts_, M, P * stride, INT64_MAX);
   const jf::Tensor sums = call.allocate(permuted.dtype, {rows, permuted.sizes_from(1)});
 
   // step 1, segment_scatter_add

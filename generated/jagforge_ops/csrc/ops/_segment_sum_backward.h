@@ -57,7 +57,7 @@ struct op__segment_sum_backward_2_segments_step {
   i64 N;
   jf::Array<int32_t, int64_t> csr_seg;
 
-  enum { batch_size_is_wrong_, s_is_wrong_, total_is_wrong_, total_is_wrong2_ };
+  enum { s_is_wrong_, total_is_wrong_, total_is_wrong2_ };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 from;
@@ -80,37 +80,12 @@ struct op__segment_sum_backward_2_segments_step {
 
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 i, Values& result) const {
-    i64 chosen_2_ = i64{};
-    if (batch_size > 0) {
-      bool holds_ = K > 0;
-      if (holds_) {
-        if (batch_size == 0) return lane.fail(first_message_ + batch_size_is_wrong_);
-        holds_ = lifted.csr_seg_convert_ <= u64(lifted.batch_size_divider_.div(i));
-      }
-      i64 chosen_ = i64{};
-      if (holds_) {
-        if (batch_size == 0) return lane.fail(first_message_ + batch_size_is_wrong_);
-        chosen_ = lane.search(lifted.csr_seg_searcher_, u64(lifted.batch_size_divider_.div(i)));
-      } else {
-        chosen_ = (-1);
-      }
-      chosen_2_ = chosen_;
-    } else {
-      chosen_2_ = (-1);
-    }
-    bool holds_2_ = jf::max<i64>(chosen_2_, 0) >= 0;
-    if (holds_2_) {
-      const i64 value_min_ = jf::min<i64>(0 <= chosen_2_ && chosen_2_ < K - 1 ? i64{1} : 0, 1);
-      holds_2_ = jf::max<i64>(chosen_2_, 0) <= K - 1 - value_min_;
-    }
-    if (!holds_2_) {
-      const i64 value_min_2_ = jf::min<i64>(0 <= chosen_2_ && chosen_2_ < K - 1 ? i64{1} : 0, 1);
-      return lane.fail(first_message_ + s_is_wrong_, value_min_2_, jf::max<i64>(chosen_2_, 0), K - 1);
-    }
-    const i64 value_min_3_ = jf::min<i64>(0 <= chosen_2_ && chosen_2_ < K - 1 ? i64{1} : 0, 1);
-    result.from = jf::max<i64>(chosen_2_, 0);
+    const i64 s = batch_size > 0 ? (K > 0 && lifted.csr_seg_convert_ <= u64(lifted.batch_size_divider_.div(i)) ? lane.search(lifted.csr_seg_searcher_, u64(lifted.batch_size_divider_.div(i))) : (-1)) : (-1);
+    const i64 value_min_ = jf::min<i64>(0 <= s && s < K - 1 ? i64{1} : 0, 1);
+    if (jf::max<i64>(s, 0) > K - 1 - value_min_) return lane.fail(first_message_ + s_is_wrong_, value_min_, jf::max<i64>(s, 0), K - 1);
+    result.from = jf::max<i64>(s, 0);
     result.length = 1;
-    result.copied = value_min_3_;
+    result.copied = value_min_;
     return true;
   }
 
@@ -140,7 +115,6 @@ enum Failure_ {
   sums_too_low_,
   K_too_low_,
   sums_is_wrong_,
-  batch_size_is_wrong_,
 };
 
 static const char* const messages[] = {
@@ -149,14 +123,12 @@ static const char* const messages[] = {
     /* 2 */ "_segment_sum_backward: sums has {0} dimensions, but must have at least 1",
     /* 3 */ "_segment_sum_backward: the size 'K - 1' is {0}",
     /* 4 */ "_segment_sum_backward: sums has {0} rows, but must have {1}, which is K - 1",
-    /* 5 */ "_segment_sum_backward: 'N // batch_size' divides by zero",
-    /* 6 */ "_segment_sum_backward: csr_seg[{0}] is {1}, but must be at least 0",
-    /* 7 */ "_segment_sum_backward: csr_seg[{0}] is {1}, below the {2} before it",
-    /* 8 */ "_segment_sum_backward: csr_seg[{0}] is {1}, but must be at most {2}, batches_in_values",
-    /* 9 */ "_segment_sum_backward: 'i // batch_size' divides by zero",
-    /* 10 */ "_segment_sum_backward: a segment of {0} starts at {1}, but sums has {2} rows",
-    /* 11 */ "_segment_sum_backward: the sum of the chosen lengths overflows 64 bits",
-    /* 12 */ "_segment_sum_backward: the sum of the chosen lengths is {0}, but the room in repeated is {1}",
+    /* 5 */ "_segment_sum_backward: csr_seg[{0}] is {1}, but must be at least 0",
+    /* 6 */ "_segment_sum_backward: csr_seg[{0}] is {1}, below the {2} before it",
+    /* 7 */ "_segment_sum_backward: csr_seg[{0}] is {1}, but must be at most {2}, batches_in_values",
+    /* 8 */ "_segment_sum_backward: a segment of {0} starts at {1}, but sums has {2} rows",
+    /* 9 */ "_segment_sum_backward: the sum of the chosen lengths overflows 64 bits",
+    /* 10 */ "_segment_sum_backward: the sum of the chosen lengths is {0}, but the room in repeated is {1}",
     nullptr,
 };
 
@@ -174,22 +146,13 @@ static void run(jf::Call& call, jf::Device& device) {
   const i64 K = csr_seg.numel();
   if (K - 1 < 0) call.fail(K_too_low_, K - 1);
   if (sums.sizes[0] != K - 1) call.fail(sums_is_wrong_, sums.sizes[0], K - 1);
-  {
-    i64 chosen_ = i64{};
-    if (batch_size > 0) {
-      if (batch_size == 0) call.fail(batch_size_is_wrong_);
-      chosen_ = jf::div<i64>(N, batch_size);
-    } else {
-      chosen_ = INT64_MAX;
-    }
-  }
 
   // csr_seg holds ascending within batches_in_values
-  steps::op__segment_sum_backward_1_map(device, /* first message */ 6, csr_seg, batch_size, N, K);
+  steps::op__segment_sum_backward_1_map(device, /* first message */ 5, csr_seg, batch_size, N, K);
 
   // step 1, segment_copy
   jf::Segments runs_{};
-  runs_ = steps::op__segment_sum_backward_2_segments(device, /* first message */ 9, batch_size, K, N, csr_seg, N, INT64_MAX);
+  runs_ = steps::op__segment_sum_backward_2_segments(device, /* first message */ 8, batch_size, K, N, csr_seg, N, INT64_MAX);
   const jf::Tensor repeated = call.allocate(sums.dtype, {N, sums.sizes_from(1)});
 
   // step 1, segment_copy

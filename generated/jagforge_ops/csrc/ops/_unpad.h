@@ -22,7 +22,7 @@ struct op__unpad_2_segments_step {
   jf::Ints max_lengths;
   i64 N;
 
-  enum { D_out_of_range_, value_is_wrong_, ancestor_out_of_range_, ancestor_overflows_, at0_overflows_, at0_overflows2_, slot_overflows_, j_out_of_range_, j_out_of_range2_, edge_too_low_, slot_is_wrong_, total_is_wrong_, total_is_wrong2_ };
+  enum { D_out_of_range_, ancestor_out_of_range_, ancestor_overflows_, at0_overflows_, at0_overflows2_, slot_overflows_, j_out_of_range_, edge_too_low_, slot_is_wrong_, total_is_wrong_, total_is_wrong2_ };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 from;
@@ -55,79 +55,46 @@ struct op__unpad_2_segments_step {
     const i64 inner = j - 1 < lifted.K_sub_ ? j - 1 : (-1);
     i64 node0_ = inner;
     for (i64 up0_ = 0; up0_ < D - 1 - 0; ++up0_) {
-      i64 chosen_2_ = i64{};
+      i64 chosen_ = i64{};
       if (node0_ >= 0) {
         if (!jf::below(D - 2 - up0_, D)) return lane.fail(first_message_ + D_out_of_range_, D - 2 - up0_, D);
-        bool holds_ = K[D - 2 - up0_] > 0;
-        if (holds_) {
-          if (0 > node0_) return lane.fail(first_message_ + value_is_wrong_, node0_);
-          holds_ = u64(offsets[D - 2 - up0_].rows ? offsets[D - 2 - up0_][0] : 0) <= u64(node0_);
-        }
-        i64 chosen_ = i64{};
-        if (holds_) {
-          if (0 > node0_) return lane.fail(first_message_ + value_is_wrong_, node0_);
-          chosen_ = jf::search(offsets[D - 2 - up0_], u64(node0_));
-        } else {
-          chosen_ = (-1);
-        }
-        const i64 inner_2_ = chosen_ < K[D - 2 - up0_] - 1 ? chosen_ : (-1);
-        chosen_2_ = inner_2_;
+        const i64 offsets_if_ = K[D - 2 - up0_] > 0 && u64(offsets[D - 2 - up0_].rows ? offsets[D - 2 - up0_][0] : 0) <= u64(node0_) ? jf::search(offsets[D - 2 - up0_], u64(node0_)) : (-1);
+        const i64 inner_2_ = offsets_if_ < K[D - 2 - up0_] - 1 ? offsets_if_ : (-1);
+        chosen_ = inner_2_;
       } else {
-        chosen_2_ = (-1);
+        chosen_ = (-1);
       }
-      node0_ = chosen_2_;
+      node0_ = chosen_;
     }
     i64 at0_ = node0_;
     for (i64 d0_ = 0; d0_ < D - 1; ++d0_) {
-      bool holds_4_ = at0_ >= 0;
-      if (holds_4_) {
+      bool holds_ = at0_ >= 0;
+      if (holds_) {
         i64 node1_ = inner;
         for (i64 up1_ = 0; up1_ < D - 1 - (d0_ + 1); ++up1_) {
-          i64 chosen_4_ = i64{};
+          i64 chosen_2_ = i64{};
           if (node1_ >= 0) {
             if (!jf::below(D - 2 - up1_, D)) return lane.fail(first_message_ + D_out_of_range_, D - 2 - up1_, D);
-            bool holds_2_ = K[D - 2 - up1_] > 0;
-            if (holds_2_) {
-              if (0 > node1_) return lane.fail(first_message_ + value_is_wrong_, node1_);
-              holds_2_ = u64(offsets[D - 2 - up1_].rows ? offsets[D - 2 - up1_][0] : 0) <= u64(node1_);
-            }
-            i64 chosen_3_ = i64{};
-            if (holds_2_) {
-              if (0 > node1_) return lane.fail(first_message_ + value_is_wrong_, node1_);
-              chosen_3_ = jf::search(offsets[D - 2 - up1_], u64(node1_));
-            } else {
-              chosen_3_ = (-1);
-            }
-            const i64 inner_3_ = chosen_3_ < K[D - 2 - up1_] - 1 ? chosen_3_ : (-1);
-            chosen_4_ = inner_3_;
+            const i64 offsets_if_2_ = K[D - 2 - up1_] > 0 && u64(offsets[D - 2 - up1_].rows ? offsets[D - 2 - up1_][0] : 0) <= u64(node1_) ? jf::search(offsets[D - 2 - up1_], u64(node1_)) : (-1);
+            const i64 inner_3_ = offsets_if_2_ < K[D - 2 - up1_] - 1 ? offsets_if_2_ : (-1);
+            chosen_2_ = inner_3_;
           } else {
-            chosen_4_ = (-1);
+            chosen_2_ = (-1);
           }
-          node1_ = chosen_4_;
+          node1_ = chosen_2_;
         }
         i64 node1_2_ = inner;
         for (i64 up1_2_ = 0; up1_2_ < D - 1 - d0_; ++up1_2_) {
-          i64 chosen_6_ = i64{};
+          i64 chosen_3_ = i64{};
           if (node1_2_ >= 0) {
             if (!jf::below(D - 2 - up1_2_, D)) return lane.fail(first_message_ + D_out_of_range_, D - 2 - up1_2_, D);
-            bool holds_3_ = K[D - 2 - up1_2_] > 0;
-            if (holds_3_) {
-              if (0 > node1_2_) return lane.fail(first_message_ + value_is_wrong_, node1_2_);
-              holds_3_ = u64(offsets[D - 2 - up1_2_].rows ? offsets[D - 2 - up1_2_][0] : 0) <= u64(node1_2_);
-            }
-            i64 chosen_5_ = i64{};
-            if (holds_3_) {
-              if (0 > node1_2_) return lane.fail(first_message_ + value_is_wrong_, node1_2_);
-              chosen_5_ = jf::search(offsets[D - 2 - up1_2_], u64(node1_2_));
-            } else {
-              chosen_5_ = (-1);
-            }
-            const i64 inner_4_ = chosen_5_ < K[D - 2 - up1_2_] - 1 ? chosen_5_ : (-1);
-            chosen_6_ = inner_4_;
+            const i64 offsets_if_3_ = K[D - 2 - up1_2_] > 0 && u64(offsets[D - 2 - up1_2_].rows ? offsets[D - 2 - up1_2_][0] : 0) <= u64(node1_2_) ? jf::search(offsets[D - 2 - up1_2_], u64(node1_2_)) : (-1);
+            const i64 inner_4_ = offsets_if_3_ < K[D - 2 - up1_2_] - 1 ? offsets_if_3_ : (-1);
+            chosen_3_ = inner_4_;
           } else {
-            chosen_6_ = (-1);
+            chosen_3_ = (-1);
           }
-          node1_2_ = chosen_6_;
+          node1_2_ = chosen_3_;
         }
         const i64 K_entry_ = K[d0_];
         if (!jf::below(node1_2_, K_entry_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_2_, d0_, K_entry_);
@@ -135,59 +102,37 @@ struct op__unpad_2_segments_step {
         if (jf::sub_overflows<i64>(node1_, offsets_at_)) return lane.fail(first_message_ + ancestor_overflows_, node1_, offsets_at_);
         const i64 place = node1_ - offsets_at_;
         const i64 max_lengths_entry_ = max_lengths[d0_];
-        holds_4_ = place < max_lengths_entry_;
+        holds_ = place < max_lengths_entry_;
       }
-      i64 chosen_11_ = i64{};
-      if (holds_4_) {
+      i64 chosen_6_ = i64{};
+      if (holds_) {
         const i64 max_lengths_entry_2_ = max_lengths[d0_];
         if (jf::mul_overflows<i64>(at0_, max_lengths_entry_2_)) return lane.fail(first_message_ + at0_overflows_, at0_, max_lengths_entry_2_);
         i64 node1_3_ = inner;
         for (i64 up1_3_ = 0; up1_3_ < D - 1 - (d0_ + 1); ++up1_3_) {
-          i64 chosen_8_ = i64{};
+          i64 chosen_4_ = i64{};
           if (node1_3_ >= 0) {
             if (!jf::below(D - 2 - up1_3_, D)) return lane.fail(first_message_ + D_out_of_range_, D - 2 - up1_3_, D);
-            bool holds_5_ = K[D - 2 - up1_3_] > 0;
-            if (holds_5_) {
-              if (0 > node1_3_) return lane.fail(first_message_ + value_is_wrong_, node1_3_);
-              holds_5_ = u64(offsets[D - 2 - up1_3_].rows ? offsets[D - 2 - up1_3_][0] : 0) <= u64(node1_3_);
-            }
-            i64 chosen_7_ = i64{};
-            if (holds_5_) {
-              if (0 > node1_3_) return lane.fail(first_message_ + value_is_wrong_, node1_3_);
-              chosen_7_ = jf::search(offsets[D - 2 - up1_3_], u64(node1_3_));
-            } else {
-              chosen_7_ = (-1);
-            }
-            const i64 inner_5_ = chosen_7_ < K[D - 2 - up1_3_] - 1 ? chosen_7_ : (-1);
-            chosen_8_ = inner_5_;
+            const i64 offsets_if_4_ = K[D - 2 - up1_3_] > 0 && u64(offsets[D - 2 - up1_3_].rows ? offsets[D - 2 - up1_3_][0] : 0) <= u64(node1_3_) ? jf::search(offsets[D - 2 - up1_3_], u64(node1_3_)) : (-1);
+            const i64 inner_5_ = offsets_if_4_ < K[D - 2 - up1_3_] - 1 ? offsets_if_4_ : (-1);
+            chosen_4_ = inner_5_;
           } else {
-            chosen_8_ = (-1);
+            chosen_4_ = (-1);
           }
-          node1_3_ = chosen_8_;
+          node1_3_ = chosen_4_;
         }
         i64 node1_4_ = inner;
         for (i64 up1_4_ = 0; up1_4_ < D - 1 - d0_; ++up1_4_) {
-          i64 chosen_10_ = i64{};
+          i64 chosen_5_ = i64{};
           if (node1_4_ >= 0) {
             if (!jf::below(D - 2 - up1_4_, D)) return lane.fail(first_message_ + D_out_of_range_, D - 2 - up1_4_, D);
-            bool holds_6_ = K[D - 2 - up1_4_] > 0;
-            if (holds_6_) {
-              if (0 > node1_4_) return lane.fail(first_message_ + value_is_wrong_, node1_4_);
-              holds_6_ = u64(offsets[D - 2 - up1_4_].rows ? offsets[D - 2 - up1_4_][0] : 0) <= u64(node1_4_);
-            }
-            i64 chosen_9_ = i64{};
-            if (holds_6_) {
-              if (0 > node1_4_) return lane.fail(first_message_ + value_is_wrong_, node1_4_);
-              chosen_9_ = jf::search(offsets[D - 2 - up1_4_], u64(node1_4_));
-            } else {
-              chosen_9_ = (-1);
-            }
-            const i64 inner_6_ = chosen_9_ < K[D - 2 - up1_4_] - 1 ? chosen_9_ : (-1);
-            chosen_10_ = inner_6_;
+            const i64 offsets_if_5_ = K[D - 2 - up1_4_] > 0 && u64(offsets[D - 2 - up1_4_].rows ? offsets[D - 2 - up1_4_][0] : 0) <= u64(node1_4_) ? jf::search(offsets[D - 2 - up1_4_], u64(node1_4_)) : (-1);
+            const i64 inner_6_ = offsets_if_5_ < K[D - 2 - up1_4_] - 1 ? offsets_if_5_ : (-1);
+            chosen_5_ = inner_6_;
           } else {
-            chosen_10_ = (-1);
+            chosen_5_ = (-1);
           }
-          node1_4_ = chosen_10_;
+          node1_4_ = chosen_5_;
         }
         const i64 K_entry_2_ = K[d0_];
         if (!jf::below(node1_4_, K_entry_2_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_4_, d0_, K_entry_2_);
@@ -195,104 +140,68 @@ struct op__unpad_2_segments_step {
         if (jf::sub_overflows<i64>(node1_3_, offsets_at_2_)) return lane.fail(first_message_ + ancestor_overflows_, node1_3_, offsets_at_2_);
         const i64 place_2_ = node1_3_ - offsets_at_2_;
         if (jf::add_overflows<i64>(at0_ * max_lengths_entry_2_, place_2_)) return lane.fail(first_message_ + at0_overflows2_, at0_ * max_lengths_entry_2_, place_2_);
-        chosen_11_ = at0_ * max_lengths_entry_2_ + place_2_;
+        chosen_6_ = at0_ * max_lengths_entry_2_ + place_2_;
       } else {
-        chosen_11_ = (-1);
+        chosen_6_ = (-1);
       }
-      at0_ = chosen_11_;
+      at0_ = chosen_6_;
     }
     if (jf::mul_overflows<i64>(jf::max<i64>(at0_, 0), lifted.max_lengths_entry_)) return lane.fail(first_message_ + slot_overflows_, jf::max<i64>(at0_, 0), lifted.max_lengths_entry_);
-    bool holds_7_ = jf::max<i64>(at0_, 0) * lifted.max_lengths_entry_ >= 0;
-    if (holds_7_) {
-      i64 chosen_13_ = i64{};
+    bool holds_2_ = jf::max<i64>(at0_, 0) * lifted.max_lengths_entry_ >= 0;
+    if (holds_2_) {
+      i64 chosen_8_ = i64{};
       if (j < 0) {
-        chosen_13_ = 0;
+        chosen_8_ = 0;
       } else {
-        i64 chosen_12_ = i64{};
+        i64 chosen_7_ = i64{};
         if (j == lifted.K_entry_) {
-          chosen_12_ = N;
+          chosen_7_ = N;
         } else {
           if (!jf::below(j, lifted.K_entry2_)) return lane.fail(first_message_ + j_out_of_range_, j, D - 1, lifted.K_entry2_);
-          chosen_12_ = lifted.offsets_item_[j];
+          chosen_7_ = lifted.offsets_item_[j];
         }
-        chosen_13_ = chosen_12_;
+        chosen_8_ = chosen_7_;
       }
-      i64 chosen_15_ = i64{};
-      if (j - 1 < 0) {
-        chosen_15_ = 0;
-      } else {
-        i64 chosen_14_ = i64{};
-        if (j - 1 == lifted.K_entry_) {
-          chosen_14_ = N;
-        } else {
-          if (!jf::below(j - 1, lifted.K_entry2_)) return lane.fail(first_message_ + j_out_of_range2_, j - 1, D - 1, lifted.K_entry2_);
-          chosen_14_ = lifted.offsets_item_[j - 1];
-        }
-        chosen_15_ = chosen_14_;
-      }
-      if (chosen_13_ - chosen_15_ < 0) return lane.fail(first_message_ + edge_too_low_, chosen_13_ - chosen_15_);
-      holds_7_ = jf::max<i64>(at0_, 0) * lifted.max_lengths_entry_ <= lifted.K_mul_ - jf::min<i64>(at0_ >= 0 ? lifted.max_lengths_entry_ : 0, chosen_13_ - chosen_15_);
+      const i64 edge = j - 1 < 0 ? 0 : (j - 1 == lifted.K_entry_ ? N : lifted.offsets_item_[j - 1]);
+      if (chosen_8_ - edge < 0) return lane.fail(first_message_ + edge_too_low_, chosen_8_ - edge);
+      holds_2_ = jf::max<i64>(at0_, 0) * lifted.max_lengths_entry_ <= lifted.K_mul_ - jf::min<i64>(at0_ >= 0 ? lifted.max_lengths_entry_ : 0, chosen_8_ - edge);
     }
-    if (!holds_7_) {
-      i64 chosen_17_ = i64{};
+    if (!holds_2_) {
+      i64 chosen_10_ = i64{};
       if (j < 0) {
-        chosen_17_ = 0;
+        chosen_10_ = 0;
       } else {
-        i64 chosen_16_ = i64{};
+        i64 chosen_9_ = i64{};
         if (j == lifted.K_entry_) {
-          chosen_16_ = N;
+          chosen_9_ = N;
         } else {
           if (!jf::below(j, lifted.K_entry2_)) return lane.fail(first_message_ + j_out_of_range_, j, D - 1, lifted.K_entry2_);
-          chosen_16_ = lifted.offsets_item_[j];
+          chosen_9_ = lifted.offsets_item_[j];
         }
-        chosen_17_ = chosen_16_;
+        chosen_10_ = chosen_9_;
       }
-      i64 chosen_19_ = i64{};
-      if (j - 1 < 0) {
-        chosen_19_ = 0;
-      } else {
-        i64 chosen_18_ = i64{};
-        if (j - 1 == lifted.K_entry_) {
-          chosen_18_ = N;
-        } else {
-          if (!jf::below(j - 1, lifted.K_entry2_)) return lane.fail(first_message_ + j_out_of_range2_, j - 1, D - 1, lifted.K_entry2_);
-          chosen_18_ = lifted.offsets_item_[j - 1];
-        }
-        chosen_19_ = chosen_18_;
-      }
-      if (chosen_17_ - chosen_19_ < 0) return lane.fail(first_message_ + edge_too_low_, chosen_17_ - chosen_19_);
-      return lane.fail(first_message_ + slot_is_wrong_, jf::min<i64>(at0_ >= 0 ? lifted.max_lengths_entry_ : 0, chosen_17_ - chosen_19_), jf::max<i64>(at0_, 0) * lifted.max_lengths_entry_, lifted.K_mul_);
+      const i64 edge_2_ = j - 1 < 0 ? 0 : (j - 1 == lifted.K_entry_ ? N : lifted.offsets_item_[j - 1]);
+      if (chosen_10_ - edge_2_ < 0) return lane.fail(first_message_ + edge_too_low_, chosen_10_ - edge_2_);
+      return lane.fail(first_message_ + slot_is_wrong_, jf::min<i64>(at0_ >= 0 ? lifted.max_lengths_entry_ : 0, chosen_10_ - edge_2_), jf::max<i64>(at0_, 0) * lifted.max_lengths_entry_, lifted.K_mul_);
     }
-    i64 chosen_21_ = i64{};
+    i64 chosen_12_ = i64{};
     if (j < 0) {
-      chosen_21_ = 0;
+      chosen_12_ = 0;
     } else {
-      i64 chosen_20_ = i64{};
+      i64 chosen_11_ = i64{};
       if (j == lifted.K_entry_) {
-        chosen_20_ = N;
+        chosen_11_ = N;
       } else {
         if (!jf::below(j, lifted.K_entry2_)) return lane.fail(first_message_ + j_out_of_range_, j, D - 1, lifted.K_entry2_);
-        chosen_20_ = lifted.offsets_item_[j];
+        chosen_11_ = lifted.offsets_item_[j];
       }
-      chosen_21_ = chosen_20_;
+      chosen_12_ = chosen_11_;
     }
-    i64 chosen_23_ = i64{};
-    if (j - 1 < 0) {
-      chosen_23_ = 0;
-    } else {
-      i64 chosen_22_ = i64{};
-      if (j - 1 == lifted.K_entry_) {
-        chosen_22_ = N;
-      } else {
-        if (!jf::below(j - 1, lifted.K_entry2_)) return lane.fail(first_message_ + j_out_of_range2_, j - 1, D - 1, lifted.K_entry2_);
-        chosen_22_ = lifted.offsets_item_[j - 1];
-      }
-      chosen_23_ = chosen_22_;
-    }
-    if (chosen_21_ - chosen_23_ < 0) return lane.fail(first_message_ + edge_too_low_, chosen_21_ - chosen_23_);
+    const i64 edge_3_ = j - 1 < 0 ? 0 : (j - 1 == lifted.K_entry_ ? N : lifted.offsets_item_[j - 1]);
+    if (chosen_12_ - edge_3_ < 0) return lane.fail(first_message_ + edge_too_low_, chosen_12_ - edge_3_);
     result.from = jf::max<i64>(at0_, 0) * lifted.max_lengths_entry_;
-    result.length = chosen_21_ - chosen_23_;
-    result.copied = jf::min<i64>(at0_ >= 0 ? lifted.max_lengths_entry_ : 0, chosen_21_ - chosen_23_);
+    result.length = chosen_12_ - edge_3_;
+    result.copied = jf::min<i64>(at0_ >= 0 ? lifted.max_lengths_entry_ : 0, chosen_12_ - edge_3_);
     return true;
   }
 
@@ -329,7 +238,6 @@ enum Failure_ {
   max_lengths_is_wrong2_,
   D_is_wrong_,
   D_overflows_,
-  level_out_of_range_,
   K_too_low2_,
   D_out_of_range_,
   K_overflows_,
@@ -348,26 +256,23 @@ static const char* const messages[] = {
     /* 9 */ "_unpad: the product of max_lengths overflows 64 bits",
     /* 10 */ "_unpad: offsets is empty, but needs a tensor for each level",
     /* 11 */ "_unpad: 'the number of iterations' overflows 64 bits, for {0} and {1}",
-    /* 12 */ "_unpad: 'level + 1' is {0}, but K has {1} entries",
-    /* 13 */ "_unpad: the size 'K[level + 1] - 1 if level + 1 < D else N' is {0}",
-    /* 14 */ "_unpad: 'D - 1' is {0}, but K has {1} entries",
-    /* 15 */ "_unpad: 'K[D - 1] + 1' overflows 64 bits, for {0} and {1}",
-    /* 16 */ "_unpad: offsets[{0}][{1}] is {2}, but must be at least 0",
-    /* 17 */ "_unpad: offsets[{0}][{1}] is {2}, below the {3} before it",
-    /* 18 */ "_unpad: offsets[{0}][{1}] is {2}, but must be at most {3}, K[level + 1] - 1 if level + 1 < D else N",
-    /* 19 */ "_unpad: 'D - 2 - up' is {0}, but offsets has {1} tensors",
-    /* 20 */ "_unpad: 'search(offsets[D - 2 - up], node)' mixes an unsigned integer with {0}",
-    /* 21 */ "_unpad: 'ancestor(d)' is {0}, but offsets[{1}] has {2} entries",
-    /* 22 */ "_unpad: 'ancestor(d + 1) - offsets[d][ancestor(d)]' overflows 64 bits, for {0} and {1}",
-    /* 23 */ "_unpad: 'at * max_lengths[d]' overflows 64 bits, for {0} and {1}",
-    /* 24 */ "_unpad: 'at * max_lengths[d] + place(d)' overflows 64 bits, for {0} and {1}",
-    /* 25 */ "_unpad: 'max(slot, 0) * max_lengths[D - 1]' overflows 64 bits, for {0} and {1}",
-    /* 26 */ "_unpad: j is {0}, but offsets[{1}] has {2} entries",
-    /* 27 */ "_unpad: 'e' is {0}, but offsets[{1}] has {2} entries",
-    /* 28 */ "_unpad: 'edge(j) - edge(j - 1)' is {0}, but must not be negative",
-    /* 29 */ "_unpad: a segment of {0} starts at {1}, but padded has {2} rows",
-    /* 30 */ "_unpad: the sum of the chosen lengths overflows 64 bits",
-    /* 31 */ "_unpad: the sum of the chosen lengths is {0}, but the room in values is {1}",
+    /* 12 */ "_unpad: the size 'K[level + 1] - 1 if level + 1 < D else N' is {0}",
+    /* 13 */ "_unpad: 'D - 1' is {0}, but K has {1} entries",
+    /* 14 */ "_unpad: 'K[D - 1] + 1' overflows 64 bits, for {0} and {1}",
+    /* 15 */ "_unpad: offsets[{0}][{1}] is {2}, but must be at least 0",
+    /* 16 */ "_unpad: offsets[{0}][{1}] is {2}, below the {3} before it",
+    /* 17 */ "_unpad: offsets[{0}][{1}] is {2}, but must be at most {3}, K[level + 1] - 1 if level + 1 < D else N",
+    /* 18 */ "_unpad: 'D - 2 - up' is {0}, but offsets has {1} tensors",
+    /* 19 */ "_unpad: 'ancestor(d)' is {0}, but offsets[{1}] has {2} entries",
+    /* 20 */ "_unpad: 'ancestor(d + 1) - offsets[d][ancestor(d)]' overflows 64 bits, for {0} and {1}",
+    /* 21 */ "_unpad: 'at * max_lengths[d]' overflows 64 bits, for {0} and {1}",
+    /* 22 */ "_unpad: 'at * max_lengths[d] + place(d)' overflows 64 bits, for {0} and {1}",
+    /* 23 */ "_unpad: 'max(slot, 0) * max_lengths[D - 1]' overflows 64 bits, for {0} and {1}",
+    /* 24 */ "_unpad: j is {0}, but offsets[{1}] has {2} entries",
+    /* 25 */ "_unpad: 'edge(j) - edge(j - 1)' is {0}, but must not be negative",
+    /* 26 */ "_unpad: a segment of {0} starts at {1}, but padded has {2} rows",
+    /* 27 */ "_unpad: the sum of the chosen lengths overflows 64 bits",
+    /* 28 */ "_unpad: the sum of the chosen lengths is {0}, but the room in values is {1}",
     nullptr,
 };
 
@@ -411,18 +316,12 @@ static void run(jf::Call& call, jf::Device& device) {
     if (jf::mul_overflows<i64>(D, offsets_counts_largest_)) call.fail(D_overflows_, D, offsets_counts_largest_);
   }
   for (i64 level = 0; level < D; ++level) {
-    i64 chosen_ = i64{};
-    if (level + 1 < D) {
-      if (!jf::below(level + 1, D)) call.fail(level_out_of_range_, level + 1, D);
-      chosen_ = K[level + 1] - 1;
-    } else {
-      chosen_ = N;
-    }
-    if (chosen_ < 0) call.fail(K_too_low2_, chosen_);
+    const i64 K_if_ = level + 1 < D ? K[level + 1] - 1 : N;
+    if (K_if_ < 0) call.fail(K_too_low2_, K_if_);
   }
 
   // offsets holds ascending within K[level + 1] - 1 if level + 1 < D else N
-  steps::op_jagged_to_padded_dense_1_map(device, /* first message */ 16, K, offsets, D, N, offsets_counts_, D * jf::largest(offsets_counts_));
+  steps::op_jagged_to_padded_dense_1_map(device, /* first message */ 15, K, offsets, D, N, offsets_counts_, D * jf::largest(offsets_counts_));
   {
     if (!jf::below(D - 1, D)) call.fail(D_out_of_range_, D - 1, D);
     const i64 K_entry_ = K[D - 1];
@@ -431,7 +330,7 @@ static void run(jf::Call& call, jf::Device& device) {
 
   // step 1, segment_copy
   jf::Segments runs_{};
-  runs_ = steps::op__unpad_2_segments(device, /* first message */ 19, D, K, offsets, max_lengths, N, K[D - 1] + 1, INT64_MAX);
+  runs_ = steps::op__unpad_2_segments(device, /* first message */ 18, D, K, offsets, max_lengths, N, K[D - 1] + 1, INT64_MAX);
   const jf::Tensor values = call.allocate(padded.dtype, {N, padded.sizes_from(max_lengths.size + 1)});
 
   // step 1, segment_copy

@@ -13,42 +13,7 @@ namespace steps {
 
 void op_jagged_2d_to_dense_1_map(jf::Device& device, int first_message_, const jf::Tensor& a_offsets, i64 N, i64 count_);
 
-void op_batched_dense_vec_jagged_2d_mul_3_rows(jf::Device& device, const jf::Tensor& pooled, i64 B, i64 R, i64 W, const jf::Tensor& a_offsets, i64 M, const jf::Tensor& v, const jf::Tensor& a_values);
-
-// step 1, map: its checks
-struct op_batched_dense_vec_jagged_2d_mul_2_map_step {
-  int first_message_;
-  jf::Array<int32_t, int64_t> a_offsets;
-  i64 B;
-  i64 R;
-  i64 M;
-
-  enum { i_out_of_range_ };
-  using Modes = jf::Modes<0>;
-  struct Values {
-  };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
-    const i64 b = jf::div<i64>(iteration_, B > 0 ? jf::div<i64>(R, B) : 1);
-    const i64 a_offsets_at_ = a_offsets[b];
-    for (i64 i = a_offsets_at_; i < a_offsets[b + 1]; ++i) {
-      if (i - a_offsets_at_ < M) {
-        if (!jf::below(i - a_offsets_at_, M)) return lane.fail(first_message_ + i_out_of_range_, i - a_offsets_at_, M);
-      }
-    }
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
-void op_batched_dense_vec_jagged_2d_mul_2_map(jf::Device& device, int first_message_, const jf::Tensor& a_offsets, i64 B, i64 R, i64 M, i64 count_) {
-  const op_batched_dense_vec_jagged_2d_mul_2_map_step step{first_message_, a_offsets, B, R, M};
-  return jf::map(device, step, count_);
-}
+void op_batched_dense_vec_jagged_2d_mul_2_rows(jf::Device& device, const jf::Tensor& pooled, i64 B, i64 R, i64 W, const jf::Tensor& a_offsets, i64 M, const jf::Tensor& v, const jf::Tensor& a_values);
 
 }  // namespace steps
 
@@ -59,7 +24,6 @@ enum Failure_ {
   v_is_wrong_,
   a_values_is_wrong_,
   a_offsets_is_wrong_,
-  B_is_wrong_,
   R_overflows_,
   R_is_wrong_,
   N_overflows_,
@@ -78,23 +42,21 @@ static const char* const messages[] = {
     /* 0 */ "batched_dense_vec_jagged_2d_mul: v has {0} dimensions, but must have 2",
     /* 1 */ "batched_dense_vec_jagged_2d_mul: a_values has {0} dimensions, but must have 2",
     /* 2 */ "batched_dense_vec_jagged_2d_mul: a_offsets has {0} dimensions, but must have 1",
-    /* 3 */ "batched_dense_vec_jagged_2d_mul: 'R // B' divides by zero",
-    /* 4 */ "batched_dense_vec_jagged_2d_mul: 'the size of v' overflows 64 bits, for {0} and {1}",
-    /* 5 */ "batched_dense_vec_jagged_2d_mul: v has {0} elements, but [B, H, M] has {1}",
-    /* 6 */ "batched_dense_vec_jagged_2d_mul: 'the size of a_values' overflows 64 bits, for {0} and {1}",
-    /* 7 */ "batched_dense_vec_jagged_2d_mul: a_values has {0} elements, but [N, H, D] has {1}",
-    /* 8 */ "batched_dense_vec_jagged_2d_mul: 'B + 1' overflows 64 bits, for {0} and {1}",
-    /* 9 */ "batched_dense_vec_jagged_2d_mul: a_offsets has {0} entries, but must have {1}, which is B + 1",
-    /* 10 */ "batched_dense_vec_jagged_2d_mul: 'B * H' overflows 64 bits, for {0} and {1}",
-    /* 11 */ "batched_dense_vec_jagged_2d_mul: v has {0} rows, which is not a multiple of the {1} bags",
-    /* 12 */ "batched_dense_vec_jagged_2d_mul: 'H * D' overflows 64 bits, for {0} and {1}",
-    /* 13 */ "batched_dense_vec_jagged_2d_mul: a_values has {0} columns, which is not a multiple of the {1} heads",
-    /* 14 */ "batched_dense_vec_jagged_2d_mul: 'the size of pooled' overflows 64 bits, for {0} and {1}",
-    /* 15 */ "batched_dense_vec_jagged_2d_mul: pooled has {0} elements, but [B, H, D] has {1}",
-    /* 16 */ "batched_dense_vec_jagged_2d_mul: a_offsets[{0}] is {1}, but must be at least 0",
-    /* 17 */ "batched_dense_vec_jagged_2d_mul: a_offsets[{0}] is {1}, below the {2} before it",
-    /* 18 */ "batched_dense_vec_jagged_2d_mul: a_offsets[{0}] is {1}, but must be at most {2}, the length of a_values",
-    /* 19 */ "batched_dense_vec_jagged_2d_mul: 'position(i)' is {0}, but v has {1} entries in dimension 2",
+    /* 3 */ "batched_dense_vec_jagged_2d_mul: 'the size of v' overflows 64 bits, for {0} and {1}",
+    /* 4 */ "batched_dense_vec_jagged_2d_mul: v has {0} elements, but [B, H, M] has {1}",
+    /* 5 */ "batched_dense_vec_jagged_2d_mul: 'the size of a_values' overflows 64 bits, for {0} and {1}",
+    /* 6 */ "batched_dense_vec_jagged_2d_mul: a_values has {0} elements, but [N, H, D] has {1}",
+    /* 7 */ "batched_dense_vec_jagged_2d_mul: 'B + 1' overflows 64 bits, for {0} and {1}",
+    /* 8 */ "batched_dense_vec_jagged_2d_mul: a_offsets has {0} entries, but must have {1}, which is B + 1",
+    /* 9 */ "batched_dense_vec_jagged_2d_mul: 'B * H' overflows 64 bits, for {0} and {1}",
+    /* 10 */ "batched_dense_vec_jagged_2d_mul: v has {0} rows, which is not a multiple of the {1} bags",
+    /* 11 */ "batched_dense_vec_jagged_2d_mul: 'H * D' overflows 64 bits, for {0} and {1}",
+    /* 12 */ "batched_dense_vec_jagged_2d_mul: a_values has {0} columns, which is not a multiple of the {1} heads",
+    /* 13 */ "batched_dense_vec_jagged_2d_mul: 'the size of pooled' overflows 64 bits, for {0} and {1}",
+    /* 14 */ "batched_dense_vec_jagged_2d_mul: pooled has {0} elements, but [B, H, D] has {1}",
+    /* 15 */ "batched_dense_vec_jagged_2d_mul: a_offsets[{0}] is {1}, but must be at least 0",
+    /* 16 */ "batched_dense_vec_jagged_2d_mul: a_offsets[{0}] is {1}, below the {2} before it",
+    /* 17 */ "batched_dense_vec_jagged_2d_mul: a_offsets[{0}] is {1}, but must be at most {2}, the length of a_values",
     nullptr,
 };
 
@@ -115,30 +77,11 @@ static void run(jf::Call& call, jf::Device& device) {
   if (a_offsets.dim != 1) call.fail(a_offsets_is_wrong_, a_offsets.dim);
   const i64 B = jf::max<i64>(a_offsets.sizes[0] - 1, 0);
   {
-    i64 chosen_ = i64{};
-    if (B > 0) {
-      if (B == 0) call.fail(B_is_wrong_);
-      chosen_ = jf::div<i64>(R, B);
-    } else {
-      chosen_ = 1;
-    }
-  }
-  {
     if (jf::mul_overflows<i64>(R, M)) call.fail(R_overflows_, R, M);
     const i64 R_if_ = B > 0 ? jf::div<i64>(R, B) : 1;
     if (jf::mul_overflows<i64>(B, R_if_)) call.fail(R_overflows_, B, R_if_);
     if (jf::mul_overflows<i64>(B * R_if_, M)) call.fail(R_overflows_, B * R_if_, M);
     if (R * M != B * R_if_ * M) call.fail(R_is_wrong_, R * M, B * R_if_ * M);
-  }
-  {
-    i64 chosen_ = i64{};
-    if (B > 0) {
-      if (B == 0) call.fail(B_is_wrong_);
-      chosen_ = jf::div<i64>(R, B);
-    } else {
-      chosen_ = 1;
-    }
-    const i64 D = jf::div<i64>(W, jf::max<i64>(chosen_, 1));
   }
   {
     if (jf::mul_overflows<i64>(N, W)) call.fail(N_overflows_, N, W);
@@ -151,31 +94,19 @@ static void run(jf::Call& call, jf::Device& device) {
   if (jf::add_overflows<i64>(B, 1)) call.fail(B_overflows_, B, 1);
   if (a_offsets.sizes[0] != B + 1) call.fail(a_offsets_is_wrong2_, a_offsets.sizes[0], B + 1);
   {
-    i64 chosen_ = i64{};
-    if (B > 0) {
-      if (B == 0) call.fail(B_is_wrong_);
-      chosen_ = jf::div<i64>(R, B);
-    } else {
-      chosen_ = 1;
-    }
-    if (jf::mul_overflows<i64>(B, chosen_)) call.fail(B_overflows2_, B, chosen_);
-    if (R != B * chosen_) call.fail(R_is_wrong2_, R, B);
+    const i64 H = B > 0 ? jf::div<i64>(R, B) : 1;
+    if (jf::mul_overflows<i64>(B, H)) call.fail(B_overflows2_, B, H);
+    if (R != B * H) call.fail(R_is_wrong2_, R, B);
   }
   {
-    i64 chosen_ = i64{};
-    if (B > 0) {
-      if (B == 0) call.fail(B_is_wrong_);
-      chosen_ = jf::div<i64>(R, B);
-    } else {
-      chosen_ = 1;
-    }
-    const i64 D = jf::div<i64>(W, jf::max<i64>(chosen_, 1));
-    if (jf::mul_overflows<i64>(chosen_, D)) call.fail(H_overflows_, chosen_, D);
-    if (W != chosen_ * D) call.fail(W_is_wrong_, W, chosen_);
+    const i64 H = B > 0 ? jf::div<i64>(R, B) : 1;
+    const i64 D = jf::div<i64>(W, jf::max<i64>(H, 1));
+    if (jf::mul_overflows<i64>(H, D)) call.fail(H_overflows_, H, D);
+    if (W != H * D) call.fail(W_is_wrong_, W, H);
   }
 
   // a_offsets holds ascending within N
-  steps::op_jagged_2d_to_dense_1_map(device, /* first message */ 16, a_offsets, N, B + 1);
+  steps::op_jagged_2d_to_dense_1_map(device, /* first message */ 15, a_offsets, N, B + 1);
   {
     const i64 R_if_ = B > 0 ? jf::div<i64>(R, B) : 1;
     const i64 W_div_ = jf::div<i64>(W, jf::max<i64>(R_if_, 1));
@@ -183,13 +114,10 @@ static void run(jf::Call& call, jf::Device& device) {
     if (jf::mul_overflows<i64>(B * R_if_, W_div_)) call.fail(R_overflows2_, B * R_if_, W_div_);
     if (R * W_div_ != B * R_if_ * W_div_) call.fail(R_is_wrong3_, R * W_div_, B * R_if_ * W_div_);
   }
-
-  // step 1, map: its checks
-  steps::op_batched_dense_vec_jagged_2d_mul_2_map(device, /* first message */ 19, a_offsets, B, R, M, B * (B > 0 ? jf::div<i64>(R, B) : 1));
   const jf::Tensor pooled = call.allocate(v.dtype, {R, jf::div<i64>(W, jf::max<i64>(B > 0 ? jf::div<i64>(R, B) : 1, 1))});
 
   // step 1, map
-  steps::op_batched_dense_vec_jagged_2d_mul_3_rows(device, pooled, B, R, W, a_offsets, M, v, a_values);
+  steps::op_batched_dense_vec_jagged_2d_mul_2_rows(device, pooled, B, R, W, a_offsets, M, v, a_values);
 
   call.give(pooled);
 }

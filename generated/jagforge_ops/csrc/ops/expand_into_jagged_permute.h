@@ -72,13 +72,16 @@ void op_expand_into_jagged_permute_2_map(jf::Device& device, int first_message_,
 template <class output_offset_t_, class permute_t_, class input_offset_t_>
 struct op_expand_into_jagged_permute_3_map_step {
   int first_message_;
+  i64 riders_;
   jf::Array<output_offset_t_> output_offset;
   jf::Array<input_offset_t_> input_offset;
   jf::Array<permute_t_> permute;
   i64 P;
+  bool rides2_;
+  i64 output_size;
   jf::Array<int64_t> first;
 
-  enum { permute_out_of_range_, room_is_wrong_ };
+  enum { output_offset_overflows_, permute_out_of_range_, input_offset_overflows_, room_is_wrong_, check_is_wrong_, check_is_wrong2_, check_is_wrong3_, check_is_wrong4_, output_offset_is_wrong_ };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 first_value_;
@@ -88,13 +91,33 @@ struct op_expand_into_jagged_permute_3_map_step {
 
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
-    const i64 room = output_offset[p + 1] - output_offset[p];
+    const i64 output_offset_at_ = output_offset[p + 1];
+    const i64 output_offset_at_2_ = output_offset[p];
+    if (jf::sub_overflows<i64>(output_offset_at_, output_offset_at_2_)) return lane.fail(first_message_ + output_offset_overflows_, output_offset_at_, output_offset_at_2_);
+    const i64 room = output_offset_at_ - output_offset_at_2_;
     const i64 permute_at_ = permute[p];
     if (!jf::below(permute_at_, P)) return lane.fail(first_message_ + permute_out_of_range_, p, permute_at_, P);
-    const i64 input_offset_at_ = input_offset[permute_at_];
-    const i64 length = input_offset[permute_at_ + 1] - input_offset_at_;
+    const i64 input_offset_at_ = input_offset[permute_at_ + 1];
+    const i64 input_offset_at_2_ = input_offset[permute_at_];
+    if (jf::sub_overflows<i64>(input_offset_at_, input_offset_at_2_)) return lane.fail(first_message_ + input_offset_overflows_, input_offset_at_, input_offset_at_2_);
+    const i64 length = input_offset_at_ - input_offset_at_2_;
     if (room != length) return lane.fail(first_message_ + room_is_wrong_, p, room, length);
-    result.first_value_ = input_offset_at_;
+    result.first_value_ = input_offset_at_2_;
+    return true;
+  }
+
+  template <class Lane>
+  JF_INLINE bool validate(Lane& lane, i64 check_) const {
+    const i64 P_if_ = rides2_ ? P + 1 : 0;
+    if (JF_LIKELY(check_ < P_if_)) {
+      if (!(check_ != 0 || input_offset[check_] >= 0)) return lane.fail(first_message_ + check_is_wrong_, check_, input_offset[check_]);
+      if (!(check_ == 0 || input_offset[check_] >= input_offset[check_ - 1])) return lane.fail(first_message_ + check_is_wrong2_, check_, input_offset[check_], input_offset[check_ - 1]);
+      return true;
+    }
+    if (!(check_ - P_if_ != 0 || output_offset[check_ - P_if_] == 0)) return lane.fail(first_message_ + check_is_wrong3_, check_ - P_if_, output_offset[check_ - P_if_]);
+    if (!(check_ - P_if_ == 0 || output_offset[check_ - P_if_] >= output_offset[check_ - P_if_ - 1])) return lane.fail(first_message_ + check_is_wrong4_, check_ - P_if_, output_offset[check_ - P_if_], output_offset[check_ - P_if_ - 1]);
+    const i64 output_offset_at_ = output_offset[check_ - P_if_];
+    if (output_offset_at_ > output_size) return lane.fail(first_message_ + output_offset_is_wrong_, check_ - P_if_, output_offset_at_, output_size);
     return true;
   }
 
@@ -103,9 +126,9 @@ struct op_expand_into_jagged_permute_3_map_step {
   }
 };
 
-void op_expand_into_jagged_permute_3_map(jf::Device& device, int first_message_, const jf::Tensor& output_offset, const jf::Tensor& input_offset, const jf::Tensor& permute, i64 P, const jf::Tensor& first, i64 count_) {
+void op_expand_into_jagged_permute_3_map(jf::Device& device, int first_message_, i64 riders_, const jf::Tensor& output_offset, const jf::Tensor& input_offset, const jf::Tensor& permute, i64 P, bool rides2_, i64 output_size, const jf::Tensor& first, i64 count_) {
   jf::dispatch(jf::among<int32_t, int64_t>(output_offset), jf::among<int32_t, int64_t>(permute), jf::among<int32_t, int64_t>(input_offset), [&](auto axis1_, auto axis2_, auto axis3_) {
-    const op_expand_into_jagged_permute_3_map_step<decltype(axis1_), decltype(axis2_), decltype(axis3_)> step{first_message_, output_offset, input_offset, permute, P, first};
+    const op_expand_into_jagged_permute_3_map_step<decltype(axis1_), decltype(axis2_), decltype(axis3_)> step{first_message_, riders_, output_offset, input_offset, permute, P, rides2_, output_size, first};
     jf::map(device, step, count_);
   });
 }
@@ -203,10 +226,17 @@ static const char* const messages[] = {
     /* 6 */ "expand_into_jagged_permute: output_offset[{0}] is {1}, but must be 0",
     /* 7 */ "expand_into_jagged_permute: output_offset[{0}] is {1}, below the {2} before it",
     /* 8 */ "expand_into_jagged_permute: output_offset[{0}] is {1}, but must be at most {2}, output_size",
-    /* 9 */ "expand_into_jagged_permute: permute[{0}] is {1}, but P is {2}",
-    /* 10 */ "expand_into_jagged_permute: output_offset gives segment {0} {1} elements, but it has {2}",
-    /* 11 */ "expand_into_jagged_permute: the sum of room overflows 64 bits",
-    /* 12 */ "expand_into_jagged_permute: the sum of room is {0}, but output_size is {1}",
+    /* 9 */ "expand_into_jagged_permute: 'output_offset[p + 1] - output_offset[p]' overflows 64 bits, for {0} and {1}",
+    /* 10 */ "expand_into_jagged_permute: permute[{0}] is {1}, but P is {2}",
+    /* 11 */ "expand_into_jagged_permute: 'input_offset[permute[p] + 1] - input_offset[permute[p]]' overflows 64 bits, for {0} and {1}",
+    /* 12 */ "expand_into_jagged_permute: output_offset gives segment {0} {1} elements, but it has {2}",
+    /* 13 */ "expand_into_jagged_permute: input_offset[{0}] is {1}, but must be at least 0",
+    /* 14 */ "expand_into_jagged_permute: input_offset[{0}] is {1}, below the {2} before it",
+    /* 15 */ "expand_into_jagged_permute: output_offset[{0}] is {1}, but must be 0",
+    /* 16 */ "expand_into_jagged_permute: output_offset[{0}] is {1}, below the {2} before it",
+    /* 17 */ "expand_into_jagged_permute: output_offset[{0}] is {1}, but must be at most {2}, output_size",
+    /* 18 */ "expand_into_jagged_permute: the sum of room overflows 64 bits",
+    /* 19 */ "expand_into_jagged_permute: the sum of room is {0}, but output_size is {1}",
     nullptr,
 };
 
@@ -224,20 +254,22 @@ static void run(jf::Call& call, jf::Device& device) {
   if (jf::add_overflows<i64>(P, 1)) call.fail(P_overflows_, P, 1);
   if (input_offset.numel() != P + 1) call.fail(input_offset_is_wrong_, input_offset.numel(), P + 1);
   if (output_offset.numel() != P + 1) call.fail(output_offset_is_wrong_, output_offset.numel(), P + 1);
+  const bool rides2_ = device.kCarriesChecks && P > 0 && P + 1 <= jf::min<i64>(P, 1099511627776) * 4 + 2048 && P + 1 <= jf::min<i64>(P, 1099511627776) * 4 + 2048;
 
   // input_offset holds ascending
-  steps::op_expand_into_jagged_permute_1_map(device, /* first message */ 4, input_offset, P + 1);
+  if (!rides2_) steps::op_expand_into_jagged_permute_1_map(device, /* first message */ 4, input_offset, P + 1);
+  const bool rides_ = device.kCarriesChecks && P > 0 && P + 1 <= jf::min<i64>(P, 1099511627776) * 4 + 2048;
 
   // output_offset holds offsets within output_size
-  steps::op_expand_into_jagged_permute_2_map(device, /* first message */ 6, output_offset, output_size, P + 1);
+  if (!rides_) steps::op_expand_into_jagged_permute_2_map(device, /* first message */ 6, output_offset, output_size, P + 1);
   const jf::Tensor first = jf::temporary(device, jf::DType::Int64, P);
 
   // step 1, map
-  steps::op_expand_into_jagged_permute_3_map(device, /* first message */ 9, output_offset, input_offset, permute, P, first, P);
+  steps::op_expand_into_jagged_permute_3_map(device, /* first message */ 9, (rides2_ ? P + 1 : 0) + (rides_ ? P + 1 : 0), output_offset, input_offset, permute, P, rides2_, output_size, first, P);
   const jf::Tensor i_starts_ = jf::temporary(device, jf::DType::Int64, P + 1);
 
   // step 2, segment_map: where i starts for each p
-  steps::op_expand_into_jagged_permute_4_scan(device, /* first message */ 11, output_offset, output_size, P, i_starts_);
+  steps::op_expand_into_jagged_permute_4_scan(device, /* first message */ 18, output_offset, output_size, P, i_starts_);
   const jf::Tensor sources = call.allocate(input_offset.dtype, {output_size});
 
   // step 2, segment_map

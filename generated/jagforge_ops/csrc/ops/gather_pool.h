@@ -18,12 +18,14 @@ void op_gather_pool_3_rows(jf::Device& device, const jf::Tensor& pooled, i64 D, 
 // step 1, map: its checks
 struct op_gather_pool_2_map_step {
   int first_message_;
+  i64 riders_;
   jf::Array<int32_t, int64_t> ids;
   i64 R;
   jf::Array<int32_t, int64_t> offsets;
+  i64 N;
   i64 B;
 
-  enum { ids_out_of_range_ };
+  enum { ids_out_of_range_, check_is_wrong_, check_is_wrong2_, offsets_is_wrong_ };
   using Modes = jf::Modes<0>;
   struct Values {
   };
@@ -48,11 +50,20 @@ struct op_gather_pool_2_map_step {
     return true;
   }
 
+  template <class Lane>
+  JF_INLINE bool validate(Lane& lane, i64 check_) const {
+    if (!(check_ != 0 || offsets[check_] == 0)) return lane.fail(first_message_ + check_is_wrong_, check_, offsets[check_]);
+    if (!(check_ == 0 || offsets[check_] >= offsets[check_ - 1])) return lane.fail(first_message_ + check_is_wrong2_, check_, offsets[check_], offsets[check_ - 1]);
+    const i64 offsets_at_ = offsets[check_];
+    if (offsets_at_ > N) return lane.fail(first_message_ + offsets_is_wrong_, check_, offsets_at_, N);
+    return true;
+  }
+
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_gather_pool_2_map(jf::Device& device, int first_message_, const jf::Tensor& ids, i64 R, const jf::Tensor& offsets, i64 B, i64 count_) {
-  const op_gather_pool_2_map_step step{first_message_, ids, R, offsets, B};
+void op_gather_pool_2_map(jf::Device& device, int first_message_, i64 riders_, const jf::Tensor& ids, i64 R, const jf::Tensor& offsets, i64 N, i64 B, i64 count_) {
+  const op_gather_pool_2_map_step step{first_message_, riders_, ids, R, offsets, N, B};
   return jf::map(device, step, count_);
 }
 
@@ -83,6 +94,9 @@ static const char* const messages[] = {
     /* 8 */ "gather_pool: offsets[{0}] is {1}, below the {2} before it",
     /* 9 */ "gather_pool: offsets[{0}] is {1}, but must be at most {2}, the length of ids",
     /* 10 */ "gather_pool: ids[{0}] is {1}, but table has {2} rows",
+    /* 11 */ "gather_pool: offsets[{0}] is {1}, but must be 0",
+    /* 12 */ "gather_pool: offsets[{0}] is {1}, below the {2} before it",
+    /* 13 */ "gather_pool: offsets[{0}] is {1}, but must be at most {2}, the length of ids",
     nullptr,
 };
 
@@ -115,12 +129,13 @@ static void run(jf::Call& call, jf::Device& device) {
       if (weights.sizes[0] != N) call.fail(weights_is_wrong2_, weights.sizes[0], N);
     }
   }
+  const bool rides_ = device.kCarriesChecks && N > 0 && B + 1 <= jf::min<i64>(N, 1099511627776) * 4 + 2048;
 
   // offsets holds offsets within N
-  steps::op_expand_into_jagged_permute_2_map(device, /* first message */ 7, offsets, N, B + 1);
+  if (!rides_) steps::op_expand_into_jagged_permute_2_map(device, /* first message */ 7, offsets, N, B + 1);
 
   // step 1, map: its checks
-  steps::op_gather_pool_2_map(device, /* first message */ 10, ids, R, offsets, B, N);
+  steps::op_gather_pool_2_map(device, /* first message */ 10, rides_ ? B + 1 : 0, ids, R, offsets, N, B, N);
   const jf::Tensor pooled = call.allocate(table.dtype, {B, D});
 
   // step 1, map

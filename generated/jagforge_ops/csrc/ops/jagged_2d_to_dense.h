@@ -45,12 +45,13 @@ void op_jagged_2d_to_dense_1_map(jf::Device& device, int first_message_, const j
 template <class offsets_t_>
 struct op_jagged_2d_to_dense_2_segments_step {
   int first_message_;
+  i64 riders_;
   jf::Array<offsets_t_> offsets;
   i64 N;
   i64 max_sequence_length;
   i64 K;
 
-  enum { offsets_is_wrong_, total_is_wrong_, total_is_wrong2_ };
+  enum { offsets_overflows_, offsets_too_low_, offsets_is_wrong_, total_is_wrong_, total_is_wrong2_, check_is_wrong_, check_is_wrong2_, offsets_is_wrong2_ };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 from;
@@ -63,10 +64,25 @@ struct op_jagged_2d_to_dense_2_segments_step {
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 b, Values& result) const {
     const i64 offsets_at_ = offsets[b];
-    if (offsets_at_ > N - jf::min<i64>(offsets[b + 1] - offsets_at_, max_sequence_length)) return lane.fail(first_message_ + offsets_is_wrong_, jf::min<i64>(offsets[b + 1] - offsets_at_, max_sequence_length), offsets_at_, N);
+    bool holds_ = offsets_at_ >= 0;
+    if (holds_) {
+      const i64 offsets_at_2_ = offsets[b + 1];
+      if (jf::sub_overflows<i64>(offsets_at_2_, offsets_at_)) return lane.fail(first_message_ + offsets_overflows_, offsets_at_2_, offsets_at_);
+      if (offsets_at_2_ - offsets_at_ < 0) return lane.fail(first_message_ + offsets_too_low_, offsets_at_2_ - offsets_at_);
+      holds_ = offsets_at_ <= N - jf::min<i64>(offsets_at_2_ - offsets_at_, max_sequence_length);
+    }
+    if (!holds_) {
+      const i64 offsets_at_3_ = offsets[b + 1];
+      if (jf::sub_overflows<i64>(offsets_at_3_, offsets_at_)) return lane.fail(first_message_ + offsets_overflows_, offsets_at_3_, offsets_at_);
+      if (offsets_at_3_ - offsets_at_ < 0) return lane.fail(first_message_ + offsets_too_low_, offsets_at_3_ - offsets_at_);
+      return lane.fail(first_message_ + offsets_is_wrong_, jf::min<i64>(offsets_at_3_ - offsets_at_, max_sequence_length), offsets_at_, N);
+    }
+    const i64 offsets_at_4_ = offsets[b + 1];
+    if (jf::sub_overflows<i64>(offsets_at_4_, offsets_at_)) return lane.fail(first_message_ + offsets_overflows_, offsets_at_4_, offsets_at_);
+    if (offsets_at_4_ - offsets_at_ < 0) return lane.fail(first_message_ + offsets_too_low_, offsets_at_4_ - offsets_at_);
     result.from = offsets_at_;
     result.length = max_sequence_length;
-    result.copied = jf::min<i64>(offsets[b + 1] - offsets_at_, max_sequence_length);
+    result.copied = jf::min<i64>(offsets_at_4_ - offsets_at_, max_sequence_length);
     return true;
   }
 
@@ -77,13 +93,22 @@ struct op_jagged_2d_to_dense_2_segments_step {
     return true;
   }
 
+  template <class Lane>
+  JF_INLINE bool validate(Lane& lane, i64 check_) const {
+    if (!(check_ != 0 || offsets[check_] >= 0)) return lane.fail(first_message_ + check_is_wrong_, check_, offsets[check_]);
+    if (!(check_ == 0 || offsets[check_] >= offsets[check_ - 1])) return lane.fail(first_message_ + check_is_wrong2_, check_, offsets[check_], offsets[check_ - 1]);
+    const i64 offsets_at_ = offsets[check_];
+    if (offsets_at_ > N) return lane.fail(first_message_ + offsets_is_wrong2_, check_, offsets_at_, N);
+    return true;
+  }
+
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-jf::Segments op_jagged_2d_to_dense_2_segments(jf::Device& device, int first_message_, const jf::Tensor& offsets, i64 N, i64 max_sequence_length, i64 K, i64 count_, i64 reach_) {
+jf::Segments op_jagged_2d_to_dense_2_segments(jf::Device& device, int first_message_, i64 riders_, const jf::Tensor& offsets, i64 N, i64 max_sequence_length, i64 K, i64 count_, i64 reach_) {
   jf::Segments found_{};
   jf::dispatch(jf::among<int32_t, int64_t>(offsets), [&](auto axis1_) {
-    const op_jagged_2d_to_dense_2_segments_step<decltype(axis1_)> step{first_message_, offsets, N, max_sequence_length, K};
+    const op_jagged_2d_to_dense_2_segments_step<decltype(axis1_)> step{first_message_, riders_, offsets, N, max_sequence_length, K};
     found_ = jf::measure_segments<true>(device, step, count_, reach_);
   });
   return found_;
@@ -111,9 +136,14 @@ static const char* const messages[] = {
     /* 5 */ "jagged_2d_to_dense: offsets[{0}] is {1}, but must be at least 0",
     /* 6 */ "jagged_2d_to_dense: offsets[{0}] is {1}, below the {2} before it",
     /* 7 */ "jagged_2d_to_dense: offsets[{0}] is {1}, but must be at most {2}, the length of values",
-    /* 8 */ "jagged_2d_to_dense: a segment of {0} starts at {1}, but values has {2} rows",
-    /* 9 */ "jagged_2d_to_dense: the sum of the chosen lengths overflows 64 bits",
-    /* 10 */ "jagged_2d_to_dense: the sum of the chosen lengths is {0}, but the room in padded is {1}",
+    /* 8 */ "jagged_2d_to_dense: 'offsets[b + 1] - offsets[b]' overflows 64 bits, for {0} and {1}",
+    /* 9 */ "jagged_2d_to_dense: 'offsets[b + 1] - offsets[b]' is {0}, but must not be negative",
+    /* 10 */ "jagged_2d_to_dense: a segment of {0} starts at {1}, but values has {2} rows",
+    /* 11 */ "jagged_2d_to_dense: the sum of the chosen lengths overflows 64 bits",
+    /* 12 */ "jagged_2d_to_dense: the sum of the chosen lengths is {0}, but the room in padded is {1}",
+    /* 13 */ "jagged_2d_to_dense: offsets[{0}] is {1}, but must be at least 0",
+    /* 14 */ "jagged_2d_to_dense: offsets[{0}] is {1}, below the {2} before it",
+    /* 15 */ "jagged_2d_to_dense: offsets[{0}] is {1}, but must be at most {2}, the length of values",
     nullptr,
 };
 
@@ -128,15 +158,16 @@ static void run(jf::Call& call, jf::Device& device) {
   const i64 N = values.sizes[0];
   if (offsets.dim != 1) call.fail(offsets_is_wrong_, offsets.dim);
   const i64 K = offsets.sizes[0];
+  const bool rides_ = device.kCarriesChecks && K - 1 >= 0 && !jf::mul_overflows<i64>(K - 1, max_sequence_length) && K - 1 > 0 && K <= jf::min<i64>(K - 1, 1099511627776) * 4 + 2048;
 
   // offsets holds ascending within N
-  steps::op_jagged_2d_to_dense_1_map(device, /* first message */ 5, offsets, N, K);
+  if (!rides_) steps::op_jagged_2d_to_dense_1_map(device, /* first message */ 5, offsets, N, K);
   if (K - 1 < 0) call.fail(K_too_low_, K - 1);
   if (jf::mul_overflows<i64>(K - 1, max_sequence_length)) call.fail(K_overflows_, K - 1, max_sequence_length);
 
   // step 1, segment_copy
   jf::Segments runs_{};
-  runs_ = steps::op_jagged_2d_to_dense_2_segments(device, /* first message */ 8, offsets, N, max_sequence_length, K, K - 1, INT64_MAX);
+  runs_ = steps::op_jagged_2d_to_dense_2_segments(device, /* first message */ 8, rides_ ? K : 0, offsets, N, max_sequence_length, K, K - 1, INT64_MAX);
   const jf::Tensor padded = call.allocate(values.dtype, {K - 1, max_sequence_length, values.sizes_from(1)});
 
   // step 1, segment_copy

@@ -25,7 +25,7 @@ struct op_jagged_dense_elementwise_add_2_map_step {
   i64 N;
   i64 M;
 
-  enum { d0_out_of_range_, outer_is_wrong_, outer_is_wrong2_, outer_is_wrong3_, node0_overflows_, node0_out_of_range_, node0_out_of_range2_, x_offsets_overflows_, L_below_is_wrong_, leaf_out_of_range_, L_below_is_wrong2_, leaf_out_of_range2_, first_overflows_, first_out_of_range_ };
+  enum { d0_out_of_range_, outer_is_wrong_, outer_is_wrong2_, outer_is_wrong3_, node0_overflows_, node0_out_of_range_, node0_out_of_range2_, L_below_is_wrong_, leaf_out_of_range_, L_below_is_wrong2_, leaf_out_of_range2_, first_overflows_, first_out_of_range_ };
   using Modes = jf::Modes<0>;
   struct Values {
   };
@@ -80,7 +80,6 @@ struct op_jagged_dense_elementwise_add_2_map_step {
         if (outer_product_2_ == 0) return lane.fail(first_message_ + outer_is_wrong3_);
         const i64 slot_2_ = lifted.outer_divider_.mod(iteration_div_);
         const i64 place_2_ = jf::mod<i64>(jf::div<i64>(slot_2_, outer_product_2_), outer_entry_2_);
-        if (jf::add_overflows<i64>(x_offsets_at_2_, place_2_)) return lane.fail(first_message_ + x_offsets_overflows_, x_offsets_at_2_, place_2_);
         chosen_ = x_offsets_at_2_ + place_2_;
       } else {
         chosen_ = (-1);
@@ -404,7 +403,6 @@ enum Failure_ {
   B_overflows_,
   K_is_wrong_,
   L_overflows2_,
-  level_out_of_range_,
   K_too_low_,
 };
 
@@ -422,25 +420,23 @@ static const char* const messages[] = {
     /* 10 */ "jagged_dense_elementwise_add: 'B + 1' overflows 64 bits, for {0} and {1}",
     /* 11 */ "jagged_dense_elementwise_add: x_offsets[0] has {0} entries, but must have {1} for the {2} rows of y",
     /* 12 */ "jagged_dense_elementwise_add: 'the number of iterations' overflows 64 bits, for {0} and {1}",
-    /* 13 */ "jagged_dense_elementwise_add: 'level + 1' is {0}, but K has {1} entries",
-    /* 14 */ "jagged_dense_elementwise_add: the size 'K[level + 1] - 1 if level + 1 < L else N' is {0}",
-    /* 15 */ "jagged_dense_elementwise_add: x_offsets[{0}][{1}] is {2}, but must be at least 0",
-    /* 16 */ "jagged_dense_elementwise_add: x_offsets[{0}][{1}] is {2}, below the {3} before it",
-    /* 17 */ "jagged_dense_elementwise_add: x_offsets[{0}][{1}] is {2}, but must be at most {3}, K[level + 1] - 1 if level + 1 < L else N",
-    /* 18 */ "jagged_dense_elementwise_add: d0_ is {0}, but outer has {1} entries",
-    /* 19 */ "jagged_dense_elementwise_add: 'slot // product(outer[d + 1:]) % outer[d]' divides by zero",
-    /* 20 */ "jagged_dense_elementwise_add: 'product(outer[d + 1:])' overflows 64 bits",
-    /* 21 */ "jagged_dense_elementwise_add: 'slot // product(outer[d + 1:])' divides by zero",
-    /* 22 */ "jagged_dense_elementwise_add: 'node + 1' overflows 64 bits, for {0} and {1}",
-    /* 23 */ "jagged_dense_elementwise_add: 'node + 1' is {0}, but x_offsets[{1}] has {2} entries",
-    /* 24 */ "jagged_dense_elementwise_add: node0_ is {0}, but x_offsets[{1}] has {2} entries",
-    /* 25 */ "jagged_dense_elementwise_add: 'x_offsets[d][node] + place(d)' overflows 64 bits, for {0} and {1}",
-    /* 26 */ "jagged_dense_elementwise_add: 'd' is {0}, but x_offsets has {1} tensors",
-    /* 27 */ "jagged_dense_elementwise_add: 'node' is {0}, but x_offsets[{1}] has {2} entries",
-    /* 28 */ "jagged_dense_elementwise_add: 'L - 1' is {0}, but x_offsets has {1} tensors",
-    /* 29 */ "jagged_dense_elementwise_add: 'leaf' is {0}, but x_offsets[{1}] has {2} entries",
-    /* 30 */ "jagged_dense_elementwise_add: 'first + m' overflows 64 bits, for {0} and {1}",
-    /* 31 */ "jagged_dense_elementwise_add: 'first + m' is {0}, but x_values has {1} rows",
+    /* 13 */ "jagged_dense_elementwise_add: the size 'K[level + 1] - 1 if level + 1 < L else N' is {0}",
+    /* 14 */ "jagged_dense_elementwise_add: x_offsets[{0}][{1}] is {2}, but must be at least 0",
+    /* 15 */ "jagged_dense_elementwise_add: x_offsets[{0}][{1}] is {2}, below the {3} before it",
+    /* 16 */ "jagged_dense_elementwise_add: x_offsets[{0}][{1}] is {2}, but must be at most {3}, K[level + 1] - 1 if level + 1 < L else N",
+    /* 17 */ "jagged_dense_elementwise_add: d0_ is {0}, but outer has {1} entries",
+    /* 18 */ "jagged_dense_elementwise_add: 'slot // product(outer[d + 1:]) % outer[d]' divides by zero",
+    /* 19 */ "jagged_dense_elementwise_add: 'product(outer[d + 1:])' overflows 64 bits",
+    /* 20 */ "jagged_dense_elementwise_add: 'slot // product(outer[d + 1:])' divides by zero",
+    /* 21 */ "jagged_dense_elementwise_add: 'node + 1' overflows 64 bits, for {0} and {1}",
+    /* 22 */ "jagged_dense_elementwise_add: 'node + 1' is {0}, but x_offsets[{1}] has {2} entries",
+    /* 23 */ "jagged_dense_elementwise_add: node0_ is {0}, but x_offsets[{1}] has {2} entries",
+    /* 24 */ "jagged_dense_elementwise_add: 'd' is {0}, but x_offsets has {1} tensors",
+    /* 25 */ "jagged_dense_elementwise_add: 'node' is {0}, but x_offsets[{1}] has {2} entries",
+    /* 26 */ "jagged_dense_elementwise_add: 'L - 1' is {0}, but x_offsets has {1} tensors",
+    /* 27 */ "jagged_dense_elementwise_add: 'leaf' is {0}, but x_offsets[{1}] has {2} entries",
+    /* 28 */ "jagged_dense_elementwise_add: 'first + m' overflows 64 bits, for {0} and {1}",
+    /* 29 */ "jagged_dense_elementwise_add: 'first + m' is {0}, but x_values has {1} rows",
     nullptr,
 };
 
@@ -489,18 +485,12 @@ static void run(jf::Call& call, jf::Device& device) {
     if (jf::mul_overflows<i64>(L, x_offsets_counts_largest_)) call.fail(L_overflows2_, L, x_offsets_counts_largest_);
   }
   for (i64 level = 0; level < L; ++level) {
-    i64 chosen_ = i64{};
-    if (level + 1 < L) {
-      if (!jf::below(level + 1, L)) call.fail(level_out_of_range_, level + 1, L);
-      chosen_ = K[level + 1] - 1;
-    } else {
-      chosen_ = N;
-    }
-    if (chosen_ < 0) call.fail(K_too_low_, chosen_);
+    const i64 K_if_ = level + 1 < L ? K[level + 1] - 1 : N;
+    if (K_if_ < 0) call.fail(K_too_low_, K_if_);
   }
 
   // x_offsets holds ascending within K[level + 1] - 1 if level + 1 < L else N
-  steps::op_jagged_dense_elementwise_mul_1_map(device, /* first message */ 15, K, x_offsets, L, N, x_offsets_counts_, L * jf::largest(x_offsets_counts_));
+  steps::op_jagged_dense_elementwise_mul_1_map(device, /* first message */ 14, K, x_offsets, L, N, x_offsets_counts_, L * jf::largest(x_offsets_counts_));
   {
     const i64 outer_product_ = jf::product(outer, 0, INT64_MAX);
     if (jf::mul_overflows<i64>(B, outer_product_)) call.fail(L_overflows2_, B, outer_product_);
@@ -508,7 +498,7 @@ static void run(jf::Call& call, jf::Device& device) {
   }
 
   // step 1, map: its checks
-  steps::op_jagged_dense_elementwise_add_2_map(device, /* first message */ 18, L, outer, x_offsets, K, N, M, B * jf::product(outer, 0, INT64_MAX) * M);
+  steps::op_jagged_dense_elementwise_add_2_map(device, /* first message */ 17, L, outer, x_offsets, K, N, M, B * jf::product(outer, 0, INT64_MAX) * M);
   const jf::Tensor out = call.allocate(y.dtype, {B, outer, M, D});
 
   // step 1, map

@@ -76,7 +76,7 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
   i64 M;
   i64 B;
 
-  enum { L_out_of_range_, value_is_wrong_, ancestor_out_of_range_, ancestor_overflows_, d0_out_of_range_, at0_overflows_, at0_overflows2_, ancestor_out_of_range2_, slot_out_of_range_, i_out_of_range_ };
+  enum { L_out_of_range_, ancestor_out_of_range_, ancestor_overflows_, d0_out_of_range_, at0_overflows_, at0_overflows2_, ancestor_out_of_range2_, slot_out_of_range_ };
   using Modes = jf::Modes<0>;
   struct Values {
   };
@@ -101,7 +101,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
         i64 chosen_ = i64{};
         if (node0_ >= 0) {
           if (!jf::below(L - 2 - up0_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_, L);
-          if (0 > node0_) return lane.fail(first_message_ + value_is_wrong_, node0_);
           const i64 x_offsets_search_ = jf::search(x_offsets[L - 2 - up0_], u64(node0_));
           const i64 inner = x_offsets_search_ < K[L - 2 - up0_] - 1 ? x_offsets_search_ : (-1);
           chosen_ = inner;
@@ -119,7 +118,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
             i64 chosen_2_ = i64{};
             if (node1_ >= 0) {
               if (!jf::below(L - 2 - up1_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_, L);
-              if (0 > node1_) return lane.fail(first_message_ + value_is_wrong_, node1_);
               const i64 x_offsets_search_2_ = jf::search(x_offsets[L - 2 - up1_], u64(node1_));
               const i64 inner_2_ = x_offsets_search_2_ < K[L - 2 - up1_] - 1 ? x_offsets_search_2_ : (-1);
               chosen_2_ = inner_2_;
@@ -133,7 +131,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
             i64 chosen_3_ = i64{};
             if (node1_2_ >= 0) {
               if (!jf::below(L - 2 - up1_2_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_2_, L);
-              if (0 > node1_2_) return lane.fail(first_message_ + value_is_wrong_, node1_2_);
               const i64 x_offsets_search_3_ = jf::search(x_offsets[L - 2 - up1_2_], u64(node1_2_));
               const i64 inner_3_ = x_offsets_search_3_ < K[L - 2 - up1_2_] - 1 ? x_offsets_search_3_ : (-1);
               chosen_3_ = inner_3_;
@@ -161,7 +158,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
             i64 chosen_4_ = i64{};
             if (node1_3_ >= 0) {
               if (!jf::below(L - 2 - up1_3_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_3_, L);
-              if (0 > node1_3_) return lane.fail(first_message_ + value_is_wrong_, node1_3_);
               const i64 x_offsets_search_4_ = jf::search(x_offsets[L - 2 - up1_3_], u64(node1_3_));
               const i64 inner_4_ = x_offsets_search_4_ < K[L - 2 - up1_3_] - 1 ? x_offsets_search_4_ : (-1);
               chosen_4_ = inner_4_;
@@ -175,7 +171,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
             i64 chosen_5_ = i64{};
             if (node1_4_ >= 0) {
               if (!jf::below(L - 2 - up1_4_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_4_, L);
-              if (0 > node1_4_) return lane.fail(first_message_ + value_is_wrong_, node1_4_);
               const i64 x_offsets_search_5_ = jf::search(x_offsets[L - 2 - up1_4_], u64(node1_4_));
               const i64 inner_5_ = x_offsets_search_5_ < K[L - 2 - up1_4_] - 1 ? x_offsets_search_5_ : (-1);
               chosen_5_ = inner_5_;
@@ -200,8 +195,8 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
     } else {
       chosen_7_ = true;
     }
-    bool holds_5_ = chosen_7_;
-    if (holds_5_) {
+    bool holds_3_ = chosen_7_;
+    if (holds_3_) {
       const i64 x_offsets_at_3_ = x_offsets[L - 1][s];
       const i64 x_offsets_at_4_ = x_offsets[L - 1][s + 1];
       for (i64 i = x_offsets_at_3_; i < x_offsets_at_4_; ++i) {
@@ -210,7 +205,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
           i64 chosen_8_ = i64{};
           if (node0_2_ >= 0) {
             if (!jf::below(L - 2 - up0_2_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_2_, L);
-            if (0 > node0_2_) return lane.fail(first_message_ + value_is_wrong_, node0_2_);
             const i64 x_offsets_search_6_ = jf::search(x_offsets[L - 2 - up0_2_], u64(node0_2_));
             const i64 inner_6_ = x_offsets_search_6_ < K[L - 2 - up0_2_] - 1 ? x_offsets_search_6_ : (-1);
             chosen_8_ = inner_6_;
@@ -228,7 +222,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
               i64 chosen_9_ = i64{};
               if (node1_5_ >= 0) {
                 if (!jf::below(L - 2 - up1_5_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_5_, L);
-                if (0 > node1_5_) return lane.fail(first_message_ + value_is_wrong_, node1_5_);
                 const i64 x_offsets_search_7_ = jf::search(x_offsets[L - 2 - up1_5_], u64(node1_5_));
                 const i64 inner_7_ = x_offsets_search_7_ < K[L - 2 - up1_5_] - 1 ? x_offsets_search_7_ : (-1);
                 chosen_9_ = inner_7_;
@@ -242,7 +235,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
               i64 chosen_10_ = i64{};
               if (node1_6_ >= 0) {
                 if (!jf::below(L - 2 - up1_6_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_6_, L);
-                if (0 > node1_6_) return lane.fail(first_message_ + value_is_wrong_, node1_6_);
                 const i64 x_offsets_search_8_ = jf::search(x_offsets[L - 2 - up1_6_], u64(node1_6_));
                 const i64 inner_8_ = x_offsets_search_8_ < K[L - 2 - up1_6_] - 1 ? x_offsets_search_8_ : (-1);
                 chosen_10_ = inner_8_;
@@ -270,7 +262,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
               i64 chosen_11_ = i64{};
               if (node1_7_ >= 0) {
                 if (!jf::below(L - 2 - up1_7_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_7_, L);
-                if (0 > node1_7_) return lane.fail(first_message_ + value_is_wrong_, node1_7_);
                 const i64 x_offsets_search_9_ = jf::search(x_offsets[L - 2 - up1_7_], u64(node1_7_));
                 const i64 inner_9_ = x_offsets_search_9_ < K[L - 2 - up1_7_] - 1 ? x_offsets_search_9_ : (-1);
                 chosen_11_ = inner_9_;
@@ -284,7 +275,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
               i64 chosen_12_ = i64{};
               if (node1_8_ >= 0) {
                 if (!jf::below(L - 2 - up1_8_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_8_, L);
-                if (0 > node1_8_) return lane.fail(first_message_ + value_is_wrong_, node1_8_);
                 const i64 x_offsets_search_10_ = jf::search(x_offsets[L - 2 - up1_8_], u64(node1_8_));
                 const i64 inner_10_ = x_offsets_search_10_ < K[L - 2 - up1_8_] - 1 ? x_offsets_search_10_ : (-1);
                 chosen_12_ = inner_10_;
@@ -305,37 +295,18 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
           }
           at0_2_ = chosen_13_;
         }
-        if (at0_2_ == at0_2_ || true) {
-          const bool padded = at0_2_ >= 0 && i - x_offsets_at_3_ < M;
-          if (padded) {
-            bool holds_3_ = node0_2_ == node0_2_ || true;
-            if (holds_3_) {
-              if (!jf::below(node0_2_, B)) return lane.fail(first_message_ + ancestor_out_of_range2_, node0_2_, B);
-              holds_3_ = true;
-            }
-            bool holds_4_ = holds_3_ && (at0_2_ == at0_2_ || true);
-            if (holds_4_) {
-              if (!jf::below(at0_2_, lifted.outer_product_)) return lane.fail(first_message_ + slot_out_of_range_, at0_2_, lifted.outer_product_);
-              holds_4_ = true;
-            }
-            if (holds_4_) {
-              if (!jf::below(i - x_offsets_at_3_, M)) return lane.fail(first_message_ + i_out_of_range_, i - x_offsets_at_3_, M);
-            }
-          }
-        }
       }
-      holds_5_ = true;
+      holds_3_ = true;
     }
-    bool holds_9_ = holds_5_;
-    if (holds_9_) {
-      bool holds_7_ = lifted.x_offsets_item_[s] < lifted.x_offsets_item_[s + 1];
-      if (holds_7_) {
+    bool holds_7_ = holds_3_;
+    if (holds_7_) {
+      bool holds_5_ = lifted.x_offsets_item_[s] < lifted.x_offsets_item_[s + 1];
+      if (holds_5_) {
         i64 node0_3_ = s;
         for (i64 up0_3_ = 0; up0_3_ < L - 1 - 0; ++up0_3_) {
           i64 chosen_14_ = i64{};
           if (node0_3_ >= 0) {
             if (!jf::below(L - 2 - up0_3_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_3_, L);
-            if (0 > node0_3_) return lane.fail(first_message_ + value_is_wrong_, node0_3_);
             const i64 x_offsets_search_11_ = jf::search(x_offsets[L - 2 - up0_3_], u64(node0_3_));
             const i64 inner_11_ = x_offsets_search_11_ < K[L - 2 - up0_3_] - 1 ? x_offsets_search_11_ : (-1);
             chosen_14_ = inner_11_;
@@ -346,14 +317,13 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
         }
         i64 at0_3_ = node0_3_ >= 0 ? i64{0} : (-1);
         for (i64 d0_3_ = 0; d0_3_ < L - 1; ++d0_3_) {
-          bool holds_6_ = at0_3_ >= 0;
-          if (holds_6_) {
+          bool holds_4_ = at0_3_ >= 0;
+          if (holds_4_) {
             i64 node1_9_ = s;
             for (i64 up1_9_ = 0; up1_9_ < L - 1 - (d0_3_ + 1); ++up1_9_) {
               i64 chosen_15_ = i64{};
               if (node1_9_ >= 0) {
                 if (!jf::below(L - 2 - up1_9_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_9_, L);
-                if (0 > node1_9_) return lane.fail(first_message_ + value_is_wrong_, node1_9_);
                 const i64 x_offsets_search_12_ = jf::search(x_offsets[L - 2 - up1_9_], u64(node1_9_));
                 const i64 inner_12_ = x_offsets_search_12_ < K[L - 2 - up1_9_] - 1 ? x_offsets_search_12_ : (-1);
                 chosen_15_ = inner_12_;
@@ -367,7 +337,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
               i64 chosen_16_ = i64{};
               if (node1_10_ >= 0) {
                 if (!jf::below(L - 2 - up1_10_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_10_, L);
-                if (0 > node1_10_) return lane.fail(first_message_ + value_is_wrong_, node1_10_);
                 const i64 x_offsets_search_13_ = jf::search(x_offsets[L - 2 - up1_10_], u64(node1_10_));
                 const i64 inner_13_ = x_offsets_search_13_ < K[L - 2 - up1_10_] - 1 ? x_offsets_search_13_ : (-1);
                 chosen_16_ = inner_13_;
@@ -383,10 +352,10 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
             const i64 place_5_ = node1_9_ - x_offsets_at_7_;
             if (!jf::below(d0_3_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_3_, outer.size);
             const i64 outer_entry_5_ = outer[d0_3_];
-            holds_6_ = place_5_ < outer_entry_5_;
+            holds_4_ = place_5_ < outer_entry_5_;
           }
           i64 chosen_19_ = i64{};
-          if (holds_6_) {
+          if (holds_4_) {
             if (!jf::below(d0_3_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_3_, outer.size);
             const i64 outer_entry_6_ = outer[d0_3_];
             if (jf::mul_overflows<i64>(at0_3_, outer_entry_6_)) return lane.fail(first_message_ + at0_overflows_, at0_3_, outer_entry_6_);
@@ -395,7 +364,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
               i64 chosen_17_ = i64{};
               if (node1_11_ >= 0) {
                 if (!jf::below(L - 2 - up1_11_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_11_, L);
-                if (0 > node1_11_) return lane.fail(first_message_ + value_is_wrong_, node1_11_);
                 const i64 x_offsets_search_14_ = jf::search(x_offsets[L - 2 - up1_11_], u64(node1_11_));
                 const i64 inner_14_ = x_offsets_search_14_ < K[L - 2 - up1_11_] - 1 ? x_offsets_search_14_ : (-1);
                 chosen_17_ = inner_14_;
@@ -409,7 +377,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
               i64 chosen_18_ = i64{};
               if (node1_12_ >= 0) {
                 if (!jf::below(L - 2 - up1_12_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_12_, L);
-                if (0 > node1_12_) return lane.fail(first_message_ + value_is_wrong_, node1_12_);
                 const i64 x_offsets_search_15_ = jf::search(x_offsets[L - 2 - up1_12_], u64(node1_12_));
                 const i64 inner_15_ = x_offsets_search_15_ < K[L - 2 - up1_12_] - 1 ? x_offsets_search_15_ : (-1);
                 chosen_18_ = inner_15_;
@@ -430,16 +397,15 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
           }
           at0_3_ = chosen_19_;
         }
-        holds_7_ = at0_3_ == at0_3_ || true;
+        holds_5_ = at0_3_ == at0_3_ || true;
       }
       bool chosen_26_ = bool{};
-      if (holds_7_) {
+      if (holds_5_) {
         i64 node0_4_ = s;
         for (i64 up0_4_ = 0; up0_4_ < L - 1 - 0; ++up0_4_) {
           i64 chosen_20_ = i64{};
           if (node0_4_ >= 0) {
             if (!jf::below(L - 2 - up0_4_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_4_, L);
-            if (0 > node0_4_) return lane.fail(first_message_ + value_is_wrong_, node0_4_);
             const i64 x_offsets_search_16_ = jf::search(x_offsets[L - 2 - up0_4_], u64(node0_4_));
             const i64 inner_16_ = x_offsets_search_16_ < K[L - 2 - up0_4_] - 1 ? x_offsets_search_16_ : (-1);
             chosen_20_ = inner_16_;
@@ -450,14 +416,13 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
         }
         i64 at0_4_ = node0_4_ >= 0 ? i64{0} : (-1);
         for (i64 d0_4_ = 0; d0_4_ < L - 1; ++d0_4_) {
-          bool holds_8_ = at0_4_ >= 0;
-          if (holds_8_) {
+          bool holds_6_ = at0_4_ >= 0;
+          if (holds_6_) {
             i64 node1_13_ = s;
             for (i64 up1_13_ = 0; up1_13_ < L - 1 - (d0_4_ + 1); ++up1_13_) {
               i64 chosen_21_ = i64{};
               if (node1_13_ >= 0) {
                 if (!jf::below(L - 2 - up1_13_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_13_, L);
-                if (0 > node1_13_) return lane.fail(first_message_ + value_is_wrong_, node1_13_);
                 const i64 x_offsets_search_17_ = jf::search(x_offsets[L - 2 - up1_13_], u64(node1_13_));
                 const i64 inner_17_ = x_offsets_search_17_ < K[L - 2 - up1_13_] - 1 ? x_offsets_search_17_ : (-1);
                 chosen_21_ = inner_17_;
@@ -471,7 +436,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
               i64 chosen_22_ = i64{};
               if (node1_14_ >= 0) {
                 if (!jf::below(L - 2 - up1_14_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_14_, L);
-                if (0 > node1_14_) return lane.fail(first_message_ + value_is_wrong_, node1_14_);
                 const i64 x_offsets_search_18_ = jf::search(x_offsets[L - 2 - up1_14_], u64(node1_14_));
                 const i64 inner_18_ = x_offsets_search_18_ < K[L - 2 - up1_14_] - 1 ? x_offsets_search_18_ : (-1);
                 chosen_22_ = inner_18_;
@@ -487,10 +451,10 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
             const i64 place_7_ = node1_13_ - x_offsets_at_9_;
             if (!jf::below(d0_4_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_4_, outer.size);
             const i64 outer_entry_7_ = outer[d0_4_];
-            holds_8_ = place_7_ < outer_entry_7_;
+            holds_6_ = place_7_ < outer_entry_7_;
           }
           i64 chosen_25_ = i64{};
-          if (holds_8_) {
+          if (holds_6_) {
             if (!jf::below(d0_4_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_4_, outer.size);
             const i64 outer_entry_8_ = outer[d0_4_];
             if (jf::mul_overflows<i64>(at0_4_, outer_entry_8_)) return lane.fail(first_message_ + at0_overflows_, at0_4_, outer_entry_8_);
@@ -499,7 +463,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
               i64 chosen_23_ = i64{};
               if (node1_15_ >= 0) {
                 if (!jf::below(L - 2 - up1_15_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_15_, L);
-                if (0 > node1_15_) return lane.fail(first_message_ + value_is_wrong_, node1_15_);
                 const i64 x_offsets_search_19_ = jf::search(x_offsets[L - 2 - up1_15_], u64(node1_15_));
                 const i64 inner_19_ = x_offsets_search_19_ < K[L - 2 - up1_15_] - 1 ? x_offsets_search_19_ : (-1);
                 chosen_23_ = inner_19_;
@@ -513,7 +476,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
               i64 chosen_24_ = i64{};
               if (node1_16_ >= 0) {
                 if (!jf::below(L - 2 - up1_16_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_16_, L);
-                if (0 > node1_16_) return lane.fail(first_message_ + value_is_wrong_, node1_16_);
                 const i64 x_offsets_search_20_ = jf::search(x_offsets[L - 2 - up1_16_], u64(node1_16_));
                 const i64 inner_20_ = x_offsets_search_20_ < K[L - 2 - up1_16_] - 1 ? x_offsets_search_20_ : (-1);
                 chosen_24_ = inner_20_;
@@ -538,10 +500,10 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
       } else {
         chosen_26_ = true;
       }
-      holds_9_ = chosen_26_;
+      holds_7_ = chosen_26_;
     }
-    bool holds_12_ = holds_9_;
-    if (holds_12_) {
+    bool holds_10_ = holds_7_;
+    if (holds_10_) {
       const i64 x_offsets_at_11_ = x_offsets[L - 1][s];
       const i64 x_offsets_at_12_ = x_offsets[L - 1][s + 1];
       bool any_ = false;
@@ -551,7 +513,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
           i64 chosen_27_ = i64{};
           if (node0_5_ >= 0) {
             if (!jf::below(L - 2 - up0_5_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_5_, L);
-            if (0 > node0_5_) return lane.fail(first_message_ + value_is_wrong_, node0_5_);
             const i64 x_offsets_search_21_ = jf::search(x_offsets[L - 2 - up0_5_], u64(node0_5_));
             const i64 inner_21_ = x_offsets_search_21_ < K[L - 2 - up0_5_] - 1 ? x_offsets_search_21_ : (-1);
             chosen_27_ = inner_21_;
@@ -562,14 +523,13 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
         }
         i64 at0_5_ = node0_5_ >= 0 ? i64{0} : (-1);
         for (i64 d0_5_ = 0; d0_5_ < L - 1; ++d0_5_) {
-          bool holds_10_ = at0_5_ >= 0;
-          if (holds_10_) {
+          bool holds_8_ = at0_5_ >= 0;
+          if (holds_8_) {
             i64 node1_17_ = s;
             for (i64 up1_17_ = 0; up1_17_ < L - 1 - (d0_5_ + 1); ++up1_17_) {
               i64 chosen_28_ = i64{};
               if (node1_17_ >= 0) {
                 if (!jf::below(L - 2 - up1_17_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_17_, L);
-                if (0 > node1_17_) return lane.fail(first_message_ + value_is_wrong_, node1_17_);
                 const i64 x_offsets_search_22_ = jf::search(x_offsets[L - 2 - up1_17_], u64(node1_17_));
                 const i64 inner_22_ = x_offsets_search_22_ < K[L - 2 - up1_17_] - 1 ? x_offsets_search_22_ : (-1);
                 chosen_28_ = inner_22_;
@@ -583,7 +543,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
               i64 chosen_29_ = i64{};
               if (node1_18_ >= 0) {
                 if (!jf::below(L - 2 - up1_18_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_18_, L);
-                if (0 > node1_18_) return lane.fail(first_message_ + value_is_wrong_, node1_18_);
                 const i64 x_offsets_search_23_ = jf::search(x_offsets[L - 2 - up1_18_], u64(node1_18_));
                 const i64 inner_23_ = x_offsets_search_23_ < K[L - 2 - up1_18_] - 1 ? x_offsets_search_23_ : (-1);
                 chosen_29_ = inner_23_;
@@ -599,10 +558,10 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
             const i64 place_9_ = node1_17_ - x_offsets_at_13_;
             if (!jf::below(d0_5_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_5_, outer.size);
             const i64 outer_entry_9_ = outer[d0_5_];
-            holds_10_ = place_9_ < outer_entry_9_;
+            holds_8_ = place_9_ < outer_entry_9_;
           }
           i64 chosen_32_ = i64{};
-          if (holds_10_) {
+          if (holds_8_) {
             if (!jf::below(d0_5_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_5_, outer.size);
             const i64 outer_entry_10_ = outer[d0_5_];
             if (jf::mul_overflows<i64>(at0_5_, outer_entry_10_)) return lane.fail(first_message_ + at0_overflows_, at0_5_, outer_entry_10_);
@@ -611,7 +570,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
               i64 chosen_30_ = i64{};
               if (node1_19_ >= 0) {
                 if (!jf::below(L - 2 - up1_19_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_19_, L);
-                if (0 > node1_19_) return lane.fail(first_message_ + value_is_wrong_, node1_19_);
                 const i64 x_offsets_search_24_ = jf::search(x_offsets[L - 2 - up1_19_], u64(node1_19_));
                 const i64 inner_24_ = x_offsets_search_24_ < K[L - 2 - up1_19_] - 1 ? x_offsets_search_24_ : (-1);
                 chosen_30_ = inner_24_;
@@ -625,7 +583,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
               i64 chosen_31_ = i64{};
               if (node1_20_ >= 0) {
                 if (!jf::below(L - 2 - up1_20_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_20_, L);
-                if (0 > node1_20_) return lane.fail(first_message_ + value_is_wrong_, node1_20_);
                 const i64 x_offsets_search_25_ = jf::search(x_offsets[L - 2 - up1_20_], u64(node1_20_));
                 const i64 inner_25_ = x_offsets_search_25_ < K[L - 2 - up1_20_] - 1 ? x_offsets_search_25_ : (-1);
                 chosen_31_ = inner_25_;
@@ -646,12 +603,12 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
           }
           at0_5_ = chosen_32_;
         }
-        bool holds_11_ = at0_5_ == at0_5_ || true;
-        if (holds_11_) {
-          const bool padded_2_ = at0_5_ >= 0 && i_2_ - x_offsets_at_11_ < M;
-          holds_11_ = padded_2_;
+        bool holds_9_ = at0_5_ == at0_5_ || true;
+        if (holds_9_) {
+          const bool padded = at0_5_ >= 0 && i_2_ - x_offsets_at_11_ < M;
+          holds_9_ = padded;
         }
-        any_ = any_ || holds_11_;
+        any_ = any_ || holds_9_;
       }
       bool chosen_34_ = bool{};
       if (any_) {
@@ -660,7 +617,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
           i64 chosen_33_ = i64{};
           if (node0_6_ >= 0) {
             if (!jf::below(L - 2 - up0_6_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_6_, L);
-            if (0 > node0_6_) return lane.fail(first_message_ + value_is_wrong_, node0_6_);
             const i64 x_offsets_search_26_ = jf::search(x_offsets[L - 2 - up0_6_], u64(node0_6_));
             const i64 inner_26_ = x_offsets_search_26_ < K[L - 2 - up0_6_] - 1 ? x_offsets_search_26_ : (-1);
             chosen_33_ = inner_26_;
@@ -673,10 +629,10 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
       } else {
         chosen_34_ = true;
       }
-      holds_12_ = chosen_34_;
+      holds_10_ = chosen_34_;
     }
-    bool holds_16_ = holds_12_;
-    if (holds_16_) {
+    bool holds_14_ = holds_10_;
+    if (holds_14_) {
       const i64 x_offsets_at_15_ = x_offsets[L - 1][s];
       const i64 x_offsets_at_16_ = x_offsets[L - 1][s + 1];
       bool any_2_ = false;
@@ -686,7 +642,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
           i64 chosen_35_ = i64{};
           if (node0_7_ >= 0) {
             if (!jf::below(L - 2 - up0_7_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_7_, L);
-            if (0 > node0_7_) return lane.fail(first_message_ + value_is_wrong_, node0_7_);
             const i64 x_offsets_search_27_ = jf::search(x_offsets[L - 2 - up0_7_], u64(node0_7_));
             const i64 inner_27_ = x_offsets_search_27_ < K[L - 2 - up0_7_] - 1 ? x_offsets_search_27_ : (-1);
             chosen_35_ = inner_27_;
@@ -697,14 +652,13 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
         }
         i64 at0_6_ = node0_7_ >= 0 ? i64{0} : (-1);
         for (i64 d0_6_ = 0; d0_6_ < L - 1; ++d0_6_) {
-          bool holds_13_ = at0_6_ >= 0;
-          if (holds_13_) {
+          bool holds_11_ = at0_6_ >= 0;
+          if (holds_11_) {
             i64 node1_21_ = s;
             for (i64 up1_21_ = 0; up1_21_ < L - 1 - (d0_6_ + 1); ++up1_21_) {
               i64 chosen_36_ = i64{};
               if (node1_21_ >= 0) {
                 if (!jf::below(L - 2 - up1_21_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_21_, L);
-                if (0 > node1_21_) return lane.fail(first_message_ + value_is_wrong_, node1_21_);
                 const i64 x_offsets_search_28_ = jf::search(x_offsets[L - 2 - up1_21_], u64(node1_21_));
                 const i64 inner_28_ = x_offsets_search_28_ < K[L - 2 - up1_21_] - 1 ? x_offsets_search_28_ : (-1);
                 chosen_36_ = inner_28_;
@@ -718,7 +672,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
               i64 chosen_37_ = i64{};
               if (node1_22_ >= 0) {
                 if (!jf::below(L - 2 - up1_22_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_22_, L);
-                if (0 > node1_22_) return lane.fail(first_message_ + value_is_wrong_, node1_22_);
                 const i64 x_offsets_search_29_ = jf::search(x_offsets[L - 2 - up1_22_], u64(node1_22_));
                 const i64 inner_29_ = x_offsets_search_29_ < K[L - 2 - up1_22_] - 1 ? x_offsets_search_29_ : (-1);
                 chosen_37_ = inner_29_;
@@ -734,10 +687,10 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
             const i64 place_11_ = node1_21_ - x_offsets_at_17_;
             if (!jf::below(d0_6_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_6_, outer.size);
             const i64 outer_entry_11_ = outer[d0_6_];
-            holds_13_ = place_11_ < outer_entry_11_;
+            holds_11_ = place_11_ < outer_entry_11_;
           }
           i64 chosen_40_ = i64{};
-          if (holds_13_) {
+          if (holds_11_) {
             if (!jf::below(d0_6_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_6_, outer.size);
             const i64 outer_entry_12_ = outer[d0_6_];
             if (jf::mul_overflows<i64>(at0_6_, outer_entry_12_)) return lane.fail(first_message_ + at0_overflows_, at0_6_, outer_entry_12_);
@@ -746,7 +699,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
               i64 chosen_38_ = i64{};
               if (node1_23_ >= 0) {
                 if (!jf::below(L - 2 - up1_23_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_23_, L);
-                if (0 > node1_23_) return lane.fail(first_message_ + value_is_wrong_, node1_23_);
                 const i64 x_offsets_search_30_ = jf::search(x_offsets[L - 2 - up1_23_], u64(node1_23_));
                 const i64 inner_30_ = x_offsets_search_30_ < K[L - 2 - up1_23_] - 1 ? x_offsets_search_30_ : (-1);
                 chosen_38_ = inner_30_;
@@ -760,7 +712,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
               i64 chosen_39_ = i64{};
               if (node1_24_ >= 0) {
                 if (!jf::below(L - 2 - up1_24_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_24_, L);
-                if (0 > node1_24_) return lane.fail(first_message_ + value_is_wrong_, node1_24_);
                 const i64 x_offsets_search_31_ = jf::search(x_offsets[L - 2 - up1_24_], u64(node1_24_));
                 const i64 inner_31_ = x_offsets_search_31_ < K[L - 2 - up1_24_] - 1 ? x_offsets_search_31_ : (-1);
                 chosen_39_ = inner_31_;
@@ -781,12 +732,12 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
           }
           at0_6_ = chosen_40_;
         }
-        bool holds_14_ = at0_6_ == at0_6_ || true;
-        if (holds_14_) {
-          const bool padded_3_ = at0_6_ >= 0 && i_3_ - x_offsets_at_15_ < M;
-          holds_14_ = padded_3_;
+        bool holds_12_ = at0_6_ == at0_6_ || true;
+        if (holds_12_) {
+          const bool padded_2_ = at0_6_ >= 0 && i_3_ - x_offsets_at_15_ < M;
+          holds_12_ = padded_2_;
         }
-        any_2_ = any_2_ || holds_14_;
+        any_2_ = any_2_ || holds_12_;
       }
       bool chosen_43_ = bool{};
       if (any_2_) {
@@ -795,7 +746,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
           i64 chosen_41_ = i64{};
           if (node0_8_ >= 0) {
             if (!jf::below(L - 2 - up0_8_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_8_, L);
-            if (0 > node0_8_) return lane.fail(first_message_ + value_is_wrong_, node0_8_);
             const i64 x_offsets_search_32_ = jf::search(x_offsets[L - 2 - up0_8_], u64(node0_8_));
             const i64 inner_32_ = x_offsets_search_32_ < K[L - 2 - up0_8_] - 1 ? x_offsets_search_32_ : (-1);
             chosen_41_ = inner_32_;
@@ -806,12 +756,12 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
         }
         bool chosen_42_ = bool{};
         if (node0_8_ == node0_8_ || true) {
-          bool holds_15_ = true;
-          if (holds_15_) {
+          bool holds_13_ = true;
+          if (holds_13_) {
             if (!jf::below(node0_8_, B)) return lane.fail(first_message_ + ancestor_out_of_range2_, node0_8_, B);
-            holds_15_ = true;
+            holds_13_ = true;
           }
-          chosen_42_ = holds_15_;
+          chosen_42_ = holds_13_;
         } else {
           chosen_42_ = true;
         }
@@ -819,10 +769,10 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
       } else {
         chosen_43_ = true;
       }
-      holds_16_ = chosen_43_;
+      holds_14_ = chosen_43_;
     }
-    bool holds_21_ = holds_16_;
-    if (holds_21_) {
+    bool holds_19_ = holds_14_;
+    if (holds_19_) {
       const i64 x_offsets_at_19_ = x_offsets[L - 1][s];
       const i64 x_offsets_at_20_ = x_offsets[L - 1][s + 1];
       bool any_3_ = false;
@@ -832,7 +782,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
           i64 chosen_44_ = i64{};
           if (node0_9_ >= 0) {
             if (!jf::below(L - 2 - up0_9_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_9_, L);
-            if (0 > node0_9_) return lane.fail(first_message_ + value_is_wrong_, node0_9_);
             const i64 x_offsets_search_33_ = jf::search(x_offsets[L - 2 - up0_9_], u64(node0_9_));
             const i64 inner_33_ = x_offsets_search_33_ < K[L - 2 - up0_9_] - 1 ? x_offsets_search_33_ : (-1);
             chosen_44_ = inner_33_;
@@ -843,14 +792,13 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
         }
         i64 at0_7_ = node0_9_ >= 0 ? i64{0} : (-1);
         for (i64 d0_7_ = 0; d0_7_ < L - 1; ++d0_7_) {
-          bool holds_17_ = at0_7_ >= 0;
-          if (holds_17_) {
+          bool holds_15_ = at0_7_ >= 0;
+          if (holds_15_) {
             i64 node1_25_ = s;
             for (i64 up1_25_ = 0; up1_25_ < L - 1 - (d0_7_ + 1); ++up1_25_) {
               i64 chosen_45_ = i64{};
               if (node1_25_ >= 0) {
                 if (!jf::below(L - 2 - up1_25_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_25_, L);
-                if (0 > node1_25_) return lane.fail(first_message_ + value_is_wrong_, node1_25_);
                 const i64 x_offsets_search_34_ = jf::search(x_offsets[L - 2 - up1_25_], u64(node1_25_));
                 const i64 inner_34_ = x_offsets_search_34_ < K[L - 2 - up1_25_] - 1 ? x_offsets_search_34_ : (-1);
                 chosen_45_ = inner_34_;
@@ -864,7 +812,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
               i64 chosen_46_ = i64{};
               if (node1_26_ >= 0) {
                 if (!jf::below(L - 2 - up1_26_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_26_, L);
-                if (0 > node1_26_) return lane.fail(first_message_ + value_is_wrong_, node1_26_);
                 const i64 x_offsets_search_35_ = jf::search(x_offsets[L - 2 - up1_26_], u64(node1_26_));
                 const i64 inner_35_ = x_offsets_search_35_ < K[L - 2 - up1_26_] - 1 ? x_offsets_search_35_ : (-1);
                 chosen_46_ = inner_35_;
@@ -880,10 +827,10 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
             const i64 place_13_ = node1_25_ - x_offsets_at_21_;
             if (!jf::below(d0_7_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_7_, outer.size);
             const i64 outer_entry_13_ = outer[d0_7_];
-            holds_17_ = place_13_ < outer_entry_13_;
+            holds_15_ = place_13_ < outer_entry_13_;
           }
           i64 chosen_49_ = i64{};
-          if (holds_17_) {
+          if (holds_15_) {
             if (!jf::below(d0_7_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_7_, outer.size);
             const i64 outer_entry_14_ = outer[d0_7_];
             if (jf::mul_overflows<i64>(at0_7_, outer_entry_14_)) return lane.fail(first_message_ + at0_overflows_, at0_7_, outer_entry_14_);
@@ -892,7 +839,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
               i64 chosen_47_ = i64{};
               if (node1_27_ >= 0) {
                 if (!jf::below(L - 2 - up1_27_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_27_, L);
-                if (0 > node1_27_) return lane.fail(first_message_ + value_is_wrong_, node1_27_);
                 const i64 x_offsets_search_36_ = jf::search(x_offsets[L - 2 - up1_27_], u64(node1_27_));
                 const i64 inner_36_ = x_offsets_search_36_ < K[L - 2 - up1_27_] - 1 ? x_offsets_search_36_ : (-1);
                 chosen_47_ = inner_36_;
@@ -906,7 +852,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
               i64 chosen_48_ = i64{};
               if (node1_28_ >= 0) {
                 if (!jf::below(L - 2 - up1_28_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_28_, L);
-                if (0 > node1_28_) return lane.fail(first_message_ + value_is_wrong_, node1_28_);
                 const i64 x_offsets_search_37_ = jf::search(x_offsets[L - 2 - up1_28_], u64(node1_28_));
                 const i64 inner_37_ = x_offsets_search_37_ < K[L - 2 - up1_28_] - 1 ? x_offsets_search_37_ : (-1);
                 chosen_48_ = inner_37_;
@@ -927,12 +872,12 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
           }
           at0_7_ = chosen_49_;
         }
-        bool holds_18_ = at0_7_ == at0_7_ || true;
-        if (holds_18_) {
-          const bool padded_4_ = at0_7_ >= 0 && i_4_ - x_offsets_at_19_ < M;
-          holds_18_ = padded_4_;
+        bool holds_16_ = at0_7_ == at0_7_ || true;
+        if (holds_16_) {
+          const bool padded_3_ = at0_7_ >= 0 && i_4_ - x_offsets_at_19_ < M;
+          holds_16_ = padded_3_;
         }
-        any_3_ = any_3_ || holds_18_;
+        any_3_ = any_3_ || holds_16_;
       }
       bool chosen_57_ = bool{};
       if (any_3_) {
@@ -941,7 +886,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
           i64 chosen_50_ = i64{};
           if (node0_10_ >= 0) {
             if (!jf::below(L - 2 - up0_10_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_10_, L);
-            if (0 > node0_10_) return lane.fail(first_message_ + value_is_wrong_, node0_10_);
             const i64 x_offsets_search_38_ = jf::search(x_offsets[L - 2 - up0_10_], u64(node0_10_));
             const i64 inner_38_ = x_offsets_search_38_ < K[L - 2 - up0_10_] - 1 ? x_offsets_search_38_ : (-1);
             chosen_50_ = inner_38_;
@@ -950,23 +894,22 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
           }
           node0_10_ = chosen_50_;
         }
-        bool holds_19_ = node0_10_ == node0_10_ || true;
-        if (holds_19_) {
+        bool holds_17_ = node0_10_ == node0_10_ || true;
+        if (holds_17_) {
           if (!jf::below(node0_10_, B)) return lane.fail(first_message_ + ancestor_out_of_range2_, node0_10_, B);
-          holds_19_ = true;
+          holds_17_ = true;
         }
         bool chosen_56_ = bool{};
-        if (holds_19_) {
+        if (holds_17_) {
           i64 at0_8_ = node0_10_ >= 0 ? i64{0} : (-1);
           for (i64 d0_8_ = 0; d0_8_ < L - 1; ++d0_8_) {
-            bool holds_20_ = at0_8_ >= 0;
-            if (holds_20_) {
+            bool holds_18_ = at0_8_ >= 0;
+            if (holds_18_) {
               i64 node1_29_ = s;
               for (i64 up1_29_ = 0; up1_29_ < L - 1 - (d0_8_ + 1); ++up1_29_) {
                 i64 chosen_51_ = i64{};
                 if (node1_29_ >= 0) {
                   if (!jf::below(L - 2 - up1_29_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_29_, L);
-                  if (0 > node1_29_) return lane.fail(first_message_ + value_is_wrong_, node1_29_);
                   const i64 x_offsets_search_39_ = jf::search(x_offsets[L - 2 - up1_29_], u64(node1_29_));
                   const i64 inner_39_ = x_offsets_search_39_ < K[L - 2 - up1_29_] - 1 ? x_offsets_search_39_ : (-1);
                   chosen_51_ = inner_39_;
@@ -980,7 +923,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
                 i64 chosen_52_ = i64{};
                 if (node1_30_ >= 0) {
                   if (!jf::below(L - 2 - up1_30_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_30_, L);
-                  if (0 > node1_30_) return lane.fail(first_message_ + value_is_wrong_, node1_30_);
                   const i64 x_offsets_search_40_ = jf::search(x_offsets[L - 2 - up1_30_], u64(node1_30_));
                   const i64 inner_40_ = x_offsets_search_40_ < K[L - 2 - up1_30_] - 1 ? x_offsets_search_40_ : (-1);
                   chosen_52_ = inner_40_;
@@ -996,10 +938,10 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
               const i64 place_15_ = node1_29_ - x_offsets_at_23_;
               if (!jf::below(d0_8_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_8_, outer.size);
               const i64 outer_entry_15_ = outer[d0_8_];
-              holds_20_ = place_15_ < outer_entry_15_;
+              holds_18_ = place_15_ < outer_entry_15_;
             }
             i64 chosen_55_ = i64{};
-            if (holds_20_) {
+            if (holds_18_) {
               if (!jf::below(d0_8_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_8_, outer.size);
               const i64 outer_entry_16_ = outer[d0_8_];
               if (jf::mul_overflows<i64>(at0_8_, outer_entry_16_)) return lane.fail(first_message_ + at0_overflows_, at0_8_, outer_entry_16_);
@@ -1008,7 +950,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
                 i64 chosen_53_ = i64{};
                 if (node1_31_ >= 0) {
                   if (!jf::below(L - 2 - up1_31_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_31_, L);
-                  if (0 > node1_31_) return lane.fail(first_message_ + value_is_wrong_, node1_31_);
                   const i64 x_offsets_search_41_ = jf::search(x_offsets[L - 2 - up1_31_], u64(node1_31_));
                   const i64 inner_41_ = x_offsets_search_41_ < K[L - 2 - up1_31_] - 1 ? x_offsets_search_41_ : (-1);
                   chosen_53_ = inner_41_;
@@ -1022,7 +963,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
                 i64 chosen_54_ = i64{};
                 if (node1_32_ >= 0) {
                   if (!jf::below(L - 2 - up1_32_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_32_, L);
-                  if (0 > node1_32_) return lane.fail(first_message_ + value_is_wrong_, node1_32_);
                   const i64 x_offsets_search_42_ = jf::search(x_offsets[L - 2 - up1_32_], u64(node1_32_));
                   const i64 inner_42_ = x_offsets_search_42_ < K[L - 2 - up1_32_] - 1 ? x_offsets_search_42_ : (-1);
                   chosen_54_ = inner_42_;
@@ -1051,10 +991,10 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
       } else {
         chosen_57_ = true;
       }
-      holds_21_ = chosen_57_;
+      holds_19_ = chosen_57_;
     }
-    bool holds_29_ = holds_21_;
-    if (holds_29_) {
+    bool holds_27_ = holds_19_;
+    if (holds_27_) {
       const i64 x_offsets_at_25_ = x_offsets[L - 1][s];
       const i64 x_offsets_at_26_ = x_offsets[L - 1][s + 1];
       bool any_4_ = false;
@@ -1064,7 +1004,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
           i64 chosen_58_ = i64{};
           if (node0_11_ >= 0) {
             if (!jf::below(L - 2 - up0_11_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_11_, L);
-            if (0 > node0_11_) return lane.fail(first_message_ + value_is_wrong_, node0_11_);
             const i64 x_offsets_search_43_ = jf::search(x_offsets[L - 2 - up0_11_], u64(node0_11_));
             const i64 inner_43_ = x_offsets_search_43_ < K[L - 2 - up0_11_] - 1 ? x_offsets_search_43_ : (-1);
             chosen_58_ = inner_43_;
@@ -1075,14 +1014,13 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
         }
         i64 at0_9_ = node0_11_ >= 0 ? i64{0} : (-1);
         for (i64 d0_9_ = 0; d0_9_ < L - 1; ++d0_9_) {
-          bool holds_22_ = at0_9_ >= 0;
-          if (holds_22_) {
+          bool holds_20_ = at0_9_ >= 0;
+          if (holds_20_) {
             i64 node1_33_ = s;
             for (i64 up1_33_ = 0; up1_33_ < L - 1 - (d0_9_ + 1); ++up1_33_) {
               i64 chosen_59_ = i64{};
               if (node1_33_ >= 0) {
                 if (!jf::below(L - 2 - up1_33_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_33_, L);
-                if (0 > node1_33_) return lane.fail(first_message_ + value_is_wrong_, node1_33_);
                 const i64 x_offsets_search_44_ = jf::search(x_offsets[L - 2 - up1_33_], u64(node1_33_));
                 const i64 inner_44_ = x_offsets_search_44_ < K[L - 2 - up1_33_] - 1 ? x_offsets_search_44_ : (-1);
                 chosen_59_ = inner_44_;
@@ -1096,7 +1034,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
               i64 chosen_60_ = i64{};
               if (node1_34_ >= 0) {
                 if (!jf::below(L - 2 - up1_34_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_34_, L);
-                if (0 > node1_34_) return lane.fail(first_message_ + value_is_wrong_, node1_34_);
                 const i64 x_offsets_search_45_ = jf::search(x_offsets[L - 2 - up1_34_], u64(node1_34_));
                 const i64 inner_45_ = x_offsets_search_45_ < K[L - 2 - up1_34_] - 1 ? x_offsets_search_45_ : (-1);
                 chosen_60_ = inner_45_;
@@ -1112,10 +1049,10 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
             const i64 place_17_ = node1_33_ - x_offsets_at_27_;
             if (!jf::below(d0_9_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_9_, outer.size);
             const i64 outer_entry_17_ = outer[d0_9_];
-            holds_22_ = place_17_ < outer_entry_17_;
+            holds_20_ = place_17_ < outer_entry_17_;
           }
           i64 chosen_63_ = i64{};
-          if (holds_22_) {
+          if (holds_20_) {
             if (!jf::below(d0_9_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_9_, outer.size);
             const i64 outer_entry_18_ = outer[d0_9_];
             if (jf::mul_overflows<i64>(at0_9_, outer_entry_18_)) return lane.fail(first_message_ + at0_overflows_, at0_9_, outer_entry_18_);
@@ -1124,7 +1061,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
               i64 chosen_61_ = i64{};
               if (node1_35_ >= 0) {
                 if (!jf::below(L - 2 - up1_35_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_35_, L);
-                if (0 > node1_35_) return lane.fail(first_message_ + value_is_wrong_, node1_35_);
                 const i64 x_offsets_search_46_ = jf::search(x_offsets[L - 2 - up1_35_], u64(node1_35_));
                 const i64 inner_46_ = x_offsets_search_46_ < K[L - 2 - up1_35_] - 1 ? x_offsets_search_46_ : (-1);
                 chosen_61_ = inner_46_;
@@ -1138,7 +1074,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
               i64 chosen_62_ = i64{};
               if (node1_36_ >= 0) {
                 if (!jf::below(L - 2 - up1_36_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_36_, L);
-                if (0 > node1_36_) return lane.fail(first_message_ + value_is_wrong_, node1_36_);
                 const i64 x_offsets_search_47_ = jf::search(x_offsets[L - 2 - up1_36_], u64(node1_36_));
                 const i64 inner_47_ = x_offsets_search_47_ < K[L - 2 - up1_36_] - 1 ? x_offsets_search_47_ : (-1);
                 chosen_62_ = inner_47_;
@@ -1159,12 +1094,12 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
           }
           at0_9_ = chosen_63_;
         }
-        bool holds_23_ = at0_9_ == at0_9_ || true;
-        if (holds_23_) {
-          const bool padded_5_ = at0_9_ >= 0 && i_5_ - x_offsets_at_25_ < M;
-          holds_23_ = padded_5_;
+        bool holds_21_ = at0_9_ == at0_9_ || true;
+        if (holds_21_) {
+          const bool padded_4_ = at0_9_ >= 0 && i_5_ - x_offsets_at_25_ < M;
+          holds_21_ = padded_4_;
         }
-        any_4_ = any_4_ || holds_23_;
+        any_4_ = any_4_ || holds_21_;
       }
       bool chosen_76_ = bool{};
       if (any_4_) {
@@ -1173,7 +1108,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
           i64 chosen_64_ = i64{};
           if (node0_12_ >= 0) {
             if (!jf::below(L - 2 - up0_12_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_12_, L);
-            if (0 > node0_12_) return lane.fail(first_message_ + value_is_wrong_, node0_12_);
             const i64 x_offsets_search_48_ = jf::search(x_offsets[L - 2 - up0_12_], u64(node0_12_));
             const i64 inner_48_ = x_offsets_search_48_ < K[L - 2 - up0_12_] - 1 ? x_offsets_search_48_ : (-1);
             chosen_64_ = inner_48_;
@@ -1182,23 +1116,22 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
           }
           node0_12_ = chosen_64_;
         }
-        bool holds_24_ = node0_12_ == node0_12_ || true;
-        if (holds_24_) {
+        bool holds_22_ = node0_12_ == node0_12_ || true;
+        if (holds_22_) {
           if (!jf::below(node0_12_, B)) return lane.fail(first_message_ + ancestor_out_of_range2_, node0_12_, B);
-          holds_24_ = true;
+          holds_22_ = true;
         }
-        bool holds_26_ = holds_24_;
-        if (holds_26_) {
+        bool holds_24_ = holds_22_;
+        if (holds_24_) {
           i64 at0_10_ = node0_12_ >= 0 ? i64{0} : (-1);
           for (i64 d0_10_ = 0; d0_10_ < L - 1; ++d0_10_) {
-            bool holds_25_ = at0_10_ >= 0;
-            if (holds_25_) {
+            bool holds_23_ = at0_10_ >= 0;
+            if (holds_23_) {
               i64 node1_37_ = s;
               for (i64 up1_37_ = 0; up1_37_ < L - 1 - (d0_10_ + 1); ++up1_37_) {
                 i64 chosen_65_ = i64{};
                 if (node1_37_ >= 0) {
                   if (!jf::below(L - 2 - up1_37_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_37_, L);
-                  if (0 > node1_37_) return lane.fail(first_message_ + value_is_wrong_, node1_37_);
                   const i64 x_offsets_search_49_ = jf::search(x_offsets[L - 2 - up1_37_], u64(node1_37_));
                   const i64 inner_49_ = x_offsets_search_49_ < K[L - 2 - up1_37_] - 1 ? x_offsets_search_49_ : (-1);
                   chosen_65_ = inner_49_;
@@ -1212,7 +1145,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
                 i64 chosen_66_ = i64{};
                 if (node1_38_ >= 0) {
                   if (!jf::below(L - 2 - up1_38_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_38_, L);
-                  if (0 > node1_38_) return lane.fail(first_message_ + value_is_wrong_, node1_38_);
                   const i64 x_offsets_search_50_ = jf::search(x_offsets[L - 2 - up1_38_], u64(node1_38_));
                   const i64 inner_50_ = x_offsets_search_50_ < K[L - 2 - up1_38_] - 1 ? x_offsets_search_50_ : (-1);
                   chosen_66_ = inner_50_;
@@ -1228,10 +1160,10 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
               const i64 place_19_ = node1_37_ - x_offsets_at_29_;
               if (!jf::below(d0_10_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_10_, outer.size);
               const i64 outer_entry_19_ = outer[d0_10_];
-              holds_25_ = place_19_ < outer_entry_19_;
+              holds_23_ = place_19_ < outer_entry_19_;
             }
             i64 chosen_69_ = i64{};
-            if (holds_25_) {
+            if (holds_23_) {
               if (!jf::below(d0_10_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_10_, outer.size);
               const i64 outer_entry_20_ = outer[d0_10_];
               if (jf::mul_overflows<i64>(at0_10_, outer_entry_20_)) return lane.fail(first_message_ + at0_overflows_, at0_10_, outer_entry_20_);
@@ -1240,7 +1172,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
                 i64 chosen_67_ = i64{};
                 if (node1_39_ >= 0) {
                   if (!jf::below(L - 2 - up1_39_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_39_, L);
-                  if (0 > node1_39_) return lane.fail(first_message_ + value_is_wrong_, node1_39_);
                   const i64 x_offsets_search_51_ = jf::search(x_offsets[L - 2 - up1_39_], u64(node1_39_));
                   const i64 inner_51_ = x_offsets_search_51_ < K[L - 2 - up1_39_] - 1 ? x_offsets_search_51_ : (-1);
                   chosen_67_ = inner_51_;
@@ -1254,7 +1185,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
                 i64 chosen_68_ = i64{};
                 if (node1_40_ >= 0) {
                   if (!jf::below(L - 2 - up1_40_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_40_, L);
-                  if (0 > node1_40_) return lane.fail(first_message_ + value_is_wrong_, node1_40_);
                   const i64 x_offsets_search_52_ = jf::search(x_offsets[L - 2 - up1_40_], u64(node1_40_));
                   const i64 inner_52_ = x_offsets_search_52_ < K[L - 2 - up1_40_] - 1 ? x_offsets_search_52_ : (-1);
                   chosen_68_ = inner_52_;
@@ -1275,20 +1205,19 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
             }
             at0_10_ = chosen_69_;
           }
-          holds_26_ = at0_10_ == at0_10_ || true;
+          holds_24_ = at0_10_ == at0_10_ || true;
         }
         bool chosen_75_ = bool{};
-        if (holds_26_) {
+        if (holds_24_) {
           i64 at0_11_ = node0_12_ >= 0 ? i64{0} : (-1);
           for (i64 d0_11_ = 0; d0_11_ < L - 1; ++d0_11_) {
-            bool holds_27_ = at0_11_ >= 0;
-            if (holds_27_) {
+            bool holds_25_ = at0_11_ >= 0;
+            if (holds_25_) {
               i64 node1_41_ = s;
               for (i64 up1_41_ = 0; up1_41_ < L - 1 - (d0_11_ + 1); ++up1_41_) {
                 i64 chosen_70_ = i64{};
                 if (node1_41_ >= 0) {
                   if (!jf::below(L - 2 - up1_41_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_41_, L);
-                  if (0 > node1_41_) return lane.fail(first_message_ + value_is_wrong_, node1_41_);
                   const i64 x_offsets_search_53_ = jf::search(x_offsets[L - 2 - up1_41_], u64(node1_41_));
                   const i64 inner_53_ = x_offsets_search_53_ < K[L - 2 - up1_41_] - 1 ? x_offsets_search_53_ : (-1);
                   chosen_70_ = inner_53_;
@@ -1302,7 +1231,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
                 i64 chosen_71_ = i64{};
                 if (node1_42_ >= 0) {
                   if (!jf::below(L - 2 - up1_42_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_42_, L);
-                  if (0 > node1_42_) return lane.fail(first_message_ + value_is_wrong_, node1_42_);
                   const i64 x_offsets_search_54_ = jf::search(x_offsets[L - 2 - up1_42_], u64(node1_42_));
                   const i64 inner_54_ = x_offsets_search_54_ < K[L - 2 - up1_42_] - 1 ? x_offsets_search_54_ : (-1);
                   chosen_71_ = inner_54_;
@@ -1318,10 +1246,10 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
               const i64 place_21_ = node1_41_ - x_offsets_at_31_;
               if (!jf::below(d0_11_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_11_, outer.size);
               const i64 outer_entry_21_ = outer[d0_11_];
-              holds_27_ = place_21_ < outer_entry_21_;
+              holds_25_ = place_21_ < outer_entry_21_;
             }
             i64 chosen_74_ = i64{};
-            if (holds_27_) {
+            if (holds_25_) {
               if (!jf::below(d0_11_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_11_, outer.size);
               const i64 outer_entry_22_ = outer[d0_11_];
               if (jf::mul_overflows<i64>(at0_11_, outer_entry_22_)) return lane.fail(first_message_ + at0_overflows_, at0_11_, outer_entry_22_);
@@ -1330,7 +1258,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
                 i64 chosen_72_ = i64{};
                 if (node1_43_ >= 0) {
                   if (!jf::below(L - 2 - up1_43_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_43_, L);
-                  if (0 > node1_43_) return lane.fail(first_message_ + value_is_wrong_, node1_43_);
                   const i64 x_offsets_search_55_ = jf::search(x_offsets[L - 2 - up1_43_], u64(node1_43_));
                   const i64 inner_55_ = x_offsets_search_55_ < K[L - 2 - up1_43_] - 1 ? x_offsets_search_55_ : (-1);
                   chosen_72_ = inner_55_;
@@ -1344,7 +1271,6 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
                 i64 chosen_73_ = i64{};
                 if (node1_44_ >= 0) {
                   if (!jf::below(L - 2 - up1_44_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_44_, L);
-                  if (0 > node1_44_) return lane.fail(first_message_ + value_is_wrong_, node1_44_);
                   const i64 x_offsets_search_56_ = jf::search(x_offsets[L - 2 - up1_44_], u64(node1_44_));
                   const i64 inner_56_ = x_offsets_search_56_ < K[L - 2 - up1_44_] - 1 ? x_offsets_search_56_ : (-1);
                   chosen_73_ = inner_56_;
@@ -1365,12 +1291,12 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
             }
             at0_11_ = chosen_74_;
           }
-          bool holds_28_ = at0_11_ == at0_11_ || true;
-          if (holds_28_) {
+          bool holds_26_ = at0_11_ == at0_11_ || true;
+          if (holds_26_) {
             if (!jf::below(at0_11_, lifted.outer_product_)) return lane.fail(first_message_ + slot_out_of_range_, at0_11_, lifted.outer_product_);
-            holds_28_ = true;
+            holds_26_ = true;
           }
-          chosen_75_ = holds_28_;
+          chosen_75_ = holds_26_;
         } else {
           chosen_75_ = true;
         }
@@ -1378,7 +1304,7 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
       } else {
         chosen_76_ = true;
       }
-      holds_29_ = chosen_76_;
+      holds_27_ = chosen_76_;
     }
     return true;
   }
@@ -1410,7 +1336,6 @@ enum Failure_ {
   B_overflows_,
   K_is_wrong_,
   L_overflows2_,
-  level_out_of_range_,
   K_too_low_,
   L_out_of_range_,
   K_too_low2_,
@@ -1430,23 +1355,20 @@ static const char* const messages[] = {
     /* 10 */ "jagged_dense_elementwise_add_jagged_output: 'B + 1' overflows 64 bits, for {0} and {1}",
     /* 11 */ "jagged_dense_elementwise_add_jagged_output: x_offsets[0] has {0} entries, but must have {1} for the {2} rows of y",
     /* 12 */ "jagged_dense_elementwise_add_jagged_output: 'the number of iterations' overflows 64 bits, for {0} and {1}",
-    /* 13 */ "jagged_dense_elementwise_add_jagged_output: 'level + 1' is {0}, but K has {1} entries",
-    /* 14 */ "jagged_dense_elementwise_add_jagged_output: the size 'K[level + 1] - 1 if level + 1 < L else N' is {0}",
-    /* 15 */ "jagged_dense_elementwise_add_jagged_output: 'L - 1' is {0}, but K has {1} entries",
-    /* 16 */ "jagged_dense_elementwise_add_jagged_output: the size 'K[L - 1] - 1' is {0}",
-    /* 17 */ "jagged_dense_elementwise_add_jagged_output: x_offsets[{0}][{1}] is {2}, but must be 0",
-    /* 18 */ "jagged_dense_elementwise_add_jagged_output: x_offsets[{0}][{1}] is {2}, below the {3} before it",
-    /* 19 */ "jagged_dense_elementwise_add_jagged_output: x_offsets[{0}][{1}] is {2}, but must be at most {3}, K[level + 1] - 1 if level + 1 < L else N",
-    /* 20 */ "jagged_dense_elementwise_add_jagged_output: 'L - 2 - up' is {0}, but x_offsets has {1} tensors",
-    /* 21 */ "jagged_dense_elementwise_add_jagged_output: 'search(x_offsets[L - 2 - up], node)' mixes an unsigned integer with {0}",
-    /* 22 */ "jagged_dense_elementwise_add_jagged_output: 'ancestor(d)' is {0}, but x_offsets[{1}] has {2} entries",
-    /* 23 */ "jagged_dense_elementwise_add_jagged_output: 'ancestor(d + 1) - x_offsets[d][ancestor(d)]' overflows 64 bits, for {0} and {1}",
-    /* 24 */ "jagged_dense_elementwise_add_jagged_output: d0_ is {0}, but outer has {1} entries",
-    /* 25 */ "jagged_dense_elementwise_add_jagged_output: 'at * outer[d]' overflows 64 bits, for {0} and {1}",
-    /* 26 */ "jagged_dense_elementwise_add_jagged_output: 'at * outer[d] + place(d)' overflows 64 bits, for {0} and {1}",
-    /* 27 */ "jagged_dense_elementwise_add_jagged_output: 'ancestor(0)' is {0}, but y has {1} rows",
-    /* 28 */ "jagged_dense_elementwise_add_jagged_output: 'slot' is {0}, but y has {1} entries in dimension 1",
-    /* 29 */ "jagged_dense_elementwise_add_jagged_output: 'position(i)' is {0}, but y has {1} entries in dimension 2",
+    /* 13 */ "jagged_dense_elementwise_add_jagged_output: the size 'K[level + 1] - 1 if level + 1 < L else N' is {0}",
+    /* 14 */ "jagged_dense_elementwise_add_jagged_output: 'L - 1' is {0}, but K has {1} entries",
+    /* 15 */ "jagged_dense_elementwise_add_jagged_output: the size 'K[L - 1] - 1' is {0}",
+    /* 16 */ "jagged_dense_elementwise_add_jagged_output: x_offsets[{0}][{1}] is {2}, but must be 0",
+    /* 17 */ "jagged_dense_elementwise_add_jagged_output: x_offsets[{0}][{1}] is {2}, below the {3} before it",
+    /* 18 */ "jagged_dense_elementwise_add_jagged_output: x_offsets[{0}][{1}] is {2}, but must be at most {3}, K[level + 1] - 1 if level + 1 < L else N",
+    /* 19 */ "jagged_dense_elementwise_add_jagged_output: 'L - 2 - up' is {0}, but x_offsets has {1} tensors",
+    /* 20 */ "jagged_dense_elementwise_add_jagged_output: 'ancestor(d)' is {0}, but x_offsets[{1}] has {2} entries",
+    /* 21 */ "jagged_dense_elementwise_add_jagged_output: 'ancestor(d + 1) - x_offsets[d][ancestor(d)]' overflows 64 bits, for {0} and {1}",
+    /* 22 */ "jagged_dense_elementwise_add_jagged_output: d0_ is {0}, but outer has {1} entries",
+    /* 23 */ "jagged_dense_elementwise_add_jagged_output: 'at * outer[d]' overflows 64 bits, for {0} and {1}",
+    /* 24 */ "jagged_dense_elementwise_add_jagged_output: 'at * outer[d] + place(d)' overflows 64 bits, for {0} and {1}",
+    /* 25 */ "jagged_dense_elementwise_add_jagged_output: 'ancestor(0)' is {0}, but y has {1} rows",
+    /* 26 */ "jagged_dense_elementwise_add_jagged_output: 'slot' is {0}, but y has {1} entries in dimension 1",
     nullptr,
 };
 
@@ -1495,25 +1417,19 @@ static void run(jf::Call& call, jf::Device& device) {
     if (jf::mul_overflows<i64>(L, x_offsets_counts_largest_)) call.fail(L_overflows2_, L, x_offsets_counts_largest_);
   }
   for (i64 level = 0; level < L; ++level) {
-    i64 chosen_ = i64{};
-    if (level + 1 < L) {
-      if (!jf::below(level + 1, L)) call.fail(level_out_of_range_, level + 1, L);
-      chosen_ = K[level + 1] - 1;
-    } else {
-      chosen_ = N;
-    }
-    if (chosen_ < 0) call.fail(K_too_low_, chosen_);
+    const i64 K_if_ = level + 1 < L ? K[level + 1] - 1 : N;
+    if (K_if_ < 0) call.fail(K_too_low_, K_if_);
   }
 
   // x_offsets holds offsets within K[level + 1] - 1 if level + 1 < L else N
-  steps::op_jagged_dense_elementwise_add_jagged_output_1_map(device, /* first message */ 17, K, x_offsets, L, N, x_offsets_counts_, L * jf::largest(x_offsets_counts_));
+  steps::op_jagged_dense_elementwise_add_jagged_output_1_map(device, /* first message */ 16, K, x_offsets, L, N, x_offsets_counts_, L * jf::largest(x_offsets_counts_));
   {
     if (!jf::below(L - 1, L)) call.fail(L_out_of_range_, L - 1, L);
     if (K[L - 1] - 1 < 0) call.fail(K_too_low2_, K[L - 1] - 1);
   }
 
   // step 1, map: its checks
-  steps::op_jagged_dense_elementwise_add_jagged_output_2_map(device, /* first message */ 20, L, x_offsets, K, outer, M, B, K[L - 1] - 1);
+  steps::op_jagged_dense_elementwise_add_jagged_output_2_map(device, /* first message */ 19, L, x_offsets, K, outer, M, B, K[L - 1] - 1);
   const jf::Tensor out = call.allocate(x_values.dtype, {N, D});
 
   // step 1, map: zeros of out

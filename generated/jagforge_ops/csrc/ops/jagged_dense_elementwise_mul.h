@@ -72,7 +72,7 @@ struct op_jagged_dense_elementwise_mul_2_map_step {
   i64 M;
   i64 B;
 
-  enum { L_out_of_range_, value_is_wrong_, ancestor_out_of_range_, ancestor_overflows_, d0_out_of_range_, at0_overflows_, at0_overflows2_, ancestor_out_of_range2_, slot_out_of_range_, i_out_of_range_ };
+  enum { L_out_of_range_, ancestor_out_of_range_, ancestor_overflows_, d0_out_of_range_, at0_overflows_, at0_overflows2_, ancestor_out_of_range2_, slot_out_of_range_ };
   using Modes = jf::Modes<0>;
   struct Values {
   };
@@ -90,83 +90,50 @@ struct op_jagged_dense_elementwise_mul_2_map_step {
 
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 s, Values& result) const {
-    bool chosen_12_ = bool{};
+    bool chosen_7_ = bool{};
     if (lifted.x_offsets_item_[s] < lifted.x_offsets_item_[s + 1]) {
       i64 node0_ = s;
       for (i64 up0_ = 0; up0_ < L - 1 - 0; ++up0_) {
-        i64 chosen_2_ = i64{};
+        i64 chosen_ = i64{};
         if (node0_ >= 0) {
           if (!jf::below(L - 2 - up0_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_, L);
-          bool holds_ = K[L - 2 - up0_] > 0;
-          if (holds_) {
-            if (0 > node0_) return lane.fail(first_message_ + value_is_wrong_, node0_);
-            holds_ = u64(x_offsets[L - 2 - up0_].rows ? x_offsets[L - 2 - up0_][0] : 0) <= u64(node0_);
-          }
-          i64 chosen_ = i64{};
-          if (holds_) {
-            if (0 > node0_) return lane.fail(first_message_ + value_is_wrong_, node0_);
-            chosen_ = jf::search(x_offsets[L - 2 - up0_], u64(node0_));
-          } else {
-            chosen_ = (-1);
-          }
-          const i64 inner = chosen_ < K[L - 2 - up0_] - 1 ? chosen_ : (-1);
-          chosen_2_ = inner;
+          const i64 x_offsets_if_ = K[L - 2 - up0_] > 0 && u64(x_offsets[L - 2 - up0_].rows ? x_offsets[L - 2 - up0_][0] : 0) <= u64(node0_) ? jf::search(x_offsets[L - 2 - up0_], u64(node0_)) : (-1);
+          const i64 inner = x_offsets_if_ < K[L - 2 - up0_] - 1 ? x_offsets_if_ : (-1);
+          chosen_ = inner;
         } else {
-          chosen_2_ = (-1);
+          chosen_ = (-1);
         }
-        node0_ = chosen_2_;
+        node0_ = chosen_;
       }
       i64 at0_ = node0_ >= 0 ? i64{0} : (-1);
       for (i64 d0_ = 0; d0_ < L - 1; ++d0_) {
-        bool holds_4_ = at0_ >= 0;
-        if (holds_4_) {
+        bool holds_ = at0_ >= 0;
+        if (holds_) {
           i64 node1_ = s;
           for (i64 up1_ = 0; up1_ < L - 1 - (d0_ + 1); ++up1_) {
-            i64 chosen_4_ = i64{};
+            i64 chosen_2_ = i64{};
             if (node1_ >= 0) {
               if (!jf::below(L - 2 - up1_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_, L);
-              bool holds_2_ = K[L - 2 - up1_] > 0;
-              if (holds_2_) {
-                if (0 > node1_) return lane.fail(first_message_ + value_is_wrong_, node1_);
-                holds_2_ = u64(x_offsets[L - 2 - up1_].rows ? x_offsets[L - 2 - up1_][0] : 0) <= u64(node1_);
-              }
-              i64 chosen_3_ = i64{};
-              if (holds_2_) {
-                if (0 > node1_) return lane.fail(first_message_ + value_is_wrong_, node1_);
-                chosen_3_ = jf::search(x_offsets[L - 2 - up1_], u64(node1_));
-              } else {
-                chosen_3_ = (-1);
-              }
-              const i64 inner_2_ = chosen_3_ < K[L - 2 - up1_] - 1 ? chosen_3_ : (-1);
-              chosen_4_ = inner_2_;
+              const i64 x_offsets_if_2_ = K[L - 2 - up1_] > 0 && u64(x_offsets[L - 2 - up1_].rows ? x_offsets[L - 2 - up1_][0] : 0) <= u64(node1_) ? jf::search(x_offsets[L - 2 - up1_], u64(node1_)) : (-1);
+              const i64 inner_2_ = x_offsets_if_2_ < K[L - 2 - up1_] - 1 ? x_offsets_if_2_ : (-1);
+              chosen_2_ = inner_2_;
             } else {
-              chosen_4_ = (-1);
+              chosen_2_ = (-1);
             }
-            node1_ = chosen_4_;
+            node1_ = chosen_2_;
           }
           i64 node1_2_ = s;
           for (i64 up1_2_ = 0; up1_2_ < L - 1 - d0_; ++up1_2_) {
-            i64 chosen_6_ = i64{};
+            i64 chosen_3_ = i64{};
             if (node1_2_ >= 0) {
               if (!jf::below(L - 2 - up1_2_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_2_, L);
-              bool holds_3_ = K[L - 2 - up1_2_] > 0;
-              if (holds_3_) {
-                if (0 > node1_2_) return lane.fail(first_message_ + value_is_wrong_, node1_2_);
-                holds_3_ = u64(x_offsets[L - 2 - up1_2_].rows ? x_offsets[L - 2 - up1_2_][0] : 0) <= u64(node1_2_);
-              }
-              i64 chosen_5_ = i64{};
-              if (holds_3_) {
-                if (0 > node1_2_) return lane.fail(first_message_ + value_is_wrong_, node1_2_);
-                chosen_5_ = jf::search(x_offsets[L - 2 - up1_2_], u64(node1_2_));
-              } else {
-                chosen_5_ = (-1);
-              }
-              const i64 inner_3_ = chosen_5_ < K[L - 2 - up1_2_] - 1 ? chosen_5_ : (-1);
-              chosen_6_ = inner_3_;
+              const i64 x_offsets_if_3_ = K[L - 2 - up1_2_] > 0 && u64(x_offsets[L - 2 - up1_2_].rows ? x_offsets[L - 2 - up1_2_][0] : 0) <= u64(node1_2_) ? jf::search(x_offsets[L - 2 - up1_2_], u64(node1_2_)) : (-1);
+              const i64 inner_3_ = x_offsets_if_3_ < K[L - 2 - up1_2_] - 1 ? x_offsets_if_3_ : (-1);
+              chosen_3_ = inner_3_;
             } else {
-              chosen_6_ = (-1);
+              chosen_3_ = (-1);
             }
-            node1_2_ = chosen_6_;
+            node1_2_ = chosen_3_;
           }
           const i64 K_entry_ = K[d0_];
           if (!jf::below(node1_2_, K_entry_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_2_, d0_, K_entry_);
@@ -175,60 +142,38 @@ struct op_jagged_dense_elementwise_mul_2_map_step {
           const i64 place = node1_ - x_offsets_at_;
           if (!jf::below(d0_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_, outer.size);
           const i64 outer_entry_ = outer[d0_];
-          holds_4_ = place < outer_entry_;
+          holds_ = place < outer_entry_;
         }
-        i64 chosen_11_ = i64{};
-        if (holds_4_) {
+        i64 chosen_6_ = i64{};
+        if (holds_) {
           if (!jf::below(d0_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_, outer.size);
           const i64 outer_entry_2_ = outer[d0_];
           if (jf::mul_overflows<i64>(at0_, outer_entry_2_)) return lane.fail(first_message_ + at0_overflows_, at0_, outer_entry_2_);
           i64 node1_3_ = s;
           for (i64 up1_3_ = 0; up1_3_ < L - 1 - (d0_ + 1); ++up1_3_) {
-            i64 chosen_8_ = i64{};
+            i64 chosen_4_ = i64{};
             if (node1_3_ >= 0) {
               if (!jf::below(L - 2 - up1_3_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_3_, L);
-              bool holds_5_ = K[L - 2 - up1_3_] > 0;
-              if (holds_5_) {
-                if (0 > node1_3_) return lane.fail(first_message_ + value_is_wrong_, node1_3_);
-                holds_5_ = u64(x_offsets[L - 2 - up1_3_].rows ? x_offsets[L - 2 - up1_3_][0] : 0) <= u64(node1_3_);
-              }
-              i64 chosen_7_ = i64{};
-              if (holds_5_) {
-                if (0 > node1_3_) return lane.fail(first_message_ + value_is_wrong_, node1_3_);
-                chosen_7_ = jf::search(x_offsets[L - 2 - up1_3_], u64(node1_3_));
-              } else {
-                chosen_7_ = (-1);
-              }
-              const i64 inner_4_ = chosen_7_ < K[L - 2 - up1_3_] - 1 ? chosen_7_ : (-1);
-              chosen_8_ = inner_4_;
+              const i64 x_offsets_if_4_ = K[L - 2 - up1_3_] > 0 && u64(x_offsets[L - 2 - up1_3_].rows ? x_offsets[L - 2 - up1_3_][0] : 0) <= u64(node1_3_) ? jf::search(x_offsets[L - 2 - up1_3_], u64(node1_3_)) : (-1);
+              const i64 inner_4_ = x_offsets_if_4_ < K[L - 2 - up1_3_] - 1 ? x_offsets_if_4_ : (-1);
+              chosen_4_ = inner_4_;
             } else {
-              chosen_8_ = (-1);
+              chosen_4_ = (-1);
             }
-            node1_3_ = chosen_8_;
+            node1_3_ = chosen_4_;
           }
           i64 node1_4_ = s;
           for (i64 up1_4_ = 0; up1_4_ < L - 1 - d0_; ++up1_4_) {
-            i64 chosen_10_ = i64{};
+            i64 chosen_5_ = i64{};
             if (node1_4_ >= 0) {
               if (!jf::below(L - 2 - up1_4_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_4_, L);
-              bool holds_6_ = K[L - 2 - up1_4_] > 0;
-              if (holds_6_) {
-                if (0 > node1_4_) return lane.fail(first_message_ + value_is_wrong_, node1_4_);
-                holds_6_ = u64(x_offsets[L - 2 - up1_4_].rows ? x_offsets[L - 2 - up1_4_][0] : 0) <= u64(node1_4_);
-              }
-              i64 chosen_9_ = i64{};
-              if (holds_6_) {
-                if (0 > node1_4_) return lane.fail(first_message_ + value_is_wrong_, node1_4_);
-                chosen_9_ = jf::search(x_offsets[L - 2 - up1_4_], u64(node1_4_));
-              } else {
-                chosen_9_ = (-1);
-              }
-              const i64 inner_5_ = chosen_9_ < K[L - 2 - up1_4_] - 1 ? chosen_9_ : (-1);
-              chosen_10_ = inner_5_;
+              const i64 x_offsets_if_5_ = K[L - 2 - up1_4_] > 0 && u64(x_offsets[L - 2 - up1_4_].rows ? x_offsets[L - 2 - up1_4_][0] : 0) <= u64(node1_4_) ? jf::search(x_offsets[L - 2 - up1_4_], u64(node1_4_)) : (-1);
+              const i64 inner_5_ = x_offsets_if_5_ < K[L - 2 - up1_4_] - 1 ? x_offsets_if_5_ : (-1);
+              chosen_5_ = inner_5_;
             } else {
-              chosen_10_ = (-1);
+              chosen_5_ = (-1);
             }
-            node1_4_ = chosen_10_;
+            node1_4_ = chosen_5_;
           }
           const i64 K_entry_2_ = K[d0_];
           if (!jf::below(node1_4_, K_entry_2_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_4_, d0_, K_entry_2_);
@@ -236,96 +181,63 @@ struct op_jagged_dense_elementwise_mul_2_map_step {
           if (jf::sub_overflows<i64>(node1_3_, x_offsets_at_2_)) return lane.fail(first_message_ + ancestor_overflows_, node1_3_, x_offsets_at_2_);
           const i64 place_2_ = node1_3_ - x_offsets_at_2_;
           if (jf::add_overflows<i64>(at0_ * outer_entry_2_, place_2_)) return lane.fail(first_message_ + at0_overflows2_, at0_ * outer_entry_2_, place_2_);
-          chosen_11_ = at0_ * outer_entry_2_ + place_2_;
+          chosen_6_ = at0_ * outer_entry_2_ + place_2_;
         } else {
-          chosen_11_ = (-1);
+          chosen_6_ = (-1);
         }
-        at0_ = chosen_11_;
+        at0_ = chosen_6_;
       }
-      chosen_12_ = at0_ == at0_ || true;
+      chosen_7_ = at0_ == at0_ || true;
     } else {
-      chosen_12_ = true;
+      chosen_7_ = true;
     }
-    bool holds_15_ = chosen_12_;
-    if (holds_15_) {
+    bool holds_3_ = chosen_7_;
+    if (holds_3_) {
       const i64 x_offsets_at_3_ = x_offsets[L - 1][s];
       const i64 x_offsets_at_4_ = x_offsets[L - 1][s + 1];
       for (i64 i = x_offsets_at_3_; i < x_offsets_at_4_; ++i) {
         i64 node0_2_ = s;
         for (i64 up0_2_ = 0; up0_2_ < L - 1 - 0; ++up0_2_) {
-          i64 chosen_14_ = i64{};
+          i64 chosen_8_ = i64{};
           if (node0_2_ >= 0) {
             if (!jf::below(L - 2 - up0_2_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_2_, L);
-            bool holds_7_ = K[L - 2 - up0_2_] > 0;
-            if (holds_7_) {
-              if (0 > node0_2_) return lane.fail(first_message_ + value_is_wrong_, node0_2_);
-              holds_7_ = u64(x_offsets[L - 2 - up0_2_].rows ? x_offsets[L - 2 - up0_2_][0] : 0) <= u64(node0_2_);
-            }
-            i64 chosen_13_ = i64{};
-            if (holds_7_) {
-              if (0 > node0_2_) return lane.fail(first_message_ + value_is_wrong_, node0_2_);
-              chosen_13_ = jf::search(x_offsets[L - 2 - up0_2_], u64(node0_2_));
-            } else {
-              chosen_13_ = (-1);
-            }
-            const i64 inner_6_ = chosen_13_ < K[L - 2 - up0_2_] - 1 ? chosen_13_ : (-1);
-            chosen_14_ = inner_6_;
+            const i64 x_offsets_if_6_ = K[L - 2 - up0_2_] > 0 && u64(x_offsets[L - 2 - up0_2_].rows ? x_offsets[L - 2 - up0_2_][0] : 0) <= u64(node0_2_) ? jf::search(x_offsets[L - 2 - up0_2_], u64(node0_2_)) : (-1);
+            const i64 inner_6_ = x_offsets_if_6_ < K[L - 2 - up0_2_] - 1 ? x_offsets_if_6_ : (-1);
+            chosen_8_ = inner_6_;
           } else {
-            chosen_14_ = (-1);
+            chosen_8_ = (-1);
           }
-          node0_2_ = chosen_14_;
+          node0_2_ = chosen_8_;
         }
         i64 at0_2_ = node0_2_ >= 0 ? i64{0} : (-1);
         for (i64 d0_2_ = 0; d0_2_ < L - 1; ++d0_2_) {
-          bool holds_10_ = at0_2_ >= 0;
-          if (holds_10_) {
+          bool holds_2_ = at0_2_ >= 0;
+          if (holds_2_) {
             i64 node1_5_ = s;
             for (i64 up1_5_ = 0; up1_5_ < L - 1 - (d0_2_ + 1); ++up1_5_) {
-              i64 chosen_16_ = i64{};
+              i64 chosen_9_ = i64{};
               if (node1_5_ >= 0) {
                 if (!jf::below(L - 2 - up1_5_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_5_, L);
-                bool holds_8_ = K[L - 2 - up1_5_] > 0;
-                if (holds_8_) {
-                  if (0 > node1_5_) return lane.fail(first_message_ + value_is_wrong_, node1_5_);
-                  holds_8_ = u64(x_offsets[L - 2 - up1_5_].rows ? x_offsets[L - 2 - up1_5_][0] : 0) <= u64(node1_5_);
-                }
-                i64 chosen_15_ = i64{};
-                if (holds_8_) {
-                  if (0 > node1_5_) return lane.fail(first_message_ + value_is_wrong_, node1_5_);
-                  chosen_15_ = jf::search(x_offsets[L - 2 - up1_5_], u64(node1_5_));
-                } else {
-                  chosen_15_ = (-1);
-                }
-                const i64 inner_7_ = chosen_15_ < K[L - 2 - up1_5_] - 1 ? chosen_15_ : (-1);
-                chosen_16_ = inner_7_;
+                const i64 x_offsets_if_7_ = K[L - 2 - up1_5_] > 0 && u64(x_offsets[L - 2 - up1_5_].rows ? x_offsets[L - 2 - up1_5_][0] : 0) <= u64(node1_5_) ? jf::search(x_offsets[L - 2 - up1_5_], u64(node1_5_)) : (-1);
+                const i64 inner_7_ = x_offsets_if_7_ < K[L - 2 - up1_5_] - 1 ? x_offsets_if_7_ : (-1);
+                chosen_9_ = inner_7_;
               } else {
-                chosen_16_ = (-1);
+                chosen_9_ = (-1);
               }
-              node1_5_ = chosen_16_;
+              node1_5_ = chosen_9_;
             }
             i64 node1_6_ = s;
             for (i64 up1_6_ = 0; up1_6_ < L - 1 - d0_2_; ++up1_6_) {
-              i64 chosen_18_ = i64{};
+              i64 chosen_10_ = i64{};
               if (node1_6_ >= 0) {
                 if (!jf::below(L - 2 - up1_6_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_6_, L);
-                bool holds_9_ = K[L - 2 - up1_6_] > 0;
-                if (holds_9_) {
-                  if (0 > node1_6_) return lane.fail(first_message_ + value_is_wrong_, node1_6_);
-                  holds_9_ = u64(x_offsets[L - 2 - up1_6_].rows ? x_offsets[L - 2 - up1_6_][0] : 0) <= u64(node1_6_);
-                }
-                i64 chosen_17_ = i64{};
-                if (holds_9_) {
-                  if (0 > node1_6_) return lane.fail(first_message_ + value_is_wrong_, node1_6_);
-                  chosen_17_ = jf::search(x_offsets[L - 2 - up1_6_], u64(node1_6_));
-                } else {
-                  chosen_17_ = (-1);
-                }
-                const i64 inner_8_ = chosen_17_ < K[L - 2 - up1_6_] - 1 ? chosen_17_ : (-1);
-                chosen_18_ = inner_8_;
+                const i64 x_offsets_if_8_ = K[L - 2 - up1_6_] > 0 && u64(x_offsets[L - 2 - up1_6_].rows ? x_offsets[L - 2 - up1_6_][0] : 0) <= u64(node1_6_) ? jf::search(x_offsets[L - 2 - up1_6_], u64(node1_6_)) : (-1);
+                const i64 inner_8_ = x_offsets_if_8_ < K[L - 2 - up1_6_] - 1 ? x_offsets_if_8_ : (-1);
+                chosen_10_ = inner_8_;
               } else {
-                chosen_18_ = (-1);
+                chosen_10_ = (-1);
               }
-              node1_6_ = chosen_18_;
+              node1_6_ = chosen_10_;
             }
             const i64 K_entry_3_ = K[d0_2_];
             if (!jf::below(node1_6_, K_entry_3_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_6_, d0_2_, K_entry_3_);
@@ -334,60 +246,38 @@ struct op_jagged_dense_elementwise_mul_2_map_step {
             const i64 place_3_ = node1_5_ - x_offsets_at_5_;
             if (!jf::below(d0_2_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_2_, outer.size);
             const i64 outer_entry_3_ = outer[d0_2_];
-            holds_10_ = place_3_ < outer_entry_3_;
+            holds_2_ = place_3_ < outer_entry_3_;
           }
-          i64 chosen_23_ = i64{};
-          if (holds_10_) {
+          i64 chosen_13_ = i64{};
+          if (holds_2_) {
             if (!jf::below(d0_2_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_2_, outer.size);
             const i64 outer_entry_4_ = outer[d0_2_];
             if (jf::mul_overflows<i64>(at0_2_, outer_entry_4_)) return lane.fail(first_message_ + at0_overflows_, at0_2_, outer_entry_4_);
             i64 node1_7_ = s;
             for (i64 up1_7_ = 0; up1_7_ < L - 1 - (d0_2_ + 1); ++up1_7_) {
-              i64 chosen_20_ = i64{};
+              i64 chosen_11_ = i64{};
               if (node1_7_ >= 0) {
                 if (!jf::below(L - 2 - up1_7_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_7_, L);
-                bool holds_11_ = K[L - 2 - up1_7_] > 0;
-                if (holds_11_) {
-                  if (0 > node1_7_) return lane.fail(first_message_ + value_is_wrong_, node1_7_);
-                  holds_11_ = u64(x_offsets[L - 2 - up1_7_].rows ? x_offsets[L - 2 - up1_7_][0] : 0) <= u64(node1_7_);
-                }
-                i64 chosen_19_ = i64{};
-                if (holds_11_) {
-                  if (0 > node1_7_) return lane.fail(first_message_ + value_is_wrong_, node1_7_);
-                  chosen_19_ = jf::search(x_offsets[L - 2 - up1_7_], u64(node1_7_));
-                } else {
-                  chosen_19_ = (-1);
-                }
-                const i64 inner_9_ = chosen_19_ < K[L - 2 - up1_7_] - 1 ? chosen_19_ : (-1);
-                chosen_20_ = inner_9_;
+                const i64 x_offsets_if_9_ = K[L - 2 - up1_7_] > 0 && u64(x_offsets[L - 2 - up1_7_].rows ? x_offsets[L - 2 - up1_7_][0] : 0) <= u64(node1_7_) ? jf::search(x_offsets[L - 2 - up1_7_], u64(node1_7_)) : (-1);
+                const i64 inner_9_ = x_offsets_if_9_ < K[L - 2 - up1_7_] - 1 ? x_offsets_if_9_ : (-1);
+                chosen_11_ = inner_9_;
               } else {
-                chosen_20_ = (-1);
+                chosen_11_ = (-1);
               }
-              node1_7_ = chosen_20_;
+              node1_7_ = chosen_11_;
             }
             i64 node1_8_ = s;
             for (i64 up1_8_ = 0; up1_8_ < L - 1 - d0_2_; ++up1_8_) {
-              i64 chosen_22_ = i64{};
+              i64 chosen_12_ = i64{};
               if (node1_8_ >= 0) {
                 if (!jf::below(L - 2 - up1_8_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_8_, L);
-                bool holds_12_ = K[L - 2 - up1_8_] > 0;
-                if (holds_12_) {
-                  if (0 > node1_8_) return lane.fail(first_message_ + value_is_wrong_, node1_8_);
-                  holds_12_ = u64(x_offsets[L - 2 - up1_8_].rows ? x_offsets[L - 2 - up1_8_][0] : 0) <= u64(node1_8_);
-                }
-                i64 chosen_21_ = i64{};
-                if (holds_12_) {
-                  if (0 > node1_8_) return lane.fail(first_message_ + value_is_wrong_, node1_8_);
-                  chosen_21_ = jf::search(x_offsets[L - 2 - up1_8_], u64(node1_8_));
-                } else {
-                  chosen_21_ = (-1);
-                }
-                const i64 inner_10_ = chosen_21_ < K[L - 2 - up1_8_] - 1 ? chosen_21_ : (-1);
-                chosen_22_ = inner_10_;
+                const i64 x_offsets_if_10_ = K[L - 2 - up1_8_] > 0 && u64(x_offsets[L - 2 - up1_8_].rows ? x_offsets[L - 2 - up1_8_][0] : 0) <= u64(node1_8_) ? jf::search(x_offsets[L - 2 - up1_8_], u64(node1_8_)) : (-1);
+                const i64 inner_10_ = x_offsets_if_10_ < K[L - 2 - up1_8_] - 1 ? x_offsets_if_10_ : (-1);
+                chosen_12_ = inner_10_;
               } else {
-                chosen_22_ = (-1);
+                chosen_12_ = (-1);
               }
-              node1_8_ = chosen_22_;
+              node1_8_ = chosen_12_;
             }
             const i64 K_entry_4_ = K[d0_2_];
             if (!jf::below(node1_8_, K_entry_4_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_8_, d0_2_, K_entry_4_);
@@ -395,112 +285,61 @@ struct op_jagged_dense_elementwise_mul_2_map_step {
             if (jf::sub_overflows<i64>(node1_7_, x_offsets_at_6_)) return lane.fail(first_message_ + ancestor_overflows_, node1_7_, x_offsets_at_6_);
             const i64 place_4_ = node1_7_ - x_offsets_at_6_;
             if (jf::add_overflows<i64>(at0_2_ * outer_entry_4_, place_4_)) return lane.fail(first_message_ + at0_overflows2_, at0_2_ * outer_entry_4_, place_4_);
-            chosen_23_ = at0_2_ * outer_entry_4_ + place_4_;
+            chosen_13_ = at0_2_ * outer_entry_4_ + place_4_;
           } else {
-            chosen_23_ = (-1);
+            chosen_13_ = (-1);
           }
-          at0_2_ = chosen_23_;
-        }
-        if (at0_2_ == at0_2_ || true) {
-          const bool padded = at0_2_ >= 0 && i - x_offsets_at_3_ < M;
-          if (padded) {
-            bool holds_13_ = node0_2_ == node0_2_ || true;
-            if (holds_13_) {
-              if (!jf::below(node0_2_, B)) return lane.fail(first_message_ + ancestor_out_of_range2_, node0_2_, B);
-              holds_13_ = true;
-            }
-            bool holds_14_ = holds_13_ && (at0_2_ == at0_2_ || true);
-            if (holds_14_) {
-              if (!jf::below(at0_2_, lifted.outer_product_)) return lane.fail(first_message_ + slot_out_of_range_, at0_2_, lifted.outer_product_);
-              holds_14_ = true;
-            }
-            if (holds_14_) {
-              if (!jf::below(i - x_offsets_at_3_, M)) return lane.fail(first_message_ + i_out_of_range_, i - x_offsets_at_3_, M);
-            }
-          }
+          at0_2_ = chosen_13_;
         }
       }
-      holds_15_ = true;
+      holds_3_ = true;
     }
-    bool holds_29_ = holds_15_;
-    if (holds_29_) {
-      bool holds_22_ = lifted.x_offsets_item_[s] < lifted.x_offsets_item_[s + 1];
-      if (holds_22_) {
+    bool holds_7_ = holds_3_;
+    if (holds_7_) {
+      bool holds_5_ = lifted.x_offsets_item_[s] < lifted.x_offsets_item_[s + 1];
+      if (holds_5_) {
         i64 node0_3_ = s;
         for (i64 up0_3_ = 0; up0_3_ < L - 1 - 0; ++up0_3_) {
-          i64 chosen_25_ = i64{};
+          i64 chosen_14_ = i64{};
           if (node0_3_ >= 0) {
             if (!jf::below(L - 2 - up0_3_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_3_, L);
-            bool holds_16_ = K[L - 2 - up0_3_] > 0;
-            if (holds_16_) {
-              if (0 > node0_3_) return lane.fail(first_message_ + value_is_wrong_, node0_3_);
-              holds_16_ = u64(x_offsets[L - 2 - up0_3_].rows ? x_offsets[L - 2 - up0_3_][0] : 0) <= u64(node0_3_);
-            }
-            i64 chosen_24_ = i64{};
-            if (holds_16_) {
-              if (0 > node0_3_) return lane.fail(first_message_ + value_is_wrong_, node0_3_);
-              chosen_24_ = jf::search(x_offsets[L - 2 - up0_3_], u64(node0_3_));
-            } else {
-              chosen_24_ = (-1);
-            }
-            const i64 inner_11_ = chosen_24_ < K[L - 2 - up0_3_] - 1 ? chosen_24_ : (-1);
-            chosen_25_ = inner_11_;
+            const i64 x_offsets_if_11_ = K[L - 2 - up0_3_] > 0 && u64(x_offsets[L - 2 - up0_3_].rows ? x_offsets[L - 2 - up0_3_][0] : 0) <= u64(node0_3_) ? jf::search(x_offsets[L - 2 - up0_3_], u64(node0_3_)) : (-1);
+            const i64 inner_11_ = x_offsets_if_11_ < K[L - 2 - up0_3_] - 1 ? x_offsets_if_11_ : (-1);
+            chosen_14_ = inner_11_;
           } else {
-            chosen_25_ = (-1);
+            chosen_14_ = (-1);
           }
-          node0_3_ = chosen_25_;
+          node0_3_ = chosen_14_;
         }
         i64 at0_3_ = node0_3_ >= 0 ? i64{0} : (-1);
         for (i64 d0_3_ = 0; d0_3_ < L - 1; ++d0_3_) {
-          bool holds_19_ = at0_3_ >= 0;
-          if (holds_19_) {
+          bool holds_4_ = at0_3_ >= 0;
+          if (holds_4_) {
             i64 node1_9_ = s;
             for (i64 up1_9_ = 0; up1_9_ < L - 1 - (d0_3_ + 1); ++up1_9_) {
-              i64 chosen_27_ = i64{};
+              i64 chosen_15_ = i64{};
               if (node1_9_ >= 0) {
                 if (!jf::below(L - 2 - up1_9_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_9_, L);
-                bool holds_17_ = K[L - 2 - up1_9_] > 0;
-                if (holds_17_) {
-                  if (0 > node1_9_) return lane.fail(first_message_ + value_is_wrong_, node1_9_);
-                  holds_17_ = u64(x_offsets[L - 2 - up1_9_].rows ? x_offsets[L - 2 - up1_9_][0] : 0) <= u64(node1_9_);
-                }
-                i64 chosen_26_ = i64{};
-                if (holds_17_) {
-                  if (0 > node1_9_) return lane.fail(first_message_ + value_is_wrong_, node1_9_);
-                  chosen_26_ = jf::search(x_offsets[L - 2 - up1_9_], u64(node1_9_));
-                } else {
-                  chosen_26_ = (-1);
-                }
-                const i64 inner_12_ = chosen_26_ < K[L - 2 - up1_9_] - 1 ? chosen_26_ : (-1);
-                chosen_27_ = inner_12_;
+                const i64 x_offsets_if_12_ = K[L - 2 - up1_9_] > 0 && u64(x_offsets[L - 2 - up1_9_].rows ? x_offsets[L - 2 - up1_9_][0] : 0) <= u64(node1_9_) ? jf::search(x_offsets[L - 2 - up1_9_], u64(node1_9_)) : (-1);
+                const i64 inner_12_ = x_offsets_if_12_ < K[L - 2 - up1_9_] - 1 ? x_offsets_if_12_ : (-1);
+                chosen_15_ = inner_12_;
               } else {
-                chosen_27_ = (-1);
+                chosen_15_ = (-1);
               }
-              node1_9_ = chosen_27_;
+              node1_9_ = chosen_15_;
             }
             i64 node1_10_ = s;
             for (i64 up1_10_ = 0; up1_10_ < L - 1 - d0_3_; ++up1_10_) {
-              i64 chosen_29_ = i64{};
+              i64 chosen_16_ = i64{};
               if (node1_10_ >= 0) {
                 if (!jf::below(L - 2 - up1_10_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_10_, L);
-                bool holds_18_ = K[L - 2 - up1_10_] > 0;
-                if (holds_18_) {
-                  if (0 > node1_10_) return lane.fail(first_message_ + value_is_wrong_, node1_10_);
-                  holds_18_ = u64(x_offsets[L - 2 - up1_10_].rows ? x_offsets[L - 2 - up1_10_][0] : 0) <= u64(node1_10_);
-                }
-                i64 chosen_28_ = i64{};
-                if (holds_18_) {
-                  if (0 > node1_10_) return lane.fail(first_message_ + value_is_wrong_, node1_10_);
-                  chosen_28_ = jf::search(x_offsets[L - 2 - up1_10_], u64(node1_10_));
-                } else {
-                  chosen_28_ = (-1);
-                }
-                const i64 inner_13_ = chosen_28_ < K[L - 2 - up1_10_] - 1 ? chosen_28_ : (-1);
-                chosen_29_ = inner_13_;
+                const i64 x_offsets_if_13_ = K[L - 2 - up1_10_] > 0 && u64(x_offsets[L - 2 - up1_10_].rows ? x_offsets[L - 2 - up1_10_][0] : 0) <= u64(node1_10_) ? jf::search(x_offsets[L - 2 - up1_10_], u64(node1_10_)) : (-1);
+                const i64 inner_13_ = x_offsets_if_13_ < K[L - 2 - up1_10_] - 1 ? x_offsets_if_13_ : (-1);
+                chosen_16_ = inner_13_;
               } else {
-                chosen_29_ = (-1);
+                chosen_16_ = (-1);
               }
-              node1_10_ = chosen_29_;
+              node1_10_ = chosen_16_;
             }
             const i64 K_entry_5_ = K[d0_3_];
             if (!jf::below(node1_10_, K_entry_5_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_10_, d0_3_, K_entry_5_);
@@ -509,60 +348,38 @@ struct op_jagged_dense_elementwise_mul_2_map_step {
             const i64 place_5_ = node1_9_ - x_offsets_at_7_;
             if (!jf::below(d0_3_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_3_, outer.size);
             const i64 outer_entry_5_ = outer[d0_3_];
-            holds_19_ = place_5_ < outer_entry_5_;
+            holds_4_ = place_5_ < outer_entry_5_;
           }
-          i64 chosen_34_ = i64{};
-          if (holds_19_) {
+          i64 chosen_19_ = i64{};
+          if (holds_4_) {
             if (!jf::below(d0_3_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_3_, outer.size);
             const i64 outer_entry_6_ = outer[d0_3_];
             if (jf::mul_overflows<i64>(at0_3_, outer_entry_6_)) return lane.fail(first_message_ + at0_overflows_, at0_3_, outer_entry_6_);
             i64 node1_11_ = s;
             for (i64 up1_11_ = 0; up1_11_ < L - 1 - (d0_3_ + 1); ++up1_11_) {
-              i64 chosen_31_ = i64{};
+              i64 chosen_17_ = i64{};
               if (node1_11_ >= 0) {
                 if (!jf::below(L - 2 - up1_11_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_11_, L);
-                bool holds_20_ = K[L - 2 - up1_11_] > 0;
-                if (holds_20_) {
-                  if (0 > node1_11_) return lane.fail(first_message_ + value_is_wrong_, node1_11_);
-                  holds_20_ = u64(x_offsets[L - 2 - up1_11_].rows ? x_offsets[L - 2 - up1_11_][0] : 0) <= u64(node1_11_);
-                }
-                i64 chosen_30_ = i64{};
-                if (holds_20_) {
-                  if (0 > node1_11_) return lane.fail(first_message_ + value_is_wrong_, node1_11_);
-                  chosen_30_ = jf::search(x_offsets[L - 2 - up1_11_], u64(node1_11_));
-                } else {
-                  chosen_30_ = (-1);
-                }
-                const i64 inner_14_ = chosen_30_ < K[L - 2 - up1_11_] - 1 ? chosen_30_ : (-1);
-                chosen_31_ = inner_14_;
+                const i64 x_offsets_if_14_ = K[L - 2 - up1_11_] > 0 && u64(x_offsets[L - 2 - up1_11_].rows ? x_offsets[L - 2 - up1_11_][0] : 0) <= u64(node1_11_) ? jf::search(x_offsets[L - 2 - up1_11_], u64(node1_11_)) : (-1);
+                const i64 inner_14_ = x_offsets_if_14_ < K[L - 2 - up1_11_] - 1 ? x_offsets_if_14_ : (-1);
+                chosen_17_ = inner_14_;
               } else {
-                chosen_31_ = (-1);
+                chosen_17_ = (-1);
               }
-              node1_11_ = chosen_31_;
+              node1_11_ = chosen_17_;
             }
             i64 node1_12_ = s;
             for (i64 up1_12_ = 0; up1_12_ < L - 1 - d0_3_; ++up1_12_) {
-              i64 chosen_33_ = i64{};
+              i64 chosen_18_ = i64{};
               if (node1_12_ >= 0) {
                 if (!jf::below(L - 2 - up1_12_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_12_, L);
-                bool holds_21_ = K[L - 2 - up1_12_] > 0;
-                if (holds_21_) {
-                  if (0 > node1_12_) return lane.fail(first_message_ + value_is_wrong_, node1_12_);
-                  holds_21_ = u64(x_offsets[L - 2 - up1_12_].rows ? x_offsets[L - 2 - up1_12_][0] : 0) <= u64(node1_12_);
-                }
-                i64 chosen_32_ = i64{};
-                if (holds_21_) {
-                  if (0 > node1_12_) return lane.fail(first_message_ + value_is_wrong_, node1_12_);
-                  chosen_32_ = jf::search(x_offsets[L - 2 - up1_12_], u64(node1_12_));
-                } else {
-                  chosen_32_ = (-1);
-                }
-                const i64 inner_15_ = chosen_32_ < K[L - 2 - up1_12_] - 1 ? chosen_32_ : (-1);
-                chosen_33_ = inner_15_;
+                const i64 x_offsets_if_15_ = K[L - 2 - up1_12_] > 0 && u64(x_offsets[L - 2 - up1_12_].rows ? x_offsets[L - 2 - up1_12_][0] : 0) <= u64(node1_12_) ? jf::search(x_offsets[L - 2 - up1_12_], u64(node1_12_)) : (-1);
+                const i64 inner_15_ = x_offsets_if_15_ < K[L - 2 - up1_12_] - 1 ? x_offsets_if_15_ : (-1);
+                chosen_18_ = inner_15_;
               } else {
-                chosen_33_ = (-1);
+                chosen_18_ = (-1);
               }
-              node1_12_ = chosen_33_;
+              node1_12_ = chosen_18_;
             }
             const i64 K_entry_6_ = K[d0_3_];
             if (!jf::below(node1_12_, K_entry_6_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_12_, d0_3_, K_entry_6_);
@@ -570,91 +387,58 @@ struct op_jagged_dense_elementwise_mul_2_map_step {
             if (jf::sub_overflows<i64>(node1_11_, x_offsets_at_8_)) return lane.fail(first_message_ + ancestor_overflows_, node1_11_, x_offsets_at_8_);
             const i64 place_6_ = node1_11_ - x_offsets_at_8_;
             if (jf::add_overflows<i64>(at0_3_ * outer_entry_6_, place_6_)) return lane.fail(first_message_ + at0_overflows2_, at0_3_ * outer_entry_6_, place_6_);
-            chosen_34_ = at0_3_ * outer_entry_6_ + place_6_;
+            chosen_19_ = at0_3_ * outer_entry_6_ + place_6_;
           } else {
-            chosen_34_ = (-1);
+            chosen_19_ = (-1);
           }
-          at0_3_ = chosen_34_;
+          at0_3_ = chosen_19_;
         }
-        holds_22_ = at0_3_ == at0_3_ || true;
+        holds_5_ = at0_3_ == at0_3_ || true;
       }
-      bool chosen_46_ = bool{};
-      if (holds_22_) {
+      bool chosen_26_ = bool{};
+      if (holds_5_) {
         i64 node0_4_ = s;
         for (i64 up0_4_ = 0; up0_4_ < L - 1 - 0; ++up0_4_) {
-          i64 chosen_36_ = i64{};
+          i64 chosen_20_ = i64{};
           if (node0_4_ >= 0) {
             if (!jf::below(L - 2 - up0_4_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_4_, L);
-            bool holds_23_ = K[L - 2 - up0_4_] > 0;
-            if (holds_23_) {
-              if (0 > node0_4_) return lane.fail(first_message_ + value_is_wrong_, node0_4_);
-              holds_23_ = u64(x_offsets[L - 2 - up0_4_].rows ? x_offsets[L - 2 - up0_4_][0] : 0) <= u64(node0_4_);
-            }
-            i64 chosen_35_ = i64{};
-            if (holds_23_) {
-              if (0 > node0_4_) return lane.fail(first_message_ + value_is_wrong_, node0_4_);
-              chosen_35_ = jf::search(x_offsets[L - 2 - up0_4_], u64(node0_4_));
-            } else {
-              chosen_35_ = (-1);
-            }
-            const i64 inner_16_ = chosen_35_ < K[L - 2 - up0_4_] - 1 ? chosen_35_ : (-1);
-            chosen_36_ = inner_16_;
+            const i64 x_offsets_if_16_ = K[L - 2 - up0_4_] > 0 && u64(x_offsets[L - 2 - up0_4_].rows ? x_offsets[L - 2 - up0_4_][0] : 0) <= u64(node0_4_) ? jf::search(x_offsets[L - 2 - up0_4_], u64(node0_4_)) : (-1);
+            const i64 inner_16_ = x_offsets_if_16_ < K[L - 2 - up0_4_] - 1 ? x_offsets_if_16_ : (-1);
+            chosen_20_ = inner_16_;
           } else {
-            chosen_36_ = (-1);
+            chosen_20_ = (-1);
           }
-          node0_4_ = chosen_36_;
+          node0_4_ = chosen_20_;
         }
         i64 at0_4_ = node0_4_ >= 0 ? i64{0} : (-1);
         for (i64 d0_4_ = 0; d0_4_ < L - 1; ++d0_4_) {
-          bool holds_26_ = at0_4_ >= 0;
-          if (holds_26_) {
+          bool holds_6_ = at0_4_ >= 0;
+          if (holds_6_) {
             i64 node1_13_ = s;
             for (i64 up1_13_ = 0; up1_13_ < L - 1 - (d0_4_ + 1); ++up1_13_) {
-              i64 chosen_38_ = i64{};
+              i64 chosen_21_ = i64{};
               if (node1_13_ >= 0) {
                 if (!jf::below(L - 2 - up1_13_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_13_, L);
-                bool holds_24_ = K[L - 2 - up1_13_] > 0;
-                if (holds_24_) {
-                  if (0 > node1_13_) return lane.fail(first_message_ + value_is_wrong_, node1_13_);
-                  holds_24_ = u64(x_offsets[L - 2 - up1_13_].rows ? x_offsets[L - 2 - up1_13_][0] : 0) <= u64(node1_13_);
-                }
-                i64 chosen_37_ = i64{};
-                if (holds_24_) {
-                  if (0 > node1_13_) return lane.fail(first_message_ + value_is_wrong_, node1_13_);
-                  chosen_37_ = jf::search(x_offsets[L - 2 - up1_13_], u64(node1_13_));
-                } else {
-                  chosen_37_ = (-1);
-                }
-                const i64 inner_17_ = chosen_37_ < K[L - 2 - up1_13_] - 1 ? chosen_37_ : (-1);
-                chosen_38_ = inner_17_;
+                const i64 x_offsets_if_17_ = K[L - 2 - up1_13_] > 0 && u64(x_offsets[L - 2 - up1_13_].rows ? x_offsets[L - 2 - up1_13_][0] : 0) <= u64(node1_13_) ? jf::search(x_offsets[L - 2 - up1_13_], u64(node1_13_)) : (-1);
+                const i64 inner_17_ = x_offsets_if_17_ < K[L - 2 - up1_13_] - 1 ? x_offsets_if_17_ : (-1);
+                chosen_21_ = inner_17_;
               } else {
-                chosen_38_ = (-1);
+                chosen_21_ = (-1);
               }
-              node1_13_ = chosen_38_;
+              node1_13_ = chosen_21_;
             }
             i64 node1_14_ = s;
             for (i64 up1_14_ = 0; up1_14_ < L - 1 - d0_4_; ++up1_14_) {
-              i64 chosen_40_ = i64{};
+              i64 chosen_22_ = i64{};
               if (node1_14_ >= 0) {
                 if (!jf::below(L - 2 - up1_14_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_14_, L);
-                bool holds_25_ = K[L - 2 - up1_14_] > 0;
-                if (holds_25_) {
-                  if (0 > node1_14_) return lane.fail(first_message_ + value_is_wrong_, node1_14_);
-                  holds_25_ = u64(x_offsets[L - 2 - up1_14_].rows ? x_offsets[L - 2 - up1_14_][0] : 0) <= u64(node1_14_);
-                }
-                i64 chosen_39_ = i64{};
-                if (holds_25_) {
-                  if (0 > node1_14_) return lane.fail(first_message_ + value_is_wrong_, node1_14_);
-                  chosen_39_ = jf::search(x_offsets[L - 2 - up1_14_], u64(node1_14_));
-                } else {
-                  chosen_39_ = (-1);
-                }
-                const i64 inner_18_ = chosen_39_ < K[L - 2 - up1_14_] - 1 ? chosen_39_ : (-1);
-                chosen_40_ = inner_18_;
+                const i64 x_offsets_if_18_ = K[L - 2 - up1_14_] > 0 && u64(x_offsets[L - 2 - up1_14_].rows ? x_offsets[L - 2 - up1_14_][0] : 0) <= u64(node1_14_) ? jf::search(x_offsets[L - 2 - up1_14_], u64(node1_14_)) : (-1);
+                const i64 inner_18_ = x_offsets_if_18_ < K[L - 2 - up1_14_] - 1 ? x_offsets_if_18_ : (-1);
+                chosen_22_ = inner_18_;
               } else {
-                chosen_40_ = (-1);
+                chosen_22_ = (-1);
               }
-              node1_14_ = chosen_40_;
+              node1_14_ = chosen_22_;
             }
             const i64 K_entry_7_ = K[d0_4_];
             if (!jf::below(node1_14_, K_entry_7_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_14_, d0_4_, K_entry_7_);
@@ -663,60 +447,38 @@ struct op_jagged_dense_elementwise_mul_2_map_step {
             const i64 place_7_ = node1_13_ - x_offsets_at_9_;
             if (!jf::below(d0_4_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_4_, outer.size);
             const i64 outer_entry_7_ = outer[d0_4_];
-            holds_26_ = place_7_ < outer_entry_7_;
+            holds_6_ = place_7_ < outer_entry_7_;
           }
-          i64 chosen_45_ = i64{};
-          if (holds_26_) {
+          i64 chosen_25_ = i64{};
+          if (holds_6_) {
             if (!jf::below(d0_4_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_4_, outer.size);
             const i64 outer_entry_8_ = outer[d0_4_];
             if (jf::mul_overflows<i64>(at0_4_, outer_entry_8_)) return lane.fail(first_message_ + at0_overflows_, at0_4_, outer_entry_8_);
             i64 node1_15_ = s;
             for (i64 up1_15_ = 0; up1_15_ < L - 1 - (d0_4_ + 1); ++up1_15_) {
-              i64 chosen_42_ = i64{};
+              i64 chosen_23_ = i64{};
               if (node1_15_ >= 0) {
                 if (!jf::below(L - 2 - up1_15_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_15_, L);
-                bool holds_27_ = K[L - 2 - up1_15_] > 0;
-                if (holds_27_) {
-                  if (0 > node1_15_) return lane.fail(first_message_ + value_is_wrong_, node1_15_);
-                  holds_27_ = u64(x_offsets[L - 2 - up1_15_].rows ? x_offsets[L - 2 - up1_15_][0] : 0) <= u64(node1_15_);
-                }
-                i64 chosen_41_ = i64{};
-                if (holds_27_) {
-                  if (0 > node1_15_) return lane.fail(first_message_ + value_is_wrong_, node1_15_);
-                  chosen_41_ = jf::search(x_offsets[L - 2 - up1_15_], u64(node1_15_));
-                } else {
-                  chosen_41_ = (-1);
-                }
-                const i64 inner_19_ = chosen_41_ < K[L - 2 - up1_15_] - 1 ? chosen_41_ : (-1);
-                chosen_42_ = inner_19_;
+                const i64 x_offsets_if_19_ = K[L - 2 - up1_15_] > 0 && u64(x_offsets[L - 2 - up1_15_].rows ? x_offsets[L - 2 - up1_15_][0] : 0) <= u64(node1_15_) ? jf::search(x_offsets[L - 2 - up1_15_], u64(node1_15_)) : (-1);
+                const i64 inner_19_ = x_offsets_if_19_ < K[L - 2 - up1_15_] - 1 ? x_offsets_if_19_ : (-1);
+                chosen_23_ = inner_19_;
               } else {
-                chosen_42_ = (-1);
+                chosen_23_ = (-1);
               }
-              node1_15_ = chosen_42_;
+              node1_15_ = chosen_23_;
             }
             i64 node1_16_ = s;
             for (i64 up1_16_ = 0; up1_16_ < L - 1 - d0_4_; ++up1_16_) {
-              i64 chosen_44_ = i64{};
+              i64 chosen_24_ = i64{};
               if (node1_16_ >= 0) {
                 if (!jf::below(L - 2 - up1_16_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_16_, L);
-                bool holds_28_ = K[L - 2 - up1_16_] > 0;
-                if (holds_28_) {
-                  if (0 > node1_16_) return lane.fail(first_message_ + value_is_wrong_, node1_16_);
-                  holds_28_ = u64(x_offsets[L - 2 - up1_16_].rows ? x_offsets[L - 2 - up1_16_][0] : 0) <= u64(node1_16_);
-                }
-                i64 chosen_43_ = i64{};
-                if (holds_28_) {
-                  if (0 > node1_16_) return lane.fail(first_message_ + value_is_wrong_, node1_16_);
-                  chosen_43_ = jf::search(x_offsets[L - 2 - up1_16_], u64(node1_16_));
-                } else {
-                  chosen_43_ = (-1);
-                }
-                const i64 inner_20_ = chosen_43_ < K[L - 2 - up1_16_] - 1 ? chosen_43_ : (-1);
-                chosen_44_ = inner_20_;
+                const i64 x_offsets_if_20_ = K[L - 2 - up1_16_] > 0 && u64(x_offsets[L - 2 - up1_16_].rows ? x_offsets[L - 2 - up1_16_][0] : 0) <= u64(node1_16_) ? jf::search(x_offsets[L - 2 - up1_16_], u64(node1_16_)) : (-1);
+                const i64 inner_20_ = x_offsets_if_20_ < K[L - 2 - up1_16_] - 1 ? x_offsets_if_20_ : (-1);
+                chosen_24_ = inner_20_;
               } else {
-                chosen_44_ = (-1);
+                chosen_24_ = (-1);
               }
-              node1_16_ = chosen_44_;
+              node1_16_ = chosen_24_;
             }
             const i64 K_entry_8_ = K[d0_4_];
             if (!jf::below(node1_16_, K_entry_8_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_16_, d0_4_, K_entry_8_);
@@ -724,99 +486,66 @@ struct op_jagged_dense_elementwise_mul_2_map_step {
             if (jf::sub_overflows<i64>(node1_15_, x_offsets_at_10_)) return lane.fail(first_message_ + ancestor_overflows_, node1_15_, x_offsets_at_10_);
             const i64 place_8_ = node1_15_ - x_offsets_at_10_;
             if (jf::add_overflows<i64>(at0_4_ * outer_entry_8_, place_8_)) return lane.fail(first_message_ + at0_overflows2_, at0_4_ * outer_entry_8_, place_8_);
-            chosen_45_ = at0_4_ * outer_entry_8_ + place_8_;
+            chosen_25_ = at0_4_ * outer_entry_8_ + place_8_;
           } else {
-            chosen_45_ = (-1);
+            chosen_25_ = (-1);
           }
-          at0_4_ = chosen_45_;
+          at0_4_ = chosen_25_;
         }
-        chosen_46_ = at0_4_ == at0_4_ || true;
+        chosen_26_ = at0_4_ == at0_4_ || true;
       } else {
-        chosen_46_ = true;
+        chosen_26_ = true;
       }
-      holds_29_ = chosen_46_;
+      holds_7_ = chosen_26_;
     }
-    bool holds_38_ = holds_29_;
-    if (holds_38_) {
+    bool holds_10_ = holds_7_;
+    if (holds_10_) {
       const i64 x_offsets_at_11_ = x_offsets[L - 1][s];
       const i64 x_offsets_at_12_ = x_offsets[L - 1][s + 1];
       bool any_ = false;
       for (i64 i_2_ = x_offsets_at_11_; i_2_ < x_offsets_at_12_; ++i_2_) {
         i64 node0_5_ = s;
         for (i64 up0_5_ = 0; up0_5_ < L - 1 - 0; ++up0_5_) {
-          i64 chosen_48_ = i64{};
+          i64 chosen_27_ = i64{};
           if (node0_5_ >= 0) {
             if (!jf::below(L - 2 - up0_5_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_5_, L);
-            bool holds_30_ = K[L - 2 - up0_5_] > 0;
-            if (holds_30_) {
-              if (0 > node0_5_) return lane.fail(first_message_ + value_is_wrong_, node0_5_);
-              holds_30_ = u64(x_offsets[L - 2 - up0_5_].rows ? x_offsets[L - 2 - up0_5_][0] : 0) <= u64(node0_5_);
-            }
-            i64 chosen_47_ = i64{};
-            if (holds_30_) {
-              if (0 > node0_5_) return lane.fail(first_message_ + value_is_wrong_, node0_5_);
-              chosen_47_ = jf::search(x_offsets[L - 2 - up0_5_], u64(node0_5_));
-            } else {
-              chosen_47_ = (-1);
-            }
-            const i64 inner_21_ = chosen_47_ < K[L - 2 - up0_5_] - 1 ? chosen_47_ : (-1);
-            chosen_48_ = inner_21_;
+            const i64 x_offsets_if_21_ = K[L - 2 - up0_5_] > 0 && u64(x_offsets[L - 2 - up0_5_].rows ? x_offsets[L - 2 - up0_5_][0] : 0) <= u64(node0_5_) ? jf::search(x_offsets[L - 2 - up0_5_], u64(node0_5_)) : (-1);
+            const i64 inner_21_ = x_offsets_if_21_ < K[L - 2 - up0_5_] - 1 ? x_offsets_if_21_ : (-1);
+            chosen_27_ = inner_21_;
           } else {
-            chosen_48_ = (-1);
+            chosen_27_ = (-1);
           }
-          node0_5_ = chosen_48_;
+          node0_5_ = chosen_27_;
         }
         i64 at0_5_ = node0_5_ >= 0 ? i64{0} : (-1);
         for (i64 d0_5_ = 0; d0_5_ < L - 1; ++d0_5_) {
-          bool holds_33_ = at0_5_ >= 0;
-          if (holds_33_) {
+          bool holds_8_ = at0_5_ >= 0;
+          if (holds_8_) {
             i64 node1_17_ = s;
             for (i64 up1_17_ = 0; up1_17_ < L - 1 - (d0_5_ + 1); ++up1_17_) {
-              i64 chosen_50_ = i64{};
+              i64 chosen_28_ = i64{};
               if (node1_17_ >= 0) {
                 if (!jf::below(L - 2 - up1_17_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_17_, L);
-                bool holds_31_ = K[L - 2 - up1_17_] > 0;
-                if (holds_31_) {
-                  if (0 > node1_17_) return lane.fail(first_message_ + value_is_wrong_, node1_17_);
-                  holds_31_ = u64(x_offsets[L - 2 - up1_17_].rows ? x_offsets[L - 2 - up1_17_][0] : 0) <= u64(node1_17_);
-                }
-                i64 chosen_49_ = i64{};
-                if (holds_31_) {
-                  if (0 > node1_17_) return lane.fail(first_message_ + value_is_wrong_, node1_17_);
-                  chosen_49_ = jf::search(x_offsets[L - 2 - up1_17_], u64(node1_17_));
-                } else {
-                  chosen_49_ = (-1);
-                }
-                const i64 inner_22_ = chosen_49_ < K[L - 2 - up1_17_] - 1 ? chosen_49_ : (-1);
-                chosen_50_ = inner_22_;
+                const i64 x_offsets_if_22_ = K[L - 2 - up1_17_] > 0 && u64(x_offsets[L - 2 - up1_17_].rows ? x_offsets[L - 2 - up1_17_][0] : 0) <= u64(node1_17_) ? jf::search(x_offsets[L - 2 - up1_17_], u64(node1_17_)) : (-1);
+                const i64 inner_22_ = x_offsets_if_22_ < K[L - 2 - up1_17_] - 1 ? x_offsets_if_22_ : (-1);
+                chosen_28_ = inner_22_;
               } else {
-                chosen_50_ = (-1);
+                chosen_28_ = (-1);
               }
-              node1_17_ = chosen_50_;
+              node1_17_ = chosen_28_;
             }
             i64 node1_18_ = s;
             for (i64 up1_18_ = 0; up1_18_ < L - 1 - d0_5_; ++up1_18_) {
-              i64 chosen_52_ = i64{};
+              i64 chosen_29_ = i64{};
               if (node1_18_ >= 0) {
                 if (!jf::below(L - 2 - up1_18_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_18_, L);
-                bool holds_32_ = K[L - 2 - up1_18_] > 0;
-                if (holds_32_) {
-                  if (0 > node1_18_) return lane.fail(first_message_ + value_is_wrong_, node1_18_);
-                  holds_32_ = u64(x_offsets[L - 2 - up1_18_].rows ? x_offsets[L - 2 - up1_18_][0] : 0) <= u64(node1_18_);
-                }
-                i64 chosen_51_ = i64{};
-                if (holds_32_) {
-                  if (0 > node1_18_) return lane.fail(first_message_ + value_is_wrong_, node1_18_);
-                  chosen_51_ = jf::search(x_offsets[L - 2 - up1_18_], u64(node1_18_));
-                } else {
-                  chosen_51_ = (-1);
-                }
-                const i64 inner_23_ = chosen_51_ < K[L - 2 - up1_18_] - 1 ? chosen_51_ : (-1);
-                chosen_52_ = inner_23_;
+                const i64 x_offsets_if_23_ = K[L - 2 - up1_18_] > 0 && u64(x_offsets[L - 2 - up1_18_].rows ? x_offsets[L - 2 - up1_18_][0] : 0) <= u64(node1_18_) ? jf::search(x_offsets[L - 2 - up1_18_], u64(node1_18_)) : (-1);
+                const i64 inner_23_ = x_offsets_if_23_ < K[L - 2 - up1_18_] - 1 ? x_offsets_if_23_ : (-1);
+                chosen_29_ = inner_23_;
               } else {
-                chosen_52_ = (-1);
+                chosen_29_ = (-1);
               }
-              node1_18_ = chosen_52_;
+              node1_18_ = chosen_29_;
             }
             const i64 K_entry_9_ = K[d0_5_];
             if (!jf::below(node1_18_, K_entry_9_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_18_, d0_5_, K_entry_9_);
@@ -825,60 +554,38 @@ struct op_jagged_dense_elementwise_mul_2_map_step {
             const i64 place_9_ = node1_17_ - x_offsets_at_13_;
             if (!jf::below(d0_5_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_5_, outer.size);
             const i64 outer_entry_9_ = outer[d0_5_];
-            holds_33_ = place_9_ < outer_entry_9_;
+            holds_8_ = place_9_ < outer_entry_9_;
           }
-          i64 chosen_57_ = i64{};
-          if (holds_33_) {
+          i64 chosen_32_ = i64{};
+          if (holds_8_) {
             if (!jf::below(d0_5_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_5_, outer.size);
             const i64 outer_entry_10_ = outer[d0_5_];
             if (jf::mul_overflows<i64>(at0_5_, outer_entry_10_)) return lane.fail(first_message_ + at0_overflows_, at0_5_, outer_entry_10_);
             i64 node1_19_ = s;
             for (i64 up1_19_ = 0; up1_19_ < L - 1 - (d0_5_ + 1); ++up1_19_) {
-              i64 chosen_54_ = i64{};
+              i64 chosen_30_ = i64{};
               if (node1_19_ >= 0) {
                 if (!jf::below(L - 2 - up1_19_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_19_, L);
-                bool holds_34_ = K[L - 2 - up1_19_] > 0;
-                if (holds_34_) {
-                  if (0 > node1_19_) return lane.fail(first_message_ + value_is_wrong_, node1_19_);
-                  holds_34_ = u64(x_offsets[L - 2 - up1_19_].rows ? x_offsets[L - 2 - up1_19_][0] : 0) <= u64(node1_19_);
-                }
-                i64 chosen_53_ = i64{};
-                if (holds_34_) {
-                  if (0 > node1_19_) return lane.fail(first_message_ + value_is_wrong_, node1_19_);
-                  chosen_53_ = jf::search(x_offsets[L - 2 - up1_19_], u64(node1_19_));
-                } else {
-                  chosen_53_ = (-1);
-                }
-                const i64 inner_24_ = chosen_53_ < K[L - 2 - up1_19_] - 1 ? chosen_53_ : (-1);
-                chosen_54_ = inner_24_;
+                const i64 x_offsets_if_24_ = K[L - 2 - up1_19_] > 0 && u64(x_offsets[L - 2 - up1_19_].rows ? x_offsets[L - 2 - up1_19_][0] : 0) <= u64(node1_19_) ? jf::search(x_offsets[L - 2 - up1_19_], u64(node1_19_)) : (-1);
+                const i64 inner_24_ = x_offsets_if_24_ < K[L - 2 - up1_19_] - 1 ? x_offsets_if_24_ : (-1);
+                chosen_30_ = inner_24_;
               } else {
-                chosen_54_ = (-1);
+                chosen_30_ = (-1);
               }
-              node1_19_ = chosen_54_;
+              node1_19_ = chosen_30_;
             }
             i64 node1_20_ = s;
             for (i64 up1_20_ = 0; up1_20_ < L - 1 - d0_5_; ++up1_20_) {
-              i64 chosen_56_ = i64{};
+              i64 chosen_31_ = i64{};
               if (node1_20_ >= 0) {
                 if (!jf::below(L - 2 - up1_20_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_20_, L);
-                bool holds_35_ = K[L - 2 - up1_20_] > 0;
-                if (holds_35_) {
-                  if (0 > node1_20_) return lane.fail(first_message_ + value_is_wrong_, node1_20_);
-                  holds_35_ = u64(x_offsets[L - 2 - up1_20_].rows ? x_offsets[L - 2 - up1_20_][0] : 0) <= u64(node1_20_);
-                }
-                i64 chosen_55_ = i64{};
-                if (holds_35_) {
-                  if (0 > node1_20_) return lane.fail(first_message_ + value_is_wrong_, node1_20_);
-                  chosen_55_ = jf::search(x_offsets[L - 2 - up1_20_], u64(node1_20_));
-                } else {
-                  chosen_55_ = (-1);
-                }
-                const i64 inner_25_ = chosen_55_ < K[L - 2 - up1_20_] - 1 ? chosen_55_ : (-1);
-                chosen_56_ = inner_25_;
+                const i64 x_offsets_if_25_ = K[L - 2 - up1_20_] > 0 && u64(x_offsets[L - 2 - up1_20_].rows ? x_offsets[L - 2 - up1_20_][0] : 0) <= u64(node1_20_) ? jf::search(x_offsets[L - 2 - up1_20_], u64(node1_20_)) : (-1);
+                const i64 inner_25_ = x_offsets_if_25_ < K[L - 2 - up1_20_] - 1 ? x_offsets_if_25_ : (-1);
+                chosen_31_ = inner_25_;
               } else {
-                chosen_56_ = (-1);
+                chosen_31_ = (-1);
               }
-              node1_20_ = chosen_56_;
+              node1_20_ = chosen_31_;
             }
             const i64 K_entry_10_ = K[d0_5_];
             if (!jf::below(node1_20_, K_entry_10_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_20_, d0_5_, K_entry_10_);
@@ -886,132 +593,88 @@ struct op_jagged_dense_elementwise_mul_2_map_step {
             if (jf::sub_overflows<i64>(node1_19_, x_offsets_at_14_)) return lane.fail(first_message_ + ancestor_overflows_, node1_19_, x_offsets_at_14_);
             const i64 place_10_ = node1_19_ - x_offsets_at_14_;
             if (jf::add_overflows<i64>(at0_5_ * outer_entry_10_, place_10_)) return lane.fail(first_message_ + at0_overflows2_, at0_5_ * outer_entry_10_, place_10_);
-            chosen_57_ = at0_5_ * outer_entry_10_ + place_10_;
+            chosen_32_ = at0_5_ * outer_entry_10_ + place_10_;
           } else {
-            chosen_57_ = (-1);
+            chosen_32_ = (-1);
           }
-          at0_5_ = chosen_57_;
+          at0_5_ = chosen_32_;
         }
-        bool holds_36_ = at0_5_ == at0_5_ || true;
-        if (holds_36_) {
-          const bool padded_2_ = at0_5_ >= 0 && i_2_ - x_offsets_at_11_ < M;
-          holds_36_ = padded_2_;
+        bool holds_9_ = at0_5_ == at0_5_ || true;
+        if (holds_9_) {
+          const bool padded = at0_5_ >= 0 && i_2_ - x_offsets_at_11_ < M;
+          holds_9_ = padded;
         }
-        any_ = any_ || holds_36_;
+        any_ = any_ || holds_9_;
       }
-      bool chosen_60_ = bool{};
+      bool chosen_34_ = bool{};
       if (any_) {
         i64 node0_6_ = s;
         for (i64 up0_6_ = 0; up0_6_ < L - 1 - 0; ++up0_6_) {
-          i64 chosen_59_ = i64{};
+          i64 chosen_33_ = i64{};
           if (node0_6_ >= 0) {
             if (!jf::below(L - 2 - up0_6_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_6_, L);
-            bool holds_37_ = K[L - 2 - up0_6_] > 0;
-            if (holds_37_) {
-              if (0 > node0_6_) return lane.fail(first_message_ + value_is_wrong_, node0_6_);
-              holds_37_ = u64(x_offsets[L - 2 - up0_6_].rows ? x_offsets[L - 2 - up0_6_][0] : 0) <= u64(node0_6_);
-            }
-            i64 chosen_58_ = i64{};
-            if (holds_37_) {
-              if (0 > node0_6_) return lane.fail(first_message_ + value_is_wrong_, node0_6_);
-              chosen_58_ = jf::search(x_offsets[L - 2 - up0_6_], u64(node0_6_));
-            } else {
-              chosen_58_ = (-1);
-            }
-            const i64 inner_26_ = chosen_58_ < K[L - 2 - up0_6_] - 1 ? chosen_58_ : (-1);
-            chosen_59_ = inner_26_;
+            const i64 x_offsets_if_26_ = K[L - 2 - up0_6_] > 0 && u64(x_offsets[L - 2 - up0_6_].rows ? x_offsets[L - 2 - up0_6_][0] : 0) <= u64(node0_6_) ? jf::search(x_offsets[L - 2 - up0_6_], u64(node0_6_)) : (-1);
+            const i64 inner_26_ = x_offsets_if_26_ < K[L - 2 - up0_6_] - 1 ? x_offsets_if_26_ : (-1);
+            chosen_33_ = inner_26_;
           } else {
-            chosen_59_ = (-1);
+            chosen_33_ = (-1);
           }
-          node0_6_ = chosen_59_;
+          node0_6_ = chosen_33_;
         }
-        chosen_60_ = node0_6_ == node0_6_ || true;
+        chosen_34_ = node0_6_ == node0_6_ || true;
       } else {
-        chosen_60_ = true;
+        chosen_34_ = true;
       }
-      holds_38_ = chosen_60_;
+      holds_10_ = chosen_34_;
     }
-    bool holds_48_ = holds_38_;
-    if (holds_48_) {
+    bool holds_14_ = holds_10_;
+    if (holds_14_) {
       const i64 x_offsets_at_15_ = x_offsets[L - 1][s];
       const i64 x_offsets_at_16_ = x_offsets[L - 1][s + 1];
       bool any_2_ = false;
       for (i64 i_3_ = x_offsets_at_15_; i_3_ < x_offsets_at_16_; ++i_3_) {
         i64 node0_7_ = s;
         for (i64 up0_7_ = 0; up0_7_ < L - 1 - 0; ++up0_7_) {
-          i64 chosen_62_ = i64{};
+          i64 chosen_35_ = i64{};
           if (node0_7_ >= 0) {
             if (!jf::below(L - 2 - up0_7_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_7_, L);
-            bool holds_39_ = K[L - 2 - up0_7_] > 0;
-            if (holds_39_) {
-              if (0 > node0_7_) return lane.fail(first_message_ + value_is_wrong_, node0_7_);
-              holds_39_ = u64(x_offsets[L - 2 - up0_7_].rows ? x_offsets[L - 2 - up0_7_][0] : 0) <= u64(node0_7_);
-            }
-            i64 chosen_61_ = i64{};
-            if (holds_39_) {
-              if (0 > node0_7_) return lane.fail(first_message_ + value_is_wrong_, node0_7_);
-              chosen_61_ = jf::search(x_offsets[L - 2 - up0_7_], u64(node0_7_));
-            } else {
-              chosen_61_ = (-1);
-            }
-            const i64 inner_27_ = chosen_61_ < K[L - 2 - up0_7_] - 1 ? chosen_61_ : (-1);
-            chosen_62_ = inner_27_;
+            const i64 x_offsets_if_27_ = K[L - 2 - up0_7_] > 0 && u64(x_offsets[L - 2 - up0_7_].rows ? x_offsets[L - 2 - up0_7_][0] : 0) <= u64(node0_7_) ? jf::search(x_offsets[L - 2 - up0_7_], u64(node0_7_)) : (-1);
+            const i64 inner_27_ = x_offsets_if_27_ < K[L - 2 - up0_7_] - 1 ? x_offsets_if_27_ : (-1);
+            chosen_35_ = inner_27_;
           } else {
-            chosen_62_ = (-1);
+            chosen_35_ = (-1);
           }
-          node0_7_ = chosen_62_;
+          node0_7_ = chosen_35_;
         }
         i64 at0_6_ = node0_7_ >= 0 ? i64{0} : (-1);
         for (i64 d0_6_ = 0; d0_6_ < L - 1; ++d0_6_) {
-          bool holds_42_ = at0_6_ >= 0;
-          if (holds_42_) {
+          bool holds_11_ = at0_6_ >= 0;
+          if (holds_11_) {
             i64 node1_21_ = s;
             for (i64 up1_21_ = 0; up1_21_ < L - 1 - (d0_6_ + 1); ++up1_21_) {
-              i64 chosen_64_ = i64{};
+              i64 chosen_36_ = i64{};
               if (node1_21_ >= 0) {
                 if (!jf::below(L - 2 - up1_21_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_21_, L);
-                bool holds_40_ = K[L - 2 - up1_21_] > 0;
-                if (holds_40_) {
-                  if (0 > node1_21_) return lane.fail(first_message_ + value_is_wrong_, node1_21_);
-                  holds_40_ = u64(x_offsets[L - 2 - up1_21_].rows ? x_offsets[L - 2 - up1_21_][0] : 0) <= u64(node1_21_);
-                }
-                i64 chosen_63_ = i64{};
-                if (holds_40_) {
-                  if (0 > node1_21_) return lane.fail(first_message_ + value_is_wrong_, node1_21_);
-                  chosen_63_ = jf::search(x_offsets[L - 2 - up1_21_], u64(node1_21_));
-                } else {
-                  chosen_63_ = (-1);
-                }
-                const i64 inner_28_ = chosen_63_ < K[L - 2 - up1_21_] - 1 ? chosen_63_ : (-1);
-                chosen_64_ = inner_28_;
+                const i64 x_offsets_if_28_ = K[L - 2 - up1_21_] > 0 && u64(x_offsets[L - 2 - up1_21_].rows ? x_offsets[L - 2 - up1_21_][0] : 0) <= u64(node1_21_) ? jf::search(x_offsets[L - 2 - up1_21_], u64(node1_21_)) : (-1);
+                const i64 inner_28_ = x_offsets_if_28_ < K[L - 2 - up1_21_] - 1 ? x_offsets_if_28_ : (-1);
+                chosen_36_ = inner_28_;
               } else {
-                chosen_64_ = (-1);
+                chosen_36_ = (-1);
               }
-              node1_21_ = chosen_64_;
+              node1_21_ = chosen_36_;
             }
             i64 node1_22_ = s;
             for (i64 up1_22_ = 0; up1_22_ < L - 1 - d0_6_; ++up1_22_) {
-              i64 chosen_66_ = i64{};
+              i64 chosen_37_ = i64{};
               if (node1_22_ >= 0) {
                 if (!jf::below(L - 2 - up1_22_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_22_, L);
-                bool holds_41_ = K[L - 2 - up1_22_] > 0;
-                if (holds_41_) {
-                  if (0 > node1_22_) return lane.fail(first_message_ + value_is_wrong_, node1_22_);
-                  holds_41_ = u64(x_offsets[L - 2 - up1_22_].rows ? x_offsets[L - 2 - up1_22_][0] : 0) <= u64(node1_22_);
-                }
-                i64 chosen_65_ = i64{};
-                if (holds_41_) {
-                  if (0 > node1_22_) return lane.fail(first_message_ + value_is_wrong_, node1_22_);
-                  chosen_65_ = jf::search(x_offsets[L - 2 - up1_22_], u64(node1_22_));
-                } else {
-                  chosen_65_ = (-1);
-                }
-                const i64 inner_29_ = chosen_65_ < K[L - 2 - up1_22_] - 1 ? chosen_65_ : (-1);
-                chosen_66_ = inner_29_;
+                const i64 x_offsets_if_29_ = K[L - 2 - up1_22_] > 0 && u64(x_offsets[L - 2 - up1_22_].rows ? x_offsets[L - 2 - up1_22_][0] : 0) <= u64(node1_22_) ? jf::search(x_offsets[L - 2 - up1_22_], u64(node1_22_)) : (-1);
+                const i64 inner_29_ = x_offsets_if_29_ < K[L - 2 - up1_22_] - 1 ? x_offsets_if_29_ : (-1);
+                chosen_37_ = inner_29_;
               } else {
-                chosen_66_ = (-1);
+                chosen_37_ = (-1);
               }
-              node1_22_ = chosen_66_;
+              node1_22_ = chosen_37_;
             }
             const i64 K_entry_11_ = K[d0_6_];
             if (!jf::below(node1_22_, K_entry_11_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_22_, d0_6_, K_entry_11_);
@@ -1020,60 +683,38 @@ struct op_jagged_dense_elementwise_mul_2_map_step {
             const i64 place_11_ = node1_21_ - x_offsets_at_17_;
             if (!jf::below(d0_6_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_6_, outer.size);
             const i64 outer_entry_11_ = outer[d0_6_];
-            holds_42_ = place_11_ < outer_entry_11_;
+            holds_11_ = place_11_ < outer_entry_11_;
           }
-          i64 chosen_71_ = i64{};
-          if (holds_42_) {
+          i64 chosen_40_ = i64{};
+          if (holds_11_) {
             if (!jf::below(d0_6_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_6_, outer.size);
             const i64 outer_entry_12_ = outer[d0_6_];
             if (jf::mul_overflows<i64>(at0_6_, outer_entry_12_)) return lane.fail(first_message_ + at0_overflows_, at0_6_, outer_entry_12_);
             i64 node1_23_ = s;
             for (i64 up1_23_ = 0; up1_23_ < L - 1 - (d0_6_ + 1); ++up1_23_) {
-              i64 chosen_68_ = i64{};
+              i64 chosen_38_ = i64{};
               if (node1_23_ >= 0) {
                 if (!jf::below(L - 2 - up1_23_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_23_, L);
-                bool holds_43_ = K[L - 2 - up1_23_] > 0;
-                if (holds_43_) {
-                  if (0 > node1_23_) return lane.fail(first_message_ + value_is_wrong_, node1_23_);
-                  holds_43_ = u64(x_offsets[L - 2 - up1_23_].rows ? x_offsets[L - 2 - up1_23_][0] : 0) <= u64(node1_23_);
-                }
-                i64 chosen_67_ = i64{};
-                if (holds_43_) {
-                  if (0 > node1_23_) return lane.fail(first_message_ + value_is_wrong_, node1_23_);
-                  chosen_67_ = jf::search(x_offsets[L - 2 - up1_23_], u64(node1_23_));
-                } else {
-                  chosen_67_ = (-1);
-                }
-                const i64 inner_30_ = chosen_67_ < K[L - 2 - up1_23_] - 1 ? chosen_67_ : (-1);
-                chosen_68_ = inner_30_;
+                const i64 x_offsets_if_30_ = K[L - 2 - up1_23_] > 0 && u64(x_offsets[L - 2 - up1_23_].rows ? x_offsets[L - 2 - up1_23_][0] : 0) <= u64(node1_23_) ? jf::search(x_offsets[L - 2 - up1_23_], u64(node1_23_)) : (-1);
+                const i64 inner_30_ = x_offsets_if_30_ < K[L - 2 - up1_23_] - 1 ? x_offsets_if_30_ : (-1);
+                chosen_38_ = inner_30_;
               } else {
-                chosen_68_ = (-1);
+                chosen_38_ = (-1);
               }
-              node1_23_ = chosen_68_;
+              node1_23_ = chosen_38_;
             }
             i64 node1_24_ = s;
             for (i64 up1_24_ = 0; up1_24_ < L - 1 - d0_6_; ++up1_24_) {
-              i64 chosen_70_ = i64{};
+              i64 chosen_39_ = i64{};
               if (node1_24_ >= 0) {
                 if (!jf::below(L - 2 - up1_24_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_24_, L);
-                bool holds_44_ = K[L - 2 - up1_24_] > 0;
-                if (holds_44_) {
-                  if (0 > node1_24_) return lane.fail(first_message_ + value_is_wrong_, node1_24_);
-                  holds_44_ = u64(x_offsets[L - 2 - up1_24_].rows ? x_offsets[L - 2 - up1_24_][0] : 0) <= u64(node1_24_);
-                }
-                i64 chosen_69_ = i64{};
-                if (holds_44_) {
-                  if (0 > node1_24_) return lane.fail(first_message_ + value_is_wrong_, node1_24_);
-                  chosen_69_ = jf::search(x_offsets[L - 2 - up1_24_], u64(node1_24_));
-                } else {
-                  chosen_69_ = (-1);
-                }
-                const i64 inner_31_ = chosen_69_ < K[L - 2 - up1_24_] - 1 ? chosen_69_ : (-1);
-                chosen_70_ = inner_31_;
+                const i64 x_offsets_if_31_ = K[L - 2 - up1_24_] > 0 && u64(x_offsets[L - 2 - up1_24_].rows ? x_offsets[L - 2 - up1_24_][0] : 0) <= u64(node1_24_) ? jf::search(x_offsets[L - 2 - up1_24_], u64(node1_24_)) : (-1);
+                const i64 inner_31_ = x_offsets_if_31_ < K[L - 2 - up1_24_] - 1 ? x_offsets_if_31_ : (-1);
+                chosen_39_ = inner_31_;
               } else {
-                chosen_70_ = (-1);
+                chosen_39_ = (-1);
               }
-              node1_24_ = chosen_70_;
+              node1_24_ = chosen_39_;
             }
             const i64 K_entry_12_ = K[d0_6_];
             if (!jf::below(node1_24_, K_entry_12_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_24_, d0_6_, K_entry_12_);
@@ -1081,143 +722,99 @@ struct op_jagged_dense_elementwise_mul_2_map_step {
             if (jf::sub_overflows<i64>(node1_23_, x_offsets_at_18_)) return lane.fail(first_message_ + ancestor_overflows_, node1_23_, x_offsets_at_18_);
             const i64 place_12_ = node1_23_ - x_offsets_at_18_;
             if (jf::add_overflows<i64>(at0_6_ * outer_entry_12_, place_12_)) return lane.fail(first_message_ + at0_overflows2_, at0_6_ * outer_entry_12_, place_12_);
-            chosen_71_ = at0_6_ * outer_entry_12_ + place_12_;
+            chosen_40_ = at0_6_ * outer_entry_12_ + place_12_;
           } else {
-            chosen_71_ = (-1);
+            chosen_40_ = (-1);
           }
-          at0_6_ = chosen_71_;
+          at0_6_ = chosen_40_;
         }
-        bool holds_45_ = at0_6_ == at0_6_ || true;
-        if (holds_45_) {
-          const bool padded_3_ = at0_6_ >= 0 && i_3_ - x_offsets_at_15_ < M;
-          holds_45_ = padded_3_;
+        bool holds_12_ = at0_6_ == at0_6_ || true;
+        if (holds_12_) {
+          const bool padded_2_ = at0_6_ >= 0 && i_3_ - x_offsets_at_15_ < M;
+          holds_12_ = padded_2_;
         }
-        any_2_ = any_2_ || holds_45_;
+        any_2_ = any_2_ || holds_12_;
       }
-      bool chosen_75_ = bool{};
+      bool chosen_43_ = bool{};
       if (any_2_) {
         i64 node0_8_ = s;
         for (i64 up0_8_ = 0; up0_8_ < L - 1 - 0; ++up0_8_) {
-          i64 chosen_73_ = i64{};
+          i64 chosen_41_ = i64{};
           if (node0_8_ >= 0) {
             if (!jf::below(L - 2 - up0_8_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_8_, L);
-            bool holds_46_ = K[L - 2 - up0_8_] > 0;
-            if (holds_46_) {
-              if (0 > node0_8_) return lane.fail(first_message_ + value_is_wrong_, node0_8_);
-              holds_46_ = u64(x_offsets[L - 2 - up0_8_].rows ? x_offsets[L - 2 - up0_8_][0] : 0) <= u64(node0_8_);
-            }
-            i64 chosen_72_ = i64{};
-            if (holds_46_) {
-              if (0 > node0_8_) return lane.fail(first_message_ + value_is_wrong_, node0_8_);
-              chosen_72_ = jf::search(x_offsets[L - 2 - up0_8_], u64(node0_8_));
-            } else {
-              chosen_72_ = (-1);
-            }
-            const i64 inner_32_ = chosen_72_ < K[L - 2 - up0_8_] - 1 ? chosen_72_ : (-1);
-            chosen_73_ = inner_32_;
+            const i64 x_offsets_if_32_ = K[L - 2 - up0_8_] > 0 && u64(x_offsets[L - 2 - up0_8_].rows ? x_offsets[L - 2 - up0_8_][0] : 0) <= u64(node0_8_) ? jf::search(x_offsets[L - 2 - up0_8_], u64(node0_8_)) : (-1);
+            const i64 inner_32_ = x_offsets_if_32_ < K[L - 2 - up0_8_] - 1 ? x_offsets_if_32_ : (-1);
+            chosen_41_ = inner_32_;
           } else {
-            chosen_73_ = (-1);
+            chosen_41_ = (-1);
           }
-          node0_8_ = chosen_73_;
+          node0_8_ = chosen_41_;
         }
-        bool chosen_74_ = bool{};
+        bool chosen_42_ = bool{};
         if (node0_8_ == node0_8_ || true) {
-          bool holds_47_ = true;
-          if (holds_47_) {
+          bool holds_13_ = true;
+          if (holds_13_) {
             if (!jf::below(node0_8_, B)) return lane.fail(first_message_ + ancestor_out_of_range2_, node0_8_, B);
-            holds_47_ = true;
+            holds_13_ = true;
           }
-          chosen_74_ = holds_47_;
+          chosen_42_ = holds_13_;
         } else {
-          chosen_74_ = true;
+          chosen_42_ = true;
         }
-        chosen_75_ = chosen_74_;
+        chosen_43_ = chosen_42_;
       } else {
-        chosen_75_ = true;
+        chosen_43_ = true;
       }
-      holds_48_ = chosen_75_;
+      holds_14_ = chosen_43_;
     }
-    bool holds_63_ = holds_48_;
-    if (holds_63_) {
+    bool holds_19_ = holds_14_;
+    if (holds_19_) {
       const i64 x_offsets_at_19_ = x_offsets[L - 1][s];
       const i64 x_offsets_at_20_ = x_offsets[L - 1][s + 1];
       bool any_3_ = false;
       for (i64 i_4_ = x_offsets_at_19_; i_4_ < x_offsets_at_20_; ++i_4_) {
         i64 node0_9_ = s;
         for (i64 up0_9_ = 0; up0_9_ < L - 1 - 0; ++up0_9_) {
-          i64 chosen_77_ = i64{};
+          i64 chosen_44_ = i64{};
           if (node0_9_ >= 0) {
             if (!jf::below(L - 2 - up0_9_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_9_, L);
-            bool holds_49_ = K[L - 2 - up0_9_] > 0;
-            if (holds_49_) {
-              if (0 > node0_9_) return lane.fail(first_message_ + value_is_wrong_, node0_9_);
-              holds_49_ = u64(x_offsets[L - 2 - up0_9_].rows ? x_offsets[L - 2 - up0_9_][0] : 0) <= u64(node0_9_);
-            }
-            i64 chosen_76_ = i64{};
-            if (holds_49_) {
-              if (0 > node0_9_) return lane.fail(first_message_ + value_is_wrong_, node0_9_);
-              chosen_76_ = jf::search(x_offsets[L - 2 - up0_9_], u64(node0_9_));
-            } else {
-              chosen_76_ = (-1);
-            }
-            const i64 inner_33_ = chosen_76_ < K[L - 2 - up0_9_] - 1 ? chosen_76_ : (-1);
-            chosen_77_ = inner_33_;
+            const i64 x_offsets_if_33_ = K[L - 2 - up0_9_] > 0 && u64(x_offsets[L - 2 - up0_9_].rows ? x_offsets[L - 2 - up0_9_][0] : 0) <= u64(node0_9_) ? jf::search(x_offsets[L - 2 - up0_9_], u64(node0_9_)) : (-1);
+            const i64 inner_33_ = x_offsets_if_33_ < K[L - 2 - up0_9_] - 1 ? x_offsets_if_33_ : (-1);
+            chosen_44_ = inner_33_;
           } else {
-            chosen_77_ = (-1);
+            chosen_44_ = (-1);
           }
-          node0_9_ = chosen_77_;
+          node0_9_ = chosen_44_;
         }
         i64 at0_7_ = node0_9_ >= 0 ? i64{0} : (-1);
         for (i64 d0_7_ = 0; d0_7_ < L - 1; ++d0_7_) {
-          bool holds_52_ = at0_7_ >= 0;
-          if (holds_52_) {
+          bool holds_15_ = at0_7_ >= 0;
+          if (holds_15_) {
             i64 node1_25_ = s;
             for (i64 up1_25_ = 0; up1_25_ < L - 1 - (d0_7_ + 1); ++up1_25_) {
-              i64 chosen_79_ = i64{};
+              i64 chosen_45_ = i64{};
               if (node1_25_ >= 0) {
                 if (!jf::below(L - 2 - up1_25_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_25_, L);
-                bool holds_50_ = K[L - 2 - up1_25_] > 0;
-                if (holds_50_) {
-                  if (0 > node1_25_) return lane.fail(first_message_ + value_is_wrong_, node1_25_);
-                  holds_50_ = u64(x_offsets[L - 2 - up1_25_].rows ? x_offsets[L - 2 - up1_25_][0] : 0) <= u64(node1_25_);
-                }
-                i64 chosen_78_ = i64{};
-                if (holds_50_) {
-                  if (0 > node1_25_) return lane.fail(first_message_ + value_is_wrong_, node1_25_);
-                  chosen_78_ = jf::search(x_offsets[L - 2 - up1_25_], u64(node1_25_));
-                } else {
-                  chosen_78_ = (-1);
-                }
-                const i64 inner_34_ = chosen_78_ < K[L - 2 - up1_25_] - 1 ? chosen_78_ : (-1);
-                chosen_79_ = inner_34_;
+                const i64 x_offsets_if_34_ = K[L - 2 - up1_25_] > 0 && u64(x_offsets[L - 2 - up1_25_].rows ? x_offsets[L - 2 - up1_25_][0] : 0) <= u64(node1_25_) ? jf::search(x_offsets[L - 2 - up1_25_], u64(node1_25_)) : (-1);
+                const i64 inner_34_ = x_offsets_if_34_ < K[L - 2 - up1_25_] - 1 ? x_offsets_if_34_ : (-1);
+                chosen_45_ = inner_34_;
               } else {
-                chosen_79_ = (-1);
+                chosen_45_ = (-1);
               }
-              node1_25_ = chosen_79_;
+              node1_25_ = chosen_45_;
             }
             i64 node1_26_ = s;
             for (i64 up1_26_ = 0; up1_26_ < L - 1 - d0_7_; ++up1_26_) {
-              i64 chosen_81_ = i64{};
+              i64 chosen_46_ = i64{};
               if (node1_26_ >= 0) {
                 if (!jf::below(L - 2 - up1_26_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_26_, L);
-                bool holds_51_ = K[L - 2 - up1_26_] > 0;
-                if (holds_51_) {
-                  if (0 > node1_26_) return lane.fail(first_message_ + value_is_wrong_, node1_26_);
-                  holds_51_ = u64(x_offsets[L - 2 - up1_26_].rows ? x_offsets[L - 2 - up1_26_][0] : 0) <= u64(node1_26_);
-                }
-                i64 chosen_80_ = i64{};
-                if (holds_51_) {
-                  if (0 > node1_26_) return lane.fail(first_message_ + value_is_wrong_, node1_26_);
-                  chosen_80_ = jf::search(x_offsets[L - 2 - up1_26_], u64(node1_26_));
-                } else {
-                  chosen_80_ = (-1);
-                }
-                const i64 inner_35_ = chosen_80_ < K[L - 2 - up1_26_] - 1 ? chosen_80_ : (-1);
-                chosen_81_ = inner_35_;
+                const i64 x_offsets_if_35_ = K[L - 2 - up1_26_] > 0 && u64(x_offsets[L - 2 - up1_26_].rows ? x_offsets[L - 2 - up1_26_][0] : 0) <= u64(node1_26_) ? jf::search(x_offsets[L - 2 - up1_26_], u64(node1_26_)) : (-1);
+                const i64 inner_35_ = x_offsets_if_35_ < K[L - 2 - up1_26_] - 1 ? x_offsets_if_35_ : (-1);
+                chosen_46_ = inner_35_;
               } else {
-                chosen_81_ = (-1);
+                chosen_46_ = (-1);
               }
-              node1_26_ = chosen_81_;
+              node1_26_ = chosen_46_;
             }
             const i64 K_entry_13_ = K[d0_7_];
             if (!jf::below(node1_26_, K_entry_13_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_26_, d0_7_, K_entry_13_);
@@ -1226,60 +823,38 @@ struct op_jagged_dense_elementwise_mul_2_map_step {
             const i64 place_13_ = node1_25_ - x_offsets_at_21_;
             if (!jf::below(d0_7_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_7_, outer.size);
             const i64 outer_entry_13_ = outer[d0_7_];
-            holds_52_ = place_13_ < outer_entry_13_;
+            holds_15_ = place_13_ < outer_entry_13_;
           }
-          i64 chosen_86_ = i64{};
-          if (holds_52_) {
+          i64 chosen_49_ = i64{};
+          if (holds_15_) {
             if (!jf::below(d0_7_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_7_, outer.size);
             const i64 outer_entry_14_ = outer[d0_7_];
             if (jf::mul_overflows<i64>(at0_7_, outer_entry_14_)) return lane.fail(first_message_ + at0_overflows_, at0_7_, outer_entry_14_);
             i64 node1_27_ = s;
             for (i64 up1_27_ = 0; up1_27_ < L - 1 - (d0_7_ + 1); ++up1_27_) {
-              i64 chosen_83_ = i64{};
+              i64 chosen_47_ = i64{};
               if (node1_27_ >= 0) {
                 if (!jf::below(L - 2 - up1_27_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_27_, L);
-                bool holds_53_ = K[L - 2 - up1_27_] > 0;
-                if (holds_53_) {
-                  if (0 > node1_27_) return lane.fail(first_message_ + value_is_wrong_, node1_27_);
-                  holds_53_ = u64(x_offsets[L - 2 - up1_27_].rows ? x_offsets[L - 2 - up1_27_][0] : 0) <= u64(node1_27_);
-                }
-                i64 chosen_82_ = i64{};
-                if (holds_53_) {
-                  if (0 > node1_27_) return lane.fail(first_message_ + value_is_wrong_, node1_27_);
-                  chosen_82_ = jf::search(x_offsets[L - 2 - up1_27_], u64(node1_27_));
-                } else {
-                  chosen_82_ = (-1);
-                }
-                const i64 inner_36_ = chosen_82_ < K[L - 2 - up1_27_] - 1 ? chosen_82_ : (-1);
-                chosen_83_ = inner_36_;
+                const i64 x_offsets_if_36_ = K[L - 2 - up1_27_] > 0 && u64(x_offsets[L - 2 - up1_27_].rows ? x_offsets[L - 2 - up1_27_][0] : 0) <= u64(node1_27_) ? jf::search(x_offsets[L - 2 - up1_27_], u64(node1_27_)) : (-1);
+                const i64 inner_36_ = x_offsets_if_36_ < K[L - 2 - up1_27_] - 1 ? x_offsets_if_36_ : (-1);
+                chosen_47_ = inner_36_;
               } else {
-                chosen_83_ = (-1);
+                chosen_47_ = (-1);
               }
-              node1_27_ = chosen_83_;
+              node1_27_ = chosen_47_;
             }
             i64 node1_28_ = s;
             for (i64 up1_28_ = 0; up1_28_ < L - 1 - d0_7_; ++up1_28_) {
-              i64 chosen_85_ = i64{};
+              i64 chosen_48_ = i64{};
               if (node1_28_ >= 0) {
                 if (!jf::below(L - 2 - up1_28_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_28_, L);
-                bool holds_54_ = K[L - 2 - up1_28_] > 0;
-                if (holds_54_) {
-                  if (0 > node1_28_) return lane.fail(first_message_ + value_is_wrong_, node1_28_);
-                  holds_54_ = u64(x_offsets[L - 2 - up1_28_].rows ? x_offsets[L - 2 - up1_28_][0] : 0) <= u64(node1_28_);
-                }
-                i64 chosen_84_ = i64{};
-                if (holds_54_) {
-                  if (0 > node1_28_) return lane.fail(first_message_ + value_is_wrong_, node1_28_);
-                  chosen_84_ = jf::search(x_offsets[L - 2 - up1_28_], u64(node1_28_));
-                } else {
-                  chosen_84_ = (-1);
-                }
-                const i64 inner_37_ = chosen_84_ < K[L - 2 - up1_28_] - 1 ? chosen_84_ : (-1);
-                chosen_85_ = inner_37_;
+                const i64 x_offsets_if_37_ = K[L - 2 - up1_28_] > 0 && u64(x_offsets[L - 2 - up1_28_].rows ? x_offsets[L - 2 - up1_28_][0] : 0) <= u64(node1_28_) ? jf::search(x_offsets[L - 2 - up1_28_], u64(node1_28_)) : (-1);
+                const i64 inner_37_ = x_offsets_if_37_ < K[L - 2 - up1_28_] - 1 ? x_offsets_if_37_ : (-1);
+                chosen_48_ = inner_37_;
               } else {
-                chosen_85_ = (-1);
+                chosen_48_ = (-1);
               }
-              node1_28_ = chosen_85_;
+              node1_28_ = chosen_48_;
             }
             const i64 K_entry_14_ = K[d0_7_];
             if (!jf::below(node1_28_, K_entry_14_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_28_, d0_7_, K_entry_14_);
@@ -1287,103 +862,70 @@ struct op_jagged_dense_elementwise_mul_2_map_step {
             if (jf::sub_overflows<i64>(node1_27_, x_offsets_at_22_)) return lane.fail(first_message_ + ancestor_overflows_, node1_27_, x_offsets_at_22_);
             const i64 place_14_ = node1_27_ - x_offsets_at_22_;
             if (jf::add_overflows<i64>(at0_7_ * outer_entry_14_, place_14_)) return lane.fail(first_message_ + at0_overflows2_, at0_7_ * outer_entry_14_, place_14_);
-            chosen_86_ = at0_7_ * outer_entry_14_ + place_14_;
+            chosen_49_ = at0_7_ * outer_entry_14_ + place_14_;
           } else {
-            chosen_86_ = (-1);
+            chosen_49_ = (-1);
           }
-          at0_7_ = chosen_86_;
+          at0_7_ = chosen_49_;
         }
-        bool holds_55_ = at0_7_ == at0_7_ || true;
-        if (holds_55_) {
-          const bool padded_4_ = at0_7_ >= 0 && i_4_ - x_offsets_at_19_ < M;
-          holds_55_ = padded_4_;
+        bool holds_16_ = at0_7_ == at0_7_ || true;
+        if (holds_16_) {
+          const bool padded_3_ = at0_7_ >= 0 && i_4_ - x_offsets_at_19_ < M;
+          holds_16_ = padded_3_;
         }
-        any_3_ = any_3_ || holds_55_;
+        any_3_ = any_3_ || holds_16_;
       }
-      bool chosen_99_ = bool{};
+      bool chosen_57_ = bool{};
       if (any_3_) {
         i64 node0_10_ = s;
         for (i64 up0_10_ = 0; up0_10_ < L - 1 - 0; ++up0_10_) {
-          i64 chosen_88_ = i64{};
+          i64 chosen_50_ = i64{};
           if (node0_10_ >= 0) {
             if (!jf::below(L - 2 - up0_10_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_10_, L);
-            bool holds_56_ = K[L - 2 - up0_10_] > 0;
-            if (holds_56_) {
-              if (0 > node0_10_) return lane.fail(first_message_ + value_is_wrong_, node0_10_);
-              holds_56_ = u64(x_offsets[L - 2 - up0_10_].rows ? x_offsets[L - 2 - up0_10_][0] : 0) <= u64(node0_10_);
-            }
-            i64 chosen_87_ = i64{};
-            if (holds_56_) {
-              if (0 > node0_10_) return lane.fail(first_message_ + value_is_wrong_, node0_10_);
-              chosen_87_ = jf::search(x_offsets[L - 2 - up0_10_], u64(node0_10_));
-            } else {
-              chosen_87_ = (-1);
-            }
-            const i64 inner_38_ = chosen_87_ < K[L - 2 - up0_10_] - 1 ? chosen_87_ : (-1);
-            chosen_88_ = inner_38_;
+            const i64 x_offsets_if_38_ = K[L - 2 - up0_10_] > 0 && u64(x_offsets[L - 2 - up0_10_].rows ? x_offsets[L - 2 - up0_10_][0] : 0) <= u64(node0_10_) ? jf::search(x_offsets[L - 2 - up0_10_], u64(node0_10_)) : (-1);
+            const i64 inner_38_ = x_offsets_if_38_ < K[L - 2 - up0_10_] - 1 ? x_offsets_if_38_ : (-1);
+            chosen_50_ = inner_38_;
           } else {
-            chosen_88_ = (-1);
+            chosen_50_ = (-1);
           }
-          node0_10_ = chosen_88_;
+          node0_10_ = chosen_50_;
         }
-        bool holds_57_ = node0_10_ == node0_10_ || true;
-        if (holds_57_) {
+        bool holds_17_ = node0_10_ == node0_10_ || true;
+        if (holds_17_) {
           if (!jf::below(node0_10_, B)) return lane.fail(first_message_ + ancestor_out_of_range2_, node0_10_, B);
-          holds_57_ = true;
+          holds_17_ = true;
         }
-        bool chosen_98_ = bool{};
-        if (holds_57_) {
+        bool chosen_56_ = bool{};
+        if (holds_17_) {
           i64 at0_8_ = node0_10_ >= 0 ? i64{0} : (-1);
           for (i64 d0_8_ = 0; d0_8_ < L - 1; ++d0_8_) {
-            bool holds_60_ = at0_8_ >= 0;
-            if (holds_60_) {
+            bool holds_18_ = at0_8_ >= 0;
+            if (holds_18_) {
               i64 node1_29_ = s;
               for (i64 up1_29_ = 0; up1_29_ < L - 1 - (d0_8_ + 1); ++up1_29_) {
-                i64 chosen_90_ = i64{};
+                i64 chosen_51_ = i64{};
                 if (node1_29_ >= 0) {
                   if (!jf::below(L - 2 - up1_29_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_29_, L);
-                  bool holds_58_ = K[L - 2 - up1_29_] > 0;
-                  if (holds_58_) {
-                    if (0 > node1_29_) return lane.fail(first_message_ + value_is_wrong_, node1_29_);
-                    holds_58_ = u64(x_offsets[L - 2 - up1_29_].rows ? x_offsets[L - 2 - up1_29_][0] : 0) <= u64(node1_29_);
-                  }
-                  i64 chosen_89_ = i64{};
-                  if (holds_58_) {
-                    if (0 > node1_29_) return lane.fail(first_message_ + value_is_wrong_, node1_29_);
-                    chosen_89_ = jf::search(x_offsets[L - 2 - up1_29_], u64(node1_29_));
-                  } else {
-                    chosen_89_ = (-1);
-                  }
-                  const i64 inner_39_ = chosen_89_ < K[L - 2 - up1_29_] - 1 ? chosen_89_ : (-1);
-                  chosen_90_ = inner_39_;
+                  const i64 x_offsets_if_39_ = K[L - 2 - up1_29_] > 0 && u64(x_offsets[L - 2 - up1_29_].rows ? x_offsets[L - 2 - up1_29_][0] : 0) <= u64(node1_29_) ? jf::search(x_offsets[L - 2 - up1_29_], u64(node1_29_)) : (-1);
+                  const i64 inner_39_ = x_offsets_if_39_ < K[L - 2 - up1_29_] - 1 ? x_offsets_if_39_ : (-1);
+                  chosen_51_ = inner_39_;
                 } else {
-                  chosen_90_ = (-1);
+                  chosen_51_ = (-1);
                 }
-                node1_29_ = chosen_90_;
+                node1_29_ = chosen_51_;
               }
               i64 node1_30_ = s;
               for (i64 up1_30_ = 0; up1_30_ < L - 1 - d0_8_; ++up1_30_) {
-                i64 chosen_92_ = i64{};
+                i64 chosen_52_ = i64{};
                 if (node1_30_ >= 0) {
                   if (!jf::below(L - 2 - up1_30_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_30_, L);
-                  bool holds_59_ = K[L - 2 - up1_30_] > 0;
-                  if (holds_59_) {
-                    if (0 > node1_30_) return lane.fail(first_message_ + value_is_wrong_, node1_30_);
-                    holds_59_ = u64(x_offsets[L - 2 - up1_30_].rows ? x_offsets[L - 2 - up1_30_][0] : 0) <= u64(node1_30_);
-                  }
-                  i64 chosen_91_ = i64{};
-                  if (holds_59_) {
-                    if (0 > node1_30_) return lane.fail(first_message_ + value_is_wrong_, node1_30_);
-                    chosen_91_ = jf::search(x_offsets[L - 2 - up1_30_], u64(node1_30_));
-                  } else {
-                    chosen_91_ = (-1);
-                  }
-                  const i64 inner_40_ = chosen_91_ < K[L - 2 - up1_30_] - 1 ? chosen_91_ : (-1);
-                  chosen_92_ = inner_40_;
+                  const i64 x_offsets_if_40_ = K[L - 2 - up1_30_] > 0 && u64(x_offsets[L - 2 - up1_30_].rows ? x_offsets[L - 2 - up1_30_][0] : 0) <= u64(node1_30_) ? jf::search(x_offsets[L - 2 - up1_30_], u64(node1_30_)) : (-1);
+                  const i64 inner_40_ = x_offsets_if_40_ < K[L - 2 - up1_30_] - 1 ? x_offsets_if_40_ : (-1);
+                  chosen_52_ = inner_40_;
                 } else {
-                  chosen_92_ = (-1);
+                  chosen_52_ = (-1);
                 }
-                node1_30_ = chosen_92_;
+                node1_30_ = chosen_52_;
               }
               const i64 K_entry_15_ = K[d0_8_];
               if (!jf::below(node1_30_, K_entry_15_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_30_, d0_8_, K_entry_15_);
@@ -1392,60 +934,38 @@ struct op_jagged_dense_elementwise_mul_2_map_step {
               const i64 place_15_ = node1_29_ - x_offsets_at_23_;
               if (!jf::below(d0_8_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_8_, outer.size);
               const i64 outer_entry_15_ = outer[d0_8_];
-              holds_60_ = place_15_ < outer_entry_15_;
+              holds_18_ = place_15_ < outer_entry_15_;
             }
-            i64 chosen_97_ = i64{};
-            if (holds_60_) {
+            i64 chosen_55_ = i64{};
+            if (holds_18_) {
               if (!jf::below(d0_8_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_8_, outer.size);
               const i64 outer_entry_16_ = outer[d0_8_];
               if (jf::mul_overflows<i64>(at0_8_, outer_entry_16_)) return lane.fail(first_message_ + at0_overflows_, at0_8_, outer_entry_16_);
               i64 node1_31_ = s;
               for (i64 up1_31_ = 0; up1_31_ < L - 1 - (d0_8_ + 1); ++up1_31_) {
-                i64 chosen_94_ = i64{};
+                i64 chosen_53_ = i64{};
                 if (node1_31_ >= 0) {
                   if (!jf::below(L - 2 - up1_31_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_31_, L);
-                  bool holds_61_ = K[L - 2 - up1_31_] > 0;
-                  if (holds_61_) {
-                    if (0 > node1_31_) return lane.fail(first_message_ + value_is_wrong_, node1_31_);
-                    holds_61_ = u64(x_offsets[L - 2 - up1_31_].rows ? x_offsets[L - 2 - up1_31_][0] : 0) <= u64(node1_31_);
-                  }
-                  i64 chosen_93_ = i64{};
-                  if (holds_61_) {
-                    if (0 > node1_31_) return lane.fail(first_message_ + value_is_wrong_, node1_31_);
-                    chosen_93_ = jf::search(x_offsets[L - 2 - up1_31_], u64(node1_31_));
-                  } else {
-                    chosen_93_ = (-1);
-                  }
-                  const i64 inner_41_ = chosen_93_ < K[L - 2 - up1_31_] - 1 ? chosen_93_ : (-1);
-                  chosen_94_ = inner_41_;
+                  const i64 x_offsets_if_41_ = K[L - 2 - up1_31_] > 0 && u64(x_offsets[L - 2 - up1_31_].rows ? x_offsets[L - 2 - up1_31_][0] : 0) <= u64(node1_31_) ? jf::search(x_offsets[L - 2 - up1_31_], u64(node1_31_)) : (-1);
+                  const i64 inner_41_ = x_offsets_if_41_ < K[L - 2 - up1_31_] - 1 ? x_offsets_if_41_ : (-1);
+                  chosen_53_ = inner_41_;
                 } else {
-                  chosen_94_ = (-1);
+                  chosen_53_ = (-1);
                 }
-                node1_31_ = chosen_94_;
+                node1_31_ = chosen_53_;
               }
               i64 node1_32_ = s;
               for (i64 up1_32_ = 0; up1_32_ < L - 1 - d0_8_; ++up1_32_) {
-                i64 chosen_96_ = i64{};
+                i64 chosen_54_ = i64{};
                 if (node1_32_ >= 0) {
                   if (!jf::below(L - 2 - up1_32_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_32_, L);
-                  bool holds_62_ = K[L - 2 - up1_32_] > 0;
-                  if (holds_62_) {
-                    if (0 > node1_32_) return lane.fail(first_message_ + value_is_wrong_, node1_32_);
-                    holds_62_ = u64(x_offsets[L - 2 - up1_32_].rows ? x_offsets[L - 2 - up1_32_][0] : 0) <= u64(node1_32_);
-                  }
-                  i64 chosen_95_ = i64{};
-                  if (holds_62_) {
-                    if (0 > node1_32_) return lane.fail(first_message_ + value_is_wrong_, node1_32_);
-                    chosen_95_ = jf::search(x_offsets[L - 2 - up1_32_], u64(node1_32_));
-                  } else {
-                    chosen_95_ = (-1);
-                  }
-                  const i64 inner_42_ = chosen_95_ < K[L - 2 - up1_32_] - 1 ? chosen_95_ : (-1);
-                  chosen_96_ = inner_42_;
+                  const i64 x_offsets_if_42_ = K[L - 2 - up1_32_] > 0 && u64(x_offsets[L - 2 - up1_32_].rows ? x_offsets[L - 2 - up1_32_][0] : 0) <= u64(node1_32_) ? jf::search(x_offsets[L - 2 - up1_32_], u64(node1_32_)) : (-1);
+                  const i64 inner_42_ = x_offsets_if_42_ < K[L - 2 - up1_32_] - 1 ? x_offsets_if_42_ : (-1);
+                  chosen_54_ = inner_42_;
                 } else {
-                  chosen_96_ = (-1);
+                  chosen_54_ = (-1);
                 }
-                node1_32_ = chosen_96_;
+                node1_32_ = chosen_54_;
               }
               const i64 K_entry_16_ = K[d0_8_];
               if (!jf::below(node1_32_, K_entry_16_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_32_, d0_8_, K_entry_16_);
@@ -1453,103 +973,70 @@ struct op_jagged_dense_elementwise_mul_2_map_step {
               if (jf::sub_overflows<i64>(node1_31_, x_offsets_at_24_)) return lane.fail(first_message_ + ancestor_overflows_, node1_31_, x_offsets_at_24_);
               const i64 place_16_ = node1_31_ - x_offsets_at_24_;
               if (jf::add_overflows<i64>(at0_8_ * outer_entry_16_, place_16_)) return lane.fail(first_message_ + at0_overflows2_, at0_8_ * outer_entry_16_, place_16_);
-              chosen_97_ = at0_8_ * outer_entry_16_ + place_16_;
+              chosen_55_ = at0_8_ * outer_entry_16_ + place_16_;
             } else {
-              chosen_97_ = (-1);
+              chosen_55_ = (-1);
             }
-            at0_8_ = chosen_97_;
+            at0_8_ = chosen_55_;
           }
-          chosen_98_ = at0_8_ == at0_8_ || true;
+          chosen_56_ = at0_8_ == at0_8_ || true;
         } else {
-          chosen_98_ = true;
+          chosen_56_ = true;
         }
-        chosen_99_ = chosen_98_;
+        chosen_57_ = chosen_56_;
       } else {
-        chosen_99_ = true;
+        chosen_57_ = true;
       }
-      holds_63_ = chosen_99_;
+      holds_19_ = chosen_57_;
     }
-    bool holds_85_ = holds_63_;
-    if (holds_85_) {
+    bool holds_27_ = holds_19_;
+    if (holds_27_) {
       const i64 x_offsets_at_25_ = x_offsets[L - 1][s];
       const i64 x_offsets_at_26_ = x_offsets[L - 1][s + 1];
       bool any_4_ = false;
       for (i64 i_5_ = x_offsets_at_25_; i_5_ < x_offsets_at_26_; ++i_5_) {
         i64 node0_11_ = s;
         for (i64 up0_11_ = 0; up0_11_ < L - 1 - 0; ++up0_11_) {
-          i64 chosen_101_ = i64{};
+          i64 chosen_58_ = i64{};
           if (node0_11_ >= 0) {
             if (!jf::below(L - 2 - up0_11_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_11_, L);
-            bool holds_64_ = K[L - 2 - up0_11_] > 0;
-            if (holds_64_) {
-              if (0 > node0_11_) return lane.fail(first_message_ + value_is_wrong_, node0_11_);
-              holds_64_ = u64(x_offsets[L - 2 - up0_11_].rows ? x_offsets[L - 2 - up0_11_][0] : 0) <= u64(node0_11_);
-            }
-            i64 chosen_100_ = i64{};
-            if (holds_64_) {
-              if (0 > node0_11_) return lane.fail(first_message_ + value_is_wrong_, node0_11_);
-              chosen_100_ = jf::search(x_offsets[L - 2 - up0_11_], u64(node0_11_));
-            } else {
-              chosen_100_ = (-1);
-            }
-            const i64 inner_43_ = chosen_100_ < K[L - 2 - up0_11_] - 1 ? chosen_100_ : (-1);
-            chosen_101_ = inner_43_;
+            const i64 x_offsets_if_43_ = K[L - 2 - up0_11_] > 0 && u64(x_offsets[L - 2 - up0_11_].rows ? x_offsets[L - 2 - up0_11_][0] : 0) <= u64(node0_11_) ? jf::search(x_offsets[L - 2 - up0_11_], u64(node0_11_)) : (-1);
+            const i64 inner_43_ = x_offsets_if_43_ < K[L - 2 - up0_11_] - 1 ? x_offsets_if_43_ : (-1);
+            chosen_58_ = inner_43_;
           } else {
-            chosen_101_ = (-1);
+            chosen_58_ = (-1);
           }
-          node0_11_ = chosen_101_;
+          node0_11_ = chosen_58_;
         }
         i64 at0_9_ = node0_11_ >= 0 ? i64{0} : (-1);
         for (i64 d0_9_ = 0; d0_9_ < L - 1; ++d0_9_) {
-          bool holds_67_ = at0_9_ >= 0;
-          if (holds_67_) {
+          bool holds_20_ = at0_9_ >= 0;
+          if (holds_20_) {
             i64 node1_33_ = s;
             for (i64 up1_33_ = 0; up1_33_ < L - 1 - (d0_9_ + 1); ++up1_33_) {
-              i64 chosen_103_ = i64{};
+              i64 chosen_59_ = i64{};
               if (node1_33_ >= 0) {
                 if (!jf::below(L - 2 - up1_33_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_33_, L);
-                bool holds_65_ = K[L - 2 - up1_33_] > 0;
-                if (holds_65_) {
-                  if (0 > node1_33_) return lane.fail(first_message_ + value_is_wrong_, node1_33_);
-                  holds_65_ = u64(x_offsets[L - 2 - up1_33_].rows ? x_offsets[L - 2 - up1_33_][0] : 0) <= u64(node1_33_);
-                }
-                i64 chosen_102_ = i64{};
-                if (holds_65_) {
-                  if (0 > node1_33_) return lane.fail(first_message_ + value_is_wrong_, node1_33_);
-                  chosen_102_ = jf::search(x_offsets[L - 2 - up1_33_], u64(node1_33_));
-                } else {
-                  chosen_102_ = (-1);
-                }
-                const i64 inner_44_ = chosen_102_ < K[L - 2 - up1_33_] - 1 ? chosen_102_ : (-1);
-                chosen_103_ = inner_44_;
+                const i64 x_offsets_if_44_ = K[L - 2 - up1_33_] > 0 && u64(x_offsets[L - 2 - up1_33_].rows ? x_offsets[L - 2 - up1_33_][0] : 0) <= u64(node1_33_) ? jf::search(x_offsets[L - 2 - up1_33_], u64(node1_33_)) : (-1);
+                const i64 inner_44_ = x_offsets_if_44_ < K[L - 2 - up1_33_] - 1 ? x_offsets_if_44_ : (-1);
+                chosen_59_ = inner_44_;
               } else {
-                chosen_103_ = (-1);
+                chosen_59_ = (-1);
               }
-              node1_33_ = chosen_103_;
+              node1_33_ = chosen_59_;
             }
             i64 node1_34_ = s;
             for (i64 up1_34_ = 0; up1_34_ < L - 1 - d0_9_; ++up1_34_) {
-              i64 chosen_105_ = i64{};
+              i64 chosen_60_ = i64{};
               if (node1_34_ >= 0) {
                 if (!jf::below(L - 2 - up1_34_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_34_, L);
-                bool holds_66_ = K[L - 2 - up1_34_] > 0;
-                if (holds_66_) {
-                  if (0 > node1_34_) return lane.fail(first_message_ + value_is_wrong_, node1_34_);
-                  holds_66_ = u64(x_offsets[L - 2 - up1_34_].rows ? x_offsets[L - 2 - up1_34_][0] : 0) <= u64(node1_34_);
-                }
-                i64 chosen_104_ = i64{};
-                if (holds_66_) {
-                  if (0 > node1_34_) return lane.fail(first_message_ + value_is_wrong_, node1_34_);
-                  chosen_104_ = jf::search(x_offsets[L - 2 - up1_34_], u64(node1_34_));
-                } else {
-                  chosen_104_ = (-1);
-                }
-                const i64 inner_45_ = chosen_104_ < K[L - 2 - up1_34_] - 1 ? chosen_104_ : (-1);
-                chosen_105_ = inner_45_;
+                const i64 x_offsets_if_45_ = K[L - 2 - up1_34_] > 0 && u64(x_offsets[L - 2 - up1_34_].rows ? x_offsets[L - 2 - up1_34_][0] : 0) <= u64(node1_34_) ? jf::search(x_offsets[L - 2 - up1_34_], u64(node1_34_)) : (-1);
+                const i64 inner_45_ = x_offsets_if_45_ < K[L - 2 - up1_34_] - 1 ? x_offsets_if_45_ : (-1);
+                chosen_60_ = inner_45_;
               } else {
-                chosen_105_ = (-1);
+                chosen_60_ = (-1);
               }
-              node1_34_ = chosen_105_;
+              node1_34_ = chosen_60_;
             }
             const i64 K_entry_17_ = K[d0_9_];
             if (!jf::below(node1_34_, K_entry_17_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_34_, d0_9_, K_entry_17_);
@@ -1558,60 +1045,38 @@ struct op_jagged_dense_elementwise_mul_2_map_step {
             const i64 place_17_ = node1_33_ - x_offsets_at_27_;
             if (!jf::below(d0_9_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_9_, outer.size);
             const i64 outer_entry_17_ = outer[d0_9_];
-            holds_67_ = place_17_ < outer_entry_17_;
+            holds_20_ = place_17_ < outer_entry_17_;
           }
-          i64 chosen_110_ = i64{};
-          if (holds_67_) {
+          i64 chosen_63_ = i64{};
+          if (holds_20_) {
             if (!jf::below(d0_9_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_9_, outer.size);
             const i64 outer_entry_18_ = outer[d0_9_];
             if (jf::mul_overflows<i64>(at0_9_, outer_entry_18_)) return lane.fail(first_message_ + at0_overflows_, at0_9_, outer_entry_18_);
             i64 node1_35_ = s;
             for (i64 up1_35_ = 0; up1_35_ < L - 1 - (d0_9_ + 1); ++up1_35_) {
-              i64 chosen_107_ = i64{};
+              i64 chosen_61_ = i64{};
               if (node1_35_ >= 0) {
                 if (!jf::below(L - 2 - up1_35_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_35_, L);
-                bool holds_68_ = K[L - 2 - up1_35_] > 0;
-                if (holds_68_) {
-                  if (0 > node1_35_) return lane.fail(first_message_ + value_is_wrong_, node1_35_);
-                  holds_68_ = u64(x_offsets[L - 2 - up1_35_].rows ? x_offsets[L - 2 - up1_35_][0] : 0) <= u64(node1_35_);
-                }
-                i64 chosen_106_ = i64{};
-                if (holds_68_) {
-                  if (0 > node1_35_) return lane.fail(first_message_ + value_is_wrong_, node1_35_);
-                  chosen_106_ = jf::search(x_offsets[L - 2 - up1_35_], u64(node1_35_));
-                } else {
-                  chosen_106_ = (-1);
-                }
-                const i64 inner_46_ = chosen_106_ < K[L - 2 - up1_35_] - 1 ? chosen_106_ : (-1);
-                chosen_107_ = inner_46_;
+                const i64 x_offsets_if_46_ = K[L - 2 - up1_35_] > 0 && u64(x_offsets[L - 2 - up1_35_].rows ? x_offsets[L - 2 - up1_35_][0] : 0) <= u64(node1_35_) ? jf::search(x_offsets[L - 2 - up1_35_], u64(node1_35_)) : (-1);
+                const i64 inner_46_ = x_offsets_if_46_ < K[L - 2 - up1_35_] - 1 ? x_offsets_if_46_ : (-1);
+                chosen_61_ = inner_46_;
               } else {
-                chosen_107_ = (-1);
+                chosen_61_ = (-1);
               }
-              node1_35_ = chosen_107_;
+              node1_35_ = chosen_61_;
             }
             i64 node1_36_ = s;
             for (i64 up1_36_ = 0; up1_36_ < L - 1 - d0_9_; ++up1_36_) {
-              i64 chosen_109_ = i64{};
+              i64 chosen_62_ = i64{};
               if (node1_36_ >= 0) {
                 if (!jf::below(L - 2 - up1_36_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_36_, L);
-                bool holds_69_ = K[L - 2 - up1_36_] > 0;
-                if (holds_69_) {
-                  if (0 > node1_36_) return lane.fail(first_message_ + value_is_wrong_, node1_36_);
-                  holds_69_ = u64(x_offsets[L - 2 - up1_36_].rows ? x_offsets[L - 2 - up1_36_][0] : 0) <= u64(node1_36_);
-                }
-                i64 chosen_108_ = i64{};
-                if (holds_69_) {
-                  if (0 > node1_36_) return lane.fail(first_message_ + value_is_wrong_, node1_36_);
-                  chosen_108_ = jf::search(x_offsets[L - 2 - up1_36_], u64(node1_36_));
-                } else {
-                  chosen_108_ = (-1);
-                }
-                const i64 inner_47_ = chosen_108_ < K[L - 2 - up1_36_] - 1 ? chosen_108_ : (-1);
-                chosen_109_ = inner_47_;
+                const i64 x_offsets_if_47_ = K[L - 2 - up1_36_] > 0 && u64(x_offsets[L - 2 - up1_36_].rows ? x_offsets[L - 2 - up1_36_][0] : 0) <= u64(node1_36_) ? jf::search(x_offsets[L - 2 - up1_36_], u64(node1_36_)) : (-1);
+                const i64 inner_47_ = x_offsets_if_47_ < K[L - 2 - up1_36_] - 1 ? x_offsets_if_47_ : (-1);
+                chosen_62_ = inner_47_;
               } else {
-                chosen_109_ = (-1);
+                chosen_62_ = (-1);
               }
-              node1_36_ = chosen_109_;
+              node1_36_ = chosen_62_;
             }
             const i64 K_entry_18_ = K[d0_9_];
             if (!jf::below(node1_36_, K_entry_18_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_36_, d0_9_, K_entry_18_);
@@ -1619,103 +1084,70 @@ struct op_jagged_dense_elementwise_mul_2_map_step {
             if (jf::sub_overflows<i64>(node1_35_, x_offsets_at_28_)) return lane.fail(first_message_ + ancestor_overflows_, node1_35_, x_offsets_at_28_);
             const i64 place_18_ = node1_35_ - x_offsets_at_28_;
             if (jf::add_overflows<i64>(at0_9_ * outer_entry_18_, place_18_)) return lane.fail(first_message_ + at0_overflows2_, at0_9_ * outer_entry_18_, place_18_);
-            chosen_110_ = at0_9_ * outer_entry_18_ + place_18_;
+            chosen_63_ = at0_9_ * outer_entry_18_ + place_18_;
           } else {
-            chosen_110_ = (-1);
+            chosen_63_ = (-1);
           }
-          at0_9_ = chosen_110_;
+          at0_9_ = chosen_63_;
         }
-        bool holds_70_ = at0_9_ == at0_9_ || true;
-        if (holds_70_) {
-          const bool padded_5_ = at0_9_ >= 0 && i_5_ - x_offsets_at_25_ < M;
-          holds_70_ = padded_5_;
+        bool holds_21_ = at0_9_ == at0_9_ || true;
+        if (holds_21_) {
+          const bool padded_4_ = at0_9_ >= 0 && i_5_ - x_offsets_at_25_ < M;
+          holds_21_ = padded_4_;
         }
-        any_4_ = any_4_ || holds_70_;
+        any_4_ = any_4_ || holds_21_;
       }
-      bool chosen_132_ = bool{};
+      bool chosen_76_ = bool{};
       if (any_4_) {
         i64 node0_12_ = s;
         for (i64 up0_12_ = 0; up0_12_ < L - 1 - 0; ++up0_12_) {
-          i64 chosen_112_ = i64{};
+          i64 chosen_64_ = i64{};
           if (node0_12_ >= 0) {
             if (!jf::below(L - 2 - up0_12_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_12_, L);
-            bool holds_71_ = K[L - 2 - up0_12_] > 0;
-            if (holds_71_) {
-              if (0 > node0_12_) return lane.fail(first_message_ + value_is_wrong_, node0_12_);
-              holds_71_ = u64(x_offsets[L - 2 - up0_12_].rows ? x_offsets[L - 2 - up0_12_][0] : 0) <= u64(node0_12_);
-            }
-            i64 chosen_111_ = i64{};
-            if (holds_71_) {
-              if (0 > node0_12_) return lane.fail(first_message_ + value_is_wrong_, node0_12_);
-              chosen_111_ = jf::search(x_offsets[L - 2 - up0_12_], u64(node0_12_));
-            } else {
-              chosen_111_ = (-1);
-            }
-            const i64 inner_48_ = chosen_111_ < K[L - 2 - up0_12_] - 1 ? chosen_111_ : (-1);
-            chosen_112_ = inner_48_;
+            const i64 x_offsets_if_48_ = K[L - 2 - up0_12_] > 0 && u64(x_offsets[L - 2 - up0_12_].rows ? x_offsets[L - 2 - up0_12_][0] : 0) <= u64(node0_12_) ? jf::search(x_offsets[L - 2 - up0_12_], u64(node0_12_)) : (-1);
+            const i64 inner_48_ = x_offsets_if_48_ < K[L - 2 - up0_12_] - 1 ? x_offsets_if_48_ : (-1);
+            chosen_64_ = inner_48_;
           } else {
-            chosen_112_ = (-1);
+            chosen_64_ = (-1);
           }
-          node0_12_ = chosen_112_;
+          node0_12_ = chosen_64_;
         }
-        bool holds_72_ = node0_12_ == node0_12_ || true;
-        if (holds_72_) {
+        bool holds_22_ = node0_12_ == node0_12_ || true;
+        if (holds_22_) {
           if (!jf::below(node0_12_, B)) return lane.fail(first_message_ + ancestor_out_of_range2_, node0_12_, B);
-          holds_72_ = true;
+          holds_22_ = true;
         }
-        bool holds_78_ = holds_72_;
-        if (holds_78_) {
+        bool holds_24_ = holds_22_;
+        if (holds_24_) {
           i64 at0_10_ = node0_12_ >= 0 ? i64{0} : (-1);
           for (i64 d0_10_ = 0; d0_10_ < L - 1; ++d0_10_) {
-            bool holds_75_ = at0_10_ >= 0;
-            if (holds_75_) {
+            bool holds_23_ = at0_10_ >= 0;
+            if (holds_23_) {
               i64 node1_37_ = s;
               for (i64 up1_37_ = 0; up1_37_ < L - 1 - (d0_10_ + 1); ++up1_37_) {
-                i64 chosen_114_ = i64{};
+                i64 chosen_65_ = i64{};
                 if (node1_37_ >= 0) {
                   if (!jf::below(L - 2 - up1_37_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_37_, L);
-                  bool holds_73_ = K[L - 2 - up1_37_] > 0;
-                  if (holds_73_) {
-                    if (0 > node1_37_) return lane.fail(first_message_ + value_is_wrong_, node1_37_);
-                    holds_73_ = u64(x_offsets[L - 2 - up1_37_].rows ? x_offsets[L - 2 - up1_37_][0] : 0) <= u64(node1_37_);
-                  }
-                  i64 chosen_113_ = i64{};
-                  if (holds_73_) {
-                    if (0 > node1_37_) return lane.fail(first_message_ + value_is_wrong_, node1_37_);
-                    chosen_113_ = jf::search(x_offsets[L - 2 - up1_37_], u64(node1_37_));
-                  } else {
-                    chosen_113_ = (-1);
-                  }
-                  const i64 inner_49_ = chosen_113_ < K[L - 2 - up1_37_] - 1 ? chosen_113_ : (-1);
-                  chosen_114_ = inner_49_;
+                  const i64 x_offsets_if_49_ = K[L - 2 - up1_37_] > 0 && u64(x_offsets[L - 2 - up1_37_].rows ? x_offsets[L - 2 - up1_37_][0] : 0) <= u64(node1_37_) ? jf::search(x_offsets[L - 2 - up1_37_], u64(node1_37_)) : (-1);
+                  const i64 inner_49_ = x_offsets_if_49_ < K[L - 2 - up1_37_] - 1 ? x_offsets_if_49_ : (-1);
+                  chosen_65_ = inner_49_;
                 } else {
-                  chosen_114_ = (-1);
+                  chosen_65_ = (-1);
                 }
-                node1_37_ = chosen_114_;
+                node1_37_ = chosen_65_;
               }
               i64 node1_38_ = s;
               for (i64 up1_38_ = 0; up1_38_ < L - 1 - d0_10_; ++up1_38_) {
-                i64 chosen_116_ = i64{};
+                i64 chosen_66_ = i64{};
                 if (node1_38_ >= 0) {
                   if (!jf::below(L - 2 - up1_38_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_38_, L);
-                  bool holds_74_ = K[L - 2 - up1_38_] > 0;
-                  if (holds_74_) {
-                    if (0 > node1_38_) return lane.fail(first_message_ + value_is_wrong_, node1_38_);
-                    holds_74_ = u64(x_offsets[L - 2 - up1_38_].rows ? x_offsets[L - 2 - up1_38_][0] : 0) <= u64(node1_38_);
-                  }
-                  i64 chosen_115_ = i64{};
-                  if (holds_74_) {
-                    if (0 > node1_38_) return lane.fail(first_message_ + value_is_wrong_, node1_38_);
-                    chosen_115_ = jf::search(x_offsets[L - 2 - up1_38_], u64(node1_38_));
-                  } else {
-                    chosen_115_ = (-1);
-                  }
-                  const i64 inner_50_ = chosen_115_ < K[L - 2 - up1_38_] - 1 ? chosen_115_ : (-1);
-                  chosen_116_ = inner_50_;
+                  const i64 x_offsets_if_50_ = K[L - 2 - up1_38_] > 0 && u64(x_offsets[L - 2 - up1_38_].rows ? x_offsets[L - 2 - up1_38_][0] : 0) <= u64(node1_38_) ? jf::search(x_offsets[L - 2 - up1_38_], u64(node1_38_)) : (-1);
+                  const i64 inner_50_ = x_offsets_if_50_ < K[L - 2 - up1_38_] - 1 ? x_offsets_if_50_ : (-1);
+                  chosen_66_ = inner_50_;
                 } else {
-                  chosen_116_ = (-1);
+                  chosen_66_ = (-1);
                 }
-                node1_38_ = chosen_116_;
+                node1_38_ = chosen_66_;
               }
               const i64 K_entry_19_ = K[d0_10_];
               if (!jf::below(node1_38_, K_entry_19_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_38_, d0_10_, K_entry_19_);
@@ -1724,60 +1156,38 @@ struct op_jagged_dense_elementwise_mul_2_map_step {
               const i64 place_19_ = node1_37_ - x_offsets_at_29_;
               if (!jf::below(d0_10_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_10_, outer.size);
               const i64 outer_entry_19_ = outer[d0_10_];
-              holds_75_ = place_19_ < outer_entry_19_;
+              holds_23_ = place_19_ < outer_entry_19_;
             }
-            i64 chosen_121_ = i64{};
-            if (holds_75_) {
+            i64 chosen_69_ = i64{};
+            if (holds_23_) {
               if (!jf::below(d0_10_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_10_, outer.size);
               const i64 outer_entry_20_ = outer[d0_10_];
               if (jf::mul_overflows<i64>(at0_10_, outer_entry_20_)) return lane.fail(first_message_ + at0_overflows_, at0_10_, outer_entry_20_);
               i64 node1_39_ = s;
               for (i64 up1_39_ = 0; up1_39_ < L - 1 - (d0_10_ + 1); ++up1_39_) {
-                i64 chosen_118_ = i64{};
+                i64 chosen_67_ = i64{};
                 if (node1_39_ >= 0) {
                   if (!jf::below(L - 2 - up1_39_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_39_, L);
-                  bool holds_76_ = K[L - 2 - up1_39_] > 0;
-                  if (holds_76_) {
-                    if (0 > node1_39_) return lane.fail(first_message_ + value_is_wrong_, node1_39_);
-                    holds_76_ = u64(x_offsets[L - 2 - up1_39_].rows ? x_offsets[L - 2 - up1_39_][0] : 0) <= u64(node1_39_);
-                  }
-                  i64 chosen_117_ = i64{};
-                  if (holds_76_) {
-                    if (0 > node1_39_) return lane.fail(first_message_ + value_is_wrong_, node1_39_);
-                    chosen_117_ = jf::search(x_offsets[L - 2 - up1_39_], u64(node1_39_));
-                  } else {
-                    chosen_117_ = (-1);
-                  }
-                  const i64 inner_51_ = chosen_117_ < K[L - 2 - up1_39_] - 1 ? chosen_117_ : (-1);
-                  chosen_118_ = inner_51_;
+                  const i64 x_offsets_if_51_ = K[L - 2 - up1_39_] > 0 && u64(x_offsets[L - 2 - up1_39_].rows ? x_offsets[L - 2 - up1_39_][0] : 0) <= u64(node1_39_) ? jf::search(x_offsets[L - 2 - up1_39_], u64(node1_39_)) : (-1);
+                  const i64 inner_51_ = x_offsets_if_51_ < K[L - 2 - up1_39_] - 1 ? x_offsets_if_51_ : (-1);
+                  chosen_67_ = inner_51_;
                 } else {
-                  chosen_118_ = (-1);
+                  chosen_67_ = (-1);
                 }
-                node1_39_ = chosen_118_;
+                node1_39_ = chosen_67_;
               }
               i64 node1_40_ = s;
               for (i64 up1_40_ = 0; up1_40_ < L - 1 - d0_10_; ++up1_40_) {
-                i64 chosen_120_ = i64{};
+                i64 chosen_68_ = i64{};
                 if (node1_40_ >= 0) {
                   if (!jf::below(L - 2 - up1_40_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_40_, L);
-                  bool holds_77_ = K[L - 2 - up1_40_] > 0;
-                  if (holds_77_) {
-                    if (0 > node1_40_) return lane.fail(first_message_ + value_is_wrong_, node1_40_);
-                    holds_77_ = u64(x_offsets[L - 2 - up1_40_].rows ? x_offsets[L - 2 - up1_40_][0] : 0) <= u64(node1_40_);
-                  }
-                  i64 chosen_119_ = i64{};
-                  if (holds_77_) {
-                    if (0 > node1_40_) return lane.fail(first_message_ + value_is_wrong_, node1_40_);
-                    chosen_119_ = jf::search(x_offsets[L - 2 - up1_40_], u64(node1_40_));
-                  } else {
-                    chosen_119_ = (-1);
-                  }
-                  const i64 inner_52_ = chosen_119_ < K[L - 2 - up1_40_] - 1 ? chosen_119_ : (-1);
-                  chosen_120_ = inner_52_;
+                  const i64 x_offsets_if_52_ = K[L - 2 - up1_40_] > 0 && u64(x_offsets[L - 2 - up1_40_].rows ? x_offsets[L - 2 - up1_40_][0] : 0) <= u64(node1_40_) ? jf::search(x_offsets[L - 2 - up1_40_], u64(node1_40_)) : (-1);
+                  const i64 inner_52_ = x_offsets_if_52_ < K[L - 2 - up1_40_] - 1 ? x_offsets_if_52_ : (-1);
+                  chosen_68_ = inner_52_;
                 } else {
-                  chosen_120_ = (-1);
+                  chosen_68_ = (-1);
                 }
-                node1_40_ = chosen_120_;
+                node1_40_ = chosen_68_;
               }
               const i64 K_entry_20_ = K[d0_10_];
               if (!jf::below(node1_40_, K_entry_20_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_40_, d0_10_, K_entry_20_);
@@ -1785,67 +1195,45 @@ struct op_jagged_dense_elementwise_mul_2_map_step {
               if (jf::sub_overflows<i64>(node1_39_, x_offsets_at_30_)) return lane.fail(first_message_ + ancestor_overflows_, node1_39_, x_offsets_at_30_);
               const i64 place_20_ = node1_39_ - x_offsets_at_30_;
               if (jf::add_overflows<i64>(at0_10_ * outer_entry_20_, place_20_)) return lane.fail(first_message_ + at0_overflows2_, at0_10_ * outer_entry_20_, place_20_);
-              chosen_121_ = at0_10_ * outer_entry_20_ + place_20_;
+              chosen_69_ = at0_10_ * outer_entry_20_ + place_20_;
             } else {
-              chosen_121_ = (-1);
+              chosen_69_ = (-1);
             }
-            at0_10_ = chosen_121_;
+            at0_10_ = chosen_69_;
           }
-          holds_78_ = at0_10_ == at0_10_ || true;
+          holds_24_ = at0_10_ == at0_10_ || true;
         }
-        bool chosen_131_ = bool{};
-        if (holds_78_) {
+        bool chosen_75_ = bool{};
+        if (holds_24_) {
           i64 at0_11_ = node0_12_ >= 0 ? i64{0} : (-1);
           for (i64 d0_11_ = 0; d0_11_ < L - 1; ++d0_11_) {
-            bool holds_81_ = at0_11_ >= 0;
-            if (holds_81_) {
+            bool holds_25_ = at0_11_ >= 0;
+            if (holds_25_) {
               i64 node1_41_ = s;
               for (i64 up1_41_ = 0; up1_41_ < L - 1 - (d0_11_ + 1); ++up1_41_) {
-                i64 chosen_123_ = i64{};
+                i64 chosen_70_ = i64{};
                 if (node1_41_ >= 0) {
                   if (!jf::below(L - 2 - up1_41_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_41_, L);
-                  bool holds_79_ = K[L - 2 - up1_41_] > 0;
-                  if (holds_79_) {
-                    if (0 > node1_41_) return lane.fail(first_message_ + value_is_wrong_, node1_41_);
-                    holds_79_ = u64(x_offsets[L - 2 - up1_41_].rows ? x_offsets[L - 2 - up1_41_][0] : 0) <= u64(node1_41_);
-                  }
-                  i64 chosen_122_ = i64{};
-                  if (holds_79_) {
-                    if (0 > node1_41_) return lane.fail(first_message_ + value_is_wrong_, node1_41_);
-                    chosen_122_ = jf::search(x_offsets[L - 2 - up1_41_], u64(node1_41_));
-                  } else {
-                    chosen_122_ = (-1);
-                  }
-                  const i64 inner_53_ = chosen_122_ < K[L - 2 - up1_41_] - 1 ? chosen_122_ : (-1);
-                  chosen_123_ = inner_53_;
+                  const i64 x_offsets_if_53_ = K[L - 2 - up1_41_] > 0 && u64(x_offsets[L - 2 - up1_41_].rows ? x_offsets[L - 2 - up1_41_][0] : 0) <= u64(node1_41_) ? jf::search(x_offsets[L - 2 - up1_41_], u64(node1_41_)) : (-1);
+                  const i64 inner_53_ = x_offsets_if_53_ < K[L - 2 - up1_41_] - 1 ? x_offsets_if_53_ : (-1);
+                  chosen_70_ = inner_53_;
                 } else {
-                  chosen_123_ = (-1);
+                  chosen_70_ = (-1);
                 }
-                node1_41_ = chosen_123_;
+                node1_41_ = chosen_70_;
               }
               i64 node1_42_ = s;
               for (i64 up1_42_ = 0; up1_42_ < L - 1 - d0_11_; ++up1_42_) {
-                i64 chosen_125_ = i64{};
+                i64 chosen_71_ = i64{};
                 if (node1_42_ >= 0) {
                   if (!jf::below(L - 2 - up1_42_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_42_, L);
-                  bool holds_80_ = K[L - 2 - up1_42_] > 0;
-                  if (holds_80_) {
-                    if (0 > node1_42_) return lane.fail(first_message_ + value_is_wrong_, node1_42_);
-                    holds_80_ = u64(x_offsets[L - 2 - up1_42_].rows ? x_offsets[L - 2 - up1_42_][0] : 0) <= u64(node1_42_);
-                  }
-                  i64 chosen_124_ = i64{};
-                  if (holds_80_) {
-                    if (0 > node1_42_) return lane.fail(first_message_ + value_is_wrong_, node1_42_);
-                    chosen_124_ = jf::search(x_offsets[L - 2 - up1_42_], u64(node1_42_));
-                  } else {
-                    chosen_124_ = (-1);
-                  }
-                  const i64 inner_54_ = chosen_124_ < K[L - 2 - up1_42_] - 1 ? chosen_124_ : (-1);
-                  chosen_125_ = inner_54_;
+                  const i64 x_offsets_if_54_ = K[L - 2 - up1_42_] > 0 && u64(x_offsets[L - 2 - up1_42_].rows ? x_offsets[L - 2 - up1_42_][0] : 0) <= u64(node1_42_) ? jf::search(x_offsets[L - 2 - up1_42_], u64(node1_42_)) : (-1);
+                  const i64 inner_54_ = x_offsets_if_54_ < K[L - 2 - up1_42_] - 1 ? x_offsets_if_54_ : (-1);
+                  chosen_71_ = inner_54_;
                 } else {
-                  chosen_125_ = (-1);
+                  chosen_71_ = (-1);
                 }
-                node1_42_ = chosen_125_;
+                node1_42_ = chosen_71_;
               }
               const i64 K_entry_21_ = K[d0_11_];
               if (!jf::below(node1_42_, K_entry_21_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_42_, d0_11_, K_entry_21_);
@@ -1854,60 +1242,38 @@ struct op_jagged_dense_elementwise_mul_2_map_step {
               const i64 place_21_ = node1_41_ - x_offsets_at_31_;
               if (!jf::below(d0_11_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_11_, outer.size);
               const i64 outer_entry_21_ = outer[d0_11_];
-              holds_81_ = place_21_ < outer_entry_21_;
+              holds_25_ = place_21_ < outer_entry_21_;
             }
-            i64 chosen_130_ = i64{};
-            if (holds_81_) {
+            i64 chosen_74_ = i64{};
+            if (holds_25_) {
               if (!jf::below(d0_11_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_11_, outer.size);
               const i64 outer_entry_22_ = outer[d0_11_];
               if (jf::mul_overflows<i64>(at0_11_, outer_entry_22_)) return lane.fail(first_message_ + at0_overflows_, at0_11_, outer_entry_22_);
               i64 node1_43_ = s;
               for (i64 up1_43_ = 0; up1_43_ < L - 1 - (d0_11_ + 1); ++up1_43_) {
-                i64 chosen_127_ = i64{};
+                i64 chosen_72_ = i64{};
                 if (node1_43_ >= 0) {
                   if (!jf::below(L - 2 - up1_43_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_43_, L);
-                  bool holds_82_ = K[L - 2 - up1_43_] > 0;
-                  if (holds_82_) {
-                    if (0 > node1_43_) return lane.fail(first_message_ + value_is_wrong_, node1_43_);
-                    holds_82_ = u64(x_offsets[L - 2 - up1_43_].rows ? x_offsets[L - 2 - up1_43_][0] : 0) <= u64(node1_43_);
-                  }
-                  i64 chosen_126_ = i64{};
-                  if (holds_82_) {
-                    if (0 > node1_43_) return lane.fail(first_message_ + value_is_wrong_, node1_43_);
-                    chosen_126_ = jf::search(x_offsets[L - 2 - up1_43_], u64(node1_43_));
-                  } else {
-                    chosen_126_ = (-1);
-                  }
-                  const i64 inner_55_ = chosen_126_ < K[L - 2 - up1_43_] - 1 ? chosen_126_ : (-1);
-                  chosen_127_ = inner_55_;
+                  const i64 x_offsets_if_55_ = K[L - 2 - up1_43_] > 0 && u64(x_offsets[L - 2 - up1_43_].rows ? x_offsets[L - 2 - up1_43_][0] : 0) <= u64(node1_43_) ? jf::search(x_offsets[L - 2 - up1_43_], u64(node1_43_)) : (-1);
+                  const i64 inner_55_ = x_offsets_if_55_ < K[L - 2 - up1_43_] - 1 ? x_offsets_if_55_ : (-1);
+                  chosen_72_ = inner_55_;
                 } else {
-                  chosen_127_ = (-1);
+                  chosen_72_ = (-1);
                 }
-                node1_43_ = chosen_127_;
+                node1_43_ = chosen_72_;
               }
               i64 node1_44_ = s;
               for (i64 up1_44_ = 0; up1_44_ < L - 1 - d0_11_; ++up1_44_) {
-                i64 chosen_129_ = i64{};
+                i64 chosen_73_ = i64{};
                 if (node1_44_ >= 0) {
                   if (!jf::below(L - 2 - up1_44_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_44_, L);
-                  bool holds_83_ = K[L - 2 - up1_44_] > 0;
-                  if (holds_83_) {
-                    if (0 > node1_44_) return lane.fail(first_message_ + value_is_wrong_, node1_44_);
-                    holds_83_ = u64(x_offsets[L - 2 - up1_44_].rows ? x_offsets[L - 2 - up1_44_][0] : 0) <= u64(node1_44_);
-                  }
-                  i64 chosen_128_ = i64{};
-                  if (holds_83_) {
-                    if (0 > node1_44_) return lane.fail(first_message_ + value_is_wrong_, node1_44_);
-                    chosen_128_ = jf::search(x_offsets[L - 2 - up1_44_], u64(node1_44_));
-                  } else {
-                    chosen_128_ = (-1);
-                  }
-                  const i64 inner_56_ = chosen_128_ < K[L - 2 - up1_44_] - 1 ? chosen_128_ : (-1);
-                  chosen_129_ = inner_56_;
+                  const i64 x_offsets_if_56_ = K[L - 2 - up1_44_] > 0 && u64(x_offsets[L - 2 - up1_44_].rows ? x_offsets[L - 2 - up1_44_][0] : 0) <= u64(node1_44_) ? jf::search(x_offsets[L - 2 - up1_44_], u64(node1_44_)) : (-1);
+                  const i64 inner_56_ = x_offsets_if_56_ < K[L - 2 - up1_44_] - 1 ? x_offsets_if_56_ : (-1);
+                  chosen_73_ = inner_56_;
                 } else {
-                  chosen_129_ = (-1);
+                  chosen_73_ = (-1);
                 }
-                node1_44_ = chosen_129_;
+                node1_44_ = chosen_73_;
               }
               const i64 K_entry_22_ = K[d0_11_];
               if (!jf::below(node1_44_, K_entry_22_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_44_, d0_11_, K_entry_22_);
@@ -1915,26 +1281,26 @@ struct op_jagged_dense_elementwise_mul_2_map_step {
               if (jf::sub_overflows<i64>(node1_43_, x_offsets_at_32_)) return lane.fail(first_message_ + ancestor_overflows_, node1_43_, x_offsets_at_32_);
               const i64 place_22_ = node1_43_ - x_offsets_at_32_;
               if (jf::add_overflows<i64>(at0_11_ * outer_entry_22_, place_22_)) return lane.fail(first_message_ + at0_overflows2_, at0_11_ * outer_entry_22_, place_22_);
-              chosen_130_ = at0_11_ * outer_entry_22_ + place_22_;
+              chosen_74_ = at0_11_ * outer_entry_22_ + place_22_;
             } else {
-              chosen_130_ = (-1);
+              chosen_74_ = (-1);
             }
-            at0_11_ = chosen_130_;
+            at0_11_ = chosen_74_;
           }
-          bool holds_84_ = at0_11_ == at0_11_ || true;
-          if (holds_84_) {
+          bool holds_26_ = at0_11_ == at0_11_ || true;
+          if (holds_26_) {
             if (!jf::below(at0_11_, lifted.outer_product_)) return lane.fail(first_message_ + slot_out_of_range_, at0_11_, lifted.outer_product_);
-            holds_84_ = true;
+            holds_26_ = true;
           }
-          chosen_131_ = holds_84_;
+          chosen_75_ = holds_26_;
         } else {
-          chosen_131_ = true;
+          chosen_75_ = true;
         }
-        chosen_132_ = chosen_131_;
+        chosen_76_ = chosen_75_;
       } else {
-        chosen_132_ = true;
+        chosen_76_ = true;
       }
-      holds_85_ = chosen_132_;
+      holds_27_ = chosen_76_;
     }
     return true;
   }
@@ -2029,7 +1395,6 @@ enum Failure_ {
   B_overflows_,
   K_is_wrong_,
   L_overflows2_,
-  level_out_of_range_,
   K_too_low_,
   L_out_of_range_,
   K_too_low2_,
@@ -2049,23 +1414,20 @@ static const char* const messages[] = {
     /* 10 */ "jagged_dense_elementwise_mul: 'B + 1' overflows 64 bits, for {0} and {1}",
     /* 11 */ "jagged_dense_elementwise_mul: x_offsets[0] has {0} entries, but must have {1} for the {2} rows of y",
     /* 12 */ "jagged_dense_elementwise_mul: 'the number of iterations' overflows 64 bits, for {0} and {1}",
-    /* 13 */ "jagged_dense_elementwise_mul: 'level + 1' is {0}, but K has {1} entries",
-    /* 14 */ "jagged_dense_elementwise_mul: the size 'K[level + 1] - 1 if level + 1 < L else N' is {0}",
-    /* 15 */ "jagged_dense_elementwise_mul: 'L - 1' is {0}, but K has {1} entries",
-    /* 16 */ "jagged_dense_elementwise_mul: the size 'K[L - 1] - 1' is {0}",
-    /* 17 */ "jagged_dense_elementwise_mul: x_offsets[{0}][{1}] is {2}, but must be at least 0",
-    /* 18 */ "jagged_dense_elementwise_mul: x_offsets[{0}][{1}] is {2}, below the {3} before it",
-    /* 19 */ "jagged_dense_elementwise_mul: x_offsets[{0}][{1}] is {2}, but must be at most {3}, K[level + 1] - 1 if level + 1 < L else N",
-    /* 20 */ "jagged_dense_elementwise_mul: 'L - 2 - up' is {0}, but x_offsets has {1} tensors",
-    /* 21 */ "jagged_dense_elementwise_mul: 'search(x_offsets[L - 2 - up], node)' mixes an unsigned integer with {0}",
-    /* 22 */ "jagged_dense_elementwise_mul: 'ancestor(d)' is {0}, but x_offsets[{1}] has {2} entries",
-    /* 23 */ "jagged_dense_elementwise_mul: 'ancestor(d + 1) - x_offsets[d][ancestor(d)]' overflows 64 bits, for {0} and {1}",
-    /* 24 */ "jagged_dense_elementwise_mul: d0_ is {0}, but outer has {1} entries",
-    /* 25 */ "jagged_dense_elementwise_mul: 'at * outer[d]' overflows 64 bits, for {0} and {1}",
-    /* 26 */ "jagged_dense_elementwise_mul: 'at * outer[d] + place(d)' overflows 64 bits, for {0} and {1}",
-    /* 27 */ "jagged_dense_elementwise_mul: 'ancestor(0)' is {0}, but y has {1} rows",
-    /* 28 */ "jagged_dense_elementwise_mul: 'slot' is {0}, but y has {1} entries in dimension 1",
-    /* 29 */ "jagged_dense_elementwise_mul: 'position(i)' is {0}, but y has {1} entries in dimension 2",
+    /* 13 */ "jagged_dense_elementwise_mul: the size 'K[level + 1] - 1 if level + 1 < L else N' is {0}",
+    /* 14 */ "jagged_dense_elementwise_mul: 'L - 1' is {0}, but K has {1} entries",
+    /* 15 */ "jagged_dense_elementwise_mul: the size 'K[L - 1] - 1' is {0}",
+    /* 16 */ "jagged_dense_elementwise_mul: x_offsets[{0}][{1}] is {2}, but must be at least 0",
+    /* 17 */ "jagged_dense_elementwise_mul: x_offsets[{0}][{1}] is {2}, below the {3} before it",
+    /* 18 */ "jagged_dense_elementwise_mul: x_offsets[{0}][{1}] is {2}, but must be at most {3}, K[level + 1] - 1 if level + 1 < L else N",
+    /* 19 */ "jagged_dense_elementwise_mul: 'L - 2 - up' is {0}, but x_offsets has {1} tensors",
+    /* 20 */ "jagged_dense_elementwise_mul: 'ancestor(d)' is {0}, but x_offsets[{1}] has {2} entries",
+    /* 21 */ "jagged_dense_elementwise_mul: 'ancestor(d + 1) - x_offsets[d][ancestor(d)]' overflows 64 bits, for {0} and {1}",
+    /* 22 */ "jagged_dense_elementwise_mul: d0_ is {0}, but outer has {1} entries",
+    /* 23 */ "jagged_dense_elementwise_mul: 'at * outer[d]' overflows 64 bits, for {0} and {1}",
+    /* 24 */ "jagged_dense_elementwise_mul: 'at * outer[d] + place(d)' overflows 64 bits, for {0} and {1}",
+    /* 25 */ "jagged_dense_elementwise_mul: 'ancestor(0)' is {0}, but y has {1} rows",
+    /* 26 */ "jagged_dense_elementwise_mul: 'slot' is {0}, but y has {1} entries in dimension 1",
     nullptr,
 };
 
@@ -2114,25 +1476,19 @@ static void run(jf::Call& call, jf::Device& device) {
     if (jf::mul_overflows<i64>(L, x_offsets_counts_largest_)) call.fail(L_overflows2_, L, x_offsets_counts_largest_);
   }
   for (i64 level = 0; level < L; ++level) {
-    i64 chosen_ = i64{};
-    if (level + 1 < L) {
-      if (!jf::below(level + 1, L)) call.fail(level_out_of_range_, level + 1, L);
-      chosen_ = K[level + 1] - 1;
-    } else {
-      chosen_ = N;
-    }
-    if (chosen_ < 0) call.fail(K_too_low_, chosen_);
+    const i64 K_if_ = level + 1 < L ? K[level + 1] - 1 : N;
+    if (K_if_ < 0) call.fail(K_too_low_, K_if_);
   }
 
   // x_offsets holds ascending within K[level + 1] - 1 if level + 1 < L else N
-  steps::op_jagged_dense_elementwise_mul_1_map(device, /* first message */ 17, K, x_offsets, L, N, x_offsets_counts_, L * jf::largest(x_offsets_counts_));
+  steps::op_jagged_dense_elementwise_mul_1_map(device, /* first message */ 16, K, x_offsets, L, N, x_offsets_counts_, L * jf::largest(x_offsets_counts_));
   {
     if (!jf::below(L - 1, L)) call.fail(L_out_of_range_, L - 1, L);
     if (K[L - 1] - 1 < 0) call.fail(K_too_low2_, K[L - 1] - 1);
   }
 
   // step 1, map: its checks
-  steps::op_jagged_dense_elementwise_mul_2_map(device, /* first message */ 20, L, K, x_offsets, outer, M, B, K[L - 1] - 1);
+  steps::op_jagged_dense_elementwise_mul_2_map(device, /* first message */ 19, L, K, x_offsets, outer, M, B, K[L - 1] - 1);
   const jf::Tensor out = call.allocate(x_values.dtype, {N, D});
 
   // step 1, map: zeros of out

@@ -69,7 +69,7 @@ struct op_jagged_to_padded_dense_2_segments_step {
   jf::Ints K;
   i64 N;
 
-  enum { max_lengths_is_wrong_, max_lengths_is_wrong2_, max_lengths_is_wrong3_, node0_overflows_, node0_out_of_range_, node0_out_of_range2_, offsets_overflows_, D_below_is_wrong_, leaf_out_of_range_, D_below_is_wrong2_, leaf_out_of_range2_, size_too_low_, D_below_is_wrong3_, offsets_is_wrong_, total_is_wrong_, total_is_wrong2_ };
+  enum { max_lengths_is_wrong_, max_lengths_is_wrong2_, max_lengths_is_wrong3_, node0_overflows_, node0_out_of_range_, node0_out_of_range2_, D_below_is_wrong_, leaf_out_of_range_, D_below_is_wrong2_, leaf_out_of_range2_, size_too_low_, D_below_is_wrong3_, offsets_is_wrong_, total_is_wrong_, total_is_wrong2_ };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 from;
@@ -122,7 +122,6 @@ struct op_jagged_to_padded_dense_2_segments_step {
         if (max_lengths_product_2_ == 0) return lane.fail(first_message_ + max_lengths_is_wrong3_);
         const i64 slot_2_ = lifted.max_lengths_divider_.mod(iteration_);
         const i64 place_2_ = jf::mod<i64>(jf::div<i64>(slot_2_, max_lengths_product_2_), max_lengths_entry_2_);
-        if (jf::add_overflows<i64>(offsets_at_2_, place_2_)) return lane.fail(first_message_ + offsets_overflows_, offsets_at_2_, place_2_);
         chosen_ = offsets_at_2_ + place_2_;
       } else {
         chosen_ = (-1);
@@ -222,7 +221,6 @@ enum Failure_ {
   max_lengths_is_wrong_,
   D_is_wrong_,
   D_overflows_,
-  level_out_of_range_,
   K_too_low_,
   value_out_of_range_,
   K_too_low2_,
@@ -238,32 +236,30 @@ static const char* const messages[] = {
     /* 3 */ "jagged_to_padded_dense: max_lengths has {0} entries, but must have {1}, as offsets has",
     /* 4 */ "jagged_to_padded_dense: offsets is empty, but needs a tensor for each level",
     /* 5 */ "jagged_to_padded_dense: 'the number of iterations' overflows 64 bits, for {0} and {1}",
-    /* 6 */ "jagged_to_padded_dense: 'level + 1' is {0}, but K has {1} entries",
-    /* 7 */ "jagged_to_padded_dense: the size 'K[level + 1] - 1 if level + 1 < D else N' is {0}",
-    /* 8 */ "jagged_to_padded_dense: '0' is {0}, but K has {1} entries",
-    /* 9 */ "jagged_to_padded_dense: the size 'K[0] - 1' is {0}",
-    /* 10 */ "jagged_to_padded_dense: 'product(max_lengths[:D - 1])' overflows 64 bits",
-    /* 11 */ "jagged_to_padded_dense: the product of max_lengths overflows 64 bits",
-    /* 12 */ "jagged_to_padded_dense: 'the size of padded' overflows 64 bits, for {0} and {1}",
-    /* 13 */ "jagged_to_padded_dense: offsets[{0}][{1}] is {2}, but must be at least 0",
-    /* 14 */ "jagged_to_padded_dense: offsets[{0}][{1}] is {2}, below the {3} before it",
-    /* 15 */ "jagged_to_padded_dense: offsets[{0}][{1}] is {2}, but must be at most {3}, K[level + 1] - 1 if level + 1 < D else N",
-    /* 16 */ "jagged_to_padded_dense: 'slot // product(max_lengths[d + 1:D - 1]) % max_lengths[d]' divides by zero",
-    /* 17 */ "jagged_to_padded_dense: 'product(max_lengths[d + 1:D - 1])' overflows 64 bits",
-    /* 18 */ "jagged_to_padded_dense: 'slot // product(max_lengths[d + 1:D - 1])' divides by zero",
-    /* 19 */ "jagged_to_padded_dense: 'node + 1' overflows 64 bits, for {0} and {1}",
-    /* 20 */ "jagged_to_padded_dense: 'node + 1' is {0}, but offsets[{1}] has {2} entries",
-    /* 21 */ "jagged_to_padded_dense: node0_ is {0}, but offsets[{1}] has {2} entries",
-    /* 22 */ "jagged_to_padded_dense: 'offsets[d][node] + place(d)' overflows 64 bits, for {0} and {1}",
-    /* 23 */ "jagged_to_padded_dense: 'D - 1' is {0}, but offsets has {1} tensors",
-    /* 24 */ "jagged_to_padded_dense: 'leaf' is {0}, but offsets[{1}] has {2} entries",
-    /* 25 */ "jagged_to_padded_dense: 'd' is {0}, but offsets has {1} tensors",
-    /* 26 */ "jagged_to_padded_dense: 'node' is {0}, but offsets[{1}] has {2} entries",
-    /* 27 */ "jagged_to_padded_dense: 'size(D - 1, leaf) if leaf >= 0 else 0' is {0}, but must not be negative",
-    /* 28 */ "jagged_to_padded_dense: 'D - 1' is {0}, but max_lengths has {1} entries",
-    /* 29 */ "jagged_to_padded_dense: a segment of {0} starts at {1}, but values has {2} rows",
-    /* 30 */ "jagged_to_padded_dense: the sum of the chosen lengths overflows 64 bits",
-    /* 31 */ "jagged_to_padded_dense: the sum of the chosen lengths is {0}, but the room in padded is {1}",
+    /* 6 */ "jagged_to_padded_dense: the size 'K[level + 1] - 1 if level + 1 < D else N' is {0}",
+    /* 7 */ "jagged_to_padded_dense: '0' is {0}, but K has {1} entries",
+    /* 8 */ "jagged_to_padded_dense: the size 'K[0] - 1' is {0}",
+    /* 9 */ "jagged_to_padded_dense: 'product(max_lengths[:D - 1])' overflows 64 bits",
+    /* 10 */ "jagged_to_padded_dense: the product of max_lengths overflows 64 bits",
+    /* 11 */ "jagged_to_padded_dense: 'the size of padded' overflows 64 bits, for {0} and {1}",
+    /* 12 */ "jagged_to_padded_dense: offsets[{0}][{1}] is {2}, but must be at least 0",
+    /* 13 */ "jagged_to_padded_dense: offsets[{0}][{1}] is {2}, below the {3} before it",
+    /* 14 */ "jagged_to_padded_dense: offsets[{0}][{1}] is {2}, but must be at most {3}, K[level + 1] - 1 if level + 1 < D else N",
+    /* 15 */ "jagged_to_padded_dense: 'slot // product(max_lengths[d + 1:D - 1]) % max_lengths[d]' divides by zero",
+    /* 16 */ "jagged_to_padded_dense: 'product(max_lengths[d + 1:D - 1])' overflows 64 bits",
+    /* 17 */ "jagged_to_padded_dense: 'slot // product(max_lengths[d + 1:D - 1])' divides by zero",
+    /* 18 */ "jagged_to_padded_dense: 'node + 1' overflows 64 bits, for {0} and {1}",
+    /* 19 */ "jagged_to_padded_dense: 'node + 1' is {0}, but offsets[{1}] has {2} entries",
+    /* 20 */ "jagged_to_padded_dense: node0_ is {0}, but offsets[{1}] has {2} entries",
+    /* 21 */ "jagged_to_padded_dense: 'D - 1' is {0}, but offsets has {1} tensors",
+    /* 22 */ "jagged_to_padded_dense: 'leaf' is {0}, but offsets[{1}] has {2} entries",
+    /* 23 */ "jagged_to_padded_dense: 'd' is {0}, but offsets has {1} tensors",
+    /* 24 */ "jagged_to_padded_dense: 'node' is {0}, but offsets[{1}] has {2} entries",
+    /* 25 */ "jagged_to_padded_dense: 'size(D - 1, leaf) if leaf >= 0 else 0' is {0}, but must not be negative",
+    /* 26 */ "jagged_to_padded_dense: 'D - 1' is {0}, but max_lengths has {1} entries",
+    /* 27 */ "jagged_to_padded_dense: a segment of {0} starts at {1}, but values has {2} rows",
+    /* 28 */ "jagged_to_padded_dense: the sum of the chosen lengths overflows 64 bits",
+    /* 29 */ "jagged_to_padded_dense: the sum of the chosen lengths is {0}, but the room in padded is {1}",
     nullptr,
 };
 
@@ -293,18 +289,12 @@ static void run(jf::Call& call, jf::Device& device) {
     if (jf::mul_overflows<i64>(D, offsets_counts_largest_)) call.fail(D_overflows_, D, offsets_counts_largest_);
   }
   for (i64 level = 0; level < D; ++level) {
-    i64 chosen_ = i64{};
-    if (level + 1 < D) {
-      if (!jf::below(level + 1, D)) call.fail(level_out_of_range_, level + 1, D);
-      chosen_ = K[level + 1] - 1;
-    } else {
-      chosen_ = N;
-    }
-    if (chosen_ < 0) call.fail(K_too_low_, chosen_);
+    const i64 K_if_ = level + 1 < D ? K[level + 1] - 1 : N;
+    if (K_if_ < 0) call.fail(K_too_low_, K_if_);
   }
 
   // offsets holds ascending within K[level + 1] - 1 if level + 1 < D else N
-  steps::op_jagged_to_padded_dense_1_map(device, /* first message */ 13, K, offsets, D, N, offsets_counts_, D * jf::largest(offsets_counts_));
+  steps::op_jagged_to_padded_dense_1_map(device, /* first message */ 12, K, offsets, D, N, offsets_counts_, D * jf::largest(offsets_counts_));
   {
     if (!jf::below(0, D)) call.fail(value_out_of_range_, 0, D);
     if (K[0] - 1 < 0) call.fail(K_too_low2_, K[0] - 1);
@@ -328,7 +318,7 @@ static void run(jf::Call& call, jf::Device& device) {
 
   // step 1, segment_copy
   jf::Segments runs_{};
-  runs_ = steps::op_jagged_to_padded_dense_2_segments(device, /* first message */ 16, D, max_lengths, offsets, K, N, (K[0] - 1) * jf::product(max_lengths, 0, D - 1), INT64_MAX);
+  runs_ = steps::op_jagged_to_padded_dense_2_segments(device, /* first message */ 15, D, max_lengths, offsets, K, N, (K[0] - 1) * jf::product(max_lengths, 0, D - 1), INT64_MAX);
   const jf::Tensor padded = call.allocate(values.dtype, {K[0] - 1, max_lengths, values.sizes_from(1)});
 
   // step 1, segment_copy

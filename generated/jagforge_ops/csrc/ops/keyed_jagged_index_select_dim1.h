@@ -46,15 +46,17 @@ void op_keyed_jagged_index_select_dim1_2_map(jf::Device& device, int first_messa
 template <class indices_t_, class lengths_t_>
 struct op_keyed_jagged_index_select_dim1_3_segments_step {
   int first_message_;
+  i64 riders_;
   jf::Array<int64_t> lengths_starts_;
   i64 batch_size;
   jf::Array<indices_t_> indices;
   i64 S;
   jf::Array<lengths_t_> new_lengths;
   jf::Maybe<i64> selected_lengths_sum;
+  jf::Array<int32_t, int64_t> offsets;
   i64 J;
 
-  enum { key_overflows_, indices_out_of_range_, key_overflows2_, bag_out_of_range_, new_lengths_too_narrow_, total_is_wrong_, selected_lengths_sum_is_wrong_ };
+  enum { key_overflows_, indices_out_of_range_, key_overflows2_, bag_out_of_range_, new_lengths_too_narrow_, total_is_wrong_, selected_lengths_sum_is_wrong_, offsets_is_wrong_ };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 from;
@@ -96,15 +98,23 @@ struct op_keyed_jagged_index_select_dim1_3_segments_step {
     return true;
   }
 
+  template <class Lane>
+  JF_INLINE bool validate(Lane& lane, i64 check_) const {
+    const i64 offsets_at_ = offsets[check_];
+    const i64 lengths_starts_at_ = lengths_starts_[check_];
+    if (offsets_at_ != lengths_starts_at_) return lane.fail(first_message_ + offsets_is_wrong_, check_, offsets_at_, lengths_starts_at_);
+    return true;
+  }
+
   JF_INLINE void store(i64 at_, const Values& result) const {
     new_lengths.store(at_, result.new_lengths_value_);
   }
 };
 
-jf::Segments op_keyed_jagged_index_select_dim1_3_segments(jf::Device& device, int first_message_, const jf::Tensor& lengths_starts_, i64 batch_size, const jf::Tensor& indices, i64 S, const jf::Tensor& new_lengths, const jf::Maybe<i64>& selected_lengths_sum, i64 J, const jf::Tensor& lengths, i64 count_, i64 reach_) {
+jf::Segments op_keyed_jagged_index_select_dim1_3_segments(jf::Device& device, int first_message_, i64 riders_, const jf::Tensor& lengths_starts_, i64 batch_size, const jf::Tensor& indices, i64 S, const jf::Tensor& new_lengths, const jf::Maybe<i64>& selected_lengths_sum, const jf::Tensor& offsets, i64 J, const jf::Tensor& lengths, i64 count_, i64 reach_) {
   jf::Segments found_{};
   jf::dispatch(jf::among<int32_t, int64_t>(indices), jf::among<int32_t, int64_t>(lengths), [&](auto axis1_, auto axis2_) {
-    const op_keyed_jagged_index_select_dim1_3_segments_step<decltype(axis1_), decltype(axis2_)> step{first_message_, lengths_starts_, batch_size, indices, S, new_lengths, selected_lengths_sum, J};
+    const op_keyed_jagged_index_select_dim1_3_segments_step<decltype(axis1_), decltype(axis2_)> step{first_message_, riders_, lengths_starts_, batch_size, indices, S, new_lengths, selected_lengths_sum, offsets, J};
     found_ = jf::measure_segments(device, step, count_, reach_);
   });
   return found_;
@@ -124,7 +134,6 @@ enum Failure_ {
   S_overflows_,
   offsets_is_wrong2_,
   weights_is_wrong_,
-  batch_size_is_wrong_,
   S_is_wrong_,
   S_overflows2_,
   keys_overflows_,
@@ -140,22 +149,22 @@ static const char* const messages[] = {
     /* 5 */ "keyed_jagged_index_select_dim1: 'S + 1' overflows 64 bits, for {0} and {1}",
     /* 6 */ "keyed_jagged_index_select_dim1: offsets has {0} entries, but must have {1}, which is S + 1",
     /* 7 */ "keyed_jagged_index_select_dim1: weights has {0} rows, but must have {1}, as values has",
-    /* 8 */ "keyed_jagged_index_select_dim1: 'S % batch_size' divides by zero",
-    /* 9 */ "keyed_jagged_index_select_dim1: lengths has {0} entries, which is not a multiple of batch_size ({1})",
-    /* 10 */ "keyed_jagged_index_select_dim1: 'the number of iterations' overflows 64 bits, for {0} and {1}",
-    /* 11 */ "keyed_jagged_index_select_dim1: 'keys * J' overflows 64 bits, for {0} and {1}",
-    /* 12 */ "keyed_jagged_index_select_dim1: selected_lengths_sum is {0}, but must not be negative",
-    /* 13 */ "keyed_jagged_index_select_dim1: lengths[{0}] is {1}, but must not be negative",
-    /* 14 */ "keyed_jagged_index_select_dim1: the sum of lengths overflows 64 bits",
-    /* 15 */ "keyed_jagged_index_select_dim1: the sum of lengths is {0}, but the length of values is only {1}",
-    /* 16 */ "keyed_jagged_index_select_dim1: offsets[{0}] is {1}, but the lengths before it sum to {2}",
-    /* 17 */ "keyed_jagged_index_select_dim1: 'key * batch_size' overflows 64 bits, for {0} and {1}",
-    /* 18 */ "keyed_jagged_index_select_dim1: indices[{0}] is {1}, but batch_size is {2}",
-    /* 19 */ "keyed_jagged_index_select_dim1: 'key * batch_size + indices[j]' overflows 64 bits, for {0} and {1}",
-    /* 20 */ "keyed_jagged_index_select_dim1: 'bag' is {0}, but lengths has {1} segments",
-    /* 21 */ "keyed_jagged_index_select_dim1: the dtype of new_lengths is too narrow for {0}",
-    /* 22 */ "keyed_jagged_index_select_dim1: the sum of the chosen lengths overflows 64 bits",
-    /* 23 */ "keyed_jagged_index_select_dim1: the sum of the chosen lengths is {0}, but selected_lengths_sum is {1}",
+    /* 8 */ "keyed_jagged_index_select_dim1: lengths has {0} entries, which is not a multiple of batch_size ({1})",
+    /* 9 */ "keyed_jagged_index_select_dim1: 'the number of iterations' overflows 64 bits, for {0} and {1}",
+    /* 10 */ "keyed_jagged_index_select_dim1: 'keys * J' overflows 64 bits, for {0} and {1}",
+    /* 11 */ "keyed_jagged_index_select_dim1: selected_lengths_sum is {0}, but must not be negative",
+    /* 12 */ "keyed_jagged_index_select_dim1: lengths[{0}] is {1}, but must not be negative",
+    /* 13 */ "keyed_jagged_index_select_dim1: the sum of lengths overflows 64 bits",
+    /* 14 */ "keyed_jagged_index_select_dim1: the sum of lengths is {0}, but the length of values is only {1}",
+    /* 15 */ "keyed_jagged_index_select_dim1: offsets[{0}] is {1}, but the lengths before it sum to {2}",
+    /* 16 */ "keyed_jagged_index_select_dim1: 'key * batch_size' overflows 64 bits, for {0} and {1}",
+    /* 17 */ "keyed_jagged_index_select_dim1: indices[{0}] is {1}, but batch_size is {2}",
+    /* 18 */ "keyed_jagged_index_select_dim1: 'key * batch_size + indices[j]' overflows 64 bits, for {0} and {1}",
+    /* 19 */ "keyed_jagged_index_select_dim1: 'bag' is {0}, but lengths has {1} segments",
+    /* 20 */ "keyed_jagged_index_select_dim1: the dtype of new_lengths is too narrow for {0}",
+    /* 21 */ "keyed_jagged_index_select_dim1: the sum of the chosen lengths overflows 64 bits",
+    /* 22 */ "keyed_jagged_index_select_dim1: the sum of the chosen lengths is {0}, but selected_lengths_sum is {1}",
+    /* 23 */ "keyed_jagged_index_select_dim1: offsets[{0}] is {1}, but the lengths before it sum to {2}",
     nullptr,
 };
 
@@ -190,23 +199,15 @@ static void run(jf::Call& call, jf::Device& device) {
       if (weights.sizes[0] != N) call.fail(weights_is_wrong_, weights.sizes[0], N);
     }
   }
-  {
-    bool chosen_ = bool{};
-    if (batch_size > 0) {
-      if (batch_size == 0) call.fail(batch_size_is_wrong_);
-      chosen_ = jf::mod<i64>(S, batch_size) == 0;
-    } else {
-      chosen_ = S == 0;
-    }
-    if (!chosen_) call.fail(S_is_wrong_, S, batch_size);
-  }
+  if (!(batch_size > 0 ? jf::mod<i64>(S, batch_size) == 0 : S == 0)) call.fail(S_is_wrong_, S, batch_size);
   const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, S + 1);
 
   // lengths holds lengths within N
-  steps::op_permute_1D_sparse_data_1_scan(device, /* first message */ 13, lengths, N, S, lengths_starts_);
+  steps::op_permute_1D_sparse_data_1_scan(device, /* first message */ 12, lengths, N, S, lengths_starts_);
+  const bool rides_ = device.kCarriesChecks && !jf::mul_overflows<i64>(jf::div<i64>(S, jf::max<i64>(batch_size, 1)), J) && !jf::mul_overflows<i64>(jf::div<i64>(S, jf::max<i64>(batch_size, 1)), J) && (selected_lengths_sum.present ? selected_lengths_sum.value >= 0 : true) && jf::div<i64>(S, jf::max<i64>(batch_size, 1)) * J > 0 && S + 1 <= jf::min<i64>(jf::div<i64>(S, jf::max<i64>(batch_size, 1)) * J, 1099511627776) * 4 + 2048;
 
   // step 1, map
-  steps::op_keyed_jagged_index_select_dim1_2_map(device, /* first message */ 16, offsets, lengths_starts_, S + 1);
+  if (!rides_) steps::op_keyed_jagged_index_select_dim1_2_map(device, /* first message */ 15, offsets, lengths_starts_, S + 1);
   {
     const i64 S_div_ = jf::div<i64>(S, jf::max<i64>(batch_size, 1));
     if (jf::mul_overflows<i64>(S_div_, J)) call.fail(S_overflows2_, S_div_, J);
@@ -224,7 +225,7 @@ static void run(jf::Call& call, jf::Device& device) {
 
   // step 2, segment_copy
   jf::Segments runs_{};
-  runs_ = steps::op_keyed_jagged_index_select_dim1_3_segments(device, /* first message */ 17, lengths_starts_, batch_size, indices, S, new_lengths, selected_lengths_sum, J, lengths, jf::div<i64>(S, jf::max<i64>(batch_size, 1)) * J, N);
+  runs_ = steps::op_keyed_jagged_index_select_dim1_3_segments(device, /* first message */ 16, rides_ ? S + 1 : 0, lengths_starts_, batch_size, indices, S, new_lengths, selected_lengths_sum, offsets, J, lengths, jf::div<i64>(S, jf::max<i64>(batch_size, 1)) * J, N);
   const i64 M = selected_lengths_sum.present ? selected_lengths_sum.value : jf::wait_for_total(device, runs_);
   const jf::Tensor new_values = call.allocate(values.dtype, {M, values.sizes_from(1)});
   const jf::Tensor new_weights = weights.present ? call.allocate(weights.dtype, {M, weights.sizes_from(1)}) : jf::Tensor{};

@@ -17,11 +17,12 @@ void op_expand_into_jagged_permute_2_map(jf::Device& device, int first_message_,
 template <class offsets_t_>
 struct op_offsets_range_2_scan_step {
   int first_message_;
+  i64 riders_;
   i64 S;
   jf::Array<offsets_t_> offsets;
   i64 range_size;
 
-  enum { s_out_of_range_, length_too_low_, total_is_wrong_, total_is_wrong2_ };
+  enum { offsets_overflows_, length_too_low_, total_is_wrong_, total_is_wrong2_, check_is_wrong_, check_is_wrong2_, offsets_is_wrong_ };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 length;
@@ -31,14 +32,10 @@ struct op_offsets_range_2_scan_step {
 
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 s, Values& result) const {
-    i64 chosen_ = i64{};
-    if (s + 1 < S) {
-      if (!jf::below(s + 1, S)) return lane.fail(first_message_ + s_out_of_range_, s + 1, S);
-      chosen_ = offsets[s + 1];
-    } else {
-      chosen_ = range_size;
-    }
-    const i64 length = chosen_ - offsets[s];
+    const i64 offsets_if_ = s + 1 < S ? offsets[s + 1] : range_size;
+    const i64 offsets_at_ = offsets[s];
+    if (jf::sub_overflows<i64>(offsets_if_, offsets_at_)) return lane.fail(first_message_ + offsets_overflows_, offsets_if_, offsets_at_);
+    const i64 length = offsets_if_ - offsets_at_;
     if (length < 0) return lane.fail(first_message_ + length_too_low_, length);
     result.length = length;
     return true;
@@ -51,12 +48,21 @@ struct op_offsets_range_2_scan_step {
     return true;
   }
 
+  template <class Lane>
+  JF_INLINE bool validate(Lane& lane, i64 check_) const {
+    if (!(check_ != 0 || offsets[check_] == 0)) return lane.fail(first_message_ + check_is_wrong_, check_, offsets[check_]);
+    if (!(check_ == 0 || offsets[check_] >= offsets[check_ - 1])) return lane.fail(first_message_ + check_is_wrong2_, check_, offsets[check_], offsets[check_ - 1]);
+    const i64 offsets_at_ = offsets[check_];
+    if (offsets_at_ > range_size) return lane.fail(first_message_ + offsets_is_wrong_, check_, offsets_at_, range_size);
+    return true;
+  }
+
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_offsets_range_2_scan(jf::Device& device, int first_message_, i64 S, const jf::Tensor& offsets, i64 range_size, i64 count_, const jf::Tensor& starts_) {
+void op_offsets_range_2_scan(jf::Device& device, int first_message_, i64 riders_, i64 S, const jf::Tensor& offsets, i64 range_size, i64 count_, const jf::Tensor& starts_) {
   jf::dispatch(jf::among<int32_t, int64_t>(offsets), [&](auto axis1_) {
-    const op_offsets_range_2_scan_step<decltype(axis1_)> step{first_message_, S, offsets, range_size};
+    const op_offsets_range_2_scan_step<decltype(axis1_)> step{first_message_, riders_, S, offsets, range_size};
     jf::scan(device, step, count_, starts_);
   });
 }
@@ -114,10 +120,13 @@ static const char* const messages[] = {
     /* 5 */ "offsets_range: offsets[{0}] is {1}, but must be 0",
     /* 6 */ "offsets_range: offsets[{0}] is {1}, below the {2} before it",
     /* 7 */ "offsets_range: offsets[{0}] is {1}, but must be at most {2}, range_size",
-    /* 8 */ "offsets_range: 's + 1' is {0}, but offsets has {1} entries",
+    /* 8 */ "offsets_range: '(offsets[s + 1] if s + 1 < S else range_size) - offsets[s]' overflows 64 bits, for {0} and {1}",
     /* 9 */ "offsets_range: 'length' is {0}, but must not be negative",
     /* 10 */ "offsets_range: the sum of length overflows 64 bits",
     /* 11 */ "offsets_range: the sum of length is {0}, but range_size is {1}",
+    /* 12 */ "offsets_range: offsets[{0}] is {1}, but must be 0",
+    /* 13 */ "offsets_range: offsets[{0}] is {1}, below the {2} before it",
+    /* 14 */ "offsets_range: offsets[{0}] is {1}, but must be at most {2}, range_size",
     nullptr,
 };
 
@@ -131,14 +140,15 @@ static void run(jf::Call& call, jf::Device& device) {
   const i64 S = offsets.sizes[0];
   if (!(S > 0 || range_size == 0)) call.fail(S_is_wrong_, range_size);
   if (!offsets.fits(range_size - 1)) call.fail(offsets_too_narrow_, range_size);
+  const bool rides_ = device.kCarriesChecks && !jf::add_overflows<i64>(S, 1) && S > 0 && S <= jf::min<i64>(S, 1099511627776) * 4 + 2048;
 
   // offsets holds offsets within range_size
-  steps::op_expand_into_jagged_permute_2_map(device, /* first message */ 5, offsets, range_size, S);
+  if (!rides_) steps::op_expand_into_jagged_permute_2_map(device, /* first message */ 5, offsets, range_size, S);
   if (jf::add_overflows<i64>(S, 1)) call.fail(S_overflows_, S, 1);
   const jf::Tensor i_starts_ = jf::temporary(device, jf::DType::Int64, S + 1);
 
   // step 1, segment_map: where i starts for each s
-  steps::op_offsets_range_2_scan(device, /* first message */ 8, S, offsets, range_size, S, i_starts_);
+  steps::op_offsets_range_2_scan(device, /* first message */ 8, rides_ ? S : 0, S, offsets, range_size, S, i_starts_);
   const jf::Tensor positions = call.allocate(offsets.dtype, {range_size});
 
   // step 1, segment_map

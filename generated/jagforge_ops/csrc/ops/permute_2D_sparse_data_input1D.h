@@ -152,9 +152,7 @@ enum Failure_ {
   values_too_low_,
   weights_too_low_,
   weights_is_wrong_,
-  stride_is_wrong_,
   S_is_wrong_,
-  stride_is_wrong2_,
   P_overflows_,
   permuted_lengths_sum_too_low_,
 };
@@ -164,28 +162,26 @@ static const char* const messages[] = {
     /* 1 */ "permute_2D_sparse_data_input1D: values has {0} dimensions, but must have at least 1",
     /* 2 */ "permute_2D_sparse_data_input1D: weights has {0} dimensions, but must have at least 1",
     /* 3 */ "permute_2D_sparse_data_input1D: weights has {0} rows, but must have {1}, as values has",
-    /* 4 */ "permute_2D_sparse_data_input1D: 'S % stride' divides by zero",
-    /* 5 */ "permute_2D_sparse_data_input1D: lengths has {0} entries, which is not a multiple of stride ({1})",
-    /* 6 */ "permute_2D_sparse_data_input1D: 'S // stride' divides by zero",
-    /* 7 */ "permute_2D_sparse_data_input1D: 'P * stride' overflows 64 bits, for {0} and {1}",
-    /* 8 */ "permute_2D_sparse_data_input1D: permuted_lengths_sum is {0}, but must not be negative",
-    /* 9 */ "permute_2D_sparse_data_input1D: lengths[{0}] is {1}, but must not be negative",
-    /* 10 */ "permute_2D_sparse_data_input1D: the sum of lengths overflows 64 bits",
-    /* 11 */ "permute_2D_sparse_data_input1D: the sum of lengths is {0}, but the length of values is only {1}",
-    /* 12 */ "permute_2D_sparse_data_input1D: permute[{0}] is {1}, but T is {2}",
-    /* 13 */ "permute_2D_sparse_data_input1D: 'permute[p] * B' overflows 64 bits, for {0} and {1}",
-    /* 14 */ "permute_2D_sparse_data_input1D: a segment of {0} starts at {1}, but lengths has {2} segments",
-    /* 15 */ "permute_2D_sparse_data_input1D: the sum of the chosen lengths overflows 64 bits",
-    /* 16 */ "permute_2D_sparse_data_input1D: the sum of the chosen lengths is {0}, but the room in new_lengths is {1}",
-    /* 17 */ "permute_2D_sparse_data_input1D: permute[{0}] is {1}, but T is {2}",
-    /* 18 */ "permute_2D_sparse_data_input1D: 'permute[p] * B' overflows 64 bits, for {0} and {1}",
-    /* 19 */ "permute_2D_sparse_data_input1D: 'permute[p] * B' is {0}, but lengths has {1} segments",
-    /* 20 */ "permute_2D_sparse_data_input1D: '(permute[p] + 1) * B' overflows 64 bits, for {0} and {1}",
-    /* 21 */ "permute_2D_sparse_data_input1D: '(permute[p] + 1) * B' is {0}, but lengths has {1} segments",
-    /* 22 */ "permute_2D_sparse_data_input1D: 'start(lengths, (permute[p] + 1) * B) - start(lengths, permute[p] * B)' is {0}, but must not be negative",
-    /* 23 */ "permute_2D_sparse_data_input1D: a segment of {0} starts at {1}, but values has {2} rows",
-    /* 24 */ "permute_2D_sparse_data_input1D: the sum of the chosen lengths overflows 64 bits",
-    /* 25 */ "permute_2D_sparse_data_input1D: the sum of the chosen lengths is {0}, but permuted_lengths_sum is {1}",
+    /* 4 */ "permute_2D_sparse_data_input1D: lengths has {0} entries, which is not a multiple of stride ({1})",
+    /* 5 */ "permute_2D_sparse_data_input1D: 'P * stride' overflows 64 bits, for {0} and {1}",
+    /* 6 */ "permute_2D_sparse_data_input1D: permuted_lengths_sum is {0}, but must not be negative",
+    /* 7 */ "permute_2D_sparse_data_input1D: lengths[{0}] is {1}, but must not be negative",
+    /* 8 */ "permute_2D_sparse_data_input1D: the sum of lengths overflows 64 bits",
+    /* 9 */ "permute_2D_sparse_data_input1D: the sum of lengths is {0}, but the length of values is only {1}",
+    /* 10 */ "permute_2D_sparse_data_input1D: permute[{0}] is {1}, but T is {2}",
+    /* 11 */ "permute_2D_sparse_data_input1D: 'permute[p] * B' overflows 64 bits, for {0} and {1}",
+    /* 12 */ "permute_2D_sparse_data_input1D: a segment of {0} starts at {1}, but lengths has {2} segments",
+    /* 13 */ "permute_2D_sparse_data_input1D: the sum of the chosen lengths overflows 64 bits",
+    /* 14 */ "permute_2D_sparse_data_input1D: the sum of the chosen lengths is {0}, but the room in new_lengths is {1}",
+    /* 15 */ "permute_2D_sparse_data_input1D: permute[{0}] is {1}, but T is {2}",
+    /* 16 */ "permute_2D_sparse_data_input1D: 'permute[p] * B' overflows 64 bits, for {0} and {1}",
+    /* 17 */ "permute_2D_sparse_data_input1D: 'permute[p] * B' is {0}, but lengths has {1} segments",
+    /* 18 */ "permute_2D_sparse_data_input1D: '(permute[p] + 1) * B' overflows 64 bits, for {0} and {1}",
+    /* 19 */ "permute_2D_sparse_data_input1D: '(permute[p] + 1) * B' is {0}, but lengths has {1} segments",
+    /* 20 */ "permute_2D_sparse_data_input1D: 'start(lengths, (permute[p] + 1) * B) - start(lengths, permute[p] * B)' is {0}, but must not be negative",
+    /* 21 */ "permute_2D_sparse_data_input1D: a segment of {0} starts at {1}, but values has {2} rows",
+    /* 22 */ "permute_2D_sparse_data_input1D: the sum of the chosen lengths overflows 64 bits",
+    /* 23 */ "permute_2D_sparse_data_input1D: the sum of the chosen lengths is {0}, but permuted_lengths_sum is {1}",
     nullptr,
 };
 
@@ -214,34 +210,16 @@ static void run(jf::Call& call, jf::Device& device) {
       if (weights.sizes[0] != N) call.fail(weights_is_wrong_, weights.sizes[0], N);
     }
   }
-  {
-    bool chosen_ = bool{};
-    if (stride > 0) {
-      if (stride == 0) call.fail(stride_is_wrong_);
-      chosen_ = jf::mod<i64>(S, stride) == 0;
-    } else {
-      chosen_ = S == 0;
-    }
-    if (!chosen_) call.fail(S_is_wrong_, S, stride);
-  }
-  {
-    i64 chosen_ = i64{};
-    if (stride > 0) {
-      if (stride == 0) call.fail(stride_is_wrong2_);
-      chosen_ = jf::div<i64>(S, stride);
-    } else {
-      chosen_ = 2147483647;
-    }
-  }
+  if (!(stride > 0 ? jf::mod<i64>(S, stride) == 0 : S == 0)) call.fail(S_is_wrong_, S, stride);
   const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, S + 1);
 
   // lengths holds lengths within N
-  steps::op_permute_1D_sparse_data_1_scan(device, /* first message */ 9, lengths, N, S, lengths_starts_);
+  steps::op_permute_1D_sparse_data_1_scan(device, /* first message */ 7, lengths, N, S, lengths_starts_);
   if (jf::mul_overflows<i64>(P, stride)) call.fail(P_overflows_, P, stride);
 
   // step 1, segment_copy
   jf::Segments runs_{};
-  runs_ = steps::op_permute_2D_sparse_data_input1D_2_segments(device, /* first message */ 12, permute, stride, S, P, P, S);
+  runs_ = steps::op_permute_2D_sparse_data_input1D_2_segments(device, /* first message */ 10, permute, stride, S, P, P, S);
   const jf::Tensor new_lengths = call.allocate(lengths.dtype, {P * stride});
 
   // step 1, segment_copy
@@ -254,7 +232,7 @@ static void run(jf::Call& call, jf::Device& device) {
 
   // step 2, segment_copy
   jf::Segments runs2_{};
-  runs2_ = steps::op_permute_2D_sparse_data_input1D_4_segments(device, /* first message */ 17, lengths_starts_, permute, stride, S, N, permuted_lengths_sum, P, N);
+  runs2_ = steps::op_permute_2D_sparse_data_input1D_4_segments(device, /* first message */ 15, lengths_starts_, permute, stride, S, N, permuted_lengths_sum, P, N);
   const i64 M = permuted_lengths_sum.present ? permuted_lengths_sum.value : jf::wait_for_total(device, runs2_);
   const jf::Tensor new_values = call.allocate(values.dtype, {M, values.sizes_from(1)});
   const jf::Tensor new_weights = weights.present ? call.allocate(weights.dtype, {M, weights.sizes_from(1)}) : jf::Tensor{};

@@ -44,18 +44,20 @@ void op_permute_pooled_embs_auto_grad_1_map(jf::Device& device, int first_messag
 template <class permute_list_t_, class inv_permute_list_t_, class inv_offset_dim_list_t_, class offset_dim_list_t_>
 struct op_permute_pooled_embs_auto_grad_3_map_step {
   int first_message_;
+  i64 riders_;
   jf::Array<inv_permute_list_t_> inv_permute_list;
   jf::Array<permute_list_t_> permute_list;
   i64 T;
   jf::Array<inv_offset_dim_list_t_> inv_offset_dim_list;
   jf::Array<offset_dim_list_t_> offset_dim_list;
+  bool rides2_;
   i64 B;
   jf::Ints sizes;
   jf::Array<int64_t> block_start;
   jf::Array<int64_t> block_size;
   jf::Array<int64_t> row_size;
 
-  enum { sizes_lt_is_wrong_, empty_is_wrong_, permute_list_out_of_range_, inv_permute_list_out_of_range_, inv_permute_list_is_wrong_, room_is_wrong_, sizes_lt2_is_wrong_, first_overflows_, width_overflows_, D_overflows_ };
+  enum { sizes_lt_is_wrong_, empty_is_wrong_, permute_list_out_of_range_, inv_permute_list_out_of_range_, inv_permute_list_is_wrong_, inv_offset_dim_list_overflows_, offset_dim_list_overflows_, room_is_wrong_, sizes_lt2_is_wrong_, first_overflows_, width_overflows_, D_overflows_, check_is_wrong_, check_is_wrong2_, check_is_wrong3_, check_is_wrong4_ };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 block_start_value_;
@@ -101,9 +103,14 @@ struct op_permute_pooled_embs_auto_grad_3_map_step {
     const i64 inv_permute_list_at_ = inv_permute_list[permute_list_at_];
     if (!jf::below(inv_permute_list_at_, T)) return lane.fail(first_message_ + inv_permute_list_out_of_range_, permute_list_at_, inv_permute_list_at_, T);
     if (inv_permute_list_at_ != t) return lane.fail(first_message_ + inv_permute_list_is_wrong_, permute_list_at_, inv_permute_list_at_, t);
-    const i64 room = inv_offset_dim_list[t + 1] - inv_offset_dim_list[t];
+    const i64 inv_offset_dim_list_at_ = inv_offset_dim_list[t + 1];
+    const i64 inv_offset_dim_list_at_2_ = inv_offset_dim_list[t];
+    if (jf::sub_overflows<i64>(inv_offset_dim_list_at_, inv_offset_dim_list_at_2_)) return lane.fail(first_message_ + inv_offset_dim_list_overflows_, inv_offset_dim_list_at_, inv_offset_dim_list_at_2_);
+    const i64 room = inv_offset_dim_list_at_ - inv_offset_dim_list_at_2_;
+    const i64 offset_dim_list_at_ = offset_dim_list[permute_list_at_ + 1];
     const i64 first = offset_dim_list[permute_list_at_];
-    const i64 width = offset_dim_list[permute_list_at_ + 1] - first;
+    if (jf::sub_overflows<i64>(offset_dim_list_at_, first)) return lane.fail(first_message_ + offset_dim_list_overflows_, offset_dim_list_at_, first);
+    const i64 width = offset_dim_list_at_ - first;
     if (room != width) return lane.fail(first_message_ + room_is_wrong_, t, room, width);
     i64 chosen_ = i64{};
     if (lifted.empty) {
@@ -122,6 +129,19 @@ struct op_permute_pooled_embs_auto_grad_3_map_step {
     return true;
   }
 
+  template <class Lane>
+  JF_INLINE bool validate(Lane& lane, i64 check_) const {
+    const i64 T_if_ = rides2_ ? T + 1 : 0;
+    if (JF_LIKELY(check_ < T_if_)) {
+      if (!(check_ != 0 || offset_dim_list[check_] == 0)) return lane.fail(first_message_ + check_is_wrong_, check_, offset_dim_list[check_]);
+      if (!(check_ == 0 || offset_dim_list[check_] >= offset_dim_list[check_ - 1])) return lane.fail(first_message_ + check_is_wrong2_, check_, offset_dim_list[check_], offset_dim_list[check_ - 1]);
+      return true;
+    }
+    if (!(check_ - T_if_ != 0 || inv_offset_dim_list[check_ - T_if_] == 0)) return lane.fail(first_message_ + check_is_wrong3_, check_ - T_if_, inv_offset_dim_list[check_ - T_if_]);
+    if (!(check_ - T_if_ == 0 || inv_offset_dim_list[check_ - T_if_] >= inv_offset_dim_list[check_ - T_if_ - 1])) return lane.fail(first_message_ + check_is_wrong4_, check_ - T_if_, inv_offset_dim_list[check_ - T_if_], inv_offset_dim_list[check_ - T_if_ - 1]);
+    return true;
+  }
+
   JF_INLINE void store(i64 at_, const Values& result) const {
     block_start.store(at_, result.block_start_value_);
     block_size.store(at_, result.block_size_value_);
@@ -129,9 +149,9 @@ struct op_permute_pooled_embs_auto_grad_3_map_step {
   }
 };
 
-void op_permute_pooled_embs_auto_grad_3_map(jf::Device& device, int first_message_, const jf::Tensor& inv_permute_list, const jf::Tensor& permute_list, i64 T, const jf::Tensor& inv_offset_dim_list, const jf::Tensor& offset_dim_list, i64 B, const jf::Ints& sizes, const jf::Tensor& block_start, const jf::Tensor& block_size, const jf::Tensor& row_size, i64 count_) {
+void op_permute_pooled_embs_auto_grad_3_map(jf::Device& device, int first_message_, i64 riders_, const jf::Tensor& inv_permute_list, const jf::Tensor& permute_list, i64 T, const jf::Tensor& inv_offset_dim_list, const jf::Tensor& offset_dim_list, bool rides2_, i64 B, const jf::Ints& sizes, const jf::Tensor& block_start, const jf::Tensor& block_size, const jf::Tensor& row_size, i64 count_) {
   jf::dispatch(jf::among<int32_t, int64_t>(permute_list), jf::among<int32_t, int64_t>(inv_permute_list), jf::among<int32_t, int64_t>(inv_offset_dim_list), jf::among<int32_t, int64_t>(offset_dim_list), [&](auto axis1_, auto axis2_, auto axis3_, auto axis4_) {
-    const op_permute_pooled_embs_auto_grad_3_map_step<decltype(axis1_), decltype(axis2_), decltype(axis3_), decltype(axis4_)> step{first_message_, inv_permute_list, permute_list, T, inv_offset_dim_list, offset_dim_list, B, device.share(sizes), block_start, block_size, row_size};
+    const op_permute_pooled_embs_auto_grad_3_map_step<decltype(axis1_), decltype(axis2_), decltype(axis3_), decltype(axis4_)> step{first_message_, riders_, inv_permute_list, permute_list, T, inv_offset_dim_list, offset_dim_list, rides2_, B, device.share(sizes), block_start, block_size, row_size};
     jf::map(device, step, count_);
   });
 }
@@ -237,15 +257,21 @@ static const char* const messages[] = {
     /* 15 */ "permute_pooled_embs_auto_grad: permute_list[{0}] is {1}, but T is {2}",
     /* 16 */ "permute_pooled_embs_auto_grad: inv_permute_list[{0}] is {1}, but T is {2}",
     /* 17 */ "permute_pooled_embs_auto_grad: inv_permute_list[{0}] is {1}, but must be {2} to undo permute_list",
-    /* 18 */ "permute_pooled_embs_auto_grad: inv_offset_dim_list gives block {0} {1} columns, but it has {2}",
-    /* 19 */ "permute_pooled_embs_auto_grad: 'product(sizes[1:])' overflows 64 bits",
-    /* 20 */ "permute_pooled_embs_auto_grad: 'first * column' overflows 64 bits, for {0} and {1}",
-    /* 21 */ "permute_pooled_embs_auto_grad: 'width * column' overflows 64 bits, for {0} and {1}",
-    /* 22 */ "permute_pooled_embs_auto_grad: 'D * column' overflows 64 bits, for {0} and {1}",
-    /* 23 */ "permute_pooled_embs_auto_grad: block_size[{0}] is {1}, but must not be negative",
-    /* 24 */ "permute_pooled_embs_auto_grad: a segment of {0} starts at {1}, but pooled_embs has {2} rows",
-    /* 25 */ "permute_pooled_embs_auto_grad: the sum of the chosen lengths overflows 64 bits",
-    /* 26 */ "permute_pooled_embs_auto_grad: the sum of the chosen lengths is {0}, but the room in permuted is {1}",
+    /* 18 */ "permute_pooled_embs_auto_grad: 'inv_offset_dim_list[t + 1] - inv_offset_dim_list[t]' overflows 64 bits, for {0} and {1}",
+    /* 19 */ "permute_pooled_embs_auto_grad: 'offset_dim_list[permute_list[t] + 1] - first' overflows 64 bits, for {0} and {1}",
+    /* 20 */ "permute_pooled_embs_auto_grad: inv_offset_dim_list gives block {0} {1} columns, but it has {2}",
+    /* 21 */ "permute_pooled_embs_auto_grad: 'product(sizes[1:])' overflows 64 bits",
+    /* 22 */ "permute_pooled_embs_auto_grad: 'first * column' overflows 64 bits, for {0} and {1}",
+    /* 23 */ "permute_pooled_embs_auto_grad: 'width * column' overflows 64 bits, for {0} and {1}",
+    /* 24 */ "permute_pooled_embs_auto_grad: 'D * column' overflows 64 bits, for {0} and {1}",
+    /* 25 */ "permute_pooled_embs_auto_grad: offset_dim_list[{0}] is {1}, but must be 0",
+    /* 26 */ "permute_pooled_embs_auto_grad: offset_dim_list[{0}] is {1}, below the {2} before it",
+    /* 27 */ "permute_pooled_embs_auto_grad: inv_offset_dim_list[{0}] is {1}, but must be 0",
+    /* 28 */ "permute_pooled_embs_auto_grad: inv_offset_dim_list[{0}] is {1}, below the {2} before it",
+    /* 29 */ "permute_pooled_embs_auto_grad: block_size[{0}] is {1}, but must not be negative",
+    /* 30 */ "permute_pooled_embs_auto_grad: a segment of {0} starts at {1}, but pooled_embs has {2} rows",
+    /* 31 */ "permute_pooled_embs_auto_grad: the sum of the chosen lengths overflows 64 bits",
+    /* 32 */ "permute_pooled_embs_auto_grad: the sum of the chosen lengths is {0}, but the room in permuted is {1}",
     nullptr,
 };
 
@@ -273,18 +299,20 @@ static void run(jf::Call& call, jf::Device& device) {
   if (inv_offset_dim_list.numel() != T + 1) call.fail(inv_offset_dim_list_is_wrong_, inv_offset_dim_list.numel(), T + 1);
   if (inv_permute_list.numel() != T) call.fail(inv_permute_list_is_wrong_, inv_permute_list.numel(), T);
   if (!(sizes.size > 0 || B == 0)) call.fail(sizes_is_wrong2_);
+  const bool rides2_ = device.kCarriesChecks && T > 0 && T + 1 <= jf::min<i64>(T, 1099511627776) * 4 + 2048 && T + 1 <= jf::min<i64>(T, 1099511627776) * 4 + 2048;
 
   // offset_dim_list holds offsets
-  steps::op_permute_pooled_embs_auto_grad_1_map(device, /* first message */ 9, offset_dim_list, T + 1);
+  if (!rides2_) steps::op_permute_pooled_embs_auto_grad_1_map(device, /* first message */ 9, offset_dim_list, T + 1);
+  const bool rides_ = device.kCarriesChecks && T > 0 && T + 1 <= jf::min<i64>(T, 1099511627776) * 4 + 2048;
 
   // inv_offset_dim_list holds offsets
-  steps::op_permute_pooled_embs_auto_grad_1_map(device, /* first message */ 11, inv_offset_dim_list, T + 1);
+  if (!rides_) steps::op_permute_pooled_embs_auto_grad_1_map(device, /* first message */ 11, inv_offset_dim_list, T + 1);
   const jf::Tensor block_start = jf::temporary(device, jf::DType::Int64, T);
   const jf::Tensor block_size = jf::temporary(device, jf::DType::Int64, T);
   const jf::Tensor row_size = jf::temporary(device, jf::DType::Int64, T);
 
   // step 1, map
-  steps::op_permute_pooled_embs_auto_grad_3_map(device, /* first message */ 13, inv_permute_list, permute_list, T, inv_offset_dim_list, offset_dim_list, B, sizes, block_start, block_size, row_size, T);
+  steps::op_permute_pooled_embs_auto_grad_3_map(device, /* first message */ 13, (rides2_ ? T + 1 : 0) + (rides_ ? T + 1 : 0), inv_permute_list, permute_list, T, inv_offset_dim_list, offset_dim_list, rides2_, B, sizes, block_start, block_size, row_size, T);
   if (jf::mul_overflows<i64>(B, T)) call.fail(B_overflows_, B, T);
   {
     const i64 sizes_product_ = jf::product(sizes, 0, INT64_MAX);
@@ -293,7 +321,7 @@ static void run(jf::Call& call, jf::Device& device) {
 
   // step 2, segment_copy
   jf::Segments runs_{};
-  runs_ = steps::op_permute_pooled_embs_auto_grad_4_segments(device, /* first message */ 23, row_size, block_start, block_size, B, sizes, T, B * T, B * jf::product(sizes, 0, INT64_MAX));
+  runs_ = steps::op_permute_pooled_embs_auto_grad_4_segments(device, /* first message */ 29, row_size, block_start, block_size, B, sizes, T, B * T, B * jf::product(sizes, 0, INT64_MAX));
   const jf::Tensor permuted = call.allocate(pooled_embs.dtype, {B, sizes});
 
   // step 2, segment_copy

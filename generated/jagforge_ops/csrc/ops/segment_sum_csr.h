@@ -17,11 +17,12 @@ void op__segment_sum_backward_1_map(jf::Device& device, int first_message_, cons
 template <class csr_seg_t_>
 struct op_segment_sum_csr_2_segment_sum_step {
   int first_message_;
+  i64 riders_;
   jf::Array<csr_seg_t_> csr_seg;
   i64 batch_size;
   i64 N;
 
-  enum { csr_seg_overflows_, csr_seg_overflows2_, csr_seg_too_low_, csr_seg_is_wrong_, total_is_wrong_, total_is_wrong2_, value_is_wrong_ };
+  enum { csr_seg_overflows_, csr_seg_overflows2_, csr_seg_overflows3_, csr_seg_too_low_, csr_seg_is_wrong_, total_is_wrong_, total_is_wrong2_, value_is_wrong_, check_is_wrong_, check_is_wrong2_, csr_seg_is_wrong2_ };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 from;
@@ -36,19 +37,25 @@ struct op_segment_sum_csr_2_segment_sum_step {
     if (jf::mul_overflows<i64>(csr_seg_at_, batch_size)) return lane.fail(first_message_ + csr_seg_overflows_, csr_seg_at_, batch_size);
     bool holds_ = csr_seg_at_ * batch_size >= 0;
     if (holds_) {
-      if (jf::mul_overflows<i64>(csr_seg[s + 1] - csr_seg_at_, batch_size)) return lane.fail(first_message_ + csr_seg_overflows2_, csr_seg[s + 1] - csr_seg_at_, batch_size);
-      if ((csr_seg[s + 1] - csr_seg_at_) * batch_size < 0) return lane.fail(first_message_ + csr_seg_too_low_, (csr_seg[s + 1] - csr_seg_at_) * batch_size);
-      holds_ = csr_seg_at_ * batch_size <= N - (csr_seg[s + 1] - csr_seg_at_) * batch_size;
+      const i64 csr_seg_at_2_ = csr_seg[s + 1];
+      if (jf::sub_overflows<i64>(csr_seg_at_2_, csr_seg_at_)) return lane.fail(first_message_ + csr_seg_overflows2_, csr_seg_at_2_, csr_seg_at_);
+      if (jf::mul_overflows<i64>(csr_seg_at_2_ - csr_seg_at_, batch_size)) return lane.fail(first_message_ + csr_seg_overflows3_, csr_seg_at_2_ - csr_seg_at_, batch_size);
+      if ((csr_seg_at_2_ - csr_seg_at_) * batch_size < 0) return lane.fail(first_message_ + csr_seg_too_low_, (csr_seg_at_2_ - csr_seg_at_) * batch_size);
+      holds_ = csr_seg_at_ * batch_size <= N - (csr_seg_at_2_ - csr_seg_at_) * batch_size;
     }
     if (!holds_) {
-      if (jf::mul_overflows<i64>(csr_seg[s + 1] - csr_seg_at_, batch_size)) return lane.fail(first_message_ + csr_seg_overflows2_, csr_seg[s + 1] - csr_seg_at_, batch_size);
-      if ((csr_seg[s + 1] - csr_seg_at_) * batch_size < 0) return lane.fail(first_message_ + csr_seg_too_low_, (csr_seg[s + 1] - csr_seg_at_) * batch_size);
-      return lane.fail(first_message_ + csr_seg_is_wrong_, (csr_seg[s + 1] - csr_seg_at_) * batch_size, csr_seg_at_ * batch_size, N);
+      const i64 csr_seg_at_3_ = csr_seg[s + 1];
+      if (jf::sub_overflows<i64>(csr_seg_at_3_, csr_seg_at_)) return lane.fail(first_message_ + csr_seg_overflows2_, csr_seg_at_3_, csr_seg_at_);
+      if (jf::mul_overflows<i64>(csr_seg_at_3_ - csr_seg_at_, batch_size)) return lane.fail(first_message_ + csr_seg_overflows3_, csr_seg_at_3_ - csr_seg_at_, batch_size);
+      if ((csr_seg_at_3_ - csr_seg_at_) * batch_size < 0) return lane.fail(first_message_ + csr_seg_too_low_, (csr_seg_at_3_ - csr_seg_at_) * batch_size);
+      return lane.fail(first_message_ + csr_seg_is_wrong_, (csr_seg_at_3_ - csr_seg_at_) * batch_size, csr_seg_at_ * batch_size, N);
     }
-    if (jf::mul_overflows<i64>(csr_seg[s + 1] - csr_seg_at_, batch_size)) return lane.fail(first_message_ + csr_seg_overflows2_, csr_seg[s + 1] - csr_seg_at_, batch_size);
-    if ((csr_seg[s + 1] - csr_seg_at_) * batch_size < 0) return lane.fail(first_message_ + csr_seg_too_low_, (csr_seg[s + 1] - csr_seg_at_) * batch_size);
+    const i64 csr_seg_at_4_ = csr_seg[s + 1];
+    if (jf::sub_overflows<i64>(csr_seg_at_4_, csr_seg_at_)) return lane.fail(first_message_ + csr_seg_overflows2_, csr_seg_at_4_, csr_seg_at_);
+    if (jf::mul_overflows<i64>(csr_seg_at_4_ - csr_seg_at_, batch_size)) return lane.fail(first_message_ + csr_seg_overflows3_, csr_seg_at_4_ - csr_seg_at_, batch_size);
+    if ((csr_seg_at_4_ - csr_seg_at_) * batch_size < 0) return lane.fail(first_message_ + csr_seg_too_low_, (csr_seg_at_4_ - csr_seg_at_) * batch_size);
     result.from = csr_seg_at_ * batch_size;
-    result.length = (csr_seg[s + 1] - csr_seg_at_) * batch_size;
+    result.length = (csr_seg_at_4_ - csr_seg_at_) * batch_size;
     return true;
   }
 
@@ -65,12 +72,22 @@ struct op_segment_sum_csr_2_segment_sum_step {
     return true;
   }
 
+  template <class Lane>
+  JF_INLINE bool validate(Lane& lane, i64 check_) const {
+    if (!(check_ != 0 || csr_seg[check_] >= 0)) return lane.fail(first_message_ + check_is_wrong_, check_, csr_seg[check_]);
+    if (!(check_ == 0 || csr_seg[check_] >= csr_seg[check_ - 1])) return lane.fail(first_message_ + check_is_wrong2_, check_, csr_seg[check_], csr_seg[check_ - 1]);
+    const i64 csr_seg_at_ = csr_seg[check_];
+    const i64 N_if_ = batch_size > 0 ? jf::div<i64>(N, batch_size) : INT64_MAX;
+    if (csr_seg_at_ > N_if_) return lane.fail(first_message_ + csr_seg_is_wrong2_, check_, csr_seg_at_, N_if_);
+    return true;
+  }
+
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_segment_sum_csr_2_segment_sum(jf::Device& device, int first_message_, const jf::Tensor& csr_seg, i64 batch_size, i64 N, i64 count_, const jf::Move& move_) {
+void op_segment_sum_csr_2_segment_sum(jf::Device& device, int first_message_, i64 riders_, const jf::Tensor& csr_seg, i64 batch_size, i64 N, i64 count_, const jf::Move& move_) {
   jf::dispatch(jf::among<int32_t, int64_t>(csr_seg), [&](auto axis1_) {
-    const op_segment_sum_csr_2_segment_sum_step<decltype(axis1_)> step{first_message_, csr_seg, batch_size, N};
+    const op_segment_sum_csr_2_segment_sum_step<decltype(axis1_)> step{first_message_, riders_, csr_seg, batch_size, N};
     jf::segment_sum(device, step, count_, move_, first_message_ + step.value_is_wrong_);
   });
 }
@@ -84,7 +101,6 @@ enum Failure_ {
   batch_size_too_low_,
   values_too_low_,
   K_is_wrong_,
-  batch_size_is_wrong_,
   K_too_low_,
 };
 
@@ -92,18 +108,21 @@ static const char* const messages[] = {
     /* 0 */ "segment_sum_csr: batch_size is {0}, but must be at least 0",
     /* 1 */ "segment_sum_csr: values has {0} dimensions, but must have at least 1",
     /* 2 */ "segment_sum_csr: csr_seg is empty, but needs one entry more than there are segments",
-    /* 3 */ "segment_sum_csr: 'N // batch_size' divides by zero",
-    /* 4 */ "segment_sum_csr: the size 'K - 1' is {0}",
-    /* 5 */ "segment_sum_csr: csr_seg[{0}] is {1}, but must be at least 0",
-    /* 6 */ "segment_sum_csr: csr_seg[{0}] is {1}, below the {2} before it",
-    /* 7 */ "segment_sum_csr: csr_seg[{0}] is {1}, but must be at most {2}, batches_in_values",
-    /* 8 */ "segment_sum_csr: 'csr_seg[s] * batch_size' overflows 64 bits, for {0} and {1}",
+    /* 3 */ "segment_sum_csr: the size 'K - 1' is {0}",
+    /* 4 */ "segment_sum_csr: csr_seg[{0}] is {1}, but must be at least 0",
+    /* 5 */ "segment_sum_csr: csr_seg[{0}] is {1}, below the {2} before it",
+    /* 6 */ "segment_sum_csr: csr_seg[{0}] is {1}, but must be at most {2}, batches_in_values",
+    /* 7 */ "segment_sum_csr: 'csr_seg[s] * batch_size' overflows 64 bits, for {0} and {1}",
+    /* 8 */ "segment_sum_csr: 'csr_seg[s + 1] - csr_seg[s]' overflows 64 bits, for {0} and {1}",
     /* 9 */ "segment_sum_csr: '(csr_seg[s + 1] - csr_seg[s]) * batch_size' overflows 64 bits, for {0} and {1}",
     /* 10 */ "segment_sum_csr: '(csr_seg[s + 1] - csr_seg[s]) * batch_size' is {0}, but must not be negative",
     /* 11 */ "segment_sum_csr: a segment of {0} starts at {1}, but values has {2} rows",
     /* 12 */ "segment_sum_csr: the sum of the chosen lengths overflows 64 bits",
     /* 13 */ "segment_sum_csr: the sum of the chosen lengths is {0}, but the length of values is only {1}",
     /* 14 */ "segment_sum_csr: the dtype of sums is too narrow for the sum of segment {0}",
+    /* 15 */ "segment_sum_csr: csr_seg[{0}] is {1}, but must be at least 0",
+    /* 16 */ "segment_sum_csr: csr_seg[{0}] is {1}, below the {2} before it",
+    /* 17 */ "segment_sum_csr: csr_seg[{0}] is {1}, but must be at most {2}, batches_in_values",
     nullptr,
 };
 
@@ -119,23 +138,15 @@ static void run(jf::Call& call, jf::Device& device) {
   if (values.dim < 1) call.fail(values_too_low_, values.dim);
   const i64 N = values.sizes[0];
   if (K <= 0) call.fail(K_is_wrong_);
-  {
-    i64 chosen_ = i64{};
-    if (batch_size > 0) {
-      if (batch_size == 0) call.fail(batch_size_is_wrong_);
-      chosen_ = jf::div<i64>(N, batch_size);
-    } else {
-      chosen_ = INT64_MAX;
-    }
-  }
+  const bool rides_ = device.kCarriesChecks && K - 1 >= 0 && K - 1 > 0 && K <= jf::min<i64>(K - 1, 1099511627776) * 4 + 2048;
 
   // csr_seg holds ascending within batches_in_values
-  steps::op__segment_sum_backward_1_map(device, /* first message */ 5, csr_seg, batch_size, N, K);
+  if (!rides_) steps::op__segment_sum_backward_1_map(device, /* first message */ 4, csr_seg, batch_size, N, K);
   if (K - 1 < 0) call.fail(K_too_low_, K - 1);
   const jf::Tensor sums = call.allocate(values.dtype, {K - 1, values.sizes_from(1)});
 
   // step 1, segment_sum
-  steps::op_segment_sum_csr_2_segment_sum(device, /* first message */ 8, csr_seg, batch_size, N, K - 1, {sums, values});
+  steps::op_segment_sum_csr_2_segment_sum(device, /* first message */ 7, rides_ ? K : 0, csr_seg, batch_size, N, K - 1, {sums, values});
 
   call.give(sums);
 }

@@ -1,0 +1,73 @@
+"""Drops the guards that the conditions around them imply, as in `x[k] if 0 <= k < N else 0`.
+
+Such a proof holds only where the expression stands, so what it protected stays anchored.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+
+from . import primitives as p
+from .algebra import at_most, gap
+from .expr import INT_MAX, Expr, Kind, node
+
+Order = tuple[Expr, Expr, int]  # a + margin <= b
+
+ORDERS = {p.LT: (0, 1, 1), p.LE: (0, 1, 0), p.GT: (1, 0, 1), p.GE: (1, 0, 0)}
+
+
+def _orders(test: Expr, holds: bool) -> Iterator[Order]:
+    test = test.core
+    if test.op is (p.AND if holds else p.OR):
+        yield from (order for part in test.args for order in _orders(part, holds))
+    elif test.op is p.NOT:
+        yield from _orders(test.args[0], not holds)
+    elif test.op in ORDERS and test.args[0].kind is Kind.INT:
+        first, second, margin = ORDERS[test.op]
+        a, b = test.args[first], test.args[second]
+        yield (a, b, margin) if holds else (b, a, 1 - margin)
+    elif test.op is (p.NE if holds else p.EQ) and test.args[0].kind is Kind.INT:
+        yield from [(test.args[1], test.args[0], 1)] * at_most(test.args[1], test.args[0])
+
+
+def _follows(x: Expr, y: Expr, wanted: int, known: Sequence[Order]) -> bool:
+    for a, b, margin in known:
+        for bound in (y, b, *b.core.args[:1] * (b.core.op is p.SUB)):
+            slack = gap(p.sub(bound, x), p.sub(b, a))
+            if slack is not None and at_most(bound, y, wanted - margin - slack):
+                return True
+    return False
+
+
+def _is_implied(test: Expr, known: Sequence[Order]) -> bool:
+    if test.op is p.AND:
+        return all(_is_implied(part, known) for part in test.args)
+    if test.op is p.NOT and (sums := test.args[0]).op is p.OVERFLOWS and sums.value is p.ADD:
+        rises = sums.args[0].kind is Kind.INT and min(arg.low for arg in sums.args) >= 0
+        return rises and _follows(p.add(*sums.args), p.const(INT_MAX), 0, known)
+    if test.op is p.BELOW and test.args[0].kind is Kind.INT:
+        goals = [(p.ZERO, test.args[0], 0), (test.args[0], test.args[1], 1)]
+    elif test.op is p.NE and test.args[0].kind is Kind.INT:
+        goals = [(test.args[1], test.args[0], 1)]
+    else:
+        goals = list(_orders(test, True)) if test.op in ORDERS else []
+    return bool(goals) and all(at_most(*goal) or _follows(*goal, known) for goal in goals)
+
+
+def where_known(value: Expr, test: Expr, holds: bool, can_drop: Callable[[Expr], bool]) -> Expr:
+    """A value that is evaluated only if `test` is `holds`."""
+    known = list(_orders(test, holds)) if value.can_fail else []
+    done: dict[Expr, Expr] = {}
+
+    def visit(expr: Expr) -> Expr:
+        bound = (var.name for var in expr.args[len(expr.args) - expr.op.binds :])
+        if not expr.can_fail or not test.names.isdisjoint(bound):
+            return expr
+        if expr not in done:
+            new = expr.with_args(map(visit, expr.args))
+            if new.op is p.GUARD and _is_implied(new.args[1], known) and can_drop(new):
+                new = node(p.CHECKED, new.kind, *new.args[:2])
+            done[expr] = new
+        return done[expr]
+
+    return visit(value) if known else value

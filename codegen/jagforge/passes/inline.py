@@ -1,0 +1,124 @@
+"""Computes a temporary where it is read, if that costs little more than reading it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from ..ir import primitives as p
+from ..ir.algebra import all_same
+from ..ir.analysis import is_dense
+from ..ir.expr import Expr, rewriter, substitute, walk, walk_with_facts
+from ..ir.graph import Allocate, Op, Statement, reads
+from ..ir.step import Step, value_key
+from ..ir.tensor import Role, Tensor
+from ..ir.traverse import exprs_in, mapped, tensors_in
+from ..patterns.elements import Elements
+from ..patterns.stores import Stores
+
+_MOST_LOADS, _MOST_NODES = 3, 24  # of a value that may be computed more than once
+
+
+@dataclass(frozen=True)
+class _Definition:
+    """`value` is the element of `tensor` at `indices`, which are loop variables and its column."""
+
+    tensor: Tensor
+    indices: tuple[Expr, ...]
+    value: Expr
+
+    @property
+    def is_cheap(self) -> bool:
+        nodes = [e for e in walk(self.value) if e.operands and not e.op.transparent]
+        loads = [e for e in nodes if e.op in p.READS]
+        others = [e for e in nodes if e.op.costly and not e.op.lazy and e not in loads]
+        return len(nodes) <= _MOST_NODES and len(loads) <= _MOST_LOADS and not others
+
+    def in_place_of(self, load: Expr) -> Expr:
+        if load.op is not p.LOAD or load.args[0] is not self.tensor.ref:
+            return load
+        pairs = zip(self.indices, p.indices_of(load.args[1]), strict=True)
+        value = substitute(self.value, {var.name: index for var, index in pairs})
+        return p.let(self.tensor.name, p.convert(value, load.kind))
+
+
+def _definitions(step: Step) -> list[_Definition]:
+    """Of a step that only computes, and writes each of its places."""
+    if step.when is not p.TRUE or any(e.can_fail for e in exprs_in(step)):
+        return []
+    if isinstance(step.sink, Elements):
+        compute = step.functions["compute"]
+        found = [_Definition(t, step.levels, compute.value(value_key(t))) for t in step.writes]
+    else:
+        stores = step.sink.stores if isinstance(step.sink, Stores) else []
+        own = (s for s in stores if not s.adds)
+        found = [_Definition(s.target, p.indices_of(s.place), s.value) for s in own]
+    return [
+        d
+        for d in found
+        if d.tensor.role is Role.TEMPORARY and not d.tensor.optional
+        if all(index.op.variable and is_dense(index) for index in d.indices)
+        if len(set(d.indices)) == len(d.indices)
+        if all_same(tuple(index.stop for index in d.indices), d.tensor.shape)
+        # A temporary is how a file asks for a float that checks may depend on.
+        if d.value.column or not d.value.inexact
+        if all(e.args[-1].op is p.COLUMN for e in walk(d.value) if e.op.binds)
+    ]
+
+
+def _can_inline(definition: _Definition, readers: list[Statement]) -> bool:
+    ref, sites = definition.tensor.ref, []
+    for reader in readers:
+        if not isinstance(reader, Step) or any(t.ref is ref for t in tensors_in(reader)):
+            return False
+        users = [e for e in walk_with_facts(*exprs_in(reader)) if ref in e.args]
+        sites += [(reader, e) for e in users]
+    for _, load in sites:
+        indices = p.indices_of(load.args[1]) if load.op is p.LOAD else ()
+        if len(indices) != len(definition.indices) or load.can_fail:
+            return False
+        if load.column is not definition.indices[-1].column:
+            return False
+    if definition.is_cheap or not sites:
+        return True
+    reader, load = sites[0]
+    own = {index for index in p.indices_of(load.args[1]) if index.op is not p.COLUMN}
+    once = isinstance(reader.sink, Elements | Stores) and not sites[1:]
+    return once and own == {level for level in reader.all_levels if level.op is p.INDEX}
+
+
+def _without(step: Step, tensor: Tensor) -> Step:
+    if isinstance(step.sink, Stores):
+        stores = tuple(store for store in step.sink.stores if store.target.name != tensor.name)
+        return replace(step, sink=Stores(stores))
+    compute, key = step.functions["compute"], value_key(tensor)
+    cases = (
+        replace(c, values={k: v for k, v in c.values.items() if k != key}) for c in compute.cases
+    )
+    writes = tuple(t for t in step.writes if t.name != tensor.name)
+    return replace(step, writes=writes, functions={"compute": replace(compute, cases=tuple(cases))})
+
+
+def _inlined(step: Step, later: list[Statement], tensors: dict[str, Tensor]) -> Step:
+    """What is left of the step. `later` and `tensors` are changed to match."""
+    for definition in _definitions(step):
+        tensor = definition.tensor
+        readers = {at: s for at, s in enumerate(later) if tensor.name in reads(s)}
+        is_model = any(tensor.name in reads(Allocate(t)) for t in tensors.values())
+        if not is_model and _can_inline(definition, list(readers.values())):
+            for at, reader in readers.items():
+                later[at] = mapped(reader, rewriter(definition.in_place_of))
+            step = _without(step, tensor)
+            del tensors[tensor.name]
+    return step
+
+
+def inline(op: Op) -> Op:
+    pending, program, tensors = list(op.program), list[Statement](), dict(op.tensors)
+    while pending:
+        statement = pending.pop(0)
+        if isinstance(statement, Step) and statement.outputs:
+            statement = _inlined(statement, pending, tensors)
+            if not statement.outputs:
+                continue
+        program.append(statement)
+    return replace(op, program=tuple(program), tensors=tensors)

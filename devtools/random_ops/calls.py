@@ -14,8 +14,8 @@ from torch import Tensor
 from jagforge.ir.graph import Op
 from jagforge.reference import Refusal, TooLarge
 from jagforge.testing.breakage import broken
-from jagforge.testing.calls import Arguments
-from jagforge.testing.compare import tensors_in, verdict
+from jagforge.testing.calls import Arguments, call_source, tensors_in
+from jagforge.testing.compare import Mismatch, verdict
 from jagforge.testing.samples import Draw
 
 from .draft import SIZES, WIDTHS
@@ -40,6 +40,11 @@ class Call:
         """Whether it is valid, and all of its tensors and some result have elements."""
         full = all(tensor.numel() for tensor in tensors_in(self.arguments))
         return self.valid and full and any(t.numel() for t in tensors_in(self.expected))
+
+    def refute(self, op: Op, problem: str) -> None:
+        """Raises `Mismatch` unless the problem is empty."""
+        if problem:
+            raise Mismatch(f"{problem}\nin the call\n{call_source(op.name, self.arguments)}")
 
 
 def attempts(

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from jagforge.ir.graph import Op
-from jagforge.ir.verifier import verify
+from jagforge.ir.verifier import Invalid, verify
 from jagforge.passes import stages
 from jagforge.reference import Refusal, interpret
 from jagforge.testing.calls import Arguments
-from jagforge.testing.compare import verdict
+from jagforge.testing.compare import disagreement, verdict
 
-from .agreement import require_agreement
 from .calls import Call
 
 _stages: WeakKeyDictionary[Op, dict[str, Op]] = WeakKeyDictionary()
@@ -26,7 +24,7 @@ def verified_stages(op: Op) -> dict[str, Op]:
         for number, (name, graph) in enumerate(stages(op)):
             if graph.program != before:
                 verify(graph)
-                found[f"the graph after {name} (pass {number})"] = graph
+                found[f"{op.name} after pass {number}, {name}"] = graph
             before = graph.program
         _stages[op] = found
     return _stages[op]
@@ -36,7 +34,18 @@ def audited(op: Op, arguments: Arguments) -> list[Any]:
     """The op's results, once every stage has given them and has kept to what it claims."""
     call = Call(arguments, verdict(op, arguments))
     for name, graph in verified_stages(op).items():
-        require_agreement(op, call, name, partial(interpret, graph, arguments, audit=True))
+        try:
+            found: list[Any] | Refusal = interpret(graph, arguments, audit=True)
+        except Refusal as refusal:
+            found = refusal
+        except Invalid as error:
+            raise Invalid(f"{name}: {error}") from error
+        if isinstance(found, Refusal) or isinstance(call.expected, Refusal):
+            same = str(found) == str(call.expected)
+            problem = "" if same else f"it gives: {found}\nnot: {call.expected}"
+        else:
+            problem = disagreement(op, arguments, found, call.expected)
+        call.refute(op, problem and f"{name}: {problem}")
     if isinstance(call.expected, Refusal):
         raise call.expected
     return call.expected

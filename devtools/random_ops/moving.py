@@ -47,6 +47,9 @@ def _run(step: StepDraft, rows: str, disjoint: bool) -> dict[str, str]:
     else:
         start = reads.index(step.place, rows)
         length = f"{rows} - ({start})"
+    step.entry["in_order"] = (
+        s == first.name and form < 0.8 and not step.place.loops[1:] and op.chance(0.3)
+    )
     return {"from": start, "length": f"min({length}, {step.small()})" if op.chance(0.3) else length}
 
 

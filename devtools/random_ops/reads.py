@@ -124,8 +124,8 @@ def of_loops(place: Place) -> str:
 def of_host(place: Place, kind: str) -> str:
     op, roll = place.op, place.op.random.random()
     if kind == "bool" and roll < 0.4:
-        optional = [name for name, entry in op.args.items() if entry["type"].endswith("?")]
-        return f"given({op.pick(optional)})" if optional else f"({op.size()} > 2)"
+        names = [name for name, entry in op.args.items() if entry["type"].endswith("?")]
+        return f"given({op.pick(names)})" if names else f"({op.size()} > 2)"
     if kind == "int" and roll < 0.4:
         return op.pick([op.size(), *op.totals])
     if kind == "int" and roll < 0.6:

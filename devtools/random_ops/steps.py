@@ -86,7 +86,7 @@ class StepDraft:
             value = expression(place or self.place, kind, op.pick([1, 2, 3]))
             if kind == "int" and op.chance(0.3):
                 value = op.pick(["wrap({})", "unsigned({}) % 100"]).format(value)
-            if kind == "float" and op.chance(0.1) and not op.derived:
+            if kind == "float" and op.chance(0.1):
                 value = f"detach({value})"
             written[op.target(kind, shape, self.when, flat=True)] = value
         self.entry["write"] = written

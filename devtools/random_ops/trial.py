@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from contextlib import nullcontext
-from functools import partial
 from random import Random
 
 import torch
@@ -13,7 +12,6 @@ from jagforge.ir.graph import Op
 from jagforge.testing.breakage import disguised
 from jagforge.testing.compare import Kernels
 
-from .agreement import require_agreement
 from .calls import calls
 from .draft import WIDTHS
 from .fakes import try_fake
@@ -27,8 +25,7 @@ def try_op(kernels: Kernels, op: Op, seed: int, backend: str) -> Outcome:
         torch.set_num_threads(1 if backend == INTERPRETER else 1 + number % 4)
         varied = emulator.settings(seed=number, small_device=number % 2 == 1)
         with varied if backend == "cuda-emulated" else nullcontext():
-            run = partial(kernels.run, op, disguised(call.arguments, random))
-            require_agreement(op, call, backend, run)
+            kernels.hold_to(op, disguised(call.arguments, random), call.expected)
         if backend == INTERPRETER and (call.busy or not call.valid or number < 2):
             try_fake(kernels, op, call, symbolic=call.busy and not outcome.busy)
         outcome.valid += call.valid

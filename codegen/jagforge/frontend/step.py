@@ -228,8 +228,11 @@ class StepReader:
         """A skipped step leaves its temporary empty, so no read of it passes its check."""
         self.scope.fresh(key)
         dtype = dtypes.BY_NAME[_TEMPORARY_DTYPES.get(kind, "int64")]
-        sizes = tuple(p.choice(self.when, size, p.ZERO) for size in shape)
-        tensor = Tensor(self.op.declare(key), (dtype,), sizes, Role.TEMPORARY)
+        sizes = [p.choice(self.when, size, p.ZERO) for size in shape]
+        always = (t.shape[-1] for t in self.op.tensors.values() if not (t.optional or t.each))
+        if shape[1:] and any(same(shape[-1], width) for width in always):
+            sizes[-1] = shape[-1]  # so that its rows go with those of other tensors
+        tensor = Tensor(self.op.declare(key), (dtype,), tuple(sizes), Role.TEMPORARY)
         self.outputs.append(replace(tensor, unit=declarations.unit_of(shape, False)))
         return self.outputs[-1]
 

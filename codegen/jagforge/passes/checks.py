@@ -7,17 +7,16 @@ reported does not depend on how it does.
 from __future__ import annotations
 
 from dataclasses import replace
-from itertools import takewhile
 
 from ..diagnostics import Mistake
 from ..ir import primitives as p
-from ..ir.analysis import for_all, is_dense, jointly, segment_of
+from ..ir.analysis import jointly, segment_of
 from ..ir.expr import Expr, node, rewriter, substitute
 from ..ir.graph import Op, Statement
 from ..ir.step import Function, Step
 from ..ir.traverse import mapped
 from ..patterns.elements import Elements
-from ..patterns.stores import Require, Store, Stores
+from ..patterns.stores import Require, Store, Stores, checks_in
 
 
 def split_checks(op: Op) -> Op:
@@ -38,10 +37,7 @@ def _checked(expr: Expr) -> Expr:
 
 
 def _check(step: Step, levels: tuple[Expr, ...], items: list[Require | Store]) -> Step | None:
-    check = p.both(*dict.fromkeys(item.checks for item in items))
-    dense = tuple(takewhile(is_dense, levels))
-    for level in reversed(levels[len(dense) :]):
-        check = for_all(level, check)
+    dense, check = checks_in(levels, items)
     if not check.can_fail:
         return None
     if check.inexact:

@@ -144,7 +144,7 @@ class Grouping:
         if expr.op is p.HOLDS:
             return args[0]
         if expr.op is p.SEARCH:
-            return node(p.SEARCH, expr.kind, *args, p.name("unknown_size_", Kind.INT))
+            return node(p.SEARCH, expr.kind, *args, p.measure(p.NUMEL, args[0]))
         if expr.op in (p.LOAD, p.LOAD_BITS, p.ITEM, p.ENTRY):
             parts = args[1].args if args[1].op is p.AT else args[1:]
             parts = [e if n % 2 or e.op is p.COLUMN else _checked(e) for n, e in enumerate(parts)]

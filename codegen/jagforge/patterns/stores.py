@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import TYPE_CHECKING, Any
 
 from ..frontend import access
 from ..frontend import arithmetic as ar
 from ..ir import primitives as p
-from ..ir.analysis import checks_of, select
+from ..ir.analysis import checks_of, for_all, is_dense, select
 from ..ir.expr import INT_MAX, INT_MIN, Expr, Kind
 from ..ir.step import Launch, Sink, Step, tensor_operand
 from ..ir.tensor import Tensor
@@ -78,6 +78,17 @@ class Require:
         return checks_of(self.check)
 
 
+def checks_in(
+    levels: tuple[Expr, ...], items: list[Require | Store]
+) -> tuple[tuple[Expr, ...], Expr]:
+    """The leading dense loops, and all that one of their iterations checks, in its order."""
+    check = p.both(*dict.fromkeys(item.checks for item in items))
+    dense = tuple(takewhile(is_dense, levels))
+    for level in reversed(levels[len(dense) :]):
+        check = for_all(level, check)
+    return dense, check
+
+
 @dataclass(frozen=True)
 class Stores(Sink):
     """Neighbours with the same levels run in one loop, which decides the order of their checks.
@@ -116,13 +127,13 @@ class Stores(Sink):
         present = [target for target in self.outputs if run.buffer(target) is not None]
         found = {target: run.buffer(target).tensor.view(-1).tolist() for target in present}
         for levels, items in self.loops:
-            items = [i for i in items if isinstance(i, Require) or i.target in found]
-            checks = [item.checks for item in items]
-            for _ in run.iterations(levels) if items else ():
-                for item, check in zip(items, checks, strict=True):
-                    run.value(check)
-                    if isinstance(item, Store):
-                        _interpret(run, item, found[item.target])
+            dense, check = checks_in(levels, items)
+            for _ in run.iterations(dense) if check.can_fail else ():
+                run.value(check)
+            stores = [item for item in items if isinstance(item, Store) and item.target in found]
+            for _ in run.iterations(levels) if stores else ():
+                for store in stores:
+                    _interpret(run, store, found[store.target])
         for target, values in found.items():
             adds = any(store.adds for store in self.stores if store.target is target)
             if adds and target.element_kind is Kind.INT:

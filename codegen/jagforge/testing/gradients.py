@@ -93,7 +93,7 @@ def gradcheck(
     """With all arguments or one of them trained, and with gradients from all results or one."""
     random = Random(seed)
     for arguments in differentiable_calls(op, seed, scale, fixed):
-        call = _Slopes(op, arguments, seed)
+        call = Slopes(op, arguments, seed)
         inputs, outputs = call.inputs, call.outputs
         cases = [(inputs, outputs)]
         cases += [([one], outputs) for one in _some(inputs, random)]
@@ -154,7 +154,7 @@ class _Detached:
         return detached if expr.op is p.DETACH else run
 
 
-class _Slopes:
+class Slopes:
     """One call, with how each result moves as each argument does."""
 
     def __init__(self, op: Op, arguments: Arguments, seed: int) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from ..ir import primitives as p
-from ..ir.analysis import stem
+from ..ir.analysis import always_holds, stem
 from ..ir.expr import Expr, Kind, node, walk
 from ..ir.step import Case
 from ..ir.traverse import exprs_in
@@ -197,7 +197,7 @@ class Block:
         """Evaluate for the guards alone."""
         if not expr.can_fail:
             return
-        if expr.op is p.AND and _always_holds(expr.args[0]):
+        if expr.op is p.AND and always_holds(expr.args[0]):
             for part in expr.args:
                 self.check(part)
         elif expr.op is p.OR or (expr.op is p.IF and not expr.args[2].can_fail):
@@ -222,13 +222,6 @@ class Block:
 
 _HANDLES = (Kind.TENSOR, Kind.TENSORS, Kind.INTS, Kind.SEARCHER)
 _COMBINE = {p.GREATEST: p.MAX, p.LEAST: p.MIN, p.ANY: p.OR}
-
-
-def _always_holds(check: Expr) -> bool:
-    """Whether it is true unless it fails."""
-    if check.op in (p.AND, p.IF):
-        return all(map(_always_holds, check.args[-2:]))
-    return check.core is p.TRUE or (check.op is p.REDUCE and check.value is p.ALL)
 
 
 def _with_operands(expr: Expr, operands: Iterable[Expr]) -> Expr:

@@ -228,7 +228,8 @@ class StepReader:
         """A skipped step leaves its temporary empty, so no read of it passes its check."""
         self.scope.fresh(key)
         dtype = dtypes.BY_NAME[_TEMPORARY_DTYPES.get(kind, "int64")]
-        sizes = [p.choice(self.when, size, p.ZERO) for size in shape]
+        skips = self.when is not p.TRUE  # if it always does, the step must still see the sizes
+        sizes = [node(p.IF, Kind.INT, self.when, size, p.ZERO) if skips else size for size in shape]
         always = (t.shape[-1] for t in self.op.tensors.values() if not (t.optional or t.each))
         if shape[1:] and any(same(shape[-1], width) for width in always):
             sizes[-1] = shape[-1]  # so that its rows go with those of other tensors

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import takewhile
 
 from . import primitives as p
 from .algebra import gap
-from .expr import Expr, node, rewrite, walk
+from .expr import Expr, node, rewrite, substitute, walk
 
 
 def known_given(condition: Expr, holds: bool = True) -> frozenset[str]:
@@ -114,6 +115,15 @@ def _fold_over(root: Expr, rule: Callable[[Expr, dict[Expr, Expr]], Expr]) -> Ex
     return done[root]
 
 
+def always_holds(check: Expr) -> bool:
+    """Whether it is true unless it fails."""
+    if check.op in (p.AND, p.IF):
+        return all(map(always_holds, check.args[-2:]))
+    if check.op is p.OR:
+        return always_holds(check.args[1])
+    return check.core is p.TRUE or (check.op is p.REDUCE and check.value is p.ALL)
+
+
 @lru_cache(maxsize=4096)
 def checks_of(root: Expr) -> Expr:
     """A bool that passes the same guards in the same order, and computes only what they need.
@@ -132,6 +142,8 @@ def checks_of(root: Expr) -> Expr:
         if expr.op is p.REDUCE:
             term, var = expr.args
             return done[term] if var.op is p.COLUMN else for_all(var, done[term])
+        if expr.op is p.AND and always_holds(expr.args[0]):
+            return _each_once(*(done[part] for part in expr.args))
         if expr.op.lazy and any(arm.can_fail for arm in expr.args[1:]):
             taken = {outcome: done[arm] for arm, outcome in arms(expr)}
             rest = p.choice(expr.args[0], taken.get(True, p.TRUE), taken.get(False, p.TRUE))
@@ -142,20 +154,25 @@ def checks_of(root: Expr) -> Expr:
 
 
 def for_all(var: Expr, check: Expr) -> Expr:
-    """What does not depend on the variable is checked once, first, if the range is not empty."""
-    ends = _each_once(checks_of(var.start), checks_of(var.stop))
-    own = [part for part in p.conjuncts(check) if var.name in part.reads]
-    once = [part for part in p.conjuncts(check) if var.name not in part.reads]
+    """What does not depend on the variable is checked once, in the place that it has in the first
+    iteration. So which failure comes first does not depend on what a pass has simplified."""
+    ends, parts = _each_once(checks_of(var.start), checks_of(var.stop)), p.conjuncts(check)
+    once = [*takewhile(lambda part: var.name not in part.reads, parts)]
+    later = p.test(p.GT, var, var.start)
+    own = [
+        p.either(later, part) if part.has_loop and var.name not in part.reads else part
+        for part in parts[len(once) :]
+    ]
     if not all(part.op is p.REDUCE and part.args[1] is var for part in once):
         once = [p.choice(is_not_empty(var), p.both(*once), p.TRUE)]
     rest, loops = _without_loops(p.both(*own), var)
     each = p.TRUE if rest is p.TRUE else p.reduce(p.ALL, rest, var)
-    later = (
+    last = (
         p.choice(for_any(var, reached), loop, p.TRUE)
         for loop, reached in loops.items()
         if loop is not each
     )
-    return _each_once(ends, *once, each, *later)
+    return _each_once(ends, *once, each, *last)
 
 
 def _without_loops(check: Expr, var: Expr) -> tuple[Expr, dict[Expr, Expr]]:
@@ -215,7 +232,9 @@ def needed(root: Expr, target: Expr) -> Expr:
         return p.TRUE if p.TRUE in found else p.either(*dict.fromkeys(found))
 
     # A later test that mentions the target is reached only if the target is not needed for it.
-    return rewrite(_fold_over(root, rule), lambda e: p.blank(e) if e is target else e)
+    found = _fold_over(root, rule)
+    around = {var.name: var for var in variables(found)}  # which keep their ranges
+    return substitute(rewrite(found, lambda e: p.blank(e) if e is target else e), around)
 
 
 def assuming(body: Expr, condition: Expr) -> Expr:

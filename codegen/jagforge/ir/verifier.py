@@ -94,6 +94,8 @@ def _verify_step(op: Op, step: Step, proven: set[str], unwritten: set[str]) -> N
 def _is_inside(op: Op, step: Step, read: Expr) -> bool:
     base, position = read.args
     sizes: tuple[Expr, ...]
+    if step.when is p.FALSE:
+        return True
     if read.op is p.ENTRY:
         sizes = (op.lengths.get(base.core.name) or p.measure(p.COUNT, base),)
     elif read.op is p.ITEM:

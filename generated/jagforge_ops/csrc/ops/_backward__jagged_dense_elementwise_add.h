@@ -50,7 +50,6 @@ struct op__backward__jagged_dense_elementwise_add_2_map_step {
 
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
-    bool chosen_3_ = bool{};
     if (wants_x_values_) {
       const i64 iteration_div_ = lifted.M_divider_.div(iteration_);
       const i64 b = lifted.outer_divider_.div(iteration_div_);
@@ -93,284 +92,131 @@ struct op__backward__jagged_dense_elementwise_add_2_map_step {
         }
         node0_ = chosen_;
       }
-      bool holds_5_ = node0_ == node0_ || true;
-      if (holds_5_) {
-        bool chosen_2_ = bool{};
-        if (node0_ >= 0) {
-          if (!lifted.L_below_) return lane.fail(first_message_ + L_below_is_wrong_, L - 1, L);
-          bool holds_2_ = true;
-          if (holds_2_) {
-            if (jf::add_overflows<i64>(node0_, 1)) return lane.fail(first_message_ + node0_overflows_, node0_, 1);
-            holds_2_ = true;
-          }
-          bool holds_3_ = holds_2_;
-          if (holds_3_) {
-            if (jf::add_overflows<i64>(node0_, 1)) return lane.fail(first_message_ + node0_overflows_, node0_, 1);
-            const i64 K_entry_3_ = K[L - 1];
-            if (!jf::below(node0_ + 1, K_entry_3_)) return lane.fail(first_message_ + node0_out_of_range_, node0_ + 1, L - 1, K_entry_3_);
-            holds_3_ = true;
-          }
-          bool holds_4_ = holds_3_;
-          if (holds_4_) {
-            const i64 K_entry_4_ = K[L - 1];
-            if (!jf::below(node0_, K_entry_4_)) return lane.fail(first_message_ + leaf_out_of_range_, node0_, L - 1, K_entry_4_);
-            holds_4_ = true;
-          }
-          chosen_2_ = holds_4_;
-        } else {
-          chosen_2_ = true;
-        }
-        holds_5_ = chosen_2_;
+      if (node0_ >= 0) {
+        if (!lifted.L_below_) return lane.fail(first_message_ + L_below_is_wrong_, L - 1, L);
+        if (jf::add_overflows<i64>(node0_, 1)) return lane.fail(first_message_ + node0_overflows_, node0_, 1);
+        const i64 K_entry_3_ = K[L - 1];
+        if (!jf::below(node0_ + 1, K_entry_3_)) return lane.fail(first_message_ + node0_out_of_range_, node0_ + 1, L - 1, K_entry_3_);
+        if (!jf::below(node0_, K_entry_3_)) return lane.fail(first_message_ + leaf_out_of_range_, node0_, L - 1, K_entry_3_);
       }
-      chosen_3_ = holds_5_;
-    } else {
-      chosen_3_ = true;
     }
-    bool holds_22_ = chosen_3_;
-    if (holds_22_) {
-      bool holds_7_ = wants_x_values_;
-      if (holds_7_) {
-        const i64 m = lifted.M_divider_.mod(iteration_);
-        const i64 iteration_div_2_ = lifted.M_divider_.div(iteration_);
-        const i64 b_2_ = lifted.outer_divider_.div(iteration_div_2_);
-        i64 node0_2_ = b_2_;
-        for (i64 d0_2_ = 0; d0_2_ < L - 1; ++d0_2_) {
-          bool holds_6_ = node0_2_ >= 0;
-          if (holds_6_) {
-            if (!jf::below(d0_2_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_2_, outer.size);
-            const i64 outer_entry_3_ = outer[d0_2_];
-            if (outer_entry_3_ == 0) return lane.fail(first_message_ + outer_is_wrong_);
-            const i64 outer_product_3_ = jf::product(outer, d0_2_ + 1, INT64_MAX);
-            if (outer_product_3_ >= INT64_MAX) return lane.fail(first_message_ + outer_is_wrong2_);
-            if (outer_product_3_ == 0) return lane.fail(first_message_ + outer_is_wrong3_);
-            const i64 slot_3_ = lifted.outer_divider_.mod(iteration_div_2_);
-            const i64 place_3_ = jf::mod<i64>(jf::div<i64>(slot_3_, outer_product_3_), outer_entry_3_);
-            if (jf::add_overflows<i64>(node0_2_, 1)) return lane.fail(first_message_ + node0_overflows_, node0_2_, 1);
-            const i64 K_entry_5_ = K[d0_2_];
-            if (!jf::below(node0_2_ + 1, K_entry_5_)) return lane.fail(first_message_ + node0_out_of_range_, node0_2_ + 1, d0_2_, K_entry_5_);
-            if (!jf::below(node0_2_, K_entry_5_)) return lane.fail(first_message_ + node0_out_of_range2_, node0_2_, d0_2_, K_entry_5_);
-            const i64 x_offsets_at_3_ = x_offsets[d0_2_][node0_2_];
-            const i64 size_2_ = x_offsets[d0_2_][node0_2_ + 1] - x_offsets_at_3_;
-            holds_6_ = place_3_ < size_2_;
-          }
-          i64 chosen_4_ = i64{};
-          if (holds_6_) {
-            const i64 K_entry_6_ = K[d0_2_];
-            if (!jf::below(node0_2_, K_entry_6_)) return lane.fail(first_message_ + node0_out_of_range2_, node0_2_, d0_2_, K_entry_6_);
-            const i64 x_offsets_at_4_ = x_offsets[d0_2_][node0_2_];
-            if (!jf::below(d0_2_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_2_, outer.size);
-            const i64 outer_entry_4_ = outer[d0_2_];
-            if (outer_entry_4_ == 0) return lane.fail(first_message_ + outer_is_wrong_);
-            const i64 outer_product_4_ = jf::product(outer, d0_2_ + 1, INT64_MAX);
-            if (outer_product_4_ >= INT64_MAX) return lane.fail(first_message_ + outer_is_wrong2_);
-            if (outer_product_4_ == 0) return lane.fail(first_message_ + outer_is_wrong3_);
-            const i64 slot_4_ = lifted.outer_divider_.mod(iteration_div_2_);
-            const i64 place_4_ = jf::mod<i64>(jf::div<i64>(slot_4_, outer_product_4_), outer_entry_4_);
-            chosen_4_ = x_offsets_at_4_ + place_4_;
-          } else {
-            chosen_4_ = (-1);
-          }
-          node0_2_ = chosen_4_;
-        }
-        i64 chosen_5_ = i64{};
-        if (node0_2_ >= 0) {
-          if (!lifted.L_below_) return lane.fail(first_message_ + L_below_is_wrong_, L - 1, L);
+    bool holds_3_ = wants_x_values_;
+    if (holds_3_) {
+      const i64 m = lifted.M_divider_.mod(iteration_);
+      const i64 iteration_div_2_ = lifted.M_divider_.div(iteration_);
+      const i64 b_2_ = lifted.outer_divider_.div(iteration_div_2_);
+      i64 node0_2_ = b_2_;
+      for (i64 d0_2_ = 0; d0_2_ < L - 1; ++d0_2_) {
+        bool holds_2_ = node0_2_ >= 0;
+        if (holds_2_) {
+          if (!jf::below(d0_2_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_2_, outer.size);
+          const i64 outer_entry_3_ = outer[d0_2_];
+          if (outer_entry_3_ == 0) return lane.fail(first_message_ + outer_is_wrong_);
+          const i64 outer_product_3_ = jf::product(outer, d0_2_ + 1, INT64_MAX);
+          if (outer_product_3_ >= INT64_MAX) return lane.fail(first_message_ + outer_is_wrong2_);
+          if (outer_product_3_ == 0) return lane.fail(first_message_ + outer_is_wrong3_);
+          const i64 slot_3_ = lifted.outer_divider_.mod(iteration_div_2_);
+          const i64 place_3_ = jf::mod<i64>(jf::div<i64>(slot_3_, outer_product_3_), outer_entry_3_);
           if (jf::add_overflows<i64>(node0_2_, 1)) return lane.fail(first_message_ + node0_overflows_, node0_2_, 1);
-          const i64 K_entry_7_ = K[L - 1];
-          if (!jf::below(node0_2_ + 1, K_entry_7_)) return lane.fail(first_message_ + node0_out_of_range_, node0_2_ + 1, L - 1, K_entry_7_);
-          if (!jf::below(node0_2_, K_entry_7_)) return lane.fail(first_message_ + leaf_out_of_range_, node0_2_, L - 1, K_entry_7_);
-          const i64 size_3_ = x_offsets[L - 1][node0_2_ + 1] - x_offsets[L - 1][node0_2_];
-          chosen_5_ = size_3_;
+          const i64 K_entry_4_ = K[d0_2_];
+          if (!jf::below(node0_2_ + 1, K_entry_4_)) return lane.fail(first_message_ + node0_out_of_range_, node0_2_ + 1, d0_2_, K_entry_4_);
+          if (!jf::below(node0_2_, K_entry_4_)) return lane.fail(first_message_ + node0_out_of_range2_, node0_2_, d0_2_, K_entry_4_);
+          const i64 x_offsets_at_3_ = x_offsets[d0_2_][node0_2_];
+          const i64 size_2_ = x_offsets[d0_2_][node0_2_ + 1] - x_offsets_at_3_;
+          holds_2_ = place_3_ < size_2_;
+        }
+        i64 chosen_2_ = i64{};
+        if (holds_2_) {
+          const i64 K_entry_5_ = K[d0_2_];
+          if (!jf::below(node0_2_, K_entry_5_)) return lane.fail(first_message_ + node0_out_of_range2_, node0_2_, d0_2_, K_entry_5_);
+          const i64 x_offsets_at_4_ = x_offsets[d0_2_][node0_2_];
+          if (!jf::below(d0_2_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_2_, outer.size);
+          const i64 outer_entry_4_ = outer[d0_2_];
+          if (outer_entry_4_ == 0) return lane.fail(first_message_ + outer_is_wrong_);
+          const i64 outer_product_4_ = jf::product(outer, d0_2_ + 1, INT64_MAX);
+          if (outer_product_4_ >= INT64_MAX) return lane.fail(first_message_ + outer_is_wrong2_);
+          if (outer_product_4_ == 0) return lane.fail(first_message_ + outer_is_wrong3_);
+          const i64 slot_4_ = lifted.outer_divider_.mod(iteration_div_2_);
+          const i64 place_4_ = jf::mod<i64>(jf::div<i64>(slot_4_, outer_product_4_), outer_entry_4_);
+          chosen_2_ = x_offsets_at_4_ + place_4_;
         } else {
-          chosen_5_ = 0;
+          chosen_2_ = (-1);
         }
-        holds_7_ = m < chosen_5_;
+        node0_2_ = chosen_2_;
       }
-      bool chosen_17_ = bool{};
-      if (holds_7_) {
-        const i64 iteration_div_3_ = lifted.M_divider_.div(iteration_);
-        const i64 b_3_ = lifted.outer_divider_.div(iteration_div_3_);
-        i64 node0_3_ = b_3_;
-        for (i64 d0_3_ = 0; d0_3_ < L - 1; ++d0_3_) {
-          bool holds_8_ = node0_3_ >= 0;
-          if (holds_8_) {
-            if (!jf::below(d0_3_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_3_, outer.size);
-            const i64 outer_entry_5_ = outer[d0_3_];
-            if (outer_entry_5_ == 0) return lane.fail(first_message_ + outer_is_wrong_);
-            const i64 outer_product_5_ = jf::product(outer, d0_3_ + 1, INT64_MAX);
-            if (outer_product_5_ >= INT64_MAX) return lane.fail(first_message_ + outer_is_wrong2_);
-            if (outer_product_5_ == 0) return lane.fail(first_message_ + outer_is_wrong3_);
-            const i64 slot_5_ = lifted.outer_divider_.mod(iteration_div_3_);
-            const i64 place_5_ = jf::mod<i64>(jf::div<i64>(slot_5_, outer_product_5_), outer_entry_5_);
-            if (jf::add_overflows<i64>(node0_3_, 1)) return lane.fail(first_message_ + node0_overflows_, node0_3_, 1);
-            const i64 K_entry_8_ = K[d0_3_];
-            if (!jf::below(node0_3_ + 1, K_entry_8_)) return lane.fail(first_message_ + node0_out_of_range_, node0_3_ + 1, d0_3_, K_entry_8_);
-            if (!jf::below(node0_3_, K_entry_8_)) return lane.fail(first_message_ + node0_out_of_range2_, node0_3_, d0_3_, K_entry_8_);
-            const i64 x_offsets_at_5_ = x_offsets[d0_3_][node0_3_];
-            const i64 size_4_ = x_offsets[d0_3_][node0_3_ + 1] - x_offsets_at_5_;
-            holds_8_ = place_5_ < size_4_;
-          }
-          i64 chosen_6_ = i64{};
-          if (holds_8_) {
-            const i64 K_entry_9_ = K[d0_3_];
-            if (!jf::below(node0_3_, K_entry_9_)) return lane.fail(first_message_ + node0_out_of_range2_, node0_3_, d0_3_, K_entry_9_);
-            const i64 x_offsets_at_6_ = x_offsets[d0_3_][node0_3_];
-            if (!jf::below(d0_3_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_3_, outer.size);
-            const i64 outer_entry_6_ = outer[d0_3_];
-            if (outer_entry_6_ == 0) return lane.fail(first_message_ + outer_is_wrong_);
-            const i64 outer_product_6_ = jf::product(outer, d0_3_ + 1, INT64_MAX);
-            if (outer_product_6_ >= INT64_MAX) return lane.fail(first_message_ + outer_is_wrong2_);
-            if (outer_product_6_ == 0) return lane.fail(first_message_ + outer_is_wrong3_);
-            const i64 slot_6_ = lifted.outer_divider_.mod(iteration_div_3_);
-            const i64 place_6_ = jf::mod<i64>(jf::div<i64>(slot_6_, outer_product_6_), outer_entry_6_);
-            chosen_6_ = x_offsets_at_6_ + place_6_;
-          } else {
-            chosen_6_ = (-1);
-          }
-          node0_3_ = chosen_6_;
-        }
-        bool holds_12_ = node0_3_ == node0_3_ || true;
-        if (holds_12_) {
-          bool chosen_9_ = bool{};
-          if (true) {
-            bool holds_11_ = true;
-            if (holds_11_) {
-              bool chosen_8_ = bool{};
-              if (node0_3_ >= 0) {
-                if (!lifted.L_below_) return lane.fail(first_message_ + L_below_is_wrong2_, L - 1, L);
-                bool holds_10_ = true;
-                if (holds_10_) {
-                  bool chosen_7_ = bool{};
-                  if (true) {
-                    bool holds_9_ = true;
-                    if (holds_9_) {
-                      const i64 K_entry_10_ = K[L - 1];
-                      if (!jf::below(node0_3_, K_entry_10_)) return lane.fail(first_message_ + leaf_out_of_range2_, node0_3_, L - 1, K_entry_10_);
-                      holds_9_ = true;
-                    }
-                    chosen_7_ = holds_9_;
-                  } else {
-                    chosen_7_ = true;
-                  }
-                  holds_10_ = chosen_7_;
-                }
-                chosen_8_ = holds_10_;
-              } else {
-                chosen_8_ = true;
-              }
-              holds_11_ = chosen_8_;
-            }
-            chosen_9_ = holds_11_;
-          } else {
-            chosen_9_ = true;
-          }
-          holds_12_ = chosen_9_;
-        }
-        bool holds_16_ = holds_12_;
-        if (holds_16_) {
-          bool holds_14_ = node0_3_ == node0_3_ || true;
-          if (holds_14_) {
-            bool chosen_10_ = bool{};
-            if (node0_3_ >= 0) {
-              if (!lifted.L_below_) return lane.fail(first_message_ + L_below_is_wrong2_, L - 1, L);
-              bool holds_13_ = true;
-              if (holds_13_) {
-                const i64 K_entry_11_ = K[L - 1];
-                if (!jf::below(node0_3_, K_entry_11_)) return lane.fail(first_message_ + leaf_out_of_range2_, node0_3_, L - 1, K_entry_11_);
-                holds_13_ = true;
-              }
-              chosen_10_ = holds_13_;
-            } else {
-              chosen_10_ = true;
-            }
-            holds_14_ = chosen_10_;
-          }
-          bool chosen_12_ = bool{};
-          if (holds_14_) {
-            bool holds_15_ = true;
-            if (holds_15_) {
-              i64 chosen_11_ = i64{};
-              if (node0_3_ >= 0) {
-                if (!lifted.L_below_) return lane.fail(first_message_ + L_below_is_wrong2_, L - 1, L);
-                const i64 K_entry_12_ = K[L - 1];
-                if (!jf::below(node0_3_, K_entry_12_)) return lane.fail(first_message_ + leaf_out_of_range2_, node0_3_, L - 1, K_entry_12_);
-                chosen_11_ = x_offsets[L - 1][node0_3_];
-              } else {
-                chosen_11_ = 0;
-              }
-              const i64 m_2_ = lifted.M_divider_.mod(iteration_);
-              if (jf::add_overflows<i64>(chosen_11_, m_2_)) return lane.fail(first_message_ + first_overflows_, chosen_11_, m_2_);
-              holds_15_ = true;
-            }
-            chosen_12_ = holds_15_;
-          } else {
-            chosen_12_ = true;
-          }
-          holds_16_ = chosen_12_;
-        }
-        bool holds_21_ = holds_16_;
-        if (holds_21_) {
-          bool holds_18_ = node0_3_ == node0_3_ || true;
-          if (holds_18_) {
-            bool chosen_13_ = bool{};
-            if (node0_3_ >= 0) {
-              if (!lifted.L_below_) return lane.fail(first_message_ + L_below_is_wrong2_, L - 1, L);
-              bool holds_17_ = true;
-              if (holds_17_) {
-                const i64 K_entry_13_ = K[L - 1];
-                if (!jf::below(node0_3_, K_entry_13_)) return lane.fail(first_message_ + leaf_out_of_range2_, node0_3_, L - 1, K_entry_13_);
-                holds_17_ = true;
-              }
-              chosen_13_ = holds_17_;
-            } else {
-              chosen_13_ = true;
-            }
-            holds_18_ = chosen_13_;
-          }
-          bool holds_19_ = holds_18_;
-          if (holds_19_) {
-            i64 chosen_14_ = i64{};
-            if (node0_3_ >= 0) {
-              if (!lifted.L_below_) return lane.fail(first_message_ + L_below_is_wrong2_, L - 1, L);
-              const i64 K_entry_14_ = K[L - 1];
-              if (!jf::below(node0_3_, K_entry_14_)) return lane.fail(first_message_ + leaf_out_of_range2_, node0_3_, L - 1, K_entry_14_);
-              chosen_14_ = x_offsets[L - 1][node0_3_];
-            } else {
-              chosen_14_ = 0;
-            }
-            const i64 m_3_ = lifted.M_divider_.mod(iteration_);
-            if (jf::add_overflows<i64>(chosen_14_, m_3_)) return lane.fail(first_message_ + first_overflows_, chosen_14_, m_3_);
-            holds_19_ = true;
-          }
-          bool chosen_16_ = bool{};
-          if (holds_19_) {
-            bool holds_20_ = true;
-            if (holds_20_) {
-              i64 chosen_15_ = i64{};
-              if (node0_3_ >= 0) {
-                if (!lifted.L_below_) return lane.fail(first_message_ + L_below_is_wrong2_, L - 1, L);
-                const i64 K_entry_15_ = K[L - 1];
-                if (!jf::below(node0_3_, K_entry_15_)) return lane.fail(first_message_ + leaf_out_of_range2_, node0_3_, L - 1, K_entry_15_);
-                chosen_15_ = x_offsets[L - 1][node0_3_];
-              } else {
-                chosen_15_ = 0;
-              }
-              const i64 m_4_ = lifted.M_divider_.mod(iteration_);
-              if (jf::add_overflows<i64>(chosen_15_, m_4_)) return lane.fail(first_message_ + first_overflows_, chosen_15_, m_4_);
-              if (!jf::below(chosen_15_ + m_4_, N)) return lane.fail(first_message_ + first_out_of_range_, chosen_15_ + m_4_, N);
-              holds_20_ = true;
-            }
-            chosen_16_ = holds_20_;
-          } else {
-            chosen_16_ = true;
-          }
-          holds_21_ = chosen_16_;
-        }
-        chosen_17_ = holds_21_;
+      i64 chosen_3_ = i64{};
+      if (node0_2_ >= 0) {
+        if (!lifted.L_below_) return lane.fail(first_message_ + L_below_is_wrong_, L - 1, L);
+        if (jf::add_overflows<i64>(node0_2_, 1)) return lane.fail(first_message_ + node0_overflows_, node0_2_, 1);
+        const i64 K_entry_6_ = K[L - 1];
+        if (!jf::below(node0_2_ + 1, K_entry_6_)) return lane.fail(first_message_ + node0_out_of_range_, node0_2_ + 1, L - 1, K_entry_6_);
+        if (!jf::below(node0_2_, K_entry_6_)) return lane.fail(first_message_ + leaf_out_of_range_, node0_2_, L - 1, K_entry_6_);
+        const i64 size_3_ = x_offsets[L - 1][node0_2_ + 1] - x_offsets[L - 1][node0_2_];
+        chosen_3_ = size_3_;
       } else {
-        chosen_17_ = true;
+        chosen_3_ = 0;
       }
-      holds_22_ = chosen_17_;
+      holds_3_ = m < chosen_3_;
+    }
+    if (holds_3_) {
+      const i64 iteration_div_3_ = lifted.M_divider_.div(iteration_);
+      const i64 b_3_ = lifted.outer_divider_.div(iteration_div_3_);
+      i64 node0_3_ = b_3_;
+      for (i64 d0_3_ = 0; d0_3_ < L - 1; ++d0_3_) {
+        bool holds_4_ = node0_3_ >= 0;
+        if (holds_4_) {
+          if (!jf::below(d0_3_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_3_, outer.size);
+          const i64 outer_entry_5_ = outer[d0_3_];
+          if (outer_entry_5_ == 0) return lane.fail(first_message_ + outer_is_wrong_);
+          const i64 outer_product_5_ = jf::product(outer, d0_3_ + 1, INT64_MAX);
+          if (outer_product_5_ >= INT64_MAX) return lane.fail(first_message_ + outer_is_wrong2_);
+          if (outer_product_5_ == 0) return lane.fail(first_message_ + outer_is_wrong3_);
+          const i64 slot_5_ = lifted.outer_divider_.mod(iteration_div_3_);
+          const i64 place_5_ = jf::mod<i64>(jf::div<i64>(slot_5_, outer_product_5_), outer_entry_5_);
+          if (jf::add_overflows<i64>(node0_3_, 1)) return lane.fail(first_message_ + node0_overflows_, node0_3_, 1);
+          const i64 K_entry_7_ = K[d0_3_];
+          if (!jf::below(node0_3_ + 1, K_entry_7_)) return lane.fail(first_message_ + node0_out_of_range_, node0_3_ + 1, d0_3_, K_entry_7_);
+          if (!jf::below(node0_3_, K_entry_7_)) return lane.fail(first_message_ + node0_out_of_range2_, node0_3_, d0_3_, K_entry_7_);
+          const i64 x_offsets_at_5_ = x_offsets[d0_3_][node0_3_];
+          const i64 size_4_ = x_offsets[d0_3_][node0_3_ + 1] - x_offsets_at_5_;
+          holds_4_ = place_5_ < size_4_;
+        }
+        i64 chosen_4_ = i64{};
+        if (holds_4_) {
+          const i64 K_entry_8_ = K[d0_3_];
+          if (!jf::below(node0_3_, K_entry_8_)) return lane.fail(first_message_ + node0_out_of_range2_, node0_3_, d0_3_, K_entry_8_);
+          const i64 x_offsets_at_6_ = x_offsets[d0_3_][node0_3_];
+          if (!jf::below(d0_3_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_3_, outer.size);
+          const i64 outer_entry_6_ = outer[d0_3_];
+          if (outer_entry_6_ == 0) return lane.fail(first_message_ + outer_is_wrong_);
+          const i64 outer_product_6_ = jf::product(outer, d0_3_ + 1, INT64_MAX);
+          if (outer_product_6_ >= INT64_MAX) return lane.fail(first_message_ + outer_is_wrong2_);
+          if (outer_product_6_ == 0) return lane.fail(first_message_ + outer_is_wrong3_);
+          const i64 slot_6_ = lifted.outer_divider_.mod(iteration_div_3_);
+          const i64 place_6_ = jf::mod<i64>(jf::div<i64>(slot_6_, outer_product_6_), outer_entry_6_);
+          chosen_4_ = x_offsets_at_6_ + place_6_;
+        } else {
+          chosen_4_ = (-1);
+        }
+        node0_3_ = chosen_4_;
+      }
+      if (node0_3_ >= 0) {
+        if (!lifted.L_below_) return lane.fail(first_message_ + L_below_is_wrong2_, L - 1, L);
+        const i64 K_entry_9_ = K[L - 1];
+        if (!jf::below(node0_3_, K_entry_9_)) return lane.fail(first_message_ + leaf_out_of_range2_, node0_3_, L - 1, K_entry_9_);
+      }
+      i64 chosen_5_ = i64{};
+      if (node0_3_ >= 0) {
+        if (!lifted.L_below_) return lane.fail(first_message_ + L_below_is_wrong2_, L - 1, L);
+        const i64 K_entry_10_ = K[L - 1];
+        if (!jf::below(node0_3_, K_entry_10_)) return lane.fail(first_message_ + leaf_out_of_range2_, node0_3_, L - 1, K_entry_10_);
+        chosen_5_ = x_offsets[L - 1][node0_3_];
+      } else {
+        chosen_5_ = 0;
+      }
+      const i64 m_2_ = lifted.M_divider_.mod(iteration_);
+      if (jf::add_overflows<i64>(chosen_5_, m_2_)) return lane.fail(first_message_ + first_overflows_, chosen_5_, m_2_);
+      if (!jf::below(chosen_5_ + m_2_, N)) return lane.fail(first_message_ + first_out_of_range_, chosen_5_ + m_2_, N);
     }
     return true;
   }

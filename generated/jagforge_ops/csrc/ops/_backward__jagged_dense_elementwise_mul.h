@@ -55,9 +55,7 @@ struct op__backward__jagged_dense_elementwise_mul_2_map_step {
 
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 s, Values& result) const {
-    bool chosen_8_ = bool{};
     if (lifted.x_offsets_item_[s] < lifted.x_offsets_item_[s + 1]) {
-      bool chosen_7_ = bool{};
       if (wants_y_) {
         i64 node0_ = s;
         for (i64 up0_ = 0; up0_ < L - 1 - 0; ++up0_) {
@@ -154,1568 +152,743 @@ struct op__backward__jagged_dense_elementwise_mul_2_map_step {
           }
           at0_ = chosen_6_;
         }
-        chosen_7_ = at0_ == at0_ || true;
-      } else {
-        chosen_7_ = true;
       }
-      chosen_8_ = chosen_7_;
-    } else {
-      chosen_8_ = true;
     }
-    bool holds_5_ = chosen_8_;
-    if (holds_5_) {
-      const i64 x_offsets_at_3_ = x_offsets[L - 1][s];
-      const i64 x_offsets_at_4_ = x_offsets[L - 1][s + 1];
-      for (i64 i = x_offsets_at_3_; i < x_offsets_at_4_; ++i) {
-        bool chosen_15_ = bool{};
-        if (wants_y_) {
-          i64 node0_2_ = s;
-          for (i64 up0_2_ = 0; up0_2_ < L - 1 - 0; ++up0_2_) {
-            i64 chosen_9_ = i64{};
-            if (node0_2_ >= 0) {
-              if (!jf::below(L - 2 - up0_2_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_2_, L);
-              const i64 x_offsets_if_6_ = K[L - 2 - up0_2_] > 0 && u64(x_offsets[L - 2 - up0_2_].rows ? x_offsets[L - 2 - up0_2_][0] : 0) <= u64(node0_2_) ? jf::search(x_offsets[L - 2 - up0_2_], u64(node0_2_)) : (-1);
-              const i64 inner_6_ = x_offsets_if_6_ < K[L - 2 - up0_2_] - 1 ? x_offsets_if_6_ : (-1);
-              chosen_9_ = inner_6_;
-            } else {
-              chosen_9_ = (-1);
-            }
-            node0_2_ = chosen_9_;
+    const i64 x_offsets_at_3_ = x_offsets[L - 1][s];
+    const i64 x_offsets_at_4_ = x_offsets[L - 1][s + 1];
+    for (i64 i = x_offsets_at_3_; i < x_offsets_at_4_; ++i) {
+      if (wants_y_) {
+        i64 node0_2_ = s;
+        for (i64 up0_2_ = 0; up0_2_ < L - 1 - 0; ++up0_2_) {
+          i64 chosen_7_ = i64{};
+          if (node0_2_ >= 0) {
+            if (!jf::below(L - 2 - up0_2_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_2_, L);
+            const i64 x_offsets_if_6_ = K[L - 2 - up0_2_] > 0 && u64(x_offsets[L - 2 - up0_2_].rows ? x_offsets[L - 2 - up0_2_][0] : 0) <= u64(node0_2_) ? jf::search(x_offsets[L - 2 - up0_2_], u64(node0_2_)) : (-1);
+            const i64 inner_6_ = x_offsets_if_6_ < K[L - 2 - up0_2_] - 1 ? x_offsets_if_6_ : (-1);
+            chosen_7_ = inner_6_;
+          } else {
+            chosen_7_ = (-1);
           }
-          i64 at0_2_ = node0_2_ >= 0 ? i64{0} : (-1);
-          for (i64 d0_2_ = 0; d0_2_ < L - 1; ++d0_2_) {
-            bool holds_2_ = at0_2_ >= 0;
-            if (holds_2_) {
-              i64 node1_5_ = s;
-              for (i64 up1_5_ = 0; up1_5_ < L - 1 - (d0_2_ + 1); ++up1_5_) {
-                i64 chosen_10_ = i64{};
-                if (node1_5_ >= 0) {
-                  if (!jf::below(L - 2 - up1_5_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_5_, L);
-                  const i64 x_offsets_if_7_ = K[L - 2 - up1_5_] > 0 && u64(x_offsets[L - 2 - up1_5_].rows ? x_offsets[L - 2 - up1_5_][0] : 0) <= u64(node1_5_) ? jf::search(x_offsets[L - 2 - up1_5_], u64(node1_5_)) : (-1);
-                  const i64 inner_7_ = x_offsets_if_7_ < K[L - 2 - up1_5_] - 1 ? x_offsets_if_7_ : (-1);
-                  chosen_10_ = inner_7_;
-                } else {
-                  chosen_10_ = (-1);
-                }
-                node1_5_ = chosen_10_;
-              }
-              i64 node1_6_ = s;
-              for (i64 up1_6_ = 0; up1_6_ < L - 1 - d0_2_; ++up1_6_) {
-                i64 chosen_11_ = i64{};
-                if (node1_6_ >= 0) {
-                  if (!jf::below(L - 2 - up1_6_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_6_, L);
-                  const i64 x_offsets_if_8_ = K[L - 2 - up1_6_] > 0 && u64(x_offsets[L - 2 - up1_6_].rows ? x_offsets[L - 2 - up1_6_][0] : 0) <= u64(node1_6_) ? jf::search(x_offsets[L - 2 - up1_6_], u64(node1_6_)) : (-1);
-                  const i64 inner_8_ = x_offsets_if_8_ < K[L - 2 - up1_6_] - 1 ? x_offsets_if_8_ : (-1);
-                  chosen_11_ = inner_8_;
-                } else {
-                  chosen_11_ = (-1);
-                }
-                node1_6_ = chosen_11_;
-              }
-              const i64 K_entry_3_ = K[d0_2_];
-              if (!jf::below(node1_6_, K_entry_3_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_6_, d0_2_, K_entry_3_);
-              const i64 x_offsets_at_5_ = x_offsets[d0_2_][node1_6_];
-              if (jf::sub_overflows<i64>(node1_5_, x_offsets_at_5_)) return lane.fail(first_message_ + ancestor_overflows_, node1_5_, x_offsets_at_5_);
-              const i64 place_3_ = node1_5_ - x_offsets_at_5_;
-              if (!jf::below(d0_2_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_2_, outer.size);
-              const i64 outer_entry_3_ = outer[d0_2_];
-              holds_2_ = place_3_ < outer_entry_3_;
-            }
-            i64 chosen_14_ = i64{};
-            if (holds_2_) {
-              if (!jf::below(d0_2_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_2_, outer.size);
-              const i64 outer_entry_4_ = outer[d0_2_];
-              if (jf::mul_overflows<i64>(at0_2_, outer_entry_4_)) return lane.fail(first_message_ + at0_overflows_, at0_2_, outer_entry_4_);
-              i64 node1_7_ = s;
-              for (i64 up1_7_ = 0; up1_7_ < L - 1 - (d0_2_ + 1); ++up1_7_) {
-                i64 chosen_12_ = i64{};
-                if (node1_7_ >= 0) {
-                  if (!jf::below(L - 2 - up1_7_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_7_, L);
-                  const i64 x_offsets_if_9_ = K[L - 2 - up1_7_] > 0 && u64(x_offsets[L - 2 - up1_7_].rows ? x_offsets[L - 2 - up1_7_][0] : 0) <= u64(node1_7_) ? jf::search(x_offsets[L - 2 - up1_7_], u64(node1_7_)) : (-1);
-                  const i64 inner_9_ = x_offsets_if_9_ < K[L - 2 - up1_7_] - 1 ? x_offsets_if_9_ : (-1);
-                  chosen_12_ = inner_9_;
-                } else {
-                  chosen_12_ = (-1);
-                }
-                node1_7_ = chosen_12_;
-              }
-              i64 node1_8_ = s;
-              for (i64 up1_8_ = 0; up1_8_ < L - 1 - d0_2_; ++up1_8_) {
-                i64 chosen_13_ = i64{};
-                if (node1_8_ >= 0) {
-                  if (!jf::below(L - 2 - up1_8_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_8_, L);
-                  const i64 x_offsets_if_10_ = K[L - 2 - up1_8_] > 0 && u64(x_offsets[L - 2 - up1_8_].rows ? x_offsets[L - 2 - up1_8_][0] : 0) <= u64(node1_8_) ? jf::search(x_offsets[L - 2 - up1_8_], u64(node1_8_)) : (-1);
-                  const i64 inner_10_ = x_offsets_if_10_ < K[L - 2 - up1_8_] - 1 ? x_offsets_if_10_ : (-1);
-                  chosen_13_ = inner_10_;
-                } else {
-                  chosen_13_ = (-1);
-                }
-                node1_8_ = chosen_13_;
-              }
-              const i64 K_entry_4_ = K[d0_2_];
-              if (!jf::below(node1_8_, K_entry_4_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_8_, d0_2_, K_entry_4_);
-              const i64 x_offsets_at_6_ = x_offsets[d0_2_][node1_8_];
-              if (jf::sub_overflows<i64>(node1_7_, x_offsets_at_6_)) return lane.fail(first_message_ + ancestor_overflows_, node1_7_, x_offsets_at_6_);
-              const i64 place_4_ = node1_7_ - x_offsets_at_6_;
-              if (jf::add_overflows<i64>(at0_2_ * outer_entry_4_, place_4_)) return lane.fail(first_message_ + at0_overflows2_, at0_2_ * outer_entry_4_, place_4_);
-              chosen_14_ = at0_2_ * outer_entry_4_ + place_4_;
-            } else {
-              chosen_14_ = (-1);
-            }
-            at0_2_ = chosen_14_;
-          }
-          chosen_15_ = at0_2_ == at0_2_ || true;
-        } else {
-          chosen_15_ = true;
+          node0_2_ = chosen_7_;
         }
-        bool holds_4_ = chosen_15_;
-        if (holds_4_) {
-          bool chosen_22_ = bool{};
-          if (wants_x_values_) {
-            i64 node0_3_ = s;
-            for (i64 up0_3_ = 0; up0_3_ < L - 1 - 0; ++up0_3_) {
+        i64 at0_2_ = node0_2_ >= 0 ? i64{0} : (-1);
+        for (i64 d0_2_ = 0; d0_2_ < L - 1; ++d0_2_) {
+          bool holds_2_ = at0_2_ >= 0;
+          if (holds_2_) {
+            i64 node1_5_ = s;
+            for (i64 up1_5_ = 0; up1_5_ < L - 1 - (d0_2_ + 1); ++up1_5_) {
+              i64 chosen_8_ = i64{};
+              if (node1_5_ >= 0) {
+                if (!jf::below(L - 2 - up1_5_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_5_, L);
+                const i64 x_offsets_if_7_ = K[L - 2 - up1_5_] > 0 && u64(x_offsets[L - 2 - up1_5_].rows ? x_offsets[L - 2 - up1_5_][0] : 0) <= u64(node1_5_) ? jf::search(x_offsets[L - 2 - up1_5_], u64(node1_5_)) : (-1);
+                const i64 inner_7_ = x_offsets_if_7_ < K[L - 2 - up1_5_] - 1 ? x_offsets_if_7_ : (-1);
+                chosen_8_ = inner_7_;
+              } else {
+                chosen_8_ = (-1);
+              }
+              node1_5_ = chosen_8_;
+            }
+            i64 node1_6_ = s;
+            for (i64 up1_6_ = 0; up1_6_ < L - 1 - d0_2_; ++up1_6_) {
+              i64 chosen_9_ = i64{};
+              if (node1_6_ >= 0) {
+                if (!jf::below(L - 2 - up1_6_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_6_, L);
+                const i64 x_offsets_if_8_ = K[L - 2 - up1_6_] > 0 && u64(x_offsets[L - 2 - up1_6_].rows ? x_offsets[L - 2 - up1_6_][0] : 0) <= u64(node1_6_) ? jf::search(x_offsets[L - 2 - up1_6_], u64(node1_6_)) : (-1);
+                const i64 inner_8_ = x_offsets_if_8_ < K[L - 2 - up1_6_] - 1 ? x_offsets_if_8_ : (-1);
+                chosen_9_ = inner_8_;
+              } else {
+                chosen_9_ = (-1);
+              }
+              node1_6_ = chosen_9_;
+            }
+            const i64 K_entry_3_ = K[d0_2_];
+            if (!jf::below(node1_6_, K_entry_3_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_6_, d0_2_, K_entry_3_);
+            const i64 x_offsets_at_5_ = x_offsets[d0_2_][node1_6_];
+            if (jf::sub_overflows<i64>(node1_5_, x_offsets_at_5_)) return lane.fail(first_message_ + ancestor_overflows_, node1_5_, x_offsets_at_5_);
+            const i64 place_3_ = node1_5_ - x_offsets_at_5_;
+            if (!jf::below(d0_2_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_2_, outer.size);
+            const i64 outer_entry_3_ = outer[d0_2_];
+            holds_2_ = place_3_ < outer_entry_3_;
+          }
+          i64 chosen_12_ = i64{};
+          if (holds_2_) {
+            if (!jf::below(d0_2_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_2_, outer.size);
+            const i64 outer_entry_4_ = outer[d0_2_];
+            if (jf::mul_overflows<i64>(at0_2_, outer_entry_4_)) return lane.fail(first_message_ + at0_overflows_, at0_2_, outer_entry_4_);
+            i64 node1_7_ = s;
+            for (i64 up1_7_ = 0; up1_7_ < L - 1 - (d0_2_ + 1); ++up1_7_) {
+              i64 chosen_10_ = i64{};
+              if (node1_7_ >= 0) {
+                if (!jf::below(L - 2 - up1_7_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_7_, L);
+                const i64 x_offsets_if_9_ = K[L - 2 - up1_7_] > 0 && u64(x_offsets[L - 2 - up1_7_].rows ? x_offsets[L - 2 - up1_7_][0] : 0) <= u64(node1_7_) ? jf::search(x_offsets[L - 2 - up1_7_], u64(node1_7_)) : (-1);
+                const i64 inner_9_ = x_offsets_if_9_ < K[L - 2 - up1_7_] - 1 ? x_offsets_if_9_ : (-1);
+                chosen_10_ = inner_9_;
+              } else {
+                chosen_10_ = (-1);
+              }
+              node1_7_ = chosen_10_;
+            }
+            i64 node1_8_ = s;
+            for (i64 up1_8_ = 0; up1_8_ < L - 1 - d0_2_; ++up1_8_) {
+              i64 chosen_11_ = i64{};
+              if (node1_8_ >= 0) {
+                if (!jf::below(L - 2 - up1_8_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_8_, L);
+                const i64 x_offsets_if_10_ = K[L - 2 - up1_8_] > 0 && u64(x_offsets[L - 2 - up1_8_].rows ? x_offsets[L - 2 - up1_8_][0] : 0) <= u64(node1_8_) ? jf::search(x_offsets[L - 2 - up1_8_], u64(node1_8_)) : (-1);
+                const i64 inner_10_ = x_offsets_if_10_ < K[L - 2 - up1_8_] - 1 ? x_offsets_if_10_ : (-1);
+                chosen_11_ = inner_10_;
+              } else {
+                chosen_11_ = (-1);
+              }
+              node1_8_ = chosen_11_;
+            }
+            const i64 K_entry_4_ = K[d0_2_];
+            if (!jf::below(node1_8_, K_entry_4_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_8_, d0_2_, K_entry_4_);
+            const i64 x_offsets_at_6_ = x_offsets[d0_2_][node1_8_];
+            if (jf::sub_overflows<i64>(node1_7_, x_offsets_at_6_)) return lane.fail(first_message_ + ancestor_overflows_, node1_7_, x_offsets_at_6_);
+            const i64 place_4_ = node1_7_ - x_offsets_at_6_;
+            if (jf::add_overflows<i64>(at0_2_ * outer_entry_4_, place_4_)) return lane.fail(first_message_ + at0_overflows2_, at0_2_ * outer_entry_4_, place_4_);
+            chosen_12_ = at0_2_ * outer_entry_4_ + place_4_;
+          } else {
+            chosen_12_ = (-1);
+          }
+          at0_2_ = chosen_12_;
+        }
+      }
+      if (wants_x_values_) {
+        i64 node0_3_ = s;
+        for (i64 up0_3_ = 0; up0_3_ < L - 1 - 0; ++up0_3_) {
+          i64 chosen_13_ = i64{};
+          if (node0_3_ >= 0) {
+            if (!jf::below(L - 2 - up0_3_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_3_, L);
+            const i64 x_offsets_if_11_ = K[L - 2 - up0_3_] > 0 && u64(x_offsets[L - 2 - up0_3_].rows ? x_offsets[L - 2 - up0_3_][0] : 0) <= u64(node0_3_) ? jf::search(x_offsets[L - 2 - up0_3_], u64(node0_3_)) : (-1);
+            const i64 inner_11_ = x_offsets_if_11_ < K[L - 2 - up0_3_] - 1 ? x_offsets_if_11_ : (-1);
+            chosen_13_ = inner_11_;
+          } else {
+            chosen_13_ = (-1);
+          }
+          node0_3_ = chosen_13_;
+        }
+        i64 at0_3_ = node0_3_ >= 0 ? i64{0} : (-1);
+        for (i64 d0_3_ = 0; d0_3_ < L - 1; ++d0_3_) {
+          bool holds_3_ = at0_3_ >= 0;
+          if (holds_3_) {
+            i64 node1_9_ = s;
+            for (i64 up1_9_ = 0; up1_9_ < L - 1 - (d0_3_ + 1); ++up1_9_) {
+              i64 chosen_14_ = i64{};
+              if (node1_9_ >= 0) {
+                if (!jf::below(L - 2 - up1_9_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_9_, L);
+                const i64 x_offsets_if_12_ = K[L - 2 - up1_9_] > 0 && u64(x_offsets[L - 2 - up1_9_].rows ? x_offsets[L - 2 - up1_9_][0] : 0) <= u64(node1_9_) ? jf::search(x_offsets[L - 2 - up1_9_], u64(node1_9_)) : (-1);
+                const i64 inner_12_ = x_offsets_if_12_ < K[L - 2 - up1_9_] - 1 ? x_offsets_if_12_ : (-1);
+                chosen_14_ = inner_12_;
+              } else {
+                chosen_14_ = (-1);
+              }
+              node1_9_ = chosen_14_;
+            }
+            i64 node1_10_ = s;
+            for (i64 up1_10_ = 0; up1_10_ < L - 1 - d0_3_; ++up1_10_) {
+              i64 chosen_15_ = i64{};
+              if (node1_10_ >= 0) {
+                if (!jf::below(L - 2 - up1_10_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_10_, L);
+                const i64 x_offsets_if_13_ = K[L - 2 - up1_10_] > 0 && u64(x_offsets[L - 2 - up1_10_].rows ? x_offsets[L - 2 - up1_10_][0] : 0) <= u64(node1_10_) ? jf::search(x_offsets[L - 2 - up1_10_], u64(node1_10_)) : (-1);
+                const i64 inner_13_ = x_offsets_if_13_ < K[L - 2 - up1_10_] - 1 ? x_offsets_if_13_ : (-1);
+                chosen_15_ = inner_13_;
+              } else {
+                chosen_15_ = (-1);
+              }
+              node1_10_ = chosen_15_;
+            }
+            const i64 K_entry_5_ = K[d0_3_];
+            if (!jf::below(node1_10_, K_entry_5_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_10_, d0_3_, K_entry_5_);
+            const i64 x_offsets_at_7_ = x_offsets[d0_3_][node1_10_];
+            if (jf::sub_overflows<i64>(node1_9_, x_offsets_at_7_)) return lane.fail(first_message_ + ancestor_overflows_, node1_9_, x_offsets_at_7_);
+            const i64 place_5_ = node1_9_ - x_offsets_at_7_;
+            if (!jf::below(d0_3_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_3_, outer.size);
+            const i64 outer_entry_5_ = outer[d0_3_];
+            holds_3_ = place_5_ < outer_entry_5_;
+          }
+          i64 chosen_18_ = i64{};
+          if (holds_3_) {
+            if (!jf::below(d0_3_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_3_, outer.size);
+            const i64 outer_entry_6_ = outer[d0_3_];
+            if (jf::mul_overflows<i64>(at0_3_, outer_entry_6_)) return lane.fail(first_message_ + at0_overflows_, at0_3_, outer_entry_6_);
+            i64 node1_11_ = s;
+            for (i64 up1_11_ = 0; up1_11_ < L - 1 - (d0_3_ + 1); ++up1_11_) {
               i64 chosen_16_ = i64{};
-              if (node0_3_ >= 0) {
-                if (!jf::below(L - 2 - up0_3_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_3_, L);
-                const i64 x_offsets_if_11_ = K[L - 2 - up0_3_] > 0 && u64(x_offsets[L - 2 - up0_3_].rows ? x_offsets[L - 2 - up0_3_][0] : 0) <= u64(node0_3_) ? jf::search(x_offsets[L - 2 - up0_3_], u64(node0_3_)) : (-1);
-                const i64 inner_11_ = x_offsets_if_11_ < K[L - 2 - up0_3_] - 1 ? x_offsets_if_11_ : (-1);
-                chosen_16_ = inner_11_;
+              if (node1_11_ >= 0) {
+                if (!jf::below(L - 2 - up1_11_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_11_, L);
+                const i64 x_offsets_if_14_ = K[L - 2 - up1_11_] > 0 && u64(x_offsets[L - 2 - up1_11_].rows ? x_offsets[L - 2 - up1_11_][0] : 0) <= u64(node1_11_) ? jf::search(x_offsets[L - 2 - up1_11_], u64(node1_11_)) : (-1);
+                const i64 inner_14_ = x_offsets_if_14_ < K[L - 2 - up1_11_] - 1 ? x_offsets_if_14_ : (-1);
+                chosen_16_ = inner_14_;
               } else {
                 chosen_16_ = (-1);
               }
-              node0_3_ = chosen_16_;
+              node1_11_ = chosen_16_;
             }
-            i64 at0_3_ = node0_3_ >= 0 ? i64{0} : (-1);
-            for (i64 d0_3_ = 0; d0_3_ < L - 1; ++d0_3_) {
-              bool holds_3_ = at0_3_ >= 0;
-              if (holds_3_) {
-                i64 node1_9_ = s;
-                for (i64 up1_9_ = 0; up1_9_ < L - 1 - (d0_3_ + 1); ++up1_9_) {
-                  i64 chosen_17_ = i64{};
-                  if (node1_9_ >= 0) {
-                    if (!jf::below(L - 2 - up1_9_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_9_, L);
-                    const i64 x_offsets_if_12_ = K[L - 2 - up1_9_] > 0 && u64(x_offsets[L - 2 - up1_9_].rows ? x_offsets[L - 2 - up1_9_][0] : 0) <= u64(node1_9_) ? jf::search(x_offsets[L - 2 - up1_9_], u64(node1_9_)) : (-1);
-                    const i64 inner_12_ = x_offsets_if_12_ < K[L - 2 - up1_9_] - 1 ? x_offsets_if_12_ : (-1);
-                    chosen_17_ = inner_12_;
-                  } else {
-                    chosen_17_ = (-1);
-                  }
-                  node1_9_ = chosen_17_;
-                }
-                i64 node1_10_ = s;
-                for (i64 up1_10_ = 0; up1_10_ < L - 1 - d0_3_; ++up1_10_) {
-                  i64 chosen_18_ = i64{};
-                  if (node1_10_ >= 0) {
-                    if (!jf::below(L - 2 - up1_10_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_10_, L);
-                    const i64 x_offsets_if_13_ = K[L - 2 - up1_10_] > 0 && u64(x_offsets[L - 2 - up1_10_].rows ? x_offsets[L - 2 - up1_10_][0] : 0) <= u64(node1_10_) ? jf::search(x_offsets[L - 2 - up1_10_], u64(node1_10_)) : (-1);
-                    const i64 inner_13_ = x_offsets_if_13_ < K[L - 2 - up1_10_] - 1 ? x_offsets_if_13_ : (-1);
-                    chosen_18_ = inner_13_;
-                  } else {
-                    chosen_18_ = (-1);
-                  }
-                  node1_10_ = chosen_18_;
-                }
-                const i64 K_entry_5_ = K[d0_3_];
-                if (!jf::below(node1_10_, K_entry_5_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_10_, d0_3_, K_entry_5_);
-                const i64 x_offsets_at_7_ = x_offsets[d0_3_][node1_10_];
-                if (jf::sub_overflows<i64>(node1_9_, x_offsets_at_7_)) return lane.fail(first_message_ + ancestor_overflows_, node1_9_, x_offsets_at_7_);
-                const i64 place_5_ = node1_9_ - x_offsets_at_7_;
-                if (!jf::below(d0_3_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_3_, outer.size);
-                const i64 outer_entry_5_ = outer[d0_3_];
-                holds_3_ = place_5_ < outer_entry_5_;
+            i64 node1_12_ = s;
+            for (i64 up1_12_ = 0; up1_12_ < L - 1 - d0_3_; ++up1_12_) {
+              i64 chosen_17_ = i64{};
+              if (node1_12_ >= 0) {
+                if (!jf::below(L - 2 - up1_12_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_12_, L);
+                const i64 x_offsets_if_15_ = K[L - 2 - up1_12_] > 0 && u64(x_offsets[L - 2 - up1_12_].rows ? x_offsets[L - 2 - up1_12_][0] : 0) <= u64(node1_12_) ? jf::search(x_offsets[L - 2 - up1_12_], u64(node1_12_)) : (-1);
+                const i64 inner_15_ = x_offsets_if_15_ < K[L - 2 - up1_12_] - 1 ? x_offsets_if_15_ : (-1);
+                chosen_17_ = inner_15_;
+              } else {
+                chosen_17_ = (-1);
               }
+              node1_12_ = chosen_17_;
+            }
+            const i64 K_entry_6_ = K[d0_3_];
+            if (!jf::below(node1_12_, K_entry_6_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_12_, d0_3_, K_entry_6_);
+            const i64 x_offsets_at_8_ = x_offsets[d0_3_][node1_12_];
+            if (jf::sub_overflows<i64>(node1_11_, x_offsets_at_8_)) return lane.fail(first_message_ + ancestor_overflows_, node1_11_, x_offsets_at_8_);
+            const i64 place_6_ = node1_11_ - x_offsets_at_8_;
+            if (jf::add_overflows<i64>(at0_3_ * outer_entry_6_, place_6_)) return lane.fail(first_message_ + at0_overflows2_, at0_3_ * outer_entry_6_, place_6_);
+            chosen_18_ = at0_3_ * outer_entry_6_ + place_6_;
+          } else {
+            chosen_18_ = (-1);
+          }
+          at0_3_ = chosen_18_;
+        }
+      }
+    }
+    bool any_ = false;
+    for (i64 i_2_ = x_offsets_at_3_; i_2_ < x_offsets_at_4_; ++i_2_) {
+      bool holds_5_ = wants_y_;
+      if (holds_5_) {
+        i64 node0_4_ = s;
+        for (i64 up0_4_ = 0; up0_4_ < L - 1 - 0; ++up0_4_) {
+          i64 chosen_19_ = i64{};
+          if (node0_4_ >= 0) {
+            if (!jf::below(L - 2 - up0_4_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_4_, L);
+            const i64 x_offsets_if_16_ = K[L - 2 - up0_4_] > 0 && u64(x_offsets[L - 2 - up0_4_].rows ? x_offsets[L - 2 - up0_4_][0] : 0) <= u64(node0_4_) ? jf::search(x_offsets[L - 2 - up0_4_], u64(node0_4_)) : (-1);
+            const i64 inner_16_ = x_offsets_if_16_ < K[L - 2 - up0_4_] - 1 ? x_offsets_if_16_ : (-1);
+            chosen_19_ = inner_16_;
+          } else {
+            chosen_19_ = (-1);
+          }
+          node0_4_ = chosen_19_;
+        }
+        i64 at0_4_ = node0_4_ >= 0 ? i64{0} : (-1);
+        for (i64 d0_4_ = 0; d0_4_ < L - 1; ++d0_4_) {
+          bool holds_4_ = at0_4_ >= 0;
+          if (holds_4_) {
+            i64 node1_13_ = s;
+            for (i64 up1_13_ = 0; up1_13_ < L - 1 - (d0_4_ + 1); ++up1_13_) {
+              i64 chosen_20_ = i64{};
+              if (node1_13_ >= 0) {
+                if (!jf::below(L - 2 - up1_13_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_13_, L);
+                const i64 x_offsets_if_17_ = K[L - 2 - up1_13_] > 0 && u64(x_offsets[L - 2 - up1_13_].rows ? x_offsets[L - 2 - up1_13_][0] : 0) <= u64(node1_13_) ? jf::search(x_offsets[L - 2 - up1_13_], u64(node1_13_)) : (-1);
+                const i64 inner_17_ = x_offsets_if_17_ < K[L - 2 - up1_13_] - 1 ? x_offsets_if_17_ : (-1);
+                chosen_20_ = inner_17_;
+              } else {
+                chosen_20_ = (-1);
+              }
+              node1_13_ = chosen_20_;
+            }
+            i64 node1_14_ = s;
+            for (i64 up1_14_ = 0; up1_14_ < L - 1 - d0_4_; ++up1_14_) {
               i64 chosen_21_ = i64{};
-              if (holds_3_) {
-                if (!jf::below(d0_3_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_3_, outer.size);
-                const i64 outer_entry_6_ = outer[d0_3_];
-                if (jf::mul_overflows<i64>(at0_3_, outer_entry_6_)) return lane.fail(first_message_ + at0_overflows_, at0_3_, outer_entry_6_);
-                i64 node1_11_ = s;
-                for (i64 up1_11_ = 0; up1_11_ < L - 1 - (d0_3_ + 1); ++up1_11_) {
-                  i64 chosen_19_ = i64{};
-                  if (node1_11_ >= 0) {
-                    if (!jf::below(L - 2 - up1_11_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_11_, L);
-                    const i64 x_offsets_if_14_ = K[L - 2 - up1_11_] > 0 && u64(x_offsets[L - 2 - up1_11_].rows ? x_offsets[L - 2 - up1_11_][0] : 0) <= u64(node1_11_) ? jf::search(x_offsets[L - 2 - up1_11_], u64(node1_11_)) : (-1);
-                    const i64 inner_14_ = x_offsets_if_14_ < K[L - 2 - up1_11_] - 1 ? x_offsets_if_14_ : (-1);
-                    chosen_19_ = inner_14_;
-                  } else {
-                    chosen_19_ = (-1);
-                  }
-                  node1_11_ = chosen_19_;
-                }
-                i64 node1_12_ = s;
-                for (i64 up1_12_ = 0; up1_12_ < L - 1 - d0_3_; ++up1_12_) {
-                  i64 chosen_20_ = i64{};
-                  if (node1_12_ >= 0) {
-                    if (!jf::below(L - 2 - up1_12_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_12_, L);
-                    const i64 x_offsets_if_15_ = K[L - 2 - up1_12_] > 0 && u64(x_offsets[L - 2 - up1_12_].rows ? x_offsets[L - 2 - up1_12_][0] : 0) <= u64(node1_12_) ? jf::search(x_offsets[L - 2 - up1_12_], u64(node1_12_)) : (-1);
-                    const i64 inner_15_ = x_offsets_if_15_ < K[L - 2 - up1_12_] - 1 ? x_offsets_if_15_ : (-1);
-                    chosen_20_ = inner_15_;
-                  } else {
-                    chosen_20_ = (-1);
-                  }
-                  node1_12_ = chosen_20_;
-                }
-                const i64 K_entry_6_ = K[d0_3_];
-                if (!jf::below(node1_12_, K_entry_6_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_12_, d0_3_, K_entry_6_);
-                const i64 x_offsets_at_8_ = x_offsets[d0_3_][node1_12_];
-                if (jf::sub_overflows<i64>(node1_11_, x_offsets_at_8_)) return lane.fail(first_message_ + ancestor_overflows_, node1_11_, x_offsets_at_8_);
-                const i64 place_6_ = node1_11_ - x_offsets_at_8_;
-                if (jf::add_overflows<i64>(at0_3_ * outer_entry_6_, place_6_)) return lane.fail(first_message_ + at0_overflows2_, at0_3_ * outer_entry_6_, place_6_);
-                chosen_21_ = at0_3_ * outer_entry_6_ + place_6_;
+              if (node1_14_ >= 0) {
+                if (!jf::below(L - 2 - up1_14_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_14_, L);
+                const i64 x_offsets_if_18_ = K[L - 2 - up1_14_] > 0 && u64(x_offsets[L - 2 - up1_14_].rows ? x_offsets[L - 2 - up1_14_][0] : 0) <= u64(node1_14_) ? jf::search(x_offsets[L - 2 - up1_14_], u64(node1_14_)) : (-1);
+                const i64 inner_18_ = x_offsets_if_18_ < K[L - 2 - up1_14_] - 1 ? x_offsets_if_18_ : (-1);
+                chosen_21_ = inner_18_;
               } else {
                 chosen_21_ = (-1);
               }
-              at0_3_ = chosen_21_;
+              node1_14_ = chosen_21_;
             }
-            chosen_22_ = at0_3_ == at0_3_ || true ? true : true;
+            const i64 K_entry_7_ = K[d0_4_];
+            if (!jf::below(node1_14_, K_entry_7_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_14_, d0_4_, K_entry_7_);
+            const i64 x_offsets_at_9_ = x_offsets[d0_4_][node1_14_];
+            if (jf::sub_overflows<i64>(node1_13_, x_offsets_at_9_)) return lane.fail(first_message_ + ancestor_overflows_, node1_13_, x_offsets_at_9_);
+            const i64 place_7_ = node1_13_ - x_offsets_at_9_;
+            if (!jf::below(d0_4_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_4_, outer.size);
+            const i64 outer_entry_7_ = outer[d0_4_];
+            holds_4_ = place_7_ < outer_entry_7_;
+          }
+          i64 chosen_24_ = i64{};
+          if (holds_4_) {
+            if (!jf::below(d0_4_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_4_, outer.size);
+            const i64 outer_entry_8_ = outer[d0_4_];
+            if (jf::mul_overflows<i64>(at0_4_, outer_entry_8_)) return lane.fail(first_message_ + at0_overflows_, at0_4_, outer_entry_8_);
+            i64 node1_15_ = s;
+            for (i64 up1_15_ = 0; up1_15_ < L - 1 - (d0_4_ + 1); ++up1_15_) {
+              i64 chosen_22_ = i64{};
+              if (node1_15_ >= 0) {
+                if (!jf::below(L - 2 - up1_15_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_15_, L);
+                const i64 x_offsets_if_19_ = K[L - 2 - up1_15_] > 0 && u64(x_offsets[L - 2 - up1_15_].rows ? x_offsets[L - 2 - up1_15_][0] : 0) <= u64(node1_15_) ? jf::search(x_offsets[L - 2 - up1_15_], u64(node1_15_)) : (-1);
+                const i64 inner_19_ = x_offsets_if_19_ < K[L - 2 - up1_15_] - 1 ? x_offsets_if_19_ : (-1);
+                chosen_22_ = inner_19_;
+              } else {
+                chosen_22_ = (-1);
+              }
+              node1_15_ = chosen_22_;
+            }
+            i64 node1_16_ = s;
+            for (i64 up1_16_ = 0; up1_16_ < L - 1 - d0_4_; ++up1_16_) {
+              i64 chosen_23_ = i64{};
+              if (node1_16_ >= 0) {
+                if (!jf::below(L - 2 - up1_16_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_16_, L);
+                const i64 x_offsets_if_20_ = K[L - 2 - up1_16_] > 0 && u64(x_offsets[L - 2 - up1_16_].rows ? x_offsets[L - 2 - up1_16_][0] : 0) <= u64(node1_16_) ? jf::search(x_offsets[L - 2 - up1_16_], u64(node1_16_)) : (-1);
+                const i64 inner_20_ = x_offsets_if_20_ < K[L - 2 - up1_16_] - 1 ? x_offsets_if_20_ : (-1);
+                chosen_23_ = inner_20_;
+              } else {
+                chosen_23_ = (-1);
+              }
+              node1_16_ = chosen_23_;
+            }
+            const i64 K_entry_8_ = K[d0_4_];
+            if (!jf::below(node1_16_, K_entry_8_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_16_, d0_4_, K_entry_8_);
+            const i64 x_offsets_at_10_ = x_offsets[d0_4_][node1_16_];
+            if (jf::sub_overflows<i64>(node1_15_, x_offsets_at_10_)) return lane.fail(first_message_ + ancestor_overflows_, node1_15_, x_offsets_at_10_);
+            const i64 place_8_ = node1_15_ - x_offsets_at_10_;
+            if (jf::add_overflows<i64>(at0_4_ * outer_entry_8_, place_8_)) return lane.fail(first_message_ + at0_overflows2_, at0_4_ * outer_entry_8_, place_8_);
+            chosen_24_ = at0_4_ * outer_entry_8_ + place_8_;
           } else {
-            chosen_22_ = true;
+            chosen_24_ = (-1);
           }
-          holds_4_ = chosen_22_;
+          at0_4_ = chosen_24_;
         }
+        const bool padded = at0_4_ >= 0 && i_2_ - x_offsets_at_3_ < M;
+        holds_5_ = padded;
       }
-      holds_5_ = true;
-    }
-    bool holds_12_ = holds_5_;
-    if (holds_12_) {
-      const i64 x_offsets_at_9_ = x_offsets[L - 1][s];
-      const i64 x_offsets_at_10_ = x_offsets[L - 1][s + 1];
-      bool any_ = false;
-      for (i64 i_2_ = x_offsets_at_9_; i_2_ < x_offsets_at_10_; ++i_2_) {
-        bool holds_7_ = wants_y_;
+      bool holds_8_ = holds_5_;
+      if (!holds_8_) {
+        bool holds_7_ = wants_x_values_;
         if (holds_7_) {
-          i64 node0_4_ = s;
-          for (i64 up0_4_ = 0; up0_4_ < L - 1 - 0; ++up0_4_) {
-            i64 chosen_23_ = i64{};
-            if (node0_4_ >= 0) {
-              if (!jf::below(L - 2 - up0_4_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_4_, L);
-              const i64 x_offsets_if_16_ = K[L - 2 - up0_4_] > 0 && u64(x_offsets[L - 2 - up0_4_].rows ? x_offsets[L - 2 - up0_4_][0] : 0) <= u64(node0_4_) ? jf::search(x_offsets[L - 2 - up0_4_], u64(node0_4_)) : (-1);
-              const i64 inner_16_ = x_offsets_if_16_ < K[L - 2 - up0_4_] - 1 ? x_offsets_if_16_ : (-1);
-              chosen_23_ = inner_16_;
+          i64 node0_5_ = s;
+          for (i64 up0_5_ = 0; up0_5_ < L - 1 - 0; ++up0_5_) {
+            i64 chosen_25_ = i64{};
+            if (node0_5_ >= 0) {
+              if (!jf::below(L - 2 - up0_5_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_5_, L);
+              const i64 x_offsets_if_21_ = K[L - 2 - up0_5_] > 0 && u64(x_offsets[L - 2 - up0_5_].rows ? x_offsets[L - 2 - up0_5_][0] : 0) <= u64(node0_5_) ? jf::search(x_offsets[L - 2 - up0_5_], u64(node0_5_)) : (-1);
+              const i64 inner_21_ = x_offsets_if_21_ < K[L - 2 - up0_5_] - 1 ? x_offsets_if_21_ : (-1);
+              chosen_25_ = inner_21_;
             } else {
-              chosen_23_ = (-1);
+              chosen_25_ = (-1);
             }
-            node0_4_ = chosen_23_;
+            node0_5_ = chosen_25_;
           }
-          i64 at0_4_ = node0_4_ >= 0 ? i64{0} : (-1);
-          for (i64 d0_4_ = 0; d0_4_ < L - 1; ++d0_4_) {
-            bool holds_6_ = at0_4_ >= 0;
+          i64 at0_5_ = node0_5_ >= 0 ? i64{0} : (-1);
+          for (i64 d0_5_ = 0; d0_5_ < L - 1; ++d0_5_) {
+            bool holds_6_ = at0_5_ >= 0;
             if (holds_6_) {
-              i64 node1_13_ = s;
-              for (i64 up1_13_ = 0; up1_13_ < L - 1 - (d0_4_ + 1); ++up1_13_) {
-                i64 chosen_24_ = i64{};
-                if (node1_13_ >= 0) {
-                  if (!jf::below(L - 2 - up1_13_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_13_, L);
-                  const i64 x_offsets_if_17_ = K[L - 2 - up1_13_] > 0 && u64(x_offsets[L - 2 - up1_13_].rows ? x_offsets[L - 2 - up1_13_][0] : 0) <= u64(node1_13_) ? jf::search(x_offsets[L - 2 - up1_13_], u64(node1_13_)) : (-1);
-                  const i64 inner_17_ = x_offsets_if_17_ < K[L - 2 - up1_13_] - 1 ? x_offsets_if_17_ : (-1);
-                  chosen_24_ = inner_17_;
-                } else {
-                  chosen_24_ = (-1);
-                }
-                node1_13_ = chosen_24_;
-              }
-              i64 node1_14_ = s;
-              for (i64 up1_14_ = 0; up1_14_ < L - 1 - d0_4_; ++up1_14_) {
-                i64 chosen_25_ = i64{};
-                if (node1_14_ >= 0) {
-                  if (!jf::below(L - 2 - up1_14_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_14_, L);
-                  const i64 x_offsets_if_18_ = K[L - 2 - up1_14_] > 0 && u64(x_offsets[L - 2 - up1_14_].rows ? x_offsets[L - 2 - up1_14_][0] : 0) <= u64(node1_14_) ? jf::search(x_offsets[L - 2 - up1_14_], u64(node1_14_)) : (-1);
-                  const i64 inner_18_ = x_offsets_if_18_ < K[L - 2 - up1_14_] - 1 ? x_offsets_if_18_ : (-1);
-                  chosen_25_ = inner_18_;
-                } else {
-                  chosen_25_ = (-1);
-                }
-                node1_14_ = chosen_25_;
-              }
-              const i64 K_entry_7_ = K[d0_4_];
-              if (!jf::below(node1_14_, K_entry_7_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_14_, d0_4_, K_entry_7_);
-              const i64 x_offsets_at_11_ = x_offsets[d0_4_][node1_14_];
-              if (jf::sub_overflows<i64>(node1_13_, x_offsets_at_11_)) return lane.fail(first_message_ + ancestor_overflows_, node1_13_, x_offsets_at_11_);
-              const i64 place_7_ = node1_13_ - x_offsets_at_11_;
-              if (!jf::below(d0_4_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_4_, outer.size);
-              const i64 outer_entry_7_ = outer[d0_4_];
-              holds_6_ = place_7_ < outer_entry_7_;
-            }
-            i64 chosen_28_ = i64{};
-            if (holds_6_) {
-              if (!jf::below(d0_4_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_4_, outer.size);
-              const i64 outer_entry_8_ = outer[d0_4_];
-              if (jf::mul_overflows<i64>(at0_4_, outer_entry_8_)) return lane.fail(first_message_ + at0_overflows_, at0_4_, outer_entry_8_);
-              i64 node1_15_ = s;
-              for (i64 up1_15_ = 0; up1_15_ < L - 1 - (d0_4_ + 1); ++up1_15_) {
+              i64 node1_17_ = s;
+              for (i64 up1_17_ = 0; up1_17_ < L - 1 - (d0_5_ + 1); ++up1_17_) {
                 i64 chosen_26_ = i64{};
-                if (node1_15_ >= 0) {
-                  if (!jf::below(L - 2 - up1_15_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_15_, L);
-                  const i64 x_offsets_if_19_ = K[L - 2 - up1_15_] > 0 && u64(x_offsets[L - 2 - up1_15_].rows ? x_offsets[L - 2 - up1_15_][0] : 0) <= u64(node1_15_) ? jf::search(x_offsets[L - 2 - up1_15_], u64(node1_15_)) : (-1);
-                  const i64 inner_19_ = x_offsets_if_19_ < K[L - 2 - up1_15_] - 1 ? x_offsets_if_19_ : (-1);
-                  chosen_26_ = inner_19_;
+                if (node1_17_ >= 0) {
+                  if (!jf::below(L - 2 - up1_17_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_17_, L);
+                  const i64 x_offsets_if_22_ = K[L - 2 - up1_17_] > 0 && u64(x_offsets[L - 2 - up1_17_].rows ? x_offsets[L - 2 - up1_17_][0] : 0) <= u64(node1_17_) ? jf::search(x_offsets[L - 2 - up1_17_], u64(node1_17_)) : (-1);
+                  const i64 inner_22_ = x_offsets_if_22_ < K[L - 2 - up1_17_] - 1 ? x_offsets_if_22_ : (-1);
+                  chosen_26_ = inner_22_;
                 } else {
                   chosen_26_ = (-1);
                 }
-                node1_15_ = chosen_26_;
+                node1_17_ = chosen_26_;
               }
-              i64 node1_16_ = s;
-              for (i64 up1_16_ = 0; up1_16_ < L - 1 - d0_4_; ++up1_16_) {
+              i64 node1_18_ = s;
+              for (i64 up1_18_ = 0; up1_18_ < L - 1 - d0_5_; ++up1_18_) {
                 i64 chosen_27_ = i64{};
-                if (node1_16_ >= 0) {
-                  if (!jf::below(L - 2 - up1_16_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_16_, L);
-                  const i64 x_offsets_if_20_ = K[L - 2 - up1_16_] > 0 && u64(x_offsets[L - 2 - up1_16_].rows ? x_offsets[L - 2 - up1_16_][0] : 0) <= u64(node1_16_) ? jf::search(x_offsets[L - 2 - up1_16_], u64(node1_16_)) : (-1);
-                  const i64 inner_20_ = x_offsets_if_20_ < K[L - 2 - up1_16_] - 1 ? x_offsets_if_20_ : (-1);
-                  chosen_27_ = inner_20_;
+                if (node1_18_ >= 0) {
+                  if (!jf::below(L - 2 - up1_18_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_18_, L);
+                  const i64 x_offsets_if_23_ = K[L - 2 - up1_18_] > 0 && u64(x_offsets[L - 2 - up1_18_].rows ? x_offsets[L - 2 - up1_18_][0] : 0) <= u64(node1_18_) ? jf::search(x_offsets[L - 2 - up1_18_], u64(node1_18_)) : (-1);
+                  const i64 inner_23_ = x_offsets_if_23_ < K[L - 2 - up1_18_] - 1 ? x_offsets_if_23_ : (-1);
+                  chosen_27_ = inner_23_;
                 } else {
                   chosen_27_ = (-1);
                 }
-                node1_16_ = chosen_27_;
+                node1_18_ = chosen_27_;
               }
-              const i64 K_entry_8_ = K[d0_4_];
-              if (!jf::below(node1_16_, K_entry_8_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_16_, d0_4_, K_entry_8_);
-              const i64 x_offsets_at_12_ = x_offsets[d0_4_][node1_16_];
-              if (jf::sub_overflows<i64>(node1_15_, x_offsets_at_12_)) return lane.fail(first_message_ + ancestor_overflows_, node1_15_, x_offsets_at_12_);
-              const i64 place_8_ = node1_15_ - x_offsets_at_12_;
-              if (jf::add_overflows<i64>(at0_4_ * outer_entry_8_, place_8_)) return lane.fail(first_message_ + at0_overflows2_, at0_4_ * outer_entry_8_, place_8_);
-              chosen_28_ = at0_4_ * outer_entry_8_ + place_8_;
+              const i64 K_entry_9_ = K[d0_5_];
+              if (!jf::below(node1_18_, K_entry_9_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_18_, d0_5_, K_entry_9_);
+              const i64 x_offsets_at_11_ = x_offsets[d0_5_][node1_18_];
+              if (jf::sub_overflows<i64>(node1_17_, x_offsets_at_11_)) return lane.fail(first_message_ + ancestor_overflows_, node1_17_, x_offsets_at_11_);
+              const i64 place_9_ = node1_17_ - x_offsets_at_11_;
+              if (!jf::below(d0_5_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_5_, outer.size);
+              const i64 outer_entry_9_ = outer[d0_5_];
+              holds_6_ = place_9_ < outer_entry_9_;
+            }
+            i64 chosen_30_ = i64{};
+            if (holds_6_) {
+              if (!jf::below(d0_5_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_5_, outer.size);
+              const i64 outer_entry_10_ = outer[d0_5_];
+              if (jf::mul_overflows<i64>(at0_5_, outer_entry_10_)) return lane.fail(first_message_ + at0_overflows_, at0_5_, outer_entry_10_);
+              i64 node1_19_ = s;
+              for (i64 up1_19_ = 0; up1_19_ < L - 1 - (d0_5_ + 1); ++up1_19_) {
+                i64 chosen_28_ = i64{};
+                if (node1_19_ >= 0) {
+                  if (!jf::below(L - 2 - up1_19_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_19_, L);
+                  const i64 x_offsets_if_24_ = K[L - 2 - up1_19_] > 0 && u64(x_offsets[L - 2 - up1_19_].rows ? x_offsets[L - 2 - up1_19_][0] : 0) <= u64(node1_19_) ? jf::search(x_offsets[L - 2 - up1_19_], u64(node1_19_)) : (-1);
+                  const i64 inner_24_ = x_offsets_if_24_ < K[L - 2 - up1_19_] - 1 ? x_offsets_if_24_ : (-1);
+                  chosen_28_ = inner_24_;
+                } else {
+                  chosen_28_ = (-1);
+                }
+                node1_19_ = chosen_28_;
+              }
+              i64 node1_20_ = s;
+              for (i64 up1_20_ = 0; up1_20_ < L - 1 - d0_5_; ++up1_20_) {
+                i64 chosen_29_ = i64{};
+                if (node1_20_ >= 0) {
+                  if (!jf::below(L - 2 - up1_20_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_20_, L);
+                  const i64 x_offsets_if_25_ = K[L - 2 - up1_20_] > 0 && u64(x_offsets[L - 2 - up1_20_].rows ? x_offsets[L - 2 - up1_20_][0] : 0) <= u64(node1_20_) ? jf::search(x_offsets[L - 2 - up1_20_], u64(node1_20_)) : (-1);
+                  const i64 inner_25_ = x_offsets_if_25_ < K[L - 2 - up1_20_] - 1 ? x_offsets_if_25_ : (-1);
+                  chosen_29_ = inner_25_;
+                } else {
+                  chosen_29_ = (-1);
+                }
+                node1_20_ = chosen_29_;
+              }
+              const i64 K_entry_10_ = K[d0_5_];
+              if (!jf::below(node1_20_, K_entry_10_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_20_, d0_5_, K_entry_10_);
+              const i64 x_offsets_at_12_ = x_offsets[d0_5_][node1_20_];
+              if (jf::sub_overflows<i64>(node1_19_, x_offsets_at_12_)) return lane.fail(first_message_ + ancestor_overflows_, node1_19_, x_offsets_at_12_);
+              const i64 place_10_ = node1_19_ - x_offsets_at_12_;
+              if (jf::add_overflows<i64>(at0_5_ * outer_entry_10_, place_10_)) return lane.fail(first_message_ + at0_overflows2_, at0_5_ * outer_entry_10_, place_10_);
+              chosen_30_ = at0_5_ * outer_entry_10_ + place_10_;
             } else {
-              chosen_28_ = (-1);
+              chosen_30_ = (-1);
             }
-            at0_4_ = chosen_28_;
+            at0_5_ = chosen_30_;
           }
-          const bool padded = at0_4_ >= 0 && i_2_ - x_offsets_at_9_ < M;
-          holds_7_ = padded;
+          const bool padded_2_ = at0_5_ >= 0 && i_2_ - x_offsets_at_3_ < M;
+          holds_7_ = padded_2_;
         }
-        bool holds_11_ = holds_7_;
-        if (!holds_11_) {
-          bool holds_10_ = wants_x_values_;
-          if (holds_10_) {
-            i64 node0_5_ = s;
-            for (i64 up0_5_ = 0; up0_5_ < L - 1 - 0; ++up0_5_) {
-              i64 chosen_29_ = i64{};
-              if (node0_5_ >= 0) {
-                if (!jf::below(L - 2 - up0_5_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_5_, L);
-                const i64 x_offsets_if_21_ = K[L - 2 - up0_5_] > 0 && u64(x_offsets[L - 2 - up0_5_].rows ? x_offsets[L - 2 - up0_5_][0] : 0) <= u64(node0_5_) ? jf::search(x_offsets[L - 2 - up0_5_], u64(node0_5_)) : (-1);
-                const i64 inner_21_ = x_offsets_if_21_ < K[L - 2 - up0_5_] - 1 ? x_offsets_if_21_ : (-1);
-                chosen_29_ = inner_21_;
-              } else {
-                chosen_29_ = (-1);
-              }
-              node0_5_ = chosen_29_;
-            }
-            i64 at0_5_ = node0_5_ >= 0 ? i64{0} : (-1);
-            for (i64 d0_5_ = 0; d0_5_ < L - 1; ++d0_5_) {
-              bool holds_8_ = at0_5_ >= 0;
-              if (holds_8_) {
-                i64 node1_17_ = s;
-                for (i64 up1_17_ = 0; up1_17_ < L - 1 - (d0_5_ + 1); ++up1_17_) {
-                  i64 chosen_30_ = i64{};
-                  if (node1_17_ >= 0) {
-                    if (!jf::below(L - 2 - up1_17_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_17_, L);
-                    const i64 x_offsets_if_22_ = K[L - 2 - up1_17_] > 0 && u64(x_offsets[L - 2 - up1_17_].rows ? x_offsets[L - 2 - up1_17_][0] : 0) <= u64(node1_17_) ? jf::search(x_offsets[L - 2 - up1_17_], u64(node1_17_)) : (-1);
-                    const i64 inner_22_ = x_offsets_if_22_ < K[L - 2 - up1_17_] - 1 ? x_offsets_if_22_ : (-1);
-                    chosen_30_ = inner_22_;
-                  } else {
-                    chosen_30_ = (-1);
-                  }
-                  node1_17_ = chosen_30_;
-                }
-                i64 node1_18_ = s;
-                for (i64 up1_18_ = 0; up1_18_ < L - 1 - d0_5_; ++up1_18_) {
-                  i64 chosen_31_ = i64{};
-                  if (node1_18_ >= 0) {
-                    if (!jf::below(L - 2 - up1_18_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_18_, L);
-                    const i64 x_offsets_if_23_ = K[L - 2 - up1_18_] > 0 && u64(x_offsets[L - 2 - up1_18_].rows ? x_offsets[L - 2 - up1_18_][0] : 0) <= u64(node1_18_) ? jf::search(x_offsets[L - 2 - up1_18_], u64(node1_18_)) : (-1);
-                    const i64 inner_23_ = x_offsets_if_23_ < K[L - 2 - up1_18_] - 1 ? x_offsets_if_23_ : (-1);
-                    chosen_31_ = inner_23_;
-                  } else {
-                    chosen_31_ = (-1);
-                  }
-                  node1_18_ = chosen_31_;
-                }
-                const i64 K_entry_9_ = K[d0_5_];
-                if (!jf::below(node1_18_, K_entry_9_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_18_, d0_5_, K_entry_9_);
-                const i64 x_offsets_at_13_ = x_offsets[d0_5_][node1_18_];
-                if (jf::sub_overflows<i64>(node1_17_, x_offsets_at_13_)) return lane.fail(first_message_ + ancestor_overflows_, node1_17_, x_offsets_at_13_);
-                const i64 place_9_ = node1_17_ - x_offsets_at_13_;
-                if (!jf::below(d0_5_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_5_, outer.size);
-                const i64 outer_entry_9_ = outer[d0_5_];
-                holds_8_ = place_9_ < outer_entry_9_;
-              }
+        holds_8_ = holds_7_;
+      }
+      any_ = any_ || holds_8_;
+    }
+    if (any_) {
+      i64 node0_6_ = s;
+      for (i64 up0_6_ = 0; up0_6_ < L - 1 - 0; ++up0_6_) {
+        i64 chosen_31_ = i64{};
+        if (node0_6_ >= 0) {
+          if (!jf::below(L - 2 - up0_6_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_6_, L);
+          const i64 x_offsets_if_26_ = K[L - 2 - up0_6_] > 0 && u64(x_offsets[L - 2 - up0_6_].rows ? x_offsets[L - 2 - up0_6_][0] : 0) <= u64(node0_6_) ? jf::search(x_offsets[L - 2 - up0_6_], u64(node0_6_)) : (-1);
+          const i64 inner_26_ = x_offsets_if_26_ < K[L - 2 - up0_6_] - 1 ? x_offsets_if_26_ : (-1);
+          chosen_31_ = inner_26_;
+        } else {
+          chosen_31_ = (-1);
+        }
+        node0_6_ = chosen_31_;
+      }
+    }
+    if (any_) {
+      i64 node0_7_ = s;
+      for (i64 up0_7_ = 0; up0_7_ < L - 1 - 0; ++up0_7_) {
+        i64 chosen_32_ = i64{};
+        if (node0_7_ >= 0) {
+          if (!jf::below(L - 2 - up0_7_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_7_, L);
+          const i64 x_offsets_if_27_ = K[L - 2 - up0_7_] > 0 && u64(x_offsets[L - 2 - up0_7_].rows ? x_offsets[L - 2 - up0_7_][0] : 0) <= u64(node0_7_) ? jf::search(x_offsets[L - 2 - up0_7_], u64(node0_7_)) : (-1);
+          const i64 inner_27_ = x_offsets_if_27_ < K[L - 2 - up0_7_] - 1 ? x_offsets_if_27_ : (-1);
+          chosen_32_ = inner_27_;
+        } else {
+          chosen_32_ = (-1);
+        }
+        node0_7_ = chosen_32_;
+      }
+      if (!jf::below(node0_7_, B)) return lane.fail(first_message_ + ancestor_out_of_range2_, node0_7_, B);
+    }
+    bool any_2_ = false;
+    for (i64 i_3_ = x_offsets_at_3_; i_3_ < x_offsets_at_4_; ++i_3_) {
+      bool holds_10_ = wants_y_;
+      if (holds_10_) {
+        i64 node0_8_ = s;
+        for (i64 up0_8_ = 0; up0_8_ < L - 1 - 0; ++up0_8_) {
+          i64 chosen_33_ = i64{};
+          if (node0_8_ >= 0) {
+            if (!jf::below(L - 2 - up0_8_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_8_, L);
+            const i64 x_offsets_if_28_ = K[L - 2 - up0_8_] > 0 && u64(x_offsets[L - 2 - up0_8_].rows ? x_offsets[L - 2 - up0_8_][0] : 0) <= u64(node0_8_) ? jf::search(x_offsets[L - 2 - up0_8_], u64(node0_8_)) : (-1);
+            const i64 inner_28_ = x_offsets_if_28_ < K[L - 2 - up0_8_] - 1 ? x_offsets_if_28_ : (-1);
+            chosen_33_ = inner_28_;
+          } else {
+            chosen_33_ = (-1);
+          }
+          node0_8_ = chosen_33_;
+        }
+        i64 at0_6_ = node0_8_ >= 0 ? i64{0} : (-1);
+        for (i64 d0_6_ = 0; d0_6_ < L - 1; ++d0_6_) {
+          bool holds_9_ = at0_6_ >= 0;
+          if (holds_9_) {
+            i64 node1_21_ = s;
+            for (i64 up1_21_ = 0; up1_21_ < L - 1 - (d0_6_ + 1); ++up1_21_) {
               i64 chosen_34_ = i64{};
-              if (holds_8_) {
-                if (!jf::below(d0_5_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_5_, outer.size);
-                const i64 outer_entry_10_ = outer[d0_5_];
-                if (jf::mul_overflows<i64>(at0_5_, outer_entry_10_)) return lane.fail(first_message_ + at0_overflows_, at0_5_, outer_entry_10_);
-                i64 node1_19_ = s;
-                for (i64 up1_19_ = 0; up1_19_ < L - 1 - (d0_5_ + 1); ++up1_19_) {
-                  i64 chosen_32_ = i64{};
-                  if (node1_19_ >= 0) {
-                    if (!jf::below(L - 2 - up1_19_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_19_, L);
-                    const i64 x_offsets_if_24_ = K[L - 2 - up1_19_] > 0 && u64(x_offsets[L - 2 - up1_19_].rows ? x_offsets[L - 2 - up1_19_][0] : 0) <= u64(node1_19_) ? jf::search(x_offsets[L - 2 - up1_19_], u64(node1_19_)) : (-1);
-                    const i64 inner_24_ = x_offsets_if_24_ < K[L - 2 - up1_19_] - 1 ? x_offsets_if_24_ : (-1);
-                    chosen_32_ = inner_24_;
-                  } else {
-                    chosen_32_ = (-1);
-                  }
-                  node1_19_ = chosen_32_;
-                }
-                i64 node1_20_ = s;
-                for (i64 up1_20_ = 0; up1_20_ < L - 1 - d0_5_; ++up1_20_) {
-                  i64 chosen_33_ = i64{};
-                  if (node1_20_ >= 0) {
-                    if (!jf::below(L - 2 - up1_20_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_20_, L);
-                    const i64 x_offsets_if_25_ = K[L - 2 - up1_20_] > 0 && u64(x_offsets[L - 2 - up1_20_].rows ? x_offsets[L - 2 - up1_20_][0] : 0) <= u64(node1_20_) ? jf::search(x_offsets[L - 2 - up1_20_], u64(node1_20_)) : (-1);
-                    const i64 inner_25_ = x_offsets_if_25_ < K[L - 2 - up1_20_] - 1 ? x_offsets_if_25_ : (-1);
-                    chosen_33_ = inner_25_;
-                  } else {
-                    chosen_33_ = (-1);
-                  }
-                  node1_20_ = chosen_33_;
-                }
-                const i64 K_entry_10_ = K[d0_5_];
-                if (!jf::below(node1_20_, K_entry_10_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_20_, d0_5_, K_entry_10_);
-                const i64 x_offsets_at_14_ = x_offsets[d0_5_][node1_20_];
-                if (jf::sub_overflows<i64>(node1_19_, x_offsets_at_14_)) return lane.fail(first_message_ + ancestor_overflows_, node1_19_, x_offsets_at_14_);
-                const i64 place_10_ = node1_19_ - x_offsets_at_14_;
-                if (jf::add_overflows<i64>(at0_5_ * outer_entry_10_, place_10_)) return lane.fail(first_message_ + at0_overflows2_, at0_5_ * outer_entry_10_, place_10_);
-                chosen_34_ = at0_5_ * outer_entry_10_ + place_10_;
+              if (node1_21_ >= 0) {
+                if (!jf::below(L - 2 - up1_21_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_21_, L);
+                const i64 x_offsets_if_29_ = K[L - 2 - up1_21_] > 0 && u64(x_offsets[L - 2 - up1_21_].rows ? x_offsets[L - 2 - up1_21_][0] : 0) <= u64(node1_21_) ? jf::search(x_offsets[L - 2 - up1_21_], u64(node1_21_)) : (-1);
+                const i64 inner_29_ = x_offsets_if_29_ < K[L - 2 - up1_21_] - 1 ? x_offsets_if_29_ : (-1);
+                chosen_34_ = inner_29_;
               } else {
                 chosen_34_ = (-1);
               }
-              at0_5_ = chosen_34_;
+              node1_21_ = chosen_34_;
             }
-            bool holds_9_ = at0_5_ == at0_5_ || true;
-            if (holds_9_) {
-              const bool padded_2_ = at0_5_ >= 0 && i_2_ - x_offsets_at_9_ < M;
-              holds_9_ = padded_2_;
+            i64 node1_22_ = s;
+            for (i64 up1_22_ = 0; up1_22_ < L - 1 - d0_6_; ++up1_22_) {
+              i64 chosen_35_ = i64{};
+              if (node1_22_ >= 0) {
+                if (!jf::below(L - 2 - up1_22_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_22_, L);
+                const i64 x_offsets_if_30_ = K[L - 2 - up1_22_] > 0 && u64(x_offsets[L - 2 - up1_22_].rows ? x_offsets[L - 2 - up1_22_][0] : 0) <= u64(node1_22_) ? jf::search(x_offsets[L - 2 - up1_22_], u64(node1_22_)) : (-1);
+                const i64 inner_30_ = x_offsets_if_30_ < K[L - 2 - up1_22_] - 1 ? x_offsets_if_30_ : (-1);
+                chosen_35_ = inner_30_;
+              } else {
+                chosen_35_ = (-1);
+              }
+              node1_22_ = chosen_35_;
             }
-            holds_10_ = holds_9_;
+            const i64 K_entry_11_ = K[d0_6_];
+            if (!jf::below(node1_22_, K_entry_11_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_22_, d0_6_, K_entry_11_);
+            const i64 x_offsets_at_13_ = x_offsets[d0_6_][node1_22_];
+            if (jf::sub_overflows<i64>(node1_21_, x_offsets_at_13_)) return lane.fail(first_message_ + ancestor_overflows_, node1_21_, x_offsets_at_13_);
+            const i64 place_11_ = node1_21_ - x_offsets_at_13_;
+            if (!jf::below(d0_6_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_6_, outer.size);
+            const i64 outer_entry_11_ = outer[d0_6_];
+            holds_9_ = place_11_ < outer_entry_11_;
           }
-          holds_11_ = holds_10_;
-        }
-        any_ = any_ || holds_11_;
-      }
-      bool chosen_36_ = bool{};
-      if (any_) {
-        i64 node0_6_ = s;
-        for (i64 up0_6_ = 0; up0_6_ < L - 1 - 0; ++up0_6_) {
-          i64 chosen_35_ = i64{};
-          if (node0_6_ >= 0) {
-            if (!jf::below(L - 2 - up0_6_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_6_, L);
-            const i64 x_offsets_if_26_ = K[L - 2 - up0_6_] > 0 && u64(x_offsets[L - 2 - up0_6_].rows ? x_offsets[L - 2 - up0_6_][0] : 0) <= u64(node0_6_) ? jf::search(x_offsets[L - 2 - up0_6_], u64(node0_6_)) : (-1);
-            const i64 inner_26_ = x_offsets_if_26_ < K[L - 2 - up0_6_] - 1 ? x_offsets_if_26_ : (-1);
-            chosen_35_ = inner_26_;
+          i64 chosen_38_ = i64{};
+          if (holds_9_) {
+            if (!jf::below(d0_6_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_6_, outer.size);
+            const i64 outer_entry_12_ = outer[d0_6_];
+            if (jf::mul_overflows<i64>(at0_6_, outer_entry_12_)) return lane.fail(first_message_ + at0_overflows_, at0_6_, outer_entry_12_);
+            i64 node1_23_ = s;
+            for (i64 up1_23_ = 0; up1_23_ < L - 1 - (d0_6_ + 1); ++up1_23_) {
+              i64 chosen_36_ = i64{};
+              if (node1_23_ >= 0) {
+                if (!jf::below(L - 2 - up1_23_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_23_, L);
+                const i64 x_offsets_if_31_ = K[L - 2 - up1_23_] > 0 && u64(x_offsets[L - 2 - up1_23_].rows ? x_offsets[L - 2 - up1_23_][0] : 0) <= u64(node1_23_) ? jf::search(x_offsets[L - 2 - up1_23_], u64(node1_23_)) : (-1);
+                const i64 inner_31_ = x_offsets_if_31_ < K[L - 2 - up1_23_] - 1 ? x_offsets_if_31_ : (-1);
+                chosen_36_ = inner_31_;
+              } else {
+                chosen_36_ = (-1);
+              }
+              node1_23_ = chosen_36_;
+            }
+            i64 node1_24_ = s;
+            for (i64 up1_24_ = 0; up1_24_ < L - 1 - d0_6_; ++up1_24_) {
+              i64 chosen_37_ = i64{};
+              if (node1_24_ >= 0) {
+                if (!jf::below(L - 2 - up1_24_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_24_, L);
+                const i64 x_offsets_if_32_ = K[L - 2 - up1_24_] > 0 && u64(x_offsets[L - 2 - up1_24_].rows ? x_offsets[L - 2 - up1_24_][0] : 0) <= u64(node1_24_) ? jf::search(x_offsets[L - 2 - up1_24_], u64(node1_24_)) : (-1);
+                const i64 inner_32_ = x_offsets_if_32_ < K[L - 2 - up1_24_] - 1 ? x_offsets_if_32_ : (-1);
+                chosen_37_ = inner_32_;
+              } else {
+                chosen_37_ = (-1);
+              }
+              node1_24_ = chosen_37_;
+            }
+            const i64 K_entry_12_ = K[d0_6_];
+            if (!jf::below(node1_24_, K_entry_12_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_24_, d0_6_, K_entry_12_);
+            const i64 x_offsets_at_14_ = x_offsets[d0_6_][node1_24_];
+            if (jf::sub_overflows<i64>(node1_23_, x_offsets_at_14_)) return lane.fail(first_message_ + ancestor_overflows_, node1_23_, x_offsets_at_14_);
+            const i64 place_12_ = node1_23_ - x_offsets_at_14_;
+            if (jf::add_overflows<i64>(at0_6_ * outer_entry_12_, place_12_)) return lane.fail(first_message_ + at0_overflows2_, at0_6_ * outer_entry_12_, place_12_);
+            chosen_38_ = at0_6_ * outer_entry_12_ + place_12_;
           } else {
-            chosen_35_ = (-1);
+            chosen_38_ = (-1);
           }
-          node0_6_ = chosen_35_;
+          at0_6_ = chosen_38_;
         }
-        chosen_36_ = node0_6_ == node0_6_ || true;
-      } else {
-        chosen_36_ = true;
+        const bool padded_3_ = at0_6_ >= 0 && i_3_ - x_offsets_at_3_ < M;
+        holds_10_ = padded_3_;
       }
-      holds_12_ = chosen_36_;
+      any_2_ = any_2_ || (holds_10_ || wants_x_values_);
     }
-    bool holds_20_ = holds_12_;
-    if (holds_20_) {
-      const i64 x_offsets_at_15_ = x_offsets[L - 1][s];
-      const i64 x_offsets_at_16_ = x_offsets[L - 1][s + 1];
-      bool any_2_ = false;
-      for (i64 i_3_ = x_offsets_at_15_; i_3_ < x_offsets_at_16_; ++i_3_) {
-        bool holds_14_ = wants_y_;
-        if (holds_14_) {
-          i64 node0_7_ = s;
-          for (i64 up0_7_ = 0; up0_7_ < L - 1 - 0; ++up0_7_) {
-            i64 chosen_37_ = i64{};
-            if (node0_7_ >= 0) {
-              if (!jf::below(L - 2 - up0_7_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_7_, L);
-              const i64 x_offsets_if_27_ = K[L - 2 - up0_7_] > 0 && u64(x_offsets[L - 2 - up0_7_].rows ? x_offsets[L - 2 - up0_7_][0] : 0) <= u64(node0_7_) ? jf::search(x_offsets[L - 2 - up0_7_], u64(node0_7_)) : (-1);
-              const i64 inner_27_ = x_offsets_if_27_ < K[L - 2 - up0_7_] - 1 ? x_offsets_if_27_ : (-1);
-              chosen_37_ = inner_27_;
+    if (any_2_) {
+      i64 node0_9_ = s;
+      for (i64 up0_9_ = 0; up0_9_ < L - 1 - 0; ++up0_9_) {
+        i64 chosen_39_ = i64{};
+        if (node0_9_ >= 0) {
+          if (!jf::below(L - 2 - up0_9_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_9_, L);
+          const i64 x_offsets_if_33_ = K[L - 2 - up0_9_] > 0 && u64(x_offsets[L - 2 - up0_9_].rows ? x_offsets[L - 2 - up0_9_][0] : 0) <= u64(node0_9_) ? jf::search(x_offsets[L - 2 - up0_9_], u64(node0_9_)) : (-1);
+          const i64 inner_33_ = x_offsets_if_33_ < K[L - 2 - up0_9_] - 1 ? x_offsets_if_33_ : (-1);
+          chosen_39_ = inner_33_;
+        } else {
+          chosen_39_ = (-1);
+        }
+        node0_9_ = chosen_39_;
+      }
+      i64 at0_7_ = node0_9_ >= 0 ? i64{0} : (-1);
+      for (i64 d0_7_ = 0; d0_7_ < L - 1; ++d0_7_) {
+        bool holds_11_ = at0_7_ >= 0;
+        if (holds_11_) {
+          i64 node1_25_ = s;
+          for (i64 up1_25_ = 0; up1_25_ < L - 1 - (d0_7_ + 1); ++up1_25_) {
+            i64 chosen_40_ = i64{};
+            if (node1_25_ >= 0) {
+              if (!jf::below(L - 2 - up1_25_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_25_, L);
+              const i64 x_offsets_if_34_ = K[L - 2 - up1_25_] > 0 && u64(x_offsets[L - 2 - up1_25_].rows ? x_offsets[L - 2 - up1_25_][0] : 0) <= u64(node1_25_) ? jf::search(x_offsets[L - 2 - up1_25_], u64(node1_25_)) : (-1);
+              const i64 inner_34_ = x_offsets_if_34_ < K[L - 2 - up1_25_] - 1 ? x_offsets_if_34_ : (-1);
+              chosen_40_ = inner_34_;
             } else {
-              chosen_37_ = (-1);
+              chosen_40_ = (-1);
             }
-            node0_7_ = chosen_37_;
+            node1_25_ = chosen_40_;
           }
-          i64 at0_6_ = node0_7_ >= 0 ? i64{0} : (-1);
-          for (i64 d0_6_ = 0; d0_6_ < L - 1; ++d0_6_) {
-            bool holds_13_ = at0_6_ >= 0;
-            if (holds_13_) {
-              i64 node1_21_ = s;
-              for (i64 up1_21_ = 0; up1_21_ < L - 1 - (d0_6_ + 1); ++up1_21_) {
-                i64 chosen_38_ = i64{};
-                if (node1_21_ >= 0) {
-                  if (!jf::below(L - 2 - up1_21_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_21_, L);
-                  const i64 x_offsets_if_28_ = K[L - 2 - up1_21_] > 0 && u64(x_offsets[L - 2 - up1_21_].rows ? x_offsets[L - 2 - up1_21_][0] : 0) <= u64(node1_21_) ? jf::search(x_offsets[L - 2 - up1_21_], u64(node1_21_)) : (-1);
-                  const i64 inner_28_ = x_offsets_if_28_ < K[L - 2 - up1_21_] - 1 ? x_offsets_if_28_ : (-1);
-                  chosen_38_ = inner_28_;
-                } else {
-                  chosen_38_ = (-1);
-                }
-                node1_21_ = chosen_38_;
-              }
-              i64 node1_22_ = s;
-              for (i64 up1_22_ = 0; up1_22_ < L - 1 - d0_6_; ++up1_22_) {
-                i64 chosen_39_ = i64{};
-                if (node1_22_ >= 0) {
-                  if (!jf::below(L - 2 - up1_22_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_22_, L);
-                  const i64 x_offsets_if_29_ = K[L - 2 - up1_22_] > 0 && u64(x_offsets[L - 2 - up1_22_].rows ? x_offsets[L - 2 - up1_22_][0] : 0) <= u64(node1_22_) ? jf::search(x_offsets[L - 2 - up1_22_], u64(node1_22_)) : (-1);
-                  const i64 inner_29_ = x_offsets_if_29_ < K[L - 2 - up1_22_] - 1 ? x_offsets_if_29_ : (-1);
-                  chosen_39_ = inner_29_;
-                } else {
-                  chosen_39_ = (-1);
-                }
-                node1_22_ = chosen_39_;
-              }
-              const i64 K_entry_11_ = K[d0_6_];
-              if (!jf::below(node1_22_, K_entry_11_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_22_, d0_6_, K_entry_11_);
-              const i64 x_offsets_at_17_ = x_offsets[d0_6_][node1_22_];
-              if (jf::sub_overflows<i64>(node1_21_, x_offsets_at_17_)) return lane.fail(first_message_ + ancestor_overflows_, node1_21_, x_offsets_at_17_);
-              const i64 place_11_ = node1_21_ - x_offsets_at_17_;
-              if (!jf::below(d0_6_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_6_, outer.size);
-              const i64 outer_entry_11_ = outer[d0_6_];
-              holds_13_ = place_11_ < outer_entry_11_;
+          i64 node1_26_ = s;
+          for (i64 up1_26_ = 0; up1_26_ < L - 1 - d0_7_; ++up1_26_) {
+            i64 chosen_41_ = i64{};
+            if (node1_26_ >= 0) {
+              if (!jf::below(L - 2 - up1_26_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_26_, L);
+              const i64 x_offsets_if_35_ = K[L - 2 - up1_26_] > 0 && u64(x_offsets[L - 2 - up1_26_].rows ? x_offsets[L - 2 - up1_26_][0] : 0) <= u64(node1_26_) ? jf::search(x_offsets[L - 2 - up1_26_], u64(node1_26_)) : (-1);
+              const i64 inner_35_ = x_offsets_if_35_ < K[L - 2 - up1_26_] - 1 ? x_offsets_if_35_ : (-1);
+              chosen_41_ = inner_35_;
+            } else {
+              chosen_41_ = (-1);
             }
+            node1_26_ = chosen_41_;
+          }
+          const i64 K_entry_13_ = K[d0_7_];
+          if (!jf::below(node1_26_, K_entry_13_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_26_, d0_7_, K_entry_13_);
+          const i64 x_offsets_at_15_ = x_offsets[d0_7_][node1_26_];
+          if (jf::sub_overflows<i64>(node1_25_, x_offsets_at_15_)) return lane.fail(first_message_ + ancestor_overflows_, node1_25_, x_offsets_at_15_);
+          const i64 place_13_ = node1_25_ - x_offsets_at_15_;
+          if (!jf::below(d0_7_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_7_, outer.size);
+          const i64 outer_entry_13_ = outer[d0_7_];
+          holds_11_ = place_13_ < outer_entry_13_;
+        }
+        i64 chosen_44_ = i64{};
+        if (holds_11_) {
+          if (!jf::below(d0_7_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_7_, outer.size);
+          const i64 outer_entry_14_ = outer[d0_7_];
+          if (jf::mul_overflows<i64>(at0_7_, outer_entry_14_)) return lane.fail(first_message_ + at0_overflows_, at0_7_, outer_entry_14_);
+          i64 node1_27_ = s;
+          for (i64 up1_27_ = 0; up1_27_ < L - 1 - (d0_7_ + 1); ++up1_27_) {
             i64 chosen_42_ = i64{};
-            if (holds_13_) {
-              if (!jf::below(d0_6_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_6_, outer.size);
-              const i64 outer_entry_12_ = outer[d0_6_];
-              if (jf::mul_overflows<i64>(at0_6_, outer_entry_12_)) return lane.fail(first_message_ + at0_overflows_, at0_6_, outer_entry_12_);
-              i64 node1_23_ = s;
-              for (i64 up1_23_ = 0; up1_23_ < L - 1 - (d0_6_ + 1); ++up1_23_) {
-                i64 chosen_40_ = i64{};
-                if (node1_23_ >= 0) {
-                  if (!jf::below(L - 2 - up1_23_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_23_, L);
-                  const i64 x_offsets_if_30_ = K[L - 2 - up1_23_] > 0 && u64(x_offsets[L - 2 - up1_23_].rows ? x_offsets[L - 2 - up1_23_][0] : 0) <= u64(node1_23_) ? jf::search(x_offsets[L - 2 - up1_23_], u64(node1_23_)) : (-1);
-                  const i64 inner_30_ = x_offsets_if_30_ < K[L - 2 - up1_23_] - 1 ? x_offsets_if_30_ : (-1);
-                  chosen_40_ = inner_30_;
-                } else {
-                  chosen_40_ = (-1);
-                }
-                node1_23_ = chosen_40_;
-              }
-              i64 node1_24_ = s;
-              for (i64 up1_24_ = 0; up1_24_ < L - 1 - d0_6_; ++up1_24_) {
-                i64 chosen_41_ = i64{};
-                if (node1_24_ >= 0) {
-                  if (!jf::below(L - 2 - up1_24_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_24_, L);
-                  const i64 x_offsets_if_31_ = K[L - 2 - up1_24_] > 0 && u64(x_offsets[L - 2 - up1_24_].rows ? x_offsets[L - 2 - up1_24_][0] : 0) <= u64(node1_24_) ? jf::search(x_offsets[L - 2 - up1_24_], u64(node1_24_)) : (-1);
-                  const i64 inner_31_ = x_offsets_if_31_ < K[L - 2 - up1_24_] - 1 ? x_offsets_if_31_ : (-1);
-                  chosen_41_ = inner_31_;
-                } else {
-                  chosen_41_ = (-1);
-                }
-                node1_24_ = chosen_41_;
-              }
-              const i64 K_entry_12_ = K[d0_6_];
-              if (!jf::below(node1_24_, K_entry_12_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_24_, d0_6_, K_entry_12_);
-              const i64 x_offsets_at_18_ = x_offsets[d0_6_][node1_24_];
-              if (jf::sub_overflows<i64>(node1_23_, x_offsets_at_18_)) return lane.fail(first_message_ + ancestor_overflows_, node1_23_, x_offsets_at_18_);
-              const i64 place_12_ = node1_23_ - x_offsets_at_18_;
-              if (jf::add_overflows<i64>(at0_6_ * outer_entry_12_, place_12_)) return lane.fail(first_message_ + at0_overflows2_, at0_6_ * outer_entry_12_, place_12_);
-              chosen_42_ = at0_6_ * outer_entry_12_ + place_12_;
+            if (node1_27_ >= 0) {
+              if (!jf::below(L - 2 - up1_27_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_27_, L);
+              const i64 x_offsets_if_36_ = K[L - 2 - up1_27_] > 0 && u64(x_offsets[L - 2 - up1_27_].rows ? x_offsets[L - 2 - up1_27_][0] : 0) <= u64(node1_27_) ? jf::search(x_offsets[L - 2 - up1_27_], u64(node1_27_)) : (-1);
+              const i64 inner_36_ = x_offsets_if_36_ < K[L - 2 - up1_27_] - 1 ? x_offsets_if_36_ : (-1);
+              chosen_42_ = inner_36_;
             } else {
               chosen_42_ = (-1);
             }
-            at0_6_ = chosen_42_;
+            node1_27_ = chosen_42_;
           }
-          const bool padded_3_ = at0_6_ >= 0 && i_3_ - x_offsets_at_15_ < M;
-          holds_14_ = padded_3_;
-        }
-        bool holds_18_ = holds_14_;
-        if (!holds_18_) {
-          bool holds_17_ = wants_x_values_;
-          if (holds_17_) {
-            i64 node0_8_ = s;
-            for (i64 up0_8_ = 0; up0_8_ < L - 1 - 0; ++up0_8_) {
-              i64 chosen_43_ = i64{};
-              if (node0_8_ >= 0) {
-                if (!jf::below(L - 2 - up0_8_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_8_, L);
-                const i64 x_offsets_if_32_ = K[L - 2 - up0_8_] > 0 && u64(x_offsets[L - 2 - up0_8_].rows ? x_offsets[L - 2 - up0_8_][0] : 0) <= u64(node0_8_) ? jf::search(x_offsets[L - 2 - up0_8_], u64(node0_8_)) : (-1);
-                const i64 inner_32_ = x_offsets_if_32_ < K[L - 2 - up0_8_] - 1 ? x_offsets_if_32_ : (-1);
-                chosen_43_ = inner_32_;
-              } else {
-                chosen_43_ = (-1);
-              }
-              node0_8_ = chosen_43_;
+          i64 node1_28_ = s;
+          for (i64 up1_28_ = 0; up1_28_ < L - 1 - d0_7_; ++up1_28_) {
+            i64 chosen_43_ = i64{};
+            if (node1_28_ >= 0) {
+              if (!jf::below(L - 2 - up1_28_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_28_, L);
+              const i64 x_offsets_if_37_ = K[L - 2 - up1_28_] > 0 && u64(x_offsets[L - 2 - up1_28_].rows ? x_offsets[L - 2 - up1_28_][0] : 0) <= u64(node1_28_) ? jf::search(x_offsets[L - 2 - up1_28_], u64(node1_28_)) : (-1);
+              const i64 inner_37_ = x_offsets_if_37_ < K[L - 2 - up1_28_] - 1 ? x_offsets_if_37_ : (-1);
+              chosen_43_ = inner_37_;
+            } else {
+              chosen_43_ = (-1);
             }
-            i64 at0_7_ = node0_8_ >= 0 ? i64{0} : (-1);
-            for (i64 d0_7_ = 0; d0_7_ < L - 1; ++d0_7_) {
-              bool holds_15_ = at0_7_ >= 0;
-              if (holds_15_) {
-                i64 node1_25_ = s;
-                for (i64 up1_25_ = 0; up1_25_ < L - 1 - (d0_7_ + 1); ++up1_25_) {
-                  i64 chosen_44_ = i64{};
-                  if (node1_25_ >= 0) {
-                    if (!jf::below(L - 2 - up1_25_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_25_, L);
-                    const i64 x_offsets_if_33_ = K[L - 2 - up1_25_] > 0 && u64(x_offsets[L - 2 - up1_25_].rows ? x_offsets[L - 2 - up1_25_][0] : 0) <= u64(node1_25_) ? jf::search(x_offsets[L - 2 - up1_25_], u64(node1_25_)) : (-1);
-                    const i64 inner_33_ = x_offsets_if_33_ < K[L - 2 - up1_25_] - 1 ? x_offsets_if_33_ : (-1);
-                    chosen_44_ = inner_33_;
-                  } else {
-                    chosen_44_ = (-1);
-                  }
-                  node1_25_ = chosen_44_;
-                }
-                i64 node1_26_ = s;
-                for (i64 up1_26_ = 0; up1_26_ < L - 1 - d0_7_; ++up1_26_) {
-                  i64 chosen_45_ = i64{};
-                  if (node1_26_ >= 0) {
-                    if (!jf::below(L - 2 - up1_26_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_26_, L);
-                    const i64 x_offsets_if_34_ = K[L - 2 - up1_26_] > 0 && u64(x_offsets[L - 2 - up1_26_].rows ? x_offsets[L - 2 - up1_26_][0] : 0) <= u64(node1_26_) ? jf::search(x_offsets[L - 2 - up1_26_], u64(node1_26_)) : (-1);
-                    const i64 inner_34_ = x_offsets_if_34_ < K[L - 2 - up1_26_] - 1 ? x_offsets_if_34_ : (-1);
-                    chosen_45_ = inner_34_;
-                  } else {
-                    chosen_45_ = (-1);
-                  }
-                  node1_26_ = chosen_45_;
-                }
-                const i64 K_entry_13_ = K[d0_7_];
-                if (!jf::below(node1_26_, K_entry_13_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_26_, d0_7_, K_entry_13_);
-                const i64 x_offsets_at_19_ = x_offsets[d0_7_][node1_26_];
-                if (jf::sub_overflows<i64>(node1_25_, x_offsets_at_19_)) return lane.fail(first_message_ + ancestor_overflows_, node1_25_, x_offsets_at_19_);
-                const i64 place_13_ = node1_25_ - x_offsets_at_19_;
-                if (!jf::below(d0_7_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_7_, outer.size);
-                const i64 outer_entry_13_ = outer[d0_7_];
-                holds_15_ = place_13_ < outer_entry_13_;
-              }
-              i64 chosen_48_ = i64{};
-              if (holds_15_) {
-                if (!jf::below(d0_7_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_7_, outer.size);
-                const i64 outer_entry_14_ = outer[d0_7_];
-                if (jf::mul_overflows<i64>(at0_7_, outer_entry_14_)) return lane.fail(first_message_ + at0_overflows_, at0_7_, outer_entry_14_);
-                i64 node1_27_ = s;
-                for (i64 up1_27_ = 0; up1_27_ < L - 1 - (d0_7_ + 1); ++up1_27_) {
-                  i64 chosen_46_ = i64{};
-                  if (node1_27_ >= 0) {
-                    if (!jf::below(L - 2 - up1_27_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_27_, L);
-                    const i64 x_offsets_if_35_ = K[L - 2 - up1_27_] > 0 && u64(x_offsets[L - 2 - up1_27_].rows ? x_offsets[L - 2 - up1_27_][0] : 0) <= u64(node1_27_) ? jf::search(x_offsets[L - 2 - up1_27_], u64(node1_27_)) : (-1);
-                    const i64 inner_35_ = x_offsets_if_35_ < K[L - 2 - up1_27_] - 1 ? x_offsets_if_35_ : (-1);
-                    chosen_46_ = inner_35_;
-                  } else {
-                    chosen_46_ = (-1);
-                  }
-                  node1_27_ = chosen_46_;
-                }
-                i64 node1_28_ = s;
-                for (i64 up1_28_ = 0; up1_28_ < L - 1 - d0_7_; ++up1_28_) {
-                  i64 chosen_47_ = i64{};
-                  if (node1_28_ >= 0) {
-                    if (!jf::below(L - 2 - up1_28_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_28_, L);
-                    const i64 x_offsets_if_36_ = K[L - 2 - up1_28_] > 0 && u64(x_offsets[L - 2 - up1_28_].rows ? x_offsets[L - 2 - up1_28_][0] : 0) <= u64(node1_28_) ? jf::search(x_offsets[L - 2 - up1_28_], u64(node1_28_)) : (-1);
-                    const i64 inner_36_ = x_offsets_if_36_ < K[L - 2 - up1_28_] - 1 ? x_offsets_if_36_ : (-1);
-                    chosen_47_ = inner_36_;
-                  } else {
-                    chosen_47_ = (-1);
-                  }
-                  node1_28_ = chosen_47_;
-                }
-                const i64 K_entry_14_ = K[d0_7_];
-                if (!jf::below(node1_28_, K_entry_14_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_28_, d0_7_, K_entry_14_);
-                const i64 x_offsets_at_20_ = x_offsets[d0_7_][node1_28_];
-                if (jf::sub_overflows<i64>(node1_27_, x_offsets_at_20_)) return lane.fail(first_message_ + ancestor_overflows_, node1_27_, x_offsets_at_20_);
-                const i64 place_14_ = node1_27_ - x_offsets_at_20_;
-                if (jf::add_overflows<i64>(at0_7_ * outer_entry_14_, place_14_)) return lane.fail(first_message_ + at0_overflows2_, at0_7_ * outer_entry_14_, place_14_);
-                chosen_48_ = at0_7_ * outer_entry_14_ + place_14_;
-              } else {
-                chosen_48_ = (-1);
-              }
-              at0_7_ = chosen_48_;
-            }
-            bool holds_16_ = at0_7_ == at0_7_ || true;
-            if (holds_16_) {
-              const bool padded_4_ = at0_7_ >= 0 && i_3_ - x_offsets_at_15_ < M;
-              holds_16_ = padded_4_;
-            }
-            holds_17_ = holds_16_;
+            node1_28_ = chosen_43_;
           }
-          holds_18_ = holds_17_;
-        }
-        any_2_ = any_2_ || holds_18_;
-      }
-      bool chosen_51_ = bool{};
-      if (any_2_) {
-        i64 node0_9_ = s;
-        for (i64 up0_9_ = 0; up0_9_ < L - 1 - 0; ++up0_9_) {
-          i64 chosen_49_ = i64{};
-          if (node0_9_ >= 0) {
-            if (!jf::below(L - 2 - up0_9_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_9_, L);
-            const i64 x_offsets_if_37_ = K[L - 2 - up0_9_] > 0 && u64(x_offsets[L - 2 - up0_9_].rows ? x_offsets[L - 2 - up0_9_][0] : 0) <= u64(node0_9_) ? jf::search(x_offsets[L - 2 - up0_9_], u64(node0_9_)) : (-1);
-            const i64 inner_37_ = x_offsets_if_37_ < K[L - 2 - up0_9_] - 1 ? x_offsets_if_37_ : (-1);
-            chosen_49_ = inner_37_;
-          } else {
-            chosen_49_ = (-1);
-          }
-          node0_9_ = chosen_49_;
-        }
-        bool chosen_50_ = bool{};
-        if (node0_9_ == node0_9_ || true) {
-          bool holds_19_ = true;
-          if (holds_19_) {
-            if (!jf::below(node0_9_, B)) return lane.fail(first_message_ + ancestor_out_of_range2_, node0_9_, B);
-            holds_19_ = true;
-          }
-          chosen_50_ = holds_19_;
+          const i64 K_entry_14_ = K[d0_7_];
+          if (!jf::below(node1_28_, K_entry_14_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_28_, d0_7_, K_entry_14_);
+          const i64 x_offsets_at_16_ = x_offsets[d0_7_][node1_28_];
+          if (jf::sub_overflows<i64>(node1_27_, x_offsets_at_16_)) return lane.fail(first_message_ + ancestor_overflows_, node1_27_, x_offsets_at_16_);
+          const i64 place_14_ = node1_27_ - x_offsets_at_16_;
+          if (jf::add_overflows<i64>(at0_7_ * outer_entry_14_, place_14_)) return lane.fail(first_message_ + at0_overflows2_, at0_7_ * outer_entry_14_, place_14_);
+          chosen_44_ = at0_7_ * outer_entry_14_ + place_14_;
         } else {
-          chosen_50_ = true;
+          chosen_44_ = (-1);
         }
-        chosen_51_ = chosen_50_;
-      } else {
-        chosen_51_ = true;
+        at0_7_ = chosen_44_;
       }
-      holds_20_ = chosen_51_;
     }
-    bool holds_29_ = holds_20_;
-    if (holds_29_) {
-      const i64 x_offsets_at_21_ = x_offsets[L - 1][s];
-      const i64 x_offsets_at_22_ = x_offsets[L - 1][s + 1];
-      bool any_3_ = false;
-      for (i64 i_4_ = x_offsets_at_21_; i_4_ < x_offsets_at_22_; ++i_4_) {
-        bool holds_22_ = wants_y_;
-        if (holds_22_) {
-          i64 node0_10_ = s;
-          for (i64 up0_10_ = 0; up0_10_ < L - 1 - 0; ++up0_10_) {
-            i64 chosen_52_ = i64{};
-            if (node0_10_ >= 0) {
-              if (!jf::below(L - 2 - up0_10_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_10_, L);
-              const i64 x_offsets_if_38_ = K[L - 2 - up0_10_] > 0 && u64(x_offsets[L - 2 - up0_10_].rows ? x_offsets[L - 2 - up0_10_][0] : 0) <= u64(node0_10_) ? jf::search(x_offsets[L - 2 - up0_10_], u64(node0_10_)) : (-1);
-              const i64 inner_38_ = x_offsets_if_38_ < K[L - 2 - up0_10_] - 1 ? x_offsets_if_38_ : (-1);
-              chosen_52_ = inner_38_;
-            } else {
-              chosen_52_ = (-1);
-            }
-            node0_10_ = chosen_52_;
-          }
-          i64 at0_8_ = node0_10_ >= 0 ? i64{0} : (-1);
-          for (i64 d0_8_ = 0; d0_8_ < L - 1; ++d0_8_) {
-            bool holds_21_ = at0_8_ >= 0;
-            if (holds_21_) {
-              i64 node1_29_ = s;
-              for (i64 up1_29_ = 0; up1_29_ < L - 1 - (d0_8_ + 1); ++up1_29_) {
-                i64 chosen_53_ = i64{};
-                if (node1_29_ >= 0) {
-                  if (!jf::below(L - 2 - up1_29_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_29_, L);
-                  const i64 x_offsets_if_39_ = K[L - 2 - up1_29_] > 0 && u64(x_offsets[L - 2 - up1_29_].rows ? x_offsets[L - 2 - up1_29_][0] : 0) <= u64(node1_29_) ? jf::search(x_offsets[L - 2 - up1_29_], u64(node1_29_)) : (-1);
-                  const i64 inner_39_ = x_offsets_if_39_ < K[L - 2 - up1_29_] - 1 ? x_offsets_if_39_ : (-1);
-                  chosen_53_ = inner_39_;
-                } else {
-                  chosen_53_ = (-1);
-                }
-                node1_29_ = chosen_53_;
-              }
-              i64 node1_30_ = s;
-              for (i64 up1_30_ = 0; up1_30_ < L - 1 - d0_8_; ++up1_30_) {
-                i64 chosen_54_ = i64{};
-                if (node1_30_ >= 0) {
-                  if (!jf::below(L - 2 - up1_30_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_30_, L);
-                  const i64 x_offsets_if_40_ = K[L - 2 - up1_30_] > 0 && u64(x_offsets[L - 2 - up1_30_].rows ? x_offsets[L - 2 - up1_30_][0] : 0) <= u64(node1_30_) ? jf::search(x_offsets[L - 2 - up1_30_], u64(node1_30_)) : (-1);
-                  const i64 inner_40_ = x_offsets_if_40_ < K[L - 2 - up1_30_] - 1 ? x_offsets_if_40_ : (-1);
-                  chosen_54_ = inner_40_;
-                } else {
-                  chosen_54_ = (-1);
-                }
-                node1_30_ = chosen_54_;
-              }
-              const i64 K_entry_15_ = K[d0_8_];
-              if (!jf::below(node1_30_, K_entry_15_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_30_, d0_8_, K_entry_15_);
-              const i64 x_offsets_at_23_ = x_offsets[d0_8_][node1_30_];
-              if (jf::sub_overflows<i64>(node1_29_, x_offsets_at_23_)) return lane.fail(first_message_ + ancestor_overflows_, node1_29_, x_offsets_at_23_);
-              const i64 place_15_ = node1_29_ - x_offsets_at_23_;
-              if (!jf::below(d0_8_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_8_, outer.size);
-              const i64 outer_entry_15_ = outer[d0_8_];
-              holds_21_ = place_15_ < outer_entry_15_;
-            }
-            i64 chosen_57_ = i64{};
-            if (holds_21_) {
-              if (!jf::below(d0_8_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_8_, outer.size);
-              const i64 outer_entry_16_ = outer[d0_8_];
-              if (jf::mul_overflows<i64>(at0_8_, outer_entry_16_)) return lane.fail(first_message_ + at0_overflows_, at0_8_, outer_entry_16_);
-              i64 node1_31_ = s;
-              for (i64 up1_31_ = 0; up1_31_ < L - 1 - (d0_8_ + 1); ++up1_31_) {
-                i64 chosen_55_ = i64{};
-                if (node1_31_ >= 0) {
-                  if (!jf::below(L - 2 - up1_31_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_31_, L);
-                  const i64 x_offsets_if_41_ = K[L - 2 - up1_31_] > 0 && u64(x_offsets[L - 2 - up1_31_].rows ? x_offsets[L - 2 - up1_31_][0] : 0) <= u64(node1_31_) ? jf::search(x_offsets[L - 2 - up1_31_], u64(node1_31_)) : (-1);
-                  const i64 inner_41_ = x_offsets_if_41_ < K[L - 2 - up1_31_] - 1 ? x_offsets_if_41_ : (-1);
-                  chosen_55_ = inner_41_;
-                } else {
-                  chosen_55_ = (-1);
-                }
-                node1_31_ = chosen_55_;
-              }
-              i64 node1_32_ = s;
-              for (i64 up1_32_ = 0; up1_32_ < L - 1 - d0_8_; ++up1_32_) {
-                i64 chosen_56_ = i64{};
-                if (node1_32_ >= 0) {
-                  if (!jf::below(L - 2 - up1_32_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_32_, L);
-                  const i64 x_offsets_if_42_ = K[L - 2 - up1_32_] > 0 && u64(x_offsets[L - 2 - up1_32_].rows ? x_offsets[L - 2 - up1_32_][0] : 0) <= u64(node1_32_) ? jf::search(x_offsets[L - 2 - up1_32_], u64(node1_32_)) : (-1);
-                  const i64 inner_42_ = x_offsets_if_42_ < K[L - 2 - up1_32_] - 1 ? x_offsets_if_42_ : (-1);
-                  chosen_56_ = inner_42_;
-                } else {
-                  chosen_56_ = (-1);
-                }
-                node1_32_ = chosen_56_;
-              }
-              const i64 K_entry_16_ = K[d0_8_];
-              if (!jf::below(node1_32_, K_entry_16_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_32_, d0_8_, K_entry_16_);
-              const i64 x_offsets_at_24_ = x_offsets[d0_8_][node1_32_];
-              if (jf::sub_overflows<i64>(node1_31_, x_offsets_at_24_)) return lane.fail(first_message_ + ancestor_overflows_, node1_31_, x_offsets_at_24_);
-              const i64 place_16_ = node1_31_ - x_offsets_at_24_;
-              if (jf::add_overflows<i64>(at0_8_ * outer_entry_16_, place_16_)) return lane.fail(first_message_ + at0_overflows2_, at0_8_ * outer_entry_16_, place_16_);
-              chosen_57_ = at0_8_ * outer_entry_16_ + place_16_;
-            } else {
-              chosen_57_ = (-1);
-            }
-            at0_8_ = chosen_57_;
-          }
-          const bool padded_5_ = at0_8_ >= 0 && i_4_ - x_offsets_at_21_ < M;
-          holds_22_ = padded_5_;
-        }
-        bool holds_26_ = holds_22_;
-        if (!holds_26_) {
-          bool holds_25_ = wants_x_values_;
-          if (holds_25_) {
-            i64 node0_11_ = s;
-            for (i64 up0_11_ = 0; up0_11_ < L - 1 - 0; ++up0_11_) {
-              i64 chosen_58_ = i64{};
-              if (node0_11_ >= 0) {
-                if (!jf::below(L - 2 - up0_11_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_11_, L);
-                const i64 x_offsets_if_43_ = K[L - 2 - up0_11_] > 0 && u64(x_offsets[L - 2 - up0_11_].rows ? x_offsets[L - 2 - up0_11_][0] : 0) <= u64(node0_11_) ? jf::search(x_offsets[L - 2 - up0_11_], u64(node0_11_)) : (-1);
-                const i64 inner_43_ = x_offsets_if_43_ < K[L - 2 - up0_11_] - 1 ? x_offsets_if_43_ : (-1);
-                chosen_58_ = inner_43_;
-              } else {
-                chosen_58_ = (-1);
-              }
-              node0_11_ = chosen_58_;
-            }
-            i64 at0_9_ = node0_11_ >= 0 ? i64{0} : (-1);
-            for (i64 d0_9_ = 0; d0_9_ < L - 1; ++d0_9_) {
-              bool holds_23_ = at0_9_ >= 0;
-              if (holds_23_) {
-                i64 node1_33_ = s;
-                for (i64 up1_33_ = 0; up1_33_ < L - 1 - (d0_9_ + 1); ++up1_33_) {
-                  i64 chosen_59_ = i64{};
-                  if (node1_33_ >= 0) {
-                    if (!jf::below(L - 2 - up1_33_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_33_, L);
-                    const i64 x_offsets_if_44_ = K[L - 2 - up1_33_] > 0 && u64(x_offsets[L - 2 - up1_33_].rows ? x_offsets[L - 2 - up1_33_][0] : 0) <= u64(node1_33_) ? jf::search(x_offsets[L - 2 - up1_33_], u64(node1_33_)) : (-1);
-                    const i64 inner_44_ = x_offsets_if_44_ < K[L - 2 - up1_33_] - 1 ? x_offsets_if_44_ : (-1);
-                    chosen_59_ = inner_44_;
-                  } else {
-                    chosen_59_ = (-1);
-                  }
-                  node1_33_ = chosen_59_;
-                }
-                i64 node1_34_ = s;
-                for (i64 up1_34_ = 0; up1_34_ < L - 1 - d0_9_; ++up1_34_) {
-                  i64 chosen_60_ = i64{};
-                  if (node1_34_ >= 0) {
-                    if (!jf::below(L - 2 - up1_34_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_34_, L);
-                    const i64 x_offsets_if_45_ = K[L - 2 - up1_34_] > 0 && u64(x_offsets[L - 2 - up1_34_].rows ? x_offsets[L - 2 - up1_34_][0] : 0) <= u64(node1_34_) ? jf::search(x_offsets[L - 2 - up1_34_], u64(node1_34_)) : (-1);
-                    const i64 inner_45_ = x_offsets_if_45_ < K[L - 2 - up1_34_] - 1 ? x_offsets_if_45_ : (-1);
-                    chosen_60_ = inner_45_;
-                  } else {
-                    chosen_60_ = (-1);
-                  }
-                  node1_34_ = chosen_60_;
-                }
-                const i64 K_entry_17_ = K[d0_9_];
-                if (!jf::below(node1_34_, K_entry_17_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_34_, d0_9_, K_entry_17_);
-                const i64 x_offsets_at_25_ = x_offsets[d0_9_][node1_34_];
-                if (jf::sub_overflows<i64>(node1_33_, x_offsets_at_25_)) return lane.fail(first_message_ + ancestor_overflows_, node1_33_, x_offsets_at_25_);
-                const i64 place_17_ = node1_33_ - x_offsets_at_25_;
-                if (!jf::below(d0_9_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_9_, outer.size);
-                const i64 outer_entry_17_ = outer[d0_9_];
-                holds_23_ = place_17_ < outer_entry_17_;
-              }
-              i64 chosen_63_ = i64{};
-              if (holds_23_) {
-                if (!jf::below(d0_9_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_9_, outer.size);
-                const i64 outer_entry_18_ = outer[d0_9_];
-                if (jf::mul_overflows<i64>(at0_9_, outer_entry_18_)) return lane.fail(first_message_ + at0_overflows_, at0_9_, outer_entry_18_);
-                i64 node1_35_ = s;
-                for (i64 up1_35_ = 0; up1_35_ < L - 1 - (d0_9_ + 1); ++up1_35_) {
-                  i64 chosen_61_ = i64{};
-                  if (node1_35_ >= 0) {
-                    if (!jf::below(L - 2 - up1_35_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_35_, L);
-                    const i64 x_offsets_if_46_ = K[L - 2 - up1_35_] > 0 && u64(x_offsets[L - 2 - up1_35_].rows ? x_offsets[L - 2 - up1_35_][0] : 0) <= u64(node1_35_) ? jf::search(x_offsets[L - 2 - up1_35_], u64(node1_35_)) : (-1);
-                    const i64 inner_46_ = x_offsets_if_46_ < K[L - 2 - up1_35_] - 1 ? x_offsets_if_46_ : (-1);
-                    chosen_61_ = inner_46_;
-                  } else {
-                    chosen_61_ = (-1);
-                  }
-                  node1_35_ = chosen_61_;
-                }
-                i64 node1_36_ = s;
-                for (i64 up1_36_ = 0; up1_36_ < L - 1 - d0_9_; ++up1_36_) {
-                  i64 chosen_62_ = i64{};
-                  if (node1_36_ >= 0) {
-                    if (!jf::below(L - 2 - up1_36_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_36_, L);
-                    const i64 x_offsets_if_47_ = K[L - 2 - up1_36_] > 0 && u64(x_offsets[L - 2 - up1_36_].rows ? x_offsets[L - 2 - up1_36_][0] : 0) <= u64(node1_36_) ? jf::search(x_offsets[L - 2 - up1_36_], u64(node1_36_)) : (-1);
-                    const i64 inner_47_ = x_offsets_if_47_ < K[L - 2 - up1_36_] - 1 ? x_offsets_if_47_ : (-1);
-                    chosen_62_ = inner_47_;
-                  } else {
-                    chosen_62_ = (-1);
-                  }
-                  node1_36_ = chosen_62_;
-                }
-                const i64 K_entry_18_ = K[d0_9_];
-                if (!jf::below(node1_36_, K_entry_18_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_36_, d0_9_, K_entry_18_);
-                const i64 x_offsets_at_26_ = x_offsets[d0_9_][node1_36_];
-                if (jf::sub_overflows<i64>(node1_35_, x_offsets_at_26_)) return lane.fail(first_message_ + ancestor_overflows_, node1_35_, x_offsets_at_26_);
-                const i64 place_18_ = node1_35_ - x_offsets_at_26_;
-                if (jf::add_overflows<i64>(at0_9_ * outer_entry_18_, place_18_)) return lane.fail(first_message_ + at0_overflows2_, at0_9_ * outer_entry_18_, place_18_);
-                chosen_63_ = at0_9_ * outer_entry_18_ + place_18_;
-              } else {
-                chosen_63_ = (-1);
-              }
-              at0_9_ = chosen_63_;
-            }
-            bool holds_24_ = at0_9_ == at0_9_ || true;
-            if (holds_24_) {
-              const bool padded_6_ = at0_9_ >= 0 && i_4_ - x_offsets_at_21_ < M;
-              holds_24_ = padded_6_;
-            }
-            holds_25_ = holds_24_;
-          }
-          holds_26_ = holds_25_;
-        }
-        any_3_ = any_3_ || holds_26_;
-      }
-      bool chosen_71_ = bool{};
-      if (any_3_) {
-        i64 node0_12_ = s;
-        for (i64 up0_12_ = 0; up0_12_ < L - 1 - 0; ++up0_12_) {
-          i64 chosen_64_ = i64{};
-          if (node0_12_ >= 0) {
-            if (!jf::below(L - 2 - up0_12_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_12_, L);
-            const i64 x_offsets_if_48_ = K[L - 2 - up0_12_] > 0 && u64(x_offsets[L - 2 - up0_12_].rows ? x_offsets[L - 2 - up0_12_][0] : 0) <= u64(node0_12_) ? jf::search(x_offsets[L - 2 - up0_12_], u64(node0_12_)) : (-1);
-            const i64 inner_48_ = x_offsets_if_48_ < K[L - 2 - up0_12_] - 1 ? x_offsets_if_48_ : (-1);
-            chosen_64_ = inner_48_;
-          } else {
-            chosen_64_ = (-1);
-          }
-          node0_12_ = chosen_64_;
-        }
-        bool holds_27_ = node0_12_ == node0_12_ || true;
-        if (holds_27_) {
-          if (!jf::below(node0_12_, B)) return lane.fail(first_message_ + ancestor_out_of_range2_, node0_12_, B);
-          holds_27_ = true;
-        }
-        bool chosen_70_ = bool{};
-        if (holds_27_) {
-          i64 at0_10_ = node0_12_ >= 0 ? i64{0} : (-1);
-          for (i64 d0_10_ = 0; d0_10_ < L - 1; ++d0_10_) {
-            bool holds_28_ = at0_10_ >= 0;
-            if (holds_28_) {
-              i64 node1_37_ = s;
-              for (i64 up1_37_ = 0; up1_37_ < L - 1 - (d0_10_ + 1); ++up1_37_) {
-                i64 chosen_65_ = i64{};
-                if (node1_37_ >= 0) {
-                  if (!jf::below(L - 2 - up1_37_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_37_, L);
-                  const i64 x_offsets_if_49_ = K[L - 2 - up1_37_] > 0 && u64(x_offsets[L - 2 - up1_37_].rows ? x_offsets[L - 2 - up1_37_][0] : 0) <= u64(node1_37_) ? jf::search(x_offsets[L - 2 - up1_37_], u64(node1_37_)) : (-1);
-                  const i64 inner_49_ = x_offsets_if_49_ < K[L - 2 - up1_37_] - 1 ? x_offsets_if_49_ : (-1);
-                  chosen_65_ = inner_49_;
-                } else {
-                  chosen_65_ = (-1);
-                }
-                node1_37_ = chosen_65_;
-              }
-              i64 node1_38_ = s;
-              for (i64 up1_38_ = 0; up1_38_ < L - 1 - d0_10_; ++up1_38_) {
-                i64 chosen_66_ = i64{};
-                if (node1_38_ >= 0) {
-                  if (!jf::below(L - 2 - up1_38_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_38_, L);
-                  const i64 x_offsets_if_50_ = K[L - 2 - up1_38_] > 0 && u64(x_offsets[L - 2 - up1_38_].rows ? x_offsets[L - 2 - up1_38_][0] : 0) <= u64(node1_38_) ? jf::search(x_offsets[L - 2 - up1_38_], u64(node1_38_)) : (-1);
-                  const i64 inner_50_ = x_offsets_if_50_ < K[L - 2 - up1_38_] - 1 ? x_offsets_if_50_ : (-1);
-                  chosen_66_ = inner_50_;
-                } else {
-                  chosen_66_ = (-1);
-                }
-                node1_38_ = chosen_66_;
-              }
-              const i64 K_entry_19_ = K[d0_10_];
-              if (!jf::below(node1_38_, K_entry_19_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_38_, d0_10_, K_entry_19_);
-              const i64 x_offsets_at_27_ = x_offsets[d0_10_][node1_38_];
-              if (jf::sub_overflows<i64>(node1_37_, x_offsets_at_27_)) return lane.fail(first_message_ + ancestor_overflows_, node1_37_, x_offsets_at_27_);
-              const i64 place_19_ = node1_37_ - x_offsets_at_27_;
-              if (!jf::below(d0_10_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_10_, outer.size);
-              const i64 outer_entry_19_ = outer[d0_10_];
-              holds_28_ = place_19_ < outer_entry_19_;
-            }
-            i64 chosen_69_ = i64{};
-            if (holds_28_) {
-              if (!jf::below(d0_10_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_10_, outer.size);
-              const i64 outer_entry_20_ = outer[d0_10_];
-              if (jf::mul_overflows<i64>(at0_10_, outer_entry_20_)) return lane.fail(first_message_ + at0_overflows_, at0_10_, outer_entry_20_);
-              i64 node1_39_ = s;
-              for (i64 up1_39_ = 0; up1_39_ < L - 1 - (d0_10_ + 1); ++up1_39_) {
-                i64 chosen_67_ = i64{};
-                if (node1_39_ >= 0) {
-                  if (!jf::below(L - 2 - up1_39_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_39_, L);
-                  const i64 x_offsets_if_51_ = K[L - 2 - up1_39_] > 0 && u64(x_offsets[L - 2 - up1_39_].rows ? x_offsets[L - 2 - up1_39_][0] : 0) <= u64(node1_39_) ? jf::search(x_offsets[L - 2 - up1_39_], u64(node1_39_)) : (-1);
-                  const i64 inner_51_ = x_offsets_if_51_ < K[L - 2 - up1_39_] - 1 ? x_offsets_if_51_ : (-1);
-                  chosen_67_ = inner_51_;
-                } else {
-                  chosen_67_ = (-1);
-                }
-                node1_39_ = chosen_67_;
-              }
-              i64 node1_40_ = s;
-              for (i64 up1_40_ = 0; up1_40_ < L - 1 - d0_10_; ++up1_40_) {
-                i64 chosen_68_ = i64{};
-                if (node1_40_ >= 0) {
-                  if (!jf::below(L - 2 - up1_40_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_40_, L);
-                  const i64 x_offsets_if_52_ = K[L - 2 - up1_40_] > 0 && u64(x_offsets[L - 2 - up1_40_].rows ? x_offsets[L - 2 - up1_40_][0] : 0) <= u64(node1_40_) ? jf::search(x_offsets[L - 2 - up1_40_], u64(node1_40_)) : (-1);
-                  const i64 inner_52_ = x_offsets_if_52_ < K[L - 2 - up1_40_] - 1 ? x_offsets_if_52_ : (-1);
-                  chosen_68_ = inner_52_;
-                } else {
-                  chosen_68_ = (-1);
-                }
-                node1_40_ = chosen_68_;
-              }
-              const i64 K_entry_20_ = K[d0_10_];
-              if (!jf::below(node1_40_, K_entry_20_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_40_, d0_10_, K_entry_20_);
-              const i64 x_offsets_at_28_ = x_offsets[d0_10_][node1_40_];
-              if (jf::sub_overflows<i64>(node1_39_, x_offsets_at_28_)) return lane.fail(first_message_ + ancestor_overflows_, node1_39_, x_offsets_at_28_);
-              const i64 place_20_ = node1_39_ - x_offsets_at_28_;
-              if (jf::add_overflows<i64>(at0_10_ * outer_entry_20_, place_20_)) return lane.fail(first_message_ + at0_overflows2_, at0_10_ * outer_entry_20_, place_20_);
-              chosen_69_ = at0_10_ * outer_entry_20_ + place_20_;
-            } else {
-              chosen_69_ = (-1);
-            }
-            at0_10_ = chosen_69_;
-          }
-          chosen_70_ = at0_10_ == at0_10_ || true;
+    if (any_) {
+      i64 node0_10_ = s;
+      for (i64 up0_10_ = 0; up0_10_ < L - 1 - 0; ++up0_10_) {
+        i64 chosen_45_ = i64{};
+        if (node0_10_ >= 0) {
+          if (!jf::below(L - 2 - up0_10_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_10_, L);
+          const i64 x_offsets_if_38_ = K[L - 2 - up0_10_] > 0 && u64(x_offsets[L - 2 - up0_10_].rows ? x_offsets[L - 2 - up0_10_][0] : 0) <= u64(node0_10_) ? jf::search(x_offsets[L - 2 - up0_10_], u64(node0_10_)) : (-1);
+          const i64 inner_38_ = x_offsets_if_38_ < K[L - 2 - up0_10_] - 1 ? x_offsets_if_38_ : (-1);
+          chosen_45_ = inner_38_;
         } else {
-          chosen_70_ = true;
+          chosen_45_ = (-1);
         }
-        chosen_71_ = chosen_70_;
-      } else {
-        chosen_71_ = true;
+        node0_10_ = chosen_45_;
       }
-      holds_29_ = chosen_71_;
-    }
-    bool holds_41_ = holds_29_;
-    if (holds_41_) {
-      const i64 x_offsets_at_29_ = x_offsets[L - 1][s];
-      const i64 x_offsets_at_30_ = x_offsets[L - 1][s + 1];
-      bool any_4_ = false;
-      for (i64 i_5_ = x_offsets_at_29_; i_5_ < x_offsets_at_30_; ++i_5_) {
-        bool holds_31_ = wants_y_;
-        if (holds_31_) {
-          i64 node0_13_ = s;
-          for (i64 up0_13_ = 0; up0_13_ < L - 1 - 0; ++up0_13_) {
-            i64 chosen_72_ = i64{};
-            if (node0_13_ >= 0) {
-              if (!jf::below(L - 2 - up0_13_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_13_, L);
-              const i64 x_offsets_if_53_ = K[L - 2 - up0_13_] > 0 && u64(x_offsets[L - 2 - up0_13_].rows ? x_offsets[L - 2 - up0_13_][0] : 0) <= u64(node0_13_) ? jf::search(x_offsets[L - 2 - up0_13_], u64(node0_13_)) : (-1);
-              const i64 inner_53_ = x_offsets_if_53_ < K[L - 2 - up0_13_] - 1 ? x_offsets_if_53_ : (-1);
-              chosen_72_ = inner_53_;
+      i64 at0_8_ = node0_10_ >= 0 ? i64{0} : (-1);
+      for (i64 d0_8_ = 0; d0_8_ < L - 1; ++d0_8_) {
+        bool holds_12_ = at0_8_ >= 0;
+        if (holds_12_) {
+          i64 node1_29_ = s;
+          for (i64 up1_29_ = 0; up1_29_ < L - 1 - (d0_8_ + 1); ++up1_29_) {
+            i64 chosen_46_ = i64{};
+            if (node1_29_ >= 0) {
+              if (!jf::below(L - 2 - up1_29_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_29_, L);
+              const i64 x_offsets_if_39_ = K[L - 2 - up1_29_] > 0 && u64(x_offsets[L - 2 - up1_29_].rows ? x_offsets[L - 2 - up1_29_][0] : 0) <= u64(node1_29_) ? jf::search(x_offsets[L - 2 - up1_29_], u64(node1_29_)) : (-1);
+              const i64 inner_39_ = x_offsets_if_39_ < K[L - 2 - up1_29_] - 1 ? x_offsets_if_39_ : (-1);
+              chosen_46_ = inner_39_;
             } else {
-              chosen_72_ = (-1);
+              chosen_46_ = (-1);
             }
-            node0_13_ = chosen_72_;
+            node1_29_ = chosen_46_;
           }
-          i64 at0_11_ = node0_13_ >= 0 ? i64{0} : (-1);
-          for (i64 d0_11_ = 0; d0_11_ < L - 1; ++d0_11_) {
-            bool holds_30_ = at0_11_ >= 0;
-            if (holds_30_) {
-              i64 node1_41_ = s;
-              for (i64 up1_41_ = 0; up1_41_ < L - 1 - (d0_11_ + 1); ++up1_41_) {
-                i64 chosen_73_ = i64{};
-                if (node1_41_ >= 0) {
-                  if (!jf::below(L - 2 - up1_41_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_41_, L);
-                  const i64 x_offsets_if_54_ = K[L - 2 - up1_41_] > 0 && u64(x_offsets[L - 2 - up1_41_].rows ? x_offsets[L - 2 - up1_41_][0] : 0) <= u64(node1_41_) ? jf::search(x_offsets[L - 2 - up1_41_], u64(node1_41_)) : (-1);
-                  const i64 inner_54_ = x_offsets_if_54_ < K[L - 2 - up1_41_] - 1 ? x_offsets_if_54_ : (-1);
-                  chosen_73_ = inner_54_;
-                } else {
-                  chosen_73_ = (-1);
-                }
-                node1_41_ = chosen_73_;
-              }
-              i64 node1_42_ = s;
-              for (i64 up1_42_ = 0; up1_42_ < L - 1 - d0_11_; ++up1_42_) {
-                i64 chosen_74_ = i64{};
-                if (node1_42_ >= 0) {
-                  if (!jf::below(L - 2 - up1_42_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_42_, L);
-                  const i64 x_offsets_if_55_ = K[L - 2 - up1_42_] > 0 && u64(x_offsets[L - 2 - up1_42_].rows ? x_offsets[L - 2 - up1_42_][0] : 0) <= u64(node1_42_) ? jf::search(x_offsets[L - 2 - up1_42_], u64(node1_42_)) : (-1);
-                  const i64 inner_55_ = x_offsets_if_55_ < K[L - 2 - up1_42_] - 1 ? x_offsets_if_55_ : (-1);
-                  chosen_74_ = inner_55_;
-                } else {
-                  chosen_74_ = (-1);
-                }
-                node1_42_ = chosen_74_;
-              }
-              const i64 K_entry_21_ = K[d0_11_];
-              if (!jf::below(node1_42_, K_entry_21_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_42_, d0_11_, K_entry_21_);
-              const i64 x_offsets_at_31_ = x_offsets[d0_11_][node1_42_];
-              if (jf::sub_overflows<i64>(node1_41_, x_offsets_at_31_)) return lane.fail(first_message_ + ancestor_overflows_, node1_41_, x_offsets_at_31_);
-              const i64 place_21_ = node1_41_ - x_offsets_at_31_;
-              if (!jf::below(d0_11_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_11_, outer.size);
-              const i64 outer_entry_21_ = outer[d0_11_];
-              holds_30_ = place_21_ < outer_entry_21_;
-            }
-            i64 chosen_77_ = i64{};
-            if (holds_30_) {
-              if (!jf::below(d0_11_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_11_, outer.size);
-              const i64 outer_entry_22_ = outer[d0_11_];
-              if (jf::mul_overflows<i64>(at0_11_, outer_entry_22_)) return lane.fail(first_message_ + at0_overflows_, at0_11_, outer_entry_22_);
-              i64 node1_43_ = s;
-              for (i64 up1_43_ = 0; up1_43_ < L - 1 - (d0_11_ + 1); ++up1_43_) {
-                i64 chosen_75_ = i64{};
-                if (node1_43_ >= 0) {
-                  if (!jf::below(L - 2 - up1_43_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_43_, L);
-                  const i64 x_offsets_if_56_ = K[L - 2 - up1_43_] > 0 && u64(x_offsets[L - 2 - up1_43_].rows ? x_offsets[L - 2 - up1_43_][0] : 0) <= u64(node1_43_) ? jf::search(x_offsets[L - 2 - up1_43_], u64(node1_43_)) : (-1);
-                  const i64 inner_56_ = x_offsets_if_56_ < K[L - 2 - up1_43_] - 1 ? x_offsets_if_56_ : (-1);
-                  chosen_75_ = inner_56_;
-                } else {
-                  chosen_75_ = (-1);
-                }
-                node1_43_ = chosen_75_;
-              }
-              i64 node1_44_ = s;
-              for (i64 up1_44_ = 0; up1_44_ < L - 1 - d0_11_; ++up1_44_) {
-                i64 chosen_76_ = i64{};
-                if (node1_44_ >= 0) {
-                  if (!jf::below(L - 2 - up1_44_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_44_, L);
-                  const i64 x_offsets_if_57_ = K[L - 2 - up1_44_] > 0 && u64(x_offsets[L - 2 - up1_44_].rows ? x_offsets[L - 2 - up1_44_][0] : 0) <= u64(node1_44_) ? jf::search(x_offsets[L - 2 - up1_44_], u64(node1_44_)) : (-1);
-                  const i64 inner_57_ = x_offsets_if_57_ < K[L - 2 - up1_44_] - 1 ? x_offsets_if_57_ : (-1);
-                  chosen_76_ = inner_57_;
-                } else {
-                  chosen_76_ = (-1);
-                }
-                node1_44_ = chosen_76_;
-              }
-              const i64 K_entry_22_ = K[d0_11_];
-              if (!jf::below(node1_44_, K_entry_22_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_44_, d0_11_, K_entry_22_);
-              const i64 x_offsets_at_32_ = x_offsets[d0_11_][node1_44_];
-              if (jf::sub_overflows<i64>(node1_43_, x_offsets_at_32_)) return lane.fail(first_message_ + ancestor_overflows_, node1_43_, x_offsets_at_32_);
-              const i64 place_22_ = node1_43_ - x_offsets_at_32_;
-              if (jf::add_overflows<i64>(at0_11_ * outer_entry_22_, place_22_)) return lane.fail(first_message_ + at0_overflows2_, at0_11_ * outer_entry_22_, place_22_);
-              chosen_77_ = at0_11_ * outer_entry_22_ + place_22_;
+          i64 node1_30_ = s;
+          for (i64 up1_30_ = 0; up1_30_ < L - 1 - d0_8_; ++up1_30_) {
+            i64 chosen_47_ = i64{};
+            if (node1_30_ >= 0) {
+              if (!jf::below(L - 2 - up1_30_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_30_, L);
+              const i64 x_offsets_if_40_ = K[L - 2 - up1_30_] > 0 && u64(x_offsets[L - 2 - up1_30_].rows ? x_offsets[L - 2 - up1_30_][0] : 0) <= u64(node1_30_) ? jf::search(x_offsets[L - 2 - up1_30_], u64(node1_30_)) : (-1);
+              const i64 inner_40_ = x_offsets_if_40_ < K[L - 2 - up1_30_] - 1 ? x_offsets_if_40_ : (-1);
+              chosen_47_ = inner_40_;
             } else {
-              chosen_77_ = (-1);
+              chosen_47_ = (-1);
             }
-            at0_11_ = chosen_77_;
+            node1_30_ = chosen_47_;
           }
-          const bool padded_7_ = at0_11_ >= 0 && i_5_ - x_offsets_at_29_ < M;
-          holds_31_ = padded_7_;
+          const i64 K_entry_15_ = K[d0_8_];
+          if (!jf::below(node1_30_, K_entry_15_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_30_, d0_8_, K_entry_15_);
+          const i64 x_offsets_at_17_ = x_offsets[d0_8_][node1_30_];
+          if (jf::sub_overflows<i64>(node1_29_, x_offsets_at_17_)) return lane.fail(first_message_ + ancestor_overflows_, node1_29_, x_offsets_at_17_);
+          const i64 place_15_ = node1_29_ - x_offsets_at_17_;
+          if (!jf::below(d0_8_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_8_, outer.size);
+          const i64 outer_entry_15_ = outer[d0_8_];
+          holds_12_ = place_15_ < outer_entry_15_;
         }
-        bool holds_35_ = holds_31_;
-        if (!holds_35_) {
-          bool holds_34_ = wants_x_values_;
-          if (holds_34_) {
-            i64 node0_14_ = s;
-            for (i64 up0_14_ = 0; up0_14_ < L - 1 - 0; ++up0_14_) {
-              i64 chosen_78_ = i64{};
-              if (node0_14_ >= 0) {
-                if (!jf::below(L - 2 - up0_14_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_14_, L);
-                const i64 x_offsets_if_58_ = K[L - 2 - up0_14_] > 0 && u64(x_offsets[L - 2 - up0_14_].rows ? x_offsets[L - 2 - up0_14_][0] : 0) <= u64(node0_14_) ? jf::search(x_offsets[L - 2 - up0_14_], u64(node0_14_)) : (-1);
-                const i64 inner_58_ = x_offsets_if_58_ < K[L - 2 - up0_14_] - 1 ? x_offsets_if_58_ : (-1);
-                chosen_78_ = inner_58_;
-              } else {
-                chosen_78_ = (-1);
-              }
-              node0_14_ = chosen_78_;
-            }
-            i64 at0_12_ = node0_14_ >= 0 ? i64{0} : (-1);
-            for (i64 d0_12_ = 0; d0_12_ < L - 1; ++d0_12_) {
-              bool holds_32_ = at0_12_ >= 0;
-              if (holds_32_) {
-                i64 node1_45_ = s;
-                for (i64 up1_45_ = 0; up1_45_ < L - 1 - (d0_12_ + 1); ++up1_45_) {
-                  i64 chosen_79_ = i64{};
-                  if (node1_45_ >= 0) {
-                    if (!jf::below(L - 2 - up1_45_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_45_, L);
-                    const i64 x_offsets_if_59_ = K[L - 2 - up1_45_] > 0 && u64(x_offsets[L - 2 - up1_45_].rows ? x_offsets[L - 2 - up1_45_][0] : 0) <= u64(node1_45_) ? jf::search(x_offsets[L - 2 - up1_45_], u64(node1_45_)) : (-1);
-                    const i64 inner_59_ = x_offsets_if_59_ < K[L - 2 - up1_45_] - 1 ? x_offsets_if_59_ : (-1);
-                    chosen_79_ = inner_59_;
-                  } else {
-                    chosen_79_ = (-1);
-                  }
-                  node1_45_ = chosen_79_;
-                }
-                i64 node1_46_ = s;
-                for (i64 up1_46_ = 0; up1_46_ < L - 1 - d0_12_; ++up1_46_) {
-                  i64 chosen_80_ = i64{};
-                  if (node1_46_ >= 0) {
-                    if (!jf::below(L - 2 - up1_46_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_46_, L);
-                    const i64 x_offsets_if_60_ = K[L - 2 - up1_46_] > 0 && u64(x_offsets[L - 2 - up1_46_].rows ? x_offsets[L - 2 - up1_46_][0] : 0) <= u64(node1_46_) ? jf::search(x_offsets[L - 2 - up1_46_], u64(node1_46_)) : (-1);
-                    const i64 inner_60_ = x_offsets_if_60_ < K[L - 2 - up1_46_] - 1 ? x_offsets_if_60_ : (-1);
-                    chosen_80_ = inner_60_;
-                  } else {
-                    chosen_80_ = (-1);
-                  }
-                  node1_46_ = chosen_80_;
-                }
-                const i64 K_entry_23_ = K[d0_12_];
-                if (!jf::below(node1_46_, K_entry_23_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_46_, d0_12_, K_entry_23_);
-                const i64 x_offsets_at_33_ = x_offsets[d0_12_][node1_46_];
-                if (jf::sub_overflows<i64>(node1_45_, x_offsets_at_33_)) return lane.fail(first_message_ + ancestor_overflows_, node1_45_, x_offsets_at_33_);
-                const i64 place_23_ = node1_45_ - x_offsets_at_33_;
-                if (!jf::below(d0_12_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_12_, outer.size);
-                const i64 outer_entry_23_ = outer[d0_12_];
-                holds_32_ = place_23_ < outer_entry_23_;
-              }
-              i64 chosen_83_ = i64{};
-              if (holds_32_) {
-                if (!jf::below(d0_12_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_12_, outer.size);
-                const i64 outer_entry_24_ = outer[d0_12_];
-                if (jf::mul_overflows<i64>(at0_12_, outer_entry_24_)) return lane.fail(first_message_ + at0_overflows_, at0_12_, outer_entry_24_);
-                i64 node1_47_ = s;
-                for (i64 up1_47_ = 0; up1_47_ < L - 1 - (d0_12_ + 1); ++up1_47_) {
-                  i64 chosen_81_ = i64{};
-                  if (node1_47_ >= 0) {
-                    if (!jf::below(L - 2 - up1_47_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_47_, L);
-                    const i64 x_offsets_if_61_ = K[L - 2 - up1_47_] > 0 && u64(x_offsets[L - 2 - up1_47_].rows ? x_offsets[L - 2 - up1_47_][0] : 0) <= u64(node1_47_) ? jf::search(x_offsets[L - 2 - up1_47_], u64(node1_47_)) : (-1);
-                    const i64 inner_61_ = x_offsets_if_61_ < K[L - 2 - up1_47_] - 1 ? x_offsets_if_61_ : (-1);
-                    chosen_81_ = inner_61_;
-                  } else {
-                    chosen_81_ = (-1);
-                  }
-                  node1_47_ = chosen_81_;
-                }
-                i64 node1_48_ = s;
-                for (i64 up1_48_ = 0; up1_48_ < L - 1 - d0_12_; ++up1_48_) {
-                  i64 chosen_82_ = i64{};
-                  if (node1_48_ >= 0) {
-                    if (!jf::below(L - 2 - up1_48_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_48_, L);
-                    const i64 x_offsets_if_62_ = K[L - 2 - up1_48_] > 0 && u64(x_offsets[L - 2 - up1_48_].rows ? x_offsets[L - 2 - up1_48_][0] : 0) <= u64(node1_48_) ? jf::search(x_offsets[L - 2 - up1_48_], u64(node1_48_)) : (-1);
-                    const i64 inner_62_ = x_offsets_if_62_ < K[L - 2 - up1_48_] - 1 ? x_offsets_if_62_ : (-1);
-                    chosen_82_ = inner_62_;
-                  } else {
-                    chosen_82_ = (-1);
-                  }
-                  node1_48_ = chosen_82_;
-                }
-                const i64 K_entry_24_ = K[d0_12_];
-                if (!jf::below(node1_48_, K_entry_24_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_48_, d0_12_, K_entry_24_);
-                const i64 x_offsets_at_34_ = x_offsets[d0_12_][node1_48_];
-                if (jf::sub_overflows<i64>(node1_47_, x_offsets_at_34_)) return lane.fail(first_message_ + ancestor_overflows_, node1_47_, x_offsets_at_34_);
-                const i64 place_24_ = node1_47_ - x_offsets_at_34_;
-                if (jf::add_overflows<i64>(at0_12_ * outer_entry_24_, place_24_)) return lane.fail(first_message_ + at0_overflows2_, at0_12_ * outer_entry_24_, place_24_);
-                chosen_83_ = at0_12_ * outer_entry_24_ + place_24_;
-              } else {
-                chosen_83_ = (-1);
-              }
-              at0_12_ = chosen_83_;
-            }
-            bool holds_33_ = at0_12_ == at0_12_ || true;
-            if (holds_33_) {
-              const bool padded_8_ = at0_12_ >= 0 && i_5_ - x_offsets_at_29_ < M;
-              holds_33_ = padded_8_;
-            }
-            holds_34_ = holds_33_;
-          }
-          holds_35_ = holds_34_;
-        }
-        any_4_ = any_4_ || holds_35_;
-      }
-      bool chosen_96_ = bool{};
-      if (any_4_) {
-        i64 node0_15_ = s;
-        for (i64 up0_15_ = 0; up0_15_ < L - 1 - 0; ++up0_15_) {
-          i64 chosen_84_ = i64{};
-          if (node0_15_ >= 0) {
-            if (!jf::below(L - 2 - up0_15_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_15_, L);
-            const i64 x_offsets_if_63_ = K[L - 2 - up0_15_] > 0 && u64(x_offsets[L - 2 - up0_15_].rows ? x_offsets[L - 2 - up0_15_][0] : 0) <= u64(node0_15_) ? jf::search(x_offsets[L - 2 - up0_15_], u64(node0_15_)) : (-1);
-            const i64 inner_63_ = x_offsets_if_63_ < K[L - 2 - up0_15_] - 1 ? x_offsets_if_63_ : (-1);
-            chosen_84_ = inner_63_;
-          } else {
-            chosen_84_ = (-1);
-          }
-          node0_15_ = chosen_84_;
-        }
-        bool holds_36_ = node0_15_ == node0_15_ || true;
-        if (holds_36_) {
-          if (!jf::below(node0_15_, B)) return lane.fail(first_message_ + ancestor_out_of_range2_, node0_15_, B);
-          holds_36_ = true;
-        }
-        bool holds_38_ = holds_36_;
-        if (holds_38_) {
-          i64 at0_13_ = node0_15_ >= 0 ? i64{0} : (-1);
-          for (i64 d0_13_ = 0; d0_13_ < L - 1; ++d0_13_) {
-            bool holds_37_ = at0_13_ >= 0;
-            if (holds_37_) {
-              i64 node1_49_ = s;
-              for (i64 up1_49_ = 0; up1_49_ < L - 1 - (d0_13_ + 1); ++up1_49_) {
-                i64 chosen_85_ = i64{};
-                if (node1_49_ >= 0) {
-                  if (!jf::below(L - 2 - up1_49_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_49_, L);
-                  const i64 x_offsets_if_64_ = K[L - 2 - up1_49_] > 0 && u64(x_offsets[L - 2 - up1_49_].rows ? x_offsets[L - 2 - up1_49_][0] : 0) <= u64(node1_49_) ? jf::search(x_offsets[L - 2 - up1_49_], u64(node1_49_)) : (-1);
-                  const i64 inner_64_ = x_offsets_if_64_ < K[L - 2 - up1_49_] - 1 ? x_offsets_if_64_ : (-1);
-                  chosen_85_ = inner_64_;
-                } else {
-                  chosen_85_ = (-1);
-                }
-                node1_49_ = chosen_85_;
-              }
-              i64 node1_50_ = s;
-              for (i64 up1_50_ = 0; up1_50_ < L - 1 - d0_13_; ++up1_50_) {
-                i64 chosen_86_ = i64{};
-                if (node1_50_ >= 0) {
-                  if (!jf::below(L - 2 - up1_50_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_50_, L);
-                  const i64 x_offsets_if_65_ = K[L - 2 - up1_50_] > 0 && u64(x_offsets[L - 2 - up1_50_].rows ? x_offsets[L - 2 - up1_50_][0] : 0) <= u64(node1_50_) ? jf::search(x_offsets[L - 2 - up1_50_], u64(node1_50_)) : (-1);
-                  const i64 inner_65_ = x_offsets_if_65_ < K[L - 2 - up1_50_] - 1 ? x_offsets_if_65_ : (-1);
-                  chosen_86_ = inner_65_;
-                } else {
-                  chosen_86_ = (-1);
-                }
-                node1_50_ = chosen_86_;
-              }
-              const i64 K_entry_25_ = K[d0_13_];
-              if (!jf::below(node1_50_, K_entry_25_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_50_, d0_13_, K_entry_25_);
-              const i64 x_offsets_at_35_ = x_offsets[d0_13_][node1_50_];
-              if (jf::sub_overflows<i64>(node1_49_, x_offsets_at_35_)) return lane.fail(first_message_ + ancestor_overflows_, node1_49_, x_offsets_at_35_);
-              const i64 place_25_ = node1_49_ - x_offsets_at_35_;
-              if (!jf::below(d0_13_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_13_, outer.size);
-              const i64 outer_entry_25_ = outer[d0_13_];
-              holds_37_ = place_25_ < outer_entry_25_;
-            }
-            i64 chosen_89_ = i64{};
-            if (holds_37_) {
-              if (!jf::below(d0_13_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_13_, outer.size);
-              const i64 outer_entry_26_ = outer[d0_13_];
-              if (jf::mul_overflows<i64>(at0_13_, outer_entry_26_)) return lane.fail(first_message_ + at0_overflows_, at0_13_, outer_entry_26_);
-              i64 node1_51_ = s;
-              for (i64 up1_51_ = 0; up1_51_ < L - 1 - (d0_13_ + 1); ++up1_51_) {
-                i64 chosen_87_ = i64{};
-                if (node1_51_ >= 0) {
-                  if (!jf::below(L - 2 - up1_51_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_51_, L);
-                  const i64 x_offsets_if_66_ = K[L - 2 - up1_51_] > 0 && u64(x_offsets[L - 2 - up1_51_].rows ? x_offsets[L - 2 - up1_51_][0] : 0) <= u64(node1_51_) ? jf::search(x_offsets[L - 2 - up1_51_], u64(node1_51_)) : (-1);
-                  const i64 inner_66_ = x_offsets_if_66_ < K[L - 2 - up1_51_] - 1 ? x_offsets_if_66_ : (-1);
-                  chosen_87_ = inner_66_;
-                } else {
-                  chosen_87_ = (-1);
-                }
-                node1_51_ = chosen_87_;
-              }
-              i64 node1_52_ = s;
-              for (i64 up1_52_ = 0; up1_52_ < L - 1 - d0_13_; ++up1_52_) {
-                i64 chosen_88_ = i64{};
-                if (node1_52_ >= 0) {
-                  if (!jf::below(L - 2 - up1_52_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_52_, L);
-                  const i64 x_offsets_if_67_ = K[L - 2 - up1_52_] > 0 && u64(x_offsets[L - 2 - up1_52_].rows ? x_offsets[L - 2 - up1_52_][0] : 0) <= u64(node1_52_) ? jf::search(x_offsets[L - 2 - up1_52_], u64(node1_52_)) : (-1);
-                  const i64 inner_67_ = x_offsets_if_67_ < K[L - 2 - up1_52_] - 1 ? x_offsets_if_67_ : (-1);
-                  chosen_88_ = inner_67_;
-                } else {
-                  chosen_88_ = (-1);
-                }
-                node1_52_ = chosen_88_;
-              }
-              const i64 K_entry_26_ = K[d0_13_];
-              if (!jf::below(node1_52_, K_entry_26_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_52_, d0_13_, K_entry_26_);
-              const i64 x_offsets_at_36_ = x_offsets[d0_13_][node1_52_];
-              if (jf::sub_overflows<i64>(node1_51_, x_offsets_at_36_)) return lane.fail(first_message_ + ancestor_overflows_, node1_51_, x_offsets_at_36_);
-              const i64 place_26_ = node1_51_ - x_offsets_at_36_;
-              if (jf::add_overflows<i64>(at0_13_ * outer_entry_26_, place_26_)) return lane.fail(first_message_ + at0_overflows2_, at0_13_ * outer_entry_26_, place_26_);
-              chosen_89_ = at0_13_ * outer_entry_26_ + place_26_;
+        i64 chosen_50_ = i64{};
+        if (holds_12_) {
+          if (!jf::below(d0_8_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_8_, outer.size);
+          const i64 outer_entry_16_ = outer[d0_8_];
+          if (jf::mul_overflows<i64>(at0_8_, outer_entry_16_)) return lane.fail(first_message_ + at0_overflows_, at0_8_, outer_entry_16_);
+          i64 node1_31_ = s;
+          for (i64 up1_31_ = 0; up1_31_ < L - 1 - (d0_8_ + 1); ++up1_31_) {
+            i64 chosen_48_ = i64{};
+            if (node1_31_ >= 0) {
+              if (!jf::below(L - 2 - up1_31_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_31_, L);
+              const i64 x_offsets_if_41_ = K[L - 2 - up1_31_] > 0 && u64(x_offsets[L - 2 - up1_31_].rows ? x_offsets[L - 2 - up1_31_][0] : 0) <= u64(node1_31_) ? jf::search(x_offsets[L - 2 - up1_31_], u64(node1_31_)) : (-1);
+              const i64 inner_41_ = x_offsets_if_41_ < K[L - 2 - up1_31_] - 1 ? x_offsets_if_41_ : (-1);
+              chosen_48_ = inner_41_;
             } else {
-              chosen_89_ = (-1);
+              chosen_48_ = (-1);
             }
-            at0_13_ = chosen_89_;
+            node1_31_ = chosen_48_;
           }
-          holds_38_ = at0_13_ == at0_13_ || true;
-        }
-        bool chosen_95_ = bool{};
-        if (holds_38_) {
-          i64 at0_14_ = node0_15_ >= 0 ? i64{0} : (-1);
-          for (i64 d0_14_ = 0; d0_14_ < L - 1; ++d0_14_) {
-            bool holds_39_ = at0_14_ >= 0;
-            if (holds_39_) {
-              i64 node1_53_ = s;
-              for (i64 up1_53_ = 0; up1_53_ < L - 1 - (d0_14_ + 1); ++up1_53_) {
-                i64 chosen_90_ = i64{};
-                if (node1_53_ >= 0) {
-                  if (!jf::below(L - 2 - up1_53_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_53_, L);
-                  const i64 x_offsets_if_68_ = K[L - 2 - up1_53_] > 0 && u64(x_offsets[L - 2 - up1_53_].rows ? x_offsets[L - 2 - up1_53_][0] : 0) <= u64(node1_53_) ? jf::search(x_offsets[L - 2 - up1_53_], u64(node1_53_)) : (-1);
-                  const i64 inner_68_ = x_offsets_if_68_ < K[L - 2 - up1_53_] - 1 ? x_offsets_if_68_ : (-1);
-                  chosen_90_ = inner_68_;
-                } else {
-                  chosen_90_ = (-1);
-                }
-                node1_53_ = chosen_90_;
-              }
-              i64 node1_54_ = s;
-              for (i64 up1_54_ = 0; up1_54_ < L - 1 - d0_14_; ++up1_54_) {
-                i64 chosen_91_ = i64{};
-                if (node1_54_ >= 0) {
-                  if (!jf::below(L - 2 - up1_54_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_54_, L);
-                  const i64 x_offsets_if_69_ = K[L - 2 - up1_54_] > 0 && u64(x_offsets[L - 2 - up1_54_].rows ? x_offsets[L - 2 - up1_54_][0] : 0) <= u64(node1_54_) ? jf::search(x_offsets[L - 2 - up1_54_], u64(node1_54_)) : (-1);
-                  const i64 inner_69_ = x_offsets_if_69_ < K[L - 2 - up1_54_] - 1 ? x_offsets_if_69_ : (-1);
-                  chosen_91_ = inner_69_;
-                } else {
-                  chosen_91_ = (-1);
-                }
-                node1_54_ = chosen_91_;
-              }
-              const i64 K_entry_27_ = K[d0_14_];
-              if (!jf::below(node1_54_, K_entry_27_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_54_, d0_14_, K_entry_27_);
-              const i64 x_offsets_at_37_ = x_offsets[d0_14_][node1_54_];
-              if (jf::sub_overflows<i64>(node1_53_, x_offsets_at_37_)) return lane.fail(first_message_ + ancestor_overflows_, node1_53_, x_offsets_at_37_);
-              const i64 place_27_ = node1_53_ - x_offsets_at_37_;
-              if (!jf::below(d0_14_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_14_, outer.size);
-              const i64 outer_entry_27_ = outer[d0_14_];
-              holds_39_ = place_27_ < outer_entry_27_;
-            }
-            i64 chosen_94_ = i64{};
-            if (holds_39_) {
-              if (!jf::below(d0_14_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_14_, outer.size);
-              const i64 outer_entry_28_ = outer[d0_14_];
-              if (jf::mul_overflows<i64>(at0_14_, outer_entry_28_)) return lane.fail(first_message_ + at0_overflows_, at0_14_, outer_entry_28_);
-              i64 node1_55_ = s;
-              for (i64 up1_55_ = 0; up1_55_ < L - 1 - (d0_14_ + 1); ++up1_55_) {
-                i64 chosen_92_ = i64{};
-                if (node1_55_ >= 0) {
-                  if (!jf::below(L - 2 - up1_55_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_55_, L);
-                  const i64 x_offsets_if_70_ = K[L - 2 - up1_55_] > 0 && u64(x_offsets[L - 2 - up1_55_].rows ? x_offsets[L - 2 - up1_55_][0] : 0) <= u64(node1_55_) ? jf::search(x_offsets[L - 2 - up1_55_], u64(node1_55_)) : (-1);
-                  const i64 inner_70_ = x_offsets_if_70_ < K[L - 2 - up1_55_] - 1 ? x_offsets_if_70_ : (-1);
-                  chosen_92_ = inner_70_;
-                } else {
-                  chosen_92_ = (-1);
-                }
-                node1_55_ = chosen_92_;
-              }
-              i64 node1_56_ = s;
-              for (i64 up1_56_ = 0; up1_56_ < L - 1 - d0_14_; ++up1_56_) {
-                i64 chosen_93_ = i64{};
-                if (node1_56_ >= 0) {
-                  if (!jf::below(L - 2 - up1_56_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_56_, L);
-                  const i64 x_offsets_if_71_ = K[L - 2 - up1_56_] > 0 && u64(x_offsets[L - 2 - up1_56_].rows ? x_offsets[L - 2 - up1_56_][0] : 0) <= u64(node1_56_) ? jf::search(x_offsets[L - 2 - up1_56_], u64(node1_56_)) : (-1);
-                  const i64 inner_71_ = x_offsets_if_71_ < K[L - 2 - up1_56_] - 1 ? x_offsets_if_71_ : (-1);
-                  chosen_93_ = inner_71_;
-                } else {
-                  chosen_93_ = (-1);
-                }
-                node1_56_ = chosen_93_;
-              }
-              const i64 K_entry_28_ = K[d0_14_];
-              if (!jf::below(node1_56_, K_entry_28_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_56_, d0_14_, K_entry_28_);
-              const i64 x_offsets_at_38_ = x_offsets[d0_14_][node1_56_];
-              if (jf::sub_overflows<i64>(node1_55_, x_offsets_at_38_)) return lane.fail(first_message_ + ancestor_overflows_, node1_55_, x_offsets_at_38_);
-              const i64 place_28_ = node1_55_ - x_offsets_at_38_;
-              if (jf::add_overflows<i64>(at0_14_ * outer_entry_28_, place_28_)) return lane.fail(first_message_ + at0_overflows2_, at0_14_ * outer_entry_28_, place_28_);
-              chosen_94_ = at0_14_ * outer_entry_28_ + place_28_;
+          i64 node1_32_ = s;
+          for (i64 up1_32_ = 0; up1_32_ < L - 1 - d0_8_; ++up1_32_) {
+            i64 chosen_49_ = i64{};
+            if (node1_32_ >= 0) {
+              if (!jf::below(L - 2 - up1_32_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_32_, L);
+              const i64 x_offsets_if_42_ = K[L - 2 - up1_32_] > 0 && u64(x_offsets[L - 2 - up1_32_].rows ? x_offsets[L - 2 - up1_32_][0] : 0) <= u64(node1_32_) ? jf::search(x_offsets[L - 2 - up1_32_], u64(node1_32_)) : (-1);
+              const i64 inner_42_ = x_offsets_if_42_ < K[L - 2 - up1_32_] - 1 ? x_offsets_if_42_ : (-1);
+              chosen_49_ = inner_42_;
             } else {
-              chosen_94_ = (-1);
+              chosen_49_ = (-1);
             }
-            at0_14_ = chosen_94_;
+            node1_32_ = chosen_49_;
           }
-          bool holds_40_ = at0_14_ == at0_14_ || true;
-          if (holds_40_) {
-            if (!jf::below(at0_14_, lifted.outer_product_)) return lane.fail(first_message_ + slot_out_of_range_, at0_14_, lifted.outer_product_);
-            holds_40_ = true;
-          }
-          chosen_95_ = holds_40_;
+          const i64 K_entry_16_ = K[d0_8_];
+          if (!jf::below(node1_32_, K_entry_16_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_32_, d0_8_, K_entry_16_);
+          const i64 x_offsets_at_18_ = x_offsets[d0_8_][node1_32_];
+          if (jf::sub_overflows<i64>(node1_31_, x_offsets_at_18_)) return lane.fail(first_message_ + ancestor_overflows_, node1_31_, x_offsets_at_18_);
+          const i64 place_16_ = node1_31_ - x_offsets_at_18_;
+          if (jf::add_overflows<i64>(at0_8_ * outer_entry_16_, place_16_)) return lane.fail(first_message_ + at0_overflows2_, at0_8_ * outer_entry_16_, place_16_);
+          chosen_50_ = at0_8_ * outer_entry_16_ + place_16_;
         } else {
-          chosen_95_ = true;
+          chosen_50_ = (-1);
         }
-        chosen_96_ = chosen_95_;
-      } else {
-        chosen_96_ = true;
+        at0_8_ = chosen_50_;
       }
-      holds_41_ = chosen_96_;
-    }
-    bool holds_43_ = holds_41_;
-    if (holds_43_) {
-      bool chosen_103_ = bool{};
-      if (lifted.x_offsets_item_[s] < lifted.x_offsets_item_[s + 1] && wants_x_values_) {
-        i64 node0_16_ = s;
-        for (i64 up0_16_ = 0; up0_16_ < L - 1 - 0; ++up0_16_) {
-          i64 chosen_97_ = i64{};
-          if (node0_16_ >= 0) {
-            if (!jf::below(L - 2 - up0_16_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_16_, L);
-            const i64 x_offsets_if_72_ = K[L - 2 - up0_16_] > 0 && u64(x_offsets[L - 2 - up0_16_].rows ? x_offsets[L - 2 - up0_16_][0] : 0) <= u64(node0_16_) ? jf::search(x_offsets[L - 2 - up0_16_], u64(node0_16_)) : (-1);
-            const i64 inner_72_ = x_offsets_if_72_ < K[L - 2 - up0_16_] - 1 ? x_offsets_if_72_ : (-1);
-            chosen_97_ = inner_72_;
-          } else {
-            chosen_97_ = (-1);
-          }
-          node0_16_ = chosen_97_;
-        }
-        i64 at0_15_ = node0_16_ >= 0 ? i64{0} : (-1);
-        for (i64 d0_15_ = 0; d0_15_ < L - 1; ++d0_15_) {
-          bool holds_42_ = at0_15_ >= 0;
-          if (holds_42_) {
-            i64 node1_57_ = s;
-            for (i64 up1_57_ = 0; up1_57_ < L - 1 - (d0_15_ + 1); ++up1_57_) {
-              i64 chosen_98_ = i64{};
-              if (node1_57_ >= 0) {
-                if (!jf::below(L - 2 - up1_57_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_57_, L);
-                const i64 x_offsets_if_73_ = K[L - 2 - up1_57_] > 0 && u64(x_offsets[L - 2 - up1_57_].rows ? x_offsets[L - 2 - up1_57_][0] : 0) <= u64(node1_57_) ? jf::search(x_offsets[L - 2 - up1_57_], u64(node1_57_)) : (-1);
-                const i64 inner_73_ = x_offsets_if_73_ < K[L - 2 - up1_57_] - 1 ? x_offsets_if_73_ : (-1);
-                chosen_98_ = inner_73_;
-              } else {
-                chosen_98_ = (-1);
-              }
-              node1_57_ = chosen_98_;
-            }
-            i64 node1_58_ = s;
-            for (i64 up1_58_ = 0; up1_58_ < L - 1 - d0_15_; ++up1_58_) {
-              i64 chosen_99_ = i64{};
-              if (node1_58_ >= 0) {
-                if (!jf::below(L - 2 - up1_58_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_58_, L);
-                const i64 x_offsets_if_74_ = K[L - 2 - up1_58_] > 0 && u64(x_offsets[L - 2 - up1_58_].rows ? x_offsets[L - 2 - up1_58_][0] : 0) <= u64(node1_58_) ? jf::search(x_offsets[L - 2 - up1_58_], u64(node1_58_)) : (-1);
-                const i64 inner_74_ = x_offsets_if_74_ < K[L - 2 - up1_58_] - 1 ? x_offsets_if_74_ : (-1);
-                chosen_99_ = inner_74_;
-              } else {
-                chosen_99_ = (-1);
-              }
-              node1_58_ = chosen_99_;
-            }
-            const i64 K_entry_29_ = K[d0_15_];
-            if (!jf::below(node1_58_, K_entry_29_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_58_, d0_15_, K_entry_29_);
-            const i64 x_offsets_at_39_ = x_offsets[d0_15_][node1_58_];
-            if (jf::sub_overflows<i64>(node1_57_, x_offsets_at_39_)) return lane.fail(first_message_ + ancestor_overflows_, node1_57_, x_offsets_at_39_);
-            const i64 place_29_ = node1_57_ - x_offsets_at_39_;
-            if (!jf::below(d0_15_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_15_, outer.size);
-            const i64 outer_entry_29_ = outer[d0_15_];
-            holds_42_ = place_29_ < outer_entry_29_;
-          }
-          i64 chosen_102_ = i64{};
-          if (holds_42_) {
-            if (!jf::below(d0_15_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_15_, outer.size);
-            const i64 outer_entry_30_ = outer[d0_15_];
-            if (jf::mul_overflows<i64>(at0_15_, outer_entry_30_)) return lane.fail(first_message_ + at0_overflows_, at0_15_, outer_entry_30_);
-            i64 node1_59_ = s;
-            for (i64 up1_59_ = 0; up1_59_ < L - 1 - (d0_15_ + 1); ++up1_59_) {
-              i64 chosen_100_ = i64{};
-              if (node1_59_ >= 0) {
-                if (!jf::below(L - 2 - up1_59_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_59_, L);
-                const i64 x_offsets_if_75_ = K[L - 2 - up1_59_] > 0 && u64(x_offsets[L - 2 - up1_59_].rows ? x_offsets[L - 2 - up1_59_][0] : 0) <= u64(node1_59_) ? jf::search(x_offsets[L - 2 - up1_59_], u64(node1_59_)) : (-1);
-                const i64 inner_75_ = x_offsets_if_75_ < K[L - 2 - up1_59_] - 1 ? x_offsets_if_75_ : (-1);
-                chosen_100_ = inner_75_;
-              } else {
-                chosen_100_ = (-1);
-              }
-              node1_59_ = chosen_100_;
-            }
-            i64 node1_60_ = s;
-            for (i64 up1_60_ = 0; up1_60_ < L - 1 - d0_15_; ++up1_60_) {
-              i64 chosen_101_ = i64{};
-              if (node1_60_ >= 0) {
-                if (!jf::below(L - 2 - up1_60_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_60_, L);
-                const i64 x_offsets_if_76_ = K[L - 2 - up1_60_] > 0 && u64(x_offsets[L - 2 - up1_60_].rows ? x_offsets[L - 2 - up1_60_][0] : 0) <= u64(node1_60_) ? jf::search(x_offsets[L - 2 - up1_60_], u64(node1_60_)) : (-1);
-                const i64 inner_76_ = x_offsets_if_76_ < K[L - 2 - up1_60_] - 1 ? x_offsets_if_76_ : (-1);
-                chosen_101_ = inner_76_;
-              } else {
-                chosen_101_ = (-1);
-              }
-              node1_60_ = chosen_101_;
-            }
-            const i64 K_entry_30_ = K[d0_15_];
-            if (!jf::below(node1_60_, K_entry_30_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_60_, d0_15_, K_entry_30_);
-            const i64 x_offsets_at_40_ = x_offsets[d0_15_][node1_60_];
-            if (jf::sub_overflows<i64>(node1_59_, x_offsets_at_40_)) return lane.fail(first_message_ + ancestor_overflows_, node1_59_, x_offsets_at_40_);
-            const i64 place_30_ = node1_59_ - x_offsets_at_40_;
-            if (jf::add_overflows<i64>(at0_15_ * outer_entry_30_, place_30_)) return lane.fail(first_message_ + at0_overflows2_, at0_15_ * outer_entry_30_, place_30_);
-            chosen_102_ = at0_15_ * outer_entry_30_ + place_30_;
-          } else {
-            chosen_102_ = (-1);
-          }
-          at0_15_ = chosen_102_;
-        }
-        chosen_103_ = at0_15_ == at0_15_ || true;
-      } else {
-        chosen_103_ = true;
-      }
-      holds_43_ = chosen_103_;
+      if (!jf::below(at0_8_, lifted.outer_product_)) return lane.fail(first_message_ + slot_out_of_range_, at0_8_, lifted.outer_product_);
     }
     return true;
   }

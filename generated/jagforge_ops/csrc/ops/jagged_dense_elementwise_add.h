@@ -86,292 +86,43 @@ struct op_jagged_dense_elementwise_add_2_map_step {
       }
       node0_ = chosen_;
     }
-    bool holds_13_ = node0_ == node0_ || true;
-    if (holds_13_) {
-      bool chosen_6_ = bool{};
-      if (true) {
-        bool holds_12_ = true;
-        if (holds_12_) {
-          bool chosen_5_ = bool{};
-          if (node0_ >= 0) {
-            if (!lifted.L_below_) return lane.fail(first_message_ + L_below_is_wrong_, L - 1, L);
-            bool holds_3_ = true;
-            if (holds_3_) {
-              bool chosen_2_ = bool{};
-              if (true) {
-                bool holds_2_ = true;
-                if (holds_2_) {
-                  if (jf::add_overflows<i64>(node0_, 1)) return lane.fail(first_message_ + node0_overflows_, node0_, 1);
-                  holds_2_ = true;
-                }
-                chosen_2_ = holds_2_;
-              } else {
-                chosen_2_ = true;
-              }
-              holds_3_ = chosen_2_;
-            }
-            bool holds_7_ = holds_3_;
-            if (holds_7_) {
-              bool holds_4_ = true;
-              if (holds_4_) {
-                if (jf::add_overflows<i64>(node0_, 1)) return lane.fail(first_message_ + node0_overflows_, node0_, 1);
-                holds_4_ = true;
-              }
-              bool chosen_3_ = bool{};
-              if (holds_4_) {
-                bool holds_5_ = true;
-                if (holds_5_) {
-                  if (jf::add_overflows<i64>(node0_, 1)) return lane.fail(first_message_ + node0_overflows_, node0_, 1);
-                  holds_5_ = true;
-                }
-                bool holds_6_ = holds_5_;
-                if (holds_6_) {
-                  if (jf::add_overflows<i64>(node0_, 1)) return lane.fail(first_message_ + node0_overflows_, node0_, 1);
-                  const i64 K_entry_3_ = K[L - 1];
-                  if (!jf::below(node0_ + 1, K_entry_3_)) return lane.fail(first_message_ + node0_out_of_range_, node0_ + 1, L - 1, K_entry_3_);
-                  holds_6_ = true;
-                }
-                chosen_3_ = holds_6_;
-              } else {
-                chosen_3_ = true;
-              }
-              holds_7_ = chosen_3_;
-            }
-            bool holds_11_ = holds_7_;
-            if (holds_11_) {
-              bool holds_8_ = true;
-              if (holds_8_) {
-                if (jf::add_overflows<i64>(node0_, 1)) return lane.fail(first_message_ + node0_overflows_, node0_, 1);
-                holds_8_ = true;
-              }
-              bool holds_9_ = holds_8_;
-              if (holds_9_) {
-                if (jf::add_overflows<i64>(node0_, 1)) return lane.fail(first_message_ + node0_overflows_, node0_, 1);
-                const i64 K_entry_4_ = K[L - 1];
-                if (!jf::below(node0_ + 1, K_entry_4_)) return lane.fail(first_message_ + node0_out_of_range_, node0_ + 1, L - 1, K_entry_4_);
-                holds_9_ = true;
-              }
-              bool chosen_4_ = bool{};
-              if (holds_9_) {
-                bool holds_10_ = true;
-                if (holds_10_) {
-                  const i64 K_entry_5_ = K[L - 1];
-                  if (!jf::below(node0_, K_entry_5_)) return lane.fail(first_message_ + leaf_out_of_range_, node0_, L - 1, K_entry_5_);
-                  holds_10_ = true;
-                }
-                chosen_4_ = holds_10_;
-              } else {
-                chosen_4_ = true;
-              }
-              holds_11_ = chosen_4_;
-            }
-            chosen_5_ = holds_11_;
-          } else {
-            chosen_5_ = true;
-          }
-          holds_12_ = chosen_5_;
-        }
-        chosen_6_ = holds_12_;
-      } else {
-        chosen_6_ = true;
-      }
-      holds_13_ = chosen_6_;
+    if (node0_ >= 0) {
+      if (!lifted.L_below_) return lane.fail(first_message_ + L_below_is_wrong_, L - 1, L);
+      if (jf::add_overflows<i64>(node0_, 1)) return lane.fail(first_message_ + node0_overflows_, node0_, 1);
+      const i64 K_entry_3_ = K[L - 1];
+      if (!jf::below(node0_ + 1, K_entry_3_)) return lane.fail(first_message_ + node0_out_of_range_, node0_ + 1, L - 1, K_entry_3_);
+      if (!jf::below(node0_, K_entry_3_)) return lane.fail(first_message_ + leaf_out_of_range_, node0_, L - 1, K_entry_3_);
     }
-    bool holds_32_ = holds_13_;
-    if (holds_32_) {
-      bool holds_17_ = node0_ == node0_ || true;
-      if (holds_17_) {
-        bool chosen_7_ = bool{};
-        if (node0_ >= 0) {
-          if (!lifted.L_below_) return lane.fail(first_message_ + L_below_is_wrong_, L - 1, L);
-          bool holds_14_ = true;
-          if (holds_14_) {
-            if (jf::add_overflows<i64>(node0_, 1)) return lane.fail(first_message_ + node0_overflows_, node0_, 1);
-            holds_14_ = true;
-          }
-          bool holds_15_ = holds_14_;
-          if (holds_15_) {
-            if (jf::add_overflows<i64>(node0_, 1)) return lane.fail(first_message_ + node0_overflows_, node0_, 1);
-            const i64 K_entry_6_ = K[L - 1];
-            if (!jf::below(node0_ + 1, K_entry_6_)) return lane.fail(first_message_ + node0_out_of_range_, node0_ + 1, L - 1, K_entry_6_);
-            holds_15_ = true;
-          }
-          bool holds_16_ = holds_15_;
-          if (holds_16_) {
-            const i64 K_entry_7_ = K[L - 1];
-            if (!jf::below(node0_, K_entry_7_)) return lane.fail(first_message_ + leaf_out_of_range_, node0_, L - 1, K_entry_7_);
-            holds_16_ = true;
-          }
-          chosen_7_ = holds_16_;
-        } else {
-          chosen_7_ = true;
-        }
-        holds_17_ = chosen_7_;
+    const i64 m = lifted.M_divider_.mod(iteration_);
+    i64 chosen_2_ = i64{};
+    if (node0_ >= 0) {
+      if (!lifted.L_below_) return lane.fail(first_message_ + L_below_is_wrong_, L - 1, L);
+      if (jf::add_overflows<i64>(node0_, 1)) return lane.fail(first_message_ + node0_overflows_, node0_, 1);
+      const i64 K_entry_4_ = K[L - 1];
+      if (!jf::below(node0_ + 1, K_entry_4_)) return lane.fail(first_message_ + node0_out_of_range_, node0_ + 1, L - 1, K_entry_4_);
+      if (!jf::below(node0_, K_entry_4_)) return lane.fail(first_message_ + leaf_out_of_range_, node0_, L - 1, K_entry_4_);
+      const i64 size_2_ = x_offsets[L - 1][node0_ + 1] - x_offsets[L - 1][node0_];
+      chosen_2_ = size_2_;
+    } else {
+      chosen_2_ = 0;
+    }
+    if (m < chosen_2_) {
+      if (node0_ >= 0) {
+        if (!lifted.L_below_) return lane.fail(first_message_ + L_below_is_wrong2_, L - 1, L);
+        const i64 K_entry_5_ = K[L - 1];
+        if (!jf::below(node0_, K_entry_5_)) return lane.fail(first_message_ + leaf_out_of_range2_, node0_, L - 1, K_entry_5_);
       }
-      bool chosen_20_ = bool{};
-      if (holds_17_) {
-        bool holds_31_ = true;
-        if (holds_31_) {
-          const i64 m = lifted.M_divider_.mod(iteration_);
-          i64 chosen_8_ = i64{};
-          if (node0_ >= 0) {
-            if (!lifted.L_below_) return lane.fail(first_message_ + L_below_is_wrong_, L - 1, L);
-            if (jf::add_overflows<i64>(node0_, 1)) return lane.fail(first_message_ + node0_overflows_, node0_, 1);
-            const i64 K_entry_8_ = K[L - 1];
-            if (!jf::below(node0_ + 1, K_entry_8_)) return lane.fail(first_message_ + node0_out_of_range_, node0_ + 1, L - 1, K_entry_8_);
-            if (!jf::below(node0_, K_entry_8_)) return lane.fail(first_message_ + leaf_out_of_range_, node0_, L - 1, K_entry_8_);
-            const i64 size_2_ = x_offsets[L - 1][node0_ + 1] - x_offsets[L - 1][node0_];
-            chosen_8_ = size_2_;
-          } else {
-            chosen_8_ = 0;
-          }
-          bool chosen_19_ = bool{};
-          if (m < chosen_8_) {
-            bool holds_21_ = node0_ == node0_ || true;
-            if (holds_21_) {
-              bool chosen_11_ = bool{};
-              if (true) {
-                bool holds_20_ = true;
-                if (holds_20_) {
-                  bool chosen_10_ = bool{};
-                  if (node0_ >= 0) {
-                    if (!lifted.L_below_) return lane.fail(first_message_ + L_below_is_wrong2_, L - 1, L);
-                    bool holds_19_ = true;
-                    if (holds_19_) {
-                      bool chosen_9_ = bool{};
-                      if (true) {
-                        bool holds_18_ = true;
-                        if (holds_18_) {
-                          const i64 K_entry_9_ = K[L - 1];
-                          if (!jf::below(node0_, K_entry_9_)) return lane.fail(first_message_ + leaf_out_of_range2_, node0_, L - 1, K_entry_9_);
-                          holds_18_ = true;
-                        }
-                        chosen_9_ = holds_18_;
-                      } else {
-                        chosen_9_ = true;
-                      }
-                      holds_19_ = chosen_9_;
-                    }
-                    chosen_10_ = holds_19_;
-                  } else {
-                    chosen_10_ = true;
-                  }
-                  holds_20_ = chosen_10_;
-                }
-                chosen_11_ = holds_20_;
-              } else {
-                chosen_11_ = true;
-              }
-              holds_21_ = chosen_11_;
-            }
-            bool holds_25_ = holds_21_;
-            if (holds_25_) {
-              bool holds_23_ = node0_ == node0_ || true;
-              if (holds_23_) {
-                bool chosen_12_ = bool{};
-                if (node0_ >= 0) {
-                  if (!lifted.L_below_) return lane.fail(first_message_ + L_below_is_wrong2_, L - 1, L);
-                  bool holds_22_ = true;
-                  if (holds_22_) {
-                    const i64 K_entry_10_ = K[L - 1];
-                    if (!jf::below(node0_, K_entry_10_)) return lane.fail(first_message_ + leaf_out_of_range2_, node0_, L - 1, K_entry_10_);
-                    holds_22_ = true;
-                  }
-                  chosen_12_ = holds_22_;
-                } else {
-                  chosen_12_ = true;
-                }
-                holds_23_ = chosen_12_;
-              }
-              bool chosen_14_ = bool{};
-              if (holds_23_) {
-                bool holds_24_ = true;
-                if (holds_24_) {
-                  i64 chosen_13_ = i64{};
-                  if (node0_ >= 0) {
-                    if (!lifted.L_below_) return lane.fail(first_message_ + L_below_is_wrong2_, L - 1, L);
-                    const i64 K_entry_11_ = K[L - 1];
-                    if (!jf::below(node0_, K_entry_11_)) return lane.fail(first_message_ + leaf_out_of_range2_, node0_, L - 1, K_entry_11_);
-                    chosen_13_ = x_offsets[L - 1][node0_];
-                  } else {
-                    chosen_13_ = 0;
-                  }
-                  if (jf::add_overflows<i64>(chosen_13_, m)) return lane.fail(first_message_ + first_overflows_, chosen_13_, m);
-                  holds_24_ = true;
-                }
-                chosen_14_ = holds_24_;
-              } else {
-                chosen_14_ = true;
-              }
-              holds_25_ = chosen_14_;
-            }
-            bool holds_30_ = holds_25_;
-            if (holds_30_) {
-              bool holds_27_ = node0_ == node0_ || true;
-              if (holds_27_) {
-                bool chosen_15_ = bool{};
-                if (node0_ >= 0) {
-                  if (!lifted.L_below_) return lane.fail(first_message_ + L_below_is_wrong2_, L - 1, L);
-                  bool holds_26_ = true;
-                  if (holds_26_) {
-                    const i64 K_entry_12_ = K[L - 1];
-                    if (!jf::below(node0_, K_entry_12_)) return lane.fail(first_message_ + leaf_out_of_range2_, node0_, L - 1, K_entry_12_);
-                    holds_26_ = true;
-                  }
-                  chosen_15_ = holds_26_;
-                } else {
-                  chosen_15_ = true;
-                }
-                holds_27_ = chosen_15_;
-              }
-              bool holds_28_ = holds_27_;
-              if (holds_28_) {
-                i64 chosen_16_ = i64{};
-                if (node0_ >= 0) {
-                  if (!lifted.L_below_) return lane.fail(first_message_ + L_below_is_wrong2_, L - 1, L);
-                  const i64 K_entry_13_ = K[L - 1];
-                  if (!jf::below(node0_, K_entry_13_)) return lane.fail(first_message_ + leaf_out_of_range2_, node0_, L - 1, K_entry_13_);
-                  chosen_16_ = x_offsets[L - 1][node0_];
-                } else {
-                  chosen_16_ = 0;
-                }
-                if (jf::add_overflows<i64>(chosen_16_, m)) return lane.fail(first_message_ + first_overflows_, chosen_16_, m);
-                holds_28_ = true;
-              }
-              bool chosen_18_ = bool{};
-              if (holds_28_) {
-                bool holds_29_ = true;
-                if (holds_29_) {
-                  i64 chosen_17_ = i64{};
-                  if (node0_ >= 0) {
-                    if (!lifted.L_below_) return lane.fail(first_message_ + L_below_is_wrong2_, L - 1, L);
-                    const i64 K_entry_14_ = K[L - 1];
-                    if (!jf::below(node0_, K_entry_14_)) return lane.fail(first_message_ + leaf_out_of_range2_, node0_, L - 1, K_entry_14_);
-                    chosen_17_ = x_offsets[L - 1][node0_];
-                  } else {
-                    chosen_17_ = 0;
-                  }
-                  if (jf::add_overflows<i64>(chosen_17_, m)) return lane.fail(first_message_ + first_overflows_, chosen_17_, m);
-                  if (!jf::below(chosen_17_ + m, N)) return lane.fail(first_message_ + first_out_of_range_, chosen_17_ + m, N);
-                  holds_29_ = true;
-                }
-                chosen_18_ = holds_29_;
-              } else {
-                chosen_18_ = true;
-              }
-              holds_30_ = chosen_18_;
-            }
-            chosen_19_ = holds_30_;
-          } else {
-            chosen_19_ = true;
-          }
-          holds_31_ = chosen_19_;
-        }
-        chosen_20_ = holds_31_;
+      i64 chosen_3_ = i64{};
+      if (node0_ >= 0) {
+        if (!lifted.L_below_) return lane.fail(first_message_ + L_below_is_wrong2_, L - 1, L);
+        const i64 K_entry_6_ = K[L - 1];
+        if (!jf::below(node0_, K_entry_6_)) return lane.fail(first_message_ + leaf_out_of_range2_, node0_, L - 1, K_entry_6_);
+        chosen_3_ = x_offsets[L - 1][node0_];
       } else {
-        chosen_20_ = true;
+        chosen_3_ = 0;
       }
-      holds_32_ = chosen_20_;
+      if (jf::add_overflows<i64>(chosen_3_, m)) return lane.fail(first_message_ + first_overflows_, chosen_3_, m);
+      if (!jf::below(chosen_3_ + m, N)) return lane.fail(first_message_ + first_out_of_range_, chosen_3_ + m, N);
     }
     return true;
   }

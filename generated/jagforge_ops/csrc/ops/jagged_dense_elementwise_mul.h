@@ -90,7 +90,6 @@ struct op_jagged_dense_elementwise_mul_2_map_step {
 
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 s, Values& result) const {
-    bool chosen_7_ = bool{};
     if (lifted.x_offsets_item_[s] < lifted.x_offsets_item_[s + 1]) {
       i64 node0_ = s;
       for (i64 up0_ = 0; up0_ < L - 1 - 0; ++up0_) {
@@ -187,1120 +186,431 @@ struct op_jagged_dense_elementwise_mul_2_map_step {
         }
         at0_ = chosen_6_;
       }
-      chosen_7_ = at0_ == at0_ || true;
-    } else {
-      chosen_7_ = true;
     }
-    bool holds_3_ = chosen_7_;
-    if (holds_3_) {
-      const i64 x_offsets_at_3_ = x_offsets[L - 1][s];
-      const i64 x_offsets_at_4_ = x_offsets[L - 1][s + 1];
-      for (i64 i = x_offsets_at_3_; i < x_offsets_at_4_; ++i) {
-        i64 node0_2_ = s;
-        for (i64 up0_2_ = 0; up0_2_ < L - 1 - 0; ++up0_2_) {
-          i64 chosen_8_ = i64{};
-          if (node0_2_ >= 0) {
-            if (!jf::below(L - 2 - up0_2_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_2_, L);
-            const i64 x_offsets_if_6_ = K[L - 2 - up0_2_] > 0 && u64(x_offsets[L - 2 - up0_2_].rows ? x_offsets[L - 2 - up0_2_][0] : 0) <= u64(node0_2_) ? jf::search(x_offsets[L - 2 - up0_2_], u64(node0_2_)) : (-1);
-            const i64 inner_6_ = x_offsets_if_6_ < K[L - 2 - up0_2_] - 1 ? x_offsets_if_6_ : (-1);
-            chosen_8_ = inner_6_;
-          } else {
-            chosen_8_ = (-1);
-          }
-          node0_2_ = chosen_8_;
-        }
-        i64 at0_2_ = node0_2_ >= 0 ? i64{0} : (-1);
-        for (i64 d0_2_ = 0; d0_2_ < L - 1; ++d0_2_) {
-          bool holds_2_ = at0_2_ >= 0;
-          if (holds_2_) {
-            i64 node1_5_ = s;
-            for (i64 up1_5_ = 0; up1_5_ < L - 1 - (d0_2_ + 1); ++up1_5_) {
-              i64 chosen_9_ = i64{};
-              if (node1_5_ >= 0) {
-                if (!jf::below(L - 2 - up1_5_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_5_, L);
-                const i64 x_offsets_if_7_ = K[L - 2 - up1_5_] > 0 && u64(x_offsets[L - 2 - up1_5_].rows ? x_offsets[L - 2 - up1_5_][0] : 0) <= u64(node1_5_) ? jf::search(x_offsets[L - 2 - up1_5_], u64(node1_5_)) : (-1);
-                const i64 inner_7_ = x_offsets_if_7_ < K[L - 2 - up1_5_] - 1 ? x_offsets_if_7_ : (-1);
-                chosen_9_ = inner_7_;
-              } else {
-                chosen_9_ = (-1);
-              }
-              node1_5_ = chosen_9_;
-            }
-            i64 node1_6_ = s;
-            for (i64 up1_6_ = 0; up1_6_ < L - 1 - d0_2_; ++up1_6_) {
-              i64 chosen_10_ = i64{};
-              if (node1_6_ >= 0) {
-                if (!jf::below(L - 2 - up1_6_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_6_, L);
-                const i64 x_offsets_if_8_ = K[L - 2 - up1_6_] > 0 && u64(x_offsets[L - 2 - up1_6_].rows ? x_offsets[L - 2 - up1_6_][0] : 0) <= u64(node1_6_) ? jf::search(x_offsets[L - 2 - up1_6_], u64(node1_6_)) : (-1);
-                const i64 inner_8_ = x_offsets_if_8_ < K[L - 2 - up1_6_] - 1 ? x_offsets_if_8_ : (-1);
-                chosen_10_ = inner_8_;
-              } else {
-                chosen_10_ = (-1);
-              }
-              node1_6_ = chosen_10_;
-            }
-            const i64 K_entry_3_ = K[d0_2_];
-            if (!jf::below(node1_6_, K_entry_3_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_6_, d0_2_, K_entry_3_);
-            const i64 x_offsets_at_5_ = x_offsets[d0_2_][node1_6_];
-            if (jf::sub_overflows<i64>(node1_5_, x_offsets_at_5_)) return lane.fail(first_message_ + ancestor_overflows_, node1_5_, x_offsets_at_5_);
-            const i64 place_3_ = node1_5_ - x_offsets_at_5_;
-            if (!jf::below(d0_2_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_2_, outer.size);
-            const i64 outer_entry_3_ = outer[d0_2_];
-            holds_2_ = place_3_ < outer_entry_3_;
-          }
-          i64 chosen_13_ = i64{};
-          if (holds_2_) {
-            if (!jf::below(d0_2_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_2_, outer.size);
-            const i64 outer_entry_4_ = outer[d0_2_];
-            if (jf::mul_overflows<i64>(at0_2_, outer_entry_4_)) return lane.fail(first_message_ + at0_overflows_, at0_2_, outer_entry_4_);
-            i64 node1_7_ = s;
-            for (i64 up1_7_ = 0; up1_7_ < L - 1 - (d0_2_ + 1); ++up1_7_) {
-              i64 chosen_11_ = i64{};
-              if (node1_7_ >= 0) {
-                if (!jf::below(L - 2 - up1_7_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_7_, L);
-                const i64 x_offsets_if_9_ = K[L - 2 - up1_7_] > 0 && u64(x_offsets[L - 2 - up1_7_].rows ? x_offsets[L - 2 - up1_7_][0] : 0) <= u64(node1_7_) ? jf::search(x_offsets[L - 2 - up1_7_], u64(node1_7_)) : (-1);
-                const i64 inner_9_ = x_offsets_if_9_ < K[L - 2 - up1_7_] - 1 ? x_offsets_if_9_ : (-1);
-                chosen_11_ = inner_9_;
-              } else {
-                chosen_11_ = (-1);
-              }
-              node1_7_ = chosen_11_;
-            }
-            i64 node1_8_ = s;
-            for (i64 up1_8_ = 0; up1_8_ < L - 1 - d0_2_; ++up1_8_) {
-              i64 chosen_12_ = i64{};
-              if (node1_8_ >= 0) {
-                if (!jf::below(L - 2 - up1_8_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_8_, L);
-                const i64 x_offsets_if_10_ = K[L - 2 - up1_8_] > 0 && u64(x_offsets[L - 2 - up1_8_].rows ? x_offsets[L - 2 - up1_8_][0] : 0) <= u64(node1_8_) ? jf::search(x_offsets[L - 2 - up1_8_], u64(node1_8_)) : (-1);
-                const i64 inner_10_ = x_offsets_if_10_ < K[L - 2 - up1_8_] - 1 ? x_offsets_if_10_ : (-1);
-                chosen_12_ = inner_10_;
-              } else {
-                chosen_12_ = (-1);
-              }
-              node1_8_ = chosen_12_;
-            }
-            const i64 K_entry_4_ = K[d0_2_];
-            if (!jf::below(node1_8_, K_entry_4_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_8_, d0_2_, K_entry_4_);
-            const i64 x_offsets_at_6_ = x_offsets[d0_2_][node1_8_];
-            if (jf::sub_overflows<i64>(node1_7_, x_offsets_at_6_)) return lane.fail(first_message_ + ancestor_overflows_, node1_7_, x_offsets_at_6_);
-            const i64 place_4_ = node1_7_ - x_offsets_at_6_;
-            if (jf::add_overflows<i64>(at0_2_ * outer_entry_4_, place_4_)) return lane.fail(first_message_ + at0_overflows2_, at0_2_ * outer_entry_4_, place_4_);
-            chosen_13_ = at0_2_ * outer_entry_4_ + place_4_;
-          } else {
-            chosen_13_ = (-1);
-          }
-          at0_2_ = chosen_13_;
-        }
-      }
-      holds_3_ = true;
-    }
-    bool holds_7_ = holds_3_;
-    if (holds_7_) {
-      bool holds_5_ = lifted.x_offsets_item_[s] < lifted.x_offsets_item_[s + 1];
-      if (holds_5_) {
-        i64 node0_3_ = s;
-        for (i64 up0_3_ = 0; up0_3_ < L - 1 - 0; ++up0_3_) {
-          i64 chosen_14_ = i64{};
-          if (node0_3_ >= 0) {
-            if (!jf::below(L - 2 - up0_3_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_3_, L);
-            const i64 x_offsets_if_11_ = K[L - 2 - up0_3_] > 0 && u64(x_offsets[L - 2 - up0_3_].rows ? x_offsets[L - 2 - up0_3_][0] : 0) <= u64(node0_3_) ? jf::search(x_offsets[L - 2 - up0_3_], u64(node0_3_)) : (-1);
-            const i64 inner_11_ = x_offsets_if_11_ < K[L - 2 - up0_3_] - 1 ? x_offsets_if_11_ : (-1);
-            chosen_14_ = inner_11_;
-          } else {
-            chosen_14_ = (-1);
-          }
-          node0_3_ = chosen_14_;
-        }
-        i64 at0_3_ = node0_3_ >= 0 ? i64{0} : (-1);
-        for (i64 d0_3_ = 0; d0_3_ < L - 1; ++d0_3_) {
-          bool holds_4_ = at0_3_ >= 0;
-          if (holds_4_) {
-            i64 node1_9_ = s;
-            for (i64 up1_9_ = 0; up1_9_ < L - 1 - (d0_3_ + 1); ++up1_9_) {
-              i64 chosen_15_ = i64{};
-              if (node1_9_ >= 0) {
-                if (!jf::below(L - 2 - up1_9_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_9_, L);
-                const i64 x_offsets_if_12_ = K[L - 2 - up1_9_] > 0 && u64(x_offsets[L - 2 - up1_9_].rows ? x_offsets[L - 2 - up1_9_][0] : 0) <= u64(node1_9_) ? jf::search(x_offsets[L - 2 - up1_9_], u64(node1_9_)) : (-1);
-                const i64 inner_12_ = x_offsets_if_12_ < K[L - 2 - up1_9_] - 1 ? x_offsets_if_12_ : (-1);
-                chosen_15_ = inner_12_;
-              } else {
-                chosen_15_ = (-1);
-              }
-              node1_9_ = chosen_15_;
-            }
-            i64 node1_10_ = s;
-            for (i64 up1_10_ = 0; up1_10_ < L - 1 - d0_3_; ++up1_10_) {
-              i64 chosen_16_ = i64{};
-              if (node1_10_ >= 0) {
-                if (!jf::below(L - 2 - up1_10_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_10_, L);
-                const i64 x_offsets_if_13_ = K[L - 2 - up1_10_] > 0 && u64(x_offsets[L - 2 - up1_10_].rows ? x_offsets[L - 2 - up1_10_][0] : 0) <= u64(node1_10_) ? jf::search(x_offsets[L - 2 - up1_10_], u64(node1_10_)) : (-1);
-                const i64 inner_13_ = x_offsets_if_13_ < K[L - 2 - up1_10_] - 1 ? x_offsets_if_13_ : (-1);
-                chosen_16_ = inner_13_;
-              } else {
-                chosen_16_ = (-1);
-              }
-              node1_10_ = chosen_16_;
-            }
-            const i64 K_entry_5_ = K[d0_3_];
-            if (!jf::below(node1_10_, K_entry_5_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_10_, d0_3_, K_entry_5_);
-            const i64 x_offsets_at_7_ = x_offsets[d0_3_][node1_10_];
-            if (jf::sub_overflows<i64>(node1_9_, x_offsets_at_7_)) return lane.fail(first_message_ + ancestor_overflows_, node1_9_, x_offsets_at_7_);
-            const i64 place_5_ = node1_9_ - x_offsets_at_7_;
-            if (!jf::below(d0_3_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_3_, outer.size);
-            const i64 outer_entry_5_ = outer[d0_3_];
-            holds_4_ = place_5_ < outer_entry_5_;
-          }
-          i64 chosen_19_ = i64{};
-          if (holds_4_) {
-            if (!jf::below(d0_3_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_3_, outer.size);
-            const i64 outer_entry_6_ = outer[d0_3_];
-            if (jf::mul_overflows<i64>(at0_3_, outer_entry_6_)) return lane.fail(first_message_ + at0_overflows_, at0_3_, outer_entry_6_);
-            i64 node1_11_ = s;
-            for (i64 up1_11_ = 0; up1_11_ < L - 1 - (d0_3_ + 1); ++up1_11_) {
-              i64 chosen_17_ = i64{};
-              if (node1_11_ >= 0) {
-                if (!jf::below(L - 2 - up1_11_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_11_, L);
-                const i64 x_offsets_if_14_ = K[L - 2 - up1_11_] > 0 && u64(x_offsets[L - 2 - up1_11_].rows ? x_offsets[L - 2 - up1_11_][0] : 0) <= u64(node1_11_) ? jf::search(x_offsets[L - 2 - up1_11_], u64(node1_11_)) : (-1);
-                const i64 inner_14_ = x_offsets_if_14_ < K[L - 2 - up1_11_] - 1 ? x_offsets_if_14_ : (-1);
-                chosen_17_ = inner_14_;
-              } else {
-                chosen_17_ = (-1);
-              }
-              node1_11_ = chosen_17_;
-            }
-            i64 node1_12_ = s;
-            for (i64 up1_12_ = 0; up1_12_ < L - 1 - d0_3_; ++up1_12_) {
-              i64 chosen_18_ = i64{};
-              if (node1_12_ >= 0) {
-                if (!jf::below(L - 2 - up1_12_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_12_, L);
-                const i64 x_offsets_if_15_ = K[L - 2 - up1_12_] > 0 && u64(x_offsets[L - 2 - up1_12_].rows ? x_offsets[L - 2 - up1_12_][0] : 0) <= u64(node1_12_) ? jf::search(x_offsets[L - 2 - up1_12_], u64(node1_12_)) : (-1);
-                const i64 inner_15_ = x_offsets_if_15_ < K[L - 2 - up1_12_] - 1 ? x_offsets_if_15_ : (-1);
-                chosen_18_ = inner_15_;
-              } else {
-                chosen_18_ = (-1);
-              }
-              node1_12_ = chosen_18_;
-            }
-            const i64 K_entry_6_ = K[d0_3_];
-            if (!jf::below(node1_12_, K_entry_6_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_12_, d0_3_, K_entry_6_);
-            const i64 x_offsets_at_8_ = x_offsets[d0_3_][node1_12_];
-            if (jf::sub_overflows<i64>(node1_11_, x_offsets_at_8_)) return lane.fail(first_message_ + ancestor_overflows_, node1_11_, x_offsets_at_8_);
-            const i64 place_6_ = node1_11_ - x_offsets_at_8_;
-            if (jf::add_overflows<i64>(at0_3_ * outer_entry_6_, place_6_)) return lane.fail(first_message_ + at0_overflows2_, at0_3_ * outer_entry_6_, place_6_);
-            chosen_19_ = at0_3_ * outer_entry_6_ + place_6_;
-          } else {
-            chosen_19_ = (-1);
-          }
-          at0_3_ = chosen_19_;
-        }
-        holds_5_ = at0_3_ == at0_3_ || true;
-      }
-      bool chosen_26_ = bool{};
-      if (holds_5_) {
-        i64 node0_4_ = s;
-        for (i64 up0_4_ = 0; up0_4_ < L - 1 - 0; ++up0_4_) {
-          i64 chosen_20_ = i64{};
-          if (node0_4_ >= 0) {
-            if (!jf::below(L - 2 - up0_4_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_4_, L);
-            const i64 x_offsets_if_16_ = K[L - 2 - up0_4_] > 0 && u64(x_offsets[L - 2 - up0_4_].rows ? x_offsets[L - 2 - up0_4_][0] : 0) <= u64(node0_4_) ? jf::search(x_offsets[L - 2 - up0_4_], u64(node0_4_)) : (-1);
-            const i64 inner_16_ = x_offsets_if_16_ < K[L - 2 - up0_4_] - 1 ? x_offsets_if_16_ : (-1);
-            chosen_20_ = inner_16_;
-          } else {
-            chosen_20_ = (-1);
-          }
-          node0_4_ = chosen_20_;
-        }
-        i64 at0_4_ = node0_4_ >= 0 ? i64{0} : (-1);
-        for (i64 d0_4_ = 0; d0_4_ < L - 1; ++d0_4_) {
-          bool holds_6_ = at0_4_ >= 0;
-          if (holds_6_) {
-            i64 node1_13_ = s;
-            for (i64 up1_13_ = 0; up1_13_ < L - 1 - (d0_4_ + 1); ++up1_13_) {
-              i64 chosen_21_ = i64{};
-              if (node1_13_ >= 0) {
-                if (!jf::below(L - 2 - up1_13_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_13_, L);
-                const i64 x_offsets_if_17_ = K[L - 2 - up1_13_] > 0 && u64(x_offsets[L - 2 - up1_13_].rows ? x_offsets[L - 2 - up1_13_][0] : 0) <= u64(node1_13_) ? jf::search(x_offsets[L - 2 - up1_13_], u64(node1_13_)) : (-1);
-                const i64 inner_17_ = x_offsets_if_17_ < K[L - 2 - up1_13_] - 1 ? x_offsets_if_17_ : (-1);
-                chosen_21_ = inner_17_;
-              } else {
-                chosen_21_ = (-1);
-              }
-              node1_13_ = chosen_21_;
-            }
-            i64 node1_14_ = s;
-            for (i64 up1_14_ = 0; up1_14_ < L - 1 - d0_4_; ++up1_14_) {
-              i64 chosen_22_ = i64{};
-              if (node1_14_ >= 0) {
-                if (!jf::below(L - 2 - up1_14_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_14_, L);
-                const i64 x_offsets_if_18_ = K[L - 2 - up1_14_] > 0 && u64(x_offsets[L - 2 - up1_14_].rows ? x_offsets[L - 2 - up1_14_][0] : 0) <= u64(node1_14_) ? jf::search(x_offsets[L - 2 - up1_14_], u64(node1_14_)) : (-1);
-                const i64 inner_18_ = x_offsets_if_18_ < K[L - 2 - up1_14_] - 1 ? x_offsets_if_18_ : (-1);
-                chosen_22_ = inner_18_;
-              } else {
-                chosen_22_ = (-1);
-              }
-              node1_14_ = chosen_22_;
-            }
-            const i64 K_entry_7_ = K[d0_4_];
-            if (!jf::below(node1_14_, K_entry_7_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_14_, d0_4_, K_entry_7_);
-            const i64 x_offsets_at_9_ = x_offsets[d0_4_][node1_14_];
-            if (jf::sub_overflows<i64>(node1_13_, x_offsets_at_9_)) return lane.fail(first_message_ + ancestor_overflows_, node1_13_, x_offsets_at_9_);
-            const i64 place_7_ = node1_13_ - x_offsets_at_9_;
-            if (!jf::below(d0_4_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_4_, outer.size);
-            const i64 outer_entry_7_ = outer[d0_4_];
-            holds_6_ = place_7_ < outer_entry_7_;
-          }
-          i64 chosen_25_ = i64{};
-          if (holds_6_) {
-            if (!jf::below(d0_4_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_4_, outer.size);
-            const i64 outer_entry_8_ = outer[d0_4_];
-            if (jf::mul_overflows<i64>(at0_4_, outer_entry_8_)) return lane.fail(first_message_ + at0_overflows_, at0_4_, outer_entry_8_);
-            i64 node1_15_ = s;
-            for (i64 up1_15_ = 0; up1_15_ < L - 1 - (d0_4_ + 1); ++up1_15_) {
-              i64 chosen_23_ = i64{};
-              if (node1_15_ >= 0) {
-                if (!jf::below(L - 2 - up1_15_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_15_, L);
-                const i64 x_offsets_if_19_ = K[L - 2 - up1_15_] > 0 && u64(x_offsets[L - 2 - up1_15_].rows ? x_offsets[L - 2 - up1_15_][0] : 0) <= u64(node1_15_) ? jf::search(x_offsets[L - 2 - up1_15_], u64(node1_15_)) : (-1);
-                const i64 inner_19_ = x_offsets_if_19_ < K[L - 2 - up1_15_] - 1 ? x_offsets_if_19_ : (-1);
-                chosen_23_ = inner_19_;
-              } else {
-                chosen_23_ = (-1);
-              }
-              node1_15_ = chosen_23_;
-            }
-            i64 node1_16_ = s;
-            for (i64 up1_16_ = 0; up1_16_ < L - 1 - d0_4_; ++up1_16_) {
-              i64 chosen_24_ = i64{};
-              if (node1_16_ >= 0) {
-                if (!jf::below(L - 2 - up1_16_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_16_, L);
-                const i64 x_offsets_if_20_ = K[L - 2 - up1_16_] > 0 && u64(x_offsets[L - 2 - up1_16_].rows ? x_offsets[L - 2 - up1_16_][0] : 0) <= u64(node1_16_) ? jf::search(x_offsets[L - 2 - up1_16_], u64(node1_16_)) : (-1);
-                const i64 inner_20_ = x_offsets_if_20_ < K[L - 2 - up1_16_] - 1 ? x_offsets_if_20_ : (-1);
-                chosen_24_ = inner_20_;
-              } else {
-                chosen_24_ = (-1);
-              }
-              node1_16_ = chosen_24_;
-            }
-            const i64 K_entry_8_ = K[d0_4_];
-            if (!jf::below(node1_16_, K_entry_8_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_16_, d0_4_, K_entry_8_);
-            const i64 x_offsets_at_10_ = x_offsets[d0_4_][node1_16_];
-            if (jf::sub_overflows<i64>(node1_15_, x_offsets_at_10_)) return lane.fail(first_message_ + ancestor_overflows_, node1_15_, x_offsets_at_10_);
-            const i64 place_8_ = node1_15_ - x_offsets_at_10_;
-            if (jf::add_overflows<i64>(at0_4_ * outer_entry_8_, place_8_)) return lane.fail(first_message_ + at0_overflows2_, at0_4_ * outer_entry_8_, place_8_);
-            chosen_25_ = at0_4_ * outer_entry_8_ + place_8_;
-          } else {
-            chosen_25_ = (-1);
-          }
-          at0_4_ = chosen_25_;
-        }
-        chosen_26_ = at0_4_ == at0_4_ || true;
-      } else {
-        chosen_26_ = true;
-      }
-      holds_7_ = chosen_26_;
-    }
-    bool holds_10_ = holds_7_;
-    if (holds_10_) {
-      const i64 x_offsets_at_11_ = x_offsets[L - 1][s];
-      const i64 x_offsets_at_12_ = x_offsets[L - 1][s + 1];
-      bool any_ = false;
-      for (i64 i_2_ = x_offsets_at_11_; i_2_ < x_offsets_at_12_; ++i_2_) {
-        i64 node0_5_ = s;
-        for (i64 up0_5_ = 0; up0_5_ < L - 1 - 0; ++up0_5_) {
-          i64 chosen_27_ = i64{};
-          if (node0_5_ >= 0) {
-            if (!jf::below(L - 2 - up0_5_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_5_, L);
-            const i64 x_offsets_if_21_ = K[L - 2 - up0_5_] > 0 && u64(x_offsets[L - 2 - up0_5_].rows ? x_offsets[L - 2 - up0_5_][0] : 0) <= u64(node0_5_) ? jf::search(x_offsets[L - 2 - up0_5_], u64(node0_5_)) : (-1);
-            const i64 inner_21_ = x_offsets_if_21_ < K[L - 2 - up0_5_] - 1 ? x_offsets_if_21_ : (-1);
-            chosen_27_ = inner_21_;
-          } else {
-            chosen_27_ = (-1);
-          }
-          node0_5_ = chosen_27_;
-        }
-        i64 at0_5_ = node0_5_ >= 0 ? i64{0} : (-1);
-        for (i64 d0_5_ = 0; d0_5_ < L - 1; ++d0_5_) {
-          bool holds_8_ = at0_5_ >= 0;
-          if (holds_8_) {
-            i64 node1_17_ = s;
-            for (i64 up1_17_ = 0; up1_17_ < L - 1 - (d0_5_ + 1); ++up1_17_) {
-              i64 chosen_28_ = i64{};
-              if (node1_17_ >= 0) {
-                if (!jf::below(L - 2 - up1_17_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_17_, L);
-                const i64 x_offsets_if_22_ = K[L - 2 - up1_17_] > 0 && u64(x_offsets[L - 2 - up1_17_].rows ? x_offsets[L - 2 - up1_17_][0] : 0) <= u64(node1_17_) ? jf::search(x_offsets[L - 2 - up1_17_], u64(node1_17_)) : (-1);
-                const i64 inner_22_ = x_offsets_if_22_ < K[L - 2 - up1_17_] - 1 ? x_offsets_if_22_ : (-1);
-                chosen_28_ = inner_22_;
-              } else {
-                chosen_28_ = (-1);
-              }
-              node1_17_ = chosen_28_;
-            }
-            i64 node1_18_ = s;
-            for (i64 up1_18_ = 0; up1_18_ < L - 1 - d0_5_; ++up1_18_) {
-              i64 chosen_29_ = i64{};
-              if (node1_18_ >= 0) {
-                if (!jf::below(L - 2 - up1_18_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_18_, L);
-                const i64 x_offsets_if_23_ = K[L - 2 - up1_18_] > 0 && u64(x_offsets[L - 2 - up1_18_].rows ? x_offsets[L - 2 - up1_18_][0] : 0) <= u64(node1_18_) ? jf::search(x_offsets[L - 2 - up1_18_], u64(node1_18_)) : (-1);
-                const i64 inner_23_ = x_offsets_if_23_ < K[L - 2 - up1_18_] - 1 ? x_offsets_if_23_ : (-1);
-                chosen_29_ = inner_23_;
-              } else {
-                chosen_29_ = (-1);
-              }
-              node1_18_ = chosen_29_;
-            }
-            const i64 K_entry_9_ = K[d0_5_];
-            if (!jf::below(node1_18_, K_entry_9_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_18_, d0_5_, K_entry_9_);
-            const i64 x_offsets_at_13_ = x_offsets[d0_5_][node1_18_];
-            if (jf::sub_overflows<i64>(node1_17_, x_offsets_at_13_)) return lane.fail(first_message_ + ancestor_overflows_, node1_17_, x_offsets_at_13_);
-            const i64 place_9_ = node1_17_ - x_offsets_at_13_;
-            if (!jf::below(d0_5_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_5_, outer.size);
-            const i64 outer_entry_9_ = outer[d0_5_];
-            holds_8_ = place_9_ < outer_entry_9_;
-          }
-          i64 chosen_32_ = i64{};
-          if (holds_8_) {
-            if (!jf::below(d0_5_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_5_, outer.size);
-            const i64 outer_entry_10_ = outer[d0_5_];
-            if (jf::mul_overflows<i64>(at0_5_, outer_entry_10_)) return lane.fail(first_message_ + at0_overflows_, at0_5_, outer_entry_10_);
-            i64 node1_19_ = s;
-            for (i64 up1_19_ = 0; up1_19_ < L - 1 - (d0_5_ + 1); ++up1_19_) {
-              i64 chosen_30_ = i64{};
-              if (node1_19_ >= 0) {
-                if (!jf::below(L - 2 - up1_19_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_19_, L);
-                const i64 x_offsets_if_24_ = K[L - 2 - up1_19_] > 0 && u64(x_offsets[L - 2 - up1_19_].rows ? x_offsets[L - 2 - up1_19_][0] : 0) <= u64(node1_19_) ? jf::search(x_offsets[L - 2 - up1_19_], u64(node1_19_)) : (-1);
-                const i64 inner_24_ = x_offsets_if_24_ < K[L - 2 - up1_19_] - 1 ? x_offsets_if_24_ : (-1);
-                chosen_30_ = inner_24_;
-              } else {
-                chosen_30_ = (-1);
-              }
-              node1_19_ = chosen_30_;
-            }
-            i64 node1_20_ = s;
-            for (i64 up1_20_ = 0; up1_20_ < L - 1 - d0_5_; ++up1_20_) {
-              i64 chosen_31_ = i64{};
-              if (node1_20_ >= 0) {
-                if (!jf::below(L - 2 - up1_20_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_20_, L);
-                const i64 x_offsets_if_25_ = K[L - 2 - up1_20_] > 0 && u64(x_offsets[L - 2 - up1_20_].rows ? x_offsets[L - 2 - up1_20_][0] : 0) <= u64(node1_20_) ? jf::search(x_offsets[L - 2 - up1_20_], u64(node1_20_)) : (-1);
-                const i64 inner_25_ = x_offsets_if_25_ < K[L - 2 - up1_20_] - 1 ? x_offsets_if_25_ : (-1);
-                chosen_31_ = inner_25_;
-              } else {
-                chosen_31_ = (-1);
-              }
-              node1_20_ = chosen_31_;
-            }
-            const i64 K_entry_10_ = K[d0_5_];
-            if (!jf::below(node1_20_, K_entry_10_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_20_, d0_5_, K_entry_10_);
-            const i64 x_offsets_at_14_ = x_offsets[d0_5_][node1_20_];
-            if (jf::sub_overflows<i64>(node1_19_, x_offsets_at_14_)) return lane.fail(first_message_ + ancestor_overflows_, node1_19_, x_offsets_at_14_);
-            const i64 place_10_ = node1_19_ - x_offsets_at_14_;
-            if (jf::add_overflows<i64>(at0_5_ * outer_entry_10_, place_10_)) return lane.fail(first_message_ + at0_overflows2_, at0_5_ * outer_entry_10_, place_10_);
-            chosen_32_ = at0_5_ * outer_entry_10_ + place_10_;
-          } else {
-            chosen_32_ = (-1);
-          }
-          at0_5_ = chosen_32_;
-        }
-        bool holds_9_ = at0_5_ == at0_5_ || true;
-        if (holds_9_) {
-          const bool padded = at0_5_ >= 0 && i_2_ - x_offsets_at_11_ < M;
-          holds_9_ = padded;
-        }
-        any_ = any_ || holds_9_;
-      }
-      bool chosen_34_ = bool{};
-      if (any_) {
-        i64 node0_6_ = s;
-        for (i64 up0_6_ = 0; up0_6_ < L - 1 - 0; ++up0_6_) {
-          i64 chosen_33_ = i64{};
-          if (node0_6_ >= 0) {
-            if (!jf::below(L - 2 - up0_6_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_6_, L);
-            const i64 x_offsets_if_26_ = K[L - 2 - up0_6_] > 0 && u64(x_offsets[L - 2 - up0_6_].rows ? x_offsets[L - 2 - up0_6_][0] : 0) <= u64(node0_6_) ? jf::search(x_offsets[L - 2 - up0_6_], u64(node0_6_)) : (-1);
-            const i64 inner_26_ = x_offsets_if_26_ < K[L - 2 - up0_6_] - 1 ? x_offsets_if_26_ : (-1);
-            chosen_33_ = inner_26_;
-          } else {
-            chosen_33_ = (-1);
-          }
-          node0_6_ = chosen_33_;
-        }
-        chosen_34_ = node0_6_ == node0_6_ || true;
-      } else {
-        chosen_34_ = true;
-      }
-      holds_10_ = chosen_34_;
-    }
-    bool holds_14_ = holds_10_;
-    if (holds_14_) {
-      const i64 x_offsets_at_15_ = x_offsets[L - 1][s];
-      const i64 x_offsets_at_16_ = x_offsets[L - 1][s + 1];
-      bool any_2_ = false;
-      for (i64 i_3_ = x_offsets_at_15_; i_3_ < x_offsets_at_16_; ++i_3_) {
-        i64 node0_7_ = s;
-        for (i64 up0_7_ = 0; up0_7_ < L - 1 - 0; ++up0_7_) {
-          i64 chosen_35_ = i64{};
-          if (node0_7_ >= 0) {
-            if (!jf::below(L - 2 - up0_7_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_7_, L);
-            const i64 x_offsets_if_27_ = K[L - 2 - up0_7_] > 0 && u64(x_offsets[L - 2 - up0_7_].rows ? x_offsets[L - 2 - up0_7_][0] : 0) <= u64(node0_7_) ? jf::search(x_offsets[L - 2 - up0_7_], u64(node0_7_)) : (-1);
-            const i64 inner_27_ = x_offsets_if_27_ < K[L - 2 - up0_7_] - 1 ? x_offsets_if_27_ : (-1);
-            chosen_35_ = inner_27_;
-          } else {
-            chosen_35_ = (-1);
-          }
-          node0_7_ = chosen_35_;
-        }
-        i64 at0_6_ = node0_7_ >= 0 ? i64{0} : (-1);
-        for (i64 d0_6_ = 0; d0_6_ < L - 1; ++d0_6_) {
-          bool holds_11_ = at0_6_ >= 0;
-          if (holds_11_) {
-            i64 node1_21_ = s;
-            for (i64 up1_21_ = 0; up1_21_ < L - 1 - (d0_6_ + 1); ++up1_21_) {
-              i64 chosen_36_ = i64{};
-              if (node1_21_ >= 0) {
-                if (!jf::below(L - 2 - up1_21_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_21_, L);
-                const i64 x_offsets_if_28_ = K[L - 2 - up1_21_] > 0 && u64(x_offsets[L - 2 - up1_21_].rows ? x_offsets[L - 2 - up1_21_][0] : 0) <= u64(node1_21_) ? jf::search(x_offsets[L - 2 - up1_21_], u64(node1_21_)) : (-1);
-                const i64 inner_28_ = x_offsets_if_28_ < K[L - 2 - up1_21_] - 1 ? x_offsets_if_28_ : (-1);
-                chosen_36_ = inner_28_;
-              } else {
-                chosen_36_ = (-1);
-              }
-              node1_21_ = chosen_36_;
-            }
-            i64 node1_22_ = s;
-            for (i64 up1_22_ = 0; up1_22_ < L - 1 - d0_6_; ++up1_22_) {
-              i64 chosen_37_ = i64{};
-              if (node1_22_ >= 0) {
-                if (!jf::below(L - 2 - up1_22_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_22_, L);
-                const i64 x_offsets_if_29_ = K[L - 2 - up1_22_] > 0 && u64(x_offsets[L - 2 - up1_22_].rows ? x_offsets[L - 2 - up1_22_][0] : 0) <= u64(node1_22_) ? jf::search(x_offsets[L - 2 - up1_22_], u64(node1_22_)) : (-1);
-                const i64 inner_29_ = x_offsets_if_29_ < K[L - 2 - up1_22_] - 1 ? x_offsets_if_29_ : (-1);
-                chosen_37_ = inner_29_;
-              } else {
-                chosen_37_ = (-1);
-              }
-              node1_22_ = chosen_37_;
-            }
-            const i64 K_entry_11_ = K[d0_6_];
-            if (!jf::below(node1_22_, K_entry_11_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_22_, d0_6_, K_entry_11_);
-            const i64 x_offsets_at_17_ = x_offsets[d0_6_][node1_22_];
-            if (jf::sub_overflows<i64>(node1_21_, x_offsets_at_17_)) return lane.fail(first_message_ + ancestor_overflows_, node1_21_, x_offsets_at_17_);
-            const i64 place_11_ = node1_21_ - x_offsets_at_17_;
-            if (!jf::below(d0_6_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_6_, outer.size);
-            const i64 outer_entry_11_ = outer[d0_6_];
-            holds_11_ = place_11_ < outer_entry_11_;
-          }
-          i64 chosen_40_ = i64{};
-          if (holds_11_) {
-            if (!jf::below(d0_6_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_6_, outer.size);
-            const i64 outer_entry_12_ = outer[d0_6_];
-            if (jf::mul_overflows<i64>(at0_6_, outer_entry_12_)) return lane.fail(first_message_ + at0_overflows_, at0_6_, outer_entry_12_);
-            i64 node1_23_ = s;
-            for (i64 up1_23_ = 0; up1_23_ < L - 1 - (d0_6_ + 1); ++up1_23_) {
-              i64 chosen_38_ = i64{};
-              if (node1_23_ >= 0) {
-                if (!jf::below(L - 2 - up1_23_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_23_, L);
-                const i64 x_offsets_if_30_ = K[L - 2 - up1_23_] > 0 && u64(x_offsets[L - 2 - up1_23_].rows ? x_offsets[L - 2 - up1_23_][0] : 0) <= u64(node1_23_) ? jf::search(x_offsets[L - 2 - up1_23_], u64(node1_23_)) : (-1);
-                const i64 inner_30_ = x_offsets_if_30_ < K[L - 2 - up1_23_] - 1 ? x_offsets_if_30_ : (-1);
-                chosen_38_ = inner_30_;
-              } else {
-                chosen_38_ = (-1);
-              }
-              node1_23_ = chosen_38_;
-            }
-            i64 node1_24_ = s;
-            for (i64 up1_24_ = 0; up1_24_ < L - 1 - d0_6_; ++up1_24_) {
-              i64 chosen_39_ = i64{};
-              if (node1_24_ >= 0) {
-                if (!jf::below(L - 2 - up1_24_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_24_, L);
-                const i64 x_offsets_if_31_ = K[L - 2 - up1_24_] > 0 && u64(x_offsets[L - 2 - up1_24_].rows ? x_offsets[L - 2 - up1_24_][0] : 0) <= u64(node1_24_) ? jf::search(x_offsets[L - 2 - up1_24_], u64(node1_24_)) : (-1);
-                const i64 inner_31_ = x_offsets_if_31_ < K[L - 2 - up1_24_] - 1 ? x_offsets_if_31_ : (-1);
-                chosen_39_ = inner_31_;
-              } else {
-                chosen_39_ = (-1);
-              }
-              node1_24_ = chosen_39_;
-            }
-            const i64 K_entry_12_ = K[d0_6_];
-            if (!jf::below(node1_24_, K_entry_12_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_24_, d0_6_, K_entry_12_);
-            const i64 x_offsets_at_18_ = x_offsets[d0_6_][node1_24_];
-            if (jf::sub_overflows<i64>(node1_23_, x_offsets_at_18_)) return lane.fail(first_message_ + ancestor_overflows_, node1_23_, x_offsets_at_18_);
-            const i64 place_12_ = node1_23_ - x_offsets_at_18_;
-            if (jf::add_overflows<i64>(at0_6_ * outer_entry_12_, place_12_)) return lane.fail(first_message_ + at0_overflows2_, at0_6_ * outer_entry_12_, place_12_);
-            chosen_40_ = at0_6_ * outer_entry_12_ + place_12_;
-          } else {
-            chosen_40_ = (-1);
-          }
-          at0_6_ = chosen_40_;
-        }
-        bool holds_12_ = at0_6_ == at0_6_ || true;
-        if (holds_12_) {
-          const bool padded_2_ = at0_6_ >= 0 && i_3_ - x_offsets_at_15_ < M;
-          holds_12_ = padded_2_;
-        }
-        any_2_ = any_2_ || holds_12_;
-      }
-      bool chosen_43_ = bool{};
-      if (any_2_) {
-        i64 node0_8_ = s;
-        for (i64 up0_8_ = 0; up0_8_ < L - 1 - 0; ++up0_8_) {
-          i64 chosen_41_ = i64{};
-          if (node0_8_ >= 0) {
-            if (!jf::below(L - 2 - up0_8_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_8_, L);
-            const i64 x_offsets_if_32_ = K[L - 2 - up0_8_] > 0 && u64(x_offsets[L - 2 - up0_8_].rows ? x_offsets[L - 2 - up0_8_][0] : 0) <= u64(node0_8_) ? jf::search(x_offsets[L - 2 - up0_8_], u64(node0_8_)) : (-1);
-            const i64 inner_32_ = x_offsets_if_32_ < K[L - 2 - up0_8_] - 1 ? x_offsets_if_32_ : (-1);
-            chosen_41_ = inner_32_;
-          } else {
-            chosen_41_ = (-1);
-          }
-          node0_8_ = chosen_41_;
-        }
-        bool chosen_42_ = bool{};
-        if (node0_8_ == node0_8_ || true) {
-          bool holds_13_ = true;
-          if (holds_13_) {
-            if (!jf::below(node0_8_, B)) return lane.fail(first_message_ + ancestor_out_of_range2_, node0_8_, B);
-            holds_13_ = true;
-          }
-          chosen_42_ = holds_13_;
+    const i64 x_offsets_at_3_ = x_offsets[L - 1][s];
+    const i64 x_offsets_at_4_ = x_offsets[L - 1][s + 1];
+    for (i64 i = x_offsets_at_3_; i < x_offsets_at_4_; ++i) {
+      i64 node0_2_ = s;
+      for (i64 up0_2_ = 0; up0_2_ < L - 1 - 0; ++up0_2_) {
+        i64 chosen_7_ = i64{};
+        if (node0_2_ >= 0) {
+          if (!jf::below(L - 2 - up0_2_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_2_, L);
+          const i64 x_offsets_if_6_ = K[L - 2 - up0_2_] > 0 && u64(x_offsets[L - 2 - up0_2_].rows ? x_offsets[L - 2 - up0_2_][0] : 0) <= u64(node0_2_) ? jf::search(x_offsets[L - 2 - up0_2_], u64(node0_2_)) : (-1);
+          const i64 inner_6_ = x_offsets_if_6_ < K[L - 2 - up0_2_] - 1 ? x_offsets_if_6_ : (-1);
+          chosen_7_ = inner_6_;
         } else {
-          chosen_42_ = true;
+          chosen_7_ = (-1);
         }
-        chosen_43_ = chosen_42_;
-      } else {
-        chosen_43_ = true;
+        node0_2_ = chosen_7_;
       }
-      holds_14_ = chosen_43_;
-    }
-    bool holds_19_ = holds_14_;
-    if (holds_19_) {
-      const i64 x_offsets_at_19_ = x_offsets[L - 1][s];
-      const i64 x_offsets_at_20_ = x_offsets[L - 1][s + 1];
-      bool any_3_ = false;
-      for (i64 i_4_ = x_offsets_at_19_; i_4_ < x_offsets_at_20_; ++i_4_) {
-        i64 node0_9_ = s;
-        for (i64 up0_9_ = 0; up0_9_ < L - 1 - 0; ++up0_9_) {
-          i64 chosen_44_ = i64{};
-          if (node0_9_ >= 0) {
-            if (!jf::below(L - 2 - up0_9_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_9_, L);
-            const i64 x_offsets_if_33_ = K[L - 2 - up0_9_] > 0 && u64(x_offsets[L - 2 - up0_9_].rows ? x_offsets[L - 2 - up0_9_][0] : 0) <= u64(node0_9_) ? jf::search(x_offsets[L - 2 - up0_9_], u64(node0_9_)) : (-1);
-            const i64 inner_33_ = x_offsets_if_33_ < K[L - 2 - up0_9_] - 1 ? x_offsets_if_33_ : (-1);
-            chosen_44_ = inner_33_;
-          } else {
-            chosen_44_ = (-1);
-          }
-          node0_9_ = chosen_44_;
-        }
-        i64 at0_7_ = node0_9_ >= 0 ? i64{0} : (-1);
-        for (i64 d0_7_ = 0; d0_7_ < L - 1; ++d0_7_) {
-          bool holds_15_ = at0_7_ >= 0;
-          if (holds_15_) {
-            i64 node1_25_ = s;
-            for (i64 up1_25_ = 0; up1_25_ < L - 1 - (d0_7_ + 1); ++up1_25_) {
-              i64 chosen_45_ = i64{};
-              if (node1_25_ >= 0) {
-                if (!jf::below(L - 2 - up1_25_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_25_, L);
-                const i64 x_offsets_if_34_ = K[L - 2 - up1_25_] > 0 && u64(x_offsets[L - 2 - up1_25_].rows ? x_offsets[L - 2 - up1_25_][0] : 0) <= u64(node1_25_) ? jf::search(x_offsets[L - 2 - up1_25_], u64(node1_25_)) : (-1);
-                const i64 inner_34_ = x_offsets_if_34_ < K[L - 2 - up1_25_] - 1 ? x_offsets_if_34_ : (-1);
-                chosen_45_ = inner_34_;
-              } else {
-                chosen_45_ = (-1);
-              }
-              node1_25_ = chosen_45_;
-            }
-            i64 node1_26_ = s;
-            for (i64 up1_26_ = 0; up1_26_ < L - 1 - d0_7_; ++up1_26_) {
-              i64 chosen_46_ = i64{};
-              if (node1_26_ >= 0) {
-                if (!jf::below(L - 2 - up1_26_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_26_, L);
-                const i64 x_offsets_if_35_ = K[L - 2 - up1_26_] > 0 && u64(x_offsets[L - 2 - up1_26_].rows ? x_offsets[L - 2 - up1_26_][0] : 0) <= u64(node1_26_) ? jf::search(x_offsets[L - 2 - up1_26_], u64(node1_26_)) : (-1);
-                const i64 inner_35_ = x_offsets_if_35_ < K[L - 2 - up1_26_] - 1 ? x_offsets_if_35_ : (-1);
-                chosen_46_ = inner_35_;
-              } else {
-                chosen_46_ = (-1);
-              }
-              node1_26_ = chosen_46_;
-            }
-            const i64 K_entry_13_ = K[d0_7_];
-            if (!jf::below(node1_26_, K_entry_13_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_26_, d0_7_, K_entry_13_);
-            const i64 x_offsets_at_21_ = x_offsets[d0_7_][node1_26_];
-            if (jf::sub_overflows<i64>(node1_25_, x_offsets_at_21_)) return lane.fail(first_message_ + ancestor_overflows_, node1_25_, x_offsets_at_21_);
-            const i64 place_13_ = node1_25_ - x_offsets_at_21_;
-            if (!jf::below(d0_7_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_7_, outer.size);
-            const i64 outer_entry_13_ = outer[d0_7_];
-            holds_15_ = place_13_ < outer_entry_13_;
-          }
-          i64 chosen_49_ = i64{};
-          if (holds_15_) {
-            if (!jf::below(d0_7_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_7_, outer.size);
-            const i64 outer_entry_14_ = outer[d0_7_];
-            if (jf::mul_overflows<i64>(at0_7_, outer_entry_14_)) return lane.fail(first_message_ + at0_overflows_, at0_7_, outer_entry_14_);
-            i64 node1_27_ = s;
-            for (i64 up1_27_ = 0; up1_27_ < L - 1 - (d0_7_ + 1); ++up1_27_) {
-              i64 chosen_47_ = i64{};
-              if (node1_27_ >= 0) {
-                if (!jf::below(L - 2 - up1_27_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_27_, L);
-                const i64 x_offsets_if_36_ = K[L - 2 - up1_27_] > 0 && u64(x_offsets[L - 2 - up1_27_].rows ? x_offsets[L - 2 - up1_27_][0] : 0) <= u64(node1_27_) ? jf::search(x_offsets[L - 2 - up1_27_], u64(node1_27_)) : (-1);
-                const i64 inner_36_ = x_offsets_if_36_ < K[L - 2 - up1_27_] - 1 ? x_offsets_if_36_ : (-1);
-                chosen_47_ = inner_36_;
-              } else {
-                chosen_47_ = (-1);
-              }
-              node1_27_ = chosen_47_;
-            }
-            i64 node1_28_ = s;
-            for (i64 up1_28_ = 0; up1_28_ < L - 1 - d0_7_; ++up1_28_) {
-              i64 chosen_48_ = i64{};
-              if (node1_28_ >= 0) {
-                if (!jf::below(L - 2 - up1_28_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_28_, L);
-                const i64 x_offsets_if_37_ = K[L - 2 - up1_28_] > 0 && u64(x_offsets[L - 2 - up1_28_].rows ? x_offsets[L - 2 - up1_28_][0] : 0) <= u64(node1_28_) ? jf::search(x_offsets[L - 2 - up1_28_], u64(node1_28_)) : (-1);
-                const i64 inner_37_ = x_offsets_if_37_ < K[L - 2 - up1_28_] - 1 ? x_offsets_if_37_ : (-1);
-                chosen_48_ = inner_37_;
-              } else {
-                chosen_48_ = (-1);
-              }
-              node1_28_ = chosen_48_;
-            }
-            const i64 K_entry_14_ = K[d0_7_];
-            if (!jf::below(node1_28_, K_entry_14_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_28_, d0_7_, K_entry_14_);
-            const i64 x_offsets_at_22_ = x_offsets[d0_7_][node1_28_];
-            if (jf::sub_overflows<i64>(node1_27_, x_offsets_at_22_)) return lane.fail(first_message_ + ancestor_overflows_, node1_27_, x_offsets_at_22_);
-            const i64 place_14_ = node1_27_ - x_offsets_at_22_;
-            if (jf::add_overflows<i64>(at0_7_ * outer_entry_14_, place_14_)) return lane.fail(first_message_ + at0_overflows2_, at0_7_ * outer_entry_14_, place_14_);
-            chosen_49_ = at0_7_ * outer_entry_14_ + place_14_;
-          } else {
-            chosen_49_ = (-1);
-          }
-          at0_7_ = chosen_49_;
-        }
-        bool holds_16_ = at0_7_ == at0_7_ || true;
-        if (holds_16_) {
-          const bool padded_3_ = at0_7_ >= 0 && i_4_ - x_offsets_at_19_ < M;
-          holds_16_ = padded_3_;
-        }
-        any_3_ = any_3_ || holds_16_;
-      }
-      bool chosen_57_ = bool{};
-      if (any_3_) {
-        i64 node0_10_ = s;
-        for (i64 up0_10_ = 0; up0_10_ < L - 1 - 0; ++up0_10_) {
-          i64 chosen_50_ = i64{};
-          if (node0_10_ >= 0) {
-            if (!jf::below(L - 2 - up0_10_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_10_, L);
-            const i64 x_offsets_if_38_ = K[L - 2 - up0_10_] > 0 && u64(x_offsets[L - 2 - up0_10_].rows ? x_offsets[L - 2 - up0_10_][0] : 0) <= u64(node0_10_) ? jf::search(x_offsets[L - 2 - up0_10_], u64(node0_10_)) : (-1);
-            const i64 inner_38_ = x_offsets_if_38_ < K[L - 2 - up0_10_] - 1 ? x_offsets_if_38_ : (-1);
-            chosen_50_ = inner_38_;
-          } else {
-            chosen_50_ = (-1);
-          }
-          node0_10_ = chosen_50_;
-        }
-        bool holds_17_ = node0_10_ == node0_10_ || true;
-        if (holds_17_) {
-          if (!jf::below(node0_10_, B)) return lane.fail(first_message_ + ancestor_out_of_range2_, node0_10_, B);
-          holds_17_ = true;
-        }
-        bool chosen_56_ = bool{};
-        if (holds_17_) {
-          i64 at0_8_ = node0_10_ >= 0 ? i64{0} : (-1);
-          for (i64 d0_8_ = 0; d0_8_ < L - 1; ++d0_8_) {
-            bool holds_18_ = at0_8_ >= 0;
-            if (holds_18_) {
-              i64 node1_29_ = s;
-              for (i64 up1_29_ = 0; up1_29_ < L - 1 - (d0_8_ + 1); ++up1_29_) {
-                i64 chosen_51_ = i64{};
-                if (node1_29_ >= 0) {
-                  if (!jf::below(L - 2 - up1_29_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_29_, L);
-                  const i64 x_offsets_if_39_ = K[L - 2 - up1_29_] > 0 && u64(x_offsets[L - 2 - up1_29_].rows ? x_offsets[L - 2 - up1_29_][0] : 0) <= u64(node1_29_) ? jf::search(x_offsets[L - 2 - up1_29_], u64(node1_29_)) : (-1);
-                  const i64 inner_39_ = x_offsets_if_39_ < K[L - 2 - up1_29_] - 1 ? x_offsets_if_39_ : (-1);
-                  chosen_51_ = inner_39_;
-                } else {
-                  chosen_51_ = (-1);
-                }
-                node1_29_ = chosen_51_;
-              }
-              i64 node1_30_ = s;
-              for (i64 up1_30_ = 0; up1_30_ < L - 1 - d0_8_; ++up1_30_) {
-                i64 chosen_52_ = i64{};
-                if (node1_30_ >= 0) {
-                  if (!jf::below(L - 2 - up1_30_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_30_, L);
-                  const i64 x_offsets_if_40_ = K[L - 2 - up1_30_] > 0 && u64(x_offsets[L - 2 - up1_30_].rows ? x_offsets[L - 2 - up1_30_][0] : 0) <= u64(node1_30_) ? jf::search(x_offsets[L - 2 - up1_30_], u64(node1_30_)) : (-1);
-                  const i64 inner_40_ = x_offsets_if_40_ < K[L - 2 - up1_30_] - 1 ? x_offsets_if_40_ : (-1);
-                  chosen_52_ = inner_40_;
-                } else {
-                  chosen_52_ = (-1);
-                }
-                node1_30_ = chosen_52_;
-              }
-              const i64 K_entry_15_ = K[d0_8_];
-              if (!jf::below(node1_30_, K_entry_15_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_30_, d0_8_, K_entry_15_);
-              const i64 x_offsets_at_23_ = x_offsets[d0_8_][node1_30_];
-              if (jf::sub_overflows<i64>(node1_29_, x_offsets_at_23_)) return lane.fail(first_message_ + ancestor_overflows_, node1_29_, x_offsets_at_23_);
-              const i64 place_15_ = node1_29_ - x_offsets_at_23_;
-              if (!jf::below(d0_8_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_8_, outer.size);
-              const i64 outer_entry_15_ = outer[d0_8_];
-              holds_18_ = place_15_ < outer_entry_15_;
-            }
-            i64 chosen_55_ = i64{};
-            if (holds_18_) {
-              if (!jf::below(d0_8_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_8_, outer.size);
-              const i64 outer_entry_16_ = outer[d0_8_];
-              if (jf::mul_overflows<i64>(at0_8_, outer_entry_16_)) return lane.fail(first_message_ + at0_overflows_, at0_8_, outer_entry_16_);
-              i64 node1_31_ = s;
-              for (i64 up1_31_ = 0; up1_31_ < L - 1 - (d0_8_ + 1); ++up1_31_) {
-                i64 chosen_53_ = i64{};
-                if (node1_31_ >= 0) {
-                  if (!jf::below(L - 2 - up1_31_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_31_, L);
-                  const i64 x_offsets_if_41_ = K[L - 2 - up1_31_] > 0 && u64(x_offsets[L - 2 - up1_31_].rows ? x_offsets[L - 2 - up1_31_][0] : 0) <= u64(node1_31_) ? jf::search(x_offsets[L - 2 - up1_31_], u64(node1_31_)) : (-1);
-                  const i64 inner_41_ = x_offsets_if_41_ < K[L - 2 - up1_31_] - 1 ? x_offsets_if_41_ : (-1);
-                  chosen_53_ = inner_41_;
-                } else {
-                  chosen_53_ = (-1);
-                }
-                node1_31_ = chosen_53_;
-              }
-              i64 node1_32_ = s;
-              for (i64 up1_32_ = 0; up1_32_ < L - 1 - d0_8_; ++up1_32_) {
-                i64 chosen_54_ = i64{};
-                if (node1_32_ >= 0) {
-                  if (!jf::below(L - 2 - up1_32_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_32_, L);
-                  const i64 x_offsets_if_42_ = K[L - 2 - up1_32_] > 0 && u64(x_offsets[L - 2 - up1_32_].rows ? x_offsets[L - 2 - up1_32_][0] : 0) <= u64(node1_32_) ? jf::search(x_offsets[L - 2 - up1_32_], u64(node1_32_)) : (-1);
-                  const i64 inner_42_ = x_offsets_if_42_ < K[L - 2 - up1_32_] - 1 ? x_offsets_if_42_ : (-1);
-                  chosen_54_ = inner_42_;
-                } else {
-                  chosen_54_ = (-1);
-                }
-                node1_32_ = chosen_54_;
-              }
-              const i64 K_entry_16_ = K[d0_8_];
-              if (!jf::below(node1_32_, K_entry_16_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_32_, d0_8_, K_entry_16_);
-              const i64 x_offsets_at_24_ = x_offsets[d0_8_][node1_32_];
-              if (jf::sub_overflows<i64>(node1_31_, x_offsets_at_24_)) return lane.fail(first_message_ + ancestor_overflows_, node1_31_, x_offsets_at_24_);
-              const i64 place_16_ = node1_31_ - x_offsets_at_24_;
-              if (jf::add_overflows<i64>(at0_8_ * outer_entry_16_, place_16_)) return lane.fail(first_message_ + at0_overflows2_, at0_8_ * outer_entry_16_, place_16_);
-              chosen_55_ = at0_8_ * outer_entry_16_ + place_16_;
+      i64 at0_2_ = node0_2_ >= 0 ? i64{0} : (-1);
+      for (i64 d0_2_ = 0; d0_2_ < L - 1; ++d0_2_) {
+        bool holds_2_ = at0_2_ >= 0;
+        if (holds_2_) {
+          i64 node1_5_ = s;
+          for (i64 up1_5_ = 0; up1_5_ < L - 1 - (d0_2_ + 1); ++up1_5_) {
+            i64 chosen_8_ = i64{};
+            if (node1_5_ >= 0) {
+              if (!jf::below(L - 2 - up1_5_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_5_, L);
+              const i64 x_offsets_if_7_ = K[L - 2 - up1_5_] > 0 && u64(x_offsets[L - 2 - up1_5_].rows ? x_offsets[L - 2 - up1_5_][0] : 0) <= u64(node1_5_) ? jf::search(x_offsets[L - 2 - up1_5_], u64(node1_5_)) : (-1);
+              const i64 inner_7_ = x_offsets_if_7_ < K[L - 2 - up1_5_] - 1 ? x_offsets_if_7_ : (-1);
+              chosen_8_ = inner_7_;
             } else {
-              chosen_55_ = (-1);
+              chosen_8_ = (-1);
             }
-            at0_8_ = chosen_55_;
+            node1_5_ = chosen_8_;
           }
-          chosen_56_ = at0_8_ == at0_8_ || true;
+          i64 node1_6_ = s;
+          for (i64 up1_6_ = 0; up1_6_ < L - 1 - d0_2_; ++up1_6_) {
+            i64 chosen_9_ = i64{};
+            if (node1_6_ >= 0) {
+              if (!jf::below(L - 2 - up1_6_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_6_, L);
+              const i64 x_offsets_if_8_ = K[L - 2 - up1_6_] > 0 && u64(x_offsets[L - 2 - up1_6_].rows ? x_offsets[L - 2 - up1_6_][0] : 0) <= u64(node1_6_) ? jf::search(x_offsets[L - 2 - up1_6_], u64(node1_6_)) : (-1);
+              const i64 inner_8_ = x_offsets_if_8_ < K[L - 2 - up1_6_] - 1 ? x_offsets_if_8_ : (-1);
+              chosen_9_ = inner_8_;
+            } else {
+              chosen_9_ = (-1);
+            }
+            node1_6_ = chosen_9_;
+          }
+          const i64 K_entry_3_ = K[d0_2_];
+          if (!jf::below(node1_6_, K_entry_3_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_6_, d0_2_, K_entry_3_);
+          const i64 x_offsets_at_5_ = x_offsets[d0_2_][node1_6_];
+          if (jf::sub_overflows<i64>(node1_5_, x_offsets_at_5_)) return lane.fail(first_message_ + ancestor_overflows_, node1_5_, x_offsets_at_5_);
+          const i64 place_3_ = node1_5_ - x_offsets_at_5_;
+          if (!jf::below(d0_2_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_2_, outer.size);
+          const i64 outer_entry_3_ = outer[d0_2_];
+          holds_2_ = place_3_ < outer_entry_3_;
+        }
+        i64 chosen_12_ = i64{};
+        if (holds_2_) {
+          if (!jf::below(d0_2_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_2_, outer.size);
+          const i64 outer_entry_4_ = outer[d0_2_];
+          if (jf::mul_overflows<i64>(at0_2_, outer_entry_4_)) return lane.fail(first_message_ + at0_overflows_, at0_2_, outer_entry_4_);
+          i64 node1_7_ = s;
+          for (i64 up1_7_ = 0; up1_7_ < L - 1 - (d0_2_ + 1); ++up1_7_) {
+            i64 chosen_10_ = i64{};
+            if (node1_7_ >= 0) {
+              if (!jf::below(L - 2 - up1_7_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_7_, L);
+              const i64 x_offsets_if_9_ = K[L - 2 - up1_7_] > 0 && u64(x_offsets[L - 2 - up1_7_].rows ? x_offsets[L - 2 - up1_7_][0] : 0) <= u64(node1_7_) ? jf::search(x_offsets[L - 2 - up1_7_], u64(node1_7_)) : (-1);
+              const i64 inner_9_ = x_offsets_if_9_ < K[L - 2 - up1_7_] - 1 ? x_offsets_if_9_ : (-1);
+              chosen_10_ = inner_9_;
+            } else {
+              chosen_10_ = (-1);
+            }
+            node1_7_ = chosen_10_;
+          }
+          i64 node1_8_ = s;
+          for (i64 up1_8_ = 0; up1_8_ < L - 1 - d0_2_; ++up1_8_) {
+            i64 chosen_11_ = i64{};
+            if (node1_8_ >= 0) {
+              if (!jf::below(L - 2 - up1_8_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_8_, L);
+              const i64 x_offsets_if_10_ = K[L - 2 - up1_8_] > 0 && u64(x_offsets[L - 2 - up1_8_].rows ? x_offsets[L - 2 - up1_8_][0] : 0) <= u64(node1_8_) ? jf::search(x_offsets[L - 2 - up1_8_], u64(node1_8_)) : (-1);
+              const i64 inner_10_ = x_offsets_if_10_ < K[L - 2 - up1_8_] - 1 ? x_offsets_if_10_ : (-1);
+              chosen_11_ = inner_10_;
+            } else {
+              chosen_11_ = (-1);
+            }
+            node1_8_ = chosen_11_;
+          }
+          const i64 K_entry_4_ = K[d0_2_];
+          if (!jf::below(node1_8_, K_entry_4_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_8_, d0_2_, K_entry_4_);
+          const i64 x_offsets_at_6_ = x_offsets[d0_2_][node1_8_];
+          if (jf::sub_overflows<i64>(node1_7_, x_offsets_at_6_)) return lane.fail(first_message_ + ancestor_overflows_, node1_7_, x_offsets_at_6_);
+          const i64 place_4_ = node1_7_ - x_offsets_at_6_;
+          if (jf::add_overflows<i64>(at0_2_ * outer_entry_4_, place_4_)) return lane.fail(first_message_ + at0_overflows2_, at0_2_ * outer_entry_4_, place_4_);
+          chosen_12_ = at0_2_ * outer_entry_4_ + place_4_;
         } else {
-          chosen_56_ = true;
+          chosen_12_ = (-1);
         }
-        chosen_57_ = chosen_56_;
-      } else {
-        chosen_57_ = true;
+        at0_2_ = chosen_12_;
       }
-      holds_19_ = chosen_57_;
     }
-    bool holds_27_ = holds_19_;
-    if (holds_27_) {
-      const i64 x_offsets_at_25_ = x_offsets[L - 1][s];
-      const i64 x_offsets_at_26_ = x_offsets[L - 1][s + 1];
-      bool any_4_ = false;
-      for (i64 i_5_ = x_offsets_at_25_; i_5_ < x_offsets_at_26_; ++i_5_) {
-        i64 node0_11_ = s;
-        for (i64 up0_11_ = 0; up0_11_ < L - 1 - 0; ++up0_11_) {
-          i64 chosen_58_ = i64{};
-          if (node0_11_ >= 0) {
-            if (!jf::below(L - 2 - up0_11_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_11_, L);
-            const i64 x_offsets_if_43_ = K[L - 2 - up0_11_] > 0 && u64(x_offsets[L - 2 - up0_11_].rows ? x_offsets[L - 2 - up0_11_][0] : 0) <= u64(node0_11_) ? jf::search(x_offsets[L - 2 - up0_11_], u64(node0_11_)) : (-1);
-            const i64 inner_43_ = x_offsets_if_43_ < K[L - 2 - up0_11_] - 1 ? x_offsets_if_43_ : (-1);
-            chosen_58_ = inner_43_;
-          } else {
-            chosen_58_ = (-1);
-          }
-          node0_11_ = chosen_58_;
-        }
-        i64 at0_9_ = node0_11_ >= 0 ? i64{0} : (-1);
-        for (i64 d0_9_ = 0; d0_9_ < L - 1; ++d0_9_) {
-          bool holds_20_ = at0_9_ >= 0;
-          if (holds_20_) {
-            i64 node1_33_ = s;
-            for (i64 up1_33_ = 0; up1_33_ < L - 1 - (d0_9_ + 1); ++up1_33_) {
-              i64 chosen_59_ = i64{};
-              if (node1_33_ >= 0) {
-                if (!jf::below(L - 2 - up1_33_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_33_, L);
-                const i64 x_offsets_if_44_ = K[L - 2 - up1_33_] > 0 && u64(x_offsets[L - 2 - up1_33_].rows ? x_offsets[L - 2 - up1_33_][0] : 0) <= u64(node1_33_) ? jf::search(x_offsets[L - 2 - up1_33_], u64(node1_33_)) : (-1);
-                const i64 inner_44_ = x_offsets_if_44_ < K[L - 2 - up1_33_] - 1 ? x_offsets_if_44_ : (-1);
-                chosen_59_ = inner_44_;
-              } else {
-                chosen_59_ = (-1);
-              }
-              node1_33_ = chosen_59_;
-            }
-            i64 node1_34_ = s;
-            for (i64 up1_34_ = 0; up1_34_ < L - 1 - d0_9_; ++up1_34_) {
-              i64 chosen_60_ = i64{};
-              if (node1_34_ >= 0) {
-                if (!jf::below(L - 2 - up1_34_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_34_, L);
-                const i64 x_offsets_if_45_ = K[L - 2 - up1_34_] > 0 && u64(x_offsets[L - 2 - up1_34_].rows ? x_offsets[L - 2 - up1_34_][0] : 0) <= u64(node1_34_) ? jf::search(x_offsets[L - 2 - up1_34_], u64(node1_34_)) : (-1);
-                const i64 inner_45_ = x_offsets_if_45_ < K[L - 2 - up1_34_] - 1 ? x_offsets_if_45_ : (-1);
-                chosen_60_ = inner_45_;
-              } else {
-                chosen_60_ = (-1);
-              }
-              node1_34_ = chosen_60_;
-            }
-            const i64 K_entry_17_ = K[d0_9_];
-            if (!jf::below(node1_34_, K_entry_17_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_34_, d0_9_, K_entry_17_);
-            const i64 x_offsets_at_27_ = x_offsets[d0_9_][node1_34_];
-            if (jf::sub_overflows<i64>(node1_33_, x_offsets_at_27_)) return lane.fail(first_message_ + ancestor_overflows_, node1_33_, x_offsets_at_27_);
-            const i64 place_17_ = node1_33_ - x_offsets_at_27_;
-            if (!jf::below(d0_9_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_9_, outer.size);
-            const i64 outer_entry_17_ = outer[d0_9_];
-            holds_20_ = place_17_ < outer_entry_17_;
-          }
-          i64 chosen_63_ = i64{};
-          if (holds_20_) {
-            if (!jf::below(d0_9_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_9_, outer.size);
-            const i64 outer_entry_18_ = outer[d0_9_];
-            if (jf::mul_overflows<i64>(at0_9_, outer_entry_18_)) return lane.fail(first_message_ + at0_overflows_, at0_9_, outer_entry_18_);
-            i64 node1_35_ = s;
-            for (i64 up1_35_ = 0; up1_35_ < L - 1 - (d0_9_ + 1); ++up1_35_) {
-              i64 chosen_61_ = i64{};
-              if (node1_35_ >= 0) {
-                if (!jf::below(L - 2 - up1_35_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_35_, L);
-                const i64 x_offsets_if_46_ = K[L - 2 - up1_35_] > 0 && u64(x_offsets[L - 2 - up1_35_].rows ? x_offsets[L - 2 - up1_35_][0] : 0) <= u64(node1_35_) ? jf::search(x_offsets[L - 2 - up1_35_], u64(node1_35_)) : (-1);
-                const i64 inner_46_ = x_offsets_if_46_ < K[L - 2 - up1_35_] - 1 ? x_offsets_if_46_ : (-1);
-                chosen_61_ = inner_46_;
-              } else {
-                chosen_61_ = (-1);
-              }
-              node1_35_ = chosen_61_;
-            }
-            i64 node1_36_ = s;
-            for (i64 up1_36_ = 0; up1_36_ < L - 1 - d0_9_; ++up1_36_) {
-              i64 chosen_62_ = i64{};
-              if (node1_36_ >= 0) {
-                if (!jf::below(L - 2 - up1_36_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_36_, L);
-                const i64 x_offsets_if_47_ = K[L - 2 - up1_36_] > 0 && u64(x_offsets[L - 2 - up1_36_].rows ? x_offsets[L - 2 - up1_36_][0] : 0) <= u64(node1_36_) ? jf::search(x_offsets[L - 2 - up1_36_], u64(node1_36_)) : (-1);
-                const i64 inner_47_ = x_offsets_if_47_ < K[L - 2 - up1_36_] - 1 ? x_offsets_if_47_ : (-1);
-                chosen_62_ = inner_47_;
-              } else {
-                chosen_62_ = (-1);
-              }
-              node1_36_ = chosen_62_;
-            }
-            const i64 K_entry_18_ = K[d0_9_];
-            if (!jf::below(node1_36_, K_entry_18_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_36_, d0_9_, K_entry_18_);
-            const i64 x_offsets_at_28_ = x_offsets[d0_9_][node1_36_];
-            if (jf::sub_overflows<i64>(node1_35_, x_offsets_at_28_)) return lane.fail(first_message_ + ancestor_overflows_, node1_35_, x_offsets_at_28_);
-            const i64 place_18_ = node1_35_ - x_offsets_at_28_;
-            if (jf::add_overflows<i64>(at0_9_ * outer_entry_18_, place_18_)) return lane.fail(first_message_ + at0_overflows2_, at0_9_ * outer_entry_18_, place_18_);
-            chosen_63_ = at0_9_ * outer_entry_18_ + place_18_;
-          } else {
-            chosen_63_ = (-1);
-          }
-          at0_9_ = chosen_63_;
-        }
-        bool holds_21_ = at0_9_ == at0_9_ || true;
-        if (holds_21_) {
-          const bool padded_4_ = at0_9_ >= 0 && i_5_ - x_offsets_at_25_ < M;
-          holds_21_ = padded_4_;
-        }
-        any_4_ = any_4_ || holds_21_;
-      }
-      bool chosen_76_ = bool{};
-      if (any_4_) {
-        i64 node0_12_ = s;
-        for (i64 up0_12_ = 0; up0_12_ < L - 1 - 0; ++up0_12_) {
-          i64 chosen_64_ = i64{};
-          if (node0_12_ >= 0) {
-            if (!jf::below(L - 2 - up0_12_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_12_, L);
-            const i64 x_offsets_if_48_ = K[L - 2 - up0_12_] > 0 && u64(x_offsets[L - 2 - up0_12_].rows ? x_offsets[L - 2 - up0_12_][0] : 0) <= u64(node0_12_) ? jf::search(x_offsets[L - 2 - up0_12_], u64(node0_12_)) : (-1);
-            const i64 inner_48_ = x_offsets_if_48_ < K[L - 2 - up0_12_] - 1 ? x_offsets_if_48_ : (-1);
-            chosen_64_ = inner_48_;
-          } else {
-            chosen_64_ = (-1);
-          }
-          node0_12_ = chosen_64_;
-        }
-        bool holds_22_ = node0_12_ == node0_12_ || true;
-        if (holds_22_) {
-          if (!jf::below(node0_12_, B)) return lane.fail(first_message_ + ancestor_out_of_range2_, node0_12_, B);
-          holds_22_ = true;
-        }
-        bool holds_24_ = holds_22_;
-        if (holds_24_) {
-          i64 at0_10_ = node0_12_ >= 0 ? i64{0} : (-1);
-          for (i64 d0_10_ = 0; d0_10_ < L - 1; ++d0_10_) {
-            bool holds_23_ = at0_10_ >= 0;
-            if (holds_23_) {
-              i64 node1_37_ = s;
-              for (i64 up1_37_ = 0; up1_37_ < L - 1 - (d0_10_ + 1); ++up1_37_) {
-                i64 chosen_65_ = i64{};
-                if (node1_37_ >= 0) {
-                  if (!jf::below(L - 2 - up1_37_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_37_, L);
-                  const i64 x_offsets_if_49_ = K[L - 2 - up1_37_] > 0 && u64(x_offsets[L - 2 - up1_37_].rows ? x_offsets[L - 2 - up1_37_][0] : 0) <= u64(node1_37_) ? jf::search(x_offsets[L - 2 - up1_37_], u64(node1_37_)) : (-1);
-                  const i64 inner_49_ = x_offsets_if_49_ < K[L - 2 - up1_37_] - 1 ? x_offsets_if_49_ : (-1);
-                  chosen_65_ = inner_49_;
-                } else {
-                  chosen_65_ = (-1);
-                }
-                node1_37_ = chosen_65_;
-              }
-              i64 node1_38_ = s;
-              for (i64 up1_38_ = 0; up1_38_ < L - 1 - d0_10_; ++up1_38_) {
-                i64 chosen_66_ = i64{};
-                if (node1_38_ >= 0) {
-                  if (!jf::below(L - 2 - up1_38_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_38_, L);
-                  const i64 x_offsets_if_50_ = K[L - 2 - up1_38_] > 0 && u64(x_offsets[L - 2 - up1_38_].rows ? x_offsets[L - 2 - up1_38_][0] : 0) <= u64(node1_38_) ? jf::search(x_offsets[L - 2 - up1_38_], u64(node1_38_)) : (-1);
-                  const i64 inner_50_ = x_offsets_if_50_ < K[L - 2 - up1_38_] - 1 ? x_offsets_if_50_ : (-1);
-                  chosen_66_ = inner_50_;
-                } else {
-                  chosen_66_ = (-1);
-                }
-                node1_38_ = chosen_66_;
-              }
-              const i64 K_entry_19_ = K[d0_10_];
-              if (!jf::below(node1_38_, K_entry_19_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_38_, d0_10_, K_entry_19_);
-              const i64 x_offsets_at_29_ = x_offsets[d0_10_][node1_38_];
-              if (jf::sub_overflows<i64>(node1_37_, x_offsets_at_29_)) return lane.fail(first_message_ + ancestor_overflows_, node1_37_, x_offsets_at_29_);
-              const i64 place_19_ = node1_37_ - x_offsets_at_29_;
-              if (!jf::below(d0_10_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_10_, outer.size);
-              const i64 outer_entry_19_ = outer[d0_10_];
-              holds_23_ = place_19_ < outer_entry_19_;
-            }
-            i64 chosen_69_ = i64{};
-            if (holds_23_) {
-              if (!jf::below(d0_10_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_10_, outer.size);
-              const i64 outer_entry_20_ = outer[d0_10_];
-              if (jf::mul_overflows<i64>(at0_10_, outer_entry_20_)) return lane.fail(first_message_ + at0_overflows_, at0_10_, outer_entry_20_);
-              i64 node1_39_ = s;
-              for (i64 up1_39_ = 0; up1_39_ < L - 1 - (d0_10_ + 1); ++up1_39_) {
-                i64 chosen_67_ = i64{};
-                if (node1_39_ >= 0) {
-                  if (!jf::below(L - 2 - up1_39_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_39_, L);
-                  const i64 x_offsets_if_51_ = K[L - 2 - up1_39_] > 0 && u64(x_offsets[L - 2 - up1_39_].rows ? x_offsets[L - 2 - up1_39_][0] : 0) <= u64(node1_39_) ? jf::search(x_offsets[L - 2 - up1_39_], u64(node1_39_)) : (-1);
-                  const i64 inner_51_ = x_offsets_if_51_ < K[L - 2 - up1_39_] - 1 ? x_offsets_if_51_ : (-1);
-                  chosen_67_ = inner_51_;
-                } else {
-                  chosen_67_ = (-1);
-                }
-                node1_39_ = chosen_67_;
-              }
-              i64 node1_40_ = s;
-              for (i64 up1_40_ = 0; up1_40_ < L - 1 - d0_10_; ++up1_40_) {
-                i64 chosen_68_ = i64{};
-                if (node1_40_ >= 0) {
-                  if (!jf::below(L - 2 - up1_40_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_40_, L);
-                  const i64 x_offsets_if_52_ = K[L - 2 - up1_40_] > 0 && u64(x_offsets[L - 2 - up1_40_].rows ? x_offsets[L - 2 - up1_40_][0] : 0) <= u64(node1_40_) ? jf::search(x_offsets[L - 2 - up1_40_], u64(node1_40_)) : (-1);
-                  const i64 inner_52_ = x_offsets_if_52_ < K[L - 2 - up1_40_] - 1 ? x_offsets_if_52_ : (-1);
-                  chosen_68_ = inner_52_;
-                } else {
-                  chosen_68_ = (-1);
-                }
-                node1_40_ = chosen_68_;
-              }
-              const i64 K_entry_20_ = K[d0_10_];
-              if (!jf::below(node1_40_, K_entry_20_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_40_, d0_10_, K_entry_20_);
-              const i64 x_offsets_at_30_ = x_offsets[d0_10_][node1_40_];
-              if (jf::sub_overflows<i64>(node1_39_, x_offsets_at_30_)) return lane.fail(first_message_ + ancestor_overflows_, node1_39_, x_offsets_at_30_);
-              const i64 place_20_ = node1_39_ - x_offsets_at_30_;
-              if (jf::add_overflows<i64>(at0_10_ * outer_entry_20_, place_20_)) return lane.fail(first_message_ + at0_overflows2_, at0_10_ * outer_entry_20_, place_20_);
-              chosen_69_ = at0_10_ * outer_entry_20_ + place_20_;
-            } else {
-              chosen_69_ = (-1);
-            }
-            at0_10_ = chosen_69_;
-          }
-          holds_24_ = at0_10_ == at0_10_ || true;
-        }
-        bool chosen_75_ = bool{};
-        if (holds_24_) {
-          i64 at0_11_ = node0_12_ >= 0 ? i64{0} : (-1);
-          for (i64 d0_11_ = 0; d0_11_ < L - 1; ++d0_11_) {
-            bool holds_25_ = at0_11_ >= 0;
-            if (holds_25_) {
-              i64 node1_41_ = s;
-              for (i64 up1_41_ = 0; up1_41_ < L - 1 - (d0_11_ + 1); ++up1_41_) {
-                i64 chosen_70_ = i64{};
-                if (node1_41_ >= 0) {
-                  if (!jf::below(L - 2 - up1_41_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_41_, L);
-                  const i64 x_offsets_if_53_ = K[L - 2 - up1_41_] > 0 && u64(x_offsets[L - 2 - up1_41_].rows ? x_offsets[L - 2 - up1_41_][0] : 0) <= u64(node1_41_) ? jf::search(x_offsets[L - 2 - up1_41_], u64(node1_41_)) : (-1);
-                  const i64 inner_53_ = x_offsets_if_53_ < K[L - 2 - up1_41_] - 1 ? x_offsets_if_53_ : (-1);
-                  chosen_70_ = inner_53_;
-                } else {
-                  chosen_70_ = (-1);
-                }
-                node1_41_ = chosen_70_;
-              }
-              i64 node1_42_ = s;
-              for (i64 up1_42_ = 0; up1_42_ < L - 1 - d0_11_; ++up1_42_) {
-                i64 chosen_71_ = i64{};
-                if (node1_42_ >= 0) {
-                  if (!jf::below(L - 2 - up1_42_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_42_, L);
-                  const i64 x_offsets_if_54_ = K[L - 2 - up1_42_] > 0 && u64(x_offsets[L - 2 - up1_42_].rows ? x_offsets[L - 2 - up1_42_][0] : 0) <= u64(node1_42_) ? jf::search(x_offsets[L - 2 - up1_42_], u64(node1_42_)) : (-1);
-                  const i64 inner_54_ = x_offsets_if_54_ < K[L - 2 - up1_42_] - 1 ? x_offsets_if_54_ : (-1);
-                  chosen_71_ = inner_54_;
-                } else {
-                  chosen_71_ = (-1);
-                }
-                node1_42_ = chosen_71_;
-              }
-              const i64 K_entry_21_ = K[d0_11_];
-              if (!jf::below(node1_42_, K_entry_21_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_42_, d0_11_, K_entry_21_);
-              const i64 x_offsets_at_31_ = x_offsets[d0_11_][node1_42_];
-              if (jf::sub_overflows<i64>(node1_41_, x_offsets_at_31_)) return lane.fail(first_message_ + ancestor_overflows_, node1_41_, x_offsets_at_31_);
-              const i64 place_21_ = node1_41_ - x_offsets_at_31_;
-              if (!jf::below(d0_11_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_11_, outer.size);
-              const i64 outer_entry_21_ = outer[d0_11_];
-              holds_25_ = place_21_ < outer_entry_21_;
-            }
-            i64 chosen_74_ = i64{};
-            if (holds_25_) {
-              if (!jf::below(d0_11_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_11_, outer.size);
-              const i64 outer_entry_22_ = outer[d0_11_];
-              if (jf::mul_overflows<i64>(at0_11_, outer_entry_22_)) return lane.fail(first_message_ + at0_overflows_, at0_11_, outer_entry_22_);
-              i64 node1_43_ = s;
-              for (i64 up1_43_ = 0; up1_43_ < L - 1 - (d0_11_ + 1); ++up1_43_) {
-                i64 chosen_72_ = i64{};
-                if (node1_43_ >= 0) {
-                  if (!jf::below(L - 2 - up1_43_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_43_, L);
-                  const i64 x_offsets_if_55_ = K[L - 2 - up1_43_] > 0 && u64(x_offsets[L - 2 - up1_43_].rows ? x_offsets[L - 2 - up1_43_][0] : 0) <= u64(node1_43_) ? jf::search(x_offsets[L - 2 - up1_43_], u64(node1_43_)) : (-1);
-                  const i64 inner_55_ = x_offsets_if_55_ < K[L - 2 - up1_43_] - 1 ? x_offsets_if_55_ : (-1);
-                  chosen_72_ = inner_55_;
-                } else {
-                  chosen_72_ = (-1);
-                }
-                node1_43_ = chosen_72_;
-              }
-              i64 node1_44_ = s;
-              for (i64 up1_44_ = 0; up1_44_ < L - 1 - d0_11_; ++up1_44_) {
-                i64 chosen_73_ = i64{};
-                if (node1_44_ >= 0) {
-                  if (!jf::below(L - 2 - up1_44_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_44_, L);
-                  const i64 x_offsets_if_56_ = K[L - 2 - up1_44_] > 0 && u64(x_offsets[L - 2 - up1_44_].rows ? x_offsets[L - 2 - up1_44_][0] : 0) <= u64(node1_44_) ? jf::search(x_offsets[L - 2 - up1_44_], u64(node1_44_)) : (-1);
-                  const i64 inner_56_ = x_offsets_if_56_ < K[L - 2 - up1_44_] - 1 ? x_offsets_if_56_ : (-1);
-                  chosen_73_ = inner_56_;
-                } else {
-                  chosen_73_ = (-1);
-                }
-                node1_44_ = chosen_73_;
-              }
-              const i64 K_entry_22_ = K[d0_11_];
-              if (!jf::below(node1_44_, K_entry_22_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_44_, d0_11_, K_entry_22_);
-              const i64 x_offsets_at_32_ = x_offsets[d0_11_][node1_44_];
-              if (jf::sub_overflows<i64>(node1_43_, x_offsets_at_32_)) return lane.fail(first_message_ + ancestor_overflows_, node1_43_, x_offsets_at_32_);
-              const i64 place_22_ = node1_43_ - x_offsets_at_32_;
-              if (jf::add_overflows<i64>(at0_11_ * outer_entry_22_, place_22_)) return lane.fail(first_message_ + at0_overflows2_, at0_11_ * outer_entry_22_, place_22_);
-              chosen_74_ = at0_11_ * outer_entry_22_ + place_22_;
-            } else {
-              chosen_74_ = (-1);
-            }
-            at0_11_ = chosen_74_;
-          }
-          bool holds_26_ = at0_11_ == at0_11_ || true;
-          if (holds_26_) {
-            if (!jf::below(at0_11_, lifted.outer_product_)) return lane.fail(first_message_ + slot_out_of_range_, at0_11_, lifted.outer_product_);
-            holds_26_ = true;
-          }
-          chosen_75_ = holds_26_;
+    bool any_ = false;
+    for (i64 i_2_ = x_offsets_at_3_; i_2_ < x_offsets_at_4_; ++i_2_) {
+      i64 node0_3_ = s;
+      for (i64 up0_3_ = 0; up0_3_ < L - 1 - 0; ++up0_3_) {
+        i64 chosen_13_ = i64{};
+        if (node0_3_ >= 0) {
+          if (!jf::below(L - 2 - up0_3_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_3_, L);
+          const i64 x_offsets_if_11_ = K[L - 2 - up0_3_] > 0 && u64(x_offsets[L - 2 - up0_3_].rows ? x_offsets[L - 2 - up0_3_][0] : 0) <= u64(node0_3_) ? jf::search(x_offsets[L - 2 - up0_3_], u64(node0_3_)) : (-1);
+          const i64 inner_11_ = x_offsets_if_11_ < K[L - 2 - up0_3_] - 1 ? x_offsets_if_11_ : (-1);
+          chosen_13_ = inner_11_;
         } else {
-          chosen_75_ = true;
+          chosen_13_ = (-1);
         }
-        chosen_76_ = chosen_75_;
-      } else {
-        chosen_76_ = true;
+        node0_3_ = chosen_13_;
       }
-      holds_27_ = chosen_76_;
+      i64 at0_3_ = node0_3_ >= 0 ? i64{0} : (-1);
+      for (i64 d0_3_ = 0; d0_3_ < L - 1; ++d0_3_) {
+        bool holds_3_ = at0_3_ >= 0;
+        if (holds_3_) {
+          i64 node1_9_ = s;
+          for (i64 up1_9_ = 0; up1_9_ < L - 1 - (d0_3_ + 1); ++up1_9_) {
+            i64 chosen_14_ = i64{};
+            if (node1_9_ >= 0) {
+              if (!jf::below(L - 2 - up1_9_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_9_, L);
+              const i64 x_offsets_if_12_ = K[L - 2 - up1_9_] > 0 && u64(x_offsets[L - 2 - up1_9_].rows ? x_offsets[L - 2 - up1_9_][0] : 0) <= u64(node1_9_) ? jf::search(x_offsets[L - 2 - up1_9_], u64(node1_9_)) : (-1);
+              const i64 inner_12_ = x_offsets_if_12_ < K[L - 2 - up1_9_] - 1 ? x_offsets_if_12_ : (-1);
+              chosen_14_ = inner_12_;
+            } else {
+              chosen_14_ = (-1);
+            }
+            node1_9_ = chosen_14_;
+          }
+          i64 node1_10_ = s;
+          for (i64 up1_10_ = 0; up1_10_ < L - 1 - d0_3_; ++up1_10_) {
+            i64 chosen_15_ = i64{};
+            if (node1_10_ >= 0) {
+              if (!jf::below(L - 2 - up1_10_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_10_, L);
+              const i64 x_offsets_if_13_ = K[L - 2 - up1_10_] > 0 && u64(x_offsets[L - 2 - up1_10_].rows ? x_offsets[L - 2 - up1_10_][0] : 0) <= u64(node1_10_) ? jf::search(x_offsets[L - 2 - up1_10_], u64(node1_10_)) : (-1);
+              const i64 inner_13_ = x_offsets_if_13_ < K[L - 2 - up1_10_] - 1 ? x_offsets_if_13_ : (-1);
+              chosen_15_ = inner_13_;
+            } else {
+              chosen_15_ = (-1);
+            }
+            node1_10_ = chosen_15_;
+          }
+          const i64 K_entry_5_ = K[d0_3_];
+          if (!jf::below(node1_10_, K_entry_5_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_10_, d0_3_, K_entry_5_);
+          const i64 x_offsets_at_7_ = x_offsets[d0_3_][node1_10_];
+          if (jf::sub_overflows<i64>(node1_9_, x_offsets_at_7_)) return lane.fail(first_message_ + ancestor_overflows_, node1_9_, x_offsets_at_7_);
+          const i64 place_5_ = node1_9_ - x_offsets_at_7_;
+          if (!jf::below(d0_3_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_3_, outer.size);
+          const i64 outer_entry_5_ = outer[d0_3_];
+          holds_3_ = place_5_ < outer_entry_5_;
+        }
+        i64 chosen_18_ = i64{};
+        if (holds_3_) {
+          if (!jf::below(d0_3_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_3_, outer.size);
+          const i64 outer_entry_6_ = outer[d0_3_];
+          if (jf::mul_overflows<i64>(at0_3_, outer_entry_6_)) return lane.fail(first_message_ + at0_overflows_, at0_3_, outer_entry_6_);
+          i64 node1_11_ = s;
+          for (i64 up1_11_ = 0; up1_11_ < L - 1 - (d0_3_ + 1); ++up1_11_) {
+            i64 chosen_16_ = i64{};
+            if (node1_11_ >= 0) {
+              if (!jf::below(L - 2 - up1_11_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_11_, L);
+              const i64 x_offsets_if_14_ = K[L - 2 - up1_11_] > 0 && u64(x_offsets[L - 2 - up1_11_].rows ? x_offsets[L - 2 - up1_11_][0] : 0) <= u64(node1_11_) ? jf::search(x_offsets[L - 2 - up1_11_], u64(node1_11_)) : (-1);
+              const i64 inner_14_ = x_offsets_if_14_ < K[L - 2 - up1_11_] - 1 ? x_offsets_if_14_ : (-1);
+              chosen_16_ = inner_14_;
+            } else {
+              chosen_16_ = (-1);
+            }
+            node1_11_ = chosen_16_;
+          }
+          i64 node1_12_ = s;
+          for (i64 up1_12_ = 0; up1_12_ < L - 1 - d0_3_; ++up1_12_) {
+            i64 chosen_17_ = i64{};
+            if (node1_12_ >= 0) {
+              if (!jf::below(L - 2 - up1_12_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_12_, L);
+              const i64 x_offsets_if_15_ = K[L - 2 - up1_12_] > 0 && u64(x_offsets[L - 2 - up1_12_].rows ? x_offsets[L - 2 - up1_12_][0] : 0) <= u64(node1_12_) ? jf::search(x_offsets[L - 2 - up1_12_], u64(node1_12_)) : (-1);
+              const i64 inner_15_ = x_offsets_if_15_ < K[L - 2 - up1_12_] - 1 ? x_offsets_if_15_ : (-1);
+              chosen_17_ = inner_15_;
+            } else {
+              chosen_17_ = (-1);
+            }
+            node1_12_ = chosen_17_;
+          }
+          const i64 K_entry_6_ = K[d0_3_];
+          if (!jf::below(node1_12_, K_entry_6_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_12_, d0_3_, K_entry_6_);
+          const i64 x_offsets_at_8_ = x_offsets[d0_3_][node1_12_];
+          if (jf::sub_overflows<i64>(node1_11_, x_offsets_at_8_)) return lane.fail(first_message_ + ancestor_overflows_, node1_11_, x_offsets_at_8_);
+          const i64 place_6_ = node1_11_ - x_offsets_at_8_;
+          if (jf::add_overflows<i64>(at0_3_ * outer_entry_6_, place_6_)) return lane.fail(first_message_ + at0_overflows2_, at0_3_ * outer_entry_6_, place_6_);
+          chosen_18_ = at0_3_ * outer_entry_6_ + place_6_;
+        } else {
+          chosen_18_ = (-1);
+        }
+        at0_3_ = chosen_18_;
+      }
+      const bool padded = at0_3_ >= 0 && i_2_ - x_offsets_at_3_ < M;
+      any_ = any_ || padded;
+    }
+    if (any_) {
+      i64 node0_4_ = s;
+      for (i64 up0_4_ = 0; up0_4_ < L - 1 - 0; ++up0_4_) {
+        i64 chosen_19_ = i64{};
+        if (node0_4_ >= 0) {
+          if (!jf::below(L - 2 - up0_4_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_4_, L);
+          const i64 x_offsets_if_16_ = K[L - 2 - up0_4_] > 0 && u64(x_offsets[L - 2 - up0_4_].rows ? x_offsets[L - 2 - up0_4_][0] : 0) <= u64(node0_4_) ? jf::search(x_offsets[L - 2 - up0_4_], u64(node0_4_)) : (-1);
+          const i64 inner_16_ = x_offsets_if_16_ < K[L - 2 - up0_4_] - 1 ? x_offsets_if_16_ : (-1);
+          chosen_19_ = inner_16_;
+        } else {
+          chosen_19_ = (-1);
+        }
+        node0_4_ = chosen_19_;
+      }
+    }
+    if (any_) {
+      i64 node0_5_ = s;
+      for (i64 up0_5_ = 0; up0_5_ < L - 1 - 0; ++up0_5_) {
+        i64 chosen_20_ = i64{};
+        if (node0_5_ >= 0) {
+          if (!jf::below(L - 2 - up0_5_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_5_, L);
+          const i64 x_offsets_if_17_ = K[L - 2 - up0_5_] > 0 && u64(x_offsets[L - 2 - up0_5_].rows ? x_offsets[L - 2 - up0_5_][0] : 0) <= u64(node0_5_) ? jf::search(x_offsets[L - 2 - up0_5_], u64(node0_5_)) : (-1);
+          const i64 inner_17_ = x_offsets_if_17_ < K[L - 2 - up0_5_] - 1 ? x_offsets_if_17_ : (-1);
+          chosen_20_ = inner_17_;
+        } else {
+          chosen_20_ = (-1);
+        }
+        node0_5_ = chosen_20_;
+      }
+      if (!jf::below(node0_5_, B)) return lane.fail(first_message_ + ancestor_out_of_range2_, node0_5_, B);
+    }
+    if (any_) {
+      i64 node0_6_ = s;
+      for (i64 up0_6_ = 0; up0_6_ < L - 1 - 0; ++up0_6_) {
+        i64 chosen_21_ = i64{};
+        if (node0_6_ >= 0) {
+          if (!jf::below(L - 2 - up0_6_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_6_, L);
+          const i64 x_offsets_if_18_ = K[L - 2 - up0_6_] > 0 && u64(x_offsets[L - 2 - up0_6_].rows ? x_offsets[L - 2 - up0_6_][0] : 0) <= u64(node0_6_) ? jf::search(x_offsets[L - 2 - up0_6_], u64(node0_6_)) : (-1);
+          const i64 inner_18_ = x_offsets_if_18_ < K[L - 2 - up0_6_] - 1 ? x_offsets_if_18_ : (-1);
+          chosen_21_ = inner_18_;
+        } else {
+          chosen_21_ = (-1);
+        }
+        node0_6_ = chosen_21_;
+      }
+      i64 at0_4_ = node0_6_ >= 0 ? i64{0} : (-1);
+      for (i64 d0_4_ = 0; d0_4_ < L - 1; ++d0_4_) {
+        bool holds_4_ = at0_4_ >= 0;
+        if (holds_4_) {
+          i64 node1_13_ = s;
+          for (i64 up1_13_ = 0; up1_13_ < L - 1 - (d0_4_ + 1); ++up1_13_) {
+            i64 chosen_22_ = i64{};
+            if (node1_13_ >= 0) {
+              if (!jf::below(L - 2 - up1_13_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_13_, L);
+              const i64 x_offsets_if_19_ = K[L - 2 - up1_13_] > 0 && u64(x_offsets[L - 2 - up1_13_].rows ? x_offsets[L - 2 - up1_13_][0] : 0) <= u64(node1_13_) ? jf::search(x_offsets[L - 2 - up1_13_], u64(node1_13_)) : (-1);
+              const i64 inner_19_ = x_offsets_if_19_ < K[L - 2 - up1_13_] - 1 ? x_offsets_if_19_ : (-1);
+              chosen_22_ = inner_19_;
+            } else {
+              chosen_22_ = (-1);
+            }
+            node1_13_ = chosen_22_;
+          }
+          i64 node1_14_ = s;
+          for (i64 up1_14_ = 0; up1_14_ < L - 1 - d0_4_; ++up1_14_) {
+            i64 chosen_23_ = i64{};
+            if (node1_14_ >= 0) {
+              if (!jf::below(L - 2 - up1_14_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_14_, L);
+              const i64 x_offsets_if_20_ = K[L - 2 - up1_14_] > 0 && u64(x_offsets[L - 2 - up1_14_].rows ? x_offsets[L - 2 - up1_14_][0] : 0) <= u64(node1_14_) ? jf::search(x_offsets[L - 2 - up1_14_], u64(node1_14_)) : (-1);
+              const i64 inner_20_ = x_offsets_if_20_ < K[L - 2 - up1_14_] - 1 ? x_offsets_if_20_ : (-1);
+              chosen_23_ = inner_20_;
+            } else {
+              chosen_23_ = (-1);
+            }
+            node1_14_ = chosen_23_;
+          }
+          const i64 K_entry_7_ = K[d0_4_];
+          if (!jf::below(node1_14_, K_entry_7_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_14_, d0_4_, K_entry_7_);
+          const i64 x_offsets_at_9_ = x_offsets[d0_4_][node1_14_];
+          if (jf::sub_overflows<i64>(node1_13_, x_offsets_at_9_)) return lane.fail(first_message_ + ancestor_overflows_, node1_13_, x_offsets_at_9_);
+          const i64 place_7_ = node1_13_ - x_offsets_at_9_;
+          if (!jf::below(d0_4_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_4_, outer.size);
+          const i64 outer_entry_7_ = outer[d0_4_];
+          holds_4_ = place_7_ < outer_entry_7_;
+        }
+        i64 chosen_26_ = i64{};
+        if (holds_4_) {
+          if (!jf::below(d0_4_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_4_, outer.size);
+          const i64 outer_entry_8_ = outer[d0_4_];
+          if (jf::mul_overflows<i64>(at0_4_, outer_entry_8_)) return lane.fail(first_message_ + at0_overflows_, at0_4_, outer_entry_8_);
+          i64 node1_15_ = s;
+          for (i64 up1_15_ = 0; up1_15_ < L - 1 - (d0_4_ + 1); ++up1_15_) {
+            i64 chosen_24_ = i64{};
+            if (node1_15_ >= 0) {
+              if (!jf::below(L - 2 - up1_15_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_15_, L);
+              const i64 x_offsets_if_21_ = K[L - 2 - up1_15_] > 0 && u64(x_offsets[L - 2 - up1_15_].rows ? x_offsets[L - 2 - up1_15_][0] : 0) <= u64(node1_15_) ? jf::search(x_offsets[L - 2 - up1_15_], u64(node1_15_)) : (-1);
+              const i64 inner_21_ = x_offsets_if_21_ < K[L - 2 - up1_15_] - 1 ? x_offsets_if_21_ : (-1);
+              chosen_24_ = inner_21_;
+            } else {
+              chosen_24_ = (-1);
+            }
+            node1_15_ = chosen_24_;
+          }
+          i64 node1_16_ = s;
+          for (i64 up1_16_ = 0; up1_16_ < L - 1 - d0_4_; ++up1_16_) {
+            i64 chosen_25_ = i64{};
+            if (node1_16_ >= 0) {
+              if (!jf::below(L - 2 - up1_16_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_16_, L);
+              const i64 x_offsets_if_22_ = K[L - 2 - up1_16_] > 0 && u64(x_offsets[L - 2 - up1_16_].rows ? x_offsets[L - 2 - up1_16_][0] : 0) <= u64(node1_16_) ? jf::search(x_offsets[L - 2 - up1_16_], u64(node1_16_)) : (-1);
+              const i64 inner_22_ = x_offsets_if_22_ < K[L - 2 - up1_16_] - 1 ? x_offsets_if_22_ : (-1);
+              chosen_25_ = inner_22_;
+            } else {
+              chosen_25_ = (-1);
+            }
+            node1_16_ = chosen_25_;
+          }
+          const i64 K_entry_8_ = K[d0_4_];
+          if (!jf::below(node1_16_, K_entry_8_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_16_, d0_4_, K_entry_8_);
+          const i64 x_offsets_at_10_ = x_offsets[d0_4_][node1_16_];
+          if (jf::sub_overflows<i64>(node1_15_, x_offsets_at_10_)) return lane.fail(first_message_ + ancestor_overflows_, node1_15_, x_offsets_at_10_);
+          const i64 place_8_ = node1_15_ - x_offsets_at_10_;
+          if (jf::add_overflows<i64>(at0_4_ * outer_entry_8_, place_8_)) return lane.fail(first_message_ + at0_overflows2_, at0_4_ * outer_entry_8_, place_8_);
+          chosen_26_ = at0_4_ * outer_entry_8_ + place_8_;
+        } else {
+          chosen_26_ = (-1);
+        }
+        at0_4_ = chosen_26_;
+      }
+    }
+    if (any_) {
+      i64 node0_7_ = s;
+      for (i64 up0_7_ = 0; up0_7_ < L - 1 - 0; ++up0_7_) {
+        i64 chosen_27_ = i64{};
+        if (node0_7_ >= 0) {
+          if (!jf::below(L - 2 - up0_7_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_7_, L);
+          const i64 x_offsets_if_23_ = K[L - 2 - up0_7_] > 0 && u64(x_offsets[L - 2 - up0_7_].rows ? x_offsets[L - 2 - up0_7_][0] : 0) <= u64(node0_7_) ? jf::search(x_offsets[L - 2 - up0_7_], u64(node0_7_)) : (-1);
+          const i64 inner_23_ = x_offsets_if_23_ < K[L - 2 - up0_7_] - 1 ? x_offsets_if_23_ : (-1);
+          chosen_27_ = inner_23_;
+        } else {
+          chosen_27_ = (-1);
+        }
+        node0_7_ = chosen_27_;
+      }
+      i64 at0_5_ = node0_7_ >= 0 ? i64{0} : (-1);
+      for (i64 d0_5_ = 0; d0_5_ < L - 1; ++d0_5_) {
+        bool holds_5_ = at0_5_ >= 0;
+        if (holds_5_) {
+          i64 node1_17_ = s;
+          for (i64 up1_17_ = 0; up1_17_ < L - 1 - (d0_5_ + 1); ++up1_17_) {
+            i64 chosen_28_ = i64{};
+            if (node1_17_ >= 0) {
+              if (!jf::below(L - 2 - up1_17_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_17_, L);
+              const i64 x_offsets_if_24_ = K[L - 2 - up1_17_] > 0 && u64(x_offsets[L - 2 - up1_17_].rows ? x_offsets[L - 2 - up1_17_][0] : 0) <= u64(node1_17_) ? jf::search(x_offsets[L - 2 - up1_17_], u64(node1_17_)) : (-1);
+              const i64 inner_24_ = x_offsets_if_24_ < K[L - 2 - up1_17_] - 1 ? x_offsets_if_24_ : (-1);
+              chosen_28_ = inner_24_;
+            } else {
+              chosen_28_ = (-1);
+            }
+            node1_17_ = chosen_28_;
+          }
+          i64 node1_18_ = s;
+          for (i64 up1_18_ = 0; up1_18_ < L - 1 - d0_5_; ++up1_18_) {
+            i64 chosen_29_ = i64{};
+            if (node1_18_ >= 0) {
+              if (!jf::below(L - 2 - up1_18_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_18_, L);
+              const i64 x_offsets_if_25_ = K[L - 2 - up1_18_] > 0 && u64(x_offsets[L - 2 - up1_18_].rows ? x_offsets[L - 2 - up1_18_][0] : 0) <= u64(node1_18_) ? jf::search(x_offsets[L - 2 - up1_18_], u64(node1_18_)) : (-1);
+              const i64 inner_25_ = x_offsets_if_25_ < K[L - 2 - up1_18_] - 1 ? x_offsets_if_25_ : (-1);
+              chosen_29_ = inner_25_;
+            } else {
+              chosen_29_ = (-1);
+            }
+            node1_18_ = chosen_29_;
+          }
+          const i64 K_entry_9_ = K[d0_5_];
+          if (!jf::below(node1_18_, K_entry_9_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_18_, d0_5_, K_entry_9_);
+          const i64 x_offsets_at_11_ = x_offsets[d0_5_][node1_18_];
+          if (jf::sub_overflows<i64>(node1_17_, x_offsets_at_11_)) return lane.fail(first_message_ + ancestor_overflows_, node1_17_, x_offsets_at_11_);
+          const i64 place_9_ = node1_17_ - x_offsets_at_11_;
+          if (!jf::below(d0_5_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_5_, outer.size);
+          const i64 outer_entry_9_ = outer[d0_5_];
+          holds_5_ = place_9_ < outer_entry_9_;
+        }
+        i64 chosen_32_ = i64{};
+        if (holds_5_) {
+          if (!jf::below(d0_5_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_5_, outer.size);
+          const i64 outer_entry_10_ = outer[d0_5_];
+          if (jf::mul_overflows<i64>(at0_5_, outer_entry_10_)) return lane.fail(first_message_ + at0_overflows_, at0_5_, outer_entry_10_);
+          i64 node1_19_ = s;
+          for (i64 up1_19_ = 0; up1_19_ < L - 1 - (d0_5_ + 1); ++up1_19_) {
+            i64 chosen_30_ = i64{};
+            if (node1_19_ >= 0) {
+              if (!jf::below(L - 2 - up1_19_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_19_, L);
+              const i64 x_offsets_if_26_ = K[L - 2 - up1_19_] > 0 && u64(x_offsets[L - 2 - up1_19_].rows ? x_offsets[L - 2 - up1_19_][0] : 0) <= u64(node1_19_) ? jf::search(x_offsets[L - 2 - up1_19_], u64(node1_19_)) : (-1);
+              const i64 inner_26_ = x_offsets_if_26_ < K[L - 2 - up1_19_] - 1 ? x_offsets_if_26_ : (-1);
+              chosen_30_ = inner_26_;
+            } else {
+              chosen_30_ = (-1);
+            }
+            node1_19_ = chosen_30_;
+          }
+          i64 node1_20_ = s;
+          for (i64 up1_20_ = 0; up1_20_ < L - 1 - d0_5_; ++up1_20_) {
+            i64 chosen_31_ = i64{};
+            if (node1_20_ >= 0) {
+              if (!jf::below(L - 2 - up1_20_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_20_, L);
+              const i64 x_offsets_if_27_ = K[L - 2 - up1_20_] > 0 && u64(x_offsets[L - 2 - up1_20_].rows ? x_offsets[L - 2 - up1_20_][0] : 0) <= u64(node1_20_) ? jf::search(x_offsets[L - 2 - up1_20_], u64(node1_20_)) : (-1);
+              const i64 inner_27_ = x_offsets_if_27_ < K[L - 2 - up1_20_] - 1 ? x_offsets_if_27_ : (-1);
+              chosen_31_ = inner_27_;
+            } else {
+              chosen_31_ = (-1);
+            }
+            node1_20_ = chosen_31_;
+          }
+          const i64 K_entry_10_ = K[d0_5_];
+          if (!jf::below(node1_20_, K_entry_10_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_20_, d0_5_, K_entry_10_);
+          const i64 x_offsets_at_12_ = x_offsets[d0_5_][node1_20_];
+          if (jf::sub_overflows<i64>(node1_19_, x_offsets_at_12_)) return lane.fail(first_message_ + ancestor_overflows_, node1_19_, x_offsets_at_12_);
+          const i64 place_10_ = node1_19_ - x_offsets_at_12_;
+          if (jf::add_overflows<i64>(at0_5_ * outer_entry_10_, place_10_)) return lane.fail(first_message_ + at0_overflows2_, at0_5_ * outer_entry_10_, place_10_);
+          chosen_32_ = at0_5_ * outer_entry_10_ + place_10_;
+        } else {
+          chosen_32_ = (-1);
+        }
+        at0_5_ = chosen_32_;
+      }
+      if (!jf::below(at0_5_, lifted.outer_product_)) return lane.fail(first_message_ + slot_out_of_range_, at0_5_, lifted.outer_product_);
     }
     return true;
   }

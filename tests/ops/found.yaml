@@ -1,0 +1,106 @@
+# The smallest form of each op that random ops have shown to be compiled wrongly.
+format: 1
+namespace: found
+ops:
+  absent_total:
+    doc: Measured runs, and an integer that is absent.
+    args:
+      lengths: &lengths {type: Tensor, dtype: int64, shape: [B], holds: lengths within N}
+      x: &x {type: Tensor, dtype: float64, shape: [N, D]}
+      rows: {type: "SymInt?"}
+    returns:
+      out: {like: x, shape: [M, D]}
+    steps:
+      - segment_copy:
+          for: b in B
+          from: start(lengths, b)
+          length: lengths[b]
+          total: {name: M, given: rows}
+          copy: {out: x}
+
+  compared_conditions:
+    doc: The fake function compares two symbolic conditions.
+    args: {x: *x, flag: {type: bool}}
+    returns:
+      out: {like: x, when: (N > 2) == flag}
+    steps:
+      - map: {for: i in N, write: {out: "x[i]"}}
+
+  optional_beside_offsets:
+    doc: The offsets define B, though only the optional argument has it by itself.
+    args:
+      weights: {type: "Tensor?", dtype: float64, shape: [B]}
+      offsets: &offsets {type: Tensor, dtype: int64, shape: [B + 1], holds: offsets within N}
+      x: *x
+    returns:
+      out: {like: x, shape: [B]}
+    steps:
+      - map: {for: b in B, write: {out: "weights[b] if given(weights) else 1.0"}}
+
+  dead_dependence:
+    doc: A result depends on an argument only where a constant condition is false.
+    args: {x: *x}
+    returns: {kept: {like: x}, dead: {like: x}}
+    steps:
+      - map: {when: 1 > 2, for: i in N, write: {never: "x[i] * x[i]"}}
+      - map: {for: i in N, write: {kept: "x[i]", dead: "never[i] if 1 > 2 else 0.0"}}
+    backward: derived
+
+  nested_residuals:
+    doc: The forward keeps two sums, of which one needs the other.
+    args: {lengths: *lengths, x: *x}
+    returns:
+      out: {like: x}
+    steps:
+      - map:
+          for: [b in B, "i in segment(lengths, b)"]
+          let:
+            top: max(0.5 for j in segment(lengths, b))
+            mass: sum(exp(0.5 - top) for j in segment(lengths, b))
+          write:
+            out[i]: sum(exp(0.5 - top) / mass * x[b % N] for j in segment(lengths, b))
+    backward: derived
+
+  skipped_rows:
+    doc: The rows of a step that may be skipped go with other rows, and pass a gradient on.
+    args: {x: *x, flag: {type: bool}}
+    returns:
+      out: {like: x}
+    steps:
+      - map: {when: flag, for: i in N, write: {squares: "x[i] * x[i]"}}
+      - map: {for: i in N, write: {out: "squares[N - 1 - i] + x[i] if flag else x[i]"}}
+    backward: derived
+
+  named_divisor:
+    doc: A row kernel divides by a size.
+    args: {x: *x, rows: {type: SymInt, holds: at least 0}}
+    returns:
+      out: {like: x, shape: [rows, D]}
+    steps:
+      - map: {for: i in rows, write: {out: "x[i % N]"}}
+
+  order_of_checks:
+    doc: Two checks in a ragged loop, of which the second is the same in each iteration.
+    args:
+      offsets: *offsets
+      ids: {type: Tensor, dtype: int64, shape: [N], holds: index below B}
+      picks: {type: Tensor, dtype: int64, shape: [B], holds: index below N}
+      x: *x
+    returns:
+      out: {like: x}
+    steps:
+      - map:
+          for: [b in B, "i in segment(offsets, b)"]
+          require: {"ids[i] % 3 > 0": "ids[{i}] is a multiple of 3"}
+          write: {"out[i]": "x[picks[b] + 1]"}
+
+  grouped_terms:
+    doc: Terms that are added at any place have a search, and a range from an inner variable.
+    args: {offsets: *offsets, x: *x}
+    returns:
+      out: {like: x}
+    steps:
+      - map:
+          for: [b in B, "i in segment(offsets, b)"]
+          add:
+            out[i // 2]: sum(x[b % N] for j in range(max(i - 3, 0), i + 1) if search(offsets, j) > 0)

@@ -1,0 +1,62 @@
+"""A sample of `build.py random`, and the ops in which its long runs have found faults."""
+
+import pytest
+
+from devtools import ROOT
+from devtools.random_ops import command, packages
+from devtools.random_ops.draw import draw_op
+from devtools.random_ops.outcome import INTERPRETER
+from devtools.random_ops.trial import try_op
+from jagforge.check import read_spec
+from jagforge.ir import primitives as p
+from jagforge.passes import checks
+from jagforge.patterns import built_in
+from jagforge.testing.compare import Kernels, Mismatch
+
+FOUND = read_spec(ROOT / "tests/ops/found.yaml")
+
+
+def outcomes_of(seeds, backend):
+    outcomes = list(command.try_batch(seeds, backend))
+    failures = [command.account(outcome, backend) for outcome in outcomes if outcome.failure]
+    assert not failures, "\n".join(failures)
+    return outcomes
+
+
+def test_a_sample_on_the_interpreter():
+    outcomes = outcomes_of(range(40), INTERPRETER)
+    assert sum(outcome.busy for outcome in outcomes) >= 36
+    assert sum(outcome.slopes > 0 for outcome in outcomes) >= 12
+
+
+@pytest.mark.parametrize(("backend", "first"), [("cpu", 40), ("cuda-emulated", 44)])
+def test_a_sample_under_the_sanitizers(backend, first):
+    assert all(outcome.busy for outcome in outcomes_of(range(first, first + 4), backend))
+
+
+def test_every_pattern_is_drawn():
+    drawn = {pattern for seed in range(300) for step in draw_op(seed)["steps"] for pattern in step}
+    assert drawn == set(built_in())
+
+
+@pytest.fixture(scope="module")
+def found(tmp_path_factory):
+    return Kernels(packages.interpreted(FOUND, tmp_path_factory.mktemp("found")))
+
+
+@pytest.mark.parametrize("name", [name for name, op in FOUND.ops.items() if not op.owner])
+def test_what_was_found(found, name):
+    outcomes = [try_op(found, FOUND.ops[name], seed, INTERPRETER) for seed in range(2)]
+    assert any(outcome.busy for outcome in outcomes)
+
+
+def test_a_pass_that_changes_a_value_is_caught(monkeypatch, tmp_path, write):
+    def swapped(expr, checked=checks._checked):
+        return p.sub(*expr.args) if expr.op is p.ADD and expr.column else checked(expr)
+
+    monkeypatch.setattr(checks, "_checked", swapped)
+    spec = read_spec(write(FOUND.path.read_text().replace("namespace: found", "namespace: bent")))
+    kernels = Kernels(packages.interpreted(spec, tmp_path))
+    with pytest.raises(Mismatch, match="split_checks"):
+        for seed in range(5):
+            try_op(kernels, spec.ops["skipped_rows"], seed, INTERPRETER)

@@ -20,9 +20,11 @@ from jagforge.frontend.include import read_files
 from jagforge.ir.verifier import verify
 from jagforge.passes import stages
 from jagforge.reference import interpret
+from jagforge.reference.gradients import gradients
 from jagforge.selection import only
 from jagforge.testing.compare import tensors_in
 from jagforge.testing.samples import sample
+from jagforge.testing.trials import common_dtypes
 from support import SPEC, OnDevice, assert_same, t
 
 HEADING = f"format: 1\nnamespace: calls\ninclude: {json.dumps(str(SOURCE))}\nops:\n"
@@ -63,6 +65,7 @@ CALLERS = """
     steps:
       - call: {op: shuffled_sums(...), into: [sums, _]}
       - map: {for: i in Q, write: {firsts: "sums[i, 0]"}}
+    backward: derived
   square:
     args:
       values: {type: Tensor, dtype: any, shape: [N]}
@@ -120,6 +123,12 @@ def test_kernels_and_fake_functions(callers):
         OnDevice(package).nested(t(7), t(1), ROWS)
 
 
+def test_a_gradient_is_derived_through_calls(callers):
+    op, call = callers.ops["nested"], CALLS["nested"][0] | {"order": t(2, 0, 2)}
+    found = gradients(callers, op, call, {"firsts": torch.tensor([1.0, 10.0, 100.0])})
+    assert found["rows"].tolist() == [[10, 0], [10, 0], [0, 0], [101, 0]]
+
+
 def test_what_the_caller_has_checked_is_not_checked_again(callers):
     titles = [step.title for step in callers.ops["shuffled_sums"].steps]
     assert [title for title in titles if "holds lengths" in title] == [
@@ -151,7 +160,8 @@ def wrappers(tmp_path_factory):
         entry = plain(resolved(op.name))
         step = {"call": {"op": f"{op.name}(...)", "into": [result.name for result in op.results]}}
         kept = {key: entry[key] for key in ("args", "returns", "require", "let") if key in entry}
-        entries[f"w{op.name}"] = kept | {"steps": [step]}
+        derived = {"backward": "derived"} if entry.get("backward") == "derived" else {}
+        entries[f"w{op.name}"] = kept | {"steps": [step]} | derived
     path = tmp_path_factory.mktemp("wrappers") / "ops.yaml"
     path.write_text(HEADING + textwrap.indent(json.dumps(entries, indent=1), " "))
     return read_spec(path)
@@ -163,8 +173,12 @@ def test_any_op_can_be_called(wrappers, op):
     for _, graph in passes:
         verify(graph)
     for seed in range(3):
-        call, expected = sample(op, seed, busy=seed > 0)
-        assert_same(interpret(wrapper, call), expected, rounds=True)
+        call, expected = sample(op, seed, fixed=common_dtypes(op), busy=seed > 0)
+        assert_same(interpret(wrapper, call), expected)
+    if wrapper.gradients:
+        upstream = dict(zip((result.name for result in op.results), expected, strict=True))
+        found = gradients(wrappers, wrappers.ops[wrapper.name], call, upstream)
+        assert_same([*found.values()], [*gradients(SPEC, op, call, upstream).values()], rounds=True)
 
 
 def test_a_called_step_is_compiled_once(wrappers):

@@ -59,3 +59,9 @@ def test_vectors_times_bags(ops, peer, heads, width):
 def test_no_bags_have_one_head(ops, peer):
     call = (torch.ones(0, 3), torch.ones(0, 4), t(0))
     assert_same(*(op.batched_dense_vec_jagged_2d_mul(*call) for op in (ops, peer)))
+
+
+def test_a_gradient_that_equals_the_upstream_one_is_not_copied():
+    y, upstream = torch.randn(2, 3, 4, requires_grad=True), torch.randn(2, 3, 4)
+    out = torch.ops.jagforge.jagged_dense_elementwise_add(torch.randn(5, 4), [t(0, 1, 5)], y)
+    assert torch.autograd.grad(out, y, upstream)[0].data_ptr() == upstream.data_ptr()

@@ -2496,14 +2496,12 @@ class _function_jagged_dense_elementwise_add(_gradients.Function):
         [x_offsets, _type_x_values, _type_y] = _gradients.saved(_ctx)
         [_grad_out] = _gradients.regroup(_grads, _ctx.result_layout)
         [_wanted_x_values, _wanted_y] = _gradients.wanted(_ctx)
-        if _wanted_x_values and _grad_out is not None or _wanted_y and _grad_out is not None:
-            _shared1 = _ops._backward__jagged_dense_elementwise_add.default(_gradients.hollow(_type_x_values), x_offsets, _gradients.hollow(_type_y), _gradients.or_zeros(_grad_out, _ctx.result_types[0]), _gradients.has_any(_wanted_x_values), _gradients.has_any(_wanted_y))
         _of_x_values = None
         if _wanted_x_values and _grad_out is not None:
-            _of_x_values = _shared1[0]
+            _of_x_values = _ops._backward__jagged_dense_elementwise_add.default(_gradients.hollow(_type_x_values), x_offsets, _gradients.hollow(_type_y), _gradients.or_zeros(_grad_out, _ctx.result_types[0]), _gradients.has_any(_wanted_x_values), _gradients.has_any(_wanted_y))
         _of_y = None
         if _wanted_y and _grad_out is not None:
-            _of_y = _shared1[1]
+            _of_y = _gradients.or_zeros(_grad_out, _ctx.result_types[0])
         return _gradients.gradients(_ctx, [_of_x_values, _of_y])
 
     @staticmethod
@@ -2523,22 +2521,21 @@ class _function__backward__jagged_dense_elementwise_add(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
         _keyset, x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_ = _call
-        grad_x_values_, grad_y_ = _gradients.recorded(_op__backward__jagged_dense_elementwise_add, *_call)
+        grad_x_values_ = _gradients.recorded(_op__backward__jagged_dense_elementwise_add, *_call)
         _gradients.save(_ctx, [x_offsets, x_values, y], [])
         return _gradients.outputs(
             _ctx, _call,
             (grad_x_values_, [grad_out_], False),
-            (grad_y_, [grad_out_], False),
         )
 
     @staticmethod
     def backward(_ctx, *_grads):
         [x_offsets, x_values, y] = _gradients.saved(_ctx)
-        [_grad_grad_x_values_, _grad_grad_y_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_grad_grad_x_values_] = _gradients.regroup(_grads, _ctx.result_layout)
         [_wanted_grad_out_] = _gradients.wanted(_ctx)
         _of_grad_out_ = None
-        if _wanted_grad_out_ and (_grad_grad_x_values_ is not None or _grad_grad_y_ is not None):
-            _of_grad_out_ = _gradients.linear_part(_ops.jagged_dense_elementwise_add.default(_gradients.direction(x_values, _grad_grad_x_values_), x_offsets, _gradients.direction(y, _grad_grad_y_)), _ops.jagged_dense_elementwise_add.default(_gradients.direction(x_values, None), x_offsets, _gradients.direction(y, None)))
+        if _wanted_grad_out_ and _grad_grad_x_values_ is not None:
+            _of_grad_out_ = _gradients.linear_part(_ops.jagged_dense_elementwise_add.default(_gradients.direction(x_values, _grad_grad_x_values_), x_offsets, _gradients.direction(y, None)), _ops.jagged_dense_elementwise_add.default(_gradients.direction(x_values, None), x_offsets, _gradients.direction(y, None)))
         return _gradients.gradients(_ctx, [_of_grad_out_])
 
     @staticmethod
@@ -2551,7 +2548,7 @@ def _autograd__backward__jagged_dense_elementwise_add(_keyset, x_values, x_offse
     if not _gradients.tracks([grad_out_]):
         return _gradients.below_autograd(_op__backward__jagged_dense_elementwise_add, _keyset, x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_)
     _results = _gradients.apply(_function__backward__jagged_dense_elementwise_add, (_keyset, x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_), [grad_out_])
-    return (*_results,)
+    return _results[0]
 
 
 class _function_asynchronous_complete_cumsum(_gradients.Function):

@@ -2993,10 +2993,9 @@ def _fake__backward__jagged_dense_elementwise_add(x_values, x_offsets, y, grad_o
         K = [x_offsets[level].size(0) for level in _range(L)]
         if y.dim() < 3:
             _support.fail('_backward__jagged_dense_elementwise_add: y has {0} dimensions, but must have at least 3', y.dim())
-    outer = [y.size(entry_ + 1) for entry_ in _range(y.dim() - 3)]
-    B = y.size(0)
-    M = y.size(_support.count(outer) + 1)
-    if _known:
+        outer = [y.size(entry_ + 1) for entry_ in _range(y.dim() - 3)]
+        B = y.size(0)
+        M = y.size(_support.count(outer) + 1)
         if y.size(_support.count(outer) + 2) != D:
             _support.fail('_backward__jagged_dense_elementwise_add: y has {0} entries in dimension 3, but must have {1}, as x_values has', y.size(_support.count(outer) + 2), D)
         outer_product_ = _support.product(outer, 0, 9223372036854775807)
@@ -3049,9 +3048,8 @@ def _fake__backward__jagged_dense_elementwise_add(x_values, x_offsets, y, grad_o
                 _support.fail("_backward__jagged_dense_elementwise_add: 'the number of iterations' overflows 64 bits, for {0} and {1}", B, outer_product_)
             if _support.overflows(B * outer_product_ * M, unsigned=False):
                 _support.fail("_backward__jagged_dense_elementwise_add: 'the number of iterations' overflows 64 bits, for {0} and {1}", B * outer_product_, M)
-    grad_y_ = _torch.empty([B, *outer, M, D], dtype=y.dtype, device=_device) if wants_y_ else None
     grad_x_values_ = _torch.empty([N, D], dtype=x_values.dtype, device=_device) if wants_x_values_ else None
-    return grad_x_values_, grad_y_
+    return grad_x_values_
 
 
 def _fake_asynchronous_complete_cumsum(t_in):

@@ -19,13 +19,14 @@ from ..frontend.scope import Draft
 from ..ir import primitives as p
 from ..ir.dependence import sources
 from ..ir.expr import Kind
-from ..ir.formula import Apply, Formula, Gradient, Item, OpCall, TypeOf
+from ..ir.formula import Apply, Formula, Gradient, Item, OpCall, TypeOf, Upstream
 from ..ir.graph import Op, Statement
 from ..ir.step import Step
 from ..ir.tensor import Tensor
 from ..passes.prove import prove
 from ..passes.segments import share_starts
 from .backward import Backward
+from .identity import without_copy
 from .residuals import Residuals
 from .signature import Signature
 
@@ -65,6 +66,15 @@ def derive(op: Op, arguments: Collection[str], *, keep: bool = True) -> Derived:
             adjoints.append((back.step, draft.program))
 
     shares = {name: back.shares.get(name, []) for name in arguments}
+    passed_on = {}
+    for name, own in shares.items():
+        for step, adjoint in adjoints if len(own) == 1 else ():
+            tensor = op.tensors.get(name)
+            always = tensor and step.when is p.TRUE and not (tensor.optional or tensor.flat)
+            if always and (result := without_copy(adjoint, own[0], signature.upstream)):
+                passed_on[name] = Gradient(name, Upstream(result), stated=reached[name])
+                del draft.tensors[own.pop().name]
+                break
     results = [share for own in shares.values() for share in own]
     if not results:
         return Derived(tuple(Gradient(name, None) for name in arguments))
@@ -75,7 +85,8 @@ def derive(op: Op, arguments: Collection[str], *, keep: bool = True) -> Derived:
         backward, call = signature.backward(residuals.adjoint, results, residuals, plain)
         keeper = residuals.keeper()
     gradients = (
-        Gradient(name, _formula(back, name, own, results, call), stated=reached[name])
+        passed_on.get(name)
+        or Gradient(name, _formula(back, name, own, results, call), stated=reached[name])
         for name, own in shares.items()
     )
     return Derived(tuple(gradients), backward, keeper)

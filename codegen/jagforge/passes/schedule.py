@@ -152,9 +152,11 @@ def _covered(var: Expr) -> tuple[Expr, Expr] | None:
         or segment.number.op is not p.INDEX
     ):
         return None
-    if (numbers := _covered(segment.number)) is None:
+    if (numbers := _covered(segment.number)) is None or numbers[1].low < 0:
         return None
-    first, last = (substitute(var.start, {segment.number.name: end}) for end in numbers)
+    # The first is the lesser. Saying so proves it to be in the table wherever the last is.
+    ends = (p.measure(p.MIN, *numbers), numbers[1])
+    first, last = (substitute(var.start, {segment.number.name: end}) for end in ends)
     return first, last
 
 
@@ -182,6 +184,8 @@ def _clearing(op: Op, step: Step, store: Store) -> Iterator[Step]:
 
 def _total(op: Op, end: Expr) -> Expr:
     """The first or the last of some starts, as the host knows it if it does."""
+    if end.op is p.MIN and _total(op, end.args[0]) is p.ZERO and end.low == 0:
+        return p.ZERO
     if end.core.op is not p.LOAD or end.core.args[0].core.op is not p.NAME:
         return end
     name, at = end.core.args[0].core.name, _total(op, end.core.args[1])

@@ -971,7 +971,7 @@ const jf::Parameter parameters[] = {
     {"wants_x_values_", jf::Type::Bool, false},
     {"wants_y_", jf::Type::Bool, false},
 };
-const bool optional_results[] = {true, true};
+const bool optional_results[] = {true};
 const jf::Signature signature{"_backward__jagged_dense_elementwise_add", parameters, 6, optional_results, enter};
 }  // namespace op__backward__jagged_dense_elementwise_add
 
@@ -1147,7 +1147,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(jagforge, library) {
   if (!jf::is_defined("jagged_dense_elementwise_add_jagged_output")) library.def("jagged_dense_elementwise_add_jagged_output(Tensor x_values, Tensor[] x_offsets, Tensor y) -> (Tensor, Tensor[])");
   if (!jf::is_defined("_backward__jagged_dense_elementwise_add_jagged_output")) library.def("_backward__jagged_dense_elementwise_add_jagged_output(Tensor x_values, Tensor[] x_offsets, Tensor y, Tensor grad_out_, bool wants_x_values_, bool wants_y_) -> (Tensor?, Tensor?)");
   if (!jf::is_defined("jagged_dense_elementwise_add")) library.def("jagged_dense_elementwise_add(Tensor x_values, Tensor[] x_offsets, Tensor y) -> Tensor");
-  if (!jf::is_defined("_backward__jagged_dense_elementwise_add")) library.def("_backward__jagged_dense_elementwise_add(Tensor x_values, Tensor[] x_offsets, Tensor y, Tensor grad_out_, bool wants_x_values_, bool wants_y_) -> (Tensor?, Tensor?)");
+  if (!jf::is_defined("_backward__jagged_dense_elementwise_add")) library.def("_backward__jagged_dense_elementwise_add(Tensor x_values, Tensor[] x_offsets, Tensor y, Tensor grad_out_, bool wants_x_values_, bool wants_y_) -> Tensor?");
   if (!jf::is_defined("asynchronous_complete_cumsum")) library.def("asynchronous_complete_cumsum(Tensor t_in) -> Tensor");
   if (!jf::is_defined("_backward__asynchronous_complete_cumsum")) library.def("_backward__asynchronous_complete_cumsum(Tensor t_in, Tensor grad_sums_) -> Tensor");
   if (!jf::is_defined("asynchronous_inclusive_cumsum")) library.def("asynchronous_inclusive_cumsum(Tensor t_in) -> Tensor");

@@ -5,7 +5,6 @@
 #include "cuda/scan.cuh"
 
 #include "../ops/_backward__jagged_dense_elementwise_add.h"
-#include "op__backward__jagged_dense_elementwise_add_3_rows.cuh"
 #include "op__backward__jagged_dense_elementwise_add_6_rows.cuh"
 
 namespace jagforge_ops::op__backward__jagged_dense_elementwise_add {

@@ -13,7 +13,7 @@ namespace steps {
 
 void op_expand_into_jagged_permute_2_map(jf::Device& device, int first_message_, const jf::Tensor& offsets, i64 N, i64 count_);
 
-void op__backward__jagged_sum_2_clear(jf::Device& device, const jf::Tensor& offsets, i64 D, i64 B, const jf::Tensor& target_);
+void op__backward__jagged_sum_2_clear(jf::Device& device, const jf::Tensor& offsets, i64 B, i64 D, const jf::Tensor& target_);
 
 void op__backward__gather_pool_3_clear(jf::Device& device, const jf::Tensor& offsets, i64 B, const jf::Tensor& target_);
 
@@ -177,7 +177,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor grad_values_ = wants_values_ ? call.allocate(values.dtype, {N, D}) : jf::Tensor{};
 
   // backward of step 1, map: zeros of grad_values_
-  if (wants_values_) steps::op__backward__jagged_sum_2_clear(device, offsets, D, B, grad_values_);
+  if (wants_values_) steps::op__backward__jagged_sum_2_clear(device, offsets, B, D, grad_values_);
   const jf::Tensor row_ = wants_table_ ? jf::temporary(device, jf::DType::Int64, N) : jf::Tensor{};
 
   // backward of step 1, map: zeros of row_

@@ -35,7 +35,7 @@ struct op__backward__batched_dense_vec_jagged_2d_mul_2_clear_step {
   JF_INLINE Lifted lift(i64) const {
     Lifted result;
     const i64 R_if_ = B > 0 ? jf::div<i64>(R, B) : 1;
-    result.a_offsets_mul_ = a_offsets[0] * (R_if_ * jf::div<i64>(W, jf::max<i64>(R_if_, 1)));
+    result.a_offsets_mul_ = a_offsets[jf::min<i64>(0, B)] * (R_if_ * jf::div<i64>(W, jf::max<i64>(R_if_, 1)));
     result.a_offsets_mul2_ = a_offsets[B] * (R_if_ * jf::div<i64>(W, jf::max<i64>(R_if_, 1)));
     return result;
   }

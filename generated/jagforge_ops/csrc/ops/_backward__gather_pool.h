@@ -99,7 +99,7 @@ struct op__backward__gather_pool_3_clear_step {
 
   JF_INLINE Lifted lift(i64) const {
     Lifted result;
-    result.offsets_load_ = offsets[0];
+    result.offsets_load_ = offsets[jf::min<i64>(0, B)];
     result.offsets_load2_ = offsets[B];
     return result;
   }

@@ -13,8 +13,6 @@ namespace steps {
 
 void op_jagged_dense_elementwise_mul_1_map(jf::Device& device, int first_message_, const jf::Ints& K, const jf::TensorList& x_offsets, i64 L, i64 N, const jf::Ints& x_offsets_counts_, i64 count_);
 
-void op__backward__jagged_dense_elementwise_add_3_rows(jf::Device& device, const jf::Tensor& grad_y_, bool wants_y_, const jf::Ints& outer, i64 M, i64 D, const jf::Tensor& grad_out_, const jf::Tensor& row_, bool wants_x_values_, i64 L, const jf::TensorList& x_offsets, const jf::Tensor& term_, const jf::Tensor& term2_, const jf::Tensor& term3_, i64 B);
-
 void op__backward__gather_pool_9_scan(jf::Device& device, int first_message_, const jf::Tensor& counts_, i64 count_, const jf::Tensor& starts_);
 
 void op__backward__jagged_dense_elementwise_add_6_rows(jf::Device& device, const jf::Tensor& grad_x_values_, bool wants_x_values_, i64 D, const jf::Tensor& starts_, const jf::Tensor& grad_out_, const jf::Tensor& grouped_, const jf::Ints& outer, const jf::Tensor& grouped2_, i64 M, const jf::Tensor& grouped3_, i64 N);
@@ -229,6 +227,87 @@ void op__backward__jagged_dense_elementwise_add_2_map(jf::Device& device, int fi
   return jf::map(device, step, count_);
 }
 
+// backward of step 1, map
+struct op__backward__jagged_dense_elementwise_add_3_map_step {
+  i64 L;
+  jf::Ints outer;
+  jf::List<int32_t, int64_t> x_offsets;
+  i64 M;
+  jf::Array<int64_t> row_;
+  jf::Array<int64_t> term_;
+  jf::Array<int64_t> term2_;
+  jf::Array<int64_t> term3_;
+
+  using Modes = jf::Modes<0>;
+  struct Values {
+    i64 row__value_;
+    i64 term__value_;
+    i64 term2__value_;
+    i64 term3__value_;
+  };
+  struct Lifted {
+    jf::Divider M_divider_;
+    jf::Divider outer_divider_;
+  };
+
+  JF_INLINE Lifted lift(i64) const {
+    Lifted result;
+    result.M_divider_ = jf::Divider(M);
+    result.outer_divider_ = jf::Divider(jf::product(outer, 0, INT64_MAX));
+    return result;
+  }
+
+  template <class Lane>
+  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
+    const i64 m = lifted.M_divider_.mod(iteration_);
+    const i64 iteration_div_ = lifted.M_divider_.div(iteration_);
+    const i64 b = lifted.outer_divider_.div(iteration_div_);
+    i64 node0_ = b;
+    for (i64 d0_ = 0; d0_ < L - 1; ++d0_) {
+      const i64 child = node0_ >= 0 && jf::mod<i64>(jf::div<i64>(lifted.outer_divider_.mod(iteration_div_), jf::product(outer, d0_ + 1, INT64_MAX)), outer[d0_]) < x_offsets[d0_][node0_ + 1] - x_offsets[d0_][node0_] ? x_offsets[d0_][node0_] + jf::mod<i64>(jf::div<i64>(lifted.outer_divider_.mod(iteration_div_), jf::product(outer, d0_ + 1, INT64_MAX)), outer[d0_]) : (-1);
+      node0_ = child;
+    }
+    i64 chosen_ = i64{};
+    if (node0_ >= 0) {
+      const i64 x_offsets_at_ = x_offsets[L - 1][node0_];
+      const i64 size = x_offsets[L - 1][node0_ + 1] - x_offsets_at_;
+      chosen_ = size;
+    } else {
+      chosen_ = 0;
+    }
+    i64 chosen_3_ = i64{};
+    if (m < chosen_) {
+      i64 chosen_2_ = i64{};
+      if (node0_ >= 0) {
+        const i64 x_offsets_at_2_ = x_offsets[L - 1][node0_];
+        chosen_2_ = x_offsets_at_2_;
+      } else {
+        chosen_2_ = 0;
+      }
+      chosen_3_ = chosen_2_ + m + 1;
+    } else {
+      chosen_3_ = 0;
+    }
+    result.row__value_ = chosen_3_;
+    result.term__value_ = m < chosen_ ? b : i64{};
+    result.term2__value_ = m < chosen_ ? lifted.outer_divider_.mod(iteration_div_) : i64{};
+    result.term3__value_ = m < chosen_ ? m : i64{};
+    return true;
+  }
+
+  JF_INLINE void store(i64 at_, const Values& result) const {
+    if (row_.present) row_.store(at_, result.row__value_);
+    if (term_.present) term_.store(at_, result.term__value_);
+    if (term2_.present) term2_.store(at_, result.term2__value_);
+    if (term3_.present) term3_.store(at_, result.term3__value_);
+  }
+};
+
+void op__backward__jagged_dense_elementwise_add_3_map(jf::Device& device, i64 L, const jf::Ints& outer, const jf::TensorList& x_offsets, i64 M, const jf::Tensor& row_, const jf::Tensor& term_, const jf::Tensor& term2_, const jf::Tensor& term3_, i64 count_) {
+  const op__backward__jagged_dense_elementwise_add_3_map_step step{L, device.share(outer), device.share(x_offsets), M, row_, term_, term2_, term3_};
+  return jf::map(device, step, count_);
+}
+
 // backward of step 1, map: group its terms by row
 struct op__backward__jagged_dense_elementwise_add_4_partition_step {
   jf::Array<int64_t> row_;
@@ -418,7 +497,7 @@ static void run(jf::Call& call, jf::Device& device) {
   }
 
   // backward of step 1, map: its checks
-  if (wants_x_values_ || wants_y_) steps::op__backward__jagged_dense_elementwise_add_2_map(device, /* first message */ 19, wants_x_values_, L, outer, x_offsets, K, N, M, B * jf::product(outer, 0, INT64_MAX) * M);
+  if (wants_x_values_) steps::op__backward__jagged_dense_elementwise_add_2_map(device, /* first message */ 19, wants_x_values_, L, outer, x_offsets, K, N, M, B * jf::product(outer, 0, INT64_MAX) * M);
   {
     if (wants_x_values_) {
       const i64 outer_product_ = jf::product(outer, 0, INT64_MAX);
@@ -426,14 +505,13 @@ static void run(jf::Call& call, jf::Device& device) {
       if (jf::mul_overflows<i64>(B * outer_product_, M)) call.fail(L_overflows2_, B * outer_product_, M);
     }
   }
-  const jf::Tensor grad_y_ = wants_y_ ? call.allocate(y.dtype, {B, outer, M, D}) : jf::Tensor{};
   const jf::Tensor row_ = wants_x_values_ ? jf::temporary(device, jf::DType::Int64, B * jf::product(outer, 0, INT64_MAX) * M) : jf::Tensor{};
   const jf::Tensor term_ = wants_x_values_ ? jf::temporary(device, jf::DType::Int64, B * jf::product(outer, 0, INT64_MAX) * M) : jf::Tensor{};
   const jf::Tensor term2_ = wants_x_values_ ? jf::temporary(device, jf::DType::Int64, B * jf::product(outer, 0, INT64_MAX) * M) : jf::Tensor{};
   const jf::Tensor term3_ = wants_x_values_ ? jf::temporary(device, jf::DType::Int64, B * jf::product(outer, 0, INT64_MAX) * M) : jf::Tensor{};
 
   // backward of step 1, map
-  if ((wants_x_values_ || wants_y_) && (wants_y_ || wants_x_values_)) steps::op__backward__jagged_dense_elementwise_add_3_rows(device, grad_y_, wants_y_, outer, M, D, grad_out_, row_, wants_x_values_, L, x_offsets, term_, term2_, term3_, B);
+  if (wants_x_values_) steps::op__backward__jagged_dense_elementwise_add_3_map(device, L, outer, x_offsets, M, row_, term_, term2_, term3_, B * jf::product(outer, 0, INT64_MAX) * M);
   const jf::Tensor counts_ = wants_x_values_ ? jf::temporary(device, jf::DType::Int64, N + 1) : jf::Tensor{};
   const jf::Tensor grouped_ = wants_x_values_ ? jf::temporary(device, jf::DType::Int64, B * jf::product(outer, 0, INT64_MAX) * M) : jf::Tensor{};
   const jf::Tensor grouped2_ = wants_x_values_ ? jf::temporary(device, jf::DType::Int64, B * jf::product(outer, 0, INT64_MAX) * M) : jf::Tensor{};
@@ -451,7 +529,6 @@ static void run(jf::Call& call, jf::Device& device) {
   if (wants_x_values_) steps::op__backward__jagged_dense_elementwise_add_6_rows(device, grad_x_values_, wants_x_values_, D, starts_, grad_out_, grouped_, outer, grouped2_, M, grouped3_, N);
 
   call.give(grad_x_values_);
-  call.give(grad_y_);
 }
 
 }  // namespace op__backward__jagged_dense_elementwise_add

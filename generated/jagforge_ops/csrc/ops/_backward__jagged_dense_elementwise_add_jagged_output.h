@@ -13,7 +13,7 @@ namespace steps {
 
 void op_jagged_dense_elementwise_add_jagged_output_1_map(jf::Device& device, int first_message_, const jf::Ints& K, const jf::TensorList& x_offsets, i64 L, i64 N, const jf::Ints& x_offsets_counts_, i64 count_);
 
-void op_jagged_dense_elementwise_mul_3_clear(jf::Device& device, const jf::TensorList& x_offsets, i64 L, i64 D, const jf::Ints& K, const jf::Tensor& target_);
+void op_jagged_dense_elementwise_mul_3_clear(jf::Device& device, const jf::TensorList& x_offsets, i64 L, const jf::Ints& K, i64 D, const jf::Tensor& target_);
 
 void op__backward__jagged_dense_elementwise_mul_4_clear(jf::Device& device, const jf::TensorList& x_offsets, i64 L, const jf::Ints& K, const jf::Tensor& target_);
 
@@ -726,7 +726,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor grad_x_values_ = wants_x_values_ ? call.allocate(x_values.dtype, {N, D}) : jf::Tensor{};
 
   // backward of step 1, map: zeros of grad_x_values_
-  if (wants_x_values_) steps::op_jagged_dense_elementwise_mul_3_clear(device, x_offsets, L, D, K, grad_x_values_);
+  if (wants_x_values_) steps::op_jagged_dense_elementwise_mul_3_clear(device, x_offsets, L, K, D, grad_x_values_);
   const jf::Tensor row_ = wants_y_ ? jf::temporary(device, jf::DType::Int64, N) : jf::Tensor{};
 
   // backward of step 1, map: zeros of row_

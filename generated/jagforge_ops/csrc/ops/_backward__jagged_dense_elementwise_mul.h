@@ -13,7 +13,7 @@ namespace steps {
 
 void op_jagged_dense_elementwise_mul_1_map(jf::Device& device, int first_message_, const jf::Ints& K, const jf::TensorList& x_offsets, i64 L, i64 N, const jf::Ints& x_offsets_counts_, i64 count_);
 
-void op_jagged_dense_elementwise_mul_3_clear(jf::Device& device, const jf::TensorList& x_offsets, i64 L, i64 D, const jf::Ints& K, const jf::Tensor& target_);
+void op_jagged_dense_elementwise_mul_3_clear(jf::Device& device, const jf::TensorList& x_offsets, i64 L, const jf::Ints& K, i64 D, const jf::Tensor& target_);
 
 void op__backward__jagged_dense_elementwise_mul_4_clear(jf::Device& device, const jf::TensorList& x_offsets, i64 L, const jf::Ints& K, const jf::Tensor& target_);
 
@@ -919,7 +919,7 @@ struct op__backward__jagged_dense_elementwise_mul_4_clear_step {
 
   JF_INLINE Lifted lift(i64) const {
     Lifted result;
-    result.x_offsets_load_ = x_offsets[L - 1][0];
+    result.x_offsets_load_ = x_offsets[L - 1][jf::min<i64>(0, K[L - 1] - 1)];
     result.x_offsets_load2_ = x_offsets[L - 1][K[L - 1] - 1];
     return result;
   }
@@ -1070,7 +1070,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor grad_x_values_ = wants_x_values_ ? call.allocate(x_values.dtype, {N, D}) : jf::Tensor{};
 
   // backward of step 1, map: zeros of grad_x_values_
-  if (wants_x_values_) steps::op_jagged_dense_elementwise_mul_3_clear(device, x_offsets, L, D, K, grad_x_values_);
+  if (wants_x_values_) steps::op_jagged_dense_elementwise_mul_3_clear(device, x_offsets, L, K, D, grad_x_values_);
   const jf::Tensor row_ = wants_y_ ? jf::temporary(device, jf::DType::Int64, N) : jf::Tensor{};
 
   // backward of step 1, map: zeros of row_

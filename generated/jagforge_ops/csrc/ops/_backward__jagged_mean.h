@@ -13,7 +13,7 @@ namespace steps {
 
 void op_expand_into_jagged_permute_2_map(jf::Device& device, int first_message_, const jf::Tensor& offsets, i64 N, i64 count_);
 
-void op__backward__jagged_sum_2_clear(jf::Device& device, const jf::Tensor& offsets, i64 D, i64 B, const jf::Tensor& target_);
+void op__backward__jagged_sum_2_clear(jf::Device& device, const jf::Tensor& offsets, i64 B, i64 D, const jf::Tensor& target_);
 
 void op__backward__jagged_mean_3_rows(jf::Device& device, const jf::Tensor& grad_values_, i64 D, const jf::Tensor& grad_pooled_, const jf::Tensor& offsets, i64 B);
 
@@ -70,7 +70,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor grad_values_ = call.allocate(values.dtype, {N, D});
 
   // backward of step 1, map: zeros of grad_values_
-  steps::op__backward__jagged_sum_2_clear(device, offsets, D, B, grad_values_);
+  steps::op__backward__jagged_sum_2_clear(device, offsets, B, D, grad_values_);
 
   // backward of step 1, map
   steps::op__backward__jagged_mean_3_rows(device, grad_values_, D, grad_pooled_, offsets, B);

@@ -13,7 +13,7 @@ namespace steps {
 
 void op_jagged_2d_to_dense_1_map(jf::Device& device, int first_message_, const jf::Tensor& x_offsets, i64 N, i64 count_);
 
-void op_jagged_softmax_2_clear(jf::Device& device, const jf::Tensor& x_offsets, i64 D, i64 B, const jf::Tensor& target_);
+void op_jagged_softmax_2_clear(jf::Device& device, const jf::Tensor& x_offsets, i64 B, i64 D, const jf::Tensor& target_);
 
 void op__backward__jagged_softmax_3_rows(jf::Device& device, const jf::Tensor& grad_values_, i64 D, const jf::Tensor& x_offsets, i64 max_L, const jf::Tensor& grad_shares_, const jf::Tensor& sum_, const jf::Tensor& values, const jf::Tensor& max_, i64 B);
 
@@ -96,7 +96,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor grad_values_ = call.allocate(values.dtype, {N, D});
 
   // backward of step 1, map: zeros of grad_values_
-  steps::op_jagged_softmax_2_clear(device, x_offsets, D, B, grad_values_);
+  steps::op_jagged_softmax_2_clear(device, x_offsets, B, D, grad_values_);
 
   // backward of step 1, map
   steps::op__backward__jagged_softmax_3_rows(device, grad_values_, D, x_offsets, max_L, grad_shares_, sum_, values, max_, B);

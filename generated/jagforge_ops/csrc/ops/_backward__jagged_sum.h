@@ -18,8 +18,8 @@ void op__backward__jagged_sum_3_rows(jf::Device& device, const jf::Tensor& grad_
 // backward of step 1, map: zeros of grad_values_
 struct op__backward__jagged_sum_2_clear_step {
   jf::Array<int32_t, int64_t> offsets;
-  i64 D;
   i64 B;
+  i64 D;
 
   using Modes = jf::Modes<0>;
   struct Values {
@@ -33,7 +33,7 @@ struct op__backward__jagged_sum_2_clear_step {
 
   JF_INLINE Lifted lift(i64) const {
     Lifted result;
-    result.offsets_mul_ = offsets[0] * D;
+    result.offsets_mul_ = offsets[jf::min<i64>(0, B)] * D;
     result.offsets_mul2_ = offsets[B] * D;
     return result;
   }
@@ -48,8 +48,8 @@ struct op__backward__jagged_sum_2_clear_step {
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op__backward__jagged_sum_2_clear(jf::Device& device, const jf::Tensor& offsets, i64 D, i64 B, const jf::Tensor& target_) {
-  const op__backward__jagged_sum_2_clear_step step{offsets, D, B};
+void op__backward__jagged_sum_2_clear(jf::Device& device, const jf::Tensor& offsets, i64 B, i64 D, const jf::Tensor& target_) {
+  const op__backward__jagged_sum_2_clear_step step{offsets, B, D};
   return jf::clear(device, step, target_);
 }
 
@@ -106,7 +106,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor grad_values_ = call.allocate(values.dtype, {N, D});
 
   // backward of step 1, map: zeros of grad_values_
-  steps::op__backward__jagged_sum_2_clear(device, offsets, D, B, grad_values_);
+  steps::op__backward__jagged_sum_2_clear(device, offsets, B, D, grad_values_);
 
   // backward of step 1, map
   steps::op__backward__jagged_sum_3_rows(device, grad_values_, D, grad_pooled_, B, offsets);

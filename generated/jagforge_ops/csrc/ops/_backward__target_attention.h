@@ -13,7 +13,7 @@ namespace steps {
 
 void op_expand_into_jagged_permute_2_map(jf::Device& device, int first_message_, const jf::Tensor& offsets, i64 N, i64 count_);
 
-void op__backward__jagged_sum_2_clear(jf::Device& device, const jf::Tensor& offsets, i64 D, i64 B, const jf::Tensor& target_);
+void op__backward__jagged_sum_2_clear(jf::Device& device, const jf::Tensor& offsets, i64 B, i64 D, const jf::Tensor& target_);
 
 void op__backward__target_attention_4_rows(jf::Device& device, const jf::Tensor& grad_values_, bool wants_values_, i64 E, const jf::Tensor& grad_pooled_, double scale, i64 D, const jf::Tensor& query, const jf::Tensor& keys, const jf::Tensor& max_, const jf::Tensor& sum_, const jf::Tensor& grad_keys_, bool wants_keys_, const jf::Tensor& values, const jf::Tensor& offsets, const jf::Tensor& grad_query_, bool wants_query_, i64 B);
 
@@ -107,11 +107,11 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor grad_values_ = wants_values_ ? call.allocate(values.dtype, {N, E}) : jf::Tensor{};
 
   // backward of step 1, map: zeros of grad_values_
-  if (wants_values_) steps::op__backward__jagged_sum_2_clear(device, offsets, E, B, grad_values_);
+  if (wants_values_) steps::op__backward__jagged_sum_2_clear(device, offsets, B, E, grad_values_);
   const jf::Tensor grad_keys_ = wants_keys_ ? call.allocate(keys.dtype, {N, D}) : jf::Tensor{};
 
   // backward of step 1, map: zeros of grad_keys_
-  if (wants_keys_) steps::op__backward__jagged_sum_2_clear(device, offsets, D, B, grad_keys_);
+  if (wants_keys_) steps::op__backward__jagged_sum_2_clear(device, offsets, B, D, grad_keys_);
   const jf::Tensor grad_query_ = wants_query_ ? call.allocate(query.dtype, {B, D}) : jf::Tensor{};
 
   // backward of step 1, map

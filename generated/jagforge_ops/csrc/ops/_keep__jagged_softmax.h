@@ -13,7 +13,7 @@ namespace steps {
 
 void op_jagged_2d_to_dense_1_map(jf::Device& device, int first_message_, const jf::Tensor& x_offsets, i64 N, i64 count_);
 
-void op_jagged_softmax_2_clear(jf::Device& device, const jf::Tensor& x_offsets, i64 D, i64 B, const jf::Tensor& target_);
+void op_jagged_softmax_2_clear(jf::Device& device, const jf::Tensor& x_offsets, i64 B, i64 D, const jf::Tensor& target_);
 
 void op__keep__jagged_softmax_3_rows(jf::Device& device, const jf::Tensor& shares, i64 D, const jf::Tensor& x_offsets, i64 max_L, const jf::Tensor& values, const jf::Tensor& sum_, const jf::Tensor& max_, i64 B);
 
@@ -65,7 +65,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor shares = call.allocate(values.dtype, {N, D});
 
   // step 1, map: zeros of shares
-  steps::op_jagged_softmax_2_clear(device, x_offsets, D, B, shares);
+  steps::op_jagged_softmax_2_clear(device, x_offsets, B, D, shares);
   const jf::Tensor sum_ = call.allocate(jf::wide(values.dtype), {B, D});
   const jf::Tensor max_ = call.allocate(jf::wide(values.dtype), {B, D});
 

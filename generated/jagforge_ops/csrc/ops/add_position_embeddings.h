@@ -13,7 +13,7 @@ namespace steps {
 
 void op_expand_into_jagged_permute_2_map(jf::Device& device, int first_message_, const jf::Tensor& offsets, i64 N, i64 count_);
 
-void op__backward__jagged_sum_2_clear(jf::Device& device, const jf::Tensor& offsets, i64 D, i64 B, const jf::Tensor& target_);
+void op__backward__jagged_sum_2_clear(jf::Device& device, const jf::Tensor& offsets, i64 B, i64 D, const jf::Tensor& target_);
 
 void op_add_position_embeddings_4_rows(jf::Device& device, const jf::Tensor& sums, i64 D, const jf::Tensor& values, const jf::Tensor& table, bool from_end, const jf::Tensor& offsets, i64 P, i64 B);
 
@@ -109,7 +109,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor sums = call.allocate(values.dtype, {N, D});
 
   // step 1, map: zeros of sums
-  steps::op__backward__jagged_sum_2_clear(device, offsets, D, B, sums);
+  steps::op__backward__jagged_sum_2_clear(device, offsets, B, D, sums);
 
   // step 1, map
   steps::op_add_position_embeddings_4_rows(device, sums, D, values, table, from_end, offsets, P, B);

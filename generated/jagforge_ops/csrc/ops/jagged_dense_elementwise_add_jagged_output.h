@@ -11,7 +11,7 @@ using jf::u64;
 
 namespace steps {
 
-void op_jagged_dense_elementwise_mul_3_clear(jf::Device& device, const jf::TensorList& x_offsets, i64 L, i64 D, const jf::Ints& K, const jf::Tensor& target_);
+void op_jagged_dense_elementwise_mul_3_clear(jf::Device& device, const jf::TensorList& x_offsets, i64 L, const jf::Ints& K, i64 D, const jf::Tensor& target_);
 
 void op_jagged_dense_elementwise_add_jagged_output_4_rows(jf::Device& device, const jf::Tensor& out, i64 D, const jf::Tensor& x_values, i64 L, const jf::TensorList& x_offsets, const jf::Ints& K, const jf::Ints& outer, i64 M, const jf::Tensor& y);
 
@@ -743,7 +743,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor out = call.allocate(x_values.dtype, {N, D});
 
   // step 1, map: zeros of out
-  steps::op_jagged_dense_elementwise_mul_3_clear(device, x_offsets, L, D, K, out);
+  steps::op_jagged_dense_elementwise_mul_3_clear(device, x_offsets, L, K, D, out);
 
   // step 1, map
   steps::op_jagged_dense_elementwise_add_jagged_output_4_rows(device, out, D, x_values, L, x_offsets, K, outer, M, y);

@@ -627,8 +627,8 @@ void op_jagged_dense_elementwise_mul_2_map(jf::Device& device, int first_message
 struct op_jagged_dense_elementwise_mul_3_clear_step {
   jf::List<int32_t, int64_t> x_offsets;
   i64 L;
-  i64 D;
   jf::Ints K;
+  i64 D;
 
   using Modes = jf::Modes<0>;
   struct Values {
@@ -642,7 +642,7 @@ struct op_jagged_dense_elementwise_mul_3_clear_step {
 
   JF_INLINE Lifted lift(i64) const {
     Lifted result;
-    result.x_offsets_mul_ = x_offsets[L - 1][0] * D;
+    result.x_offsets_mul_ = x_offsets[L - 1][jf::min<i64>(0, K[L - 1] - 1)] * D;
     result.x_offsets_mul2_ = x_offsets[L - 1][K[L - 1] - 1] * D;
     return result;
   }
@@ -657,8 +657,8 @@ struct op_jagged_dense_elementwise_mul_3_clear_step {
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_jagged_dense_elementwise_mul_3_clear(jf::Device& device, const jf::TensorList& x_offsets, i64 L, i64 D, const jf::Ints& K, const jf::Tensor& target_) {
-  const op_jagged_dense_elementwise_mul_3_clear_step step{device.share(x_offsets), L, D, device.share(K)};
+void op_jagged_dense_elementwise_mul_3_clear(jf::Device& device, const jf::TensorList& x_offsets, i64 L, const jf::Ints& K, i64 D, const jf::Tensor& target_) {
+  const op_jagged_dense_elementwise_mul_3_clear_step step{device.share(x_offsets), L, device.share(K), D};
   return jf::clear(device, step, target_);
 }
 
@@ -802,7 +802,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor out = call.allocate(x_values.dtype, {N, D});
 
   // step 1, map: zeros of out
-  steps::op_jagged_dense_elementwise_mul_3_clear(device, x_offsets, L, D, K, out);
+  steps::op_jagged_dense_elementwise_mul_3_clear(device, x_offsets, L, K, D, out);
 
   // step 1, map
   steps::op_jagged_dense_elementwise_mul_4_rows(device, out, D, L, K, x_offsets, outer, M, x_values, y);

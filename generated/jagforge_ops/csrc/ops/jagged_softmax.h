@@ -18,8 +18,8 @@ void op_jagged_softmax_3_rows(jf::Device& device, const jf::Tensor& shares, i64 
 // step 1, map: zeros of shares
 struct op_jagged_softmax_2_clear_step {
   jf::Array<int32_t, int64_t> x_offsets;
-  i64 D;
   i64 B;
+  i64 D;
 
   using Modes = jf::Modes<0>;
   struct Values {
@@ -33,7 +33,7 @@ struct op_jagged_softmax_2_clear_step {
 
   JF_INLINE Lifted lift(i64) const {
     Lifted result;
-    result.x_offsets_mul_ = x_offsets[0] * D;
+    result.x_offsets_mul_ = x_offsets[jf::min<i64>(0, B)] * D;
     result.x_offsets_mul2_ = x_offsets[B] * D;
     return result;
   }
@@ -48,8 +48,8 @@ struct op_jagged_softmax_2_clear_step {
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_jagged_softmax_2_clear(jf::Device& device, const jf::Tensor& x_offsets, i64 D, i64 B, const jf::Tensor& target_) {
-  const op_jagged_softmax_2_clear_step step{x_offsets, D, B};
+void op_jagged_softmax_2_clear(jf::Device& device, const jf::Tensor& x_offsets, i64 B, i64 D, const jf::Tensor& target_) {
+  const op_jagged_softmax_2_clear_step step{x_offsets, B, D};
   return jf::clear(device, step, target_);
 }
 
@@ -130,7 +130,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor shares = call.allocate(values.dtype, {N, D});
 
   // step 1, map: zeros of shares
-  steps::op_jagged_softmax_2_clear(device, x_offsets, D, B, shares);
+  steps::op_jagged_softmax_2_clear(device, x_offsets, B, D, shares);
 
   // step 1, map
   steps::op_jagged_softmax_3_rows(device, shares, D, x_offsets, max_L, values, B);

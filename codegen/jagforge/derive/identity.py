@@ -1,0 +1,50 @@
+"""Finds the gradients that are copies of an upstream one, which can then be passed on itself."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from ..ir import primitives as p
+from ..ir.algebra import all_same
+from ..ir.analysis import is_dense, root_name
+from ..ir.graph import Statement
+from ..ir.step import Step
+from ..ir.tensor import Tensor
+from ..patterns.stores import Store, Stores
+
+
+def without_copy(
+    adjoint: list[Statement], share: Tensor, upstream: Mapping[str, Tensor]
+) -> str | None:
+    """Takes the copy out of `adjoint`, if the share is one. Returns whose gradient it copied."""
+    for at, step in enumerate(adjoint):
+        if not (isinstance(step, Step) and isinstance(step.sink, Stores)):
+            continue
+        stores = [store for store in step.sink.stores if store.target.name == share.name]
+        if len(stores) != 1 or len(step.sink.stores) == 1:
+            continue
+        for result, gradient in upstream.items():
+            if _copies(stores[0], gradient):
+                rest = tuple(item for item in step.sink.items if item is not stores[0])
+                adjoint[at] = replace(step, sink=Stores(rest))
+                return result
+    return None
+
+
+def _copies(store: Store, source: Tensor) -> bool:
+    target, value = store.target, store.value.core
+    indices = [index.core for index in p.indices_of(store.place)]
+    return (
+        value.op is p.LOAD
+        and root_name(value) == source.name
+        and value.args[1].plain is store.place.plain
+        and store.condition is p.TRUE
+        and not source.optional
+        and source.dtype_source.name == target.dtype_source.name
+        and all_same(source.extents, target.extents)
+        and all(index.op in (p.INDEX, p.COLUMN) and is_dense(index) for index in indices)
+        and len(set(indices)) == len(indices)
+        and set(store.levels) <= set(indices)
+        and all_same(tuple(index.stop for index in indices), target.shape)
+    )

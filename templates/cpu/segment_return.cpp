@@ -13,19 +13,12 @@ class Writer {
   Writer(char* to, char* limit, const char* source_end)
       : to_(to), limit_(limit), source_end_(source_end) {}
 
-  JF_INLINE void zeros(i64 bytes) {
-    const char block[kBlock] = {};
-    if (bytes <= kLong && has_room(bytes)) {
-      blocks(bytes, [&](i64) { return block; });
-    } else {
-      memset(to_, 0, bytes);
-    }
-    to_ += bytes;
-  }
+  JF_INLINE void zeros(i64 bytes) { fill<kAlways>(0, bytes); }
 
   JF_INLINE void copy(const char* from, i64 bytes) {
-    if (bytes <= kLong && has_room(bytes) && bytes + kAlways <= source_end_ - from) {
-      blocks(bytes, [&](i64 at) { return from + at; });
+    if (bytes + kAlways <= min(limit_ - to_, source_end_ - from)) {
+      for (i64 at = 0; at < kAlways; at += kBlock) copy_block<kBlock>(to_ + at, from + at);
+      for (i64 at = kAlways; at < bytes; at += kBlock) copy_block<kBlock>(to_ + at, from + at);
     } else {
       memcpy(to_, from, bytes);
     }
@@ -34,29 +27,32 @@ class Writer {
 
   template <class Word>
   JF_INLINE void repeat(const char* from, i64 count) {
-    typedef Word Block __attribute__((vector_size(kBlock)));
     Word word;
     memcpy(&word, from, sizeof(word));
-    const i64 bytes = count * sizeof(word);
-    if (has_room(bytes + kAlways)) {
-      const Block block = Block{} + word;
-      blocks<2 * kAlways>(bytes, [&](i64) { return reinterpret_cast<const char*>(&block); });
-    } else {
-      for (i64 at = 0; at < bytes; at += sizeof(word)) memcpy(to_ + at, &word, sizeof(word));
-    }
-    to_ += bytes;
+    constexpr u64 kEachPlace = ~u64{0} / Word(~Word{0});
+    fill<sizeof(word) == 8 ? 128 : 24 * sizeof(word)>(word * kEachPlace, count * sizeof(word));
   }
 
  private:
   // So many bytes are written whatever the length, so that no branch depends on a short one.
-  static constexpr i64 kAlways = 64, kLong = 2048;
+  static constexpr i64 kAlways = 64;
 
-  JF_INLINE bool has_room(i64 bytes) const { return bytes + kAlways <= limit_ - to_; }
-
-  template <i64 kFirst = kAlways, class From>
-  JF_INLINE void blocks(i64 bytes, From from) {
-    for (i64 at = 0; at < kFirst; at += kBlock) copy_block<kBlock>(to_ + at, from(at));
-    for (i64 at = kFirst; at < bytes; at += kBlock) copy_block<kBlock>(to_ + at, from(at));
+  template <i64 kFirst>
+  JF_INLINE void fill(u64 pattern, i64 bytes) {
+    typedef u64 Pair __attribute__((vector_size(16), aligned(1), may_alias));
+    const Pair pair = {pattern, pattern};
+    const auto store = [&](i64 first, i64 size) {
+      for (i64 at = 0; at < size; at += 16) *reinterpret_cast<Pair*>(to_ + first + at) = pair;
+    };
+    if (bytes + 128 <= limit_ - to_) {
+      store(0, kFirst);
+      for (i64 at = kFirst; at < bytes; at += 64) store(at, 64);
+    } else {
+      i64 at = 0;
+      for (; at + 16 <= bytes; at += 16) store(at, 16);
+      memcpy(to_ + at, &pair, bytes - at);
+    }
+    to_ += bytes;
   }
 
   char *to_, *limit_;
@@ -99,28 +95,20 @@ void return_rows_by(const Segments& shared, const Move& forward, i64 row, i64 la
 
 }  // namespace
 
-void put_in_order(Device& device, const Segments& shared, int disorder) {
-  device.run(device.tasks_for(shared.count * 16), [&](const Task& task) {
-    const Segments runs = shared;
-    const auto is_empty = [&](i64 index) {
-      if (runs.copied) return runs.copied[index] == 0;
-      return (runs.narrow ? runs.narrow[index].length : runs.wide[index].length) == 0;
-    };
-    const i64 first = task.first(runs.count), last = task.last(runs.count);
-    i64 before = first - 1;
-    while (before >= 0 && is_empty(before)) --before;
-    i64 end = before < 0 ? 0 : run_at(runs, before).end;
-    for (i64 index = first; index < last; ++index) {
-      if (is_empty(index)) {
-        if (runs.narrow) const_cast<uint32_t&>(runs.narrow[index].from) = uint32_t(end);
-        if (runs.wide) const_cast<i64&>(runs.wide[index].from) = end;
-        continue;
-      }
-      const RunSpan run = run_at(runs, index);
-      if (run.from < end) return record(task.failure, disorder, index);
-      end = run.end;
+void join_chunks(Device& device, const Segments& runs, bool disordered, int disorder) {
+  for (i64 index = 0, end = 0; index < runs.count;) {
+    const RunSpan run = run_at(runs, index);
+    if (run.from == run.end) {
+      if (runs.narrow) const_cast<uint32_t&>(runs.narrow[index].from) = uint32_t(end);
+      if (runs.wide) const_cast<i64&>(runs.wide[index].from) = end;
+      ++index;
+      continue;
     }
-  });
+    if (run.from < end) device.call.fail(disorder, index);
+    const i64 last = disordered ? index : min(index | (Segments::kChunk - 1), runs.count - 1);
+    end = run_at(runs, last).end;
+    index = last + 1;
+  }
 }
 
 void return_segments(Device& device, const Segments& runs, const Move& forward, bool repeats) {

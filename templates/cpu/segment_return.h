@@ -5,15 +5,37 @@
 
 namespace jf {
 
-// Fails with `disorder` at the first run that starts before an earlier one ends. An empty run is
-// moved to the end of the one before it, so that the runs can be searched.
-void put_in_order(Device& device, const Segments& runs, int disorder);
+// A step whose empty runs lie where the one before them ends, so that the runs can be searched. It
+// is copied for each chunk, and so knows only the runs of that.
+template <bool kPads, class Step>
+struct InOrder : Step {
+  bool* disordered;
+  mutable i64 end = 0;
+
+  template <class Lane>
+  JF_INLINE bool compute(Lane& lane, const typename Step::Lifted& lifted, i64 index,
+                         typename Step::Values& run) const {
+    if (!Step::compute(lane, lifted, index, run)) return false;
+    i64 rows = run.length;
+    if constexpr (kPads) rows = run.copied;
+    run.from = end + ((run.from - end) & -i64(rows != 0));  // a branch could not be foreseen
+    if (run.from < end) __atomic_store_n(disordered, true, __ATOMIC_RELAXED);
+    end = run.from + rows;
+    return true;
+  }
+};
+
+// Does the same across chunks. Fails with `disorder` at the first run that starts before an
+// earlier one ends.
+void join_chunks(Device& device, const Segments& runs, bool disordered, int disorder);
 
 template <bool kPads = false, class Step>
 Segments measure_in_order(Device& device, const Step& step, i64 count, i64 reach, i64 /* rows */,
                           int disorder) {
-  const Segments runs = measure_segments<kPads>(device, step, count, reach);
-  put_in_order(device, runs, disorder);
+  bool disordered = false;
+  const InOrder<kPads, Step> ordering{step, &disordered};
+  const Segments runs = measure_segments<kPads>(device, ordering, count, reach);
+  join_chunks(device, runs, disordered, disorder);
   return runs;
 }
 

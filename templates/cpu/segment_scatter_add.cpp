@@ -1,6 +1,5 @@
 #include "cpu/segment_scatter_add.h"
 
-#include "cpu/run_scatter_add.h"
 #include "cpu/sums.h"
 
 namespace jf {
@@ -10,7 +9,7 @@ namespace {
 struct Layout {
   const Segment<i64>* segments;
   const i64 *starts, *source_starts;
-  i64 picks, width;
+  i64 picks, units, width;
 
   i64 unit(i64 pick) const { return segments[pick].from; }
   i64 target(i64 unit) const { return starts[unit] * width; }
@@ -101,25 +100,9 @@ void sum_units(const Layout& layout, Lists lists, const Move& move, i64 first, i
   });
 }
 
-}  // namespace
-
-void add_segments(Device& device, const Segments& picks, const Tensor& starts, i64 count,
-                  const Move& forward) {
-  const Move move{forward.source, forward.target};
-  if (move.target.numel() == 0) return;
-  Call& call = device.call;
-  const i64 units = starts.rows - 1, row_bytes = move.target.row_bytes();
-  const i64* const unit_starts = starts.as<i64>();
-  if (count != 1) {  // few and long, so they are better shared out by their rows
-    Segments runs = picks;
-    Segment<i64>* const spans = call.host_array<Segment<i64>>(picks.count);
-    for (i64 pick = 0; pick < picks.count; ++pick) {
-      spans[pick] = {unit_starts[picks.wide[pick].from], picks.wide[pick].length};
-    }
-    runs.wide = spans;
-    return add_runs(device, runs, forward, false);
-  }
-  i64* const source_starts = call.host_array<i64>(picks.count + 1);
+// Each segment is a unit.
+Layout by_segments(Device& device, const Segments& picks, const Tensor& starts) {
+  i64* const source_starts = device.call.host_array<i64>(picks.count + 1);
   source_starts[0] = 0;
   device.run(device.tasks_for(picks.count * 24), [&](const Task& task) {
     const i64 first = task.first(picks.chunks()) * Segments::kChunk;
@@ -128,14 +111,59 @@ void add_segments(Device& device, const Segments& picks, const Tensor& starts, i
     for (i64 pick = first; pick < last; ++pick)
       source_starts[pick + 1] = row += picks.wide[pick].length;
   });
+  return {picks.wide, starts.as<i64>(), source_starts, picks.count, starts.rows - 1};
+}
 
-  const Layout layout{picks.wide, unit_starts, source_starts, picks.count,
-                      reals(move.target, move.target.width)};
+// Groups of `count` segments may be few and long, so each is cut into units that tasks can share.
+Layout by_groups(Call& call, const Segments& picks, const Tensor& starts, i64 count, i64 row_bytes) {
+  const int bits = max(16 - bit_width(row_bytes), 0);  // a unit has at most 2^bits rows
+  const i64 groups = count ? (starts.rows - 1) / count : 0, most = i64{1} << bits;
+  const i64* const rows = starts.as<i64>();
+  i64* const first_units = call.host_array<i64>(groups + 1);
+  i64* const unit_starts = call.host_array<i64>(groups + 1 + (rows[groups * count] >> bits));
+  i64 units = 0;
+  for (i64 group = 0; group < groups; ++group) {
+    first_units[group] = units;
+    i64 row = rows[group * count];
+    do unit_starts[units++] = row;
+    while ((row += most) < rows[(group + 1) * count]);
+  }
+  first_units[groups] = units;
+  unit_starts[units] = rows[groups * count];
+
+  const i64 room = picks.count + (picks.total() >> bits);
+  Segment<i64>* const pieces = call.host_array<Segment<i64>>(room);
+  i64* const source_starts = call.host_array<i64>(room + 1);
+  const Divider by(count);
+  i64 size = 0, taken = 0;
+  for (i64 pick = 0; groups && pick < picks.count; ++pick) {
+    const auto [segment, length] = picks.wide[pick];
+    i64 unit = first_units[by.div(segment)], row = 0;
+    do pieces[size].from = unit++, source_starts[size++] = taken + row;
+    while ((row += most) < length);
+    taken += length;
+  }
+  source_starts[size] = taken;
+  return {pieces, unit_starts, source_starts, size, units};
+}
+
+}  // namespace
+
+void add_segments(Device& device, const Segments& picks, const Tensor& starts, i64 count,
+                  const Move& forward) {
+  const Move move{forward.source, forward.target};
+  if (move.target.numel() == 0) return;
+  Call& call = device.call;
+  const i64 row_bytes = move.target.row_bytes();
+  Layout layout = count == 1 ? by_segments(device, picks, starts)
+                             : by_groups(call, picks, starts, count, row_bytes);
+  layout.width = reals(move.target, move.target.width);
+  const i64 units = layout.units, *const unit_starts = layout.starts;
   Lists lists{};
   if (is_widened(move.target))
-    lists = {call.host_array<i64>(units), call.host_array<i64>(picks.count)};
+    lists = {call.host_array<i64>(units), call.host_array<i64>(layout.picks)};
   const i64 covered = unit_starts[units], rest = move.target.rows - covered;
-  const i64 cost = (move.target.rows + picks.total()) * row_bytes + picks.count * kPickCost;
+  const i64 cost = (move.target.rows + picks.total()) * row_bytes + layout.picks * kPickCost;
   device.run(device.tasks_for(cost), [&](const Task& task) {
     const auto unit_at = [&](i64 index) {
       if (index == 0 || index == task.count) return index ? units : 0;

@@ -83,6 +83,25 @@ def test_runs_that_belie_in_order_are_refused(package, moves, count):
 
 
 @pytest.mark.kernels
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_features_that_are_longer_than_a_task_takes_at_once(ops, threads, dtype):
+    threads(3)
+    lengths, order = t(20_000, 15_000, 0, 0, 3, 40_000).view(3, 2), t(2, 0, 1, 2)
+    x = torch.zeros(75_010, dtype=dtype, requires_grad=True)
+    moved = ops.permute_2D_sparse_data(order, lengths, x)[1]
+    rows = ops.permute_2D_sparse_data(order, lengths, torch.arange(len(x)))[1]
+    upstream = torch.randint(99, rows.shape).to(dtype)
+    assert_same(gradient(moved, x, upstream), torch.zeros_like(x).index_add(0, rows, upstream))
+
+
+@pytest.mark.kernels
+def test_the_backward_op_checks_its_own_arguments(ops):
+    kind, upstream = torch.empty(0, 9), torch.ones(2, 3)
+    with pytest.raises(RuntimeError, match=r"offsets\[2\] is 1, below the 4 before it"):
+        ops._backward__jagged_2d_to_dense(kind, t(0, 4, 1), 3, upstream)
+
+
+@pytest.mark.kernels
 def test_data_that_cannot_be_summed_is_refused_only_if_its_gradient_is_wanted(moves):
     x = torch.zeros(3).to(torch.float8_e5m2).requires_grad_()
     w = torch.zeros(3, requires_grad=True)

@@ -178,6 +178,38 @@ def test_launches_and_waits(case):
         assert (counted.launches, counted.waits) == (launches, waits)
 
 
+# A call, and that of the op which was written by hand for its gradient.
+BY_HAND = {
+    "permute, size given": "permute's backward",
+    "2-D permute": "2-D permute's backward",
+    "2-D permute, flat": "2-D permute's backward",
+    "bags of each key": "their backward",
+    "bucketize": "8 groups",  # a gather, without a second partition
+    "8 groups": "8 groups' backward",
+    "64 tables": "64 tables' backward",
+    "tables in tensors": "tables in tensors' backward",
+    "asynchronous_complete_cumsum": "_complete_cumsum_backward",
+    "segment sums": "segment sums' backward",
+    "pad": "unpad",
+    "pad one level": "unpad",
+}
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("case", BY_HAND)
+def test_a_derived_gradient_takes_no_more_launches_than_one_by_hand(case):
+    name, make, *_ = COSTS[case]
+    call = list(make())
+    if "permute" in case:
+        call[2] = call[2].float()
+    leaves = [x.requires_grad_() for x in tensors_in(call) if x.is_floating_point()]
+    results = [x for x in tensors_in(getattr(OPS, name)(*call)) if x.requires_grad]
+    with deferred() as counted:
+        torch.autograd.grad(results, leaves, [*map(torch.ones_like, results)])
+        assert 0 < counted.launches <= COSTS[BY_HAND[case]][2]
+        assert counted.waits == 0
+
+
 @pytest.mark.emulated
 @for_each(op for op in WRITTEN if all(op.name != name for name, *_ in COSTS.values()))
 def test_any_other_op_waits_only_for_the_sizes_that_it_finds(op):

@@ -65,6 +65,7 @@ JF_KERNEL order_kernel(Faults faults, const __grid_constant__ Step step, OrderJo
   const ScanJob& scan = job.scan;
   if (faults.earlier()) return;
   if (scan.measures) {
+    faults = validated(faults, step);
     measure_run<kPads ? Keeps::Padding : Keeps::Froms>(faults, step, scan);
     note_ends<kPads>(job);
   }

@@ -11,6 +11,7 @@ constexpr i64 kElementCost = 64;  // in bytes copied
 // the lines that the other is writing.
 constexpr i64 kGap = 512;
 constexpr i64 kFill = 32;  // segment numbers that are written in one go
+constexpr i64 kManyBuckets = 1024;  // whose next lines would no longer stay in the cache
 
 void store_all(const Tensor& target, i64 first, const i64* values, i64 count) {
   if (target.dtype == DType::Int64)
@@ -41,9 +42,11 @@ class Partitioner {
         block_(min(p_.segments, max<i64>(min(max<i64>(2048 / max<i64>(p_.buckets, 1), 64),
                                              (1 << 16) / max<i64>(p_.buckets, 1)),
                                          1))),
-        stride_(block_ >= 64 ? block_ + 8 : block_),
+        // The counts of a lone segment are known from the first pass, so its table is a dummy.
+        counts_late_(p_.counts.present && (p_.segments > 1 || p_.buckets < kManyBuckets)),
+        stride_(p_.counts.present && !counts_late_ ? 0 : block_ + 8 * (block_ >= 64)),
         padded_(saturating_add(p_.buckets, 7) / 8 * 8 + (tasks_ > 1 ? kGap : 0)),
-        table_size_(saturating_mul(p_.buckets, stride_) + (tasks_ > 1 ? kGap : 0)) {}
+        table_size_(max<i64>(saturating_mul(p_.buckets, stride_), 1) + (tasks_ > 1 ? kGap : 0)) {}
 
   void run() {
     Call& call = device_.call;
@@ -51,15 +54,17 @@ class Partitioner {
     device_.run(tasks_, [&](const Task& task) { count(task); });
     i64 next = 0;
     for (i64 bucket = 0; bucket < p_.buckets; ++bucket) {
+      const i64 start = next;
       for (i64 task = 0; task < tasks_; ++task) {
         i64& cursor = cursors_[task * padded_ + bucket];
         next += cursor;
         cursor = next - cursor;
       }
+      if (stride_ == 0) IndexArray(p_.counts).store(bucket, next - start);
     }
     tables_ = call.host_array<i64>(saturating_mul(tasks_, table_size_));
     device_.run(tasks_, [&](const Task& task) { place(task); });
-    if (p_.counts.present) add_shared_counts();
+    if (counts_late_) add_shared_counts();
   }
 
  private:
@@ -144,12 +149,13 @@ class Partitioner {
     tile.cursors = cursors_ + task.index * padded_;
     tile.counts = tables_ + task.index * table_size_;
     tile.counts_stride = stride_;
+    tile.ahead = p_.buckets < kManyBuckets ? 128 : 0;
     tile.found = destinations;
     for_blocks(task.index, [&](i64 segment, i64 segments, i64 first, i64 last) {
       tile.first_segment = segment;
       tile.starts = starts_ + segment;
       if (segments || task.index + 1 < tasks_)
-        memset(tile.counts, 0, p_.buckets * stride_ * sizeof(i64));
+        memset(tile.counts, 0, max<i64>(p_.buckets * stride_, 1) * sizeof(i64));
       const bool passed = for_tiles(tile, first, last, true, [&] {
         if (!passes_.place(passes_.step, tile, task.failure)) return false;
         if (p_.destinations.present)
@@ -161,7 +167,7 @@ class Partitioner {
         }
         return true;
       });
-      for (i64 bucket = 0; p_.counts.present && segments && bucket < p_.buckets; ++bucket) {
+      for (i64 bucket = 0; counts_late_ && segments && bucket < p_.buckets; ++bucket) {
         store_all(p_.counts, bucket * p_.segments + segment, tile.counts + bucket * stride_,
                   segments);
       }
@@ -188,7 +194,9 @@ class Partitioner {
   const i64 one_segment_[2];
   const i64* const starts_;
   const GroupStarts groups_;
-  const i64 segment_cost_, cost_, tasks_, block_, stride_;
+  const i64 segment_cost_, cost_, tasks_, block_;
+  const bool counts_late_;
+  const i64 stride_;
   const i64 padded_, table_size_;  // of each task's cursors and table
   i64* cursors_ = nullptr;
   i64* tables_ = nullptr;

@@ -21,6 +21,7 @@ struct Tile {
   i64* cursors;              // by bucket; the first pass counts in them
   i64* counts;               // [bucket * counts_stride + segment in the block]
   i64 counts_stride;
+  i64 ahead;   // how many bytes past an element's destination are prefetched
   i64* found;  // for each element: its bucket in the first pass, its destination in the second
 };
 
@@ -93,7 +94,7 @@ bool place_tile(const void* shared, const Tile& tile, Failure& failure) {
       step.store(destination, values);
       // Each bucket of each result is a stream of its own: more than the hardware follows.
       step.for_written([&](const auto& array) {
-        array.visit([&](auto* data) { prefetch_to_write(data + destination, 128); });
+        array.visit([&](auto* data) { prefetch_to_write(data + destination, tile.ahead); });
       });
       tile.found[k] = destination;
     }

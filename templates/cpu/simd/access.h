@@ -115,6 +115,19 @@ JF_INLINE void write(T* to, Whole, Lanes value) {
   *reinterpret_cast<Unaligned<T>*>(to) = value;
 }
 
+#if JF_X86 && JF_WIDTH == 64
+JF_INLINE void write(float* to, Part lanes, Vec value) {
+  asm("vmovups %1, %0%{%2%}"
+      : "+m"(*reinterpret_cast<Unaligned<float>*>(to))
+      : "v"(value), "Yk"(uint16_t((1 << lanes.count) - 1)));
+}
+
+JF_INLINE void write(uint16_t* to, Part lanes, Halves value) {
+  asm("vmovdqu16 %1, %0%{%2%}"
+      : "+m"(*reinterpret_cast<Unaligned<uint16_t>*>(to))
+      : "v"(value), "Yk"(uint16_t((1 << lanes.count) - 1)));
+}
+#else
 // In pieces of a power of two: a masked store takes longer on some processors.
 template <class T, class Lanes>
 JF_INLINE void write(T* to, Part lanes, Lanes value) {
@@ -133,6 +146,7 @@ JF_INLINE void write(T* to, Part lanes, Lanes value) {
     write(to, Part{0, lanes.count & (kCount / 2 - 1), {}}, halves[0]);
   }
 }
+#endif
 
 #endif
 
@@ -149,9 +163,16 @@ struct Floats {
   T* data;
   bool present;
 
-  JF_INLINE Floats(const Tensor& tensor) : data(tensor.as<T>()), present(tensor.present) {}
+  JF_INLINE Floats(T* data, bool present) : data(data), present(present) {}
+  JF_INLINE Floats(const Tensor& tensor) : Floats(tensor.as<T>(), tensor.present) {}
 
-  JF_INLINE double operator[](i64 at) const { return float(data[at]); }
+  JF_INLINE double operator[](i64 at) const {
+#if JF_X86
+    if constexpr (std::is_same_v<T, Half>) return widen(Halves{data[at].bits}, data)[0];
+#endif
+    return float(data[at]);
+  }
+
   JF_INLINE void store(i64 at, double value) const { data[at] = T(value); }
 
 #if JF_TUNED
@@ -169,17 +190,25 @@ struct Floats {
   // The start of a row; the processor follows a long one by itself. Any position will do.
   JF_INLINE void prefetch(u64 row, i64 width) const {
     const i64 bytes = width * sizeof(T);
-    const uintptr_t begin = uintptr_t(data) + row * sizeof(T);
+    const uintptr_t begin = address(row);
     prefetch_lines<2>(begin);
     if (bytes > 128) prefetch_lines<2>(begin + 128);
     if (bytes > 256) prefetch_lines<4>(begin + 256);
   }
 
-  template <int kVectors, class Lanes>
-  JF_INLINE void prefetch(u64 row, Block<kVectors, Lanes> block) const {
-    const uintptr_t begin = uintptr_t(data) + (row + block.first.at) * sizeof(T);
-    prefetch_lines<(kVectors * kLanes * sizeof(T) + 63) / 64>(begin);
+  template <int kVectors>
+  JF_INLINE void prefetch(u64 row, Block<kVectors> block) const {
+    JF_UNROLL for (i64 run : block.runs) {
+      prefetch_lines<(kVectors / 2 * kLanes * sizeof(T) + 63) / 64>(address(row + run));
+    }
   }
+
+  JF_INLINE void prefetch(u64 row, SmallBlock block) const {
+    prefetch_lines<1>(address(row + block.lanes.at));
+  }
+
+ private:
+  JF_INLINE uintptr_t address(u64 at) const { return uintptr_t(data) + at * sizeof(T); }
 };
 
 // One whose dtype is told at run time.
@@ -209,6 +238,34 @@ struct Floats<AnyFloat> {
     reinterpret_cast<Real*>(data)[at] = Real(value);
   }
 
+#if JF_TUNED  // no row is float64 here
+  template <class Lanes>
+  JF_INLINE Vec load(i64 row, Lanes lanes) const {
+    if (dtype == DType::Float32) return as<float>().load(row, lanes);
+    const Halves bits = read(reinterpret_cast<const uint16_t*>(data) + row + lanes.at, lanes);
+    return dtype == DType::Float16 ? widen(bits, static_cast<Half*>(nullptr))
+                                   : widen(bits, static_cast<BFloat16*>(nullptr));
+  }
+
+  template <class Lanes>
+  JF_INLINE void store(i64 row, Lanes lanes, Vec value) const {
+    if (dtype == DType::Float32) return as<float>().store(row, lanes, value);
+    write(reinterpret_cast<uint16_t*>(data) + row + lanes.at, lanes,
+          dtype == DType::Float16 ? narrow(value, static_cast<Half*>(nullptr))
+                                  : narrow(value, static_cast<BFloat16*>(nullptr)));
+  }
+
+  template <class Extent>
+  JF_INLINE void prefetch(u64 row, Extent extent) const {
+    dtype == DType::Float32 ? as<float>().prefetch(row, extent) : as<Half>().prefetch(row, extent);
+  }
+
+ private:
+  template <class T>
+  JF_INLINE Floats<T> as() const {
+    return {reinterpret_cast<T*>(data), present};
+  }
+#else
   JF_INLINE Vec load(i64 row, Part lanes) const {
     if (!is_plain(lanes)) return convert_from(data, dtype, row + lanes.at, lanes.count);
     return *reinterpret_cast<const Unaligned<Real>*>(data + (row + lanes.at) * sizeof(Real));
@@ -219,8 +276,10 @@ struct Floats<AnyFloat> {
     *reinterpret_cast<Unaligned<Real>*>(data + (row + lanes.at) * sizeof(Real)) = value;
   }
 
-  template <class Extent>
-  JF_INLINE void prefetch(u64, Extent) const {}
+  JF_INLINE void prefetch(u64 row, i64) const {
+    prefetch_lines<2>(uintptr_t(data) + row * sizeof(Real));
+  }
+  JF_INLINE void prefetch(u64 row, SmallBlock block) const { prefetch(row + block.lanes.at, 0); }
 
  private:
   JF_INLINE bool is_plain(Part lanes) const {
@@ -236,4 +295,5 @@ struct Floats<AnyFloat> {
   [[gnu::noinline]] static void convert_to(char* data, DType dtype, i64 at, int count, Vec value) {
     for (int lane = 0; lane < count; ++lane) write_float(data, dtype, at + lane, value[lane]);
   }
+#endif
 };

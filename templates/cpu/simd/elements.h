@@ -17,7 +17,7 @@ void write_float(char* data, DType dtype, i64 at, double value);
 
 // How many iterations ahead a row is prefetched. It is unsigned, so that what is computed from it
 // wraps: nothing has checked the indices there.
-constexpr u64 kAhead = 16;
+constexpr u64 kAhead = 32;
 
 // A tensor of indices, read ahead of its loop: any position will do.
 class Lookahead {

@@ -21,19 +21,19 @@ JF_INLINE void for_columns(i64 width, Use use) {
 #endif
 }
 
-// Calls `use(block)` for the blocks of a row, of at most kMost vectors.
+// Calls `use(block)` for the blocks of a row, of at most kMost vectors. A column may be in two.
 template <int kMost, class Use>
 JF_INLINE void for_blocks(i64 width, Use use) {
   i64 at = 0;
 #if JF_TUNED
   // 64 columns, the commonest width, are one block at any size of vector.
-  constexpr int kLarge = kMost * kLanes > 64 ? 64 / kLanes : kMost;
-  for (; at + kLarge * kLanes <= width; at += kLarge * kLanes) use(Block<kLarge, Whole>{{at}});
-  if constexpr (kLarge > 2) {
-    for (; at + 2 * kLanes <= width; at += 2 * kLanes) use(Block<2, Whole>{{at}});
+  using Large = Block<(kMost * kLanes > 64 ? 64 / kLanes : kMost)>;
+  constexpr int kRun = Large::kRun * kLanes;
+  for (; width >= kRun && at + kLanes < width; at += 2 * kRun) {
+    use(Large{{jf::min(at, width - kRun), jf::min(at + kRun, width - kRun)}});
   }
 #endif
-  for_parts(at, width, [&](Part lanes) JF_LAMBDA { use(Block<1, Part>{lanes}); });
+  for_parts(at, width, [&](Part lanes) JF_LAMBDA { use(SmallBlock{lanes}); });
 }
 
 // A vector for each of a block's.
@@ -44,58 +44,44 @@ struct Totals {
   JF_INLINE Vec& operator[](int vector) { return vectors[vector]; }
 };
 
-template <class Reducer, int kVectors, class Lanes>
-JF_INLINE Totals<kVectors> identities(Block<kVectors, Lanes>) {
-  Totals<kVectors> totals;
-  JF_UNROLL for (int k = 0; k < kVectors; ++k) totals[k] = splat(Reducer::kIdentity);
+template <class Reducer, class Block>
+JF_INLINE Totals<Block::kSize> identities(Block) {
+  Totals<Block::kSize> totals;
+  JF_UNROLL for (int k = 0; k < Block::kSize; ++k) totals[k] = splat(Reducer::kIdentity);
   return totals;
 }
 
-template <int kVectors, class Lanes>
-JF_INLINE void store(Table<Real> row, Block<kVectors, Lanes> block, Totals<kVectors>& totals) {
-  JF_UNROLL for (int k = 0; k < kVectors; ++k) store(row, block[k], totals[k]);
+template <class Block>
+JF_INLINE void store(Table<Real> row, Block block, Totals<Block::kSize>& totals) {
+  JF_UNROLL for (int k = 0; k < Block::kSize; ++k) store(row, block[k], totals[k]);
 }
 
 // `add(total, lanes)` returns the total with the terms of those lanes.
 template <class Reducer, class Add>
 JF_INLINE Real reduce_parts(i64 start, i64 stop, Add add) {
   Vec total = splat(Reducer::kIdentity);
-  for_parts(start, stop, [&](Part lanes) JF_LAMBDA { total = lanes.mask ? add(total, lanes) : total; });
-  return across_lanes<Reducer>(total);
+  for_parts(start, stop, [&](Part lanes) JF_LAMBDA { total = within(lanes, add(total, lanes), total); });
+  return across_lanes<Reducer, 1>(&total)[0];
 }
 
-// Reduces kRows rows of one width at once. `add(total, lanes, row)` is as above. The order of each
-// row's terms does not depend on kRows.
+// Reduces kRows rows of one width, each to its lane of the result. `add(total, lanes, row)` is as
+// above. The order of each row's terms does not depend on kRows.
 template <class Reducer, int kRows, class Add>
-JF_INLINE void reduce_rows(Real* results, i64 width, Add add) {
+JF_INLINE Vec reduce_rows(i64 width, Add add) {
   Vec totals[kRows];
   JF_UNROLL for (int k = 0; k < kRows; ++k) totals[k] = splat(Reducer::kIdentity);
-  i64 at = 0;
-#if JF_TUNED
-  Vec odd[kRows];  // a second chain, so that a step need not wait for the one before
-  JF_UNROLL for (int k = 0; k < kRows; ++k) odd[k] = splat(Reducer::kIdentity);
-  for (; at + 2 * kLanes <= width; at += 2 * kLanes) {
-    JF_UNROLL for (int k = 0; k < 2 * kRows; ++k) {
-      Vec& total = k < kRows ? totals[k] : odd[k - kRows];
-      total = add(total, Whole{at + k / kRows * kLanes}, k % kRows);
-    }
-  }
-  JF_UNROLL for (int k = 0; k < kRows; ++k) totals[k] = Reducer::combine(totals[k], odd[k]);
-#endif
-  for_parts(at, width, [&](Part lanes) JF_LAMBDA {
+  for_columns(width, [&](auto lanes) JF_LAMBDA {
     JF_UNROLL for (int k = 0; k < kRows; ++k) {
-      totals[k] = lanes.mask ? add(totals[k], lanes, k) : totals[k];
+      totals[k] = within(lanes, add(totals[k], lanes, k), totals[k]);
     }
   });
-  JF_UNROLL for (int k = 0; k < kRows; ++k) results[k] = across_lanes<Reducer>(totals[k]);
+  return across_lanes<Reducer, kRows>(totals);
 }
 
 template <class Reducer, class Add>
 JF_INLINE Real reduce_columns(i64 width, Add add) {
-  Real result;
   const auto add_one = [&](Vec total, auto lanes, int) JF_LAMBDA { return add(total, lanes); };
-  reduce_rows<Reducer, 1>(&result, width, add_one);
-  return result;
+  return reduce_rows<Reducer, 1>(width, add_one)[0];
 }
 
 // The rows of so many iterations are reduced together, so that they share loads and overlap.
@@ -103,7 +89,8 @@ constexpr int kGroup = JF_TUNED ? 4 : 1;
 
 template <class Reducer, class Add>
 JF_INLINE void reduce_group(Real* results, i64 width, Add add) {
-  reduce_rows<Reducer, kGroup>(results, width, add);
+  const Vec found = reduce_rows<Reducer, kGroup>(width, add);
+  memcpy(results, &found, kGroup * sizeof(Real));
 }
 
 // A vector of `value(index)`, for what has no faster form.

@@ -1,9 +1,11 @@
 // Compiles the kernel in the file that JF_KERNEL names for every target, and chooses
 // among them at run time.
 //
-// The tuned targets take rows that are all float32, all float16 or all bfloat16. Two small ones
-// take everything else. JF_VECTOR_BYTES puts portable vectors of that size in place of x86-64's.
+// The tuned targets take rows of float32, float16 and bfloat16. Two small ones take float64 and
+// older processors. JF_VECTOR_BYTES puts portable vectors of that size in place of x86-64's.
 #pragma once
+
+#include <utility>
 
 #include "cpu/simd/elements.h"
 #include "cpu/simd/worker.h"
@@ -13,6 +15,11 @@
 #define JF_UNROLL _Pragma("GCC unroll 16")
 #define JF_LAMBDA __attribute__((always_inline))
 #define JF_SHARED __attribute__((noinline))  // compiled once, though it is called in two places
+#ifdef __clang__
+#define JF_SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define JF_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, Mask{__VA_ARGS__})
+#endif
 
 #if !defined(__x86_64__) && !defined(JF_VECTOR_BYTES)
 #define JF_VECTOR_BYTES 16
@@ -89,7 +96,9 @@ bool any_holds(std::initializer_list<Tensor> tensors) {
 template <class T>
 bool all_hold(std::initializer_list<Tensor> tensors) {
   for (const Tensor& tensor : tensors) {
-    if (tensor.present && tensor.dtype != dtype_of<T>()) return false;
+    const bool holds = std::is_same_v<T, AnyFloat> ? tensor.dtype != DType::Float64
+                                                   : tensor.dtype == dtype_of<T>();
+    if (tensor.present && !holds) return false;
   }
   return true;
 }

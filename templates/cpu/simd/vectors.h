@@ -37,17 +37,23 @@ struct Part {
 
 JF_INLINE Part part(i64 at, i64 count) { return {at, int(count), lanes_below(count)}; }
 
-// Neighbouring vectors of a row, few enough to be kept in registers.
-template <int kVectors, class Lanes>
-struct Block {
-  static constexpr int kSize = kVectors;
-  Lanes first;
+JF_INLINE Vec within(Whole, Vec inside, Vec) { return inside; }
+JF_INLINE Vec within(Part lanes, Vec inside, Vec outside) { return lanes.mask ? inside : outside; }
 
-  JF_INLINE Lanes operator[](int vector) const {
-    Lanes lanes = first;
-    lanes.at += vector * kLanes;
-    return lanes;
-  }
+// Vectors of a row, few enough to be kept in registers: two runs, which may overlap.
+template <int kVectors>
+struct Block {
+  static constexpr int kSize = kVectors, kRun = kVectors / 2;
+  i64 runs[2];
+
+  JF_INLINE Whole operator[](int k) const { return {runs[k / kRun] + k % kRun * kLanes}; }
+};
+
+struct SmallBlock {
+  static constexpr int kSize = 1;
+  Part lanes;
+
+  JF_INLINE Part operator[](int) const { return lanes; }
 };
 
 // a * b + c, rounded once where the target can.
@@ -125,15 +131,25 @@ struct Min : Merging<Min> {
   }
 };
 
-// Combines the two halves of the lanes, and so on.
-template <class Reducer, class Lanes>
-JF_INLINE Real across_lanes(Lanes x) {
-  if constexpr (sizeof(x) == 2 * sizeof(Real)) {
-    return Reducer::template combine<Real>(x[0], x[1]);
+// The lanes of `a` and then `b` are runs of kRun. Combines the two halves of each run.
+template <class Reducer, int kRun, int... kLane>
+JF_INLINE Vec halve(Vec a, Vec b, std::integer_sequence<int, kLane...>) {
+  constexpr int kHalf = kRun / 2;
+  return Reducer::combine(JF_SHUFFLE(a, b, (kLane + kLane / kHalf * kHalf)...),
+                          JF_SHUFFLE(a, b, (kLane + kLane / kHalf * kHalf + kHalf)...));
+}
+
+// Lane k of the result combines the lanes of vector k, in an order that does not depend on kCount.
+template <class Reducer, int kCount, int kRun = kLanes>
+JF_INLINE Vec across_lanes(Vec* vectors) {
+  if constexpr (kRun == 1) {
+    return vectors[0];
   } else {
-    typedef Real Narrow __attribute__((vector_size(sizeof(x) / 2)));
-    Narrow halves[2];
-    memcpy(halves, &x, sizeof(x));
-    return across_lanes<Reducer>(Reducer::combine(halves[0], halves[1]));
+    constexpr int kNext = (kCount + 1) / 2;
+    JF_UNROLL for (int k = 0; k < kNext; ++k) {
+      vectors[k] = halve<Reducer, kRun>(vectors[2 * k], vectors[2 * k + (kCount > 1)],
+                                        std::make_integer_sequence<int, kLanes>{});
+    }
+    return across_lanes<Reducer, kNext, kRun / 2>(vectors);
   }
 }

@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from ...dtypes import BY_NAME, INT32, INT64, DType
+from ...dtypes import BY_NAME, INT32, INT64
 from ...ir import primitives as p
 from ...ir.analysis import root_name
 from ...ir.expr import Expr, Kind, walk
@@ -47,7 +47,7 @@ class Kernel:
     # Which variant runs
     in_float: bool
     doubles: list[Expr]  # it computes in float64 if one of these holds that
-    tuned: list[DType]
+    tuned: list[str]  # the element types that have a variant
     same: list[Expr]
     widened: list[Expr]
     # How much work it is
@@ -84,6 +84,13 @@ class _Tensors:
     def accessed(self, accesses: Iterable[Expr]) -> list[Expr]:
         found = {access.args[0].core for access in accesses}
         return [tensor for tensor in self.floats if tensor in found]
+
+    def elements(self) -> list[str]:
+        """The last, for rows whose dtypes differ, is compiled only where they can."""
+        same = [self.all[e] for e in self.same]
+        shared = [d.cpp for d in _TUNED if all(d in tensor.dtypes for tensor in same)]
+        mixed = len({tensor.dtype_source for tensor in same}) > 1
+        return [*shared, *["jf::AnyFloat"] * mixed] if same else [_FLOAT32.cpp]
 
     def view(self, tensor: Expr) -> str:
         if tensor in self.same:
@@ -142,11 +149,7 @@ def kernel_of(op: Op, step: Step) -> Kernel:
         tables=lowering.tables,
         in_float=has_reals and all(t.optional or t.dtypes != (_FLOAT64,) for t in tensors.precise),
         doubles=[t.ref for t in tensors.precise if _FLOAT64 in t.dtypes],
-        tuned=[
-            d
-            for d in _TUNED[: 3 if tensors.same else 1]
-            if all(d in tensors.all[e].dtypes for e in tensors.same)
-        ],
+        tuned=tensors.elements(),
         same=tensors.same,
         widened=tensors.widened,
         walked=[e for e in tensors.all if e not in (*indices, *gathered)],

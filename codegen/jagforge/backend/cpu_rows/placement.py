@@ -13,6 +13,7 @@ from ...ir import primitives as p
 from ...ir.expr import SCALARS, Expr, Kind
 from ..rows.scope import Scope, bound_by
 from ..rows.tree import STRUCTURE, is_function, is_loop_variable, is_trivial
+from .values import OPERATORS
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,13 @@ def _deserves_name(use: Use, uses: _Uses, labels: Container[Expr]) -> bool:
     return bool(expr.op.binds) or in_loop or repeated or expr in labels
 
 
+def _is_arithmetic(left: list[Expr]) -> bool:
+    """Whether it is only arithmetic on tables, and enough of it to be worth vectors."""
+    parts = [part for part in left if not is_trivial(part) or is_loop_variable(part)]
+    plain = all(part.kind is Kind.REAL and part.op in OPERATORS for part in parts)
+    return plain and (len(parts) > 2 or any(part.op is p.QUOTIENT for part in parts))
+
+
 def _deserves_table(use: Use, uses: _Uses, left: list[Expr]) -> bool:
     """`left` is what it would compute, given what has been placed."""
     expr, loops = use.expr, uses.loops[use]
@@ -113,8 +121,9 @@ def _deserves_table(use: Use, uses: _Uses, left: list[Expr]) -> bool:
         computed = expr.kind is Kind.REAL and expr.op in (p.ADD, p.SUB, p.MUL, p.QUOTIENT, p.SELECT)
         saves = (costly and len(loops) > 1) or ((costly or computed) and repeated)
         return bool(expr.op.binds) or (saves and uses.is_outermost(use))
+    in_row_reduction = any(loop.inner for loop in loops)  # which runs once for each block
     if not costly:
-        return False
+        return in_row_reduction and _is_arithmetic(left) and uses.is_outermost(use)
     # A table of these is filled faster than they are computed one at a time.
     batched = all(is_along_row(part) for part in left if part.op.binds)
     if batched and expr.kind is Kind.REAL and is_along_row(expr):
@@ -123,6 +132,5 @@ def _deserves_table(use: Use, uses: _Uses, left: list[Expr]) -> bool:
         return False
     if len(loops) > 1 or repeated:
         return True
-    in_row_reduction = any(loop.inner for loop in loops)  # which runs once for each block
     is_term = not in_row_reduction and all(user.expr.op is p.REDUCE for user in uses.users[use])
     return batched and not is_term and (expr.kind is Kind.REAL or in_row_reduction)

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
 from ...ir import primitives as p
-from ...ir.expr import Expr, Kind, Syntax
+from ...ir.expr import Expr, Kind, Syntax, walk
 from ..rows.scope import Scope
 from .code import code
 from .values import number, row_of
@@ -69,6 +69,8 @@ def upcoming(
         if start and var in scope.free(start):
             ahead = _Ahead(var, scope, indices)
             width, later = ahead(load.column.stop), ahead(start)
-            if width and later and (tensor, later) not in seen:
+            # Past the end of the loop, a place within it would lead to rows that nothing reads.
+            restarts = not ahead.read and any(e.op is p.POSITION for e in walk(start))
+            if width and later and not restarts and (tensor, later) not in seen:
                 seen.add((tensor, later))
                 yield Upcoming(tensor, later, width, frozenset(ahead.read))

@@ -11,7 +11,7 @@ from ..rows.scope import Scope
 from ..rows.tree import is_function
 from .code import REDUCERS, Define, Statement, code, entry, splat
 
-_OPERATORS = (p.ADD, p.SUB, p.MUL, p.QUOTIENT)  # C++ spreads a number over a vector for these
+OPERATORS = (p.ADD, p.SUB, p.MUL, p.QUOTIENT)  # C++ spreads a number over a vector for these
 _COMPARISONS = (p.LT, p.LE, p.GT, p.GE, p.EQ, p.NE)
 _CHOICE = Syntax("{0:9} ? {1:2} : {2:2}", 1)
 _LOGIC = {
@@ -131,7 +131,7 @@ class Vectors:
             start = row_of(load.args[1], self.var, self.scope)
             if start and tensor.name in self.loadable:
                 return code("{0}.load({1}, {2})", tensor, number(start, self.scope), self.lanes)
-        if expr.op in _OPERATORS:
+        if expr.op in OPERATORS:
             return expr.with_args(map(self._operand, expr.args))
         if expr.op.vector:
             return code(expr.op.vector, *map(self, expr.args))

@@ -15,9 +15,9 @@ using Widened = std::conditional_t<std::is_same_v<T, AnyFloat>, AnyFloat, float>
 [[gnu::pure]] double read_float(const char* data, DType dtype, i64 at);
 void write_float(char* data, DType dtype, i64 at, double value);
 
-// How many iterations ahead a row is prefetched. It is unsigned, so that what is computed from it
-// wraps: nothing has checked the indices there.
-constexpr u64 kAhead = 32;
+// How many iterations ahead a row is prefetched. They are unsigned, so that what is computed from
+// them wraps: nothing has checked the indices there.
+constexpr u64 kAhead = 16, kGatherAhead = 32;
 
 // A tensor of indices, read ahead of its loop: any position will do.
 class Lookahead {

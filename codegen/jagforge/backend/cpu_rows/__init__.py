@@ -95,6 +95,8 @@ class _Tensors:
     def view(self, tensor: Expr) -> str:
         if tensor in self.same:
             return "simd::Floats<Element_>"
+        if self.all[tensor].dtypes == (_FLOAT64,) and tensor not in self.rows:
+            return "jf::Array<double>"
         return f"simd::Floats<jf::{'Widened<Element_>' if tensor in self.widened else 'AnyFloat'}>"
 
 

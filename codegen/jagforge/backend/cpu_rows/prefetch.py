@@ -25,13 +25,13 @@ class Upcoming:
 class _Ahead:
     """Nothing has checked what lies ahead, so arithmetic wraps and each load tests its position."""
 
-    def __init__(self, var: Expr, scope: Scope, indices: Container[str]) -> None:
-        self.var, self.scope, self.indices = var, scope, indices
+    def __init__(self, var: Expr, by: str, scope: Scope, indices: Container[str]) -> None:
+        self.var, self.by, self.scope, self.indices = var, by, scope, indices
         self.read: set[str] = set()
 
     def __call__(self, expr: Expr) -> Expr | None:
         if expr is self.var:
-            return code(Syntax("{0:6} + jf::kAhead", 6), self.scope.values[expr], kind=Kind.INT)
+            return code(Syntax("{0:6} + " + self.by, 6), self.scope.values[expr], kind=Kind.INT)
         if self.var not in self.scope.free(expr):
             cheap = self.scope.knows(expr) or (not expr.has_loop and self.scope.is_safe(expr))
             known = self.scope.free(expr) <= self.scope.values.keys()
@@ -67,10 +67,9 @@ def upcoming(
             continue
         start = row_of(load.args[1], load.column, scope) if tensor.name in rows else None
         if start and var in scope.free(start):
-            ahead = _Ahead(var, scope, indices)
+            gathered = any(e.op is p.LOAD and var in scope.free(e) for e in walk(start))
+            ahead = _Ahead(var, "jf::kGatherAhead" if gathered else "jf::kAhead", scope, indices)
             width, later = ahead(load.column.stop), ahead(start)
-            # Past the end of the loop, a place within it would lead to rows that nothing reads.
-            restarts = not ahead.read and any(e.op is p.POSITION for e in walk(start))
-            if width and later and not restarts and (tensor, later) not in seen:
+            if width and later and (tensor, later) not in seen:
                 seen.add((tensor, later))
                 yield Upcoming(tensor, later, width, frozenset(ahead.read))

@@ -88,6 +88,7 @@ class Vectors:
         nodes = {expr for root in roots for expr in scope.remaining(root)}
         self._uses = Counter([*roots, *(operand for expr in nodes for operand in expr.operands)])
         self._conditional = False
+        self._holding: frozenset[Expr] = frozenset()  # the tests that have led here
 
     def __call__(self, expr: Expr) -> Expr:
         return self._operand(expr) if self._varies(expr) else splat(self._operand(expr))
@@ -108,7 +109,10 @@ class Vectors:
             return number(expr, self.scope)
         if expr in self._done:
             return self._done[expr]
+        holding = self._holding
+        self._holding = holding if self._uses[expr] == 1 else frozenset()  # others may reuse it
         value = self._real(expr) if expr.kind is Kind.REAL else self._bool(expr)
+        self._holding = holding
         if self._uses[expr] > 1 and (not self._conditional or self.scope.is_safe(expr)):
             self._done[expr] = self.new_name(expr)
             type_ = "Vec" if expr.kind is Kind.REAL else "simd::Mask"
@@ -140,13 +144,21 @@ class Vectors:
                 _CHOICE, self._mask(expr.args[0]), *(splat(p.const(n, expr.kind)) for n in (1, 0))
             )
         if expr.op in (p.IF, p.SELECT) and not self._varies(expr.args[0]):
-            outer, self._conditional = self._conditional, True
-            chosen = code(_CHOICE, number(expr.args[0], self.scope), *map(self, expr.args[1:]))
-            self._conditional = outer
-            return chosen
+            return self._uniform_choice(*expr.args)
         if expr.op is p.SELECT or (expr.op is p.IF and all(map(self.scope.is_safe, expr.args[1:]))):
             return code(_CHOICE, self._mask(expr.args[0]), *map(self, expr.args[1:]))
         return self._lane_by_lane(expr)
+
+    def _uniform_choice(self, test: Expr, a: Expr, b: Expr) -> Expr:
+        if test in self._holding:
+            return self(a)
+        outer = self._conditional, self._holding
+        self._conditional, self._holding = True, self._holding | {test}
+        first = self(a)
+        self._holding = outer[1]
+        chosen = code(_CHOICE, number(test, self.scope), first, self(b))
+        self._conditional = outer[0]
+        return chosen
 
     def _bool(self, expr: Expr) -> Expr:
         if not self.scope.knows(expr):

@@ -85,3 +85,16 @@ ops:
             mixed(i): sum(sigmoid(dot(x[i], x[j])) * x[j] for j in near(i))
           write:
             pooled[b]: sum(tanh(mixed(i)) for i in segment(offsets, b))
+
+  # Rows of the items of a list.
+  items:
+    args:
+      tables: {type: "Tensor[]", each: t in T, dtype: floating, shape: ["R[t]", D]}
+      model: {type: Tensor, dtype: floating, shape: [D]}
+    returns:
+      sums: {like: model, shape: [T, D]}
+    steps:
+      - map:
+          for: t in T
+          write:
+            sums[t]: sum(tables[t][r] for r in R[t])

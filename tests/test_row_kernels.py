@@ -8,6 +8,12 @@ import torch
 
 import jagforge
 from devtools import ROOT
+from jagforge.check import read_spec
+from jagforge.ir import primitives as p
+from jagforge.ir.analysis import can_speculate, implies
+from jagforge.ir.expr import walk
+from jagforge.passes import lowered
+from jagforge.patterns.stores import Stores
 from support import DEVICE, EMULATED, assert_ran, run_python
 
 pytestmark = pytest.mark.skipif(EMULATED or DEVICE != "cpu", reason="these are the CPU's kernels")
@@ -129,6 +135,27 @@ def test_rows_of_two_dtypes(rows):
 
 
 @pytest.mark.kernels
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_rows_of_the_items_of_a_list(rows, dtype):
+    tables = [torch.randint(-9, 9, (count, 37)).to(dtype) for count in (3, 0, 11)]
+    expected = torch.stack([table.float().sum(0) for table in tables])
+    assert torch.equal(rows.items(tables, torch.empty(37)), expected)
+
+
+def test_no_load_of_a_temporary_that_may_be_absent_can_be_hoisted():
+    op = lowered(read_spec(ROOT / "tests" / "derived.yaml").ops["_backward__lists"])
+    loads = [
+        load
+        for step in op.steps
+        if isinstance(step.sink, Stores)
+        for load in walk(*(e for store in step.sink.stores for e in (store.place, store.value)))
+        if load.op is p.LOAD and (tensor := op.tensors.get(load.args[0].core.name))
+        if tensor.when is not p.TRUE and not implies(step.when, tensor.when)
+    ]
+    assert loads and not any(map(can_speculate, loads))
+
+
+@pytest.mark.kernels
 @pytest.mark.parametrize("place", [0, 100, 299])
 def test_a_maximum_keeps_a_nan(rows, place):
     values, gain, offsets = inputs([300], 19, torch.float32)["spread"]
@@ -156,6 +183,12 @@ def test_a_giant_bag_has_the_same_bits_for_any_number_of_threads(rows, threads, 
             assert all(map(torch.equal, results(rows, name, args), expected))
         if name != "pairs":  # whose plain form is quadratic
             assert_plain_result(rows, name, args)
+
+
+def test_the_check_of_a_masked_reduction_takes_each_id_once():
+    op = lowered(read_spec(ROOT / "tests" / "row_kernels.yaml").ops["masked_attention"])
+    checks = [e for step in op.steps for f in step.functions.values() for e in f.exprs]
+    assert any(e.can_fail for e in checks) and not any(e.has_loop for e in checks)
 
 
 @pytest.mark.slow

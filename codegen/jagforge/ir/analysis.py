@@ -211,7 +211,22 @@ def for_any(var: Expr, condition: Expr) -> Expr:
         return condition
     if var.name not in condition.names:
         return p.both(is_not_empty(var), condition)
-    return p.reduce(p.ANY, condition, var)
+    tests: list[Expr] = []
+    for test in p.conjuncts(condition):
+        if var.name not in test.names:
+            tests.append(test)
+        elif _is_limit(test, var):  # if any iteration passes it, the first does
+            tests.append(
+                test.with_args((var.start if test.args[0] is var else p.ZERO, test.args[1]))
+            )
+        else:
+            return p.reduce(p.ANY, condition, var)
+    return p.both(is_not_empty(var), *tests)
+
+
+def _is_limit(test: Expr, var: Expr) -> bool:
+    rises = test.op in (p.LT, p.LE) and test.args[0] in (var, p.position(var))
+    return rises and var.op is p.INDEX and var.name not in test.args[1].names
 
 
 def needed(root: Expr, target: Expr) -> Expr:

@@ -9,7 +9,7 @@ from itertools import takewhile
 
 from ..ir import primitives as p
 from ..ir.algebra import all_same, same
-from ..ir.analysis import is_dense, jointly, segment_of, variables
+from ..ir.analysis import can_speculate, implies, is_dense, jointly, segment_of, variables
 from ..ir.expr import FLOATS, Expr, Kind, Rule, node, rewriter, substitute, substituter, walk
 from ..ir.graph import Op, Statement
 from ..ir.step import Function, Step, value_key
@@ -79,7 +79,7 @@ def _schedule_stores(op: Op, step: Step, stores: list[Store]) -> Iterator[Step]:
     for nest in map(_with_precision, nests.values()):
         when = jointly(step.when, p.either(*dict.fromkeys(store.when for store in nest)))
         yield _as_elements(replace(step, when=when), nest) or _as_rows(
-            replace(step, when=when), nest
+            op, replace(step, when=when), nest
         )
 
 
@@ -117,7 +117,7 @@ def _fills_in_order(step: Step, store: Store) -> bool:
     )
 
 
-def _as_rows(step: Step, stores: list[Store]) -> Step:
+def _as_rows(op: Op, step: Step, stores: list[Store]) -> Step:
     """The outermost loop takes in the leading ones up to the last that a range depends on."""
     shared = (
         v[0]
@@ -137,7 +137,21 @@ def _as_rows(step: Step, stores: list[Store]) -> Step:
     flat, rule = _as_one_loop(dense[:count])
     inner = (mapped(replace(store, levels=store.levels[count:]), rule) for store in stores)
     sink = Stores(tuple(replace(store, levels=(flat, *store.levels)) for store in inner))
-    return replace(step, sink=sink, levels=(flat,))
+    return replace(step, sink=mapped(sink, _anchoring(op, step)), levels=(flat,))
+
+
+def _anchoring(op: Op, step: Step) -> Rule:
+    """A temporary that only some of the stores read may not exist, so its loads must not move."""
+
+    def rule(expr: Expr) -> Expr:
+        if expr.op not in (p.LOAD, p.LOAD_BITS) or expr.args[0].core.op is not p.NAME:
+            return expr
+        tensor = op.tensors[expr.args[0].core.name]
+        if tensor.when is p.TRUE or implies(step.when, tensor.when) or not can_speculate(expr):
+            return expr
+        return expr.with_args((node(p.CHECKED, Kind.TENSOR, expr.args[0], p.TRUE), expr.args[1]))
+
+    return rewriter(rule)
 
 
 def _covered(var: Expr) -> tuple[Expr, Expr] | None:

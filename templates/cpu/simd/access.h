@@ -218,7 +218,8 @@ struct Floats<AnyFloat> {
   DType dtype;
   bool present;
 
-  JF_INLINE Floats(const Tensor& tensor)
+  template <class TensorOrArray>
+  JF_INLINE Floats(const TensorOrArray& tensor)
       : data(tensor.data), dtype(tensor.dtype), present(tensor.present) {}
 
   JF_INLINE double operator[](i64 at) const {

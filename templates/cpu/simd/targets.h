@@ -85,10 +85,13 @@ bool run_tuned(Device& device, const Step& step, const Work& work) {
 #endif
 }
 
-template <class T>
-bool any_holds(std::initializer_list<Tensor> tensors) {
-  for (const Tensor& tensor : tensors) {
-    if (tensor.present && tensor.dtype == dtype_of<T>()) return true;
+inline bool holds_double(const Tensor& tensor) {
+  return tensor.present && tensor.dtype == DType::Float64;
+}
+
+inline bool holds_double(const TensorList& list) {
+  for (i64 item = 0; item < list.size; ++item) {
+    if (holds_double(list[item])) return true;
   }
   return false;
 }

@@ -13,7 +13,6 @@ from dataclasses import dataclass, replace
 
 from ...dtypes import BY_NAME, INT32, INT64
 from ...ir import primitives as p
-from ...ir.analysis import root_name
 from ...ir.expr import Expr, Kind, walk
 from ...ir.graph import Op, Spec
 from ...ir.step import Step
@@ -74,7 +73,7 @@ class _Tensors:
         ]
         self.rows = self.accessed(e for e in self.accesses if e.args[1].column)
         real = (e for e in self.accesses if e.kind is Kind.REAL or e.args[1].column)
-        names = dict.fromkeys(root_name(e.args[0]) for e in real)
+        names = dict.fromkeys(name for e in real for name in _sources(e.args[0]))
         self.precise = [op.tensors[name] for name in names if op.tensors[name].is_floating]
         sources = {self.all[e].dtype_source for e in self.rows if not _is_widened(self.all[e])}
         self.same = [e for e in self.floats if self.all[e].dtype_source in sources]
@@ -84,6 +83,15 @@ class _Tensors:
     def accessed(self, accesses: Iterable[Expr]) -> list[Expr]:
         found = {access.args[0].core for access in accesses}
         return [tensor for tensor in self.floats if tensor in found]
+
+    def deciding(self) -> list[Tensor]:
+        """Those that may be float64. One that is always there speaks for all that are like it."""
+        found: dict[Tensor, Tensor] = {}
+        for tensor in self.precise:
+            present = not (tensor.optional or tensor.is_list)
+            if _FLOAT64 in tensor.dtypes:
+                found.setdefault(tensor.dtype_source if present else tensor, tensor)
+        return list(found.values())
 
     def elements(self) -> list[str]:
         """The last, for rows whose dtypes differ, is compiled only where they can."""
@@ -98,6 +106,14 @@ class _Tensors:
         if self.all[tensor].dtypes == (_FLOAT64,) and tensor not in self.rows:
             return "jf::Array<double>"
         return f"simd::Floats<jf::{'Widened<Element_>' if tensor in self.widened else 'AnyFloat'}>"
+
+
+def _sources(tensor: Expr) -> list[str]:
+    """The tensors and lists that it may be, or be an item of."""
+    if tensor.op is p.NAME:
+        return [tensor.name]
+    arms = tensor.args[1:] if tensor.op is p.IF else tensor.operands[:1]
+    return [name for arm in arms for name in _sources(arm)]
 
 
 def _is_widened(tensor: Tensor) -> bool:
@@ -150,7 +166,7 @@ def kernel_of(op: Op, step: Step) -> Kernel:
         body=body,
         tables=lowering.tables,
         in_float=has_reals and all(t.optional or t.dtypes != (_FLOAT64,) for t in tensors.precise),
-        doubles=[t.ref for t in tensors.precise if _FLOAT64 in t.dtypes],
+        doubles=[operands[t.name] for t in tensors.deciding()],
         tuned=tensors.elements(),
         same=tensors.same,
         widened=tensors.widened,

@@ -192,7 +192,7 @@ class Lowering:
         def write(start: Expr, stop: Expr, scope: Scope) -> list[Statement]:
             inner = replace(self.enter(var, scope), shares=shares)
             inside = inner.unshadowed(root, var)
-            body = self._prefetch(inside, var, inner, start)
+            body = self._prefetch(inside, var, inner)
             body += self.prepare(inside, inner)
             return [For(inner.values[var], start, stop, body + finish(inside, inner))]
 
@@ -209,14 +209,15 @@ class Lowering:
         ]
 
     def _prefetch(
-        self, root: Expr, var: Expr, scope: Scope, start: Expr, in_block: bool = False
+        self, root: Expr, var: Expr, scope: Scope, in_block: bool = False
     ) -> list[Statement]:
-        """A deeply nested loop finds its rows in the cache, unless it gathers them."""
+        """Rows that a loop further out goes through again are in the cache, unless gathered."""
         body: list[Statement] = []
-        streams = start in (FIRST, BEGIN) and not _has_nest(root, scope)
+        around = {e.name for e in scope.values if e.op is p.INDEX and e is not scope.outer}
+        innermost = not _has_nest(root, scope)
         rows = upcoming(root, var, scope, self.access.rows, self.access.indices)
         for row in rows if var.op is p.INDEX else ():
-            if row.indices or streams:
+            if row.indices or (innermost and around <= row.reads):
                 self.read_ahead |= row.indices
                 extent = _BLOCK if in_block else row.width
                 body.append(Evaluate(code("{0}.prefetch({1}, {2})", row.tensor, row.start, extent)))
@@ -277,7 +278,7 @@ class Lowering:
         counter = inner.values[var]
         latest = node(p.MIN, Kind.INT, p.add(_GROUP, _K), p.sub(stop, p.ONE))
         setup: list[Statement] = [Define("i64", counter, latest)]
-        setup += self._prefetch(term, var, inner, start)
+        setup += self._prefetch(term, var, inner)
         setup += self.prepare(tree.each(column, term), inner, untabled=column)
         arrays: list[Statement] = []
         own = {expr for expr in inner.values if var in inner.free(expr) or expr not in scope.values}
@@ -350,7 +351,7 @@ class Lowering:
             )
 
         inner = self.enter(var, scope)
-        iteration = self._prefetch(term, var, inner, start, in_block=True)
+        iteration = self._prefetch(term, var, inner, in_block=True)
         iteration += self._terms(reduction.value, inner.unshadowed(term, var), column, inner, add)
         body = [
             Define("auto", _TOTALS, code(f"simd::identities<{reducer}>(block_)"), mutable=True),
@@ -380,7 +381,7 @@ class Lowering:
             return _for_vectors(column, *ends, [*vectors.body, put(total)])
 
         inner = self.enter(var, scope)
-        iteration = self._prefetch(term, var, inner, start)
+        iteration = self._prefetch(term, var, inner)
         iteration += self._terms(reduction.value, inner.unshadowed(term, var), column, inner, add)
         identity = splat(reduction.value.identity(Kind.REAL))
         return [

@@ -20,6 +20,7 @@ class Upcoming:
     start: Expr  # of the row
     width: Expr
     indices: frozenset[str]  # the tensors that are read to find it
+    reads: frozenset[str]  # all that its place is computed from
 
 
 class _Ahead:
@@ -76,4 +77,4 @@ def upcoming(
             width, later = ahead(load.column.stop), ahead(start)
             if width and later and (tensor, later) not in seen:
                 seen.add((tensor, later))
-                yield Upcoming(tensor, later, width, frozenset(ahead.read))
+                yield Upcoming(tensor, later, width, frozenset(ahead.read), start.reads)

@@ -131,10 +131,9 @@ class Vectors:
         if expr.op.transparent:
             return self(expr.args[0])
         load = expr.args[0].core if expr.op is p.CONVERT else expr
-        if load.op is p.LOAD and (tensor := load.args[0].core).op is p.NAME:
-            start = row_of(load.args[1], self.var, self.scope)
-            if start and tensor.name in self.loadable:
-                return code("{0}.load({1}, {2})", tensor, number(start, self.scope), self.lanes)
+        start = row_of(load.args[1], self.var, self.scope) if load.op is p.LOAD else None
+        if start and (tensor := self._viewed(load.args[0])):
+            return code("{0}.load({1}, {2})", tensor, number(start, self.scope), self.lanes)
         if expr.op in OPERATORS:
             return expr.with_args(map(self._operand, expr.args))
         if expr.op.vector:
@@ -148,6 +147,14 @@ class Vectors:
         if expr.op is p.SELECT or (expr.op is p.IF and all(map(self.scope.is_safe, expr.args[1:]))):
             return code(_CHOICE, self._mask(expr.args[0]), *map(self, expr.args[1:]))
         return self._lane_by_lane(expr)
+
+    def _viewed(self, tensor: Expr) -> Expr | None:
+        """As what loads vectors. That of an item of a list, or of a choice, is made on the spot."""
+        if tensor.core.op is p.NAME and tensor.core.name in self.loadable:
+            return tensor.core
+        if self.var.op is p.COLUMN and not self._varies(tensor):
+            return code("simd::Floats<jf::AnyFloat>({0})", number(tensor, self.scope))
+        return None
 
     def _uniform_choice(self, test: Expr, a: Expr, b: Expr) -> Expr:
         if test in self._holding:

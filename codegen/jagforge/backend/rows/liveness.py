@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from ...ir import primitives as p
-from ...ir.analysis import arms, is_not_empty
+from ...ir.analysis import arms, for_any, is_not_empty
 from ...ir.expr import Expr, node, rewrite
 from .scope import Scope
-from .tree import EACH, in_any_iteration
+from .tree import EACH
 
 Path = tuple[Expr, ...]  # the conditions that lead to a value. Each may rely on those before it.
 
@@ -84,7 +84,7 @@ class _Paths:
         varying = [at for at, condition in enumerate(path) if var in self.scope.free(condition)]
         if varying:
             rest = varying[-1] + 1
-            return (*p.conjuncts(in_any_iteration(p.both(*path[:rest]), var)), *path[rest:])
+            return (*p.conjuncts(for_any(var, p.both(*path[:rest]))), *path[rest:])
         # The checks of a row have been run even if it has no column.
         never_empty = var.op is p.COLUMN or var is self.scope.outer or var.start.high < var.stop.low
         return path if self.counts or never_empty else (is_not_empty(var), *path)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from ...ir import primitives as p
-from ...ir.analysis import can_speculate, is_not_empty
+from ...ir.analysis import can_speculate, for_any
 from ...ir.expr import Expr, Kind, Primitive, node, rewriter
 from ...ir.step import Step
 from ...patterns.stores import Store
@@ -95,27 +95,8 @@ class Simplifier:
         if expr.op in (p.DIV, p.MOD):
             return _by_invariant(expr)
         if expr.op is p.REDUCE and expr.value is p.ANY:
-            return in_any_iteration(*expr.args)
+            return for_any(expr.args[1], expr.args[0])
         return expr
-
-
-def in_any_iteration(condition: Expr, var: Expr) -> Expr:
-    """With no loop, if the condition can only stop holding as the variable rises."""
-    tests: list[Expr] = []
-    for test in p.conjuncts(condition):
-        if var.name not in test.names:
-            tests.append(test)
-        elif _is_limit(test, var):
-            first = var.start if test.args[0] is var else p.ZERO
-            tests.append(p.test(test.op, first, test.args[1]))
-        else:
-            return p.reduce(p.ANY, condition, var)
-    return p.both(is_not_empty(var), *tests)
-
-
-def _is_limit(test: Expr, var: Expr) -> bool:
-    rises = test.op in (p.LT, p.LE) and test.args[0] in (var, p.position(var))
-    return rises and var.op is p.INDEX and var.name not in test.args[1].names
 
 
 def write_of(store: Store, step: Step, simplify: Simplifier) -> Write:

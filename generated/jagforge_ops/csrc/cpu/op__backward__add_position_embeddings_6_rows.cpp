@@ -7,10 +7,11 @@
 namespace jagforge_ops::steps {
 
 void op__backward__add_position_embeddings_6_rows(jf::Device& device, const jf::Tensor& grad_values_, bool wants_values_, i64 D, const jf::Tensor& grad_sums_, const jf::Tensor& row_, bool wants_table_, bool from_end, const jf::Tensor& offsets, i64 P, const jf::Tensor& term_, i64 B) {
-  const Operands_ operands_ = {grad_values_, wants_values_, D, grad_sums_, row_, wants_table_, from_end, offsets, P, term_, B};
+  const op__backward__add_position_embeddings_6_rows_cpu::Operands_ operands_ = {grad_values_, wants_values_, D, grad_sums_, row_, wants_table_, from_end, offsets, P, term_, B};
   const i64 bytes_ = jf::bytes_touched({offsets, grad_values_, grad_sums_, row_, term_}, {}, {}, 1);
   const jf::Work work_ = {B, bytes_, 0};
-  if (jf::any_holds<double>({grad_sums_, grad_values_})) return jf::compute_in_double(device, operands_, work_);
+  if (jf::holds_double(grad_sums_)) return jf::compute_in_double(device, operands_, work_);
+  if (jf::holds_double(grad_values_)) return jf::compute_in_double(device, operands_, work_);
   jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands_, work_, {grad_values_, grad_sums_}, {});
 }
 

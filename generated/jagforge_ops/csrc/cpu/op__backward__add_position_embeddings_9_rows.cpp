@@ -7,10 +7,11 @@
 namespace jagforge_ops::steps {
 
 void op__backward__add_position_embeddings_9_rows(jf::Device& device, const jf::Tensor& grad_table_, bool wants_table_, i64 D, const jf::Tensor& starts_, const jf::Tensor& grad_sums_, const jf::Tensor& grouped_, i64 P) {
-  const Operands_ operands_ = {grad_table_, wants_table_, D, starts_, grad_sums_, grouped_, P};
+  const op__backward__add_position_embeddings_9_rows_cpu::Operands_ operands_ = {grad_table_, wants_table_, D, starts_, grad_sums_, grouped_, P};
   const i64 bytes_ = jf::bytes_touched({grad_table_, starts_}, {grouped_}, {grad_sums_}, 1);
   const jf::Work work_ = {P, bytes_, 1};
-  if (jf::any_holds<double>({grad_sums_, grad_table_})) return jf::compute_in_double(device, operands_, work_);
+  if (jf::holds_double(grad_sums_)) return jf::compute_in_double(device, operands_, work_);
+  if (jf::holds_double(grad_table_)) return jf::compute_in_double(device, operands_, work_);
   jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands_, work_, {grad_table_, grad_sums_}, {});
 }
 

@@ -7,10 +7,11 @@
 namespace jagforge_ops::steps {
 
 void op__backward__batched_dense_vec_jagged_2d_mul_3_rows(jf::Device& device, const jf::Tensor& grad_a_values_, bool wants_a_values_, i64 B, i64 R, i64 W, const jf::Tensor& a_offsets, i64 M, const jf::Tensor& grad_pooled_, const jf::Tensor& v, const jf::Tensor& grad_v_, bool wants_v_, const jf::Tensor& a_values) {
-  const Operands_ operands_ = {grad_a_values_, wants_a_values_, B, R, W, a_offsets, M, grad_pooled_, v, grad_v_, wants_v_, a_values};
+  const op__backward__batched_dense_vec_jagged_2d_mul_3_rows_cpu::Operands_ operands_ = {grad_a_values_, wants_a_values_, B, R, W, a_offsets, M, grad_pooled_, v, grad_v_, wants_v_, a_values};
   const i64 bytes_ = jf::bytes_touched({a_offsets, grad_a_values_, grad_pooled_, v, grad_v_, a_values}, {}, {}, 16);
   const jf::Work work_ = {B, bytes_, 1};
-  if (jf::any_holds<double>({grad_pooled_, grad_a_values_, a_values})) return jf::compute_in_double(device, operands_, work_);
+  if (jf::holds_double(grad_pooled_)) return jf::compute_in_double(device, operands_, work_);
+  if (jf::holds_double(grad_a_values_)) return jf::compute_in_double(device, operands_, work_);
   jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands_, work_, {grad_a_values_, grad_pooled_, v, grad_v_, a_values}, {});
 }
 

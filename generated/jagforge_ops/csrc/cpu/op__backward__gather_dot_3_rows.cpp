@@ -7,10 +7,11 @@
 namespace jagforge_ops::steps {
 
 void op__backward__gather_dot_3_rows(jf::Device& device, const jf::Tensor& grad_queries_, bool wants_queries_, i64 D, i64 K, const jf::Tensor& grad_scores_, const jf::Tensor& table, const jf::Tensor& ids, const jf::Tensor& row_, bool wants_table_, const jf::Tensor& term_, const jf::Tensor& term2_, i64 B) {
-  const Operands_ operands_ = {grad_queries_, wants_queries_, D, K, grad_scores_, table, ids, row_, wants_table_, term_, term2_, B};
+  const op__backward__gather_dot_3_rows_cpu::Operands_ operands_ = {grad_queries_, wants_queries_, D, K, grad_scores_, table, ids, row_, wants_table_, term_, term2_, B};
   const i64 bytes_ = jf::bytes_touched({grad_queries_, grad_scores_, row_, term_, term2_}, {ids}, {table}, 1);
   const jf::Work work_ = {B, bytes_, 1};
-  if (jf::any_holds<double>({table, grad_queries_})) return jf::compute_in_double(device, operands_, work_);
+  if (jf::holds_double(table)) return jf::compute_in_double(device, operands_, work_);
+  if (jf::holds_double(grad_queries_)) return jf::compute_in_double(device, operands_, work_);
   jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands_, work_, {grad_queries_, grad_scores_, table}, {});
 }
 

@@ -7,10 +7,11 @@
 namespace jagforge_ops::steps {
 
 void op__backward__gather_pool_10_rows(jf::Device& device, const jf::Tensor& grad_table_, bool wants_table_, i64 D, const jf::Tensor& starts_, const jf::Tensor& grad_pooled_, const jf::Tensor& grouped_, const jf::Tensor& grouped2_, i64 R) {
-  const Operands_ operands_ = {grad_table_, wants_table_, D, starts_, grad_pooled_, grouped_, grouped2_, R};
+  const op__backward__gather_pool_10_rows_cpu::Operands_ operands_ = {grad_table_, wants_table_, D, starts_, grad_pooled_, grouped_, grouped2_, R};
   const i64 bytes_ = jf::bytes_touched({grad_table_, starts_, grouped2_}, {grouped_}, {grad_pooled_}, 1);
   const jf::Work work_ = {R, bytes_, 1};
-  if (jf::any_holds<double>({grad_pooled_, grad_table_})) return jf::compute_in_double(device, operands_, work_);
+  if (jf::holds_double(grad_pooled_)) return jf::compute_in_double(device, operands_, work_);
+  if (jf::holds_double(grad_table_)) return jf::compute_in_double(device, operands_, work_);
   jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands_, work_, {grad_table_, grad_pooled_}, {});
 }
 

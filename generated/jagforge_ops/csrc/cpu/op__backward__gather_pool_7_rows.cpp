@@ -7,10 +7,10 @@
 namespace jagforge_ops::steps {
 
 void op__backward__gather_pool_7_rows(jf::Device& device, const jf::Tensor& grad_weights_, bool wants_weights_, const jf::Tensor& weights, i64 D, const jf::Tensor& grad_pooled_, const jf::Tensor& table, const jf::Tensor& ids, const jf::Tensor& row_, bool wants_table_, const jf::Tensor& term_, const jf::Tensor& term2_, i64 B, const jf::Tensor& offsets) {
-  const Operands_ operands_ = {grad_weights_, wants_weights_, weights, D, grad_pooled_, table, ids, row_, wants_table_, term_, term2_, B, offsets};
+  const op__backward__gather_pool_7_rows_cpu::Operands_ operands_ = {grad_weights_, wants_weights_, weights, D, grad_pooled_, table, ids, row_, wants_table_, term_, term2_, B, offsets};
   const i64 bytes_ = jf::bytes_touched({weights, offsets, grad_weights_, grad_pooled_, row_, term_, term2_}, {ids}, {table}, 1);
   const jf::Work work_ = {B, bytes_, 1};
-  if (jf::any_holds<double>({grad_pooled_, table})) return jf::compute_in_double(device, operands_, work_);
+  if (jf::holds_double(grad_pooled_)) return jf::compute_in_double(device, operands_, work_);
   jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands_, work_, {weights, grad_weights_, grad_pooled_, table}, {});
 }
 

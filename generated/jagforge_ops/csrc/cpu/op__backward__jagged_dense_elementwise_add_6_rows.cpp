@@ -7,10 +7,11 @@
 namespace jagforge_ops::steps {
 
 void op__backward__jagged_dense_elementwise_add_6_rows(jf::Device& device, const jf::Tensor& grad_x_values_, bool wants_x_values_, i64 D, const jf::Tensor& starts_, const jf::Tensor& grad_out_, const jf::Tensor& grouped_, const jf::Ints& outer, const jf::Tensor& grouped2_, i64 M, const jf::Tensor& grouped3_, i64 N) {
-  const Operands_ operands_ = {grad_x_values_, wants_x_values_, D, starts_, grad_out_, grouped_, outer, grouped2_, M, grouped3_, N};
+  const op__backward__jagged_dense_elementwise_add_6_rows_cpu::Operands_ operands_ = {grad_x_values_, wants_x_values_, D, starts_, grad_out_, grouped_, outer, grouped2_, M, grouped3_, N};
   const i64 bytes_ = jf::bytes_touched({grad_x_values_, starts_}, {grouped_, grouped2_, grouped3_}, {grad_out_}, 1);
   const jf::Work work_ = {N, bytes_, 1};
-  if (jf::any_holds<double>({grad_out_, grad_x_values_})) return jf::compute_in_double(device, operands_, work_);
+  if (jf::holds_double(grad_out_)) return jf::compute_in_double(device, operands_, work_);
+  if (jf::holds_double(grad_x_values_)) return jf::compute_in_double(device, operands_, work_);
   jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands_, work_, {grad_x_values_, grad_out_}, {});
 }
 

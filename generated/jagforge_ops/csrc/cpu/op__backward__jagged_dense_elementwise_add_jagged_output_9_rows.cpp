@@ -7,10 +7,11 @@
 namespace jagforge_ops::steps {
 
 void op__backward__jagged_dense_elementwise_add_jagged_output_9_rows(jf::Device& device, const jf::Tensor& grad_y_, bool wants_y_, i64 D, const jf::Tensor& starts_, const jf::Tensor& grad_out_, const jf::Tensor& grouped_, i64 B, const jf::Ints& outer, i64 M) {
-  const Operands_ operands_ = {grad_y_, wants_y_, D, starts_, grad_out_, grouped_, B, outer, M};
+  const op__backward__jagged_dense_elementwise_add_jagged_output_9_rows_cpu::Operands_ operands_ = {grad_y_, wants_y_, D, starts_, grad_out_, grouped_, B, outer, M};
   const i64 bytes_ = jf::bytes_touched({grad_y_, starts_}, {grouped_}, {grad_out_}, 1);
   const jf::Work work_ = {B * jf::product(outer, 0, INT64_MAX) * M, bytes_, 1};
-  if (jf::any_holds<double>({grad_out_, grad_y_})) return jf::compute_in_double(device, operands_, work_);
+  if (jf::holds_double(grad_out_)) return jf::compute_in_double(device, operands_, work_);
+  if (jf::holds_double(grad_y_)) return jf::compute_in_double(device, operands_, work_);
   jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands_, work_, {grad_y_, grad_out_}, {});
 }
 

@@ -7,10 +7,11 @@
 namespace jagforge_ops::steps {
 
 void op__backward__jagged_dense_elementwise_mul_6_rows(jf::Device& device, const jf::Tensor& grad_x_values_, bool wants_x_values_, i64 D, i64 L, const jf::Ints& K, const jf::TensorList& x_offsets, const jf::Ints& outer, i64 M, const jf::Tensor& grad_out_, const jf::Tensor& y, const jf::Tensor& row_, bool wants_y_, const jf::Tensor& term_) {
-  const Operands_ operands_ = {grad_x_values_, wants_x_values_, D, L, K, x_offsets, outer, M, grad_out_, y, row_, wants_y_, term_};
+  const op__backward__jagged_dense_elementwise_mul_6_rows_cpu::Operands_ operands_ = {grad_x_values_, wants_x_values_, D, L, K, x_offsets, outer, M, grad_out_, y, row_, wants_y_, term_};
   const i64 bytes_ = jf::bytes_touched({grad_x_values_, grad_out_, y, row_, term_}, {}, {}, 16);
   const jf::Work work_ = {K[L - 1] - 1, bytes_, 0};
-  if (jf::any_holds<double>({grad_out_, y, grad_x_values_})) return jf::compute_in_double(device, operands_, work_);
+  if (jf::holds_double(grad_out_)) return jf::compute_in_double(device, operands_, work_);
+  if (jf::holds_double(grad_x_values_)) return jf::compute_in_double(device, operands_, work_);
   jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands_, work_, {grad_x_values_, grad_out_, y}, {});
 }
 

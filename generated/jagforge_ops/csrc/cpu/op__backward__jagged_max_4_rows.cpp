@@ -7,10 +7,11 @@
 namespace jagforge_ops::steps {
 
 void op__backward__jagged_max_4_rows(jf::Device& device, const jf::Tensor& grad_values_, i64 D, const jf::Tensor& offsets, const jf::Tensor& min_, const jf::Tensor& grad_pooled_, i64 B) {
-  const Operands_ operands_ = {grad_values_, D, offsets, min_, grad_pooled_, B};
+  const op__backward__jagged_max_4_rows_cpu::Operands_ operands_ = {grad_values_, D, offsets, min_, grad_pooled_, B};
   const i64 bytes_ = jf::bytes_touched({offsets, grad_values_, min_, grad_pooled_}, {}, {}, 1);
   const jf::Work work_ = {B, bytes_, 0};
-  if (jf::any_holds<double>({min_, grad_pooled_, grad_values_})) return jf::compute_in_double(device, operands_, work_);
+  if (jf::holds_double(min_)) return jf::compute_in_double(device, operands_, work_);
+  if (jf::holds_double(grad_pooled_)) return jf::compute_in_double(device, operands_, work_);
   jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands_, work_, {grad_values_, grad_pooled_}, {min_});
 }
 

@@ -7,10 +7,10 @@
 namespace jagforge_ops::steps {
 
 void op__backward__jagged_mean_3_rows(jf::Device& device, const jf::Tensor& grad_values_, i64 D, const jf::Tensor& grad_pooled_, const jf::Tensor& offsets, i64 B) {
-  const Operands_ operands_ = {grad_values_, D, grad_pooled_, offsets, B};
+  const op__backward__jagged_mean_3_rows_cpu::Operands_ operands_ = {grad_values_, D, grad_pooled_, offsets, B};
   const i64 bytes_ = jf::bytes_touched({offsets, grad_values_, grad_pooled_}, {}, {}, 1);
   const jf::Work work_ = {B, bytes_, 1};
-  if (jf::any_holds<double>({grad_pooled_, grad_values_})) return jf::compute_in_double(device, operands_, work_);
+  if (jf::holds_double(grad_pooled_)) return jf::compute_in_double(device, operands_, work_);
   jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands_, work_, {grad_values_, grad_pooled_}, {});
 }
 

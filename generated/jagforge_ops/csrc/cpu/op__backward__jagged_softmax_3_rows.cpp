@@ -7,10 +7,12 @@
 namespace jagforge_ops::steps {
 
 void op__backward__jagged_softmax_3_rows(jf::Device& device, const jf::Tensor& grad_values_, i64 D, const jf::Tensor& x_offsets, i64 max_L, const jf::Tensor& grad_shares_, const jf::Tensor& sum_, const jf::Tensor& values, const jf::Tensor& max_, i64 B) {
-  const Operands_ operands_ = {grad_values_, D, x_offsets, max_L, grad_shares_, sum_, values, max_, B};
+  const op__backward__jagged_softmax_3_rows_cpu::Operands_ operands_ = {grad_values_, D, x_offsets, max_L, grad_shares_, sum_, values, max_, B};
   const i64 bytes_ = jf::bytes_touched({x_offsets, grad_values_, grad_shares_, sum_, values, max_}, {}, {}, 1);
   const jf::Work work_ = {B, bytes_, 1};
-  if (jf::any_holds<double>({grad_shares_, sum_, values, max_, grad_values_})) return jf::compute_in_double(device, operands_, work_);
+  if (jf::holds_double(grad_shares_)) return jf::compute_in_double(device, operands_, work_);
+  if (jf::holds_double(sum_)) return jf::compute_in_double(device, operands_, work_);
+  if (jf::holds_double(max_)) return jf::compute_in_double(device, operands_, work_);
   jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands_, work_, {grad_values_, grad_shares_, values}, {sum_, max_});
 }
 

@@ -7,10 +7,13 @@
 namespace jagforge_ops::steps {
 
 void op__backward__target_attention_4_rows(jf::Device& device, const jf::Tensor& grad_values_, bool wants_values_, i64 E, const jf::Tensor& grad_pooled_, double scale, i64 D, const jf::Tensor& query, const jf::Tensor& keys, const jf::Tensor& max_, const jf::Tensor& sum_, const jf::Tensor& grad_keys_, bool wants_keys_, const jf::Tensor& values, const jf::Tensor& offsets, const jf::Tensor& grad_query_, bool wants_query_, i64 B) {
-  const Operands_ operands_ = {grad_values_, wants_values_, E, grad_pooled_, scale, D, query, keys, max_, sum_, grad_keys_, wants_keys_, values, offsets, grad_query_, wants_query_, B};
+  const op__backward__target_attention_4_rows_cpu::Operands_ operands_ = {grad_values_, wants_values_, E, grad_pooled_, scale, D, query, keys, max_, sum_, grad_keys_, wants_keys_, values, offsets, grad_query_, wants_query_, B};
   const i64 bytes_ = jf::bytes_touched({offsets, grad_values_, grad_pooled_, query, keys, max_, sum_, grad_keys_, values, grad_query_}, {}, {}, 1);
-  const jf::Work work_ = {B, bytes_, 4};
-  if (jf::any_holds<double>({grad_pooled_, query, keys, grad_values_, values, grad_keys_, grad_query_})) return jf::compute_in_double(device, operands_, work_);
+  const jf::Work work_ = {B, bytes_, 6};
+  if (jf::holds_double(grad_pooled_)) return jf::compute_in_double(device, operands_, work_);
+  if (jf::holds_double(grad_values_)) return jf::compute_in_double(device, operands_, work_);
+  if (jf::holds_double(grad_keys_)) return jf::compute_in_double(device, operands_, work_);
+  if (jf::holds_double(grad_query_)) return jf::compute_in_double(device, operands_, work_);
   jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands_, work_, {grad_values_, grad_pooled_, query, keys, grad_keys_, values, grad_query_}, {});
 }
 

@@ -7,10 +7,10 @@
 namespace jagforge_ops::steps {
 
 void op__keep__target_attention_2_rows(jf::Device& device, const jf::Tensor& pooled, i64 E, const jf::Tensor& offsets, double scale, i64 D, const jf::Tensor& query, const jf::Tensor& keys, const jf::Tensor& values, const jf::Tensor& sum_, const jf::Tensor& max_, i64 B) {
-  const Operands_ operands_ = {pooled, E, offsets, scale, D, query, keys, values, sum_, max_, B};
+  const op__keep__target_attention_2_rows_cpu::Operands_ operands_ = {pooled, E, offsets, scale, D, query, keys, values, sum_, max_, B};
   const i64 bytes_ = jf::bytes_touched({pooled, offsets, query, keys, values, sum_, max_}, {}, {}, 1);
-  const jf::Work work_ = {B, bytes_, 3};
-  if (jf::any_holds<double>({query, keys, values, pooled})) return jf::compute_in_double(device, operands_, work_);
+  const jf::Work work_ = {B, bytes_, 4};
+  if (jf::holds_double(query)) return jf::compute_in_double(device, operands_, work_);
   jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands_, work_, {pooled, query, keys, values}, {});
 }
 

@@ -7,10 +7,10 @@
 namespace jagforge_ops::steps {
 
 void op_add_position_embeddings_4_rows(jf::Device& device, const jf::Tensor& sums, i64 D, const jf::Tensor& values, const jf::Tensor& table, bool from_end, const jf::Tensor& offsets, i64 P, i64 B) {
-  const Operands_ operands_ = {sums, D, values, table, from_end, offsets, P, B};
+  const op_add_position_embeddings_4_rows_cpu::Operands_ operands_ = {sums, D, values, table, from_end, offsets, P, B};
   const i64 bytes_ = jf::bytes_touched({offsets, sums, values, table}, {}, {}, 1);
   const jf::Work work_ = {B, bytes_, 0};
-  if (jf::any_holds<double>({values, table, sums})) return jf::compute_in_double(device, operands_, work_);
+  if (jf::holds_double(values)) return jf::compute_in_double(device, operands_, work_);
   jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands_, work_, {sums, values, table}, {});
 }
 

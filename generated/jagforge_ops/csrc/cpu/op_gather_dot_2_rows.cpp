@@ -7,10 +7,10 @@
 namespace jagforge_ops::steps {
 
 void op_gather_dot_2_rows(jf::Device& device, const jf::Tensor& scores, i64 K, i64 D, const jf::Tensor& queries, const jf::Tensor& table, const jf::Tensor& ids, i64 B) {
-  const Operands_ operands_ = {scores, K, D, queries, table, ids, B};
+  const op_gather_dot_2_rows_cpu::Operands_ operands_ = {scores, K, D, queries, table, ids, B};
   const i64 bytes_ = jf::bytes_touched({scores, queries}, {ids}, {table}, 1);
   const jf::Work work_ = {B, bytes_, 1};
-  if (jf::any_holds<double>({queries, table})) return jf::compute_in_double(device, operands_, work_);
+  if (jf::holds_double(queries)) return jf::compute_in_double(device, operands_, work_);
   jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands_, work_, {scores, queries, table}, {});
 }
 

@@ -7,10 +7,10 @@
 namespace jagforge_ops::steps {
 
 void op_gather_pool_3_rows(jf::Device& device, const jf::Tensor& pooled, i64 D, const jf::Tensor& offsets, const jf::Tensor& weights, const jf::Tensor& table, const jf::Tensor& ids, i64 B) {
-  const Operands_ operands_ = {pooled, D, offsets, weights, table, ids, B};
+  const op_gather_pool_3_rows_cpu::Operands_ operands_ = {pooled, D, offsets, weights, table, ids, B};
   const i64 bytes_ = jf::bytes_touched({pooled, offsets, weights}, {ids}, {table}, 1);
   const jf::Work work_ = {B, bytes_, 1};
-  if (jf::any_holds<double>({table, pooled})) return jf::compute_in_double(device, operands_, work_);
+  if (jf::holds_double(table)) return jf::compute_in_double(device, operands_, work_);
   jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands_, work_, {pooled, weights, table}, {});
 }
 

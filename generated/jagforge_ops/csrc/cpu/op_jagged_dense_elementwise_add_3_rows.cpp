@@ -7,10 +7,10 @@
 namespace jagforge_ops::steps {
 
 void op_jagged_dense_elementwise_add_3_rows(jf::Device& device, const jf::Tensor& out, const jf::Ints& outer, i64 M, i64 D, const jf::Tensor& y, i64 L, const jf::TensorList& x_offsets, const jf::Tensor& x_values, i64 B) {
-  const Operands_ operands_ = {out, outer, M, D, y, L, x_offsets, x_values, B};
+  const op_jagged_dense_elementwise_add_3_rows_cpu::Operands_ operands_ = {out, outer, M, D, y, L, x_offsets, x_values, B};
   const i64 bytes_ = jf::bytes_touched({out, y, x_values}, {}, {}, 16);
   const jf::Work work_ = {B, bytes_, 0};
-  if (jf::any_holds<double>({y, x_values, out})) return jf::compute_in_double(device, operands_, work_);
+  if (jf::holds_double(y)) return jf::compute_in_double(device, operands_, work_);
   jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands_, work_, {out, y, x_values}, {});
 }
 

@@ -7,10 +7,10 @@
 namespace jagforge_ops::steps {
 
 void op_jagged_dense_elementwise_add_jagged_output_4_rows(jf::Device& device, const jf::Tensor& out, i64 D, const jf::Tensor& x_values, i64 L, const jf::TensorList& x_offsets, const jf::Ints& K, const jf::Ints& outer, i64 M, const jf::Tensor& y) {
-  const Operands_ operands_ = {out, D, x_values, L, x_offsets, K, outer, M, y};
+  const op_jagged_dense_elementwise_add_jagged_output_4_rows_cpu::Operands_ operands_ = {out, D, x_values, L, x_offsets, K, outer, M, y};
   const i64 bytes_ = jf::bytes_touched({out, x_values, y}, {}, {}, 16);
   const jf::Work work_ = {K[L - 1] - 1, bytes_, 0};
-  if (jf::any_holds<double>({x_values, y, out})) return jf::compute_in_double(device, operands_, work_);
+  if (jf::holds_double(x_values)) return jf::compute_in_double(device, operands_, work_);
   jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands_, work_, {out, x_values, y}, {});
 }
 

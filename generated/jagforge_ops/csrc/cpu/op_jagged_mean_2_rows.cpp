@@ -7,10 +7,10 @@
 namespace jagforge_ops::steps {
 
 void op_jagged_mean_2_rows(jf::Device& device, const jf::Tensor& pooled, i64 D, const jf::Tensor& offsets, const jf::Tensor& values, i64 B) {
-  const Operands_ operands_ = {pooled, D, offsets, values, B};
+  const op_jagged_mean_2_rows_cpu::Operands_ operands_ = {pooled, D, offsets, values, B};
   const i64 bytes_ = jf::bytes_touched({pooled, offsets, values}, {}, {}, 1);
   const jf::Work work_ = {B, bytes_, 1};
-  if (jf::any_holds<double>({values, pooled})) return jf::compute_in_double(device, operands_, work_);
+  if (jf::holds_double(values)) return jf::compute_in_double(device, operands_, work_);
   jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands_, work_, {pooled, values}, {});
 }
 

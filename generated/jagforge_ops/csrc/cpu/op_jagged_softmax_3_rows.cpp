@@ -7,10 +7,10 @@
 namespace jagforge_ops::steps {
 
 void op_jagged_softmax_3_rows(jf::Device& device, const jf::Tensor& shares, i64 D, const jf::Tensor& x_offsets, i64 max_L, const jf::Tensor& values, i64 B) {
-  const Operands_ operands_ = {shares, D, x_offsets, max_L, values, B};
+  const op_jagged_softmax_3_rows_cpu::Operands_ operands_ = {shares, D, x_offsets, max_L, values, B};
   const i64 bytes_ = jf::bytes_touched({x_offsets, shares, values}, {}, {}, 1);
   const jf::Work work_ = {B, bytes_, 2};
-  if (jf::any_holds<double>({values, shares})) return jf::compute_in_double(device, operands_, work_);
+  if (jf::holds_double(values)) return jf::compute_in_double(device, operands_, work_);
   jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands_, work_, {shares, values}, {});
 }
 

@@ -127,32 +127,7 @@ struct op__backward__jagged_dense_elementwise_add_jagged_output_6_rows_step1 {
       value_ge_ = slot >= 0;
     }
     i64 ancestor{};
-    bool wants_y_and_{};
-    if ((wants_x_values_ || wants_y_) && i_start_ < i_stop_) {
-      wants_y_and_ = wants_y_ && value_ge_;
-    }
-    bool any_{};
-    if (wants_x_values_ || wants_y_) {
-      if (!team_.reaches(0) || team_.cuts(outer_, jf::teams::length(i_start_, i_stop_))) return;
-      bool any2_ = false;
-      JF_TWICE
-      for (auto turn_ = team_.first_turn(0); turn_.position < jf::teams::length(i_start_, i_stop_); turn_.advance()) {
-        const i64 i = i_start_ + turn_.position;
-        bool wants_y_and2_;
-        if (wants_y_and_) {
-          const i64 i_position_ = i - i_start_;
-          wants_y_and2_ = i_position_ < M;
-        } else {
-          wants_y_and2_ = false;
-        }
-        any2_ = jf::teams::Greatest::of<bool>(any2_, wants_y_and2_);
-      }
-      any2_ = team_.merged<jf::teams::Greatest>(any2_, 0);
-      if (team_.ends_with(0)) return;
-      any_ = any2_;
-    }
-    const bool wants_x_values_and_ = (wants_x_values_ || wants_y_) && any_;
-    if (wants_x_values_and_) {
+    if ((wants_x_values_ || wants_y_) && i_start_ < i_stop_ && wants_y_ && value_ge_ && 0 < M) {
       const i64 up0_stop2_ = d0_stop_ - 0;
       i64 node03_ = s;
       for (i64 up02_ = 0; up02_ < up0_stop2_; ++up02_) {
@@ -170,46 +145,45 @@ struct op__backward__jagged_dense_elementwise_add_jagged_output_6_rows_step1 {
       ancestor = node03_;
     }
     i64 s_fold_{};
-    if (wants_x_values_and_) {
+    if ((wants_x_values_ || wants_y_) && i_start_ < i_stop_ && wants_y_ && value_ge_ && 0 < M) {
       s_fold_ = ancestor;
     }
     const i64 outer_product_ = jf::product(outer, 0, INT64_MAX);
     i64 value_fold_{};
-    if (wants_x_values_and_) {
+    if ((wants_x_values_ || wants_y_) && i_start_ < i_stop_ && wants_y_ && value_ge_ && 0 < M) {
       value_fold_ = slot;
     }
-    if (!team_.reaches(1)) return;
     if (wants_x_values_ || wants_y_) {
       if (team_.cuts(outer_, jf::teams::length(i_start_, i_stop_))) return;
       JF_ROLLED
-      for (auto turn_ = team_.first_turn(1); turn_.position < jf::teams::length(i_start_, i_stop_); turn_.advance()) {
-        const i64 i_ = i_start_ + turn_.position;
+      for (auto turn_ = team_.first_turn(0); turn_.position < jf::teams::length(i_start_, i_stop_); turn_.advance()) {
+        const i64 i = i_start_ + turn_.position;
         if (wants_x_values_) {
           JF_ROLLED
           for (auto columns_ = team_.columns<Format_>(D); columns_.remain(); ++columns_.chunk) {
-            const auto grad_out_at_ = Format_::Own::load(grad_out_, i_ * D, columns_);
+            const auto grad_out_at_ = Format_::Own::load(grad_out_, i * D, columns_);
             jf::teams::Row<real, size_> grad_x_values_row_;
             JF_EACH(k_, size_) grad_x_values_row_[k_] = grad_out_at_[k_];
-            Format_::Own::store(grad_x_values_, i_ * D, columns_, grad_x_values_row_);
+            Format_::Own::store(grad_x_values_, i * D, columns_, grad_x_values_row_);
           }
         }
         if (wants_y_) {
           bool padded;
           if (value_ge_) {
-            const i64 i_position2_ = i_ - i_start_;
-            padded = i_position2_ < M;
+            const i64 i_position_ = i - i_start_;
+            padded = i_position_ < M;
           } else {
             padded = false;
           }
           i64 s_if_;
           if (padded) {
-            const i64 i_position3_ = i_ - i_start_;
-            s_if_ = (s_fold_ * outer_product_ + value_fold_) * M + i_position3_ + 1;
+            const i64 i_position2_ = i - i_start_;
+            s_if_ = (s_fold_ * outer_product_ + value_fold_) * M + i_position2_ + 1;
           } else {
             s_if_ = 0;
           }
-          if (team_.lane() == 0) row_.store(i_, s_if_);
-          if (team_.lane() == 0) term_.store(i_, padded ? i_ : i64{});
+          if (team_.lane() == 0) row_.store(i, s_if_);
+          if (team_.lane() == 0) term_.store(i, padded ? i : i64{});
         }
       }
     }
@@ -225,9 +199,9 @@ void op__backward__jagged_dense_elementwise_add_jagged_output_6_rows(jf::Device&
   work_.iterations = K[L - 1] - 1;
   work_.width = width_;
   work_.inner = jf::teams::greatest({jf::teams::most_rows({jf::as_list(grad_out_), jf::as_list(grad_x_values_), jf::as_list(row_), jf::as_list(term_)})});
-  work_.reductions = 1;
+  work_.reductions = 0;
   work_.tables = 0;
-  work_.element_bytes = 1;
+  work_.element_bytes = 0;
   work_.nested = false;
   work_.inner_stores = true;
   jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(

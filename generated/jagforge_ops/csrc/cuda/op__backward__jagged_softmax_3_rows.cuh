@@ -23,34 +23,25 @@ struct op__backward__jagged_softmax_3_rows_step1 {
     const i64 b = outer_;
     const i64 i_start_ = x_offsets[b];
     const i64 i_stop_ = x_offsets[b + 1];
-    if (!team_.reaches(0) || team_.cuts(outer_, jf::teams::length(i_start_, i_stop_))) return;
-    bool any_ = false;
-    JF_TWICE
-    for (auto turn_ = team_.first_turn(0); turn_.position < jf::teams::length(i_start_, i_stop_); turn_.advance()) {
-      const i64 i = i_start_ + turn_.position;
-      const bool i_lt_ = i - i_start_ < max_L;
-      any_ = jf::teams::Greatest::of<bool>(any_, i_lt_);
-    }
-    any_ = team_.merged<jf::teams::Greatest>(any_, 0);
-    if (team_.ends_with(0)) return;
+    const bool x_offsets_and_ = i_start_ < i_stop_ && 0 < max_L;
     jf::teams::Table<jf::teams::Row<real, size_>, 0> sum2_;
-    if (any_) {
-      if (!team_.reaches(1) || team_.cuts(outer_, jf::teams::length(i_start_, i_stop_))) return;
+    if (x_offsets_and_) {
+      if (!team_.reaches(0) || team_.cuts(outer_, jf::teams::length(i_start_, i_stop_))) return;
       JF_ROLLED
       for (auto columns_ = team_.columns<Format_>(D); columns_.remain(); ++columns_.chunk) {
         jf::teams::Row<real, size_> sum3_;
         JF_EACH(k_, size_) sum3_[k_] = real(0.0);
         JF_TWICE
-        for (auto turn_ = team_.first_turn(1); turn_.position < jf::teams::length(i_start_, i_stop_); turn_.advance()) {
-          const i64 i_ = i_start_ + turn_.position;
-          const bool i_lt2_ = i_ - i_start_ < max_L;
+        for (auto turn_ = team_.first_turn(0); turn_.position < jf::teams::length(i_start_, i_stop_); turn_.advance()) {
+          const i64 i = i_start_ + turn_.position;
+          const bool i_lt_ = i - i_start_ < max_L;
           jf::teams::Row<real, size_> value_if_;
-          if (i_lt2_) {
-            const auto grad_shares_at_ = Format_::Own::load(grad_shares_, i_ * D, columns_);
+          if (i_lt_) {
+            const auto grad_shares_at_ = Format_::Own::load(grad_shares_, i * D, columns_);
             const auto mass = Format_::Wide::load(sum_, b * D, columns_);
             jf::teams::Row<real, size_> grad_shares_quotient_;
             JF_EACH(k_, size_) grad_shares_quotient_[k_] = grad_shares_at_[k_] / mass[k_];
-            const auto values_at_ = Format_::Own::load(values, i_ * D, columns_);
+            const auto values_at_ = Format_::Own::load(values, i * D, columns_);
             const auto top = Format_::Wide::load(max_, b * D, columns_);
             jf::teams::Row<real, size_> values_exp_;
             JF_EACH(k_, size_) values_exp_[k_] = ::exp(values_at_[k_] - top[k_]);
@@ -60,26 +51,26 @@ struct op__backward__jagged_softmax_3_rows_step1 {
           }
           JF_EACH(k_, size_) sum3_[k_] = jf::teams::Sum::of<real>(sum3_[k_], value_if_[k_]);
         }
-        sum3_ = team_.merged<jf::teams::Sum>(sum3_, 1, columns_.chunk);
+        sum3_ = team_.merged<jf::teams::Sum>(sum3_, 0, columns_.chunk);
         jf::teams::Row<real, size_> part_;
         JF_EACH(k_, size_) part_[k_] = sum3_[k_];
         sum2_.put(team_, columns_.chunk, part_);
       }
-      if (team_.ends_with(1)) return;
+      if (team_.ends_with(0)) return;
     }
-    if (!team_.reaches(2)) return;
+    if (!team_.reaches(1)) return;
     if (team_.cuts(outer_, jf::teams::length(i_start_, i_stop_))) return;
     JF_ROLLED
-    for (auto turn_ = team_.first_turn(2); turn_.position < jf::teams::length(i_start_, i_stop_); turn_.advance()) {
-      const i64 i2_ = i_start_ + turn_.position;
-      const bool i_lt3_ = i2_ - i_start_ < max_L;
+    for (auto turn_ = team_.first_turn(1); turn_.position < jf::teams::length(i_start_, i_stop_); turn_.advance()) {
+      const i64 i_ = i_start_ + turn_.position;
+      const bool i_lt2_ = i_ - i_start_ < max_L;
       JF_ROLLED
       for (auto columns_ = team_.columns<Format_>(D); columns_.remain(); ++columns_.chunk) {
         jf::teams::Row<real, size_> grad_shares_if2_;
-        if (i_lt3_) {
+        if (i_lt2_) {
           jf::teams::Row<real, size_> grad_shares_if_;
-          if (i_lt3_) {
-            const auto grad_shares_at2_ = Format_::Own::load(grad_shares_, i2_ * D, columns_);
+          if (i_lt2_) {
+            const auto grad_shares_at2_ = Format_::Own::load(grad_shares_, i_ * D, columns_);
             const auto mass_ = Format_::Wide::load(sum_, b * D, columns_);
             jf::teams::Row<real, size_> grad_shares_quotient2_;
             JF_EACH(k_, size_) grad_shares_quotient2_[k_] = grad_shares_at2_[k_] / mass_[k_];
@@ -88,9 +79,9 @@ struct op__backward__jagged_softmax_3_rows_step1 {
             JF_EACH(k_, size_) grad_shares_if_[k_] = real(0.0);
           }
           jf::teams::Row<real, size_> value_if3_;
-          if (any_) {
+          if (x_offsets_and_) {
             jf::teams::Row<real, size_> value_if2_;
-            if (i_lt3_) {
+            if (i_lt2_) {
               const auto sum4_ = sum2_.get(team_, columns_.chunk);
               JF_EACH(k_, size_) value_if2_[k_] = sum4_[k_];
             } else {
@@ -100,7 +91,7 @@ struct op__backward__jagged_softmax_3_rows_step1 {
           } else {
             JF_EACH(k_, size_) value_if3_[k_] = real(0.0);
           }
-          const auto values_at2_ = Format_::Own::load(values, i2_ * D, columns_);
+          const auto values_at2_ = Format_::Own::load(values, i_ * D, columns_);
           const auto top_ = Format_::Wide::load(max_, b * D, columns_);
           jf::teams::Row<real, size_> values_exp2_;
           JF_EACH(k_, size_) values_exp2_[k_] = ::exp(values_at2_[k_] - top_[k_]);
@@ -110,7 +101,7 @@ struct op__backward__jagged_softmax_3_rows_step1 {
         }
         jf::teams::Row<real, size_> grad_values_row_;
         JF_EACH(k_, size_) grad_values_row_[k_] = grad_shares_if2_[k_];
-        Format_::Own::store(grad_values_, i2_ * D, columns_, grad_values_row_);
+        Format_::Own::store(grad_values_, i_ * D, columns_, grad_values_row_);
       }
     }
   }
@@ -125,9 +116,9 @@ void op__backward__jagged_softmax_3_rows(jf::Device& device, const jf::Tensor& g
   work_.iterations = B;
   work_.width = width_;
   work_.inner = jf::teams::greatest({jf::teams::most_rows({jf::as_list(grad_shares_), jf::as_list(values), jf::as_list(grad_values_)})});
-  work_.reductions = 2;
+  work_.reductions = 1;
   work_.tables = 1;
-  work_.element_bytes = 1;
+  work_.element_bytes = 0;
   work_.nested = false;
   work_.inner_stores = true;
   jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(

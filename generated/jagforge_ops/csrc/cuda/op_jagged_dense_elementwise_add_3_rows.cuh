@@ -64,6 +64,19 @@ struct op_jagged_dense_elementwise_add_3_rows_step1 {
       }
       length = length_;
     }
+    i64 first{};
+    if (0 < M && 0 < length) {
+      const bool b_ge2_ = leaf >= 0;
+      i64 first_;
+      if (b_ge2_) {
+        const i64 d0_stop3_ = L - 1;
+        const i64 x_offsets_at4_ = x_offsets[d0_stop3_][leaf];
+        first_ = x_offsets_at4_;
+      } else {
+        first_ = 0;
+      }
+      first = first_;
+    }
     if (team_.cuts(outer_, jf::teams::length(0, M))) return;
     JF_ROLLED
     for (auto turn_ = team_.first_turn(0); turn_.position < jf::teams::length(0, M); turn_.advance()) {
@@ -71,15 +84,6 @@ struct op_jagged_dense_elementwise_add_3_rows_step1 {
       const bool m_lt_ = m < length;
       i64 x_offsets_add_{};
       if (m_lt_) {
-        const bool b_ge2_ = leaf >= 0;
-        i64 first;
-        if (b_ge2_) {
-          const i64 d0_stop3_ = L - 1;
-          const i64 x_offsets_at4_ = x_offsets[d0_stop3_][leaf];
-          first = x_offsets_at4_;
-        } else {
-          first = 0;
-        }
         x_offsets_add_ = first + m;
       }
       JF_ROLLED

@@ -124,23 +124,7 @@ struct op_jagged_dense_elementwise_add_jagged_output_4_rows_step1 {
       value_ge_ = slot >= 0;
     }
     i64 ancestor{};
-    if (!team_.reaches(0) || team_.cuts(outer_, jf::teams::length(i_start_, i_stop_))) return;
-    bool any_ = false;
-    JF_TWICE
-    for (auto turn_ = team_.first_turn(0); turn_.position < jf::teams::length(i_start_, i_stop_); turn_.advance()) {
-      const i64 i = i_start_ + turn_.position;
-      bool padded;
-      if (value_ge_) {
-        const i64 i_position_ = i - i_start_;
-        padded = i_position_ < M;
-      } else {
-        padded = false;
-      }
-      any_ = jf::teams::Greatest::of<bool>(any_, padded);
-    }
-    any_ = team_.merged<jf::teams::Greatest>(any_, 0);
-    if (team_.ends_with(0)) return;
-    if (any_) {
+    if (i_start_ < i_stop_ && value_ge_ && 0 < M) {
       const i64 up0_stop2_ = d0_stop_ - 0;
       i64 node03_ = s;
       for (i64 up02_ = 0; up02_ < up0_stop2_; ++up02_) {
@@ -158,44 +142,43 @@ struct op_jagged_dense_elementwise_add_jagged_output_4_rows_step1 {
       ancestor = node03_;
     }
     i64 s_fold_{};
-    if (any_) {
+    if (i_start_ < i_stop_ && value_ge_ && 0 < M) {
       s_fold_ = ancestor;
     }
     const i64 outer_product_ = jf::product(outer, 0, INT64_MAX);
     i64 value_fold_{};
-    if (any_) {
+    if (i_start_ < i_stop_ && value_ge_ && 0 < M) {
       value_fold_ = slot;
     }
-    if (!team_.reaches(1)) return;
     if (team_.cuts(outer_, jf::teams::length(i_start_, i_stop_))) return;
     JF_ROLLED
-    for (auto turn_ = team_.first_turn(1); turn_.position < jf::teams::length(i_start_, i_stop_); turn_.advance()) {
-      const i64 i_ = i_start_ + turn_.position;
-      bool padded_;
+    for (auto turn_ = team_.first_turn(0); turn_.position < jf::teams::length(i_start_, i_stop_); turn_.advance()) {
+      const i64 i = i_start_ + turn_.position;
+      bool padded;
       if (value_ge_) {
-        const i64 i_position2_ = i_ - i_start_;
-        padded_ = i_position2_ < M;
+        const i64 i_position_ = i - i_start_;
+        padded = i_position_ < M;
       } else {
-        padded_ = false;
+        padded = false;
       }
-      i64 i_position3_{};
-      if (padded_) {
-        const i64 i_position4_ = i_ - i_start_;
-        i_position3_ = i_position4_;
+      i64 i_position2_{};
+      if (padded) {
+        const i64 i_position3_ = i - i_start_;
+        i_position2_ = i_position3_;
       }
       JF_ROLLED
       for (auto columns_ = team_.columns<Format_>(D); columns_.remain(); ++columns_.chunk) {
-        const auto x_values_at_ = Format_::Own::load(x_values, i_ * D, columns_);
+        const auto x_values_at_ = Format_::Own::load(x_values, i * D, columns_);
         jf::teams::Row<real, size_> y_if_;
-        if (padded_) {
-          const auto dense = Format_::Own::load(y, ((s_fold_ * outer_product_ + value_fold_) * M + i_position3_) * D, columns_);
+        if (padded) {
+          const auto dense = Format_::Own::load(y, ((s_fold_ * outer_product_ + value_fold_) * M + i_position2_) * D, columns_);
           JF_EACH(k_, size_) y_if_[k_] = dense[k_];
         } else {
           JF_EACH(k_, size_) y_if_[k_] = real(0.0);
         }
         jf::teams::Row<real, size_> out_row_;
         JF_EACH(k_, size_) out_row_[k_] = x_values_at_[k_] + y_if_[k_];
-        Format_::Own::store(out, i_ * D, columns_, out_row_);
+        Format_::Own::store(out, i * D, columns_, out_row_);
       }
     }
   }
@@ -210,9 +193,9 @@ void op_jagged_dense_elementwise_add_jagged_output_4_rows(jf::Device& device, co
   work_.iterations = K[L - 1] - 1;
   work_.width = width_;
   work_.inner = jf::teams::greatest({jf::teams::most_rows({jf::as_list(x_values), jf::as_list(out)})});
-  work_.reductions = 1;
+  work_.reductions = 0;
   work_.tables = 0;
-  work_.element_bytes = 1;
+  work_.element_bytes = 0;
   work_.nested = false;
   work_.inner_stores = true;
   jf::teams::launch<2, jf::teams::Float32, jf::teams::SixteenBits, jf::teams::Floats, jf::teams::Doubles>(

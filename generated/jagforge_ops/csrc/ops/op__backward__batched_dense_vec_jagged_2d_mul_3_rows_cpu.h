@@ -7,11 +7,11 @@
 #include "cpu/simd/worker.h"
 
 namespace jagforge_ops {
-
 using jf::i64;
 using jf::u64;
+}  // namespace jagforge_ops
 
-namespace {
+namespace jagforge_ops::op__backward__batched_dense_vec_jagged_2d_mul_3_rows_cpu {
 
 struct Operands_ {
   jf::Tensor grad_a_values_;
@@ -28,16 +28,14 @@ struct Operands_ {
   jf::Tensor a_values;
 };
 
-}  // namespace
-}  // namespace jagforge_ops
+}  // namespace jagforge_ops::op__backward__batched_dense_vec_jagged_2d_mul_3_rows_cpu
 
 #else
 
-namespace jagforge_ops {
-namespace {
+namespace jagforge_ops::op__backward__batched_dense_vec_jagged_2d_mul_3_rows_cpu {
 
 template <class Element_>
-void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::Worker& worker_) {
+static void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::Worker& worker_) {
   namespace simd = jf::JF_TARGET;
   using real = simd::Real;
   using simd::Vec;
@@ -81,6 +79,7 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
           for (i64 h = first_; h < last_; ++h) {
             const auto dot_ = worker_.table<real>(0, 0, M);
             for (i64 i_place_ = 0; i_place_ < M; ++i_place_) {
+              a_values.prefetch(((i_start_ + (i_place_ + jf::kAhead)) * h_stop_ + h) * div_, div_);
               const i64 value5_ = i_place_ < value_ ? i_start_ + i_place_ : i64{};
               real dot2_ = real{};
               if (i_place_ < value_ && value5_ - i_start_ < M) {
@@ -100,7 +99,6 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
   } while (worker_.take_more());
 }
 
-}  // namespace
-}  // namespace jagforge_ops
+}  // namespace jagforge_ops::op__backward__batched_dense_vec_jagged_2d_mul_3_rows_cpu
 
 #endif

@@ -7,11 +7,11 @@
 #include "cpu/simd/worker.h"
 
 namespace jagforge_ops {
-
 using jf::i64;
 using jf::u64;
+}  // namespace jagforge_ops
 
-namespace {
+namespace jagforge_ops::op__backward__gather_dot_3_rows_cpu {
 
 struct Operands_ {
   jf::Tensor grad_queries_;
@@ -28,16 +28,14 @@ struct Operands_ {
   i64 B;
 };
 
-}  // namespace
-}  // namespace jagforge_ops
+}  // namespace jagforge_ops::op__backward__gather_dot_3_rows_cpu
 
 #else
 
-namespace jagforge_ops {
-namespace {
+namespace jagforge_ops::op__backward__gather_dot_3_rows_cpu {
 
 template <class Element_>
-void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::Worker& worker_) {
+static void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::Worker& worker_) {
   namespace simd = jf::JF_TARGET;
   using real = simd::Real;
   using simd::Vec;
@@ -51,7 +49,7 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
   const jf::Array<int32_t, int64_t> ids = operands_.ids;
   const bool wants_table_ = operands_.wants_table_;
   const jf::Array<int64_t> row_ = operands_.row_;
-  const simd::Floats<jf::AnyFloat> term_ = operands_.term_;
+  const jf::Array<double> term_ = operands_.term_;
   const jf::Array<int64_t> term2_ = operands_.term2_;
   const jf::Lookahead ids_ahead_ = operands_.ids;
   do {
@@ -63,7 +61,7 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
           simd::for_blocks<8>(D, [&](auto block_) JF_LAMBDA {
             auto totals_ = simd::identities<simd::Sum>(block_);
             for (i64 k = first_; k < last_; ++k) {
-              table.prefetch(ids_ahead_[b * K + (k + jf::kAhead)] * D, block_);
+              table.prefetch(ids_ahead_[b * K + (k + jf::kGatherAhead)] * D, block_);
               const i64 value_ = b * K + k;
               const real grad_scores_at_ = real(grad_scores_[value_]);
               const i64 ids_at_ = ids[value_];
@@ -94,7 +92,6 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
   } while (worker_.take_more());
 }
 
-}  // namespace
-}  // namespace jagforge_ops
+}  // namespace jagforge_ops::op__backward__gather_dot_3_rows_cpu
 
 #endif

@@ -7,11 +7,11 @@
 #include "cpu/simd/worker.h"
 
 namespace jagforge_ops {
-
 using jf::i64;
 using jf::u64;
+}  // namespace jagforge_ops
 
-namespace {
+namespace jagforge_ops::op__backward__gather_pool_10_rows_cpu {
 
 struct Operands_ {
   jf::Tensor grad_table_;
@@ -24,16 +24,14 @@ struct Operands_ {
   i64 R;
 };
 
-}  // namespace
-}  // namespace jagforge_ops
+}  // namespace jagforge_ops::op__backward__gather_pool_10_rows_cpu
 
 #else
 
-namespace jagforge_ops {
-namespace {
+namespace jagforge_ops::op__backward__gather_pool_10_rows_cpu {
 
 template <class Element_>
-void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::Worker& worker_) {
+static void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::Worker& worker_) {
   namespace simd = jf::JF_TARGET;
   using real = simd::Real;
   using simd::Vec;
@@ -43,7 +41,7 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
   const jf::Array<int64_t> starts_ = operands_.starts_;
   const simd::Floats<Element_> grad_pooled_ = operands_.grad_pooled_;
   const jf::Array<int64_t> grouped_ = operands_.grouped_;
-  const simd::Floats<jf::AnyFloat> grouped2_ = operands_.grouped2_;
+  const jf::Array<double> grouped2_ = operands_.grouped2_;
   const jf::Lookahead grouped_ahead_ = operands_.grouped_;
   do {
     const i64 begin_ = worker_.first, end_ = worker_.last;
@@ -55,7 +53,7 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
         simd::for_blocks<8>(D, [&](auto block_) JF_LAMBDA {
           auto totals_ = simd::identities<simd::Sum>(block_);
           for (i64 term3_ = first_; term3_ < last_; ++term3_) {
-            grad_pooled_.prefetch(grouped_ahead_[term3_ + jf::kAhead] * D, block_);
+            grad_pooled_.prefetch(grouped_ahead_[term3_ + jf::kGatherAhead] * D, block_);
             const i64 grouped_at_ = grouped_[term3_];
             const real grouped2_at_ = real(grouped2_[term3_]);
             JF_UNROLL for (int k_ = 0; k_ < block_.kSize; ++k_) {
@@ -72,7 +70,6 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
   } while (worker_.take_more());
 }
 
-}  // namespace
-}  // namespace jagforge_ops
+}  // namespace jagforge_ops::op__backward__gather_pool_10_rows_cpu
 
 #endif

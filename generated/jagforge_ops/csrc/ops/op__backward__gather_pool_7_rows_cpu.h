@@ -7,11 +7,11 @@
 #include "cpu/simd/worker.h"
 
 namespace jagforge_ops {
-
 using jf::i64;
 using jf::u64;
+}  // namespace jagforge_ops
 
-namespace {
+namespace jagforge_ops::op__backward__gather_pool_7_rows_cpu {
 
 struct Operands_ {
   jf::Tensor grad_weights_;
@@ -29,16 +29,14 @@ struct Operands_ {
   jf::Tensor offsets;
 };
 
-}  // namespace
-}  // namespace jagforge_ops
+}  // namespace jagforge_ops::op__backward__gather_pool_7_rows_cpu
 
 #else
 
-namespace jagforge_ops {
-namespace {
+namespace jagforge_ops::op__backward__gather_pool_7_rows_cpu {
 
 template <class Element_>
-void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::Worker& worker_) {
+static void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::Worker& worker_) {
   namespace simd = jf::JF_TARGET;
   using real = simd::Real;
   using simd::Vec;
@@ -54,7 +52,7 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
   const jf::Array<int32_t, int64_t> ids = operands_.ids;
   const jf::Array<int64_t> row_ = operands_.row_;
   const jf::Array<int64_t> term_ = operands_.term_;
-  const simd::Floats<jf::AnyFloat> term2_ = operands_.term2_;
+  const jf::Array<double> term2_ = operands_.term2_;
   const jf::Lookahead ids_ahead_ = operands_.ids;
   const bool value_ = wants_weights_ && weights.present;
   const bool value2_ = value_ || wants_table_;
@@ -70,7 +68,7 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
             i64 ids_at_of_[simd::kGroup];
             JF_UNROLL for (int k_ = 0; k_ < simd::kGroup; ++k_) {
               const i64 i = jf::min<i64>(group_ + k_, last_ - 1);
-              table.prefetch(ids_ahead_[i + jf::kAhead] * D, D);
+              table.prefetch(ids_ahead_[i + jf::kGatherAhead] * D, D);
               const i64 ids_at_ = ids[i];
               ids_at_of_[k_] = ids_at_;
             }
@@ -99,7 +97,6 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
   } while (worker_.take_more());
 }
 
-}  // namespace
-}  // namespace jagforge_ops
+}  // namespace jagforge_ops::op__backward__gather_pool_7_rows_cpu
 
 #endif

@@ -7,11 +7,11 @@
 #include "cpu/simd/worker.h"
 
 namespace jagforge_ops {
-
 using jf::i64;
 using jf::u64;
+}  // namespace jagforge_ops
 
-namespace {
+namespace jagforge_ops::op__backward__jagged_dense_elementwise_add_6_rows_cpu {
 
 struct Operands_ {
   jf::Tensor grad_x_values_;
@@ -27,16 +27,14 @@ struct Operands_ {
   i64 N;
 };
 
-}  // namespace
-}  // namespace jagforge_ops
+}  // namespace jagforge_ops::op__backward__jagged_dense_elementwise_add_6_rows_cpu
 
 #else
 
-namespace jagforge_ops {
-namespace {
+namespace jagforge_ops::op__backward__jagged_dense_elementwise_add_6_rows_cpu {
 
 template <class Element_>
-void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::Worker& worker_) {
+static void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::Worker& worker_) {
   namespace simd = jf::JF_TARGET;
   using real = simd::Real;
   using simd::Vec;
@@ -64,7 +62,7 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
         simd::for_blocks<8>(D, [&](auto block_) JF_LAMBDA {
           auto totals_ = simd::identities<simd::Sum>(block_);
           for (i64 term4_ = first_; term4_ < last_; ++term4_) {
-            grad_out_.prefetch(((grouped_ahead_[term4_ + jf::kAhead] * product_ + grouped2_ahead_[term4_ + jf::kAhead]) * M + grouped3_ahead_[term4_ + jf::kAhead]) * D, block_);
+            grad_out_.prefetch(((grouped_ahead_[term4_ + jf::kGatherAhead] * product_ + grouped2_ahead_[term4_ + jf::kGatherAhead]) * M + grouped3_ahead_[term4_ + jf::kGatherAhead]) * D, block_);
             const i64 grouped_at_ = grouped_[term4_];
             const i64 grouped2_at_ = grouped2_[term4_];
             const i64 grouped3_at_ = grouped3_[term4_];
@@ -82,7 +80,6 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
   } while (worker_.take_more());
 }
 
-}  // namespace
-}  // namespace jagforge_ops
+}  // namespace jagforge_ops::op__backward__jagged_dense_elementwise_add_6_rows_cpu
 
 #endif

@@ -7,11 +7,11 @@
 #include "cpu/simd/worker.h"
 
 namespace jagforge_ops {
-
 using jf::i64;
 using jf::u64;
+}  // namespace jagforge_ops
 
-namespace {
+namespace jagforge_ops::op__backward__jagged_dense_elementwise_add_jagged_output_6_rows_cpu {
 
 struct Operands_ {
   jf::Tensor grad_x_values_;
@@ -28,16 +28,14 @@ struct Operands_ {
   jf::Tensor term_;
 };
 
-}  // namespace
-}  // namespace jagforge_ops
+}  // namespace jagforge_ops::op__backward__jagged_dense_elementwise_add_jagged_output_6_rows_cpu
 
 #else
 
-namespace jagforge_ops {
-namespace {
+namespace jagforge_ops::op__backward__jagged_dense_elementwise_add_jagged_output_6_rows_cpu {
 
 template <class Element_>
-void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::Worker& worker_) {
+static void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::Worker& worker_) {
   namespace simd = jf::JF_TARGET;
   using real = simd::Real;
   using simd::Vec;
@@ -115,18 +113,7 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
       }
       const bool value5_ = value_ && i_start_ < i_stop_ && wants_y_ ? slot >= 0 : bool{};
       i64 ancestor3_ = i64{};
-      const bool value7_ = value_ && i_start_ < i_stop_ ? wants_y_ && value5_ : bool{};
-      bool any_ = bool{};
-      if (value_) {
-        any_ = worker_.reduce<simd::Max, bool>(i_start_, i_stop_, [=](jf::Worker& worker_, i64 first_, i64 last_) JF_SHARED {
-          bool running6_ = false;
-          for (i64 i = first_; i < last_; ++i) {
-            running6_ = simd::Max::combine<bool>(running6_, value7_ && i - i_start_ < M);
-          }
-          return running6_;
-        });
-      }
-      if (value_ && any_) {
+      if (value_ && i_start_ < i_stop_ && wants_y_ && value5_ && 0 < M) {
         const i64 d0_stop6_ = L - 1;
         const i64 up0_stop2_ = d0_stop6_ - 0;
         i64 running5_ = s;
@@ -139,19 +126,21 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
         }
         ancestor3_ = running5_;
       }
+      const i64 value7_ = value_ && i_start_ < i_stop_ && wants_y_ && value5_ && 0 < M ? ancestor3_ : i64{};
+      const i64 value8_ = value_ && i_start_ < i_stop_ && wants_y_ && value5_ && 0 < M ? slot : i64{};
       if (value_) {
         worker_.share(i_start_, i_stop_, jf::Worker::kChunk, [=](jf::Worker& worker_, i64 first_, i64 last_) JF_SHARED {
           for (i64 i = first_; i < last_; ++i) {
             grad_out_.prefetch((i + jf::kAhead) * D, D);
-            const i64 value8_ = i - i_start_;
-            const bool padded = wants_y_ ? value5_ && value8_ < M : bool{};
+            const i64 value9_ = i - i_start_;
+            const bool padded = wants_y_ ? value5_ && value9_ < M : bool{};
             if (wants_x_values_) {
               simd::for_columns(D, [&](auto lanes_) JF_LAMBDA {
                 grad_x_values_.store(i * D, lanes_, grad_out_.load(i * D, lanes_));
               });
             }
             if (wants_y_) {
-              row_.store(i, padded ? (ancestor3_ * product_ + slot) * M + value8_ + 1 : 0);
+              row_.store(i, padded ? (value7_ * product_ + value8_) * M + value9_ + 1 : 0);
               term_.store(i, padded ? i : i64{});
             }
           }
@@ -161,7 +150,6 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
   } while (worker_.take_more());
 }
 
-}  // namespace
-}  // namespace jagforge_ops
+}  // namespace jagforge_ops::op__backward__jagged_dense_elementwise_add_jagged_output_6_rows_cpu
 
 #endif

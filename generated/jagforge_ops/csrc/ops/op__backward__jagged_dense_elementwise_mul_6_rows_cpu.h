@@ -7,11 +7,11 @@
 #include "cpu/simd/worker.h"
 
 namespace jagforge_ops {
-
 using jf::i64;
 using jf::u64;
+}  // namespace jagforge_ops
 
-namespace {
+namespace jagforge_ops::op__backward__jagged_dense_elementwise_mul_6_rows_cpu {
 
 struct Operands_ {
   jf::Tensor grad_x_values_;
@@ -29,16 +29,14 @@ struct Operands_ {
   jf::Tensor term_;
 };
 
-}  // namespace
-}  // namespace jagforge_ops
+}  // namespace jagforge_ops::op__backward__jagged_dense_elementwise_mul_6_rows_cpu
 
 #else
 
-namespace jagforge_ops {
-namespace {
+namespace jagforge_ops::op__backward__jagged_dense_elementwise_mul_6_rows_cpu {
 
 template <class Element_>
-void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::Worker& worker_) {
+static void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::Worker& worker_) {
   namespace simd = jf::JF_TARGET;
   using real = simd::Real;
   using simd::Vec;
@@ -120,29 +118,7 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
       }
       const bool value5_ = value_ && i_start_ < i_stop_ && wants_x_values_ || value_ && i_start_ < i_stop_ && wants_y_ ? slot >= 0 : bool{};
       i64 ancestor3_ = i64{};
-      const bool value7_ = value_ && i_start_ < i_stop_ ? wants_x_values_ && value5_ : bool{};
-      bool any_ = bool{};
-      if (value_) {
-        any_ = worker_.reduce<simd::Max, bool>(i_start_, i_stop_, [=](jf::Worker& worker_, i64 first_, i64 last_) JF_SHARED {
-          bool running6_ = false;
-          for (i64 i = first_; i < last_; ++i) {
-            running6_ = simd::Max::combine<bool>(running6_, value7_ && i - i_start_ < M);
-          }
-          return running6_;
-        });
-      }
-      const bool value8_ = !(value_ && any_) && value_ && i_start_ < i_stop_ ? wants_y_ && value5_ : bool{};
-      bool any2_ = bool{};
-      if (!(value_ && any_) && value_) {
-        any2_ = worker_.reduce<simd::Max, bool>(i_start_, i_stop_, [=](jf::Worker& worker_, i64 first_, i64 last_) JF_SHARED {
-          bool running7_ = false;
-          for (i64 i = first_; i < last_; ++i) {
-            running7_ = simd::Max::combine<bool>(running7_, value8_ && i - i_start_ < M);
-          }
-          return running7_;
-        });
-      }
-      if (value_ && any_ || value_ && any2_) {
+      if (value_ && i_start_ < i_stop_ && wants_x_values_ && value5_ && 0 < M || value_ && i_start_ < i_stop_ && wants_y_ && value5_ && 0 < M) {
         const i64 d0_stop6_ = L - 1;
         const i64 up0_stop2_ = d0_stop6_ - 0;
         i64 running5_ = s;
@@ -156,22 +132,23 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
         }
         ancestor3_ = running5_;
       }
+      const i64 value7_ = value_ && i_start_ < i_stop_ && wants_x_values_ && value5_ && 0 < M || value_ && i_start_ < i_stop_ && wants_y_ && value5_ && 0 < M ? ancestor3_ : i64{};
+      const i64 value8_ = value_ && i_start_ < i_stop_ && wants_x_values_ && value5_ && 0 < M || value_ && i_start_ < i_stop_ && wants_y_ && value5_ && 0 < M ? slot : i64{};
       if (value_) {
         worker_.share(i_start_, i_stop_, jf::Worker::kChunk, [=](jf::Worker& worker_, i64 first_, i64 last_) JF_SHARED {
           for (i64 i = first_; i < last_; ++i) {
+            y.prefetch(((value7_ * product_ + value8_) * M + (i + jf::kAhead - i_start_)) * D, D);
             grad_out_.prefetch((i + jf::kAhead) * D, D);
             const i64 value9_ = i - i_start_;
             const bool padded = value_ ? value5_ && value9_ < M : bool{};
-            const i64 value10_ = wants_x_values_ && value5_ && value9_ < M || wants_y_ && value5_ && value9_ < M ? ancestor3_ : i64{};
-            const i64 value11_ = wants_x_values_ && value5_ && value9_ < M || wants_y_ && value5_ && value9_ < M ? slot : i64{};
-            const i64 value12_ = wants_x_values_ && value5_ && value9_ < M || wants_y_ && value5_ && value9_ < M ? value9_ : i64{};
+            const i64 value10_ = wants_x_values_ && value5_ && value9_ < M || wants_y_ && value5_ && value9_ < M ? value9_ : i64{};
             if (wants_x_values_) {
               simd::for_columns(D, [&](auto lanes_) JF_LAMBDA {
-                grad_x_values_.store(i * D, lanes_, padded ? grad_out_.load(i * D, lanes_) * y.load(((value10_ * product_ + value11_) * M + value12_) * D, lanes_) : simd::splat(real(0.0)));
+                grad_x_values_.store(i * D, lanes_, padded ? grad_out_.load(i * D, lanes_) * y.load(((value7_ * product_ + value8_) * M + value10_) * D, lanes_) : simd::splat(real(0.0)));
               });
             }
             if (wants_y_) {
-              row_.store(i, padded ? (value10_ * product_ + value11_) * M + value12_ + 1 : 0);
+              row_.store(i, padded ? (value7_ * product_ + value8_) * M + value10_ + 1 : 0);
               term_.store(i, padded ? i : i64{});
             }
           }
@@ -181,7 +158,6 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
   } while (worker_.take_more());
 }
 
-}  // namespace
-}  // namespace jagforge_ops
+}  // namespace jagforge_ops::op__backward__jagged_dense_elementwise_mul_6_rows_cpu
 
 #endif

@@ -7,11 +7,11 @@
 #include "cpu/simd/worker.h"
 
 namespace jagforge_ops {
-
 using jf::i64;
 using jf::u64;
+}  // namespace jagforge_ops
 
-namespace {
+namespace jagforge_ops::op__backward__jagged_dense_elementwise_mul_9_rows_cpu {
 
 struct Operands_ {
   jf::Tensor grad_y_;
@@ -26,16 +26,14 @@ struct Operands_ {
   i64 M;
 };
 
-}  // namespace
-}  // namespace jagforge_ops
+}  // namespace jagforge_ops::op__backward__jagged_dense_elementwise_mul_9_rows_cpu
 
 #else
 
-namespace jagforge_ops {
-namespace {
+namespace jagforge_ops::op__backward__jagged_dense_elementwise_mul_9_rows_cpu {
 
 template <class Element_>
-void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::Worker& worker_) {
+static void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::Worker& worker_) {
   namespace simd = jf::JF_TARGET;
   using real = simd::Real;
   using simd::Vec;
@@ -60,8 +58,8 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
         simd::for_blocks<8>(D, [&](auto block_) JF_LAMBDA {
           auto totals_ = simd::identities<simd::Sum>(block_);
           for (i64 term2_ = first_; term2_ < last_; ++term2_) {
-            x_values.prefetch(grouped_ahead_[term2_ + jf::kAhead] * D, block_);
-            grad_out_.prefetch(grouped_ahead_[term2_ + jf::kAhead] * D, block_);
+            x_values.prefetch(grouped_ahead_[term2_ + jf::kGatherAhead] * D, block_);
+            grad_out_.prefetch(grouped_ahead_[term2_ + jf::kGatherAhead] * D, block_);
             const i64 grouped_at_ = grouped_[term2_];
             JF_UNROLL for (int k_ = 0; k_ < block_.kSize; ++k_) {
               totals_[k_] = simd::fma(grad_out_.load(grouped_at_ * D, block_[k_]), x_values.load(grouped_at_ * D, block_[k_]), totals_[k_]);
@@ -77,7 +75,6 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
   } while (worker_.take_more());
 }
 
-}  // namespace
-}  // namespace jagforge_ops
+}  // namespace jagforge_ops::op__backward__jagged_dense_elementwise_mul_9_rows_cpu
 
 #endif

@@ -7,11 +7,11 @@
 #include "cpu/simd/worker.h"
 
 namespace jagforge_ops {
-
 using jf::i64;
 using jf::u64;
+}  // namespace jagforge_ops
 
-namespace {
+namespace jagforge_ops::op__backward__jagged_softmax_3_rows_cpu {
 
 struct Operands_ {
   jf::Tensor grad_values_;
@@ -25,16 +25,14 @@ struct Operands_ {
   i64 B;
 };
 
-}  // namespace
-}  // namespace jagforge_ops
+}  // namespace jagforge_ops::op__backward__jagged_softmax_3_rows_cpu
 
 #else
 
-namespace jagforge_ops {
-namespace {
+namespace jagforge_ops::op__backward__jagged_softmax_3_rows_cpu {
 
 template <class Element_>
-void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::Worker& worker_) {
+static void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::Worker& worker_) {
   namespace simd = jf::JF_TARGET;
   using real = simd::Real;
   using simd::Vec;
@@ -47,20 +45,15 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
   const simd::Floats<jf::Widened<Element_>> sum_ = operands_.sum_;
   const simd::Floats<Element_> values = operands_.values;
   const simd::Floats<jf::Widened<Element_>> max_ = operands_.max_;
+  const bool value_ = 0 < max_L;
   do {
     const i64 begin_ = worker_.first, end_ = worker_.last;
     for (i64 b = begin_; b < end_; ++b) {
       const i64 i_start_ = x_offsets[b];
       const i64 i_stop_ = x_offsets[b + 1];
-      const bool any_ = worker_.reduce<simd::Max, bool>(i_start_, i_stop_, [=](jf::Worker& worker_, i64 first_, i64 last_) JF_SHARED {
-        bool running_ = false;
-        for (i64 i = first_; i < last_; ++i) {
-          running_ = simd::Max::combine<bool>(running_, i - i_start_ < max_L);
-        }
-        return running_;
-      });
+      const bool value2_ = i_start_ < i_stop_ && value_;
       const auto sum2_ = worker_.table<real>(0, 0, D);
-      if (any_) {
+      if (value2_) {
         worker_.reduce_rows<simd::Sum>(i_start_, i_stop_, sum2_, D, [=](jf::Worker& worker_, i64 first_, i64 last_, jf::Table<real> part_) JF_SHARED {
           simd::for_blocks<2>(D, [&](auto block_) JF_LAMBDA {
             auto totals_ = simd::identities<simd::Sum>(block_);
@@ -82,9 +75,9 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
         for (i64 i = first_; i < last_; ++i) {
           values.prefetch((i + jf::kAhead) * D, D);
           grad_shares_.prefetch((i + jf::kAhead) * D, D);
-          const bool value_ = i - i_start_ < max_L;
+          const bool value3_ = i - i_start_ < max_L;
           simd::for_columns(D, [&](auto lanes_) JF_LAMBDA {
-            grad_values_.store(i * D, lanes_, value_ ? ((value_ ? grad_shares_.load(i * D, lanes_) / sum_.load(b * D, lanes_) : simd::splat(real(0.0))) + (any_ ? (value_ ? simd::load(sum2_, lanes_) : simd::splat(real(0.0))) : simd::splat(real(0.0)))) * simd::exp(values.load(i * D, lanes_) - max_.load(b * D, lanes_)) : simd::splat(real(0.0)));
+            grad_values_.store(i * D, lanes_, value3_ ? (grad_shares_.load(i * D, lanes_) / sum_.load(b * D, lanes_) + (value2_ ? simd::load(sum2_, lanes_) : simd::splat(real(0.0)))) * simd::exp(values.load(i * D, lanes_) - max_.load(b * D, lanes_)) : simd::splat(real(0.0)));
           });
         }
       });
@@ -92,7 +85,6 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
   } while (worker_.take_more());
 }
 
-}  // namespace
-}  // namespace jagforge_ops
+}  // namespace jagforge_ops::op__backward__jagged_softmax_3_rows_cpu
 
 #endif

@@ -7,11 +7,11 @@
 #include "cpu/simd/worker.h"
 
 namespace jagforge_ops {
-
 using jf::i64;
 using jf::u64;
+}  // namespace jagforge_ops
 
-namespace {
+namespace jagforge_ops::op__backward__target_attention_4_rows_cpu {
 
 struct Operands_ {
   jf::Tensor grad_values_;
@@ -33,16 +33,14 @@ struct Operands_ {
   i64 B;
 };
 
-}  // namespace
-}  // namespace jagforge_ops
+}  // namespace jagforge_ops::op__backward__target_attention_4_rows_cpu
 
 #else
 
-namespace jagforge_ops {
-namespace {
+namespace jagforge_ops::op__backward__target_attention_4_rows_cpu {
 
 template <class Element_>
-void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::Worker& worker_) {
+static void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::Worker& worker_) {
   namespace simd = jf::JF_TARGET;
   using real = simd::Real;
   using simd::Vec;
@@ -57,8 +55,8 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
   const i64 D = operands_.D;
   const simd::Floats<Element_> query = operands_.query;
   const simd::Floats<Element_> keys = operands_.keys;
-  const simd::Floats<jf::AnyFloat> max_ = operands_.max_;
-  const simd::Floats<jf::AnyFloat> sum_ = operands_.sum_;
+  const jf::Array<double> max_ = operands_.max_;
+  const jf::Array<double> sum_ = operands_.sum_;
   const simd::Floats<Element_> grad_keys_ = operands_.grad_keys_;
   const simd::Floats<Element_> values = operands_.values;
   const bool wants_query_ = operands_.wants_query_;
@@ -96,6 +94,7 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
       }
       const real mass = real(sum_[b]);
       const auto dot2_ = worker_.table<real>(2, i_start_, i_stop_);
+      const auto value2_ = worker_.table<real>(3, i_start_, i_stop_);
       if (wants_query_ || value_ && wants_keys_) {
         worker_.share(i_start_, i_stop_, jf::Worker::kChunk, [=](jf::Worker& worker_, i64 first_, i64 last_) JF_SHARED {
           for (i64 group_ = first_; group_ < last_; group_ += simd::kGroup) {
@@ -110,13 +109,24 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
             });
           }
         });
+        worker_.share(i_start_, i_stop_, jf::Worker::kChunk, [=](jf::Worker& worker_, i64 first_, i64 last_) JF_SHARED {
+          simd::for_parts(first_, last_, [&](auto lanes_) JF_LAMBDA {
+            simd::store(value2_, lanes_, simd::load(dot2_, lanes_) / mass);
+          });
+        });
       }
       real sum2_ = real{};
-      const auto sum3_ = worker_.table<real>(3, 0, D);
+      const auto value3_ = worker_.table<real>(4, i_start_, i_stop_);
+      const auto sum3_ = worker_.table<real>(5, 0, D);
       if (wants_query_ || value_ && wants_keys_) {
         sum2_ = worker_.reduce<simd::Sum, real>(i_start_, i_stop_, [=](jf::Worker& worker_, i64 first_, i64 last_) JF_SHARED {
           return simd::reduce_parts<simd::Sum>(first_, last_, [&](Vec total_, auto lanes_) JF_LAMBDA {
-            return total_ + (real(0.0) - simd::load(dot2_, lanes_) / mass * (simd::load(exp_, lanes_) / mass));
+            return total_ + (real(0.0) - simd::load(value2_, lanes_) * (simd::load(exp_, lanes_) / mass));
+          });
+        });
+        worker_.share(i_start_, i_stop_, jf::Worker::kChunk, [=](jf::Worker& worker_, i64 first_, i64 last_) JF_SHARED {
+          simd::for_parts(first_, last_, [&](auto lanes_) JF_LAMBDA {
+            simd::store(value3_, lanes_, (simd::load(value2_, lanes_) + sum2_) * simd::load(exp_, lanes_) * real(scale));
           });
         });
       }
@@ -126,9 +136,8 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
             auto totals_ = simd::identities<simd::Sum>(block_);
             for (i64 i = first_; i < last_; ++i) {
               keys.prefetch((i + jf::kAhead) * D, block_);
-              const real value2_ = (dot2_[i] / mass + sum2_) * exp_[i] * real(scale);
               JF_UNROLL for (int k_ = 0; k_ < block_.kSize; ++k_) {
-                totals_[k_] = simd::fma(simd::splat(value2_), keys.load(i * D, block_[k_]), totals_[k_]);
+                totals_[k_] = simd::fma(simd::splat(value3_[i]), keys.load(i * D, block_[k_]), totals_[k_]);
               }
             }
             simd::store(part_, block_, totals_);
@@ -138,16 +147,15 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
       if (value_) {
         worker_.share(i_start_, i_stop_, jf::Worker::kChunk, [=](jf::Worker& worker_, i64 first_, i64 last_) JF_SHARED {
           for (i64 i = first_; i < last_; ++i) {
-            const real value3_ = exp_[i] / mass;
-            const real value4_ = (dot2_[i] / mass + sum2_) * exp_[i] * real(scale);
+            const real value4_ = exp_[i] / mass;
             if (wants_values_) {
               simd::for_columns(E, [&](auto lanes_) JF_LAMBDA {
-                grad_values_.store(i * E, lanes_, grad_pooled_.load(b * E, lanes_) * value3_);
+                grad_values_.store(i * E, lanes_, grad_pooled_.load(b * E, lanes_) * value4_);
               });
             }
             if (wants_keys_) {
               simd::for_columns(D, [&](auto lanes_) JF_LAMBDA {
-                grad_keys_.store(i * D, lanes_, value4_ * query.load(b * D, lanes_));
+                grad_keys_.store(i * D, lanes_, value3_[i] * query.load(b * D, lanes_));
               });
             }
           }
@@ -162,7 +170,6 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
   } while (worker_.take_more());
 }
 
-}  // namespace
-}  // namespace jagforge_ops
+}  // namespace jagforge_ops::op__backward__target_attention_4_rows_cpu
 
 #endif

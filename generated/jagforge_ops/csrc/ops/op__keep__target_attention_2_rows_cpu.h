@@ -7,11 +7,11 @@
 #include "cpu/simd/worker.h"
 
 namespace jagforge_ops {
-
 using jf::i64;
 using jf::u64;
+}  // namespace jagforge_ops
 
-namespace {
+namespace jagforge_ops::op__keep__target_attention_2_rows_cpu {
 
 struct Operands_ {
   jf::Tensor pooled;
@@ -27,16 +27,14 @@ struct Operands_ {
   i64 B;
 };
 
-}  // namespace
-}  // namespace jagforge_ops
+}  // namespace jagforge_ops::op__keep__target_attention_2_rows_cpu
 
 #else
 
-namespace jagforge_ops {
-namespace {
+namespace jagforge_ops::op__keep__target_attention_2_rows_cpu {
 
 template <class Element_>
-void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::Worker& worker_) {
+static void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::Worker& worker_) {
   namespace simd = jf::JF_TARGET;
   using real = simd::Real;
   using simd::Vec;
@@ -49,8 +47,8 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
   const simd::Floats<Element_> query = operands_.query;
   const simd::Floats<Element_> keys = operands_.keys;
   const simd::Floats<Element_> values = operands_.values;
-  const simd::Floats<jf::AnyFloat> sum_ = operands_.sum_;
-  const simd::Floats<jf::AnyFloat> max_ = operands_.max_;
+  const jf::Array<double> sum_ = operands_.sum_;
+  const jf::Array<double> max_ = operands_.max_;
   do {
     const i64 begin_ = worker_.first, end_ = worker_.last;
     for (i64 b = begin_; b < end_; ++b) {
@@ -86,15 +84,20 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
           return total_ + simd::load(exp_, lanes_);
         });
       });
-      const auto sum2_ = worker_.table<real>(2, 0, E);
+      const auto value_ = worker_.table<real>(2, i_start_, i_stop_);
+      worker_.share(i_start_, i_stop_, jf::Worker::kChunk, [=](jf::Worker& worker_, i64 first_, i64 last_) JF_SHARED {
+        simd::for_parts(first_, last_, [&](auto lanes_) JF_LAMBDA {
+          simd::store(value_, lanes_, simd::load(exp_, lanes_) / mass);
+        });
+      });
+      const auto sum2_ = worker_.table<real>(3, 0, E);
       worker_.reduce_rows<simd::Sum>(i_start_, i_stop_, sum2_, E, [=](jf::Worker& worker_, i64 first_, i64 last_, jf::Table<real> part_) JF_SHARED {
         simd::for_blocks<8>(E, [&](auto block_) JF_LAMBDA {
           auto totals_ = simd::identities<simd::Sum>(block_);
           for (i64 i = first_; i < last_; ++i) {
             values.prefetch((i + jf::kAhead) * E, block_);
-            const real value_ = exp_[i] / mass;
             JF_UNROLL for (int k_ = 0; k_ < block_.kSize; ++k_) {
-              totals_[k_] = simd::fma(simd::splat(value_), values.load(i * E, block_[k_]), totals_[k_]);
+              totals_[k_] = simd::fma(simd::splat(value_[i]), values.load(i * E, block_[k_]), totals_[k_]);
             }
           }
           simd::store(part_, block_, totals_);
@@ -109,7 +112,6 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
   } while (worker_.take_more());
 }
 
-}  // namespace
-}  // namespace jagforge_ops
+}  // namespace jagforge_ops::op__keep__target_attention_2_rows_cpu
 
 #endif

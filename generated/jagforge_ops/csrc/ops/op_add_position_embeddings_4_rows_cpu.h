@@ -7,11 +7,11 @@
 #include "cpu/simd/worker.h"
 
 namespace jagforge_ops {
-
 using jf::i64;
 using jf::u64;
+}  // namespace jagforge_ops
 
-namespace {
+namespace jagforge_ops::op_add_position_embeddings_4_rows_cpu {
 
 struct Operands_ {
   jf::Tensor sums;
@@ -24,16 +24,14 @@ struct Operands_ {
   i64 B;
 };
 
-}  // namespace
-}  // namespace jagforge_ops
+}  // namespace jagforge_ops::op_add_position_embeddings_4_rows_cpu
 
 #else
 
-namespace jagforge_ops {
-namespace {
+namespace jagforge_ops::op_add_position_embeddings_4_rows_cpu {
 
 template <class Element_>
-void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::Worker& worker_) {
+static void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::Worker& worker_) {
   namespace simd = jf::JF_TARGET;
   using real = simd::Real;
   using simd::Vec;
@@ -67,7 +65,6 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
   } while (worker_.take_more());
 }
 
-}  // namespace
-}  // namespace jagforge_ops
+}  // namespace jagforge_ops::op_add_position_embeddings_4_rows_cpu
 
 #endif

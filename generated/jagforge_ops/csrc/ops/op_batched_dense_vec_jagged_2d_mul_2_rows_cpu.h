@@ -7,11 +7,11 @@
 #include "cpu/simd/worker.h"
 
 namespace jagforge_ops {
-
 using jf::i64;
 using jf::u64;
+}  // namespace jagforge_ops
 
-namespace {
+namespace jagforge_ops::op_batched_dense_vec_jagged_2d_mul_2_rows_cpu {
 
 struct Operands_ {
   jf::Tensor pooled;
@@ -24,16 +24,14 @@ struct Operands_ {
   jf::Tensor a_values;
 };
 
-}  // namespace
-}  // namespace jagforge_ops
+}  // namespace jagforge_ops::op_batched_dense_vec_jagged_2d_mul_2_rows_cpu
 
 #else
 
-namespace jagforge_ops {
-namespace {
+namespace jagforge_ops::op_batched_dense_vec_jagged_2d_mul_2_rows_cpu {
 
 template <class Element_>
-void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::Worker& worker_) {
+static void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::Worker& worker_) {
   namespace simd = jf::JF_TARGET;
   using real = simd::Real;
   using simd::Vec;
@@ -58,6 +56,7 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
           simd::for_blocks<8>(div_, [&](auto block_) JF_LAMBDA {
             auto totals_ = simd::identities<simd::Sum>(block_);
             for (i64 i = i_start_; i < i_stop_; ++i) {
+              a_values.prefetch(((i + jf::kAhead) * h_stop_ + h) * div_, block_);
               if (i - i_start_ < M) {
                 const real v_at_ = real(v[(b * h_stop_ + h) * M + (i - i_start_)]);
                 JF_UNROLL for (int k_ = 0; k_ < block_.kSize; ++k_) {
@@ -76,7 +75,6 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
   } while (worker_.take_more());
 }
 
-}  // namespace
-}  // namespace jagforge_ops
+}  // namespace jagforge_ops::op_batched_dense_vec_jagged_2d_mul_2_rows_cpu
 
 #endif

@@ -7,11 +7,11 @@
 #include "cpu/simd/worker.h"
 
 namespace jagforge_ops {
-
 using jf::i64;
 using jf::u64;
+}  // namespace jagforge_ops
 
-namespace {
+namespace jagforge_ops::op_gather_dot_2_rows_cpu {
 
 struct Operands_ {
   jf::Tensor scores;
@@ -23,16 +23,14 @@ struct Operands_ {
   i64 B;
 };
 
-}  // namespace
-}  // namespace jagforge_ops
+}  // namespace jagforge_ops::op_gather_dot_2_rows_cpu
 
 #else
 
-namespace jagforge_ops {
-namespace {
+namespace jagforge_ops::op_gather_dot_2_rows_cpu {
 
 template <class Element_>
-void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::Worker& worker_) {
+static void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::Worker& worker_) {
   namespace simd = jf::JF_TARGET;
   using real = simd::Real;
   using simd::Vec;
@@ -53,7 +51,7 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
           i64 ids_at_of_[simd::kGroup];
           JF_UNROLL for (int k_ = 0; k_ < simd::kGroup; ++k_) {
             const i64 k = jf::min<i64>(group_ + k_, last_ - 1);
-            table.prefetch(ids_ahead_[b * K + (k + jf::kAhead)] * D, D);
+            table.prefetch(ids_ahead_[b * K + (k + jf::kGatherAhead)] * D, D);
             const i64 ids_at_ = ids[b * K + k];
             ids_at_of_[k_] = ids_at_;
           }
@@ -71,7 +69,6 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
   } while (worker_.take_more());
 }
 
-}  // namespace
-}  // namespace jagforge_ops
+}  // namespace jagforge_ops::op_gather_dot_2_rows_cpu
 
 #endif

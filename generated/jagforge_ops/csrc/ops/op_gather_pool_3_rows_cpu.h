@@ -7,11 +7,11 @@
 #include "cpu/simd/worker.h"
 
 namespace jagforge_ops {
-
 using jf::i64;
 using jf::u64;
+}  // namespace jagforge_ops
 
-namespace {
+namespace jagforge_ops::op_gather_pool_3_rows_cpu {
 
 struct Operands_ {
   jf::Tensor pooled;
@@ -23,16 +23,14 @@ struct Operands_ {
   i64 B;
 };
 
-}  // namespace
-}  // namespace jagforge_ops
+}  // namespace jagforge_ops::op_gather_pool_3_rows_cpu
 
 #else
 
-namespace jagforge_ops {
-namespace {
+namespace jagforge_ops::op_gather_pool_3_rows_cpu {
 
 template <class Element_>
-void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::Worker& worker_) {
+static void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::Worker& worker_) {
   namespace simd = jf::JF_TARGET;
   using real = simd::Real;
   using simd::Vec;
@@ -54,7 +52,7 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
         simd::for_blocks<8>(D, [&](auto block_) JF_LAMBDA {
           auto totals_ = simd::identities<simd::Sum>(block_);
           for (i64 i = first_; i < last_; ++i) {
-            table.prefetch(ids_ahead_[i + jf::kAhead] * D, block_);
+            table.prefetch(ids_ahead_[i + jf::kGatherAhead] * D, block_);
             const double weight = weights.present ? weights[i] : 1.0;
             const real value_ = real(weight);
             const i64 ids_at_ = ids[i];
@@ -72,7 +70,6 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
   } while (worker_.take_more());
 }
 
-}  // namespace
-}  // namespace jagforge_ops
+}  // namespace jagforge_ops::op_gather_pool_3_rows_cpu
 
 #endif

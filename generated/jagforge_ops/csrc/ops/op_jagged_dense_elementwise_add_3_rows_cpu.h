@@ -7,11 +7,11 @@
 #include "cpu/simd/worker.h"
 
 namespace jagforge_ops {
-
 using jf::i64;
 using jf::u64;
+}  // namespace jagforge_ops
 
-namespace {
+namespace jagforge_ops::op_jagged_dense_elementwise_add_3_rows_cpu {
 
 struct Operands_ {
   jf::Tensor out;
@@ -25,16 +25,14 @@ struct Operands_ {
   i64 B;
 };
 
-}  // namespace
-}  // namespace jagforge_ops
+}  // namespace jagforge_ops::op_jagged_dense_elementwise_add_3_rows_cpu
 
 #else
 
-namespace jagforge_ops {
-namespace {
+namespace jagforge_ops::op_jagged_dense_elementwise_add_3_rows_cpu {
 
 template <class Element_>
-void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::Worker& worker_) {
+static void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::Worker& worker_) {
   namespace simd = jf::JF_TARGET;
   using real = simd::Real;
   using simd::Vec;
@@ -71,9 +69,11 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
           const i64 x_offsets_at2_ = 0 < M && value_ ? x_offsets[d0_stop_][leaf] : i64{};
           const i64 size_ = 0 < M && value_ ? x_offsets[d0_stop_][leaf + 1] - x_offsets_at2_ : i64{};
           const i64 length = 0 < M ? (value_ ? size_ : 0) : i64{};
+          const i64 first = 0 < M && 0 < length ? (value_ ? x_offsets_at2_ : 0) : i64{};
           for (i64 m = 0; m < M; ++m) {
+            x_values.prefetch((first + (m + jf::kAhead)) * D, D);
+            y.prefetch(((b * slot_stop_ + slot) * M + (m + jf::kAhead)) * D, D);
             const bool value2_ = m < length;
-            const i64 first = value2_ ? (value_ ? x_offsets_at2_ : 0) : i64{};
             const i64 value3_ = value2_ ? first + m : i64{};
             simd::for_columns(D, [&](auto lanes_) JF_LAMBDA {
               out.store(((b * slot_stop_ + slot) * M + m) * D, lanes_, y.load(((b * slot_stop_ + slot) * M + m) * D, lanes_) + (value2_ ? x_values.load(value3_ * D, lanes_) : simd::splat(real(0.0))));
@@ -85,7 +85,6 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
   } while (worker_.take_more());
 }
 
-}  // namespace
-}  // namespace jagforge_ops
+}  // namespace jagforge_ops::op_jagged_dense_elementwise_add_3_rows_cpu
 
 #endif

@@ -7,11 +7,11 @@
 #include "cpu/simd/worker.h"
 
 namespace jagforge_ops {
-
 using jf::i64;
 using jf::u64;
+}  // namespace jagforge_ops
 
-namespace {
+namespace jagforge_ops::op_jagged_dense_elementwise_mul_4_rows_cpu {
 
 struct Operands_ {
   jf::Tensor out;
@@ -25,16 +25,14 @@ struct Operands_ {
   jf::Tensor y;
 };
 
-}  // namespace
-}  // namespace jagforge_ops
+}  // namespace jagforge_ops::op_jagged_dense_elementwise_mul_4_rows_cpu
 
 #else
 
-namespace jagforge_ops {
-namespace {
+namespace jagforge_ops::op_jagged_dense_elementwise_mul_4_rows_cpu {
 
 template <class Element_>
-void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::Worker& worker_) {
+static void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::Worker& worker_) {
   namespace simd = jf::JF_TARGET;
   using real = simd::Real;
   using simd::Vec;
@@ -111,15 +109,7 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
       }
       const bool value4_ = i_start_ < i_stop_ ? slot >= 0 : bool{};
       i64 ancestor3_ = i64{};
-      const bool any_ = worker_.reduce<simd::Max, bool>(i_start_, i_stop_, [=](jf::Worker& worker_, i64 first_, i64 last_) JF_SHARED {
-        bool running6_ = false;
-        for (i64 i = first_; i < last_; ++i) {
-          const bool padded = value4_ && i - i_start_ < M;
-          running6_ = simd::Max::combine<bool>(running6_, padded);
-        }
-        return running6_;
-      });
-      if (any_) {
+      if (i_start_ < i_stop_ && value4_ && 0 < M) {
         const i64 d0_stop6_ = L - 1;
         const i64 up0_stop2_ = d0_stop6_ - 0;
         i64 running5_ = s;
@@ -133,16 +123,17 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
         }
         ancestor3_ = running5_;
       }
+      const i64 value6_ = i_start_ < i_stop_ && value4_ && 0 < M ? ancestor3_ : i64{};
+      const i64 value7_ = i_start_ < i_stop_ && value4_ && 0 < M ? slot : i64{};
       worker_.share(i_start_, i_stop_, jf::Worker::kChunk, [=](jf::Worker& worker_, i64 first_, i64 last_) JF_SHARED {
         for (i64 i = first_; i < last_; ++i) {
+          y.prefetch(((value6_ * product_ + value7_) * M + (i + jf::kAhead - i_start_)) * D, D);
           x_values.prefetch((i + jf::kAhead) * D, D);
-          const i64 value6_ = i - i_start_;
-          const bool padded_ = value4_ && value6_ < M;
-          const i64 value7_ = padded_ ? ancestor3_ : i64{};
-          const i64 value8_ = padded_ ? slot : i64{};
-          const i64 value9_ = padded_ ? value6_ : i64{};
+          const i64 value8_ = i - i_start_;
+          const bool padded = value4_ && value8_ < M;
+          const i64 value9_ = padded ? value8_ : i64{};
           simd::for_columns(D, [&](auto lanes_) JF_LAMBDA {
-            out.store(i * D, lanes_, padded_ ? x_values.load(i * D, lanes_) * y.load(((value7_ * product_ + value8_) * M + value9_) * D, lanes_) : simd::splat(real(0.0)));
+            out.store(i * D, lanes_, padded ? x_values.load(i * D, lanes_) * y.load(((value6_ * product_ + value7_) * M + value9_) * D, lanes_) : simd::splat(real(0.0)));
           });
         }
       });
@@ -150,7 +141,6 @@ void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_, jf::W
   } while (worker_.take_more());
 }
 
-}  // namespace
-}  // namespace jagforge_ops
+}  // namespace jagforge_ops::op_jagged_dense_elementwise_mul_4_rows_cpu
 
 #endif

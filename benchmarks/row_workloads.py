@@ -144,7 +144,7 @@ def _padded_attention(q: Tensor, k: Tensor, v: Tensor, offsets: Tensor, scale: f
         return dense.unflatten(0, (bags, longest)).transpose(1, 2)
 
     scores = F.silu(scale * padded(q) @ padded(k).mT).tril()
-    return (scores @ padded(v)).transpose(1, 2).flatten(0, 1).index_select(0, places)
+    return torch.matmul(scores, padded(v)).transpose(1, 2).flatten(0, 1).index_select(0, places)
 
 
 def _with_dense(batch: Batch) -> tuple[Any, ...]:

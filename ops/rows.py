@@ -59,6 +59,8 @@ def jagged_max(values: Tensor, offsets: Tensor) -> Tensor:
 def gather_pool(
     table: Tensor, ids: Tensor, offsets: Tensor, weights: Tensor | None = None
 ) -> Tensor:
+    if not len(table):  # then no id is in a bag
+        return table.new_zeros(len(offsets) - 1, table.size(1))
     rows = table.index_select(0, ids)
     return jagged_sum(rows if weights is None else rows * weights[:, None], offsets)
 

@@ -170,8 +170,8 @@ class Fitting:
         if [size.kind for size in sizes] != kinds or (is_longer and not param.trailing):
             raise self.wrong_shape(name, param.extents)
         if bool(param.stored) != bool(own.stored) and (own.stored or self._is_computed_on(name)):
-            viewed = "has a 'view'", "has no 'view'"
-            raise self.misfit(name, *viewed[:: 1 if own.stored else -1], "give both the same")
+            has, wanted = (f"has {'a' if t.stored else 'no'} 'view'" for t in (own, param))
+            raise self.misfit(name, has, wanted, "give both the same")
         if len(param.shape) + len(sizes[count:]) != len(own.shape) and self._is_computed_on(name):
             raise self.wrong_shape(name, param.shape)
 

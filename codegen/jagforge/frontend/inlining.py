@@ -130,13 +130,13 @@ class Inliner:
             )
             functions[name] = replace(function, cases=tuple(cases))
         kept = replace(step, sink=self._sink(step.sink), writes=writes, functions=functions)
-        own = mapped(kept, self.expr, self._as_the_callee_sees)
+        copied = mapped(kept, self.expr, self._as_the_callee_sees)
         proven = {self.tensor(self.callee.tensors[name]).name: name for name in step.proves}
         for name, theirs in proven.items():
             if name not in self.op.contents:
                 self.op.contents[name] = self._contents(theirs)
         title = f"{self.step.title} of {self.callee.name}: {step.title}"
-        return replace(own, title=title, location=self.step.location, proves=tuple(proven))
+        return replace(copied, title=title, location=self.step.location, proves=tuple(proven))
 
     def _sink(self, sink: Sink) -> Sink:
         """Without the moves and stores of results that this call never has."""
@@ -213,7 +213,7 @@ class Inliner:
             each = theirs.each and p.index(theirs.each.name, p.ZERO)
             return Tensor(theirs.name, theirs.dtypes[:1], shape, Role.TEMPORARY, p.FALSE, each=each)
         parts = {k: mapped(v, self.expr, self.tensor) for k, v in vars(theirs).items()}
-        made = Tensor(**parts | {"role": Role.TEMPORARY, "when": self._when(theirs)})
+        made = replace(Tensor(**parts), role=Role.TEMPORARY, when=self._when(theirs))
         if theirs.spread and (known := self.fit.entries.get(theirs.spread[1].name)) is not None:
             shape = self.fit.spread_out(made.shape, theirs.spread[0], known)
             made = replace(made, shape=shape, spread=None)

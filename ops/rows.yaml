@@ -168,7 +168,7 @@ ops:
       a_values: {type: Tensor, like: v, shape: [N, W], view: [N, H, D]}
       a_offsets: *segments
     returns:
-      pooled: {like: v, shape: [R, D], view: [B, H, D]}
+      pooled: {like: v, shape: [B * H, D], view: [B, H, D]}
     require:
       R == B * H: v has {R} rows, which is not a multiple of the {B} bags
       W == H * D: a_values has {W} columns, which is not a multiple of the {H} heads

@@ -850,7 +850,7 @@ def batched_dense_vec_jagged_2d_mul(
         a_offsets: Dtype int32 or int64, shape [B + 1], holds ascending within N.
 
     Returns:
-        pooled: Like v, shape [R, D].
+        pooled: Like v, shape [B * H, D].
     """
     try:
         return _ops.batched_dense_vec_jagged_2d_mul.default(v, a_values, a_offsets)

@@ -2273,8 +2273,8 @@ def _fake__keep__jagged_softmax(values, x_offsets, max_L):
         if x_offsets.size(0) != B + 1:
             _support.fail('_keep__jagged_softmax: x_offsets has {0} entries, but must have {1}, which is B + 1', x_offsets.size(0), B + 1)
     shares = _torch.empty([N, D], dtype=values.dtype, device=_device)
-    max_ = _torch.empty([B, D], dtype=_support.wide(values), device=_device)
     sum_ = _torch.empty([B, D], dtype=_support.wide(values), device=_device)
+    max_ = _torch.empty([B, D], dtype=_support.wide(values), device=_device)
     same_offsets = _torch.empty([B + 1], dtype=x_offsets.dtype, device=_device)
     return shares, same_offsets, max_, sum_
 
@@ -2389,8 +2389,8 @@ def _fake__keep__target_attention(query, keys, values, offsets, scale=1.0):
         if offsets.size(0) != B + 1:
             _support.fail('_keep__target_attention: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
     pooled = _torch.empty([B, E], dtype=values.dtype, device=_device)
-    max_ = _torch.empty([B], dtype=_torch.float64, device=_device)
     sum_ = _torch.empty([B], dtype=_torch.float64, device=_device)
+    max_ = _torch.empty([B], dtype=_torch.float64, device=_device)
     return pooled, max_, sum_
 
 
@@ -2506,13 +2506,11 @@ def _fake_batched_dense_vec_jagged_2d_mul(v, a_values, a_offsets):
             _support.fail('batched_dense_vec_jagged_2d_mul: a_values has {0} columns, which is not a multiple of the {1} heads', W, H)
         R_if_ = R // B if B > 0 else 1
         W_div_ = W // _support.max_of(R_if_, 1)
-        if _support.overflows(R * W_div_, unsigned=False):
-            _support.fail("batched_dense_vec_jagged_2d_mul: 'the size of pooled' overflows 64 bits, for {0} and {1}", R, W_div_)
         if _support.overflows(B * R_if_ * W_div_, unsigned=False):
             _support.fail("batched_dense_vec_jagged_2d_mul: 'the size of pooled' overflows 64 bits, for {0} and {1}", B * R_if_, W_div_)
-        if R * W_div_ != B * R_if_ * W_div_:
-            _support.fail('batched_dense_vec_jagged_2d_mul: pooled has {0} elements, but [B, H, D] has {1}', R * W_div_, B * R_if_ * W_div_)
-    pooled = _torch.empty([R, W // _support.max_of(_support.choose(B > 0, lambda: R // B, lambda: 1), 1)], dtype=v.dtype, device=_device)
+        if B * R_if_ * W_div_ != B * R_if_ * W_div_:
+            _support.fail('batched_dense_vec_jagged_2d_mul: pooled has {0} elements, but [B, H, D] has {1}', B * R_if_ * W_div_, B * R_if_ * W_div_)
+    pooled = _torch.empty([B * _support.choose(B > 0, lambda: R // B, lambda: 1), W // _support.max_of(_support.choose(B > 0, lambda: R // B, lambda: 1), 1)], dtype=v.dtype, device=_device)
     return pooled
 
 
@@ -2571,19 +2569,18 @@ def _fake__backward__batched_dense_vec_jagged_2d_mul(v, a_values, a_offsets, gra
             _support.fail('_backward__batched_dense_vec_jagged_2d_mul: a_values has {0} columns, which is not a multiple of the {1} heads', W, H)
         R_if_ = R // B if B > 0 else 1
         W_div_ = W // _support.max_of(R_if_, 1)
-        if _support.overflows(R * W_div_, unsigned=False):
-            _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'the size of pooled' overflows 64 bits, for {0} and {1}", R, W_div_)
         if _support.overflows(B * R_if_ * W_div_, unsigned=False):
             _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'the size of pooled' overflows 64 bits, for {0} and {1}", B * R_if_, W_div_)
-        if R * W_div_ != B * R_if_ * W_div_:
-            _support.fail('_backward__batched_dense_vec_jagged_2d_mul: pooled has {0} elements, but [B, H, D] has {1}', R * W_div_, B * R_if_ * W_div_)
+        if B * R_if_ * W_div_ != B * R_if_ * W_div_:
+            _support.fail('_backward__batched_dense_vec_jagged_2d_mul: pooled has {0} elements, but [B, H, D] has {1}', B * R_if_ * W_div_, B * R_if_ * W_div_)
         if not (grad_pooled_.dtype == v.dtype):
             _support.fail('_backward__batched_dense_vec_jagged_2d_mul: grad_pooled_ does not have the dtype of pooled')
         if grad_pooled_.dim() != 2:
             _support.fail('_backward__batched_dense_vec_jagged_2d_mul: grad_pooled_ does not have the shape of pooled')
-        if grad_pooled_.size(0) != R:
+        R_if_ = R // B if B > 0 else 1
+        if grad_pooled_.size(0) != B * R_if_:
             _support.fail('_backward__batched_dense_vec_jagged_2d_mul: grad_pooled_ does not have the shape of pooled')
-        if grad_pooled_.size(1) != W // _support.max_of(R // B if B > 0 else 1, 1):
+        if grad_pooled_.size(1) != W // _support.max_of(R_if_, 1):
             _support.fail('_backward__batched_dense_vec_jagged_2d_mul: grad_pooled_ does not have the shape of pooled')
     grad_a_values_ = _torch.empty([N, W], dtype=a_values.dtype, device=_device) if wants_a_values_ else None
     grad_v_ = _torch.empty([R, M], dtype=v.dtype, device=_device) if wants_v_ else None

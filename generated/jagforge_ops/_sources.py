@@ -1022,7 +1022,7 @@ SOURCES: dict[str, str] = {
         '      a_values: {type: Tensor, like: v, shape: [N, W], view: [N, H, D]}\n'
         '      a_offsets: *segments\n'
         '    returns:\n'
-        '      pooled: {like: v, shape: [R, D], view: [B, H, D]}\n'
+        '      pooled: {like: v, shape: [B * H, D], view: [B, H, D]}\n'
         '    require:\n'
         '      R == B * H: v has {R} rows, which is not a multiple of the {B} bags\n'
         '      W == H * D: a_values has {W} columns, which is not a multiple of the {H} heads\n'

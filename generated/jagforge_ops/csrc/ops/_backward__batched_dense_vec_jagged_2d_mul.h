@@ -74,8 +74,8 @@ enum Failure_ {
   R_is_wrong2_,
   H_overflows_,
   W_is_wrong_,
-  R_overflows2_,
-  R_is_wrong3_,
+  B_overflows3_,
+  B_is_wrong_,
   grad_pooled_is_wrong_,
   grad_pooled_is_wrong2_,
 };
@@ -157,15 +157,15 @@ static void run(jf::Call& call, jf::Device& device) {
   {
     const i64 R_if_ = B > 0 ? jf::div<i64>(R, B) : 1;
     const i64 W_div_ = jf::div<i64>(W, jf::max<i64>(R_if_, 1));
-    if (jf::mul_overflows<i64>(R, W_div_)) call.fail(R_overflows2_, R, W_div_);
-    if (jf::mul_overflows<i64>(B * R_if_, W_div_)) call.fail(R_overflows2_, B * R_if_, W_div_);
-    if (R * W_div_ != B * R_if_ * W_div_) call.fail(R_is_wrong3_, R * W_div_, B * R_if_ * W_div_);
+    if (jf::mul_overflows<i64>(B * R_if_, W_div_)) call.fail(B_overflows3_, B * R_if_, W_div_);
+    if (B * R_if_ * W_div_ != B * R_if_ * W_div_) call.fail(B_is_wrong_, B * R_if_ * W_div_, B * R_if_ * W_div_);
   }
   {
     if (!(grad_pooled_.dtype == v.dtype)) call.fail(grad_pooled_is_wrong_);
     if (grad_pooled_.dim != 2) call.fail(grad_pooled_is_wrong2_);
-    if (grad_pooled_.sizes[0] != R) call.fail(grad_pooled_is_wrong2_);
-    if (grad_pooled_.sizes[1] != jf::div<i64>(W, jf::max<i64>(B > 0 ? jf::div<i64>(R, B) : 1, 1))) call.fail(grad_pooled_is_wrong2_);
+    const i64 R_if_ = B > 0 ? jf::div<i64>(R, B) : 1;
+    if (grad_pooled_.sizes[0] != B * R_if_) call.fail(grad_pooled_is_wrong2_);
+    if (grad_pooled_.sizes[1] != jf::div<i64>(W, jf::max<i64>(R_if_, 1))) call.fail(grad_pooled_is_wrong2_);
   }
   const jf::Tensor grad_a_values_ = wants_a_values_ ? call.allocate(a_values.dtype, {N, W}) : jf::Tensor{};
 

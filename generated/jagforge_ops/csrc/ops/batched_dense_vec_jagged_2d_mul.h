@@ -34,8 +34,8 @@ enum Failure_ {
   R_is_wrong2_,
   H_overflows_,
   W_is_wrong_,
-  R_overflows2_,
-  R_is_wrong3_,
+  B_overflows3_,
+  B_is_wrong_,
 };
 
 static const char* const messages[] = {
@@ -110,11 +110,10 @@ static void run(jf::Call& call, jf::Device& device) {
   {
     const i64 R_if_ = B > 0 ? jf::div<i64>(R, B) : 1;
     const i64 W_div_ = jf::div<i64>(W, jf::max<i64>(R_if_, 1));
-    if (jf::mul_overflows<i64>(R, W_div_)) call.fail(R_overflows2_, R, W_div_);
-    if (jf::mul_overflows<i64>(B * R_if_, W_div_)) call.fail(R_overflows2_, B * R_if_, W_div_);
-    if (R * W_div_ != B * R_if_ * W_div_) call.fail(R_is_wrong3_, R * W_div_, B * R_if_ * W_div_);
+    if (jf::mul_overflows<i64>(B * R_if_, W_div_)) call.fail(B_overflows3_, B * R_if_, W_div_);
+    if (B * R_if_ * W_div_ != B * R_if_ * W_div_) call.fail(B_is_wrong_, B * R_if_ * W_div_, B * R_if_ * W_div_);
   }
-  const jf::Tensor pooled = call.allocate(v.dtype, {R, jf::div<i64>(W, jf::max<i64>(B > 0 ? jf::div<i64>(R, B) : 1, 1))});
+  const jf::Tensor pooled = call.allocate(v.dtype, {B * (B > 0 ? jf::div<i64>(R, B) : 1), jf::div<i64>(W, jf::max<i64>(B > 0 ? jf::div<i64>(R, B) : 1, 1))});
 
   // step 1, map
   steps::op_batched_dense_vec_jagged_2d_mul_2_rows(device, pooled, B, R, W, a_offsets, M, v, a_values);

@@ -1,0 +1,169 @@
+"""After each pass, a graph is valid, keeps to what it claims, and means what it meant."""
+
+from contextlib import suppress
+from dataclasses import replace
+from random import Random
+
+import pytest
+import torch
+
+from devtools import ROOT
+from jagforge.check import read_spec
+from jagforge.ir import primitives as p
+from jagforge.ir.expr import Kind, node, rewriter, walk
+from jagforge.ir.graph import Bind
+from jagforge.ir.step import Step
+from jagforge.ir.traverse import mapped
+from jagforge.ir.verifier import Invalid, verify
+from jagforge.passes import lowered, stages
+from jagforge.reference import Refusal, TooLarge, interpret
+from jagforge.reference.gradients import gradients
+from jagforge.testing.breakage import broken
+from jagforge.testing.calls import changed
+from jagforge.testing.checks import failing_calls
+from jagforge.testing.compare import disagreement, verdict
+from jagforge.testing.gradients import differentiable_calls
+from jagforge.testing.samples import sample
+from support import SPEC, assert_same, for_each, t
+
+PATHS = [*sorted(ROOT.glob("examples/**/*.yaml")), ROOT / "tests/ops/corners.yaml"]
+SPECS = [SPEC, *map(read_spec, PATHS)]
+SPEC_OF = {op: spec for spec in SPECS for op in spec.ops.values()}
+
+
+def changes(op):
+    """The front end's graph, and that of each pass that changes it."""
+    before = None
+    for name, graph in stages(op):
+        if graph.program != before:
+            yield name, graph
+        before = graph.program
+
+
+def audited(graph, call):
+    try:
+        return interpret(graph, call, audit=True)
+    except Refusal as refusal:
+        return refusal
+
+
+@for_each(SPEC_OF)
+def test_each_pass_leaves_a_valid_graph(op):
+    for _, graph in changes(op):
+        verify(graph)
+
+
+@for_each(op for op in SPEC_OF if op.owner is None)
+def test_each_pass_keeps_the_results_and_the_errors(shared, shared_sample, op):
+    shipped, random = SPEC_OF[op] is SPEC, Random(0)
+    valid = [(shared_sample if shipped else sample)(op, seed, 8)[0] for seed in range(10)]
+    failing = shared(failing_calls, op, 0) if shipped else failing_calls(op, 0)
+    cases = []
+    for call in (*valid, *failing.values(), *(broken(call, random) for call in valid * 2)):
+        with suppress(TooLarge):
+            cases.append((call, verdict(op, call, 1000)))
+    assert {isinstance(expected, Refusal) for _, expected in cases} == {False, True}
+    for name, graph in changes(op):
+        for call, expected in cases:
+            found = audited(graph, call)
+            if isinstance(expected, Refusal) or isinstance(found, Refusal):
+                assert str(found) == str(expected), (name, call)
+            else:
+                assert not disagreement(op, call, found, expected), (name, call)
+
+
+@for_each(dict.fromkeys(spec.ops[op.owner] for op, spec in SPEC_OF.items() if op.owner))
+def test_each_pass_keeps_a_derived_gradient(op):
+    spec, names = SPEC_OF[op], [result.name for result in op.results]
+    derived = {
+        name: dict(changes(other)) for name, other in spec.ops.items() if other.owner == op.name
+    }
+    for call in (call for seed in range(3) for call in differentiable_calls(op, seed, 5)):
+        results = dict(zip(names, interpret(op, call), strict=True))
+        upstream = changed(
+            results, lambda x: torch.randn_like(x) if x.is_floating_point() else None
+        )
+        expected = [*gradients(spec, op, call, upstream).values()]
+        for name, graphs in derived.items():
+            for graph in graphs.values():
+                staged = replace(spec, ops={**spec.ops, name: graph})
+                found = [*gradients(staged, op, call, upstream, audit=True).values()]
+                assert_same(found, expected, rounds=True, slack=1e-12)
+
+
+SUBJECT = """
+format: 1
+namespace: subject
+ops:
+  op:
+    args:
+      table: {type: Tensor, dtype: int64, shape: [R], holds: at least 0}
+      picks: {type: Tensor, dtype: int64, shape: [G, K], holds: index into table}
+      shifts: {type: "int[]?", shape: [G], holds: at least 0}
+    returns: {y: {like: table, shape: [K]}, z: {like: table, shape: [K]}}
+    steps:
+      - map: {for: k in K, write: {picked: "table[picks[0, k]] % 8"}}
+      - map: {for: k in K, write: {y: "picked[k] + K // 2", z: "shifts[0] if given(shifts) else 0"}}
+"""
+
+
+def rewritten(op, rule):
+    steps = (mapped(s, rewriter(rule)) if isinstance(s, Step) else s for s in op.program)
+    return replace(op, program=tuple(steps))
+
+
+def without(op, is_dropped):
+    dropped = next(filter(is_dropped, op.program))
+    return replace(op, program=tuple(s for s in op.program if s is not dropped))
+
+
+def hoisting(op, is_wanted):
+    step = op.steps[-1]
+    value = next(filter(is_wanted, walk(*step.body)))
+    new = replace(step, hoisted=replace(step.hoisted, values={"early": value}))
+    return replace(op, program=tuple(new if s is step else s for s in op.program))
+
+
+def titled(words):
+    return lambda statement: isinstance(statement, Step) and words in statement.title
+
+
+FAULTS = {
+    "has neither a guard nor a proof": lambda op: rewritten(
+        op, lambda e: e.args[0] if e.op is p.GUARD else e
+    ),
+    "is relied on before it is proven": lambda op: without(op, titled("table holds")),
+    "is read before it is written": lambda op: without(op, titled("step 1")),
+    "no step writes y": lambda op: without(op, titled("step 2")),
+    "K is used before it has a value": lambda op: without(
+        op, lambda s: isinstance(s, Bind) and s.name == "K"
+    ),
+    "mixes kinds": lambda op: rewritten(
+        op, lambda e: node(p.ADD, Kind.INT, e, p.const(0.5)) if e.op is p.MOD else e
+    ),
+    "hoisted above the guard": lambda op: hoisting(op, lambda e: e.op is p.ENTRY),
+    "hoisted above the test": lambda op: hoisting(op, lambda e: e.op is p.UNWRAP),
+}
+
+
+@pytest.mark.parametrize("words", FAULTS)
+def test_the_verifier_finds(write, words):
+    op = read_spec(write(SUBJECT)).ops["op"]
+    verify(op)
+    with pytest.raises(Invalid, match=words):
+        verify(FAULTS[words](op))
+
+
+def test_the_audit_finds_a_range_or_a_fact_that_does_not_hold(write):
+    op = lowered(read_spec(write(SUBJECT)).ops["op"])
+    call = {"table": t(-3, 7), "picks": t([0, 1]), "shifts": None}
+    with pytest.raises(Invalid, match="is -3, not within 0 to"):
+        interpret(without(op, titled("table holds")), call, audit=True)
+
+    def claim(e):
+        return p.assume(e, p.test(p.NE, e, p.const(7))) if e.op is p.MOD else e
+
+    call["table"] = t(3, 7)
+    assert interpret(op, call, audit=True)[0].tolist() == [4, 8]
+    with pytest.raises(Invalid, match="does not hold"):
+        interpret(rewritten(op, claim), call, audit=True)

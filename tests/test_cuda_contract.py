@@ -79,8 +79,8 @@ COSTS = {
         0,
     ),
     "invert": ("invert_permute", lambda: jagged()[:1], 5, 0),
-    "bucketize": ("block_bucketize_sparse_features", sharding, 12, 0),
-    "bucketize for inference": ("block_bucketize_sparse_features_inference", sharding, 12, 0),
+    "bucketize": ("block_bucketize_sparse_features", sharding, 11, 0),
+    "bucketize for inference": ("block_bucketize_sparse_features_inference", sharding, 11, 0),
     "8 groups": ("group_index_select_dim0", lambda: groups(8), 3, 0),
     "200 groups": ("group_index_select_dim0", lambda: groups(200), 3, 0),
     "1,000 groups": ("group_index_select_dim0", lambda: groups(1000), 7, 0),
@@ -110,7 +110,7 @@ COSTS = {
         13,
         0,
     ),
-    "columns": ("permute_pooled_embs_auto_grad", columns, 10, 0),
+    "columns": ("permute_pooled_embs_auto_grad", columns, 8, 0),
     "expand": (
         "expand_into_jagged_permute",
         lambda: (jagged()[0], offsets(), offsets(), TOTAL),
@@ -120,7 +120,7 @@ COSTS = {
     "bucketize rows": (
         "block_bucketize_sparse_features_2d_weights",
         lambda: (*sharding()[:-1], torch.rand(TOTAL, 3), 3),
-        12,
+        11,
         0,
     ),
     "rebuild": (

@@ -57,7 +57,7 @@ def test_each_pass_leaves_a_valid_graph(op):
 def test_each_pass_keeps_the_results_and_the_errors(shared, shared_sample, op):
     shipped, random = SPEC_OF[op] is SPEC, Random(0)
     valid = [(shared_sample if shipped else sample)(op, seed, 8)[0] for seed in range(10)]
-    failing = shared(failing_calls, op, 0) if shipped else failing_calls(op, 0)
+    failing = shared(failing_calls, op, 0) if shipped else failing_calls(op, 0, 200)
     cases = []
     for call in (*valid, *failing.values(), *(broken(call, random) for call in valid * 2)):
         with suppress(TooLarge):

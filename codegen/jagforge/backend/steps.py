@@ -10,12 +10,13 @@ from dataclasses import dataclass, field, replace
 
 from ..ir import primitives as p
 from ..ir.analysis import unused_name
-from ..ir.expr import Expr, Kind, walk
+from ..ir.expr import Expr, Kind, substitute, walk
 from ..ir.graph import Op
 from ..ir.step import UNHOISTED, Case, Function, Reduction, Step, value_key
 from ..patterns.stores import Stores
 from . import linear
 from .cpp import SCALAR_TYPES, CppPrinter, identifier, template_parameter
+from .uploads import with_fewer_lists
 from .variants import Axis, axes
 
 
@@ -101,7 +102,8 @@ def _row_step(op: Op, step: Step, sink: Stores) -> StepCode:
 
 class _Writer:
     def __init__(self, op: Op, step: Step) -> None:
-        self.op, self.step, self.axes = op, step, axes(op, step)
+        self.op, self.axes = op, axes(op, step)
+        self.step, self.passed = with_fewer_lists(op, step)
         self.cpp = CppPrinter(op, self.axes, "return lane.fail(first_message_ + {});")
         self.launch = step.sink.launch(step)
 
@@ -196,8 +198,7 @@ class _Writer:
             *(f"{operand.type} {name}" for name, operand in operands.items()),
         )
         arguments = (
-            *map(cpp, riders.values()),
-            *map(cpp, inputs.values()),
+            *(cpp(substitute(v, self.passed)) for v in (*riders.values(), *inputs.values())),
             *(cpp.operand_code(o.value) for o in operands.values()),
         )
         returns = cpp.host_type(step.sink.defines) if step.sink.defines else "void"

@@ -616,6 +616,8 @@ def _measure(name: str, value: Callable[..., int], cpp: str, python: str, **more
 SIZE = _measure("size", lambda t, dim: t.original.size(dim), "{0:9}.sizes[{1}]", "{0:9}.size({1})")
 DIM = _measure("dim", lambda t: t.original.dim(), "{0:9}.dim", "{0:9}.dim()")
 NUMEL = _measure("numel", lambda t: t.tensor.numel(), "{0:9}.numel()", "{0:9}.numel()")
+# Its first size, which is the only one that a kernel can read.
+ROWS = _measure("rows", lambda t: len(t.tensor), "{0:9}.rows", "{0:9}.size(0)")
 COUNT = _measure("count", lambda items: len(items or ()), "{0:9}.size", "_support.count({0})")
 # These three take a list that holds `at least 0`. The first two saturate.
 LIST_SUM = _measure(

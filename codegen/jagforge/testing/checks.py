@@ -24,8 +24,6 @@ from .calls import Arguments, changed
 from .compare import verdict
 from .samples import Draw, sample
 
-_TRIES = 6000
-
 
 def stated_checks(op: Op) -> set[str]:
     """The messages of its dtypes, shapes, `holds` and `require`s, but for those that are proven.
@@ -73,10 +71,10 @@ def check_of(refusal: Refusal) -> str:
     return _of_dtype(wrong_dtype[1]) if wrong_dtype else str(refusal)
 
 
-def failing_calls(op: Op, seed: int) -> dict[str, Arguments]:
+def failing_calls(op: Op, seed: int, tries: int = 6000) -> dict[str, Arguments]:
     """By the check that each fails. The search ends once it has met all that are stated."""
     pending, found = stated_checks(op), dict[str, Arguments]()
-    for arguments in islice(_suspects(op, seed), _TRIES):
+    for arguments in islice(_suspects(op, seed), tries):
         if not pending:
             break
         with suppress(TooLarge):

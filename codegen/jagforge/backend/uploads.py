@@ -22,7 +22,7 @@ def with_fewer_lists(op: Op, step: Step) -> tuple[Step, dict[str, Expr]]:
 
     def rule(expr: Expr) -> Expr:
         if expr.op is p.ENTRY and (bind := binds.get(expr.args[0].core.name)):
-            return _from_its_item(bind, expr.args[1]) or expr
+            return _from_its_item(bind, expr.args[1], step.when) or expr
         if expr.op not in _OF_A_LIST or not expr.reads.isdisjoint(varying):
             return expr
         of_host = not any(e.op in (*p.READS, p.HOISTED, p.MODE) for e in walk(expr))
@@ -35,12 +35,12 @@ def with_fewer_lists(op: Op, step: Step) -> tuple[Step, dict[str, Expr]]:
     return mapped(step, rewriter(rule)), passed
 
 
-def _from_its_item(bind: Bind, index: Expr) -> Expr | None:
-    """The rows of an optional list's items have a list of their own, even if it is absent."""
+def _from_its_item(bind: Bind, index: Expr, when: Expr) -> Expr | None:
+    """The rows of an optional list's items are a list that would be sent even if that is absent."""
     if bind.each is None or bind.value.op is not p.IF:
         return None
     given, size, absent = bind.value.args
-    if size.op is not p.SIZE or size.args[1] is not p.ZERO:
+    if size.op is not p.SIZE or size.args[1] is not p.ZERO or given in p.conjuncts(when):
         return None
     item = substitute(size.args[0], {bind.each.name: index})
     return p.choice(given, node(p.ROWS, Kind.INT, item), absent)

@@ -81,7 +81,7 @@ class StepRun:
         grouped = self.step.group in function.params and self.step.hoisted.values
         cases = [
             (
-                built(p.both(*case.when)),
+                [built(test) for test in case.when],
                 [built(check) for check in case.checks],
                 {key: built(value) for key, value in case.values.items()},
             )
@@ -94,10 +94,12 @@ class StepRun:
                 self._hoisted_for = int(args[0])
                 self._hoist()
             memo: Memo = {}
-            _, checks, values = next(case for case in cases if case[0](names, memo))
-            for check in checks:
-                check(names, memo)
-            return {key: value(names, memo) for key, value in values.items()}
+            for when, checks, values in cases:
+                if not when or all(test(names, memo) for test in when):
+                    for check in checks:
+                        check(names, memo)
+                    return {key: value(names, memo) for key, value in values.items()}
+            raise AssertionError("the last case always applies")
 
         return call
 

@@ -68,7 +68,7 @@ def _reduced(
 ) -> Evaluator:
     """Each is computed once in a step, however many iterations of other loops need it."""
     combine, identity = expr.value.combine, expr.value.identity(expr.kind).value
-    var = expr.args[1]
+    name = expr.args[1].name
     free = sorted({e.name for e in walk(expr) if e.op.variable and e.kind in INTEGERS} & expr.reads)
     place = itemgetter(*free) if free else lambda _: None
 
@@ -77,7 +77,7 @@ def _reduced(
         if key not in known:
             checks(names, memo)
             total, inner = identity, dict(names)
-            for inner[var.name] in _iterations(names, memo, start, stop):
+            for inner[name] in _iterations(names, memo, start, stop):
                 total = combine(total, term(inner, {}))
             known[key] = min(max(total, INT_MIN), INT_MAX) if expr.kind is Kind.INT else total
         return known[key]
@@ -103,8 +103,13 @@ def _applied(expr: Expr, args: list[Evaluator]) -> Evaluator:
         case [a, b] if expr.operands[1].op is p.CONST:
             constant = expr.operands[1].value
             return lambda names, memo: operation(a(names, memo), constant)
+        case [a, b] if expr.operands[1].op.variable:
+            name = expr.operands[1].value
+            return lambda names, memo: operation(a(names, memo), names[name])
         case [a, b]:
             return lambda names, memo: operation(a(names, memo), b(names, memo))
+        case [a, b, c] if expr.op is p.AT:
+            return lambda names, memo: a(names, memo) * b(names, memo) + c(names, memo)
     return lambda names, memo: operation(*[arg(names, memo) for arg in args])
 
 
@@ -116,10 +121,12 @@ class Evaluators:
         self._built: WeakKeyDictionary[Expr, Evaluator] = WeakKeyDictionary()
 
     def __call__(self, root: Expr) -> Evaluator:
-        for expr in () if root in self._built else walk(root):
+        if known := self._built.get(root):
+            return known
+        for expr in walk(root):
             if expr not in self._built:
                 run = self._wrap(expr, self._build(expr))
-                shared = expr.op in (p.GUARD, p.LET) or expr.weight > 40
+                shared = expr.weight > 40 or (expr.op in (p.GUARD, p.LET) and expr.weight > 8)
                 self._built[expr] = _remembered(expr, run) if shared else run
         return self._built[root]
 

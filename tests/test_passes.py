@@ -13,7 +13,7 @@ from jagforge.ir import primitives as p
 from jagforge.ir.expr import Kind, node, rewriter, walk
 from jagforge.ir.graph import Bind
 from jagforge.ir.step import Step
-from jagforge.ir.traverse import mapped
+from jagforge.ir.traverse import exprs_in, mapped
 from jagforge.ir.verifier import Invalid, verify
 from jagforge.passes import lowered, stages
 from jagforge.reference import Refusal, TooLarge, interpret
@@ -126,6 +126,51 @@ def hoisting(op, is_wanted):
 
 def titled(words):
     return lambda statement: isinstance(statement, Step) and words in statement.title
+
+
+def messages(op):
+    return {e.value for e in walk(*exprs_in(lowered(op).program)) if e.op is p.GUARD}
+
+
+SEARCHES = """
+format: 1
+namespace: searches
+ops:
+  op:
+    args:
+      lengths: {type: Tensor, dtype: int64, shape: [T], holds: lengths summing to N}
+      ids: {type: Tensor, dtype: int64, shape: [N], holds: at least 0}
+      edges: {type: "Tensor[]?", each: t in T, dtype: int64, shape: ["E[t]"], holds: offsets}
+      strict: {type: bool}
+    returns: {counts: {like: lengths, shape: [T]}, floors: {like: ids}}
+    steps:
+      - map: {for: t in T, when: given(edges), require: {"E[t] > 0": there are no edges}}
+      - partition:
+          for: [t in T, "bag in T, 1 at a time", "i in N, lengths[bag] at a time"]
+          cases:
+            - {when: given(edges), floor: "edges[t][search(edges[t], ids[i])]"}
+            - {floor: 0}
+          bucket: 0
+          buckets: 1
+          counts_into: counts
+          write: {floors: floor}
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "stays"),
+    [
+        ("", "", False),
+        ("E[t] > 0", "E[t] > 0 or not given(edges)", False),
+        ("E[t] > 0", "E[t] > 0 or not strict", True),
+        ("E[t] > 0", "E[0] > 0", True),
+        ("t in T, when: given(edges)", "t in T, when: given(edges) and strict", True),
+        ("t in T, when", "t in T // 2, when", True),
+    ],
+)
+def test_a_guard_goes_only_if_an_earlier_step_has_required_it(write, old, new, stays):
+    op = read_spec(write(SEARCHES.replace(old, new))).ops["op"]
+    assert any(text.startswith("'search(") for text in messages(op)) == stays
 
 
 FAULTS = {

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from . import primitives as p
 from .algebra import at_most, gap
-from .expr import INT_MAX, Expr, Kind, node
+from .expr import INT_MAX, INTEGERS, Expr, Kind, node
 
 Order = tuple[Expr, Expr, int]  # a + margin <= b
 
@@ -22,7 +22,7 @@ def _orders(test: Expr, holds: bool) -> Iterator[Order]:
         yield from (order for part in test.args for order in _orders(part, holds))
     elif test.op is p.NOT:
         yield from _orders(test.args[0], not holds)
-    elif test.op in ORDERS and test.args[0].kind is Kind.INT:
+    elif test.op in ORDERS and test.args[0].kind in INTEGERS:
         first, second, margin = ORDERS[test.op]
         a, b = test.args[first], test.args[second]
         yield (a, b, margin) if holds else (b, a, 1 - margin)
@@ -31,6 +31,8 @@ def _orders(test: Expr, holds: bool) -> Iterator[Order]:
 
 
 def _follows(x: Expr, y: Expr, wanted: int, known: Sequence[Order]) -> bool:
+    if y.core.op is p.SEARCH and x.high + wanted <= 0:  # it is -1 only in an empty table
+        return _follows(p.ZERO, y.core.args[2], 1, known)
     for a, b, margin in known:
         for bound in (y, b, *b.core.args[:1] * (b.core.op is p.SUB)):
             slack = gap(p.sub(bound, x), p.sub(b, a))
@@ -45,7 +47,7 @@ def _is_implied(test: Expr, known: Sequence[Order]) -> bool:
     if test.op is p.NOT and (sums := test.args[0]).op is p.OVERFLOWS and sums.value is p.ADD:
         rises = sums.args[0].kind is Kind.INT and min(arg.low for arg in sums.args) >= 0
         return rises and _follows(p.add(*sums.args), p.const(INT_MAX), 0, known)
-    if test.op is p.BELOW and test.args[0].kind is Kind.INT:
+    if test.op is p.BELOW:
         goals = [(p.ZERO, test.args[0], 0), (test.args[0], test.args[1], 1)]
     elif test.op is p.NE and test.args[0].kind is Kind.INT:
         goals = [(test.args[1], test.args[0], 1)]

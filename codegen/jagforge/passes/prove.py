@@ -1,4 +1,4 @@
-"""Removes the guards that ranges, facts or an earlier check on the host show to be needless."""
+"""Removes the guards that ranges, facts or an earlier check show to be needless."""
 
 from __future__ import annotations
 
@@ -8,20 +8,28 @@ from functools import partial
 from ..ir import primitives as p
 from ..ir.expr import Expr
 from ..ir.graph import Check, Op, Statement
+from ..ir.requirements import Requirement, requirements
 from ..ir.simplify import given_that, simplifier, surely_run
 from ..ir.step import Case, Function, Step
 from ..ir.traverse import mapped
+from ..patterns.elements import Elements
 
 
 def prove(op: Op) -> Op:
     passed: set[Expr] = set()
     simplify = simplifier(passed)
     program: list[Statement] = []
+    required: list[Requirement] = []
     for original in op.program:
         statement = mapped(original, simplify)
         if isinstance(statement, Step):
-            functions = {name: _reachable(f) for name, f in statement.functions.items()}
+            # On a GPU, an earlier check may run at the same time as a step that carries it.
+            trusted = [] if statement.sink.carries else required
+            functions = {
+                n: _reachable(statement, f, trusted) for n, f in statement.functions.items()
+            }
             statement = replace(statement, functions=functions)
+            required += requirements(statement) if isinstance(statement.sink, Elements) else ()
         elif isinstance(statement, Check) and not statement.value.can_fail:
             continue
         elif isinstance(statement, Check) and statement.each is None:
@@ -32,13 +40,16 @@ def prove(op: Op) -> Op:
     return replace(op, program=tuple(program))
 
 
-def _reachable(function: Function) -> Function:
+def _reachable(step: Step, function: Function, required: list[Requirement]) -> Function:
     """Its cases up to the first that always applies, with the checks that can fail."""
     cases = []
     skipped: list[Expr] = []
     for case in function.cases:
         tests = [*((test, False) for test in skipped), (p.both(*case.when), True)]
         skipped.append(tests[-1][0])
+        levels, known = [v for v in step.levels if v in function.params], (step.when, *case.when)
+        facts = [fact for earlier in required for fact in earlier.within(levels, known)]
+        tests += [(p.both(*case.when, *facts), True)] * bool(facts)
         for test, holds in tests:
             own = mapped(replace(case, when=()), partial(given_that, test, holds))
             case = replace(own, when=case.when)

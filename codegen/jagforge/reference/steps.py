@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..ir import primitives as p
+from ..ir.analysis import is_dense
 from ..ir.expr import INT_MAX, Expr
 from ..ir.step import Step, value_key
 from ..ir.tensor import Tensor
@@ -65,6 +67,9 @@ class StepRun:
             yield ()
             return
         span = range(self.value(levels[0].start), self.value(levels[0].stop))
+        if levels[1:] and all(map(is_dense, levels)):  # refuse it before the work, not after
+            turns = math.prod(max(self.value(level.stop), 0) for level in levels)
+            self.afford(turns if self.step.sink.flat else turns // 16)
         self.afford(span.stop - span.start)
         self._spend(span.stop - span.start)
         for at in span:

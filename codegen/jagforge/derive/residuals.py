@@ -80,7 +80,7 @@ class Residuals:
         if not own:
             return None
         program = mapped(tuple(self.forward), lambda e: e, lambda t: own.get(t.name, t))
-        tables = {name: self.draft.tensors[name] for name in self._tables}
+        tables = {name: self.draft.tensors[name] for name in sorted(self._tables)}
         return replace(
             self.op,
             name=f"_keep__{self.op.name}",

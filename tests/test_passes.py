@@ -200,7 +200,7 @@ def test_the_verifier_finds(write, words):
 
 
 def test_the_audit_finds_a_range_or_a_fact_that_does_not_hold(write):
-    op = lowered(read_spec(write(SUBJECT)).ops["op"])
+    op = read_spec(write(SUBJECT)).ops["op"]
     call = {"table": t(-3, 7), "picks": t([0, 1]), "shifts": None}
     with pytest.raises(Invalid, match="is -3, not within 0 to"):
         interpret(without(op, titled("table holds")), call, audit=True)

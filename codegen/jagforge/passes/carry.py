@@ -189,4 +189,7 @@ def _with_riders(carrier: Step, riders: Sequence[tuple[Step, Expr]]) -> Step:
         turn = () if last is ends[-1] else (p.test(p.LT, var, last),)
         cases += [Case((*turn, *case.when), case.checks, {}) for case in function]
     functions = {**carrier.functions, "validate": Function((var,), tuple(cases))}
-    return replace(carrier, functions=functions)
+    body = [expr for function in functions.values() for expr in function.exprs]
+    unproven = _facts_in(body, {name for rider, _ in riders for name in rider.proves})
+    forget = rewriter(lambda e: e.args[0] if e in unproven else e)
+    return replace(carrier, functions=mapped(functions, forget))

@@ -1,0 +1,66 @@
+"""The kernels that the shipped ops run on. An op that lost a tuned one would only be slower."""
+
+import pytest
+
+from jagforge.ir.formula import OpCall
+from jagforge.passes import lowered
+from support import SPEC
+
+# For each op: the kernels that write its results and temporaries, and those of its gradient.
+# Steps that only check, or write zeros, are left out. A new op needs no entry, but may have one.
+PINNED = {
+    "permute_1D_sparse_data": (
+        "scan scatter segments segment_copy",
+        "scan scatter segment_scatter_add",
+    ),
+    "permute_2D_sparse_data": ("scan row_gather segment_copy", "scan segment_scatter_add"),
+    "permute_2D_sparse_data_input1D": (
+        "scan segment_copy segment_copy",
+        "scan segment_scatter_add",
+    ),
+    "keyed_jagged_index_select_dim1": ("scan segments segment_copy", "scan segment_scatter_add"),
+    "permute_pooled_embs_auto_grad": ("map segment_copy", "map segment_copy"),
+    "expand_into_jagged_permute": ("map scan segment_map", ""),
+    "invert_permute": ("scatter", ""),
+    "block_bucketize_sparse_features": ("scan scan scan partition", "row_gather"),
+    "block_bucketize_sparse_features_inference": ("scan scan scan partition", "row_gather"),
+    "block_bucketize_sparse_features_2d_weights": ("scan scan scan partition", "row_gather"),
+    "populate_bucketized_permute": ("scan partition", ""),
+    "batch_index_select_dim0": ("row_gather", "row_scatter_add"),
+    "batch_index_select_dim0_tensor": ("row_gather", "row_scatter_add"),
+    "group_index_select_dim0": ("row_gather", "row_scatter_add"),
+    "jagged_to_padded_dense": ("segment_copy", "segment_return"),
+    "jagged_2d_to_dense": ("segment_copy", "segment_return"),
+    "jagged_sum": ("rows", "rows"),
+    "jagged_mean": ("rows", "rows"),
+    "jagged_max": ("rows", "rows"),
+    "gather_pool": ("rows", "rows partition scan"),
+    "gather_dot": ("rows", "rows partition scan"),
+    "jagged_softmax": ("rows map", "rows"),
+    "target_attention": ("rows", "rows"),
+    "batched_dense_vec_jagged_2d_mul": ("rows", "rows"),
+    "add_position_embeddings": ("rows", "rows partition scan"),
+    "jagged_dense_elementwise_mul": ("rows row_gather", "rows partition scan"),
+    "jagged_dense_elementwise_add_jagged_output": ("rows row_gather", "rows partition scan"),
+    "jagged_dense_elementwise_add": ("rows", "map partition scan rows"),
+    "asynchronous_complete_cumsum": ("cumulative_sum", "cumulative_sum"),
+    "asynchronous_inclusive_cumsum": ("cumulative_sum", "cumulative_sum"),
+    "asynchronous_exclusive_cumsum": ("cumulative_sum", "cumulative_sum"),
+    "segment_sum_csr": ("segment_sum", "segment_return"),
+    "offsets_range": ("scan segment_map", ""),
+    "lengths_range": ("scan segment_map", ""),
+}
+
+
+def kernels(op):
+    steps = (step for step in lowered(op).steps if step.outputs and step.sink.schedule != "clear")
+    return [step.sink.schedule for step in steps]
+
+
+@pytest.mark.parametrize("name", PINNED)
+def test_the_kernels_of(name):
+    op = SPEC.ops[name]
+    parts = (part for gradient in op.gradients for part in gradient.parts)
+    called = dict.fromkeys(part.op for part in parts if isinstance(part, OpCall))
+    backward = dict.fromkeys(kernel for other in called for kernel in kernels(SPEC.ops[other]))
+    assert (" ".join(kernels(op)), " ".join(backward)) == PINNED[name]

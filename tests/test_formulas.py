@@ -5,28 +5,30 @@ import torch
 
 import formulas
 from jagforge.reference.user_code import reference_of
-from jagforge.testing.calls import tensors_in
+from jagforge.testing.calls import changed, tensors_in
 from jagforge.testing.compare import disagreement, listed
 from support import SPEC, assert_same
 
 pytestmark = pytest.mark.kernels
 
 PUBLIC = [op for op in SPEC.ops.values() if op.public]
+DTYPES = [torch.float64, torch.float32, torch.float16, torch.bfloat16]
 
 
 def plain(op):
     return reference_of(SPEC, op) if op.reference else getattr(formulas, op.name)
 
 
-def with_data_as(op, dtype):
-    wide = (tensor for tensor in op.tensors.values() if len(tensor.dtypes) > 2)
-    return {tensor.name: dtype for tensor in wide}
+def drawn(shared_sample, op, seed):
+    """In float32. Every fourth call is large."""
+    data = {tensor.name: torch.float32 for tensor in op.tensor_args if len(tensor.dtypes) > 2}
+    return shared_sample(op, seed, 12 if seed % 4 else 200, data)[0]
 
 
 @pytest.mark.parametrize("op", PUBLIC, ids=lambda op: op.name)
 def test_results(ops, shared_sample, op):
     for seed in range(80):
-        call = shared_sample(op, seed, 12 if seed % 4 else 200, with_data_as(op, torch.float32))[0]
+        call = drawn(shared_sample, op, seed)
         ours, theirs = (function(**call) for function in (getattr(ops, op.name), plain(op)))
         if not any(step.sink.rounds for step in op.steps):
             assert_same(ours, theirs)
@@ -35,7 +37,7 @@ def test_results(ops, shared_sample, op):
 
 
 @pytest.mark.parametrize("op", [op for op in PUBLIC if op.gradients], ids=lambda op: op.name)
-@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("dtype", DTYPES)
 def test_gradients(ops, shared_sample, op, dtype):
     """The formula runs in double, so a half gradient may be rounded once and no more."""
 
@@ -55,8 +57,10 @@ def test_gradients(ops, shared_sample, op, dtype):
         found = torch.autograd.grad(outputs, leaves, upstream, materialize_grads=True)
         return [gradient.to(dtype) for gradient in found]
 
-    for seed in range(12):
-        call = shared_sample(op, seed, 150, with_data_as(op, dtype))[0]
+    first = 5 * DTYPES.index(dtype)
+    for number in range(first, first + 12):
+        call = drawn(shared_sample, op, 4 * (number % 20))
+        call = changed(call, lambda x: x.to(dtype) if x.is_floating_point() else x)
         expected = gradients(plain(op), call, torch.float64)
         # Terms may cancel, and they are about as large as the upstream gradient, which is 1.
         slack = 256 * torch.finfo(torch.promote_types(dtype, torch.float32)).eps

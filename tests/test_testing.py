@@ -12,11 +12,13 @@ import pytest
 import torch
 
 from jagforge.check import read_spec
+from jagforge.diagnostics import UserError
 from jagforge.reference import Refusal, interpret
 from jagforge.testing import trials
 from jagforge.testing.checks import failing_calls, stated_checks
 from jagforge.testing.compare import Kernels, Mismatch, verdict
 from jagforge.testing.gradients import gradcheck
+from jagforge.testing.large_calls import large_call
 from jagforge.testing.samples import NoSample, sample
 from support import t
 
@@ -199,6 +201,14 @@ def test_a_gradient_that_is_wrong_in_one_dtype_fails(spec):
     with pytest.raises(Mismatch, match=r"(?s)does not match.*bfloat16"):
         for seed, fixed in enumerate(trials.gradient_variants(spec, op)):
             gradcheck(Plain(kernel), op, seed, 20, fixed)
+
+
+def test_an_empty_call_is_not_timed(spec):
+    def hollow(a):
+        return interpret(spec.ops["hollow"], {"a": a})[0]
+
+    with pytest.raises(UserError, match=r"no valid call of hollow \(its arguments .* are empty"):
+        large_call(Plain(hollow), spec.ops["hollow"], {})
 
 
 def test_gradcheck_refuses_to_pass_on_empty_calls(spec):

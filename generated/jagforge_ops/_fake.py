@@ -2273,8 +2273,8 @@ def _fake__keep__jagged_softmax(values, x_offsets, max_L):
         if x_offsets.size(0) != B + 1:
             _support.fail('_keep__jagged_softmax: x_offsets has {0} entries, but must have {1}, which is B + 1', x_offsets.size(0), B + 1)
     shares = _torch.empty([N, D], dtype=values.dtype, device=_device)
-    sum_ = _torch.empty([B, D], dtype=_support.wide(values), device=_device)
     max_ = _torch.empty([B, D], dtype=_support.wide(values), device=_device)
+    sum_ = _torch.empty([B, D], dtype=_support.wide(values), device=_device)
     same_offsets = _torch.empty([B + 1], dtype=x_offsets.dtype, device=_device)
     return shares, same_offsets, max_, sum_
 
@@ -2389,8 +2389,8 @@ def _fake__keep__target_attention(query, keys, values, offsets, scale=1.0):
         if offsets.size(0) != B + 1:
             _support.fail('_keep__target_attention: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
     pooled = _torch.empty([B, E], dtype=values.dtype, device=_device)
-    sum_ = _torch.empty([B], dtype=_torch.float64, device=_device)
     max_ = _torch.empty([B], dtype=_torch.float64, device=_device)
+    sum_ = _torch.empty([B], dtype=_torch.float64, device=_device)
     return pooled, max_, sum_
 
 

@@ -12,7 +12,7 @@ from ..ir.graph import Bind, Op
 from ..ir.traverse import exprs_in
 from ..reference import Refusal, TooLarge, interpret
 from . import trials
-from .calls import Arguments
+from .calls import Arguments, tensors_in
 from .compare import Kernels, moved
 from .samples import Draw
 
@@ -89,7 +89,10 @@ def large_call(
         for _ in range(6):
             try:
                 arguments = draw.arguments()
-                kernels.run(op, moved(arguments, kernels.device))
+                results = kernels.run(op, moved(arguments, kernels.device))
+                if not all(any(t.numel() for t in tensors_in(s)) for s in (arguments, results)):
+                    reason = "its arguments or its results are empty"
+                    break
                 sizes = {
                     name: draw.names[name]
                     for name in settable(op)

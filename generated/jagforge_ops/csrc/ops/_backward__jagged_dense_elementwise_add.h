@@ -11,7 +11,7 @@ using jf::u64;
 
 namespace steps {
 
-void op_jagged_dense_elementwise_mul_1_map(jf::Device& device, int first_message_, const jf::Ints& K, const jf::TensorList& x_offsets, i64 L, i64 N, const jf::Ints& x_offsets_counts_, i64 count_);
+void op_jagged_dense_elementwise_mul_1_map(jf::Device& device, int first_message_, const jf::Ints& K, const jf::TensorList& x_offsets, i64 L, i64 N, i64 x_offsets_counts_largest_value_, i64 count_);
 
 void op__backward__gather_pool_9_scan(jf::Device& device, int first_message_, const jf::Tensor& counts_, i64 count_, const jf::Tensor& starts_);
 
@@ -23,9 +23,11 @@ struct op__backward__jagged_dense_elementwise_add_2_map_step {
   bool wants_x_values_;
   i64 L;
   jf::Ints outer;
+  i64 outer_count_value_;
   jf::List<int32_t, int64_t> x_offsets;
   jf::Ints K;
   i64 N;
+  i64 outer_product_value_;
   i64 M;
 
   enum { d0_out_of_range_, outer_is_wrong_, outer_is_wrong2_, outer_is_wrong3_, node0_overflows_, node0_out_of_range_, node0_out_of_range2_, L_below_is_wrong_, leaf_out_of_range_, L_below_is_wrong2_, leaf_out_of_range2_, first_overflows_, first_out_of_range_ };
@@ -40,7 +42,7 @@ struct op__backward__jagged_dense_elementwise_add_2_map_step {
 
   JF_INLINE Lifted lift(i64) const {
     Lifted result;
-    result.outer_divider_ = jf::Divider(jf::product(outer, 0, INT64_MAX));
+    result.outer_divider_ = jf::Divider(outer_product_value_);
     result.M_divider_ = jf::Divider(M);
     result.L_below_ = jf::below(L - 1, L);
     return result;
@@ -55,7 +57,7 @@ struct op__backward__jagged_dense_elementwise_add_2_map_step {
       for (i64 d0_ = 0; d0_ < L - 1; ++d0_) {
         bool holds_ = node0_ >= 0;
         if (holds_) {
-          if (!jf::below(d0_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_, outer.size);
+          if (!jf::below(d0_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_, outer_count_value_);
           const i64 outer_entry_ = outer[d0_];
           if (outer_entry_ == 0) return lane.fail(first_message_ + outer_is_wrong_);
           const i64 outer_product_ = jf::product(outer, d0_ + 1, INT64_MAX);
@@ -76,7 +78,7 @@ struct op__backward__jagged_dense_elementwise_add_2_map_step {
           const i64 K_entry_2_ = K[d0_];
           if (!jf::below(node0_, K_entry_2_)) return lane.fail(first_message_ + node0_out_of_range2_, node0_, d0_, K_entry_2_);
           const i64 x_offsets_at_2_ = x_offsets[d0_][node0_];
-          if (!jf::below(d0_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_, outer.size);
+          if (!jf::below(d0_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_, outer_count_value_);
           const i64 outer_entry_2_ = outer[d0_];
           if (outer_entry_2_ == 0) return lane.fail(first_message_ + outer_is_wrong_);
           const i64 outer_product_2_ = jf::product(outer, d0_ + 1, INT64_MAX);
@@ -107,7 +109,7 @@ struct op__backward__jagged_dense_elementwise_add_2_map_step {
       for (i64 d0_2_ = 0; d0_2_ < L - 1; ++d0_2_) {
         bool holds_2_ = node0_2_ >= 0;
         if (holds_2_) {
-          if (!jf::below(d0_2_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_2_, outer.size);
+          if (!jf::below(d0_2_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_2_, outer_count_value_);
           const i64 outer_entry_3_ = outer[d0_2_];
           if (outer_entry_3_ == 0) return lane.fail(first_message_ + outer_is_wrong_);
           const i64 outer_product_3_ = jf::product(outer, d0_2_ + 1, INT64_MAX);
@@ -128,7 +130,7 @@ struct op__backward__jagged_dense_elementwise_add_2_map_step {
           const i64 K_entry_5_ = K[d0_2_];
           if (!jf::below(node0_2_, K_entry_5_)) return lane.fail(first_message_ + node0_out_of_range2_, node0_2_, d0_2_, K_entry_5_);
           const i64 x_offsets_at_4_ = x_offsets[d0_2_][node0_2_];
-          if (!jf::below(d0_2_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_2_, outer.size);
+          if (!jf::below(d0_2_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_2_, outer_count_value_);
           const i64 outer_entry_4_ = outer[d0_2_];
           if (outer_entry_4_ == 0) return lane.fail(first_message_ + outer_is_wrong_);
           const i64 outer_product_4_ = jf::product(outer, d0_2_ + 1, INT64_MAX);
@@ -163,7 +165,7 @@ struct op__backward__jagged_dense_elementwise_add_2_map_step {
       for (i64 d0_3_ = 0; d0_3_ < L - 1; ++d0_3_) {
         bool holds_4_ = node0_3_ >= 0;
         if (holds_4_) {
-          if (!jf::below(d0_3_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_3_, outer.size);
+          if (!jf::below(d0_3_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_3_, outer_count_value_);
           const i64 outer_entry_5_ = outer[d0_3_];
           if (outer_entry_5_ == 0) return lane.fail(first_message_ + outer_is_wrong_);
           const i64 outer_product_5_ = jf::product(outer, d0_3_ + 1, INT64_MAX);
@@ -184,7 +186,7 @@ struct op__backward__jagged_dense_elementwise_add_2_map_step {
           const i64 K_entry_8_ = K[d0_3_];
           if (!jf::below(node0_3_, K_entry_8_)) return lane.fail(first_message_ + node0_out_of_range2_, node0_3_, d0_3_, K_entry_8_);
           const i64 x_offsets_at_6_ = x_offsets[d0_3_][node0_3_];
-          if (!jf::below(d0_3_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_3_, outer.size);
+          if (!jf::below(d0_3_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_3_, outer_count_value_);
           const i64 outer_entry_6_ = outer[d0_3_];
           if (outer_entry_6_ == 0) return lane.fail(first_message_ + outer_is_wrong_);
           const i64 outer_product_6_ = jf::product(outer, d0_3_ + 1, INT64_MAX);
@@ -222,8 +224,8 @@ struct op__backward__jagged_dense_elementwise_add_2_map_step {
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op__backward__jagged_dense_elementwise_add_2_map(jf::Device& device, int first_message_, bool wants_x_values_, i64 L, const jf::Ints& outer, const jf::TensorList& x_offsets, const jf::Ints& K, i64 N, i64 M, i64 count_) {
-  const op__backward__jagged_dense_elementwise_add_2_map_step step{first_message_, wants_x_values_, L, device.share(outer), device.share(x_offsets), device.share(K), N, M};
+void op__backward__jagged_dense_elementwise_add_2_map(jf::Device& device, int first_message_, bool wants_x_values_, i64 L, const jf::Ints& outer, i64 outer_count_value_, const jf::TensorList& x_offsets, const jf::Ints& K, i64 N, i64 outer_product_value_, i64 M, i64 count_) {
+  const op__backward__jagged_dense_elementwise_add_2_map_step step{first_message_, wants_x_values_, L, device.share(outer), outer_count_value_, device.share(x_offsets), device.share(K), N, outer_product_value_, M};
   return jf::map(device, step, count_);
 }
 
@@ -233,6 +235,7 @@ struct op__backward__jagged_dense_elementwise_add_3_map_step {
   jf::Ints outer;
   jf::List<int32_t, int64_t> x_offsets;
   i64 M;
+  i64 outer_product_value_;
   jf::Array<int64_t> row_;
   jf::Array<int64_t> term_;
   jf::Array<int64_t> term2_;
@@ -253,7 +256,7 @@ struct op__backward__jagged_dense_elementwise_add_3_map_step {
   JF_INLINE Lifted lift(i64) const {
     Lifted result;
     result.M_divider_ = jf::Divider(M);
-    result.outer_divider_ = jf::Divider(jf::product(outer, 0, INT64_MAX));
+    result.outer_divider_ = jf::Divider(outer_product_value_);
     return result;
   }
 
@@ -303,8 +306,8 @@ struct op__backward__jagged_dense_elementwise_add_3_map_step {
   }
 };
 
-void op__backward__jagged_dense_elementwise_add_3_map(jf::Device& device, i64 L, const jf::Ints& outer, const jf::TensorList& x_offsets, i64 M, const jf::Tensor& row_, const jf::Tensor& term_, const jf::Tensor& term2_, const jf::Tensor& term3_, i64 count_) {
-  const op__backward__jagged_dense_elementwise_add_3_map_step step{L, device.share(outer), device.share(x_offsets), M, row_, term_, term2_, term3_};
+void op__backward__jagged_dense_elementwise_add_3_map(jf::Device& device, i64 L, const jf::Ints& outer, const jf::TensorList& x_offsets, i64 M, i64 outer_product_value_, const jf::Tensor& row_, const jf::Tensor& term_, const jf::Tensor& term2_, const jf::Tensor& term3_, i64 count_) {
+  const op__backward__jagged_dense_elementwise_add_3_map_step step{L, device.share(outer), device.share(x_offsets), M, outer_product_value_, row_, term_, term2_, term3_};
   return jf::map(device, step, count_);
 }
 
@@ -479,7 +482,7 @@ static void run(jf::Call& call, jf::Device& device) {
   }
 
   // x_offsets holds ascending within K[level + 1] - 1 if level + 1 < L else N
-  steps::op_jagged_dense_elementwise_mul_1_map(device, /* first message */ 16, K, x_offsets, L, N, x_offsets_counts_, L * jf::largest(x_offsets_counts_));
+  steps::op_jagged_dense_elementwise_mul_1_map(device, /* first message */ 16, K, x_offsets, L, N, jf::largest(x_offsets_counts_), L * jf::largest(x_offsets_counts_));
   {
     const i64 outer_product_ = jf::product(outer, 0, INT64_MAX);
     if (jf::mul_overflows<i64>(B, outer_product_)) call.fail(L_overflows2_, B, outer_product_);
@@ -497,7 +500,7 @@ static void run(jf::Call& call, jf::Device& device) {
   }
 
   // backward of step 1, map: its checks
-  if (wants_x_values_) steps::op__backward__jagged_dense_elementwise_add_2_map(device, /* first message */ 19, wants_x_values_, L, outer, x_offsets, K, N, M, B * jf::product(outer, 0, INT64_MAX) * M);
+  if (wants_x_values_) steps::op__backward__jagged_dense_elementwise_add_2_map(device, /* first message */ 19, wants_x_values_, L, outer, outer.size, x_offsets, K, N, jf::product(outer, 0, INT64_MAX), M, B * jf::product(outer, 0, INT64_MAX) * M);
   {
     if (wants_x_values_) {
       const i64 outer_product_ = jf::product(outer, 0, INT64_MAX);
@@ -511,7 +514,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor term3_ = wants_x_values_ ? jf::temporary(device, jf::DType::Int64, B * jf::product(outer, 0, INT64_MAX) * M) : jf::Tensor{};
 
   // backward of step 1, map
-  if (wants_x_values_) steps::op__backward__jagged_dense_elementwise_add_3_map(device, L, outer, x_offsets, M, row_, term_, term2_, term3_, B * jf::product(outer, 0, INT64_MAX) * M);
+  if (wants_x_values_) steps::op__backward__jagged_dense_elementwise_add_3_map(device, L, outer, x_offsets, M, jf::product(outer, 0, INT64_MAX), row_, term_, term2_, term3_, B * jf::product(outer, 0, INT64_MAX) * M);
   const jf::Tensor counts_ = wants_x_values_ ? jf::temporary(device, jf::DType::Int64, N + 1) : jf::Tensor{};
   const jf::Tensor grouped_ = wants_x_values_ ? jf::temporary(device, jf::DType::Int64, B * jf::product(outer, 0, INT64_MAX) * M) : jf::Tensor{};
   const jf::Tensor grouped2_ = wants_x_values_ ? jf::temporary(device, jf::DType::Int64, B * jf::product(outer, 0, INT64_MAX) * M) : jf::Tensor{};

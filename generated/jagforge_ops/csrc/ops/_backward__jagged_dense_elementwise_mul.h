@@ -11,7 +11,7 @@ using jf::u64;
 
 namespace steps {
 
-void op_jagged_dense_elementwise_mul_1_map(jf::Device& device, int first_message_, const jf::Ints& K, const jf::TensorList& x_offsets, i64 L, i64 N, const jf::Ints& x_offsets_counts_, i64 count_);
+void op_jagged_dense_elementwise_mul_1_map(jf::Device& device, int first_message_, const jf::Ints& K, const jf::TensorList& x_offsets, i64 L, i64 N, i64 x_offsets_counts_largest_value_, i64 count_);
 
 void op_jagged_dense_elementwise_mul_3_clear(jf::Device& device, const jf::TensorList& x_offsets, i64 L, const jf::Ints& K, i64 D, const jf::Tensor& target_);
 
@@ -33,9 +33,11 @@ struct op__backward__jagged_dense_elementwise_mul_2_map_step {
   jf::Ints K;
   jf::List<int32_t, int64_t> x_offsets;
   jf::Ints outer;
+  i64 outer_count_value_;
   bool wants_x_values_;
   i64 M;
   i64 B;
+  i64 outer_product_value_;
 
   enum { L_out_of_range_, ancestor_out_of_range_, ancestor_overflows_, d0_out_of_range_, at0_overflows_, at0_overflows2_, ancestor_out_of_range2_, slot_out_of_range_ };
   using Modes = jf::Modes<0>;
@@ -49,7 +51,7 @@ struct op__backward__jagged_dense_elementwise_mul_2_map_step {
   JF_INLINE Lifted lift(i64) const {
     Lifted result;
     result.x_offsets_item_ = x_offsets[L - 1];
-    result.outer_product_ = jf::product(outer, 0, INT64_MAX);
+    result.outer_product_ = outer_product_value_;
     return result;
   }
 
@@ -105,13 +107,13 @@ struct op__backward__jagged_dense_elementwise_mul_2_map_step {
             const i64 x_offsets_at_ = x_offsets[d0_][node1_2_];
             if (jf::sub_overflows<i64>(node1_, x_offsets_at_)) return lane.fail(first_message_ + ancestor_overflows_, node1_, x_offsets_at_);
             const i64 place = node1_ - x_offsets_at_;
-            if (!jf::below(d0_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_, outer.size);
+            if (!jf::below(d0_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_, outer_count_value_);
             const i64 outer_entry_ = outer[d0_];
             holds_ = place < outer_entry_;
           }
           i64 chosen_6_ = i64{};
           if (holds_) {
-            if (!jf::below(d0_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_, outer.size);
+            if (!jf::below(d0_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_, outer_count_value_);
             const i64 outer_entry_2_ = outer[d0_];
             if (jf::mul_overflows<i64>(at0_, outer_entry_2_)) return lane.fail(first_message_ + at0_overflows_, at0_, outer_entry_2_);
             i64 node1_3_ = s;
@@ -206,13 +208,13 @@ struct op__backward__jagged_dense_elementwise_mul_2_map_step {
             const i64 x_offsets_at_5_ = x_offsets[d0_2_][node1_6_];
             if (jf::sub_overflows<i64>(node1_5_, x_offsets_at_5_)) return lane.fail(first_message_ + ancestor_overflows_, node1_5_, x_offsets_at_5_);
             const i64 place_3_ = node1_5_ - x_offsets_at_5_;
-            if (!jf::below(d0_2_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_2_, outer.size);
+            if (!jf::below(d0_2_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_2_, outer_count_value_);
             const i64 outer_entry_3_ = outer[d0_2_];
             holds_2_ = place_3_ < outer_entry_3_;
           }
           i64 chosen_12_ = i64{};
           if (holds_2_) {
-            if (!jf::below(d0_2_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_2_, outer.size);
+            if (!jf::below(d0_2_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_2_, outer_count_value_);
             const i64 outer_entry_4_ = outer[d0_2_];
             if (jf::mul_overflows<i64>(at0_2_, outer_entry_4_)) return lane.fail(first_message_ + at0_overflows_, at0_2_, outer_entry_4_);
             i64 node1_7_ = s;
@@ -303,13 +305,13 @@ struct op__backward__jagged_dense_elementwise_mul_2_map_step {
             const i64 x_offsets_at_7_ = x_offsets[d0_3_][node1_10_];
             if (jf::sub_overflows<i64>(node1_9_, x_offsets_at_7_)) return lane.fail(first_message_ + ancestor_overflows_, node1_9_, x_offsets_at_7_);
             const i64 place_5_ = node1_9_ - x_offsets_at_7_;
-            if (!jf::below(d0_3_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_3_, outer.size);
+            if (!jf::below(d0_3_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_3_, outer_count_value_);
             const i64 outer_entry_5_ = outer[d0_3_];
             holds_3_ = place_5_ < outer_entry_5_;
           }
           i64 chosen_18_ = i64{};
           if (holds_3_) {
-            if (!jf::below(d0_3_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_3_, outer.size);
+            if (!jf::below(d0_3_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_3_, outer_count_value_);
             const i64 outer_entry_6_ = outer[d0_3_];
             if (jf::mul_overflows<i64>(at0_3_, outer_entry_6_)) return lane.fail(first_message_ + at0_overflows_, at0_3_, outer_entry_6_);
             i64 node1_11_ = s;
@@ -404,13 +406,13 @@ struct op__backward__jagged_dense_elementwise_mul_2_map_step {
             const i64 x_offsets_at_9_ = x_offsets[d0_4_][node1_14_];
             if (jf::sub_overflows<i64>(node1_13_, x_offsets_at_9_)) return lane.fail(first_message_ + ancestor_overflows_, node1_13_, x_offsets_at_9_);
             const i64 place_7_ = node1_13_ - x_offsets_at_9_;
-            if (!jf::below(d0_4_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_4_, outer.size);
+            if (!jf::below(d0_4_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_4_, outer_count_value_);
             const i64 outer_entry_7_ = outer[d0_4_];
             holds_4_ = place_7_ < outer_entry_7_;
           }
           i64 chosen_24_ = i64{};
           if (holds_4_) {
-            if (!jf::below(d0_4_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_4_, outer.size);
+            if (!jf::below(d0_4_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_4_, outer_count_value_);
             const i64 outer_entry_8_ = outer[d0_4_];
             if (jf::mul_overflows<i64>(at0_4_, outer_entry_8_)) return lane.fail(first_message_ + at0_overflows_, at0_4_, outer_entry_8_);
             i64 node1_15_ = s;
@@ -506,13 +508,13 @@ struct op__backward__jagged_dense_elementwise_mul_2_map_step {
               const i64 x_offsets_at_11_ = x_offsets[d0_5_][node1_18_];
               if (jf::sub_overflows<i64>(node1_17_, x_offsets_at_11_)) return lane.fail(first_message_ + ancestor_overflows_, node1_17_, x_offsets_at_11_);
               const i64 place_9_ = node1_17_ - x_offsets_at_11_;
-              if (!jf::below(d0_5_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_5_, outer.size);
+              if (!jf::below(d0_5_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_5_, outer_count_value_);
               const i64 outer_entry_9_ = outer[d0_5_];
               holds_6_ = place_9_ < outer_entry_9_;
             }
             i64 chosen_30_ = i64{};
             if (holds_6_) {
-              if (!jf::below(d0_5_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_5_, outer.size);
+              if (!jf::below(d0_5_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_5_, outer_count_value_);
               const i64 outer_entry_10_ = outer[d0_5_];
               if (jf::mul_overflows<i64>(at0_5_, outer_entry_10_)) return lane.fail(first_message_ + at0_overflows_, at0_5_, outer_entry_10_);
               i64 node1_19_ = s;
@@ -643,13 +645,13 @@ struct op__backward__jagged_dense_elementwise_mul_2_map_step {
             const i64 x_offsets_at_13_ = x_offsets[d0_6_][node1_22_];
             if (jf::sub_overflows<i64>(node1_21_, x_offsets_at_13_)) return lane.fail(first_message_ + ancestor_overflows_, node1_21_, x_offsets_at_13_);
             const i64 place_11_ = node1_21_ - x_offsets_at_13_;
-            if (!jf::below(d0_6_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_6_, outer.size);
+            if (!jf::below(d0_6_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_6_, outer_count_value_);
             const i64 outer_entry_11_ = outer[d0_6_];
             holds_9_ = place_11_ < outer_entry_11_;
           }
           i64 chosen_38_ = i64{};
           if (holds_9_) {
-            if (!jf::below(d0_6_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_6_, outer.size);
+            if (!jf::below(d0_6_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_6_, outer_count_value_);
             const i64 outer_entry_12_ = outer[d0_6_];
             if (jf::mul_overflows<i64>(at0_6_, outer_entry_12_)) return lane.fail(first_message_ + at0_overflows_, at0_6_, outer_entry_12_);
             i64 node1_23_ = s;
@@ -744,13 +746,13 @@ struct op__backward__jagged_dense_elementwise_mul_2_map_step {
           const i64 x_offsets_at_15_ = x_offsets[d0_7_][node1_26_];
           if (jf::sub_overflows<i64>(node1_25_, x_offsets_at_15_)) return lane.fail(first_message_ + ancestor_overflows_, node1_25_, x_offsets_at_15_);
           const i64 place_13_ = node1_25_ - x_offsets_at_15_;
-          if (!jf::below(d0_7_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_7_, outer.size);
+          if (!jf::below(d0_7_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_7_, outer_count_value_);
           const i64 outer_entry_13_ = outer[d0_7_];
           holds_11_ = place_13_ < outer_entry_13_;
         }
         i64 chosen_44_ = i64{};
         if (holds_11_) {
-          if (!jf::below(d0_7_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_7_, outer.size);
+          if (!jf::below(d0_7_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_7_, outer_count_value_);
           const i64 outer_entry_14_ = outer[d0_7_];
           if (jf::mul_overflows<i64>(at0_7_, outer_entry_14_)) return lane.fail(first_message_ + at0_overflows_, at0_7_, outer_entry_14_);
           i64 node1_27_ = s;
@@ -841,13 +843,13 @@ struct op__backward__jagged_dense_elementwise_mul_2_map_step {
           const i64 x_offsets_at_17_ = x_offsets[d0_8_][node1_30_];
           if (jf::sub_overflows<i64>(node1_29_, x_offsets_at_17_)) return lane.fail(first_message_ + ancestor_overflows_, node1_29_, x_offsets_at_17_);
           const i64 place_15_ = node1_29_ - x_offsets_at_17_;
-          if (!jf::below(d0_8_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_8_, outer.size);
+          if (!jf::below(d0_8_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_8_, outer_count_value_);
           const i64 outer_entry_15_ = outer[d0_8_];
           holds_12_ = place_15_ < outer_entry_15_;
         }
         i64 chosen_50_ = i64{};
         if (holds_12_) {
-          if (!jf::below(d0_8_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_8_, outer.size);
+          if (!jf::below(d0_8_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_8_, outer_count_value_);
           const i64 outer_entry_16_ = outer[d0_8_];
           if (jf::mul_overflows<i64>(at0_8_, outer_entry_16_)) return lane.fail(first_message_ + at0_overflows_, at0_8_, outer_entry_16_);
           i64 node1_31_ = s;
@@ -896,8 +898,8 @@ struct op__backward__jagged_dense_elementwise_mul_2_map_step {
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op__backward__jagged_dense_elementwise_mul_2_map(jf::Device& device, int first_message_, bool wants_y_, i64 L, const jf::Ints& K, const jf::TensorList& x_offsets, const jf::Ints& outer, bool wants_x_values_, i64 M, i64 B, i64 count_) {
-  const op__backward__jagged_dense_elementwise_mul_2_map_step step{first_message_, wants_y_, L, device.share(K), device.share(x_offsets), device.share(outer), wants_x_values_, M, B};
+void op__backward__jagged_dense_elementwise_mul_2_map(jf::Device& device, int first_message_, bool wants_y_, i64 L, const jf::Ints& K, const jf::TensorList& x_offsets, const jf::Ints& outer, i64 outer_count_value_, bool wants_x_values_, i64 M, i64 B, i64 outer_product_value_, i64 count_) {
+  const op__backward__jagged_dense_elementwise_mul_2_map_step step{first_message_, wants_y_, L, device.share(K), device.share(x_offsets), device.share(outer), outer_count_value_, wants_x_values_, M, B, outer_product_value_};
   return jf::map(device, step, count_);
 }
 
@@ -1053,7 +1055,7 @@ static void run(jf::Call& call, jf::Device& device) {
   }
 
   // x_offsets holds ascending within K[level + 1] - 1 if level + 1 < L else N
-  steps::op_jagged_dense_elementwise_mul_1_map(device, /* first message */ 18, K, x_offsets, L, N, x_offsets_counts_, L * jf::largest(x_offsets_counts_));
+  steps::op_jagged_dense_elementwise_mul_1_map(device, /* first message */ 18, K, x_offsets, L, N, jf::largest(x_offsets_counts_), L * jf::largest(x_offsets_counts_));
   {
     if (!jf::below(L - 1, L)) call.fail(L_out_of_range_, L - 1, L);
     if (K[L - 1] - 1 < 0) call.fail(K_too_low2_, K[L - 1] - 1);
@@ -1066,7 +1068,7 @@ static void run(jf::Call& call, jf::Device& device) {
   }
 
   // backward of step 1, map: its checks
-  if (wants_y_ || wants_x_values_) steps::op__backward__jagged_dense_elementwise_mul_2_map(device, /* first message */ 21, wants_y_, L, K, x_offsets, outer, wants_x_values_, M, B, K[L - 1] - 1);
+  if (wants_y_ || wants_x_values_) steps::op__backward__jagged_dense_elementwise_mul_2_map(device, /* first message */ 21, wants_y_, L, K, x_offsets, outer, outer.size, wants_x_values_, M, B, jf::product(outer, 0, INT64_MAX), K[L - 1] - 1);
   const jf::Tensor grad_x_values_ = wants_x_values_ ? call.allocate(x_values.dtype, {N, D}) : jf::Tensor{};
 
   // backward of step 1, map: zeros of grad_x_values_

@@ -11,7 +11,7 @@ using jf::u64;
 
 namespace steps {
 
-void op_jagged_to_padded_dense_1_map(jf::Device& device, int first_message_, const jf::Ints& K, const jf::TensorList& offsets, i64 D, i64 N, const jf::Ints& offsets_counts_, i64 count_);
+void op_jagged_to_padded_dense_1_map(jf::Device& device, int first_message_, const jf::Ints& K, const jf::TensorList& offsets, i64 D, i64 N, i64 offsets_counts_largest_value_, i64 count_);
 
 // backward of step 1, segment_copy
 struct op__backward__jagged_to_padded_dense_2_segment_return_step {
@@ -21,6 +21,8 @@ struct op__backward__jagged_to_padded_dense_2_segment_return_step {
   jf::List<int32_t, int64_t> offsets;
   jf::Ints K;
   i64 N;
+  i64 max_lengths_product_value2_;
+  i64 max_lengths_product_value_;
 
   enum { max_lengths_is_wrong_, max_lengths_is_wrong2_, max_lengths_is_wrong3_, node0_overflows_, node0_out_of_range_, node0_out_of_range2_, D_below_is_wrong_, leaf_out_of_range_, D_below_is_wrong2_, leaf_out_of_range2_, size_too_low_, D_below_is_wrong3_, offsets_is_wrong_, total_is_wrong_, total_is_wrong2_, value_is_wrong_ };
   using Modes = jf::Modes<0>;
@@ -36,7 +38,7 @@ struct op__backward__jagged_to_padded_dense_2_segment_return_step {
 
   JF_INLINE Lifted lift(i64) const {
     Lifted result;
-    result.max_lengths_divider_ = jf::Divider(jf::product(max_lengths, 0, D - 1));
+    result.max_lengths_divider_ = jf::Divider(max_lengths_product_value_);
     result.D_below_ = jf::below(D - 1, D);
     return result;
   }
@@ -150,7 +152,7 @@ struct op__backward__jagged_to_padded_dense_2_segment_return_step {
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
     if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
-    if (total_ != (K[0] - 1) * jf::product(max_lengths, 0, INT64_MAX)) return lane.fail(first_message_ + total_is_wrong2_, total_, (K[0] - 1) * jf::product(max_lengths, 0, INT64_MAX));
+    if (total_ != (K[0] - 1) * max_lengths_product_value2_) return lane.fail(first_message_ + total_is_wrong2_, total_, (K[0] - 1) * max_lengths_product_value2_);
     return true;
   }
 
@@ -163,8 +165,8 @@ struct op__backward__jagged_to_padded_dense_2_segment_return_step {
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-jf::Segments op__backward__jagged_to_padded_dense_2_segment_return(jf::Device& device, int first_message_, i64 D, const jf::Ints& max_lengths, const jf::TensorList& offsets, const jf::Ints& K, i64 N, i64 count_, i64 reach_, i64 rows_) {
-  const op__backward__jagged_to_padded_dense_2_segment_return_step step{first_message_, D, device.share(max_lengths), device.share(offsets), device.share(K), N};
+jf::Segments op__backward__jagged_to_padded_dense_2_segment_return(jf::Device& device, int first_message_, i64 D, const jf::Ints& max_lengths, const jf::TensorList& offsets, const jf::Ints& K, i64 N, i64 max_lengths_product_value2_, i64 max_lengths_product_value_, i64 count_, i64 reach_, i64 rows_) {
+  const op__backward__jagged_to_padded_dense_2_segment_return_step step{first_message_, D, device.share(max_lengths), device.share(offsets), device.share(K), N, max_lengths_product_value2_, max_lengths_product_value_};
   return jf::measure_in_order<true>(device, step, count_, reach_, rows_, first_message_ + step.value_is_wrong_);
 }
 
@@ -259,7 +261,7 @@ static void run(jf::Call& call, jf::Device& device) {
   }
 
   // offsets holds ascending within K[level + 1] - 1 if level + 1 < D else N
-  steps::op_jagged_to_padded_dense_1_map(device, /* first message */ 14, K, offsets, D, N, offsets_counts_, D * jf::largest(offsets_counts_));
+  steps::op_jagged_to_padded_dense_1_map(device, /* first message */ 14, K, offsets, D, N, jf::largest(offsets_counts_), D * jf::largest(offsets_counts_));
   {
     if (!jf::below(0, D)) call.fail(value_out_of_range_, 0, D);
     if (K[0] - 1 < 0) call.fail(K_too_low2_, K[0] - 1);
@@ -294,7 +296,7 @@ static void run(jf::Call& call, jf::Device& device) {
 
   // backward of step 1, segment_copy
   jf::Segments runs2_{};
-  runs2_ = steps::op__backward__jagged_to_padded_dense_2_segment_return(device, /* first message */ 17, D, max_lengths, offsets, K, N, (K[0] - 1) * jf::product(max_lengths, 0, D - 1), INT64_MAX, N);
+  runs2_ = steps::op__backward__jagged_to_padded_dense_2_segment_return(device, /* first message */ 17, D, max_lengths, offsets, K, N, jf::product(max_lengths, 0, INT64_MAX), jf::product(max_lengths, 0, D - 1), (K[0] - 1) * jf::product(max_lengths, 0, D - 1), INT64_MAX, N);
   const jf::Tensor grad_values_ = call.allocate(values.dtype, {N, values.sizes_from(1)});
 
   // backward of step 1, segment_copy

@@ -15,13 +15,13 @@ void op_block_bucketize_sparse_features_1_scan(jf::Device& device, int first_mes
 
 void op_block_bucketize_sparse_features_2_map(jf::Device& device, int first_message_, const jf::Tensor& block_sizes, i64 count_);
 
-void op_block_bucketize_sparse_features_4_map(jf::Device& device, int first_message_, const jf::Ints& edge_count, const jf::TensorList& block_bucketize_pos, const jf::Ints& block_bucketize_pos_counts_, i64 count_);
+void op_block_bucketize_sparse_features_4_map(jf::Device& device, int first_message_, const jf::Ints& edge_count, const jf::TensorList& block_bucketize_pos, i64 block_bucketize_pos_counts_largest_value_, i64 count_);
 
-void op_block_bucketize_sparse_features_5_map(jf::Device& device, int first_message_, const jf::TensorList& block_bucketize_pos, const jf::Tensor& total_num_blocks, i64 my_size, const jf::Ints& edge_count, const jf::Tensor& block_sizes, i64 count_);
+void op_block_bucketize_sparse_features_5_map(jf::Device& device, int first_message_, const jf::TensorList& block_bucketize_pos, const jf::Tensor& total_num_blocks, i64 my_size, const jf::Tensor& block_sizes, i64 count_);
 
-void op_block_bucketize_sparse_features_6_scan(jf::Device& device, int first_message_, i64 riders_, const jf::Tensor& batch_size_per_feature, i64 B, i64 T, bool rides3_, const jf::Tensor& block_sizes, bool rides2_, const jf::TensorList& block_bucketize_pos, const jf::Ints& block_bucketize_pos_counts_, const jf::Ints& edge_count, const jf::Tensor& total_num_blocks, i64 my_size, i64 count_, const jf::Tensor& starts_);
+void op_block_bucketize_sparse_features_6_scan(jf::Device& device, int first_message_, i64 riders_, const jf::Tensor& batch_size_per_feature, i64 B, i64 T, bool rides3_, const jf::Tensor& block_sizes, bool rides2_, const jf::TensorList& block_bucketize_pos, i64 block_bucketize_pos_counts_largest_value_, const jf::Tensor& total_num_blocks, i64 my_size, i64 count_, const jf::Tensor& starts_);
 
-void op_block_bucketize_sparse_features_7_partition(jf::Device& device, int first_message_, const jf::Tensor& indices, i64 my_size, const jf::Tensor& new_pos, const jf::TensorList& block_bucketize_pos, const jf::Tensor& block_sizes, const jf::Tensor& total_num_blocks, const jf::Ints& edge_count, const jf::Tensor& keep_orig_idx_per_feature, bool keep_orig_idx, const jf::Tensor& new_indices, const jf::Partition& partition_, std::initializer_list<jf::Move> moves_);
+void op_block_bucketize_sparse_features_7_partition(jf::Device& device, int first_message_, const jf::Tensor& indices, i64 my_size, const jf::Tensor& new_pos, const jf::TensorList& block_bucketize_pos, const jf::Tensor& block_sizes, const jf::Tensor& total_num_blocks, const jf::Tensor& keep_orig_idx_per_feature, bool keep_orig_idx, const jf::Tensor& new_indices, const jf::Partition& partition_, std::initializer_list<jf::Move> moves_);
 
 }  // namespace steps
 
@@ -86,16 +86,14 @@ static const char* const messages[] = {
     /* 37 */ "_keep__block_bucketize_sparse_features: 'edge_count[t] - 1' is {0}, but block_bucketize_pos[{1}] has {2} entries",
     /* 38 */ "_keep__block_bucketize_sparse_features: block_bucketize_pos[{0}] ends at 0, but must end above 0 where block_sizes[{0}] is 0",
     /* 39 */ "_keep__block_bucketize_sparse_features: 'muldiv(u % G, last_edge(t), G)' divides by zero",
-    /* 40 */ "_keep__block_bucketize_sparse_features: 'edge_count[t] - 1' is {0}, but block_bucketize_pos[{1}] has {2} entries",
-    /* 41 */ "_keep__block_bucketize_sparse_features: 'muldiv(u % G, last_edge(t), G)' overflows 64 bits",
-    /* 42 */ "_keep__block_bucketize_sparse_features: 'rank' is {0}, but there are {1} buckets",
-    /* 43 */ "_keep__block_bucketize_sparse_features: 'u // span' divides by zero",
-    /* 44 */ "_keep__block_bucketize_sparse_features: 'rank' is {0u}, but there are {1} buckets",
-    /* 45 */ "_keep__block_bucketize_sparse_features: 'u % G // L' divides by zero",
-    /* 46 */ "_keep__block_bucketize_sparse_features: 'u % G' divides by zero",
-    /* 47 */ "_keep__block_bucketize_sparse_features: the dtype of new_pos is too narrow for {0}",
-    /* 48 */ "_keep__block_bucketize_sparse_features: 'k' is {0}, but block_bucketize_pos[{1}] has {2} entries",
-    /* 49 */ "_keep__block_bucketize_sparse_features: 'u - edges[k]' overflows 64 bits, for {0u} and {1u}",
+    /* 40 */ "_keep__block_bucketize_sparse_features: 'muldiv(u % G, last_edge(t), G)' overflows 64 bits",
+    /* 41 */ "_keep__block_bucketize_sparse_features: 'rank' is {0}, but there are {1} buckets",
+    /* 42 */ "_keep__block_bucketize_sparse_features: 'u // span' divides by zero",
+    /* 43 */ "_keep__block_bucketize_sparse_features: 'u % G // L' divides by zero",
+    /* 44 */ "_keep__block_bucketize_sparse_features: 'u % G' divides by zero",
+    /* 45 */ "_keep__block_bucketize_sparse_features: 'rank' is {0u}, but there are {1} buckets",
+    /* 46 */ "_keep__block_bucketize_sparse_features: the dtype of new_pos is too narrow for {0}",
+    /* 47 */ "_keep__block_bucketize_sparse_features: 'u - edges[k]' overflows 64 bits, for {0u} and {1u}",
     nullptr,
 };
 
@@ -185,16 +183,16 @@ static void run(jf::Call& call, jf::Device& device) {
   const bool rides2_ = device.kCarriesChecks && !jf::add_overflows<i64>(T, 1) && T > 0 && (!(block_bucketize_pos.present || total_num_blocks.present) || T <= jf::min<i64>(T, 1099511627776) * 4 + 2048) && (!block_bucketize_pos.present || T * jf::largest(block_bucketize_pos_counts_) <= jf::min<i64>(T, 1099511627776) * 4 + 2048);
 
   // block_bucketize_pos holds offsets
-  if (!rides2_ && block_bucketize_pos.present) steps::op_block_bucketize_sparse_features_4_map(device, /* first message */ 21, edge_count, block_bucketize_pos, block_bucketize_pos_counts_, T * jf::largest(block_bucketize_pos_counts_));
+  if (!rides2_ && block_bucketize_pos.present) steps::op_block_bucketize_sparse_features_4_map(device, /* first message */ 21, edge_count, block_bucketize_pos, jf::largest(block_bucketize_pos_counts_), T * jf::largest(block_bucketize_pos_counts_));
   const bool rides_ = device.kCarriesChecks && !jf::add_overflows<i64>(T, 1) && T > 0 && (!(block_bucketize_pos.present || total_num_blocks.present) || T <= jf::min<i64>(T, 1099511627776) * 4 + 2048);
 
   // step 1, map
-  if (!rides_ && (block_bucketize_pos.present || total_num_blocks.present)) steps::op_block_bucketize_sparse_features_5_map(device, /* first message */ 23, block_bucketize_pos, total_num_blocks, my_size, edge_count, block_sizes, T);
+  if (!rides_ && (block_bucketize_pos.present || total_num_blocks.present)) steps::op_block_bucketize_sparse_features_5_map(device, /* first message */ 23, block_bucketize_pos, total_num_blocks, my_size, block_sizes, T);
   if (jf::add_overflows<i64>(T, 1)) call.fail(T_overflows2_, T, 1);
   const jf::Tensor bag_starts_ = jf::temporary(device, jf::DType::Int64, T + 1);
 
   // step 2, partition: where bag starts for each t
-  steps::op_block_bucketize_sparse_features_6_scan(device, /* first message */ 28, (rides3_ ? T : 0) + (rides2_ && block_bucketize_pos.present ? T * jf::largest(block_bucketize_pos_counts_) : 0) + (rides_ && (block_bucketize_pos.present || total_num_blocks.present) ? T : 0), batch_size_per_feature, B, T, rides3_, block_sizes, rides2_, block_bucketize_pos, block_bucketize_pos_counts_, edge_count, total_num_blocks, my_size, T, bag_starts_);
+  steps::op_block_bucketize_sparse_features_6_scan(device, /* first message */ 28, (rides3_ ? T : 0) + (rides2_ && block_bucketize_pos.present ? T * jf::largest(block_bucketize_pos_counts_) : 0) + (rides_ && (block_bucketize_pos.present || total_num_blocks.present) ? T : 0), batch_size_per_feature, B, T, rides3_, block_sizes, rides2_, block_bucketize_pos, jf::largest(block_bucketize_pos_counts_), total_num_blocks, my_size, T, bag_starts_);
   if (jf::add_overflows<i64>(B, 1)) call.fail(T_overflows2_, B, 1);
   if (jf::mul_overflows<i64>(my_size, B)) call.fail(my_size_overflows_, my_size, B);
   const jf::Tensor unbucketize_permute = sequence ? call.allocate(indices.dtype, {N}) : jf::Tensor{};
@@ -206,7 +204,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor destinations_ = weights.present && !sequence ? call.allocate(jf::DType::Int64, {N}) : jf::Tensor{};
 
   // step 2, partition
-  steps::op_block_bucketize_sparse_features_7_partition(device, /* first message */ 39, indices, my_size, new_pos, block_bucketize_pos, block_sizes, total_num_blocks, edge_count, keep_orig_idx_per_feature, keep_orig_idx, new_indices, {T, B, N, my_size, bag_starts_, lengths_starts_, new_lengths, unbucketize_permute.present ? unbucketize_permute : destinations_, jf::Tensor()}, {{new_weights, weights}});
+  steps::op_block_bucketize_sparse_features_7_partition(device, /* first message */ 39, indices, my_size, new_pos, block_bucketize_pos, block_sizes, total_num_blocks, keep_orig_idx_per_feature, keep_orig_idx, new_indices, {T, B, N, my_size, bag_starts_, lengths_starts_, new_lengths, unbucketize_permute.present ? unbucketize_permute : destinations_, jf::Tensor()}, {{new_weights, weights}});
 
   call.give(new_lengths);
   call.give(new_indices);

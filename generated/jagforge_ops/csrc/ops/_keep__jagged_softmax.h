@@ -66,8 +66,8 @@ static void run(jf::Call& call, jf::Device& device) {
 
   // step 1, map: zeros of shares
   steps::op_jagged_softmax_2_clear(device, x_offsets, B, D, shares);
-  const jf::Tensor sum_ = call.allocate(jf::wide(values.dtype), {B, D});
   const jf::Tensor max_ = call.allocate(jf::wide(values.dtype), {B, D});
+  const jf::Tensor sum_ = call.allocate(jf::wide(values.dtype), {B, D});
 
   // step 1, map
   steps::op__keep__jagged_softmax_3_rows(device, shares, D, x_offsets, max_L, values, sum_, max_, B);

@@ -73,8 +73,8 @@ static void run(jf::Call& call, jf::Device& device) {
   // offsets holds offsets within N
   steps::op_expand_into_jagged_permute_2_map(device, /* first message */ 8, offsets, N, B + 1);
   const jf::Tensor pooled = call.allocate(values.dtype, {B, E});
-  const jf::Tensor sum_ = call.allocate(jf::DType::Float64, {B});
   const jf::Tensor max_ = call.allocate(jf::DType::Float64, {B});
+  const jf::Tensor sum_ = call.allocate(jf::DType::Float64, {B});
 
   // step 1, map
   steps::op__keep__target_attention_2_rows(device, pooled, E, offsets, scale, D, query, keys, values, sum_, max_, B);

@@ -11,7 +11,7 @@ using jf::u64;
 
 namespace steps {
 
-void op_jagged_to_padded_dense_1_map(jf::Device& device, int first_message_, const jf::Ints& K, const jf::TensorList& offsets, i64 D, i64 N, const jf::Ints& offsets_counts_, i64 count_);
+void op_jagged_to_padded_dense_1_map(jf::Device& device, int first_message_, const jf::Ints& K, const jf::TensorList& offsets, i64 D, i64 N, i64 offsets_counts_largest_value_, i64 count_);
 
 // step 1, segment_copy
 struct op__unpad_2_segments_step {
@@ -21,6 +21,7 @@ struct op__unpad_2_segments_step {
   jf::List<int32_t, int64_t> offsets;
   jf::Ints max_lengths;
   i64 N;
+  i64 max_lengths_product_value_;
 
   enum { D_out_of_range_, ancestor_out_of_range_, ancestor_overflows_, at0_overflows_, at0_overflows2_, slot_overflows_, j_out_of_range_, edge_too_low_, slot_is_wrong_, total_is_wrong_, total_is_wrong2_ };
   using Modes = jf::Modes<0>;
@@ -43,7 +44,7 @@ struct op__unpad_2_segments_step {
     const i64 K_entry_ = K[D - 1];
     result.K_sub_ = K_entry_ - 1;
     result.max_lengths_entry_ = max_lengths[D - 1];
-    result.K_mul_ = (K[0] - 1) * jf::product(max_lengths, 0, INT64_MAX);
+    result.K_mul_ = (K[0] - 1) * max_lengths_product_value_;
     result.K_entry_ = K_entry_;
     result.offsets_item_ = offsets[D - 1];
     result.K_entry2_ = K[D - 1];
@@ -215,8 +216,8 @@ struct op__unpad_2_segments_step {
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-jf::Segments op__unpad_2_segments(jf::Device& device, int first_message_, i64 D, const jf::Ints& K, const jf::TensorList& offsets, const jf::Ints& max_lengths, i64 N, i64 count_, i64 reach_) {
-  const op__unpad_2_segments_step step{first_message_, D, device.share(K), device.share(offsets), device.share(max_lengths), N};
+jf::Segments op__unpad_2_segments(jf::Device& device, int first_message_, i64 D, const jf::Ints& K, const jf::TensorList& offsets, const jf::Ints& max_lengths, i64 N, i64 max_lengths_product_value_, i64 count_, i64 reach_) {
+  const op__unpad_2_segments_step step{first_message_, D, device.share(K), device.share(offsets), device.share(max_lengths), N, max_lengths_product_value_};
   return jf::measure_segments<true>(device, step, count_, reach_);
 }
 
@@ -321,7 +322,7 @@ static void run(jf::Call& call, jf::Device& device) {
   }
 
   // offsets holds ascending within K[level + 1] - 1 if level + 1 < D else N
-  steps::op_jagged_to_padded_dense_1_map(device, /* first message */ 15, K, offsets, D, N, offsets_counts_, D * jf::largest(offsets_counts_));
+  steps::op_jagged_to_padded_dense_1_map(device, /* first message */ 15, K, offsets, D, N, jf::largest(offsets_counts_), D * jf::largest(offsets_counts_));
   {
     if (!jf::below(D - 1, D)) call.fail(D_out_of_range_, D - 1, D);
     const i64 K_entry_ = K[D - 1];
@@ -330,7 +331,7 @@ static void run(jf::Call& call, jf::Device& device) {
 
   // step 1, segment_copy
   jf::Segments runs_{};
-  runs_ = steps::op__unpad_2_segments(device, /* first message */ 18, D, K, offsets, max_lengths, N, K[D - 1] + 1, INT64_MAX);
+  runs_ = steps::op__unpad_2_segments(device, /* first message */ 18, D, K, offsets, max_lengths, N, jf::product(max_lengths, 0, INT64_MAX), K[D - 1] + 1, INT64_MAX);
   const jf::Tensor values = call.allocate(padded.dtype, {N, padded.sizes_from(max_lengths.size + 1)});
 
   // step 1, segment_copy

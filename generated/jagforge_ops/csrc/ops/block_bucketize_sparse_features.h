@@ -85,7 +85,7 @@ struct op_block_bucketize_sparse_features_4_map_step {
   int first_message_;
   jf::Ints edge_count;
   jf::List<int32_t, int64_t> block_bucketize_pos;
-  jf::Ints block_bucketize_pos_counts_;
+  i64 block_bucketize_pos_counts_largest_value_;
 
   enum { entry_is_wrong_, entry_is_wrong2_ };
   using Modes = jf::Modes<0>;
@@ -97,7 +97,7 @@ struct op_block_bucketize_sparse_features_4_map_step {
 
   JF_INLINE Lifted lift(i64) const {
     Lifted result;
-    result.block_bucketize_pos_counts_divider_ = jf::Divider(jf::largest(block_bucketize_pos_counts_));
+    result.block_bucketize_pos_counts_divider_ = jf::Divider(block_bucketize_pos_counts_largest_value_);
     return result;
   }
 
@@ -117,8 +117,8 @@ struct op_block_bucketize_sparse_features_4_map_step {
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_block_bucketize_sparse_features_4_map(jf::Device& device, int first_message_, const jf::Ints& edge_count, const jf::TensorList& block_bucketize_pos, const jf::Ints& block_bucketize_pos_counts_, i64 count_) {
-  const op_block_bucketize_sparse_features_4_map_step step{first_message_, device.share(edge_count), device.share(block_bucketize_pos), device.share(block_bucketize_pos_counts_)};
+void op_block_bucketize_sparse_features_4_map(jf::Device& device, int first_message_, const jf::Ints& edge_count, const jf::TensorList& block_bucketize_pos, i64 block_bucketize_pos_counts_largest_value_, i64 count_) {
+  const op_block_bucketize_sparse_features_4_map_step step{first_message_, device.share(edge_count), device.share(block_bucketize_pos), block_bucketize_pos_counts_largest_value_};
   return jf::map(device, step, count_);
 }
 
@@ -128,10 +128,9 @@ struct op_block_bucketize_sparse_features_5_map_step {
   jf::List<int32_t, int64_t> block_bucketize_pos;
   jf::Array<int32_t, int64_t> total_num_blocks;
   i64 my_size;
-  jf::Ints edge_count;
   jf::Array<int32_t, int64_t> block_sizes;
 
-  enum { uneven_is_wrong_, blocks_is_wrong_, uneven_not_is_wrong_, edge_count_out_of_range_, uneven_not_is_wrong2_ };
+  enum { uneven_is_wrong_, blocks_is_wrong_, uneven_not_is_wrong_, block_bucketize_pos_out_of_range_, uneven_not_is_wrong2_ };
   using Modes = jf::Modes<0>;
   struct Values {
   };
@@ -152,13 +151,13 @@ struct op_block_bucketize_sparse_features_5_map_step {
     if (!(uneven || (total_num_blocks.present ? total_num_blocks[t] : my_size) > 0 && jf::mod<i64>(total_num_blocks.present ? total_num_blocks[t] : my_size, my_size) == 0)) return lane.fail(first_message_ + uneven_is_wrong_, t, total_num_blocks.present ? total_num_blocks[t] : my_size, my_size);
     const i64 blocks = total_num_blocks.present ? total_num_blocks[t] : my_size;
     if (blocks <= 0) return lane.fail(first_message_ + blocks_is_wrong_, t, blocks);
-    if (!(lifted.uneven_not_ || edge_count[t] > 0)) return lane.fail(first_message_ + uneven_not_is_wrong_, t);
-    bool holds_ = lifted.uneven_not_ || block_sizes[t] > 0 || edge_count[t] <= my_size;
+    if (!(lifted.uneven_not_ || (uneven ? block_bucketize_pos[t].rows : 0) > 0)) return lane.fail(first_message_ + uneven_not_is_wrong_, t);
+    bool holds_ = lifted.uneven_not_ || block_sizes[t] > 0 || (uneven ? block_bucketize_pos[t].rows : 0) <= my_size;
     if (!holds_) {
-      const i64 edge_count_entry_ = edge_count[t];
-      const i64 edge_count_entry_2_ = edge_count[t];
-      if (!jf::below(edge_count_entry_ - 1, edge_count_entry_2_)) return lane.fail(first_message_ + edge_count_out_of_range_, edge_count_entry_ - 1, t, edge_count_entry_2_);
-      const i64 last_edge = block_bucketize_pos[t][edge_count_entry_ - 1];
+      const i64 block_bucketize_pos_if_ = uneven ? block_bucketize_pos[t].rows : 0;
+      const i64 block_bucketize_pos_if_2_ = uneven ? block_bucketize_pos[t].rows : 0;
+      if (!jf::below(block_bucketize_pos_if_ - 1, block_bucketize_pos_if_2_)) return lane.fail(first_message_ + block_bucketize_pos_out_of_range_, block_bucketize_pos_if_ - 1, t, block_bucketize_pos_if_2_);
+      const i64 last_edge = block_bucketize_pos[t][block_bucketize_pos_if_ - 1];
       holds_ = last_edge > 0;
     }
     if (!holds_) return lane.fail(first_message_ + uneven_not_is_wrong2_, t);
@@ -168,8 +167,8 @@ struct op_block_bucketize_sparse_features_5_map_step {
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_block_bucketize_sparse_features_5_map(jf::Device& device, int first_message_, const jf::TensorList& block_bucketize_pos, const jf::Tensor& total_num_blocks, i64 my_size, const jf::Ints& edge_count, const jf::Tensor& block_sizes, i64 count_) {
-  const op_block_bucketize_sparse_features_5_map_step step{first_message_, device.share(block_bucketize_pos), total_num_blocks, my_size, device.share(edge_count), block_sizes};
+void op_block_bucketize_sparse_features_5_map(jf::Device& device, int first_message_, const jf::TensorList& block_bucketize_pos, const jf::Tensor& total_num_blocks, i64 my_size, const jf::Tensor& block_sizes, i64 count_) {
+  const op_block_bucketize_sparse_features_5_map_step step{first_message_, device.share(block_bucketize_pos), total_num_blocks, my_size, block_sizes};
   return jf::map(device, step, count_);
 }
 
@@ -185,12 +184,11 @@ struct op_block_bucketize_sparse_features_6_scan_step {
   jf::Array<int32_t, int64_t> block_sizes;
   bool rides2_;
   jf::List<int32_t, int64_t> block_bucketize_pos;
-  jf::Ints block_bucketize_pos_counts_;
-  jf::Ints edge_count;
+  i64 block_bucketize_pos_counts_largest_value_;
   jf::Array<int32_t, int64_t> total_num_blocks;
   i64 my_size;
 
-  enum { T_is_wrong_, total_is_wrong_, total_is_wrong2_, block_sizes_too_low_, entry_is_wrong_, entry_is_wrong2_, uneven_is_wrong_, blocks_is_wrong_, uneven_is_wrong2_, edge_count_out_of_range_, uneven_is_wrong3_ };
+  enum { T_is_wrong_, total_is_wrong_, total_is_wrong2_, block_sizes_too_low_, entry_is_wrong_, entry_is_wrong2_, uneven_is_wrong_, blocks_is_wrong_, uneven_is_wrong2_, block_bucketize_pos_out_of_range_, uneven_is_wrong3_ };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 length;
@@ -233,16 +231,15 @@ struct op_block_bucketize_sparse_features_6_scan_step {
       if (block_sizes_at_ < 0) return lane.fail(first_message_ + block_sizes_too_low_, check_, block_sizes_at_);
       return true;
     }
-    const i64 T_add_ = T_if_ + (rides2_ && block_bucketize_pos.present ? T * jf::largest(block_bucketize_pos_counts_) : 0);
+    const i64 T_add_ = T_if_ + (rides2_ && block_bucketize_pos.present ? T * block_bucketize_pos_counts_largest_value_ : 0);
     if (JF_LIKELY(check_ < T_add_)) {
-      const i64 block_bucketize_pos_counts_largest_ = jf::largest(block_bucketize_pos_counts_);
-      const i64 entry = jf::mod<i64>(check_ - T_if_, block_bucketize_pos_counts_largest_);
-      const i64 t = jf::div<i64>(check_ - T_if_, block_bucketize_pos_counts_largest_);
-      if (entry < edge_count[t]) {
-        if (!(entry != 0 || block_bucketize_pos[t][entry] == 0)) return lane.fail(first_message_ + entry_is_wrong_, t, entry, block_bucketize_pos[t][entry]);
+      const i64 entry = jf::mod<i64>(check_ - T_if_, block_bucketize_pos_counts_largest_value_);
+      const bool entry_ge_ = entry >= (block_bucketize_pos.present ? block_bucketize_pos[jf::div<i64>(check_ - T_if_, block_bucketize_pos_counts_largest_value_)].rows : 0);
+      if (!entry_ge_) {
+        if (!(entry != 0 || block_bucketize_pos[jf::div<i64>(check_ - T_if_, block_bucketize_pos_counts_largest_value_)][entry] == 0)) return lane.fail(first_message_ + entry_is_wrong_, jf::div<i64>(check_ - T_if_, block_bucketize_pos_counts_largest_value_), entry, block_bucketize_pos[jf::div<i64>(check_ - T_if_, block_bucketize_pos_counts_largest_value_)][entry]);
       }
-      if (entry < edge_count[t]) {
-        if (!(entry == 0 || block_bucketize_pos[t][entry] >= block_bucketize_pos[t][entry - 1])) return lane.fail(first_message_ + entry_is_wrong2_, t, entry, block_bucketize_pos[t][entry], block_bucketize_pos[t][entry - 1]);
+      if (!entry_ge_) {
+        if (!(entry == 0 || block_bucketize_pos[jf::div<i64>(check_ - T_if_, block_bucketize_pos_counts_largest_value_)][entry] >= block_bucketize_pos[jf::div<i64>(check_ - T_if_, block_bucketize_pos_counts_largest_value_)][entry - 1])) return lane.fail(first_message_ + entry_is_wrong2_, jf::div<i64>(check_ - T_if_, block_bucketize_pos_counts_largest_value_), entry, block_bucketize_pos[jf::div<i64>(check_ - T_if_, block_bucketize_pos_counts_largest_value_)][entry], block_bucketize_pos[jf::div<i64>(check_ - T_if_, block_bucketize_pos_counts_largest_value_)][entry - 1]);
       }
       return true;
     }
@@ -250,13 +247,13 @@ struct op_block_bucketize_sparse_features_6_scan_step {
     if (!(uneven || (total_num_blocks.present ? total_num_blocks[check_ - T_add_] : my_size) > 0 && jf::mod<i64>(total_num_blocks.present ? total_num_blocks[check_ - T_add_] : my_size, my_size) == 0)) return lane.fail(first_message_ + uneven_is_wrong_, check_ - T_add_, total_num_blocks.present ? total_num_blocks[check_ - T_add_] : my_size, my_size);
     const i64 blocks = total_num_blocks.present ? total_num_blocks[check_ - T_add_] : my_size;
     if (blocks <= 0) return lane.fail(first_message_ + blocks_is_wrong_, check_ - T_add_, blocks);
-    if (!(!uneven || edge_count[check_ - T_add_] > 0)) return lane.fail(first_message_ + uneven_is_wrong2_, check_ - T_add_);
-    bool holds_ = !uneven || block_sizes[check_ - T_add_] > 0 || edge_count[check_ - T_add_] <= my_size;
+    if (!(!uneven || (uneven ? block_bucketize_pos[check_ - T_add_].rows : 0) > 0)) return lane.fail(first_message_ + uneven_is_wrong2_, check_ - T_add_);
+    bool holds_ = !uneven || block_sizes[check_ - T_add_] > 0 || (uneven ? block_bucketize_pos[check_ - T_add_].rows : 0) <= my_size;
     if (!holds_) {
-      const i64 edge_count_entry_ = edge_count[check_ - T_add_];
-      const i64 edge_count_entry_2_ = edge_count[check_ - T_add_];
-      if (!jf::below(edge_count_entry_ - 1, edge_count_entry_2_)) return lane.fail(first_message_ + edge_count_out_of_range_, edge_count_entry_ - 1, check_ - T_add_, edge_count_entry_2_);
-      const i64 last_edge = block_bucketize_pos[check_ - T_add_][edge_count_entry_ - 1];
+      const i64 block_bucketize_pos_if_ = uneven ? block_bucketize_pos[check_ - T_add_].rows : 0;
+      const i64 block_bucketize_pos_if_2_ = uneven ? block_bucketize_pos[check_ - T_add_].rows : 0;
+      if (!jf::below(block_bucketize_pos_if_ - 1, block_bucketize_pos_if_2_)) return lane.fail(first_message_ + block_bucketize_pos_out_of_range_, block_bucketize_pos_if_ - 1, check_ - T_add_, block_bucketize_pos_if_2_);
+      const i64 last_edge = block_bucketize_pos[check_ - T_add_][block_bucketize_pos_if_ - 1];
       holds_ = last_edge > 0;
     }
     if (!holds_) return lane.fail(first_message_ + uneven_is_wrong3_, check_ - T_add_);
@@ -266,9 +263,9 @@ struct op_block_bucketize_sparse_features_6_scan_step {
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_block_bucketize_sparse_features_6_scan(jf::Device& device, int first_message_, i64 riders_, const jf::Tensor& batch_size_per_feature, i64 B, i64 T, bool rides3_, const jf::Tensor& block_sizes, bool rides2_, const jf::TensorList& block_bucketize_pos, const jf::Ints& block_bucketize_pos_counts_, const jf::Ints& edge_count, const jf::Tensor& total_num_blocks, i64 my_size, i64 count_, const jf::Tensor& starts_) {
+void op_block_bucketize_sparse_features_6_scan(jf::Device& device, int first_message_, i64 riders_, const jf::Tensor& batch_size_per_feature, i64 B, i64 T, bool rides3_, const jf::Tensor& block_sizes, bool rides2_, const jf::TensorList& block_bucketize_pos, i64 block_bucketize_pos_counts_largest_value_, const jf::Tensor& total_num_blocks, i64 my_size, i64 count_, const jf::Tensor& starts_) {
   jf::dispatch(jf::among<int32_t, int64_t>(batch_size_per_feature), [&](auto axis1_) {
-    const op_block_bucketize_sparse_features_6_scan_step<decltype(axis1_)> step{first_message_, riders_, batch_size_per_feature, B, T, rides3_, block_sizes, rides2_, device.share(block_bucketize_pos), device.share(block_bucketize_pos_counts_), device.share(edge_count), total_num_blocks, my_size};
+    const op_block_bucketize_sparse_features_6_scan_step<decltype(axis1_)> step{first_message_, riders_, batch_size_per_feature, B, T, rides3_, block_sizes, rides2_, device.share(block_bucketize_pos), block_bucketize_pos_counts_largest_value_, total_num_blocks, my_size};
     jf::scan(device, step, count_, starts_);
   });
 }
@@ -283,12 +280,11 @@ struct op_block_bucketize_sparse_features_7_partition_step {
   jf::List<int32_t, int64_t> block_bucketize_pos;
   jf::Array<int32_t, int64_t> block_sizes;
   jf::Array<int32_t, int64_t> total_num_blocks;
-  jf::Ints edge_count;
   jf::Array<bool> keep_orig_idx_per_feature;
   bool keep_orig_idx;
   jf::Array<indices_t_> new_indices;
 
-  enum { G_ne_is_wrong_, edge_count_below_is_wrong_, u_is_wrong_, rank_out_of_range_, span_ne_is_wrong_, rank_out_of_range2_, L_ne_is_wrong_, G_ne_is_wrong2_, new_pos_too_narrow_, k_out_of_range_, u_overflows_ };
+  enum { G_ne_is_wrong_, u_is_wrong_, rank_out_of_range_, span_ne_is_wrong_, L_ne_is_wrong_, G_ne_is_wrong2_, rank_out_of_range2_, new_pos_too_narrow_, u_overflows_ };
   enum { if_uneven_, if_blk_, if_blk2_, if_blk3_ };  // the bits of a mode
   using Modes = jf::Modes<3, 1, 4, 8, 0>;
   static constexpr bool classify_needs_segment = false;
@@ -303,8 +299,6 @@ struct op_block_bucketize_sparse_features_7_partition_step {
     jf::Divider G_divider_;
     bool G_ne_;
     jf::Array<int32_t, int64_t> block_bucketize_pos_item_;
-    i64 edge_count_sub_;
-    bool edge_count_below_;
     i64 edge_count_entry_;
     u64 G;
     jf::Divider my_size_divider_;
@@ -320,7 +314,6 @@ struct op_block_bucketize_sparse_features_7_partition_step {
     Lifted result;
     const bool uneven = block_bucketize_pos.present;
     const u64 G = u64(total_num_blocks.present ? total_num_blocks[t] : my_size);
-    const i64 edge_count_entry_ = edge_count[t];
     const u64 blk = u64(block_sizes[t]);
     const u64 L = jf::div<u64>(G, u64(my_size));
     const u64 span = jf::wrapping_mul<u64>(blk, L);
@@ -330,9 +323,7 @@ struct op_block_bucketize_sparse_features_7_partition_step {
     result.G_divider_ = jf::Divider(G);
     result.G_ne_ = G != 0UL;
     result.block_bucketize_pos_item_ = uneven ? block_bucketize_pos[t] : jf::Array<int32_t, int64_t>{};
-    result.edge_count_sub_ = edge_count[t] - 1;
-    result.edge_count_below_ = jf::below(edge_count[t] - 1, edge_count_entry_);
-    result.edge_count_entry_ = edge_count_entry_;
+    result.edge_count_entry_ = uneven ? block_bucketize_pos[t].rows : 0;
     result.G = G;
     result.my_size_divider_ = jf::Divider(u64(my_size));
     result.span_divider_ = jf::Divider(span);
@@ -350,8 +341,7 @@ struct op_block_bucketize_sparse_features_7_partition_step {
       if (lane.in_mode(lifted, if_blk_)) {
         if (!lifted.G_ne_) return lane.fail(first_message_ + G_ne_is_wrong_);
         const u64 u = indices.bits(i);
-        if (!lifted.edge_count_below_) return lane.fail(first_message_ + edge_count_below_is_wrong_, lifted.edge_count_sub_, t, lifted.edge_count_entry_);
-        const i64 last_edge = lifted.block_bucketize_pos_item_[lifted.edge_count_sub_];
+        const i64 last_edge = lifted.block_bucketize_pos_item_[lifted.edge_count_entry_ - 1];
         if (jf::mulhigh(lifted.G_divider_.mod(u), u64(last_edge)) >= lifted.G) return lane.fail(first_message_ + u_is_wrong_);
         const i64 rank = lane.search(lifted.edges_searcher_, jf::muldiv(lifted.G_divider_.mod(u), u64(last_edge), lifted.G_divider_));
         if (!jf::below(rank, my_size)) return lane.fail(first_message_ + rank_out_of_range_, rank, my_size);
@@ -363,7 +353,6 @@ struct op_block_bucketize_sparse_features_7_partition_step {
       const u64 u_2_ = indices.bits(i);
       const i64 k = lane.search(lifted.edges_searcher_, u_2_);
       if (JF_LIKELY(k < my_size)) {
-        if (!jf::below(k, my_size)) return lane.fail(first_message_ + rank_out_of_range_, k, my_size);
         result.bucket = k;
         return true;
       }
@@ -383,7 +372,6 @@ struct op_block_bucketize_sparse_features_7_partition_step {
       const u64 u_4_ = indices.bits(i);
       if (JF_LIKELY(lifted.span_divider_.div(u_4_) < u64(my_size))) {
         const u64 rank_3_ = lifted.span_divider_.div(u_4_);
-        if (!jf::below(rank_3_, my_size)) return lane.fail(first_message_ + rank_out_of_range2_, rank_3_, my_size);
         result.bucket = i64(rank_3_);
         return true;
       }
@@ -403,8 +391,7 @@ struct op_block_bucketize_sparse_features_7_partition_step {
       if (lane.in_mode(lifted, if_blk_)) {
         if (!lifted.G_ne_) return lane.fail(first_message_ + G_ne_is_wrong_);
         const u64 u = indices.bits(i);
-        if (!lifted.edge_count_below_) return lane.fail(first_message_ + edge_count_below_is_wrong_, lifted.edge_count_sub_, t, lifted.edge_count_entry_);
-        const i64 last_edge = lifted.block_bucketize_pos_item_[lifted.edge_count_sub_];
+        const i64 last_edge = lifted.block_bucketize_pos_item_[lifted.edge_count_entry_ - 1];
         if (jf::mulhigh(lifted.G_divider_.mod(u), u64(last_edge)) >= lifted.G) return lane.fail(first_message_ + u_is_wrong_);
         const i64 rank = lane.search(lifted.edges_searcher_, jf::muldiv(lifted.G_divider_.mod(u), u64(last_edge), lifted.G_divider_));
         if (!jf::below(rank, my_size)) return lane.fail(first_message_ + rank_out_of_range_, rank, my_size);
@@ -426,12 +413,10 @@ struct op_block_bucketize_sparse_features_7_partition_step {
       const u64 u_2_ = indices.bits(i);
       const i64 k = lane.search(lifted.edges_searcher_, u_2_);
       if (JF_LIKELY(k < my_size)) {
-        if (!jf::below(k, my_size)) return lane.fail(first_message_ + rank_out_of_range_, k, my_size);
         u64 chosen_2_ = u64{};
         if (lifted.keep) {
           chosen_2_ = u_2_;
         } else {
-          if (!jf::below(k, lifted.edge_count_entry_)) return lane.fail(first_message_ + k_out_of_range_, k, t, lifted.edge_count_entry_);
           if (jf::sub_overflows<u64>(u_2_, u64(lifted.edges_item_[k]))) return lane.fail(first_message_ + u_overflows_, u_2_, u64(lifted.edges_item_[k]));
           const u64 id_2_ = u_2_ - u64(lifted.edges_item_[k]);
           chosen_2_ = id_2_;
@@ -465,7 +450,6 @@ struct op_block_bucketize_sparse_features_7_partition_step {
       const u64 u_5_ = indices.bits(i);
       if (JF_LIKELY(lifted.span_divider_.div(u_5_) < u64(my_size))) {
         const u64 rank_3_ = lifted.span_divider_.div(u_5_);
-        if (!jf::below(rank_3_, my_size)) return lane.fail(first_message_ + rank_out_of_range2_, rank_3_, my_size);
         u64 chosen_3_ = u64{};
         if (lifted.keep) {
           chosen_3_ = u_5_;
@@ -512,9 +496,9 @@ struct op_block_bucketize_sparse_features_7_partition_step {
   }
 };
 
-void op_block_bucketize_sparse_features_7_partition(jf::Device& device, int first_message_, const jf::Tensor& indices, i64 my_size, const jf::Tensor& new_pos, const jf::TensorList& block_bucketize_pos, const jf::Tensor& block_sizes, const jf::Tensor& total_num_blocks, const jf::Ints& edge_count, const jf::Tensor& keep_orig_idx_per_feature, bool keep_orig_idx, const jf::Tensor& new_indices, const jf::Partition& partition_, std::initializer_list<jf::Move> moves_) {
+void op_block_bucketize_sparse_features_7_partition(jf::Device& device, int first_message_, const jf::Tensor& indices, i64 my_size, const jf::Tensor& new_pos, const jf::TensorList& block_bucketize_pos, const jf::Tensor& block_sizes, const jf::Tensor& total_num_blocks, const jf::Tensor& keep_orig_idx_per_feature, bool keep_orig_idx, const jf::Tensor& new_indices, const jf::Partition& partition_, std::initializer_list<jf::Move> moves_) {
   jf::dispatch(jf::among<int32_t, int64_t>(indices), [&](auto axis1_) {
-    const op_block_bucketize_sparse_features_7_partition_step<decltype(axis1_)> step{first_message_, indices, my_size, new_pos, device.share(block_bucketize_pos), block_sizes, total_num_blocks, device.share(edge_count), keep_orig_idx_per_feature, keep_orig_idx, new_indices};
+    const op_block_bucketize_sparse_features_7_partition_step<decltype(axis1_)> step{first_message_, indices, my_size, new_pos, device.share(block_bucketize_pos), block_sizes, total_num_blocks, keep_orig_idx_per_feature, keep_orig_idx, new_indices};
     jf::partition(device, step, partition_, moves_);
   });
 }
@@ -582,16 +566,14 @@ static const char* const messages[] = {
     /* 37 */ "block_bucketize_sparse_features: 'edge_count[t] - 1' is {0}, but block_bucketize_pos[{1}] has {2} entries",
     /* 38 */ "block_bucketize_sparse_features: block_bucketize_pos[{0}] ends at 0, but must end above 0 where block_sizes[{0}] is 0",
     /* 39 */ "block_bucketize_sparse_features: 'muldiv(u % G, last_edge(t), G)' divides by zero",
-    /* 40 */ "block_bucketize_sparse_features: 'edge_count[t] - 1' is {0}, but block_bucketize_pos[{1}] has {2} entries",
-    /* 41 */ "block_bucketize_sparse_features: 'muldiv(u % G, last_edge(t), G)' overflows 64 bits",
-    /* 42 */ "block_bucketize_sparse_features: 'rank' is {0}, but there are {1} buckets",
-    /* 43 */ "block_bucketize_sparse_features: 'u // span' divides by zero",
-    /* 44 */ "block_bucketize_sparse_features: 'rank' is {0u}, but there are {1} buckets",
-    /* 45 */ "block_bucketize_sparse_features: 'u % G // L' divides by zero",
-    /* 46 */ "block_bucketize_sparse_features: 'u % G' divides by zero",
-    /* 47 */ "block_bucketize_sparse_features: the dtype of new_pos is too narrow for {0}",
-    /* 48 */ "block_bucketize_sparse_features: 'k' is {0}, but block_bucketize_pos[{1}] has {2} entries",
-    /* 49 */ "block_bucketize_sparse_features: 'u - edges[k]' overflows 64 bits, for {0u} and {1u}",
+    /* 40 */ "block_bucketize_sparse_features: 'muldiv(u % G, last_edge(t), G)' overflows 64 bits",
+    /* 41 */ "block_bucketize_sparse_features: 'rank' is {0}, but there are {1} buckets",
+    /* 42 */ "block_bucketize_sparse_features: 'u // span' divides by zero",
+    /* 43 */ "block_bucketize_sparse_features: 'u % G // L' divides by zero",
+    /* 44 */ "block_bucketize_sparse_features: 'u % G' divides by zero",
+    /* 45 */ "block_bucketize_sparse_features: 'rank' is {0u}, but there are {1} buckets",
+    /* 46 */ "block_bucketize_sparse_features: the dtype of new_pos is too narrow for {0}",
+    /* 47 */ "block_bucketize_sparse_features: 'u - edges[k]' overflows 64 bits, for {0u} and {1u}",
     nullptr,
 };
 
@@ -681,16 +663,16 @@ static void run(jf::Call& call, jf::Device& device) {
   const bool rides2_ = device.kCarriesChecks && !jf::add_overflows<i64>(T, 1) && T > 0 && (!(block_bucketize_pos.present || total_num_blocks.present) || T <= jf::min<i64>(T, 1099511627776) * 4 + 2048) && (!block_bucketize_pos.present || T * jf::largest(block_bucketize_pos_counts_) <= jf::min<i64>(T, 1099511627776) * 4 + 2048);
 
   // block_bucketize_pos holds offsets
-  if (!rides2_ && block_bucketize_pos.present) steps::op_block_bucketize_sparse_features_4_map(device, /* first message */ 21, edge_count, block_bucketize_pos, block_bucketize_pos_counts_, T * jf::largest(block_bucketize_pos_counts_));
+  if (!rides2_ && block_bucketize_pos.present) steps::op_block_bucketize_sparse_features_4_map(device, /* first message */ 21, edge_count, block_bucketize_pos, jf::largest(block_bucketize_pos_counts_), T * jf::largest(block_bucketize_pos_counts_));
   const bool rides_ = device.kCarriesChecks && !jf::add_overflows<i64>(T, 1) && T > 0 && (!(block_bucketize_pos.present || total_num_blocks.present) || T <= jf::min<i64>(T, 1099511627776) * 4 + 2048);
 
   // step 1, map
-  if (!rides_ && (block_bucketize_pos.present || total_num_blocks.present)) steps::op_block_bucketize_sparse_features_5_map(device, /* first message */ 23, block_bucketize_pos, total_num_blocks, my_size, edge_count, block_sizes, T);
+  if (!rides_ && (block_bucketize_pos.present || total_num_blocks.present)) steps::op_block_bucketize_sparse_features_5_map(device, /* first message */ 23, block_bucketize_pos, total_num_blocks, my_size, block_sizes, T);
   if (jf::add_overflows<i64>(T, 1)) call.fail(T_overflows2_, T, 1);
   const jf::Tensor bag_starts_ = jf::temporary(device, jf::DType::Int64, T + 1);
 
   // step 2, partition: where bag starts for each t
-  steps::op_block_bucketize_sparse_features_6_scan(device, /* first message */ 28, (rides3_ ? T : 0) + (rides2_ && block_bucketize_pos.present ? T * jf::largest(block_bucketize_pos_counts_) : 0) + (rides_ && (block_bucketize_pos.present || total_num_blocks.present) ? T : 0), batch_size_per_feature, B, T, rides3_, block_sizes, rides2_, block_bucketize_pos, block_bucketize_pos_counts_, edge_count, total_num_blocks, my_size, T, bag_starts_);
+  steps::op_block_bucketize_sparse_features_6_scan(device, /* first message */ 28, (rides3_ ? T : 0) + (rides2_ && block_bucketize_pos.present ? T * jf::largest(block_bucketize_pos_counts_) : 0) + (rides_ && (block_bucketize_pos.present || total_num_blocks.present) ? T : 0), batch_size_per_feature, B, T, rides3_, block_sizes, rides2_, block_bucketize_pos, jf::largest(block_bucketize_pos_counts_), total_num_blocks, my_size, T, bag_starts_);
   if (jf::add_overflows<i64>(B, 1)) call.fail(T_overflows2_, B, 1);
   if (jf::mul_overflows<i64>(my_size, B)) call.fail(my_size_overflows_, my_size, B);
   const jf::Tensor unbucketize_permute = sequence ? call.allocate(indices.dtype, {N}) : jf::Tensor{};
@@ -701,7 +683,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor new_weights = weights.present ? call.allocate(weights.dtype, {N, weights.sizes_from(1)}) : jf::Tensor{};
 
   // step 2, partition
-  steps::op_block_bucketize_sparse_features_7_partition(device, /* first message */ 39, indices, my_size, new_pos, block_bucketize_pos, block_sizes, total_num_blocks, edge_count, keep_orig_idx_per_feature, keep_orig_idx, new_indices, {T, B, N, my_size, bag_starts_, lengths_starts_, new_lengths, unbucketize_permute, jf::Tensor()}, {{new_weights, weights}});
+  steps::op_block_bucketize_sparse_features_7_partition(device, /* first message */ 39, indices, my_size, new_pos, block_bucketize_pos, block_sizes, total_num_blocks, keep_orig_idx_per_feature, keep_orig_idx, new_indices, {T, B, N, my_size, bag_starts_, lengths_starts_, new_lengths, unbucketize_permute, jf::Tensor()}, {{new_weights, weights}});
 
   call.give(new_lengths);
   call.give(new_indices);

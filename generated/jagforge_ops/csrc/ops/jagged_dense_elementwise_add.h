@@ -11,7 +11,7 @@ using jf::u64;
 
 namespace steps {
 
-void op_jagged_dense_elementwise_mul_1_map(jf::Device& device, int first_message_, const jf::Ints& K, const jf::TensorList& x_offsets, i64 L, i64 N, const jf::Ints& x_offsets_counts_, i64 count_);
+void op_jagged_dense_elementwise_mul_1_map(jf::Device& device, int first_message_, const jf::Ints& K, const jf::TensorList& x_offsets, i64 L, i64 N, i64 x_offsets_counts_largest_value_, i64 count_);
 
 void op_jagged_dense_elementwise_add_3_rows(jf::Device& device, const jf::Tensor& out, const jf::Ints& outer, i64 M, i64 D, const jf::Tensor& y, i64 L, const jf::TensorList& x_offsets, const jf::Tensor& x_values, i64 B);
 
@@ -20,9 +20,11 @@ struct op_jagged_dense_elementwise_add_2_map_step {
   int first_message_;
   i64 L;
   jf::Ints outer;
+  i64 outer_count_value_;
   jf::List<int32_t, int64_t> x_offsets;
   jf::Ints K;
   i64 N;
+  i64 outer_product_value_;
   i64 M;
 
   enum { d0_out_of_range_, outer_is_wrong_, outer_is_wrong2_, outer_is_wrong3_, node0_overflows_, node0_out_of_range_, node0_out_of_range2_, L_below_is_wrong_, leaf_out_of_range_, L_below_is_wrong2_, leaf_out_of_range2_, first_overflows_, first_out_of_range_ };
@@ -37,7 +39,7 @@ struct op_jagged_dense_elementwise_add_2_map_step {
 
   JF_INLINE Lifted lift(i64) const {
     Lifted result;
-    result.outer_divider_ = jf::Divider(jf::product(outer, 0, INT64_MAX));
+    result.outer_divider_ = jf::Divider(outer_product_value_);
     result.M_divider_ = jf::Divider(M);
     result.L_below_ = jf::below(L - 1, L);
     return result;
@@ -51,7 +53,7 @@ struct op_jagged_dense_elementwise_add_2_map_step {
     for (i64 d0_ = 0; d0_ < L - 1; ++d0_) {
       bool holds_ = node0_ >= 0;
       if (holds_) {
-        if (!jf::below(d0_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_, outer.size);
+        if (!jf::below(d0_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_, outer_count_value_);
         const i64 outer_entry_ = outer[d0_];
         if (outer_entry_ == 0) return lane.fail(first_message_ + outer_is_wrong_);
         const i64 outer_product_ = jf::product(outer, d0_ + 1, INT64_MAX);
@@ -72,7 +74,7 @@ struct op_jagged_dense_elementwise_add_2_map_step {
         const i64 K_entry_2_ = K[d0_];
         if (!jf::below(node0_, K_entry_2_)) return lane.fail(first_message_ + node0_out_of_range2_, node0_, d0_, K_entry_2_);
         const i64 x_offsets_at_2_ = x_offsets[d0_][node0_];
-        if (!jf::below(d0_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_, outer.size);
+        if (!jf::below(d0_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_, outer_count_value_);
         const i64 outer_entry_2_ = outer[d0_];
         if (outer_entry_2_ == 0) return lane.fail(first_message_ + outer_is_wrong_);
         const i64 outer_product_2_ = jf::product(outer, d0_ + 1, INT64_MAX);
@@ -130,8 +132,8 @@ struct op_jagged_dense_elementwise_add_2_map_step {
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_jagged_dense_elementwise_add_2_map(jf::Device& device, int first_message_, i64 L, const jf::Ints& outer, const jf::TensorList& x_offsets, const jf::Ints& K, i64 N, i64 M, i64 count_) {
-  const op_jagged_dense_elementwise_add_2_map_step step{first_message_, L, device.share(outer), device.share(x_offsets), device.share(K), N, M};
+void op_jagged_dense_elementwise_add_2_map(jf::Device& device, int first_message_, i64 L, const jf::Ints& outer, i64 outer_count_value_, const jf::TensorList& x_offsets, const jf::Ints& K, i64 N, i64 outer_product_value_, i64 M, i64 count_) {
+  const op_jagged_dense_elementwise_add_2_map_step step{first_message_, L, device.share(outer), outer_count_value_, device.share(x_offsets), device.share(K), N, outer_product_value_, M};
   return jf::map(device, step, count_);
 }
 
@@ -241,7 +243,7 @@ static void run(jf::Call& call, jf::Device& device) {
   }
 
   // x_offsets holds ascending within K[level + 1] - 1 if level + 1 < L else N
-  steps::op_jagged_dense_elementwise_mul_1_map(device, /* first message */ 14, K, x_offsets, L, N, x_offsets_counts_, L * jf::largest(x_offsets_counts_));
+  steps::op_jagged_dense_elementwise_mul_1_map(device, /* first message */ 14, K, x_offsets, L, N, jf::largest(x_offsets_counts_), L * jf::largest(x_offsets_counts_));
   {
     const i64 outer_product_ = jf::product(outer, 0, INT64_MAX);
     if (jf::mul_overflows<i64>(B, outer_product_)) call.fail(L_overflows2_, B, outer_product_);
@@ -249,7 +251,7 @@ static void run(jf::Call& call, jf::Device& device) {
   }
 
   // step 1, map: its checks
-  steps::op_jagged_dense_elementwise_add_2_map(device, /* first message */ 17, L, outer, x_offsets, K, N, M, B * jf::product(outer, 0, INT64_MAX) * M);
+  steps::op_jagged_dense_elementwise_add_2_map(device, /* first message */ 17, L, outer, outer.size, x_offsets, K, N, jf::product(outer, 0, INT64_MAX), M, B * jf::product(outer, 0, INT64_MAX) * M);
   const jf::Tensor out = call.allocate(y.dtype, {B, outer, M, D});
 
   // step 1, map

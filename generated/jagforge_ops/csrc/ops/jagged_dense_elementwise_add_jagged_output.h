@@ -24,7 +24,7 @@ struct op_jagged_dense_elementwise_add_jagged_output_1_map_step {
   jf::List<int32_t, int64_t> x_offsets;
   i64 L;
   i64 N;
-  jf::Ints x_offsets_counts_;
+  i64 x_offsets_counts_largest_value_;
 
   enum { entry_is_wrong_, entry_is_wrong2_, x_offsets_is_wrong_ };
   using Modes = jf::Modes<0>;
@@ -36,7 +36,7 @@ struct op_jagged_dense_elementwise_add_jagged_output_1_map_step {
 
   JF_INLINE Lifted lift(i64) const {
     Lifted result;
-    result.x_offsets_counts_divider_ = jf::Divider(jf::largest(x_offsets_counts_));
+    result.x_offsets_counts_divider_ = jf::Divider(x_offsets_counts_largest_value_);
     return result;
   }
 
@@ -61,8 +61,8 @@ struct op_jagged_dense_elementwise_add_jagged_output_1_map_step {
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_jagged_dense_elementwise_add_jagged_output_1_map(jf::Device& device, int first_message_, const jf::Ints& K, const jf::TensorList& x_offsets, i64 L, i64 N, const jf::Ints& x_offsets_counts_, i64 count_) {
-  const op_jagged_dense_elementwise_add_jagged_output_1_map_step step{first_message_, device.share(K), device.share(x_offsets), L, N, device.share(x_offsets_counts_)};
+void op_jagged_dense_elementwise_add_jagged_output_1_map(jf::Device& device, int first_message_, const jf::Ints& K, const jf::TensorList& x_offsets, i64 L, i64 N, i64 x_offsets_counts_largest_value_, i64 count_) {
+  const op_jagged_dense_elementwise_add_jagged_output_1_map_step step{first_message_, device.share(K), device.share(x_offsets), L, N, x_offsets_counts_largest_value_};
   return jf::map(device, step, count_);
 }
 
@@ -73,8 +73,10 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
   jf::List<int32_t, int64_t> x_offsets;
   jf::Ints K;
   jf::Ints outer;
+  i64 outer_count_value_;
   i64 M;
   i64 B;
+  i64 outer_product_value_;
 
   enum { L_out_of_range_, ancestor_out_of_range_, ancestor_overflows_, d0_out_of_range_, at0_overflows_, at0_overflows2_, ancestor_out_of_range2_, slot_out_of_range_ };
   using Modes = jf::Modes<0>;
@@ -88,7 +90,7 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
   JF_INLINE Lifted lift(i64) const {
     Lifted result;
     result.x_offsets_item_ = x_offsets[L - 1];
-    result.outer_product_ = jf::product(outer, 0, INT64_MAX);
+    result.outer_product_ = outer_product_value_;
     return result;
   }
 
@@ -143,13 +145,13 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
           const i64 x_offsets_at_ = x_offsets[d0_][node1_2_];
           if (jf::sub_overflows<i64>(node1_, x_offsets_at_)) return lane.fail(first_message_ + ancestor_overflows_, node1_, x_offsets_at_);
           const i64 place = node1_ - x_offsets_at_;
-          if (!jf::below(d0_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_, outer.size);
+          if (!jf::below(d0_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_, outer_count_value_);
           const i64 outer_entry_ = outer[d0_];
           holds_ = place < outer_entry_;
         }
         i64 chosen_6_ = i64{};
         if (holds_) {
-          if (!jf::below(d0_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_, outer.size);
+          if (!jf::below(d0_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_, outer_count_value_);
           const i64 outer_entry_2_ = outer[d0_];
           if (jf::mul_overflows<i64>(at0_, outer_entry_2_)) return lane.fail(first_message_ + at0_overflows_, at0_, outer_entry_2_);
           i64 node1_3_ = s;
@@ -242,13 +244,13 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
           const i64 x_offsets_at_5_ = x_offsets[d0_2_][node1_6_];
           if (jf::sub_overflows<i64>(node1_5_, x_offsets_at_5_)) return lane.fail(first_message_ + ancestor_overflows_, node1_5_, x_offsets_at_5_);
           const i64 place_3_ = node1_5_ - x_offsets_at_5_;
-          if (!jf::below(d0_2_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_2_, outer.size);
+          if (!jf::below(d0_2_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_2_, outer_count_value_);
           const i64 outer_entry_3_ = outer[d0_2_];
           holds_2_ = place_3_ < outer_entry_3_;
         }
         i64 chosen_12_ = i64{};
         if (holds_2_) {
-          if (!jf::below(d0_2_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_2_, outer.size);
+          if (!jf::below(d0_2_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_2_, outer_count_value_);
           const i64 outer_entry_4_ = outer[d0_2_];
           if (jf::mul_overflows<i64>(at0_2_, outer_entry_4_)) return lane.fail(first_message_ + at0_overflows_, at0_2_, outer_entry_4_);
           i64 node1_7_ = s;
@@ -340,13 +342,13 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
           const i64 x_offsets_at_7_ = x_offsets[d0_3_][node1_10_];
           if (jf::sub_overflows<i64>(node1_9_, x_offsets_at_7_)) return lane.fail(first_message_ + ancestor_overflows_, node1_9_, x_offsets_at_7_);
           const i64 place_5_ = node1_9_ - x_offsets_at_7_;
-          if (!jf::below(d0_3_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_3_, outer.size);
+          if (!jf::below(d0_3_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_3_, outer_count_value_);
           const i64 outer_entry_5_ = outer[d0_3_];
           holds_3_ = place_5_ < outer_entry_5_;
         }
         i64 chosen_18_ = i64{};
         if (holds_3_) {
-          if (!jf::below(d0_3_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_3_, outer.size);
+          if (!jf::below(d0_3_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_3_, outer_count_value_);
           const i64 outer_entry_6_ = outer[d0_3_];
           if (jf::mul_overflows<i64>(at0_3_, outer_entry_6_)) return lane.fail(first_message_ + at0_overflows_, at0_3_, outer_entry_6_);
           i64 node1_11_ = s;
@@ -470,13 +472,13 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
           const i64 x_offsets_at_9_ = x_offsets[d0_4_][node1_14_];
           if (jf::sub_overflows<i64>(node1_13_, x_offsets_at_9_)) return lane.fail(first_message_ + ancestor_overflows_, node1_13_, x_offsets_at_9_);
           const i64 place_7_ = node1_13_ - x_offsets_at_9_;
-          if (!jf::below(d0_4_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_4_, outer.size);
+          if (!jf::below(d0_4_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_4_, outer_count_value_);
           const i64 outer_entry_7_ = outer[d0_4_];
           holds_4_ = place_7_ < outer_entry_7_;
         }
         i64 chosen_26_ = i64{};
         if (holds_4_) {
-          if (!jf::below(d0_4_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_4_, outer.size);
+          if (!jf::below(d0_4_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_4_, outer_count_value_);
           const i64 outer_entry_8_ = outer[d0_4_];
           if (jf::mul_overflows<i64>(at0_4_, outer_entry_8_)) return lane.fail(first_message_ + at0_overflows_, at0_4_, outer_entry_8_);
           i64 node1_15_ = s;
@@ -567,13 +569,13 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
           const i64 x_offsets_at_11_ = x_offsets[d0_5_][node1_18_];
           if (jf::sub_overflows<i64>(node1_17_, x_offsets_at_11_)) return lane.fail(first_message_ + ancestor_overflows_, node1_17_, x_offsets_at_11_);
           const i64 place_9_ = node1_17_ - x_offsets_at_11_;
-          if (!jf::below(d0_5_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_5_, outer.size);
+          if (!jf::below(d0_5_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_5_, outer_count_value_);
           const i64 outer_entry_9_ = outer[d0_5_];
           holds_5_ = place_9_ < outer_entry_9_;
         }
         i64 chosen_32_ = i64{};
         if (holds_5_) {
-          if (!jf::below(d0_5_, outer.size)) return lane.fail(first_message_ + d0_out_of_range_, d0_5_, outer.size);
+          if (!jf::below(d0_5_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_5_, outer_count_value_);
           const i64 outer_entry_10_ = outer[d0_5_];
           if (jf::mul_overflows<i64>(at0_5_, outer_entry_10_)) return lane.fail(first_message_ + at0_overflows_, at0_5_, outer_entry_10_);
           i64 node1_19_ = s;
@@ -622,8 +624,8 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_jagged_dense_elementwise_add_jagged_output_2_map(jf::Device& device, int first_message_, i64 L, const jf::TensorList& x_offsets, const jf::Ints& K, const jf::Ints& outer, i64 M, i64 B, i64 count_) {
-  const op_jagged_dense_elementwise_add_jagged_output_2_map_step step{first_message_, L, device.share(x_offsets), device.share(K), device.share(outer), M, B};
+void op_jagged_dense_elementwise_add_jagged_output_2_map(jf::Device& device, int first_message_, i64 L, const jf::TensorList& x_offsets, const jf::Ints& K, const jf::Ints& outer, i64 outer_count_value_, i64 M, i64 B, i64 outer_product_value_, i64 count_) {
+  const op_jagged_dense_elementwise_add_jagged_output_2_map_step step{first_message_, L, device.share(x_offsets), device.share(K), device.share(outer), outer_count_value_, M, B, outer_product_value_};
   return jf::map(device, step, count_);
 }
 
@@ -732,14 +734,14 @@ static void run(jf::Call& call, jf::Device& device) {
   }
 
   // x_offsets holds offsets within K[level + 1] - 1 if level + 1 < L else N
-  steps::op_jagged_dense_elementwise_add_jagged_output_1_map(device, /* first message */ 16, K, x_offsets, L, N, x_offsets_counts_, L * jf::largest(x_offsets_counts_));
+  steps::op_jagged_dense_elementwise_add_jagged_output_1_map(device, /* first message */ 16, K, x_offsets, L, N, jf::largest(x_offsets_counts_), L * jf::largest(x_offsets_counts_));
   {
     if (!jf::below(L - 1, L)) call.fail(L_out_of_range_, L - 1, L);
     if (K[L - 1] - 1 < 0) call.fail(K_too_low2_, K[L - 1] - 1);
   }
 
   // step 1, map: its checks
-  steps::op_jagged_dense_elementwise_add_jagged_output_2_map(device, /* first message */ 19, L, x_offsets, K, outer, M, B, K[L - 1] - 1);
+  steps::op_jagged_dense_elementwise_add_jagged_output_2_map(device, /* first message */ 19, L, x_offsets, K, outer, outer.size, M, B, jf::product(outer, 0, INT64_MAX), K[L - 1] - 1);
   const jf::Tensor out = call.allocate(x_values.dtype, {N, D});
 
   // step 1, map: zeros of out

@@ -18,7 +18,7 @@ struct op_jagged_to_padded_dense_1_map_step {
   jf::List<int32_t, int64_t> offsets;
   i64 D;
   i64 N;
-  jf::Ints offsets_counts_;
+  i64 offsets_counts_largest_value_;
 
   enum { entry_is_wrong_, entry_is_wrong2_, offsets_is_wrong_ };
   using Modes = jf::Modes<0>;
@@ -30,7 +30,7 @@ struct op_jagged_to_padded_dense_1_map_step {
 
   JF_INLINE Lifted lift(i64) const {
     Lifted result;
-    result.offsets_counts_divider_ = jf::Divider(jf::largest(offsets_counts_));
+    result.offsets_counts_divider_ = jf::Divider(offsets_counts_largest_value_);
     return result;
   }
 
@@ -55,8 +55,8 @@ struct op_jagged_to_padded_dense_1_map_step {
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_jagged_to_padded_dense_1_map(jf::Device& device, int first_message_, const jf::Ints& K, const jf::TensorList& offsets, i64 D, i64 N, const jf::Ints& offsets_counts_, i64 count_) {
-  const op_jagged_to_padded_dense_1_map_step step{first_message_, device.share(K), device.share(offsets), D, N, device.share(offsets_counts_)};
+void op_jagged_to_padded_dense_1_map(jf::Device& device, int first_message_, const jf::Ints& K, const jf::TensorList& offsets, i64 D, i64 N, i64 offsets_counts_largest_value_, i64 count_) {
+  const op_jagged_to_padded_dense_1_map_step step{first_message_, device.share(K), device.share(offsets), D, N, offsets_counts_largest_value_};
   return jf::map(device, step, count_);
 }
 
@@ -68,6 +68,8 @@ struct op_jagged_to_padded_dense_2_segments_step {
   jf::List<int32_t, int64_t> offsets;
   jf::Ints K;
   i64 N;
+  i64 max_lengths_product_value2_;
+  i64 max_lengths_product_value_;
 
   enum { max_lengths_is_wrong_, max_lengths_is_wrong2_, max_lengths_is_wrong3_, node0_overflows_, node0_out_of_range_, node0_out_of_range2_, D_below_is_wrong_, leaf_out_of_range_, D_below_is_wrong2_, leaf_out_of_range2_, size_too_low_, D_below_is_wrong3_, offsets_is_wrong_, total_is_wrong_, total_is_wrong2_ };
   using Modes = jf::Modes<0>;
@@ -83,7 +85,7 @@ struct op_jagged_to_padded_dense_2_segments_step {
 
   JF_INLINE Lifted lift(i64) const {
     Lifted result;
-    result.max_lengths_divider_ = jf::Divider(jf::product(max_lengths, 0, D - 1));
+    result.max_lengths_divider_ = jf::Divider(max_lengths_product_value_);
     result.D_below_ = jf::below(D - 1, D);
     return result;
   }
@@ -197,15 +199,15 @@ struct op_jagged_to_padded_dense_2_segments_step {
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
     if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
-    if (total_ != (K[0] - 1) * jf::product(max_lengths, 0, INT64_MAX)) return lane.fail(first_message_ + total_is_wrong2_, total_, (K[0] - 1) * jf::product(max_lengths, 0, INT64_MAX));
+    if (total_ != (K[0] - 1) * max_lengths_product_value2_) return lane.fail(first_message_ + total_is_wrong2_, total_, (K[0] - 1) * max_lengths_product_value2_);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-jf::Segments op_jagged_to_padded_dense_2_segments(jf::Device& device, int first_message_, i64 D, const jf::Ints& max_lengths, const jf::TensorList& offsets, const jf::Ints& K, i64 N, i64 count_, i64 reach_) {
-  const op_jagged_to_padded_dense_2_segments_step step{first_message_, D, device.share(max_lengths), device.share(offsets), device.share(K), N};
+jf::Segments op_jagged_to_padded_dense_2_segments(jf::Device& device, int first_message_, i64 D, const jf::Ints& max_lengths, const jf::TensorList& offsets, const jf::Ints& K, i64 N, i64 max_lengths_product_value2_, i64 max_lengths_product_value_, i64 count_, i64 reach_) {
+  const op_jagged_to_padded_dense_2_segments_step step{first_message_, D, device.share(max_lengths), device.share(offsets), device.share(K), N, max_lengths_product_value2_, max_lengths_product_value_};
   return jf::measure_segments<true>(device, step, count_, reach_);
 }
 
@@ -294,7 +296,7 @@ static void run(jf::Call& call, jf::Device& device) {
   }
 
   // offsets holds ascending within K[level + 1] - 1 if level + 1 < D else N
-  steps::op_jagged_to_padded_dense_1_map(device, /* first message */ 12, K, offsets, D, N, offsets_counts_, D * jf::largest(offsets_counts_));
+  steps::op_jagged_to_padded_dense_1_map(device, /* first message */ 12, K, offsets, D, N, jf::largest(offsets_counts_), D * jf::largest(offsets_counts_));
   {
     if (!jf::below(0, D)) call.fail(value_out_of_range_, 0, D);
     if (K[0] - 1 < 0) call.fail(K_too_low2_, K[0] - 1);
@@ -318,7 +320,7 @@ static void run(jf::Call& call, jf::Device& device) {
 
   // step 1, segment_copy
   jf::Segments runs_{};
-  runs_ = steps::op_jagged_to_padded_dense_2_segments(device, /* first message */ 15, D, max_lengths, offsets, K, N, (K[0] - 1) * jf::product(max_lengths, 0, D - 1), INT64_MAX);
+  runs_ = steps::op_jagged_to_padded_dense_2_segments(device, /* first message */ 15, D, max_lengths, offsets, K, N, jf::product(max_lengths, 0, INT64_MAX), jf::product(max_lengths, 0, D - 1), (K[0] - 1) * jf::product(max_lengths, 0, D - 1), INT64_MAX);
   const jf::Tensor padded = call.allocate(values.dtype, {K[0] - 1, max_lengths, values.sizes_from(1)});
 
   // step 1, segment_copy

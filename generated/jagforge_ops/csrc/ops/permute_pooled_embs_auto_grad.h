@@ -52,7 +52,9 @@ struct op_permute_pooled_embs_auto_grad_3_map_step {
   jf::Array<offset_dim_list_t_> offset_dim_list;
   bool rides2_;
   i64 B;
-  jf::Ints sizes;
+  i64 sizes_product_value_;
+  i64 sizes_product_value2_;
+  i64 sizes_product_value3_;
   jf::Array<int64_t> block_start;
   jf::Array<int64_t> block_size;
   jf::Array<int64_t> row_size;
@@ -75,15 +77,13 @@ struct op_permute_pooled_embs_auto_grad_3_map_step {
 
   JF_INLINE Lifted lift(i64) const {
     Lifted result;
-    const bool empty = B == 0 || jf::product(sizes, 0, INT64_MAX) == 0;
-    const i64 sizes_product_ = jf::product(sizes, 0, 1);
-    const i64 sizes_product_2_ = jf::product(sizes, 1, INT64_MAX);
+    const bool empty = B == 0 || sizes_product_value_ == 0;
     result.empty = empty;
     result.offset_dim_list_load_ = offset_dim_list[T];
-    result.sizes_product_ = sizes_product_;
-    result.sizes_lt_ = sizes_product_ < INT64_MAX;
-    result.sizes_product2_ = sizes_product_2_;
-    result.sizes_lt2_ = sizes_product_2_ < INT64_MAX;
+    result.sizes_product_ = sizes_product_value2_;
+    result.sizes_lt_ = sizes_product_value2_ < INT64_MAX;
+    result.sizes_product2_ = sizes_product_value3_;
+    result.sizes_lt2_ = sizes_product_value3_ < INT64_MAX;
     return result;
   }
 
@@ -149,9 +149,9 @@ struct op_permute_pooled_embs_auto_grad_3_map_step {
   }
 };
 
-void op_permute_pooled_embs_auto_grad_3_map(jf::Device& device, int first_message_, i64 riders_, const jf::Tensor& inv_permute_list, const jf::Tensor& permute_list, i64 T, const jf::Tensor& inv_offset_dim_list, const jf::Tensor& offset_dim_list, bool rides2_, i64 B, const jf::Ints& sizes, const jf::Tensor& block_start, const jf::Tensor& block_size, const jf::Tensor& row_size, i64 count_) {
+void op_permute_pooled_embs_auto_grad_3_map(jf::Device& device, int first_message_, i64 riders_, const jf::Tensor& inv_permute_list, const jf::Tensor& permute_list, i64 T, const jf::Tensor& inv_offset_dim_list, const jf::Tensor& offset_dim_list, bool rides2_, i64 B, i64 sizes_product_value_, i64 sizes_product_value2_, i64 sizes_product_value3_, const jf::Tensor& block_start, const jf::Tensor& block_size, const jf::Tensor& row_size, i64 count_) {
   jf::dispatch(jf::among<int32_t, int64_t>(permute_list), jf::among<int32_t, int64_t>(inv_permute_list), jf::among<int32_t, int64_t>(inv_offset_dim_list), jf::among<int32_t, int64_t>(offset_dim_list), [&](auto axis1_, auto axis2_, auto axis3_, auto axis4_) {
-    const op_permute_pooled_embs_auto_grad_3_map_step<decltype(axis1_), decltype(axis2_), decltype(axis3_), decltype(axis4_)> step{first_message_, riders_, inv_permute_list, permute_list, T, inv_offset_dim_list, offset_dim_list, rides2_, B, device.share(sizes), block_start, block_size, row_size};
+    const op_permute_pooled_embs_auto_grad_3_map_step<decltype(axis1_), decltype(axis2_), decltype(axis3_), decltype(axis4_)> step{first_message_, riders_, inv_permute_list, permute_list, T, inv_offset_dim_list, offset_dim_list, rides2_, B, sizes_product_value_, sizes_product_value2_, sizes_product_value3_, block_start, block_size, row_size};
     jf::map(device, step, count_);
   });
 }
@@ -163,7 +163,7 @@ struct op_permute_pooled_embs_auto_grad_4_segments_step {
   jf::Array<int64_t> block_start;
   jf::Array<int64_t> block_size;
   i64 B;
-  jf::Ints sizes;
+  i64 sizes_product_value_;
   i64 T;
 
   enum { block_size_too_low_, b_is_wrong_, total_is_wrong_, total_is_wrong2_ };
@@ -180,7 +180,7 @@ struct op_permute_pooled_embs_auto_grad_4_segments_step {
   JF_INLINE Lifted lift(i64) const {
     Lifted result;
     result.T_divider_ = jf::Divider(T);
-    result.B_mul_ = B * jf::product(sizes, 0, INT64_MAX);
+    result.B_mul_ = B * sizes_product_value_;
     return result;
   }
 
@@ -209,15 +209,15 @@ struct op_permute_pooled_embs_auto_grad_4_segments_step {
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
     if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
-    if (total_ != B * jf::product(sizes, 0, INT64_MAX)) return lane.fail(first_message_ + total_is_wrong2_, total_, B * jf::product(sizes, 0, INT64_MAX));
+    if (total_ != B * sizes_product_value_) return lane.fail(first_message_ + total_is_wrong2_, total_, B * sizes_product_value_);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-jf::Segments op_permute_pooled_embs_auto_grad_4_segments(jf::Device& device, int first_message_, const jf::Tensor& row_size, const jf::Tensor& block_start, const jf::Tensor& block_size, i64 B, const jf::Ints& sizes, i64 T, i64 count_, i64 reach_) {
-  const op_permute_pooled_embs_auto_grad_4_segments_step step{first_message_, row_size, block_start, block_size, B, device.share(sizes), T};
+jf::Segments op_permute_pooled_embs_auto_grad_4_segments(jf::Device& device, int first_message_, const jf::Tensor& row_size, const jf::Tensor& block_start, const jf::Tensor& block_size, i64 B, i64 sizes_product_value_, i64 T, i64 count_, i64 reach_) {
+  const op_permute_pooled_embs_auto_grad_4_segments_step step{first_message_, row_size, block_start, block_size, B, sizes_product_value_, T};
   return jf::measure_segments(device, step, count_, reach_);
 }
 
@@ -312,7 +312,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor row_size = jf::temporary(device, jf::DType::Int64, T);
 
   // step 1, map
-  steps::op_permute_pooled_embs_auto_grad_3_map(device, /* first message */ 13, (rides2_ ? T + 1 : 0) + (rides_ ? T + 1 : 0), inv_permute_list, permute_list, T, inv_offset_dim_list, offset_dim_list, rides2_, B, sizes, block_start, block_size, row_size, T);
+  steps::op_permute_pooled_embs_auto_grad_3_map(device, /* first message */ 13, (rides2_ ? T + 1 : 0) + (rides_ ? T + 1 : 0), inv_permute_list, permute_list, T, inv_offset_dim_list, offset_dim_list, rides2_, B, jf::product(sizes, 0, INT64_MAX), jf::product(sizes, 0, 1), jf::product(sizes, 1, INT64_MAX), block_start, block_size, row_size, T);
   if (jf::mul_overflows<i64>(B, T)) call.fail(B_overflows_, B, T);
   {
     const i64 sizes_product_ = jf::product(sizes, 0, INT64_MAX);
@@ -321,7 +321,7 @@ static void run(jf::Call& call, jf::Device& device) {
 
   // step 2, segment_copy
   jf::Segments runs_{};
-  runs_ = steps::op_permute_pooled_embs_auto_grad_4_segments(device, /* first message */ 29, row_size, block_start, block_size, B, sizes, T, B * T, B * jf::product(sizes, 0, INT64_MAX));
+  runs_ = steps::op_permute_pooled_embs_auto_grad_4_segments(device, /* first message */ 29, row_size, block_start, block_size, B, jf::product(sizes, 0, INT64_MAX), T, B * T, B * jf::product(sizes, 0, INT64_MAX));
   const jf::Tensor permuted = call.allocate(pooled_embs.dtype, {B, sizes});
 
   // step 2, segment_copy

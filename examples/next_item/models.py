@@ -23,7 +23,8 @@ class Block(nn.Module):
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
         self.heads, self.scale = sizes.heads, (sizes.width // sizes.heads) ** -0.5
-        self.norm_in, self.norm_out = nn.LayerNorm(sizes.width), nn.LayerNorm(sizes.width)
+        self.norm_in = nn.LayerNorm(sizes.width)
+        self.norm_out = nn.LayerNorm(sizes.width, eps=1.0)  # a short history's sum may be near 0
         self.project_in = nn.Linear(sizes.width, 4 * sizes.width)
         self.project_out = nn.Linear(sizes.width, sizes.width)
 

@@ -26,7 +26,9 @@ class Trainer:
     def __init__(self, form: str, sizes: Sizes, seed: int) -> None:
         torch.manual_seed(seed)
         self.form, self.model = form, FORMS[form](sizes)
-        self.optimizer = torch.optim.Adam(self.model.parameters(), lr=5e-3, fused=True)
+        items, *others = self.model.parameters()
+        groups = [{"params": [items], "lr": 1e-2}, {"params": others, "lr": 1e-3}]
+        self.optimizer = torch.optim.Adam(groups, eps=1e-6, fused=True)
         self.peak = 0  # bytes
         self.losses: list[float] = []
         self.seconds: list[float] = []
@@ -104,7 +106,7 @@ def positive(text: str) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--forms", nargs="+", choices=FORMS, default=list(FORMS))
-    parser.add_argument("--steps", type=positive, default=100)
+    parser.add_argument("--steps", type=positive, default=80)
     parser.add_argument("--users", type=positive, default=Sizes.users, help="in a batch")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--plot", type=Path, default=Path("next_item.svg"), metavar="FILE")

@@ -14,7 +14,7 @@ from jagforge.compile import backend
 from jagforge.diagnostics import UserError
 from jagforge.timing import warm_allocator
 
-from . import budgets, cpu, gpu, input_path, row_workloads, rows, suites
+from . import budgets, cpu, gpu, input_path, move_workloads, row_workloads, rows, suites
 from .gpu_goals import Goal
 from .row_workloads import RowWorkload
 from .workloads import Workload
@@ -23,6 +23,7 @@ TABLES = {
     "main": "the workloads that have targets",
     "rows": "the ops that compute on rows, forward and train",
     "shapes": "some of those at other widths, in bfloat16, and on one giant bag",
+    "moves": "the ops that sort, join, regroup and select, forward and train",
     "memory": "the peak memory of a train step of the ops that compute on rows",
     "budgets": "generating, compiling and importing",
     "others": "the other ops of TorchRec's input path",
@@ -49,6 +50,8 @@ def _table(name: str, options: argparse.Namespace) -> str:
             return rows.speed_table(only(row_workloads.ROWS), both, seconds / 8)
         case "shapes":
             return rows.speed_table(only(row_workloads.SHAPES), both, seconds / 20)
+        case "moves":
+            return rows.speed_table(only(move_workloads.MOVES), both, seconds / 12)
         case "memory":
             return rows.memory_table(only(row_workloads.ROWS))
         case "main" | "sweep":
@@ -83,7 +86,9 @@ def main() -> None:
     )
     parser.add_argument("tables", nargs="*", metavar="table", help="default: main budgets")
     parser.add_argument("--only", nargs="+", default=[""], metavar="TEXT", help="in a row's name")
-    parser.add_argument("--threads", type=int, help="default: 2; for rows and shapes, 1 and 2")
+    parser.add_argument(
+        "--threads", type=int, help="default: 2; for rows, shapes and moves, 1 and 2"
+    )
     parser.add_argument("--cold", action="store_true", help="leave glibc's allocator as it is")
     parser.add_argument(
         "--seconds", type=float, default=2, help="for each row of main (default: 2)"

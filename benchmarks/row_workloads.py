@@ -56,6 +56,7 @@ class RowWorkload:
     batch: Batch = field(default_factory=Batch)
     variant: str = ""
     example: str = ""  # the file in examples/ that has the op, unless it is shipped
+    trains: bool = True
 
     @property
     def name(self) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from jagforge.tables import table
 from jagforge.timing import race, train_step
@@ -24,13 +25,15 @@ def _floats(results: Any) -> list[Tensor]:
 
 
 def _call(function: Function, arguments: Sequence[Any], train: bool) -> Callable[[], list[Tensor]]:
-    return train_step(function, arguments) if train else lambda: _floats(function(*arguments))
+    return train_step(function, arguments) if train else lambda: tree_leaves(function(*arguments))
 
 
 def _agree(name: str, found: list[Tensor], expected: list[Tensor]) -> None:
     """Within rounding, measured against the largest element."""
     for actual, wanted in zip(found, expected, strict=True):
-        slack = max(2 * torch.finfo(actual.dtype).eps, 2e-4) * float(wanted.abs().max())
+        slack = 0.0
+        if actual.is_floating_point():
+            slack = max(2 * torch.finfo(actual.dtype).eps, 2e-4) * float(wanted.abs().max())
         if actual.shape != wanted.shape or not (actual - wanted).abs().max() <= slack:
             raise AssertionError(f"{name} disagree")
 
@@ -58,17 +61,17 @@ def _arguments(workload: RowWorkload) -> tuple[Any, ...]:
 def _lines(workload: RowWorkload, threads: int, seconds: float) -> Iterator[list[str]]:
     torch.set_num_threads(threads)
     arguments = _arguments(workload)
-    forward, train = (
+    races = [
         race(_contenders(workload, arguments, train), seconds, brief=True)
-        for train in (False, True)
-    )
+        for train in (False, True)[: 1 + workload.trains]
+    ]
     for who, peer in workload.peers.items():
         cells = [workload.name, str(threads), who]
-        for times, target in ((forward, peer.forward), (train, peer.train)):
+        for times, target in zip(races, (peer.forward, peer.train), strict=False):
             ratio = times[who] / times[OURS]
             goal = "" if target is None else f"{target:g}" + " missed" * (ratio < target)
             cells += [f"{times[OURS] * 1e3:.2f}", f"{times[who] * 1e3:.2f}", f"{ratio:.2f}", goal]
-        yield cells
+        yield cells + [""] * 4 * (not workload.trains)
 
 
 def speed_table(workloads: list[RowWorkload], threads: Sequence[int], seconds: float) -> str:

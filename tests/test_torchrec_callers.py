@@ -54,6 +54,20 @@ def regrouping(_):
     )
 
 
+def regrouping_as_a_module(_):
+    """One key is taken twice. The module works its arguments out once, and keeps them."""
+    pooled = [torch.rand(BATCH, 5, requires_grad=True) for _ in range(2)]
+    tensors = [
+        rec().KeyedTensor(*own)
+        for own in zip((["a", "b"], ["c", "d"]), [[2, 3]] * 2, pooled, strict=True)
+    ]
+    groups = [["d", "a"], ["c", "b", "a"]]
+    module = rec("modules.regroup").KTRegroupAsDict(groups, ["left", "right"])
+    direct = rec("sparse.jagged_tensor").permute_multi_embedding(tensors, groups)
+    results = [*module(tensors).values(), *direct]
+    return [*results, *torch.autograd.grad(results[:2], pooled, results[2:])]
+
+
 def position_weights(index):
     module = rec("modules.feature_processor_").PositionWeightedModuleCollection(
         dict.fromkeys(KEYS, 4)
@@ -121,6 +135,7 @@ def counting_hits(index):
 CALLERS = [
     permutes_and_padding,
     regrouping,
+    regrouping_as_a_module,
     position_weights,
     pooling_a_variable_batch,
     a_pool_of_bags,
@@ -143,3 +158,47 @@ def test_the_caller_gets_the_same(caller):
         found = results()
     assert any(event.name.startswith("jagforge::") for event in profile.events())
     assert_same(found, expected)
+
+
+def test_regrouping_inside_one_of_fbgemms_own_ops_reaches_our_kernel():
+    tensors = [rec().KeyedTensor(["a", "b"], [2, 3], torch.rand(BATCH, 5))]
+    with jagforge_ops.take_over(), torch.profiler.profile() as profile:
+        found = rec("sparse.jagged_tensor").regroup_kts(tensors, [["b"], ["a"]])
+    assert "jagforge::permute_multi_embedding" in {event.name for event in profile.events()}
+    assert_same(found, [tensors[0]["b"], tensors[0]["a"]])
+
+
+@pytest.fixture
+def one_rank():
+    torch.distributed.init_process_group(
+        "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1
+    )
+    yield rec("distributed.types").ShardingEnv.from_process_group(torch.distributed.group.WORLD)
+    torch.distributed.destroy_process_group()
+
+
+def test_a_sharded_collection_looks_up_each_distinct_id_once(one_rank):
+    """FBGEMM has no CPU kernel for this, so the measure is the same model without it."""
+    planning, lengths = rec("distributed.sharding_plan"), torch.randint(9, (3 * BATCH,))
+    batch = rec().KeyedJaggedTensor(KEYS, torch.randint(12, (lengths.sum(),)), lengths=lengths)
+
+    def trained(dedup):
+        torch.manual_seed(0)
+        features = {"shared": KEYS[:2], "own": KEYS[2:]}
+        tables = [
+            rec().EmbeddingConfig(40, 4, name, feature_names=own) for name, own in features.items()
+        ]
+        module = rec().EmbeddingCollection(tables, device=CPU)
+        sharder = rec("distributed.embedding").EmbeddingCollectionSharder(use_index_dedup=dedup)
+        plan = planning.construct_module_sharding_plan(
+            module, dict.fromkeys(features, planning.table_wise(0)), sharder, 1, 1, "cpu"
+        )
+        sharded = sharder.shard(module, plan, one_rank, CPU)
+        rows = [bags.values() for bags in sharded(batch).values()]
+        torch.cat(rows).square().sum().backward()
+        return rows, [weight.local_tensor() for weight in sharded.state_dict().values()]
+
+    assert len(batch["a"].values().unique()) < len(batch["a"].values())
+    with jagforge_ops.take_over(), torch.profiler.profile() as profile:
+        torch.testing.assert_close(trained(dedup=True), trained(dedup=False))
+    assert "jagforge::jagged_unique_indices" in {event.name for event in profile.events()}

@@ -51,6 +51,7 @@ def json_schema() -> str:
         "for": _one_or_more(_TEXT),
         "into": _one_or_more(_TEXT),
         "cases": _list(_named(_TEXT)),
+        **dict.fromkeys(("source", "into"), _one_or_more(_TEXT)),
         "total": _entry(TOTAL_KEYS, {}),
         "in_order": _FLAG,
         "sums": {"enum": [*cumulative.REACHES]},

@@ -15,7 +15,8 @@ Fill repeated(T value, int every = sizeof(T)) {
 
 }  // namespace
 
-Fill Call::fill_of(DType dtype, double value) const {
+Fill Call::fill_of(DType dtype, Number number) const {
+  const double value = number.value;
   const int bytes = bytes_of(dtype);
   switch (real_part(dtype)) {
     case DType::Bool:
@@ -34,6 +35,10 @@ Fill Call::fill_of(DType dtype, double value) const {
   const bool is_signed = dtype >= DType::Int8 && dtype <= DType::Int64;
   const double whole = trunc(value), end = ldexp(1, 8 * bytes - is_signed);
   const bool is_integer = dtype <= DType::Uint64;  // the rest are 8-bit floats
+  if (number.whole.present && dtype == DType::Int64) return repeated(number.whole.value);
+  if (number.whole.present && dtype == DType::Uint64 && value >= 0) {
+    return repeated(number.whole.value);
+  }
   if (is_integer ? !(whole >= (is_signed ? -end : 0) && whole < end) : value != 0) {
     refuse("cannot pad %s data with %g", name_of(dtype), isnan(value) ? fabs(value) : value);
   }

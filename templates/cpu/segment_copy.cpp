@@ -150,7 +150,7 @@ void copy_all(Device& device, const Segments& all, const Segment<T>* segments,
 }  // namespace
 
 void copy_segments(Device& device, const Segments& segments, std::initializer_list<Move> moves,
-                   double fill) {
+                   Number fill) {
   Fill fills[kMaxMoves];
   for (const Move& move : moves) {
     if (!segments.copied || !move.target.present) continue;

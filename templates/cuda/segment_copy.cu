@@ -120,7 +120,7 @@ JF_KERNEL segment_copy_kernel(Faults faults, Segments segments,
 }  // namespace
 
 void copy_segments(Device& device, const Segments& segments, std::initializer_list<Move> moves,
-                   double fill) {
+                   Number fill) {
   CopyJobs jobs{};
   dim3 grid(1, 0);
   for (const auto& [target, source] : moves) {

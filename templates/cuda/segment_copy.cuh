@@ -6,6 +6,6 @@
 namespace jf {
 
 void copy_segments(Device& device, const Segments& segments, std::initializer_list<Move> moves,
-                   double fill = 0);
+                   Number fill = 0);
 
 }  // namespace jf

@@ -32,6 +32,17 @@ struct Extent {
   Extent(const Ints& several) : size(0), list{several.items, several.size, true} {}
 };
 
+// A float, or an integer that stays exact.
+struct Number {
+  double value;
+  Maybe<i64> whole{};
+
+  template <class T>
+  Number(T number) : value(number) {
+    if constexpr (std::is_integral_v<T>) whole = {number, true};
+  }
+};
+
 // Sixteen bytes of copies of one element.
 struct alignas(16) Fill {
   char bytes[16];
@@ -78,8 +89,8 @@ class Call {
   void require_dtype(const char* name, const Tensor&, std::initializer_list<DType> allowed) const;
   void require_dtype(const char* name, const TensorList&, std::initializer_list<DType>) const;
 
-  // `value` as elements of `dtype`. It is refused if that dtype cannot hold it.
-  Fill fill_of(DType dtype, double value) const;
+  // `number` as elements of `dtype`. It is refused if that dtype cannot hold it.
+  Fill fill_of(DType dtype, Number number) const;
 
   // Memory. All of it is released with the call, except the tensors that are given back.
 

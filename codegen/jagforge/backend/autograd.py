@@ -21,7 +21,7 @@ from ..ir.formula import (
     Upstream,
     Wanted,
 )
-from ..ir.graph import Argument, Op, Result, Spec, result_of_size
+from ..ir.graph import Argument, Op, Result, Spec, Total, result_of_size, results_of_sizes
 from .cpp import indented
 from .python import PythonPrinter, binds_for
 
@@ -68,14 +68,24 @@ class AutogradFunction:
         declared: tuple[Argument | Result, ...] = (*self.op.args, *self.keeper.results)
         return any(entry.name == name and entry.type.startswith("Tensor") for entry in declared)
 
+    def _found(self, total: Total) -> str:
+        """A size that the op has found, or a list of them, as its results tell it."""
+        if total.count is None:
+            return f"{result_of_size(self.keeper, total.name)}.size(0)"
+        sizes = (
+            f"_item.size({dim}) for _item in {t.name}" if t.is_list else f"{t.name}.size({dim})"
+            for t, dim in results_of_sizes(self.keeper, total)
+        )
+        return f"[{', '.join(sizes)}]"
+
     @property
     def forward(self) -> Iterator[str]:
         op, keeper, found = self.op, self.keeper, sources(self.op)
         call = f"_gradients.recorded(_op_{keeper.name}, *_call)"
         names = ", ".join(result.name for result in keeper.results)
         yield f"{names}, *_ = [*{call}, None]" if keeper.returns_list else f"{names} = {call}"
-        for total in (total.name for total in op.totals if total.name in self._saved):
-            yield f"{total} = {result_of_size(keeper, total)}.size(0)"
+        for total in (total for total in op.totals if total.name in self._saved):
+            yield f"{total.name} = {self._found(total)}"
         yield from (f"_type_{name} = _gradients.type_of({name})" for name in self._types)
         yield from map(self._py.bind, binds_for(op, self._saved))
         tensors, values = (

@@ -69,12 +69,16 @@ class FakeFunction:
                     yield from (f"if {py(when)}:", f"    {check}")
             case Bind() if statement.name not in py.hidden:
                 yield py.bind(statement)
-            case Total(size, _, given, is_given):
+            case Total(size, _, given, is_given, count):
                 passed = py(given) if py.sees(given) and is_given is not p.FALSE else "None"
                 if passed != "None" and is_given is not p.TRUE:
                     passed = f"{py.operand(given, 2)} if {py.operand(is_given, 2)} else None"
-                yield f'{size} = _support.total("{name}", {passed}, _device)'
-                yield f"_known = _known and _support.known({size})"
+                if count:
+                    yield f'{size} = _support.totals("{name}", {passed}, {py(count)}, _device)'
+                    yield f"_known = _known and _support.all_known({size})"
+                else:
+                    yield f'{size} = _support.total("{name}", {passed}, _device)'
+                    yield f"_known = _known and _support.known({size})"
             case Allocate(tensor) if self._makes(statement):
                 yield f"{tensor.name} = {self._made(tensor)}"
 

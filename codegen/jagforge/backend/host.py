@@ -92,13 +92,14 @@ class HostProgram:
                 make = f"[&](i64 {cpp(each)}) {{ return {cpp(value)}; }}"
                 listed = f"call.list_of_ints({cpp(each.stop)}, {make})"
                 yield f"const jf::Ints {identifier(name)} = {listed};"
-            case Total(name, source, given, is_given):
+            case Total(name, source, given, is_given, count):
+                kind, wait = ("jf::Ints", "wait_for_totals") if count else ("i64", "wait_for_total")
                 size = {
                     p.TRUE: cpp(given),
-                    p.FALSE: (waited := f"jf::wait_for_total(device, {cpp(source)})"),
+                    p.FALSE: (waited := f"jf::{wait}(device, {cpp(source)})"),
                 }
                 either = f"{cpp.operand(is_given, 2)} ? {cpp.operand(given, 2)} : {waited}"
-                yield f"const i64 {identifier(name)} = {size.get(is_given, either)};"
+                yield f"const {kind} {identifier(name)} = {size.get(is_given, either)};"
             case Allocate(tensor):
                 whole = tensor.whole
                 yield f"const {cpp.host_type(whole)} {cpp(whole)} = {self._made(tensor)};"

@@ -18,7 +18,9 @@ from ..ir.graph import (
     Result,
     Split,
     Statement,
+    Total,
     result_of_size,
+    results_of_sizes,
 )
 from ..ir.step import Step
 from ..ir.tensor import Role, Tensor
@@ -43,6 +45,7 @@ class Signature:
             self.upstream[result.name] = self.draft.tensors[grad.ref.name] = grad
             back.shares[result.name] = [grad]
         self.sizes = [total for total in self.op.totals if result_of_size(self.op, total.name)]
+        self.sizes += [total for total in self.op.totals if results_of_sizes(self.op, total)]
 
     def backward(
         self,
@@ -53,7 +56,7 @@ class Signature:
     ) -> tuple[Op, OpCall]:
         op = self.op
         forward = [self._sized(s) for s in (residuals.forward if residuals else op.program)]
-        forward = [statement for statement in forward if statement not in self.sizes]
+        forward = [part for statement in forward for part in self._passed_in(statement)]
         live = live_part(forward, adjoint, residuals.can_keep if residuals else lambda _: False)
         kept = [entry for entry in live.program if isinstance(entry, Tensor)]
         if residuals:
@@ -62,7 +65,7 @@ class Signature:
         tensors = {name: _own(t, t in kept) for name, t in self.draft.tensors.items()}
         tensors |= {share.ref.name: share for share in shares}
         program: list[Statement] = []
-        for total in self.sizes:
+        for total in (total for total in self.sizes if total.count is None):
             size = p.name(total.name, Kind.INT)
             program.append(Check(ar.non_negative(size, f"{total.name} must not be negative")))
         for entry in live.program:
@@ -82,7 +85,12 @@ class Signature:
         # An argument's type is passed in its place if even a second derivative needs no more.
         hollow = {a.name for a in recomputing.args if a.hollow} if recomputing else None
         entries = [self._argument(arg, live.contents, hollow) for arg in op.args]
-        entries += [(Argument(t.name, "SymInt"), p.size_named(t.name)) for t in self.sizes]
+        entries += [
+            (Argument(t.name, "SymInt[]"), p.name(t.name, Kind.INTS))
+            if t.count
+            else (Argument(t.name, "SymInt"), p.size_named(t.name))
+            for t in self.sizes
+        ]
         entries += [(_declared(g), Upstream(name, g.optional)) for name, g in self.upstream.items()]
         flags = ((flag, name) for name, flag in self.wanted.items() if flag is not p.TRUE)
         entries += [(Argument(flag.name, "bool"), Wanted(name)) for flag, name in flags]
@@ -113,12 +121,26 @@ class Signature:
             return replace(own, hollow=True), Apply("hollow", (TypeOf(arg.name),))
         return own, tensor.whole
 
+    def _passed_in(self, statement: Statement) -> list[Statement]:
+        """Nothing waits for a size that is passed in. A list of them is checked instead."""
+        if not isinstance(statement, Total) or statement not in self.sizes:
+            return [statement]
+        if (count := statement.count) is None:
+            return []
+        sizes, each = p.name(statement.name, Kind.INTS), p.index("entry_", count)
+        length = p.test(p.EQ, p.measure(p.COUNT, sizes), count)
+        entry = p.measure(p.ENTRY, sizes, each)
+        return [
+            Check(ar.check(length, f"{statement.name} must have ", count, " entries")),
+            Check(ar.non_negative(entry, f"{statement.name} must not be negative"), each),
+        ]
+
     def _sized(self, statement: Statement) -> Statement:
         """A size that the forward has found is passed in, so its step must find the same."""
         if not isinstance(statement, Step):
             return statement
         made = [tensor.ref for tensor in statement.outputs] + [statement.sink.defines]
-        for total in (total for total in self.sizes if total.source in made):
+        for total in (t for t in self.sizes if t.source in made and t.count is None):
             size, function = p.size_named(total.name), statement.functions["check_total"]
             words = ("the lengths add up to ", TOTAL, f", but {total.name} is ", size)
             (case,) = function.cases

@@ -16,7 +16,7 @@ from ..ir import primitives as p
 from ..ir.expr import Expr, Kind
 from ..ir.graph import KINDS, Argument, Bind, CheckDType, Split
 from ..ir.tensor import Tensor
-from ..nodes import Node, Scalar
+from ..nodes import Node, Scalar, Sequence
 from . import arithmetic as ar
 from . import declarations, fields, holds
 from .access import View
@@ -66,6 +66,13 @@ class _Entry:
         return self.argument.name
 
     @property
+    def counts_sizes(self) -> bool:
+        """Whether its shape has `sizes[:count]...`, for which others must first name the count."""
+        shape = self.fields.get("shape")
+        dims = shape.items if isinstance(shape, Sequence) else ()
+        return any(isinstance(dim, Scalar) and declarations.spread_count(dim) for dim in dims)
+
+    @property
     def present(self) -> Expr:
         return p.test(p.GIVEN, self.value) if self.argument.optional else p.TRUE
 
@@ -92,7 +99,8 @@ class Arguments:
 
     def _for_each(self, *actions: Callable[[_Entry], None]) -> None:
         """Required arguments go through all of the actions first, so that they name the sizes."""
-        for optional, action, entry in product((False, True), actions, self.entries):
+        entries = sorted(self.entries, key=lambda entry: entry.counts_sizes)
+        for optional, action, entry in product((False, True), actions, entries):
             if entry.argument.optional == optional and entry.name not in self.op.broken:
                 with self._attempt(entry.name):
                     action(entry)
@@ -245,14 +253,21 @@ class Arguments:
         if name.text in self.op.declared:
             entry.spread = (place, expression(self.scope, name, Kind.INTS).core)
             return False
-        if trailing:
-            raise Mistake(name.location, f"'{name.text}' must be known already, as '...' follows")
+        stated = declarations.spread_count(dims[place])
+        if trailing and not stated:
+            hint = f"or state its length, as in {name.text}[:D]..."
+            text = f"'{name.text}' must be known already, as '...' follows"
+            raise Mistake(name.location, text, hint)
         self.op.declare(name)
         sizes = self.op.values[name.text] = p.name(name.text, Kind.INTS, ex.NON_NEGATIVE)
         self.op.list_lengths[name.text], entry.spread = p.measure(p.COUNT, sizes), (place, sizes)
         others = p.const(len(dims) - 1)
-        self._require_rank(entry, others, or_more=True)
-        count = p.measure(p.SUB, p.measure(p.DIM, entry.value), others)
+        if stated:
+            count = self.op.list_lengths[name.text] = extent(self.scope, stated)
+            self._require_rank(entry, self.op.passed(ar.exact(p.ADD, count, others, "")), trailing)
+        else:
+            self._require_rank(entry, others, or_more=True)
+            count = p.measure(p.SUB, p.measure(p.DIM, entry.value), others)
         each = p.index("entry_", count)
         self.op.program.append(Bind(name.text, _spread_size(entry, each), each, free=True))
         return True

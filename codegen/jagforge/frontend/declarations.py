@@ -62,8 +62,15 @@ def read_loop(scope: Scope, node: Node, when: Expr = p.TRUE) -> Expr:
 
 
 def spread_of(dim: Scalar) -> Scalar | None:
-    """The name in `sizes...`."""
-    return dim.part(0, len(dim.text) - 3) if re.fullmatch(r"\w+\.\.\.", dim.text) else None
+    """The name in `sizes...` or in `sizes[:count]...`."""
+    match = re.fullmatch(r"(\w+)(\[:.+\])?\.\.\.", dim.text)
+    return dim.part(*match.span(1)) if match else None
+
+
+def spread_count(dim: Scalar) -> Scalar | None:
+    """The count in `sizes[:count]...`."""
+    match = re.fullmatch(r"\w+\[:(.+)\]\.\.\.", dim.text)
+    return dim.part(*match.span(1)) if match else None
 
 
 def read_shape(
@@ -76,6 +83,10 @@ def read_shape(
             shape.append(extent(scope, dim, each, when))
             continue
         sizes = expression(scope, name, Kind.INTS)
+        if (count := spread_count(dim)) and not same(
+            integer(scope, count), scope.op.list_lengths[sizes.core.name]
+        ):
+            raise Mistake(count.location, f"this is not the length of '{name.text}'")
         if sizes.low < 0 or sizes.core.op is not p.NAME or sizes.core.name in scope.op.on_host:
             hint = "it needs a list argument with 'holds: at least 0', or another tensor's sizes"
             raise Mistake(dim.location, f"'{name.text}' cannot be spread in a shape", hint)

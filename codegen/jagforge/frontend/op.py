@@ -18,6 +18,16 @@ KEYS = (
     *("doc", "replaces", "extends", "args", "returns", "require", "let", "steps"),
     *("backward", "examples", "returns_list", "reference"),
 )
+_TARGET_KEYS = (
+    "write",
+    "total",
+    "copy",
+    "add",
+    "into",
+    "counts_into",
+    "order_into",
+    "positions_into",
+)
 
 
 def read_op(draft: Draft, key: Scalar, entry: Fields) -> tuple[Op, Scope]:
@@ -118,5 +128,5 @@ def _excuse_sizes(draft: Draft, args: Node) -> None:
 
 def _excuse_targets(draft: Draft, step: Node) -> None:
     """Nor is what a faulty step would have written."""
-    for node in _nodes_under(step, ("write", "total", "copy", "add", "into", "counts_into")):
+    for node in _nodes_under(step, _TARGET_KEYS):
         draft.broken.update(s.text for s in _scalars(node) if s.text not in draft.values)

@@ -89,25 +89,30 @@ class Results:
         view = View.of(self.op, expression(scope.anywhere(), entry["like"], *_TENSORS))
         if view.tensor.is_list and view.index is not None and view.index.core is own_item:
             return view
+        is_first = view.index is not None and view.index.core is p.ZERO
+        if view.tensor.is_list and is_first and not view.tensor.optional:
+            return View.generic(self._first_item(view.tensor, stands_for_all=False))
         if view.tensor.is_list and (view.index is not None or view.tensor.optional):
-            hint = "write 'like: tensors[g]' with 'each: g in G', or name a required list"
+            hint = (
+                "write 'like: tensors[g]' with 'each: g in G', or name a required list or its [0]"
+            )
             raise Mistake(entry["like"].location, "expected one tensor, or a whole list", hint)
         if view.tensor.each and "shape" not in entry:
             raise Mistake(entry.location, "the key 'shape' is missing")
-        return View.generic(self._common_type(view.tensor)) if view.tensor.is_list else view
+        return View.generic(self._first_item(view.tensor, True)) if view.tensor.is_list else view
 
-    def _common_type(self, items: Tensor) -> Tensor:
-        """The first item of a list, once all are known to have its dtype and its rows."""
-        op, name = self.op, f"{items.name}_first_"
+    def _first_item(self, items: Tensor, stands_for_all: bool) -> Tensor:
+        """To stand for all items of its list, they are checked to have its dtype and its rows."""
+        op, name = self.op, f"{items.name}_{'first' if stands_for_all else 'item0'}_"
         if name not in op.tensors:
             assert items.each is not None
             start = ar.as_index(p.ZERO, items.each.stop, f"{items.name} is empty, so has no dtype")
             op.program.append(Bind(name, op.passed(ex.node(p.ITEM, Kind.TENSOR, items.ref, start))))
             shape = items.shape_of_item(op.passed(start))
             first = replace(items, name=name, shape=shape, each=None, like=None, item_of=items)
-            op.tensors[name] = first
-            op.program.append(CheckDType(replace(items, like=first)))
-            if items.trailing:
+            first = op.tensors[name] = replace(first, stands_for_all=stands_for_all)
+            op.program += [CheckDType(replace(items, like=first))] * stands_for_all
+            if items.trailing and stands_for_all:
                 declarations.require_same_rows(self.scope, View.generic(items), first)
         return op.tensors[name]
 

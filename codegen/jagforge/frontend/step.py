@@ -237,6 +237,16 @@ class StepReader:
         self.outputs.append(replace(tensor, unit=declarations.unit_of(shape, False)))
         return self.outputs[-1]
 
+    def temporary_like(self, key: Node, source: Tensor, *shape: Expr) -> Tensor:
+        if source.optional or source.spread:
+            hint = "it may be absent, or has a list in its shape; write a result instead"
+            raise Mistake(key.location, f"no temporary can be like '{source.name}'", hint)
+        plain = self.temporary(key, Kind.INT, *shape)
+        self.outputs[-1] = replace(
+            plain, dtypes=source.dtypes, like=source, trailing=source.trailing
+        )
+        return self.outputs[-1]
+
     def move_entries(self, key: str) -> tuple[tuple[Scalar, Node], ...]:
         if len(entries := fields.entries(self.entry.get(key))) > MAX_MOVES:
             raise Mistake(self.entry[key].location, f"a step can move {MAX_MOVES} tensors at most")
@@ -263,7 +273,8 @@ class StepReader:
 
     def check_rows(self, target: View, source: View, at: Node) -> None:
         a, b = target.tensor, _unviewed(source.tensor, at)
-        if not a.like or b.name not in (a.like.name, a.like.item_of and a.like.item_of.name):
+        items = a.like and a.like.stands_for_all and a.like.item_of
+        if not a.like or b.name not in (a.like.name, items and items.name):
             raise Mistake(at.location, f"'{a.name}' must be 'like: {b.name}' to take its rows")
         if a.trailing != b.trailing or not all_same(target.shape[1:], source.shape[1:]):
             raise Mistake(at.location, f"the rows of '{a.name}' and '{b.name}' differ in shape")

@@ -107,6 +107,7 @@ class Total:
     source: Expr  # the step's table of starts, or its runs
     given: Expr = p.ZERO
     is_given: Expr = p.FALSE
+    count: Expr | None = None  # if it names a list of so many sizes, which `source` then holds
 
 
 @dataclass(frozen=True)
@@ -217,6 +218,21 @@ def result_of_size(op: Op, size: str) -> str | None:
     plain = (t for t in tensors if not (t.optional or t.each or t.spread))
     named = (t for t in plain if t.extents[0].op is p.NAME)
     return next((t.name for t in named if t.extents[0].name == size), None)
+
+
+def results_of_sizes(op: Op, total: Total) -> list[tuple[Tensor, int]]:
+    """For a list of sizes: a list of results, or single ones in order, each with the dimension
+    that has its entry. Empty if they do not tell all of it."""
+    found: dict[Expr, tuple[Tensor, int]] = {}
+    for tensor in (result.tensor for result in op.results if not result.tensor.spread):
+        for dim, size in enumerate(size.core for size in tensor.shape):
+            if size.op is p.ENTRY and size.args[0].core.value == total.name:
+                found.setdefault(size.args[1].core, (tensor, dim))
+    if whole := [entry for index, entry in found.items() if index is entry[0].each]:
+        return whole[:1]
+    count = total.count.value if total.count and total.count.op is p.CONST else 0
+    single = [found.get(p.const(number)) for number in range(min(count, len(found) + 1))]
+    return [entry for entry in single if entry] if all(single) else []
 
 
 @dataclass(frozen=True)

@@ -113,6 +113,8 @@ def _operand(value: object, notation: _Notation) -> str:
         return ", ".join(_operand(item, notation) for item in value)
     if isinstance(value, Expr):
         return notation(value)
+    if is_dataclass(value) and not hasattr(value, "name"):
+        return f"({_operand(vars(value), notation)})"
     if isinstance(value, dict):
         return ", ".join(f"{key}: {_operand(item, notation)}" for key, item in value.items())
     return str(getattr(value, "name", value))

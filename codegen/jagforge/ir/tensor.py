@@ -48,7 +48,8 @@ class Tensor:
     layout: Layout | None = None  # if it has parts
     like: Tensor | None = None  # gives the dtype and the trailing dimensions
     wide: bool = False  # instead of the dtype of `like`, that in which its rows are computed
-    item_of: Tensor | None = None  # it is the first item of this list, and stands for all of them
+    item_of: Tensor | None = None  # it is the first item of this list
+    stands_for_all: bool = True  # of those items, which have its dtype and its rows
     unit: str = "entries"  # what messages call its first dimension
     spread: tuple[int, Expr] | None = None  # a place in `shape`, and the list that stands there
     stored: tuple[Expr, ...] | None = None  # the caller's shape, if steps see another

@@ -68,13 +68,17 @@ def _read(step: StepReader) -> None:
     entry = step.entry
     entry.refuse(["for", "cases", "require"], "does not apply to this pattern")
     backward, shift = REACHES[fields.choice(entry["sums"], REACHES)]
-    source, target = step.whole_tensor(entry["of"]), step.result(entry["into"])
+    source = step.whole_tensor(entry["of"])
+    if step.is_result(entry.text("into")):
+        target = step.result(entry["into"])
+    else:
+        target = step.temporary_like(entry["into"], source, *source.shape)
     step.check_summable(source, entry["of"], "numeric")
     if source.trailing or target.each or target.like is not source or target.optional:
         hint = "it must be 'like' the source, always present, and have no '...'"
         raise Mistake(entry["into"].location, f"'{target.name}' cannot take these sums", hint)
-    growth = gap(target.shape[-1], source.shape[-1])
-    alike = all_same(target.shape[:-1], source.shape[:-1])
+    shape = target.while_written(step.when).shape
+    growth, alike = gap(shape[-1], source.shape[-1]), all_same(shape[:-1], source.shape[:-1])
     if not alike or growth is None or growth + shift not in (0, 1):
         other = "less" if shift else "more"
         hint = f"its last size must be the source's or one {other}, and the others the same"

@@ -51,7 +51,7 @@ def _is_range(scope: Scope, text: str, depth: int = 0) -> bool:
     return bool(bracket) and name in ("segment", "range")
 
 
-def _read_loops(step: StepReader) -> bool:
+def read_loops(step: StepReader) -> bool:
     """Whether the nest is rectangular."""
     rectangular = True
     for loop in step.loop_nodes(MAX_LOOPS):
@@ -83,7 +83,7 @@ class _Map:
     def __init__(self, step: StepReader) -> None:
         self.step, self.op = step, step.op
         step.scope = replace(step.scope, has_rows=True)
-        self.count = step.iterations() if _read_loops(step) else None
+        self.count = step.iterations() if read_loops(step) else None
         self.targets = [
             _target(key, body, adds=group == "add")
             for group in ("write", "add")

@@ -146,7 +146,7 @@ class CopyRuns(_Packing):
         operands = (
             self.measured,
             Operand("std::initializer_list<jf::Move>", "moves", braces(*moves)),
-            *([Operand("double", "fill", self.fill)] if self.fill else []),
+            *([Operand("jf::Number", "fill", self.fill)] if self.fill else []),
         )
         return Launch("jf::copy_segments", operands)
 

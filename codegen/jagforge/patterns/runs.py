@@ -40,7 +40,8 @@ def _read_copy(step: StepReader) -> None:
     reach, fill = [*required, UNBOUNDED][0], None
     if "pad_to" in entry:
         fill = expression(step.host, entry["fill"], *NUMBERS) if "fill" in entry else p.ZERO
-        reach, fill = UNBOUNDED, op.passed(p.convert(fill, Kind.FLOAT), when=step.when)
+        fill = fill if fill.kind is Kind.INT else p.convert(fill, Kind.FLOAT)
+        reach, fill = UNBOUNDED, op.passed(fill, when=step.when)
     else:
         entry.refuse(["fill"], "needs 'pad_to'")
 

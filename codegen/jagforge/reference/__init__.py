@@ -119,6 +119,8 @@ class _Call:
                 self.names[name] = values if each else values[0]
             case Total(name, _, given, is_given) if evaluate(is_given, self.names):
                 self.names[name] = evaluate(given, self.names)
+            case Total(name, source, count=Expr()):
+                self.names[name] = evaluate(source, self.names).elements
             case Total(name, source):
                 found = evaluate(source, self.names)
                 is_table = isinstance(found, Buffer)

@@ -75,6 +75,10 @@ def _solutions(condition: Expr, names: Names) -> Iterator[tuple[Expr, int]]:
             yield from _solutions(part, names)
     elif condition.op is p.AND:
         yield from _solutions(condition.args[bool(evaluate(condition.args[0], names))], names)
+    elif condition.op in (p.BELOW, p.LT) and condition.args[0].op is p.LOAD:
+        value, size = (evaluate(side, names) for side in condition.args)
+        if condition.args[0].kind in ex.INTEGERS and size > 0:
+            yield condition.args[0], value % size
     elif condition.op in (p.EQ, p.LE, p.GE, p.GT) and condition.args[0].kind in ex.INTEGERS:
         a, b = condition.args
         if a.op is p.MOD and condition.op is p.EQ:

@@ -29,6 +29,7 @@ from .repairs import Repairs
 MOST_ELEMENTS = 1 << 21
 MOST_TURNS = 1 << 15
 _DRAWS, _REPAIRS = 400, 12
+_FULL_DRAWS = 6  # after so many refusals the calls get smaller, as fewer checks can then fail
 # Around the lanes of a vector, a warp and a tile, and with each kind of remainder.
 _WIDTHS = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 63, 64, 65, 100, 128, 131, 256, 523)
 
@@ -47,7 +48,9 @@ def sample(
     """
     random, reason = Random(f"{op.name} {seed} {scale}"), ""
     most_turns = min(200 + 30 * scale, MOST_TURNS)
-    for _ in range(_DRAWS):
+    for failed in range(_DRAWS):
+        if failed > _FULL_DRAWS:
+            scale = max(scale // 2, min(scale, 5))
         draw = Draw(op, Random(random.random()), scale, fixed or {})
         for _ in range(_REPAIRS):
             try:

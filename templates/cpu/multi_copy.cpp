@@ -1,0 +1,368 @@
+#include "cpu/multi_copy.h"
+
+#include "cpu/ragged.h"
+#include "cpu/sums.h"
+
+namespace jf {
+namespace {
+
+constexpr i64 kRunCost = 96;     // in bytes copied
+constexpr i64 kLongCopy = 2048;  // bytes from which memcpy is faster than a loop of blocks
+
+// How far the last block of a copy may overrun: inside its source, and into what the same task
+// writes later.
+struct Limits {
+  const char *to, *from;
+};
+
+template <int kBlock>
+JF_INLINE void copy_bytes(char* to, const char* from, i64 bytes, Limits limits) {
+  const i64 room = bytes + kBlock;
+  if (JF_LIKELY(bytes <= kLongCopy && room <= limits.to - to && room <= limits.from - from)) {
+    copy_block<kBlock>(to, from);
+    for (i64 at = kBlock; at < bytes; at += kBlock) copy_block<kBlock>(to + at, from + at);
+  } else {
+    memcpy(to, from, bytes);
+  }
+}
+
+template <int kBlock, class Word>
+JF_INLINE void repeat_word(char* to, const char* from, i64 bytes, const char* limit) {
+  typedef Word Block __attribute__((vector_size(kBlock), aligned(1), may_alias));
+  Word word;
+  memcpy(&word, from, sizeof(word));
+  const Block block = Block{} + word;
+  const i64 in_blocks = min(bytes, limit - to - kBlock + 1);
+  i64 at = 0;
+  for (; at < in_blocks; at += kBlock) *reinterpret_cast<Block*>(to + at) = block;
+  for (; at < bytes; at += sizeof(word)) memcpy(to + at, &word, sizeof(word));
+}
+
+// Writes `bytes` from the endless repetition of the `period` bytes at `from`, starting `skipped`
+// bytes into it. With no period they are zeros.
+template <int kBlock>
+JF_INLINE void write_run(char* to, const char* from, i64 period, i64 skipped, i64 bytes,
+                         Limits limits) {
+  if (skipped + bytes <= period) return copy_bytes<kBlock>(to, from + skipped, bytes, limits);
+  if (period == 0) return void(memset(to, 0, bytes));
+  i64 phase = skipped ? skipped % period : 0;
+  if (phase == 0 && (period == 4 || period == 8) && (bytes & (period - 1)) == 0) {
+    if (period == 4) return repeat_word<kBlock, uint32_t>(to, from, bytes, limits.to);
+    return repeat_word<kBlock, u64>(to, from, bytes, limits.to);
+  }
+  for (i64 part; bytes > 0; to += part, bytes -= part, phase = 0) {
+    copy_bytes<kBlock>(to, from + phase, part = min(period - phase, bytes), limits);
+  }
+}
+
+struct Layout {
+  Runs runs;
+  const Side *packed, *loose;
+  i64 packed_count, loose_count;
+  i64 bands, row_bytes;
+
+  Layout(Call& call, const Runs& all, TensorList packed_list, TensorList loose_list, Bands shape)
+      : runs(all),
+        packed(sides_of(call, packed_list, all.axis)),
+        loose(sides_of(call, loose_list, all.axis)),
+        packed_count(packed_list.size),
+        loose_count(loose_list.size),
+        bands(shape.count),
+        row_bytes(shape.row_bytes) {}
+
+  i64 runs_each() const { return runs.count / max<i64>(packed_count, 1); }
+  i64 filled(i64 item) const {
+    return runs.starts[(item + 1) * runs_each()] - runs.starts[item * runs_each()];
+  }
+  char* row(const Side& side, i64 band, i64 at) const {
+    return side.data + (band * side.rows + at) * row_bytes;
+  }
+};
+
+// With one band, the tasks share the packed rows. A cut may be inside a run.
+template <int kBlock>
+JF_INLINE void pack_between(const Layout layout, Cut begin, Cut end) {
+  const Runs runs = layout.runs;
+  const i64 each = layout.runs_each(), row_bytes = layout.row_bytes;
+  for (i64 run = begin.segment, row = begin.element; row < end.element;) {
+    const i64 item = run / each, base = runs.starts[item * each];
+    const i64 last = min(runs.starts[(item + 1) * each], end.element);
+    char* to = layout.row(layout.packed[item], 0, row - base);
+    const char* const limit = to + (last - row) * row_bytes;
+    for (; row < last; ++run) {
+      const Side& source = layout.loose[runs.item(run)];
+      const i64 stop = min(runs.starts[run + 1], last), bytes = (stop - row) * row_bytes;
+      write_run<kBlock>(to, layout.row(source, 0, runs.froms[run]), runs.length(run) * row_bytes,
+                        (row - runs.starts[run]) * row_bytes, bytes,
+                        {limit, layout.row(source, 1, 0)});
+      to += bytes;
+      row = stop;
+    }
+    run = (item + 1) * each;
+  }
+}
+
+void pack_rows(Device& device, const Layout& layout) {
+  const Runs& runs = layout.runs;
+  const RaggedWork work{
+      {runs.starts, runs.count, runs.starts[runs.count]}, layout.row_bytes, kRunCost};
+  const i64 tails = layout.packed[layout.packed_count].first - work.ragged.elements;
+  device.run(device.tasks_for(work.cost() + tails * layout.row_bytes), [&](const Task& task) {
+    for (i64 item = 0; tails && item < layout.packed_count; ++item) {
+      const i64 filled = layout.filled(item), rest = layout.packed[item].rows - filled;
+      memset(layout.row(layout.packed[item], 0, filled + task.first(rest)), 0,
+             (task.last(rest) - task.first(rest)) * layout.row_bytes);
+    }
+    if (work.ragged.elements == 0) return;
+    const Cut begin = work.cut(task.index, task.count), end = work.cut(task.index + 1, task.count);
+    with_isa([&](auto isa) { pack_between<decltype(isa)::kBytes>(layout, begin, end); });
+  });
+}
+
+// A run in the first band, or the zeros after a tensor's runs. Sizes are in bytes.
+struct Piece {
+  char *packed, *loose;
+  i64 packed_stride, loose_stride, room, period;
+  const char* loose_end;
+  i64 loose_offset;  // in a band of all loose tensors
+  i64 packed_item;
+};
+
+// Those that have any rows. They are found once, for all bands.
+Span<Piece> pieces_of(Call& call, const Layout& layout) {
+  const Runs& runs = layout.runs;
+  const i64 each = layout.runs_each(), row_bytes = layout.row_bytes;
+  Piece* const pieces = call.host_array<Piece>(runs.count + layout.packed_count);
+  i64 count = 0;
+  for (i64 item = 0; item < layout.packed_count; ++item) {
+    const Side& packed = layout.packed[item];
+    if (packed.rows == 0) continue;
+    i64 row = 0;
+    const auto note = [&](const Side& loose, i64 from, i64 room, i64 length) {
+      if (room == 0) return;
+      pieces[count++] = {layout.row(packed, 0, row),
+                         loose.rows ? layout.row(loose, 0, from) : nullptr,
+                         packed.rows * row_bytes,
+                         loose.rows * row_bytes,
+                         room * row_bytes,
+                         loose.rows ? length * row_bytes : 0,
+                         layout.row(loose, layout.bands, 0),
+                         (loose.first + from) * row_bytes,
+                         item};
+      row += room;
+    };
+    for (i64 run = item * each; run < (item + 1) * each; ++run) {
+      note(layout.loose[runs.item(run)], runs.froms[run], runs.room(run), runs.length(run));
+    }
+    note(packed, 0, packed.rows - row, 0);
+  }
+  return {pieces, count, true};
+}
+
+i64 cost_of_bands(const Layout& layout, Span<Piece> pieces) {
+  const i64 rows = layout.packed[layout.packed_count].first;
+  return saturating_mul(layout.bands, rows * layout.row_bytes + pieces.size * kRunCost / 4);
+}
+
+void pack_bands(Device& device, const Layout& layout) {
+  const Span<Piece> pieces = pieces_of(device.call, layout);
+  device.run(device.tasks_for(cost_of_bands(layout, pieces)), [&](const Task& task) {
+    with_isa([=, first = task.first(layout.bands), last = task.last(layout.bands)](auto isa) {
+      for (i64 band = first; band < last; ++band) {
+        for (i64 index = 0; index < pieces.size; ++index) {
+          const Piece& piece = pieces[index];
+          write_run<decltype(isa)::kBytes>(
+              piece.packed + band * piece.packed_stride, piece.loose + band * piece.loose_stride,
+              piece.period, 0, piece.room,
+              {layout.row(layout.packed[piece.packed_item], last, 0), piece.loose_end});
+        }
+      }
+    });
+  });
+}
+
+// The adjoint. Sums have the order of the runs, so their bits do not depend on the tasks.
+
+// Sums of one band, or of a task's rows. Those of 16-bit floats are held apart, as floats.
+template <class T>
+struct Sums {
+  using Sum = Accumulator<T>;
+  static constexpr bool kApart = sizeof(T) != sizeof(Sum);
+
+  float* scratch;
+
+  // `offset` counts the bytes of loose rows from the first that the scratch stands for.
+  Sum* at(char* loose, i64 offset) const {
+    return kApart ? reinterpret_cast<Sum*>(scratch + offset / 2) : reinterpret_cast<Sum*>(loose);
+  }
+
+  void clear(Sum* sums, i64 bytes) const { memset(sums, 0, bytes / sizeof(T) * sizeof(Sum)); }
+
+  // Bytes [first, last) of a period, from each of its repetitions in `room` packed bytes.
+  template <class Target>
+  void add(Target isa, Sum* sums, const char* packed, i64 first, i64 last, i64 period,
+           i64 room) const {
+    for (; first < room; first += period, last += period) {
+      const T* const terms = reinterpret_cast<const T*>(packed + first);
+      const i64 count = u64(min(last, room) - first) / sizeof(T);
+      if constexpr (kApart) {
+        add_widened(isa, sums, terms, count);
+      } else {
+        add_run(sums, terms, count);
+      }
+    }
+  }
+
+  template <class Target>
+  void store(Target isa, char* loose, const Sum* sums, i64 bytes) const {
+    if constexpr (kApart) store_narrowed(isa, reinterpret_cast<T*>(loose), sums, bytes / 2);
+  }
+};
+
+// Calls `use(item, first, last)` with each loose tensor's part of rows [begin, end) of them all.
+template <class Use>
+JF_INLINE void for_own_rows(const Layout& layout, i64 begin, i64 end, Use use) {
+  for (i64 item = 0; item < layout.loose_count; ++item) {
+    const Side& side = layout.loose[item];
+    const i64 first = max<i64>(begin - side.first, 0), last = min(end - side.first, side.rows);
+    if (first < last) use(item, first, last);
+  }
+}
+
+// Calls `use(run, packed, first, last)` with each run's part of those rows, in its loose tensor.
+template <class Use>
+JF_INLINE void for_own_runs(const Layout layout, i64 begin, i64 end, Use use) {
+  const Runs runs = layout.runs;
+  const i64 each = layout.runs_each();
+  for (i64 item = 0; item < layout.packed_count; ++item) {
+    if (layout.packed[item].rows == 0) continue;
+    const i64 base = runs.starts[item * each];
+    for (i64 run = item * each; run < (item + 1) * each; ++run) {
+      const Side& side = layout.loose[runs.item(run)];
+      const i64 first = max(begin - side.first, runs.froms[run]);
+      const i64 last = min(min(end - side.first, side.rows), runs.froms[run] + runs.length(run));
+      if (first >= last) continue;
+      use(run, layout.row(layout.packed[item], 0, runs.starts[run] - base), first, last);
+    }
+  }
+}
+
+// Whether each loose row is taken at most once, and those of one tensor in order.
+bool takes_in_order(Call& call, const Layout& layout) {
+  const Runs& runs = layout.runs;
+  i64* const ends = call.host_array<i64>(layout.loose_count);
+  memset(ends, 0, layout.loose_count * sizeof(i64));
+  for (i64 run = 0; run < runs.count; ++run) {
+    const i64 length = runs.length(run);
+    if (length == 0) continue;
+    if (runs.froms[run] < ends[runs.item(run)] || length < runs.room(run)) return false;
+    ends[runs.item(run)] = runs.froms[run] + length;
+  }
+  return true;
+}
+
+// Nothing is summed then. `written` has an entry for each loose tensor.
+void copy_back(const Layout& layout, i64 begin, i64 end, i64* written) {
+  const i64 row_bytes = layout.row_bytes;
+  const auto skip_to = [&](i64 item, i64 row) {
+    const i64 bytes = (row - written[item]) * row_bytes;
+    if (bytes) memset(layout.row(layout.loose[item], 0, written[item]), 0, bytes);
+  };
+  for_own_rows(layout, begin, end, [&](i64 item, i64 first, i64) { written[item] = first; });
+  for_own_runs(layout, begin, end, [&](i64 run, const char* packed, i64 first, i64 last) {
+    const i64 item = layout.runs.item(run);
+    skip_to(item, first);
+    memcpy(layout.row(layout.loose[item], 0, first),
+           packed + (first - layout.runs.froms[run]) * row_bytes, (last - first) * row_bytes);
+    written[item] = last;
+  });
+  for_own_rows(layout, begin, end, [&](i64 item, i64, i64 last) { skip_to(item, last); });
+}
+
+template <class T, class Target>
+JF_INLINE void sum_rows(Target isa, const Layout layout, Sums<T> sums, i64 begin, i64 end) {
+  const i64 row_bytes = layout.row_bytes;
+  const auto sums_at = [&](i64 item, i64 row) {
+    const Side& side = layout.loose[item];
+    return sums.at(layout.row(side, 0, row), (side.first + row) * row_bytes);
+  };
+  for_own_rows(layout, begin, end, [&](i64 item, i64 first, i64 last) {
+    sums.clear(sums_at(item, first), (last - first) * row_bytes);
+  });
+  for_own_runs(layout, begin, end, [&](i64 run, const char* packed, i64 first, i64 last) {
+    const Runs& runs = layout.runs;
+    sums.add(isa, sums_at(runs.item(run), first), packed, (first - runs.froms[run]) * row_bytes,
+             (last - runs.froms[run]) * row_bytes, runs.length(run) * row_bytes,
+             runs.room(run) * row_bytes);
+  });
+  for_own_rows(layout, begin, end, [&](i64 item, i64 first, i64 last) {
+    sums.store(isa, layout.row(layout.loose[item], 0, first), sums_at(item, first),
+               (last - first) * row_bytes);
+  });
+}
+
+template <class T, class Target>
+JF_INLINE void sum_band(Target isa, const Layout& layout, Span<Piece> pieces, Sums<T> sums,
+                        i64 band) {
+  const i64 row_bytes = layout.row_bytes;
+  const auto sums_of = [&](const Side& side) {
+    return sums.at(layout.row(side, band, 0), side.first * row_bytes);
+  };
+  for_own_rows(layout, 0, INT64_MAX, [&](i64 item, i64, i64 rows) {
+    sums.clear(sums_of(layout.loose[item]), rows * row_bytes);
+  });
+  for (i64 index = 0; index < pieces.size; ++index) {
+    const Piece& piece = pieces[index];
+    if (piece.period == 0) continue;
+    sums.add(isa, sums.at(piece.loose + band * piece.loose_stride, piece.loose_offset),
+             piece.packed + band * piece.packed_stride, 0, piece.period, piece.period, piece.room);
+  }
+  for_own_rows(layout, 0, INT64_MAX, [&](i64 item, i64, i64 rows) {
+    const Side& side = layout.loose[item];
+    sums.store(isa, layout.row(side, band, 0), sums_of(side), rows * row_bytes);
+  });
+}
+
+}  // namespace
+
+void pack_runs(Device& device, const Runs& runs, TensorList packed, TensorList loose) {
+  const Layout layout(device.call, runs, packed, loose, Bands(packed, runs.axis));
+  if (layout.bands == 1) pack_rows(device, layout);
+  if (layout.bands > 1) pack_bands(device, layout);
+}
+
+void unpack_runs(Device& device, const Runs& runs, TensorList packed, TensorList loose) {
+  Call& call = device.call;
+  const Bands shape(loose, runs.axis);
+  if (shape.count == 0) return;
+  const Layout layout(call, runs, packed, loose, shape);
+  const bool banded = layout.bands > 1;
+  const Span<Piece> pieces = banded ? pieces_of(call, layout) : Span<Piece>{};
+  const i64 rows = layout.loose[loose.size].first, bytes = rows * layout.row_bytes;
+  const i64 cost = saturating_add(cost_of_bands(layout, pieces), bytes * layout.bands);
+  const i64 tasks = device.tasks_for(cost);
+  if (!banded && takes_in_order(call, layout)) {
+    const i64 stride = loose.size + 8;  // keeps the tasks off each other's cache lines
+    i64* const written = call.host_array<i64>(tasks * stride);
+    return device.run(tasks, [&](const Task& task) {
+      copy_back(layout, task.first(rows), task.last(rows), written + task.index * stride);
+    });
+  }
+  dispatch(among_reals(real_part(shape.dtype)), [&](auto real) {
+    using T = decltype(real);
+    const i64 held = Sums<T>::kApart ? bytes / 2 : 0;
+    float* const scratch = call.host_array<float>(banded ? tasks * held : held);
+    device.run(tasks, [&](const Task& task) {
+      with_isa([&](auto isa) {
+        const i64 count = banded ? layout.bands : rows;
+        const i64 first = task.first(count), last = task.last(count);
+        if (!banded) return sum_rows(isa, layout, Sums<T>{scratch}, first, last);
+        for (i64 band = first; band < last; ++band) {
+          sum_band(isa, layout, pieces, Sums<T>{scratch + task.index * held}, band);
+        }
+      });
+    });
+  });
+}
+
+}  // namespace jf

@@ -1,0 +1,23 @@
+// multi_copy: runs from several tensors, laid end to end in one tensor or in several.
+#pragma once
+
+#include "cuda/scan.cuh"
+#include "include/multi_copy.h"
+
+namespace jf {
+
+// A scan whose step also writes where each run lies.
+template <class Step>
+void locate_runs(Device& device, const Step& step, i64 count, const Tensor& starts) {
+  scan(device, step, count, starts);
+}
+
+Ints wait_for_totals(Device& device, const Tensor& totals);
+
+// Rows of a packed tensor that follow its last run are zeros.
+void pack_runs(Device& device, const Runs& runs, TensorList packed, TensorList loose);
+
+// Its adjoint: each row of a loose tensor is the sum of the packed rows that stand for it.
+void unpack_runs(Device& device, const Runs& runs, TensorList packed, TensorList loose);
+
+}  // namespace jf

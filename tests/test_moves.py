@@ -1,0 +1,78 @@
+"""`segment_sort` and `multi_copy`: forms that no shipped op has, and the files that are refused."""
+
+import pytest
+import torch
+
+import jagforge
+from devtools import ROOT
+from jagforge.check import read_spec
+from jagforge.diagnostics import UserError
+from jagforge.reference import interpret
+from jagforge.testing.samples import sample
+from support import OnDevice, assert_same, t
+
+FILE = ROOT / "tests" / "moves.yaml"
+SPEC = read_spec(FILE)
+
+
+@pytest.fixture(scope="module")
+def moves():
+    return OnDevice(jagforge.load(FILE))
+
+
+def test_keys_may_be_computed():
+    call = {"rows": t(1, 2, 3, 4).float(), "prices": t(0, 9, 5, 7).int(), "lengths": t(3, 1).int()}
+    chosen, order = interpret(SPEC.ops["cheapest"], call | {"k": 2})
+    assert (chosen.tolist(), order.tolist()) == ([[3, 2], [4, 0]], [[2, 1], [3, -1]])
+
+
+def test_runs_repeat_and_go_into_several_results():
+    left, right = t(1, 2, 3).float()[None], t(7, 8).float()[None]
+    call = {"left": left, "right": right, "choices": t(2, 7).int()}
+    once, twice = interpret(SPEC.ops["windows"], call)
+    assert once.tolist() == [[2, 3, 7, 8, 7]]
+    assert twice.tolist() == [[2, 3, 2, 3, 7, 8, 7, 8, 7]]
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("name", ["cheapest", "windows"])
+def test_the_kernels_give_what_the_interpreter_gives(moves, name):
+    for seed in range(12):
+        call, expected = sample(SPEC.ops[name], seed, 20)
+        assert_same(list(getattr(moves, name)(**call)), expected)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float16, torch.complex64])
+@pytest.mark.parametrize("bands", [1, 3])
+@pytest.mark.parametrize("used", [(0, 1), (1,)])
+def test_a_row_gets_the_sum_over_the_places_that_it_went_to(moves, dtype, bands, used):
+    choices, columns = torch.randint(100, (40,), dtype=torch.int32), torch.arange(1.0, 21)[None]
+    origins = moves.windows(columns[:, :11], columns[:, 11:], choices)
+    whole = torch.zeros(bands, 20, 3, dtype=dtype, requires_grad=True)
+    results = moves.windows(whole[:, :11], whole[:, 11:], choices)
+    expected = torch.zeros(bands, 21, 3, dtype=dtype)
+    upstream = [torch.randint(-4, 5, results[n].shape).to(dtype) for n in used]
+    for n, gradient in zip(used, upstream, strict=True):
+        expected.index_add_(1, origins[n][0].long(), gradient)
+    (found,) = torch.autograd.grad([results[n] for n in used], whole, upstream)
+    assert_same(found, expected[:, 1:])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("segment(lengths, b)", "range(b, N)", "these loops give no segments to sort"),
+        ("shape: [B, k, ...]", "shape: [N, ...]", "'chosen' has the wrong shape"),
+        ("order: {dtype: int64", "order: {dtype: int32", "must have 'dtype: int64'"),
+        ("like: left, shape: [R, C", "dtype: float32, shape: [R, C", "cannot take the rows of"),
+        ("shape: [R, C, ...]", "shape: [A, C, ...]", "'once' and 'right' differ in shape"),
+        ("source: [left, right]", "source: [left, left]", "is named twice"),
+        ("source: [left, right]", "source: left", "needs several tensors"),
+        ("result in 2", "result in 3", "the first loop has the wrong size"),
+        ("axis: 1", "axis: 2", "has no size number 2"),
+    ],
+)
+def test_a_step_that_could_not_be_safe_is_refused(write, old, new, message):
+    with pytest.raises(UserError, match=message):
+        read_spec(write(FILE.read_text().replace(old, new)))

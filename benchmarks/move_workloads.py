@@ -99,6 +99,41 @@ def _ad_ids(most_ads: int, broadcast: bool, batch: Batch) -> Arguments:
     return before, torch.randint(1 << 30, (int(before[-1]),)), after, *rest, int(after[-1])
 
 
+def _picks(batch: Batch) -> Arguments:
+    lengths = uniform(batch.bags, LONGEST // 2)
+    return batch.rows(lengths.sum()), lengths, torch.randint(batch.bags, (batch.bags,))
+
+
+def _pool_of_ids(batch: Batch) -> Arguments:
+    lengths, picks = uniform(100_000, 20), torch.randint(100_000, (4 * batch.bags,))
+    ids = torch.randint(1 << 30, (int(lengths.sum()), 1))
+    return ids, picks, lengths.cumsum(0), lengths[picks].cumsum(0)
+
+
+def _bags_of_ids(batch: Batch) -> tuple[Tensor, Tensor]:
+    lengths = uniform(FEATURES * batch.bags, 20)
+    return torch.randint(1 << 30, (int(lengths.sum()),)), lengths
+
+
+def _masked(share: float, batch: Batch) -> Arguments:
+    ids, lengths = _bags_of_ids(batch)
+    return ids, lengths, torch.rand(len(ids)) < share
+
+
+def _padded_ids(batch: Batch) -> Arguments:
+    ids, lengths = _bags_of_ids(batch)
+    return ids, _offsets(lengths), 16, -1
+
+
+def _packed(batch: Batch) -> Arguments:
+    values, lengths, _ = _picks(batch)
+    return values, lengths, LONGEST // 2
+
+
+def _dense(batch: Batch) -> Arguments:
+    return batch.rows(batch.bags, LONGEST // 2), [_offsets(uniform(batch.bags, LONGEST // 2))]
+
+
 def _beside_fbgemm(
     op: str, arguments: Callable[[Batch], Arguments], variant: str = "", trains: bool = True
 ) -> RowWorkload:
@@ -129,4 +164,13 @@ MOVES = [
         for what, make in (("lengths", _ad_lengths), ("indices", _ad_ids))
         for variant, how in _ADS.items()
     ),
+    _beside_fbgemm("jagged_index_select", _picks),
+    _beside_fbgemm("jagged_index_select_2d_forward_v2", _pool_of_ids, trains=False),
+    *(
+        _beside_fbgemm("masked_select_jagged_1d", partial(_masked, share), variant, trains=False)
+        for variant, share in (("half kept", 0.5), ("most kept", 0.98))
+    ),
+    _beside_fbgemm("pack_segments", _packed),
+    _beside_fbgemm("jagged_1d_to_dense", _padded_ids, trains=False),
+    _beside_fbgemm("dense_to_jagged", _dense),
 ]

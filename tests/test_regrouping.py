@@ -13,8 +13,8 @@ pytestmark = pytest.mark.kernels
 each_index = pytest.mark.parametrize("index", [torch.int32, torch.int64])
 
 
-def plain(name, file="regrouping.py"):
-    return function_in(ROOT / "ops" / file, name)
+def plain(name):
+    return function_in(ROOT / "ops" / "regrouping.py", name)
 
 
 def offsets_of(lengths, dtype=torch.int64):
@@ -130,3 +130,59 @@ def test_reordering_ads(ops, peer, index, broadcast, room):
         call, name = (offsets[0], ids, *rest), "reorder_batched_ad_indices"
         assert_same(getattr(ops, name)(*call), getattr(peer, name)(offsets[0], ids.detach(), *rest))
         agree(getattr(ops, name), plain(name), [ids], *call)
+
+
+@each_index
+def test_picking_bags(ops, peer, index):
+    lengths, picks = torch.randint(7, (30,), dtype=index), torch.randint(30, (45,), dtype=index)
+    values = whole_numbers(int(lengths.sum()), 5)
+    for rows in (None, int(lengths[picks].sum())):
+        call = (values, lengths, picks, rows)
+        agree(ops.jagged_index_select, peer.jagged_index_select, [values], *call)
+        call = (values.detach(), picks, lengths.cumsum(0), lengths[picks].cumsum(0), rows)
+        name = "jagged_index_select_2d_forward_v2"
+        assert_same(getattr(ops, name)(*call), getattr(peer, name)(*call))
+
+
+@each_index
+@pytest.mark.parametrize("share", [0, 0.5, 1])
+def test_masking(ops, peer, index, share):
+    lengths = torch.randint(9, (300,), dtype=index)
+    values = torch.randint(1 << 40, (int(lengths.sum()),))
+    call = (values, lengths, torch.rand(len(values)) < share, True)
+    assert_same(ops.masked_select_jagged_1d(*call), peer.masked_select_jagged_1d(*call))
+
+
+@each_index
+def test_padding(ops, peer, index):
+    lengths = torch.randint(7, (30,), dtype=index)
+    values = whole_numbers(int(lengths.sum()), 3, 2)
+    agree(ops.pack_segments, peer.pack_segments, [values], values, lengths, 8)
+    assert_same(ops.pack_segments(values, lengths, 2), peer.pack_segments(values, lengths, 2))
+    call = (torch.randint(1 << 62, (len(values),)), offsets_of(lengths, index), 4, -7)
+    assert_same(ops.jagged_1d_to_dense(*call), peer.jagged_1d_to_dense(*call))
+
+
+def test_rows_that_are_cut_have_a_gradient_of_zeros(ops):
+    values = torch.rand(6, requires_grad=True)
+    ops.pack_segments(values, t(3, 1, 2), 2).backward(torch.arange(1.0, 7).view(3, 2))
+    assert values.grad.tolist() == [1, 2, 0, 3, 5, 6]
+
+
+@pytest.mark.parametrize("padding", [(1 << 53) + 1, (1 << 63) - 1, -(1 << 63) + 1])
+def test_an_integer_that_pads_stays_exact(ops, padding):
+    assert ops.jagged_1d_to_dense(t(5), t(0, 1), 2, padding).tolist() == [[5, padding]]
+
+
+@each_index
+@pytest.mark.parametrize("levels", [1, 2, 3])
+def test_undoing_padding(ops, peer, index, levels):
+    offsets, count = [], 6
+    for _ in range(levels):
+        offsets.append(offsets_of(torch.randint(5, (count,)), index))
+        count = int(offsets[-1][-1])
+    dense = whole_numbers(6, *[3] * levels, 5)
+    for rows in (None, count):
+        agree(ops.dense_to_jagged, peer.dense_to_jagged, [dense], dense, offsets, rows)
+    longer = ops.dense_to_jagged(dense, offsets, count + 2)[0]
+    assert_same(longer, F.pad(peer.dense_to_jagged(dense, offsets)[0], (0, 0, 0, 2)))

@@ -24,7 +24,7 @@ from ..frontend.step import TOTAL_KEYS
 from ..ir import primitives as p
 from ..ir.algebra import all_same, same
 from ..ir.expr import INTEGERS, NON_NEGATIVE, Expr, Kind, node
-from ..ir.graph import CheckDType, Total
+from ..ir.graph import Total
 from ..ir.step import (
     Call,
     Function,
@@ -71,7 +71,8 @@ class LocateRuns(Sink):
 
     starts: Tensor
 
-    schedule, passes, flat = "multi_copy", "sums of shares, then starts", True
+    schedule, passes = "multi_copy", "sums of shares, then starts"
+    flat = carries = True
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:
@@ -160,8 +161,7 @@ class PackRuns(_Between):
             for t in self.loose
         )
         when = p.either(*dict.fromkeys(share.when for share in loose if share.when is not p.FALSE))
-        summed = (replace(t, like=None, dtypes=dtypes.SUMMABLE) for t in packed)
-        back.draft.program += [CheckDType(t) for t in summed if t.role is Role.ARGUMENT]
+        back.require_summable(next(share for share in loose if share.when is not p.FALSE))
         if packed[0].is_list or packed[1:]:
             room = _room_check(back.draft, step, self.runs, packed)
             back.add(replace(room, title="the room for its runs", when=when))

@@ -81,11 +81,11 @@ ops:
     steps:
       - map:
           for: b in B
-          write: {new_lengths: "sum(mask[i] for i in segment(lengths, b))"}
+          write: {new_lengths: "wrap(sum(mask[i] for i in segment(lengths, b)))"} # at most a length
       - segment_copy:
           for: i in min(N, K)
           from: i
-          length: (1 if mask[i] else 0) if i < start(lengths, B) else 0
+          length: 1 if i < start(lengths, B) and mask[i] else 0
           in_order: true
           total: {name: M}
           copy: {new_values: values}

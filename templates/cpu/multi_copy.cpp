@@ -6,8 +6,9 @@
 namespace jf {
 namespace {
 
-constexpr i64 kRunCost = 96;     // in bytes copied
-constexpr i64 kLongCopy = 2048;  // bytes from which memcpy is faster than a loop of blocks
+constexpr i64 kRunCost = 96;         // in bytes copied
+constexpr i64 kLongCopy = 64 << 10;  // bytes from which memcpy is faster than a loop of blocks
+constexpr i64 kLookAhead = 16;       // runs
 
 // How far the last block of a copy may overrun: inside its source, and into what the same task
 // writes later.
@@ -79,6 +80,25 @@ struct Layout {
   }
 };
 
+// Copies the short runs from `run` on that are neither repeated nor cut, and lie in one source, as
+// far as `last`. Each takes one block, so no branch depends on its length. Returns where it stopped.
+template <int kBlock>
+JF_INLINE i64 copy_short_runs(const Runs runs, i64 run, i64 last, i64 row_bytes, char* to,
+                              const char* from, Limits limits) {
+  const i64 to_room = limits.to - to - kBlock, from_room = limits.from - from - kBlock;
+  for (i64 at = 0; run < last; ++run) {
+    const i64 room = runs.room(run), start = runs.froms[run] * row_bytes;
+    if (room * row_bytes > kBlock || at > to_room || start > from_room) break;
+    if (runs.lengths && runs.lengths[run] < room) break;
+    const char* const next = from + runs.froms[run + kLookAhead] * row_bytes;
+    __builtin_prefetch(next);
+    __builtin_prefetch(next + kBlock - 1);
+    copy_block<kBlock>(to + at, from + start);
+    at += room * row_bytes;
+  }
+  return run;
+}
+
 // With one band, the tasks share the packed rows. A cut may be inside a run.
 template <int kBlock>
 JF_INLINE void pack_between(const Layout layout, Cut begin, Cut end) {
@@ -90,6 +110,11 @@ JF_INLINE void pack_between(const Layout layout, Cut begin, Cut end) {
     char* to = layout.row(layout.packed[item], 0, row - base);
     const char* const limit = to + (last - row) * row_bytes;
     for (; row < last; ++run) {
+      const i64 ahead = min(run + kLookAhead / 4, runs.count - 1);
+      const char* const next = layout.row(layout.loose[runs.item(ahead)], 0, runs.froms[ahead]);
+      for (int line = 0; line < 4; ++line) {
+        __builtin_prefetch(next + min<i64>(64 * line, runs.length(ahead) * row_bytes));
+      }
       const Side& source = layout.loose[runs.item(run)];
       const i64 stop = min(runs.starts[run + 1], last), bytes = (stop - row) * row_bytes;
       write_run<kBlock>(to, layout.row(source, 0, runs.froms[run]), runs.length(run) * row_bytes,
@@ -97,6 +122,11 @@ JF_INLINE void pack_between(const Layout layout, Cut begin, Cut end) {
                         {limit, layout.row(source, 1, 0)});
       to += bytes;
       row = stop;
+      if (runs.items || bytes > kBlock || row == last) continue;
+      run = copy_short_runs<kBlock>(runs, run + 1, runs.count - kLookAhead, row_bytes, to,
+                                    source.data, {limit, layout.row(source, 1, 0)});
+      to += (runs.starts[run] - row) * row_bytes;
+      row = runs.starts[run--];
     }
     run = (item + 1) * each;
   }

@@ -70,6 +70,29 @@ JF_INLINE char* copy_short(const Segment<T>* segments, i64 first, i64 last, cons
   return to;
 }
 
+// Copies chunks of segments that each have one row or none, as those of a filter do, while there
+// are such. Every segment writes a row, which the next overwrites if it had none.
+template <class Row, class T>
+char* copy_single_rows(const Segment<T>* segments, i64& first, i64 last, const Tensor& source,
+                       char* to, const char* limit) {
+  constexpr i64 kChunk = Segments::kChunk;
+  const char* const data = source.data;
+  const i64 last_row = source.rows - 1;
+  for (; last - first >= kChunk + kLookAhead && limit - to >= i64(kChunk * sizeof(Row));
+       first += kChunk) {
+    const Segment<T>* const chunk = segments + first;
+    T lengths = 0;
+    for (i64 k = 0; k < kChunk; ++k) lengths |= chunk[k].length;
+    if (lengths > 1) break;
+    for (i64 k = 0; k < kChunk; ++k) {
+      __builtin_prefetch(data + chunk[k + kLookAhead].from * sizeof(Row));
+      memcpy(to, data + min<i64>(chunk[k].from, last_row) * sizeof(Row), sizeof(Row));
+      to += chunk[k].length * sizeof(Row);
+    }
+  }
+  return to;
+}
+
 template <class T>
 void copy_between(const Segment<T>* segments, Cut begin, Cut end, const Move& move) {
   const i64 row_bytes = move.source.row_bytes();
@@ -87,7 +110,10 @@ void copy_between(const Segment<T>* segments, Cut begin, Cut end, const Move& mo
   const i64 usual = 2 * (limit - to) / (end.segment - begin.segment);  // twice the mean
   to = with_isa([&](auto isa) {
     constexpr int kWide = decltype(isa)::kBytes;
-    const i64 first = begin.segment + 1, last = end.segment;
+    i64 first = begin.segment + 1;
+    const i64 last = end.segment;
+    if (row_bytes == 8) to = copy_single_rows<u64>(segments, first, last, move.source, to, limit);
+    if (row_bytes == 4) to = copy_single_rows<float>(segments, first, last, move.source, to, limit);
     if (usual <= 20) return copy_short<16, 1>(segments, first, last, move.source, to, limit);
     if (usual <= 40) return copy_short<32, 1>(segments, first, last, move.source, to, limit);
     if (usual <= 128)

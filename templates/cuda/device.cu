@@ -177,12 +177,15 @@ void Device::fill(void* data, int byte, i64 bytes) {
   if (bytes) check(cudaMemsetAsync(data, byte, bytes, stream_));
 }
 
-i64 Device::wait() {
+i64 Device::wait(const Tensor& fetched, void* into) {
   unseen_checks_ = false;
   if (capturing()) {
     call.refuse(
         "cannot be captured in a CUDA graph, as the size of a result depends on the data; "
         "pass that size as an argument");
+  }
+  if (const i64 bytes = fetched.rows * fetched.row_bytes()) {
+    check(cudaMemcpyAsync(into, fetched.data, bytes, cudaMemcpyDeviceToHost, stream_));
   }
   Status status;
   check(cudaMemcpyAsync(&status, status_, sizeof(status), cudaMemcpyDeviceToHost, stream_));

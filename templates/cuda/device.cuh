@@ -61,7 +61,8 @@ class Device {
   void check(cudaError_t status) const;
 
   // Waits for the call's kernels, and raises their failure. Returns the total of the latest scan.
-  i64 wait();
+  // It can bring the elements of a tensor to the host on the way.
+  i64 wait(const Tensor& fetched = {}, void* into = nullptr);
 
   // Leaves what no wait has seen to be reported later, and makes the results of a failure zeros.
   void finish();

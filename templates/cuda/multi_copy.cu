@@ -216,12 +216,7 @@ dim3 grid_of(Device& device, const RunsJob& job) {
 
 Ints wait_for_totals(Device& device, const Tensor& totals) {
   i64* const sizes = device.call.host_array<i64>(totals.rows);
-  device.wait();
-  if (totals.rows) {
-    device.check(cudaMemcpyAsync(sizes, totals.data, totals.rows * sizeof(i64),
-                                 cudaMemcpyDeviceToHost, device.stream()));
-    device.check(cudaStreamSynchronize(device.stream()));
-  }
+  device.wait(totals, sizes);
   return {sizes, totals.rows, true};
 }
 

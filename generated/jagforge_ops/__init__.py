@@ -28,6 +28,12 @@ __all__ = [
     "group_index_select_dim0",
     "jagged_to_padded_dense",
     "jagged_2d_to_dense",
+    "jagged_concat",
+    "jagged_split",
+    "permute_multi_embedding",
+    "permute_pooled_embs_auto_grad_split",
+    "reorder_batched_ad_lengths",
+    "reorder_batched_ad_indices",
     "jagged_sum",
     "jagged_mean",
     "jagged_max",
@@ -40,6 +46,15 @@ __all__ = [
     "jagged_dense_elementwise_mul",
     "jagged_dense_elementwise_add_jagged_output",
     "jagged_dense_elementwise_add",
+    "jagged_index_select",
+    "jagged_index_select_2d_forward_v2",
+    "masked_select_jagged_1d",
+    "pack_segments",
+    "jagged_1d_to_dense",
+    "dense_to_jagged",
+    "jagged_sort",
+    "jagged_topk",
+    "jagged_unique_indices",
     "asynchronous_complete_cumsum",
     "asynchronous_inclusive_cumsum",
     "asynchronous_exclusive_cumsum",
@@ -668,6 +683,179 @@ def jagged_2d_to_dense(
 
 
 @_support.scriptable
+def jagged_concat(
+    values: list[torch.Tensor],
+    offsets: list[torch.Tensor],
+) -> tuple[
+    torch.Tensor,
+    torch.Tensor,
+]:
+    """Join jagged tensors bag by bag: bag `b` of the result is bag `b` of each input, in order.
+    The result has as many rows as all inputs, so zeros follow its last bag if some rows are in
+    none.
+
+    Args:
+        values: Any dtype, shape [N[g], ...], for each g in G.
+        offsets: Dtype int32 or int64, shape [B + 1], for each g in G, holds offsets within
+            N[g].
+
+    Returns:
+        joined: Like values, shape [sum(N), ...].
+        joined_offsets: Like offsets[0], shape [B + 1].
+    """
+    try:
+        return _ops.jagged_concat.default(values, offsets)
+    except _RuntimeError:
+        _containers.refuse(_ops.jagged_concat.default, [values, offsets])
+        raise
+
+
+@_support.scriptable
+def jagged_split(
+    values: torch.Tensor,
+    offsets: list[torch.Tensor],
+    sizes: list[int] | None = None,
+) -> list[torch.Tensor]:
+    """Undo `jagged_concat`, given the offsets of the parts.
+
+    Args:
+        values: Any dtype, shape [N, ...].
+        offsets: Dtype int32 or int64, shape [B + 1], for each g in G, holds offsets.
+        sizes: The exact rows of each part. With them, the host need not wait for the device.
+            Holds at least 0.
+
+    Returns:
+        parts: Like values, shape [M[g], ...], for each g in G.
+    """
+    try:
+        return _ops.jagged_split.default(values, offsets, sizes)
+    except _RuntimeError:
+        _containers.refuse(_ops.jagged_split.default, [values, offsets, sizes])
+        raise
+
+
+@_support.scriptable
+def permute_multi_embedding(
+    pooled_embs: list[torch.Tensor],
+    permutes: torch.Tensor,
+    in_shapes: torch.Tensor,
+    out_shapes: torch.Tensor,
+    out_lengths: list[int],
+) -> list[torch.Tensor]:
+    """Regroup blocks of columns from one list of tensors into another. A block may be taken
+    several times, or never. Columns that no block fills are zeros.
+
+    Args:
+        pooled_embs: Any dtype, shape [B, W[i], ...], for each i in G.
+        permutes: For each block: its input, its output, its first column in each, its width,
+            and a link that the kernels have no need of. Dtype int32 or int64, shape [P, 6].
+        in_shapes: Not read. Dtype int32 or int64, shape [G].
+        out_shapes: Not read. Dtype int32 or int64, shape [H].
+        out_lengths: The columns of each output. Shape [H], holds at least 0.
+
+    Returns:
+        regrouped: Like pooled_embs, shape [B, out_lengths[o], ...], for each o in H.
+    """
+    try:
+        return _ops.permute_multi_embedding.default(pooled_embs, permutes, in_shapes, out_shapes, out_lengths)
+    except _RuntimeError:
+        _containers.refuse(_ops.permute_multi_embedding.default, [pooled_embs, permutes, in_shapes, out_shapes, out_lengths])
+        raise
+
+
+@_support.scriptable
+def permute_pooled_embs_auto_grad_split(
+    pooled_embs: torch.Tensor,
+    offset_dim_list: torch.Tensor,
+    permute_list: torch.Tensor,
+    inv_offset_dim_list: torch.Tensor,
+    inv_permute_list: torch.Tensor,
+) -> torch.Tensor:
+    """The same as `permute_pooled_embs_auto_grad`. Column-wise sharding calls it by this name.
+
+    Args:
+        pooled_embs: Any dtype, shape [B, sizes...].
+        offset_dim_list: Dtype int32 or int64, shape [T + 1] when read flat, holds offsets.
+        permute_list: Dtype int32 or int64, shape [T] when read flat, holds index below T.
+        inv_offset_dim_list: Where the blocks of the output start. Dtype int32 or int64, shape
+            [T + 1] when read flat, holds offsets.
+        inv_permute_list: The inverse of `permute_list`. Dtype int32 or int64, shape [T] when
+            read flat, holds index below T.
+
+    Returns:
+        permuted: Like pooled_embs.
+    """
+    try:
+        return _ops.permute_pooled_embs_auto_grad_split.default(pooled_embs, offset_dim_list, permute_list, inv_offset_dim_list, inv_permute_list)
+    except _RuntimeError:
+        _containers.refuse(_ops.permute_pooled_embs_auto_grad_split.default, [pooled_embs, offset_dim_list, permute_list, inv_offset_dim_list, inv_permute_list])
+        raise
+
+
+@_support.scriptable
+def reorder_batched_ad_lengths(
+    cat_ad_lengths: torch.Tensor,
+    batch_offsets: torch.Tensor,
+    num_ads_in_batch: int,
+    broadcast_lengths: bool = False,
+    max_batch_size: int = 0,
+) -> torch.Tensor:
+    """Reorder bags' lengths from request, feature, ad to feature, request, ad.
+
+    Args:
+        cat_ad_lengths: Any dtype, shape [S, ...].
+        batch_offsets: The ads before each request, and then all. Dtype int32 or int64, shape [B
+            + 1], holds offsets within num_ads_in_batch.
+        num_ads_in_batch: Holds at least 0.
+        broadcast_lengths: A request has one bag for each feature, which is repeated for each of
+            its ads.
+        max_batch_size: If above 0, each feature is padded with zeros to so many.
+
+    Returns:
+        reordered: Like cat_ad_lengths, shape [T * room, ...].
+    """
+    try:
+        return _ops.reorder_batched_ad_lengths.default(cat_ad_lengths, batch_offsets, num_ads_in_batch, broadcast_lengths, max_batch_size)
+    except _RuntimeError:
+        _containers.refuse(_ops.reorder_batched_ad_lengths.default, [cat_ad_lengths, batch_offsets, num_ads_in_batch, broadcast_lengths, max_batch_size])
+        raise
+
+
+@_support.scriptable
+def reorder_batched_ad_indices(
+    cat_ad_offsets: torch.Tensor,
+    cat_ad_indices: torch.Tensor,
+    reordered_cat_ad_offsets: torch.Tensor,
+    batch_offsets: torch.Tensor,
+    num_ads_in_batch: int,
+    broadcast_indices: bool = False,
+    num_indices_after_broadcast: int = -1,
+) -> torch.Tensor:
+    """Reorder bags from request, feature, ad to feature, request, ad.
+
+    Args:
+        cat_ad_offsets: Of the bags as they come. Dtype int32 or int64, shape [S + 1].
+        cat_ad_indices: Any dtype, shape [N, ...].
+        reordered_cat_ad_offsets: Of the result. Dtype int32 or int64, shape [R + 1].
+        batch_offsets: The ads before each request, and then all. Dtype int32 or int64, shape [B
+            + 1], holds offsets within num_ads_in_batch.
+        num_ads_in_batch: Holds at least 0.
+        broadcast_indices: A request has one bag for each feature, which is repeated for each of
+            its ads.
+        num_indices_after_broadcast: With `broadcast_indices`, the rows of the result.
+
+    Returns:
+        reordered: Like cat_ad_indices, shape [num_indices_after_broadcast if broadcast_indices
+            else N, ...].
+    """
+    try:
+        return _ops.reorder_batched_ad_indices.default(cat_ad_offsets, cat_ad_indices, reordered_cat_ad_offsets, batch_offsets, num_ads_in_batch, broadcast_indices, num_indices_after_broadcast)
+    except _RuntimeError:
+        _containers.refuse(_ops.reorder_batched_ad_indices.default, [cat_ad_offsets, cat_ad_indices, reordered_cat_ad_offsets, batch_offsets, num_ads_in_batch, broadcast_indices, num_indices_after_broadcast])
+        raise
+
+
+@_support.scriptable
 def jagged_sum(
     values: torch.Tensor,
     offsets: torch.Tensor,
@@ -965,6 +1153,267 @@ def jagged_dense_elementwise_add(
         return _ops.jagged_dense_elementwise_add.default(x_values, x_offsets, y)
     except _RuntimeError:
         _containers.refuse(_ops.jagged_dense_elementwise_add.default, [x_values, x_offsets, y])
+        raise
+
+
+@_support.scriptable
+def jagged_index_select(
+    values: torch.Tensor,
+    lengths: torch.Tensor,
+    indices: torch.Tensor,
+    num_dense_output_rows: int | None = None,
+) -> list[torch.Tensor]:
+    """Pick bags, and lay them end to end.
+
+    Args:
+        values: Any dtype, shape [N, ...].
+        lengths: Dtype int32 or int64, shape [B], holds lengths within N.
+        indices: Dtype int32 or int64, shape [P], holds index into lengths.
+        num_dense_output_rows: The exact number of output rows. With it, the host need not wait
+            for the device.
+
+    Returns:
+        new_values: Like values, shape [M, ...].
+        new_lengths: Like lengths, shape [P].
+    """
+    try:
+        return _ops.jagged_index_select.default(values, lengths, indices, num_dense_output_rows)
+    except _RuntimeError:
+        _containers.refuse(_ops.jagged_index_select.default, [values, lengths, indices, num_dense_output_rows])
+        raise
+
+
+@_support.scriptable
+def jagged_index_select_2d_forward_v2(
+    values: torch.Tensor,
+    indices: torch.Tensor,
+    input_offsets: torch.Tensor,
+    output_offsets: torch.Tensor,
+    num_dense_output_rows: int | None = None,
+) -> torch.Tensor:
+    """The rows of `jagged_index_select` alone. Only the picked bags' offsets are read, so the cost
+    does not grow with the number of bags.
+
+    Args:
+        values: Any dtype, shape [N, ...].
+        indices: Dtype int32 or int64, shape [P], holds index into input_offsets.
+        input_offsets: Where each bag ends. Dtype int32 or int64, shape [B].
+        output_offsets: Where each picked bag ends. Dtype int32 or int64, shape [P], holds
+            ascending.
+        num_dense_output_rows: The exact number of output rows. With it, the host need not wait
+            for the device.
+
+    Returns:
+        new_values: Like values, shape [M, ...].
+    """
+    try:
+        return _ops.jagged_index_select_2d_forward_v2.default(values, indices, input_offsets, output_offsets, num_dense_output_rows)
+    except _RuntimeError:
+        _containers.refuse(_ops.jagged_index_select_2d_forward_v2.default, [values, indices, input_offsets, output_offsets, num_dense_output_rows])
+        raise
+
+
+@_support.scriptable
+def masked_select_jagged_1d(
+    values: torch.Tensor,
+    lengths: torch.Tensor,
+    mask: torch.Tensor,
+    check_length: bool | None = False,
+) -> tuple[
+    torch.Tensor,
+    torch.Tensor,
+]:
+    """Keep the elements whose mask is true. Those after the last bag are dropped.
+
+    Args:
+        values: Any dtype, shape [N, ...].
+        lengths: Dtype int32 or int64, shape [B], holds lengths within min(N, K).
+        mask: Dtype bool, shape [K].
+        check_length: Refuse a mask that is not as long as `values`.
+
+    Returns:
+        new_values: Like values, shape [M, ...].
+        new_lengths: Like lengths.
+    """
+    try:
+        return _ops.masked_select_jagged_1d.default(values, lengths, mask, check_length)
+    except _RuntimeError:
+        _containers.refuse(_ops.masked_select_jagged_1d.default, [values, lengths, mask, check_length])
+        raise
+
+
+@_support.scriptable
+def pack_segments(
+    t_in: torch.Tensor,
+    lengths: torch.Tensor,
+    max_length: int,
+) -> torch.Tensor:
+    """Pad with zeros, or cut, each bag to one length.
+
+    Args:
+        t_in: Any dtype, shape [N, ...].
+        lengths: Dtype int32 or int64, shape [B], holds lengths within N.
+        max_length: Holds at least 0.
+
+    Returns:
+        packed: Like t_in, shape [B, max_length, ...].
+    """
+    try:
+        return _ops.pack_segments.default(t_in, lengths, max_length)
+    except _RuntimeError:
+        _containers.refuse(_ops.pack_segments.default, [t_in, lengths, max_length])
+        raise
+
+
+@_support.scriptable
+def jagged_1d_to_dense(
+    values: torch.Tensor,
+    offsets: torch.Tensor,
+    max_sequence_length: int,
+    padding_value: int,
+) -> torch.Tensor:
+    """Pad with an integer, or cut, each bag to one length.
+
+    Args:
+        values: Any dtype, shape [N, ...].
+        offsets: Dtype int32 or int64, shape [B + 1], holds ascending within N.
+        max_sequence_length: Holds at least 0.
+        padding_value:
+
+    Returns:
+        padded: Like values, shape [B, max_sequence_length, ...].
+    """
+    try:
+        return _ops.jagged_1d_to_dense.default(values, offsets, max_sequence_length, padding_value)
+    except _RuntimeError:
+        _containers.refuse(_ops.jagged_1d_to_dense.default, [values, offsets, max_sequence_length, padding_value])
+        raise
+
+
+@_support.scriptable
+def dense_to_jagged(
+    dense: torch.Tensor,
+    x_offsets: list[torch.Tensor],
+    total_L: int | None = None,
+) -> tuple[
+    torch.Tensor,
+    list[torch.Tensor],
+]:
+    """Undo `jagged_to_padded_dense`. A row that has no place in `dense`, or is in no bag, is
+    zeros.
+
+    Args:
+        dense: Any dtype, shape [K[0] - 1, max_lengths[:D]..., ...].
+        x_offsets: Dtype int32 or int64, shape [K[level]], for each level in D, holds ascending
+            within K[level + 1] - 1 if level + 1 < D else most_rows.
+        total_L: The rows of the result. With it, the host need not wait for the device. Holds
+            at least 0.
+
+    Returns:
+        values: Like dense, shape [N, ...].
+        offsets: Copies of `x_offsets`. Like x_offsets[level], for each level in D.
+    """
+    try:
+        return _ops.dense_to_jagged.default(dense, x_offsets, total_L)
+    except _RuntimeError:
+        _containers.refuse(_ops.dense_to_jagged.default, [dense, x_offsets, total_L])
+        raise
+
+
+@_support.scriptable
+def jagged_sort(
+    values: torch.Tensor,
+    offsets: torch.Tensor,
+    descending: bool = False,
+) -> tuple[
+    torch.Tensor,
+    torch.Tensor,
+]:
+    """Sort each bag. Equal values keep their order, and NaN is the greatest. A row in no bag gets
+    0, and the place -1.
+
+    Args:
+        values: Dtype uint8, int8, int16, int32, int64, float16, bfloat16, float32 or float64,
+            shape [N].
+        offsets: Dtype int32 or int64, shape [B + 1], holds offsets within N.
+        descending:
+
+    Returns:
+        sorted: Like values.
+        places: Where each sorted value was within its bag. Dtype int64, shape [N].
+    """
+    try:
+        return _ops.jagged_sort.default(values, offsets, descending)
+    except _RuntimeError:
+        _containers.refuse(_ops.jagged_sort.default, [values, offsets, descending])
+        raise
+
+
+@_support.scriptable
+def jagged_topk(
+    values: torch.Tensor,
+    offsets: torch.Tensor,
+    k: int,
+) -> tuple[
+    torch.Tensor,
+    torch.Tensor,
+]:
+    """The `k` greatest values of each bag, greatest first. Of equal values the earlier comes
+    first, and NaN is the greatest. A short bag is padded with 0, and the place -1.
+
+    Args:
+        values: Dtype uint8, int8, int16, int32, int64, float16, bfloat16, float32 or float64,
+            shape [N].
+        offsets: Dtype int32 or int64, shape [B + 1], holds offsets within N.
+        k: Holds at least 0.
+
+    Returns:
+        top: Like values, shape [B, k].
+        places: Where each value was within its bag. Dtype int64, shape [B, k].
+    """
+    try:
+        return _ops.jagged_topk.default(values, offsets, k)
+    except _RuntimeError:
+        _containers.refuse(_ops.jagged_topk.default, [values, offsets, k])
+        raise
+
+
+@_support.scriptable
+def jagged_unique_indices(
+    hash_size_cumsum: torch.Tensor,
+    hash_size_offsets: torch.Tensor,
+    offsets: torch.Tensor,
+    indices: torch.Tensor,
+) -> tuple[
+    torch.Tensor,
+    torch.Tensor,
+    torch.Tensor,
+    torch.Tensor,
+]:
+    """Drop the repeated ids of each group of features, such as those that share a table. An id's
+    key is `hash_size_cumsum[feature] + id`, and a group keeps one id for each key, in the order
+    of the keys. Its `u` ids are dealt over its `n` bags: `u // n` each, and one more for the
+    first `u % n`.
+
+    Args:
+        hash_size_cumsum: Where the keys of each feature start. Dtype int32 or int64, shape [F +
+            1].
+        hash_size_offsets: The first feature of each group, and then `F`. Dtype int32 or int64,
+            shape [T + 1], holds offsets within F.
+        offsets: Of the bags, feature after feature. The last is `N`. Dtype int32 or int64,
+            shape [S + 1], holds offsets within N.
+        indices: Dtype int32 or int64, shape [N].
+
+    Returns:
+        new_lengths: Like offsets, shape [S].
+        new_offsets: Like new_lengths, shape [S + 1].
+        unique_indices: Like indices, shape [U].
+        reverse_index: The place of each id in `unique_indices`. Dtype int64, shape [N].
+    """
+    try:
+        return _ops.jagged_unique_indices.default(hash_size_cumsum, hash_size_offsets, offsets, indices)
+    except _RuntimeError:
+        _containers.refuse(_ops.jagged_unique_indices.default, [hash_size_cumsum, hash_size_offsets, offsets, indices])
         raise
 
 

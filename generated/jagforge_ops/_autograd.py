@@ -43,6 +43,19 @@ _op_jagged_to_padded_dense = _ops.jagged_to_padded_dense.default
 _op__backward__jagged_to_padded_dense = _ops._backward__jagged_to_padded_dense.default
 _op_jagged_2d_to_dense = _ops.jagged_2d_to_dense.default
 _op__backward__jagged_2d_to_dense = _ops._backward__jagged_2d_to_dense.default
+_op_jagged_concat = _ops.jagged_concat.default
+_op__backward__jagged_concat = _ops._backward__jagged_concat.default
+_op_jagged_split = _ops.jagged_split.default
+_op__keep__jagged_split = _ops._keep__jagged_split.default
+_op__backward__jagged_split = _ops._backward__jagged_split.default
+_op_permute_multi_embedding = _ops.permute_multi_embedding.default
+_op__keep__permute_multi_embedding = _ops._keep__permute_multi_embedding.default
+_op__backward__permute_multi_embedding = _ops._backward__permute_multi_embedding.default
+_op_permute_pooled_embs_auto_grad_split = _ops.permute_pooled_embs_auto_grad_split.default
+_op_reorder_batched_ad_lengths = _ops.reorder_batched_ad_lengths.default
+_op__backward__reorder_batched_ad_lengths = _ops._backward__reorder_batched_ad_lengths.default
+_op_reorder_batched_ad_indices = _ops.reorder_batched_ad_indices.default
+_op__backward__reorder_batched_ad_indices = _ops._backward__reorder_batched_ad_indices.default
 _op__permute_1D_backward = _ops._permute_1D_backward.default
 _op__permute_2D_backward = _ops._permute_2D_backward.default
 _op__keyed_select_backward = _ops._keyed_select_backward.default
@@ -81,6 +94,25 @@ _op_jagged_dense_elementwise_add_jagged_output = _ops.jagged_dense_elementwise_a
 _op__backward__jagged_dense_elementwise_add_jagged_output = _ops._backward__jagged_dense_elementwise_add_jagged_output.default
 _op_jagged_dense_elementwise_add = _ops.jagged_dense_elementwise_add.default
 _op__backward__jagged_dense_elementwise_add = _ops._backward__jagged_dense_elementwise_add.default
+_op_jagged_index_select = _ops.jagged_index_select.default
+_op__backward__jagged_index_select = _ops._backward__jagged_index_select.default
+_op_jagged_index_select_2d_forward_v2 = _ops.jagged_index_select_2d_forward_v2.default
+_op__backward__jagged_index_select_2d_forward_v2 = _ops._backward__jagged_index_select_2d_forward_v2.default
+_op_masked_select_jagged_1d = _ops.masked_select_jagged_1d.default
+_op__backward__masked_select_jagged_1d = _ops._backward__masked_select_jagged_1d.default
+_op_pack_segments = _ops.pack_segments.default
+_op__backward__pack_segments = _ops._backward__pack_segments.default
+_op_jagged_1d_to_dense = _ops.jagged_1d_to_dense.default
+_op__backward__jagged_1d_to_dense = _ops._backward__jagged_1d_to_dense.default
+_op_dense_to_jagged = _ops.dense_to_jagged.default
+_op__backward__dense_to_jagged = _ops._backward__dense_to_jagged.default
+_op_jagged_sort = _ops.jagged_sort.default
+_op__keep__jagged_sort = _ops._keep__jagged_sort.default
+_op__backward__jagged_sort = _ops._backward__jagged_sort.default
+_op_jagged_topk = _ops.jagged_topk.default
+_op__keep__jagged_topk = _ops._keep__jagged_topk.default
+_op__backward__jagged_topk = _ops._backward__jagged_topk.default
+_op_jagged_unique_indices = _ops.jagged_unique_indices.default
 _op_asynchronous_complete_cumsum = _ops.asynchronous_complete_cumsum.default
 _op__backward__asynchronous_complete_cumsum = _ops._backward__asynchronous_complete_cumsum.default
 _op_asynchronous_inclusive_cumsum = _ops.asynchronous_inclusive_cumsum.default
@@ -1163,6 +1195,461 @@ def _autograd__backward__jagged_2d_to_dense(_keyset, values, offsets, max_sequen
     if not _gradients.tracks([grad_padded_]):
         return _gradients.below_autograd(_op__backward__jagged_2d_to_dense, _keyset, values, offsets, max_sequence_length, grad_padded_)
     _results = _gradients.apply(_function__backward__jagged_2d_to_dense, (_keyset, values, offsets, max_sequence_length, grad_padded_), [grad_padded_])
+    return _results[0]
+
+
+class _function_jagged_concat(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, offsets = _call
+        joined, joined_offsets = _gradients.recorded(_op_jagged_concat, *_call)
+        _type_values = _gradients.type_of(values)
+        _gradients.save(_ctx, [offsets], [_type_values])
+        return _gradients.outputs(
+            _ctx, _call,
+            (joined, [values], False),
+            (joined_offsets, [], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [offsets, _type_values] = _gradients.saved(_ctx)
+        [_grad_joined, _grad_joined_offsets] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_values] = _gradients.wanted(_ctx)
+        _of_values = None
+        if _gradients.has_any(_wanted_values) and _grad_joined is not None:
+            _of_values = _ops._backward__jagged_concat.default(_gradients.hollow(_type_values), offsets, _gradients.or_zeros(_grad_joined, _ctx.result_types[0]))
+        return _gradients.gradients(_ctx, [_of_values])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("jagged_concat")
+
+
+@_gradients.autograd_kernel("jagged_concat")
+def _autograd_jagged_concat(_keyset, values, offsets):
+    if not _gradients.tracks([values]):
+        return _gradients.below_autograd(_op_jagged_concat, _keyset, values, offsets)
+    _results = _gradients.apply(_function_jagged_concat, (_keyset, values, offsets), [values])
+    return (*_results,)
+
+
+class _function__backward__jagged_concat(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, offsets, grad_joined_ = _call
+        grad_values_ = _gradients.recorded(_op__backward__jagged_concat, *_call)
+        _gradients.save(_ctx, [offsets, values], [])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_values_, [grad_joined_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [offsets, values] = _gradients.saved(_ctx)
+        [_grad_grad_values_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_grad_joined_] = _gradients.wanted(_ctx)
+        _of_grad_joined_ = None
+        if _wanted_grad_joined_ and _gradients.has_any(_grad_grad_values_):
+            _of_grad_joined_ = _gradients.linear_part(_ops.jagged_concat.default(_gradients.direction(values, _grad_grad_values_), offsets)[0], _ops.jagged_concat.default(_gradients.direction(values, None), offsets)[0])
+        return _gradients.gradients(_ctx, [_of_grad_joined_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__jagged_concat")
+
+
+@_gradients.autograd_kernel("_backward__jagged_concat")
+def _autograd__backward__jagged_concat(_keyset, values, offsets, grad_joined_):
+    if not _gradients.tracks([grad_joined_]):
+        return _gradients.below_autograd(_op__backward__jagged_concat, _keyset, values, offsets, grad_joined_)
+    _results = _gradients.apply(_function__backward__jagged_concat, (_keyset, values, offsets, grad_joined_), [grad_joined_])
+    return _results[0]
+
+
+class _function_jagged_split(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, offsets, sizes = _call
+        parts, starts = _gradients.recorded(_op__keep__jagged_split, *_call)
+        M = [_item.size(0) for _item in parts]
+        _type_values = _gradients.type_of(values)
+        _gradients.save(_ctx, [offsets, starts], [M, _type_values, sizes])
+        return _gradients.outputs(
+            _ctx, _call,
+            (parts, [values], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [offsets, starts, M, _type_values, sizes] = _gradients.saved(_ctx)
+        [_grad_parts] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_values] = _gradients.wanted(_ctx)
+        _of_values = None
+        if _wanted_values and _gradients.has_any(_grad_parts):
+            _of_values = _ops._backward__jagged_split.default(_gradients.hollow(_type_values), offsets, sizes, M, _gradients.or_zeros(_grad_parts, _ctx.result_types[0]), starts)
+        return _gradients.gradients(_ctx, [_of_values])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("jagged_split")
+
+
+@_gradients.autograd_kernel("jagged_split")
+def _autograd_jagged_split(_keyset, values, offsets, sizes=None):
+    if not _gradients.tracks([values]):
+        return _gradients.below_autograd(_op_jagged_split, _keyset, values, offsets, sizes)
+    _results = _gradients.apply(_function_jagged_split, (_keyset, values, offsets, sizes), [values])
+    return _results[0]
+
+
+class _function__keep__jagged_split(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, offsets, sizes = _call
+        parts, starts = _gradients.recorded(_op__keep__jagged_split, *_call)
+        M = [_item.size(0) for _item in parts]
+        _type_values = _gradients.type_of(values)
+        _gradients.save(_ctx, [offsets, starts], [M, _type_values, sizes])
+        return _gradients.outputs(
+            _ctx, _call,
+            (parts, [values], False),
+            (starts, [], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [offsets, starts, M, _type_values, sizes] = _gradients.saved(_ctx)
+        [_grad_parts, _grad_starts] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_values] = _gradients.wanted(_ctx)
+        _of_values = None
+        if _wanted_values and _gradients.has_any(_grad_parts):
+            _of_values = _ops._backward__jagged_split.default(_gradients.hollow(_type_values), offsets, sizes, M, _gradients.or_zeros(_grad_parts, _ctx.result_types[0]), starts)
+        return _gradients.gradients(_ctx, [_of_values])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_keep__jagged_split")
+
+
+@_gradients.autograd_kernel("_keep__jagged_split")
+def _autograd__keep__jagged_split(_keyset, values, offsets, sizes=None):
+    if not _gradients.tracks([values]):
+        return _gradients.below_autograd(_op__keep__jagged_split, _keyset, values, offsets, sizes)
+    _results = _gradients.apply(_function__keep__jagged_split, (_keyset, values, offsets, sizes), [values])
+    return (*_results,)
+
+
+class _function__backward__jagged_split(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, offsets, sizes, M, grad_parts_, starts = _call
+        grad_values_ = _gradients.recorded(_op__backward__jagged_split, *_call)
+        _gradients.save(_ctx, [offsets, values], [sizes])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_values_, [grad_parts_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [offsets, values, sizes] = _gradients.saved(_ctx)
+        [_grad_grad_values_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_grad_parts_] = _gradients.wanted(_ctx)
+        _of_grad_parts_ = None
+        if _gradients.has_any(_wanted_grad_parts_) and _grad_grad_values_ is not None:
+            _of_grad_parts_ = _gradients.linear_part(_ops.jagged_split.default(_gradients.direction(values, _grad_grad_values_), offsets, sizes), _ops.jagged_split.default(_gradients.direction(values, None), offsets, sizes))
+        return _gradients.gradients(_ctx, [_of_grad_parts_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__jagged_split")
+
+
+@_gradients.autograd_kernel("_backward__jagged_split")
+def _autograd__backward__jagged_split(_keyset, values, offsets, sizes, M, grad_parts_, starts):
+    if not _gradients.tracks([grad_parts_]):
+        return _gradients.below_autograd(_op__backward__jagged_split, _keyset, values, offsets, sizes, M, grad_parts_, starts)
+    _results = _gradients.apply(_function__backward__jagged_split, (_keyset, values, offsets, sizes, M, grad_parts_, starts), [grad_parts_])
+    return _results[0]
+
+
+class _function_permute_multi_embedding(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, pooled_embs, permutes, in_shapes, out_shapes, out_lengths = _call
+        regrouped, order, gap = _gradients.recorded(_op__keep__permute_multi_embedding, *_call)
+        _type_pooled_embs = _gradients.type_of(pooled_embs)
+        _gradients.save(_ctx, [gap, in_shapes, order, out_shapes, permutes], [_type_pooled_embs, out_lengths])
+        return _gradients.outputs(
+            _ctx, _call,
+            (regrouped, [pooled_embs], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [gap, in_shapes, order, out_shapes, permutes, _type_pooled_embs, out_lengths] = _gradients.saved(_ctx)
+        [_grad_regrouped] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_pooled_embs] = _gradients.wanted(_ctx)
+        _of_pooled_embs = None
+        if _gradients.has_any(_wanted_pooled_embs) and _gradients.has_any(_grad_regrouped):
+            _of_pooled_embs = _ops._backward__permute_multi_embedding.default(_gradients.hollow(_type_pooled_embs), permutes, in_shapes, out_shapes, out_lengths, _gradients.or_zeros(_grad_regrouped, _ctx.result_types[0]), order, gap)
+        return _gradients.gradients(_ctx, [_of_pooled_embs])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("permute_multi_embedding")
+
+
+@_gradients.autograd_kernel("permute_multi_embedding")
+def _autograd_permute_multi_embedding(_keyset, pooled_embs, permutes, in_shapes, out_shapes, out_lengths):
+    if not _gradients.tracks([pooled_embs]):
+        return _gradients.below_autograd(_op_permute_multi_embedding, _keyset, pooled_embs, permutes, in_shapes, out_shapes, out_lengths)
+    _results = _gradients.apply(_function_permute_multi_embedding, (_keyset, pooled_embs, permutes, in_shapes, out_shapes, out_lengths), [pooled_embs])
+    return _results[0]
+
+
+class _function__keep__permute_multi_embedding(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, pooled_embs, permutes, in_shapes, out_shapes, out_lengths = _call
+        regrouped, order, gap = _gradients.recorded(_op__keep__permute_multi_embedding, *_call)
+        _type_pooled_embs = _gradients.type_of(pooled_embs)
+        _gradients.save(_ctx, [gap, in_shapes, order, out_shapes, permutes], [_type_pooled_embs, out_lengths])
+        return _gradients.outputs(
+            _ctx, _call,
+            (regrouped, [pooled_embs], False),
+            (order, [], False),
+            (gap, [], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [gap, in_shapes, order, out_shapes, permutes, _type_pooled_embs, out_lengths] = _gradients.saved(_ctx)
+        [_grad_regrouped, _grad_order, _grad_gap] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_pooled_embs] = _gradients.wanted(_ctx)
+        _of_pooled_embs = None
+        if _gradients.has_any(_wanted_pooled_embs) and _gradients.has_any(_grad_regrouped):
+            _of_pooled_embs = _ops._backward__permute_multi_embedding.default(_gradients.hollow(_type_pooled_embs), permutes, in_shapes, out_shapes, out_lengths, _gradients.or_zeros(_grad_regrouped, _ctx.result_types[0]), order, gap)
+        return _gradients.gradients(_ctx, [_of_pooled_embs])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_keep__permute_multi_embedding")
+
+
+@_gradients.autograd_kernel("_keep__permute_multi_embedding")
+def _autograd__keep__permute_multi_embedding(_keyset, pooled_embs, permutes, in_shapes, out_shapes, out_lengths):
+    if not _gradients.tracks([pooled_embs]):
+        return _gradients.below_autograd(_op__keep__permute_multi_embedding, _keyset, pooled_embs, permutes, in_shapes, out_shapes, out_lengths)
+    _results = _gradients.apply(_function__keep__permute_multi_embedding, (_keyset, pooled_embs, permutes, in_shapes, out_shapes, out_lengths), [pooled_embs])
+    return (*_results,)
+
+
+class _function__backward__permute_multi_embedding(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, pooled_embs, permutes, in_shapes, out_shapes, out_lengths, grad_regrouped_, order, gap = _call
+        grad_pooled_embs_ = _gradients.recorded(_op__backward__permute_multi_embedding, *_call)
+        _gradients.save(_ctx, [in_shapes, out_shapes, permutes, pooled_embs], [out_lengths])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_pooled_embs_, [grad_regrouped_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [in_shapes, out_shapes, permutes, pooled_embs, out_lengths] = _gradients.saved(_ctx)
+        [_grad_grad_pooled_embs_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_grad_regrouped_] = _gradients.wanted(_ctx)
+        _of_grad_regrouped_ = None
+        if _gradients.has_any(_wanted_grad_regrouped_) and _gradients.has_any(_grad_grad_pooled_embs_):
+            _of_grad_regrouped_ = _gradients.linear_part(_ops.permute_multi_embedding.default(_gradients.direction(pooled_embs, _grad_grad_pooled_embs_), permutes, in_shapes, out_shapes, out_lengths), _ops.permute_multi_embedding.default(_gradients.direction(pooled_embs, None), permutes, in_shapes, out_shapes, out_lengths))
+        return _gradients.gradients(_ctx, [_of_grad_regrouped_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__permute_multi_embedding")
+
+
+@_gradients.autograd_kernel("_backward__permute_multi_embedding")
+def _autograd__backward__permute_multi_embedding(_keyset, pooled_embs, permutes, in_shapes, out_shapes, out_lengths, grad_regrouped_, order, gap):
+    if not _gradients.tracks([grad_regrouped_]):
+        return _gradients.below_autograd(_op__backward__permute_multi_embedding, _keyset, pooled_embs, permutes, in_shapes, out_shapes, out_lengths, grad_regrouped_, order, gap)
+    _results = _gradients.apply(_function__backward__permute_multi_embedding, (_keyset, pooled_embs, permutes, in_shapes, out_shapes, out_lengths, grad_regrouped_, order, gap), [grad_regrouped_])
+    return _results[0]
+
+
+class _function_permute_pooled_embs_auto_grad_split(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, pooled_embs, offset_dim_list, permute_list, inv_offset_dim_list, inv_permute_list = _call
+        permuted = _gradients.recorded(_op_permute_pooled_embs_auto_grad_split, *_call)
+        _gradients.save(_ctx, [inv_offset_dim_list, inv_permute_list, offset_dim_list, permute_list], [])
+        return _gradients.outputs(
+            _ctx, _call,
+            (permuted, [pooled_embs], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [inv_offset_dim_list, inv_permute_list, offset_dim_list, permute_list] = _gradients.saved(_ctx)
+        [_grad_permuted] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_pooled_embs] = _gradients.wanted(_ctx)
+        _of_pooled_embs = None
+        if _wanted_pooled_embs and _grad_permuted is not None:
+            _of_pooled_embs = _ops.permute_pooled_embs_auto_grad.default(_gradients.or_zeros(_grad_permuted, _ctx.result_types[0]), inv_offset_dim_list, inv_permute_list, offset_dim_list, permute_list)
+        return _gradients.gradients(_ctx, [_of_pooled_embs])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("permute_pooled_embs_auto_grad_split")
+
+
+@_gradients.autograd_kernel("permute_pooled_embs_auto_grad_split")
+def _autograd_permute_pooled_embs_auto_grad_split(_keyset, pooled_embs, offset_dim_list, permute_list, inv_offset_dim_list, inv_permute_list):
+    if not _gradients.tracks([pooled_embs]):
+        return _gradients.below_autograd(_op_permute_pooled_embs_auto_grad_split, _keyset, pooled_embs, offset_dim_list, permute_list, inv_offset_dim_list, inv_permute_list)
+    _results = _gradients.apply(_function_permute_pooled_embs_auto_grad_split, (_keyset, pooled_embs, offset_dim_list, permute_list, inv_offset_dim_list, inv_permute_list), [pooled_embs])
+    return _results[0]
+
+
+class _function_reorder_batched_ad_lengths(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, cat_ad_lengths, batch_offsets, num_ads_in_batch, broadcast_lengths, max_batch_size = _call
+        reordered = _gradients.recorded(_op_reorder_batched_ad_lengths, *_call)
+        _type_cat_ad_lengths = _gradients.type_of(cat_ad_lengths)
+        _gradients.save(_ctx, [batch_offsets], [_type_cat_ad_lengths, broadcast_lengths, max_batch_size, num_ads_in_batch])
+        return _gradients.outputs(
+            _ctx, _call,
+            (reordered, [cat_ad_lengths], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [batch_offsets, _type_cat_ad_lengths, broadcast_lengths, max_batch_size, num_ads_in_batch] = _gradients.saved(_ctx)
+        [_grad_reordered] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_cat_ad_lengths] = _gradients.wanted(_ctx)
+        _of_cat_ad_lengths = None
+        if _wanted_cat_ad_lengths and _grad_reordered is not None:
+            _of_cat_ad_lengths = _ops._backward__reorder_batched_ad_lengths.default(_gradients.hollow(_type_cat_ad_lengths), batch_offsets, num_ads_in_batch, broadcast_lengths, max_batch_size, _gradients.or_zeros(_grad_reordered, _ctx.result_types[0]))
+        return _gradients.gradients(_ctx, [_of_cat_ad_lengths])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("reorder_batched_ad_lengths")
+
+
+@_gradients.autograd_kernel("reorder_batched_ad_lengths")
+def _autograd_reorder_batched_ad_lengths(_keyset, cat_ad_lengths, batch_offsets, num_ads_in_batch, broadcast_lengths=False, max_batch_size=0):
+    if not _gradients.tracks([cat_ad_lengths]):
+        return _gradients.below_autograd(_op_reorder_batched_ad_lengths, _keyset, cat_ad_lengths, batch_offsets, num_ads_in_batch, broadcast_lengths, max_batch_size)
+    _results = _gradients.apply(_function_reorder_batched_ad_lengths, (_keyset, cat_ad_lengths, batch_offsets, num_ads_in_batch, broadcast_lengths, max_batch_size), [cat_ad_lengths])
+    return _results[0]
+
+
+class _function__backward__reorder_batched_ad_lengths(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, cat_ad_lengths, batch_offsets, num_ads_in_batch, broadcast_lengths, max_batch_size, grad_reordered_ = _call
+        grad_cat_ad_lengths_ = _gradients.recorded(_op__backward__reorder_batched_ad_lengths, *_call)
+        _gradients.save(_ctx, [batch_offsets, cat_ad_lengths], [broadcast_lengths, max_batch_size, num_ads_in_batch])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_cat_ad_lengths_, [grad_reordered_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [batch_offsets, cat_ad_lengths, broadcast_lengths, max_batch_size, num_ads_in_batch] = _gradients.saved(_ctx)
+        [_grad_grad_cat_ad_lengths_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_grad_reordered_] = _gradients.wanted(_ctx)
+        _of_grad_reordered_ = None
+        if _wanted_grad_reordered_ and _grad_grad_cat_ad_lengths_ is not None:
+            _of_grad_reordered_ = _gradients.linear_part(_ops.reorder_batched_ad_lengths.default(_gradients.direction(cat_ad_lengths, _grad_grad_cat_ad_lengths_), batch_offsets, num_ads_in_batch, broadcast_lengths, max_batch_size), _ops.reorder_batched_ad_lengths.default(_gradients.direction(cat_ad_lengths, None), batch_offsets, num_ads_in_batch, broadcast_lengths, max_batch_size))
+        return _gradients.gradients(_ctx, [_of_grad_reordered_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__reorder_batched_ad_lengths")
+
+
+@_gradients.autograd_kernel("_backward__reorder_batched_ad_lengths")
+def _autograd__backward__reorder_batched_ad_lengths(_keyset, cat_ad_lengths, batch_offsets, num_ads_in_batch, broadcast_lengths, max_batch_size, grad_reordered_):
+    if not _gradients.tracks([grad_reordered_]):
+        return _gradients.below_autograd(_op__backward__reorder_batched_ad_lengths, _keyset, cat_ad_lengths, batch_offsets, num_ads_in_batch, broadcast_lengths, max_batch_size, grad_reordered_)
+    _results = _gradients.apply(_function__backward__reorder_batched_ad_lengths, (_keyset, cat_ad_lengths, batch_offsets, num_ads_in_batch, broadcast_lengths, max_batch_size, grad_reordered_), [grad_reordered_])
+    return _results[0]
+
+
+class _function_reorder_batched_ad_indices(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, cat_ad_offsets, cat_ad_indices, reordered_cat_ad_offsets, batch_offsets, num_ads_in_batch, broadcast_indices, num_indices_after_broadcast = _call
+        reordered = _gradients.recorded(_op_reorder_batched_ad_indices, *_call)
+        _type_cat_ad_indices = _gradients.type_of(cat_ad_indices)
+        _gradients.save(_ctx, [batch_offsets, cat_ad_offsets, reordered_cat_ad_offsets], [_type_cat_ad_indices, broadcast_indices, num_ads_in_batch, num_indices_after_broadcast])
+        return _gradients.outputs(
+            _ctx, _call,
+            (reordered, [cat_ad_indices], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [batch_offsets, cat_ad_offsets, reordered_cat_ad_offsets, _type_cat_ad_indices, broadcast_indices, num_ads_in_batch, num_indices_after_broadcast] = _gradients.saved(_ctx)
+        [_grad_reordered] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_cat_ad_indices] = _gradients.wanted(_ctx)
+        _of_cat_ad_indices = None
+        if _wanted_cat_ad_indices and _grad_reordered is not None:
+            _of_cat_ad_indices = _ops._backward__reorder_batched_ad_indices.default(cat_ad_offsets, _gradients.hollow(_type_cat_ad_indices), reordered_cat_ad_offsets, batch_offsets, num_ads_in_batch, broadcast_indices, num_indices_after_broadcast, _gradients.or_zeros(_grad_reordered, _ctx.result_types[0]))
+        return _gradients.gradients(_ctx, [_of_cat_ad_indices])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("reorder_batched_ad_indices")
+
+
+@_gradients.autograd_kernel("reorder_batched_ad_indices")
+def _autograd_reorder_batched_ad_indices(_keyset, cat_ad_offsets, cat_ad_indices, reordered_cat_ad_offsets, batch_offsets, num_ads_in_batch, broadcast_indices=False, num_indices_after_broadcast=-1):
+    if not _gradients.tracks([cat_ad_indices]):
+        return _gradients.below_autograd(_op_reorder_batched_ad_indices, _keyset, cat_ad_offsets, cat_ad_indices, reordered_cat_ad_offsets, batch_offsets, num_ads_in_batch, broadcast_indices, num_indices_after_broadcast)
+    _results = _gradients.apply(_function_reorder_batched_ad_indices, (_keyset, cat_ad_offsets, cat_ad_indices, reordered_cat_ad_offsets, batch_offsets, num_ads_in_batch, broadcast_indices, num_indices_after_broadcast), [cat_ad_indices])
+    return _results[0]
+
+
+class _function__backward__reorder_batched_ad_indices(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, cat_ad_offsets, cat_ad_indices, reordered_cat_ad_offsets, batch_offsets, num_ads_in_batch, broadcast_indices, num_indices_after_broadcast, grad_reordered_ = _call
+        grad_cat_ad_indices_ = _gradients.recorded(_op__backward__reorder_batched_ad_indices, *_call)
+        _gradients.save(_ctx, [batch_offsets, cat_ad_indices, cat_ad_offsets, reordered_cat_ad_offsets], [broadcast_indices, num_ads_in_batch, num_indices_after_broadcast])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_cat_ad_indices_, [grad_reordered_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [batch_offsets, cat_ad_indices, cat_ad_offsets, reordered_cat_ad_offsets, broadcast_indices, num_ads_in_batch, num_indices_after_broadcast] = _gradients.saved(_ctx)
+        [_grad_grad_cat_ad_indices_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_grad_reordered_] = _gradients.wanted(_ctx)
+        _of_grad_reordered_ = None
+        if _wanted_grad_reordered_ and _grad_grad_cat_ad_indices_ is not None:
+            _of_grad_reordered_ = _gradients.linear_part(_ops.reorder_batched_ad_indices.default(cat_ad_offsets, _gradients.direction(cat_ad_indices, _grad_grad_cat_ad_indices_), reordered_cat_ad_offsets, batch_offsets, num_ads_in_batch, broadcast_indices, num_indices_after_broadcast), _ops.reorder_batched_ad_indices.default(cat_ad_offsets, _gradients.direction(cat_ad_indices, None), reordered_cat_ad_offsets, batch_offsets, num_ads_in_batch, broadcast_indices, num_indices_after_broadcast))
+        return _gradients.gradients(_ctx, [_of_grad_reordered_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__reorder_batched_ad_indices")
+
+
+@_gradients.autograd_kernel("_backward__reorder_batched_ad_indices")
+def _autograd__backward__reorder_batched_ad_indices(_keyset, cat_ad_offsets, cat_ad_indices, reordered_cat_ad_offsets, batch_offsets, num_ads_in_batch, broadcast_indices, num_indices_after_broadcast, grad_reordered_):
+    if not _gradients.tracks([grad_reordered_]):
+        return _gradients.below_autograd(_op__backward__reorder_batched_ad_indices, _keyset, cat_ad_offsets, cat_ad_indices, reordered_cat_ad_offsets, batch_offsets, num_ads_in_batch, broadcast_indices, num_indices_after_broadcast, grad_reordered_)
+    _results = _gradients.apply(_function__backward__reorder_batched_ad_indices, (_keyset, cat_ad_offsets, cat_ad_indices, reordered_cat_ad_offsets, batch_offsets, num_ads_in_batch, broadcast_indices, num_indices_after_broadcast, grad_reordered_), [grad_reordered_])
     return _results[0]
 
 
@@ -2549,6 +3036,640 @@ def _autograd__backward__jagged_dense_elementwise_add(_keyset, x_values, x_offse
         return _gradients.below_autograd(_op__backward__jagged_dense_elementwise_add, _keyset, x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_)
     _results = _gradients.apply(_function__backward__jagged_dense_elementwise_add, (_keyset, x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_), [grad_out_])
     return _results[0]
+
+
+class _function_jagged_index_select(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, lengths, indices, num_dense_output_rows = _call
+        new_values, new_lengths, *_ = [*_gradients.recorded(_op_jagged_index_select, *_call), None]
+        M = new_values.size(0)
+        _type_values = _gradients.type_of(values)
+        _gradients.save(_ctx, [indices, lengths], [M, _type_values, num_dense_output_rows])
+        return _gradients.outputs(
+            _ctx, _call,
+            (new_values, [values], False),
+            (new_lengths, [], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [indices, lengths, M, _type_values, num_dense_output_rows] = _gradients.saved(_ctx)
+        [_grad_new_values, _grad_new_lengths] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_values] = _gradients.wanted(_ctx)
+        _of_values = None
+        if _wanted_values and _grad_new_values is not None:
+            _of_values = _ops._backward__jagged_index_select.default(_gradients.hollow(_type_values), lengths, indices, num_dense_output_rows, M, _gradients.or_zeros(_grad_new_values, _ctx.result_types[0]))
+        return _gradients.gradients(_ctx, [_of_values])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("jagged_index_select")
+
+
+@_gradients.autograd_kernel("jagged_index_select")
+def _autograd_jagged_index_select(_keyset, values, lengths, indices, num_dense_output_rows=None):
+    if not _gradients.tracks([values]):
+        return _gradients.below_autograd(_op_jagged_index_select, _keyset, values, lengths, indices, num_dense_output_rows)
+    _results = _gradients.apply(_function_jagged_index_select, (_keyset, values, lengths, indices, num_dense_output_rows), [values])
+    return _support.present(_results)
+
+
+class _function__backward__jagged_index_select(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, lengths, indices, num_dense_output_rows, M, grad_new_values_ = _call
+        grad_values_ = _gradients.recorded(_op__backward__jagged_index_select, *_call)
+        _gradients.save(_ctx, [indices, lengths, values], [num_dense_output_rows])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_values_, [grad_new_values_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [indices, lengths, values, num_dense_output_rows] = _gradients.saved(_ctx)
+        [_grad_grad_values_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_grad_new_values_] = _gradients.wanted(_ctx)
+        _of_grad_new_values_ = None
+        if _wanted_grad_new_values_ and _grad_grad_values_ is not None:
+            _of_grad_new_values_ = _gradients.linear_part(_ops.jagged_index_select.default(_gradients.direction(values, _grad_grad_values_), lengths, indices, num_dense_output_rows)[0], _ops.jagged_index_select.default(_gradients.direction(values, None), lengths, indices, num_dense_output_rows)[0])
+        return _gradients.gradients(_ctx, [_of_grad_new_values_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__jagged_index_select")
+
+
+@_gradients.autograd_kernel("_backward__jagged_index_select")
+def _autograd__backward__jagged_index_select(_keyset, values, lengths, indices, num_dense_output_rows, M, grad_new_values_):
+    if not _gradients.tracks([grad_new_values_]):
+        return _gradients.below_autograd(_op__backward__jagged_index_select, _keyset, values, lengths, indices, num_dense_output_rows, M, grad_new_values_)
+    _results = _gradients.apply(_function__backward__jagged_index_select, (_keyset, values, lengths, indices, num_dense_output_rows, M, grad_new_values_), [grad_new_values_])
+    return _results[0]
+
+
+class _function_jagged_index_select_2d_forward_v2(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, indices, input_offsets, output_offsets, num_dense_output_rows = _call
+        new_values = _gradients.recorded(_op_jagged_index_select_2d_forward_v2, *_call)
+        M = new_values.size(0)
+        _type_values = _gradients.type_of(values)
+        _gradients.save(_ctx, [indices, input_offsets, output_offsets], [M, _type_values, num_dense_output_rows])
+        return _gradients.outputs(
+            _ctx, _call,
+            (new_values, [values], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [indices, input_offsets, output_offsets, M, _type_values, num_dense_output_rows] = _gradients.saved(_ctx)
+        [_grad_new_values] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_values] = _gradients.wanted(_ctx)
+        _of_values = None
+        if _wanted_values and _grad_new_values is not None:
+            _of_values = _ops._backward__jagged_index_select_2d_forward_v2.default(_gradients.hollow(_type_values), indices, input_offsets, output_offsets, num_dense_output_rows, M, _gradients.or_zeros(_grad_new_values, _ctx.result_types[0]))
+        return _gradients.gradients(_ctx, [_of_values])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("jagged_index_select_2d_forward_v2")
+
+
+@_gradients.autograd_kernel("jagged_index_select_2d_forward_v2")
+def _autograd_jagged_index_select_2d_forward_v2(_keyset, values, indices, input_offsets, output_offsets, num_dense_output_rows=None):
+    if not _gradients.tracks([values]):
+        return _gradients.below_autograd(_op_jagged_index_select_2d_forward_v2, _keyset, values, indices, input_offsets, output_offsets, num_dense_output_rows)
+    _results = _gradients.apply(_function_jagged_index_select_2d_forward_v2, (_keyset, values, indices, input_offsets, output_offsets, num_dense_output_rows), [values])
+    return _results[0]
+
+
+class _function__backward__jagged_index_select_2d_forward_v2(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, indices, input_offsets, output_offsets, num_dense_output_rows, M, grad_new_values_ = _call
+        grad_values_ = _gradients.recorded(_op__backward__jagged_index_select_2d_forward_v2, *_call)
+        _gradients.save(_ctx, [indices, input_offsets, output_offsets, values], [num_dense_output_rows])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_values_, [grad_new_values_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [indices, input_offsets, output_offsets, values, num_dense_output_rows] = _gradients.saved(_ctx)
+        [_grad_grad_values_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_grad_new_values_] = _gradients.wanted(_ctx)
+        _of_grad_new_values_ = None
+        if _wanted_grad_new_values_ and _grad_grad_values_ is not None:
+            _of_grad_new_values_ = _gradients.linear_part(_ops.jagged_index_select_2d_forward_v2.default(_gradients.direction(values, _grad_grad_values_), indices, input_offsets, output_offsets, num_dense_output_rows), _ops.jagged_index_select_2d_forward_v2.default(_gradients.direction(values, None), indices, input_offsets, output_offsets, num_dense_output_rows))
+        return _gradients.gradients(_ctx, [_of_grad_new_values_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__jagged_index_select_2d_forward_v2")
+
+
+@_gradients.autograd_kernel("_backward__jagged_index_select_2d_forward_v2")
+def _autograd__backward__jagged_index_select_2d_forward_v2(_keyset, values, indices, input_offsets, output_offsets, num_dense_output_rows, M, grad_new_values_):
+    if not _gradients.tracks([grad_new_values_]):
+        return _gradients.below_autograd(_op__backward__jagged_index_select_2d_forward_v2, _keyset, values, indices, input_offsets, output_offsets, num_dense_output_rows, M, grad_new_values_)
+    _results = _gradients.apply(_function__backward__jagged_index_select_2d_forward_v2, (_keyset, values, indices, input_offsets, output_offsets, num_dense_output_rows, M, grad_new_values_), [grad_new_values_])
+    return _results[0]
+
+
+class _function_masked_select_jagged_1d(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, lengths, mask, check_length = _call
+        new_values, new_lengths = _gradients.recorded(_op_masked_select_jagged_1d, *_call)
+        M = new_values.size(0)
+        _type_values = _gradients.type_of(values)
+        _gradients.save(_ctx, [lengths, mask], [M, _type_values, check_length])
+        return _gradients.outputs(
+            _ctx, _call,
+            (new_values, [values], False),
+            (new_lengths, [], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [lengths, mask, M, _type_values, check_length] = _gradients.saved(_ctx)
+        [_grad_new_values, _grad_new_lengths] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_values] = _gradients.wanted(_ctx)
+        _of_values = None
+        if _wanted_values and _grad_new_values is not None:
+            _of_values = _ops._backward__masked_select_jagged_1d.default(_gradients.hollow(_type_values), lengths, mask, check_length, M, _gradients.or_zeros(_grad_new_values, _ctx.result_types[0]))
+        return _gradients.gradients(_ctx, [_of_values])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("masked_select_jagged_1d")
+
+
+@_gradients.autograd_kernel("masked_select_jagged_1d")
+def _autograd_masked_select_jagged_1d(_keyset, values, lengths, mask, check_length=False):
+    if not _gradients.tracks([values]):
+        return _gradients.below_autograd(_op_masked_select_jagged_1d, _keyset, values, lengths, mask, check_length)
+    _results = _gradients.apply(_function_masked_select_jagged_1d, (_keyset, values, lengths, mask, check_length), [values])
+    return (*_results,)
+
+
+class _function__backward__masked_select_jagged_1d(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, lengths, mask, check_length, M, grad_new_values_ = _call
+        grad_values_ = _gradients.recorded(_op__backward__masked_select_jagged_1d, *_call)
+        _gradients.save(_ctx, [lengths, mask, values], [check_length])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_values_, [grad_new_values_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [lengths, mask, values, check_length] = _gradients.saved(_ctx)
+        [_grad_grad_values_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_grad_new_values_] = _gradients.wanted(_ctx)
+        _of_grad_new_values_ = None
+        if _wanted_grad_new_values_ and _grad_grad_values_ is not None:
+            _of_grad_new_values_ = _gradients.linear_part(_ops.masked_select_jagged_1d.default(_gradients.direction(values, _grad_grad_values_), lengths, mask, check_length)[0], _ops.masked_select_jagged_1d.default(_gradients.direction(values, None), lengths, mask, check_length)[0])
+        return _gradients.gradients(_ctx, [_of_grad_new_values_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__masked_select_jagged_1d")
+
+
+@_gradients.autograd_kernel("_backward__masked_select_jagged_1d")
+def _autograd__backward__masked_select_jagged_1d(_keyset, values, lengths, mask, check_length, M, grad_new_values_):
+    if not _gradients.tracks([grad_new_values_]):
+        return _gradients.below_autograd(_op__backward__masked_select_jagged_1d, _keyset, values, lengths, mask, check_length, M, grad_new_values_)
+    _results = _gradients.apply(_function__backward__masked_select_jagged_1d, (_keyset, values, lengths, mask, check_length, M, grad_new_values_), [grad_new_values_])
+    return _results[0]
+
+
+class _function_pack_segments(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, t_in, lengths, max_length = _call
+        packed = _gradients.recorded(_op_pack_segments, *_call)
+        _type_t_in = _gradients.type_of(t_in)
+        _gradients.save(_ctx, [lengths], [_type_t_in, max_length])
+        return _gradients.outputs(
+            _ctx, _call,
+            (packed, [t_in], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [lengths, _type_t_in, max_length] = _gradients.saved(_ctx)
+        [_grad_packed] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_t_in] = _gradients.wanted(_ctx)
+        _of_t_in = None
+        if _wanted_t_in and _grad_packed is not None:
+            _of_t_in = _ops._backward__pack_segments.default(_gradients.hollow(_type_t_in), lengths, max_length, _gradients.or_zeros(_grad_packed, _ctx.result_types[0]))
+        return _gradients.gradients(_ctx, [_of_t_in])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("pack_segments")
+
+
+@_gradients.autograd_kernel("pack_segments")
+def _autograd_pack_segments(_keyset, t_in, lengths, max_length):
+    if not _gradients.tracks([t_in]):
+        return _gradients.below_autograd(_op_pack_segments, _keyset, t_in, lengths, max_length)
+    _results = _gradients.apply(_function_pack_segments, (_keyset, t_in, lengths, max_length), [t_in])
+    return _results[0]
+
+
+class _function__backward__pack_segments(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, t_in, lengths, max_length, grad_packed_ = _call
+        grad_t_in_ = _gradients.recorded(_op__backward__pack_segments, *_call)
+        _gradients.save(_ctx, [lengths, t_in], [max_length])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_t_in_, [grad_packed_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [lengths, t_in, max_length] = _gradients.saved(_ctx)
+        [_grad_grad_t_in_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_grad_packed_] = _gradients.wanted(_ctx)
+        _of_grad_packed_ = None
+        if _wanted_grad_packed_ and _grad_grad_t_in_ is not None:
+            _of_grad_packed_ = _gradients.linear_part(_ops.pack_segments.default(_gradients.direction(t_in, _grad_grad_t_in_), lengths, max_length), _ops.pack_segments.default(_gradients.direction(t_in, None), lengths, max_length))
+        return _gradients.gradients(_ctx, [_of_grad_packed_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__pack_segments")
+
+
+@_gradients.autograd_kernel("_backward__pack_segments")
+def _autograd__backward__pack_segments(_keyset, t_in, lengths, max_length, grad_packed_):
+    if not _gradients.tracks([grad_packed_]):
+        return _gradients.below_autograd(_op__backward__pack_segments, _keyset, t_in, lengths, max_length, grad_packed_)
+    _results = _gradients.apply(_function__backward__pack_segments, (_keyset, t_in, lengths, max_length, grad_packed_), [grad_packed_])
+    return _results[0]
+
+
+class _function_jagged_1d_to_dense(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, offsets, max_sequence_length, padding_value = _call
+        padded = _gradients.recorded(_op_jagged_1d_to_dense, *_call)
+        _type_values = _gradients.type_of(values)
+        _gradients.save(_ctx, [offsets], [_type_values, max_sequence_length, padding_value])
+        return _gradients.outputs(
+            _ctx, _call,
+            (padded, [values], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [offsets, _type_values, max_sequence_length, padding_value] = _gradients.saved(_ctx)
+        [_grad_padded] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_values] = _gradients.wanted(_ctx)
+        _of_values = None
+        if _wanted_values and _grad_padded is not None:
+            _of_values = _ops._backward__jagged_1d_to_dense.default(_gradients.hollow(_type_values), offsets, max_sequence_length, padding_value, _gradients.or_zeros(_grad_padded, _ctx.result_types[0]))
+        return _gradients.gradients(_ctx, [_of_values])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("jagged_1d_to_dense")
+
+
+@_gradients.autograd_kernel("jagged_1d_to_dense")
+def _autograd_jagged_1d_to_dense(_keyset, values, offsets, max_sequence_length, padding_value):
+    if not _gradients.tracks([values]):
+        return _gradients.below_autograd(_op_jagged_1d_to_dense, _keyset, values, offsets, max_sequence_length, padding_value)
+    _results = _gradients.apply(_function_jagged_1d_to_dense, (_keyset, values, offsets, max_sequence_length, padding_value), [values])
+    return _results[0]
+
+
+class _function__backward__jagged_1d_to_dense(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, offsets, max_sequence_length, padding_value, grad_padded_ = _call
+        grad_values_ = _gradients.recorded(_op__backward__jagged_1d_to_dense, *_call)
+        _gradients.save(_ctx, [offsets, values], [max_sequence_length, padding_value])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_values_, [grad_padded_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [offsets, values, max_sequence_length, padding_value] = _gradients.saved(_ctx)
+        [_grad_grad_values_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_grad_padded_] = _gradients.wanted(_ctx)
+        _of_grad_padded_ = None
+        if _wanted_grad_padded_ and _grad_grad_values_ is not None:
+            _of_grad_padded_ = _gradients.linear_part(_ops.jagged_1d_to_dense.default(_gradients.direction(values, _grad_grad_values_), offsets, max_sequence_length, padding_value), _ops.jagged_1d_to_dense.default(_gradients.direction(values, None), offsets, max_sequence_length, padding_value))
+        return _gradients.gradients(_ctx, [_of_grad_padded_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__jagged_1d_to_dense")
+
+
+@_gradients.autograd_kernel("_backward__jagged_1d_to_dense")
+def _autograd__backward__jagged_1d_to_dense(_keyset, values, offsets, max_sequence_length, padding_value, grad_padded_):
+    if not _gradients.tracks([grad_padded_]):
+        return _gradients.below_autograd(_op__backward__jagged_1d_to_dense, _keyset, values, offsets, max_sequence_length, padding_value, grad_padded_)
+    _results = _gradients.apply(_function__backward__jagged_1d_to_dense, (_keyset, values, offsets, max_sequence_length, padding_value, grad_padded_), [grad_padded_])
+    return _results[0]
+
+
+class _function_dense_to_jagged(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, dense, x_offsets, total_L = _call
+        values, offsets = _gradients.recorded(_op_dense_to_jagged, *_call)
+        N = values.size(0)
+        _type_dense = _gradients.type_of(dense)
+        _gradients.save(_ctx, [x_offsets], [N, _type_dense, total_L])
+        return _gradients.outputs(
+            _ctx, _call,
+            (values, [dense], False),
+            (offsets, [], True),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [x_offsets, N, _type_dense, total_L] = _gradients.saved(_ctx)
+        [_grad_values, _grad_offsets] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_dense] = _gradients.wanted(_ctx)
+        _of_dense = None
+        if _wanted_dense and _grad_values is not None:
+            _of_dense = _ops._backward__dense_to_jagged.default(_gradients.hollow(_type_dense), x_offsets, total_L, N, _gradients.or_zeros(_grad_values, _ctx.result_types[0]))
+        return _gradients.gradients(_ctx, [_of_dense])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("dense_to_jagged")
+
+
+@_gradients.autograd_kernel("dense_to_jagged")
+def _autograd_dense_to_jagged(_keyset, dense, x_offsets, total_L=None):
+    if not _gradients.tracks([dense]):
+        return _gradients.below_autograd(_op_dense_to_jagged, _keyset, dense, x_offsets, total_L)
+    _results = _gradients.apply(_function_dense_to_jagged, (_keyset, dense, x_offsets, total_L), [dense])
+    return (*_results,)
+
+
+class _function__backward__dense_to_jagged(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, dense, x_offsets, total_L, N, grad_values_ = _call
+        grad_dense_ = _gradients.recorded(_op__backward__dense_to_jagged, *_call)
+        _gradients.save(_ctx, [dense, x_offsets], [total_L])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_dense_, [grad_values_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [dense, x_offsets, total_L] = _gradients.saved(_ctx)
+        [_grad_grad_dense_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_grad_values_] = _gradients.wanted(_ctx)
+        _of_grad_values_ = None
+        if _wanted_grad_values_ and _grad_grad_dense_ is not None:
+            _of_grad_values_ = _gradients.linear_part(_ops.dense_to_jagged.default(_gradients.direction(dense, _grad_grad_dense_), x_offsets, total_L)[0], _ops.dense_to_jagged.default(_gradients.direction(dense, None), x_offsets, total_L)[0])
+        return _gradients.gradients(_ctx, [_of_grad_values_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__dense_to_jagged")
+
+
+@_gradients.autograd_kernel("_backward__dense_to_jagged")
+def _autograd__backward__dense_to_jagged(_keyset, dense, x_offsets, total_L, N, grad_values_):
+    if not _gradients.tracks([grad_values_]):
+        return _gradients.below_autograd(_op__backward__dense_to_jagged, _keyset, dense, x_offsets, total_L, N, grad_values_)
+    _results = _gradients.apply(_function__backward__dense_to_jagged, (_keyset, dense, x_offsets, total_L, N, grad_values_), [grad_values_])
+    return _results[0]
+
+
+class _function_jagged_sort(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, offsets, descending = _call
+        sorted, places, order_ = _gradients.recorded(_op__keep__jagged_sort, *_call)
+        _gradients.save(_ctx, [offsets, order_, values], [descending])
+        return _gradients.outputs(
+            _ctx, _call,
+            (sorted, [values], False),
+            (places, [], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [offsets, order_, values, descending] = _gradients.saved(_ctx)
+        [_grad_sorted, _grad_places] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_values] = _gradients.wanted(_ctx)
+        _of_values = None
+        if _wanted_values and _grad_sorted is not None:
+            _of_values = _ops._backward__jagged_sort.default(values, offsets, descending, _gradients.or_zeros(_grad_sorted, _ctx.result_types[0]), order_)
+        return _gradients.gradients(_ctx, [_of_values])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("jagged_sort")
+
+
+@_gradients.autograd_kernel("jagged_sort")
+def _autograd_jagged_sort(_keyset, values, offsets, descending=False):
+    if not _gradients.tracks([values]):
+        return _gradients.below_autograd(_op_jagged_sort, _keyset, values, offsets, descending)
+    _results = _gradients.apply(_function_jagged_sort, (_keyset, values, offsets, descending), [values])
+    return (*_results,)
+
+
+class _function__keep__jagged_sort(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, offsets, descending = _call
+        sorted, places, order_ = _gradients.recorded(_op__keep__jagged_sort, *_call)
+        _gradients.save(_ctx, [offsets, order_, values], [descending])
+        return _gradients.outputs(
+            _ctx, _call,
+            (sorted, [values], False),
+            (places, [], False),
+            (order_, [], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [offsets, order_, values, descending] = _gradients.saved(_ctx)
+        [_grad_sorted, _grad_places, _grad_order_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_values] = _gradients.wanted(_ctx)
+        _of_values = None
+        if _wanted_values and _grad_sorted is not None:
+            _of_values = _ops._backward__jagged_sort.default(values, offsets, descending, _gradients.or_zeros(_grad_sorted, _ctx.result_types[0]), order_)
+        return _gradients.gradients(_ctx, [_of_values])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_keep__jagged_sort")
+
+
+@_gradients.autograd_kernel("_keep__jagged_sort")
+def _autograd__keep__jagged_sort(_keyset, values, offsets, descending=False):
+    if not _gradients.tracks([values]):
+        return _gradients.below_autograd(_op__keep__jagged_sort, _keyset, values, offsets, descending)
+    _results = _gradients.apply(_function__keep__jagged_sort, (_keyset, values, offsets, descending), [values])
+    return (*_results,)
+
+
+class _function__backward__jagged_sort(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, offsets, descending, grad_sorted_, order_ = _call
+        grad_values_ = _gradients.recorded(_op__backward__jagged_sort, *_call)
+        _gradients.save(_ctx, [grad_sorted_, offsets, values], [descending])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_values_, [grad_sorted_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [grad_sorted_, offsets, values, descending] = _gradients.saved(_ctx)
+        [_grad_grad_values_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_grad_sorted_] = _gradients.wanted(_ctx)
+        _of_grad_sorted_ = None
+        if _wanted_grad_sorted_ and _grad_grad_values_ is not None:
+            _of_grad_sorted_ = _gradients.derived_on_demand('_backward__jagged_sort', [values, offsets, descending, grad_sorted_], [_gradients.or_zeros(_grad_grad_values_, _ctx.result_types[0])], [_gradients.has_any(_wanted_grad_sorted_)])[0]
+        return _gradients.gradients(_ctx, [_of_grad_sorted_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__jagged_sort")
+
+
+@_gradients.autograd_kernel("_backward__jagged_sort")
+def _autograd__backward__jagged_sort(_keyset, values, offsets, descending, grad_sorted_, order_):
+    if not _gradients.tracks([grad_sorted_]):
+        return _gradients.below_autograd(_op__backward__jagged_sort, _keyset, values, offsets, descending, grad_sorted_, order_)
+    _results = _gradients.apply(_function__backward__jagged_sort, (_keyset, values, offsets, descending, grad_sorted_, order_), [grad_sorted_])
+    return _results[0]
+
+
+class _function_jagged_topk(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, offsets, k = _call
+        top, places, order_ = _gradients.recorded(_op__keep__jagged_topk, *_call)
+        _gradients.save(_ctx, [offsets, order_, values], [k])
+        return _gradients.outputs(
+            _ctx, _call,
+            (top, [values], False),
+            (places, [], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [offsets, order_, values, k] = _gradients.saved(_ctx)
+        [_grad_top, _grad_places] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_values] = _gradients.wanted(_ctx)
+        _of_values = None
+        if _wanted_values and _grad_top is not None:
+            _of_values = _ops._backward__jagged_topk.default(values, offsets, k, _gradients.or_zeros(_grad_top, _ctx.result_types[0]), order_)
+        return _gradients.gradients(_ctx, [_of_values])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("jagged_topk")
+
+
+@_gradients.autograd_kernel("jagged_topk")
+def _autograd_jagged_topk(_keyset, values, offsets, k):
+    if not _gradients.tracks([values]):
+        return _gradients.below_autograd(_op_jagged_topk, _keyset, values, offsets, k)
+    _results = _gradients.apply(_function_jagged_topk, (_keyset, values, offsets, k), [values])
+    return (*_results,)
+
+
+class _function__keep__jagged_topk(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, offsets, k = _call
+        top, places, order_ = _gradients.recorded(_op__keep__jagged_topk, *_call)
+        _gradients.save(_ctx, [offsets, order_, values], [k])
+        return _gradients.outputs(
+            _ctx, _call,
+            (top, [values], False),
+            (places, [], False),
+            (order_, [], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [offsets, order_, values, k] = _gradients.saved(_ctx)
+        [_grad_top, _grad_places, _grad_order_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_values] = _gradients.wanted(_ctx)
+        _of_values = None
+        if _wanted_values and _grad_top is not None:
+            _of_values = _ops._backward__jagged_topk.default(values, offsets, k, _gradients.or_zeros(_grad_top, _ctx.result_types[0]), order_)
+        return _gradients.gradients(_ctx, [_of_values])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_keep__jagged_topk")
+
+
+@_gradients.autograd_kernel("_keep__jagged_topk")
+def _autograd__keep__jagged_topk(_keyset, values, offsets, k):
+    if not _gradients.tracks([values]):
+        return _gradients.below_autograd(_op__keep__jagged_topk, _keyset, values, offsets, k)
+    _results = _gradients.apply(_function__keep__jagged_topk, (_keyset, values, offsets, k), [values])
+    return (*_results,)
+
+
+class _function__backward__jagged_topk(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, offsets, k, grad_top_, order_ = _call
+        grad_values_ = _gradients.recorded(_op__backward__jagged_topk, *_call)
+        _gradients.save(_ctx, [grad_top_, offsets, values], [k])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_values_, [grad_top_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [grad_top_, offsets, values, k] = _gradients.saved(_ctx)
+        [_grad_grad_values_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_grad_top_] = _gradients.wanted(_ctx)
+        _of_grad_top_ = None
+        if _wanted_grad_top_ and _grad_grad_values_ is not None:
+            _of_grad_top_ = _gradients.derived_on_demand('_backward__jagged_topk', [values, offsets, k, grad_top_], [_gradients.or_zeros(_grad_grad_values_, _ctx.result_types[0])], [_gradients.has_any(_wanted_grad_top_)])[0]
+        return _gradients.gradients(_ctx, [_of_grad_top_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__jagged_topk")
+
+
+@_gradients.autograd_kernel("_backward__jagged_topk")
+def _autograd__backward__jagged_topk(_keyset, values, offsets, k, grad_top_, order_):
+    if not _gradients.tracks([grad_top_]):
+        return _gradients.below_autograd(_op__backward__jagged_topk, _keyset, values, offsets, k, grad_top_, order_)
+    _results = _gradients.apply(_function__backward__jagged_topk, (_keyset, values, offsets, k, grad_top_, order_), [grad_top_])
+    return _results[0]
+
+
+_gradients.without_gradient("jagged_unique_indices", floating=False)
 
 
 class _function_asynchronous_complete_cumsum(_gradients.Function):

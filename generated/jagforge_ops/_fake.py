@@ -1595,6 +1595,714 @@ def _fake__backward__jagged_2d_to_dense(values, offsets, max_sequence_length, gr
     return grad_values_
 
 
+def _fake_jagged_concat(values, offsets):
+    _device, _known = _support.survey("jagged_concat", values, offsets)
+    _support.require_dtype("jagged_concat", "offsets", offsets, ['int32', 'int64'])
+    G = _support.count(values)
+    if _known:
+        for g in _range(G):
+            if values[g].dim() < 1:
+                _support.fail('jagged_concat: values[{0}] has {1} dimensions, but must have at least 1', g, values[g].dim())
+    N = [values[g].size(0) for g in _range(G)]
+    if _known:
+        if _support.count(offsets) != G:
+            _support.fail('jagged_concat: offsets has {0} tensors, but must have {1}, as values has', _support.count(offsets), G)
+        for g in _range(G):
+            if offsets[g].dim() != 1:
+                _support.fail('jagged_concat: offsets[{0}] has {1} dimensions, but must have 1', g, offsets[g].dim())
+    B = _support.max_of(offsets[0].size(0) - 1, 0) if _support.count(offsets) > 0 else 0
+    if _known:
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("jagged_concat: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        for g in _range(G):
+            if offsets[g].size(0) != B + 1:
+                _support.fail('jagged_concat: offsets[{0}] has {1} entries, but must have {2}, which is B + 1', g, offsets[g].size(0), B + 1)
+        if _support.overflows(G * (B + 1), unsigned=False):
+            _support.fail("jagged_concat: 'the number of iterations' overflows 64 bits, for {0} and {1}", G, B + 1)
+        if _support.overflows(B * G, unsigned=False):
+            _support.fail("jagged_concat: 'the number of iterations' overflows 64 bits, for {0} and {1}", B, G)
+        if _support.overflows(B * G + 1, unsigned=False):
+            _support.fail("jagged_concat: 'count + 1' overflows 64 bits, for {0} and {1}", B * G, 1)
+        if not _support.below(0, G):
+            _support.fail('jagged_concat: values is empty, so has no dtype')
+    values_first_ = values[0]
+    _support.require_dtype("jagged_concat", "values", values, [_support.dtype_name(values_first_)])
+    if _known:
+        for g in _range(G):
+            if values[g].dim() != 1 + (values_first_.dim() - 1):
+                _support.fail('jagged_concat: values[{0}] has {1} dimensions, but must have {2}, to be like values[0]', g, values[g].dim(), 1 + (values_first_.dim() - 1))
+        for g in _range(G):
+            for dimension_ in _range(0, values_first_.dim() - 1):
+                if values[g].size(1 + dimension_) != values_first_.size(1 + dimension_):
+                    _support.fail('jagged_concat: values[{0}] has {1} entries in dimension {2}, but values[0] has {3}', g, values[g].size(1 + dimension_), 1 + dimension_, values_first_.size(1 + dimension_))
+        N_sum_ = _support.sum_of(N)
+        if N_sum_ >= 9223372036854775807:
+            _support.fail("jagged_concat: 'sum(N)' overflows 64 bits")
+    offsets_item0_ = offsets[0]
+    joined = _torch.empty([_support.sum_of(N), *values_first_.shape[1:]], dtype=values_first_.dtype, device=_device)
+    joined_offsets = _torch.empty([B + 1], dtype=offsets_item0_.dtype, device=_device)
+    return joined, joined_offsets
+
+
+def _fake__backward__jagged_concat(values, offsets, grad_joined_):
+    _device, _known = _support.survey("_backward__jagged_concat", values, offsets, grad_joined_)
+    values = _support.filled_out(values)
+    _support.require_dtype("_backward__jagged_concat", "offsets", offsets, ['int32', 'int64'])
+    G = _support.count(values)
+    if _known:
+        for g in _range(G):
+            if values[g].dim() < 1:
+                _support.fail('_backward__jagged_concat: values[{0}] has {1} dimensions, but must have at least 1', g, values[g].dim())
+    N = [values[g].size(0) for g in _range(G)]
+    if _known:
+        if _support.count(offsets) != G:
+            _support.fail('_backward__jagged_concat: offsets has {0} tensors, but must have {1}, as values has', _support.count(offsets), G)
+        for g in _range(G):
+            if offsets[g].dim() != 1:
+                _support.fail('_backward__jagged_concat: offsets[{0}] has {1} dimensions, but must have 1', g, offsets[g].dim())
+        B = _support.max_of(offsets[0].size(0) - 1, 0) if _support.count(offsets) > 0 else 0
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("_backward__jagged_concat: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        for g in _range(G):
+            if offsets[g].size(0) != B + 1:
+                _support.fail('_backward__jagged_concat: offsets[{0}] has {1} entries, but must have {2}, which is B + 1', g, offsets[g].size(0), B + 1)
+        if _support.overflows(G * (B + 1), unsigned=False):
+            _support.fail("_backward__jagged_concat: 'the number of iterations' overflows 64 bits, for {0} and {1}", G, B + 1)
+        if _support.overflows(B * G, unsigned=False):
+            _support.fail("_backward__jagged_concat: 'the number of iterations' overflows 64 bits, for {0} and {1}", B, G)
+        if _support.overflows(B * G + 1, unsigned=False):
+            _support.fail("_backward__jagged_concat: 'count + 1' overflows 64 bits, for {0} and {1}", B * G, 1)
+        if not _support.below(0, G):
+            _support.fail('_backward__jagged_concat: values is empty, so has no dtype')
+    values_first_ = values[0]
+    _support.require_dtype("_backward__jagged_concat", "values", values, [_support.dtype_name(values_first_)])
+    if _known:
+        for g in _range(G):
+            if values[g].dim() != 1 + (values_first_.dim() - 1):
+                _support.fail('_backward__jagged_concat: values[{0}] has {1} dimensions, but must have {2}, to be like values[0]', g, values[g].dim(), 1 + (values_first_.dim() - 1))
+        for g in _range(G):
+            for dimension_ in _range(0, values_first_.dim() - 1):
+                if values[g].size(1 + dimension_) != values_first_.size(1 + dimension_):
+                    _support.fail('_backward__jagged_concat: values[{0}] has {1} entries in dimension {2}, but values[0] has {3}', g, values[g].size(1 + dimension_), 1 + dimension_, values_first_.size(1 + dimension_))
+        N_sum_ = _support.sum_of(N)
+        if N_sum_ >= 9223372036854775807:
+            _support.fail("_backward__jagged_concat: 'sum(N)' overflows 64 bits")
+        offsets_item0_ = offsets[0]
+        if not (grad_joined_.dtype == values_first_.dtype):
+            _support.fail('_backward__jagged_concat: grad_joined_ does not have the dtype of joined')
+        if grad_joined_.dim() != 1 + (values_first_.dim() - 1):
+            _support.fail('_backward__jagged_concat: grad_joined_ does not have the shape of joined')
+        if grad_joined_.size(0) != _support.sum_of(N):
+            _support.fail('_backward__jagged_concat: grad_joined_ does not have the shape of joined')
+        for dimension_ in _range(0, values_first_.dim() - 1):
+            if grad_joined_.size(1 + dimension_) != values_first_.size(1 + dimension_):
+                _support.fail('_backward__jagged_concat: grad_joined_ does not have the shape of joined')
+    _support.require_dtype("_backward__jagged_concat", "values", values, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
+    grad_values_ = [_torch.empty([N[g], *values[g].shape[1:]], dtype=values[g].dtype, device=_device) for g in _range(G)]
+    return grad_values_
+
+
+def _fake_jagged_split(values, offsets, sizes=None):
+    _device, _known = _support.survey("jagged_split", values, offsets, sizes)
+    _support.require_dtype("jagged_split", "offsets", offsets, ['int32', 'int64'])
+    if _known:
+        for entry_ in _range(_support.count(sizes)):
+            sizes_entry_ = sizes[entry_]
+            if sizes_entry_ < 0:
+                _support.fail('jagged_split: sizes[{0}] is {1}, but must be at least 0', entry_, sizes_entry_)
+        if values.dim() < 1:
+            _support.fail('jagged_split: values has {0} dimensions, but must have at least 1', values.dim())
+        N = values.size(0)
+    G = _support.count(offsets)
+    if _known:
+        for g in _range(G):
+            if offsets[g].dim() != 1:
+                _support.fail('jagged_split: offsets[{0}] has {1} dimensions, but must have 1', g, offsets[g].dim())
+        B = _support.max_of(offsets[0].size(0) - 1, 0) if _support.count(offsets) > 0 else 0
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("jagged_split: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        for g in _range(G):
+            if offsets[g].size(0) != B + 1:
+                _support.fail('jagged_split: offsets[{0}] has {1} entries, but must have {2}, which is B + 1', g, offsets[g].size(0), B + 1)
+        if _support.overflows(G * (B + 1), unsigned=False):
+            _support.fail("jagged_split: 'the number of iterations' overflows 64 bits, for {0} and {1}", G, B + 1)
+        if _support.overflows(B * G, unsigned=False):
+            _support.fail("jagged_split: 'the number of iterations' overflows 64 bits, for {0} and {1}", B, G)
+        if _support.overflows(G * B, unsigned=False):
+            _support.fail("jagged_split: 'the number of iterations' overflows 64 bits, for {0} and {1}", G, B)
+        if _support.overflows(G * B + 1, unsigned=False):
+            _support.fail("jagged_split: 'count + 1' overflows 64 bits, for {0} and {1}", G * B, 1)
+        if _support.given(sizes):
+            if _support.count(sizes) != G:
+                _support.fail('jagged_split: sizes has {0} entries, but must have {1}', _support.count(sizes), G)
+    M = _support.totals("jagged_split", sizes if _support.given(sizes) else None, G, _device)
+    _known = _known and _support.all_known(M)
+    parts = [_torch.empty([M[g], *values.shape[1:]], dtype=values.dtype, device=_device) for g in _range(G)]
+    return parts
+
+
+def _fake__keep__jagged_split(values, offsets, sizes=None):
+    _device, _known = _support.survey("_keep__jagged_split", values, offsets, sizes)
+    _support.require_dtype("_keep__jagged_split", "offsets", offsets, ['int32', 'int64'])
+    if _known:
+        for entry_ in _range(_support.count(sizes)):
+            sizes_entry_ = sizes[entry_]
+            if sizes_entry_ < 0:
+                _support.fail('_keep__jagged_split: sizes[{0}] is {1}, but must be at least 0', entry_, sizes_entry_)
+        if values.dim() < 1:
+            _support.fail('_keep__jagged_split: values has {0} dimensions, but must have at least 1', values.dim())
+        N = values.size(0)
+    G = _support.count(offsets)
+    if _known:
+        for g in _range(G):
+            if offsets[g].dim() != 1:
+                _support.fail('_keep__jagged_split: offsets[{0}] has {1} dimensions, but must have 1', g, offsets[g].dim())
+    B = _support.max_of(offsets[0].size(0) - 1, 0) if _support.count(offsets) > 0 else 0
+    if _known:
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("_keep__jagged_split: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        for g in _range(G):
+            if offsets[g].size(0) != B + 1:
+                _support.fail('_keep__jagged_split: offsets[{0}] has {1} entries, but must have {2}, which is B + 1', g, offsets[g].size(0), B + 1)
+        if _support.overflows(G * (B + 1), unsigned=False):
+            _support.fail("_keep__jagged_split: 'the number of iterations' overflows 64 bits, for {0} and {1}", G, B + 1)
+        if _support.overflows(B * G, unsigned=False):
+            _support.fail("_keep__jagged_split: 'the number of iterations' overflows 64 bits, for {0} and {1}", B, G)
+    starts = _torch.empty([B * G], dtype=_torch.int64, device=_device)
+    if _known:
+        if _support.overflows(G * B, unsigned=False):
+            _support.fail("_keep__jagged_split: 'the number of iterations' overflows 64 bits, for {0} and {1}", G, B)
+        if _support.overflows(G * B + 1, unsigned=False):
+            _support.fail("_keep__jagged_split: 'count + 1' overflows 64 bits, for {0} and {1}", G * B, 1)
+        if _support.given(sizes):
+            if _support.count(sizes) != G:
+                _support.fail('_keep__jagged_split: sizes has {0} entries, but must have {1}', _support.count(sizes), G)
+    M = _support.totals("_keep__jagged_split", sizes if _support.given(sizes) else None, G, _device)
+    _known = _known and _support.all_known(M)
+    parts = [_torch.empty([M[g], *values.shape[1:]], dtype=values.dtype, device=_device) for g in _range(G)]
+    return parts, starts
+
+
+def _fake__backward__jagged_split(values, offsets, sizes, M, grad_parts_, starts):
+    _device, _known = _support.survey("_backward__jagged_split", values, offsets, sizes, M, grad_parts_, starts)
+    values = _support.filled_out(values)
+    _support.require_dtype("_backward__jagged_split", "offsets", offsets, ['int32', 'int64'])
+    if _known:
+        for entry_ in _range(_support.count(sizes)):
+            sizes_entry_ = sizes[entry_]
+            if sizes_entry_ < 0:
+                _support.fail('_backward__jagged_split: sizes[{0}] is {1}, but must be at least 0', entry_, sizes_entry_)
+        if values.dim() < 1:
+            _support.fail('_backward__jagged_split: values has {0} dimensions, but must have at least 1', values.dim())
+    N = values.size(0)
+    if _known:
+        G = _support.count(offsets)
+        for g in _range(G):
+            if offsets[g].dim() != 1:
+                _support.fail('_backward__jagged_split: offsets[{0}] has {1} dimensions, but must have 1', g, offsets[g].dim())
+        B = _support.max_of(offsets[0].size(0) - 1, 0) if _support.count(offsets) > 0 else 0
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("_backward__jagged_split: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        for g in _range(G):
+            if offsets[g].size(0) != B + 1:
+                _support.fail('_backward__jagged_split: offsets[{0}] has {1} entries, but must have {2}, which is B + 1', g, offsets[g].size(0), B + 1)
+        if _support.overflows(G * (B + 1), unsigned=False):
+            _support.fail("_backward__jagged_split: 'the number of iterations' overflows 64 bits, for {0} and {1}", G, B + 1)
+        if _support.overflows(B * G, unsigned=False):
+            _support.fail("_backward__jagged_split: 'the number of iterations' overflows 64 bits, for {0} and {1}", B, G)
+    _support.require_dtype("_backward__jagged_split", "starts", starts, ['int64'])
+    if _known:
+        if starts.dim() != 1:
+            _support.fail('_backward__jagged_split: starts does not have the shape of starts')
+        if starts.size(0) != B * G:
+            _support.fail('_backward__jagged_split: starts does not have the shape of starts')
+        if _support.overflows(G * B, unsigned=False):
+            _support.fail("_backward__jagged_split: 'the number of iterations' overflows 64 bits, for {0} and {1}", G, B)
+        if _support.overflows(G * B + 1, unsigned=False):
+            _support.fail("_backward__jagged_split: 'count + 1' overflows 64 bits, for {0} and {1}", G * B, 1)
+        if _support.given(sizes):
+            if _support.count(sizes) != G:
+                _support.fail('_backward__jagged_split: sizes has {0} entries, but must have {1}', _support.count(sizes), G)
+        if _support.count(M) != G:
+            _support.fail('_backward__jagged_split: M must have {0} entries', G)
+        for entry_ in _range(G):
+            M_entry_ = M[entry_]
+            if M_entry_ < 0:
+                _support.fail('_backward__jagged_split: M must not be negative')
+        if _support.count(grad_parts_) != G:
+            _support.fail('_backward__jagged_split: grad_parts_ does not have the length of parts')
+        for g in _range(G):
+            if not (grad_parts_[g].dtype == values.dtype):
+                _support.fail('_backward__jagged_split: grad_parts_ does not have the dtype of parts')
+            if grad_parts_[g].dim() != 1 + (values.dim() - 1):
+                _support.fail('_backward__jagged_split: grad_parts_ does not have the shape of parts')
+            if grad_parts_[g].size(0) != M[g]:
+                _support.fail('_backward__jagged_split: grad_parts_ does not have the shape of parts')
+            for dimension_ in _range(0, values.dim() - 1):
+                if grad_parts_[g].size(1 + dimension_) != values.size(1 + dimension_):
+                    _support.fail('_backward__jagged_split: grad_parts_ does not have the shape of parts')
+    _support.require_dtype("_backward__jagged_split", "values", values, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
+    grad_values_ = _torch.empty([N, *values.shape[1:]], dtype=values.dtype, device=_device)
+    return grad_values_
+
+
+def _fake_permute_multi_embedding(pooled_embs, permutes, in_shapes, out_shapes, out_lengths):
+    _device, _known = _support.survey("permute_multi_embedding", pooled_embs, permutes, in_shapes, out_shapes, out_lengths)
+    _support.require_dtype("permute_multi_embedding", "permutes", permutes, ['int32', 'int64'])
+    _support.require_dtype("permute_multi_embedding", "in_shapes", in_shapes, ['int32', 'int64'])
+    _support.require_dtype("permute_multi_embedding", "out_shapes", out_shapes, ['int32', 'int64'])
+    if _known:
+        for entry_ in _range(_support.count(out_lengths)):
+            out_lengths_entry_ = out_lengths[entry_]
+            if out_lengths_entry_ < 0:
+                _support.fail('permute_multi_embedding: out_lengths[{0}] is {1}, but must be at least 0', entry_, out_lengths_entry_)
+        G = _support.count(pooled_embs)
+        for i in _range(G):
+            if pooled_embs[i].dim() < 2:
+                _support.fail('permute_multi_embedding: pooled_embs[{0}] has {1} dimensions, but must have at least 2', i, pooled_embs[i].dim())
+    B = pooled_embs[0].size(0) if _support.count(pooled_embs) > 0 else 0
+    if _known:
+        W = [pooled_embs[i].size(1) for i in _range(G)]
+        if permutes.dim() != 2:
+            _support.fail('permute_multi_embedding: permutes has {0} dimensions, but must have 2', permutes.dim())
+        P = permutes.size(0)
+        if in_shapes.dim() != 1:
+            _support.fail('permute_multi_embedding: in_shapes has {0} dimensions, but must have 1', in_shapes.dim())
+        if out_shapes.dim() != 1:
+            _support.fail('permute_multi_embedding: out_shapes has {0} dimensions, but must have 1', out_shapes.dim())
+    H = out_shapes.size(0)
+    if _known:
+        if _support.count(out_lengths) != H:
+            _support.fail('permute_multi_embedding: out_lengths has {0} entries, but must have {1}, as out_shapes has', _support.count(out_lengths), H)
+        for i in _range(G):
+            if pooled_embs[i].size(0) != B:
+                _support.fail('permute_multi_embedding: pooled_embs[{0}] has {1} rows, but must have {2}, as pooled_embs has', i, pooled_embs[i].size(0), B)
+        if permutes.size(1) != 6:
+            _support.fail('permute_multi_embedding: permutes has {0} entries in dimension 1, but must have {1}, which is 6', permutes.size(1), 6)
+        if in_shapes.size(0) != G:
+            _support.fail('permute_multi_embedding: in_shapes has {0} entries, but must have {1}, as pooled_embs has', in_shapes.size(0), G)
+        if _support.overflows(H * P, unsigned=False):
+            _support.fail("permute_multi_embedding: 'the number of iterations' overflows 64 bits, for {0} and {1}", H, P)
+        if _support.overflows(H * P * 2, unsigned=False):
+            _support.fail("permute_multi_embedding: 'the number of iterations' overflows 64 bits, for {0} and {1}", H * P, 2)
+        if _support.overflows(H * P * 2 + 1, unsigned=False):
+            _support.fail("permute_multi_embedding: 'count + 1' overflows 64 bits, for {0} and {1}", H * P * 2, 1)
+        if _support.overflows(P * 2, unsigned=False):
+            _support.fail("permute_multi_embedding: 'the number of iterations' overflows 64 bits, for {0} and {1}", P, 2)
+        if not _support.below(0, G):
+            _support.fail('permute_multi_embedding: pooled_embs is empty, so has no dtype')
+    pooled_embs_first_ = pooled_embs[0]
+    _support.require_dtype("permute_multi_embedding", "pooled_embs", pooled_embs, [_support.dtype_name(pooled_embs_first_)])
+    if _known:
+        for i in _range(G):
+            if pooled_embs[i].dim() != 2 + (pooled_embs_first_.dim() - 2):
+                _support.fail('permute_multi_embedding: pooled_embs[{0}] has {1} dimensions, but must have {2}, to be like pooled_embs[0]', i, pooled_embs[i].dim(), 2 + (pooled_embs_first_.dim() - 2))
+        for i in _range(G):
+            for dimension_ in _range(0, pooled_embs_first_.dim() - 2):
+                if pooled_embs[i].size(2 + dimension_) != pooled_embs_first_.size(2 + dimension_):
+                    _support.fail('permute_multi_embedding: pooled_embs[{0}] has {1} entries in dimension {2}, but pooled_embs[0] has {3}', i, pooled_embs[i].size(2 + dimension_), 2 + dimension_, pooled_embs_first_.size(2 + dimension_))
+    regrouped = [_torch.empty([B, out_lengths[o], *pooled_embs_first_.shape[2:]], dtype=pooled_embs_first_.dtype, device=_device) for o in _range(H)]
+    return regrouped
+
+
+def _fake__keep__permute_multi_embedding(pooled_embs, permutes, in_shapes, out_shapes, out_lengths):
+    _device, _known = _support.survey("_keep__permute_multi_embedding", pooled_embs, permutes, in_shapes, out_shapes, out_lengths)
+    _support.require_dtype("_keep__permute_multi_embedding", "permutes", permutes, ['int32', 'int64'])
+    _support.require_dtype("_keep__permute_multi_embedding", "in_shapes", in_shapes, ['int32', 'int64'])
+    _support.require_dtype("_keep__permute_multi_embedding", "out_shapes", out_shapes, ['int32', 'int64'])
+    if _known:
+        for entry_ in _range(_support.count(out_lengths)):
+            out_lengths_entry_ = out_lengths[entry_]
+            if out_lengths_entry_ < 0:
+                _support.fail('_keep__permute_multi_embedding: out_lengths[{0}] is {1}, but must be at least 0', entry_, out_lengths_entry_)
+        G = _support.count(pooled_embs)
+        for i in _range(G):
+            if pooled_embs[i].dim() < 2:
+                _support.fail('_keep__permute_multi_embedding: pooled_embs[{0}] has {1} dimensions, but must have at least 2', i, pooled_embs[i].dim())
+    B = pooled_embs[0].size(0) if _support.count(pooled_embs) > 0 else 0
+    if _known:
+        W = [pooled_embs[i].size(1) for i in _range(G)]
+        if permutes.dim() != 2:
+            _support.fail('_keep__permute_multi_embedding: permutes has {0} dimensions, but must have 2', permutes.dim())
+    P = permutes.size(0)
+    if _known:
+        if in_shapes.dim() != 1:
+            _support.fail('_keep__permute_multi_embedding: in_shapes has {0} dimensions, but must have 1', in_shapes.dim())
+        if out_shapes.dim() != 1:
+            _support.fail('_keep__permute_multi_embedding: out_shapes has {0} dimensions, but must have 1', out_shapes.dim())
+    H = out_shapes.size(0)
+    if _known:
+        if _support.count(out_lengths) != H:
+            _support.fail('_keep__permute_multi_embedding: out_lengths has {0} entries, but must have {1}, as out_shapes has', _support.count(out_lengths), H)
+        for i in _range(G):
+            if pooled_embs[i].size(0) != B:
+                _support.fail('_keep__permute_multi_embedding: pooled_embs[{0}] has {1} rows, but must have {2}, as pooled_embs has', i, pooled_embs[i].size(0), B)
+        if permutes.size(1) != 6:
+            _support.fail('_keep__permute_multi_embedding: permutes has {0} entries in dimension 1, but must have {1}, which is 6', permutes.size(1), 6)
+        if in_shapes.size(0) != G:
+            _support.fail('_keep__permute_multi_embedding: in_shapes has {0} entries, but must have {1}, as pooled_embs has', in_shapes.size(0), G)
+    order = _torch.empty([P], dtype=_torch.int64, device=_device)
+    gap = _torch.empty([P], dtype=_torch.int64, device=_device)
+    if _known:
+        if _support.overflows(H * P, unsigned=False):
+            _support.fail("_keep__permute_multi_embedding: 'the number of iterations' overflows 64 bits, for {0} and {1}", H, P)
+        if _support.overflows(H * P * 2, unsigned=False):
+            _support.fail("_keep__permute_multi_embedding: 'the number of iterations' overflows 64 bits, for {0} and {1}", H * P, 2)
+        if _support.overflows(H * P * 2 + 1, unsigned=False):
+            _support.fail("_keep__permute_multi_embedding: 'count + 1' overflows 64 bits, for {0} and {1}", H * P * 2, 1)
+        if _support.overflows(P * 2, unsigned=False):
+            _support.fail("_keep__permute_multi_embedding: 'the number of iterations' overflows 64 bits, for {0} and {1}", P, 2)
+        if not _support.below(0, G):
+            _support.fail('_keep__permute_multi_embedding: pooled_embs is empty, so has no dtype')
+    pooled_embs_first_ = pooled_embs[0]
+    _support.require_dtype("_keep__permute_multi_embedding", "pooled_embs", pooled_embs, [_support.dtype_name(pooled_embs_first_)])
+    if _known:
+        for i in _range(G):
+            if pooled_embs[i].dim() != 2 + (pooled_embs_first_.dim() - 2):
+                _support.fail('_keep__permute_multi_embedding: pooled_embs[{0}] has {1} dimensions, but must have {2}, to be like pooled_embs[0]', i, pooled_embs[i].dim(), 2 + (pooled_embs_first_.dim() - 2))
+        for i in _range(G):
+            for dimension_ in _range(0, pooled_embs_first_.dim() - 2):
+                if pooled_embs[i].size(2 + dimension_) != pooled_embs_first_.size(2 + dimension_):
+                    _support.fail('_keep__permute_multi_embedding: pooled_embs[{0}] has {1} entries in dimension {2}, but pooled_embs[0] has {3}', i, pooled_embs[i].size(2 + dimension_), 2 + dimension_, pooled_embs_first_.size(2 + dimension_))
+    regrouped = [_torch.empty([B, out_lengths[o], *pooled_embs_first_.shape[2:]], dtype=pooled_embs_first_.dtype, device=_device) for o in _range(H)]
+    return regrouped, order, gap
+
+
+def _fake__backward__permute_multi_embedding(pooled_embs, permutes, in_shapes, out_shapes, out_lengths, grad_regrouped_, order, gap):
+    _device, _known = _support.survey("_backward__permute_multi_embedding", pooled_embs, permutes, in_shapes, out_shapes, out_lengths, grad_regrouped_, order, gap)
+    pooled_embs = _support.filled_out(pooled_embs)
+    _support.require_dtype("_backward__permute_multi_embedding", "permutes", permutes, ['int32', 'int64'])
+    _support.require_dtype("_backward__permute_multi_embedding", "in_shapes", in_shapes, ['int32', 'int64'])
+    _support.require_dtype("_backward__permute_multi_embedding", "out_shapes", out_shapes, ['int32', 'int64'])
+    if _known:
+        for entry_ in _range(_support.count(out_lengths)):
+            out_lengths_entry_ = out_lengths[entry_]
+            if out_lengths_entry_ < 0:
+                _support.fail('_backward__permute_multi_embedding: out_lengths[{0}] is {1}, but must be at least 0', entry_, out_lengths_entry_)
+    G = _support.count(pooled_embs)
+    if _known:
+        for i in _range(G):
+            if pooled_embs[i].dim() < 2:
+                _support.fail('_backward__permute_multi_embedding: pooled_embs[{0}] has {1} dimensions, but must have at least 2', i, pooled_embs[i].dim())
+    B = pooled_embs[0].size(0) if _support.count(pooled_embs) > 0 else 0
+    W = [pooled_embs[i].size(1) for i in _range(G)]
+    if _known:
+        if permutes.dim() != 2:
+            _support.fail('_backward__permute_multi_embedding: permutes has {0} dimensions, but must have 2', permutes.dim())
+        P = permutes.size(0)
+        if in_shapes.dim() != 1:
+            _support.fail('_backward__permute_multi_embedding: in_shapes has {0} dimensions, but must have 1', in_shapes.dim())
+        if out_shapes.dim() != 1:
+            _support.fail('_backward__permute_multi_embedding: out_shapes has {0} dimensions, but must have 1', out_shapes.dim())
+        H = out_shapes.size(0)
+        if _support.count(out_lengths) != H:
+            _support.fail('_backward__permute_multi_embedding: out_lengths has {0} entries, but must have {1}, as out_shapes has', _support.count(out_lengths), H)
+        for i in _range(G):
+            if pooled_embs[i].size(0) != B:
+                _support.fail('_backward__permute_multi_embedding: pooled_embs[{0}] has {1} rows, but must have {2}, as pooled_embs has', i, pooled_embs[i].size(0), B)
+        if permutes.size(1) != 6:
+            _support.fail('_backward__permute_multi_embedding: permutes has {0} entries in dimension 1, but must have {1}, which is 6', permutes.size(1), 6)
+        if in_shapes.size(0) != G:
+            _support.fail('_backward__permute_multi_embedding: in_shapes has {0} entries, but must have {1}, as pooled_embs has', in_shapes.size(0), G)
+    _support.require_dtype("_backward__permute_multi_embedding", "order", order, ['int64'])
+    if _known:
+        if order.dim() != 1:
+            _support.fail('_backward__permute_multi_embedding: order does not have the shape of order')
+        if order.size(0) != P:
+            _support.fail('_backward__permute_multi_embedding: order does not have the shape of order')
+    _support.require_dtype("_backward__permute_multi_embedding", "gap", gap, ['int64'])
+    if _known:
+        if gap.dim() != 1:
+            _support.fail('_backward__permute_multi_embedding: gap does not have the shape of gap')
+        if gap.size(0) != P:
+            _support.fail('_backward__permute_multi_embedding: gap does not have the shape of gap')
+        if _support.overflows(H * P, unsigned=False):
+            _support.fail("_backward__permute_multi_embedding: 'the number of iterations' overflows 64 bits, for {0} and {1}", H, P)
+        if _support.overflows(H * P * 2, unsigned=False):
+            _support.fail("_backward__permute_multi_embedding: 'the number of iterations' overflows 64 bits, for {0} and {1}", H * P, 2)
+        if _support.overflows(H * P * 2 + 1, unsigned=False):
+            _support.fail("_backward__permute_multi_embedding: 'count + 1' overflows 64 bits, for {0} and {1}", H * P * 2, 1)
+        if _support.overflows(P * 2, unsigned=False):
+            _support.fail("_backward__permute_multi_embedding: 'the number of iterations' overflows 64 bits, for {0} and {1}", P, 2)
+        if not _support.below(0, G):
+            _support.fail('_backward__permute_multi_embedding: pooled_embs is empty, so has no dtype')
+    pooled_embs_first_ = pooled_embs[0]
+    _support.require_dtype("_backward__permute_multi_embedding", "pooled_embs", pooled_embs, [_support.dtype_name(pooled_embs_first_)])
+    if _known:
+        for i in _range(G):
+            if pooled_embs[i].dim() != 2 + (pooled_embs_first_.dim() - 2):
+                _support.fail('_backward__permute_multi_embedding: pooled_embs[{0}] has {1} dimensions, but must have {2}, to be like pooled_embs[0]', i, pooled_embs[i].dim(), 2 + (pooled_embs_first_.dim() - 2))
+        for i in _range(G):
+            for dimension_ in _range(0, pooled_embs_first_.dim() - 2):
+                if pooled_embs[i].size(2 + dimension_) != pooled_embs_first_.size(2 + dimension_):
+                    _support.fail('_backward__permute_multi_embedding: pooled_embs[{0}] has {1} entries in dimension {2}, but pooled_embs[0] has {3}', i, pooled_embs[i].size(2 + dimension_), 2 + dimension_, pooled_embs_first_.size(2 + dimension_))
+        if _support.count(grad_regrouped_) != H:
+            _support.fail('_backward__permute_multi_embedding: grad_regrouped_ does not have the length of regrouped')
+        for o in _range(H):
+            if not (grad_regrouped_[o].dtype == pooled_embs_first_.dtype):
+                _support.fail('_backward__permute_multi_embedding: grad_regrouped_ does not have the dtype of regrouped')
+            if grad_regrouped_[o].dim() != 2 + (pooled_embs_first_.dim() - 2):
+                _support.fail('_backward__permute_multi_embedding: grad_regrouped_ does not have the shape of regrouped')
+            if grad_regrouped_[o].size(0) != B:
+                _support.fail('_backward__permute_multi_embedding: grad_regrouped_ does not have the shape of regrouped')
+            if grad_regrouped_[o].size(1) != out_lengths[o]:
+                _support.fail('_backward__permute_multi_embedding: grad_regrouped_ does not have the shape of regrouped')
+            for dimension_ in _range(0, pooled_embs_first_.dim() - 2):
+                if grad_regrouped_[o].size(2 + dimension_) != pooled_embs_first_.size(2 + dimension_):
+                    _support.fail('_backward__permute_multi_embedding: grad_regrouped_ does not have the shape of regrouped')
+    _support.require_dtype("_backward__permute_multi_embedding", "pooled_embs", pooled_embs, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
+    grad_pooled_embs_ = [_torch.empty([B, W[i], *pooled_embs[i].shape[2:]], dtype=pooled_embs[i].dtype, device=_device) for i in _range(G)]
+    return grad_pooled_embs_
+
+
+def _fake_permute_pooled_embs_auto_grad_split(pooled_embs, offset_dim_list, permute_list, inv_offset_dim_list, inv_permute_list):
+    _device, _known = _support.survey("permute_pooled_embs_auto_grad_split", pooled_embs, offset_dim_list, permute_list, inv_offset_dim_list, inv_permute_list)
+    _support.require_dtype("permute_pooled_embs_auto_grad_split", "offset_dim_list", offset_dim_list, ['int32', 'int64'])
+    _support.require_dtype("permute_pooled_embs_auto_grad_split", "permute_list", permute_list, ['int32', 'int64'])
+    _support.require_dtype("permute_pooled_embs_auto_grad_split", "inv_offset_dim_list", inv_offset_dim_list, ['int32', 'int64'])
+    _support.require_dtype("permute_pooled_embs_auto_grad_split", "inv_permute_list", inv_permute_list, ['int32', 'int64'])
+    if _known:
+        if pooled_embs.dim() < 1:
+            _support.fail('permute_pooled_embs_auto_grad_split: pooled_embs has {0} dimensions, but must have at least 1', pooled_embs.dim())
+    sizes = [pooled_embs.size(entry_ + 1) for entry_ in _range(pooled_embs.dim() - 1)]
+    B = pooled_embs.size(0)
+    if _known:
+        T = permute_list.numel()
+        sizes_product_ = _support.product(sizes, 0, 9223372036854775807)
+        if sizes_product_ >= 9223372036854775807:
+            _support.fail('permute_pooled_embs_auto_grad_split: the product of sizes overflows 64 bits')
+        if _support.overflows(T + 1, unsigned=False):
+            _support.fail("permute_pooled_embs_auto_grad_split: 'T + 1' overflows 64 bits, for {0} and {1}", T, 1)
+        if offset_dim_list.numel() != T + 1:
+            _support.fail('permute_pooled_embs_auto_grad_split: offset_dim_list has {0} entries, but must have {1}, which is T + 1', offset_dim_list.numel(), T + 1)
+        if inv_offset_dim_list.numel() != T + 1:
+            _support.fail('permute_pooled_embs_auto_grad_split: inv_offset_dim_list has {0} entries, but must have {1}, which is T + 1', inv_offset_dim_list.numel(), T + 1)
+        if inv_permute_list.numel() != T:
+            _support.fail('permute_pooled_embs_auto_grad_split: inv_permute_list has {0} entries, but must have {1}, as permute_list has', inv_permute_list.numel(), T)
+        if not (_support.count(sizes) > 0 or B == 0):
+            _support.fail('permute_pooled_embs_auto_grad_split: pooled_embs has 1 dimension, but must have at least 2')
+        if _support.overflows(B * T, unsigned=False):
+            _support.fail("permute_pooled_embs_auto_grad_split: 'the number of iterations' overflows 64 bits, for {0} and {1}", B, T)
+        sizes_product_ = _support.product(sizes, 0, 9223372036854775807)
+        if _support.overflows(B * sizes_product_, unsigned=False):
+            _support.fail("permute_pooled_embs_auto_grad_split: 'the size of permuted' overflows 64 bits, for {0} and {1}", B, sizes_product_)
+    permuted = _torch.empty([B, *sizes], dtype=pooled_embs.dtype, device=_device)
+    return permuted
+
+
+def _fake_reorder_batched_ad_lengths(cat_ad_lengths, batch_offsets, num_ads_in_batch, broadcast_lengths=False, max_batch_size=0):
+    _device, _known = _support.survey("reorder_batched_ad_lengths", cat_ad_lengths, batch_offsets, num_ads_in_batch, broadcast_lengths, max_batch_size)
+    _support.require_dtype("reorder_batched_ad_lengths", "batch_offsets", batch_offsets, ['int32', 'int64'])
+    if _known:
+        if num_ads_in_batch < 0:
+            _support.fail('reorder_batched_ad_lengths: num_ads_in_batch is {0}, but must be at least 0', num_ads_in_batch)
+        if cat_ad_lengths.dim() < 1:
+            _support.fail('reorder_batched_ad_lengths: cat_ad_lengths has {0} dimensions, but must have at least 1', cat_ad_lengths.dim())
+    S = cat_ad_lengths.size(0)
+    if _known:
+        if batch_offsets.dim() != 1:
+            _support.fail('reorder_batched_ad_lengths: batch_offsets has {0} dimensions, but must have 1', batch_offsets.dim())
+    B = _support.max_of(batch_offsets.size(0) - 1, 0)
+    if _known:
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("reorder_batched_ad_lengths: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if batch_offsets.size(0) != B + 1:
+            _support.fail('reorder_batched_ad_lengths: batch_offsets has {0} entries, but must have {1}, which is B + 1', batch_offsets.size(0), B + 1)
+        bags = B if broadcast_lengths else num_ads_in_batch
+        T = S // _support.max_of(bags, 1)
+        if _support.overflows(T * bags, unsigned=False):
+            _support.fail("reorder_batched_ad_lengths: 'T * bags' overflows 64 bits, for {0} and {1}", T, bags)
+        if S != T * bags:
+            _support.fail('reorder_batched_ad_lengths: cat_ad_lengths has {0} entries, which is not a multiple of {1}', S, bags)
+        room = max_batch_size if max_batch_size > 0 else num_ads_in_batch
+        if room < num_ads_in_batch:
+            _support.fail('reorder_batched_ad_lengths: max_batch_size is {0}, but num_ads_in_batch is {1}', max_batch_size, num_ads_in_batch)
+        S_div_ = S // _support.max_of(B if broadcast_lengths else num_ads_in_batch, 1)
+        if _support.overflows(S_div_ * (B + 1), unsigned=False):
+            _support.fail("reorder_batched_ad_lengths: 'the number of iterations' overflows 64 bits, for {0} and {1}", S_div_, B + 1)
+        S_mul_ = S // _support.max_of(B if broadcast_lengths else num_ads_in_batch, 1) * (B + 1)
+        if _support.overflows(S_mul_ + 1, unsigned=False):
+            _support.fail("reorder_batched_ad_lengths: 'count + 1' overflows 64 bits, for {0} and {1}", S_mul_, 1)
+        bags = B if broadcast_lengths else num_ads_in_batch
+        T = S // _support.max_of(bags, 1)
+        room = max_batch_size if max_batch_size > 0 else num_ads_in_batch
+        if _support.overflows(T * room, unsigned=False):
+            _support.fail("reorder_batched_ad_lengths: 'T * room' overflows 64 bits, for {0} and {1}", T, room)
+        if T * room < 0:
+            _support.fail("reorder_batched_ad_lengths: the size 'T * room' is {0}", T * room)
+    reordered = _torch.empty([S // _support.max_of(B if broadcast_lengths else num_ads_in_batch, 1) * _support.choose(max_batch_size > 0, lambda: max_batch_size, lambda: num_ads_in_batch), *cat_ad_lengths.shape[1:]], dtype=cat_ad_lengths.dtype, device=_device)
+    return reordered
+
+
+def _fake__backward__reorder_batched_ad_lengths(cat_ad_lengths, batch_offsets, num_ads_in_batch, broadcast_lengths, max_batch_size, grad_reordered_):
+    _device, _known = _support.survey("_backward__reorder_batched_ad_lengths", cat_ad_lengths, batch_offsets, num_ads_in_batch, broadcast_lengths, max_batch_size, grad_reordered_)
+    cat_ad_lengths = _support.filled_out(cat_ad_lengths)
+    _support.require_dtype("_backward__reorder_batched_ad_lengths", "batch_offsets", batch_offsets, ['int32', 'int64'])
+    if _known:
+        if num_ads_in_batch < 0:
+            _support.fail('_backward__reorder_batched_ad_lengths: num_ads_in_batch is {0}, but must be at least 0', num_ads_in_batch)
+        if cat_ad_lengths.dim() < 1:
+            _support.fail('_backward__reorder_batched_ad_lengths: cat_ad_lengths has {0} dimensions, but must have at least 1', cat_ad_lengths.dim())
+    S = cat_ad_lengths.size(0)
+    if _known:
+        if batch_offsets.dim() != 1:
+            _support.fail('_backward__reorder_batched_ad_lengths: batch_offsets has {0} dimensions, but must have 1', batch_offsets.dim())
+        B = _support.max_of(batch_offsets.size(0) - 1, 0)
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("_backward__reorder_batched_ad_lengths: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if batch_offsets.size(0) != B + 1:
+            _support.fail('_backward__reorder_batched_ad_lengths: batch_offsets has {0} entries, but must have {1}, which is B + 1', batch_offsets.size(0), B + 1)
+        bags = B if broadcast_lengths else num_ads_in_batch
+        T = S // _support.max_of(bags, 1)
+        if _support.overflows(T * bags, unsigned=False):
+            _support.fail("_backward__reorder_batched_ad_lengths: 'T * bags' overflows 64 bits, for {0} and {1}", T, bags)
+        if S != T * bags:
+            _support.fail('_backward__reorder_batched_ad_lengths: cat_ad_lengths has {0} entries, which is not a multiple of {1}', S, bags)
+        room = max_batch_size if max_batch_size > 0 else num_ads_in_batch
+        if room < num_ads_in_batch:
+            _support.fail('_backward__reorder_batched_ad_lengths: max_batch_size is {0}, but num_ads_in_batch is {1}', max_batch_size, num_ads_in_batch)
+        S_div_ = S // _support.max_of(B if broadcast_lengths else num_ads_in_batch, 1)
+        if _support.overflows(S_div_ * (B + 1), unsigned=False):
+            _support.fail("_backward__reorder_batched_ad_lengths: 'the number of iterations' overflows 64 bits, for {0} and {1}", S_div_, B + 1)
+        S_mul_ = S // _support.max_of(B if broadcast_lengths else num_ads_in_batch, 1) * (B + 1)
+        if _support.overflows(S_mul_ + 1, unsigned=False):
+            _support.fail("_backward__reorder_batched_ad_lengths: 'count + 1' overflows 64 bits, for {0} and {1}", S_mul_, 1)
+        bags = B if broadcast_lengths else num_ads_in_batch
+        T = S // _support.max_of(bags, 1)
+        room = max_batch_size if max_batch_size > 0 else num_ads_in_batch
+        if _support.overflows(T * room, unsigned=False):
+            _support.fail("_backward__reorder_batched_ad_lengths: 'T * room' overflows 64 bits, for {0} and {1}", T, room)
+        if T * room < 0:
+            _support.fail("_backward__reorder_batched_ad_lengths: the size 'T * room' is {0}", T * room)
+        if not (grad_reordered_.dtype == cat_ad_lengths.dtype):
+            _support.fail('_backward__reorder_batched_ad_lengths: grad_reordered_ does not have the dtype of reordered')
+        if grad_reordered_.dim() != 1 + (cat_ad_lengths.dim() - 1):
+            _support.fail('_backward__reorder_batched_ad_lengths: grad_reordered_ does not have the shape of reordered')
+        if grad_reordered_.size(0) != S // _support.max_of(B if broadcast_lengths else num_ads_in_batch, 1) * (max_batch_size if max_batch_size > 0 else num_ads_in_batch):
+            _support.fail('_backward__reorder_batched_ad_lengths: grad_reordered_ does not have the shape of reordered')
+        for dimension_ in _range(0, cat_ad_lengths.dim() - 1):
+            if grad_reordered_.size(1 + dimension_) != cat_ad_lengths.size(1 + dimension_):
+                _support.fail('_backward__reorder_batched_ad_lengths: grad_reordered_ does not have the shape of reordered')
+    _support.require_dtype("_backward__reorder_batched_ad_lengths", "cat_ad_lengths", cat_ad_lengths, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
+    grad_cat_ad_lengths_ = _torch.empty([S, *cat_ad_lengths.shape[1:]], dtype=cat_ad_lengths.dtype, device=_device)
+    return grad_cat_ad_lengths_
+
+
+def _fake_reorder_batched_ad_indices(cat_ad_offsets, cat_ad_indices, reordered_cat_ad_offsets, batch_offsets, num_ads_in_batch, broadcast_indices=False, num_indices_after_broadcast=-1):
+    _device, _known = _support.survey("reorder_batched_ad_indices", cat_ad_offsets, cat_ad_indices, reordered_cat_ad_offsets, batch_offsets, num_ads_in_batch, broadcast_indices, num_indices_after_broadcast)
+    _support.require_dtype("reorder_batched_ad_indices", "cat_ad_offsets", cat_ad_offsets, ['int32', 'int64'])
+    _support.require_dtype("reorder_batched_ad_indices", "reordered_cat_ad_offsets", reordered_cat_ad_offsets, ['int32', 'int64'])
+    _support.require_dtype("reorder_batched_ad_indices", "batch_offsets", batch_offsets, ['int32', 'int64'])
+    if _known:
+        if num_ads_in_batch < 0:
+            _support.fail('reorder_batched_ad_indices: num_ads_in_batch is {0}, but must be at least 0', num_ads_in_batch)
+        if cat_ad_offsets.dim() != 1:
+            _support.fail('reorder_batched_ad_indices: cat_ad_offsets has {0} dimensions, but must have 1', cat_ad_offsets.dim())
+        if cat_ad_indices.dim() < 1:
+            _support.fail('reorder_batched_ad_indices: cat_ad_indices has {0} dimensions, but must have at least 1', cat_ad_indices.dim())
+    N = cat_ad_indices.size(0)
+    if _known:
+        if reordered_cat_ad_offsets.dim() != 1:
+            _support.fail('reorder_batched_ad_indices: reordered_cat_ad_offsets has {0} dimensions, but must have 1', reordered_cat_ad_offsets.dim())
+        if batch_offsets.dim() != 1:
+            _support.fail('reorder_batched_ad_indices: batch_offsets has {0} dimensions, but must have 1', batch_offsets.dim())
+        S = _support.max_of(cat_ad_offsets.size(0) - 1, 0)
+        R = _support.max_of(reordered_cat_ad_offsets.size(0) - 1, 0)
+        B = _support.max_of(batch_offsets.size(0) - 1, 0)
+        if _support.overflows(S + 1, unsigned=False):
+            _support.fail("reorder_batched_ad_indices: 'S + 1' overflows 64 bits, for {0} and {1}", S, 1)
+        if cat_ad_offsets.size(0) != S + 1:
+            _support.fail('reorder_batched_ad_indices: cat_ad_offsets has {0} entries, but must have {1}, which is S + 1', cat_ad_offsets.size(0), S + 1)
+        if _support.overflows(R + 1, unsigned=False):
+            _support.fail("reorder_batched_ad_indices: 'R + 1' overflows 64 bits, for {0} and {1}", R, 1)
+        if reordered_cat_ad_offsets.size(0) != R + 1:
+            _support.fail('reorder_batched_ad_indices: reordered_cat_ad_offsets has {0} entries, but must have {1}, which is R + 1', reordered_cat_ad_offsets.size(0), R + 1)
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("reorder_batched_ad_indices: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if batch_offsets.size(0) != B + 1:
+            _support.fail('reorder_batched_ad_indices: batch_offsets has {0} entries, but must have {1}, which is B + 1', batch_offsets.size(0), B + 1)
+        T = R // _support.max_of(num_ads_in_batch, 1)
+        if _support.overflows(T * num_ads_in_batch, unsigned=False):
+            _support.fail("reorder_batched_ad_indices: 'T * num_ads_in_batch' overflows 64 bits, for {0} and {1}", T, num_ads_in_batch)
+        if R != T * num_ads_in_batch:
+            _support.fail('reorder_batched_ad_indices: reordered_cat_ad_offsets has {0} bags, which is not a multiple of num_ads_in_batch ({1})', R, num_ads_in_batch)
+        if not (not broadcast_indices or num_indices_after_broadcast >= 0):
+            _support.fail('reorder_batched_ad_indices: broadcast_indices needs num_indices_after_broadcast')
+        R_div_ = R // _support.max_of(num_ads_in_batch, 1)
+        if _support.overflows(R_div_ * B, unsigned=False):
+            _support.fail("reorder_batched_ad_indices: 'the number of iterations' overflows 64 bits, for {0} and {1}", R_div_, B)
+        if _support.overflows(R // _support.max_of(num_ads_in_batch, 1) * B + 1, unsigned=False):
+            _support.fail("reorder_batched_ad_indices: 'count + 1' overflows 64 bits, for {0} and {1}", R // _support.max_of(num_ads_in_batch, 1) * B, 1)
+        num_indices_after_broadcast_if_ = num_indices_after_broadcast if broadcast_indices else N
+        if num_indices_after_broadcast_if_ < 0:
+            _support.fail("reorder_batched_ad_indices: the size 'num_indices_after_broadcast if broadcast_indices else N' is {0}", num_indices_after_broadcast_if_)
+    reordered = _torch.empty([num_indices_after_broadcast if broadcast_indices else N, *cat_ad_indices.shape[1:]], dtype=cat_ad_indices.dtype, device=_device)
+    return reordered
+
+
+def _fake__backward__reorder_batched_ad_indices(cat_ad_offsets, cat_ad_indices, reordered_cat_ad_offsets, batch_offsets, num_ads_in_batch, broadcast_indices, num_indices_after_broadcast, grad_reordered_):
+    _device, _known = _support.survey("_backward__reorder_batched_ad_indices", cat_ad_offsets, cat_ad_indices, reordered_cat_ad_offsets, batch_offsets, num_ads_in_batch, broadcast_indices, num_indices_after_broadcast, grad_reordered_)
+    cat_ad_indices = _support.filled_out(cat_ad_indices)
+    _support.require_dtype("_backward__reorder_batched_ad_indices", "cat_ad_offsets", cat_ad_offsets, ['int32', 'int64'])
+    _support.require_dtype("_backward__reorder_batched_ad_indices", "reordered_cat_ad_offsets", reordered_cat_ad_offsets, ['int32', 'int64'])
+    _support.require_dtype("_backward__reorder_batched_ad_indices", "batch_offsets", batch_offsets, ['int32', 'int64'])
+    if _known:
+        if num_ads_in_batch < 0:
+            _support.fail('_backward__reorder_batched_ad_indices: num_ads_in_batch is {0}, but must be at least 0', num_ads_in_batch)
+        if cat_ad_offsets.dim() != 1:
+            _support.fail('_backward__reorder_batched_ad_indices: cat_ad_offsets has {0} dimensions, but must have 1', cat_ad_offsets.dim())
+        if cat_ad_indices.dim() < 1:
+            _support.fail('_backward__reorder_batched_ad_indices: cat_ad_indices has {0} dimensions, but must have at least 1', cat_ad_indices.dim())
+    N = cat_ad_indices.size(0)
+    if _known:
+        if reordered_cat_ad_offsets.dim() != 1:
+            _support.fail('_backward__reorder_batched_ad_indices: reordered_cat_ad_offsets has {0} dimensions, but must have 1', reordered_cat_ad_offsets.dim())
+        if batch_offsets.dim() != 1:
+            _support.fail('_backward__reorder_batched_ad_indices: batch_offsets has {0} dimensions, but must have 1', batch_offsets.dim())
+        S = _support.max_of(cat_ad_offsets.size(0) - 1, 0)
+        R = _support.max_of(reordered_cat_ad_offsets.size(0) - 1, 0)
+        B = _support.max_of(batch_offsets.size(0) - 1, 0)
+        if _support.overflows(S + 1, unsigned=False):
+            _support.fail("_backward__reorder_batched_ad_indices: 'S + 1' overflows 64 bits, for {0} and {1}", S, 1)
+        if cat_ad_offsets.size(0) != S + 1:
+            _support.fail('_backward__reorder_batched_ad_indices: cat_ad_offsets has {0} entries, but must have {1}, which is S + 1', cat_ad_offsets.size(0), S + 1)
+        if _support.overflows(R + 1, unsigned=False):
+            _support.fail("_backward__reorder_batched_ad_indices: 'R + 1' overflows 64 bits, for {0} and {1}", R, 1)
+        if reordered_cat_ad_offsets.size(0) != R + 1:
+            _support.fail('_backward__reorder_batched_ad_indices: reordered_cat_ad_offsets has {0} entries, but must have {1}, which is R + 1', reordered_cat_ad_offsets.size(0), R + 1)
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("_backward__reorder_batched_ad_indices: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if batch_offsets.size(0) != B + 1:
+            _support.fail('_backward__reorder_batched_ad_indices: batch_offsets has {0} entries, but must have {1}, which is B + 1', batch_offsets.size(0), B + 1)
+        T = R // _support.max_of(num_ads_in_batch, 1)
+        if _support.overflows(T * num_ads_in_batch, unsigned=False):
+            _support.fail("_backward__reorder_batched_ad_indices: 'T * num_ads_in_batch' overflows 64 bits, for {0} and {1}", T, num_ads_in_batch)
+        if R != T * num_ads_in_batch:
+            _support.fail('_backward__reorder_batched_ad_indices: reordered_cat_ad_offsets has {0} bags, which is not a multiple of num_ads_in_batch ({1})', R, num_ads_in_batch)
+        if not (not broadcast_indices or num_indices_after_broadcast >= 0):
+            _support.fail('_backward__reorder_batched_ad_indices: broadcast_indices needs num_indices_after_broadcast')
+        R_div_ = R // _support.max_of(num_ads_in_batch, 1)
+        if _support.overflows(R_div_ * B, unsigned=False):
+            _support.fail("_backward__reorder_batched_ad_indices: 'the number of iterations' overflows 64 bits, for {0} and {1}", R_div_, B)
+        if _support.overflows(R // _support.max_of(num_ads_in_batch, 1) * B + 1, unsigned=False):
+            _support.fail("_backward__reorder_batched_ad_indices: 'count + 1' overflows 64 bits, for {0} and {1}", R // _support.max_of(num_ads_in_batch, 1) * B, 1)
+        num_indices_after_broadcast_if_ = num_indices_after_broadcast if broadcast_indices else N
+        if num_indices_after_broadcast_if_ < 0:
+            _support.fail("_backward__reorder_batched_ad_indices: the size 'num_indices_after_broadcast if broadcast_indices else N' is {0}", num_indices_after_broadcast_if_)
+        if not (grad_reordered_.dtype == cat_ad_indices.dtype):
+            _support.fail('_backward__reorder_batched_ad_indices: grad_reordered_ does not have the dtype of reordered')
+        if grad_reordered_.dim() != 1 + (cat_ad_indices.dim() - 1):
+            _support.fail('_backward__reorder_batched_ad_indices: grad_reordered_ does not have the shape of reordered')
+        if grad_reordered_.size(0) != (num_indices_after_broadcast if broadcast_indices else N):
+            _support.fail('_backward__reorder_batched_ad_indices: grad_reordered_ does not have the shape of reordered')
+        for dimension_ in _range(0, cat_ad_indices.dim() - 1):
+            if grad_reordered_.size(1 + dimension_) != cat_ad_indices.size(1 + dimension_):
+                _support.fail('_backward__reorder_batched_ad_indices: grad_reordered_ does not have the shape of reordered')
+    _support.require_dtype("_backward__reorder_batched_ad_indices", "cat_ad_indices", cat_ad_indices, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
+    grad_cat_ad_indices_ = _torch.empty([N, *cat_ad_indices.shape[1:]], dtype=cat_ad_indices.dtype, device=_device)
+    return grad_cat_ad_indices_
+
+
 def _fake__permute_1D_backward(permuted, permute, lengths, rows, inverse_permute):
     _device, _known = _support.survey("_permute_1D_backward", permuted, permute, lengths, rows, inverse_permute)
     _support.require_dtype("_permute_1D_backward", "permuted", permuted, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
@@ -3047,6 +3755,623 @@ def _fake__backward__jagged_dense_elementwise_add(x_values, x_offsets, y, grad_o
                 _support.fail("_backward__jagged_dense_elementwise_add: 'the number of iterations' overflows 64 bits, for {0} and {1}", B * outer_product_, M)
     grad_x_values_ = _torch.empty([N, D], dtype=x_values.dtype, device=_device) if wants_x_values_ else None
     return grad_x_values_
+
+
+def _fake_jagged_index_select(values, lengths, indices, num_dense_output_rows=None):
+    _device, _known = _support.survey("jagged_index_select", values, lengths, indices, num_dense_output_rows)
+    _support.require_dtype("jagged_index_select", "lengths", lengths, ['int32', 'int64'])
+    _support.require_dtype("jagged_index_select", "indices", indices, ['int32', 'int64'])
+    if _known:
+        if values.dim() < 1:
+            _support.fail('jagged_index_select: values has {0} dimensions, but must have at least 1', values.dim())
+        N = values.size(0)
+        if lengths.dim() != 1:
+            _support.fail('jagged_index_select: lengths has {0} dimensions, but must have 1', lengths.dim())
+        B = lengths.size(0)
+        if indices.dim() != 1:
+            _support.fail('jagged_index_select: indices has {0} dimensions, but must have 1', indices.dim())
+    P = indices.size(0)
+    if _known:
+        if _support.given(num_dense_output_rows):
+            if num_dense_output_rows < 0:
+                _support.fail('jagged_index_select: num_dense_output_rows is {0}, but must not be negative', num_dense_output_rows)
+    new_lengths = _torch.empty([P], dtype=lengths.dtype, device=_device)
+    M = _support.total("jagged_index_select", num_dense_output_rows if _support.given(num_dense_output_rows) else None, _device)
+    _known = _known and _support.known(M)
+    new_values = _torch.empty([M, *values.shape[1:]], dtype=values.dtype, device=_device)
+    return _support.present([new_values, new_lengths])
+
+
+def _fake__backward__jagged_index_select(values, lengths, indices, num_dense_output_rows, M, grad_new_values_):
+    _device, _known = _support.survey("_backward__jagged_index_select", values, lengths, indices, num_dense_output_rows, M, grad_new_values_)
+    values = _support.filled_out(values)
+    if _known:
+        if M < 0:
+            _support.fail('_backward__jagged_index_select: M must not be negative')
+    _support.require_dtype("_backward__jagged_index_select", "lengths", lengths, ['int32', 'int64'])
+    _support.require_dtype("_backward__jagged_index_select", "indices", indices, ['int32', 'int64'])
+    if _known:
+        if values.dim() < 1:
+            _support.fail('_backward__jagged_index_select: values has {0} dimensions, but must have at least 1', values.dim())
+    N = values.size(0)
+    if _known:
+        if lengths.dim() != 1:
+            _support.fail('_backward__jagged_index_select: lengths has {0} dimensions, but must have 1', lengths.dim())
+        B = lengths.size(0)
+        if indices.dim() != 1:
+            _support.fail('_backward__jagged_index_select: indices has {0} dimensions, but must have 1', indices.dim())
+        P = indices.size(0)
+        if _support.given(num_dense_output_rows):
+            if num_dense_output_rows < 0:
+                _support.fail('_backward__jagged_index_select: num_dense_output_rows is {0}, but must not be negative', num_dense_output_rows)
+        if not (grad_new_values_.dtype == values.dtype):
+            _support.fail('_backward__jagged_index_select: grad_new_values_ does not have the dtype of new_values')
+        if grad_new_values_.dim() != 1 + (values.dim() - 1):
+            _support.fail('_backward__jagged_index_select: grad_new_values_ does not have the shape of new_values')
+        if grad_new_values_.size(0) != M:
+            _support.fail('_backward__jagged_index_select: grad_new_values_ does not have the shape of new_values')
+        for dimension_ in _range(0, values.dim() - 1):
+            if grad_new_values_.size(1 + dimension_) != values.size(1 + dimension_):
+                _support.fail('_backward__jagged_index_select: grad_new_values_ does not have the shape of new_values')
+    _support.require_dtype("_backward__jagged_index_select", "values", values, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
+    grad_values_ = _torch.empty([N, *values.shape[1:]], dtype=values.dtype, device=_device)
+    return grad_values_
+
+
+def _fake_jagged_index_select_2d_forward_v2(values, indices, input_offsets, output_offsets, num_dense_output_rows=None):
+    _device, _known = _support.survey("jagged_index_select_2d_forward_v2", values, indices, input_offsets, output_offsets, num_dense_output_rows)
+    _support.require_dtype("jagged_index_select_2d_forward_v2", "indices", indices, ['int32', 'int64'])
+    _support.require_dtype("jagged_index_select_2d_forward_v2", "input_offsets", input_offsets, ['int32', 'int64'])
+    _support.require_dtype("jagged_index_select_2d_forward_v2", "output_offsets", output_offsets, ['int32', 'int64'])
+    if _known:
+        if values.dim() < 1:
+            _support.fail('jagged_index_select_2d_forward_v2: values has {0} dimensions, but must have at least 1', values.dim())
+        N = values.size(0)
+        if indices.dim() != 1:
+            _support.fail('jagged_index_select_2d_forward_v2: indices has {0} dimensions, but must have 1', indices.dim())
+        P = indices.size(0)
+        if input_offsets.dim() != 1:
+            _support.fail('jagged_index_select_2d_forward_v2: input_offsets has {0} dimensions, but must have 1', input_offsets.dim())
+        B = input_offsets.size(0)
+        if output_offsets.dim() != 1:
+            _support.fail('jagged_index_select_2d_forward_v2: output_offsets has {0} dimensions, but must have 1', output_offsets.dim())
+        if output_offsets.size(0) != P:
+            _support.fail('jagged_index_select_2d_forward_v2: output_offsets has {0} entries, but must have {1}, as indices has', output_offsets.size(0), P)
+        if _support.given(num_dense_output_rows):
+            if num_dense_output_rows < 0:
+                _support.fail('jagged_index_select_2d_forward_v2: num_dense_output_rows is {0}, but must not be negative', num_dense_output_rows)
+    M = _support.total("jagged_index_select_2d_forward_v2", num_dense_output_rows if _support.given(num_dense_output_rows) else None, _device)
+    _known = _known and _support.known(M)
+    new_values = _torch.empty([M, *values.shape[1:]], dtype=values.dtype, device=_device)
+    return new_values
+
+
+def _fake__backward__jagged_index_select_2d_forward_v2(values, indices, input_offsets, output_offsets, num_dense_output_rows, M, grad_new_values_):
+    _device, _known = _support.survey("_backward__jagged_index_select_2d_forward_v2", values, indices, input_offsets, output_offsets, num_dense_output_rows, M, grad_new_values_)
+    values = _support.filled_out(values)
+    if _known:
+        if M < 0:
+            _support.fail('_backward__jagged_index_select_2d_forward_v2: M must not be negative')
+    _support.require_dtype("_backward__jagged_index_select_2d_forward_v2", "indices", indices, ['int32', 'int64'])
+    _support.require_dtype("_backward__jagged_index_select_2d_forward_v2", "input_offsets", input_offsets, ['int32', 'int64'])
+    _support.require_dtype("_backward__jagged_index_select_2d_forward_v2", "output_offsets", output_offsets, ['int32', 'int64'])
+    if _known:
+        if values.dim() < 1:
+            _support.fail('_backward__jagged_index_select_2d_forward_v2: values has {0} dimensions, but must have at least 1', values.dim())
+    N = values.size(0)
+    if _known:
+        if indices.dim() != 1:
+            _support.fail('_backward__jagged_index_select_2d_forward_v2: indices has {0} dimensions, but must have 1', indices.dim())
+        P = indices.size(0)
+        if input_offsets.dim() != 1:
+            _support.fail('_backward__jagged_index_select_2d_forward_v2: input_offsets has {0} dimensions, but must have 1', input_offsets.dim())
+        B = input_offsets.size(0)
+        if output_offsets.dim() != 1:
+            _support.fail('_backward__jagged_index_select_2d_forward_v2: output_offsets has {0} dimensions, but must have 1', output_offsets.dim())
+        if output_offsets.size(0) != P:
+            _support.fail('_backward__jagged_index_select_2d_forward_v2: output_offsets has {0} entries, but must have {1}, as indices has', output_offsets.size(0), P)
+        if _support.given(num_dense_output_rows):
+            if num_dense_output_rows < 0:
+                _support.fail('_backward__jagged_index_select_2d_forward_v2: num_dense_output_rows is {0}, but must not be negative', num_dense_output_rows)
+        if not (grad_new_values_.dtype == values.dtype):
+            _support.fail('_backward__jagged_index_select_2d_forward_v2: grad_new_values_ does not have the dtype of new_values')
+        if grad_new_values_.dim() != 1 + (values.dim() - 1):
+            _support.fail('_backward__jagged_index_select_2d_forward_v2: grad_new_values_ does not have the shape of new_values')
+        if grad_new_values_.size(0) != M:
+            _support.fail('_backward__jagged_index_select_2d_forward_v2: grad_new_values_ does not have the shape of new_values')
+        for dimension_ in _range(0, values.dim() - 1):
+            if grad_new_values_.size(1 + dimension_) != values.size(1 + dimension_):
+                _support.fail('_backward__jagged_index_select_2d_forward_v2: grad_new_values_ does not have the shape of new_values')
+    _support.require_dtype("_backward__jagged_index_select_2d_forward_v2", "values", values, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
+    grad_values_ = _torch.empty([N, *values.shape[1:]], dtype=values.dtype, device=_device)
+    return grad_values_
+
+
+def _fake_masked_select_jagged_1d(values, lengths, mask, check_length=False):
+    _device, _known = _support.survey("masked_select_jagged_1d", values, lengths, mask, check_length)
+    _support.require_dtype("masked_select_jagged_1d", "lengths", lengths, ['int32', 'int64'])
+    _support.require_dtype("masked_select_jagged_1d", "mask", mask, ['bool'])
+    if _known:
+        if values.dim() < 1:
+            _support.fail('masked_select_jagged_1d: values has {0} dimensions, but must have at least 1', values.dim())
+        N = values.size(0)
+        if lengths.dim() != 1:
+            _support.fail('masked_select_jagged_1d: lengths has {0} dimensions, but must have 1', lengths.dim())
+    B = lengths.size(0)
+    if _known:
+        if mask.dim() != 1:
+            _support.fail('masked_select_jagged_1d: mask has {0} dimensions, but must have 1', mask.dim())
+        K = mask.size(0)
+        if not (K == N or not (_support.given(check_length) and check_length)):
+            _support.fail('masked_select_jagged_1d: mask has {0} entries, but values has {1}', K, N)
+    new_lengths = _torch.empty([B], dtype=lengths.dtype, device=_device)
+    M = _support.total("masked_select_jagged_1d", None, _device)
+    _known = _known and _support.known(M)
+    new_values = _torch.empty([M, *values.shape[1:]], dtype=values.dtype, device=_device)
+    return new_values, new_lengths
+
+
+def _fake__backward__masked_select_jagged_1d(values, lengths, mask, check_length, M, grad_new_values_):
+    _device, _known = _support.survey("_backward__masked_select_jagged_1d", values, lengths, mask, check_length, M, grad_new_values_)
+    values = _support.filled_out(values)
+    if _known:
+        if M < 0:
+            _support.fail('_backward__masked_select_jagged_1d: M must not be negative')
+    _support.require_dtype("_backward__masked_select_jagged_1d", "lengths", lengths, ['int32', 'int64'])
+    _support.require_dtype("_backward__masked_select_jagged_1d", "mask", mask, ['bool'])
+    if _known:
+        if values.dim() < 1:
+            _support.fail('_backward__masked_select_jagged_1d: values has {0} dimensions, but must have at least 1', values.dim())
+    N = values.size(0)
+    if _known:
+        if lengths.dim() != 1:
+            _support.fail('_backward__masked_select_jagged_1d: lengths has {0} dimensions, but must have 1', lengths.dim())
+        B = lengths.size(0)
+        if mask.dim() != 1:
+            _support.fail('_backward__masked_select_jagged_1d: mask has {0} dimensions, but must have 1', mask.dim())
+        K = mask.size(0)
+        if not (K == N or not (_support.given(check_length) and check_length)):
+            _support.fail('_backward__masked_select_jagged_1d: mask has {0} entries, but values has {1}', K, N)
+        if not (grad_new_values_.dtype == values.dtype):
+            _support.fail('_backward__masked_select_jagged_1d: grad_new_values_ does not have the dtype of new_values')
+        if grad_new_values_.dim() != 1 + (values.dim() - 1):
+            _support.fail('_backward__masked_select_jagged_1d: grad_new_values_ does not have the shape of new_values')
+        if grad_new_values_.size(0) != M:
+            _support.fail('_backward__masked_select_jagged_1d: grad_new_values_ does not have the shape of new_values')
+        for dimension_ in _range(0, values.dim() - 1):
+            if grad_new_values_.size(1 + dimension_) != values.size(1 + dimension_):
+                _support.fail('_backward__masked_select_jagged_1d: grad_new_values_ does not have the shape of new_values')
+    grad_values_ = _torch.empty([N, *values.shape[1:]], dtype=values.dtype, device=_device)
+    return grad_values_
+
+
+def _fake_pack_segments(t_in, lengths, max_length):
+    _device, _known = _support.survey("pack_segments", t_in, lengths, max_length)
+    _support.require_dtype("pack_segments", "lengths", lengths, ['int32', 'int64'])
+    if _known:
+        if max_length < 0:
+            _support.fail('pack_segments: max_length is {0}, but must be at least 0', max_length)
+        if t_in.dim() < 1:
+            _support.fail('pack_segments: t_in has {0} dimensions, but must have at least 1', t_in.dim())
+        N = t_in.size(0)
+        if lengths.dim() != 1:
+            _support.fail('pack_segments: lengths has {0} dimensions, but must have 1', lengths.dim())
+    B = lengths.size(0)
+    if _known:
+        if _support.overflows(B * max_length, unsigned=False):
+            _support.fail("pack_segments: 'the size of packed' overflows 64 bits, for {0} and {1}", B, max_length)
+    packed = _torch.empty([B, max_length, *t_in.shape[1:]], dtype=t_in.dtype, device=_device)
+    return packed
+
+
+def _fake__backward__pack_segments(t_in, lengths, max_length, grad_packed_):
+    _device, _known = _support.survey("_backward__pack_segments", t_in, lengths, max_length, grad_packed_)
+    t_in = _support.filled_out(t_in)
+    _support.require_dtype("_backward__pack_segments", "lengths", lengths, ['int32', 'int64'])
+    if _known:
+        if max_length < 0:
+            _support.fail('_backward__pack_segments: max_length is {0}, but must be at least 0', max_length)
+        if t_in.dim() < 1:
+            _support.fail('_backward__pack_segments: t_in has {0} dimensions, but must have at least 1', t_in.dim())
+    N = t_in.size(0)
+    if _known:
+        if lengths.dim() != 1:
+            _support.fail('_backward__pack_segments: lengths has {0} dimensions, but must have 1', lengths.dim())
+        B = lengths.size(0)
+        if _support.overflows(B * max_length, unsigned=False):
+            _support.fail("_backward__pack_segments: 'the size of packed' overflows 64 bits, for {0} and {1}", B, max_length)
+        if not (grad_packed_.dtype == t_in.dtype):
+            _support.fail('_backward__pack_segments: grad_packed_ does not have the dtype of packed')
+        if grad_packed_.dim() != 2 + (t_in.dim() - 1):
+            _support.fail('_backward__pack_segments: grad_packed_ does not have the shape of packed')
+        if grad_packed_.size(0) != B:
+            _support.fail('_backward__pack_segments: grad_packed_ does not have the shape of packed')
+        if grad_packed_.size(1) != max_length:
+            _support.fail('_backward__pack_segments: grad_packed_ does not have the shape of packed')
+        for dimension_ in _range(0, t_in.dim() - 1):
+            if grad_packed_.size(2 + dimension_) != t_in.size(1 + dimension_):
+                _support.fail('_backward__pack_segments: grad_packed_ does not have the shape of packed')
+    grad_t_in_ = _torch.empty([N, *t_in.shape[1:]], dtype=t_in.dtype, device=_device)
+    return grad_t_in_
+
+
+def _fake_jagged_1d_to_dense(values, offsets, max_sequence_length, padding_value):
+    _device, _known = _support.survey("jagged_1d_to_dense", values, offsets, max_sequence_length, padding_value)
+    _support.require_dtype("jagged_1d_to_dense", "offsets", offsets, ['int32', 'int64'])
+    if _known:
+        if max_sequence_length < 0:
+            _support.fail('jagged_1d_to_dense: max_sequence_length is {0}, but must be at least 0', max_sequence_length)
+        if values.dim() < 1:
+            _support.fail('jagged_1d_to_dense: values has {0} dimensions, but must have at least 1', values.dim())
+        N = values.size(0)
+        if offsets.dim() != 1:
+            _support.fail('jagged_1d_to_dense: offsets has {0} dimensions, but must have 1', offsets.dim())
+    B = _support.max_of(offsets.size(0) - 1, 0)
+    if _known:
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("jagged_1d_to_dense: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if offsets.size(0) != B + 1:
+            _support.fail('jagged_1d_to_dense: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
+        if _support.overflows(B * max_sequence_length, unsigned=False):
+            _support.fail("jagged_1d_to_dense: 'the size of padded' overflows 64 bits, for {0} and {1}", B, max_sequence_length)
+    padded = _torch.empty([B, max_sequence_length, *values.shape[1:]], dtype=values.dtype, device=_device)
+    return padded
+
+
+def _fake__backward__jagged_1d_to_dense(values, offsets, max_sequence_length, padding_value, grad_padded_):
+    _device, _known = _support.survey("_backward__jagged_1d_to_dense", values, offsets, max_sequence_length, padding_value, grad_padded_)
+    values = _support.filled_out(values)
+    _support.require_dtype("_backward__jagged_1d_to_dense", "offsets", offsets, ['int32', 'int64'])
+    if _known:
+        if max_sequence_length < 0:
+            _support.fail('_backward__jagged_1d_to_dense: max_sequence_length is {0}, but must be at least 0', max_sequence_length)
+        if values.dim() < 1:
+            _support.fail('_backward__jagged_1d_to_dense: values has {0} dimensions, but must have at least 1', values.dim())
+    N = values.size(0)
+    if _known:
+        if offsets.dim() != 1:
+            _support.fail('_backward__jagged_1d_to_dense: offsets has {0} dimensions, but must have 1', offsets.dim())
+        B = _support.max_of(offsets.size(0) - 1, 0)
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("_backward__jagged_1d_to_dense: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if offsets.size(0) != B + 1:
+            _support.fail('_backward__jagged_1d_to_dense: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
+        if _support.overflows(B * max_sequence_length, unsigned=False):
+            _support.fail("_backward__jagged_1d_to_dense: 'the size of padded' overflows 64 bits, for {0} and {1}", B, max_sequence_length)
+        if not (grad_padded_.dtype == values.dtype):
+            _support.fail('_backward__jagged_1d_to_dense: grad_padded_ does not have the dtype of padded')
+        if grad_padded_.dim() != 2 + (values.dim() - 1):
+            _support.fail('_backward__jagged_1d_to_dense: grad_padded_ does not have the shape of padded')
+        if grad_padded_.size(0) != B:
+            _support.fail('_backward__jagged_1d_to_dense: grad_padded_ does not have the shape of padded')
+        if grad_padded_.size(1) != max_sequence_length:
+            _support.fail('_backward__jagged_1d_to_dense: grad_padded_ does not have the shape of padded')
+        for dimension_ in _range(0, values.dim() - 1):
+            if grad_padded_.size(2 + dimension_) != values.size(1 + dimension_):
+                _support.fail('_backward__jagged_1d_to_dense: grad_padded_ does not have the shape of padded')
+    grad_values_ = _torch.empty([N, *values.shape[1:]], dtype=values.dtype, device=_device)
+    return grad_values_
+
+
+def _fake_dense_to_jagged(dense, x_offsets, total_L=None):
+    _device, _known = _support.survey("dense_to_jagged", dense, x_offsets, total_L)
+    _support.require_dtype("dense_to_jagged", "x_offsets", x_offsets, ['int32', 'int64'])
+    if _known:
+        if _support.given(total_L):
+            if total_L < 0:
+                _support.fail('dense_to_jagged: total_L is {0}, but must be at least 0', total_L)
+    D = _support.count(x_offsets)
+    if _known:
+        for level in _range(D):
+            if x_offsets[level].dim() != 1:
+                _support.fail('dense_to_jagged: x_offsets[{0}] has {1} dimensions, but must have 1', level, x_offsets[level].dim())
+    K = [x_offsets[level].size(0) for level in _range(D)]
+    if _known:
+        if _support.overflows(D + 1, unsigned=False):
+            _support.fail("dense_to_jagged: '' overflows 64 bits, for {0} and {1}", D, 1)
+        if dense.dim() < D + 1:
+            _support.fail('dense_to_jagged: dense has {0} dimensions, but must have at least {1}', dense.dim(), D + 1)
+    max_lengths = [dense.size(entry_ + 1) for entry_ in _range(D)]
+    if _known:
+        if not _support.below(0, D):
+            _support.fail("dense_to_jagged: '0' is {0}, but K has {1} entries", 0, D)
+        if K[0] - 1 < 0:
+            _support.fail("dense_to_jagged: the size 'K[0] - 1' is {0}", K[0] - 1)
+        if dense.size(0) != K[0] - 1:
+            _support.fail('dense_to_jagged: dense has {0} rows, but must have {1}, as x_offsets has', dense.size(0), K[0] - 1)
+        max_lengths_product_ = _support.product(max_lengths, 0, 9223372036854775807)
+        if max_lengths_product_ >= 9223372036854775807:
+            _support.fail('dense_to_jagged: the product of max_lengths overflows 64 bits')
+        if D <= 0:
+            _support.fail('dense_to_jagged: x_offsets is empty, but needs a tensor for each level')
+        x_offsets_counts_ = [K[level] for level in _range(D)]
+        x_offsets_counts_largest_ = _support.largest(x_offsets_counts_)
+        if _support.overflows(D * x_offsets_counts_largest_, unsigned=False):
+            _support.fail("dense_to_jagged: 'the number of iterations' overflows 64 bits, for {0} and {1}", D, x_offsets_counts_largest_)
+        for level in _range(D):
+            K_if_ = K[level + 1] - 1 if level + 1 < D else (total_L if _support.given(total_L) else 9223372036854775807)
+            if K_if_ < 0:
+                _support.fail("dense_to_jagged: the size 'K[level + 1] - 1 if level + 1 < D else most_rows' is {0}", K_if_)
+    offsets = [_torch.empty([K[level]], dtype=x_offsets[level].dtype, device=_device) for level in _range(D)]
+    if _known:
+        if not _support.below(D - 1, D):
+            _support.fail("dense_to_jagged: 'D - 1' is {0}, but K has {1} entries", D - 1, D)
+        K_entry_ = K[D - 1]
+        if _support.overflows(K_entry_ + 1, unsigned=False):
+            _support.fail("dense_to_jagged: 'K[D - 1] + 1' overflows 64 bits, for {0} and {1}", K_entry_, 1)
+    N = _support.total("dense_to_jagged", total_L if _support.given(total_L) else None, _device)
+    _known = _known and _support.known(N)
+    values = _torch.empty([N, *dense.shape[_support.count(max_lengths) + 1:]], dtype=dense.dtype, device=_device)
+    return values, offsets
+
+
+def _fake__backward__dense_to_jagged(dense, x_offsets, total_L, N, grad_values_):
+    _device, _known = _support.survey("_backward__dense_to_jagged", dense, x_offsets, total_L, N, grad_values_)
+    dense = _support.filled_out(dense)
+    if _known:
+        if N < 0:
+            _support.fail('_backward__dense_to_jagged: N must not be negative')
+    _support.require_dtype("_backward__dense_to_jagged", "x_offsets", x_offsets, ['int32', 'int64'])
+    if _known:
+        if _support.given(total_L):
+            if total_L < 0:
+                _support.fail('_backward__dense_to_jagged: total_L is {0}, but must be at least 0', total_L)
+    D = _support.count(x_offsets)
+    if _known:
+        for level in _range(D):
+            if x_offsets[level].dim() != 1:
+                _support.fail('_backward__dense_to_jagged: x_offsets[{0}] has {1} dimensions, but must have 1', level, x_offsets[level].dim())
+    K = [x_offsets[level].size(0) for level in _range(D)]
+    if _known:
+        if _support.overflows(D + 1, unsigned=False):
+            _support.fail("_backward__dense_to_jagged: '' overflows 64 bits, for {0} and {1}", D, 1)
+        if dense.dim() < D + 1:
+            _support.fail('_backward__dense_to_jagged: dense has {0} dimensions, but must have at least {1}', dense.dim(), D + 1)
+    max_lengths = [dense.size(entry_ + 1) for entry_ in _range(D)]
+    if _known:
+        if not _support.below(0, D):
+            _support.fail("_backward__dense_to_jagged: '0' is {0}, but K has {1} entries", 0, D)
+        if K[0] - 1 < 0:
+            _support.fail("_backward__dense_to_jagged: the size 'K[0] - 1' is {0}", K[0] - 1)
+        if dense.size(0) != K[0] - 1:
+            _support.fail('_backward__dense_to_jagged: dense has {0} rows, but must have {1}, as x_offsets has', dense.size(0), K[0] - 1)
+        max_lengths_product_ = _support.product(max_lengths, 0, 9223372036854775807)
+        if max_lengths_product_ >= 9223372036854775807:
+            _support.fail('_backward__dense_to_jagged: the product of max_lengths overflows 64 bits')
+        if D <= 0:
+            _support.fail('_backward__dense_to_jagged: x_offsets is empty, but needs a tensor for each level')
+        x_offsets_counts_ = [K[level] for level in _range(D)]
+        x_offsets_counts_largest_ = _support.largest(x_offsets_counts_)
+        if _support.overflows(D * x_offsets_counts_largest_, unsigned=False):
+            _support.fail("_backward__dense_to_jagged: 'the number of iterations' overflows 64 bits, for {0} and {1}", D, x_offsets_counts_largest_)
+        for level in _range(D):
+            K_if_ = K[level + 1] - 1 if level + 1 < D else (total_L if _support.given(total_L) else 9223372036854775807)
+            if K_if_ < 0:
+                _support.fail("_backward__dense_to_jagged: the size 'K[level + 1] - 1 if level + 1 < D else most_rows' is {0}", K_if_)
+        if not _support.below(D - 1, D):
+            _support.fail("_backward__dense_to_jagged: 'D - 1' is {0}, but K has {1} entries", D - 1, D)
+        K_entry_ = K[D - 1]
+        if _support.overflows(K_entry_ + 1, unsigned=False):
+            _support.fail("_backward__dense_to_jagged: 'K[D - 1] + 1' overflows 64 bits, for {0} and {1}", K_entry_, 1)
+        if not (grad_values_.dtype == dense.dtype):
+            _support.fail('_backward__dense_to_jagged: grad_values_ does not have the dtype of values')
+        if grad_values_.dim() != 1 + (dense.dim() - (_support.count(max_lengths) + 1)):
+            _support.fail('_backward__dense_to_jagged: grad_values_ does not have the shape of values')
+        if grad_values_.size(0) != N:
+            _support.fail('_backward__dense_to_jagged: grad_values_ does not have the shape of values')
+        for dimension_ in _range(0, dense.dim() - (_support.count(max_lengths) + 1)):
+            if grad_values_.size(1 + dimension_) != dense.size(_support.count(max_lengths) + 1 + dimension_):
+                _support.fail('_backward__dense_to_jagged: grad_values_ does not have the shape of values')
+    grad_dense_ = _torch.empty([K[0] - 1, *max_lengths, *dense.shape[_support.count(max_lengths) + 1:]], dtype=dense.dtype, device=_device)
+    return grad_dense_
+
+
+def _fake_jagged_sort(values, offsets, descending=False):
+    _device, _known = _support.survey("jagged_sort", values, offsets, descending)
+    _support.require_dtype("jagged_sort", "values", values, ['uint8', 'int8', 'int16', 'int32', 'int64', 'float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("jagged_sort", "offsets", offsets, ['int32', 'int64'])
+    if _known:
+        if values.dim() != 1:
+            _support.fail('jagged_sort: values has {0} dimensions, but must have 1', values.dim())
+    N = values.size(0)
+    if _known:
+        if offsets.dim() != 1:
+            _support.fail('jagged_sort: offsets has {0} dimensions, but must have 1', offsets.dim())
+        B = _support.max_of(offsets.size(0) - 1, 0)
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("jagged_sort: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if offsets.size(0) != B + 1:
+            _support.fail('jagged_sort: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
+    places = _torch.empty([N], dtype=_torch.int64, device=_device)
+    sorted = _torch.empty([N], dtype=values.dtype, device=_device)
+    return sorted, places
+
+
+def _fake__keep__jagged_sort(values, offsets, descending=False):
+    _device, _known = _support.survey("_keep__jagged_sort", values, offsets, descending)
+    _support.require_dtype("_keep__jagged_sort", "values", values, ['uint8', 'int8', 'int16', 'int32', 'int64', 'float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("_keep__jagged_sort", "offsets", offsets, ['int32', 'int64'])
+    if _known:
+        if values.dim() != 1:
+            _support.fail('_keep__jagged_sort: values has {0} dimensions, but must have 1', values.dim())
+    N = values.size(0)
+    if _known:
+        if offsets.dim() != 1:
+            _support.fail('_keep__jagged_sort: offsets has {0} dimensions, but must have 1', offsets.dim())
+        B = _support.max_of(offsets.size(0) - 1, 0)
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("_keep__jagged_sort: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if offsets.size(0) != B + 1:
+            _support.fail('_keep__jagged_sort: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
+    order_ = _torch.empty([N], dtype=_torch.int64, device=_device)
+    places = _torch.empty([N], dtype=_torch.int64, device=_device)
+    sorted = _torch.empty([N], dtype=values.dtype, device=_device)
+    return sorted, places, order_
+
+
+def _fake__backward__jagged_sort(values, offsets, descending, grad_sorted_, order_):
+    _device, _known = _support.survey("_backward__jagged_sort", values, offsets, descending, grad_sorted_, order_)
+    _support.require_dtype("_backward__jagged_sort", "values", values, ['uint8', 'int8', 'int16', 'int32', 'int64', 'float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("_backward__jagged_sort", "offsets", offsets, ['int32', 'int64'])
+    if _known:
+        if values.dim() != 1:
+            _support.fail('_backward__jagged_sort: values has {0} dimensions, but must have 1', values.dim())
+    N = values.size(0)
+    if _known:
+        if offsets.dim() != 1:
+            _support.fail('_backward__jagged_sort: offsets has {0} dimensions, but must have 1', offsets.dim())
+        B = _support.max_of(offsets.size(0) - 1, 0)
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("_backward__jagged_sort: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if offsets.size(0) != B + 1:
+            _support.fail('_backward__jagged_sort: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
+    _support.require_dtype("_backward__jagged_sort", "order_", order_, ['int64'])
+    if _known:
+        if order_.dim() != 1:
+            _support.fail('_backward__jagged_sort: order_ does not have the shape of order_')
+        if order_.size(0) != N:
+            _support.fail('_backward__jagged_sort: order_ does not have the shape of order_')
+        if not (grad_sorted_.dtype == values.dtype):
+            _support.fail('_backward__jagged_sort: grad_sorted_ does not have the dtype of sorted')
+        if grad_sorted_.dim() != 1:
+            _support.fail('_backward__jagged_sort: grad_sorted_ does not have the shape of sorted')
+        if grad_sorted_.size(0) != N:
+            _support.fail('_backward__jagged_sort: grad_sorted_ does not have the shape of sorted')
+    grad_values_ = _torch.empty([N], dtype=values.dtype, device=_device)
+    return grad_values_
+
+
+def _fake_jagged_topk(values, offsets, k):
+    _device, _known = _support.survey("jagged_topk", values, offsets, k)
+    _support.require_dtype("jagged_topk", "values", values, ['uint8', 'int8', 'int16', 'int32', 'int64', 'float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("jagged_topk", "offsets", offsets, ['int32', 'int64'])
+    if _known:
+        if k < 0:
+            _support.fail('jagged_topk: k is {0}, but must be at least 0', k)
+        if values.dim() != 1:
+            _support.fail('jagged_topk: values has {0} dimensions, but must have 1', values.dim())
+        N = values.size(0)
+        if offsets.dim() != 1:
+            _support.fail('jagged_topk: offsets has {0} dimensions, but must have 1', offsets.dim())
+    B = _support.max_of(offsets.size(0) - 1, 0)
+    if _known:
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("jagged_topk: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if offsets.size(0) != B + 1:
+            _support.fail('jagged_topk: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
+        if _support.overflows(B * k, unsigned=False):
+            _support.fail("jagged_topk: 'the number of slots' overflows 64 bits, for {0} and {1}", B, k)
+    places = _torch.empty([B, k], dtype=_torch.int64, device=_device)
+    top = _torch.empty([B, k], dtype=values.dtype, device=_device)
+    return top, places
+
+
+def _fake__keep__jagged_topk(values, offsets, k):
+    _device, _known = _support.survey("_keep__jagged_topk", values, offsets, k)
+    _support.require_dtype("_keep__jagged_topk", "values", values, ['uint8', 'int8', 'int16', 'int32', 'int64', 'float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("_keep__jagged_topk", "offsets", offsets, ['int32', 'int64'])
+    if _known:
+        if k < 0:
+            _support.fail('_keep__jagged_topk: k is {0}, but must be at least 0', k)
+        if values.dim() != 1:
+            _support.fail('_keep__jagged_topk: values has {0} dimensions, but must have 1', values.dim())
+        N = values.size(0)
+        if offsets.dim() != 1:
+            _support.fail('_keep__jagged_topk: offsets has {0} dimensions, but must have 1', offsets.dim())
+    B = _support.max_of(offsets.size(0) - 1, 0)
+    if _known:
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("_keep__jagged_topk: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if offsets.size(0) != B + 1:
+            _support.fail('_keep__jagged_topk: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
+        if _support.overflows(B * k, unsigned=False):
+            _support.fail("_keep__jagged_topk: 'the number of slots' overflows 64 bits, for {0} and {1}", B, k)
+    order_ = _torch.empty([B * k], dtype=_torch.int64, device=_device)
+    places = _torch.empty([B, k], dtype=_torch.int64, device=_device)
+    top = _torch.empty([B, k], dtype=values.dtype, device=_device)
+    return top, places, order_
+
+
+def _fake__backward__jagged_topk(values, offsets, k, grad_top_, order_):
+    _device, _known = _support.survey("_backward__jagged_topk", values, offsets, k, grad_top_, order_)
+    _support.require_dtype("_backward__jagged_topk", "values", values, ['uint8', 'int8', 'int16', 'int32', 'int64', 'float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("_backward__jagged_topk", "offsets", offsets, ['int32', 'int64'])
+    if _known:
+        if k < 0:
+            _support.fail('_backward__jagged_topk: k is {0}, but must be at least 0', k)
+        if values.dim() != 1:
+            _support.fail('_backward__jagged_topk: values has {0} dimensions, but must have 1', values.dim())
+    N = values.size(0)
+    if _known:
+        if offsets.dim() != 1:
+            _support.fail('_backward__jagged_topk: offsets has {0} dimensions, but must have 1', offsets.dim())
+        B = _support.max_of(offsets.size(0) - 1, 0)
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("_backward__jagged_topk: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if offsets.size(0) != B + 1:
+            _support.fail('_backward__jagged_topk: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
+        if _support.overflows(B * k, unsigned=False):
+            _support.fail("_backward__jagged_topk: 'the number of slots' overflows 64 bits, for {0} and {1}", B, k)
+    _support.require_dtype("_backward__jagged_topk", "order_", order_, ['int64'])
+    if _known:
+        if order_.dim() != 1:
+            _support.fail('_backward__jagged_topk: order_ does not have the shape of order_')
+        if order_.size(0) != B * k:
+            _support.fail('_backward__jagged_topk: order_ does not have the shape of order_')
+        if not (grad_top_.dtype == values.dtype):
+            _support.fail('_backward__jagged_topk: grad_top_ does not have the dtype of top')
+        if grad_top_.dim() != 2:
+            _support.fail('_backward__jagged_topk: grad_top_ does not have the shape of top')
+        if grad_top_.size(0) != B:
+            _support.fail('_backward__jagged_topk: grad_top_ does not have the shape of top')
+        if grad_top_.size(1) != k:
+            _support.fail('_backward__jagged_topk: grad_top_ does not have the shape of top')
+    grad_values_ = _torch.empty([N], dtype=values.dtype, device=_device)
+    return grad_values_
+
+
+def _fake_jagged_unique_indices(hash_size_cumsum, hash_size_offsets, offsets, indices):
+    _device, _known = _support.survey("jagged_unique_indices", hash_size_cumsum, hash_size_offsets, offsets, indices)
+    _support.require_dtype("jagged_unique_indices", "hash_size_cumsum", hash_size_cumsum, ['int32', 'int64'])
+    _support.require_dtype("jagged_unique_indices", "hash_size_offsets", hash_size_offsets, ['int32', 'int64'])
+    _support.require_dtype("jagged_unique_indices", "offsets", offsets, ['int32', 'int64'])
+    _support.require_dtype("jagged_unique_indices", "indices", indices, ['int32', 'int64'])
+    if _known:
+        if hash_size_cumsum.dim() != 1:
+            _support.fail('jagged_unique_indices: hash_size_cumsum has {0} dimensions, but must have 1', hash_size_cumsum.dim())
+        if hash_size_offsets.dim() != 1:
+            _support.fail('jagged_unique_indices: hash_size_offsets has {0} dimensions, but must have 1', hash_size_offsets.dim())
+        if offsets.dim() != 1:
+            _support.fail('jagged_unique_indices: offsets has {0} dimensions, but must have 1', offsets.dim())
+        if indices.dim() != 1:
+            _support.fail('jagged_unique_indices: indices has {0} dimensions, but must have 1', indices.dim())
+    N = indices.size(0)
+    if _known:
+        F = _support.max_of(hash_size_cumsum.size(0) - 1, 0)
+        T = _support.max_of(hash_size_offsets.size(0) - 1, 0)
+    S = _support.max_of(offsets.size(0) - 1, 0)
+    if _known:
+        if _support.overflows(F + 1, unsigned=False):
+            _support.fail("jagged_unique_indices: 'F + 1' overflows 64 bits, for {0} and {1}", F, 1)
+        if hash_size_cumsum.size(0) != F + 1:
+            _support.fail('jagged_unique_indices: hash_size_cumsum has {0} entries, but must have {1}, which is F + 1', hash_size_cumsum.size(0), F + 1)
+        if _support.overflows(T + 1, unsigned=False):
+            _support.fail("jagged_unique_indices: 'T + 1' overflows 64 bits, for {0} and {1}", T, 1)
+        if hash_size_offsets.size(0) != T + 1:
+            _support.fail('jagged_unique_indices: hash_size_offsets has {0} entries, but must have {1}, which is T + 1', hash_size_offsets.size(0), T + 1)
+        if _support.overflows(S + 1, unsigned=False):
+            _support.fail("jagged_unique_indices: 'S + 1' overflows 64 bits, for {0} and {1}", S, 1)
+        if offsets.size(0) != S + 1:
+            _support.fail('jagged_unique_indices: offsets has {0} entries, but must have {1}, which is S + 1', offsets.size(0), S + 1)
+        if not (S % F == 0 if F > 0 else S == 0):
+            _support.fail('jagged_unique_indices: offsets has {0} bags, which cannot be shared equally by the {1} features of hash_size_cumsum', S, F)
+    reverse_index = _torch.empty([N], dtype=_torch.int64, device=_device)
+    new_lengths = _torch.empty([S], dtype=offsets.dtype, device=_device)
+    new_offsets = _torch.empty([S + 1], dtype=new_lengths.dtype, device=_device)
+    U = _support.total("jagged_unique_indices", None, _device)
+    _known = _known and _support.known(U)
+    unique_indices = _torch.empty([U], dtype=indices.dtype, device=_device)
+    return new_lengths, new_offsets, unique_indices, reverse_index
 
 
 def _fake_asynchronous_complete_cumsum(t_in):

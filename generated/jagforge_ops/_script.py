@@ -217,6 +217,66 @@ def jagged_2d_to_dense(
     return _torch.ops.jagforge.jagged_2d_to_dense(values, offsets, max_sequence_length)
 
 
+def jagged_concat(
+    values: list[torch.Tensor],
+    offsets: list[torch.Tensor],
+) -> tuple[
+    torch.Tensor,
+    torch.Tensor,
+]:
+    return _torch.ops.jagforge.jagged_concat(values, offsets)
+
+
+def jagged_split(
+    values: torch.Tensor,
+    offsets: list[torch.Tensor],
+    sizes: list[int] | None = None,
+) -> list[torch.Tensor]:
+    return _torch.ops.jagforge.jagged_split(values, offsets, sizes)
+
+
+def permute_multi_embedding(
+    pooled_embs: list[torch.Tensor],
+    permutes: torch.Tensor,
+    in_shapes: torch.Tensor,
+    out_shapes: torch.Tensor,
+    out_lengths: list[int],
+) -> list[torch.Tensor]:
+    return _torch.ops.jagforge.permute_multi_embedding(pooled_embs, permutes, in_shapes, out_shapes, out_lengths)
+
+
+def permute_pooled_embs_auto_grad_split(
+    pooled_embs: torch.Tensor,
+    offset_dim_list: torch.Tensor,
+    permute_list: torch.Tensor,
+    inv_offset_dim_list: torch.Tensor,
+    inv_permute_list: torch.Tensor,
+) -> torch.Tensor:
+    return _torch.ops.jagforge.permute_pooled_embs_auto_grad_split(pooled_embs, offset_dim_list, permute_list, inv_offset_dim_list, inv_permute_list)
+
+
+def reorder_batched_ad_lengths(
+    cat_ad_lengths: torch.Tensor,
+    batch_offsets: torch.Tensor,
+    num_ads_in_batch: int,
+    broadcast_lengths: bool = False,
+    max_batch_size: int = 0,
+) -> torch.Tensor:
+    return _torch.ops.jagforge.reorder_batched_ad_lengths(cat_ad_lengths, batch_offsets, num_ads_in_batch, broadcast_lengths, max_batch_size)
+
+
+def reorder_batched_ad_indices(
+    cat_ad_offsets: torch.Tensor,
+    cat_ad_indices: torch.Tensor,
+    reordered_cat_ad_offsets: torch.Tensor,
+    batch_offsets: torch.Tensor,
+    num_ads_in_batch: int,
+    broadcast_indices: bool = False,
+    num_indices_after_broadcast: int = -1,
+) -> torch.Tensor:
+    return _torch.ops.jagforge.reorder_batched_ad_indices(cat_ad_offsets, cat_ad_indices, reordered_cat_ad_offsets, batch_offsets, num_ads_in_batch, broadcast_indices, num_indices_after_broadcast)
+
+
 def jagged_sum(
     values: torch.Tensor,
     offsets: torch.Tensor,
@@ -321,6 +381,101 @@ def jagged_dense_elementwise_add(
     y: torch.Tensor,
 ) -> torch.Tensor:
     return _torch.ops.jagforge.jagged_dense_elementwise_add(x_values, x_offsets, y)
+
+
+def jagged_index_select(
+    values: torch.Tensor,
+    lengths: torch.Tensor,
+    indices: torch.Tensor,
+    num_dense_output_rows: int | None = None,
+) -> list[torch.Tensor]:
+    return _torch.ops.jagforge.jagged_index_select(values, lengths, indices, num_dense_output_rows)
+
+
+def jagged_index_select_2d_forward_v2(
+    values: torch.Tensor,
+    indices: torch.Tensor,
+    input_offsets: torch.Tensor,
+    output_offsets: torch.Tensor,
+    num_dense_output_rows: int | None = None,
+) -> torch.Tensor:
+    return _torch.ops.jagforge.jagged_index_select_2d_forward_v2(values, indices, input_offsets, output_offsets, num_dense_output_rows)
+
+
+def masked_select_jagged_1d(
+    values: torch.Tensor,
+    lengths: torch.Tensor,
+    mask: torch.Tensor,
+    check_length: bool | None = False,
+) -> tuple[
+    torch.Tensor,
+    torch.Tensor,
+]:
+    return _torch.ops.jagforge.masked_select_jagged_1d(values, lengths, mask, check_length)
+
+
+def pack_segments(
+    t_in: torch.Tensor,
+    lengths: torch.Tensor,
+    max_length: int,
+) -> torch.Tensor:
+    return _torch.ops.jagforge.pack_segments(t_in, lengths, max_length)
+
+
+def jagged_1d_to_dense(
+    values: torch.Tensor,
+    offsets: torch.Tensor,
+    max_sequence_length: int,
+    padding_value: int,
+) -> torch.Tensor:
+    return _torch.ops.jagforge.jagged_1d_to_dense(values, offsets, max_sequence_length, padding_value)
+
+
+def dense_to_jagged(
+    dense: torch.Tensor,
+    x_offsets: list[torch.Tensor],
+    total_L: int | None = None,
+) -> tuple[
+    torch.Tensor,
+    list[torch.Tensor],
+]:
+    return _torch.ops.jagforge.dense_to_jagged(dense, x_offsets, total_L)
+
+
+def jagged_sort(
+    values: torch.Tensor,
+    offsets: torch.Tensor,
+    descending: bool = False,
+) -> tuple[
+    torch.Tensor,
+    torch.Tensor,
+]:
+    return _torch.ops.jagforge.jagged_sort(values, offsets, descending)
+
+
+def jagged_topk(
+    values: torch.Tensor,
+    offsets: torch.Tensor,
+    k: int,
+) -> tuple[
+    torch.Tensor,
+    torch.Tensor,
+]:
+    return _torch.ops.jagforge.jagged_topk(values, offsets, k)
+
+
+def jagged_unique_indices(
+    hash_size_cumsum: torch.Tensor,
+    hash_size_offsets: torch.Tensor,
+    offsets: torch.Tensor,
+    indices: torch.Tensor,
+) -> tuple[
+    torch.Tensor,
+    torch.Tensor,
+    torch.Tensor,
+    torch.Tensor,
+]:
+    return _torch.ops.jagforge.jagged_unique_indices(hash_size_cumsum, hash_size_offsets, offsets, indices)
 
 
 def asynchronous_complete_cumsum(

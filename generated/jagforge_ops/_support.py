@@ -111,6 +111,14 @@ def total(op: str, passed: Any, device: torch.device) -> Any:
     return torch.library.get_ctx().new_dynamic_size()
 
 
+def totals(op: str, passed: Any, count: int, device: torch.device) -> list[Any]:
+    return [total(op, size, device) for size in passed or [None] * count]
+
+
+def all_known(sizes: Sequence[Any]) -> bool:
+    return all(map(known, sizes))
+
+
 # Expressions. Each gives what the kernels' function of the same name gives.
 
 

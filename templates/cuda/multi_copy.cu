@@ -7,6 +7,8 @@
 namespace jf {
 namespace {
 
+constexpr int kInFlight = 2;  // loads that a thread issues before its first store; more would spill
+
 struct RunsJob {
   Runs runs;
   const Side *packed, *loose;
@@ -71,11 +73,11 @@ JF_DEVICE void pack_items(const RunsJob& job, i64 item, i64 first, i64 last) {
   Word* const target = reinterpret_cast<Word*>(job.packed[item].data);
   const i64 words = job.packed[item].rows * job.row_words;
   Cursor<Word> cursor(job, item, first * kWords);
-  for (first += lane_index(); first < last; first += Tiles::kItems) {
-    typename Cursor<Word>::Origin origins[Tiles::kRounds] = {};
-    bool whole[Tiles::kRounds] = {};
+  for (first += lane_index(); first < last; first += kWarp * kInFlight) {
+    typename Cursor<Word>::Origin origins[kInFlight] = {};
+    bool whole[kInFlight] = {};
 #pragma unroll
-    for (int k = 0; k < Tiles::kRounds; ++k) {
+    for (int k = 0; k < kInFlight; ++k) {
       const i64 word = (first + k * kWarp) * kWords, stop = min(word + kWords, words);
       if (word >= words) continue;
       origins[k] = cursor.origin(word);
@@ -89,9 +91,9 @@ JF_DEVICE void pack_items(const RunsJob& job, i64 item, i64 first, i64 last) {
       }
     }
     for (i64 band = blockIdx.y; band < job.bands; band += gridDim.y) {
-      Pack<Word, kWords> packs[Tiles::kRounds] = {};
+      Pack<Word, kWords> packs[kInFlight] = {};
 #pragma unroll
-      for (int k = 0; k < Tiles::kRounds; ++k) {
+      for (int k = 0; k < kInFlight; ++k) {
         if (!whole[k] || !origins[k].word) continue;
         const Word* const from = origins[k].word + band * origins[k].stride;
         if (uintptr_t(from) % 16 == 0) {
@@ -102,7 +104,7 @@ JF_DEVICE void pack_items(const RunsJob& job, i64 item, i64 first, i64 last) {
         }
       }
 #pragma unroll
-      for (int k = 0; k < Tiles::kRounds; ++k) {
+      for (int k = 0; k < kInFlight; ++k) {
         if (!whole[k]) continue;
         Word* const to = target + band * words + (first + k * kWarp) * kWords;
         if (uintptr_t(to) % 16 == 0) {

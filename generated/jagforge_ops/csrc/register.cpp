@@ -511,6 +511,176 @@ const bool optional_results[] = {false};
 const jf::Signature signature{"_backward__jagged_2d_to_dense", parameters, 4, optional_results, enter};
 }  // namespace op__backward__jagged_2d_to_dense
 
+namespace op_jagged_concat {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensors, false},
+    {"offsets", jf::Type::Tensors, false},
+};
+const bool optional_results[] = {false, false};
+const jf::Signature signature{"jagged_concat", parameters, 2, optional_results, enter};
+}  // namespace op_jagged_concat
+
+namespace op__backward__jagged_concat {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensors, false},
+    {"offsets", jf::Type::Tensors, false},
+    {"grad_joined_", jf::Type::Tensor, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"_backward__jagged_concat", parameters, 3, optional_results, enter};
+}  // namespace op__backward__jagged_concat
+
+namespace op_jagged_split {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensors, false},
+    {"sizes", jf::Type::Ints, true},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"jagged_split", parameters, 3, optional_results, enter};
+}  // namespace op_jagged_split
+
+namespace op__keep__jagged_split {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensors, false},
+    {"sizes", jf::Type::Ints, true},
+};
+const bool optional_results[] = {false, false};
+const jf::Signature signature{"_keep__jagged_split", parameters, 3, optional_results, enter};
+}  // namespace op__keep__jagged_split
+
+namespace op__backward__jagged_split {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensors, false},
+    {"sizes", jf::Type::Ints, true},
+    {"M", jf::Type::Ints, false},
+    {"grad_parts_", jf::Type::Tensors, false},
+    {"starts", jf::Type::Tensor, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"_backward__jagged_split", parameters, 6, optional_results, enter};
+}  // namespace op__backward__jagged_split
+
+namespace op_permute_multi_embedding {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"pooled_embs", jf::Type::Tensors, false},
+    {"permutes", jf::Type::Tensor, false},
+    {"in_shapes", jf::Type::Tensor, false},
+    {"out_shapes", jf::Type::Tensor, false},
+    {"out_lengths", jf::Type::Ints, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"permute_multi_embedding", parameters, 5, optional_results, enter};
+}  // namespace op_permute_multi_embedding
+
+namespace op__keep__permute_multi_embedding {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"pooled_embs", jf::Type::Tensors, false},
+    {"permutes", jf::Type::Tensor, false},
+    {"in_shapes", jf::Type::Tensor, false},
+    {"out_shapes", jf::Type::Tensor, false},
+    {"out_lengths", jf::Type::Ints, false},
+};
+const bool optional_results[] = {false, false, false};
+const jf::Signature signature{"_keep__permute_multi_embedding", parameters, 5, optional_results, enter};
+}  // namespace op__keep__permute_multi_embedding
+
+namespace op__backward__permute_multi_embedding {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"pooled_embs", jf::Type::Tensors, false},
+    {"permutes", jf::Type::Tensor, false},
+    {"in_shapes", jf::Type::Tensor, false},
+    {"out_shapes", jf::Type::Tensor, false},
+    {"out_lengths", jf::Type::Ints, false},
+    {"grad_regrouped_", jf::Type::Tensors, false},
+    {"order", jf::Type::Tensor, false},
+    {"gap", jf::Type::Tensor, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"_backward__permute_multi_embedding", parameters, 8, optional_results, enter};
+}  // namespace op__backward__permute_multi_embedding
+
+namespace op_permute_pooled_embs_auto_grad_split {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"pooled_embs", jf::Type::Tensor, false},
+    {"offset_dim_list", jf::Type::Tensor, false},
+    {"permute_list", jf::Type::Tensor, false},
+    {"inv_offset_dim_list", jf::Type::Tensor, false},
+    {"inv_permute_list", jf::Type::Tensor, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"permute_pooled_embs_auto_grad_split", parameters, 5, optional_results, enter};
+}  // namespace op_permute_pooled_embs_auto_grad_split
+
+namespace op_reorder_batched_ad_lengths {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"cat_ad_lengths", jf::Type::Tensor, false},
+    {"batch_offsets", jf::Type::Tensor, false},
+    {"num_ads_in_batch", jf::Type::Int, false},
+    {"broadcast_lengths", jf::Type::Bool, false},
+    {"max_batch_size", jf::Type::Int, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"reorder_batched_ad_lengths", parameters, 5, optional_results, enter};
+}  // namespace op_reorder_batched_ad_lengths
+
+namespace op__backward__reorder_batched_ad_lengths {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"cat_ad_lengths", jf::Type::Tensor, false},
+    {"batch_offsets", jf::Type::Tensor, false},
+    {"num_ads_in_batch", jf::Type::Int, false},
+    {"broadcast_lengths", jf::Type::Bool, false},
+    {"max_batch_size", jf::Type::Int, false},
+    {"grad_reordered_", jf::Type::Tensor, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"_backward__reorder_batched_ad_lengths", parameters, 6, optional_results, enter};
+}  // namespace op__backward__reorder_batched_ad_lengths
+
+namespace op_reorder_batched_ad_indices {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"cat_ad_offsets", jf::Type::Tensor, false},
+    {"cat_ad_indices", jf::Type::Tensor, false},
+    {"reordered_cat_ad_offsets", jf::Type::Tensor, false},
+    {"batch_offsets", jf::Type::Tensor, false},
+    {"num_ads_in_batch", jf::Type::Int, false},
+    {"broadcast_indices", jf::Type::Bool, false},
+    {"num_indices_after_broadcast", jf::Type::Int, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"reorder_batched_ad_indices", parameters, 7, optional_results, enter};
+}  // namespace op_reorder_batched_ad_indices
+
+namespace op__backward__reorder_batched_ad_indices {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"cat_ad_offsets", jf::Type::Tensor, false},
+    {"cat_ad_indices", jf::Type::Tensor, false},
+    {"reordered_cat_ad_offsets", jf::Type::Tensor, false},
+    {"batch_offsets", jf::Type::Tensor, false},
+    {"num_ads_in_batch", jf::Type::Int, false},
+    {"broadcast_indices", jf::Type::Bool, false},
+    {"num_indices_after_broadcast", jf::Type::Int, false},
+    {"grad_reordered_", jf::Type::Tensor, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"_backward__reorder_batched_ad_indices", parameters, 8, optional_results, enter};
+}  // namespace op__backward__reorder_batched_ad_indices
+
 namespace op__permute_1D_backward {
 void enter(jf::Call& call);
 const jf::Parameter parameters[] = {
@@ -975,6 +1145,240 @@ const bool optional_results[] = {true};
 const jf::Signature signature{"_backward__jagged_dense_elementwise_add", parameters, 6, optional_results, enter};
 }  // namespace op__backward__jagged_dense_elementwise_add
 
+namespace op_jagged_index_select {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensor, false},
+    {"lengths", jf::Type::Tensor, false},
+    {"indices", jf::Type::Tensor, false},
+    {"num_dense_output_rows", jf::Type::Int, true},
+};
+const bool optional_results[] = {false, false};
+const jf::Signature signature{"jagged_index_select", parameters, 4, optional_results, enter};
+}  // namespace op_jagged_index_select
+
+namespace op__backward__jagged_index_select {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensor, false},
+    {"lengths", jf::Type::Tensor, false},
+    {"indices", jf::Type::Tensor, false},
+    {"num_dense_output_rows", jf::Type::Int, true},
+    {"M", jf::Type::Int, false},
+    {"grad_new_values_", jf::Type::Tensor, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"_backward__jagged_index_select", parameters, 6, optional_results, enter};
+}  // namespace op__backward__jagged_index_select
+
+namespace op_jagged_index_select_2d_forward_v2 {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensor, false},
+    {"indices", jf::Type::Tensor, false},
+    {"input_offsets", jf::Type::Tensor, false},
+    {"output_offsets", jf::Type::Tensor, false},
+    {"num_dense_output_rows", jf::Type::Int, true},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"jagged_index_select_2d_forward_v2", parameters, 5, optional_results, enter};
+}  // namespace op_jagged_index_select_2d_forward_v2
+
+namespace op__backward__jagged_index_select_2d_forward_v2 {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensor, false},
+    {"indices", jf::Type::Tensor, false},
+    {"input_offsets", jf::Type::Tensor, false},
+    {"output_offsets", jf::Type::Tensor, false},
+    {"num_dense_output_rows", jf::Type::Int, true},
+    {"M", jf::Type::Int, false},
+    {"grad_new_values_", jf::Type::Tensor, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"_backward__jagged_index_select_2d_forward_v2", parameters, 7, optional_results, enter};
+}  // namespace op__backward__jagged_index_select_2d_forward_v2
+
+namespace op_masked_select_jagged_1d {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensor, false},
+    {"lengths", jf::Type::Tensor, false},
+    {"mask", jf::Type::Tensor, false},
+    {"check_length", jf::Type::Bool, true},
+};
+const bool optional_results[] = {false, false};
+const jf::Signature signature{"masked_select_jagged_1d", parameters, 4, optional_results, enter};
+}  // namespace op_masked_select_jagged_1d
+
+namespace op__backward__masked_select_jagged_1d {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensor, false},
+    {"lengths", jf::Type::Tensor, false},
+    {"mask", jf::Type::Tensor, false},
+    {"check_length", jf::Type::Bool, true},
+    {"M", jf::Type::Int, false},
+    {"grad_new_values_", jf::Type::Tensor, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"_backward__masked_select_jagged_1d", parameters, 6, optional_results, enter};
+}  // namespace op__backward__masked_select_jagged_1d
+
+namespace op_pack_segments {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"t_in", jf::Type::Tensor, false},
+    {"lengths", jf::Type::Tensor, false},
+    {"max_length", jf::Type::Int, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"pack_segments", parameters, 3, optional_results, enter};
+}  // namespace op_pack_segments
+
+namespace op__backward__pack_segments {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"t_in", jf::Type::Tensor, false},
+    {"lengths", jf::Type::Tensor, false},
+    {"max_length", jf::Type::Int, false},
+    {"grad_packed_", jf::Type::Tensor, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"_backward__pack_segments", parameters, 4, optional_results, enter};
+}  // namespace op__backward__pack_segments
+
+namespace op_jagged_1d_to_dense {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
+    {"max_sequence_length", jf::Type::Int, false},
+    {"padding_value", jf::Type::Int, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"jagged_1d_to_dense", parameters, 4, optional_results, enter};
+}  // namespace op_jagged_1d_to_dense
+
+namespace op__backward__jagged_1d_to_dense {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
+    {"max_sequence_length", jf::Type::Int, false},
+    {"padding_value", jf::Type::Int, false},
+    {"grad_padded_", jf::Type::Tensor, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"_backward__jagged_1d_to_dense", parameters, 5, optional_results, enter};
+}  // namespace op__backward__jagged_1d_to_dense
+
+namespace op_dense_to_jagged {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"dense", jf::Type::Tensor, false},
+    {"x_offsets", jf::Type::Tensors, false},
+    {"total_L", jf::Type::Int, true},
+};
+const bool optional_results[] = {false, false};
+const jf::Signature signature{"dense_to_jagged", parameters, 3, optional_results, enter};
+}  // namespace op_dense_to_jagged
+
+namespace op__backward__dense_to_jagged {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"dense", jf::Type::Tensor, false},
+    {"x_offsets", jf::Type::Tensors, false},
+    {"total_L", jf::Type::Int, true},
+    {"N", jf::Type::Int, false},
+    {"grad_values_", jf::Type::Tensor, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"_backward__dense_to_jagged", parameters, 5, optional_results, enter};
+}  // namespace op__backward__dense_to_jagged
+
+namespace op_jagged_sort {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
+    {"descending", jf::Type::Bool, false},
+};
+const bool optional_results[] = {false, false};
+const jf::Signature signature{"jagged_sort", parameters, 3, optional_results, enter};
+}  // namespace op_jagged_sort
+
+namespace op__keep__jagged_sort {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
+    {"descending", jf::Type::Bool, false},
+};
+const bool optional_results[] = {false, false, false};
+const jf::Signature signature{"_keep__jagged_sort", parameters, 3, optional_results, enter};
+}  // namespace op__keep__jagged_sort
+
+namespace op__backward__jagged_sort {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
+    {"descending", jf::Type::Bool, false},
+    {"grad_sorted_", jf::Type::Tensor, false},
+    {"order_", jf::Type::Tensor, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"_backward__jagged_sort", parameters, 5, optional_results, enter};
+}  // namespace op__backward__jagged_sort
+
+namespace op_jagged_topk {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
+    {"k", jf::Type::Int, false},
+};
+const bool optional_results[] = {false, false};
+const jf::Signature signature{"jagged_topk", parameters, 3, optional_results, enter};
+}  // namespace op_jagged_topk
+
+namespace op__keep__jagged_topk {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
+    {"k", jf::Type::Int, false},
+};
+const bool optional_results[] = {false, false, false};
+const jf::Signature signature{"_keep__jagged_topk", parameters, 3, optional_results, enter};
+}  // namespace op__keep__jagged_topk
+
+namespace op__backward__jagged_topk {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
+    {"k", jf::Type::Int, false},
+    {"grad_top_", jf::Type::Tensor, false},
+    {"order_", jf::Type::Tensor, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"_backward__jagged_topk", parameters, 5, optional_results, enter};
+}  // namespace op__backward__jagged_topk
+
+namespace op_jagged_unique_indices {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"hash_size_cumsum", jf::Type::Tensor, false},
+    {"hash_size_offsets", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
+    {"indices", jf::Type::Tensor, false},
+};
+const bool optional_results[] = {false, false, false, false};
+const jf::Signature signature{"jagged_unique_indices", parameters, 4, optional_results, enter};
+}  // namespace op_jagged_unique_indices
+
 namespace op_asynchronous_complete_cumsum {
 void enter(jf::Call& call);
 const jf::Parameter parameters[] = {
@@ -1110,6 +1514,19 @@ STABLE_TORCH_LIBRARY_FRAGMENT(jagforge, library) {
   if (!jf::is_defined("_backward__jagged_to_padded_dense")) library.def("_backward__jagged_to_padded_dense(Tensor values, Tensor[] offsets, SymInt[] max_lengths, float padding_value, Tensor grad_padded_) -> Tensor");
   if (!jf::is_defined("jagged_2d_to_dense")) library.def("jagged_2d_to_dense(Tensor values, Tensor offsets, SymInt max_sequence_length) -> Tensor");
   if (!jf::is_defined("_backward__jagged_2d_to_dense")) library.def("_backward__jagged_2d_to_dense(Tensor values, Tensor offsets, SymInt max_sequence_length, Tensor grad_padded_) -> Tensor");
+  if (!jf::is_defined("jagged_concat")) library.def("jagged_concat(Tensor[] values, Tensor[] offsets) -> (Tensor, Tensor)");
+  if (!jf::is_defined("_backward__jagged_concat")) library.def("_backward__jagged_concat(Tensor[] values, Tensor[] offsets, Tensor grad_joined_) -> Tensor[]");
+  if (!jf::is_defined("jagged_split")) library.def("jagged_split(Tensor values, Tensor[] offsets, SymInt[]? sizes=None) -> Tensor[]");
+  if (!jf::is_defined("_keep__jagged_split")) library.def("_keep__jagged_split(Tensor values, Tensor[] offsets, SymInt[]? sizes=None) -> (Tensor[], Tensor)");
+  if (!jf::is_defined("_backward__jagged_split")) library.def("_backward__jagged_split(Tensor values, Tensor[] offsets, SymInt[]? sizes, SymInt[] M, Tensor[] grad_parts_, Tensor starts) -> Tensor");
+  if (!jf::is_defined("permute_multi_embedding")) library.def("permute_multi_embedding(Tensor[] pooled_embs, Tensor permutes, Tensor in_shapes, Tensor out_shapes, SymInt[] out_lengths) -> Tensor[]");
+  if (!jf::is_defined("_keep__permute_multi_embedding")) library.def("_keep__permute_multi_embedding(Tensor[] pooled_embs, Tensor permutes, Tensor in_shapes, Tensor out_shapes, SymInt[] out_lengths) -> (Tensor[], Tensor, Tensor)");
+  if (!jf::is_defined("_backward__permute_multi_embedding")) library.def("_backward__permute_multi_embedding(Tensor[] pooled_embs, Tensor permutes, Tensor in_shapes, Tensor out_shapes, SymInt[] out_lengths, Tensor[] grad_regrouped_, Tensor order, Tensor gap) -> Tensor[]");
+  if (!jf::is_defined("permute_pooled_embs_auto_grad_split")) library.def("permute_pooled_embs_auto_grad_split(Tensor pooled_embs, Tensor offset_dim_list, Tensor permute_list, Tensor inv_offset_dim_list, Tensor inv_permute_list) -> Tensor");
+  if (!jf::is_defined("reorder_batched_ad_lengths")) library.def("reorder_batched_ad_lengths(Tensor cat_ad_lengths, Tensor batch_offsets, SymInt num_ads_in_batch, bool broadcast_lengths=False, SymInt max_batch_size=0) -> Tensor");
+  if (!jf::is_defined("_backward__reorder_batched_ad_lengths")) library.def("_backward__reorder_batched_ad_lengths(Tensor cat_ad_lengths, Tensor batch_offsets, SymInt num_ads_in_batch, bool broadcast_lengths, SymInt max_batch_size, Tensor grad_reordered_) -> Tensor");
+  if (!jf::is_defined("reorder_batched_ad_indices")) library.def("reorder_batched_ad_indices(Tensor cat_ad_offsets, Tensor cat_ad_indices, Tensor reordered_cat_ad_offsets, Tensor batch_offsets, SymInt num_ads_in_batch, bool broadcast_indices=False, SymInt num_indices_after_broadcast=-1) -> Tensor");
+  if (!jf::is_defined("_backward__reorder_batched_ad_indices")) library.def("_backward__reorder_batched_ad_indices(Tensor cat_ad_offsets, Tensor cat_ad_indices, Tensor reordered_cat_ad_offsets, Tensor batch_offsets, SymInt num_ads_in_batch, bool broadcast_indices, SymInt num_indices_after_broadcast, Tensor grad_reordered_) -> Tensor");
   if (!jf::is_defined("_permute_1D_backward")) library.def("_permute_1D_backward(Tensor permuted, Tensor permute, Tensor lengths, SymInt rows, bool inverse_permute) -> Tensor");
   if (!jf::is_defined("_permute_2D_backward")) library.def("_permute_2D_backward(Tensor permuted, Tensor permute, Tensor lengths, SymInt stride, SymInt rows) -> Tensor");
   if (!jf::is_defined("_keyed_select_backward")) library.def("_keyed_select_backward(Tensor picked, Tensor lengths, Tensor indices, SymInt batch_size, SymInt rows) -> Tensor");
@@ -1148,6 +1565,25 @@ STABLE_TORCH_LIBRARY_FRAGMENT(jagforge, library) {
   if (!jf::is_defined("_backward__jagged_dense_elementwise_add_jagged_output")) library.def("_backward__jagged_dense_elementwise_add_jagged_output(Tensor x_values, Tensor[] x_offsets, Tensor y, Tensor grad_out_, bool wants_x_values_, bool wants_y_) -> (Tensor?, Tensor?)");
   if (!jf::is_defined("jagged_dense_elementwise_add")) library.def("jagged_dense_elementwise_add(Tensor x_values, Tensor[] x_offsets, Tensor y) -> Tensor");
   if (!jf::is_defined("_backward__jagged_dense_elementwise_add")) library.def("_backward__jagged_dense_elementwise_add(Tensor x_values, Tensor[] x_offsets, Tensor y, Tensor grad_out_, bool wants_x_values_, bool wants_y_) -> Tensor?");
+  if (!jf::is_defined("jagged_index_select")) library.def("jagged_index_select(Tensor values, Tensor lengths, Tensor indices, int? num_dense_output_rows=None) -> Tensor[]");
+  if (!jf::is_defined("_backward__jagged_index_select")) library.def("_backward__jagged_index_select(Tensor values, Tensor lengths, Tensor indices, int? num_dense_output_rows, SymInt M, Tensor grad_new_values_) -> Tensor");
+  if (!jf::is_defined("jagged_index_select_2d_forward_v2")) library.def("jagged_index_select_2d_forward_v2(Tensor values, Tensor indices, Tensor input_offsets, Tensor output_offsets, int? num_dense_output_rows=None) -> Tensor");
+  if (!jf::is_defined("_backward__jagged_index_select_2d_forward_v2")) library.def("_backward__jagged_index_select_2d_forward_v2(Tensor values, Tensor indices, Tensor input_offsets, Tensor output_offsets, int? num_dense_output_rows, SymInt M, Tensor grad_new_values_) -> Tensor");
+  if (!jf::is_defined("masked_select_jagged_1d")) library.def("masked_select_jagged_1d(Tensor values, Tensor lengths, Tensor mask, bool? check_length=False) -> (Tensor, Tensor)");
+  if (!jf::is_defined("_backward__masked_select_jagged_1d")) library.def("_backward__masked_select_jagged_1d(Tensor values, Tensor lengths, Tensor mask, bool? check_length, SymInt M, Tensor grad_new_values_) -> Tensor");
+  if (!jf::is_defined("pack_segments")) library.def("pack_segments(Tensor t_in, Tensor lengths, SymInt max_length) -> Tensor");
+  if (!jf::is_defined("_backward__pack_segments")) library.def("_backward__pack_segments(Tensor t_in, Tensor lengths, SymInt max_length, Tensor grad_packed_) -> Tensor");
+  if (!jf::is_defined("jagged_1d_to_dense")) library.def("jagged_1d_to_dense(Tensor values, Tensor offsets, SymInt max_sequence_length, int padding_value) -> Tensor");
+  if (!jf::is_defined("_backward__jagged_1d_to_dense")) library.def("_backward__jagged_1d_to_dense(Tensor values, Tensor offsets, SymInt max_sequence_length, int padding_value, Tensor grad_padded_) -> Tensor");
+  if (!jf::is_defined("dense_to_jagged")) library.def("dense_to_jagged(Tensor dense, Tensor[] x_offsets, SymInt? total_L=None) -> (Tensor, Tensor[])");
+  if (!jf::is_defined("_backward__dense_to_jagged")) library.def("_backward__dense_to_jagged(Tensor dense, Tensor[] x_offsets, SymInt? total_L, SymInt N, Tensor grad_values_) -> Tensor");
+  if (!jf::is_defined("jagged_sort")) library.def("jagged_sort(Tensor values, Tensor offsets, bool descending=False) -> (Tensor, Tensor)");
+  if (!jf::is_defined("_keep__jagged_sort")) library.def("_keep__jagged_sort(Tensor values, Tensor offsets, bool descending=False) -> (Tensor, Tensor, Tensor)");
+  if (!jf::is_defined("_backward__jagged_sort")) library.def("_backward__jagged_sort(Tensor values, Tensor offsets, bool descending, Tensor grad_sorted_, Tensor order_) -> Tensor");
+  if (!jf::is_defined("jagged_topk")) library.def("jagged_topk(Tensor values, Tensor offsets, SymInt k) -> (Tensor, Tensor)");
+  if (!jf::is_defined("_keep__jagged_topk")) library.def("_keep__jagged_topk(Tensor values, Tensor offsets, SymInt k) -> (Tensor, Tensor, Tensor)");
+  if (!jf::is_defined("_backward__jagged_topk")) library.def("_backward__jagged_topk(Tensor values, Tensor offsets, SymInt k, Tensor grad_top_, Tensor order_) -> Tensor");
+  if (!jf::is_defined("jagged_unique_indices")) library.def("jagged_unique_indices(Tensor hash_size_cumsum, Tensor hash_size_offsets, Tensor offsets, Tensor indices) -> (Tensor, Tensor, Tensor, Tensor)");
   if (!jf::is_defined("asynchronous_complete_cumsum")) library.def("asynchronous_complete_cumsum(Tensor t_in) -> Tensor");
   if (!jf::is_defined("_backward__asynchronous_complete_cumsum")) library.def("_backward__asynchronous_complete_cumsum(Tensor t_in, Tensor grad_sums_) -> Tensor");
   if (!jf::is_defined("asynchronous_inclusive_cumsum")) library.def("asynchronous_inclusive_cumsum(Tensor t_in) -> Tensor");
@@ -1164,6 +1600,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(jagforge, library) {
 STABLE_TORCH_LIBRARY_IMPL(jagforge, CompositeExplicitAutograd, library) {
   library.impl("group_index_select_dim0", jf::boxed<jagforge_ops::op_group_index_select_dim0::signature>);
   library.impl("_backward__group_index_select_dim0", jf::boxed<jagforge_ops::op__backward__group_index_select_dim0::signature>);
+  library.impl("jagged_concat", jf::boxed<jagforge_ops::op_jagged_concat::signature>);
   library.impl("_group_index_select_backward", jf::boxed<jagforge_ops::op__group_index_select_backward::signature>);
 }
 #endif
@@ -1200,6 +1637,19 @@ JF_LIBRARY_IMPL(jagforge, library) {
   library.impl("_backward__jagged_to_padded_dense", jf::boxed<jagforge_ops::op__backward__jagged_to_padded_dense::signature>);
   library.impl("jagged_2d_to_dense", jf::boxed<jagforge_ops::op_jagged_2d_to_dense::signature>);
   library.impl("_backward__jagged_2d_to_dense", jf::boxed<jagforge_ops::op__backward__jagged_2d_to_dense::signature>);
+  library.impl("jagged_concat", jf::boxed<jagforge_ops::op_jagged_concat::signature>);
+  library.impl("_backward__jagged_concat", jf::boxed<jagforge_ops::op__backward__jagged_concat::signature>);
+  library.impl("jagged_split", jf::boxed<jagforge_ops::op_jagged_split::signature>);
+  library.impl("_keep__jagged_split", jf::boxed<jagforge_ops::op__keep__jagged_split::signature>);
+  library.impl("_backward__jagged_split", jf::boxed<jagforge_ops::op__backward__jagged_split::signature>);
+  library.impl("permute_multi_embedding", jf::boxed<jagforge_ops::op_permute_multi_embedding::signature>);
+  library.impl("_keep__permute_multi_embedding", jf::boxed<jagforge_ops::op__keep__permute_multi_embedding::signature>);
+  library.impl("_backward__permute_multi_embedding", jf::boxed<jagforge_ops::op__backward__permute_multi_embedding::signature>);
+  library.impl("permute_pooled_embs_auto_grad_split", jf::boxed<jagforge_ops::op_permute_pooled_embs_auto_grad_split::signature>);
+  library.impl("reorder_batched_ad_lengths", jf::boxed<jagforge_ops::op_reorder_batched_ad_lengths::signature>);
+  library.impl("_backward__reorder_batched_ad_lengths", jf::boxed<jagforge_ops::op__backward__reorder_batched_ad_lengths::signature>);
+  library.impl("reorder_batched_ad_indices", jf::boxed<jagforge_ops::op_reorder_batched_ad_indices::signature>);
+  library.impl("_backward__reorder_batched_ad_indices", jf::boxed<jagforge_ops::op__backward__reorder_batched_ad_indices::signature>);
   library.impl("_permute_1D_backward", jf::boxed<jagforge_ops::op__permute_1D_backward::signature>);
   library.impl("_permute_2D_backward", jf::boxed<jagforge_ops::op__permute_2D_backward::signature>);
   library.impl("_keyed_select_backward", jf::boxed<jagforge_ops::op__keyed_select_backward::signature>);
@@ -1238,6 +1688,25 @@ JF_LIBRARY_IMPL(jagforge, library) {
   library.impl("_backward__jagged_dense_elementwise_add_jagged_output", jf::boxed<jagforge_ops::op__backward__jagged_dense_elementwise_add_jagged_output::signature>);
   library.impl("jagged_dense_elementwise_add", jf::boxed<jagforge_ops::op_jagged_dense_elementwise_add::signature>);
   library.impl("_backward__jagged_dense_elementwise_add", jf::boxed<jagforge_ops::op__backward__jagged_dense_elementwise_add::signature>);
+  library.impl("jagged_index_select", jf::boxed<jagforge_ops::op_jagged_index_select::signature>);
+  library.impl("_backward__jagged_index_select", jf::boxed<jagforge_ops::op__backward__jagged_index_select::signature>);
+  library.impl("jagged_index_select_2d_forward_v2", jf::boxed<jagforge_ops::op_jagged_index_select_2d_forward_v2::signature>);
+  library.impl("_backward__jagged_index_select_2d_forward_v2", jf::boxed<jagforge_ops::op__backward__jagged_index_select_2d_forward_v2::signature>);
+  library.impl("masked_select_jagged_1d", jf::boxed<jagforge_ops::op_masked_select_jagged_1d::signature>);
+  library.impl("_backward__masked_select_jagged_1d", jf::boxed<jagforge_ops::op__backward__masked_select_jagged_1d::signature>);
+  library.impl("pack_segments", jf::boxed<jagforge_ops::op_pack_segments::signature>);
+  library.impl("_backward__pack_segments", jf::boxed<jagforge_ops::op__backward__pack_segments::signature>);
+  library.impl("jagged_1d_to_dense", jf::boxed<jagforge_ops::op_jagged_1d_to_dense::signature>);
+  library.impl("_backward__jagged_1d_to_dense", jf::boxed<jagforge_ops::op__backward__jagged_1d_to_dense::signature>);
+  library.impl("dense_to_jagged", jf::boxed<jagforge_ops::op_dense_to_jagged::signature>);
+  library.impl("_backward__dense_to_jagged", jf::boxed<jagforge_ops::op__backward__dense_to_jagged::signature>);
+  library.impl("jagged_sort", jf::boxed<jagforge_ops::op_jagged_sort::signature>);
+  library.impl("_keep__jagged_sort", jf::boxed<jagforge_ops::op__keep__jagged_sort::signature>);
+  library.impl("_backward__jagged_sort", jf::boxed<jagforge_ops::op__backward__jagged_sort::signature>);
+  library.impl("jagged_topk", jf::boxed<jagforge_ops::op_jagged_topk::signature>);
+  library.impl("_keep__jagged_topk", jf::boxed<jagforge_ops::op__keep__jagged_topk::signature>);
+  library.impl("_backward__jagged_topk", jf::boxed<jagforge_ops::op__backward__jagged_topk::signature>);
+  library.impl("jagged_unique_indices", jf::boxed<jagforge_ops::op_jagged_unique_indices::signature>);
   library.impl("asynchronous_complete_cumsum", jf::boxed<jagforge_ops::op_asynchronous_complete_cumsum::signature>);
   library.impl("_backward__asynchronous_complete_cumsum", jf::boxed<jagforge_ops::op__backward__asynchronous_complete_cumsum::signature>);
   library.impl("asynchronous_inclusive_cumsum", jf::boxed<jagforge_ops::op_asynchronous_inclusive_cumsum::signature>);

@@ -156,7 +156,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor repeated = call.allocate(sums.dtype, {N, sums.sizes_from(1)});
 
   // step 1, segment_copy
-  jf::copy_segments(device, runs_, {jf::move_rows(repeated, N, sums)}, 0.0);
+  jf::copy_segments(device, runs_, {jf::move_rows(repeated, N, sums)}, 0);
 
   call.give(repeated);
 }

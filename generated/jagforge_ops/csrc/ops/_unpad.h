@@ -335,7 +335,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor values = call.allocate(padded.dtype, {N, padded.sizes_from(max_lengths.size + 1)});
 
   // step 1, segment_copy
-  jf::copy_segments(device, runs_, {jf::move_rows(values, N, padded.merged(max_lengths.size + 1))}, 0.0);
+  jf::copy_segments(device, runs_, {jf::move_rows(values, N, padded.merged(max_lengths.size + 1))}, 0);
 
   call.give(values);
 }

@@ -171,7 +171,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor padded = call.allocate(values.dtype, {K - 1, max_sequence_length, values.sizes_from(1)});
 
   // step 1, segment_copy
-  jf::copy_segments(device, runs_, {jf::move_rows(padded, (K - 1) * max_sequence_length, values)}, 0.0);
+  jf::copy_segments(device, runs_, {jf::move_rows(padded, (K - 1) * max_sequence_length, values)}, 0);
 
   call.give(padded);
 }

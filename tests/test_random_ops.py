@@ -4,7 +4,7 @@ import pytest
 
 from devtools import ROOT
 from devtools.random_ops import command, packages
-from devtools.random_ops.draw import draw_op
+from devtools.random_ops.draw import draw_ops
 from devtools.random_ops.outcome import INTERPRETER
 from devtools.random_ops.trial import try_op
 from jagforge.check import read_spec
@@ -35,7 +35,8 @@ def test_a_sample_under_the_sanitizers(backend, first):
 
 
 def test_every_pattern_is_drawn():
-    drawn = {pattern for seed in range(300) for step in draw_op(seed)["steps"] for pattern in step}
+    ops = (op for seed in range(300) for op in draw_ops(seed).values())
+    drawn = {pattern for op in ops for step in op["steps"] for pattern in step}
     assert drawn == set(built_in())
 
 

@@ -31,7 +31,7 @@ from .trial import try_op
 
 def _checked(seed: int, folder: Path) -> Spec:
     path = folder / f"{op_name(seed)}.yaml"
-    path.write_text(file_text([seed], op_name(seed)))
+    path.write_text(file_text(seed))
     return read_spec(path)
 
 

@@ -58,7 +58,7 @@ def account(outcome: Outcome, backend: str) -> str:
     name = op_name(outcome.seed)
     return (
         f"{name} {'FAILED' if outcome.failure else 'is refused'} on {backend}\n"
-        f"{file_text([outcome.seed], name)}{outcome.failure or outcome.refusal}\n"
+        f"{file_text(outcome.seed)}{outcome.failure or outcome.refusal}\n"
         f"to run it again: python build.py random --seed {outcome.seed} --ops 1 --on {backend}\n"
     )
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from random import Random
 from typing import Any, TypeVar
@@ -49,6 +50,7 @@ class Data:
     items: str = ""  # the size that counts its items or parts, whose index in `shape` is `g`
     temporary: bool = False
     movable: bool = True
+    model: bool = True  # other arguments can be `like` it
     opaque: bool = False  # it can only be moved, though its dtype and shape do not say so
 
     @property
@@ -59,7 +61,7 @@ class Data:
 
 class Draft:
     def __init__(self, seed: int) -> None:
-        self.random = Random(seed)
+        self.seed, self.random = seed, Random(seed)
         self.derived = self.chance(0.5)
         self.args: dict[str, Entry] = {}
         self.returns: dict[str, Entry] = {}
@@ -67,7 +69,15 @@ class Draft:
         self.data: list[Data] = []
         self.pending: list[Data] = []  # what the current step writes
         self.totals: list[str] = []  # the sizes that only the data tells
+        self.callees: dict[str, Entry] = {}
         self._names: set[str] = set()
+
+    def callee(self) -> Draft:
+        """An empty op, whose names are none of this one's."""
+        other = copy(self)
+        other.args, other.returns, other.steps, other.data, other.pending = {}, {}, [], [], []
+        other.totals = ["0"] * len(self.totals)  # which keeps the numbers in their names apart
+        return other
 
     def chance(self, share: float) -> bool:
         return self.random.random() < share
@@ -123,7 +133,8 @@ class Draft:
     def argument(
         self, family: str, shape: Shape, holds: str, kind: str, items: str = "", **more: Any
     ) -> Data:
-        name, entry = self.name(family[0] * 2), {"type": kind, **self._dtype(family)}
+        name = self.name(family[0] * 2)
+        entry = {"type": kind, **({} if "like" in more else self._dtype(family))}
         entry |= {"shape": list(shape), **more} | ({"holds": holds} if holds else {})
         self.args[name] = entry
         guard, opaque = f"given({name})" * kind.endswith("?"), "parts" in more and len(shape) > 1
@@ -138,7 +149,7 @@ class Draft:
 
     def models(self, family: str) -> list[str]:
         """The arguments whose dtype another tensor can take."""
-        plain = (d for d in self.data if d.family == family and d.readable and not d.items)
+        plain = (d for d in self.data if d.family == family and d.readable and d.model)
         return [d.name for d in plain if self.args.get(d.name, {}).get("type") == "Tensor"]
 
     def scalar(self, kind: str, optional: bool = False, **more: Any) -> str:
@@ -162,9 +173,10 @@ class Draft:
 
     def result(self, family: str, shape: Shape, when: str = "", **more: Any) -> str:
         """Its step runs only `when`. It may be absent for a reason of its own too."""
-        if "like" not in more and (models := self.models(family)) and self.chance(0.7):
+        typed = "like" in more or "dtype" in more
+        if not typed and (models := self.models(family)) and self.chance(0.7):
             more["like"] = self.pick(models)
-        elif "like" not in more:
+        elif not typed:
             floats = ["float64"] + ["float32", "float32", "bfloat16"] * (not self.derived)
             choices = {"bool": ["bool"], "float": floats}
             more["dtype"] = self.pick(choices.get(family, ["int64"] * 5 + ["int32", "int16"]))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from dataclasses import replace
 
 import yaml
 
@@ -24,6 +25,8 @@ _STEPS: dict[Callable[[Draft], None], int] = {
     moving.cumulative_sum: 1,
     moving.partition: 2,
     moving.picks: 2,
+    moving.segment_sort: 2,
+    moving.multi_copy: 2,
 }
 
 
@@ -31,32 +34,59 @@ def op_name(seed: int) -> str:
     return f"random_{seed}"
 
 
-def file_text(seeds: Iterable[int], namespace: str) -> str:
-    ops = {op_name(seed): draw_op(seed) for seed in seeds}
-    file = {"format": 1, "namespace": namespace, "ops": ops}
+def file_text(seed: int) -> str:
+    file = {"format": 1, "namespace": op_name(seed), "ops": draw_ops(seed)}
     return yaml.safe_dump(file, sort_keys=False, default_flow_style=None, width=1 << 20)
 
 
-def draw_op(seed: int) -> Entry:
+def draw_ops(seed: int) -> dict[str, Entry]:
+    """The op, after those that it calls."""
     op = Draft(seed)
-    count = op.pick([1, 1, 1, 1, 2, 2, 2, 3])
-    for add_step in op.random.choices([*_STEPS], [*_STEPS.values()], k=count):
-        add_step(op)
-    _return_temporaries(op)
-    if not any(e["type"] == "Tensor" and "on_host" not in e for e in op.args.values()):
-        op.argument("int", (op.size(),), "", "Tensor")
-    host, op.totals = Place(op, kernel=False), []
-    checked = [expression(host, "int", 2) for _ in range(op.chance(0.15))]
-    require = {f"{value} % 11 != 5": f"the value is {{{value}}}" for value in checked}
-    _declare_sizes(op, words([op.args, op.returns, op.steps, require]))
-    args = dict(sorted(op.args.items(), key=lambda item: "default" in item[1]))
-    entry: Entry = {"args": args, "returns": op.returns, "steps": op.steps}
-    entry |= {"require": require} if require else {}
+    for _ in range(op.pick([1, 1, 1, 1, 2, 2, 2, 3])):
+        (_call if op.chance(0.07) else _add_step)(op)
+    entry = _entry(op)
     floating = {data.name for data in op.data if data.family not in ("int", "index", "bool")}
     if op.derived and floating & {*op.args} and floating & {*op.returns}:
         entry["backward"] = "derived"
     plain = (not {"when", "each", "like"} & {*result} for result in op.returns.values())
-    return entry | ({"returns_list": True} if all(plain) and op.chance(0.2) else {})
+    entry |= {"returns_list": True} if all(plain) and op.chance(0.2) else {}
+    return op.callees | {op_name(seed): entry}
+
+
+def _add_step(op: Draft) -> None:
+    op.random.choices([*_STEPS], [*_STEPS.values()])[0](op)
+
+
+def _call(op: Draft) -> None:
+    """Of an op that is drawn for it, and may read the floats that earlier steps have written."""
+    callee, name = op.callee(), f"_{op_name(op.seed)}_part{len(op.callees)}"
+    for data in (d for d in op.data if d.family == "float" and d.name not in op.args):
+        if data.readable and not (data.guard or data.items) and op.can_declare(data.shape):
+            callee.args[data.name] = {"type": "Tensor", "dtype": "floating", "shape": [*data.shape]}
+            callee.data.append(replace(data, temporary=False, model=False))
+    passed = {*callee.args}
+    _add_step(callee)
+    op.callees[name] = _entry(callee)
+    op.args |= {k: {**v} for k, v in callee.args.items() if k not in (*passed, *SIZES, *WIDTHS)}
+    op.returns |= {key: {**entry} for key, entry in callee.returns.items()}
+    op.data += [data for data in callee.data if data.name not in passed and not data.temporary]
+    op.totals += callee.totals[len(op.totals) :]
+    values = ", ".join(f"{key}={key}" for key in callee.args)
+    op.add_step("call", {"op": f"{name}({values})", "into": [*callee.returns]})
+
+
+def _entry(op: Draft) -> Entry:
+    _return_temporaries(op)
+    if not any(e["type"] == "Tensor" and "on_host" not in e for e in op.args.values()):
+        op.argument("int", (op.size(),), "", "Tensor")
+    totals, op.totals = op.totals, []  # which have no values when `require` is checked
+    checked = [expression(Place(op, kernel=False), "int", 2) for _ in range(op.chance(0.15))]
+    require = {f"{value} % 11 != 5": f"the value is {{{value}}}" for value in checked}
+    op.totals = totals
+    _declare_sizes(op, words([op.args, op.returns, op.steps, require]))
+    args = dict(sorted(op.args.items(), key=lambda item: "default" in item[1]))
+    entry: Entry = {"args": args, "returns": op.returns, "steps": op.steps}
+    return entry | ({"require": require} if require else {})
 
 
 def _return_temporaries(op: Draft) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from . import reads
+from . import ranges, reads
 from .draft import Data, Draft, Shape
 from .expressions import expression
 from .steps import StepDraft, product
@@ -127,6 +127,61 @@ def partition(op: Draft) -> None:
         step.write((count,))
     copies = {op.result_like(s, s.shape, step.when): s.name for s in sources}
     step.finish("partition", **keys, copy=copies)
+
+
+def segment_sort(op: Draft) -> None:
+    step, roll = StepDraft(op), op.random.random()
+    outer = loop = step.loop(_size(op))
+    if roll < 0.3 and op.can_declare((outer.bound,)):
+        loop = step.ragged_loop(outer)
+    elif roll < 0.8 and op.can_declare((outer.bound,)):
+        loop = step.enter(*ranges.segment(step.place, outer, outer.name))
+    keys = {"descending": step.host("bool"), "limit": op.pick(["", "", "2", op.size()])}
+    if op.chance(0.3) and op.can_declare((loop.bound,)):
+        keys["key"] = op.tensor(op.pick(["numeric", "float"]), (loop.bound,)).name
+    else:
+        step.cases_and_checks()
+        keys["key"] = expression(step.place, op.pick(["int", "float", "float", "bool"]), 1)
+    slots: Shape = (loop.bound,)
+    if keys["limit"]:
+        slots = (keys["limit"],) if loop is outer else (outer.bound, keys["limit"])
+    sources = [_source(op, (loop.bound,), optional=0.3) for _ in range(op.pick([0, 1, 1, 2]))]
+    for key in ("order_into", "positions_into"):
+        if op.chance(0.4) or not (sources or key == "positions_into"):
+            keys[key] = op.result("int", slots, step.when, dtype="int64")
+    copies = {op.result_like(s, (*slots, *s.shape[1:]), step.when): s.name for s in sources}
+    step.finish("segment_sort", **keys, copy=copies)
+
+
+def multi_copy(op: Draft) -> None:
+    step, axis = StepDraft(op, may_skip=False), op.chance(0.25)
+    several = step.loop(op.size()) if op.chance(0.3) else None
+    step.loop()
+    front, rest = (op.size(),) * axis, op.pick([(), ("...",), (op.width(),)])
+    family, count = op.pick(["any", "float", "float"]), op.size()
+    if op.chance(0.5):
+        rows = op.name("R")
+        shape = (*front, f"{rows}[g]", *rest)
+        model = op.argument(family, shape, "", "Tensor[]", count, each=f"g in {count}")
+        item = reads.index(step.place, count)
+        sources, rows = [model.name], f"{rows}[{item}]"
+    else:
+        sizes, item = (op.size(), op.size()), f"{step.small()} % 2"
+        model = op.argument(family, (*front, sizes[0], *rest), "", "Tensor")
+        other = op.argument(family, (*front, sizes[1], *rest), "", "Tensor", like=model.name)
+        sources, rows = [model.name, other.name], f"({sizes[1]} if {item} > 0 else {sizes[0]})"
+    start = f"min({step.small()}, {rows})"
+    keys = {"from": start, "length": f"min({step.small()}, {rows} - {start})", "item": item}
+    keys["repeat_to"] = step.small() if op.chance(0.3) else ""
+    room = f"{step.total()}{'[g]' * bool(several)}"
+    step.entry["total"].pop("given" * bool(several), None)
+    each = {"each": f"g in {several.bound}"} if several else {}
+    into = op.result(family, (*front, room, *rest), like=model.name, **each)
+    if several:  # its total is a list, which no later step takes for a size
+        op.pending.clear()
+        op.totals[-1] = "0"
+    source = sources if sources[1:] else sources[0]
+    step.finish("multi_copy", source=source, **keys, axis=int(axis), into=into)
 
 
 def picks(op: Draft) -> None:

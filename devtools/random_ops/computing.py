@@ -61,10 +61,10 @@ def rows(op: Draft) -> None:
     """A `map` with all of its language: any nest, rows, reductions and places."""
     step = StepDraft(op)
     step.place = replace(step.place, reduces=True, exact=False)
-    stated = [step.loop()]
+    stated = [step.first_loop()]
     for _ in range(op.pick([0, 0, 0, 1, 1, 1, 2, 3])):
         roll, outer = op.random.random(), op.pick(stated)
-        if roll < 0.55:
+        if roll < 0.55 and op.can_declare((outer.bound,)):
             stated[stated.index(outer)] = step.enter(*ranges.segment(step.place, outer, outer.name))
         elif roll < 0.85:
             stated.append(step.loop())

@@ -83,12 +83,20 @@ def _chosen(place: Place, family: str, shape: tuple[str, ...], earlier: list[Dat
     return op.tensor(family, shape, holds, optional=0.12)
 
 
+def _tested(place: Place, kind: str, loop: Loop) -> str:
+    """A read behind a test of its index. Some tests are off by one, so a check must remain."""
+    op, n = place.op, bracketed(loop.bound)
+    k = op.pick([f"{loop.name} + 1", f"{loop.name} - 1", f"{loop.name} * 2", of_host(place, "int")])
+    sound = ["0 <= {k} < {n}", "{k} > -1 and {n} - 1 >= {k}", "not ({k} < 0 or {k} >= {n})"]
+    loose = ["0 <= {k} <= {n}", "-1 <= {k} < {n}", "{k} < {n}", "{k} >= 0 or {k} < {n}"]
+    test = op.pick(sound if op.chance(0.8) else loose).format(k=k, n=n)
+    return f"({op.tensor(kind, (loop.bound,)).name}[{k}] if {test} else {_OTHERWISE[kind]})"
+
+
 def element(place: Place, kind: str) -> str:
     op, loop = place.op, _loop(place)
-    if op.chance(0.05) and op.can_declare((loop.bound,)):
-        data = op.tensor(kind, (loop.bound,))
-        inside = f"{loop.name} + 1 < {loop.bound}"
-        return f"({data.name}[{loop.name} + 1] if {inside} else {_OTHERWISE[kind]})"
+    if op.chance(0.1) and op.can_declare((loop.bound,)):
+        return _tested(place, kind, loop)
     if kind == "int" and op.chance(0.15):
         return _of_table(place)
     families = ("int", "index") if kind == "int" else (kind,)

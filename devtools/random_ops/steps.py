@@ -32,11 +32,15 @@ class StepDraft:
         size = size or op.extent(*(loop.bound for loop in self.place.loops))
         return self.enter(self.place.loop(size), size)
 
-    def dense_loops(self) -> Shape:
+    def first_loop(self) -> Loop:
+        """Often over what an earlier step has written."""
         op, written = self.op, [d for d in self.op.data if d.name not in self.op.args]
         sizes = [d.shape[0] for d in written if d.readable and not d.items]
-        first = self.loop(op.pick(sizes) if sizes and op.chance(0.5) else "")
-        return first.bound, *(self.loop().bound for _ in range(op.pick([0] * 6 + [1, 1, 2])))
+        return self.loop(op.pick(sizes) if sizes and op.chance(0.6) else "")
+
+    def dense_loops(self) -> Shape:
+        first, more = self.first_loop(), self.op.pick([0] * 6 + [1, 1, 2])
+        return first.bound, *(self.loop().bound for _ in range(more))
 
     def ragged_loop(self, outer: Loop, may_find: bool = False) -> Loop:
         """With `may_find`, the number of its iterations can be the step's `total`."""

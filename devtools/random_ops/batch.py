@@ -56,10 +56,15 @@ def _compiled(specs: dict[int, Spec], folder: Path) -> Iterator[Outcome | Kernel
                 yield _failed(seed, error)
 
 
-def try_ops(seeds: Sequence[int], backend: str, folder: Path) -> Iterator[Outcome | int]:
-    """Each seed as its op's calls begin, and each outcome."""
+def try_ops(
+    backend: str, seeds: Sequence[int], pending: Sequence[int], folder: Path
+) -> Iterator[Outcome | int]:
+    """Each pending seed as its op's calls begin, and each outcome.
+
+    All of `seeds` are compiled, so that the cache still has their package after a crash.
+    """
     specs = {}
-    for seed in seeds:
+    for seed in pending if backend == INTERPRETER else seeds:
         try:
             spec = _checked(seed, folder)
             if backend == INTERPRETER:
@@ -79,10 +84,10 @@ def try_ops(seeds: Sequence[int], backend: str, folder: Path) -> Iterator[Outcom
         if isinstance(built, Outcome):
             yield built
             continue
-        for seed, spec in specs.items():
+        for seed in (seed for seed in pending if seed in specs):
             yield seed
             try:
-                yield try_op(built, spec.ops[op_name(seed)], seed, backend)
+                yield try_op(built, specs[seed].ops[op_name(seed)], seed, backend)
             except Exception as error:
                 yield _failed(seed, error)
 
@@ -90,5 +95,5 @@ def try_ops(seeds: Sequence[int], backend: str, folder: Path) -> Iterator[Outcom
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", "ComplexHalf support is experimental")
     with tempfile.TemporaryDirectory(prefix="jagforge-random-") as temporary:
-        for event in try_ops([*map(int, sys.argv[2:])], sys.argv[1], Path(temporary)):
+        for event in try_ops(**json.loads(sys.argv[1]), folder=Path(temporary)):
             print(MARK, json.dumps(event if isinstance(event, int) else asdict(event)), flush=True)

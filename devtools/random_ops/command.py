@@ -34,8 +34,9 @@ def try_batch(seeds: Sequence[int], backend: str, sanitize: bool = True) -> Iter
     """If the process dies, the op that it was in fails, and a new one takes the others."""
     pending = list(seeds)
     while pending:
+        request = json.dumps({"backend": backend, "seeds": [*seeds], "pending": pending})
         done = subprocess.run(
-            [sys.executable, "-m", f"{__package__}.batch", backend, *map(str, pending)],
+            [sys.executable, "-m", f"{__package__}.batch", request],
             env=_environment(backend, sanitize),
             capture_output=True,
             text=True,
@@ -46,7 +47,7 @@ def try_batch(seeds: Sequence[int], backend: str, sanitize: bool = True) -> Iter
         for line in (line for line in done.stdout.splitlines() if line.startswith(MARK)):
             event = json.loads(line.removeprefix(MARK))
             begun = event if isinstance(event, int) else None
-            if begun is None:
+            if begun is None and event["seed"] in pending:
                 pending.remove(event["seed"])
                 yield Outcome(**event)
         for seed in list(pending) if begun is None else [begun]:

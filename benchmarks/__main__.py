@@ -33,6 +33,7 @@ TABLES = {
     "growth": "the main workloads at ten times the size",
     "scratch": "memory beyond the results",
     "gpu": "the GPU's workloads; on the emulator, a rehearsal at small sizes",
+    "gpu-rows": "the same for the ops that compute on rows",
 }
 OF_MEMORY = ("scratch", "memory")
 
@@ -74,7 +75,8 @@ def _table(name: str, options: argparse.Namespace) -> str:
             return cpu.scratch_table(only(suites.main_rows()))
         case "budgets":
             return budgets.budget_table()
-    return gpu.run([goal.name for goal in only(gpu.GOALS.values())], seconds)
+    goals = gpu.GOALS if name == "gpu" else gpu.ROW_GOALS
+    return gpu.run([goal.name for goal in only(goals.values())], seconds)
 
 
 def main() -> None:

@@ -27,14 +27,16 @@ from jagforge.diagnostics import UserError
 from jagforge.testing.compare import moved
 from jagforge.timing import compare, copy_of, cuda_events, race, wall_clock
 
-from .gpu_goals import Goal, goals
+from .gpu_goals import Goal, goals, row_goals
+from .rows import agree
 from .workloads import Call
 
 REHEARSAL = backend() == "cuda-emulated"
 DEVICE = "cpu" if REHEARSAL else "cuda"
 GOALS = {goal.name: goal for goal in goals(shrink=2000 if REHEARSAL else 1)}
+ROW_GOALS = {goal.name: goal for goal in row_goals(REHEARSAL)}
 
-_CONTENDERS = ("jagforge", "replay", "PyTorch", "FBGEMM", "copy")
+_CONTENDERS = ("jagforge", "replay", "PyTorch", "compiled", "FBGEMM", "copy")
 _PROFILED_CALLS = 1 if REHEARSAL else 10
 
 Rows = list[list[str]]
@@ -93,16 +95,23 @@ def call_times(goal: Goal, seconds: float) -> Rows:
 
         def enter(who: str, run: Callable[[], Any] | None) -> None:
             if run:
-                results = {"the CPU op": expected, who: run()}
+                found = run()
                 jagforge_ops.check_errors()
-                compare(goal.name, results, sums=goal.sums)
+                if goal.traffic:
+                    agree(f"{goal.name}: {who} and the CPU op", found, expected)
+                else:
+                    compare(goal.name, {"the CPU op": expected, who: found}, sums=goal.sums)
                 contenders[who] = run
 
         enter("jagforge", partial(call.run, torch.ops.jagforge))
         enter("replay", None if REHEARSAL else _replay_of(contenders["jagforge"]))
         enter("PyTorch", call.plain)
-        enter("FBGEMM", partial(call.run, torch.ops.fbgemm) if _has_fbgemm() else None)
-        contenders["copy"] = copy_of(expected)
+        enter("compiled", call.compiled)
+        if goal.traffic:  # a copy reads and writes each of its bytes
+            contenders["copy"] = copy_of(torch.empty(goal.traffic // 8, device=DEVICE))
+        else:
+            enter("FBGEMM", partial(call.run, torch.ops.fbgemm) if _has_fbgemm() else None)
+            contenders["copy"] = copy_of(expected)
         times = race(contenders, seconds, wall_clock if REHEARSAL else cuda_events)
     cells = (f"{times[who] * 1e6:.1f}" if who in times else "" for who in _CONTENDERS)
     share = f"{times['copy'] / times['jagforge']:.0%}"
@@ -137,7 +146,7 @@ def kernel_times(goal: Goal) -> Rows:
 
 
 def _measure(measure: Callable[[Goal], Rows], name: str) -> Rows:
-    return measure(GOALS[name])
+    return measure((GOALS | ROW_GOALS)[name])
 
 
 def print_table(
@@ -145,7 +154,7 @@ def print_table(
 ) -> list[str]:
     """Returns the names of the workloads that failed. All columns but the last hold numbers."""
     widths = [max(len(heading), 8) for heading in headings[:-1]]
-    first = max(map(len, GOALS))
+    first = max(map(len, ["Workload", *names]))
 
     def show(name: str, cells: Sequence[str]) -> None:
         numbers = map(str.rjust, cells, widths)

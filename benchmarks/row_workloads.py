@@ -20,6 +20,7 @@ from .workloads import uniform
 
 Function = Callable[..., Any]
 LONGEST = 100
+SAMPLES = 128  # ids for each query
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Batch:
     width: int = 64
     dtype: torch.dtype = torch.float32
     one_giant: bool = False  # all rows are in one of the bags
+    shrink: int = 1  # divides the rows of its tables
 
     def offsets(self) -> Tensor:
         lengths = uniform(self.bags, LONGEST)
@@ -112,7 +114,8 @@ def _lookups(batch: Batch) -> tuple[Any, ...]:
     offsets = batch.offsets()
     count = int(offsets[-1])
     weights = torch.rand(count).to(batch.dtype)
-    return batch.rows(100_000), torch.randint(100_000, (count,)), offsets, weights
+    table = batch.rows(100_000 // batch.shrink)
+    return table, torch.randint(len(table), (count,)), offsets, weights
 
 
 def _embedding_bag(table: Tensor, ids: Tensor, offsets: Tensor, weights: Tensor) -> Tensor:
@@ -127,7 +130,8 @@ def _attention(batch: Batch) -> tuple[Any, ...]:
 
 
 def _samples(batch: Batch) -> tuple[Any, ...]:
-    return batch.rows(batch.bags), batch.rows(20_000), torch.randint(20_000, (batch.bags, 128))
+    queries, table = batch.rows(batch.bags), batch.rows(20_000 // batch.shrink)
+    return queries, table, torch.randint(len(table), (batch.bags, SAMPLES))
 
 
 def _sequences(batch: Batch) -> tuple[Any, ...]:

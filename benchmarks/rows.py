@@ -24,11 +24,13 @@ def _floats(results: Any) -> list[Tensor]:
     return [item for item in items if isinstance(item, Tensor) and item.is_floating_point()]
 
 
-def _call(function: Function, arguments: Sequence[Any], train: bool) -> Callable[[], list[Tensor]]:
+def call_of(
+    function: Function, arguments: Sequence[Any], train: bool
+) -> Callable[[], list[Tensor]]:
     return train_step(function, arguments) if train else lambda: tree_leaves(function(*arguments))
 
 
-def _agree(name: str, found: list[Tensor], expected: list[Tensor]) -> None:
+def agree(name: str, found: list[Tensor], expected: list[Tensor]) -> None:
     """Within rounding, measured against the largest element."""
     for actual, wanted in zip(found, expected, strict=True):
         slack = 0.0
@@ -42,14 +44,14 @@ def _contenders(workload: RowWorkload, arguments: Sequence[Any], train: bool) ->
     """Their results agree. Peers round 16-bit sums at each term, so they then judge in float32."""
     peers = {who: peer.function for who, peer in workload.peers.items()}
     calls = {
-        who: _call(f, arguments, train) for who, f in ({OURS: workload.ours()} | peers).items()
+        who: call_of(f, arguments, train) for who, f in ({OURS: workload.ours()} | peers).items()
     }
     found, is_narrow = calls[OURS](), workload.batch.dtype.itemsize < 4
     for who, function in peers.items():
         judge = calls[who]
         if is_narrow:
-            judge = _call(function, [x.float() if _floats([x]) else x for x in arguments], train)
-        _agree(f"{workload.name}: {OURS} and {who}", found, judge())
+            judge = call_of(function, [x.float() if _floats([x]) else x for x in arguments], train)
+        agree(f"{workload.name}: {OURS} and {who}", found, judge())
     return calls
 
 

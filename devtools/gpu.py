@@ -34,6 +34,7 @@ _SANITIZED = (
     "tests/test_autograd.py::test_a_hot_row_is_summed_in_float32",
     "tests/test_edge_cases.py::test_any_skew",
     "tests/test_trials.py::test_every_variant",
+    "tests/test_cuda_rows.py::test_long_bags_in_each_format",
 )
 
 
@@ -78,12 +79,13 @@ def plan(rehearsal: bool) -> list[Round]:
     python = sys.executable
     # An import goes on with the CPU ops after a failed CUDA build, where report_cuda() raises.
     build = "import jagforge_ops" if rehearsal else "import devtools.trial as t; t.report_cuda()"
-    benchmark = (python, "-m", "benchmarks", "gpu", "--seconds", "1")
+    benchmark = (python, "-m", "benchmarks", "--seconds", "1")
     return [
         Round([Stage("build", (python, "-c", build), "smoke.log", device)]),
         Round([Stage("smoke", (*_PYTEST, *_SMOKE), "smoke.log", testing)], share=0.2),
-        Round([Stage("benchmark", benchmark, None, device)], share=0.45),
+        Round([Stage("benchmark", (*benchmark, "gpu"), None, device)], share=0.45),
         Round([Stage("tests", (*_PYTEST, *chosen), "tests.log", testing)], share=0.7),
+        Round([Stage("rows", (*benchmark, "gpu-rows"), None, device)], share=0.6),
         Round(last),
         Round([Stage("kernels", (python, "build.py", "kernels", f"{major}{minor}"))]),
     ]

@@ -50,10 +50,11 @@ def test_the_whole_run_is_rehearsed_on_a_bare_machine(tmp_path):
     assert assert_ran(run_script(script, **bare)).split() == ["None"] * 3
     printed = assert_ran(run_python("build.py", "gpu", "--rehearse", "--out", tmp_path, **bare))
     report = (tmp_path / "report.md").read_text()
-    places = [report.index(f"| {s} ") for s in ("build", "smoke", "benchmark", "tests", "memcheck")]
+    stages = ("build", "smoke", "benchmark", "tests", "rows", "memcheck")
+    places = [report.index(f"| {stage} ") for stage in stages]
     assert places == sorted(places)
     for text in (printed, report):
-        assert all(text.count(f"| {name} ") == 2 for name in benchmark.GOALS)
+        assert all(text.count(f"| {name} ") == 2 for name in benchmark.GOALS | benchmark.ROW_GOALS)
         assert "| permute_1D_sparse_data |" in text
 
 
@@ -62,7 +63,7 @@ def test_the_plan_for_a_gpu_fits_eight_files_and_names_tests_that_exist(monkeypa
     rounds = gpu.plan(rehearsal=False)
     stages = [stage for each in rounds for stage in each.stages]
     assert len({stage.log or "report.md" for stage in stages}) <= 8
-    assert set(gpu.SANITIZERS) <= {stage.name for stage in rounds[4].stages}
+    assert set(gpu.SANITIZERS) <= {stage.name for stage in rounds[5].stages}
     for word in {word for stage in stages for word in stage.command if word.startswith("tests/")}:
         file, _, test = word.partition("::")
         assert f"def {test}" in (ROOT / file).read_text()

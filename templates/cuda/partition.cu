@@ -56,7 +56,8 @@ void prepare_places(Device& device, PartitionJob& job) {
   const Picks picks{job.noted, device.scratch<u64>(count)};
   device.launch(Checks::No, number_kernel, device.blocks_for(count), picks.numbers, count);
   const Picks sorted = sort_picks(device, picks, count, bit_width(job.buckets - 1));
-  device.launch(Checks::No, invert_kernel, device.blocks_for(count), sorted.numbers, job.noted, count);
+  device.launch(Checks::No, invert_kernel, device.blocks_for(count), sorted.numbers, job.noted,
+                count);
 }
 
 }  // namespace jf

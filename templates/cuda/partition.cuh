@@ -176,8 +176,9 @@ JF_KERNEL place_elements_kernel(Faults faults, const __grid_constant__ Step step
     }
     const unsigned peers = __match_any_sync(kAllLanes, bucket);
     const unsigned cell = peers & __match_any_sync(kAllLanes, segment);
-    const i64 destination =
-        !job.noted ? cursors.take(bucket, peers) : bucket >= 0 ? i64(job.noted[element]) : 0;
+    const i64 destination = !job.noted    ? cursors.take(bucket, peers)
+                            : bucket >= 0 ? i64(job.noted[element])
+                                          : 0;
     if (bucket >= 0) {
       step.store(destination, values);
       if (job.destinations.present) job.destinations.store(element, destination);

@@ -98,7 +98,8 @@ struct Scheduler {
 
   // As on a device, this orders no memory accesses.
   const uint64_t* exchange(unsigned mask, Site site, uint64_t value) {
-    const unsigned lane = state.thread % kWarp, size = __builtin_popcount(mask), first = lane & -size;
+    const unsigned lane = state.thread % kWarp, size = __builtin_popcount(mask),
+                   first = lane & -size;
     if (size == 0 || (size & (size - 1)) || mask != ~0u >> (kWarp - size) << first) {
       abandon("the mask %#x is not an aligned run of lanes around lane %u", mask, lane);
     }

@@ -47,7 +47,8 @@ struct Words {
                                                  const Columns<kRuns, kRun>& columns) {
     Row<float, kRuns * kRun> row;
     JF_EACH(part, kRuns * kRun / 4) {
-      const uint4 bits = __ldg(reinterpret_cast<const uint4*>(at(tensor, start + columns[4 * part])));
+      const uint4 bits =
+          __ldg(reinterpret_cast<const uint4*>(at(tensor, start + columns[4 * part])));
       memcpy(&row[4 * part], &bits, sizeof(bits));
     }
     return row;
@@ -59,7 +60,8 @@ struct Words {
     JF_EACH(part, kRuns * kRun / 4) {
       uint4 bits;
       memcpy(static_cast<void*>(&bits), &row[4 * part], sizeof(bits));
-      if (columns.has(4 * part)) *reinterpret_cast<uint4*>(at(tensor, start + columns[4 * part])) = bits;
+      if (columns.has(4 * part))
+        *reinterpret_cast<uint4*>(at(tensor, start + columns[4 * part])) = bits;
     }
   }
 
@@ -78,7 +80,8 @@ struct Words {
 // float16 or bfloat16, 16 bytes at a time.
 struct HalfWords {
   template <class Tensor>
-  JF_DEVICE static Row<float, 8> load(const Tensor& tensor, i64 start, const Columns<1, 8>& columns) {
+  JF_DEVICE static Row<float, 8> load(const Tensor& tensor, i64 start,
+                                      const Columns<1, 8>& columns) {
     const uint4 bits = __ldg(reinterpret_cast<const uint4*>(at(tensor, start + columns[0])));
     const unsigned pairs[] = {bits.x, bits.y, bits.z, bits.w};
     Row<float, 8> row;
@@ -168,7 +171,8 @@ struct Elements {
 // What a call's rows allow, from the fastest to the most general.
 enum class Fit { Float32, SixteenBits, Floats, Doubles };
 
-// A compiled variant of a kernel. `Wide` is for tensors that are float32 when the others are narrow.
+// A compiled variant of a kernel. `Wide` is for tensors that are float32 when the others are
+// narrow.
 template <Fit kSuited, class Number, class OwnAccess, class WideAccess, int kRuns, int kRun>
 struct Format {
   using Real = Number;

@@ -22,7 +22,8 @@ __global__ void __launch_bounds__(kThreads, kBlocks)
     }
   }
 #pragma unroll 1
-  for (i64 unit = thread_index() >> job.team_bits; unit < units; unit += grid_threads() >> job.team_bits) {
+  for (i64 unit = thread_index() >> job.team_bits; unit < units;
+       unit += grid_threads() >> job.team_bits) {
     const Piece piece = phase == Job::kUncut ? Piece{unit, 0, 1} : job.pieces[unit];
     const int number = phase == Job::kUncut ? 0 : int(unit) - piece.first;
     if (number && phase == job.last_phase && !job.inner_stores) continue;

@@ -21,7 +21,8 @@ i64 greatest_of(std::initializer_list<TensorList> lists, Measure measure) {
 }
 
 void plan_pieces(Device& device, const Work& work, Job& job) {
-  const i64 piece_bytes = saturating_mul(job.chunks, i64(work.reductions) * job.cell_bytes << job.lane_bits);
+  const i64 piece_bytes =
+      saturating_mul(job.chunks, i64(work.reductions) * job.cell_bytes << job.lane_bits);
   const i64 most_pieces = min(kMostPieces, kScratchBytes / max<i64>(piece_bytes, 1) + 2);
   const int group_bits = job.team_bits - job.lane_bits;
   job.piece_bits = max(work.nested ? group_bits + 2 : max(group_bits + 5, 6),
@@ -52,7 +53,8 @@ Plan plan(Device& device, const Work& work, int size, int real_bytes) {
 
   Plan plan{job, device.blocks_for(saturating_mul(work.iterations, 1 << job.team_bits)),
             device.blocks_for(i64(job.capacity) * kWarp)};
-  const i64 block_bytes = saturating_mul(job.chunks - 1, i64(work.tables) * job.cell_bytes * kThreads);
+  const i64 block_bytes =
+      saturating_mul(job.chunks - 1, i64(work.tables) * job.cell_bytes * kThreads);
   if (block_bytes) {
     const i64 most_blocks = 4 * kScratchBytes / block_bytes + 1;
     plan.blocks = int(min<i64>(plan.blocks, most_blocks));

@@ -4,8 +4,8 @@
 // share out the loops just inside that one, and a group has lanes, which share out each row.
 //
 // A team that comes to a very long loop lists its iteration as several pieces, and leaves it.
-// Further launches, the phases, give each piece a warp. Phase n computes the pieces' partial results
-// of the iteration's n-th reduction, and the last phase stores.
+// Further launches, the phases, give each piece a warp. Phase n computes the pieces' partial
+// results of the iteration's n-th reduction, and the last phase stores.
 //
 // The order of every sum follows from the sizes of the call, never from the device or from timing.
 #pragma once

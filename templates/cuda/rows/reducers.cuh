@@ -30,7 +30,9 @@ struct Least {
 // Integers are summed in 128 bits, so that whether a sum overflows does not depend on its order.
 using Exact = __int128;
 
-JF_DEVICE i64 saturated(Exact sum) { return sum == i64(sum) ? i64(sum) : sum < 0 ? INT64_MIN : INT64_MAX; }
+JF_DEVICE i64 saturated(Exact sum) {
+  return sum == i64(sum) ? i64(sum) : sum < 0 ? INT64_MIN : INT64_MAX;
+}
 
 template <class Reducer, class T>
 JF_DEVICE T combined(T a, T b) {

@@ -49,7 +49,8 @@ class Team {
 
   // Whether the loop is so long that the iteration has now been left to the phases.
   JF_DEVICE bool cuts(i64 iteration, i64 length) const {
-    if (job_.phase != Job::kUncut || !job_.capacity || length <= i64{2} << job_.piece_bits) return false;
+    if (job_.phase != Job::kUncut || !job_.capacity || length <= i64{2} << job_.piece_bits)
+      return false;
     // Each piece reads the partial results of all, which must not outweigh its own terms.
     const int bits = max(job_.piece_bits, job_.last_phase ? bit_width(length) / 2 : 0);
     const int count = int(min<i64>(((length - 1) >> bits) + 1, job_.capacity + 1));
@@ -58,7 +59,8 @@ class Team {
     first = __shfl_sync(mask_of_run(job_.team_bits), first, lane_index() - rank);
     if (first + count > Atomic(job_.capacity)) return true;
 #pragma unroll 1
-    for (int at = rank; at < count; at += size) job_.pieces[first + at] = {iteration, int(first), count};
+    for (int at = rank; at < count; at += size)
+      job_.pieces[first + at] = {iteration, int(first), count};
     return true;
   }
 
@@ -90,7 +92,8 @@ class Team {
   template <class T>
   JF_DEVICE T& partial(int piece, int stage, int chunk) const {
     const i64 row = (i64(stage) * job_.capacity + first_piece_ + piece) * job_.chunks + chunk;
-    return *reinterpret_cast<T*>(job_.partials + ((row << job_.lane_bits) + lane()) * job_.cell_bytes);
+    return *reinterpret_cast<T*>(job_.partials +
+                                 ((row << job_.lane_bits) + lane()) * job_.cell_bytes);
   }
 
   const Job& job_;
@@ -118,7 +121,8 @@ struct Table {
  private:
   JF_DEVICE static Part& cell(const Job& job, int chunk) {
     const i64 row = i64{kNumber} * (job.chunks - 1) + chunk - 1;
-    return *reinterpret_cast<Part*>(job.tables + (row * grid_threads() + thread_index()) * job.cell_bytes);
+    return *reinterpret_cast<Part*>(job.tables +
+                                    (row * grid_threads() + thread_index()) * job.cell_bytes);
   }
 };
 
@@ -138,7 +142,8 @@ class Memo {
   JF_DEVICE T recall(const Team& team, const Turn& turn) const {
     const int bits = team.job().lane_bits, slot = turn.number >> bits;
     const T own = slot < kSlots && (kept_ >> slot & 1) ? cells_.at[slot][threadIdx.x] : T(NAN);
-    return __shfl_sync(mask_of_run(bits), own, lane_index() - team.lane() + turn.number - (slot << bits));
+    return __shfl_sync(mask_of_run(bits), own,
+                       lane_index() - team.lane() + turn.number - (slot << bits));
   }
 
   JF_DEVICE void keep(const Team& team, const Turn& turn, T value) {

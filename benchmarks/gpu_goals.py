@@ -81,7 +81,7 @@ def goals(shrink: int) -> list[Goal]:
     ]
 
 
-# How many times an op must move a row for each of its terms: forward, and to train if that is timed.
+# How many rows an op must move for each of its terms: forward, and to train if that is timed.
 _ROWS_MOVED = {
     "target_attention": (2, 6),
     "gather_pool": (1, 3),

@@ -6,25 +6,26 @@
 namespace jf {
 
 template <class Step>
-JF_KERNEL clear_kernel(Faults faults, const __grid_constant__ Step step, char* data, i64 count,
+JF_KERNEL clear_kernel(Faults faults, const __grid_constant__ Step step, char* data, i64 bytes,
                        int element_bytes) {
   if (faults.earlier()) return;
   typename Step::Values kept;
   computed(faults, 0, step, lift_for_block(step), kept, i64{0});
-  const i64 skipped = kept.last - kept.first;
-  with_word(element_bytes, [&](auto word) {
-    for (i64 at = thread_index(); at < count - skipped; at += grid_threads()) {
-      reinterpret_cast<decltype(word)*>(data)[at < kept.first ? at : at + skipped] = word;
+  const i64 first = kept.first * element_bytes, skipped = kept.last * element_bytes - first;
+  with_word(word_bytes(uintptr_t(data), first, skipped, bytes), [&](auto word) {
+    constexpr i64 kSize = sizeof(word);
+    for (i64 at = thread_index() * kSize; at < bytes - skipped; at += grid_threads() * kSize) {
+      *reinterpret_cast<decltype(word)*>(data + (at < first ? at : at + skipped)) = word;
     }
   });
 }
 
 template <class Step>
 void clear(Device& device, const Step& step, const Tensor& target) {
-  if (const i64 count = target.numel()) {
-    device.launch(Checks::No, clear_kernel<Step>, device.blocks_for(count), step, target.data, count,
-                  int(bytes_of(target.dtype)));
-  }
+  const i64 element_bytes = bytes_of(target.dtype), bytes = target.numel() * element_bytes;
+  if (bytes == 0) return;
+  device.launch(Checks::No, clear_kernel<Step>, device.blocks_for(ceil_div(bytes, 64)), step,
+                target.data, bytes, int(element_bytes));
 }
 
 }  // namespace jf

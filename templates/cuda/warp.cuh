@@ -78,7 +78,7 @@ struct Follower {
 
 // The widest access, of up to 16 bytes, that suits all of these addresses and sizes.
 template <class... Values>
-int word_bytes(Values... values) {
+JF_INLINE int word_bytes(Values... values) {
   const u64 bits = (u64(values) | ... | 16);
   return int(bits & -bits);
 }

@@ -1,4 +1,4 @@
-"""The CPU's kernels for rows: their functions, their widths and dtypes, and their threads."""
+"""The kernels for rows: their widths and dtypes, and the CPU's functions and threads."""
 
 import math
 from itertools import pairwise, product
@@ -14,9 +14,9 @@ from jagforge.ir.analysis import can_speculate, implies
 from jagforge.ir.expr import walk
 from jagforge.passes import lowered
 from jagforge.patterns.stores import Stores
-from support import DEVICE, EMULATED, assert_ran, run_python
+from support import DEVICE, EMULATED, OnDevice, assert_ran, run_python
 
-pytestmark = pytest.mark.skipif(EMULATED or DEVICE != "cpu", reason="these are the CPU's kernels")
+on_the_cpu = pytest.mark.skipif(EMULATED or DEVICE != "cpu", reason="this is the CPU's own")
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16, torch.float64]
 SPECIAL = [0.0, 1.0, 0.5, 2.0, 3.0, 2.0**24 + 2, 1e-45, 3e38, math.inf, math.nan]
@@ -24,7 +24,7 @@ SPECIAL = [0.0, 1.0, 0.5, 2.0, 3.0, 2.0**24 + 2, 1e-45, 3e38, math.inf, math.nan
 
 @pytest.fixture(scope="module")
 def rows():
-    return jagforge.load(ROOT / "tests" / "row_kernels.yaml")
+    return OnDevice(jagforge.load(ROOT / "tests" / "row_kernels.yaml"))
 
 
 def floats_of_every_size():
@@ -42,6 +42,7 @@ def assert_within(actual, exact, bound):
     assert ((actual - exact).abs() <= allowed)[rounded.isfinite()].all()
 
 
+@on_the_cpu
 @pytest.mark.kernels
 @pytest.mark.parametrize(("at", "name"), list(enumerate(["exp", "log", "tanh", "sigmoid", "erf"])))
 def test_each_function_keeps_its_error_bound(rows, at, name):
@@ -50,6 +51,7 @@ def test_each_function_keeps_its_error_bound(rows, at, name):
     assert_within(rows.functions(x, x)[at], getattr(torch, name)(x.double()), bound)
 
 
+@on_the_cpu
 @pytest.mark.kernels
 def test_a_power_keeps_its_error_bound_and_the_special_cases_of_c(rows):
     special = torch.tensor(SPECIAL + [-value for value in SPECIAL])
@@ -172,6 +174,7 @@ def test_nothing_that_is_hoisted_reads_a_masked_id(rows):
     assert torch.equal(pooled, torch.zeros(3, 8))
 
 
+@on_the_cpu
 @pytest.mark.kernels
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 def test_a_giant_bag_has_the_same_bits_for_any_number_of_threads(rows, threads, dtype):
@@ -191,6 +194,7 @@ def test_the_check_of_a_masked_reduction_takes_each_id_once():
     assert any(e.can_fail for e in checks) and not any(e.has_loop for e in checks)
 
 
+@on_the_cpu
 @pytest.mark.slow
 @pytest.mark.parametrize("size", [16, 64])
 def test_portable_vectors_of_other_sizes(size):

@@ -13,7 +13,7 @@ from ..ir.expr import INT_MAX, Expr
 from ..ir.step import Step, value_key
 from ..ir.tensor import Tensor
 from .user_code import function_in
-from .values import REDUCTIONS, SPEND, Evaluators, Memo, Names
+from .values import LOOPS, SPEND, Evaluators, Memo, Names
 
 Values = dict[str, Any]
 
@@ -23,7 +23,7 @@ class StepRun:
         self, step: Step, names: Names, evaluators: Evaluators, afford: Callable[[int], None]
     ) -> None:
         self.step = step
-        self.names = {**names, REDUCTIONS: {}, SPEND: self._spend}
+        self.names = {**names, LOOPS: {}, SPEND: self._spend}
         self.afford = afford
         self._evaluators = evaluators
         self._spent = 0

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 from ..ir import primitives as p
 from ..ir.analysis import checks_of
-from ..ir.expr import INT_MAX, INT_MIN, INTEGERS, Expr, Kind, walk
+from ..ir.expr import INT_MAX, INT_MIN, INTEGERS, SCALARS, Expr, Kind, walk
 from ..ir.printer import shown
 from ..ir.verifier import Invalid
 
@@ -18,7 +18,7 @@ Memo = dict[Expr, Any]  # the values of one iteration
 Evaluator = Callable[[Names, Memo], Any]
 
 # Keys of `Names` that no name can have.
-REDUCTIONS = "reductions of this step"
+LOOPS = "the values of the loops in this step"
 SPEND = "pay for so many iterations"
 
 
@@ -66,23 +66,34 @@ def _folded(
 def _reduced(
     expr: Expr, start: Evaluator, stop: Evaluator, term: Evaluator, checks: Evaluator
 ) -> Evaluator:
-    """Each is computed once in a step, however many iterations of other loops need it."""
     combine, identity = expr.value.combine, expr.value.identity(expr.kind).value
     name = expr.args[1].name
-    free = sorted({e.name for e in walk(expr) if e.op.variable and e.kind in INTEGERS} & expr.reads)
-    place = itemgetter(*free) if free else lambda _: None
 
     def run(names: Names, memo: Memo) -> Any:
-        known, key = names.get(REDUCTIONS, {}), (expr, place(names))
-        if key not in known:
-            checks(names, memo)
-            total, inner = identity, dict(names)
-            for inner[name] in _iterations(names, memo, start, stop):
-                total = combine(total, term(inner, {}))
-            known[key] = min(max(total, INT_MIN), INT_MAX) if expr.kind is Kind.INT else total
-        return known[key]
+        checks(names, memo)
+        total, inner = identity, dict(names)
+        for inner[name] in _iterations(names, memo, start, stop):
+            total = combine(total, term(inner, {}))
+        return min(max(total, INT_MIN), INT_MAX) if expr.kind is Kind.INT else total
 
     return run
+
+
+def _once_in_a_step(loop: Expr, run: Evaluator) -> Evaluator:
+    """However many iterations of other loops need it."""
+    inside = list(walk(loop))
+    free = sorted({e.name for e in inside if e.op.variable and e.kind in SCALARS} & loop.reads)
+    hoisted = {(e.op, e.value) for e in inside if e.op in (p.HOISTED, p.MODE)}
+    keys = [*free, *hoisted]
+    place = itemgetter(*keys) if keys else lambda _: None
+
+    def once(names: Names, memo: Memo) -> Any:
+        known, key = names.get(LOOPS, {}), (loop, place(names))
+        if key not in known:
+            known[key] = run(names, memo)
+        return known[key]
+
+    return once
 
 
 def _remembered(expr: Expr, run: Evaluator) -> Evaluator:
@@ -125,7 +136,8 @@ class Evaluators:
             return known
         for expr in walk(root):
             if expr not in self._built:
-                run = self._wrap(expr, self._build(expr))
+                run = self._build(expr)
+                run = self._wrap(expr, _once_in_a_step(expr, run) if expr.op.binds else run)
                 shared = expr.weight > 40 or (expr.op in (p.GUARD, p.LET) and expr.weight > 8)
                 self._built[expr] = _remembered(expr, run) if shared else run
         return self._built[root]

@@ -37,6 +37,8 @@ def stated_checks(op: Op) -> set[str]:
         stated += [check for f in functions for case in f.cases for check in case.checks]
         stated += exprs_in(step.sink) * step.sink.generated
     messages = {e.value for e in walk(*stated) if e.op is p.GUARD and _is_of_a_small_call(e)}
+    viewed = tuple(f"{result.name} has " for result in op.results if result.tensor.stored)
+    messages = {text for text in messages if not text.startswith(viewed)}  # no caller's fault
     guards = [e for e in walk(*exprs_in(lowered(op).program)) if e.op is p.GUARD]
     kept = {e.value for e in guards if e.value in messages or _is_of_an_index(op, e)}
     typed = (s.tensor for s in op.program if isinstance(s, CheckDType))

@@ -78,8 +78,12 @@ def _row_sizes(op: Op) -> tuple[frozenset[str], frozenset[str]]:
     """The names in the widths of the rows that it computes on; and in any size but a first."""
     columns = (e for e in walk(*exprs_in(op.program)) if e.op is p.COLUMN)
     widths = frozenset[str]().union(*(column.stop.names for column in columns))
-    floats = (tensor for tensor in op.tensor_args if widths and tensor.is_floating)
-    return widths, widths.union(*(size.names for tensor in floats for size in tensor.shape[1:]))
+    floats = [tensor for tensor in op.tensor_args if widths and tensor.is_floating]
+    inner = {name for tensor in floats for size in tensor.extents[1:] for name in size.names}
+    tall = (t for t in op.tensor_args if t.extents[1:] or t.name in op.contents)
+    counts = {name for tensor in tall for name in tensor.extents[0].names} - inner
+    viewed = (size.names for tensor in floats for size in tensor.shape[1:])
+    return widths - counts, widths.union(inner, *viewed) - counts
 
 
 class Draw:

@@ -6,7 +6,8 @@ using Unaligned = typename VectorOf<T>::Unaligned;
 // Lanes past the end of a Part fall into the table's padding.
 template <class Lanes>
 JF_INLINE Vec load(Table<Real> table, Lanes lanes) {
-  return *reinterpret_cast<const Unaligned<Real>*>(&table[lanes.at]);
+  // What is there may be subnormal, and so slow to compute with.
+  return within(lanes, *reinterpret_cast<const Unaligned<Real>*>(&table[lanes.at]), Vec{});
 }
 
 template <class Lanes>

@@ -21,7 +21,7 @@ JF_INLINE void for_columns(i64 width, Use use) {
 #endif
 }
 
-// Calls `use(block)` for the blocks of a row, of at most kMost vectors. A column may be in two.
+// Calls `use(block)` for the blocks of a row, of at most kMost vectors.
 template <int kMost, class Use>
 JF_INLINE void for_blocks(i64 width, Use use) {
   i64 at = 0;
@@ -29,31 +29,32 @@ JF_INLINE void for_blocks(i64 width, Use use) {
   // 64 columns, the commonest width, are one block at any size of vector.
   using Large = Block<(kMost * kLanes > 64 ? 64 / kLanes : kMost)>;
   constexpr int kRun = Large::kRun * kLanes;
-  for (; width >= kRun && at + kLanes < width; at += 2 * kRun) {
-    use(Large{{jf::min(at, width - kRun), jf::min(at + kRun, width - kRun)}});
+  for (; at + kRun + (kRun == kLanes) <= width; at += 2 * kRun) {
+    use(Large{{at, jf::min(at + kRun, width - kRun)}});
   }
 #endif
   for_parts(at, width, [&](Part lanes) JF_LAMBDA { use(SmallBlock{lanes}); });
 }
 
-// A vector for each of a block's.
-template <int kVectors>
-struct Totals {
-  Vec vectors[kVectors];
-
-  JF_INLINE Vec& operator[](int vector) { return vectors[vector]; }
-};
-
-template <class Reducer, class Block>
-JF_INLINE Totals<Block::kSize> identities(Block) {
-  Totals<Block::kSize> totals;
-  JF_UNROLL for (int k = 0; k < Block::kSize; ++k) totals[k] = splat(Reducer::kIdentity);
-  return totals;
-}
-
-template <class Block>
-JF_INLINE void store(Table<Real> row, Block block, Totals<Block::kSize>& totals) {
-  JF_UNROLL for (int k = 0; k < Block::kSize; ++k) store(row, block[k], totals[k]);
+// Reduces the rows of a range into `row`, with a block's totals in registers. `add(block, totals,
+// index)` combines one iteration's terms with them.
+template <class Reducer, int kMost, class Add>
+JF_INLINE void reduce_blocks(Table<Real> row, i64 start, i64 stop, i64 width, Add add) {
+  // Wide rows are taken a few at a time, so that each is still read from one end to the other.
+  const u64 most = width > 128 ? 8 : UINT64_MAX;
+  i64 first = start;
+  do {
+    const i64 last = first < stop && u64(stop) - u64(first) > most ? first + i64(most) : stop;
+    for_blocks<kMost>(width, [&](auto block) JF_LAMBDA {
+      Vec totals[decltype(block)::kSize];
+      JF_UNROLL for (int k = 0; k < block.kSize; ++k) {
+        totals[k] = first == start ? splat(Reducer::kIdentity) : load(row, block[k]);
+      }
+      for (i64 index = first; index < last; ++index) add(block, totals, index);
+      JF_UNROLL for (int k = 0; k < block.kSize; ++k) store(row, block[k], totals[k]);
+    });
+    first = last;
+  } while (first < stop);
 }
 
 // `add(total, lanes)` returns the total with the terms of those lanes.

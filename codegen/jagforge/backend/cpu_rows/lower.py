@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from ...ir import primitives as p
 from ...ir.analysis import root_name, unused_name
 from ...ir.expr import FLOATS, Expr, Kind, node
+from ..cpp import identifier
 from ..rows import tree
 from ..rows.liveness import needed, useful
 from ..rows.scope import Scope, Table
@@ -353,15 +354,12 @@ class Lowering:
         inner = self.enter(var, scope)
         iteration = self._prefetch(term, var, inner, in_block=True)
         iteration += self._terms(reduction.value, inner.unshadowed(term, var), column, inner, add)
-        body = [
-            Define("auto", _TOTALS, code(f"simd::identities<{reducer}>(block_)"), mutable=True),
-            For(inner.values[var], start, stop, iteration),
-            Evaluate(code("simd::store({0}, block_, totals_)", row)),
-        ]
         size = sum(column in scope.free(expr) for expr in scope.remaining(term))
         most = 2 if scope.has_function(term) or size > 12 else 8
         width = number(column.stop, scope)
-        return [Evaluate(Closure(f"simd::for_blocks<{most}>", (width,), ("auto block_",), body))]
+        params = ("auto block_", "Vec* totals_", f"i64 {identifier(inner.values[var].name)}")
+        function = f"simd::reduce_blocks<{reducer}, {most}>"
+        return [Evaluate(Closure(function, (row, start, stop, width), params, iteration))]
 
     def _reduce_in_memory(
         self, row: Expr, reduction: Expr, column: Expr, start: Expr, stop: Expr, scope: Scope

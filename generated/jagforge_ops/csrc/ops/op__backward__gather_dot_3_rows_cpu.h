@@ -58,18 +58,14 @@ static void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_
       const auto sum_ = worker_.table<real>(0, 0, D);
       if (wants_queries_) {
         worker_.reduce_rows<simd::Sum>(0, K, sum_, D, [=](jf::Worker& worker_, i64 first_, i64 last_, jf::Table<real> part_) JF_SHARED {
-          simd::for_blocks<8>(D, [&](auto block_) JF_LAMBDA {
-            auto totals_ = simd::identities<simd::Sum>(block_);
-            for (i64 k = first_; k < last_; ++k) {
-              table.prefetch(ids_ahead_[b * K + (k + jf::kGatherAhead)] * D, block_);
-              const i64 value_ = b * K + k;
-              const real grad_scores_at_ = real(grad_scores_[value_]);
-              const i64 ids_at_ = ids[value_];
-              JF_UNROLL for (int k_ = 0; k_ < block_.kSize; ++k_) {
-                totals_[k_] = simd::fma(simd::splat(grad_scores_at_), table.load(ids_at_ * D, block_[k_]), totals_[k_]);
-              }
+          simd::reduce_blocks<simd::Sum, 8>(part_, first_, last_, D, [&](auto block_, Vec* totals_, i64 k) JF_LAMBDA {
+            table.prefetch(ids_ahead_[b * K + (k + jf::kGatherAhead)] * D, block_);
+            const i64 value_ = b * K + k;
+            const real grad_scores_at_ = real(grad_scores_[value_]);
+            const i64 ids_at_ = ids[value_];
+            JF_UNROLL for (int k_ = 0; k_ < block_.kSize; ++k_) {
+              totals_[k_] = simd::fma(simd::splat(grad_scores_at_), table.load(ids_at_ * D, block_[k_]), totals_[k_]);
             }
-            simd::store(part_, block_, totals_);
           });
         });
       }

@@ -50,17 +50,13 @@ static void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_
       const i64 term3_stop_ = starts_[row2_ + 2];
       const auto sum_ = worker_.table<real>(0, 0, D);
       worker_.reduce_rows<simd::Sum>(term3_start_, term3_stop_, sum_, D, [=](jf::Worker& worker_, i64 first_, i64 last_, jf::Table<real> part_) JF_SHARED {
-        simd::for_blocks<8>(D, [&](auto block_) JF_LAMBDA {
-          auto totals_ = simd::identities<simd::Sum>(block_);
-          for (i64 term3_ = first_; term3_ < last_; ++term3_) {
-            queries.prefetch(grouped2_ahead_[term3_ + jf::kGatherAhead] * D, block_);
-            const real grouped_at_ = real(grouped_[term3_]);
-            const i64 grouped2_at_ = grouped2_[term3_];
-            JF_UNROLL for (int k_ = 0; k_ < block_.kSize; ++k_) {
-              totals_[k_] = simd::fma(simd::splat(grouped_at_), queries.load(grouped2_at_ * D, block_[k_]), totals_[k_]);
-            }
+        simd::reduce_blocks<simd::Sum, 8>(part_, first_, last_, D, [&](auto block_, Vec* totals_, i64 term3_) JF_LAMBDA {
+          queries.prefetch(grouped2_ahead_[term3_ + jf::kGatherAhead] * D, block_);
+          const real grouped_at_ = real(grouped_[term3_]);
+          const i64 grouped2_at_ = grouped2_[term3_];
+          JF_UNROLL for (int k_ = 0; k_ < block_.kSize; ++k_) {
+            totals_[k_] = simd::fma(simd::splat(grouped_at_), queries.load(grouped2_at_ * D, block_[k_]), totals_[k_]);
           }
-          simd::store(part_, block_, totals_);
         });
       });
       simd::for_columns(D, [&](auto lanes_) JF_LAMBDA {

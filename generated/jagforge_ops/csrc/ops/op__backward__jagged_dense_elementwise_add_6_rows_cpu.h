@@ -59,18 +59,14 @@ static void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_
       const i64 term4_stop_ = starts_[row2_ + 2];
       const auto sum_ = worker_.table<real>(0, 0, D);
       worker_.reduce_rows<simd::Sum>(term4_start_, term4_stop_, sum_, D, [=](jf::Worker& worker_, i64 first_, i64 last_, jf::Table<real> part_) JF_SHARED {
-        simd::for_blocks<8>(D, [&](auto block_) JF_LAMBDA {
-          auto totals_ = simd::identities<simd::Sum>(block_);
-          for (i64 term4_ = first_; term4_ < last_; ++term4_) {
-            grad_out_.prefetch(((grouped_ahead_[term4_ + jf::kGatherAhead] * product_ + grouped2_ahead_[term4_ + jf::kGatherAhead]) * M + grouped3_ahead_[term4_ + jf::kGatherAhead]) * D, block_);
-            const i64 grouped_at_ = grouped_[term4_];
-            const i64 grouped2_at_ = grouped2_[term4_];
-            const i64 grouped3_at_ = grouped3_[term4_];
-            JF_UNROLL for (int k_ = 0; k_ < block_.kSize; ++k_) {
-              totals_[k_] = totals_[k_] + grad_out_.load(((grouped_at_ * product_ + grouped2_at_) * M + grouped3_at_) * D, block_[k_]);
-            }
+        simd::reduce_blocks<simd::Sum, 8>(part_, first_, last_, D, [&](auto block_, Vec* totals_, i64 term4_) JF_LAMBDA {
+          grad_out_.prefetch(((grouped_ahead_[term4_ + jf::kGatherAhead] * product_ + grouped2_ahead_[term4_ + jf::kGatherAhead]) * M + grouped3_ahead_[term4_ + jf::kGatherAhead]) * D, block_);
+          const i64 grouped_at_ = grouped_[term4_];
+          const i64 grouped2_at_ = grouped2_[term4_];
+          const i64 grouped3_at_ = grouped3_[term4_];
+          JF_UNROLL for (int k_ = 0; k_ < block_.kSize; ++k_) {
+            totals_[k_] = totals_[k_] + grad_out_.load(((grouped_at_ * product_ + grouped2_at_) * M + grouped3_at_) * D, block_[k_]);
           }
-          simd::store(part_, block_, totals_);
         });
       });
       simd::for_columns(D, [&](auto lanes_) JF_LAMBDA {

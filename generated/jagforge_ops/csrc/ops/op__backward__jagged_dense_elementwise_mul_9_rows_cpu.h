@@ -55,17 +55,13 @@ static void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_
       const i64 term2_stop_ = starts_[row2_ + 2];
       const auto sum_ = worker_.table<real>(0, 0, D);
       worker_.reduce_rows<simd::Sum>(term2_start_, term2_stop_, sum_, D, [=](jf::Worker& worker_, i64 first_, i64 last_, jf::Table<real> part_) JF_SHARED {
-        simd::for_blocks<8>(D, [&](auto block_) JF_LAMBDA {
-          auto totals_ = simd::identities<simd::Sum>(block_);
-          for (i64 term2_ = first_; term2_ < last_; ++term2_) {
-            x_values.prefetch(grouped_ahead_[term2_ + jf::kGatherAhead] * D, block_);
-            grad_out_.prefetch(grouped_ahead_[term2_ + jf::kGatherAhead] * D, block_);
-            const i64 grouped_at_ = grouped_[term2_];
-            JF_UNROLL for (int k_ = 0; k_ < block_.kSize; ++k_) {
-              totals_[k_] = simd::fma(grad_out_.load(grouped_at_ * D, block_[k_]), x_values.load(grouped_at_ * D, block_[k_]), totals_[k_]);
-            }
+        simd::reduce_blocks<simd::Sum, 8>(part_, first_, last_, D, [&](auto block_, Vec* totals_, i64 term2_) JF_LAMBDA {
+          x_values.prefetch(grouped_ahead_[term2_ + jf::kGatherAhead] * D, block_);
+          grad_out_.prefetch(grouped_ahead_[term2_ + jf::kGatherAhead] * D, block_);
+          const i64 grouped_at_ = grouped_[term2_];
+          JF_UNROLL for (int k_ = 0; k_ < block_.kSize; ++k_) {
+            totals_[k_] = simd::fma(grad_out_.load(grouped_at_ * D, block_[k_]), x_values.load(grouped_at_ * D, block_[k_]), totals_[k_]);
           }
-          simd::store(part_, block_, totals_);
         });
       });
       simd::for_columns(D, [&](auto lanes_) JF_LAMBDA {

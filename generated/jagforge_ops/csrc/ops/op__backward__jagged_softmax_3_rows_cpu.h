@@ -55,19 +55,15 @@ static void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_
       const auto sum2_ = worker_.table<real>(0, 0, D);
       if (value2_) {
         worker_.reduce_rows<simd::Sum>(i_start_, i_stop_, sum2_, D, [=](jf::Worker& worker_, i64 first_, i64 last_, jf::Table<real> part_) JF_SHARED {
-          simd::for_blocks<2>(D, [&](auto block_) JF_LAMBDA {
-            auto totals_ = simd::identities<simd::Sum>(block_);
-            for (i64 i = first_; i < last_; ++i) {
-              values.prefetch((i + jf::kAhead) * D, block_);
-              grad_shares_.prefetch((i + jf::kAhead) * D, block_);
-              if (i - i_start_ < max_L) {
-                JF_UNROLL for (int k_ = 0; k_ < block_.kSize; ++k_) {
-                  const Vec mass = sum_.load(b * D, block_[k_]);
-                  totals_[k_] = totals_[k_] + (real(0.0) - grad_shares_.load(i * D, block_[k_]) / mass * (simd::exp(values.load(i * D, block_[k_]) - max_.load(b * D, block_[k_])) / mass));
-                }
+          simd::reduce_blocks<simd::Sum, 2>(part_, first_, last_, D, [&](auto block_, Vec* totals_, i64 i) JF_LAMBDA {
+            values.prefetch((i + jf::kAhead) * D, block_);
+            grad_shares_.prefetch((i + jf::kAhead) * D, block_);
+            if (i - i_start_ < max_L) {
+              JF_UNROLL for (int k_ = 0; k_ < block_.kSize; ++k_) {
+                const Vec mass = sum_.load(b * D, block_[k_]);
+                totals_[k_] = totals_[k_] + (real(0.0) - grad_shares_.load(i * D, block_[k_]) / mass * (simd::exp(values.load(i * D, block_[k_]) - max_.load(b * D, block_[k_])) / mass));
               }
             }
-            simd::store(part_, block_, totals_);
           });
         });
       }

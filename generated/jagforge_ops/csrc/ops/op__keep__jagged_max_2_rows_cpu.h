@@ -47,30 +47,22 @@ static void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_
       const bool value_ = i_stop_ - i_start_ > 0;
       const auto max_ = worker_.table<real>(0, 0, D);
       worker_.reduce_rows<simd::Max>(i_start_, i_stop_, max_, D, [=](jf::Worker& worker_, i64 first_, i64 last_, jf::Table<real> part_) JF_SHARED {
-        simd::for_blocks<8>(D, [&](auto block_) JF_LAMBDA {
-          auto totals_ = simd::identities<simd::Max>(block_);
-          for (i64 i = first_; i < last_; ++i) {
-            values.prefetch((i + jf::kAhead) * D, block_);
-            JF_UNROLL for (int k_ = 0; k_ < block_.kSize; ++k_) {
-              totals_[k_] = simd::Max::combine(totals_[k_], values.load(i * D, block_[k_]));
-            }
+        simd::reduce_blocks<simd::Max, 8>(part_, first_, last_, D, [&](auto block_, Vec* totals_, i64 i) JF_LAMBDA {
+          values.prefetch((i + jf::kAhead) * D, block_);
+          JF_UNROLL for (int k_ = 0; k_ < block_.kSize; ++k_) {
+            totals_[k_] = simd::Max::combine(totals_[k_], values.load(i * D, block_[k_]));
           }
-          simd::store(part_, block_, totals_);
         });
       });
       const auto min2_ = worker_.table<real>(1, 0, D);
       worker_.reduce_rows<simd::Min>(i_start_, i_stop_, min2_, D, [=](jf::Worker& worker_, i64 first_, i64 last_, jf::Table<real> part_) JF_SHARED {
-        simd::for_blocks<8>(D, [&](auto block_) JF_LAMBDA {
-          auto totals_ = simd::identities<simd::Min>(block_);
-          for (i64 i = first_; i < last_; ++i) {
-            values.prefetch((i + jf::kAhead) * D, block_);
-            const real value2_ = real(i - i_start_);
-            JF_UNROLL for (int k_ = 0; k_ < block_.kSize; ++k_) {
-              const Vec values_at_ = values.load(i * D, block_[k_]);
-              totals_[k_] = simd::Min::combine(totals_[k_], ((values_at_ == simd::load(max_, block_[k_])) ? simd::splat_mask(true) : values_at_ != values_at_) ? simd::splat(value2_) : simd::splat(real(HUGE_VAL)));
-            }
+        simd::reduce_blocks<simd::Min, 8>(part_, first_, last_, D, [&](auto block_, Vec* totals_, i64 i) JF_LAMBDA {
+          values.prefetch((i + jf::kAhead) * D, block_);
+          const real value2_ = real(i - i_start_);
+          JF_UNROLL for (int k_ = 0; k_ < block_.kSize; ++k_) {
+            const Vec values_at_ = values.load(i * D, block_[k_]);
+            totals_[k_] = simd::Min::combine(totals_[k_], ((values_at_ == simd::load(max_, block_[k_])) ? simd::splat_mask(true) : values_at_ != values_at_) ? simd::splat(value2_) : simd::splat(real(HUGE_VAL)));
           }
-          simd::store(part_, block_, totals_);
         });
       });
       simd::for_columns(D, [&](auto lanes_) JF_LAMBDA {

@@ -49,18 +49,14 @@ static void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_
       const i64 i_stop_ = offsets[b + 1];
       const auto sum_ = worker_.table<real>(0, 0, D);
       worker_.reduce_rows<simd::Sum>(i_start_, i_stop_, sum_, D, [=](jf::Worker& worker_, i64 first_, i64 last_, jf::Table<real> part_) JF_SHARED {
-        simd::for_blocks<8>(D, [&](auto block_) JF_LAMBDA {
-          auto totals_ = simd::identities<simd::Sum>(block_);
-          for (i64 i = first_; i < last_; ++i) {
-            table.prefetch(ids_ahead_[i + jf::kGatherAhead] * D, block_);
-            const double weight = weights.present ? weights[i] : 1.0;
-            const real value_ = real(weight);
-            const i64 ids_at_ = ids[i];
-            JF_UNROLL for (int k_ = 0; k_ < block_.kSize; ++k_) {
-              totals_[k_] = simd::fma(simd::splat(value_), table.load(ids_at_ * D, block_[k_]), totals_[k_]);
-            }
+        simd::reduce_blocks<simd::Sum, 8>(part_, first_, last_, D, [&](auto block_, Vec* totals_, i64 i) JF_LAMBDA {
+          table.prefetch(ids_ahead_[i + jf::kGatherAhead] * D, block_);
+          const double weight = weights.present ? weights[i] : 1.0;
+          const real value_ = real(weight);
+          const i64 ids_at_ = ids[i];
+          JF_UNROLL for (int k_ = 0; k_ < block_.kSize; ++k_) {
+            totals_[k_] = simd::fma(simd::splat(value_), table.load(ids_at_ * D, block_[k_]), totals_[k_]);
           }
-          simd::store(part_, block_, totals_);
         });
       });
       simd::for_columns(D, [&](auto lanes_) JF_LAMBDA {

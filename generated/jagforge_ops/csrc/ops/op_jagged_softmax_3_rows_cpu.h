@@ -46,32 +46,24 @@ static void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_
       const i64 i_stop_ = x_offsets[b + 1];
       const auto top = worker_.table<real>(0, 0, D);
       worker_.reduce_rows<simd::Max>(i_start_, i_stop_, top, D, [=](jf::Worker& worker_, i64 first_, i64 last_, jf::Table<real> part_) JF_SHARED {
-        simd::for_blocks<8>(D, [&](auto block_) JF_LAMBDA {
-          auto totals_ = simd::identities<simd::Max>(block_);
-          for (i64 i = first_; i < last_; ++i) {
-            values.prefetch((i + jf::kAhead) * D, block_);
-            if (i - i_start_ < max_L) {
-              JF_UNROLL for (int k_ = 0; k_ < block_.kSize; ++k_) {
-                totals_[k_] = simd::Max::combine(totals_[k_], values.load(i * D, block_[k_]));
-              }
+        simd::reduce_blocks<simd::Max, 8>(part_, first_, last_, D, [&](auto block_, Vec* totals_, i64 i) JF_LAMBDA {
+          values.prefetch((i + jf::kAhead) * D, block_);
+          if (i - i_start_ < max_L) {
+            JF_UNROLL for (int k_ = 0; k_ < block_.kSize; ++k_) {
+              totals_[k_] = simd::Max::combine(totals_[k_], values.load(i * D, block_[k_]));
             }
           }
-          simd::store(part_, block_, totals_);
         });
       });
       const auto mass = worker_.table<real>(1, 0, D);
       worker_.reduce_rows<simd::Sum>(i_start_, i_stop_, mass, D, [=](jf::Worker& worker_, i64 first_, i64 last_, jf::Table<real> part_) JF_SHARED {
-        simd::for_blocks<2>(D, [&](auto block_) JF_LAMBDA {
-          auto totals_ = simd::identities<simd::Sum>(block_);
-          for (i64 i = first_; i < last_; ++i) {
-            values.prefetch((i + jf::kAhead) * D, block_);
-            if (i - i_start_ < max_L) {
-              JF_UNROLL for (int k_ = 0; k_ < block_.kSize; ++k_) {
-                totals_[k_] = totals_[k_] + simd::exp(values.load(i * D, block_[k_]) - simd::load(top, block_[k_]));
-              }
+        simd::reduce_blocks<simd::Sum, 2>(part_, first_, last_, D, [&](auto block_, Vec* totals_, i64 i) JF_LAMBDA {
+          values.prefetch((i + jf::kAhead) * D, block_);
+          if (i - i_start_ < max_L) {
+            JF_UNROLL for (int k_ = 0; k_ < block_.kSize; ++k_) {
+              totals_[k_] = totals_[k_] + simd::exp(values.load(i * D, block_[k_]) - simd::load(top, block_[k_]));
             }
           }
-          simd::store(part_, block_, totals_);
         });
       });
       worker_.share(i_start_, i_stop_, jf::Worker::kChunk, [=](jf::Worker& worker_, i64 first_, i64 last_) JF_SHARED {

@@ -88,15 +88,11 @@ static void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_
       });
       const auto sum_ = worker_.table<real>(3, 0, E);
       worker_.reduce_rows<simd::Sum>(i_start_, i_stop_, sum_, E, [=](jf::Worker& worker_, i64 first_, i64 last_, jf::Table<real> part_) JF_SHARED {
-        simd::for_blocks<8>(E, [&](auto block_) JF_LAMBDA {
-          auto totals_ = simd::identities<simd::Sum>(block_);
-          for (i64 i = first_; i < last_; ++i) {
-            values.prefetch((i + jf::kAhead) * E, block_);
-            JF_UNROLL for (int k_ = 0; k_ < block_.kSize; ++k_) {
-              totals_[k_] = simd::fma(simd::splat(value_[i]), values.load(i * E, block_[k_]), totals_[k_]);
-            }
+        simd::reduce_blocks<simd::Sum, 8>(part_, first_, last_, E, [&](auto block_, Vec* totals_, i64 i) JF_LAMBDA {
+          values.prefetch((i + jf::kAhead) * E, block_);
+          JF_UNROLL for (int k_ = 0; k_ < block_.kSize; ++k_) {
+            totals_[k_] = simd::fma(simd::splat(value_[i]), values.load(i * E, block_[k_]), totals_[k_]);
           }
-          simd::store(part_, block_, totals_);
         });
       });
       simd::for_columns(E, [&](auto lanes_) JF_LAMBDA {

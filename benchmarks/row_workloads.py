@@ -146,7 +146,7 @@ def _padded_attention(q: Tensor, k: Tensor, v: Tensor, offsets: Tensor, scale: f
 
     def padded(rows: Tensor) -> Tensor:
         dense = rows.new_zeros(bags * longest, *rows.shape[1:]).index_copy(0, places, rows)
-        return dense.unflatten(0, (bags, longest)).transpose(1, 2)
+        return torch.unflatten(dense, 0, (bags, longest)).transpose(1, 2)
 
     scores = F.silu(scale * padded(q) @ padded(k).mT).tril()
     return torch.matmul(scores, padded(v)).transpose(1, 2).flatten(0, 1).index_select(0, places)

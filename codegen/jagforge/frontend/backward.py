@@ -55,8 +55,8 @@ def with_gradients(
         found = replace(found, gradients=(replace(only, per_item=lists),))
     keeper = found.keeper.name if found.keeper else None
     op = replace(op, gradients=(*gradients, *found.gradients), keeper=keeper)
-    for argument, result in left_out(op):
-        text = f"{context} leaves out how '{result}' depends on '{argument}'"
+    for name, result in left_out(op):
+        text = f"{context} leaves out how '{result}' depends on '{name}'"
         hint = "asking for that gradient raises; write 'derived', a formula, or 'none'"
         report.warn(node.location, text, hint)
     # A traced program may call the keeper, and then be trained.

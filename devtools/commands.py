@@ -68,6 +68,13 @@ def random(arguments: list[str]) -> int:
     return run(arguments)
 
 
+def coverage(arguments: list[str]) -> int:
+    from .coverage import run
+
+    _generate()
+    return run(arguments)
+
+
 def kernels(architectures: list[str]) -> int:
     from .trial import print_kernels
 
@@ -163,6 +170,9 @@ COMMANDS = {
     ),
     "fuzz": Command(fuzz, "a million random calls under AddressSanitizer and UBSan"),
     "random": Command(random, "2,000 random ops, on the interpreter and sanitized; see --help"),
+    "coverage": Command(
+        coverage, "what the emulated tests never reach in the CUDA sources", environment.TEST, True
+    ),
     "kernels": Command(kernels, "registers and shared memory of each CUDA kernel, e.g. kernels 80"),
     "gpu": Command(gpu, "test, sanitize and time on a GPU, into a report", environment.GPU),
 }

@@ -14,6 +14,9 @@ ops:
       inverse_permute: {type: bool, variant: true}
     returns:
       sums: {like: permuted, shape: [rows, ...]}
+    require:
+      P == S or not inverse_permute: >-
+        permute has {P} entries, but inverse_permute needs one for each of the {S} segments
     steps:
       - scatter: {when: inverse_permute, for: p in P, at: "permute[p]", write: {inverse: p}}
       - segment_scatter_add:

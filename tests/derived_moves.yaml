@@ -1,6 +1,6 @@
 # The adjoints of the patterns that move rows, in the forms that no shipped op has.
 format: 1
-namespace: moves
+namespace: derived_moves
 
 ops:
   windows: # runs that overlap, of two tensors, with a size that the data gives

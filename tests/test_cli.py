@@ -136,7 +136,7 @@ def test_generate_selects_ops_and_back_ends(tmp_path, capsys):
 
 
 def test_generate_touches_only_what_changed_and_only_what_it_wrote(write, tmp_path, capsys):
-    other = op_file("kept").split("ops:\n")[1].replace("step_up", "other")
+    other = op_file("kept", "x[i] * 7").split("ops:\n")[1].replace("step_up", "other")
     command, package = (
         ["generate", str(write(op_file("kept") + other))],
         tmp_path / "generated/kept_ops",
@@ -180,7 +180,7 @@ def test_explain(capsys):
     shown = capsys.readouterr().out
     assert "jagforge::permute_1D_sparse_data(Tensor permute, Tensor lengths" in shown
     assert "variants: 8 (inverse_permute in false/true, permute in int32/int64" in shown
-    assert "passes: measure, copy" in shown
+    assert "passes: measure" in shown and "passes: copy" in shown
     assert "inverse: int64[P], if inverse_permute" in shown
     assert "fails with: permute[_] is _, but lengths has _ segments" in shown
     assert "for M, unless the call gives it" in shown

@@ -8,7 +8,7 @@ import pytest
 from jagforge import emulator
 from jagforge.compile import cache, recipes
 from jagforge.paths import TEMPLATES
-from support import assert_ran, run_script
+from support import SOURCE, run_script
 
 REPORTS = {
     "barrier": "a data race in shared memory",
@@ -72,37 +72,56 @@ def test_the_seed_decides_the_order_of_blocks_and_threads(attempt):
     assert {order[0] // 64 for order in orders} == {0, 1}
 
 
+# The op that shows it, the file, what is replaced there and by what, and what the failure says.
 MUTATIONS = {
     "a dropped barrier": (
-        "scan.cuh",
-        "sum;\n  __syncthreads();",
-        "sum;",
+        "lengths_range",
+        "relay.cuh",
+        "value;\n    __syncthreads();",
+        "value;",
         "a data race in shared memory",
     ),
+    "a doubled stride, which only several blocks reach": (
+        "lengths_range",
+        "relay.cuh",
+        "int(threadIdx.x) < block_ ?",
+        "int(threadIdx.x) < block_ && threadIdx.x % 2 == 0 ?",
+        "FAILED in a large grid",
+    ),
     "a bound off by one": (
+        "group_index_select_dim0",
         "row_gather.cuh",
         "item >= job.items",
         "item > job.items",
-        "out of bounds",
+        "FAILED in example 1",
     ),
     "a plain add": (
+        "populate_bucketized_permute",
         "partition.cuh",
         "atomicAdd(reinterpret_cast<Atomic*>(counts.data) + index, Atomic(count));",
         "reinterpret_cast<Atomic*>(counts.data)[index] += count;",
         "a data race in global memory",
     ),
     "a missing tail": (
+        "permute_1D_sparse_data",
         "segment_copy.cu",
         "ceil_div(bytes, packed ? 16 : word)",
         "bytes / (packed ? 16 : word)",
-        "permute_1D_sparse_data: new_",
+        "\nnew_",
+    ),
+    "a copy that ignores an earlier failure": (
+        "permute_1D_sparse_data",
+        "segment_copy.cu",
+        "settlement.run(faults);\n    return;",
+        "settlement.run(faults);",
+        "the emulator found",
     ),
 }
 
 
 @pytest.mark.parametrize("name", MUTATIONS)
-def test_the_op_tests_catch_a_fault_in_a_pattern(name):
-    file, old, new, words = MUTATIONS[name]
+def test_the_test_command_catches_a_fault_in_a_pattern(name):
+    op, file, old, new, words = MUTATIONS[name]
     assert (TEMPLATES / "cuda" / file).read_text().count(old) == 1
     script = f"""
         from jagforge.compile import recipes
@@ -113,18 +132,11 @@ def test_the_op_tests_catch_a_fault_in_a_pattern(name):
             return files
 
         recipes.kernel_files = with_fault
-        from jagforge.extension import load_spec
-        from jagforge.testing import compare, trials
-        from support import COVER
+        from jagforge.testing import suite
 
-        kernels = compare.Kernels(load_spec(COVER))
-        for seed in range(25):
-            for op in COVER.ops.values():
-                try:
-                    trials.valid_call(kernels, op, seed, 300)
-                except compare.Mismatch as mismatch:
-                    if {words!r} in f"{{op.name}}: {{mismatch}}":
-                        raise SystemExit(0)
-        raise SystemExit("the fault went unnoticed")
+        effort = dict(seed=0, calls=40)
+        raise SystemExit(suite._work({str(SOURCE)!r}, [{op!r}], "cuda-emulated", effort))
     """
-    assert "Traceback" not in assert_ran(run_script(script, JAGFORGE_BACKEND="cuda-emulated"))
+    done = run_script(script, JAGFORGE_BACKEND="cuda-emulated")
+    assert done.returncode == 1 and words in done.stdout, done.stdout[-3000:]
+    assert "Traceback" not in done.stdout

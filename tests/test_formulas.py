@@ -49,11 +49,12 @@ def test_gradients(ops, shared_sample, op, dtype):
             elif value is not None:
                 call[name] = value.to(precision, copy=True).requires_grad_()
         leaves = [leaf for leaf in tensors_in(call) if leaf.requires_grad]
-        outputs = [out for out in tensors_in(function(**call)) if out.requires_grad]
-        if not outputs:
-            return [torch.zeros_like(leaf, dtype=dtype) for leaf in leaves]
+        results = [*tensors_in(function(**call))]
         torch.manual_seed(1)
-        upstream = [torch.randn(out.shape).to(dtype).to(precision) for out in outputs]
+        pairs = [(out, torch.randn(out.shape).to(dtype).to(precision)) for out in results]
+        if not (pairs := [pair for pair in pairs if pair[0].requires_grad]):
+            return [torch.zeros_like(leaf, dtype=dtype) for leaf in leaves]
+        outputs, upstream = zip(*pairs, strict=True)
         found = torch.autograd.grad(outputs, leaves, upstream, materialize_grads=True)
         return [gradient.to(dtype) for gradient in found]
 

@@ -8,6 +8,7 @@ import itertools
 import pytest
 import torch
 
+from jagforge.testing.calls import changed
 from jagforge.testing.compare import moved, tensors_in
 from jagforge.testing.trials import example_call
 from support import SPEC, assert_same, t
@@ -148,6 +149,8 @@ OURS_ALONE = {
 def test_any_other_op_has_an_example_that_fbgemm_agrees_with(ops, peer, name):
     op = SPEC.ops[name]
     call = example_call(op, op.examples[0])
+    if name in ("permute_multi_embedding", "reorder_batched_ad_indices", "pack_segments"):
+        call = changed(call, lambda x: x if x.is_floating_point() else x.int())  # as FBGEMM needs
     try:
         expected = getattr(peer, op.replaces.removeprefix("fbgemm::"))(**call)
     except NotImplementedError:

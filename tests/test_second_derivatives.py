@@ -20,6 +20,8 @@ def backward_call(op, plain, seed):
     call, results = call_of(op, seed)
     call |= {arg.name: True for arg in plain.args if arg.name.startswith("wants_")}
     for result, value in zip(op.results, results, strict=True):
+        if (rows := result.tensor.shape[0].core).name in (total.name for total in op.totals):
+            call[rows.name] = len(value)
         if result.tensor.is_floating:
             call[f"grad_{result.name}_"] = None if value is None else each(torch.randn_like, value)
     for arg in plain.args:
@@ -28,9 +30,12 @@ def backward_call(op, plain, seed):
     return {arg.name: call[arg.name] for arg in plain.args}
 
 
+LINEAR = {"pairs", "windows", "padded_windows", "there_and_back"}  # their own second derivatives
+
+
 @pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
 def test_second_derivatives_match_finite_differences(op):
-    assert is_on_demand(SPEC.ops[f"_backward__{op.name}"])
+    assert is_on_demand(SPEC.ops[f"_backward__{op.name}"]) == (op.name not in LINEAR)
     plain, second = derived_again(SPEC, f"_backward__{op.name}")
     verify(second)
     spec = replace(SPEC, ops={second.name: lowered(second)})

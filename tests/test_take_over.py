@@ -170,7 +170,7 @@ def test_an_unused_group_gets_zeros_as_from_fbgemm(peer):
 
 def test_other_ops_stay_with_fbgemm(peer):
     with jagforge_ops.take_over():
-        names = ran(lambda: peer.dense_to_jagged(torch.rand(2, 3, 1), [t(0, 1, 3)]))
+        names = ran(lambda: peer.jagged_slice(torch.rand(3), t(1, 2), t(0, 1), 1))
     assert not any(name.startswith("jagforge::") for name in names)
 
 

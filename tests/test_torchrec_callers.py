@@ -160,10 +160,10 @@ def test_the_caller_gets_the_same(caller):
     assert_same(found, expected)
 
 
-def test_regrouping_inside_one_of_fbgemms_own_ops_reaches_our_kernel():
+def test_keyed_tensors_regroup_on_our_kernel():
     tensors = [rec().KeyedTensor(["a", "b"], [2, 3], torch.rand(BATCH, 5))]
     with jagforge_ops.take_over(), torch.profiler.profile() as profile:
-        found = rec("sparse.jagged_tensor").regroup_kts(tensors, [["b"], ["a"]])
+        found = rec().KeyedTensor.regroup(tensors, [["b"], ["a"]])
     assert "jagforge::permute_multi_embedding" in {event.name for event in profile.events()}
     assert_same(found, [tensors[0]["b"], tensors[0]["a"]])
 

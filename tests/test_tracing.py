@@ -251,6 +251,8 @@ def test_the_meta_device_gives_the_real_shapes(kernels, op):
     compared = 0
     for seed in range(20):
         call, expected = sample(op, seed)
+        if op.name == "jagged_split":  # sizes that are drawn are seldom right
+            call = call | {"sizes": [*map(len, expected[0])]}
         try:
             found = kernels.overload(op)(**moved(call, "meta"))
         except RuntimeError as error:
@@ -261,7 +263,8 @@ def test_the_meta_device_gives_the_real_shapes(kernels, op):
         if len(op.result_types) > 1:
             assert [result is None for result in found] == [result is None for result in expected]
         compared += 1
-    assert compared >= 5 or op.name == "batch_index_select_dim0_tensor"  # its size is always data
+    always_data = "batch_index_select_dim0_tensor masked_select_jagged_1d jagged_unique_indices"
+    assert compared >= 5 or op.name in always_data.split()
 
 
 def test_meta_data_takes_index_tensors_from_the_cpu_but_no_other_data():

@@ -6,12 +6,12 @@ import pytest
 import torch
 
 from jagforge import emulator
-from jagforge.testing import trials
+from jagforge.testing import emulated, trials
 from jagforge.testing.checks import failing_calls, stated_checks
 from jagforge.testing.compare import Mismatch
 from jagforge.testing.gradients import gradcheck
 from jagforge.testing.samples import sample
-from support import EMULATED, SPEC, every_op, for_each, with_gradient
+from support import COVER, EMULATED, SPEC, every_op, for_each, with_gradient
 
 pytestmark = pytest.mark.kernels
 
@@ -63,6 +63,14 @@ def test_each_stated_check_refuses_a_broken_call(kernels, shared, op):
         pytest.fail(f"no call was found that fails with: {unmet}")
     for call in calls.values():
         trials.failing_call(kernels, op, call)
+        if EMULATED:
+            emulated.late_failure(kernels, op, call, 0)
+
+
+@pytest.mark.emulated
+@for_each(op for op in COVER.ops.values() if op.owner is None)
+def test_a_large_grid_gives_what_a_tiny_one_does(kernels, op):
+    emulated.on_any_grid(kernels, op, 0)
 
 
 @with_gradient

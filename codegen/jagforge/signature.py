@@ -70,7 +70,9 @@ class Signature:
     def _define(self, size: Expr, meaning: Sizes) -> None:
         size = size.plain
         if size.op is p.ADD and size.args[1].op is p.CONST:  # as in `B + 1`
-            size, meaning = size.args[0], (p.sub(meaning[0].plain, size.args[1]),)
+            whole, more = meaning[0].plain, size.args[1]
+            is_shifted = whole.op is p.ADD and whole.args[1] is more
+            size, meaning = size.args[0], (whole.args[0] if is_shifted else p.sub(whole, more),)
         name = size.args[0] if size.op is p.ENTRY else size
         if name.op is p.NAME and self._is_free(name.name):
             own = self._base is self

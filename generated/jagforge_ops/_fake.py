@@ -2316,6 +2316,8 @@ def _fake__permute_1D_backward(permuted, permute, lengths, rows, inverse_permute
         M = permuted.size(0)
         P = permute.numel()
         S = lengths.numel()
+        if not (P == S or not inverse_permute):
+            _support.fail('_permute_1D_backward: permute has {0} entries, but inverse_permute needs one for each of the {1} segments', P, S)
     sums = _torch.empty([rows, *permuted.shape[1:]], dtype=permuted.dtype, device=_device)
     return sums
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/isa.h"
+#include "cpu/tile_lanes.h"
 #include "include/call.h"
 #include "include/dispatch.h"
 
@@ -105,6 +106,17 @@ JF_INLINE bool for_each_computed(const Step& shared, Failure& failure, i64 first
   if (first >= last) return true;
   const Step step = shared;  // a local copy, which no store can alias
   const auto lifted = step.lift(0);
+  if constexpr (kHasTiles<Step>) {
+    for (i64 size; (size = min(last - first, TileLanes::kSize)) >= TileLanes::kFewest; first += size) {
+      TileLanes lanes(first, size);
+      typename Step::Columns columns;
+      if (!step.compute_tile(lanes, lifted, columns)) break;
+      for (i64 k = 0; k < size; ++k) {
+        typename Step::Values values = columns[k];
+        use(step, first + k, values);
+      }
+    }
+  }
   Lane<> lane{failure};
   for (i64 index = first; index < last; ++index) {
     typename Step::Values values;

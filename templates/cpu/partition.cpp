@@ -126,6 +126,8 @@ class Partitioner {
     Tile tile{};
     tile.cursors = cursors_ + task.index * padded_;
     tile.found = buckets;
+    tile.buckets = p_.buckets;
+    tile.needs_buckets = p_.chosen.present;
     memset(tile.cursors, 0, p_.buckets * sizeof(i64));
     const auto count_block = [&](i64 segment, i64, i64 first, i64 last) {
       tile.first_segment = segment;

@@ -12,9 +12,9 @@ namespace jf {
 
 // Elements of one group, in one block of segments.
 struct Tile {
-  static constexpr i64 kSize = 1024;
+  static constexpr i64 kSize = TileLanes::kSize;
 
-  i64 group, first, size;
+  i64 group, first, size, buckets;
   i64 first_segment;
   const i64* starts;         // of the block's segments
   const uint16_t* segments;  // each element's segment in the block; in the first pass only if asked
@@ -23,6 +23,9 @@ struct Tile {
   i64 counts_stride;
   i64 ahead;   // how many bytes past an element's destination are prefetched
   i64* found;  // for each element: its bucket in the first pass, its destination in the second
+  bool needs_buckets;  // or else the first pass need not fill `found`
+
+  TileLanes lanes() const { return {first, size, {first_segment, segments, starts}}; }
 };
 
 using TilePass = bool (*)(const void* step, const Tile& tile, Failure& failure);
@@ -36,11 +39,10 @@ struct TilePasses {
 void run_partition(Device& device, const TilePasses& passes, const Partition& partition,
                    std::initializer_list<Move> moves);
 
-// Runs the loop that is compiled for the group's mode and for this processor.
+// Runs the scalar loop that is compiled for the group's mode and for this processor.
 template <class Step, class Loop, int... kModes>
-bool run_tile(const void* shared, const Tile& tile, Failure& failure, Modes<kModes...>, Loop loop) {
-  const Step& step = *static_cast<const Step*>(shared);
-  const auto lifted = step.lift(tile.group);
+bool run_scalar(const Step& step, const typename Step::Lifted& lifted, const Tile& tile,
+                Failure& failure, Modes<kModes...>, Loop loop) {
   bool passed = false;
   const auto run_in = [&](auto mode) {
     if constexpr (sizeof...(kModes) > 1) {
@@ -58,6 +60,17 @@ bool run_tile(const void* shared, const Tile& tile, Failure& failure, Modes<kMod
 // The loops take their operands by value, so that no store can alias them.
 template <class Step>
 bool count_tile(const void* shared, const Tile& tile, Failure& failure) {
+  const Step& step = *static_cast<const Step*>(shared);
+  const auto lifted = step.lift(tile.group);
+  if constexpr (kHasTiles<Step>) {
+    TileLanes lanes = tile.lanes();
+    typename Step::Columns columns;
+    if (tile.size >= TileLanes::kFewest && step.classify_tile(lanes, lifted, tile.group, columns)) {
+      lanes.tally(columns.bucket, tile.cursors, tile.buckets);
+      for (i64 k = 0, size = tile.size * tile.needs_buckets; k < size; ++k) tile.found[k] = columns.bucket[k];
+      return true;
+    }
+  }
   const auto loop = [](auto lane, const Step step, const typename Step::Lifted lifted,
                        const Tile tile) {
     for (i64 k = 0; k < tile.size; ++k) {
@@ -74,11 +87,41 @@ bool count_tile(const void* shared, const Tile& tile, Failure& failure) {
     }
     return true;
   };
-  return run_tile<Step>(shared, tile, failure, typename Step::Modes{}, loop);
+  return run_scalar(step, lifted, tile, failure, typename Step::Modes{}, loop);
+}
+
+template <class Step>
+JF_INLINE void place(const Step& step, const Tile& tile, i64 k, const typename Step::Values& values) {
+  const i64 destination = tile.cursors[values.bucket]++;
+  ++tile.counts[values.bucket * tile.counts_stride + tile.segments[k]];
+  step.store(destination, values);
+  // Each bucket of each result is a stream of its own: more than the hardware follows.
+  step.for_written([&](const auto& array) {
+    array.visit([&](auto* data) { prefetch_to_write(data + destination, tile.ahead); });
+  });
+  tile.found[k] = destination;
+}
+
+template <class Step>
+[[gnu::noinline]] void place_columns(const Step& shared, const Tile& original,
+                                     const typename Step::Columns& found) {
+  const Step step = shared;
+  const Tile tile = original;
+  const typename Step::Columns columns = found;
+  for (i64 k = 0; k < tile.size; ++k) place(step, tile, k, columns[k]);
 }
 
 template <class Step>
 bool place_tile(const void* shared, const Tile& tile, Failure& failure) {
+  const Step& step = *static_cast<const Step*>(shared);
+  const auto lifted = step.lift(tile.group);
+  if constexpr (kHasTiles<Step>) {
+    TileLanes lanes = tile.lanes();
+    typename Step::Columns columns;
+    if (tile.size >= TileLanes::kFewest && step.compute_tile(lanes, lifted, tile.group, columns)) {
+      return place_columns(step, tile, columns), true;
+    }
+  }
   const auto loop = [](auto lane, const Step step, const typename Step::Lifted lifted,
                        const Tile tile) {
     for (i64 k = 0; k < tile.size; ++k) {
@@ -89,18 +132,11 @@ bool place_tile(const void* shared, const Tile& tile, Failure& failure) {
                         values)) {
         return false;
       }
-      const i64 destination = tile.cursors[values.bucket]++;
-      ++tile.counts[values.bucket * tile.counts_stride + segment];
-      step.store(destination, values);
-      // Each bucket of each result is a stream of its own: more than the hardware follows.
-      step.for_written([&](const auto& array) {
-        array.visit([&](auto* data) { prefetch_to_write(data + destination, tile.ahead); });
-      });
-      tile.found[k] = destination;
+      place(step, tile, k, values);
     }
     return true;
   };
-  return run_tile<Step>(shared, tile, failure, typename Step::Modes{}, loop);
+  return run_scalar(step, lifted, tile, failure, typename Step::Modes{}, loop);
 }
 
 template <class Step>

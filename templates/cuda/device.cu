@@ -1,6 +1,7 @@
 #include <stdlib.h>
 
 #include <exception>
+#include <utility>
 
 #include "cuda/device.cuh"
 #include "cuda/late_errors.cuh"
@@ -30,33 +31,25 @@ struct Parcel {
   u64 words[kBytes / 8];
 };
 
-template <int kBytes>
-JF_KERNEL unpack(u64* target, int count, const __grid_constant__ Parcel<kBytes> parcel) {
-  for (int word = threadIdx.x; word < count; word += kThreads) target[word] = parcel.words[word];
-}
-
-template <int kCount>
-struct Results {
-  struct {
-    char* data;
-    i64 bytes;
-  } items[kCount];
-};
-
 JF_DEVICE_VARIABLE(mailbox_lock, unsigned);
 
-// The last kernel of a call. It has work only after a failure, so its speed is of no concern.
-template <int kCount>
-JF_KERNEL settle_failure(Faults faults, Mailbox* mailbox, Sender sender, int count,
-                         const __grid_constant__ Results<kCount> results) {
-  if (!faults.earlier()) return;
-  if (mailbox && thread_index() == 0) {
-    mailbox->post({sender, faults.status->failure()}, &mailbox_lock);
+template <int kBytes>
+JF_KERNEL prepare_kernel(Preparations needed, u64* target, int count,
+                         const __grid_constant__ Parcel<kBytes> parcel) {
+  if (needed.status && thread_index() == 0) {
+    Status fresh;
+    fresh.mailbox_lock = &mailbox_lock;
+    *needed.status = fresh;
   }
-  for (int index = 0; index < count; ++index) {
-    const auto& result = results.items[index];
-    for (i64 at = thread_index(); at < result.bytes; at += grid_threads()) result.data[at] = 0;
+  for (i64 at = thread_index(); at < count; at += grid_threads()) target[at] = parcel.words[at];
+  for (i64 at = thread_index(); at < needed.blank_count; at += grid_threads()) {
+    needed.blanks[at] = kBlank;
   }
+}
+
+template <class Settling>
+JF_KERNEL settle_kernel(Faults faults, const __grid_constant__ Settling settlement) {
+  if (faults.earlier()) settlement.run(faults);
 }
 
 }  // namespace
@@ -78,13 +71,14 @@ Device::Device(Call& call) : call(call), stream_(static_cast<cudaStream_t>(call.
 
 Device::~Device() { platform::release_all(); }
 
-void Device::check(cudaError_t status) const {
+void Device::check(cudaError_t status) {
   if (status == cudaSuccess) return;
+  unseen_checks_ = false;  // a failed check must not hide what a kernel did after it
   cudaGetLastError();  // or the next launch would report it again
   call.refuse("CUDA error: %s", cudaGetErrorString(status));
 }
 
-bool Device::capturing() const {
+bool Device::capturing() {
   cudaStreamCaptureStatus capture;
   check(cudaStreamIsCapturing(stream_, &capture));
   return capture != cudaStreamCaptureStatusNone;
@@ -120,11 +114,21 @@ void* Device::memory(i64 count, i64 bytes_each) {
   return data;
 }
 
-// Uploads gather in one buffer, so that a launch's lists and the call's status travel together.
+Atomic* Device::blank(i64 count, i64 spare) {
+  if (blanks_end_ - blanks_ < count) {
+    if (preparations_.blanks) send_uploads();
+    preparations_.blank_count = count + (kExactAllocations ? 0 : spare);
+    preparations_.blanks = blanks_ = scratch<Atomic>(preparations_.blank_count);
+    blanks_end_ = blanks_ + preparations_.blank_count;
+  }
+  return (blanks_ += count) - count;
+}
+
+// Uploads gather in one buffer, so that all lists of a launch travel together.
 void* Device::upload_bytes(const void* data, i64 bytes) {
   const i64 room = padded(bytes, 16);
   if (room > upload_room_) {
-    send_uploads();
+    if (pending_.bytes) send_uploads();
     upload_room_ = kExactAllocations ? room : max<i64>(padded(4 * room, 16), 8 << 10);
     pending_ = {scratch<char>(upload_room_), call.host_array<char>(upload_room_), 0};
   }
@@ -134,33 +138,33 @@ void* Device::upload_bytes(const void* data, i64 bytes) {
   return pending_.target + (pending_.bytes += room) - room;
 }
 
+// In the smallest parcel, of kBytes or more, that holds them.
 template <int kBytes>
-void Device::send(char* target, const char* staged, i64 bytes) {
+void Device::send(i64 bytes) {
+  if constexpr (kBytes < kParameterBytes) {
+    if (bytes > kBytes) return send<kBytes == 2048 ? kSmallParameterBytes : 2 * kBytes>(bytes);
+  }
   Parcel<kBytes> parcel;
-  memcpy(parcel.words, staged, bytes);
-  launch_plain(unpack<kBytes>, 1, reinterpret_cast<u64*>(target), int(bytes / 8), parcel);
+  if (bytes) memcpy(parcel.words, pending_.staged, bytes);
+  const int blocks = blocks_for(max(bytes / 8, preparations_.blank_count / 4) + 1);
+  launch_plain(prepare_kernel<kBytes>, blocks, std::exchange(preparations_, {}),
+               reinterpret_cast<u64*>(pending_.target), int(bytes / 8), parcel);
+  pending_ = {pending_.target + bytes, pending_.staged + bytes, pending_.bytes - bytes};
 }
 
 void Device::send_uploads() {
-  while (pending_.bytes) {
-    const i64 bytes =
-        min<i64>(pending_.bytes, large_parameters_ ? kParameterBytes : kSmallParameterBytes);
-    if (bytes <= 256) {
-      send<256>(pending_.target, pending_.staged, bytes);
-    } else if (bytes <= kSmallParameterBytes) {
-      send<kSmallParameterBytes>(pending_.target, pending_.staged, bytes);
-    } else {
-      send<kParameterBytes>(pending_.target, pending_.staged, bytes);
-    }
-    pending_ = {pending_.target + bytes, pending_.staged + bytes, pending_.bytes - bytes};
+  while (pending_.bytes || preparations_.status || preparations_.blanks) {
+    send<256>(min<i64>(pending_.bytes, large_parameters_ ? kParameterBytes : kSmallParameterBytes));
   }
 }
 
+void Device::release_held(const SmallSettlement& settlement) {
+  if (held_) launch_held_(std::exchange(held_, nullptr), settlement);
+}
+
 Faults Device::prepare(Checks checks) {
-  if (!status_) {
-    const Status fresh;
-    status_ = static_cast<Status*>(upload_bytes(&fresh, sizeof(fresh)));
-  }
+  release_held();
+  if (!status_) preparations_.status = status_ = scratch<Status>(1);
   adopt_tensors();
   send_uploads();
   unseen_checks_ |= checks == Checks::Yes;
@@ -174,7 +178,7 @@ Spread Device::spread(i64 items, i64 granule, i64 most_warps) const {
 
 void Device::fill(void* data, int byte, i64 bytes) {
   adopt_tensors();
-  if (bytes) check(cudaMemsetAsync(data, byte, bytes, stream_));
+  if (bytes) check(cudaMemsetAsync(data, byte, bytes, stream()));
 }
 
 i64 Device::wait(const Tensor& fetched, void* into) {
@@ -184,6 +188,7 @@ i64 Device::wait(const Tensor& fetched, void* into) {
         "cannot be captured in a CUDA graph, as the size of a result depends on the data; "
         "pass that size as an argument");
   }
+  release_held();
   if (const i64 bytes = fetched.rows * fetched.row_bytes()) {
     check(cudaMemcpyAsync(into, fetched.data, bytes, cudaMemcpyDeviceToHost, stream_));
   }
@@ -199,41 +204,47 @@ void Device::raise_earlier_failure() {
   if (unseen_checks_ && !capturing()) wait();
 }
 
-// Launches the last kernel for up to kCount of the results. Returns how many it took.
-template <int kCount>
-i64 Device::settle(const Tensor* results, i64 count) {
-  Results<kCount> taken;
-  count = min<i64>(count, kCount);
-  i64 bytes = 1;
-  for (i64 index = 0; index < count; ++index) {
-    taken.items[index] = {results[index].data,
-                          results[index].numel() * bytes_of(results[index].dtype)};
-    bytes += taken.items[index].bytes;
+// Takes as many of the results as fit. Only the first settlement posts the failure.
+template <class Settling>
+Settling Device::settlement_of(TensorList& results) {
+  Settling taken{std::exchange(unseen_checks_, false) ? mailbox_ : nullptr,
+                 {this_thread_number(), capturing(), call.messages},
+                 int(min<i64>(results.size, Settling::kResults))};
+  for (int index = 0; index < taken.count; ++index) {
+    const Tensor& result = results[index];
+    taken.results[index] = {result.data, result.numel() * bytes_of(result.dtype)};
   }
-  Mailbox* const mailbox = unseen_checks_ ? mailbox_ : nullptr;
-  const Sender sender{this_thread_number(), capturing(), call.messages};
-  unseen_checks_ = false;  // so that a failure is posted once
-  const int blocks = min(blocks_for(ceil_div(bytes, 64)), 64);
-  launch(Checks::No, settle_failure<kCount>, blocks, mailbox, sender, count, taken);
-  return count;
+  results.items += taken.count;
+  results.size -= taken.count;
+  return taken;
+}
+
+template <class Settling>
+void Device::settle(TensorList& results) {
+  const Settling taken = settlement_of<Settling>(results);
+  i64 bytes = 1;
+  for (int index = 0; index < taken.count; ++index) bytes += taken.results[index].bytes;
+  launch(Checks::No, settle_kernel<Settling>, min(blocks_for(ceil_div(bytes, 64)), 64), taken);
 }
 
 void Device::finish() {
-  if (!unseen_checks_) return;
+  if (!unseen_checks_) return release_held();
   const TensorList held = call.held();
-  Tensor* results = call.host_array<Tensor>(held.size);
-  i64 count = 0;
+  Tensor* const items = call.host_array<Tensor>(held.size);
+  TensorList results{items, 0, true};
   for (i64 index = call.argument_tensors(); index < held.size; ++index) {
-    if (call.is_result(held[index])) results[count++] = held[index];
+    if (call.is_result(held[index])) items[results.size++] = held[index];
   }
-  constexpr int kSome = kSmallParameterBytes / 16, kMany = kParameterBytes / 16;
-  do {
-    const i64 taken = count <= 8                             ? settle<8>(results, count)
-                      : count <= kSome || !large_parameters_ ? settle<kSome>(results, count)
-                                                             : settle<kMany>(results, count);
-    results += taken;
-    count -= taken;
-  } while (count);
+  using Some = Settlement<kSmallParameterBytes / 16>;
+  using Many = Settlement<kParameterBytes / 16>;
+  if (results.size <= SmallSettlement::kResults) {
+    return held_ ? release_held(settlement_of<SmallSettlement>(results))
+                 : settle<SmallSettlement>(results);
+  }
+  while (results.size) {
+    results.size <= Some::kResults || !large_parameters_ ? settle<Some>(results)
+                                                         : settle<Many>(results);
+  }
 }
 
 void run_on_device(Call& call, const char* const* messages, void (*run)(Call&, Device&)) {

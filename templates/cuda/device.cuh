@@ -1,12 +1,19 @@
 // A CUDA device as the patterns see it during one call: scratch memory, uploads and launches.
 #pragma once
 
-#include "cuda/faults.cuh"
+#include <new>
+
+#include "cuda/settlement.cuh"
 #include "include/dispatch.h"
 
 namespace jf {
 
-struct Mailbox;
+// What must be on the device before the next launch, besides uploads.
+struct Preparations {
+  Status* status;
+  Atomic* blanks;
+  i64 blank_count;
+};
 
 // Whether a kernel runs any of the op's checks.
 enum class Checks { No, Yes };
@@ -27,6 +34,10 @@ class Device {
   T* scratch(i64 count) {
     return static_cast<T*>(memory(count, sizeof(T)));
   }
+
+  // Words that are kBlank by the next launch. If it has too few left, it makes `spare` more, so that
+  // later requests cost no launch.
+  Atomic* blank(i64 count, i64 spare = 0);
 
   // A copy of host data, which is in place by the next launch.
   template <class T>
@@ -51,14 +62,27 @@ class Device {
     launch_plain(kernel, grid, faults, Params(args)...);
   }
 
+  // For a kernel that runs no checks, and runs its settlement after an earlier failure. The launch
+  // is held back: if it proves to be the call's last, it saves one that would only settle.
+  template <class... Params, class... Args>
+  void launch_settling(void (*kernel)(Faults, SmallSettlement, Params...), dim3 grid,
+                       const Args&... args) {
+    const Faults faults = prepare(Checks::No);
+    const auto launch = [=, device = this](const SmallSettlement& settlement) {
+      device->launch_plain(kernel, grid, faults, settlement, Params(args)...);
+    };
+    using Launch = std::remove_const_t<decltype(launch)>;
+    held_ = new (call.host_array<Launch>(1)) Launch(launch);
+    launch_held_ = [](const void* held, const SmallSettlement& settlement) {
+      (*static_cast<const Launch*>(held))(settlement);
+    };
+  }
+
   // The next launch goes on with the work of the last: the earlier failure of the two is reported.
   void continue_launch() { --launches_; }
 
-  // For work that does not go through launch(): sends the uploads, and numbers the launch.
-  Faults prepare(Checks checks);
-
   void fill(void* data, int byte, i64 bytes);
-  void check(cudaError_t status) const;
+  void check(cudaError_t status);
 
   // Waits for the call's kernels, and raises their failure. Returns the total of the latest scan.
   // It can bring the elements of a tensor to the host on the way.
@@ -70,7 +94,8 @@ class Device {
   // When the host refuses a call, a kernel may already have found an earlier fault.
   void raise_earlier_failure();
 
-  cudaStream_t stream() const { return stream_; }
+  // For work that does not go through launch().
+  cudaStream_t stream() { return release_held(), stream_; }
 
   Call& call;
 
@@ -86,15 +111,20 @@ class Device {
     check(cudaGetLastError());
   }
 
-  bool capturing() const;
+  // Sends what the launch needs, and numbers it.
+  Faults prepare(Checks checks);
+  void release_held(const SmallSettlement& settlement = {});
+  bool capturing();
   void adopt_tensors();
   char* allocate(i64 bytes);
   void* upload_bytes(const void* data, i64 bytes);
   void send_uploads();
   template <int kBytes>
-  void send(char* target, const char* staged, i64 bytes);
-  template <int kCount>
-  i64 settle(const Tensor* results, i64 count);
+  void send(i64 bytes);
+  template <class Settling>
+  Settling settlement_of(TensorList& results);
+  template <class Settling>
+  void settle(TensorList& results);
 
   cudaStream_t stream_;
   int most_blocks_;
@@ -108,6 +138,10 @@ class Device {
   char *slab_ = nullptr, *slab_end_ = nullptr;
   Upload pending_{};
   i64 upload_room_ = 0;
+  Preparations preparations_{};
+  Atomic *blanks_ = nullptr, *blanks_end_ = nullptr;
+  const void* held_ = nullptr;
+  void (*launch_held_)(const void* held, const SmallSettlement& settlement);
 };
 
 inline Tensor temporary(Device& device, DType dtype, i64 count) {

@@ -14,12 +14,13 @@ struct Status {
   static constexpr int kPositionBits = 48;
 
   // The launch and the position of the failure. The least wins, which is the one the CPU reports.
-  Atomic key = ~Atomic{0};
+  Atomic key = kBlank;
   Atomic lock = 0;
   Atomic site = 0, values[Failure::kValues] = {};
-  i64 total = 0;  // of the latest scan
+  i64 total = 0;                     // of the latest scan
+  unsigned* mailbox_lock = nullptr;  // one for the device
 
-  bool failed() const { return key != ~Atomic{0}; }
+  bool failed() const { return key != kBlank; }
 
   JF_INLINE Failure failure() const {
     Failure result{i64(site)};

@@ -4,7 +4,7 @@
 namespace jf {
 namespace {
 
-constexpr i64 kShortestRun = 4 * kWarp;
+constexpr i64 kShortestRun = 8 * kWarp;
 constexpr i64 kMostCursors = 2048;  // of one warp; with more, there would be too few warps
 
 struct Entry {
@@ -30,9 +30,9 @@ PartitionJob plan_partition(Device& device, const Partition& p, std::initializer
   const bool sorts = p.buckets > kMostCursors;
   const i64 most_warps = sorts ? INT64_MAX : most_cells / max<i64>(p.buckets, 1);
   const Spread spread = device.spread(p.elements, kShortestRun, most_warps);
-  PartitionJob job{p.groups,       p.segments,     p.buckets,
-                   spread.warps(), spread,         {p.first_segments(), p.first_elements()},
-                   p.counts,       p.destinations, p.chosen};
+  const GroupStarts starts{p.first_segments(), p.first_elements()};
+  PartitionJob job{p.groups, p.segments, p.buckets, spread.warps(), p.counts.numel(),
+                   spread,   starts,     p.counts,  p.destinations, p.chosen};
   if (sorts) {
     job.noted = device.scratch<u64>(p.elements);
   } else {

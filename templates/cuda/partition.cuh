@@ -9,6 +9,7 @@
 #pragma once
 
 #include "cuda/sort.cuh"
+#include "cuda/window.cuh"
 #include "include/partition.h"
 
 namespace jf {
@@ -24,7 +25,7 @@ struct PartitionJob {
     int word_bytes;
   };
 
-  i64 groups, segments, buckets, warps;
+  i64 groups, segments, buckets, warps, count_cells;
   Spread spread;
   GroupStarts group_starts;
   IndexArray counts, destinations, chosen;
@@ -77,12 +78,70 @@ class Cursors {
       data_[bucket * stride_] = first + __popc(peers);
     }
     __syncwarp();  // another lane may lead this bucket in the next round
-    return __shfl_sync(kAllLanes, first, leader) + __popc(peers & ((1u << lane_index()) - 1));
+    return __shfl_sync(kAllLanes, first, leader) + lanes_before(peers);
   }
 
  private:
   const PartitionJob& job_;
   i64 *column_, *data_, stride_;
+};
+
+// Takes a warp through its elements, 32 at a time, and tells each lane where its own lies.
+template <class Lifted, bool kFindsSegments>
+class Walk {
+ public:
+  JF_DEVICE Walk(const PartitionJob& job, const Lifted* lifted)
+      : last_(job.spread.last()),
+        all_lifted_(lifted),
+        groups_(job.group_starts, job.groups, job.spread.first()),
+        window_(job.group_starts.first_elements, job.segments, last_) {}
+
+  // All lanes call it. False for those that have no element.
+  JF_DEVICE bool enter(i64 round) {
+    element = round + lane_index();
+    const i64 own = min(element, last_ - 1);
+    group = groups_.find(own);
+    if constexpr (!std::is_empty_v<Lifted>) find_lifted();
+    if constexpr (kFindsSegments) {
+      if (min(round + kWarp, last_) > staged_end_) {
+        staged_end_ = window_.stage(round, [](i64, i64 start) { return start; });
+      }
+      const int slot = window_.slot_of(own);
+      segment = window_.segment(slot);
+      position = own - window_.note(slot);
+    }
+    return element < last_;
+  }
+
+  JF_DEVICE const Lifted& lifted() const { return *lifted_; }
+
+  i64 element, group, segment = 0, position = 0;
+
+ private:
+  // They are too many for registers, so those of the first lane's group are in shared memory.
+  JF_DEVICE void find_lifted() {
+    lifted_ = all_lifted_ + group;
+    if constexpr (sizeof(Lifted) <= 1024) {
+      struct Copies {
+        Lifted by_warp[kWarps];
+      };
+      JF_SHARED(copies, Copies);
+      Lifted& copy = copies.by_warp[warp_in_block()];
+      if (const i64 leading = __shfl_sync(kAllLanes, group, 0); leading != copied_group_) {
+        __syncwarp();
+        if (lane_index() == 0) copy = *lifted_;
+        __syncwarp();
+        copied_group_ = leading;
+      }
+      if (group == copied_group_) lifted_ = &copy;
+    }
+  }
+
+  const i64 last_;
+  const Lifted *const all_lifted_, *lifted_ = all_lifted_;
+  Follower<GroupStarts> groups_;
+  Window<Starts, i64, 2 * kWarp> window_;
+  i64 staged_end_ = 0, copied_group_ = -1;
 };
 
 // Moves the rows of 32 consecutive elements. Consecutive lanes read consecutive words.
@@ -116,35 +175,32 @@ JF_KERNEL lift_groups_kernel(Faults faults, const __grid_constant__ Step step,
 
 template <class Step>
 JF_KERNEL count_buckets_kernel(Faults faults, const __grid_constant__ Step step,
-                               const typename Step::Lifted* __restrict__ lifted,
+                               const typename Step::Lifted* lifted,
                                const __grid_constant__ PartitionJob job) {
+  if (faults.earlier()) return;
+  for (i64 at = thread_index(); at < job.count_cells; at += grid_threads()) job.counts.store(at, 0);
   const i64 first = job.spread.first(), last = job.spread.last();
-  if (first == last || faults.earlier()) return;
-  const Starts& starts = job.group_starts.first_elements;
-  Follower<GroupStarts> groups(job.group_starts, job.groups, first);
-  Follower<Starts> segments(starts, Step::classify_needs_segment ? job.segments : 1, first);
+  if (first == last) return;
+  Walk<typename Step::Lifted, Step::classify_needs_segment> at(job, lifted);
   Cursors cursors(job);
   if (!job.noted) cursors.clear();
   for (i64 round = first; round < last; round += kWarp) {
-    const i64 element = round + lane_index();
+    const bool has_element = at.enter(round);
     i64 bucket = -1;
-    if (element < last) {
-      const i64 group = groups.find(element);
-      const i64 segment = Step::classify_needs_segment ? segments.find(element) : 0;
-      const i64 position = Step::classify_needs_segment ? element - starts[segment] : 0;
+    if (has_element) {
       Lane lane;
       typename Step::Values values;
-      if (step.classify(lane, lifted[group], group, segment, element, position, values)) {
+      if (step.classify(lane, at.lifted(), at.group, at.segment, at.element, at.position, values)) {
         bucket = values.bucket;
-        if (job.chosen.present) job.chosen.store(element, bucket);
+        if (job.chosen.present) job.chosen.store(at.element, bucket);
       } else {
-        faults.report(element, lane.failure);
+        faults.report(at.element, lane.failure);
       }
     }
     if (!job.noted) {
       cursors.take(bucket, __match_any_sync(kAllLanes, bucket));
-    } else if (element < last) {
-      job.noted[element] = bucket;
+    } else if (has_element) {
+      job.noted[at.element] = bucket;
     }
   }
   cursors.save();
@@ -152,28 +208,20 @@ JF_KERNEL count_buckets_kernel(Faults faults, const __grid_constant__ Step step,
 
 template <class Step>
 JF_KERNEL place_elements_kernel(Faults faults, const __grid_constant__ Step step,
-                                const typename Step::Lifted* __restrict__ lifted,
+                                const typename Step::Lifted* lifted,
                                 const __grid_constant__ PartitionJob job) {
   const i64 first = job.spread.first(), last = job.spread.last();
   if (first == last || faults.earlier()) return;
-  const Starts& starts = job.group_starts.first_elements;
-  Follower<GroupStarts> groups(job.group_starts, job.groups, first);
-  Follower<Starts> segments(starts, job.segments, first);
+  Walk<typename Step::Lifted, true> at(job, lifted);
   Cursors cursors(job);
   cursors.load();
   for (i64 round = first; round < last; round += kWarp) {
-    const i64 element = round + lane_index();
-    i64 bucket = -1, segment = -1;
+    const bool has_element = at.enter(round);
+    const i64 element = at.element, segment = at.segment;
     typename Step::Values values;
-    if (element < last) {
-      const i64 group = groups.find(element);
-      segment = segments.find(element);
-      const i64 position = element - starts[segment];
-      if (computed(faults, element, step, lifted[group], values, group, segment, element,
-                   position)) {
-        bucket = values.bucket;
-      }
-    }
+    const bool passed = has_element && computed(faults, element, step, at.lifted(), values, at.group,
+                                                segment, element, at.position);
+    const i64 bucket = passed ? values.bucket : -1;
     const unsigned peers = __match_any_sync(kAllLanes, bucket);
     const unsigned cell = peers & __match_any_sync(kAllLanes, segment);
     const i64 destination = !job.noted    ? cursors.take(bucket, peers)
@@ -196,16 +244,18 @@ template <class Step>
 void partition(Device& device, const Step& step, const Partition& operands,
                std::initializer_list<Move> moves) {
   const Tensor& counts = operands.counts;
-  device.fill(counts.data, 0, counts.numel() * bytes_of(counts.dtype));
   // With elements but no groups or segments to hold them, an earlier launch has failed.
-  if (operands.elements == 0 || operands.segments == 0 || operands.groups == 0) return;
+  if (operands.elements == 0 || operands.segments == 0 || operands.groups == 0) {
+    return device.fill(counts.data, 0, counts.numel() * bytes_of(counts.dtype));
+  }
   PartitionJob job = plan_partition(device, operands, moves);
   auto* const lifted = device.scratch<typename Step::Lifted>(job.groups);
   if constexpr (!std::is_empty_v<typename Step::Lifted>) {
     device.launch(Checks::No, lift_groups_kernel<Step>, device.blocks_for(job.groups), step, lifted,
                   job.groups);
   }
-  device.launch(Checks::Yes, count_buckets_kernel<Step>, job.spread.blocks(), step, lifted, job);
+  const int blocks = max(job.spread.blocks(), device.blocks_for(job.count_cells / 8));
+  device.launch(Checks::Yes, count_buckets_kernel<Step>, blocks, step, lifted, job);
   prepare_places(device, job);
   device.launch(Checks::Yes, place_elements_kernel<Step>, job.spread.blocks(), step, lifted, job);
 }

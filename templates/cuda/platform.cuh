@@ -58,5 +58,6 @@ constexpr int kParameterBytes =
     CUDART_VERSION >= kLargeParametersSince ? 32000 : kSmallParameterBytes;
 
 using Atomic = unsigned long long;
+constexpr Atomic kBlank = ~Atomic{0};
 
 }  // namespace jf

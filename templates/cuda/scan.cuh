@@ -1,71 +1,51 @@
 // scan: the prefix sums of lengths, from 0 to their total.
 //
-// In the first half each warp computes its run of lengths, and their sum. In the second it adds up
-// the sums before its own, and turns its lengths into starts. One block does both in one launch.
+// Each warp computes its run of lengths, learns the sum of all before it, and turns its lengths into
+// starts.
 #pragma once
 
-#include "cuda/device.cuh"
+#include "cuda/relay.cuh"
 
 namespace jf {
 
 struct ScanJob {
-  static constexpr int kRounds = 8;        // in a warp's shortest run
-  static constexpr int kMostWarps = 4096;  // every block reads the sums of all before it
-
   Spread spread;
   i64* starts;
-  i64* sums;    // by warp
   i64* froms;   // for segments
   i64* copied;  // for padded segments
-  bool measures, accumulates;
+  Atomic* relay;
 };
 
 // What a scan keeps besides the starts.
 enum class Keeps { Nothing, Froms, Padding };
 
+// Returns the sum of the thread's lengths.
 template <Keeps kKeeps, class Step>
-JF_DEVICE void measure_run(const Faults& faults, const Step& step, const ScanJob& job) {
+JF_DEVICE i64 measure_run(const Faults& faults, const Step& step, const ScanJob& job, i64 warp) {
+  if (job.spread.items == 0) return 0;
+  const auto lifted = lift_for_block(step);
+  const i64 last = job.spread.last(warp);
   i64 sum = 0;
-  if (job.spread.items) {
-    const auto lifted = lift_for_block(step);
-    for (i64 index = job.spread.first() + lane_index(); index < job.spread.last(); index += kWarp) {
-      typename Step::Values values;
-      const bool passed = computed(faults, index, step, lifted, values, index);
-      job.starts[index] = passed ? values.length : 0;
-      if (!passed) continue;
-      if constexpr (kKeeps != Keeps::Nothing) job.froms[index] = values.from;
-      if constexpr (kKeeps == Keeps::Padding) job.copied[index] = values.copied;
-      step.store(index, values);
-      sum = saturating_add(sum, values.length);
-    }
+  for (i64 index = job.spread.first(warp) + lane_index(); index < last; index += kWarp) {
+    typename Step::Values values;
+    const bool passed = computed(faults, index, step, lifted, values, index);
+    job.starts[index] = passed ? values.length : 0;
+    if (!passed) continue;
+    if constexpr (kKeeps != Keeps::Nothing) job.froms[index] = values.from;
+    if constexpr (kKeeps == Keeps::Padding) job.copied[index] = values.copied;
+    step.store(index, values);
+    sum = saturating_add(sum, values.length);
   }
-  sum = warp_sum(sum);
-  if (lane_index() == 0) job.sums[warp_index()] = sum;
+  return sum;
 }
 
 // Returns the sum of all lengths up to the end of the warp's run.
-JF_DEVICE i64 accumulate_run(const ScanJob& job) {
-  struct Sums {
-    i64 by_warp[kWarps];
-  };
-  JF_SHARED(earlier, Sums);
-  const i64 first_warp = warp_index() - warp_in_block();
-  i64 sum = 0;
-  for (i64 warp = threadIdx.x; warp < first_warp; warp += kThreads) {
-    sum = saturating_add(sum, job.sums[warp]);
-  }
-  sum = warp_sum(sum);
-  if (lane_index() == 0) earlier.by_warp[warp_in_block()] = sum;
-  __syncthreads();
-  sum = lane_index() < kWarps ? earlier.by_warp[lane_index()] : 0;
-  if (lane_index() < warp_in_block())
-    sum = saturating_add(sum, job.sums[first_warp + lane_index()]);
-  sum = warp_sum(sum);
-
-  const i64 last = job.spread.last();
-  for (i64 round = job.spread.first(); round < last; round += kWarp) {
+JF_DEVICE i64 accumulate_run(const ScanJob& job, const Relay& relay, i64 own_sum) {
+  i64 sum = relay.before<0>(own_sum, Added{});
+  const i64 last = job.spread.last(relay.warp());
+  for (i64 round = job.spread.first(relay.warp()); round < last; round += kWarp) {
     const i64 index = round + lane_index(), length = index < last ? job.starts[index] : 0;
-    const i64 end = saturating_add(sum, warp_prefix(length));
+    const i64 end = saturating_add(sum, warp_prefix(length, Added{}));
     if (index < last) job.starts[index] = end - length;  // unused if the sum has saturated
     sum = __shfl_sync(kAllLanes, end, kWarp - 1);
   }
@@ -75,36 +55,28 @@ JF_DEVICE i64 accumulate_run(const ScanJob& job) {
 template <Keeps kKeeps, class Step>
 JF_KERNEL scan_kernel(Faults faults, const __grid_constant__ Step step, ScanJob job) {
   if (faults.earlier()) return;
-  if (job.measures) faults = validated(faults, step);
-  if (job.measures) measure_run<kKeeps>(faults, step, job);
-  if (!job.accumulates) return;
-  __syncthreads();  // a lone block reads the sums that it has just written
-  const i64 total = accumulate_run(job);
-  if (thread_index() != grid_threads() - 1) return;
+  faults = validated(faults, step);
+  const Relay relay(job.relay);
+  const i64 total = accumulate_run(job, relay, measure_run<kKeeps>(faults, step, job, relay.warp()));
+  if (!relay.is_last_thread()) return;
   job.starts[job.spread.items] = faults.status->total = total;
   Lane lane;
   if (!step.check_total(lane, total)) faults.report(job.spread.items, lane.failure);
 }
 
-// The job of the first launch.
-inline ScanJob plan_scan(Device& device, i64 count, i64* starts, i64* froms, i64* copied) {
-  const i64 granule = count <= kThreads * ScanJob::kRounds ? kWarp : kWarp * ScanJob::kRounds;
-  const i64 warps = granule == kWarp ? kWarps : ScanJob::kMostWarps;
-  const Spread spread = device.spread(count, granule, warps);
-  const int blocks = spread.blocks();
-  return {spread, starts, device.scratch<i64>(blocks * kWarps), froms, copied, true, blocks == 1};
+inline ScanJob plan_scan(Device& device, i64 count, i64* starts, i64* froms, i64* copied,
+                         int turns = 1) {
+  const Spread spread = count <= 8 * kThreads
+                            ? device.spread(count, kWarp, kWarps)
+                            : device.spread(count, 2 * kWarp, Relay::kMostBlocks * kWarps);
+  return {spread, starts, froms, copied, Relay::words_for(device, spread.blocks(), turns)};
 }
 
 template <Keeps kKeeps, class Step>
 void run_scan(Device& device, Checks checks, const Step& step, i64 count, i64* starts,
               i64* froms = nullptr, i64* copied = nullptr) {
-  ScanJob job = plan_scan(device, count, starts, froms, copied);
-  const int blocks = job.spread.blocks();
-  device.launch(checks, scan_kernel<kKeeps, Step>, blocks, step, job);
-  if (job.accumulates) return;
-  job.measures = false;
-  job.accumulates = true;
-  device.launch(checks, scan_kernel<kKeeps, Step>, blocks, step, job);
+  const ScanJob job = plan_scan(device, count, starts, froms, copied);
+  device.launch(checks, scan_kernel<kKeeps, Step>, job.spread.blocks(), step, job);
 }
 
 template <class Step>

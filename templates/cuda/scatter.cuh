@@ -5,24 +5,25 @@
 
 namespace jf {
 
-// First each place goes to the lowest iteration that names it. Then that one writes it, and any
-// other is a repeat. There are as many iterations as places, so without a repeat all are written.
+// Each place keeps the lowest iteration that has named it. Of two that meet there the higher is a
+// repeat, and in any order the lowest two meet. There are as many iterations as places, so without
+// a repeat all are written. Repeats rank after all other failures, as on the CPU.
 template <class Step>
 JF_KERNEL scatter_kernel(Faults faults, const __grid_constant__ Step step, i64 count,
-                         Atomic* owners, bool claiming) {
+                         Atomic* owners) {
   if (faults.earlier()) return;
   const auto lifted = lift_for_block(step);
   for (i64 index = thread_index(); index < count; index += grid_threads()) {
     typename Step::Values values;
     if (!computed(faults, index, step, lifted, values, index)) return;
-    if (claiming) {
-      atomicMin(owners + values.at, Atomic(index));
-    } else if (owners[values.at] == Atomic(index)) {
+    const Atomic other = atomicMin(owners + values.at, Atomic(index));
+    if (other == kBlank) {
       step.store(values.at, values);
     } else {
+      const i64 repeat = max(index, i64(other));
       Lane lane;
-      step.report_repeat(lane, lifted, index, values);
-      return faults.report(index, lane.failure);
+      step.report_repeat(lane, lifted, repeat, values);
+      faults.report(count + repeat, lane.failure);
     }
   }
 }
@@ -30,12 +31,8 @@ JF_KERNEL scatter_kernel(Faults faults, const __grid_constant__ Step step, i64 c
 template <class Step>
 void scatter(Device& device, const Step& step, i64 count) {
   if (count == 0) return;
-  Atomic* const owners = device.scratch<Atomic>(count);
-  device.fill(owners, 0xff, count * sizeof(Atomic));
-  for (const bool claiming : {true, false}) {
-    device.launch(Checks::Yes, scatter_kernel<Step>, device.blocks_for(count), step, count, owners,
-                  claiming);
-  }
+  device.launch(Checks::Yes, scatter_kernel<Step>, device.blocks_for(count), step, count,
+                device.blank(count));
 }
 
 }  // namespace jf

@@ -2,10 +2,12 @@
 // Stores are aligned and coalesced wherever the segments begin.
 #include "cuda/segment_copy.cuh"
 
+#include "cuda/window.cuh"
+
 namespace jf {
 namespace {
 
-constexpr int kInFlight = 4;       // loads that a thread issues before its first store
+constexpr int kInFlight = 4;       // packs that a thread loads before its first store
 constexpr i64 kLongSegment = 128;  // bytes; among shorter ones, few vectors lie within one
 
 struct CopyJob {
@@ -22,92 +24,97 @@ struct CopyJobs {
   CopyJob items[kMaxMoves];
 };
 
-// Follows a thread through the output, and knows the segment that it is in.
+// Of a segment, in words: its source is `shift` further than its target, up to `stop` if it pads.
 template <bool kPads>
-class Cursor {
- public:
-  JF_DEVICE Cursor(const Segments& segments, i64 words_per_row, i64 warp_start)
-      : starts_{segments.starts, words_per_row},
-        froms_(segments.froms),
-        copied_(segments.copied),
-        last_(segments.count - 1) {
-    enter(warp_search(starts_, last_, warp_start));
-  }
+struct Origin {
+  i64 shift;
 
-  // Where output word `word` is in the source. The words that are asked for never fall.
-  JF_DEVICE i64 source_of(i64 word) {
-    if (word >= end_) enter(gallop(starts_, segment_ + 1, last_, word));
-    return word + shift_;
-  }
-
-  JF_DEVICE i64 end() const { return end_; }
-
-  // Where the segment's padding begins.
-  JF_DEVICE i64 stop() const { return kPads ? stop_ : end_; }
-
- private:
-  struct WordStarts {
-    const i64* rows;
-    i64 words_per_row;
-    JF_INLINE i64 operator[](i64 segment) const { return rows[segment] * words_per_row; }
-  };
-
-  JF_DEVICE void enter(i64 segment) {
-    segment_ = segment;
-    end_ = starts_[segment + 1];
-    shift_ = froms_[segment] * starts_.words_per_row - starts_[segment];
-    if (kPads) stop_ = starts_[segment] + copied_[segment] * starts_.words_per_row;
-  }
-
-  WordStarts starts_;
-  const i64 *froms_, *copied_;
-  i64 last_, segment_, end_, stop_, shift_;
+  JF_DEVICE bool has(i64) const { return true; }
 };
+
+template <>
+struct Origin<true> {
+  i64 shift, stop;
+
+  JF_DEVICE bool has(i64 word) const { return word < stop; }
+};
+
+template <bool kPads>
+using Staged = Window<ItemStarts, Origin<kPads>, 3 * kWarp>;
+
+// The pack that starts at output word `word`. Words past the output's end repeat its last.
+template <bool kPads, class Word, int kWords>
+JF_DEVICE Pack<Word, kWords> load_pack(const Staged<kPads>& window, const CopyJob& job, i64 word) {
+  const auto source_of = [&](int slot, i64 at) {
+    const Origin<kPads>& origin = window.note(slot);
+    return origin.has(at) ? reinterpret_cast<const Word*>(job.source) + (at + origin.shift)
+                          : reinterpret_cast<const Word*>(job.fill.bytes);
+  };
+  int slot = window.slot_of(word);
+  const Word* const from = source_of(slot, word);
+  const i64 last = word + kWords - 1;
+  Pack<Word, kWords> pack;
+  const bool is_whole = window.left(slot, word) >= kWords && last < job.words &&
+                        window.note(slot).has(word) == window.note(slot).has(last);
+  if (kWords == 1 || (is_whole && uintptr_t(from) % 16 == 0)) {
+    pack.load(from);
+    return pack;
+  }
+#pragma unroll
+  for (int k = 0; k < kWords; ++k) {
+    const i64 at = min(word + k, job.words - 1);
+    slot += window.left(slot, at) == 0;
+    pack.items[k] = *source_of(slot, at);
+  }
+  return pack;
+}
 
 template <bool kPads, class Word, int kWords>
 JF_DEVICE void copy_run(const Segments& segments, const CopyJob& job) {
+  constexpr int kPacks = kWords <= 4 ? kInFlight : 1;  // narrower words are in flight themselves
   Word* const target = reinterpret_cast<Word*>(job.target);
-  const Word* const source = reinterpret_cast<const Word*>(job.source);
-  const i64 last = job.spread.last();
-  const Word* const fill = reinterpret_cast<const Word*>(job.fill.bytes);
-  Cursor<kPads> cursor(segments, job.words_per_row, job.spread.first() * kWords);
-  for (i64 first = job.spread.first() + lane_index(); first < last; first += kWarp * kInFlight) {
-    Pack<Word, kWords> packs[kInFlight] = {};
-    bool whole[kInFlight];
+  const i64 last = min(job.spread.last() * kWords, job.words);
+  Staged<kPads> window({segments.starts, job.words_per_row}, segments.count, last);
+  for (i64 first = job.spread.first() * kWords, end; first < last; first = end) {
+    end = window.stage(first, [&](i64 segment, i64 start) {
+      Origin<kPads> origin{segments.froms[segment] * job.words_per_row - start};
+      if constexpr (kPads) origin.stop = start + segments.copied[segment] * job.words_per_row;
+      return origin;
+    });
+    // The window ends with a whole round of the warp, or failing that with a whole pack.
+    const int unit = end - first < kWarp * kWords ? kWords : kWarp * kWords;
+    if (end < last) end -= (end - first) & (unit - 1);
+    for (i64 word = first + lane_index() * kWords; word < end; word += kPacks * kWarp * kWords) {
+      Pack<Word, kWords> packs[kPacks];
 #pragma unroll
-    for (int k = 0; k < kInFlight; ++k) {
-      const i64 word = (first + k * kWarp) * kWords;
-      whole[k] = false;
-      if (first + k * kWarp >= last) continue;
-      const i64 origin = cursor.source_of(word);
-      const bool padding = kPads && word >= cursor.stop();
-      const Word* const from = padding ? fill : source + origin;
-      whole[k] = word + kWords <= (padding ? cursor.end() : cursor.stop());
-      if (!whole[k]) {
-#pragma unroll 1
-        for (i64 at = word; at < min(word + kWords, job.words); ++at) {
-          const i64 place = cursor.source_of(at);
-          target[at] = kPads && at >= cursor.stop() ? *fill : source[place];
-        }
-      } else if (kWords == 1 || uintptr_t(from) % 16 == 0) {
-        packs[k].load(from);
-      } else {
-#pragma unroll
-        for (int at = 0; at < kWords; ++at) packs[k].items[at] = from[at];
+      for (int k = 0; k < kPacks; ++k) {
+        const i64 at = word + k * kWarp * kWords;
+        if (at < end) packs[k] = load_pack<kPads, Word, kWords>(window, job, at);
       }
-    }
 #pragma unroll
-    for (int k = 0; k < kInFlight; ++k) {
-      if (whole[k]) packs[k].store(target + (first + k * kWarp) * kWords);
+      for (int k = 0; k < kPacks; ++k) {
+        const i64 at = word + k * kWarp * kWords;
+        if (at + kWords <= end) {
+          packs[k].store(target + at);
+          continue;
+        }
+#pragma unroll
+        for (int part = 0; part < kWords - 1; ++part) {
+          if (at + part < end) target[at + part] = packs[k].items[part];
+        }
+      }
     }
   }
 }
 
 template <bool kPads>
-JF_KERNEL segment_copy_kernel(Faults faults, Segments segments,
-                              const __grid_constant__ CopyJobs jobs) {
+JF_KERNEL segment_copy_kernel(Faults faults, const __grid_constant__ SmallSettlement settlement,
+                              Segments segments, const __grid_constant__ CopyJobs jobs) {
+  if (faults.earlier()) {
+    if (blockIdx.y == 0) settlement.run(faults);
+    return;
+  }
   const CopyJob& job = jobs.items[blockIdx.y];
-  if (job.spread.first() == job.spread.last() || faults.earlier()) return;
   with_word(job.word_bytes, [&](auto word) {
     using Word = decltype(word);
     if constexpr (sizeof(Word) < 16) {
@@ -137,7 +144,7 @@ void copy_segments(Device& device, const Segments& segments, std::initializer_li
     grid.x = max<unsigned>(grid.x, spread.blocks());
   }
   const auto kernel = segments.copied ? segment_copy_kernel<true> : segment_copy_kernel<false>;
-  if (grid.y) device.launch(Checks::No, kernel, grid, segments, jobs);
+  if (grid.y) device.launch_settling(kernel, grid, segments, jobs);
 }
 
 }  // namespace jf

@@ -10,47 +10,32 @@ namespace jf {
 
 struct OrderJob {
   ScanJob scan;
-  i64* ends;  // by warp: where the last of its runs ends
   i64 rows;
   int disorder;
 };
 
-// The largest value of this lane and those below it.
-JF_DEVICE i64 warp_prefix_max(i64 value) {
-#pragma unroll
-  for (int distance = 1; distance < kWarp; distance *= 2) {
-    value = max<i64>(value, __shfl_up_sync(kAllLanes, value, distance));
-  }
-  return value;
-}
-
-JF_DEVICE i64 warp_max(i64 value) {
-  return __shfl_sync(kAllLanes, warp_prefix_max(value), kWarp - 1);
-}
-
+// Returns where the last of the thread's runs ends.
 template <bool kPads>
-JF_DEVICE void note_ends(const OrderJob& job) {
-  const ScanJob& scan = job.scan;
+JF_DEVICE i64 note_ends(const ScanJob& scan, i64 warp) {
+  const i64 last = scan.spread.last(warp);
   i64 end = 0;
-  for (i64 index = scan.spread.first() + lane_index(); index < scan.spread.last(); index += kWarp) {
+  for (i64 index = scan.spread.first(warp) + lane_index(); index < last; index += kWarp) {
     const i64 length = scan.starts[index];
     const i64 copied = scan.copied[index] = kPads && length ? scan.copied[index] : length;
     if (copied) end = max(end, scan.froms[index] + copied);
   }
-  end = warp_max(end);
-  if (lane_index() == 0) job.ends[warp_index()] = end;
+  return end;
 }
 
 // An empty run is moved to the end of the one before it.
-JF_DEVICE void order_run(const Faults& faults, const OrderJob& job) {
+JF_DEVICE void order_run(const Faults& faults, const OrderJob& job, const Relay& relay, i64 own_end) {
   const ScanJob& scan = job.scan;
-  i64 end = 0;
-  for (i64 warp = lane_index(); warp < warp_index(); warp += kWarp) end = max(end, job.ends[warp]);
-  end = warp_max(end);
-  for (i64 round = scan.spread.first(), last = scan.spread.last(); round < last; round += kWarp) {
+  const i64 last = scan.spread.last(relay.warp());
+  i64 end = relay.before<1>(own_end, Greater{});
+  for (i64 round = scan.spread.first(relay.warp()); round < last; round += kWarp) {
     const i64 index = round + lane_index(), copied = index < last ? scan.copied[index] : 0;
     const i64 from = copied ? scan.froms[index] : 0;
-    const i64 through = max(end, warp_prefix_max(from + copied));
+    const i64 through = max(end, warp_prefix(from + copied, Greater{}));
     const i64 lower = __shfl_up_sync(kAllLanes, through, 1), before = lane_index() ? lower : end;
     if (index < last && !copied) scan.froms[index] = before;
     if (copied && from < before) {
@@ -64,16 +49,13 @@ template <bool kPads, class Step>
 JF_KERNEL order_kernel(Faults faults, const __grid_constant__ Step step, OrderJob job) {
   const ScanJob& scan = job.scan;
   if (faults.earlier()) return;
-  if (scan.measures) {
-    faults = validated(faults, step);
-    measure_run<kPads ? Keeps::Padding : Keeps::Froms>(faults, step, scan);
-    note_ends<kPads>(job);
-  }
-  if (!scan.accumulates) return;
-  __syncthreads();  // a lone block reads the sums that it has just written
-  const i64 total = accumulate_run(scan);
-  order_run(faults, job);
-  if (thread_index() != grid_threads() - 1) return;
+  faults = validated(faults, step);
+  const Relay relay(scan.relay);
+  const i64 sum = measure_run<kPads ? Keeps::Padding : Keeps::Froms>(faults, step, scan, relay.warp());
+  const i64 end = note_ends<kPads>(scan, relay.warp());
+  const i64 total = accumulate_run(scan, relay, sum);
+  order_run(faults, job, relay, end);
+  if (!relay.is_last_thread()) return;
   scan.starts[-1] = scan.froms[-1] = scan.copied[-1] = 0;
   scan.froms[scan.spread.items] = job.rows;
   Lane lane;
@@ -85,15 +67,8 @@ Segments measure_in_order(Device& device, const Step& step, i64 count, i64 /* re
                           int disorder) {
   const auto table = [&] { return device.scratch<i64>(saturating_add(count, 2)); };
   i64 *const packed = table(), *const loose = table(), *const copied = table();
-  const ScanJob scan = plan_scan(device, count, packed + 1, loose + 1, copied + 1);
-  const int blocks = scan.spread.blocks();
-  OrderJob job{scan, device.scratch<i64>(blocks * kWarps), rows, disorder};
-  device.launch(Checks::Yes, order_kernel<kPads, Step>, blocks, step, job);
-  if (!scan.accumulates) {
-    job.scan.measures = false;
-    job.scan.accumulates = true;
-    device.launch(Checks::Yes, order_kernel<kPads, Step>, blocks, step, job);
-  }
+  const OrderJob job{plan_scan(device, count, packed + 1, loose + 1, copied + 1, 2), rows, disorder};
+  device.launch(Checks::Yes, order_kernel<kPads, Step>, job.scan.spread.blocks(), step, job);
   return {count + 1, packed, loose, copied};
 }
 

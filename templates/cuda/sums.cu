@@ -5,6 +5,7 @@
 // unit is summed beforehand, in parallel, and the unit adds those partial sums instead.
 #include "cuda/segment_scatter_add.cuh"
 #include "cuda/sums.cuh"
+#include "cuda/window.cuh"
 
 namespace jf {
 namespace {
@@ -31,6 +32,7 @@ JF_DEVICE const SumJob& job_of(const SumPlan& plan, i64 unit) {
     const SumJob* jobs;
     JF_INLINE i64 operator[](i64 group) const { return jobs[group].first_unit; }
   };
+  if (plan.unit_starts) return plan.first_job;
   return plan.jobs[last_at_most(FirstUnits{plan.jobs}, 0, plan.tiles.groups - 1, unit)];
 }
 
@@ -72,8 +74,13 @@ JF_KERNEL number_picks_kernel(Faults faults, Segments segments, Picks picks, Gro
 JF_KERNEL find_bounds_kernel(Faults faults, const u64* units, i64 picks, i64* bounds, i64 count) {
   if (faults.earlier()) return;
   for (i64 unit = thread_index(); unit < count; unit += grid_threads()) {
-    const bool any = picks && i64(units[0]) < unit;
-    bounds[unit] = any ? last_at_most(units, 0, picks - 1, unit - 1) + 1 : 0;
+    // Where each unit is picked once, as in a permutation, there is nothing to search for.
+    if (0 < unit && unit < picks && i64(units[unit - 1]) < unit && unit <= i64(units[unit])) {
+      bounds[unit] = unit;
+    } else {
+      const bool any = picks && i64(units[0]) < unit;
+      bounds[unit] = any ? last_at_most(units, 0, picks - 1, unit - 1) + 1 : 0;
+    }
   }
 }
 
@@ -132,44 +139,132 @@ JF_DEVICE void sum_unit(const SumPlan& plan, const Sorted& sorted, const SumJob&
 }
 
 template <class T, int kCount>
-JF_DEVICE void sum_items(const SumPlan& plan, const Sorted& sorted, const SumJob& job, i64 first,
-                         i64 last) {
-  // Rows past the last segment fall to the unit after it, which has no picks.
-  i64 unit = 0;
-  if (plan.unit_starts)
-    unit = warp_search(plan.unit_starts, plan.units, job.packs_per_row.div(first));
-  for (i64 item = first + lane_index(); item < min(last, job.items); item += kWarp) {
+JF_DEVICE T* target_of(const SumJob& job, i64 item, i64 row) {
+  const i64 column = (item - row * job.packs_per_row.divisor) * kCount;
+  return reinterpret_cast<T*>(job.target) + row * job.target_stride + column;
+}
+
+template <class T, int kCount>
+JF_DEVICE void sum_rows(const SumPlan& plan, const Sorted& sorted, const SumJob& job, i64 first,
+                        i64 last) {
+  for (i64 item = first + lane_index(); item < last; item += kWarp) {
     const i64 row = job.packs_per_row.div(item);
-    i64 column = (item - row * job.packs_per_row.divisor) * kCount;
-    T* const target = reinterpret_cast<T*>(job.target) + row * job.target_stride + column;
-    if (plan.unit_starts) {
-      unit = gallop(plan.unit_starts, unit, plan.units, row);
-      column += (row - plan.unit_starts[unit]) * job.width;
-    } else {
-      unit = job.first_unit + row;
-    }
-    sum_unit<T, kCount>(plan, sorted, job, unit, column, target);
+    const i64 column = (item - row * job.packs_per_row.divisor) * kCount;
+    T* const target = target_of<T, kCount>(job, item, row);
+    sum_unit<T, kCount>(plan, sorted, job, job.first_unit + row, column, target);
   }
 }
 
+// Of a unit that is a segment. If it has one pick, its source is `shift` items further than its
+// target. Otherwise it starts at item `-shift`.
+struct Picked {
+  i64 times, shift;
+};
+
+// Rows past the last segment fall to the unit after it, which has no picks.
+template <class T, int kCount>
+JF_DEVICE void sum_segments(const SumPlan& plan, const Sorted& sorted, const SumJob& job, i64 first,
+                            i64 last) {
+  const i64 packs = job.packs_per_row.divisor;
+  Window<ItemStarts, Picked, 2 * kWarp> window({plan.unit_starts, packs}, plan.units + 1, last);
+  for (i64 end; first < last; first = end) {
+    end = window.stage(first, [&](i64 unit, i64 start) {
+      const i64 bound = sorted.bounds[unit], times = sorted.bounds[unit + 1] - bound;
+      const i64 source = times == 1 ? plan.pick_starts[sorted.picks.numbers[bound]] * packs : 0;
+      return Picked{times, source - start};
+    });
+    if (end < last) end -= (end - first) % kWarp;
+    for (i64 item = first + lane_index(); item < end; item += kWarp) {
+      const int slot = window.slot_of(item);
+      const Picked picked = window.note(slot);
+      const i64 value = (item + picked.shift) * kCount;
+      T* const target = target_of<T, kCount>(job, item, job.packs_per_row.div(item));
+      if (picked.times > 1) {
+        sum_unit<T, kCount>(plan, sorted, job, window.segment(slot), value, target);
+        continue;
+      }
+      Pack<T, kCount> pack{};
+      if (picked.times) pack.load(reinterpret_cast<const T*>(job.source) + value);
+      pack.store(target);
+    }
+  }
+}
+
+template <bool kOfSegments>
 JF_KERNEL sum_units_kernel(Faults faults, const __grid_constant__ SumPlan plan,
                            const __grid_constant__ Sorted sorted) {
   if (faults.earlier()) return;
-  plan.tiles.for_runs([&](i64 group, i64 first, i64 last) {
-    const SumJob& job = plan.jobs[group];
+  const auto sum = [&](const SumJob& job, i64 first, i64 last) {
     with_real(job.real, [&](auto real) {
       using T = decltype(real);
-      if (job.packed) return sum_items<T, 16 / sizeof(T)>(plan, sorted, job, first, last);
-      sum_items<T, 1>(plan, sorted, job, first, last);
+      constexpr int kPack = 16 / sizeof(T);
+      if constexpr (kOfSegments) {
+        if (job.packed) return sum_segments<T, kPack>(plan, sorted, job, first, last);
+        sum_segments<T, 1>(plan, sorted, job, first, last);
+      } else {
+        if (job.packed) return sum_rows<T, kPack>(plan, sorted, job, first, last);
+        sum_rows<T, 1>(plan, sorted, job, first, last);
+      }
     });
-  });
+  };
+  if constexpr (kOfSegments) {
+    const Spread& spread = plan.tiles.spread;
+    const i64 last = min(spread.last() * Tiles::kItems, plan.first_job.items);
+    sum(plan.first_job, spread.first() * Tiles::kItems, last);
+  } else {
+    plan.tiles.for_runs([&](i64 group, i64 first, i64 last) {
+      const SumJob job = plan.jobs[group];
+      sum(job, first, min(last, job.items));
+    });
+  }
 }
 
-}  // namespace
+// The picks of each job are sorted by one block, in shared memory, by a bitonic network. That is one
+// launch, where a radix sort of all takes eight operations or more.
+constexpr int kPickBits = 12, kMostPicks = 1 << kPickBits;
 
-SumPlan plan_sums(Device& device, TensorList targets, TensorList sources) {
+JF_KERNEL sort_jobs_kernel(Faults faults, const __grid_constant__ SumPlan plan, Picks picks) {
+  struct Keys {
+    u64 at[kMostPicks];
+  };
+  JF_SHARED(keys, Keys);
+  if (faults.earlier()) return;
+  for (i64 group = blockIdx.x; group < plan.tiles.groups; group += gridDim.x) {
+    const i64 first = plan.jobs[group].first_pick;
+    const int count = int(plan.jobs[group].picks), size = 1 << bit_width(max(count, 1) - 1);
+    for (int k = threadIdx.x; k < size; k += kThreads) {
+      keys.at[k] = k < count ? picks.units[first + k] << kPickBits | k : UINT64_MAX;
+    }
+    for (int run = 2; run <= size; run *= 2) {
+      for (int gap = run / 2; gap; gap /= 2) {
+        __syncthreads();
+        for (int pair = threadIdx.x; pair < size / 2; pair += kThreads) {
+          const int low = 2 * pair - (pair & (gap - 1));
+          const u64 a = keys.at[low], b = keys.at[low + gap];
+          if ((a > b) == !(low & run)) keys.at[low] = b, keys.at[low + gap] = a;
+        }
+      }
+    }
+    __syncthreads();
+    for (int k = threadIdx.x; k < count; k += kThreads) {
+      picks.units[first + k] = keys.at[k] >> kPickBits;
+      picks.numbers[first + k] = first + keys.at[k] % kMostPicks;
+    }
+  }
+}
+
+Picks sorted_by_unit(Device& device, const SumPlan& plan, const Picks& picks) {
+  if (plan.tiles.groups == 1 || plan.most_picks > kMostPicks) {
+    return sort_picks(device, picks, plan.picks, bit_width(max<i64>(plan.units - 1, 0)));
+  }
+  const int blocks = device.blocks_for(plan.tiles.groups * kThreads);
+  device.launch(Checks::No, sort_jobs_kernel, blocks, plan, picks);
+  return picks;
+}
+
+// Its jobs are on the host, and it has no tiles yet.
+SumPlan describe_sums(Device& device, TensorList targets, TensorList sources) {
   SumPlan plan{};
-  if (targets.size == 0) return plan;
   SumJob* const jobs = device.call.host_array<SumJob>(targets.size);
   for (i64 group = 0; group < targets.size; ++group) {
     const Tensor &target = targets[group], &source = sources[group];
@@ -192,16 +287,27 @@ SumPlan plan_sums(Device& device, TensorList targets, TensorList sources) {
                    packed};
     plan.units += bytes ? target.rows : 1;  // a target with no values may claim any number of rows
     plan.picks = saturating_add(plan.picks, source.rows);
+    plan.most_picks = max(plan.most_picks, source.rows);
     plan.source_values += source.rows * (bytes / size);
   }
-  plan.jobs = device.upload(jobs, targets.size);
-  plan.tiles = cut_tiles(device, targets.size, [&](i64 group) { return jobs[group].items; });
+  plan.jobs = jobs;
+  plan.first_job = jobs[0];
+  return plan;
+}
+
+}  // namespace
+
+SumPlan plan_sums(Device& device, TensorList targets, TensorList sources) {
+  if (targets.size == 0) return {};
+  SumPlan plan = describe_sums(device, targets, sources);
+  plan.tiles = cut_tiles(device, targets.size, [&](i64 group) { return plan.jobs[group].items; });
+  plan.jobs = device.upload(plan.jobs, targets.size);
   return plan;
 }
 
 void add_picks(Device& device, const SumPlan& plan, const Picks& picks) {
   if (plan.tiles.spread.items == 0) return;
-  Sorted sorted{sort_picks(device, picks, plan.picks, bit_width(max<i64>(plan.units - 1, 0)))};
+  Sorted sorted{sorted_by_unit(device, plan, picks)};
   const i64 bound_count = plan.units + 2;
   i64* const bounds = device.scratch<i64>(bound_count);
   device.launch(Checks::No, find_bounds_kernel, device.blocks_for(bound_count), sorted.picks.units,
@@ -218,13 +324,15 @@ void add_picks(Device& device, const SumPlan& plan, const Picks& picks) {
     sorted.partials = device.scratch<double>(most);
     device.launch(Checks::No, partial_sums_kernel, device.blocks_for(most), plan, sorted);
   }
-  device.launch(Checks::No, sum_units_kernel, plan.tiles.spread.blocks(), plan, sorted);
+  const auto kernel = plan.unit_starts ? sum_units_kernel<true> : sum_units_kernel<false>;
+  device.launch(Checks::No, kernel, plan.tiles.spread.blocks(), plan, sorted);
 }
 
 void add_segments(Device& device, const Segments& segments, const Tensor& starts, i64 count,
                   const Move& forward) {
   if (forward.source.numel() == 0) return;
-  SumPlan plan = plan_sums(device, as_list(forward.source), as_list(forward.target));
+  SumPlan plan = describe_sums(device, as_list(forward.source), as_list(forward.target));
+  plan.tiles = {nullptr, 1, device.spread(ceil_div(plan.first_job.items, Tiles::kItems), 1)};
   plan.units = count ? (starts.rows - 1) / count : 0;
   plan.picks = count ? segments.count : 0;
   const bool groups = count > 1 && plan.picks;

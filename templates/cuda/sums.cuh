@@ -21,7 +21,9 @@ struct SumJob {
 struct SumPlan {
   const SumJob* jobs;
   Tiles tiles;
+  SumJob first_job;  // segments have no other
   i64 units, picks, source_values;
+  i64 most_picks;  // of one job
   // For segments: the rows before each unit and each pick. Otherwise, each is one row.
   const i64 *unit_starts, *pick_starts;
 };

@@ -20,21 +20,37 @@ struct Spread {
   i64 warps() const { return ceil_div(items, per_warp); }
   int blocks() const { return int(max<i64>(ceil_div(warps(), kWarps), 1)); }
 
-  JF_DEVICE i64 first() const { return min(warp_index() * per_warp, items); }
-  JF_DEVICE i64 last() const { return min(first() + per_warp, items); }
+  JF_DEVICE i64 first(i64 warp = warp_index()) const { return min(warp * per_warp, items); }
+  JF_DEVICE i64 last(i64 warp = warp_index()) const { return min(first(warp) + per_warp, items); }
 };
 
-// The saturating sum over this lane and those below it.
-JF_DEVICE i64 warp_prefix(i64 value) {
+// Two ways to combine values that are not negative.
+struct Added {
+  JF_DEVICE i64 operator()(i64 a, i64 b) const { return saturating_add(a, b); }
+};
+
+struct Greater {
+  JF_DEVICE i64 operator()(i64 a, i64 b) const { return max(a, b); }
+};
+
+// Over this lane and those below it.
+template <class Combine>
+JF_DEVICE i64 warp_prefix(i64 value, Combine combine) {
 #pragma unroll
   for (int distance = 1; distance < kWarp; distance *= 2) {
     const i64 lower = __shfl_up_sync(kAllLanes, value, distance);
-    if (lane_index() >= distance) value = saturating_add(value, lower);
+    if (lane_index() >= distance) value = combine(value, lower);
   }
   return value;
 }
 
-JF_DEVICE i64 warp_sum(i64 value) { return __shfl_sync(kAllLanes, warp_prefix(value), kWarp - 1); }
+template <class Combine>
+JF_DEVICE i64 warp_total(i64 value, Combine combine) {
+  return __shfl_sync(kAllLanes, warp_prefix(value, combine), kWarp - 1);
+}
+
+// How many of the lanes in `mask` are below this one.
+JF_DEVICE int lanes_before(unsigned mask) { return __popc(mask & ((1u << lane_index()) - 1)); }
 
 // As last_at_most from position 0, for a key that all lanes share: 32 probes a round.
 template <class Table>

@@ -46,7 +46,7 @@ template <class... Params, class... Args>
 void launch_kernel(void (*kernel)(Params...), dim3 grid, dim3 block, const Args&... args) {
   const auto thread = [kernel, args...] { kernel(args...); };
   const auto run = [](const void* closure) { (*static_cast<decltype(&thread)>(closure))(); };
-  launch(grid, block, run, &thread, sizeof(thread));
+  launch(reinterpret_cast<const void*>(kernel), grid, block, run, &thread, sizeof(thread));
 }
 
 }  // namespace emulator
@@ -206,8 +206,8 @@ struct DeviceRadixSort {
                                uint64_t* sorted_values, int64_t count, int first_bit, int last_bit,
                                cudaStream_t) {
     if (!scratch) return bytes = 16 * count + 1, cudaSuccess;
-    emulator::fill(scratch, 0x5a, bytes);  // shows that it is all there, and counts as the launch
-    emulator::sort_pairs(keys, sorted_keys, values, sorted_values, count, first_bit, last_bit);
+    emulator::sort_pairs(scratch, bytes, keys, sorted_keys, values, sorted_values, count, first_bit,
+                         last_bit);
     return emulator::outcome();
   }
 };

@@ -21,12 +21,31 @@ struct Controls {
   uint64_t capturing;
   uint64_t old_driver;
   uint64_t failing_call;
+  uint64_t counting;
   uint64_t launches;
   uint64_t waits;
   uint64_t device_switches;
 };
 
 extern "C" Controls* jagforge_emulator_controls();
+
+// Loads from global memory, or stores and atomics on it.
+struct Traffic {
+  uint64_t lanes, requests, sectors;
+};
+
+// Of a kernel, or of the runtime's or CUB's own work, for which only `operations` is counted.
+struct Cost {
+  static constexpr uint64_t kFill = 0, kSort = 1;
+
+  uint64_t kernel;  // its address, or one of the above
+  uint64_t operations, blocks, parameter_bytes, threads;
+  uint64_t busiest;  // the loads of the thread that has most
+  Traffic loads, stores;
+};
+
+// Takes the oldest of those that `counting` has kept. False if there is none.
+extern "C" bool jagforge_emulator_take_cost(Cost* cost);
 
 struct Limits {
   int processors, threads_per_processor;
@@ -61,13 +80,14 @@ bool declare_variable(void* data, size_t bytes);  // one in device memory; alway
 uint64_t seen_by_host(const void* at);
 
 // Checks one access by a kernel's thread or by the host. A kernel does not return from a bad one.
-void touch(const void* at, size_t bytes, size_t alignment, Access access);
+// It is counted as a cost of the instruction at `code`, unless that is null.
+void touch(const void* at, size_t bytes, size_t alignment, Access access, const void* code);
 
 // Kernels
 
 // `run(parameters)` is one thread of the kernel.
-void launch(Index grid, Index block, void (*run)(const void*), const void* parameters,
-            size_t bytes);
+void launch(const void* kernel, Index grid, Index block, void (*run)(const void*),
+            const void* parameters, size_t bytes);
 
 Index thread_index();
 Index block_index();
@@ -100,8 +120,9 @@ void copy_vector(void* to, const void* from);
 void fill(void* data, int byte, size_t bytes);
 void copy_to_host(void* to, const void* from, size_t bytes);
 void wait();
-void sort_pairs(const uint64_t* keys, uint64_t* sorted_keys, const uint64_t* values,
-                uint64_t* sorted_values, size_t count, int first_bit, int last_bit);
+void sort_pairs(void* scratch, size_t scratch_bytes, const uint64_t* keys, uint64_t* sorted_keys,
+                const uint64_t* values, uint64_t* sorted_values, size_t count, int first_bit,
+                int last_bit);
 
 }  // namespace emulator
 

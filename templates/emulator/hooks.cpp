@@ -5,46 +5,42 @@
 #include "emulator/state.h"
 
 using emulator::Access;
-using emulator::touch;
+
+#define JF_TOUCH(at, bytes, alignment, access) \
+  emulator::touch(at, bytes, alignment, Access::access, JF_CALLER)
 
 #pragma GCC visibility push(default)
 extern "C" {
 
 // A 16-byte struct needs only the alignment of its members; uint4 checks its own.
-#define JF_HOOKS(bytes, alignment)                                                   \
-  void __tsan_read##bytes(void* at) { touch(at, bytes, alignment, Access::Read); }   \
-  void __tsan_write##bytes(void* at) { touch(at, bytes, alignment, Access::Write); } \
-  void __tsan_unaligned_read##bytes(void* at) { touch(at, bytes, 1, Access::Read); } \
-  void __tsan_unaligned_write##bytes(void* at) { touch(at, bytes, 1, Access::Write); }
+#define JF_HOOKS(bytes, alignment)                                              \
+  void __tsan_read##bytes(void* at) { JF_TOUCH(at, bytes, alignment, Read); }   \
+  void __tsan_write##bytes(void* at) { JF_TOUCH(at, bytes, alignment, Write); } \
+  void __tsan_unaligned_read##bytes(void* at) { JF_TOUCH(at, bytes, 1, Read); } \
+  void __tsan_unaligned_write##bytes(void* at) { JF_TOUCH(at, bytes, 1, Write); }
 JF_HOOKS(1, 1)
 JF_HOOKS(2, 2)
 JF_HOOKS(4, 4)
 JF_HOOKS(8, 8)
 JF_HOOKS(16, 8)
 
-void __tsan_read_range(void* at, size_t bytes) { touch(at, bytes, 1, Access::Read); }
-void __tsan_write_range(void* at, size_t bytes) { touch(at, bytes, 1, Access::Write); }
+void __tsan_read_range(void* at, size_t bytes) { JF_TOUCH(at, bytes, 1, Read); }
+void __tsan_write_range(void* at, size_t bytes) { JF_TOUCH(at, bytes, 1, Write); }
 
 // The linker sends calls of the C library's functions here; clang names the second set itself.
-void* __wrap_memmove(void* to, const void* from, size_t bytes) {
-  touch(from, bytes, 1, Access::Read);
-  touch(to, bytes, 1, Access::Write);
-  return memmove(to, from, bytes);
-}
-void* __wrap_memset(void* to, int byte, size_t bytes) {
-  touch(to, bytes, 1, Access::Write);
-  return memset(to, byte, bytes);
-}
-void* __wrap_memcpy(void* to, const void* from, size_t bytes) {
-  return __wrap_memmove(to, from, bytes);
-}
-void* __tsan_memcpy(void* to, const void* from, size_t bytes) {
-  return __wrap_memmove(to, from, bytes);
-}
-void* __tsan_memmove(void* to, const void* from, size_t bytes) {
-  return __wrap_memmove(to, from, bytes);
-}
-void* __tsan_memset(void* to, int byte, size_t bytes) { return __wrap_memset(to, byte, bytes); }
+#define JF_LIBRARY_HOOKS(prefix)                                    \
+  void* prefix##memmove(void* to, const void* from, size_t bytes) { \
+    JF_TOUCH(from, bytes, 1, Read);                                 \
+    JF_TOUCH(to, bytes, 1, Write);                                  \
+    return memmove(to, from, bytes);                                \
+  }                                                                 \
+  void* prefix##memset(void* to, int byte, size_t bytes) {          \
+    JF_TOUCH(to, bytes, 1, Write);                                  \
+    return memset(to, byte, bytes);                                 \
+  }                                                                 \
+  [[gnu::alias(#prefix "memmove")]] void* prefix##memcpy(void*, const void*, size_t);
+JF_LIBRARY_HOOKS(__wrap_)
+JF_LIBRARY_HOOKS(__tsan_)
 
 void __tsan_init() {}
 void __tsan_func_entry(void*) {}

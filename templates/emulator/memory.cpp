@@ -164,7 +164,7 @@ void* shared(const void* site, size_t bytes) {
   return memset(begin, kPoison, bytes);
 }
 
-void touch(const void* address, size_t bytes, size_t alignment, Access access) {
+void touch(const void* address, size_t bytes, size_t alignment, Access access, const void* code) {
   const char* const at = static_cast<const char*>(address);
   if (!in_use || bytes == 0) return;
   if (!running) return touch_from_host(at, bytes, access);
@@ -175,6 +175,7 @@ void touch(const void* address, size_t bytes, size_t alignment, Access access) {
   if (uintptr_t(at) % alignment) abandon("a misaligned %s of %zu bytes", verb(access), bytes);
   if (const Region* region = in_use->find(at, bytes)) {
     if (!region->writable && access != Access::Read) abandon("a write to an input");
+    if (running->counting && code) count_access(at, bytes, access != Access::Read, code);
     if (region->writable && size_t(region->end - region->begin) <= kLargestWatched) {
       check_for_race(at, bytes, access, "global");
     }

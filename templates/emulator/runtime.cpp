@@ -59,8 +59,6 @@ Limits limits() {
                                : Limits{132, 2048, 0x7fffffff, driver, parameters};
 }
 
-void count_launch() { __atomic_add_fetch(&controls.launches, 1, __ATOMIC_RELAXED); }
-
 void wait() {
   if (controls.capturing) report("a wait during a graph capture");
   __atomic_add_fetch(&controls.waits, 1, __ATOMIC_RELAXED);
@@ -86,7 +84,8 @@ const char* fault_text() { return fault; }
 
 uint64_t atomic(Operation operation, const void* at, size_t bytes, uint64_t value,
                 uint64_t expected) {
-  touch(at, bytes, bytes, Access::Atomic);
+  touch(at, bytes, bytes, Access::Atomic, nullptr);
+  if (running->counting) count_access(at, bytes, operation != Operation::Load, JF_CALLER);
   if (operation != Operation::Load && operation != Operation::Store &&
       !is_device_memory(at, bytes, Access::Atomic) && is_mapped(at, bytes)) {
     abandon("an atomic on mapped host memory, for which the host's own accesses do not wait");
@@ -98,30 +97,38 @@ uint64_t atomic(Operation operation, const void* at, size_t bytes, uint64_t valu
 }
 
 void copy_vector(void* to, const void* from) {
-  touch(from, 16, 16, Access::Read);
-  touch(to, 16, 16, Access::Write);
+  touch(from, 16, 16, Access::Read, JF_CALLER);
+  touch(to, 16, 16, Access::Write, JF_CALLER);
   memmove(to, from, 16);
 }
 
 void fill(void* data, int byte, size_t bytes) {
-  count_launch();
+  add_operations({Cost::kFill, 1});
   if (on_device("a memset", data, bytes, Access::Write)) memset(data, byte, bytes);
 }
 
 void copy_to_host(void* to, const void* from, size_t bytes) {
-  touch(to, bytes, 1, Access::Write);
+  touch(to, bytes, 1, Access::Write, JF_CALLER);
   if (on_device("a copy to the host", from, bytes, Access::Read)) memcpy(to, from, bytes);
 }
 
-void sort_pairs(const uint64_t* keys, uint64_t* sorted_keys, const uint64_t* values,
-                uint64_t* sorted_values, size_t count, int first_bit, int last_bit) {
+// CUB sorts one tile in one launch. For more it clears two tables, makes a histogram and scans it,
+// and then has a memset and a launch for each eight bits.
+void sort_pairs(void* scratch, size_t scratch_bytes, const uint64_t* keys, uint64_t* sorted_keys,
+                const uint64_t* values, uint64_t* sorted_values, size_t count, int first_bit,
+                int last_bit) {
+  constexpr size_t kTile = 2304;
+  const uint64_t passes = (last_bit - first_bit + 7) / 8;
+  add_operations({Cost::kSort, count <= kTile ? 1 : 4 + 2 * passes});
   const size_t bytes = count * sizeof(uint64_t);
-  if (!on_device("a sort", keys, bytes, Access::Read) ||
+  if (!on_device("a sort", scratch, scratch_bytes, Access::Write) ||
+      !on_device("a sort", keys, bytes, Access::Read) ||
       !on_device("a sort", values, bytes, Access::Read) ||
       !on_device("a sort", sorted_keys, bytes, Access::Write) ||
       !on_device("a sort", sorted_values, bytes, Access::Write)) {
     return;
   }
+  memset(scratch, kPoison, scratch_bytes);
   const auto digits = [&](size_t at) {
     return keys[at] << (64 - last_bit) >> (64 - last_bit + first_bit);
   };

@@ -88,6 +88,7 @@ struct Scheduler {
               meeting.site.line, base_name(site), site.line);
     }
     meeting.site = site;
+    if (state.counting && count >= kWarp) count_meeting();
     if (++meeting.arrived == count) {
       meeting.arrived = 0;
       complete();
@@ -123,6 +124,7 @@ struct Scheduler {
     running = &state;
     pass_on(host);
     running = nullptr;
+    if (state.counting) end_block_costs(threads);
     for (unsigned warp = 0; warp * kWarp < threads; ++warp) {
       for (unsigned run = 1; run < kWarp; ++run)
         require_over(warps[warp].runs[run], kWarp >> (31 - __builtin_clz(run)), "warp call");
@@ -159,9 +161,8 @@ const char* refusal(Index grid, Index block, size_t bytes) {
 
 }  // namespace
 
-void launch(Index grid, Index block, void (*run)(const void*), const void* parameters,
-            size_t bytes) {
-  count_launch();
+void launch(const void* kernel, Index grid, Index block, void (*run)(const void*),
+            const void* parameters, size_t bytes) {
   if (const char* why = refusal(grid, block, bytes)) return report("a launch with %s", why);
   thread_local const auto instance = std::make_unique<Scheduler>();
   Scheduler& s = *(current = instance.get());
@@ -170,6 +171,8 @@ void launch(Index grid, Index block, void (*run)(const void*), const void* param
     s.thread_indices[thread] = unravel(thread, block);
   s.random.seed(jagforge_emulator_controls()->seed);
   s.state = {};
+  s.state.counting = jagforge_emulator_controls()->counting;
+  begin_costs(kernel, volume(grid), bytes - sizeof(void*));
   s.state.parameters_end = (s.state.parameters = static_cast<const char*>(parameters)) + bytes;
   std::vector<uint64_t> order(volume(grid));
   std::iota(order.begin(), order.end(), 0);
@@ -179,6 +182,7 @@ void launch(Index grid, Index block, void (*run)(const void*), const void* param
     s.run_block(run_thread);
   }
   forget_accesses();
+  end_costs();
 }
 
 void abandon(const char* format, ...) {

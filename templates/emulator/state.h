@@ -3,6 +3,8 @@
 
 #include "emulator/emulator.h"
 
+#define JF_CALLER __builtin_return_address(0)
+
 namespace emulator {
 
 constexpr int kPoison = 0xa5;  // a negative index, and a float that is neither 0 nor NaN
@@ -14,6 +16,7 @@ struct Running {
   uint32_t block_began, block_synced, warp_synced;
   const char *stack, *stack_end;
   const char *parameters, *parameters_end;
+  bool counting;
 };
 
 // Null while the host's code runs.
@@ -22,7 +25,13 @@ extern thread_local const Running* running __attribute__((tls_model("initial-exe
 // Reports a fault of the running thread, and ends the launch.
 [[noreturn, gnu::format(printf, 1, 2)]] void abandon(const char* format, ...);
 
-void count_launch();
+// costs.cpp
+void begin_costs(const void* kernel, uint64_t blocks, size_t parameter_bytes);
+void count_access(const void* at, size_t bytes, bool stores, const void* code);
+void count_meeting();
+void end_block_costs(unsigned threads);
+void end_costs();
+void add_operations(const Cost& cost);
 
 // memory.cpp
 void begin_block_memory();

@@ -27,7 +27,8 @@ _RESERVED = frozenset(
     math_errhandling threadIdx blockIdx blockDim gridDim warpSize i64 u64 jf std run call device
     lane lifted result step lift store compute classify check_total report_repeat messages Lane
     Lifted Values Modes classify_needs_segment may_overrun report_overflow Sums finish patterns
-    accumulate merge complete for_written Use steps real validate simd Vec""".split()
+    accumulate merge complete for_written Use steps real validate simd Vec Lanes Columns
+    compute_tile classify_tile""".split()
 )
 SCALAR_TYPES = {
     Kind.BOOL: "bool",

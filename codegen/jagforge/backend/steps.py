@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field, replace
+from itertools import starmap
 
 from ..ir import primitives as p
 from ..ir.analysis import unused_name
@@ -16,6 +17,7 @@ from ..ir.step import UNHOISTED, Case, Function, Reduction, Step, value_key
 from ..patterns.stores import Stores
 from . import linear
 from .cpp import SCALAR_TYPES, CppPrinter, identifier, template_parameter
+from .tiles import tile_code
 from .uploads import with_fewer_lists
 from .variants import Axis, axes
 
@@ -41,6 +43,7 @@ class Struct:
     hoisted: tuple[str, ...]
     hoist: Method
     methods: tuple[Method, ...]
+    tile_methods: tuple[Method, ...]
     reductions: tuple[tuple[str, str, str], ...]  # type, name, and the value that is its term
     stores: tuple[str, ...]
     written: tuple[str, ...] | None  # for a kernel that asks
@@ -121,6 +124,11 @@ class _Writer:
             own = ["const Lifted& lifted", *own, "Values& result"]
         return Method(name, ", ".join(["Lane& lane", *own]), tuple(self.cpp.lines(lines)))
 
+    def tile_method(self, name: str, body: tuple[str, ...]) -> Method:
+        group = [f"i64 {self.cpp(self.step.group)}"] if self.step.group else []
+        parameters = ["Lanes& lane", "const Lifted& lifted", *group, "Columns& result"]
+        return Method(f"{name}_tile", ", ".join(parameters), body)
+
     def code(self) -> StepCode:
         step, cpp, hoisted = self.step, self.cpp, self.step.hoisted
         lines = {
@@ -131,7 +139,8 @@ class _Writer:
         group = f"i64 {cpp(step.group)}" if step.group and hoisted.values else "i64"
         used = [*linear.exprs_of([*hoist_lines, *(line for own in lines.values() for line in own)])]
         wanted = _free(step, [*step.body, *hoisted.values.values()])
-        read = frozenset().union(*(expr.reads for expr in used))
+        tiles = tile_code(step, cpp)
+        read = tiles.reads.union(*(expr.reads for expr in used))
         members = {name: value for name, value in wanted.items() if name in read}
         members |= {tensor.name: tensor.ref for tensor in step.writes}
         inputs = members | {a.argument: self.axis_value(a) for a in self.axes}
@@ -173,6 +182,7 @@ class _Writer:
             ),
             hoist=Method("lift", group, tuple(cpp.lines(hoist_lines, "return result;"))),
             methods=methods,
+            tile_methods=tuple(starmap(self.tile_method, tiles.bodies.items())),
             reductions=tuple(map(_reduction, step.sink.reductions)),
             stores=tuple(
                 f"{test}{cpp(t.ref)}.store(at_, result.{value_key(t)});"

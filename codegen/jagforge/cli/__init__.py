@@ -95,7 +95,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="N=VALUE",
         help="sizes and integer arguments",
     )
-    bench.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    bench.add_argument("--device", choices=building.BACKENDS, default="cpu")
     bench.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
     bench.add_argument("--seconds", type=float, default=1, help="for each op (default: 1)")
     explain = command(files.explain, "file")

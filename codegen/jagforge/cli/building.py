@@ -78,14 +78,19 @@ def bench(options: Namespace) -> None:
     """Time the ops on large random input, beside a copy and each op's `reference`.
 
     The reference runs eagerly and under torch.compile. An op with a gradient is also timed with
-    its backward.
+    its backward. With --device cuda-emulated, it counts what each launch would cost a GPU instead.
     """
     spec = chosen(options)
+    from ..testing.costs import cost_tables
     from ..testing.speed import speed_table
 
     ops = [op for op in spec.ops.values() if (op.name in options.ops if options.ops else op.public)]
     sizes, compiles = dict(options.set), not options.no_compile
-    print(speed_table(spec, ops, sizes, options.device, options.seconds, compiles))
+    if options.device == "cuda-emulated":
+        for text in cost_tables(spec, ops, sizes):
+            print(text, flush=True)
+    else:
+        print(speed_table(spec, ops, sizes, options.device, options.seconds, compiles))
 
 
 def wheel(options: Namespace) -> None:

@@ -10,6 +10,7 @@ import re
 import shutil
 import subprocess
 import tempfile
+import zlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from pathlib import Path
 from . import cache, recipes, toolchain
 from .toolchain import BuildError
 
+_UNITS = 12  # that the ops are shared among; nvcc takes seconds to start on each
 _ENTRY = re.compile(
     r"Compiling entry function '(?P<name>\w+)' for 'sm_(?P<arch>\w+)'.*?"
     r"(?P<stack>\d+) bytes stack frame, (?P<spills>\d+) bytes spill stores.*?"
@@ -41,7 +43,10 @@ def check_kernels(package: Path, architectures: Sequence[str]) -> list[Kernel]:
     """Compile for architectures such as '90'. A file that has not changed is skipped,
     even if it was compiled for other architectures too."""
     nvcc = toolchain.require_nvcc()
-    files = recipes.kernel_files(package, "cuda")
+    files = recipes.joined(
+        recipes.kernel_files(package, "cuda"),
+        lambda source: f"csrc/cuda/op-ops_{zlib.crc32(source.encode()) % _UNITS}.cu",
+    )
     command = [str(nvcc), *recipes.NVCC_FLAGS, "-Werror=cross-execution-space-call", "-Xptxas=-v"]
     targets = [f"-gencode=arch=compute_{arch},code=sm_{arch}" for arch in architectures]
     sources = [name for name in files if name.endswith(".cu")]

@@ -6,7 +6,7 @@ import os
 import platform
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -86,7 +86,24 @@ def kernel_files(package: Path, device: str) -> dict[str, bytes]:
     for name in [n for n in files if n.startswith(f"csrc/{device}/") and n.endswith(_COMPILED)]:
         files[name.replace(f"/{device}/", f"/{device}/op-")] = files.pop(name)
     unused = _unused_sources(files, device)
-    return {name: data for name, data in files.items() if name not in unused}
+    used = {name: data for name, data in files.items() if name not in unused}
+    return joined(used, lambda source: re.sub(r"(?<=/op-)_(backward|keep)__", "", source))
+
+
+def joined(files: Mapping[str, bytes], unit_of: Callable[[str], str]) -> dict[str, bytes]:
+    """With the generated sources of each unit as one, so that they read their headers once.
+
+    Those of users' patterns stay apart, as their names might clash.
+    """
+    units: dict[str, list[str]] = {}
+    for name, data in files.items():
+        if "/op-" in name and name.endswith(_COMPILED) and b'"../patterns/' not in data:
+            units.setdefault(unit_of(name), []).append(name)
+    result = dict(files)
+    for unit, sources in units.items():
+        if unit in sources or unit not in files:
+            result[unit] = b"".join(result.pop(source) for source in sources)
+    return result
 
 
 def _unused_sources(files: Mapping[str, bytes], device: str) -> set[str]:

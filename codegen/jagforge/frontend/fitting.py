@@ -136,6 +136,7 @@ class Fitting:
                 for wanted, size in zip(param.extents, self.stated[name], strict=True):
                     self._name_size(name, wanted.core, size, shifted)
         for name in names:
+            self._name_common_sizes(name)
             self._match_rows(name)
 
     def _match_dtype(self, name: str) -> None:
@@ -209,6 +210,16 @@ class Fitting:
             less = less.args[0] if less.args[0].low >= 0 else less
             less = self.op.passed(less, when=own.present)
             self.values[named.name] = less if exact else p.choice(own.present, less, p.ZERO)
+
+    def _name_common_sizes(self, name: str) -> None:
+        """Those that all items of a list have, unless another tensor has told them."""
+        if (each := self.tensors[name].each) is None:
+            return
+        for wanted, size in zip(self.callee.tensors[name].extents, self.stated[name], strict=True):
+            if wanted.core.op is size.core.op is p.ADD and wanted.core.args[1] is size.core.args[1]:
+                wanted, size = wanted.core.args[0], size.core.args[0]
+            if self._is_open(wanted.core) and each.name not in size.names and size.low >= 0:
+                self.values[wanted.core.name] = size
 
     def _match_rows(self, name: str) -> None:
         param, own = self.callee.tensors[name], self.tensors[name]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,7 @@ from ..diagnostics import Mistake
 from ..ir import primitives as p
 from ..ir.algebra import all_same, at_most, same
 from ..ir.analysis import root_name
-from ..ir.expr import Expr, Kind, node, rewrite, substitute, walk
+from ..ir.expr import NON_NEGATIVE, Expr, Kind, node, rewrite, substitute, walk
 from ..ir.graph import Bind, Check, CheckDType, Statement, Total
 from ..ir.printer import shown
 from ..ir.simplify import holds, simplified, surely_run
@@ -45,14 +46,17 @@ class Inliner:
             raise Mistake(self.fit.call.location, "with its calls written out, the op is too large")
         self.fit.match_types()
         for total in self.callee.totals:
-            self.values[total.name] = p.size_named(self.op.unused(self.fit.stem(total.name)))
+            own = self.op.unused(self.fit.stem(total.name))
+            self.values[total.name] = p.name(
+                own, Kind.INTS if total.count else Kind.INT, NON_NEGATIVE
+            )
         unchecked = [name for name, tensor in self.tensors.items() if not tensor.each]
         for statement in self.callee.program:
             if isinstance(statement, Step):
                 self._check_shapes(unchecked)
                 unchecked = []
-            if (own := self._statement(statement)) is not None:
-                self.op.program.append(own)
+            if (copied := self._statement(statement)) is not None:
+                self.op.program.append(copied)
         for name in self.fit.entries.keys() & self.callee.lengths.keys():  # as it has checked
             self.op.list_lengths[self.values[name].name] = self.expr(self.callee.lengths[name])
         for name in self.into:
@@ -71,6 +75,8 @@ class Inliner:
             case Bind(name) if name not in self.values:
                 return self._bind(statement)
             case Total(name):
+                if statement.count:
+                    self.op.list_lengths[self.values[name].name] = self.expr(statement.count)
                 return replace(mapped(statement, self.expr), name=self.values[name].name)
             case Step():
                 return self._step(statement)
@@ -245,8 +251,12 @@ class Inliner:
         op, entry = self.op, self.step.results.entries.get(at.text)
         dims = declarations.dimensions(entry["shape"])[0] if entry and "shape" in entry else ()
         for dim, size in zip(dims, made.extents, strict=False):
+            if (listed := re.fullmatch(r"(\w+)\[\w+\]", dim.text)) and size.core.op is p.ENTRY:
+                dim, size = dim.part(*listed.span(1)), size.core.args[0].core
+            elif size.kind is not Kind.INT:
+                continue
             is_known = dim.text in op.declared or dim.text in self.step.scope.macros
-            if dim.text.isidentifier() and not is_known and size.kind is Kind.INT:
+            if dim.text.isidentifier() and not is_known:
                 op.values[op.declare(dim)] = size
         own = self.step.result(at, viewed=True)
         gives = f"'{self.callee.name}' gives"

@@ -70,6 +70,7 @@ class Primitive:
     meaning: Callable[[Expr], Callable[..., Any]] | None = None
     cpp: Form | None = None
     vector: Syntax | None = None  # its C++ on the CPU's vectors; with none, `cpp` serves each lane
+    tile: str = ""  # its C++ on the integers of a tile; with none, a step that has it stays scalar
     python: Form | None = None  # for fake functions; None if only a step can have it
     span: Callable[[Expr], Span] | None = None  # of an integer, or of a list's integers
     ceilings: Callable[[Expr], Iterable[Bound]] | None = None  # what its value is at most

@@ -48,6 +48,10 @@ def _infix(symbol: str, precedence: int) -> Syntax:
     return Syntax(f"{{0:{left}}} {symbol} {{1:{precedence + 1}}}", precedence)
 
 
+def _on_lanes(name: str) -> str:
+    return f"lane.{name}({{0}}, {{1}})"
+
+
 # Leaves
 
 
@@ -231,18 +235,25 @@ def holds_of(tensor: Expr) -> Expr | None:
 
 def _comparison(name: str, symbol: str) -> Primitive:
     form = _infix(symbol, 5)
-    return Primitive(name, getattr(operator, name), cpp=form, python=form)
+    return Primitive(name, getattr(operator, name), cpp=form, tile=_on_lanes(name), python=form)
 
 
 LT, LE, GT, GE = (_comparison(*c) for c in (("lt", "<"), ("le", "<="), ("gt", ">"), ("ge", ">=")))
 EQ, NE = _comparison("eq", "=="), _comparison("ne", "!=")
-NOT = Primitive("not", operator.not_, cpp=Syntax("!{0:9}", 8), python=Syntax("not {0:8}", 4))
+NOT = Primitive(
+    "not",
+    operator.not_,
+    cpp=Syntax("!{0:9}", 8),
+    tile="lane.negation({0})",
+    python=Syntax("not {0:8}", 4),
+)
 AND = Primitive("and", cpp=_infix("&&", 3), python=_infix("and", 3), lazy=True)
 OR = Primitive("or", cpp=_infix("||", 2), python=_infix("or", 2), lazy=True)
 BELOW = Primitive(  # 0 <= index < size
     "below",
     lambda at, size: 0 <= at < size,
     cpp=Syntax("jf::below({0}, {1})"),
+    tile=_on_lanes("below"),
     python=Syntax("_support.below({0}, {1})"),
 )
 
@@ -330,7 +341,15 @@ def exact_span(op: Primitive, a: Expr, b: Expr) -> Span:
 
 def _arithmetic(name: str, symbol: str, precedence: int, **more: Any) -> Primitive:
     form = _infix(symbol, precedence)
-    return Primitive(name, getattr(operator, name), cpp=form, python=form, span=_corners, **more)
+    return Primitive(
+        name,
+        getattr(operator, name),
+        cpp=form,
+        tile=_on_lanes(name),
+        python=form,
+        span=_corners,
+        **more,
+    )
 
 
 ADD = _arithmetic(
@@ -405,6 +424,7 @@ DIV = _division(
     "div",
     "//",
     lambda a, b: a // b if b else 0,
+    tile=_on_lanes("div"),
     span=lambda e: (0, e.args[0].high) if e.args[0].low >= 0 and _positive(e) else e.kind.limits,
     ceilings=lambda e: _at_most_first(e) * (e.args[0].low >= 0 and _positive(e)),
 )
@@ -443,6 +463,7 @@ def _extreme(pick: Callable[..., Any], beats: Primitive, **more: Any) -> Primiti
         pick,
         cpp=Syntax(f"jf::{pick.__name__}<{{T}}>({{0}}, {{1}})"),
         vector=Syntax(f"simd::{pick.__name__}({{0}}, {{1}})"),
+        tile=_on_lanes(pick.__name__),
         python=Syntax(f"_support.{pick.__name__}_of({{0}}, {{1}})"),
         span=lambda e: (pick(a.low for a in e.args), pick(a.high for a in e.args)),
         derivative=lambda e, g: (g, g),
@@ -501,6 +522,7 @@ CONVERT = Primitive(  # the same number
     "convert",
     meaning=lambda e: float if e.kind in FLOATS else int,
     cpp=Syntax("{T}({0})"),
+    tile="{0}",
     python=lambda e: Syntax("_torch.sym_float({0})") if e.kind in FLOATS else Syntax("{0}", -1),
     span=_first,
     ceilings=_at_most_first,
@@ -510,6 +532,7 @@ REINTERPRET = Primitive(  # the same bits
     "reinterpret",
     meaning=lambda e: lambda number: wrapped(number, e.kind),
     cpp=Syntax("{T}({0})"),
+    tile="{0}",
     python=lambda e: Syntax(f"_support.wrapped({{0}}, unsigned={e.kind is Kind.UINT})"),
 )
 TRUNCATE = Primitive("truncate", int, cpp=Syntax("i64({0})"))
@@ -707,6 +730,7 @@ LOAD = Primitive(  # (tensor, position). Of an integer, its value is the range o
     "load",
     lambda t, at: _entry(t.elements, at),
     cpp=lambda e: Syntax("{T}({0:9}[{1}])") if e.kind is Kind.REAL else _SUBSCRIPT,
+    tile=_on_lanes("load"),
     span=_loaded,
     ceilings=lambda e: [(limit, 0) for limit in (holds_of(e.args[0]) or ZERO).args[1:]],
     costly=True,
@@ -715,6 +739,7 @@ LOAD_BITS = Primitive(
     "bits",
     lambda t, at: _entry(t.elements, at) % (1 << t.bits),
     cpp=Syntax("{0:9}.bits({1})"),
+    tile=_on_lanes("load"),
     costly=True,
 )
 SEARCH = Primitive(  # (table, key, size): the key is at least the first entry, if any
@@ -725,6 +750,7 @@ SEARCH = Primitive(  # (table, key, size): the key is at least the first entry, 
     cpp=lambda e: Syntax(
         "lane.search({0}, {1})" if e.args[0].kind is Kind.SEARCHER else "jf::search({0}, {1})"
     ),
+    tile=_on_lanes("search"),
     span=lambda e: (0 if e.args[2].low > 0 else -1, e.args[2].high - 1),
     ceilings=lambda e: [(e.args[2], -1)],
     evaluated=2,
@@ -763,6 +789,7 @@ POSITION = Primitive(  # (variable, start): its place within its range
     "position",
     operator.sub,
     cpp=SUB.cpp,
+    tile=SUB.tile,
     span=lambda e: (0, e.args[0].high - e.args[1].low),
     ceilings=lambda e: [(e.args[0], -e.args[1].low), (sub(e.args[0].core.stop, e.args[1]), -1)],
 )

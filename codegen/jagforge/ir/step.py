@@ -123,6 +123,7 @@ class Sink(ABC):
     carries: ClassVar[bool] = (
         False  # its CUDA kernels also run a function `validate`, if it has one
     )
+    tiled: ClassVar[tuple[str, ...]] = ()  # the functions that its CPU kernels can run on tiles
     generated: ClassVar[bool] = False  # it has no tuned kernel: each back end writes its loops
     rounds: ClassVar[bool] = False  # its floating results depend on the order of a sum
 

@@ -26,6 +26,7 @@ class Elements(Sink):
 
     schedule = "map"
     flat = carries = True
+    tiled = ("compute",)
 
     def interpret(self, run: StepRun) -> None:
         run.store(run.compute_all())
@@ -43,6 +44,7 @@ class Scatter(Sink):
 
     schedule, passes = "scatter", "claim the places, write, verify"
     flat = lists_writes = True
+    tiled = ("compute",)
 
     def interpret(self, run: StepRun) -> None:
         placed = {}

@@ -52,6 +52,8 @@ Side = tuple[Tensor, ...]  # one list, or single tensors
 
 _CHOSEN = "the chosen lengths"
 
+ROOM_CHECK = "the room for its runs"
+
 
 @dataclass(frozen=True)
 class Runs:
@@ -252,7 +254,7 @@ def _room_check(op: Draft, step: Step, runs: Runs, packed: Side, exact: bool = F
     )
     check = ar.check(p.test(p.EQ if exact else p.LE, filled, rows), *words)
     functions = {"compute": Function.of((item,), check)}
-    title = f"{step.title}: the room for its runs"
+    title = f"{step.title}: {ROOM_CHECK}"
     return Step(title, step.location, Elements(), (item,), functions, when=step.when)
 
 

@@ -49,6 +49,7 @@ class Partition(Sink):
 
     schedule, passes = "partition", "count, place"
     grouped = positioned = lists_writes = True
+    tiled = ("classify", "compute")
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:

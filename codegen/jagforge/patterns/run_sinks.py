@@ -45,8 +45,9 @@ class Measure(Sink):
     reach: Expr  # a bound on every start and every length
     pads: bool = False
 
-    schedule = "segments"
+    schedule, passes = "segments", "measure"
     flat = carries = True
+    tiled = ("compute",)
 
     @property
     def defines(self) -> Expr:
@@ -128,7 +129,7 @@ class CopyRuns(_Packing):
     fill: Expr | None = None
     in_order: bool = False
 
-    schedule = "segment_copy"
+    schedule, passes = "segment_copy", "copy"
 
     def interpret(self, run: StepRun) -> None:
         for move in (move for move in self.copies if run.buffer(move.target)):

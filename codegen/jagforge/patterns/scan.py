@@ -30,6 +30,7 @@ class Scan(Sink):
 
     schedule, passes = "scan", "sums of shares, then starts"
     flat = carries = True
+    tiled = ("compute",)
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:

@@ -17,6 +17,7 @@ from ..ir.graph import Check, CheckDType, Op
 from ..ir.tensor import Contents
 from ..ir.traverse import exprs_in
 from ..passes import lowered
+from ..patterns.multi_copy import ROOM_CHECK
 from ..reference import Refusal, TooLarge
 from ..reference.values import evaluate
 from .breakage import DTYPES, broken
@@ -28,10 +29,10 @@ from .samples import Draw, sample
 def stated_checks(op: Op) -> set[str]:
     """The messages of its dtypes, shapes, `holds` and `require`s, but for those that are proven.
 
-    The checks that come with arithmetic and indexing are left out, as most of them cannot fail.
+    The checks that come with arithmetic, indexing and copying are left out, as most cannot fail.
     """
     stated = [statement.value for statement in op.program if isinstance(statement, Check)]
-    for step in op.steps:
+    for step in (step for step in op.steps if not step.title.endswith(ROOM_CHECK)):
         is_holds = any(arg.name in step.proves for arg in op.args)
         functions = (f for name, f in step.functions.items() if is_holds or name == "compute")
         stated += [check for f in functions for case in f.cases for check in case.checks]

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from random import Random
 
-from ..diagnostics import UserError
+from ..diagnostics import UserError, suggestion
 from ..ir import primitives as p
 from ..ir.expr import Kind, walk
 from ..ir.graph import Bind, Op
@@ -24,6 +24,12 @@ ROWS, BAG, WIDTH, HEADS, TABLE_ROWS = 100_000, 50, 64, 2, 20_000
 def settable(op: Op) -> list[str]:
     sizes = (s.name for s in op.program if isinstance(s, Bind) and s.free and not s.each)
     return [*sizes, *(arg.name for arg in op.args if arg.kind is Kind.INT)]
+
+
+def require_sizes(ops: Sequence[Op], chosen: Mapping[str, int]) -> None:
+    names = dict.fromkeys(name for op in ops for name in settable(op))
+    for name in set(chosen) - set(names):
+        raise UserError(f"no op has a size '{name}'; {suggestion(name, names, listed=True)}")
 
 
 def _sizes(op: Op, elements: int) -> dict[str, int]:
@@ -71,11 +77,11 @@ def _rows_without_bags(op: Op) -> frozenset[str]:
 
 
 def large_call(
-    kernels: Kernels, op: Op, chosen: Mapping[str, int]
+    kernels: Kernels, op: Op, chosen: Mapping[str, int], shrink: int = 1
 ) -> tuple[Arguments, dict[str, int]]:
     """The kernels judge a draw, as the interpreter is too slow. It is asked only to mend one."""
     has_rows = any(e.op is p.COLUMN for e in walk(*exprs_in(op.steps)))
-    sizes_for, many = (_row_sizes, ROWS) if has_rows else (_sizes, ELEMENTS)
+    sizes_for, many = (_row_sizes, ROWS // shrink) if has_rows else (_sizes, ELEMENTS // shrink)
     reason, usual = "", sizes_for(op, many)
     elements = next((size for name, size in chosen.items() if usual.get(name) == many), many)
     floats = {a.name: float(a.default) for a in op.args if a.type == "float" and a.default}

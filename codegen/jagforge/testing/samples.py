@@ -217,11 +217,12 @@ class Draw:
         dtype = self.dtypes[tensor.name] = self.dtypes[tensor.like.name] if tensor.like else dtype
         if tensor.each is None:
             return self.overridden(tensor, self.item(tensor, dtype, self.names, random))
-        items = []
+        items, alike = [], tensor.is_list and random.random() < 0.6  # as some steps need them
         for index in range(evaluate(tensor.each.stop, self.names)):
-            if tensor.is_list and tensor.name not in self.fixed and not tensor.like:
+            if tensor.is_list and not (alike or tensor.like or tensor.name in self.fixed):
                 dtype = random.choice(choices)
-            items.append(self.item(tensor, dtype, self.names | {tensor.each.name: index}, random))
+            names = self.names | {tensor.each.name: index}
+            items.append(self.item(tensor, dtype, names, random, alike))
         if tensor.is_list:
             return items
         return torch.cat([torch.empty(0, dtype=dtype), *(item.view(-1) for item in items)])
@@ -235,17 +236,15 @@ class Draw:
         return value
 
     def item(
-        self, tensor: Tensor, dtype: torch.dtype, names: Names, random: Random
+        self, tensor: Tensor, dtype: torch.dtype, names: Names, random: Random, alike: bool = False
     ) -> torch.Tensor:
         extents = tensor.shape if tensor.packed else tensor.extents
         shape = [max(size, 0) for size in evaluate_shape(extents, names)]
         if tensor.trailing and not self.typical:
-            random = (
-                Random(f"{self.seed} rows of {tensor.dtype_source.name}")
-                if tensor.like or self.is_model(tensor)
-                else random
-            )
-            shape += random.choice([[], [], [], [1], [3], [4], [8], [0], [2, 3], [33], [64]])
+            rows = Random(f"{self.seed} rows of {tensor.dtype_source.name}")
+            if not (alike or tensor.like or self.is_model(tensor)):
+                rows = random
+            shape += rows.choice([[], [], [], [1], [3], [4], [8], [0], [2, 3], [33], [64]])
         elif tensor.flat and shape[0] % 2 == 0 and random.random() < 0.3:
             shape = [2, shape[0] // 2]
         count = math.prod(shape)

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ..diagnostics import UserError, suggestion
+from ..diagnostics import UserError
 from ..extension import load_spec
 from ..ir.graph import Op, Spec
 from ..reference.user_code import reference_of
@@ -18,7 +18,7 @@ from ..timing import copy_of, cuda_events, race, train_step, wall_clock, warm_al
 from . import trials
 from .calls import Arguments, tensors_in
 from .compare import Kernels, Mismatch
-from .large_calls import large_call, settable
+from .large_calls import large_call, require_sizes
 
 Function = Callable[..., Any]
 
@@ -68,9 +68,7 @@ def _functions(
     return found
 
 
-def _trained(
-    op: Op, functions: Mapping[str, Function], arguments: Arguments
-) -> dict[str, Function]:
+def trained(op: Op, functions: Mapping[str, Function], arguments: Arguments) -> dict[str, Function]:
     """For each function that can be differentiated, a forward and a backward pass."""
     named = (gradient.argument for gradient in op.gradients)
     names = [n for n in named if any(x.is_floating_point() for x in tensors_in(arguments[n]))]
@@ -114,9 +112,7 @@ def speed_table(
     seconds: float,
     compiles: bool = True,
 ) -> str:
-    names = dict.fromkeys(name for op in ops for name in settable(op))
-    for name in set(chosen) - set(names):
-        raise UserError(f"no op has a size '{name}'; {suggestion(name, names, listed=True)}")
+    require_sizes(ops, chosen)
     if device == "cuda" and not torch.cuda.is_available():
         raise UserError("there is no GPU")
     kernels = Kernels(load_spec(spec), device)
@@ -129,7 +125,7 @@ def speed_table(
         functions = _functions(kernels, spec, op, arguments, compiles)
         forward = {who: partial(function, **arguments) for who, function in functions.items()}
         yield [op.name, shown, *_cells(forward, arguments, device, seconds)]
-        if steps := _trained(op, functions, arguments):
+        if steps := trained(op, functions, arguments):
             yield [f"{op.name}, with backward", shown, *_cells(steps, arguments, device, seconds)]
 
     found = [line for op in ops for line in lines(op)]

@@ -26,7 +26,7 @@ from ..diagnostics import UserError
 from ..extension import load_spec
 from ..ir.graph import Op, Spec
 from ..selection import only
-from . import trials
+from . import emulated, trials
 from .calls import Arguments
 from .checks import failing_calls, stated_checks
 from .compare import Kernels
@@ -110,6 +110,14 @@ class _OpRun:
         for check, arguments in failing_calls(op, first).items():
             self.unmet.discard(check)
             yield "a broken call", first, partial(trials.failing_call, kernels, op, arguments)
+            if backend() == "cuda-emulated":
+                yield (
+                    "a late error",
+                    first,
+                    partial(emulated.late_failure, kernels, op, arguments, first),
+                )
+        if backend() == "cuda-emulated":
+            yield "a large grid", first, partial(emulated.on_any_grid, kernels, op, first)
         for seed in (first, first + 1) if op.gradients else ():
             yield "gradcheck", seed, partial(gradcheck, kernels, op, seed)
         for number, fixed in enumerate(trials.gradient_variants(self.spec, op)):

@@ -40,6 +40,21 @@ struct op__backward__gather_dot_1_map_step {
     return true;
   }
 
+  // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
+  struct Columns {
+    Values operator[](i64) const { return {}; }
+  };
+
+  template <class Lanes>
+  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
+    if (wants_table_) {
+      const auto ids_load_lanes1_ = lane.load(ids, lane.counter());
+      const auto ids_below_lanes1_ = lane.below(ids_load_lanes1_, lane.of(R));
+      if (!ids_below_lanes1_.low) return false;
+    }
+    return lane.passed();
+  }
+
   JF_INLINE void store(i64, const Values&) const {}
 };
 

@@ -74,6 +74,39 @@ struct op__backward__gather_pool_2_map_step {
     return true;
   }
 
+  // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
+  struct Columns {
+    Values operator[](i64) const { return {}; }
+  };
+
+  template <class Lanes>
+  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
+    const auto i_lt_lanes1_ = lane.lt(lane.counter(), lane.of(lifted.offsets_load_));
+    auto i_or_lanes1_ = lane.of(0);
+    auto i_or_lanes2_ = lane.of(0);
+    if (i_lt_lanes1_.high) {
+      i_or_lanes1_ = lane.of(true);
+    }
+    if (!i_lt_lanes1_.low) {
+      const auto i_ge_lanes1_ = lane.ge(lane.counter(), lane.of(lifted.offsets_load2_));
+      i_or_lanes2_ = i_ge_lanes1_;
+    }
+    const auto i_or_lanes3_ = lane.choose(i_lt_lanes1_, i_or_lanes1_, i_or_lanes2_);
+    if (!i_or_lanes3_.low) {
+      if (wants_table_) {
+        const auto ids_load_lanes1_ = lane.load(ids, lane.counter());
+        const auto ids_below_lanes1_ = lane.below(ids_load_lanes1_, lane.of(R));
+        if (!ids_below_lanes1_.low) return false;
+      }
+      if (lifted.wants_weights_and_) {
+        const auto ids_load_lanes2_ = lane.load(ids, lane.counter());
+        const auto ids_below_lanes2_ = lane.below(ids_load_lanes2_, lane.of(R));
+        if (!ids_below_lanes2_.low) return false;
+      }
+    }
+    return lane.passed();
+  }
+
   JF_INLINE void store(i64, const Values&) const {}
 };
 

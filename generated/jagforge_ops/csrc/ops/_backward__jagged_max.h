@@ -37,6 +37,25 @@ struct op__backward__jagged_max_2_map_step {
     return true;
   }
 
+  // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
+  struct Columns {
+    Values operator[](i64) const { return {}; }
+  };
+
+  template <class Lanes>
+  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
+    const auto b_add_lanes1_ = lane.add(lane.counter(), lane.of(1));
+    const auto offsets_load_lanes1_ = lane.load(offsets, b_add_lanes1_);
+    const auto offsets_load_lanes2_ = lane.load(offsets, lane.counter());
+    const auto offsets_sub_lanes1_ = lane.sub(offsets_load_lanes1_, offsets_load_lanes2_);
+    const auto offsets_gt_lanes1_ = lane.gt(offsets_sub_lanes1_, lane.of(0));
+    if (offsets_gt_lanes1_.high) {
+      const auto offsets_le_lanes1_ = lane.le(offsets_sub_lanes1_, lane.of(16777216));
+      if (!offsets_le_lanes1_.low) return false;
+    }
+    return lane.passed();
+  }
+
   JF_INLINE void store(i64, const Values&) const {}
 };
 

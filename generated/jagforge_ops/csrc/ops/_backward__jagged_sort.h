@@ -31,6 +31,19 @@ struct op__backward__jagged_sort_1_map_step {
     return true;
   }
 
+  // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
+  struct Columns {
+    Values operator[](i64) const { return {}; }
+  };
+
+  template <class Lanes>
+  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
+    const auto order_load_lanes1_ = lane.load(order_, lane.counter());
+    const auto order_lt_lanes1_ = lane.lt(order_load_lanes1_, lane.of(N));
+    if (!order_lt_lanes1_.low) return false;
+    return lane.passed();
+  }
+
   JF_INLINE void store(i64, const Values&) const {}
 };
 

@@ -62,6 +62,33 @@ struct op__backward__keyed_jagged_index_select_dim1_2_segments_step {
     return true;
   }
 
+  // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
+  struct Columns {
+    const int32_t* from;
+    const int32_t* length;
+    Values operator[](i64 at_) const { return {i64(from[at_]), i64(length[at_])}; }
+  };
+
+  template <class Lanes>
+  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
+    const auto iteration_div_lanes1_ = lane.div(lane.counter(), lane.of(lifted.J_divider_));
+    const auto key_mul_lanes1_ = lane.mul(iteration_div_lanes1_, lane.of(batch_size));
+    const auto iteration_mod_lanes1_ = lane.mod(lane.counter(), lane.of(lifted.J_divider_), iteration_div_lanes1_);
+    const auto indices_load_lanes1_ = lane.load(indices, iteration_mod_lanes1_);
+    const auto indices_below_lanes1_ = lane.below(indices_load_lanes1_, lane.of(batch_size));
+    if (!indices_below_lanes1_.low) return false;
+    const auto key_add_lanes1_ = lane.add(key_mul_lanes1_, indices_load_lanes1_);
+    const auto bag_below_lanes1_ = lane.below(key_add_lanes1_, lane.of(S));
+    if (!bag_below_lanes1_.low) return false;
+    result.from = lane.data(key_add_lanes1_);
+    const auto bag_add_lanes1_ = lane.add(key_add_lanes1_, lane.of(1));
+    const auto lengths_starts_load_lanes1_ = lane.load(lengths_starts_, bag_add_lanes1_);
+    const auto lengths_starts_load_lanes2_ = lane.load(lengths_starts_, key_add_lanes1_);
+    const auto lengths_starts_sub_lanes1_ = lane.sub(lengths_starts_load_lanes1_, lengths_starts_load_lanes2_);
+    result.length = lane.data(lengths_starts_sub_lanes1_);
+    return lane.passed();
+  }
+
   JF_INLINE void store(i64, const Values&) const {}
 };
 

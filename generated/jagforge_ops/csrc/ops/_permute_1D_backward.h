@@ -25,22 +25,24 @@ namespace op__permute_1D_backward {
 enum Failure_ {
   rows_too_low_,
   permuted_too_low_,
+  P_is_wrong_,
 };
 
 static const char* const messages[] = {
     /* 0 */ "_permute_1D_backward: rows is {0}, but must be at least 0",
     /* 1 */ "_permute_1D_backward: permuted has {0} dimensions, but must have at least 1",
-    /* 2 */ "_permute_1D_backward: lengths[{0}] is {1}, but must not be negative",
-    /* 3 */ "_permute_1D_backward: the sum of lengths overflows 64 bits",
-    /* 4 */ "_permute_1D_backward: the sum of lengths is {0}, but rows is only {1}",
-    /* 5 */ "_permute_1D_backward: permute[{0}] is {1}, but lengths has {2} segments",
-    /* 6 */ "_permute_1D_backward: permute[{0}] is {1}, but there are {2} places",
-    /* 7 */ "_permute_1D_backward: permute[{0}] is {1} like an earlier entry, but each place must be named once",
-    /* 8 */ "_permute_1D_backward: p is {0}, but inverse has {1} entries",
-    /* 9 */ "_permute_1D_backward: permute[{0}] is {1}, but lengths has {2} segments",
-    /* 10 */ "_permute_1D_backward: 'inverse[p] if inverse_permute else permute[p]' is {0}, but lengths has {1} segments",
-    /* 11 */ "_permute_1D_backward: the sum of the chosen lengths overflows 64 bits",
-    /* 12 */ "_permute_1D_backward: the sum of the chosen lengths is {0}, but the length of permuted is {1}",
+    /* 2 */ "_permute_1D_backward: permute has {0} entries, but inverse_permute needs one for each of the {1} segments",
+    /* 3 */ "_permute_1D_backward: lengths[{0}] is {1}, but must not be negative",
+    /* 4 */ "_permute_1D_backward: the sum of lengths overflows 64 bits",
+    /* 5 */ "_permute_1D_backward: the sum of lengths is {0}, but rows is only {1}",
+    /* 6 */ "_permute_1D_backward: permute[{0}] is {1}, but lengths has {2} segments",
+    /* 7 */ "_permute_1D_backward: permute[{0}] is {1}, but there are {2} places",
+    /* 8 */ "_permute_1D_backward: permute[{0}] is {1} like an earlier entry, but each place must be named once",
+    /* 9 */ "_permute_1D_backward: p is {0}, but inverse has {1} entries",
+    /* 10 */ "_permute_1D_backward: permute[{0}] is {1}, but lengths has {2} segments",
+    /* 11 */ "_permute_1D_backward: 'inverse[p] if inverse_permute else permute[p]' is {0}, but lengths has {1} segments",
+    /* 12 */ "_permute_1D_backward: the sum of the chosen lengths overflows 64 bits",
+    /* 13 */ "_permute_1D_backward: the sum of the chosen lengths is {0}, but the length of permuted is {1}",
     nullptr,
 };
 
@@ -59,18 +61,19 @@ static void run(jf::Call& call, jf::Device& device) {
   const i64 M = permuted.sizes[0];
   const i64 P = permute.numel();
   const i64 S = lengths.numel();
+  if (!(P == S || !inverse_permute)) call.fail(P_is_wrong_, P, S);
   const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, S + 1);
 
   // lengths holds lengths within rows
-  steps::op_permute_1D_sparse_data_1_scan(device, /* first message */ 2, lengths, rows, S, lengths_starts_);
+  steps::op_permute_1D_sparse_data_1_scan(device, /* first message */ 3, lengths, rows, S, lengths_starts_);
   const jf::Tensor inverse = jf::temporary(device, jf::DType::Int64, inverse_permute ? P : 0);
 
   // step 1, scatter
-  if (inverse_permute) steps::op_permute_1D_sparse_data_2_scatter(device, /* first message */ 5, permute, S, P, inverse, P);
+  if (inverse_permute) steps::op_permute_1D_sparse_data_2_scatter(device, /* first message */ 6, permute, S, P, inverse, P);
 
   // step 2, segment_scatter_add
   jf::Segments runs_{};
-  runs_ = steps::op__backward__permute_1D_sparse_data_3_segments(device, /* first message */ 8, inverse_permute, inverse, permute, S, lengths_starts_, M, P, P, INT64_MAX);
+  runs_ = steps::op__backward__permute_1D_sparse_data_3_segments(device, /* first message */ 9, inverse_permute, inverse, permute, S, lengths_starts_, M, P, P, INT64_MAX);
   const jf::Tensor sums = call.allocate(permuted.dtype, {rows, permuted.sizes_from(1)});
 
   // step 2, segment_scatter_add

@@ -62,6 +62,33 @@ struct op__permute_2D_backward_2_segments_step {
     return true;
   }
 
+  // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
+  struct Columns {
+    const int32_t* from;
+    const int32_t* length;
+    Values operator[](i64 at_) const { return {i64(from[at_]), i64(length[at_])}; }
+  };
+
+  template <class Lanes>
+  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
+    const auto iteration_div_lanes1_ = lane.div(lane.counter(), lane.of(lifted.stride_divider_));
+    const auto permute_load_lanes1_ = lane.load(permute, iteration_div_lanes1_);
+    const auto permute_below_lanes1_ = lane.below(permute_load_lanes1_, lane.of(lifted.S_if_));
+    if (!permute_below_lanes1_.low) return false;
+    const auto permute_mul_lanes1_ = lane.mul(permute_load_lanes1_, lane.of(stride));
+    const auto iteration_mod_lanes1_ = lane.mod(lane.counter(), lane.of(lifted.stride_divider_), iteration_div_lanes1_);
+    const auto permute_add_lanes1_ = lane.add(permute_mul_lanes1_, iteration_mod_lanes1_);
+    const auto permute_below_lanes2_ = lane.below(permute_add_lanes1_, lane.of(S));
+    if (!permute_below_lanes2_.low) return false;
+    result.from = lane.data(permute_add_lanes1_);
+    const auto permute_add_lanes2_ = lane.add(permute_add_lanes1_, lane.of(1));
+    const auto lengths_starts_load_lanes1_ = lane.load(lengths_starts_, permute_add_lanes2_);
+    const auto lengths_starts_load_lanes2_ = lane.load(lengths_starts_, permute_add_lanes1_);
+    const auto lengths_starts_sub_lanes1_ = lane.sub(lengths_starts_load_lanes1_, lengths_starts_load_lanes2_);
+    result.length = lane.data(lengths_starts_sub_lanes1_);
+    return lane.passed();
+  }
+
   JF_INLINE void store(i64, const Values&) const {}
 };
 

@@ -41,6 +41,47 @@ struct op__segment_sum_backward_1_map_step {
     return true;
   }
 
+  // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
+  struct Columns {
+    Values operator[](i64) const { return {}; }
+  };
+
+  template <class Lanes>
+  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
+    const auto entry_ne_lanes1_ = lane.ne(lane.counter(), lane.of(0));
+    auto entry_or_lanes1_ = lane.of(0);
+    auto entry_or_lanes2_ = lane.of(0);
+    if (entry_ne_lanes1_.high) {
+      entry_or_lanes1_ = lane.of(true);
+    }
+    if (!entry_ne_lanes1_.low) {
+      const auto csr_seg_load_lanes1_ = lane.load(csr_seg, lane.counter());
+      const auto csr_seg_ge_lanes1_ = lane.ge(csr_seg_load_lanes1_, lane.of(0));
+      entry_or_lanes2_ = csr_seg_ge_lanes1_;
+    }
+    const auto entry_or_lanes3_ = lane.choose(entry_ne_lanes1_, entry_or_lanes1_, entry_or_lanes2_);
+    if (!entry_or_lanes3_.low) return false;
+    const auto entry_eq_lanes1_ = lane.eq(lane.counter(), lane.of(0));
+    auto entry_or_lanes4_ = lane.of(0);
+    auto entry_or_lanes5_ = lane.of(0);
+    if (entry_eq_lanes1_.high) {
+      entry_or_lanes4_ = lane.of(true);
+    }
+    if (!entry_eq_lanes1_.low) {
+      const auto csr_seg_load_lanes2_ = lane.load(csr_seg, lane.counter());
+      const auto entry_sub_lanes1_ = lane.sub(lane.counter(), lane.of(1));
+      const auto csr_seg_load_lanes3_ = lane.load(csr_seg, entry_sub_lanes1_);
+      const auto csr_seg_ge_lanes2_ = lane.ge(csr_seg_load_lanes2_, csr_seg_load_lanes3_);
+      entry_or_lanes5_ = csr_seg_ge_lanes2_;
+    }
+    const auto entry_or_lanes6_ = lane.choose(entry_eq_lanes1_, entry_or_lanes4_, entry_or_lanes5_);
+    if (!entry_or_lanes6_.low) return false;
+    const auto csr_seg_load_lanes4_ = lane.load(csr_seg, lane.counter());
+    const auto csr_seg_le_lanes1_ = lane.le(csr_seg_load_lanes4_, lane.of(lifted.N_if_));
+    if (!csr_seg_le_lanes1_.low) return false;
+    return lane.passed();
+  }
+
   JF_INLINE void store(i64, const Values&) const {}
 };
 
@@ -94,6 +135,73 @@ struct op__segment_sum_backward_2_segments_step {
     if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
     if (total_ != N) return lane.fail(first_message_ + total_is_wrong2_, total_, N);
     return true;
+  }
+
+  // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
+  struct Columns {
+    const int32_t* from;
+    const int32_t* length;
+    const int32_t* copied;
+    Values operator[](i64 at_) const { return {i64(from[at_]), i64(length[at_]), i64(copied[at_])}; }
+  };
+
+  template <class Lanes>
+  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
+    auto csr_seg_searcher_if_lanes1_ = lane.of(0);
+    if (batch_size > 0) {
+      auto K_and_lanes1_ = lane.of(0);
+      if (K > 0) {
+        const auto i_div_lanes1_ = lane.div(lane.counter(), lane.of(lifted.batch_size_divider_));
+        const auto i_convert_lanes1_ = lane.natural(i_div_lanes1_);
+        const auto csr_seg_convert_le_lanes1_ = lane.le(lane.of(lifted.csr_seg_convert_), i_convert_lanes1_);
+        K_and_lanes1_ = csr_seg_convert_le_lanes1_;
+      }
+      if (K <= 0) {
+        K_and_lanes1_ = lane.of(false);
+      }
+      auto csr_seg_searcher_if_lanes2_ = lane.of(0);
+      auto csr_seg_searcher_if_lanes3_ = lane.of(0);
+      if (K_and_lanes1_.high) {
+        const auto i_div_lanes2_ = lane.div(lane.counter(), lane.of(lifted.batch_size_divider_));
+        const auto i_convert_lanes2_ = lane.natural(i_div_lanes2_);
+        const auto csr_seg_searcher_search_lanes1_ = lane.search(lifted.csr_seg_searcher_.table, i_convert_lanes2_);
+        csr_seg_searcher_if_lanes2_ = csr_seg_searcher_search_lanes1_;
+      }
+      if (!K_and_lanes1_.low) {
+        csr_seg_searcher_if_lanes3_ = lane.of((-1));
+      }
+      const auto csr_seg_searcher_if_lanes4_ = lane.choose(K_and_lanes1_, csr_seg_searcher_if_lanes2_, csr_seg_searcher_if_lanes3_);
+      csr_seg_searcher_if_lanes1_ = csr_seg_searcher_if_lanes4_;
+    }
+    if (batch_size <= 0) {
+      csr_seg_searcher_if_lanes1_ = lane.of((-1));
+    }
+    const auto s_max_lanes1_ = lane.max(csr_seg_searcher_if_lanes1_, lane.of(0));
+    const auto value_le_lanes1_ = lane.le(lane.of(0), csr_seg_searcher_if_lanes1_);
+    auto value_and_lanes1_ = lane.of(0);
+    auto value_and_lanes2_ = lane.of(0);
+    if (value_le_lanes1_.high) {
+      const auto s_lt_lanes1_ = lane.lt(csr_seg_searcher_if_lanes1_, lane.of(K - 1));
+      value_and_lanes1_ = s_lt_lanes1_;
+    }
+    if (!value_le_lanes1_.low) {
+      value_and_lanes2_ = lane.of(false);
+    }
+    const auto value_and_lanes3_ = lane.choose(value_le_lanes1_, value_and_lanes1_, value_and_lanes2_);
+    auto value_if_lanes1_ = lane.of(0);
+    auto value_if_lanes2_ = lane.of(0);
+    if (value_and_lanes3_.high) {
+      value_if_lanes1_ = lane.of(1);
+    }
+    const auto value_if_lanes3_ = lane.choose(value_and_lanes3_, value_if_lanes1_, value_if_lanes2_);
+    const auto value_min_lanes1_ = lane.min(value_if_lanes3_, lane.of(1));
+    const auto K_sub_lanes1_ = lane.sub(lane.of(K - 1), value_min_lanes1_);
+    const auto s_le_lanes1_ = lane.le(s_max_lanes1_, K_sub_lanes1_);
+    if (!s_le_lanes1_.low) return false;
+    result.from = lane.data(s_max_lanes1_);
+    result.length = lane.data(lane.of(1));
+    result.copied = lane.data(value_min_lanes1_);
+    return lane.passed();
   }
 
   JF_INLINE void store(i64, const Values&) const {}

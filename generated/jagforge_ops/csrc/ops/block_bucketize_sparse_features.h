@@ -72,6 +72,19 @@ struct op_block_bucketize_sparse_features_2_map_step {
     return true;
   }
 
+  // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
+  struct Columns {
+    Values operator[](i64) const { return {}; }
+  };
+
+  template <class Lanes>
+  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
+    const auto block_sizes_load_lanes1_ = lane.load(block_sizes, lane.counter());
+    const auto block_sizes_ge_lanes1_ = lane.ge(block_sizes_load_lanes1_, lane.of(0));
+    if (!block_sizes_ge_lanes1_.low) return false;
+    return lane.passed();
+  }
+
   JF_INLINE void store(i64, const Values&) const {}
 };
 
@@ -258,6 +271,27 @@ struct op_block_bucketize_sparse_features_6_scan_step {
     }
     if (!holds_) return lane.fail(first_message_ + uneven_is_wrong3_, check_ - T_add_);
     return true;
+  }
+
+  // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
+  struct Columns {
+    const int32_t* length;
+    Values operator[](i64 at_) const { return {i64(length[at_])}; }
+  };
+
+  template <class Lanes>
+  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
+    auto batch_size_per_feature_if_lanes1_ = lane.of(0);
+    if (batch_size_per_feature.present) {
+      const auto batch_size_per_feature_load_lanes1_ = lane.load(batch_size_per_feature, lane.counter());
+      batch_size_per_feature_if_lanes1_ = batch_size_per_feature_load_lanes1_;
+    }
+    if (!batch_size_per_feature.present) {
+      if (T == 0) return false;
+      batch_size_per_feature_if_lanes1_ = lane.of(lifted.T_divider_.div(B));
+    }
+    result.length = lane.data(batch_size_per_feature_if_lanes1_);
+    return lane.passed();
   }
 
   JF_INLINE void store(i64, const Values&) const {}
@@ -481,6 +515,194 @@ struct op_block_bucketize_sparse_features_7_partition_step {
     result.new_indices_value_ = i64(chosen_4_);
     result.new_pos_value_ = i_position_;
     return true;
+  }
+
+  // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
+  struct Columns {
+    const int32_t* bucket;
+    const int32_t* new_indices_value_;
+    const int32_t* new_pos_value_;
+    Values operator[](i64 at_) const { return {i64(bucket[at_]), i64(new_indices_value_[at_]), i64(new_pos_value_[at_])}; }
+  };
+
+  template <class Lanes>
+  bool classify_tile(Lanes& lane, const Lifted& lifted, i64 t, Columns& result) const {
+    if (lane.in_mode(lifted, if_uneven_)) {
+      if (lane.in_mode(lifted, if_blk_)) {
+        return false;
+      }
+    }
+    if (lane.in_mode(lifted, if_uneven_)) {
+      const auto indices_bits_lanes1_ = lane.natural(lane.load(indices, lane.counter()));
+      const auto edges_searcher_search_lanes1_ = lane.search(lifted.edges_searcher_.table, indices_bits_lanes1_);
+      const auto k_lt_lanes1_ = lane.lt(edges_searcher_search_lanes1_, lane.of(my_size));
+      if (k_lt_lanes1_.high) {
+        if (!k_lt_lanes1_.low) return false;
+        result.bucket = lane.data(edges_searcher_search_lanes1_);
+        return lane.passed();
+      }
+    }
+    if (lane.in_mode(lifted, if_uneven_)) {
+      const auto indices_bits_lanes2_ = lane.natural(lane.load(indices, lane.counter()));
+      const auto u_div_lanes1_ = lane.div(indices_bits_lanes2_, lane.of(lifted.my_size_divider_));
+      const auto u_mod_lanes1_ = lane.mod(indices_bits_lanes2_, lane.of(lifted.my_size_divider_), u_div_lanes1_);
+      result.bucket = lane.data(u_mod_lanes1_);
+      return lane.passed();
+    }
+    if (lane.in_mode(lifted, if_blk2_)) {
+      result.bucket = lane.data(lane.of(0));
+      return lane.passed();
+    }
+    if (lane.in_mode(lifted, if_blk3_)) {
+      if (!lifted.span_ne_) return false;
+      const auto indices_bits_lanes3_ = lane.natural(lane.load(indices, lane.counter()));
+      const auto u_div_lanes2_ = lane.div(indices_bits_lanes3_, lane.of(lifted.span_divider_));
+      const auto u_lt_lanes1_ = lane.lt(u_div_lanes2_, lane.of(u64(my_size)));
+      if (u_lt_lanes1_.high) {
+        if (!u_lt_lanes1_.low) return false;
+        result.bucket = lane.data(u_div_lanes2_);
+        return lane.passed();
+      }
+    }
+    if (!lifted.L_ne_) return false;
+    if (!lifted.G_ne_) return false;
+    const auto indices_bits_lanes4_ = lane.natural(lane.load(indices, lane.counter()));
+    const auto u_div_lanes3_ = lane.div(indices_bits_lanes4_, lane.of(lifted.G_divider_));
+    const auto u_mod_lanes2_ = lane.mod(indices_bits_lanes4_, lane.of(lifted.G_divider_), u_div_lanes3_);
+    const auto u_div_lanes4_ = lane.div(u_mod_lanes2_, lane.of(lifted.L_divider_));
+    const auto rank_below_lanes1_ = lane.below(u_div_lanes4_, lane.of(my_size));
+    if (!rank_below_lanes1_.low) return false;
+    result.bucket = lane.data(u_div_lanes4_);
+    return lane.passed();
+  }
+
+  template <class Lanes>
+  bool compute_tile(Lanes& lane, const Lifted& lifted, i64 t, Columns& result) const {
+    if (lane.in_mode(lifted, if_uneven_)) {
+      if (lane.in_mode(lifted, if_blk_)) {
+        return false;
+      }
+    }
+    if (lane.in_mode(lifted, if_uneven_)) {
+      const auto indices_bits_lanes1_ = lane.natural(lane.load(indices, lane.counter()));
+      const auto edges_searcher_search_lanes1_ = lane.search(lifted.edges_searcher_.table, indices_bits_lanes1_);
+      const auto k_lt_lanes1_ = lane.lt(edges_searcher_search_lanes1_, lane.of(my_size));
+      if (k_lt_lanes1_.high) {
+        if (!k_lt_lanes1_.low) return false;
+        result.bucket = lane.data(edges_searcher_search_lanes1_);
+        auto u_if_lanes1_ = lane.of(0);
+        if (lifted.keep) {
+          u_if_lanes1_ = indices_bits_lanes1_;
+        }
+        if (!lifted.keep) {
+          const auto edges_item_load_lanes1_ = lane.load(lifted.edges_item_, edges_searcher_search_lanes1_);
+          const auto edges_item_convert_lanes1_ = lane.natural(edges_item_load_lanes1_);
+          const auto u_sub_lanes1_ = lane.natural(lane.sub(indices_bits_lanes1_, edges_item_convert_lanes1_));
+          u_if_lanes1_ = u_sub_lanes1_;
+        }
+        result.new_indices_value_ = lane.data(u_if_lanes1_);
+        auto i_if_lanes1_ = lane.of(0);
+        if (new_pos.present) {
+          if (new_pos.present) {
+            lane.require_fit(new_pos, lane.positions());
+          }
+          i_if_lanes1_ = lane.positions();
+        }
+        result.new_pos_value_ = lane.data(i_if_lanes1_);
+        return lane.passed();
+      }
+    }
+    if (lane.in_mode(lifted, if_uneven_)) {
+      const auto indices_bits_lanes2_ = lane.natural(lane.load(indices, lane.counter()));
+      const auto u_div_lanes1_ = lane.div(indices_bits_lanes2_, lane.of(lifted.my_size_divider_));
+      const auto u_mod_lanes1_ = lane.mod(indices_bits_lanes2_, lane.of(lifted.my_size_divider_), u_div_lanes1_);
+      result.bucket = lane.data(u_mod_lanes1_);
+      auto u_if_lanes2_ = lane.of(0);
+      if (lifted.keep) {
+        u_if_lanes2_ = indices_bits_lanes2_;
+      }
+      if (!lifted.keep) {
+        u_if_lanes2_ = u_div_lanes1_;
+      }
+      result.new_indices_value_ = lane.data(u_if_lanes2_);
+      auto i_if_lanes2_ = lane.of(0);
+      if (new_pos.present) {
+        if (new_pos.present) {
+          lane.require_fit(new_pos, lane.positions());
+        }
+        i_if_lanes2_ = lane.positions();
+      }
+      result.new_pos_value_ = lane.data(i_if_lanes2_);
+      return lane.passed();
+    }
+    if (lane.in_mode(lifted, if_blk2_)) {
+      result.bucket = lane.data(lane.of(0));
+      const auto indices_bits_lanes3_ = lane.natural(lane.load(indices, lane.counter()));
+      result.new_indices_value_ = lane.data(indices_bits_lanes3_);
+      auto i_if_lanes3_ = lane.of(0);
+      if (new_pos.present) {
+        if (new_pos.present) {
+          lane.require_fit(new_pos, lane.positions());
+        }
+        i_if_lanes3_ = lane.positions();
+      }
+      result.new_pos_value_ = lane.data(i_if_lanes3_);
+      return lane.passed();
+    }
+    if (lane.in_mode(lifted, if_blk3_)) {
+      if (!lifted.span_ne_) return false;
+      const auto indices_bits_lanes4_ = lane.natural(lane.load(indices, lane.counter()));
+      const auto u_div_lanes2_ = lane.div(indices_bits_lanes4_, lane.of(lifted.span_divider_));
+      const auto u_lt_lanes1_ = lane.lt(u_div_lanes2_, lane.of(u64(my_size)));
+      if (u_lt_lanes1_.high) {
+        if (!u_lt_lanes1_.low) return false;
+        result.bucket = lane.data(u_div_lanes2_);
+        auto u_if_lanes3_ = lane.of(0);
+        if (lifted.keep) {
+          u_if_lanes3_ = indices_bits_lanes4_;
+        }
+        if (!lifted.keep) {
+          const auto u_mod_lanes2_ = lane.mod(indices_bits_lanes4_, lane.of(lifted.span_divider_), u_div_lanes2_);
+          u_if_lanes3_ = u_mod_lanes2_;
+        }
+        result.new_indices_value_ = lane.data(u_if_lanes3_);
+        auto i_if_lanes4_ = lane.of(0);
+        if (new_pos.present) {
+          if (new_pos.present) {
+            lane.require_fit(new_pos, lane.positions());
+          }
+          i_if_lanes4_ = lane.positions();
+        }
+        result.new_pos_value_ = lane.data(i_if_lanes4_);
+        return lane.passed();
+      }
+    }
+    if (!lifted.L_ne_) return false;
+    if (!lifted.G_ne_) return false;
+    const auto indices_bits_lanes5_ = lane.natural(lane.load(indices, lane.counter()));
+    const auto u_div_lanes3_ = lane.div(indices_bits_lanes5_, lane.of(lifted.G_divider_));
+    const auto u_mod_lanes3_ = lane.mod(indices_bits_lanes5_, lane.of(lifted.G_divider_), u_div_lanes3_);
+    const auto u_div_lanes4_ = lane.div(u_mod_lanes3_, lane.of(lifted.L_divider_));
+    const auto rank_below_lanes1_ = lane.below(u_div_lanes4_, lane.of(my_size));
+    if (!rank_below_lanes1_.low) return false;
+    result.bucket = lane.data(u_div_lanes4_);
+    auto u_if_lanes4_ = lane.of(0);
+    if (lifted.keep) {
+      u_if_lanes4_ = indices_bits_lanes5_;
+    }
+    if (!lifted.keep) {
+      u_if_lanes4_ = u_div_lanes3_;
+    }
+    result.new_indices_value_ = lane.data(u_if_lanes4_);
+    auto i_if_lanes5_ = lane.of(0);
+    if (new_pos.present) {
+      if (new_pos.present) {
+        lane.require_fit(new_pos, lane.positions());
+      }
+      i_if_lanes5_ = lane.positions();
+    }
+    result.new_pos_value_ = lane.data(i_if_lanes5_);
+    return lane.passed();
   }
 
   JF_INLINE void store(i64 at_, const Values& result) const {

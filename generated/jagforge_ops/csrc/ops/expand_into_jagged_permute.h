@@ -30,6 +30,44 @@ struct op_expand_into_jagged_permute_1_map_step {
     return true;
   }
 
+  // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
+  struct Columns {
+    Values operator[](i64) const { return {}; }
+  };
+
+  template <class Lanes>
+  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
+    const auto entry_ne_lanes1_ = lane.ne(lane.counter(), lane.of(0));
+    auto entry_or_lanes1_ = lane.of(0);
+    auto entry_or_lanes2_ = lane.of(0);
+    if (entry_ne_lanes1_.high) {
+      entry_or_lanes1_ = lane.of(true);
+    }
+    if (!entry_ne_lanes1_.low) {
+      const auto input_offset_load_lanes1_ = lane.load(input_offset, lane.counter());
+      const auto input_offset_ge_lanes1_ = lane.ge(input_offset_load_lanes1_, lane.of(0));
+      entry_or_lanes2_ = input_offset_ge_lanes1_;
+    }
+    const auto entry_or_lanes3_ = lane.choose(entry_ne_lanes1_, entry_or_lanes1_, entry_or_lanes2_);
+    if (!entry_or_lanes3_.low) return false;
+    const auto entry_eq_lanes1_ = lane.eq(lane.counter(), lane.of(0));
+    auto entry_or_lanes4_ = lane.of(0);
+    auto entry_or_lanes5_ = lane.of(0);
+    if (entry_eq_lanes1_.high) {
+      entry_or_lanes4_ = lane.of(true);
+    }
+    if (!entry_eq_lanes1_.low) {
+      const auto input_offset_load_lanes2_ = lane.load(input_offset, lane.counter());
+      const auto entry_sub_lanes1_ = lane.sub(lane.counter(), lane.of(1));
+      const auto input_offset_load_lanes3_ = lane.load(input_offset, entry_sub_lanes1_);
+      const auto input_offset_ge_lanes2_ = lane.ge(input_offset_load_lanes2_, input_offset_load_lanes3_);
+      entry_or_lanes5_ = input_offset_ge_lanes2_;
+    }
+    const auto entry_or_lanes6_ = lane.choose(entry_eq_lanes1_, entry_or_lanes4_, entry_or_lanes5_);
+    if (!entry_or_lanes6_.low) return false;
+    return lane.passed();
+  }
+
   JF_INLINE void store(i64, const Values&) const {}
 };
 
@@ -58,6 +96,47 @@ struct op_expand_into_jagged_permute_2_map_step {
     const i64 output_offset_at_ = output_offset[entry_];
     if (output_offset_at_ > output_size) return lane.fail(first_message_ + output_offset_is_wrong_, entry_, output_offset_at_, output_size);
     return true;
+  }
+
+  // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
+  struct Columns {
+    Values operator[](i64) const { return {}; }
+  };
+
+  template <class Lanes>
+  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
+    const auto entry_ne_lanes1_ = lane.ne(lane.counter(), lane.of(0));
+    auto entry_or_lanes1_ = lane.of(0);
+    auto entry_or_lanes2_ = lane.of(0);
+    if (entry_ne_lanes1_.high) {
+      entry_or_lanes1_ = lane.of(true);
+    }
+    if (!entry_ne_lanes1_.low) {
+      const auto output_offset_load_lanes1_ = lane.load(output_offset, lane.counter());
+      const auto output_offset_eq_lanes1_ = lane.eq(output_offset_load_lanes1_, lane.of(0));
+      entry_or_lanes2_ = output_offset_eq_lanes1_;
+    }
+    const auto entry_or_lanes3_ = lane.choose(entry_ne_lanes1_, entry_or_lanes1_, entry_or_lanes2_);
+    if (!entry_or_lanes3_.low) return false;
+    const auto entry_eq_lanes1_ = lane.eq(lane.counter(), lane.of(0));
+    auto entry_or_lanes4_ = lane.of(0);
+    auto entry_or_lanes5_ = lane.of(0);
+    if (entry_eq_lanes1_.high) {
+      entry_or_lanes4_ = lane.of(true);
+    }
+    if (!entry_eq_lanes1_.low) {
+      const auto output_offset_load_lanes2_ = lane.load(output_offset, lane.counter());
+      const auto entry_sub_lanes1_ = lane.sub(lane.counter(), lane.of(1));
+      const auto output_offset_load_lanes3_ = lane.load(output_offset, entry_sub_lanes1_);
+      const auto output_offset_ge_lanes1_ = lane.ge(output_offset_load_lanes2_, output_offset_load_lanes3_);
+      entry_or_lanes5_ = output_offset_ge_lanes1_;
+    }
+    const auto entry_or_lanes6_ = lane.choose(entry_eq_lanes1_, entry_or_lanes4_, entry_or_lanes5_);
+    if (!entry_or_lanes6_.low) return false;
+    const auto output_offset_load_lanes4_ = lane.load(output_offset, lane.counter());
+    const auto output_offset_le_lanes1_ = lane.le(output_offset_load_lanes4_, lane.of(output_size));
+    if (!output_offset_le_lanes1_.low) return false;
+    return lane.passed();
   }
 
   JF_INLINE void store(i64, const Values&) const {}

@@ -33,6 +33,47 @@ struct op_jagged_2d_to_dense_1_map_step {
     return true;
   }
 
+  // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
+  struct Columns {
+    Values operator[](i64) const { return {}; }
+  };
+
+  template <class Lanes>
+  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
+    const auto entry_ne_lanes1_ = lane.ne(lane.counter(), lane.of(0));
+    auto entry_or_lanes1_ = lane.of(0);
+    auto entry_or_lanes2_ = lane.of(0);
+    if (entry_ne_lanes1_.high) {
+      entry_or_lanes1_ = lane.of(true);
+    }
+    if (!entry_ne_lanes1_.low) {
+      const auto offsets_load_lanes1_ = lane.load(offsets, lane.counter());
+      const auto offsets_ge_lanes1_ = lane.ge(offsets_load_lanes1_, lane.of(0));
+      entry_or_lanes2_ = offsets_ge_lanes1_;
+    }
+    const auto entry_or_lanes3_ = lane.choose(entry_ne_lanes1_, entry_or_lanes1_, entry_or_lanes2_);
+    if (!entry_or_lanes3_.low) return false;
+    const auto entry_eq_lanes1_ = lane.eq(lane.counter(), lane.of(0));
+    auto entry_or_lanes4_ = lane.of(0);
+    auto entry_or_lanes5_ = lane.of(0);
+    if (entry_eq_lanes1_.high) {
+      entry_or_lanes4_ = lane.of(true);
+    }
+    if (!entry_eq_lanes1_.low) {
+      const auto offsets_load_lanes2_ = lane.load(offsets, lane.counter());
+      const auto entry_sub_lanes1_ = lane.sub(lane.counter(), lane.of(1));
+      const auto offsets_load_lanes3_ = lane.load(offsets, entry_sub_lanes1_);
+      const auto offsets_ge_lanes2_ = lane.ge(offsets_load_lanes2_, offsets_load_lanes3_);
+      entry_or_lanes5_ = offsets_ge_lanes2_;
+    }
+    const auto entry_or_lanes6_ = lane.choose(entry_eq_lanes1_, entry_or_lanes4_, entry_or_lanes5_);
+    if (!entry_or_lanes6_.low) return false;
+    const auto offsets_load_lanes4_ = lane.load(offsets, lane.counter());
+    const auto offsets_le_lanes1_ = lane.le(offsets_load_lanes4_, lane.of(N));
+    if (!offsets_le_lanes1_.low) return false;
+    return lane.passed();
+  }
+
   JF_INLINE void store(i64, const Values&) const {}
 };
 

@@ -52,6 +52,18 @@ struct op_jagged_unique_indices_3_map_step {
     return true;
   }
 
+  // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
+  struct Columns {
+    Values operator[](i64) const { return {}; }
+  };
+
+  template <class Lanes>
+  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
+    if (!lifted.hash_size_offsets_eq_) return false;
+    if (!lifted.offsets_eq_) return false;
+    return lane.passed();
+  }
+
   JF_INLINE void store(i64, const Values&) const {}
 };
 
@@ -370,6 +382,56 @@ struct op_jagged_unique_indices_12_map_step {
     result.each_value_ = jf::div<i64>(distinct, jf::max<i64>(bags, 1));
     result.extra_value_ = jf::mod<i64>(distinct, jf::max<i64>(bags, 1));
     return true;
+  }
+
+  // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
+  struct Columns {
+    const int32_t* each_value_;
+    const int32_t* extra_value_;
+    Values operator[](i64 at_) const { return {i64(each_value_[at_]), i64(extra_value_[at_])}; }
+  };
+
+  template <class Lanes>
+  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
+    const auto t_add_lanes1_ = lane.add(lane.counter(), lane.of(1));
+    const auto hash_size_offsets_load_lanes1_ = lane.load(hash_size_offsets, t_add_lanes1_);
+    const auto hash_size_offsets_mul_lanes1_ = lane.mul(hash_size_offsets_load_lanes1_, lane.of(lifted.B));
+    const auto hash_size_offsets_load_lanes2_ = lane.load(hash_size_offsets, lane.counter());
+    const auto hash_size_offsets_mul_lanes2_ = lane.mul(hash_size_offsets_load_lanes2_, lane.of(lifted.B));
+    const auto first_bag_sub_lanes1_ = lane.sub(hash_size_offsets_mul_lanes1_, hash_size_offsets_mul_lanes2_);
+    const auto bags_max_lanes1_ = lane.max(first_bag_sub_lanes1_, lane.of(1));
+    const auto bags_ne_lanes1_ = lane.ne(bags_max_lanes1_, lane.of(0));
+    if (!bags_ne_lanes1_.low) return false;
+    const auto first_bag_below_lanes1_ = lane.below(hash_size_offsets_mul_lanes1_, lane.of(S + 1));
+    if (!first_bag_below_lanes1_.low) return false;
+    const auto offsets_load_lanes1_ = lane.load(offsets, hash_size_offsets_mul_lanes1_);
+    const auto offsets_gt_lanes1_ = lane.gt(offsets_load_lanes1_, lane.of(0));
+    auto kept_through_if_lanes1_ = lane.of(0);
+    auto kept_through_if_lanes2_ = lane.of(0);
+    if (offsets_gt_lanes1_.high) {
+      const auto offsets_sub_lanes1_ = lane.sub(offsets_load_lanes1_, lane.of(1));
+      const auto kept_through_load_lanes1_ = lane.load(kept_through, offsets_sub_lanes1_);
+      kept_through_if_lanes1_ = kept_through_load_lanes1_;
+    }
+    const auto kept_through_if_lanes3_ = lane.choose(offsets_gt_lanes1_, kept_through_if_lanes1_, kept_through_if_lanes2_);
+    const auto first_bag_below_lanes2_ = lane.below(hash_size_offsets_mul_lanes2_, lane.of(S + 1));
+    if (!first_bag_below_lanes2_.low) return false;
+    const auto offsets_load_lanes2_ = lane.load(offsets, hash_size_offsets_mul_lanes2_);
+    const auto offsets_gt_lanes2_ = lane.gt(offsets_load_lanes2_, lane.of(0));
+    auto kept_through_if_lanes4_ = lane.of(0);
+    auto kept_through_if_lanes5_ = lane.of(0);
+    if (offsets_gt_lanes2_.high) {
+      const auto offsets_sub_lanes2_ = lane.sub(offsets_load_lanes2_, lane.of(1));
+      const auto kept_through_load_lanes2_ = lane.load(kept_through, offsets_sub_lanes2_);
+      kept_through_if_lanes4_ = kept_through_load_lanes2_;
+    }
+    const auto kept_through_if_lanes6_ = lane.choose(offsets_gt_lanes2_, kept_through_if_lanes4_, kept_through_if_lanes5_);
+    const auto kept_before_sub_lanes1_ = lane.sub(kept_through_if_lanes3_, kept_through_if_lanes6_);
+    const auto distinct_div_lanes1_ = lane.div(kept_before_sub_lanes1_, bags_max_lanes1_);
+    result.each_value_ = lane.data(distinct_div_lanes1_);
+    const auto distinct_mod_lanes1_ = lane.mod(kept_before_sub_lanes1_, bags_max_lanes1_, distinct_div_lanes1_);
+    result.extra_value_ = lane.data(distinct_mod_lanes1_);
+    return lane.passed();
   }
 
   JF_INLINE void store(i64 at_, const Values& result) const {

@@ -34,6 +34,20 @@ struct op_keyed_jagged_index_select_dim1_2_map_step {
     return true;
   }
 
+  // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
+  struct Columns {
+    Values operator[](i64) const { return {}; }
+  };
+
+  template <class Lanes>
+  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
+    const auto offsets_load_lanes1_ = lane.load(offsets, lane.counter());
+    const auto lengths_starts_load_lanes1_ = lane.load(lengths_starts_, lane.counter());
+    const auto offsets_eq_lanes1_ = lane.eq(offsets_load_lanes1_, lengths_starts_load_lanes1_);
+    if (!offsets_eq_lanes1_.low) return false;
+    return lane.passed();
+  }
+
   JF_INLINE void store(i64, const Values&) const {}
 };
 
@@ -104,6 +118,38 @@ struct op_keyed_jagged_index_select_dim1_3_segments_step {
     const i64 lengths_starts_at_ = lengths_starts_[check_];
     if (offsets_at_ != lengths_starts_at_) return lane.fail(first_message_ + offsets_is_wrong_, check_, offsets_at_, lengths_starts_at_);
     return true;
+  }
+
+  // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
+  struct Columns {
+    const int32_t* from;
+    const int32_t* length;
+    const int32_t* new_lengths_value_;
+    Values operator[](i64 at_) const { return {i64(from[at_]), i64(length[at_]), i64(new_lengths_value_[at_])}; }
+  };
+
+  template <class Lanes>
+  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
+    const auto iteration_div_lanes1_ = lane.div(lane.counter(), lane.of(lifted.J_divider_));
+    const auto key_mul_lanes1_ = lane.mul(iteration_div_lanes1_, lane.of(batch_size));
+    const auto iteration_mod_lanes1_ = lane.mod(lane.counter(), lane.of(lifted.J_divider_), iteration_div_lanes1_);
+    const auto indices_load_lanes1_ = lane.load(indices, iteration_mod_lanes1_);
+    const auto indices_below_lanes1_ = lane.below(indices_load_lanes1_, lane.of(batch_size));
+    if (!indices_below_lanes1_.low) return false;
+    const auto key_add_lanes1_ = lane.add(key_mul_lanes1_, indices_load_lanes1_);
+    const auto bag_below_lanes1_ = lane.below(key_add_lanes1_, lane.of(S));
+    if (!bag_below_lanes1_.low) return false;
+    const auto lengths_starts_load_lanes1_ = lane.load(lengths_starts_, key_add_lanes1_);
+    result.from = lane.data(lengths_starts_load_lanes1_);
+    const auto bag_add_lanes1_ = lane.add(key_add_lanes1_, lane.of(1));
+    const auto lengths_starts_load_lanes2_ = lane.load(lengths_starts_, bag_add_lanes1_);
+    const auto lengths_starts_sub_lanes1_ = lane.sub(lengths_starts_load_lanes2_, lengths_starts_load_lanes1_);
+    result.length = lane.data(lengths_starts_sub_lanes1_);
+    if (new_lengths.present) {
+      lane.require_fit(new_lengths, lengths_starts_sub_lanes1_);
+    }
+    result.new_lengths_value_ = lane.data(lengths_starts_sub_lanes1_);
+    return lane.passed();
   }
 
   JF_INLINE void store(i64 at_, const Values& result) const {

@@ -32,6 +32,44 @@ struct op_permute_pooled_embs_auto_grad_1_map_step {
     return true;
   }
 
+  // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
+  struct Columns {
+    Values operator[](i64) const { return {}; }
+  };
+
+  template <class Lanes>
+  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
+    const auto entry_ne_lanes1_ = lane.ne(lane.counter(), lane.of(0));
+    auto entry_or_lanes1_ = lane.of(0);
+    auto entry_or_lanes2_ = lane.of(0);
+    if (entry_ne_lanes1_.high) {
+      entry_or_lanes1_ = lane.of(true);
+    }
+    if (!entry_ne_lanes1_.low) {
+      const auto offset_dim_list_load_lanes1_ = lane.load(offset_dim_list, lane.counter());
+      const auto offset_dim_list_eq_lanes1_ = lane.eq(offset_dim_list_load_lanes1_, lane.of(0));
+      entry_or_lanes2_ = offset_dim_list_eq_lanes1_;
+    }
+    const auto entry_or_lanes3_ = lane.choose(entry_ne_lanes1_, entry_or_lanes1_, entry_or_lanes2_);
+    if (!entry_or_lanes3_.low) return false;
+    const auto entry_eq_lanes1_ = lane.eq(lane.counter(), lane.of(0));
+    auto entry_or_lanes4_ = lane.of(0);
+    auto entry_or_lanes5_ = lane.of(0);
+    if (entry_eq_lanes1_.high) {
+      entry_or_lanes4_ = lane.of(true);
+    }
+    if (!entry_eq_lanes1_.low) {
+      const auto offset_dim_list_load_lanes2_ = lane.load(offset_dim_list, lane.counter());
+      const auto entry_sub_lanes1_ = lane.sub(lane.counter(), lane.of(1));
+      const auto offset_dim_list_load_lanes3_ = lane.load(offset_dim_list, entry_sub_lanes1_);
+      const auto offset_dim_list_ge_lanes1_ = lane.ge(offset_dim_list_load_lanes2_, offset_dim_list_load_lanes3_);
+      entry_or_lanes5_ = offset_dim_list_ge_lanes1_;
+    }
+    const auto entry_or_lanes6_ = lane.choose(entry_eq_lanes1_, entry_or_lanes4_, entry_or_lanes5_);
+    if (!entry_or_lanes6_.low) return false;
+    return lane.passed();
+  }
+
   JF_INLINE void store(i64, const Values&) const {}
 };
 
@@ -211,6 +249,45 @@ struct op_permute_pooled_embs_auto_grad_4_segments_step {
     if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
     if (total_ != B * sizes_product_value_) return lane.fail(first_message_ + total_is_wrong2_, total_, B * sizes_product_value_);
     return true;
+  }
+
+  // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
+  struct Columns {
+    const int32_t* from;
+    const int32_t* length;
+    Values operator[](i64 at_) const { return {i64(from[at_]), i64(length[at_])}; }
+  };
+
+  template <class Lanes>
+  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
+    const auto iteration_div_lanes1_ = lane.div(lane.counter(), lane.of(lifted.T_divider_));
+    const auto iteration_mod_lanes1_ = lane.mod(lane.counter(), lane.of(lifted.T_divider_), iteration_div_lanes1_);
+    const auto row_size_load_lanes1_ = lane.load(row_size, iteration_mod_lanes1_);
+    const auto b_mul_lanes1_ = lane.mul(iteration_div_lanes1_, row_size_load_lanes1_);
+    const auto block_start_load_lanes1_ = lane.load(block_start, iteration_mod_lanes1_);
+    const auto b_add_lanes1_ = lane.add(b_mul_lanes1_, block_start_load_lanes1_);
+    const auto b_ge_lanes1_ = lane.ge(b_add_lanes1_, lane.of(0));
+    auto b_and_lanes1_ = lane.of(0);
+    auto b_and_lanes2_ = lane.of(0);
+    if (b_ge_lanes1_.high) {
+      const auto block_size_load_lanes1_ = lane.load(block_size, iteration_mod_lanes1_);
+      const auto block_size_ge_lanes1_ = lane.ge(block_size_load_lanes1_, lane.of(0));
+      if (!block_size_ge_lanes1_.low) return false;
+      const auto B_mul_sub_lanes1_ = lane.sub(lane.of(lifted.B_mul_), block_size_load_lanes1_);
+      const auto b_le_lanes1_ = lane.le(b_add_lanes1_, B_mul_sub_lanes1_);
+      b_and_lanes1_ = b_le_lanes1_;
+    }
+    if (!b_ge_lanes1_.low) {
+      b_and_lanes2_ = lane.of(false);
+    }
+    const auto b_and_lanes3_ = lane.choose(b_ge_lanes1_, b_and_lanes1_, b_and_lanes2_);
+    if (!b_and_lanes3_.low) return false;
+    result.from = lane.data(b_add_lanes1_);
+    const auto block_size_load_lanes2_ = lane.load(block_size, iteration_mod_lanes1_);
+    const auto block_size_ge_lanes2_ = lane.ge(block_size_load_lanes2_, lane.of(0));
+    if (!block_size_ge_lanes2_.low) return false;
+    result.length = lane.data(block_size_load_lanes2_);
+    return lane.passed();
   }
 
   JF_INLINE void store(i64, const Values&) const {}

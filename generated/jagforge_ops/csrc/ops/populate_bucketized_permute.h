@@ -91,6 +91,22 @@ struct op_populate_bucketized_permute_3_map_step {
     return true;
   }
 
+  // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
+  struct Columns {
+    Values operator[](i64) const { return {}; }
+  };
+
+  template <class Lanes>
+  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
+    const auto c_below_lanes1_ = lane.below(lane.counter(), lane.of(C));
+    if (!c_below_lanes1_.low) return false;
+    const auto bucketized_lengths_load_lanes1_ = lane.load(bucketized_lengths, lane.counter());
+    const auto counts_load_lanes1_ = lane.load(counts, lane.counter());
+    const auto bucketized_lengths_eq_lanes1_ = lane.eq(bucketized_lengths_load_lanes1_, counts_load_lanes1_);
+    if (!bucketized_lengths_eq_lanes1_.low) return false;
+    return lane.passed();
+  }
+
   JF_INLINE void store(i64, const Values&) const {}
 };
 

@@ -43,6 +43,17 @@ struct op_reorder_batched_ad_lengths_2_map_step {
     return true;
   }
 
+  // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
+  struct Columns {
+    Values operator[](i64) const { return {}; }
+  };
+
+  template <class Lanes>
+  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
+    if (!lifted.batch_offsets_eq_) return false;
+    return lane.passed();
+  }
+
   JF_INLINE void store(i64, const Values&) const {}
 };
 

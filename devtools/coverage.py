@@ -47,10 +47,10 @@ def report(cache: Path) -> str:
     branching = {place for place, _ in forms}
     holes = dict.fromkeys(branching - whole, "a branch is never taken")
     holes |= {place: "never runs" for place, count in runs.items() if not count}
-    listed = (
-        f"{name}:{number}: {what}: {(TEMPLATES / name).read_text().splitlines()[number - 1].strip()}"
-        for (name, number), what in sorted(holes.items())
-    )
+    listed = []
+    for (name, number), what in sorted(holes.items()):
+        text = (TEMPLATES / name).read_text().splitlines()[number - 1].strip()
+        listed.append(f"{name}:{number}: {what}: {text}")
     ran = f"{sum(map(bool, runs.values()))} of {len(runs)} lines ran"
     return "\n".join([*listed, f"{ran}; {len(whole)} of {len(branching)} took all their branches"])
 

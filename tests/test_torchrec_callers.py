@@ -163,7 +163,7 @@ def test_the_caller_gets_the_same(caller):
 def test_keyed_tensors_regroup_on_our_kernel():
     tensors = [rec().KeyedTensor(["a", "b"], [2, 3], torch.rand(BATCH, 5))]
     with jagforge_ops.take_over(), torch.profiler.profile() as profile:
-        found = rec().KeyedTensor.regroup(tensors, [["b"], ["a"]])
+        found = rec("sparse.jagged_tensor").permute_multi_embedding(tensors, [["b"], ["a"]])
     assert "jagforge::permute_multi_embedding" in {event.name for event in profile.events()}
     assert_same(found, [tensors[0]["b"], tensors[0]["a"]])
 
@@ -191,7 +191,12 @@ def test_a_sharded_collection_looks_up_each_distinct_id_once(one_rank):
         module = rec().EmbeddingCollection(tables, device=CPU)
         sharder = rec("distributed.embedding").EmbeddingCollectionSharder(use_index_dedup=dedup)
         plan = planning.construct_module_sharding_plan(
-            module, dict.fromkeys(features, planning.table_wise(0)), sharder, 1, 1, "cpu"
+            module,
+            dict.fromkeys(features, planning.table_wise(0, compute_kernel="fused")),
+            sharder,
+            1,
+            1,
+            "cpu",
         )
         sharded = sharder.shard(module, plan, one_rank, CPU)
         rows = [bags.values() for bags in sharded(batch).values()]

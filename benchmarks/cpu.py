@@ -69,7 +69,8 @@ def measure(workloads: Iterable[Workload], seconds: float, baselines: bool = Tru
 
 def speed_table(rows: list[Row], targets: bool) -> str:
     def cells(row: Row) -> list[str]:
-        times, target = row.seconds, row.workload.target if torch.get_num_threads() > 1 else 1
+        times = row.seconds
+        target = row.workload.target if torch.get_num_threads() > 1 else row.workload.alone
         plain = "PyTorch" in times
         missed = " missed" * (target is not None and row.speed_over("FBGEMM") < target)
         return [

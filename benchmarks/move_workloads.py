@@ -134,6 +134,26 @@ def _dense(batch: Batch) -> Arguments:
     return batch.rows(batch.bags, LONGEST // 2), [_offsets(uniform(batch.bags, LONGEST // 2))]
 
 
+def _weighted_features(batch: Batch) -> Arguments:
+    lengths = uniform(FEATURES * batch.bags, 20).view(FEATURES, -1)
+    ids = torch.randint(1 << 30, (int(lengths.sum()),))
+    return torch.randperm(FEATURES).int(), lengths, ids, torch.rand(len(ids))
+
+
+def _padded_rows(batch: Batch) -> Arguments:
+    values, lengths, _ = _picks(batch)
+    return values, [_offsets(lengths)], [LONGEST // 3]
+
+
+def _sums(batch: Batch) -> Arguments:
+    offsets = _offsets(uniform(FEATURES * batch.bags, 20))
+    return 1, offsets, torch.rand(int(offsets[-1]))
+
+
+def _segment_sums(_: int, offsets: Tensor, values: Tensor) -> Tensor:
+    return torch.segment_reduce(values, "sum", offsets=offsets, unsafe=True, initial=0)
+
+
 def _beside_fbgemm(
     op: str, arguments: Callable[[Batch], Arguments], variant: str = "", trains: bool = True
 ) -> RowWorkload:
@@ -173,4 +193,7 @@ MOVES = [
     _beside_fbgemm("pack_segments", _packed),
     _beside_fbgemm("jagged_1d_to_dense", _padded_ids, trains=False),
     _beside_fbgemm("dense_to_jagged", _dense),
+    _beside_fbgemm("jagged_to_padded_dense", _padded_rows),
+    _beside_fbgemm("permute_2D_sparse_data", _weighted_features),
+    RowWorkload("segment_sum_csr", _sums, {"segment_reduce": Peer(_segment_sums, 1, 1)}),
 ]

@@ -16,31 +16,33 @@ def main_rows(times: int = 1) -> list[Workload]:
     """`times` multiplies the number of segments, bags, tables or groups."""
 
     def sharding(
-        features: int, bags: int, most: int, ranks: int, kind: str, target: float
+        features: int, bags: int, most: int, ranks: int, kind: str, *targets: float
     ) -> Workload:
         count = features * bags * times
         return Workload(
             f"bucketize/{kind}",
             lambda: bucketize(features, uniform(count, most), ranks, kind=kind),
-            target,
+            *targets,
         )
 
     tables = partial(batch, WIDTHS * times, 1024, 2048)
     groups = partial(group, 64 * times, (1024, 64), 1024)
     return [
-        Workload("permute/bags", lambda: permute(uniform(200_000 * times, 20), weights=FLOAT), 2.5),
-        Workload("permute/one-hot", lambda: permute(uniform(1_000_000 * times, 2)), 2.5),
-        Workload("permute/skewed-keys", lambda: permute(log_normal(256 * times, 8000)), 1.5),
+        Workload(
+            "permute/bags", lambda: permute(uniform(200_000 * times, 20), weights=FLOAT), 3, 1.5
+        ),
+        Workload("permute/one-hot", lambda: permute(uniform(1_000_000 * times, 2)), 3, 1.5),
+        Workload("permute/skewed-keys", lambda: permute(log_normal(256 * times, 8000)), 1.6),
         Workload("invert/million", partial(invert, 1_000_000 * times), 1),
-        sharding(26, 4096, 20, 8, "pooled", 3),
-        sharding(8, 1024, 200, 64, "sequence", 3),
-        sharding(26, 4096, 20, 16, "uneven", 4),
-        sharding(26, 256, 20, 4, "inference", 2.5),
-        Workload("batch/forward", tables, 2.5),
+        sharding(26, 4096, 20, 8, "pooled", 4, 2.5),
+        sharding(8, 1024, 200, 64, "sequence", 4, 2.8),
+        sharding(26, 4096, 20, 16, "uneven", 5, 3.5),
+        sharding(26, 256, 20, 4, "inference", 3, 2.5),
+        Workload("batch/forward", tables, 3.5),
         Workload("batch/permuted", partial(tables, permuted=True), 3),
         Workload("batch/train", partial(tables, train=True), 6),
-        Workload("group/forward", groups, 1.3),
-        Workload("group/train", partial(groups, train=True), 30),
+        Workload("group/forward", groups, 1.5),
+        Workload("group/train", partial(groups, train=True), 35),
     ]
 
 

@@ -24,6 +24,7 @@ class Workload:
     name: str
     make: Callable[[], Call]
     target: float | None = None
+    alone: float = 1  # the target on one thread
 
 
 def uniform(count: int, most: int) -> Tensor:

@@ -226,3 +226,15 @@ ops:
     let: {"next(value, k)": "tanh(value * rate[i] + k)"}
     steps: [map: {for: i in N, write: {y: "fold(next, x[i], i % 4)"}}]
     backward: derived
+
+  convolved: # its backward has a loop over the taps inside another
+    args:
+      lengths: {type: Tensor, dtype: int64, shape: [B], holds: lengths summing to N}
+      x: {type: Tensor, dtype: [float32, float64], shape: [N, D]}
+      taps: {type: Tensor, like: x, shape: [K, D]}
+    returns: {y: {like: x}}
+    steps:
+      - map:
+          for: [b in B, "i in segment(lengths, b)"]
+          write: {"y[i]": "tanh(sum(taps[k] * x[i - k] for k in K if k <= position(i)))"}
+    backward: derived

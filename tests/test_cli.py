@@ -176,11 +176,11 @@ def test_build_leaves_commands_that_compile(capfd, tmp_path):
 
 
 def test_explain(capsys):
-    assert main(["explain", str(SOURCE), "permute_1D_sparse_data"]) == 0
+    assert main(["explain", str(SOURCE), "permute_1D_sparse_data", "--checks"]) == 0
     shown = capsys.readouterr().out
     assert "jagforge::permute_1D_sparse_data(Tensor permute, Tensor lengths" in shown
     assert "variants: 8 (inverse_permute in false/true, permute in int32/int64" in shown
     assert "passes: measure" in shown and "passes: copy" in shown
-    assert "inverse: int64[P], if inverse_permute" in shown
+    assert "inverse: int64[P if inverse_permute else 0]" in shown
     assert "fails with: permute[_] is _, but lengths has _ segments" in shown
     assert "for M, unless the call gives it" in shown

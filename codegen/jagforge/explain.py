@@ -39,7 +39,7 @@ def _described(spec: Spec, op: Op, checks: bool) -> str:
         ],
         "Gradients": [
             f"{g.argument}, from that of {' and '.join(g.upstreams)}"
-            + "".join(f", by {part.op}" for part in g.parts if isinstance(part, OpCall))
+            + "".join({f", by {part.op}": 0 for part in g.parts if isinstance(part, OpCall)})
             for g in op.gradients
             if g.formula is not None
         ],

@@ -32,6 +32,8 @@ def read_dtypes(node: Node, sets: Mapping[str, tuple[DType, ...]]) -> tuple[DTyp
         name = dtypes.ALIASES.get(name, name)
         if text not in sets and name not in dtypes.BY_NAME:
             hint = suggestion(text, (*sets, *dtypes.BY_NAME), listed=True)
+            if text == "index":  # as the starter file and the docs call their set
+                hint = "name that set at the top of the file: 'dtypes: {index: [int32, int64]}'"
             raise Mistake(item.location, f"unknown dtype '{text}'", hint)
         chosen.update(sets[text] if text in sets else (dtypes.BY_NAME[name],))
     if not chosen:

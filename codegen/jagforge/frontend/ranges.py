@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from ..ir import primitives as p
 from ..ir.analysis import segment_of, unused_name
 from ..ir.expr import INTEGERS, NUMBERS, SCALARS, Expr, Kind, node, substitute, walk
-from ..ir.tensor import Tensor
+from ..ir.tensor import Role, Tensor
 from . import access
 from . import arithmetic as ar
 from .access import View
@@ -37,6 +37,8 @@ def segment(reader: Reader, _: str, table: ast.expr, number: ast.expr) -> Expr:
     known = op.contents.get(view.tensor.name)
     if known is None or not (known.starts or known.ascending):
         hint = "give it 'holds: offsets within N' or 'holds: lengths within N'"
+        if view.tensor.role is not Role.ARGUMENT:
+            hint = f"only arguments do; loop over 'i in N, {view.tensor.name}[b] at a time' instead"
         raise reader.source.mistake(table, f"'{view.tensor.name}' gives no segments", hint)
     starts = starts_view(view, known.starts) if known.starts else view
     index, size = reader.read(number, *INTEGERS), starts.shape[0]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import takewhile
 
 from . import primitives as p
@@ -232,11 +232,24 @@ def _is_limit(test: Expr, var: Expr) -> bool:
 def needed(root: Expr, target: Expr) -> Expr:
     """A bool that holds exactly if evaluating `root` evaluates `target`, which it does not do."""
 
+    def rebinds(expr: Expr) -> bool:
+        """In such a loop, what looks like the target is another value."""
+        return any(var.name in target.names for var in expr.args[len(expr.args) - expr.op.binds :])
+
+    @cache
+    def without_target(expr: Expr) -> Expr:
+        if expr is target:  # if it was anchored, what is read at it must still not be read early
+            unused = p.blank(target)
+            return node(p.CHECKED, target.kind, unused, p.TRUE) if target.anchored else unused
+        return expr if rebinds(expr) else expr.with_args(map(without_target, expr.args))
+
     def rule(expr: Expr, done: dict[Expr, Expr]) -> Expr:
         if expr is target:
             return p.TRUE
         found = [done[operand] for operand in expr.operands]
-        if expr.op is p.REDUCE and expr.args[1].op is p.INDEX:
+        if rebinds(expr):
+            found[-1] = p.FALSE
+        elif expr.op is p.REDUCE and expr.args[1].op is p.INDEX:
             found[-1] = for_any(expr.args[1], found[-1])
         elif expr.op is p.FOLD and found[-1] is not p.FALSE:
             found[-1] = is_not_empty(expr.args[-1])
@@ -249,7 +262,7 @@ def needed(root: Expr, target: Expr) -> Expr:
     # A later test that mentions the target is reached only if the target is not needed for it.
     found = _fold_over(root, rule)
     around = {var.name: var for var in variables(found)}  # which keep their ranges
-    return substitute(rewrite(found, lambda e: p.blank(e) if e is target else e), around)
+    return substitute(without_target(found), around)
 
 
 def assuming(body: Expr, condition: Expr) -> Expr:

@@ -32,6 +32,9 @@ def on_any_grid(kernels: Kernels, op: Op, seed: int) -> None:
 
 def late_failure(kernels: Kernels, op: Op, arguments: Arguments, seed: int) -> None:
     """A call that returns before its failure is found gives zeros, and the error comes later."""
+    numbers = (n for v in arguments.values() for n in (v if isinstance(v, list) else [v]))
+    if any(isinstance(number, int) and number > 1 << 16 for number in numbers):
+        return  # its results may have gigabytes to zero
     wanted, results, error = str(verdict(op, arguments)), [], "nothing"
     with emulator.settings(seed=seed % (1 << 63), defer_errors=True):
         try:

@@ -279,3 +279,10 @@ def test_a_fake_call_is_refused_in_the_kernels_words():
     call = sample(SPEC.ops["block_bucketize_sparse_features"], 0)[0] | {"my_size": 0}
     with pytest.raises(RuntimeError, match="my_size is 0, but must be at least 1"):
         OPS.block_bucketize_sparse_features(**moved(call, "meta"))
+
+
+def test_an_empty_list_has_no_dtype_under_symbolic_sizes_either():
+    with FakeTensorMode(shape_env=ShapeEnv()) as mode:
+        permutes, none = (mode.from_tensor(torch.zeros(*s).long()) for s in ((4, 6), (0,)))
+        with pytest.raises(RuntimeError, match="pooled_embs is empty, so has no dtype"):
+            OPS.permute_multi_embedding([], permutes, none, none, [])

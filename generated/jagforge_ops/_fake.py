@@ -1625,7 +1625,7 @@ def _fake_jagged_concat(values, offsets):
             _support.fail("jagged_concat: 'count + 1' overflows 64 bits, for {0} and {1}", B * G, 1)
         if not _support.below(0, G):
             _support.fail('jagged_concat: values is empty, so has no dtype')
-    values_first_ = values[0]
+    values_first_ = _support.first_of("jagged_concat", "values", values)
     _support.require_dtype("jagged_concat", "values", values, [_support.dtype_name(values_first_)])
     if _known:
         for g in _range(G):
@@ -1638,7 +1638,7 @@ def _fake_jagged_concat(values, offsets):
         N_sum_ = _support.sum_of(N)
         if N_sum_ >= 9223372036854775807:
             _support.fail("jagged_concat: 'sum(N)' overflows 64 bits")
-    offsets_item0_ = offsets[0]
+    offsets_item0_ = _support.first_of("jagged_concat", "offsets", offsets)
     joined = _torch.empty([_support.sum_of(N), *values_first_.shape[1:]], dtype=values_first_.dtype, device=_device)
     joined_offsets = _torch.empty([B + 1], dtype=offsets_item0_.dtype, device=_device)
     return joined, joined_offsets
@@ -1674,7 +1674,7 @@ def _fake__backward__jagged_concat(values, offsets, grad_joined_):
             _support.fail("_backward__jagged_concat: 'count + 1' overflows 64 bits, for {0} and {1}", B * G, 1)
         if not _support.below(0, G):
             _support.fail('_backward__jagged_concat: values is empty, so has no dtype')
-    values_first_ = values[0]
+    values_first_ = _support.first_of("_backward__jagged_concat", "values", values)
     _support.require_dtype("_backward__jagged_concat", "values", values, [_support.dtype_name(values_first_)])
     if _known:
         for g in _range(G):
@@ -1891,7 +1891,7 @@ def _fake_permute_multi_embedding(pooled_embs, permutes, in_shapes, out_shapes, 
             _support.fail("permute_multi_embedding: 'the number of iterations' overflows 64 bits, for {0} and {1}", P, 2)
         if not _support.below(0, G):
             _support.fail('permute_multi_embedding: pooled_embs is empty, so has no dtype')
-    pooled_embs_first_ = pooled_embs[0]
+    pooled_embs_first_ = _support.first_of("permute_multi_embedding", "pooled_embs", pooled_embs)
     _support.require_dtype("permute_multi_embedding", "pooled_embs", pooled_embs, [_support.dtype_name(pooled_embs_first_)])
     if _known:
         for i in _range(G):
@@ -1954,7 +1954,7 @@ def _fake__keep__permute_multi_embedding(pooled_embs, permutes, in_shapes, out_s
             _support.fail("_keep__permute_multi_embedding: 'the number of iterations' overflows 64 bits, for {0} and {1}", P, 2)
         if not _support.below(0, G):
             _support.fail('_keep__permute_multi_embedding: pooled_embs is empty, so has no dtype')
-    pooled_embs_first_ = pooled_embs[0]
+    pooled_embs_first_ = _support.first_of("_keep__permute_multi_embedding", "pooled_embs", pooled_embs)
     _support.require_dtype("_keep__permute_multi_embedding", "pooled_embs", pooled_embs, [_support.dtype_name(pooled_embs_first_)])
     if _known:
         for i in _range(G):
@@ -2026,7 +2026,7 @@ def _fake__backward__permute_multi_embedding(pooled_embs, permutes, in_shapes, o
             _support.fail("_backward__permute_multi_embedding: 'the number of iterations' overflows 64 bits, for {0} and {1}", P, 2)
         if not _support.below(0, G):
             _support.fail('_backward__permute_multi_embedding: pooled_embs is empty, so has no dtype')
-    pooled_embs_first_ = pooled_embs[0]
+    pooled_embs_first_ = _support.first_of("_backward__permute_multi_embedding", "pooled_embs", pooled_embs)
     _support.require_dtype("_backward__permute_multi_embedding", "pooled_embs", pooled_embs, [_support.dtype_name(pooled_embs_first_)])
     if _known:
         for i in _range(G):

@@ -83,6 +83,12 @@ def filled_out(value: Any) -> Any:
     return None if value is None else value.new_empty(value.shape[1:])
 
 
+def first_of(op: str, name: str, items: Sequence[torch.Tensor]) -> torch.Tensor:
+    if not items:
+        raise RuntimeError(f"{op}: {name} is empty, so has no dtype")
+    return items[0]
+
+
 def dtype_name(tensor: torch.Tensor) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 

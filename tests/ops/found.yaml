@@ -104,3 +104,38 @@ ops:
           for: [b in B, "i in segment(offsets, b)"]
           add:
             out[i // 2]: sum(x[b % N] for j in range(max(i - 3, 0), i + 1) if search(offsets, j) > 0)
+
+  _counts_sizes:
+    args:
+      sizes: &sizes {type: "int[]?", shape: [T], holds: at least 0}
+      T: &count {type: SymInt, holds: at least 0}
+    returns:
+      out: {dtype: int64, shape: [T]}
+    steps:
+      - map: {for: t in T, write: {out: "sizes[t] if given(sizes) else 2"}}
+
+  passes_an_absent_list:
+    doc: The called op checks the entries that the list has, not those that its shape names.
+    args: {sizes: *sizes, T: *count}
+    returns:
+      out: {dtype: int64, shape: [T]}
+    steps:
+      - call: {op: _counts_sizes(...), into: out}
+
+  needed_by_its_own_test:
+    doc: A loop's condition has a value that the loop's term needs too.
+    args:
+      lengths: *lengths
+      x: *x
+    returns:
+      out: {like: x, shape: [B, B, D]}
+    let: {"next(value, k)": "value % 50 + len(segment(lengths, j))"}
+    steps:
+      - map:
+          for: [i in B, "j in range(1, B)"]
+          cases:
+            - {when: i < j, c: "fold(next, len(segment(lengths, j)), j % 4)"}
+            - {c: "lengths[j] // max(len(segment(lengths, j)), 1)"}
+          write:
+            out[i, j]: max(max(x[k] * x[min(j, N - 1)] for k in segment(lengths, i) if overflows(c * 3)), -1.5)
+    backward: derived

@@ -356,6 +356,8 @@ class Inliner:
         theirs = e.args[0].core.name
         if theirs in self.fit.absent:
             return p.ZERO if e.op is p.COUNT else None
+        if e.op is p.COUNT and theirs in self.fit.optional:
+            return None  # it has no entries if it is absent, whatever its shape says
         if e.op is p.COUNT:
             own = self.expr(e.args[0]).core.name
             tensor = self.op.tensors.get(own)

@@ -9,7 +9,7 @@ from itertools import takewhile
 
 from . import primitives as p
 from .algebra import gap
-from .expr import Expr, node, rewrite, substitute, walk
+from .expr import Expr, node, rewrite, walk
 
 
 def known_given(condition: Expr, holds: bool = True) -> frozenset[str]:
@@ -229,25 +229,36 @@ def _is_limit(test: Expr, var: Expr) -> bool:
     return rises and var.op is p.INDEX and var.name not in test.args[1].names
 
 
-def needed(root: Expr, target: Expr) -> Expr:
-    """A bool that holds exactly if evaluating `root` evaluates `target`, which it does not do."""
+def _rebinds(expr: Expr, target: Expr) -> bool:
+    """In such a loop, what looks like the target is another value."""
+    return any(var.name in target.names for var in expr.args[len(expr.args) - expr.op.binds :])
 
-    def rebinds(expr: Expr) -> bool:
-        """In such a loop, what looks like the target is another value."""
-        return any(var.name in target.names for var in expr.args[len(expr.args) - expr.op.binds :])
+
+def without(root: Expr, target: Expr, is_known: Callable[[Expr], bool] = lambda _: False) -> Expr:
+    """With a blank for `target`, which it never reaches. What is read at that stays anchored."""
+    unused = p.blank(target)
+    unused = node(p.CHECKED, target.kind, unused, p.TRUE) if target.anchored else unused
 
     @cache
-    def without_target(expr: Expr) -> Expr:
-        if expr is target:  # if it was anchored, what is read at it must still not be read early
-            unused = p.blank(target)
-            return node(p.CHECKED, target.kind, unused, p.TRUE) if target.anchored else unused
-        return expr if rebinds(expr) else expr.with_args(map(without_target, expr.args))
+    def visit(expr: Expr) -> Expr:
+        if expr is target:
+            return unused
+        if expr in around or is_known(expr) or _rebinds(expr, target):
+            return expr
+        return expr.with_args(map(visit, expr.args))
+
+    around = variables(root)  # which keep their ranges
+    return visit(root)
+
+
+def needed(root: Expr, target: Expr) -> Expr:
+    """A bool that holds exactly if evaluating `root` evaluates `target`, which it does not do."""
 
     def rule(expr: Expr, done: dict[Expr, Expr]) -> Expr:
         if expr is target:
             return p.TRUE
         found = [done[operand] for operand in expr.operands]
-        if rebinds(expr):
+        if _rebinds(expr, target):
             found[-1] = p.FALSE
         elif expr.op is p.REDUCE and expr.args[1].op is p.INDEX:
             found[-1] = for_any(expr.args[1], found[-1])
@@ -260,9 +271,7 @@ def needed(root: Expr, target: Expr) -> Expr:
         return p.TRUE if p.TRUE in found else p.either(*dict.fromkeys(found))
 
     # A later test that mentions the target is reached only if the target is not needed for it.
-    found = _fold_over(root, rule)
-    around = {var.name: var for var in variables(found)}  # which keep their ranges
-    return substitute(without_target(found), around)
+    return without(_fold_over(root, rule), target)
 
 
 def assuming(body: Expr, condition: Expr) -> Expr:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from ...ir import primitives as p
-from ...ir.analysis import arms, for_any, is_not_empty
+from ...ir.analysis import arms, for_any, is_not_empty, without
 from ...ir.expr import Expr, node, rewrite
 from .scope import Scope
 from .tree import EACH
@@ -92,7 +92,13 @@ class _Paths:
 
 def _condition(paths: _Paths, root: Expr) -> Expr:
     found = _shortest(map(paths.renamed, paths.below(root, paths.var is None)))
-    return p.either(*(p.both(*path) for path in found))
+    tests = [p.both(*path) for path in found]
+    # If a test would evaluate the target, another holds already: the one that leads into that test.
+    late = [
+        test for test in tests if paths.var is None and paths.target in paths.scope.remaining(test)
+    ]
+    early = (test for test in tests if test not in late)
+    return p.either(*early, *(without(test, paths.target, paths.scope.knows) for test in late))
 
 
 def needed(root: Expr, target: Expr, var: Expr | None, scope: Scope) -> Expr:

@@ -107,6 +107,7 @@ ops:
 
   _counts_sizes:
     args:
+      x: *x
       sizes: &sizes {type: "int[]?", shape: [T], holds: at least 0}
       T: &count {type: SymInt, holds: at least 0}
     returns:
@@ -116,7 +117,7 @@ ops:
 
   passes_an_absent_list:
     doc: The called op checks the entries that the list has, not those that its shape names.
-    args: {sizes: *sizes, T: *count}
+    args: {x: *x, sizes: *sizes, T: *count}
     returns:
       out: {dtype: int64, shape: [T]}
     steps:

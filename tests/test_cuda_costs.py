@@ -118,8 +118,14 @@ def test_an_upload_sends_at_most_twice_its_bytes(groups):
     assert cost.blocks * 256 * 8 >= used - 100  # each thread takes one word, and one the status
 
 
-# How many times it loads each 16 bytes of its rows, with all that it loads to find them.
-ROW_LOADS = {"jagged_sum": 2, "gather_pool": 5, "jagged_softmax": 5, "target_attention": 4}
+# Loads for each 16 bytes of a row, with all that it takes to find them: in even bags, and with one
+# giant bag. That is cut into phases, each of which computes a row's score again.
+ROW_LOADS = {
+    "jagged_sum": (1.3, 1.3),
+    "gather_pool": (2.3, 2.3),
+    "jagged_softmax": (3.4, 4.1),
+    "target_attention": (3.4, 8),
+}
 
 
 @pytest.mark.parametrize("one_giant", [False, True])
@@ -129,7 +135,6 @@ def test_a_kernel_on_rows(name, one_giant):
     arguments = workload.arguments(Batch(64, one_giant=one_giant, shrink=100))
     rows = int(next(x for x in arguments[1:] if x.dim() == 1 and len(x) in (4, 65))[-1])
     found = [c for c in costs(lambda: getattr(OPS, name)(*arguments)) if c.name == "rows"]
-    print(name, loads(found) / rows / 16, [(c.loads.active_lanes, c.busiest) for c in found])
-    assert loads(found) <= ROW_LOADS[name] * 16 * rows
+    assert loads(found) <= ROW_LOADS[name][one_giant] * 16 * rows
     assert max(found, key=lambda cost: cost.loads.lanes).loads.active_lanes >= 28
     assert max(cost.busiest for cost in found) <= 400

@@ -63,7 +63,7 @@ class Cost(ctypes.Structure):
 
 @cache
 def _name(address: int) -> str:
-    found = (ctypes.c_void_p * 4)()  # a Dl_info, which starts with the library's path and address
+    found = (ctypes.c_size_t * 4)()  # a Dl_info, which starts with the library's path and address
     ctypes.CDLL(None).dladdr(ctypes.c_void_p(address), found)
     command = [
         "addr2line",
@@ -72,7 +72,7 @@ def _name(address: int) -> str:
         hex(address - found[1]),
     ]
     symbol = subprocess.check_output(command, text=True).replace("(anonymous namespace)", "")
-    return re.findall(r"(\w+?)(?:_kernel)?[<(]", symbol)[0]
+    return str(re.findall(r"(\w+?)(?:_kernel)?[<(]", symbol)[0])
 
 
 @cache

@@ -124,6 +124,7 @@ JF_DEVICE void sum_unit(const SumPlan& plan, const Sorted& sorted, const SumJob&
   const i64 first_chunk = (first + (i64{1} << bits) - 1) >> bits, last_chunk = last >> bits;
   if (first_chunk < last_chunk) {
     add_run<T>(plan, job, sorted.picks.numbers, first, first_chunk << bits, column, sums);
+#pragma unroll 2
     for (i64 chunk = first_chunk; chunk < last_chunk; ++chunk) {
       const double* const partial = sorted.partials + sorted.partial_starts[chunk] + column;
 #pragma unroll

@@ -102,7 +102,8 @@ class _Between(Sink):
     def pieces(self, run: StepRun) -> Iterator[tuple[int, slice, int, list[int]]]:
         """For each run: its packed tensor and rows, and the loose tensor and rows that they are."""
         tables = (self.runs.starts, self.runs.items, self.runs.froms, self.runs.lengths)
-        starts, items, froms, lengths = (run.buffer(t).elements if t else [] for t in tables)
+        read: list[list[int]] = [run.buffer(t).elements if t else [] for t in tables]
+        starts, items, froms, lengths = read
         each = run.value(self.runs.each)
         for number, start in enumerate(froms):
             at, room = starts[number], starts[number + 1] - starts[number]

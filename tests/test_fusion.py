@@ -43,9 +43,12 @@ def guards(step):
     return [e.value for e in walk(*step.functions["compute"].exprs) if e.op is p.GUARD]
 
 
-def test_drop_ids_keeps_no_mask():
+def test_drop_ids_keeps_only_marks():
     op = lowered(read_spec(ROOT / "examples/drop_ids.yaml").ops["drop_ids"])
-    assert temporaries(op) == ["lengths_starts_"]
+    assert temporaries(op) == ["lengths_starts_", "marks_", "marks_starts_"]
+    assert [step.sink.schedule for step in op.steps if step.levels[-1:] == op.steps[1].levels] == [
+        "mark"
+    ]
     assert not any(
         "blocked" in text for step in op.steps if step.functions for text in guards(step)
     )

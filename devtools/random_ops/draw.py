@@ -20,6 +20,7 @@ _STEPS: dict[Callable[[Draft], None], int] = {
     computing.segment_map: 2,
     computing.segment_reduce: 2,
     moving.segment_copy: 2,
+    moving.filtered: 1,
     moving.segment_scatter_add: 1,
     moving.segment_sum: 1,
     moving.cumulative_sum: 1,

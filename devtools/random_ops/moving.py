@@ -5,6 +5,7 @@ from __future__ import annotations
 from . import ranges, reads
 from .draft import Data, Draft, Shape
 from .expressions import expression
+from .place import Loop
 from .steps import StepDraft, product
 
 _SUMMABLE = ("float", "float", "summable")
@@ -68,6 +69,33 @@ def segment_copy(op: Draft) -> None:
     front = (*shape, str(keys["pad_to"])) if pads and op.chance(0.7) else (step.total(),)
     copies = {op.result_like(s, (*front, *s.shape[len(rows) :])): s.name for s in sources}
     step.finish("segment_copy", **keys, copy=copies)
+
+
+def filtered(op: Draft) -> None:
+    """A copy of some single rows, often beside a count of them in each segment."""
+    step = StepDraft(op, may_skip=False)
+    row = step.loop(_size(op))
+    test = expression(step.place.exactly(), "bool", op.pick([0, 1, 2]))
+    counts = op.pick(["", "before", "after"])
+
+    def count() -> None:
+        other = StepDraft(op, may_skip=False)
+        size = op.size(row.bound)
+        outer = other.enter(Loop(op.name("i"), size, None), size)
+        lengths = op.tensor("index", (outer.bound,), f"lengths summing to {row.bound}").name
+        other.enter(row, f"{row.bound}, {lengths}[{outer.name}] at a time")
+        written = {op.target("int", (size,), flat=True): "kept"}
+        other.finish("segment_reduce", let=step.place.bodies, sum={"kept": test}, write=written)
+
+    if counts == "before":
+        count()
+    rows = (row.bound if op.chance(0.8) else _size(op),)
+    sources = [_source(op, rows, optional=0.4 * bool(n)) for n in range(op.pick([1, 1, 2]))]
+    total = step.total()
+    copies = {op.result_like(s, (total, *s.shape[1:])): s.name for s in sources}
+    step.finish("segment_copy", **{"from": row.name}, length=f"1 if ({test}) else 0", copy=copies)
+    if counts == "after":
+        count()
 
 
 def segment_scatter_add(op: Draft) -> None:

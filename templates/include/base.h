@@ -128,6 +128,16 @@ JF_INLINE int bit_width(u64 value) {
 #endif
 }
 
+// How many of the lowest `count` bits are set, for a count from 0 to 64.
+JF_INLINE i64 ones(u64 word, i64 count) {
+  const u64 kept = count ? word << (64 - count) : 0;
+#ifdef __CUDA_ARCH__
+  return __popcll(kept);
+#else
+  return __builtin_popcountll(kept);
+#endif
+}
+
 // Division by an invariant as a multiplication, exact for all 64-bit operands (Granlund and
 // Montgomery, "Division by Invariant Integers using Multiplication", figure 4.1).
 struct Divider {

@@ -517,6 +517,12 @@ BIT_AND, BIT_OR, BIT_XOR = (
 )
 SHIFT_RIGHT = _bitwise("rshift", ">>", lambda e: (min(e.args[0].low, 0), max(e.args[0].high, 0)))
 SHIFT_LEFT = _bitwise("lshift", "<<")
+ONES = Primitive(  # among so many of a word's lowest bits
+    "ones",
+    lambda word, count: (word % (1 << count)).bit_count(),
+    cpp=Syntax("jf::ones({0}, {1})"),
+    span=lambda e: (0, e.args[1].high),
+)
 
 CONVERT = Primitive(  # the same number
     "convert",

@@ -10,6 +10,7 @@ from .accumulate import accumulate
 from .bufferize import bufferize
 from .carry import carry_checks, distrust
 from .checks import split_checks
+from .filters import mark_filters
 from .hoist import hoist
 from .inline import inline
 from .prove import prove
@@ -27,6 +28,7 @@ PASSES: tuple[Callable[[Op], Op], ...] = (
     accumulate,
     split_checks,  # of the sums of integers that `accumulate` has made
     schedule,
+    mark_filters,
     carry_checks,
     hoist,
     bufferize,

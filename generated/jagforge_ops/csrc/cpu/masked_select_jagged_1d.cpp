@@ -2,8 +2,8 @@
 #include "cpu/lean.h"
 #include "cpu/device.h"
 #include "cpu/scan.h"
-#include "cpu/segments.h"
-#include "cpu/segment_copy.h"
+#include "cpu/mark.h"
+#include "cpu/copy_marked.h"
 
 #include "../ops/masked_select_jagged_1d.h"
 

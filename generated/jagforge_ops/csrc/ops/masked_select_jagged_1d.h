@@ -55,14 +55,14 @@ void op_masked_select_jagged_1d_1_scan(jf::Device& device, int first_message_, c
 }
 
 // step 2, segment_copy
-struct op_masked_select_jagged_1d_3_segments_step {
+struct op_masked_select_jagged_1d_3_mark_step {
   int first_message_;
   i64 N;
   jf::Array<bool> mask;
   jf::Array<int64_t> lengths_starts_;
   i64 B;
 
-  enum { i_is_wrong_, total_is_wrong_ };
+  enum { i_is_wrong_ };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 from;
@@ -87,6 +87,33 @@ struct op_masked_select_jagged_1d_3_segments_step {
     return true;
   }
 
+  JF_INLINE void store(i64, const Values&) const {}
+};
+
+void op_masked_select_jagged_1d_3_mark(jf::Device& device, int first_message_, i64 N, const jf::Tensor& mask, const jf::Tensor& lengths_starts_, i64 B, i64 count_, const jf::Tensor& marks_) {
+  const op_masked_select_jagged_1d_3_mark_step step{first_message_, N, mask, lengths_starts_, B};
+  return jf::mark(device, step, count_, marks_);
+}
+
+// step 2, segment_copy: count
+struct op_masked_select_jagged_1d_4_scan_step {
+  int first_message_;
+  jf::Array<int64_t> marks_;
+
+  enum { total_is_wrong_ };
+  using Modes = jf::Modes<0>;
+  struct Values {
+    i64 length;
+  };
+  struct Lifted {};
+  JF_INLINE Lifted lift(i64) const { return {}; }
+
+  template <class Lane>
+  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 word_, Values& result) const {
+    result.length = jf::ones(marks_[word_], 64);
+    return true;
+  }
+
   template <class Lane>
   JF_INLINE bool check_total(Lane& lane, i64 total_) const {
     if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
@@ -96,9 +123,9 @@ struct op_masked_select_jagged_1d_3_segments_step {
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-jf::Segments op_masked_select_jagged_1d_3_segments(jf::Device& device, int first_message_, i64 N, const jf::Tensor& mask, const jf::Tensor& lengths_starts_, i64 B, i64 count_, i64 reach_) {
-  const op_masked_select_jagged_1d_3_segments_step step{first_message_, N, mask, lengths_starts_, B};
-  return jf::measure_segments(device, step, count_, reach_);
+void op_masked_select_jagged_1d_4_scan(jf::Device& device, int first_message_, const jf::Tensor& marks_, i64 count_, const jf::Tensor& starts_) {
+  const op_masked_select_jagged_1d_4_scan_step step{first_message_, marks_};
+  return jf::scan(device, step, count_, starts_);
 }
 
 }  // namespace steps
@@ -149,15 +176,19 @@ static void run(jf::Call& call, jf::Device& device) {
 
   // step 1, map
   steps::op_masked_select_jagged_1d_2_rows(device, new_lengths, lengths_starts_, mask, B);
+  const jf::Tensor marks_ = jf::temporary(device, jf::DType::Int64, jf::div<i64>(jf::min<i64>(N, K), 64) + 1);
 
   // step 2, segment_copy
-  jf::Segments runs_{};
-  runs_ = steps::op_masked_select_jagged_1d_3_segments(device, /* first message */ 7, N, mask, lengths_starts_, B, jf::min<i64>(N, K), N);
-  const i64 M = jf::wait_for_total(device, runs_);
+  steps::op_masked_select_jagged_1d_3_mark(device, /* first message */ 7, N, mask, lengths_starts_, B, jf::min<i64>(N, K), marks_);
+  const jf::Tensor marks_starts_ = jf::temporary(device, jf::DType::Int64, jf::div<i64>(jf::min<i64>(N, K), 64) + 1 + 1);
+
+  // step 2, segment_copy: count
+  steps::op_masked_select_jagged_1d_4_scan(device, /* first message */ 8, marks_, jf::div<i64>(jf::min<i64>(N, K), 64) + 1, marks_starts_);
+  const i64 M = jf::wait_for_total(device, marks_starts_);
   const jf::Tensor new_values = call.allocate(values.dtype, {M, values.sizes_from(1)});
 
   // step 2, segment_copy
-  jf::copy_segments(device, runs_, {jf::move_rows(new_values, M, values)});
+  jf::copy_marked(device, marks_, marks_starts_, {jf::move_rows(new_values, M, values)});
 
   call.give(new_values);
   call.give(new_lengths);

@@ -1,0 +1,135 @@
+"""Runs a filter, which is a copy of runs that are each the iteration's own row or none, on marks.
+
+One pass tests each row and notes a bit, and a second copies the marked rows. A step next to it that
+counts the same rows of each segment reads the bits, and so makes no pass of its own.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from .. import dtypes
+from ..frontend import access
+from ..frontend.access import View
+from ..frontend.scope import Draft
+from ..ir import primitives as p
+from ..ir.algebra import same
+from ..ir.expr import Expr, substitute, substituter
+from ..ir.graph import Op, Statement, Total, reads
+from ..ir.step import Function, Step
+from ..ir.tensor import Role, Tensor
+from ..ir.traverse import mapped
+from ..patterns import scan
+from ..patterns.elements import Elements
+from ..patterns.marks import WORD, CopyMarked, Mark
+from ..patterns.ragged import SegmentReduce
+from ..patterns.run_sinks import CopyRuns, Measure
+
+
+@dataclass(frozen=True)
+class _Filter:
+    draft: Draft
+    mark: Step
+    scan: Step
+
+    @property
+    def marks(self) -> Tensor:
+        return self.mark.sink.outputs[0]
+
+    @property
+    def starts(self) -> Tensor:
+        return self.scan.sink.outputs[0]
+
+    def before(self, row: Expr) -> Expr:
+        """How many rows before this one are marked. It may be the one after the last."""
+        word = p.measure(p.DIV, row, p.const(WORD))
+        word = p.assume(word, p.test(p.BELOW, word, self.marks.shape[0]))
+        earlier, bits = (_load(self.draft, tensor, word) for tensor in (self.starts, self.marks))
+        return p.add(earlier, p.measure(p.ONES, bits, p.measure(p.MOD, row, p.const(WORD))))
+
+    def counting(self, statement: Statement) -> Step | None:
+        """A loop over segments in place of a step that only counts their marked rows."""
+        if not isinstance(statement, Step) or not isinstance(statement.sink, SegmentReduce):
+            return None
+        (segment, element), (row,) = statement.levels, self.mark.levels
+        compute, own = statement.functions["compute"], self.mark.functions["compute"]
+        kept = substitute(own.value("length"), {row.name: element}).plain
+        if (
+            not same(statement.sink.elements, row.stop)
+            or any(e.can_fail for e in compute.exprs)
+            or any(r.operation != "sum" for r in statement.sink.reductions)
+            or any(compute.value(r.key).plain is not kept for r in statement.sink.reductions)
+        ):
+            return None
+        count = p.let("marked", p.sub(self.before(element.stop), self.before(element.start)))
+        names = substituter({r.name: count for r in statement.sink.reductions})
+        finish = Function((segment,), mapped(statement.functions["finish"].cases, names))
+        return replace(statement, sink=Elements(), levels=(segment,), functions={"compute": finish})
+
+
+def _load(draft: Draft, tensor: Tensor, at: Expr) -> Expr:
+    return access.load(draft, View.generic(tensor), at)
+
+
+def _copy_of(step: Step, later: list[Statement]) -> CopyRuns | None:
+    """If the step measures the runs of a filter."""
+    sink = step.sink
+    if type(sink) is not Measure or sink.pads or step.when is not p.TRUE:
+        return None
+    for case in step.functions["compute"].cases:
+        if case.values["from"].core is not step.levels[0] or case.values["length"].high > 1:
+            return None
+    users = [s.sink for s in later if isinstance(s, Step) and sink.runs.name in reads(s)]
+    return users[0] if len(users) == 1 and isinstance(users[0], CopyRuns) else None
+
+
+def _filter_of(draft: Draft, measure: Step, copy: CopyRuns) -> _Filter:
+    (row,), compute = measure.levels, measure.functions["compute"]
+    sources = (View.generic(move.source).merged(copy.merged) for move in copy.copies)
+    if all(same(source.shape[0], row.stop) for source in sources):  # so each row is there
+        cases = (
+            replace(case, values={k: v for k, v in case.values.items() if k != "from"})
+            for case in compute.cases
+        )
+        compute = replace(compute, cases=tuple(cases))
+    word = p.index("word_", p.add(p.measure(p.DIV, row.stop, p.const(WORD)), 1))
+    marks = Tensor(draft.unused("marks_"), (dtypes.INT64,), (word.stop,), Role.TEMPORARY)
+    draft.tensors[marks.name] = marks
+    starts = scan.starts_of(draft, draft.unused("marks_starts_"), word, p.TRUE, row.stop)
+    ones = Function.of((word,), length=p.measure(p.ONES, _load(draft, marks, word), p.const(WORD)))
+    functions = {"compute": ones, "check_total": measure.functions["check_total"]}
+    title, sink = f"{measure.title}: count", scan.Scan(starts)
+    counts = Step(title, measure.location, sink, (word,), functions, proves=(starts.name,))
+    mark = replace(measure, sink=Mark(marks), functions={"compute": compute})
+    return _Filter(draft, mark, counts)
+
+
+def _can_precede(found: _Filter, step: Step) -> bool:
+    """Whether no error and no value tells if the marks are made before the step."""
+    limited = len(found.scan.functions["check_total"].exprs) > 1
+    needs = any(tensor.name in reads(found.mark) for tensor in step.outputs)
+    return not (limited or needs or any(e.can_fail for e in found.mark.body))
+
+
+def mark_filters(op: Op) -> Op:
+    draft, pending = Draft.of(op), list(op.program)
+    while pending:
+        step = pending.pop(0)
+        if not isinstance(step, Step) or not (copy := _copy_of(step, pending)):
+            draft.program.append(step)
+            continue
+        found = _filter_of(draft, step, copy)
+        earlier = found.counting(draft.program[-1]) if draft.program else None
+        if earlier and _can_precede(found, earlier):
+            draft.program[-1:] = [found.mark, found.scan, earlier]
+        else:
+            draft.program += [found.mark, found.scan]
+        marked = CopyMarked(copy.copies, found.marks, found.starts, copy.rows, copy.merged)
+        for at, later in enumerate(pending):
+            if isinstance(later, Total) and later.source is copy.runs:
+                pending[at] = replace(later, source=found.starts.ref)
+            elif isinstance(later, Step) and later.sink is copy:
+                pending[at] = replace(later, sink=marked)
+            else:
+                pending[at] = found.counting(later) or later
+    return draft.changed(op)

@@ -20,6 +20,7 @@ DEVICE = os.environ.get("JAGFORGE_TEST_DEVICE", "cpu")
 EMULATED = os.environ.get("JAGFORGE_BACKEND") == "cuda-emulated"
 SPEC = read_spec(SOURCE)
 COVER = cover(SPEC)
+COVER_OWNERS = {op.owner or op.name for op in COVER.ops.values()}  # what `jagforge test` runs
 
 # Derived ops take residuals, which cannot be drawn. Their owners' gradients test them.
 WRITTEN = [op for op in SPEC.ops.values() if op.owner is None]

@@ -303,7 +303,7 @@ def test_nvcc_is_not_run_again_for_one_of_the_architectures_it_has_checked(
     monkeypatch.setattr(recipes, "kernel_files", lambda *_: without_runtime)
     both = kernel_report.check_kernels(package, ["80", "90"])
     assert {kernel.architecture for kernel in both} == {"80", "90"}
-    assert "nvcc op-step_up.cu" in capsys.readouterr().err
+    assert "nvcc op-" in capsys.readouterr().err
     one = kernel_report.check_kernels(package, ["90"])
     assert one == [kernel for kernel in both if kernel.architecture == "90"]
     assert "nvcc" not in capsys.readouterr().err

@@ -12,7 +12,7 @@ from devtools.cover import ALL_OPS, kernels_of
 from jagforge.compile import cache, recipes, toolchain
 from jagforge.extension import cached_package
 from jagforge.selection import only
-from support import COVER, SPEC, assert_ran, cli_here, lacking
+from support import COVER, COVER_OWNERS, SPEC, assert_ran, cli_here, lacking
 from test_backends import rerun
 
 ARM_COMPILER = "aarch64-linux-gnu-g++"
@@ -25,13 +25,13 @@ def installed(program):
 
 def test_the_cover_has_every_kernel():
     found, wanted = (set().union(*map(kernels_of, spec.ops.values())) for spec in (COVER, SPEC))
-    assert found == wanted >= {"partition", "searcher"}
+    assert found == wanted >= {"partition", "searcher", "copy_marked"}
 
 
 def test_the_ops_pass_when_built_with_clang(capfd):
     options = ("--backends", "cpu", "--calls", 10, "--quick", "--ops", *COVER.ops)
     output = assert_ran(cli_here(capfd, "test", SOURCE, *options, CXX=installed("clang++")))
-    assert output.count(": ok, ") == len(COVER.ops)
+    assert output.count(": ok, ") == len(COVER_OWNERS)
     if os.environ.get(ALL_OPS):
         rerun("kernels", CXX="clang++")
 

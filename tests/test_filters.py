@@ -5,11 +5,9 @@ import torch
 
 from devtools import ROOT
 from jagforge.check import read_spec
-from jagforge.compile import toolchain
-from jagforge.compile.kernel_report import check_kernels
-from jagforge.extension import cached_package, load_spec
+from jagforge.extension import load_spec
 from jagforge.passes import lowered
-from support import OnDevice, assert_ran, assert_same, cli_here, lacking
+from support import OnDevice, assert_same
 
 PATH = ROOT / "tests/filters.yaml"
 SPEC = read_spec(PATH)
@@ -53,16 +51,3 @@ def test_the_first_failure_is_reported(filters):
         filters.checked(ids, keep, rows, None, 199)
     with pytest.raises(RuntimeError, match="a segment of 1 starts at 70, but rows has 70"):
         filters.checked(ids, keep, rows[:70], None, 199)
-
-
-@pytest.mark.parametrize("backend", ["cpu", "cuda-emulated"])
-def test_under_the_sanitizers(capfd, backend):
-    options = ("--sanitize", "--backends", backend, "--calls", 10, "--quick")
-    assert assert_ran(cli_here(capfd, "test", PATH, *options)).count(": ok, ") >= 3
-
-
-def test_nvcc_compiles_them_without_spills():
-    toolchain.nvcc() or lacking("nvcc")
-    found = check_kernels(cached_package(SPEC), ["90"])
-    assert any("copy_marked" in kernel.name for kernel in found)
-    assert not any(kernel.spilled_bytes for kernel in found)

@@ -8,14 +8,14 @@ import shutil
 import pytest
 
 from devtools import ROOT, SOURCE
-from support import COVER, assert_ran, cli_here
+from support import COVER, COVER_OWNERS, assert_ran, cli_here
 
 
 @pytest.mark.parametrize("backend", ["cpu", "cuda-emulated"])
 def test_every_kernel(capfd, backend):
     options = ("--sanitize", "--backends", backend, "--calls", 10, "--quick", "--ops", *COVER.ops)
     output = assert_ran(cli_here(capfd, "test", SOURCE, *options))
-    assert output.count(": ok, ") == len(COVER.ops)
+    assert output.count(": ok, ") == len(COVER_OWNERS)
 
 
 def test_a_read_past_the_end_that_changes_no_result_is_caught(capfd, tmp_path):

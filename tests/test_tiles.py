@@ -27,7 +27,7 @@ def hold():
     return to_the_interpreter
 
 
-def test_both_ops_have_tiles():
+def test_all_ops_have_tiles():
     files = render(SPEC)
     assert all("lane.choose(" in files[f"csrc/ops/{name}.h"] for name in SPEC.ops)
 
@@ -61,3 +61,11 @@ def test_a_failure_in_a_tile_has_its_own_words(hold, at):
     keys = torch.ones(COUNT).long().index_fill(0, torch.tensor([at, COUNT - 1]), -4)
     refusal = hold("lookups", keys=keys, edges=torch.tensor([0]), marked=torch.ones(3).bool())
     assert f"keys[{at}] is -4" in str(refusal)
+
+
+@pytest.mark.parametrize("rows", [1, 3, COUNT])
+def test_a_tile_reads_all_of_a_matrix(hold, rows):
+    ids = torch.randint(1000, (rows, COUNT // rows))
+    assert isinstance(hold("matrix", ids=ids), list)
+    ids[-1, -1] = -1
+    assert "is -1" in str(hold("matrix", ids=ids))

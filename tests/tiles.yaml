@@ -33,3 +33,11 @@ ops:
           write:
             rests: >-
               -1 if keys[i] < V and marked[keys[i]] else keys[i] - edges[search(edges, keys[i])]
+
+  matrix:
+    args:
+      ids: {type: Tensor, dtype: [int32, int64], shape: [B, K], holds: at least 0}
+    returns:
+      thirds: {like: ids}
+    steps:
+      - map: {for: [b in B, k in K], write: {thirds: "ids[b, k] // 3 if ids[b, k] > 4 else 0"}}

@@ -8,7 +8,7 @@ namespace jf {
 namespace {
 
 // Starting a thread's task costs about as much as copying this. Tests set JAGFORGE_CPU_GRAIN to 1,
-// so that small inputs are split too.
+// so that small inputs are split too, and run in tiles.
 const i64 kGrain = [] {
   const char* text = getenv("JAGFORGE_CPU_GRAIN");
   return text ? max<i64>(atoll(text), 1) : 128 << 10;
@@ -36,6 +36,7 @@ Isa allowed_isa() {
 }  // namespace
 
 const Isa kIsa = min(best_isa(), allowed_isa());
+const i64 TileLanes::kFewest = kGrain == 1 ? 2 : 16;
 
 void record(Failure& failure, int site, i64 a, i64 b, i64 c, i64 d, i64 e, i64 f) {
   failure = {site, {a, b, c, d, e, f}};

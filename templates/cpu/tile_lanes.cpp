@@ -66,9 +66,9 @@ Column TileLanes::positions() {
   return positions_ = make([=](int k) { return int32_t(first + k - starts[numbers[k]]); });
 }
 
-Column TileLanes::load(const char* elements, i64 rows, DType dtype, const Column& at) {
-  if (rows == 0) return give_up();
-  const bool in_order = counts(at) && at.low >= 0 && at.high < rows;
+Column TileLanes::load(const char* elements, i64 extent, DType dtype, const Column& at) {
+  if (extent == 0) return give_up();
+  const bool in_order = counts(at) && at.low >= 0 && at.high < extent;
   if (in_order && dtype == DType::Int32) {
     return make([from = reinterpret_cast<const int32_t*>(elements) + at.low](int k) { return from[k]; });
   }
@@ -80,14 +80,14 @@ Column TileLanes::load(const char* elements, i64 rows, DType dtype, const Column
       return seen == 0;
     });
     // The next tile's then arrive while this one is worked on.
-    for (int k = 0; k < size_; k += 8) __builtin_prefetch(from + jf::min<i64>(size_ + k, rows - at.low), 0, 2);
+    for (int k = 0; k < size_; k += 8) __builtin_prefetch(from + jf::min<i64>(size_ + k, extent - at.low), 0, 2);
     return make([=](int k) { return int32_t(from[k]); });
   }
-  const Column clamped = max(min(at, of(rows - 1)), of(0));
+  const Column clamped = max(min(at, of(extent - 1)), of(0));
   const int32_t* const places = data(clamped);
   int32_t* const found = take();
   if (!passed_) return {};
-  const Integers table = integers(elements, rows, dtype == DType::Bool ? DType::Uint8 : dtype);
+  const Integers table = integers(elements, extent, dtype == DType::Bool ? DType::Uint8 : dtype);
   table.visit([&, size = size_](const auto* entries) {
     u64 seen = 0;
     if (clamped.high - clamped.low < size) {

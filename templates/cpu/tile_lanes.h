@@ -27,7 +27,8 @@ struct TileSegments {
 
 class TileLanes {
  public:
-  static constexpr i64 kSize = 512, kFewest = 16;
+  static constexpr i64 kSize = 512;
+  static const i64 kFewest;  // iterations that are worth a tile
 
   TileLanes(i64 first, i64 size, const TileSegments& segments = {})
       : first_(first), size_(size), segments_(segments) {}
@@ -55,7 +56,7 @@ class TileLanes {
 
   template <class... Ts>
   Column load(const Array<Ts...>& array, const Column& at) {
-    return load(array.data, array.rows, array.dtype, at);
+    return load(array.data, array.extent, array.dtype, at);
   }
 
   template <class... Ts>
@@ -95,7 +96,7 @@ class TileLanes {
   static constexpr int kColumns = 24;
 
   Column give_up() { return passed_ = false, Column{}; }
-  Column load(const char* elements, i64 rows, DType dtype, const Column& at);
+  Column load(const char* elements, i64 extent, DType dtype, const Column& at);
   Column search(const char* entries, i64 rows, DType dtype, const Column& keys);
   int32_t* take();
   template <class Value>

@@ -11,9 +11,11 @@ struct RepeatJob {
   int word_bytes;
 };
 
-JF_KERNEL repeat_rows_kernel(Faults faults, Segments segments, RepeatJob job) {
+JF_KERNEL repeat_rows_kernel(Faults faults, const __grid_constant__ SmallSettlement settlement,
+                             Segments segments, RepeatJob job) {
+  if (faults.earlier()) return settlement.run(faults);
   const i64 first = job.spread.first(), last = job.spread.last();
-  if (first == last || faults.earlier()) return;
+  if (first == last) return;
   Follower<const i64*> follower(segments.starts, segments.count, job.words_per_row.div(first));
   with_word(job.word_bytes, [&](auto zero) {
     using Word = decltype(zero);
@@ -38,7 +40,7 @@ void return_segments(Device& device, const Segments& runs, const Move& forward, 
   const i64 words = target.row_bytes() / word;
   const Spread spread = device.spread(target.rows * words, kWarp * 4);
   const RepeatJob job{target.data, source.data, Divider(words), spread, word};
-  device.launch(Checks::No, repeat_rows_kernel, spread.blocks(), runs, job);
+  device.launch_settling(repeat_rows_kernel, spread.blocks(), runs, job);
 }
 
 }  // namespace jf

@@ -173,12 +173,17 @@ template <class... Ts>
 struct Array {
   char* data;
   i64 rows;
+  i64 extent;  // every element's position is below it
   DType dtype;
   bool present;
 
   Array() = default;
   JF_INLINE Array(const Tensor& tensor)
-      : data(tensor.data), rows(tensor.rows), dtype(tensor.dtype), present(tensor.present) {}
+      : data(tensor.data),
+        rows(tensor.rows),
+        extent(tensor.rows && tensor.width ? u64(tensor.rows - 1) * tensor.stride + tensor.width : 0),
+        dtype(tensor.dtype),
+        present(tensor.present) {}
 
   // Calls `use` with a typed pointer to the data.
   template <class Use>

@@ -791,13 +791,19 @@ def indices_of(position: Expr) -> tuple[Expr, ...]:
 
 # Loops
 
+
+def _position_ceilings(e: Expr) -> list[Bound]:
+    var, start = e.args
+    return [] if var.core.op is BLANK else [(var, -start.low), (sub(var.core.stop, start), -1)]
+
+
 POSITION = Primitive(  # (variable, start): its place within its range
     "position",
     operator.sub,
     cpp=SUB.cpp,
     tile=SUB.tile,
     span=lambda e: (0, e.args[0].high - e.args[1].low),
-    ceilings=lambda e: [(e.args[0], -e.args[1].low), (sub(e.args[0].core.stop, e.args[1]), -1)],
+    ceilings=_position_ceilings,
 )
 # (first, body, accumulator, variable): the body, applied to its own result in each iteration.
 FOLD = Primitive("fold", binds=2)

@@ -22,6 +22,11 @@ void store_all(const Tensor& target, i64 first, const i64* values, i64 count) {
   });
 }
 
+// Where a tile notes what `result` is to get: in it if that has the same type, or else in `spare`.
+i64* noted_in(const Tensor& result, i64 first, i64* spare) {
+  return result.present && result.dtype == DType::Int64 ? result.as<i64>() + first : spare;
+}
+
 class Partitioner {
  public:
   Partitioner(Device& device, const TilePasses& passes, const Partition& partition,
@@ -125,7 +130,6 @@ class Partitioner {
     i64 buckets[Tile::kSize];
     Tile tile{};
     tile.cursors = cursors_ + task.index * padded_;
-    tile.found = buckets;
     tile.buckets = p_.buckets;
     tile.needs_buckets = p_.chosen.present;
     memset(tile.cursors, 0, p_.buckets * sizeof(i64));
@@ -133,8 +137,9 @@ class Partitioner {
       tile.first_segment = segment;
       tile.starts = starts_ + segment;
       return for_tiles(tile, first, last, passes_.count_needs_segments, [&] {
+        tile.found = noted_in(p_.chosen, tile.first, buckets);
         if (!passes_.count(passes_.step, tile, task.failure)) return false;
-        if (p_.chosen.present) store_all(p_.chosen, tile.first, buckets, tile.size);
+        if (p_.chosen.present && tile.found == buckets) store_all(p_.chosen, tile.first, buckets, tile.size);
         return true;
       });
     };
@@ -152,19 +157,19 @@ class Partitioner {
     tile.counts = tables_ + task.index * table_size_;
     tile.counts_stride = stride_;
     tile.ahead = p_.buckets < kManyBuckets ? 128 : 0;
-    tile.found = destinations;
     for_blocks(task.index, [&](i64 segment, i64 segments, i64 first, i64 last) {
       tile.first_segment = segment;
       tile.starts = starts_ + segment;
       if (segments || task.index + 1 < tasks_)
         memset(tile.counts, 0, max<i64>(p_.buckets * stride_, 1) * sizeof(i64));
       const bool passed = for_tiles(tile, first, last, true, [&] {
+        tile.found = noted_in(p_.destinations, tile.first, destinations);
         if (!passes_.place(passes_.step, tile, task.failure)) return false;
-        if (p_.destinations.present)
+        if (p_.destinations.present && tile.found == destinations)
           store_all(p_.destinations, tile.first, destinations, tile.size);
         for (const Move& move : moves_) {
           if (!move.target.present) continue;
-          scatter_rows(Rows(move.target), Rows(move.source, tile.first), destinations, tile.size,
+          scatter_rows(Rows(move.target), Rows(move.source, tile.first), tile.found, tile.size,
                        move.source.row_bytes());
         }
         return true;

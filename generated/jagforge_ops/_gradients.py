@@ -21,6 +21,14 @@ _AutogradOff = torch._C._AutoDispatchBelowAutograd
 _in_torch_func = torch._C._are_functorch_transforms_active
 _in_inference = torch.is_inference_mode_enabled
 _modes = torch._C._len_torch_dispatch_stack  # tracers are among them
+_grad_enabled, _any_requires_grad = torch.is_grad_enabled, torch._C._any_requires_grad
+
+# By the keys of a call on plain tensors, those that are left below autograd.
+_Key, _Keys = torch._C.DispatchKey, torch._C.DispatchKeySet
+_PLAIN = {
+    _Keys(device).add(autograd).raw_repr(): _Keys(device)
+    for device, autograd in ((_Key.CPU, _Key.AutogradCPU), (_Key.CUDA, _Key.AutogradCUDA))
+}
 
 Layout = list[int | None]  # for each value: its length, if it is a list
 
@@ -34,8 +42,17 @@ class Call(list[Any]):
 
 
 def autograd_kernel(op: str) -> Callable[[Any], Any]:
+    """A call on plain tensors that needs no gradient takes the shortest way past the kernel."""
+    redispatch = getattr(getattr(torch.ops, NAMESPACE), op).default._handle.redispatch_boxed
+
     def register(kernel: Any) -> Any:
-        _library.impl(op, kernel, "Autograd", with_keyset=True)
+        def enter(keyset: Any, *args: Any) -> Any:
+            below = None if _grad_enabled() and _any_requires_grad(*args) else _PLAIN.get(keyset.raw_repr())
+            if below is None or forward_ad._current_level >= 0:
+                return kernel(keyset, *args)
+            return redispatch(below, *args)
+
+        _library.impl(op, enter, "Autograd", with_keyset=True)
         return kernel
 
     return register
@@ -94,7 +111,7 @@ def tracks(values: Sequence[Any]) -> bool:
         tensors = (tensor for value in values for tensor in _items(value))
         if any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
             return True
-    return torch.is_grad_enabled() and torch._C._any_requires_grad(*values)
+    return _grad_enabled() and _any_requires_grad(*values)
 
 
 def below_autograd(op: Any, keyset: Any, *args: Any) -> Any:
@@ -159,7 +176,7 @@ def outputs(ctx: Any, call: Call, *results: tuple[Any, list[Any], bool]) -> tupl
             for index, item in enumerate(result):
                 if not any(source[index].requires_grad for source in sources):
                     constant.append(item)
-        elif not torch._C._any_requires_grad(*sources):
+        elif not _any_requires_grad(*sources):
             constant += _items(result)
     ctx.mark_non_differentiable(*constant)
     ctx.set_materialize_grads(False)

@@ -35,6 +35,7 @@ TABLES = {
     "gpu": "the GPU's workloads; on the emulator, a rehearsal at small sizes",
     "gpu-rows": "the same for the ops that compute on rows",
 }
+RESERVE = 3 << 30
 OF_MEMORY = ("scratch", "memory")
 
 Named = TypeVar("Named", Workload, RowWorkload, Goal)
@@ -106,7 +107,7 @@ def main() -> None:
     for name in sorted(names, key=lambda name: (name in OF_MEMORY) == options.cold):
         torch.set_num_threads(options.threads or 2)
         if not options.cold and name not in OF_MEMORY:
-            warm_allocator()
+            warm_allocator(0 if name.startswith("gpu") else RESERVE)
         machine = f" ({cpu.machine()})" if backend() == "native" else ""
         print(f"\n{name}: {TABLES[name]}{machine}", flush=True)
         try:

@@ -78,14 +78,16 @@ ops:
     require:
       K == N or not (given(check_length) and check_length): >-
         mask has {K} entries, but values has {N}
+    let:
+      kept(i): i < start(lengths, B) and mask[i]
     steps:
       - map:
           for: b in B
-          write: {new_lengths: "wrap(sum(mask[i] for i in segment(lengths, b)))"} # at most a length
+          write: {new_lengths: "wrap(sum(kept(i) for i in segment(lengths, b)))"} # at most a length
       - segment_copy:
           for: i in min(N, K)
           from: i
-          length: 1 if i < start(lengths, B) and mask[i] else 0
+          length: 1 if kept(i) else 0
           in_order: true
           total: {name: M}
           copy: {new_values: values}

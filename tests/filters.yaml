@@ -12,7 +12,7 @@ ops:
       counts: {like: lengths}
       kept: {like: rows, shape: [M, ...]}
     steps:
-      - segment_reduce: &count
+      - segment_reduce:
           for: [b in B, "i in N, lengths[b] at a time"]
           sum: {count: "keep[i]"}
           write: {counts: count}
@@ -28,7 +28,7 @@ ops:
     returns: *returns
     steps:
       - segment_copy: *copy
-      - segment_reduce: *count
+      - map: {for: b in B, write: {counts: "sum(keep[i] for i in segment(lengths, b))"}}
 
   # Its test can fail, its source may be too short, and its caller may give the size.
   checked:

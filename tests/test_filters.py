@@ -20,8 +20,9 @@ def filters():
 
 @pytest.mark.parametrize("name", ["count_first", "count_last"])
 def test_only_the_marks_and_the_copy_pass_over_the_rows(name):
-    schedules = [step.sink.schedule for step in lowered(SPEC.ops[name]).steps]
-    assert [s for s in schedules if s != "scan"] == ["mark", "map", "copy_marked"]
+    steps = lowered(SPEC.ops[name]).steps
+    assert {step.sink.schedule for step in steps} == {"scan", "mark", "map", "copy_marked"}
+    assert not any(expr.has_loop for step in steps for expr in step.body)
 
 
 @pytest.mark.kernels

@@ -21,11 +21,16 @@ BRIEF_ROUNDS = 3
 LONG_CALL = 0.02  # seconds; it hardly matters to such a call what ran before it
 
 
-def warm_allocator() -> None:
-    """Has glibc keep freed memory. Otherwise, the time of a large result is mostly page faults."""
+def warm_allocator(reserve: int = 0) -> None:
+    """Has glibc keep freed memory. Otherwise, the time of a large result is mostly page faults.
+
+    Its heap still grows for dozens of calls, as aligned blocks split it up. To `reserve` bytes
+    faults those pages in now.
+    """
     libc = ctypes.CDLL(None)
     libc.mallopt(-4, 0)  # M_MMAP_MAX
     libc.mallopt(-1, -1)  # M_TRIM_THRESHOLD
+    torch.zeros(reserve, dtype=torch.uint8)
 
 
 def train_step(

@@ -83,9 +83,12 @@ def filtered(op: Draft) -> None:
         size = op.size(row.bound)
         outer = other.enter(Loop(op.name("i"), size, None), size)
         lengths = op.tensor("index", (outer.bound,), f"lengths summing to {row.bound}").name
+        target, lets = op.target("int", (size,), flat=True), step.place.bodies
+        if not lets and op.chance(0.5):
+            total = f"sum(({test}) for {row.name} in segment({lengths}, {outer.name}))"
+            return other.finish("map", write={target: total})
         other.enter(row, f"{row.bound}, {lengths}[{outer.name}] at a time")
-        written = {op.target("int", (size,), flat=True): "kept"}
-        other.finish("segment_reduce", let=step.place.bodies, sum={"kept": test}, write=written)
+        return other.finish("segment_reduce", let=lets, sum={"kept": test}, write={target: "kept"})
 
     if counts == "before":
         count()

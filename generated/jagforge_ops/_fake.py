@@ -3906,9 +3906,9 @@ def _fake_masked_select_jagged_1d(values, lengths, mask, check_length=False):
         K = mask.size(0)
         if not (K == N or not (_support.given(check_length) and check_length)):
             _support.fail('masked_select_jagged_1d: mask has {0} entries, but values has {1}', K, N)
-    new_lengths = _torch.empty([B], dtype=lengths.dtype, device=_device)
     M = _support.total("masked_select_jagged_1d", None, _device)
     _known = _known and _support.known(M)
+    new_lengths = _torch.empty([B], dtype=lengths.dtype, device=_device)
     new_values = _torch.empty([M, *values.shape[1:]], dtype=values.dtype, device=_device)
     return new_values, new_lengths
 

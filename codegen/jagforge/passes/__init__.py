@@ -23,12 +23,12 @@ PASSES: tuple[Callable[[Op], Op], ...] = (
     prove,
     share_starts,
     inline,
+    mark_filters,
     split_checks,
     tabulate,
     accumulate,
     split_checks,  # of the sums of integers that `accumulate` has made
     schedule,
-    mark_filters,
     carry_checks,
     hoist,
     bufferize,

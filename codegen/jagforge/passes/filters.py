@@ -13,8 +13,9 @@ from ..frontend import access
 from ..frontend.access import View
 from ..frontend.scope import Draft
 from ..ir import primitives as p
-from ..ir.algebra import same
-from ..ir.expr import Expr, substitute, substituter
+from ..ir.algebra import at_most
+from ..ir.analysis import segment_of
+from ..ir.expr import Expr, rewriter, substitute, substituter
 from ..ir.graph import Op, Statement, Total, reads
 from ..ir.step import Function, Step
 from ..ir.tensor import Role, Tensor
@@ -24,6 +25,7 @@ from ..patterns.elements import Elements
 from ..patterns.marks import WORD, CopyMarked, Mark
 from ..patterns.ragged import SegmentReduce
 from ..patterns.run_sinks import CopyRuns, Measure
+from ..patterns.stores import Stores
 
 
 @dataclass(frozen=True)
@@ -47,24 +49,37 @@ class _Filter:
         earlier, bits = (_load(self.draft, tensor, word) for tensor in (self.starts, self.marks))
         return p.add(earlier, p.measure(p.ONES, bits, p.measure(p.MOD, row, p.const(WORD))))
 
-    def counting(self, statement: Statement) -> Step | None:
-        """A loop over segments in place of a step that only counts their marked rows."""
-        if not isinstance(statement, Step) or not isinstance(statement.sink, SegmentReduce):
+    def count(self, term: Expr, var: Expr) -> Expr | None:
+        """The sum of the term over a segment, if that is the number of its marked rows."""
+        (row,), length = self.mark.levels, self.mark.functions["compute"].value("length")
+        if term.can_fail or not segment_of(var) or not at_most(var.stop, row.stop):
             return None
-        (segment, element), (row,) = statement.levels, self.mark.levels
-        compute, own = statement.functions["compute"], self.mark.functions["compute"]
-        kept = substitute(own.value("length"), {row.name: element}).plain
-        if (
-            not same(statement.sink.elements, row.stop)
-            or any(e.can_fail for e in compute.exprs)
-            or any(r.operation != "sum" for r in statement.sink.reductions)
-            or any(compute.value(r.key).plain is not kept for r in statement.sink.reductions)
-        ):
+        if var.start.low < 0 or term.plain is not substitute(length, {row.name: var}).plain:
             return None
-        count = p.let("marked", p.sub(self.before(element.stop), self.before(element.start)))
-        names = substituter({r.name: count for r in statement.sink.reductions})
-        finish = Function((segment,), mapped(statement.functions["finish"].cases, names))
-        return replace(statement, sink=Elements(), levels=(segment,), functions={"compute": finish})
+        return p.let("marked", p.sub(self.before(var.stop), self.before(var.start)))
+
+    def _in_place_of_sum(self, expr: Expr) -> Expr:
+        is_sum = expr.op is p.REDUCE and expr.value is p.SUM
+        return (is_sum and self.count(*expr.args)) or expr
+
+    def counting(self, step: Statement) -> Step | None:
+        """The step with its counts taken from the marks, if it has any."""
+        if isinstance(step, Step) and isinstance(step.sink, Stores):
+            sink = mapped(step.sink, rewriter(self._in_place_of_sum))
+            changed = replace(step, sink=sink)
+            return changed if self.marks.name in reads(changed) else None
+        if not isinstance(step, Step) or not isinstance(step.sink, SegmentReduce):
+            return None
+        (segment, element), compute = step.levels, step.functions["compute"]
+        counts = {
+            r.name: count
+            for r in step.sink.reductions
+            if r.operation == "sum" and (count := self.count(compute.value(r.key), element))
+        }
+        if len(counts) < len(step.sink.reductions) or any(e.can_fail for e in compute.exprs):
+            return None
+        finish = Function((segment,), mapped(step.functions["finish"].cases, substituter(counts)))
+        return replace(step, sink=Elements(), levels=(segment,), functions={"compute": finish})
 
 
 def _load(draft: Draft, tensor: Tensor, at: Expr) -> Expr:
@@ -74,7 +89,7 @@ def _load(draft: Draft, tensor: Tensor, at: Expr) -> Expr:
 def _copy_of(step: Step, later: list[Statement]) -> CopyRuns | None:
     """If the step measures the runs of a filter."""
     sink = step.sink
-    if type(sink) is not Measure or sink.pads or step.when is not p.TRUE:
+    if type(sink) is not Measure or sink.pads or step.when is not p.TRUE or step.levels[1:]:
         return None
     for case in step.functions["compute"].cases:
         if case.values["from"].core is not step.levels[0] or case.values["length"].high > 1:
@@ -86,7 +101,7 @@ def _copy_of(step: Step, later: list[Statement]) -> CopyRuns | None:
 def _filter_of(draft: Draft, measure: Step, copy: CopyRuns) -> _Filter:
     (row,), compute = measure.levels, measure.functions["compute"]
     sources = (View.generic(move.source).merged(copy.merged) for move in copy.copies)
-    if all(same(source.shape[0], row.stop) for source in sources):  # so each row is there
+    if all(at_most(row.stop, source.shape[0]) for source in sources):  # so each row is there
         cases = (
             replace(case, values={k: v for k, v in case.values.items() if k != "from"})
             for case in compute.cases
@@ -105,7 +120,7 @@ def _filter_of(draft: Draft, measure: Step, copy: CopyRuns) -> _Filter:
 
 
 def _can_precede(found: _Filter, step: Step) -> bool:
-    """Whether no error and no value tells if the marks are made before the step."""
+    """Whether no error and no value tells if the marks are made and counted before the step."""
     limited = len(found.scan.functions["check_total"].exprs) > 1
     needs = any(tensor.name in reads(found.mark) for tensor in step.outputs)
     return not (limited or needs or any(e.can_fail for e in found.mark.body))
@@ -120,10 +135,9 @@ def mark_filters(op: Op) -> Op:
             continue
         found = _filter_of(draft, step, copy)
         earlier = found.counting(draft.program[-1]) if draft.program else None
-        if earlier and _can_precede(found, earlier):
-            draft.program[-1:] = [found.mark, found.scan, earlier]
-        else:
-            draft.program += [found.mark, found.scan]
+        if earlier and isinstance(pending[0], Total) and _can_precede(found, earlier):
+            pending.insert(1, draft.program.pop())  # after the total, which is the latest scan's
+        draft.program += [found.mark, found.scan]
         marked = CopyMarked(copy.copies, found.marks, found.starts, copy.rows, copy.merged)
         for at, later in enumerate(pending):
             if isinstance(later, Total) and later.source is copy.runs:

@@ -3,6 +3,7 @@
 #include "cpu/device.h"
 #include "cpu/scan.h"
 #include "cpu/mark.h"
+#include "cpu/map.h"
 #include "cpu/copy_marked.h"
 
 #include "../ops/masked_select_jagged_1d.h"

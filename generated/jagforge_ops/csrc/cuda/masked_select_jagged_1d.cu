@@ -2,10 +2,10 @@
 #include "cuda/device.cuh"
 #include "cuda/scan.cuh"
 #include "cuda/mark.cuh"
+#include "cuda/map.cuh"
 #include "cuda/copy_marked.cuh"
 
 #include "../ops/masked_select_jagged_1d.h"
-#include "op_masked_select_jagged_1d_2_rows.cuh"
 
 namespace jagforge_ops::op_masked_select_jagged_1d {
 

@@ -40,7 +40,8 @@ struct op__backward__masked_select_jagged_1d_2_segment_return_step {
 
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 i, Values& result) const {
-    const i64 value_if_ = i < lifted.lengths_starts_load_ && mask[i] ? i64{1} : 0;
+    const bool kept = i < lifted.lengths_starts_load_ && mask[i];
+    const i64 value_if_ = kept ? i64{1} : 0;
     if (i > N - value_if_) return lane.fail(first_message_ + i_is_wrong_, value_if_, i, N);
     result.from = i;
     result.length = value_if_;

@@ -11,8 +11,6 @@ using jf::u64;
 
 namespace steps {
 
-void op_masked_select_jagged_1d_2_rows(jf::Device& device, const jf::Tensor& new_lengths, const jf::Tensor& lengths_starts_, const jf::Tensor& mask, i64 B);
-
 // lengths holds lengths within min(N, K)
 template <class lengths_t_>
 struct op_masked_select_jagged_1d_1_scan_step {
@@ -55,17 +53,13 @@ void op_masked_select_jagged_1d_1_scan(jf::Device& device, int first_message_, c
 }
 
 // step 2, segment_copy
-struct op_masked_select_jagged_1d_3_mark_step {
-  int first_message_;
-  i64 N;
+struct op_masked_select_jagged_1d_2_mark_step {
   jf::Array<bool> mask;
   jf::Array<int64_t> lengths_starts_;
   i64 B;
 
-  enum { i_is_wrong_ };
   using Modes = jf::Modes<0>;
   struct Values {
-    i64 from;
     i64 length;
   };
   struct Lifted {
@@ -80,23 +74,21 @@ struct op_masked_select_jagged_1d_3_mark_step {
 
   template <class Lane>
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 i, Values& result) const {
-    const i64 value_if_ = i < lifted.lengths_starts_load_ && mask[i] ? i64{1} : 0;
-    if (i > N - value_if_) return lane.fail(first_message_ + i_is_wrong_, value_if_, i, N);
-    result.from = i;
-    result.length = value_if_;
+    const bool kept = i < lifted.lengths_starts_load_ && mask[i];
+    result.length = kept ? i64{1} : 0;
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_masked_select_jagged_1d_3_mark(jf::Device& device, int first_message_, i64 N, const jf::Tensor& mask, const jf::Tensor& lengths_starts_, i64 B, i64 count_, const jf::Tensor& marks_) {
-  const op_masked_select_jagged_1d_3_mark_step step{first_message_, N, mask, lengths_starts_, B};
+void op_masked_select_jagged_1d_2_mark(jf::Device& device, const jf::Tensor& mask, const jf::Tensor& lengths_starts_, i64 B, i64 count_, const jf::Tensor& marks_) {
+  const op_masked_select_jagged_1d_2_mark_step step{mask, lengths_starts_, B};
   return jf::mark(device, step, count_, marks_);
 }
 
 // step 2, segment_copy: count
-struct op_masked_select_jagged_1d_4_scan_step {
+struct op_masked_select_jagged_1d_3_scan_step {
   int first_message_;
   jf::Array<int64_t> marks_;
 
@@ -123,9 +115,47 @@ struct op_masked_select_jagged_1d_4_scan_step {
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_masked_select_jagged_1d_4_scan(jf::Device& device, int first_message_, const jf::Tensor& marks_, i64 count_, const jf::Tensor& starts_) {
-  const op_masked_select_jagged_1d_4_scan_step step{first_message_, marks_};
+void op_masked_select_jagged_1d_3_scan(jf::Device& device, int first_message_, const jf::Tensor& marks_, i64 count_, const jf::Tensor& starts_) {
+  const op_masked_select_jagged_1d_3_scan_step step{first_message_, marks_};
   return jf::scan(device, step, count_, starts_);
+}
+
+// step 1, map
+template <class lengths_t_>
+struct op_masked_select_jagged_1d_4_map_step {
+  jf::Array<int64_t> marks_starts_;
+  jf::Array<int64_t> lengths_starts_;
+  jf::Array<int64_t> marks_;
+  jf::Array<lengths_t_> new_lengths;
+
+  using Modes = jf::Modes<0>;
+  struct Values {
+    i64 new_lengths_value_;
+  };
+  struct Lifted {};
+  JF_INLINE Lifted lift(i64) const { return {}; }
+
+  template <class Lane>
+  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 b, Values& result) const {
+    const i64 lengths_starts_at_ = lengths_starts_[b + 1];
+    const i64 lengths_starts_div_ = jf::div<i64>(lengths_starts_at_, 64);
+    const i64 lengths_starts_at_2_ = lengths_starts_[b];
+    const i64 lengths_starts_div_2_ = jf::div<i64>(lengths_starts_at_2_, 64);
+    const i64 marked = marks_starts_[lengths_starts_div_] + jf::ones(marks_[lengths_starts_div_], jf::mod<i64>(lengths_starts_at_, 64)) - (marks_starts_[lengths_starts_div_2_] + jf::ones(marks_[lengths_starts_div_2_], jf::mod<i64>(lengths_starts_at_2_, 64)));
+    result.new_lengths_value_ = marked;
+    return true;
+  }
+
+  JF_INLINE void store(i64 at_, const Values& result) const {
+    new_lengths.store(at_, result.new_lengths_value_);
+  }
+};
+
+void op_masked_select_jagged_1d_4_map(jf::Device& device, const jf::Tensor& marks_starts_, const jf::Tensor& lengths_starts_, const jf::Tensor& marks_, const jf::Tensor& new_lengths, const jf::Tensor& lengths, i64 count_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(lengths), [&](auto axis1_) {
+    const op_masked_select_jagged_1d_4_map_step<decltype(axis1_)> step{marks_starts_, lengths_starts_, marks_, new_lengths};
+    jf::map(device, step, count_);
+  });
 }
 
 }  // namespace steps
@@ -148,8 +178,7 @@ static const char* const messages[] = {
     /* 4 */ "masked_select_jagged_1d: lengths[{0}] is {1}, but must not be negative",
     /* 5 */ "masked_select_jagged_1d: the sum of lengths overflows 64 bits",
     /* 6 */ "masked_select_jagged_1d: the sum of lengths is {0}, but min(N, K) is only {1}",
-    /* 7 */ "masked_select_jagged_1d: a segment of {0} starts at {1}, but values has {2} rows",
-    /* 8 */ "masked_select_jagged_1d: the sum of the chosen lengths overflows 64 bits",
+    /* 7 */ "masked_select_jagged_1d: the sum of the chosen lengths overflows 64 bits",
     nullptr,
 };
 
@@ -172,19 +201,19 @@ static void run(jf::Call& call, jf::Device& device) {
 
   // lengths holds lengths within min(N, K)
   steps::op_masked_select_jagged_1d_1_scan(device, /* first message */ 4, lengths, N, K, B, lengths_starts_);
-  const jf::Tensor new_lengths = call.allocate(lengths.dtype, {B});
-
-  // step 1, map
-  steps::op_masked_select_jagged_1d_2_rows(device, new_lengths, lengths_starts_, mask, B);
   const jf::Tensor marks_ = jf::temporary(device, jf::DType::Int64, jf::div<i64>(jf::min<i64>(N, K), 64) + 1);
 
   // step 2, segment_copy
-  steps::op_masked_select_jagged_1d_3_mark(device, /* first message */ 7, N, mask, lengths_starts_, B, jf::min<i64>(N, K), marks_);
+  steps::op_masked_select_jagged_1d_2_mark(device, mask, lengths_starts_, B, jf::min<i64>(N, K), marks_);
   const jf::Tensor marks_starts_ = jf::temporary(device, jf::DType::Int64, jf::div<i64>(jf::min<i64>(N, K), 64) + 1 + 1);
 
   // step 2, segment_copy: count
-  steps::op_masked_select_jagged_1d_4_scan(device, /* first message */ 8, marks_, jf::div<i64>(jf::min<i64>(N, K), 64) + 1, marks_starts_);
+  steps::op_masked_select_jagged_1d_3_scan(device, /* first message */ 7, marks_, jf::div<i64>(jf::min<i64>(N, K), 64) + 1, marks_starts_);
   const i64 M = jf::wait_for_total(device, marks_starts_);
+  const jf::Tensor new_lengths = call.allocate(lengths.dtype, {B});
+
+  // step 1, map
+  steps::op_masked_select_jagged_1d_4_map(device, marks_starts_, lengths_starts_, marks_, new_lengths, lengths, B);
   const jf::Tensor new_values = call.allocate(values.dtype, {M, values.sizes_from(1)});
 
   // step 2, segment_copy

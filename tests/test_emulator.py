@@ -82,7 +82,7 @@ MUTATIONS = {
         "a data race in shared memory",
     ),
     "a doubled stride, which only several blocks reach": (
-        "lengths_range",
+        "populate_bucketized_permute",
         "relay.cuh",
         "int(threadIdx.x) < block_ ?",
         "int(threadIdx.x) < block_ && threadIdx.x % 2 == 0 ?",

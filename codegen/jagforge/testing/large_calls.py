@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from random import Random
 
+import torch
+
 from ..diagnostics import UserError, suggestion
 from ..ir import primitives as p
 from ..ir.expr import Kind, walk
@@ -13,7 +15,7 @@ from ..ir.traverse import exprs_in
 from ..reference import Refusal, TooLarge, interpret
 from . import trials
 from .calls import Arguments, tensors_in
-from .compare import Kernels, moved
+from .compare import Kernels, Mismatch, moved
 from .samples import Draw
 
 ELEMENTS, FEW = 1_000_000, 8
@@ -108,7 +110,7 @@ def large_call(
                     return moved(arguments, kernels.device), sizes
                 reason = "they break one of its checks"
                 break
-            except (IndexError, TooLarge):
+            except (IndexError, TooLarge, torch.OutOfMemoryError):
                 break
             except RuntimeError as error:
                 reason = str(error)
@@ -117,6 +119,8 @@ def large_call(
             except (Refusal, TooLarge) as refusal:
                 if not isinstance(refusal, Refusal) or not draw.repairs.mend(refusal):
                     break
+            else:
+                raise Mismatch(f"a large call raised: {reason}\nnot: a result")
     raise UserError(
         f"found no valid call of {op.name} ({reason}); if the op is right, --set other sizes"
     )

@@ -12,8 +12,10 @@ from jagforge.ir import primitives as p
 from jagforge.passes import checks
 from jagforge.patterns import built_in
 from jagforge.testing.compare import Kernels, Mismatch
+from support import assert_ran, cli_here
 
 FOUND = read_spec(ROOT / "tests/ops/found.yaml")
+IN_KERNELS = ("named_as_the_kernel_is",)
 
 
 def outcomes_of(seeds, backend):
@@ -49,6 +51,10 @@ def found(tmp_path_factory):
 def test_what_was_found(found, name):
     outcomes = [try_op(found, FOUND.ops[name], seed, INTERPRETER) for seed in range(2)]
     assert any(outcome.busy for outcome in outcomes)
+
+
+def test_what_only_the_kernels_showed(capfd):
+    assert_ran(cli_here(capfd, "test", FOUND.path, "--quick", "--calls", 20, "--ops", *IN_KERNELS))
 
 
 def test_a_pass_that_changes_a_value_is_caught(monkeypatch, tmp_path, write):

@@ -50,7 +50,7 @@ def _compiled(specs: dict[int, Spec], folder: Path) -> Iterator[Outcome | Kernel
             yield Kernels(packages.compiled(spec, folder))
             return
         except BuildError as error:
-            named = {int(seed) for seed in re.findall(r"random_(\d+)", str(error))}
+            named = {int(seed) for seed in re.findall(r"random_(\d+).*: error", str(error))}
             for seed in named & specs.keys() or set(specs):
                 del specs[seed]
                 yield _failed(seed, error)

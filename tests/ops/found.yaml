@@ -140,3 +140,16 @@ ops:
           write:
             out[i, j]: max(max(x[k] * x[min(j, N - 1)] for k in segment(lengths, i) if overflows(c * 3)), -1.5)
     backward: derived
+
+  named_as_the_kernel_is:
+    doc: Two values have one name, which C++ already has a use for.
+    args: {lengths: *lengths, x: *x}
+    returns:
+      out: {like: x, shape: [B, B, D]}
+    steps:
+      - map:
+          for: [i in B, j in B]
+          cases:
+            - {when: "lengths[j] > 1", device: "lengths[j] % 5"}
+            - {device: "min(lengths[i], 3)"}
+          write: {"out[i, j]": "sum(x[k] for k in segment(lengths, j)) + device % 3"}

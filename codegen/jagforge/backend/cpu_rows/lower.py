@@ -74,7 +74,7 @@ class Access:
 class Lowering:
     def __init__(self, labels: Mapping[Expr, str], access: Access, taken: Iterable[str]) -> None:
         self.labels, self.access = labels, access
-        self.taken = {*taken, *_FIXED_NAMES}
+        self.taken = {*map(identifier, taken), *_FIXED_NAMES}
         self.counters: set[str] = set()
         self.tables = 0
         self.read_ahead: set[str] = set()
@@ -82,7 +82,7 @@ class Lowering:
     # Names
 
     def name_for(self, expr: Expr) -> Expr:
-        stem = self.labels.get(expr) or _stem(expr.core)
+        stem = identifier(self.labels.get(expr) or _stem(expr.core))
         if stem in self.taken | self.counters:
             stem = unused_name(f"{stem.rstrip('_')}_", self.taken | self.counters)
         self.taken.add(stem)
@@ -91,7 +91,7 @@ class Lowering:
     def enter(self, var: Expr, scope: Scope) -> Scope:
         """Loops that are not nested use the same name for their variable."""
         around = {name.name for name in scope.values.values() if name.op is p.NAME}
-        name = unused_name(var.name, self.taken | around)
+        name = unused_name(identifier(var.name), self.taken | around)
         self.counters.add(name)
         return scope.entering(var, _named(name))
 

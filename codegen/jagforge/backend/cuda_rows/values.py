@@ -54,7 +54,7 @@ class Values(ABC):
     def __init__(self, loops: Loops, tensors: Tensors, cpp: CppPrinter) -> None:
         self.loops, self.tensors, self.cpp = loops, tensors, cpp
         nodes = list(walk(loops.body))
-        self.taken = {*(e.name for e in nodes if e.op is p.NAME), *_FIXED_NAMES}
+        self.taken = {*(identifier(e.name) for e in nodes if e.op is p.NAME), *_FIXED_NAMES}
         self.uses = Counter(operand for e in nodes for operand in e.operands)
         self.dividers: dict[Expr, Expr] = {}  # which the host prepares, with their names
 
@@ -62,10 +62,10 @@ class Values(ABC):
     def _result_of_loop(self, expr: Expr, scope: Scope, lines: Lines) -> Expr: ...
 
     def _fresh(self, name: str) -> str:
-        if name in self.taken:
+        if (name := identifier(name)) in self.taken:
             name = unused_name(f"{name.rstrip('_')}_", self.taken)
         self.taken.add(name)
-        return identifier(name)
+        return name
 
     def _stem(self, expr: Expr) -> str:
         if label := self.loops.labels.get(expr):

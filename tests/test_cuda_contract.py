@@ -376,3 +376,9 @@ def test_tensors_on_two_devices_are_refused():
     call = sample(SPEC.ops["permute_1D_sparse_data"], 1)[0]
     with pytest.raises(RuntimeError, match="lengths must be on a CUDA device"):
         OPS.permute_1D_sparse_data(**moved(call, "cuda") | {"lengths": call["lengths"]})
+
+
+@pytest.mark.emulated
+def test_a_long_list_after_a_short_one_gets_a_buffer_of_its_own():
+    values, offsets = [torch.rand(2, 1)] * 600, [t(0, 2)] * 600
+    assert_same(OPS.jagged_concat(values, offsets)[0], torch.cat(values))

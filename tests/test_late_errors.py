@@ -184,3 +184,14 @@ def test_check_errors_waits_for_a_device_that_has_run_no_check():
             assert counted.waits == 1
     """
     assert_ran(run_script(script))
+
+
+@pytest.mark.emulated
+def test_errors_that_have_been_raised_are_not_kept_for_ever(in_other_thread):
+    with deferred():
+        assert in_other_thread(check_errors) == []
+        for _ in range(1100):
+            with ThreadPoolExecutor(1) as short_lived:
+                short_lived.submit(bad_permute)
+            assert errors_of(check_errors) == [message()]
+        assert in_other_thread(check_errors)[-1] == f"further calls that failed: {1024 - 8}"

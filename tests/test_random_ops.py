@@ -15,7 +15,7 @@ from jagforge.testing.compare import Kernels, Mismatch
 from support import assert_ran, cli_here
 
 FOUND = read_spec(ROOT / "tests/ops/found.yaml")
-IN_KERNELS = ("named_as_the_kernel_is",)
+IN_KERNELS = ("named_as_the_kernel_is", "one_hot_of_bags")
 
 
 def outcomes_of(seeds, backend):

@@ -153,3 +153,11 @@ ops:
             - {when: "lengths[j] > 1", device: "lengths[j] % 5"}
             - {device: "min(lengths[i], 3)"}
           write: {"out[i, j]": "sum(x[k] for k in segment(lengths, j)) + device % 3"}
+
+  one_hot_of_bags:
+    doc: A row tells its bag, so it has only one of the columns, and the others must be zeros.
+    args: {lengths: *lengths, x: *x}
+    returns:
+      out: {like: x, shape: [N, B, D]}
+    steps:
+      - map: {for: [b in B, "i in segment(lengths, b)"], write: {"out[i, b]": "x[i]"}}

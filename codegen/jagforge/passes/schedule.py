@@ -183,7 +183,8 @@ def _clearing(op: Op, step: Step, store: Store) -> Iterator[Step]:
         i.op in (p.INDEX, p.COLUMN) for i in indices
     )
     whole_rows = distinct and all(
-        is_dense(i) and same(i.stop, n) for i, n in zip(others, sizes, strict=True)
+        is_dense(i) and same(i.stop, n) and i.name not in first.names
+        for i, n in zip(others, sizes, strict=True)
     )
     if whole_rows and (rows := _covered(first)):
         width = reduce(p.mul, sizes) if sizes else None

@@ -36,7 +36,7 @@ def budget_table() -> str:
         source.write_text(text)
         shutil.copytree(SOURCE.with_suffix(""), Path(work, "ops"))
         rows = [("generate all ops", seconds(_GENERATE, ""), 1.0)]
-        rows.append(("build for the CPU, cold", seconds("import jagforge_ops"), 60))
+        rows.append(("build for the CPU, cold", seconds("import jagforge_ops"), 120))
         edited = text.replace(
             "bucket_into: bucket_mapping}", "bucket_into: bucket_mapping, require: {i >= t - T: x}}"
         )

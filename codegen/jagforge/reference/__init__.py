@@ -106,6 +106,10 @@ class _Call:
         self.most_turns = most_turns
         self.evaluators = evaluators
         self.names: Names = {}
+        # A scheduled graph has steps for the zeros that its generated kernels do not write.
+        scheduled = any(isinstance(statement, Allocate) for statement in op.program)
+        generated = (step for step in op.steps if scheduled and step.sink.generated)
+        self.dirty = {tensor.name for step in generated for tensor in step.outputs}
 
     def run(self, statement: Statement) -> None:
         match statement:
@@ -177,7 +181,8 @@ class _Call:
         if self.in_doubles and dtype.is_floating_point:
             dtype = torch.float64
         self.afford(math.prod(max(size, 1) for size in shape), 64)
-        return Buffer(torch.zeros(shape, dtype=dtype), flat=tensor.flat)
+        fresh = torch.zeros(shape, dtype=dtype)
+        return Buffer(fresh.fill_(77) if tensor.name in self.dirty else fresh, flat=tensor.flat)
 
     def split(self, tensor: Tensor) -> Iterator[Buffer]:
         assert tensor.layout is not None

@@ -3,20 +3,21 @@
 namespace jf {
 namespace {
 
-// Copies the rows that `count` words mark, of which the first starts at `from`. A size of 0 is told
-// at run time.
+// Copies the rows that `count` words mark, of which the first starts at `from`. Rows of kBytes are
+// copied singly, unless nearly all are marked. Others, for which it is 0, are copied in runs.
 template <int kBytes>
 void copy_words(const u64* words, i64 count, const char* from, char* to, i64 row_bytes) {
   for (const u64* const end = words + count; words < end; ++words, from += 64 * row_bytes) {
+    const bool singly = kBytes && __builtin_popcountll(~*words) > 3;
     for (u64 bits = *words; bits;) {
       const int first = __builtin_ctzll(bits);
-      if constexpr (kBytes) {
+      if (singly) {
         memcpy(to, from + first * kBytes, kBytes);
         to += kBytes;
         bits &= bits - 1;
       } else {
         const u64 rest = bits & (bits + (bits & -bits));  // without the lowest run of ones
-        const i64 bytes = ones(bits ^ rest, 64) * row_bytes;
+        const i64 bytes = __builtin_popcountll(bits ^ rest) * row_bytes;
         memcpy(to, from + first * row_bytes, bytes);
         to += bytes;
         bits = rest;

@@ -130,11 +130,13 @@ JF_INLINE int bit_width(u64 value) {
 
 // How many of the lowest `count` bits are set, for a count from 0 to 64.
 JF_INLINE i64 ones(u64 word, i64 count) {
-  const u64 kept = count ? word << (64 - count) : 0;
+  u64 kept = count ? word << (64 - count) : 0;
 #ifdef __CUDA_ARCH__
   return __popcll(kept);
-#else
-  return __builtin_popcountll(kept);
+#else  // for plain x86-64, the builtin is a call
+  kept -= kept >> 1 & 0x5555555555555555;
+  kept = (kept & 0x3333333333333333) + (kept >> 2 & 0x3333333333333333);
+  return ((kept + (kept >> 4)) & 0x0f0f0f0f0f0f0f0f) * 0x0101010101010101 >> 56;
 #endif
 }
 

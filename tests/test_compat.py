@@ -164,6 +164,6 @@ ops:
 
 
 def test_our_ops_serve_the_callers_of_every_release():
-    released = [*map(read_spec, ROOT.glob("tests/released/*.yaml"))]
-    assert released
+    released = [*map(read_spec, ROOT.glob("tests/released/*/ops.yaml"))]
+    assert len(released) >= 2
     assert [breaks(old, SPEC) for old in (*released, SPEC)] == [[]] * (len(released) + 1)

@@ -108,7 +108,7 @@ def compiles_its_second_derivative(op):
 
 
 def test_no_released_op_needs_a_compiler_for_its_second_derivative():
-    released = read_spec(ROOT / "tests/released/0.1.0.yaml").ops
+    released = read_spec(ROOT / "tests/released/0.1.0/ops.yaml").ops
     public = [SPEC.ops[name] for name in released if released[name].public]
     assert [op.name for op in public if compiles_its_second_derivative(op)] == []
 

@@ -8,7 +8,7 @@ from types import ModuleType
 from .diagnostics import SpecError, UserError
 
 __all__ = ["SpecError", "UserError", "load"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def load(path: str | os.PathLike[str]) -> ModuleType:

@@ -67,7 +67,7 @@ __all__ = [
     "take_over",
 ]
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _libraries = _loading.load_libraries()
 _ops = torch.ops.jagforge

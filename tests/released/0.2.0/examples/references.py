@@ -1,0 +1,78 @@
+"""The example ops in plain PyTorch."""
+
+import torch
+from torch import Tensor
+
+
+def _bag_of_each(lengths: Tensor) -> Tensor:
+    return torch.repeat_interleave(lengths)
+
+
+def last_k(lengths: Tensor, ids: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    ends = lengths.cumsum(0)[_bag_of_each(lengths)]
+    return lengths.clamp(max=k), ids[ends - torch.arange(len(ids), device=ids.device) <= k]
+
+
+def drop_ids(lengths: Tensor, ids: Tensor, blocked: Tensor) -> tuple[Tensor, Tensor]:
+    known = torch.where((ids >= 0) & (ids < len(blocked)), ids, len(blocked))
+    keep = ~torch.cat([blocked, blocked.new_ones(1)])[known]
+    counts = torch.zeros_like(lengths).index_add_(0, _bag_of_each(lengths), keep.to(lengths.dtype))
+    return counts, ids[keep]
+
+
+def weighted_mean(lengths: Tensor, values: Tensor, scales: Tensor) -> Tensor:
+    bags, weights, zeros = _bag_of_each(lengths), scales * scales, values.new_zeros(len(lengths))
+    mass = zeros.index_add(0, bags, weights)
+    return zeros.index_add(0, bags, weights * values) / torch.where(mass > 0, mass, 1)
+
+
+def sort_bags(lengths: Tensor, ids: Tensor) -> Tensor:
+    ordered, order = ids.sort()
+    return ordered[_bag_of_each(lengths)[order].argsort(stable=True)]
+
+
+def causal_attention(
+    q: Tensor, k: Tensor, v: Tensor, offsets: Tensor, scale: float = 1.0
+) -> Tensor:
+    """With two matrix products for each bag."""
+    sizes, outputs = [*offsets.diff().tolist(), len(q) - int(offsets[-1])], []
+    queries, keys, values = (rows.transpose(0, 1).split(sizes, 1) for rows in (q, k, v))
+    for bag in range(len(sizes) - 1):
+        scores = torch.nn.functional.silu(scale * queries[bag] @ keys[bag].mT)
+        outputs.append(scores.tril() @ values[bag])
+    return torch.cat([*outputs, torch.zeros_like(values[-1])], 1).transpose(0, 1)
+
+
+def _bag_of_rows(lengths: Tensor, rows: Tensor) -> Tensor:
+    """Stating the size lets torch.compile keep one graph."""
+    return torch.repeat_interleave(lengths.long(), output_size=len(rows))
+
+
+def _sums(rows: Tensor, bags: Tensor, count: int) -> Tensor:
+    return rows.new_zeros(count, rows.size(1)).index_add(0, bags, rows)
+
+
+def standardize_bags(values: Tensor, lengths: Tensor) -> Tensor:
+    bags, counts = _bag_of_rows(lengths, values), lengths.clamp(min=1)[:, None]
+    centred = values - (_sums(values, bags, len(lengths)) / counts).index_select(0, bags)
+    variances = _sums(centred.square(), bags, len(lengths)) / counts
+    return centred * (variances + 1e-5).rsqrt().index_select(0, bags)
+
+
+def decayed_sum(values: Tensor, ages: Tensor, rates: Tensor, lengths: Tensor) -> Tensor:
+    kept = values * (-(ages[:, None] * rates).square()).exp()
+    return _sums(kept, _bag_of_rows(lengths, values), len(lengths))
+
+
+def pair_products(table: Tensor, ids: Tensor, lengths: Tensor) -> Tensor:
+    rows, bags = table.index_select(0, ids), _bag_of_rows(lengths, ids)
+    totals, squares = (_sums(terms, bags, len(lengths)) for terms in (rows, rows.square()))
+    return (totals.square() - squares) / 2
+
+
+def gate_by_context(values: Tensor, context: Tensor, lengths: Tensor) -> Tensor:
+    def norms(rows: Tensor) -> Tensor:
+        return (rows.square().sum(1, keepdim=True) + 1e-6).sqrt()
+
+    directions = (context / norms(context)).index_select(0, _bag_of_rows(lengths, values))
+    return ((values * directions).sum(1, keepdim=True) / norms(values)).sigmoid() * values

@@ -16,7 +16,9 @@ class StepDraft:
         self.entry: Entry = {"when": "", "for": []}
         self.when = ""
         if may_skip and op.chance(0.15):
+            totals, op.totals = op.totals, []  # no tracer could tell whether a result is there
             self.when = self.entry["when"] = self.host("bool")
+            op.totals = totals
             self.place = self.place.knowing(self.when)
 
     def host(self, kind: str) -> str:

@@ -161,3 +161,39 @@ ops:
       out: {like: x, shape: [N, B, D]}
     steps:
       - map: {for: [b in B, "i in segment(lengths, b)"], write: {"out[i, b]": "x[i]"}}
+
+  place_in_its_own_test:
+    doc: The loop variable that places a gradient is also read by the test for that gradient.
+    args:
+      pairs: {type: Tensor, dtype: float64, shape: [K, K, D]}
+      flags: {type: Tensor, dtype: bool, shape: [K]}
+      first: {type: bool}
+    returns:
+      out: {like: pairs, shape: [K, D]}
+    steps:
+      - map: {for: k in K, write: {out: "min(pairs[k, k], 0.5) if (first if flags[0] else flags[k]) else 1.0"}}
+    backward: derived
+
+  segments_of_a_difference:
+    doc: The number of segments has no lower bound of its own.
+    args:
+      x: {type: Tensor, dtype: int64, shape: [K]}
+      offsets: {type: Tensor, dtype: int64, shape: [K - 1 + 1], holds: offsets within T}
+      ids: {type: Tensor, dtype: int64, shape: [T]}
+    returns:
+      out: {like: ids}
+    steps:
+      - map: {for: [k in K - 1, "j in segment(offsets, k)"], write: {"out[j]": "ids[j] * 2"}}
+
+  keeps_a_sum_and_counts:
+    doc: It keeps a residual named for a sum, beside a checked sum of integers.
+    args: {lengths: *lengths, x: *x}
+    returns:
+      out: {like: x}
+      counts: {dtype: int16, shape: [B]}
+    steps:
+      - map:
+          for: [b in B, "i in segment(lengths, b)"]
+          write: {"out[i]": "x[i] * sum(dot(x[i], x[j]) for j in segment(lengths, b)) ** 2"}
+          add: {"counts[b]": 1}
+    backward: derived

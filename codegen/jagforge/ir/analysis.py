@@ -9,7 +9,7 @@ from itertools import takewhile
 
 from . import primitives as p
 from .algebra import gap
-from .expr import Expr, node, rewrite, walk
+from .expr import INTEGERS, Expr, node, rewrite, walk
 
 
 def known_given(condition: Expr, holds: bool = True) -> frozenset[str]:
@@ -236,8 +236,11 @@ def _rebinds(expr: Expr, target: Expr) -> bool:
 
 def without(root: Expr, target: Expr, is_known: Callable[[Expr], bool] = lambda _: False) -> Expr:
     """With a blank for `target`, which it never reaches. What is read at that stays anchored."""
+    if target.op.variable:  # which has a value anyway
+        return root
     unused = p.blank(target)
-    unused = node(p.CHECKED, target.kind, unused, p.TRUE) if target.anchored else unused
+    if target.anchored or target.kind in INTEGERS:
+        unused = node(p.CHECKED, target.kind, unused, p.TRUE)
 
     @cache
     def visit(expr: Expr) -> Expr:

@@ -60,6 +60,8 @@ def _by_element(levels: tuple[Expr, ...], check: Expr) -> tuple[tuple[Expr, ...]
     if levels[0].name in term.reads | segment.table.reads or var.stop.anchored:
         return levels, check
     element = p.index(var.name, table.args[1])
-    first, last = (substitute(var.start, {levels[0].name: end}) for end in levels[0].args)
+    # The first is the lesser. Saying so proves it to be in the table wherever the last is.
+    ends = (p.measure(p.MIN, *levels[0].args), levels[0].stop)
+    first, last = (substitute(var.start, {levels[0].name: end}) for end in ends)
     outside = p.either(p.test(p.LT, element, first), p.test(p.GE, element, last))
     return (element,), p.either(outside, substitute(term, {var.name: element}))

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from ..frontend.scope import Draft
     from ..reference.steps import StepRun
 
-_SUM = p.name("sum_", Kind.INT)
+_SUM = p.name("the sum", Kind.INT)
 
 
 def checked_sum(target: Tensor, total: Expr) -> Expr:

@@ -44,7 +44,7 @@ struct op__backward__gather_pool_2_map_step {
 
   JF_INLINE Lifted lift(i64) const {
     Lifted result;
-    result.offsets_load_ = offsets[0];
+    result.offsets_load_ = offsets[jf::min<i64>(0, B)];
     result.offsets_load2_ = offsets[B];
     result.wants_weights_and_ = wants_weights_ && weights.present;
     return result;

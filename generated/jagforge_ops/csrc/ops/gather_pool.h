@@ -36,7 +36,7 @@ struct op_gather_pool_2_map_step {
 
   JF_INLINE Lifted lift(i64) const {
     Lifted result;
-    result.offsets_load_ = offsets[0];
+    result.offsets_load_ = offsets[jf::min<i64>(0, B)];
     result.offsets_load2_ = offsets[B];
     return result;
   }

@@ -15,7 +15,7 @@ from jagforge.testing.compare import Kernels, Mismatch
 from support import assert_ran, cli_here
 
 FOUND = read_spec(ROOT / "tests/ops/found.yaml")
-IN_KERNELS = ("named_as_the_kernel_is", "one_hot_of_bags")
+IN_KERNELS = ("named_as_the_kernel_is", "one_hot_of_bags", "is_its_loops_own_test")
 
 
 def outcomes_of(seeds, backend):
@@ -54,7 +54,7 @@ def test_what_was_found(found, name):
 
 
 def test_what_only_the_kernels_showed(capfd):
-    assert_ran(cli_here(capfd, "test", FOUND.path, "--quick", "--calls", 20, "--ops", *IN_KERNELS))
+    assert_ran(cli_here(capfd, "test", FOUND.path, "--calls", 10, "--ops", *IN_KERNELS))
 
 
 def test_a_pass_that_changes_a_value_is_caught(monkeypatch, tmp_path, write):

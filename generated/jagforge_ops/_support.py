@@ -114,7 +114,10 @@ def total(op: str, passed: Any, device: torch.device) -> Any:
         return passed
     if device.type == "meta":
         raise RuntimeError(f"{op}: the size of the result depends on data, which meta tensors lack")
-    return torch.library.get_ctx().new_dynamic_size()
+    size = torch.library.get_ctx().new_dynamic_size()
+    # It may be only a temporary's, or an absent result's. A tracer must not insist on finding it.
+    size.node.shape_env.ignorable_fresh_unbacked_symbols.append(size.node._expr)
+    return size
 
 
 def totals(op: str, passed: Any, count: int, device: torch.device) -> list[Any]:

@@ -197,3 +197,20 @@ ops:
           write: {"out[i]": "x[i] * sum(dot(x[i], x[j]) for j in segment(lengths, b)) ** 2"}
           add: {"counts[b]": 1}
     backward: derived
+
+  is_its_loops_own_test:
+    doc: >-
+      Its backward notes whether a loop is empty, in that loop. It also finds a size that no result has.
+    args:
+      lengths: *lengths
+      x: *x
+      picks: {type: Tensor, dtype: int64, shape: [N], holds: index below B}
+      weights: {type: Tensor, like: x, shape: [N]}
+    returns:
+      out: {like: x}
+    steps:
+      - map:
+          for: [b in B, "j in segment(lengths, b)"]
+          let: {"term(i)": "erf(sum(x[i] for k in segment(lengths, b) if weights[j] >= 0.0))"}
+          write: {"out[j]": "max(max(term(i) for i in segment(lengths, picks[j])), -1.5)"}
+    backward: derived

@@ -9,7 +9,7 @@ from itertools import takewhile
 
 from . import primitives as p
 from .algebra import gap
-from .expr import INTEGERS, Expr, node, rewrite, walk
+from .expr import INTEGERS, Expr, Kind, node, rewrite, walk
 
 
 def known_given(condition: Expr, holds: bool = True) -> frozenset[str]:
@@ -255,7 +255,7 @@ def without(root: Expr, target: Expr, is_known: Callable[[Expr], bool] = lambda 
 
 
 def needed(root: Expr, target: Expr) -> Expr:
-    """A bool that holds exactly if evaluating `root` evaluates `target`, which it does not do."""
+    """A bool that holds exactly if evaluating `root` evaluates `target`."""
 
     def rule(expr: Expr, done: dict[Expr, Expr]) -> Expr:
         if expr is target:
@@ -274,7 +274,9 @@ def needed(root: Expr, target: Expr) -> Expr:
         return p.TRUE if p.TRUE in found else p.either(*dict.fromkeys(found))
 
     # A later test that mentions the target is reached only if the target is not needed for it.
-    return without(_fold_over(root, rule), target)
+    # But a bool may also be one of the tests that are made here, such as that a loop is not empty.
+    test = _fold_over(root, rule)
+    return test if target.kind is Kind.BOOL else without(test, target)
 
 
 def assuming(body: Expr, condition: Expr) -> Expr:

@@ -90,8 +90,19 @@ class _Paths:
         return path if self.counts or never_empty else (is_not_empty(var), *path)
 
 
+def _up_to(target: Expr, path: Path) -> Path:
+    """A test that stands for a loop or for an `else` may be the target, which is safe there."""
+    for at, test in enumerate(path):
+        if test is target:
+            return path[:at]
+        if p.both(*path[: at + 1]) is target:
+            return ()
+    return path
+
+
 def _condition(paths: _Paths, root: Expr) -> Expr:
-    found = _shortest(map(paths.renamed, paths.below(root, paths.var is None)))
+    found = [*map(paths.renamed, paths.below(root, paths.var is None))]
+    found = _shortest(found if paths.var else (_up_to(paths.target, path) for path in found))
     tests = [p.both(*path) for path in found]
     # If a test would evaluate the target, another holds already: the one that leads into that test.
     late = [
@@ -102,7 +113,10 @@ def _condition(paths: _Paths, root: Expr) -> Expr:
 
 
 def needed(root: Expr, target: Expr, var: Expr | None, scope: Scope) -> Expr:
-    """Holds exactly if evaluating `root` evaluates `target`: with `var`, for that value of it."""
+    """Holds if evaluating `root` evaluates `target`, and only where that is safe.
+
+    With `var`, it is for that value of it.
+    """
     return _condition(_Paths(scope, target, var, None), root)
 
 

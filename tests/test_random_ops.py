@@ -15,7 +15,12 @@ from jagforge.testing.compare import Kernels, Mismatch
 from support import assert_ran, cli_here
 
 FOUND = read_spec(ROOT / "tests/ops/found.yaml")
-IN_KERNELS = ("named_as_the_kernel_is", "one_hot_of_bags", "is_its_loops_own_test")
+IN_KERNELS = (
+    "named_as_the_kernel_is",
+    "one_hot_of_bags",
+    "is_its_loops_own_test",
+    "rows_of_a_choice",
+)
 
 
 def outcomes_of(seeds, backend):

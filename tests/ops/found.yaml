@@ -214,3 +214,11 @@ ops:
           let: {"term(i)": "erf(sum(x[i] for k in segment(lengths, b) if weights[j] >= 0.0))"}
           write: {"out[j]": "max(max(term(i) for i in segment(lengths, picks[j])), -1.5)"}
     backward: derived
+
+  rows_of_a_choice:
+    doc: The number of its rows is a conditional, which C++ binds loosely.
+    args: {x: *x}
+    returns:
+      out: {like: x, shape: [N if N > 2 else 0, D]}
+    steps:
+      - map: {for: i in (N if N > 2 else 0), write: {out: "exp(x[i])"}}

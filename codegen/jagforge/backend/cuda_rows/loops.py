@@ -59,7 +59,7 @@ class Loops:
         )
 
     def count(self, cpp: CppPrinter) -> str:
-        return _product([cpp(var.stop) for var in self.outer])
+        return _product([cpp.operand(var.stop, 6) for var in self.outer])
 
     def inner_count(self, cpp: CppPrinter, most_rows: Callable[[Expr], str]) -> str:
         """About how many iterations the longest of the shared loops has, in all."""

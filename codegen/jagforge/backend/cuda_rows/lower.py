@@ -149,7 +149,7 @@ class Lowering(Values):
         lines += ["JF_ROLLED", *braced(f"for ({head}; columns_.remain(); ++columns_.chunk)", body)]
 
     def _range(self, var: Expr, scope: Scope, lines: Lines) -> tuple[str, str]:
-        start, stop = (self.cpp(self._named(end, scope, lines)) for end in var.args)
+        start, stop = (self.cpp.operand(self._named(end, scope, lines), 6) for end in var.args)
         return start, stop
 
     def _begin(self, var: Expr, scope: Scope, lines: Lines, reduces: bool = True) -> int | None:

@@ -72,12 +72,12 @@ struct op_batched_dense_vec_jagged_2d_mul_2_rows_step1 {
 };
 
 void op_batched_dense_vec_jagged_2d_mul_2_rows(jf::Device& device, const jf::Tensor& pooled, i64 B, i64 R, i64 W, const jf::Tensor& a_offsets, i64 M, const jf::Tensor& v, const jf::Tensor& a_values) {
-  if (jf::saturating_mul(B, B > 0 ? jf::div<i64>(R, B) : 1) <= 0) return;
+  if (jf::saturating_mul(B, (B > 0 ? jf::div<i64>(R, B) : 1)) <= 0) return;
   const auto fit_ = jf::teams::fit_of({jf::as_list(a_values), jf::as_list(pooled)}, {}, {}, {jf::div<i64>(W, jf::max<i64>(B > 0 ? jf::div<i64>(R, B) : 1, 1))});
   const i64 width_ = jf::teams::greatest({jf::div<i64>(W, jf::max<i64>(B > 0 ? jf::div<i64>(R, B) : 1, 1))});
   jf::teams::Work work_;
 
-  work_.iterations = jf::saturating_mul(B, B > 0 ? jf::div<i64>(R, B) : 1);
+  work_.iterations = jf::saturating_mul(B, (B > 0 ? jf::div<i64>(R, B) : 1));
   work_.width = width_;
   work_.inner = jf::teams::greatest({jf::saturating_mul(jf::teams::most_rows({jf::as_list(a_values)}), B > 0 ? jf::div<i64>(R, B) : 1)});
   work_.reductions = 1;

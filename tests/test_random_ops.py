@@ -20,6 +20,7 @@ IN_KERNELS = (
     "one_hot_of_bags",
     "is_its_loops_own_test",
     "rows_of_a_choice",
+    "tests_a_loop_for_one_gradient",
 )
 
 

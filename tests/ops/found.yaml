@@ -222,3 +222,25 @@ ops:
       out: {like: x, shape: [N if N > 2 else 0, D]}
     steps:
       - map: {for: i in (N if N > 2 else 0), write: {out: "exp(x[i])"}}
+
+  tests_a_loop_for_one_gradient:
+    doc: That a loop is not empty is a value for one gradient, and the guard of a value for another.
+    args:
+      lengths: *lengths
+      x: *x
+      w: {type: Tensor, like: x, shape: [B]}
+    returns:
+      out: {like: x}
+    let:
+      bag: segment(lengths, b)
+      few: range(start(lengths, b), min(start(lengths, b) + 2, start(lengths, b + 1)))
+      near: range(max(b - 3, 0), b + 1)
+      top: detach(max(-w[j] for i in few for h in bag))
+      mass: sum(exp(-w[j] - top) for i in few for h in bag)
+      score: sum(exp(-w[j] - top) / mass * w[b] for i in few for h in bag)
+      total: sum(exp(score) for j in near for k in bag)
+    steps:
+      - map:
+          for: [b in B, r in bag]
+          write: {"out[r]": "sum(exp(score) / total * max(max(x[(r + 1) % N]), -1.5) for j in near for k in bag)"}
+    backward: derived

@@ -10,7 +10,7 @@ from ...ir.analysis import root_name, unused_name
 from ...ir.expr import FLOATS, Expr, Kind, node
 from ..cpp import identifier
 from ..rows import tree
-from ..rows.liveness import needed, useful
+from ..rows.liveness import needed, stays_in_place, useful
 from ..rows.scope import Scope, Table
 from .code import (
     REDUCERS,
@@ -105,6 +105,8 @@ class Lowering:
         ends = {end for use in uses if use.var for end in use.var.args}
         for use in uses:
             guard = self._guard(root, use, scope)
+            if stays_in_place(use.expr, guard):
+                continue
             if use.var:
                 self._define_table(use.expr, use.var, guard, scope, body)
             elif use.expr in ends or scope.has_loop(use.expr) or not scope.has_loop(guard):

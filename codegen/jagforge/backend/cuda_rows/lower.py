@@ -10,7 +10,7 @@ from ...ir.analysis import stem
 from ...ir.expr import FLOATS, Expr, Kind, node, walk
 from ..cpp import SCALAR_TYPES, CppPrinter
 from ..rows import tree
-from ..rows.liveness import needed, useful
+from ..rows.liveness import needed, stays_in_place, useful
 from ..rows.scope import Scope, Table
 from .loops import Loops, is_index_loop
 from .placement import memos, place, whole_rows
@@ -76,7 +76,7 @@ class Lowering(Values):
                 guard = useful(root, expr, None, scope, by_entry=False)
             else:
                 guard = p.TRUE
-            if not expr.op.binds and scope.has_loop(guard):
+            if stays_in_place(expr, guard) or (not expr.op.binds and scope.has_loop(guard)):
                 continue  # it is cheaper to compute where it is used
             if expr.column and (expr.column not in scope.values or expr in whole):
                 self._define_table(expr, expr.column, guard, scope, lines)

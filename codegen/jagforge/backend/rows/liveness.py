@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from ...ir import primitives as p
 from ...ir.analysis import arms, for_any, is_not_empty, without
-from ...ir.expr import Expr, node, rewrite
+from ...ir.expr import Expr, Kind, node, rewrite
 from .scope import Scope
 from .tree import EACH
 
@@ -84,25 +84,17 @@ class _Paths:
         varying = [at for at, condition in enumerate(path) if var in self.scope.free(condition)]
         if varying:
             rest = varying[-1] + 1
-            return (*p.conjuncts(for_any(var, p.both(*path[:rest]))), *path[rest:])
+            test = for_any(var, p.both(*path[:rest]))
+            if test.op is p.REDUCE:  # so that it is none of the program's: see stays_in_place()
+                test = test.with_args((p.test(p.AND, test.args[0], p.TRUE), var))
+            return (*p.conjuncts(test), *path[rest:])
         # The checks of a row have been run even if it has no column.
         never_empty = var.op is p.COLUMN or var is self.scope.outer or var.start.high < var.stop.low
         return path if self.counts or never_empty else (is_not_empty(var), *path)
 
 
-def _up_to(target: Expr, path: Path) -> Path:
-    """A test that stands for a loop or for an `else` may be the target, which is safe there."""
-    for at, test in enumerate(path):
-        if test is target:
-            return path[:at]
-        if p.both(*path[: at + 1]) is target:
-            return ()
-    return path
-
-
 def _condition(paths: _Paths, root: Expr) -> Expr:
-    found = [*map(paths.renamed, paths.below(root, paths.var is None))]
-    found = _shortest(found if paths.var else (_up_to(paths.target, path) for path in found))
+    found = _shortest(map(paths.renamed, paths.below(root, paths.var is None)))
     tests = [p.both(*path) for path in found]
     # If a test would evaluate the target, another holds already: the one that leads into that test.
     late = [
@@ -112,11 +104,14 @@ def _condition(paths: _Paths, root: Expr) -> Expr:
     return p.either(*early, *(without(test, paths.target, paths.scope.knows) for test in late))
 
 
-def needed(root: Expr, target: Expr, var: Expr | None, scope: Scope) -> Expr:
-    """Holds if evaluating `root` evaluates `target`, and only where that is safe.
+def stays_in_place(expr: Expr, guard: Expr) -> bool:
+    """A bool is not computed early under a guard. The guards here make tests of their own, such as
+    that a loop is not empty, and one that is the same expression would find it not computed."""
+    return expr.kind is Kind.BOOL and guard is not p.TRUE and not (expr.op.binds or expr.column)
 
-    With `var`, it is for that value of it.
-    """
+
+def needed(root: Expr, target: Expr, var: Expr | None, scope: Scope) -> Expr:
+    """Holds exactly if evaluating `root` evaluates `target`: with `var`, for that value of it."""
     return _condition(_Paths(scope, target, var, None), root)
 
 

@@ -122,12 +122,8 @@ struct op__backward__jagged_dense_elementwise_add_jagged_output_6_rows_step1 {
       }
       slot = at02_;
     }
-    bool value_ge_{};
-    if ((wants_x_values_ || wants_y_) && i_start_ < i_stop_ && wants_y_) {
-      value_ge_ = slot >= 0;
-    }
     i64 ancestor{};
-    if ((wants_x_values_ || wants_y_) && i_start_ < i_stop_ && wants_y_ && value_ge_ && 0 < M) {
+    if ((wants_x_values_ || wants_y_) && i_start_ < i_stop_ && wants_y_ && slot >= 0 && 0 < M) {
       const i64 up0_stop2_ = d0_stop_ - 0;
       i64 node03_ = s;
       for (i64 up02_ = 0; up02_ < up0_stop2_; ++up02_) {
@@ -145,12 +141,12 @@ struct op__backward__jagged_dense_elementwise_add_jagged_output_6_rows_step1 {
       ancestor = node03_;
     }
     i64 s_fold_{};
-    if ((wants_x_values_ || wants_y_) && i_start_ < i_stop_ && wants_y_ && value_ge_ && 0 < M) {
+    if ((wants_x_values_ || wants_y_) && i_start_ < i_stop_ && wants_y_ && slot >= 0 && 0 < M) {
       s_fold_ = ancestor;
     }
     const i64 outer_product_ = jf::product(outer, 0, INT64_MAX);
     i64 value_fold_{};
-    if ((wants_x_values_ || wants_y_) && i_start_ < i_stop_ && wants_y_ && value_ge_ && 0 < M) {
+    if ((wants_x_values_ || wants_y_) && i_start_ < i_stop_ && wants_y_ && slot >= 0 && 0 < M) {
       value_fold_ = slot;
     }
     if (wants_x_values_ || wants_y_) {
@@ -169,7 +165,7 @@ struct op__backward__jagged_dense_elementwise_add_jagged_output_6_rows_step1 {
         }
         if (wants_y_) {
           bool padded;
-          if (value_ge_) {
+          if (slot >= 0) {
             const i64 i_position_ = i - i_start_;
             padded = i_position_ < M;
           } else {

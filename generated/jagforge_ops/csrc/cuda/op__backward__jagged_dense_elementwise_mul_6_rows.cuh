@@ -128,12 +128,8 @@ struct op__backward__jagged_dense_elementwise_mul_6_rows_step1 {
       }
       slot = at02_;
     }
-    bool value_ge_{};
-    if ((wants_x_values_ || wants_y_) && i_start_ < i_stop_ && wants_x_values_ || (wants_x_values_ || wants_y_) && i_start_ < i_stop_ && wants_y_) {
-      value_ge_ = slot >= 0;
-    }
     i64 ancestor{};
-    if ((wants_x_values_ || wants_y_) && i_start_ < i_stop_ && wants_x_values_ && value_ge_ && 0 < M || (wants_x_values_ || wants_y_) && i_start_ < i_stop_ && wants_y_ && value_ge_ && 0 < M) {
+    if ((wants_x_values_ || wants_y_) && i_start_ < i_stop_ && wants_x_values_ && slot >= 0 && 0 < M || (wants_x_values_ || wants_y_) && i_start_ < i_stop_ && wants_y_ && slot >= 0 && 0 < M) {
       const i64 up0_stop2_ = d0_stop_ - 0;
       i64 node03_ = s;
       for (i64 up02_ = 0; up02_ < up0_stop2_; ++up02_) {
@@ -152,12 +148,12 @@ struct op__backward__jagged_dense_elementwise_mul_6_rows_step1 {
       ancestor = node03_;
     }
     i64 s_fold_{};
-    if ((wants_x_values_ || wants_y_) && i_start_ < i_stop_ && wants_x_values_ && value_ge_ && 0 < M || (wants_x_values_ || wants_y_) && i_start_ < i_stop_ && wants_y_ && value_ge_ && 0 < M) {
+    if ((wants_x_values_ || wants_y_) && i_start_ < i_stop_ && wants_x_values_ && slot >= 0 && 0 < M || (wants_x_values_ || wants_y_) && i_start_ < i_stop_ && wants_y_ && slot >= 0 && 0 < M) {
       s_fold_ = ancestor;
     }
     const i64 outer_product_ = jf::product(outer, 0, INT64_MAX);
     i64 value_fold_{};
-    if ((wants_x_values_ || wants_y_) && i_start_ < i_stop_ && wants_x_values_ && value_ge_ && 0 < M || (wants_x_values_ || wants_y_) && i_start_ < i_stop_ && wants_y_ && value_ge_ && 0 < M) {
+    if ((wants_x_values_ || wants_y_) && i_start_ < i_stop_ && wants_x_values_ && slot >= 0 && 0 < M || (wants_x_values_ || wants_y_) && i_start_ < i_stop_ && wants_y_ && slot >= 0 && 0 < M) {
       value_fold_ = slot;
     }
     if (wants_x_values_ || wants_y_) {
@@ -165,22 +161,11 @@ struct op__backward__jagged_dense_elementwise_mul_6_rows_step1 {
       JF_ROLLED
       for (auto turn_ = team_.first_turn(0); turn_.position < jf::teams::length(i_start_, i_stop_); turn_.advance()) {
         const i64 i = i_start_ + turn_.position;
-        bool padded{};
-        if (wants_x_values_ || wants_y_) {
-          bool padded_;
-          if (value_ge_) {
-            const i64 i_position_ = i - i_start_;
-            padded_ = i_position_ < M;
-          } else {
-            padded_ = false;
-          }
-          padded = padded_;
-        }
-        i64 i_position2_{};
+        i64 i_position_{};
         bool wants_x_values_and_;
-        if (wants_x_values_ && value_ge_) {
-          const i64 i_position3_ = i - i_start_;
-          wants_x_values_and_ = i_position3_ < M;
+        if (wants_x_values_ && slot >= 0) {
+          const i64 i_position2_ = i - i_start_;
+          wants_x_values_and_ = i_position2_ < M;
         } else {
           wants_x_values_and_ = false;
         }
@@ -189,25 +174,32 @@ struct op__backward__jagged_dense_elementwise_mul_6_rows_step1 {
           wants_x_values_or_ = true;
         } else {
           bool wants_y_and_;
-          if (wants_y_ && value_ge_) {
-            const i64 i_position4_ = i - i_start_;
-            wants_y_and_ = i_position4_ < M;
+          if (wants_y_ && slot >= 0) {
+            const i64 i_position3_ = i - i_start_;
+            wants_y_and_ = i_position3_ < M;
           } else {
             wants_y_and_ = false;
           }
           wants_x_values_or_ = wants_y_and_;
         }
         if (wants_x_values_or_) {
-          const i64 i_position5_ = i - i_start_;
-          i_position2_ = i_position5_;
+          const i64 i_position4_ = i - i_start_;
+          i_position_ = i_position4_;
         }
         if (wants_x_values_) {
           JF_ROLLED
           for (auto columns_ = team_.columns<Format_>(D); columns_.remain(); ++columns_.chunk) {
+            bool padded;
+            if (slot >= 0) {
+              const i64 i_position5_ = i - i_start_;
+              padded = i_position5_ < M;
+            } else {
+              padded = false;
+            }
             jf::teams::Row<real, size_> grad_out_if_;
             if (padded) {
               const auto grad_out_at_ = Format_::Own::load(grad_out_, i * D, columns_);
-              const auto dense = Format_::Own::load(y, ((s_fold_ * outer_product_ + value_fold_) * M + i_position2_) * D, columns_);
+              const auto dense = Format_::Own::load(y, ((s_fold_ * outer_product_ + value_fold_) * M + i_position_) * D, columns_);
               JF_EACH(k_, size_) grad_out_if_[k_] = grad_out_at_[k_] * dense[k_];
             } else {
               JF_EACH(k_, size_) grad_out_if_[k_] = real(0.0);
@@ -218,8 +210,15 @@ struct op__backward__jagged_dense_elementwise_mul_6_rows_step1 {
           }
         }
         if (wants_y_) {
-          if (team_.lane() == 0) row_.store(i, padded ? (s_fold_ * outer_product_ + value_fold_) * M + i_position2_ + 1 : 0);
-          if (team_.lane() == 0) term_.store(i, padded ? i : i64{});
+          bool padded_;
+          if (slot >= 0) {
+            const i64 i_position6_ = i - i_start_;
+            padded_ = i_position6_ < M;
+          } else {
+            padded_ = false;
+          }
+          if (team_.lane() == 0) row_.store(i, padded_ ? (s_fold_ * outer_product_ + value_fold_) * M + i_position_ + 1 : 0);
+          if (team_.lane() == 0) term_.store(i, padded_ ? i : i64{});
         }
       }
     }

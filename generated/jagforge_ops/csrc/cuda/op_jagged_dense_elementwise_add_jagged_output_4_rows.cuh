@@ -119,12 +119,8 @@ struct op_jagged_dense_elementwise_add_jagged_output_4_rows_step1 {
       }
       slot = at02_;
     }
-    bool value_ge_{};
-    if (i_start_ < i_stop_) {
-      value_ge_ = slot >= 0;
-    }
     i64 ancestor{};
-    if (i_start_ < i_stop_ && value_ge_ && 0 < M) {
+    if (i_start_ < i_stop_ && slot >= 0 && 0 < M) {
       const i64 up0_stop2_ = d0_stop_ - 0;
       i64 node03_ = s;
       for (i64 up02_ = 0; up02_ < up0_stop2_; ++up02_) {
@@ -142,12 +138,12 @@ struct op_jagged_dense_elementwise_add_jagged_output_4_rows_step1 {
       ancestor = node03_;
     }
     i64 s_fold_{};
-    if (i_start_ < i_stop_ && value_ge_ && 0 < M) {
+    if (i_start_ < i_stop_ && slot >= 0 && 0 < M) {
       s_fold_ = ancestor;
     }
     const i64 outer_product_ = jf::product(outer, 0, INT64_MAX);
     i64 value_fold_{};
-    if (i_start_ < i_stop_ && value_ge_ && 0 < M) {
+    if (i_start_ < i_stop_ && slot >= 0 && 0 < M) {
       value_fold_ = slot;
     }
     if (team_.cuts(outer_, jf::teams::length(i_start_, i_stop_))) return;
@@ -155,7 +151,7 @@ struct op_jagged_dense_elementwise_add_jagged_output_4_rows_step1 {
     for (auto turn_ = team_.first_turn(0); turn_.position < jf::teams::length(i_start_, i_stop_); turn_.advance()) {
       const i64 i = i_start_ + turn_.position;
       bool padded;
-      if (value_ge_) {
+      if (slot >= 0) {
         const i64 i_position_ = i - i_start_;
         padded = i_position_ < M;
       } else {

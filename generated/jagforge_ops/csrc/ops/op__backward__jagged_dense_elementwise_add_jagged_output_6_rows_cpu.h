@@ -111,37 +111,35 @@ static void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_
         }
         slot = running2_;
       }
-      const bool value5_ = value_ && i_start_ < i_stop_ && wants_y_ ? slot >= 0 : bool{};
       i64 ancestor3_ = i64{};
-      if (value_ && i_start_ < i_stop_ && wants_y_ && value5_ && 0 < M) {
+      if (value_ && i_start_ < i_stop_ && wants_y_ && slot >= 0 && 0 < M) {
         const i64 d0_stop6_ = L - 1;
         const i64 up0_stop2_ = d0_stop6_ - 0;
         i64 running5_ = s;
         for (i64 up0_ = 0; up0_ < up0_stop2_; ++up0_) {
-          const i64 value6_ = running5_ >= 0 ? L - 2 - up0_ : i64{};
-          const i64 search4_ = running5_ >= 0 ? jf::search(x_offsets[value6_], u64(running5_)) : i64{};
-          const i64 inner3_ = running5_ >= 0 ? (search4_ < K[value6_] - 1 ? search4_ : (-1)) : i64{};
+          const i64 value5_ = running5_ >= 0 ? L - 2 - up0_ : i64{};
+          const i64 search4_ = running5_ >= 0 ? jf::search(x_offsets[value5_], u64(running5_)) : i64{};
+          const i64 inner3_ = running5_ >= 0 ? (search4_ < K[value5_] - 1 ? search4_ : (-1)) : i64{};
           const i64 parent3_ = running5_ >= 0 ? inner3_ : (-1);
           running5_ = parent3_;
         }
         ancestor3_ = running5_;
       }
-      const i64 value7_ = value_ && i_start_ < i_stop_ && wants_y_ && value5_ && 0 < M ? ancestor3_ : i64{};
-      const i64 value8_ = value_ && i_start_ < i_stop_ && wants_y_ && value5_ && 0 < M ? slot : i64{};
+      const i64 value6_ = value_ && i_start_ < i_stop_ && wants_y_ && slot >= 0 && 0 < M ? ancestor3_ : i64{};
+      const i64 value7_ = value_ && i_start_ < i_stop_ && wants_y_ && slot >= 0 && 0 < M ? slot : i64{};
       if (value_) {
         worker_.share(i_start_, i_stop_, jf::Worker::kChunk, [=](jf::Worker& worker_, i64 first_, i64 last_) JF_SHARED {
           for (i64 i = first_; i < last_; ++i) {
             grad_out_.prefetch((i + jf::kAhead) * D, D);
-            const i64 value9_ = i - i_start_;
-            const bool padded = wants_y_ ? value5_ && value9_ < M : bool{};
+            const i64 value8_ = i - i_start_;
             if (wants_x_values_) {
               simd::for_columns(D, [&](auto lanes_) JF_LAMBDA {
                 grad_x_values_.store(i * D, lanes_, grad_out_.load(i * D, lanes_));
               });
             }
             if (wants_y_) {
-              row_.store(i, padded ? (value7_ * product_ + value8_) * M + value9_ + 1 : 0);
-              term_.store(i, padded ? i : i64{});
+              row_.store(i, slot >= 0 && value8_ < M ? (value6_ * product_ + value7_) * M + value8_ + 1 : 0);
+              term_.store(i, slot >= 0 && value8_ < M ? i : i64{});
             }
           }
         });

@@ -116,40 +116,38 @@ static void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_
         }
         slot = running2_;
       }
-      const bool value5_ = value_ && i_start_ < i_stop_ && wants_x_values_ || value_ && i_start_ < i_stop_ && wants_y_ ? slot >= 0 : bool{};
       i64 ancestor3_ = i64{};
-      if (value_ && i_start_ < i_stop_ && wants_x_values_ && value5_ && 0 < M || value_ && i_start_ < i_stop_ && wants_y_ && value5_ && 0 < M) {
+      if (value_ && i_start_ < i_stop_ && wants_x_values_ && slot >= 0 && 0 < M || value_ && i_start_ < i_stop_ && wants_y_ && slot >= 0 && 0 < M) {
         const i64 d0_stop6_ = L - 1;
         const i64 up0_stop2_ = d0_stop6_ - 0;
         i64 running5_ = s;
         for (i64 up0_ = 0; up0_ < up0_stop2_; ++up0_) {
-          const i64 value6_ = running5_ >= 0 ? L - 2 - up0_ : i64{};
-          const i64 entry5_ = running5_ >= 0 ? K[value6_] : i64{};
-          const i64 if4_ = running5_ >= 0 ? (entry5_ > 0 && u64(x_offsets[value6_].rows ? x_offsets[value6_][0] : 0) <= u64(running5_) ? jf::search(x_offsets[value6_], u64(running5_)) : (-1)) : i64{};
+          const i64 value5_ = running5_ >= 0 ? L - 2 - up0_ : i64{};
+          const i64 entry5_ = running5_ >= 0 ? K[value5_] : i64{};
+          const i64 if4_ = running5_ >= 0 ? (entry5_ > 0 && u64(x_offsets[value5_].rows ? x_offsets[value5_][0] : 0) <= u64(running5_) ? jf::search(x_offsets[value5_], u64(running5_)) : (-1)) : i64{};
           const i64 inner3_ = running5_ >= 0 ? (if4_ < entry5_ - 1 ? if4_ : (-1)) : i64{};
           const i64 parent3_ = running5_ >= 0 ? inner3_ : (-1);
           running5_ = parent3_;
         }
         ancestor3_ = running5_;
       }
-      const i64 value7_ = value_ && i_start_ < i_stop_ && wants_x_values_ && value5_ && 0 < M || value_ && i_start_ < i_stop_ && wants_y_ && value5_ && 0 < M ? ancestor3_ : i64{};
-      const i64 value8_ = value_ && i_start_ < i_stop_ && wants_x_values_ && value5_ && 0 < M || value_ && i_start_ < i_stop_ && wants_y_ && value5_ && 0 < M ? slot : i64{};
+      const i64 value6_ = value_ && i_start_ < i_stop_ && wants_x_values_ && slot >= 0 && 0 < M || value_ && i_start_ < i_stop_ && wants_y_ && slot >= 0 && 0 < M ? ancestor3_ : i64{};
+      const i64 value7_ = value_ && i_start_ < i_stop_ && wants_x_values_ && slot >= 0 && 0 < M || value_ && i_start_ < i_stop_ && wants_y_ && slot >= 0 && 0 < M ? slot : i64{};
       if (value_) {
         worker_.share(i_start_, i_stop_, jf::Worker::kChunk, [=](jf::Worker& worker_, i64 first_, i64 last_) JF_SHARED {
           for (i64 i = first_; i < last_; ++i) {
-            y.prefetch(((value7_ * product_ + value8_) * M + (i + jf::kAhead - i_start_)) * D, D);
+            y.prefetch(((value6_ * product_ + value7_) * M + (i + jf::kAhead - i_start_)) * D, D);
             grad_out_.prefetch((i + jf::kAhead) * D, D);
-            const i64 value9_ = i - i_start_;
-            const bool padded = value_ ? value5_ && value9_ < M : bool{};
-            const i64 value10_ = wants_x_values_ && value5_ && value9_ < M || wants_y_ && value5_ && value9_ < M ? value9_ : i64{};
+            const i64 value8_ = i - i_start_;
+            const i64 value9_ = wants_x_values_ && slot >= 0 && value8_ < M || wants_y_ && slot >= 0 && value8_ < M ? value8_ : i64{};
             if (wants_x_values_) {
               simd::for_columns(D, [&](auto lanes_) JF_LAMBDA {
-                grad_x_values_.store(i * D, lanes_, padded ? grad_out_.load(i * D, lanes_) * y.load(((value7_ * product_ + value8_) * M + value10_) * D, lanes_) : simd::splat(real(0.0)));
+                grad_x_values_.store(i * D, lanes_, (slot >= 0 && value8_ < M) ? grad_out_.load(i * D, lanes_) * y.load(((value6_ * product_ + value7_) * M + value9_) * D, lanes_) : simd::splat(real(0.0)));
               });
             }
             if (wants_y_) {
-              row_.store(i, padded ? (value7_ * product_ + value8_) * M + value10_ + 1 : 0);
-              term_.store(i, padded ? i : i64{});
+              row_.store(i, slot >= 0 && value8_ < M ? (value6_ * product_ + value7_) * M + value9_ + 1 : 0);
+              term_.store(i, slot >= 0 && value8_ < M ? i : i64{});
             }
           }
         });

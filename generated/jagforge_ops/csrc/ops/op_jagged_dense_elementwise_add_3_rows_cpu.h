@@ -65,18 +65,17 @@ static void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_
             }
             leaf = running_;
           }
-          const bool value_ = 0 < M ? leaf >= 0 : bool{};
-          const i64 x_offsets_at2_ = 0 < M && value_ ? x_offsets[d0_stop_][leaf] : i64{};
-          const i64 size_ = 0 < M && value_ ? x_offsets[d0_stop_][leaf + 1] - x_offsets_at2_ : i64{};
-          const i64 length = 0 < M ? (value_ ? size_ : 0) : i64{};
-          const i64 first = 0 < M && 0 < length ? (value_ ? x_offsets_at2_ : 0) : i64{};
+          const i64 x_offsets_at2_ = 0 < M && leaf >= 0 ? x_offsets[d0_stop_][leaf] : i64{};
+          const i64 size_ = 0 < M && leaf >= 0 ? x_offsets[d0_stop_][leaf + 1] - x_offsets_at2_ : i64{};
+          const i64 length = 0 < M ? (leaf >= 0 ? size_ : 0) : i64{};
+          const i64 first = 0 < M && 0 < length ? (leaf >= 0 ? x_offsets_at2_ : 0) : i64{};
           for (i64 m = 0; m < M; ++m) {
             x_values.prefetch((first + (m + jf::kAhead)) * D, D);
             y.prefetch(((b * slot_stop_ + slot) * M + (m + jf::kAhead)) * D, D);
-            const bool value2_ = m < length;
-            const i64 value3_ = value2_ ? first + m : i64{};
+            const bool value_ = m < length;
+            const i64 value2_ = value_ ? first + m : i64{};
             simd::for_columns(D, [&](auto lanes_) JF_LAMBDA {
-              out.store(((b * slot_stop_ + slot) * M + m) * D, lanes_, y.load(((b * slot_stop_ + slot) * M + m) * D, lanes_) + (value2_ ? x_values.load(value3_ * D, lanes_) : simd::splat(real(0.0))));
+              out.store(((b * slot_stop_ + slot) * M + m) * D, lanes_, y.load(((b * slot_stop_ + slot) * M + m) * D, lanes_) + (value_ ? x_values.load(value2_ * D, lanes_) : simd::splat(real(0.0))));
             });
           }
         }

@@ -107,33 +107,32 @@ static void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_
         }
         slot = running2_;
       }
-      const bool value4_ = i_start_ < i_stop_ ? slot >= 0 : bool{};
       i64 ancestor3_ = i64{};
-      if (i_start_ < i_stop_ && value4_ && 0 < M) {
+      if (i_start_ < i_stop_ && slot >= 0 && 0 < M) {
         const i64 d0_stop6_ = L - 1;
         const i64 up0_stop2_ = d0_stop6_ - 0;
         i64 running5_ = s;
         for (i64 up0_ = 0; up0_ < up0_stop2_; ++up0_) {
-          const i64 value5_ = running5_ >= 0 ? L - 2 - up0_ : i64{};
-          const i64 entry5_ = running5_ >= 0 ? K[value5_] : i64{};
-          const i64 if4_ = running5_ >= 0 ? (entry5_ > 0 && u64(x_offsets[value5_].rows ? x_offsets[value5_][0] : 0) <= u64(running5_) ? jf::search(x_offsets[value5_], u64(running5_)) : (-1)) : i64{};
+          const i64 value4_ = running5_ >= 0 ? L - 2 - up0_ : i64{};
+          const i64 entry5_ = running5_ >= 0 ? K[value4_] : i64{};
+          const i64 if4_ = running5_ >= 0 ? (entry5_ > 0 && u64(x_offsets[value4_].rows ? x_offsets[value4_][0] : 0) <= u64(running5_) ? jf::search(x_offsets[value4_], u64(running5_)) : (-1)) : i64{};
           const i64 inner3_ = running5_ >= 0 ? (if4_ < entry5_ - 1 ? if4_ : (-1)) : i64{};
           const i64 parent3_ = running5_ >= 0 ? inner3_ : (-1);
           running5_ = parent3_;
         }
         ancestor3_ = running5_;
       }
-      const i64 value6_ = i_start_ < i_stop_ && value4_ && 0 < M ? ancestor3_ : i64{};
-      const i64 value7_ = i_start_ < i_stop_ && value4_ && 0 < M ? slot : i64{};
+      const i64 value5_ = i_start_ < i_stop_ && slot >= 0 && 0 < M ? ancestor3_ : i64{};
+      const i64 value6_ = i_start_ < i_stop_ && slot >= 0 && 0 < M ? slot : i64{};
       worker_.share(i_start_, i_stop_, jf::Worker::kChunk, [=](jf::Worker& worker_, i64 first_, i64 last_) JF_SHARED {
         for (i64 i = first_; i < last_; ++i) {
-          y.prefetch(((value6_ * product_ + value7_) * M + (i + jf::kAhead - i_start_)) * D, D);
+          y.prefetch(((value5_ * product_ + value6_) * M + (i + jf::kAhead - i_start_)) * D, D);
           x_values.prefetch((i + jf::kAhead) * D, D);
-          const i64 value8_ = i - i_start_;
-          const bool padded = value4_ && value8_ < M;
-          const i64 value9_ = padded ? value8_ : i64{};
+          const i64 value7_ = i - i_start_;
+          const bool padded = slot >= 0 && value7_ < M;
+          const i64 value8_ = padded ? value7_ : i64{};
           simd::for_columns(D, [&](auto lanes_) JF_LAMBDA {
-            out.store(i * D, lanes_, padded ? x_values.load(i * D, lanes_) * y.load(((value6_ * product_ + value7_) * M + value9_) * D, lanes_) : simd::splat(real(0.0)));
+            out.store(i * D, lanes_, padded ? x_values.load(i * D, lanes_) * y.load(((value5_ * product_ + value6_) * M + value8_) * D, lanes_) : simd::splat(real(0.0)));
           });
         }
       });

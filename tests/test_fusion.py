@@ -89,3 +89,10 @@ def test_a_carrier_checks_for_itself_what_its_riders_have_not_yet_proven(graph):
     rider, carrier = graph("[B]", f'for: b in B, write: {{y: "{value}"}}').steps
     assert rider.proves == ("offsets",) and "validate" in carrier.functions
     assert any("x has" in message for message in guards(carrier))
+
+
+def test_a_step_whose_guards_were_split_off_does_not_run_beside_them():
+    op = lowered(read_spec(ROOT / "tests/ops/found.yaml").ops["read_at_the_end"])
+    check, compute = op.steps
+    assert guards(check) and check.when is p.TRUE
+    assert not guards(compute) and "validate" not in compute.functions

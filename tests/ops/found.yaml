@@ -244,3 +244,13 @@ ops:
           for: [b in B, r in bag]
           write: {"out[r]": "sum(exp(score) / total * max(max(x[(r + 1) % N]), -1.5) for j in near for k in bag)"}
     backward: derived
+
+  read_at_the_end:
+    doc: Its guards become a step of their own. On CUDA, the reads must wait for that.
+    args:
+      w: {type: Tensor, dtype: float64, shape: [B]}
+      picks: {type: Tensor, dtype: int64, shape: [B]}
+    returns:
+      out: {like: w}
+    steps:
+      - map: {for: b in B, write: {"out[b]": "w[picks[b]]"}}

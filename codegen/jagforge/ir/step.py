@@ -205,6 +205,7 @@ class Step:
     writes: tuple[Tensor, ...] = ()  # each has its entry among the values of a function
     when: Expr = p.TRUE
     proves: tuple[str, ...] = ()  # the tensors whose HOLDS may be used after it
+    trusts: bool = False  # it lacks guards that earlier steps have passed, so those must be done
     hoisted: Hoisted = field(default_factory=Hoisted)
 
     @property

@@ -72,7 +72,9 @@ def _groups(program: Sequence[Statement]) -> Iterator[_Group]:
         if _only_checks(statement):
             riders.append(at)
         elif riders and _lets_through(statement) is None:
-            carries = isinstance(statement, Step) and statement.sink.carries
+            carries = (
+                isinstance(statement, Step) and statement.sink.carries and not statement.trusts
+            )
             *riders, carrier = (*riders, at) if carries else riders
             yield from [_Group(tuple(riders), carrier)] * bool(riders)
             riders = []
@@ -116,7 +118,7 @@ def _relies_on(step: Step, tensors: set[str]) -> bool:
     """A value that is only compared with another is as safe without its facts."""
     facts, everything = _facts_in(step.body, tensors), list(walk_with_facts(*step.body))
     loads = {e for e in everything if e.op is p.LOAD and e.args[0] in facts}
-    return any(
+    return step.trusts or any(
         not (facts | loads).isdisjoint(e.args)
         for e in everything
         if e not in loads and e.op not in ORDERS

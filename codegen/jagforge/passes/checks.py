@@ -23,11 +23,12 @@ def split_checks(op: Op) -> Op:
     program: list[Statement] = []
     for statement in op.program:
         if isinstance(statement, Step) and isinstance(sink := statement.sink, Stores):
-            program += filter(None, (_check(statement, *loop) for loop in sink.loops))
+            checks = [*filter(None, (_check(statement, *loop) for loop in sink.loops))]
+            program += checks
             if not sink.stores:
                 continue
             unguarded = mapped(Stores(tuple(sink.stores)), rewriter(_checked))
-            statement = replace(statement, sink=unguarded)
+            statement = replace(statement, sink=unguarded, trusts=statement.trusts or bool(checks))
         program.append(statement)
     return replace(op, program=tuple(program))
 
@@ -47,7 +48,8 @@ def _check(step: Step, levels: tuple[Expr, ...], items: list[Require | Store]) -
     dense, check = _by_element(dense, check)
     functions = {"compute": Function.of(dense, check)}
     when = jointly(step.when, p.either(*dict.fromkeys(item.when for item in items)))
-    return Step(f"{step.title}: its checks", step.location, Elements(), dense, functions, when=when)
+    title = f"{step.title}: its checks"
+    return Step(title, step.location, Elements(), dense, functions, when=when, trusts=step.trusts)
 
 
 def _by_element(levels: tuple[Expr, ...], check: Expr) -> tuple[tuple[Expr, ...], Expr]:

@@ -28,7 +28,8 @@ def prove(op: Op) -> Op:
             functions = {
                 n: _reachable(statement, f, trusted) for n, f in statement.functions.items()
             }
-            statement = replace(statement, functions=functions)
+            trusts = bool(trusted and functions)
+            statement = replace(statement, functions=functions, trusts=trusts)
             required += requirements(statement) if isinstance(statement.sink, Elements) else ()
         elif isinstance(statement, Check) and not statement.value.can_fail:
             continue

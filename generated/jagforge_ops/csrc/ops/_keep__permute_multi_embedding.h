@@ -13,7 +13,7 @@ namespace steps {
 
 void op_permute_multi_embedding_1_map(jf::Device& device, int first_message_, const jf::Tensor& permutes, i64 G, i64 H, const jf::Ints& W, const jf::Ints& out_lengths, i64 out_lengths_sum_value_, i64 count_);
 
-void op_permute_multi_embedding_2_map(jf::Device& device, int first_message_, i64 riders_, const jf::Tensor& permutes, i64 out_lengths_sum_value_, i64 G, i64 H, const jf::Ints& W, const jf::Ints& out_lengths, const jf::Tensor& keys_, i64 count_);
+void op_permute_multi_embedding_2_map(jf::Device& device, const jf::Tensor& permutes, i64 out_lengths_sum_value_, const jf::Tensor& keys_, i64 count_);
 
 void op_permute_multi_embedding_4_map(jf::Device& device, int first_message_, const jf::Tensor& permutes, const jf::Tensor& order, i64 P, const jf::Tensor& gap, i64 count_);
 
@@ -69,30 +69,19 @@ static const char* const messages[] = {
     /* 22 */ "_keep__permute_multi_embedding: 'sum(out_lengths)' overflows 64 bits",
     /* 23 */ "_keep__permute_multi_embedding: 'output(p) * sum(out_lengths)' overflows 64 bits, for {0} and {1}",
     /* 24 */ "_keep__permute_multi_embedding: 'output(p) * sum(out_lengths) + column(p)' overflows 64 bits, for {0} and {1}",
-    /* 25 */ "_keep__permute_multi_embedding: permutes[{0}] names input {1}, but there are {2}",
-    /* 26 */ "_keep__permute_multi_embedding: permutes[{0}] names output {1}, but there are {2}",
-    /* 27 */ "_keep__permute_multi_embedding: permutes[{0}] is {1}, but W has {2} entries",
-    /* 28 */ "_keep__permute_multi_embedding: 'W[input(p)] - first(p)' overflows 64 bits, for {0} and {1}",
-    /* 29 */ "_keep__permute_multi_embedding: permutes[{0}] takes {1} columns from column {2}, but input {3} has {4}",
-    /* 30 */ "_keep__permute_multi_embedding: permutes[{0}] is {1}, but out_lengths has {2} entries",
-    /* 31 */ "_keep__permute_multi_embedding: 'out_lengths[output(p)] - column(p)' overflows 64 bits, for {0} and {1}",
-    /* 32 */ "_keep__permute_multi_embedding: permutes[{0}] puts {1} columns at column {2}, but output {3} has {4}",
-    /* 33 */ "_keep__permute_multi_embedding: 'sum(out_lengths)' overflows 64 bits",
-    /* 34 */ "_keep__permute_multi_embedding: 'output(p) * sum(out_lengths)' overflows 64 bits, for {0} and {1}",
-    /* 35 */ "_keep__permute_multi_embedding: 'output(p) * sum(out_lengths) + column(p)' overflows 64 bits, for {0} and {1}",
-    /* 36 */ "_keep__permute_multi_embedding: order[{0}] is {1}, but permutes has {2} rows",
-    /* 37 */ "_keep__permute_multi_embedding: 'column(q) + width(q)' overflows 64 bits, for {0} and {1}",
-    /* 38 */ "_keep__permute_multi_embedding: 'k - 1' is {0}, but order has {1} entries",
-    /* 39 */ "_keep__permute_multi_embedding: permutes[{0}] and permutes[{1}] fill the same columns",
-    /* 40 */ "_keep__permute_multi_embedding: 'column(p) - free' overflows 64 bits, for {0} and {1}",
-    /* 41 */ "_keep__permute_multi_embedding: order[{0}] is {1}, but permutes has {2} rows",
-    /* 42 */ "_keep__permute_multi_embedding: 'source' is {0}, but there are {1} sources",
-    /* 43 */ "_keep__permute_multi_embedding: a run of {0} starts at {1}, but pooled_embs[{2}] has {3} entries in dimension 1",
-    /* 44 */ "_keep__permute_multi_embedding: gap[{0}] is {1}, but must not be negative",
-    /* 45 */ "_keep__permute_multi_embedding: permutes[{0}] is {1}, but there are {2} sources",
-    /* 46 */ "_keep__permute_multi_embedding: permutes[{0}] is {1}, but must not be negative",
-    /* 47 */ "_keep__permute_multi_embedding: the sum of the chosen lengths overflows 64 bits",
-    /* 48 */ "_keep__permute_multi_embedding: the runs of regrouped[{0}] add up to {1}, but its size is {2}",
+    /* 25 */ "_keep__permute_multi_embedding: order[{0}] is {1}, but permutes has {2} rows",
+    /* 26 */ "_keep__permute_multi_embedding: 'column(q) + width(q)' overflows 64 bits, for {0} and {1}",
+    /* 27 */ "_keep__permute_multi_embedding: 'k - 1' is {0}, but order has {1} entries",
+    /* 28 */ "_keep__permute_multi_embedding: permutes[{0}] and permutes[{1}] fill the same columns",
+    /* 29 */ "_keep__permute_multi_embedding: 'column(p) - free' overflows 64 bits, for {0} and {1}",
+    /* 30 */ "_keep__permute_multi_embedding: order[{0}] is {1}, but permutes has {2} rows",
+    /* 31 */ "_keep__permute_multi_embedding: 'source' is {0}, but there are {1} sources",
+    /* 32 */ "_keep__permute_multi_embedding: a run of {0} starts at {1}, but pooled_embs[{2}] has {3} entries in dimension 1",
+    /* 33 */ "_keep__permute_multi_embedding: gap[{0}] is {1}, but must not be negative",
+    /* 34 */ "_keep__permute_multi_embedding: permutes[{0}] is {1}, but there are {2} sources",
+    /* 35 */ "_keep__permute_multi_embedding: permutes[{0}] is {1}, but must not be negative",
+    /* 36 */ "_keep__permute_multi_embedding: the sum of the chosen lengths overflows 64 bits",
+    /* 37 */ "_keep__permute_multi_embedding: the runs of regrouped[{0}] add up to {1}, but its size is {2}",
     nullptr,
 };
 
@@ -127,14 +116,13 @@ static void run(jf::Call& call, jf::Device& device) {
   }
   if (permutes.sizes[1] != 6) call.fail(permutes_is_wrong2_, permutes.sizes[1], 6);
   if (in_shapes.sizes[0] != G) call.fail(in_shapes_is_wrong2_, in_shapes.sizes[0], G);
-  const bool rides_ = device.kCarriesChecks && P > 0 && P <= jf::min<i64>(P, 1099511627776) * 4 + 2048;
 
   // step 1, segment_sort: its keys: its checks
-  if (!rides_) steps::op_permute_multi_embedding_1_map(device, /* first message */ 14, permutes, G, H, W, out_lengths, jf::sum(out_lengths), P);
+  steps::op_permute_multi_embedding_1_map(device, /* first message */ 14, permutes, G, H, W, out_lengths, jf::sum(out_lengths), P);
   const jf::Tensor keys_ = jf::temporary(device, jf::DType::Int64, P);
 
   // step 1, segment_sort: its keys
-  steps::op_permute_multi_embedding_2_map(device, /* first message */ 25, rides_ ? P : 0, permutes, jf::sum(out_lengths), G, H, W, out_lengths, keys_, P);
+  steps::op_permute_multi_embedding_2_map(device, permutes, jf::sum(out_lengths), keys_, P);
   const jf::Tensor order = call.allocate(jf::DType::Int64, {P});
 
   // step 1, segment_sort
@@ -142,7 +130,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor gap = call.allocate(jf::DType::Int64, {P});
 
   // step 2, map
-  steps::op_permute_multi_embedding_4_map(device, /* first message */ 36, permutes, order, P, gap, P);
+  steps::op_permute_multi_embedding_4_map(device, /* first message */ 25, permutes, order, P, gap, P);
   {
     if (jf::mul_overflows<i64>(H, P)) call.fail(H_overflows_, H, P);
     if (jf::mul_overflows<i64>(H * P, 2)) call.fail(H_overflows_, H * P, 2);
@@ -155,7 +143,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor run_lengths_ = jf::temporary(device, jf::DType::Int64, H * P * 2);
 
   // step 3, multi_copy
-  steps::op_permute_multi_embedding_5_multi_copy(device, /* first message */ 41, permutes, order, P, G, W, gap, run_items_, run_froms_, run_lengths_, H * P * 2, run_starts_);
+  steps::op_permute_multi_embedding_5_multi_copy(device, /* first message */ 30, permutes, order, P, G, W, gap, run_items_, run_froms_, run_lengths_, H * P * 2, run_starts_);
   if (!jf::below(0, G)) call.fail(value_out_of_range_);
   const jf::Tensor pooled_embs_first_ = pooled_embs[0];
   call.require_dtype("pooled_embs", pooled_embs, {pooled_embs_first_.dtype});
@@ -169,7 +157,7 @@ static void run(jf::Call& call, jf::Device& device) {
   }
 
   // step 3, multi_copy: the room for its runs
-  steps::op_permute_multi_embedding_6_map(device, /* first message */ 48, run_starts_, P, out_lengths, H);
+  steps::op_permute_multi_embedding_6_map(device, /* first message */ 37, run_starts_, P, out_lengths, H);
   const jf::TensorList regrouped = call.list_of_tensors(H, [&](i64 o) { return call.allocate(pooled_embs_first_.dtype, {B, out_lengths[o], pooled_embs_first_.sizes_from(2)}); });
 
   // step 3, multi_copy

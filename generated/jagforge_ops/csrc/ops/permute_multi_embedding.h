@@ -108,17 +108,10 @@ void op_permute_multi_embedding_1_map(jf::Device& device, int first_message_, co
 // step 1, segment_sort: its keys
 template <class permutes_t_>
 struct op_permute_multi_embedding_2_map_step {
-  int first_message_;
-  i64 riders_;
   jf::Array<permutes_t_> permutes;
   i64 out_lengths_sum_value_;
-  i64 G;
-  i64 H;
-  jf::Ints W;
-  jf::Ints out_lengths;
   jf::Array<int64_t> keys_;
 
-  enum { value_is_wrong_, value_is_wrong2_, input_out_of_range_, W_overflows_, value_is_wrong3_, output_out_of_range_, out_lengths_overflows_, value_is_wrong4_, out_lengths_sum_value_is_wrong_, output_overflows_, output_overflows2_ };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 keys__value_;
@@ -133,74 +126,14 @@ struct op_permute_multi_embedding_2_map_step {
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool validate(Lane& lane, i64 check_) const {
-    const i64 input = permutes[check_ * 6 + 0];
-    if (!(0 <= input && input < G)) return lane.fail(first_message_ + value_is_wrong_, check_, input, G);
-    const i64 output = permutes[check_ * 6 + 1];
-    if (!(0 <= output && output < H)) return lane.fail(first_message_ + value_is_wrong2_, check_, output, H);
-    const i64 first = permutes[check_ * 6 + 2];
-    if (0 <= first) {
-      if (!jf::below(input, G)) return lane.fail(first_message_ + input_out_of_range_, check_ * 6 + 0, input, G);
-      const i64 W_entry_ = W[input];
-      if (jf::sub_overflows<i64>(W_entry_, first)) return lane.fail(first_message_ + W_overflows_, W_entry_, first);
-    }
-    bool holds_ = 0 <= first;
-    if (holds_) {
-      const i64 width = permutes[check_ * 6 + 4];
-      if (!jf::below(input, G)) return lane.fail(first_message_ + input_out_of_range_, check_ * 6 + 0, input, G);
-      const i64 W_entry_2_ = W[input];
-      if (jf::sub_overflows<i64>(W_entry_2_, first)) return lane.fail(first_message_ + W_overflows_, W_entry_2_, first);
-      holds_ = width <= W_entry_2_ - first;
-    }
-    if (!holds_) {
-      if (!jf::below(input, G)) return lane.fail(first_message_ + input_out_of_range_, check_ * 6 + 0, input, G);
-      const i64 W_entry_3_ = W[input];
-      return lane.fail(first_message_ + value_is_wrong3_, check_, permutes[check_ * 6 + 4], first, input, W_entry_3_);
-    }
-    const i64 column = permutes[check_ * 6 + 3];
-    if (0 <= column) {
-      const i64 width_2_ = permutes[check_ * 6 + 4];
-      if (0 <= width_2_) {
-        if (!jf::below(output, H)) return lane.fail(first_message_ + output_out_of_range_, check_ * 6 + 1, output, H);
-        const i64 out_lengths_entry_ = out_lengths[output];
-        if (jf::sub_overflows<i64>(out_lengths_entry_, column)) return lane.fail(first_message_ + out_lengths_overflows_, out_lengths_entry_, column);
-      }
-    }
-    bool holds_3_ = 0 <= column;
-    if (holds_3_) {
-      const i64 width_3_ = permutes[check_ * 6 + 4];
-      bool holds_2_ = 0 <= width_3_;
-      if (holds_2_) {
-        if (!jf::below(output, H)) return lane.fail(first_message_ + output_out_of_range_, check_ * 6 + 1, output, H);
-        const i64 out_lengths_entry_2_ = out_lengths[output];
-        if (jf::sub_overflows<i64>(out_lengths_entry_2_, column)) return lane.fail(first_message_ + out_lengths_overflows_, out_lengths_entry_2_, column);
-        holds_2_ = width_3_ <= out_lengths_entry_2_ - column;
-      }
-      holds_3_ = holds_2_;
-    }
-    if (!holds_3_) {
-      if (!jf::below(output, H)) return lane.fail(first_message_ + output_out_of_range_, check_ * 6 + 1, output, H);
-      const i64 out_lengths_entry_3_ = out_lengths[output];
-      return lane.fail(first_message_ + value_is_wrong4_, check_, permutes[check_ * 6 + 4], column, output, out_lengths_entry_3_);
-    }
-    const i64 width_4_ = permutes[check_ * 6 + 4];
-    if (width_4_ > 0) {
-      if (out_lengths_sum_value_ >= INT64_MAX) return lane.fail(first_message_ + out_lengths_sum_value_is_wrong_);
-      if (jf::mul_overflows<i64>(output, out_lengths_sum_value_)) return lane.fail(first_message_ + output_overflows_, output, out_lengths_sum_value_);
-      if (jf::add_overflows<i64>(output * out_lengths_sum_value_, column)) return lane.fail(first_message_ + output_overflows2_, output * out_lengths_sum_value_, column);
-    }
-    return true;
-  }
-
   JF_INLINE void store(i64 at_, const Values& result) const {
     keys_.store(at_, result.keys__value_);
   }
 };
 
-void op_permute_multi_embedding_2_map(jf::Device& device, int first_message_, i64 riders_, const jf::Tensor& permutes, i64 out_lengths_sum_value_, i64 G, i64 H, const jf::Ints& W, const jf::Ints& out_lengths, const jf::Tensor& keys_, i64 count_) {
+void op_permute_multi_embedding_2_map(jf::Device& device, const jf::Tensor& permutes, i64 out_lengths_sum_value_, const jf::Tensor& keys_, i64 count_) {
   jf::dispatch(jf::among<int32_t, int64_t>(permutes), [&](auto axis1_) {
-    const op_permute_multi_embedding_2_map_step<decltype(axis1_)> step{first_message_, riders_, permutes, out_lengths_sum_value_, G, H, device.share(W), device.share(out_lengths), keys_};
+    const op_permute_multi_embedding_2_map_step<decltype(axis1_)> step{permutes, out_lengths_sum_value_, keys_};
     jf::map(device, step, count_);
   });
 }
@@ -467,30 +400,19 @@ static const char* const messages[] = {
     /* 22 */ "permute_multi_embedding: 'sum(out_lengths)' overflows 64 bits",
     /* 23 */ "permute_multi_embedding: 'output(p) * sum(out_lengths)' overflows 64 bits, for {0} and {1}",
     /* 24 */ "permute_multi_embedding: 'output(p) * sum(out_lengths) + column(p)' overflows 64 bits, for {0} and {1}",
-    /* 25 */ "permute_multi_embedding: permutes[{0}] names input {1}, but there are {2}",
-    /* 26 */ "permute_multi_embedding: permutes[{0}] names output {1}, but there are {2}",
-    /* 27 */ "permute_multi_embedding: permutes[{0}] is {1}, but W has {2} entries",
-    /* 28 */ "permute_multi_embedding: 'W[input(p)] - first(p)' overflows 64 bits, for {0} and {1}",
-    /* 29 */ "permute_multi_embedding: permutes[{0}] takes {1} columns from column {2}, but input {3} has {4}",
-    /* 30 */ "permute_multi_embedding: permutes[{0}] is {1}, but out_lengths has {2} entries",
-    /* 31 */ "permute_multi_embedding: 'out_lengths[output(p)] - column(p)' overflows 64 bits, for {0} and {1}",
-    /* 32 */ "permute_multi_embedding: permutes[{0}] puts {1} columns at column {2}, but output {3} has {4}",
-    /* 33 */ "permute_multi_embedding: 'sum(out_lengths)' overflows 64 bits",
-    /* 34 */ "permute_multi_embedding: 'output(p) * sum(out_lengths)' overflows 64 bits, for {0} and {1}",
-    /* 35 */ "permute_multi_embedding: 'output(p) * sum(out_lengths) + column(p)' overflows 64 bits, for {0} and {1}",
-    /* 36 */ "permute_multi_embedding: order[{0}] is {1}, but permutes has {2} rows",
-    /* 37 */ "permute_multi_embedding: 'column(q) + width(q)' overflows 64 bits, for {0} and {1}",
-    /* 38 */ "permute_multi_embedding: 'k - 1' is {0}, but order has {1} entries",
-    /* 39 */ "permute_multi_embedding: permutes[{0}] and permutes[{1}] fill the same columns",
-    /* 40 */ "permute_multi_embedding: 'column(p) - free' overflows 64 bits, for {0} and {1}",
-    /* 41 */ "permute_multi_embedding: order[{0}] is {1}, but permutes has {2} rows",
-    /* 42 */ "permute_multi_embedding: 'source' is {0}, but there are {1} sources",
-    /* 43 */ "permute_multi_embedding: a run of {0} starts at {1}, but pooled_embs[{2}] has {3} entries in dimension 1",
-    /* 44 */ "permute_multi_embedding: gap[{0}] is {1}, but must not be negative",
-    /* 45 */ "permute_multi_embedding: permutes[{0}] is {1}, but there are {2} sources",
-    /* 46 */ "permute_multi_embedding: permutes[{0}] is {1}, but must not be negative",
-    /* 47 */ "permute_multi_embedding: the sum of the chosen lengths overflows 64 bits",
-    /* 48 */ "permute_multi_embedding: the runs of regrouped[{0}] add up to {1}, but its size is {2}",
+    /* 25 */ "permute_multi_embedding: order[{0}] is {1}, but permutes has {2} rows",
+    /* 26 */ "permute_multi_embedding: 'column(q) + width(q)' overflows 64 bits, for {0} and {1}",
+    /* 27 */ "permute_multi_embedding: 'k - 1' is {0}, but order has {1} entries",
+    /* 28 */ "permute_multi_embedding: permutes[{0}] and permutes[{1}] fill the same columns",
+    /* 29 */ "permute_multi_embedding: 'column(p) - free' overflows 64 bits, for {0} and {1}",
+    /* 30 */ "permute_multi_embedding: order[{0}] is {1}, but permutes has {2} rows",
+    /* 31 */ "permute_multi_embedding: 'source' is {0}, but there are {1} sources",
+    /* 32 */ "permute_multi_embedding: a run of {0} starts at {1}, but pooled_embs[{2}] has {3} entries in dimension 1",
+    /* 33 */ "permute_multi_embedding: gap[{0}] is {1}, but must not be negative",
+    /* 34 */ "permute_multi_embedding: permutes[{0}] is {1}, but there are {2} sources",
+    /* 35 */ "permute_multi_embedding: permutes[{0}] is {1}, but must not be negative",
+    /* 36 */ "permute_multi_embedding: the sum of the chosen lengths overflows 64 bits",
+    /* 37 */ "permute_multi_embedding: the runs of regrouped[{0}] add up to {1}, but its size is {2}",
     nullptr,
 };
 
@@ -525,14 +447,13 @@ static void run(jf::Call& call, jf::Device& device) {
   }
   if (permutes.sizes[1] != 6) call.fail(permutes_is_wrong2_, permutes.sizes[1], 6);
   if (in_shapes.sizes[0] != G) call.fail(in_shapes_is_wrong2_, in_shapes.sizes[0], G);
-  const bool rides_ = device.kCarriesChecks && P > 0 && P <= jf::min<i64>(P, 1099511627776) * 4 + 2048;
 
   // step 1, segment_sort: its keys: its checks
-  if (!rides_) steps::op_permute_multi_embedding_1_map(device, /* first message */ 14, permutes, G, H, W, out_lengths, jf::sum(out_lengths), P);
+  steps::op_permute_multi_embedding_1_map(device, /* first message */ 14, permutes, G, H, W, out_lengths, jf::sum(out_lengths), P);
   const jf::Tensor keys_ = jf::temporary(device, jf::DType::Int64, P);
 
   // step 1, segment_sort: its keys
-  steps::op_permute_multi_embedding_2_map(device, /* first message */ 25, rides_ ? P : 0, permutes, jf::sum(out_lengths), G, H, W, out_lengths, keys_, P);
+  steps::op_permute_multi_embedding_2_map(device, permutes, jf::sum(out_lengths), keys_, P);
   const jf::Tensor order = jf::temporary(device, jf::DType::Int64, P);
 
   // step 1, segment_sort
@@ -540,7 +461,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor gap = jf::temporary(device, jf::DType::Int64, P);
 
   // step 2, map
-  steps::op_permute_multi_embedding_4_map(device, /* first message */ 36, permutes, order, P, gap, P);
+  steps::op_permute_multi_embedding_4_map(device, /* first message */ 25, permutes, order, P, gap, P);
   {
     if (jf::mul_overflows<i64>(H, P)) call.fail(H_overflows_, H, P);
     if (jf::mul_overflows<i64>(H * P, 2)) call.fail(H_overflows_, H * P, 2);
@@ -553,7 +474,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor run_lengths_ = jf::temporary(device, jf::DType::Int64, H * P * 2);
 
   // step 3, multi_copy
-  steps::op_permute_multi_embedding_5_multi_copy(device, /* first message */ 41, permutes, order, P, G, W, gap, run_items_, run_froms_, run_lengths_, H * P * 2, run_starts_);
+  steps::op_permute_multi_embedding_5_multi_copy(device, /* first message */ 30, permutes, order, P, G, W, gap, run_items_, run_froms_, run_lengths_, H * P * 2, run_starts_);
   if (!jf::below(0, G)) call.fail(value_out_of_range_);
   const jf::Tensor pooled_embs_first_ = pooled_embs[0];
   call.require_dtype("pooled_embs", pooled_embs, {pooled_embs_first_.dtype});
@@ -567,7 +488,7 @@ static void run(jf::Call& call, jf::Device& device) {
   }
 
   // step 3, multi_copy: the room for its runs
-  steps::op_permute_multi_embedding_6_map(device, /* first message */ 48, run_starts_, P, out_lengths, H);
+  steps::op_permute_multi_embedding_6_map(device, /* first message */ 37, run_starts_, P, out_lengths, H);
   const jf::TensorList regrouped = call.list_of_tensors(H, [&](i64 o) { return call.allocate(pooled_embs_first_.dtype, {B, out_lengths[o], pooled_embs_first_.sizes_from(2)}); });
 
   // step 3, multi_copy

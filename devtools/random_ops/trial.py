@@ -10,7 +10,7 @@ import torch
 from jagforge import emulator
 from jagforge.ir.graph import Op
 from jagforge.testing.breakage import disguised
-from jagforge.testing.compare import Kernels
+from jagforge.testing.compare import Kernels, Mismatch
 
 from .calls import calls
 from .draft import WIDTHS
@@ -24,8 +24,14 @@ def try_op(kernels: Kernels, op: Op, seed: int, backend: str) -> Outcome:
     for number, call in enumerate(calls(op, random, large=backend != INTERPRETER)):
         torch.set_num_threads(1 if backend == INTERPRETER else 1 + number % 4)
         varied = emulator.settings(seed=number, small_device=number % 2 == 1)
-        with varied if backend == "cuda-emulated" else nullcontext():
-            kernels.hold_to(op, disguised(call.arguments, random), call.expected)
+        try:
+            with varied if backend == "cuda-emulated" else nullcontext():
+                kernels.hold_to(op, disguised(call.arguments, random), call.expected)
+        except Mismatch as mismatch:
+            widths = (call.arguments.get(name) or 0 for name in WIDTHS)
+            if "a row has at most 2^30 columns" in str(mismatch) and max(widths) > 1 << 30:
+                continue  # the limit that docs/cuda.md states
+            raise
         if backend == INTERPRETER and (call.busy or not call.valid or number < 2):
             try_fake(kernels, op, call, symbolic=call.busy and not outcome.busy)
         outcome.valid += call.valid

@@ -6,6 +6,7 @@ The kernels here are plain PyTorch, so that any fault can be put into them.
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
+from random import Random
 from typing import Any
 
 import pytest
@@ -13,13 +14,13 @@ import torch
 
 from jagforge.check import read_spec
 from jagforge.diagnostics import UserError
-from jagforge.reference import Refusal, interpret
+from jagforge.reference import Refusal, TooLarge, interpret
 from jagforge.testing import trials
 from jagforge.testing.checks import failing_calls, stated_checks
 from jagforge.testing.compare import Kernels, Mismatch, verdict
 from jagforge.testing.gradients import gradcheck
 from jagforge.testing.large_calls import large_call
-from jagforge.testing.samples import NoSample, sample
+from jagforge.testing.samples import MOST_ELEMENTS, Draw, NoSample, sample
 from support import t
 
 OPS = """
@@ -41,6 +42,10 @@ ops:
     args: {x: {type: Tensor, dtype: floating, shape: [N, D]}}
     returns: {y: {like: x, shape: [N]}}
     steps: [map: {for: i in N, write: {y: "dot(x[i], x[i]) / D - (sum(x[i]) / D) ** 2"}}]
+  corners:
+    args: {masks: {type: "Tensor[]", dtype: bool, shape: [T, T], each: g in T}}
+    returns: {y: {dtype: bool, shape: [T]}}
+    steps: [map: {for: g in T, write: {y: "masks[g][g, g]"}}]
   heads:
     args:
       x: {type: Tensor, dtype: floating, shape: [N, W], view: [N, H, W // H]}
@@ -214,3 +219,14 @@ def test_an_empty_call_is_not_timed(spec):
 def test_gradcheck_refuses_to_pass_on_empty_calls(spec):
     with pytest.raises(NoSample, match="did a have elements"):
         gradcheck(Plain(lambda a: a.clone()), spec.ops["hollow"], 0)
+
+
+def test_the_items_of_a_drawn_list_share_one_limit(spec):
+    def drawn(size):
+        draw = Draw(spec.ops["corners"], Random(0), 8, {})
+        draw.names["T"] = size
+        return draw.arguments()["masks"]
+
+    assert sum(mask.numel() for mask in drawn(128)) == MOST_ELEMENTS
+    with pytest.raises(TooLarge):
+        drawn(129)

@@ -218,14 +218,22 @@ class Draw:
         if tensor.each is None:
             return self.overridden(tensor, self.item(tensor, dtype, self.names, random))
         items, alike = [], tensor.is_list and random.random() < 0.6  # as some steps need them
+        elements = 0
         for index in range(evaluate(tensor.each.stop, self.names)):
             if tensor.is_list and not (alike or tensor.like or tensor.name in self.fixed):
                 dtype = random.choice(choices)
             names = self.names | {tensor.each.name: index}
             items.append(self.item(tensor, dtype, names, random, alike))
+            elements += items[-1].numel()
+            self.allow(elements)
         if tensor.is_list:
             return items
         return torch.cat([torch.empty(0, dtype=dtype), *(item.view(-1) for item in items)])
+
+    def allow(self, elements: int) -> None:
+        """The limit is on an argument, so the items of a list share it."""
+        if elements > MOST_ELEMENTS * (256 if self.typical else 1):
+            raise TooLarge
 
     def overridden(self, tensor: Tensor, value: torch.Tensor) -> torch.Tensor:
         wanted = self.repairs.elements.get(tensor.name, {})
@@ -248,8 +256,7 @@ class Draw:
         elif tensor.flat and shape[0] % 2 == 0 and random.random() < 0.3:
             shape = [2, shape[0] // 2]
         count = math.prod(shape)
-        if math.prod(max(size, 1) for size in shape) > MOST_ELEMENTS * (256 if self.typical else 1):
-            raise TooLarge
+        self.allow(math.prod(max(size, 1) for size in shape))
         generator = torch.Generator().manual_seed(random.getrandbits(62))
         if dtype.is_floating_point or dtype.is_complex:
             wide = torch.complex128 if dtype.is_complex else torch.float64

@@ -21,6 +21,7 @@ IN_KERNELS = (
     "is_its_loops_own_test",
     "rows_of_a_choice",
     "tests_a_loop_for_one_gradient",
+    "precision_of_an_absent_row",
 )
 
 

@@ -254,3 +254,14 @@ ops:
       out: {like: w}
     steps:
       - map: {for: b in B, write: {"out[b]": "w[picks[b]]"}}
+
+  precision_of_an_absent_row:
+    doc: Without its only rows, it still computes in the precision of the tensor that they are like.
+    args:
+      w: {type: Tensor, dtype: [float32, float64], shape: [B]}
+      extra: {type: "Tensor?", like: w, shape: [B, E]}
+      E: {type: SymInt, holds: at least 0}
+    returns:
+      out: {like: w}
+    steps:
+      - map: {for: b in B, write: {"out[b]": "w[b] - sum(extra[b] if given(extra) else 0.1)"}}

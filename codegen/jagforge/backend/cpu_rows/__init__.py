@@ -21,6 +21,7 @@ from ...patterns.stores import Stores
 from ..cpp import CppPrinter
 from ..layout import lay_out
 from ..rows import tree
+from ..rows.precision import is_always_there, stand_ins
 from ..rows.scope import FreeVariables, Scope
 from ..steps import StepCode
 from .code import Statement
@@ -75,6 +76,7 @@ class _Tensors:
         real = (e for e in self.accesses if e.kind is Kind.REAL or e.args[1].column)
         names = dict.fromkeys(name for e in real for name in _sources(e.args[0]))
         self.precise = [op.tensors[name] for name in names if op.tensors[name].is_floating]
+        self.precise += stand_ins(self.precise, self.all.values())
         sources = {self.all[e].dtype_source for e in self.rows if not _is_widened(self.all[e])}
         self.same = [e for e in self.floats if self.all[e].dtype_source in sources]
         self.widened = [e for e in self.floats if _is_widened(self.all[e]) and e not in self.same]
@@ -88,9 +90,8 @@ class _Tensors:
         """Those that may be float64. One that is always there speaks for all that are like it."""
         found: dict[Tensor, Tensor] = {}
         for tensor in self.precise:
-            present = not (tensor.optional or tensor.is_list)
             if _FLOAT64 in tensor.dtypes:
-                found.setdefault(tensor.dtype_source if present else tensor, tensor)
+                found.setdefault(tensor.dtype_source if is_always_there(tensor) else tensor, tensor)
         return list(found.values())
 
     def elements(self) -> list[str]:

@@ -256,10 +256,10 @@ ops:
       - map: {for: b in B, write: {"out[b]": "w[picks[b]]"}}
 
   precision_of_an_absent_row:
-    doc: Without its only rows, it still computes in the precision of the tensor that they are like.
+    doc: Without its only rows, nothing asks for float32.
     args:
-      w: {type: Tensor, dtype: [float32, float64], shape: [B]}
-      extra: {type: "Tensor?", like: w, shape: [B, E]}
+      w: {type: Tensor, dtype: float64, shape: [B]}
+      extra: {type: "Tensor?", dtype: float32, shape: [B, E]}
       E: {type: SymInt, holds: at least 0}
     returns:
       out: {like: w}

@@ -63,6 +63,11 @@ class Tensor:
         return self.when is not p.TRUE
 
     @property
+    def always_there(self) -> bool:
+        """A list is not, as it may be empty."""
+        return not (self.optional or self.is_list)
+
+    @property
     def present(self) -> Expr:
         return p.test(p.GIVEN, self.whole) if self.optional else p.TRUE
 

@@ -96,6 +96,9 @@ inline bool holds_double(const TensorList& list) {
   return false;
 }
 
+inline bool is_absent(const Tensor& tensor) { return !tensor.present; }
+inline bool is_absent(const TensorList& list) { return list.size == 0; }
+
 template <class T>
 bool all_hold(std::initializer_list<Tensor> tensors) {
   for (const Tensor& tensor : tensors) {

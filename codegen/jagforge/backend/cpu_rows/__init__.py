@@ -21,7 +21,6 @@ from ...patterns.stores import Stores
 from ..cpp import CppPrinter
 from ..layout import lay_out
 from ..rows import tree
-from ..rows.precision import is_always_there, stand_ins
 from ..rows.scope import FreeVariables, Scope
 from ..steps import StepCode
 from .code import Statement
@@ -47,6 +46,7 @@ class Kernel:
     # Which variant runs
     in_float: bool
     doubles: list[Expr]  # it computes in float64 if one of these holds that
+    doubtful: list[Expr]  # and if all of these are absent, which leaves no row to ask for float32
     tuned: list[str]  # the element types that have a variant
     same: list[Expr]
     widened: list[Expr]
@@ -76,7 +76,6 @@ class _Tensors:
         real = (e for e in self.accesses if e.kind is Kind.REAL or e.args[1].column)
         names = dict.fromkeys(name for e in real for name in _sources(e.args[0]))
         self.precise = [op.tensors[name] for name in names if op.tensors[name].is_floating]
-        self.precise += stand_ins(self.precise, self.all.values())
         sources = {self.all[e].dtype_source for e in self.rows if not _is_widened(self.all[e])}
         self.same = [e for e in self.floats if self.all[e].dtype_source in sources]
         self.widened = [e for e in self.floats if _is_widened(self.all[e]) and e not in self.same]
@@ -91,8 +90,11 @@ class _Tensors:
         found: dict[Tensor, Tensor] = {}
         for tensor in self.precise:
             if _FLOAT64 in tensor.dtypes:
-                found.setdefault(tensor.dtype_source if is_always_there(tensor) else tensor, tensor)
+                found.setdefault(tensor.dtype_source if tensor.always_there else tensor, tensor)
         return list(found.values())
+
+    def doubtful(self) -> list[Tensor]:
+        return [] if any(tensor.always_there for tensor in self.precise) else self.precise
 
     def elements(self) -> list[str]:
         """The last, for rows whose dtypes differ, is compiled only where they can."""
@@ -168,6 +170,7 @@ def kernel_of(op: Op, step: Step) -> Kernel:
         tables=lowering.tables,
         in_float=has_reals and all(t.optional or t.dtypes != (_FLOAT64,) for t in tensors.precise),
         doubles=[operands[t.name] for t in tensors.deciding()],
+        doubtful=[operands[t.name] for t in tensors.doubtful()],
         tuned=tensors.elements(),
         same=tensors.same,
         widened=tensors.widened,

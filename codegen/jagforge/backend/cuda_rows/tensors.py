@@ -12,7 +12,6 @@ from ...ir.graph import Op
 from ...ir.tensor import Tensor
 from ..cpp import CppPrinter
 from ..rows import tree
-from ..rows.precision import stand_ins
 from .loops import is_on_host
 
 _FLOAT32, _FLOAT64 = BY_NAME["float32"], BY_NAME["float64"]
@@ -46,7 +45,6 @@ class Tensors:
         self._wide = [t for t in rows if _is_wide(t)]
         real = self._floats(e.args[0] for e in accesses if e.kind is Kind.REAL or e in along)
         self._others = [t for t in real if t not in rows]
-        self._others += stand_ins(real, self._floats(e.args[0] for e in accesses))
         columns = (e.args[1] for e in nodes if e.op in (p.REDUCE, tree.EACH))
         self._columns = list(dict.fromkeys(var for var in columns if var.op is p.COLUMN))
         # Only single tensors, each reached by its name, are sure to fit a tuned format.
@@ -92,7 +90,8 @@ class Tensors:
             "Float32": tuned and all(_FLOAT32 in t.dtypes for t in rows),
             "SixteenBits": tuned and bool(self._own) and narrow,
             "Floats": all(t.optional or t.dtypes != (_FLOAT64,) for t in precise),
-            "Doubles": any(_FLOAT64 in t.dtypes for t in precise),
+            "Doubles": any(_FLOAT64 in t.dtypes for t in precise)
+            or (bool(precise) and not any(t.always_there for t in precise)),
         }
         return [name for name, is_possible in possible.items() if is_possible]
 

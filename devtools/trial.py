@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import warnings
 from collections.abc import Sequence
 
 import torch
@@ -26,8 +27,7 @@ def report_cuda() -> None:
         cache.library(recipes.cuda(PACKAGE))  # an import outlives a failed build; this raises
         print(f"CUDA: compiled for {toolchain.architectures()} and registered")
     else:
-        count = len(check_kernels(PACKAGE, ["90"]))
-        print(f"CUDA: {count} kernels compile for sm_90; this torch cannot load them")
+        print("CUDA: this torch cannot load its kernels; `python build.py check` compiles them")
 
 
 def print_kernels(architectures: Sequence[str]) -> int:
@@ -49,6 +49,7 @@ def print_kernels(architectures: Sequence[str]) -> int:
 
 
 def try_ops() -> int:
+    warnings.filterwarnings("ignore", "ComplexHalf support is experimental")
     spec, rows, failures = read_spec(SOURCE), [], []
     devices = [
         "cpu",

@@ -1,6 +1,17 @@
 # Joining, splitting and regrouping. ops.yaml includes this file.
 format: 1
 
+replacements:
+  fbgemm::kt_regroup_arguments:
+    schema: >-
+      (Tensor embs, str[][] keys, int[][] lengths, str[][] groups) -> (Tensor, Tensor, Tensor, int[])
+    function: keyed_tensors.py:regroup_arguments
+    # FBGEMM's fake function gives these index tensors the dtype of `embs`, which our op refuses.
+    goes_with: fbgemm::permute_multi_embedding
+  fbgemm::regroup_keyed_tensor:
+    schema: (Tensor[] pooled_embs, str[][] keys, int[][] lengths, str[][] groups) -> Tensor[]
+    function: keyed_tensors.py:regroup
+
 ops:
   jagged_concat:
     doc: >-
@@ -143,6 +154,20 @@ ops:
           out_shapes: [3, 2]
           out_lengths: [3, 2]
         returns: {regrouped: [[[4.0, 5.0, 1.0]], [[2.0, 3.0]]]}
+
+  # For keyed_tensors.py. `torch.tensor` would do, but torch.export loses a constant that is made
+  # while it decomposes an op. Programs that were saved after that call this one by name.
+  _int32_tensor:
+    args:
+      beside: {type: Tensor, dtype: any, shape: [sizes...], doc: Gives the device.}
+      numbers: {type: "int[]", shape: [N]}
+    returns:
+      tensor: {dtype: int32, shape: [N]}
+    steps:
+      - map: {for: i in N, write: {tensor: "numbers[i]"}}
+    examples:
+      - args: {beside: [0.5], numbers: [4, -2]}
+        returns: {tensor: [4, -2]}
 
   permute_pooled_embs_auto_grad_split:
     extends: permute_pooled_embs_auto_grad

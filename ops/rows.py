@@ -62,7 +62,8 @@ def gather_pool(
     if not len(table):  # then no id is in a bag
         return table.new_zeros(len(offsets) - 1, table.size(1))
     rows = table.index_select(0, ids)
-    return jagged_sum(rows if weights is None else rows * weights[:, None], offsets)
+    terms = rows if weights is None else rows * weights[:, None]
+    return jagged_sum(terms, offsets).to(table.dtype)
 
 
 def gather_dot(queries: Tensor, table: Tensor, ids: Tensor) -> Tensor:

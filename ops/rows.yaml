@@ -54,7 +54,7 @@ ops:
       table: {type: Tensor, dtype: floating, shape: [R, D]}
       ids: {type: Tensor, dtype: index, shape: [N], holds: index into table}
       offsets: *bags
-      weights: {type: "Tensor?", like: table, shape: [N], default: null}
+      weights: {type: "Tensor?", dtype: floating, shape: [N], default: null}
     returns:
       pooled: {like: table, shape: [B, D]}
     let:
@@ -107,7 +107,7 @@ ops:
       max_L: {type: int, holds: at least 0}
     returns:
       shares: {like: values}
-      same_offsets: {like: x_offsets, doc: A copy of `x_offsets`.}
+      same_offsets: {like: x_offsets, hands_back: x_offsets, doc: A copy of `x_offsets`.}
     steps:
       - map:
           for: [b in B, i in bag]
@@ -241,7 +241,10 @@ ops:
     returns:
       out: {like: x_values}
       same_offsets:
-        {each: level in L, like: "x_offsets[level]", doc: A copy of each of `x_offsets`.}
+        each: level in L
+        like: x_offsets[level]
+        hands_back: x_offsets
+        doc: A copy of each of `x_offsets`.
     require: &levels_agree
       len(outer) + 1 == L: y has {len(outer) + 3} dimensions, but must have {L + 2} for x_offsets
       K[0] == B + 1: x_offsets[0] has {K[0]} entries, but must have {B + 1} for the {B} rows of y

@@ -162,7 +162,8 @@ ops:
         doc: The rows of the result. With it, the host need not wait for the device.
     returns:
       values: {like: dense, shape: [N, ...]}
-      offsets: {each: level in D, like: "x_offsets[level]", doc: Copies of `x_offsets`.}
+      offsets:
+        {each: level in D, like: "x_offsets[level]", hands_back: x_offsets, doc: Copies of `x_offsets`.}
     require:
       D > 0: x_offsets is empty, but needs a tensor for each level
     let:

@@ -76,14 +76,14 @@ def shared_gpu(request):
     limit = 2**31 / torch.cuda.get_device_properties(DEVICE).total_memory
     slow = request.node.get_closest_marker("slow")
     torch.cuda.set_per_process_memory_fraction(1.0 if slow else min(limit, 1.0))
-    yield
-    try:
-        torch.cuda.synchronize()
-    except RuntimeError:
-        if "PYTEST_XDIST_WORKER" in os.environ:
-            os._exit(1)  # the context is lost for good, so a new worker takes the other tests
-        raise
-    jagforge_ops.check_errors()  # an error that is left would fail the next test
+    with jagforge_ops.checked():
+        yield
+        try:
+            torch.cuda.synchronize()
+        except RuntimeError:
+            if "PYTEST_XDIST_WORKER" in os.environ:
+                os._exit(1)  # the context is lost for good, so a new worker takes the other tests
+            raise
 
 
 @pytest.fixture(scope="session")

@@ -57,9 +57,8 @@ class OnDevice:
             return op
 
         def call(*args, **kwargs):
-            results = op(*moved(args, DEVICE), **moved(kwargs, DEVICE))
-            self.package.check_errors()
-            return moved(results, "cpu")
+            with self.package._errors.checked():
+                return moved(op(*moved(args, DEVICE), **moved(kwargs, DEVICE)), "cpu")
 
         return call
 

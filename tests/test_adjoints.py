@@ -77,9 +77,9 @@ def test_runs_that_belie_in_order_are_refused(package, moves, count):
     found = gradient(moves.claimed(x, firsts), x, torch.ones(count))
     assert found.tolist() == [1, 0] * count
     firsts[-2] = firsts[-3]
-    with pytest.raises(RuntimeError, match=f"run {count - 2} starts before an earlier one ends"):
+    words = f"run {count - 2} starts before an earlier one ends"
+    with pytest.raises(RuntimeError, match=words), package.checked():
         gradient(moves.claimed(x, firsts), x, torch.ones(count))
-        package.check_errors()
 
 
 @pytest.mark.kernels

@@ -149,7 +149,8 @@ def test_generate_touches_only_what_changed_and_only_what_it_wrote(write, tmp_pa
         os.utime(path, (0, 0))
     write(op_file("kept", "x[i] + 2") + other)
     assert main(command) == 0
-    assert [p.name for p in package.rglob("*.*") if p.stat().st_mtime] == ["step_up.h"]
+    touched = {p.name for p in package.rglob("*.*") if p.stat().st_mtime}
+    assert touched == {"step_up.h", "_compile_cache.py"}  # which holds the package's digest
 
     write(op_file("kept"))
     assert main(command) == 0

@@ -72,42 +72,18 @@ COSTS = {
     "permute, size found": ("permute_1D_sparse_data", jagged, 4, 1),
     "permute, few segments": ("permute_1D_sparse_data", lambda: (t(0), t(1), t(5), None, 1), 4, 0),
     "permute back": ("permute_1D_sparse_data", lambda: (*jagged(), None, TOTAL, True), 7, 0),
-    "permute's backward": (
-        "_permute_1D_backward",
-        lambda: (torch.rand(TOTAL), *jagged()[:2], TOTAL, False),
-        17,
-        0,
-    ),
     "invert": ("invert_permute", lambda: jagged()[:1], 3, 0),
     "bucketize": ("block_bucketize_sparse_features", sharding, 8, 0),
     "bucketize for inference": ("block_bucketize_sparse_features_inference", sharding, 8, 0),
     "8 groups": ("group_index_select_dim0", lambda: groups(8), 3, 0),
     "200 groups": ("group_index_select_dim0", lambda: groups(200), 3, 0),
     "1,000 groups": ("group_index_select_dim0", lambda: groups(1000), 7, 0),
-    "8 groups' backward": (
-        "_group_index_select_backward",
-        lambda: ([torch.rand(40, 4)] * 8, groups(8)[1], [5] * 8),
-        8,
-        0,
-    ),
     "2-D permute": ("permute_2D_sparse_data", lambda: (*features(), None, TOTAL), 6, 0),
     "2-D permute, flat": ("permute_2D_sparse_data_input1D", flat_features, 6, 0),
-    "2-D permute's backward": (
-        "_permute_2D_backward",
-        lambda: (*floats(), *flat_features()[:2], 100, TOTAL),
-        17,
-        0,
-    ),
     "bags of each key": (
         "keyed_jagged_index_select_dim1",
         lambda: (*floats(), jagged()[1], offsets(), torch.randperm(100), 100, None, TOTAL),
         4,
-        0,
-    ),
-    "their backward": (
-        "_keyed_select_backward",
-        lambda: (*floats(), jagged()[1], torch.randperm(100), 100, TOTAL),
-        17,
         0,
     ),
     "columns": ("permute_pooled_embs_auto_grad", columns, 5, 0),
@@ -131,12 +107,6 @@ COSTS = {
     ),
     **{name: (name, floats, 3, 0) for name in (op.name for op in WRITTEN) if "cumsum" in name},
     "segment sums": ("segment_sum_csr", lambda: (1, offsets(), *floats()), 5, 0),
-    "segment sums' backward": (
-        "_segment_sum_backward",
-        lambda: (torch.rand(BAGS), 1, offsets(), TOTAL),
-        5,
-        0,
-    ),
     "range of offsets": ("offsets_range", lambda: (offsets(), TOTAL), 4, 0),
     "range, size given": ("lengths_range", lambda: (jagged()[1], [TOTAL]), 4, 0),
     "range, size found": ("lengths_range", lambda: jagged()[1:2], 4, 1),
@@ -147,16 +117,8 @@ COSTS = {
         0,
     ),
     "pad one level": ("jagged_2d_to_dense", lambda: (*floats(), offsets(), 3), 3, 0),
-    "unpad": ("_unpad", lambda: (torch.rand(BAGS, 3), [offsets()], [3], TOTAL), 5, 0),
     "tables in tensors": ("batch_index_select_dim0_tensor", host_batch, 3, 0),
-    "tables in tensors' backward": (
-        "_batch_index_select_tensor_backward",
-        lambda: (*host_batch(), False, 1280),
-        8,
-        0,
-    ),
     "64 tables": ("batch_index_select_dim0", lambda: batch(64), 3, 0),
-    "64 tables' backward": ("_batch_index_select_backward", lambda: (*batch(64), False), 8, 0),
 }
 
 
@@ -178,35 +140,41 @@ def test_launches_and_waits(case):
         assert (counted.launches, counted.waits) == (launches, waits)
 
 
-# A call, and that of the op which was written by hand for its gradient.
+# A call, and the launches of a backward op that is written by hand with the same patterns.
 BY_HAND = {
-    "permute, size given": "permute's backward",
-    "2-D permute": "2-D permute's backward",
-    "2-D permute, flat": "2-D permute's backward",
-    "bags of each key": "their backward",
-    "bucketize": "8 groups",  # a gather, without a second partition
-    "8 groups": "8 groups' backward",
-    "64 tables": "64 tables' backward",
-    "tables in tensors": "tables in tensors' backward",
-    "asynchronous_complete_cumsum": "_complete_cumsum_backward",
-    "segment sums": "segment sums' backward",
-    "pad": "unpad",
-    "pad one level": "unpad",
+    "permute, size given": 17,
+    "2-D permute": 17,
+    "2-D permute, flat": 17,
+    "bags of each key": 17,
+    "bucketize": 3,  # a gather, without a second partition
+    "8 groups": 8,
+    "64 tables": 8,
+    "tables in tensors": 8,
+    "asynchronous_complete_cumsum": 3,
+    "segment sums": 5,
+    "pad": 5,
+    "pad one level": 5,
 }
 
 
-@pytest.mark.emulated
-@pytest.mark.parametrize("case", BY_HAND)
-def test_a_derived_gradient_takes_no_more_launches_than_one_by_hand(case):
+def backward_of(case):
     name, make, *_ = COSTS[case]
     call = list(make())
     if "permute" in case:
         call[2] = call[2].float()
     leaves = [x.requires_grad_() for x in tensors_in(call) if x.is_floating_point()]
     results = [x for x in tensors_in(getattr(OPS, name)(*call)) if x.requires_grad]
-    with deferred() as counted:
-        torch.autograd.grad(results, leaves, [*map(torch.ones_like, results)])
-        assert 0 < counted.launches <= COSTS[BY_HAND[case]][2]
+    weights = [*map(torch.ones_like, results)]
+    return lambda: torch.autograd.grad(results, leaves, weights, retain_graph=True)
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("case", BY_HAND)
+def test_a_derived_gradient_takes_no_more_launches_than_one_by_hand_and_can_be_captured(case):
+    backward = backward_of(case)
+    with deferred(capturing=True) as counted:
+        backward()
+        assert 0 < counted.launches <= BY_HAND[case]
         assert counted.waits == 0
 
 
@@ -247,20 +215,27 @@ def test_a_driver_that_takes_only_4_kib_of_parameters():
 
 
 @pytest.mark.emulated
-@pytest.mark.parametrize("case", ["permute, size found", "8 groups' backward"])
-def test_a_failed_call_of_the_runtime_does_not_fail_the_next_op(case):
+@pytest.mark.parametrize(("block", "least"), [(nullcontext, 5), (jagforge_ops.checked, 6)])
+@pytest.mark.parametrize("case", ["permute, size found", "8 groups"])
+def test_a_failed_call_of_the_runtime_does_not_fail_the_next_op(case, block, least):
     name, make, *_ = COSTS[case]
-    op, arguments = getattr(OPS, name), make()
+    op, arguments = (backward_of(case), ()) if case in BY_HAND else (getattr(OPS, name), make())
     expected = op(*arguments)
-    with deferred(failing_call=1000) as controls:
-        op(*arguments)
+
+    def run():
+        with block():
+            op(*arguments)
         jagforge_ops.check_errors()
+
+    with deferred():  # the first such call also allocates for the op's failures
+        run()
+    with deferred(failing_call=1000) as controls:
+        run()
         calls = 1000 - controls.failing_call
-    assert calls > 5
+    assert calls >= least
     for call in range(1, calls + 1):
         with deferred(failing_call=call), pytest.raises(RuntimeError, match="was to fail"):
-            op(*arguments)
-            jagforge_ops.check_errors()
+            run()
         assert_same(op(*arguments), expected)
 
 
@@ -287,10 +262,9 @@ def test_a_result_that_does_not_fit_raises_torchs_own_error(ops):
 @pytest.mark.cuda
 def test_every_result_of_a_long_list_is_zeros_after_a_failure():
     tables, indices = moved(groups(2100), DEVICE)
-    with deferred():
+    failure = pytest.raises(RuntimeError, match=r"indices_group\[2099\]\[0\]")
+    with deferred(), failure, jagforge_ops.checked():
         picked = OPS.group_index_select_dim0(tables, [*indices[:-1], indices[0] + 5])
-        with pytest.raises(RuntimeError, match=r"indices_group\[2099\]\[0\]"):
-            jagforge_ops.check_errors()
     assert not torch.cat(picked).any()
 
 

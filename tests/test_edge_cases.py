@@ -151,5 +151,6 @@ def test_padding_that_the_dtype_cannot_hold_is_an_error(ops, dtype, value):
 
 def test_empty_tables_whose_widths_sum_past_64_bits(ops):
     sizes = ([0, 0, 0], [0, 0, 2], [1 << 62, 1 << 62, 1])
-    sums = ops._batch_index_select_backward(t(dtype=torch.complex64), t(), *sizes, True)
-    assert sums.tolist() == [0, 0]
+    tables = torch.ones(2, dtype=torch.complex64, requires_grad=True)
+    picked = ops.batch_index_select_dim0(tables, t(), *sizes, True)
+    assert torch.autograd.grad(picked, tables, picked)[0].tolist() == [0, 0]

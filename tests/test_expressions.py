@@ -141,9 +141,8 @@ def test_division_by_zero_is_an_error(write):
         ([7, 0], r"'x\[0\] // x\[i\]' divides by zero"),
         ([LOW, -1], "overflows"),
     ):
-        with pytest.raises(RuntimeError, match=words):
+        with pytest.raises(RuntimeError, match=words), divide.checked():
             divide.step_up(torch.tensor(values, device=DEVICE))
-            divide.check_errors()
 
 
 def test_every_kind_of_reduction_over_any_skew(write, threads):

@@ -8,6 +8,7 @@ import torch
 
 import jagforge
 from devtools import ROOT
+from jagforge.backend import render
 from jagforge.check import read_spec
 from jagforge.ir import primitives as p
 from jagforge.ir.analysis import can_speculate, implies
@@ -192,6 +193,32 @@ def test_the_check_of_a_masked_reduction_takes_each_id_once():
     op = lowered(read_spec(ROOT / "tests" / "row_kernels.yaml").ops["masked_attention"])
     checks = [e for step in op.steps for f in step.functions.values() for e in f.exprs]
     assert any(e.can_fail for e in checks) and not any(e.has_loop for e in checks)
+
+
+GUARDED = """\
+format: 1
+namespace: guarded
+ops:
+  f:
+    args:
+      x: {type: Tensor, dtype: float32, shape: [N, D]}
+      offsets: {type: Tensor, dtype: int64, shape: [B + 1], holds: offsets within N}
+      which: {type: int}
+    returns: {out: {like: x, shape: [B]}}
+    steps:
+      - map:
+          for: b in B
+          let:
+            bag: segment(offsets, b)
+            term(i): max(exp(x[i, 0]), x[i, 1]) ** x[i, 2] if which > 0 else tanh(x[i, 0])
+          write:
+            out: max(term(i) for i in bag) if b % 2 == 0 else min(term(i) for i in bag)
+    backward: derived
+"""
+
+
+def test_the_guard_of_an_early_value_needs_no_early_values_with_guards_of_their_own(write):
+    assert max(map(len, render(read_spec(write(GUARDED))).values())) < 100_000
 
 
 @on_the_cpu

@@ -18,7 +18,7 @@ from test_derived import OPS, SPEC, call_of, dot, each, nudged
 def backward_call(op, plain, seed):
     """The arguments of an op's backward op without residuals, with all gradients wanted."""
     call, results = call_of(op, seed)
-    call |= {arg.name: True for arg in plain.args if arg.name.startswith("wants_")}
+    call["wanted_"] = -1  # every bit
     for result, value in zip(op.results, results, strict=True):
         if (rows := result.tensor.shape[0].core).name in (total.name for total in op.totals):
             call[rows.name] = len(value)

@@ -12,7 +12,7 @@ import jagforge_ops
 from jagforge.testing.compare import rounds_in, tensors_in
 from jagforge.testing.samples import sample
 from jagforge_ops import _take_over
-from support import SPEC, assert_ran, assert_same, run_script, t
+from support import SPEC, assert_ran, assert_same, optional_module, run_script, t
 
 REPLACING = [op for op in SPEC.ops.values() if op.replaces]
 
@@ -69,7 +69,8 @@ def test_it_outlives_its_handle_and_a_second_call_is_harmless():
         pass
     assert is_ours()
     handle = jagforge_ops.take_over()
-    assert handle.replaced == [op.replaces for op in REPLACING]
+    names = [op.replaces for op in REPLACING] + [each.name for each in SPEC.replacements]
+    assert handle.replaced == names
     handle.restore()
     handle.restore()
     assert not is_ours()
@@ -189,6 +190,74 @@ def test_a_differing_schema_replaces_nothing(monkeypatch):
         with pytest.raises(RuntimeError, match=r"schemas differ:\n  fbgemm::offsets_range"):
             jagforge_ops.take_over()
     assert not is_ours()
+
+
+KEYS, WIDTHS = [["a", "b", "c"], ["d", "a"]], [[2, 3, 0], [4, 1]]
+
+
+@pytest.mark.parametrize("groups", ["ba", "bab db a", "cd", "b  d"])
+def test_regrouping_by_keys_gives_what_fbgemm_gives(peer, groups):
+    values = [torch.rand(3, 5, requires_grad=True) for _ in range(2)]
+    call = (KEYS, WIDTHS, [*map(list, groups.split(" "))])
+    *tensors, lengths = peer.kt_regroup_arguments(values[0], *call)
+    regrouped = peer.regroup_keyed_tensor(values, *call)
+    with jagforge_ops.take_over():
+        *found, found_lengths = peer.kt_regroup_arguments(values[0], *call)
+        assert_same(found, tensors)
+        assert found_lengths == lengths
+        assert "jagforge::permute_multi_embedding" in ran(
+            lambda: peer.regroup_keyed_tensor(values, *call)
+        )
+        ours = peer.regroup_keyed_tensor(values, *call)
+        with pytest.raises(RuntimeError, match="no tensor has the key 'z'"):
+            peer.regroup_keyed_tensor(values, KEYS, WIDTHS, [["z"]])
+    assert_same(ours, regrouped)
+    gradient = torch.autograd.grad(torch.cat(ours, 1).sum(), values[0])[0]
+    assert gradient[0].tolist() == [groups.count(key) for key in "aabbb"]
+
+
+@pytest.mark.parametrize("chosen", [None, ["permute_multi_embedding", "regroup_keyed_tensor"]])
+@pytest.mark.parametrize("name", ["permute_multi_embedding", "regroup_kts"])
+def test_torchrec_regroups_on_meta_tensors_compiled_and_exported(name, chosen):
+    keyed = optional_module("torchrec.sparse.jagged_tensor")
+
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return getattr(keyed, name)([keyed.KeyedTensor(["a", "b"], [2, 3], x)], [["b", "a"]])[0]
+
+    x = torch.rand(4, 5, requires_grad=True)
+    with jagforge_ops.take_over(ops=chosen):
+        assert Model()(x.to("meta")).shape == (4, 5)
+        exported = torch.export.export(Model(), (x,))
+        compiled = torch.compile(Model(), backend="aot_eager", fullgraph=True)
+        for model in (compiled, exported.module(), exported.run_decompositions().module()):
+            assert_same(model(x), x.roll(-2, 1))
+            assert_same(torch.autograd.grad(model(x), x, x)[0], x.roll(2, 1))
+
+
+# Each returns the jagged values and the offsets.
+WITH_OFFSETS = {
+    "dense_to_jagged": lambda f, x, offsets, y: f(y, [offsets], len(x)),
+    "jagged_softmax": lambda f, x, offsets, y: f(x, offsets, 2),
+    "jagged_dense_elementwise_mul": lambda f, x, offsets, y: f(x, [offsets], y),
+    "jagged_dense_elementwise_add_jagged_output": lambda f, x, offsets, y: f(x, [offsets], y=y),
+}
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+@pytest.mark.parametrize("name", WITH_OFFSETS)
+def test_the_callers_own_offsets_come_back_so_nested_tensors_add(peer, name, mode):
+    def added(x, offsets, y):
+        values, same = WITH_OFFSETS[name](getattr(peer, name), x, offsets, y)
+        (same,) = tensors_in(same)
+        nested = torch.nested.nested_tensor_from_jagged
+        return (nested(values, same) + nested(x, offsets)).values()
+
+    with mode():
+        call = (torch.rand(3, 2), t(0, 1, 3), torch.rand(2, 2, 2))
+        expected = added(*call)
+        with jagforge_ops.take_over():
+            torch.testing.assert_close(added(*call), expected)
 
 
 def test_every_thread_compiles_under_the_new_tag():

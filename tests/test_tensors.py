@@ -33,6 +33,25 @@ def test_expanded_data_and_autocast(kernels, op, call):
         kernels.hold_to(op, call, verdict(op, call))
 
 
+def test_an_error_names_the_op_that_was_called_when_it_keeps_values_for_its_gradient():
+    assert "_keep__jagged_max" in SPEC.ops
+    with pytest.raises(RuntimeError, match=r"^jagged_max: offsets"):
+        jagforge_ops.jagged_max(torch.ones(2, 3, requires_grad=True), t(0, 5))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_narrow_table_takes_float32_weights_and_is_never_cast(dtype):
+    table = torch.arange(8.0).view(4, 2).to(dtype).requires_grad_()
+    weights = torch.tensor([1 + 2**-12, -1], requires_grad=True)  # which 16 bits would round to 1
+    with torch.autocast("cpu"), torch.profiler.profile() as profile:
+        pooled = jagforge_ops.gather_pool(table, t(1, 1), t(0, 2), weights)
+    assert not any("copy" in event.name for event in profile.events())
+    assert (pooled.dtype, pooled.tolist()) == (dtype, [[2 * 2**-12, 3 * 2**-12]])
+    pooled.sum().backward()
+    assert (weights.grad.dtype, weights.grad.tolist()) == (torch.float32, [5, 5])
+    assert table.grad[1].tolist() == [2**-12] * 2
+
+
 def test_the_same_tensor_twice_in_a_list_and_expanded_indices():
     table, picks = torch.rand(3, 2, requires_grad=True), t(1).expand(4)
     picked = jagforge_ops.group_index_select_dim0([table, table], [picks, picks])
@@ -174,6 +193,10 @@ def test_a_request_that_cannot_be_allocated_is_refused_under_a_cap():
             ):
                 with pytest.raises(RuntimeError, match="out of memory|overflows 64 bits"):
                     call()
+        # The rows have no columns, but the kernel wants a score for each.
+        keys = torch.empty(1 << 32, 0)
+        with pytest.raises(torch.OutOfMemoryError, match="target_attention: out of memory"):
+            ops.target_attention(keys[:1], keys, keys, ends << 32)
         assert ops.invert_permute(ends).tolist() == [0, 1]
     """
     assert_ran(run_script(script))

@@ -1,5 +1,8 @@
 """take_over() where FBGEMM is absent or broken. Names stay defined, so each test has a process."""
 
+import sys
+from pathlib import Path
+
 import torch
 
 from support import assert_ran, assert_same, run_script, t
@@ -44,13 +47,20 @@ def test_code_and_models_that_were_saved_with_fbgemm_run(peer, tmp_path):
         del sys.modules["fbgemm_gpu"]  # the real one is installed, and would abort
         import fbgemm_gpu
         assert not hasattr(torch.ops.fbgemm, "bounds_check_indices")
-        for code in ("torch.ops.fbgemm.bounds_check_indices", "import fbgemm_gpu.sparse_ops"):
+        x = torch.rand(1, 3)
+        (regrouped,) = torch.ops.fbgemm.regroup_keyed_tensor([x], [["a", "b"]], [[1, 2]], [["b"]])
+        assert torch.equal(regrouped, x[:, 1:])
+        load = "torch.ops.load_library(os.environ['LIBRARY'])"
+        for code in ("torch.ops.fbgemm.bounds_check_indices", "import fbgemm_gpu.sparse_ops", load):
             try:
                 exec(code)
-            except (AttributeError, ImportError) as error:
+            except (AttributeError, ImportError, OSError) as error:
                 print(error)
     """
-    printed = assert_ran(run_script(script, FOLDER=tmp_path))
+    library = Path(sys.modules["fbgemm_gpu"].__file__).with_name("fbgemm_gpu_py.so")
+    printed = assert_ran(run_script(script, FOLDER=tmp_path, LIBRARY=library))
+    assert "Traceback" not in printed
+    assert "fbgemm_gpu_py.so, as take_over() has defined FBGEMM's ops" in printed
     assert_same(torch.load(tmp_path / "results.pt"), [Model()(*call)] * 5)
     assert "fbgemm::bounds_check_indices is not among the ops that take_over() has" in printed
     assert "fbgemm_gpu.sparse_ops needs FBGEMM itself, which is not installed" in printed

@@ -28,7 +28,9 @@ def breaks(old: Spec, new: Spec) -> list[str]:
             after = Signature(new.ops[name], before)
             changes = (*_arguments(before, after), *_results(before, after), *_uses(op, after.op))
             found += [f"{name}: {change}" for change in changes]
-    return found
+    served = {r.name for r in new.replacements} | {op.replaces for op in new.ops.values()}
+    gone = (r.name for r in old.replacements if r.name not in served)
+    return found + [f"{name} is no longer replaced; keep its entry" for name in gone]
 
 
 def _arguments(old: Signature, new: Signature) -> Iterator[str]:
@@ -71,6 +73,7 @@ def _holds_more(old: Signature, new: Signature, name: str) -> bool:
 
     return bool(
         has.low > (had.low if had.bound is None else 0)
+        or (has.least is not None and (had.least is None or has.least > had.least))
         or tighter(had.bound, has.bound)
         or tighter(had.limit, has.limit)
         or (has.total and not (had.total and same(old.term(had.total), new.term(has.total))))

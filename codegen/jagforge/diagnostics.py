@@ -73,10 +73,20 @@ class Report:
         self.failures = 0
         self.texts: dict[Path, str] = {}  # of each file that was read
         self.warnings: dict[tuple[Location, str], Mistake] = {}
+        self._used: set[Location] = set()
 
     def warn(self, location: Location, text: str, hint: str = "") -> None:
         """For what is likely a mistake, in a file that still works."""
         self.warnings.setdefault((location, text), Mistake(location, f"warning: {text}", hint))
+
+    def note_use(self, location: Location, name: str, is_used: bool) -> None:
+        """Warns of a name that is never used, and so never checked, until some use turns up."""
+        text = f"'{name}' is never used"
+        if is_used:
+            self._used.add(location)
+            self.warnings.pop((location, text), None)
+        elif location not in self._used:
+            self.warn(location, text)
 
     def add(self, mistake: Mistake) -> None:
         self.failures += 1

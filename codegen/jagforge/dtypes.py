@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -18,6 +19,12 @@ class DType:
     def limits(self) -> tuple[int, int]:
         half = 1 << (self.bits - 1)
         return (-half, half - 1) if self.signed else (0, 2 * half - 1)
+
+    def rounded(self, number: float) -> float:
+        """The nearest normal number of a floating dtype."""
+        fraction, exponent = math.frexp(number)
+        digits = {"float16": 11, "bfloat16": 8, "float32": 24, "float64": 53}[self.name]
+        return math.ldexp(round(math.ldexp(fraction, digits)), exponent - digits)
 
 
 INT32 = DType("int32", "int", 32, "int32_t")

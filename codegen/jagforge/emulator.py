@@ -19,7 +19,7 @@ _COUNTERS = ["launches", "waits", "device_switches"]
 class Controls(ctypes.Structure):
     """`launches`, `waits` and `device_switches` count what the ops have asked of the device."""
 
-    _fields_ = [(name, ctypes.c_uint64) for name in (*_SETTINGS, "counting", *_COUNTERS)]
+    _fields_ = [(name, ctypes.c_uint64) for name in (*_SETTINGS, "stopped", "counting", *_COUNTERS)]
 
 
 class Traffic(ctypes.Structure):
@@ -112,7 +112,10 @@ def settings(
     old_driver: bool = False,
     failing_call: int = 0,
 ) -> Iterator[Controls]:
-    """Run the block with these settings, and with the counters starting at 0."""
+    """Run the block with these settings, and with the counters starting at 0.
+
+    A device that a failed check has stopped in the block runs again after it.
+    """
     controls = _controls()
 
     def assign(names: Sequence[str], values: Sequence[int]) -> None:
@@ -127,3 +130,4 @@ def settings(
         yield controls
     finally:
         assign(_SETTINGS, before)
+        controls.stopped = False

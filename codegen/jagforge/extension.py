@@ -12,6 +12,7 @@ from types import ModuleType
 from . import compile as build
 from .backend import render
 from .ir.graph import Spec
+from .stale_graphs import refuse_earlier_graphs
 
 
 @dataclass(frozen=True)
@@ -66,8 +67,9 @@ def load_spec(spec: Spec) -> ModuleType:
         if old and str(old.package.parent) in sys.path:
             sys.path.remove(str(old.package.parent))
         sys.path.insert(0, str(package.parent))
-        # torch.compile's caches hold traced backward formulas, and do not know when those change.
-        module._take_over.retag_compiled_code(f"{spec.namespace}-{package.parent.name}")
+        if old:
+            module._compile_cache.forget_compiled_code()
+            refuse_earlier_graphs(module, old.schemas)
         _loaded[spec.namespace] = _Loaded(spec.path.resolve(), package, schemas, module)
         return module
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import tempfile
 import threading
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
@@ -34,7 +35,10 @@ class Gradients:
     op: Op  # with the formulas that call the new op
     package: ModuleType | None  # None if they are all zero
 
-    def __call__(self, args: Sequence[Any], upstream: Sequence[Any], wanted: Sequence[bool]) -> Any:
+    def __call__(
+        self, args: Sequence[Any], upstream: Sequence[Any], wanted: Sequence[bool], checked: bool
+    ) -> Any:
+        """A `checked` call comes from within its own package's checked() block."""
         op, package = self.op, self.package
         values = {argument.name: value for argument, value in zip(op.args, args, strict=True)}
         coming = {result.name: grad for result, grad in zip(op.results, upstream, strict=True)}
@@ -60,7 +64,10 @@ class Gradients:
                     known[formula] = getattr(package._ops, name).default(*map(value, operands))
             return known[formula]
 
-        return [value(g.formula) if g.formula and asked[g.argument] else None for g in op.gradients]
+        with package._errors.checked() if package and checked else nullcontext():
+            return [
+                value(g.formula) if g.formula and asked[g.argument] else None for g in op.gradients
+            ]
 
 
 _built: dict[str, Gradients] = {}
@@ -79,7 +86,10 @@ def gradients_of(name: str, arguments: list[str], sources: Mapping[str, str]) ->
             package = None
             if backward:
                 own = replace(
-                    spec, namespace=f"{spec.namespace}_{key}", ops={backward.name: backward}
+                    spec,
+                    namespace=f"{spec.namespace}_{key}",
+                    ops={backward.name: backward},
+                    replacements=(),
                 )
                 package = import_package(cached_package(own))
             _built[key] = Gradients(op, package)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from . import dtypes
-from .frontend import arguments, holds, op, results
+from .frontend import arguments, holds, op, replacements, results
 from .frontend.include import FILE_KEYS, FORMAT
 from .frontend.step import TOTAL_KEYS
 from .ir.graph import KINDS
@@ -80,6 +80,7 @@ def json_schema() -> str:
         "dtypes": _named(dtype),
         "patterns": _named(_entry(user.KEYS, in_pattern)),
         "ops": _named(_entry(op.KEYS, in_op)),
+        "replacements": _named(_entry(replacements.KEYS, {})),
     }
     heading = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "jagforge ops"}
     # An included file needs no more than its format.

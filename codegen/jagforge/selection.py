@@ -28,4 +28,6 @@ def only(spec: Spec, names: Sequence[str] | None) -> Spec:
             formulas = (part for gradient in op.gradients for part in gradient.parts)
             pending += [formula.op for formula in formulas if isinstance(formula, OpCall)]
             pending += filter(None, [op.keeper])
-    return replace(spec, ops={name: op for name, op in spec.ops.items() if name in needed})
+    ops = {name: op for name, op in spec.ops.items() if name in needed}
+    # A replacement may call any op.
+    return replace(spec, ops=ops, replacements=spec.replacements if ops == spec.ops else ())

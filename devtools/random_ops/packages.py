@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import sys
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -28,19 +29,22 @@ def _imported(spec: Spec, files: dict[str, str], folder: Path) -> ModuleType:
     return importlib.import_module(spec.package)
 
 
-def _kernel(op: Op, *values: Any) -> Any:
-    results = audited(op, dict(zip((arg.name for arg in op.args), values, strict=False)))
+Run = Callable[[Op, dict[str, Any]], list[Any]]
+
+
+def _kernel(run: Run, op: Op, *values: Any) -> Any:
+    results = run(op, dict(zip((arg.name for arg in op.args), values, strict=False)))
     if op.returns_list:
         return [result for result in results if result is not None]
     return tuple(results) if results[1:] else results[0]
 
 
-def interpreted(spec: Spec, folder: Path) -> ModuleType:
+def interpreted(spec: Spec, folder: Path, run: Run = audited) -> ModuleType:
     """Its fake and autograd functions are the generated ones, and nothing is compiled."""
     _libraries.append(library := torch.library.Library(spec.namespace, "FRAGMENT"))
     for op in spec.ops.values():
         library.define(op.schema)
-        library.impl(op.name, partial(_kernel, op), "CPU")
+        library.impl(op.name, partial(_kernel, run, op), "CPU")
     python = {name: text for name, text in render(spec).items() if name.endswith(".py")}
     python["_loading.py"] += "load_libraries = list  # there are none\n"
     return _imported(spec, python, folder)

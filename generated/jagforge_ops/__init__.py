@@ -5,10 +5,11 @@ from __future__ import annotations
 
 from builtins import RuntimeError as _RuntimeError  # which no argument can hide
 from collections.abc import Iterable
+from contextlib import AbstractContextManager as _Block
 
 import torch
 
-from . import _batching, _containers, _loading, _support, _take_over
+from . import _batching, _compile_cache, _containers, _errors, _loading, _support, _take_over
 from ._take_over import TakeOver
 
 __all__ = [
@@ -63,6 +64,7 @@ __all__ = [
     "lengths_range",
     "TakeOver",
     "check_errors",
+    "checked",
     "library_paths",
     "take_over",
 ]
@@ -70,6 +72,7 @@ __all__ = [
 __version__ = "0.2.0"
 
 _libraries = _loading.load_libraries()
+_errors.watch(_libraries)
 _ops = torch.ops.jagforge
 
 # These register with ops that exist only now.
@@ -88,7 +91,16 @@ def library_paths() -> list[str]:
 
 def check_errors() -> None:
     """Wait for the device, and raise the error of any earlier call that it has found since."""
-    _loading.check_errors(_libraries)
+    _errors.check_errors()
+
+
+def checked() -> _Block[None]:
+    """A block in which a failed check on a GPU does not stop the device.
+
+    Such a call gives zeros. Leaving the block waits for the device, and raises the call's error.
+    It covers this thread's calls, and the backward passes that this thread runs.
+    """
+    return _errors.checked()
 
 
 def take_over(ops: Iterable[str] | None = None, devices: Iterable[str] | None = None) -> TakeOver:
@@ -932,7 +944,7 @@ def gather_pool(
         table: Dtype float16, bfloat16, float32 or float64, shape [R, D].
         ids: Dtype int32 or int64, shape [N], holds index into table.
         offsets: Dtype int32 or int64, shape [B + 1], holds offsets within N.
-        weights: Like table, shape [N].
+        weights: Dtype float16, bfloat16, float32 or float64, shape [N].
 
     Returns:
         pooled: Like table, shape [B, D].

@@ -45,10 +45,6 @@ def _register(name: str, *groups: Group) -> None:
 
 
 _register(
-    "gather_pool",
-    ([0, 3], [torch.float16, torch.bfloat16, torch.float32, torch.float64]),
-)
-_register(
     "gather_dot",
     ([0, 1], [torch.float16, torch.bfloat16, torch.float32, torch.float64]),
 )

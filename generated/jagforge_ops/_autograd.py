@@ -51,22 +51,12 @@ _op__backward__jagged_split = _ops._backward__jagged_split.default
 _op_permute_multi_embedding = _ops.permute_multi_embedding.default
 _op__keep__permute_multi_embedding = _ops._keep__permute_multi_embedding.default
 _op__backward__permute_multi_embedding = _ops._backward__permute_multi_embedding.default
+_op__int32_tensor = _ops._int32_tensor.default
 _op_permute_pooled_embs_auto_grad_split = _ops.permute_pooled_embs_auto_grad_split.default
 _op_reorder_batched_ad_lengths = _ops.reorder_batched_ad_lengths.default
 _op__backward__reorder_batched_ad_lengths = _ops._backward__reorder_batched_ad_lengths.default
 _op_reorder_batched_ad_indices = _ops.reorder_batched_ad_indices.default
 _op__backward__reorder_batched_ad_indices = _ops._backward__reorder_batched_ad_indices.default
-_op__permute_1D_backward = _ops._permute_1D_backward.default
-_op__permute_2D_backward = _ops._permute_2D_backward.default
-_op__keyed_select_backward = _ops._keyed_select_backward.default
-_op__batch_index_select_backward = _ops._batch_index_select_backward.default
-_op__batch_index_select_tensor_backward = _ops._batch_index_select_tensor_backward.default
-_op__group_index_select_backward = _ops._group_index_select_backward.default
-_op__unpad = _ops._unpad.default
-_op__complete_cumsum_backward = _ops._complete_cumsum_backward.default
-_op__inclusive_cumsum_backward = _ops._inclusive_cumsum_backward.default
-_op__exclusive_cumsum_backward = _ops._exclusive_cumsum_backward.default
-_op__segment_sum_backward = _ops._segment_sum_backward.default
 _op_jagged_sum = _ops.jagged_sum.default
 _op__backward__jagged_sum = _ops._backward__jagged_sum.default
 _op_jagged_mean = _ops.jagged_mean.default
@@ -147,7 +137,7 @@ class _function_permute_1D_sparse_data(_gradients.Function):
         [_grad_new_lengths, _grad_new_values, _grad_new_weights] = _gradients.regroup(_grads, _ctx.result_layout)
         [_wanted_values, _wanted_weights] = _gradients.wanted(_ctx)
         if _wanted_values and _grad_new_values is not None or _wanted_weights and _grad_new_weights is not None:
-            _shared1 = _ops._backward__permute_1D_sparse_data.default(permute, lengths, _gradients.hollow(_type_values), _gradients.hollow(_type_weights), permuted_lengths_sum, inverse_permute, M, _grad_new_values, _grad_new_weights, _gradients.has_any(_wanted_values), _gradients.has_any(_wanted_weights))
+            _shared1 = _ops._backward__permute_1D_sparse_data.default(permute, lengths, _gradients.hollow(_type_values), _gradients.hollow(_type_weights), permuted_lengths_sum, inverse_permute, M, _grad_new_values, _grad_new_weights, _gradients.bits(_gradients.has_any(_wanted_values), _gradients.has_any(_wanted_weights)))
         _of_values = None
         if _wanted_values and _grad_new_values is not None:
             _of_values = _shared1[0]
@@ -172,7 +162,7 @@ def _autograd_permute_1D_sparse_data(_keyset, permute, lengths, values, weights=
 class _function__backward__permute_1D_sparse_data(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
-        _keyset, permute, lengths, values, weights, permuted_lengths_sum, inverse_permute, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_ = _call
+        _keyset, permute, lengths, values, weights, permuted_lengths_sum, inverse_permute, M, grad_new_values_, grad_new_weights_, wanted_ = _call
         grad_values_, grad_weights_ = _gradients.recorded(_op__backward__permute_1D_sparse_data, *_call)
         _gradients.save(_ctx, [lengths, permute, values, weights], [inverse_permute, permuted_lengths_sum])
         return _gradients.outputs(
@@ -204,10 +194,10 @@ class _function__backward__permute_1D_sparse_data(_gradients.Function):
 
 
 @_gradients.autograd_kernel("_backward__permute_1D_sparse_data")
-def _autograd__backward__permute_1D_sparse_data(_keyset, permute, lengths, values, weights, permuted_lengths_sum, inverse_permute, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_):
+def _autograd__backward__permute_1D_sparse_data(_keyset, permute, lengths, values, weights, permuted_lengths_sum, inverse_permute, M, grad_new_values_, grad_new_weights_, wanted_):
     if not _gradients.tracks([grad_new_values_, grad_new_weights_]):
-        return _gradients.below_autograd(_op__backward__permute_1D_sparse_data, _keyset, permute, lengths, values, weights, permuted_lengths_sum, inverse_permute, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_)
-    _results = _gradients.apply(_function__backward__permute_1D_sparse_data, (_keyset, permute, lengths, values, weights, permuted_lengths_sum, inverse_permute, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_), [grad_new_values_, grad_new_weights_])
+        return _gradients.below_autograd(_op__backward__permute_1D_sparse_data, _keyset, permute, lengths, values, weights, permuted_lengths_sum, inverse_permute, M, grad_new_values_, grad_new_weights_, wanted_)
+    _results = _gradients.apply(_function__backward__permute_1D_sparse_data, (_keyset, permute, lengths, values, weights, permuted_lengths_sum, inverse_permute, M, grad_new_values_, grad_new_weights_, wanted_), [grad_new_values_, grad_new_weights_])
     return (*_results,)
 
 
@@ -233,7 +223,7 @@ class _function_permute_2D_sparse_data(_gradients.Function):
         [_grad_new_lengths, _grad_new_values, _grad_new_weights] = _gradients.regroup(_grads, _ctx.result_layout)
         [_wanted_values, _wanted_weights] = _gradients.wanted(_ctx)
         if _wanted_values and _grad_new_values is not None or _wanted_weights and _grad_new_weights is not None:
-            _shared1 = _ops._backward__permute_2D_sparse_data.default(permute, lengths, _gradients.hollow(_type_values), _gradients.hollow(_type_weights), permuted_lengths_sum, M, _grad_new_values, _grad_new_weights, _gradients.has_any(_wanted_values), _gradients.has_any(_wanted_weights))
+            _shared1 = _ops._backward__permute_2D_sparse_data.default(permute, lengths, _gradients.hollow(_type_values), _gradients.hollow(_type_weights), permuted_lengths_sum, M, _grad_new_values, _grad_new_weights, _gradients.bits(_gradients.has_any(_wanted_values), _gradients.has_any(_wanted_weights)))
         _of_values = None
         if _wanted_values and _grad_new_values is not None:
             _of_values = _shared1[0]
@@ -258,7 +248,7 @@ def _autograd_permute_2D_sparse_data(_keyset, permute, lengths, values, weights=
 class _function__backward__permute_2D_sparse_data(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
-        _keyset, permute, lengths, values, weights, permuted_lengths_sum, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_ = _call
+        _keyset, permute, lengths, values, weights, permuted_lengths_sum, M, grad_new_values_, grad_new_weights_, wanted_ = _call
         grad_values_, grad_weights_ = _gradients.recorded(_op__backward__permute_2D_sparse_data, *_call)
         _gradients.save(_ctx, [lengths, permute, values, weights], [permuted_lengths_sum])
         return _gradients.outputs(
@@ -290,10 +280,10 @@ class _function__backward__permute_2D_sparse_data(_gradients.Function):
 
 
 @_gradients.autograd_kernel("_backward__permute_2D_sparse_data")
-def _autograd__backward__permute_2D_sparse_data(_keyset, permute, lengths, values, weights, permuted_lengths_sum, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_):
+def _autograd__backward__permute_2D_sparse_data(_keyset, permute, lengths, values, weights, permuted_lengths_sum, M, grad_new_values_, grad_new_weights_, wanted_):
     if not _gradients.tracks([grad_new_values_, grad_new_weights_]):
-        return _gradients.below_autograd(_op__backward__permute_2D_sparse_data, _keyset, permute, lengths, values, weights, permuted_lengths_sum, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_)
-    _results = _gradients.apply(_function__backward__permute_2D_sparse_data, (_keyset, permute, lengths, values, weights, permuted_lengths_sum, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_), [grad_new_values_, grad_new_weights_])
+        return _gradients.below_autograd(_op__backward__permute_2D_sparse_data, _keyset, permute, lengths, values, weights, permuted_lengths_sum, M, grad_new_values_, grad_new_weights_, wanted_)
+    _results = _gradients.apply(_function__backward__permute_2D_sparse_data, (_keyset, permute, lengths, values, weights, permuted_lengths_sum, M, grad_new_values_, grad_new_weights_, wanted_), [grad_new_values_, grad_new_weights_])
     return (*_results,)
 
 
@@ -319,7 +309,7 @@ class _function_permute_2D_sparse_data_input1D(_gradients.Function):
         [_grad_new_lengths, _grad_new_values, _grad_new_weights] = _gradients.regroup(_grads, _ctx.result_layout)
         [_wanted_values, _wanted_weights] = _gradients.wanted(_ctx)
         if _wanted_values and _grad_new_values is not None or _wanted_weights and _grad_new_weights is not None:
-            _shared1 = _ops._backward__permute_2D_sparse_data_input1D.default(permute, lengths, _gradients.hollow(_type_values), stride, _gradients.hollow(_type_weights), permuted_lengths_sum, M, _grad_new_values, _grad_new_weights, _gradients.has_any(_wanted_values), _gradients.has_any(_wanted_weights))
+            _shared1 = _ops._backward__permute_2D_sparse_data_input1D.default(permute, lengths, _gradients.hollow(_type_values), stride, _gradients.hollow(_type_weights), permuted_lengths_sum, M, _grad_new_values, _grad_new_weights, _gradients.bits(_gradients.has_any(_wanted_values), _gradients.has_any(_wanted_weights)))
         _of_values = None
         if _wanted_values and _grad_new_values is not None:
             _of_values = _shared1[0]
@@ -344,7 +334,7 @@ def _autograd_permute_2D_sparse_data_input1D(_keyset, permute, lengths, values, 
 class _function__backward__permute_2D_sparse_data_input1D(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
-        _keyset, permute, lengths, values, stride, weights, permuted_lengths_sum, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_ = _call
+        _keyset, permute, lengths, values, stride, weights, permuted_lengths_sum, M, grad_new_values_, grad_new_weights_, wanted_ = _call
         grad_values_, grad_weights_ = _gradients.recorded(_op__backward__permute_2D_sparse_data_input1D, *_call)
         _gradients.save(_ctx, [lengths, permute, values, weights], [permuted_lengths_sum, stride])
         return _gradients.outputs(
@@ -376,10 +366,10 @@ class _function__backward__permute_2D_sparse_data_input1D(_gradients.Function):
 
 
 @_gradients.autograd_kernel("_backward__permute_2D_sparse_data_input1D")
-def _autograd__backward__permute_2D_sparse_data_input1D(_keyset, permute, lengths, values, stride, weights, permuted_lengths_sum, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_):
+def _autograd__backward__permute_2D_sparse_data_input1D(_keyset, permute, lengths, values, stride, weights, permuted_lengths_sum, M, grad_new_values_, grad_new_weights_, wanted_):
     if not _gradients.tracks([grad_new_values_, grad_new_weights_]):
-        return _gradients.below_autograd(_op__backward__permute_2D_sparse_data_input1D, _keyset, permute, lengths, values, stride, weights, permuted_lengths_sum, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_)
-    _results = _gradients.apply(_function__backward__permute_2D_sparse_data_input1D, (_keyset, permute, lengths, values, stride, weights, permuted_lengths_sum, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_), [grad_new_values_, grad_new_weights_])
+        return _gradients.below_autograd(_op__backward__permute_2D_sparse_data_input1D, _keyset, permute, lengths, values, stride, weights, permuted_lengths_sum, M, grad_new_values_, grad_new_weights_, wanted_)
+    _results = _gradients.apply(_function__backward__permute_2D_sparse_data_input1D, (_keyset, permute, lengths, values, stride, weights, permuted_lengths_sum, M, grad_new_values_, grad_new_weights_, wanted_), [grad_new_values_, grad_new_weights_])
     return (*_results,)
 
 
@@ -405,7 +395,7 @@ class _function_keyed_jagged_index_select_dim1(_gradients.Function):
         [_grad_new_values, _grad_new_lengths, _grad_new_weights] = _gradients.regroup(_grads, _ctx.result_layout)
         [_wanted_values, _wanted_weights] = _gradients.wanted(_ctx)
         if _wanted_values and _grad_new_values is not None or _wanted_weights and _grad_new_weights is not None:
-            _shared1 = _ops._backward__keyed_jagged_index_select_dim1.default(_gradients.hollow(_type_values), lengths, offsets, indices, batch_size, _gradients.hollow(_type_weights), selected_lengths_sum, M, _grad_new_values, _grad_new_weights, _gradients.has_any(_wanted_values), _gradients.has_any(_wanted_weights))
+            _shared1 = _ops._backward__keyed_jagged_index_select_dim1.default(_gradients.hollow(_type_values), lengths, offsets, indices, batch_size, _gradients.hollow(_type_weights), selected_lengths_sum, M, _grad_new_values, _grad_new_weights, _gradients.bits(_gradients.has_any(_wanted_values), _gradients.has_any(_wanted_weights)))
         _of_values = None
         if _wanted_values and _grad_new_values is not None:
             _of_values = _shared1[0]
@@ -430,7 +420,7 @@ def _autograd_keyed_jagged_index_select_dim1(_keyset, values, lengths, offsets, 
 class _function__backward__keyed_jagged_index_select_dim1(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
-        _keyset, values, lengths, offsets, indices, batch_size, weights, selected_lengths_sum, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_ = _call
+        _keyset, values, lengths, offsets, indices, batch_size, weights, selected_lengths_sum, M, grad_new_values_, grad_new_weights_, wanted_ = _call
         grad_values_, grad_weights_ = _gradients.recorded(_op__backward__keyed_jagged_index_select_dim1, *_call)
         _gradients.save(_ctx, [indices, lengths, offsets, values, weights], [batch_size, selected_lengths_sum])
         return _gradients.outputs(
@@ -462,10 +452,10 @@ class _function__backward__keyed_jagged_index_select_dim1(_gradients.Function):
 
 
 @_gradients.autograd_kernel("_backward__keyed_jagged_index_select_dim1")
-def _autograd__backward__keyed_jagged_index_select_dim1(_keyset, values, lengths, offsets, indices, batch_size, weights, selected_lengths_sum, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_):
+def _autograd__backward__keyed_jagged_index_select_dim1(_keyset, values, lengths, offsets, indices, batch_size, weights, selected_lengths_sum, M, grad_new_values_, grad_new_weights_, wanted_):
     if not _gradients.tracks([grad_new_values_, grad_new_weights_]):
-        return _gradients.below_autograd(_op__backward__keyed_jagged_index_select_dim1, _keyset, values, lengths, offsets, indices, batch_size, weights, selected_lengths_sum, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_)
-    _results = _gradients.apply(_function__backward__keyed_jagged_index_select_dim1, (_keyset, values, lengths, offsets, indices, batch_size, weights, selected_lengths_sum, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_), [grad_new_values_, grad_new_weights_])
+        return _gradients.below_autograd(_op__backward__keyed_jagged_index_select_dim1, _keyset, values, lengths, offsets, indices, batch_size, weights, selected_lengths_sum, M, grad_new_values_, grad_new_weights_, wanted_)
+    _results = _gradients.apply(_function__backward__keyed_jagged_index_select_dim1, (_keyset, values, lengths, offsets, indices, batch_size, weights, selected_lengths_sum, M, grad_new_values_, grad_new_weights_, wanted_), [grad_new_values_, grad_new_weights_])
     return (*_results,)
 
 
@@ -1481,6 +1471,9 @@ def _autograd__backward__permute_multi_embedding(_keyset, pooled_embs, permutes,
     return _results[0]
 
 
+_gradients.without_gradient("_int32_tensor", floating=False)
+
+
 class _function_permute_pooled_embs_auto_grad_split(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
@@ -1650,351 +1643,6 @@ def _autograd__backward__reorder_batched_ad_indices(_keyset, cat_ad_offsets, cat
     if not _gradients.tracks([grad_reordered_]):
         return _gradients.below_autograd(_op__backward__reorder_batched_ad_indices, _keyset, cat_ad_offsets, cat_ad_indices, reordered_cat_ad_offsets, batch_offsets, num_ads_in_batch, broadcast_indices, num_indices_after_broadcast, grad_reordered_)
     _results = _gradients.apply(_function__backward__reorder_batched_ad_indices, (_keyset, cat_ad_offsets, cat_ad_indices, reordered_cat_ad_offsets, batch_offsets, num_ads_in_batch, broadcast_indices, num_indices_after_broadcast, grad_reordered_), [grad_reordered_])
-    return _results[0]
-
-
-class _function__permute_1D_backward(_gradients.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, permuted, permute, lengths, rows, inverse_permute = _call
-        sums = _gradients.recorded(_op__permute_1D_backward, *_call)
-        M = permuted.size(0)
-        _gradients.save(_ctx, [lengths, permute], [M, inverse_permute])
-        return _gradients.outputs(
-            _ctx, _call,
-            (sums, [permuted], False),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [lengths, permute, M, inverse_permute] = _gradients.saved(_ctx)
-        [_grad_sums] = _gradients.regroup(_grads, _ctx.result_layout)
-        [_wanted_permuted] = _gradients.wanted(_ctx)
-        _of_permuted = None
-        if _wanted_permuted and _grad_sums is not None:
-            _of_permuted = _ops.permute_1D_sparse_data.default(permute, lengths, _gradients.or_zeros(_grad_sums, _ctx.result_types[0]), None, M, inverse_permute)[1]
-        return _gradients.gradients(_ctx, [_of_permuted])
-
-    @staticmethod
-    def jvp(_ctx, *_tangents):
-        _gradients.no_forward_mode("_permute_1D_backward")
-
-
-@_gradients.autograd_kernel("_permute_1D_backward")
-def _autograd__permute_1D_backward(_keyset, permuted, permute, lengths, rows, inverse_permute):
-    if not _gradients.tracks([permuted]):
-        return _gradients.below_autograd(_op__permute_1D_backward, _keyset, permuted, permute, lengths, rows, inverse_permute)
-    _results = _gradients.apply(_function__permute_1D_backward, (_keyset, permuted, permute, lengths, rows, inverse_permute), [permuted])
-    return _results[0]
-
-
-class _function__permute_2D_backward(_gradients.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, permuted, permute, lengths, stride, rows = _call
-        sums = _gradients.recorded(_op__permute_2D_backward, *_call)
-        M = permuted.size(0)
-        _gradients.save(_ctx, [lengths, permute], [M, stride])
-        return _gradients.outputs(
-            _ctx, _call,
-            (sums, [permuted], False),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [lengths, permute, M, stride] = _gradients.saved(_ctx)
-        [_grad_sums] = _gradients.regroup(_grads, _ctx.result_layout)
-        [_wanted_permuted] = _gradients.wanted(_ctx)
-        _of_permuted = None
-        if _wanted_permuted and _grad_sums is not None:
-            _of_permuted = _ops.permute_2D_sparse_data_input1D.default(permute, lengths, _gradients.or_zeros(_grad_sums, _ctx.result_types[0]), stride, None, M)[1]
-        return _gradients.gradients(_ctx, [_of_permuted])
-
-    @staticmethod
-    def jvp(_ctx, *_tangents):
-        _gradients.no_forward_mode("_permute_2D_backward")
-
-
-@_gradients.autograd_kernel("_permute_2D_backward")
-def _autograd__permute_2D_backward(_keyset, permuted, permute, lengths, stride, rows):
-    if not _gradients.tracks([permuted]):
-        return _gradients.below_autograd(_op__permute_2D_backward, _keyset, permuted, permute, lengths, stride, rows)
-    _results = _gradients.apply(_function__permute_2D_backward, (_keyset, permuted, permute, lengths, stride, rows), [permuted])
-    return _results[0]
-
-
-_gradients.without_gradient("_keyed_select_backward", floating=True)
-
-
-class _function__batch_index_select_backward(_gradients.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1 = _call
-        sums = _gradients.recorded(_op__batch_index_select_backward, *_call)
-        _gradients.save(_ctx, [indices], [input_columns, input_num_indices, input_rows, permute_output_dim_0_1])
-        return _gradients.outputs(
-            _ctx, _call,
-            (sums, [picked], False),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [indices, input_columns, input_num_indices, input_rows, permute_output_dim_0_1] = _gradients.saved(_ctx)
-        [_grad_sums] = _gradients.regroup(_grads, _ctx.result_layout)
-        [_wanted_picked] = _gradients.wanted(_ctx)
-        _of_picked = None
-        if _wanted_picked and _grad_sums is not None:
-            _of_picked = _ops.batch_index_select_dim0.default(_gradients.or_zeros(_grad_sums, _ctx.result_types[0]), indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
-        return _gradients.gradients(_ctx, [_of_picked])
-
-    @staticmethod
-    def jvp(_ctx, *_tangents):
-        _gradients.no_forward_mode("_batch_index_select_backward")
-
-
-@_gradients.autograd_kernel("_batch_index_select_backward")
-def _autograd__batch_index_select_backward(_keyset, picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1):
-    if not _gradients.tracks([picked]):
-        return _gradients.below_autograd(_op__batch_index_select_backward, _keyset, picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
-    _results = _gradients.apply(_function__batch_index_select_backward, (_keyset, picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1), [picked])
-    return _results[0]
-
-
-class _function__batch_index_select_tensor_backward(_gradients.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, size = _call
-        sums = _gradients.recorded(_op__batch_index_select_tensor_backward, *_call)
-        _gradients.save(_ctx, [indices, input_columns, input_num_indices, input_rows], [permute_output_dim_0_1])
-        return _gradients.outputs(
-            _ctx, _call,
-            (sums, [picked], False),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [indices, input_columns, input_num_indices, input_rows, permute_output_dim_0_1] = _gradients.saved(_ctx)
-        [_grad_sums] = _gradients.regroup(_grads, _ctx.result_layout)
-        [_wanted_picked] = _gradients.wanted(_ctx)
-        _of_picked = None
-        if _wanted_picked and _grad_sums is not None:
-            _of_picked = _ops.batch_index_select_dim0_tensor.default(_gradients.or_zeros(_grad_sums, _ctx.result_types[0]), indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
-        return _gradients.gradients(_ctx, [_of_picked])
-
-    @staticmethod
-    def jvp(_ctx, *_tangents):
-        _gradients.no_forward_mode("_batch_index_select_tensor_backward")
-
-
-@_gradients.autograd_kernel("_batch_index_select_tensor_backward")
-def _autograd__batch_index_select_tensor_backward(_keyset, picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, size):
-    if not _gradients.tracks([picked]):
-        return _gradients.below_autograd(_op__batch_index_select_tensor_backward, _keyset, picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, size)
-    _results = _gradients.apply(_function__batch_index_select_tensor_backward, (_keyset, picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, size), [picked])
-    return _results[0]
-
-
-class _function__group_index_select_backward(_gradients.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, picked, indices_group, rows = _call
-        sums = _gradients.recorded(_op__group_index_select_backward, *_call)
-        _gradients.save(_ctx, [indices_group], [])
-        return _gradients.outputs(
-            _ctx, _call,
-            (sums, [picked], True),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [indices_group] = _gradients.saved(_ctx)
-        [_grad_sums] = _gradients.regroup(_grads, _ctx.result_layout)
-        [_wanted_picked] = _gradients.wanted(_ctx)
-        _of_picked = None
-        if _gradients.has_any(_wanted_picked) and _gradients.has_any(_grad_sums):
-            _of_picked = _gradients.item_gradients(_wanted_picked, lambda _pick: _ops.group_index_select_dim0.default(_gradients.or_zeros(_pick(_grad_sums), _pick(_ctx.result_types[0])), _pick(indices_group)))
-        return _gradients.gradients(_ctx, [_of_picked])
-
-    @staticmethod
-    def jvp(_ctx, *_tangents):
-        _gradients.no_forward_mode("_group_index_select_backward")
-
-
-@_gradients.autograd_kernel("_group_index_select_backward")
-def _autograd__group_index_select_backward(_keyset, picked, indices_group, rows):
-    if not _gradients.tracks([picked]):
-        return _gradients.below_autograd(_op__group_index_select_backward, _keyset, picked, indices_group, rows)
-    _results = _gradients.apply(_function__group_index_select_backward, (_keyset, picked, indices_group, rows), [picked])
-    return _results[0]
-
-
-class _function__unpad(_gradients.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, padded, offsets, max_lengths, N = _call
-        values = _gradients.recorded(_op__unpad, *_call)
-        _gradients.save(_ctx, [offsets], [max_lengths])
-        return _gradients.outputs(
-            _ctx, _call,
-            (values, [padded], False),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [offsets, max_lengths] = _gradients.saved(_ctx)
-        [_grad_values] = _gradients.regroup(_grads, _ctx.result_layout)
-        [_wanted_padded] = _gradients.wanted(_ctx)
-        _of_padded = None
-        if _wanted_padded and _grad_values is not None:
-            _of_padded = _ops.jagged_to_padded_dense.default(_gradients.or_zeros(_grad_values, _ctx.result_types[0]), offsets, max_lengths, 0.0)
-        return _gradients.gradients(_ctx, [_of_padded])
-
-    @staticmethod
-    def jvp(_ctx, *_tangents):
-        _gradients.no_forward_mode("_unpad")
-
-
-@_gradients.autograd_kernel("_unpad")
-def _autograd__unpad(_keyset, padded, offsets, max_lengths, N):
-    if not _gradients.tracks([padded]):
-        return _gradients.below_autograd(_op__unpad, _keyset, padded, offsets, max_lengths, N)
-    _results = _gradients.apply(_function__unpad, (_keyset, padded, offsets, max_lengths, N), [padded])
-    return _results[0]
-
-
-class _function__complete_cumsum_backward(_gradients.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, terms = _call
-        sums = _gradients.recorded(_op__complete_cumsum_backward, *_call)
-        _gradients.save(_ctx, [], [])
-        return _gradients.outputs(
-            _ctx, _call,
-            (sums, [terms], False),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [] = _gradients.saved(_ctx)
-        [_grad_sums] = _gradients.regroup(_grads, _ctx.result_layout)
-        [_wanted_terms] = _gradients.wanted(_ctx)
-        _of_terms = None
-        if _wanted_terms and _grad_sums is not None:
-            _of_terms = _ops.asynchronous_complete_cumsum.default(_gradients.or_zeros(_grad_sums, _ctx.result_types[0]))
-        return _gradients.gradients(_ctx, [_of_terms])
-
-    @staticmethod
-    def jvp(_ctx, *_tangents):
-        _gradients.no_forward_mode("_complete_cumsum_backward")
-
-
-@_gradients.autograd_kernel("_complete_cumsum_backward")
-def _autograd__complete_cumsum_backward(_keyset, terms):
-    if not _gradients.tracks([terms]):
-        return _gradients.below_autograd(_op__complete_cumsum_backward, _keyset, terms)
-    _results = _gradients.apply(_function__complete_cumsum_backward, (_keyset, terms), [terms])
-    return _results[0]
-
-
-class _function__inclusive_cumsum_backward(_gradients.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, t_in = _call
-        sums = _gradients.recorded(_op__inclusive_cumsum_backward, *_call)
-        _gradients.save(_ctx, [], [])
-        return _gradients.outputs(
-            _ctx, _call,
-            (sums, [t_in], False),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [] = _gradients.saved(_ctx)
-        [_grad_sums] = _gradients.regroup(_grads, _ctx.result_layout)
-        [_wanted_t_in] = _gradients.wanted(_ctx)
-        _of_t_in = None
-        if _wanted_t_in and _grad_sums is not None:
-            _of_t_in = _ops.asynchronous_inclusive_cumsum.default(_gradients.or_zeros(_grad_sums, _ctx.result_types[0]))
-        return _gradients.gradients(_ctx, [_of_t_in])
-
-    @staticmethod
-    def jvp(_ctx, *_tangents):
-        _gradients.no_forward_mode("_inclusive_cumsum_backward")
-
-
-@_gradients.autograd_kernel("_inclusive_cumsum_backward")
-def _autograd__inclusive_cumsum_backward(_keyset, t_in):
-    if not _gradients.tracks([t_in]):
-        return _gradients.below_autograd(_op__inclusive_cumsum_backward, _keyset, t_in)
-    _results = _gradients.apply(_function__inclusive_cumsum_backward, (_keyset, t_in), [t_in])
-    return _results[0]
-
-
-class _function__exclusive_cumsum_backward(_gradients.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, t_in = _call
-        sums = _gradients.recorded(_op__exclusive_cumsum_backward, *_call)
-        _gradients.save(_ctx, [], [])
-        return _gradients.outputs(
-            _ctx, _call,
-            (sums, [t_in], False),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [] = _gradients.saved(_ctx)
-        [_grad_sums] = _gradients.regroup(_grads, _ctx.result_layout)
-        [_wanted_t_in] = _gradients.wanted(_ctx)
-        _of_t_in = None
-        if _wanted_t_in and _grad_sums is not None:
-            _of_t_in = _ops.asynchronous_exclusive_cumsum.default(_gradients.or_zeros(_grad_sums, _ctx.result_types[0]))
-        return _gradients.gradients(_ctx, [_of_t_in])
-
-    @staticmethod
-    def jvp(_ctx, *_tangents):
-        _gradients.no_forward_mode("_exclusive_cumsum_backward")
-
-
-@_gradients.autograd_kernel("_exclusive_cumsum_backward")
-def _autograd__exclusive_cumsum_backward(_keyset, t_in):
-    if not _gradients.tracks([t_in]):
-        return _gradients.below_autograd(_op__exclusive_cumsum_backward, _keyset, t_in)
-    _results = _gradients.apply(_function__exclusive_cumsum_backward, (_keyset, t_in), [t_in])
-    return _results[0]
-
-
-class _function__segment_sum_backward(_gradients.Function):
-    @staticmethod
-    def forward(_ctx, _call, *_tracked):
-        _keyset, sums, batch_size, csr_seg, N = _call
-        repeated = _gradients.recorded(_op__segment_sum_backward, *_call)
-        _gradients.save(_ctx, [csr_seg], [batch_size])
-        return _gradients.outputs(
-            _ctx, _call,
-            (repeated, [sums], False),
-        )
-
-    @staticmethod
-    def backward(_ctx, *_grads):
-        [csr_seg, batch_size] = _gradients.saved(_ctx)
-        [_grad_repeated] = _gradients.regroup(_grads, _ctx.result_layout)
-        [_wanted_sums] = _gradients.wanted(_ctx)
-        _of_sums = None
-        if _wanted_sums and _grad_repeated is not None:
-            _of_sums = _ops.segment_sum_csr.default(batch_size, csr_seg, _gradients.or_zeros(_grad_repeated, _ctx.result_types[0]))
-        return _gradients.gradients(_ctx, [_of_sums])
-
-    @staticmethod
-    def jvp(_ctx, *_tangents):
-        _gradients.no_forward_mode("_segment_sum_backward")
-
-
-@_gradients.autograd_kernel("_segment_sum_backward")
-def _autograd__segment_sum_backward(_keyset, sums, batch_size, csr_seg, N):
-    if not _gradients.tracks([sums]):
-        return _gradients.below_autograd(_op__segment_sum_backward, _keyset, sums, batch_size, csr_seg, N)
-    _results = _gradients.apply(_function__segment_sum_backward, (_keyset, sums, batch_size, csr_seg, N), [sums])
     return _results[0]
 
 
@@ -2256,7 +1904,7 @@ class _function_gather_pool(_gradients.Function):
         [_grad_pooled] = _gradients.regroup(_grads, _ctx.result_layout)
         [_wanted_table, _wanted_weights] = _gradients.wanted(_ctx)
         if _wanted_table and _grad_pooled is not None or _wanted_weights and _grad_pooled is not None:
-            _shared1 = _ops._backward__gather_pool.default(table, ids, offsets, weights, _gradients.or_zeros(_grad_pooled, _ctx.result_types[0]), _gradients.has_any(_wanted_table), _gradients.has_any(_wanted_weights))
+            _shared1 = _ops._backward__gather_pool.default(table, ids, offsets, weights, _gradients.or_zeros(_grad_pooled, _ctx.result_types[0]), _gradients.bits(_gradients.has_any(_wanted_table), _gradients.has_any(_wanted_weights)))
         _of_table = None
         if _wanted_table and _grad_pooled is not None:
             _of_table = _shared1[0]
@@ -2281,9 +1929,9 @@ def _autograd_gather_pool(_keyset, table, ids, offsets, weights=None):
 class _function__backward__gather_pool(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
-        _keyset, table, ids, offsets, weights, grad_pooled_, wants_table_, wants_weights_ = _call
+        _keyset, table, ids, offsets, weights, grad_pooled_, wanted_ = _call
         grad_table_, grad_weights_ = _gradients.recorded(_op__backward__gather_pool, *_call)
-        _gradients.save(_ctx, [grad_pooled_, ids, offsets, table, weights], [wants_table_, wants_weights_])
+        _gradients.save(_ctx, [grad_pooled_, ids, offsets, table, weights], [wanted_])
         return _gradients.outputs(
             _ctx, _call,
             (grad_table_, [weights, grad_pooled_], False),
@@ -2292,11 +1940,11 @@ class _function__backward__gather_pool(_gradients.Function):
 
     @staticmethod
     def backward(_ctx, *_grads):
-        [grad_pooled_, ids, offsets, table, weights, wants_table_, wants_weights_] = _gradients.saved(_ctx)
+        [grad_pooled_, ids, offsets, table, weights, wanted_] = _gradients.saved(_ctx)
         [_grad_grad_table_, _grad_grad_weights_] = _gradients.regroup(_grads, _ctx.result_layout)
         [_wanted_table, _wanted_weights, _wanted_grad_pooled_] = _gradients.wanted(_ctx)
         if _wanted_table and _grad_grad_weights_ is not None or _wanted_weights and _grad_grad_table_ is not None or _wanted_grad_pooled_ and (_grad_grad_table_ is not None or _grad_grad_weights_ is not None):
-            _shared1 = _gradients.derived_on_demand('_backward__gather_pool', [table, ids, offsets, weights, grad_pooled_, wants_table_, wants_weights_], [_gradients.or_zeros(_grad_grad_table_, _ctx.result_types[0]), _gradients.or_zeros(_grad_grad_weights_, _ctx.result_types[1])], [_gradients.has_any(_wanted_table), _gradients.has_any(_wanted_weights), _gradients.has_any(_wanted_grad_pooled_)])
+            _shared1 = _gradients.derived_on_demand('_backward__gather_pool', [table, ids, offsets, weights, grad_pooled_, wanted_], [_gradients.or_zeros(_grad_grad_table_, _ctx.result_types[0]), _gradients.or_zeros(_grad_grad_weights_, _ctx.result_types[1])], [_gradients.has_any(_wanted_table), _gradients.has_any(_wanted_weights), _gradients.has_any(_wanted_grad_pooled_)])
         _of_table = None
         if _wanted_table and _grad_grad_weights_ is not None:
             _of_table = _shared1[0]
@@ -2314,10 +1962,10 @@ class _function__backward__gather_pool(_gradients.Function):
 
 
 @_gradients.autograd_kernel("_backward__gather_pool")
-def _autograd__backward__gather_pool(_keyset, table, ids, offsets, weights, grad_pooled_, wants_table_, wants_weights_):
+def _autograd__backward__gather_pool(_keyset, table, ids, offsets, weights, grad_pooled_, wanted_):
     if not _gradients.tracks([table, weights, grad_pooled_]):
-        return _gradients.below_autograd(_op__backward__gather_pool, _keyset, table, ids, offsets, weights, grad_pooled_, wants_table_, wants_weights_)
-    _results = _gradients.apply(_function__backward__gather_pool, (_keyset, table, ids, offsets, weights, grad_pooled_, wants_table_, wants_weights_), [table, weights, grad_pooled_])
+        return _gradients.below_autograd(_op__backward__gather_pool, _keyset, table, ids, offsets, weights, grad_pooled_, wanted_)
+    _results = _gradients.apply(_function__backward__gather_pool, (_keyset, table, ids, offsets, weights, grad_pooled_, wanted_), [table, weights, grad_pooled_])
     return (*_results,)
 
 
@@ -2338,7 +1986,7 @@ class _function_gather_dot(_gradients.Function):
         [_grad_scores] = _gradients.regroup(_grads, _ctx.result_layout)
         [_wanted_queries, _wanted_table] = _gradients.wanted(_ctx)
         if _wanted_queries and _grad_scores is not None or _wanted_table and _grad_scores is not None:
-            _shared1 = _ops._backward__gather_dot.default(queries, table, ids, _gradients.or_zeros(_grad_scores, _ctx.result_types[0]), _gradients.has_any(_wanted_queries), _gradients.has_any(_wanted_table))
+            _shared1 = _ops._backward__gather_dot.default(queries, table, ids, _gradients.or_zeros(_grad_scores, _ctx.result_types[0]), _gradients.bits(_gradients.has_any(_wanted_queries), _gradients.has_any(_wanted_table)))
         _of_queries = None
         if _wanted_queries and _grad_scores is not None:
             _of_queries = _shared1[0]
@@ -2363,9 +2011,9 @@ def _autograd_gather_dot(_keyset, queries, table, ids):
 class _function__backward__gather_dot(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
-        _keyset, queries, table, ids, grad_scores_, wants_queries_, wants_table_ = _call
+        _keyset, queries, table, ids, grad_scores_, wanted_ = _call
         grad_queries_, grad_table_ = _gradients.recorded(_op__backward__gather_dot, *_call)
-        _gradients.save(_ctx, [grad_scores_, ids, queries, table], [wants_queries_, wants_table_])
+        _gradients.save(_ctx, [grad_scores_, ids, queries, table], [wanted_])
         return _gradients.outputs(
             _ctx, _call,
             (grad_queries_, [table, grad_scores_], False),
@@ -2374,11 +2022,11 @@ class _function__backward__gather_dot(_gradients.Function):
 
     @staticmethod
     def backward(_ctx, *_grads):
-        [grad_scores_, ids, queries, table, wants_queries_, wants_table_] = _gradients.saved(_ctx)
+        [grad_scores_, ids, queries, table, wanted_] = _gradients.saved(_ctx)
         [_grad_grad_queries_, _grad_grad_table_] = _gradients.regroup(_grads, _ctx.result_layout)
         [_wanted_queries, _wanted_table, _wanted_grad_scores_] = _gradients.wanted(_ctx)
         if _wanted_queries and _grad_grad_table_ is not None or _wanted_table and _grad_grad_queries_ is not None or _wanted_grad_scores_ and (_grad_grad_queries_ is not None or _grad_grad_table_ is not None):
-            _shared1 = _gradients.derived_on_demand('_backward__gather_dot', [queries, table, ids, grad_scores_, wants_queries_, wants_table_], [_gradients.or_zeros(_grad_grad_queries_, _ctx.result_types[0]), _gradients.or_zeros(_grad_grad_table_, _ctx.result_types[1])], [_gradients.has_any(_wanted_queries), _gradients.has_any(_wanted_table), _gradients.has_any(_wanted_grad_scores_)])
+            _shared1 = _gradients.derived_on_demand('_backward__gather_dot', [queries, table, ids, grad_scores_, wanted_], [_gradients.or_zeros(_grad_grad_queries_, _ctx.result_types[0]), _gradients.or_zeros(_grad_grad_table_, _ctx.result_types[1])], [_gradients.has_any(_wanted_queries), _gradients.has_any(_wanted_table), _gradients.has_any(_wanted_grad_scores_)])
         _of_queries = None
         if _wanted_queries and _grad_grad_table_ is not None:
             _of_queries = _shared1[0]
@@ -2396,10 +2044,10 @@ class _function__backward__gather_dot(_gradients.Function):
 
 
 @_gradients.autograd_kernel("_backward__gather_dot")
-def _autograd__backward__gather_dot(_keyset, queries, table, ids, grad_scores_, wants_queries_, wants_table_):
+def _autograd__backward__gather_dot(_keyset, queries, table, ids, grad_scores_, wanted_):
     if not _gradients.tracks([queries, table, grad_scores_]):
-        return _gradients.below_autograd(_op__backward__gather_dot, _keyset, queries, table, ids, grad_scores_, wants_queries_, wants_table_)
-    _results = _gradients.apply(_function__backward__gather_dot, (_keyset, queries, table, ids, grad_scores_, wants_queries_, wants_table_), [queries, table, grad_scores_])
+        return _gradients.below_autograd(_op__backward__gather_dot, _keyset, queries, table, ids, grad_scores_, wanted_)
+    _results = _gradients.apply(_function__backward__gather_dot, (_keyset, queries, table, ids, grad_scores_, wanted_), [queries, table, grad_scores_])
     return (*_results,)
 
 
@@ -2531,7 +2179,7 @@ class _function_target_attention(_gradients.Function):
         [_grad_pooled] = _gradients.regroup(_grads, _ctx.result_layout)
         [_wanted_query, _wanted_keys, _wanted_values] = _gradients.wanted(_ctx)
         if _wanted_query and _grad_pooled is not None or _wanted_keys and _grad_pooled is not None or _wanted_values and _grad_pooled is not None:
-            _shared1 = _ops._backward__target_attention.default(query, keys, values, offsets, scale, _gradients.or_zeros(_grad_pooled, _ctx.result_types[0]), _gradients.has_any(_wanted_query), _gradients.has_any(_wanted_keys), _gradients.has_any(_wanted_values), max_, sum_)
+            _shared1 = _ops._backward__target_attention.default(query, keys, values, offsets, scale, _gradients.or_zeros(_grad_pooled, _ctx.result_types[0]), _gradients.bits(_gradients.has_any(_wanted_query), _gradients.has_any(_wanted_keys), _gradients.has_any(_wanted_values)), max_, sum_)
         _of_query = None
         if _wanted_query and _grad_pooled is not None:
             _of_query = _shared1[0]
@@ -2575,7 +2223,7 @@ class _function__keep__target_attention(_gradients.Function):
         [_grad_pooled, _grad_max_, _grad_sum_] = _gradients.regroup(_grads, _ctx.result_layout)
         [_wanted_query, _wanted_keys, _wanted_values] = _gradients.wanted(_ctx)
         if _wanted_query and _grad_pooled is not None or _wanted_keys and _grad_pooled is not None or _wanted_values and _grad_pooled is not None:
-            _shared1 = _ops._backward__target_attention.default(query, keys, values, offsets, scale, _gradients.or_zeros(_grad_pooled, _ctx.result_types[0]), _gradients.has_any(_wanted_query), _gradients.has_any(_wanted_keys), _gradients.has_any(_wanted_values), max_, sum_)
+            _shared1 = _ops._backward__target_attention.default(query, keys, values, offsets, scale, _gradients.or_zeros(_grad_pooled, _ctx.result_types[0]), _gradients.bits(_gradients.has_any(_wanted_query), _gradients.has_any(_wanted_keys), _gradients.has_any(_wanted_values)), max_, sum_)
         _of_query = None
         if _wanted_query and _grad_pooled is not None:
             _of_query = _shared1[0]
@@ -2603,9 +2251,9 @@ def _autograd__keep__target_attention(_keyset, query, keys, values, offsets, sca
 class _function__backward__target_attention(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
-        _keyset, query, keys, values, offsets, scale, grad_pooled_, wants_query_, wants_keys_, wants_values_, max_, sum_ = _call
+        _keyset, query, keys, values, offsets, scale, grad_pooled_, wanted_, max_, sum_ = _call
         grad_query_, grad_keys_, grad_values_ = _gradients.recorded(_op__backward__target_attention, *_call)
-        _gradients.save(_ctx, [grad_pooled_, keys, offsets, query, values], [scale, wants_keys_, wants_query_, wants_values_])
+        _gradients.save(_ctx, [grad_pooled_, keys, offsets, query, values], [scale, wanted_])
         return _gradients.outputs(
             _ctx, _call,
             (grad_query_, [query, keys, values, grad_pooled_], False),
@@ -2615,11 +2263,11 @@ class _function__backward__target_attention(_gradients.Function):
 
     @staticmethod
     def backward(_ctx, *_grads):
-        [grad_pooled_, keys, offsets, query, values, scale, wants_keys_, wants_query_, wants_values_] = _gradients.saved(_ctx)
+        [grad_pooled_, keys, offsets, query, values, scale, wanted_] = _gradients.saved(_ctx)
         [_grad_grad_query_, _grad_grad_keys_, _grad_grad_values_] = _gradients.regroup(_grads, _ctx.result_layout)
         [_wanted_query, _wanted_keys, _wanted_values, _wanted_grad_pooled_] = _gradients.wanted(_ctx)
         if _wanted_query and (_grad_grad_query_ is not None or _grad_grad_keys_ is not None or _grad_grad_values_ is not None) or _wanted_keys and (_grad_grad_query_ is not None or _grad_grad_keys_ is not None or _grad_grad_values_ is not None) or _wanted_values and (_grad_grad_query_ is not None or _grad_grad_keys_ is not None) or _wanted_grad_pooled_ and (_grad_grad_query_ is not None or _grad_grad_keys_ is not None or _grad_grad_values_ is not None):
-            _shared1 = _gradients.derived_on_demand('_backward__target_attention', [query, keys, values, offsets, scale, grad_pooled_, wants_query_, wants_keys_, wants_values_], [_gradients.or_zeros(_grad_grad_query_, _ctx.result_types[0]), _gradients.or_zeros(_grad_grad_keys_, _ctx.result_types[1]), _gradients.or_zeros(_grad_grad_values_, _ctx.result_types[2])], [_gradients.has_any(_wanted_query), _gradients.has_any(_wanted_keys), _gradients.has_any(_wanted_values), _gradients.has_any(_wanted_grad_pooled_)])
+            _shared1 = _gradients.derived_on_demand('_backward__target_attention', [query, keys, values, offsets, scale, grad_pooled_, wanted_], [_gradients.or_zeros(_grad_grad_query_, _ctx.result_types[0]), _gradients.or_zeros(_grad_grad_keys_, _ctx.result_types[1]), _gradients.or_zeros(_grad_grad_values_, _ctx.result_types[2])], [_gradients.has_any(_wanted_query), _gradients.has_any(_wanted_keys), _gradients.has_any(_wanted_values), _gradients.has_any(_wanted_grad_pooled_)])
         _of_query = None
         if _wanted_query and (_grad_grad_query_ is not None or _grad_grad_keys_ is not None or _grad_grad_values_ is not None):
             _of_query = _shared1[0]
@@ -2640,10 +2288,10 @@ class _function__backward__target_attention(_gradients.Function):
 
 
 @_gradients.autograd_kernel("_backward__target_attention")
-def _autograd__backward__target_attention(_keyset, query, keys, values, offsets, scale, grad_pooled_, wants_query_, wants_keys_, wants_values_, max_, sum_):
+def _autograd__backward__target_attention(_keyset, query, keys, values, offsets, scale, grad_pooled_, wanted_, max_, sum_):
     if not _gradients.tracks([query, keys, values, grad_pooled_]):
-        return _gradients.below_autograd(_op__backward__target_attention, _keyset, query, keys, values, offsets, scale, grad_pooled_, wants_query_, wants_keys_, wants_values_, max_, sum_)
-    _results = _gradients.apply(_function__backward__target_attention, (_keyset, query, keys, values, offsets, scale, grad_pooled_, wants_query_, wants_keys_, wants_values_, max_, sum_), [query, keys, values, grad_pooled_])
+        return _gradients.below_autograd(_op__backward__target_attention, _keyset, query, keys, values, offsets, scale, grad_pooled_, wanted_, max_, sum_)
+    _results = _gradients.apply(_function__backward__target_attention, (_keyset, query, keys, values, offsets, scale, grad_pooled_, wanted_, max_, sum_), [query, keys, values, grad_pooled_])
     return (*_results,)
 
 
@@ -2664,7 +2312,7 @@ class _function_batched_dense_vec_jagged_2d_mul(_gradients.Function):
         [_grad_pooled] = _gradients.regroup(_grads, _ctx.result_layout)
         [_wanted_v, _wanted_a_values] = _gradients.wanted(_ctx)
         if _wanted_v and _grad_pooled is not None or _wanted_a_values and _grad_pooled is not None:
-            _shared1 = _ops._backward__batched_dense_vec_jagged_2d_mul.default(v, a_values, a_offsets, _gradients.or_zeros(_grad_pooled, _ctx.result_types[0]), _gradients.has_any(_wanted_v), _gradients.has_any(_wanted_a_values))
+            _shared1 = _ops._backward__batched_dense_vec_jagged_2d_mul.default(v, a_values, a_offsets, _gradients.or_zeros(_grad_pooled, _ctx.result_types[0]), _gradients.bits(_gradients.has_any(_wanted_v), _gradients.has_any(_wanted_a_values)))
         _of_v = None
         if _wanted_v and _grad_pooled is not None:
             _of_v = _shared1[0]
@@ -2689,9 +2337,9 @@ def _autograd_batched_dense_vec_jagged_2d_mul(_keyset, v, a_values, a_offsets):
 class _function__backward__batched_dense_vec_jagged_2d_mul(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
-        _keyset, v, a_values, a_offsets, grad_pooled_, wants_v_, wants_a_values_ = _call
+        _keyset, v, a_values, a_offsets, grad_pooled_, wanted_ = _call
         grad_v_, grad_a_values_ = _gradients.recorded(_op__backward__batched_dense_vec_jagged_2d_mul, *_call)
-        _gradients.save(_ctx, [a_offsets, a_values, grad_pooled_, v], [wants_a_values_, wants_v_])
+        _gradients.save(_ctx, [a_offsets, a_values, grad_pooled_, v], [wanted_])
         return _gradients.outputs(
             _ctx, _call,
             (grad_v_, [a_values, grad_pooled_], False),
@@ -2700,11 +2348,11 @@ class _function__backward__batched_dense_vec_jagged_2d_mul(_gradients.Function):
 
     @staticmethod
     def backward(_ctx, *_grads):
-        [a_offsets, a_values, grad_pooled_, v, wants_a_values_, wants_v_] = _gradients.saved(_ctx)
+        [a_offsets, a_values, grad_pooled_, v, wanted_] = _gradients.saved(_ctx)
         [_grad_grad_v_, _grad_grad_a_values_] = _gradients.regroup(_grads, _ctx.result_layout)
         [_wanted_v, _wanted_a_values, _wanted_grad_pooled_] = _gradients.wanted(_ctx)
         if _wanted_v and _grad_grad_a_values_ is not None or _wanted_a_values and _grad_grad_v_ is not None or _wanted_grad_pooled_ and (_grad_grad_v_ is not None or _grad_grad_a_values_ is not None):
-            _shared1 = _gradients.derived_on_demand('_backward__batched_dense_vec_jagged_2d_mul', [v, a_values, a_offsets, grad_pooled_, wants_v_, wants_a_values_], [_gradients.or_zeros(_grad_grad_v_, _ctx.result_types[0]), _gradients.or_zeros(_grad_grad_a_values_, _ctx.result_types[1])], [_gradients.has_any(_wanted_v), _gradients.has_any(_wanted_a_values), _gradients.has_any(_wanted_grad_pooled_)])
+            _shared1 = _gradients.derived_on_demand('_backward__batched_dense_vec_jagged_2d_mul', [v, a_values, a_offsets, grad_pooled_, wanted_], [_gradients.or_zeros(_grad_grad_v_, _ctx.result_types[0]), _gradients.or_zeros(_grad_grad_a_values_, _ctx.result_types[1])], [_gradients.has_any(_wanted_v), _gradients.has_any(_wanted_a_values), _gradients.has_any(_wanted_grad_pooled_)])
         _of_v = None
         if _wanted_v and _grad_grad_a_values_ is not None:
             _of_v = _shared1[0]
@@ -2722,10 +2370,10 @@ class _function__backward__batched_dense_vec_jagged_2d_mul(_gradients.Function):
 
 
 @_gradients.autograd_kernel("_backward__batched_dense_vec_jagged_2d_mul")
-def _autograd__backward__batched_dense_vec_jagged_2d_mul(_keyset, v, a_values, a_offsets, grad_pooled_, wants_v_, wants_a_values_):
+def _autograd__backward__batched_dense_vec_jagged_2d_mul(_keyset, v, a_values, a_offsets, grad_pooled_, wanted_):
     if not _gradients.tracks([v, a_values, grad_pooled_]):
-        return _gradients.below_autograd(_op__backward__batched_dense_vec_jagged_2d_mul, _keyset, v, a_values, a_offsets, grad_pooled_, wants_v_, wants_a_values_)
-    _results = _gradients.apply(_function__backward__batched_dense_vec_jagged_2d_mul, (_keyset, v, a_values, a_offsets, grad_pooled_, wants_v_, wants_a_values_), [v, a_values, grad_pooled_])
+        return _gradients.below_autograd(_op__backward__batched_dense_vec_jagged_2d_mul, _keyset, v, a_values, a_offsets, grad_pooled_, wanted_)
+    _results = _gradients.apply(_function__backward__batched_dense_vec_jagged_2d_mul, (_keyset, v, a_values, a_offsets, grad_pooled_, wanted_), [v, a_values, grad_pooled_])
     return (*_results,)
 
 
@@ -2748,7 +2396,7 @@ class _function_add_position_embeddings(_gradients.Function):
         [_grad_sums] = _gradients.regroup(_grads, _ctx.result_layout)
         [_wanted_values, _wanted_table] = _gradients.wanted(_ctx)
         if _wanted_values and _grad_sums is not None or _wanted_table and _grad_sums is not None:
-            _shared1 = _ops._backward__add_position_embeddings.default(_gradients.hollow(_type_values), offsets, _gradients.hollow(_type_table), from_end, _gradients.or_zeros(_grad_sums, _ctx.result_types[0]), _gradients.has_any(_wanted_values), _gradients.has_any(_wanted_table))
+            _shared1 = _ops._backward__add_position_embeddings.default(_gradients.hollow(_type_values), offsets, _gradients.hollow(_type_table), from_end, _gradients.or_zeros(_grad_sums, _ctx.result_types[0]), _gradients.bits(_gradients.has_any(_wanted_values), _gradients.has_any(_wanted_table)))
         _of_values = None
         if _wanted_values and _grad_sums is not None:
             _of_values = _shared1[0]
@@ -2773,7 +2421,7 @@ def _autograd_add_position_embeddings(_keyset, values, offsets, table, from_end=
 class _function__backward__add_position_embeddings(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
-        _keyset, values, offsets, table, from_end, grad_sums_, wants_values_, wants_table_ = _call
+        _keyset, values, offsets, table, from_end, grad_sums_, wanted_ = _call
         grad_values_, grad_table_ = _gradients.recorded(_op__backward__add_position_embeddings, *_call)
         _gradients.save(_ctx, [offsets, table, values], [from_end])
         return _gradients.outputs(
@@ -2798,10 +2446,10 @@ class _function__backward__add_position_embeddings(_gradients.Function):
 
 
 @_gradients.autograd_kernel("_backward__add_position_embeddings")
-def _autograd__backward__add_position_embeddings(_keyset, values, offsets, table, from_end, grad_sums_, wants_values_, wants_table_):
+def _autograd__backward__add_position_embeddings(_keyset, values, offsets, table, from_end, grad_sums_, wanted_):
     if not _gradients.tracks([grad_sums_]):
-        return _gradients.below_autograd(_op__backward__add_position_embeddings, _keyset, values, offsets, table, from_end, grad_sums_, wants_values_, wants_table_)
-    _results = _gradients.apply(_function__backward__add_position_embeddings, (_keyset, values, offsets, table, from_end, grad_sums_, wants_values_, wants_table_), [grad_sums_])
+        return _gradients.below_autograd(_op__backward__add_position_embeddings, _keyset, values, offsets, table, from_end, grad_sums_, wanted_)
+    _results = _gradients.apply(_function__backward__add_position_embeddings, (_keyset, values, offsets, table, from_end, grad_sums_, wanted_), [grad_sums_])
     return (*_results,)
 
 
@@ -2823,7 +2471,7 @@ class _function_jagged_dense_elementwise_mul(_gradients.Function):
         [_grad_out, _grad_same_offsets] = _gradients.regroup(_grads, _ctx.result_layout)
         [_wanted_x_values, _wanted_y] = _gradients.wanted(_ctx)
         if _wanted_x_values and _grad_out is not None or _wanted_y and _grad_out is not None:
-            _shared1 = _ops._backward__jagged_dense_elementwise_mul.default(x_values, x_offsets, y, _gradients.or_zeros(_grad_out, _ctx.result_types[0]), _gradients.has_any(_wanted_x_values), _gradients.has_any(_wanted_y))
+            _shared1 = _ops._backward__jagged_dense_elementwise_mul.default(x_values, x_offsets, y, _gradients.or_zeros(_grad_out, _ctx.result_types[0]), _gradients.bits(_gradients.has_any(_wanted_x_values), _gradients.has_any(_wanted_y)))
         _of_x_values = None
         if _wanted_x_values and _grad_out is not None:
             _of_x_values = _shared1[0]
@@ -2848,9 +2496,9 @@ def _autograd_jagged_dense_elementwise_mul(_keyset, x_values, x_offsets, y):
 class _function__backward__jagged_dense_elementwise_mul(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
-        _keyset, x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_ = _call
+        _keyset, x_values, x_offsets, y, grad_out_, wanted_ = _call
         grad_x_values_, grad_y_ = _gradients.recorded(_op__backward__jagged_dense_elementwise_mul, *_call)
-        _gradients.save(_ctx, [grad_out_, x_offsets, x_values, y], [wants_x_values_, wants_y_])
+        _gradients.save(_ctx, [grad_out_, x_offsets, x_values, y], [wanted_])
         return _gradients.outputs(
             _ctx, _call,
             (grad_x_values_, [y, grad_out_], False),
@@ -2859,11 +2507,11 @@ class _function__backward__jagged_dense_elementwise_mul(_gradients.Function):
 
     @staticmethod
     def backward(_ctx, *_grads):
-        [grad_out_, x_offsets, x_values, y, wants_x_values_, wants_y_] = _gradients.saved(_ctx)
+        [grad_out_, x_offsets, x_values, y, wanted_] = _gradients.saved(_ctx)
         [_grad_grad_x_values_, _grad_grad_y_] = _gradients.regroup(_grads, _ctx.result_layout)
         [_wanted_x_values, _wanted_y, _wanted_grad_out_] = _gradients.wanted(_ctx)
         if _wanted_x_values and _grad_grad_y_ is not None or _wanted_y and _grad_grad_x_values_ is not None or _wanted_grad_out_ and (_grad_grad_x_values_ is not None or _grad_grad_y_ is not None):
-            _shared1 = _gradients.derived_on_demand('_backward__jagged_dense_elementwise_mul', [x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_], [_gradients.or_zeros(_grad_grad_x_values_, _ctx.result_types[0]), _gradients.or_zeros(_grad_grad_y_, _ctx.result_types[1])], [_gradients.has_any(_wanted_x_values), _gradients.has_any(_wanted_y), _gradients.has_any(_wanted_grad_out_)])
+            _shared1 = _gradients.derived_on_demand('_backward__jagged_dense_elementwise_mul', [x_values, x_offsets, y, grad_out_, wanted_], [_gradients.or_zeros(_grad_grad_x_values_, _ctx.result_types[0]), _gradients.or_zeros(_grad_grad_y_, _ctx.result_types[1])], [_gradients.has_any(_wanted_x_values), _gradients.has_any(_wanted_y), _gradients.has_any(_wanted_grad_out_)])
         _of_x_values = None
         if _wanted_x_values and _grad_grad_y_ is not None:
             _of_x_values = _shared1[0]
@@ -2881,10 +2529,10 @@ class _function__backward__jagged_dense_elementwise_mul(_gradients.Function):
 
 
 @_gradients.autograd_kernel("_backward__jagged_dense_elementwise_mul")
-def _autograd__backward__jagged_dense_elementwise_mul(_keyset, x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_):
+def _autograd__backward__jagged_dense_elementwise_mul(_keyset, x_values, x_offsets, y, grad_out_, wanted_):
     if not _gradients.tracks([x_values, y, grad_out_]):
-        return _gradients.below_autograd(_op__backward__jagged_dense_elementwise_mul, _keyset, x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_)
-    _results = _gradients.apply(_function__backward__jagged_dense_elementwise_mul, (_keyset, x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_), [x_values, y, grad_out_])
+        return _gradients.below_autograd(_op__backward__jagged_dense_elementwise_mul, _keyset, x_values, x_offsets, y, grad_out_, wanted_)
+    _results = _gradients.apply(_function__backward__jagged_dense_elementwise_mul, (_keyset, x_values, x_offsets, y, grad_out_, wanted_), [x_values, y, grad_out_])
     return (*_results,)
 
 
@@ -2908,7 +2556,7 @@ class _function_jagged_dense_elementwise_add_jagged_output(_gradients.Function):
         [_grad_out, _grad_same_offsets] = _gradients.regroup(_grads, _ctx.result_layout)
         [_wanted_x_values, _wanted_y] = _gradients.wanted(_ctx)
         if _wanted_x_values and _grad_out is not None or _wanted_y and _grad_out is not None:
-            _shared1 = _ops._backward__jagged_dense_elementwise_add_jagged_output.default(_gradients.hollow(_type_x_values), x_offsets, _gradients.hollow(_type_y), _gradients.or_zeros(_grad_out, _ctx.result_types[0]), _gradients.has_any(_wanted_x_values), _gradients.has_any(_wanted_y))
+            _shared1 = _ops._backward__jagged_dense_elementwise_add_jagged_output.default(_gradients.hollow(_type_x_values), x_offsets, _gradients.hollow(_type_y), _gradients.or_zeros(_grad_out, _ctx.result_types[0]), _gradients.bits(_gradients.has_any(_wanted_x_values), _gradients.has_any(_wanted_y)))
         _of_x_values = None
         if _wanted_x_values and _grad_out is not None:
             _of_x_values = _shared1[0]
@@ -2933,7 +2581,7 @@ def _autograd_jagged_dense_elementwise_add_jagged_output(_keyset, x_values, x_of
 class _function__backward__jagged_dense_elementwise_add_jagged_output(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
-        _keyset, x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_ = _call
+        _keyset, x_values, x_offsets, y, grad_out_, wanted_ = _call
         grad_x_values_, grad_y_ = _gradients.recorded(_op__backward__jagged_dense_elementwise_add_jagged_output, *_call)
         _gradients.save(_ctx, [x_offsets, x_values, y], [])
         return _gradients.outputs(
@@ -2958,10 +2606,10 @@ class _function__backward__jagged_dense_elementwise_add_jagged_output(_gradients
 
 
 @_gradients.autograd_kernel("_backward__jagged_dense_elementwise_add_jagged_output")
-def _autograd__backward__jagged_dense_elementwise_add_jagged_output(_keyset, x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_):
+def _autograd__backward__jagged_dense_elementwise_add_jagged_output(_keyset, x_values, x_offsets, y, grad_out_, wanted_):
     if not _gradients.tracks([grad_out_]):
-        return _gradients.below_autograd(_op__backward__jagged_dense_elementwise_add_jagged_output, _keyset, x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_)
-    _results = _gradients.apply(_function__backward__jagged_dense_elementwise_add_jagged_output, (_keyset, x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_), [grad_out_])
+        return _gradients.below_autograd(_op__backward__jagged_dense_elementwise_add_jagged_output, _keyset, x_values, x_offsets, y, grad_out_, wanted_)
+    _results = _gradients.apply(_function__backward__jagged_dense_elementwise_add_jagged_output, (_keyset, x_values, x_offsets, y, grad_out_, wanted_), [grad_out_])
     return (*_results,)
 
 
@@ -2985,7 +2633,7 @@ class _function_jagged_dense_elementwise_add(_gradients.Function):
         [_wanted_x_values, _wanted_y] = _gradients.wanted(_ctx)
         _of_x_values = None
         if _wanted_x_values and _grad_out is not None:
-            _of_x_values = _ops._backward__jagged_dense_elementwise_add.default(_gradients.hollow(_type_x_values), x_offsets, _gradients.hollow(_type_y), _gradients.or_zeros(_grad_out, _ctx.result_types[0]), _gradients.has_any(_wanted_x_values), _gradients.has_any(_wanted_y))
+            _of_x_values = _ops._backward__jagged_dense_elementwise_add.default(_gradients.hollow(_type_x_values), x_offsets, _gradients.hollow(_type_y), _gradients.or_zeros(_grad_out, _ctx.result_types[0]), _gradients.bits(_gradients.has_any(_wanted_x_values), _gradients.has_any(_wanted_y)))
         _of_y = None
         if _wanted_y and _grad_out is not None:
             _of_y = _gradients.or_zeros(_grad_out, _ctx.result_types[0])
@@ -3007,7 +2655,7 @@ def _autograd_jagged_dense_elementwise_add(_keyset, x_values, x_offsets, y):
 class _function__backward__jagged_dense_elementwise_add(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
-        _keyset, x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_ = _call
+        _keyset, x_values, x_offsets, y, grad_out_, wanted_ = _call
         grad_x_values_ = _gradients.recorded(_op__backward__jagged_dense_elementwise_add, *_call)
         _gradients.save(_ctx, [x_offsets, x_values, y], [])
         return _gradients.outputs(
@@ -3031,10 +2679,10 @@ class _function__backward__jagged_dense_elementwise_add(_gradients.Function):
 
 
 @_gradients.autograd_kernel("_backward__jagged_dense_elementwise_add")
-def _autograd__backward__jagged_dense_elementwise_add(_keyset, x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_):
+def _autograd__backward__jagged_dense_elementwise_add(_keyset, x_values, x_offsets, y, grad_out_, wanted_):
     if not _gradients.tracks([grad_out_]):
-        return _gradients.below_autograd(_op__backward__jagged_dense_elementwise_add, _keyset, x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_)
-    _results = _gradients.apply(_function__backward__jagged_dense_elementwise_add, (_keyset, x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_), [grad_out_])
+        return _gradients.below_autograd(_op__backward__jagged_dense_elementwise_add, _keyset, x_values, x_offsets, y, grad_out_, wanted_)
+    _results = _gradients.apply(_function__backward__jagged_dense_elementwise_add, (_keyset, x_values, x_offsets, y, grad_out_, wanted_), [grad_out_])
     return _results[0]
 
 

@@ -41,10 +41,12 @@ def _fake_permute_1D_sparse_data(permute, lengths, values, weights=None, permute
     return new_lengths, new_values, new_weights
 
 
-def _fake__backward__permute_1D_sparse_data(permute, lengths, values, weights, permuted_lengths_sum, inverse_permute, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_):
-    _device, _known = _support.survey("_backward__permute_1D_sparse_data", permute, lengths, values, weights, permuted_lengths_sum, inverse_permute, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_)
+def _fake__backward__permute_1D_sparse_data(permute, lengths, values, weights, permuted_lengths_sum, inverse_permute, M, grad_new_values_, grad_new_weights_, wanted_):
+    _device, _known = _support.survey("_backward__permute_1D_sparse_data", permute, lengths, values, weights, permuted_lengths_sum, inverse_permute, M, grad_new_values_, grad_new_weights_, wanted_)
     values = _support.filled_out(values)
     weights = _support.filled_out(weights)
+    wants_values_ = wanted_ % 2 == 1
+    wants_weights_ = wanted_ // 2 % 2 == 1
     if _known:
         if M < 0:
             _support.fail('_backward__permute_1D_sparse_data: M must not be negative')
@@ -131,10 +133,12 @@ def _fake_permute_2D_sparse_data(permute, lengths, values, weights=None, permute
     return new_lengths, new_values, new_weights
 
 
-def _fake__backward__permute_2D_sparse_data(permute, lengths, values, weights, permuted_lengths_sum, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_):
-    _device, _known = _support.survey("_backward__permute_2D_sparse_data", permute, lengths, values, weights, permuted_lengths_sum, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_)
+def _fake__backward__permute_2D_sparse_data(permute, lengths, values, weights, permuted_lengths_sum, M, grad_new_values_, grad_new_weights_, wanted_):
+    _device, _known = _support.survey("_backward__permute_2D_sparse_data", permute, lengths, values, weights, permuted_lengths_sum, M, grad_new_values_, grad_new_weights_, wanted_)
     values = _support.filled_out(values)
     weights = _support.filled_out(weights)
+    wants_values_ = wanted_ % 2 == 1
+    wants_weights_ = wanted_ // 2 % 2 == 1
     if _known:
         if M < 0:
             _support.fail('_backward__permute_2D_sparse_data: M must not be negative')
@@ -225,10 +229,12 @@ def _fake_permute_2D_sparse_data_input1D(permute, lengths, values, stride, weigh
     return new_lengths, new_values, new_weights
 
 
-def _fake__backward__permute_2D_sparse_data_input1D(permute, lengths, values, stride, weights, permuted_lengths_sum, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_):
-    _device, _known = _support.survey("_backward__permute_2D_sparse_data_input1D", permute, lengths, values, stride, weights, permuted_lengths_sum, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_)
+def _fake__backward__permute_2D_sparse_data_input1D(permute, lengths, values, stride, weights, permuted_lengths_sum, M, grad_new_values_, grad_new_weights_, wanted_):
+    _device, _known = _support.survey("_backward__permute_2D_sparse_data_input1D", permute, lengths, values, stride, weights, permuted_lengths_sum, M, grad_new_values_, grad_new_weights_, wanted_)
     values = _support.filled_out(values)
     weights = _support.filled_out(weights)
+    wants_values_ = wanted_ % 2 == 1
+    wants_weights_ = wanted_ // 2 % 2 == 1
     if _known:
         if M < 0:
             _support.fail('_backward__permute_2D_sparse_data_input1D: M must not be negative')
@@ -335,10 +341,12 @@ def _fake_keyed_jagged_index_select_dim1(values, lengths, offsets, indices, batc
     return _support.present([new_values, new_lengths, new_weights])
 
 
-def _fake__backward__keyed_jagged_index_select_dim1(values, lengths, offsets, indices, batch_size, weights, selected_lengths_sum, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_):
-    _device, _known = _support.survey("_backward__keyed_jagged_index_select_dim1", values, lengths, offsets, indices, batch_size, weights, selected_lengths_sum, M, grad_new_values_, grad_new_weights_, wants_values_, wants_weights_)
+def _fake__backward__keyed_jagged_index_select_dim1(values, lengths, offsets, indices, batch_size, weights, selected_lengths_sum, M, grad_new_values_, grad_new_weights_, wanted_):
+    _device, _known = _support.survey("_backward__keyed_jagged_index_select_dim1", values, lengths, offsets, indices, batch_size, weights, selected_lengths_sum, M, grad_new_values_, grad_new_weights_, wanted_)
     values = _support.filled_out(values)
     weights = _support.filled_out(weights)
+    wants_values_ = wanted_ % 2 == 1
+    wants_weights_ = wanted_ // 2 % 2 == 1
     if _known:
         if M < 0:
             _support.fail('_backward__keyed_jagged_index_select_dim1: M must not be negative')
@@ -542,64 +550,64 @@ def _fake_block_bucketize_sparse_features(lengths, indices, bucketize_pos, seque
 
 
 def _fake__keep__block_bucketize_sparse_features(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights=None, batch_size_per_feature=None, max_B=-1, block_bucketize_pos=None, keep_orig_idx=False, total_num_blocks=None, keep_orig_idx_per_feature=None):
-    _device, _known = _support.survey("_keep__block_bucketize_sparse_features", lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)
-    _support.require_dtype("_keep__block_bucketize_sparse_features", "lengths", lengths, ['int32', 'int64'])
-    _support.require_dtype("_keep__block_bucketize_sparse_features", "indices", indices, ['int32', 'int64'])
-    _support.require_dtype("_keep__block_bucketize_sparse_features", "block_sizes", block_sizes, ['int32', 'int64'])
+    _device, _known = _support.survey("block_bucketize_sparse_features", lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)
+    _support.require_dtype("block_bucketize_sparse_features", "lengths", lengths, ['int32', 'int64'])
+    _support.require_dtype("block_bucketize_sparse_features", "indices", indices, ['int32', 'int64'])
+    _support.require_dtype("block_bucketize_sparse_features", "block_sizes", block_sizes, ['int32', 'int64'])
     if _known:
         if my_size < 1:
-            _support.fail('_keep__block_bucketize_sparse_features: my_size is {0}, but must be at least 1', my_size)
-    _support.require_dtype("_keep__block_bucketize_sparse_features", "batch_size_per_feature", batch_size_per_feature, ['int32', 'int64'])
-    _support.require_dtype("_keep__block_bucketize_sparse_features", "block_bucketize_pos", block_bucketize_pos, ['int32', 'int64'])
-    _support.require_dtype("_keep__block_bucketize_sparse_features", "total_num_blocks", total_num_blocks, ['int32', 'int64'])
-    _support.require_dtype("_keep__block_bucketize_sparse_features", "keep_orig_idx_per_feature", keep_orig_idx_per_feature, ['bool'])
+            _support.fail('block_bucketize_sparse_features: my_size is {0}, but must be at least 1', my_size)
+    _support.require_dtype("block_bucketize_sparse_features", "batch_size_per_feature", batch_size_per_feature, ['int32', 'int64'])
+    _support.require_dtype("block_bucketize_sparse_features", "block_bucketize_pos", block_bucketize_pos, ['int32', 'int64'])
+    _support.require_dtype("block_bucketize_sparse_features", "total_num_blocks", total_num_blocks, ['int32', 'int64'])
+    _support.require_dtype("block_bucketize_sparse_features", "keep_orig_idx_per_feature", keep_orig_idx_per_feature, ['bool'])
     B = lengths.numel()
     if _known:
         if indices.dim() != 1:
-            _support.fail('_keep__block_bucketize_sparse_features: indices has {0} dimensions, but must have 1', indices.dim())
+            _support.fail('block_bucketize_sparse_features: indices has {0} dimensions, but must have 1', indices.dim())
     N = indices.size(0)
     if _known:
         T = block_sizes.numel()
         if _support.given(weights):
             if weights.dim() < 1:
-                _support.fail('_keep__block_bucketize_sparse_features: weights has {0} dimensions, but must have at least 1', weights.dim())
+                _support.fail('block_bucketize_sparse_features: weights has {0} dimensions, but must have at least 1', weights.dim())
         if _support.given(block_bucketize_pos):
             if _support.count(block_bucketize_pos) != T:
-                _support.fail('_keep__block_bucketize_sparse_features: block_bucketize_pos has {0} tensors, but must have {1}, as block_sizes has', _support.count(block_bucketize_pos), T)
+                _support.fail('block_bucketize_sparse_features: block_bucketize_pos has {0} tensors, but must have {1}, as block_sizes has', _support.count(block_bucketize_pos), T)
         for t in _range(T):
             if _support.given(block_bucketize_pos):
                 if block_bucketize_pos[t].dim() != 1:
-                    _support.fail('_keep__block_bucketize_sparse_features: block_bucketize_pos[{0}] has {1} dimensions, but must have 1', t, block_bucketize_pos[t].dim())
+                    _support.fail('block_bucketize_sparse_features: block_bucketize_pos[{0}] has {1} dimensions, but must have 1', t, block_bucketize_pos[t].dim())
         edge_count = [block_bucketize_pos[t].size(0) if _support.given(block_bucketize_pos) else 0 for t in _range(T)]
         if _support.given(weights):
             if weights.size(0) != N:
-                _support.fail('_keep__block_bucketize_sparse_features: weights has {0} rows, but must have {1}, as indices has', weights.size(0), N)
+                _support.fail('block_bucketize_sparse_features: weights has {0} rows, but must have {1}, as indices has', weights.size(0), N)
         if _support.given(batch_size_per_feature):
             if batch_size_per_feature.numel() != T:
-                _support.fail('_keep__block_bucketize_sparse_features: batch_size_per_feature has {0} entries, but must have {1}, as block_sizes has', batch_size_per_feature.numel(), T)
+                _support.fail('block_bucketize_sparse_features: batch_size_per_feature has {0} entries, but must have {1}, as block_sizes has', batch_size_per_feature.numel(), T)
         if _support.given(total_num_blocks):
             if total_num_blocks.numel() != T:
-                _support.fail('_keep__block_bucketize_sparse_features: total_num_blocks has {0} entries, but must have {1}, as block_sizes has', total_num_blocks.numel(), T)
+                _support.fail('block_bucketize_sparse_features: total_num_blocks has {0} entries, but must have {1}, as block_sizes has', total_num_blocks.numel(), T)
         if _support.given(keep_orig_idx_per_feature):
             if keep_orig_idx_per_feature.numel() != T:
-                _support.fail('_keep__block_bucketize_sparse_features: keep_orig_idx_per_feature has {0} entries, but must have {1}, as block_sizes has', keep_orig_idx_per_feature.numel(), T)
+                _support.fail('block_bucketize_sparse_features: keep_orig_idx_per_feature has {0} entries, but must have {1}, as block_sizes has', keep_orig_idx_per_feature.numel(), T)
         if not (_support.given(batch_size_per_feature) or (B % T == 0 if T > 0 else B == 0)):
-            _support.fail('_keep__block_bucketize_sparse_features: lengths has {0} bags, which cannot be shared equally by the {1} features of block_sizes', B, T)
+            _support.fail('block_bucketize_sparse_features: lengths has {0} bags, which cannot be shared equally by the {1} features of block_sizes', B, T)
         block_bucketize_pos_counts_ = [edge_count[t] for t in _range(T)]
         if _support.given(block_bucketize_pos):
             block_bucketize_pos_counts_largest_ = _support.largest(block_bucketize_pos_counts_)
             if _support.overflows(T * block_bucketize_pos_counts_largest_, unsigned=False):
-                _support.fail("_keep__block_bucketize_sparse_features: 'the number of iterations' overflows 64 bits, for {0} and {1}", T, block_bucketize_pos_counts_largest_)
+                _support.fail("block_bucketize_sparse_features: 'the number of iterations' overflows 64 bits, for {0} and {1}", T, block_bucketize_pos_counts_largest_)
         if _support.overflows(T + 1, unsigned=False):
-            _support.fail("_keep__block_bucketize_sparse_features: 'count + 1' overflows 64 bits, for {0} and {1}", T, 1)
+            _support.fail("block_bucketize_sparse_features: 'count + 1' overflows 64 bits, for {0} and {1}", T, 1)
         if _support.overflows(B + 1, unsigned=False):
-            _support.fail("_keep__block_bucketize_sparse_features: 'count + 1' overflows 64 bits, for {0} and {1}", B, 1)
+            _support.fail("block_bucketize_sparse_features: 'count + 1' overflows 64 bits, for {0} and {1}", B, 1)
         if _support.overflows(my_size * B, unsigned=False):
-            _support.fail("_keep__block_bucketize_sparse_features: 'the number of counts' overflows 64 bits, for {0} and {1}", my_size, B)
+            _support.fail("block_bucketize_sparse_features: 'the number of counts' overflows 64 bits, for {0} and {1}", my_size, B)
     unbucketize_permute = _torch.empty([N], dtype=indices.dtype, device=_device) if sequence else None
     if _known:
         if not _support.fits(unbucketize_permute, _support.max_of(N - 1, 0)):
-            _support.fail('_keep__block_bucketize_sparse_features: the dtype of unbucketize_permute is too narrow for positions up to {0}', N - 1)
+            _support.fail('block_bucketize_sparse_features: the dtype of unbucketize_permute is too narrow for positions up to {0}', N - 1)
     new_lengths = _torch.empty([my_size * B], dtype=lengths.dtype, device=_device)
     new_indices = _torch.empty([N], dtype=indices.dtype, device=_device)
     new_pos = _torch.empty([N], dtype=indices.dtype, device=_device) if bucketize_pos else None
@@ -771,68 +779,68 @@ def _fake_block_bucketize_sparse_features_inference(lengths, indices, bucketize_
 
 
 def _fake__keep__block_bucketize_sparse_features_inference(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights=None, batch_size_per_feature=None, max_B=-1, block_bucketize_pos=None, return_bucket_mapping=False, keep_orig_idx=False, total_num_blocks=None, keep_orig_idx_per_feature=None):
-    _device, _known = _support.survey("_keep__block_bucketize_sparse_features_inference", lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, return_bucket_mapping, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)
-    _support.require_dtype("_keep__block_bucketize_sparse_features_inference", "lengths", lengths, ['int32', 'int64'])
-    _support.require_dtype("_keep__block_bucketize_sparse_features_inference", "indices", indices, ['int32', 'int64'])
-    _support.require_dtype("_keep__block_bucketize_sparse_features_inference", "block_sizes", block_sizes, ['int32', 'int64'])
+    _device, _known = _support.survey("block_bucketize_sparse_features_inference", lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, batch_size_per_feature, max_B, block_bucketize_pos, return_bucket_mapping, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)
+    _support.require_dtype("block_bucketize_sparse_features_inference", "lengths", lengths, ['int32', 'int64'])
+    _support.require_dtype("block_bucketize_sparse_features_inference", "indices", indices, ['int32', 'int64'])
+    _support.require_dtype("block_bucketize_sparse_features_inference", "block_sizes", block_sizes, ['int32', 'int64'])
     if _known:
         if my_size < 1:
-            _support.fail('_keep__block_bucketize_sparse_features_inference: my_size is {0}, but must be at least 1', my_size)
-    _support.require_dtype("_keep__block_bucketize_sparse_features_inference", "batch_size_per_feature", batch_size_per_feature, ['int32', 'int64'])
-    _support.require_dtype("_keep__block_bucketize_sparse_features_inference", "block_bucketize_pos", block_bucketize_pos, ['int32', 'int64'])
-    _support.require_dtype("_keep__block_bucketize_sparse_features_inference", "total_num_blocks", total_num_blocks, ['int32', 'int64'])
-    _support.require_dtype("_keep__block_bucketize_sparse_features_inference", "keep_orig_idx_per_feature", keep_orig_idx_per_feature, ['bool'])
+            _support.fail('block_bucketize_sparse_features_inference: my_size is {0}, but must be at least 1', my_size)
+    _support.require_dtype("block_bucketize_sparse_features_inference", "batch_size_per_feature", batch_size_per_feature, ['int32', 'int64'])
+    _support.require_dtype("block_bucketize_sparse_features_inference", "block_bucketize_pos", block_bucketize_pos, ['int32', 'int64'])
+    _support.require_dtype("block_bucketize_sparse_features_inference", "total_num_blocks", total_num_blocks, ['int32', 'int64'])
+    _support.require_dtype("block_bucketize_sparse_features_inference", "keep_orig_idx_per_feature", keep_orig_idx_per_feature, ['bool'])
     B = lengths.numel()
     if _known:
         if indices.dim() != 1:
-            _support.fail('_keep__block_bucketize_sparse_features_inference: indices has {0} dimensions, but must have 1', indices.dim())
+            _support.fail('block_bucketize_sparse_features_inference: indices has {0} dimensions, but must have 1', indices.dim())
     N = indices.size(0)
     if _known:
         T = block_sizes.numel()
         if _support.given(weights):
             if weights.dim() < 1:
-                _support.fail('_keep__block_bucketize_sparse_features_inference: weights has {0} dimensions, but must have at least 1', weights.dim())
+                _support.fail('block_bucketize_sparse_features_inference: weights has {0} dimensions, but must have at least 1', weights.dim())
         if _support.given(block_bucketize_pos):
             if _support.count(block_bucketize_pos) != T:
-                _support.fail('_keep__block_bucketize_sparse_features_inference: block_bucketize_pos has {0} tensors, but must have {1}, as block_sizes has', _support.count(block_bucketize_pos), T)
+                _support.fail('block_bucketize_sparse_features_inference: block_bucketize_pos has {0} tensors, but must have {1}, as block_sizes has', _support.count(block_bucketize_pos), T)
         for t in _range(T):
             if _support.given(block_bucketize_pos):
                 if block_bucketize_pos[t].dim() != 1:
-                    _support.fail('_keep__block_bucketize_sparse_features_inference: block_bucketize_pos[{0}] has {1} dimensions, but must have 1', t, block_bucketize_pos[t].dim())
+                    _support.fail('block_bucketize_sparse_features_inference: block_bucketize_pos[{0}] has {1} dimensions, but must have 1', t, block_bucketize_pos[t].dim())
         edge_count = [block_bucketize_pos[t].size(0) if _support.given(block_bucketize_pos) else 0 for t in _range(T)]
         if _support.given(weights):
             if weights.size(0) != N:
-                _support.fail('_keep__block_bucketize_sparse_features_inference: weights has {0} rows, but must have {1}, as indices has', weights.size(0), N)
+                _support.fail('block_bucketize_sparse_features_inference: weights has {0} rows, but must have {1}, as indices has', weights.size(0), N)
         if _support.given(batch_size_per_feature):
             if batch_size_per_feature.numel() != T:
-                _support.fail('_keep__block_bucketize_sparse_features_inference: batch_size_per_feature has {0} entries, but must have {1}, as block_sizes has', batch_size_per_feature.numel(), T)
+                _support.fail('block_bucketize_sparse_features_inference: batch_size_per_feature has {0} entries, but must have {1}, as block_sizes has', batch_size_per_feature.numel(), T)
         if _support.given(total_num_blocks):
             if total_num_blocks.numel() != T:
-                _support.fail('_keep__block_bucketize_sparse_features_inference: total_num_blocks has {0} entries, but must have {1}, as block_sizes has', total_num_blocks.numel(), T)
+                _support.fail('block_bucketize_sparse_features_inference: total_num_blocks has {0} entries, but must have {1}, as block_sizes has', total_num_blocks.numel(), T)
         if _support.given(keep_orig_idx_per_feature):
             if keep_orig_idx_per_feature.numel() != T:
-                _support.fail('_keep__block_bucketize_sparse_features_inference: keep_orig_idx_per_feature has {0} entries, but must have {1}, as block_sizes has', keep_orig_idx_per_feature.numel(), T)
+                _support.fail('block_bucketize_sparse_features_inference: keep_orig_idx_per_feature has {0} entries, but must have {1}, as block_sizes has', keep_orig_idx_per_feature.numel(), T)
         if not (_support.given(batch_size_per_feature) or (B % T == 0 if T > 0 else B == 0)):
-            _support.fail('_keep__block_bucketize_sparse_features_inference: lengths has {0} bags, which cannot be shared equally by the {1} features of block_sizes', B, T)
+            _support.fail('block_bucketize_sparse_features_inference: lengths has {0} bags, which cannot be shared equally by the {1} features of block_sizes', B, T)
         block_bucketize_pos_counts_ = [edge_count[t] for t in _range(T)]
         if _support.given(block_bucketize_pos):
             block_bucketize_pos_counts_largest_ = _support.largest(block_bucketize_pos_counts_)
             if _support.overflows(T * block_bucketize_pos_counts_largest_, unsigned=False):
-                _support.fail("_keep__block_bucketize_sparse_features_inference: 'the number of iterations' overflows 64 bits, for {0} and {1}", T, block_bucketize_pos_counts_largest_)
+                _support.fail("block_bucketize_sparse_features_inference: 'the number of iterations' overflows 64 bits, for {0} and {1}", T, block_bucketize_pos_counts_largest_)
         if _support.overflows(T + 1, unsigned=False):
-            _support.fail("_keep__block_bucketize_sparse_features_inference: 'count + 1' overflows 64 bits, for {0} and {1}", T, 1)
+            _support.fail("block_bucketize_sparse_features_inference: 'count + 1' overflows 64 bits, for {0} and {1}", T, 1)
         if _support.overflows(B + 1, unsigned=False):
-            _support.fail("_keep__block_bucketize_sparse_features_inference: 'count + 1' overflows 64 bits, for {0} and {1}", B, 1)
+            _support.fail("block_bucketize_sparse_features_inference: 'count + 1' overflows 64 bits, for {0} and {1}", B, 1)
         if _support.overflows(my_size * B, unsigned=False):
-            _support.fail("_keep__block_bucketize_sparse_features_inference: 'the number of counts' overflows 64 bits, for {0} and {1}", my_size, B)
+            _support.fail("block_bucketize_sparse_features_inference: 'the number of counts' overflows 64 bits, for {0} and {1}", my_size, B)
     unbucketize_permute = _torch.empty([N], dtype=indices.dtype, device=_device) if sequence else None
     if _known:
         if not _support.fits(unbucketize_permute, _support.max_of(N - 1, 0)):
-            _support.fail('_keep__block_bucketize_sparse_features_inference: the dtype of unbucketize_permute is too narrow for positions up to {0}', N - 1)
+            _support.fail('block_bucketize_sparse_features_inference: the dtype of unbucketize_permute is too narrow for positions up to {0}', N - 1)
     bucket_mapping = _torch.empty([N], dtype=indices.dtype, device=_device) if return_bucket_mapping else None
     if _known:
         if not _support.fits(bucket_mapping, _support.max_of(my_size - 1, 0)):
-            _support.fail('_keep__block_bucketize_sparse_features_inference: the dtype of bucket_mapping is too narrow for buckets up to {0}', my_size - 1)
+            _support.fail('block_bucketize_sparse_features_inference: the dtype of bucket_mapping is too narrow for buckets up to {0}', my_size - 1)
     new_lengths = _torch.empty([my_size * B], dtype=lengths.dtype, device=_device)
     new_indices = _torch.empty([N], dtype=indices.dtype, device=_device)
     new_pos = _torch.empty([N], dtype=indices.dtype, device=_device) if bucketize_pos else None
@@ -1002,66 +1010,66 @@ def _fake_block_bucketize_sparse_features_2d_weights(lengths, indices, bucketize
 
 
 def _fake__keep__block_bucketize_sparse_features_2d_weights(lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim=1, batch_size_per_feature=None, max_B=-1, block_bucketize_pos=None, keep_orig_idx=False, total_num_blocks=None, keep_orig_idx_per_feature=None):
-    _device, _known = _support.survey("_keep__block_bucketize_sparse_features_2d_weights", lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)
-    _support.require_dtype("_keep__block_bucketize_sparse_features_2d_weights", "lengths", lengths, ['int32', 'int64'])
-    _support.require_dtype("_keep__block_bucketize_sparse_features_2d_weights", "indices", indices, ['int32', 'int64'])
-    _support.require_dtype("_keep__block_bucketize_sparse_features_2d_weights", "block_sizes", block_sizes, ['int32', 'int64'])
+    _device, _known = _support.survey("block_bucketize_sparse_features_2d_weights", lengths, indices, bucketize_pos, sequence, block_sizes, my_size, weights, weights_dim, batch_size_per_feature, max_B, block_bucketize_pos, keep_orig_idx, total_num_blocks, keep_orig_idx_per_feature)
+    _support.require_dtype("block_bucketize_sparse_features_2d_weights", "lengths", lengths, ['int32', 'int64'])
+    _support.require_dtype("block_bucketize_sparse_features_2d_weights", "indices", indices, ['int32', 'int64'])
+    _support.require_dtype("block_bucketize_sparse_features_2d_weights", "block_sizes", block_sizes, ['int32', 'int64'])
     if _known:
         if my_size < 1:
-            _support.fail('_keep__block_bucketize_sparse_features_2d_weights: my_size is {0}, but must be at least 1', my_size)
+            _support.fail('block_bucketize_sparse_features_2d_weights: my_size is {0}, but must be at least 1', my_size)
         if weights_dim < 0:
-            _support.fail('_keep__block_bucketize_sparse_features_2d_weights: weights_dim is {0}, but must be at least 0', weights_dim)
-    _support.require_dtype("_keep__block_bucketize_sparse_features_2d_weights", "batch_size_per_feature", batch_size_per_feature, ['int32', 'int64'])
-    _support.require_dtype("_keep__block_bucketize_sparse_features_2d_weights", "block_bucketize_pos", block_bucketize_pos, ['int32', 'int64'])
-    _support.require_dtype("_keep__block_bucketize_sparse_features_2d_weights", "total_num_blocks", total_num_blocks, ['int32', 'int64'])
-    _support.require_dtype("_keep__block_bucketize_sparse_features_2d_weights", "keep_orig_idx_per_feature", keep_orig_idx_per_feature, ['bool'])
+            _support.fail('block_bucketize_sparse_features_2d_weights: weights_dim is {0}, but must be at least 0', weights_dim)
+    _support.require_dtype("block_bucketize_sparse_features_2d_weights", "batch_size_per_feature", batch_size_per_feature, ['int32', 'int64'])
+    _support.require_dtype("block_bucketize_sparse_features_2d_weights", "block_bucketize_pos", block_bucketize_pos, ['int32', 'int64'])
+    _support.require_dtype("block_bucketize_sparse_features_2d_weights", "total_num_blocks", total_num_blocks, ['int32', 'int64'])
+    _support.require_dtype("block_bucketize_sparse_features_2d_weights", "keep_orig_idx_per_feature", keep_orig_idx_per_feature, ['bool'])
     B = lengths.numel()
     if _known:
         if indices.dim() != 1:
-            _support.fail('_keep__block_bucketize_sparse_features_2d_weights: indices has {0} dimensions, but must have 1', indices.dim())
+            _support.fail('block_bucketize_sparse_features_2d_weights: indices has {0} dimensions, but must have 1', indices.dim())
     N = indices.size(0)
     if _known:
         T = block_sizes.numel()
         if weights.dim() != 2:
-            _support.fail('_keep__block_bucketize_sparse_features_2d_weights: weights has {0} dimensions, but must have 2', weights.dim())
+            _support.fail('block_bucketize_sparse_features_2d_weights: weights has {0} dimensions, but must have 2', weights.dim())
         if _support.given(block_bucketize_pos):
             if _support.count(block_bucketize_pos) != T:
-                _support.fail('_keep__block_bucketize_sparse_features_2d_weights: block_bucketize_pos has {0} tensors, but must have {1}, as block_sizes has', _support.count(block_bucketize_pos), T)
+                _support.fail('block_bucketize_sparse_features_2d_weights: block_bucketize_pos has {0} tensors, but must have {1}, as block_sizes has', _support.count(block_bucketize_pos), T)
         for t in _range(T):
             if _support.given(block_bucketize_pos):
                 if block_bucketize_pos[t].dim() != 1:
-                    _support.fail('_keep__block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}] has {1} dimensions, but must have 1', t, block_bucketize_pos[t].dim())
+                    _support.fail('block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}] has {1} dimensions, but must have 1', t, block_bucketize_pos[t].dim())
         edge_count = [block_bucketize_pos[t].size(0) if _support.given(block_bucketize_pos) else 0 for t in _range(T)]
         if weights.size(0) != N:
-            _support.fail('_keep__block_bucketize_sparse_features_2d_weights: weights has {0} rows, but must have {1}, as indices has', weights.size(0), N)
+            _support.fail('block_bucketize_sparse_features_2d_weights: weights has {0} rows, but must have {1}, as indices has', weights.size(0), N)
         if weights.size(1) != weights_dim:
-            _support.fail('_keep__block_bucketize_sparse_features_2d_weights: weights has {0} entries in dimension 1, but must have {1}, which is weights_dim', weights.size(1), weights_dim)
+            _support.fail('block_bucketize_sparse_features_2d_weights: weights has {0} entries in dimension 1, but must have {1}, which is weights_dim', weights.size(1), weights_dim)
         if _support.given(batch_size_per_feature):
             if batch_size_per_feature.numel() != T:
-                _support.fail('_keep__block_bucketize_sparse_features_2d_weights: batch_size_per_feature has {0} entries, but must have {1}, as block_sizes has', batch_size_per_feature.numel(), T)
+                _support.fail('block_bucketize_sparse_features_2d_weights: batch_size_per_feature has {0} entries, but must have {1}, as block_sizes has', batch_size_per_feature.numel(), T)
         if _support.given(total_num_blocks):
             if total_num_blocks.numel() != T:
-                _support.fail('_keep__block_bucketize_sparse_features_2d_weights: total_num_blocks has {0} entries, but must have {1}, as block_sizes has', total_num_blocks.numel(), T)
+                _support.fail('block_bucketize_sparse_features_2d_weights: total_num_blocks has {0} entries, but must have {1}, as block_sizes has', total_num_blocks.numel(), T)
         if _support.given(keep_orig_idx_per_feature):
             if keep_orig_idx_per_feature.numel() != T:
-                _support.fail('_keep__block_bucketize_sparse_features_2d_weights: keep_orig_idx_per_feature has {0} entries, but must have {1}, as block_sizes has', keep_orig_idx_per_feature.numel(), T)
+                _support.fail('block_bucketize_sparse_features_2d_weights: keep_orig_idx_per_feature has {0} entries, but must have {1}, as block_sizes has', keep_orig_idx_per_feature.numel(), T)
         if not (_support.given(batch_size_per_feature) or (B % T == 0 if T > 0 else B == 0)):
-            _support.fail('_keep__block_bucketize_sparse_features_2d_weights: lengths has {0} bags, which cannot be shared equally by the {1} features of block_sizes', B, T)
+            _support.fail('block_bucketize_sparse_features_2d_weights: lengths has {0} bags, which cannot be shared equally by the {1} features of block_sizes', B, T)
         block_bucketize_pos_counts_ = [edge_count[t] for t in _range(T)]
         if _support.given(block_bucketize_pos):
             block_bucketize_pos_counts_largest_ = _support.largest(block_bucketize_pos_counts_)
             if _support.overflows(T * block_bucketize_pos_counts_largest_, unsigned=False):
-                _support.fail("_keep__block_bucketize_sparse_features_2d_weights: 'the number of iterations' overflows 64 bits, for {0} and {1}", T, block_bucketize_pos_counts_largest_)
+                _support.fail("block_bucketize_sparse_features_2d_weights: 'the number of iterations' overflows 64 bits, for {0} and {1}", T, block_bucketize_pos_counts_largest_)
         if _support.overflows(T + 1, unsigned=False):
-            _support.fail("_keep__block_bucketize_sparse_features_2d_weights: 'count + 1' overflows 64 bits, for {0} and {1}", T, 1)
+            _support.fail("block_bucketize_sparse_features_2d_weights: 'count + 1' overflows 64 bits, for {0} and {1}", T, 1)
         if _support.overflows(B + 1, unsigned=False):
-            _support.fail("_keep__block_bucketize_sparse_features_2d_weights: 'count + 1' overflows 64 bits, for {0} and {1}", B, 1)
+            _support.fail("block_bucketize_sparse_features_2d_weights: 'count + 1' overflows 64 bits, for {0} and {1}", B, 1)
         if _support.overflows(my_size * B, unsigned=False):
-            _support.fail("_keep__block_bucketize_sparse_features_2d_weights: 'the number of counts' overflows 64 bits, for {0} and {1}", my_size, B)
+            _support.fail("block_bucketize_sparse_features_2d_weights: 'the number of counts' overflows 64 bits, for {0} and {1}", my_size, B)
     unbucketize_permute = _torch.empty([N], dtype=indices.dtype, device=_device) if sequence else None
     if _known:
         if not _support.fits(unbucketize_permute, _support.max_of(N - 1, 0)):
-            _support.fail('_keep__block_bucketize_sparse_features_2d_weights: the dtype of unbucketize_permute is too narrow for positions up to {0}', N - 1)
+            _support.fail('block_bucketize_sparse_features_2d_weights: the dtype of unbucketize_permute is too narrow for positions up to {0}', N - 1)
     new_lengths = _torch.empty([my_size * B], dtype=lengths.dtype, device=_device)
     new_indices = _torch.empty([N], dtype=indices.dtype, device=_device)
     new_pos = _torch.empty([N], dtype=indices.dtype, device=_device) if bucketize_pos else None
@@ -1742,42 +1750,42 @@ def _fake_jagged_split(values, offsets, sizes=None):
 
 
 def _fake__keep__jagged_split(values, offsets, sizes=None):
-    _device, _known = _support.survey("_keep__jagged_split", values, offsets, sizes)
-    _support.require_dtype("_keep__jagged_split", "offsets", offsets, ['int32', 'int64'])
+    _device, _known = _support.survey("jagged_split", values, offsets, sizes)
+    _support.require_dtype("jagged_split", "offsets", offsets, ['int32', 'int64'])
     if _known:
         for entry_ in _range(_support.count(sizes)):
             sizes_entry_ = sizes[entry_]
             if sizes_entry_ < 0:
-                _support.fail('_keep__jagged_split: sizes[{0}] is {1}, but must be at least 0', entry_, sizes_entry_)
+                _support.fail('jagged_split: sizes[{0}] is {1}, but must be at least 0', entry_, sizes_entry_)
         if values.dim() < 1:
-            _support.fail('_keep__jagged_split: values has {0} dimensions, but must have at least 1', values.dim())
+            _support.fail('jagged_split: values has {0} dimensions, but must have at least 1', values.dim())
         N = values.size(0)
     G = _support.count(offsets)
     if _known:
         for g in _range(G):
             if offsets[g].dim() != 1:
-                _support.fail('_keep__jagged_split: offsets[{0}] has {1} dimensions, but must have 1', g, offsets[g].dim())
+                _support.fail('jagged_split: offsets[{0}] has {1} dimensions, but must have 1', g, offsets[g].dim())
     B = _support.max_of(offsets[0].size(0) - 1, 0) if _support.count(offsets) > 0 else 0
     if _known:
         if _support.overflows(B + 1, unsigned=False):
-            _support.fail("_keep__jagged_split: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+            _support.fail("jagged_split: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
         for g in _range(G):
             if offsets[g].size(0) != B + 1:
-                _support.fail('_keep__jagged_split: offsets[{0}] has {1} entries, but must have {2}, which is B + 1', g, offsets[g].size(0), B + 1)
+                _support.fail('jagged_split: offsets[{0}] has {1} entries, but must have {2}, which is B + 1', g, offsets[g].size(0), B + 1)
         if _support.overflows(G * (B + 1), unsigned=False):
-            _support.fail("_keep__jagged_split: 'the number of iterations' overflows 64 bits, for {0} and {1}", G, B + 1)
+            _support.fail("jagged_split: 'the number of iterations' overflows 64 bits, for {0} and {1}", G, B + 1)
         if _support.overflows(B * G, unsigned=False):
-            _support.fail("_keep__jagged_split: 'the number of iterations' overflows 64 bits, for {0} and {1}", B, G)
+            _support.fail("jagged_split: 'the number of iterations' overflows 64 bits, for {0} and {1}", B, G)
     starts = _torch.empty([B * G], dtype=_torch.int64, device=_device)
     if _known:
         if _support.overflows(G * B, unsigned=False):
-            _support.fail("_keep__jagged_split: 'the number of iterations' overflows 64 bits, for {0} and {1}", G, B)
+            _support.fail("jagged_split: 'the number of iterations' overflows 64 bits, for {0} and {1}", G, B)
         if _support.overflows(G * B + 1, unsigned=False):
-            _support.fail("_keep__jagged_split: 'count + 1' overflows 64 bits, for {0} and {1}", G * B, 1)
+            _support.fail("jagged_split: 'count + 1' overflows 64 bits, for {0} and {1}", G * B, 1)
         if _support.given(sizes):
             if _support.count(sizes) != G:
-                _support.fail('_keep__jagged_split: sizes has {0} entries, but must have {1}', _support.count(sizes), G)
-    M = _support.totals("_keep__jagged_split", sizes if _support.given(sizes) else None, G, _device)
+                _support.fail('jagged_split: sizes has {0} entries, but must have {1}', _support.count(sizes), G)
+    M = _support.totals("jagged_split", sizes if _support.given(sizes) else None, G, _device)
     _known = _known and _support.all_known(M)
     parts = [_torch.empty([M[g], *values.shape[1:]], dtype=values.dtype, device=_device) for g in _range(G)]
     return parts, starts
@@ -1906,64 +1914,64 @@ def _fake_permute_multi_embedding(pooled_embs, permutes, in_shapes, out_shapes, 
 
 
 def _fake__keep__permute_multi_embedding(pooled_embs, permutes, in_shapes, out_shapes, out_lengths):
-    _device, _known = _support.survey("_keep__permute_multi_embedding", pooled_embs, permutes, in_shapes, out_shapes, out_lengths)
-    _support.require_dtype("_keep__permute_multi_embedding", "permutes", permutes, ['int32', 'int64'])
-    _support.require_dtype("_keep__permute_multi_embedding", "in_shapes", in_shapes, ['int32', 'int64'])
-    _support.require_dtype("_keep__permute_multi_embedding", "out_shapes", out_shapes, ['int32', 'int64'])
+    _device, _known = _support.survey("permute_multi_embedding", pooled_embs, permutes, in_shapes, out_shapes, out_lengths)
+    _support.require_dtype("permute_multi_embedding", "permutes", permutes, ['int32', 'int64'])
+    _support.require_dtype("permute_multi_embedding", "in_shapes", in_shapes, ['int32', 'int64'])
+    _support.require_dtype("permute_multi_embedding", "out_shapes", out_shapes, ['int32', 'int64'])
     if _known:
         for entry_ in _range(_support.count(out_lengths)):
             out_lengths_entry_ = out_lengths[entry_]
             if out_lengths_entry_ < 0:
-                _support.fail('_keep__permute_multi_embedding: out_lengths[{0}] is {1}, but must be at least 0', entry_, out_lengths_entry_)
+                _support.fail('permute_multi_embedding: out_lengths[{0}] is {1}, but must be at least 0', entry_, out_lengths_entry_)
         G = _support.count(pooled_embs)
         for i in _range(G):
             if pooled_embs[i].dim() < 2:
-                _support.fail('_keep__permute_multi_embedding: pooled_embs[{0}] has {1} dimensions, but must have at least 2', i, pooled_embs[i].dim())
+                _support.fail('permute_multi_embedding: pooled_embs[{0}] has {1} dimensions, but must have at least 2', i, pooled_embs[i].dim())
     B = pooled_embs[0].size(0) if _support.count(pooled_embs) > 0 else 0
     if _known:
         W = [pooled_embs[i].size(1) for i in _range(G)]
         if permutes.dim() != 2:
-            _support.fail('_keep__permute_multi_embedding: permutes has {0} dimensions, but must have 2', permutes.dim())
+            _support.fail('permute_multi_embedding: permutes has {0} dimensions, but must have 2', permutes.dim())
     P = permutes.size(0)
     if _known:
         if in_shapes.dim() != 1:
-            _support.fail('_keep__permute_multi_embedding: in_shapes has {0} dimensions, but must have 1', in_shapes.dim())
+            _support.fail('permute_multi_embedding: in_shapes has {0} dimensions, but must have 1', in_shapes.dim())
         if out_shapes.dim() != 1:
-            _support.fail('_keep__permute_multi_embedding: out_shapes has {0} dimensions, but must have 1', out_shapes.dim())
+            _support.fail('permute_multi_embedding: out_shapes has {0} dimensions, but must have 1', out_shapes.dim())
     H = out_shapes.size(0)
     if _known:
         if _support.count(out_lengths) != H:
-            _support.fail('_keep__permute_multi_embedding: out_lengths has {0} entries, but must have {1}, as out_shapes has', _support.count(out_lengths), H)
+            _support.fail('permute_multi_embedding: out_lengths has {0} entries, but must have {1}, as out_shapes has', _support.count(out_lengths), H)
         for i in _range(G):
             if pooled_embs[i].size(0) != B:
-                _support.fail('_keep__permute_multi_embedding: pooled_embs[{0}] has {1} rows, but must have {2}, as pooled_embs has', i, pooled_embs[i].size(0), B)
+                _support.fail('permute_multi_embedding: pooled_embs[{0}] has {1} rows, but must have {2}, as pooled_embs has', i, pooled_embs[i].size(0), B)
         if permutes.size(1) != 6:
-            _support.fail('_keep__permute_multi_embedding: permutes has {0} entries in dimension 1, but must have {1}, which is 6', permutes.size(1), 6)
+            _support.fail('permute_multi_embedding: permutes has {0} entries in dimension 1, but must have {1}, which is 6', permutes.size(1), 6)
         if in_shapes.size(0) != G:
-            _support.fail('_keep__permute_multi_embedding: in_shapes has {0} entries, but must have {1}, as pooled_embs has', in_shapes.size(0), G)
+            _support.fail('permute_multi_embedding: in_shapes has {0} entries, but must have {1}, as pooled_embs has', in_shapes.size(0), G)
     order = _torch.empty([P], dtype=_torch.int64, device=_device)
     gap = _torch.empty([P], dtype=_torch.int64, device=_device)
     if _known:
         if _support.overflows(H * P, unsigned=False):
-            _support.fail("_keep__permute_multi_embedding: 'the number of iterations' overflows 64 bits, for {0} and {1}", H, P)
+            _support.fail("permute_multi_embedding: 'the number of iterations' overflows 64 bits, for {0} and {1}", H, P)
         if _support.overflows(H * P * 2, unsigned=False):
-            _support.fail("_keep__permute_multi_embedding: 'the number of iterations' overflows 64 bits, for {0} and {1}", H * P, 2)
+            _support.fail("permute_multi_embedding: 'the number of iterations' overflows 64 bits, for {0} and {1}", H * P, 2)
         if _support.overflows(H * P * 2 + 1, unsigned=False):
-            _support.fail("_keep__permute_multi_embedding: 'count + 1' overflows 64 bits, for {0} and {1}", H * P * 2, 1)
+            _support.fail("permute_multi_embedding: 'count + 1' overflows 64 bits, for {0} and {1}", H * P * 2, 1)
         if _support.overflows(P * 2, unsigned=False):
-            _support.fail("_keep__permute_multi_embedding: 'the number of iterations' overflows 64 bits, for {0} and {1}", P, 2)
+            _support.fail("permute_multi_embedding: 'the number of iterations' overflows 64 bits, for {0} and {1}", P, 2)
         if not _support.below(0, G):
-            _support.fail('_keep__permute_multi_embedding: pooled_embs is empty, so has no dtype')
-    pooled_embs_first_ = _support.first_of("_keep__permute_multi_embedding", "pooled_embs", pooled_embs)
-    _support.require_dtype("_keep__permute_multi_embedding", "pooled_embs", pooled_embs, [_support.dtype_name(pooled_embs_first_)])
+            _support.fail('permute_multi_embedding: pooled_embs is empty, so has no dtype')
+    pooled_embs_first_ = _support.first_of("permute_multi_embedding", "pooled_embs", pooled_embs)
+    _support.require_dtype("permute_multi_embedding", "pooled_embs", pooled_embs, [_support.dtype_name(pooled_embs_first_)])
     if _known:
         for i in _range(G):
             if pooled_embs[i].dim() != 2 + (pooled_embs_first_.dim() - 2):
-                _support.fail('_keep__permute_multi_embedding: pooled_embs[{0}] has {1} dimensions, but must have {2}, to be like pooled_embs[0]', i, pooled_embs[i].dim(), 2 + (pooled_embs_first_.dim() - 2))
+                _support.fail('permute_multi_embedding: pooled_embs[{0}] has {1} dimensions, but must have {2}, to be like pooled_embs[0]', i, pooled_embs[i].dim(), 2 + (pooled_embs_first_.dim() - 2))
         for i in _range(G):
             for dimension_ in _range(0, pooled_embs_first_.dim() - 2):
                 if pooled_embs[i].size(2 + dimension_) != pooled_embs_first_.size(2 + dimension_):
-                    _support.fail('_keep__permute_multi_embedding: pooled_embs[{0}] has {1} entries in dimension {2}, but pooled_embs[0] has {3}', i, pooled_embs[i].size(2 + dimension_), 2 + dimension_, pooled_embs_first_.size(2 + dimension_))
+                    _support.fail('permute_multi_embedding: pooled_embs[{0}] has {1} entries in dimension {2}, but pooled_embs[0] has {3}', i, pooled_embs[i].size(2 + dimension_), 2 + dimension_, pooled_embs_first_.size(2 + dimension_))
     regrouped = [_torch.empty([B, out_lengths[o], *pooled_embs_first_.shape[2:]], dtype=pooled_embs_first_.dtype, device=_device) for o in _range(H)]
     return regrouped, order, gap
 
@@ -2053,6 +2061,19 @@ def _fake__backward__permute_multi_embedding(pooled_embs, permutes, in_shapes, o
     _support.require_dtype("_backward__permute_multi_embedding", "pooled_embs", pooled_embs, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
     grad_pooled_embs_ = [_torch.empty([B, W[i], *pooled_embs[i].shape[2:]], dtype=pooled_embs[i].dtype, device=_device) for i in _range(G)]
     return grad_pooled_embs_
+
+
+def _fake__int32_tensor(beside, numbers):
+    _device, _known = _support.survey("_int32_tensor", beside, numbers)
+    if _known:
+        sizes = [beside.size(entry_) for entry_ in _range(beside.dim() - 0)]
+    N = _support.count(numbers)
+    if _known:
+        sizes_product_ = _support.product(sizes, 0, 9223372036854775807)
+        if sizes_product_ >= 9223372036854775807:
+            _support.fail('_int32_tensor: the product of sizes overflows 64 bits')
+    tensor = _torch.empty([N], dtype=_torch.int32, device=_device)
+    return tensor
 
 
 def _fake_permute_pooled_embs_auto_grad_split(pooled_embs, offset_dim_list, permute_list, inv_offset_dim_list, inv_permute_list):
@@ -2303,311 +2324,6 @@ def _fake__backward__reorder_batched_ad_indices(cat_ad_offsets, cat_ad_indices, 
     return grad_cat_ad_indices_
 
 
-def _fake__permute_1D_backward(permuted, permute, lengths, rows, inverse_permute):
-    _device, _known = _support.survey("_permute_1D_backward", permuted, permute, lengths, rows, inverse_permute)
-    _support.require_dtype("_permute_1D_backward", "permuted", permuted, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
-    _support.require_dtype("_permute_1D_backward", "permute", permute, ['int32', 'int64'])
-    _support.require_dtype("_permute_1D_backward", "lengths", lengths, ['int32', 'int64'])
-    if _known:
-        if rows < 0:
-            _support.fail('_permute_1D_backward: rows is {0}, but must be at least 0', rows)
-        if permuted.dim() < 1:
-            _support.fail('_permute_1D_backward: permuted has {0} dimensions, but must have at least 1', permuted.dim())
-        M = permuted.size(0)
-        P = permute.numel()
-        S = lengths.numel()
-        if not (P == S or not inverse_permute):
-            _support.fail('_permute_1D_backward: permute has {0} entries, but inverse_permute needs one for each of the {1} segments', P, S)
-    sums = _torch.empty([rows, *permuted.shape[1:]], dtype=permuted.dtype, device=_device)
-    return sums
-
-
-def _fake__permute_2D_backward(permuted, permute, lengths, stride, rows):
-    _device, _known = _support.survey("_permute_2D_backward", permuted, permute, lengths, stride, rows)
-    _support.require_dtype("_permute_2D_backward", "permuted", permuted, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
-    _support.require_dtype("_permute_2D_backward", "permute", permute, ['int32', 'int64'])
-    _support.require_dtype("_permute_2D_backward", "lengths", lengths, ['int32', 'int64'])
-    if _known:
-        if stride < 0:
-            _support.fail('_permute_2D_backward: stride is {0}, but must be at least 0', stride)
-        if rows < 0:
-            _support.fail('_permute_2D_backward: rows is {0}, but must be at least 0', rows)
-        if permuted.dim() < 1:
-            _support.fail('_permute_2D_backward: permuted has {0} dimensions, but must have at least 1', permuted.dim())
-        M = permuted.size(0)
-        P = permute.numel()
-        S = lengths.numel()
-        if not (S % stride == 0 if stride > 0 else S == 0):
-            _support.fail('_permute_2D_backward: lengths has {0} entries, which is not a multiple of stride ({1})', S, stride)
-        if _support.overflows(P * stride, unsigned=False):
-            _support.fail("_permute_2D_backward: 'the number of iterations' overflows 64 bits, for {0} and {1}", P, stride)
-    sums = _torch.empty([rows, *permuted.shape[1:]], dtype=permuted.dtype, device=_device)
-    return sums
-
-
-def _fake__keyed_select_backward(picked, lengths, indices, batch_size, rows):
-    _device, _known = _support.survey("_keyed_select_backward", picked, lengths, indices, batch_size, rows)
-    _support.require_dtype("_keyed_select_backward", "picked", picked, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
-    _support.require_dtype("_keyed_select_backward", "lengths", lengths, ['int32', 'int64'])
-    _support.require_dtype("_keyed_select_backward", "indices", indices, ['int32', 'int64'])
-    if _known:
-        if batch_size < 0:
-            _support.fail('_keyed_select_backward: batch_size is {0}, but must be at least 0', batch_size)
-        if rows < 0:
-            _support.fail('_keyed_select_backward: rows is {0}, but must be at least 0', rows)
-        if picked.dim() < 1:
-            _support.fail('_keyed_select_backward: picked has {0} dimensions, but must have at least 1', picked.dim())
-        M = picked.size(0)
-        S = lengths.numel()
-        if indices.dim() != 1:
-            _support.fail('_keyed_select_backward: indices has {0} dimensions, but must have 1', indices.dim())
-        J = indices.size(0)
-        if not (S % batch_size == 0 if batch_size > 0 else S == 0):
-            _support.fail('_keyed_select_backward: lengths has {0} entries, which is not a multiple of batch_size ({1})', S, batch_size)
-        S_div_ = S // _support.max_of(batch_size, 1)
-        if _support.overflows(S_div_ * J, unsigned=False):
-            _support.fail("_keyed_select_backward: 'the number of iterations' overflows 64 bits, for {0} and {1}", S_div_, J)
-    sums = _torch.empty([rows, *picked.shape[1:]], dtype=picked.dtype, device=_device)
-    return sums
-
-
-def _fake__batch_index_select_backward(picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1):
-    _device, _known = _support.survey("_batch_index_select_backward", picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1)
-    _support.require_dtype("_batch_index_select_backward", "picked", picked, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
-    _support.require_dtype("_batch_index_select_backward", "indices", indices, ['int32', 'int64'])
-    if _known:
-        for entry_ in _range(_support.count(input_num_indices)):
-            input_num_indices_entry_ = input_num_indices[entry_]
-            if input_num_indices_entry_ < 0:
-                _support.fail('_batch_index_select_backward: input_num_indices[{0}] is {1}, but must be at least 0', entry_, input_num_indices_entry_)
-        for entry_ in _range(_support.count(input_rows)):
-            input_rows_entry_ = input_rows[entry_]
-            if input_rows_entry_ < 0:
-                _support.fail('_batch_index_select_backward: input_rows[{0}] is {1}, but must be at least 0', entry_, input_rows_entry_)
-        for entry_ in _range(_support.count(input_columns)):
-            input_columns_entry_ = input_columns[entry_]
-            if input_columns_entry_ < 0:
-                _support.fail('_batch_index_select_backward: input_columns[{0}] is {1}, but must be at least 0', entry_, input_columns_entry_)
-        if picked.dim() != 1:
-            _support.fail('_batch_index_select_backward: picked has {0} dimensions, but must have 1', picked.dim())
-        if indices.dim() != 1:
-            _support.fail('_batch_index_select_backward: indices has {0} dimensions, but must have 1', indices.dim())
-    T = _support.count(input_num_indices)
-    if _known:
-        if _support.count(input_rows) != T:
-            _support.fail('_batch_index_select_backward: input_rows has {0} entries, but must have {1}, as input_num_indices has', _support.count(input_rows), T)
-        if _support.count(input_columns) != T:
-            _support.fail('_batch_index_select_backward: input_columns has {0} entries, but must have {1}, as input_num_indices has', _support.count(input_columns), T)
-        for t in _range(T):
-            if not (not permute_output_dim_0_1 or input_num_indices[t] == input_num_indices[0]):
-                _support.fail('_batch_index_select_backward: with permute_output_dim_0_1, input_num_indices[{0}] must equal input_num_indices[0], which is {1}, but it is {2}', t, input_num_indices[0], input_num_indices[t])
-        for t in _range(T):
-            input_num_indices_entry_ = input_num_indices[t]
-            input_columns_entry_ = input_columns[t]
-            if _support.overflows(input_num_indices_entry_ * input_columns_entry_, unsigned=False):
-                _support.fail("_batch_index_select_backward: 'the size of a part of picked' overflows 64 bits, for {0} and {1}", input_num_indices_entry_, input_columns_entry_)
-        picked_sizes_ = [input_num_indices[t] * input_columns[t] for t in _range(T)]
-        picked_sizes_sum_ = _support.sum_of(picked_sizes_)
-        if picked_sizes_sum_ >= 9223372036854775807:
-            _support.fail('_batch_index_select_backward: the size of picked overflows 64 bits')
-        picked_sizes_sum_ = _support.sum_of(picked_sizes_)
-        if picked.size(0) != picked_sizes_sum_:
-            _support.fail('_batch_index_select_backward: picked has {0} elements, but its parts [input_num_indices[t], input_columns[t]] have {1}', picked.size(0), picked_sizes_sum_)
-        indices_widths_ = [1 for t in _range(T)]
-        input_num_indices_sum_ = _support.sum_of(input_num_indices)
-        if input_num_indices_sum_ >= 9223372036854775807:
-            _support.fail('_batch_index_select_backward: the size of indices overflows 64 bits')
-        input_num_indices_sum_ = _support.sum_of(input_num_indices)
-        if indices.size(0) != input_num_indices_sum_:
-            _support.fail('_batch_index_select_backward: indices has {0} elements, but its parts [input_num_indices[t]] have {1}', indices.size(0), input_num_indices_sum_)
-        for t in _range(T):
-            input_rows_entry_ = input_rows[t]
-            input_columns_entry_ = input_columns[t]
-            if _support.overflows(input_rows_entry_ * input_columns_entry_, unsigned=False):
-                _support.fail("_batch_index_select_backward: 'the size of a part of sums' overflows 64 bits, for {0} and {1}", input_rows_entry_, input_columns_entry_)
-    sums_sizes_ = [input_rows[t] * input_columns[t] for t in _range(T)]
-    if _known:
-        sums_sizes_sum_ = _support.sum_of(sums_sizes_)
-        if sums_sizes_sum_ >= 9223372036854775807:
-            _support.fail('_batch_index_select_backward: the size of sums overflows 64 bits')
-    sums = _torch.empty([_support.sum_of(sums_sizes_)], dtype=picked.dtype, device=_device)
-    return sums
-
-
-def _fake__batch_index_select_tensor_backward(picked, indices, input_num_indices, input_rows, input_columns, permute_output_dim_0_1, size):
-    _device, _known = _support.survey("_batch_index_select_tensor_backward", picked, indices, permute_output_dim_0_1, size)
-    _known = _support.survey_host("_batch_index_select_tensor_backward", input_num_indices, _device) and _known
-    _known = _support.survey_host("_batch_index_select_tensor_backward", input_rows, _device) and _known
-    _known = _support.survey_host("_batch_index_select_tensor_backward", input_columns, _device) and _known
-    _support.require_dtype("_batch_index_select_tensor_backward", "picked", picked, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
-    _support.require_dtype("_batch_index_select_tensor_backward", "indices", indices, ['int32', 'int64'])
-    if _known:
-        if size < 0:
-            _support.fail('_batch_index_select_tensor_backward: size is {0}, but must be at least 0', size)
-        if picked.dim() != 1:
-            _support.fail('_batch_index_select_tensor_backward: picked has {0} dimensions, but must have 1', picked.dim())
-        if indices.dim() != 1:
-            _support.fail('_batch_index_select_tensor_backward: indices has {0} dimensions, but must have 1', indices.dim())
-    T = _support.count(input_num_indices)
-    if _known:
-        if _support.count(input_rows) != T:
-            _support.fail('_batch_index_select_tensor_backward: input_rows has {0} entries, but must have {1}, as input_num_indices has', _support.count(input_rows), T)
-        if _support.count(input_columns) != T:
-            _support.fail('_batch_index_select_tensor_backward: input_columns has {0} entries, but must have {1}, as input_num_indices has', _support.count(input_columns), T)
-        indices_widths_ = [1 for t in _range(T)]
-    sums = _torch.empty([size], dtype=picked.dtype, device=_device)
-    return sums
-
-
-def _fake__group_index_select_backward(picked, indices_group, rows):
-    _device, _known = _support.survey("_group_index_select_backward", picked, indices_group, rows)
-    _support.require_dtype("_group_index_select_backward", "picked", picked, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
-    _support.require_dtype("_group_index_select_backward", "indices_group", indices_group, ['int32', 'int64'])
-    if _known:
-        for entry_ in _range(_support.count(rows)):
-            rows_entry_ = rows[entry_]
-            if rows_entry_ < 0:
-                _support.fail('_group_index_select_backward: rows[{0}] is {1}, but must be at least 0', entry_, rows_entry_)
-    G = _support.count(picked)
-    if _known:
-        for g in _range(G):
-            if picked[g].dim() < 1:
-                _support.fail('_group_index_select_backward: picked[{0}] has {1} dimensions, but must have at least 1', g, picked[g].dim())
-        K = [picked[g].size(0) for g in _range(G)]
-        if _support.count(indices_group) != G:
-            _support.fail('_group_index_select_backward: indices_group has {0} tensors, but must have {1}, as picked has', _support.count(indices_group), G)
-        for g in _range(G):
-            if indices_group[g].dim() != 1:
-                _support.fail('_group_index_select_backward: indices_group[{0}] has {1} dimensions, but must have 1', g, indices_group[g].dim())
-        if _support.count(rows) != G:
-            _support.fail('_group_index_select_backward: rows has {0} entries, but must have {1}, as picked has', _support.count(rows), G)
-        for g in _range(G):
-            K_entry_ = K[g]
-            if indices_group[g].size(0) != K_entry_:
-                _support.fail('_group_index_select_backward: indices_group[{0}] has {1} entries, but must have {2}, as picked has', g, indices_group[g].size(0), K_entry_)
-    sums = [_torch.empty([rows[g], *picked[g].shape[1:]], dtype=picked[g].dtype, device=_device) for g in _range(G)]
-    return sums
-
-
-def _fake__unpad(padded, offsets, max_lengths, N):
-    _device, _known = _support.survey("_unpad", padded, offsets, max_lengths, N)
-    _support.require_dtype("_unpad", "padded", padded, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
-    _support.require_dtype("_unpad", "offsets", offsets, ['int32', 'int64'])
-    if _known:
-        for entry_ in _range(_support.count(max_lengths)):
-            max_lengths_entry_ = max_lengths[entry_]
-            if max_lengths_entry_ < 0:
-                _support.fail('_unpad: max_lengths[{0}] is {1}, but must be at least 0', entry_, max_lengths_entry_)
-        if N < 0:
-            _support.fail('_unpad: N is {0}, but must be at least 0', N)
-        if padded.dim() < _support.count(max_lengths) + 1:
-            _support.fail('_unpad: padded has {0} dimensions, but must have at least {1}', padded.dim(), _support.count(max_lengths) + 1)
-        for entry_ in _range(_support.count(max_lengths)):
-            max_lengths_entry_ = max_lengths[entry_]
-            if padded.size(entry_ + 1) != max_lengths_entry_:
-                _support.fail('_unpad: padded has {0} entries in dimension {1}, but max_lengths[{2}] is {3}', padded.size(entry_ + 1), entry_ + 1, entry_, max_lengths_entry_)
-        D = _support.count(offsets)
-        for level in _range(D):
-            if offsets[level].dim() != 1:
-                _support.fail('_unpad: offsets[{0}] has {1} dimensions, but must have 1', level, offsets[level].dim())
-        K = [offsets[level].size(0) for level in _range(D)]
-        if _support.count(max_lengths) != D:
-            _support.fail('_unpad: max_lengths has {0} entries, but must have {1}, as offsets has', _support.count(max_lengths), D)
-        if not _support.below(0, D):
-            _support.fail("_unpad: '0' is {0}, but K has {1} entries", 0, D)
-        if K[0] - 1 < 0:
-            _support.fail("_unpad: the size 'K[0] - 1' is {0}", K[0] - 1)
-        if padded.size(0) != K[0] - 1:
-            _support.fail('_unpad: padded has {0} rows, but must have {1}, as offsets has', padded.size(0), K[0] - 1)
-        max_lengths_product_ = _support.product(max_lengths, 0, 9223372036854775807)
-        if max_lengths_product_ >= 9223372036854775807:
-            _support.fail('_unpad: the product of max_lengths overflows 64 bits')
-        if D <= 0:
-            _support.fail('_unpad: offsets is empty, but needs a tensor for each level')
-        offsets_counts_ = [K[level] for level in _range(D)]
-        offsets_counts_largest_ = _support.largest(offsets_counts_)
-        if _support.overflows(D * offsets_counts_largest_, unsigned=False):
-            _support.fail("_unpad: 'the number of iterations' overflows 64 bits, for {0} and {1}", D, offsets_counts_largest_)
-        for level in _range(D):
-            K_if_ = K[level + 1] - 1 if level + 1 < D else N
-            if K_if_ < 0:
-                _support.fail("_unpad: the size 'K[level + 1] - 1 if level + 1 < D else N' is {0}", K_if_)
-        if not _support.below(D - 1, D):
-            _support.fail("_unpad: 'D - 1' is {0}, but K has {1} entries", D - 1, D)
-        K_entry_ = K[D - 1]
-        if _support.overflows(K_entry_ + 1, unsigned=False):
-            _support.fail("_unpad: 'K[D - 1] + 1' overflows 64 bits, for {0} and {1}", K_entry_, 1)
-    values = _torch.empty([N, *padded.shape[_support.count(max_lengths) + 1:]], dtype=padded.dtype, device=_device)
-    return values
-
-
-def _fake__complete_cumsum_backward(terms):
-    _device, _known = _support.survey("_complete_cumsum_backward", terms)
-    _support.require_dtype("_complete_cumsum_backward", "terms", terms, ['float16', 'bfloat16', 'float32', 'float64'])
-    if _known:
-        if terms.dim() < 1:
-            _support.fail('_complete_cumsum_backward: terms has {0} dimensions, but must have at least 1', terms.dim())
-    rows = [terms.size(entry_) for entry_ in _range(terms.dim() - 1)]
-    N = terms.size(_support.count(rows))
-    if _known:
-        rows_product_ = _support.product(rows, 0, 9223372036854775807)
-        if rows_product_ >= 9223372036854775807:
-            _support.fail('_complete_cumsum_backward: the product of rows overflows 64 bits')
-        if _support.count(rows) > 1:
-            if _support.overflows(_support.count(rows) + 1, unsigned=False):
-                _support.fail("_complete_cumsum_backward: 'len(rows) + 1' overflows 64 bits, for {0} and {1}", _support.count(rows), 1)
-            _support.fail('_complete_cumsum_backward: terms has {0} dimensions, but must have 1 or 2', _support.count(rows) + 1)
-        if N - 1 < 0:
-            _support.fail("_complete_cumsum_backward: the size 'N - 1' is {0}", N - 1)
-    sums = _torch.empty([*rows, N - 1], dtype=terms.dtype, device=_device)
-    return sums
-
-
-def _fake__inclusive_cumsum_backward(t_in):
-    _device, _known = _support.survey("_inclusive_cumsum_backward", t_in)
-    _support.require_dtype("_inclusive_cumsum_backward", "t_in", t_in, ['uint8', 'int8', 'int16', 'int32', 'int64', 'float16', 'bfloat16', 'float32', 'float64'])
-    sizes = [t_in.size(entry_) for entry_ in _range(t_in.dim() - 0)]
-    if _known:
-        sizes_product_ = _support.product(sizes, 0, 9223372036854775807)
-        if sizes_product_ >= 9223372036854775807:
-            _support.fail('_inclusive_cumsum_backward: the product of sizes overflows 64 bits')
-    sums = _torch.empty([*sizes], dtype=t_in.dtype, device=_device)
-    return sums
-
-
-def _fake__exclusive_cumsum_backward(t_in):
-    _device, _known = _support.survey("_exclusive_cumsum_backward", t_in)
-    _support.require_dtype("_exclusive_cumsum_backward", "t_in", t_in, ['uint8', 'int8', 'int16', 'int32', 'int64', 'float16', 'bfloat16', 'float32', 'float64'])
-    sizes = [t_in.size(entry_) for entry_ in _range(t_in.dim() - 0)]
-    if _known:
-        sizes_product_ = _support.product(sizes, 0, 9223372036854775807)
-        if sizes_product_ >= 9223372036854775807:
-            _support.fail('_exclusive_cumsum_backward: the product of sizes overflows 64 bits')
-    sums = _torch.empty([*sizes], dtype=t_in.dtype, device=_device)
-    return sums
-
-
-def _fake__segment_sum_backward(sums, batch_size, csr_seg, N):
-    _device, _known = _support.survey("_segment_sum_backward", sums, batch_size, csr_seg, N)
-    _support.require_dtype("_segment_sum_backward", "sums", sums, ['float16', 'bfloat16', 'float32', 'float64'])
-    if _known:
-        if batch_size < 0:
-            _support.fail('_segment_sum_backward: batch_size is {0}, but must be at least 0', batch_size)
-    _support.require_dtype("_segment_sum_backward", "csr_seg", csr_seg, ['int32', 'int64'])
-    if _known:
-        if N < 0:
-            _support.fail('_segment_sum_backward: N is {0}, but must be at least 0', N)
-        if sums.dim() < 1:
-            _support.fail('_segment_sum_backward: sums has {0} dimensions, but must have at least 1', sums.dim())
-        K = csr_seg.numel()
-        if K - 1 < 0:
-            _support.fail("_segment_sum_backward: the size 'K - 1' is {0}", K - 1)
-        if sums.size(0) != K - 1:
-            _support.fail('_segment_sum_backward: sums has {0} rows, but must have {1}, which is K - 1', sums.size(0), K - 1)
-    repeated = _torch.empty([N, *sums.shape[1:]], dtype=sums.dtype, device=_device)
-    return repeated
-
-
 def _fake_jagged_sum(values, offsets):
     _device, _known = _support.survey("jagged_sum", values, offsets)
     _support.require_dtype("jagged_sum", "values", values, ['float16', 'bfloat16', 'float32', 'float64'])
@@ -2735,23 +2451,23 @@ def _fake_jagged_max(values, offsets):
 
 
 def _fake__keep__jagged_max(values, offsets):
-    _device, _known = _support.survey("_keep__jagged_max", values, offsets)
-    _support.require_dtype("_keep__jagged_max", "values", values, ['float16', 'bfloat16', 'float32', 'float64'])
-    _support.require_dtype("_keep__jagged_max", "offsets", offsets, ['int32', 'int64'])
+    _device, _known = _support.survey("jagged_max", values, offsets)
+    _support.require_dtype("jagged_max", "values", values, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("jagged_max", "offsets", offsets, ['int32', 'int64'])
     if _known:
         if values.dim() != 2:
-            _support.fail('_keep__jagged_max: values has {0} dimensions, but must have 2', values.dim())
+            _support.fail('jagged_max: values has {0} dimensions, but must have 2', values.dim())
         N = values.size(0)
     D = values.size(1)
     if _known:
         if offsets.dim() != 1:
-            _support.fail('_keep__jagged_max: offsets has {0} dimensions, but must have 1', offsets.dim())
+            _support.fail('jagged_max: offsets has {0} dimensions, but must have 1', offsets.dim())
     B = _support.max_of(offsets.size(0) - 1, 0)
     if _known:
         if _support.overflows(B + 1, unsigned=False):
-            _support.fail("_keep__jagged_max: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+            _support.fail("jagged_max: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
         if offsets.size(0) != B + 1:
-            _support.fail('_keep__jagged_max: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
+            _support.fail('jagged_max: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
     pooled = _torch.empty([B, D], dtype=values.dtype, device=_device)
     min_ = _torch.empty([B, D], dtype=_support.wide(values), device=_device)
     return pooled, min_
@@ -2799,7 +2515,7 @@ def _fake_gather_pool(table, ids, offsets, weights=None):
     _support.require_dtype("gather_pool", "table", table, ['float16', 'bfloat16', 'float32', 'float64'])
     _support.require_dtype("gather_pool", "ids", ids, ['int32', 'int64'])
     _support.require_dtype("gather_pool", "offsets", offsets, ['int32', 'int64'])
-    _support.require_dtype("gather_pool", "weights", weights, [_support.dtype_name(table)])
+    _support.require_dtype("gather_pool", "weights", weights, ['float16', 'bfloat16', 'float32', 'float64'])
     if _known:
         if table.dim() != 2:
             _support.fail('gather_pool: table has {0} dimensions, but must have 2', table.dim())
@@ -2827,12 +2543,14 @@ def _fake_gather_pool(table, ids, offsets, weights=None):
     return pooled
 
 
-def _fake__backward__gather_pool(table, ids, offsets, weights, grad_pooled_, wants_table_, wants_weights_):
-    _device, _known = _support.survey("_backward__gather_pool", table, ids, offsets, weights, grad_pooled_, wants_table_, wants_weights_)
+def _fake__backward__gather_pool(table, ids, offsets, weights, grad_pooled_, wanted_):
+    _device, _known = _support.survey("_backward__gather_pool", table, ids, offsets, weights, grad_pooled_, wanted_)
+    wants_table_ = wanted_ % 2 == 1
+    wants_weights_ = wanted_ // 2 % 2 == 1
     _support.require_dtype("_backward__gather_pool", "table", table, ['float16', 'bfloat16', 'float32', 'float64'])
     _support.require_dtype("_backward__gather_pool", "ids", ids, ['int32', 'int64'])
     _support.require_dtype("_backward__gather_pool", "offsets", offsets, ['int32', 'int64'])
-    _support.require_dtype("_backward__gather_pool", "weights", weights, [_support.dtype_name(table)])
+    _support.require_dtype("_backward__gather_pool", "weights", weights, ['float16', 'bfloat16', 'float32', 'float64'])
     if _known:
         if table.dim() != 2:
             _support.fail('_backward__gather_pool: table has {0} dimensions, but must have 2', table.dim())
@@ -2897,8 +2615,10 @@ def _fake_gather_dot(queries, table, ids):
     return scores
 
 
-def _fake__backward__gather_dot(queries, table, ids, grad_scores_, wants_queries_, wants_table_):
-    _device, _known = _support.survey("_backward__gather_dot", queries, table, ids, grad_scores_, wants_queries_, wants_table_)
+def _fake__backward__gather_dot(queries, table, ids, grad_scores_, wanted_):
+    _device, _known = _support.survey("_backward__gather_dot", queries, table, ids, grad_scores_, wanted_)
+    wants_queries_ = wanted_ % 2 == 1
+    wants_table_ = wanted_ // 2 % 2 == 1
     _support.require_dtype("_backward__gather_dot", "queries", queries, ['float16', 'bfloat16', 'float32', 'float64'])
     _support.require_dtype("_backward__gather_dot", "table", table, [_support.dtype_name(queries)])
     _support.require_dtype("_backward__gather_dot", "ids", ids, ['int32', 'int64'])
@@ -2963,25 +2683,25 @@ def _fake_jagged_softmax(values, x_offsets, max_L):
 
 
 def _fake__keep__jagged_softmax(values, x_offsets, max_L):
-    _device, _known = _support.survey("_keep__jagged_softmax", values, x_offsets, max_L)
-    _support.require_dtype("_keep__jagged_softmax", "values", values, ['float16', 'bfloat16', 'float32', 'float64'])
-    _support.require_dtype("_keep__jagged_softmax", "x_offsets", x_offsets, ['int32', 'int64'])
+    _device, _known = _support.survey("jagged_softmax", values, x_offsets, max_L)
+    _support.require_dtype("jagged_softmax", "values", values, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("jagged_softmax", "x_offsets", x_offsets, ['int32', 'int64'])
     if _known:
         if max_L < 0:
-            _support.fail('_keep__jagged_softmax: max_L is {0}, but must be at least 0', max_L)
+            _support.fail('jagged_softmax: max_L is {0}, but must be at least 0', max_L)
         if values.dim() != 2:
-            _support.fail('_keep__jagged_softmax: values has {0} dimensions, but must have 2', values.dim())
+            _support.fail('jagged_softmax: values has {0} dimensions, but must have 2', values.dim())
     N = values.size(0)
     D = values.size(1)
     if _known:
         if x_offsets.dim() != 1:
-            _support.fail('_keep__jagged_softmax: x_offsets has {0} dimensions, but must have 1', x_offsets.dim())
+            _support.fail('jagged_softmax: x_offsets has {0} dimensions, but must have 1', x_offsets.dim())
     B = _support.max_of(x_offsets.size(0) - 1, 0)
     if _known:
         if _support.overflows(B + 1, unsigned=False):
-            _support.fail("_keep__jagged_softmax: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+            _support.fail("jagged_softmax: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
         if x_offsets.size(0) != B + 1:
-            _support.fail('_keep__jagged_softmax: x_offsets has {0} entries, but must have {1}, which is B + 1', x_offsets.size(0), B + 1)
+            _support.fail('jagged_softmax: x_offsets has {0} entries, but must have {1}, which is B + 1', x_offsets.size(0), B + 1)
     shares = _torch.empty([N, D], dtype=values.dtype, device=_device)
     max_ = _torch.empty([B, D], dtype=_support.wide(values), device=_device)
     sum_ = _torch.empty([B, D], dtype=_support.wide(values), device=_device)
@@ -3070,42 +2790,45 @@ def _fake_target_attention(query, keys, values, offsets, scale=1.0):
 
 
 def _fake__keep__target_attention(query, keys, values, offsets, scale=1.0):
-    _device, _known = _support.survey("_keep__target_attention", query, keys, values, offsets, scale)
-    _support.require_dtype("_keep__target_attention", "query", query, ['float16', 'bfloat16', 'float32', 'float64'])
-    _support.require_dtype("_keep__target_attention", "keys", keys, [_support.dtype_name(query)])
-    _support.require_dtype("_keep__target_attention", "values", values, [_support.dtype_name(query)])
-    _support.require_dtype("_keep__target_attention", "offsets", offsets, ['int32', 'int64'])
+    _device, _known = _support.survey("target_attention", query, keys, values, offsets, scale)
+    _support.require_dtype("target_attention", "query", query, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("target_attention", "keys", keys, [_support.dtype_name(query)])
+    _support.require_dtype("target_attention", "values", values, [_support.dtype_name(query)])
+    _support.require_dtype("target_attention", "offsets", offsets, ['int32', 'int64'])
     if _known:
         if query.dim() != 2:
-            _support.fail('_keep__target_attention: query has {0} dimensions, but must have 2', query.dim())
+            _support.fail('target_attention: query has {0} dimensions, but must have 2', query.dim())
     B = query.size(0)
     if _known:
         D = query.size(1)
         if keys.dim() != 2:
-            _support.fail('_keep__target_attention: keys has {0} dimensions, but must have 2', keys.dim())
+            _support.fail('target_attention: keys has {0} dimensions, but must have 2', keys.dim())
         N = keys.size(0)
         if values.dim() != 2:
-            _support.fail('_keep__target_attention: values has {0} dimensions, but must have 2', values.dim())
+            _support.fail('target_attention: values has {0} dimensions, but must have 2', values.dim())
     E = values.size(1)
     if _known:
         if offsets.dim() != 1:
-            _support.fail('_keep__target_attention: offsets has {0} dimensions, but must have 1', offsets.dim())
+            _support.fail('target_attention: offsets has {0} dimensions, but must have 1', offsets.dim())
         if keys.size(1) != D:
-            _support.fail('_keep__target_attention: keys has {0} entries in dimension 1, but must have {1}, as query has', keys.size(1), D)
+            _support.fail('target_attention: keys has {0} entries in dimension 1, but must have {1}, as query has', keys.size(1), D)
         if values.size(0) != N:
-            _support.fail('_keep__target_attention: values has {0} rows, but must have {1}, as keys has', values.size(0), N)
+            _support.fail('target_attention: values has {0} rows, but must have {1}, as keys has', values.size(0), N)
         if _support.overflows(B + 1, unsigned=False):
-            _support.fail("_keep__target_attention: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+            _support.fail("target_attention: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
         if offsets.size(0) != B + 1:
-            _support.fail('_keep__target_attention: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
+            _support.fail('target_attention: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
     pooled = _torch.empty([B, E], dtype=values.dtype, device=_device)
     max_ = _torch.empty([B], dtype=_torch.float64, device=_device)
     sum_ = _torch.empty([B], dtype=_torch.float64, device=_device)
     return pooled, max_, sum_
 
 
-def _fake__backward__target_attention(query, keys, values, offsets, scale, grad_pooled_, wants_query_, wants_keys_, wants_values_, max_, sum_):
-    _device, _known = _support.survey("_backward__target_attention", query, keys, values, offsets, scale, grad_pooled_, wants_query_, wants_keys_, wants_values_, max_, sum_)
+def _fake__backward__target_attention(query, keys, values, offsets, scale, grad_pooled_, wanted_, max_, sum_):
+    _device, _known = _support.survey("_backward__target_attention", query, keys, values, offsets, scale, grad_pooled_, wanted_, max_, sum_)
+    wants_query_ = wanted_ % 2 == 1
+    wants_keys_ = wanted_ // 2 % 2 == 1
+    wants_values_ = wanted_ // 4 % 2 == 1
     _support.require_dtype("_backward__target_attention", "query", query, ['float16', 'bfloat16', 'float32', 'float64'])
     _support.require_dtype("_backward__target_attention", "keys", keys, [_support.dtype_name(query)])
     _support.require_dtype("_backward__target_attention", "values", values, [_support.dtype_name(query)])
@@ -3224,8 +2947,10 @@ def _fake_batched_dense_vec_jagged_2d_mul(v, a_values, a_offsets):
     return pooled
 
 
-def _fake__backward__batched_dense_vec_jagged_2d_mul(v, a_values, a_offsets, grad_pooled_, wants_v_, wants_a_values_):
-    _device, _known = _support.survey("_backward__batched_dense_vec_jagged_2d_mul", v, a_values, a_offsets, grad_pooled_, wants_v_, wants_a_values_)
+def _fake__backward__batched_dense_vec_jagged_2d_mul(v, a_values, a_offsets, grad_pooled_, wanted_):
+    _device, _known = _support.survey("_backward__batched_dense_vec_jagged_2d_mul", v, a_values, a_offsets, grad_pooled_, wanted_)
+    wants_v_ = wanted_ % 2 == 1
+    wants_a_values_ = wanted_ // 2 % 2 == 1
     _support.require_dtype("_backward__batched_dense_vec_jagged_2d_mul", "v", v, ['float16', 'bfloat16', 'float32', 'float64'])
     _support.require_dtype("_backward__batched_dense_vec_jagged_2d_mul", "a_values", a_values, [_support.dtype_name(v)])
     _support.require_dtype("_backward__batched_dense_vec_jagged_2d_mul", "a_offsets", a_offsets, ['int32', 'int64'])
@@ -3326,10 +3051,12 @@ def _fake_add_position_embeddings(values, offsets, table, from_end=False):
     return sums
 
 
-def _fake__backward__add_position_embeddings(values, offsets, table, from_end, grad_sums_, wants_values_, wants_table_):
-    _device, _known = _support.survey("_backward__add_position_embeddings", values, offsets, table, from_end, grad_sums_, wants_values_, wants_table_)
+def _fake__backward__add_position_embeddings(values, offsets, table, from_end, grad_sums_, wanted_):
+    _device, _known = _support.survey("_backward__add_position_embeddings", values, offsets, table, from_end, grad_sums_, wanted_)
     values = _support.filled_out(values)
     table = _support.filled_out(table)
+    wants_values_ = wanted_ % 2 == 1
+    wants_table_ = wanted_ // 2 % 2 == 1
     _support.require_dtype("_backward__add_position_embeddings", "values", values, ['float16', 'bfloat16', 'float32', 'float64'])
     _support.require_dtype("_backward__add_position_embeddings", "offsets", offsets, ['int32', 'int64'])
     _support.require_dtype("_backward__add_position_embeddings", "table", table, [_support.dtype_name(values)])
@@ -3426,8 +3153,10 @@ def _fake_jagged_dense_elementwise_mul(x_values, x_offsets, y):
     return out, same_offsets
 
 
-def _fake__backward__jagged_dense_elementwise_mul(x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_):
-    _device, _known = _support.survey("_backward__jagged_dense_elementwise_mul", x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_)
+def _fake__backward__jagged_dense_elementwise_mul(x_values, x_offsets, y, grad_out_, wanted_):
+    _device, _known = _support.survey("_backward__jagged_dense_elementwise_mul", x_values, x_offsets, y, grad_out_, wanted_)
+    wants_x_values_ = wanted_ % 2 == 1
+    wants_y_ = wanted_ // 2 % 2 == 1
     _support.require_dtype("_backward__jagged_dense_elementwise_mul", "x_values", x_values, ['float16', 'bfloat16', 'float32', 'float64'])
     _support.require_dtype("_backward__jagged_dense_elementwise_mul", "x_offsets", x_offsets, ['int32', 'int64'])
     _support.require_dtype("_backward__jagged_dense_elementwise_mul", "y", y, [_support.dtype_name(x_values)])
@@ -3552,10 +3281,12 @@ def _fake_jagged_dense_elementwise_add_jagged_output(x_values, x_offsets, y):
     return out, same_offsets
 
 
-def _fake__backward__jagged_dense_elementwise_add_jagged_output(x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_):
-    _device, _known = _support.survey("_backward__jagged_dense_elementwise_add_jagged_output", x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_)
+def _fake__backward__jagged_dense_elementwise_add_jagged_output(x_values, x_offsets, y, grad_out_, wanted_):
+    _device, _known = _support.survey("_backward__jagged_dense_elementwise_add_jagged_output", x_values, x_offsets, y, grad_out_, wanted_)
     x_values = _support.filled_out(x_values)
     y = _support.filled_out(y)
+    wants_x_values_ = wanted_ % 2 == 1
+    wants_y_ = wanted_ // 2 % 2 == 1
     _support.require_dtype("_backward__jagged_dense_elementwise_add_jagged_output", "x_values", x_values, ['float16', 'bfloat16', 'float32', 'float64'])
     _support.require_dtype("_backward__jagged_dense_elementwise_add_jagged_output", "x_offsets", x_offsets, ['int32', 'int64'])
     _support.require_dtype("_backward__jagged_dense_elementwise_add_jagged_output", "y", y, [_support.dtype_name(x_values)])
@@ -3680,10 +3411,13 @@ def _fake_jagged_dense_elementwise_add(x_values, x_offsets, y):
     return out
 
 
-def _fake__backward__jagged_dense_elementwise_add(x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_):
-    _device, _known = _support.survey("_backward__jagged_dense_elementwise_add", x_values, x_offsets, y, grad_out_, wants_x_values_, wants_y_)
+def _fake__backward__jagged_dense_elementwise_add(x_values, x_offsets, y, grad_out_, wanted_):
+    _device, _known = _support.survey("_backward__jagged_dense_elementwise_add", x_values, x_offsets, y, grad_out_, wanted_)
     x_values = _support.filled_out(x_values)
     y = _support.filled_out(y)
+    wants_x_values_ = wanted_ % 2 == 1
+    if _known:
+        wants_y_ = wanted_ // 2 % 2 == 1
     _support.require_dtype("_backward__jagged_dense_elementwise_add", "x_values", x_values, ['float16', 'bfloat16', 'float32', 'float64'])
     _support.require_dtype("_backward__jagged_dense_elementwise_add", "x_offsets", x_offsets, ['int32', 'int64'])
     _support.require_dtype("_backward__jagged_dense_elementwise_add", "y", y, [_support.dtype_name(x_values)])
@@ -4190,21 +3924,21 @@ def _fake_jagged_sort(values, offsets, descending=False):
 
 
 def _fake__keep__jagged_sort(values, offsets, descending=False):
-    _device, _known = _support.survey("_keep__jagged_sort", values, offsets, descending)
-    _support.require_dtype("_keep__jagged_sort", "values", values, ['uint8', 'int8', 'int16', 'int32', 'int64', 'float16', 'bfloat16', 'float32', 'float64'])
-    _support.require_dtype("_keep__jagged_sort", "offsets", offsets, ['int32', 'int64'])
+    _device, _known = _support.survey("jagged_sort", values, offsets, descending)
+    _support.require_dtype("jagged_sort", "values", values, ['uint8', 'int8', 'int16', 'int32', 'int64', 'float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("jagged_sort", "offsets", offsets, ['int32', 'int64'])
     if _known:
         if values.dim() != 1:
-            _support.fail('_keep__jagged_sort: values has {0} dimensions, but must have 1', values.dim())
+            _support.fail('jagged_sort: values has {0} dimensions, but must have 1', values.dim())
     N = values.size(0)
     if _known:
         if offsets.dim() != 1:
-            _support.fail('_keep__jagged_sort: offsets has {0} dimensions, but must have 1', offsets.dim())
+            _support.fail('jagged_sort: offsets has {0} dimensions, but must have 1', offsets.dim())
         B = _support.max_of(offsets.size(0) - 1, 0)
         if _support.overflows(B + 1, unsigned=False):
-            _support.fail("_keep__jagged_sort: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+            _support.fail("jagged_sort: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
         if offsets.size(0) != B + 1:
-            _support.fail('_keep__jagged_sort: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
+            _support.fail('jagged_sort: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
     order_ = _torch.empty([N], dtype=_torch.int64, device=_device)
     places = _torch.empty([N], dtype=_torch.int64, device=_device)
     sorted = _torch.empty([N], dtype=values.dtype, device=_device)
@@ -4269,25 +4003,25 @@ def _fake_jagged_topk(values, offsets, k):
 
 
 def _fake__keep__jagged_topk(values, offsets, k):
-    _device, _known = _support.survey("_keep__jagged_topk", values, offsets, k)
-    _support.require_dtype("_keep__jagged_topk", "values", values, ['uint8', 'int8', 'int16', 'int32', 'int64', 'float16', 'bfloat16', 'float32', 'float64'])
-    _support.require_dtype("_keep__jagged_topk", "offsets", offsets, ['int32', 'int64'])
+    _device, _known = _support.survey("jagged_topk", values, offsets, k)
+    _support.require_dtype("jagged_topk", "values", values, ['uint8', 'int8', 'int16', 'int32', 'int64', 'float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("jagged_topk", "offsets", offsets, ['int32', 'int64'])
     if _known:
         if k < 0:
-            _support.fail('_keep__jagged_topk: k is {0}, but must be at least 0', k)
+            _support.fail('jagged_topk: k is {0}, but must be at least 0', k)
         if values.dim() != 1:
-            _support.fail('_keep__jagged_topk: values has {0} dimensions, but must have 1', values.dim())
+            _support.fail('jagged_topk: values has {0} dimensions, but must have 1', values.dim())
         N = values.size(0)
         if offsets.dim() != 1:
-            _support.fail('_keep__jagged_topk: offsets has {0} dimensions, but must have 1', offsets.dim())
+            _support.fail('jagged_topk: offsets has {0} dimensions, but must have 1', offsets.dim())
     B = _support.max_of(offsets.size(0) - 1, 0)
     if _known:
         if _support.overflows(B + 1, unsigned=False):
-            _support.fail("_keep__jagged_topk: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+            _support.fail("jagged_topk: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
         if offsets.size(0) != B + 1:
-            _support.fail('_keep__jagged_topk: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
+            _support.fail('jagged_topk: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
         if _support.overflows(B * k, unsigned=False):
-            _support.fail("_keep__jagged_topk: 'the number of slots' overflows 64 bits, for {0} and {1}", B, k)
+            _support.fail("jagged_topk: 'the number of slots' overflows 64 bits, for {0} and {1}", B, k)
     order_ = _torch.empty([B * k], dtype=_torch.int64, device=_device)
     places = _torch.empty([B, k], dtype=_torch.int64, device=_device)
     top = _torch.empty([B, k], dtype=values.dtype, device=_device)

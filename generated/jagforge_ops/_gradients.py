@@ -11,6 +11,8 @@ import torch
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 
+from . import _errors
+from ._sources import SOURCES
 from ._support import NAMESPACE, _items, _library, given
 
 # A kernel for the Autograd key runs once for each level of `torch.func`, as torch's own do.
@@ -218,6 +220,19 @@ def shaped(vector: torch.Tensor | None, kind: Any) -> Any:
     return vector.view(kind[0]).to(kind[1])
 
 
+def bits(*flags: bool) -> int:
+    return sum(flag << place for place, flag in enumerate(flags))
+
+
+def reached(coming: Any, gradient: Any) -> Any:
+    """Ones like a result's gradient; or zeros, if those only stand for a gradient that has not come."""
+    if isinstance(gradient, list):
+        return [*map(reached, coming, gradient)]
+    if gradient is None or coming is None:
+        return gradient
+    return torch.ones_like(gradient, memory_format=torch.contiguous_format)
+
+
 def added(*parts: Any) -> Any:
     present = [part for part in parts if given(part)]
     if present and isinstance(present[0], list):
@@ -249,13 +264,11 @@ def linear_part(result: Any, at_zero: Any) -> Any:
 
 def derived_on_demand(op: str, args: list[Any], upstream: list[Any], wanted: list[bool]) -> Any:
     """The gradients of a backward op. The first call derives and compiles their kernels."""
-    return _gradients_of(op)(args, upstream, wanted)
+    return _gradients_of(op)(args, upstream, wanted, checked=_errors.is_checked())
 
 
 @functools.cache
 def _gradients_of(op: str) -> Any:
-    from ._sources import SOURCES
-
     what = f"{op.replace('_backward__', '')}: its higher derivatives are compiled on first use"
     try:
         from jagforge import UserError

@@ -3,7 +3,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 from pathlib import Path
 
@@ -49,22 +48,12 @@ OPS = [
     "permute_multi_embedding",
     "_keep__permute_multi_embedding",
     "_backward__permute_multi_embedding",
+    "_int32_tensor",
     "permute_pooled_embs_auto_grad_split",
     "reorder_batched_ad_lengths",
     "_backward__reorder_batched_ad_lengths",
     "reorder_batched_ad_indices",
     "_backward__reorder_batched_ad_indices",
-    "_permute_1D_backward",
-    "_permute_2D_backward",
-    "_keyed_select_backward",
-    "_batch_index_select_backward",
-    "_batch_index_select_tensor_backward",
-    "_group_index_select_backward",
-    "_unpad",
-    "_complete_cumsum_backward",
-    "_inclusive_cumsum_backward",
-    "_exclusive_cumsum_backward",
-    "_segment_sum_backward",
     "jagged_sum",
     "_backward__jagged_sum",
     "jagged_mean",
@@ -149,12 +138,3 @@ def load_libraries() -> list[str]:
     for path in paths:
         torch.ops.load_library(str(path))
     return [str(path) for path in paths]
-
-
-def check_errors(paths: list[str]) -> None:
-    for path in paths:
-        take = getattr(ctypes.CDLL(path), "jagforge_take_error", None)
-        if take is not None:
-            take.restype = ctypes.c_char_p
-            if message := take():
-                raise RuntimeError(message.decode(errors="replace"))

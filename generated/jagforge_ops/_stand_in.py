@@ -7,6 +7,7 @@ All of this lasts until the process ends, since torch cannot forget an op that i
 from __future__ import annotations
 
 import importlib
+import os
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
@@ -50,6 +51,7 @@ def import_or_stand_in() -> bool:
         sys.modules.pop(_MODULE, None)
         sys.meta_path.insert(0, _Importer(why))
         _explain_missing_ops(why)
+        _refuse_its_libraries()
         return True
     return hasattr(module, "stands_in")
 
@@ -70,9 +72,21 @@ def _explain_missing_ops(why_absent: str) -> None:
     getattr(torch.ops, NAMESPACE).__class__ = Namespace
 
 
+def _refuse_its_libraries() -> None:
+    """Callers expect an OSError where FBGEMM is absent. Torch would abort at the first name."""
+    load = torch.ops.load_library
+
+    def load_library(path: Any) -> None:
+        if _libraries and os.path.basename(os.fspath(path)).startswith(_MODULE):
+            raise OSError(f"cannot load {path}, as take_over() has defined FBGEMM's ops")
+        load(path)
+
+    torch.ops.load_library = load_library
+
+
 def define(name: str, ours: Any, kernel: Callable[..., Any]) -> None:
     """Define the op `name` with the schema of ours, as a call of `kernel` on every device."""
     library = torch.library.Library(NAMESPACE, "FRAGMENT")
     _libraries.append(library)
-    library.define(str(ours._schema).replace(ours._schema.name, name, 1))
+    library.define(str(ours._schema).replace(ours._schema.name, name.partition("::")[2], 1))
     library.impl(name, kernel, "CompositeImplicitAutograd")

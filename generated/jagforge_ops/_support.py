@@ -160,7 +160,11 @@ def choose(test: Any, a: Callable[[], Any], b: Callable[[], Any]) -> Any:
     return y + (x - y) * torch.sym_ite(test, 1, 0)
 
 
-min_of, max_of = torch.sym_min, torch.sym_max
+def _keeping_nan(pick: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda a, b: b if isinstance(b, float) and math.isnan(b) else pick(a, b)
+
+
+min_of, max_of, abs_of = _keeping_nan(torch.sym_min), _keeping_nan(torch.sym_max), abs
 
 
 def sum_of(values: Sequence[Any]) -> Any:

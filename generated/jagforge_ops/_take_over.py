@@ -5,19 +5,17 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import importlib
-import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import DynamicOutputShapeException
 from torch._subclasses.functional_tensor import FunctionalTensorMode
 
-from . import _containers, _stand_in
+from . import _containers, _stand_in, _support
+from ._compile_cache import tag_compiled_code
 
 REPLACEMENTS: dict[str, str] = {
     "fbgemm::permute_1D_sparse_data": "permute_1D_sparse_data",
@@ -58,6 +56,23 @@ REPLACEMENTS: dict[str, str] = {
     "fbgemm::segment_sum_csr": "segment_sum_csr",
     "fbgemm::offsets_range": "offsets_range",
     "fbgemm::lengths_range": "lengths_range",
+    "fbgemm::kt_regroup_arguments": "_replacements1.regroup_arguments",
+    "fbgemm::regroup_keyed_tensor": "_replacements1.regroup",
+}
+# Of the names that a Python function serves.
+_SCHEMAS: dict[str, str] = {
+    "fbgemm::kt_regroup_arguments": '(Tensor embs, str[][] keys, int[][] lengths, str[][] groups) -> (Tensor, Tensor, Tensor, int[])',
+    "fbgemm::regroup_keyed_tensor": '(Tensor[] pooled_embs, str[][] keys, int[][] lengths, str[][] groups) -> Tensor[]',
+}
+_GOES_WITH: dict[str, str] = {
+    "fbgemm::kt_regroup_arguments": "fbgemm::permute_multi_embedding",
+}
+# By the place of a result: the argument that the other library returns there.
+_HANDED_BACK: dict[str, dict[int, str]] = {
+    "fbgemm::jagged_softmax": {1: "x_offsets",},
+    "fbgemm::jagged_dense_elementwise_mul": {1: "x_offsets",},
+    "fbgemm::jagged_dense_elementwise_add_jagged_output": {1: "x_offsets",},
+    "fbgemm::dense_to_jagged": {1: "x_offsets",},
 }
 
 # An op is taken over in parts: each device's kernels, and what all devices share, such as the fake
@@ -107,7 +122,7 @@ def take_over(ops: Iterable[str] | None, devices: Iterable[str] | None) -> TakeO
     with _lock:
         _define_absent(names)
     theirs = {name: _overload(*name.split("::")) for name in names}
-    ours = {name: _overload("jagforge", REPLACEMENTS[name]) for name in theirs if theirs[name]}
+    ours = {name: _ours(name) for name in theirs if theirs[name]}
     if theirs and not ours:
         raise RuntimeError(f"take_over: {min(theirs)} is not defined; import its library first")
     if differing := [name for name in ours if not _fits(theirs[name]._schema, ours[name]._schema)]:
@@ -118,7 +133,7 @@ def take_over(ops: Iterable[str] | None, devices: Iterable[str] | None) -> TakeO
         undo = attempt.enter_context(contextlib.ExitStack())
         wanted = [(name, part) for name in ours if name not in _defined for part in parts]
         if new := [each for each in wanted if each not in _taken]:
-            undo.callback(retag_compiled_code(_tag(new)))
+            undo.callback(tag_compiled_code(_tag(new)))
         for name, part in new:
             _taken[name, part] = undo
             undo.callback(_taken.pop, (name, part))
@@ -137,7 +152,8 @@ def _chosen_ops(ops: Iterable[str] | None) -> list[str]:
     if unknown := wanted.difference(*spellings.values()):
         choices = ", ".join(REPLACEMENTS) or "none"
         raise ValueError(f"take_over: no op replaces {min(unknown)!r}; the choices are {choices}")
-    return [name for name in REPLACEMENTS if spellings[name] & wanted]
+    chosen = {name for name in REPLACEMENTS if spellings[name] & wanted}
+    return [name for name in REPLACEMENTS if name in chosen or _GOES_WITH.get(name) in chosen]
 
 
 def _chosen_parts(devices: Iterable[str] | None) -> list[str]:
@@ -158,15 +174,31 @@ def _define_absent(names: list[str]) -> None:
     # If it failed halfway through loading, it has defined some, which are replaced as usual.
     absent = [name for name in names if name in of_fbgemm and not _overload(*name.split("::"))]
     for name in absent:
-        ours = _overload("jagforge", REPLACEMENTS[name])
+        ours = _ours(name)
         _stand_in.define(name, ours, _forwarder(name, ours))
         _defined.add(name)
     if absent:
-        retag_compiled_code(_tag([(name, "defined") for name in absent]))
+        tag_compiled_code(_tag([(name, "defined") for name in absent]))
 
 
 def _overload(namespace: str, name: str) -> Any:
     return getattr(getattr(getattr(torch.ops, namespace), name, None), "default", None)
+
+
+class _Function:
+    """A Python function in the place of an op. Its file is not run until it is called."""
+
+    def __init__(self, name: str) -> None:
+        self._schema = torch._C.parse_schema(name + _SCHEMAS[name])
+        self._module, self._name = REPLACEMENTS[name].split(".")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        function = getattr(_support._sibling(self._module), self._name)
+        return function(torch.ops.jagforge, *args, **kwargs)
+
+
+def _ours(name: str) -> Any:
+    return _Function(name) if name in _SCHEMAS else _overload("jagforge", REPLACEMENTS[name])
 
 
 def _fits(theirs: Any, ours: Any) -> bool:
@@ -190,7 +222,14 @@ def _forwarder(name: str, ours: Any) -> Callable[..., Any]:
         except DynamicOutputShapeException:
             raise DynamicOutputShapeException(_overload(*name.split("::"))) from None
 
-    return forward
+    names = [argument.name for argument in ours._schema.arguments]
+
+    def hand_back(*args: Any, **kwargs: Any) -> Any:
+        results, passed = forward(*args, **kwargs), dict(zip(names, args, strict=False)) | kwargs
+        back = {at: passed.get(argument) for at, argument in _HANDED_BACK[name].items()}
+        return type(results)(back.get(at, result) for at, result in enumerate(results))
+
+    return hand_back if name in _HANDED_BACK else forward
 
 
 def _replace(theirs: Any, ours: Any, part: str, undo: contextlib.ExitStack) -> None:
@@ -222,26 +261,4 @@ def _replace(theirs: Any, ours: Any, part: str, undo: contextlib.ExitStack) -> N
 
 
 def _tag(taken: list[tuple[str, str]]) -> str:
-    files = (Path(__file__).with_name(name) for name in ("_autograd.py", "_fake.py"))
-    content = b"".join(map(Path.read_bytes, files)) + repr(taken).encode()
-    return "take_over-" + hashlib.sha256(content).hexdigest()[:12]
-
-
-def retag_compiled_code(tag: str) -> Callable[[], None]:
-    """Keep torch.compile from reusing what it compiled before now, in memory or on disk.
-
-    Its caches are keyed by the names of ops, not by their kernels. Returns what undoes this.
-    """
-    config: Any = importlib.import_module("torch.compiler.config")
-
-    def change(edit: Callable[[str], str]) -> None:
-        # An assignment may hold for this thread alone. The others see the default.
-        entry, tag = config._config["cache_key_tag"], edit(config.cache_key_tag)
-        entry.default = config.cache_key_tag = tag
-        if isinstance(entry.env_value_default, str):
-            entry.env_value_default = tag
-        if "torch._dynamo" in sys.modules:
-            torch._dynamo.reset()
-
-    change(lambda old: f"{old}+{tag}")
-    return lambda: change(lambda old: old.replace(f"+{tag}", ""))
+    return "take_over-" + hashlib.sha256(repr(taken).encode()).hexdigest()[:12]

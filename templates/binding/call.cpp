@@ -79,7 +79,7 @@ class Invocation final : public Call {
   }
 
   void add_result(const TensorList& items, bool is_list) {
-    if (!results_) results_ = host_array<Result>(kMaxResults);
+    if (!results_) results_ = host_array<Result>(signature.result_count);
     results_[result_count_++] = {items, is_list};
     for (i64 index = 0; index < items.size; ++index) given[items[index].handle] = true;
   }
@@ -109,10 +109,6 @@ class Invocation final : public Call {
            reason.c_str());
   }
 
-  [[noreturn]] void out_of_memory(const std::string& what) const {
-    raise_out_of_memory(std::string(signature.name) + ": out of memory: cannot allocate " + what);
-  }
-
   const Signature& signature;
   Arena arena;
   // One entry for each tensor that the call holds.
@@ -122,8 +118,6 @@ class Invocation final : public Call {
   i64 count = 0;
 
  private:
-  static constexpr int kMaxResults = 64;  // the checker allows no more
-
   struct Result {
     TensorList items;
     bool is_list;
@@ -349,9 +343,9 @@ class Invocation final : public Call {
   // An allocation also fails on a device that some kernel has broken, which freeing cannot mend.
   [[noreturn]] void refuse_allocation(const std::string& what) const {
     const std::string reason = torch_reason();
-    if (reason.empty()) out_of_memory(what + ", unless torch has logged another reason");
+    if (reason.empty()) out_of_memory((what + ", unless torch has logged another reason").c_str());
     for (const char* words : {"out of memory", "can't allocate memory", "not enough memory"}) {
-      if (reason.find(words) != std::string::npos) out_of_memory(what + ": " + reason);
+      if (reason.find(words) != std::string::npos) out_of_memory((what + ": " + reason).c_str());
     }
     refuse("cannot allocate %s: %s", what.c_str(), reason.c_str());
   }
@@ -411,6 +405,11 @@ void Call::refuse(const char* format, ...) const {
   throw std::runtime_error(std::string(self(this).signature.name) + ": " + text);
 }
 
+void Call::out_of_memory(const char* what) const {
+  raise_out_of_memory(std::string(self(this).signature.name) + ": out of memory: cannot allocate " +
+                      what);
+}
+
 void Call::require_dtype(const char* name, const Tensor& tensor,
                          std::initializer_list<DType> allowed) const {
   if (tensor.present && std::find(allowed.begin(), allowed.end(), tensor.dtype) == allowed.end()) {
@@ -445,8 +444,8 @@ Tensor Call::allocate(DType dtype, std::initializer_list<Extent> shape) {
 void* Call::host_memory(i64 count, i64 bytes_each) {
   void* memory = self(this).arena.take(saturating_mul(count, bytes_each));
   if (memory) return memory;
-  self(this).out_of_memory(std::to_string(count) + " times " + std::to_string(bytes_each) +
-                           " bytes");
+  out_of_memory(
+      (std::to_string(count) + " times " + std::to_string(bytes_each) + " bytes").c_str());
 }
 
 TensorList Call::split(const Tensor& whole, const Ints& rows, const Ints& widths,

@@ -32,6 +32,7 @@ struct Signature {
   const Parameter* parameters;
   int parameter_count;
   const bool* optional_results;
+  int result_count;
   void (*enter)(Call&);
 };
 

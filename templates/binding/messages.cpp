@@ -3,6 +3,8 @@
 
 #include <stdexcept>
 
+#include "include/wording.h"
+
 namespace jf {
 
 const char* name_of(DType dtype) {
@@ -21,19 +23,9 @@ std::string listing(const DType* begin, const DType* end) {
   return text;
 }
 
-// A message has {0} for a value, {0u} for an unsigned one, and doubled braces for plain ones.
 void raise(const char* const* messages, const Failure& failure) {
   std::string text;
-  for (const char* at = messages[failure.site]; *at; ++at) {
-    if (at[0] == '{' && at[1] != '{') {
-      const i64 value = failure.values[at[1] - '0'];
-      text += at[2] == 'u' ? std::to_string(u64(value)) : std::to_string(value);
-      at = strchr(at, '}');
-    } else {
-      text += *at;
-      at += *at == '{' || *at == '}';
-    }
-  }
+  spell(messages[failure.site], failure.values, [&](char next) { text += next; });
   throw std::runtime_error(text);
 }
 

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include <atomic>
 #include <new>
 
 namespace jf {
@@ -47,21 +48,26 @@ i64 Device::tasks_for(i64 bytes) const {
 }
 
 Failure Device::attempt(i64 tasks, void (*run)(const void*, const Task&), const void* context) {
-  if (tasks == 1) {
-    Failure failure;
-    run(context, {0, 1, failure});
-    return failure;
-  }
-  Failure* failures = call.host_array<Failure>(tasks);
+  std::atomic<bool> out_of_memory{false};
+  Failure only, *const failures = tasks == 1 ? &only : call.host_array<Failure>(tasks);
   const auto run_some = [&](i64 begin, i64 end) {
-    for (i64 index = begin; index < end; ++index) {
-      run(context, {index, tasks, *new (failures + index) Failure});
+    try {
+      for (i64 index = begin; index < end; ++index) {
+        run(context, {index, tasks, *new (failures + index) Failure});
+      }
+    } catch (const std::bad_alloc&) {
+      out_of_memory = true;
     }
   };
-  run_in_parallel(
-      tasks,
-      [](i64 begin, i64 end, void* f) { (*static_cast<decltype(&run_some)>(f))(begin, end); },
-      const_cast<void*>(static_cast<const void*>(&run_some)));
+  if (tasks == 1) {
+    run_some(0, 1);
+  } else {
+    run_in_parallel(
+        tasks,
+        [](i64 begin, i64 end, void* f) { (*static_cast<decltype(&run_some)>(f))(begin, end); },
+        const_cast<void*>(static_cast<const void*>(&run_some)));
+  }
+  if (out_of_memory) call.out_of_memory("a kernel's scratch memory");
   for (i64 index = 0; index < tasks; ++index) {
     if (failures[index]) return failures[index];
   }

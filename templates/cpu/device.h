@@ -54,7 +54,8 @@ class Device {
   i64 tasks_for(i64 bytes) const;
 
   // A task stops at its first failed check. Tasks cover the work in order, so raising the failure
-  // of the first that has one gives the same error for any number of threads.
+  // of the first that has one gives the same error for any number of threads. A task may throw
+  // std::bad_alloc, and nothing else.
   template <class Run>
   void run(i64 tasks, const Run& run) {
     raise_if(attempt(tasks, run));

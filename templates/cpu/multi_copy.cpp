@@ -228,10 +228,11 @@ struct Sums {
 
   void clear(Sum* sums, i64 bytes) const { memset(sums, 0, bytes / sizeof(T) * sizeof(Sum)); }
 
-  // Bytes [first, last) of a period, from each of its repetitions in `room` packed bytes.
-  template <class Target>
-  void add(Target isa, Sum* sums, const char* packed, i64 first, i64 last, i64 period,
-           i64 room) const {
+  // Bytes [first, last) of a period, from each of its repetitions in `room` packed bytes. Each
+  // addition is followed by `added(values)`.
+  template <class Target, class Added>
+  void add(Target isa, Sum* sums, const char* packed, i64 first, i64 last, i64 period, i64 room,
+           Added added) const {
     for (; first < room; first += period, last += period) {
       const T* const terms = reinterpret_cast<const T*>(packed + first);
       const i64 count = u64(min(last, room) - first) / sizeof(T);
@@ -240,6 +241,7 @@ struct Sums {
       } else {
         add_run(sums, terms, count);
       }
+      added(count);
     }
   }
 
@@ -291,6 +293,25 @@ bool takes_in_order(Call& call, const Layout& layout) {
   return true;
 }
 
+// No loose row is taken more often.
+i64 most_repetitions(Call& call, const Layout& layout) {
+  const Runs& runs = layout.runs;
+  const i64 rows = layout.loose[layout.loose_count].first;
+  i64* const changes = call.host_array<i64>(rows + 1);
+  memset(changes, 0, (rows + 1) * sizeof(i64));
+  for (i64 run = 0; run < runs.count; ++run) {
+    const Side& side = layout.loose[runs.item(run)];
+    const i64 length = runs.length(run), room = runs.room(run);
+    if (length == 0 || side.rows == 0) continue;
+    const i64 times = room <= length ? 1 : ceil_div(room, length);
+    changes[side.first + min(runs.froms[run], side.rows)] += times;
+    changes[side.first + min(runs.froms[run] + length, side.rows)] -= times;
+  }
+  i64 most = 0;
+  for (i64 row = 0, times = 0; row < rows; ++row) most = max(most, times += changes[row]);
+  return most;
+}
+
 // Nothing is summed then. `written` has an entry for each loose tensor.
 void copy_back(const Layout& layout, i64 begin, i64 end, i64* written) {
   const i64 row_bytes = layout.row_bytes;
@@ -310,8 +331,11 @@ void copy_back(const Layout& layout, i64 begin, i64 end, i64* written) {
 }
 
 template <class T, class Target>
-JF_INLINE void sum_rows(Target isa, const Layout layout, Sums<T> sums, i64 begin, i64 end) {
-  const i64 row_bytes = layout.row_bytes;
+JF_INLINE void sum_rows(Target isa, const Layout layout, Sums<T> sums, i64 repetitions, i64 begin,
+                        i64 end) {
+  const i64 row_bytes = layout.row_bytes, width = row_bytes / sizeof(T);
+  const Divider by_width(width);
+  HotSums hot = hot_sums_for<T>(end - begin, repetitions);
   const auto sums_at = [&](i64 item, i64 row) {
     const Side& side = layout.loose[item];
     return sums.at(layout.row(side, 0, row), (side.first + row) * row_bytes);
@@ -321,10 +345,14 @@ JF_INLINE void sum_rows(Target isa, const Layout layout, Sums<T> sums, i64 begin
   });
   for_own_runs(layout, begin, end, [&](i64 run, const char* packed, i64 first, i64 last) {
     const Runs& runs = layout.runs;
-    sums.add(isa, sums_at(runs.item(run), first), packed, (first - runs.froms[run]) * row_bytes,
+    auto* const own = sums_at(runs.item(run), first);
+    const i64 row = layout.loose[runs.item(run)].first + first - begin;
+    sums.add(isa, own, packed, (first - runs.froms[run]) * row_bytes,
              (last - runs.froms[run]) * row_bytes, runs.length(run) * row_bytes,
-             runs.room(run) * row_bytes);
+             runs.room(run) * row_bytes,
+             [&](i64 values) { hot.note(row, by_width.div(values), own, width); });
   });
+  hot.finish();
   for_own_rows(layout, begin, end, [&](i64 item, i64 first, i64 last) {
     sums.store(isa, layout.row(layout.loose[item], 0, first), sums_at(item, first),
                (last - first) * row_bytes);
@@ -333,8 +361,10 @@ JF_INLINE void sum_rows(Target isa, const Layout layout, Sums<T> sums, i64 begin
 
 template <class T, class Target>
 JF_INLINE void sum_band(Target isa, const Layout& layout, Span<Piece> pieces, Sums<T> sums,
-                        i64 band) {
+                        i64 repetitions, i64 band) {
   const i64 row_bytes = layout.row_bytes;
+  HotSums hot =
+      hot_sums_for<T>(layout.loose[layout.loose_count].first * row_bytes / sizeof(T), repetitions);
   const auto sums_of = [&](const Side& side) {
     return sums.at(layout.row(side, band, 0), side.first * row_bytes);
   };
@@ -344,9 +374,12 @@ JF_INLINE void sum_band(Target isa, const Layout& layout, Span<Piece> pieces, Su
   for (i64 index = 0; index < pieces.size; ++index) {
     const Piece& piece = pieces[index];
     if (piece.period == 0) continue;
-    sums.add(isa, sums.at(piece.loose + band * piece.loose_stride, piece.loose_offset),
-             piece.packed + band * piece.packed_stride, 0, piece.period, piece.period, piece.room);
+    auto* const own = sums.at(piece.loose + band * piece.loose_stride, piece.loose_offset);
+    sums.add(isa, own, piece.packed + band * piece.packed_stride, 0, piece.period, piece.period,
+             piece.room,
+             [&](i64 values) { hot.note(piece.loose_offset / sizeof(T), values, own, 1); });
   }
+  hot.finish();
   for_own_rows(layout, 0, INT64_MAX, [&](i64 item, i64, i64 rows) {
     const Side& side = layout.loose[item];
     sums.store(isa, layout.row(side, band, 0), sums_of(side), rows * row_bytes);
@@ -378,6 +411,7 @@ void unpack_runs(Device& device, const Runs& runs, TensorList packed, TensorList
       copy_back(layout, task.first(rows), task.last(rows), written + task.index * stride);
     });
   }
+  const i64 repetitions = most_repetitions(call, layout);
   dispatch(among_reals(real_part(shape.dtype)), [&](auto real) {
     using T = decltype(real);
     const i64 held = Sums<T>::kApart ? bytes / 2 : 0;
@@ -386,9 +420,9 @@ void unpack_runs(Device& device, const Runs& runs, TensorList packed, TensorList
       with_isa([&](auto isa) {
         const i64 count = banded ? layout.bands : rows;
         const i64 first = task.first(count), last = task.last(count);
-        if (!banded) return sum_rows(isa, layout, Sums<T>{scratch}, first, last);
+        if (!banded) return sum_rows(isa, layout, Sums<T>{scratch}, repetitions, first, last);
         for (i64 band = first; band < last; ++band) {
-          sum_band(isa, layout, pieces, Sums<T>{scratch + task.index * held}, band);
+          sum_band(isa, layout, pieces, Sums<T>{scratch + task.index * held}, repetitions, band);
         }
       });
     });

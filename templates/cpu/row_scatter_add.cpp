@@ -11,7 +11,7 @@ using Width = std::integral_constant<int, kWidth>;
 // kWidth is 0 for a width that is known only at run time.
 template <int kWidth, class Target, class Sum, class T>
 JF_INLINE void add_rows(Target isa, Sum* sums, i64 sum_stride, const T* source, i64 source_stride,
-                        i64 width, const i64* rows, const i64* picks, i64 count) {
+                        i64 width, const i64* rows, const i64* picks, i64 count, HotSums& hot) {
   for (i64 k = 0; k < count; ++k) {
     Sum* const to = sums + rows[k] * sum_stride;
     const T* const from = source + picks[k] * source_stride;
@@ -26,6 +26,7 @@ JF_INLINE void add_rows(Target isa, Sum* sums, i64 sum_stride, const T* source, 
     } else {
       add_run(to, from, size);
     }
+    hot.note(rows[k], to, size);
   }
 }
 
@@ -47,6 +48,7 @@ JF_INLINE bool sum_rows(Target isa, const RowChooser& choose, Failure& failure, 
     for (i64 row = 0; row < last - first; ++row)
       memset(sums + row * stride, 0, width * sizeof(*sums));
   }
+  HotSums hot = hot_sums_for<T>(last - first, picks);
   for (i64 base = 0, rows[kTile], own[kTile]; base < picks; base += kTile) {
     const i64 size = min(kTile, picks - base);
     if (!choose(failure, group, base, size, rows)) return false;
@@ -63,7 +65,7 @@ JF_INLINE bool sum_rows(Target isa, const RowChooser& choose, Failure& failure, 
     }
     const auto add = [&](auto known) {
       add_rows<known>(isa, sums, stride, move.source.as<T>(), source_stride, width, rows, own,
-                      count);
+                      count, hot);
       return true;
     };
     const auto add_if = [&](auto... known) {
@@ -75,6 +77,7 @@ JF_INLINE bool sum_rows(Target isa, const RowChooser& choose, Failure& failure, 
       add_if(Width<1>{}, Width<4>{}, Width<8>{}, Width<16>{}, Width<32>{}, Width<64>{});
     }
   }
+  hot.finish();
   if constexpr (kWidened) {
     if (target_stride == width)
       return store_narrowed(isa, target, sums, (last - first) * width), true;

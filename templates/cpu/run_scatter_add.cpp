@@ -21,6 +21,7 @@ JF_INLINE void sum_band(Target isa, const Segments runs, Accumulator<T>* sums, c
     }
   };
   memset(sums, 0, (last - first) * width * sizeof(*sums));
+  HotSums hot = hot_sums_for<T>(last - first, runs.count);
   for (i64 base = 0, taken = 0; base < runs.count; base += kTile) {
     i64 count = 0;
     for (i64 index = base, end = min(base + kTile, runs.count); index < end; ++index) {
@@ -38,8 +39,10 @@ JF_INLINE void sum_band(Target isa, const Segments runs, Accumulator<T>* sums, c
       for (i64 turn = 0; turn < turns; ++turn) {
         add(sums + (piece.to + turn) * width, packed + piece.from * width, size);
       }
+      hot.note(piece.to, piece.rows, sums + piece.to * width, width);
     }
   }
+  hot.finish();
 }
 
 }  // namespace

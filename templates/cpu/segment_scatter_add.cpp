@@ -35,14 +35,17 @@ template <class T>
 JF_INLINE void sum_in_place(const Layout layout, T* target, const T* source, i64 first, i64 last) {
   memset(target + layout.target(first), 0,
          (layout.target(last) - layout.target(first)) * sizeof(T));
+  HotSums hot = hot_sums_for<T>(last - first, layout.picks);
   for_own_picks(layout, first, last, [&](const i64* own, i64 count) {
     for (i64 k = 0; k < count; ++k) {
       const i64 ahead = own[min(k + 8, count - 1)], unit = layout.unit(own[k]);
       __builtin_prefetch(target + layout.target(layout.unit(ahead)), 1);
       __builtin_prefetch(source + layout.source(ahead));
       add_run(target + layout.target(unit), source + layout.source(own[k]), layout.size(unit));
+      hot.note(unit - first, target + layout.target(unit), layout.size(unit));
     }
   });
+  hot.finish();
 }
 
 // The picks of each unit, as linked lists. Tasks own different units, so they share the arrays.
@@ -62,6 +65,7 @@ JF_INLINE void sum_widened(Target isa, const Layout layout, Lists lists, T* targ
     lists.nexts[pick] = lists.heads[unit];
     lists.heads[unit] = pick;
   }
+  HotSums hot(1, layout.picks);
   for (i64 unit = first; unit < last; ++unit) {
     const i64 ahead = lists.heads[min(unit + 8, last - 1)];
     __builtin_prefetch(source + layout.source(max<i64>(ahead, 0)));
@@ -81,7 +85,10 @@ JF_INLINE void sum_widened(Target isa, const Layout layout, Lists lists, T* targ
       memset(sums, 0, count * sizeof(float));
       for (i64 pick = head; pick >= 0; pick = lists.nexts[pick]) {
         add_widened(isa, sums, source + layout.source(pick) + column, count);
+        hot.note(0, sums, count);
       }
+      hot.finish();
+      hot.restart(0);
       store_narrowed(isa, to + column, sums, count);
     }
   }

@@ -29,15 +29,24 @@ struct RowReducer {
     if constexpr (kLanes == 1) {
       add_values(sums.lanes[0], from, last - first);
     } else if (const i64 lanes = width - column * kLanes; lanes >= kLanes) {
-      for (; first < last; ++first, from += width) {
-        for (int k = 0; k < kLanes; ++k) sums.lanes[k].add(from[k]);
-      }
+      add_rows(sums, from, last - first, std::integral_constant<int, kLanes>{});
     } else {
-      for (; first < last; ++first, from += width) {
-        for (int k = 0; k < lanes; ++k) sums.lanes[k].add(from[k]);
-      }
+      add_rows(sums, from, last - first, lanes);
     }
     return true;
+  }
+
+  // Floats are summed in their own precision, but only so many at a time that little is lost.
+  template <class Count>
+  JF_INLINE void add_rows(Sums& sums, const T* from, i64 rows, Count lanes) const {
+    using Partial = std::conditional_t<std::is_integral_v<T>, DataSum<T>, SumOf<Accumulator<T>>>;
+    for (constexpr i64 kAtATime = 256; rows > 0; rows -= kAtATime) {
+      Partial partials[kLanes];
+      for (i64 row = 0; row < min(rows, kAtATime); ++row, from += width) {
+        for (int k = 0; k < lanes; ++k) partials[k].add(from[k]);
+      }
+      for (int k = 0; k < kLanes; ++k) sums.lanes[k].merge({partials[k].sum});
+    }
   }
 
   // A short run is read as kShort values whatever its length, and those past its end count as 0. So

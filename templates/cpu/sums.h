@@ -7,6 +7,7 @@
 #endif
 
 #include "cpu/device.h"
+#include "cpu/hot_sums.h"
 
 namespace jf {
 
@@ -56,6 +57,12 @@ template <class Target, class = std::enable_if_t<(Target::kBytes > 16)>>
   store_narrowed(Portable{}, to, sums, count);
 }
 #endif
+
+// For the sums of a tensor of T.
+template <class T>
+HotSums hot_sums_for(i64 units, i64 additions) {
+  return HotSums(units, std::is_same_v<T, double> ? 0 : additions);
+}
 
 inline bool is_widened(const Tensor& target) { return bytes_of(real_part(target.dtype)) == 2; }
 

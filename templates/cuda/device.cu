@@ -1,6 +1,6 @@
 #include <stdlib.h>
 
-#include <exception>
+#include <stdexcept>
 #include <utility>
 
 #include "cuda/device.cuh"
@@ -58,8 +58,9 @@ JF_KERNEL settle_kernel(Faults faults, const __grid_constant__ Settling settleme
 Device::Device(Call& call) : call(call), stream_(static_cast<cudaStream_t>(call.stream())) {
   const int index = index_of(call);
   int processors, threads, grid, driver;
-  check(open_mailbox(index, &mailbox_));
-  raise_own_errors(*mailbox_);
+  check(open_device(index));
+  if (is_stopping(index)) check(synchronize(index));
+  raise_late_errors();
   check(cudaDriverGetVersion(&driver));
   check(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, index));
   check(cudaDeviceGetAttribute(&threads, cudaDevAttrMaxThreadsPerMultiProcessor, index));
@@ -75,7 +76,9 @@ void Device::check(cudaError_t status) {
   if (status == cudaSuccess) return;
   unseen_checks_ = false;  // a failed check must not hide what a kernel did after it
   cudaGetLastError();  // or the next launch would report it again
-  call.refuse("CUDA error: %s", cudaGetErrorString(status));
+  const std::string text = describe(index_of(call), status);
+  if (is_stopping(index_of(call))) throw std::runtime_error(text);  // it names the op that failed
+  call.refuse("%s", text.c_str());
 }
 
 bool Device::capturing() {
@@ -83,6 +86,9 @@ bool Device::capturing() {
   check(cudaStreamIsCapturing(stream_, &capture));
   return capture != cudaStreamCaptureStatusNone;
 }
+
+// A graph can be replayed after its checked() block has ended, when nobody would hear of a failure.
+bool Device::recovers() { return is_in_checked_block() && !capturing(); }
 
 void Device::adopt_tensors() {
   for (const TensorList held = call.held(); adopted_ < held.size; ++adopted_) {
@@ -195,8 +201,8 @@ i64 Device::wait(const Tensor& fetched, void* into) {
   Status status;
   check(cudaMemcpyAsync(&status, status_, sizeof(status), cudaMemcpyDeviceToHost, stream_));
   check(cudaStreamSynchronize(stream_));
-  const Letter latest{{this_thread_number(), false, call.messages}, status.failure()};
-  raise_own_errors(*mailbox_, status.failed() ? &latest : nullptr);
+  const Letter latest{call.messages, status.failure()};
+  raise_late_errors(status.failed() ? &latest : nullptr);
   return status.total;
 }
 
@@ -207,9 +213,16 @@ void Device::raise_earlier_failure() {
 // Takes as many of the results as fit. Only the first settlement posts the failure.
 template <class Settling>
 Settling Device::settlement_of(TensorList& results) {
-  Settling taken{std::exchange(unseen_checks_, false) ? mailbox_ : nullptr,
-                 {this_thread_number(), capturing(), call.messages},
-                 int(min<i64>(results.size, Settling::kResults))};
+  Settling taken{nullptr, call.messages, {}, int(min<i64>(results.size, Settling::kResults))};
+  if (std::exchange(unseen_checks_, false)) {
+    if (recovers()) {
+      check(mailbox_of_block(index_of(call), &taken.mailbox));
+    } else {
+      taken.mailbox = mailbox_for_stopping(index_of(call));
+      check(share_messages(call.messages, &taken.last_words.messages));
+      taken.last_words.text = scratch<char>(LastWords::kRoom);
+    }
+  }
   for (int index = 0; index < taken.count; ++index) {
     const Tensor& result = results[index];
     taken.results[index] = {result.data, result.numel() * bytes_of(result.dtype)};
@@ -227,14 +240,19 @@ void Device::settle(TensorList& results) {
   launch(Checks::No, settle_kernel<Settling>, min(blocks_for(ceil_div(bytes, 64)), 64), taken);
 }
 
-void Device::finish() {
-  if (!unseen_checks_) return release_held();
+TensorList Device::results() const {
   const TensorList held = call.held();
   Tensor* const items = call.host_array<Tensor>(held.size);
   TensorList results{items, 0, true};
   for (i64 index = call.argument_tensors(); index < held.size; ++index) {
     if (call.is_result(held[index])) items[results.size++] = held[index];
   }
+  return results;
+}
+
+void Device::finish() {
+  if (!unseen_checks_) return release_held();
+  TensorList results = recovers() ? this->results() : TensorList{};
   using Some = Settlement<kSmallParameterBytes / 16>;
   using Many = Settlement<kParameterBytes / 16>;
   if (results.size <= SmallSettlement::kResults) {

@@ -88,7 +88,7 @@ class Device {
   // It can bring the elements of a tensor to the host on the way.
   i64 wait(const Tensor& fetched = {}, void* into = nullptr);
 
-  // Leaves what no wait has seen to be reported later, and makes the results of a failure zeros.
+  // Has a kernel settle any failure that no wait has seen.
   void finish();
 
   // When the host refuses a call, a kernel may already have found an earlier fault.
@@ -115,12 +115,14 @@ class Device {
   Faults prepare(Checks checks);
   void release_held(const SmallSettlement& settlement = {});
   bool capturing();
+  bool recovers();
   void adopt_tensors();
   char* allocate(i64 bytes);
   void* upload_bytes(const void* data, i64 bytes);
   void send_uploads();
   template <int kBytes>
   void send(i64 bytes);
+  TensorList results() const;
   template <class Settling>
   Settling settlement_of(TensorList& results);
   template <class Settling>
@@ -129,7 +131,6 @@ class Device {
   cudaStream_t stream_;
   int most_blocks_;
   bool large_parameters_;
-  Mailbox* mailbox_;
   Status* status_ = nullptr;
   Atomic launches_ = 0;
   bool unseen_checks_ = false;

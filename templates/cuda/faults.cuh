@@ -1,7 +1,7 @@
 // How a check fails in a kernel.
 //
-// Nothing traps, so the context stays usable. The thread notes its failure in the call's status and
-// skips its item; the call's later kernels see that, and do nothing.
+// The thread notes its failure in the call's status and skips its item; the call's later kernels
+// see that, and do nothing. The last of them settles it: see settlement.cuh.
 #pragma once
 
 #include "cuda/warp.cuh"

@@ -1,191 +1,203 @@
+#include <atomic>
 #include <map>
 #include <mutex>
 #include <new>
 #include <stdexcept>
-#include <string>
+#include <vector>
 
 #include "cuda/late_errors.cuh"
 #include "include/device_scope.h"
+#include "include/wording.h"
 
 namespace jf {
 namespace {
 
 constexpr int kMaxDevices = 128;  // torch numbers devices with a signed byte
-constexpr u64 kShownErrors = 8, kRememberedErrors = 1024;
-
-// A failed call or, with no sender, a number of them that found the mailbox full.
-struct Error {
-  Letter letter;
-  u64 calls;
-
-  u64 thread() const { return letter.sender.thread; }
-};
-
-using Errors = std::map<u64, Error>;  // by their numbers, which count from 0 as they arrive
 
 // The text of one exception: a line for each error.
 class Report {
  public:
-  void add(const Error& error) {
-    if (!error.letter.failure || lines_ >= kShownErrors) {
-      unshown_ += error.calls;
-      return;
-    }
-    try {
-      raise(error.letter.sender.messages, error.letter.failure);
-    } catch (const std::runtime_error& worded) {
-      add_line(worded.what());
-    }
+  void add_line(const std::string& line) { text_ += (text_.empty() ? "" : "\n") + line; }
+
+  void add(const Letter& letter) {
+    std::string line;
+    spell(letter.messages[letter.failure.site], letter.failure.values,
+          [&](char next) { line += next; });
+    add_line(line);
   }
 
-  void add_line(const std::string& line) { text_ += (lines_++ ? "\n" : "") + line; }
-  bool empty() const { return !lines_ && !unshown_; }
-
-  std::string finish() {
-    if (unshown_) add_line("further calls that failed: " + std::to_string(unshown_));
-    return text_;
+  void take_from(Mailbox& mailbox) {
+    const u64 unshown = mailbox.take_all([&](const Letter& letter) { add(letter); });
+    if (unshown) add_line("further calls that failed: " + std::to_string(unshown));
   }
+
+  const std::string& text() const { return text_; }
 
  private:
   std::string text_;
-  u64 lines_ = 0, unshown_ = 0;
 };
 
-struct Thread {
-  Errors own;      // of its calls, until it is told
-  u64 next_error;  // its check_errors() has passed the shared errors before this one
-};
-
-// All of it is guarded by `mutex`.
-struct Ledger {
+// Memory is never given back, as a captured graph may still name it.
+struct Shared {
   std::mutex mutex;
-  Mailbox* mailboxes[kMaxDevices] = {};
-  std::map<u64, Thread> threads;  // the living ones, by their numbers, which count from 1
-  Errors shared;                  // those that another thread's check_errors() raises
-  u64 thread_count = 0, error_count = 0;
-  u64 first_unchecked = 0;  // no check_errors() has come to this error; new threads start here
-
-  void collect(Mailbox& mailbox) {
-    const u64 overflowed = mailbox.take_all([&](const Letter& letter) {
-      const auto caller = threads.find(letter.sender.thread);
-      if (caller != threads.end()) caller->second.own[error_count] = {letter, 1};
-      shared[error_count++] = {letter, 1};
-    });
-    if (overflowed) shared[error_count++] = {{}, overflowed};
-  }
-
-  // A replay's error stays shared, as the thread that replayed the graph is not known.
-  void report_own(u64 thread, Report& report) {
-    Errors& own = threads.at(thread).own;
-    for (const auto& [number, error] : own) {
-      report.add(error);
-      if (!error.letter.sender.captured) shared.erase(number);
-    }
-    own.clear();
-  }
-
-  // Other threads' errors are not mixed with a thread's own; they wait for its next check.
-  void report_shared(u64 thread, Report& report) {
-    const bool has_own = !report.empty();
-    u64& next = threads.at(thread).next_error;
-    for (auto at = shared.lower_bound(next); at != shared.end(); next = at++->first + 1) {
-      if (at->second.thread() == thread) continue;
-      if (has_own && at->second.thread()) break;
-      report.add(at->second);
-    }
-    first_unchecked = max(first_unchecked, next);
-    while (shared.size() > kRememberedErrors && shared.begin()->first < first_unchecked) {
-      shared.erase(shared.begin());
-    }
-  }
+  std::atomic<Mailbox*> for_stopping[kMaxDevices] = {};
+  std::vector<Mailbox*> spare;
+  std::map<const char* const*, const char*> messages;
 };
 
-Ledger& ledger = *new Ledger;  // never destroyed, as threads may end after main() has
+Shared& shared = *new Shared;  // never destroyed, as threads may end after main() has
 
-struct Membership {
-  u64 number;
+using Block = std::map<int, Mailbox*>;   // by device
+thread_local std::vector<Block> blocks;  // the innermost is last
 
-  Membership() {
-    const std::lock_guard lock(ledger.mutex);
-    ledger.threads[number = ++ledger.thread_count] = {{}, ledger.first_unchecked};
-  }
-
-  ~Membership() {
-    const std::lock_guard lock(ledger.mutex);
-    ledger.threads.erase(number);
-  }
-};
-
-Mailbox* mailbox_of(int device) {
-  const std::lock_guard lock(ledger.mutex);
-  return ledger.mailboxes[device];
+cudaError_t allocate_mapped(void** memory, size_t bytes) {
+  // The call may come during a graph capture, which in its usual mode forbids allocating.
+  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+  cudaThreadExchangeStreamCaptureMode(&mode);
+  const cudaError_t status =
+      cudaHostAlloc(memory, bytes, cudaHostAllocMapped | cudaHostAllocPortable);
+  cudaThreadExchangeStreamCaptureMode(&mode);
+  return status;
 }
 
-void wait_for(int device) {
-  const DeviceScope scope(device);
-  if (const cudaError_t status = cudaDeviceSynchronize(); status != cudaSuccess) {
-    cudaGetLastError();  // or the next launch would report it again
-    throw std::runtime_error(std::string("CUDA error: ") + cudaGetErrorString(status));
+// The caller holds the mutex.
+cudaError_t take_mailbox(Mailbox** mailbox) {
+  if (shared.spare.empty()) {
+    void* memory;
+    if (const cudaError_t status = allocate_mapped(&memory, sizeof(Mailbox))) return status;
+    shared.spare.push_back(new (memory) Mailbox);
   }
+  *mailbox = shared.spare.back();
+  shared.spare.pop_back();
+  return cudaSuccess;
 }
 
-std::string take_errors() {
-  const u64 thread = this_thread_number();
-  std::string broken;
+void report_block(Report& report) {
+  if (blocks.empty()) return;
+  for (const auto& [device, mailbox] : blocks.back()) report.take_from(*mailbox);
+}
+
+// Waits for each device that the ops have used. False if one has failed.
+bool wait_and_report(Report& report) {
+  std::vector<std::string> broken;
   for (int device = 0; device < kMaxDevices; ++device) {
+    if (!mailbox_for_stopping(device)) continue;
     try {
-      if (mailbox_of(device)) wait_for(device);
+      const DeviceScope scope(device);
+      if (const cudaError_t status = synchronize(device)) {
+        broken.push_back(describe(device, status));
+        cudaGetLastError();  // or the next launch would report it again
+      }
     } catch (const std::runtime_error& error) {
-      broken = error.what();
+      broken.push_back(error.what());
     }
   }
-  const std::lock_guard lock(ledger.mutex);
-  for (Mailbox* mailbox : ledger.mailboxes) {
-    if (mailbox) ledger.collect(*mailbox);
-  }
-  Report report;
-  ledger.report_own(thread, report);
-  ledger.report_shared(thread, report);
-  if (!broken.empty()) report.add_line(broken);
-  return report.finish();
+  report_block(report);
+  for (const std::string& line : broken) report.add_line(line);
+  return broken.empty();
+}
+
+const char* for_python(const Report& report) {
+  thread_local std::string text;
+  text = report.text();
+  return text.empty() ? nullptr : text.c_str();
 }
 
 }  // namespace
 
-cudaError_t open_mailbox(int device, Mailbox** mailbox) {
-  const std::lock_guard lock(ledger.mutex);
-  if ((*mailbox = ledger.mailboxes[device])) return cudaSuccess;
-  // The first call may come during a graph capture, which in its usual mode forbids allocating.
-  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
-  cudaThreadExchangeStreamCaptureMode(&mode);
-  void* memory;
-  const cudaError_t status =
-      cudaHostAlloc(&memory, sizeof(Mailbox), cudaHostAllocMapped | cudaHostAllocPortable);
-  cudaThreadExchangeStreamCaptureMode(&mode);
-  if (status == cudaSuccess) *mailbox = ledger.mailboxes[device] = new (memory) Mailbox;
+cudaError_t open_device(int device) {
+  if (mailbox_for_stopping(device)) return cudaSuccess;
+  const std::lock_guard lock(shared.mutex);
+  Mailbox* mailbox = mailbox_for_stopping(device);
+  const cudaError_t status = mailbox ? cudaSuccess : take_mailbox(&mailbox);
+  shared.for_stopping[device] = mailbox;
   return status;
 }
 
-u64 this_thread_number() {
-  thread_local const Membership membership;
-  return membership.number;
+Mailbox* mailbox_for_stopping(int device) { return shared.for_stopping[device]; }
+
+bool is_stopping(int device) {
+  const std::lock_guard lock(shared.mutex);
+  const Mailbox* const mailbox = mailbox_for_stopping(device);
+  return mailbox && mailbox->first_letter();
 }
 
-void raise_own_errors(Mailbox& mailbox, const Letter* latest) {
-  const u64 thread = this_thread_number();
-  const std::lock_guard lock(ledger.mutex);
-  ledger.collect(mailbox);
+cudaError_t synchronize(int device) {
+  const bool was_stopping = is_stopping(device);
+  const cudaError_t status = cudaDeviceSynchronize();
+  if (was_stopping && status == cudaSuccess) {  // it has been reset since, as the emulator's can be
+    const std::lock_guard lock(shared.mutex);
+    mailbox_for_stopping(device)->take_all([](const Letter&) {});
+  }
+  return status;
+}
+
+std::string describe(int device, cudaError_t status) {
   Report report;
-  ledger.report_own(thread, report);
-  if (latest) report.add({*latest, 1});
-  if (!report.empty()) throw std::runtime_error(report.finish());
+  const std::lock_guard lock(shared.mutex);
+  const Mailbox* const mailbox = mailbox_for_stopping(device);
+  if (const Letter* const cause = mailbox ? mailbox->first_letter() : nullptr) {
+    report.add(*cause);
+    report.add_line(
+        "That check has stopped the device. To go on after one, make the call inside checked().");
+  }
+  report.add_line(std::string("CUDA error: ") + cudaGetErrorString(status));
+  return report.text();
+}
+
+bool is_in_checked_block() { return !blocks.empty(); }
+
+cudaError_t mailbox_of_block(int device, Mailbox** mailbox) {
+  Block& block = blocks.back();
+  if (!block.count(device)) {
+    const std::lock_guard lock(shared.mutex);
+    if (const cudaError_t status = take_mailbox(mailbox)) return status;
+    block[device] = *mailbox;
+  }
+  *mailbox = block[device];
+  return cudaSuccess;
+}
+
+cudaError_t share_messages(const char* const* messages, const char** text) {
+  const std::lock_guard lock(shared.mutex);
+  const char*& known = shared.messages[messages];
+  if (!known) {
+    std::string joined;
+    for (const char* const* each = messages; *each; ++each) joined.append(*each).push_back(0);
+    void* memory;
+    if (const cudaError_t status = allocate_mapped(&memory, joined.size() + 1)) return status;
+    known = static_cast<const char*>(memcpy(memory, joined.c_str(), joined.size() + 1));
+  }
+  *text = known;
+  return cudaSuccess;
+}
+
+void raise_late_errors(const Letter* latest) {
+  Report report;
+  report_block(report);
+  if (latest) report.add(*latest);
+  if (!report.text().empty()) throw std::runtime_error(report.text());
 }
 
 }  // namespace jf
 
-// Waits for each device that the ops have used. Returns the errors for this thread, or null.
-extern "C" __attribute__((visibility("default"))) const char* jagforge_take_error() {
-  thread_local std::string text;
-  text = jf::take_errors();
-  return text.empty() ? nullptr : text.c_str();
+// For the package's check_errors() and checked(). Each returns the text of an error, or null.
+#define JF_EXPORTED extern "C" __attribute__((visibility("default")))
+
+JF_EXPORTED const char* jagforge_take_error() {
+  jf::Report report;
+  jf::wait_and_report(report);
+  return jf::for_python(report);
+}
+
+JF_EXPORTED const char* jagforge_enter_checked() { return jf::blocks.emplace_back(), nullptr; }
+
+JF_EXPORTED const char* jagforge_leave_checked() {
+  jf::Report report;
+  if (jf::wait_and_report(report)) {  // or else a kernel may yet post to its mailboxes
+    const std::lock_guard lock(jf::shared.mutex);
+    for (const auto& [device, mailbox] : jf::blocks.back()) jf::shared.spare.push_back(mailbox);
+  }
+  jf::blocks.pop_back();
+  return jf::for_python(report);
 }

@@ -1,21 +1,36 @@
-// Decides which host thread hears of a failure that the device finds after its call has returned.
+// The host's side of a failure that the device finds after its call has returned.
 //
-// The thread that made the call always does, once. Until then, check_errors() tells any other
-// thread too, since that may hold the results: a backward pass runs on a thread of torch's own.
+// Each device has a mailbox for the failure that stops it. A checked() block has mailboxes of its
+// own, and belongs to one host thread, so no error is ever another thread's concern.
 #pragma once
+
+#include <string>
 
 #include "cuda/mailbox.cuh"
 
 namespace jf {
 
-// The device's mailbox. From the first call on, check_errors() waits for that device.
-cudaError_t open_mailbox(int device, Mailbox** mailbox);
+// From the first call on, check_errors() waits for that device.
+cudaError_t open_device(int device);
 
-// Unlike the system's ids, these are never used again.
-u64 this_thread_number();
+// Whether a kernel has said that it stops the device.
+bool is_stopping(int device);
 
-// Raises what this thread's earlier calls have left in `mailbox`, and after them `latest`, the
-// failure of its current call. Returns if there is neither.
-void raise_own_errors(Mailbox& mailbox, const Letter* latest = nullptr);
+// Waits for the device, which must be the current one.
+cudaError_t synchronize(int device);
+
+// The error's text, after the message of the failure that has caused it, if one has.
+std::string describe(int device, cudaError_t status);
+
+bool is_in_checked_block();
+cudaError_t mailbox_of_block(int device, Mailbox** mailbox);
+Mailbox* mailbox_for_stopping(int device);
+
+// The messages as LastWords takes them, in memory that kernels can read.
+cudaError_t share_messages(const char* const* messages, const char** shared);
+
+// Raises the failures that have reached this thread's checked() block, and after them `latest`,
+// that of its current call. Returns if there is neither.
+void raise_late_errors(const Letter* latest = nullptr);
 
 }  // namespace jf

@@ -1,5 +1,5 @@
 // Carries failures to a host that is not waiting for them: a queue in host memory that the device
-// can write. Each device has one.
+// can write. Only one device posts to each.
 //
 // A device's atomics on host memory are not atomic for the host. So each word has one writer, the
 // device or the host, and kernels take turns under a lock that is in device memory.
@@ -9,19 +9,13 @@
 
 namespace jf {
 
-struct Sender {
-  u64 thread;     // the host thread that made the call
-  bool captured;  // the call is part of a CUDA graph, which any thread may replay
-  const char* const* messages;
-};
-
 struct Letter {
-  Sender sender;
+  const char* const* messages;
   Failure failure;
 };
 
 struct Mailbox {
-  static constexpr Atomic kLetters = 256;
+  static constexpr Atomic kLetters = 8;
 
   Atomic posted = 0, overflowed = 0;            // written by the device
   Atomic taken = 0, overflowed_when_taken = 0;  // written by the host
@@ -44,7 +38,12 @@ struct Mailbox {
     atomicExch(lock, 0u);
   }
 
-  // For one host thread at a time. Returns the number of letters that have found no room.
+  // The next two are for one host thread at a time.
+  const Letter* first_letter() const {
+    return taken < platform::load_from_device(&posted) ? &letters[taken % kLetters] : nullptr;
+  }
+
+  // Returns the number of letters that have found no room.
   template <class Read>
   u64 take_all(Read read) {
     for (const Atomic end = platform::load_from_device(&posted); taken < end;) {

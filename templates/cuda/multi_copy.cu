@@ -170,7 +170,7 @@ JF_KERNEL unpack_runs_kernel(Faults faults, const __grid_constant__ RunsJob job,
       passed = gallop(events, passed, events.count, loose.first + row);
       const i64 open = 2 * events.opened[passed] - passed;
       for (i64 band = blockIdx.y; band < job.bands; band += gridDim.y) {
-        Accumulator<T> sum = 0;
+        double sum = 0;  // a row may be repeated a million times
         for (i64 event = passed - 1, left = open; left; --event) {
           if (!(events.picks.units[event] & 1)) continue;
           const i64 run = events.picks.numbers[event], length = runs.length(run);

@@ -6,6 +6,7 @@
 #else
 #include <cuda_runtime.h>
 
+#include <assert.h>
 #include <stddef.h>
 
 #define JF_LAUNCH(kernel, grid, threads, stream, ...) \
@@ -21,6 +22,12 @@ inline void adopt(void*, size_t, Memory) {}
 inline void release_all() {}
 
 inline bool raises_at_once() { return false; }
+
+// As a failed assert(), which NDEBUG would remove: the driver prints the text to standard error,
+// and every later wait for the device fails.
+__device__ __forceinline__ void stop(const char* text) {
+  __assert_fail(text, "jagforge", 0, "a check");
+}
 
 // A read of a value that other threads may be changing with atomics.
 template <class T>

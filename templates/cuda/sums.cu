@@ -16,7 +16,7 @@ struct Sorted {
   int chunk_bits;
   i64 chunks;
   const i64* partial_starts;  // the values before each chunk's partial sum
-  double* partials;           // also for sums in float, which a double holds exactly
+  double* partials;           // doubles for any dtype, so that a hot unit's sums stay accurate
 };
 
 template <class Use>
@@ -37,9 +37,9 @@ JF_DEVICE const SumJob& job_of(const SumPlan& plan, i64 unit) {
 }
 
 // Adds sorted picks [first, last), from value `column` of each on.
-template <class T, int kCount>
+template <class T, class Sum, int kCount>
 JF_DEVICE void add_run(const SumPlan& plan, const SumJob& job, const u64* numbers, i64 first,
-                       i64 last, i64 column, Accumulator<T> (&sums)[kCount]) {
+                       i64 last, i64 column, Sum (&sums)[kCount]) {
   const T* const source = reinterpret_cast<const T*>(job.source) + column;
 #pragma unroll 2
   for (; first < last; ++first) {
@@ -106,7 +106,7 @@ JF_KERNEL partial_sums_kernel(Faults faults, const __grid_constant__ SumPlan pla
     const i64 first = chunk << sorted.chunk_bits, last = (chunk + 1) << sorted.chunk_bits;
     const SumJob& job = job_of(plan, sorted.picks.units[first]);
     with_real(job.real, [&](auto real) {
-      Accumulator<decltype(real)> sum[1] = {};
+      double sum[1] = {};
       const i64 column = at - sorted.partial_starts[chunk];
       add_run<decltype(real)>(plan, job, sorted.picks.numbers, first, last, column, sum);
       sorted.partials[at] = sum[0];
@@ -124,15 +124,22 @@ JF_DEVICE void sum_unit(const SumPlan& plan, const Sorted& sorted, const SumJob&
   const i64 first_chunk = (first + (i64{1} << bits) - 1) >> bits, last_chunk = last >> bits;
   if (first_chunk < last_chunk) {
     add_run<T>(plan, job, sorted.picks.numbers, first, first_chunk << bits, column, sums);
-#pragma unroll 2
-    for (i64 chunk = first_chunk; chunk < last_chunk; ++chunk) {
-      const double* const partial = sorted.partials + sorted.partial_starts[chunk] + column;
-#pragma unroll
-      for (int k = 0; k < kCount; ++k) sums[k] += Accumulator<T>(partial[k]);
-    }
     first = last_chunk << bits;
   }
   add_run<T>(plan, job, sorted.picks.numbers, first, last, column, sums);
+  if (first_chunk < last_chunk) {
+    double totals[kCount];
+#pragma unroll
+    for (int k = 0; k < kCount; ++k) totals[k] = sums[k];
+#pragma unroll 1
+    for (i64 chunk = first_chunk; chunk < last_chunk; ++chunk) {
+      const double* const partial = sorted.partials + sorted.partial_starts[chunk] + column;
+#pragma unroll
+      for (int k = 0; k < kCount; ++k) totals[k] += partial[k];
+    }
+#pragma unroll
+    for (int k = 0; k < kCount; ++k) sums[k] = Accumulator<T>(totals[k]);
+  }
   Pack<T, kCount> pack;
 #pragma unroll
   for (int k = 0; k < kCount; ++k) pack.items[k] = T(sums[k]);

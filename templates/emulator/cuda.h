@@ -117,6 +117,7 @@ namespace jf::platform {
 using emulator::adopt;
 using emulator::Memory;
 using emulator::release_all;
+using emulator::stop;
 
 inline bool raises_at_once() { return !emulator::jagforge_emulator_controls()->defer_errors; }
 

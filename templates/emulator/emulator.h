@@ -12,6 +12,10 @@ struct Index {
   unsigned x, y, z;
 };
 
+// Launches do nothing once a kernel has stopped the device. The host learns of that at its next
+// wait, and from then on every call of the runtime fails.
+enum Stop : uint64_t { kRunning, kStopped, kKnownStopped };
+
 // Python changes and reads these through jagforge.emulator.
 struct Controls {
   uint64_t seed;
@@ -21,6 +25,7 @@ struct Controls {
   uint64_t capturing;
   uint64_t old_driver;
   uint64_t failing_call;
+  uint64_t stopped;  // a Stop
   uint64_t counting;
   uint64_t launches;
   uint64_t waits;
@@ -88,6 +93,9 @@ void touch(const void* at, size_t bytes, size_t alignment, Access access, const 
 // `run(parameters)` is one thread of the kernel.
 void launch(const void* kernel, Index grid, Index block, void (*run)(const void*),
             const void* parameters, size_t bytes);
+
+// Ends the launch, as a failed assert() does.
+[[noreturn]] void stop(const char* text);
 
 Index thread_index();
 Index block_index();

@@ -27,7 +27,10 @@ Controls controls{from_environment("JAGFORGE_EMULATOR_SEED"),
 thread_local char fault[512];
 thread_local bool has_fault = false;
 
+bool is_known_stopped() { return controls.stopped == kKnownStopped; }
+
 bool on_device(const char* what, const void* at, size_t bytes, Access access) {
+  if (controls.stopped) return false;
   const bool inside = is_device_memory(at, bytes, access);
   if (!inside) report("%s goes out of bounds, or is given host memory or an input to write", what);
   return inside;
@@ -63,6 +66,7 @@ void wait() {
   if (controls.capturing) report("a wait during a graph capture");
   __atomic_add_fetch(&controls.waits, 1, __ATOMIC_RELAXED);
   show_mapped_to_host();
+  if (controls.stopped) controls.stopped = kKnownStopped;
 }
 
 void report(const char* format, ...) {
@@ -76,11 +80,11 @@ void report(const char* format, ...) {
 
 bool call_fails() {
   if (controls.failing_call && --controls.failing_call == 0) report("the call that was to fail");
-  return has_fault;
+  return has_fault || is_known_stopped();
 }
 
-bool take_fault() { return std::exchange(has_fault, false); }
-const char* fault_text() { return fault; }
+bool take_fault() { return std::exchange(has_fault, false) || is_known_stopped(); }
+const char* fault_text() { return is_known_stopped() ? "device-side assert triggered" : fault; }
 
 uint64_t atomic(Operation operation, const void* at, size_t bytes, uint64_t value,
                 uint64_t expected) {

@@ -164,6 +164,7 @@ const char* refusal(Index grid, Index block, size_t bytes) {
 void launch(const void* kernel, Index grid, Index block, void (*run)(const void*),
             const void* parameters, size_t bytes) {
   if (const char* why = refusal(grid, block, bytes)) return report("a launch with %s", why);
+  if (jagforge_emulator_controls()->stopped) return;
   thread_local const auto instance = std::make_unique<Scheduler>();
   Scheduler& s = *(current = instance.get());
   s.grid = grid, s.block = block, s.threads = volume(block), s.run = run, s.abandoned = false;
@@ -196,6 +197,14 @@ void abandon(const char* format, ...) {
          jagforge_emulator_controls()->seed);
   s.abandoned = true;
   s.pause();
+  __builtin_trap();
+}
+
+void stop(const char* text) {
+  fprintf(stderr, "jagforge: Assertion `%s` failed.\n", text);
+  jagforge_emulator_controls()->stopped = kStopped;
+  scheduler().abandoned = true;
+  scheduler().pause();
   __builtin_trap();
 }
 

@@ -39,14 +39,23 @@ JF_INLINE To bit_cast(From from) {
   return to;
 }
 
+// Of floats, both keep a NaN.
 template <class T>
 JF_INLINE T min(T a, T b) {
+  if constexpr (std::is_floating_point_v<T>) return b < a || b != b ? b : a;
   return b < a ? b : a;
 }
 
 template <class T>
 JF_INLINE T max(T a, T b) {
+  if constexpr (std::is_floating_point_v<T>) return a < b || b != b ? b : a;
   return a < b ? b : a;
+}
+
+// 0 for a zero, and for NaN.
+template <class T>
+JF_INLINE T sign(T x) {
+  return T((x > 0) - (x < 0));
 }
 
 JF_INLINE double sigmoid(double x) { return 1 / (1 + ::exp(-x)); }

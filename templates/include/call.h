@@ -86,6 +86,9 @@ class Call {
   // For what has no entry among the op's messages. The text follows the op's name.
   [[noreturn, gnu::format(printf, 2, 3)]] void refuse(const char* format, ...) const;
 
+  // Raises torch.OutOfMemoryError.
+  [[noreturn]] void out_of_memory(const char* what) const;
+
   void require_dtype(const char* name, const Tensor&, std::initializer_list<DType> allowed) const;
   void require_dtype(const char* name, const TensorList&, std::initializer_list<DType>) const;
 

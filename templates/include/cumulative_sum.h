@@ -45,8 +45,7 @@ struct CumulativeSum {
   template <class Use>
   void with_types(Use use) const {
     if (dtype > DType::Uint64) {
-      return among_reals(dtype).choose(
-          [&](auto real) { use(real, Accumulator<decltype(real)>{}); });
+      return among_reals(dtype).choose([&](auto real) { use(real, double{}); });
     }
     const i64 bytes = bytes_of(dtype);
     if (bytes == 8) return use(u64{}, u64{});

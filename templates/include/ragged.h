@@ -35,7 +35,6 @@ struct SumOf<i64> {
 
 JF_INLINE SumOf<i64> plus(SumOf<i64> total, i64 term) { return total.add(term), total; }
 
-// Both pass over NaN.
 template <class T>
 struct MinOf {
   T least = std::is_integral_v<T> ? T(INT64_MAX) : T(HUGE_VAL);
@@ -56,7 +55,7 @@ struct MaxOf {
 
 // How data of type T is summed, and whether a sum can be stored as a T.
 template <class T>
-using DataSum = SumOf<std::conditional_t<std::is_integral_v<T>, i64, Accumulator<T>>>;
+using DataSum = SumOf<std::conditional_t<std::is_integral_v<T>, i64, double>>;
 
 template <class T>
 JF_INLINE bool store_sum(T& target, const DataSum<T>& total) {

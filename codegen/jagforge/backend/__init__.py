@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
+
+from .. import __version__
 from ..derive.second import is_on_demand
 from ..ir.graph import Spec
 from ..passes import lowered
@@ -23,6 +26,7 @@ _PACKAGE_FILES = {
     "_support.py": "python/support.py.j2",
     "_gradients.py": "python/gradients.py.j2",
     "_loading.py": "python/loading.py.j2",
+    "_errors.py": "python/errors.py.j2",
     "_take_over.py": "python/take_over.py.j2",
     "_stand_in.py": "python/stand_in.py.j2",
     "_containers.py": "python/containers.py.j2",
@@ -49,12 +53,22 @@ def render(spec: Spec) -> dict[str, str]:
     functions = [AutogradFunction(spec, op) for op in spec.ops.values()]
     autocast = groups_by_op(spec)
     sources = spec.sources if any(map(is_on_demand, spec.ops.values())) else {}
+    texts = dict.fromkeys(replacement.source for replacement in spec.replacements)
+    modules = {text: f"_replacements{number}" for number, text in enumerate(texts, 1)}
     files = {
         path: lay_out(
-            template, spec, fakes=fakes, functions=functions, autocast=autocast, sources=sources
+            template,
+            spec,
+            fakes=fakes,
+            functions=functions,
+            autocast=autocast,
+            sources=sources,
+            modules=modules,
         )
         for path, template in _PACKAGE_FILES.items()
     }
+    for text, module in modules.items():
+        files[f"{module}.py"] = f"# {MARK}: a copy of a file that `replacements` names.\n{text}"
     for op in ops:
         host = HostProgram(op, table)
         for path, template in _OP_FILES.items():
@@ -66,6 +80,8 @@ def render(spec: Spec) -> dict[str, str]:
             for device, text in user.sources.items():
                 path = f"csrc/patterns/{user.name}.{'cuh' if device == 'cuda' else 'h'}"
                 files[path] = f"// {MARK}: a copy of a file of the pattern {user.name}.\n{text}"
+    digest = hashlib.sha256(repr([__version__, *files.items()]).encode()).hexdigest()[:20]
+    files["_compile_cache.py"] = lay_out("python/compile_cache.py.j2", spec, digest=digest)
     return files
 
 

@@ -29,9 +29,9 @@ class FakeFunction:
     def body(self) -> Iterator[str]:
         op, checking = self.op, False
         on_device = ", ".join(arg.name for arg in op.args if not arg.on_host)
-        yield f'_device, _known = _support.survey("{op.name}", {on_device})'
+        yield f'_device, _known = _support.survey("{op.label}", {on_device})'
         for arg in (arg for arg in op.args if arg.on_host):
-            yield f'_known = _support.survey_host("{op.name}", {arg.name}, _device) and _known'
+            yield f'_known = _support.survey_host("{op.label}", {arg.name}, _device) and _known'
         yield from (f"{a.name} = _support.filled_out({a.name})" for a in op.args if a.hollow)
         for statement in op.program:
             if lines := list(self._for_checks(statement)):
@@ -55,7 +55,7 @@ class FakeFunction:
                 yield from (*loop, *indented(lines, 4 * len(loop)))
 
     def _always(self, statement: Statement) -> Iterator[str]:
-        py, name = self._symbolic, self.op.name
+        py, name = self._symbolic, self.op.label
         match statement:
             case CheckDType(tensor, when) if tensor.like or tensor.dtypes != dtypes.ALL:
                 allowed = [dtype.name for dtype in tensor.dtypes]
@@ -93,7 +93,7 @@ class FakeFunction:
 
     def _size(self, size: Expr) -> str:
         if not self._symbolic.sees(size):
-            return f'_support.total("{self.op.name}", None, _device)'
+            return f'_support.total("{self.op.label}", None, _device)'
         return "*" * (size.kind is Kind.INTS) + self._symbolic(size)
 
     def _made(self, tensor: Tensor) -> str:

@@ -38,7 +38,7 @@ class HostProgram:
 
     @property
     def messages(self) -> list[str]:
-        return [string(f"{self.op.name}: {message}") for message in self._messages]
+        return [string(f"{self.op.label}: {message}") for message in self._messages]
 
     @property
     def schedules(self) -> list[str]:

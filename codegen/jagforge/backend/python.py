@@ -123,7 +123,7 @@ class PythonPrinter(Printer):
                 case Define(name, value) | Assign(name, value):
                     yield f"{name} = {self(value)}"
                 case Fail(_, message, values):
-                    text = repr(f"{self.op.name}: {message}")
+                    text = repr(f"{self.op.label}: {message}")
                     yield f"_support.fail({', '.join([text, *map(self, values)])})"
                 case Repeat(counter, start, stop, body):
                     yield f"for {counter} in _range({self(start)}, {self(stop)}):"

@@ -1,6 +1,6 @@
 """`backward: derived`: makes the private ops that compute an op's gradients.
 
-    _backward__<op>  takes the op's arguments, the gradients of its results, a flag for each
+    _backward__<op>  takes the op's arguments, the gradients of its results, a bit for each
                      gradient that is wanted, and the residuals. It runs the op's own checks, the
                      steps whose values it needs and does not get, and the adjoint of each step.
     _keep__<op>      is the op, and also returns the residuals. It runs in the op's place when
@@ -15,18 +15,20 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
+from ..diagnostics import Mistake
 from ..frontend.scope import Draft
 from ..ir import primitives as p
 from ..ir.dependence import sources
 from ..ir.expr import Kind
 from ..ir.formula import Apply, Formula, Gradient, Item, OpCall, TypeOf, Upstream
-from ..ir.graph import Op, Statement
+from ..ir.graph import MAX_ARGUMENTS, Op, Statement
 from ..ir.step import Step
 from ..ir.tensor import Tensor
 from ..passes.prove import prove
 from ..passes.segments import share_starts
 from .backward import Backward
 from .identity import without_copy
+from .reach import Reach
 from .residuals import Residuals
 from .signature import Signature
 
@@ -57,12 +59,16 @@ def derive(op: Op, arguments: Collection[str], *, keep: bool = True) -> Derived:
         for name in active
     }
     back = Backward(op, draft, wanted)
-    signature = Signature(back, wanted, {r for name in active for r in reached[name]})
+    coming = {result for name in active for result in reached[name]}
+    reach = back.reach = Reach(op, draft, wanted, coming)
+    signature = Signature(back, wanted, coming)
     adjoints: list[tuple[Step, list[Statement]]] = []
     for back.step in reversed(op.steps):
+        reach.step = back.step
         if any(back.shares.get(tensor.name) for tensor in back.step.outputs):
             draft.program = []
             back.step.sink.adjoint(back.step, back)
+            reach.follow_moves()
             adjoints.append((back.step, draft.program))
 
     shares = {name: back.shares.get(name, []) for name in arguments}
@@ -80,10 +86,16 @@ def derive(op: Op, arguments: Collection[str], *, keep: bool = True) -> Derived:
         return Derived(tuple(Gradient(name, None) for name in arguments))
     plain, call = signature.backward([s for _, own in adjoints for s in own], results, None)
     backward, keeper = replace(plain, recomputing=plain), None
+    if len(plain.args) > MAX_ARGUMENTS:
+        text = (
+            f"its backward would take {len(plain.args)} arguments, but torch allows {MAX_ARGUMENTS}"
+        )
+        raise Mistake(op.location, text, "pass or return tensors together, as a Tensor[]")
     if keep:
         residuals = Residuals(op, draft, adjoints)
-        backward, call = signature.backward(residuals.adjoint, results, residuals, plain)
-        keeper = residuals.keeper()
+        keeping = signature.backward(residuals.adjoint, results, residuals, plain)
+        if len(keeping[0].args) <= MAX_ARGUMENTS:  # or else it computes them again
+            (backward, call), keeper = keeping, residuals.keeper()
     gradients = (
         passed_on.get(name)
         or Gradient(name, _formula(back, name, own, results, call), stated=reached[name])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from .. import dtypes
 from ..diagnostics import Mistake
@@ -24,6 +25,9 @@ from ..patterns.stores import Require, Store, Stores, sum_of_tensors
 from . import conditions as c
 from .folds import released
 from .reverse import Adjoint, Reverse
+
+if TYPE_CHECKING:
+    from .reach import Reach
 
 
 def standalone(tensor: Tensor) -> Tensor:
@@ -56,6 +60,7 @@ class Backward:
         self._wanted = wanted
         self._sources = sources(op)
         self.step: Step = op.steps[-1]  # whose adjoint is being written
+        self.reach: Reach  # of the one that makes gradients
 
     @staticmethod
     def any_of(conditions: Iterable[Expr]) -> Expr:
@@ -167,6 +172,7 @@ class Backward:
         always = c.common([p.conjuncts(when) for when in comes])
         for (store, grad), when in zip(seeds, comes, strict=True):
             live = c.extended(p.conjuncts(when)[len(always) :], store.condition)
+            live = c.extended(live, self.reach.reached(store.target, store.place, grad.when))
             seed = p.convert(
                 access.load(self.draft, View.generic(grad), store.place), store.value.kind
             )
@@ -185,7 +191,8 @@ class Backward:
             )
             share = self.share(tensor, self.any_of(reads))
             assert share is not None
-            items += self._adds(tensor, share, loads)
+            items += self.adds(tensor, share, loads)
+            items += self.reach.marks_for(tensor, share.when, loads)
         when = self.any_of(item.when for item in items)
         known = set(p.conjuncts(when))
         for check, live in reverse.checks:
@@ -198,9 +205,7 @@ class Backward:
     def _read_by(self, load: Expr) -> Tensor:
         return self.op.tensors[root_name(load)]
 
-    def _adds(
-        self, tensor: Tensor, share: Tensor, loads: list[tuple[Expr, Adjoint]]
-    ) -> list[Store]:
+    def adds(self, tensor: Tensor, share: Tensor, loads: list[tuple[Expr, Adjoint]]) -> list[Store]:
         if tensor.each:
             share, starts = self._joined(tensor, share)
         known, stores = set(p.conjuncts(share.when)), []

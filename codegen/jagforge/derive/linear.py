@@ -44,6 +44,6 @@ def is_linear(op: Op, arguments: Collection[str]) -> bool:
         if expr.op is p.REDUCE:
             return expr.value is p.SUM
         passes_on = expr.op.transparent and expr.op is not p.DETACH
-        return passes_on or expr.op in (p.LOAD, p.CONVERT, p.IF, p.SELECT)
+        return passes_on or expr.op in (p.LOAD, p.CONVERT, p.NEGATE, p.IF, p.SELECT)
 
     return all(map(linear, exprs_in(op.steps)))

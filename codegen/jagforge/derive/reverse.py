@@ -109,15 +109,17 @@ class Reverse:
         tests = expr.op.chosen(expr) if expr.op.chosen else (None,) * len(values)
         for operand, value, test in zip(expr.args, values, tests, strict=False):
             if value is not None:
-                linear = expr.op.transparent or expr.op in _LINEAR
+                linear = expr.op.transparent or expr.op in LINEAR
                 own = replace(adjoint, value=value, needs=adjoint.needs if linear else adjoint.live)
                 self.send(operand, _under(own, test), around)
 
     def _is_first_extreme(self, extreme: Expr, live: Conditions) -> Expr:
-        """A NaN is the extreme of any terms that have one."""
+        """A NaN is the extreme of any terms that have one. A term that an `if` leaves out is never
+        the first, even if the extreme is the infinity that stands in its place."""
         term, var = extreme.args
         position = p.convert(p.position(var), term.kind)
         reaches = select(p.test(p.EQ, term, extreme), p.TRUE, p.test(p.NE, term, term))
+        reaches = c.where(_filters(term, extreme.value.identity(term.kind)), reaches)
         first = p.reduce(p.LEAST, select(reaches, position, p.const(math.inf, term.kind)), var)
         if term.kind is Kind.REAL:
             length = p.sub(var.stop, var.start)
@@ -129,7 +131,14 @@ class Reverse:
         return p.test(p.EQ, position, first)
 
 
-_LINEAR = (p.ADD, p.SUB, p.CONVERT, p.IF, p.SELECT, p.MIN, p.MAX)
+LINEAR = (p.ADD, p.SUB, p.NEGATE, p.CONVERT, p.IF, p.SELECT, p.MIN, p.MAX)
+
+
+def _filters(term: Expr, identity: Expr) -> list[Expr]:
+    """The conditions of a generator's `if`s."""
+    if term.op in (p.IF, p.SELECT) and term.args[2] is identity:
+        return [term.args[0], *_filters(term.args[1], identity)]
+    return []
 
 
 def _under(adjoint: Adjoint, test: Expr | None) -> Adjoint:

@@ -12,6 +12,7 @@ from ..ir.expr import Expr, Kind, node
 from ..ir.formula import Apply, Formula, OpCall, Saved, TypeOf, Upstream, Wanted
 from ..ir.graph import (
     Argument,
+    Bind,
     Check,
     CheckDType,
     Op,
@@ -38,12 +39,15 @@ class Signature:
         """Declares the gradient of each result that is `reached`."""
         self.op, self.draft, self.wanted = back.op, back.draft, wanted
         self.upstream: dict[str, Tensor] = {}
+        self.marks: dict[str, Tensor] = {}  # of the results whose adjoints move those: see reach.py
+        self.bits = p.name(back.draft.unused("wanted_"), Kind.INT)
         for result in (result.tensor for result in self.op.results if result.name in reached):
-            grad = back.like(result, f"grad_{result.name}_", Role.ARGUMENT, p.TRUE)
-            if not result.is_list and (result.optional or len(reached) > 1):
-                grad = replace(grad, when=p.test(p.GIVEN, grad.whole))
-            self.upstream[result.name] = self.draft.tensors[grad.ref.name] = grad
-            back.shares[result.name] = [grad]
+            optional = not result.is_list and (result.optional or len(reached) > 1)
+            grad = self.upstream[result.name] = _seed(back, result, "grad", optional)
+            if result.name not in back.reach.moved:
+                back.reach.note_whole(result, grad.when)
+            elif back.reach.wanted(result) is not p.FALSE:
+                self.marks[result.name] = _seed(back.reach, result, "reached", optional)
         self.sizes = [total for total in self.op.totals if result_of_size(self.op, total.name)]
         self.sizes += [total for total in self.op.totals if results_of_sizes(self.op, total)]
 
@@ -64,7 +68,10 @@ class Signature:
 
         tensors = {name: _own(t, t in kept) for name, t in self.draft.tensors.items()}
         tensors |= {share.ref.name: share for share in shares}
-        program: list[Statement] = []
+        flags = {name: flag for name, flag in self.wanted.items() if flag is not p.TRUE}
+        program: list[Statement] = [
+            Bind(flag.name, _bit(self.bits, place)) for place, flag in enumerate(flags.values())
+        ]
         for total in (total for total in self.sizes if total.count is None):
             size = p.name(total.name, Kind.INT)
             program.append(Check(ar.non_negative(size, f"{total.name} must not be negative")))
@@ -74,7 +81,8 @@ class Signature:
             else:
                 program.append(entry)
         for result in (r.tensor for r in op.results if r.name in self.upstream):
-            program += _expect(self.upstream[result.name], result, False)
+            for seed in filter(None, (self.upstream[result.name], self.marks.get(result.name))):
+                program += _expect(seed, result, False)
         by_name = {tensor.name: tensor for tensor in tensors.values()}
         typed = mapped(
             (*program, *adjoint),
@@ -92,8 +100,15 @@ class Signature:
             for t in self.sizes
         ]
         entries += [(_declared(g), Upstream(name, g.optional)) for name, g in self.upstream.items()]
-        flags = ((flag, name) for name, flag in self.wanted.items() if flag is not p.TRUE)
-        entries += [(Argument(flag.name, "bool"), Wanted(name)) for flag, name in flags]
+        entries += [
+            (
+                _declared(marks),
+                Apply("reached", (Upstream(name, True), Upstream(name, marks.optional))),
+            )
+            for name, marks in self.marks.items()
+        ]
+        if flags:
+            entries.append((Argument(self.bits.name, "int"), Apply("bits", (*map(Wanted, flags),))))
         entries += [(_declared(tensor), Saved(tensor.name)) for tensor in kept]
         backward = Op(
             f"_backward__{op.name}",
@@ -148,6 +163,20 @@ class Signature:
             functions = {**statement.functions, "check_total": replace(function, cases=(case,))}
             statement = replace(statement, functions=functions)
         return statement
+
+
+def _seed(back: Backward, result: Tensor, stem: str, optional: bool) -> Tensor:
+    """Declares the argument that a result's shares start from."""
+    seed = back.like(result, f"{stem}_{result.name}_", Role.ARGUMENT, p.TRUE)
+    if optional:
+        seed = back.draft.tensors[seed.ref.name] = replace(seed, when=p.test(p.GIVEN, seed.whole))
+    back.shares[result.name] = [seed]
+    return seed
+
+
+def _bit(bits: Expr, place: int) -> Expr:
+    shifted = p.measure(p.DIV, bits, p.const(1 << place)) if place else bits
+    return p.test(p.EQ, p.measure(p.MOD, shifted, p.const(2)), p.ONE)
 
 
 def _own(tensor: Tensor, is_kept: bool) -> Tensor:

@@ -135,6 +135,8 @@ def load(op: Draft, view: View, at: Expr) -> Expr:
     """Read at a position that is inside: a guard says so, or the range of a loop."""
     kind = view.tensor.element_kind
     assert kind is not None
+    if kind is Kind.BOOL and at.column:  # kernels hold every row as floats
+        return p.test(p.NE, node(p.LOAD, Kind.REAL, view.expr, at), p.const(0, Kind.REAL))
     if kind is not Kind.INT:
         return node(p.LOAD, Kind.REAL if at.column else kind, view.expr, at)
     known, ends = op.contents.get(view.tensor.name, Contents()), view.tensor.limits

@@ -40,7 +40,7 @@ _SPECIFIC_KEYS = {
     Kind.TENSORS: ("dtype", "like", "shape", "holds", "each"),
     Kind.INT: ("holds",),
     Kind.INTS: ("shape", "holds"),
-    Kind.FLOAT: (),
+    Kind.FLOAT: ("holds",),
     Kind.BOOL: ("variant",),
 }
 _SPECIFIC = tuple(dict.fromkeys(key for keys in _SPECIFIC_KEYS.values() for key in keys))
@@ -147,7 +147,7 @@ class Arguments:
                 tensor = Tensor(name, choices, (), when=when)
             self.op.program.append(CheckDType(tensor))
         else:
-            self.op.values[name] = holds.check_host_integers(self.scope, value, entry.get("holds"))
+            self.op.values[name] = holds.check_host_numbers(self.scope, value, entry.get("holds"))
         if kind is Kind.INTS:
             self.op.list_lengths[name] = p.measure(p.COUNT, value)
         summary = declarations.summary(entry, tensor)

@@ -118,6 +118,11 @@ def choose(condition: Expr, a: Expr, b: Expr, text: str = "") -> Expr:
     return select(condition, *unify(a, b, text))
 
 
+def counted(value: Expr) -> Expr:
+    """A bool as 0 or 1, and a number as it is."""
+    return choose(value, p.ONE, p.ZERO) if value.kind is Kind.BOOL else value
+
+
 def _unsaturated(result: Expr, text: str) -> Expr:
     return demand(result, p.test(p.LT, result, p.const(INT_MAX)), f"{text} overflows 64 bits")
 

@@ -18,7 +18,7 @@ from ..ir.expr import SCALARS, Expr, Kind, Primitive
 from ..ir.printer import shown
 from ..ir.simplify import simplified
 from ..nodes import Node, Scalar
-from . import access, fields
+from . import access, fields, hints
 from . import arithmetic as ar
 from .access import View
 from .functions import EXACT, FUNCTIONS, power
@@ -144,9 +144,9 @@ class Reader:
             a, b = (shown(self.op.columns[name].stop) for name in columns[:2])
             raise self.source.mistake(tree, f"this mixes rows of width {a} with rows of width {b}")
         if kinds and value.kind not in kinds:
-            wanted = "a number" if kinds == ex.NUMBERS else kinds[0].value
+            wanted = "a number" if set(kinds) >= set(ex.NUMBERS) else kinds[0].value
             wanted = "a number or a bool" if kinds == SCALARS else wanted
-            found = f"'{self.text(tree)}' is {value.kind.value}"
+            found = f"'{self.text(tree)}' is {'a row' if value.column else value.kind.value}"
             raise self.source.mistake(tree, f"expected {wanted}, but {found}")
         return value
 
@@ -155,7 +155,7 @@ class Reader:
             raise self.source.mistake(tree, f"{what} needs a step, but this runs on the host")
 
     def unsupported(self, tree: ast.expr) -> Mistake:
-        hint = "a gradient can only be passed to an op" * self.text(tree).startswith("grad.")
+        hint = hints.for_unsupported(tree, self.text, FUNCTIONS.__contains__)
         return self.source.mistake(tree, f"'{self.text(tree)}' is not part of the language", hint)
 
     def read_Constant(self, tree: ast.Constant) -> Expr:
@@ -211,6 +211,8 @@ class Reader:
         if not isinstance(tree.op, ast.USub):
             raise self.unsupported(tree)
         value = self.read(tree.operand, *ex.NUMBERS)
+        if value.kind in ex.FLOATS:
+            return p.minus(value)
         if value.op is p.CONST and -value.value >= ex.INT_MIN:
             return p.const(-value.value)
         return ar.exact(p.SUB, p.ZERO, value, self.text(tree))
@@ -222,8 +224,12 @@ class Reader:
         if op in EXACT:
             return ar.exact(EXACT[op], *self.operands(tree, ex.NUMBERS), text)
         if op in _BITWISE:
+            a, b = self.read(tree.left, *SCALARS), self.read(tree.right, *SCALARS)
+            if wrong := next((v.kind for v in (a, b) if v.kind not in ex.INTEGERS), None):
+                hint = hints.for_bits(tree, [a.kind, b.kind].count(Kind.BOOL), self.text)
+                problem = f"an operation on bits needs integers, not {wrong.value}"
+                raise self.source.mistake(tree, problem, hint)
             self.require_kernel(tree, "an operation on bits")
-            a, b = self.read(tree.left, *ex.INTEGERS), self.read(tree.right, *ex.INTEGERS)
             bits = ar.bitwise(_BITWISE[op], a, b, text)
             return ar.exact_shift(bits, text) if op is ast.LShift else bits
         if op is ast.Pow:
@@ -236,8 +242,12 @@ class Reader:
         return p.over(a, b)
 
     def operands(self, tree: ast.BinOp, kinds: tuple[Kind, ...]) -> tuple[Expr, Expr]:
-        a, b = self.read(tree.left, *kinds), self.read(tree.right, *kinds)
-        return ar.unify(a, b, self.text(tree))
+        """Beside a number, a bool counts as 0 or 1."""
+        a, b = (self.read(side, *kinds, Kind.BOOL) for side in (tree.left, tree.right))
+        if a.kind is b.kind is Kind.BOOL:  # Python would give a number, and torch a bool
+            hint = "join them with 'and' or 'or', or count them with int(...)"
+            raise self.source.mistake(tree, "both operands are bools", hint)
+        return ar.unify(ar.counted(a), ar.counted(b), self.text(tree))
 
     def read_BoolOp(self, tree: ast.BoolOp) -> Expr:
         is_and, scope, operands = isinstance(tree.op, ast.And), self.scope, []
@@ -265,7 +275,13 @@ class Reader:
     def read_Subscript(self, tree: ast.Subscript) -> Expr:
         base = self.read(tree.value, Kind.TENSOR, Kind.TENSORS, Kind.INTS)
         parts = tree.slice.elts if isinstance(tree.slice, ast.Tuple) else [tree.slice]
-        indices = [(self.read(part, *ex.INTEGERS), self.text(part)) for part in parts]
+        if any(isinstance(part, ast.Slice) or self.text(part) in ("...", "None") for part in parts):
+            hint = hints.for_slices(tree, parts, self.text)
+            raise self.source.mistake(tree, "an index cannot be a slice", hint)
+        indices = [(self.read(part, *ex.INTEGERS, Kind.RANGE), self.text(part)) for part in parts]
+        for at in (at for at, (index, _) in enumerate(indices) if index.kind is Kind.RANGE):
+            hint = hints.for_range_as_index(tree, parts, at, self.text)
+            raise self.source.mistake(parts[at], "an index cannot be a range", hint)
         if base.kind is Kind.TENSOR:
             return self.element(tree, tree.value, base, indices)
         if len(indices) != 1:
@@ -280,8 +296,8 @@ class Reader:
         """An element or, with one index less, a row."""
         view = self.readable(named, tensor)
         rank, hint = len(view.shape), ""
-        if len(indices) == rank - 1 and view.tensor.element_kind is not Kind.FLOAT:
-            hint = "only a floating tensor has rows"
+        if len(indices) == rank - 1 and view.tensor.element_kind is Kind.INT:
+            hint = "only tensors of floats or of bools have rows"
         elif len(indices) == rank - 1 and not self.scope.has_rows:
             hint = "only 'map' computes on rows"
         if hint or len(indices) not in (rank, rank - 1):
@@ -311,7 +327,8 @@ class Reader:
             args = [self.read(arg) for arg in tree.args]
             return self.expand(tree, name, self.scope.macros[name], args)
         if name not in FUNCTIONS:
-            hint = suggestion(name, (*FUNCTIONS, *self.scope.macros), listed=True)
+            hint = hints.for_function(name, tree.args, self.text)
+            hint = hint or suggestion(name, (*FUNCTIONS, *self.scope.macros), listed=True)
             raise self.source.mistake(tree.func, f"unknown function '{name}'", hint)
         most = FUNCTIONS[name].__code__.co_argcount - 2
         least = most - len(FUNCTIONS[name].__defaults__ or ())

@@ -22,6 +22,7 @@ from .examples import read_examples
 from .fields import Fields
 from .include import File, read_files
 from .op import KEYS, read_op
+from .replacements import read_replacements
 from .scope import Draft, Scope
 
 MAX_CALLS = 16
@@ -78,12 +79,14 @@ def read_file(path: Path, root: Node, report: Report) -> Spec:
             failures = report.failures
             op, *derived = with_gradients(scope, op, ops, entry.get("backward"))
             if report.failures == failures:
-                scope.report_unused(Scope(scope.op))
+                scope.note_uses(Scope(scope.op))
             examples = read_examples(op, entry.get("examples"), report)
             complete[op.name] = replace(op, examples=examples)
             complete |= {own.name: own for own in derived}
+    replaced = [op.replaces for op in ops.values() if op and op.replaces]
+    replacements = read_replacements(outermost.outermost_first(), replaced, report)
     sources = {os.path.relpath(read, path.parent): text for read, text in report.texts.items()}
-    return Spec(path, namespace, complete, version, sources=sources)
+    return Spec(path, namespace, complete, version, replacements, sources=sources)
 
 
 class _OpReader:

@@ -70,7 +70,7 @@ def _dot(reader: Reader, _: str, a: ast.expr, b: ast.expr) -> Expr:
 
 
 def _float(reader: Reader, _: str, what: ast.expr) -> Expr:
-    value = reader.read(what, *NUMBERS)
+    value = ar.counted(reader.read(what, *NUMBERS, Kind.BOOL))
     return value if value.kind in FLOATS else p.convert(value, Kind.FLOAT)
 
 
@@ -193,11 +193,13 @@ def _abs(reader: Reader, text: str, what: ast.expr) -> Expr:
     value = reader.read(what, *NUMBERS)
     if value.kind is Kind.UINT:
         return value
+    if value.kind in FLOATS:
+        return p.apply(p.ABS, value)
     return ar.extreme(p.MAX, value, ar.exact(p.SUB, p.ZERO, value, text), text)
 
 
 def _int(reader: Reader, text: str, what: ast.expr) -> Expr:
-    value = reader.read(what, *NUMBERS)
+    value = ar.counted(reader.read(what, *NUMBERS, Kind.BOOL))
     if value.kind not in FLOATS:
         return ar.convert(value, Kind.INT, text)
     reader.require_kernel(what, "int() of a float")

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 
 from ..diagnostics import Mistake
+from ..dtypes import DType
 from ..ir import expr as ex
 from ..ir import primitives as p
 from ..ir.expr import Expr, Kind
@@ -48,25 +50,38 @@ def _parse(node: Node) -> tuple[str, Scalar]:
     return (match[1], text.part(*match.span(2))) if match[1] else (match[0], text)
 
 
-def _minimum(operand: Scalar) -> Expr:
-    if not re.fullmatch(r"-?\d{1,18}", operand.text):
-        raise Mistake(operand.location, "expected a whole number")
-    return p.const(int(operand.text))
+def _minimum(operand: Scalar, of_floats: bool) -> Expr:
+    if not of_floats:
+        if not re.fullmatch(r"-?\d{1,18}", operand.text):
+            raise Mistake(operand.location, "expected a whole number")
+        return p.const(int(operand.text))
+    if not re.fullmatch(r"-?(\d{1,30}(\.\d*)?|\.\d+)(e[-+]?\d{1,2})?", operand.text, re.IGNORECASE):
+        raise Mistake(operand.location, "expected a number, such as 0.01 or 1e-5")
+    return p.const(float(operand.text))
 
 
-def _at_least(value: Expr, low: Expr, *label: ar.Piece) -> Expr:
-    words = (" is ", value, f", but must be at least {low.value}")
-    return ar.check(ar.compare(p.GE, value, low), *label, *words)
+def _at_least(value: Expr, low: Expr, *label: ar.Piece, dtypes: Iterable[DType] = ()) -> Expr:
+    """An element that is the bound itself, as one of `dtypes` rounds it, passes too."""
+    if low.kind is not Kind.FLOAT:
+        words = (" is ", value, f", but must be at least {low.value}")
+        return ar.check(ar.compare(p.GE, value, low), *label, *words)
+    below = sorted({r for dtype in dtypes if (r := dtype.rounded(low.value)) < low.value})
+    holds = p.either(p.test(p.GE, value, low), *(p.test(p.EQ, value, p.const(r)) for r in below))
+    return ar.check(holds, *label, f" must be at least {low.value}")
 
 
-def check_host_integers(scope: Scope, value: Expr, node: Node | None) -> Expr:
-    """Check an integer argument, or a list of them. Returns it with the range that it then has."""
+def _contents_from(low: Expr) -> Contents:
+    return Contents(least=low.value) if low.kind is Kind.FLOAT else Contents(low=low.value)
+
+
+def check_host_numbers(scope: Scope, value: Expr, node: Node | None) -> Expr:
+    """Check a number, or a list of integers. Returns it with the range that it then has."""
     if node is None:
         return value
     form, operand = _parse(node)
     if form != "at least":
-        raise Mistake(node.location, "integer arguments can only hold 'at least <number>'")
-    low, name = _minimum(operand), value.value
+        raise Mistake(node.location, "only a tensor can hold this", "write 'at least <number>'")
+    low, name = _minimum(operand, value.kind is Kind.FLOAT), value.value
     if value.kind is Kind.INTS:
         count = p.measure(p.COUNT, value)
         each = p.index("entry_", count)
@@ -77,15 +92,17 @@ def check_host_integers(scope: Scope, value: Expr, node: Node | None) -> Expr:
         scope.op.passed(check, when=p.test(p.GIVEN, value))
     else:
         scope.op.passed(_at_least(value, low, name))
-    scope.op.contents[name] = Contents(low=low.value)
-    return p.name(name, value.kind, (low.value, ex.INT_MAX))
+    scope.op.contents[name] = _contents_from(low)
+    return value if value.kind is Kind.FLOAT else p.name(name, value.kind, (low.value, ex.INT_MAX))
 
 
 def check_tensor(scope: Scope, view: View, node: Node) -> None:
     tensor = view.tensor
     form, operand = _parse(node)
-    if tensor.element_kind is not Kind.INT or tensor.trailing:
-        raise Mistake(node.location, "'holds' needs integer dtypes and a shape without '...'")
+    kinds = (Kind.INT, Kind.FLOAT) if form == "at least" else (Kind.INT,)
+    if tensor.element_kind not in kinds or tensor.trailing:
+        needed = "integer dtypes" + " or floating ones," * (form == "at least")
+        raise Mistake(node.location, f"'holds' needs {needed} and a shape without '...'")
     if form.startswith("index"):
         contents = _index(scope, tensor, form, operand)
     elif form.startswith("lengths"):
@@ -140,9 +157,12 @@ def _bounded(scope: Scope, view: View, form: str, operand: Scalar) -> Contents:
     op.passed(ar.volume([level.stop for level in levels], "the number of iterations"), when=present)
     at = entry if size is own else ex.node(p.CHECKED, Kind.INT, entry, p.test(p.LT, entry, own))
     if form == "at least":
-        low = _minimum(operand)
+        low = _minimum(operand, tensor.element_kind is Kind.FLOAT)
         value, label = access.load(op, view, at), view.element_label(entry)
-        checks, contents = [_at_least(value, low, *label)], Contents(low=low.value)
+        checks, contents = (
+            [_at_least(value, low, *label, dtypes=tensor.dtypes)],
+            _contents_from(low),
+        )
     else:
         checks, contents = _ascending(scope, view, at, form, operand)
     if size is not own:

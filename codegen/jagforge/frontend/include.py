@@ -13,7 +13,16 @@ from . import fields
 from .fields import Fields
 
 FORMAT = "1"
-FILE_KEYS = ("format", "namespace", "version", "include", "dtypes", "patterns", "ops")
+FILE_KEYS = (
+    "format",
+    "namespace",
+    "version",
+    "include",
+    "dtypes",
+    "patterns",
+    "ops",
+    "replacements",
+)
 
 
 @dataclass

@@ -389,6 +389,7 @@ def _same_shape(own: Tensor, made: Tensor) -> bool:
 def _implies(own: Contents, wanted: Contents, lengths: bool) -> bool:
     return (
         own.low >= wanted.low
+        and (wanted.least is None or (own.least is not None and own.least >= wanted.least))
         and own.ascending >= wanted.ascending
         and own.from_zero >= wanted.from_zero
         and (bool(own.starts) == lengths or not (lengths or wanted.limit))

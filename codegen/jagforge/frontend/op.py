@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from ..diagnostics import AlreadyReported, Mistake, suggestion
-from ..ir.graph import Argument, Op
+from ..ir.graph import MAX_ARGUMENTS, Argument, Op
 from ..nodes import Mapping, Node, Scalar
 from . import fields
 from .arguments import Arguments
@@ -41,6 +41,9 @@ def read_op(draft: Draft, key: Scalar, entry: Fields) -> tuple[Op, Scope]:
     scope = arguments.scope = outer.with_macros(fields.entries(entry.get("let")))
     results = Results(scope, entry["returns"])
     args = arguments.check(entry.get("require"))
+    if len(args) > MAX_ARGUMENTS:
+        text = f"torch allows an op {MAX_ARGUMENTS} arguments, but this has {len(args)}"
+        raise Mistake(entry["args"].location, text, "pass tensors together, as a Tensor[]")
     if report.failures == failures and not any(map(_chooses_device, args)):
         raise Mistake(entry["args"].location, "an op needs a required tensor, to choose the device")
     if report.failures > failures:
@@ -52,7 +55,7 @@ def read_op(draft: Draft, key: Scalar, entry: Fields) -> tuple[Op, Scope]:
             _read_step(scope, results, node, number)
         if report.failures > before:
             _excuse_targets(draft, node)
-    written = results.finish(report.failures == failures)
+    written = results.finish(args, report.failures == failures)
     if report.failures > failures:
         raise AlreadyReported
     for name, at in draft.declared.items():
@@ -100,7 +103,7 @@ def _read_step(scope: Scope, results: Results, node: Node, number: int) -> None:
     entry = Fields(body, pattern.keys, scope.op.report)
     reader = StepReader(scope, results, entry, f"step {number}, {key.text}", key.location)
     pattern.read(reader)
-    reader.host.report_unused(scope)
+    reader.host.note_uses(scope)
 
 
 def _scalars(node: Node) -> list[Scalar]:
@@ -129,4 +132,5 @@ def _excuse_sizes(draft: Draft, args: Node) -> None:
 def _excuse_targets(draft: Draft, step: Node) -> None:
     """Nor is what a faulty step would have written."""
     for node in _nodes_under(step, _TARGET_KEYS):
-        draft.broken.update(s.text for s in _scalars(node) if s.text not in draft.values)
+        names = (scalar.text.partition("[")[0] for scalar in _scalars(node))
+        draft.broken.update(name for name in names if name not in draft.values)

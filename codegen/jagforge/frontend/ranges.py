@@ -91,8 +91,7 @@ def _nested(
     text: str,
 ) -> Expr:
     if not loops:
-        term = reader.read(tree.elt, *SCALARS)
-        term = ar.choose(term, p.ONE, p.ZERO) if term.kind is Kind.BOOL else term
+        term = ar.counted(reader.read(tree.elt, *SCALARS))
         return ar.convert(term, Kind.INT, text) if term.kind is Kind.UINT else term
     loop, scope, op = loops[0], reader.scope, reader.op
     if not isinstance(loop.target, ast.Name) or loop.is_async:
@@ -126,7 +125,7 @@ def _nested(
 
 
 def row(reader: Reader, tree: ast.expr) -> Expr:
-    value = reader.read(tree, *NUMBERS)
+    value = ar.counted(reader.read(tree, *NUMBERS, Kind.BOOL))
     if value.column is None:
         hint = "leave out the last index of a tensor, or write a generator"
         text = f"expected a row, but '{reader.text(tree)}' is {value.kind.value}"

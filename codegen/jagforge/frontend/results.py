@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from ..diagnostics import Mistake
+from ..diagnostics import Mistake, suggestion
 from ..ir import expr as ex
 from ..ir import primitives as p
 from ..ir.expr import Expr, Kind
-from ..ir.graph import Bind, CheckDType, Result
+from ..ir.graph import Argument, Bind, CheckDType, Result
 from ..ir.simplify import simplified
 from ..ir.tensor import Role, Tensor
 from ..nodes import Node
@@ -20,8 +21,11 @@ from .expressions import condition, expression
 from .fields import Fields
 from .scope import Scope
 
-KEYS = ("doc", "like", "dtype", "shape", "view", "when", "each", "parts", "side_by_side", "size")
-MAX_RESULTS = 64  # kMaxResults in binding/call.cpp
+KEYS = (
+    *("doc", "like", "dtype", "shape", "view", "when", "each", "parts", "side_by_side", "size"),
+    "hands_back",
+)
+MAX_RESULTS = 64
 _TENSORS = (Kind.TENSOR, Kind.TENSORS)
 
 
@@ -116,9 +120,22 @@ class Results:
                 declarations.require_same_rows(self.scope, View.generic(items), first)
         return op.tensors[name]
 
-    def finish(self, steps_are_sound: bool) -> tuple[Result, ...]:
+    def finish(self, args: Sequence[Argument], steps_are_sound: bool) -> tuple[Result, ...]:
         for name in self.entries:
             if name not in self.written and steps_are_sound:
                 at = self.op.declared[name]
                 self.op.report.add(Mistake(at, f"no step writes the result '{name}'"))
-        return tuple(self.written[name] for name in self.entries if name in self.written)
+        written = [self.written[name] for name in self.entries if name in self.written]
+        return tuple(self._handing_back(result, args) for result in written)
+
+    def _handing_back(self, result: Result, args: Sequence[Argument]) -> Result:
+        entry = self.entries[result.name]
+        if "hands_back" not in entry:
+            return result
+        name, choices = entry.text("hands_back"), [a.name for a in args if a.type == result.type]
+        if len(self.entries) == 1:
+            self.op.report.add(Mistake(entry["hands_back"].location, "the op has no other result"))
+        elif name not in choices:
+            text, hint = f"expected an argument of type {result.type}", suggestion(name, choices)
+            self.op.report.add(Mistake(entry["hands_back"].location, text, hint))
+        return replace(result, hands_back=name)

@@ -176,8 +176,9 @@ class Scope:
                 scope = replace(scope, macros={**scope.macros, name: macro})
         return scope
 
-    def report_unused(self, outer: Scope) -> None:
-        """An unused `let` has never been checked. It may come from an anchor that others share."""
+    def note_uses(self, outer: Scope) -> None:
+        """Of the `let`s that it has beyond `outer`. Several ops may share one, by `extends` or by
+        an anchor, so it is unused only if none of them uses it."""
         for name, macro in self.macros.items():
-            if name not in outer.macros and macro.key not in self.op.used:
-                self.op.report.warn(macro.key.location, f"'{name}' is never used")
+            if name not in outer.macros:
+                self.op.report.note_use(macro.key.location, name, macro.key in self.op.used)

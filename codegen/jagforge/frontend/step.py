@@ -163,7 +163,7 @@ class StepReader:
                 guards = tuple(requirement(inner, *entry) for entry in requires)
                 found.append(Case(p.conjuncts(when), guards, values(inner)))
                 if checks and self.op.report.failures == failures:
-                    inner.report_unused(self.scope)
+                    inner.note_uses(self.scope)
         if self.op.report.failures > failures:
             raise AlreadyReported
         return tuple(found)
@@ -314,7 +314,8 @@ def storable(target: Tensor, value: Expr, at: Node) -> Expr:
     if kind is Kind.FLOAT and value.kind in NUMBERS:
         return value if value.kind is Kind.REAL else p.convert(value, kind)
     if kind is not (Kind.INT if value.kind is Kind.UINT else value.kind):
-        raise Mistake(at.location, f"'{target.name}' cannot store {value.kind.value}")
+        hint = "rows are stored as floats: write float(...)" if value.column else ""
+        raise Mistake(at.location, f"'{target.name}' cannot store {value.kind.value}", hint)
     # Whatever its kind, an integer travels to its store as the 64 bits that it has.
     value = access.stored(target, value)
     return node(p.REINTERPRET, Kind.INT, value) if value.kind is Kind.UINT else value

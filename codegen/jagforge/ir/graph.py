@@ -20,6 +20,8 @@ from .step import Step
 from .tensor import Contents, Tensor
 from .traverse import exprs_in, tensors_in
 
+MAX_ARGUMENTS = 64  # torch's dispatcher aborts the process on more
+
 # The types that an argument can have, each of them also with '?'.
 KINDS = {
     "Tensor": Kind.TENSOR,
@@ -62,6 +64,7 @@ class Result:
     tensor: Tensor
     doc: str = ""
     summary: str = ""
+    hands_back: str | None = None  # the argument that stands in its place under `replaces`
 
     @property
     def name(self) -> str:
@@ -203,6 +206,11 @@ class Op:
         return not self.name.startswith("_")
 
     @property
+    def label(self) -> str:
+        """What its errors call it: a keeper goes by the name of the op that was called."""
+        return self.name.removeprefix("_keep__")
+
+    @property
     def schema(self) -> str:
         args = ", ".join(
             f"{arg.type} {arg.name}" + ("" if arg.default is None else f"={arg.default}")
@@ -236,11 +244,23 @@ def results_of_sizes(op: Op, total: Total) -> list[tuple[Tensor, int]]:
 
 
 @dataclass(frozen=True)
+class Replacement:
+    """An op of another library, which `take_over()` serves with a Python function."""
+
+    name: str
+    schema: str  # without the name
+    source: str  # the text of the function's file
+    function: str
+    goes_with: str | None  # it is taken over whenever this name is
+
+
+@dataclass(frozen=True)
 class Spec:
     path: Path
     namespace: str
     ops: Mapping[str, Op]
     version: str = "0.1.0"
+    replacements: tuple[Replacement, ...] = ()
     warnings: tuple[Mistake, ...] = field(default=(), compare=False)
     # The text of the file and of those that it reads, by their paths from its folder.
     sources: Mapping[str, str] = field(default_factory=dict, compare=False)

@@ -398,8 +398,36 @@ mul: _Binary = _binary(MUL)
 over: _Binary = _binary(QUOTIENT)
 
 
+# Of a float. Unlike a difference from zero, it changes the sign of a zero too.
+NEGATE: Primitive = Primitive(
+    "negate",
+    operator.neg,
+    cpp=Syntax("-{0:9}", 8),
+    vector=Syntax("-{0:9}", 8),
+    python=Syntax("-{0:9}", 8),
+    derivative=lambda e, g: (minus(g),),
+)
+SIGN = Primitive(  # of a float: 0 for a zero, and for NaN
+    "sign",
+    lambda x: float((x > 0) - (x < 0)),
+    cpp=Syntax("jf::sign<{T}>({0})"),
+    vector=Syntax("simd::sign({0})"),
+    derivative=lambda e, g: (None,),
+)
+ABS = Primitive(  # of a float
+    "abs",
+    math.fabs,
+    cpp=Syntax("::fabs({0})"),
+    vector=Syntax("simd::abs({0})"),
+    python=Syntax("_support.abs_of({0})"),
+    derivative=lambda e, g: (mul(g, node(SIGN, e.kind, e.args[0])),),
+)
+
+
 def minus(value: Expr) -> Expr:
-    return sub(const(0, value.kind), value)
+    if value.kind not in FLOATS:
+        return sub(ZERO, value)
+    return const(-value.value, value.kind) if value.op is CONST else node(NEGATE, value.kind, value)
 
 
 def _division(name: str, symbol: str, value: Callable[[int, int], int], **more: Any) -> Primitive:
@@ -452,15 +480,21 @@ DIVIDER = Primitive("divider", lambda by: by, cpp=Syntax("jf::Divider({0})"))
 
 
 def _extreme(pick: Callable[..., Any], beats: Primitive, **more: Any) -> Primitive:
-    """Of equal operands, the first is taken."""
+    """A NaN beats any number. Of equal operands, or of two NaNs, the first is taken."""
 
     def chosen(e: Expr) -> tuple[Expr, Expr]:
-        second = test(beats, e.args[1], e.args[0])
-        return negation(second), second
+        a, b = e.args
+        if b.op is CONST:
+            first = negation(test(beats, b, a))
+        elif a.op is CONST:
+            first = test(_OPPOSITES[beats], b, a)
+        else:
+            first = node(SELECT, Kind.BOOL, test(NE, a, a), TRUE, test(_OPPOSITES[beats], b, a))
+        return first, negation(first)
 
     return Primitive(
         pick.__name__,
-        pick,
+        lambda a, b: b if b != b else pick(a, b),
         cpp=Syntax(f"jf::{pick.__name__}<{{T}}>({{0}}, {{1}})"),
         vector=Syntax(f"simd::{pick.__name__}({{0}}, {{1}})"),
         tile=_on_lanes(pick.__name__),
@@ -611,6 +645,28 @@ def _pow(x: float, y: float) -> float:
         return math.copysign(math.inf, x) if y % 2 == 1 else math.inf
 
 
+def _power_form(power: Expr) -> tuple[Callable[[float, float], float], str]:
+    """Its value and its C++. As in torch, a literal 0.5 or -0.5 takes a square root, which differs
+    from C's power at -0.0 and -inf."""
+    exponent = power.args[1].value if power.args[1].op is CONST else None
+    if exponent == 0.5:
+        return lambda x, _: _sqrt(x), "::sqrt({0})"
+    if exponent == -0.5:
+        return lambda x, _: _quotient(1, _sqrt(x)), "(1 / ::sqrt({0}))"
+    return _pow, "::pow({0}, {1})"
+
+
+def _one_less(exponent: Expr) -> Expr:
+    return _like(exponent, exponent.value - 1) if exponent.op is CONST else sub(exponent, 1)
+
+
+def _steep_operands(power: Expr) -> tuple[Expr, Expr]:
+    """As in torch, x ** 0 is flat in x, and 0 ** y in any y from 0 on. The formulas give NaN."""
+    (base, exponent), zero = power.args, _like(power, 0)
+    flat = node(SELECT, Kind.BOOL, test(EQ, base, zero), test(GE, exponent, zero), FALSE)
+    return test(NE, exponent, zero), negation(flat)
+
+
 SQRT = _function(_sqrt, lambda x, y: over(_like(x, 0.5), y), vector=True)
 EXP = _function(_exp, lambda x, y: y, vector=True)
 LOG = _function(_log, lambda x, y: over(_like(x, 1), x), vector=True)
@@ -623,15 +679,14 @@ ERF = _function(
 )
 POW: Primitive = Primitive(
     "pow",
-    _pow,
-    cpp=Syntax("::pow({0}, {1})"),
+    meaning=lambda e: _power_form(e)[0],
+    cpp=lambda e: Syntax(_power_form(e)[1]),
     vector=Syntax("simd::pow({0}, {1})"),
     derivative=lambda e, g: (
-        mul(g, mul(e.args[1], apply(POW, e.args[0], sub(e.args[1], 1)))),
+        mul(g, mul(e.args[1], apply(POW, e.args[0], _one_less(e.args[1])))),
         mul(g, mul(e, apply(LOG, e.args[0]))),
     ),
-    # As in torch: x ** 0 and 0 ** y are flat, where the formulas above would give NaN.
-    chosen=lambda e: tuple(test(NE, arg, _like(e, 0)) for arg in e.args[::-1]),
+    chosen=_steep_operands,
     costly=True,
 )
 

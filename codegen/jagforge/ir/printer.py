@@ -49,7 +49,7 @@ class _Notation(Printer):
         if op is p.REDUCE:
             loop = f" for {_range(self, args[1])}" * (args[1].op is not p.COLUMN)
             return atom(f"{expr.value}({self(args[0])}{loop})")
-        if op in (*_AS_IN_PYTHON, *_ARITHMETIC, p.SELECT, p.QUOTIENT):
+        if op in (*_AS_IN_PYTHON, *_ARITHMETIC, p.SELECT, p.QUOTIENT, p.NEGATE):
             form = op.cpp if op is p.QUOTIENT else (p.IF if op is p.SELECT else op).python
             assert isinstance(form, Syntax)
             return self.formatted(form, expr)

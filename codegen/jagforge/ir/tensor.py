@@ -154,9 +154,10 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Contents:
-    """What `holds` says of the integers in an argument, or what a step has put in a temporary."""
+    """What `holds` says of the values in an argument, or what a step has put in a temporary."""
 
     low: int = Kind.INT.limits[0]
+    least: float | None = None  # what `low` is for floats
     bound: Expr | None = None  # checked on each read
     bound_reason: tuple[str | Expr, ...] = ()
     ascending: bool = False

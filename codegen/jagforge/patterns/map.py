@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING
 from .. import dtypes
 from ..diagnostics import Mistake
 from ..frontend import access, declarations, fields, ranges
+from ..frontend import arithmetic as ar
 from ..frontend.access import View
 from ..frontend.expressions import Source, expression
 from ..frontend.scope import Scope
 from ..frontend.step import storable
 from ..ir import primitives as p
 from ..ir.algebra import all_same, same
-from ..ir.analysis import extent_of, implied, is_dense, root_name
+from ..ir.analysis import extent_of, implied, is_dense, root_name, untested
 from ..ir.expr import INTEGERS, NUMBERS, SCALARS, Expr, Kind, walk
 from ..ir.printer import shown
 from ..ir.step import Case, Function, value_key
@@ -90,7 +91,11 @@ class _Map:
             for key, body in fields.entries(step.entry.get(group))
         ]
         for target in self.targets:
-            if step.is_result(target.name.text) or target.adds:
+            if target.adds and target.indices is None:
+                raise Mistake(
+                    target.name.location, "expected a place, such as counts[ids[i]] or total[0]"
+                )
+            if step.is_result(target.name.text):
                 self._declare_result(target)
 
     def _declare_result(self, target: _Target) -> None:
@@ -98,8 +103,6 @@ class _Map:
         if tensor.each or tensor.trailing:
             hint = "'map' writes single tensors whose shape has no '...'"
             raise Mistake(target.name.location, f"'{tensor.name}' has the wrong shape", hint)
-        if target.adds and target.indices is None:
-            raise Mistake(target.name.location, "expected a place, such as counts[ids[i]]")
         if target.indices is None and self.count is not None and same(tensor.numel, self.count):
             counts = tuple(level.stop for level in self.step.levels)
             if len(tensor.shape) == len(counts) and not all_same(tensor.shape, counts):
@@ -124,20 +127,25 @@ class _Map:
             raise Mistake(target.name.location, text, hint)
         return stated
 
-    def _declare_temporary(self, target: _Target, value: Expr) -> Tensor:
+    def _declare_temporary(self, scope: Scope, target: _Target, value: Expr) -> Tensor:
         step = self.step
         if target.indices is None and self.count is not None and not value.column:
             target.in_order = True
             return step.temporary(target.name, value.kind, self.count)
-        variables = self._variables(target)
-        if len(sizes := list(filter(None, map(extent_of, variables)))) < len(variables):
+        if target.adds and target.indices:
+            found = [_size_around(expression(scope, i, *INTEGERS)) for i in target.indices]
+            found = [size and self.op.passed(size, when=step.when) for size in found]
+            hint = "give its indices 'holds: index below <size>', or make it a result"
+        else:
+            found = [*map(extent_of, self._variables(target))]
             hint = "loop over sizes, and over segments of a tensor that holds '... within N'"
+        if len(sizes := list(filter(None, found))) < len(found):
             raise Mistake(target.name.location, f"'{target.name.text}' has no known size", hint)
         sizes += [value.column.stop] if value.column else []
         tensor = step.temporary(target.name, value.kind, *sizes)
         rows = (e for e in walk(value) if e.op is p.LOAD and e.column and value.column)
         sources = (self.op.tensors[root_name(row.args[0])].dtype_source for row in rows)
-        if like := next((t for t in sources if not (t.optional or t.is_list)), None):
+        if like := next((t for t in sources if t.is_floating and t.always_there), None):
             tensor = step.outputs[-1] = replace(tensor, dtypes=dtypes.WIDE, like=like, wide=True)
         return tensor
 
@@ -165,7 +173,8 @@ class _Map:
         found: dict[str, Expr] = {}
         for target in self.targets:
             value = expression(scope, target.body, *SCALARS)
-            tensor = target.tensor = target.tensor or self._declare_temporary(target, value)
+            value = ar.counted(value) if target.adds else value
+            tensor = target.tensor = target.tensor or self._declare_temporary(scope, target, value)
             place = self._place(scope, target, tensor)
             if value.column and value.column is not place.column:
                 room = f"rows of width {shown(place.column.stop)}" if place.column else "a number"
@@ -186,6 +195,27 @@ class _Map:
             found |= {f"{tensor.name}[{n}]": operand for n, operand in enumerate(_operands(place))}
             found[value_key(tensor)] = value
         return found
+
+
+def _size_around(index: Expr) -> Expr | None:
+    """A size that the host can compute, and that the index is below wherever it is evaluated."""
+    if index.core.op is p.INDEX:
+        return extent_of(index.core)
+    pending = [(index, 0)]
+    while pending:
+        # A loop's range is the last resort, so that `min(i, U - 1)` gives U.
+        pending.sort(key=lambda bound: bound[0].op is p.INDEX)
+        value, more = pending.pop(0)  # the index is at most `value + more`
+        if value.op is p.CONST:
+            return p.const(max(value.value + more + 1, 0))
+        on_host = all(e.op.python and e.op is not p.INDEX for e in walk(value))
+        if on_host and more == -1 and value.low >= 0 and not untested(value):
+            return value
+        ceilings = value.op.ceilings(value) if value.op.ceilings else ()
+        if value.op is p.MAX and p.ZERO in value.args:  # 0 is below any size that has a place
+            ceilings = [(arg, 0) for arg in value.args if arg is not p.ZERO]
+        pending += ((ceiling, more + gap) for ceiling, gap in ceilings if abs(gap) < 1 << 32)
+    return None
 
 
 def _operands(place: Expr) -> tuple[Expr, ...]:

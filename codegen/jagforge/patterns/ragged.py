@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 from ..diagnostics import Mistake
@@ -12,7 +12,6 @@ from ..frontend import fields
 from ..frontend.expressions import expression
 from ..frontend.scope import Scope
 from ..ir import primitives as p
-from ..ir.analysis import select
 from ..ir.expr import SCALARS, Expr, Kind, substituter, walk
 from ..ir.step import Call, Function, Launch, Operand, Reduction, Sink, Step, braces
 from ..ir.tensor import Tensor
@@ -25,7 +24,7 @@ if TYPE_CHECKING:
     from ..frontend.step import StepReader
     from ..reference.steps import StepRun
 
-OPERATIONS = ("sum", "min", "max")
+OPERATIONS = {"sum": p.SUM, "min": p.LEAST, "max": p.GREATEST}
 
 
 @dataclass(frozen=True)
@@ -84,24 +83,18 @@ class SegmentReduce(_Ragged):
 
     def adjoint(self, step: Step, back: Backward) -> None:
         (segment, element), compute = step.levels, step.functions["compute"]
-        reduced = {r.name: _as_loop(r, compute.value(r.key), element) for r in self.reductions}
+        reduced = {
+            r.name: p.reduce(OPERATIONS[r.operation], compute.value(r.key), element)
+            for r in self.reductions
+        }
         finish = mapped(step.functions["finish"], substituter(reduced))
         back.through_writes(segment, finish, [segment])
 
 
-def _as_loop(reduction: Reduction, term: Expr, var: Expr) -> Expr:
-    reducer = {"sum": p.SUM, "min": p.LEAST, "max": p.GREATEST}[reduction.operation]
-    if reducer is not p.SUM and term.kind is Kind.FLOAT:
-        term = select(p.test(p.EQ, term, term), term, reducer.identity(term.kind))
-    return p.reduce(reducer, term, var)
-
-
 def _reduced(reduction: Reduction, terms: list[Any]) -> Any:
-    """Unlike those of a generator, these minima and maxima pass over NaN."""
-    low, high = (-math.inf, math.inf) if reduction.kind is Kind.FLOAT else Kind.INT.limits
-    if reduction.operation == "sum":
-        return sum(terms, 0.0) if reduction.kind is Kind.FLOAT else min(max(sum(terms), low), high)
-    return min([high, *terms]) if reduction.operation == "min" else max([low, *terms])
+    reducer, (low, high) = OPERATIONS[reduction.operation], Kind.INT.limits
+    total = reduce(reducer.combine, terms, reducer.identity(reduction.kind).value)
+    return total if reduction.kind is Kind.FLOAT else min(max(total, low), high)
 
 
 def _loops(step: StepReader) -> tuple[Expr, Tensor]:
@@ -131,8 +124,7 @@ def _read_reduce(step: StepReader) -> None:
     def terms(scope: Scope) -> dict[str, Expr]:
         found = {}
         for how, key, body in entries:
-            value = expression(scope, body, *SCALARS)
-            value = ar.choose(value, p.ONE, p.ZERO) if value.kind is Kind.BOOL else value
+            value = ar.counted(expression(scope, body, *SCALARS))
             kind = Kind.FLOAT if value.kind in (Kind.FLOAT, Kind.REAL) else Kind.INT
             reduction = reductions.setdefault(key.text, Reduction(key.text, how, kind))
             if reduction.kind is not kind:

@@ -69,7 +69,7 @@ def _run(call: _Call, arguments: Mapping[str, Any]) -> tuple[Names, dict[str, An
         for statement in _programs[op]:
             call.run(statement)
     except Refusal as refusal:
-        raise Refusal(f"{op.name}: {refusal}", refusal.guard, refusal.names) from None
+        raise Refusal(f"{op.label}: {refusal}", refusal.guard, refusal.names) from None
     return call.names, {result.name: _released(call.names[result.name]) for result in op.results}
 
 

@@ -92,8 +92,16 @@ def _added(*parts: Any) -> Any:
     return reduce(torch.add, present) if present else None
 
 
+def _reached(coming: Any, gradient: Any) -> Any:
+    if isinstance(gradient, list):
+        return [*map(_reached, coming or [None] * len(gradient), gradient)]
+    return gradient if coming is None else torch.ones_like(gradient)
+
+
 _FUNCTIONS: dict[str, Any] = {
     "hollow": lambda value: _each(lambda tensor: tensor.new_empty(0, *tensor.shape), value),
     "shaped": _shaped,
     "added": _added,
+    "reached": _reached,
+    "bits": lambda *flags: sum(flag << place for place, flag in enumerate(flags)),
 }

@@ -45,7 +45,17 @@ def source_of(value: Any) -> str:
     return f"torch.tensor({source_of(value.tolist())}, dtype={value.dtype})"
 
 
+def _outline(value: Any) -> str:
+    if isinstance(value, Tensor):
+        return f"<{value.dtype} {list(value.shape)}>"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_outline, value[:8]))}{', ...' if value[8:] else ''}]"
+    return source_of(value)
+
+
 def call_source(function: str, arguments: Arguments) -> str:
     small = sum(map(Tensor.numel, tensors_in(arguments))) <= 2000
-    shown = "".join(f"    {k}={source_of(v)},\n" for k, v in arguments.items() if small)
-    return f"{function}(\n{shown or '    ...'})"
+    shown = "".join(
+        f"    {k}={(source_of if small else _outline)(v)},\n" for k, v in arguments.items()
+    )
+    return f"{function}(\n{shown})"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import chain
 from types import ModuleType
@@ -21,6 +23,21 @@ from .samples import MOST_TURNS
 
 class Mismatch(AssertionError):
     """The kernels and their reference disagree."""
+
+
+_IN_THE_CALL = "\nin the call\n"
+
+
+@contextmanager
+def showing(function: str, arguments: Arguments) -> Iterator[None]:
+    """Whatever fails in the block is a `Mismatch` that shows the call."""
+    try:
+        yield
+    except Exception as error:
+        if _IN_THE_CALL in str(error):
+            raise
+        words = str(error) if isinstance(error, Mismatch) else f"{type(error).__name__}: {error}"
+        raise Mismatch(words + _IN_THE_CALL + call_source(function, arguments)) from error
 
 
 class Relocated(torch.autograd.Function):
@@ -121,14 +138,12 @@ class Kernels:
         return getattr(self.package._ops, op.name).default
 
     def run(self, op: Op, arguments: Arguments) -> list[Any]:
-        results = self.overload(op)(**arguments)
-        self.finish()
-        return listed(op, results)
+        with self.checked():
+            return listed(op, self.overload(op)(**arguments))
 
-    def finish(self) -> None:
-        """Raise the errors that a GPU reports late."""
-        if self.device != "cpu":
-            self.package.check_errors()
+    def checked(self) -> AbstractContextManager[None]:
+        """Raises the errors that a GPU reports late. An op may hide the package's own name."""
+        return self.package._errors.checked() if self.device != "cpu" else nullcontext()
 
     def hold_to(self, op: Op, arguments: Arguments, expected: list[Any] | Refusal) -> None:
         """`arguments` are on the device already."""
@@ -143,8 +158,8 @@ class Kernels:
         if not all(map(torch.equal, before, map(_bytes, tensors_in(arguments)))):
             problem = "it changed an input"
         if problem:
-            name = f"torch.ops.{self.overload(op).namespace}.{op.name}"
-            raise Mismatch(f"{problem}\nin the call\n{call_source(name, arguments)}")
+            with showing(f"torch.ops.{self.overload(op).namespace}.{op.name}", arguments):
+                raise Mismatch(problem)
 
     def _judge(
         self, op: Op, arguments: Arguments, actual: list[Any], expected: list[Any] | Refusal

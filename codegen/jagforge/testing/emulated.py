@@ -7,8 +7,8 @@ import torch
 from .. import emulator
 from ..diagnostics import UserError
 from ..ir.graph import Op
-from .calls import Arguments, call_source, tensors_in
-from .compare import Kernels, Mismatch, difference, verdict
+from .calls import Arguments, tensors_in
+from .compare import Kernels, Mismatch, difference, showing, verdict
 from .large_calls import large_call
 
 SHRINK = 30  # which leaves several blocks for the bags, and many for their elements
@@ -24,26 +24,27 @@ def on_any_grid(kernels: Kernels, op: Op, seed: int) -> None:
         if "the emulator found" in str(refusal):
             raise Mismatch(str(refusal)) from None
         return  # its checks leave no typical call
-    with emulator.settings(seed=seed % (1 << 63)):
-        found = kernels.run(op, arguments)
-    if problem := difference("the results", found, expected, rounds=False):
-        raise Mismatch(f"on a large grid, with the sizes {sizes}, {problem}")
+    with emulator.settings(seed=seed % (1 << 63)), showing(op.name, arguments):
+        if problem := difference("the results", kernels.run(op, arguments), expected, rounds=False):
+            raise Mismatch(f"on a large grid, with the sizes {sizes}, {problem}")
 
 
 def late_failure(kernels: Kernels, op: Op, arguments: Arguments, seed: int) -> None:
-    """A call that returns before its failure is found gives zeros, and the error comes later."""
+    """In checked(), a call that returns before its failure is found gives zeros, and the error
+    comes later."""
     numbers = (n for v in arguments.values() for n in (v if isinstance(v, list) else [v]))
     if any(isinstance(number, int) and number > 1 << 16 for number in numbers):
         return  # its results may have gigabytes to zero
     wanted, results, error = str(verdict(op, arguments)), [], "nothing"
     with emulator.settings(seed=seed % (1 << 63), defer_errors=True):
         try:
-            results = kernels.run(op, arguments)
-            kernels.package.check_errors()
+            with kernels.package._errors.checked():
+                results = kernels.run(op, arguments)
         except RuntimeError as raised:
             error = str(raised)
     problem = f"it raised: {error}\nnot: {wanted}" if error != wanted else ""
     if any(tensor.view(-1).view(torch.uint8).any() for tensor in tensors_in(results)):
         problem = "it failed, but its results are not zeros"
     if problem:
-        raise Mismatch(f"{problem}\nin the call\n{call_source(op.name, arguments)}")
+        with showing(op.name, arguments):
+            raise Mismatch(problem)

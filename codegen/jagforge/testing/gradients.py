@@ -23,8 +23,8 @@ from ..ir.expr import Expr
 from ..ir.graph import Op
 from ..reference import Refusal, interpret_in_doubles
 from ..reference.values import Evaluator, Evaluators, Memo, Names
-from .calls import Arguments, call_source, changed, tensors_in
-from .compare import Kernels, Mismatch, moved
+from .calls import Arguments, changed, tensors_in
+from .compare import Kernels, Mismatch, moved, showing
 from .rounding import widened
 from .samples import MOST_TURNS, NoSample, sample
 
@@ -101,8 +101,9 @@ def gradcheck(
         if call.refused:  # which would otherwise hide the rest
             cases += [([a], [b]) for a, b in product(_some(inputs, random), _some(outputs, random))]
         for wanted, upstream in dict.fromkeys((tuple(a), tuple(b)) for a, b in cases):
-            if problem := call.problem(kernels, wanted, upstream):
-                raise Mismatch(f"{problem}\nin the call\n{call_source(op.name, arguments)}")
+            with showing(op.name, arguments):
+                if problem := call.problem(kernels, wanted, upstream):
+                    raise Mismatch(problem)
 
 
 @dataclass(frozen=True, eq=False)
@@ -207,8 +208,8 @@ class Slopes:
         try:
             if live:
                 roots, weights = zip(*live, strict=True)
-                gradients = torch.autograd.grad(roots, leaves, weights, allow_unused=True)
-                kernels.finish()
+                with kernels.checked():
+                    gradients = torch.autograd.grad(roots, leaves, weights, allow_unused=True)
         except RuntimeError as error:
             pairs = self.refused & {(a.name, b.name) for a, b in product(wanted, upstream)}
             named = any(f"how {result} depends on {name};" in str(error) for name, result in pairs)

@@ -38,7 +38,7 @@ def _sizes(op: Op, elements: int) -> dict[str, int]:
     """Bags of about ten elements. All other sizes, and integer arguments, are small."""
     sizes = dict.fromkeys(settable(op), FEW)
     for tensor in op.tensors.values():
-        known = op.contents.get(tensor.name)
+        known = None if tensor.element_kind is Kind.FLOAT else op.contents.get(tensor.name)
         if tensor.name in (arg.name for arg in op.args) and not (tensor.each or tensor.optional):
             per_segment = known is not None or len(tensor.shape) > 1
             if known and known.bound is None and not (known.starts or known.ascending):

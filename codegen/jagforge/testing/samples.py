@@ -162,7 +162,9 @@ class Draw:
         if arg.kind is Kind.BOOL:
             return self.fixed.get(arg.name, not self.typical and self.half())
         if arg.kind is Kind.FLOAT:
-            return self.random.choice([0.0, 1.0, self.random.uniform(-4, 4)])
+            value = self.random.choice([0.0, 1.0, self.random.uniform(-4, 4)])
+            least = self.op.contents.get(arg.name, Contents()).least
+            return value if least is None or value >= least else least + abs(value)
         return max(self.op.contents.get(arg.name, Contents()).low, self.size(most))
 
     def extend(self, name: str, count: int, arg: Argument | None = None) -> None:
@@ -261,7 +263,10 @@ class Draw:
         if dtype.is_floating_point or dtype.is_complex:
             wide = torch.complex128 if dtype.is_complex else torch.float64
             draw = torch.rand if self.typical else torch.randn
-            return draw(shape, generator=generator, dtype=wide).to(dtype)
+            floats = draw(shape, generator=generator, dtype=wide)
+            if (least := self.op.contents.get(tensor.name, Contents()).least) is not None:
+                floats = least + floats.abs() * max(abs(least), 1)
+            return floats.to(dtype)
         if dtype is torch.bool or tensor.trailing or len(tensor.dtypes) > 8:
             high = 2 if dtype is torch.bool else random.choice([2, 1 << 62, 1 << 62])
             return torch.randint(high, shape, generator=generator).to(dtype)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from itertools import product
 from random import Random
 from typing import Any
@@ -18,7 +19,7 @@ from ..passes import lowered
 from ..reference import Refusal, TooLarge
 from ..reference.user_code import reference_of
 from .breakage import broken, disguised
-from .calls import Arguments, call_source, changed, replaced, tensors_in
+from .calls import Arguments, changed, replaced, tensors_in
 from .compare import (
     Kernels,
     Mismatch,
@@ -26,6 +27,7 @@ from .compare import (
     disagreement,
     moved,
     rounds_in,
+    showing,
     verdict,
 )
 from .gradients import differentiable_calls, trained
@@ -145,8 +147,6 @@ def _last_digit(tensor: Tensor) -> float:
 def example(kernels: Kernels, op: Op, stated: Example) -> None:
     arguments = example_call(op, stated)
     found = verdict(op, arguments)
-    if isinstance(found, Refusal):
-        raise Mismatch(f"the example is refused: {found}")
 
     def like(literal: Any, model: Any) -> Any:
         if isinstance(model, list) and len(model) == len(literal):
@@ -154,10 +154,13 @@ def example(kernels: Kernels, op: Op, stated: Example) -> None:
         is_tensor = literal is not None and isinstance(model, Tensor)
         return torch.tensor(literal, dtype=model.dtype) if is_tensor else literal
 
-    for result, value in zip(op.results, found, strict=True):
-        wanted = like(stated.returns.get(result.name), value)
-        if problem := difference(result.name, value, wanted, True, changed(value, _last_digit)):
-            raise Mismatch(f"the example states another result: {problem}")
+    with showing(op.name, arguments):
+        if isinstance(found, Refusal):
+            raise Mismatch(f"the example is refused: {found}")
+        for result, value in zip(op.results, found, strict=True):
+            wanted = like(stated.returns.get(result.name), value)
+            if problem := difference(result.name, value, wanted, True, changed(value, _last_digit)):
+                raise Mismatch(f"the example states another result: {problem}")
     kernels.hold_to(op, moved(arguments, kernels.device), found)
 
 
@@ -180,34 +183,49 @@ def agree_with_reference(op: Op, arguments: Arguments, results: list[Any], expec
         if problem := difference("the results", ours, theirs, rounds_in(op), slacks):
             problem = disagreement(op, arguments, results, replaced(results, theirs))
     if problem:
-        call = call_source(op.name, arguments)
-        raise Mismatch(f"the op and its reference differ: {problem}\nin the call\n{call}")
+        with showing(op.name, arguments):
+            raise Mismatch(f"the op and its reference differ: {problem}")
 
 
 def reference(kernels: Kernels, spec: Spec, op: Op, seed: int, scale: int) -> None:
     plain = reference_of(spec, op)
     arguments = sample(op, seed, scale, common_dtypes(op))[0]
-    try:
-        expected = plain(**arguments)
-    except Exception as error:
-        call = call_source(op.name, arguments)
-        raise Mismatch(f"the reference raised {error!r}\nin the call\n{call}") from error
-    results = moved(kernels.run(op, moved(arguments, kernels.device)), "cpu")
-    agree_with_reference(op, arguments, results, expected)
+    with showing(op.name, arguments):
+        try:
+            expected = plain(**arguments)
+        except Exception as error:
+            raise Mismatch(f"the reference raised {error!r}") from error
+        results = moved(kernels.run(op, moved(arguments, kernels.device)), "cpu")
+        agree_with_reference(op, arguments, results, expected)
 
 
 def opcheck(kernels: Kernels, op: Op, seed: int) -> None:
     """opcheck itself cannot compare some dtypes, so the data is float32 or integer."""
-    fixed = common_dtypes(op)
-    overload = kernels.overload(op)
-    arguments = moved(sample(op, seed, 6, fixed)[0], kernels.device)
-    torch.library.opcheck(overload, tuple(arguments.values()))
+    arguments = moved(sample(op, seed, 6, common_dtypes(op))[0], kernels.device)
+    _opcheck(kernels, op, arguments, traced=True)
     if op.gradients and (call := next(differentiable_calls(op, seed, 5), None)):
         arguments, refused = moved(call, kernels.device), {name for name, _ in left_out(op)}
         for leaf in tensors_in([arguments[name] for name in trained(op) if name not in refused]):
             leaf.requires_grad_(leaf.is_floating_point() and leaf.element_size() > 1)
-        tests = ["test_schema", "test_autograd_registration", "test_faketensor"]
         # Its test of tracing fails by itself when a first result of integers precedes a gradient.
-        if next(tensors_in(kernels.run(op, arguments))).is_floating_point():
-            tests.append("test_aot_dispatch_dynamic")
-        torch.library.opcheck(overload, tuple(arguments.values()), test_utils=tests)
+        traced = next(tensors_in(kernels.run(op, arguments))).is_floating_point()
+        _opcheck(kernels, op, arguments, traced)
+
+
+def _opcheck(kernels: Kernels, op: Op, arguments: Arguments, traced: bool) -> None:
+    """Its test of tracing is called by itself, since opcheck would fail a right NaN there."""
+    from torch.testing._internal.optests.aot_autograd import aot_autograd_check  # slow to import
+
+    overload, args = kernels.overload(op), tuple(arguments.values())
+
+    def on_copies(*values: Any) -> Any:
+        return overload(*changed(values, torch.clone))
+
+    with showing(op.name, arguments):
+        tests = ("test_schema", "test_autograd_registration", "test_faketensor")
+        torch.library.opcheck(overload, args, test_utils=tests)
+        if traced:
+            same = partial(torch.testing.assert_close, equal_nan=True)
+            aot_autograd_check(
+                on_copies, args, {}, True, assert_equals_fn=same, check_gradients="auto"
+            )

@@ -14,7 +14,7 @@ const jf::Parameter parameters[] = {
     {"inverse_permute", jf::Type::Bool, false},
 };
 const bool optional_results[] = {false, false, true};
-const jf::Signature signature{"permute_1D_sparse_data", parameters, 6, optional_results, enter};
+const jf::Signature signature{"permute_1D_sparse_data", parameters, 6, optional_results, 3, enter};
 }  // namespace op_permute_1D_sparse_data
 
 namespace op__backward__permute_1D_sparse_data {
@@ -29,11 +29,10 @@ const jf::Parameter parameters[] = {
     {"M", jf::Type::Int, false},
     {"grad_new_values_", jf::Type::Tensor, true},
     {"grad_new_weights_", jf::Type::Tensor, true},
-    {"wants_values_", jf::Type::Bool, false},
-    {"wants_weights_", jf::Type::Bool, false},
+    {"wanted_", jf::Type::Int, false},
 };
 const bool optional_results[] = {true, true};
-const jf::Signature signature{"_backward__permute_1D_sparse_data", parameters, 11, optional_results, enter};
+const jf::Signature signature{"_backward__permute_1D_sparse_data", parameters, 10, optional_results, 2, enter};
 }  // namespace op__backward__permute_1D_sparse_data
 
 namespace op_permute_2D_sparse_data {
@@ -46,7 +45,7 @@ const jf::Parameter parameters[] = {
     {"permuted_lengths_sum", jf::Type::Int, true},
 };
 const bool optional_results[] = {false, false, true};
-const jf::Signature signature{"permute_2D_sparse_data", parameters, 5, optional_results, enter};
+const jf::Signature signature{"permute_2D_sparse_data", parameters, 5, optional_results, 3, enter};
 }  // namespace op_permute_2D_sparse_data
 
 namespace op__backward__permute_2D_sparse_data {
@@ -60,11 +59,10 @@ const jf::Parameter parameters[] = {
     {"M", jf::Type::Int, false},
     {"grad_new_values_", jf::Type::Tensor, true},
     {"grad_new_weights_", jf::Type::Tensor, true},
-    {"wants_values_", jf::Type::Bool, false},
-    {"wants_weights_", jf::Type::Bool, false},
+    {"wanted_", jf::Type::Int, false},
 };
 const bool optional_results[] = {true, true};
-const jf::Signature signature{"_backward__permute_2D_sparse_data", parameters, 10, optional_results, enter};
+const jf::Signature signature{"_backward__permute_2D_sparse_data", parameters, 9, optional_results, 2, enter};
 }  // namespace op__backward__permute_2D_sparse_data
 
 namespace op_permute_2D_sparse_data_input1D {
@@ -78,7 +76,7 @@ const jf::Parameter parameters[] = {
     {"permuted_lengths_sum", jf::Type::Int, true},
 };
 const bool optional_results[] = {false, false, true};
-const jf::Signature signature{"permute_2D_sparse_data_input1D", parameters, 6, optional_results, enter};
+const jf::Signature signature{"permute_2D_sparse_data_input1D", parameters, 6, optional_results, 3, enter};
 }  // namespace op_permute_2D_sparse_data_input1D
 
 namespace op__backward__permute_2D_sparse_data_input1D {
@@ -93,11 +91,10 @@ const jf::Parameter parameters[] = {
     {"M", jf::Type::Int, false},
     {"grad_new_values_", jf::Type::Tensor, true},
     {"grad_new_weights_", jf::Type::Tensor, true},
-    {"wants_values_", jf::Type::Bool, false},
-    {"wants_weights_", jf::Type::Bool, false},
+    {"wanted_", jf::Type::Int, false},
 };
 const bool optional_results[] = {true, true};
-const jf::Signature signature{"_backward__permute_2D_sparse_data_input1D", parameters, 11, optional_results, enter};
+const jf::Signature signature{"_backward__permute_2D_sparse_data_input1D", parameters, 10, optional_results, 2, enter};
 }  // namespace op__backward__permute_2D_sparse_data_input1D
 
 namespace op_keyed_jagged_index_select_dim1 {
@@ -112,7 +109,7 @@ const jf::Parameter parameters[] = {
     {"selected_lengths_sum", jf::Type::Int, true},
 };
 const bool optional_results[] = {false, false, true};
-const jf::Signature signature{"keyed_jagged_index_select_dim1", parameters, 7, optional_results, enter};
+const jf::Signature signature{"keyed_jagged_index_select_dim1", parameters, 7, optional_results, 3, enter};
 }  // namespace op_keyed_jagged_index_select_dim1
 
 namespace op__backward__keyed_jagged_index_select_dim1 {
@@ -128,11 +125,10 @@ const jf::Parameter parameters[] = {
     {"M", jf::Type::Int, false},
     {"grad_new_values_", jf::Type::Tensor, true},
     {"grad_new_weights_", jf::Type::Tensor, true},
-    {"wants_values_", jf::Type::Bool, false},
-    {"wants_weights_", jf::Type::Bool, false},
+    {"wanted_", jf::Type::Int, false},
 };
 const bool optional_results[] = {true, true};
-const jf::Signature signature{"_backward__keyed_jagged_index_select_dim1", parameters, 12, optional_results, enter};
+const jf::Signature signature{"_backward__keyed_jagged_index_select_dim1", parameters, 11, optional_results, 2, enter};
 }  // namespace op__backward__keyed_jagged_index_select_dim1
 
 namespace op_permute_pooled_embs_auto_grad {
@@ -145,7 +141,7 @@ const jf::Parameter parameters[] = {
     {"inv_permute_list", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"permute_pooled_embs_auto_grad", parameters, 5, optional_results, enter};
+const jf::Signature signature{"permute_pooled_embs_auto_grad", parameters, 5, optional_results, 1, enter};
 }  // namespace op_permute_pooled_embs_auto_grad
 
 namespace op_expand_into_jagged_permute {
@@ -157,7 +153,7 @@ const jf::Parameter parameters[] = {
     {"output_size", jf::Type::Int, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"expand_into_jagged_permute", parameters, 4, optional_results, enter};
+const jf::Signature signature{"expand_into_jagged_permute", parameters, 4, optional_results, 1, enter};
 }  // namespace op_expand_into_jagged_permute
 
 namespace op_invert_permute {
@@ -166,7 +162,7 @@ const jf::Parameter parameters[] = {
     {"permute", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"invert_permute", parameters, 1, optional_results, enter};
+const jf::Signature signature{"invert_permute", parameters, 1, optional_results, 1, enter};
 }  // namespace op_invert_permute
 
 namespace op_block_bucketize_sparse_features {
@@ -187,7 +183,7 @@ const jf::Parameter parameters[] = {
     {"keep_orig_idx_per_feature", jf::Type::Tensor, true},
 };
 const bool optional_results[] = {false, false, true, true, true};
-const jf::Signature signature{"block_bucketize_sparse_features", parameters, 13, optional_results, enter};
+const jf::Signature signature{"block_bucketize_sparse_features", parameters, 13, optional_results, 5, enter};
 }  // namespace op_block_bucketize_sparse_features
 
 namespace op__keep__block_bucketize_sparse_features {
@@ -208,7 +204,7 @@ const jf::Parameter parameters[] = {
     {"keep_orig_idx_per_feature", jf::Type::Tensor, true},
 };
 const bool optional_results[] = {false, false, true, true, true, true};
-const jf::Signature signature{"_keep__block_bucketize_sparse_features", parameters, 13, optional_results, enter};
+const jf::Signature signature{"block_bucketize_sparse_features", parameters, 13, optional_results, 6, enter};
 }  // namespace op__keep__block_bucketize_sparse_features
 
 namespace op__backward__block_bucketize_sparse_features {
@@ -232,7 +228,7 @@ const jf::Parameter parameters[] = {
     {"unbucketize_permute", jf::Type::Tensor, true},
 };
 const bool optional_results[] = {true};
-const jf::Signature signature{"_backward__block_bucketize_sparse_features", parameters, 16, optional_results, enter};
+const jf::Signature signature{"_backward__block_bucketize_sparse_features", parameters, 16, optional_results, 1, enter};
 }  // namespace op__backward__block_bucketize_sparse_features
 
 namespace op_block_bucketize_sparse_features_inference {
@@ -254,7 +250,7 @@ const jf::Parameter parameters[] = {
     {"keep_orig_idx_per_feature", jf::Type::Tensor, true},
 };
 const bool optional_results[] = {false, false, true, true, true, true};
-const jf::Signature signature{"block_bucketize_sparse_features_inference", parameters, 14, optional_results, enter};
+const jf::Signature signature{"block_bucketize_sparse_features_inference", parameters, 14, optional_results, 6, enter};
 }  // namespace op_block_bucketize_sparse_features_inference
 
 namespace op__keep__block_bucketize_sparse_features_inference {
@@ -276,7 +272,7 @@ const jf::Parameter parameters[] = {
     {"keep_orig_idx_per_feature", jf::Type::Tensor, true},
 };
 const bool optional_results[] = {false, false, true, true, true, true, true};
-const jf::Signature signature{"_keep__block_bucketize_sparse_features_inference", parameters, 14, optional_results, enter};
+const jf::Signature signature{"block_bucketize_sparse_features_inference", parameters, 14, optional_results, 7, enter};
 }  // namespace op__keep__block_bucketize_sparse_features_inference
 
 namespace op__backward__block_bucketize_sparse_features_inference {
@@ -301,7 +297,7 @@ const jf::Parameter parameters[] = {
     {"unbucketize_permute", jf::Type::Tensor, true},
 };
 const bool optional_results[] = {true};
-const jf::Signature signature{"_backward__block_bucketize_sparse_features_inference", parameters, 17, optional_results, enter};
+const jf::Signature signature{"_backward__block_bucketize_sparse_features_inference", parameters, 17, optional_results, 1, enter};
 }  // namespace op__backward__block_bucketize_sparse_features_inference
 
 namespace op_block_bucketize_sparse_features_2d_weights {
@@ -323,7 +319,7 @@ const jf::Parameter parameters[] = {
     {"keep_orig_idx_per_feature", jf::Type::Tensor, true},
 };
 const bool optional_results[] = {false, false, false, true, true};
-const jf::Signature signature{"block_bucketize_sparse_features_2d_weights", parameters, 14, optional_results, enter};
+const jf::Signature signature{"block_bucketize_sparse_features_2d_weights", parameters, 14, optional_results, 5, enter};
 }  // namespace op_block_bucketize_sparse_features_2d_weights
 
 namespace op__keep__block_bucketize_sparse_features_2d_weights {
@@ -345,7 +341,7 @@ const jf::Parameter parameters[] = {
     {"keep_orig_idx_per_feature", jf::Type::Tensor, true},
 };
 const bool optional_results[] = {false, false, false, true, true, true};
-const jf::Signature signature{"_keep__block_bucketize_sparse_features_2d_weights", parameters, 14, optional_results, enter};
+const jf::Signature signature{"block_bucketize_sparse_features_2d_weights", parameters, 14, optional_results, 6, enter};
 }  // namespace op__keep__block_bucketize_sparse_features_2d_weights
 
 namespace op__backward__block_bucketize_sparse_features_2d_weights {
@@ -370,7 +366,7 @@ const jf::Parameter parameters[] = {
     {"unbucketize_permute", jf::Type::Tensor, true},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"_backward__block_bucketize_sparse_features_2d_weights", parameters, 17, optional_results, enter};
+const jf::Signature signature{"_backward__block_bucketize_sparse_features_2d_weights", parameters, 17, optional_results, 1, enter};
 }  // namespace op__backward__block_bucketize_sparse_features_2d_weights
 
 namespace op_populate_bucketized_permute {
@@ -381,7 +377,7 @@ const jf::Parameter parameters[] = {
     {"bucket_mapping", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"populate_bucketized_permute", parameters, 3, optional_results, enter};
+const jf::Signature signature{"populate_bucketized_permute", parameters, 3, optional_results, 1, enter};
 }  // namespace op_populate_bucketized_permute
 
 namespace op_batch_index_select_dim0 {
@@ -395,7 +391,7 @@ const jf::Parameter parameters[] = {
     {"permute_output_dim_0_1", jf::Type::Bool, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"batch_index_select_dim0", parameters, 6, optional_results, enter};
+const jf::Signature signature{"batch_index_select_dim0", parameters, 6, optional_results, 1, enter};
 }  // namespace op_batch_index_select_dim0
 
 namespace op__backward__batch_index_select_dim0 {
@@ -410,7 +406,7 @@ const jf::Parameter parameters[] = {
     {"grad_out_", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"_backward__batch_index_select_dim0", parameters, 7, optional_results, enter};
+const jf::Signature signature{"_backward__batch_index_select_dim0", parameters, 7, optional_results, 1, enter};
 }  // namespace op__backward__batch_index_select_dim0
 
 namespace op_batch_index_select_dim0_tensor {
@@ -424,7 +420,7 @@ const jf::Parameter parameters[] = {
     {"permute_output_dim_0_1", jf::Type::Bool, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"batch_index_select_dim0_tensor", parameters, 6, optional_results, enter};
+const jf::Signature signature{"batch_index_select_dim0_tensor", parameters, 6, optional_results, 1, enter};
 }  // namespace op_batch_index_select_dim0_tensor
 
 namespace op__backward__batch_index_select_dim0_tensor {
@@ -439,7 +435,7 @@ const jf::Parameter parameters[] = {
     {"grad_out_", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"_backward__batch_index_select_dim0_tensor", parameters, 7, optional_results, enter};
+const jf::Signature signature{"_backward__batch_index_select_dim0_tensor", parameters, 7, optional_results, 1, enter};
 }  // namespace op__backward__batch_index_select_dim0_tensor
 
 namespace op_group_index_select_dim0 {
@@ -449,7 +445,7 @@ const jf::Parameter parameters[] = {
     {"indices_group", jf::Type::Tensors, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"group_index_select_dim0", parameters, 2, optional_results, enter};
+const jf::Signature signature{"group_index_select_dim0", parameters, 2, optional_results, 1, enter};
 }  // namespace op_group_index_select_dim0
 
 namespace op__backward__group_index_select_dim0 {
@@ -460,7 +456,7 @@ const jf::Parameter parameters[] = {
     {"grad_out_", jf::Type::Tensors, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"_backward__group_index_select_dim0", parameters, 3, optional_results, enter};
+const jf::Signature signature{"_backward__group_index_select_dim0", parameters, 3, optional_results, 1, enter};
 }  // namespace op__backward__group_index_select_dim0
 
 namespace op_jagged_to_padded_dense {
@@ -472,7 +468,7 @@ const jf::Parameter parameters[] = {
     {"padding_value", jf::Type::Float, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"jagged_to_padded_dense", parameters, 4, optional_results, enter};
+const jf::Signature signature{"jagged_to_padded_dense", parameters, 4, optional_results, 1, enter};
 }  // namespace op_jagged_to_padded_dense
 
 namespace op__backward__jagged_to_padded_dense {
@@ -485,7 +481,7 @@ const jf::Parameter parameters[] = {
     {"grad_padded_", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"_backward__jagged_to_padded_dense", parameters, 5, optional_results, enter};
+const jf::Signature signature{"_backward__jagged_to_padded_dense", parameters, 5, optional_results, 1, enter};
 }  // namespace op__backward__jagged_to_padded_dense
 
 namespace op_jagged_2d_to_dense {
@@ -496,7 +492,7 @@ const jf::Parameter parameters[] = {
     {"max_sequence_length", jf::Type::Int, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"jagged_2d_to_dense", parameters, 3, optional_results, enter};
+const jf::Signature signature{"jagged_2d_to_dense", parameters, 3, optional_results, 1, enter};
 }  // namespace op_jagged_2d_to_dense
 
 namespace op__backward__jagged_2d_to_dense {
@@ -508,7 +504,7 @@ const jf::Parameter parameters[] = {
     {"grad_padded_", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"_backward__jagged_2d_to_dense", parameters, 4, optional_results, enter};
+const jf::Signature signature{"_backward__jagged_2d_to_dense", parameters, 4, optional_results, 1, enter};
 }  // namespace op__backward__jagged_2d_to_dense
 
 namespace op_jagged_concat {
@@ -518,7 +514,7 @@ const jf::Parameter parameters[] = {
     {"offsets", jf::Type::Tensors, false},
 };
 const bool optional_results[] = {false, false};
-const jf::Signature signature{"jagged_concat", parameters, 2, optional_results, enter};
+const jf::Signature signature{"jagged_concat", parameters, 2, optional_results, 2, enter};
 }  // namespace op_jagged_concat
 
 namespace op__backward__jagged_concat {
@@ -529,7 +525,7 @@ const jf::Parameter parameters[] = {
     {"grad_joined_", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"_backward__jagged_concat", parameters, 3, optional_results, enter};
+const jf::Signature signature{"_backward__jagged_concat", parameters, 3, optional_results, 1, enter};
 }  // namespace op__backward__jagged_concat
 
 namespace op_jagged_split {
@@ -540,7 +536,7 @@ const jf::Parameter parameters[] = {
     {"sizes", jf::Type::Ints, true},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"jagged_split", parameters, 3, optional_results, enter};
+const jf::Signature signature{"jagged_split", parameters, 3, optional_results, 1, enter};
 }  // namespace op_jagged_split
 
 namespace op__keep__jagged_split {
@@ -551,7 +547,7 @@ const jf::Parameter parameters[] = {
     {"sizes", jf::Type::Ints, true},
 };
 const bool optional_results[] = {false, false};
-const jf::Signature signature{"_keep__jagged_split", parameters, 3, optional_results, enter};
+const jf::Signature signature{"jagged_split", parameters, 3, optional_results, 2, enter};
 }  // namespace op__keep__jagged_split
 
 namespace op__backward__jagged_split {
@@ -565,7 +561,7 @@ const jf::Parameter parameters[] = {
     {"starts", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"_backward__jagged_split", parameters, 6, optional_results, enter};
+const jf::Signature signature{"_backward__jagged_split", parameters, 6, optional_results, 1, enter};
 }  // namespace op__backward__jagged_split
 
 namespace op_permute_multi_embedding {
@@ -578,7 +574,7 @@ const jf::Parameter parameters[] = {
     {"out_lengths", jf::Type::Ints, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"permute_multi_embedding", parameters, 5, optional_results, enter};
+const jf::Signature signature{"permute_multi_embedding", parameters, 5, optional_results, 1, enter};
 }  // namespace op_permute_multi_embedding
 
 namespace op__keep__permute_multi_embedding {
@@ -591,7 +587,7 @@ const jf::Parameter parameters[] = {
     {"out_lengths", jf::Type::Ints, false},
 };
 const bool optional_results[] = {false, false, false};
-const jf::Signature signature{"_keep__permute_multi_embedding", parameters, 5, optional_results, enter};
+const jf::Signature signature{"permute_multi_embedding", parameters, 5, optional_results, 3, enter};
 }  // namespace op__keep__permute_multi_embedding
 
 namespace op__backward__permute_multi_embedding {
@@ -607,8 +603,18 @@ const jf::Parameter parameters[] = {
     {"gap", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"_backward__permute_multi_embedding", parameters, 8, optional_results, enter};
+const jf::Signature signature{"_backward__permute_multi_embedding", parameters, 8, optional_results, 1, enter};
 }  // namespace op__backward__permute_multi_embedding
+
+namespace op__int32_tensor {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"beside", jf::Type::Tensor, false},
+    {"numbers", jf::Type::Ints, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"_int32_tensor", parameters, 2, optional_results, 1, enter};
+}  // namespace op__int32_tensor
 
 namespace op_permute_pooled_embs_auto_grad_split {
 void enter(jf::Call& call);
@@ -620,7 +626,7 @@ const jf::Parameter parameters[] = {
     {"inv_permute_list", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"permute_pooled_embs_auto_grad_split", parameters, 5, optional_results, enter};
+const jf::Signature signature{"permute_pooled_embs_auto_grad_split", parameters, 5, optional_results, 1, enter};
 }  // namespace op_permute_pooled_embs_auto_grad_split
 
 namespace op_reorder_batched_ad_lengths {
@@ -633,7 +639,7 @@ const jf::Parameter parameters[] = {
     {"max_batch_size", jf::Type::Int, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"reorder_batched_ad_lengths", parameters, 5, optional_results, enter};
+const jf::Signature signature{"reorder_batched_ad_lengths", parameters, 5, optional_results, 1, enter};
 }  // namespace op_reorder_batched_ad_lengths
 
 namespace op__backward__reorder_batched_ad_lengths {
@@ -647,7 +653,7 @@ const jf::Parameter parameters[] = {
     {"grad_reordered_", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"_backward__reorder_batched_ad_lengths", parameters, 6, optional_results, enter};
+const jf::Signature signature{"_backward__reorder_batched_ad_lengths", parameters, 6, optional_results, 1, enter};
 }  // namespace op__backward__reorder_batched_ad_lengths
 
 namespace op_reorder_batched_ad_indices {
@@ -662,7 +668,7 @@ const jf::Parameter parameters[] = {
     {"num_indices_after_broadcast", jf::Type::Int, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"reorder_batched_ad_indices", parameters, 7, optional_results, enter};
+const jf::Signature signature{"reorder_batched_ad_indices", parameters, 7, optional_results, 1, enter};
 }  // namespace op_reorder_batched_ad_indices
 
 namespace op__backward__reorder_batched_ad_indices {
@@ -678,138 +684,8 @@ const jf::Parameter parameters[] = {
     {"grad_reordered_", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"_backward__reorder_batched_ad_indices", parameters, 8, optional_results, enter};
+const jf::Signature signature{"_backward__reorder_batched_ad_indices", parameters, 8, optional_results, 1, enter};
 }  // namespace op__backward__reorder_batched_ad_indices
-
-namespace op__permute_1D_backward {
-void enter(jf::Call& call);
-const jf::Parameter parameters[] = {
-    {"permuted", jf::Type::Tensor, false},
-    {"permute", jf::Type::Tensor, false},
-    {"lengths", jf::Type::Tensor, false},
-    {"rows", jf::Type::Int, false},
-    {"inverse_permute", jf::Type::Bool, false},
-};
-const bool optional_results[] = {false};
-const jf::Signature signature{"_permute_1D_backward", parameters, 5, optional_results, enter};
-}  // namespace op__permute_1D_backward
-
-namespace op__permute_2D_backward {
-void enter(jf::Call& call);
-const jf::Parameter parameters[] = {
-    {"permuted", jf::Type::Tensor, false},
-    {"permute", jf::Type::Tensor, false},
-    {"lengths", jf::Type::Tensor, false},
-    {"stride", jf::Type::Int, false},
-    {"rows", jf::Type::Int, false},
-};
-const bool optional_results[] = {false};
-const jf::Signature signature{"_permute_2D_backward", parameters, 5, optional_results, enter};
-}  // namespace op__permute_2D_backward
-
-namespace op__keyed_select_backward {
-void enter(jf::Call& call);
-const jf::Parameter parameters[] = {
-    {"picked", jf::Type::Tensor, false},
-    {"lengths", jf::Type::Tensor, false},
-    {"indices", jf::Type::Tensor, false},
-    {"batch_size", jf::Type::Int, false},
-    {"rows", jf::Type::Int, false},
-};
-const bool optional_results[] = {false};
-const jf::Signature signature{"_keyed_select_backward", parameters, 5, optional_results, enter};
-}  // namespace op__keyed_select_backward
-
-namespace op__batch_index_select_backward {
-void enter(jf::Call& call);
-const jf::Parameter parameters[] = {
-    {"picked", jf::Type::Tensor, false},
-    {"indices", jf::Type::Tensor, false},
-    {"input_num_indices", jf::Type::Ints, false},
-    {"input_rows", jf::Type::Ints, false},
-    {"input_columns", jf::Type::Ints, false},
-    {"permute_output_dim_0_1", jf::Type::Bool, false},
-};
-const bool optional_results[] = {false};
-const jf::Signature signature{"_batch_index_select_backward", parameters, 6, optional_results, enter};
-}  // namespace op__batch_index_select_backward
-
-namespace op__batch_index_select_tensor_backward {
-void enter(jf::Call& call);
-const jf::Parameter parameters[] = {
-    {"picked", jf::Type::Tensor, false},
-    {"indices", jf::Type::Tensor, false},
-    {"input_num_indices", jf::Type::HostTensor, false},
-    {"input_rows", jf::Type::HostTensor, false},
-    {"input_columns", jf::Type::HostTensor, false},
-    {"permute_output_dim_0_1", jf::Type::Bool, false},
-    {"size", jf::Type::Int, false},
-};
-const bool optional_results[] = {false};
-const jf::Signature signature{"_batch_index_select_tensor_backward", parameters, 7, optional_results, enter};
-}  // namespace op__batch_index_select_tensor_backward
-
-namespace op__group_index_select_backward {
-void enter(jf::Call& call);
-const jf::Parameter parameters[] = {
-    {"picked", jf::Type::Tensors, false},
-    {"indices_group", jf::Type::Tensors, false},
-    {"rows", jf::Type::Ints, false},
-};
-const bool optional_results[] = {false};
-const jf::Signature signature{"_group_index_select_backward", parameters, 3, optional_results, enter};
-}  // namespace op__group_index_select_backward
-
-namespace op__unpad {
-void enter(jf::Call& call);
-const jf::Parameter parameters[] = {
-    {"padded", jf::Type::Tensor, false},
-    {"offsets", jf::Type::Tensors, false},
-    {"max_lengths", jf::Type::Ints, false},
-    {"N", jf::Type::Int, false},
-};
-const bool optional_results[] = {false};
-const jf::Signature signature{"_unpad", parameters, 4, optional_results, enter};
-}  // namespace op__unpad
-
-namespace op__complete_cumsum_backward {
-void enter(jf::Call& call);
-const jf::Parameter parameters[] = {
-    {"terms", jf::Type::Tensor, false},
-};
-const bool optional_results[] = {false};
-const jf::Signature signature{"_complete_cumsum_backward", parameters, 1, optional_results, enter};
-}  // namespace op__complete_cumsum_backward
-
-namespace op__inclusive_cumsum_backward {
-void enter(jf::Call& call);
-const jf::Parameter parameters[] = {
-    {"t_in", jf::Type::Tensor, false},
-};
-const bool optional_results[] = {false};
-const jf::Signature signature{"_inclusive_cumsum_backward", parameters, 1, optional_results, enter};
-}  // namespace op__inclusive_cumsum_backward
-
-namespace op__exclusive_cumsum_backward {
-void enter(jf::Call& call);
-const jf::Parameter parameters[] = {
-    {"t_in", jf::Type::Tensor, false},
-};
-const bool optional_results[] = {false};
-const jf::Signature signature{"_exclusive_cumsum_backward", parameters, 1, optional_results, enter};
-}  // namespace op__exclusive_cumsum_backward
-
-namespace op__segment_sum_backward {
-void enter(jf::Call& call);
-const jf::Parameter parameters[] = {
-    {"sums", jf::Type::Tensor, false},
-    {"batch_size", jf::Type::Int, false},
-    {"csr_seg", jf::Type::Tensor, false},
-    {"N", jf::Type::Int, false},
-};
-const bool optional_results[] = {false};
-const jf::Signature signature{"_segment_sum_backward", parameters, 4, optional_results, enter};
-}  // namespace op__segment_sum_backward
 
 namespace op_jagged_sum {
 void enter(jf::Call& call);
@@ -818,7 +694,7 @@ const jf::Parameter parameters[] = {
     {"offsets", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"jagged_sum", parameters, 2, optional_results, enter};
+const jf::Signature signature{"jagged_sum", parameters, 2, optional_results, 1, enter};
 }  // namespace op_jagged_sum
 
 namespace op__backward__jagged_sum {
@@ -829,7 +705,7 @@ const jf::Parameter parameters[] = {
     {"grad_pooled_", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"_backward__jagged_sum", parameters, 3, optional_results, enter};
+const jf::Signature signature{"_backward__jagged_sum", parameters, 3, optional_results, 1, enter};
 }  // namespace op__backward__jagged_sum
 
 namespace op_jagged_mean {
@@ -839,7 +715,7 @@ const jf::Parameter parameters[] = {
     {"offsets", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"jagged_mean", parameters, 2, optional_results, enter};
+const jf::Signature signature{"jagged_mean", parameters, 2, optional_results, 1, enter};
 }  // namespace op_jagged_mean
 
 namespace op__backward__jagged_mean {
@@ -850,7 +726,7 @@ const jf::Parameter parameters[] = {
     {"grad_pooled_", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"_backward__jagged_mean", parameters, 3, optional_results, enter};
+const jf::Signature signature{"_backward__jagged_mean", parameters, 3, optional_results, 1, enter};
 }  // namespace op__backward__jagged_mean
 
 namespace op_jagged_max {
@@ -860,7 +736,7 @@ const jf::Parameter parameters[] = {
     {"offsets", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"jagged_max", parameters, 2, optional_results, enter};
+const jf::Signature signature{"jagged_max", parameters, 2, optional_results, 1, enter};
 }  // namespace op_jagged_max
 
 namespace op__keep__jagged_max {
@@ -870,7 +746,7 @@ const jf::Parameter parameters[] = {
     {"offsets", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false, false};
-const jf::Signature signature{"_keep__jagged_max", parameters, 2, optional_results, enter};
+const jf::Signature signature{"jagged_max", parameters, 2, optional_results, 2, enter};
 }  // namespace op__keep__jagged_max
 
 namespace op__backward__jagged_max {
@@ -882,7 +758,7 @@ const jf::Parameter parameters[] = {
     {"min_", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"_backward__jagged_max", parameters, 4, optional_results, enter};
+const jf::Signature signature{"_backward__jagged_max", parameters, 4, optional_results, 1, enter};
 }  // namespace op__backward__jagged_max
 
 namespace op_gather_pool {
@@ -894,7 +770,7 @@ const jf::Parameter parameters[] = {
     {"weights", jf::Type::Tensor, true},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"gather_pool", parameters, 4, optional_results, enter};
+const jf::Signature signature{"gather_pool", parameters, 4, optional_results, 1, enter};
 }  // namespace op_gather_pool
 
 namespace op__backward__gather_pool {
@@ -905,11 +781,10 @@ const jf::Parameter parameters[] = {
     {"offsets", jf::Type::Tensor, false},
     {"weights", jf::Type::Tensor, true},
     {"grad_pooled_", jf::Type::Tensor, false},
-    {"wants_table_", jf::Type::Bool, false},
-    {"wants_weights_", jf::Type::Bool, false},
+    {"wanted_", jf::Type::Int, false},
 };
 const bool optional_results[] = {true, true};
-const jf::Signature signature{"_backward__gather_pool", parameters, 7, optional_results, enter};
+const jf::Signature signature{"_backward__gather_pool", parameters, 6, optional_results, 2, enter};
 }  // namespace op__backward__gather_pool
 
 namespace op_gather_dot {
@@ -920,7 +795,7 @@ const jf::Parameter parameters[] = {
     {"ids", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"gather_dot", parameters, 3, optional_results, enter};
+const jf::Signature signature{"gather_dot", parameters, 3, optional_results, 1, enter};
 }  // namespace op_gather_dot
 
 namespace op__backward__gather_dot {
@@ -930,11 +805,10 @@ const jf::Parameter parameters[] = {
     {"table", jf::Type::Tensor, false},
     {"ids", jf::Type::Tensor, false},
     {"grad_scores_", jf::Type::Tensor, false},
-    {"wants_queries_", jf::Type::Bool, false},
-    {"wants_table_", jf::Type::Bool, false},
+    {"wanted_", jf::Type::Int, false},
 };
 const bool optional_results[] = {true, true};
-const jf::Signature signature{"_backward__gather_dot", parameters, 6, optional_results, enter};
+const jf::Signature signature{"_backward__gather_dot", parameters, 5, optional_results, 2, enter};
 }  // namespace op__backward__gather_dot
 
 namespace op_jagged_softmax {
@@ -945,7 +819,7 @@ const jf::Parameter parameters[] = {
     {"max_L", jf::Type::Int, false},
 };
 const bool optional_results[] = {false, false};
-const jf::Signature signature{"jagged_softmax", parameters, 3, optional_results, enter};
+const jf::Signature signature{"jagged_softmax", parameters, 3, optional_results, 2, enter};
 }  // namespace op_jagged_softmax
 
 namespace op__keep__jagged_softmax {
@@ -956,7 +830,7 @@ const jf::Parameter parameters[] = {
     {"max_L", jf::Type::Int, false},
 };
 const bool optional_results[] = {false, false, false, false};
-const jf::Signature signature{"_keep__jagged_softmax", parameters, 3, optional_results, enter};
+const jf::Signature signature{"jagged_softmax", parameters, 3, optional_results, 4, enter};
 }  // namespace op__keep__jagged_softmax
 
 namespace op__backward__jagged_softmax {
@@ -970,7 +844,7 @@ const jf::Parameter parameters[] = {
     {"sum_", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"_backward__jagged_softmax", parameters, 6, optional_results, enter};
+const jf::Signature signature{"_backward__jagged_softmax", parameters, 6, optional_results, 1, enter};
 }  // namespace op__backward__jagged_softmax
 
 namespace op_target_attention {
@@ -983,7 +857,7 @@ const jf::Parameter parameters[] = {
     {"scale", jf::Type::Float, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"target_attention", parameters, 5, optional_results, enter};
+const jf::Signature signature{"target_attention", parameters, 5, optional_results, 1, enter};
 }  // namespace op_target_attention
 
 namespace op__keep__target_attention {
@@ -996,7 +870,7 @@ const jf::Parameter parameters[] = {
     {"scale", jf::Type::Float, false},
 };
 const bool optional_results[] = {false, false, false};
-const jf::Signature signature{"_keep__target_attention", parameters, 5, optional_results, enter};
+const jf::Signature signature{"target_attention", parameters, 5, optional_results, 3, enter};
 }  // namespace op__keep__target_attention
 
 namespace op__backward__target_attention {
@@ -1008,14 +882,12 @@ const jf::Parameter parameters[] = {
     {"offsets", jf::Type::Tensor, false},
     {"scale", jf::Type::Float, false},
     {"grad_pooled_", jf::Type::Tensor, false},
-    {"wants_query_", jf::Type::Bool, false},
-    {"wants_keys_", jf::Type::Bool, false},
-    {"wants_values_", jf::Type::Bool, false},
+    {"wanted_", jf::Type::Int, false},
     {"max_", jf::Type::Tensor, false},
     {"sum_", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {true, true, true};
-const jf::Signature signature{"_backward__target_attention", parameters, 11, optional_results, enter};
+const jf::Signature signature{"_backward__target_attention", parameters, 9, optional_results, 3, enter};
 }  // namespace op__backward__target_attention
 
 namespace op_batched_dense_vec_jagged_2d_mul {
@@ -1026,7 +898,7 @@ const jf::Parameter parameters[] = {
     {"a_offsets", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"batched_dense_vec_jagged_2d_mul", parameters, 3, optional_results, enter};
+const jf::Signature signature{"batched_dense_vec_jagged_2d_mul", parameters, 3, optional_results, 1, enter};
 }  // namespace op_batched_dense_vec_jagged_2d_mul
 
 namespace op__backward__batched_dense_vec_jagged_2d_mul {
@@ -1036,11 +908,10 @@ const jf::Parameter parameters[] = {
     {"a_values", jf::Type::Tensor, false},
     {"a_offsets", jf::Type::Tensor, false},
     {"grad_pooled_", jf::Type::Tensor, false},
-    {"wants_v_", jf::Type::Bool, false},
-    {"wants_a_values_", jf::Type::Bool, false},
+    {"wanted_", jf::Type::Int, false},
 };
 const bool optional_results[] = {true, true};
-const jf::Signature signature{"_backward__batched_dense_vec_jagged_2d_mul", parameters, 6, optional_results, enter};
+const jf::Signature signature{"_backward__batched_dense_vec_jagged_2d_mul", parameters, 5, optional_results, 2, enter};
 }  // namespace op__backward__batched_dense_vec_jagged_2d_mul
 
 namespace op_add_position_embeddings {
@@ -1052,7 +923,7 @@ const jf::Parameter parameters[] = {
     {"from_end", jf::Type::Bool, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"add_position_embeddings", parameters, 4, optional_results, enter};
+const jf::Signature signature{"add_position_embeddings", parameters, 4, optional_results, 1, enter};
 }  // namespace op_add_position_embeddings
 
 namespace op__backward__add_position_embeddings {
@@ -1063,11 +934,10 @@ const jf::Parameter parameters[] = {
     {"table", jf::Type::Tensor, false},
     {"from_end", jf::Type::Bool, false},
     {"grad_sums_", jf::Type::Tensor, false},
-    {"wants_values_", jf::Type::Bool, false},
-    {"wants_table_", jf::Type::Bool, false},
+    {"wanted_", jf::Type::Int, false},
 };
 const bool optional_results[] = {true, true};
-const jf::Signature signature{"_backward__add_position_embeddings", parameters, 7, optional_results, enter};
+const jf::Signature signature{"_backward__add_position_embeddings", parameters, 6, optional_results, 2, enter};
 }  // namespace op__backward__add_position_embeddings
 
 namespace op_jagged_dense_elementwise_mul {
@@ -1078,7 +948,7 @@ const jf::Parameter parameters[] = {
     {"y", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false, false};
-const jf::Signature signature{"jagged_dense_elementwise_mul", parameters, 3, optional_results, enter};
+const jf::Signature signature{"jagged_dense_elementwise_mul", parameters, 3, optional_results, 2, enter};
 }  // namespace op_jagged_dense_elementwise_mul
 
 namespace op__backward__jagged_dense_elementwise_mul {
@@ -1088,11 +958,10 @@ const jf::Parameter parameters[] = {
     {"x_offsets", jf::Type::Tensors, false},
     {"y", jf::Type::Tensor, false},
     {"grad_out_", jf::Type::Tensor, false},
-    {"wants_x_values_", jf::Type::Bool, false},
-    {"wants_y_", jf::Type::Bool, false},
+    {"wanted_", jf::Type::Int, false},
 };
 const bool optional_results[] = {true, true};
-const jf::Signature signature{"_backward__jagged_dense_elementwise_mul", parameters, 6, optional_results, enter};
+const jf::Signature signature{"_backward__jagged_dense_elementwise_mul", parameters, 5, optional_results, 2, enter};
 }  // namespace op__backward__jagged_dense_elementwise_mul
 
 namespace op_jagged_dense_elementwise_add_jagged_output {
@@ -1103,7 +972,7 @@ const jf::Parameter parameters[] = {
     {"y", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false, false};
-const jf::Signature signature{"jagged_dense_elementwise_add_jagged_output", parameters, 3, optional_results, enter};
+const jf::Signature signature{"jagged_dense_elementwise_add_jagged_output", parameters, 3, optional_results, 2, enter};
 }  // namespace op_jagged_dense_elementwise_add_jagged_output
 
 namespace op__backward__jagged_dense_elementwise_add_jagged_output {
@@ -1113,11 +982,10 @@ const jf::Parameter parameters[] = {
     {"x_offsets", jf::Type::Tensors, false},
     {"y", jf::Type::Tensor, false},
     {"grad_out_", jf::Type::Tensor, false},
-    {"wants_x_values_", jf::Type::Bool, false},
-    {"wants_y_", jf::Type::Bool, false},
+    {"wanted_", jf::Type::Int, false},
 };
 const bool optional_results[] = {true, true};
-const jf::Signature signature{"_backward__jagged_dense_elementwise_add_jagged_output", parameters, 6, optional_results, enter};
+const jf::Signature signature{"_backward__jagged_dense_elementwise_add_jagged_output", parameters, 5, optional_results, 2, enter};
 }  // namespace op__backward__jagged_dense_elementwise_add_jagged_output
 
 namespace op_jagged_dense_elementwise_add {
@@ -1128,7 +996,7 @@ const jf::Parameter parameters[] = {
     {"y", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"jagged_dense_elementwise_add", parameters, 3, optional_results, enter};
+const jf::Signature signature{"jagged_dense_elementwise_add", parameters, 3, optional_results, 1, enter};
 }  // namespace op_jagged_dense_elementwise_add
 
 namespace op__backward__jagged_dense_elementwise_add {
@@ -1138,11 +1006,10 @@ const jf::Parameter parameters[] = {
     {"x_offsets", jf::Type::Tensors, false},
     {"y", jf::Type::Tensor, false},
     {"grad_out_", jf::Type::Tensor, false},
-    {"wants_x_values_", jf::Type::Bool, false},
-    {"wants_y_", jf::Type::Bool, false},
+    {"wanted_", jf::Type::Int, false},
 };
 const bool optional_results[] = {true};
-const jf::Signature signature{"_backward__jagged_dense_elementwise_add", parameters, 6, optional_results, enter};
+const jf::Signature signature{"_backward__jagged_dense_elementwise_add", parameters, 5, optional_results, 1, enter};
 }  // namespace op__backward__jagged_dense_elementwise_add
 
 namespace op_jagged_index_select {
@@ -1154,7 +1021,7 @@ const jf::Parameter parameters[] = {
     {"num_dense_output_rows", jf::Type::Int, true},
 };
 const bool optional_results[] = {false, false};
-const jf::Signature signature{"jagged_index_select", parameters, 4, optional_results, enter};
+const jf::Signature signature{"jagged_index_select", parameters, 4, optional_results, 2, enter};
 }  // namespace op_jagged_index_select
 
 namespace op__backward__jagged_index_select {
@@ -1168,7 +1035,7 @@ const jf::Parameter parameters[] = {
     {"grad_new_values_", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"_backward__jagged_index_select", parameters, 6, optional_results, enter};
+const jf::Signature signature{"_backward__jagged_index_select", parameters, 6, optional_results, 1, enter};
 }  // namespace op__backward__jagged_index_select
 
 namespace op_jagged_index_select_2d_forward_v2 {
@@ -1181,7 +1048,7 @@ const jf::Parameter parameters[] = {
     {"num_dense_output_rows", jf::Type::Int, true},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"jagged_index_select_2d_forward_v2", parameters, 5, optional_results, enter};
+const jf::Signature signature{"jagged_index_select_2d_forward_v2", parameters, 5, optional_results, 1, enter};
 }  // namespace op_jagged_index_select_2d_forward_v2
 
 namespace op__backward__jagged_index_select_2d_forward_v2 {
@@ -1196,7 +1063,7 @@ const jf::Parameter parameters[] = {
     {"grad_new_values_", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"_backward__jagged_index_select_2d_forward_v2", parameters, 7, optional_results, enter};
+const jf::Signature signature{"_backward__jagged_index_select_2d_forward_v2", parameters, 7, optional_results, 1, enter};
 }  // namespace op__backward__jagged_index_select_2d_forward_v2
 
 namespace op_masked_select_jagged_1d {
@@ -1208,7 +1075,7 @@ const jf::Parameter parameters[] = {
     {"check_length", jf::Type::Bool, true},
 };
 const bool optional_results[] = {false, false};
-const jf::Signature signature{"masked_select_jagged_1d", parameters, 4, optional_results, enter};
+const jf::Signature signature{"masked_select_jagged_1d", parameters, 4, optional_results, 2, enter};
 }  // namespace op_masked_select_jagged_1d
 
 namespace op__backward__masked_select_jagged_1d {
@@ -1222,7 +1089,7 @@ const jf::Parameter parameters[] = {
     {"grad_new_values_", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"_backward__masked_select_jagged_1d", parameters, 6, optional_results, enter};
+const jf::Signature signature{"_backward__masked_select_jagged_1d", parameters, 6, optional_results, 1, enter};
 }  // namespace op__backward__masked_select_jagged_1d
 
 namespace op_pack_segments {
@@ -1233,7 +1100,7 @@ const jf::Parameter parameters[] = {
     {"max_length", jf::Type::Int, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"pack_segments", parameters, 3, optional_results, enter};
+const jf::Signature signature{"pack_segments", parameters, 3, optional_results, 1, enter};
 }  // namespace op_pack_segments
 
 namespace op__backward__pack_segments {
@@ -1245,7 +1112,7 @@ const jf::Parameter parameters[] = {
     {"grad_packed_", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"_backward__pack_segments", parameters, 4, optional_results, enter};
+const jf::Signature signature{"_backward__pack_segments", parameters, 4, optional_results, 1, enter};
 }  // namespace op__backward__pack_segments
 
 namespace op_jagged_1d_to_dense {
@@ -1257,7 +1124,7 @@ const jf::Parameter parameters[] = {
     {"padding_value", jf::Type::Int, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"jagged_1d_to_dense", parameters, 4, optional_results, enter};
+const jf::Signature signature{"jagged_1d_to_dense", parameters, 4, optional_results, 1, enter};
 }  // namespace op_jagged_1d_to_dense
 
 namespace op__backward__jagged_1d_to_dense {
@@ -1270,7 +1137,7 @@ const jf::Parameter parameters[] = {
     {"grad_padded_", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"_backward__jagged_1d_to_dense", parameters, 5, optional_results, enter};
+const jf::Signature signature{"_backward__jagged_1d_to_dense", parameters, 5, optional_results, 1, enter};
 }  // namespace op__backward__jagged_1d_to_dense
 
 namespace op_dense_to_jagged {
@@ -1281,7 +1148,7 @@ const jf::Parameter parameters[] = {
     {"total_L", jf::Type::Int, true},
 };
 const bool optional_results[] = {false, false};
-const jf::Signature signature{"dense_to_jagged", parameters, 3, optional_results, enter};
+const jf::Signature signature{"dense_to_jagged", parameters, 3, optional_results, 2, enter};
 }  // namespace op_dense_to_jagged
 
 namespace op__backward__dense_to_jagged {
@@ -1294,7 +1161,7 @@ const jf::Parameter parameters[] = {
     {"grad_values_", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"_backward__dense_to_jagged", parameters, 5, optional_results, enter};
+const jf::Signature signature{"_backward__dense_to_jagged", parameters, 5, optional_results, 1, enter};
 }  // namespace op__backward__dense_to_jagged
 
 namespace op_jagged_sort {
@@ -1305,7 +1172,7 @@ const jf::Parameter parameters[] = {
     {"descending", jf::Type::Bool, false},
 };
 const bool optional_results[] = {false, false};
-const jf::Signature signature{"jagged_sort", parameters, 3, optional_results, enter};
+const jf::Signature signature{"jagged_sort", parameters, 3, optional_results, 2, enter};
 }  // namespace op_jagged_sort
 
 namespace op__keep__jagged_sort {
@@ -1316,7 +1183,7 @@ const jf::Parameter parameters[] = {
     {"descending", jf::Type::Bool, false},
 };
 const bool optional_results[] = {false, false, false};
-const jf::Signature signature{"_keep__jagged_sort", parameters, 3, optional_results, enter};
+const jf::Signature signature{"jagged_sort", parameters, 3, optional_results, 3, enter};
 }  // namespace op__keep__jagged_sort
 
 namespace op__backward__jagged_sort {
@@ -1329,7 +1196,7 @@ const jf::Parameter parameters[] = {
     {"order_", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"_backward__jagged_sort", parameters, 5, optional_results, enter};
+const jf::Signature signature{"_backward__jagged_sort", parameters, 5, optional_results, 1, enter};
 }  // namespace op__backward__jagged_sort
 
 namespace op_jagged_topk {
@@ -1340,7 +1207,7 @@ const jf::Parameter parameters[] = {
     {"k", jf::Type::Int, false},
 };
 const bool optional_results[] = {false, false};
-const jf::Signature signature{"jagged_topk", parameters, 3, optional_results, enter};
+const jf::Signature signature{"jagged_topk", parameters, 3, optional_results, 2, enter};
 }  // namespace op_jagged_topk
 
 namespace op__keep__jagged_topk {
@@ -1351,7 +1218,7 @@ const jf::Parameter parameters[] = {
     {"k", jf::Type::Int, false},
 };
 const bool optional_results[] = {false, false, false};
-const jf::Signature signature{"_keep__jagged_topk", parameters, 3, optional_results, enter};
+const jf::Signature signature{"jagged_topk", parameters, 3, optional_results, 3, enter};
 }  // namespace op__keep__jagged_topk
 
 namespace op__backward__jagged_topk {
@@ -1364,7 +1231,7 @@ const jf::Parameter parameters[] = {
     {"order_", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"_backward__jagged_topk", parameters, 5, optional_results, enter};
+const jf::Signature signature{"_backward__jagged_topk", parameters, 5, optional_results, 1, enter};
 }  // namespace op__backward__jagged_topk
 
 namespace op_jagged_unique_indices {
@@ -1376,7 +1243,7 @@ const jf::Parameter parameters[] = {
     {"indices", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false, false, false, false};
-const jf::Signature signature{"jagged_unique_indices", parameters, 4, optional_results, enter};
+const jf::Signature signature{"jagged_unique_indices", parameters, 4, optional_results, 4, enter};
 }  // namespace op_jagged_unique_indices
 
 namespace op_asynchronous_complete_cumsum {
@@ -1385,7 +1252,7 @@ const jf::Parameter parameters[] = {
     {"t_in", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"asynchronous_complete_cumsum", parameters, 1, optional_results, enter};
+const jf::Signature signature{"asynchronous_complete_cumsum", parameters, 1, optional_results, 1, enter};
 }  // namespace op_asynchronous_complete_cumsum
 
 namespace op__backward__asynchronous_complete_cumsum {
@@ -1395,7 +1262,7 @@ const jf::Parameter parameters[] = {
     {"grad_sums_", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"_backward__asynchronous_complete_cumsum", parameters, 2, optional_results, enter};
+const jf::Signature signature{"_backward__asynchronous_complete_cumsum", parameters, 2, optional_results, 1, enter};
 }  // namespace op__backward__asynchronous_complete_cumsum
 
 namespace op_asynchronous_inclusive_cumsum {
@@ -1404,7 +1271,7 @@ const jf::Parameter parameters[] = {
     {"t_in", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"asynchronous_inclusive_cumsum", parameters, 1, optional_results, enter};
+const jf::Signature signature{"asynchronous_inclusive_cumsum", parameters, 1, optional_results, 1, enter};
 }  // namespace op_asynchronous_inclusive_cumsum
 
 namespace op__backward__asynchronous_inclusive_cumsum {
@@ -1414,7 +1281,7 @@ const jf::Parameter parameters[] = {
     {"grad_sums_", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"_backward__asynchronous_inclusive_cumsum", parameters, 2, optional_results, enter};
+const jf::Signature signature{"_backward__asynchronous_inclusive_cumsum", parameters, 2, optional_results, 1, enter};
 }  // namespace op__backward__asynchronous_inclusive_cumsum
 
 namespace op_asynchronous_exclusive_cumsum {
@@ -1423,7 +1290,7 @@ const jf::Parameter parameters[] = {
     {"t_in", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"asynchronous_exclusive_cumsum", parameters, 1, optional_results, enter};
+const jf::Signature signature{"asynchronous_exclusive_cumsum", parameters, 1, optional_results, 1, enter};
 }  // namespace op_asynchronous_exclusive_cumsum
 
 namespace op__backward__asynchronous_exclusive_cumsum {
@@ -1433,7 +1300,7 @@ const jf::Parameter parameters[] = {
     {"grad_sums_", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"_backward__asynchronous_exclusive_cumsum", parameters, 2, optional_results, enter};
+const jf::Signature signature{"_backward__asynchronous_exclusive_cumsum", parameters, 2, optional_results, 1, enter};
 }  // namespace op__backward__asynchronous_exclusive_cumsum
 
 namespace op_segment_sum_csr {
@@ -1444,7 +1311,7 @@ const jf::Parameter parameters[] = {
     {"values", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"segment_sum_csr", parameters, 3, optional_results, enter};
+const jf::Signature signature{"segment_sum_csr", parameters, 3, optional_results, 1, enter};
 }  // namespace op_segment_sum_csr
 
 namespace op__backward__segment_sum_csr {
@@ -1456,7 +1323,7 @@ const jf::Parameter parameters[] = {
     {"grad_sums_", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"_backward__segment_sum_csr", parameters, 4, optional_results, enter};
+const jf::Signature signature{"_backward__segment_sum_csr", parameters, 4, optional_results, 1, enter};
 }  // namespace op__backward__segment_sum_csr
 
 namespace op_offsets_range {
@@ -1466,7 +1333,7 @@ const jf::Parameter parameters[] = {
     {"range_size", jf::Type::Int, false},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"offsets_range", parameters, 2, optional_results, enter};
+const jf::Signature signature{"offsets_range", parameters, 2, optional_results, 1, enter};
 }  // namespace op_offsets_range
 
 namespace op_lengths_range {
@@ -1476,7 +1343,7 @@ const jf::Parameter parameters[] = {
     {"shape", jf::Type::Ints, true},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"lengths_range", parameters, 2, optional_results, enter};
+const jf::Signature signature{"lengths_range", parameters, 2, optional_results, 1, enter};
 }  // namespace op_lengths_range
 
 }  // namespace jagforge_ops
@@ -1484,13 +1351,13 @@ const jf::Signature signature{"lengths_range", parameters, 2, optional_results, 
 #if JF_DEFINES_OPS
 STABLE_TORCH_LIBRARY_FRAGMENT(jagforge, library) {
   if (!jf::is_defined("permute_1D_sparse_data")) library.def("permute_1D_sparse_data(Tensor permute, Tensor lengths, Tensor values, Tensor? weights=None, SymInt? permuted_lengths_sum=None, bool inverse_permute=False) -> (Tensor, Tensor, Tensor?)");
-  if (!jf::is_defined("_backward__permute_1D_sparse_data")) library.def("_backward__permute_1D_sparse_data(Tensor permute, Tensor lengths, Tensor values, Tensor? weights, SymInt? permuted_lengths_sum, bool inverse_permute, SymInt M, Tensor? grad_new_values_, Tensor? grad_new_weights_, bool wants_values_, bool wants_weights_) -> (Tensor?, Tensor?)");
+  if (!jf::is_defined("_backward__permute_1D_sparse_data")) library.def("_backward__permute_1D_sparse_data(Tensor permute, Tensor lengths, Tensor values, Tensor? weights, SymInt? permuted_lengths_sum, bool inverse_permute, SymInt M, Tensor? grad_new_values_, Tensor? grad_new_weights_, int wanted_) -> (Tensor?, Tensor?)");
   if (!jf::is_defined("permute_2D_sparse_data")) library.def("permute_2D_sparse_data(Tensor permute, Tensor lengths, Tensor values, Tensor? weights=None, SymInt? permuted_lengths_sum=None) -> (Tensor, Tensor, Tensor?)");
-  if (!jf::is_defined("_backward__permute_2D_sparse_data")) library.def("_backward__permute_2D_sparse_data(Tensor permute, Tensor lengths, Tensor values, Tensor? weights, SymInt? permuted_lengths_sum, SymInt M, Tensor? grad_new_values_, Tensor? grad_new_weights_, bool wants_values_, bool wants_weights_) -> (Tensor?, Tensor?)");
+  if (!jf::is_defined("_backward__permute_2D_sparse_data")) library.def("_backward__permute_2D_sparse_data(Tensor permute, Tensor lengths, Tensor values, Tensor? weights, SymInt? permuted_lengths_sum, SymInt M, Tensor? grad_new_values_, Tensor? grad_new_weights_, int wanted_) -> (Tensor?, Tensor?)");
   if (!jf::is_defined("permute_2D_sparse_data_input1D")) library.def("permute_2D_sparse_data_input1D(Tensor permute, Tensor lengths, Tensor values, SymInt stride, Tensor? weights=None, SymInt? permuted_lengths_sum=None) -> (Tensor, Tensor, Tensor?)");
-  if (!jf::is_defined("_backward__permute_2D_sparse_data_input1D")) library.def("_backward__permute_2D_sparse_data_input1D(Tensor permute, Tensor lengths, Tensor values, SymInt stride, Tensor? weights, SymInt? permuted_lengths_sum, SymInt M, Tensor? grad_new_values_, Tensor? grad_new_weights_, bool wants_values_, bool wants_weights_) -> (Tensor?, Tensor?)");
+  if (!jf::is_defined("_backward__permute_2D_sparse_data_input1D")) library.def("_backward__permute_2D_sparse_data_input1D(Tensor permute, Tensor lengths, Tensor values, SymInt stride, Tensor? weights, SymInt? permuted_lengths_sum, SymInt M, Tensor? grad_new_values_, Tensor? grad_new_weights_, int wanted_) -> (Tensor?, Tensor?)");
   if (!jf::is_defined("keyed_jagged_index_select_dim1")) library.def("keyed_jagged_index_select_dim1(Tensor values, Tensor lengths, Tensor offsets, Tensor indices, SymInt batch_size, Tensor? weights=None, SymInt? selected_lengths_sum=None) -> Tensor[]");
-  if (!jf::is_defined("_backward__keyed_jagged_index_select_dim1")) library.def("_backward__keyed_jagged_index_select_dim1(Tensor values, Tensor lengths, Tensor offsets, Tensor indices, SymInt batch_size, Tensor? weights, SymInt? selected_lengths_sum, SymInt M, Tensor? grad_new_values_, Tensor? grad_new_weights_, bool wants_values_, bool wants_weights_) -> (Tensor?, Tensor?)");
+  if (!jf::is_defined("_backward__keyed_jagged_index_select_dim1")) library.def("_backward__keyed_jagged_index_select_dim1(Tensor values, Tensor lengths, Tensor offsets, Tensor indices, SymInt batch_size, Tensor? weights, SymInt? selected_lengths_sum, SymInt M, Tensor? grad_new_values_, Tensor? grad_new_weights_, int wanted_) -> (Tensor?, Tensor?)");
   if (!jf::is_defined("permute_pooled_embs_auto_grad")) library.def("permute_pooled_embs_auto_grad(Tensor pooled_embs, Tensor offset_dim_list, Tensor permute_list, Tensor inv_offset_dim_list, Tensor inv_permute_list) -> Tensor");
   if (!jf::is_defined("expand_into_jagged_permute")) library.def("expand_into_jagged_permute(Tensor permute, Tensor input_offset, Tensor output_offset, SymInt output_size) -> Tensor");
   if (!jf::is_defined("invert_permute")) library.def("invert_permute(Tensor permute) -> Tensor");
@@ -1522,22 +1389,12 @@ STABLE_TORCH_LIBRARY_FRAGMENT(jagforge, library) {
   if (!jf::is_defined("permute_multi_embedding")) library.def("permute_multi_embedding(Tensor[] pooled_embs, Tensor permutes, Tensor in_shapes, Tensor out_shapes, SymInt[] out_lengths) -> Tensor[]");
   if (!jf::is_defined("_keep__permute_multi_embedding")) library.def("_keep__permute_multi_embedding(Tensor[] pooled_embs, Tensor permutes, Tensor in_shapes, Tensor out_shapes, SymInt[] out_lengths) -> (Tensor[], Tensor, Tensor)");
   if (!jf::is_defined("_backward__permute_multi_embedding")) library.def("_backward__permute_multi_embedding(Tensor[] pooled_embs, Tensor permutes, Tensor in_shapes, Tensor out_shapes, SymInt[] out_lengths, Tensor[] grad_regrouped_, Tensor order, Tensor gap) -> Tensor[]");
+  if (!jf::is_defined("_int32_tensor")) library.def("_int32_tensor(Tensor beside, int[] numbers) -> Tensor");
   if (!jf::is_defined("permute_pooled_embs_auto_grad_split")) library.def("permute_pooled_embs_auto_grad_split(Tensor pooled_embs, Tensor offset_dim_list, Tensor permute_list, Tensor inv_offset_dim_list, Tensor inv_permute_list) -> Tensor");
   if (!jf::is_defined("reorder_batched_ad_lengths")) library.def("reorder_batched_ad_lengths(Tensor cat_ad_lengths, Tensor batch_offsets, SymInt num_ads_in_batch, bool broadcast_lengths=False, SymInt max_batch_size=0) -> Tensor");
   if (!jf::is_defined("_backward__reorder_batched_ad_lengths")) library.def("_backward__reorder_batched_ad_lengths(Tensor cat_ad_lengths, Tensor batch_offsets, SymInt num_ads_in_batch, bool broadcast_lengths, SymInt max_batch_size, Tensor grad_reordered_) -> Tensor");
   if (!jf::is_defined("reorder_batched_ad_indices")) library.def("reorder_batched_ad_indices(Tensor cat_ad_offsets, Tensor cat_ad_indices, Tensor reordered_cat_ad_offsets, Tensor batch_offsets, SymInt num_ads_in_batch, bool broadcast_indices=False, SymInt num_indices_after_broadcast=-1) -> Tensor");
   if (!jf::is_defined("_backward__reorder_batched_ad_indices")) library.def("_backward__reorder_batched_ad_indices(Tensor cat_ad_offsets, Tensor cat_ad_indices, Tensor reordered_cat_ad_offsets, Tensor batch_offsets, SymInt num_ads_in_batch, bool broadcast_indices, SymInt num_indices_after_broadcast, Tensor grad_reordered_) -> Tensor");
-  if (!jf::is_defined("_permute_1D_backward")) library.def("_permute_1D_backward(Tensor permuted, Tensor permute, Tensor lengths, SymInt rows, bool inverse_permute) -> Tensor");
-  if (!jf::is_defined("_permute_2D_backward")) library.def("_permute_2D_backward(Tensor permuted, Tensor permute, Tensor lengths, SymInt stride, SymInt rows) -> Tensor");
-  if (!jf::is_defined("_keyed_select_backward")) library.def("_keyed_select_backward(Tensor picked, Tensor lengths, Tensor indices, SymInt batch_size, SymInt rows) -> Tensor");
-  if (!jf::is_defined("_batch_index_select_backward")) library.def("_batch_index_select_backward(Tensor picked, Tensor indices, SymInt[] input_num_indices, SymInt[] input_rows, SymInt[] input_columns, bool permute_output_dim_0_1) -> Tensor");
-  if (!jf::is_defined("_batch_index_select_tensor_backward")) library.def("_batch_index_select_tensor_backward(Tensor picked, Tensor indices, Tensor input_num_indices, Tensor input_rows, Tensor input_columns, bool permute_output_dim_0_1, SymInt size) -> Tensor");
-  if (!jf::is_defined("_group_index_select_backward")) library.def("_group_index_select_backward(Tensor[] picked, Tensor[] indices_group, SymInt[] rows) -> Tensor[]");
-  if (!jf::is_defined("_unpad")) library.def("_unpad(Tensor padded, Tensor[] offsets, SymInt[] max_lengths, SymInt N) -> Tensor");
-  if (!jf::is_defined("_complete_cumsum_backward")) library.def("_complete_cumsum_backward(Tensor terms) -> Tensor");
-  if (!jf::is_defined("_inclusive_cumsum_backward")) library.def("_inclusive_cumsum_backward(Tensor t_in) -> Tensor");
-  if (!jf::is_defined("_exclusive_cumsum_backward")) library.def("_exclusive_cumsum_backward(Tensor t_in) -> Tensor");
-  if (!jf::is_defined("_segment_sum_backward")) library.def("_segment_sum_backward(Tensor sums, SymInt batch_size, Tensor csr_seg, SymInt N) -> Tensor");
   if (!jf::is_defined("jagged_sum")) library.def("jagged_sum(Tensor values, Tensor offsets) -> Tensor");
   if (!jf::is_defined("_backward__jagged_sum")) library.def("_backward__jagged_sum(Tensor values, Tensor offsets, Tensor grad_pooled_) -> Tensor");
   if (!jf::is_defined("jagged_mean")) library.def("jagged_mean(Tensor values, Tensor offsets) -> Tensor");
@@ -1546,25 +1403,25 @@ STABLE_TORCH_LIBRARY_FRAGMENT(jagforge, library) {
   if (!jf::is_defined("_keep__jagged_max")) library.def("_keep__jagged_max(Tensor values, Tensor offsets) -> (Tensor, Tensor)");
   if (!jf::is_defined("_backward__jagged_max")) library.def("_backward__jagged_max(Tensor values, Tensor offsets, Tensor grad_pooled_, Tensor min_) -> Tensor");
   if (!jf::is_defined("gather_pool")) library.def("gather_pool(Tensor table, Tensor ids, Tensor offsets, Tensor? weights=None) -> Tensor");
-  if (!jf::is_defined("_backward__gather_pool")) library.def("_backward__gather_pool(Tensor table, Tensor ids, Tensor offsets, Tensor? weights, Tensor grad_pooled_, bool wants_table_, bool wants_weights_) -> (Tensor?, Tensor?)");
+  if (!jf::is_defined("_backward__gather_pool")) library.def("_backward__gather_pool(Tensor table, Tensor ids, Tensor offsets, Tensor? weights, Tensor grad_pooled_, int wanted_) -> (Tensor?, Tensor?)");
   if (!jf::is_defined("gather_dot")) library.def("gather_dot(Tensor queries, Tensor table, Tensor ids) -> Tensor");
-  if (!jf::is_defined("_backward__gather_dot")) library.def("_backward__gather_dot(Tensor queries, Tensor table, Tensor ids, Tensor grad_scores_, bool wants_queries_, bool wants_table_) -> (Tensor?, Tensor?)");
+  if (!jf::is_defined("_backward__gather_dot")) library.def("_backward__gather_dot(Tensor queries, Tensor table, Tensor ids, Tensor grad_scores_, int wanted_) -> (Tensor?, Tensor?)");
   if (!jf::is_defined("jagged_softmax")) library.def("jagged_softmax(Tensor values, Tensor x_offsets, int max_L) -> (Tensor, Tensor)");
   if (!jf::is_defined("_keep__jagged_softmax")) library.def("_keep__jagged_softmax(Tensor values, Tensor x_offsets, int max_L) -> (Tensor, Tensor, Tensor, Tensor)");
   if (!jf::is_defined("_backward__jagged_softmax")) library.def("_backward__jagged_softmax(Tensor values, Tensor x_offsets, int max_L, Tensor grad_shares_, Tensor max_, Tensor sum_) -> Tensor");
   if (!jf::is_defined("target_attention")) library.def("target_attention(Tensor query, Tensor keys, Tensor values, Tensor offsets, float scale=1.0) -> Tensor");
   if (!jf::is_defined("_keep__target_attention")) library.def("_keep__target_attention(Tensor query, Tensor keys, Tensor values, Tensor offsets, float scale=1.0) -> (Tensor, Tensor, Tensor)");
-  if (!jf::is_defined("_backward__target_attention")) library.def("_backward__target_attention(Tensor query, Tensor keys, Tensor values, Tensor offsets, float scale, Tensor grad_pooled_, bool wants_query_, bool wants_keys_, bool wants_values_, Tensor max_, Tensor sum_) -> (Tensor?, Tensor?, Tensor?)");
+  if (!jf::is_defined("_backward__target_attention")) library.def("_backward__target_attention(Tensor query, Tensor keys, Tensor values, Tensor offsets, float scale, Tensor grad_pooled_, int wanted_, Tensor max_, Tensor sum_) -> (Tensor?, Tensor?, Tensor?)");
   if (!jf::is_defined("batched_dense_vec_jagged_2d_mul")) library.def("batched_dense_vec_jagged_2d_mul(Tensor v, Tensor a_values, Tensor a_offsets) -> Tensor");
-  if (!jf::is_defined("_backward__batched_dense_vec_jagged_2d_mul")) library.def("_backward__batched_dense_vec_jagged_2d_mul(Tensor v, Tensor a_values, Tensor a_offsets, Tensor grad_pooled_, bool wants_v_, bool wants_a_values_) -> (Tensor?, Tensor?)");
+  if (!jf::is_defined("_backward__batched_dense_vec_jagged_2d_mul")) library.def("_backward__batched_dense_vec_jagged_2d_mul(Tensor v, Tensor a_values, Tensor a_offsets, Tensor grad_pooled_, int wanted_) -> (Tensor?, Tensor?)");
   if (!jf::is_defined("add_position_embeddings")) library.def("add_position_embeddings(Tensor values, Tensor offsets, Tensor table, bool from_end=False) -> Tensor");
-  if (!jf::is_defined("_backward__add_position_embeddings")) library.def("_backward__add_position_embeddings(Tensor values, Tensor offsets, Tensor table, bool from_end, Tensor grad_sums_, bool wants_values_, bool wants_table_) -> (Tensor?, Tensor?)");
+  if (!jf::is_defined("_backward__add_position_embeddings")) library.def("_backward__add_position_embeddings(Tensor values, Tensor offsets, Tensor table, bool from_end, Tensor grad_sums_, int wanted_) -> (Tensor?, Tensor?)");
   if (!jf::is_defined("jagged_dense_elementwise_mul")) library.def("jagged_dense_elementwise_mul(Tensor x_values, Tensor[] x_offsets, Tensor y) -> (Tensor, Tensor[])");
-  if (!jf::is_defined("_backward__jagged_dense_elementwise_mul")) library.def("_backward__jagged_dense_elementwise_mul(Tensor x_values, Tensor[] x_offsets, Tensor y, Tensor grad_out_, bool wants_x_values_, bool wants_y_) -> (Tensor?, Tensor?)");
+  if (!jf::is_defined("_backward__jagged_dense_elementwise_mul")) library.def("_backward__jagged_dense_elementwise_mul(Tensor x_values, Tensor[] x_offsets, Tensor y, Tensor grad_out_, int wanted_) -> (Tensor?, Tensor?)");
   if (!jf::is_defined("jagged_dense_elementwise_add_jagged_output")) library.def("jagged_dense_elementwise_add_jagged_output(Tensor x_values, Tensor[] x_offsets, Tensor y) -> (Tensor, Tensor[])");
-  if (!jf::is_defined("_backward__jagged_dense_elementwise_add_jagged_output")) library.def("_backward__jagged_dense_elementwise_add_jagged_output(Tensor x_values, Tensor[] x_offsets, Tensor y, Tensor grad_out_, bool wants_x_values_, bool wants_y_) -> (Tensor?, Tensor?)");
+  if (!jf::is_defined("_backward__jagged_dense_elementwise_add_jagged_output")) library.def("_backward__jagged_dense_elementwise_add_jagged_output(Tensor x_values, Tensor[] x_offsets, Tensor y, Tensor grad_out_, int wanted_) -> (Tensor?, Tensor?)");
   if (!jf::is_defined("jagged_dense_elementwise_add")) library.def("jagged_dense_elementwise_add(Tensor x_values, Tensor[] x_offsets, Tensor y) -> Tensor");
-  if (!jf::is_defined("_backward__jagged_dense_elementwise_add")) library.def("_backward__jagged_dense_elementwise_add(Tensor x_values, Tensor[] x_offsets, Tensor y, Tensor grad_out_, bool wants_x_values_, bool wants_y_) -> Tensor?");
+  if (!jf::is_defined("_backward__jagged_dense_elementwise_add")) library.def("_backward__jagged_dense_elementwise_add(Tensor x_values, Tensor[] x_offsets, Tensor y, Tensor grad_out_, int wanted_) -> Tensor?");
   if (!jf::is_defined("jagged_index_select")) library.def("jagged_index_select(Tensor values, Tensor lengths, Tensor indices, int? num_dense_output_rows=None) -> Tensor[]");
   if (!jf::is_defined("_backward__jagged_index_select")) library.def("_backward__jagged_index_select(Tensor values, Tensor lengths, Tensor indices, int? num_dense_output_rows, SymInt M, Tensor grad_new_values_) -> Tensor");
   if (!jf::is_defined("jagged_index_select_2d_forward_v2")) library.def("jagged_index_select_2d_forward_v2(Tensor values, Tensor indices, Tensor input_offsets, Tensor output_offsets, int? num_dense_output_rows=None) -> Tensor");
@@ -1601,7 +1458,6 @@ STABLE_TORCH_LIBRARY_IMPL(jagforge, CompositeExplicitAutograd, library) {
   library.impl("group_index_select_dim0", jf::boxed<jagforge_ops::op_group_index_select_dim0::signature>);
   library.impl("_backward__group_index_select_dim0", jf::boxed<jagforge_ops::op__backward__group_index_select_dim0::signature>);
   library.impl("jagged_concat", jf::boxed<jagforge_ops::op_jagged_concat::signature>);
-  library.impl("_group_index_select_backward", jf::boxed<jagforge_ops::op__group_index_select_backward::signature>);
 }
 #endif
 
@@ -1645,22 +1501,12 @@ JF_LIBRARY_IMPL(jagforge, library) {
   library.impl("permute_multi_embedding", jf::boxed<jagforge_ops::op_permute_multi_embedding::signature>);
   library.impl("_keep__permute_multi_embedding", jf::boxed<jagforge_ops::op__keep__permute_multi_embedding::signature>);
   library.impl("_backward__permute_multi_embedding", jf::boxed<jagforge_ops::op__backward__permute_multi_embedding::signature>);
+  library.impl("_int32_tensor", jf::boxed<jagforge_ops::op__int32_tensor::signature>);
   library.impl("permute_pooled_embs_auto_grad_split", jf::boxed<jagforge_ops::op_permute_pooled_embs_auto_grad_split::signature>);
   library.impl("reorder_batched_ad_lengths", jf::boxed<jagforge_ops::op_reorder_batched_ad_lengths::signature>);
   library.impl("_backward__reorder_batched_ad_lengths", jf::boxed<jagforge_ops::op__backward__reorder_batched_ad_lengths::signature>);
   library.impl("reorder_batched_ad_indices", jf::boxed<jagforge_ops::op_reorder_batched_ad_indices::signature>);
   library.impl("_backward__reorder_batched_ad_indices", jf::boxed<jagforge_ops::op__backward__reorder_batched_ad_indices::signature>);
-  library.impl("_permute_1D_backward", jf::boxed<jagforge_ops::op__permute_1D_backward::signature>);
-  library.impl("_permute_2D_backward", jf::boxed<jagforge_ops::op__permute_2D_backward::signature>);
-  library.impl("_keyed_select_backward", jf::boxed<jagforge_ops::op__keyed_select_backward::signature>);
-  library.impl("_batch_index_select_backward", jf::boxed<jagforge_ops::op__batch_index_select_backward::signature>);
-  library.impl("_batch_index_select_tensor_backward", jf::boxed<jagforge_ops::op__batch_index_select_tensor_backward::signature>);
-  library.impl("_group_index_select_backward", jf::boxed<jagforge_ops::op__group_index_select_backward::signature>);
-  library.impl("_unpad", jf::boxed<jagforge_ops::op__unpad::signature>);
-  library.impl("_complete_cumsum_backward", jf::boxed<jagforge_ops::op__complete_cumsum_backward::signature>);
-  library.impl("_inclusive_cumsum_backward", jf::boxed<jagforge_ops::op__inclusive_cumsum_backward::signature>);
-  library.impl("_exclusive_cumsum_backward", jf::boxed<jagforge_ops::op__exclusive_cumsum_backward::signature>);
-  library.impl("_segment_sum_backward", jf::boxed<jagforge_ops::op__segment_sum_backward::signature>);
   library.impl("jagged_sum", jf::boxed<jagforge_ops::op_jagged_sum::signature>);
   library.impl("_backward__jagged_sum", jf::boxed<jagforge_ops::op__backward__jagged_sum::signature>);
   library.impl("jagged_mean", jf::boxed<jagforge_ops::op_jagged_mean::signature>);

@@ -151,6 +151,19 @@ JF_INLINE void write(T* to, Part lanes, Lanes value) {
 
 #endif
 
+// A row of bools, as 0 and 1.
+JF_INLINE Vec load(const Array<bool>& flags, i64 row, Whole lanes) {
+  const auto bytes = *reinterpret_cast<const Unaligned<int8_t>*>(flags.data + row + lanes.at);
+  return __builtin_convertvector(bytes, Mask) != 0 ? splat(1) : splat(0);
+}
+
+JF_INLINE Vec load(const Array<bool>& flags, i64 row, Part lanes) {
+  if (row + lanes.at + kLanes <= flags.extent) return load(flags, row, Whole{lanes.at});
+  Vec result = {};
+  for (int lane = 0; lane < lanes.count; ++lane) result[lane] = flags[row + lanes.at + lane];
+  return result;
+}
+
 template <int kLines>
 JF_INLINE void prefetch_lines(uintptr_t begin) {
   JF_UNROLL for (int line = 0; line < kLines; ++line) {

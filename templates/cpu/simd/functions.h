@@ -34,7 +34,6 @@ JF_FROM_LIBM(erf)
 #define JF_FUNCTION [[gnu::noinline]] inline
 #endif
 
-JF_INLINE Vec magnitude(Vec x) { return Vec(Bits(x) & 0x7fffffff); }
 JF_INLINE Vec with_sign_of(Vec sign, Vec x) { return Vec(Bits(x) | (Bits(sign) & 0x80000000)); }
 
 // Both keep a NaN.
@@ -94,14 +93,14 @@ JF_FUNCTION Vec log(Vec x) {
 }
 
 JF_FUNCTION Vec tanh(Vec x) {
-  const Vec a = magnitude(x), z = a * a, far = 1 - 2 / (exp(a + a) + 1);
+  const Vec a = abs(x), z = a * a, far = 1 - 2 / (exp(a + a) + 1);
   const Vec rest = polynomial(z, -0.333332837f, 0.133314908f, -0.0537434965f, 0.0206505787f, -0.00571703678f);
   return with_sign_of(x, a < 0.625f ? fma(a * z, rest, a) : far);
 }
 
 // From 1 on, the polynomial is the logarithm of 1 - erf. From 4 on, erf rounds to 1.
 JF_FUNCTION Vec erf(Vec x) {
-  const Vec a = at_most(magnitude(x), 4);
+  const Vec a = at_most(abs(x), 4);
   const Vec rest = polynomial(a * a, 0.128379166f, -0.37612626f, 0.112836003f, -0.0268544443f, 0.00518953521f, -0.000802084105f, 7.8891193e-05f);
   const Vec far = 1 - exp(polynomial(a - 1, -1.84960556f, -2.6389668f, -0.84311831f, -0.0415006913f, 0.00989089627f, -0.00182616641f, 0.0001855749f));
   return with_sign_of(x, a < 1 ? fma(a, rest, a) : far);
@@ -109,7 +108,7 @@ JF_FUNCTION Vec erf(Vec x) {
 
 // exp(y log |x|), with C's results for negative bases, zeros and infinities.
 [[gnu::noinline]] inline Vec pow(Vec x, Vec y) {
-  const Vec a = magnitude(x), b = magnitude(y), capped = b < 0x1p24f ? b : splat(0x1p24f);
+  const Vec a = abs(x), b = abs(y), capped = b < 0x1p24f ? b : splat(0x1p24f);
   const Mask truncated = __builtin_convertvector(capped, Mask);  // larger floats are all even
   const Mask whole = __builtin_convertvector(truncated, Vec) == capped;
   const Vec power = ((a == 1) & (y == y)) ? splat(1) : exp(y * log(a));

@@ -21,6 +21,11 @@ JF_INLINE void for_columns(i64 width, Use use) {
 #endif
 }
 
+// Where a piece of a range ends that starts at `first`, and has at most `most` iterations.
+JF_INLINE i64 end_of_piece(i64 first, i64 stop, u64 most) {
+  return first < stop && u64(stop) - u64(first) > most ? first + i64(most) : stop;
+}
+
 // Calls `use(block)` for the blocks of a row, of at most kMost vectors.
 template <int kMost, class Use>
 JF_INLINE void for_blocks(i64 width, Use use) {
@@ -44,7 +49,7 @@ JF_INLINE void reduce_blocks(Table<Real> row, i64 start, i64 stop, i64 width, Ad
   const u64 most = width > 128 ? 8 : UINT64_MAX;
   i64 first = start;
   do {
-    const i64 last = first < stop && u64(stop) - u64(first) > most ? first + i64(most) : stop;
+    const i64 last = end_of_piece(first, stop, most);
     for_blocks<kMost>(width, [&](auto block) JF_LAMBDA {
       Vec totals[decltype(block)::kSize];
       JF_UNROLL for (int k = 0; k < block.kSize; ++k) {
@@ -57,18 +62,58 @@ JF_INLINE void reduce_blocks(Table<Real> row, i64 start, i64 stop, i64 width, Ad
   } while (first < stop);
 }
 
+// A float32 sum loses the last bits of its terms once it has grown. So the functions below sum a
+// long range in pieces, and add those up in doubles.
+
+// `sum(first, last, row)` writes the sum of a piece's rows. The doubles are kept in table `slot`.
+template <class SumOfPiece>
+JF_INLINE void sum_rows(Worker& worker, int slot, i64 start, i64 stop, Table<Real> row, i64 width,
+                        SumOfPiece sum) {
+  for (i64 first = start, last;; first = last) {
+    last = end_of_piece(first, stop, Worker::kChunk);
+    sum(first, last, row);
+    if (JF_LIKELY(first == start && last == stop)) return;
+    worker.add_piece(slot, row.data, width, first == start);
+    if (last == stop) return;
+  }
+}
+
+constexpr i64 kLongestPiece = 128 * kLanes;
+
+template <class Reducer>
+JF_INLINE bool needs_pieces(i64 start, i64 stop) {
+  if constexpr (JF_DOUBLE || !std::is_same_v<Reducer, Sum>) return false;
+  return !JF_LIKELY(end_of_piece(start, stop, kLongestPiece) == stop);
+}
+
 // `add(total, lanes)` returns the total with the terms of those lanes.
 template <class Reducer, class Add>
 JF_INLINE Real reduce_parts(i64 start, i64 stop, Add add) {
-  Vec total = splat(Reducer::kIdentity);
-  for_parts(start, stop, [&](Part lanes) JF_LAMBDA { total = within(lanes, add(total, lanes), total); });
-  return across_lanes<Reducer, 1>(&total)[0];
+  double sum = 0;
+  for (i64 first = start, last;; first = last) {
+    last = needs_pieces<Reducer>(first, stop) ? first + kLongestPiece : stop;
+    Vec total = splat(Reducer::kIdentity);
+    for_parts(first, last,
+              [&](Part lanes) JF_LAMBDA { total = within(lanes, add(total, lanes), total); });
+    const Real found = across_lanes<Reducer, 1>(&total)[0];
+    if (JF_LIKELY(last == stop)) return first == start ? found : Real(sum + found);
+    sum += found;
+  }
 }
 
 // Reduces kRows rows of one width, each to its lane of the result. `add(total, lanes, row)` is as
 // above. The order of each row's terms does not depend on kRows.
 template <class Reducer, int kRows, class Add>
 JF_INLINE Vec reduce_rows(i64 width, Add add) {
+  // A loop over pieces around the usual case would cost attention a tenth of its speed.
+  if (!JF_TUNED || needs_pieces<Reducer>(0, width)) {
+    Real found[kLanes] = {};
+    JF_UNROLL for (int k = 0; k < kRows; ++k) {
+      found[k] = reduce_parts<Reducer>(
+          0, width, [&](Vec total, Part lanes) JF_LAMBDA { return add(total, lanes, k); });
+    }
+    return *reinterpret_cast<const Unaligned<Real>*>(found);
+  }
   Vec totals[kRows];
   JF_UNROLL for (int k = 0; k < kRows; ++k) totals[k] = splat(Reducer::kIdentity);
   for_columns(width, [&](auto lanes) JF_LAMBDA {

@@ -79,8 +79,8 @@ JF_INLINE Vec sqrt(Vec x) {
   return x;
 }
 
-JF_INLINE Vec min(Vec a, Vec b) { return b < a ? b : a; }
-JF_INLINE Vec max(Vec a, Vec b) { return a < b ? b : a; }
+JF_INLINE Vec abs(Vec x) { return Vec(Bits(x) & ~Bits(splat(-0.0))); }
+JF_INLINE Vec sign(Vec x) { return x > 0 ? splat(1) : x < 0 ? splat(-1) : splat(0); }
 
 // The ways to combine terms, for numbers and for vectors. Max and Min keep a NaN.
 
@@ -130,6 +130,9 @@ struct Min : Merging<Min> {
     return unless_nan<T>(term < total ? term : total, term);
   }
 };
+
+JF_INLINE Vec min(Vec a, Vec b) { return Min::combine(a, b); }
+JF_INLINE Vec max(Vec a, Vec b) { return Max::combine(a, b); }
 
 // The lanes of `a` and then `b` are runs of kRun. Combines the two halves of each run.
 template <class Reducer, int kRun, int... kLane>

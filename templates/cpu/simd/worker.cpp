@@ -171,7 +171,7 @@ void run_team(Device& device, const Work& work, void (*kernel)(const void*, Work
     Worker worker(team, slots + task.index * stride);
     team.work(worker, work.tables, kernel, step);
   });
-  if (team.out_of_memory()) device.call.refuse("there is no memory for the values of a loop");
+  if (team.out_of_memory()) device.call.out_of_memory("the values of a loop");
 }
 
 }  // namespace jf

@@ -84,6 +84,13 @@ class Worker {
     return total;
   }
 
+  // `row` has the sums of a piece of a range, and is left with those of all pieces so far.
+  template <class T>
+  [[gnu::noinline]] void add_piece(int slot, T* row, i64 width, bool is_first) {
+    const Table<double> totals = table<double>(slot, 0, width);
+    for (i64 k = 0; k < width; ++k) row[k] = T(totals[k] = (is_first ? 0 : totals[k]) + row[k]);
+  }
+
  private:
   JF_INLINE static bool is_short(i64 start, i64 stop, i64 chunk) {
     return JF_LIKELY(stop <= start || u64(stop) - u64(start) <= u64(chunk));

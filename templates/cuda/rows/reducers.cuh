@@ -45,6 +45,51 @@ JF_DEVICE Row<T, kSize> combined(Row<T, kSize> a, Row<T, kSize> b) {
   return a;
 }
 
+// A float32 sum loses the last bits of its terms once it has grown. So every 256 terms, this moves
+// a thread's total into doubles. Most loops end before then, so the doubles must take no registers:
+// a rolled loop over them keeps them in memory. Other reductions need no help.
+template <class Reducer, class Total>
+struct LongSum {
+  JF_DEVICE void note(Total&, int = 1) {}
+  JF_DEVICE void finish(Total&) {}
+};
+
+template <int kSize>
+class LongFloatSum {
+ public:
+  // Follows the addition of so many terms, a power of two.
+  template <class Total>
+  JF_DEVICE void note(Total& total, int terms = 1) {
+    if ((terms_ += terms) % kPeriod) return;
+    float moved[kSize];
+    JF_EACH(k, kSize) moved[k] = at(total, k);
+    JF_EACH(k, kSize) at(total, k) = 0;
+#pragma unroll 1
+    for (int k = 0; k < kSize; ++k) aside_[k] = (terms_ == kPeriod ? 0 : aside_[k]) + moved[k];
+    terms_ = kPeriod;
+  }
+
+  template <class Total>
+  JF_DEVICE void finish(Total& total) {
+    if (terms_ < kPeriod) return;
+    JF_EACH(k, kSize) at(total, k) = float(aside_[k] + at(total, k));
+  }
+
+ private:
+  static constexpr unsigned kPeriod = 256;
+
+  JF_DEVICE static float& at(float& total, int) { return total; }
+  JF_DEVICE static float& at(Row<float, kSize>& total, int k) { return total[k]; }
+
+  unsigned terms_ = 0;
+  double aside_[kSize];
+};
+
+template <>
+struct LongSum<Sum, float> : LongFloatSum<1> {};
+template <int kSize>
+struct LongSum<Sum, Row<float, kSize>> : LongFloatSum<kSize> {};
+
 // The aligned run of 2^bits threads that this one is in.
 JF_DEVICE unsigned mask_of_run(int bits) {
   return kAllLanes >> (kWarp - (1 << bits)) << (lane_index() >> bits << bits);

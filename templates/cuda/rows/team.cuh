@@ -73,10 +73,13 @@ class Team {
   template <class Reducer, class T>
   JF_DEVICE T merged(T own, int stage, int chunk = 0) const {
     if (stage < phase_) {
+      LongSum<Reducer, T> long_sum;
 #pragma unroll 1
       for (int piece = group(); piece < pieces_; piece += groups()) {
         own = combined<Reducer>(own, partial<T>(piece, stage, chunk));
+        long_sum.note(own);
       }
+      long_sum.finish(own);
     }
     own = across<Reducer>(own, job_.lane_bits, job_.team_bits);
     if (stage == phase_ && group() == 0) partial<T>(piece_, stage, chunk) = own;

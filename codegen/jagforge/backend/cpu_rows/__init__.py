@@ -142,7 +142,9 @@ def kernel_of(op: Op, step: Step) -> Kernel:
     has_reals = any(e.kind is Kind.REAL for e in nodes)
 
     loadable = (*tensors.same, *tensors.widened) if has_reals else ()
-    access = Access(*(frozenset(e.name for e in found) for found in (loadable, tensors.indices)))
+    flags = frozenset(name for name, t in op.tensors.items() if t.element_kind is Kind.BOOL)
+    rows, ahead = (frozenset(e.name for e in found) for found in (loadable, tensors.indices))
+    access = Access(rows, ahead, flags)
     lowering = Lowering(simplify.labels, access, operands)
     scope = Scope(free, outer=outer)
     before = lowering.prepare(root, scope, untabled=outer)

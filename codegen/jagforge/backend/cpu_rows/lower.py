@@ -69,6 +69,7 @@ class Access:
 
     rows: frozenset[str]  # load and store vectors
     indices: frozenset[str]  # read ahead
+    flags: frozenset[str]  # load vectors of bools
 
 
 class Lowering:
@@ -107,9 +108,12 @@ class Lowering:
             guard = self._guard(root, use, scope)
             if stays_in_place(use.expr, guard):
                 continue
+            # A loop that only tells whether to compute a value early costs more than it saves.
+            if scope.has_loop(guard) and not (use.expr in ends or scope.has_loop(use.expr)):
+                continue
             if use.var:
                 self._define_table(use.expr, use.var, guard, scope, body)
-            elif use.expr in ends or scope.has_loop(use.expr) or not scope.has_loop(guard):
+            else:
                 self._define_number(use.expr, guard, scope, body)
         return body
 
@@ -150,11 +154,15 @@ class Lowering:
         scope.values[expr] = name
         scope.partial |= {expr} if guard is not p.TRUE and expr.kind not in FLOATS else set()
 
+    def _slot(self) -> Expr:
+        """The number of a further piece of each worker's memory."""
+        self.tables += 1
+        return p.const(self.tables - 1)
+
     def _define_table(
         self, expr: Expr, var: Expr, guard: Expr, scope: Scope, body: list[Statement]
     ) -> None:
-        name = self.name_for(expr)
-        slot, self.tables = p.const(self.tables), self.tables + 1
+        name, slot = self.name_for(expr), self._slot()
         taken = code("worker_.table<{T}>({0}, {1}, {2})", slot, *_range(var, scope), kind=expr.kind)
         # Ahead of the last condition, so that the next can join that if it is the same.
         ahead = bool(body) and isinstance(body[-1], If) and scope.partial.isdisjoint(var.args)
@@ -230,7 +238,7 @@ class Lowering:
         def new_name(expr: Expr) -> Expr:
             return self.enter(var, scope).values[var] if expr is var else self.name_for(expr)
 
-        return Vectors(roots, var, lanes, scope, self.access.rows, new_name)
+        return Vectors(roots, var, lanes, scope, self.access.rows, self.access.flags, new_name)
 
     def _store_rows(self, part: Expr, column: Expr, scope: Scope) -> list[Statement]:
         """Nothing, unless all of its stores can be made a vector at a time."""
@@ -315,12 +323,16 @@ class Lowering:
         var, width = reduction.args[1], number(column.stop, scope)
         in_memory = scope.has_loop(reduction.args[0])
         write = self._reduce_in_memory if in_memory else self._reduce_in_registers
-        if not _is_shared(var, scope):
+        shared = _is_shared(var, scope)
+        if not shared and not (reduction.value is p.SUM and _may_be_long(var)):
             return write(row, reduction, column, *_range(var, scope), scope)
         body = write(row, reduction, column, FIRST, LAST, scope)
-        function = f"worker_.reduce_rows<{REDUCERS[reduction.value]}>"
-        params = (*_PART, "jf::Table<real> part_")
-        return [Evaluate(Closure(function, (*_range(var, scope), row, width), params, body, False))]
+        args, params = (*_range(var, scope), row, width), (*_PART, "jf::Table<real> part_")
+        if shared:
+            function = f"worker_.reduce_rows<{REDUCERS[reduction.value]}>"
+            return [Evaluate(Closure(function, args, params, body, False))]
+        memory = (_named("worker_"), self._slot())
+        return [Evaluate(Closure("simd::sum_rows", (*memory, *args), params[1:], body))]
 
     def _terms(
         self,
@@ -436,9 +448,11 @@ class Lowering:
                 return [Assign(total, p.add(total, value))]
             return [Assign(total, code(f"{reducer}::combine<{type_}>({{0}}, {{1}})", total, value))]
 
-        body.append(Define(type_, total, expr.value.identity(expr.kind), mutable=True))
+        widened = expr.kind is Kind.REAL and expr.value is p.SUM  # or a long one would lose bits
+        identity = expr.value.identity(expr.kind)
+        body.append(Define("double" if widened else type_, total, identity, mutable=True))
         body += self.loop(var, term, add)(start, stop, scope)
-        return total
+        return code("real({0})", total) if widened else total
 
     def _fold(self, fold: Expr, scope: Scope, body: list[Statement]) -> Expr:
         """It uses no name from outside but the variables, as no liveness counts what is in it."""
@@ -468,8 +482,13 @@ def _has_nest(body: Expr, scope: Scope) -> bool:
     return any(e.op.binds and e.args[-1].op is p.INDEX for e in scope.remaining(body))
 
 
+def _may_be_long(var: Expr) -> bool:
+    """Whether it can have more than a Worker's chunk of iterations."""
+    return var.stop.high - var.start.low > 256
+
+
 def _is_shared(var: Expr, scope: Scope) -> bool:
-    return scope.shares and var.op is p.INDEX and var.stop.high - var.start.low > 256
+    return scope.shares and var.op is p.INDEX and _may_be_long(var)
 
 
 def _for_vectors(var: Expr, start: Expr, stop: Expr, body: list[Statement]) -> Statement:

@@ -118,7 +118,14 @@ def _deserves_table(use: Use, uses: _Uses, left: list[Expr]) -> bool:
     costly = any(part.op.binds or is_function(part) for part in left)
     repeated = any(var.op is p.INDEX for loop in loops for var in loop.inner)
     if use.var and use.var.op is p.COLUMN:
-        computed = expr.kind is Kind.REAL and expr.op in (p.ADD, p.SUB, p.MUL, p.QUOTIENT, p.SELECT)
+        computed = expr.kind is Kind.REAL and expr.op in (
+            p.ADD,
+            p.SUB,
+            p.NEGATE,
+            p.MUL,
+            p.QUOTIENT,
+            p.SELECT,
+        )
         saves = (costly and len(loops) > 1) or ((costly or computed) and repeated)
         return bool(expr.op.binds) or (saves and uses.is_outermost(use))
     in_row_reduction = any(loop.inner for loop in loops)  # which runs once for each block

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Container
 
 from ...ir import primitives as p
+from ...ir.analysis import root_name
 from ...ir.expr import Expr, Kind, Syntax
 from ..rows.scope import Scope
 from ..rows.tree import is_function
@@ -79,10 +80,11 @@ class Vectors:
         lanes: Expr,
         scope: Scope,
         loadable: Container[str],
+        flags: Container[str],
         new_name: Callable[[Expr], Expr],
     ) -> None:
         self.var, self.lanes, self.scope = var, lanes, scope
-        self.loadable, self.new_name = loadable, new_name
+        self.loadable, self.flags, self.new_name = loadable, flags, new_name
         self.body: list[Statement] = []
         self._done: dict[Expr, Expr] = {}
         nodes = {expr for root in roots for expr in scope.remaining(root)}
@@ -132,6 +134,9 @@ class Vectors:
             return self(expr.args[0])
         load = expr.args[0].core if expr.op is p.CONVERT else expr
         start = row_of(load.args[1], self.var, self.scope) if load.op is p.LOAD else None
+        if start and root_name(load) in self.flags and not self._varies(load.args[0]):
+            where = (number(part, self.scope) for part in (load.args[0], start))
+            return code("simd::load({0}, {1}, {2})", *where, self.lanes)
         if start and (tensor := self._viewed(load.args[0])):
             return code("{0}.load({1}, {2})", tensor, number(start, self.scope), self.lanes)
         if expr.op in OPERATORS:

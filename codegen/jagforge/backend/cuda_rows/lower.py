@@ -195,8 +195,8 @@ class Lowering(Values):
         self.turning = None if stage is not None else self.turning
         lines += ["JF_TWICE" if innermost else "JF_ROLLED", *braced(f"for ({head})", body)]
 
-    def _total(self, expr: Expr, lines: Lines) -> str:
-        """Declares what a reduction adds to."""
+    def _total(self, expr: Expr, lines: Lines) -> tuple[str, str]:
+        """Declares what a reduction adds to and, for a sum of reals, what keeps that accurate."""
         name, element = self._fresh(self._stem(expr)), _total_type(expr)
         identity = self.cpp(expr.value.identity(expr.kind))
         self._count(element)
@@ -204,7 +204,11 @@ class Lowering(Values):
             lines += [f"{row_of(element)} {name};", assignment(name, identity, is_row=True)]
         else:
             lines.append(f"{element} {name} = {identity};")
-        return name
+        if expr.value is not p.SUM or expr.kind is not Kind.REAL:
+            return name, ""
+        long_sum = self._fresh(f"{name.rstrip('_')}_long_")
+        lines.append(f"jf::teams::LongSum<jf::teams::Sum, decltype({name})> {long_sum};")
+        return name, long_sum
 
     def _addition(self, expr: Expr, total: str, term: Expr, scope: Scope, lines: Lines) -> str:
         value = self.cpp(self.value(term, scope, lines))
@@ -216,14 +220,18 @@ class Lowering(Values):
         return text(f"jf::teams::saturated({total})" if is_exact else total, expr.kind)
 
     def _reduce(self, expr: Expr, stage: int | None, scope: Scope, lines: Lines) -> Expr:
-        name = self._total(expr, lines)
+        name, long_sum = self._total(expr, lines)
         total = name + "[k_]" * bool(expr.column)
 
         def finish(term: Expr, inner: Scope, body: Lines) -> None:
             statement = self._addition(expr, total, term, inner, body)
             body.append(each(statement) if expr.column else statement)
+            if long_sum:
+                body.append(f"{long_sum}.note({name});")
 
         self._loop(expr, stage, scope, lines, finish)
+        if long_sum:
+            lines.append(f"{long_sum}.finish({name});")
         if stage is not None:
             where = f"{stage}, columns_.chunk" if expr.column else stage
             lines.append(f"{name} = team_.merged<{_REDUCERS[expr.value]}>({name}, {where});")
@@ -236,13 +244,17 @@ class Lowering(Values):
             result = self._reduce(expr, stage, scope, lines)
             lines += self._end(stage)
             return result
-        name = self._total(expr, lines)
+        name, long_sum = self._total(expr, lines)
 
         def write(inner: Scope, body: Lines) -> None:
             statement = self._addition(expr, name, term, inner, body)
             body.append(each(f"if (columns_.has(k_)) {statement}"))
+            if long_sum:
+                body.append(f"{long_sum}.note({name}, size_);")
 
         self._along(var, scope, lines, write)
+        if long_sum:
+            lines.append(f"{long_sum}.finish({name});")
         lines.append(f"{name} = team_.along_row<{_REDUCERS[expr.value]}>({name});")
         return self._result(expr, name)
 

@@ -12,7 +12,7 @@ void op__backward__gather_pool_7_rows(jf::Device& device, const jf::Tensor& grad
   const i64 bytes_ = jf::bytes_touched({weights, offsets, grad_weights_, grad_pooled_, row_, term_, term2_}, {ids}, {table}, 1);
   const jf::Work work_ = {B, bytes_, 1};
   if (jf::holds_double(grad_pooled_)) return jf::compute_in_double(device, operands_, work_);
-  jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands_, work_, {weights, grad_weights_, grad_pooled_, table}, {});
+  jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands_, work_, {grad_pooled_, table}, {});
 }
 
 }  // namespace jagforge_ops::steps

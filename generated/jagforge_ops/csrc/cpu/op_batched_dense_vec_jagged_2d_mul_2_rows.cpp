@@ -10,7 +10,7 @@ namespace jagforge_ops::steps {
 void op_batched_dense_vec_jagged_2d_mul_2_rows(jf::Device& device, const jf::Tensor& pooled, i64 B, i64 R, i64 W, const jf::Tensor& a_offsets, i64 M, const jf::Tensor& v, const jf::Tensor& a_values) {
   const op_batched_dense_vec_jagged_2d_mul_2_rows_cpu::Operands_ operands_ = {pooled, B, R, W, a_offsets, M, v, a_values};
   const i64 bytes_ = jf::bytes_touched({pooled, a_offsets, v, a_values}, {}, {}, 16);
-  const jf::Work work_ = {B, bytes_, 1};
+  const jf::Work work_ = {B, bytes_, 2};
   if (jf::holds_double(a_values)) return jf::compute_in_double(device, operands_, work_);
   jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands_, work_, {pooled, v, a_values}, {});
 }

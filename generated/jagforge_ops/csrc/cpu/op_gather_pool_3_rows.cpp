@@ -12,7 +12,7 @@ void op_gather_pool_3_rows(jf::Device& device, const jf::Tensor& pooled, i64 D, 
   const i64 bytes_ = jf::bytes_touched({pooled, offsets, weights}, {ids}, {table}, 1);
   const jf::Work work_ = {B, bytes_, 1};
   if (jf::holds_double(table)) return jf::compute_in_double(device, operands_, work_);
-  jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands_, work_, {pooled, weights, table}, {});
+  jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands_, work_, {pooled, table}, {});
 }
 
 }  // namespace jagforge_ops::steps

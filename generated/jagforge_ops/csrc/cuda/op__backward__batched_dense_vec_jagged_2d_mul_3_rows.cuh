@@ -79,12 +79,15 @@ struct op__backward__batched_dense_vec_jagged_2d_mul_3_rows_step1 {
           real sum_{};
           if (i_place_ < a_offsets_sub_ && a_offsets_add_ - i_start_ < M) {
             real sum2_ = real(0.0);
+            jf::teams::LongSum<jf::teams::Sum, decltype(sum2_)> sum2_long_;
             JF_ROLLED
             for (auto columns_ = team_.columns<Format_>(W_div_); columns_.remain(); ++columns_.chunk) {
               const auto grad_pooled_at2_ = Format_::Own::load(grad_pooled_, (b * h_stop_ + h_) * W_div_, columns_);
               const auto a_values_at_ = Format_::Own::load(a_values, (a_offsets_add_ * h_stop_ + h_) * W_div_, columns_);
               JF_EACH(k_, size_) if (columns_.has(k_)) sum2_ = jf::teams::Sum::of<real>(sum2_, grad_pooled_at2_[k_] * a_values_at_[k_]);
+              sum2_long_.note(sum2_, size_);
             }
+            sum2_long_.finish(sum2_);
             sum2_ = team_.along_row<jf::teams::Sum>(sum2_);
             sum_ = sum2_;
           }

@@ -31,6 +31,7 @@ struct op__backward__gather_dot_3_rows_step1 {
       for (auto columns_ = team_.columns<Format_>(D); columns_.remain(); ++columns_.chunk) {
         jf::teams::Row<real, size_> sum2_;
         JF_EACH(k_, size_) sum2_[k_] = real(0.0);
+        jf::teams::LongSum<jf::teams::Sum, decltype(sum2_)> sum2_long_;
         JF_TWICE
         for (auto turn_ = team_.first_turn(0); turn_.position < jf::teams::length(0, K); turn_.advance()) {
           const i64 k = 0 + turn_.position;
@@ -40,7 +41,9 @@ struct op__backward__gather_dot_3_rows_step1 {
           const i64 ids_at_ = ids[b_at_];
           const auto table_at_ = Format_::Own::load(table, ids_at_ * D, columns_);
           JF_EACH(k_, size_) sum2_[k_] = jf::teams::Sum::of<real>(sum2_[k_], grad_scores_convert_ * table_at_[k_]);
+          sum2_long_.note(sum2_);
         }
+        sum2_long_.finish(sum2_);
         sum2_ = team_.merged<jf::teams::Sum>(sum2_, 0, columns_.chunk);
         jf::teams::Row<real, size_> part_;
         JF_EACH(k_, size_) part_[k_] = sum2_[k_];

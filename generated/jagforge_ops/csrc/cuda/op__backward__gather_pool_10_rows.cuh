@@ -27,6 +27,7 @@ struct op__backward__gather_pool_10_rows_step1 {
     for (auto columns_ = team_.columns<Format_>(D); columns_.remain(); ++columns_.chunk) {
       jf::teams::Row<real, size_> sum2_;
       JF_EACH(k_, size_) sum2_[k_] = real(0.0);
+      jf::teams::LongSum<jf::teams::Sum, decltype(sum2_)> sum2_long_;
       JF_TWICE
       for (auto turn_ = team_.first_turn(0); turn_.position < jf::teams::length(term3_start_, term3_stop_); turn_.advance()) {
         const i64 term3_ = term3_start_ + turn_.position;
@@ -34,7 +35,9 @@ struct op__backward__gather_pool_10_rows_step1 {
         const real grouped2_convert_ = real(grouped2_[term3_]);
         const auto grad_pooled_at_ = Format_::Own::load(grad_pooled_, grouped_at_ * D, columns_);
         JF_EACH(k_, size_) sum2_[k_] = jf::teams::Sum::of<real>(sum2_[k_], grad_pooled_at_[k_] * grouped2_convert_);
+        sum2_long_.note(sum2_);
       }
+      sum2_long_.finish(sum2_);
       sum2_ = team_.merged<jf::teams::Sum>(sum2_, 0, columns_.chunk);
       jf::teams::Row<real, size_> part_;
       JF_EACH(k_, size_) part_[k_] = sum2_[k_];

@@ -41,12 +41,15 @@ struct op__backward__gather_pool_7_rows_step1 {
         real sum_{};
         if (wants_weights_and_) {
           real sum2_ = real(0.0);
+          jf::teams::LongSum<jf::teams::Sum, decltype(sum2_)> sum2_long_;
           JF_ROLLED
           for (auto columns_ = team_.columns<Format_>(D); columns_.remain(); ++columns_.chunk) {
             const auto grad_pooled_at_ = Format_::Own::load(grad_pooled_, b * D, columns_);
             const auto table_at_ = Format_::Own::load(table, ids_at_ * D, columns_);
             JF_EACH(k_, size_) if (columns_.has(k_)) sum2_ = jf::teams::Sum::of<real>(sum2_, grad_pooled_at_[k_] * table_at_[k_]);
+            sum2_long_.note(sum2_, size_);
           }
+          sum2_long_.finish(sum2_);
           sum2_ = team_.along_row<jf::teams::Sum>(sum2_);
           sum_ = sum2_;
         }
@@ -56,13 +59,7 @@ struct op__backward__gather_pool_7_rows_step1 {
         if (wants_table_) {
           if (team_.lane() == 0) row_.store(i, ids_at_ + 1);
           if (team_.lane() == 0) term_.store(i, b);
-          double weight;
-          if (weights.present) {
-            const auto weights_at_ = Format_::Own::load(weights, i);
-            weight = double(weights_at_);
-          } else {
-            weight = 1.0;
-          }
+          const double weight = weights.present ? weights[i] : 1.0;
           if (team_.lane() == 0) term2_.store(i, double(real(weight)));
         }
       }

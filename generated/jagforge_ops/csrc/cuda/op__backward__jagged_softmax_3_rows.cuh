@@ -31,11 +31,12 @@ struct op__backward__jagged_softmax_3_rows_step1 {
       for (auto columns_ = team_.columns<Format_>(D); columns_.remain(); ++columns_.chunk) {
         jf::teams::Row<real, size_> sum3_;
         JF_EACH(k_, size_) sum3_[k_] = real(0.0);
+        jf::teams::LongSum<jf::teams::Sum, decltype(sum3_)> sum3_long_;
         JF_TWICE
         for (auto turn_ = team_.first_turn(0); turn_.position < jf::teams::length(i_start_, i_stop_); turn_.advance()) {
           const i64 i = i_start_ + turn_.position;
           const bool i_lt_ = i - i_start_ < max_L;
-          jf::teams::Row<real, size_> value_if_;
+          jf::teams::Row<real, size_> grad_shares_if_;
           if (i_lt_) {
             const auto grad_shares_at_ = Format_::Own::load(grad_shares_, i * D, columns_);
             const auto mass = Format_::Wide::load(sum_, b * D, columns_);
@@ -45,12 +46,14 @@ struct op__backward__jagged_softmax_3_rows_step1 {
             const auto top = Format_::Wide::load(max_, b * D, columns_);
             jf::teams::Row<real, size_> values_exp_;
             JF_EACH(k_, size_) values_exp_[k_] = ::exp(values_at_[k_] - top[k_]);
-            JF_EACH(k_, size_) value_if_[k_] = real(0.0) - grad_shares_quotient_[k_] * (values_exp_[k_] / mass[k_]);
+            JF_EACH(k_, size_) grad_shares_if_[k_] = -(grad_shares_quotient_[k_] * (values_exp_[k_] / mass[k_]));
           } else {
-            JF_EACH(k_, size_) value_if_[k_] = real(0.0);
+            JF_EACH(k_, size_) grad_shares_if_[k_] = real(0.0);
           }
-          JF_EACH(k_, size_) sum3_[k_] = jf::teams::Sum::of<real>(sum3_[k_], value_if_[k_]);
+          JF_EACH(k_, size_) sum3_[k_] = jf::teams::Sum::of<real>(sum3_[k_], grad_shares_if_[k_]);
+          sum3_long_.note(sum3_);
         }
+        sum3_long_.finish(sum3_);
         sum3_ = team_.merged<jf::teams::Sum>(sum3_, 0, columns_.chunk);
         jf::teams::Row<real, size_> part_;
         JF_EACH(k_, size_) part_[k_] = sum3_[k_];
@@ -66,41 +69,41 @@ struct op__backward__jagged_softmax_3_rows_step1 {
       const bool i_lt2_ = i_ - i_start_ < max_L;
       JF_ROLLED
       for (auto columns_ = team_.columns<Format_>(D); columns_.remain(); ++columns_.chunk) {
-        jf::teams::Row<real, size_> grad_shares_if2_;
+        jf::teams::Row<real, size_> grad_shares_if5_;
         if (i_lt2_) {
-          jf::teams::Row<real, size_> grad_shares_if_;
+          jf::teams::Row<real, size_> grad_shares_if2_;
           if (i_lt2_) {
             const auto grad_shares_at2_ = Format_::Own::load(grad_shares_, i_ * D, columns_);
             const auto mass_ = Format_::Wide::load(sum_, b * D, columns_);
             jf::teams::Row<real, size_> grad_shares_quotient2_;
             JF_EACH(k_, size_) grad_shares_quotient2_[k_] = grad_shares_at2_[k_] / mass_[k_];
-            JF_EACH(k_, size_) grad_shares_if_[k_] = grad_shares_quotient2_[k_];
+            JF_EACH(k_, size_) grad_shares_if2_[k_] = grad_shares_quotient2_[k_];
           } else {
-            JF_EACH(k_, size_) grad_shares_if_[k_] = real(0.0);
+            JF_EACH(k_, size_) grad_shares_if2_[k_] = real(0.0);
           }
-          jf::teams::Row<real, size_> value_if3_;
+          jf::teams::Row<real, size_> grad_shares_if4_;
           if (x_offsets_and_) {
-            jf::teams::Row<real, size_> value_if2_;
+            jf::teams::Row<real, size_> grad_shares_if3_;
             if (i_lt2_) {
               const auto sum4_ = sum2_.get(team_, columns_.chunk);
-              JF_EACH(k_, size_) value_if2_[k_] = sum4_[k_];
+              JF_EACH(k_, size_) grad_shares_if3_[k_] = sum4_[k_];
             } else {
-              JF_EACH(k_, size_) value_if2_[k_] = real(0.0);
+              JF_EACH(k_, size_) grad_shares_if3_[k_] = real(0.0);
             }
-            JF_EACH(k_, size_) value_if3_[k_] = value_if2_[k_];
+            JF_EACH(k_, size_) grad_shares_if4_[k_] = grad_shares_if3_[k_];
           } else {
-            JF_EACH(k_, size_) value_if3_[k_] = real(0.0);
+            JF_EACH(k_, size_) grad_shares_if4_[k_] = real(0.0);
           }
           const auto values_at2_ = Format_::Own::load(values, i_ * D, columns_);
           const auto top_ = Format_::Wide::load(max_, b * D, columns_);
           jf::teams::Row<real, size_> values_exp2_;
           JF_EACH(k_, size_) values_exp2_[k_] = ::exp(values_at2_[k_] - top_[k_]);
-          JF_EACH(k_, size_) grad_shares_if2_[k_] = (grad_shares_if_[k_] + value_if3_[k_]) * values_exp2_[k_];
+          JF_EACH(k_, size_) grad_shares_if5_[k_] = (grad_shares_if2_[k_] + grad_shares_if4_[k_]) * values_exp2_[k_];
         } else {
-          JF_EACH(k_, size_) grad_shares_if2_[k_] = real(0.0);
+          JF_EACH(k_, size_) grad_shares_if5_[k_] = real(0.0);
         }
         jf::teams::Row<real, size_> grad_values_row_;
-        JF_EACH(k_, size_) grad_values_row_[k_] = grad_shares_if2_[k_];
+        JF_EACH(k_, size_) grad_values_row_[k_] = grad_shares_if5_[k_];
         Format_::Own::store(grad_values_, i_ * D, columns_, grad_values_row_);
       }
     }

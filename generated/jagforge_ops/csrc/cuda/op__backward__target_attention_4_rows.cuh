@@ -41,28 +41,35 @@ struct op__backward__target_attention_4_rows_step1 {
     if (wants_query_ || (wants_values_ || wants_keys_) && wants_keys_) {
       if (!team_.reaches(0) || team_.cuts(outer_, jf::teams::length(i_start_, i_stop_))) return;
       real sum3_ = real(0.0);
+      jf::teams::LongSum<jf::teams::Sum, decltype(sum3_)> sum3_long_;
       JF_ROLLED
       for (auto turn_ = team_.first_turn(0); turn_.position < jf::teams::length(i_start_, i_stop_); turn_.advance()) {
         const i64 i = i_start_ + turn_.position;
         real sum4_;
         real sum5_ = real(0.0);
+        jf::teams::LongSum<jf::teams::Sum, decltype(sum5_)> sum5_long_;
         JF_ROLLED
         for (auto columns_ = team_.columns<Format_>(E); columns_.remain(); ++columns_.chunk) {
           const auto grad_pooled_at_ = Format_::Own::load(grad_pooled_, b * E, columns_);
           const auto values_at_ = Format_::Own::load(values, i * E, columns_);
           JF_EACH(k_, size_) if (columns_.has(k_)) sum5_ = jf::teams::Sum::of<real>(sum5_, grad_pooled_at_[k_] * values_at_[k_]);
+          sum5_long_.note(sum5_, size_);
         }
+        sum5_long_.finish(sum5_);
         sum5_ = team_.along_row<jf::teams::Sum>(sum5_);
         sum4_ = sum5_;
         sum_memo_.keep(team_, turn_, sum4_);
         real sum6_;
         real sum7_ = real(0.0);
+        jf::teams::LongSum<jf::teams::Sum, decltype(sum7_)> sum7_long_;
         JF_ROLLED
         for (auto columns_ = team_.columns<Format_>(D); columns_.remain(); ++columns_.chunk) {
           const auto query_at_ = Format_::Own::load(query, b * D, columns_);
           const auto keys_at_ = Format_::Own::load(keys, i * D, columns_);
           JF_EACH(k_, size_) if (columns_.has(k_)) sum7_ = jf::teams::Sum::of<real>(sum7_, query_at_[k_] * keys_at_[k_]);
+          sum7_long_.note(sum7_, size_);
         }
+        sum7_long_.finish(sum7_);
         sum7_ = team_.along_row<jf::teams::Sum>(sum7_);
         sum6_ = sum7_;
         sum_memo2_.keep(team_, turn_, sum6_);
@@ -70,8 +77,10 @@ struct op__backward__target_attention_4_rows_step1 {
         const real score = real(scale) * sum6_;
         const real scale_exp_ = ::exp(score - top);
         const real scale_quotient_ = scale_exp_ / mass;
-        sum3_ = jf::teams::Sum::of<real>(sum3_, real(0.0) - grad_pooled_quotient_ * scale_quotient_);
+        sum3_ = jf::teams::Sum::of<real>(sum3_, -(grad_pooled_quotient_ * scale_quotient_));
+        sum3_long_.note(sum3_);
       }
+      sum3_long_.finish(sum3_);
       sum3_ = team_.merged<jf::teams::Sum>(sum3_, 0);
       if (team_.ends_with(0)) return;
       sum2_ = sum3_;
@@ -83,18 +92,22 @@ struct op__backward__target_attention_4_rows_step1 {
       for (auto columns_ = team_.columns<Format_>(D); columns_.remain(); ++columns_.chunk) {
         jf::teams::Row<real, size_> sum9_;
         JF_EACH(k_, size_) sum9_[k_] = real(0.0);
+        jf::teams::LongSum<jf::teams::Sum, decltype(sum9_)> sum9_long_;
         JF_ROLLED
         for (auto turn_ = team_.first_turn(1); turn_.position < jf::teams::length(i_start_, i_stop_); turn_.advance()) {
           const i64 i_ = i_start_ + turn_.position;
           real sum10_ = sum_memo_.recall(team_, turn_);
           if (sum10_ != sum10_) {
             real sum11_ = real(0.0);
+            jf::teams::LongSum<jf::teams::Sum, decltype(sum11_)> sum11_long_;
             JF_ROLLED
             for (auto columns_ = team_.columns<Format_>(E); columns_.remain(); ++columns_.chunk) {
               const auto grad_pooled_at2_ = Format_::Own::load(grad_pooled_, b * E, columns_);
               const auto values_at2_ = Format_::Own::load(values, i_ * E, columns_);
               JF_EACH(k_, size_) if (columns_.has(k_)) sum11_ = jf::teams::Sum::of<real>(sum11_, grad_pooled_at2_[k_] * values_at2_[k_]);
+              sum11_long_.note(sum11_, size_);
             }
+            sum11_long_.finish(sum11_);
             sum11_ = team_.along_row<jf::teams::Sum>(sum11_);
             sum10_ = sum11_;
             sum_memo_.keep(team_, turn_, sum10_);
@@ -102,12 +115,15 @@ struct op__backward__target_attention_4_rows_step1 {
           real sum12_ = sum_memo2_.recall(team_, turn_);
           if (sum12_ != sum12_) {
             real sum13_ = real(0.0);
+            jf::teams::LongSum<jf::teams::Sum, decltype(sum13_)> sum13_long_;
             JF_ROLLED
             for (auto columns_ = team_.columns<Format_>(D); columns_.remain(); ++columns_.chunk) {
               const auto query_at2_ = Format_::Own::load(query, b * D, columns_);
               const auto keys_at2_ = Format_::Own::load(keys, i_ * D, columns_);
               JF_EACH(k_, size_) if (columns_.has(k_)) sum13_ = jf::teams::Sum::of<real>(sum13_, query_at2_[k_] * keys_at2_[k_]);
+              sum13_long_.note(sum13_, size_);
             }
+            sum13_long_.finish(sum13_);
             sum13_ = team_.along_row<jf::teams::Sum>(sum13_);
             sum12_ = sum13_;
             sum_memo2_.keep(team_, turn_, sum12_);
@@ -118,7 +134,9 @@ struct op__backward__target_attention_4_rows_step1 {
           const real grad_pooled_mul_ = (grad_pooled_quotient2_ + sum2_) * scale_exp2_ * real(scale);
           const auto keys_at3_ = Format_::Own::load(keys, i_ * D, columns_);
           JF_EACH(k_, size_) sum9_[k_] = jf::teams::Sum::of<real>(sum9_[k_], grad_pooled_mul_ * keys_at3_[k_]);
+          sum9_long_.note(sum9_);
         }
+        sum9_long_.finish(sum9_);
         sum9_ = team_.merged<jf::teams::Sum>(sum9_, 1, columns_.chunk);
         jf::teams::Row<real, size_> part_;
         JF_EACH(k_, size_) part_[k_] = sum9_[k_];
@@ -137,12 +155,15 @@ struct op__backward__target_attention_4_rows_step1 {
           real sum15_ = sum_memo2_.recall(team_, turn_);
           if (sum15_ != sum15_) {
             real sum16_ = real(0.0);
+            jf::teams::LongSum<jf::teams::Sum, decltype(sum16_)> sum16_long_;
             JF_ROLLED
             for (auto columns_ = team_.columns<Format_>(D); columns_.remain(); ++columns_.chunk) {
               const auto query_at3_ = Format_::Own::load(query, b * D, columns_);
               const auto keys_at4_ = Format_::Own::load(keys, i2_ * D, columns_);
               JF_EACH(k_, size_) if (columns_.has(k_)) sum16_ = jf::teams::Sum::of<real>(sum16_, query_at3_[k_] * keys_at4_[k_]);
+              sum16_long_.note(sum16_, size_);
             }
+            sum16_long_.finish(sum16_);
             sum16_ = team_.along_row<jf::teams::Sum>(sum16_);
             sum15_ = sum16_;
             sum_memo2_.keep(team_, turn_, sum15_);
@@ -157,12 +178,15 @@ struct op__backward__target_attention_4_rows_step1 {
           real sum18_ = sum_memo_.recall(team_, turn_);
           if (sum18_ != sum18_) {
             real sum19_ = real(0.0);
+            jf::teams::LongSum<jf::teams::Sum, decltype(sum19_)> sum19_long_;
             JF_ROLLED
             for (auto columns_ = team_.columns<Format_>(E); columns_.remain(); ++columns_.chunk) {
               const auto grad_pooled_at3_ = Format_::Own::load(grad_pooled_, b * E, columns_);
               const auto values_at3_ = Format_::Own::load(values, i2_ * E, columns_);
               JF_EACH(k_, size_) if (columns_.has(k_)) sum19_ = jf::teams::Sum::of<real>(sum19_, grad_pooled_at3_[k_] * values_at3_[k_]);
+              sum19_long_.note(sum19_, size_);
             }
+            sum19_long_.finish(sum19_);
             sum19_ = team_.along_row<jf::teams::Sum>(sum19_);
             sum18_ = sum19_;
             sum_memo_.keep(team_, turn_, sum18_);

@@ -53,6 +53,7 @@ struct op__keep__jagged_softmax_3_rows_step1 {
     for (auto columns_ = team_.columns<Format_>(D); columns_.remain(); ++columns_.chunk) {
       jf::teams::Row<real, size_> mass_;
       JF_EACH(k_, size_) mass_[k_] = real(0.0);
+      jf::teams::LongSum<jf::teams::Sum, decltype(mass_)> mass_long_;
       JF_TWICE
       for (auto turn_ = team_.first_turn(1); turn_.position < jf::teams::length(i_start_, i_stop_); turn_.advance()) {
         const i64 i_ = i_start_ + turn_.position;
@@ -68,7 +69,9 @@ struct op__keep__jagged_softmax_3_rows_step1 {
           JF_EACH(k_, size_) values_if2_[k_] = real(0.0);
         }
         JF_EACH(k_, size_) mass_[k_] = jf::teams::Sum::of<real>(mass_[k_], values_if2_[k_]);
+        mass_long_.note(mass_);
       }
+      mass_long_.finish(mass_);
       mass_ = team_.merged<jf::teams::Sum>(mass_, 1, columns_.chunk);
       jf::teams::Row<real, size_> part2_;
       JF_EACH(k_, size_) part2_[k_] = mass_[k_];

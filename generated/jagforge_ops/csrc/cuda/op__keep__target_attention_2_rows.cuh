@@ -34,12 +34,15 @@ struct op__keep__target_attention_2_rows_step1 {
       const i64 i = i_start_ + turn_.position;
       real sum2_;
       real sum3_ = real(0.0);
+      jf::teams::LongSum<jf::teams::Sum, decltype(sum3_)> sum3_long_;
       JF_ROLLED
       for (auto columns_ = team_.columns<Format_>(D); columns_.remain(); ++columns_.chunk) {
         const auto query_at_ = Format_::Own::load(query, b * D, columns_);
         const auto keys_at_ = Format_::Own::load(keys, i * D, columns_);
         JF_EACH(k_, size_) if (columns_.has(k_)) sum3_ = jf::teams::Sum::of<real>(sum3_, query_at_[k_] * keys_at_[k_]);
+        sum3_long_.note(sum3_, size_);
       }
+      sum3_long_.finish(sum3_);
       sum3_ = team_.along_row<jf::teams::Sum>(sum3_);
       sum2_ = sum3_;
       sum_memo_.keep(team_, turn_, sum2_);
@@ -50,18 +53,22 @@ struct op__keep__target_attention_2_rows_step1 {
     if (team_.ends_with(0)) return;
     if (!team_.reaches(1) || team_.cuts(outer_, jf::teams::length(i_start_, i_stop_))) return;
     real mass = real(0.0);
+    jf::teams::LongSum<jf::teams::Sum, decltype(mass)> mass_long_;
     JF_ROLLED
     for (auto turn_ = team_.first_turn(1); turn_.position < jf::teams::length(i_start_, i_stop_); turn_.advance()) {
       const i64 i_ = i_start_ + turn_.position;
       real sum4_ = sum_memo_.recall(team_, turn_);
       if (sum4_ != sum4_) {
         real sum5_ = real(0.0);
+        jf::teams::LongSum<jf::teams::Sum, decltype(sum5_)> sum5_long_;
         JF_ROLLED
         for (auto columns_ = team_.columns<Format_>(D); columns_.remain(); ++columns_.chunk) {
           const auto query_at2_ = Format_::Own::load(query, b * D, columns_);
           const auto keys_at2_ = Format_::Own::load(keys, i_ * D, columns_);
           JF_EACH(k_, size_) if (columns_.has(k_)) sum5_ = jf::teams::Sum::of<real>(sum5_, query_at2_[k_] * keys_at2_[k_]);
+          sum5_long_.note(sum5_, size_);
         }
+        sum5_long_.finish(sum5_);
         sum5_ = team_.along_row<jf::teams::Sum>(sum5_);
         sum4_ = sum5_;
         sum_memo_.keep(team_, turn_, sum4_);
@@ -69,7 +76,9 @@ struct op__keep__target_attention_2_rows_step1 {
       const real score_ = real(scale) * sum4_;
       const real scale_exp_ = ::exp(score_ - top);
       mass = jf::teams::Sum::of<real>(mass, scale_exp_);
+      mass_long_.note(mass);
     }
+    mass_long_.finish(mass);
     mass = team_.merged<jf::teams::Sum>(mass, 1);
     if (team_.ends_with(1)) return;
     jf::teams::Table<jf::teams::Row<real, size_>, 0> sum6_;
@@ -78,18 +87,22 @@ struct op__keep__target_attention_2_rows_step1 {
     for (auto columns_ = team_.columns<Format_>(E); columns_.remain(); ++columns_.chunk) {
       jf::teams::Row<real, size_> sum7_;
       JF_EACH(k_, size_) sum7_[k_] = real(0.0);
+      jf::teams::LongSum<jf::teams::Sum, decltype(sum7_)> sum7_long_;
       JF_ROLLED
       for (auto turn_ = team_.first_turn(2); turn_.position < jf::teams::length(i_start_, i_stop_); turn_.advance()) {
         const i64 i2_ = i_start_ + turn_.position;
         real sum8_ = sum_memo_.recall(team_, turn_);
         if (sum8_ != sum8_) {
           real sum9_ = real(0.0);
+          jf::teams::LongSum<jf::teams::Sum, decltype(sum9_)> sum9_long_;
           JF_ROLLED
           for (auto columns_ = team_.columns<Format_>(D); columns_.remain(); ++columns_.chunk) {
             const auto query_at3_ = Format_::Own::load(query, b * D, columns_);
             const auto keys_at3_ = Format_::Own::load(keys, i2_ * D, columns_);
             JF_EACH(k_, size_) if (columns_.has(k_)) sum9_ = jf::teams::Sum::of<real>(sum9_, query_at3_[k_] * keys_at3_[k_]);
+            sum9_long_.note(sum9_, size_);
           }
+          sum9_long_.finish(sum9_);
           sum9_ = team_.along_row<jf::teams::Sum>(sum9_);
           sum8_ = sum9_;
           sum_memo_.keep(team_, turn_, sum8_);
@@ -99,7 +112,9 @@ struct op__keep__target_attention_2_rows_step1 {
         const real scale_quotient_ = scale_exp2_ / mass;
         const auto values_at_ = Format_::Own::load(values, i2_ * E, columns_);
         JF_EACH(k_, size_) sum7_[k_] = jf::teams::Sum::of<real>(sum7_[k_], scale_quotient_ * values_at_[k_]);
+        sum7_long_.note(sum7_);
       }
+      sum7_long_.finish(sum7_);
       sum7_ = team_.merged<jf::teams::Sum>(sum7_, 2, columns_.chunk);
       jf::teams::Row<real, size_> part_;
       JF_EACH(k_, size_) part_[k_] = sum7_[k_];

@@ -26,12 +26,15 @@ struct op_gather_dot_2_rows_step1 {
       const i64 b_at_ = b * K + k;
       const i64 ids_at_ = ids[b_at_];
       real sum_ = real(0.0);
+      jf::teams::LongSum<jf::teams::Sum, decltype(sum_)> sum_long_;
       JF_ROLLED
       for (auto columns_ = team_.columns<Format_>(D); columns_.remain(); ++columns_.chunk) {
         const auto queries_at_ = Format_::Own::load(queries, b * D, columns_);
         const auto table_at_ = Format_::Own::load(table, ids_at_ * D, columns_);
         JF_EACH(k_, size_) if (columns_.has(k_)) sum_ = jf::teams::Sum::of<real>(sum_, queries_at_[k_] * table_at_[k_]);
+        sum_long_.note(sum_, size_);
       }
+      sum_long_.finish(sum_);
       sum_ = team_.along_row<jf::teams::Sum>(sum_);
       if (team_.lane() == 0) scores.store(b_at_, double(sum_));
     }

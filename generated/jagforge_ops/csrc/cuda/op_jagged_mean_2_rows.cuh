@@ -25,12 +25,15 @@ struct op_jagged_mean_2_rows_step1 {
     for (auto columns_ = team_.columns<Format_>(D); columns_.remain(); ++columns_.chunk) {
       jf::teams::Row<real, size_> sum2_;
       JF_EACH(k_, size_) sum2_[k_] = real(0.0);
+      jf::teams::LongSum<jf::teams::Sum, decltype(sum2_)> sum2_long_;
       JF_TWICE
       for (auto turn_ = team_.first_turn(0); turn_.position < jf::teams::length(i_start_, i_stop_); turn_.advance()) {
         const i64 i = i_start_ + turn_.position;
         const auto values_at_ = Format_::Own::load(values, i * D, columns_);
         JF_EACH(k_, size_) sum2_[k_] = jf::teams::Sum::of<real>(sum2_[k_], values_at_[k_]);
+        sum2_long_.note(sum2_);
       }
+      sum2_long_.finish(sum2_);
       sum2_ = team_.merged<jf::teams::Sum>(sum2_, 0, columns_.chunk);
       jf::teams::Row<real, size_> part_;
       JF_EACH(k_, size_) part_[k_] = sum2_[k_];

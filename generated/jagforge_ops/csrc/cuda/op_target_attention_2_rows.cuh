@@ -32,12 +32,15 @@ struct op_target_attention_2_rows_step1 {
       const i64 i = i_start_ + turn_.position;
       real sum_;
       real sum2_ = real(0.0);
+      jf::teams::LongSum<jf::teams::Sum, decltype(sum2_)> sum2_long_;
       JF_ROLLED
       for (auto columns_ = team_.columns<Format_>(D); columns_.remain(); ++columns_.chunk) {
         const auto query_at_ = Format_::Own::load(query, b * D, columns_);
         const auto keys_at_ = Format_::Own::load(keys, i * D, columns_);
         JF_EACH(k_, size_) if (columns_.has(k_)) sum2_ = jf::teams::Sum::of<real>(sum2_, query_at_[k_] * keys_at_[k_]);
+        sum2_long_.note(sum2_, size_);
       }
+      sum2_long_.finish(sum2_);
       sum2_ = team_.along_row<jf::teams::Sum>(sum2_);
       sum_ = sum2_;
       sum_memo_.keep(team_, turn_, sum_);
@@ -48,18 +51,22 @@ struct op_target_attention_2_rows_step1 {
     if (team_.ends_with(0)) return;
     if (!team_.reaches(1) || team_.cuts(outer_, jf::teams::length(i_start_, i_stop_))) return;
     real mass = real(0.0);
+    jf::teams::LongSum<jf::teams::Sum, decltype(mass)> mass_long_;
     JF_ROLLED
     for (auto turn_ = team_.first_turn(1); turn_.position < jf::teams::length(i_start_, i_stop_); turn_.advance()) {
       const i64 i_ = i_start_ + turn_.position;
       real sum3_ = sum_memo_.recall(team_, turn_);
       if (sum3_ != sum3_) {
         real sum4_ = real(0.0);
+        jf::teams::LongSum<jf::teams::Sum, decltype(sum4_)> sum4_long_;
         JF_ROLLED
         for (auto columns_ = team_.columns<Format_>(D); columns_.remain(); ++columns_.chunk) {
           const auto query_at2_ = Format_::Own::load(query, b * D, columns_);
           const auto keys_at2_ = Format_::Own::load(keys, i_ * D, columns_);
           JF_EACH(k_, size_) if (columns_.has(k_)) sum4_ = jf::teams::Sum::of<real>(sum4_, query_at2_[k_] * keys_at2_[k_]);
+          sum4_long_.note(sum4_, size_);
         }
+        sum4_long_.finish(sum4_);
         sum4_ = team_.along_row<jf::teams::Sum>(sum4_);
         sum3_ = sum4_;
         sum_memo_.keep(team_, turn_, sum3_);
@@ -67,7 +74,9 @@ struct op_target_attention_2_rows_step1 {
       const real score_ = real(scale) * sum3_;
       const real scale_exp_ = ::exp(score_ - top);
       mass = jf::teams::Sum::of<real>(mass, scale_exp_);
+      mass_long_.note(mass);
     }
+    mass_long_.finish(mass);
     mass = team_.merged<jf::teams::Sum>(mass, 1);
     if (team_.ends_with(1)) return;
     jf::teams::Table<jf::teams::Row<real, size_>, 0> sum5_;
@@ -76,18 +85,22 @@ struct op_target_attention_2_rows_step1 {
     for (auto columns_ = team_.columns<Format_>(E); columns_.remain(); ++columns_.chunk) {
       jf::teams::Row<real, size_> sum6_;
       JF_EACH(k_, size_) sum6_[k_] = real(0.0);
+      jf::teams::LongSum<jf::teams::Sum, decltype(sum6_)> sum6_long_;
       JF_ROLLED
       for (auto turn_ = team_.first_turn(2); turn_.position < jf::teams::length(i_start_, i_stop_); turn_.advance()) {
         const i64 i2_ = i_start_ + turn_.position;
         real sum7_ = sum_memo_.recall(team_, turn_);
         if (sum7_ != sum7_) {
           real sum8_ = real(0.0);
+          jf::teams::LongSum<jf::teams::Sum, decltype(sum8_)> sum8_long_;
           JF_ROLLED
           for (auto columns_ = team_.columns<Format_>(D); columns_.remain(); ++columns_.chunk) {
             const auto query_at3_ = Format_::Own::load(query, b * D, columns_);
             const auto keys_at3_ = Format_::Own::load(keys, i2_ * D, columns_);
             JF_EACH(k_, size_) if (columns_.has(k_)) sum8_ = jf::teams::Sum::of<real>(sum8_, query_at3_[k_] * keys_at3_[k_]);
+            sum8_long_.note(sum8_, size_);
           }
+          sum8_long_.finish(sum8_);
           sum8_ = team_.along_row<jf::teams::Sum>(sum8_);
           sum7_ = sum8_;
           sum_memo_.keep(team_, turn_, sum7_);
@@ -97,7 +110,9 @@ struct op_target_attention_2_rows_step1 {
         const real scale_quotient_ = scale_exp2_ / mass;
         const auto values_at_ = Format_::Own::load(values, i2_ * E, columns_);
         JF_EACH(k_, size_) sum6_[k_] = jf::teams::Sum::of<real>(sum6_[k_], scale_quotient_ * values_at_[k_]);
+        sum6_long_.note(sum6_);
       }
+      sum6_long_.finish(sum6_);
       sum6_ = team_.merged<jf::teams::Sum>(sum6_, 2, columns_.chunk);
       jf::teams::Row<real, size_> part_;
       JF_EACH(k_, size_) part_[k_] = sum6_[k_];

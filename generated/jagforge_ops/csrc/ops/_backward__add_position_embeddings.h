@@ -145,9 +145,10 @@ static void run(jf::Call& call, jf::Device& device) {
   const auto table = call.hollow(call.tensor(2));
   const auto from_end = call.scalar<bool>(3);
   const auto grad_sums_ = call.tensor(4);
-  const auto wants_values_ = call.scalar<bool>(5);
-  const auto wants_table_ = call.scalar<bool>(6);
+  const auto wanted_ = call.scalar<i64>(5);
 
+  const bool wants_values_ = jf::mod<i64>(wanted_, 2) == 1;
+  const bool wants_table_ = jf::mod<i64>(jf::div<i64>(wanted_, 2), 2) == 1;
   call.require_dtype("values", values, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
   call.require_dtype("offsets", offsets, {jf::DType::Int32, jf::DType::Int64});
   call.require_dtype("table", table, {values.dtype});

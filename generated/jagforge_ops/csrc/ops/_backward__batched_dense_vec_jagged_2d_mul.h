@@ -109,9 +109,10 @@ static void run(jf::Call& call, jf::Device& device) {
   const auto a_values = call.tensor(1);
   const auto a_offsets = call.tensor(2);
   const auto grad_pooled_ = call.tensor(3);
-  const auto wants_v_ = call.scalar<bool>(4);
-  const auto wants_a_values_ = call.scalar<bool>(5);
+  const auto wanted_ = call.scalar<i64>(4);
 
+  const bool wants_v_ = jf::mod<i64>(wanted_, 2) == 1;
+  const bool wants_a_values_ = jf::mod<i64>(jf::div<i64>(wanted_, 2), 2) == 1;
   call.require_dtype("v", v, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
   call.require_dtype("a_values", a_values, {v.dtype});
   call.require_dtype("a_offsets", a_offsets, {jf::DType::Int32, jf::DType::Int64});

@@ -195,9 +195,10 @@ static void run(jf::Call& call, jf::Device& device) {
   const auto table = call.tensor(1);
   const auto ids = call.tensor(2);
   const auto grad_scores_ = call.tensor(3);
-  const auto wants_queries_ = call.scalar<bool>(4);
-  const auto wants_table_ = call.scalar<bool>(5);
+  const auto wanted_ = call.scalar<i64>(4);
 
+  const bool wants_queries_ = jf::mod<i64>(wanted_, 2) == 1;
+  const bool wants_table_ = jf::mod<i64>(jf::div<i64>(wanted_, 2), 2) == 1;
   call.require_dtype("queries", queries, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
   call.require_dtype("table", table, {queries.dtype});
   call.require_dtype("ids", ids, {jf::DType::Int32, jf::DType::Int64});

@@ -282,13 +282,14 @@ static void run(jf::Call& call, jf::Device& device) {
   const auto offsets = call.tensor(2);
   const auto weights = call.tensor(3);
   const auto grad_pooled_ = call.tensor(4);
-  const auto wants_table_ = call.scalar<bool>(5);
-  const auto wants_weights_ = call.scalar<bool>(6);
+  const auto wanted_ = call.scalar<i64>(5);
 
+  const bool wants_table_ = jf::mod<i64>(wanted_, 2) == 1;
+  const bool wants_weights_ = jf::mod<i64>(jf::div<i64>(wanted_, 2), 2) == 1;
   call.require_dtype("table", table, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
   call.require_dtype("ids", ids, {jf::DType::Int32, jf::DType::Int64});
   call.require_dtype("offsets", offsets, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("weights", weights, {table.dtype});
+  call.require_dtype("weights", weights, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
   if (table.dim != 2) call.fail(table_is_wrong_, table.dim);
   const i64 R = table.sizes[0];
   const i64 D = table.sizes[1];

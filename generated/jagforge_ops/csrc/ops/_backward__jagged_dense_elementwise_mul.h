@@ -1007,9 +1007,10 @@ static void run(jf::Call& call, jf::Device& device) {
   const auto x_offsets = call.tensors(1);
   const auto y = call.tensor(2);
   const auto grad_out_ = call.tensor(3);
-  const auto wants_x_values_ = call.scalar<bool>(4);
-  const auto wants_y_ = call.scalar<bool>(5);
+  const auto wanted_ = call.scalar<i64>(4);
 
+  const bool wants_x_values_ = jf::mod<i64>(wanted_, 2) == 1;
+  const bool wants_y_ = jf::mod<i64>(jf::div<i64>(wanted_, 2), 2) == 1;
   call.require_dtype("x_values", x_values, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
   call.require_dtype("x_offsets", x_offsets, {jf::DType::Int32, jf::DType::Int64});
   call.require_dtype("y", y, {x_values.dtype});

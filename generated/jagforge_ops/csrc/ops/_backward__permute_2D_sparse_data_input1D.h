@@ -132,9 +132,10 @@ static void run(jf::Call& call, jf::Device& device) {
   const auto M = call.scalar<i64>(6);
   const auto grad_new_values_ = call.tensor(7);
   const auto grad_new_weights_ = call.tensor(8);
-  const auto wants_values_ = call.scalar<bool>(9);
-  const auto wants_weights_ = call.scalar<bool>(10);
+  const auto wanted_ = call.scalar<i64>(9);
 
+  const bool wants_values_ = jf::mod<i64>(wanted_, 2) == 1;
+  const bool wants_weights_ = jf::mod<i64>(jf::div<i64>(wanted_, 2), 2) == 1;
   if (M < 0) call.fail(M_too_low_);
   call.require_dtype("permute", permute, {jf::DType::Int32, jf::DType::Int64});
   call.require_dtype("lengths", lengths, {jf::DType::Int32, jf::DType::Int64});

@@ -11,7 +11,7 @@ using jf::u64;
 
 namespace steps {
 
-void op__segment_sum_backward_1_map(jf::Device& device, int first_message_, const jf::Tensor& csr_seg, i64 batch_size, i64 N, i64 count_);
+void op_segment_sum_csr_1_map(jf::Device& device, int first_message_, const jf::Tensor& csr_seg, i64 batch_size, i64 N, i64 count_);
 
 // backward of step 1, segment_sum
 template <class csr_seg_t_>
@@ -126,7 +126,7 @@ static void run(jf::Call& call, jf::Device& device) {
   if (K <= 0) call.fail(K_is_wrong_);
 
   // csr_seg holds ascending within batches_in_values
-  steps::op__segment_sum_backward_1_map(device, /* first message */ 6, csr_seg, batch_size, N, K);
+  steps::op_segment_sum_csr_1_map(device, /* first message */ 6, csr_seg, batch_size, N, K);
   if (K - 1 < 0) call.fail(K_too_low_, K - 1);
   {
     if (!(grad_sums_.dtype == values.dtype)) call.fail(grad_sums_is_wrong_);

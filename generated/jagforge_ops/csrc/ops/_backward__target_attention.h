@@ -63,12 +63,13 @@ static void run(jf::Call& call, jf::Device& device) {
   const auto offsets = call.tensor(3);
   const auto scale = call.scalar<double>(4);
   const auto grad_pooled_ = call.tensor(5);
-  const auto wants_query_ = call.scalar<bool>(6);
-  const auto wants_keys_ = call.scalar<bool>(7);
-  const auto wants_values_ = call.scalar<bool>(8);
-  const auto max_ = call.tensor(9);
-  const auto sum_ = call.tensor(10);
+  const auto wanted_ = call.scalar<i64>(6);
+  const auto max_ = call.tensor(7);
+  const auto sum_ = call.tensor(8);
 
+  const bool wants_query_ = jf::mod<i64>(wanted_, 2) == 1;
+  const bool wants_keys_ = jf::mod<i64>(jf::div<i64>(wanted_, 2), 2) == 1;
+  const bool wants_values_ = jf::mod<i64>(jf::div<i64>(wanted_, 4), 2) == 1;
   call.require_dtype("query", query, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
   call.require_dtype("keys", keys, {query.dtype});
   call.require_dtype("values", values, {query.dtype});

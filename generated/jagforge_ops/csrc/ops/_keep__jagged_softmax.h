@@ -33,14 +33,14 @@ enum Failure_ {
 };
 
 static const char* const messages[] = {
-    /* 0 */ "_keep__jagged_softmax: max_L is {0}, but must be at least 0",
-    /* 1 */ "_keep__jagged_softmax: values has {0} dimensions, but must have 2",
-    /* 2 */ "_keep__jagged_softmax: x_offsets has {0} dimensions, but must have 1",
-    /* 3 */ "_keep__jagged_softmax: 'B + 1' overflows 64 bits, for {0} and {1}",
-    /* 4 */ "_keep__jagged_softmax: x_offsets has {0} entries, but must have {1}, which is B + 1",
-    /* 5 */ "_keep__jagged_softmax: x_offsets[{0}] is {1}, but must be at least 0",
-    /* 6 */ "_keep__jagged_softmax: x_offsets[{0}] is {1}, below the {2} before it",
-    /* 7 */ "_keep__jagged_softmax: x_offsets[{0}] is {1}, but must be at most {2}, the length of values",
+    /* 0 */ "jagged_softmax: max_L is {0}, but must be at least 0",
+    /* 1 */ "jagged_softmax: values has {0} dimensions, but must have 2",
+    /* 2 */ "jagged_softmax: x_offsets has {0} dimensions, but must have 1",
+    /* 3 */ "jagged_softmax: 'B + 1' overflows 64 bits, for {0} and {1}",
+    /* 4 */ "jagged_softmax: x_offsets has {0} entries, but must have {1}, which is B + 1",
+    /* 5 */ "jagged_softmax: x_offsets[{0}] is {1}, but must be at least 0",
+    /* 6 */ "jagged_softmax: x_offsets[{0}] is {1}, below the {2} before it",
+    /* 7 */ "jagged_softmax: x_offsets[{0}] is {1}, but must be at most {2}, the length of values",
     nullptr,
 };
 

@@ -26,13 +26,13 @@ enum Failure_ {
 };
 
 static const char* const messages[] = {
-    /* 0 */ "_keep__jagged_sort: values has {0} dimensions, but must have 1",
-    /* 1 */ "_keep__jagged_sort: offsets has {0} dimensions, but must have 1",
-    /* 2 */ "_keep__jagged_sort: 'B + 1' overflows 64 bits, for {0} and {1}",
-    /* 3 */ "_keep__jagged_sort: offsets has {0} entries, but must have {1}, which is B + 1",
-    /* 4 */ "_keep__jagged_sort: offsets[{0}] is {1}, but must be 0",
-    /* 5 */ "_keep__jagged_sort: offsets[{0}] is {1}, below the {2} before it",
-    /* 6 */ "_keep__jagged_sort: offsets[{0}] is {1}, but must be at most {2}, the length of values",
+    /* 0 */ "jagged_sort: values has {0} dimensions, but must have 1",
+    /* 1 */ "jagged_sort: offsets has {0} dimensions, but must have 1",
+    /* 2 */ "jagged_sort: 'B + 1' overflows 64 bits, for {0} and {1}",
+    /* 3 */ "jagged_sort: offsets has {0} entries, but must have {1}, which is B + 1",
+    /* 4 */ "jagged_sort: offsets[{0}] is {1}, but must be 0",
+    /* 5 */ "jagged_sort: offsets[{0}] is {1}, below the {2} before it",
+    /* 6 */ "jagged_sort: offsets[{0}] is {1}, but must be at most {2}, the length of values",
     nullptr,
 };
 

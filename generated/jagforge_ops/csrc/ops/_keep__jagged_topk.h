@@ -28,15 +28,15 @@ enum Failure_ {
 };
 
 static const char* const messages[] = {
-    /* 0 */ "_keep__jagged_topk: k is {0}, but must be at least 0",
-    /* 1 */ "_keep__jagged_topk: values has {0} dimensions, but must have 1",
-    /* 2 */ "_keep__jagged_topk: offsets has {0} dimensions, but must have 1",
-    /* 3 */ "_keep__jagged_topk: 'B + 1' overflows 64 bits, for {0} and {1}",
-    /* 4 */ "_keep__jagged_topk: offsets has {0} entries, but must have {1}, which is B + 1",
-    /* 5 */ "_keep__jagged_topk: 'the number of slots' overflows 64 bits, for {0} and {1}",
-    /* 6 */ "_keep__jagged_topk: offsets[{0}] is {1}, but must be 0",
-    /* 7 */ "_keep__jagged_topk: offsets[{0}] is {1}, below the {2} before it",
-    /* 8 */ "_keep__jagged_topk: offsets[{0}] is {1}, but must be at most {2}, the length of values",
+    /* 0 */ "jagged_topk: k is {0}, but must be at least 0",
+    /* 1 */ "jagged_topk: values has {0} dimensions, but must have 1",
+    /* 2 */ "jagged_topk: offsets has {0} dimensions, but must have 1",
+    /* 3 */ "jagged_topk: 'B + 1' overflows 64 bits, for {0} and {1}",
+    /* 4 */ "jagged_topk: offsets has {0} entries, but must have {1}, which is B + 1",
+    /* 5 */ "jagged_topk: 'the number of slots' overflows 64 bits, for {0} and {1}",
+    /* 6 */ "jagged_topk: offsets[{0}] is {1}, but must be 0",
+    /* 7 */ "jagged_topk: offsets[{0}] is {1}, below the {2} before it",
+    /* 8 */ "jagged_topk: offsets[{0}] is {1}, but must be at most {2}, the length of values",
     nullptr,
 };
 

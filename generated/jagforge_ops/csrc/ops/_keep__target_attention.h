@@ -32,17 +32,17 @@ enum Failure_ {
 };
 
 static const char* const messages[] = {
-    /* 0 */ "_keep__target_attention: query has {0} dimensions, but must have 2",
-    /* 1 */ "_keep__target_attention: keys has {0} dimensions, but must have 2",
-    /* 2 */ "_keep__target_attention: values has {0} dimensions, but must have 2",
-    /* 3 */ "_keep__target_attention: offsets has {0} dimensions, but must have 1",
-    /* 4 */ "_keep__target_attention: keys has {0} entries in dimension 1, but must have {1}, as query has",
-    /* 5 */ "_keep__target_attention: values has {0} rows, but must have {1}, as keys has",
-    /* 6 */ "_keep__target_attention: 'B + 1' overflows 64 bits, for {0} and {1}",
-    /* 7 */ "_keep__target_attention: offsets has {0} entries, but must have {1}, which is B + 1",
-    /* 8 */ "_keep__target_attention: offsets[{0}] is {1}, but must be 0",
-    /* 9 */ "_keep__target_attention: offsets[{0}] is {1}, below the {2} before it",
-    /* 10 */ "_keep__target_attention: offsets[{0}] is {1}, but must be at most {2}, the length of keys",
+    /* 0 */ "target_attention: query has {0} dimensions, but must have 2",
+    /* 1 */ "target_attention: keys has {0} dimensions, but must have 2",
+    /* 2 */ "target_attention: values has {0} dimensions, but must have 2",
+    /* 3 */ "target_attention: offsets has {0} dimensions, but must have 1",
+    /* 4 */ "target_attention: keys has {0} entries in dimension 1, but must have {1}, as query has",
+    /* 5 */ "target_attention: values has {0} rows, but must have {1}, as keys has",
+    /* 6 */ "target_attention: 'B + 1' overflows 64 bits, for {0} and {1}",
+    /* 7 */ "target_attention: offsets has {0} entries, but must have {1}, which is B + 1",
+    /* 8 */ "target_attention: offsets[{0}] is {1}, but must be 0",
+    /* 9 */ "target_attention: offsets[{0}] is {1}, below the {2} before it",
+    /* 10 */ "target_attention: offsets[{0}] is {1}, but must be at most {2}, the length of keys",
     nullptr,
 };
 

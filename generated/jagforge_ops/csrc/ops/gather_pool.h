@@ -135,7 +135,7 @@ static void run(jf::Call& call, jf::Device& device) {
   call.require_dtype("table", table, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
   call.require_dtype("ids", ids, {jf::DType::Int32, jf::DType::Int64});
   call.require_dtype("offsets", offsets, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("weights", weights, {table.dtype});
+  call.require_dtype("weights", weights, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
   if (table.dim != 2) call.fail(table_is_wrong_, table.dim);
   const i64 R = table.sizes[0];
   const i64 D = table.sizes[1];

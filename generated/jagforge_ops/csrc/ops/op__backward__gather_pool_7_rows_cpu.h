@@ -42,10 +42,10 @@ static void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_
   using simd::Vec;
   const i64 B = operands_.B;
   const bool wants_weights_ = operands_.wants_weights_;
-  const simd::Floats<Element_> weights = operands_.weights;
+  const simd::Floats<jf::AnyFloat> weights = operands_.weights;
   const bool wants_table_ = operands_.wants_table_;
   const jf::Array<int32_t, int64_t> offsets = operands_.offsets;
-  const simd::Floats<Element_> grad_weights_ = operands_.grad_weights_;
+  const simd::Floats<jf::AnyFloat> grad_weights_ = operands_.grad_weights_;
   const i64 D = operands_.D;
   const simd::Floats<Element_> grad_pooled_ = operands_.grad_pooled_;
   const simd::Floats<Element_> table = operands_.table;

@@ -61,7 +61,7 @@ static void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_
             if (i - i_start_ < max_L) {
               JF_UNROLL for (int k_ = 0; k_ < block_.kSize; ++k_) {
                 const Vec mass = sum_.load(b * D, block_[k_]);
-                totals_[k_] = totals_[k_] + (real(0.0) - grad_shares_.load(i * D, block_[k_]) / mass * (simd::exp(values.load(i * D, block_[k_]) - max_.load(b * D, block_[k_])) / mass));
+                totals_[k_] = totals_[k_] + -(grad_shares_.load(i * D, block_[k_]) / mass * (simd::exp(values.load(i * D, block_[k_]) - max_.load(b * D, block_[k_])) / mass));
               }
             }
           });

@@ -121,7 +121,7 @@ static void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_
       if (wants_query_ || value_ && wants_keys_) {
         sum2_ = worker_.reduce<simd::Sum, real>(i_start_, i_stop_, [=](jf::Worker& worker_, i64 first_, i64 last_) JF_SHARED {
           return simd::reduce_parts<simd::Sum>(first_, last_, [&](Vec total_, auto lanes_) JF_LAMBDA {
-            return total_ + (real(0.0) - simd::load(value2_, lanes_) * (simd::load(exp_, lanes_) / mass));
+            return total_ + -(simd::load(value2_, lanes_) * (simd::load(exp_, lanes_) / mass));
           });
         });
         worker_.share(i_start_, i_stop_, jf::Worker::kChunk, [=](jf::Worker& worker_, i64 first_, i64 last_) JF_SHARED {

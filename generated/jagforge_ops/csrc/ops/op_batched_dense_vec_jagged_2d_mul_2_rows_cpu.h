@@ -53,14 +53,16 @@ static void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_
       worker_.share(0, h_stop_, jf::Worker::kNestedChunk, [=](jf::Worker& worker_, i64 first_, i64 last_) JF_SHARED {
         for (i64 h = first_; h < last_; ++h) {
           const auto sum_ = worker_.table<real>(0, 0, div_);
-          simd::reduce_blocks<simd::Sum, 8>(sum_, i_start_, i_stop_, div_, [&](auto block_, Vec* totals_, i64 i) JF_LAMBDA {
-            a_values.prefetch(((i + jf::kAhead) * h_stop_ + h) * div_, block_);
-            if (i - i_start_ < M) {
-              const real v_at_ = real(v[(b * h_stop_ + h) * M + (i - i_start_)]);
-              JF_UNROLL for (int k_ = 0; k_ < block_.kSize; ++k_) {
-                totals_[k_] = simd::fma(simd::splat(v_at_), a_values.load((i * h_stop_ + h) * div_, block_[k_]), totals_[k_]);
+          simd::sum_rows(worker_, 1, i_start_, i_stop_, sum_, div_, [&](i64 first_, i64 last_, jf::Table<real> part_) JF_LAMBDA {
+            simd::reduce_blocks<simd::Sum, 8>(part_, first_, last_, div_, [&](auto block_, Vec* totals_, i64 i) JF_LAMBDA {
+              a_values.prefetch(((i + jf::kAhead) * h_stop_ + h) * div_, block_);
+              if (i - i_start_ < M) {
+                const real v_at_ = real(v[(b * h_stop_ + h) * M + (i - i_start_)]);
+                JF_UNROLL for (int k_ = 0; k_ < block_.kSize; ++k_) {
+                  totals_[k_] = simd::fma(simd::splat(v_at_), a_values.load((i * h_stop_ + h) * div_, block_[k_]), totals_[k_]);
+                }
               }
-            }
+            });
           });
           simd::for_columns(div_, [&](auto lanes_) JF_LAMBDA {
             pooled.store((b * h_stop_ + h) * div_, lanes_, simd::load(sum_, lanes_));

@@ -38,7 +38,7 @@ static void compute(jf::JF_TARGET::Variant<Element_>, const Operands_& operands_
   const i64 D = operands_.D;
   const simd::Floats<Element_> pooled = operands_.pooled;
   const jf::Array<int32_t, int64_t> offsets = operands_.offsets;
-  const simd::Floats<Element_> weights = operands_.weights;
+  const simd::Floats<jf::AnyFloat> weights = operands_.weights;
   const simd::Floats<Element_> table = operands_.table;
   const jf::Array<int32_t, int64_t> ids = operands_.ids;
   const jf::Lookahead ids_ahead_ = operands_.ids;

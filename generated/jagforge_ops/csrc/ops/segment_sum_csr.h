@@ -11,7 +11,84 @@ using jf::u64;
 
 namespace steps {
 
-void op__segment_sum_backward_1_map(jf::Device& device, int first_message_, const jf::Tensor& csr_seg, i64 batch_size, i64 N, i64 count_);
+// csr_seg holds ascending within batches_in_values
+struct op_segment_sum_csr_1_map_step {
+  int first_message_;
+  jf::Array<int32_t, int64_t> csr_seg;
+  i64 batch_size;
+  i64 N;
+
+  enum { entry_is_wrong_, entry_is_wrong2_, csr_seg_is_wrong_ };
+  using Modes = jf::Modes<0>;
+  struct Values {
+  };
+  struct Lifted {
+    i64 N_if_;
+  };
+
+  JF_INLINE Lifted lift(i64) const {
+    Lifted result;
+    result.N_if_ = batch_size > 0 ? jf::div<i64>(N, batch_size) : INT64_MAX;
+    return result;
+  }
+
+  template <class Lane>
+  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
+    if (!(entry_ != 0 || csr_seg[entry_] >= 0)) return lane.fail(first_message_ + entry_is_wrong_, entry_, csr_seg[entry_]);
+    if (!(entry_ == 0 || csr_seg[entry_] >= csr_seg[entry_ - 1])) return lane.fail(first_message_ + entry_is_wrong2_, entry_, csr_seg[entry_], csr_seg[entry_ - 1]);
+    const i64 csr_seg_at_ = csr_seg[entry_];
+    if (csr_seg_at_ > lifted.N_if_) return lane.fail(first_message_ + csr_seg_is_wrong_, entry_, csr_seg_at_, lifted.N_if_);
+    return true;
+  }
+
+  // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
+  struct Columns {
+    Values operator[](i64) const { return {}; }
+  };
+
+  template <class Lanes>
+  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
+    const auto entry_ne_lanes1_ = lane.ne(lane.counter(), lane.of(0));
+    auto entry_or_lanes1_ = lane.of(0);
+    auto entry_or_lanes2_ = lane.of(0);
+    if (entry_ne_lanes1_.high) {
+      entry_or_lanes1_ = lane.of(true);
+    }
+    if (!entry_ne_lanes1_.low) {
+      const auto csr_seg_load_lanes1_ = lane.load(csr_seg, lane.counter());
+      const auto csr_seg_ge_lanes1_ = lane.ge(csr_seg_load_lanes1_, lane.of(0));
+      entry_or_lanes2_ = csr_seg_ge_lanes1_;
+    }
+    const auto entry_or_lanes3_ = lane.choose(entry_ne_lanes1_, entry_or_lanes1_, entry_or_lanes2_);
+    if (!entry_or_lanes3_.low) return false;
+    const auto entry_eq_lanes1_ = lane.eq(lane.counter(), lane.of(0));
+    auto entry_or_lanes4_ = lane.of(0);
+    auto entry_or_lanes5_ = lane.of(0);
+    if (entry_eq_lanes1_.high) {
+      entry_or_lanes4_ = lane.of(true);
+    }
+    if (!entry_eq_lanes1_.low) {
+      const auto csr_seg_load_lanes2_ = lane.load(csr_seg, lane.counter());
+      const auto entry_sub_lanes1_ = lane.sub(lane.counter(), lane.of(1));
+      const auto csr_seg_load_lanes3_ = lane.load(csr_seg, entry_sub_lanes1_);
+      const auto csr_seg_ge_lanes2_ = lane.ge(csr_seg_load_lanes2_, csr_seg_load_lanes3_);
+      entry_or_lanes5_ = csr_seg_ge_lanes2_;
+    }
+    const auto entry_or_lanes6_ = lane.choose(entry_eq_lanes1_, entry_or_lanes4_, entry_or_lanes5_);
+    if (!entry_or_lanes6_.low) return false;
+    const auto csr_seg_load_lanes4_ = lane.load(csr_seg, lane.counter());
+    const auto csr_seg_le_lanes1_ = lane.le(csr_seg_load_lanes4_, lane.of(lifted.N_if_));
+    if (!csr_seg_le_lanes1_.low) return false;
+    return lane.passed();
+  }
+
+  JF_INLINE void store(i64, const Values&) const {}
+};
+
+void op_segment_sum_csr_1_map(jf::Device& device, int first_message_, const jf::Tensor& csr_seg, i64 batch_size, i64 N, i64 count_) {
+  const op_segment_sum_csr_1_map_step step{first_message_, csr_seg, batch_size, N};
+  return jf::map(device, step, count_);
+}
 
 // step 1, segment_sum
 template <class csr_seg_t_>
@@ -141,7 +218,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const bool rides_ = device.kCarriesChecks && K - 1 >= 0 && K - 1 > 0 && K <= jf::min<i64>(K - 1, 1099511627776) * 4 + 2048;
 
   // csr_seg holds ascending within batches_in_values
-  if (!rides_) steps::op__segment_sum_backward_1_map(device, /* first message */ 4, csr_seg, batch_size, N, K);
+  if (!rides_) steps::op_segment_sum_csr_1_map(device, /* first message */ 4, csr_seg, batch_size, N, K);
   if (K - 1 < 0) call.fail(K_too_low_, K - 1);
   const jf::Tensor sums = call.allocate(values.dtype, {K - 1, values.sizes_from(1)});
 

@@ -68,6 +68,12 @@ def random(arguments: list[str]) -> int:
     return run(arguments)
 
 
+def oracle(arguments: list[str]) -> int:
+    from .oracle.compare import run
+
+    return run(arguments)
+
+
 def coverage(arguments: list[str]) -> int:
     from .coverage import run
 
@@ -170,6 +176,7 @@ COMMANDS = {
     ),
     "fuzz": Command(fuzz, "a million random calls under AddressSanitizer and UBSan"),
     "random": Command(random, "2,000 random ops, on the interpreter and sanitized; see --help"),
+    "oracle": Command(oracle, "each operator, and random expressions, beside plain PyTorch"),
     "coverage": Command(
         coverage, "what the emulated tests never reach in the CUDA sources", environment.TEST, True
     ),

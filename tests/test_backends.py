@@ -21,7 +21,7 @@ def current_isa():
 def rerun(marks, *arguments, **settings):
     selection = ("-m", f"({marks}) and not slow", "-p", "no:cacheprovider")
     assert " passed" in assert_ran(
-        run_python("-m", "pytest", "-qx", *selection, *arguments, **settings)
+        run_python("-m", "pytest", "-qx", *selection, *arguments, timeout=3600, **settings)
     )
 
 

@@ -371,14 +371,19 @@ JF_INLINE void sum_band(Target isa, const Layout& layout, Span<Piece> pieces, Su
   for_own_rows(layout, 0, INT64_MAX, [&](i64 item, i64, i64 rows) {
     sums.clear(sums_of(layout.loose[item]), rows * row_bytes);
   });
-  for (i64 index = 0; index < pieces.size; ++index) {
-    const Piece& piece = pieces[index];
-    if (piece.period == 0) continue;
-    auto* const own = sums.at(piece.loose + band * piece.loose_stride, piece.loose_offset);
-    sums.add(isa, own, piece.packed + band * piece.packed_stride, 0, piece.period, piece.period,
-             piece.room,
-             [&](i64 values) { hot.note(piece.loose_offset / sizeof(T), values, own, 1); });
-  }
+  const auto add_pieces = [&](auto counted) {
+    for (i64 index = 0; index < pieces.size; ++index) {
+      const Piece& piece = pieces[index];
+      if (piece.period == 0) continue;
+      auto* const own = sums.at(piece.loose + band * piece.loose_stride, piece.loose_offset);
+      sums.add(isa, own, piece.packed + band * piece.packed_stride, 0, piece.period, piece.period,
+               piece.room, [&](i64 values) {
+                 if (counted) hot.note(piece.loose_offset / sizeof(T), values, own, 1);
+               });
+    }
+  };
+  // Pieces can be so short that even asking whether to count them costs a tenth of the time.
+  repetitions > HotSums::kPeriod ? add_pieces(std::true_type{}) : add_pieces(std::false_type{});
   hot.finish();
   for_own_rows(layout, 0, INT64_MAX, [&](i64 item, i64, i64 rows) {
     const Side& side = layout.loose[item];

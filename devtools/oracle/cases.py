@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from random import Random
 from typing import Any
 
@@ -132,7 +131,7 @@ def calls(case: Case, which: int) -> Iterator[tuple[Names, dict[str, int]]]:
             if share is None:
                 floats[:2] = torch.meshgrid([torch.tensor(SPECIAL)] * 2, indexing="xy")
             ends = sorted(random.randint(0, rows) for _ in range(5))
-            lengths = torch.tensor([0, *ends, rows]).diff()
+            offsets = torch.tensor([0, *ends, rows])
             narrow = random.choice([torch.float16, torch.bfloat16, torch.float32])
             ids = [random.randint(-3, 3) for _ in range(rows)]
             arguments = {
@@ -141,14 +140,14 @@ def calls(case: Case, which: int) -> Iterator[tuple[Names, dict[str, int]]]:
                 "z": floats[2].to(narrow),
                 "m": _drawn(random, rows, width, 0.0) > 0,
                 "ids": torch.tensor(ids, dtype=random.choice([torch.int32, torch.int64])),
-                "offsets": torch.tensor([*accumulate(lengths.tolist(), initial=0)]),
-                "lengths": lengths,
+                "offsets": offsets,
+                "lengths": offsets.diff(),
                 "sizes": [2, 3, 4],
                 "absent": None,
                 "scale": random.choice(SPECIAL),
                 "which": which,
             }
-            yield arguments, {"N": rows, "D": width, "B": len(lengths)}
+            yield arguments, {"N": rows, "D": width, "B": len(offsets) - 1}
 
 
 def _drawn(random: Random, rows: int, width: int, special: float) -> torch.Tensor:

@@ -74,7 +74,7 @@ class Plain:
     """
 
     def __init__(self, arguments: Names, sizes: Mapping[str, int], shaken: bool = False) -> None:
-        self.names: Names = {**arguments, **sizes, "inf": math.inf, "true": True, "false": False}
+        self.names: Names = {**arguments, **sizes, "inf": math.inf}
         self.shaken = shaken
         self.lets: dict[str, tuple[list[str], str]] = {}
         self.values: dict[object, Any] = {}
@@ -105,19 +105,13 @@ class Plain:
             yield local | {name: at, f"position of {name}": position}
 
     def _map(self, keys: Mapping[str, Any]) -> dict[str, Written]:
-        targets = [
-            (key, body, how) for how in ("write", "add") for key, body in keys.get(how, {}).items()
-        ]
-        found: dict[str, Written] = {key.partition("[")[0]: {} for key, _, _ in targets}
+        found: dict[str, Written] = {key.partition("[")[0]: {} for key in keys["write"]}
         for local in self._iterations(keys["for"], {}):
-            for key, body, how in targets:
+            for key, body in keys["write"].items():
                 target = _parsed(key)
                 assert isinstance(target, ast.Subscript) and isinstance(target.value, ast.Name)
-                place, written = self._indices(target, local), found[target.value.id]
-                value = self.value(_parsed(body), local)
-                if how == "add":
-                    value = _by_column(operator.add, written.get(place, 0), value)
-                written[place] = value
+                place = self._indices(target, local)
+                found[target.value.id][place] = self.value(_parsed(body), local)
         return found
 
     def _segment_reduce(self, keys: Mapping[str, Any]) -> dict[str, Written]:
@@ -210,7 +204,7 @@ class Plain:
 
     def _element(self, tensor: Tensor | Written, place: tuple[int, ...]) -> Any:
         if isinstance(tensor, dict):
-            return tensor.get(place, as_float(0.0))
+            return tensor[place]
         found = tensor[place]
         if not found.is_floating_point():
             return found.tolist()

@@ -215,8 +215,15 @@ def test_a_driver_that_takes_only_4_kib_of_parameters():
 
 
 @pytest.mark.emulated
-@pytest.mark.parametrize(("block", "least"), [(nullcontext, 5), (jagforge_ops.checked, 6)])
-@pytest.mark.parametrize("case", ["permute, size found", "8 groups"])
+@pytest.mark.parametrize(
+    ("case", "block", "least"),
+    [
+        ("permute, size found", nullcontext, 6),
+        ("permute, size found", jagforge_ops.checked, 6),
+        ("8 groups", nullcontext, 5),  # only in a block does it ask whether it is being captured
+        ("8 groups", jagforge_ops.checked, 6),
+    ],
+)
 def test_a_failed_call_of_the_runtime_does_not_fail_the_next_op(case, block, least):
     name, make, *_ = COSTS[case]
     op, arguments = (backward_of(case), ()) if case in BY_HAND else (getattr(OPS, name), make())

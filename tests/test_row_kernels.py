@@ -152,7 +152,7 @@ def test_no_load_of_a_temporary_that_may_be_absent_can_be_hoisted():
         for step in op.steps
         if isinstance(step.sink, Stores)
         for load in walk(*(e for store in step.sink.stores for e in (store.place, store.value)))
-        if load.op is p.LOAD and (tensor := op.tensors.get(load.args[0].core.name))
+        if load.op is p.LOAD and (tensor := op.tensors.get(load.args[0].stripped.name))
         if tensor.when is not p.TRUE and not implies(step.when, tensor.when)
     ]
     assert loads and not any(map(can_speculate, loads))

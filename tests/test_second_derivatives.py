@@ -20,7 +20,7 @@ def backward_call(op, plain, seed):
     call, results = call_of(op, seed)
     call["wanted_"] = -1  # every bit
     for result, value in zip(op.results, results, strict=True):
-        if (rows := result.tensor.shape[0].core).name in (total.name for total in op.totals):
+        if (rows := result.tensor.shape[0].stripped).name in (total.name for total in op.totals):
             call[rows.name] = len(value)
         if result.tensor.is_floating:
             call[f"grad_{result.name}_"] = None if value is None else each(torch.randn_like, value)

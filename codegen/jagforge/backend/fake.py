@@ -68,7 +68,7 @@ class FakeFunction:
                 elif py.sees(when):
                     yield from (f"if {py(when)}:", f"    {check}")
             case Bind(first, value) if value.op is p.ITEM:
-                items = value.args[0].core.name
+                items = value.args[0].stripped.name
                 yield f'{first} = _support.first_of("{name}", "{items}", {items})'
             case Bind() if statement.name not in py.hidden:
                 yield py.bind(statement)

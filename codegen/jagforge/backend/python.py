@@ -108,7 +108,7 @@ class PythonPrinter(Printer):
     def _fitted(self, ref: Expr) -> str:
         """Of parts, the whole has the dtype. A fake function makes no temporary, and one of
         integers is int64."""
-        tensor = self.op.tensors[ref.core.name]
+        tensor = self.op.tensors[ref.stripped.name]
         return "None" if tensor.role is Role.TEMPORARY else tensor.name
 
     def bind(self, bind: Bind) -> str:

@@ -21,14 +21,14 @@ def with_fewer_lists(op: Op, step: Step) -> tuple[Step, dict[str, Expr]]:
     passed: dict[str, Expr] = {}
 
     def rule(expr: Expr) -> Expr:
-        if expr.op is p.ENTRY and (bind := binds.get(expr.args[0].core.name)):
+        if expr.op is p.ENTRY and (bind := binds.get(expr.args[0].stripped.name)):
             return _from_its_item(bind, expr.args[1], step.when) or expr
         if expr.op not in _OF_A_LIST or not expr.reads.isdisjoint(varying):
             return expr
         of_host = not any(e.op in (*p.READS, p.HOISTED, p.MODE) for e in walk(expr))
         if not (of_host and can_speculate(expr) and expr.reads.isdisjoint(passed)):
             return expr
-        stem = f"{expr.args[0].core.name.rstrip('_')}_{expr.op}_value_"
+        stem = f"{expr.args[0].stripped.name.rstrip('_')}_{expr.op}_value_"
         passed[name := unused_name(stem, passed)] = expr
         return p.name(name, Kind.INT, (expr.low, expr.high))
 

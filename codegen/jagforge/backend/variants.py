@@ -34,9 +34,9 @@ def axes(op: Op, step: Step) -> tuple[Axis, ...]:
         return ()  # it only checks, and a test of the dtype costs little beside that
     varying = {param.name for param in compute.params if param is not step.group}
     touched: list[Tensor] = [
-        op.tensors[read.args[0].core.name]
+        op.tensors[read.args[0].stripped.name]
         for read in walk(*compute.exprs)
-        if read.op in (p.LOAD, p.LOAD_BITS) and read.args[0].core.op is p.NAME
+        if read.op in (p.LOAD, p.LOAD_BITS) and read.args[0].stripped.op is p.NAME
         if not read.reads.isdisjoint(varying)
     ]
     names = frozenset().union(*(expr.names for expr in compute.exprs))

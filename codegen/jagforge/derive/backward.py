@@ -218,7 +218,7 @@ class Backward:
             store = Store(share, tuple(levels), place, value, True, p.both(*exact))
             if tensor.each:
                 store = _among_items(
-                    store, access.load(self.draft, starts, load.args[0].core.args[1])
+                    store, access.load(self.draft, starts, load.args[0].stripped.args[1])
                 )
             levels_, rule = _safe_levels(store.levels, live, share.when)
             stores.append(
@@ -252,7 +252,7 @@ class Backward:
 
 def _shifts(place: Expr) -> bool:
     """Whether iterations may be grouped, which is cheaper without those that add nothing."""
-    return any(index.core.op not in (p.INDEX, p.COLUMN) for index in p.indices_of(place))
+    return any(index.stripped.op not in (p.INDEX, p.COLUMN) for index in p.indices_of(place))
 
 
 def _among_items(store: Store, start: Expr) -> Store:

@@ -33,8 +33,8 @@ def without_copy(
 
 
 def _copies(store: Store, source: Tensor) -> bool:
-    target, value = store.target, store.value.core
-    indices = [index.core for index in p.indices_of(store.place)]
+    target, value = store.target, store.value.stripped
+    indices = [index.stripped for index in p.indices_of(store.place)]
     return (
         value.op is p.LOAD
         and root_name(value) == source.name

@@ -28,9 +28,9 @@ class View:
 
     @classmethod
     def of(cls, op: Draft, value: Expr) -> View:
-        core = value.core
+        core = value.stripped
         if core.op is p.ITEM:
-            return cls(value, op.tensors[core.args[0].core.name], core.args[1])
+            return cls(value, op.tensors[core.args[0].stripped.name], core.args[1])
         return cls(value, op.tensors[core.name])
 
     @classmethod
@@ -98,7 +98,7 @@ def non_negative(op: Draft, length: Expr, text: str) -> Expr:
 
 
 def item(op: Draft, tensors: Expr, index: Expr, text: str) -> Expr:
-    tensor = op.tensors[tensors.core.name]
+    tensor = op.tensors[tensors.stripped.name]
     assert tensor.each is not None
     count, unit = tensor.each.stop, " parts" if tensor.packed else " tensors"
     inside = index_into(op, index, text, count, f"{tensor.name} has ", count, unit)
@@ -106,7 +106,7 @@ def item(op: Draft, tensors: Expr, index: Expr, text: str) -> Expr:
 
 
 def list_entry(op: Draft, values: Expr, index: Expr, text: str) -> Expr:
-    name = values.core.name
+    name = values.stripped.name
     count = op.list_lengths[name]
     inside = index_into(op, index, text, count, f"{name} has ", count, " entries")
     return p.measure(p.ENTRY, values, inside)

@@ -251,7 +251,7 @@ class Arguments:
         if entry.each or entry.argument.optional or fields.flag(entry.fields.get("flat")):
             raise Mistake(name.location, "only a required tensor that is not flat can have this")
         if name.text in self.op.declared:
-            entry.spread = (place, expression(self.scope, name, Kind.INTS).core)
+            entry.spread = (place, expression(self.scope, name, Kind.INTS).stripped)
             return False
         stated = declarations.spread_count(dims[place])
         if trailing and not stated:

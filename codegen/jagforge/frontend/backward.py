@@ -92,7 +92,7 @@ def per_item(
         if isinstance(value, Upstream | Saved):
             fits = (value.result in ours) == (param.name in theirs)
         elif isinstance(value, Expr) and param.name in theirs:
-            fits = value.core.op is p.NAME and value.core.name in ours
+            fits = value.stripped.op is p.NAME and value.stripped.name in ours
         elif isinstance(value, Expr):
             fits = value.reads.isdisjoint(ours | argument.each.stop.reads)
         else:

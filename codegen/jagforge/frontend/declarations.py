@@ -86,17 +86,21 @@ def read_shape(
             continue
         sizes = expression(scope, name, Kind.INTS)
         if (count := spread_count(dim)) and not same(
-            integer(scope, count), scope.op.list_lengths[sizes.core.name]
+            integer(scope, count), scope.op.list_lengths[sizes.stripped.name]
         ):
             raise Mistake(count.location, f"this is not the length of '{name.text}'")
-        if sizes.low < 0 or sizes.core.op is not p.NAME or sizes.core.name in scope.op.on_host:
+        if (
+            sizes.low < 0
+            or sizes.stripped.op is not p.NAME
+            or sizes.stripped.name in scope.op.on_host
+        ):
             hint = "it needs a list argument with 'holds: at least 0', or another tensor's sizes"
             raise Mistake(dim.location, f"'{name.text}' cannot be spread in a shape", hint)
         if each or spread:
             raise Mistake(dim.location, "only one list can be spread, and only in a single tensor")
         volume = ar.product(sizes, p.ZERO, p.const(ex.INT_MAX), f"the product of {name.text}")
         shape.append(scope.op.passed(volume, when=when))
-        spread = (place, sizes.core)
+        spread = (place, sizes.stripped)
     return tuple(shape), spread
 
 
@@ -127,7 +131,7 @@ def lay_out_parts(scope: Scope, tensor: Tensor, entry: Fields) -> Layout:
 
     def listed(role: str, value: Expr) -> Expr:
         if value.op is p.ENTRY and value.args[1].plain is each.plain:
-            known = op.list_lengths[value.args[0].core.name]
+            known = op.list_lengths[value.args[0].stripped.name]
             if same(known, each.stop):
                 return value.args[0]
         op.program.append(Bind(f"{name}_{role}_", op.passed(value, each), each))
@@ -142,7 +146,9 @@ def lay_out_parts(scope: Scope, tensor: Tensor, entry: Fields) -> Layout:
         own, first = (p.measure(p.ENTRY, rows, index) for index in (each, p.ZERO))
         level = p.either(p.negation(side_by_side), ar.compare(p.EQ, own, first))
         cause = f"with {entry.text('side_by_side')}, "
-        source = f"{rows.core.name}[" if rows.core.name in op.declared else f"rows of {name}["
+        source = (
+            f"{rows.stripped.name}[" if rows.stripped.name in op.declared else f"rows of {name}["
+        )
         words = (cause, source, each, "] must equal ", source, "0], which is ", first)
         op.program.append(Check(ar.check(level, *words, ", but it is ", own), each))
     count = ar.total(listed("sizes", product(tensor.shape)), f"the size of {name}")

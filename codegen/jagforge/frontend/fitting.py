@@ -81,7 +81,7 @@ class Fitting:
             self.list_of(name, tuple(map(op.passed, items)))
         elif param.optional and text.text in op.optional:
             self.optional.add(name)
-            self.values[name] = expression(self.scope.anywhere(), text, param.kind).core
+            self.values[name] = expression(self.scope.anywhere(), text, param.kind).stripped
         elif param.kind is Kind.INT:
             self.values[name] = op.passed(integer(self.scope, text))
         elif param.kind is Kind.FLOAT:
@@ -93,7 +93,7 @@ class Fitting:
         else:
             self.values[name] = op.passed(expression(self.scope, text, param.kind))
         if name in self.values and param.kind in (Kind.TENSOR, Kind.TENSORS):
-            value = self.values[name].core
+            value = self.values[name].stripped
             if value.op is not p.NAME or op.tensors[value.name].packed:
                 raise Mistake(text.location, "expected a whole tensor, without 'parts'")
             self.tensors[name] = op.tensors[value.name]
@@ -134,7 +134,7 @@ class Fitting:
             for name in names:
                 param = self.callee.tensors[name]
                 for wanted, size in zip(param.extents, self.stated[name], strict=True):
-                    self._name_size(name, wanted.core, size, shifted)
+                    self._name_size(name, wanted.stripped, size, shifted)
         for name in names:
             self._name_common_sizes(name)
             self._match_rows(name)
@@ -196,17 +196,19 @@ class Fitting:
     def _name_size(self, name: str, wanted: Expr, size: Expr, shifted: bool) -> None:
         own = self.tensors[name]
         if own.each:
-            per_item = wanted.op is size.core.op is p.ENTRY and same(size.core.args[1], own.each)
-            if per_item and self._is_open(listed := wanted.args[0].core):
-                self.values[listed.name] = size.core.args[0].core
+            per_item = wanted.op is size.stripped.op is p.ENTRY and same(
+                size.stripped.args[1], own.each
+            )
+            if per_item and self._is_open(listed := wanted.args[0].stripped):
+                self.values[listed.name] = size.stripped.args[0].stripped
         elif self._is_open(wanted):
             self.values[wanted.name] = size
-        elif shifted and wanted.op is p.ADD and self._is_open(named := wanted.args[0].core):
+        elif shifted and wanted.op is p.ADD and self._is_open(named := wanted.args[0].stripped):
             if (more := wanted.args[1]).op is not p.CONST:
                 return
             words = (f"{own.name} has ", size, f" {own.unit}, but must have at least {more.value}")
-            exact = size.core.op is p.ADD and size.core.args[1] is more
-            less = ar.non_negative(size.core.args[0] if exact else p.sub(size, more), *words)
+            exact = size.stripped.op is p.ADD and size.stripped.args[1] is more
+            less = ar.non_negative(size.stripped.args[0] if exact else p.sub(size, more), *words)
             less = less.args[0] if less.args[0].low >= 0 else less
             less = self.op.passed(less, when=own.present)
             self.values[named.name] = less if exact else p.choice(own.present, less, p.ZERO)
@@ -216,10 +218,13 @@ class Fitting:
         if (each := self.tensors[name].each) is None:
             return
         for wanted, size in zip(self.callee.tensors[name].extents, self.stated[name], strict=True):
-            if wanted.core.op is size.core.op is p.ADD and wanted.core.args[1] is size.core.args[1]:
-                wanted, size = wanted.core.args[0], size.core.args[0]
-            if self._is_open(wanted.core) and each.name not in size.names and size.low >= 0:
-                self.values[wanted.core.name] = size
+            if (
+                wanted.stripped.op is size.stripped.op is p.ADD
+                and wanted.stripped.args[1] is size.stripped.args[1]
+            ):
+                wanted, size = wanted.stripped.args[0], size.stripped.args[0]
+            if self._is_open(wanted.stripped) and each.name not in size.names and size.low >= 0:
+                self.values[wanted.stripped.name] = size
 
     def _match_rows(self, name: str) -> None:
         param, own = self.callee.tensors[name], self.tensors[name]

@@ -33,9 +33,9 @@ def _given(reader: Reader, _: str, what: ast.expr) -> Expr:
 def _len(reader: Reader, text: str, what: ast.expr) -> Expr:
     value = reader.read(what, Kind.TENSOR, Kind.TENSORS, Kind.INTS, Kind.RANGE)
     if value.kind is Kind.RANGE:
-        return ranges.length(value.core, text)
+        return ranges.length(value.stripped, text)
     if value.kind is Kind.INTS:
-        return reader.op.list_lengths[value.core.name]
+        return reader.op.list_lengths[value.stripped.name]
     view = View.of(reader.op, value)
     size = view.tensor.each.stop if view.tensor.each and not view.index else view.shape[0]
     # The checks behind an optional tensor's sizes have run only if it is there.

@@ -84,7 +84,7 @@ class Inliner:
 
     def _measures_an_argument(self, check: Expr) -> bool:
         """Shapes and dtypes are compared here and now, except those of the items of a list."""
-        measured = (e.args[0].core for e in walk(check) if e.op in (p.SIZE, p.DIM, p.NUMEL))
+        measured = (e.args[0].stripped for e in walk(check) if e.op in (p.SIZE, p.DIM, p.NUMEL))
         subjects = {root_name(subject) for subject in measured}
         tensors = (self.callee.tensors[name] for name in subjects)
         return bool(subjects) and not any(tensor.each for tensor in tensors)
@@ -251,8 +251,8 @@ class Inliner:
         op, entry = self.op, self.step.results.entries.get(at.text)
         dims = declarations.dimensions(entry["shape"])[0] if entry and "shape" in entry else ()
         for dim, size in zip(dims, made.extents, strict=False):
-            if (listed := re.fullmatch(r"(\w+)\[\w+\]", dim.text)) and size.core.op is p.ENTRY:
-                dim, size = dim.part(*listed.span(1)), size.core.args[0].core
+            if (listed := re.fullmatch(r"(\w+)\[\w+\]", dim.text)) and size.stripped.op is p.ENTRY:
+                dim, size = dim.part(*listed.span(1)), size.stripped.args[0].stripped
             elif size.kind is not Kind.INT:
                 continue
             is_known = dim.text in op.declared or dim.text in self.step.scope.macros
@@ -298,8 +298,8 @@ class Inliner:
         if e.op is p.INDEX:
             return p.index(self._local(e.name), self.expr(e.stop), self.expr(e.start))
         if e.op is p.GIVEN:
-            return self._given(e.args[0].core)
-        if e.op is p.UNWRAP and self._given(e.args[1].core).op is p.CONST:
+            return self._given(e.args[0].stripped)
+        if e.op is p.UNWRAP and self._given(e.args[1].stripped).op is p.CONST:
             return self.expr(e.args[0])
         if e.op in (p.COUNT, p.PRODUCT) and (known := self._of_a_list(e)):
             return known
@@ -323,8 +323,8 @@ class Inliner:
         value = self.values[name.name]
         if name.stated is None or value.low >= name.low:
             return value
-        if value.core.op is p.NAME:  # by now, the callee has checked the range that it states
-            return p.name(value.core.name, value.kind, name.stated)
+        if value.stripped.op is p.NAME:  # by now, the callee has checked the range that it states
+            return p.name(value.stripped.name, value.kind, name.stated)
         return p.assume(value, p.test(p.GE, value, p.const(name.low)))
 
     def _local(self, name: str) -> str:
@@ -353,13 +353,13 @@ class Inliner:
 
     def _of_a_list(self, e: Expr) -> Expr | None:
         """A length or a product, in the words that the caller's shapes have for it."""
-        theirs = e.args[0].core.name
+        theirs = e.args[0].stripped.name
         if theirs in self.fit.absent:
             return p.ZERO if e.op is p.COUNT else None
         if e.op is p.COUNT and theirs in self.fit.optional:
             return None  # it has no entries if it is absent, whatever its shape says
         if e.op is p.COUNT:
-            own = self.expr(e.args[0]).core.name
+            own = self.expr(e.args[0]).stripped.name
             tensor = self.op.tensors.get(own)
             return tensor.each.stop if tensor and tensor.each else self.op.list_lengths[own]
         first, last = (simplified(self.expr(end)) for end in e.args[1:])

@@ -58,7 +58,7 @@ def length(span: Expr, text: str) -> Expr:
 def as_range(value: Expr, text: str) -> Expr:
     """A size `K` stands for `range(0, K)`."""
     if value.kind is Kind.RANGE:
-        return value.core
+        return value.stripped
     return node(p.RANGE, Kind.RANGE, p.ZERO, ar.convert(value, Kind.INT, text))
 
 

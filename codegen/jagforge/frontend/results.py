@@ -91,9 +91,9 @@ class Results:
 
     def _like(self, scope: Scope, entry: Fields, own_item: Expr | None) -> View:
         view = View.of(self.op, expression(scope.anywhere(), entry["like"], *_TENSORS))
-        if view.tensor.is_list and view.index is not None and view.index.core is own_item:
+        if view.tensor.is_list and view.index is not None and view.index.stripped is own_item:
             return view
-        is_first = view.index is not None and view.index.core is p.ZERO
+        is_first = view.index is not None and view.index.stripped is p.ZERO
         if view.tensor.is_list and is_first and not view.tensor.optional:
             return View.generic(self._first_item(view.tensor, stands_for_all=False))
         if view.tensor.is_list and (view.index is not None or view.tensor.optional):

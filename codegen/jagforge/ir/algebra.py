@@ -68,9 +68,9 @@ def at_most(a: Expr, b: Expr, margin: int = 0) -> bool:
         return distance >= margin
     if a.op in (p.IF, p.SELECT, p.MAX):
         return all(at_most(arm, b, margin) for arm in a.args[-2:])
-    if any(at_most(a, floor, margin - more) for floor, more in _floors(b.core)):
+    if any(at_most(a, floor, margin - more) for floor, more in _floors(b.stripped)):
         return True
-    if margin <= 0 and _in_order(a.core, b.core):
+    if margin <= 0 and _in_order(a.stripped, b.stripped):
         return True
     ceilings = a.op.ceilings(a) if a.op.ceilings else ()
     return any(at_most(ceiling, b, margin + more) for ceiling, more in ceilings if more < 1 << 32)

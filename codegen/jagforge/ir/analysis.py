@@ -14,7 +14,7 @@ from .expr import INTEGERS, Expr, Kind, node, rewrite, walk
 
 def known_given(condition: Expr, holds: bool = True) -> frozenset[str]:
     """The optional values that must be present if `condition` is `holds`."""
-    condition = condition.core
+    condition = condition.stripped
     if condition.op is p.GIVEN and holds:
         return condition.args[0].reads
     if condition.op is p.NOT:
@@ -121,7 +121,7 @@ def always_holds(check: Expr) -> bool:
         return all(map(always_holds, check.args[-2:]))
     if check.op is p.OR:
         return always_holds(check.args[1])
-    return check.core is p.TRUE or (check.op is p.REDUCE and check.value is p.ALL)
+    return check.stripped is p.TRUE or (check.op is p.REDUCE and check.value is p.ALL)
 
 
 @lru_cache(maxsize=4096)
@@ -308,7 +308,7 @@ class Segment:
 
 
 def segment_of(var: Expr) -> Segment | None:
-    start, stop = var.start.core, var.stop.core
+    start, stop = var.start.stripped, var.stop.stripped
     if not start.op is stop.op is p.LOAD or start.args[0].plain is not stop.args[0].plain:
         return None
     fact = p.holds_of(start.args[0])
@@ -323,7 +323,7 @@ def implied(levels: Sequence[Expr], stated: Iterable[Expr]) -> set[Expr]:
     for level in reversed(levels):
         segment = segment_of(level) if level in known else None
         if segment and segment.table.reads.isdisjoint(var.name for var in levels):
-            known.add(segment.number.core)
+            known.add(segment.number.stripped)
     return known
 
 

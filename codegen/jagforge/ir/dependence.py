@@ -60,13 +60,13 @@ def is_itemwise(op: Op, count: Expr) -> bool:
     lists = lists_of_length(op, count)
 
     def is_item(expr: Expr) -> bool:
-        if expr.core.op is not p.INDEX:
+        if expr.stripped.op is not p.INDEX:
             return False
-        stop = expr.core.stop.core
-        return same(stop, count) or (stop.op is p.COUNT and stop.args[0].core.name in lists)
+        stop = expr.stripped.stop.stripped
+        return same(stop, count) or (stop.op is p.COUNT and stop.args[0].stripped.name in lists)
 
     def is_fair(expr: Expr) -> bool:
-        if expr.op in (p.ITEM, p.ENTRY) and expr.args[0].core.name in lists:
+        if expr.op in (p.ITEM, p.ENTRY) and expr.args[0].stripped.name in lists:
             return is_item(expr.args[1])
         if expr.op.transparent or expr.op in (p.COUNT, p.GIVEN):
             return True
@@ -90,4 +90,8 @@ def is_itemwise(op: Op, count: Expr) -> bool:
 
 
 def _names_any(expr: Expr, names: frozenset[str]) -> bool:
-    return expr.core.op is p.NAME and expr.core.kind is not Kind.TENSOR and expr.core.name in names
+    return (
+        expr.stripped.op is p.NAME
+        and expr.stripped.kind is not Kind.TENSOR
+        and expr.stripped.name in names
+    )

@@ -150,9 +150,9 @@ class Expr:
         return self._plain
 
     @property
-    def core(self) -> Expr:
+    def stripped(self) -> Expr:
         """The operation under any guards, facts and `let` names."""
-        return self.args[0].core if self.op.transparent else self
+        return self.args[0].stripped if self.op.transparent else self
 
     # Of a loop variable or a range:
 

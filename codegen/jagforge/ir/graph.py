@@ -233,9 +233,9 @@ def results_of_sizes(op: Op, total: Total) -> list[tuple[Tensor, int]]:
     that has its entry. Empty if they do not tell all of it."""
     found: dict[Expr, tuple[Tensor, int]] = {}
     for tensor in (result.tensor for result in op.results if not result.tensor.spread):
-        for dim, size in enumerate(size.core for size in tensor.shape):
-            if size.op is p.ENTRY and size.args[0].core.value == total.name:
-                found.setdefault(size.args[1].core, (tensor, dim))
+        for dim, size in enumerate(size.stripped for size in tensor.shape):
+            if size.op is p.ENTRY and size.args[0].stripped.value == total.name:
+                found.setdefault(size.args[1].stripped, (tensor, dim))
     if whole := [entry for index, entry in found.items() if index is entry[0].each]:
         return whole[:1]
     count = total.count.value if total.count and total.count.op is p.CONST else 0

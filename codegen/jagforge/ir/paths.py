@@ -17,7 +17,7 @@ ORDERS = {p.LT: (0, 1, 1), p.LE: (0, 1, 0), p.GT: (1, 0, 1), p.GE: (1, 0, 0)}
 
 
 def _orders(test: Expr, holds: bool) -> Iterator[Order]:
-    test = test.core
+    test = test.stripped
     if test.op is (p.AND if holds else p.OR):
         yield from (order for part in test.args for order in _orders(part, holds))
     elif test.op is p.NOT:
@@ -31,10 +31,10 @@ def _orders(test: Expr, holds: bool) -> Iterator[Order]:
 
 
 def _follows(x: Expr, y: Expr, wanted: int, known: Sequence[Order]) -> bool:
-    if y.core.op is p.SEARCH and x.high + wanted <= 0:  # it is -1 only in an empty table
-        return _follows(p.ZERO, y.core.args[2], 1, known)
+    if y.stripped.op is p.SEARCH and x.high + wanted <= 0:  # it is -1 only in an empty table
+        return _follows(p.ZERO, y.stripped.args[2], 1, known)
     for a, b, margin in known:
-        for bound in (y, b, *b.core.args[:1] * (b.core.op is p.SUB)):
+        for bound in (y, b, *b.stripped.args[:1] * (b.stripped.op is p.SUB)):
             slack = gap(p.sub(bound, x), p.sub(b, a))
             if slack is not None and at_most(bound, y, wanted - margin - slack):
                 return True

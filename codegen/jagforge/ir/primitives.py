@@ -445,7 +445,7 @@ def _positive(e: Expr) -> bool:
 
 
 def _divisor(e: Expr) -> Expr:
-    return e.args[1].core.args[0] if e.args[1].core.op is DIVIDER else e.args[1]
+    return e.args[1].stripped.args[0] if e.args[1].stripped.op is DIVIDER else e.args[1]
 
 
 DIV = _division(
@@ -849,7 +849,9 @@ def indices_of(position: Expr) -> tuple[Expr, ...]:
 
 def _position_ceilings(e: Expr) -> list[Bound]:
     var, start = e.args
-    return [] if var.core.op is BLANK else [(var, -start.low), (sub(var.core.stop, start), -1)]
+    return (
+        [] if var.stripped.op is BLANK else [(var, -start.low), (sub(var.stripped.stop, start), -1)]
+    )
 
 
 POSITION = Primitive(  # (variable, start): its place within its range

@@ -33,9 +33,9 @@ class Requirement:
 
 
 def _options(test: Expr) -> list[Expr]:
-    if test.core.op is not p.OR:
+    if test.stripped.op is not p.OR:
         return [test]
-    return [option for part in test.core.args for option in _options(part)]
+    return [option for part in test.stripped.args for option in _options(part)]
 
 
 def requirements(step: Step) -> Iterator[Requirement]:

@@ -27,18 +27,20 @@ def _is_comparison(test: Expr) -> bool:
 
 
 def _in_order(a: Expr, b: Expr, margin: int) -> bool:
-    if b.core.op is p.SUB:
-        whole, less = b.core.args
+    if b.stripped.op is p.SUB:
+        whole, less = b.stripped.args
         if a is p.ZERO:
             return at_most(less, whole, margin) or at_most(a, b, margin)
-        if less.core.op is p.SUB and same(less.core.args[1], a):  # start <= rows - (end - start)
-            return at_most(less.core.args[0], whole, margin)
+        if less.stripped.op is p.SUB and same(
+            less.stripped.args[1], a
+        ):  # start <= rows - (end - start)
+            return at_most(less.stripped.args[0], whole, margin)
     return at_most(a, b, margin)
 
 
 def holds(test: Expr) -> bool:
     """Whether a condition is proven."""
-    test = test.core
+    test = test.stripped
     if test.op in (p.AND, p.OR):
         return (all if test.op is p.AND else any)(map(holds, test.args))
     if test.op is p.NOT and test.args[0].op is p.OVERFLOWS:

@@ -73,7 +73,7 @@ def _verify_step(op: Op, step: Step, proven: set[str], unwritten: set[str]) -> N
         if (
             expr.column
             and expr.kind in (*INTEGERS, *FLOATS)
-            and expr.core.op not in (p.AT, p.COLUMN)
+            and expr.stripped.op not in (p.AT, p.COLUMN)
         ):
             require(expr.kind is Kind.REAL, expr, "is a row, but not of a row's precision")
         if expr.op is p.HOLDS:
@@ -97,12 +97,12 @@ def _is_inside(op: Op, step: Step, read: Expr) -> bool:
     if step.when is p.FALSE:
         return True
     if read.op is p.ENTRY:
-        sizes = (op.lengths.get(base.core.name) or p.measure(p.COUNT, base),)
+        sizes = (op.lengths.get(base.stripped.name) or p.measure(p.COUNT, base),)
     elif read.op is p.ITEM:
-        each = op.tensors[base.core.name].each
+        each = op.tensors[base.stripped.name].each
         sizes = (each.stop,) if each else ()
     else:
-        item = base.core.args[1] if base.core.op is p.ITEM else None
+        item = base.stripped.args[1] if base.stripped.op is p.ITEM else None
         tensor = op.tensors[root_name(base)]
         sizes = tensor.shape_of_item(item)
         if _are_below(position, tensor.while_written(step.when).shape_of_item(item)):

@@ -92,7 +92,7 @@ def _copy_of(step: Step, later: list[Statement]) -> CopyRuns | None:
     if type(sink) is not Measure or sink.pads or step.when is not p.TRUE or step.levels[1:]:
         return None
     for case in step.functions["compute"].cases:
-        if case.values["from"].core is not step.levels[0] or case.values["length"].high > 1:
+        if case.values["from"].stripped is not step.levels[0] or case.values["length"].high > 1:
             return None
     users = [s.sink for s in later if isinstance(s, Step) and sink.runs.name in reads(s)]
     return users[0] if len(users) == 1 and isinstance(users[0], CopyRuns) else None

@@ -23,7 +23,7 @@ def hoist(op: Op) -> Op:
 
 
 def _is_leaf(expr: Expr) -> bool:
-    return not expr.core.operands
+    return not expr.stripped.operands
 
 
 class _Hoister:
@@ -95,7 +95,7 @@ class _Hoister:
 
     def visit(self, expr: Expr) -> Expr:
         if expr not in self.done:
-            core = expr.core
+            core = expr.stripped
             worth = core.op.costly or core.op is p.ITEM or not all(map(_is_leaf, core.operands))
             whole = worth and self.invariant(expr) and core.kind is not Kind.TENSORS
             self.done[expr] = self.store(expr) if whole else self.operands(expr)
@@ -129,7 +129,7 @@ class _Hoister:
         value = self.protected(expr)
         name = next((name for name, known in self.values.items() if known is value), None)
         if name is None:
-            wanted = expr.name if expr.op is p.LET else f"{stem(expr)}_{expr.core.op}_"
+            wanted = expr.name if expr.op is p.LET else f"{stem(expr)}_{expr.stripped.op}_"
             name = unused_name(wanted, [*self.values, "mode"])
             self.values[name] = value
         return node(p.HOISTED, expr.kind, expr, value=name)

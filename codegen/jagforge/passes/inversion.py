@@ -24,7 +24,7 @@ def as_write(store: Store) -> Store | None:
 
 
 def _indices(store: Store) -> list[Expr]:
-    return [index.core for index in p.indices_of(store.place) if index.op is not p.COLUMN]
+    return [index.stripped for index in p.indices_of(store.place) if index.op is not p.COLUMN]
 
 
 def _dropped(store: Store) -> list[Expr] | None:
@@ -79,10 +79,10 @@ def _unshifted(store: Store) -> Store | None:
     if len(indices) != len(store.target.shape):
         return None
     for place, index in enumerate(indices):
-        var, undone = _shift(index.core) or (None, None)
+        var, undone = _shift(index.stripped) or (None, None)
         if var is None or undone is None or var not in store.levels:
             continue
-        others = [other.core for other in indices if other is not index]
+        others = [other.stripped for other in indices if other is not index]
         dependent = (*others, *(level for level in store.levels if level is not var))
         if any(var.name in e.names for e in dependent) or not set(loop_variables(*var.args)) <= set(
             others
@@ -110,7 +110,11 @@ def _fresh(store: Store, stem: str) -> str:
 
 
 def _terms(end: Expr, op: Primitive) -> list[Expr]:
-    return [t for arm in end.core.args for t in _terms(arm, op)] if end.core.op is op else [end]
+    return (
+        [t for arm in end.stripped.args for t in _terms(arm, op)]
+        if end.stripped.op is op
+        else [end]
+    )
 
 
 def _offset(term: Expr, var: Expr) -> Expr | None:

@@ -111,7 +111,7 @@ def _fills_in_order(step: Step, store: Store) -> bool:
     sizes = tuple(level.stop for level in store.levels)
     return (
         all(map(is_dense, store.levels))
-        and tuple(index.core for index in p.indices_of(store.place)) == store.levels
+        and tuple(index.stripped for index in p.indices_of(store.place)) == store.levels
         and all_same(store.place.args[1::2] if store.place.op is p.AT else (), sizes[1:])
         and same(reduce(p.mul, sizes), store.target.while_written(step.when).numel)
     )
@@ -144,9 +144,9 @@ def _anchoring(op: Op, step: Step) -> Rule:
     """A temporary that only some of the stores read may not exist, so its loads must not move."""
 
     def rule(expr: Expr) -> Expr:
-        if expr.op not in (p.LOAD, p.LOAD_BITS) or expr.args[0].core.op is not p.NAME:
+        if expr.op not in (p.LOAD, p.LOAD_BITS) or expr.args[0].stripped.op is not p.NAME:
             return expr
-        tensor = op.tensors[expr.args[0].core.name]
+        tensor = op.tensors[expr.args[0].stripped.name]
         if tensor.when is p.TRUE or implies(step.when, tensor.when) or not can_speculate(expr):
             return expr
         return expr.with_args((node(p.CHECKED, Kind.TENSOR, expr.args[0], p.TRUE), expr.args[1]))
@@ -177,7 +177,7 @@ def _covered(var: Expr) -> tuple[Expr, Expr] | None:
 def _clearing(op: Op, step: Step, store: Store) -> Iterator[Step]:
     """Zeros for what the store does not reach: nothing, the rows outside all segments, or all."""
     target, kept = store.target.while_written(step.when), (p.ZERO, p.ZERO)
-    first, *others = indices = [index.core for index in p.indices_of(store.place)]
+    first, *others = indices = [index.stripped for index in p.indices_of(store.place)]
     sizes = store.place.args[1::2] if store.place.op is p.AT else ()
     distinct = len(set(indices)) == len(indices) and all(
         i.op in (p.INDEX, p.COLUMN) for i in indices
@@ -201,9 +201,9 @@ def _total(op: Op, end: Expr) -> Expr:
     """The first or the last of some starts, as the host knows it if it does."""
     if end.op is p.MIN and _total(op, end.args[0]) is p.ZERO and end.low == 0:
         return p.ZERO
-    if end.core.op is not p.LOAD or end.core.args[0].core.op is not p.NAME:
+    if end.stripped.op is not p.LOAD or end.stripped.args[0].stripped.op is not p.NAME:
         return end
-    name, at = end.core.args[0].core.name, _total(op, end.core.args[1])
+    name, at = end.stripped.args[0].stripped.name, _total(op, end.stripped.args[1])
     known = op.contents[name]
     if at is p.ZERO and known.from_zero:
         return p.ZERO

@@ -45,7 +45,7 @@ def loop_variables(*roots: Expr) -> list[Expr]:
 def pinned(*roots: Expr) -> set[Expr]:
     """Extremes that are compared with their own terms. Two kernels may round a term differently."""
     tests = (e for e in walk(*roots) if e.op in _ORDERS and e.inexact)
-    pairs = ((a.core, b) for test in tests for a, b in (test.args, test.args[::-1]))
+    pairs = ((a.stripped, b) for test in tests for a, b in (test.args, test.args[::-1]))
     return {a for a, b in pairs if is_loop(a) and a.args[0].plain is b.plain}
 
 
@@ -91,7 +91,7 @@ def table_of(draft: Draft, value: Expr, when: Expr) -> Table | None:
 
 def _repeated(store: Store) -> Iterator[Expr]:
     """The loops in its value, outermost first, that lie inside a loop which they do not need."""
-    stated = implied(store.levels, (index.core for index in p.indices_of(store.place)))
+    stated = implied(store.levels, (index.stripped for index in p.indices_of(store.place)))
     order = sorted(store.levels, key=lambda var: store.adds and var not in stated)
     pending, seen = [(store.value, tuple(order))], set()
     for expr, around in pending:

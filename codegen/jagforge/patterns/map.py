@@ -199,8 +199,8 @@ class _Map:
 
 def _size_around(index: Expr) -> Expr | None:
     """A size that the host can compute, and that the index is below wherever it is evaluated."""
-    if index.core.op is p.INDEX:
-        return extent_of(index.core)
+    if index.stripped.op is p.INDEX:
+        return extent_of(index.stripped)
     pending = [(index, 0)]
     while pending:
         # A loop's range is the last resort, so that `min(i, U - 1)` gives U.

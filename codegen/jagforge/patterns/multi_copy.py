@@ -399,11 +399,11 @@ class _Reader:
             if sizes.low < 0:
                 hint = "add 'holds: at least 0'"
                 raise Mistake(entry["given"].location, "expected a list of sizes", hint)
-            name, count = sizes.core.name, p.measure(p.COUNT, sizes.core)
-            given = p.test(p.GIVEN, sizes.core) if name in op.optional else p.TRUE
+            name, count = sizes.stripped.name, p.measure(p.COUNT, sizes.stripped)
+            given = p.test(p.GIVEN, sizes.stripped) if name in op.optional else p.TRUE
             words = (f"{name} has ", count, " entries, but must have ", item.stop)
             op.passed(ar.check(p.test(p.EQ, count, item.stop), *words), when=given)
-            total = replace(total, given=sizes.core, is_given=given)
+            total = replace(total, given=sizes.stripped, is_given=given)
         compute = Function.of((item,), **{value_key(found): _filled(op, self.runs, item)})
         title, wanted = f"{step.title}: its totals", p.negation(total.is_given)
         counting = Step(

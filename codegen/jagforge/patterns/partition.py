@@ -204,8 +204,8 @@ def _narrowing(step: StepReader, wide: Tensor, target: Tensor) -> Step:
 def _counts_fit(step: StepReader, counts: Tensor, starts: Tensor | None) -> bool:
     """No count passes its segment's length, so the dtype of the lengths is wide enough."""
     scans = (s for s in step.op.program if isinstance(s, Step) and starts in s.outputs)
-    length = next((s.functions["compute"].value("length").core for s in scans), p.ZERO)
-    return length.op is p.LOAD and length.args[0].core is counts.dtype_source.ref
+    length = next((s.functions["compute"].value("length").stripped for s in scans), p.ZERO)
+    return length.op is p.LOAD and length.args[0].stripped is counts.dtype_source.ref
 
 
 def _check_fit(step: StepReader, target: Tensor | None, count: Expr, what: str) -> None:

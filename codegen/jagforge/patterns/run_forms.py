@@ -79,10 +79,10 @@ def whole_segments(op: Draft, step: Step, rows: Expr) -> WholeSegments | None:
     """If the runs are segments of some lengths, which lie within so many `rows`."""
     compute, cases, forms = step.functions["compute"], [], set()
     for case in compute.cases:
-        start, length = (case.values[key].core for key in ("from", "length"))
+        start, length = (case.values[key].stripped for key in ("from", "length"))
         if "copied" in case.values or length.op is not p.SUB:
             return None
-        last, first = (end.core for end in length.args)
+        last, first = (end.stripped for end in length.args)
         if not start.op is first.op is last.op is p.LOAD or not same(start, first):
             return None
         count = _distance(last.args[1], first.args[1], step.levels)
@@ -103,7 +103,7 @@ def _distance(last: Expr, first: Expr, levels: tuple[Expr, ...]) -> Expr | None:
     """1, or a size of which `first` is a multiple."""
     if gap(last, first) == 1:
         return p.ONE
-    factors = first.core.args if first.core.op is p.MUL else ()
+    factors = first.stripped.args if first.stripped.op is p.MUL else ()
     for size in (passed(factor) for factor in factors if not factor.can_fail):
         on_host = is_dense(p.index("", size)) and all(e not in levels for e in walk(size))
         if on_host and size.low >= 0 and same(p.add(first, size), last):

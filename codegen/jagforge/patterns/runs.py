@@ -100,10 +100,10 @@ def _moves(
 def _run(step: StepReader, scope: Scope) -> tuple[Expr, Expr]:
     """Its start and its length. `start(lengths, s)` with `lengths[s]` is segment `s`."""
     start, length = (integer(scope, step.entry[key]) for key in ("from", "length"))
-    if length.op is start.op is p.LOAD and length.args[0].core.op is p.NAME:
+    if length.op is start.op is p.LOAD and length.args[0].stripped.op is p.NAME:
         lengths, at = View.of(step.op, length.args[0]), length.args[1]
         starts = step.op.contents.get(lengths.tensor.name, Contents()).starts
-        if starts and starts.ref is start.args[0].core and at.plain is start.args[1].plain:
+        if starts and starts.ref is start.args[0].stripped and at.plain is start.args[1].plain:
             # As the difference of two starts, the length costs no cache miss of its own.
             span = access.segment(step.op, ranges.starts_view(lengths, starts), at)
             size = p.sub(span.stop, span.start)

@@ -68,7 +68,7 @@ class _Tensors:
         self.accesses = [e for e in nodes if e.op in (p.LOAD, tree.STORE)]
         plain = (p.LOAD, tree.STORE, p.GIVEN)
         others = (e for e in nodes if not (e.op in plain or e.op.transparent))
-        chosen = {operand.core for e in others for operand in e.operands}  # as by an `if`
+        chosen = {operand.stripped for e in others for operand in e.operands}  # as by an `if`
         self.floats = [
             e for e, t in self.all.items() if t.element_kind is Kind.FLOAT and e not in chosen
         ]
@@ -82,7 +82,7 @@ class _Tensors:
         self.indices = [e for e, t in self.all.items() if set(t.dtypes) <= {INT32, INT64}]
 
     def accessed(self, accesses: Iterable[Expr]) -> list[Expr]:
-        found = {access.args[0].core for access in accesses}
+        found = {access.args[0].stripped for access in accesses}
         return [tensor for tensor in self.floats if tensor in found]
 
     def deciding(self) -> list[Tensor]:

@@ -83,7 +83,7 @@ class Lowering:
     # Names
 
     def name_for(self, expr: Expr) -> Expr:
-        stem = identifier(self.labels.get(expr) or _stem(expr.core))
+        stem = identifier(self.labels.get(expr) or _stem(expr.stripped))
         if stem in self.taken | self.counters:
             stem = unused_name(f"{stem.rstrip('_')}_", self.taken | self.counters)
         self.taken.add(stem)
@@ -504,6 +504,6 @@ def _stem(expr: Expr) -> str:
         return "dot_" if is_along_row(expr) and expr.args[0].op is p.MUL else f"{expr.value}_"
     if expr.op in (p.LOAD, p.LOAD_BITS):
         return f"{root_name(expr.args[0]).rstrip('_')}_at_"
-    if expr.op is p.CONVERT and expr.args[0].core.op is p.LOAD:
-        return _stem(expr.args[0].core)
+    if expr.op is p.CONVERT and expr.args[0].stripped.op is p.LOAD:
+        return _stem(expr.args[0].stripped)
     return f"{expr.op}_" if expr.op.costly or expr.op is p.DIVIDER else "value_"

@@ -43,7 +43,7 @@ class _Ahead:
             return number(expr, self.scope) if cheap and known else None
         if expr.op.transparent:
             return self(expr.args[0])
-        if expr.op is p.LOAD and (tensor := expr.args[0].core).op is p.NAME:
+        if expr.op is p.LOAD and (tensor := expr.args[0].stripped).op is p.NAME:
             if tensor.name not in self.indices or not (at := self(expr.args[1])):
                 return None
             self.read.add(tensor.name)
@@ -67,7 +67,7 @@ def upcoming(
         if (
             load.op is not p.LOAD
             or not load.column
-            or (tensor := load.args[0].core).op is not p.NAME
+            or (tensor := load.args[0].stripped).op is not p.NAME
         ):
             continue
         start = row_of(load.args[1], load.column, scope) if tensor.name in rows else None

@@ -53,7 +53,7 @@ def number(root: Expr, scope: Scope) -> Expr:
 
 def row_of(position: Expr, var: Expr, scope: Scope) -> Expr | None:
     """Where the elements start, if the position is that plus `var`."""
-    position = position.core
+    position = position.stripped
     if position is var:
         return p.ZERO
     if position.op is p.AT:
@@ -132,7 +132,7 @@ class Vectors:
             return self._lane_by_lane(expr)
         if expr.op.transparent:
             return self(expr.args[0])
-        load = expr.args[0].core if expr.op is p.CONVERT else expr
+        load = expr.args[0].stripped if expr.op is p.CONVERT else expr
         start = row_of(load.args[1], self.var, self.scope) if load.op is p.LOAD else None
         if start and root_name(load) in self.flags and not self._varies(load.args[0]):
             where = (number(part, self.scope) for part in (load.args[0], start))
@@ -155,8 +155,8 @@ class Vectors:
 
     def _viewed(self, tensor: Expr) -> Expr | None:
         """As what loads vectors. That of an item of a list, or of a choice, is made on the spot."""
-        if tensor.core.op is p.NAME and tensor.core.name in self.loadable:
-            return tensor.core
+        if tensor.stripped.op is p.NAME and tensor.stripped.name in self.loadable:
+            return tensor.stripped
         if self.var.op is p.COLUMN and not self._varies(tensor):
             return code("simd::Floats<jf::AnyFloat>({0})", number(tensor, self.scope))
         return None

@@ -20,13 +20,13 @@ _FLOAT32, _FLOAT64 = BY_NAME["float32"], BY_NAME["float64"]
 def row_start(position: Expr) -> Expr | None:
     """If the position runs along one whole row."""
     *others, column = p.indices_of(position)
-    if column.core.op is not p.COLUMN or any(index.column for index in others):
+    if column.stripped.op is not p.COLUMN or any(index.column for index in others):
         return None
     if not others:
         return p.ZERO
     width = position.args[-2]
     row = position.with_args(position.args[:-2]) if others[1:] else others[0]
-    return p.mul(row, width) if same(width, column.core.stop) else None
+    return p.mul(row, width) if same(width, column.stripped.stop) else None
 
 
 def _is_wide(tensor: Tensor) -> bool:
@@ -49,14 +49,14 @@ class Tensors:
         self._columns = list(dict.fromkeys(var for var in columns if var.op is p.COLUMN))
         # Only single tensors, each reached by its name, are sure to fit a tuned format.
         self._tuned = all(map(is_on_host, self._columns)) and all(
-            e.args[0].core.op is p.NAME for e in along
+            e.args[0].stripped.op is p.NAME for e in along
         )
 
     def _named(self, handles: Iterable[Expr]) -> list[Tensor]:
         """The tensors and lists of the op that some expressions of those kinds may stand for."""
 
         def sources(handle: Expr) -> list[Tensor]:
-            core = handle.core
+            core = handle.stripped
             if core.op is p.NAME:
                 return [self._op.tensors[core.name]] if core.name in self._op.tensors else []
             inner = (arg for arg in core.operands if arg.kind in (Kind.TENSOR, Kind.TENSORS))
@@ -77,7 +77,7 @@ class Tensors:
         if of_row and tensors:
             return "Format_::Wide" if all(map(_is_wide, tensors)) else "Format_::Own"
         sources = {t.dtype_source for t in self._own if not t.optional}
-        shares = handle.core.op is p.NAME and tensors and tensors[0].dtype_source in sources
+        shares = handle.stripped.op is p.NAME and tensors and tensors[0].dtype_source in sources
         return "Format_::Own" if shares else None
 
     @property
@@ -112,6 +112,6 @@ class Tensors:
 
     def most_rows(self, var: Expr) -> str:
         """Of the tensors whose rows a loop goes through, or else of any."""
-        walked = [e for e in self._accesses if p.indices_of(e.args[1])[0].core is var]
+        walked = [e for e in self._accesses if p.indices_of(e.args[1])[0].stripped is var]
         tensors = self._named(e.args[0] for e in walked or self._accesses)
         return f"jf::teams::most_rows({self._lists(tensors)})"

@@ -70,7 +70,7 @@ class Values(ABC):
     def _stem(self, expr: Expr) -> str:
         if label := self.loops.labels.get(expr):
             return label
-        core = expr.core
+        core = expr.stripped
         if core.op is p.REDUCE:
             return f"{core.value}_"
         return f"{stem(core).rstrip('_')}_{'at' if core.op is p.LOAD else core.op}_"

@@ -227,7 +227,7 @@ _COMBINE = {p.GREATEST: p.MAX, p.LEAST: p.MIN, p.ANY: p.OR}
 def _with_operands(expr: Expr, operands: Iterable[Expr]) -> Expr:
     """Facts are left behind here."""
     operands = tuple(operands)
-    if expr.op in (p.ASSUME, p.CHECKED, p.HOLDS, p.WRAP, p.DETACH):
+    if expr.op in (p.ASSUME, p.CHECKED, p.PINNED, p.HOLDS, p.WRAP, p.DETACH):
         return operands[0]
     return expr.with_args((*operands, *expr.args[len(operands) :]))
 

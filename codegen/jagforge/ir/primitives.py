@@ -180,6 +180,8 @@ GUARD = _transparent("guard", evaluated=None, fails=True, anchored=True, **_NARR
 ASSUME = _transparent("assume", **_NARROWS)
 # (body, condition): an earlier step has passed this guard, but only where the program has it.
 CHECKED = _transparent("checked", anchored=True, **_NARROWS)
+# (body,): it must be evaluated where the program has it. This proves nothing.
+PINNED = _transparent("pinned", anchored=True)
 # (tensor, limit?): what an earlier step has proven of a tensor's entries. Its value is a `Fact`.
 HOLDS = _transparent("holds")
 # (value, optional): only where `given(optional)`.
@@ -213,6 +215,18 @@ def guard(body: Expr, condition: Expr, message: str, *shown: Expr) -> Expr:
 
 def assume(body: Expr, condition: Expr) -> Expr:
     return node(ASSUME, body.kind, body, condition)
+
+
+def checked(body: Expr, condition: Expr) -> Expr:
+    return node(CHECKED, body.kind, body, condition)
+
+
+def checked_below(index: Expr, size: Expr) -> Expr:
+    return checked(index, test(BELOW, index, size))
+
+
+def pinned(body: Expr) -> Expr:
+    return body if body.op is PINNED else node(PINNED, body.kind, body)
 
 
 def narrows(body: Expr, condition: Expr) -> bool:

@@ -33,7 +33,7 @@ class _Ahead:
     def __call__(self, expr: Expr) -> Expr | None:
         if expr is self.var:
             return code(Syntax("{0:6} + " + self.by, 6), self.scope.values[expr], kind=Kind.INT)
-        if expr.op is p.CHECKED and not self.scope.knows(expr):
+        if expr.op in (p.CHECKED, p.PINNED) and not self.scope.knows(expr):
             found = self(expr.args[0])
             varies = self.var in self.scope.free(expr.args[0])
             return code("u64({0})", found, kind=Kind.INT) if found and not varies else found

@@ -26,15 +26,15 @@ _PYTEST = (
     *("-p", "no:cacheprovider", "-p", "devtools.instant_failures"),
     "--continue-on-collection-errors",
 )
-_SMOKE = ("tests/test_trials.py::test_examples",)
+_SMOKE = ("tests/ops/test_trials.py::test_examples",)
 # The quickest come first, since a sanitizer may not get through them all.
 _SANITIZED = (
     *_SMOKE,
-    "tests/test_bad_input.py",
-    "tests/test_autograd.py::test_a_hot_row_is_summed_in_float32",
-    "tests/test_edge_cases.py::test_any_skew",
-    "tests/test_trials.py::test_every_variant",
-    "tests/test_cuda_rows.py::test_long_bags_in_each_format",
+    "tests/ops/test_bad_input.py",
+    "tests/pytorch/test_autograd.py::test_a_hot_row_is_summed_in_float32",
+    "tests/ops/test_edge_cases.py::test_any_skew",
+    "tests/ops/test_trials.py::test_every_variant",
+    "tests/backend/cuda/test_cuda_rows.py::test_long_bags_in_each_format",
 )
 
 

@@ -1,5 +1,7 @@
 """Mistakes in a YAML file: each is found, at its place, with no compiler."""
 
+from pathlib import Path
+
 import pytest
 
 from devtools import ROOT
@@ -8,7 +10,7 @@ from jagforge.check import read_spec
 from support import assert_ran, cli, op_file, run_script
 
 LAST_K = (ROOT / "examples/last_k.yaml").read_text()
-MEAN = (ROOT / "tests/ops/mean_by_formula.yaml").read_text()
+MEAN = (Path(__file__).with_name("mean_by_formula.yaml")).read_text()
 
 # A file, a change to it, the text at which the mistake is reported, and words of the report.
 MISTAKES = [

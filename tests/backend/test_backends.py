@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+from pathlib import Path
 
 import pytest
 import torch
@@ -34,7 +35,8 @@ def test_the_emulated_cuda_kernels(part):
 def test_each_lower_instruction_set(isa):
     if ISAS.index(isa) <= ISAS.index(current_isa()):
         pytest.skip("this processor has nothing above it")
-    chosen = run_script("import test_backends as t; print(t.current_isa())", JAGFORGE_CPU_ISA=isa)
+    script = "import test_backends as t; print(t.current_isa())"
+    chosen = run_script(script, cwd=Path(__file__).parent, JAGFORGE_CPU_ISA=isa)
     assert assert_ran(chosen).split()[-1] == isa
     valid_calls = ("-k", "not broken and not gradcheck and not bad_input")
     rerun("kernels", "-p", "only_cover", *valid_calls, JAGFORGE_CPU_ISA=isa)

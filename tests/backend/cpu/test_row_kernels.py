@@ -2,6 +2,7 @@
 
 import math
 from itertools import pairwise, product
+from pathlib import Path
 
 import pytest
 import torch
@@ -25,7 +26,7 @@ SPECIAL = [0.0, 1.0, 0.5, 2.0, 3.0, 2.0**24 + 2, 1e-45, 3e38, math.inf, math.nan
 
 @pytest.fixture(scope="module")
 def rows():
-    return OnDevice(jagforge.load(ROOT / "tests" / "row_kernels.yaml"))
+    return OnDevice(jagforge.load(Path(__file__).with_name("row_kernels.yaml")))
 
 
 def floats_of_every_size():
@@ -146,7 +147,7 @@ def test_rows_of_the_items_of_a_list(rows, dtype):
 
 
 def test_no_load_of_a_temporary_that_may_be_absent_can_be_hoisted():
-    op = lowered(read_spec(ROOT / "tests" / "derived.yaml").ops["_backward__lists"])
+    op = lowered(read_spec(ROOT / "tests/derive/derived.yaml").ops["_backward__lists"])
     loads = [
         load
         for step in op.steps
@@ -190,7 +191,7 @@ def test_a_giant_bag_has_the_same_bits_for_any_number_of_threads(rows, threads, 
 
 
 def test_the_check_of_a_masked_reduction_takes_each_id_once():
-    op = lowered(read_spec(ROOT / "tests" / "row_kernels.yaml").ops["masked_attention"])
+    op = lowered(read_spec(Path(__file__).with_name("row_kernels.yaml")).ops["masked_attention"])
     checks = [e for step in op.steps for f in step.functions.values() for e in f.exprs]
     assert any(e.can_fail for e in checks) and not any(e.has_loop for e in checks)
 

@@ -9,9 +9,8 @@ import pytest
 import torch
 
 from devtools import ROOT
+from installs import PIP, installed_from, with_only
 from support import assert_ran, lacking, run_python, run_script
-from test_gpu_command import with_only
-from test_shipping import PIP, installed_from
 
 FOLDER = ROOT / "examples/next_item"
 

@@ -3,11 +3,12 @@
 Added one by one, a million times 0.1 gives 100958.
 """
 
+from pathlib import Path
+
 import pytest
 import torch
 
 import jagforge
-from devtools import ROOT
 from support import EMULATED, OnDevice, t
 
 pytestmark = pytest.mark.kernels
@@ -18,7 +19,7 @@ TENTH = torch.tensor(0.1).item()
 
 @pytest.fixture(scope="module")
 def own():
-    return OnDevice(jagforge.load(ROOT / "tests/ops/long_sums.yaml"))
+    return OnDevice(jagforge.load(Path(__file__).with_name("long_sums.yaml")))
 
 
 def assert_near(actual, expected):

@@ -1,16 +1,17 @@
 """What gets no gradient passes none on, through a temporary as through a `let`."""
 
+from pathlib import Path
+
 import pytest
 import torch
 
 import jagforge
-from devtools import ROOT
 from jagforge.check import read_spec
 from jagforge.on_demand import derived_again
 from jagforge.reference.gradients import gradients
 from support import OnDevice, t
 
-PATH = ROOT / "tests/ops/unreached.yaml"
+PATH = Path(__file__).with_name("unused_elements.yaml")
 SPEC = read_spec(PATH)
 
 

@@ -1,11 +1,11 @@
 """The kernels of the adjoints that move and sum runs of rows."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
 
-from devtools import ROOT
 from jagforge.check import read_spec
 from jagforge.extension import load_spec
 from jagforge.passes import lowered
@@ -13,7 +13,7 @@ from jagforge.testing.compare import Kernels
 from jagforge.testing.gradients import gradcheck
 from support import DEVICE, OnDevice, assert_same, t
 
-MOVES = read_spec(ROOT / "tests/derived_moves.yaml")
+MOVES = read_spec(Path(__file__).with_name("derived_moves.yaml"))
 # The others bring no kernel of their own, and test_derived.py interprets them.
 COMPILED = ("windows", "padded_windows", "pairs", "claimed", "there_and_back")
 

@@ -13,11 +13,10 @@ import torch
 
 import jagforge_ops
 from devtools import ROOT, SOURCE
+from installs import PIP, installed_from
 from jagforge.compile import toolchain
 from jagforge.compile.wheel import platform_tag
 from support import assert_ran, cli_here, lacking, run_python, run_script
-
-PIP = ("-m", "pip", "--quiet", "--disable-pip-version-check")
 
 
 def output_of(*command, **options):
@@ -40,7 +39,7 @@ def test_the_library_imports_only_stable_symbols():
 def test_a_cpp_program_with_no_python_calls_an_op(tmp_path):
     home, program = Path(torch.__file__).parent, tmp_path / "host"
     libraries = (f"-L{home}/lib", f"-Wl,-rpath,{home}/lib", "-ltorch_cpu", "-lc10", "-ldl")
-    source = ("-std=c++20", f"-I{home}/include", ROOT / "tests/host.cpp")
+    source = ("-std=c++20", f"-I{home}/include", Path(__file__).with_name("host.cpp"))
     output_of(*toolchain.host_compiler(), *source, "-o", program, *libraries)
     assert "libpython" not in output_of("ldd", program)
     printed = output_of(program, jagforge_ops.library_paths()[0])
@@ -58,7 +57,9 @@ def test_a_wheel_of_our_ops_needs_no_compiler_and_no_jagforge(capfd, tmp_path):
     )
     assert_ran(run_python(*PIP, "install", "--no-deps", "--target", tmp_path / "site", wheel))
     bare = {"PYTHONPATH": tmp_path / "site", "PATH": "", "JAGFORGE_CACHE": tmp_path / "cache"}
-    assert "works" in assert_ran(run_python(ROOT / "tests/wheel_check.py", cwd=tmp_path, **bare))
+    assert "works" in assert_ran(
+        run_python(Path(__file__).with_name("wheel_check.py"), cwd=tmp_path, **bare)
+    )
     assert not (tmp_path / "cache").exists()
 
 
@@ -79,16 +80,6 @@ def test_a_wheel_is_tagged_for_what_its_libraries_need(monkeypatch, needs, glibc
     monkeypatch.setattr(platform, "libc_ver", lambda: ("glibc", "2.44"))
     names = "\0".join(["", *needs.split(), ""]).encode()
     assert platform_tag([b"", names]) == f"manylinux_2_{glibc}_{platform.machine()}"
-
-
-def installed_from(source, folder):
-    """The settings of a shell in which jagforge is installed, and the checkout is out of reach."""
-    site = folder / "site"
-    assert_ran(run_python(*PIP, "install", "--no-deps", "--target", site, source, PYTHONPATH=None))
-    path = os.pathsep.join(
-        [str(site / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]]
-    )
-    return {"PYTHONPATH": str(site), "PATH": path, "PIP_TARGET": str(site), "PIP_NO_DEPS": "1"}
 
 
 def test_installed_from_git_the_ops_import_from_any_directory(tmp_path):

@@ -1,10 +1,11 @@
 """The ways through the kernels that valid calls of the shipped ops never take."""
 
+from pathlib import Path
+
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from devtools import ROOT
 from jagforge.check import read_spec
 from jagforge.extension import load_spec
 from jagforge.testing import trials
@@ -14,7 +15,7 @@ from support import DEVICE, SPEC, assert_same, for_each, t
 
 pytestmark = pytest.mark.kernels
 
-OWN = read_spec(ROOT / "tests/branches.yaml")
+OWN = read_spec(Path(__file__).with_name("branches.yaml"))
 
 
 @pytest.fixture(scope="module")

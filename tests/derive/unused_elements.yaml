@@ -1,6 +1,6 @@
 # Temporaries with elements that get no gradient, and whose slope is infinite there.
 format: 1
-namespace: unreached
+namespace: unused_elements
 
 ops:
   by_let:

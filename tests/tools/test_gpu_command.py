@@ -1,45 +1,23 @@
 """`python build.py gpu`, as far as it can be tried without a GPU."""
 
-import json
 import multiprocessing
 import os
 import time
-from importlib import metadata
 from pathlib import Path
 
 import pytest
 import torch
-from packaging.requirements import Requirement
 
 from benchmarks import gpu as benchmark
 from benchmarks.gpu_goals import Goal
 from benchmarks.workloads import Call
 from devtools import ROOT, gpu
 from devtools.stages import Report, Round, Stage, run_rounds
+from installs import with_only
 from jagforge.testing.compare import Relocated, moved
-from support import assert_ran, assert_same, environment, run_python, run_script, t
+from support import assert_ran, assert_same, run_python, run_script, t
 
 BARE_MACHINE = ("torch", "pytest", "jinja2", "pyyaml", "ninja", "setuptools")
-
-
-def with_only(names):
-    """The settings of an interpreter that has just these packages, and what they require."""
-    found, waiting = {}, list(names)
-    while waiting:
-        for each in metadata.distributions(name=waiting.pop()):
-            if found.setdefault(each.name, each) is each:
-                needs = map(Requirement, each.requires or ())
-                waiting += [
-                    n.name for n in needs if not n.marker or n.marker.evaluate({"extra": ""})
-                ]
-    folders = {str(each.locate_file("")) for each in found.values()}
-    files = (line for each in found.values() for line in (each.read_text("RECORD") or "").split())
-    modules = {line.partition("/")[0].partition(".")[0] for line in files}
-    return {
-        "BARE_PACKAGES": json.dumps([list(folders), list(modules), list(found)]),
-        "PYTHONPATH": os.pathsep.join([str(ROOT / "tests/bare"), environment()["PYTHONPATH"]]),
-        "PIP_NO_INDEX": "1",
-    }
 
 
 def test_the_whole_run_is_rehearsed_on_a_bare_machine(tmp_path):

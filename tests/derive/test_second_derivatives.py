@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+from finite_differences import OPS, SPEC, call_of, dot, each, nudged
 from jagforge.derive.second import is_on_demand
 from jagforge.ir.verifier import verify
 from jagforge.on_demand import derived_again
@@ -12,7 +13,6 @@ from jagforge.passes import lowered
 from jagforge.reference import interpret
 from jagforge.reference.gradients import gradients
 from jagforge.testing.compare import tensors_in
-from test_derived import OPS, SPEC, call_of, dot, each, nudged
 
 
 def backward_call(op, plain, seed):

@@ -1,18 +1,19 @@
 """Ops at the corners of the language give the right value, or a message that names the cause."""
 
+from pathlib import Path
+
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import jagforge
-from devtools import ROOT
 from jagforge.check import read_spec
 from jagforge.testing import trials
 from jagforge.testing.compare import Kernels
 from jagforge.testing.gradients import gradcheck
 from support import DEVICE, OnDevice, assert_same, op_file, t
 
-PATH = ROOT / "tests/ops/corners.yaml"
+PATH = Path(__file__).with_name("corners.yaml")
 CORNERS = read_spec(PATH)
 
 

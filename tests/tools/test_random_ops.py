@@ -1,8 +1,9 @@
 """A sample of `build.py random`, and the ops in which its long runs have found faults."""
 
+from pathlib import Path
+
 import pytest
 
-from devtools import ROOT
 from devtools.random_ops import command, packages
 from devtools.random_ops.draw import draw_ops
 from devtools.random_ops.outcome import INTERPRETER
@@ -14,7 +15,7 @@ from jagforge.patterns import built_in
 from jagforge.testing.compare import Kernels, Mismatch
 from support import assert_ran, cli_here
 
-FOUND = read_spec(ROOT / "tests/ops/found.yaml")
+FOUND = read_spec(Path(__file__).with_name("found.yaml"))
 IN_KERNELS = (
     "named_as_the_kernel_is",
     "one_hot_of_bags",

@@ -1,17 +1,18 @@
 """`segment_sort` and `multi_copy`: forms that no shipped op has, and the files that are refused."""
 
+from pathlib import Path
+
 import pytest
 import torch
 
 import jagforge
-from devtools import ROOT
 from jagforge.check import read_spec
 from jagforge.diagnostics import UserError
 from jagforge.reference import interpret
 from jagforge.testing.samples import sample
 from support import OnDevice, assert_same, t
 
-FILE = ROOT / "tests" / "moves.yaml"
+FILE = Path(__file__).with_name("moves.yaml")
 SPEC = read_spec(FILE)
 
 

@@ -26,7 +26,7 @@ from jagforge.testing.gradients import differentiable_calls
 from jagforge.testing.samples import sample
 from support import SPEC, assert_same, for_each, t
 
-PATHS = [*sorted(ROOT.glob("examples/**/*.yaml")), ROOT / "tests/ops/corners.yaml"]
+PATHS = [*sorted(ROOT.glob("examples/**/*.yaml")), ROOT / "tests/backend/corners.yaml"]
 SPECS = [SPEC, *map(read_spec, PATHS)]
 SPEC_OF = {op: spec for spec in SPECS for op in spec.ops.values()}
 

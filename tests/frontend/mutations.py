@@ -30,7 +30,7 @@ def seeds():
                 pending.append(shipped["ops"][other])
         yield shipped | {"ops": {k: v for k, v in shipped["ops"].items() if k in needed}}
     examples = (f"examples/{name}" for name in ("last_k", "drop_ids", "weighted_mean"))
-    for name in (*examples, "tests/ops/mean_by_formula"):
+    for name in (*examples, "tests/frontend/mean_by_formula"):
         data = yaml.safe_load((ROOT / f"{name}.yaml").read_text())
         yield yaml.load(yaml.safe_dump(data, sort_keys=False), yaml.BaseLoader)
 

@@ -1,11 +1,12 @@
 """What a PyTorch user writes first is accepted, or the message says what to write instead."""
 
+from pathlib import Path
+
 import pytest
 import torch
 import yaml
 
 import jagforge
-from devtools import ROOT
 from jagforge import SpecError
 from jagforge.check import read_spec
 from jagforge.compat import breaks
@@ -15,7 +16,7 @@ from jagforge.testing.compare import Kernels, Mismatch
 from jagforge.testing.gradients import gradcheck
 from support import DEVICE, OnDevice, t
 
-PATH = ROOT / "tests/ops/plain_forms.yaml"
+PATH = Path(__file__).with_name("plain_forms.yaml")
 SPEC, TEXT = read_spec(PATH), PATH.read_text()
 
 

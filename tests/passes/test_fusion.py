@@ -1,16 +1,14 @@
 """Steps are merged, and a call gives the same results and the same errors as before."""
 
-from pathlib import Path
-
 import pytest
 
+from devtools import ROOT
 from jagforge.check import read_spec
 from jagforge.ir import primitives as p
 from jagforge.ir.expr import walk
 from jagforge.ir.tensor import Role
 from jagforge.passes import lowered
 
-ROOT = Path(__file__).parent.parent
 OP = """
 format: 1
 namespace: fused
@@ -92,7 +90,7 @@ def test_a_carrier_checks_for_itself_what_its_riders_have_not_yet_proven(graph):
 
 
 def test_a_step_whose_guards_were_split_off_does_not_run_beside_them():
-    op = lowered(read_spec(ROOT / "tests/ops/found.yaml").ops["read_at_the_end"])
+    op = lowered(read_spec(ROOT / "tests/tools/found.yaml").ops["read_at_the_end"])
     check, compute = op.steps
     assert guards(check) and check.when is p.TRUE
     assert not guards(compute) and "validate" not in compute.functions

@@ -1,11 +1,11 @@
 """The CUDA kernels for rows: each way through them, with loops that are cut and rows in chunks."""
 
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 import torch
 
-from devtools import ROOT
 from jagforge import emulator
 from jagforge.check import read_spec
 from jagforge.extension import load_spec
@@ -15,7 +15,7 @@ from support import DEVICE, OnDevice, assert_same
 
 pytestmark = pytest.mark.cuda
 
-SPEC = read_spec(ROOT / "tests" / "cuda_rows.yaml")
+SPEC = read_spec(Path(__file__).with_name("cuda_rows.yaml"))
 OPS = [op for op in SPEC.ops.values() if op.owner is None]
 SKEWED = [3, 0, 1100, 1, 40, 300, 0]
 

@@ -1,15 +1,16 @@
 """A filter notes a bit for each row, and gives what a mask would."""
 
+from pathlib import Path
+
 import pytest
 import torch
 
-from devtools import ROOT
 from jagforge.check import read_spec
 from jagforge.extension import load_spec
 from jagforge.passes import lowered
 from support import OnDevice, assert_same
 
-PATH = ROOT / "tests/filters.yaml"
+PATH = Path(__file__).with_name("filters.yaml")
 SPEC = read_spec(PATH)
 
 

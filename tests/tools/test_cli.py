@@ -63,7 +63,7 @@ def test_a_fault_fails_the_test_command_and_its_seed_repeats_it(
     capfd, tmp_path, name, old, new, words
 ):
     folder = shutil.copytree(ROOT / "examples", tmp_path / "ops")
-    shutil.copy(ROOT / "tests/ops/mean_by_formula.yaml", folder / "weighted_mean.yaml")
+    shutil.copy(ROOT / "tests/frontend/mean_by_formula.yaml", folder / "weighted_mean.yaml")
     last_k = folder / "last_k.yaml"
     if words == "refuses all of":  # or else its example would find the fault
         last_k.write_text(

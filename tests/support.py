@@ -130,3 +130,11 @@ def run_script(source, **changes):
 def assert_ran(done):
     assert done.returncode == 0, done.stdout[-6000:]
     return done.stdout
+
+
+def rerun(marks, *arguments, **settings):
+    """Runs the tests with these marks in another process, which may have another back end."""
+    selection = ("-m", f"({marks}) and not slow", "-p", "no:cacheprovider")
+    assert " passed" in assert_ran(
+        run_python("-m", "pytest", "-qx", *selection, *arguments, timeout=3600, **settings)
+    )

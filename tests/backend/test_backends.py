@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import jagforge_ops
-from support import assert_ran, run_python, run_script
+from support import assert_ran, rerun, run_script
 
 ISAS = ["avx512", "avx2", "portable"]
 
@@ -17,13 +17,6 @@ def current_isa():
     function = ctypes.CDLL(jagforge_ops.library_paths()[0]).jagforge_cpu_isa
     function.restype = ctypes.c_char_p
     return function().decode()
-
-
-def rerun(marks, *arguments, **settings):
-    selection = ("-m", f"({marks}) and not slow", "-p", "no:cacheprovider")
-    assert " passed" in assert_ran(
-        run_python("-m", "pytest", "-qx", *selection, *arguments, timeout=3600, **settings)
-    )
 
 
 @pytest.mark.parametrize("part", ["trials", "not trials"])

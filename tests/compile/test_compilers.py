@@ -6,14 +6,13 @@ import subprocess
 from pathlib import Path
 
 import torch
-from test_backends import rerun
 
 from devtools import SOURCE
 from devtools.cover import ALL_OPS, kernels_of
 from jagforge.compile import cache, recipes, toolchain
 from jagforge.extension import cached_package
 from jagforge.selection import only
-from support import COVER, COVER_OWNERS, SPEC, assert_ran, cli_here, lacking
+from support import COVER, COVER_OWNERS, SPEC, assert_ran, cli_here, lacking, rerun
 
 ARM_COMPILER = "aarch64-linux-gnu-g++"
 ELF_AARCH64 = 183

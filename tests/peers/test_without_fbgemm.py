@@ -58,7 +58,9 @@ def test_code_and_models_that_were_saved_with_fbgemm_run(peer, tmp_path):
                 print(error)
     """
     library = Path(sys.modules["fbgemm_gpu"].__file__).with_name("fbgemm_gpu_py.so")
-    printed = assert_ran(run_script(script, FOLDER=tmp_path, LIBRARY=library))
+    printed = assert_ran(
+        run_script(script, cwd=Path(__file__).parent, FOLDER=tmp_path, LIBRARY=library)
+    )
     assert "Traceback" not in printed
     assert "fbgemm_gpu_py.so, as take_over() has defined FBGEMM's ops" in printed
     assert_same(torch.load(tmp_path / "results.pt"), [Model()(*call)] * 5)

@@ -1,6 +1,7 @@
 """What the CUDA kernels promise besides results: launches, waits, contexts, streams, graphs."""
 
 from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 import torch
@@ -257,7 +258,7 @@ def largest_allocation():
 def test_no_slab_hides_an_overrun_from_a_memory_checker():
     assert largest_allocation() >= 256 << 10
     script = "import test_cuda_contract as t; assert 0 < t.largest_allocation() < 256"
-    assert_ran(run_script(script, PYTORCH_NO_CUDA_MEMORY_CACHING="1"))
+    assert_ran(run_script(script, cwd=Path(__file__).parent, PYTORCH_NO_CUDA_MEMORY_CACHING="1"))
 
 
 @pytest.mark.kernels

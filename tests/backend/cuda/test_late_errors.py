@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 
 import pytest
 import torch
@@ -129,7 +130,7 @@ def test_no_result_of_a_failed_call_can_be_read_from_a_gpu(captured):
         assert "device-side assert" in t.errors_of(results[1].cpu)[0]
         t.assert_stopped(t.message())
     """
-    assert message() in assert_ran(run_script(script))
+    assert message() in assert_ran(run_script(script, cwd=Path(__file__).parent))
 
 
 @pytest.mark.cuda

@@ -17,7 +17,13 @@ from . import GENERATED, IMPORT_ROOTS, OPS_PAGE, PACKAGE, ROOT, SOURCE, environm
 
 ARCHITECTURE = "90"
 FURTHER_ARCHITECTURES = ("80", "100")  # checked only on the ops that cover every kernel
-LINTERS = (("ruff", "check"), ("ruff", "format", "--check"), ("mypy",))
+_LINT_IMPORTS = "from importlinter.cli import lint_imports_command as main; main()"  # it has no -m
+LINTERS = {
+    "ruff check": ("-m", "ruff", "check"),
+    "ruff format --check": ("-m", "ruff", "format", "--check"),
+    "mypy": ("-m", "mypy"),
+    "lint-imports": ("-c", _LINT_IMPORTS, "--no-cache", "--no-logo"),
+}
 
 
 def _python(*arguments: str) -> int:
@@ -97,7 +103,7 @@ def gpu(arguments: list[str]) -> int:
 
 
 def _lint() -> list[str]:
-    return [f"{' '.join(tool)} failed" for tool in LINTERS if _python("-m", *tool)]
+    return [f"{name} failed" for name, arguments in LINTERS.items() if _python(*arguments)]
 
 
 def _check_cuda() -> list[str]:
@@ -159,7 +165,7 @@ COMMANDS = {
     "build": Command(build, "generate, compile, and try each op (default)", takes_arguments=False),
     "test": Command(test, "run the tests; further arguments go to pytest", environment.TEST, True),
     "check": Command(
-        check, "ruff, mypy, nvcc, and that generated/ is current", environment.LINT, False, False
+        check, "the linters, nvcc, and that generated/ is current", environment.LINT, False, False
     ),
     "full": Command(
         full,

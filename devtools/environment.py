@@ -22,7 +22,15 @@ _BUILD = (TORCH, "jinja2", "pyyaml", "ninja", "setuptools")
 RUN = (*_BUILD, "numpy")
 GPU = (*_BUILD, "pytest")  # the least, as a machine with a GPU may reach no package index
 TEST = (*RUN, "pytest", "pytest-xdist", "jsonschema")
-LINT = (*RUN, "ruff==0.17.8", "mypy==2.5.0", "types-pyyaml", "matplotlib", "pytest")
+LINT = (
+    *RUN,
+    "ruff==0.17.8",
+    "mypy==2.5.0",
+    "import-linter==2.18",
+    "types-pyyaml",
+    "matplotlib",
+    "pytest",
+)
 
 # The peer's binary fits only the torch above. TorchRec's own requirements would bring a CUDA build.
 PEER = (

@@ -6,9 +6,9 @@ import os
 from types import ModuleType
 
 from .diagnostics import SpecError, UserError
+from .version import __version__
 
-__all__ = ["SpecError", "UserError", "load"]
-__version__ = "0.2.0"
+__all__ = ["SpecError", "UserError", "__version__", "load"]
 
 
 def load(path: str | os.PathLike[str]) -> ModuleType:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
+from .derive import with_derived
 from .diagnostics import Report
 from .frontend.file import read_file
-from .ir.graph import Spec
+from .ir.graph import Op, Spec
 from .nodes import load
 from .passes import lowered
 
@@ -15,11 +16,14 @@ from .passes import lowered
 def read_spec(path: Path) -> Spec:
     """Load and check a file. Raises `SpecError` with every mistake in it."""
     report = Report()
-    specs = []
+    ops: dict[str, Op] = {}
     with report.attempt():
-        specs.append(read_file(path, load(path, report), report))
-        for op in specs[0].ops.values():
+        spec = read_file(path, load(path, report), report)
+        for op in spec.ops.values():
+            with report.attempt(op.name):
+                ops |= {own.name: own for own in with_derived(op)}
+        for op in ops.values():
             with report.attempt(op.name):
                 lowered(op)  # a pass may find a step that it cannot schedule
     report.raise_mistakes()
-    return replace(specs[0], warnings=tuple(report.warnings.values()))
+    return replace(spec, ops=ops, warnings=tuple(report.warnings.values()))

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from . import dtypes
-from .frontend.backward import left_out
 from .ir.algebra import all_same, at_most, same
+from .ir.dependence import left_out
 from .ir.expr import Expr
 from .ir.graph import Argument, Op, Spec
 from .ir.tensor import Contents, Tensor

@@ -9,9 +9,9 @@ from typing import Any
 from . import dtypes
 from .frontend import arguments, holds, op, replacements, results
 from .frontend.include import FILE_KEYS, FORMAT
+from .frontend.patterns import BUILT_IN, cumulative, user
 from .frontend.step import TOTAL_KEYS
 from .ir.graph import KINDS
-from .patterns import built_in, cumulative, user
 
 Schema = dict[str, Any]
 
@@ -57,7 +57,7 @@ def json_schema() -> str:
         "sums": {"enum": [*cumulative.REACHES]},
         **dict.fromkeys("let require write copy add sum min max".split(), _named(_TEXT)),
     }
-    step = _entry(built_in(), {name: _entry(p.keys, in_step) for name, p in built_in().items()})
+    step = _entry(BUILT_IN, {name: _entry(p.keys, in_step) for name, p in BUILT_IN.items()})
     step |= {"additionalProperties": {"type": "object"}, "minProperties": 1, "maxProperties": 1}
     in_op = {
         "args": _named(_entry((*arguments.KEYS, "before"), declared)),

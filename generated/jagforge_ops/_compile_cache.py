@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-_PACKAGE = "[jagforge_ops c89343cdfa0341c89f2f]"
+_PACKAGE = "[jagforge_ops c2b5e9b1e88c8f01627d]"
 
 _tags = [_PACKAGE]
 _issued = {_PACKAGE}  # a program may have read one of them, and assigned it back

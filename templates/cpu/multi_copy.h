@@ -1,17 +1,10 @@
 // multi_copy: runs from several tensors, laid end to end in one tensor or in several.
 #pragma once
 
-#include "cpu/scan.h"
+#include "cpu/device.h"
 #include "include/multi_copy.h"
 
 namespace jf {
-
-// A scan whose step also writes where each run lies.
-template <class Step>
-void locate_runs(Device& device, const Step& step, i64 count, const Tensor& starts) {
-  run_scan(device, step, count, starts.as<i64>(),
-           [step](i64 index, auto& values) { step.store(index, values); });
-}
 
 inline Ints wait_for_totals(Device&, const Tensor& totals) {
   return {totals.as<i64>(), totals.rows, true};

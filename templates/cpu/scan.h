@@ -39,8 +39,9 @@ void run_scan(Device& device, const Step& step, i64 count, i64* starts, Note not
       base = saturating_add(base, sums[piece]);
     LengthSum running{u64(base)};
     for_each_computed(step, task.failure, task.first(count), task.last(count),
-                      [&running, starts, note](const Step&, i64 index, auto& values) {
+                      [&running, starts, note](const Step& local, i64 index, auto& values) {
                         starts[index] = running.sum;
+                        local.store(index, values);
                         note(index, values);
                         running.add(values.length);
                       });

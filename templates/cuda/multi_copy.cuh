@@ -6,12 +6,6 @@
 
 namespace jf {
 
-// A scan whose step also writes where each run lies.
-template <class Step>
-void locate_runs(Device& device, const Step& step, i64 count, const Tensor& starts) {
-  scan(device, step, count, starts);
-}
-
 Ints wait_for_totals(Device& device, const Tensor& totals);
 
 // Rows of a packed tensor that follow its last run are zeros.

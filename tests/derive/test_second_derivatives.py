@@ -6,7 +6,6 @@ import pytest
 import torch
 
 from finite_differences import OPS, SPEC, call_of, dot, each, nudged
-from jagforge.derive.second import is_on_demand
 from jagforge.ir.verifier import verify
 from jagforge.on_demand import derived_again
 from jagforge.passes import lowered
@@ -35,7 +34,7 @@ LINEAR = {"pairs", "windows", "padded_windows", "there_and_back"}  # their own s
 
 @pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
 def test_second_derivatives_match_finite_differences(op):
-    assert is_on_demand(SPEC.ops[f"_backward__{op.name}"]) == (op.name not in LINEAR)
+    assert SPEC.ops[f"_backward__{op.name}"].is_on_demand == (op.name not in LINEAR)
     plain, second = derived_again(SPEC, f"_backward__{op.name}")
     verify(second)
     spec = replace(SPEC, ops={second.name: lowered(second)})

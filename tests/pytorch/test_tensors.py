@@ -11,7 +11,6 @@ from torch.utils.data import DataLoader
 import jagforge_ops
 from devtools import ROOT
 from jagforge.check import read_spec
-from jagforge.derive.second import is_on_demand
 from jagforge.selection import only
 from jagforge.testing.calls import changed, tensors_in
 from jagforge.testing.compare import verdict
@@ -123,7 +122,7 @@ def test_transforms_are_right_and_forward_mode_is_refused(kernels, op):
 
 
 def compiles_its_second_derivative(op):
-    return any(map(is_on_demand, only(SPEC, [op.name]).ops.values()))
+    return any(own.is_on_demand for own in only(SPEC, [op.name]).ops.values())
 
 
 def test_no_released_op_needs_a_compiler_for_its_second_derivative():

@@ -9,9 +9,9 @@ from devtools.random_ops.draw import draw_ops
 from devtools.random_ops.outcome import INTERPRETER
 from devtools.random_ops.trial import try_op
 from jagforge.check import read_spec
+from jagforge.frontend.patterns import BUILT_IN
 from jagforge.ir import primitives as p
 from jagforge.passes import checks
-from jagforge.patterns import built_in
 from jagforge.testing.compare import Kernels, Mismatch
 from support import assert_ran, cli_here
 
@@ -47,7 +47,7 @@ def test_a_sample_under_the_sanitizers(backend, first):
 def test_every_pattern_is_drawn():
     ops = (op for seed in range(300) for op in draw_ops(seed).values())
     drawn = {pattern for op in ops for step in op["steps"] for pattern in step}
-    assert drawn == set(built_in())
+    assert drawn == set(BUILT_IN)
 
 
 @pytest.fixture(scope="module")

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import hashlib
 
-from .. import __version__
-from ..derive.second import is_on_demand
 from ..ir.graph import Spec
+from ..ir.sinks import UserSink
 from ..passes import lowered
-from ..patterns.user import UserSink
+from ..version import __version__
 from . import cpu_rows, cuda_rows
 from .autocast import groups_by_op
 from .autograd import AutogradFunction
@@ -52,7 +51,7 @@ def render(spec: Spec) -> dict[str, str]:
     fakes = [FakeFunction(op) for op in ops]
     functions = [AutogradFunction(spec, op) for op in spec.ops.values()]
     autocast = groups_by_op(spec)
-    sources = spec.sources if any(map(is_on_demand, spec.ops.values())) else {}
+    sources = spec.sources if any(op.is_on_demand for op in spec.ops.values()) else {}
     texts = dict.fromkeys(replacement.source for replacement in spec.replacements)
     modules = {text: f"_replacements{number}" for number, text in enumerate(texts, 1)}
     files = {

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TypeGuard
 
-from ..derive.second import ON_DEMAND
-from ..frontend.backward import left_out
-from ..ir.dependence import sources
+from ..ir.dependence import left_out, sources
 from ..ir.expr import Expr
 from ..ir.formula import (
+    ON_DEMAND,
     Apply,
     Constant,
     Formula,

@@ -10,9 +10,9 @@ from ..ir import primitives as p
 from ..ir.analysis import root_name, unused_name
 from ..ir.expr import Expr, Kind
 from ..ir.graph import Op
-from ..ir.step import Call
 from ..ir.syntax import Printed, Printer
 from ..ir.tensor import Tensor
+from .launches import Call
 from .linear import Answer, Assign, Define, Fail, If, Line, Repeat
 from .variants import Axis
 

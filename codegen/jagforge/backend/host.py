@@ -8,10 +8,11 @@ from .. import dtypes
 from ..ir import primitives as p
 from ..ir.expr import Expr, Kind
 from ..ir.graph import Allocate, Argument, Bind, Check, CheckDType, Op, Split, Statement, Total
+from ..ir.sinks import UserSink
 from ..ir.step import Step
 from ..ir.tensor import Role, Tensor
-from ..patterns.user import UserSink
 from .cpp import SCALAR_TYPES, CppPrinter, comment, dtype_constant, identifier, indented, string
+from .launches import launch_of
 from .linear import failures, lines_of_check
 from .steps import StepCode, StepTable
 
@@ -150,7 +151,7 @@ class HostProgram:
             self._messages += code.messages
             call = f"steps::{code.name}({', '.join(['device', *first, *code.arguments])});"
         else:
-            launch = sink.launch(step)
+            launch = launch_of(step)
             operands = (cpp.operand_code(operand.value) for operand in launch.operands)
             call = f"{launch.kernel}({', '.join(['device', *operands])});"
         yield from ("", f"// {comment(step.title)}")

@@ -13,10 +13,11 @@ from ..ir import primitives as p
 from ..ir.analysis import unused_name
 from ..ir.expr import Expr, Kind, substitute, walk
 from ..ir.graph import Op
+from ..ir.sinks import Stores
 from ..ir.step import UNHOISTED, Case, Function, Reduction, Step, value_key
-from ..patterns.stores import Stores
 from . import linear
 from .cpp import SCALAR_TYPES, CppPrinter, identifier, template_parameter
+from .launches import launch_of
 from .tiles import tile_code
 from .uploads import with_fewer_lists
 from .variants import Axis, axes
@@ -108,7 +109,7 @@ class _Writer:
         self.op, self.axes = op, axes(op, step)
         self.step, self.passed = with_fewer_lists(op, step)
         self.cpp = CppPrinter(op, self.axes, "return lane.fail(first_message_ + {});")
-        self.launch = step.sink.launch(step)
+        self.launch = launch_of(step)
 
     def position(self, function: Function) -> dict[Expr, Expr]:
         """Some kernels pass the place of an element in its segment, as one more parameter."""

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from .. import __version__
 from ..diagnostics import UserError
+from ..version import __version__
 from . import building, files, housekeeping
 
 

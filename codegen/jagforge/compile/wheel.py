@@ -11,8 +11,8 @@ import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from .. import __version__
 from ..ir.graph import Spec
+from ..version import __version__
 from . import cache, toolchain
 
 _OLDEST_GLIBC = 28  # torch's own wheels need it

@@ -16,9 +16,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from ..diagnostics import Mistake
-from ..frontend.scope import Draft
 from ..ir import primitives as p
-from ..ir.dependence import sources
+from ..ir.builder import Builder
+from ..ir.dependence import per_item, sources
 from ..ir.expr import Kind
 from ..ir.formula import Apply, Formula, Gradient, Item, OpCall, TypeOf, Upstream
 from ..ir.graph import MAX_ARGUMENTS, Op, Statement
@@ -26,10 +26,12 @@ from ..ir.step import Step
 from ..ir.tensor import Tensor
 from ..passes.prove import prove
 from ..passes.segments import share_starts
+from .adjoints import add_adjoint, prepared
 from .backward import Backward
+from .computed import Gradients
 from .identity import without_copy
-from .reach import Reach
 from .residuals import Residuals
+from .second import differentiable
 from .signature import Signature
 
 
@@ -40,36 +42,54 @@ class Derived:
     keeper: Op | None = None
 
 
+def with_derived(op: Op) -> list[Op]:
+    """The op with the gradients that it has `to_derive`, and then the ops that those call."""
+    if not op.to_derive:
+        return [op]
+    found = derive(op, op.to_derive)
+    derived = found.gradients
+    if found.backward and len(derived) == 1 and (only := derived[0]).formula:
+        (argument,) = (tensor for tensor in op.tensor_args if tensor.name == only.argument)
+        lists = per_item(op, argument, only.formula, {found.backward.name: found.backward})
+        derived = (replace(only, per_item=lists),)
+    keeper = found.keeper.name if found.keeper else None
+    ops = [replace(op, gradients=(*op.gradients, *derived), to_derive=(), keeper=keeper)]
+    if found.keeper:  # a traced program may call it, and then be trained
+        ops.append(replace(found.keeper, gradients=ops[0].gradients))
+    if found.backward:
+        ops.append(differentiable(ops[0], found.backward))
+    return ops
+
+
 def derive(op: Op, arguments: Collection[str], *, keep: bool = True) -> Derived:
     """The gradients of these arguments. Raises `Mistake` at a step that has no adjoint.
 
     Without `keep`, the forward has already run, so the backward op gets no residuals.
     """
-    op = _prepared(share_starts(prove(op)))
+    op = prepared(share_starts(prove(op)))
     found = sources(op)
     reached = {
         name: tuple(r.name for r in op.results if name in found.get(r.tensor.ref.name, ()))
         for name in arguments
     }
-    draft = Draft.of(op)
+    builder = Builder.of(op)
     active = [name for name in arguments if reached[name]]
     # The backward op runs only if some gradient is wanted, so a single one needs no flag.
     wanted = {
-        name: p.name(draft.unused(f"wants_{name}_"), Kind.BOOL) if active[1:] else p.TRUE
+        name: p.name(builder.unused(f"wants_{name}_"), Kind.BOOL) if active[1:] else p.TRUE
         for name in active
     }
-    back = Backward(op, draft, wanted)
     coming = {result for name in active for result in reached[name]}
-    reach = back.reach = Reach(op, draft, wanted, coming)
+    back = Gradients(op, builder, wanted, coming)
     signature = Signature(back, wanted, coming)
     adjoints: list[tuple[Step, list[Statement]]] = []
     for back.step in reversed(op.steps):
-        reach.step = back.step
+        back.reach.step = back.step
         if any(back.shares.get(tensor.name) for tensor in back.step.outputs):
-            draft.program = []
-            back.step.sink.adjoint(back.step, back)
-            reach.follow_moves()
-            adjoints.append((back.step, draft.program))
+            builder.program = []
+            add_adjoint(back.step.sink, back.step, back)
+            back.reach.follow_moves()
+            adjoints.append((back.step, builder.program))
 
     shares = {name: back.shares.get(name, []) for name in arguments}
     passed_on = {}
@@ -79,7 +99,7 @@ def derive(op: Op, arguments: Collection[str], *, keep: bool = True) -> Derived:
             always = tensor and step.when is p.TRUE and not (tensor.optional or tensor.flat)
             if always and (result := without_copy(adjoint, own[0], signature.upstream)):
                 passed_on[name] = Gradient(name, Upstream(result), stated=reached[name])
-                del draft.tensors[own.pop().name]
+                del builder.tensors[own.pop().name]
                 break
     results = [share for own in shares.values() for share in own]
     if not results:
@@ -92,7 +112,7 @@ def derive(op: Op, arguments: Collection[str], *, keep: bool = True) -> Derived:
         )
         raise Mistake(op.location, text, "pass or return tensors together, as a Tensor[]")
     if keep:
-        residuals = Residuals(op, draft, adjoints)
+        residuals = Residuals(op, builder, adjoints)
         keeping = signature.backward(residuals.adjoint, results, residuals, plain)
         if len(keeping[0].args) <= MAX_ARGUMENTS:  # or else it computes them again
             (backward, call), keeper = keeping, residuals.keeper()
@@ -102,14 +122,6 @@ def derive(op: Op, arguments: Collection[str], *, keep: bool = True) -> Derived:
         for name, own in shares.items()
     )
     return Derived(tuple(gradients), backward, keeper)
-
-
-def _prepared(op: Op) -> Op:
-    """With steps that also write what their adjoints need."""
-    draft = Draft.of(op)
-    for s in op.program:
-        draft.program += s.sink.keeping(s, draft) if isinstance(s, Step) else [s]
-    return draft.changed(op)
 
 
 def _formula(

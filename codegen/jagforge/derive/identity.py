@@ -9,9 +9,9 @@ from ..ir import primitives as p
 from ..ir.algebra import all_same
 from ..ir.analysis import is_dense, root_name
 from ..ir.graph import Statement
+from ..ir.sinks import Store, Stores
 from ..ir.step import Step
 from ..ir.tensor import Tensor
-from ..patterns.stores import Store, Stores
 
 
 def without_copy(

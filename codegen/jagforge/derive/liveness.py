@@ -9,10 +9,10 @@ from ..ir import primitives as p
 from ..ir.analysis import root_name
 from ..ir.expr import walk_with_facts
 from ..ir.graph import Allocate, Check, Statement, reads
-from ..ir.step import Step, value_key
+from ..ir.sinks import Stores
+from ..ir.step import Step
 from ..ir.tensor import Tensor
 from ..ir.traverse import exprs_in, tensors_in
-from ..patterns.stores import Stores
 
 _OF_CONTENTS = (p.LOAD, p.LOAD_BITS, p.FIRST, p.SEARCH, p.HOLDS)
 
@@ -60,7 +60,9 @@ def live_part(
             )
             own = replace(statement, sink=Stores(tuple(stores)))
         elif must_run or kept != wanted:
-            own, kept = _without_unused_data(statement, wanted), []
+            # A backward op that needs a step's integers should not need the floats beside them.
+            unused = [t for t in statement.outputs if t.is_floating and t not in wanted]
+            own, kept = statement.without(unused), []
         else:
             own = replace(statement, sink=Stores(()), writes=())
         dead.update(t.ref.name for t in statement.outputs if t not in (*own.outputs, *kept))
@@ -70,17 +72,3 @@ def live_part(
             use(own)
     alive = (s for s in reversed(program) if not isinstance(s, Check) or reads(s).isdisjoint(dead))
     return Live(list(alive), contents)
-
-
-def _without_unused_data(step: Step, wanted: list[Tensor]) -> Step:
-    """So that a backward op which needs a step's integers does not need the floats beside them."""
-    unused = [tensor for tensor in step.outputs if tensor.is_floating and tensor not in wanted]
-    keys, functions = {value_key(tensor) for tensor in unused}, {}
-    for name, function in step.functions.items():
-        cases = (
-            replace(case, values={k: v for k, v in case.values.items() if k not in keys})
-            for case in function.cases
-        )
-        functions[name] = replace(function, cases=tuple(cases))
-    writes = tuple(tensor for tensor in step.writes if tensor not in unused)
-    return replace(step, sink=step.sink.without(unused), functions=functions, writes=writes)

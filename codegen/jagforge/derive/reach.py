@@ -19,17 +19,17 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 
-from ..frontend import access
-from ..frontend.access import View
-from ..frontend.scope import Draft
+from ..ir import access
 from ..ir import primitives as p
 from ..ir.analysis import can_speculate, implies, select, variables
+from ..ir.builder import Builder
 from ..ir.dependence import flows
 from ..ir.expr import FLOATS, Expr, Kind, node, rewrite, walk
 from ..ir.graph import Op
+from ..ir.sinks import Store, Stores
 from ..ir.step import Step
 from ..ir.tensor import Tensor
-from ..patterns.stores import Store, Stores
+from .adjoints import add_adjoint
 from .backward import Backward
 from .conditions import is_exact
 from .reverse import LINEAR, Adjoint
@@ -39,9 +39,9 @@ class Reach(Backward):
     """Its shares are marks. `reached` names the results that have a gradient."""
 
     def __init__(
-        self, op: Op, draft: Draft, wanted: Mapping[str, Expr], reached: Collection[str]
+        self, op: Op, builder: Builder, wanted: Mapping[str, Expr], reached: Collection[str]
     ) -> None:
-        super().__init__(op, draft, wanted)
+        super().__init__(op, builder, wanted)
         self.moved = {move.target.name for step in op.steps for move in step.sink.moves}
         self._marked: set[str] = set()
         self._whole: dict[str, list[Expr]] = {}  # when every element is reached, without marks
@@ -62,8 +62,8 @@ class Reach(Backward):
 
     def follow_moves(self) -> None:
         step = self.step
-        if any(self.wanted(move.source) is not p.FALSE for move in step.sink.moves):
-            step.sink.adjoint(step, self)
+        if any(self.is_wanted(move.source) for move in step.sink.moves):
+            add_adjoint(step.sink, step, self)
 
     def through(self, stores: Sequence[Store]) -> None:
         """The gradients' own step adds these marks, with `marks_for`."""
@@ -72,7 +72,7 @@ class Reach(Backward):
         self, tensor: Tensor, when: Expr, loads: list[tuple[Expr, Adjoint]]
     ) -> list[Store]:
         """What a step adds to the marks of a tensor, given its reads and when it has a share."""
-        if self.wanted(tensor) is p.FALSE:
+        if not self.is_wanted(tensor):
             return []
         places = set() if tensor.name in self.moved else self._written_places(tensor)
         partial = []
@@ -89,12 +89,12 @@ class Reach(Backward):
 
     def reached(self, tensor: Tensor, place: Expr, when: Expr) -> Expr:
         """Whether an element has a gradient, in a call in which its tensor has one `when`."""
-        if self.wanted(tensor) is p.FALSE or self._is_whole(tensor, when):
+        if not self.is_wanted(tensor) or self._is_whole(tensor, when):
             return p.TRUE
         whole, marks = p.either(*self._whole.get(tensor.name, ())), self.gradient(tensor)
         if marks is None:
             return whole
-        count = access.load(self.draft, View.generic(marks), place)
+        count = access.element(self.builder, marks, place)
         marked = p.test(p.NE, count, p.const(0, count.kind))
         if not implies(when, marks.when):
             marked = select(marks.present, marked, p.FALSE)

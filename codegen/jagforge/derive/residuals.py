@@ -5,29 +5,29 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ..frontend.scope import Draft
 from ..ir import primitives as p
 from ..ir.analysis import needed
+from ..ir.builder import Builder
 from ..ir.expr import Expr
 from ..ir.graph import Op, Result, Statement
+from ..ir.sinks import Store, Stores
 from ..ir.step import Step
 from ..ir.tensor import Role, Tensor
 from ..ir.traverse import mapped
 from ..passes.tables import is_loop, loop_variables, pinned, replacing, table_of
-from ..patterns.stores import Store, Stores
 from .backward import standalone
 
 
 class Residuals:
     """`forward` is the op's program, which now also stores the sums that `adjoint` loads."""
 
-    def __init__(self, op: Op, draft: Draft, adjoints: Sequence[tuple[Step, list[Statement]]]):
-        self.op, self.draft = op, draft
+    def __init__(self, op: Op, builder: Builder, adjoints: Sequence[tuple[Step, list[Statement]]]):
+        self.op, self.builder = op, builder
         self.forward = list(op.program)
         self.adjoint: list[Statement] = []
         self.kept: list[Tensor] = []  # which the backward op gets, as its last arguments
         self._tables: set[str] = set()
-        self._gradients = draft.tensors.keys() - op.tensors.keys()
+        self._gradients = builder.tensors.keys() - op.tensors.keys()
         for step, own in adjoints:
             self.adjoint += self._with_tables(step, own) if isinstance(step.sink, Stores) else own
 
@@ -39,7 +39,7 @@ class Residuals:
             # A table cannot be read in the step that fills it, so the outer loops go first.
             candidates = sorted(self._candidates(values, stores), key=lambda c: -c[0].depth)
             for value, when in candidates:
-                if table := table_of(self.draft, value, p.both(step.when, when)):
+                if table := table_of(self.builder, value, p.both(step.when, when)):
                     tables.append(table.store)
                     self._tables.add(table.store.target.name)
                     adjoint = list(mapped(tuple(adjoint), replacing(value, table.load)))
@@ -69,7 +69,7 @@ class Residuals:
         if tensor.role is Role.TEMPORARY and tensor.shape[0].op is p.IF and not tensor.is_floating:
             return False
         small = len(tensor.shape) == 1 or tensor.name in self._tables
-        return (small or tensor.role is Role.RESULT) and tensor.name not in self.draft.contents
+        return (small or tensor.role is Role.RESULT) and tensor.name not in self.builder.contents
 
     def keeper(self) -> Op | None:
         own = {
@@ -80,7 +80,7 @@ class Residuals:
         if not own:
             return None
         program = mapped(tuple(self.forward), lambda e: e, lambda t: own.get(t.name, t))
-        tables = {name: self.draft.tensors[name] for name in sorted(self._tables)}
+        tables = {name: self.builder.tensors[name] for name in sorted(self._tables)}
         return replace(
             self.op,
             name=f"_keep__{self.op.name}",
@@ -89,6 +89,8 @@ class Residuals:
             results=(*self.op.results, *map(Result, own.values())),
             program=program,
             tensors={**self.op.tensors, **tables, **own},
+            to_derive=(),
+            examples=(),
             replaces=None,
             reference=None,
             returns_list=False,

@@ -12,7 +12,7 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
-from ..frontend import arithmetic as ar
+from ..ir import arithmetic as ar
 from ..ir import primitives as p
 from ..ir.analysis import is_not_empty, select, variables
 from ..ir.expr import FLOATS, Expr, Kind, walk

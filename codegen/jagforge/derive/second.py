@@ -11,11 +11,19 @@ from dataclasses import replace
 from ..ir import primitives as p
 from ..ir.dependence import sources
 from ..ir.expr import Expr
-from ..ir.formula import Apply, Constant, Formula, Gradient, Item, OpCall, Upstream, Wanted
+from ..ir.formula import (
+    ON_DEMAND,
+    Apply,
+    Constant,
+    Formula,
+    Gradient,
+    Item,
+    OpCall,
+    Upstream,
+    Wanted,
+)
 from ..ir.graph import Argument, Op
 from .linear import is_linear
-
-ON_DEMAND = "derived_on_demand"
 
 
 def differentiable(op: Op, backward: Op, *, op_is_built: bool = True) -> Op:
@@ -25,11 +33,6 @@ def differentiable(op: Op, backward: Op, *, op_is_built: bool = True) -> Op:
     given = {gradient.argument for gradient in found}
     rest = (t.name for t in backward.tensor_args if t.is_floating and t.name not in given)
     return replace(backward, gradients=(*found, *(Gradient(name, None) for name in rest)))
-
-
-def is_on_demand(op: Op) -> bool:
-    parts = (part for gradient in op.gradients for part in gradient.parts)
-    return any(isinstance(part, Apply) and part.function == ON_DEMAND for part in parts)
 
 
 def _passed(op: Op, argument: Argument) -> Expr:

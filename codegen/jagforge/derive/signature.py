@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from ..frontend import arithmetic as ar
+from ..ir import arithmetic as ar
 from ..ir import primitives as p
 from ..ir.analysis import for_all
+from ..ir.common_steps import TOTAL
 from ..ir.expr import Expr, Kind, node
 from ..ir.formula import Apply, Formula, OpCall, Saved, TypeOf, Upstream, Wanted
 from ..ir.graph import (
@@ -26,21 +27,21 @@ from ..ir.graph import (
 from ..ir.step import Step
 from ..ir.tensor import Role, Tensor
 from ..ir.traverse import mapped
-from ..patterns.scan import TOTAL
 from .backward import Backward, seen_as, standalone
+from .computed import Gradients
 from .liveness import live_part
 from .residuals import Residuals
 
 
 class Signature:
     def __init__(
-        self, back: Backward, wanted: Mapping[str, Expr], reached: Collection[str]
+        self, back: Gradients, wanted: Mapping[str, Expr], reached: Collection[str]
     ) -> None:
         """Declares the gradient of each result that is `reached`."""
-        self.op, self.draft, self.wanted = back.op, back.draft, wanted
+        self.op, self.builder, self.wanted = back.op, back.builder, wanted
         self.upstream: dict[str, Tensor] = {}
         self.marks: dict[str, Tensor] = {}  # of the results whose adjoints move those: see reach.py
-        self.bits = p.name(back.draft.unused("wanted_"), Kind.INT)
+        self.bits = p.name(back.builder.unused("wanted_"), Kind.INT)
         for result in (result.tensor for result in self.op.results if result.name in reached):
             optional = not result.is_list and (result.optional or len(reached) > 1)
             grad = self.upstream[result.name] = _seed(back, result, "grad", optional)
@@ -66,7 +67,7 @@ class Signature:
         if residuals:
             residuals.kept = kept
 
-        tensors = {name: _own(t, t in kept) for name, t in self.draft.tensors.items()}
+        tensors = {name: _own(t, t in kept) for name, t in self.builder.tensors.items()}
         tensors |= {share.ref.name: share for share in shares}
         flags = {name: flag for name, flag in self.wanted.items() if flag is not p.TRUE}
         program: list[Statement] = [
@@ -117,7 +118,7 @@ class Signature:
             tuple(map(Result, shares)),
             typed,
             tensors,
-            dict(self.draft.contents),
+            dict(self.builder.contents),
             op.lengths,
             doc=f"The gradients of {op.name}.",
             owner=op.name,
@@ -160,8 +161,7 @@ class Signature:
             words = ("the lengths add up to ", TOTAL, f", but {total.name} is ", size)
             (case,) = function.cases
             case = replace(case, checks=(*case.checks, ar.check(p.test(p.EQ, TOTAL, size), *words)))
-            functions = {**statement.functions, "check_total": replace(function, cases=(case,))}
-            statement = replace(statement, functions=functions)
+            statement = statement.with_functions(check_total=replace(function, cases=(case,)))
         return statement
 
 
@@ -169,7 +169,7 @@ def _seed(back: Backward, result: Tensor, stem: str, optional: bool) -> Tensor:
     """Declares the argument that a result's shares start from."""
     seed = back.like(result, f"{stem}_{result.name}_", Role.ARGUMENT, p.TRUE)
     if optional:
-        seed = back.draft.tensors[seed.ref.name] = replace(seed, when=p.test(p.GIVEN, seed.whole))
+        seed = back.builder.tensors[seed.ref.name] = replace(seed, when=p.test(p.GIVEN, seed.whole))
     back.shares[result.name] = [seed]
     return seed
 

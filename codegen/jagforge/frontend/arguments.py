@@ -11,15 +11,15 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 from ..diagnostics import AlreadyReported, Mistake, suggestion
+from ..ir import arithmetic as ar
 from ..ir import expr as ex
 from ..ir import primitives as p
+from ..ir.access import View
 from ..ir.expr import Expr, Kind
 from ..ir.graph import KINDS, Argument, Bind, CheckDType, Split
 from ..ir.tensor import Tensor
 from ..nodes import Node, Scalar, Sequence
-from . import arithmetic as ar
 from . import declarations, fields, holds
-from .access import View
 from .declarations import extent
 from .expressions import expression, requirement
 from .fields import NAME, Fields

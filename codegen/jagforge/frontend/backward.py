@@ -6,12 +6,9 @@ import ast
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ..derive import Derived, derive
-from ..derive.second import differentiable
 from ..diagnostics import AlreadyReported, Mistake, suggestion
-from ..ir import primitives as p
 from ..ir.analysis import passed
-from ..ir.dependence import is_itemwise, lists_of_length, sources
+from ..ir.dependence import left_out, per_item
 from ..ir.expr import Expr, Kind
 from ..ir.formula import Constant, Formula, Gradient, Item, OpCall, Saved, Upstream
 from ..ir.graph import KINDS, Argument, Check, Op, result_of_size
@@ -20,17 +17,16 @@ from ..ir.tensor import Tensor
 from ..nodes import Node, Scalar
 from . import fields
 from .calls import written_arguments
-from .expressions import Source, expression
+from .expressions import expression
 from .gradient_shapes import Misfit, check_gradient, tensor_of
+from .reader import Source
 from .scope import Scope
 
 
-def with_gradients(
-    scope: Scope, op: Op, ops: Mapping[str, Op | None], node: Node | None
-) -> list[Op]:
-    """The op with its gradients, and then the ops that were derived for them."""
+def with_gradients(scope: Scope, op: Op, ops: Mapping[str, Op | None], node: Node | None) -> Op:
+    """The op with the gradients that the file states, and the names of those to derive."""
     if node is None:
-        return [op]
+        return op
     report, context = scope.op.report, f"the backward of {op.name}"
     gradients, derived, failures = list[Gradient](), list[str](), report.failures
     if isinstance(node, Scalar) and node.text == "derived":
@@ -47,59 +43,13 @@ def with_gradients(
             else:
                 gradients.append(reader.gradient(key))
     if report.failures > failures:
-        return [op]
-    found = derive(op, derived) if derived else Derived(())
-    if found.backward and len(found.gradients) == 1 and (only := found.gradients[0]).formula:
-        (argument,) = (tensor for tensor in op.tensor_args if tensor.name == only.argument)
-        lists = per_item(op, argument, only.formula, {found.backward.name: found.backward})
-        found = replace(found, gradients=(replace(only, per_item=lists),))
-    keeper = found.keeper.name if found.keeper else None
-    op = replace(op, gradients=(*gradients, *found.gradients), keeper=keeper)
+        return op
+    op = replace(op, gradients=tuple(gradients), to_derive=tuple(derived))
     for name, result in left_out(op):
         text = f"{context} leaves out how '{result}' depends on '{name}'"
         hint = "asking for that gradient raises; write 'derived', a formula, or 'none'"
         report.warn(node.location, text, hint)
-    # A traced program may call the keeper, and then be trained.
-    keeping = found.keeper and replace(found.keeper, gradients=op.gradients)
-    return [op, *filter(None, (keeping, found.backward and differentiable(op, found.backward)))]
-
-
-def left_out(op: Op) -> list[tuple[str, str]]:
-    """Each argument and result with a derivative between them that `backward` does not give."""
-    given, found = {gradient.argument: gradient for gradient in op.gradients}, sources(op)
-    return [
-        (tensor.name, result.name)
-        for tensor in op.tensor_args
-        for result in op.results
-        if tensor.name in found.get(result.tensor.ref.name, ())
-        if not (own := given.get(tensor.name)) or own.leaves_out(result.name)
-    ]
-
-
-def per_item(
-    op: Op, argument: Tensor, formula: Formula, ops: Mapping[str, Op | None]
-) -> frozenset[str]:
-    """The lists that may be cut down to the items whose gradient is wanted. Often none."""
-    call = formula.of if isinstance(formula, Item) else formula
-    callee = ops[call.op] if isinstance(call, OpCall) else None
-    if not (argument.each and argument.is_list and callee and isinstance(call, OpCall)):
-        return frozenset()
-    each = callee.results[formula.index if isinstance(formula, Item) else 0].tensor.each
-    if each is None or not is_itemwise(callee, each.stop):
-        return frozenset()
-    ours, theirs = lists_of_length(op, argument.each.stop), lists_of_length(callee, each.stop)
-    for param, value in zip(callee.args, call.args, strict=True):
-        if isinstance(value, Upstream | Saved):
-            fits = (value.result in ours) == (param.name in theirs)
-        elif isinstance(value, Expr) and param.name in theirs:
-            fits = value.stripped.op is p.NAME and value.stripped.name in ours
-        elif isinstance(value, Expr):
-            fits = value.reads.isdisjoint(ours | argument.each.stop.reads)
-        else:
-            fits = not isinstance(value, OpCall | Item | tuple)
-        if not fits:
-            return frozenset()
-    return ours
+    return op
 
 
 class _Reader:

@@ -6,7 +6,7 @@ import ast
 
 from ..diagnostics import suggestion
 from ..ir.graph import Op
-from .expressions import Source
+from .reader import Source
 
 
 def written_arguments(

@@ -9,16 +9,16 @@ from dataclasses import replace
 from .. import dtypes
 from ..diagnostics import Mistake, suggestion
 from ..dtypes import DType
+from ..ir import arithmetic as ar
 from ..ir import expr as ex
 from ..ir import primitives as p
+from ..ir.access import View
 from ..ir.algebra import same
 from ..ir.expr import Expr, Kind
 from ..ir.graph import Bind, Check
 from ..ir.tensor import Layout, Tensor
 from ..nodes import Node, Scalar
-from . import arithmetic as ar
 from . import fields
-from .access import View
 from .expressions import condition, expression, integer
 from .fields import Fields
 from .scope import Scope

@@ -13,8 +13,6 @@ from ..diagnostics import AlreadyReported, Mistake, Report, suggestion
 from ..dtypes import DType
 from ..ir.graph import Op, Spec
 from ..nodes import Node, Scalar
-from ..patterns import Pattern, built_in
-from ..patterns.user import read_patterns
 from . import extend, fields
 from .backward import with_gradients
 from .declarations import read_dtypes
@@ -22,8 +20,11 @@ from .examples import read_examples
 from .fields import Fields
 from .include import File, read_files
 from .op import KEYS, read_op
+from .patterns import BUILT_IN
+from .patterns.user import read_patterns
 from .replacements import read_replacements
 from .scope import Draft, Scope
+from .step import Patterns
 
 MAX_CALLS = 16
 
@@ -77,12 +78,11 @@ def read_file(path: Path, root: Node, report: Report) -> Spec:
     for op, scope, entry in filter(None, found.values()):
         with report.attempt(op.name):
             failures = report.failures
-            op, *derived = with_gradients(scope, op, ops, entry.get("backward"))
+            op = with_gradients(scope, op, ops, entry.get("backward"))
             if report.failures == failures:
                 scope.note_uses(Scope(scope.op))
             examples = read_examples(op, entry.get("examples"), report)
             complete[op.name] = replace(op, examples=examples)
-            complete |= {own.name: own for own in derived}
     replaced = [op.replaces for op in ops.values() if op and op.replaces]
     replacements = read_replacements(outermost.outermost_first(), replaced, report)
     sources = {os.path.relpath(read, path.parent): text for read, text in report.texts.items()}
@@ -96,7 +96,7 @@ class _OpReader:
         self,
         entries: list[tuple[Scalar, Node, Path]],
         sets: dict[str, tuple[DType, ...]],
-        patterns: dict[str, Pattern | None],
+        patterns: Patterns,
         report: Report,
     ) -> None:
         self._places = {key.text: (key, folder) for key, _, folder in entries}
@@ -120,8 +120,8 @@ class _OpReader:
         if name in PACKAGE_NAMES:
             raise Mistake(key.location, f"the generated package needs the name '{name}'")
         entry = Fields(self._resolved(name), KEYS, self._report)
-        draft = Draft(name, self._report, self._sets, self._patterns, self._callee)
-        op, scope = read_op(draft, key, entry)
+        draft = Draft(name, self._report, self._sets, self._callee)
+        op, scope = read_op(draft, key, entry, self._patterns)
         return replace(op, reference=op.reference and str(folder / op.reference)), scope, entry
 
     def _callee(self, at: Scalar) -> Op:
@@ -142,8 +142,8 @@ def _elsewhere(key: Scalar, first: Scalar, what: str) -> Mistake:
     return Mistake(key.location, f"another file has {what} '{key.text}'", hint)
 
 
-def _patterns(files: list[File], report: Report) -> dict[str, Pattern | None]:
-    patterns: dict[str, Pattern | None] = {**built_in()}
+def _patterns(files: list[File], report: Report) -> Patterns:
+    patterns: Patterns = {**BUILT_IN}
     declared: dict[str, Scalar] = {}
     for file in files:
         own = read_patterns(file.keys.get("patterns"), file.path.parent, report)

@@ -7,6 +7,7 @@ from functools import reduce
 
 from .. import dtypes
 from ..diagnostics import Location, Mistake
+from ..ir import arithmetic as ar
 from ..ir import expr as ex
 from ..ir import primitives as p
 from ..ir.algebra import all_same, same
@@ -17,8 +18,8 @@ from ..ir.printer import shown
 from ..ir.tensor import Tensor
 from ..ir.traverse import exprs_in
 from ..nodes import Scalar
-from . import arithmetic as ar
-from .expressions import Source, expression, integer
+from .expressions import expression, integer
+from .reader import Source
 from .scope import Scope
 
 

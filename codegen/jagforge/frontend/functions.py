@@ -8,20 +8,14 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
-from typing import TYPE_CHECKING
 
+from ..ir import access
+from ..ir import arithmetic as ar
 from ..ir import primitives as p
+from ..ir.access import View
 from ..ir.expr import FLOATS, INT_MAX, INTEGERS, NUMBERS, Expr, Kind, Primitive, node
-from . import access, ranges
-from . import arithmetic as ar
-from .access import View
-
-if TYPE_CHECKING:
-    from .expressions import Reader
-
-EXACT: dict[type, Primitive] = {ast.Add: p.ADD, ast.Sub: p.SUB, ast.Mult: p.MUL}
-_MOST_MULTIPLIED = 8  # a power up to this is a product
+from . import ranges
+from .reader import EXACT, Reader
 
 
 def _given(reader: Reader, _: str, what: ast.expr) -> Expr:
@@ -208,18 +202,6 @@ def _int(reader: Reader, text: str, what: ast.expr) -> Expr:
     end = float(1 << 63)
     inside = p.both(ar.compare(p.GE, value, p.const(-end)), ar.compare(p.LT, value, p.const(end)))
     return ar.demand(node(p.TRUNCATE, Kind.INT, value), inside, f"'{text}' does not fit int64")
-
-
-def power(reader: Reader, tree: ast.BinOp) -> Expr:
-    base, exponent = reader.read(tree.left, *NUMBERS), reader.read(tree.right, *NUMBERS)
-    text, whole = reader.text(tree), exponent.op is p.CONST and exponent.kind is Kind.INT
-    if whole and 1 <= exponent.value <= _MOST_MULTIPLIED:
-        return reduce(lambda a, b: ar.exact(p.MUL, a, b, text), [base] * exponent.value)
-    if base.kind not in FLOATS and exponent.kind not in FLOATS:
-        hint = f"use float(...), '<<', or an exponent from 1 to {_MOST_MULTIPLIED}"
-        raise reader.source.mistake(tree, "this '**' needs a float", hint)
-    reader.require_kernel(tree, "'**'")
-    return p.apply(p.POW, *ar.unify(base, exponent, text))
 
 
 def _of_a_float(op: Primitive) -> Callable[..., Expr]:

@@ -8,18 +8,17 @@ from dataclasses import replace
 
 from ..diagnostics import Mistake
 from ..dtypes import DType
+from ..ir import access
+from ..ir import arithmetic as ar
 from ..ir import expr as ex
 from ..ir import primitives as p
+from ..ir.access import View
+from ..ir.common_steps import Limit, check_each, new_starts, scan_lengths
 from ..ir.expr import Expr, Kind
 from ..ir.graph import Bind
-from ..ir.step import Function, Step
 from ..ir.tensor import Contents, Tensor
 from ..nodes import Node, Scalar
-from ..patterns import scan
-from ..patterns.elements import Elements
-from . import access, fields
-from . import arithmetic as ar
-from .access import View
+from . import fields
 from .declarations import extent
 from .expressions import expression
 from .scope import Scope
@@ -128,10 +127,10 @@ def _lengths(scope: Scope, view: View, form: str, operand: Scalar) -> Contents:
     entry, exact = p.index("entry_", tensor.numel), form == "lengths summing to"
     limit = None if form == "lengths" else extent(scope, operand, when=tensor.present)
     title = f"{tensor.name} holds {form}" + ("" if limit is None else f" {operand.text}")
-    lengths = scan.Lengths(entry, access.load(op, view, entry), tensor.name)
-    bound = None if limit is None else scan.Limit(limit, _size_words(scope, operand), exact)
-    starts = scan.starts_of(op, f"{tensor.name}_starts_", entry, tensor.present, limit)
-    step = scan.step(op, title, operand.location, starts, lengths, bound)
+    length = access.load(op, view, entry)
+    bound = None if limit is None else Limit(limit, _size_words(scope, operand), exact)
+    starts = new_starts(op, f"{tensor.name}_starts_", entry.stop, tensor.present, limit)
+    step = scan_lengths(op, title, operand.location, starts, entry, length, tensor.name, bound)
     op.program.append(replace(step, proves=(tensor.name, starts.name)))
     return Contents(low=0, starts=starts, limit=limit, total=limit if exact else None)
 
@@ -168,8 +167,7 @@ def _bounded(scope: Scope, view: View, form: str, operand: Scalar) -> Contents:
     if size is not own:
         checks = [p.either(p.test(p.GE, entry, own), check) for check in checks]
     title = f"{tensor.name} holds {form}" + f" {operand.text}" * (" " in form)
-    functions = {"compute": Function.of(levels, *checks)}
-    step = Step(title, operand.location, Elements(), levels, functions, when=present)
+    step = check_each(title, operand.location, levels, present, *checks)
     op.program.append(replace(step, proves=(tensor.name,)))
     return contents
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..diagnostics import Mistake
 from ..ir import primitives as p
@@ -21,9 +21,7 @@ from ..ir.traverse import mapped
 from ..nodes import Scalar
 from . import declarations
 from .fitting import Fitting, product, same_dtype, same_rows, shape_text
-
-if TYPE_CHECKING:
-    from .step import StepReader
+from .step import StepReader
 
 MAX_STATEMENTS = 5000  # of an op, with its calls written out
 
@@ -330,7 +328,7 @@ class Inliner:
     def _local(self, name: str) -> str:
         """A variable of a step keeps its name, unless the caller has a use for that."""
         if name not in self._locals:
-            ours = (*self.op.declared, *self.op.generated, *(n.text for n in self.into.values()))
+            ours = (*self.op.names, *(n.text for n in self.into.values()))
             self._locals[name] = self.op.unused(self.fit.stem(name)) if name in ours else name
         return self._locals[name]
 

@@ -12,7 +12,7 @@ from .arguments import Arguments
 from .fields import Fields
 from .results import Results
 from .scope import Draft, Scope
-from .step import StepReader
+from .step import Patterns, StepReader
 
 KEYS = (
     *("doc", "replaces", "extends", "args", "returns", "require", "let", "steps"),
@@ -30,7 +30,7 @@ _TARGET_KEYS = (
 )
 
 
-def read_op(draft: Draft, key: Scalar, entry: Fields) -> tuple[Op, Scope]:
+def read_op(draft: Draft, key: Scalar, entry: Fields, patterns: Patterns) -> tuple[Op, Scope]:
     report = draft.report
     failures = report.failures
     replaces = entry.text("replaces")
@@ -52,7 +52,7 @@ def read_op(draft: Draft, key: Scalar, entry: Fields) -> tuple[Op, Scope]:
     for number, node in enumerate(fields.items(entry["steps"]), 1):
         before = report.failures
         with report.attempt(f"step {number} of {draft.name}"):
-            _read_step(scope, results, node, number)
+            _read_step(scope, results, patterns, node, number)
         if report.failures > before:
             _excuse_targets(draft, node)
     written = results.finish(args, report.failures == failures)
@@ -89,16 +89,16 @@ def _chooses_device(argument: Argument) -> bool:
     return argument.type in ("Tensor", "Tensor[]") and not argument.on_host
 
 
-def _read_step(scope: Scope, results: Results, node: Node, number: int) -> None:
+def _read_step(scope: Scope, results: Results, patterns: Patterns, node: Node, number: int) -> None:
     entries = fields.entries(node)
     if len(entries) != 1:
         hint = "indent the step's keys under the pattern's name"
         raise Mistake(node.location, "a step is one pattern with its keys", hint)
     key, body = entries[0]
-    if key.text not in scope.op.patterns:
-        hint = suggestion(key.text, scope.op.patterns, listed=True)
+    if key.text not in patterns:
+        hint = suggestion(key.text, patterns, listed=True)
         raise Mistake(key.location, f"unknown pattern '{key.text}'", hint)
-    if (pattern := scope.op.patterns[key.text]) is None:
+    if (pattern := patterns[key.text]) is None:
         raise AlreadyReported
     entry = Fields(body, pattern.keys, scope.op.report)
     reader = StepReader(scope, results, entry, f"step {number}, {key.text}", key.location)

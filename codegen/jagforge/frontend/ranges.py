@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import ast
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
+from ..ir import access
+from ..ir import arithmetic as ar
 from ..ir import primitives as p
+from ..ir.access import View
 from ..ir.analysis import segment_of, unused_name
 from ..ir.expr import INTEGERS, NUMBERS, SCALARS, Expr, Kind, node, substitute, walk
 from ..ir.tensor import Role, Tensor
-from . import access
-from . import arithmetic as ar
-from .access import View
+from .reader import Reader
 from .scope import Draft
-
-if TYPE_CHECKING:
-    from .expressions import Reader
 
 
 def between(reader: Reader, text: str, start: ast.expr, stop: ast.expr) -> Expr:

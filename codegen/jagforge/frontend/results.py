@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..diagnostics import Mistake, suggestion
+from ..ir import arithmetic as ar
 from ..ir import expr as ex
 from ..ir import primitives as p
+from ..ir.access import View
 from ..ir.expr import Expr, Kind
 from ..ir.graph import Argument, Bind, CheckDType, Result
 from ..ir.simplify import simplified
 from ..ir.tensor import Role, Tensor
 from ..nodes import Node
-from . import arithmetic as ar
 from . import declarations, fields
-from .access import View
 from .declarations import extent
 from .expressions import condition, expression
 from .fields import Fields

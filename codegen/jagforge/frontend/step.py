@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from .. import dtypes
 from ..diagnostics import AlreadyReported, Location, Mistake, suggestion
+from ..ir import access
+from ..ir import arithmetic as ar
 from ..ir import primitives as p
+from ..ir.access import View
 from ..ir.algebra import all_same, same
 from ..ir.analysis import extent_of
+from ..ir.builder import dtype_for
+from ..ir.common_steps import Limit, new_starts, scan_lengths
 from ..ir.expr import NUMBERS, SCALARS, Expr, Kind, node
 from ..ir.graph import Total
 from ..ir.simplify import simplified
 from ..ir.step import Case, Function, Move, Sink, Step, value_key
 from ..ir.tensor import Role, Tensor
 from ..nodes import Node, Scalar
-from ..patterns import scan
-from . import access, declarations, fields
-from . import arithmetic as ar
-from .access import View
+from . import declarations, fields
 from .expressions import condition, expression, integer, requirement
 from .fields import Fields
 from .results import Results
@@ -31,7 +33,22 @@ MAX_MOVES = 8  # kMaxMoves in include/tensor.h
 
 Values = Callable[[Scope], Mapping[str, Expr]]
 
-_TEMPORARY_DTYPES = {Kind.BOOL: "bool", Kind.FLOAT: "float64", Kind.REAL: "float64"}
+COMMON_KEYS = ("for", "when", "let", "cases", "require")
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """A keyword under `steps`."""
+
+    read: Callable[[StepReader], None]
+    own_keys: tuple[str, ...]
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return (*COMMON_KEYS, *self.own_keys)
+
+
+Patterns = dict[str, Pattern | None]  # None stands for one whose mistake is in the report
 
 
 class StepReader:
@@ -87,7 +104,7 @@ class StepReader:
         """The number of an iteration of a rectangular nest."""
         return p.at(self.levels, [level.stop for level in self.levels])
 
-    def total(self, source: Expr) -> tuple[Total, scan.Limit | None]:
+    def total(self, source: Expr) -> tuple[Total, Limit | None]:
         """The step's `total`. Later expressions can use it once `name_total` has named it."""
         if self.when is not p.TRUE:
             raise Mistake(self.entry["when"].location, "a step that finds a size cannot be skipped")
@@ -101,7 +118,7 @@ class StepReader:
         value = self.op.passed(value, when=present)
         words = (f"{text} is ", value, ", but must not be negative")
         self.op.passed(ar.non_negative(value, *words), when=present)
-        return Total(name, source, value, present), scan.Limit(value, text, True, present)
+        return Total(name, source, value, present), Limit(value, text, True, present)
 
     def name_total(self, total: Total) -> Expr:
         self.op.program.append(total)
@@ -122,17 +139,18 @@ class StepReader:
         total, limit = self.total(source) if "total" in self.entry else (None, None)
         if total is None:
             count = declarations.extent(self.host, size, when=self.when)
-            limit = scan.Limit(count, size.text, exact=True)
+            limit = Limit(count, size.text, exact=True)
         elif size.text != total.name:
             raise Mistake(size.location, f"expected the name of the total, '{total.name}'")
         else:
             count = p.size_named(total.name)
         element = self.scope.fresh(var)
         op.passed(ar.exact(p.ADD, segment.stop, p.ONE, "count + 1"), when=self.when)
-        starts = scan.starts_of(op, name, segment, self.when, count)
+        starts = new_starts(op, name, segment.stop, self.when, count)
         title = f"{self.title}: where {element} starts for each {outer.name}"
-        terms = scan.Lengths(segment, lengths, some.text)
-        op.program.append(scan.step(op, title, self.location, starts, terms, limit))
+        op.program.append(
+            scan_lengths(op, title, self.location, starts, segment, lengths, some.text, limit)
+        )
         if total is not None:
             self.name_total(total)
         span = access.segment(op, View(starts.ref, starts), outer)
@@ -227,13 +245,12 @@ class StepReader:
     def temporary(self, key: Node, kind: Kind, *shape: Expr) -> Tensor:
         """A skipped step leaves its temporary empty, so no read of it passes its check."""
         self.scope.fresh(key)
-        dtype = dtypes.BY_NAME[_TEMPORARY_DTYPES.get(kind, "int64")]
         skips = self.when is not p.TRUE  # if it always does, the step must still see the sizes
         sizes = [node(p.IF, Kind.INT, self.when, size, p.ZERO) if skips else size for size in shape]
         always = (t.shape[-1] for t in self.op.tensors.values() if not (t.optional or t.each))
         if shape[1:] and any(same(shape[-1], width) for width in always):
             sizes[-1] = shape[-1]  # so that its rows go with those of other tensors
-        tensor = Tensor(self.op.declare(key), (dtype,), tuple(sizes), Role.TEMPORARY)
+        tensor = Tensor(self.op.declare(key), (dtype_for(kind),), tuple(sizes), Role.TEMPORARY)
         self.outputs.append(replace(tensor, unit=declarations.unit_of(shape, False)))
         return self.outputs[-1]
 

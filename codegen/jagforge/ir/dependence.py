@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from . import primitives as p
 from .algebra import same
 from .analysis import root_name
 from .expr import FLOATS, Expr, Kind, walk
+from .formula import Formula, Item, OpCall, Saved, Upstream
 from .graph import Bind, Check, Op
 from .simplify import simplified
 from .step import Step, value_key
+from .tensor import Tensor
 from .traverse import exprs_in
 
 
@@ -95,3 +97,41 @@ def _names_any(expr: Expr, names: frozenset[str]) -> bool:
         and expr.stripped.kind is not Kind.TENSOR
         and expr.stripped.name in names
     )
+
+
+def left_out(op: Op) -> list[tuple[str, str]]:
+    """Each argument and result with a derivative between them that `backward` does not give."""
+    given, found = {gradient.argument: gradient for gradient in op.gradients}, sources(op)
+    return [
+        (tensor.name, result.name)
+        for tensor in op.tensor_args
+        for result in op.results
+        if tensor.name in found.get(result.tensor.ref.name, ()) and tensor.name not in op.to_derive
+        if not (own := given.get(tensor.name)) or own.leaves_out(result.name)
+    ]
+
+
+def per_item(
+    op: Op, argument: Tensor, formula: Formula, ops: Mapping[str, Op | None]
+) -> frozenset[str]:
+    """The lists that may be cut down to the items whose gradient is wanted. Often none."""
+    call = formula.of if isinstance(formula, Item) else formula
+    callee = ops[call.op] if isinstance(call, OpCall) else None
+    if not (argument.each and argument.is_list and callee and isinstance(call, OpCall)):
+        return frozenset()
+    each = callee.results[formula.index if isinstance(formula, Item) else 0].tensor.each
+    if each is None or not is_itemwise(callee, each.stop):
+        return frozenset()
+    ours, theirs = lists_of_length(op, argument.each.stop), lists_of_length(callee, each.stop)
+    for param, value in zip(callee.args, call.args, strict=True):
+        if isinstance(value, Upstream | Saved):
+            fits = (value.result in ours) == (param.name in theirs)
+        elif isinstance(value, Expr) and param.name in theirs:
+            fits = value.stripped.op is p.NAME and value.stripped.name in ours
+        elif isinstance(value, Expr):
+            fits = value.reads.isdisjoint(ours | argument.each.stop.reads)
+        else:
+            fits = not isinstance(value, OpCall | Item | tuple)
+        if not fits:
+            return frozenset()
+    return ours

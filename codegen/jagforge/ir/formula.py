@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from .expr import Expr
 
+ON_DEMAND = "derived_on_demand"  # the function of an `Apply` that calls `jagforge.on_demand`
+
 
 @dataclass(frozen=True)
 class Upstream:

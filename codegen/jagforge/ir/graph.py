@@ -15,7 +15,7 @@ from typing import Any
 from ..diagnostics import Location, Mistake
 from . import primitives as p
 from .expr import Expr, Kind
-from .formula import Gradient
+from .formula import ON_DEMAND, Apply, Gradient
 from .step import Step
 from .tensor import Contents, Tensor
 from .traverse import exprs_in, tensors_in
@@ -170,6 +170,7 @@ class Op:
     doc: str = ""
     replaces: str | None = None
     gradients: tuple[Gradient, ...] = ()
+    to_derive: tuple[str, ...] = ()  # the arguments whose gradients `derive` has yet to add
     keeper: str | None = None  # the private op that runs in its place to keep residuals too
     owner: str | None = None  # the op that it was derived from
     recomputing: Op | None = None  # of a derived backward op: the same, but with no residuals
@@ -195,6 +196,12 @@ class Op:
     @property
     def has_cuda(self) -> bool:
         return all(step.sink.has_cuda for step in self.steps)
+
+    @property
+    def is_on_demand(self) -> bool:
+        """Whether its backward is derived and compiled only when autograd first needs it."""
+        parts = (part for gradient in self.gradients for part in gradient.parts)
+        return any(isinstance(part, Apply) and part.function == ON_DEMAND for part in parts)
 
     @property
     def result_types(self) -> list[str]:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import fields, is_dataclass
+from enum import Enum
 
 from . import primitives as p
 from .expr import Expr, Syntax, walk
 from .graph import Allocate, Bind, Check, CheckDType, Op, Split, Statement, Total
+from .sinks import Store, Stores
 from .step import Function, Move, Step
 from .syntax import Printed, Printer, atom
 from .tensor import Tensor
@@ -107,6 +109,8 @@ def _function(name: str, function: Function, notation: _Notation) -> Iterator[st
 
 
 def _operand(value: object, notation: _Notation) -> str:
+    if isinstance(value, Enum):
+        return str(value.value)
     if isinstance(value, Move):
         return f"{value.target.name} from {value.source.name}"
     if isinstance(value, tuple):
@@ -118,6 +122,14 @@ def _operand(value: object, notation: _Notation) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{key}: {_operand(item, notation)}" for key, item in value.items())
     return str(getattr(value, "name", value))
+
+
+def _store(store: Store, step: Step, notation: _Notation) -> str:
+    indices = (index for index in p.indices_of(store.place) if index.op is not p.COLUMN)
+    place = f"{store.target.name}[{', '.join(map(notation, indices))}]"
+    inner = "".join(f" for {_range(notation, v)}" for v in store.levels if v not in step.levels)
+    test = "" if store.condition is p.TRUE else f" if {notation(store.condition)}"
+    return f"{place} {'+=' if store.adds else '='} {notation(store.value)}{inner}{test}"
 
 
 def _step(step: Step, checks: bool) -> Iterator[str]:
@@ -134,21 +146,13 @@ def _step(step: Step, checks: bool) -> Iterator[str]:
     for name, function in step.functions.items():
         lines += _function(name, function, notation)
     assert is_dataclass(sink)
-    for field in fields(sink):
-        value = getattr(sink, field.name)
-        for item in value if field.name == "items" else ():
-            if hasattr(item, "target"):
-                indices = (i for i in p.indices_of(item.place) if i.op is not p.COLUMN)
-                place = f"{item.target.name}[{', '.join(map(notation, indices))}]"
-                inner = "".join(
-                    f" for {_range(notation, v)}" for v in item.levels if v not in step.levels
-                )
-                test = f" if {notation(item.condition)}" * (item.condition is not p.TRUE)
-                lines += notation.line(
-                    f"{place} {'+' * item.adds}= {notation(item.value)}{inner}{test}"
-                )
-        if field.name != "items" and value not in (None, ()):
-            lines += notation.line(f"{field.name}: {_operand(value, notation)}")
+    if isinstance(sink, Stores):
+        for store in sink.stores:
+            lines += notation.line(_store(store, step, notation))
+    else:
+        for field in fields(sink):
+            if (value := getattr(sink, field.name)) not in (None, (), field.default):
+                lines += notation.line(f"{field.name}: {_operand(value, notation)}")
     lines += [f"fails with: {message}" for message in messages(*exprs_in(step))] * checks
     yield from (f"  {line}" for line in lines)
 

@@ -2,21 +2,14 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 from ..diagnostics import Location
 from . import primitives as p
 from .expr import Expr, Kind
 from .tensor import Tensor
-
-if TYPE_CHECKING:
-    from ..derive.backward import Backward
-    from ..frontend.scope import Draft
-    from ..reference.steps import StepRun
-
 
 UNHOISTED = ("check_total", "validate")  # the functions that run outside a step's own loop
 
@@ -51,6 +44,19 @@ class Function:
                 result = p.choice(p.both(*case.when), value, result)
         return result
 
+    @property
+    def checks(self) -> Expr:
+        """All of its checks, with the cases as a chain of conditions."""
+        cases = (Case(case.when, (), {"checks": p.both(*case.checks)}) for case in self.cases)
+        return Function(self.params, tuple(cases)).value("checks")
+
+    def with_values(self, change: Callable[[Mapping[str, Expr]], Mapping[str, Expr]]) -> Function:
+        cases = (replace(case, values=change(case.values)) for case in self.cases)
+        return Function(self.params, tuple(cases))
+
+    def without(self, keys: Collection[str]) -> Function:
+        return self.with_values(lambda values: {k: v for k, v in values.items() if k not in keys})
+
 
 @dataclass(frozen=True)
 class Move:
@@ -70,67 +76,43 @@ class Reduction:
     def key(self) -> str:
         return f"{self.name}_term_"
 
-
-@dataclass(frozen=True)
-class Call:
-    """C++ that calls a function or, with no name, lists its arguments in braces."""
-
-    function: str
-    args: tuple[Expr | Call, ...]
+    @property
+    def reducer(self) -> p.Reducer:
+        return {"sum": p.SUM, "min": p.LEAST, "max": p.GREATEST}[self.operation]
 
 
-def braces(*items: Expr | Call) -> Call:
-    return Call("", items)
+class Sink:
+    """What a step does with its values. Each is a frozen dataclass in `sinks.py`."""
 
-
-@dataclass(frozen=True)
-class Operand:
-    type: str  # in C++
-    name: str
-    value: Expr | Call
-
-
-def size_operand(name: str, value: Expr) -> Operand:
-    return Operand("i64", name, value)
-
-
-def tensor_operand(name: str, tensor: Tensor) -> Operand:
-    return Operand("const jf::Tensor&", name, tensor.rows())
-
-
-@dataclass(frozen=True)
-class Launch:
-    """The call of a tuned kernel: `kernel(device, step, operands..., failures...)`.
-
-    A step with no functions is not passed.
-    """
-
-    kernel: str
-    operands: tuple[Operand, ...]
-    failures: tuple[str, ...] = ()  # functions that only fail, which the kernel takes by number
-    traits: Mapping[str, bool] = field(default_factory=dict)  # what the kernel may rely on
-
-
-class Sink(ABC):
-    """What a step does with its values. Each pattern has one, as a frozen dataclass."""
-
-    schedule: ClassVar[str]  # its kernels are in templates/cpu/<schedule>.h and cuda/<schedule>.cuh
-    passes: ClassVar[str] = "one"  # over the data, for `explain`
     flat: ClassVar[bool] = False  # its kernels take one loop, so a nest is flattened
     grouped: ClassVar[bool] = False  # its first loop variable stays fixed over long runs
     positioned: ClassVar[bool] = False  # its kernels pass `position` of the last loop variable
     lists_writes: ClassVar[bool] = False  # its kernels ask which tensors the step writes
-    carries: ClassVar[bool] = (
-        False  # its CUDA kernels also run a function `validate`, if it has one
-    )
+    carries: ClassVar[bool] = False  # its CUDA kernels also run the function `validate`, if any
     tiled: ClassVar[tuple[str, ...]] = ()  # the functions that its CPU kernels can run on tiles
     generated: ClassVar[bool] = False  # it has no tuned kernel: each back end writes its loops
-    rounds: ClassVar[bool] = False  # its floating results depend on the order of a sum
+    fills: ClassVar[tuple[str, ...]] = ()  # its fields with tensors that its kernels fill
+
+    @property
+    def schedule(self) -> str:
+        """Its kernels are in templates/cpu/<schedule>.h and cuda/<schedule>.cuh."""
+        raise NotImplementedError
+
+    @property
+    def passes(self) -> str:
+        """Over the data, for `explain`."""
+        return "one"
+
+    @property
+    def rounds(self) -> bool:
+        """Whether its floating results depend on the order of a sum."""
+        return False
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:
-        """What it fills, besides the step's `writes`."""
-        return ()
+        """What it writes, besides the step's `writes`."""
+        filled = filter(None, (getattr(self, name) for name in self.fills))
+        return tuple(dict.fromkeys([*filled, *(move.target for move in self.moves)]))
 
     @property
     def moves(self) -> tuple[Move, ...]:
@@ -161,24 +143,8 @@ class Sink(ABC):
         return True
 
     def without(self, targets: Collection[Tensor]) -> Sink:
-        """With as few moves into these tensors as it can do with."""
+        """Without its moves and stores into these tensors, where its kernels can skip them."""
         return self
-
-    def keeping(self, step: Step, op: Draft) -> list[Step]:
-        """The step as a derived gradient needs it, which may have it write more."""
-        return [step]
-
-    def adjoint(self, step: Step, back: Backward) -> None:
-        """Adds the steps that carry gradients from what it writes to what it reads."""
-        if back.passes_through(step):
-            raise back.refuse("jagforge cannot see into this step's kernels")
-
-    @abstractmethod
-    def interpret(self, run: StepRun) -> None:
-        """Its definition, written for plainness. Kernels must give these results and errors."""
-
-    @abstractmethod
-    def launch(self, step: Step) -> Launch: ...
 
 
 @dataclass(frozen=True)
@@ -228,6 +194,16 @@ class Step:
     def variables(self) -> tuple[Expr, ...]:
         """What has a value only within the step."""
         return (*self.all_levels, *(v for f in self.functions.values() for v in f.params))
+
+    def with_functions(self, **functions: Function) -> Step:
+        return replace(self, functions={**self.functions, **functions})
+
+    def without(self, targets: Collection[Tensor]) -> Step:
+        """With nothing computed for these outputs. Its sink may still have to write some."""
+        keys = {value_key(tensor) for tensor in targets}
+        functions = {name: function.without(keys) for name, function in self.functions.items()}
+        writes = tuple(tensor for tensor in self.writes if tensor not in targets)
+        return replace(self, sink=self.sink.without(targets), functions=functions, writes=writes)
 
 
 def value_key(tensor: Tensor) -> str:

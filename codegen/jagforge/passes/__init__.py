@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from weakref import WeakKeyDictionary
 
+from ..ir.bufferize import bufferize
 from ..ir.graph import Op
 from .accumulate import accumulate
-from .bufferize import bufferize
 from .carry import carry_checks, distrust
 from .checks import split_checks
 from .filters import mark_filters

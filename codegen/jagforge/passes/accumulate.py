@@ -6,19 +6,20 @@ from dataclasses import replace
 from functools import reduce
 
 from .. import dtypes
-from ..frontend.scope import Draft
 from ..ir import primitives as p
+from ..ir.builder import Builder
+from ..ir.common_steps import sum_of_tensors
 from ..ir.expr import Expr, Kind
 from ..ir.graph import Op
+from ..ir.sinks import Store, Stores
 from ..ir.step import Step
 from ..ir.tensor import Role, Tensor
-from ..patterns.stores import Store, Stores, sum_of_tensors
 from .grouping import Grouping, row_of
 from .inversion import as_write
 
 
 def accumulate(op: Op) -> Op:
-    draft = Draft.of(op)
+    builder = Builder.of(op)
     for statement in op.program:
         sink = statement.sink if isinstance(statement, Step) else None
         if (
@@ -26,13 +27,13 @@ def accumulate(op: Op) -> Op:
             and isinstance(sink, Stores)
             and any(s.adds for s in sink.stores)
         ):
-            _rewrite(draft, statement, sink.stores)
+            _rewrite(builder, statement, sink.stores)
         else:
-            draft.program.append(statement)
-    return draft.changed(op)
+            builder.program.append(statement)
+    return builder.finish(op)
 
 
-def _rewrite(draft: Draft, step: Step, stores: list[Store]) -> None:
+def _rewrite(builder: Builder, step: Step, stores: list[Store]) -> None:
     by_target: dict[Tensor, list[Store]] = {}
     for store in stores:
         # Integers are grouped, so that the first sum which is too large is the one reported.
@@ -45,20 +46,20 @@ def _rewrite(draft: Draft, step: Step, stores: list[Store]) -> None:
     sums: list[Store] = []
     for target, own_stores in by_target.items():
         if own_stores[1:]:
-            own_stores = [replace(s, target=_part_of(draft, target)) for s in own_stores]
-            sums.append(sum_of_tensors(draft, target, [store.target for store in own_stores]))
+            own_stores = [replace(s, target=_part_of(builder, target)) for s in own_stores]
+            sums.append(sum_of_tensors(builder, target, [store.target for store in own_stores]))
         for store in own_stores:
             key = (store.levels, store.condition, *row_of(store))
             (groups.setdefault(key, []) if store.adds else writes).append(store)
 
-    groupings = [Grouping(draft, step, group) for group in groups.values()]
+    groupings = [Grouping(builder, step, group) for group in groups.values()]
     notes = (note for grouping in groupings for note in grouping.notes)
-    draft.program.append(replace(step, sink=Stores((*writes, *notes))))
+    builder.program.append(replace(step, sink=Stores((*writes, *notes))))
     for grouping in groupings:
         grouping.finish()
     if sums:
         title = f"{step.title}: add up its parts"
-        draft.program.append(replace(step, title=title, sink=Stores(tuple(sums)), levels=()))
+        builder.program.append(replace(step, title=title, sink=Stores(tuple(sums)), levels=()))
 
 
 def _merge(stores: list[Store], new: Store) -> None:
@@ -76,9 +77,9 @@ def _merge(stores: list[Store], new: Store) -> None:
     stores.append(new)
 
 
-def _part_of(draft: Draft, target: Tensor) -> Tensor:
+def _part_of(builder: Builder, target: Tensor) -> Tensor:
     """Parts are kept wide, so that their sum is rounded once."""
-    part = replace(target, name=draft.unused(f"{target.name}_part_"), role=Role.TEMPORARY)
+    part = replace(target, name=builder.unused(f"{target.name}_part_"), role=Role.TEMPORARY)
     part = replace(part, dtypes=dtypes.WIDE, wide=True) if part.like else part
-    draft.tensors[part.name] = part
+    builder.tensors[part.name] = part
     return part

@@ -13,17 +13,17 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ..frontend import arithmetic as ar
-from ..frontend.scope import Draft
+from ..ir import arithmetic as ar
 from ..ir import primitives as p
 from ..ir.analysis import checks_of, passed, root_name
+from ..ir.builder import Builder
 from ..ir.expr import Expr, Kind, node, rewriter, substituter, walk, walk_with_facts
 from ..ir.graph import Bind, Check, Op, Statement, Total, reads
 from ..ir.paths import ORDERS
 from ..ir.simplify import simplified
+from ..ir.sinks import Elements
 from ..ir.step import Case, Function, Step
 from ..ir.traverse import mapped
-from ..patterns.elements import Elements
 
 _SPARE, _TIMES = 2048, 4  # a rider has at most so many times its carrier's iterations, and so many
 _MOST = 1 << 40
@@ -139,7 +139,7 @@ def _names_first(program: Sequence[Statement]) -> list[Statement]:
 
 
 def carry_checks(op: Op) -> Op:
-    draft, program = Draft.of(op), _names_first(op.program)
+    builder, program = Builder.of(op), _names_first(op.program)
     decisions: dict[int, Bind] = {}
     for group in _groups(program):
         carrier = _step_at(program, group.carrier)
@@ -163,7 +163,7 @@ def carry_checks(op: Op) -> Op:
             }
             if unknown & rides.reads or any(_relies_on(step, set(rider.proves)) for step in later):
                 break
-            flag = p.name(draft.unused("rides_"), Kind.BOOL)
+            flag = p.name(builder.unused("rides_"), Kind.BOOL)
             tests = (test for test in p.conjuncts(simplified(rides)) if test is not p.CARRIES)
             decisions[at] = Bind(flag.name, p.both(p.CARRIES, *tests), of_device=True)
             program[at] = replace(rider, when=p.both(p.negation(flag), rider.when))

@@ -11,12 +11,12 @@ from dataclasses import replace
 from ..diagnostics import Mistake
 from ..ir import primitives as p
 from ..ir.analysis import jointly, segment_of
+from ..ir.common_steps import check_each
 from ..ir.expr import Expr, node, rewriter, substitute
 from ..ir.graph import Op, Statement
-from ..ir.step import Function, Step
+from ..ir.sinks import Require, Store, Stores, checks_in
+from ..ir.step import Step
 from ..ir.traverse import mapped
-from ..patterns.elements import Elements
-from ..patterns.stores import Require, Store, Stores, checks_in
 
 
 def split_checks(op: Op) -> Op:
@@ -46,10 +46,9 @@ def _check(step: Step, levels: tuple[Expr, ...], items: list[Require | Store]) -
         hint = "write them to a temporary, and use that in a later step; or store with wrap(...)"
         raise Mistake(step.location, text, hint)
     dense, check = _by_element(dense, check)
-    functions = {"compute": Function.of(dense, check)}
     when = jointly(step.when, p.either(*dict.fromkeys(item.when for item in items)))
-    title = f"{step.title}: its checks"
-    return Step(title, step.location, Elements(), dense, functions, when=when, trusts=step.trusts)
+    checking = check_each(f"{step.title}: its checks", step.location, dense, when, check)
+    return replace(checking, trusts=step.trusts)
 
 
 def _by_element(levels: tuple[Expr, ...], check: Expr) -> tuple[tuple[Expr, ...], Expr]:

@@ -8,29 +8,24 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from .. import dtypes
-from ..frontend import access
-from ..frontend.access import View
-from ..frontend.scope import Draft
+from ..ir import access
 from ..ir import primitives as p
+from ..ir.access import View
 from ..ir.algebra import at_most
 from ..ir.analysis import segment_of
+from ..ir.builder import Builder
+from ..ir.common_steps import new_starts, scan
 from ..ir.expr import Expr, rewriter, substitute, substituter
 from ..ir.graph import Op, Statement, Total, reads
+from ..ir.sinks import WORD, CopyMarked, Elements, Mark, Measure, MoveRuns, SegmentReduce, Stores
 from ..ir.step import Function, Step
-from ..ir.tensor import Role, Tensor
+from ..ir.tensor import Tensor
 from ..ir.traverse import mapped
-from ..patterns import scan
-from ..patterns.elements import Elements
-from ..patterns.marks import WORD, CopyMarked, Mark
-from ..patterns.ragged import SegmentReduce
-from ..patterns.run_sinks import CopyRuns, Measure
-from ..patterns.stores import Stores
 
 
 @dataclass(frozen=True)
 class _Filter:
-    draft: Draft
+    builder: Builder
     mark: Step
     scan: Step
 
@@ -46,7 +41,9 @@ class _Filter:
         """How many rows before this one are marked. It may be the one after the last."""
         word = p.measure(p.DIV, row, p.const(WORD))
         word = p.assume(word, p.test(p.BELOW, word, self.marks.shape[0]))
-        earlier, bits = (_load(self.draft, tensor, word) for tensor in (self.starts, self.marks))
+        earlier, bits = (
+            access.element(self.builder, tensor, word) for tensor in (self.starts, self.marks)
+        )
         return p.add(earlier, p.measure(p.ONES, bits, p.measure(p.MOD, row, p.const(WORD))))
 
     def count(self, term: Expr, var: Expr) -> Expr | None:
@@ -82,41 +79,36 @@ class _Filter:
         return replace(step, sink=Elements(), levels=(segment,), functions={"compute": finish})
 
 
-def _load(draft: Draft, tensor: Tensor, at: Expr) -> Expr:
-    return access.load(draft, View.generic(tensor), at)
-
-
-def _copy_of(step: Step, later: list[Statement]) -> CopyRuns | None:
+def _copy_of(step: Step, later: list[Statement]) -> MoveRuns | None:
     """If the step measures the runs of a filter."""
     sink = step.sink
-    if type(sink) is not Measure or sink.pads or step.when is not p.TRUE or step.levels[1:]:
+    if not isinstance(sink, Measure) or sink.pads or sink.in_order_within:
+        return None
+    if step.when is not p.TRUE or step.levels[1:]:
         return None
     for case in step.functions["compute"].cases:
         if case.values["from"].stripped is not step.levels[0] or case.values["length"].high > 1:
             return None
     users = [s.sink for s in later if isinstance(s, Step) and sink.runs.name in reads(s)]
-    return users[0] if len(users) == 1 and isinstance(users[0], CopyRuns) else None
+    copy = users[0] if len(users) == 1 else None
+    return copy if isinstance(copy, MoveRuns) and copy.gathers else None
 
 
-def _filter_of(draft: Draft, measure: Step, copy: CopyRuns) -> _Filter:
+def _filter_of(builder: Builder, measure: Step, copy: MoveRuns) -> _Filter:
     (row,), compute = measure.levels, measure.functions["compute"]
     sources = (View.generic(move.source).merged(copy.merged) for move in copy.copies)
     if all(at_most(row.stop, source.shape[0]) for source in sources):  # so each row is there
-        cases = (
-            replace(case, values={k: v for k, v in case.values.items() if k != "from"})
-            for case in compute.cases
-        )
-        compute = replace(compute, cases=tuple(cases))
+        compute = compute.without(["from"])
     word = p.index("word_", p.add(p.measure(p.DIV, row.stop, p.const(WORD)), 1))
-    marks = Tensor(draft.unused("marks_"), (dtypes.INT64,), (word.stop,), Role.TEMPORARY)
-    draft.tensors[marks.name] = marks
-    starts = scan.starts_of(draft, draft.unused("marks_starts_"), word, p.TRUE, row.stop)
-    ones = Function.of((word,), length=p.measure(p.ONES, _load(draft, marks, word), p.const(WORD)))
-    functions = {"compute": ones, "check_total": measure.functions["check_total"]}
-    title, sink = f"{measure.title}: count", scan.Scan(starts)
-    counts = Step(title, measure.location, sink, (word,), functions, proves=(starts.name,))
+    marks = builder.temporary("marks_", word.stop, p.TRUE)
+    starts = new_starts(builder, builder.unused("marks_starts_"), word.stop, p.TRUE, row.stop)
+    ones = Function.of(
+        (word,), length=p.measure(p.ONES, access.element(builder, marks, word), p.const(WORD))
+    )
+    title = f"{measure.title}: count"
+    counts = scan(title, measure.location, starts, ones, measure.functions["check_total"])
     mark = replace(measure, sink=Mark(marks), functions={"compute": compute})
-    return _Filter(draft, mark, counts)
+    return _Filter(builder, mark, counts)
 
 
 def _can_precede(found: _Filter, step: Step) -> bool:
@@ -127,18 +119,18 @@ def _can_precede(found: _Filter, step: Step) -> bool:
 
 
 def mark_filters(op: Op) -> Op:
-    draft, pending = Draft.of(op), list(op.program)
+    builder, pending = Builder.of(op), list(op.program)
     while pending:
         step = pending.pop(0)
         if not isinstance(step, Step) or not (copy := _copy_of(step, pending)):
-            draft.program.append(step)
+            builder.program.append(step)
             continue
-        found = _filter_of(draft, step, copy)
-        earlier = found.counting(draft.program[-1]) if draft.program else None
+        found = _filter_of(builder, step, copy)
+        earlier = found.counting(builder.program[-1]) if builder.program else None
         if earlier and isinstance(pending[0], Total) and _can_precede(found, earlier):
-            pending.insert(1, draft.program.pop())  # after the total, which is the latest scan's
-        draft.program += [found.mark, found.scan]
-        marked = CopyMarked(copy.copies, found.marks, found.starts, copy.rows, copy.merged)
+            pending.insert(1, builder.program.pop())  # after the total, which is the latest scan's
+        builder.program += [found.mark, found.scan]
+        marked = CopyMarked(copy.copies, found.marks, found.starts, copy.rows, merged=copy.merged)
         for at, later in enumerate(pending):
             if isinstance(later, Total) and later.source is copy.runs:
                 pending[at] = replace(later, source=found.starts.ref)
@@ -146,4 +138,4 @@ def mark_filters(op: Op) -> Op:
                 pending[at] = replace(later, sink=marked)
             else:
                 pending[at] = found.counting(later) or later
-    return draft.changed(op)
+    return builder.finish(op)

@@ -10,22 +10,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 
-from .. import dtypes
-from ..frontend import access
-from ..frontend import arithmetic as ar
-from ..frontend.access import View
-from ..frontend.scope import Draft
+from ..ir import access
+from ..ir import arithmetic as ar
 from ..ir import primitives as p
+from ..ir.access import View
 from ..ir.analysis import extent_of, implied, is_dense, jointly, needed
+from ..ir.builder import Builder
+from ..ir.common_steps import new_starts, scan_lengths
 from ..ir.expr import FLOATS, SCALARS, Expr, Kind, node
 from ..ir.graph import Total
+from ..ir.sinks import Partition, Store, Stores
 from ..ir.step import Function, Step, value_key
-from ..ir.tensor import Role, Tensor
-from ..patterns import scan
-from ..patterns.partition import Partition
-from ..patterns.stores import Store, Stores, checked_sum
-
-_CARRIERS = {Kind.BOOL: "bool", Kind.FLOAT: "float64", Kind.REAL: "float64"}
+from ..ir.tensor import Tensor
 
 
 def row_of(store: Store) -> tuple[Expr, Expr]:
@@ -43,8 +39,8 @@ class Grouping:
     """For stores with one nest, condition and row. `notes` join the step that they came from, and
     `finish` runs after it."""
 
-    def __init__(self, draft: Draft, step: Step, stores: Sequence[Store]) -> None:
-        self.draft, self.step, self.stores = draft, step, stores
+    def __init__(self, builder: Builder, step: Step, stores: Sequence[Store]) -> None:
+        self.builder, self.step, self.stores = builder, step, stores
         self.levels, self.condition = stores[0].levels, stores[0].condition
         self.when = jointly(step.when, p.either(*dict.fromkeys(store.when for store in stores)))
         self.number, self.count = self._numbered(self.levels)
@@ -62,13 +58,10 @@ class Grouping:
         return p.TRUE if all(store.when is when for store in self.stores) else when
 
     def _temporary(self, stem: str, size: Expr, kind: Kind = Kind.INT) -> Tensor:
-        dtype = dtypes.BY_NAME[_CARRIERS.get(kind, "int64")]
-        tensor = Tensor(self.draft.unused(stem), (dtype,), (size,), Role.TEMPORARY, self.when)
-        self.draft.tensors[tensor.name] = tensor
-        return tensor
+        return self.builder.temporary(stem, size, self.when, kind)
 
     def _add(self, title: str, step: Step) -> None:
-        self.draft.program.append(
+        self.builder.program.append(
             replace(step, title=f"{self.step.title}: {title}", when=self.when)
         )
 
@@ -76,14 +69,16 @@ class Grouping:
         self._add(title, replace(self.step, sink=Stores(stores), levels=()))
 
     def _load(self, tensor: Tensor, at: Expr) -> Expr:
-        return access.load(self.draft, View(tensor.ref, tensor), at)
+        return access.load(self.builder, View(tensor.ref, tensor), at)
 
     def _scan(self, lengths: Tensor, total: Expr) -> Tensor:
         entry = p.index("entry_", lengths.shape[0])
-        starts = scan.starts_of(self.draft, self.draft.unused("starts_"), entry, self.when, total)
-        value = self._load(lengths, entry)
-        terms = scan.Lengths(entry, p.assume(value, p.test(p.GE, value, p.ZERO)), "the iterations")
-        step = scan.step(self.draft, "", self.step.location, starts, terms, None)
+        builder, value = self.builder, self._load(lengths, entry)
+        starts = new_starts(builder, builder.unused("starts_"), entry.stop, self.when, total)
+        length = p.assume(value, p.test(p.GE, value, p.ZERO))
+        step = scan_lengths(
+            builder, "", self.step.location, starts, entry, length, "the iterations"
+        )
         self._add("where each group starts", step)
         return starts
 
@@ -93,16 +88,16 @@ class Grouping:
         sizes = [size for size in map(extent_of, stated) if size]
         if len(sizes) == len(stated) and sum(not is_dense(var) for var in stated) < 2:
             count = ar.volume(sizes, "the number of iterations")
-            return p.at(stated or [p.ZERO], sizes or [p.ONE]), self.draft.passed(
+            return p.at(stated or [p.ZERO], sizes or [p.ONE]), self.builder.passed(
                 count, when=self.when
             )
         outer, count = self._numbered(levels[:-1])
         var, lengths = levels[-1], self._temporary("iterations_", count)
         length = ar.choose(p.test(p.LT, *var.args), p.sub(var.stop, var.start), p.ZERO)
         self._stores("count its iterations", Store(lengths, levels[:-1], outer, length))
-        total = p.size_named(self.draft.unused("iteration_count_"))
+        total = p.size_named(self.builder.unused("iteration_count_"))
         starts = self._scan(lengths, total)
-        self.draft.program.append(Total(total.name, starts.ref, p.ZERO, p.negation(self.when)))
+        self.builder.program.append(Total(total.name, starts.ref, p.ZERO, p.negation(self.when)))
         number = p.add(self._load(starts, outer), p.position(var))
         return p.assume(number, p.test(p.BELOW, number, total)), total
 
@@ -163,21 +158,21 @@ class Grouping:
             "classify": Function.of(levels, bucket=bucket),
             "compute": Function.of(levels, bucket=bucket, **values),
         }
-        sink = Partition(p.ONE, self.count, buckets, None, None, counts, None, None, ())
+        sink = Partition((), p.ONE, self.count, buckets, counts=counts)
         partition = Step("", self.step.location, sink, levels, functions, tuple(grouped.values()))
         self._add("group its terms by row", partition)
         starts = self._scan(counts, self.count)
 
-        row = p.index(self.draft.unused("row_"), self.rows)
-        span = access.segment(self.draft, View(starts.ref, starts), p.add(row, 1), p.add(row, 2))
-        term = p.index(self.draft.unused("term_"), span.stop, span.start)
+        row = p.index(self.builder.unused("row_"), self.rows)
+        span = access.segment(self.builder, View(starts.ref, starts), p.add(row, 1), p.add(row, 2))
+        term = p.index(self.builder.unused("term_"), span.stop, span.start)
         loads = {v: _as_kind(self._load(tensor, term), v.kind) for v, tensor in grouped.items()}
         sums = []
         for store in self.stores:
             total = p.reduce(p.SUM, self._in_terms_of(store.value, loads, frozenset()), term)
             column = store.place.column
             place = p.at([row, column], [self.rows, column.stop]) if column else row
-            value = checked_sum(store.target, total) if total.kind is Kind.INT else total
+            value = access.stored_sum(store.target, total) if total.kind is Kind.INT else total
             sums.append(Store(store.target, (row,), place, value))
         self._stores("sum each row's terms", *sums)
 

@@ -9,11 +9,10 @@ from ..ir.algebra import all_same
 from ..ir.analysis import is_dense
 from ..ir.expr import Expr, rewriter, substitute, walk, walk_with_facts
 from ..ir.graph import Allocate, Op, Statement, reads
+from ..ir.sinks import Elements, Stores
 from ..ir.step import Step, value_key
 from ..ir.tensor import Role, Tensor
 from ..ir.traverse import exprs_in, mapped, tensors_in
-from ..patterns.elements import Elements
-from ..patterns.stores import Stores
 
 _MOST_LOADS, _MOST_NODES = 3, 24  # of a value that may be computed more than once
 
@@ -86,18 +85,6 @@ def _can_inline(definition: _Definition, readers: list[Statement]) -> bool:
     return once and own == {level for level in reader.all_levels if level.op is p.INDEX}
 
 
-def _without(step: Step, tensor: Tensor) -> Step:
-    if isinstance(step.sink, Stores):
-        stores = tuple(store for store in step.sink.stores if store.target.name != tensor.name)
-        return replace(step, sink=Stores(stores))
-    compute, key = step.functions["compute"], value_key(tensor)
-    cases = (
-        replace(c, values={k: v for k, v in c.values.items() if k != key}) for c in compute.cases
-    )
-    writes = tuple(t for t in step.writes if t.name != tensor.name)
-    return replace(step, writes=writes, functions={"compute": replace(compute, cases=tuple(cases))})
-
-
 def _inlined(step: Step, later: list[Statement], tensors: dict[str, Tensor]) -> Step:
     """What is left of the step. `later` and `tensors` are changed to match."""
     for definition in _definitions(step):
@@ -107,7 +94,7 @@ def _inlined(step: Step, later: list[Statement], tensors: dict[str, Tensor]) -> 
         if not is_model and _can_inline(definition, list(readers.values())):
             for at, reader in readers.items():
                 later[at] = mapped(reader, rewriter(definition.in_place_of))
-            step = _without(step, tensor)
+            step = step.without([tensor])
             del tensors[tensor.name]
     return step
 

@@ -10,8 +10,8 @@ from ..ir import primitives as p
 from ..ir.algebra import at_most, gap
 from ..ir.analysis import can_speculate, implied, untested, unused_name
 from ..ir.expr import Expr, Primitive, node, substitute, substituter, walk
+from ..ir.sinks import Store
 from ..ir.traverse import mapped
-from ..patterns.stores import Store
 from .tables import loop_variables, replacing
 
 _SMALL = 1 << 31  # so that no sum of this and a size overflows

@@ -10,9 +10,9 @@ from ..ir.expr import Expr
 from ..ir.graph import Check, Op, Statement
 from ..ir.requirements import Requirement, requirements
 from ..ir.simplify import given_that, simplifier, surely_run
+from ..ir.sinks import Elements
 from ..ir.step import Case, Function, Step
 from ..ir.traverse import mapped
-from ..patterns.elements import Elements
 
 
 def prove(op: Op) -> Op:

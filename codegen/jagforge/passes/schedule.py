@@ -12,10 +12,9 @@ from ..ir.algebra import all_same, same
 from ..ir.analysis import can_speculate, implies, is_dense, jointly, segment_of, variables
 from ..ir.expr import FLOATS, Expr, Kind, Rule, node, rewriter, substitute, substituter, walk
 from ..ir.graph import Op, Statement
+from ..ir.sinks import Clear, Elements, Store, Stores
 from ..ir.step import Function, Step, value_key
 from ..ir.traverse import mapped
-from ..patterns.elements import Elements
-from ..patterns.stores import Clear, Store, Stores
 
 _ONCE = p.index("once_", p.ONE)
 

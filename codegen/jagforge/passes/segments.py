@@ -9,10 +9,10 @@ from ..ir.algebra import same
 from ..ir.analysis import known_given, untested
 from ..ir.expr import substitute, substituter
 from ..ir.graph import Op, Statement
+from ..ir.sinks import Scan
 from ..ir.step import Step
 from ..ir.tensor import Tensor
 from ..ir.traverse import mapped
-from ..patterns.scan import Scan
 
 
 def share_starts(op: Op) -> Op:
@@ -23,7 +23,11 @@ def share_starts(op: Op) -> Op:
         if shared:
             rename = substituter({name: starts.ref for name, starts in shared.items()})
             statement = mapped(statement, rename, lambda tensor: shared.get(tensor.name, tensor))
-        if isinstance(statement, Step) and isinstance(statement.sink, Scan):
+        if (
+            isinstance(statement, Step)
+            and isinstance(statement.sink, Scan)
+            and not statement.writes
+        ):
             if earlier := next((s for s in scans if _serves(op, s, statement)), None):
                 shared[statement.outputs[0].name] = earlier.outputs[0]
                 continue

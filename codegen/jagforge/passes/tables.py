@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from .. import dtypes
-from ..frontend.scope import Draft
 from ..ir import primitives as p
 from ..ir.analysis import (
     extent_of,
@@ -18,12 +17,13 @@ from ..ir.analysis import (
     untested,
     variables,
 )
+from ..ir.builder import Builder
 from ..ir.expr import FLOATS, Expr, Kind, node, rewriter, walk
 from ..ir.graph import Op
+from ..ir.sinks import Store, Stores
 from ..ir.step import Step
 from ..ir.tensor import Role, Tensor
 from ..ir.traverse import mapped
-from ..patterns.stores import Store, Stores
 
 _ORDERS = (p.EQ, p.NE, p.LT, p.LE, p.GT, p.GE)
 
@@ -54,20 +54,20 @@ def given(*roots: Expr) -> Expr:
     return p.both(*(p.test(p.GIVEN, o) for o in sorted(untested(*roots), key=lambda o: o.name)))
 
 
-def _type(draft: Draft, value: Expr, shape: tuple[Expr, ...], when: Expr) -> Tensor | None:
+def _type(builder: Builder, value: Expr, shape: tuple[Expr, ...], when: Expr) -> Tensor | None:
     """Numbers are kept as doubles, and rows in the precision of those that they come from."""
     table = Tensor("", (dtypes.BY_NAME["float64"],), shape, Role.TEMPORARY, when)
     if not value.column:
         return table
     loads = (e for e in walk(value) if e.op is p.LOAD and e.column)
-    sources = {draft.tensors[root_name(load)].dtype_source.name for load in loads}
-    like = next((t for t in draft.tensors.values() if {t.name} == sources), None)
+    sources = {builder.tensors[root_name(load)].dtype_source.name for load in loads}
+    like = next((t for t in builder.tensors.values() if {t.name} == sources), None)
     if like is None or like.is_list or like.optional:
         return None
     return replace(table, dtypes=dtypes.WIDE, like=like, wide=True)
 
 
-def table_of(draft: Draft, value: Expr, when: Expr) -> Table | None:
+def table_of(builder: Builder, value: Expr, when: Expr) -> Table | None:
     """For a number in each iteration, or a row for each segment. Anything larger gets none."""
     levels = loop_variables(value)
     stated = [v for v in levels if v not in implied(levels, set(levels) - {v})]
@@ -79,10 +79,10 @@ def table_of(draft: Draft, value: Expr, when: Expr) -> Table | None:
         return None
     shape = (*sizes, *(c.stop for c in column)) or (p.ONE,)
     when = jointly(when, given(value))
-    if (tensor := _type(draft, value, shape, when)) is None:
+    if (tensor := _type(builder, value, shape, when)) is None:
         return None
-    tensor = replace(tensor, name=draft.unused(f"{value.value}_"))
-    draft.tensors[tensor.name] = tensor
+    tensor = replace(tensor, name=builder.unused(f"{value.value}_"))
+    builder.tensors[tensor.name] = tensor
     place = p.at([*stated, *column] or [p.ZERO], shape)
     stored = value if column else p.convert(value, Kind.FLOAT)
     load = node(p.LOAD, stored.kind, tensor.ref, place)
@@ -110,16 +110,18 @@ def replacing(old: Expr, new: Expr) -> Callable[[Expr], Expr]:
     return rewriter(lambda expr: new if expr is old else expr)
 
 
-def _tabulated(draft: Draft, step: Step) -> Iterator[Step]:
+def _tabulated(builder: Builder, step: Step) -> Iterator[Step]:
     while isinstance(step.sink, Stores):
         stores: Sequence[Store] = step.sink.stores
         fixed = pinned(*(store.value for store in stores))
         for value in (e for s in stores for e in _repeated(s) if not e.anchored and e not in fixed):
             users = (store.when for store in stores if value in walk(store.value))
-            if table := table_of(draft, value, jointly(step.when, p.either(*dict.fromkeys(users)))):
+            if table := table_of(
+                builder, value, jointly(step.when, p.either(*dict.fromkeys(users)))
+            ):
                 title = f"{step.title}: a {value.value} that it needs often"
                 own = replace(step, title=title, sink=Stores((table.store,)), levels=())
-                yield from _tabulated(draft, own)
+                yield from _tabulated(builder, own)
                 step = mapped(step, replacing(value, table.load))
                 break
         else:
@@ -128,9 +130,9 @@ def _tabulated(draft: Draft, step: Step) -> Iterator[Step]:
 
 
 def tabulate(op: Op) -> Op:
-    draft = Draft.of(op)
+    builder = Builder.of(op)
     for statement in op.program:
-        draft.program += (
-            _tabulated(draft, statement) if isinstance(statement, Step) else [statement]
+        builder.program += (
+            _tabulated(builder, statement) if isinstance(statement, Step) else [statement]
         )
-    return draft.changed(op)
+    return builder.finish(op)

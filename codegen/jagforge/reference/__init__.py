@@ -11,12 +11,13 @@ from weakref import WeakKeyDictionary
 import torch
 
 from .. import dtypes
+from ..ir.bufferize import bufferize
 from ..ir.expr import Expr
 from ..ir.graph import Allocate, Bind, Check, CheckDType, Op, Split, Statement, Total
 from ..ir.step import Step
 from ..ir.tensor import Tensor
-from ..passes.bufferize import bufferize
 from .buffers import Buffer
+from .sinks import run_sink
 from .steps import StepRun
 from .values import AUDITING, PLAIN, Evaluators, Names, Refusal, evaluate, evaluate_shape
 
@@ -141,7 +142,7 @@ class _Call:
             case Step(sink=sink) if evaluate(statement.when, self.names):
                 run = StepRun(statement, self.names, self.evaluators, self.afford)
                 run.validate()
-                sink.interpret(run)
+                run_sink(sink, run)
                 if sink.defines:
                     self.names[sink.defines.name] = run.names[sink.defines.name]
 

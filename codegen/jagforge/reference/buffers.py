@@ -72,12 +72,9 @@ class Buffer:
         wide = torch.tensor(values, dtype=torch.float64 if dtype.is_floating_point else torch.int64)
         self.tensor.copy_(wide.view(self.tensor.shape))
 
-    def gather(self, source: Buffer, rows: list[int]) -> None:
-        self.rows.copy_(source.rows[_index(rows)])
-
-    def sum_of(self, source: Buffer, rows: list[int], taken: list[int] | None = None) -> None:
-        """Row `k` of the source, or row `taken[k]`, is added to row `rows[k]`."""
-        terms = source.precise if taken is None else source.precise[_index(taken)]
+    def sum_of(self, source: Buffer, rows: list[int], taken: list[int]) -> None:
+        """Row `taken[k]` of the source is added to row `rows[k]`."""
+        terms = source.precise[_index(taken)]
         self.tensor.copy_(torch.zeros_like(self.precise).index_add_(0, _index(rows), terms))
 
     def sum_row(self, row: int, rows: torch.Tensor) -> bool:

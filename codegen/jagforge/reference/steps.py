@@ -1,10 +1,9 @@
-"""One run of a step, as a pattern's definition sees it."""
+"""One run of a step, as a sink's definition sees it."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 from ..ir import primitives as p
@@ -12,7 +11,6 @@ from ..ir.analysis import is_dense
 from ..ir.expr import INT_MAX, Expr
 from ..ir.step import Step, value_key
 from ..ir.tensor import Tensor
-from .user_code import function_in
 from .values import LOOPS, SPEND, Evaluators, Memo, Names
 
 Values = dict[str, Any]
@@ -49,6 +47,11 @@ class StepRun:
     def buffer(self, tensor: Tensor | None) -> Any:
         """A `Buffer`, a list of them, or None if it is absent."""
         return None if tensor is None else self.value(tensor.rows())
+
+    def items(self, tensor: Tensor) -> list[Any]:
+        """A `Buffer` for each item or part, or for the one tensor."""
+        buffer = self.buffer(tensor)
+        return list(buffer or ()) if tensor.each else [buffer]
 
     def assign(self, tensor: Tensor | None, values: list[Any]) -> None:
         if (buffer := self.buffer(tensor)) is not None:
@@ -119,13 +122,14 @@ class StepRun:
         compute = self.function("compute")
         return [compute(*iteration) for iteration in self.iterations()]
 
-    def total(self, lengths: Sequence[int]) -> None:
-        self.function("check_total")(min(sum(lengths), INT_MAX))
+    def measure(self) -> list[Values]:
+        """Computes and stores the values of each run, and has the sum of their lengths judged."""
+        runs = self.compute_all()
+        self.function("check_total")(min(sum(one["length"] for one in runs), INT_MAX))
+        self.store(runs)
+        return runs
 
     def store(self, computed: Sequence[Values]) -> None:
         """Write the step's values, which are in the order of their places."""
         for tensor in self.step.writes:
             self.assign(tensor, [values[value_key(tensor)] for values in computed])
-
-    def user_function(self, path: Path) -> Callable[..., Any]:
-        return function_in(path, "reference")

@@ -12,12 +12,12 @@ import torch
 
 from ..ir import primitives as p
 from ..ir.analysis import root_name
+from ..ir.common_steps import ROOM_CHECK
 from ..ir.expr import INT_MAX, Expr, walk
 from ..ir.graph import Check, CheckDType, Op
 from ..ir.tensor import Contents
 from ..ir.traverse import exprs_in
 from ..passes import lowered
-from ..patterns.multi_copy import ROOM_CHECK
 from ..reference import Refusal, TooLarge
 from ..reference.values import evaluate
 from .breakage import DTYPES, broken

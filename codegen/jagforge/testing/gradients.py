@@ -16,9 +16,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..frontend.backward import left_out
 from ..ir import primitives as p
-from ..ir.dependence import sources
+from ..ir.dependence import left_out, sources
 from ..ir.expr import Expr
 from ..ir.graph import Op
 from ..reference import Refusal, interpret_in_doubles

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ..backend.variants import MAX_VARIANTS, axes
-from ..frontend.backward import left_out
+from ..ir.dependence import left_out
 from ..ir.expr import Kind
 from ..ir.graph import Example, Op, Spec
 from ..passes import lowered

@@ -14,8 +14,8 @@ from jagforge.check import read_spec
 from jagforge.ir import primitives as p
 from jagforge.ir.analysis import can_speculate, implies
 from jagforge.ir.expr import walk
+from jagforge.ir.sinks import Stores
 from jagforge.passes import lowered
-from jagforge.patterns.stores import Stores
 from support import DEVICE, EMULATED, OnDevice, assert_ran, run_python
 
 on_the_cpu = pytest.mark.skipif(EMULATED or DEVICE != "cpu", reason="this is the CPU's own")

@@ -15,9 +15,9 @@ from ...dtypes import BY_NAME, INT32, INT64
 from ...ir import primitives as p
 from ...ir.expr import Expr, Kind, walk
 from ...ir.graph import Op, Spec
+from ...ir.sinks import Stores
 from ...ir.step import Step
 from ...ir.tensor import Tensor
-from ...patterns.stores import Stores
 from ..cpp import CppPrinter
 from ..layout import lay_out
 from ..rows import tree

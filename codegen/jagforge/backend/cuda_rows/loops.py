@@ -9,8 +9,8 @@ from functools import reduce
 from ...ir import primitives as p
 from ...ir.analysis import is_dense, untested
 from ...ir.expr import FLOATS, Expr, walk
+from ...ir.sinks import Stores
 from ...ir.step import Step
-from ...patterns.stores import Stores
 from ..cpp import CppPrinter
 from ..rows import tree
 from ..rows.scope import FreeVariables

@@ -9,8 +9,8 @@ from functools import reduce
 from ...ir import primitives as p
 from ...ir.analysis import can_speculate, for_any
 from ...ir.expr import Expr, Kind, Primitive, node, rewriter
+from ...ir.sinks import Store
 from ...ir.step import Step
-from ...patterns.stores import Store
 
 BLOCK = Primitive("block")  # its operands, one after the other
 EACH = Primitive("each", binds=1)  # (body, variable)

@@ -3,6 +3,7 @@
 #include "cpu/device.h"
 #include "cpu/map.h"
 #include "cpu/segment_sort.h"
+#include "cpu/scan.h"
 #include "cpu/multi_copy.h"
 
 #include "../ops/_keep__permute_multi_embedding.h"

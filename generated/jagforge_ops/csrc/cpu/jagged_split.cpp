@@ -3,6 +3,7 @@
 #include "cpu/device.h"
 #include "cpu/map.h"
 #include "cpu/cumulative_sum.h"
+#include "cpu/scan.h"
 #include "cpu/multi_copy.h"
 
 #include "../ops/jagged_split.h"

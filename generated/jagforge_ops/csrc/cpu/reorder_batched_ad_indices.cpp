@@ -2,6 +2,7 @@
 #include "cpu/lean.h"
 #include "cpu/device.h"
 #include "cpu/map.h"
+#include "cpu/scan.h"
 #include "cpu/multi_copy.h"
 
 #include "../ops/reorder_batched_ad_indices.h"

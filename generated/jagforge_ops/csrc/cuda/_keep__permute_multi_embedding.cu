@@ -2,6 +2,7 @@
 #include "cuda/device.cuh"
 #include "cuda/map.cuh"
 #include "cuda/segment_sort.cuh"
+#include "cuda/scan.cuh"
 #include "cuda/multi_copy.cuh"
 
 #include "../ops/_keep__permute_multi_embedding.h"

@@ -2,6 +2,7 @@
 #include "cuda/device.cuh"
 #include "cuda/map.cuh"
 #include "cuda/cumulative_sum.cuh"
+#include "cuda/scan.cuh"
 #include "cuda/multi_copy.cuh"
 
 #include "../ops/jagged_split.h"

@@ -13,7 +13,7 @@ namespace steps {
 
 void op_jagged_concat_1_map(jf::Device& device, int first_message_, const jf::TensorList& offsets, const jf::Ints& N, i64 B, i64 count_);
 
-void op_jagged_concat_2_multi_copy(jf::Device& device, int first_message_, const jf::TensorList& offsets, i64 N_sum_value_, i64 G, const jf::Tensor& run_items_, const jf::Tensor& run_froms_, i64 count_, const jf::Tensor& starts_);
+void op_jagged_concat_2_scan(jf::Device& device, int first_message_, const jf::TensorList& offsets, i64 N_sum_value_, i64 G, const jf::Tensor& run_items_, const jf::Tensor& run_froms_, i64 count_, const jf::Tensor& starts_);
 
 }  // namespace steps
 
@@ -105,7 +105,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor run_froms_ = jf::temporary(device, jf::DType::Int64, B * G);
 
   // step 1, multi_copy
-  steps::op_jagged_concat_2_multi_copy(device, /* first message */ 16, offsets, jf::sum(N), G, run_items_, run_froms_, B * G, run_starts_);
+  steps::op_jagged_concat_2_scan(device, /* first message */ 16, offsets, jf::sum(N), G, run_items_, run_froms_, B * G, run_starts_);
   {
     if (!(grad_joined_.dtype == values_first_.dtype)) call.fail(grad_joined_is_wrong_);
     if (grad_joined_.dim != 1 + (values_first_.dim - 1)) call.fail(grad_joined_is_wrong2_);

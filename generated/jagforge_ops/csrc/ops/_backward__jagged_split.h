@@ -14,7 +14,7 @@ namespace steps {
 void op_jagged_split_1_map(jf::Device& device, int first_message_, const jf::TensorList& offsets, i64 B, i64 count_);
 
 // step 4, multi_copy
-struct op__backward__jagged_split_2_multi_copy_step {
+struct op__backward__jagged_split_2_scan_step {
   int first_message_;
   i64 riders_;
   jf::List<int32_t, int64_t> offsets;
@@ -75,9 +75,9 @@ struct op__backward__jagged_split_2_multi_copy_step {
   }
 };
 
-void op__backward__jagged_split_2_multi_copy(jf::Device& device, int first_message_, i64 riders_, const jf::TensorList& offsets, const jf::Tensor& starts, i64 G, i64 B, i64 N, const jf::Tensor& run_froms_, i64 count_, const jf::Tensor& starts_) {
-  const op__backward__jagged_split_2_multi_copy_step step{first_message_, riders_, device.share(offsets), starts, G, B, N, run_froms_};
-  return jf::locate_runs(device, step, count_, starts_);
+void op__backward__jagged_split_2_scan(jf::Device& device, int first_message_, i64 riders_, const jf::TensorList& offsets, const jf::Tensor& starts, i64 G, i64 B, i64 N, const jf::Tensor& run_froms_, i64 count_, const jf::Tensor& starts_) {
+  const op__backward__jagged_split_2_scan_step step{first_message_, riders_, device.share(offsets), starts, G, B, N, run_froms_};
+  return jf::scan(device, step, count_, starts_);
 }
 
 // backward of step 4, multi_copy: the room for its runs
@@ -202,7 +202,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor run_froms_ = jf::temporary(device, jf::DType::Int64, G * B);
 
   // step 4, multi_copy
-  steps::op__backward__jagged_split_2_multi_copy(device, /* first message */ 16, rides_ ? G * (B + 1) : 0, offsets, starts, G, B, N, run_froms_, G * B, run_starts_);
+  steps::op__backward__jagged_split_2_scan(device, /* first message */ 16, rides_ ? G * (B + 1) : 0, offsets, starts, G, B, N, run_froms_, G * B, run_starts_);
   {
     if (sizes.present) {
       if (sizes.size != G) call.fail(sizes_is_wrong_, sizes.size, G);

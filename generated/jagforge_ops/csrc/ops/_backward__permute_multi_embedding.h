@@ -11,7 +11,7 @@ using jf::u64;
 
 namespace steps {
 
-void op_permute_multi_embedding_5_multi_copy(jf::Device& device, int first_message_, const jf::Tensor& permutes, const jf::Tensor& order, i64 P, i64 G, const jf::Ints& W, const jf::Tensor& gap, const jf::Tensor& run_items_, const jf::Tensor& run_froms_, const jf::Tensor& run_lengths_, i64 count_, const jf::Tensor& starts_);
+void op_permute_multi_embedding_5_scan(jf::Device& device, int first_message_, const jf::Tensor& permutes, const jf::Tensor& order, i64 P, i64 G, const jf::Ints& W, const jf::Tensor& gap, const jf::Tensor& run_items_, const jf::Tensor& run_froms_, const jf::Tensor& run_lengths_, i64 count_, const jf::Tensor& starts_);
 
 void op_permute_multi_embedding_6_map(jf::Device& device, int first_message_, const jf::Tensor& run_starts_, i64 P, const jf::Ints& out_lengths, i64 count_);
 
@@ -129,7 +129,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor run_lengths_ = jf::temporary(device, jf::DType::Int64, H * P * 2);
 
   // step 3, multi_copy
-  steps::op_permute_multi_embedding_5_multi_copy(device, /* first message */ 19, permutes, order, P, G, W, gap, run_items_, run_froms_, run_lengths_, H * P * 2, run_starts_);
+  steps::op_permute_multi_embedding_5_scan(device, /* first message */ 19, permutes, order, P, G, W, gap, run_items_, run_froms_, run_lengths_, H * P * 2, run_starts_);
   if (!jf::below(0, G)) call.fail(value_out_of_range_);
   const jf::Tensor pooled_embs_first_ = pooled_embs[0];
   call.require_dtype("pooled_embs", pooled_embs, {pooled_embs_first_.dtype});

@@ -15,7 +15,7 @@ void op_expand_into_jagged_permute_2_map(jf::Device& device, int first_message_,
 
 // step 1, multi_copy
 template <class batch_offsets_t_, class reordered_cat_ad_offsets_t_, class cat_ad_offsets_t_>
-struct op__backward__reorder_batched_ad_indices_2_multi_copy_step {
+struct op__backward__reorder_batched_ad_indices_2_scan_step {
   int first_message_;
   i64 riders_;
   jf::Array<reordered_cat_ad_offsets_t_> reordered_cat_ad_offsets;
@@ -175,16 +175,171 @@ struct op__backward__reorder_batched_ad_indices_2_multi_copy_step {
     return true;
   }
 
+  // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
+  struct Columns {
+    const int32_t* run_lengths__value_;
+    const int32_t* length;
+    const int32_t* run_froms__value_;
+    Values operator[](i64 at_) const { return {i64(run_lengths__value_[at_]), i64(length[at_]), i64(run_froms__value_[at_])}; }
+  };
+
+  template <class Lanes>
+  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
+    const auto iteration_div_lanes1_ = lane.div(lane.counter(), lane.of(lifted.B_divider_));
+    const auto t_mul_lanes1_ = lane.mul(iteration_div_lanes1_, lane.of(num_ads_in_batch));
+    const auto iteration_mod_lanes1_ = lane.mod(lane.counter(), lane.of(lifted.B_divider_), iteration_div_lanes1_);
+    const auto b_add_lanes1_ = lane.add(iteration_mod_lanes1_, lane.of(1));
+    const auto b_lt_lanes1_ = lane.lt(b_add_lanes1_, lane.of(B));
+    auto batch_offsets_if_lanes1_ = lane.of(0);
+    auto batch_offsets_if_lanes2_ = lane.of(0);
+    if (b_lt_lanes1_.high) {
+      const auto batch_offsets_load_lanes1_ = lane.load(batch_offsets, b_add_lanes1_);
+      batch_offsets_if_lanes1_ = batch_offsets_load_lanes1_;
+    }
+    if (!b_lt_lanes1_.low) {
+      batch_offsets_if_lanes2_ = lane.of(num_ads_in_batch);
+    }
+    const auto batch_offsets_if_lanes3_ = lane.choose(b_lt_lanes1_, batch_offsets_if_lanes1_, batch_offsets_if_lanes2_);
+    const auto t_add_lanes1_ = lane.add(t_mul_lanes1_, batch_offsets_if_lanes3_);
+    const auto new_bag_below_lanes1_ = lane.below(t_add_lanes1_, lane.of(R + 1));
+    if (!new_bag_below_lanes1_.low) return false;
+    const auto reordered_cat_ad_offsets_load_lanes1_ = lane.load(reordered_cat_ad_offsets, t_add_lanes1_);
+    const auto t_gt_lanes1_ = lane.gt(iteration_div_lanes1_, lane.of(0));
+    auto t_or_lanes1_ = lane.of(0);
+    auto t_or_lanes2_ = lane.of(0);
+    if (t_gt_lanes1_.high) {
+      t_or_lanes1_ = lane.of(true);
+    }
+    if (!t_gt_lanes1_.low) {
+      const auto b_gt_lanes1_ = lane.gt(iteration_mod_lanes1_, lane.of(0));
+      t_or_lanes2_ = b_gt_lanes1_;
+    }
+    const auto t_or_lanes3_ = lane.choose(t_gt_lanes1_, t_or_lanes1_, t_or_lanes2_);
+    auto reordered_cat_ad_offsets_if_lanes1_ = lane.of(0);
+    auto reordered_cat_ad_offsets_if_lanes2_ = lane.of(0);
+    if (t_or_lanes3_.high) {
+      const auto b_lt_lanes2_ = lane.lt(iteration_mod_lanes1_, lane.of(B));
+      auto batch_offsets_if_lanes4_ = lane.of(0);
+      auto batch_offsets_if_lanes5_ = lane.of(0);
+      if (b_lt_lanes2_.high) {
+        const auto batch_offsets_load_lanes2_ = lane.load(batch_offsets, iteration_mod_lanes1_);
+        batch_offsets_if_lanes4_ = batch_offsets_load_lanes2_;
+      }
+      if (!b_lt_lanes2_.low) {
+        batch_offsets_if_lanes5_ = lane.of(num_ads_in_batch);
+      }
+      const auto batch_offsets_if_lanes6_ = lane.choose(b_lt_lanes2_, batch_offsets_if_lanes4_, batch_offsets_if_lanes5_);
+      const auto t_add_lanes2_ = lane.add(t_mul_lanes1_, batch_offsets_if_lanes6_);
+      const auto new_bag_below_lanes2_ = lane.below(t_add_lanes2_, lane.of(R + 1));
+      if (!new_bag_below_lanes2_.low) return false;
+      const auto reordered_cat_ad_offsets_load_lanes2_ = lane.load(reordered_cat_ad_offsets, t_add_lanes2_);
+      reordered_cat_ad_offsets_if_lanes1_ = reordered_cat_ad_offsets_load_lanes2_;
+    }
+    const auto reordered_cat_ad_offsets_if_lanes3_ = lane.choose(t_or_lanes3_, reordered_cat_ad_offsets_if_lanes1_, reordered_cat_ad_offsets_if_lanes2_);
+    const auto reordered_cat_ad_offsets_sub_lanes1_ = lane.sub(reordered_cat_ad_offsets_load_lanes1_, reordered_cat_ad_offsets_if_lanes3_);
+    auto taken_if_lanes1_ = lane.of(0);
+    if (broadcast_indices) {
+      const auto b_mul_lanes1_ = lane.mul(iteration_mod_lanes1_, lane.of(lifted.T));
+      const auto b_add_lanes2_ = lane.add(b_mul_lanes1_, iteration_div_lanes1_);
+      const auto bag_add_lanes1_ = lane.add(b_add_lanes2_, lane.of(1));
+      const auto bag_below_lanes1_ = lane.below(bag_add_lanes1_, lane.of(S + 1));
+      if (!bag_below_lanes1_.low) return false;
+      const auto cat_ad_offsets_load_lanes1_ = lane.load(cat_ad_offsets, bag_add_lanes1_);
+      const auto bag_below_lanes2_ = lane.below(b_add_lanes2_, lane.of(S + 1));
+      if (!bag_below_lanes2_.low) return false;
+      const auto cat_ad_offsets_load_lanes2_ = lane.load(cat_ad_offsets, b_add_lanes2_);
+      const auto cat_ad_offsets_sub_lanes1_ = lane.sub(cat_ad_offsets_load_lanes1_, cat_ad_offsets_load_lanes2_);
+      const auto batch_offsets_load_lanes3_ = lane.load(batch_offsets, b_add_lanes1_);
+      const auto batch_offsets_load_lanes4_ = lane.load(batch_offsets, iteration_mod_lanes1_);
+      const auto batch_offsets_sub_lanes1_ = lane.sub(batch_offsets_load_lanes3_, batch_offsets_load_lanes4_);
+      const auto taken_mul_lanes1_ = lane.mul(cat_ad_offsets_sub_lanes1_, batch_offsets_sub_lanes1_);
+      taken_if_lanes1_ = taken_mul_lanes1_;
+    }
+    if (!broadcast_indices) {
+      const auto batch_offsets_load_lanes5_ = lane.load(batch_offsets, iteration_mod_lanes1_);
+      const auto batch_offsets_mul_lanes1_ = lane.mul(batch_offsets_load_lanes5_, lane.of(lifted.T));
+      const auto batch_offsets_load_lanes6_ = lane.load(batch_offsets, b_add_lanes1_);
+      const auto batch_offsets_sub_lanes2_ = lane.sub(batch_offsets_load_lanes6_, batch_offsets_load_lanes5_);
+      const auto t_mul_lanes2_ = lane.mul(iteration_div_lanes1_, batch_offsets_sub_lanes2_);
+      const auto batch_offsets_add_lanes1_ = lane.add(batch_offsets_mul_lanes1_, t_mul_lanes2_);
+      const auto bag_add_lanes2_ = lane.add(batch_offsets_add_lanes1_, batch_offsets_sub_lanes2_);
+      const auto bag_below_lanes3_ = lane.below(bag_add_lanes2_, lane.of(S + 1));
+      if (!bag_below_lanes3_.low) return false;
+      const auto cat_ad_offsets_load_lanes3_ = lane.load(cat_ad_offsets, bag_add_lanes2_);
+      const auto bag_below_lanes4_ = lane.below(batch_offsets_add_lanes1_, lane.of(S + 1));
+      if (!bag_below_lanes4_.low) return false;
+      const auto cat_ad_offsets_load_lanes4_ = lane.load(cat_ad_offsets, batch_offsets_add_lanes1_);
+      const auto cat_ad_offsets_sub_lanes2_ = lane.sub(cat_ad_offsets_load_lanes3_, cat_ad_offsets_load_lanes4_);
+      taken_if_lanes1_ = cat_ad_offsets_sub_lanes2_;
+    }
+    const auto room_eq_lanes1_ = lane.eq(reordered_cat_ad_offsets_sub_lanes1_, taken_if_lanes1_);
+    if (!room_eq_lanes1_.low) return false;
+    auto b_if_lanes1_ = lane.of(0);
+    if (broadcast_indices) {
+      const auto b_mul_lanes2_ = lane.mul(iteration_mod_lanes1_, lane.of(lifted.T));
+      const auto b_add_lanes3_ = lane.add(b_mul_lanes2_, iteration_div_lanes1_);
+      b_if_lanes1_ = b_add_lanes3_;
+    }
+    if (!broadcast_indices) {
+      const auto batch_offsets_load_lanes7_ = lane.load(batch_offsets, iteration_mod_lanes1_);
+      const auto batch_offsets_mul_lanes2_ = lane.mul(batch_offsets_load_lanes7_, lane.of(lifted.T));
+      const auto batch_offsets_load_lanes8_ = lane.load(batch_offsets, b_add_lanes1_);
+      const auto batch_offsets_sub_lanes3_ = lane.sub(batch_offsets_load_lanes8_, batch_offsets_load_lanes7_);
+      const auto t_mul_lanes3_ = lane.mul(iteration_div_lanes1_, batch_offsets_sub_lanes3_);
+      const auto batch_offsets_add_lanes2_ = lane.add(batch_offsets_mul_lanes2_, t_mul_lanes3_);
+      b_if_lanes1_ = batch_offsets_add_lanes2_;
+    }
+    auto value_if_lanes1_ = lane.of(0);
+    if (broadcast_indices) {
+      value_if_lanes1_ = lane.of(1);
+    }
+    if (!broadcast_indices) {
+      const auto batch_offsets_load_lanes9_ = lane.load(batch_offsets, b_add_lanes1_);
+      const auto batch_offsets_load_lanes10_ = lane.load(batch_offsets, iteration_mod_lanes1_);
+      const auto batch_offsets_sub_lanes4_ = lane.sub(batch_offsets_load_lanes9_, batch_offsets_load_lanes10_);
+      value_if_lanes1_ = batch_offsets_sub_lanes4_;
+    }
+    const auto bag_add_lanes3_ = lane.add(b_if_lanes1_, value_if_lanes1_);
+    const auto bag_below_lanes5_ = lane.below(bag_add_lanes3_, lane.of(S + 1));
+    if (!bag_below_lanes5_.low) return false;
+    const auto cat_ad_offsets_load_lanes5_ = lane.load(cat_ad_offsets, bag_add_lanes3_);
+    const auto bag_below_lanes6_ = lane.below(b_if_lanes1_, lane.of(S + 1));
+    if (!bag_below_lanes6_.low) return false;
+    const auto cat_ad_offsets_load_lanes6_ = lane.load(cat_ad_offsets, b_if_lanes1_);
+    const auto cat_ad_offsets_sub_lanes3_ = lane.sub(cat_ad_offsets_load_lanes5_, cat_ad_offsets_load_lanes6_);
+    const auto taken_ge_lanes1_ = lane.ge(cat_ad_offsets_sub_lanes3_, lane.of(0));
+    if (!taken_ge_lanes1_.low) return false;
+    result.run_lengths__value_ = lane.data(cat_ad_offsets_sub_lanes3_);
+    const auto rows_ge_lanes1_ = lane.ge(taken_if_lanes1_, lane.of(0));
+    if (!rows_ge_lanes1_.low) return false;
+    result.length = lane.data(taken_if_lanes1_);
+    const auto cat_ad_offsets_ge_lanes1_ = lane.ge(cat_ad_offsets_load_lanes6_, lane.of(0));
+    auto cat_ad_offsets_and_lanes1_ = lane.of(0);
+    auto cat_ad_offsets_and_lanes2_ = lane.of(0);
+    if (cat_ad_offsets_ge_lanes1_.high) {
+      const auto N_sub_lanes1_ = lane.sub(lane.of(N), cat_ad_offsets_sub_lanes3_);
+      const auto cat_ad_offsets_le_lanes1_ = lane.le(cat_ad_offsets_load_lanes6_, N_sub_lanes1_);
+      cat_ad_offsets_and_lanes1_ = cat_ad_offsets_le_lanes1_;
+    }
+    if (!cat_ad_offsets_ge_lanes1_.low) {
+      cat_ad_offsets_and_lanes2_ = lane.of(false);
+    }
+    const auto cat_ad_offsets_and_lanes3_ = lane.choose(cat_ad_offsets_ge_lanes1_, cat_ad_offsets_and_lanes1_, cat_ad_offsets_and_lanes2_);
+    if (!cat_ad_offsets_and_lanes3_.low) return false;
+    result.run_froms__value_ = lane.data(cat_ad_offsets_load_lanes6_);
+    return lane.passed();
+  }
+
   JF_INLINE void store(i64 at_, const Values& result) const {
     run_froms_.store(at_, result.run_froms__value_);
     run_lengths_.store(at_, result.run_lengths__value_);
   }
 };
 
-void op__backward__reorder_batched_ad_indices_2_multi_copy(jf::Device& device, int first_message_, i64 riders_, const jf::Tensor& reordered_cat_ad_offsets, i64 num_ads_in_batch, i64 B, const jf::Tensor& batch_offsets, i64 R, bool broadcast_indices, const jf::Tensor& cat_ad_offsets, i64 S, i64 N, i64 num_indices_after_broadcast, const jf::Tensor& run_froms_, const jf::Tensor& run_lengths_, i64 count_, const jf::Tensor& starts_) {
+void op__backward__reorder_batched_ad_indices_2_scan(jf::Device& device, int first_message_, i64 riders_, const jf::Tensor& reordered_cat_ad_offsets, i64 num_ads_in_batch, i64 B, const jf::Tensor& batch_offsets, i64 R, bool broadcast_indices, const jf::Tensor& cat_ad_offsets, i64 S, i64 N, i64 num_indices_after_broadcast, const jf::Tensor& run_froms_, const jf::Tensor& run_lengths_, i64 count_, const jf::Tensor& starts_) {
   jf::dispatch(jf::among<int32_t, int64_t>(batch_offsets), jf::among<int32_t, int64_t>(reordered_cat_ad_offsets), jf::among<int32_t, int64_t>(cat_ad_offsets), [&](auto axis1_, auto axis2_, auto axis3_) {
-    const op__backward__reorder_batched_ad_indices_2_multi_copy_step<decltype(axis1_), decltype(axis2_), decltype(axis3_)> step{first_message_, riders_, reordered_cat_ad_offsets, num_ads_in_batch, B, batch_offsets, R, broadcast_indices, cat_ad_offsets, S, N, num_indices_after_broadcast, run_froms_, run_lengths_};
-    jf::locate_runs(device, step, count_, starts_);
+    const op__backward__reorder_batched_ad_indices_2_scan_step<decltype(axis1_), decltype(axis2_), decltype(axis3_)> step{first_message_, riders_, reordered_cat_ad_offsets, num_ads_in_batch, B, batch_offsets, R, broadcast_indices, cat_ad_offsets, S, N, num_indices_after_broadcast, run_froms_, run_lengths_};
+    jf::scan(device, step, count_, starts_);
   });
 }
 
@@ -317,7 +472,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor run_lengths_ = jf::temporary(device, jf::DType::Int64, jf::div<i64>(R, jf::max<i64>(num_ads_in_batch, 1)) * B);
 
   // step 1, multi_copy
-  steps::op__backward__reorder_batched_ad_indices_2_multi_copy(device, /* first message */ 22, rides_ ? B + 1 : 0, reordered_cat_ad_offsets, num_ads_in_batch, B, batch_offsets, R, broadcast_indices, cat_ad_offsets, S, N, num_indices_after_broadcast, run_froms_, run_lengths_, jf::div<i64>(R, jf::max<i64>(num_ads_in_batch, 1)) * B, run_starts_);
+  steps::op__backward__reorder_batched_ad_indices_2_scan(device, /* first message */ 22, rides_ ? B + 1 : 0, reordered_cat_ad_offsets, num_ads_in_batch, B, batch_offsets, R, broadcast_indices, cat_ad_offsets, S, N, num_indices_after_broadcast, run_froms_, run_lengths_, jf::div<i64>(R, jf::max<i64>(num_ads_in_batch, 1)) * B, run_starts_);
   {
     if (!(grad_reordered_.dtype == cat_ad_indices.dtype)) call.fail(grad_reordered_is_wrong_);
     if (grad_reordered_.dim != 1 + (cat_ad_indices.dim - 1)) call.fail(grad_reordered_is_wrong2_);

@@ -15,7 +15,7 @@ void op_expand_into_jagged_permute_2_map(jf::Device& device, int first_message_,
 
 // step 2, multi_copy
 template <class batch_offsets_t_>
-struct op__backward__reorder_batched_ad_lengths_2_multi_copy_step {
+struct op__backward__reorder_batched_ad_lengths_2_scan_step {
   int first_message_;
   i64 riders_;
   i64 B;
@@ -114,16 +114,99 @@ struct op__backward__reorder_batched_ad_lengths_2_multi_copy_step {
     return true;
   }
 
+  // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
+  struct Columns {
+    const int32_t* run_lengths__value_;
+    const int32_t* length;
+    const int32_t* run_froms__value_;
+    Values operator[](i64 at_) const { return {i64(run_lengths__value_[at_]), i64(length[at_]), i64(run_froms__value_[at_])}; }
+  };
+
+  template <class Lanes>
+  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
+    const auto iteration_div_lanes1_ = lane.div(lane.counter(), lane.of(lifted.B_divider_));
+    const auto iteration_mod_lanes1_ = lane.mod(lane.counter(), lane.of(lifted.B_divider_), iteration_div_lanes1_);
+    const auto b_eq_lanes1_ = lane.eq(iteration_mod_lanes1_, lane.of(B));
+    if (b_eq_lanes1_.high) {
+      if (!b_eq_lanes1_.low) return false;
+      result.run_lengths__value_ = lane.data(lane.of(0));
+      if (!lifted.room_not_) return false;
+      const auto rows_ge_lanes1_ = lane.ge(lane.of(lifted.room - num_ads_in_batch), lane.of(0));
+      if (!rows_ge_lanes1_.low) return false;
+      result.length = lane.data(lane.of(lifted.room - num_ads_in_batch));
+      result.run_froms__value_ = lane.data(lane.of(0));
+      return lane.passed();
+    }
+    if (broadcast_lengths) {
+      result.run_lengths__value_ = lane.data(lane.of(1));
+      const auto b_add_lanes1_ = lane.add(iteration_mod_lanes1_, lane.of(1));
+      const auto b_below_lanes1_ = lane.below(b_add_lanes1_, lane.of(B + 1));
+      if (!b_below_lanes1_.low) return false;
+      const auto batch_offsets_load_lanes1_ = lane.load(batch_offsets, b_add_lanes1_);
+      const auto batch_offsets_load_lanes2_ = lane.load(batch_offsets, iteration_mod_lanes1_);
+      const auto batch_offsets_sub_lanes1_ = lane.sub(batch_offsets_load_lanes1_, batch_offsets_load_lanes2_);
+      const auto rows_ge_lanes2_ = lane.ge(batch_offsets_sub_lanes1_, lane.of(0));
+      if (!rows_ge_lanes2_.low) return false;
+      result.length = lane.data(batch_offsets_sub_lanes1_);
+      const auto b_mul_lanes1_ = lane.mul(iteration_mod_lanes1_, lane.of(lifted.T));
+      const auto b_add_lanes2_ = lane.add(b_mul_lanes1_, iteration_div_lanes1_);
+      const auto first_ge_lanes1_ = lane.ge(b_add_lanes2_, lane.of(0));
+      auto first_and_lanes1_ = lane.of(0);
+      auto first_and_lanes2_ = lane.of(0);
+      if (first_ge_lanes1_.high) {
+        const auto first_le_lanes1_ = lane.le(b_add_lanes2_, lane.of(S - 1));
+        first_and_lanes1_ = first_le_lanes1_;
+      }
+      if (!first_ge_lanes1_.low) {
+        first_and_lanes2_ = lane.of(false);
+      }
+      const auto first_and_lanes3_ = lane.choose(first_ge_lanes1_, first_and_lanes1_, first_and_lanes2_);
+      if (!first_and_lanes3_.low) return false;
+      result.run_froms__value_ = lane.data(b_add_lanes2_);
+      return lane.passed();
+    }
+    const auto b_add_lanes3_ = lane.add(iteration_mod_lanes1_, lane.of(1));
+    const auto b_below_lanes2_ = lane.below(b_add_lanes3_, lane.of(B + 1));
+    if (!b_below_lanes2_.low) return false;
+    const auto batch_offsets_load_lanes3_ = lane.load(batch_offsets, b_add_lanes3_);
+    const auto batch_offsets_load_lanes4_ = lane.load(batch_offsets, iteration_mod_lanes1_);
+    const auto batch_offsets_sub_lanes2_ = lane.sub(batch_offsets_load_lanes3_, batch_offsets_load_lanes4_);
+    const auto taken_ge_lanes1_ = lane.ge(batch_offsets_sub_lanes2_, lane.of(0));
+    if (!taken_ge_lanes1_.low) return false;
+    result.run_lengths__value_ = lane.data(batch_offsets_sub_lanes2_);
+    const auto rows_ge_lanes3_ = lane.ge(batch_offsets_sub_lanes2_, lane.of(0));
+    if (!rows_ge_lanes3_.low) return false;
+    result.length = lane.data(batch_offsets_sub_lanes2_);
+    const auto batch_offsets_mul_lanes1_ = lane.mul(batch_offsets_load_lanes4_, lane.of(lifted.T));
+    const auto t_mul_lanes1_ = lane.mul(iteration_div_lanes1_, batch_offsets_sub_lanes2_);
+    const auto batch_offsets_add_lanes1_ = lane.add(batch_offsets_mul_lanes1_, t_mul_lanes1_);
+    const auto first_ge_lanes2_ = lane.ge(batch_offsets_add_lanes1_, lane.of(0));
+    auto first_and_lanes4_ = lane.of(0);
+    auto first_and_lanes5_ = lane.of(0);
+    if (first_ge_lanes2_.high) {
+      const auto S_sub_lanes1_ = lane.sub(lane.of(S), batch_offsets_sub_lanes2_);
+      const auto first_le_lanes2_ = lane.le(batch_offsets_add_lanes1_, S_sub_lanes1_);
+      first_and_lanes4_ = first_le_lanes2_;
+    }
+    if (!first_ge_lanes2_.low) {
+      first_and_lanes5_ = lane.of(false);
+    }
+    const auto first_and_lanes6_ = lane.choose(first_ge_lanes2_, first_and_lanes4_, first_and_lanes5_);
+    if (!first_and_lanes6_.low) return false;
+    result.run_froms__value_ = lane.data(batch_offsets_add_lanes1_);
+    return lane.passed();
+  }
+
   JF_INLINE void store(i64 at_, const Values& result) const {
     run_froms_.store(at_, result.run_froms__value_);
     run_lengths_.store(at_, result.run_lengths__value_);
   }
 };
 
-void op__backward__reorder_batched_ad_lengths_2_multi_copy(jf::Device& device, int first_message_, i64 riders_, i64 B, i64 num_ads_in_batch, bool broadcast_lengths, const jf::Tensor& batch_offsets, i64 S, i64 max_batch_size, const jf::Tensor& run_froms_, const jf::Tensor& run_lengths_, i64 count_, const jf::Tensor& starts_) {
+void op__backward__reorder_batched_ad_lengths_2_scan(jf::Device& device, int first_message_, i64 riders_, i64 B, i64 num_ads_in_batch, bool broadcast_lengths, const jf::Tensor& batch_offsets, i64 S, i64 max_batch_size, const jf::Tensor& run_froms_, const jf::Tensor& run_lengths_, i64 count_, const jf::Tensor& starts_) {
   jf::dispatch(jf::among<int32_t, int64_t>(batch_offsets), [&](auto axis1_) {
-    const op__backward__reorder_batched_ad_lengths_2_multi_copy_step<decltype(axis1_)> step{first_message_, riders_, B, num_ads_in_batch, broadcast_lengths, batch_offsets, S, max_batch_size, run_froms_, run_lengths_};
-    jf::locate_runs(device, step, count_, starts_);
+    const op__backward__reorder_batched_ad_lengths_2_scan_step<decltype(axis1_)> step{first_message_, riders_, B, num_ads_in_batch, broadcast_lengths, batch_offsets, S, max_batch_size, run_froms_, run_lengths_};
+    jf::scan(device, step, count_, starts_);
   });
 }
 
@@ -235,7 +318,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor run_lengths_ = jf::temporary(device, jf::DType::Int64, jf::div<i64>(S, jf::max<i64>(broadcast_lengths ? B : num_ads_in_batch, 1)) * (B + 1));
 
   // step 2, multi_copy
-  steps::op__backward__reorder_batched_ad_lengths_2_multi_copy(device, /* first message */ 17, rides_ ? B + 1 : 0, B, num_ads_in_batch, broadcast_lengths, batch_offsets, S, max_batch_size, run_froms_, run_lengths_, jf::div<i64>(S, jf::max<i64>(broadcast_lengths ? B : num_ads_in_batch, 1)) * (B + 1), run_starts_);
+  steps::op__backward__reorder_batched_ad_lengths_2_scan(device, /* first message */ 17, rides_ ? B + 1 : 0, B, num_ads_in_batch, broadcast_lengths, batch_offsets, S, max_batch_size, run_froms_, run_lengths_, jf::div<i64>(S, jf::max<i64>(broadcast_lengths ? B : num_ads_in_batch, 1)) * (B + 1), run_starts_);
   {
     if (!(grad_reordered_.dtype == cat_ad_lengths.dtype)) call.fail(grad_reordered_is_wrong_);
     if (grad_reordered_.dim != 1 + (cat_ad_lengths.dim - 1)) call.fail(grad_reordered_is_wrong2_);

@@ -15,7 +15,7 @@ void op_jagged_split_1_map(jf::Device& device, int first_message_, const jf::Ten
 
 void op_jagged_split_2_map(jf::Device& device, int first_message_, i64 G, const jf::TensorList& offsets, i64 B, i64 N, i64 count_);
 
-void op_jagged_split_5_multi_copy(jf::Device& device, int first_message_, const jf::TensorList& offsets, const jf::Tensor& starts, i64 G, i64 B, i64 N, const jf::Tensor& run_froms_, i64 count_, const jf::Tensor& starts_);
+void op_jagged_split_5_scan(jf::Device& device, int first_message_, const jf::TensorList& offsets, const jf::Tensor& starts, i64 G, i64 B, i64 N, const jf::Tensor& run_froms_, i64 count_, const jf::Tensor& starts_);
 
 void op_jagged_split_6_map(jf::Device& device, const jf::Tensor& run_starts_, i64 B, const jf::Tensor& totals_, i64 count_);
 
@@ -162,7 +162,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor run_froms_ = jf::temporary(device, jf::DType::Int64, G * B);
 
   // step 4, multi_copy
-  steps::op_jagged_split_5_multi_copy(device, /* first message */ 14, offsets, starts, G, B, N, run_froms_, G * B, run_starts_);
+  steps::op_jagged_split_5_scan(device, /* first message */ 14, offsets, starts, G, B, N, run_froms_, G * B, run_starts_);
   {
     if (sizes.present) {
       if (sizes.size != G) call.fail(sizes_is_wrong_, sizes.size, G);

@@ -53,7 +53,7 @@ void op_jagged_concat_1_map(jf::Device& device, int first_message_, const jf::Te
 }
 
 // step 1, multi_copy
-struct op_jagged_concat_2_multi_copy_step {
+struct op_jagged_concat_2_scan_step {
   int first_message_;
   jf::List<int32_t, int64_t> offsets;
   i64 N_sum_value_;
@@ -102,9 +102,9 @@ struct op_jagged_concat_2_multi_copy_step {
   }
 };
 
-void op_jagged_concat_2_multi_copy(jf::Device& device, int first_message_, const jf::TensorList& offsets, i64 N_sum_value_, i64 G, const jf::Tensor& run_items_, const jf::Tensor& run_froms_, i64 count_, const jf::Tensor& starts_) {
-  const op_jagged_concat_2_multi_copy_step step{first_message_, device.share(offsets), N_sum_value_, G, run_items_, run_froms_};
-  return jf::locate_runs(device, step, count_, starts_);
+void op_jagged_concat_2_scan(jf::Device& device, int first_message_, const jf::TensorList& offsets, i64 N_sum_value_, i64 G, const jf::Tensor& run_items_, const jf::Tensor& run_froms_, i64 count_, const jf::Tensor& starts_) {
+  const op_jagged_concat_2_scan_step step{first_message_, device.share(offsets), N_sum_value_, G, run_items_, run_froms_};
+  return jf::scan(device, step, count_, starts_);
 }
 
 // step 2, map
@@ -236,7 +236,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor run_froms_ = jf::temporary(device, jf::DType::Int64, B * G);
 
   // step 1, multi_copy
-  steps::op_jagged_concat_2_multi_copy(device, /* first message */ 14, offsets, jf::sum(N), G, run_items_, run_froms_, B * G, run_starts_);
+  steps::op_jagged_concat_2_scan(device, /* first message */ 14, offsets, jf::sum(N), G, run_items_, run_froms_, B * G, run_starts_);
   const jf::Tensor joined = call.allocate(values_first_.dtype, {jf::sum(N), values_first_.sizes_from(1)});
 
   // step 1, multi_copy

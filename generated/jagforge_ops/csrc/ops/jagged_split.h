@@ -144,7 +144,7 @@ void op_jagged_split_3_map(jf::Device& device, int first_message_, i64 riders_, 
 }
 
 // step 4, multi_copy
-struct op_jagged_split_5_multi_copy_step {
+struct op_jagged_split_5_scan_step {
   int first_message_;
   jf::List<int32_t, int64_t> offsets;
   jf::Array<int64_t> starts;
@@ -195,9 +195,9 @@ struct op_jagged_split_5_multi_copy_step {
   }
 };
 
-void op_jagged_split_5_multi_copy(jf::Device& device, int first_message_, const jf::TensorList& offsets, const jf::Tensor& starts, i64 G, i64 B, i64 N, const jf::Tensor& run_froms_, i64 count_, const jf::Tensor& starts_) {
-  const op_jagged_split_5_multi_copy_step step{first_message_, device.share(offsets), starts, G, B, N, run_froms_};
-  return jf::locate_runs(device, step, count_, starts_);
+void op_jagged_split_5_scan(jf::Device& device, int first_message_, const jf::TensorList& offsets, const jf::Tensor& starts, i64 G, i64 B, i64 N, const jf::Tensor& run_froms_, i64 count_, const jf::Tensor& starts_) {
+  const op_jagged_split_5_scan_step step{first_message_, device.share(offsets), starts, G, B, N, run_froms_};
+  return jf::scan(device, step, count_, starts_);
 }
 
 // step 4, multi_copy: its totals
@@ -344,7 +344,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor run_froms_ = jf::temporary(device, jf::DType::Int64, G * B);
 
   // step 4, multi_copy
-  steps::op_jagged_split_5_multi_copy(device, /* first message */ 15, offsets, starts, G, B, N, run_froms_, G * B, run_starts_);
+  steps::op_jagged_split_5_scan(device, /* first message */ 15, offsets, starts, G, B, N, run_froms_, G * B, run_starts_);
   {
     if (sizes.present) {
       if (sizes.size != G) call.fail(sizes_is_wrong_, sizes.size, G);

@@ -219,7 +219,7 @@ void op_permute_multi_embedding_4_map(jf::Device& device, int first_message_, co
 
 // step 3, multi_copy
 template <class permutes_t_>
-struct op_permute_multi_embedding_5_multi_copy_step {
+struct op_permute_multi_embedding_5_scan_step {
   int first_message_;
   jf::Array<permutes_t_> permutes;
   jf::Array<int64_t> order;
@@ -315,10 +315,10 @@ struct op_permute_multi_embedding_5_multi_copy_step {
   }
 };
 
-void op_permute_multi_embedding_5_multi_copy(jf::Device& device, int first_message_, const jf::Tensor& permutes, const jf::Tensor& order, i64 P, i64 G, const jf::Ints& W, const jf::Tensor& gap, const jf::Tensor& run_items_, const jf::Tensor& run_froms_, const jf::Tensor& run_lengths_, i64 count_, const jf::Tensor& starts_) {
+void op_permute_multi_embedding_5_scan(jf::Device& device, int first_message_, const jf::Tensor& permutes, const jf::Tensor& order, i64 P, i64 G, const jf::Ints& W, const jf::Tensor& gap, const jf::Tensor& run_items_, const jf::Tensor& run_froms_, const jf::Tensor& run_lengths_, i64 count_, const jf::Tensor& starts_) {
   jf::dispatch(jf::among<int32_t, int64_t>(permutes), [&](auto axis1_) {
-    const op_permute_multi_embedding_5_multi_copy_step<decltype(axis1_)> step{first_message_, permutes, order, P, G, device.share(W), gap, run_items_, run_froms_, run_lengths_};
-    jf::locate_runs(device, step, count_, starts_);
+    const op_permute_multi_embedding_5_scan_step<decltype(axis1_)> step{first_message_, permutes, order, P, G, device.share(W), gap, run_items_, run_froms_, run_lengths_};
+    jf::scan(device, step, count_, starts_);
   });
 }
 
@@ -474,7 +474,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor run_lengths_ = jf::temporary(device, jf::DType::Int64, H * P * 2);
 
   // step 3, multi_copy
-  steps::op_permute_multi_embedding_5_multi_copy(device, /* first message */ 30, permutes, order, P, G, W, gap, run_items_, run_froms_, run_lengths_, H * P * 2, run_starts_);
+  steps::op_permute_multi_embedding_5_scan(device, /* first message */ 30, permutes, order, P, G, W, gap, run_items_, run_froms_, run_lengths_, H * P * 2, run_starts_);
   if (!jf::below(0, G)) call.fail(value_out_of_range_);
   const jf::Tensor pooled_embs_first_ = pooled_embs[0];
   call.require_dtype("pooled_embs", pooled_embs, {pooled_embs_first_.dtype});

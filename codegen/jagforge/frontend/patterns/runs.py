@@ -2,30 +2,40 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from ...diagnostics import Mistake
+from ...ir import access
+from ...ir import arithmetic as ar
+from ...ir import primitives as p
+from ...ir.access import View
+from ...ir.algebra import same
+from ...ir.common_steps import (
+    CHOSEN,
+    UNBOUNDED,
+    Limit,
+    check_total,
+    sum_overflow,
+)
+from ...ir.expr import INTEGERS, NUMBERS, Expr, Kind
+from ...ir.sinks import (
+    Direction,
+    Measure,
+    MoveRuns,
+    SumRuns,
+)
+from ...ir.step import Function, Move, value_key
+from ...ir.tensor import Contents
+from ...nodes import Node
+from .. import fields, ranges
+from ..expressions import expression, integer
+from ..scope import Scope
+from ..step import Pattern, StepReader
 
-from ..diagnostics import Mistake
-from ..frontend import access, fields, ranges
-from ..frontend import arithmetic as ar
-from ..frontend.access import View
-from ..frontend.expressions import expression, integer
-from ..frontend.scope import Scope
-from ..ir import primitives as p
-from ..ir.algebra import same
-from ..ir.expr import INTEGERS, NUMBERS, Expr, Kind
-from ..ir.step import Function, Move, value_key
-from ..ir.tensor import Contents
-from ..nodes import Node
-from . import Pattern
-from .run_sinks import CHOSEN, UNBOUNDED, AddSegments, CopyRuns, Measure, SumRuns, overflow
-from .scan import Limit, check_total
 
-if TYPE_CHECKING:
-    from ..frontend.step import StepReader
-
-
-def _measure(step: StepReader, runs: Expr, reach: Expr, **functions: Function) -> None:
-    step.add(Measure(runs, reach, "pad_to" in step.entry), (), **functions)
+def _measure(
+    step: StepReader, runs: Expr, reach: Expr, compute: Function, limit: Limit | None
+) -> None:
+    sink = Measure(runs, reach, "pad_to" in step.entry)
+    step.add(sink, compute=compute, check_total=check_total(CHOSEN, limit))
 
 
 def _read_copy(step: StepReader) -> None:
@@ -59,13 +69,13 @@ def _read_copy(step: StepReader) -> None:
     compute, runs = step.function(values), p.name(op.unused("runs_"), Kind.RUNS)
     if "total" in entry:
         total, limit = step.total(runs)
-        _measure(step, runs, reach, compute=compute, check_total=check_total(CHOSEN, limit))
+        _measure(step, runs, reach, compute, limit)
         moves, rows = _moves(step, sources, step.name_total(total))
     else:
         moves, rows = _moves(step, sources, None)
         limit = Limit(rows, f"the room in {moves[0].target.name}", exact=True)
-        _measure(step, runs, reach, compute=compute, check_total=check_total(CHOSEN, limit))
-    step.add(CopyRuns(moves, runs, rows, merged, fill, fields.flag(entry.get("in_order"))))
+        _measure(step, runs, reach, compute, limit)
+    step.add(MoveRuns(moves, runs, rows, fill, fields.flag(entry.get("in_order")), merged=merged))
 
 
 def _source(step: StepReader, at: Node, merged: int) -> View:
@@ -139,7 +149,7 @@ def _read_sum(step: StepReader) -> None:
         SumRuns((move,), fields.flag(step.entry.get("in_order"))),
         compute=step.function(values),
         check_total=check_total(CHOSEN, limit),
-        report_overflow=overflow(tuple(step.levels), move.target),
+        report_overflow=sum_overflow(tuple(step.levels), move.target),
     )
 
 
@@ -161,8 +171,8 @@ def _read_scatter_add(step: StepReader) -> None:
     compute, runs = step.function(values), p.name(op.unused("runs_"), Kind.RUNS)
     move = _single_move(step, step.moves("add", known.limit), "summable")
     limit = Limit(move.source.shape[0], f"the length of {move.source.name}", exact=True)
-    _measure(step, runs, UNBOUNDED, compute=compute, check_total=check_total(CHOSEN, limit))
-    step.add(AddSegments((move,), runs, move.source.shape[0], starts=known.starts))
+    _measure(step, runs, UNBOUNDED, compute, limit)
+    step.add(MoveRuns((move,), runs, limit.value, starts=known.starts, direction=Direction.ADD))
 
 
 def _single_move(step: StepReader, moves: tuple[Move, ...], dtypes: str) -> Move:

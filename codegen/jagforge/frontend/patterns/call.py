@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import ast
-from typing import TYPE_CHECKING
 
-from ..diagnostics import Mistake
-from ..frontend import fields
-from ..frontend.calls import written_arguments
-from ..frontend.expressions import Source
-from ..frontend.fitting import Fitting
-from ..frontend.inlining import Inliner
-from . import Pattern
-
-if TYPE_CHECKING:
-    from ..frontend.step import StepReader
+from ...diagnostics import Mistake
+from .. import fields
+from ..calls import written_arguments
+from ..fitting import Fitting
+from ..inlining import Inliner
+from ..reader import Source
+from ..step import Pattern, StepReader
 
 UNUSED = "_"
 
@@ -26,7 +22,6 @@ def _read(step: StepReader) -> None:
     tree = source.tree
     if not isinstance(tree, ast.Call) or not isinstance(tree.func, ast.Name):
         raise source.mistake(tree, "expected a call, such as other_op(values, offsets)")
-    assert step.op.callee is not None
     callee = step.op.callee(source.part(tree.func))
     if packed := next((t for t in callee.tensors.values() if t.packed), None):
         text = f"'{callee.name}' cannot be a step, as '{packed.name}' has 'parts'"

@@ -2,31 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-from ..diagnostics import Mistake, Report
-from ..frontend import arithmetic as ar
-from ..frontend import fields
-from ..frontend.expressions import expression, integer
-from ..frontend.fields import Fields
-from ..frontend.scope import Scope
-from ..ir import primitives as p
-from ..ir.analysis import root_name
-from ..ir.dependence import smooth_leaves
-from ..ir.expr import INTEGERS, NUMBERS, Expr, Kind
-from ..ir.step import Launch, Move, Sink, Step, size_operand, tensor_operand
-from ..ir.tensor import Tensor
-from ..nodes import MAX_BYTES, Node
-from . import COMMON_KEYS, Pattern
-
-if TYPE_CHECKING:
-    from ..derive.backward import Backward
-    from ..frontend.step import StepReader
-    from ..reference.steps import StepRun
+from ...diagnostics import Mistake, Report
+from ...ir import arithmetic as ar
+from ...ir.expr import INTEGERS, NUMBERS, Expr, Kind
+from ...ir.sinks import (
+    UserPattern,
+    UserSink,
+)
+from ...nodes import MAX_BYTES, Node
+from .. import fields
+from ..expressions import expression, integer
+from ..fields import Fields
+from ..scope import Scope
+from ..step import COMMON_KEYS, Pattern, Patterns, StepReader
 
 KEYS = ("doc", "folder", "values", "sizes", "reads", "writes")
 VALUE_TYPES = {"int": Kind.INT, "float": Kind.FLOAT, "bool": Kind.BOOL}
@@ -37,64 +28,8 @@ _RESERVED = """map scatter scan segment_copy segment_sum segment_map segment_red
     segment_scatter_add partition row_gather row_scatter_add""".split()
 
 
-@dataclass(frozen=True)
-class UserPattern:
-    """A pattern that a file brings along. `sources` has the text of each device's header."""
-
-    name: str
-    folder: Path
-    sources: Mapping[str, str]
-    values: Mapping[str, Kind]
-    sizes: tuple[str, ...]
-    reads: tuple[str, ...]
-    writes: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class UserSink(Sink):
-    pattern: UserPattern
-    sizes: Mapping[str, Expr]
-    tensors: Mapping[str, Tensor]
-
-    schedule, passes = "user", "its own"
-    flat = rounds = True
-
-    @property
-    def outputs(self) -> tuple[Tensor, ...]:
-        return tuple(self.tensors[key] for key in self.pattern.writes)
-
-    @property
-    def moves(self) -> tuple[Move, ...]:
-        """For all that is known, anything that it reads can reach anything that it writes."""
-        return tuple(Move(t, self.tensors[key]) for t in self.outputs for key in self.pattern.reads)
-
-    @property
-    def has_cuda(self) -> bool:
-        return "cuda" in self.pattern.sources
-
-    def interpret(self, run: StepRun) -> None:
-        operands: dict[str, Any] = {key: run.value(size) for key, size in self.sizes.items()}
-        operands |= {key: (b := run.buffer(t)) and b.tensor for key, t in self.tensors.items()}
-        run.user_function(self.pattern.folder / "reference.py")(run.compute_all(), **operands)
-
-    def adjoint(self, step: Step, back: Backward) -> None:
-        computed = (root_name(e) for e in smooth_leaves(*step.body) if e.op is p.LOAD)
-        used = (*(back.op.tensors[name] for name in computed), *(m.source for m in self.moves))
-        if any(back.wanted(tensor) is not p.FALSE for tensor in used):
-            raise back.refuse(f"the pattern {self.pattern.name} has kernels of its own")
-
-    def launch(self, step: Step) -> Launch:
-        operands = (
-            size_operand("count", step.levels[0].stop),
-            *(size_operand(key, size) for key, size in self.sizes.items()),
-            *(tensor_operand(key, tensor) for key, tensor in self.tensors.items()),
-        )
-        return Launch(f"::patterns::{self.pattern.name}", operands)
-
-
-def read_patterns(node: Node | None, base: Path, report: Report) -> dict[str, Pattern | None]:
-    """None stands for a pattern whose mistake is in the report."""
-    patterns: dict[str, Pattern | None] = {}
+def read_patterns(node: Node | None, base: Path, report: Report) -> Patterns:
+    patterns: Patterns = {}
     with report.attempt():
         for key, value in fields.entries(node):
             patterns[key.text] = None

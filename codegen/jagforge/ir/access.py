@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from ..ir import primitives as p
-from ..ir.expr import Expr, Kind, node, substitute
-from ..ir.tensor import Contents, Tensor
 from . import arithmetic as ar
+from . import primitives as p
 from .arithmetic import Piece
-from .scope import Draft
+from .builder import Builder
+from .expr import Expr, Kind, node, substitute
+from .tensor import Contents, Tensor
 
 
 def unwrapped(value: Expr, optional: Expr) -> Expr:
@@ -27,11 +27,11 @@ class View:
     index: Expr | None = None
 
     @classmethod
-    def of(cls, op: Draft, value: Expr) -> View:
+    def of(cls, builder: Builder, value: Expr) -> View:
         core = value.stripped
         if core.op is p.ITEM:
-            return cls(value, op.tensors[core.args[0].stripped.name], core.args[1])
-        return cls(value, op.tensors[core.name])
+            return cls(value, builder.tensors[core.args[0].stripped.name], core.args[1])
+        return cls(value, builder.tensors[core.name])
 
     @classmethod
     def generic(cls, tensor: Tensor) -> View:
@@ -78,47 +78,47 @@ class View:
         return (*self.label, " has ", self.shape[dim], f" {unit}")
 
 
-def label(op: Draft, value: Expr, text: str) -> tuple[Piece, ...]:
+def label(builder: Builder, value: Expr, text: str) -> tuple[Piece, ...]:
     """How a message names a value: as the element that it was read from, if it is one."""
     core = value
     while core.op in (p.GUARD, p.LET, p.CONVERT):
         core = core.args[0]
     if core.op is p.LOAD:
-        return View.of(op, core.args[0]).element_label(core.args[1])
+        return View.of(builder, core.args[0]).element_label(core.args[1])
     return (core.name if core.op.variable else f"'{text}'",)
 
 
-def index_into(op: Draft, index: Expr, text: str, size: Expr, *reason: Piece) -> Expr:
-    return ar.as_index(index, size, *label(op, index, text), " is ", index, ", but ", *reason)
+def index_into(builder: Builder, index: Expr, text: str, size: Expr, *reason: Piece) -> Expr:
+    return ar.as_index(index, size, *label(builder, index, text), " is ", index, ", but ", *reason)
 
 
-def non_negative(op: Draft, length: Expr, text: str) -> Expr:
-    words = (*label(op, length, text), " is ", length, ", but must not be negative")
+def non_negative(builder: Builder, length: Expr, text: str) -> Expr:
+    words = (*label(builder, length, text), " is ", length, ", but must not be negative")
     return ar.non_negative(length, *words)
 
 
-def item(op: Draft, tensors: Expr, index: Expr, text: str) -> Expr:
-    tensor = op.tensors[tensors.stripped.name]
+def item(builder: Builder, tensors: Expr, index: Expr, text: str) -> Expr:
+    tensor = builder.tensors[tensors.stripped.name]
     assert tensor.each is not None
     count, unit = tensor.each.stop, " parts" if tensor.packed else " tensors"
-    inside = index_into(op, index, text, count, f"{tensor.name} has ", count, unit)
+    inside = index_into(builder, index, text, count, f"{tensor.name} has ", count, unit)
     return node(p.ITEM, Kind.TENSOR, tensors, inside)
 
 
-def list_entry(op: Draft, values: Expr, index: Expr, text: str) -> Expr:
+def list_entry(builder: Builder, values: Expr, index: Expr, text: str) -> Expr:
     name = values.stripped.name
-    count = op.list_lengths[name]
-    inside = index_into(op, index, text, count, f"{name} has ", count, " entries")
+    count = builder.list_lengths[name]
+    inside = index_into(builder, index, text, count, f"{name} has ", count, " entries")
     return p.measure(p.ENTRY, values, inside)
 
 
-def position(op: Draft, view: View, indices: list[tuple[Expr, str]]) -> Expr:
+def position(builder: Builder, view: View, indices: list[tuple[Expr, str]]) -> Expr:
     """Of an element or, if the last index is left out, of a row."""
     inside = [
-        index_into(op, index, text, size, *view.extent_reason(dim))
+        index_into(builder, index, text, size, *view.extent_reason(dim))
         for dim, ((index, text), size) in enumerate(zip(indices, view.shape, strict=False))
     ]
-    column = [op.column(view.shape[-1])] if len(inside) < len(view.shape) else []
+    column = [builder.column(view.shape[-1])] if len(inside) < len(view.shape) else []
     return p.at([*inside, *column], view.shape)
 
 
@@ -131,7 +131,7 @@ def with_facts(view: View, known: Contents) -> Expr:
     return node(p.HOLDS, Kind.TENSOR, view.expr, *limit, value=fact)
 
 
-def load(op: Draft, view: View, at: Expr) -> Expr:
+def load(builder: Builder, view: View, at: Expr) -> Expr:
     """Read at a position that is inside: a guard says so, or the range of a loop."""
     kind = view.tensor.element_kind
     assert kind is not None
@@ -139,18 +139,23 @@ def load(op: Draft, view: View, at: Expr) -> Expr:
         return p.test(p.NE, node(p.LOAD, Kind.REAL, view.expr, at), p.const(0, Kind.REAL))
     if kind is not Kind.INT:
         return node(p.LOAD, Kind.REAL if at.column else kind, view.expr, at)
-    known, ends = op.contents.get(view.tensor.name, Contents()), view.tensor.limits
+    known, ends = builder.contents.get(view.tensor.name, Contents()), view.tensor.limits
     widest = (min(low for low, _ in ends), max(high for _, high in ends))
     value = node(p.LOAD, kind, with_facts(view, known), at, value=widest)
     if known.bound is None:
         return value
     reason = (view.here(word) if isinstance(word, Expr) else word for word in known.bound_reason)
-    return index_into(op, value, "", view.here(known.bound), *reason)
+    return index_into(builder, value, "", view.here(known.bound), *reason)
 
 
-def segment(op: Draft, starts: View, number: Expr, following: Expr | None = None) -> Expr:
+def element(builder: Builder, tensor: Tensor, at: Expr) -> Expr:
+    """`load`, from a whole tensor or from the item of its own loop variable."""
+    return load(builder, View.generic(tensor), at)
+
+
+def segment(builder: Builder, starts: View, number: Expr, following: Expr | None = None) -> Expr:
     """The range between two neighbours in a table of starts."""
-    ends = (load(op, starts, at) for at in (number, following or p.add(number, 1)))
+    ends = (load(builder, starts, at) for at in (number, following or p.add(number, 1)))
     return node(p.RANGE, Kind.RANGE, *ends)
 
 
@@ -185,3 +190,8 @@ def stored(target: Tensor, value: Expr) -> Expr:
         return value
     words = (f"the dtype of {target.name} is too narrow for ", value)
     return ar.demand(value, fits(target, value), *words)
+
+
+def stored_sum(target: Tensor, total: Expr) -> Expr:
+    """What `add` has summed of integers, guarded for its store."""
+    return stored(target, ar.within_64_bits(total, target.name))

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from ..frontend.scope import Draft
 from ..ir import primitives as p
 from ..ir.algebra import gap, same
 from ..ir.analysis import is_dense, passed, root_name
+from ..ir.builder import Builder
 from ..ir.expr import Expr, Kind, node, rewrite, substitute, walk
 from ..ir.step import Function, Step
 from ..ir.tensor import Role, Tensor
@@ -15,11 +15,11 @@ from ..ir.tensor import Role, Tensor
 _MOST_CHOICES = 8  # a proof tries the arms of each
 
 
-def follow_each_other(op: Draft, step: Step) -> bool:
+def follow_each_other(builder: Builder, step: Step) -> bool:
     """Whether each run provably ends before that of the next iteration starts."""
     compute, levels = step.functions["compute"], step.levels
     taken = "copied" if "copied" in compute.cases[0].values else "length"
-    start, count = (_by_starts(op, compute.value(key)) for key in ("from", taken))
+    start, count = (_by_starts(builder, compute.value(key)) for key in ("from", taken))
     for at, level in enumerate(levels):
         last = {inner.name: p.sub(inner.stop, 1) for inner in levels[at + 1 :]}
         following = dict.fromkeys(last, p.ZERO) | {level.name: p.add(level, 1)}
@@ -29,11 +29,11 @@ def follow_each_other(op: Draft, step: Step) -> bool:
     return True
 
 
-def _by_starts(op: Draft, value: Expr) -> Expr:
+def _by_starts(builder: Builder, value: Expr) -> Expr:
     """With each length that has been scanned as the difference of two starts."""
 
     def rule(e: Expr) -> Expr:
-        known = op.contents.get(root_name(e)) if e.op is p.LOAD else None
+        known = builder.contents.get(root_name(e)) if e.op is p.LOAD else None
         if not known or not known.starts:
             return e
         ends = (p.add(e.args[1], 1), e.args[1])
@@ -75,7 +75,7 @@ class WholeSegments:
     compute: Function
 
 
-def whole_segments(op: Draft, step: Step, rows: Expr) -> WholeSegments | None:
+def whole_segments(builder: Builder, step: Step, rows: Expr) -> WholeSegments | None:
     """If the runs are segments of some lengths, which lie within so many `rows`."""
     compute, cases, forms = step.functions["compute"], [], set()
     for case in compute.cases:
@@ -92,7 +92,7 @@ def whole_segments(op: Draft, step: Step, rows: Expr) -> WholeSegments | None:
         values = {"from": first.args[1], "length": case.values["length"]}
         cases.append(replace(case, values=values))
     (name, count), *others = forms
-    starts, known = op.tensors[name], op.contents.get(name)
+    starts, known = builder.tensors[name], builder.contents.get(name)
     scanned = starts.role is Role.TEMPORARY and known and known.from_zero and known.ascending
     if others or not (scanned and known and known.limit and same(known.limit, rows)):
         return None

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 
-from ..ir import primitives as p
-from ..ir.analysis import select
-from ..ir.expr import FLOATS, INT_MAX, INT_MIN, Expr, Kind, Primitive, node
+from . import primitives as p
+from .analysis import select
+from .expr import FLOATS, INT_MAX, INT_MIN, Expr, Kind, Primitive, node
 
 Piece = str | Expr
 

@@ -1,11 +1,14 @@
-"""Allocates each result and temporary just before the first statement that needs it."""
+"""Allocates each result and temporary just before the first statement that needs it.
+
+This is the last of the passes. It stands here because the interpreter needs it for any graph.
+"""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from ..ir.graph import Allocate, Op, Split, Statement, reads
-from ..ir.tensor import Role, Tensor
+from .graph import Allocate, Op, Split, Statement, reads
+from .tensor import Role, Tensor
 
 
 def bufferize(op: Op) -> Op:
@@ -20,7 +23,8 @@ def bufferize(op: Op) -> Op:
             if _is_among(tensor, needed) and tensor.name in pending:
                 del pending[tensor.name]
                 place(Allocate(tensor))
-                program.extend([Split(tensor)] * tensor.packed)
+                if tensor.packed:
+                    program.append(Split(tensor))
         program.append(statement)
 
     for statement in op.program:

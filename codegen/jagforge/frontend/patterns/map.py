@@ -5,30 +5,31 @@ from __future__ import annotations
 import ast
 import re
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
-from .. import dtypes
-from ..diagnostics import Mistake
-from ..frontend import access, declarations, fields, ranges
-from ..frontend import arithmetic as ar
-from ..frontend.access import View
-from ..frontend.expressions import Source, expression
-from ..frontend.scope import Scope
-from ..frontend.step import storable
-from ..ir import primitives as p
-from ..ir.algebra import all_same, same
-from ..ir.analysis import extent_of, implied, is_dense, root_name, untested
-from ..ir.expr import INTEGERS, NUMBERS, SCALARS, Expr, Kind, walk
-from ..ir.printer import shown
-from ..ir.step import Case, Function, value_key
-from ..ir.tensor import Tensor
-from ..nodes import Node, Scalar
-from . import Pattern
-from .elements import Elements
-from .stores import Require, Store, Stores
-
-if TYPE_CHECKING:
-    from ..frontend.step import StepReader
+from ... import dtypes
+from ...diagnostics import Mistake
+from ...ir import access
+from ...ir import arithmetic as ar
+from ...ir import primitives as p
+from ...ir.access import View
+from ...ir.algebra import all_same, same
+from ...ir.analysis import extent_of, implied, is_dense, root_name, untested
+from ...ir.expr import INTEGERS, NUMBERS, SCALARS, Expr, Kind, walk
+from ...ir.printer import shown
+from ...ir.sinks import (
+    Elements,
+    Require,
+    Store,
+    Stores,
+)
+from ...ir.step import value_key
+from ...ir.tensor import Tensor
+from ...nodes import Node, Scalar
+from .. import declarations, fields, ranges
+from ..expressions import expression
+from ..reader import Source
+from ..scope import Scope
+from ..step import Pattern, StepReader, storable
 
 MAX_LOOPS = 8
 
@@ -230,14 +231,11 @@ def _read(step: StepReader) -> None:
     if simple and nest.count is not None and all(target.in_order for target in nest.targets):
         step.writes += tensors
         keys = [value_key(tensor) for tensor in tensors]
-        cases = (replace(c, values={key: c.values[key] for key in keys}) for c in compute.cases)
-        return step.add(Elements(), compute=replace(compute, cases=tuple(cases)))
+        written = compute.with_values(lambda values: {key: values[key] for key in keys})
+        return step.add(Elements(), compute=written)
 
     levels = tuple(step.levels)
-    checks = (Case(case.when, (), {"checks": p.both(*case.checks)}) for case in compute.cases)
-    items: list[Require | Store] = [
-        Require(levels, Function(levels, tuple(checks)).value("checks"))
-    ]
+    items: list[Require | Store] = [Require(levels, compute.checks)]
     for target, tensor in zip(nest.targets, tensors, strict=True):
         keys = [key for key in compute.cases[0].values if key.startswith(f"{tensor.name}[")]
         operands = [compute.value(key) for key in keys]

@@ -1,0 +1,72 @@
+"""The adjoint of computed values: one step, which adds to a share of each tensor that they read."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+
+from ..ir import access
+from ..ir import primitives as p
+from ..ir.analysis import jointly, root_name, variables
+from ..ir.builder import Builder
+from ..ir.expr import Expr, rewriter
+from ..ir.graph import Op
+from ..ir.sinks import Require, Store, Stores
+from ..ir.tensor import Tensor
+from ..ir.traverse import mapped
+from . import conditions as c
+from .backward import Backward, safe_levels
+from .folds import released
+from .reach import Reach
+from .reverse import Adjoint, Reverse
+
+
+class Gradients(Backward):
+    """Its shares are gradients. `reached` names the results that have one."""
+
+    def __init__(
+        self, op: Op, builder: Builder, wanted: Mapping[str, Expr], reached: Collection[str]
+    ) -> None:
+        super().__init__(op, builder, wanted)
+        self.reach = Reach(op, builder, wanted, reached)
+
+    def through(self, stores: Sequence[Store]) -> None:
+        reverse = Reverse(lambda e: e.op is p.LOAD and self.is_wanted(self._read_by(e)))
+        seeds = [
+            (s, g) for s in stores if reverse.depends(s.value) and (g := self.gradient(s.target))
+        ]
+        if not seeds:
+            return
+        comes = [jointly(self.step.when, store.when, grad.when) for store, grad in seeds]
+        always = c.common([p.conjuncts(when) for when in comes])
+        for (store, grad), when in zip(seeds, comes, strict=True):
+            live = c.extended(p.conjuncts(when)[len(always) :], store.condition)
+            live = c.extended(live, self.reach.reached(store.target, store.place, grad.when))
+            seed = p.convert(access.element(self.builder, grad, store.place), store.value.kind)
+            around = [*store.levels, *filter(None, [store.place.column])]
+            reverse.send(store.value, Adjoint(seed, live, live), around)
+
+        by_tensor: dict[Tensor, list[tuple[Expr, Adjoint]]] = {}
+        for load, adjoint in reverse.leaves():
+            by_tensor.setdefault(self._read_by(load), []).append((load, adjoint))
+        items: list[Require | Store] = []
+        for tensor, loads in by_tensor.items():
+            reads = (
+                when
+                for when, (s, _) in zip(comes, seeds, strict=True)
+                if tensor.ref.name in s.value.reads
+            )
+            share = self.share(tensor, self.any_of(reads))
+            assert share is not None
+            items += self.adds(tensor, share, loads)
+            items += self.reach.marks_for(tensor, share.when, loads)
+        when = self.any_of(item.when for item in items)
+        known = set(p.conjuncts(when))
+        for check, live in reverse.checks:
+            tests = [test for test in live if test not in known]
+            levels, rule = safe_levels(variables(check, *filter(c.is_exact, tests)), tests, when)
+            items.append(Require(levels, rule(c.where([*filter(c.is_exact, tests)], check))))
+        sink = mapped(Stores(tuple(items)), rewriter(released))
+        self.add_sink(sink, when)
+
+    def _read_by(self, load: Expr) -> Tensor:
+        return self.op.tensors[root_name(load)]

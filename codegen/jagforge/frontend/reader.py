@@ -1,0 +1,342 @@
+"""Parses and types the expression language, a subset of Python that is never run by `eval`."""
+
+from __future__ import annotations
+
+import ast
+import math
+import re
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import reduce
+
+from ..diagnostics import AlreadyReported, Mistake, suggestion
+from ..ir import access
+from ..ir import arithmetic as ar
+from ..ir import expr as ex
+from ..ir import primitives as p
+from ..ir.access import View
+from ..ir.analysis import select
+from ..ir.expr import SCALARS, Expr, Kind, Primitive
+from ..ir.printer import shown
+from ..ir.simplify import simplified
+from ..nodes import Node, Scalar
+from . import fields, hints
+from .scope import Draft, Macro, Scope
+
+MAX_LENGTH = 2000
+MAX_NESTING = 80
+MAX_EXPANSION = 5000  # operations in one expression, with its `let`s written out
+MAX_GRAPH_DEPTH = 120
+
+_MOST_MULTIPLIED = 8  # a power up to this is a product
+
+EXACT: dict[type, Primitive] = {ast.Add: p.ADD, ast.Sub: p.SUB, ast.Mult: p.MUL}
+_DIVISIONS: dict[type, Primitive] = {ast.FloorDiv: p.DIV, ast.Mod: p.MOD}
+_BITWISE: dict[type, Primitive] = {
+    ast.BitAnd: p.BIT_AND,
+    ast.BitOr: p.BIT_OR,
+    ast.BitXor: p.BIT_XOR,
+    ast.RShift: p.SHIFT_RIGHT,
+    ast.LShift: p.SHIFT_LEFT,
+}
+_COMPARISONS: dict[type, Primitive] = {
+    ast.Lt: p.LT,
+    ast.LtE: p.LE,
+    ast.Gt: p.GT,
+    ast.GtE: p.GE,
+    ast.Eq: p.EQ,
+    ast.NotEq: p.NE,
+}
+
+
+class Source:
+    """The syntax tree of a scalar, with a way back to positions in the file."""
+
+    def __init__(self, node: Node) -> None:
+        self.scalar = fields.scalar(node, "an expression")
+        text = self.scalar.text
+        if len(text) > MAX_LENGTH:
+            raise Mistake(node.location, f"an expression may have {MAX_LENGTH} characters at most")
+        if bad := re.search(r"[^ -~\n\t]|[#;\\]", text):
+            at = self.scalar.locate(bad.start(), 1)
+            raise Mistake(at, f"{bad[0]!r} cannot be part of an expression")
+        self._indent = len(text) - len(text.lstrip())
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                self.tree = ast.parse(text.strip().replace("\n", " "), mode="eval").body
+        except SyntaxError as error:
+            offset = min(self._indent + (error.offset or len(text)) - 1, len(text) - 1)
+            at = self.scalar.locate(max(offset, 0), 1)
+            hint = "inside {...} or [...], put quotes around text that has ','"
+            unclosed = "never closed" in error.msg and not self.scalar.quoted
+            raise Mistake(at, f"invalid expression: {error.msg}", hint * unclosed) from None
+        except (RecursionError, MemoryError):
+            raise Mistake(node.location, "the expression is nested too deeply") from None
+
+    def part(self, tree: ast.expr | ast.keyword) -> Scalar:
+        end = tree.end_col_offset or tree.col_offset
+        return self.scalar.part(self._indent + tree.col_offset, self._indent + end)
+
+    def mistake(self, tree: ast.expr | ast.keyword, text: str, hint: str = "") -> Mistake:
+        return Mistake(self.part(tree).location, text, hint)
+
+
+@dataclass
+class Reader:
+    """Has a method `read_<type>` for each type of Python's syntax tree that the language has."""
+
+    scope: Scope
+    source: Source
+    functions: Mapping[str, Callable[..., Expr]]
+    spent: list[int] = field(default_factory=lambda: [0])  # shared by a whole expression
+    nesting: int = 0
+
+    @property
+    def op(self) -> Draft:
+        return self.scope.op
+
+    def under(self, scope: Scope, source: Source | None = None) -> Reader:
+        return Reader(scope, source or self.source, self.functions, self.spent, self.nesting + 1)
+
+    def text(self, tree: ast.expr) -> str:
+        return " ".join(self.source.part(tree).text.split())
+
+    def read(self, tree: ast.expr, *kinds: Kind) -> Expr:
+        self.spent[0] += 1
+        if self.nesting > MAX_NESTING or self.spent[0] > MAX_EXPANSION:
+            raise self.source.mistake(tree, "the expression is too large", "split the step")
+        rule: Callable[[ast.expr], Expr] | None
+        rule = getattr(self.under(self.scope), f"read_{type(tree).__name__}", None)
+        if rule is None:
+            raise self.unsupported(tree)
+        value: Expr = rule(tree)
+        if value.kind is Kind.TENSOR and Kind.REAL in kinds and self.scope.has_rows:
+            value = self.element(tree, tree, value, [])
+        if _is_too_large(value):
+            raise self.source.mistake(tree, "the expression is too large", "split the step")
+        if len(columns := sorted(value.reads & self.op.columns.keys())) > 1:
+            a, b = (shown(self.op.columns[name].stop) for name in columns[:2])
+            raise self.source.mistake(tree, f"this mixes rows of width {a} with rows of width {b}")
+        if kinds and value.kind not in kinds:
+            wanted = "a number" if set(kinds) >= set(ex.NUMBERS) else kinds[0].value
+            wanted = "a number or a bool" if kinds == SCALARS else wanted
+            found = f"'{self.text(tree)}' is {'a row' if value.column else value.kind.value}"
+            raise self.source.mistake(tree, f"expected {wanted}, but {found}")
+        return value
+
+    def require_kernel(self, tree: ast.expr, what: str) -> None:
+        if not self.scope.in_kernel:
+            raise self.source.mistake(tree, f"{what} needs a step, but this runs on the host")
+
+    def unsupported(self, tree: ast.expr) -> Mistake:
+        hint = hints.for_unsupported(tree, self.text, self.functions.__contains__)
+        return self.source.mistake(tree, f"'{self.text(tree)}' is not part of the language", hint)
+
+    def read_Constant(self, tree: ast.Constant) -> Expr:
+        if not isinstance(tree.value, int | float):
+            raise self.unsupported(tree)
+        limit = ex.UINT_MAX if isinstance(tree.value, int) else math.nextafter(math.inf, 0)
+        if tree.value > limit:
+            raise self.source.mistake(tree, "the number does not fit 64 bits")
+        return p.const(tree.value)
+
+    def read_Name(self, tree: ast.Name) -> Expr:
+        name = tree.id
+        if name in ("true", "false"):
+            return p.const(name == "true")
+        for local in (self.scope.params, self.scope.loops):
+            if name in local:
+                return local[name]
+        if name in self.scope.macros:
+            return self.expand(tree, name, self.scope.macros[name], [])
+        if name == "inf" and name not in self.op.declared:
+            return p.const(math.inf)
+        value = self.symbol(tree)
+        if name in self.op.optional and name not in self.scope.given:
+            raise self.source.mistake(tree, f"'{name}' may be absent", f"test given({name}) first")
+        return access.unwrapped(value, value) if name in self.op.optional else value
+
+    def symbol(self, tree: ast.Name) -> Expr:
+        if tree.id in self.op.broken:
+            raise AlreadyReported
+        if tree.id in self.op.values:
+            self.op.used.add(tree.id)
+            return self.op.values[tree.id]
+        if tree.id in self.op.declared:
+            raise self.source.mistake(tree, f"'{tree.id}' has no value yet")
+        known = (*self.op.values, *self.scope.macros, *self.scope.loops, *self.scope.params)
+        raise self.source.mistake(tree, f"unknown name '{tree.id}'", suggestion(tree.id, known))
+
+    def expand(self, tree: ast.expr, name: str, macro: Macro, args: list[Expr]) -> Expr:
+        self.op.used.add(macro.key)
+        if len(args) != len(macro.params):
+            raise self.source.mistake(tree, f"'{name}' takes {len(macro.params)} argument(s)")
+        if name in self.scope.expanding:
+            raise self.source.mistake(tree, f"'{name}' is defined in terms of itself")
+        params = dict(zip(macro.params, args, strict=True))
+        scope = replace(self.scope, params=params, expanding=(*self.scope.expanding, name))
+        source = Source(macro.body)
+        value = self.under(scope, source).read(source.tree)
+        return p.let(name, value) if value.operands else value
+
+    def read_UnaryOp(self, tree: ast.UnaryOp) -> Expr:
+        if isinstance(tree.op, ast.Not):
+            return p.negation(self.read(tree.operand, Kind.BOOL))
+        if not isinstance(tree.op, ast.USub):
+            raise self.unsupported(tree)
+        value = self.read(tree.operand, *ex.NUMBERS)
+        if value.kind in ex.FLOATS:
+            return p.minus(value)
+        if value.op is p.CONST and -value.value >= ex.INT_MIN:
+            return p.const(-value.value)
+        return ar.exact(p.SUB, p.ZERO, value, self.text(tree))
+
+    def read_BinOp(self, tree: ast.BinOp) -> Expr:
+        op, text = type(tree.op), self.text(tree)
+        if op in _DIVISIONS:
+            return ar.divide(_DIVISIONS[op], *self.operands(tree, ex.INTEGERS), text)
+        if op in EXACT:
+            return ar.exact(EXACT[op], *self.operands(tree, ex.NUMBERS), text)
+        if op in _BITWISE:
+            a, b = self.read(tree.left, *SCALARS), self.read(tree.right, *SCALARS)
+            if wrong := next((v.kind for v in (a, b) if v.kind not in ex.INTEGERS), None):
+                hint = hints.for_bits(tree, [a.kind, b.kind].count(Kind.BOOL), self.text)
+                problem = f"an operation on bits needs integers, not {wrong.value}"
+                raise self.source.mistake(tree, problem, hint)
+            self.require_kernel(tree, "an operation on bits")
+            bits = ar.bitwise(_BITWISE[op], a, b, text)
+            return ar.exact_shift(bits, text) if op is ast.LShift else bits
+        if op is ast.Pow:
+            return self.power(tree)
+        if op is not ast.Div:
+            raise self.unsupported(tree)
+        a, b = self.operands(tree, ex.NUMBERS)
+        if a.kind not in ex.FLOATS:
+            raise self.source.mistake(tree, "'/' needs a float", "use // or float(...)")
+        return p.over(a, b)
+
+    def power(self, tree: ast.BinOp) -> Expr:
+        base, exponent = self.read(tree.left, *ex.NUMBERS), self.read(tree.right, *ex.NUMBERS)
+        text, whole = self.text(tree), exponent.op is p.CONST and exponent.kind is Kind.INT
+        if whole and 1 <= exponent.value <= _MOST_MULTIPLIED:
+            return reduce(lambda a, b: ar.exact(p.MUL, a, b, text), [base] * exponent.value)
+        if base.kind not in ex.FLOATS and exponent.kind not in ex.FLOATS:
+            hint = f"use float(...), '<<', or an exponent from 1 to {_MOST_MULTIPLIED}"
+            raise self.source.mistake(tree, "this '**' needs a float", hint)
+        self.require_kernel(tree, "'**'")
+        return p.apply(p.POW, *ar.unify(base, exponent, text))
+
+    def operands(self, tree: ast.BinOp, kinds: tuple[Kind, ...]) -> tuple[Expr, Expr]:
+        """Beside a number, a bool counts as 0 or 1."""
+        a, b = (self.read(side, *kinds, Kind.BOOL) for side in (tree.left, tree.right))
+        if a.kind is b.kind is Kind.BOOL:  # Python would give a number, and torch a bool
+            hint = "join them with 'and' or 'or', or count them with int(...)"
+            raise self.source.mistake(tree, "both operands are bools", hint)
+        return ar.unify(ar.counted(a), ar.counted(b), self.text(tree))
+
+    def read_BoolOp(self, tree: ast.BoolOp) -> Expr:
+        is_and, scope, operands = isinstance(tree.op, ast.And), self.scope, []
+        for value in tree.values:
+            operands.append(self.under(scope).read(value, Kind.BOOL))
+            scope = scope.assuming(operands[-1], is_and)
+        return reduce(_both if is_and else _either, operands)
+
+    def read_Compare(self, tree: ast.Compare) -> Expr:
+        left, tests = self.read(tree.left, *SCALARS), []
+        for op, other in zip(tree.ops, tree.comparators, strict=True):
+            if type(op) not in _COMPARISONS:
+                raise self.unsupported(tree)
+            right = self.read(other, *_comparable(left))
+            tests.append(ar.compare(_COMPARISONS[type(op)], left, right, self.text(tree)))
+            left = right
+        return reduce(_both, tests)
+
+    def read_IfExp(self, tree: ast.IfExp) -> Expr:
+        test = self.read(tree.test, Kind.BOOL)
+        a = self.under(self.scope.assuming(test)).read(tree.body, *SCALARS)
+        b = self.under(self.scope.assuming(test, False)).read(tree.orelse, *_comparable(a))
+        return ar.choose(test, a, b, self.text(tree))
+
+    def read_Subscript(self, tree: ast.Subscript) -> Expr:
+        base = self.read(tree.value, Kind.TENSOR, Kind.TENSORS, Kind.INTS)
+        parts = tree.slice.elts if isinstance(tree.slice, ast.Tuple) else [tree.slice]
+        if any(isinstance(part, ast.Slice) or self.text(part) in ("...", "None") for part in parts):
+            hint = hints.for_slices(tree, parts, self.text)
+            raise self.source.mistake(tree, "an index cannot be a slice", hint)
+        indices = [(self.read(part, *ex.INTEGERS, Kind.RANGE), self.text(part)) for part in parts]
+        for at in (at for at, (index, _) in enumerate(indices) if index.kind is Kind.RANGE):
+            hint = hints.for_range_as_index(tree, parts, at, self.text)
+            raise self.source.mistake(parts[at], "an index cannot be a range", hint)
+        if base.kind is Kind.TENSOR:
+            return self.element(tree, tree.value, base, indices)
+        if len(indices) != 1:
+            raise self.source.mistake(tree, f"'{self.text(tree.value)}' takes 1 index(es)")
+        if base.kind is Kind.INTS:
+            return access.list_entry(self.op, base, *indices[0])
+        return access.item(self.op, base, *indices[0])
+
+    def element(
+        self, tree: ast.expr, named: ast.expr, tensor: Expr, indices: list[tuple[Expr, str]]
+    ) -> Expr:
+        """An element or, with one index less, a row."""
+        view = self.readable(named, tensor)
+        rank, hint = len(view.shape), ""
+        if len(indices) == rank - 1 and view.tensor.element_kind is Kind.INT:
+            hint = "only tensors of floats or of bools have rows"
+        elif len(indices) == rank - 1 and not self.scope.has_rows:
+            hint = "only 'map' computes on rows"
+        if hint or len(indices) not in (rank, rank - 1):
+            raise self.source.mistake(tree, f"'{self.text(named)}' takes {rank} index(es)", hint)
+        return access.load(self.op, view, access.position(self.op, view, indices))
+
+    def readable(self, tree: ast.expr, value: Expr) -> View:
+        view = View.of(self.op, value)
+        problem = ""
+        if not self.scope.in_kernel:
+            problem = "this expression runs on the host, before any kernel"
+        elif view.tensor.trailing:
+            problem = "its shape ends in '...', so its rows can only be moved"
+        elif view.tensor.packed and len(view.shape) > 1:
+            problem = "its parts have several dimensions, so its rows can only be moved"
+        elif view.tensor.element_kind is None:
+            problem = "its dtypes must be all integer, all floating or bool"
+        if problem:
+            raise self.source.mistake(tree, f"cannot read '{view.tensor.name}': {problem}")
+        return view
+
+    def read_Call(self, tree: ast.Call) -> Expr:
+        if not isinstance(tree.func, ast.Name) or tree.keywords:
+            raise self.unsupported(tree)
+        name = tree.func.id
+        if name in self.scope.macros:
+            args = [self.read(arg) for arg in tree.args]
+            return self.expand(tree, name, self.scope.macros[name], args)
+        if name not in self.functions:
+            hint = hints.for_function(name, tree.args, self.text)
+            hint = hint or suggestion(name, (*self.functions, *self.scope.macros), listed=True)
+            raise self.source.mistake(tree.func, f"unknown function '{name}'", hint)
+        most = self.functions[name].__code__.co_argcount - 2
+        least = most - len(self.functions[name].__defaults__ or ())
+        if not least <= len(tree.args) <= most:
+            arity = most if least == most else f"{least} or {most}"
+            raise self.source.mistake(tree, f"'{name}' takes {arity} argument(s)")
+        return self.functions[name](self, self.text(tree), *tree.args)
+
+
+def _is_too_large(value: Expr) -> bool:
+    deep = value.depth > MAX_GRAPH_DEPTH and simplified(value).depth > MAX_GRAPH_DEPTH
+    return deep or (value.weight > MAX_EXPANSION and value.plain.weight > MAX_EXPANSION)
+
+
+def _both(a: Expr, b: Expr) -> Expr:
+    return select(a, b, p.FALSE) if a.inexact else p.both(a, b)
+
+
+def _either(a: Expr, b: Expr) -> Expr:
+    return select(a, p.TRUE, b) if a.inexact else p.either(a, b)
+
+
+def _comparable(value: Expr) -> tuple[Kind, ...]:
+    return (Kind.BOOL,) if value.kind is Kind.BOOL else ex.NUMBERS

@@ -1,0 +1,3 @@
+"""The version of jagforge, which any layer may read."""
+
+__version__ = "0.2.0"

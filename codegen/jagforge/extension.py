@@ -27,9 +27,10 @@ _loaded: dict[str, _Loaded] = {}
 _lock = threading.Lock()
 
 
-def cached_package(spec: Spec) -> Path:
+def cached_package(spec: Spec, *, any_processor: bool = True) -> Path:
     """The generated package, in the cache under the digest of its files."""
-    files = {name: text.encode() for name, text in render(spec).items()}
+    texts = render(spec) if any_processor else build.recipes.for_this_processor(render(spec))
+    files = {name: text.encode() for name, text in texts.items()}
     key = build.cache.digest(*(part for name in files for part in (name.encode(), files[name])))
     package = build.cache.root() / "packages" / key / spec.package
     with build.cache.writing():

@@ -21,6 +21,7 @@ from jagforge.compile import BuildError
 from jagforge.diagnostics import SpecError
 from jagforge.ir.graph import Spec
 from jagforge.testing.compare import Kernels, Mismatch
+from jagforge.testing.settings import collect_garbage_rarely
 
 from . import packages
 from .draw import file_text, op_name
@@ -93,6 +94,7 @@ def try_ops(
 
 
 if __name__ == "__main__":
+    collect_garbage_rarely()
     warnings.filterwarnings("ignore", "ComplexHalf support is experimental")
     with tempfile.TemporaryDirectory(prefix="jagforge-random-") as temporary:
         for event in try_ops(**json.loads(sys.argv[1]), folder=Path(temporary)):

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from jagforge.compile import sanitizers
+from jagforge.testing.settings import ENVIRONMENT
 
 from .. import IMPORT_ROOTS
 from .draw import file_text, op_name
@@ -24,8 +25,7 @@ def _environment(backend: str, sanitize: bool) -> dict[str, str]:
         **os.environ,
         "PYTHONPATH": os.pathsep.join(IMPORT_ROOTS),
         "JAGFORGE_BACKEND": backend if backend == "cuda-emulated" else "native",
-        "JAGFORGE_CPU_GRAIN": "1",  # so that small calls are split over threads too
-        "OMP_WAIT_POLICY": "passive",
+        **ENVIRONMENT,
         **(sanitizers.environment() if sanitize and backend != INTERPRETER else {}),
     }
 

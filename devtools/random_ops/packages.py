@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from jagforge.backend import render
+from jagforge.compile import recipes, sanitizers
 from jagforge.compile.cache import write_files
 from jagforge.ir.graph import Op, Spec
 
@@ -53,6 +54,8 @@ def interpreted(spec: Spec, folder: Path, run: Run = audited) -> ModuleType:
 def compiled(spec: Spec, folder: Path) -> ModuleType:
     """The ops of each device share a source file, so that its headers are read once."""
     files = render(spec)
+    if sanitizers.active():  # no other process loads such a build
+        files = recipes.for_this_processor(files)
     for path in ("csrc/cpu/{}.cpp", "csrc/cuda/{}.cu"):
         files[path.format("all")] = "".join(files.pop(path.format(name)) for name in spec.ops)
     return _imported(spec, files, folder)

@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-_PACKAGE = "[jagforge_ops c2b5e9b1e88c8f01627d]"
+_PACKAGE = "[jagforge_ops c7ce5b8b9d328839de94]"
 
 _tags = [_PACKAGE]
 _issued = {_PACKAGE}  # a program may have read one of them, and assigned it back

@@ -1,9 +1,12 @@
 // jf::Call on top of LibTorch's stable ABI: the only code that touches torch's tensors.
 #include <stdarg.h>
+#include <stdlib.h>
+#include <torch/csrc/stable/library.h>
 
 #include <algorithm>
 #include <array>
 #include <stdexcept>
+#include <string>
 #include <utility>
 
 #include "binding/arena.h"
@@ -19,10 +22,12 @@ namespace boxing = torch::stable::detail;
 
 #ifdef JF_CUDA_TENSORS
 const int32_t kDeviceType = aoti_torch_device_type_cuda();
-constexpr char kDeviceName[] = "a CUDA device";
+constexpr char kDeviceName[] = "a CUDA device", kDispatchKey[] = "CUDA";
+constexpr bool kDefinesOps = false;
 #else
 const int32_t kDeviceType = aoti_torch_device_type_cpu();
-constexpr char kDeviceName[] = "the CPU";
+constexpr char kDeviceName[] = "the CPU", kDispatchKey[] = "CPU";
+constexpr bool kDefinesOps = true;  // with the CPU's kernels or the emulator's
 #endif
 
 const int32_t kStrided = aoti_torch_layout_strided();
@@ -374,6 +379,29 @@ DeviceScope::DeviceScope([[maybe_unused]] int index) {
 
 DeviceScope::~DeviceScope() {
   if (guard_) aoti_torch_delete_device_guard(static_cast<DeviceGuardHandle>(guard_));
+}
+
+// When jagforge.load() replaces the kernels of a loaded file, it lists the ops that exist already.
+static bool is_defined(const char* op) {
+  const char* const names = getenv("JAGFORGE_INTERNAL_DEFINED");
+  return names && strstr(names, (std::string(" ") + op + " ").c_str());
+}
+
+bool register_ops(const char* space, std::initializer_list<Definition> ops) {
+  using Library = boxing::StableLibrary;  // what it registers lasts only as long as it does
+  if (kDefinesOps) {
+    static Library schemas(Library::Kind::FRAGMENT, space, nullptr, __FILE__, __LINE__);
+    static Library any_device(Library::Kind::IMPL, space, "CompositeExplicitAutograd", __FILE__,
+                              __LINE__);
+    for (const Definition& op : ops) {
+      if (!is_defined(op.name)) schemas.def(op.schema);
+      // A call whose lists are all empty has no tensor to choose a device by.
+      if (!op.always_has_tensor) any_device.impl(op.name, op.kernel);
+    }
+  }
+  static Library kernels(Library::Kind::IMPL, space, kDispatchKey, __FILE__, __LINE__);
+  for (const Definition& op : ops) kernels.impl(op.name, op.kernel);
+  return true;
 }
 
 void invoke(const Signature& signature, StableIValue* stack) {

@@ -1,21 +1,10 @@
-// What an op's registration needs. Only LibTorch's stable ABI is used, here and in call.cpp.
+// What a package tells the binding about its ops. It includes nothing of torch, whose headers take
+// longer to compile than a small op.
 #pragma once
 
-#include <stdlib.h>
-#include <torch/csrc/stable/library.h>
-
-#include <string>
+#include <initializer_list>
 
 #include "include/call.h"
-
-// The library that serves CPU tensors, by either back end, also defines the ops.
-#ifdef JF_CUDA_TENSORS
-#define JF_DEFINES_OPS 0
-#define JF_LIBRARY_IMPL(space, library) STABLE_TORCH_LIBRARY_IMPL(space, CUDA, library)
-#else
-#define JF_DEFINES_OPS 1
-#define JF_LIBRARY_IMPL(space, library) STABLE_TORCH_LIBRARY_IMPL(space, CPU, library)
-#endif
 
 namespace jf {
 
@@ -36,18 +25,22 @@ struct Signature {
   void (*enter)(Call&);
 };
 
-// When jagforge.load() replaces the kernels of a loaded file, it lists the ops that exist already.
-inline bool is_defined(const char* op) {
-  const char* const names = getenv("JAGFORGE_INTERNAL_DEFINED");
-  return names && strstr(names, (std::string(" ") + op + " ").c_str());
-}
-
-// Takes the arguments off the stack, runs the op, and puts its results there.
-void invoke(const Signature& signature, StableIValue* stack);
+// Takes the arguments off torch's stack, runs the op, and puts its results there.
+void invoke(const Signature& signature, u64* stack);
 
 template <const Signature& kSignature>
-void boxed(StableIValue* stack, uint64_t, uint64_t) {
+void boxed(u64* stack, u64, u64) {
   invoke(kSignature, stack);
 }
+
+struct Definition {
+  const char* name;
+  const char* schema;
+  void (*kernel)(u64*, u64, u64);
+  bool always_has_tensor;
+};
+
+// Called once, as the library loads. Always true.
+bool register_ops(const char* space, std::initializer_list<Definition> ops);
 
 }  // namespace jf

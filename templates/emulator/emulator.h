@@ -84,10 +84,6 @@ bool declare_variable(void* data, size_t bytes);  // one in device memory; alway
 // What the host sees of a word in mapped memory.
 uint64_t seen_by_host(const void* at);
 
-// Checks one access by a kernel's thread or by the host. A kernel does not return from a bad one.
-// It is counted as a cost of the instruction at `code`, unless that is null.
-void touch(const void* at, size_t bytes, size_t alignment, Access access, const void* code);
-
 // Kernels
 
 // `run(parameters)` is one thread of the kernel.

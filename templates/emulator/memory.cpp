@@ -15,6 +15,7 @@ namespace emulator {
 namespace {
 
 constexpr size_t kSharedBytes = 48 << 10, kSharedVariables = 64, kGap = 64;
+constexpr size_t kRecentRegions = 64;
 constexpr size_t kLargestWatched = 64 << 20;  // the history of a byte takes 24 more
 
 struct Region {
@@ -32,16 +33,18 @@ struct SharedVariable : Region {
 
 struct Device {
   std::map<const char*, Region> regions;  // by their ends; they do not overlap
-  Region latest;
+  Region recent[kRecentRegions];          // by a hash of the instruction that found each
   std::vector<SharedVariable> variables;
   size_t shared_bytes = 0;
   alignas(16) char shared[kSharedBytes + kSharedVariables * (kGap + 16)];
 
-  const Region* find(const char* at, size_t bytes) {
-    if (latest.holds(at, bytes)) return &latest;
+  // An instruction nearly always goes to the region that it went to before.
+  const Region* find(const char* at, size_t bytes, const void* code = nullptr) {
+    Region& cached = recent[(uintptr_t(code) * 0x9e3779b97f4a7c15 >> 32) % kRecentRegions];
+    if (cached.holds(at, bytes)) return &cached;
     const auto found = regions.upper_bound(at);
-    return found != regions.end() && found->second.holds(at, bytes) ? &(latest = found->second)
-                                                                    : nullptr;
+    if (found == regions.end() || !found->second.holds(at, bytes)) return nullptr;
+    return &(cached = found->second);
   }
 };
 
@@ -104,7 +107,7 @@ void adopt(void* data, size_t bytes, Memory kind) {
 
 void release_all() {
   device().regions.clear();
-  device().latest = {};
+  std::fill_n(device().recent, kRecentRegions, Region{});
   in_use = nullptr;
 }
 
@@ -164,16 +167,11 @@ void* shared(const void* site, size_t bytes) {
   return memset(begin, kPoison, bytes);
 }
 
-void touch(const void* address, size_t bytes, size_t alignment, Access access, const void* code) {
-  const char* const at = static_cast<const char*>(address);
+void check_access(const char* at, size_t bytes, size_t alignment, Access access, const void* code) {
   if (!in_use || bytes == 0) return;
   if (!running) return touch_from_host(at, bytes, access);
-  if (Region{running->stack, running->stack_end}.holds(at, bytes)) return;
-  if (access == Access::Read &&
-      Region{running->parameters, running->parameters_end}.holds(at, bytes))
-    return;
-  if (uintptr_t(at) % alignment) abandon("a misaligned %s of %zu bytes", verb(access), bytes);
-  if (const Region* region = in_use->find(at, bytes)) {
+  if (uintptr_t(at) & (alignment - 1)) abandon("a misaligned %s of %zu bytes", verb(access), bytes);
+  if (const Region* region = in_use->find(at, bytes, code)) {
     if (!region->writable && access != Access::Read) abandon("a write to an input");
     if (running->counting && code) count_access(at, bytes, access != Access::Read, code);
     if (region->writable && size_t(region->end - region->begin) <= kLargestWatched) {

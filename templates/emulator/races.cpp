@@ -1,5 +1,8 @@
 // Finds data races. Each byte remembers its latest read, write and atomic in this launch; a new
 // access races with one of another kind, or with a write, unless a barrier lies between the two.
+#include <string.h>
+
+#include <algorithm>
 #include <array>
 #include <unordered_map>
 
@@ -11,7 +14,7 @@ namespace {
 constexpr size_t kPage = 128;
 
 // One record can stand for unordered accesses by several lanes of a warp, or by several warps.
-enum class Who : uint8_t { Nobody, Thread, Warp, Block };
+enum class Who : uint16_t { Nobody, Thread, Warp, Block };
 
 struct Record {
   uint32_t time;
@@ -41,6 +44,18 @@ using History = std::array<Record, 3>;  // by Access
 
 thread_local std::unordered_map<uintptr_t, std::array<History, kPage>> pages;
 
+void check_byte(History& history, Access access, const char* where) {
+  static const char* const kNames[] = {"a read", "a write", "an atomic"};
+  for (int kind = 0; kind < 3; ++kind) {
+    const Record& earlier = history[kind];
+    if ((kind == int(access) && access != Access::Write) || earlier.comes_before_now()) continue;
+    abandon("a data race in %s memory: nothing orders %s after %s by %s", where,
+            kNames[int(access)], kNames[kind],
+            earlier.time < running->block_began ? "another block" : "another thread");
+  }
+  history[int(access)].add_now();
+}
+
 }  // namespace
 
 void forget_accesses() { pages.clear(); }
@@ -50,19 +65,21 @@ void forget_accesses(const void* at, size_t bytes) {
     pages.erase(page);
 }
 
+// The bytes of a number nearly always have one history, and then the first stands for the others.
 void check_for_race(const void* at, size_t bytes, Access access, const char* where) {
-  static const char* const kNames[] = {"a read", "a write", "an atomic"};
-  History* history = nullptr;
-  for (uintptr_t byte = uintptr_t(at); byte < uintptr_t(at) + bytes; ++byte, ++history) {
-    if (!history || byte % kPage == 0) history = &pages[byte / kPage][byte % kPage];
-    for (int kind = 0; kind < 3; ++kind) {
-      const Record& earlier = (*history)[kind];
-      if ((kind == int(access) && access != Access::Write) || earlier.comes_before_now()) continue;
-      abandon("a data race in %s memory: nothing orders %s after %s by %s", where,
-              kNames[int(access)], kNames[kind],
-              earlier.time < running->block_began ? "another block" : "another thread");
+  for (uintptr_t byte = uintptr_t(at), end = byte + bytes; byte < end;) {
+    History* const first = &pages[byte / kPage][byte % kPage];
+    const size_t in_page = std::min(end - byte, kPage - byte % kPage);
+    const bool alike = !memcmp(first, first + 1, (in_page - 1) * sizeof(History));
+    check_byte(*first, access, where);
+    for (History* next = first + 1; next < first + in_page; ++next) {
+      if (alike) {
+        (*next)[int(access)] = (*first)[int(access)];
+      } else {
+        check_byte(*next, access, where);
+      }
     }
-    (*history)[int(access)].add_now();
+    byte += in_page;
   }
 }
 

@@ -103,7 +103,8 @@ uint64_t atomic(Operation operation, const void* at, size_t bytes, uint64_t valu
 void copy_vector(void* to, const void* from) {
   touch(from, 16, 16, Access::Read, JF_CALLER);
   touch(to, 16, 16, Access::Write, JF_CALLER);
-  memmove(to, from, 16);
+  char moved[16];
+  memcpy(to, memcpy(moved, from, 16), 16);
 }
 
 void fill(void* data, int byte, size_t bytes) {

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <memory>
 #include <numeric>
-#include <random>
 #include <vector>
 
 #include "emulator/fiber.h"
@@ -35,6 +34,18 @@ Index unravel(uint64_t flat, Index size) {
           unsigned(flat / size.x / size.y)};
 }
 
+// SplitMix64. A number is drawn at each switch of threads, so it has to be quick.
+struct Random {
+  uint64_t state;
+
+  uint64_t below(uint64_t count) {
+    uint64_t bits = state += 0x9e3779b97f4a7c15;
+    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
+    bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
+    return (bits >> 32) * count >> 32;
+  }
+};
+
 // A barrier or a warp call at which threads gather.
 struct Meeting {
   Site site;
@@ -59,8 +70,8 @@ struct Scheduler {
   Index grid, block, block_index, thread_indices[kMaxThreads];
   unsigned threads;
   void (*run)(const void*);
-  std::mt19937_64 random;
-  std::vector<unsigned> ready;
+  Random random;
+  unsigned ready[kMaxThreads], ready_count;
   Running state;
   Meeting barrier;
   Warp warps[kMaxThreads / kWarp];
@@ -68,14 +79,19 @@ struct Scheduler {
 
   // Goes on with any thread that is ready, or with the host if none is.
   void pass_on(Fiber& from) {
-    if (ready.empty() || abandoned) return from.switch_to(host);
-    std::swap(ready[(random() >> 32) * ready.size() >> 32], ready.back());
-    Fiber& next = fibers[state.thread = ready.back()];
-    ready.pop_back();
+    if (ready_count == 0 || abandoned) return from.switch_to(host);
+    unsigned& chosen = ready[random.below(ready_count)];
+    Fiber& next = fibers[state.thread = chosen];
+    chosen = ready[--ready_count];
     state.block_synced = barrier.synced;
     state.warp_synced = warps[state.thread / kWarp].whole().synced;
     state.stack_end = (state.stack = next.stack()) + Fiber::kStack;
     if (&next != &from) from.switch_to(next);
+  }
+
+  void make_ready(unsigned first, unsigned count) {
+    std::iota(ready + ready_count, ready + ready_count + count, first);
+    ready_count += count;
   }
 
   void pause() { pass_on(fibers[state.thread]); }
@@ -92,22 +108,23 @@ struct Scheduler {
     if (++meeting.arrived == count) {
       meeting.arrived = 0;
       complete();
-      for (unsigned thread = first; thread < first + count; ++thread) ready.push_back(thread);
+      make_ready(first, count);
     }
     pause();
   }
 
   // As on a device, this orders no memory accesses.
   const uint64_t* exchange(unsigned mask, Site site, uint64_t value) {
-    const unsigned lane = state.thread % kWarp, size = __builtin_popcount(mask),
-                   first = lane & -size;
-    if (size == 0 || (size & (size - 1)) || mask != ~0u >> (kWarp - size) << first) {
+    const unsigned lane = state.thread % kWarp, first = __builtin_ctzll(mask | 1ull << kWarp),
+                   size = __builtin_ctzll(~(uint64_t(mask) >> first));
+    if (size == 0 || (size & (size - 1)) || first != (lane & -size) ||
+        uint64_t(mask) >> (first + size)) {
       abandon("the mask %#x is not an aligned run of lanes around lane %u", mask, lane);
     }
     Warp& warp = warps[state.thread / kWarp];
     uint64_t* const met = warp.met[__builtin_ctz(size)];
     warp.brought[lane] = value;
-    meet(warp.runs[(kWarp + first) / size], site, state.thread - lane + first, size,
+    meet(warp.runs[(kWarp + first) >> __builtin_ctz(size)], site, state.thread - lane + first, size,
          [&] { std::copy_n(warp.brought + first, size, met + first); });
     return met;
   }
@@ -118,8 +135,8 @@ struct Scheduler {
     barrier = {};
     for (unsigned warp = 0; warp * kWarp < threads; ++warp)
       std::fill_n(warps[warp].runs, 2 * kWarp, Meeting{});
-    ready.resize(threads);
-    std::iota(ready.begin(), ready.end(), 0);
+    ready_count = 0;
+    make_ready(0, threads);
     for (unsigned thread = 0; thread < threads; ++thread) fibers[thread].reset(entry, thread);
     running = &state;
     pass_on(host);
@@ -170,15 +187,15 @@ void launch(const void* kernel, Index grid, Index block, void (*run)(const void*
   s.grid = grid, s.block = block, s.threads = volume(block), s.run = run, s.abandoned = false;
   for (unsigned thread = 0; thread < s.threads; ++thread)
     s.thread_indices[thread] = unravel(thread, block);
-  s.random.seed(jagforge_emulator_controls()->seed);
+  s.random = {jagforge_emulator_controls()->seed};
   s.state = {};
   s.state.counting = jagforge_emulator_controls()->counting;
   begin_costs(kernel, volume(grid), bytes - sizeof(void*));
   s.state.parameters_end = (s.state.parameters = static_cast<const char*>(parameters)) + bytes;
   std::vector<uint64_t> order(volume(grid));
   std::iota(order.begin(), order.end(), 0);
-  std::shuffle(order.begin(), order.end(), s.random);
   for (size_t turn = 0; turn < order.size() && !s.abandoned; ++turn) {
+    std::swap(order[turn], order[turn + s.random.below(order.size() - turn)]);
     s.block_index = unravel(order[turn], grid);
     s.run_block(run_thread);
   }

@@ -22,6 +22,28 @@ struct Running {
 // Null while the host's code runs.
 extern thread_local const Running* running __attribute__((tls_model("initial-exec")));
 
+// Whether the running thread may make this access with no further check, as it may most: one on
+// its own stack, or a read of the kernel's parameters.
+inline bool is_private(const void* address, size_t bytes, Access access) {
+  const char* const at = static_cast<const char*>(address);
+  const auto within = [&](const char* begin, const char* end) {
+    return at >= begin && at < end && bytes <= size_t(end - at);
+  };
+  return within(running->stack, running->stack_end) ||
+         (access == Access::Read && within(running->parameters, running->parameters_end));
+}
+
+// `touch`, for an access that is not private.
+void check_access(const char* at, size_t bytes, size_t alignment, Access access, const void* code);
+
+// Checks one access by a kernel's thread or by the host. A kernel does not return from a bad one.
+// It is counted as a cost of the instruction at `code`, unless that is null.
+[[gnu::always_inline]] inline void touch(const void* at, size_t bytes, size_t alignment,
+                                         Access access, const void* code) {
+  if (running && is_private(at, bytes, access)) return;
+  check_access(static_cast<const char*>(at), bytes, alignment, access, code);
+}
+
 // Reports a fault of the running thread, and ends the launch.
 [[noreturn, gnu::format(printf, 1, 2)]] void abandon(const char* format, ...);
 

@@ -8,10 +8,17 @@
 
 #include <type_traits>
 
+// Each inlined copy would get the sanitizers' checks anew, which doubles the time to compile.
+#ifdef JF_SANITIZED
+#define JF_ALWAYS_INLINE
+#else
+#define JF_ALWAYS_INLINE __attribute__((always_inline))
+#endif
+
 #ifdef __CUDACC__
 #define JF_INLINE __host__ __device__ __forceinline__
 #else
-#define JF_INLINE [[gnu::always_inline]] inline
+#define JF_INLINE JF_ALWAYS_INLINE inline
 #endif
 
 #define JF_LIKELY(condition) __builtin_expect(bool(condition), true)

@@ -28,7 +28,7 @@ def test_the_cover_has_every_kernel():
 
 
 def test_the_ops_pass_when_built_with_clang(capfd):
-    options = ("--backends", "cpu", "--calls", 10, "--quick", "--ops", *COVER.ops)
+    options = ("--backends", "cpu", "--calls", 10, "--quick", "--all-targets", "--ops", *COVER.ops)
     output = assert_ran(cli_here(capfd, "test", SOURCE, *options, CXX=installed("clang++")))
     assert output.count(": ok, ") == len(COVER_OWNERS)
     if os.environ.get(ALL_OPS):

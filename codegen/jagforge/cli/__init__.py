@@ -85,6 +85,11 @@ def _parser() -> argparse.ArgumentParser:
     test.add_argument(
         "--sanitize", action="store_true", help="build with AddressSanitizer and UBSan"
     )
+    test.add_argument(
+        "--all-targets",
+        action="store_true",
+        help="also compile the vector code that this processor does not run, as other commands do",
+    )
     bench = command(building.bench, "file")
     choose(bench)
     bench.add_argument(

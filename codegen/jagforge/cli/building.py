@@ -67,10 +67,13 @@ def test(options: Namespace) -> int:
     the op's `reference`. A failure prints its call and its seed.
     """
     spec = chosen(options)
-    from ..testing.suite import Effort, run_on_backends
+    from ..testing.launch import run_on_backends
+    from ..testing.settings import Effort
 
     names = options.ops or list(spec.ops)
-    effort = Effort(options.seed, options.calls, options.quick, options.verbose)
+    effort = Effort(
+        options.seed, options.calls, options.quick, options.verbose, options.all_targets
+    )
     return run_on_backends(options.file, names, options.backends, effort, options.sanitize)
 
 

@@ -17,7 +17,7 @@ from .toolchain import BuildError, MissingCompiler
 __all__ = ["BuildError", "backend", "cache", "libraries", "load", "recipes", "replacing"]
 
 replacing: set[Path] = set()  # the packages that may take the place of a loaded one
-_DEFINED = "JAGFORGE_INTERNAL_DEFINED"  # read by is_defined in binding/library.h
+_DEFINED = "JAGFORGE_INTERNAL_DEFINED"  # read by is_defined in binding/call.cpp
 
 _CHOICES = {
     "JAGFORGE_BACKEND": ("native", "cuda-emulated"),

@@ -27,7 +27,7 @@ _LINK_FLAGS = (
     "-lstdc++",  # before torch, whose libraries export some of its symbols in some versions
 )
 _INCLUDE = re.compile(rb'#\s*include\s*["<](.+?)[">]')
-_REPORT_ACCESSES = "-fsanitize=thread"
+_REPORT_ACCESSES = ("-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0")
 NVCC_FLAGS = ("-O3", "-std=c++17", "--fmad=false", "-Xcompiler=-fvisibility=hidden")
 
 
@@ -90,6 +90,10 @@ def kernel_files(package: Path, device: str) -> dict[str, bytes]:
     return joined(used, lambda source: re.sub(r"(?<=/op-)_(backward|keep)__", "", source))
 
 
+def _has_user_pattern(source: bytes) -> bool:
+    return b'"../patterns/' in source
+
+
 def joined(files: Mapping[str, bytes], unit_of: Callable[[str], str]) -> dict[str, bytes]:
     """With the generated sources of each unit as one, so that they read their headers once.
 
@@ -97,7 +101,7 @@ def joined(files: Mapping[str, bytes], unit_of: Callable[[str], str]) -> dict[st
     """
     units: dict[str, list[str]] = {}
     for name, data in files.items():
-        if "/op-" in name and name.endswith(_COMPILED) and b'"../patterns/' not in data:
+        if "/op-" in name and name.endswith(_COMPILED) and not _has_user_pattern(data):
             units.setdefault(unit_of(name), []).append(name)
     result = dict(files)
     for unit, sources in units.items():
@@ -127,13 +131,28 @@ def _files(package: Path, device: str) -> dict[str, bytes]:
 
 
 def _flags(*own: str) -> tuple[str, ...]:
-    if sanitizers.active():  # in place of the emulator's own instrumentation
-        own = (*(flag for flag in own if flag != _REPORT_ACCESSES), *sanitizers.FLAGS)
-    return (*own, *_HOST_FLAGS, *shlex.split(os.environ.get("JAGFORGE_CXXFLAGS", "")))
+    sanitizing = sanitizers.FLAGS if sanitizers.active() else ()
+    return (*own, *sanitizing, *_HOST_FLAGS, *shlex.split(os.environ.get("JAGFORGE_CXXFLAGS", "")))
 
 
 def _link_flags(*own: str) -> tuple[str, ...]:
-    return (*_LINK_FLAGS, *own, *sanitizers.LINK_FLAGS * sanitizers.active())
+    sanitizing = sanitizers.LINK_FLAGS if sanitizers.active() else ()
+    return (*_LINK_FLAGS, *own, *sanitizing)
+
+
+def for_this_processor(files: Mapping[str, str]) -> dict[str, str]:
+    """A package's files, without the vector targets that this process will never choose.
+
+    The code that does run is compiled as in the whole package, in about two thirds of the time.
+    """
+    chosen = toolchain.vector_target()
+    unused = "".join(
+        f"#define JF_WITHOUT_{target.upper()}\n"
+        for target in ("avx2", "avx512")
+        if target != chosen
+    )
+    include = '#include "cpu/simd/targets.h"'
+    return {name: text.replace(include, unused + include) for name, text in files.items()}
 
 
 def cpu(package: Path) -> Recipe:
@@ -160,10 +179,13 @@ def as_emulated(name: str, files: Mapping[str, bytes], runtime: Path) -> Recipe:
     """The host compiler builds each `.cu` file as it is, and reports every access it makes."""
     files = dict(files)
     for source in [source for source in files if source.endswith(".cu")]:
-        files[f"{source}.cpp"] = f'#include "{Path(source).name}.h"\n'.encode()
+        lean = "" if _has_user_pattern(files[source]) else '#include "cpu/lean.h"\n'
+        files[f"{source}.cpp"] = f'{lean}#include "{Path(source).name}.h"\n'.encode()
         files[f"{source}.h"] = files.pop(source)
     headers = {k: v for k, v in _read(TEMPLATES, "emulator").items() if k.endswith(".h")}
-    flags = _flags("-O1", "-DJF_EMULATED", _REPORT_ACCESSES, "-fno-strict-aliasing")
+    headers["cpu/lean.h"] = (TEMPLATES / "cpu/lean.h").read_bytes()
+    reporting = () if sanitizers.active() else _REPORT_ACCESSES  # the two cannot be combined
+    flags = _flags("-O1", "-DJF_EMULATED", "-fno-strict-aliasing", "-fno-plt", *reporting)
     wrapped = "-Wl,--wrap=memcpy,--wrap=memmove,--wrap=memset"
     return Recipe(name, files | headers, flags, _link_flags(wrapped, str(runtime)))
 

@@ -9,7 +9,7 @@ from . import toolchain
 
 VARIABLE = "JAGFORGE_SANITIZE"
 FLAGS = (
-    "-Og",
+    "-O0",  # no access is optimised away, and compiling takes far longer than the calls do
     "--param=asan-instrumentation-with-call-threshold=0",  # the same checks, compiled sooner
     "-g1",
     "-fsanitize=address,undefined",

@@ -44,6 +44,17 @@ def jobs() -> int:
     return int(chosen) if chosen.isdigit() and int(chosen) else len(os.sched_getaffinity(0))
 
 
+def vector_target() -> str:
+    """The instruction set that the kernels choose here, by the rule of templates/cpu/device.cpp."""
+    features = set(Path("/proc/cpuinfo").read_text().split())
+    allowed = os.environ.get("JAGFORGE_CPU_ISA")
+    if allowed == "portable" or not {"avx2", "bmi2", "fma"} <= features:
+        return "portable"
+    if allowed == "avx2" or not {"avx512bw", "avx512dq", "avx512vl"} <= features:
+        return "avx2"
+    return "avx512"
+
+
 def search_path() -> str:
     """PATH, and then this environment's scripts: it has ninja even if it was never activated."""
     return os.pathsep.join([os.environ.get("PATH", os.defpath), sysconfig.get_path("scripts")])

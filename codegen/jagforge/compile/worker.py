@@ -1,11 +1,13 @@
 """Runs `torch.utils.cpp_extension` on a recipe.
 
 It reads its settings from the environment, prints to the process's own output and keeps a lock
-file, so it runs in a process of its own.
+file, so it runs in a process of its own. Importing torch there would take longer than compiling a
+small op, so that process is a fork of this one wherever that is safe.
 """
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import re
@@ -13,9 +15,12 @@ import shlex
 import shutil
 import subprocess
 import sys
+import threading
+import traceback
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, NoReturn
 
 from . import sanitizers, toolchain
 from .recipes import Recipe
@@ -25,19 +30,68 @@ from .recipes import Recipe
 _HERE = "/proc/self/cwd"
 _COMPILER = "compiler"  # a script that runs CXX, which cpp_extension takes for one program's name
 
-_SCRIPT = """
-import gc, json, os, sys
+_SCRIPT = f"""
+import gc, json, sys
 gc.disable()  # it would take a fifth of the time that importing torch takes
 sys.path[:], request = json.loads(sys.argv[1])
-from torch.utils import cpp_extension
-cpp_extension._import_module_from_library = lambda *_, **__: None  # the parent loads it
-try:
-    cpp_extension.load(**request, is_python_module=False, verbose=True)
-except (RuntimeError, OSError, ValueError) as error:
-    sys.exit(str(error))
-sys.stdout.flush()
-os._exit(0)  # without the slow teardown of torch
+from {__name__} import build_and_exit
+build_and_exit(request)
 """
+
+
+def build_and_exit(request: Mapping[str, Any]) -> NoReturn:
+    """The whole life of the worker. It ends without the slow teardown of torch."""
+    status = 1
+    try:
+        from torch.utils import cpp_extension
+
+        vars(cpp_extension)["_import_module_from_library"] = lambda *_, **__: (
+            None
+        )  # the parent's job
+        cpp_extension.load(**request, is_python_module=False, verbose=True)
+        status = 0
+    except (RuntimeError, OSError, ValueError) as error:
+        os.write(2, f"{error}\n".encode(errors="replace"))
+    except Exception:
+        os.write(2, traceback.format_exc().encode(errors="replace"))
+    finally:
+        os._exit(status)
+
+
+def _fork(
+    request: Mapping[str, Any], work: Path, environment: Mapping[str, str], output: int
+) -> Callable[[], int]:
+    """Starts the worker as a copy of this process. Returns a function that waits for its status."""
+    with warnings.catch_warnings():  # of native threads, which the worker has no use for
+        warnings.simplefilter("ignore", DeprecationWarning)
+        pid = os.fork()
+    if pid:
+        return lambda: os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    try:
+        gc.disable()  # no finalizer of the parent's objects may run here
+        sys.path[:] = _import_path()
+        os.chdir(work)
+        os.environ.clear()
+        os.environ.update(environment)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        # Fresh streams, as the parent's may hold text that it has yet to write.
+        sys.stdout = sys.stderr = os.fdopen(output, "w", buffering=1)
+        build_and_exit(request)
+    finally:
+        os._exit(1)
+
+
+def _import_path() -> list[str]:
+    """The import system passes over entries that are not strings."""
+    return [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
+
+
+def _can_fork(recipe: Recipe) -> bool:
+    """Another thread might hold a lock that the copy needs. And cpp_extension looks for CUDA only
+    once, when it is imported."""
+    return threading.active_count() == 1 and not recipe.cuda_flags
 
 
 def _escaped(words: Iterable[str]) -> list[str]:
@@ -90,23 +144,27 @@ def run(
         "with_cuda": bool(recipe.cuda_flags),
         "build_directory": str(work),
     }
-    # The import system passes over entries that are not strings.
-    imports = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
-    log = []
-    with subprocess.Popen(
-        [sys.executable, "-c", _SCRIPT, json.dumps([imports, request])],
-        cwd=work,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        env=_environment(recipe),
-        pass_fds=[lock.fileno()],
-        text=True,
-        errors="replace",
-    ) as process:
-        for line in process.stdout or ():
+    environment, log = _environment(recipe), []
+    reading, writing = os.pipe()
+    with open(reading, errors="replace") as output:
+        try:
+            if _can_fork(recipe):
+                wait = _fork(request, work, environment, writing)
+            else:
+                wait = subprocess.Popen(
+                    [sys.executable, "-c", _SCRIPT, json.dumps([_import_path(), request])],
+                    cwd=work,
+                    stdin=subprocess.DEVNULL,
+                    stdout=writing,
+                    stderr=writing,
+                    env=environment,
+                    pass_fds=[lock.fileno()],
+                ).wait
+        finally:
+            os.close(writing)
+        for line in output:
             if step := re.match(r"(\[\d+/\d+\]) .* -o (\S+)", line):
                 say(f"  {step[1]} {step[2].removesuffix('.o')}")
             else:
                 log.append(line.replace(_HERE, str(work)))
-    return process.returncode, "".join(log[:80])
+    return wait(), "".join(log[:80])

@@ -1,21 +1,19 @@
-"""Runs every trial of every op, in a process for each back end. This is `jagforge test`."""
+"""Runs every trial of every op, in a process for each back end."""
 
 from __future__ import annotations
 
-import json
+import importlib
+import multiprocessing
 import os
 import re
 import shlex
 import signal
-import subprocess
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -23,7 +21,7 @@ from .. import emulator
 from ..check import read_spec
 from ..compile import backend, sanitizers
 from ..diagnostics import UserError
-from ..extension import load_spec
+from ..extension import cached_package, import_package
 from ..ir.graph import Op, Spec
 from ..selection import only
 from . import emulated, trials
@@ -31,46 +29,9 @@ from .calls import Arguments
 from .checks import failing_calls, stated_checks
 from .compare import Kernels
 from .gradients import gradcheck
+from .settings import Effort
 
 _BREAKS = 8  # of each valid call
-
-
-@dataclass(frozen=True)
-class Effort:
-    seed: int
-    calls: int
-    quick: bool = False  # only the examples and the random calls
-    verbose: bool = False  # name the checks that no broken call has met
-
-
-def run_on_backends(
-    source: Path,
-    names: Sequence[str],
-    backends: Sequence[str] | None,
-    effort: Effort,
-    sanitize: bool,
-) -> int:
-    if "cuda" in (backends or ()) and not torch.cuda.is_available():
-        raise UserError(
-            "there is no GPU; --backends cuda-emulated runs the CUDA source without one"
-        )
-    failed = []
-    for name in backends or ["cpu", "cuda-emulated", *["cuda"] * torch.cuda.is_available()]:
-        settings = {
-            "JAGFORGE_BACKEND": name if name == "cuda-emulated" else "native",
-            "JAGFORGE_CPU_GRAIN": "1",  # so that small calls are split over threads too
-            "OMP_WAIT_POLICY": "passive",  # there may be more of those than cores
-            **(sanitizers.environment() if sanitize and name != "cuda" else {}),
-        }
-        request = json.dumps([str(source), names, name, asdict(effort)])
-        status = subprocess.call(
-            [sys.executable, "-m", __name__, request], env=os.environ | settings
-        )
-        if status < 0:
-            print(f"\n{name}: the process died of {signal.Signals(-status).name}, in the op above")
-        failed += [name] * (status != 0)
-    print(f"FAILED on {', '.join(failed)}" if failed else "all passed")
-    return int(bool(failed))
 
 
 def _scale(seed: int) -> int:
@@ -157,22 +118,55 @@ class _OpRun:
         return True
 
 
-def _work(source: str, names: list[str], name: str, effort: dict[str, Any]) -> int:
-    warnings.filterwarnings("ignore", "ComplexHalf support is experimental")
-    whole = read_spec(Path(source))
-    names = list(dict.fromkeys(whole.ops[chosen].owner or chosen for chosen in names))
-    spec = only(whole, names)
-    kernels, passed = Kernels(load_spec(spec), "cuda" if name == "cuda" else "cpu"), True
-    for op in (spec.ops[chosen] for chosen in names):
-        if name == "cpu" or op.has_cuda:
-            passed &= _OpRun(spec, op, kernels, Effort(**effort)).passes(name)
-        else:
-            print(f"{name}: {op.name}: skipped, as one of its patterns has no cuda.cuh")
-    return int(not passed)
-
-
-if __name__ == "__main__":
+def _test_backend(spec: Spec, package: Path, names: list[str], name: str, effort: Effort) -> None:
+    """Exits with 0 if all ops pass."""
+    os.environ["JAGFORGE_BACKEND"] = name if name == "cuda-emulated" else "native"
     try:
-        sys.exit(_work(*json.loads(sys.argv[1])))
+        kernels = Kernels(import_package(package), "cuda" if name == "cuda" else "cpu")
     except UserError as mistake:
         sys.exit(str(mistake))
+    passed = True
+    for op in (spec.ops[chosen] for chosen in names):
+        if name == "cpu" or op.has_cuda:
+            passed &= _OpRun(spec, op, kernels, effort).passes(name)
+        else:
+            print(f"{name}: {op.name}: skipped, as one of its patterns has no cuda.cuh")
+    sys.exit(0 if passed else 1)
+
+
+def failing_backends(
+    source: Path, names: list[str], backends: list[str] | None, effort: Effort
+) -> list[str]:
+    """Each back end gets a fork of this process, which a faulty kernel may crash.
+
+    What they have in common is done before. None of that may start torch's threads or CUDA, as a
+    fork could not use them.
+    """
+    if backends is None:
+        backends = ["cpu", "cuda-emulated"]
+        if torch.cuda.is_available():
+            backends.append("cuda")
+    elif "cuda" in backends and not torch.cuda.is_available():
+        raise UserError(
+            "there is no GPU; --backends cuda-emulated runs the CUDA source without one"
+        )
+    warnings.filterwarnings("ignore", "ComplexHalf support is experimental")
+    whole = read_spec(source)
+    names = list(dict.fromkeys(whole.ops[chosen].owner or chosen for chosen in names))
+    spec = only(whole, names)
+    package = cached_package(spec, any_processor=effort.all_targets)
+    if not effort.quick and any(op.gradients for op in spec.ops.values()):
+        importlib.import_module("torch.fx.experimental.symbolic_shapes")  # for autograd, and slow
+    failed = []
+    for name in backends:
+        process = multiprocessing.get_context("fork").Process(
+            target=_test_backend, args=(spec, package, names, name, effort)
+        )
+        process.start()
+        process.join()
+        if process.exitcode and process.exitcode < 0:
+            cause = signal.Signals(-process.exitcode).name
+            print(f"\n{name}: the process died of {cause}, in the op above", flush=True)
+        if process.exitcode:
+            failed.append(name)
+    return failed

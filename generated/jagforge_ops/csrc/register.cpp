@@ -1346,221 +1346,108 @@ const bool optional_results[] = {false};
 const jf::Signature signature{"lengths_range", parameters, 2, optional_results, 1, enter};
 }  // namespace op_lengths_range
 
+const bool registered_ = jf::register_ops("jagforge", {
+    {"permute_1D_sparse_data", "permute_1D_sparse_data(Tensor permute, Tensor lengths, Tensor values, Tensor? weights=None, SymInt? permuted_lengths_sum=None, bool inverse_permute=False) -> (Tensor, Tensor, Tensor?)", jf::boxed<op_permute_1D_sparse_data::signature>, true},
+    {"_backward__permute_1D_sparse_data", "_backward__permute_1D_sparse_data(Tensor permute, Tensor lengths, Tensor values, Tensor? weights, SymInt? permuted_lengths_sum, bool inverse_permute, SymInt M, Tensor? grad_new_values_, Tensor? grad_new_weights_, int wanted_) -> (Tensor?, Tensor?)", jf::boxed<op__backward__permute_1D_sparse_data::signature>, true},
+    {"permute_2D_sparse_data", "permute_2D_sparse_data(Tensor permute, Tensor lengths, Tensor values, Tensor? weights=None, SymInt? permuted_lengths_sum=None) -> (Tensor, Tensor, Tensor?)", jf::boxed<op_permute_2D_sparse_data::signature>, true},
+    {"_backward__permute_2D_sparse_data", "_backward__permute_2D_sparse_data(Tensor permute, Tensor lengths, Tensor values, Tensor? weights, SymInt? permuted_lengths_sum, SymInt M, Tensor? grad_new_values_, Tensor? grad_new_weights_, int wanted_) -> (Tensor?, Tensor?)", jf::boxed<op__backward__permute_2D_sparse_data::signature>, true},
+    {"permute_2D_sparse_data_input1D", "permute_2D_sparse_data_input1D(Tensor permute, Tensor lengths, Tensor values, SymInt stride, Tensor? weights=None, SymInt? permuted_lengths_sum=None) -> (Tensor, Tensor, Tensor?)", jf::boxed<op_permute_2D_sparse_data_input1D::signature>, true},
+    {"_backward__permute_2D_sparse_data_input1D", "_backward__permute_2D_sparse_data_input1D(Tensor permute, Tensor lengths, Tensor values, SymInt stride, Tensor? weights, SymInt? permuted_lengths_sum, SymInt M, Tensor? grad_new_values_, Tensor? grad_new_weights_, int wanted_) -> (Tensor?, Tensor?)", jf::boxed<op__backward__permute_2D_sparse_data_input1D::signature>, true},
+    {"keyed_jagged_index_select_dim1", "keyed_jagged_index_select_dim1(Tensor values, Tensor lengths, Tensor offsets, Tensor indices, SymInt batch_size, Tensor? weights=None, SymInt? selected_lengths_sum=None) -> Tensor[]", jf::boxed<op_keyed_jagged_index_select_dim1::signature>, true},
+    {"_backward__keyed_jagged_index_select_dim1", "_backward__keyed_jagged_index_select_dim1(Tensor values, Tensor lengths, Tensor offsets, Tensor indices, SymInt batch_size, Tensor? weights, SymInt? selected_lengths_sum, SymInt M, Tensor? grad_new_values_, Tensor? grad_new_weights_, int wanted_) -> (Tensor?, Tensor?)", jf::boxed<op__backward__keyed_jagged_index_select_dim1::signature>, true},
+    {"permute_pooled_embs_auto_grad", "permute_pooled_embs_auto_grad(Tensor pooled_embs, Tensor offset_dim_list, Tensor permute_list, Tensor inv_offset_dim_list, Tensor inv_permute_list) -> Tensor", jf::boxed<op_permute_pooled_embs_auto_grad::signature>, true},
+    {"expand_into_jagged_permute", "expand_into_jagged_permute(Tensor permute, Tensor input_offset, Tensor output_offset, SymInt output_size) -> Tensor", jf::boxed<op_expand_into_jagged_permute::signature>, true},
+    {"invert_permute", "invert_permute(Tensor permute) -> Tensor", jf::boxed<op_invert_permute::signature>, true},
+    {"block_bucketize_sparse_features", "block_bucketize_sparse_features(Tensor lengths, Tensor indices, bool bucketize_pos, bool sequence, Tensor block_sizes, SymInt my_size, Tensor? weights=None, Tensor? batch_size_per_feature=None, SymInt max_B=-1, Tensor[]? block_bucketize_pos=None, bool keep_orig_idx=False, Tensor? total_num_blocks=None, Tensor? keep_orig_idx_per_feature=None) -> (Tensor, Tensor, Tensor?, Tensor?, Tensor?)", jf::boxed<op_block_bucketize_sparse_features::signature>, true},
+    {"_keep__block_bucketize_sparse_features", "_keep__block_bucketize_sparse_features(Tensor lengths, Tensor indices, bool bucketize_pos, bool sequence, Tensor block_sizes, SymInt my_size, Tensor? weights=None, Tensor? batch_size_per_feature=None, SymInt max_B=-1, Tensor[]? block_bucketize_pos=None, bool keep_orig_idx=False, Tensor? total_num_blocks=None, Tensor? keep_orig_idx_per_feature=None) -> (Tensor, Tensor, Tensor?, Tensor?, Tensor?, Tensor?)", jf::boxed<op__keep__block_bucketize_sparse_features::signature>, true},
+    {"_backward__block_bucketize_sparse_features", "_backward__block_bucketize_sparse_features(Tensor lengths, Tensor indices, bool bucketize_pos, bool sequence, Tensor block_sizes, SymInt my_size, Tensor? weights, Tensor? batch_size_per_feature, SymInt max_B, Tensor[]? block_bucketize_pos, bool keep_orig_idx, Tensor? total_num_blocks, Tensor? keep_orig_idx_per_feature, Tensor? grad_new_weights_, Tensor? destinations_, Tensor? unbucketize_permute) -> Tensor?", jf::boxed<op__backward__block_bucketize_sparse_features::signature>, true},
+    {"block_bucketize_sparse_features_inference", "block_bucketize_sparse_features_inference(Tensor lengths, Tensor indices, bool bucketize_pos, bool sequence, Tensor block_sizes, SymInt my_size, Tensor? weights=None, Tensor? batch_size_per_feature=None, SymInt max_B=-1, Tensor[]? block_bucketize_pos=None, bool return_bucket_mapping=False, bool keep_orig_idx=False, Tensor? total_num_blocks=None, Tensor? keep_orig_idx_per_feature=None) -> (Tensor, Tensor, Tensor?, Tensor?, Tensor?, Tensor?)", jf::boxed<op_block_bucketize_sparse_features_inference::signature>, true},
+    {"_keep__block_bucketize_sparse_features_inference", "_keep__block_bucketize_sparse_features_inference(Tensor lengths, Tensor indices, bool bucketize_pos, bool sequence, Tensor block_sizes, SymInt my_size, Tensor? weights=None, Tensor? batch_size_per_feature=None, SymInt max_B=-1, Tensor[]? block_bucketize_pos=None, bool return_bucket_mapping=False, bool keep_orig_idx=False, Tensor? total_num_blocks=None, Tensor? keep_orig_idx_per_feature=None) -> (Tensor, Tensor, Tensor?, Tensor?, Tensor?, Tensor?, Tensor?)", jf::boxed<op__keep__block_bucketize_sparse_features_inference::signature>, true},
+    {"_backward__block_bucketize_sparse_features_inference", "_backward__block_bucketize_sparse_features_inference(Tensor lengths, Tensor indices, bool bucketize_pos, bool sequence, Tensor block_sizes, SymInt my_size, Tensor? weights, Tensor? batch_size_per_feature, SymInt max_B, Tensor[]? block_bucketize_pos, bool return_bucket_mapping, bool keep_orig_idx, Tensor? total_num_blocks, Tensor? keep_orig_idx_per_feature, Tensor? grad_new_weights_, Tensor? destinations_, Tensor? unbucketize_permute) -> Tensor?", jf::boxed<op__backward__block_bucketize_sparse_features_inference::signature>, true},
+    {"block_bucketize_sparse_features_2d_weights", "block_bucketize_sparse_features_2d_weights(Tensor lengths, Tensor indices, bool bucketize_pos, bool sequence, Tensor block_sizes, SymInt my_size, Tensor weights, SymInt weights_dim=1, Tensor? batch_size_per_feature=None, SymInt max_B=-1, Tensor[]? block_bucketize_pos=None, bool keep_orig_idx=False, Tensor? total_num_blocks=None, Tensor? keep_orig_idx_per_feature=None) -> (Tensor, Tensor, Tensor, Tensor?, Tensor?)", jf::boxed<op_block_bucketize_sparse_features_2d_weights::signature>, true},
+    {"_keep__block_bucketize_sparse_features_2d_weights", "_keep__block_bucketize_sparse_features_2d_weights(Tensor lengths, Tensor indices, bool bucketize_pos, bool sequence, Tensor block_sizes, SymInt my_size, Tensor weights, SymInt weights_dim=1, Tensor? batch_size_per_feature=None, SymInt max_B=-1, Tensor[]? block_bucketize_pos=None, bool keep_orig_idx=False, Tensor? total_num_blocks=None, Tensor? keep_orig_idx_per_feature=None) -> (Tensor, Tensor, Tensor, Tensor?, Tensor?, Tensor?)", jf::boxed<op__keep__block_bucketize_sparse_features_2d_weights::signature>, true},
+    {"_backward__block_bucketize_sparse_features_2d_weights", "_backward__block_bucketize_sparse_features_2d_weights(Tensor lengths, Tensor indices, bool bucketize_pos, bool sequence, Tensor block_sizes, SymInt my_size, Tensor weights, SymInt weights_dim, Tensor? batch_size_per_feature, SymInt max_B, Tensor[]? block_bucketize_pos, bool keep_orig_idx, Tensor? total_num_blocks, Tensor? keep_orig_idx_per_feature, Tensor grad_new_weights_, Tensor? destinations_, Tensor? unbucketize_permute) -> Tensor", jf::boxed<op__backward__block_bucketize_sparse_features_2d_weights::signature>, true},
+    {"populate_bucketized_permute", "populate_bucketized_permute(Tensor lengths, Tensor bucketized_lengths, Tensor bucket_mapping) -> Tensor", jf::boxed<op_populate_bucketized_permute::signature>, true},
+    {"batch_index_select_dim0", "batch_index_select_dim0(Tensor inputs, Tensor indices, SymInt[] input_num_indices, SymInt[] input_rows, SymInt[] input_columns, bool permute_output_dim_0_1=False) -> Tensor", jf::boxed<op_batch_index_select_dim0::signature>, true},
+    {"_backward__batch_index_select_dim0", "_backward__batch_index_select_dim0(Tensor inputs, Tensor indices, SymInt[] input_num_indices, SymInt[] input_rows, SymInt[] input_columns, bool permute_output_dim_0_1, Tensor grad_out_) -> Tensor", jf::boxed<op__backward__batch_index_select_dim0::signature>, true},
+    {"batch_index_select_dim0_tensor", "batch_index_select_dim0_tensor(Tensor inputs, Tensor indices, Tensor input_num_indices, Tensor input_rows, Tensor input_columns, bool permute_output_dim_0_1=False) -> Tensor", jf::boxed<op_batch_index_select_dim0_tensor::signature>, true},
+    {"_backward__batch_index_select_dim0_tensor", "_backward__batch_index_select_dim0_tensor(Tensor inputs, Tensor indices, Tensor input_num_indices, Tensor input_rows, Tensor input_columns, bool permute_output_dim_0_1, Tensor grad_out_) -> Tensor", jf::boxed<op__backward__batch_index_select_dim0_tensor::signature>, true},
+    {"group_index_select_dim0", "group_index_select_dim0(Tensor[] input_group, Tensor[] indices_group) -> Tensor[]", jf::boxed<op_group_index_select_dim0::signature>, false},
+    {"_backward__group_index_select_dim0", "_backward__group_index_select_dim0(Tensor[] input_group, Tensor[] indices_group, Tensor[] grad_out_) -> Tensor[]", jf::boxed<op__backward__group_index_select_dim0::signature>, false},
+    {"jagged_to_padded_dense", "jagged_to_padded_dense(Tensor values, Tensor[] offsets, SymInt[] max_lengths, float padding_value=0.0) -> Tensor", jf::boxed<op_jagged_to_padded_dense::signature>, true},
+    {"_backward__jagged_to_padded_dense", "_backward__jagged_to_padded_dense(Tensor values, Tensor[] offsets, SymInt[] max_lengths, float padding_value, Tensor grad_padded_) -> Tensor", jf::boxed<op__backward__jagged_to_padded_dense::signature>, true},
+    {"jagged_2d_to_dense", "jagged_2d_to_dense(Tensor values, Tensor offsets, SymInt max_sequence_length) -> Tensor", jf::boxed<op_jagged_2d_to_dense::signature>, true},
+    {"_backward__jagged_2d_to_dense", "_backward__jagged_2d_to_dense(Tensor values, Tensor offsets, SymInt max_sequence_length, Tensor grad_padded_) -> Tensor", jf::boxed<op__backward__jagged_2d_to_dense::signature>, true},
+    {"jagged_concat", "jagged_concat(Tensor[] values, Tensor[] offsets) -> (Tensor, Tensor)", jf::boxed<op_jagged_concat::signature>, false},
+    {"_backward__jagged_concat", "_backward__jagged_concat(Tensor[] values, Tensor[] offsets, Tensor grad_joined_) -> Tensor[]", jf::boxed<op__backward__jagged_concat::signature>, true},
+    {"jagged_split", "jagged_split(Tensor values, Tensor[] offsets, SymInt[]? sizes=None) -> Tensor[]", jf::boxed<op_jagged_split::signature>, true},
+    {"_keep__jagged_split", "_keep__jagged_split(Tensor values, Tensor[] offsets, SymInt[]? sizes=None) -> (Tensor[], Tensor)", jf::boxed<op__keep__jagged_split::signature>, true},
+    {"_backward__jagged_split", "_backward__jagged_split(Tensor values, Tensor[] offsets, SymInt[]? sizes, SymInt[] M, Tensor[] grad_parts_, Tensor starts) -> Tensor", jf::boxed<op__backward__jagged_split::signature>, true},
+    {"permute_multi_embedding", "permute_multi_embedding(Tensor[] pooled_embs, Tensor permutes, Tensor in_shapes, Tensor out_shapes, SymInt[] out_lengths) -> Tensor[]", jf::boxed<op_permute_multi_embedding::signature>, true},
+    {"_keep__permute_multi_embedding", "_keep__permute_multi_embedding(Tensor[] pooled_embs, Tensor permutes, Tensor in_shapes, Tensor out_shapes, SymInt[] out_lengths) -> (Tensor[], Tensor, Tensor)", jf::boxed<op__keep__permute_multi_embedding::signature>, true},
+    {"_backward__permute_multi_embedding", "_backward__permute_multi_embedding(Tensor[] pooled_embs, Tensor permutes, Tensor in_shapes, Tensor out_shapes, SymInt[] out_lengths, Tensor[] grad_regrouped_, Tensor order, Tensor gap) -> Tensor[]", jf::boxed<op__backward__permute_multi_embedding::signature>, true},
+    {"_int32_tensor", "_int32_tensor(Tensor beside, int[] numbers) -> Tensor", jf::boxed<op__int32_tensor::signature>, true},
+    {"permute_pooled_embs_auto_grad_split", "permute_pooled_embs_auto_grad_split(Tensor pooled_embs, Tensor offset_dim_list, Tensor permute_list, Tensor inv_offset_dim_list, Tensor inv_permute_list) -> Tensor", jf::boxed<op_permute_pooled_embs_auto_grad_split::signature>, true},
+    {"reorder_batched_ad_lengths", "reorder_batched_ad_lengths(Tensor cat_ad_lengths, Tensor batch_offsets, SymInt num_ads_in_batch, bool broadcast_lengths=False, SymInt max_batch_size=0) -> Tensor", jf::boxed<op_reorder_batched_ad_lengths::signature>, true},
+    {"_backward__reorder_batched_ad_lengths", "_backward__reorder_batched_ad_lengths(Tensor cat_ad_lengths, Tensor batch_offsets, SymInt num_ads_in_batch, bool broadcast_lengths, SymInt max_batch_size, Tensor grad_reordered_) -> Tensor", jf::boxed<op__backward__reorder_batched_ad_lengths::signature>, true},
+    {"reorder_batched_ad_indices", "reorder_batched_ad_indices(Tensor cat_ad_offsets, Tensor cat_ad_indices, Tensor reordered_cat_ad_offsets, Tensor batch_offsets, SymInt num_ads_in_batch, bool broadcast_indices=False, SymInt num_indices_after_broadcast=-1) -> Tensor", jf::boxed<op_reorder_batched_ad_indices::signature>, true},
+    {"_backward__reorder_batched_ad_indices", "_backward__reorder_batched_ad_indices(Tensor cat_ad_offsets, Tensor cat_ad_indices, Tensor reordered_cat_ad_offsets, Tensor batch_offsets, SymInt num_ads_in_batch, bool broadcast_indices, SymInt num_indices_after_broadcast, Tensor grad_reordered_) -> Tensor", jf::boxed<op__backward__reorder_batched_ad_indices::signature>, true},
+    {"jagged_sum", "jagged_sum(Tensor values, Tensor offsets) -> Tensor", jf::boxed<op_jagged_sum::signature>, true},
+    {"_backward__jagged_sum", "_backward__jagged_sum(Tensor values, Tensor offsets, Tensor grad_pooled_) -> Tensor", jf::boxed<op__backward__jagged_sum::signature>, true},
+    {"jagged_mean", "jagged_mean(Tensor values, Tensor offsets) -> Tensor", jf::boxed<op_jagged_mean::signature>, true},
+    {"_backward__jagged_mean", "_backward__jagged_mean(Tensor values, Tensor offsets, Tensor grad_pooled_) -> Tensor", jf::boxed<op__backward__jagged_mean::signature>, true},
+    {"jagged_max", "jagged_max(Tensor values, Tensor offsets) -> Tensor", jf::boxed<op_jagged_max::signature>, true},
+    {"_keep__jagged_max", "_keep__jagged_max(Tensor values, Tensor offsets) -> (Tensor, Tensor)", jf::boxed<op__keep__jagged_max::signature>, true},
+    {"_backward__jagged_max", "_backward__jagged_max(Tensor values, Tensor offsets, Tensor grad_pooled_, Tensor min_) -> Tensor", jf::boxed<op__backward__jagged_max::signature>, true},
+    {"gather_pool", "gather_pool(Tensor table, Tensor ids, Tensor offsets, Tensor? weights=None) -> Tensor", jf::boxed<op_gather_pool::signature>, true},
+    {"_backward__gather_pool", "_backward__gather_pool(Tensor table, Tensor ids, Tensor offsets, Tensor? weights, Tensor grad_pooled_, int wanted_) -> (Tensor?, Tensor?)", jf::boxed<op__backward__gather_pool::signature>, true},
+    {"gather_dot", "gather_dot(Tensor queries, Tensor table, Tensor ids) -> Tensor", jf::boxed<op_gather_dot::signature>, true},
+    {"_backward__gather_dot", "_backward__gather_dot(Tensor queries, Tensor table, Tensor ids, Tensor grad_scores_, int wanted_) -> (Tensor?, Tensor?)", jf::boxed<op__backward__gather_dot::signature>, true},
+    {"jagged_softmax", "jagged_softmax(Tensor values, Tensor x_offsets, int max_L) -> (Tensor, Tensor)", jf::boxed<op_jagged_softmax::signature>, true},
+    {"_keep__jagged_softmax", "_keep__jagged_softmax(Tensor values, Tensor x_offsets, int max_L) -> (Tensor, Tensor, Tensor, Tensor)", jf::boxed<op__keep__jagged_softmax::signature>, true},
+    {"_backward__jagged_softmax", "_backward__jagged_softmax(Tensor values, Tensor x_offsets, int max_L, Tensor grad_shares_, Tensor max_, Tensor sum_) -> Tensor", jf::boxed<op__backward__jagged_softmax::signature>, true},
+    {"target_attention", "target_attention(Tensor query, Tensor keys, Tensor values, Tensor offsets, float scale=1.0) -> Tensor", jf::boxed<op_target_attention::signature>, true},
+    {"_keep__target_attention", "_keep__target_attention(Tensor query, Tensor keys, Tensor values, Tensor offsets, float scale=1.0) -> (Tensor, Tensor, Tensor)", jf::boxed<op__keep__target_attention::signature>, true},
+    {"_backward__target_attention", "_backward__target_attention(Tensor query, Tensor keys, Tensor values, Tensor offsets, float scale, Tensor grad_pooled_, int wanted_, Tensor max_, Tensor sum_) -> (Tensor?, Tensor?, Tensor?)", jf::boxed<op__backward__target_attention::signature>, true},
+    {"batched_dense_vec_jagged_2d_mul", "batched_dense_vec_jagged_2d_mul(Tensor v, Tensor a_values, Tensor a_offsets) -> Tensor", jf::boxed<op_batched_dense_vec_jagged_2d_mul::signature>, true},
+    {"_backward__batched_dense_vec_jagged_2d_mul", "_backward__batched_dense_vec_jagged_2d_mul(Tensor v, Tensor a_values, Tensor a_offsets, Tensor grad_pooled_, int wanted_) -> (Tensor?, Tensor?)", jf::boxed<op__backward__batched_dense_vec_jagged_2d_mul::signature>, true},
+    {"add_position_embeddings", "add_position_embeddings(Tensor values, Tensor offsets, Tensor table, bool from_end=False) -> Tensor", jf::boxed<op_add_position_embeddings::signature>, true},
+    {"_backward__add_position_embeddings", "_backward__add_position_embeddings(Tensor values, Tensor offsets, Tensor table, bool from_end, Tensor grad_sums_, int wanted_) -> (Tensor?, Tensor?)", jf::boxed<op__backward__add_position_embeddings::signature>, true},
+    {"jagged_dense_elementwise_mul", "jagged_dense_elementwise_mul(Tensor x_values, Tensor[] x_offsets, Tensor y) -> (Tensor, Tensor[])", jf::boxed<op_jagged_dense_elementwise_mul::signature>, true},
+    {"_backward__jagged_dense_elementwise_mul", "_backward__jagged_dense_elementwise_mul(Tensor x_values, Tensor[] x_offsets, Tensor y, Tensor grad_out_, int wanted_) -> (Tensor?, Tensor?)", jf::boxed<op__backward__jagged_dense_elementwise_mul::signature>, true},
+    {"jagged_dense_elementwise_add_jagged_output", "jagged_dense_elementwise_add_jagged_output(Tensor x_values, Tensor[] x_offsets, Tensor y) -> (Tensor, Tensor[])", jf::boxed<op_jagged_dense_elementwise_add_jagged_output::signature>, true},
+    {"_backward__jagged_dense_elementwise_add_jagged_output", "_backward__jagged_dense_elementwise_add_jagged_output(Tensor x_values, Tensor[] x_offsets, Tensor y, Tensor grad_out_, int wanted_) -> (Tensor?, Tensor?)", jf::boxed<op__backward__jagged_dense_elementwise_add_jagged_output::signature>, true},
+    {"jagged_dense_elementwise_add", "jagged_dense_elementwise_add(Tensor x_values, Tensor[] x_offsets, Tensor y) -> Tensor", jf::boxed<op_jagged_dense_elementwise_add::signature>, true},
+    {"_backward__jagged_dense_elementwise_add", "_backward__jagged_dense_elementwise_add(Tensor x_values, Tensor[] x_offsets, Tensor y, Tensor grad_out_, int wanted_) -> Tensor?", jf::boxed<op__backward__jagged_dense_elementwise_add::signature>, true},
+    {"jagged_index_select", "jagged_index_select(Tensor values, Tensor lengths, Tensor indices, int? num_dense_output_rows=None) -> Tensor[]", jf::boxed<op_jagged_index_select::signature>, true},
+    {"_backward__jagged_index_select", "_backward__jagged_index_select(Tensor values, Tensor lengths, Tensor indices, int? num_dense_output_rows, SymInt M, Tensor grad_new_values_) -> Tensor", jf::boxed<op__backward__jagged_index_select::signature>, true},
+    {"jagged_index_select_2d_forward_v2", "jagged_index_select_2d_forward_v2(Tensor values, Tensor indices, Tensor input_offsets, Tensor output_offsets, int? num_dense_output_rows=None) -> Tensor", jf::boxed<op_jagged_index_select_2d_forward_v2::signature>, true},
+    {"_backward__jagged_index_select_2d_forward_v2", "_backward__jagged_index_select_2d_forward_v2(Tensor values, Tensor indices, Tensor input_offsets, Tensor output_offsets, int? num_dense_output_rows, SymInt M, Tensor grad_new_values_) -> Tensor", jf::boxed<op__backward__jagged_index_select_2d_forward_v2::signature>, true},
+    {"masked_select_jagged_1d", "masked_select_jagged_1d(Tensor values, Tensor lengths, Tensor mask, bool? check_length=False) -> (Tensor, Tensor)", jf::boxed<op_masked_select_jagged_1d::signature>, true},
+    {"_backward__masked_select_jagged_1d", "_backward__masked_select_jagged_1d(Tensor values, Tensor lengths, Tensor mask, bool? check_length, SymInt M, Tensor grad_new_values_) -> Tensor", jf::boxed<op__backward__masked_select_jagged_1d::signature>, true},
+    {"pack_segments", "pack_segments(Tensor t_in, Tensor lengths, SymInt max_length) -> Tensor", jf::boxed<op_pack_segments::signature>, true},
+    {"_backward__pack_segments", "_backward__pack_segments(Tensor t_in, Tensor lengths, SymInt max_length, Tensor grad_packed_) -> Tensor", jf::boxed<op__backward__pack_segments::signature>, true},
+    {"jagged_1d_to_dense", "jagged_1d_to_dense(Tensor values, Tensor offsets, SymInt max_sequence_length, int padding_value) -> Tensor", jf::boxed<op_jagged_1d_to_dense::signature>, true},
+    {"_backward__jagged_1d_to_dense", "_backward__jagged_1d_to_dense(Tensor values, Tensor offsets, SymInt max_sequence_length, int padding_value, Tensor grad_padded_) -> Tensor", jf::boxed<op__backward__jagged_1d_to_dense::signature>, true},
+    {"dense_to_jagged", "dense_to_jagged(Tensor dense, Tensor[] x_offsets, SymInt? total_L=None) -> (Tensor, Tensor[])", jf::boxed<op_dense_to_jagged::signature>, true},
+    {"_backward__dense_to_jagged", "_backward__dense_to_jagged(Tensor dense, Tensor[] x_offsets, SymInt? total_L, SymInt N, Tensor grad_values_) -> Tensor", jf::boxed<op__backward__dense_to_jagged::signature>, true},
+    {"jagged_sort", "jagged_sort(Tensor values, Tensor offsets, bool descending=False) -> (Tensor, Tensor)", jf::boxed<op_jagged_sort::signature>, true},
+    {"_keep__jagged_sort", "_keep__jagged_sort(Tensor values, Tensor offsets, bool descending=False) -> (Tensor, Tensor, Tensor)", jf::boxed<op__keep__jagged_sort::signature>, true},
+    {"_backward__jagged_sort", "_backward__jagged_sort(Tensor values, Tensor offsets, bool descending, Tensor grad_sorted_, Tensor order_) -> Tensor", jf::boxed<op__backward__jagged_sort::signature>, true},
+    {"jagged_topk", "jagged_topk(Tensor values, Tensor offsets, SymInt k) -> (Tensor, Tensor)", jf::boxed<op_jagged_topk::signature>, true},
+    {"_keep__jagged_topk", "_keep__jagged_topk(Tensor values, Tensor offsets, SymInt k) -> (Tensor, Tensor, Tensor)", jf::boxed<op__keep__jagged_topk::signature>, true},
+    {"_backward__jagged_topk", "_backward__jagged_topk(Tensor values, Tensor offsets, SymInt k, Tensor grad_top_, Tensor order_) -> Tensor", jf::boxed<op__backward__jagged_topk::signature>, true},
+    {"jagged_unique_indices", "jagged_unique_indices(Tensor hash_size_cumsum, Tensor hash_size_offsets, Tensor offsets, Tensor indices) -> (Tensor, Tensor, Tensor, Tensor)", jf::boxed<op_jagged_unique_indices::signature>, true},
+    {"asynchronous_complete_cumsum", "asynchronous_complete_cumsum(Tensor t_in) -> Tensor", jf::boxed<op_asynchronous_complete_cumsum::signature>, true},
+    {"_backward__asynchronous_complete_cumsum", "_backward__asynchronous_complete_cumsum(Tensor t_in, Tensor grad_sums_) -> Tensor", jf::boxed<op__backward__asynchronous_complete_cumsum::signature>, true},
+    {"asynchronous_inclusive_cumsum", "asynchronous_inclusive_cumsum(Tensor t_in) -> Tensor", jf::boxed<op_asynchronous_inclusive_cumsum::signature>, true},
+    {"_backward__asynchronous_inclusive_cumsum", "_backward__asynchronous_inclusive_cumsum(Tensor t_in, Tensor grad_sums_) -> Tensor", jf::boxed<op__backward__asynchronous_inclusive_cumsum::signature>, true},
+    {"asynchronous_exclusive_cumsum", "asynchronous_exclusive_cumsum(Tensor t_in) -> Tensor", jf::boxed<op_asynchronous_exclusive_cumsum::signature>, true},
+    {"_backward__asynchronous_exclusive_cumsum", "_backward__asynchronous_exclusive_cumsum(Tensor t_in, Tensor grad_sums_) -> Tensor", jf::boxed<op__backward__asynchronous_exclusive_cumsum::signature>, true},
+    {"segment_sum_csr", "segment_sum_csr(SymInt batch_size, Tensor csr_seg, Tensor values) -> Tensor", jf::boxed<op_segment_sum_csr::signature>, true},
+    {"_backward__segment_sum_csr", "_backward__segment_sum_csr(SymInt batch_size, Tensor csr_seg, Tensor values, Tensor grad_sums_) -> Tensor", jf::boxed<op__backward__segment_sum_csr::signature>, true},
+    {"offsets_range", "offsets_range(Tensor offsets, SymInt range_size) -> Tensor", jf::boxed<op_offsets_range::signature>, true},
+    {"lengths_range", "lengths_range(Tensor t_in, SymInt[]? shape=None) -> Tensor", jf::boxed<op_lengths_range::signature>, true},
+});
+
 }  // namespace jagforge_ops
-
-#if JF_DEFINES_OPS
-STABLE_TORCH_LIBRARY_FRAGMENT(jagforge, library) {
-  if (!jf::is_defined("permute_1D_sparse_data")) library.def("permute_1D_sparse_data(Tensor permute, Tensor lengths, Tensor values, Tensor? weights=None, SymInt? permuted_lengths_sum=None, bool inverse_permute=False) -> (Tensor, Tensor, Tensor?)");
-  if (!jf::is_defined("_backward__permute_1D_sparse_data")) library.def("_backward__permute_1D_sparse_data(Tensor permute, Tensor lengths, Tensor values, Tensor? weights, SymInt? permuted_lengths_sum, bool inverse_permute, SymInt M, Tensor? grad_new_values_, Tensor? grad_new_weights_, int wanted_) -> (Tensor?, Tensor?)");
-  if (!jf::is_defined("permute_2D_sparse_data")) library.def("permute_2D_sparse_data(Tensor permute, Tensor lengths, Tensor values, Tensor? weights=None, SymInt? permuted_lengths_sum=None) -> (Tensor, Tensor, Tensor?)");
-  if (!jf::is_defined("_backward__permute_2D_sparse_data")) library.def("_backward__permute_2D_sparse_data(Tensor permute, Tensor lengths, Tensor values, Tensor? weights, SymInt? permuted_lengths_sum, SymInt M, Tensor? grad_new_values_, Tensor? grad_new_weights_, int wanted_) -> (Tensor?, Tensor?)");
-  if (!jf::is_defined("permute_2D_sparse_data_input1D")) library.def("permute_2D_sparse_data_input1D(Tensor permute, Tensor lengths, Tensor values, SymInt stride, Tensor? weights=None, SymInt? permuted_lengths_sum=None) -> (Tensor, Tensor, Tensor?)");
-  if (!jf::is_defined("_backward__permute_2D_sparse_data_input1D")) library.def("_backward__permute_2D_sparse_data_input1D(Tensor permute, Tensor lengths, Tensor values, SymInt stride, Tensor? weights, SymInt? permuted_lengths_sum, SymInt M, Tensor? grad_new_values_, Tensor? grad_new_weights_, int wanted_) -> (Tensor?, Tensor?)");
-  if (!jf::is_defined("keyed_jagged_index_select_dim1")) library.def("keyed_jagged_index_select_dim1(Tensor values, Tensor lengths, Tensor offsets, Tensor indices, SymInt batch_size, Tensor? weights=None, SymInt? selected_lengths_sum=None) -> Tensor[]");
-  if (!jf::is_defined("_backward__keyed_jagged_index_select_dim1")) library.def("_backward__keyed_jagged_index_select_dim1(Tensor values, Tensor lengths, Tensor offsets, Tensor indices, SymInt batch_size, Tensor? weights, SymInt? selected_lengths_sum, SymInt M, Tensor? grad_new_values_, Tensor? grad_new_weights_, int wanted_) -> (Tensor?, Tensor?)");
-  if (!jf::is_defined("permute_pooled_embs_auto_grad")) library.def("permute_pooled_embs_auto_grad(Tensor pooled_embs, Tensor offset_dim_list, Tensor permute_list, Tensor inv_offset_dim_list, Tensor inv_permute_list) -> Tensor");
-  if (!jf::is_defined("expand_into_jagged_permute")) library.def("expand_into_jagged_permute(Tensor permute, Tensor input_offset, Tensor output_offset, SymInt output_size) -> Tensor");
-  if (!jf::is_defined("invert_permute")) library.def("invert_permute(Tensor permute) -> Tensor");
-  if (!jf::is_defined("block_bucketize_sparse_features")) library.def("block_bucketize_sparse_features(Tensor lengths, Tensor indices, bool bucketize_pos, bool sequence, Tensor block_sizes, SymInt my_size, Tensor? weights=None, Tensor? batch_size_per_feature=None, SymInt max_B=-1, Tensor[]? block_bucketize_pos=None, bool keep_orig_idx=False, Tensor? total_num_blocks=None, Tensor? keep_orig_idx_per_feature=None) -> (Tensor, Tensor, Tensor?, Tensor?, Tensor?)");
-  if (!jf::is_defined("_keep__block_bucketize_sparse_features")) library.def("_keep__block_bucketize_sparse_features(Tensor lengths, Tensor indices, bool bucketize_pos, bool sequence, Tensor block_sizes, SymInt my_size, Tensor? weights=None, Tensor? batch_size_per_feature=None, SymInt max_B=-1, Tensor[]? block_bucketize_pos=None, bool keep_orig_idx=False, Tensor? total_num_blocks=None, Tensor? keep_orig_idx_per_feature=None) -> (Tensor, Tensor, Tensor?, Tensor?, Tensor?, Tensor?)");
-  if (!jf::is_defined("_backward__block_bucketize_sparse_features")) library.def("_backward__block_bucketize_sparse_features(Tensor lengths, Tensor indices, bool bucketize_pos, bool sequence, Tensor block_sizes, SymInt my_size, Tensor? weights, Tensor? batch_size_per_feature, SymInt max_B, Tensor[]? block_bucketize_pos, bool keep_orig_idx, Tensor? total_num_blocks, Tensor? keep_orig_idx_per_feature, Tensor? grad_new_weights_, Tensor? destinations_, Tensor? unbucketize_permute) -> Tensor?");
-  if (!jf::is_defined("block_bucketize_sparse_features_inference")) library.def("block_bucketize_sparse_features_inference(Tensor lengths, Tensor indices, bool bucketize_pos, bool sequence, Tensor block_sizes, SymInt my_size, Tensor? weights=None, Tensor? batch_size_per_feature=None, SymInt max_B=-1, Tensor[]? block_bucketize_pos=None, bool return_bucket_mapping=False, bool keep_orig_idx=False, Tensor? total_num_blocks=None, Tensor? keep_orig_idx_per_feature=None) -> (Tensor, Tensor, Tensor?, Tensor?, Tensor?, Tensor?)");
-  if (!jf::is_defined("_keep__block_bucketize_sparse_features_inference")) library.def("_keep__block_bucketize_sparse_features_inference(Tensor lengths, Tensor indices, bool bucketize_pos, bool sequence, Tensor block_sizes, SymInt my_size, Tensor? weights=None, Tensor? batch_size_per_feature=None, SymInt max_B=-1, Tensor[]? block_bucketize_pos=None, bool return_bucket_mapping=False, bool keep_orig_idx=False, Tensor? total_num_blocks=None, Tensor? keep_orig_idx_per_feature=None) -> (Tensor, Tensor, Tensor?, Tensor?, Tensor?, Tensor?, Tensor?)");
-  if (!jf::is_defined("_backward__block_bucketize_sparse_features_inference")) library.def("_backward__block_bucketize_sparse_features_inference(Tensor lengths, Tensor indices, bool bucketize_pos, bool sequence, Tensor block_sizes, SymInt my_size, Tensor? weights, Tensor? batch_size_per_feature, SymInt max_B, Tensor[]? block_bucketize_pos, bool return_bucket_mapping, bool keep_orig_idx, Tensor? total_num_blocks, Tensor? keep_orig_idx_per_feature, Tensor? grad_new_weights_, Tensor? destinations_, Tensor? unbucketize_permute) -> Tensor?");
-  if (!jf::is_defined("block_bucketize_sparse_features_2d_weights")) library.def("block_bucketize_sparse_features_2d_weights(Tensor lengths, Tensor indices, bool bucketize_pos, bool sequence, Tensor block_sizes, SymInt my_size, Tensor weights, SymInt weights_dim=1, Tensor? batch_size_per_feature=None, SymInt max_B=-1, Tensor[]? block_bucketize_pos=None, bool keep_orig_idx=False, Tensor? total_num_blocks=None, Tensor? keep_orig_idx_per_feature=None) -> (Tensor, Tensor, Tensor, Tensor?, Tensor?)");
-  if (!jf::is_defined("_keep__block_bucketize_sparse_features_2d_weights")) library.def("_keep__block_bucketize_sparse_features_2d_weights(Tensor lengths, Tensor indices, bool bucketize_pos, bool sequence, Tensor block_sizes, SymInt my_size, Tensor weights, SymInt weights_dim=1, Tensor? batch_size_per_feature=None, SymInt max_B=-1, Tensor[]? block_bucketize_pos=None, bool keep_orig_idx=False, Tensor? total_num_blocks=None, Tensor? keep_orig_idx_per_feature=None) -> (Tensor, Tensor, Tensor, Tensor?, Tensor?, Tensor?)");
-  if (!jf::is_defined("_backward__block_bucketize_sparse_features_2d_weights")) library.def("_backward__block_bucketize_sparse_features_2d_weights(Tensor lengths, Tensor indices, bool bucketize_pos, bool sequence, Tensor block_sizes, SymInt my_size, Tensor weights, SymInt weights_dim, Tensor? batch_size_per_feature, SymInt max_B, Tensor[]? block_bucketize_pos, bool keep_orig_idx, Tensor? total_num_blocks, Tensor? keep_orig_idx_per_feature, Tensor grad_new_weights_, Tensor? destinations_, Tensor? unbucketize_permute) -> Tensor");
-  if (!jf::is_defined("populate_bucketized_permute")) library.def("populate_bucketized_permute(Tensor lengths, Tensor bucketized_lengths, Tensor bucket_mapping) -> Tensor");
-  if (!jf::is_defined("batch_index_select_dim0")) library.def("batch_index_select_dim0(Tensor inputs, Tensor indices, SymInt[] input_num_indices, SymInt[] input_rows, SymInt[] input_columns, bool permute_output_dim_0_1=False) -> Tensor");
-  if (!jf::is_defined("_backward__batch_index_select_dim0")) library.def("_backward__batch_index_select_dim0(Tensor inputs, Tensor indices, SymInt[] input_num_indices, SymInt[] input_rows, SymInt[] input_columns, bool permute_output_dim_0_1, Tensor grad_out_) -> Tensor");
-  if (!jf::is_defined("batch_index_select_dim0_tensor")) library.def("batch_index_select_dim0_tensor(Tensor inputs, Tensor indices, Tensor input_num_indices, Tensor input_rows, Tensor input_columns, bool permute_output_dim_0_1=False) -> Tensor");
-  if (!jf::is_defined("_backward__batch_index_select_dim0_tensor")) library.def("_backward__batch_index_select_dim0_tensor(Tensor inputs, Tensor indices, Tensor input_num_indices, Tensor input_rows, Tensor input_columns, bool permute_output_dim_0_1, Tensor grad_out_) -> Tensor");
-  if (!jf::is_defined("group_index_select_dim0")) library.def("group_index_select_dim0(Tensor[] input_group, Tensor[] indices_group) -> Tensor[]");
-  if (!jf::is_defined("_backward__group_index_select_dim0")) library.def("_backward__group_index_select_dim0(Tensor[] input_group, Tensor[] indices_group, Tensor[] grad_out_) -> Tensor[]");
-  if (!jf::is_defined("jagged_to_padded_dense")) library.def("jagged_to_padded_dense(Tensor values, Tensor[] offsets, SymInt[] max_lengths, float padding_value=0.0) -> Tensor");
-  if (!jf::is_defined("_backward__jagged_to_padded_dense")) library.def("_backward__jagged_to_padded_dense(Tensor values, Tensor[] offsets, SymInt[] max_lengths, float padding_value, Tensor grad_padded_) -> Tensor");
-  if (!jf::is_defined("jagged_2d_to_dense")) library.def("jagged_2d_to_dense(Tensor values, Tensor offsets, SymInt max_sequence_length) -> Tensor");
-  if (!jf::is_defined("_backward__jagged_2d_to_dense")) library.def("_backward__jagged_2d_to_dense(Tensor values, Tensor offsets, SymInt max_sequence_length, Tensor grad_padded_) -> Tensor");
-  if (!jf::is_defined("jagged_concat")) library.def("jagged_concat(Tensor[] values, Tensor[] offsets) -> (Tensor, Tensor)");
-  if (!jf::is_defined("_backward__jagged_concat")) library.def("_backward__jagged_concat(Tensor[] values, Tensor[] offsets, Tensor grad_joined_) -> Tensor[]");
-  if (!jf::is_defined("jagged_split")) library.def("jagged_split(Tensor values, Tensor[] offsets, SymInt[]? sizes=None) -> Tensor[]");
-  if (!jf::is_defined("_keep__jagged_split")) library.def("_keep__jagged_split(Tensor values, Tensor[] offsets, SymInt[]? sizes=None) -> (Tensor[], Tensor)");
-  if (!jf::is_defined("_backward__jagged_split")) library.def("_backward__jagged_split(Tensor values, Tensor[] offsets, SymInt[]? sizes, SymInt[] M, Tensor[] grad_parts_, Tensor starts) -> Tensor");
-  if (!jf::is_defined("permute_multi_embedding")) library.def("permute_multi_embedding(Tensor[] pooled_embs, Tensor permutes, Tensor in_shapes, Tensor out_shapes, SymInt[] out_lengths) -> Tensor[]");
-  if (!jf::is_defined("_keep__permute_multi_embedding")) library.def("_keep__permute_multi_embedding(Tensor[] pooled_embs, Tensor permutes, Tensor in_shapes, Tensor out_shapes, SymInt[] out_lengths) -> (Tensor[], Tensor, Tensor)");
-  if (!jf::is_defined("_backward__permute_multi_embedding")) library.def("_backward__permute_multi_embedding(Tensor[] pooled_embs, Tensor permutes, Tensor in_shapes, Tensor out_shapes, SymInt[] out_lengths, Tensor[] grad_regrouped_, Tensor order, Tensor gap) -> Tensor[]");
-  if (!jf::is_defined("_int32_tensor")) library.def("_int32_tensor(Tensor beside, int[] numbers) -> Tensor");
-  if (!jf::is_defined("permute_pooled_embs_auto_grad_split")) library.def("permute_pooled_embs_auto_grad_split(Tensor pooled_embs, Tensor offset_dim_list, Tensor permute_list, Tensor inv_offset_dim_list, Tensor inv_permute_list) -> Tensor");
-  if (!jf::is_defined("reorder_batched_ad_lengths")) library.def("reorder_batched_ad_lengths(Tensor cat_ad_lengths, Tensor batch_offsets, SymInt num_ads_in_batch, bool broadcast_lengths=False, SymInt max_batch_size=0) -> Tensor");
-  if (!jf::is_defined("_backward__reorder_batched_ad_lengths")) library.def("_backward__reorder_batched_ad_lengths(Tensor cat_ad_lengths, Tensor batch_offsets, SymInt num_ads_in_batch, bool broadcast_lengths, SymInt max_batch_size, Tensor grad_reordered_) -> Tensor");
-  if (!jf::is_defined("reorder_batched_ad_indices")) library.def("reorder_batched_ad_indices(Tensor cat_ad_offsets, Tensor cat_ad_indices, Tensor reordered_cat_ad_offsets, Tensor batch_offsets, SymInt num_ads_in_batch, bool broadcast_indices=False, SymInt num_indices_after_broadcast=-1) -> Tensor");
-  if (!jf::is_defined("_backward__reorder_batched_ad_indices")) library.def("_backward__reorder_batched_ad_indices(Tensor cat_ad_offsets, Tensor cat_ad_indices, Tensor reordered_cat_ad_offsets, Tensor batch_offsets, SymInt num_ads_in_batch, bool broadcast_indices, SymInt num_indices_after_broadcast, Tensor grad_reordered_) -> Tensor");
-  if (!jf::is_defined("jagged_sum")) library.def("jagged_sum(Tensor values, Tensor offsets) -> Tensor");
-  if (!jf::is_defined("_backward__jagged_sum")) library.def("_backward__jagged_sum(Tensor values, Tensor offsets, Tensor grad_pooled_) -> Tensor");
-  if (!jf::is_defined("jagged_mean")) library.def("jagged_mean(Tensor values, Tensor offsets) -> Tensor");
-  if (!jf::is_defined("_backward__jagged_mean")) library.def("_backward__jagged_mean(Tensor values, Tensor offsets, Tensor grad_pooled_) -> Tensor");
-  if (!jf::is_defined("jagged_max")) library.def("jagged_max(Tensor values, Tensor offsets) -> Tensor");
-  if (!jf::is_defined("_keep__jagged_max")) library.def("_keep__jagged_max(Tensor values, Tensor offsets) -> (Tensor, Tensor)");
-  if (!jf::is_defined("_backward__jagged_max")) library.def("_backward__jagged_max(Tensor values, Tensor offsets, Tensor grad_pooled_, Tensor min_) -> Tensor");
-  if (!jf::is_defined("gather_pool")) library.def("gather_pool(Tensor table, Tensor ids, Tensor offsets, Tensor? weights=None) -> Tensor");
-  if (!jf::is_defined("_backward__gather_pool")) library.def("_backward__gather_pool(Tensor table, Tensor ids, Tensor offsets, Tensor? weights, Tensor grad_pooled_, int wanted_) -> (Tensor?, Tensor?)");
-  if (!jf::is_defined("gather_dot")) library.def("gather_dot(Tensor queries, Tensor table, Tensor ids) -> Tensor");
-  if (!jf::is_defined("_backward__gather_dot")) library.def("_backward__gather_dot(Tensor queries, Tensor table, Tensor ids, Tensor grad_scores_, int wanted_) -> (Tensor?, Tensor?)");
-  if (!jf::is_defined("jagged_softmax")) library.def("jagged_softmax(Tensor values, Tensor x_offsets, int max_L) -> (Tensor, Tensor)");
-  if (!jf::is_defined("_keep__jagged_softmax")) library.def("_keep__jagged_softmax(Tensor values, Tensor x_offsets, int max_L) -> (Tensor, Tensor, Tensor, Tensor)");
-  if (!jf::is_defined("_backward__jagged_softmax")) library.def("_backward__jagged_softmax(Tensor values, Tensor x_offsets, int max_L, Tensor grad_shares_, Tensor max_, Tensor sum_) -> Tensor");
-  if (!jf::is_defined("target_attention")) library.def("target_attention(Tensor query, Tensor keys, Tensor values, Tensor offsets, float scale=1.0) -> Tensor");
-  if (!jf::is_defined("_keep__target_attention")) library.def("_keep__target_attention(Tensor query, Tensor keys, Tensor values, Tensor offsets, float scale=1.0) -> (Tensor, Tensor, Tensor)");
-  if (!jf::is_defined("_backward__target_attention")) library.def("_backward__target_attention(Tensor query, Tensor keys, Tensor values, Tensor offsets, float scale, Tensor grad_pooled_, int wanted_, Tensor max_, Tensor sum_) -> (Tensor?, Tensor?, Tensor?)");
-  if (!jf::is_defined("batched_dense_vec_jagged_2d_mul")) library.def("batched_dense_vec_jagged_2d_mul(Tensor v, Tensor a_values, Tensor a_offsets) -> Tensor");
-  if (!jf::is_defined("_backward__batched_dense_vec_jagged_2d_mul")) library.def("_backward__batched_dense_vec_jagged_2d_mul(Tensor v, Tensor a_values, Tensor a_offsets, Tensor grad_pooled_, int wanted_) -> (Tensor?, Tensor?)");
-  if (!jf::is_defined("add_position_embeddings")) library.def("add_position_embeddings(Tensor values, Tensor offsets, Tensor table, bool from_end=False) -> Tensor");
-  if (!jf::is_defined("_backward__add_position_embeddings")) library.def("_backward__add_position_embeddings(Tensor values, Tensor offsets, Tensor table, bool from_end, Tensor grad_sums_, int wanted_) -> (Tensor?, Tensor?)");
-  if (!jf::is_defined("jagged_dense_elementwise_mul")) library.def("jagged_dense_elementwise_mul(Tensor x_values, Tensor[] x_offsets, Tensor y) -> (Tensor, Tensor[])");
-  if (!jf::is_defined("_backward__jagged_dense_elementwise_mul")) library.def("_backward__jagged_dense_elementwise_mul(Tensor x_values, Tensor[] x_offsets, Tensor y, Tensor grad_out_, int wanted_) -> (Tensor?, Tensor?)");
-  if (!jf::is_defined("jagged_dense_elementwise_add_jagged_output")) library.def("jagged_dense_elementwise_add_jagged_output(Tensor x_values, Tensor[] x_offsets, Tensor y) -> (Tensor, Tensor[])");
-  if (!jf::is_defined("_backward__jagged_dense_elementwise_add_jagged_output")) library.def("_backward__jagged_dense_elementwise_add_jagged_output(Tensor x_values, Tensor[] x_offsets, Tensor y, Tensor grad_out_, int wanted_) -> (Tensor?, Tensor?)");
-  if (!jf::is_defined("jagged_dense_elementwise_add")) library.def("jagged_dense_elementwise_add(Tensor x_values, Tensor[] x_offsets, Tensor y) -> Tensor");
-  if (!jf::is_defined("_backward__jagged_dense_elementwise_add")) library.def("_backward__jagged_dense_elementwise_add(Tensor x_values, Tensor[] x_offsets, Tensor y, Tensor grad_out_, int wanted_) -> Tensor?");
-  if (!jf::is_defined("jagged_index_select")) library.def("jagged_index_select(Tensor values, Tensor lengths, Tensor indices, int? num_dense_output_rows=None) -> Tensor[]");
-  if (!jf::is_defined("_backward__jagged_index_select")) library.def("_backward__jagged_index_select(Tensor values, Tensor lengths, Tensor indices, int? num_dense_output_rows, SymInt M, Tensor grad_new_values_) -> Tensor");
-  if (!jf::is_defined("jagged_index_select_2d_forward_v2")) library.def("jagged_index_select_2d_forward_v2(Tensor values, Tensor indices, Tensor input_offsets, Tensor output_offsets, int? num_dense_output_rows=None) -> Tensor");
-  if (!jf::is_defined("_backward__jagged_index_select_2d_forward_v2")) library.def("_backward__jagged_index_select_2d_forward_v2(Tensor values, Tensor indices, Tensor input_offsets, Tensor output_offsets, int? num_dense_output_rows, SymInt M, Tensor grad_new_values_) -> Tensor");
-  if (!jf::is_defined("masked_select_jagged_1d")) library.def("masked_select_jagged_1d(Tensor values, Tensor lengths, Tensor mask, bool? check_length=False) -> (Tensor, Tensor)");
-  if (!jf::is_defined("_backward__masked_select_jagged_1d")) library.def("_backward__masked_select_jagged_1d(Tensor values, Tensor lengths, Tensor mask, bool? check_length, SymInt M, Tensor grad_new_values_) -> Tensor");
-  if (!jf::is_defined("pack_segments")) library.def("pack_segments(Tensor t_in, Tensor lengths, SymInt max_length) -> Tensor");
-  if (!jf::is_defined("_backward__pack_segments")) library.def("_backward__pack_segments(Tensor t_in, Tensor lengths, SymInt max_length, Tensor grad_packed_) -> Tensor");
-  if (!jf::is_defined("jagged_1d_to_dense")) library.def("jagged_1d_to_dense(Tensor values, Tensor offsets, SymInt max_sequence_length, int padding_value) -> Tensor");
-  if (!jf::is_defined("_backward__jagged_1d_to_dense")) library.def("_backward__jagged_1d_to_dense(Tensor values, Tensor offsets, SymInt max_sequence_length, int padding_value, Tensor grad_padded_) -> Tensor");
-  if (!jf::is_defined("dense_to_jagged")) library.def("dense_to_jagged(Tensor dense, Tensor[] x_offsets, SymInt? total_L=None) -> (Tensor, Tensor[])");
-  if (!jf::is_defined("_backward__dense_to_jagged")) library.def("_backward__dense_to_jagged(Tensor dense, Tensor[] x_offsets, SymInt? total_L, SymInt N, Tensor grad_values_) -> Tensor");
-  if (!jf::is_defined("jagged_sort")) library.def("jagged_sort(Tensor values, Tensor offsets, bool descending=False) -> (Tensor, Tensor)");
-  if (!jf::is_defined("_keep__jagged_sort")) library.def("_keep__jagged_sort(Tensor values, Tensor offsets, bool descending=False) -> (Tensor, Tensor, Tensor)");
-  if (!jf::is_defined("_backward__jagged_sort")) library.def("_backward__jagged_sort(Tensor values, Tensor offsets, bool descending, Tensor grad_sorted_, Tensor order_) -> Tensor");
-  if (!jf::is_defined("jagged_topk")) library.def("jagged_topk(Tensor values, Tensor offsets, SymInt k) -> (Tensor, Tensor)");
-  if (!jf::is_defined("_keep__jagged_topk")) library.def("_keep__jagged_topk(Tensor values, Tensor offsets, SymInt k) -> (Tensor, Tensor, Tensor)");
-  if (!jf::is_defined("_backward__jagged_topk")) library.def("_backward__jagged_topk(Tensor values, Tensor offsets, SymInt k, Tensor grad_top_, Tensor order_) -> Tensor");
-  if (!jf::is_defined("jagged_unique_indices")) library.def("jagged_unique_indices(Tensor hash_size_cumsum, Tensor hash_size_offsets, Tensor offsets, Tensor indices) -> (Tensor, Tensor, Tensor, Tensor)");
-  if (!jf::is_defined("asynchronous_complete_cumsum")) library.def("asynchronous_complete_cumsum(Tensor t_in) -> Tensor");
-  if (!jf::is_defined("_backward__asynchronous_complete_cumsum")) library.def("_backward__asynchronous_complete_cumsum(Tensor t_in, Tensor grad_sums_) -> Tensor");
-  if (!jf::is_defined("asynchronous_inclusive_cumsum")) library.def("asynchronous_inclusive_cumsum(Tensor t_in) -> Tensor");
-  if (!jf::is_defined("_backward__asynchronous_inclusive_cumsum")) library.def("_backward__asynchronous_inclusive_cumsum(Tensor t_in, Tensor grad_sums_) -> Tensor");
-  if (!jf::is_defined("asynchronous_exclusive_cumsum")) library.def("asynchronous_exclusive_cumsum(Tensor t_in) -> Tensor");
-  if (!jf::is_defined("_backward__asynchronous_exclusive_cumsum")) library.def("_backward__asynchronous_exclusive_cumsum(Tensor t_in, Tensor grad_sums_) -> Tensor");
-  if (!jf::is_defined("segment_sum_csr")) library.def("segment_sum_csr(SymInt batch_size, Tensor csr_seg, Tensor values) -> Tensor");
-  if (!jf::is_defined("_backward__segment_sum_csr")) library.def("_backward__segment_sum_csr(SymInt batch_size, Tensor csr_seg, Tensor values, Tensor grad_sums_) -> Tensor");
-  if (!jf::is_defined("offsets_range")) library.def("offsets_range(Tensor offsets, SymInt range_size) -> Tensor");
-  if (!jf::is_defined("lengths_range")) library.def("lengths_range(Tensor t_in, SymInt[]? shape=None) -> Tensor");
-}
-
-// A call whose lists are all empty has no tensor to choose a device by.
-STABLE_TORCH_LIBRARY_IMPL(jagforge, CompositeExplicitAutograd, library) {
-  library.impl("group_index_select_dim0", jf::boxed<jagforge_ops::op_group_index_select_dim0::signature>);
-  library.impl("_backward__group_index_select_dim0", jf::boxed<jagforge_ops::op__backward__group_index_select_dim0::signature>);
-  library.impl("jagged_concat", jf::boxed<jagforge_ops::op_jagged_concat::signature>);
-}
-#endif
-
-JF_LIBRARY_IMPL(jagforge, library) {
-  library.impl("permute_1D_sparse_data", jf::boxed<jagforge_ops::op_permute_1D_sparse_data::signature>);
-  library.impl("_backward__permute_1D_sparse_data", jf::boxed<jagforge_ops::op__backward__permute_1D_sparse_data::signature>);
-  library.impl("permute_2D_sparse_data", jf::boxed<jagforge_ops::op_permute_2D_sparse_data::signature>);
-  library.impl("_backward__permute_2D_sparse_data", jf::boxed<jagforge_ops::op__backward__permute_2D_sparse_data::signature>);
-  library.impl("permute_2D_sparse_data_input1D", jf::boxed<jagforge_ops::op_permute_2D_sparse_data_input1D::signature>);
-  library.impl("_backward__permute_2D_sparse_data_input1D", jf::boxed<jagforge_ops::op__backward__permute_2D_sparse_data_input1D::signature>);
-  library.impl("keyed_jagged_index_select_dim1", jf::boxed<jagforge_ops::op_keyed_jagged_index_select_dim1::signature>);
-  library.impl("_backward__keyed_jagged_index_select_dim1", jf::boxed<jagforge_ops::op__backward__keyed_jagged_index_select_dim1::signature>);
-  library.impl("permute_pooled_embs_auto_grad", jf::boxed<jagforge_ops::op_permute_pooled_embs_auto_grad::signature>);
-  library.impl("expand_into_jagged_permute", jf::boxed<jagforge_ops::op_expand_into_jagged_permute::signature>);
-  library.impl("invert_permute", jf::boxed<jagforge_ops::op_invert_permute::signature>);
-  library.impl("block_bucketize_sparse_features", jf::boxed<jagforge_ops::op_block_bucketize_sparse_features::signature>);
-  library.impl("_keep__block_bucketize_sparse_features", jf::boxed<jagforge_ops::op__keep__block_bucketize_sparse_features::signature>);
-  library.impl("_backward__block_bucketize_sparse_features", jf::boxed<jagforge_ops::op__backward__block_bucketize_sparse_features::signature>);
-  library.impl("block_bucketize_sparse_features_inference", jf::boxed<jagforge_ops::op_block_bucketize_sparse_features_inference::signature>);
-  library.impl("_keep__block_bucketize_sparse_features_inference", jf::boxed<jagforge_ops::op__keep__block_bucketize_sparse_features_inference::signature>);
-  library.impl("_backward__block_bucketize_sparse_features_inference", jf::boxed<jagforge_ops::op__backward__block_bucketize_sparse_features_inference::signature>);
-  library.impl("block_bucketize_sparse_features_2d_weights", jf::boxed<jagforge_ops::op_block_bucketize_sparse_features_2d_weights::signature>);
-  library.impl("_keep__block_bucketize_sparse_features_2d_weights", jf::boxed<jagforge_ops::op__keep__block_bucketize_sparse_features_2d_weights::signature>);
-  library.impl("_backward__block_bucketize_sparse_features_2d_weights", jf::boxed<jagforge_ops::op__backward__block_bucketize_sparse_features_2d_weights::signature>);
-  library.impl("populate_bucketized_permute", jf::boxed<jagforge_ops::op_populate_bucketized_permute::signature>);
-  library.impl("batch_index_select_dim0", jf::boxed<jagforge_ops::op_batch_index_select_dim0::signature>);
-  library.impl("_backward__batch_index_select_dim0", jf::boxed<jagforge_ops::op__backward__batch_index_select_dim0::signature>);
-  library.impl("batch_index_select_dim0_tensor", jf::boxed<jagforge_ops::op_batch_index_select_dim0_tensor::signature>);
-  library.impl("_backward__batch_index_select_dim0_tensor", jf::boxed<jagforge_ops::op__backward__batch_index_select_dim0_tensor::signature>);
-  library.impl("group_index_select_dim0", jf::boxed<jagforge_ops::op_group_index_select_dim0::signature>);
-  library.impl("_backward__group_index_select_dim0", jf::boxed<jagforge_ops::op__backward__group_index_select_dim0::signature>);
-  library.impl("jagged_to_padded_dense", jf::boxed<jagforge_ops::op_jagged_to_padded_dense::signature>);
-  library.impl("_backward__jagged_to_padded_dense", jf::boxed<jagforge_ops::op__backward__jagged_to_padded_dense::signature>);
-  library.impl("jagged_2d_to_dense", jf::boxed<jagforge_ops::op_jagged_2d_to_dense::signature>);
-  library.impl("_backward__jagged_2d_to_dense", jf::boxed<jagforge_ops::op__backward__jagged_2d_to_dense::signature>);
-  library.impl("jagged_concat", jf::boxed<jagforge_ops::op_jagged_concat::signature>);
-  library.impl("_backward__jagged_concat", jf::boxed<jagforge_ops::op__backward__jagged_concat::signature>);
-  library.impl("jagged_split", jf::boxed<jagforge_ops::op_jagged_split::signature>);
-  library.impl("_keep__jagged_split", jf::boxed<jagforge_ops::op__keep__jagged_split::signature>);
-  library.impl("_backward__jagged_split", jf::boxed<jagforge_ops::op__backward__jagged_split::signature>);
-  library.impl("permute_multi_embedding", jf::boxed<jagforge_ops::op_permute_multi_embedding::signature>);
-  library.impl("_keep__permute_multi_embedding", jf::boxed<jagforge_ops::op__keep__permute_multi_embedding::signature>);
-  library.impl("_backward__permute_multi_embedding", jf::boxed<jagforge_ops::op__backward__permute_multi_embedding::signature>);
-  library.impl("_int32_tensor", jf::boxed<jagforge_ops::op__int32_tensor::signature>);
-  library.impl("permute_pooled_embs_auto_grad_split", jf::boxed<jagforge_ops::op_permute_pooled_embs_auto_grad_split::signature>);
-  library.impl("reorder_batched_ad_lengths", jf::boxed<jagforge_ops::op_reorder_batched_ad_lengths::signature>);
-  library.impl("_backward__reorder_batched_ad_lengths", jf::boxed<jagforge_ops::op__backward__reorder_batched_ad_lengths::signature>);
-  library.impl("reorder_batched_ad_indices", jf::boxed<jagforge_ops::op_reorder_batched_ad_indices::signature>);
-  library.impl("_backward__reorder_batched_ad_indices", jf::boxed<jagforge_ops::op__backward__reorder_batched_ad_indices::signature>);
-  library.impl("jagged_sum", jf::boxed<jagforge_ops::op_jagged_sum::signature>);
-  library.impl("_backward__jagged_sum", jf::boxed<jagforge_ops::op__backward__jagged_sum::signature>);
-  library.impl("jagged_mean", jf::boxed<jagforge_ops::op_jagged_mean::signature>);
-  library.impl("_backward__jagged_mean", jf::boxed<jagforge_ops::op__backward__jagged_mean::signature>);
-  library.impl("jagged_max", jf::boxed<jagforge_ops::op_jagged_max::signature>);
-  library.impl("_keep__jagged_max", jf::boxed<jagforge_ops::op__keep__jagged_max::signature>);
-  library.impl("_backward__jagged_max", jf::boxed<jagforge_ops::op__backward__jagged_max::signature>);
-  library.impl("gather_pool", jf::boxed<jagforge_ops::op_gather_pool::signature>);
-  library.impl("_backward__gather_pool", jf::boxed<jagforge_ops::op__backward__gather_pool::signature>);
-  library.impl("gather_dot", jf::boxed<jagforge_ops::op_gather_dot::signature>);
-  library.impl("_backward__gather_dot", jf::boxed<jagforge_ops::op__backward__gather_dot::signature>);
-  library.impl("jagged_softmax", jf::boxed<jagforge_ops::op_jagged_softmax::signature>);
-  library.impl("_keep__jagged_softmax", jf::boxed<jagforge_ops::op__keep__jagged_softmax::signature>);
-  library.impl("_backward__jagged_softmax", jf::boxed<jagforge_ops::op__backward__jagged_softmax::signature>);
-  library.impl("target_attention", jf::boxed<jagforge_ops::op_target_attention::signature>);
-  library.impl("_keep__target_attention", jf::boxed<jagforge_ops::op__keep__target_attention::signature>);
-  library.impl("_backward__target_attention", jf::boxed<jagforge_ops::op__backward__target_attention::signature>);
-  library.impl("batched_dense_vec_jagged_2d_mul", jf::boxed<jagforge_ops::op_batched_dense_vec_jagged_2d_mul::signature>);
-  library.impl("_backward__batched_dense_vec_jagged_2d_mul", jf::boxed<jagforge_ops::op__backward__batched_dense_vec_jagged_2d_mul::signature>);
-  library.impl("add_position_embeddings", jf::boxed<jagforge_ops::op_add_position_embeddings::signature>);
-  library.impl("_backward__add_position_embeddings", jf::boxed<jagforge_ops::op__backward__add_position_embeddings::signature>);
-  library.impl("jagged_dense_elementwise_mul", jf::boxed<jagforge_ops::op_jagged_dense_elementwise_mul::signature>);
-  library.impl("_backward__jagged_dense_elementwise_mul", jf::boxed<jagforge_ops::op__backward__jagged_dense_elementwise_mul::signature>);
-  library.impl("jagged_dense_elementwise_add_jagged_output", jf::boxed<jagforge_ops::op_jagged_dense_elementwise_add_jagged_output::signature>);
-  library.impl("_backward__jagged_dense_elementwise_add_jagged_output", jf::boxed<jagforge_ops::op__backward__jagged_dense_elementwise_add_jagged_output::signature>);
-  library.impl("jagged_dense_elementwise_add", jf::boxed<jagforge_ops::op_jagged_dense_elementwise_add::signature>);
-  library.impl("_backward__jagged_dense_elementwise_add", jf::boxed<jagforge_ops::op__backward__jagged_dense_elementwise_add::signature>);
-  library.impl("jagged_index_select", jf::boxed<jagforge_ops::op_jagged_index_select::signature>);
-  library.impl("_backward__jagged_index_select", jf::boxed<jagforge_ops::op__backward__jagged_index_select::signature>);
-  library.impl("jagged_index_select_2d_forward_v2", jf::boxed<jagforge_ops::op_jagged_index_select_2d_forward_v2::signature>);
-  library.impl("_backward__jagged_index_select_2d_forward_v2", jf::boxed<jagforge_ops::op__backward__jagged_index_select_2d_forward_v2::signature>);
-  library.impl("masked_select_jagged_1d", jf::boxed<jagforge_ops::op_masked_select_jagged_1d::signature>);
-  library.impl("_backward__masked_select_jagged_1d", jf::boxed<jagforge_ops::op__backward__masked_select_jagged_1d::signature>);
-  library.impl("pack_segments", jf::boxed<jagforge_ops::op_pack_segments::signature>);
-  library.impl("_backward__pack_segments", jf::boxed<jagforge_ops::op__backward__pack_segments::signature>);
-  library.impl("jagged_1d_to_dense", jf::boxed<jagforge_ops::op_jagged_1d_to_dense::signature>);
-  library.impl("_backward__jagged_1d_to_dense", jf::boxed<jagforge_ops::op__backward__jagged_1d_to_dense::signature>);
-  library.impl("dense_to_jagged", jf::boxed<jagforge_ops::op_dense_to_jagged::signature>);
-  library.impl("_backward__dense_to_jagged", jf::boxed<jagforge_ops::op__backward__dense_to_jagged::signature>);
-  library.impl("jagged_sort", jf::boxed<jagforge_ops::op_jagged_sort::signature>);
-  library.impl("_keep__jagged_sort", jf::boxed<jagforge_ops::op__keep__jagged_sort::signature>);
-  library.impl("_backward__jagged_sort", jf::boxed<jagforge_ops::op__backward__jagged_sort::signature>);
-  library.impl("jagged_topk", jf::boxed<jagforge_ops::op_jagged_topk::signature>);
-  library.impl("_keep__jagged_topk", jf::boxed<jagforge_ops::op__keep__jagged_topk::signature>);
-  library.impl("_backward__jagged_topk", jf::boxed<jagforge_ops::op__backward__jagged_topk::signature>);
-  library.impl("jagged_unique_indices", jf::boxed<jagforge_ops::op_jagged_unique_indices::signature>);
-  library.impl("asynchronous_complete_cumsum", jf::boxed<jagforge_ops::op_asynchronous_complete_cumsum::signature>);
-  library.impl("_backward__asynchronous_complete_cumsum", jf::boxed<jagforge_ops::op__backward__asynchronous_complete_cumsum::signature>);
-  library.impl("asynchronous_inclusive_cumsum", jf::boxed<jagforge_ops::op_asynchronous_inclusive_cumsum::signature>);
-  library.impl("_backward__asynchronous_inclusive_cumsum", jf::boxed<jagforge_ops::op__backward__asynchronous_inclusive_cumsum::signature>);
-  library.impl("asynchronous_exclusive_cumsum", jf::boxed<jagforge_ops::op_asynchronous_exclusive_cumsum::signature>);
-  library.impl("_backward__asynchronous_exclusive_cumsum", jf::boxed<jagforge_ops::op__backward__asynchronous_exclusive_cumsum::signature>);
-  library.impl("segment_sum_csr", jf::boxed<jagforge_ops::op_segment_sum_csr::signature>);
-  library.impl("_backward__segment_sum_csr", jf::boxed<jagforge_ops::op__backward__segment_sum_csr::signature>);
-  library.impl("offsets_range", jf::boxed<jagforge_ops::op_offsets_range::signature>);
-  library.impl("lengths_range", jf::boxed<jagforge_ops::op_lengths_range::signature>);
-}

@@ -3,6 +3,7 @@
 //
 // The tuned targets take rows of float32, float16 and bfloat16. Two small ones take float64 and
 // older processors. JF_VECTOR_BYTES puts portable vectors of that size in place of x86-64's.
+// JF_WITHOUT_AVX2 and JF_WITHOUT_AVX512 leave out a target that is known not to be run.
 #pragma once
 
 #include <utility>
@@ -13,7 +14,7 @@
 #define JF_PRAGMA_TEXT(text) _Pragma(#text)
 #define JF_PRAGMA(text) JF_PRAGMA_TEXT(text)
 #define JF_UNROLL _Pragma("GCC unroll 16")
-#define JF_LAMBDA __attribute__((always_inline))
+#define JF_LAMBDA JF_ALWAYS_INLINE
 #define JF_SHARED __attribute__((noinline))  // compiled once, though it is called in two places
 #ifdef __clang__
 #define JF_SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
@@ -45,12 +46,14 @@
 #include "cpu/simd/target.h"
 #else
 
+#ifndef JF_WITHOUT_AVX2
 #define JF_TARGET avx2
 #define JF_WIDTH 32
 #define JF_DOUBLE 0
 #define JF_TUNED 1
 #define JF_FEATURES "avx2,fma,bmi,bmi2,f16c"
 #include "cpu/simd/target.h"
+#endif
 
 #ifndef JF_WITHOUT_AVX512
 #define JF_TARGET avx512
@@ -81,7 +84,10 @@ bool run_tuned(Device& device, const Step& step, const Work& work) {
 #ifndef JF_WITHOUT_AVX512
   if (kIsa == Isa::Avx512) return run_variant<avx512::Variant<T>>(device, step, work), true;
 #endif
-  return kIsa != Isa::Portable && (run_variant<avx2::Variant<T>>(device, step, work), true);
+#ifndef JF_WITHOUT_AVX2
+  if (kIsa != Isa::Portable) return run_variant<avx2::Variant<T>>(device, step, work), true;
+#endif
+  return false;
 #endif
 }
 

@@ -132,11 +132,13 @@ def test_the_test_command_catches_a_fault_in_a_pattern(name):
             return files
 
         recipes.kernel_files = with_fault
-        from jagforge.testing import suite
+        from pathlib import Path
+        from jagforge.testing.settings import Effort
+        from jagforge.testing.suite import failing_backends
 
-        effort = dict(seed=0, calls=40)
-        raise SystemExit(suite._work({str(SOURCE)!r}, [{op!r}], "cuda-emulated", effort))
+        source, effort = Path({str(SOURCE)!r}), Effort(seed=0, calls=40)
+        raise SystemExit(len(failing_backends(source, [{op!r}], ["cuda-emulated"], effort)))
     """
-    done = run_script(script, JAGFORGE_BACKEND="cuda-emulated")
+    done = run_script(script)
     assert done.returncode == 1 and words in done.stdout, done.stdout[-3000:]
     assert "Traceback" not in done.stdout

@@ -104,7 +104,7 @@ class Expr:
     __slots__ = (
         *("op", "kind", "args", "value", "stated", "operands", "low", "high", "names", "reads"),
         *("can_fail", "has_loop", "anchored", "depth", "weight", "column", "inexact"),
-        *("_plain", "__weakref__"),
+        *("_plain", "_is_plain", "__weakref__"),
     )
 
     def __init__(
@@ -129,6 +129,7 @@ class Expr:
         rounds = kind is Kind.REAL or (op.reorders and kind is Kind.FLOAT)
         self.inexact: bool = rounds or any(arg.inexact for arg in self.operands)
         self._plain: Expr | None = None
+        self._is_plain = False  # a reference to itself would keep it from being freed at once
         least, most = kind.limits
         numbered = kind in INTEGERS or kind is Kind.INTS
         low, high = stated or (op.span(self) if op.span and numbered else (least, most))
@@ -138,6 +139,8 @@ class Expr:
     @property
     def plain(self) -> Expr:
         """The same value without guards, facts or `let` names: for comparing, not for running."""
+        if self._is_plain:
+            return self
         if self._plain is None:
             if self.op.transparent:
                 self._plain = self.args[0].plain
@@ -145,6 +148,7 @@ class Expr:
                 args = (arg.plain for arg in self.args)
                 plain = node(self.op, self.kind, *args, value=self.value)
                 if plain is self:
+                    self._is_plain = True
                     return self
                 self._plain = plain
         return self._plain

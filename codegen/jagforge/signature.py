@@ -50,8 +50,8 @@ class Signature:
         return (self.op.lengths[name],) if name in self.op.lengths else ()
 
     def _dimensions(self, tensor: Tensor) -> Sizes:
-        rest = p.name(f"{tensor.name}_rest_", Kind.INTS)
-        return (*(tensor.shape if tensor.packed else tensor.extents), *[rest] * tensor.trailing)
+        sizes = tensor.shape if tensor.packed else tensor.extents
+        return (*sizes, p.name(f"{tensor.name}_rest_", Kind.INTS)) if tensor.trailing else sizes
 
     def _paired(self, name: str) -> Iterator[tuple[Expr, Sizes]]:
         """Each size that an argument declares, with what the base has in its place."""
@@ -126,19 +126,13 @@ class Signature:
         """Of the tensor, or of one of its items or parts."""
         sizes = self._dimensions(tensor)
         if tensor.trailing and tensor.like and tensor.like.trailing:
-            sizes = (*sizes[:-1], self._dimensions(self._rows_from(tensor))[-1])
+            sizes = (*sizes[:-1], self._dimensions(tensor.rows_source)[-1])
         spread = (self._meanings.get(s.plain.name) if s.kind is Kind.INTS else None for s in sizes)
         return tuple(
             part
             for size, known in zip(sizes, spread, strict=True)
             for part in ((self.term(size),) if known is None else known)
         )
-
-    def _rows_from(self, tensor: Tensor) -> Tensor:
-        """The argument whose last dimensions its `...` stands for."""
-        while tensor.like and tensor.like.trailing:
-            tensor = tensor.like
-        return tensor.item_of or tensor
 
     def takes_shape(self, tensor: Tensor, model: Tensor) -> bool:
         """Whether an argument can have every shape that the base's can."""

@@ -17,8 +17,8 @@ from dataclasses import dataclass, replace
 
 from ..diagnostics import Mistake
 from ..ir import primitives as p
-from ..ir.builder import Builder
-from ..ir.dependence import per_item, sources
+from ..ir.builder import Builder, rewrite_steps
+from ..ir.dependence import per_item, results_reached
 from ..ir.expr import Kind
 from ..ir.formula import Apply, Formula, Gradient, Item, OpCall, TypeOf, Upstream
 from ..ir.graph import MAX_ARGUMENTS, Op, Statement
@@ -26,7 +26,7 @@ from ..ir.step import Step
 from ..ir.tensor import Tensor
 from ..passes.prove import prove
 from ..passes.segments import share_starts
-from .adjoints import add_adjoint, prepared
+from .adjoints import add_adjoint, keeping_destinations
 from .backward import Backward
 from .computed import Gradients
 from .identity import without_copy
@@ -66,12 +66,8 @@ def derive(op: Op, arguments: Collection[str], *, keep: bool = True) -> Derived:
 
     Without `keep`, the forward has already run, so the backward op gets no residuals.
     """
-    op = prepared(share_starts(prove(op)))
-    found = sources(op)
-    reached = {
-        name: tuple(r.name for r in op.results if name in found.get(r.tensor.ref.name, ()))
-        for name in arguments
-    }
+    op = rewrite_steps(share_starts(prove(op)), keeping_destinations)
+    reached = results_reached(op, arguments)
     builder = Builder.of(op)
     active = [name for name in arguments if reached[name]]
     # The backward op runs only if some gradient is wanted, so a single one needs no flag.
@@ -83,13 +79,13 @@ def derive(op: Op, arguments: Collection[str], *, keep: bool = True) -> Derived:
     back = Gradients(op, builder, wanted, coming)
     signature = Signature(back, wanted, coming)
     adjoints: list[tuple[Step, list[Statement]]] = []
-    for back.step in reversed(op.steps):
-        back.reach.step = back.step
-        if any(back.shares.get(tensor.name) for tensor in back.step.outputs):
+    for step in reversed(op.steps):
+        if any(back.shares.get(tensor.name) for tensor in step.outputs):
+            back.step = back.reach.step = step
             builder.program = []
-            add_adjoint(back.step.sink, back.step, back)
+            add_adjoint(step.sink, step, back)
             back.reach.follow_moves()
-            adjoints.append((back.step, builder.program))
+            adjoints.append((step, builder.program))
 
     shares = {name: back.shares.get(name, []) for name in arguments}
     passed_on = {}
@@ -107,9 +103,8 @@ def derive(op: Op, arguments: Collection[str], *, keep: bool = True) -> Derived:
     plain, call = signature.backward([s for _, own in adjoints for s in own], results, None)
     backward, keeper = replace(plain, recomputing=plain), None
     if len(plain.args) > MAX_ARGUMENTS:
-        text = (
-            f"its backward would take {len(plain.args)} arguments, but torch allows {MAX_ARGUMENTS}"
-        )
+        count = len(plain.args)
+        text = f"its backward would take {count} arguments, but torch allows {MAX_ARGUMENTS}"
         raise Mistake(op.location, text, "pass or return tensors together, as a Tensor[]")
     if keep:
         residuals = Residuals(op, builder, adjoints)

@@ -26,7 +26,6 @@ from ..ir.common_steps import (
 )
 from ..ir.dependence import flows, smooth_leaves
 from ..ir.expr import Expr, Kind, node, substituter
-from ..ir.graph import Op
 from ..ir.sinks import Direction, Measure, MoveRuns
 from ..ir.step import Function, Move, Sink, Step
 from ..ir.tensor import Role
@@ -35,20 +34,17 @@ from .backward import Backward
 from .run_forms import follow_each_other, whole_segments
 
 
-def prepared(op: Op) -> Op:
-    """With each partition of floats noting where its elements go, which its adjoint needs."""
-    builder = Builder.of(op)
-    for step in op.program:
-        if isinstance(step, Step) and isinstance(sink := step.sink, sinks.Partition):
-            targets = (*step.writes, *(move.target for move in sink.copies))
-            floating = p.either(*dict.fromkeys(t.when for t in targets if t.is_floating))
-            lacking = p.negation(sink.destinations.when) if sink.destinations else p.TRUE
-            if not sink.spare and p.FALSE not in (floating, lacking):
-                when = jointly(step.when, floating, lacking)
-                spare = builder.temporary("destinations_", sink.elements, when)
-                step = replace(step, sink=replace(sink, spare=spare))
-        builder.program.append(step)
-    return builder.finish(op)
+def keeping_destinations(builder: Builder, step: Step) -> list[Step]:
+    """Has a partition of floats note where its elements go, which its adjoint needs."""
+    if not isinstance(sink := step.sink, sinks.Partition) or sink.spare:
+        return [step]
+    targets = (*step.writes, *(move.target for move in sink.copies))
+    floating = p.either(*dict.fromkeys(t.when for t in targets if t.is_floating))
+    lacking = p.negation(sink.destinations.when) if sink.destinations else p.TRUE
+    if p.FALSE in (floating, lacking):
+        return [step]
+    spare = builder.temporary("destinations_", sink.elements, jointly(step.when, floating, lacking))
+    return [replace(step, sink=replace(sink, spare=spare))]
 
 
 @singledispatch

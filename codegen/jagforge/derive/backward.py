@@ -16,11 +16,11 @@ from ..ir.common_steps import new_starts, scan_lengths, sum_of_tensors
 from ..ir.dependence import sources
 from ..ir.expr import Expr, Kind, Rule, node, substituter
 from ..ir.graph import CheckDType, Op
+from ..ir.loops import loop_variables
 from ..ir.sinks import AddUp, Store, Stores
 from ..ir.step import Function, Move, Sink, Step, value_key
 from ..ir.tensor import Role, Tensor
 from ..ir.traverse import mapped
-from ..passes.tables import loop_variables
 from . import conditions as c
 from .reverse import Adjoint
 
@@ -170,9 +170,8 @@ class Backward:
             value = c.where([test for test in needs if test not in exact], adjoint.value)
             store = Store(share, levels, place, value, True, p.both(*exact))
             if tensor.each:
-                store = _among_items(
-                    store, access.load(self.builder, starts, load.args[0].stripped.args[1])
-                )
+                item = load.args[0].stripped.args[1]
+                store = _among_items(store, access.load(self.builder, starts, item))
             levels, rule = safe_levels(store.levels, live, share.when)
             stores.append(replace(mapped(replace(store, levels=()), rule), levels=levels))
         return stores
@@ -204,9 +203,7 @@ def _among_items(store: Store, start: Expr) -> Store:
         return replace(store, place=place)
     var = p.index(f"{column.name}entry_", column.stop)
     rule = substituter({column.name: var})
-    return Store(
-        store.target, (*store.levels, var), rule(place), rule(store.value), True, store.condition
-    )
+    return replace(store, levels=(*store.levels, var), place=rule(place), value=rule(store.value))
 
 
 def safe_levels(

@@ -10,6 +10,7 @@ from ..ir.analysis import jointly, root_name, variables
 from ..ir.builder import Builder
 from ..ir.expr import Expr, rewriter
 from ..ir.graph import Op
+from ..ir.loops import common_prefix
 from ..ir.sinks import Require, Store, Stores
 from ..ir.tensor import Tensor
 from ..ir.traverse import mapped
@@ -37,7 +38,7 @@ class Gradients(Backward):
         if not seeds:
             return
         comes = [jointly(self.step.when, store.when, grad.when) for store, grad in seeds]
-        always = c.common([p.conjuncts(when) for when in comes])
+        always = common_prefix([p.conjuncts(when) for when in comes])
         for (store, grad), when in zip(seeds, comes, strict=True):
             live = c.extended(p.conjuncts(when)[len(always) :], store.condition)
             live = c.extended(live, self.reach.reached(store.target, store.place, grad.when))

@@ -9,6 +9,7 @@ from itertools import takewhile
 from ..ir import primitives as p
 from ..ir.analysis import is_not_empty, select
 from ..ir.expr import Expr, Kind
+from ..ir.loops import common_prefix
 
 Conditions = tuple[Expr, ...]
 
@@ -30,11 +31,6 @@ def where(conditions: Sequence[Expr], value: Expr) -> Expr:
     return value
 
 
-def common(each: Sequence[Conditions]) -> Conditions:
-    alike = takewhile(lambda tests: len(set(tests)) == 1, zip(*each, strict=False))
-    return tuple(tests[0] for tests in alike)
-
-
 def before(conditions: Conditions, var: Expr) -> Conditions:
     return tuple(takewhile(lambda test: var.name not in test.names, conditions))
 
@@ -44,7 +40,7 @@ def _exact_part(conditions: Iterable[Expr]) -> Expr:
 
 
 def any_of(each: Sequence[Conditions]) -> Conditions:
-    prefix = common(each)
+    prefix = common_prefix(each)
     rests = list(dict.fromkeys(conditions[len(prefix) :] for conditions in each))
     rests = [a for a in rests if not any(set(b) < set(a) for b in rests)]
     if len(rests) == 1:

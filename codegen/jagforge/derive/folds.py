@@ -16,16 +16,13 @@ def unrolled(fold: Expr, slope: Callable[[Expr, Expr], Expr]) -> Expr:
 
     def in_iteration(value: Expr, at: Expr) -> Expr:
         earlier = p.index(f"{at.name}before_", at)
-        so_far = node(
-            p.FOLD, fold.kind, first, substitute(body, {var.name: earlier}), state, earlier
-        )
+        step = substitute(body, {var.name: earlier})
+        so_far = node(p.FOLD, fold.kind, first, step, state, earlier)
         return substitute(value, {var.name: at, state.name: _constant(so_far)})
 
     def carried(value: Expr, after: Expr) -> Expr:
-        product, later = (
-            p.name(f"{state.name}rate_", fold.kind),
-            p.index(f"{var.name}later_", var.stop),
-        )
+        product = p.name(f"{state.name}rate_", fold.kind)
+        later = p.index(f"{var.name}later_", var.stop)
         factor = p.choice(p.test(p.GT, later, after), in_iteration(rate, later), p.const(1.0))
         total = node(p.FOLD, fold.kind, p.const(1.0), p.mul(product, factor), product, later)
         return p.mul(_constant(total), value)

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from ..ir import primitives as p
 from ..ir.algebra import all_same
 from ..ir.analysis import is_dense, root_name
 from ..ir.graph import Statement
-from ..ir.sinks import Store, Stores
+from ..ir.sinks import Store, stores_of
 from ..ir.step import Step
 from ..ir.tensor import Tensor
 
@@ -19,15 +18,13 @@ def without_copy(
 ) -> str | None:
     """Takes the copy out of `adjoint`, if the share is one. Returns whose gradient it copied."""
     for at, step in enumerate(adjoint):
-        if not (isinstance(step, Step) and isinstance(step.sink, Stores)):
-            continue
-        stores = [store for store in step.sink.stores if store.target.name == share.name]
-        if len(stores) != 1 or len(step.sink.stores) == 1:
+        stores = stores_of(step)
+        own = [store for store in stores if store.target.name == share.name]
+        if len(own) != 1 or len(stores) == 1:
             continue
         for result, gradient in upstream.items():
-            if _copies(stores[0], gradient):
-                rest = tuple(item for item in step.sink.items if item is not stores[0])
-                adjoint[at] = replace(step, sink=Stores(rest))
+            if isinstance(step, Step) and _copies(own[0], gradient):
+                adjoint[at] = step.without([own[0].target])
                 return result
     return None
 

@@ -55,9 +55,8 @@ def live_part(
         must_run = defines or not contents.isdisjoint(statement.proves)
         kept = [tensor for tensor in wanted if can_keep(tensor)]
         if isinstance(statement.sink, Stores):
-            stores = (
-                s for s in statement.sink.stores if s.target in wanted and s.target not in kept
-            )
+            computed = [tensor for tensor in wanted if tensor not in kept]
+            stores = (store for store in statement.sink.stores if store.target in computed)
             own = replace(statement, sink=Stores(tuple(stores)))
         elif must_run or kept != wanted:
             # A backward op that needs a step's integers should not need the floats beside them.

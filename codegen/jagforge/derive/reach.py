@@ -26,7 +26,7 @@ from ..ir.builder import Builder
 from ..ir.dependence import flows
 from ..ir.expr import FLOATS, Expr, Kind, node, rewrite, walk
 from ..ir.graph import Op
-from ..ir.sinks import Store, Stores
+from ..ir.sinks import Store, stores_of
 from ..ir.step import Step
 from ..ir.tensor import Tensor
 from .adjoints import add_adjoint
@@ -106,8 +106,8 @@ class Reach(Backward):
     def _written_places(self, tensor: Tensor) -> set[Expr]:
         """A read at such a place, in all iterations of its loops, covers all that was written."""
         everywhere = [p.index(f"{at}_", size) for at, size in enumerate(tensor.shape)]
-        sinks = (step.sink for step in self.op.steps if isinstance(step.sink, Stores))
-        own = [s.place for sink in sinks for s in sink.stores if s.target.name == tensor.name]
+        stores = (store for step in self.op.steps for store in stores_of(step))
+        own = [store.place for store in stores if store.target.name == tensor.name]
         return set(map(_canonical, [p.at(everywhere, tensor.shape), *(own if not own[1:] else ())]))
 
 

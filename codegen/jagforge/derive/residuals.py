@@ -10,11 +10,12 @@ from ..ir.analysis import needed
 from ..ir.builder import Builder
 from ..ir.expr import Expr
 from ..ir.graph import Op, Result, Statement
-from ..ir.sinks import Store, Stores
+from ..ir.loops import loop_variables
+from ..ir.sinks import Store, Stores, stores_of
 from ..ir.step import Step
 from ..ir.tensor import Role, Tensor
-from ..ir.traverse import mapped
-from ..passes.tables import is_loop, loop_variables, pinned, replacing, table_of
+from ..ir.traverse import mapped, replacing
+from ..passes.tables import is_loop, pinned, table_of
 from .backward import standalone
 
 
@@ -26,7 +27,7 @@ class Residuals:
         self.forward = list(op.program)
         self.adjoint: list[Statement] = []
         self.kept: list[Tensor] = []  # which the backward op gets, as its last arguments
-        self._tables: set[str] = set()
+        self._sums: set[str] = set()
         self._gradients = builder.tensors.keys() - op.tensors.keys()
         for step, own in adjoints:
             self.adjoint += self._with_tables(step, own) if isinstance(step.sink, Stores) else own
@@ -35,13 +36,13 @@ class Residuals:
         assert isinstance(step.sink, Stores)
         stores, tables = step.sink.stores, list[Store]()
         while True:
-            values = [s.value for a in adjoint if isinstance(a, Step) for s in _stores_of(a)]
+            values = [store.value for statement in adjoint for store in stores_of(statement)]
             # A table cannot be read in the step that fills it, so the outer loops go first.
             candidates = sorted(self._candidates(values, stores), key=lambda c: -c[0].depth)
             for value, when in candidates:
                 if table := table_of(self.builder, value, p.both(step.when, when)):
                     tables.append(table.store)
-                    self._tables.add(table.store.target.name)
+                    self._sums.add(table.store.target.name)
                     adjoint = list(mapped(tuple(adjoint), replacing(value, table.load)))
                     break
             else:
@@ -52,7 +53,7 @@ class Residuals:
 
     def _candidates(self, values: list[Expr], stores: list[Store]) -> Iterator[tuple[Expr, Expr]]:
         """Loops that need no gradient, each with when the forward can run it."""
-        fixed, later = pinned(*values), self._gradients | self._tables
+        fixed, later = pinned(*values), self._gradients | self._sums
         pending = list(values)
         for expr in pending:
             if is_loop(expr) and expr not in fixed and expr.names.isdisjoint(later):
@@ -64,11 +65,14 @@ class Residuals:
             pending += (e for e in expr.operands if e.has_loop and e not in pending)
 
     def can_keep(self, tensor: Tensor) -> bool:
-        """One with facts would have to be checked again, which costs as much as making it. Nor
-        does every call return a tensor for the sake of the few that fill it with integers."""
+        """Whether the backward op should get the tensor, rather than compute it again.
+
+        One with facts would have to be checked again, which costs as much as making it. Integers
+        that only some calls compute are not worth a further result in every call.
+        """
         if tensor.role is Role.TEMPORARY and tensor.shape[0].op is p.IF and not tensor.is_floating:
             return False
-        small = len(tensor.shape) == 1 or tensor.name in self._tables
+        small = len(tensor.shape) == 1 or tensor.name in self._sums
         return (small or tensor.role is Role.RESULT) and tensor.name not in self.builder.contents
 
     def keeper(self) -> Op | None:
@@ -80,7 +84,7 @@ class Residuals:
         if not own:
             return None
         program = mapped(tuple(self.forward), lambda e: e, lambda t: own.get(t.name, t))
-        tables = {name: self.builder.tensors[name] for name in sorted(self._tables)}
+        tables = {name: self.builder.tensors[name] for name in sorted(self._sums)}
         return replace(
             self.op,
             name=f"_keep__{self.op.name}",
@@ -95,7 +99,3 @@ class Residuals:
             reference=None,
             returns_list=False,
         )
-
-
-def _stores_of(step: Step) -> list[Store]:
-    return step.sink.stores if isinstance(step.sink, Stores) else []

@@ -16,6 +16,7 @@ from ..ir import arithmetic as ar
 from ..ir import primitives as p
 from ..ir.analysis import is_not_empty, select, variables
 from ..ir.expr import FLOATS, Expr, Kind, walk
+from ..ir.loops import common_prefix
 from . import conditions as c
 from .conditions import Conditions
 from .folds import unrolled
@@ -52,7 +53,7 @@ def _is_optional(expr: Expr) -> bool:
 def _merged(parts: Sequence[Adjoint]) -> Adjoint:
     if len(parts) == 1:
         return parts[0]
-    needs = c.common([part.needs for part in parts])
+    needs = common_prefix([part.needs for part in parts])
     value = reduce(p.add, (c.where(part.needs[len(needs) :], part.value) for part in parts))
     return Adjoint(value, c.any_of([part.live for part in parts]), needs)
 
@@ -123,11 +124,9 @@ class Reverse:
         first = p.reduce(p.LEAST, select(reaches, position, p.const(math.inf, term.kind)), var)
         if term.kind is Kind.REAL:
             length = p.sub(var.stop, var.start)
-            words = (
-                f"the gradient of a {extreme.value} takes {_MOST_ROWS} terms at most, not ",
-                length,
-            )
-            self.checks.append((ar.check(p.test(p.LE, length, p.const(_MOST_ROWS)), *words), live))
+            text = f"the gradient of a {extreme.value} takes {_MOST_ROWS} terms at most, not "
+            fits = p.test(p.LE, length, p.const(_MOST_ROWS))
+            self.checks.append((ar.check(fits, text, length), live))
         return p.test(p.EQ, position, first)
 
 

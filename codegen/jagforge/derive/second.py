@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..ir import primitives as p
-from ..ir.dependence import sources
+from ..ir.dependence import results_reached, sources
 from ..ir.expr import Expr
 from ..ir.formula import (
     ON_DEMAND,
@@ -43,17 +43,13 @@ def _passed(op: Op, argument: Argument) -> Expr:
 def _on_demand(backward: Op, constant: set[str]) -> list[Gradient]:
     plain = backward.recomputing
     assert plain is not None
-    found = sources(plain)
-    reached = {
-        name: tuple(r.name for r in plain.results if name in found.get(r.tensor.ref.name, ()))
-        for name in (tensor.name for tensor in plain.tensor_args if tensor.name not in constant)
-    }
+    varying = (tensor.name for tensor in plain.tensor_args if tensor.name not in constant)
+    reached = results_reached(plain, varying)
     names = [name for name in reached if reached[name]]
     arguments = tuple(_passed(plain, argument) for argument in plain.args)
     upstream = tuple(Upstream(result.name) for result in plain.results)
-    call = Apply(
-        ON_DEMAND, (Constant(repr(backward.name)), arguments, upstream, tuple(map(Wanted, names)))
-    )
+    wanted = tuple(map(Wanted, names))
+    call = Apply(ON_DEMAND, (Constant(repr(backward.name)), arguments, upstream, wanted))
     return [Gradient(name, Item(call, at), stated=reached[name]) for at, name in enumerate(names)]
 
 
@@ -73,9 +69,8 @@ def _transposed(op: Op, backward: Op, constant: set[str]) -> list[Gradient] | No
             own: Formula = _passed(backward, argument)
             if argument.name in hollow:
                 share = directions.get(argument.name)
-                own = Apply(
-                    "direction", (own, Upstream(share, True) if share else Constant("None"))
-                )
+                coming = Upstream(share, True) if share else Constant("None")
+                own = Apply("direction", (own, coming))
             args.append(own)
         return OpCall(op.name, tuple(args))
 

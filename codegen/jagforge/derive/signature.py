@@ -94,20 +94,15 @@ class Signature:
         # An argument's type is passed in its place if even a second derivative needs no more.
         hollow = {a.name for a in recomputing.args if a.hollow} if recomputing else None
         entries = [self._argument(arg, live.contents, hollow) for arg in op.args]
-        entries += [
-            (Argument(t.name, "SymInt[]"), p.name(t.name, Kind.INTS))
-            if t.count
-            else (Argument(t.name, "SymInt"), p.size_named(t.name))
-            for t in self.sizes
-        ]
+        for total in self.sizes:
+            if total.count:
+                entries.append((Argument(total.name, "SymInt[]"), p.name(total.name, Kind.INTS)))
+            else:
+                entries.append((Argument(total.name, "SymInt"), p.size_named(total.name)))
         entries += [(_declared(g), Upstream(name, g.optional)) for name, g in self.upstream.items()]
-        entries += [
-            (
-                _declared(marks),
-                Apply("reached", (Upstream(name, True), Upstream(name, marks.optional))),
-            )
-            for name, marks in self.marks.items()
-        ]
+        for name, marks in self.marks.items():
+            coming = (Upstream(name, True), Upstream(name, marks.optional))
+            entries.append((_declared(marks), Apply("reached", coming)))
         if flags:
             entries.append((Argument(self.bits.name, "int"), Apply("bits", (*map(Wanted, flags),))))
         entries += [(_declared(tensor), Saved(tensor.name)) for tensor in kept]
@@ -183,13 +178,11 @@ def _own(tensor: Tensor, is_kept: bool) -> Tensor:
     """What the forward writes is an argument or a temporary here."""
     if tensor.role is Role.ARGUMENT or tensor.item_of:
         return tensor
-    if not is_kept:
-        return replace(standalone(tensor), role=Role.TEMPORARY)
-    return replace(standalone(tensor), role=Role.ARGUMENT)
+    return replace(standalone(tensor), role=Role.ARGUMENT if is_kept else Role.TEMPORARY)
 
 
 def _declared(tensor: Tensor) -> Argument:
-    return Argument(tensor.name, "Tensor[]" if tensor.is_list else "Tensor" + "?" * tensor.optional)
+    return Argument(tensor.name, tensor.schema_type)
 
 
 def _expect(tensor: Tensor, model: Tensor, must_come: bool) -> list[Statement]:
@@ -199,15 +192,14 @@ def _expect(tensor: Tensor, model: Tensor, must_come: bool) -> list[Statement]:
     def check(holds: Expr, what: str) -> Expr:
         return ar.check(holds, f"{tensor.name} does not have the {what} of {model.name}")
 
-    present = p.test(p.GIVEN, tensor.whole) if tensor.optional else p.TRUE
+    present = tensor.present
     if tensor.optional:
         agrees = p.choice(present, model.when, p.negation(model.when) if must_come else p.TRUE)
         found.append(Check(check(agrees, "presence")))
     item = node(p.ITEM, Kind.TENSOR, tensor.whole, each) if each else tensor.whole
     if each:
-        found.append(
-            Check(check(p.test(p.EQ, p.measure(p.COUNT, tensor.whole), each.stop), "length"))
-        )
+        count = p.measure(p.COUNT, tensor.whole)
+        found.append(Check(check(p.test(p.EQ, count, each.stop), "length")))
     like, checks = tensor.like and tensor.like.whole, []
     if like and tensor.like:
         like = node(p.ITEM, Kind.TENSOR, like, each) if each and tensor.like.is_list else like
@@ -233,4 +225,4 @@ def _expect(tensor: Tensor, model: Tensor, must_come: bool) -> list[Statement]:
         rank = p.add(rank, dim.stop)
     checks += [check(p.test(p.EQ, p.measure(p.DIM, item), rank), "shape"), *sizes]
     found.append(Check(p.choice(present, p.both(*checks), p.TRUE), each))
-    return found + [Split(tensor)] * tensor.packed
+    return [*found, Split(tensor)] if tensor.packed else found

@@ -36,14 +36,8 @@ def same_dtype(a: Tensor, b: Tensor) -> bool:
     return (x.item_of or x) is (y.item_of or y) or (len(x.dtypes) == 1 and x.dtypes == y.dtypes)
 
 
-def _rows_source(tensor: Tensor) -> Tensor:
-    """The argument whose dimensions `...` stands for."""
-    like = tensor.like
-    return _rows_source(like) if like and like.trailing else tensor.item_of or tensor
-
-
 def same_rows(a: Tensor, b: Tensor) -> bool:
-    return a.trailing == b.trailing and (not a.trailing or _rows_source(a) is _rows_source(b))
+    return a.trailing == b.trailing and (not a.trailing or a.rows_source is b.rows_source)
 
 
 class Fitting:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from .. import dtypes
@@ -12,6 +13,7 @@ from .algebra import same
 from .analysis import passed, unused_name
 from .expr import FLOATS, NON_NEGATIVE, Expr, Kind, node, walk_with_facts
 from .graph import Bind, Check, Op, Statement, Total
+from .step import Step
 from .tensor import Contents, Role, Tensor
 from .traverse import exprs_in
 
@@ -84,3 +86,12 @@ class Builder:
         sizes = p.name(self.unused("sizes_"), Kind.INTS, NON_NEGATIVE)
         self.program.append(Bind(sizes.name, p.choice(when, size, p.ZERO), each))
         return self.passed(ar.total(sizes, text))
+
+
+def rewrite_steps(op: Op, rewrite: Callable[[Builder, Step], Iterable[Statement]]) -> Op:
+    """With what `rewrite` gives in place of each step, after anything that it adds meanwhile."""
+    builder = Builder.of(op)
+    for statement in op.program:
+        new = list(rewrite(builder, statement)) if isinstance(statement, Step) else [statement]
+        builder.program += new
+    return builder.finish(op)

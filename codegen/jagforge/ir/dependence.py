@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from . import primitives as p
 from .algebra import same
@@ -23,7 +23,8 @@ def smooth_leaves(*roots: Expr) -> Iterator[Expr]:
         expr = pending.pop()
         if expr.kind in FLOATS and expr.op is not p.DETACH and expr not in seen:
             seen.add(expr)
-            yield from [expr] * (expr.op in (p.LOAD, p.NAME))
+            if expr.op in (p.LOAD, p.NAME):
+                yield expr
             pending += expr.operands
 
 
@@ -49,12 +50,20 @@ def sources(op: Op) -> dict[str, frozenset[str]]:
     return found
 
 
+def results_reached(op: Op, arguments: Iterable[str]) -> dict[str, tuple[str, ...]]:
+    """For each of these arguments, the results that depend on it."""
+    found = sources(op)
+    return {
+        name: tuple(r.name for r in op.results if name in found.get(r.tensor.ref.name, ()))
+        for name in arguments
+    }
+
+
 def lists_of_length(op: Op, count: Expr) -> frozenset[str]:
     lengths = {t.name: t.each.stop for t in op.tensors.values() if t.each and t.is_list}
     bound = {s.name: s.each.stop for s in op.program if isinstance(s, Bind) and s.each}
-    return frozenset(
-        n for n, size in (lengths | bound | {**op.lengths}).items() if same(size, count)
-    )
+    lengths |= {**bound, **op.lengths}
+    return frozenset(name for name, size in lengths.items() if same(size, count))
 
 
 def is_itemwise(op: Op, count: Expr) -> bool:
@@ -76,11 +85,9 @@ def is_itemwise(op: Op, count: Expr) -> bool:
             return is_item(expr.args[0]) or expr.args[0].op is p.COUNT
         return not any(is_item(e) or _names_any(e, lists | count.reads) for e in expr.operands)
 
-    own = (
-        s for s in op.program if isinstance(s, Step | Check) or (isinstance(s, Bind) and not s.free)
-    )
-    own = (s for s in own if not isinstance(s, Check) or simplified(s.value).can_fail)
-    values = [e for s in own for e in (s.body if isinstance(s, Step) else [s.value])]
+    values = [expr for step in op.steps for expr in step.body]
+    values += [s.value for s in op.program if isinstance(s, Bind) and not s.free]
+    values += [s.value for s in op.program if isinstance(s, Check) and simplified(s.value).can_fail]
     values += [size for tensor in op.tensors.values() for size in tensor.shape]
     operands = [e for step in op.steps for e in (step.when, *exprs_in(step.sink))]
     loops = (step for step in op.steps if any(map(is_item, step.all_levels)))
@@ -92,22 +99,19 @@ def is_itemwise(op: Op, count: Expr) -> bool:
 
 
 def _names_any(expr: Expr, names: frozenset[str]) -> bool:
-    return (
-        expr.stripped.op is p.NAME
-        and expr.stripped.kind is not Kind.TENSOR
-        and expr.stripped.name in names
-    )
+    name = expr.stripped
+    return name.op is p.NAME and name.kind is not Kind.TENSOR and name.name in names
 
 
 def left_out(op: Op) -> list[tuple[str, str]]:
     """Each argument and result with a derivative between them that `backward` does not give."""
-    given, found = {gradient.argument: gradient for gradient in op.gradients}, sources(op)
+    given = {gradient.argument: gradient for gradient in op.gradients}
+    stated = (tensor.name for tensor in op.tensor_args if tensor.name not in op.to_derive)
     return [
-        (tensor.name, result.name)
-        for tensor in op.tensor_args
-        for result in op.results
-        if tensor.name in found.get(result.tensor.ref.name, ()) and tensor.name not in op.to_derive
-        if not (own := given.get(tensor.name)) or own.leaves_out(result.name)
+        (name, result)
+        for name, results in results_reached(op, stated).items()
+        for result in results
+        if name not in given or given[name].leaves_out(result)
     ]
 
 

@@ -99,5 +99,5 @@ class Gradient:
         return list(self.stated or dict.fromkeys(used))
 
     def leaves_out(self, result: str) -> bool:
-        """A derived one has every result, but for those that only dead code computes from it."""
+        """Whether a written formula ignores the gradient of a result. A derived one never does."""
         return bool(self.formula) and not self.stated and result not in self.upstreams

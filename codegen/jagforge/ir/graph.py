@@ -72,7 +72,7 @@ class Result:
 
     @property
     def type(self) -> str:
-        return "Tensor[]" if self.tensor.is_list else "Tensor" + "?" * self.tensor.optional
+        return self.tensor.schema_type
 
 
 @dataclass(frozen=True)

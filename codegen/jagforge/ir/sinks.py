@@ -19,7 +19,7 @@ from pathlib import Path
 from . import primitives as p
 from .analysis import checks_of, for_all, is_dense, select
 from .expr import Expr, Kind
-from .step import Move, Reduction, Sink
+from .step import Move, Reduction, Sink, Step
 from .tensor import Tensor
 
 # Computed values
@@ -156,6 +156,12 @@ class Stores(Sink):
     def without(self, targets: Collection[Tensor]) -> Sink:
         kept = (i for i in self.items if isinstance(i, Require) or i.target not in targets)
         return Stores(tuple(kept))
+
+
+def stores_of(statement: object) -> list[Store]:
+    """None, unless it is a step with the sink `Stores`."""
+    sink = statement.sink if isinstance(statement, Step) else None
+    return sink.stores if isinstance(sink, Stores) else []
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,10 @@ class Tensor:
         return self.when is not p.TRUE
 
     @property
+    def schema_type(self) -> str:
+        return "Tensor[]" if self.is_list else "Tensor?" if self.optional else "Tensor"
+
+    @property
     def always_there(self) -> bool:
         """A list is not, as it may be empty."""
         return not (self.optional or self.is_list)
@@ -134,6 +138,11 @@ class Tensor:
     @property
     def dtype_source(self) -> Tensor:
         return self.like.dtype_source if self.like and not self.wide else self
+
+    @property
+    def rows_source(self) -> Tensor:
+        """The argument whose last dimensions its `...` stands for."""
+        return self.like.rows_source if self.like and self.like.trailing else self.item_of or self
 
     @property
     def element_kind(self) -> Kind | None:

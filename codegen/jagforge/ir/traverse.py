@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import is_dataclass, replace
 from typing import Any, TypeVar
 
-from .expr import Expr, Rule
+from .expr import Expr, Rule, rewriter
 from .tensor import Tensor
 
 T = TypeVar("T")
@@ -48,3 +48,7 @@ def mapped(value: T, rule: Rule, retype: Callable[[Tensor], Tensor] = lambda ten
 
     result: T = visit(value)
     return result
+
+
+def replacing(old: Expr, new: Expr) -> Rule:
+    return rewriter(lambda expr: new if expr is old else expr)

@@ -1,17 +1,22 @@
-"""Rewrites each store that adds, so that every place has one iteration that writes it."""
+"""Rewrites each store that adds, so that every place has one iteration that writes it.
+
+`total[b] += x[i]`, for the rows `i` of each segment `b`, becomes `total[b] = sum(x[i] ...)`:
+`inversion.py` finds such forms. `table[ids[i]] += x[i]` has none, so `grouping.py` sorts its
+iterations by place. Stores of several forms into one tensor each fill a part, and a last step adds
+the parts up.
+"""
 
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import reduce
 
 from .. import dtypes
 from ..ir import primitives as p
-from ..ir.builder import Builder
+from ..ir.builder import Builder, rewrite_steps
 from ..ir.common_steps import sum_of_tensors
-from ..ir.expr import Expr, Kind
+from ..ir.expr import Kind
 from ..ir.graph import Op
-from ..ir.sinks import Store, Stores
+from ..ir.sinks import Store, Stores, stores_of
 from ..ir.step import Step
 from ..ir.tensor import Role, Tensor
 from .grouping import Grouping, row_of
@@ -19,21 +24,13 @@ from .inversion import as_write
 
 
 def accumulate(op: Op) -> Op:
-    builder = Builder.of(op)
-    for statement in op.program:
-        sink = statement.sink if isinstance(statement, Step) else None
-        if (
-            isinstance(statement, Step)
-            and isinstance(sink, Stores)
-            and any(s.adds for s in sink.stores)
-        ):
-            _rewrite(builder, statement, sink.stores)
-        else:
-            builder.program.append(statement)
-    return builder.finish(op)
+    return rewrite_steps(op, _without_adds)
 
 
-def _rewrite(builder: Builder, step: Step, stores: list[Store]) -> None:
+def _without_adds(builder: Builder, step: Step) -> list[Step]:
+    stores = stores_of(step)
+    if not any(store.adds for store in stores):
+        return [step]
     by_target: dict[Tensor, list[Store]] = {}
     for store in stores:
         # Integers are grouped, so that the first sum which is too large is the one reported.
@@ -57,9 +54,11 @@ def _rewrite(builder: Builder, step: Step, stores: list[Store]) -> None:
     builder.program.append(replace(step, sink=Stores((*writes, *notes))))
     for grouping in groupings:
         grouping.finish()
-    if sums:
-        title = f"{step.title}: add up its parts"
-        builder.program.append(replace(step, title=title, sink=Stores(tuple(sums)), levels=()))
+    if not sums:
+        return []
+    return [
+        replace(step, title=f"{step.title}: add up its parts", sink=Stores(tuple(sums)), levels=())
+    ]
 
 
 def _merge(stores: list[Store], new: Store) -> None:
@@ -71,8 +70,8 @@ def _merge(stores: list[Store], new: Store) -> None:
     for at, old in enumerate(stores):
         if form(old) == form(new):
             kind = Kind.REAL if Kind.REAL in (old.value.kind, new.value.kind) else Kind.FLOAT
-            values: list[Expr] = [p.convert(store.value, kind) for store in (old, new)]
-            stores[at] = replace(old, value=reduce(p.add, values))
+            total = p.add(p.convert(old.value, kind), p.convert(new.value, kind))
+            stores[at] = replace(old, value=total)
             return
     stores.append(new)
 

@@ -25,8 +25,9 @@ from ..ir.sinks import Elements
 from ..ir.step import Case, Function, Step
 from ..ir.traverse import mapped
 
-_SPARE, _TIMES = 2048, 4  # a rider has at most so many times its carrier's iterations, and so many
-_MOST = 1 << 40
+# A rider may have `_TIMES` as many iterations as its carrier, and `_SPARE` more.
+_SPARE, _TIMES = 2048, 4
+_MOST = 1 << 40  # of the carrier's iterations count for that, so that it cannot overflow
 
 
 @dataclass(frozen=True)
@@ -37,12 +38,12 @@ class _Group:
     carrier: int
 
 
-def _only_checks(statement: Statement) -> bool:
-    return (
-        isinstance(statement, Step)
-        and isinstance(statement.sink, Elements)
-        and not statement.writes
-    )
+def _only_checks(step: Statement) -> bool:
+    return isinstance(step, Step) and isinstance(step.sink, Elements) and not step.writes
+
+
+def _can_carry(step: Step) -> bool:
+    return step.sink.carries and not step.trusts
 
 
 def _passes(check: Expr) -> Expr | None:
@@ -72,11 +73,10 @@ def _groups(program: Sequence[Statement]) -> Iterator[_Group]:
         if _only_checks(statement):
             riders.append(at)
         elif riders and _lets_through(statement) is None:
-            carries = (
-                isinstance(statement, Step) and statement.sink.carries and not statement.trusts
-            )
+            carries = isinstance(statement, Step) and _can_carry(statement)
             *riders, carrier = (*riders, at) if carries else riders
-            yield from [_Group(tuple(riders), carrier)] * bool(riders)
+            if riders:
+                yield _Group(tuple(riders), carrier)
             riders = []
 
 
@@ -93,7 +93,7 @@ def _facts_in(exprs: Sequence[Expr], tensors: set[str]) -> set[Expr]:
 def _without_facts(step: Step, tensors: set[str]) -> Step:
     facts = _facts_in(step.body, tensors)
     users = (e for e in walk(*step.body) if e.op.binds or e.op is p.SEARCH)
-    if not facts or _facts_in(list(users), tensors):  # which would run wild on unchecked data
+    if not facts or _facts_in(list(users), tensors):  # loops and searches need checked data
         return step
 
     def rule(e: Expr) -> Expr:
@@ -154,13 +154,9 @@ def carry_checks(op: Op) -> Op:
             rider = _step_at(program, at)
             fits = p.either(p.negation(rider.when), p.test(p.LE, rider.levels[0].stop, room))
             rides = p.both(rides, fits)
-            unknown = {s.name for s in program[at : group.carrier] if isinstance(s, Bind)}
-            unknown |= {
-                t.name
-                for s in program[at : group.carrier]
-                if isinstance(s, Step)
-                for t in s.outputs
-            }
+            between = program[at : group.carrier]
+            unknown = {s.name for s in between if isinstance(s, Bind)}
+            unknown |= {t.name for s in between if isinstance(s, Step) for t in s.outputs}
             if unknown & rides.reads or any(_relies_on(step, set(rider.proves)) for step in later):
                 break
             flag = p.name(builder.unused("rides_"), Kind.BOOL)
@@ -185,11 +181,10 @@ def _with_riders(carrier: Step, riders: Sequence[tuple[Step, Expr]]) -> Step:
     for (rider, _), first, last in zip(riders, ends, ends[1:], strict=False):
         own = var if first is p.ZERO else p.sub(var, first)
         inside = node(p.CHECKED, Kind.INT, own, p.test(p.BELOW, own, rider.levels[0].stop))
-        function = mapped(
-            rider.functions["compute"].cases, substituter({rider.levels[0].name: inside})
-        )
-        turn = () if last is ends[-1] else (p.test(p.LT, var, last),)
-        cases += [Case((*turn, *case.when), case.checks, {}) for case in function]
+        renumbered = substituter({rider.levels[0].name: inside})
+        function = mapped(rider.functions["compute"].cases, renumbered)
+        in_range = () if last is ends[-1] else (p.test(p.LT, var, last),)
+        cases += [Case((*in_range, *case.when), case.checks, {}) for case in function]
     functions = {**carrier.functions, "validate": Function((var,), tuple(cases))}
     body = [expr for function in functions.values() for expr in function.exprs]
     unproven = _facts_in(body, {name for rider, _ in riders for name in rider.proves})

@@ -11,26 +11,28 @@ from dataclasses import replace
 from ..diagnostics import Mistake
 from ..ir import primitives as p
 from ..ir.analysis import jointly, segment_of
+from ..ir.builder import Builder, rewrite_steps
 from ..ir.common_steps import check_each
 from ..ir.expr import Expr, node, rewriter, substitute
-from ..ir.graph import Op, Statement
+from ..ir.graph import Op
+from ..ir.loops import rows_of_segments
 from ..ir.sinks import Require, Store, Stores, checks_in
 from ..ir.step import Step
 from ..ir.traverse import mapped
 
 
 def split_checks(op: Op) -> Op:
-    program: list[Statement] = []
-    for statement in op.program:
-        if isinstance(statement, Step) and isinstance(sink := statement.sink, Stores):
-            checks = [*filter(None, (_check(statement, *loop) for loop in sink.loops))]
-            program += checks
-            if not sink.stores:
-                continue
-            unguarded = mapped(Stores(tuple(sink.stores)), rewriter(_checked))
-            statement = replace(statement, sink=unguarded, trusts=statement.trusts or bool(checks))
-        program.append(statement)
-    return replace(op, program=tuple(program))
+    return rewrite_steps(op, _split)
+
+
+def _split(_: Builder, step: Step) -> list[Step]:
+    if not isinstance(sink := step.sink, Stores):
+        return [step]
+    checks = [*filter(None, (_check(step, *loop) for loop in sink.loops))]
+    if not sink.stores:
+        return checks
+    unguarded = mapped(Stores(tuple(sink.stores)), rewriter(_checked))
+    return [*checks, replace(step, sink=unguarded, trusts=step.trusts or bool(checks))]
 
 
 def _checked(expr: Expr) -> Expr:
@@ -61,8 +63,6 @@ def _by_element(levels: tuple[Expr, ...], check: Expr) -> tuple[tuple[Expr, ...]
     if levels[0].name in term.reads | segment.table.reads or var.stop.anchored:
         return levels, check
     element = p.index(var.name, table.args[1])
-    # The first is the lesser. Saying so proves it to be in the table wherever the last is.
-    ends = (p.measure(p.MIN, *levels[0].args), levels[0].stop)
-    first, last = (substitute(var.start, {levels[0].name: end}) for end in ends)
+    first, last = rows_of_segments(var, levels[0], *levels[0].args)
     outside = p.either(p.test(p.LT, element, first), p.test(p.GE, element, last))
     return (element,), p.either(outside, substitute(term, {var.name: element}))

@@ -61,11 +61,13 @@ class _Filter:
 
     def counting(self, step: Statement) -> Step | None:
         """The step with its counts taken from the marks, if it has any."""
-        if isinstance(step, Step) and isinstance(step.sink, Stores):
+        if not isinstance(step, Step):
+            return None
+        if isinstance(step.sink, Stores):
             sink = mapped(step.sink, rewriter(self._in_place_of_sum))
             changed = replace(step, sink=sink)
             return changed if self.marks.name in reads(changed) else None
-        if not isinstance(step, Step) or not isinstance(step.sink, SegmentReduce):
+        if not isinstance(step.sink, SegmentReduce):
             return None
         (segment, element), compute = step.levels, step.functions["compute"]
         counts = {

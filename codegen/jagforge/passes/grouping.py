@@ -2,6 +2,12 @@
 
 The iterations note their row and the numbers that they need. A stable partition brings those of
 each row together, and each row then sums its own. No row of data is ever put aside.
+
+    for i: table[ids[i]] += w[i] * x[i]
+
+notes `ids[i]`, `w[i]` and `i`, groups the last two by the first, and ends as
+
+    for r: table[r] = sum(weights[t] * x[picks[t]] for t in segment(starts, r))
 """
 
 from __future__ import annotations
@@ -14,11 +20,12 @@ from ..ir import access
 from ..ir import arithmetic as ar
 from ..ir import primitives as p
 from ..ir.access import View
-from ..ir.analysis import extent_of, implied, is_dense, jointly, needed
+from ..ir.analysis import extent_of, is_dense, jointly, needed
 from ..ir.builder import Builder
 from ..ir.common_steps import new_starts, scan_lengths
 from ..ir.expr import FLOATS, SCALARS, Expr, Kind, node
 from ..ir.graph import Total
+from ..ir.loops import independent
 from ..ir.sinks import Partition, Store, Stores
 from ..ir.step import Function, Step, value_key
 from ..ir.tensor import Tensor
@@ -61,9 +68,8 @@ class Grouping:
         return self.builder.temporary(stem, size, self.when, kind)
 
     def _add(self, title: str, step: Step) -> None:
-        self.builder.program.append(
-            replace(step, title=f"{self.step.title}: {title}", when=self.when)
-        )
+        title = f"{self.step.title}: {title}"
+        self.builder.program.append(replace(step, title=title, when=self.when))
 
     def _stores(self, title: str, *stores: Store) -> None:
         self._add(title, replace(self.step, sink=Stores(stores), levels=()))
@@ -84,13 +90,13 @@ class Grouping:
 
     def _numbered(self, levels: tuple[Expr, ...]) -> tuple[Expr, Expr]:
         """A number of its own for each iteration, which rises with them, and a bound on it."""
-        stated = [v for v in levels if v not in implied(levels, set(levels) - {v})]
+        stated = independent(levels)
         sizes = [size for size in map(extent_of, stated) if size]
         if len(sizes) == len(stated) and sum(not is_dense(var) for var in stated) < 2:
-            count = ar.volume(sizes, "the number of iterations")
-            return p.at(stated or [p.ZERO], sizes or [p.ONE]), self.builder.passed(
-                count, when=self.when
+            count = self.builder.passed(
+                ar.volume(sizes, "the number of iterations"), when=self.when
             )
+            return p.at(stated or [p.ZERO], sizes or [p.ONE]), count
         outer, count = self._numbered(levels[:-1])
         var, lengths = levels[-1], self._temporary("iterations_", count)
         length = ar.choose(p.test(p.LT, *var.args), p.sub(var.stop, var.start), p.ZERO)

@@ -9,7 +9,7 @@ from ..ir.algebra import all_same
 from ..ir.analysis import is_dense
 from ..ir.expr import Expr, rewriter, substitute, walk, walk_with_facts
 from ..ir.graph import Allocate, Op, Statement, reads
-from ..ir.sinks import Elements, Stores
+from ..ir.sinks import Elements, Stores, stores_of
 from ..ir.step import Step, value_key
 from ..ir.tensor import Role, Tensor
 from ..ir.traverse import exprs_in, mapped, tensors_in
@@ -48,8 +48,7 @@ def _definitions(step: Step) -> list[_Definition]:
         compute = step.functions["compute"]
         found = [_Definition(t, step.levels, compute.value(value_key(t))) for t in step.writes]
     else:
-        stores = step.sink.stores if isinstance(step.sink, Stores) else []
-        own = (s for s in stores if not s.adds)
+        own = (store for store in stores_of(step) if not store.adds)
         found = [_Definition(s.target, p.indices_of(s.place), s.value) for s in own]
     return [
         d

@@ -1,4 +1,11 @@
-"""Turns a store that adds into one that writes, where the loops can be made to follow its place."""
+"""Turns a store that adds into one that writes, where the loops can be made to follow its place.
+
+    for i: out[i + 1] += x[i]                  becomes    for j: out[j] = x[j - 1] if j >= 1 ...
+    for i, j in range(i, i + W): out[j] += v   becomes    for j: out[j] = sum(v for i near j)
+    for b, k: out[b] += x[b, k]                becomes    for b: out[b] = sum(x[b, k] for k)
+
+These are `_unshifted`, `_exchanged` and `_summed`, which are tried in that order.
+"""
 
 from __future__ import annotations
 
@@ -10,9 +17,9 @@ from ..ir import primitives as p
 from ..ir.algebra import at_most, gap
 from ..ir.analysis import can_speculate, implied, untested, unused_name
 from ..ir.expr import Expr, Primitive, node, substitute, substituter, walk
+from ..ir.loops import loop_variables
 from ..ir.sinks import Store
-from ..ir.traverse import mapped
-from .tables import loop_variables, replacing
+from ..ir.traverse import mapped, replacing
 
 _SMALL = 1 << 31  # so that no sum of this and a size overflows
 
@@ -41,9 +48,8 @@ def _summed(store: Store) -> Store | None:
     if (dropped := _dropped(store)) is None:
         return None
     kept = tuple(var for var in store.levels if var not in dropped)
-    moved_out = (
-        [v for v in store.levels[store.levels.index(dropped[0]) :] if v in kept] if dropped else []
-    )
+    inner = store.levels[store.levels.index(dropped[0]) :] if dropped else ()
+    moved_out = [var for var in inner if var in kept]
     ends = [end for var in moved_out for end in var.args]
     if any(not can_speculate(end) or end.names & {var.name for var in dropped} for end in ends):
         return None
@@ -84,9 +90,9 @@ def _unshifted(store: Store) -> Store | None:
             continue
         others = [other.stripped for other in indices if other is not index]
         dependent = (*others, *(level for level in store.levels if level is not var))
-        if any(var.name in e.names for e in dependent) or not set(loop_variables(*var.args)) <= set(
-            others
-        ):
+        if any(var.name in e.names for e in dependent):
+            continue
+        if not set(loop_variables(*var.args)) <= set(others):
             continue
         own = p.index(_fresh(store, f"{var.name}_place_"), sizes[place])
         value, inside = undone(own)
@@ -110,11 +116,9 @@ def _fresh(store: Store, stem: str) -> str:
 
 
 def _terms(end: Expr, op: Primitive) -> list[Expr]:
-    return (
-        [t for arm in end.stripped.args for t in _terms(arm, op)]
-        if end.stripped.op is op
-        else [end]
-    )
+    if end.stripped.op is not op:
+        return [end]
+    return [term for arm in end.stripped.args for term in _terms(arm, op)]
 
 
 def _offset(term: Expr, var: Expr) -> Expr | None:
@@ -151,15 +155,13 @@ def _exchanged(store: Store) -> Store | None:
         elif (offset := _offset(term, outer)) is None:
             return None
         else:
-            (lasts if is_start else firsts).append(
-                outer if offset is p.ONE else p.add(outer, p.sub(p.ONE, offset))
-            )
+            end = outer if offset is p.ONE else p.add(outer, p.sub(p.ONE, offset))
+            (lasts if is_start else firsts).append(end)
     firsts = [outer] if firsts == [outer.start, outer] else firsts
     start = reduce(partial(p.measure, p.MAX), firsts)
     stop = reduce(partial(p.measure, p.MIN), lasts)
     across = p.index(_fresh(store, f"{outer.name}_across_"), stop, start)
-    swapped = mapped(
-        replace(store, levels=()), substituter({outer.name: across, inner.name: outer})
-    )
+    exchange = substituter({outer.name: across, inner.name: outer})
+    swapped = mapped(replace(store, levels=()), exchange)
     levels = (*(level for level in store.levels if level is not inner), across)
     return replace(swapped, levels=levels, condition=p.both(*tests, swapped.condition))

@@ -10,9 +10,11 @@ from itertools import takewhile
 from ..ir import primitives as p
 from ..ir.algebra import all_same, same
 from ..ir.analysis import can_speculate, implies, is_dense, jointly, segment_of, variables
-from ..ir.expr import FLOATS, Expr, Kind, Rule, node, rewriter, substitute, substituter, walk
-from ..ir.graph import Op, Statement
-from ..ir.sinks import Clear, Elements, Store, Stores
+from ..ir.builder import Builder, rewrite_steps
+from ..ir.expr import FLOATS, Expr, Kind, Rule, node, rewriter, substituter, walk
+from ..ir.graph import Op
+from ..ir.loops import common_prefix, rows_of_segments
+from ..ir.sinks import Clear, Elements, Store, Stores, stores_of
 from ..ir.step import Function, Step, value_key
 from ..ir.traverse import mapped
 
@@ -20,16 +22,12 @@ _ONCE = p.index("once_", p.ONE)
 
 
 def schedule(op: Op) -> Op:
-    program: list[Statement] = []
-    for statement in op.program:
-        if isinstance(statement, Step) and isinstance(statement.sink, Stores):
-            steps = _schedule_stores(op, statement, statement.sink.stores)
-            program += (_flattened(step) if step.sink.flat else step for step in steps)
-        elif isinstance(statement, Step) and statement.sink.flat:
-            program.append(_flattened(statement))
-        else:
-            program.append(statement)
-    return replace(op, program=tuple(program))
+    def scheduled(_: Builder, step: Step) -> Iterator[Step]:
+        is_general = isinstance(step.sink, Stores)
+        for own in _schedule_stores(op, step) if is_general else [step]:
+            yield _flattened(own) if own.sink.flat else own
+
+    return rewrite_steps(op, scheduled)
 
 
 def _as_one_loop(levels: Sequence[Expr]) -> tuple[Expr, Rule]:
@@ -43,10 +41,8 @@ def _as_one_loop(levels: Sequence[Expr]) -> tuple[Expr, Rule]:
         inside = p.assume(value, p.test(p.BELOW, value, level.stop))
         values[level.name] = p.let(level.name.rstrip("_"), inside)
         rest = p.measure(p.DIV, rest, level.stop)
-    indices, sizes = (
-        tuple(values[level.name] for level in levels),
-        tuple(v.stop for v in levels[1:]),
-    )
+    indices = tuple(values[level.name] for level in levels)
+    sizes = tuple(level.stop for level in levels[1:])
 
     def undivided(e: Expr) -> Expr:
         whole = e.op is p.AT and p.indices_of(e) == indices and all_same(e.args[1::2], sizes)
@@ -67,19 +63,18 @@ def _flattened(step: Step) -> Step:
     return replace(step, levels=(flat,), functions=functions)
 
 
-def _schedule_stores(op: Op, step: Step, stores: list[Store]) -> Iterator[Step]:
+def _schedule_stores(op: Op, step: Step) -> Iterator[Step]:
     """Stores that start with the same loop are one kernel, in which they share their values."""
     nests: dict[Expr, list[Store]] = {}
-    for store in stores:
+    for store in stores_of(step):
         yield from _clearing(op, step, store)
         if not store.levels or not is_dense(store.levels[0]):
             store = replace(store, levels=(_ONCE, *store.levels))
         nests.setdefault(store.levels[0], []).append(store)
     for nest in map(_with_precision, nests.values()):
         when = jointly(step.when, p.either(*dict.fromkeys(store.when for store in nest)))
-        yield _as_elements(replace(step, when=when), nest) or _as_rows(
-            op, replace(step, when=when), nest
-        )
+        own = replace(step, when=when)
+        yield _as_elements(own, nest) or _as_rows(op, own, nest)
 
 
 def _with_precision(stores: list[Store]) -> list[Store]:
@@ -118,20 +113,10 @@ def _fills_in_order(step: Step, store: Store) -> bool:
 
 def _as_rows(op: Op, step: Step, stores: list[Store]) -> Step:
     """The outermost loop takes in the leading ones up to the last that a range depends on."""
-    shared = (
-        v[0]
-        for v in takewhile(
-            lambda v: len(set(v)) == 1, zip(*(s.levels for s in stores), strict=False)
-        )
-    )
-    dense = list(takewhile(is_dense, shared))
+    dense = list(takewhile(is_dense, common_prefix([store.levels for store in stores])))
     loops = [e.args[1] for e in walk(*(store.value for store in stores)) if e.op is p.REDUCE]
-    ranged = {
-        n
-        for v in (*loops, *(v for s in stores for v in s.levels))
-        for end in v.args
-        for n in end.reads
-    }
+    loops += (level for store in stores for level in store.levels)
+    ranged = {name for var in loops for end in var.args for name in end.reads}
     count = max((at for at, level in enumerate(dense, 1) if level.name in ranged), default=1)
     flat, rule = _as_one_loop(dense[:count])
     inner = (mapped(replace(store, levels=store.levels[count:]), rule) for store in stores)
@@ -158,19 +143,13 @@ def _covered(var: Expr) -> tuple[Expr, Expr] | None:
     if is_dense(var):
         return var.start, var.stop
     segment = segment_of(var)
-    if (
-        not segment
-        or var.stop.anchored
-        or variables(segment.table)
-        or segment.number.op is not p.INDEX
-    ):
+    if not segment or segment.number.op is not p.INDEX:
+        return None
+    if var.stop.anchored or variables(segment.table):
         return None
     if (numbers := _covered(segment.number)) is None or numbers[1].low < 0:
         return None
-    # The first is the lesser. Saying so proves it to be in the table wherever the last is.
-    ends = (p.measure(p.MIN, *numbers), numbers[1])
-    first, last = (substitute(var.start, {segment.number.name: end}) for end in ends)
-    return first, last
+    return rows_of_segments(var, segment.number, *numbers)
 
 
 def _clearing(op: Op, step: Step, store: Store) -> Iterator[Step]:
@@ -178,9 +157,8 @@ def _clearing(op: Op, step: Step, store: Store) -> Iterator[Step]:
     target, kept = store.target.while_written(step.when), (p.ZERO, p.ZERO)
     first, *others = indices = [index.stripped for index in p.indices_of(store.place)]
     sizes = store.place.args[1::2] if store.place.op is p.AT else ()
-    distinct = len(set(indices)) == len(indices) and all(
-        i.op in (p.INDEX, p.COLUMN) for i in indices
-    )
+    are_variables = all(index.op in (p.INDEX, p.COLUMN) for index in indices)
+    distinct = are_variables and len(set(indices)) == len(indices)
     whole_rows = distinct and all(
         is_dense(i) and same(i.stop, n) and i.name not in first.names
         for i, n in zip(others, sizes, strict=True)

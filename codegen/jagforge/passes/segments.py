@@ -1,4 +1,4 @@
-"""Scans lengths once, however many loops are taken so many at a time."""
+"""Scans a tensor of lengths once, however many loops need its segments."""
 
 from __future__ import annotations
 

@@ -1,8 +1,12 @@
-"""Puts a reduction into a small temporary where the loops around it would repeat it."""
+"""Puts a reduction into a small temporary where the loops around it would repeat it.
+
+In `out[i, j] = x[i, j] / sum(x[k, j] for k in N)`, the sum does not depend on `i`. It cannot be
+hoisted, as the loop over `j` lies inside that over `i`, so a step before computes it for each `j`.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from .. import dtypes
@@ -15,15 +19,15 @@ from ..ir.analysis import (
     root_name,
     segment_of,
     untested,
-    variables,
 )
-from ..ir.builder import Builder
-from ..ir.expr import FLOATS, Expr, Kind, node, rewriter, walk
+from ..ir.builder import Builder, dtype_for, rewrite_steps
+from ..ir.expr import FLOATS, Expr, Kind, node, walk
 from ..ir.graph import Op
-from ..ir.sinks import Store, Stores
+from ..ir.loops import independent, loop_variables
+from ..ir.sinks import Store, Stores, stores_of
 from ..ir.step import Step
 from ..ir.tensor import Role, Tensor
-from ..ir.traverse import mapped
+from ..ir.traverse import mapped, replacing
 
 _ORDERS = (p.EQ, p.NE, p.LT, p.LE, p.GT, p.GE)
 
@@ -38,10 +42,6 @@ def is_loop(expr: Expr) -> bool:
     return expr.op is p.REDUCE and expr.kind in FLOATS and expr.args[1].op is p.INDEX
 
 
-def loop_variables(*roots: Expr) -> list[Expr]:
-    return [var for var in variables(*roots) if var.op is p.INDEX]
-
-
 def pinned(*roots: Expr) -> set[Expr]:
     """Extremes that are compared with their own terms. Two kernels may round a term differently."""
     tests = (e for e in walk(*roots) if e.op in _ORDERS and e.inexact)
@@ -49,14 +49,14 @@ def pinned(*roots: Expr) -> set[Expr]:
     return {a for a, b in pairs if is_loop(a) and a.args[0].plain is b.plain}
 
 
-def given(*roots: Expr) -> Expr:
+def _given(*roots: Expr) -> Expr:
     """That the optional values are present which the expressions read with no test."""
     return p.both(*(p.test(p.GIVEN, o) for o in sorted(untested(*roots), key=lambda o: o.name)))
 
 
 def _type(builder: Builder, value: Expr, shape: tuple[Expr, ...], when: Expr) -> Tensor | None:
     """Numbers are kept as doubles, and rows in the precision of those that they come from."""
-    table = Tensor("", (dtypes.BY_NAME["float64"],), shape, Role.TEMPORARY, when)
+    table = Tensor("", (dtype_for(Kind.FLOAT),), shape, Role.TEMPORARY, when)
     if not value.column:
         return table
     loads = (e for e in walk(value) if e.op is p.LOAD and e.column)
@@ -70,7 +70,7 @@ def _type(builder: Builder, value: Expr, shape: tuple[Expr, ...], when: Expr) ->
 def table_of(builder: Builder, value: Expr, when: Expr) -> Table | None:
     """For a number in each iteration, or a row for each segment. Anything larger gets none."""
     levels = loop_variables(value)
-    stated = [v for v in levels if v not in implied(levels, set(levels) - {v})]
+    stated = independent(levels)
     sizes = [size for size in map(extent_of, stated) if size]
     column = [value.column] if value.column else []
     if len(sizes) < len(stated) or sum(not is_dense(v) for v in stated) > 1:
@@ -78,7 +78,7 @@ def table_of(builder: Builder, value: Expr, when: Expr) -> Table | None:
     if column and not (all(map(is_dense, levels)) and segment_of(value.args[1])):
         return None
     shape = (*sizes, *(c.stop for c in column)) or (p.ONE,)
-    when = jointly(when, given(value))
+    when = jointly(when, _given(value))
     if (tensor := _type(builder, value, shape, when)) is None:
         return None
     tensor = replace(tensor, name=builder.unused(f"{value.value}_"))
@@ -101,18 +101,13 @@ def _repeated(store: Store) -> Iterator[Expr]:
         needs = [var.name in expr.names for var in around]
         if is_loop(expr) and needs != sorted(needs, reverse=True):
             yield expr
-        if is_loop(expr):  # what it does not need is hoisted out of
+        if is_loop(expr):  # it will be hoisted out of the loops that it does not need
             around = (*(var for var in around if var.name in expr.names), expr.args[1])
         pending += [(operand, around) for operand in expr.operands]
 
 
-def replacing(old: Expr, new: Expr) -> Callable[[Expr], Expr]:
-    return rewriter(lambda expr: new if expr is old else expr)
-
-
 def _tabulated(builder: Builder, step: Step) -> Iterator[Step]:
-    while isinstance(step.sink, Stores):
-        stores: Sequence[Store] = step.sink.stores
+    while stores := stores_of(step):
         fixed = pinned(*(store.value for store in stores))
         for value in (e for s in stores for e in _repeated(s) if not e.anchored and e not in fixed):
             users = (store.when for store in stores if value in walk(store.value))
@@ -130,9 +125,4 @@ def _tabulated(builder: Builder, step: Step) -> Iterator[Step]:
 
 
 def tabulate(op: Op) -> Op:
-    builder = Builder.of(op)
-    for statement in op.program:
-        builder.program += (
-            _tabulated(builder, statement) if isinstance(statement, Step) else [statement]
-        )
-    return builder.finish(op)
+    return rewrite_steps(op, _tabulated)

@@ -15,6 +15,7 @@ from ...ir.access import View
 from ...ir.algebra import all_same, same
 from ...ir.analysis import extent_of, implied, is_dense, root_name, untested
 from ...ir.expr import INTEGERS, NUMBERS, SCALARS, Expr, Kind, walk
+from ...ir.loops import independent
 from ...ir.printer import shown
 from ...ir.sinks import (
     Elements,
@@ -116,7 +117,7 @@ class _Map:
         """The loop variables that make the place of a `write`."""
         levels, loops = self.step.levels, self.step.scope.loops
         if target.indices is None:
-            return [v for v in levels if v not in implied(levels, set(levels) - {v})]
+            return independent(levels)
         for index in target.indices:
             if index.text not in loops:
                 hint = "a place under 'write' has only loop variables; under 'add' it can have any"

@@ -109,7 +109,7 @@ def _results(old: Signature, new: Signature) -> Iterator[str]:
     before, after = ([result.name for result in side.op.results] for side in (old, new))
     if old.op.result_types != new.op.result_types or len(before) != len(after):
         was, now = (", ".join(f"{r.type} {r.name}" for r in s.op.results) for s in (old, new))
-        form = " as one list" * new.op.returns_list
+        form = " as one list" if new.op.returns_list else ""
         yield f"the results changed from ({was}) to ({now}){form}; {_NEW_OP}"
         return
     for place, pair in enumerate(zip(old.op.results, new.op.results, strict=True)):

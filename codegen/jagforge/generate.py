@@ -76,12 +76,10 @@ def pending_changes(source: Path, directory: Path, reference: Path | None = None
 def changes_for(
     spec: Spec, directory: Path, reference: Path | None = None, devices: Collection[str] = DEVICES
 ) -> Changes:
-    package, left_out = (
-        directory / spec.package,
-        [f"csrc/{d}/" for d in DEVICES if d not in devices],
-    )
+    package = directory / spec.package
+    left_out = tuple(f"csrc/{device}/" for device in DEVICES if device not in devices)
     files = render(spec).items()
-    wanted = {package / name: text for name, text in files if not name.startswith(tuple(left_out))}
+    wanted = {package / name: text for name, text in files if not name.startswith(left_out)}
     if reference is not None:
         wanted[reference] = render_reference(spec)
     write = {

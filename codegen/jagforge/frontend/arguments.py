@@ -26,17 +26,7 @@ from .fields import NAME, Fields
 from .scope import Scope
 
 _SPECIFIC_KEYS = {
-    Kind.TENSOR: (
-        "dtype",
-        "like",
-        "shape",
-        "view",
-        "holds",
-        "flat",
-        "parts",
-        "side_by_side",
-        "size",
-    ),
+    Kind.TENSOR: tuple("dtype like shape view holds flat parts side_by_side size".split()),
     Kind.TENSORS: ("dtype", "like", "shape", "holds", "each"),
     Kind.INT: ("holds",),
     Kind.INTS: ("shape", "holds"),
@@ -129,7 +119,8 @@ class Arguments:
             kind = Kind.INTS
             self.op.on_host.add(name)
         others = (key for key in _SPECIFIC if key not in _SPECIFIC_KEYS[kind])
-        entry.refuse(others, f"does not apply to the type {written.text}{' on the host' * on_host}")
+        subject = f"{written.text} on the host" if on_host else written.text
+        entry.refuse(others, f"does not apply to the type {subject}")
         optional = written.text.endswith("?")
         if optional:
             self.op.optional.add(name)
@@ -202,9 +193,8 @@ class Arguments:
             self.op.list_lengths[name] = each.stop
         elif entry.each:  # the size is common to all items, so the first one tells it
             first = ex.substitute(actual, {entry.each.name: p.ZERO})
-            actual = ar.choose(
-                ar.compare(p.GT, p.measure(p.COUNT, entry.value), p.ZERO), first, p.ZERO
-            )
+            has_items = ar.compare(p.GT, p.measure(p.COUNT, entry.value), p.ZERO)
+            actual = ar.choose(has_items, first, p.ZERO)
         self.op.values[name] = p.name(name, Kind.INTS if each else Kind.INT, ex.NON_NEGATIVE)
         self.op.program.append(Bind(name, p.choice(entry.present, actual, p.ZERO), each, free=True))
 
@@ -239,7 +229,7 @@ class Arguments:
         actual = p.measure(p.DIM, subject)
         holds = ar.compare(p.GE if or_more else p.EQ, actual, rank)
         wanted = str(rank.value) if rank.op is p.CONST else rank
-        words = (" dimensions, but must have " + "at least " * or_more, wanted)
+        words = (" dimensions, but must have ", "at least " if or_more else "", wanted)
         self._require(entry, holds, *label, " has ", actual, *words)
 
     def _name_spread(self, entry: _Entry, dims: tuple[Scalar, ...], trailing: bool) -> bool:
@@ -284,12 +274,9 @@ class Arguments:
     def _require_size(self, entry: _Entry, size: Scalar, actual: Expr, unit: str) -> Expr:
         wanted = extent(self.scope, size, entry.each, entry.present)
         origin = self._origins.get(size.text.partition("[")[0])
-        if (
-            origin is None
-            or origin[0] is not size
-            or origin[1] is not entry
-            or (entry.each and "[" not in size.text)
-        ):
+        names_it = origin is not None and origin[0] is size and origin[1] is entry
+        common_to_items = entry.each and "[" not in size.text  # so only the first has named it
+        if not names_it or common_to_items:
             source = f"as {origin[1].name} has" if origin else f"which is {size.text}"
             words = (" has ", actual, f" {unit}, but must have ", wanted, f", {source}")
             self._require(entry, ar.compare(p.EQ, actual, wanted), *self._subject(entry)[1], *words)
@@ -309,10 +296,7 @@ class Arguments:
             var, size = declarations.split_loop(entry.fields["each"])
             actual = p.measure(p.COUNT, entry.value)
             self._bind(entry, size, actual)
-            if re.fullmatch(NAME, size.text):
-                count = self._require_size(entry, size, actual, "tensors")
-            else:
-                raise Mistake(size.location, "expected the name of the list's length")
+            count = self._list_length(entry, size, actual, "tensors")
             entry.each = p.index(self.scope.fresh(var), count)
         if entry.value.kind in (Kind.TENSOR, Kind.TENSORS):
             dims, trailing = declarations.dimensions(entry.fields["shape"])
@@ -325,10 +309,14 @@ class Arguments:
             for size, actual, _ in self._actual_sizes(entry):
                 self._bind(entry, size, actual)
         if entry.value.kind is Kind.INTS and "shape" in entry.fields:
-            size, actual, unit = self._actual_sizes(entry)[0]
-            if not re.fullmatch(NAME, size.text):
-                raise Mistake(size.location, "expected the name of the list's length")
-            self.op.list_lengths[entry.name] = self._require_size(entry, size, actual, unit)
+            self.op.list_lengths[entry.name] = self._list_length(
+                entry, *self._actual_sizes(entry)[0]
+            )
+
+    def _list_length(self, entry: _Entry, size: Scalar, actual: Expr, unit: str) -> Expr:
+        if not re.fullmatch(NAME, size.text):
+            raise Mistake(size.location, "expected the name of the list's length")
+        return self._require_size(entry, size, actual, unit)
 
     def _check_sizes(self, entry: _Entry) -> None:
         if entry.type is None:
@@ -398,7 +386,9 @@ def _default(node: Node | None, kind: Kind, optional: bool) -> str | None:
             return repr(float(text))
     except ValueError:
         pass
-    hint = f"a float must be finite, and 0 or at least {sys.float_info.min}" * (kind is Kind.FLOAT)
+    hint = ""
     if fields.is_null(node):
         hint = "only an optional type, with '?', can default to null"
+    elif kind is Kind.FLOAT:
+        hint = f"a float must be finite, and 0 or at least {sys.float_info.min}"
     raise Mistake(node.location, f"'{text}' cannot be the default of {kind.value}", hint)

@@ -18,7 +18,7 @@ def written_arguments(
     """
     positional = list(tree.args)
     passes_on = bool(positional) and source.part(positional[-1]).text == "..."
-    positional = positional[: len(positional) - passes_on]
+    positional = positional[:-1] if passes_on else positional
     params = [arg.name for arg in callee.args]
     if len(positional) > len(params):
         raise source.mistake(tree, f"'{callee.name}' takes {len(params)} arguments")

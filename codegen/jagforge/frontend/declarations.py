@@ -85,22 +85,17 @@ def read_shape(
             shape.append(extent(scope, dim, each, when))
             continue
         sizes = expression(scope, name, Kind.INTS)
-        if (count := spread_count(dim)) and not same(
-            integer(scope, count), scope.op.list_lengths[sizes.stripped.name]
-        ):
+        listed, count = sizes.stripped, spread_count(dim)
+        if count and not same(integer(scope, count), scope.op.list_lengths[listed.name]):
             raise Mistake(count.location, f"this is not the length of '{name.text}'")
-        if (
-            sizes.low < 0
-            or sizes.stripped.op is not p.NAME
-            or sizes.stripped.name in scope.op.on_host
-        ):
+        if sizes.low < 0 or listed.op is not p.NAME or listed.name in scope.op.on_host:
             hint = "it needs a list argument with 'holds: at least 0', or another tensor's sizes"
             raise Mistake(dim.location, f"'{name.text}' cannot be spread in a shape", hint)
         if each or spread:
             raise Mistake(dim.location, "only one list can be spread, and only in a single tensor")
         volume = ar.product(sizes, p.ZERO, p.const(ex.INT_MAX), f"the product of {name.text}")
         shape.append(scope.op.passed(volume, when=when))
-        spread = (place, sizes.stripped)
+        spread = (place, listed)
     return tuple(shape), spread
 
 
@@ -108,7 +103,7 @@ def dimensions(node: Node) -> tuple[tuple[Scalar, ...], bool]:
     """A shape's leading dimensions, and whether `...` follows them."""
     dims = tuple(fields.scalar(item, "a size") for item in fields.items(node))
     trailing = bool(dims) and dims[-1].text == "..."
-    dims = dims[: len(dims) - trailing]
+    dims = dims[:-1] if trailing else dims
     if not dims:
         raise Mistake(node.location, "a shape needs at least one size, such as [N] or [N, ...]")
     if stray := next((dim for dim in dims if dim.text == "..."), None):
@@ -146,9 +141,8 @@ def lay_out_parts(scope: Scope, tensor: Tensor, entry: Fields) -> Layout:
         own, first = (p.measure(p.ENTRY, rows, index) for index in (each, p.ZERO))
         level = p.either(p.negation(side_by_side), ar.compare(p.EQ, own, first))
         cause = f"with {entry.text('side_by_side')}, "
-        source = (
-            f"{rows.stripped.name}[" if rows.stripped.name in op.declared else f"rows of {name}["
-        )
+        listing = rows.stripped.name
+        source = f"{listing}[" if listing in op.declared else f"rows of {name}["
         words = (cause, source, each, "] must equal ", source, "0], which is ", first)
         op.program.append(Check(ar.check(level, *words, ", but it is ", own), each))
     count = ar.total(listed("sizes", product(tensor.shape)), f"the size of {name}")
@@ -184,15 +178,8 @@ def require_same_rows(scope: Scope, view: View, model: Tensor) -> None:
     dim = p.index("dimension_", further)
     own = p.measure(p.SIZE, view.expr, p.add(tensor.rank, dim))
     wanted = p.measure(p.SIZE, model.whole, p.add(model.rank, dim))
-    words = (
-        " has ",
-        own,
-        " entries in dimension ",
-        own.args[1],
-        f", but {model.label} has ",
-        wanted,
-    )
-    agree = ar.check(p.test(p.EQ, own, wanted), *view.label, *words)
+    words = (" has ", own, " entries in dimension ", own.args[1], f", but {model.label} has ")
+    agree = ar.check(p.test(p.EQ, own, wanted), *view.label, *words, wanted)
     op.passed(p.reduce(p.ALL, agree, dim), tensor.each, tensor.present)
 
 
@@ -206,8 +193,10 @@ def summary(entry: Fields, tensor: Tensor | None = None) -> str:
         notes.append("any dtype" if every else f"dtype {dtypes.listing(tensor.dtypes)}")
     if "shape" in entry:
         shape = ", ".join(fields.scalar(dim).text for dim in fields.items(entry["shape"]))
-        notes.append(f"shape [{shape}]" + " when read flat" * fields.flag(entry.get("flat")))
-    notes += ["int32 or int64, read by the host"] * fields.flag(entry.get("on_host"))
+        flat = " when read flat" if fields.flag(entry.get("flat")) else ""
+        notes.append(f"shape [{shape}]{flat}")
+    if fields.flag(entry.get("on_host")):
+        notes.append("int32 or int64, read by the host")
     for key, words in (
         ("each", "for each"),
         ("parts", "in one flat tensor, with a part for each"),

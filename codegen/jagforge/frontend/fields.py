@@ -42,15 +42,15 @@ def one_or_more(node: Node) -> tuple[Node, ...]:
 def identifier(node: Node, *, private: bool = False) -> str:
     """Names that end in an underscore are left to the generator."""
     text = scalar(node, "a name").text
-    if not re.fullmatch("_?" * private + NAME, text) or text.endswith("_") or "__" in text:
+    form = f"_?{NAME}" if private else NAME
+    if not re.fullmatch(form, text) or text.endswith("_") or "__" in text:
         hint = "use letters, digits and single underscores between them"
         raise Mistake(node.location, f"'{text}' is not a valid name", hint)
     if keyword.iskeyword(text):
         raise Mistake(node.location, f"'{text}' is a Python keyword, and cannot be a name")
     if text in SCHEMA_KEYWORDS:
-        raise Mistake(
-            node.location, f"'{text}' is a keyword in torch's schemas, and cannot be a name"
-        )
+        problem = f"'{text}' is a keyword in torch's schemas, and cannot be a name"
+        raise Mistake(node.location, problem)
     return text
 
 
@@ -72,9 +72,8 @@ def whole_number(node: Node | None, default: int) -> int:
 def choice(node: Node, choices: Iterable[str]) -> str:
     text, choices = scalar(node).text, list(choices)
     if text not in choices:
-        raise Mistake(
-            node.location, f"unknown choice '{text}'", suggestion(text, choices, listed=True)
-        )
+        hint = suggestion(text, choices, listed=True)
+        raise Mistake(node.location, f"unknown choice '{text}'", hint)
     return text
 
 

@@ -29,16 +29,7 @@ from .step import Patterns
 MAX_CALLS = 16
 
 # The generated package, or a namespace of `torch.ops`, has these beside its ops.
-PACKAGE_NAMES = (
-    "library_paths",
-    "check_errors",
-    "take_over",
-    "TakeOver",
-    "torch",
-    "annotations",
-    "name",
-    "_dir",
-)
+PACKAGE_NAMES = "library_paths check_errors take_over TakeOver torch annotations name _dir".split()
 
 # Defining an op twice aborts the process, and `torch.ops` has attributes of its own.
 TORCH_NAMESPACES = (

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-from functools import reduce
 
 from .. import dtypes
 from ..diagnostics import Location, Mistake
@@ -14,6 +13,7 @@ from ..ir.algebra import all_same, same
 from ..ir.analysis import root_name
 from ..ir.expr import Expr, Kind, walk
 from ..ir.graph import Argument, Bind, Op
+from ..ir.inlining import Binding, spread_out
 from ..ir.printer import shown
 from ..ir.tensor import Tensor
 from ..ir.traverse import exprs_in
@@ -24,8 +24,8 @@ from .scope import Scope
 
 
 def shape_text(sizes: tuple[Expr, ...], trailing: bool = False) -> str:
-    words = [shown(size) + "..." * (size.kind is Kind.INTS) for size in sizes]
-    return f"[{', '.join(words + ['...'] * trailing)}]"
+    words = [f"{shown(size)}..." if size.kind is Kind.INTS else shown(size) for size in sizes]
+    return f"[{', '.join([*words, '...'] if trailing else words)}]"
 
 
 def same_dtype(a: Tensor, b: Tensor) -> bool:
@@ -40,18 +40,11 @@ def same_rows(a: Tensor, b: Tensor) -> bool:
     return a.trailing == b.trailing and (not a.trailing or a.rows_source is b.rows_source)
 
 
-class Fitting:
-    """All tables are by the callee's names, and hold the caller's expressions."""
-
+class Fitting(Binding):
     def __init__(self, scope: Scope, callee: Op, call: Scalar) -> None:
-        self.scope, self.op, self.callee, self.call = scope, scope.op, callee, call
-        self.values: dict[str, Expr] = {}
-        self.tensors: dict[str, Tensor] = {}
-        self.absent: set[str] = set()
-        self.optional: set[str] = set()  # as the caller's own argument is
-        self.entries: dict[str, tuple[Expr, ...]] = {}  # of lists whose length is a constant
+        super().__init__(scope.op, callee)
+        self.scope, self.op, self.call = scope, scope.op, call
         self.stated: dict[str, tuple[Expr, ...]] = {}  # the sizes that a tensor's type speaks of
-        self.further: dict[str, tuple[Expr, ...]] = {}  # and those that fall under its `...`
         self.locations: dict[str, Location] = {}
         self._open = {s.name for s in callee.program if isinstance(s, Bind) and s.free}
 
@@ -83,7 +76,7 @@ class Fitting:
             number = expression(self.scope, text, *ex.NUMBERS)
             self.values[name] = op.passed(p.convert(number, Kind.FLOAT))
         elif isinstance(source.tree, ast.List):
-            hint = "pass an argument of the type Tensor[]" * (param.kind is Kind.TENSORS)
+            hint = "pass an argument of the type Tensor[]" if param.kind is Kind.TENSORS else ""
             raise Mistake(text.location, f"expected {param.kind.value} with a name", hint)
         else:
             self.values[name] = op.passed(expression(self.scope, text, param.kind))
@@ -92,20 +85,6 @@ class Fitting:
             if value.op is not p.NAME or op.tensors[value.name].packed:
                 raise Mistake(text.location, "expected a whole tensor, without 'parts'")
             self.tensors[name] = op.tensors[value.name]
-
-    def list_of(self, name: str, entries: tuple[Expr, ...]) -> None:
-        each = p.index("entry_", p.const(len(entries)))
-        value = p.ZERO
-        for number, entry in enumerate(entries):
-            value = p.choice(p.test(p.EQ, each, p.const(number)), entry, value) if number else entry
-        own = self.op.unused(self.stem(name))
-        self.op.program.append(Bind(own, value, each))
-        self.op.list_lengths[own] = each.stop
-        self.values[name], self.entries[name] = p.name(own, Kind.INTS), entries
-
-    def stem(self, name: str) -> str:
-        """For the caller's name for something of the callee's."""
-        return f"{self.callee.name.lstrip('_')}_{name.rstrip('_')}_"
 
     def mistake(self, name: str, text: str, hint: str = "") -> Mistake:
         return Mistake(self.locations.get(name, self.call.location), text, hint)
@@ -158,7 +137,7 @@ class Fitting:
             if known is None:
                 self.list_of(listed.name, found)
             elif not all_same(known, found):
-                raise self.wrong_shape(name, self.spread_out(param.extents, place, known))
+                raise self.wrong_shape(name, spread_out(param.extents, place, known))
             sizes = (*sizes[:place], self.values[listed.name], *sizes[place + taken :])
         self.stated[name], self.further[name] = sizes[:count], sizes[count:]
         kinds = [size.kind for size in param.extents] + [Kind.INT] * len(sizes[count:])
@@ -170,12 +149,6 @@ class Fitting:
             raise self.misfit(name, has, wanted, "give both the same")
         if len(param.shape) + len(sizes[count:]) != len(own.shape) and self._is_computed_on(name):
             raise self.wrong_shape(name, param.shape)
-
-    @staticmethod
-    def spread_out(
-        sizes: tuple[Expr, ...], place: int, entries: tuple[Expr, ...]
-    ) -> tuple[Expr, ...]:
-        return (*sizes[:place], *entries, *sizes[place + 1 :])
 
     def _is_moved(self, name: str) -> bool:
         return any(m.source.name == name for step in self.callee.steps for m in step.sink.moves)
@@ -191,11 +164,10 @@ class Fitting:
     def _name_size(self, name: str, wanted: Expr, size: Expr, shifted: bool) -> None:
         own = self.tensors[name]
         if own.each:
-            per_item = wanted.op is size.stripped.op is p.ENTRY and same(
-                size.stripped.args[1], own.each
-            )
+            entry = size.stripped
+            per_item = wanted.op is entry.op is p.ENTRY and same(entry.args[1], own.each)
             if per_item and self._is_open(listed := wanted.args[0].stripped):
-                self.values[listed.name] = size.stripped.args[0].stripped
+                self.values[listed.name] = entry.args[0].stripped
         elif self._is_open(wanted):
             self.values[wanted.name] = size
         elif shifted and wanted.op is p.ADD and self._is_open(named := wanted.args[0].stripped):
@@ -213,11 +185,9 @@ class Fitting:
         if (each := self.tensors[name].each) is None:
             return
         for wanted, size in zip(self.callee.tensors[name].extents, self.stated[name], strict=True):
-            if (
-                wanted.stripped.op is size.stripped.op is p.ADD
-                and wanted.stripped.args[1] is size.stripped.args[1]
-            ):
-                wanted, size = wanted.stripped.args[0], size.stripped.args[0]
+            theirs, ours = wanted.stripped, size.stripped
+            if theirs.op is ours.op is p.ADD and theirs.args[1] is ours.args[1]:
+                wanted, size = theirs.args[0], ours.args[0]
             if self._is_open(wanted.stripped) and each.name not in size.names and size.low >= 0:
                 self.values[wanted.stripped.name] = size
 
@@ -229,8 +199,3 @@ class Fitting:
             if not (all_same(*further) and same_rows(own, model)):
                 has = f"may differ from '{model.name}' in the shape of its rows"
                 raise self.misfit(name, has, "must not")
-
-
-def product(sizes: tuple[Expr, ...]) -> Expr:
-    """Of sizes of a tensor that exists, so that it cannot overflow."""
-    return reduce(p.mul, sizes) if sizes else p.ONE

@@ -70,16 +70,13 @@ def check_kind(found: Tensor, wanted: Tensor, what: str) -> None:
 def check_gradient(found: Tensor, argument: Tensor) -> None:
     """Two different names count as two sizes. Of other expressions, only a constant gap tells."""
     check_kind(found, argument, f"'{argument.name}'")
-    for a, b in (
-        zip(found.shape, argument.shape, strict=False) if _comparable(found, argument) else ()
-    ):
+    if not _comparable(found, argument):
+        return
+    name = argument.name
+    for a, b in zip(found.shape, argument.shape, strict=True):
         if _UNKNOWN.value in a.names:
             continue
         if a.op is b.op is p.NAME and a.value != b.value:
-            raise Misfit(
-                f"the gradient has the size {a.value} where '{argument.name}' has {b.value}"
-            )
+            raise Misfit(f"the gradient has the size {a.value} where '{name}' has {b.value}")
         if distance := gap(a, b):
-            raise Misfit(
-                f"a size of the gradient differs by {distance} from that of '{argument.name}'"
-            )
+            raise Misfit(f"a size of the gradient differs by {distance} from that of '{name}'")

@@ -82,11 +82,11 @@ def for_unsupported(tree: ast.expr, text: Text, is_function: IsFunction) -> str:
         case ast.UnaryOp(op=ast.Invert(), operand=operand):
             return f"for a bool, write (not {text(operand)})"
         case ast.Compare(ops=[ast.Is() | ast.IsNot() as test], left=left):
-            return f"write {'not ' * isinstance(test, ast.Is)}given({text(left)})"
+            return f"write {'not ' if isinstance(test, ast.Is) else ''}given({text(left)})"
         case ast.ListComp():
             return "leave out the brackets, as in sum(x[i] for i in bag)"
         case ast.Constant(value=str(word)) if word.lower().lstrip("+-") in ("inf", "infinity"):
-            return f"write {'-' * word.startswith('-')}inf, with no float() or quotes"
+            return f"write {'-inf' if word.startswith('-') else 'inf'}, with no float() or quotes"
     return ""
 
 
@@ -97,7 +97,9 @@ def for_slices(tree: ast.Subscript, parts: list[ast.expr], text: Text) -> str:
     *leading, last = parts
     whole = text(last) in (":", "...")
     if whole and not any(isinstance(part, ast.Slice) for part in leading):
-        row = text(tree.value) + f"[{', '.join(map(text, leading))}]" * bool(leading)
+        row = (
+            f"{text(tree.value)}[{', '.join(map(text, leading))}]" if leading else text(tree.value)
+        )
         return f"a row leaves out its last index: write {row}"
     return f"loop over a range, as in sum({text(tree.value)}[j] for j in range(a, b))"
 

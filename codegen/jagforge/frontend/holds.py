@@ -100,7 +100,7 @@ def check_tensor(scope: Scope, view: View, node: Node) -> None:
     form, operand = _parse(node)
     kinds = (Kind.INT, Kind.FLOAT) if form == "at least" else (Kind.INT,)
     if tensor.element_kind not in kinds or tensor.trailing:
-        needed = "integer dtypes" + " or floating ones," * (form == "at least")
+        needed = "integer dtypes or floating ones," if form == "at least" else "integer dtypes"
         raise Mistake(node.location, f"'holds' needs {needed} and a shape without '...'")
     if form.startswith("index"):
         contents = _index(scope, tensor, form, operand)
@@ -158,15 +158,13 @@ def _bounded(scope: Scope, view: View, form: str, operand: Scalar) -> Contents:
     if form == "at least":
         low = _minimum(operand, tensor.element_kind is Kind.FLOAT)
         value, label = access.load(op, view, at), view.element_label(entry)
-        checks, contents = (
-            [_at_least(value, low, *label, dtypes=tensor.dtypes)],
-            _contents_from(low),
-        )
+        checks = [_at_least(value, low, *label, dtypes=tensor.dtypes)]
+        contents = _contents_from(low)
     else:
         checks, contents = _ascending(scope, view, at, form, operand)
     if size is not own:
         checks = [p.either(p.test(p.GE, entry, own), check) for check in checks]
-    title = f"{tensor.name} holds {form}" + f" {operand.text}" * (" " in form)
+    title = f"{tensor.name} holds {form}" + (f" {operand.text}" if " " in form else "")
     step = check_each(title, operand.location, levels, present, *checks)
     op.program.append(replace(step, proves=(tensor.name,)))
     return contents
@@ -183,9 +181,10 @@ def _ascending(
     before = access.load(op, view, ex.node(p.CHECKED, Kind.INT, back, p.test(p.GE, back, p.ZERO)))
     first = ar.compare(p.EQ, at, p.ZERO)
     starts = p.either(p.negation(first), ar.compare(p.EQ if from_zero else p.GE, value, p.ZERO))
+    least = "0" if from_zero else "at least 0"
     rises = p.either(first, ar.compare(p.GE, value, before))
     checks = [
-        ar.check(starts, *label, " is ", value, f", but must be {'at least ' * (not from_zero)}0"),
+        ar.check(starts, *label, " is ", value, f", but must be {least}"),
         ar.check(rises, *label, " is ", value, ", below the ", before, " before it"),
     ]
     limit = None

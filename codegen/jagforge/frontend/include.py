@@ -13,16 +13,7 @@ from . import fields
 from .fields import Fields
 
 FORMAT = "1"
-FILE_KEYS = (
-    "format",
-    "namespace",
-    "version",
-    "include",
-    "dtypes",
-    "patterns",
-    "ops",
-    "replacements",
-)
+FILE_KEYS = "format namespace version include dtypes patterns ops replacements".split()
 
 
 @dataclass
@@ -60,10 +51,8 @@ def read_files(path: Path, root: Node, report: Report) -> File | None:
                         raise Mistake(item.location, f"more than {MAX_DEPTH} includes are nested")
                     if real not in seen:
                         seen.add(real)
-                        below = (folder / name).parent
-                        file.included.append(
-                            read(inner, below, load(inner, report), (*chain, real))
-                        )
+                        below, node = (folder / name).parent, load(inner, report)
+                        file.included.append(read(inner, below, node, (*chain, real)))
             if report.failures > failures:
                 broken.append(item)
         return file
@@ -84,9 +73,7 @@ def _matches(including: Path, item: Scalar) -> list[str]:
             return others
         raise Mistake(item.location, f"no file matches {folder / item.text}")
     if not os.path.isfile(folder / item.text):
-        beside = glob.glob(
-            os.path.join(glob.escape(os.path.dirname(item.text)), "*"), root_dir=folder
-        )
-        hint = suggestion(item.text, beside)
+        siblings = os.path.join(glob.escape(os.path.dirname(item.text)), "*")
+        hint = suggestion(item.text, glob.glob(siblings, root_dir=folder))
         raise Mistake(item.location, f"there is no file {folder / item.text}", hint)
     return [item.text]

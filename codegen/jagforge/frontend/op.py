@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from itertools import chain
 
 from ..diagnostics import AlreadyReported, Mistake, suggestion
 from ..ir.graph import MAX_ARGUMENTS, Argument, Op
@@ -18,16 +19,7 @@ KEYS = (
     *("doc", "replaces", "extends", "args", "returns", "require", "let", "steps"),
     *("backward", "examples", "returns_list", "reference"),
 )
-_TARGET_KEYS = (
-    "write",
-    "total",
-    "copy",
-    "add",
-    "into",
-    "counts_into",
-    "order_into",
-    "positions_into",
-)
+_TARGET_KEYS = tuple("write total copy add into counts_into order_into positions_into".split())
 
 
 def read_op(draft: Draft, key: Scalar, entry: Fields, patterns: Patterns) -> tuple[Op, Scope]:
@@ -109,9 +101,7 @@ def _read_step(scope: Scope, results: Results, patterns: Patterns, node: Node, n
 def _scalars(node: Node) -> list[Scalar]:
     if isinstance(node, Scalar):
         return [node]
-    children = (
-        [n for pair in node.entries for n in pair] if isinstance(node, Mapping) else node.items
-    )
+    children = chain(*node.entries) if isinstance(node, Mapping) else node.items
     return [scalar for child in children for scalar in _scalars(child)]
 
 

@@ -24,9 +24,8 @@ def between(reader: Reader, text: str, start: ast.expr, stop: ast.expr) -> Expr:
 def starts_view(lengths: View, starts: Tensor) -> View:
     """The starts are there wherever their lengths are."""
     optional = lengths.tensor.optional
-    return View(
-        access.unwrapped(starts.ref, lengths.tensor.ref) if optional else starts.ref, starts
-    )
+    ref = access.unwrapped(starts.ref, lengths.tensor.ref) if optional else starts.ref
+    return View(ref, starts)
 
 
 def segment(reader: Reader, _: str, table: ast.expr, number: ast.expr) -> Expr:
@@ -74,10 +73,12 @@ def reduction(reader: Reader, reducer: p.Reducer, tree: ast.GeneratorExp, text: 
     if not reader.scope.has_rows:
         hint = "'segment_reduce' has sums of its own"
         raise reader.source.mistake(tree, "only 'map' can reduce a generator", hint)
-    result = _nested(reader, reducer, tree, tree.generators, text)
-    return (
-        ar.within_64_bits(result, text) if (reducer, result.kind) == (p.SUM, Kind.INT) else result
-    )
+    return _guarded(reducer, _nested(reader, reducer, tree, tree.generators, text), text)
+
+
+def _guarded(reducer: p.Reducer, result: Expr, text: str) -> Expr:
+    is_exact_sum = reducer is p.SUM and result.kind is Kind.INT
+    return ar.within_64_bits(result, text) if is_exact_sum else result
 
 
 def _nested(
@@ -113,8 +114,8 @@ def _nested(
         tests.append(reader.under(inner).read(test, Kind.BOOL))
         inner = inner.assuming(tests[-1])
     term = _nested(reader.under(inner), reducer, tree, loops[1:], text)
-    if len(loops) > 1 and (reducer, term.kind) == (p.SUM, Kind.INT):
-        term = ar.within_64_bits(term, text)
+    if len(loops) > 1:
+        term = _guarded(reducer, term, text)
     for condition in reversed(tests):
         term = ar.choose(condition, term, reducer.identity(term.kind))
     first = next(c for c in known if c is var or not _captures(term, var, c))

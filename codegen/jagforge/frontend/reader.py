@@ -71,7 +71,9 @@ class Source:
             at = self.scalar.locate(max(offset, 0), 1)
             hint = "inside {...} or [...], put quotes around text that has ','"
             unclosed = "never closed" in error.msg and not self.scalar.quoted
-            raise Mistake(at, f"invalid expression: {error.msg}", hint * unclosed) from None
+            raise Mistake(
+                at, f"invalid expression: {error.msg}", hint if unclosed else ""
+            ) from None
         except (RecursionError, MemoryError):
             raise Mistake(node.location, "the expression is nested too deeply") from None
 

@@ -97,9 +97,8 @@ class Results:
         if view.tensor.is_list and is_first and not view.tensor.optional:
             return View.generic(self._first_item(view.tensor, stands_for_all=False))
         if view.tensor.is_list and (view.index is not None or view.tensor.optional):
-            hint = (
-                "write 'like: tensors[g]' with 'each: g in G', or name a required list or its [0]"
-            )
+            hint = "write 'like: tensors[g]' with 'each: g in G', or name a required list"
+            hint += " or its [0]"
             raise Mistake(entry["like"].location, "expected one tensor, or a whole list", hint)
         if view.tensor.each and "shape" not in entry:
             raise Mistake(entry.location, "the key 'shape' is missing")
@@ -115,8 +114,9 @@ class Results:
             shape = items.shape_of_item(op.passed(start))
             first = replace(items, name=name, shape=shape, each=None, like=None, item_of=items)
             first = op.tensors[name] = replace(first, stands_for_all=stands_for_all)
-            op.program += [CheckDType(replace(items, like=first))] * stands_for_all
-            if items.trailing and stands_for_all:
+            if stands_for_all:
+                op.program.append(CheckDType(replace(items, like=first)))
+            if stands_for_all and items.trailing:
                 declarations.require_same_rows(self.scope, View.generic(items), first)
         return op.tensors[name]
 

@@ -104,11 +104,14 @@ class StepReader:
         """The number of an iteration of a rectangular nest."""
         return p.at(self.levels, [level.stop for level in self.levels])
 
-    def total(self, source: Expr) -> tuple[Total, Limit | None]:
-        """The step's `total`. Later expressions can use it once `name_total` has named it."""
+    def total_entry(self) -> Fields:
         if self.when is not p.TRUE:
             raise Mistake(self.entry["when"].location, "a step that finds a size cannot be skipped")
-        entry = Fields(self.entry["total"], TOTAL_KEYS, self.op.report)
+        return Fields(self.entry["total"], TOTAL_KEYS, self.op.report)
+
+    def total(self, source: Expr) -> tuple[Total, Limit | None]:
+        """The step's `total`. Later expressions can use it once `name_total` has named it."""
+        entry = self.total_entry()
         name = self.op.declare(entry["name"])
         if "given" not in entry:
             return Total(name, source), None
@@ -212,7 +215,13 @@ class StepReader:
 
     def sized_result(self, at: Node, size: Expr, kind: Kind | None = None) -> Tensor:
         """A result of which the step writes exactly `size` elements."""
-        return check_size(self.result(at, viewed=True), at, size, kind)
+        tensor = self.result(at, viewed=True)
+        if tensor.each or tensor.trailing or not same(tensor.numel, size):
+            hint = "its shape must have exactly one element for each that the step writes"
+            raise wrong_shape(tensor, at, hint)
+        if kind is not None and tensor.element_kind is not kind:
+            raise Mistake(at.location, f"'{tensor.name}' cannot store {kind.value}")
+        return tensor
 
     def optional_result(self, key: str, size: Expr) -> Tensor | None:
         """Where the step puts integers of its own: a result, or else a temporary."""
@@ -245,7 +254,8 @@ class StepReader:
     def temporary(self, key: Node, kind: Kind, *shape: Expr) -> Tensor:
         """A skipped step leaves its temporary empty, so no read of it passes its check."""
         self.scope.fresh(key)
-        skips = self.when is not p.TRUE  # if it always does, the step must still see the sizes
+        # No `p.choice`: that would fold a `when` of false, and the step itself needs the sizes.
+        skips = self.when is not p.TRUE
         sizes = [node(p.IF, Kind.INT, self.when, size, p.ZERO) if skips else size for size in shape]
         always = (t.shape[-1] for t in self.op.tensors.values() if not (t.optional or t.each))
         if shape[1:] and any(same(shape[-1], width) for width in always):
@@ -259,10 +269,9 @@ class StepReader:
             hint = "it may be absent, or has a list in its shape; write a result instead"
             raise Mistake(key.location, f"no temporary can be like '{source.name}'", hint)
         plain = self.temporary(key, Kind.INT, *shape)
-        self.outputs[-1] = replace(
-            plain, dtypes=source.dtypes, like=source, trailing=source.trailing
-        )
-        return self.outputs[-1]
+        like = replace(plain, dtypes=source.dtypes, like=source, trailing=source.trailing)
+        self.outputs[-1] = like
+        return like
 
     def move_entries(self, key: str) -> tuple[tuple[Scalar, Node], ...]:
         if len(entries := fields.entries(self.entry.get(key))) > MAX_MOVES:
@@ -273,14 +282,18 @@ class StepReader:
         """Entries `result: source` that move whole rows, `rows` of them into each result."""
         moves = []
         for name, at in self.move_entries(key):
-            source = self.whole_tensor(at)
-            target = self.result(name)
+            source, target = self.whole_tensor(at), self.result(name)
             self.check_rows(View.generic(target), View.generic(source), name)
-            if target.each or not same(target.shape[0], rows):
-                hint = "its first size must be the number of rows that the step writes"
-                raise Mistake(name.location, f"'{target.name}' has the wrong shape", hint)
+            check_row_count(View.generic(target), rows, name)
             moves.append(Move(target, source))
         return tuple(moves)
+
+    def rows_result(self, name: Node, source: View) -> tuple[Tensor, int]:
+        """A result that takes rows of `source`, and how many of its first sizes count them."""
+        target = self.result(name)
+        leading = max(len(target.shape) - len(source.shape) + 1, 1)
+        self.check_rows(View.generic(target).merged(leading), source, name)
+        return target, leading
 
     def whole_tensor(self, at: Node) -> Tensor:
         view = View.of(self.op, expression(self.host.anywhere(), at, Kind.TENSOR))
@@ -317,13 +330,14 @@ def _unviewed(tensor: Tensor, at: Node) -> Tensor:
     return tensor
 
 
-def check_size(tensor: Tensor, at: Node, size: Expr, kind: Kind | None = None) -> Tensor:
-    if tensor.each or tensor.trailing or not same(tensor.numel, size):
-        hint = "its shape must have exactly one element for each that the step writes"
-        raise Mistake(at.location, f"'{tensor.name}' has the wrong shape", hint)
-    if kind is not None and tensor.element_kind is not kind:
-        raise Mistake(at.location, f"'{tensor.name}' cannot store {kind.value}")
-    return tensor
+def wrong_shape(tensor: Tensor, at: Node, hint: str) -> Mistake:
+    return Mistake(at.location, f"'{tensor.name}' has the wrong shape", hint)
+
+
+def check_row_count(target: View, rows: Expr, at: Node, hint: str = "") -> None:
+    if target.tensor.each or not same(target.shape[0], rows):
+        hint = hint or "its first size must be the number of rows that the step writes"
+        raise wrong_shape(target.tensor, at, hint)
 
 
 def storable(target: Tensor, value: Expr, at: Node) -> Expr:

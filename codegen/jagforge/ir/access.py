@@ -28,10 +28,10 @@ class View:
 
     @classmethod
     def of(cls, builder: Builder, value: Expr) -> View:
-        core = value.stripped
-        if core.op is p.ITEM:
-            return cls(value, builder.tensors[core.args[0].stripped.name], core.args[1])
-        return cls(value, builder.tensors[core.name])
+        inner = value.stripped
+        if inner.op is p.ITEM:
+            return cls(value, builder.tensors[inner.args[0].stripped.name], inner.args[1])
+        return cls(value, builder.tensors[inner.name])
 
     @classmethod
     def generic(cls, tensor: Tensor) -> View:
@@ -80,12 +80,12 @@ class View:
 
 def label(builder: Builder, value: Expr, text: str) -> tuple[Piece, ...]:
     """How a message names a value: as the element that it was read from, if it is one."""
-    core = value
-    while core.op in (p.GUARD, p.LET, p.CONVERT):
-        core = core.args[0]
-    if core.op is p.LOAD:
-        return View.of(builder, core.args[0]).element_label(core.args[1])
-    return (core.name if core.op.variable else f"'{text}'",)
+    inner = value
+    while inner.op in (p.GUARD, p.LET, p.CONVERT):
+        inner = inner.args[0]
+    if inner.op is p.LOAD:
+        return View.of(builder, inner.args[0]).element_label(inner.args[1])
+    return (inner.name if inner.op.variable else f"'{text}'",)
 
 
 def index_into(builder: Builder, index: Expr, text: str, size: Expr, *reason: Piece) -> Expr:
@@ -183,10 +183,10 @@ def fits(target: Tensor, value: Expr) -> Expr:
 
 def stored(target: Tensor, value: Expr) -> Expr:
     """`value`, guarded so that it fits whichever dtype `target` has."""
-    core = value
-    while core.op in (p.GUARD, p.LET):
-        core = core.args[0]
-    if target.element_kind is not Kind.INT or core.op in (p.WRAP, p.WRAPPING):
+    inner = value
+    while inner.op in (p.GUARD, p.LET):
+        inner = inner.args[0]
+    if target.element_kind is not Kind.INT or inner.op in (p.WRAP, p.WRAPPING):
         return value
     words = (f"the dtype of {target.name} is too narrow for ", value)
     return ar.demand(value, fits(target, value), *words)

@@ -21,10 +21,10 @@ _ARITHMETIC = (p.ADD, p.SUB, p.MUL, p.DIV, p.MOD, p.ITEM, p.ENTRY)
 
 
 def _range(printer: Printer, var: Expr) -> str:
+    if var.start is p.ZERO:
+        return f"{var.name} in {printer(var.stop)}"
     stop = printer(var.stop)
-    return f"{var.name} in " + (
-        stop if var.start is p.ZERO else f"range({printer(var.start)}, {stop})"
-    )
+    return f"{var.name} in range({printer(var.start)}, {stop})"
 
 
 class _Notation(Printer):
@@ -47,9 +47,11 @@ class _Notation(Printer):
             return self.printed(args[0])
         if op is p.LOAD:
             indices = [index for index in p.indices_of(args[1]) if index.op is not p.COLUMN]
-            return atom(self(args[0]) + f"[{', '.join(map(self, indices))}]" * bool(indices))
+            return atom(
+                f"{self(args[0])}[{', '.join(map(self, indices))}]" if indices else self(args[0])
+            )
         if op is p.REDUCE:
-            loop = f" for {_range(self, args[1])}" * (args[1].op is not p.COLUMN)
+            loop = "" if args[1].op is p.COLUMN else f" for {_range(self, args[1])}"
             return atom(f"{expr.value}({self(args[0])}{loop})")
         if op in (*_AS_IN_PYTHON, *_ARITHMETIC, p.SELECT, p.QUOTIENT, p.NEGATE):
             form = op.cpp if op is p.QUOTIENT else (p.IF if op is p.SELECT else op).python
@@ -81,9 +83,9 @@ def shown(expr: Expr) -> str:
 
 def type_of(tensor: Tensor) -> str:
     dtype = f"like {tensor.like.name} " if tensor.like else tensor.dtypes[0].name
-    sizes = [*map(shown, tensor.shape), *["..."] * tensor.trailing]
+    sizes = [*map(shown, tensor.shape), *(["..."] if tensor.trailing else [])]
     each = f" for each {_range(_Notation(), tensor.each)}" if tensor.each else ""
-    return f"{'wide, ' * tensor.wide}{dtype}[{', '.join(sizes)}]{each}{_if(tensor.when)}"
+    return f"{'wide, ' if tensor.wide else ''}{dtype}[{', '.join(sizes)}]{each}{_if(tensor.when)}"
 
 
 def _if(condition: Expr) -> str:
@@ -153,7 +155,8 @@ def _step(step: Step, checks: bool) -> Iterator[str]:
         for field in fields(sink):
             if (value := getattr(sink, field.name)) not in (None, (), field.default):
                 lines += notation.line(f"{field.name}: {_operand(value, notation)}")
-    lines += [f"fails with: {message}" for message in messages(*exprs_in(step))] * checks
+    if checks:
+        lines += (f"fails with: {message}" for message in messages(*exprs_in(step)))
     yield from (f"  {line}" for line in lines)
 
 
@@ -167,10 +170,8 @@ def _statement(statement: Statement, checks: bool) -> Iterator[str]:
             yield f"{name} = {shown(value)}" + (f" for {_range(_Notation(), each)}" if each else "")
         case Total(name, source, given, is_given):
             waited = f"wait for the total of {shown(source)}"
-            known = {p.TRUE: shown(given), p.FALSE: waited}
-            yield f"{name} = " + known.get(
-                is_given, f"{shown(given)}{_if(is_given)}, else {waited}"
-            )
+            either = f"{shown(given)}{_if(is_given)}, else {waited}"
+            yield f"{name} = " + {p.TRUE: shown(given), p.FALSE: waited}.get(is_given, either)
         case Allocate(tensor):
             yield f"allocate the {tensor.role.value} {tensor.name}: {type_of(tensor)}"
         case Split(tensor):

@@ -29,7 +29,8 @@ class Requirement:
             if is_dense(level) and same(level.stop, self.each.stop):
                 options = _options(substitute(self.condition, {self.each.name: level}))
                 left = [option for option in options if p.negation(option.plain) not in facts]
-                yield from left * (len(left) == 1)
+                if len(left) == 1:
+                    yield left[0]
 
 
 def _options(test: Expr) -> list[Expr]:

@@ -31,28 +31,30 @@ class TooLarge(RuntimeError):
 
 
 def interpret(
-    op: Op, arguments: Mapping[str, Any], most_turns: int = 1 << 24, *, audit: bool = False
+    op: Op, arguments: Mapping[str, Any], most_iterations: int = 1 << 24, *, audit: bool = False
 ) -> list[Any]:
     """The op's results, on the CPU. Raises `Refusal` with the message that the kernels give.
 
-    No loop may have more than `most_turns` iterations, and no tensor more than 64 times as many
+    No loop may be longer than `most_iterations`, and no tensor may have more than 64 times as many
     elements. With `audit`, a range or a fact that does not hold raises `Invalid`.
     """
-    return list(named_values(op, arguments, most_turns, audit=audit)[1].values())
+    return list(named_values(op, arguments, most_iterations, audit=audit)[1].values())
 
 
 def named_values(
-    op: Op, arguments: Mapping[str, Any], most_turns: int = 1 << 24, *, audit: bool = False
+    op: Op, arguments: Mapping[str, Any], most_iterations: int = 1 << 24, *, audit: bool = False
 ) -> tuple[Names, dict[str, Any]]:
     """All that the host has named by the end of a call, and its results by name."""
-    return _run(_Call(op, most_turns, AUDITING if audit else PLAIN), arguments)
+    return _run(_Call(op, most_iterations, AUDITING if audit else PLAIN), arguments)
 
 
 def interpret_in_doubles(
-    op: Op, arguments: Mapping[str, Any], most_turns: int, evaluators: Evaluators = PLAIN
+    op: Op, arguments: Mapping[str, Any], most_iterations: int, evaluators: Evaluators = PLAIN
 ) -> list[Any]:
     """With nothing rounded to its dtype. The call is valid, but its floats have been widened."""
-    return list(_run(_Call(op, most_turns, evaluators, in_doubles=True), arguments)[1].values())
+    return list(
+        _run(_Call(op, most_iterations, evaluators, in_doubles=True), arguments)[1].values()
+    )
 
 
 def _run(call: _Call, arguments: Mapping[str, Any]) -> tuple[Names, dict[str, Any]]:
@@ -100,11 +102,11 @@ def _dtype(buffer: Buffer) -> str:
 
 class _Call:
     def __init__(
-        self, op: Op, most_turns: int, evaluators: Evaluators, in_doubles: bool = False
+        self, op: Op, most_iterations: int, evaluators: Evaluators, in_doubles: bool = False
     ) -> None:
         self.op = op
         self.in_doubles = in_doubles
-        self.most_turns = most_turns
+        self.most_iterations = most_iterations
         self.evaluators = evaluators
         self.names: Names = {}
         # A scheduled graph has steps for the zeros that its generated kernels do not write.
@@ -147,7 +149,7 @@ class _Call:
                     self.names[sink.defines.name] = run.names[sink.defines.name]
 
     def afford(self, elements: int, per_iteration: int = 1) -> None:
-        if elements > self.most_turns * per_iteration:
+        if elements > self.most_iterations * per_iteration:
             raise TooLarge(f"{self.op.name}: {elements} elements are too many to interpret")
 
     def iterations(self, each: Expr | None) -> Iterator[Names]:
@@ -166,10 +168,9 @@ class _Call:
         listed = isinstance(value, list)
         for index, item in enumerate(value if listed else filter(None, [value])):
             if dtypes.BY_NAME.get(_dtype(item)) not in allowed:
-                label = tensor.name + f"[{index}]" * listed
-                raise Refusal(
-                    f"{label} has dtype {_dtype(item)}, but must be {dtypes.listing(allowed)}"
-                )
+                label = f"{tensor.name}[{index}]" if listed else tensor.name
+                wanted = dtypes.listing(allowed)
+                raise Refusal(f"{label} has dtype {_dtype(item)}, but must be {wanted}")
 
     def allocate(self, tensor: Tensor, names: Names) -> Buffer:
         shape, dtype = evaluate_shape(tensor.extents, names), getattr(torch, tensor.dtypes[0].name)

@@ -71,8 +71,8 @@ class StepRun:
             return
         span = range(self.value(levels[0].start), self.value(levels[0].stop))
         if levels[1:] and all(map(is_dense, levels)):  # refuse it before the work, not after
-            turns = math.prod(max(self.value(level.stop), 0) for level in levels)
-            self.afford(turns if self.step.sink.flat else turns // 16)
+            count = math.prod(max(self.value(level.stop), 0) for level in levels)
+            self.afford(count if self.step.sink.flat else count // 16)
         self.afford(span.stop - span.start)
         self._spend(span.stop - span.start)
         for at in span:

@@ -10,7 +10,7 @@ from ...ir.sinks import (
 )
 from ...ir.step import Move
 from .. import fields
-from ..step import Pattern, StepReader
+from ..step import Pattern, StepReader, wrong_shape
 
 # Element j of the result sums the source's elements before, through, from or after j. Each choice
 # is whether the sum runs backward, and how far the boundary lies past j.
@@ -35,7 +35,7 @@ def _read(step: StepReader) -> None:
     if not alike or growth is None or growth + shift not in (0, 1):
         other = "less" if shift else "more"
         hint = f"its last size must be the source's or one {other}, and the others the same"
-        raise Mistake(entry["into"].location, f"'{target.name}' has the wrong shape", hint)
+        raise wrong_shape(target, entry["into"], hint)
     rows = step.op.passed(ar.volume(source.shape[:-1], f"the size of {source.name}"))
     step.add(CumulativeSum((Move(target, source),), rows, backward, shift))
 

@@ -30,7 +30,7 @@ from .. import declarations, fields, ranges
 from ..expressions import expression
 from ..reader import Source
 from ..scope import Scope
-from ..step import Pattern, StepReader, storable
+from ..step import Pattern, StepReader, storable, wrong_shape
 
 MAX_LOOPS = 8
 
@@ -94,9 +94,8 @@ class _Map:
         ]
         for target in self.targets:
             if target.adds and target.indices is None:
-                raise Mistake(
-                    target.name.location, "expected a place, such as counts[ids[i]] or total[0]"
-                )
+                text = "expected a place, such as counts[ids[i]] or total[0]"
+                raise Mistake(target.name.location, text)
             if step.is_result(target.name.text):
                 self._declare_result(target)
 
@@ -104,7 +103,7 @@ class _Map:
         tensor = target.tensor = self.step.result(target.name, viewed=True)
         if tensor.each or tensor.trailing:
             hint = "'map' writes single tensors whose shape has no '...'"
-            raise Mistake(target.name.location, f"'{tensor.name}' has the wrong shape", hint)
+            raise wrong_shape(tensor, target.name, hint)
         if target.indices is None and self.count is not None and same(tensor.numel, self.count):
             counts = tuple(level.stop for level in self.step.levels)
             if len(tensor.shape) == len(counts) and not all_same(tensor.shape, counts):
@@ -154,7 +153,6 @@ class _Map:
     def _place(self, scope: Scope, target: _Target, tensor: Tensor) -> Expr:
         if target.in_order:
             return self.step.iteration
-        at = target.name.location
         if target.adds and target.indices:
             indices = [(expression(scope, i, *INTEGERS), i.text) for i in target.indices]
         else:
@@ -164,11 +162,11 @@ class _Map:
         has_rows = tensor.element_kind is Kind.FLOAT
         if len(indices) not in (rank, rank - has_rows):
             hint = f"it has {rank} size(s), and its place has {len(indices)} index(es)"
-            raise Mistake(at, f"'{tensor.name}' has the wrong shape", hint)
+            raise wrong_shape(tensor, target.name, hint)
         for (var, _), size in zip(indices, tensor.shape, strict=False):
             if not target.adds and is_dense(var) and not same(var.stop, size):
                 hint = f"'{var.name}' runs to {shown(var.stop)}, where the size is {shown(size)}"
-                raise Mistake(at, f"'{tensor.name}' has the wrong shape", hint)
+                raise wrong_shape(tensor, target.name, hint)
         return access.position(self.op, View(tensor.ref, tensor), indices)
 
     def values(self, scope: Scope) -> dict[str, Expr]:
@@ -180,16 +178,14 @@ class _Map:
             place = self._place(scope, target, tensor)
             if value.column and value.column is not place.column:
                 room = f"rows of width {shown(place.column.stop)}" if place.column else "a number"
-                text = (
-                    f"this is a row of width {shown(value.column.stop)}, but its place has {room}"
-                )
+                width = shown(value.column.stop)
+                text = f"this is a row of width {width}, but its place has {room}"
                 raise Mistake(target.body.location, text)
             if not target.adds:
                 value = storable(tensor, value, target.body)
             elif value.kind not in (NUMBERS if tensor.element_kind is Kind.FLOAT else (Kind.INT,)):
-                raise Mistake(
-                    target.body.location, f"'{tensor.name}' cannot add {value.kind.value}"
-                )
+                text = f"'{tensor.name}' cannot add {value.kind.value}"
+                raise Mistake(target.body.location, text)
             if tensor.element_kind is None or (target.adds and tensor.element_kind is Kind.BOOL):
                 raise Mistake(target.body.location, f"'{tensor.name}' cannot hold sums")
             if tensor.element_kind is Kind.FLOAT:

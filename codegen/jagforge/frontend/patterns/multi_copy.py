@@ -43,9 +43,8 @@ from ...ir.tensor import Contents, Tensor
 from ...nodes import Node
 from .. import fields
 from ..expressions import expression, integer
-from ..fields import Fields
 from ..scope import Scope
-from ..step import TOTAL_KEYS, Pattern, StepReader
+from ..step import Pattern, StepReader, wrong_shape
 
 
 class _Reader:
@@ -144,7 +143,7 @@ class _Reader:
         (target,) = packed = self.targets()
         if not same(target.shape[self.axis], rows):
             hint = f"its size number {self.axis} must be {total.name}"
-            raise Mistake(self.entry["into"].location, f"'{target.name}' has the wrong shape", hint)
+            raise wrong_shape(target, self.entry["into"], hint)
         return packed
 
     def into_several(self, compute: Function) -> Side:
@@ -166,10 +165,7 @@ class _Reader:
     def name_totals(self, item: Expr) -> None:
         """The step's `total`, which is a list with an entry for each tensor that it fills."""
         step, op = self.step, self.op
-        if step.when is not p.TRUE:
-            raise Mistake(self.entry["when"].location, "a step that finds a size cannot be skipped")
-        entry = Fields(self.entry["total"], TOTAL_KEYS, op.report)
-        found = self.table("totals_", item.stop)
+        entry, found = step.total_entry(), self.table("totals_", item.stop)
         total = Total(op.declare(entry["name"]), found.ref, count=item.stop)
         if "given" in entry:
             sizes = expression(step.host.anywhere(), entry["given"], Kind.INTS)

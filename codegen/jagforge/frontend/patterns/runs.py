@@ -7,7 +7,6 @@ from ...ir import access
 from ...ir import arithmetic as ar
 from ...ir import primitives as p
 from ...ir.access import View
-from ...ir.algebra import same
 from ...ir.common_steps import (
     CHOSEN,
     UNBOUNDED,
@@ -28,7 +27,7 @@ from ...nodes import Node
 from .. import fields, ranges
 from ..expressions import expression, integer
 from ..scope import Scope
-from ..step import Pattern, StepReader
+from ..step import Pattern, StepReader, check_row_count
 
 
 def _measure(
@@ -91,17 +90,12 @@ def _moves(
     """A result's rows have the shape of its source's. The sizes before those count its rows."""
     moves = []
     for (name, _), source in zip(step.move_entries("copy"), sources, strict=True):
-        target = step.result(name)
-        leading = max(len(target.shape) - len(source.shape) + 1, 1)
-        view = View.generic(target).merged(leading)
-        step.check_rows(view, source, name)
+        target, leading = step.rows_result(name, source)
         if rows is None and target.optional:
             raise Mistake(name.location, "without 'total', the first result must not be optional")
         if rows is None:
             rows = step.op.passed(ar.volume(target.shape[:leading], f"the size of {target.name}"))
-        if target.each or not same(view.shape[0], rows):
-            hint = "its first size must be the number of rows that the step writes"
-            raise Mistake(name.location, f"'{target.name}' has the wrong shape", hint)
+        check_row_count(View.generic(target).merged(leading), rows, name)
         moves.append(Move(target, step.op.tensors[source.tensor.name]))
     assert rows is not None
     return tuple(moves), rows

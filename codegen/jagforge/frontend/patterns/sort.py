@@ -31,7 +31,7 @@ from ...nodes import Node, Scalar
 from .. import declarations, fields
 from ..expressions import condition, expression
 from ..scope import Scope
-from ..step import Pattern, StepReader, storable
+from ..step import Pattern, StepReader, check_row_count, storable
 from .map import read_loops
 
 _NO_LIMIT = p.const(-1)
@@ -110,12 +110,9 @@ def _read_move(step: StepReader, name: Scalar, at: Node, count: Expr, slots: Exp
         raise Mistake(at.location, f"'{source.name}' does not have one row for each element")
     if not step.is_result(name.text):
         return Move(step.temporary_like(name, source, slots, *source.shape[1:]), source)
-    target = step.result(name)
-    view = View.generic(target).merged(max(len(target.shape) - len(source.shape) + 1, 1))
-    step.check_rows(view, View.generic(source), name)
-    if target.each or not same(view.shape[0], slots):
-        hint = "it needs a row for each element or, with 'limit', so many for each segment"
-        raise Mistake(name.location, f"'{target.name}' has the wrong shape", hint)
+    target, leading = step.rows_result(name, View.generic(source))
+    hint = "it needs a row for each element or, with 'limit', so many for each segment"
+    check_row_count(View.generic(target).merged(leading), slots, name, hint)
     return Move(target, source)
 
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import reduce, singledispatch
 from itertools import accumulate, pairwise
 from typing import Any
@@ -79,9 +79,10 @@ def _stores(sink: sinks.Stores, run: StepRun) -> None:
             for _ in run.iterations(dense):
                 run.value(check)
         if stores := [item for item in items if isinstance(item, Store) and item.target in found]:
+            writers = [_writer(run, store, found[store.target]) for store in stores]
             for _ in run.iterations(levels):
-                for store in stores:
-                    _store(run, store, found[store.target])
+                for write in writers:
+                    write()
     for target, values in found.items():
         adds = any(store.adds for store in sink.stores if store.target is target)
         if adds and target.element_kind is Kind.INT:
@@ -92,11 +93,18 @@ def _stores(sink: sinks.Stores, run: StepRun) -> None:
         run.buffer(target).assign(values)
 
 
-def _store(run: StepRun, store: Store, values: list[Any]) -> None:
-    for _ in run.iterations([store.place.column] if store.place.column else []):
-        if run.value(store.condition):
-            at, value = run.value(store.place), run.value(store.value)
-            values[at] = values[at] + value if store.adds else value
+def _writer(run: StepRun, store: Store, values: list[Any]) -> Callable[[], None]:
+    """What the store does in one iteration of its loops."""
+    names, columns = run.names, [store.place.column] if store.place.column else []
+    condition, place, term = map(run.evaluator, (store.condition, store.place, store.value))
+
+    def write() -> None:
+        for _ in run.iterations(columns):
+            if condition(names, {}):
+                at, value = place(names, {}), term(names, {})
+                values[at] = values[at] + value if store.adds else value
+
+    return write
 
 
 @run_sink.register

@@ -23,7 +23,7 @@ class StepRun:
         self.step = step
         self.names = {**names, LOOPS: {}, SPEND: self._spend}
         self.afford = afford
-        self._evaluators = evaluators
+        self.evaluator = evaluators
         self._spent = 0
         self._hoisted_for: int | None = None
         if step.group is None:
@@ -42,7 +42,7 @@ class StepRun:
             self.names[p.MODE, name] = bool(self.names[p.HOISTED, "mode"] >> bit & 1)
 
     def value(self, expr: Expr) -> Any:
-        return self._evaluators(expr)(self.names, {})
+        return self.evaluator(expr)(self.names, {})
 
     def buffer(self, tensor: Tensor | None) -> Any:
         """A `Buffer`, a list of them, or None if it is absent."""
@@ -75,16 +75,18 @@ class StepRun:
             self.afford(count if self.step.sink.flat else count // 16)
         self.afford(span.stop - span.start)
         self._spend(span.stop - span.start)
+        names, name, inner = self.names, levels[0].name, levels[1:]
         for at in span:
-            self.names[levels[0].name] = at
-            if levels[1:]:
-                yield from ((at, *inner) for inner in self.iterations(levels[1:]))
+            names[name] = at
+            if inner:
+                for rest in self.iterations(inner):
+                    yield (at, *rest)
             else:
                 yield (at,)
 
     def function(self, name: str) -> Callable[..., Values]:
         """One of the step's functions. It raises `Refusal` if a check fails."""
-        function, names, built = self.step.functions[name], self.names, self._evaluators
+        function, names, built = self.step.functions[name], self.names, self.evaluator
         params = [param.name for param in function.params]
         grouped = self.step.group in function.params and self.step.hoisted.values
         cases = [

@@ -1,11 +1,22 @@
-"""Evaluates expressions on plain Python numbers, by the table of primitives."""
+"""Evaluates expressions on plain Python numbers, by the table of primitives.
+
+A Python call for each node would be most of the interpreter's time, so a small tree of nodes
+becomes one Python expression. `x[i] + 1` runs as
+
+    lambda names, memo: load(names["x"], names["i"]) + 1
+
+A loop is a function of its own. So is a large tree, which keeps its value for one iteration, as
+the graph may share it.
+"""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable
+from functools import cache
+from itertools import count
 from operator import itemgetter
-from typing import Any
-from weakref import WeakKeyDictionary
+from typing import Any, NamedTuple
 
 from ..ir import primitives as p
 from ..ir.analysis import checks_of
@@ -16,6 +27,7 @@ from ..ir.verifier import Invalid
 Names = dict[Any, Any]
 Memo = dict[Expr, Any]  # the values of one iteration
 Evaluator = Callable[[Names, Memo], Any]
+Watcher = Callable[[Any, Names], Any]  # sees a node's value, and returns the one to go on with
 
 # Keys of `Names` that no name can have.
 LOOPS = "the values of the loops in this step"
@@ -31,15 +43,8 @@ class Refusal(RuntimeError):
         self.names = dict(names or {})
 
 
-def _guarded(expr: Expr, body: Evaluator, holds: Evaluator, *values: Evaluator) -> Evaluator:
-    message = expr.value
-
-    def run(names: Names, memo: Memo) -> Any:
-        if not holds(names, memo):
-            raise Refusal(message.format(*(int(v(names, memo)) for v in values)), expr, names)
-        return body(names, memo)
-
-    return run
+def _refuse(guard: Expr, names: Names, *values: float) -> None:
+    raise Refusal(guard.value.format(*map(int, values)), guard, names)
 
 
 def _iterations(names: Names, memo: Memo, start: Evaluator, stop: Evaluator) -> range:
@@ -64,7 +69,7 @@ def _folded(
 
 
 def _reduced(
-    expr: Expr, start: Evaluator, stop: Evaluator, term: Evaluator, checks: Evaluator
+    expr: Expr, checks: Evaluator, start: Evaluator, stop: Evaluator, term: Evaluator
 ) -> Evaluator:
     combine, identity = expr.value.combine, expr.value.identity(expr.kind).value
     name = expr.args[1].name
@@ -96,106 +101,161 @@ def _once_in_a_step(loop: Expr, run: Evaluator) -> Evaluator:
     return once
 
 
-def _remembered(expr: Expr, run: Evaluator) -> Evaluator:
-    def remembering(names: Names, memo: Memo) -> Any:
-        if expr not in memo:
-            memo[expr] = run(names, memo)
-        return memo[expr]
+class _Code(NamedTuple):
+    """A Python expression over `names` and `memo`. Each `@` stands for the next of `objects`."""
 
-    return remembering
+    text: str
+    objects: tuple[Any, ...]
 
 
-def _applied(expr: Expr, args: list[Evaluator]) -> Evaluator:
-    operation = expr.op.meaning(expr) if expr.op.meaning else expr.op.value
-    assert operation is not None
-    match args:  # the common counts are spelled out, as the general form is much slower
-        case [a]:
-            return lambda names, memo: operation(a(names, memo))
-        case [a, b] if expr.operands[1].op is p.CONST:
-            constant = expr.operands[1].value
-            return lambda names, memo: operation(a(names, memo), constant)
-        case [a, b] if expr.operands[1].op.variable:
-            name = expr.operands[1].value
-            return lambda names, memo: operation(a(names, memo), names[name])
-        case [a, b]:
-            return lambda names, memo: operation(a(names, memo), b(names, memo))
-        case [a, b, c] if expr.op is p.AT:
-            return lambda names, memo: a(names, memo) * b(names, memo) + c(names, memo)
-    return lambda names, memo: operation(*[arg(names, memo) for arg in args])
+def _code(form: str, *parts: Any) -> _Code:
+    """Fills each `{}` of the form with the next part, which is code or any other object."""
+    codes = [part if isinstance(part, _Code) else _Code("@", (part,)) for part in parts]
+    text = form.format(*(code.text for code in codes))
+    return _Code(text, tuple(item for code in codes for item in code.objects))
+
+
+def _call(function: Callable[..., Any], *args: Any) -> _Code:
+    return _code("{}(" + "{}, " * len(args) + ")", function, *args)
+
+
+@cache
+def _compiled(text: str) -> Callable[..., Evaluator]:
+    """Takes the text's objects. Nothing of an op file is in the text, so most texts recur."""
+    numbers = count()
+    body = re.sub("@", lambda _: f"_{next(numbers)}", text)
+    parameters = ", ".join(f"_{number}" for number in range(text.count("@")))
+    maker: Callable[..., Evaluator] = eval(f"lambda {parameters}: lambda names, memo: {body}")
+    return maker
+
+
+def _evaluator(code: _Code) -> Evaluator:
+    return _compiled(code.text)(*code.objects)
+
+
+_NAMES, _MEMO = _Code("names", ()), _Code("memo", ())
+# The lazy primitives, and those whose value is that of one of Python's operators.
+_FORMS = {
+    p.AND: "({} and {})",
+    p.OR: "({} or {})",
+    p.NOT: "(not {})",
+    p.ADD: "({} + {})",
+    p.SUB: "({} - {})",
+    p.POSITION: "({} - {})",
+    p.MUL: "({} * {})",
+    p.LT: "({} < {})",
+    p.LE: "({} <= {})",
+    p.GT: "({} > {})",
+    p.GE: "({} >= {})",
+    p.EQ: "({} == {})",
+    p.NE: "({} != {})",
+}
+
+
+def _is_remembered(expr: Expr) -> bool:
+    return expr.weight > 40 or (expr.op in (p.GUARD, p.LET) and expr.weight > 8)
 
 
 class Evaluators:
-    """`wrap` may watch or change the value of each node."""
+    """`watcher_of` may give any node a function that watches or changes its value."""
 
-    def __init__(self, wrap: Callable[[Expr, Evaluator], Evaluator] = lambda _, run: run) -> None:
-        self._wrap = wrap
-        self._built: WeakKeyDictionary[Expr, Evaluator] = WeakKeyDictionary()
+    def __init__(self, watcher_of: Callable[[Expr], Watcher | None] = lambda _: None) -> None:
+        self._watcher_of = watcher_of
+        self._codes: dict[Expr, _Code] = {}
+        self._evaluators: dict[Expr, Evaluator] = {}
 
     def __call__(self, root: Expr) -> Evaluator:
-        if known := self._built.get(root):
-            return known
-        for expr in walk(root):
-            if expr not in self._built:
-                run = self._build(expr)
-                run = self._wrap(expr, _once_in_a_step(expr, run) if expr.op.binds else run)
-                shared = expr.weight > 40 or (expr.op in (p.GUARD, p.LET) and expr.weight > 8)
-                self._built[expr] = _remembered(expr, run) if shared else run
-        return self._built[root]
+        if root not in self._evaluators:
+            self._evaluators[root] = _evaluator(self._code_of(root))
+        return self._evaluators[root]
 
-    def _build(self, expr: Expr) -> Evaluator:
-        op, value, args = expr.op, expr.value, [self._built[arg] for arg in expr.operands]
+    def _code_of(self, root: Expr) -> _Code:
+        pending = [root]  # as a graph may be deeper than Python's stack
+        while pending:
+            expr = pending.pop()
+            if expr in self._codes:
+                continue
+            if missing := [arg for arg in expr.operands if arg not in self._codes]:
+                pending += [expr, *missing]
+                continue
+            code = self._translated(expr)
+            if watcher := self._watcher_of(expr):
+                code = _call(watcher, code, _NAMES)
+            if _is_remembered(expr):
+                form = "memo[{}] if {} in memo else memo.setdefault({}, {})"
+                self._evaluators[expr] = _evaluator(_code(form, expr, expr, expr, code))
+                code = _call(self._evaluators[expr], _NAMES, _MEMO)
+            self._codes[expr] = code
+        return self._codes[root]
+
+    def _translated(self, expr: Expr) -> _Code:
+        op, args = expr.op, [self._codes[arg] for arg in expr.operands]
         if op is p.CONST:
-            return lambda names, memo: value
+            return _code("{}", expr.value)
         if op.variable:
-            return lambda names, memo: names[value]
+            return _code("names[{}]", expr.value)
         if op in (p.HOISTED, p.MODE):
-            return lambda names, memo: names[op, value]
+            return _code("names[{}]", (op, expr.value))
         if op is p.GUARD:
-            return _guarded(expr, *args)
-        if op is p.FOLD:
-            return _folded(expr, *args)
-        if op is p.REDUCE:
-            term, var = expr.args
-            start, stop, each = args
-            return _reduced(
-                expr, start, stop, each, self(checks_of(term) if var.column else p.TRUE)
-            )
+            body, holds, *values = args
+            return _code("({} if {} else {})", body, holds, _call(_refuse, expr, _NAMES, *values))
+        if op.binds:
+            return _call(_once_in_a_step(expr, self._loop(expr)), _NAMES, _MEMO)
         if op.transparent:
             return args[0]
-        if op.lazy:
-            test, a, b = args[0], args[1], args[-1]
-            if op is p.IF:
-                return lambda names, memo: a(names, memo) if test(names, memo) else b(names, memo)
-            if op is p.AND:
-                return lambda names, memo: test(names, memo) and a(names, memo)
-            return lambda names, memo: test(names, memo) or a(names, memo)
-        return _applied(expr, args)
+        if op is p.IF:
+            return _code("({} if {} else {})", args[1], args[0], args[2])
+        if op is p.AT:
+            position = args[0]
+            for size, index in zip(args[1::2], args[2::2], strict=True):
+                position = _code("({} * {} + {})", position, size, index)
+            return position
+        if op in _FORMS:
+            return _code(_FORMS[op], *args)
+        operation = op.meaning(expr) if op.meaning else op.value
+        assert operation is not None
+        return _call(operation, *args)
+
+    def _loop(self, loop: Expr) -> Evaluator:
+        operands = [self(arg) for arg in loop.operands]
+        if loop.op is p.FOLD:
+            return _folded(loop, *operands)
+        term, variable = loop.args
+        return _reduced(loop, self(checks_of(term) if variable.column else p.TRUE), *operands)
 
 
-def _audited(expr: Expr, run: Evaluator) -> Evaluator:
+def _auditor(expr: Expr) -> Watcher | None:
     """Asserts every range and fact that the graph claims, as it is met."""
-    if expr.kind not in INTEGERS and expr.op is not p.UNWRAP:
-        return run
-    claim = expr.args[1] if expr.op in (p.ASSUME, p.CHECKED) else p.TRUE
-    holds = PLAIN(p.test(p.GIVEN, expr.args[1]) if expr.op is p.UNWRAP else claim)
-    ceilings = [(PLAIN(e), more) for e, more in (expr.op.ceilings or (lambda _: ()))(expr)]
+    is_integer = expr.kind in INTEGERS
+    if expr.op is p.CONST or not (is_integer or expr.op in (p.UNWRAP, p.ASSUME, p.CHECKED)):
+        return None
+    claims = []
+    if expr.op is p.UNWRAP:
+        claims.append(PLAIN(p.test(p.GIVEN, expr.args[1])))
+    elif expr.op in (p.ASSUME, p.CHECKED):
+        claims.append(PLAIN(expr.args[1]))
+    bounds = expr.op.ceilings(expr) if is_integer and expr.op.ceilings else ()
+    # A transparent node has its operand's value, so that ceiling cannot be passed.
+    itself = (expr.args[0], 0) if expr.op.transparent and expr.operands else None
+    ceilings = [(PLAIN(bound[0]), bound[1]) for bound in bounds if bound != itself]
 
-    def audited(names: Names, memo: Memo) -> Any:
-        value = run(names, memo)
+    def audit(value: Any, names: Names) -> Any:
         if value is None and expr.op is p.NAME:  # an optional argument that is absent
             return None
-        if expr.kind in INTEGERS and not expr.low <= value <= expr.high:
+        if is_integer and not expr.low <= value <= expr.high:
             raise Invalid(f"{shown(expr)} is {value}, not within {expr.low} to {expr.high}")
-        if not holds(names, {}) or (
-            expr.kind in INTEGERS and any(value > c(names, {}) + more for c, more in ceilings)
-        ):
-            raise Invalid(f"what is claimed of {shown(expr)} does not hold")
+        for holds in claims:
+            if not holds(names, {}):
+                raise Invalid(f"what is claimed of {shown(expr)} does not hold")
+        for ceiling, more in ceilings:
+            if value > ceiling(names, {}) + more:
+                raise Invalid(f"what is claimed of {shown(expr)} does not hold")
         return value
 
-    return audited
+    return audit
 
 
-PLAIN, AUDITING = Evaluators(), Evaluators(_audited)
+PLAIN, AUDITING = Evaluators(), Evaluators(_auditor)
 
 
 def evaluate(expr: Expr, names: Names) -> Any:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import product
 from random import Random
 from typing import Any
@@ -18,10 +19,11 @@ from torch import Tensor
 
 from ..ir import primitives as p
 from ..ir.dependence import left_out, sources
-from ..ir.expr import Expr
+from ..ir.expr import Expr, walk
 from ..ir.graph import Op
+from ..ir.traverse import exprs_in
 from ..reference import Refusal, interpret_in_doubles
-from ..reference.values import Evaluator, Evaluators, Memo, Names
+from ..reference.values import PLAIN, Evaluators, Names, Watcher
 from .calls import Arguments, changed, tensors_in
 from .compare import Kernels, Mismatch, moved, showing
 from .rounding import widened
@@ -134,6 +136,11 @@ def _places(values: Mapping[str, Any], names: Iterable[str], seed: int) -> list[
     return places
 
 
+@cache
+def _detaches(op: Op) -> bool:
+    return any(expr.op is p.DETACH for expr in walk(*exprs_in(op.program)))
+
+
 class _Detached:
     """What `detach` gives in the first run, it gives in the later ones."""
 
@@ -144,14 +151,15 @@ class _Detached:
     def rewind(self) -> None:
         self.replayed = {expr: deque(values) for expr, values in self.recorded.items()}
 
-    def wrap(self, expr: Expr, run: Evaluator) -> Evaluator:
-        def detached(names: Names, memo: Memo) -> Any:
-            value = run(names, memo)
+    def watcher_of(self, expr: Expr) -> Watcher | None:
+        def detached(value: float, _: Names) -> float:
             if self.replayed is None:
                 self.recorded[expr].append(value)
-            return rest.popleft() if (rest := (self.replayed or {}).get(expr)) else value
+            elif rest := self.replayed.get(expr):
+                return rest.popleft()
+            return value
 
-        return detached if expr.op is p.DETACH else run
+        return detached if expr.op is p.DETACH else None
 
 
 class Slopes:
@@ -160,7 +168,7 @@ class Slopes:
     def __init__(self, op: Op, arguments: Arguments, seed: int) -> None:
         self.op, self.arguments, self.refused = op, arguments, set(left_out(op))
         self._detached = _Detached()
-        self._evaluators = Evaluators(self._detached.wrap)
+        self._evaluators = Evaluators(self._detached.watcher_of) if _detaches(op) else PLAIN
         results = self._interpret(changed(arguments, widened))
         names = [result.name for result in op.results]
         self.inputs = _places(arguments, trained(op), 2 * seed)

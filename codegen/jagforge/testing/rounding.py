@@ -19,7 +19,7 @@ from ..ir import primitives as p
 from ..ir.expr import FLOATS, Expr
 from ..ir.graph import Op
 from ..reference import Refusal, TooLarge, interpret_in_doubles
-from ..reference.values import Evaluator, Evaluators
+from ..reference.values import Evaluators, Watcher
 from .calls import Arguments, changed, replaced, tensors_in
 from .samples import MOST_TURNS
 
@@ -90,7 +90,7 @@ def _nudged(jolt: float, frequency: float, tensor: Tensor) -> Tensor:
     return widened(tensor) * (1 + jolt * (_sizes(tensor) * frequency).sin().nan_to_num(0))
 
 
-def _jolted(jolt: float, random: Random, expr: Expr, run: Evaluator) -> Evaluator:
+def _jolted(jolt: float, random: Random, expr: Expr) -> Watcher | None:
     if expr.op not in _ROUNDED or expr.kind not in FLOATS:
-        return run
-    return lambda names, memo: run(names, memo) * (1 + random.uniform(-jolt, jolt))
+        return None
+    return lambda value, _: value * (1 + random.uniform(-jolt, jolt))

@@ -236,11 +236,7 @@ struct Sums {
     for (; first < room; first += period, last += period) {
       const T* const terms = reinterpret_cast<const T*>(packed + first);
       const i64 count = u64(min(last, room) - first) / sizeof(T);
-      if constexpr (kApart) {
-        add_widened(isa, sums, terms, count);
-      } else {
-        add_run(sums, terms, count);
-      }
+      add_terms(isa, sums, terms, count);
       added(count);
     }
   }

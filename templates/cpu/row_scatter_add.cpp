@@ -21,11 +21,7 @@ JF_INLINE void add_rows(Target isa, Sum* sums, i64 sum_stride, const T* source, 
       __builtin_prefetch(reinterpret_cast<const char*>(source + picks[ahead] * source_stride) +
                          at * sizeof(T) / sizeof(Sum));
     }
-    if constexpr (sizeof(T) == 2) {
-      add_widened(isa, to, from, size);
-    } else {
-      add_run(to, from, size);
-    }
+    add_terms(isa, to, from, size);
     hot.note(rows[k], to, size);
   }
 }

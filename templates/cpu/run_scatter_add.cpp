@@ -13,13 +13,6 @@ JF_INLINE void sum_band(Target isa, const Segments runs, Accumulator<T>* sums, c
   struct Piece {
     i64 to, from, rows;
   } own[kTile + 1];
-  const auto add = [isa](Accumulator<T>* to, const T* from, i64 count) {
-    if constexpr (sizeof(T) == 2) {
-      add_widened(isa, to, from, count);
-    } else {
-      add_run(to, from, count);
-    }
-  };
   memset(sums, 0, (last - first) * width * sizeof(*sums));
   HotSums hot = hot_sums_for<T>(last - first, runs.count);
   for (i64 base = 0, taken = 0; base < runs.count; base += kTile) {
@@ -35,9 +28,9 @@ JF_INLINE void sum_band(Target isa, const Segments runs, Accumulator<T>* sums, c
       const Piece &piece = own[k], &ahead = own[min(k + 8, count - 1)];
       prefetch_to_write(sums + ahead.to * width, 0);
       __builtin_prefetch(packed + ahead.from * width);
-      const i64 turns = repeats ? piece.rows : 1, size = repeats ? width : piece.rows * width;
-      for (i64 turn = 0; turn < turns; ++turn) {
-        add(sums + (piece.to + turn) * width, packed + piece.from * width, size);
+      const i64 times = repeats ? piece.rows : 1, size = repeats ? width : piece.rows * width;
+      for (i64 row = 0; row < times; ++row) {
+        add_terms(isa, sums + (piece.to + row) * width, packed + piece.from * width, size);
       }
       hot.note(piece.to, piece.rows, sums + piece.to * width, width);
     }

@@ -1,5 +1,8 @@
-// What both adjoints share. A task owns a range of the target and adds what falls into it in the
+// What the scatter-adds share. A task owns a range of the target and adds what falls into it in the
 // order of the picks, so the sums have the same bits for any number of threads.
+//
+// Their loops stay apart for speed: rows have widths that are compiled in, and whole segments need
+// neither bands nor a count for each row. Added as general runs, most segments are much slower.
 #pragma once
 
 #ifdef __x86_64__
@@ -57,6 +60,16 @@ template <class Target, class = std::enable_if_t<(Target::kBytes > 16)>>
   store_narrowed(Portable{}, to, sums, count);
 }
 #endif
+
+// Adds values of T to their sums, which for the 16-bit floats are floats.
+template <class Target, class T>
+JF_INLINE void add_terms(Target isa, Accumulator<T>* sums, const T* from, i64 count) {
+  if constexpr (sizeof(T) == 2) {
+    add_widened(isa, sums, from, count);
+  } else {
+    add_run(sums, from, count);
+  }
+}
 
 // For the sums of a tensor of T.
 template <class T>

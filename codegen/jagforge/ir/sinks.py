@@ -182,11 +182,15 @@ class Scan(Sink):
     """Fills `starts` with where each iteration's `length` begins, and then their sum."""
 
     starts: Tensor
+    writes_tables: bool = False  # its step also has `writes`; tiles have shown no gain then
 
     schedule, passes = "scan", "sums of shares, then starts"
     flat = carries = True
-    tiled = ("compute",)
     fills = ("starts",)
+
+    @property
+    def tiled(self) -> tuple[str, ...]:
+        return () if self.writes_tables else ("compute",)
 
 
 @dataclass(frozen=True)

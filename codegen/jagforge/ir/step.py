@@ -89,7 +89,6 @@ class Sink:
     positioned: ClassVar[bool] = False  # its kernels pass `position` of the last loop variable
     lists_writes: ClassVar[bool] = False  # its kernels ask which tensors the step writes
     carries: ClassVar[bool] = False  # its CUDA kernels also run the function `validate`, if any
-    tiled: ClassVar[tuple[str, ...]] = ()  # the functions that its CPU kernels can run on tiles
     generated: ClassVar[bool] = False  # it has no tuned kernel: each back end writes its loops
     fills: ClassVar[tuple[str, ...]] = ()  # its fields with tensors that its kernels fill
 
@@ -102,6 +101,11 @@ class Sink:
     def passes(self) -> str:
         """Over the data, for `explain`."""
         return "one"
+
+    @property
+    def tiled(self) -> tuple[str, ...]:
+        """The functions that its CPU kernels run on tiles."""
+        return ()
 
     @property
     def rounds(self) -> bool:

@@ -32,6 +32,7 @@ from ...ir.graph import Total
 from ...ir.sinks import (
     MultiCopy,
     RunTables,
+    Scan,
     Side,
 )
 from ...ir.step import (
@@ -121,7 +122,8 @@ class _Reader:
         step, runs = self.step, self.runs
         located = scan(step.title, step.location, runs.starts, compute, check_total(CHOSEN, limit))
         tables = tuple(filter(None, (runs.items, runs.froms, runs.lengths)))
-        self.op.program.append(replace(located, writes=tables))
+        sink = Scan(runs.starts, writes_tables=True)
+        self.op.program.append(replace(located, sink=sink, writes=tables))
         return located
 
     def targets(self) -> Side:

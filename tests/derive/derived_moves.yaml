@@ -126,3 +126,13 @@ ops:
           write: {scaled: value}
           copy: {moved: rows}
     backward: derived
+
+  sorted_squares: # its second derivative takes the rows back along the order
+    args:
+      keys: {type: Tensor, dtype: int64, shape: [N]}
+      x: {type: Tensor, dtype: floating, shape: [N, D]}
+    returns: {out: {like: x}}
+    steps:
+      - segment_sort: {for: i in N, key: keys, copy: {rows: x}}
+      - map: {for: i in N, write: {"out[i]": "rows[i] * rows[i]"}}
+    backward: derived

@@ -158,3 +158,12 @@ ops:
     steps:
       - map: {when: run, for: k in K, write: {digits: "keys[k] % 10"}}
       - map: {for: k in K, write: {found: "digits[k] if run else 1"}}
+
+  doubled_in_segments:
+    doc: Nothing bounds the offsets, so an empty segment may lie past the rows that get zeros.
+    args:
+      offsets: {type: Tensor, dtype: int64, shape: [B + 1], holds: ascending}
+      x: {type: Tensor, dtype: float64, shape: [M]}
+    returns: {y: {like: x}}
+    steps:
+      - map: {for: [b in B, "i in segment(offsets, b)"], write: {"y[i]": "x[i] * 2"}}

@@ -147,3 +147,11 @@ def test_a_default_that_torch_cannot_parse_is_refused_at_its_line(write, default
 def test_an_unused_name_is_only_a_warning(write, place):
     (warning,) = read_spec(write(op_file("spare") + place)).warnings
     assert "'spare'" in warning.text
+
+
+@pytest.mark.parametrize(
+    ("offsets", "expected"),
+    [([1, 2], [0, 4, 0]), ([1 << 40, 1 << 40], [0, 0, 0]), ([1 << 40], [0, 0, 0])],
+)
+def test_zeros_around_the_segments_stay_inside(ops, offsets, expected):
+    assert ops.doubled_in_segments(t(*offsets), doubles(1, 2, 3).detach()).tolist() == expected

@@ -1,12 +1,17 @@
-"""Proves how integer expressions compare: as polynomials, by ranges, and by ceilings."""
+"""Proves how integer expressions compare: as polynomials, by ranges, and by ceilings.
+
+As polynomials, `(b + 1) * D` and `D * b + D` are the same. A ceiling is what a primitive says that
+its value is at most. So `i < N` is proven for `i in segment(offsets, b)` in two links: `i` is below
+`offsets[b + 1]`, and an entry of `offsets within N` is at most `N`.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 from . import primitives as p
-from .expr import INTEGERS, Bound, Expr
+from .expr import INTEGERS, Bound, Expr, Kind, walk_with_facts
 
 _Monomial = frozenset[tuple[object, int]]
 _DEEPEST = 8  # a deeper expression counts as one unknown, so that products cannot explode
@@ -42,12 +47,19 @@ def _terms(expr: Expr) -> Counter[_Monomial]:
     return Counter({frozenset({(atom, 1)}): 1})
 
 
-def gap(a: Expr, b: Expr) -> int | None:
-    """`a - b`, if that is provably a constant."""
+@lru_cache(maxsize=4096)
+def difference(a: Expr, b: Expr) -> tuple[frozenset[object], int]:
+    """`a - b` as a polynomial: its terms that vary, and its constant."""
     terms = _terms(a.plain).copy()
     terms.subtract(_terms(b.plain))
     constant = terms.pop(frozenset(), 0)
-    return None if any(terms.values()) else constant
+    return frozenset((term, times) for term, times in terms.items() if times), constant
+
+
+def gap(a: Expr, b: Expr) -> int | None:
+    """`a - b`, if that is provably a constant."""
+    varying, constant = difference(a, b)
+    return None if varying else constant
 
 
 def same(a: Expr, b: Expr) -> bool:
@@ -77,7 +89,7 @@ def at_most(a: Expr, b: Expr, margin: int = 0) -> bool:
 
 
 def _floors(value: Expr) -> list[Bound]:
-    """What it is at least."""
+    """The expressions, each plus a constant, that the value is at least."""
     if value.op is p.MAX:
         return [(arm, 0) for arm in value.args]
     if value.op is p.ADD and value.args[1].op is p.CONST:
@@ -95,3 +107,22 @@ def _in_order(a: Expr, b: Expr) -> bool:
 
 def is_below(index: Expr, size: Expr) -> bool:
     return index.low >= 0 and at_most(index, size, 1)
+
+
+def sizes_at(place: Expr, shape: tuple[Expr, ...]) -> tuple[Expr, ...]:
+    """The size that goes with each index of a place in a tensor of this shape.
+
+    A place has all but the first. That is what the others leave of the tensor: for `[A, B, C]`, it
+    is `A * B` if the place has only `C`, and `A * B * C` if it is a single index. Instead of
+    dividing, this takes the best fit among the sizes that the first index mentions.
+    """
+    later = place.args[1::2] if place.op is p.AT else ()
+    if len(later) == len(shape) - 1:
+        return (shape[0], *later)
+    elements = reduce(p.mul, shape)
+    left_over: dict[Expr, int] = {}
+    for size in walk_with_facts(place.args[0]) if later else ():
+        rest = gap(elements, reduce(p.mul, later, size)) if size.kind is Kind.INT else None
+        if rest is not None:
+            left_over[size] = abs(rest)
+    return (min(left_over, key=left_over.__getitem__, default=elements), *later)

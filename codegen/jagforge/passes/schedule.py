@@ -8,7 +8,7 @@ from functools import reduce
 from itertools import takewhile
 
 from ..ir import primitives as p
-from ..ir.algebra import all_same, same
+from ..ir.algebra import all_same, at_most, same, sizes_at
 from ..ir.analysis import can_speculate, implies, is_dense, jointly, segment_of, variables
 from ..ir.builder import Builder, rewrite_steps
 from ..ir.expr import FLOATS, Expr, Kind, Rule, node, rewriter, substituter, walk
@@ -133,7 +133,7 @@ def _anchoring(op: Op, step: Step) -> Rule:
         tensor = op.tensors[expr.args[0].stripped.name]
         if tensor.when is p.TRUE or implies(step.when, tensor.when) or not can_speculate(expr):
             return expr
-        return expr.with_args((node(p.CHECKED, Kind.TENSOR, expr.args[0], p.TRUE), expr.args[1]))
+        return expr.with_args((p.checked(expr.args[0], tensor.present), expr.args[1]))
 
     return rewriter(rule)
 
@@ -164,11 +164,16 @@ def _clearing(op: Op, step: Step, store: Store) -> Iterator[Step]:
         for i, n in zip(others, sizes, strict=True)
     )
     if whole_rows and (rows := _covered(first)):
-        width = reduce(p.mul, sizes) if sizes else None
-        stop = p.mul(_total(op, rows[1]), width) if width else _total(op, rows[1])
-        if _total(op, rows[0]) is p.ZERO and same(stop, target.numel):
+        start, stop = rows[0], _total(op, rows[1])
+        count = sizes_at(store.place, target.shape)[0]
+        if _total(op, start) is p.ZERO and same(stop, count):
             return
-        kept = (p.mul(rows[0], width) if width else rows[0], stop)
+        if not at_most(stop, count):  # an empty segment passes every guard, wherever it lies
+            start, stop = (p.measure(p.MIN, end, count) for end in (start, stop))
+        kept = (start, stop)
+        if sizes:
+            width = reduce(p.mul, sizes)
+            kept = (p.mul(start, width), p.mul(stop, width))
     functions = {"compute": Function.of((), first=kept[0], last=kept[1])}
     title, when = f"{step.title}: zeros of {target.name}", jointly(step.when, store.when)
     yield Step(title, step.location, Clear(store.target), (), functions, when=when)

@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-_PACKAGE = "[jagforge_ops a4a374234982d3c04d05]"
+_PACKAGE = "[jagforge_ops fcb7488a69be84bd4cfa]"
 
 _tags = [_PACKAGE]
 _issued = {_PACKAGE}  # a program may have read one of them, and assigned it back

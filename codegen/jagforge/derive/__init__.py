@@ -66,7 +66,7 @@ def derive(op: Op, arguments: Collection[str], *, keep: bool = True) -> Derived:
 
     Without `keep`, the forward has already run, so the backward op gets no residuals.
     """
-    op = rewrite_steps(share_starts(prove(op)), keeping_destinations)
+    op = rewrite_steps(share_starts(prove(op, portable=True)), keeping_destinations)
     reached = results_reached(op, arguments)
     builder = Builder.of(op)
     active = [name for name in arguments if reached[name]]

@@ -17,7 +17,7 @@ from ..ir import arithmetic as ar
 from ..ir import primitives as p
 from ..ir.analysis import checks_of, passed, root_name
 from ..ir.builder import Builder
-from ..ir.expr import Expr, Kind, node, rewriter, substituter, walk, walk_with_facts
+from ..ir.expr import Expr, Kind, rewriter, substituter, walk, walk_with_facts
 from ..ir.graph import Bind, Check, Op, Statement, Total, reads
 from ..ir.paths import ORDERS
 from ..ir.simplify import simplified
@@ -114,15 +114,21 @@ def distrust(op: Op) -> Op:
     return replace(op, program=tuple(program))
 
 
+def may_be_distrusted(op: Op, step: Step) -> bool:
+    """Whether it could carry a check whose facts it has. Then `distrust` must precede `prove`."""
+    checked = {name for other in op.steps if _only_checks(other) for name in other.proves}
+    return step.sink.carries and bool(_facts_in(step.body, checked))
+
+
 def _relies_on(step: Step, tensors: set[str]) -> bool:
-    """A value that is only compared with another is as safe without its facts."""
+    """A value that is only compared is as safe without its facts, unless the comparison has taken
+    the place of a guard, as in `x[i] if i < ends[b] else 0`."""
     facts, everything = _facts_in(step.body, tensors), list(walk_with_facts(*step.body))
     loads = {e for e in everything if e.op is p.LOAD and e.args[0] in facts}
-    return step.trusts or any(
-        not (facts | loads).isdisjoint(e.args)
-        for e in everything
-        if e not in loads and e.op not in ORDERS
-    )
+    harmless = () if any(e.op is p.CHECKED for e in everything) else ORDERS
+    users = (e for e in everything if e not in loads and e.op not in harmless)
+    uses = [step.body, *(e.args for e in users)]
+    return step.trusts or any(not (facts | loads).isdisjoint(used) for used in uses)
 
 
 def _names_first(program: Sequence[Statement]) -> list[Statement]:
@@ -178,9 +184,9 @@ def _with_riders(carrier: Step, riders: Sequence[tuple[Step, Expr]]) -> Step:
         count = p.choice(runs, rider.levels[0].stop, p.ZERO)
         ends.append(p.add(ends[-1], count) if ends[1:] else count)
     var, cases = p.index("check_", ends[-1]), []
-    for (rider, _), first, last in zip(riders, ends, ends[1:], strict=False):
+    for (rider, runs), first, last in zip(riders, ends, ends[1:], strict=False):
         own = var if first is p.ZERO else p.sub(var, first)
-        inside = node(p.CHECKED, Kind.INT, own, p.test(p.BELOW, own, rider.levels[0].stop))
+        inside = p.checked(own, p.both(runs, p.test(p.BELOW, own, rider.levels[0].stop)))
         renumbered = substituter({rider.levels[0].name: inside})
         function = mapped(rider.functions["compute"].cases, renumbered)
         in_range = () if last is ends[-1] else (p.test(p.LT, var, last),)

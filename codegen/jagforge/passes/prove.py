@@ -13,18 +13,23 @@ from ..ir.simplify import given_that, simplifier, surely_run
 from ..ir.sinks import Elements
 from ..ir.step import Case, Function, Step
 from ..ir.traverse import mapped
+from .carry import may_be_distrusted
 
 
-def prove(op: Op) -> Op:
+def prove(op: Op, *, portable: bool = False) -> Op:
+    """With `portable`, each step stays safe in a derived op, whose passes start anew: that op may
+    leave out a step that only requires something, and may have a check ride with another step."""
     passed: set[Expr] = set()
     simplify = simplifier(passed)
     program: list[Statement] = []
     required: list[Requirement] = []
     for original in op.program:
         statement = mapped(original, simplify)
-        if isinstance(statement, Step):
+        if portable and isinstance(original, Step) and may_be_distrusted(op, original):
+            statement = original
+        elif isinstance(statement, Step):
             # On a GPU, an earlier check may run at the same time as a step that carries it.
-            trusted = [] if statement.sink.carries else required
+            trusted = [] if portable or statement.sink.carries else required
             functions = {
                 n: _reachable(statement, f, trusted) for n, f in statement.functions.items()
             }

@@ -24,7 +24,7 @@ struct op__backward__jagged_split_2_scan_step {
   i64 N;
   jf::Array<int64_t> run_froms_;
 
-  enum { length_too_low_, b_overflows_, b_overflows2_, b_out_of_range_, starts_is_wrong_, total_is_wrong_, entry_is_wrong_, entry_is_wrong2_ };
+  enum { offsets_overflows_, length_too_low_, b_overflows_, b_overflows2_, b_out_of_range_, starts_is_wrong_, total_is_wrong_, entry_is_wrong_, entry_is_wrong2_ };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 length;
@@ -44,8 +44,11 @@ struct op__backward__jagged_split_2_scan_step {
   JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
     const i64 g = lifted.B_divider_.div(iteration_);
     const i64 b = lifted.B_divider_.mod(iteration_);
-    const i64 length = offsets[g][b + 1] - offsets[g][b];
-    if (length < 0) return lane.fail(first_message_ + length_too_low_);
+    const i64 offsets_at_ = offsets[g][b + 1];
+    const i64 offsets_at_2_ = offsets[g][b];
+    if (jf::sub_overflows<i64>(offsets_at_, offsets_at_2_)) return lane.fail(first_message_ + offsets_overflows_, offsets_at_, offsets_at_2_);
+    const i64 length = offsets_at_ - offsets_at_2_;
+    if (length < 0) return lane.fail(first_message_ + length_too_low_, length);
     if (jf::mul_overflows<i64>(b, G)) return lane.fail(first_message_ + b_overflows_, b, G);
     if (jf::add_overflows<i64>(b * G, g)) return lane.fail(first_message_ + b_overflows2_, b * G, g);
     if (!jf::below(b * G + g, B * G)) return lane.fail(first_message_ + b_out_of_range_, b * G + g, B * G);
@@ -149,15 +152,16 @@ static const char* const messages[] = {
     /* 13 */ "_backward__jagged_split: grad_parts_ does not have the shape of parts",
     /* 14 */ "_backward__jagged_split: offsets[{0}][{1}] is {2}, but must be 0",
     /* 15 */ "_backward__jagged_split: offsets[{0}][{1}] is {2}, below the {3} before it",
-    /* 16 */ "_backward__jagged_split: an earlier check has failed",
-    /* 17 */ "_backward__jagged_split: 'b * G' overflows 64 bits, for {0} and {1}",
-    /* 18 */ "_backward__jagged_split: 'b * G + g' overflows 64 bits, for {0} and {1}",
-    /* 19 */ "_backward__jagged_split: 'b * G + g' is {0}, but starts has {1} entries",
-    /* 20 */ "_backward__jagged_split: a run of {0} starts at {1}, but values has {2} rows",
-    /* 21 */ "_backward__jagged_split: the sum of the chosen lengths overflows 64 bits",
-    /* 22 */ "_backward__jagged_split: offsets[{0}][{1}] is {2}, but must be 0",
-    /* 23 */ "_backward__jagged_split: offsets[{0}][{1}] is {2}, below the {3} before it",
-    /* 24 */ "_backward__jagged_split: the runs of grad_parts_[{0}] add up to {1}, but its size is {2}",
+    /* 16 */ "_backward__jagged_split: 'offsets[g][b + 1] - offsets[g][b]' overflows 64 bits, for {0} and {1}",
+    /* 17 */ "_backward__jagged_split: 'length' is {0}, but must not be negative",
+    /* 18 */ "_backward__jagged_split: 'b * G' overflows 64 bits, for {0} and {1}",
+    /* 19 */ "_backward__jagged_split: 'b * G + g' overflows 64 bits, for {0} and {1}",
+    /* 20 */ "_backward__jagged_split: 'b * G + g' is {0}, but starts has {1} entries",
+    /* 21 */ "_backward__jagged_split: a run of {0} starts at {1}, but values has {2} rows",
+    /* 22 */ "_backward__jagged_split: the sum of the chosen lengths overflows 64 bits",
+    /* 23 */ "_backward__jagged_split: offsets[{0}][{1}] is {2}, but must be 0",
+    /* 24 */ "_backward__jagged_split: offsets[{0}][{1}] is {2}, below the {3} before it",
+    /* 25 */ "_backward__jagged_split: the runs of grad_parts_[{0}] add up to {1}, but its size is {2}",
     nullptr,
 };
 
@@ -225,7 +229,7 @@ static void run(jf::Call& call, jf::Device& device) {
   call.require_dtype("values", values, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64, jf::DType::Complex32, jf::DType::Complex64, jf::DType::Complex128});
 
   // backward of step 4, multi_copy: the room for its runs
-  steps::op__backward__jagged_split_3_map(device, /* first message */ 24, run_starts_, B, M, G);
+  steps::op__backward__jagged_split_3_map(device, /* first message */ 25, run_starts_, B, M, G);
   const jf::Tensor grad_values_ = call.allocate(values.dtype, {N, values.sizes_from(1)});
 
   // backward of step 4, multi_copy

@@ -13,180 +13,7 @@ namespace steps {
 
 void op_expand_into_jagged_permute_2_map(jf::Device& device, int first_message_, const jf::Tensor& batch_offsets, i64 num_ads_in_batch, i64 count_);
 
-// step 1, multi_copy
-template <class batch_offsets_t_, class reordered_cat_ad_offsets_t_, class cat_ad_offsets_t_>
-struct op__backward__reorder_batched_ad_indices_2_scan_step {
-  int first_message_;
-  i64 riders_;
-  jf::Array<reordered_cat_ad_offsets_t_> reordered_cat_ad_offsets;
-  i64 num_ads_in_batch;
-  i64 B;
-  jf::Array<batch_offsets_t_> batch_offsets;
-  i64 R;
-  bool broadcast_indices;
-  jf::Array<cat_ad_offsets_t_> cat_ad_offsets;
-  i64 S;
-  i64 N;
-  i64 num_indices_after_broadcast;
-  jf::Array<int64_t> run_froms_;
-  jf::Array<int64_t> run_lengths_;
-
-  enum { t_overflows_, t_overflows2_, new_bag_out_of_range_, new_bag_out_of_range2_, reordered_cat_ad_offsets_overflows_, b_overflows_, b_overflows2_, batch_offsets_overflows_, t_overflows3_, batch_offsets_overflows2_, bag_overflows_, bag_out_of_range_, bag_out_of_range2_, cat_ad_offsets_overflows_, taken_overflows_, room_is_wrong_, taken_too_low_, rows_too_low_, cat_ad_offsets_is_wrong_, total_is_wrong_, total_is_wrong2_, check_is_wrong_, check_is_wrong2_, batch_offsets_is_wrong_ };
-  using Modes = jf::Modes<0>;
-  struct Values {
-    i64 run_lengths__value_;
-    i64 length;
-    i64 run_froms__value_;
-  };
-  struct Lifted {
-    jf::Divider B_divider_;
-    i64 T;
-  };
-
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    const i64 T = jf::div<i64>(R, jf::max<i64>(num_ads_in_batch, 1));
-    result.B_divider_ = jf::Divider(B);
-    result.T = T;
-    return result;
-  }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
-    const i64 t = lifted.B_divider_.div(iteration_);
-    if (jf::mul_overflows<i64>(t, num_ads_in_batch)) return lane.fail(first_message_ + t_overflows_, t, num_ads_in_batch);
-    const i64 b = lifted.B_divider_.mod(iteration_);
-    const i64 batch_offsets_if_ = b + 1 < B ? batch_offsets[b + 1] : num_ads_in_batch;
-    if (jf::add_overflows<i64>(t * num_ads_in_batch, batch_offsets_if_)) return lane.fail(first_message_ + t_overflows2_, t * num_ads_in_batch, batch_offsets_if_);
-    const i64 new_bag = t * num_ads_in_batch + batch_offsets_if_;
-    if (!jf::below(new_bag, R + 1)) return lane.fail(first_message_ + new_bag_out_of_range_, new_bag, R + 1);
-    const i64 reordered_cat_ad_offsets_at_ = reordered_cat_ad_offsets[new_bag];
-    i64 chosen_ = i64{};
-    if (t > 0 || b > 0) {
-      const i64 batch_offsets_if_2_ = b < B ? batch_offsets[b] : num_ads_in_batch;
-      if (jf::add_overflows<i64>(t * num_ads_in_batch, batch_offsets_if_2_)) return lane.fail(first_message_ + t_overflows2_, t * num_ads_in_batch, batch_offsets_if_2_);
-      const i64 new_bag_2_ = t * num_ads_in_batch + batch_offsets_if_2_;
-      if (!jf::below(new_bag_2_, R + 1)) return lane.fail(first_message_ + new_bag_out_of_range2_, new_bag_2_, R + 1);
-      chosen_ = reordered_cat_ad_offsets[new_bag_2_];
-    } else {
-      chosen_ = 0;
-    }
-    if (jf::sub_overflows<i64>(reordered_cat_ad_offsets_at_, chosen_)) return lane.fail(first_message_ + reordered_cat_ad_offsets_overflows_, reordered_cat_ad_offsets_at_, chosen_);
-    const i64 room = reordered_cat_ad_offsets_at_ - chosen_;
-    i64 chosen_4_ = i64{};
-    if (broadcast_indices) {
-      i64 chosen_2_ = i64{};
-      if (true) {
-        if (jf::mul_overflows<i64>(b, lifted.T)) return lane.fail(first_message_ + b_overflows_, b, lifted.T);
-        if (jf::add_overflows<i64>(b * lifted.T, t)) return lane.fail(first_message_ + b_overflows2_, b * lifted.T, t);
-        chosen_2_ = b * lifted.T + t;
-      } else {
-        const i64 batch_offsets_at_ = batch_offsets[b];
-        if (jf::mul_overflows<i64>(batch_offsets_at_, lifted.T)) return lane.fail(first_message_ + batch_offsets_overflows_, batch_offsets_at_, lifted.T);
-        const i64 batch_offsets_at_2_ = batch_offsets[b + 1];
-        const i64 ads = batch_offsets_at_2_ - batch_offsets_at_;
-        if (jf::mul_overflows<i64>(t, ads)) return lane.fail(first_message_ + t_overflows3_, t, ads);
-        if (jf::add_overflows<i64>(batch_offsets_at_ * lifted.T, t * ads)) return lane.fail(first_message_ + batch_offsets_overflows2_, batch_offsets_at_ * lifted.T, t * ads);
-        chosen_2_ = batch_offsets_at_ * lifted.T + t * ads;
-      }
-      if (jf::add_overflows<i64>(chosen_2_, 1)) return lane.fail(first_message_ + bag_overflows_, chosen_2_, 1);
-      if (!jf::below(chosen_2_ + 1, S + 1)) return lane.fail(first_message_ + bag_out_of_range_, chosen_2_ + 1, S + 1);
-      const i64 cat_ad_offsets_at_ = cat_ad_offsets[chosen_2_ + 1];
-      if (!jf::below(chosen_2_, S + 1)) return lane.fail(first_message_ + bag_out_of_range2_, chosen_2_, S + 1);
-      const i64 cat_ad_offsets_at_2_ = cat_ad_offsets[chosen_2_];
-      if (jf::sub_overflows<i64>(cat_ad_offsets_at_, cat_ad_offsets_at_2_)) return lane.fail(first_message_ + cat_ad_offsets_overflows_, cat_ad_offsets_at_, cat_ad_offsets_at_2_);
-      const i64 taken = cat_ad_offsets_at_ - cat_ad_offsets_at_2_;
-      const i64 batch_offsets_at_3_ = batch_offsets[b + 1];
-      const i64 batch_offsets_at_4_ = batch_offsets[b];
-      const i64 ads_2_ = batch_offsets_at_3_ - batch_offsets_at_4_;
-      if (jf::mul_overflows<i64>(taken, ads_2_)) return lane.fail(first_message_ + taken_overflows_, taken, ads_2_);
-      chosen_4_ = taken * ads_2_;
-    } else {
-      i64 chosen_3_ = i64{};
-      if (broadcast_indices) {
-        if (jf::mul_overflows<i64>(b, lifted.T)) return lane.fail(first_message_ + b_overflows_, b, lifted.T);
-        if (jf::add_overflows<i64>(b * lifted.T, t)) return lane.fail(first_message_ + b_overflows2_, b * lifted.T, t);
-        chosen_3_ = b * lifted.T + t;
-      } else {
-        const i64 batch_offsets_at_5_ = batch_offsets[b];
-        if (jf::mul_overflows<i64>(batch_offsets_at_5_, lifted.T)) return lane.fail(first_message_ + batch_offsets_overflows_, batch_offsets_at_5_, lifted.T);
-        const i64 batch_offsets_at_6_ = batch_offsets[b + 1];
-        const i64 ads_3_ = batch_offsets_at_6_ - batch_offsets_at_5_;
-        if (jf::mul_overflows<i64>(t, ads_3_)) return lane.fail(first_message_ + t_overflows3_, t, ads_3_);
-        if (jf::add_overflows<i64>(batch_offsets_at_5_ * lifted.T, t * ads_3_)) return lane.fail(first_message_ + batch_offsets_overflows2_, batch_offsets_at_5_ * lifted.T, t * ads_3_);
-        chosen_3_ = batch_offsets_at_5_ * lifted.T + t * ads_3_;
-      }
-      const i64 value_if_ = broadcast_indices ? 1 : batch_offsets[b + 1] - batch_offsets[b];
-      if (jf::add_overflows<i64>(chosen_3_, value_if_)) return lane.fail(first_message_ + bag_overflows_, chosen_3_, value_if_);
-      if (!jf::below(chosen_3_ + value_if_, S + 1)) return lane.fail(first_message_ + bag_out_of_range_, chosen_3_ + value_if_, S + 1);
-      const i64 cat_ad_offsets_at_3_ = cat_ad_offsets[chosen_3_ + value_if_];
-      if (!jf::below(chosen_3_, S + 1)) return lane.fail(first_message_ + bag_out_of_range2_, chosen_3_, S + 1);
-      const i64 cat_ad_offsets_at_4_ = cat_ad_offsets[chosen_3_];
-      if (jf::sub_overflows<i64>(cat_ad_offsets_at_3_, cat_ad_offsets_at_4_)) return lane.fail(first_message_ + cat_ad_offsets_overflows_, cat_ad_offsets_at_3_, cat_ad_offsets_at_4_);
-      const i64 taken_2_ = cat_ad_offsets_at_3_ - cat_ad_offsets_at_4_;
-      chosen_4_ = taken_2_;
-    }
-    if (room != chosen_4_) return lane.fail(first_message_ + room_is_wrong_, t, b, room, chosen_4_);
-    i64 chosen_5_ = i64{};
-    if (broadcast_indices) {
-      if (jf::mul_overflows<i64>(b, lifted.T)) return lane.fail(first_message_ + b_overflows_, b, lifted.T);
-      if (jf::add_overflows<i64>(b * lifted.T, t)) return lane.fail(first_message_ + b_overflows2_, b * lifted.T, t);
-      chosen_5_ = b * lifted.T + t;
-    } else {
-      const i64 batch_offsets_at_7_ = batch_offsets[b];
-      if (jf::mul_overflows<i64>(batch_offsets_at_7_, lifted.T)) return lane.fail(first_message_ + batch_offsets_overflows_, batch_offsets_at_7_, lifted.T);
-      const i64 batch_offsets_at_8_ = batch_offsets[b + 1];
-      const i64 ads_4_ = batch_offsets_at_8_ - batch_offsets_at_7_;
-      if (jf::mul_overflows<i64>(t, ads_4_)) return lane.fail(first_message_ + t_overflows3_, t, ads_4_);
-      if (jf::add_overflows<i64>(batch_offsets_at_7_ * lifted.T, t * ads_4_)) return lane.fail(first_message_ + batch_offsets_overflows2_, batch_offsets_at_7_ * lifted.T, t * ads_4_);
-      chosen_5_ = batch_offsets_at_7_ * lifted.T + t * ads_4_;
-    }
-    const i64 value_if_2_ = broadcast_indices ? 1 : batch_offsets[b + 1] - batch_offsets[b];
-    if (jf::add_overflows<i64>(chosen_5_, value_if_2_)) return lane.fail(first_message_ + bag_overflows_, chosen_5_, value_if_2_);
-    if (!jf::below(chosen_5_ + value_if_2_, S + 1)) return lane.fail(first_message_ + bag_out_of_range_, chosen_5_ + value_if_2_, S + 1);
-    const i64 cat_ad_offsets_at_5_ = cat_ad_offsets[chosen_5_ + value_if_2_];
-    if (!jf::below(chosen_5_, S + 1)) return lane.fail(first_message_ + bag_out_of_range2_, chosen_5_, S + 1);
-    const i64 cat_ad_offsets_at_6_ = cat_ad_offsets[chosen_5_];
-    if (jf::sub_overflows<i64>(cat_ad_offsets_at_5_, cat_ad_offsets_at_6_)) return lane.fail(first_message_ + cat_ad_offsets_overflows_, cat_ad_offsets_at_5_, cat_ad_offsets_at_6_);
-    const i64 taken_3_ = cat_ad_offsets_at_5_ - cat_ad_offsets_at_6_;
-    if (taken_3_ < 0) return lane.fail(first_message_ + taken_too_low_, taken_3_);
-    if (chosen_4_ < 0) return lane.fail(first_message_ + rows_too_low_, chosen_4_);
-    if (!(cat_ad_offsets_at_6_ >= 0 && cat_ad_offsets_at_6_ <= N - taken_3_)) return lane.fail(first_message_ + cat_ad_offsets_is_wrong_, taken_3_, cat_ad_offsets_at_6_, N);
-    result.run_lengths__value_ = taken_3_;
-    result.length = chosen_4_;
-    result.run_froms__value_ = cat_ad_offsets_at_6_;
-    return true;
-  }
-
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
-    const i64 num_indices_after_broadcast_if_ = broadcast_indices ? num_indices_after_broadcast : N;
-    if (total_ > num_indices_after_broadcast_if_) return lane.fail(first_message_ + total_is_wrong2_, total_, num_indices_after_broadcast_if_);
-    return true;
-  }
-
-  template <class Lane>
-  JF_INLINE bool validate(Lane& lane, i64 check_) const {
-    if (!(check_ != 0 || batch_offsets[check_] == 0)) return lane.fail(first_message_ + check_is_wrong_, check_, batch_offsets[check_]);
-    if (!(check_ == 0 || batch_offsets[check_] >= batch_offsets[check_ - 1])) return lane.fail(first_message_ + check_is_wrong2_, check_, batch_offsets[check_], batch_offsets[check_ - 1]);
-    const i64 batch_offsets_at_ = batch_offsets[check_];
-    if (batch_offsets_at_ > num_ads_in_batch) return lane.fail(first_message_ + batch_offsets_is_wrong_, check_, batch_offsets_at_, num_ads_in_batch);
-    return true;
-  }
-
-  JF_INLINE void store(i64 at_, const Values& result) const {
-    run_froms_.store(at_, result.run_froms__value_);
-    run_lengths_.store(at_, result.run_lengths__value_);
-  }
-};
-
-void op__backward__reorder_batched_ad_indices_2_scan(jf::Device& device, int first_message_, i64 riders_, const jf::Tensor& reordered_cat_ad_offsets, i64 num_ads_in_batch, i64 B, const jf::Tensor& batch_offsets, i64 R, bool broadcast_indices, const jf::Tensor& cat_ad_offsets, i64 S, i64 N, i64 num_indices_after_broadcast, const jf::Tensor& run_froms_, const jf::Tensor& run_lengths_, i64 count_, const jf::Tensor& starts_) {
-  jf::dispatch(jf::among<int32_t, int64_t>(batch_offsets), jf::among<int32_t, int64_t>(reordered_cat_ad_offsets), jf::among<int32_t, int64_t>(cat_ad_offsets), [&](auto axis1_, auto axis2_, auto axis3_) {
-    const op__backward__reorder_batched_ad_indices_2_scan_step<decltype(axis1_), decltype(axis2_), decltype(axis3_)> step{first_message_, riders_, reordered_cat_ad_offsets, num_ads_in_batch, B, batch_offsets, R, broadcast_indices, cat_ad_offsets, S, N, num_indices_after_broadcast, run_froms_, run_lengths_};
-    jf::scan(device, step, count_, starts_);
-  });
-}
+void op_reorder_batched_ad_indices_2_scan(jf::Device& device, int first_message_, i64 riders_, const jf::Tensor& reordered_cat_ad_offsets, i64 num_ads_in_batch, i64 B, const jf::Tensor& batch_offsets, i64 R, bool broadcast_indices, const jf::Tensor& cat_ad_offsets, i64 S, i64 N, i64 num_indices_after_broadcast, const jf::Tensor& run_froms_, const jf::Tensor& run_lengths_, i64 count_, const jf::Tensor& starts_);
 
 }  // namespace steps
 
@@ -246,22 +73,23 @@ static const char* const messages[] = {
     /* 27 */ "_backward__reorder_batched_ad_indices: 'b * T' overflows 64 bits, for {0} and {1}",
     /* 28 */ "_backward__reorder_batched_ad_indices: 'b * T + t' overflows 64 bits, for {0} and {1}",
     /* 29 */ "_backward__reorder_batched_ad_indices: 'batch_offsets[b] * T' overflows 64 bits, for {0} and {1}",
-    /* 30 */ "_backward__reorder_batched_ad_indices: 't * ads' overflows 64 bits, for {0} and {1}",
-    /* 31 */ "_backward__reorder_batched_ad_indices: 'batch_offsets[b] * T + t * ads' overflows 64 bits, for {0} and {1}",
-    /* 32 */ "_backward__reorder_batched_ad_indices: 'bag + (1 if broadcast_indices else ads)' overflows 64 bits, for {0} and {1}",
-    /* 33 */ "_backward__reorder_batched_ad_indices: 'bag + (1 if broadcast_indices else ads)' is {0}, but cat_ad_offsets has {1} entries",
-    /* 34 */ "_backward__reorder_batched_ad_indices: 'bag' is {0}, but cat_ad_offsets has {1} entries",
-    /* 35 */ "_backward__reorder_batched_ad_indices: 'cat_ad_offsets[bag + (1 if broadcast_indices else ads)] - cat_ad_offsets[bag]' overflows 64 bits, for {0} and {1}",
-    /* 36 */ "_backward__reorder_batched_ad_indices: 'taken * ads' overflows 64 bits, for {0} and {1}",
-    /* 37 */ "_backward__reorder_batched_ad_indices: reordered_cat_ad_offsets gives feature {0} of request {1} {2} ids, but it has {3}",
-    /* 38 */ "_backward__reorder_batched_ad_indices: 'taken' is {0}, but must not be negative",
-    /* 39 */ "_backward__reorder_batched_ad_indices: 'rows' is {0}, but must not be negative",
-    /* 40 */ "_backward__reorder_batched_ad_indices: a run of {0} starts at {1}, but cat_ad_indices has {2} rows",
-    /* 41 */ "_backward__reorder_batched_ad_indices: the sum of the chosen lengths overflows 64 bits",
-    /* 42 */ "_backward__reorder_batched_ad_indices: the sum of the chosen lengths is {0}, but the room in reordered is only {1}",
-    /* 43 */ "_backward__reorder_batched_ad_indices: batch_offsets[{0}] is {1}, but must be 0",
-    /* 44 */ "_backward__reorder_batched_ad_indices: batch_offsets[{0}] is {1}, below the {2} before it",
-    /* 45 */ "_backward__reorder_batched_ad_indices: batch_offsets[{0}] is {1}, but must be at most {2}, num_ads_in_batch",
+    /* 30 */ "_backward__reorder_batched_ad_indices: 'batch_offsets[b + 1] - batch_offsets[b]' overflows 64 bits, for {0} and {1}",
+    /* 31 */ "_backward__reorder_batched_ad_indices: 't * ads' overflows 64 bits, for {0} and {1}",
+    /* 32 */ "_backward__reorder_batched_ad_indices: 'batch_offsets[b] * T + t * ads' overflows 64 bits, for {0} and {1}",
+    /* 33 */ "_backward__reorder_batched_ad_indices: 'bag + (1 if broadcast_indices else ads)' overflows 64 bits, for {0} and {1}",
+    /* 34 */ "_backward__reorder_batched_ad_indices: 'bag + (1 if broadcast_indices else ads)' is {0}, but cat_ad_offsets has {1} entries",
+    /* 35 */ "_backward__reorder_batched_ad_indices: 'bag' is {0}, but cat_ad_offsets has {1} entries",
+    /* 36 */ "_backward__reorder_batched_ad_indices: 'cat_ad_offsets[bag + (1 if broadcast_indices else ads)] - cat_ad_offsets[bag]' overflows 64 bits, for {0} and {1}",
+    /* 37 */ "_backward__reorder_batched_ad_indices: 'taken * ads' overflows 64 bits, for {0} and {1}",
+    /* 38 */ "_backward__reorder_batched_ad_indices: reordered_cat_ad_offsets gives feature {0} of request {1} {2} ids, but it has {3}",
+    /* 39 */ "_backward__reorder_batched_ad_indices: 'taken' is {0}, but must not be negative",
+    /* 40 */ "_backward__reorder_batched_ad_indices: 'rows' is {0}, but must not be negative",
+    /* 41 */ "_backward__reorder_batched_ad_indices: a run of {0} starts at {1}, but cat_ad_indices has {2} rows",
+    /* 42 */ "_backward__reorder_batched_ad_indices: the sum of the chosen lengths overflows 64 bits",
+    /* 43 */ "_backward__reorder_batched_ad_indices: the sum of the chosen lengths is {0}, but the room in reordered is only {1}",
+    /* 44 */ "_backward__reorder_batched_ad_indices: batch_offsets[{0}] is {1}, but must be 0",
+    /* 45 */ "_backward__reorder_batched_ad_indices: batch_offsets[{0}] is {1}, below the {2} before it",
+    /* 46 */ "_backward__reorder_batched_ad_indices: batch_offsets[{0}] is {1}, but must be at most {2}, num_ads_in_batch",
     nullptr,
 };
 
@@ -317,7 +145,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor run_lengths_ = jf::temporary(device, jf::DType::Int64, jf::div<i64>(R, jf::max<i64>(num_ads_in_batch, 1)) * B);
 
   // step 1, multi_copy
-  steps::op__backward__reorder_batched_ad_indices_2_scan(device, /* first message */ 22, rides_ ? B + 1 : 0, reordered_cat_ad_offsets, num_ads_in_batch, B, batch_offsets, R, broadcast_indices, cat_ad_offsets, S, N, num_indices_after_broadcast, run_froms_, run_lengths_, jf::div<i64>(R, jf::max<i64>(num_ads_in_batch, 1)) * B, run_starts_);
+  steps::op_reorder_batched_ad_indices_2_scan(device, /* first message */ 22, rides_ ? B + 1 : 0, reordered_cat_ad_offsets, num_ads_in_batch, B, batch_offsets, R, broadcast_indices, cat_ad_offsets, S, N, num_indices_after_broadcast, run_froms_, run_lengths_, jf::div<i64>(R, jf::max<i64>(num_ads_in_batch, 1)) * B, run_starts_);
   {
     if (!(grad_reordered_.dtype == cat_ad_indices.dtype)) call.fail(grad_reordered_is_wrong_);
     if (grad_reordered_.dim != 1 + (cat_ad_indices.dim - 1)) call.fail(grad_reordered_is_wrong2_);

@@ -27,7 +27,7 @@ struct op__backward__reorder_batched_ad_lengths_2_scan_step {
   jf::Array<int64_t> run_froms_;
   jf::Array<int64_t> run_lengths_;
 
-  enum { room_not_is_wrong_, rows_too_low_, b_out_of_range_, rows_too_low2_, b_overflows_, b_overflows2_, first_is_wrong_, batch_offsets_overflows_, t_overflows_, batch_offsets_overflows2_, total_is_wrong_, total_is_wrong2_, check_is_wrong_, check_is_wrong2_, batch_offsets_is_wrong_ };
+  enum { room_not_is_wrong_, rows_too_low_, b_out_of_range_, batch_offsets_overflows_, b_overflows_, b_overflows2_, first_is_wrong_, taken_too_low_, batch_offsets_overflows2_, t_overflows_, batch_offsets_overflows3_, total_is_wrong_, total_is_wrong2_, check_is_wrong_, check_is_wrong2_, batch_offsets_is_wrong_ };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 run_lengths__value_;
@@ -67,9 +67,11 @@ struct op__backward__reorder_batched_ad_lengths_2_scan_step {
     }
     if (JF_LIKELY(broadcast_lengths)) {
       if (!jf::below(b + 1, B + 1)) return lane.fail(first_message_ + b_out_of_range_, b + 1, B + 1);
-      const i64 batch_offsets_at_ = batch_offsets[b];
-      const i64 ads = batch_offsets[b + 1] - batch_offsets_at_;
-      if (ads < 0) return lane.fail(first_message_ + rows_too_low2_);
+      const i64 batch_offsets_at_ = batch_offsets[b + 1];
+      const i64 batch_offsets_at_2_ = batch_offsets[b];
+      if (jf::sub_overflows<i64>(batch_offsets_at_, batch_offsets_at_2_)) return lane.fail(first_message_ + batch_offsets_overflows_, batch_offsets_at_, batch_offsets_at_2_);
+      const i64 ads = batch_offsets_at_ - batch_offsets_at_2_;
+      if (ads < 0) return lane.fail(first_message_ + rows_too_low_, ads);
       if (jf::mul_overflows<i64>(b, lifted.T)) return lane.fail(first_message_ + b_overflows_, b, lifted.T);
       const i64 t = lifted.B_divider_.div(iteration_);
       if (jf::add_overflows<i64>(b * lifted.T, t)) return lane.fail(first_message_ + b_overflows2_, b * lifted.T, t);
@@ -81,15 +83,17 @@ struct op__backward__reorder_batched_ad_lengths_2_scan_step {
       return true;
     }
     if (!jf::below(b + 1, B + 1)) return lane.fail(first_message_ + b_out_of_range_, b + 1, B + 1);
-    const i64 batch_offsets_at_2_ = batch_offsets[b];
-    const i64 ads_2_ = batch_offsets[b + 1] - batch_offsets_at_2_;
-    if (ads_2_ < 0) return lane.fail(first_message_ + rows_too_low2_);
-    if (ads_2_ < 0) return lane.fail(first_message_ + rows_too_low2_);
-    if (jf::mul_overflows<i64>(batch_offsets_at_2_, lifted.T)) return lane.fail(first_message_ + batch_offsets_overflows_, batch_offsets_at_2_, lifted.T);
+    const i64 batch_offsets_at_3_ = batch_offsets[b + 1];
+    const i64 batch_offsets_at_4_ = batch_offsets[b];
+    if (jf::sub_overflows<i64>(batch_offsets_at_3_, batch_offsets_at_4_)) return lane.fail(first_message_ + batch_offsets_overflows_, batch_offsets_at_3_, batch_offsets_at_4_);
+    const i64 ads_2_ = batch_offsets_at_3_ - batch_offsets_at_4_;
+    if (ads_2_ < 0) return lane.fail(first_message_ + taken_too_low_, ads_2_);
+    if (ads_2_ < 0) return lane.fail(first_message_ + rows_too_low_, ads_2_);
+    if (jf::mul_overflows<i64>(batch_offsets_at_4_, lifted.T)) return lane.fail(first_message_ + batch_offsets_overflows2_, batch_offsets_at_4_, lifted.T);
     const i64 t_2_ = lifted.B_divider_.div(iteration_);
     if (jf::mul_overflows<i64>(t_2_, ads_2_)) return lane.fail(first_message_ + t_overflows_, t_2_, ads_2_);
-    if (jf::add_overflows<i64>(batch_offsets_at_2_ * lifted.T, t_2_ * ads_2_)) return lane.fail(first_message_ + batch_offsets_overflows2_, batch_offsets_at_2_ * lifted.T, t_2_ * ads_2_);
-    const i64 first_2_ = batch_offsets_at_2_ * lifted.T + t_2_ * ads_2_;
+    if (jf::add_overflows<i64>(batch_offsets_at_4_ * lifted.T, t_2_ * ads_2_)) return lane.fail(first_message_ + batch_offsets_overflows3_, batch_offsets_at_4_ * lifted.T, t_2_ * ads_2_);
+    const i64 first_2_ = batch_offsets_at_4_ * lifted.T + t_2_ * ads_2_;
     if (!(first_2_ >= 0 && first_2_ <= S - ads_2_)) return lane.fail(first_message_ + first_is_wrong_, ads_2_, first_2_, S);
     result.run_lengths__value_ = ads_2_;
     result.length = ads_2_;
@@ -170,18 +174,19 @@ static const char* const messages[] = {
     /* 17 */ "_backward__reorder_batched_ad_lengths: 'room - num_ads_in_batch' overflows 64 bits, for {0} and {1}",
     /* 18 */ "_backward__reorder_batched_ad_lengths: 'rows' is {0}, but must not be negative",
     /* 19 */ "_backward__reorder_batched_ad_lengths: 'b + 1' is {0}, but batch_offsets has {1} entries",
-    /* 20 */ "_backward__reorder_batched_ad_lengths: an earlier check has failed",
+    /* 20 */ "_backward__reorder_batched_ad_lengths: 'batch_offsets[b + 1] - batch_offsets[b]' overflows 64 bits, for {0} and {1}",
     /* 21 */ "_backward__reorder_batched_ad_lengths: 'b * T' overflows 64 bits, for {0} and {1}",
     /* 22 */ "_backward__reorder_batched_ad_lengths: 'b * T + t' overflows 64 bits, for {0} and {1}",
     /* 23 */ "_backward__reorder_batched_ad_lengths: a run of {0} starts at {1}, but cat_ad_lengths has {2} rows",
-    /* 24 */ "_backward__reorder_batched_ad_lengths: 'batch_offsets[b] * T' overflows 64 bits, for {0} and {1}",
-    /* 25 */ "_backward__reorder_batched_ad_lengths: 't * ads' overflows 64 bits, for {0} and {1}",
-    /* 26 */ "_backward__reorder_batched_ad_lengths: 'batch_offsets[b] * T + t * ads' overflows 64 bits, for {0} and {1}",
-    /* 27 */ "_backward__reorder_batched_ad_lengths: the sum of the chosen lengths overflows 64 bits",
-    /* 28 */ "_backward__reorder_batched_ad_lengths: the sum of the chosen lengths is {0}, but the room in reordered is only {1}",
-    /* 29 */ "_backward__reorder_batched_ad_lengths: batch_offsets[{0}] is {1}, but must be 0",
-    /* 30 */ "_backward__reorder_batched_ad_lengths: batch_offsets[{0}] is {1}, below the {2} before it",
-    /* 31 */ "_backward__reorder_batched_ad_lengths: batch_offsets[{0}] is {1}, but must be at most {2}, num_ads_in_batch",
+    /* 24 */ "_backward__reorder_batched_ad_lengths: 'taken' is {0}, but must not be negative",
+    /* 25 */ "_backward__reorder_batched_ad_lengths: 'batch_offsets[b] * T' overflows 64 bits, for {0} and {1}",
+    /* 26 */ "_backward__reorder_batched_ad_lengths: 't * ads' overflows 64 bits, for {0} and {1}",
+    /* 27 */ "_backward__reorder_batched_ad_lengths: 'batch_offsets[b] * T + t * ads' overflows 64 bits, for {0} and {1}",
+    /* 28 */ "_backward__reorder_batched_ad_lengths: the sum of the chosen lengths overflows 64 bits",
+    /* 29 */ "_backward__reorder_batched_ad_lengths: the sum of the chosen lengths is {0}, but the room in reordered is only {1}",
+    /* 30 */ "_backward__reorder_batched_ad_lengths: batch_offsets[{0}] is {1}, but must be 0",
+    /* 31 */ "_backward__reorder_batched_ad_lengths: batch_offsets[{0}] is {1}, below the {2} before it",
+    /* 32 */ "_backward__reorder_batched_ad_lengths: batch_offsets[{0}] is {1}, but must be at most {2}, num_ads_in_batch",
     nullptr,
 };
 

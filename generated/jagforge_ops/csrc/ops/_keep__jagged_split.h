@@ -15,68 +15,13 @@ void op_jagged_split_1_map(jf::Device& device, int first_message_, const jf::Ten
 
 void op_jagged_split_2_map(jf::Device& device, int first_message_, i64 G, const jf::TensorList& offsets, i64 B, i64 N, i64 count_);
 
+void op_jagged_split_3_map(jf::Device& device, int first_message_, i64 riders_, const jf::TensorList& offsets, i64 G, i64 B, i64 N, const jf::Tensor& lengths, i64 count_);
+
 void op_jagged_split_5_scan(jf::Device& device, int first_message_, const jf::TensorList& offsets, const jf::Tensor& starts, i64 G, i64 B, i64 N, const jf::Tensor& run_froms_, i64 count_, const jf::Tensor& starts_);
 
 void op_jagged_split_6_map(jf::Device& device, const jf::Tensor& run_starts_, i64 B, const jf::Tensor& totals_, i64 count_);
 
 void op_jagged_split_7_map(jf::Device& device, int first_message_, const jf::Tensor& run_starts_, i64 B, const jf::Ints& M, i64 count_);
-
-// step 2, map
-struct op__keep__jagged_split_3_map_step {
-  int first_message_;
-  i64 riders_;
-  jf::List<int32_t, int64_t> offsets;
-  i64 G;
-  i64 B;
-  i64 N;
-  jf::Array<int64_t> lengths;
-
-  enum { rows0_overflows_, rows_is_wrong_ };
-  using Modes = jf::Modes<0>;
-  struct Values {
-    i64 lengths_value_;
-  };
-  struct Lifted {
-    jf::Divider G_divider_;
-  };
-
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    result.G_divider_ = jf::Divider(G);
-    return result;
-  }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
-    const i64 g = lifted.G_divider_.mod(iteration_);
-    const i64 b = lifted.G_divider_.div(iteration_);
-    const i64 length = offsets[g][b + 1] - offsets[g][b];
-    result.lengths_value_ = length;
-    return true;
-  }
-
-  template <class Lane>
-  JF_INLINE bool validate(Lane& lane, i64 check_) const {
-    i64 rows0_ = 0;
-    for (i64 g0_ = 0; g0_ < G; ++g0_) {
-      const i64 offsets_at_ = offsets[g0_][B];
-      if (jf::add_overflows<i64>(rows0_, offsets_at_)) return lane.fail(first_message_ + rows0_overflows_, rows0_, offsets_at_);
-      const i64 plus_rows = rows0_ + offsets_at_;
-      rows0_ = plus_rows;
-    }
-    if (rows0_ > N) return lane.fail(first_message_ + rows_is_wrong_, rows0_, N);
-    return true;
-  }
-
-  JF_INLINE void store(i64 at_, const Values& result) const {
-    lengths.store(at_, result.lengths_value_);
-  }
-};
-
-void op__keep__jagged_split_3_map(jf::Device& device, int first_message_, i64 riders_, const jf::TensorList& offsets, i64 G, i64 B, i64 N, const jf::Tensor& lengths, i64 count_) {
-  const op__keep__jagged_split_3_map_step step{first_message_, riders_, device.share(offsets), G, B, N, lengths};
-  return jf::map(device, step, count_);
-}
 
 }  // namespace steps
 
@@ -107,14 +52,15 @@ static const char* const messages[] = {
     /* 9 */ "jagged_split: offsets[{0}][{1}] is {2}, below the {3} before it",
     /* 10 */ "jagged_split: 'rows + offsets[g][B]' overflows 64 bits, for {0} and {1}",
     /* 11 */ "jagged_split: the parts have {0} rows, but values has only {1}",
-    /* 12 */ "jagged_split: 'rows + offsets[g][B]' overflows 64 bits, for {0} and {1}",
-    /* 13 */ "jagged_split: the parts have {0} rows, but values has only {1}",
-    /* 14 */ "jagged_split: 'b * G' overflows 64 bits, for {0} and {1}",
-    /* 15 */ "jagged_split: 'b * G + g' overflows 64 bits, for {0} and {1}",
-    /* 16 */ "jagged_split: 'b * G + g' is {0}, but starts has {1} entries",
-    /* 17 */ "jagged_split: a run of {0} starts at {1}, but values has {2} rows",
-    /* 18 */ "jagged_split: the sum of the chosen lengths overflows 64 bits",
-    /* 19 */ "jagged_split: the runs of parts[{0}] add up to {1}, but its size is {2}",
+    /* 12 */ "jagged_split: 'offsets[g][b + 1] - offsets[g][b]' overflows 64 bits, for {0} and {1}",
+    /* 13 */ "jagged_split: 'rows + offsets[g][B]' overflows 64 bits, for {0} and {1}",
+    /* 14 */ "jagged_split: the parts have {0} rows, but values has only {1}",
+    /* 15 */ "jagged_split: 'b * G' overflows 64 bits, for {0} and {1}",
+    /* 16 */ "jagged_split: 'b * G + g' overflows 64 bits, for {0} and {1}",
+    /* 17 */ "jagged_split: 'b * G + g' is {0}, but starts has {1} entries",
+    /* 18 */ "jagged_split: a run of {0} starts at {1}, but values has {2} rows",
+    /* 19 */ "jagged_split: the sum of the chosen lengths overflows 64 bits",
+    /* 20 */ "jagged_split: the runs of parts[{0}] add up to {1}, but its size is {2}",
     nullptr,
 };
 
@@ -151,7 +97,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor lengths = jf::temporary(device, jf::DType::Int64, B * G);
 
   // step 2, map
-  steps::op__keep__jagged_split_3_map(device, /* first message */ 12, rides_ ? i64{1} : 0, offsets, G, B, N, lengths, B * G);
+  steps::op_jagged_split_3_map(device, /* first message */ 12, rides_ ? i64{1} : 0, offsets, G, B, N, lengths, B * G);
   const jf::Tensor starts = call.allocate(jf::DType::Int64, {B * G});
 
   // step 3, cumulative_sum
@@ -162,7 +108,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor run_froms_ = jf::temporary(device, jf::DType::Int64, G * B);
 
   // step 4, multi_copy
-  steps::op_jagged_split_5_scan(device, /* first message */ 14, offsets, starts, G, B, N, run_froms_, G * B, run_starts_);
+  steps::op_jagged_split_5_scan(device, /* first message */ 15, offsets, starts, G, B, N, run_froms_, G * B, run_starts_);
   {
     if (sizes.present) {
       if (sizes.size != G) call.fail(sizes_is_wrong_, sizes.size, G);
@@ -175,7 +121,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Ints M = sizes.present ? sizes : jf::wait_for_totals(device, totals_);
 
   // step 4, multi_copy: the room for its runs
-  steps::op_jagged_split_7_map(device, /* first message */ 19, run_starts_, B, M, G);
+  steps::op_jagged_split_7_map(device, /* first message */ 20, run_starts_, B, M, G);
   const jf::TensorList parts = call.list_of_tensors(G, [&](i64 g) { return call.allocate(values.dtype, {M[g], values.sizes_from(1)}); });
 
   // step 4, multi_copy

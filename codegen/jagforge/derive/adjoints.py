@@ -25,7 +25,7 @@ from ..ir.common_steps import (
     sum_overflow,
 )
 from ..ir.dependence import flows, smooth_leaves
-from ..ir.expr import Expr, Kind, node, substituter
+from ..ir.expr import Expr, Kind, substituter
 from ..ir.sinks import Direction, Measure, MoveRuns
 from ..ir.step import Function, Move, Sink, Step
 from ..ir.tensor import Role
@@ -138,7 +138,7 @@ def _follow_order(sink: sinks.FollowOrder, step: Step, back: Backward) -> None:
 def _partition(sink: sinks.Partition, step: Step, back: Backward) -> None:
     def destination(element: Expr) -> Expr:
         """The backward op gets the destinations as an argument, so each is checked."""
-        at = node(p.CHECKED, Kind.INT, element, p.TRUE)
+        at = p.checked_below(element, sink.elements)
         place = sink.from_destinations(lambda tensor: access.element(back.builder, tensor, at))
         assert place is not None
         words = ("the destination of element ", element, " is ", place, ", but there are ")
@@ -243,7 +243,7 @@ def _gather_runs(back: Backward, measure: Step, sink: MoveRuns, moves: list[Move
     if starts := sink.starts:
 
         def by_rows(values: Mapping[str, Expr]) -> dict[str, Expr]:
-            segment = node(p.CHECKED, Kind.INT, values["from"], p.TRUE)
+            segment = p.checked_below(values["from"], starts.shape[0])
             return {**values, "from": access.element(back.builder, starts, segment)}
 
         measure = measure.with_functions(compute=measure.functions["compute"].with_values(by_rows))

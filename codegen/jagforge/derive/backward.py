@@ -14,7 +14,7 @@ from ..ir.analysis import can_speculate, jointly, known_given, untested
 from ..ir.builder import Builder
 from ..ir.common_steps import new_starts, scan_lengths, sum_of_tensors
 from ..ir.dependence import sources
-from ..ir.expr import Expr, Kind, Rule, node, substituter
+from ..ir.expr import Expr, Kind, Rule, substituter
 from ..ir.graph import CheckDType, Op
 from ..ir.loops import loop_variables
 from ..ir.sinks import AddUp, Store, Stores
@@ -181,7 +181,7 @@ class Backward:
         assert tensor.each is not None
         builder, each = self.builder, tensor.each
         total = builder.sum_over(each, tensor.numel, f"the size of {tensor.name}", share.when)
-        starts = new_starts(builder, builder.unused("item_starts_"), each.stop, share.when, total)
+        starts = new_starts(builder, builder.unused("item_starts_"), each.stop, share.when, None)
         title, text = "where each item starts", f"the sizes of {tensor.name}"
         self.add(scan_lengths(builder, title, self.step.location, starts, each, tensor.numel, text))
         joined = Tensor(share.name, (dtypes.BY_NAME["float64"],), (total,), share.role, share.when)
@@ -198,7 +198,7 @@ def _shifts(place: Expr) -> bool:
 
 def _among_items(store: Store, start: Expr) -> Store:
     """Items differ in width, so each element of a row is added by itself."""
-    place = node(p.CHECKED, Kind.INT, p.add(start, store.place), p.TRUE)
+    place = p.checked_below(p.add(start, store.place), store.target.numel)
     if (column := store.place.column) is None:
         return replace(store, place=place)
     var = p.index(f"{column.name}entry_", column.stop)
@@ -220,7 +220,7 @@ def safe_levels(
         if test is not p.TRUE and (absent or any(end.anchored for end in level.args)):
             start, stop = (rule(p.choice(test, end, p.ZERO)) for end in level.args)
             own = p.index(level.name, stop, start)
-            changed[level.name] = node(p.CHECKED, Kind.INT, own, p.TRUE)
+            changed[level.name] = p.checked(own, rule(test))
             found.append(own)
         else:
             found.append(rule(level))

@@ -154,7 +154,7 @@ def _bounded(scope: Scope, view: View, form: str, operand: Scalar) -> Contents:
     entry = p.index("entry_", size)
     levels = (tensor.each, entry) if tensor.each else (entry,)
     op.passed(ar.volume([level.stop for level in levels], "the number of iterations"), when=present)
-    at = entry if size is own else ex.node(p.CHECKED, Kind.INT, entry, p.test(p.LT, entry, own))
+    at = entry if size is own else p.checked(entry, p.test(p.LT, entry, own))
     if form == "at least":
         low = _minimum(operand, tensor.element_kind is Kind.FLOAT)
         value, label = access.load(op, view, at), view.element_label(entry)
@@ -178,7 +178,7 @@ def _ascending(
         raise Mistake(operand.location, "only a tensor of one dimension can hold this")
     value, label = access.load(op, view, at), view.element_label(at)
     back = p.sub(at, 1)
-    before = access.load(op, view, ex.node(p.CHECKED, Kind.INT, back, p.test(p.GE, back, p.ZERO)))
+    before = access.load(op, view, p.checked(back, p.test(p.GE, back, p.ZERO)))
     first = ar.compare(p.EQ, at, p.ZERO)
     starts = p.either(p.negation(first), ar.compare(p.EQ if from_zero else p.GE, value, p.ZERO))
     least = "0" if from_zero else "at least 0"

@@ -50,7 +50,7 @@ def jointly(*conditions: Expr) -> Expr:
 
 
 def arms(expr: Expr) -> list[tuple[Expr, bool]]:
-    """Of a lazy node: each later operand, with the outcome of the first that leads to it."""
+    """Each later operand of a lazy node, with the outcome of the first that leads to it."""
     return list(zip(expr.args[1:], (expr.op is not p.OR, False), strict=False))
 
 
@@ -136,27 +136,30 @@ def checks_of(root: Expr) -> Expr:
             return p.TRUE
         if expr.op is p.GUARD:
             own = p.guard(p.TRUE, expr.args[1], expr.value, *expr.args[2:])
-            return _each_once(done[expr.args[1]], own, done[expr.args[0]])
+            return all_once(done[expr.args[1]], own, done[expr.args[0]])
         if expr.op is p.FOLD:
             return p.either(p.test(p.EQ, expr, expr), p.TRUE)
         if expr.op is p.REDUCE:
             term, var = expr.args
             return done[term] if var.op is p.COLUMN else for_all(var, done[term])
         if expr.op is p.AND and always_holds(expr.args[0]):
-            return _each_once(*(done[part] for part in expr.args))
+            return all_once(*(done[part] for part in expr.args))
         if expr.op.lazy and any(arm.can_fail for arm in expr.args[1:]):
             taken = {outcome: done[arm] for arm, outcome in arms(expr)}
             rest = p.choice(expr.args[0], taken.get(True, p.TRUE), taken.get(False, p.TRUE))
-            return _each_once(done[expr.args[0]], rest)
-        return _each_once(*(done[operand] for operand in expr.operands))
+            return all_once(done[expr.args[0]], rest)
+        return all_once(*(done[operand] for operand in expr.operands))
 
     return _fold_over(root, rule)
 
 
 def for_all(var: Expr, check: Expr) -> Expr:
-    """What does not depend on the variable is checked once, in the place that it has in the first
-    iteration. So which failure comes first does not depend on what a pass has simplified."""
-    ends, parts = _each_once(checks_of(var.start), checks_of(var.stop)), p.conjuncts(check)
+    """The check in each iteration of a loop.
+
+    What does not depend on the variable is checked once, in the place that it has in the first
+    iteration. So which failure comes first does not depend on what a pass has simplified.
+    """
+    ends, parts = all_once(checks_of(var.start), checks_of(var.stop)), p.conjuncts(check)
     once = [*takewhile(lambda part: var.name not in part.reads, parts)]
     later = p.test(p.GT, var, var.start)
     own = [
@@ -172,7 +175,7 @@ def for_all(var: Expr, check: Expr) -> Expr:
         for loop, reached in loops.items()
         if loop is not each
     )
-    return _each_once(ends, *once, each, *last)
+    return all_once(ends, *once, each, *last)
 
 
 def _without_loops(check: Expr, var: Expr) -> tuple[Expr, dict[Expr, Expr]]:
@@ -195,10 +198,11 @@ def _without_loops(check: Expr, var: Expr) -> tuple[Expr, dict[Expr, Expr]]:
             rest.append(part)
         for loop, reached in found:
             loops[loop] = p.either(loops.get(loop, p.FALSE), reached)
-    return _each_once(*rest), loops
+    return all_once(*rest), loops
 
 
-def _each_once(*checks: Expr) -> Expr:
+def all_once(*checks: Expr) -> Expr:
+    """Their conjunction, with each part only in its first place."""
     return p.both(*dict.fromkeys(part for check in checks for part in p.conjuncts(check)))
 
 
@@ -230,17 +234,21 @@ def _is_limit(test: Expr, var: Expr) -> bool:
 
 
 def _rebinds(expr: Expr, target: Expr) -> bool:
-    """In such a loop, what looks like the target is another value."""
+    """Whether it is a loop over a variable of the target, inside which that is another value."""
     return any(var.name in target.names for var in expr.args[len(expr.args) - expr.op.binds :])
 
 
 def without(root: Expr, target: Expr, is_known: Callable[[Expr], bool] = lambda _: False) -> Expr:
-    """With a blank for `target`, which it never reaches. What is read at that stays anchored."""
-    if target.op.variable:  # which has a value anyway
+    """`root`, which never evaluates `target`, with a blank in its place.
+
+    The blank has the fact `false`. That keeps a read at it from being speculated, and the
+    interpreter's audit fails if it is ever reached.
+    """
+    if target.op.variable:  # it has a value even where it is not needed
         return root
     unused = p.blank(target)
     if target.anchored or target.kind in INTEGERS:
-        unused = node(p.CHECKED, target.kind, unused, p.TRUE)
+        unused = p.checked(unused, p.FALSE)
 
     @cache
     def visit(expr: Expr) -> Expr:
@@ -250,7 +258,7 @@ def without(root: Expr, target: Expr, is_known: Callable[[Expr], bool] = lambda 
             return expr
         return expr.with_args(map(visit, expr.args))
 
-    around = variables(root)  # which keep their ranges
+    around = variables(root)  # a loop variable must keep the range that its loop has
     return visit(root)
 
 

@@ -13,7 +13,7 @@ from . import arithmetic as ar
 from . import primitives as p
 from .access import View
 from .builder import Builder
-from .expr import INT_MAX, Expr, Kind, node
+from .expr import INT_MAX, Expr
 from .sinks import Elements, RunTables, Scan, Side, Store
 from .step import Function, Step, value_key
 from .tensor import Contents, Role, Tensor
@@ -93,6 +93,13 @@ def scan(title: str, at: Location, starts: Tensor, compute: Function, total: Fun
     return replace(step, when=starts.when, proves=(starts.name,))
 
 
+def summing_within(step: Step, limit: Expr) -> Step:
+    """A scan with the fact that its sum is at most `limit`, where no call can make it more."""
+    fact = p.assume(p.TRUE, p.test(p.LE, TOTAL, limit))
+    total = Function.of((TOTAL,), *step.functions["check_total"].exprs, fact)
+    return replace(step, functions={**step.functions, "check_total": total})
+
+
 def scan_lengths(
     builder: Builder,
     title: str,
@@ -137,7 +144,7 @@ def filled_rows(builder: Builder, runs: RunTables, item: Expr) -> Expr:
     """The rows of the runs of one packed tensor."""
     starts = View(runs.starts.ref, runs.starts)
     ends = (p.mul(at, runs.each) for at in (item, p.add(item, 1)))
-    first, last = (node(p.CHECKED, Kind.INT, end, p.TRUE) for end in ends)
+    first, last = (p.checked_below(end, runs.starts.shape[0]) for end in ends)
     return access.length_of(access.segment(builder, starts, first, last))
 
 

@@ -9,32 +9,40 @@ from collections.abc import Callable, Iterator, Sequence
 
 from . import primitives as p
 from .algebra import at_most, gap
-from .expr import INT_MAX, INTEGERS, Expr, Kind, node
+from .expr import INT_MAX, INTEGERS, Expr, Kind
 
 Order = tuple[Expr, Expr, int]  # a + margin <= b
 
+# For each comparison: the place of its lesser operand, that of its greater, and the margin.
 ORDERS = {p.LT: (0, 1, 1), p.LE: (0, 1, 0), p.GT: (1, 0, 1), p.GE: (1, 0, 0)}
 
 
-def _orders(test: Expr, holds: bool) -> Iterator[Order]:
+def orders(test: Expr, holds: bool) -> Iterator[Order]:
+    """What is known of integers if `test` is `holds`."""
     test = test.stripped
     if test.op is (p.AND if holds else p.OR):
-        yield from (order for part in test.args for order in _orders(part, holds))
+        yield from (order for part in test.args for order in orders(part, holds))
     elif test.op is p.NOT:
-        yield from _orders(test.args[0], not holds)
+        yield from orders(test.args[0], not holds)
     elif test.op in ORDERS and test.args[0].kind in INTEGERS:
         first, second, margin = ORDERS[test.op]
         a, b = test.args[first], test.args[second]
         yield (a, b, margin) if holds else (b, a, 1 - margin)
     elif test.op is (p.NE if holds else p.EQ) and test.args[0].kind is Kind.INT:
-        yield from [(test.args[1], test.args[0], 1)] * at_most(test.args[1], test.args[0])
+        a, b = test.args
+        if at_most(b, a):
+            yield b, a, 1
 
 
 def _follows(x: Expr, y: Expr, wanted: int, known: Sequence[Order]) -> bool:
+    """Whether `x + wanted <= y`, by one of the known orders."""
     if y.stripped.op is p.SEARCH and x.high + wanted <= 0:  # it is -1 only in an empty table
         return _follows(p.ZERO, y.stripped.args[2], 1, known)
     for a, b, margin in known:
-        for bound in (y, b, *b.stripped.args[:1] * (b.stripped.op is p.SUB)):
+        bounds = [y, b]
+        if b.stripped.op is p.SUB:  # from `i < stop - start` follows `start + i < stop`
+            bounds.append(b.stripped.args[0])
+        for bound in bounds:
             slack = gap(p.sub(bound, x), p.sub(b, a))
             if slack is not None and at_most(bound, y, wanted - margin - slack):
                 return True
@@ -52,13 +60,13 @@ def _is_implied(test: Expr, known: Sequence[Order]) -> bool:
     elif test.op is p.NE and test.args[0].kind is Kind.INT:
         goals = [(test.args[1], test.args[0], 1)]
     else:
-        goals = list(_orders(test, True)) if test.op in ORDERS else []
+        goals = list(orders(test, True)) if test.op in ORDERS else []
     return bool(goals) and all(at_most(*goal) or _follows(*goal, known) for goal in goals)
 
 
 def where_known(value: Expr, test: Expr, holds: bool, can_drop: Callable[[Expr], bool]) -> Expr:
-    """A value that is evaluated only if `test` is `holds`."""
-    known = list(_orders(test, holds)) if value.can_fail else []
+    """`value`, which is evaluated only if `test` is `holds`, with facts for needless guards."""
+    known = list(orders(test, holds)) if value.can_fail else []
     done: dict[Expr, Expr] = {}
 
     def visit(expr: Expr) -> Expr:
@@ -68,7 +76,7 @@ def where_known(value: Expr, test: Expr, holds: bool, can_drop: Callable[[Expr],
         if expr not in done:
             new = expr.with_args(map(visit, expr.args))
             if new.op is p.GUARD and _is_implied(new.args[1], known) and can_drop(new):
-                new = node(p.CHECKED, new.kind, *new.args[:2])
+                new = p.checked(*new.args[:2])
             done[expr] = new
         return done[expr]
 

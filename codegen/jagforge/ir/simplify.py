@@ -31,9 +31,8 @@ def _in_order(a: Expr, b: Expr, margin: int) -> bool:
         whole, less = b.stripped.args
         if a is p.ZERO:
             return at_most(less, whole, margin) or at_most(a, b, margin)
-        if less.stripped.op is p.SUB and same(
-            less.stripped.args[1], a
-        ):  # start <= rows - (end - start)
+        # `start <= rows - (end - start)` says `end <= rows`.
+        if less.stripped.op is p.SUB and same(less.stripped.args[1], a):
             return at_most(less.stripped.args[0], whole, margin)
     return at_most(a, b, margin)
 
@@ -82,14 +81,14 @@ def _without_guard(guard: Expr) -> Expr:
 
 
 def _spelled(value: Expr) -> Expr:
-    """As C++ has it."""
+    """Without the nodes that leave no trace in C++, so that two arms can be seen to be one."""
     while value.op in (p.LET, p.WRAP):
         value = value.args[0]
     return value
 
 
 def given_that(test: Expr, holds: bool, value: Expr) -> Expr:
-    """A value that is evaluated only then, without the guards that the test makes needless."""
+    """`value`, without the guards that are needless where `test` is `holds`."""
     return where_known(value, test, holds, lambda e: _checks_nothing_new(e.args[1], e.args[0]))
 
 
@@ -110,7 +109,9 @@ def _folded(e: Expr) -> Expr:
         return args[1]
     if op is p.IF:
         return p.choice(*args)
-    if (op is p.LET and not args[0].operands) or (op is p.ASSUME and args[1] is p.TRUE):
+    if op is p.LET and not args[0].operands:
+        return args[0]
+    if op in (p.ASSUME, p.CHECKED) and args[1] is p.TRUE:
         return args[0]
     if op is p.CONVERT:
         return p.convert(args[0], e.kind)
@@ -145,6 +146,7 @@ def surely_run(value: Expr) -> Iterator[Expr]:
     while pending:
         if (expr := pending.pop()).can_fail and expr not in seen:
             seen.add(expr)
-            yield from [expr] * (expr.op is p.GUARD)
+            if expr.op is p.GUARD:
+                yield expr
             first = 1 if expr.op.lazy else 2 if expr.op is p.GUARD or expr.op.binds else None
             pending += expr.operands[:first]

@@ -13,7 +13,7 @@ from ..ir import primitives as p
 from ..ir.analysis import jointly, segment_of
 from ..ir.builder import Builder, rewrite_steps
 from ..ir.common_steps import check_each
-from ..ir.expr import Expr, node, rewriter, substitute
+from ..ir.expr import Expr, rewriter, substitute
 from ..ir.graph import Op
 from ..ir.loops import rows_of_segments
 from ..ir.sinks import Require, Store, Stores, checks_in
@@ -36,7 +36,7 @@ def _split(_: Builder, step: Step) -> list[Step]:
 
 
 def _checked(expr: Expr) -> Expr:
-    return node(p.CHECKED, expr.kind, *expr.args[:2]) if expr.op is p.GUARD else expr
+    return p.checked(*expr.args[:2]) if expr.op is p.GUARD else expr
 
 
 def _check(step: Step, levels: tuple[Expr, ...], items: list[Require | Store]) -> Step | None:

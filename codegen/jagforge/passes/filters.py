@@ -14,7 +14,7 @@ from ..ir.access import View
 from ..ir.algebra import at_most
 from ..ir.analysis import segment_of
 from ..ir.builder import Builder
-from ..ir.common_steps import new_starts, scan
+from ..ir.common_steps import new_starts, scan, summing_within
 from ..ir.expr import Expr, rewriter, substitute, substituter
 from ..ir.graph import Op, Statement, Total, reads
 from ..ir.sinks import WORD, CopyMarked, Elements, Mark, Measure, MoveRuns, SegmentReduce, Stores
@@ -110,12 +110,12 @@ def _filter_of(builder: Builder, measure: Step, copy: MoveRuns) -> _Filter:
     title = f"{measure.title}: count"
     counts = scan(title, measure.location, starts, ones, measure.functions["check_total"])
     mark = replace(measure, sink=Mark(marks), functions={"compute": compute})
-    return _Filter(builder, mark, counts)
+    return _Filter(builder, mark, summing_within(counts, row.stop))
 
 
 def _can_precede(found: _Filter, step: Step) -> bool:
     """Whether no error and no value tells if the marks are made and counted before the step."""
-    limited = len(found.scan.functions["check_total"].exprs) > 1
+    limited = sum(check.can_fail for check in found.scan.functions["check_total"].exprs) > 1
     needs = any(tensor.name in reads(found.mark) for tensor in step.outputs)
     return not (limited or needs or any(e.can_fail for e in found.mark.body))
 

@@ -20,9 +20,10 @@ from ..ir import access
 from ..ir import arithmetic as ar
 from ..ir import primitives as p
 from ..ir.access import View
-from ..ir.analysis import extent_of, is_dense, jointly, needed
+from ..ir.algebra import sizes_at
+from ..ir.analysis import extent_of, is_dense, jointly, needed, root_name
 from ..ir.builder import Builder
-from ..ir.common_steps import new_starts, scan_lengths
+from ..ir.common_steps import new_starts, scan_lengths, summing_within
 from ..ir.expr import FLOATS, SCALARS, Expr, Kind, node
 from ..ir.graph import Total
 from ..ir.loops import independent
@@ -77,7 +78,8 @@ class Grouping:
     def _load(self, tensor: Tensor, at: Expr) -> Expr:
         return access.load(self.builder, View(tensor.ref, tensor), at)
 
-    def _scan(self, lengths: Tensor, total: Expr) -> Tensor:
+    def _scan(self, lengths: Tensor, total: Expr, *, is_known: bool) -> Tensor:
+        """`total` bounds the sum. If it is not known yet, it is the name that the sum will get."""
         entry = p.index("entry_", lengths.shape[0])
         builder, value = self.builder, self._load(lengths, entry)
         starts = new_starts(builder, builder.unused("starts_"), entry.stop, self.when, total)
@@ -85,7 +87,7 @@ class Grouping:
         step = scan_lengths(
             builder, "", self.step.location, starts, entry, length, "the iterations"
         )
-        self._add("where each group starts", step)
+        self._add("where each group starts", summing_within(step, total) if is_known else step)
         return starts
 
     def _numbered(self, levels: tuple[Expr, ...]) -> tuple[Expr, Expr]:
@@ -102,7 +104,7 @@ class Grouping:
         length = ar.choose(p.test(p.LT, *var.args), p.sub(var.stop, var.start), p.ZERO)
         self._stores("count its iterations", Store(lengths, levels[:-1], outer, length))
         total = p.size_named(self.builder.unused("iteration_count_"))
-        starts = self._scan(lengths, total)
+        starts = self._scan(lengths, total, is_known=False)
         self.builder.program.append(Total(total.name, starts.ref, p.ZERO, p.negation(self.when)))
         number = p.add(self._load(starts, outer), p.position(var))
         return p.assume(number, p.test(p.BELOW, number, total)), total
@@ -128,14 +130,15 @@ class Grouping:
         return list(dict.fromkeys(part for e in operands for part in self._numbers_in(e, inner)))
 
     def _in_terms_of(self, expr: Expr, loads: dict[Expr, Expr], inner: frozenset[str]) -> Expr:
-        """Facts about the old loops are dropped, and what they made safe stays anchored."""
+        """Facts about the old loops are dropped. What they made safe is pinned, and each read
+        states its bounds anew."""
         if expr.names.isdisjoint({var.name for var in self.levels} - inner):
             return expr
         if self._is_carried(expr, inner):
             return loads[expr]
         if expr.op.transparent and expr.op is not p.HOLDS and expr.args[1:]:
             body = self._in_terms_of(expr.args[0], loads, inner)
-            return expr.with_args((body, expr.args[1])) if expr.op is p.UNWRAP else _checked(body)
+            return expr.with_args((body, expr.args[1])) if expr.op is p.UNWRAP else p.pinned(body)
         if expr.op is p.INDEX:
             ends = (self._in_terms_of(end, loads, inner) for end in expr.args)
             return expr.with_args(ends)
@@ -147,10 +150,23 @@ class Grouping:
         if expr.op is p.SEARCH:
             return node(p.SEARCH, expr.kind, *args, p.measure(p.NUMEL, args[0]))
         if expr.op in (p.LOAD, p.LOAD_BITS, p.ITEM, p.ENTRY):
-            parts = args[1].args if args[1].op is p.AT else args[1:]
-            parts = [e if n % 2 or e.op is p.COLUMN else _checked(e) for n, e in enumerate(parts)]
-            args[1] = p.measure(p.AT, *parts) if parts[1:] else parts[0]
+            args[1] = self._inside(expr, *args)
         return expr.with_args(args)
+
+    def _inside(self, read: Expr, base: Expr, place: Expr) -> Expr:
+        """The new place of a read. It has the value that was inside in the old loops."""
+        if read.op is p.ENTRY:
+            return p.checked_below(place, p.measure(p.COUNT, base))
+        tensor = self.builder.tensors[root_name(base)]
+        if tensor.each and read.op is p.ITEM:
+            return p.checked_below(place, tensor.each.stop)
+        if tensor.each:
+            shape = tensor.shape_of_item(base.stripped.args[1])
+            sizes = shape if place.op is p.AT else (reduce(p.mul, shape),)
+        else:
+            sizes = sizes_at(read.args[1], tensor.shape)
+        pairs = zip(p.indices_of(place), sizes, strict=True)
+        return p.at((i if i.op is p.COLUMN else p.checked_below(i, n) for i, n in pairs), sizes)
 
     def finish(self) -> None:
         entry, buckets = p.index("entry_", self.count), p.add(self.rows, 1)
@@ -167,7 +183,7 @@ class Grouping:
         sink = Partition((), p.ONE, self.count, buckets, counts=counts)
         partition = Step("", self.step.location, sink, levels, functions, tuple(grouped.values()))
         self._add("group its terms by row", partition)
-        starts = self._scan(counts, self.count)
+        starts = self._scan(counts, self.count, is_known=True)
 
         row = p.index(self.builder.unused("row_"), self.rows)
         span = access.segment(self.builder, View(starts.ref, starts), p.add(row, 1), p.add(row, 2))
@@ -181,10 +197,6 @@ class Grouping:
             value = access.stored_sum(store.target, total) if total.kind is Kind.INT else total
             sums.append(Store(store.target, (row,), place, value))
         self._stores("sum each row's terms", *sums)
-
-
-def _checked(value: Expr) -> Expr:
-    return value if value.op is p.CHECKED else node(p.CHECKED, value.kind, value, p.TRUE)
 
 
 def _as_kind(value: Expr, kind: Kind) -> Expr:

@@ -16,7 +16,7 @@ from functools import partial, reduce
 from ..ir import primitives as p
 from ..ir.algebra import at_most, gap
 from ..ir.analysis import can_speculate, implied, untested, unused_name
-from ..ir.expr import Expr, Primitive, node, substitute, substituter, walk
+from ..ir.expr import Expr, Primitive, substitute, substituter, walk
 from ..ir.loops import loop_variables
 from ..ir.sinks import Store
 from ..ir.traverse import mapped, replacing
@@ -72,10 +72,14 @@ def _shift(index: Expr) -> tuple[Expr, Callable[[Expr], tuple[Expr, Expr]]] | No
 
             def undone(at: Expr, var: Expr = var, offset: int = offset) -> tuple[Expr, Expr]:
                 value = p.sub(at, offset)
-                return value, p.both(p.test(p.GE, value, var.start), p.test(p.LT, value, var.stop))
+                return value, _is_in_range(value, var)
 
             return var, undone
     return None
+
+
+def _is_in_range(value: Expr, var: Expr) -> Expr:
+    return p.both(p.test(p.GE, value, var.start), p.test(p.LT, value, var.stop))
 
 
 def _unshifted(store: Store) -> Store | None:
@@ -97,7 +101,7 @@ def _unshifted(store: Store) -> Store | None:
         own = p.index(_fresh(store, f"{var.name}_place_"), sizes[place])
         value, inside = undone(own)
         plain = replacing(p.measure(p.POSITION, var, var.start), p.sub(var, var.start))
-        rule = substituter({var.name: node(p.CHECKED, var.kind, value, inside)})
+        rule = substituter({var.name: p.checked(value, _is_in_range(value, var))})
         indices[place] = own
         return Store(
             store.target,

@@ -377,7 +377,39 @@ ops:
       - map: {for: i in N, require: {"0 <= ids[i] < R": no such row}}
       - row_gather: {for: i in N, from: "table[ids[i]]", into: "y[i]"}
     backward: derived
+  summed:
+    args: {x: &x {type: Tensor, dtype: float64, shape: [N]}, ends: *ends}
+    returns: {y: {like: x, shape: [B]}}
+    steps:
+      - segment_sum: {for: b in B, from: "ends[b]", length: 1, add: {y: x}}
+  calling:
+    args: {x: *x, ends: *ends}
+    returns: {y: {like: x, shape: [B]}}
+    steps:
+      - call: {op: "summed(x, ends)", into: y}
+  skipped:
+    args: {x: {type: Tensor, dtype: int64, shape: [N]}, run: {type: bool}}
+    returns: {y: {like: x}}
+    steps:
+      - map: {when: run, for: i in N, write: {t: "x[i] % 7"}}
+      - map: {when: run, for: once in 1, require: {"sum(t[i] for i in N) > 0": all are zero}}
+      - map: {for: i in N, write: {y: "x[i]"}}
 """
+
+
+def test_a_called_op_keeps_its_guard_while_the_check_rides_with_it(write):
+    op = lowered(read_spec(write(RELYING)).ops["calling"])
+    assert "validate" in op.steps[-1].functions
+    verify(op)
+
+
+def test_a_check_that_rides_still_knows_its_condition(write):
+    """Only `run` says that the temporary is not empty."""
+    op = lowered(read_spec(write(RELYING)).ops["skipped"])
+    op = with_guard(op, "but t has", WEAKENED["none"])
+    verify(op)
+    (case,) = op.steps[-1].functions["validate"].cases
+    assert is_refused(without(op, op.steps[-1], case.checks[0]))
 
 
 def test_a_derived_op_keeps_its_guard_while_the_check_rides_with_it(write):

@@ -20,7 +20,7 @@ from . import primitives as p
 from .algebra import at_most, same
 from .analysis import root_name
 from .builder import Builder
-from .expr import NON_NEGATIVE, Expr, Kind, node, substitute, walk
+from .expr import NON_NEGATIVE, Expr, Kind, node, rewrite, substitute, walk
 from .graph import Bind, Check, CheckDType, Op, Statement, Total
 from .simplify import simplified
 from .sinks import SegmentReduce
@@ -254,7 +254,7 @@ class Inliner:
             return self.expr(e.args[0])
         if e.op in (p.COUNT, p.PRODUCT) and (known := self._of_a_list(e)):
             return known
-        if e.op.lazy and (first := simplified(self.expr(e.args[0]))).op is p.CONST:
+        if e.op.lazy and (first := _decided(self.expr(e.args[0]))).op is p.CONST:
             if e.op is p.IF:
                 return self.expr(e.args[1 if first.value else 2])
             return self.expr(e.args[1]) if first.value == (e.op is p.AND) else first
@@ -333,3 +333,8 @@ def _implies(own: Contents, wanted: Contents, lengths: bool) -> bool:
         and (not wanted.limit or bool(own.limit and at_most(own.limit, wanted.limit)))
         and (not wanted.total or bool(own.total and same(own.total, wanted.total)))
     )
+
+
+def _decided(test: Expr) -> Expr:
+    """Simplified without what tensors hold, as `distrust` may yet take those facts away."""
+    return simplified(rewrite(test, lambda e: e.args[0] if e.op is p.HOLDS else e))

@@ -186,11 +186,12 @@ def _with_riders(carrier: Step, riders: Sequence[tuple[Step, Expr]]) -> Step:
     var, cases = p.index("check_", ends[-1]), []
     for (rider, runs), first, last in zip(riders, ends, ends[1:], strict=False):
         own = var if first is p.ZERO else p.sub(var, first)
-        inside = p.checked(own, p.both(runs, p.test(p.BELOW, own, rider.levels[0].stop)))
+        inside = p.checked_below(own, rider.levels[0].stop)
         renumbered = substituter({rider.levels[0].name: inside})
         function = mapped(rider.functions["compute"].cases, renumbered)
         in_range = () if last is ends[-1] else (p.test(p.LT, var, last),)
-        cases += [Case((*in_range, *case.when), case.checks, {}) for case in function]
+        is_running = p.checked(p.TRUE, runs)  # which its reads may need, as they needed its `when`
+        cases += [Case((*in_range, *c.when), (is_running, *c.checks), {}) for c in function]
     functions = {**carrier.functions, "validate": Function((var,), tuple(cases))}
     body = [expr for function in functions.values() for expr in function.exprs]
     unproven = _facts_in(body, {name for rider, _ in riders for name in rider.proves})

@@ -8,6 +8,7 @@ so the places that a step computes for it need the same: a run of `length` rows 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import reduce
 from itertools import pairwise, takewhile
 
@@ -34,9 +35,14 @@ def evaluated_in(step: Step) -> Iterator[Expr]:
 
 def of_step(op: Op, step: Step, known: Known) -> Iterator[Goal]:
     """A read gets no help from the conditions around it, as a pass may move it out of them."""
-    for read in evaluated_in(step):
-        if read.op in INDEXED:
-            yield from of_read(op, read, known)
+    own = {name: function for name, function in step.functions.items() if name != "validate"}
+    parts = [(evaluated_in(replace(step, functions=own)), known)]
+    if riders := step.functions.get("validate"):  # the first check of each states its own `when`
+        parts += [(walk(*exprs_in(case)), known.after(case.checks[0])) for case in riders.cases]
+    for evaluated, here in parts:
+        for read in evaluated:
+            if read.op in INDEXED:
+                yield from of_read(op, read, here)
     for target in step.writes:
         yield from _of_write(step, target, known)
     yield from _of_sink(op, step, known)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 
-from jagforge.ir.expr import Kind
+from jagforge.ir import primitives as p
+from jagforge.ir.expr import walk
 from jagforge.ir.graph import Op, Spec
 from jagforge.passes import lowered
 from jagforge.selection import only
@@ -15,7 +16,7 @@ ALL_OPS = "JAGFORGE_TEST_ALL_OPS"
 def kernels_of(op: Op) -> set[str]:
     """What a cover must hold at least once."""
     steps = lowered(op).steps
-    searches = any(v.kind is Kind.SEARCHER for s in steps for v in s.hoisted.values.values())
+    searches = any(e.op is p.SEARCH for step in steps for e in walk(*step.body))
     return {step.sink.schedule for step in steps} | ({"searcher"} if searches else set())
 
 

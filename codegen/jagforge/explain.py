@@ -5,22 +5,25 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+from .backend.cpp import CppPrinter, indented
+from .backend.structs import StructWriter
 from .backend.variants import axes
 from .ir import primitives as p
 from .ir.formula import OpCall
 from .ir.graph import Op, Spec
 from .ir.printer import program, type_of
 from .ir.step import Step
+from .kernel import listings
 from .passes import lowered
 
 
-def explain(spec: Spec, op: Op, *, checks: bool = False) -> str:
-    """The op, and then the backward op that was derived from it."""
+def explain(spec: Spec, op: Op, *, checks: bool = False, device: str | None = None) -> str:
+    """The op, and then the backward op that was derived from it. With a device: its statements."""
     own = (other for other in spec.ops.values() if other.owner == op.name and other.recomputing)
-    return "\n\n\n".join(_described(spec, one, checks) for one in (op, *own))
+    return "\n\n\n".join(_described(spec, one, checks, device) for one in (op, *own))
 
 
-def _described(spec: Spec, op: Op, checks: bool) -> str:
+def _described(spec: Spec, op: Op, checks: bool, device: str | None) -> str:
     graph = lowered(op)
     waits = [
         f"for {total.name}" + ("" if total.is_given is p.FALSE else ", unless the call gives it")
@@ -44,6 +47,9 @@ def _described(spec: Spec, op: Op, checks: bool) -> str:
             if g.formula is not None
         ],
     }
+    if device:
+        lines = (line for step in graph.steps for line in _statements(graph, step, device))
+        sections[f"Statements for {device}"] = list(lines)
     blocks = ("\n  ".join([f"{title}:", *(lines or ["none"])]) for title, lines in sections.items())
     return "\n\n".join(blocks)
 
@@ -57,5 +63,16 @@ def _schedule(op: Op, step: Step) -> Iterator[str]:
             f"{a.argument} in {'/'.join(d.name for d in a.dtypes) or 'false/true'}" for a in chosen
         )
         yield f"  variants: {count} ({', '.join(each)})"
-    if len(step.hoisted.modes) > 1:
-        yield f"  loops for its cases: {len(step.hoisted.modes)} in each variant"
+    if step.functions and len(modes := StructWriter(op, step).functions.modes) > 1:
+        yield f"  loops for its cases: {len(modes)} in each variant"
+
+
+def _statements(op: Op, step: Step, device: str) -> Iterator[str]:
+    """A pass that changes nothing is left out."""
+    before = None
+    for listing in listings(op, step, device):
+        if listing.statements != before or step.functions:
+            cpp = CppPrinter(op, listing.names, listing.target, fail="fail({});")
+            yield f"{step.title}, {listing.title}:"
+            yield from indented(cpp.lines(listing.statements))
+        before = listing.statements

@@ -65,7 +65,8 @@ def _has_its_name(path: Path) -> bool:
     """Tells the file of an op that is gone from a copy that a user has made of one."""
     with path.open("rb") as file:
         named = re.search(rb"(?:, entry|the pattern) (\w+)[,.]", file.readline(2000))
-    return named is not None and named[1].decode() == path.stem and path.suffix in _SOURCES
+    own = named and f"(_backward__|_keep__)*{named[1].decode()}(-step[0-9]+)?"
+    return bool(own and re.fullmatch(own, path.stem)) and path.suffix in _SOURCES
 
 
 def pending_changes(source: Path, directory: Path, reference: Path | None = None) -> Changes:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from itertools import product
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from jagforge.ir.graph import Op
 from jagforge.ir.verifier import Invalid, verify
+from jagforge.kernel import DEVICES, listings
 from jagforge.passes import stages
 from jagforge.reference import Refusal, interpret
 from jagforge.testing.calls import Arguments
@@ -18,7 +20,7 @@ _stages: WeakKeyDictionary[Op, dict[str, Op]] = WeakKeyDictionary()
 
 
 def verified_stages(op: Op) -> dict[str, Op]:
-    """The graph after each pass that changes it."""
+    """The graph after each pass that changes it. The statements of the last are verified too."""
     if op not in _stages:
         found, before = {}, None
         for number, (name, graph) in enumerate(stages(op)):
@@ -26,6 +28,9 @@ def verified_stages(op: Op) -> dict[str, Op]:
                 verify(graph)
                 found[f"{op.name} after pass {number}, {name}"] = graph
             before = graph.program
+        for step, device in product(graph.steps, DEVICES):
+            for listing in listings(graph, step, device):
+                listing.verify()
         _stages[op] = found
     return _stages[op]
 

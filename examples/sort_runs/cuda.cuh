@@ -7,10 +7,10 @@ template <class Step, class Id>
 JF_KERNEL sort_runs_kernel(jf::Faults faults, Step step, jf::i64 count, const Id* source,
                            Id* target) {
   if (faults.earlier()) return;
-  const auto lifted = jf::lift_for_block(step);
-  for (jf::i64 turn = jf::thread_index(); turn < count; turn += jf::grid_threads()) {
+  const auto hoisted = jf::lift_for_block(step);
+  for (jf::i64 i = jf::thread_index(); i < count; i += jf::grid_threads()) {
     typename Step::Values values;
-    if (!jf::computed(faults, turn, step, lifted, values, turn)) return;
+    if (!jf::computed(faults, i, step, hoisted, values, i)) return;
     Id* const run = target + values.first;
     for (jf::i64 next = 0; next < values.length; ++next) {
       const Id id = source[values.first + next];

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 
-def reference(turns: list[dict[str, int]], source: Tensor, target: Tensor) -> None:
-    for values in turns:
+def reference(iterations: list[dict[str, int]], source: Tensor, target: Tensor) -> None:
+    for values in iterations:
         run = slice(values["first"], values["first"] + values["length"])
         target[run] = source[run].sort().values

@@ -73,11 +73,12 @@ def _fake__backward__permute_1D_sparse_data(permute, lengths, values, weights, p
         if _support.given(grad_new_values_):
             if not (grad_new_values_.dtype == values.dtype):
                 _support.fail('_backward__permute_1D_sparse_data: grad_new_values_ does not have the dtype of new_values')
-            if grad_new_values_.dim() != 1 + (values.dim() - 1):
+            values_sub_ = values.dim() - 1
+            if grad_new_values_.dim() != 1 + values_sub_:
                 _support.fail('_backward__permute_1D_sparse_data: grad_new_values_ does not have the shape of new_values')
             if grad_new_values_.size(0) != M:
                 _support.fail('_backward__permute_1D_sparse_data: grad_new_values_ does not have the shape of new_values')
-            for dimension_ in _range(0, values.dim() - 1):
+            for dimension_ in _range(0, values_sub_):
                 if grad_new_values_.size(1 + dimension_) != values.size(1 + dimension_):
                     _support.fail('_backward__permute_1D_sparse_data: grad_new_values_ does not have the shape of new_values')
         if not (_support.given(weights) if _support.given(grad_new_weights_) else True):
@@ -85,11 +86,12 @@ def _fake__backward__permute_1D_sparse_data(permute, lengths, values, weights, p
         if _support.given(grad_new_weights_):
             if not (grad_new_weights_.dtype == weights.dtype):
                 _support.fail('_backward__permute_1D_sparse_data: grad_new_weights_ does not have the dtype of new_weights')
-            if grad_new_weights_.dim() != 1 + (weights.dim() - 1):
+            weights_sub_ = weights.dim() - 1
+            if grad_new_weights_.dim() != 1 + weights_sub_:
                 _support.fail('_backward__permute_1D_sparse_data: grad_new_weights_ does not have the shape of new_weights')
             if grad_new_weights_.size(0) != M:
                 _support.fail('_backward__permute_1D_sparse_data: grad_new_weights_ does not have the shape of new_weights')
-            for dimension_ in _range(0, weights.dim() - 1):
+            for dimension_ in _range(0, weights_sub_):
                 if grad_new_weights_.size(1 + dimension_) != weights.size(1 + dimension_):
                     _support.fail('_backward__permute_1D_sparse_data: grad_new_weights_ does not have the shape of new_weights')
     if wants_values_ and _support.given(grad_new_values_):
@@ -166,11 +168,12 @@ def _fake__backward__permute_2D_sparse_data(permute, lengths, values, weights, p
         if _support.given(grad_new_values_):
             if not (grad_new_values_.dtype == values.dtype):
                 _support.fail('_backward__permute_2D_sparse_data: grad_new_values_ does not have the dtype of new_values')
-            if grad_new_values_.dim() != 1 + (values.dim() - 1):
+            values_sub_ = values.dim() - 1
+            if grad_new_values_.dim() != 1 + values_sub_:
                 _support.fail('_backward__permute_2D_sparse_data: grad_new_values_ does not have the shape of new_values')
             if grad_new_values_.size(0) != M:
                 _support.fail('_backward__permute_2D_sparse_data: grad_new_values_ does not have the shape of new_values')
-            for dimension_ in _range(0, values.dim() - 1):
+            for dimension_ in _range(0, values_sub_):
                 if grad_new_values_.size(1 + dimension_) != values.size(1 + dimension_):
                     _support.fail('_backward__permute_2D_sparse_data: grad_new_values_ does not have the shape of new_values')
         if not (_support.given(weights) if _support.given(grad_new_weights_) else True):
@@ -178,11 +181,12 @@ def _fake__backward__permute_2D_sparse_data(permute, lengths, values, weights, p
         if _support.given(grad_new_weights_):
             if not (grad_new_weights_.dtype == weights.dtype):
                 _support.fail('_backward__permute_2D_sparse_data: grad_new_weights_ does not have the dtype of new_weights')
-            if grad_new_weights_.dim() != 1 + (weights.dim() - 1):
+            weights_sub_ = weights.dim() - 1
+            if grad_new_weights_.dim() != 1 + weights_sub_:
                 _support.fail('_backward__permute_2D_sparse_data: grad_new_weights_ does not have the shape of new_weights')
             if grad_new_weights_.size(0) != M:
                 _support.fail('_backward__permute_2D_sparse_data: grad_new_weights_ does not have the shape of new_weights')
-            for dimension_ in _range(0, weights.dim() - 1):
+            for dimension_ in _range(0, weights_sub_):
                 if grad_new_weights_.size(1 + dimension_) != weights.size(1 + dimension_):
                     _support.fail('_backward__permute_2D_sparse_data: grad_new_weights_ does not have the shape of new_weights')
     if wants_values_ and _support.given(grad_new_values_):
@@ -265,11 +269,12 @@ def _fake__backward__permute_2D_sparse_data_input1D(permute, lengths, values, st
         if _support.given(grad_new_values_):
             if not (grad_new_values_.dtype == values.dtype):
                 _support.fail('_backward__permute_2D_sparse_data_input1D: grad_new_values_ does not have the dtype of new_values')
-            if grad_new_values_.dim() != 1 + (values.dim() - 1):
+            values_sub_ = values.dim() - 1
+            if grad_new_values_.dim() != 1 + values_sub_:
                 _support.fail('_backward__permute_2D_sparse_data_input1D: grad_new_values_ does not have the shape of new_values')
             if grad_new_values_.size(0) != M:
                 _support.fail('_backward__permute_2D_sparse_data_input1D: grad_new_values_ does not have the shape of new_values')
-            for dimension_ in _range(0, values.dim() - 1):
+            for dimension_ in _range(0, values_sub_):
                 if grad_new_values_.size(1 + dimension_) != values.size(1 + dimension_):
                     _support.fail('_backward__permute_2D_sparse_data_input1D: grad_new_values_ does not have the shape of new_values')
         if not (_support.given(weights) if _support.given(grad_new_weights_) else True):
@@ -277,11 +282,12 @@ def _fake__backward__permute_2D_sparse_data_input1D(permute, lengths, values, st
         if _support.given(grad_new_weights_):
             if not (grad_new_weights_.dtype == weights.dtype):
                 _support.fail('_backward__permute_2D_sparse_data_input1D: grad_new_weights_ does not have the dtype of new_weights')
-            if grad_new_weights_.dim() != 1 + (weights.dim() - 1):
+            weights_sub_ = weights.dim() - 1
+            if grad_new_weights_.dim() != 1 + weights_sub_:
                 _support.fail('_backward__permute_2D_sparse_data_input1D: grad_new_weights_ does not have the shape of new_weights')
             if grad_new_weights_.size(0) != M:
                 _support.fail('_backward__permute_2D_sparse_data_input1D: grad_new_weights_ does not have the shape of new_weights')
-            for dimension_ in _range(0, weights.dim() - 1):
+            for dimension_ in _range(0, weights_sub_):
                 if grad_new_weights_.size(1 + dimension_) != weights.size(1 + dimension_):
                     _support.fail('_backward__permute_2D_sparse_data_input1D: grad_new_weights_ does not have the shape of new_weights')
     if wants_values_ and _support.given(grad_new_values_):
@@ -327,9 +333,9 @@ def _fake_keyed_jagged_index_select_dim1(values, lengths, offsets, indices, batc
         S_div_ = S // _support.max_of(batch_size, 1)
         if _support.overflows(S_div_ * J, unsigned=False):
             _support.fail("keyed_jagged_index_select_dim1: 'the number of iterations' overflows 64 bits, for {0} and {1}", S_div_, J)
-        keys = S // _support.max_of(batch_size, 1)
-        if _support.overflows(keys * J, unsigned=False):
-            _support.fail("keyed_jagged_index_select_dim1: 'keys * J' overflows 64 bits, for {0} and {1}", keys, J)
+        keys_ = S // _support.max_of(batch_size, 1)
+        if _support.overflows(keys_ * J, unsigned=False):
+            _support.fail("keyed_jagged_index_select_dim1: 'keys * J' overflows 64 bits, for {0} and {1}", keys_, J)
         if _support.given(selected_lengths_sum):
             if selected_lengths_sum < 0:
                 _support.fail('keyed_jagged_index_select_dim1: selected_lengths_sum is {0}, but must not be negative', selected_lengths_sum)
@@ -381,20 +387,21 @@ def _fake__backward__keyed_jagged_index_select_dim1(values, lengths, offsets, in
         S_div_ = S // _support.max_of(batch_size, 1)
         if _support.overflows(S_div_ * J, unsigned=False):
             _support.fail("_backward__keyed_jagged_index_select_dim1: 'the number of iterations' overflows 64 bits, for {0} and {1}", S_div_, J)
-        keys = S // _support.max_of(batch_size, 1)
-        if _support.overflows(keys * J, unsigned=False):
-            _support.fail("_backward__keyed_jagged_index_select_dim1: 'keys * J' overflows 64 bits, for {0} and {1}", keys, J)
+        keys_ = S // _support.max_of(batch_size, 1)
+        if _support.overflows(keys_ * J, unsigned=False):
+            _support.fail("_backward__keyed_jagged_index_select_dim1: 'keys * J' overflows 64 bits, for {0} and {1}", keys_, J)
         if _support.given(selected_lengths_sum):
             if selected_lengths_sum < 0:
                 _support.fail('_backward__keyed_jagged_index_select_dim1: selected_lengths_sum is {0}, but must not be negative', selected_lengths_sum)
         if _support.given(grad_new_values_):
             if not (grad_new_values_.dtype == values.dtype):
                 _support.fail('_backward__keyed_jagged_index_select_dim1: grad_new_values_ does not have the dtype of new_values')
-            if grad_new_values_.dim() != 1 + (values.dim() - 1):
+            values_sub_ = values.dim() - 1
+            if grad_new_values_.dim() != 1 + values_sub_:
                 _support.fail('_backward__keyed_jagged_index_select_dim1: grad_new_values_ does not have the shape of new_values')
             if grad_new_values_.size(0) != M:
                 _support.fail('_backward__keyed_jagged_index_select_dim1: grad_new_values_ does not have the shape of new_values')
-            for dimension_ in _range(0, values.dim() - 1):
+            for dimension_ in _range(0, values_sub_):
                 if grad_new_values_.size(1 + dimension_) != values.size(1 + dimension_):
                     _support.fail('_backward__keyed_jagged_index_select_dim1: grad_new_values_ does not have the shape of new_values')
         if not (_support.given(weights) if _support.given(grad_new_weights_) else True):
@@ -402,11 +409,12 @@ def _fake__backward__keyed_jagged_index_select_dim1(values, lengths, offsets, in
         if _support.given(grad_new_weights_):
             if not (grad_new_weights_.dtype == weights.dtype):
                 _support.fail('_backward__keyed_jagged_index_select_dim1: grad_new_weights_ does not have the dtype of new_weights')
-            if grad_new_weights_.dim() != 1 + (weights.dim() - 1):
+            weights_sub_ = weights.dim() - 1
+            if grad_new_weights_.dim() != 1 + weights_sub_:
                 _support.fail('_backward__keyed_jagged_index_select_dim1: grad_new_weights_ does not have the shape of new_weights')
             if grad_new_weights_.size(0) != M:
                 _support.fail('_backward__keyed_jagged_index_select_dim1: grad_new_weights_ does not have the shape of new_weights')
-            for dimension_ in _range(0, weights.dim() - 1):
+            for dimension_ in _range(0, weights_sub_):
                 if grad_new_weights_.size(1 + dimension_) != weights.size(1 + dimension_):
                     _support.fail('_backward__keyed_jagged_index_select_dim1: grad_new_weights_ does not have the shape of new_weights')
     if wants_values_ and _support.given(grad_new_values_):
@@ -510,8 +518,9 @@ def _fake_block_bucketize_sparse_features(lengths, indices, bucketize_pos, seque
                 _support.fail('block_bucketize_sparse_features: block_bucketize_pos has {0} tensors, but must have {1}, as block_sizes has', _support.count(block_bucketize_pos), T)
         for t in _range(T):
             if _support.given(block_bucketize_pos):
-                if block_bucketize_pos[t].dim() != 1:
-                    _support.fail('block_bucketize_sparse_features: block_bucketize_pos[{0}] has {1} dimensions, but must have 1', t, block_bucketize_pos[t].dim())
+                block_bucketize_pos_dim_ = block_bucketize_pos[t].dim()
+                if block_bucketize_pos_dim_ != 1:
+                    _support.fail('block_bucketize_sparse_features: block_bucketize_pos[{0}] has {1} dimensions, but must have 1', t, block_bucketize_pos_dim_)
         edge_count = [block_bucketize_pos[t].size(0) if _support.given(block_bucketize_pos) else 0 for t in _range(T)]
         if _support.given(weights):
             if weights.size(0) != N:
@@ -576,8 +585,9 @@ def _fake__keep__block_bucketize_sparse_features(lengths, indices, bucketize_pos
                 _support.fail('block_bucketize_sparse_features: block_bucketize_pos has {0} tensors, but must have {1}, as block_sizes has', _support.count(block_bucketize_pos), T)
         for t in _range(T):
             if _support.given(block_bucketize_pos):
-                if block_bucketize_pos[t].dim() != 1:
-                    _support.fail('block_bucketize_sparse_features: block_bucketize_pos[{0}] has {1} dimensions, but must have 1', t, block_bucketize_pos[t].dim())
+                block_bucketize_pos_dim_ = block_bucketize_pos[t].dim()
+                if block_bucketize_pos_dim_ != 1:
+                    _support.fail('block_bucketize_sparse_features: block_bucketize_pos[{0}] has {1} dimensions, but must have 1', t, block_bucketize_pos_dim_)
         edge_count = [block_bucketize_pos[t].size(0) if _support.given(block_bucketize_pos) else 0 for t in _range(T)]
         if _support.given(weights):
             if weights.size(0) != N:
@@ -644,8 +654,9 @@ def _fake__backward__block_bucketize_sparse_features(lengths, indices, bucketize
                 _support.fail('_backward__block_bucketize_sparse_features: block_bucketize_pos has {0} tensors, but must have {1}, as block_sizes has', _support.count(block_bucketize_pos), T)
         for t in _range(T):
             if _support.given(block_bucketize_pos):
-                if block_bucketize_pos[t].dim() != 1:
-                    _support.fail('_backward__block_bucketize_sparse_features: block_bucketize_pos[{0}] has {1} dimensions, but must have 1', t, block_bucketize_pos[t].dim())
+                block_bucketize_pos_dim_ = block_bucketize_pos[t].dim()
+                if block_bucketize_pos_dim_ != 1:
+                    _support.fail('_backward__block_bucketize_sparse_features: block_bucketize_pos[{0}] has {1} dimensions, but must have 1', t, block_bucketize_pos_dim_)
         edge_count = [block_bucketize_pos[t].size(0) if _support.given(block_bucketize_pos) else 0 for t in _range(T)]
         if _support.given(weights):
             if weights.size(0) != N:
@@ -697,11 +708,12 @@ def _fake__backward__block_bucketize_sparse_features(lengths, indices, bucketize
         if _support.given(grad_new_weights_):
             if not (grad_new_weights_.dtype == weights.dtype):
                 _support.fail('_backward__block_bucketize_sparse_features: grad_new_weights_ does not have the dtype of new_weights')
-            if grad_new_weights_.dim() != 1 + (weights.dim() - 1):
+            weights_sub_ = weights.dim() - 1
+            if grad_new_weights_.dim() != 1 + weights_sub_:
                 _support.fail('_backward__block_bucketize_sparse_features: grad_new_weights_ does not have the shape of new_weights')
             if grad_new_weights_.size(0) != N:
                 _support.fail('_backward__block_bucketize_sparse_features: grad_new_weights_ does not have the shape of new_weights')
-            for dimension_ in _range(0, weights.dim() - 1):
+            for dimension_ in _range(0, weights_sub_):
                 if grad_new_weights_.size(1 + dimension_) != weights.size(1 + dimension_):
                     _support.fail('_backward__block_bucketize_sparse_features: grad_new_weights_ does not have the shape of new_weights')
     grad_weights_ = _torch.empty([N, *weights.shape[1:]], dtype=weights.dtype, device=_device) if _support.given(grad_new_weights_) and _support.given(weights) else None
@@ -735,8 +747,9 @@ def _fake_block_bucketize_sparse_features_inference(lengths, indices, bucketize_
                 _support.fail('block_bucketize_sparse_features_inference: block_bucketize_pos has {0} tensors, but must have {1}, as block_sizes has', _support.count(block_bucketize_pos), T)
         for t in _range(T):
             if _support.given(block_bucketize_pos):
-                if block_bucketize_pos[t].dim() != 1:
-                    _support.fail('block_bucketize_sparse_features_inference: block_bucketize_pos[{0}] has {1} dimensions, but must have 1', t, block_bucketize_pos[t].dim())
+                block_bucketize_pos_dim_ = block_bucketize_pos[t].dim()
+                if block_bucketize_pos_dim_ != 1:
+                    _support.fail('block_bucketize_sparse_features_inference: block_bucketize_pos[{0}] has {1} dimensions, but must have 1', t, block_bucketize_pos_dim_)
         edge_count = [block_bucketize_pos[t].size(0) if _support.given(block_bucketize_pos) else 0 for t in _range(T)]
         if _support.given(weights):
             if weights.size(0) != N:
@@ -805,8 +818,9 @@ def _fake__keep__block_bucketize_sparse_features_inference(lengths, indices, buc
                 _support.fail('block_bucketize_sparse_features_inference: block_bucketize_pos has {0} tensors, but must have {1}, as block_sizes has', _support.count(block_bucketize_pos), T)
         for t in _range(T):
             if _support.given(block_bucketize_pos):
-                if block_bucketize_pos[t].dim() != 1:
-                    _support.fail('block_bucketize_sparse_features_inference: block_bucketize_pos[{0}] has {1} dimensions, but must have 1', t, block_bucketize_pos[t].dim())
+                block_bucketize_pos_dim_ = block_bucketize_pos[t].dim()
+                if block_bucketize_pos_dim_ != 1:
+                    _support.fail('block_bucketize_sparse_features_inference: block_bucketize_pos[{0}] has {1} dimensions, but must have 1', t, block_bucketize_pos_dim_)
         edge_count = [block_bucketize_pos[t].size(0) if _support.given(block_bucketize_pos) else 0 for t in _range(T)]
         if _support.given(weights):
             if weights.size(0) != N:
@@ -877,8 +891,9 @@ def _fake__backward__block_bucketize_sparse_features_inference(lengths, indices,
                 _support.fail('_backward__block_bucketize_sparse_features_inference: block_bucketize_pos has {0} tensors, but must have {1}, as block_sizes has', _support.count(block_bucketize_pos), T)
         for t in _range(T):
             if _support.given(block_bucketize_pos):
-                if block_bucketize_pos[t].dim() != 1:
-                    _support.fail('_backward__block_bucketize_sparse_features_inference: block_bucketize_pos[{0}] has {1} dimensions, but must have 1', t, block_bucketize_pos[t].dim())
+                block_bucketize_pos_dim_ = block_bucketize_pos[t].dim()
+                if block_bucketize_pos_dim_ != 1:
+                    _support.fail('_backward__block_bucketize_sparse_features_inference: block_bucketize_pos[{0}] has {1} dimensions, but must have 1', t, block_bucketize_pos_dim_)
         edge_count = [block_bucketize_pos[t].size(0) if _support.given(block_bucketize_pos) else 0 for t in _range(T)]
         if _support.given(weights):
             if weights.size(0) != N:
@@ -930,11 +945,12 @@ def _fake__backward__block_bucketize_sparse_features_inference(lengths, indices,
         if _support.given(grad_new_weights_):
             if not (grad_new_weights_.dtype == weights.dtype):
                 _support.fail('_backward__block_bucketize_sparse_features_inference: grad_new_weights_ does not have the dtype of new_weights')
-            if grad_new_weights_.dim() != 1 + (weights.dim() - 1):
+            weights_sub_ = weights.dim() - 1
+            if grad_new_weights_.dim() != 1 + weights_sub_:
                 _support.fail('_backward__block_bucketize_sparse_features_inference: grad_new_weights_ does not have the shape of new_weights')
             if grad_new_weights_.size(0) != N:
                 _support.fail('_backward__block_bucketize_sparse_features_inference: grad_new_weights_ does not have the shape of new_weights')
-            for dimension_ in _range(0, weights.dim() - 1):
+            for dimension_ in _range(0, weights_sub_):
                 if grad_new_weights_.size(1 + dimension_) != weights.size(1 + dimension_):
                     _support.fail('_backward__block_bucketize_sparse_features_inference: grad_new_weights_ does not have the shape of new_weights')
     grad_weights_ = _torch.empty([N, *weights.shape[1:]], dtype=weights.dtype, device=_device) if _support.given(grad_new_weights_) and _support.given(weights) else None
@@ -969,8 +985,9 @@ def _fake_block_bucketize_sparse_features_2d_weights(lengths, indices, bucketize
                 _support.fail('block_bucketize_sparse_features_2d_weights: block_bucketize_pos has {0} tensors, but must have {1}, as block_sizes has', _support.count(block_bucketize_pos), T)
         for t in _range(T):
             if _support.given(block_bucketize_pos):
-                if block_bucketize_pos[t].dim() != 1:
-                    _support.fail('block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}] has {1} dimensions, but must have 1', t, block_bucketize_pos[t].dim())
+                block_bucketize_pos_dim_ = block_bucketize_pos[t].dim()
+                if block_bucketize_pos_dim_ != 1:
+                    _support.fail('block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}] has {1} dimensions, but must have 1', t, block_bucketize_pos_dim_)
         edge_count = [block_bucketize_pos[t].size(0) if _support.given(block_bucketize_pos) else 0 for t in _range(T)]
         if weights.size(0) != N:
             _support.fail('block_bucketize_sparse_features_2d_weights: weights has {0} rows, but must have {1}, as indices has', weights.size(0), N)
@@ -1037,8 +1054,9 @@ def _fake__keep__block_bucketize_sparse_features_2d_weights(lengths, indices, bu
                 _support.fail('block_bucketize_sparse_features_2d_weights: block_bucketize_pos has {0} tensors, but must have {1}, as block_sizes has', _support.count(block_bucketize_pos), T)
         for t in _range(T):
             if _support.given(block_bucketize_pos):
-                if block_bucketize_pos[t].dim() != 1:
-                    _support.fail('block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}] has {1} dimensions, but must have 1', t, block_bucketize_pos[t].dim())
+                block_bucketize_pos_dim_ = block_bucketize_pos[t].dim()
+                if block_bucketize_pos_dim_ != 1:
+                    _support.fail('block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}] has {1} dimensions, but must have 1', t, block_bucketize_pos_dim_)
         edge_count = [block_bucketize_pos[t].size(0) if _support.given(block_bucketize_pos) else 0 for t in _range(T)]
         if weights.size(0) != N:
             _support.fail('block_bucketize_sparse_features_2d_weights: weights has {0} rows, but must have {1}, as indices has', weights.size(0), N)
@@ -1107,8 +1125,9 @@ def _fake__backward__block_bucketize_sparse_features_2d_weights(lengths, indices
                 _support.fail('_backward__block_bucketize_sparse_features_2d_weights: block_bucketize_pos has {0} tensors, but must have {1}, as block_sizes has', _support.count(block_bucketize_pos), T)
         for t in _range(T):
             if _support.given(block_bucketize_pos):
-                if block_bucketize_pos[t].dim() != 1:
-                    _support.fail('_backward__block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}] has {1} dimensions, but must have 1', t, block_bucketize_pos[t].dim())
+                block_bucketize_pos_dim_ = block_bucketize_pos[t].dim()
+                if block_bucketize_pos_dim_ != 1:
+                    _support.fail('_backward__block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}] has {1} dimensions, but must have 1', t, block_bucketize_pos_dim_)
         edge_count = [block_bucketize_pos[t].size(0) if _support.given(block_bucketize_pos) else 0 for t in _range(T)]
         if weights.size(0) != N:
             _support.fail('_backward__block_bucketize_sparse_features_2d_weights: weights has {0} rows, but must have {1}, as indices has', weights.size(0), N)
@@ -1180,10 +1199,10 @@ def _fake_populate_bucketized_permute(lengths, bucketized_lengths, bucket_mappin
             _support.fail('populate_bucketized_permute: bucket_mapping has {0} dimensions, but must have 1', bucket_mapping.dim())
     N = bucket_mapping.size(0)
     if _known:
-        ranks = C // _support.max_of(B, 1)
-        if _support.overflows(ranks * B, unsigned=False):
-            _support.fail("populate_bucketized_permute: 'ranks * B' overflows 64 bits, for {0} and {1}", ranks, B)
-        if C != ranks * B:
+        ranks_ = C // _support.max_of(B, 1)
+        if _support.overflows(ranks_ * B, unsigned=False):
+            _support.fail("populate_bucketized_permute: 'ranks * B' overflows 64 bits, for {0} and {1}", ranks_, B)
+        if C != ranks_ * B:
             _support.fail('populate_bucketized_permute: bucketized_lengths has {0} entries, which is not a multiple of the {1} bags', C, B)
         if _support.overflows(B + 1, unsigned=False):
             _support.fail("populate_bucketized_permute: 'count + 1' overflows 64 bits, for {0} and {1}", B, 1)
@@ -1198,8 +1217,9 @@ def _fake_populate_bucketized_permute(lengths, bucketized_lengths, bucket_mappin
     if _known:
         if _support.overflows(N + 1, unsigned=False):
             _support.fail("populate_bucketized_permute: 'the count' overflows 64 bits, for {0} and {1}", N, 1)
-        if not _support.fits(None, _support.max_of(N + 1 - 1, 0)):
-            _support.fail('populate_bucketized_permute: the dtype of counts is too narrow for counts up to {0}', N + 1 - 1)
+        N_sub_ = N + 1 - 1
+        if not _support.fits(None, _support.max_of(N_sub_, 0)):
+            _support.fail('populate_bucketized_permute: the dtype of counts is too narrow for counts up to {0}', N_sub_)
     return unbucketize_permute
 
 
@@ -1390,14 +1410,16 @@ def _fake_group_index_select_dim0(input_group, indices_group):
     G = _support.count(input_group)
     if _known:
         for g in _range(G):
-            if input_group[g].dim() < 1:
-                _support.fail('group_index_select_dim0: input_group[{0}] has {1} dimensions, but must have at least 1', g, input_group[g].dim())
+            input_group_dim_ = input_group[g].dim()
+            if input_group_dim_ < 1:
+                _support.fail('group_index_select_dim0: input_group[{0}] has {1} dimensions, but must have at least 1', g, input_group_dim_)
         R = [input_group[g].size(0) for g in _range(G)]
         if _support.count(indices_group) != G:
             _support.fail('group_index_select_dim0: indices_group has {0} tensors, but must have {1}, as input_group has', _support.count(indices_group), G)
         for g in _range(G):
-            if indices_group[g].dim() != 1:
-                _support.fail('group_index_select_dim0: indices_group[{0}] has {1} dimensions, but must have 1', g, indices_group[g].dim())
+            indices_group_dim_ = indices_group[g].dim()
+            if indices_group_dim_ != 1:
+                _support.fail('group_index_select_dim0: indices_group[{0}] has {1} dimensions, but must have 1', g, indices_group_dim_)
     K = [indices_group[g].size(0) for g in _range(G)]
     out = [_torch.empty([K[g], *input_group[g].shape[1:]], dtype=input_group[g].dtype, device=_device) for g in _range(G)]
     return out
@@ -1410,26 +1432,29 @@ def _fake__backward__group_index_select_dim0(input_group, indices_group, grad_ou
     G = _support.count(input_group)
     if _known:
         for g in _range(G):
-            if input_group[g].dim() < 1:
-                _support.fail('_backward__group_index_select_dim0: input_group[{0}] has {1} dimensions, but must have at least 1', g, input_group[g].dim())
+            input_group_dim_ = input_group[g].dim()
+            if input_group_dim_ < 1:
+                _support.fail('_backward__group_index_select_dim0: input_group[{0}] has {1} dimensions, but must have at least 1', g, input_group_dim_)
     R = [input_group[g].size(0) for g in _range(G)]
     if _known:
         if _support.count(indices_group) != G:
             _support.fail('_backward__group_index_select_dim0: indices_group has {0} tensors, but must have {1}, as input_group has', _support.count(indices_group), G)
         for g in _range(G):
-            if indices_group[g].dim() != 1:
-                _support.fail('_backward__group_index_select_dim0: indices_group[{0}] has {1} dimensions, but must have 1', g, indices_group[g].dim())
+            indices_group_dim_ = indices_group[g].dim()
+            if indices_group_dim_ != 1:
+                _support.fail('_backward__group_index_select_dim0: indices_group[{0}] has {1} dimensions, but must have 1', g, indices_group_dim_)
         K = [indices_group[g].size(0) for g in _range(G)]
         if _support.count(grad_out_) != G:
             _support.fail('_backward__group_index_select_dim0: grad_out_ does not have the length of out')
         for g in _range(G):
             if not (grad_out_[g].dtype == input_group[g].dtype):
                 _support.fail('_backward__group_index_select_dim0: grad_out_ does not have the dtype of out')
-            if grad_out_[g].dim() != 1 + (input_group[g].dim() - 1):
+            input_group_sub_ = input_group[g].dim() - 1
+            if grad_out_[g].dim() != 1 + input_group_sub_:
                 _support.fail('_backward__group_index_select_dim0: grad_out_ does not have the shape of out')
             if grad_out_[g].size(0) != K[g]:
                 _support.fail('_backward__group_index_select_dim0: grad_out_ does not have the shape of out')
-            for dimension_ in _range(0, input_group[g].dim() - 1):
+            for dimension_ in _range(0, input_group_sub_):
                 if grad_out_[g].size(1 + dimension_) != input_group[g].size(1 + dimension_):
                     _support.fail('_backward__group_index_select_dim0: grad_out_ does not have the shape of out')
     _support.require_dtype("_backward__group_index_select_dim0", "input_group", input_group, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
@@ -1451,8 +1476,9 @@ def _fake_jagged_to_padded_dense(values, offsets, max_lengths, padding_value=0.0
     D = _support.count(offsets)
     if _known:
         for level in _range(D):
-            if offsets[level].dim() != 1:
-                _support.fail('jagged_to_padded_dense: offsets[{0}] has {1} dimensions, but must have 1', level, offsets[level].dim())
+            offsets_dim_ = offsets[level].dim()
+            if offsets_dim_ != 1:
+                _support.fail('jagged_to_padded_dense: offsets[{0}] has {1} dimensions, but must have 1', level, offsets_dim_)
     K = [offsets[level].size(0) for level in _range(D)]
     if _known:
         if _support.count(max_lengths) != D:
@@ -1469,20 +1495,23 @@ def _fake_jagged_to_padded_dense(values, offsets, max_lengths, padding_value=0.0
                 _support.fail("jagged_to_padded_dense: the size 'K[level + 1] - 1 if level + 1 < D else N' is {0}", K_if_)
         if not _support.below(0, D):
             _support.fail("jagged_to_padded_dense: '0' is {0}, but K has {1} entries", 0, D)
-        if K[0] - 1 < 0:
-            _support.fail("jagged_to_padded_dense: the size 'K[0] - 1' is {0}", K[0] - 1)
+        K_sub_ = K[0] - 1
+        if K_sub_ < 0:
+            _support.fail("jagged_to_padded_dense: the size 'K[0] - 1' is {0}", K_sub_)
         max_lengths_product_ = _support.product(max_lengths, 0, D - 1)
         if max_lengths_product_ >= 9223372036854775807:
             _support.fail("jagged_to_padded_dense: 'product(max_lengths[:D - 1])' overflows 64 bits")
+        K_sub_ = K[0] - 1
         max_lengths_product_ = _support.product(max_lengths, 0, D - 1)
-        if _support.overflows((K[0] - 1) * max_lengths_product_, unsigned=False):
-            _support.fail("jagged_to_padded_dense: 'the number of iterations' overflows 64 bits, for {0} and {1}", K[0] - 1, max_lengths_product_)
+        if _support.overflows(K_sub_ * max_lengths_product_, unsigned=False):
+            _support.fail("jagged_to_padded_dense: 'the number of iterations' overflows 64 bits, for {0} and {1}", K_sub_, max_lengths_product_)
         max_lengths_product_ = _support.product(max_lengths, 0, 9223372036854775807)
         if max_lengths_product_ >= 9223372036854775807:
             _support.fail('jagged_to_padded_dense: the product of max_lengths overflows 64 bits')
+        K_sub_ = K[0] - 1
         max_lengths_product_ = _support.product(max_lengths, 0, 9223372036854775807)
-        if _support.overflows((K[0] - 1) * max_lengths_product_, unsigned=False):
-            _support.fail("jagged_to_padded_dense: 'the size of padded' overflows 64 bits, for {0} and {1}", K[0] - 1, max_lengths_product_)
+        if _support.overflows(K_sub_ * max_lengths_product_, unsigned=False):
+            _support.fail("jagged_to_padded_dense: 'the size of padded' overflows 64 bits, for {0} and {1}", K_sub_, max_lengths_product_)
     padded = _torch.empty([K[0] - 1, *max_lengths, *values.shape[1:]], dtype=values.dtype, device=_device)
     return padded
 
@@ -1502,8 +1531,9 @@ def _fake__backward__jagged_to_padded_dense(values, offsets, max_lengths, paddin
     if _known:
         D = _support.count(offsets)
         for level in _range(D):
-            if offsets[level].dim() != 1:
-                _support.fail('_backward__jagged_to_padded_dense: offsets[{0}] has {1} dimensions, but must have 1', level, offsets[level].dim())
+            offsets_dim_ = offsets[level].dim()
+            if offsets_dim_ != 1:
+                _support.fail('_backward__jagged_to_padded_dense: offsets[{0}] has {1} dimensions, but must have 1', level, offsets_dim_)
         K = [offsets[level].size(0) for level in _range(D)]
         if _support.count(max_lengths) != D:
             _support.fail('_backward__jagged_to_padded_dense: max_lengths has {0} entries, but must have {1}, as offsets has', _support.count(max_lengths), D)
@@ -1519,31 +1549,36 @@ def _fake__backward__jagged_to_padded_dense(values, offsets, max_lengths, paddin
                 _support.fail("_backward__jagged_to_padded_dense: the size 'K[level + 1] - 1 if level + 1 < D else N' is {0}", K_if_)
         if not _support.below(0, D):
             _support.fail("_backward__jagged_to_padded_dense: '0' is {0}, but K has {1} entries", 0, D)
-        if K[0] - 1 < 0:
-            _support.fail("_backward__jagged_to_padded_dense: the size 'K[0] - 1' is {0}", K[0] - 1)
+        K_sub_ = K[0] - 1
+        if K_sub_ < 0:
+            _support.fail("_backward__jagged_to_padded_dense: the size 'K[0] - 1' is {0}", K_sub_)
         max_lengths_product_ = _support.product(max_lengths, 0, D - 1)
         if max_lengths_product_ >= 9223372036854775807:
             _support.fail("_backward__jagged_to_padded_dense: 'product(max_lengths[:D - 1])' overflows 64 bits")
+        K_sub_ = K[0] - 1
         max_lengths_product_ = _support.product(max_lengths, 0, D - 1)
-        if _support.overflows((K[0] - 1) * max_lengths_product_, unsigned=False):
-            _support.fail("_backward__jagged_to_padded_dense: 'the number of iterations' overflows 64 bits, for {0} and {1}", K[0] - 1, max_lengths_product_)
+        if _support.overflows(K_sub_ * max_lengths_product_, unsigned=False):
+            _support.fail("_backward__jagged_to_padded_dense: 'the number of iterations' overflows 64 bits, for {0} and {1}", K_sub_, max_lengths_product_)
         max_lengths_product_ = _support.product(max_lengths, 0, 9223372036854775807)
         if max_lengths_product_ >= 9223372036854775807:
             _support.fail('_backward__jagged_to_padded_dense: the product of max_lengths overflows 64 bits')
+        K_sub_ = K[0] - 1
         max_lengths_product_ = _support.product(max_lengths, 0, 9223372036854775807)
-        if _support.overflows((K[0] - 1) * max_lengths_product_, unsigned=False):
-            _support.fail("_backward__jagged_to_padded_dense: 'the size of padded' overflows 64 bits, for {0} and {1}", K[0] - 1, max_lengths_product_)
+        if _support.overflows(K_sub_ * max_lengths_product_, unsigned=False):
+            _support.fail("_backward__jagged_to_padded_dense: 'the size of padded' overflows 64 bits, for {0} and {1}", K_sub_, max_lengths_product_)
         if not (grad_padded_.dtype == values.dtype):
             _support.fail('_backward__jagged_to_padded_dense: grad_padded_ does not have the dtype of padded')
-        if grad_padded_.dim() != _support.count(max_lengths) + 1 + (values.dim() - 1):
+        max_lengths_add_ = _support.count(max_lengths) + 1
+        values_sub_ = values.dim() - 1
+        if grad_padded_.dim() != max_lengths_add_ + values_sub_:
             _support.fail('_backward__jagged_to_padded_dense: grad_padded_ does not have the shape of padded')
         if grad_padded_.size(0) != K[0] - 1:
             _support.fail('_backward__jagged_to_padded_dense: grad_padded_ does not have the shape of padded')
         for dimension_ in _range(0, _support.count(max_lengths)):
             if grad_padded_.size(1 + dimension_) != max_lengths[dimension_]:
                 _support.fail('_backward__jagged_to_padded_dense: grad_padded_ does not have the shape of padded')
-        for dimension_2_ in _range(0, values.dim() - 1):
-            if grad_padded_.size(_support.count(max_lengths) + 1 + dimension_2_) != values.size(1 + dimension_2_):
+        for dimension_ in _range(0, values_sub_):
+            if grad_padded_.size(max_lengths_add_ + dimension_) != values.size(1 + dimension_):
                 _support.fail('_backward__jagged_to_padded_dense: grad_padded_ does not have the shape of padded')
     grad_values_ = _torch.empty([N, *values.shape[1:]], dtype=values.dtype, device=_device)
     return grad_values_
@@ -1590,13 +1625,14 @@ def _fake__backward__jagged_2d_to_dense(values, offsets, max_sequence_length, gr
             _support.fail("_backward__jagged_2d_to_dense: 'the size of padded' overflows 64 bits, for {0} and {1}", K - 1, max_sequence_length)
         if not (grad_padded_.dtype == values.dtype):
             _support.fail('_backward__jagged_2d_to_dense: grad_padded_ does not have the dtype of padded')
-        if grad_padded_.dim() != 2 + (values.dim() - 1):
+        values_sub_ = values.dim() - 1
+        if grad_padded_.dim() != 2 + values_sub_:
             _support.fail('_backward__jagged_2d_to_dense: grad_padded_ does not have the shape of padded')
         if grad_padded_.size(0) != K - 1:
             _support.fail('_backward__jagged_2d_to_dense: grad_padded_ does not have the shape of padded')
         if grad_padded_.size(1) != max_sequence_length:
             _support.fail('_backward__jagged_2d_to_dense: grad_padded_ does not have the shape of padded')
-        for dimension_ in _range(0, values.dim() - 1):
+        for dimension_ in _range(0, values_sub_):
             if grad_padded_.size(2 + dimension_) != values.size(1 + dimension_):
                 _support.fail('_backward__jagged_2d_to_dense: grad_padded_ does not have the shape of padded')
     grad_values_ = _torch.empty([N, *values.shape[1:]], dtype=values.dtype, device=_device)
@@ -1609,22 +1645,25 @@ def _fake_jagged_concat(values, offsets):
     G = _support.count(values)
     if _known:
         for g in _range(G):
-            if values[g].dim() < 1:
-                _support.fail('jagged_concat: values[{0}] has {1} dimensions, but must have at least 1', g, values[g].dim())
+            values_dim_ = values[g].dim()
+            if values_dim_ < 1:
+                _support.fail('jagged_concat: values[{0}] has {1} dimensions, but must have at least 1', g, values_dim_)
     N = [values[g].size(0) for g in _range(G)]
     if _known:
         if _support.count(offsets) != G:
             _support.fail('jagged_concat: offsets has {0} tensors, but must have {1}, as values has', _support.count(offsets), G)
         for g in _range(G):
-            if offsets[g].dim() != 1:
-                _support.fail('jagged_concat: offsets[{0}] has {1} dimensions, but must have 1', g, offsets[g].dim())
+            offsets_dim_ = offsets[g].dim()
+            if offsets_dim_ != 1:
+                _support.fail('jagged_concat: offsets[{0}] has {1} dimensions, but must have 1', g, offsets_dim_)
     B = _support.max_of(offsets[0].size(0) - 1, 0) if _support.count(offsets) > 0 else 0
     if _known:
         if _support.overflows(B + 1, unsigned=False):
             _support.fail("jagged_concat: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
         for g in _range(G):
-            if offsets[g].size(0) != B + 1:
-                _support.fail('jagged_concat: offsets[{0}] has {1} entries, but must have {2}, which is B + 1', g, offsets[g].size(0), B + 1)
+            offsets_size_ = offsets[g].size(0)
+            if offsets_size_ != B + 1:
+                _support.fail('jagged_concat: offsets[{0}] has {1} entries, but must have {2}, which is B + 1', g, offsets_size_, B + 1)
         if _support.overflows(G * (B + 1), unsigned=False):
             _support.fail("jagged_concat: 'the number of iterations' overflows 64 bits, for {0} and {1}", G, B + 1)
         if _support.overflows(B * G, unsigned=False):
@@ -1637,12 +1676,16 @@ def _fake_jagged_concat(values, offsets):
     _support.require_dtype("jagged_concat", "values", values, [_support.dtype_name(values_first_)])
     if _known:
         for g in _range(G):
-            if values[g].dim() != 1 + (values_first_.dim() - 1):
-                _support.fail('jagged_concat: values[{0}] has {1} dimensions, but must have {2}, to be like values[0]', g, values[g].dim(), 1 + (values_first_.dim() - 1))
+            values_dim_ = values[g].dim()
+            value_add_ = 1 + (values_first_.dim() - 1)
+            if values_dim_ != value_add_:
+                _support.fail('jagged_concat: values[{0}] has {1} dimensions, but must have {2}, to be like values[0]', g, values_dim_, value_add_)
         for g in _range(G):
             for dimension_ in _range(0, values_first_.dim() - 1):
-                if values[g].size(1 + dimension_) != values_first_.size(1 + dimension_):
-                    _support.fail('jagged_concat: values[{0}] has {1} entries in dimension {2}, but values[0] has {3}', g, values[g].size(1 + dimension_), 1 + dimension_, values_first_.size(1 + dimension_))
+                values_size_ = values[g].size(1 + dimension_)
+                values_first_size_ = values_first_.size(1 + dimension_)
+                if values_size_ != values_first_size_:
+                    _support.fail('jagged_concat: values[{0}] has {1} entries in dimension {2}, but values[0] has {3}', g, values_size_, 1 + dimension_, values_first_size_)
         N_sum_ = _support.sum_of(N)
         if N_sum_ >= 9223372036854775807:
             _support.fail("jagged_concat: 'sum(N)' overflows 64 bits")
@@ -1659,21 +1702,24 @@ def _fake__backward__jagged_concat(values, offsets, grad_joined_):
     G = _support.count(values)
     if _known:
         for g in _range(G):
-            if values[g].dim() < 1:
-                _support.fail('_backward__jagged_concat: values[{0}] has {1} dimensions, but must have at least 1', g, values[g].dim())
+            values_dim_ = values[g].dim()
+            if values_dim_ < 1:
+                _support.fail('_backward__jagged_concat: values[{0}] has {1} dimensions, but must have at least 1', g, values_dim_)
     N = [values[g].size(0) for g in _range(G)]
     if _known:
         if _support.count(offsets) != G:
             _support.fail('_backward__jagged_concat: offsets has {0} tensors, but must have {1}, as values has', _support.count(offsets), G)
         for g in _range(G):
-            if offsets[g].dim() != 1:
-                _support.fail('_backward__jagged_concat: offsets[{0}] has {1} dimensions, but must have 1', g, offsets[g].dim())
+            offsets_dim_ = offsets[g].dim()
+            if offsets_dim_ != 1:
+                _support.fail('_backward__jagged_concat: offsets[{0}] has {1} dimensions, but must have 1', g, offsets_dim_)
         B = _support.max_of(offsets[0].size(0) - 1, 0) if _support.count(offsets) > 0 else 0
         if _support.overflows(B + 1, unsigned=False):
             _support.fail("_backward__jagged_concat: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
         for g in _range(G):
-            if offsets[g].size(0) != B + 1:
-                _support.fail('_backward__jagged_concat: offsets[{0}] has {1} entries, but must have {2}, which is B + 1', g, offsets[g].size(0), B + 1)
+            offsets_size_ = offsets[g].size(0)
+            if offsets_size_ != B + 1:
+                _support.fail('_backward__jagged_concat: offsets[{0}] has {1} entries, but must have {2}, which is B + 1', g, offsets_size_, B + 1)
         if _support.overflows(G * (B + 1), unsigned=False):
             _support.fail("_backward__jagged_concat: 'the number of iterations' overflows 64 bits, for {0} and {1}", G, B + 1)
         if _support.overflows(B * G, unsigned=False):
@@ -1686,23 +1732,28 @@ def _fake__backward__jagged_concat(values, offsets, grad_joined_):
     _support.require_dtype("_backward__jagged_concat", "values", values, [_support.dtype_name(values_first_)])
     if _known:
         for g in _range(G):
-            if values[g].dim() != 1 + (values_first_.dim() - 1):
-                _support.fail('_backward__jagged_concat: values[{0}] has {1} dimensions, but must have {2}, to be like values[0]', g, values[g].dim(), 1 + (values_first_.dim() - 1))
+            values_dim_ = values[g].dim()
+            value_add_ = 1 + (values_first_.dim() - 1)
+            if values_dim_ != value_add_:
+                _support.fail('_backward__jagged_concat: values[{0}] has {1} dimensions, but must have {2}, to be like values[0]', g, values_dim_, value_add_)
         for g in _range(G):
             for dimension_ in _range(0, values_first_.dim() - 1):
-                if values[g].size(1 + dimension_) != values_first_.size(1 + dimension_):
-                    _support.fail('_backward__jagged_concat: values[{0}] has {1} entries in dimension {2}, but values[0] has {3}', g, values[g].size(1 + dimension_), 1 + dimension_, values_first_.size(1 + dimension_))
+                values_size_ = values[g].size(1 + dimension_)
+                values_first_size_ = values_first_.size(1 + dimension_)
+                if values_size_ != values_first_size_:
+                    _support.fail('_backward__jagged_concat: values[{0}] has {1} entries in dimension {2}, but values[0] has {3}', g, values_size_, 1 + dimension_, values_first_size_)
         N_sum_ = _support.sum_of(N)
         if N_sum_ >= 9223372036854775807:
             _support.fail("_backward__jagged_concat: 'sum(N)' overflows 64 bits")
         offsets_item0_ = offsets[0]
         if not (grad_joined_.dtype == values_first_.dtype):
             _support.fail('_backward__jagged_concat: grad_joined_ does not have the dtype of joined')
-        if grad_joined_.dim() != 1 + (values_first_.dim() - 1):
+        values_first_sub_ = values_first_.dim() - 1
+        if grad_joined_.dim() != 1 + values_first_sub_:
             _support.fail('_backward__jagged_concat: grad_joined_ does not have the shape of joined')
         if grad_joined_.size(0) != _support.sum_of(N):
             _support.fail('_backward__jagged_concat: grad_joined_ does not have the shape of joined')
-        for dimension_ in _range(0, values_first_.dim() - 1):
+        for dimension_ in _range(0, values_first_sub_):
             if grad_joined_.size(1 + dimension_) != values_first_.size(1 + dimension_):
                 _support.fail('_backward__jagged_concat: grad_joined_ does not have the shape of joined')
     _support.require_dtype("_backward__jagged_concat", "values", values, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
@@ -1724,14 +1775,16 @@ def _fake_jagged_split(values, offsets, sizes=None):
     G = _support.count(offsets)
     if _known:
         for g in _range(G):
-            if offsets[g].dim() != 1:
-                _support.fail('jagged_split: offsets[{0}] has {1} dimensions, but must have 1', g, offsets[g].dim())
+            offsets_dim_ = offsets[g].dim()
+            if offsets_dim_ != 1:
+                _support.fail('jagged_split: offsets[{0}] has {1} dimensions, but must have 1', g, offsets_dim_)
         B = _support.max_of(offsets[0].size(0) - 1, 0) if _support.count(offsets) > 0 else 0
         if _support.overflows(B + 1, unsigned=False):
             _support.fail("jagged_split: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
         for g in _range(G):
-            if offsets[g].size(0) != B + 1:
-                _support.fail('jagged_split: offsets[{0}] has {1} entries, but must have {2}, which is B + 1', g, offsets[g].size(0), B + 1)
+            offsets_size_ = offsets[g].size(0)
+            if offsets_size_ != B + 1:
+                _support.fail('jagged_split: offsets[{0}] has {1} entries, but must have {2}, which is B + 1', g, offsets_size_, B + 1)
         if _support.overflows(G * (B + 1), unsigned=False):
             _support.fail("jagged_split: 'the number of iterations' overflows 64 bits, for {0} and {1}", G, B + 1)
         if _support.overflows(B * G, unsigned=False):
@@ -1763,15 +1816,17 @@ def _fake__keep__jagged_split(values, offsets, sizes=None):
     G = _support.count(offsets)
     if _known:
         for g in _range(G):
-            if offsets[g].dim() != 1:
-                _support.fail('jagged_split: offsets[{0}] has {1} dimensions, but must have 1', g, offsets[g].dim())
+            offsets_dim_ = offsets[g].dim()
+            if offsets_dim_ != 1:
+                _support.fail('jagged_split: offsets[{0}] has {1} dimensions, but must have 1', g, offsets_dim_)
     B = _support.max_of(offsets[0].size(0) - 1, 0) if _support.count(offsets) > 0 else 0
     if _known:
         if _support.overflows(B + 1, unsigned=False):
             _support.fail("jagged_split: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
         for g in _range(G):
-            if offsets[g].size(0) != B + 1:
-                _support.fail('jagged_split: offsets[{0}] has {1} entries, but must have {2}, which is B + 1', g, offsets[g].size(0), B + 1)
+            offsets_size_ = offsets[g].size(0)
+            if offsets_size_ != B + 1:
+                _support.fail('jagged_split: offsets[{0}] has {1} entries, but must have {2}, which is B + 1', g, offsets_size_, B + 1)
         if _support.overflows(G * (B + 1), unsigned=False):
             _support.fail("jagged_split: 'the number of iterations' overflows 64 bits, for {0} and {1}", G, B + 1)
         if _support.overflows(B * G, unsigned=False):
@@ -1806,14 +1861,16 @@ def _fake__backward__jagged_split(values, offsets, sizes, M, grad_parts_, starts
     if _known:
         G = _support.count(offsets)
         for g in _range(G):
-            if offsets[g].dim() != 1:
-                _support.fail('_backward__jagged_split: offsets[{0}] has {1} dimensions, but must have 1', g, offsets[g].dim())
+            offsets_dim_ = offsets[g].dim()
+            if offsets_dim_ != 1:
+                _support.fail('_backward__jagged_split: offsets[{0}] has {1} dimensions, but must have 1', g, offsets_dim_)
         B = _support.max_of(offsets[0].size(0) - 1, 0) if _support.count(offsets) > 0 else 0
         if _support.overflows(B + 1, unsigned=False):
             _support.fail("_backward__jagged_split: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
         for g in _range(G):
-            if offsets[g].size(0) != B + 1:
-                _support.fail('_backward__jagged_split: offsets[{0}] has {1} entries, but must have {2}, which is B + 1', g, offsets[g].size(0), B + 1)
+            offsets_size_ = offsets[g].size(0)
+            if offsets_size_ != B + 1:
+                _support.fail('_backward__jagged_split: offsets[{0}] has {1} entries, but must have {2}, which is B + 1', g, offsets_size_, B + 1)
         if _support.overflows(G * (B + 1), unsigned=False):
             _support.fail("_backward__jagged_split: 'the number of iterations' overflows 64 bits, for {0} and {1}", G, B + 1)
         if _support.overflows(B * G, unsigned=False):
@@ -1842,11 +1899,12 @@ def _fake__backward__jagged_split(values, offsets, sizes, M, grad_parts_, starts
         for g in _range(G):
             if not (grad_parts_[g].dtype == values.dtype):
                 _support.fail('_backward__jagged_split: grad_parts_ does not have the dtype of parts')
-            if grad_parts_[g].dim() != 1 + (values.dim() - 1):
+            values_sub_ = values.dim() - 1
+            if grad_parts_[g].dim() != 1 + values_sub_:
                 _support.fail('_backward__jagged_split: grad_parts_ does not have the shape of parts')
             if grad_parts_[g].size(0) != M[g]:
                 _support.fail('_backward__jagged_split: grad_parts_ does not have the shape of parts')
-            for dimension_ in _range(0, values.dim() - 1):
+            for dimension_ in _range(0, values_sub_):
                 if grad_parts_[g].size(1 + dimension_) != values.size(1 + dimension_):
                     _support.fail('_backward__jagged_split: grad_parts_ does not have the shape of parts')
     _support.require_dtype("_backward__jagged_split", "values", values, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
@@ -1866,8 +1924,9 @@ def _fake_permute_multi_embedding(pooled_embs, permutes, in_shapes, out_shapes, 
                 _support.fail('permute_multi_embedding: out_lengths[{0}] is {1}, but must be at least 0', entry_, out_lengths_entry_)
         G = _support.count(pooled_embs)
         for i in _range(G):
-            if pooled_embs[i].dim() < 2:
-                _support.fail('permute_multi_embedding: pooled_embs[{0}] has {1} dimensions, but must have at least 2', i, pooled_embs[i].dim())
+            pooled_embs_dim_ = pooled_embs[i].dim()
+            if pooled_embs_dim_ < 2:
+                _support.fail('permute_multi_embedding: pooled_embs[{0}] has {1} dimensions, but must have at least 2', i, pooled_embs_dim_)
     B = pooled_embs[0].size(0) if _support.count(pooled_embs) > 0 else 0
     if _known:
         W = [pooled_embs[i].size(1) for i in _range(G)]
@@ -1883,8 +1942,9 @@ def _fake_permute_multi_embedding(pooled_embs, permutes, in_shapes, out_shapes, 
         if _support.count(out_lengths) != H:
             _support.fail('permute_multi_embedding: out_lengths has {0} entries, but must have {1}, as out_shapes has', _support.count(out_lengths), H)
         for i in _range(G):
-            if pooled_embs[i].size(0) != B:
-                _support.fail('permute_multi_embedding: pooled_embs[{0}] has {1} rows, but must have {2}, as pooled_embs has', i, pooled_embs[i].size(0), B)
+            pooled_embs_size_ = pooled_embs[i].size(0)
+            if pooled_embs_size_ != B:
+                _support.fail('permute_multi_embedding: pooled_embs[{0}] has {1} rows, but must have {2}, as pooled_embs has', i, pooled_embs_size_, B)
         if permutes.size(1) != 6:
             _support.fail('permute_multi_embedding: permutes has {0} entries in dimension 1, but must have {1}, which is 6', permutes.size(1), 6)
         if in_shapes.size(0) != G:
@@ -1893,8 +1953,9 @@ def _fake_permute_multi_embedding(pooled_embs, permutes, in_shapes, out_shapes, 
             _support.fail("permute_multi_embedding: 'the number of iterations' overflows 64 bits, for {0} and {1}", H, P)
         if _support.overflows(H * P * 2, unsigned=False):
             _support.fail("permute_multi_embedding: 'the number of iterations' overflows 64 bits, for {0} and {1}", H * P, 2)
-        if _support.overflows(H * P * 2 + 1, unsigned=False):
-            _support.fail("permute_multi_embedding: 'count + 1' overflows 64 bits, for {0} and {1}", H * P * 2, 1)
+        H_mul_ = H * P * 2
+        if _support.overflows(H_mul_ + 1, unsigned=False):
+            _support.fail("permute_multi_embedding: 'count + 1' overflows 64 bits, for {0} and {1}", H_mul_, 1)
         if _support.overflows(P * 2, unsigned=False):
             _support.fail("permute_multi_embedding: 'the number of iterations' overflows 64 bits, for {0} and {1}", P, 2)
         if not _support.below(0, G):
@@ -1903,12 +1964,16 @@ def _fake_permute_multi_embedding(pooled_embs, permutes, in_shapes, out_shapes, 
     _support.require_dtype("permute_multi_embedding", "pooled_embs", pooled_embs, [_support.dtype_name(pooled_embs_first_)])
     if _known:
         for i in _range(G):
-            if pooled_embs[i].dim() != 2 + (pooled_embs_first_.dim() - 2):
-                _support.fail('permute_multi_embedding: pooled_embs[{0}] has {1} dimensions, but must have {2}, to be like pooled_embs[0]', i, pooled_embs[i].dim(), 2 + (pooled_embs_first_.dim() - 2))
+            pooled_embs_dim_ = pooled_embs[i].dim()
+            value_add_ = 2 + (pooled_embs_first_.dim() - 2)
+            if pooled_embs_dim_ != value_add_:
+                _support.fail('permute_multi_embedding: pooled_embs[{0}] has {1} dimensions, but must have {2}, to be like pooled_embs[0]', i, pooled_embs_dim_, value_add_)
         for i in _range(G):
             for dimension_ in _range(0, pooled_embs_first_.dim() - 2):
-                if pooled_embs[i].size(2 + dimension_) != pooled_embs_first_.size(2 + dimension_):
-                    _support.fail('permute_multi_embedding: pooled_embs[{0}] has {1} entries in dimension {2}, but pooled_embs[0] has {3}', i, pooled_embs[i].size(2 + dimension_), 2 + dimension_, pooled_embs_first_.size(2 + dimension_))
+                pooled_embs_size_ = pooled_embs[i].size(2 + dimension_)
+                pooled_embs_first_size_ = pooled_embs_first_.size(2 + dimension_)
+                if pooled_embs_size_ != pooled_embs_first_size_:
+                    _support.fail('permute_multi_embedding: pooled_embs[{0}] has {1} entries in dimension {2}, but pooled_embs[0] has {3}', i, pooled_embs_size_, 2 + dimension_, pooled_embs_first_size_)
     regrouped = [_torch.empty([B, out_lengths[o], *pooled_embs_first_.shape[2:]], dtype=pooled_embs_first_.dtype, device=_device) for o in _range(H)]
     return regrouped
 
@@ -1925,8 +1990,9 @@ def _fake__keep__permute_multi_embedding(pooled_embs, permutes, in_shapes, out_s
                 _support.fail('permute_multi_embedding: out_lengths[{0}] is {1}, but must be at least 0', entry_, out_lengths_entry_)
         G = _support.count(pooled_embs)
         for i in _range(G):
-            if pooled_embs[i].dim() < 2:
-                _support.fail('permute_multi_embedding: pooled_embs[{0}] has {1} dimensions, but must have at least 2', i, pooled_embs[i].dim())
+            pooled_embs_dim_ = pooled_embs[i].dim()
+            if pooled_embs_dim_ < 2:
+                _support.fail('permute_multi_embedding: pooled_embs[{0}] has {1} dimensions, but must have at least 2', i, pooled_embs_dim_)
     B = pooled_embs[0].size(0) if _support.count(pooled_embs) > 0 else 0
     if _known:
         W = [pooled_embs[i].size(1) for i in _range(G)]
@@ -1943,8 +2009,9 @@ def _fake__keep__permute_multi_embedding(pooled_embs, permutes, in_shapes, out_s
         if _support.count(out_lengths) != H:
             _support.fail('permute_multi_embedding: out_lengths has {0} entries, but must have {1}, as out_shapes has', _support.count(out_lengths), H)
         for i in _range(G):
-            if pooled_embs[i].size(0) != B:
-                _support.fail('permute_multi_embedding: pooled_embs[{0}] has {1} rows, but must have {2}, as pooled_embs has', i, pooled_embs[i].size(0), B)
+            pooled_embs_size_ = pooled_embs[i].size(0)
+            if pooled_embs_size_ != B:
+                _support.fail('permute_multi_embedding: pooled_embs[{0}] has {1} rows, but must have {2}, as pooled_embs has', i, pooled_embs_size_, B)
         if permutes.size(1) != 6:
             _support.fail('permute_multi_embedding: permutes has {0} entries in dimension 1, but must have {1}, which is 6', permutes.size(1), 6)
         if in_shapes.size(0) != G:
@@ -1956,8 +2023,9 @@ def _fake__keep__permute_multi_embedding(pooled_embs, permutes, in_shapes, out_s
             _support.fail("permute_multi_embedding: 'the number of iterations' overflows 64 bits, for {0} and {1}", H, P)
         if _support.overflows(H * P * 2, unsigned=False):
             _support.fail("permute_multi_embedding: 'the number of iterations' overflows 64 bits, for {0} and {1}", H * P, 2)
-        if _support.overflows(H * P * 2 + 1, unsigned=False):
-            _support.fail("permute_multi_embedding: 'count + 1' overflows 64 bits, for {0} and {1}", H * P * 2, 1)
+        H_mul_ = H * P * 2
+        if _support.overflows(H_mul_ + 1, unsigned=False):
+            _support.fail("permute_multi_embedding: 'count + 1' overflows 64 bits, for {0} and {1}", H_mul_, 1)
         if _support.overflows(P * 2, unsigned=False):
             _support.fail("permute_multi_embedding: 'the number of iterations' overflows 64 bits, for {0} and {1}", P, 2)
         if not _support.below(0, G):
@@ -1966,12 +2034,16 @@ def _fake__keep__permute_multi_embedding(pooled_embs, permutes, in_shapes, out_s
     _support.require_dtype("permute_multi_embedding", "pooled_embs", pooled_embs, [_support.dtype_name(pooled_embs_first_)])
     if _known:
         for i in _range(G):
-            if pooled_embs[i].dim() != 2 + (pooled_embs_first_.dim() - 2):
-                _support.fail('permute_multi_embedding: pooled_embs[{0}] has {1} dimensions, but must have {2}, to be like pooled_embs[0]', i, pooled_embs[i].dim(), 2 + (pooled_embs_first_.dim() - 2))
+            pooled_embs_dim_ = pooled_embs[i].dim()
+            value_add_ = 2 + (pooled_embs_first_.dim() - 2)
+            if pooled_embs_dim_ != value_add_:
+                _support.fail('permute_multi_embedding: pooled_embs[{0}] has {1} dimensions, but must have {2}, to be like pooled_embs[0]', i, pooled_embs_dim_, value_add_)
         for i in _range(G):
             for dimension_ in _range(0, pooled_embs_first_.dim() - 2):
-                if pooled_embs[i].size(2 + dimension_) != pooled_embs_first_.size(2 + dimension_):
-                    _support.fail('permute_multi_embedding: pooled_embs[{0}] has {1} entries in dimension {2}, but pooled_embs[0] has {3}', i, pooled_embs[i].size(2 + dimension_), 2 + dimension_, pooled_embs_first_.size(2 + dimension_))
+                pooled_embs_size_ = pooled_embs[i].size(2 + dimension_)
+                pooled_embs_first_size_ = pooled_embs_first_.size(2 + dimension_)
+                if pooled_embs_size_ != pooled_embs_first_size_:
+                    _support.fail('permute_multi_embedding: pooled_embs[{0}] has {1} entries in dimension {2}, but pooled_embs[0] has {3}', i, pooled_embs_size_, 2 + dimension_, pooled_embs_first_size_)
     regrouped = [_torch.empty([B, out_lengths[o], *pooled_embs_first_.shape[2:]], dtype=pooled_embs_first_.dtype, device=_device) for o in _range(H)]
     return regrouped, order, gap
 
@@ -1990,8 +2062,9 @@ def _fake__backward__permute_multi_embedding(pooled_embs, permutes, in_shapes, o
     G = _support.count(pooled_embs)
     if _known:
         for i in _range(G):
-            if pooled_embs[i].dim() < 2:
-                _support.fail('_backward__permute_multi_embedding: pooled_embs[{0}] has {1} dimensions, but must have at least 2', i, pooled_embs[i].dim())
+            pooled_embs_dim_ = pooled_embs[i].dim()
+            if pooled_embs_dim_ < 2:
+                _support.fail('_backward__permute_multi_embedding: pooled_embs[{0}] has {1} dimensions, but must have at least 2', i, pooled_embs_dim_)
     B = pooled_embs[0].size(0) if _support.count(pooled_embs) > 0 else 0
     W = [pooled_embs[i].size(1) for i in _range(G)]
     if _known:
@@ -2006,8 +2079,9 @@ def _fake__backward__permute_multi_embedding(pooled_embs, permutes, in_shapes, o
         if _support.count(out_lengths) != H:
             _support.fail('_backward__permute_multi_embedding: out_lengths has {0} entries, but must have {1}, as out_shapes has', _support.count(out_lengths), H)
         for i in _range(G):
-            if pooled_embs[i].size(0) != B:
-                _support.fail('_backward__permute_multi_embedding: pooled_embs[{0}] has {1} rows, but must have {2}, as pooled_embs has', i, pooled_embs[i].size(0), B)
+            pooled_embs_size_ = pooled_embs[i].size(0)
+            if pooled_embs_size_ != B:
+                _support.fail('_backward__permute_multi_embedding: pooled_embs[{0}] has {1} rows, but must have {2}, as pooled_embs has', i, pooled_embs_size_, B)
         if permutes.size(1) != 6:
             _support.fail('_backward__permute_multi_embedding: permutes has {0} entries in dimension 1, but must have {1}, which is 6', permutes.size(1), 6)
         if in_shapes.size(0) != G:
@@ -2028,8 +2102,9 @@ def _fake__backward__permute_multi_embedding(pooled_embs, permutes, in_shapes, o
             _support.fail("_backward__permute_multi_embedding: 'the number of iterations' overflows 64 bits, for {0} and {1}", H, P)
         if _support.overflows(H * P * 2, unsigned=False):
             _support.fail("_backward__permute_multi_embedding: 'the number of iterations' overflows 64 bits, for {0} and {1}", H * P, 2)
-        if _support.overflows(H * P * 2 + 1, unsigned=False):
-            _support.fail("_backward__permute_multi_embedding: 'count + 1' overflows 64 bits, for {0} and {1}", H * P * 2, 1)
+        H_mul_ = H * P * 2
+        if _support.overflows(H_mul_ + 1, unsigned=False):
+            _support.fail("_backward__permute_multi_embedding: 'count + 1' overflows 64 bits, for {0} and {1}", H_mul_, 1)
         if _support.overflows(P * 2, unsigned=False):
             _support.fail("_backward__permute_multi_embedding: 'the number of iterations' overflows 64 bits, for {0} and {1}", P, 2)
         if not _support.below(0, G):
@@ -2038,24 +2113,29 @@ def _fake__backward__permute_multi_embedding(pooled_embs, permutes, in_shapes, o
     _support.require_dtype("_backward__permute_multi_embedding", "pooled_embs", pooled_embs, [_support.dtype_name(pooled_embs_first_)])
     if _known:
         for i in _range(G):
-            if pooled_embs[i].dim() != 2 + (pooled_embs_first_.dim() - 2):
-                _support.fail('_backward__permute_multi_embedding: pooled_embs[{0}] has {1} dimensions, but must have {2}, to be like pooled_embs[0]', i, pooled_embs[i].dim(), 2 + (pooled_embs_first_.dim() - 2))
+            pooled_embs_dim_ = pooled_embs[i].dim()
+            value_add_ = 2 + (pooled_embs_first_.dim() - 2)
+            if pooled_embs_dim_ != value_add_:
+                _support.fail('_backward__permute_multi_embedding: pooled_embs[{0}] has {1} dimensions, but must have {2}, to be like pooled_embs[0]', i, pooled_embs_dim_, value_add_)
         for i in _range(G):
             for dimension_ in _range(0, pooled_embs_first_.dim() - 2):
-                if pooled_embs[i].size(2 + dimension_) != pooled_embs_first_.size(2 + dimension_):
-                    _support.fail('_backward__permute_multi_embedding: pooled_embs[{0}] has {1} entries in dimension {2}, but pooled_embs[0] has {3}', i, pooled_embs[i].size(2 + dimension_), 2 + dimension_, pooled_embs_first_.size(2 + dimension_))
+                pooled_embs_size_ = pooled_embs[i].size(2 + dimension_)
+                pooled_embs_first_size_ = pooled_embs_first_.size(2 + dimension_)
+                if pooled_embs_size_ != pooled_embs_first_size_:
+                    _support.fail('_backward__permute_multi_embedding: pooled_embs[{0}] has {1} entries in dimension {2}, but pooled_embs[0] has {3}', i, pooled_embs_size_, 2 + dimension_, pooled_embs_first_size_)
         if _support.count(grad_regrouped_) != H:
             _support.fail('_backward__permute_multi_embedding: grad_regrouped_ does not have the length of regrouped')
         for o in _range(H):
             if not (grad_regrouped_[o].dtype == pooled_embs_first_.dtype):
                 _support.fail('_backward__permute_multi_embedding: grad_regrouped_ does not have the dtype of regrouped')
-            if grad_regrouped_[o].dim() != 2 + (pooled_embs_first_.dim() - 2):
+            pooled_embs_first_sub_ = pooled_embs_first_.dim() - 2
+            if grad_regrouped_[o].dim() != 2 + pooled_embs_first_sub_:
                 _support.fail('_backward__permute_multi_embedding: grad_regrouped_ does not have the shape of regrouped')
             if grad_regrouped_[o].size(0) != B:
                 _support.fail('_backward__permute_multi_embedding: grad_regrouped_ does not have the shape of regrouped')
             if grad_regrouped_[o].size(1) != out_lengths[o]:
                 _support.fail('_backward__permute_multi_embedding: grad_regrouped_ does not have the shape of regrouped')
-            for dimension_ in _range(0, pooled_embs_first_.dim() - 2):
+            for dimension_ in _range(0, pooled_embs_first_sub_):
                 if grad_regrouped_[o].size(2 + dimension_) != pooled_embs_first_.size(2 + dimension_):
                     _support.fail('_backward__permute_multi_embedding: grad_regrouped_ does not have the shape of regrouped')
     _support.require_dtype("_backward__permute_multi_embedding", "pooled_embs", pooled_embs, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
@@ -2129,14 +2209,14 @@ def _fake_reorder_batched_ad_lengths(cat_ad_lengths, batch_offsets, num_ads_in_b
             _support.fail("reorder_batched_ad_lengths: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
         if batch_offsets.size(0) != B + 1:
             _support.fail('reorder_batched_ad_lengths: batch_offsets has {0} entries, but must have {1}, which is B + 1', batch_offsets.size(0), B + 1)
-        bags = B if broadcast_lengths else num_ads_in_batch
-        T = S // _support.max_of(bags, 1)
-        if _support.overflows(T * bags, unsigned=False):
-            _support.fail("reorder_batched_ad_lengths: 'T * bags' overflows 64 bits, for {0} and {1}", T, bags)
-        if S != T * bags:
-            _support.fail('reorder_batched_ad_lengths: cat_ad_lengths has {0} entries, which is not a multiple of {1}', S, bags)
-        room = max_batch_size if max_batch_size > 0 else num_ads_in_batch
-        if room < num_ads_in_batch:
+        bags_ = B if broadcast_lengths else num_ads_in_batch
+        T_ = S // _support.max_of(bags_, 1)
+        if _support.overflows(T_ * bags_, unsigned=False):
+            _support.fail("reorder_batched_ad_lengths: 'T * bags' overflows 64 bits, for {0} and {1}", T_, bags_)
+        if S != T_ * bags_:
+            _support.fail('reorder_batched_ad_lengths: cat_ad_lengths has {0} entries, which is not a multiple of {1}', S, bags_)
+        room_ = max_batch_size if max_batch_size > 0 else num_ads_in_batch
+        if room_ < num_ads_in_batch:
             _support.fail('reorder_batched_ad_lengths: max_batch_size is {0}, but num_ads_in_batch is {1}', max_batch_size, num_ads_in_batch)
         S_div_ = S // _support.max_of(B if broadcast_lengths else num_ads_in_batch, 1)
         if _support.overflows(S_div_ * (B + 1), unsigned=False):
@@ -2144,13 +2224,13 @@ def _fake_reorder_batched_ad_lengths(cat_ad_lengths, batch_offsets, num_ads_in_b
         S_mul_ = S // _support.max_of(B if broadcast_lengths else num_ads_in_batch, 1) * (B + 1)
         if _support.overflows(S_mul_ + 1, unsigned=False):
             _support.fail("reorder_batched_ad_lengths: 'count + 1' overflows 64 bits, for {0} and {1}", S_mul_, 1)
-        bags = B if broadcast_lengths else num_ads_in_batch
-        T = S // _support.max_of(bags, 1)
-        room = max_batch_size if max_batch_size > 0 else num_ads_in_batch
-        if _support.overflows(T * room, unsigned=False):
-            _support.fail("reorder_batched_ad_lengths: 'T * room' overflows 64 bits, for {0} and {1}", T, room)
-        if T * room < 0:
-            _support.fail("reorder_batched_ad_lengths: the size 'T * room' is {0}", T * room)
+        bags_ = B if broadcast_lengths else num_ads_in_batch
+        T_ = S // _support.max_of(bags_, 1)
+        room_ = max_batch_size if max_batch_size > 0 else num_ads_in_batch
+        if _support.overflows(T_ * room_, unsigned=False):
+            _support.fail("reorder_batched_ad_lengths: 'T * room' overflows 64 bits, for {0} and {1}", T_, room_)
+        if T_ * room_ < 0:
+            _support.fail("reorder_batched_ad_lengths: the size 'T * room' is {0}", T_ * room_)
     reordered = _torch.empty([S // _support.max_of(B if broadcast_lengths else num_ads_in_batch, 1) * _support.choose(max_batch_size > 0, lambda: max_batch_size, lambda: num_ads_in_batch), *cat_ad_lengths.shape[1:]], dtype=cat_ad_lengths.dtype, device=_device)
     return reordered
 
@@ -2173,14 +2253,14 @@ def _fake__backward__reorder_batched_ad_lengths(cat_ad_lengths, batch_offsets, n
             _support.fail("_backward__reorder_batched_ad_lengths: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
         if batch_offsets.size(0) != B + 1:
             _support.fail('_backward__reorder_batched_ad_lengths: batch_offsets has {0} entries, but must have {1}, which is B + 1', batch_offsets.size(0), B + 1)
-        bags = B if broadcast_lengths else num_ads_in_batch
-        T = S // _support.max_of(bags, 1)
-        if _support.overflows(T * bags, unsigned=False):
-            _support.fail("_backward__reorder_batched_ad_lengths: 'T * bags' overflows 64 bits, for {0} and {1}", T, bags)
-        if S != T * bags:
-            _support.fail('_backward__reorder_batched_ad_lengths: cat_ad_lengths has {0} entries, which is not a multiple of {1}', S, bags)
-        room = max_batch_size if max_batch_size > 0 else num_ads_in_batch
-        if room < num_ads_in_batch:
+        bags_ = B if broadcast_lengths else num_ads_in_batch
+        T_ = S // _support.max_of(bags_, 1)
+        if _support.overflows(T_ * bags_, unsigned=False):
+            _support.fail("_backward__reorder_batched_ad_lengths: 'T * bags' overflows 64 bits, for {0} and {1}", T_, bags_)
+        if S != T_ * bags_:
+            _support.fail('_backward__reorder_batched_ad_lengths: cat_ad_lengths has {0} entries, which is not a multiple of {1}', S, bags_)
+        room_ = max_batch_size if max_batch_size > 0 else num_ads_in_batch
+        if room_ < num_ads_in_batch:
             _support.fail('_backward__reorder_batched_ad_lengths: max_batch_size is {0}, but num_ads_in_batch is {1}', max_batch_size, num_ads_in_batch)
         S_div_ = S // _support.max_of(B if broadcast_lengths else num_ads_in_batch, 1)
         if _support.overflows(S_div_ * (B + 1), unsigned=False):
@@ -2188,20 +2268,21 @@ def _fake__backward__reorder_batched_ad_lengths(cat_ad_lengths, batch_offsets, n
         S_mul_ = S // _support.max_of(B if broadcast_lengths else num_ads_in_batch, 1) * (B + 1)
         if _support.overflows(S_mul_ + 1, unsigned=False):
             _support.fail("_backward__reorder_batched_ad_lengths: 'count + 1' overflows 64 bits, for {0} and {1}", S_mul_, 1)
-        bags = B if broadcast_lengths else num_ads_in_batch
-        T = S // _support.max_of(bags, 1)
-        room = max_batch_size if max_batch_size > 0 else num_ads_in_batch
-        if _support.overflows(T * room, unsigned=False):
-            _support.fail("_backward__reorder_batched_ad_lengths: 'T * room' overflows 64 bits, for {0} and {1}", T, room)
-        if T * room < 0:
-            _support.fail("_backward__reorder_batched_ad_lengths: the size 'T * room' is {0}", T * room)
+        bags_ = B if broadcast_lengths else num_ads_in_batch
+        T_ = S // _support.max_of(bags_, 1)
+        room_ = max_batch_size if max_batch_size > 0 else num_ads_in_batch
+        if _support.overflows(T_ * room_, unsigned=False):
+            _support.fail("_backward__reorder_batched_ad_lengths: 'T * room' overflows 64 bits, for {0} and {1}", T_, room_)
+        if T_ * room_ < 0:
+            _support.fail("_backward__reorder_batched_ad_lengths: the size 'T * room' is {0}", T_ * room_)
         if not (grad_reordered_.dtype == cat_ad_lengths.dtype):
             _support.fail('_backward__reorder_batched_ad_lengths: grad_reordered_ does not have the dtype of reordered')
-        if grad_reordered_.dim() != 1 + (cat_ad_lengths.dim() - 1):
+        cat_ad_lengths_sub_ = cat_ad_lengths.dim() - 1
+        if grad_reordered_.dim() != 1 + cat_ad_lengths_sub_:
             _support.fail('_backward__reorder_batched_ad_lengths: grad_reordered_ does not have the shape of reordered')
         if grad_reordered_.size(0) != S // _support.max_of(B if broadcast_lengths else num_ads_in_batch, 1) * (max_batch_size if max_batch_size > 0 else num_ads_in_batch):
             _support.fail('_backward__reorder_batched_ad_lengths: grad_reordered_ does not have the shape of reordered')
-        for dimension_ in _range(0, cat_ad_lengths.dim() - 1):
+        for dimension_ in _range(0, cat_ad_lengths_sub_):
             if grad_reordered_.size(1 + dimension_) != cat_ad_lengths.size(1 + dimension_):
                 _support.fail('_backward__reorder_batched_ad_lengths: grad_reordered_ does not have the shape of reordered')
     _support.require_dtype("_backward__reorder_batched_ad_lengths", "cat_ad_lengths", cat_ad_lengths, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
@@ -2242,18 +2323,19 @@ def _fake_reorder_batched_ad_indices(cat_ad_offsets, cat_ad_indices, reordered_c
             _support.fail("reorder_batched_ad_indices: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
         if batch_offsets.size(0) != B + 1:
             _support.fail('reorder_batched_ad_indices: batch_offsets has {0} entries, but must have {1}, which is B + 1', batch_offsets.size(0), B + 1)
-        T = R // _support.max_of(num_ads_in_batch, 1)
-        if _support.overflows(T * num_ads_in_batch, unsigned=False):
-            _support.fail("reorder_batched_ad_indices: 'T * num_ads_in_batch' overflows 64 bits, for {0} and {1}", T, num_ads_in_batch)
-        if R != T * num_ads_in_batch:
+        T_ = R // _support.max_of(num_ads_in_batch, 1)
+        if _support.overflows(T_ * num_ads_in_batch, unsigned=False):
+            _support.fail("reorder_batched_ad_indices: 'T * num_ads_in_batch' overflows 64 bits, for {0} and {1}", T_, num_ads_in_batch)
+        if R != T_ * num_ads_in_batch:
             _support.fail('reorder_batched_ad_indices: reordered_cat_ad_offsets has {0} bags, which is not a multiple of num_ads_in_batch ({1})', R, num_ads_in_batch)
         if not (not broadcast_indices or num_indices_after_broadcast >= 0):
             _support.fail('reorder_batched_ad_indices: broadcast_indices needs num_indices_after_broadcast')
         R_div_ = R // _support.max_of(num_ads_in_batch, 1)
         if _support.overflows(R_div_ * B, unsigned=False):
             _support.fail("reorder_batched_ad_indices: 'the number of iterations' overflows 64 bits, for {0} and {1}", R_div_, B)
-        if _support.overflows(R // _support.max_of(num_ads_in_batch, 1) * B + 1, unsigned=False):
-            _support.fail("reorder_batched_ad_indices: 'count + 1' overflows 64 bits, for {0} and {1}", R // _support.max_of(num_ads_in_batch, 1) * B, 1)
+        R_mul_ = R // _support.max_of(num_ads_in_batch, 1) * B
+        if _support.overflows(R_mul_ + 1, unsigned=False):
+            _support.fail("reorder_batched_ad_indices: 'count + 1' overflows 64 bits, for {0} and {1}", R_mul_, 1)
         num_indices_after_broadcast_if_ = num_indices_after_broadcast if broadcast_indices else N
         if num_indices_after_broadcast_if_ < 0:
             _support.fail("reorder_batched_ad_indices: the size 'num_indices_after_broadcast if broadcast_indices else N' is {0}", num_indices_after_broadcast_if_)
@@ -2295,28 +2377,30 @@ def _fake__backward__reorder_batched_ad_indices(cat_ad_offsets, cat_ad_indices, 
             _support.fail("_backward__reorder_batched_ad_indices: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
         if batch_offsets.size(0) != B + 1:
             _support.fail('_backward__reorder_batched_ad_indices: batch_offsets has {0} entries, but must have {1}, which is B + 1', batch_offsets.size(0), B + 1)
-        T = R // _support.max_of(num_ads_in_batch, 1)
-        if _support.overflows(T * num_ads_in_batch, unsigned=False):
-            _support.fail("_backward__reorder_batched_ad_indices: 'T * num_ads_in_batch' overflows 64 bits, for {0} and {1}", T, num_ads_in_batch)
-        if R != T * num_ads_in_batch:
+        T_ = R // _support.max_of(num_ads_in_batch, 1)
+        if _support.overflows(T_ * num_ads_in_batch, unsigned=False):
+            _support.fail("_backward__reorder_batched_ad_indices: 'T * num_ads_in_batch' overflows 64 bits, for {0} and {1}", T_, num_ads_in_batch)
+        if R != T_ * num_ads_in_batch:
             _support.fail('_backward__reorder_batched_ad_indices: reordered_cat_ad_offsets has {0} bags, which is not a multiple of num_ads_in_batch ({1})', R, num_ads_in_batch)
         if not (not broadcast_indices or num_indices_after_broadcast >= 0):
             _support.fail('_backward__reorder_batched_ad_indices: broadcast_indices needs num_indices_after_broadcast')
         R_div_ = R // _support.max_of(num_ads_in_batch, 1)
         if _support.overflows(R_div_ * B, unsigned=False):
             _support.fail("_backward__reorder_batched_ad_indices: 'the number of iterations' overflows 64 bits, for {0} and {1}", R_div_, B)
-        if _support.overflows(R // _support.max_of(num_ads_in_batch, 1) * B + 1, unsigned=False):
-            _support.fail("_backward__reorder_batched_ad_indices: 'count + 1' overflows 64 bits, for {0} and {1}", R // _support.max_of(num_ads_in_batch, 1) * B, 1)
+        R_mul_ = R // _support.max_of(num_ads_in_batch, 1) * B
+        if _support.overflows(R_mul_ + 1, unsigned=False):
+            _support.fail("_backward__reorder_batched_ad_indices: 'count + 1' overflows 64 bits, for {0} and {1}", R_mul_, 1)
         num_indices_after_broadcast_if_ = num_indices_after_broadcast if broadcast_indices else N
         if num_indices_after_broadcast_if_ < 0:
             _support.fail("_backward__reorder_batched_ad_indices: the size 'num_indices_after_broadcast if broadcast_indices else N' is {0}", num_indices_after_broadcast_if_)
         if not (grad_reordered_.dtype == cat_ad_indices.dtype):
             _support.fail('_backward__reorder_batched_ad_indices: grad_reordered_ does not have the dtype of reordered')
-        if grad_reordered_.dim() != 1 + (cat_ad_indices.dim() - 1):
+        cat_ad_indices_sub_ = cat_ad_indices.dim() - 1
+        if grad_reordered_.dim() != 1 + cat_ad_indices_sub_:
             _support.fail('_backward__reorder_batched_ad_indices: grad_reordered_ does not have the shape of reordered')
         if grad_reordered_.size(0) != (num_indices_after_broadcast if broadcast_indices else N):
             _support.fail('_backward__reorder_batched_ad_indices: grad_reordered_ does not have the shape of reordered')
-        for dimension_ in _range(0, cat_ad_indices.dim() - 1):
+        for dimension_ in _range(0, cat_ad_indices_sub_):
             if grad_reordered_.size(1 + dimension_) != cat_ad_indices.size(1 + dimension_):
                 _support.fail('_backward__reorder_batched_ad_indices: grad_reordered_ does not have the shape of reordered')
     _support.require_dtype("_backward__reorder_batched_ad_indices", "cat_ad_indices", cat_ad_indices, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
@@ -2910,8 +2994,9 @@ def _fake_batched_dense_vec_jagged_2d_mul(v, a_values, a_offsets):
             _support.fail("batched_dense_vec_jagged_2d_mul: 'the size of v' overflows 64 bits, for {0} and {1}", B, R_if_)
         if _support.overflows(B * R_if_ * M, unsigned=False):
             _support.fail("batched_dense_vec_jagged_2d_mul: 'the size of v' overflows 64 bits, for {0} and {1}", B * R_if_, M)
-        if R * M != B * R_if_ * M:
-            _support.fail('batched_dense_vec_jagged_2d_mul: v has {0} elements, but [B, H, M] has {1}', R * M, B * R_if_ * M)
+        B_mul_ = B * R_if_ * M
+        if R * M != B_mul_:
+            _support.fail('batched_dense_vec_jagged_2d_mul: v has {0} elements, but [B, H, M] has {1}', R * M, B_mul_)
         if _support.overflows(N * W, unsigned=False):
             _support.fail("batched_dense_vec_jagged_2d_mul: 'the size of a_values' overflows 64 bits, for {0} and {1}", N, W)
         R_if_ = R // B if B > 0 else 1
@@ -2920,29 +3005,31 @@ def _fake_batched_dense_vec_jagged_2d_mul(v, a_values, a_offsets):
         W_div_ = W // _support.max_of(R_if_, 1)
         if _support.overflows(N * R_if_ * W_div_, unsigned=False):
             _support.fail("batched_dense_vec_jagged_2d_mul: 'the size of a_values' overflows 64 bits, for {0} and {1}", N * R_if_, W_div_)
-        if N * W != N * R_if_ * W_div_:
-            _support.fail('batched_dense_vec_jagged_2d_mul: a_values has {0} elements, but [N, H, D] has {1}', N * W, N * R_if_ * W_div_)
+        N_mul_ = N * R_if_ * W_div_
+        if N * W != N_mul_:
+            _support.fail('batched_dense_vec_jagged_2d_mul: a_values has {0} elements, but [N, H, D] has {1}', N * W, N_mul_)
         if _support.overflows(B + 1, unsigned=False):
             _support.fail("batched_dense_vec_jagged_2d_mul: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
         if a_offsets.size(0) != B + 1:
             _support.fail('batched_dense_vec_jagged_2d_mul: a_offsets has {0} entries, but must have {1}, which is B + 1', a_offsets.size(0), B + 1)
-        H = R // B if B > 0 else 1
-        if _support.overflows(B * H, unsigned=False):
-            _support.fail("batched_dense_vec_jagged_2d_mul: 'B * H' overflows 64 bits, for {0} and {1}", B, H)
-        if R != B * H:
+        H_ = R // B if B > 0 else 1
+        if _support.overflows(B * H_, unsigned=False):
+            _support.fail("batched_dense_vec_jagged_2d_mul: 'B * H' overflows 64 bits, for {0} and {1}", B, H_)
+        if R != B * H_:
             _support.fail('batched_dense_vec_jagged_2d_mul: v has {0} rows, which is not a multiple of the {1} bags', R, B)
-        H = R // B if B > 0 else 1
-        D = W // _support.max_of(H, 1)
-        if _support.overflows(H * D, unsigned=False):
-            _support.fail("batched_dense_vec_jagged_2d_mul: 'H * D' overflows 64 bits, for {0} and {1}", H, D)
-        if W != H * D:
-            _support.fail('batched_dense_vec_jagged_2d_mul: a_values has {0} columns, which is not a multiple of the {1} heads', W, H)
+        H_ = R // B if B > 0 else 1
+        D_ = W // _support.max_of(H_, 1)
+        if _support.overflows(H_ * D_, unsigned=False):
+            _support.fail("batched_dense_vec_jagged_2d_mul: 'H * D' overflows 64 bits, for {0} and {1}", H_, D_)
+        if W != H_ * D_:
+            _support.fail('batched_dense_vec_jagged_2d_mul: a_values has {0} columns, which is not a multiple of the {1} heads', W, H_)
         R_if_ = R // B if B > 0 else 1
         W_div_ = W // _support.max_of(R_if_, 1)
         if _support.overflows(B * R_if_ * W_div_, unsigned=False):
             _support.fail("batched_dense_vec_jagged_2d_mul: 'the size of pooled' overflows 64 bits, for {0} and {1}", B * R_if_, W_div_)
-        if B * R_if_ * W_div_ != B * R_if_ * W_div_:
-            _support.fail('batched_dense_vec_jagged_2d_mul: pooled has {0} elements, but [B, H, D] has {1}', B * R_if_ * W_div_, B * R_if_ * W_div_)
+        B_mul_ = B * R_if_ * W_div_
+        if B_mul_ != B_mul_:
+            _support.fail('batched_dense_vec_jagged_2d_mul: pooled has {0} elements, but [B, H, D] has {1}', B_mul_, B_mul_)
     pooled = _torch.empty([B * _support.choose(B > 0, lambda: R // B, lambda: 1), W // _support.max_of(_support.choose(B > 0, lambda: R // B, lambda: 1), 1)], dtype=v.dtype, device=_device)
     return pooled
 
@@ -2975,8 +3062,9 @@ def _fake__backward__batched_dense_vec_jagged_2d_mul(v, a_values, a_offsets, gra
             _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'the size of v' overflows 64 bits, for {0} and {1}", B, R_if_)
         if _support.overflows(B * R_if_ * M, unsigned=False):
             _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'the size of v' overflows 64 bits, for {0} and {1}", B * R_if_, M)
-        if R * M != B * R_if_ * M:
-            _support.fail('_backward__batched_dense_vec_jagged_2d_mul: v has {0} elements, but [B, H, M] has {1}', R * M, B * R_if_ * M)
+        B_mul_ = B * R_if_ * M
+        if R * M != B_mul_:
+            _support.fail('_backward__batched_dense_vec_jagged_2d_mul: v has {0} elements, but [B, H, M] has {1}', R * M, B_mul_)
         if _support.overflows(N * W, unsigned=False):
             _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'the size of a_values' overflows 64 bits, for {0} and {1}", N, W)
         R_if_ = R // B if B > 0 else 1
@@ -2985,29 +3073,31 @@ def _fake__backward__batched_dense_vec_jagged_2d_mul(v, a_values, a_offsets, gra
         W_div_ = W // _support.max_of(R_if_, 1)
         if _support.overflows(N * R_if_ * W_div_, unsigned=False):
             _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'the size of a_values' overflows 64 bits, for {0} and {1}", N * R_if_, W_div_)
-        if N * W != N * R_if_ * W_div_:
-            _support.fail('_backward__batched_dense_vec_jagged_2d_mul: a_values has {0} elements, but [N, H, D] has {1}', N * W, N * R_if_ * W_div_)
+        N_mul_ = N * R_if_ * W_div_
+        if N * W != N_mul_:
+            _support.fail('_backward__batched_dense_vec_jagged_2d_mul: a_values has {0} elements, but [N, H, D] has {1}', N * W, N_mul_)
         if _support.overflows(B + 1, unsigned=False):
             _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
         if a_offsets.size(0) != B + 1:
             _support.fail('_backward__batched_dense_vec_jagged_2d_mul: a_offsets has {0} entries, but must have {1}, which is B + 1', a_offsets.size(0), B + 1)
-        H = R // B if B > 0 else 1
-        if _support.overflows(B * H, unsigned=False):
-            _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'B * H' overflows 64 bits, for {0} and {1}", B, H)
-        if R != B * H:
+        H_ = R // B if B > 0 else 1
+        if _support.overflows(B * H_, unsigned=False):
+            _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'B * H' overflows 64 bits, for {0} and {1}", B, H_)
+        if R != B * H_:
             _support.fail('_backward__batched_dense_vec_jagged_2d_mul: v has {0} rows, which is not a multiple of the {1} bags', R, B)
-        H = R // B if B > 0 else 1
-        D = W // _support.max_of(H, 1)
-        if _support.overflows(H * D, unsigned=False):
-            _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'H * D' overflows 64 bits, for {0} and {1}", H, D)
-        if W != H * D:
-            _support.fail('_backward__batched_dense_vec_jagged_2d_mul: a_values has {0} columns, which is not a multiple of the {1} heads', W, H)
+        H_ = R // B if B > 0 else 1
+        D_ = W // _support.max_of(H_, 1)
+        if _support.overflows(H_ * D_, unsigned=False):
+            _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'H * D' overflows 64 bits, for {0} and {1}", H_, D_)
+        if W != H_ * D_:
+            _support.fail('_backward__batched_dense_vec_jagged_2d_mul: a_values has {0} columns, which is not a multiple of the {1} heads', W, H_)
         R_if_ = R // B if B > 0 else 1
         W_div_ = W // _support.max_of(R_if_, 1)
         if _support.overflows(B * R_if_ * W_div_, unsigned=False):
             _support.fail("_backward__batched_dense_vec_jagged_2d_mul: 'the size of pooled' overflows 64 bits, for {0} and {1}", B * R_if_, W_div_)
-        if B * R_if_ * W_div_ != B * R_if_ * W_div_:
-            _support.fail('_backward__batched_dense_vec_jagged_2d_mul: pooled has {0} elements, but [B, H, D] has {1}', B * R_if_ * W_div_, B * R_if_ * W_div_)
+        B_mul_ = B * R_if_ * W_div_
+        if B_mul_ != B_mul_:
+            _support.fail('_backward__batched_dense_vec_jagged_2d_mul: pooled has {0} elements, but [B, H, D] has {1}', B_mul_, B_mul_)
         if not (grad_pooled_.dtype == v.dtype):
             _support.fail('_backward__batched_dense_vec_jagged_2d_mul: grad_pooled_ does not have the dtype of pooled')
         if grad_pooled_.dim() != 2:
@@ -3107,8 +3197,9 @@ def _fake_jagged_dense_elementwise_mul(x_values, x_offsets, y):
     L = _support.count(x_offsets)
     if _known:
         for level in _range(L):
-            if x_offsets[level].dim() != 1:
-                _support.fail('jagged_dense_elementwise_mul: x_offsets[{0}] has {1} dimensions, but must have 1', level, x_offsets[level].dim())
+            x_offsets_dim_ = x_offsets[level].dim()
+            if x_offsets_dim_ != 1:
+                _support.fail('jagged_dense_elementwise_mul: x_offsets[{0}] has {1} dimensions, but must have 1', level, x_offsets_dim_)
     K = [x_offsets[level].size(0) for level in _range(L)]
     if _known:
         if y.dim() < 3:
@@ -3116,8 +3207,9 @@ def _fake_jagged_dense_elementwise_mul(x_values, x_offsets, y):
         outer = [y.size(entry_ + 1) for entry_ in _range(y.dim() - 3)]
         B = y.size(0)
         M = y.size(_support.count(outer) + 1)
-        if y.size(_support.count(outer) + 2) != D:
-            _support.fail('jagged_dense_elementwise_mul: y has {0} entries in dimension 3, but must have {1}, as x_values has', y.size(_support.count(outer) + 2), D)
+        y_size_ = y.size(_support.count(outer) + 2)
+        if y_size_ != D:
+            _support.fail('jagged_dense_elementwise_mul: y has {0} entries in dimension 3, but must have {1}, as x_values has', y_size_, D)
         outer_product_ = _support.product(outer, 0, 9223372036854775807)
         if outer_product_ >= 9223372036854775807:
             _support.fail('jagged_dense_elementwise_mul: the product of outer overflows 64 bits')
@@ -3146,8 +3238,9 @@ def _fake_jagged_dense_elementwise_mul(x_values, x_offsets, y):
                 _support.fail("jagged_dense_elementwise_mul: the size 'K[level + 1] - 1 if level + 1 < L else N' is {0}", K_if_)
         if not _support.below(L - 1, L):
             _support.fail("jagged_dense_elementwise_mul: 'L - 1' is {0}, but K has {1} entries", L - 1, L)
-        if K[L - 1] - 1 < 0:
-            _support.fail("jagged_dense_elementwise_mul: the size 'K[L - 1] - 1' is {0}", K[L - 1] - 1)
+        K_sub_ = K[L - 1] - 1
+        if K_sub_ < 0:
+            _support.fail("jagged_dense_elementwise_mul: the size 'K[L - 1] - 1' is {0}", K_sub_)
     out = _torch.empty([N, D], dtype=x_values.dtype, device=_device)
     same_offsets = [_torch.empty([K[level]], dtype=x_offsets[level].dtype, device=_device) for level in _range(L)]
     return out, same_offsets
@@ -3168,8 +3261,9 @@ def _fake__backward__jagged_dense_elementwise_mul(x_values, x_offsets, y, grad_o
     if _known:
         L = _support.count(x_offsets)
         for level in _range(L):
-            if x_offsets[level].dim() != 1:
-                _support.fail('_backward__jagged_dense_elementwise_mul: x_offsets[{0}] has {1} dimensions, but must have 1', level, x_offsets[level].dim())
+            x_offsets_dim_ = x_offsets[level].dim()
+            if x_offsets_dim_ != 1:
+                _support.fail('_backward__jagged_dense_elementwise_mul: x_offsets[{0}] has {1} dimensions, but must have 1', level, x_offsets_dim_)
         K = [x_offsets[level].size(0) for level in _range(L)]
         if y.dim() < 3:
             _support.fail('_backward__jagged_dense_elementwise_mul: y has {0} dimensions, but must have at least 3', y.dim())
@@ -3177,8 +3271,9 @@ def _fake__backward__jagged_dense_elementwise_mul(x_values, x_offsets, y, grad_o
     B = y.size(0)
     M = y.size(_support.count(outer) + 1)
     if _known:
-        if y.size(_support.count(outer) + 2) != D:
-            _support.fail('_backward__jagged_dense_elementwise_mul: y has {0} entries in dimension 3, but must have {1}, as x_values has', y.size(_support.count(outer) + 2), D)
+        y_size_ = y.size(_support.count(outer) + 2)
+        if y_size_ != D:
+            _support.fail('_backward__jagged_dense_elementwise_mul: y has {0} entries in dimension 3, but must have {1}, as x_values has', y_size_, D)
         outer_product_ = _support.product(outer, 0, 9223372036854775807)
         if outer_product_ >= 9223372036854775807:
             _support.fail('_backward__jagged_dense_elementwise_mul: the product of outer overflows 64 bits')
@@ -3207,8 +3302,9 @@ def _fake__backward__jagged_dense_elementwise_mul(x_values, x_offsets, y, grad_o
                 _support.fail("_backward__jagged_dense_elementwise_mul: the size 'K[level + 1] - 1 if level + 1 < L else N' is {0}", K_if_)
         if not _support.below(L - 1, L):
             _support.fail("_backward__jagged_dense_elementwise_mul: 'L - 1' is {0}, but K has {1} entries", L - 1, L)
-        if K[L - 1] - 1 < 0:
-            _support.fail("_backward__jagged_dense_elementwise_mul: the size 'K[L - 1] - 1' is {0}", K[L - 1] - 1)
+        K_sub_ = K[L - 1] - 1
+        if K_sub_ < 0:
+            _support.fail("_backward__jagged_dense_elementwise_mul: the size 'K[L - 1] - 1' is {0}", K_sub_)
         if not (grad_out_.dtype == x_values.dtype):
             _support.fail('_backward__jagged_dense_elementwise_mul: grad_out_ does not have the dtype of out')
         if grad_out_.dim() != 2:
@@ -3235,8 +3331,9 @@ def _fake_jagged_dense_elementwise_add_jagged_output(x_values, x_offsets, y):
     L = _support.count(x_offsets)
     if _known:
         for level in _range(L):
-            if x_offsets[level].dim() != 1:
-                _support.fail('jagged_dense_elementwise_add_jagged_output: x_offsets[{0}] has {1} dimensions, but must have 1', level, x_offsets[level].dim())
+            x_offsets_dim_ = x_offsets[level].dim()
+            if x_offsets_dim_ != 1:
+                _support.fail('jagged_dense_elementwise_add_jagged_output: x_offsets[{0}] has {1} dimensions, but must have 1', level, x_offsets_dim_)
     K = [x_offsets[level].size(0) for level in _range(L)]
     if _known:
         if y.dim() < 3:
@@ -3244,8 +3341,9 @@ def _fake_jagged_dense_elementwise_add_jagged_output(x_values, x_offsets, y):
         outer = [y.size(entry_ + 1) for entry_ in _range(y.dim() - 3)]
         B = y.size(0)
         M = y.size(_support.count(outer) + 1)
-        if y.size(_support.count(outer) + 2) != D:
-            _support.fail('jagged_dense_elementwise_add_jagged_output: y has {0} entries in dimension 3, but must have {1}, as x_values has', y.size(_support.count(outer) + 2), D)
+        y_size_ = y.size(_support.count(outer) + 2)
+        if y_size_ != D:
+            _support.fail('jagged_dense_elementwise_add_jagged_output: y has {0} entries in dimension 3, but must have {1}, as x_values has', y_size_, D)
         outer_product_ = _support.product(outer, 0, 9223372036854775807)
         if outer_product_ >= 9223372036854775807:
             _support.fail('jagged_dense_elementwise_add_jagged_output: the product of outer overflows 64 bits')
@@ -3274,8 +3372,9 @@ def _fake_jagged_dense_elementwise_add_jagged_output(x_values, x_offsets, y):
                 _support.fail("jagged_dense_elementwise_add_jagged_output: the size 'K[level + 1] - 1 if level + 1 < L else N' is {0}", K_if_)
         if not _support.below(L - 1, L):
             _support.fail("jagged_dense_elementwise_add_jagged_output: 'L - 1' is {0}, but K has {1} entries", L - 1, L)
-        if K[L - 1] - 1 < 0:
-            _support.fail("jagged_dense_elementwise_add_jagged_output: the size 'K[L - 1] - 1' is {0}", K[L - 1] - 1)
+        K_sub_ = K[L - 1] - 1
+        if K_sub_ < 0:
+            _support.fail("jagged_dense_elementwise_add_jagged_output: the size 'K[L - 1] - 1' is {0}", K_sub_)
     out = _torch.empty([N, D], dtype=x_values.dtype, device=_device)
     same_offsets = [_torch.empty([K[level]], dtype=x_offsets[level].dtype, device=_device) for level in _range(L)]
     return out, same_offsets
@@ -3298,8 +3397,9 @@ def _fake__backward__jagged_dense_elementwise_add_jagged_output(x_values, x_offs
     if _known:
         L = _support.count(x_offsets)
         for level in _range(L):
-            if x_offsets[level].dim() != 1:
-                _support.fail('_backward__jagged_dense_elementwise_add_jagged_output: x_offsets[{0}] has {1} dimensions, but must have 1', level, x_offsets[level].dim())
+            x_offsets_dim_ = x_offsets[level].dim()
+            if x_offsets_dim_ != 1:
+                _support.fail('_backward__jagged_dense_elementwise_add_jagged_output: x_offsets[{0}] has {1} dimensions, but must have 1', level, x_offsets_dim_)
         K = [x_offsets[level].size(0) for level in _range(L)]
         if y.dim() < 3:
             _support.fail('_backward__jagged_dense_elementwise_add_jagged_output: y has {0} dimensions, but must have at least 3', y.dim())
@@ -3307,8 +3407,9 @@ def _fake__backward__jagged_dense_elementwise_add_jagged_output(x_values, x_offs
     B = y.size(0)
     M = y.size(_support.count(outer) + 1)
     if _known:
-        if y.size(_support.count(outer) + 2) != D:
-            _support.fail('_backward__jagged_dense_elementwise_add_jagged_output: y has {0} entries in dimension 3, but must have {1}, as x_values has', y.size(_support.count(outer) + 2), D)
+        y_size_ = y.size(_support.count(outer) + 2)
+        if y_size_ != D:
+            _support.fail('_backward__jagged_dense_elementwise_add_jagged_output: y has {0} entries in dimension 3, but must have {1}, as x_values has', y_size_, D)
         outer_product_ = _support.product(outer, 0, 9223372036854775807)
         if outer_product_ >= 9223372036854775807:
             _support.fail('_backward__jagged_dense_elementwise_add_jagged_output: the product of outer overflows 64 bits')
@@ -3337,8 +3438,9 @@ def _fake__backward__jagged_dense_elementwise_add_jagged_output(x_values, x_offs
                 _support.fail("_backward__jagged_dense_elementwise_add_jagged_output: the size 'K[level + 1] - 1 if level + 1 < L else N' is {0}", K_if_)
         if not _support.below(L - 1, L):
             _support.fail("_backward__jagged_dense_elementwise_add_jagged_output: 'L - 1' is {0}, but K has {1} entries", L - 1, L)
-        if K[L - 1] - 1 < 0:
-            _support.fail("_backward__jagged_dense_elementwise_add_jagged_output: the size 'K[L - 1] - 1' is {0}", K[L - 1] - 1)
+        K_sub_ = K[L - 1] - 1
+        if K_sub_ < 0:
+            _support.fail("_backward__jagged_dense_elementwise_add_jagged_output: the size 'K[L - 1] - 1' is {0}", K_sub_)
         if not (grad_out_.dtype == x_values.dtype):
             _support.fail('_backward__jagged_dense_elementwise_add_jagged_output: grad_out_ does not have the dtype of out')
         if grad_out_.dim() != 2:
@@ -3365,8 +3467,9 @@ def _fake_jagged_dense_elementwise_add(x_values, x_offsets, y):
     if _known:
         L = _support.count(x_offsets)
         for level in _range(L):
-            if x_offsets[level].dim() != 1:
-                _support.fail('jagged_dense_elementwise_add: x_offsets[{0}] has {1} dimensions, but must have 1', level, x_offsets[level].dim())
+            x_offsets_dim_ = x_offsets[level].dim()
+            if x_offsets_dim_ != 1:
+                _support.fail('jagged_dense_elementwise_add: x_offsets[{0}] has {1} dimensions, but must have 1', level, x_offsets_dim_)
         K = [x_offsets[level].size(0) for level in _range(L)]
         if y.dim() < 3:
             _support.fail('jagged_dense_elementwise_add: y has {0} dimensions, but must have at least 3', y.dim())
@@ -3374,8 +3477,9 @@ def _fake_jagged_dense_elementwise_add(x_values, x_offsets, y):
     B = y.size(0)
     M = y.size(_support.count(outer) + 1)
     if _known:
-        if y.size(_support.count(outer) + 2) != D:
-            _support.fail('jagged_dense_elementwise_add: y has {0} entries in dimension 3, but must have {1}, as x_values has', y.size(_support.count(outer) + 2), D)
+        y_size_ = y.size(_support.count(outer) + 2)
+        if y_size_ != D:
+            _support.fail('jagged_dense_elementwise_add: y has {0} entries in dimension 3, but must have {1}, as x_values has', y_size_, D)
         outer_product_ = _support.product(outer, 0, 9223372036854775807)
         if outer_product_ >= 9223372036854775807:
             _support.fail('jagged_dense_elementwise_add: the product of outer overflows 64 bits')
@@ -3429,16 +3533,18 @@ def _fake__backward__jagged_dense_elementwise_add(x_values, x_offsets, y, grad_o
     if _known:
         L = _support.count(x_offsets)
         for level in _range(L):
-            if x_offsets[level].dim() != 1:
-                _support.fail('_backward__jagged_dense_elementwise_add: x_offsets[{0}] has {1} dimensions, but must have 1', level, x_offsets[level].dim())
+            x_offsets_dim_ = x_offsets[level].dim()
+            if x_offsets_dim_ != 1:
+                _support.fail('_backward__jagged_dense_elementwise_add: x_offsets[{0}] has {1} dimensions, but must have 1', level, x_offsets_dim_)
         K = [x_offsets[level].size(0) for level in _range(L)]
         if y.dim() < 3:
             _support.fail('_backward__jagged_dense_elementwise_add: y has {0} dimensions, but must have at least 3', y.dim())
         outer = [y.size(entry_ + 1) for entry_ in _range(y.dim() - 3)]
         B = y.size(0)
         M = y.size(_support.count(outer) + 1)
-        if y.size(_support.count(outer) + 2) != D:
-            _support.fail('_backward__jagged_dense_elementwise_add: y has {0} entries in dimension 3, but must have {1}, as x_values has', y.size(_support.count(outer) + 2), D)
+        y_size_ = y.size(_support.count(outer) + 2)
+        if y_size_ != D:
+            _support.fail('_backward__jagged_dense_elementwise_add: y has {0} entries in dimension 3, but must have {1}, as x_values has', y_size_, D)
         outer_product_ = _support.product(outer, 0, 9223372036854775807)
         if outer_product_ >= 9223372036854775807:
             _support.fail('_backward__jagged_dense_elementwise_add: the product of outer overflows 64 bits')
@@ -3542,11 +3648,12 @@ def _fake__backward__jagged_index_select(values, lengths, indices, num_dense_out
                 _support.fail('_backward__jagged_index_select: num_dense_output_rows is {0}, but must not be negative', num_dense_output_rows)
         if not (grad_new_values_.dtype == values.dtype):
             _support.fail('_backward__jagged_index_select: grad_new_values_ does not have the dtype of new_values')
-        if grad_new_values_.dim() != 1 + (values.dim() - 1):
+        values_sub_ = values.dim() - 1
+        if grad_new_values_.dim() != 1 + values_sub_:
             _support.fail('_backward__jagged_index_select: grad_new_values_ does not have the shape of new_values')
         if grad_new_values_.size(0) != M:
             _support.fail('_backward__jagged_index_select: grad_new_values_ does not have the shape of new_values')
-        for dimension_ in _range(0, values.dim() - 1):
+        for dimension_ in _range(0, values_sub_):
             if grad_new_values_.size(1 + dimension_) != values.size(1 + dimension_):
                 _support.fail('_backward__jagged_index_select: grad_new_values_ does not have the shape of new_values')
     _support.require_dtype("_backward__jagged_index_select", "values", values, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
@@ -3611,11 +3718,12 @@ def _fake__backward__jagged_index_select_2d_forward_v2(values, indices, input_of
                 _support.fail('_backward__jagged_index_select_2d_forward_v2: num_dense_output_rows is {0}, but must not be negative', num_dense_output_rows)
         if not (grad_new_values_.dtype == values.dtype):
             _support.fail('_backward__jagged_index_select_2d_forward_v2: grad_new_values_ does not have the dtype of new_values')
-        if grad_new_values_.dim() != 1 + (values.dim() - 1):
+        values_sub_ = values.dim() - 1
+        if grad_new_values_.dim() != 1 + values_sub_:
             _support.fail('_backward__jagged_index_select_2d_forward_v2: grad_new_values_ does not have the shape of new_values')
         if grad_new_values_.size(0) != M:
             _support.fail('_backward__jagged_index_select_2d_forward_v2: grad_new_values_ does not have the shape of new_values')
-        for dimension_ in _range(0, values.dim() - 1):
+        for dimension_ in _range(0, values_sub_):
             if grad_new_values_.size(1 + dimension_) != values.size(1 + dimension_):
                 _support.fail('_backward__jagged_index_select_2d_forward_v2: grad_new_values_ does not have the shape of new_values')
     _support.require_dtype("_backward__jagged_index_select_2d_forward_v2", "values", values, ['float16', 'bfloat16', 'float32', 'float64', 'complex32', 'complex64', 'complex128'])
@@ -3670,11 +3778,12 @@ def _fake__backward__masked_select_jagged_1d(values, lengths, mask, check_length
             _support.fail('_backward__masked_select_jagged_1d: mask has {0} entries, but values has {1}', K, N)
         if not (grad_new_values_.dtype == values.dtype):
             _support.fail('_backward__masked_select_jagged_1d: grad_new_values_ does not have the dtype of new_values')
-        if grad_new_values_.dim() != 1 + (values.dim() - 1):
+        values_sub_ = values.dim() - 1
+        if grad_new_values_.dim() != 1 + values_sub_:
             _support.fail('_backward__masked_select_jagged_1d: grad_new_values_ does not have the shape of new_values')
         if grad_new_values_.size(0) != M:
             _support.fail('_backward__masked_select_jagged_1d: grad_new_values_ does not have the shape of new_values')
-        for dimension_ in _range(0, values.dim() - 1):
+        for dimension_ in _range(0, values_sub_):
             if grad_new_values_.size(1 + dimension_) != values.size(1 + dimension_):
                 _support.fail('_backward__masked_select_jagged_1d: grad_new_values_ does not have the shape of new_values')
     grad_values_ = _torch.empty([N, *values.shape[1:]], dtype=values.dtype, device=_device)
@@ -3718,13 +3827,14 @@ def _fake__backward__pack_segments(t_in, lengths, max_length, grad_packed_):
             _support.fail("_backward__pack_segments: 'the size of packed' overflows 64 bits, for {0} and {1}", B, max_length)
         if not (grad_packed_.dtype == t_in.dtype):
             _support.fail('_backward__pack_segments: grad_packed_ does not have the dtype of packed')
-        if grad_packed_.dim() != 2 + (t_in.dim() - 1):
+        t_in_sub_ = t_in.dim() - 1
+        if grad_packed_.dim() != 2 + t_in_sub_:
             _support.fail('_backward__pack_segments: grad_packed_ does not have the shape of packed')
         if grad_packed_.size(0) != B:
             _support.fail('_backward__pack_segments: grad_packed_ does not have the shape of packed')
         if grad_packed_.size(1) != max_length:
             _support.fail('_backward__pack_segments: grad_packed_ does not have the shape of packed')
-        for dimension_ in _range(0, t_in.dim() - 1):
+        for dimension_ in _range(0, t_in_sub_):
             if grad_packed_.size(2 + dimension_) != t_in.size(1 + dimension_):
                 _support.fail('_backward__pack_segments: grad_packed_ does not have the shape of packed')
     grad_t_in_ = _torch.empty([N, *t_in.shape[1:]], dtype=t_in.dtype, device=_device)
@@ -3776,13 +3886,14 @@ def _fake__backward__jagged_1d_to_dense(values, offsets, max_sequence_length, pa
             _support.fail("_backward__jagged_1d_to_dense: 'the size of padded' overflows 64 bits, for {0} and {1}", B, max_sequence_length)
         if not (grad_padded_.dtype == values.dtype):
             _support.fail('_backward__jagged_1d_to_dense: grad_padded_ does not have the dtype of padded')
-        if grad_padded_.dim() != 2 + (values.dim() - 1):
+        values_sub_ = values.dim() - 1
+        if grad_padded_.dim() != 2 + values_sub_:
             _support.fail('_backward__jagged_1d_to_dense: grad_padded_ does not have the shape of padded')
         if grad_padded_.size(0) != B:
             _support.fail('_backward__jagged_1d_to_dense: grad_padded_ does not have the shape of padded')
         if grad_padded_.size(1) != max_sequence_length:
             _support.fail('_backward__jagged_1d_to_dense: grad_padded_ does not have the shape of padded')
-        for dimension_ in _range(0, values.dim() - 1):
+        for dimension_ in _range(0, values_sub_):
             if grad_padded_.size(2 + dimension_) != values.size(1 + dimension_):
                 _support.fail('_backward__jagged_1d_to_dense: grad_padded_ does not have the shape of padded')
     grad_values_ = _torch.empty([N, *values.shape[1:]], dtype=values.dtype, device=_device)
@@ -3799,8 +3910,9 @@ def _fake_dense_to_jagged(dense, x_offsets, total_L=None):
     D = _support.count(x_offsets)
     if _known:
         for level in _range(D):
-            if x_offsets[level].dim() != 1:
-                _support.fail('dense_to_jagged: x_offsets[{0}] has {1} dimensions, but must have 1', level, x_offsets[level].dim())
+            x_offsets_dim_ = x_offsets[level].dim()
+            if x_offsets_dim_ != 1:
+                _support.fail('dense_to_jagged: x_offsets[{0}] has {1} dimensions, but must have 1', level, x_offsets_dim_)
     K = [x_offsets[level].size(0) for level in _range(D)]
     if _known:
         if _support.overflows(D + 1, unsigned=False):
@@ -3811,10 +3923,12 @@ def _fake_dense_to_jagged(dense, x_offsets, total_L=None):
     if _known:
         if not _support.below(0, D):
             _support.fail("dense_to_jagged: '0' is {0}, but K has {1} entries", 0, D)
-        if K[0] - 1 < 0:
-            _support.fail("dense_to_jagged: the size 'K[0] - 1' is {0}", K[0] - 1)
-        if dense.size(0) != K[0] - 1:
-            _support.fail('dense_to_jagged: dense has {0} rows, but must have {1}, as x_offsets has', dense.size(0), K[0] - 1)
+        K_sub_ = K[0] - 1
+        if K_sub_ < 0:
+            _support.fail("dense_to_jagged: the size 'K[0] - 1' is {0}", K_sub_)
+        K_sub_ = K[0] - 1
+        if dense.size(0) != K_sub_:
+            _support.fail('dense_to_jagged: dense has {0} rows, but must have {1}, as x_offsets has', dense.size(0), K_sub_)
         max_lengths_product_ = _support.product(max_lengths, 0, 9223372036854775807)
         if max_lengths_product_ >= 9223372036854775807:
             _support.fail('dense_to_jagged: the product of max_lengths overflows 64 bits')
@@ -3855,8 +3969,9 @@ def _fake__backward__dense_to_jagged(dense, x_offsets, total_L, N, grad_values_)
     D = _support.count(x_offsets)
     if _known:
         for level in _range(D):
-            if x_offsets[level].dim() != 1:
-                _support.fail('_backward__dense_to_jagged: x_offsets[{0}] has {1} dimensions, but must have 1', level, x_offsets[level].dim())
+            x_offsets_dim_ = x_offsets[level].dim()
+            if x_offsets_dim_ != 1:
+                _support.fail('_backward__dense_to_jagged: x_offsets[{0}] has {1} dimensions, but must have 1', level, x_offsets_dim_)
     K = [x_offsets[level].size(0) for level in _range(D)]
     if _known:
         if _support.overflows(D + 1, unsigned=False):
@@ -3867,10 +3982,12 @@ def _fake__backward__dense_to_jagged(dense, x_offsets, total_L, N, grad_values_)
     if _known:
         if not _support.below(0, D):
             _support.fail("_backward__dense_to_jagged: '0' is {0}, but K has {1} entries", 0, D)
-        if K[0] - 1 < 0:
-            _support.fail("_backward__dense_to_jagged: the size 'K[0] - 1' is {0}", K[0] - 1)
-        if dense.size(0) != K[0] - 1:
-            _support.fail('_backward__dense_to_jagged: dense has {0} rows, but must have {1}, as x_offsets has', dense.size(0), K[0] - 1)
+        K_sub_ = K[0] - 1
+        if K_sub_ < 0:
+            _support.fail("_backward__dense_to_jagged: the size 'K[0] - 1' is {0}", K_sub_)
+        K_sub_ = K[0] - 1
+        if dense.size(0) != K_sub_:
+            _support.fail('_backward__dense_to_jagged: dense has {0} rows, but must have {1}, as x_offsets has', dense.size(0), K_sub_)
         max_lengths_product_ = _support.product(max_lengths, 0, 9223372036854775807)
         if max_lengths_product_ >= 9223372036854775807:
             _support.fail('_backward__dense_to_jagged: the product of max_lengths overflows 64 bits')
@@ -3891,12 +4008,14 @@ def _fake__backward__dense_to_jagged(dense, x_offsets, total_L, N, grad_values_)
             _support.fail("_backward__dense_to_jagged: 'K[D - 1] + 1' overflows 64 bits, for {0} and {1}", K_entry_, 1)
         if not (grad_values_.dtype == dense.dtype):
             _support.fail('_backward__dense_to_jagged: grad_values_ does not have the dtype of values')
-        if grad_values_.dim() != 1 + (dense.dim() - (_support.count(max_lengths) + 1)):
+        max_lengths_add_ = _support.count(max_lengths) + 1
+        dense_sub_ = dense.dim() - max_lengths_add_
+        if grad_values_.dim() != 1 + dense_sub_:
             _support.fail('_backward__dense_to_jagged: grad_values_ does not have the shape of values')
         if grad_values_.size(0) != N:
             _support.fail('_backward__dense_to_jagged: grad_values_ does not have the shape of values')
-        for dimension_ in _range(0, dense.dim() - (_support.count(max_lengths) + 1)):
-            if grad_values_.size(1 + dimension_) != dense.size(_support.count(max_lengths) + 1 + dimension_):
+        for dimension_ in _range(0, dense_sub_):
+            if grad_values_.size(1 + dimension_) != dense.size(max_lengths_add_ + dimension_):
                 _support.fail('_backward__dense_to_jagged: grad_values_ does not have the shape of values')
     grad_dense_ = _torch.empty([K[0] - 1, *max_lengths, *dense.shape[_support.count(max_lengths) + 1:]], dtype=dense.dtype, device=_device)
     return grad_dense_
@@ -4268,11 +4387,12 @@ def _fake__backward__segment_sum_csr(batch_size, csr_seg, values, grad_sums_):
             _support.fail("_backward__segment_sum_csr: the size 'K - 1' is {0}", K - 1)
         if not (grad_sums_.dtype == values.dtype):
             _support.fail('_backward__segment_sum_csr: grad_sums_ does not have the dtype of sums')
-        if grad_sums_.dim() != 1 + (values.dim() - 1):
+        values_sub_ = values.dim() - 1
+        if grad_sums_.dim() != 1 + values_sub_:
             _support.fail('_backward__segment_sum_csr: grad_sums_ does not have the shape of sums')
         if grad_sums_.size(0) != K - 1:
             _support.fail('_backward__segment_sum_csr: grad_sums_ does not have the shape of sums')
-        for dimension_ in _range(0, values.dim() - 1):
+        for dimension_ in _range(0, values_sub_):
             if grad_sums_.size(1 + dimension_) != values.size(1 + dimension_):
                 _support.fail('_backward__segment_sum_csr: grad_sums_ does not have the shape of sums')
     grad_values_ = _torch.empty([N, *values.shape[1:]], dtype=values.dtype, device=_device)

@@ -37,7 +37,7 @@ Isa allowed_isa() {
 }  // namespace
 
 const Isa kIsa = min(best_isa(), allowed_isa());
-const i64 TileLanes::kFewest = kGrain == 1 ? 2 : 16;
+const i64 IntegerTile::kFewest = kGrain == 1 ? 2 : 16;
 
 void record(Failure& failure, int site, i64 a, i64 b, i64 c, i64 d, i64 e, i64 f) {
   failure = {site, {a, b, c, d, e, f}};

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/isa.h"
-#include "cpu/tile_lanes.h"
+#include "cpu/integer_tile.h"
 #include "include/call.h"
 #include "include/dispatch.h"
 
@@ -13,7 +13,7 @@ namespace jf {
 
 // What a step's functions are given. A mode of -1 is told at run time.
 template <class Target = Portable, int kMode = -1>
-struct Lane {
+struct Context {
   Failure& failure;
 
   template <class... Values>
@@ -22,9 +22,9 @@ struct Lane {
     return false;
   }
 
-  template <class Lifted>
-  JF_INLINE bool in_mode(const Lifted& lifted, int bit) const {
-    return (kMode < 0 ? lifted.mode : kMode) >> bit & 1;
+  template <class Hoisted>
+  JF_INLINE bool in_mode(const Hoisted& hoisted, int bit) const {
+    return (kMode < 0 ? hoisted.mode : kMode) >> bit & 1;
   }
 
   template <class Table>
@@ -76,8 +76,8 @@ class Device {
   template <class Step>
   void check_total(const Step& step, i64 total) const {
     Failure failure;
-    Lane<> lane{failure};
-    step.check_total(lane, total);
+    Context<> context{failure};
+    step.check_total(context, total);
     raise_if(failure);
   }
 
@@ -106,22 +106,23 @@ JF_INLINE bool for_each_computed(const Step& shared, Failure& failure, i64 first
                                  Use use) {
   if (first >= last) return true;
   const Step step = shared;  // a local copy, which no store can alias
-  const auto lifted = step.lift(0);
+  const auto hoisted = step.hoist(0);
   if constexpr (kHasTiles<Step>) {
-    for (i64 size; (size = min(last - first, TileLanes::kSize)) >= TileLanes::kFewest; first += size) {
-      TileLanes lanes(first, size);
+    for (i64 size; (size = min(last - first, IntegerTile::kSize)) >= IntegerTile::kFewest;
+         first += size) {
+      IntegerTile integers(first, size);
       typename Step::Columns columns;
-      if (!step.compute_tile(lanes, lifted, columns)) break;
+      if (!step.compute_tile(integers, hoisted, columns)) break;
       for (i64 k = 0; k < size; ++k) {
         typename Step::Values values = columns[k];
         use(step, first + k, values);
       }
     }
   }
-  Lane<> lane{failure};
+  Context<> context{failure};
   for (i64 index = first; index < last; ++index) {
     typename Step::Values values;
-    if (!step.compute(lane, lifted, index, values)) return false;
+    if (!step.compute(context, hoisted, index, values)) return false;
     use(step, index, values);
   }
   return true;

@@ -18,7 +18,7 @@ JF_INLINE u64 as_bits(const uint8_t* flags) {
 
 template <class Step>
 void mark(Device& device, const Step& step, i64 count, const Tensor& marks) {
-  constexpr i64 kWords = TileLanes::kSize / 64;
+  constexpr i64 kWords = IntegerTile::kSize / 64;
   device.run(device.tasks_for(saturating_mul(count, 16)), [&](const Task& task) {
     for (i64 word = task.first(marks.rows), last = task.last(marks.rows); word < last;) {
       const i64 words = min(kWords, last - word), first = word * 64;

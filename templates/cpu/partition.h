@@ -12,7 +12,7 @@ namespace jf {
 
 // Elements of one group, in one block of segments.
 struct Tile {
-  static constexpr i64 kSize = TileLanes::kSize;
+  static constexpr i64 kSize = IntegerTile::kSize;
 
   i64 group, first, size, buckets;
   i64 first_segment;
@@ -25,7 +25,7 @@ struct Tile {
   i64* found;  // for each element: its bucket in the first pass, its destination in the second
   bool needs_buckets;  // or else the first pass need not fill `found`
 
-  TileLanes lanes() const { return {first, size, {first_segment, segments, starts}}; }
+  IntegerTile integers() const { return {first, size, {first_segment, segments, starts}}; }
 };
 
 using TilePass = bool (*)(const void* step, const Tile& tile, Failure& failure);
@@ -41,15 +41,15 @@ void run_partition(Device& device, const TilePasses& passes, const Partition& pa
 
 // Runs the scalar loop that is compiled for the group's mode and for this processor.
 template <class Step, class Loop, int... kModes>
-bool run_scalar(const Step& step, const typename Step::Lifted& lifted, const Tile& tile,
+bool run_scalar(const Step& step, const typename Step::Hoisted& hoisted, const Tile& tile,
                 Failure& failure, Modes<kModes...>, Loop loop) {
   bool passed = false;
   const auto run_in = [&](auto mode) {
     if constexpr (sizeof...(kModes) > 1) {
-      if (lifted.mode != mode) return false;
+      if (hoisted.mode != mode) return false;
     }
     passed = with_isa([&](auto isa) {
-      return loop(Lane<decltype(isa), decltype(mode)::value>{failure}, step, lifted, tile);
+      return loop(Context<decltype(isa), decltype(mode)::value>{failure}, step, hoisted, tile);
     });
     return true;
   };
@@ -61,25 +61,26 @@ bool run_scalar(const Step& step, const typename Step::Lifted& lifted, const Til
 template <class Step>
 bool count_tile(const void* shared, const Tile& tile, Failure& failure) {
   const Step& step = *static_cast<const Step*>(shared);
-  const auto lifted = step.lift(tile.group);
+  const auto hoisted = step.hoist(tile.group);
   if constexpr (kHasTiles<Step>) {
-    TileLanes lanes = tile.lanes();
+    IntegerTile integers = tile.integers();
     typename Step::Columns columns;
-    if (tile.size >= TileLanes::kFewest && step.classify_tile(lanes, lifted, tile.group, columns)) {
-      lanes.tally(columns.bucket, tile.cursors, tile.buckets);
+    if (tile.size >= IntegerTile::kFewest &&
+        step.classify_tile(integers, hoisted, tile.group, columns)) {
+      integers.tally(columns.bucket, tile.cursors, tile.buckets);
       for (i64 k = 0, size = tile.size * tile.needs_buckets; k < size; ++k) tile.found[k] = columns.bucket[k];
       return true;
     }
   }
-  const auto loop = [](auto lane, const Step step, const typename Step::Lifted lifted,
+  const auto loop = [](auto context, const Step step, const typename Step::Hoisted hoisted,
                        const Tile tile) {
     for (i64 k = 0; k < tile.size; ++k) {
       const i64 element = tile.first + k;
       const i64 segment = Step::classify_needs_segment ? tile.segments[k] : 0;
       const i64 position = Step::classify_needs_segment ? element - tile.starts[segment] : 0;
       typename Step::Values values;
-      if (!step.classify(lane, lifted, tile.group, tile.first_segment + segment, element, position,
-                         values)) {
+      if (!step.classify(context, hoisted, tile.group, tile.first_segment + segment, element,
+                         position, values)) {
         return false;
       }
       ++tile.cursors[values.bucket];
@@ -87,7 +88,7 @@ bool count_tile(const void* shared, const Tile& tile, Failure& failure) {
     }
     return true;
   };
-  return run_scalar(step, lifted, tile, failure, typename Step::Modes{}, loop);
+  return run_scalar(step, hoisted, tile, failure, typename Step::Modes{}, loop);
 }
 
 template <class Step>
@@ -114,29 +115,30 @@ template <class Step>
 template <class Step>
 bool place_tile(const void* shared, const Tile& tile, Failure& failure) {
   const Step& step = *static_cast<const Step*>(shared);
-  const auto lifted = step.lift(tile.group);
+  const auto hoisted = step.hoist(tile.group);
   if constexpr (kHasTiles<Step>) {
-    TileLanes lanes = tile.lanes();
+    IntegerTile integers = tile.integers();
     typename Step::Columns columns;
-    if (tile.size >= TileLanes::kFewest && step.compute_tile(lanes, lifted, tile.group, columns)) {
+    if (tile.size >= IntegerTile::kFewest &&
+        step.compute_tile(integers, hoisted, tile.group, columns)) {
       return place_columns(step, tile, columns), true;
     }
   }
-  const auto loop = [](auto lane, const Step step, const typename Step::Lifted lifted,
+  const auto loop = [](auto context, const Step step, const typename Step::Hoisted hoisted,
                        const Tile tile) {
     for (i64 k = 0; k < tile.size; ++k) {
       const i64 element = tile.first + k, segment = tile.segments[k];
       const i64 position = element - tile.starts[segment];
       typename Step::Values values;
-      if (!step.compute(lane, lifted, tile.group, tile.first_segment + segment, element, position,
-                        values)) {
+      if (!step.compute(context, hoisted, tile.group, tile.first_segment + segment, element,
+                        position, values)) {
         return false;
       }
       place(step, tile, k, values);
     }
     return true;
   };
-  return run_scalar(step, lifted, tile, failure, typename Step::Modes{}, loop);
+  return run_scalar(step, hoisted, tile, failure, typename Step::Modes{}, loop);
 }
 
 template <class Step>

@@ -34,11 +34,11 @@ class RowChooser {
   static bool choose_with(const void* shared, Failure& failure, i64 group, i64 first, i64 count,
                           i64* rows) {
     const Step step = *static_cast<const Step*>(shared);
-    const auto lifted = step.lift(group);
-    Lane<> lane{failure};
+    const auto hoisted = step.hoist(group);
+    Context<> context{failure};
     for (i64 k = 0; k < count; ++k) {
       typename Step::Values values;
-      if (!step.compute(lane, lifted, group, first + k, values)) return false;
+      if (!step.compute(context, hoisted, group, first + k, values)) return false;
       rows[k] = values.row;
     }
     return true;

@@ -38,8 +38,8 @@ void scatter_with_bitmaps(Device& device, const Step& step, i64 count) {
   Failure failure;
   for_each_computed(step, failure, 0, count, [&](const Step& local, i64 index, auto& values) {
     const u64 bit = u64{1} << (values.at & 63);
-    Lane<> lane{failure};
-    if (bitmaps[values.at / 64] & bit) local.report_repeat(lane, local.lift(0), index, values);
+    Context<> context{failure};
+    if (bitmaps[values.at / 64] & bit) local.report_repeat(context, local.hoist(0), index, values);
     device.raise_if(failure);
     bitmaps[values.at / 64] |= bit;
   });

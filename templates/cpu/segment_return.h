@@ -12,10 +12,10 @@ struct InOrder : Step {
   bool* disordered;
   mutable i64 end = 0;
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const typename Step::Lifted& lifted, i64 index,
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const typename Step::Hoisted& hoisted, i64 index,
                          typename Step::Values& run) const {
-    if (!Step::compute(lane, lifted, index, run)) return false;
+    if (!Step::compute(context, hoisted, index, run)) return false;
     i64 rows = run.length;
     if constexpr (kPads) rows = run.copied;
     run.from = end + ((run.from - end) & -i64(rows != 0));  // a branch could not be foreseen

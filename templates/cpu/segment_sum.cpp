@@ -109,7 +109,7 @@ struct RowReducer {
     bool fits = true;
     for (i64 k = 0; k < min<i64>(kLanes, width - column * kLanes); ++k)
       fits &= store_sum(to[k], sums.lanes[k]);
-    return fits || Lane<>{failure}.fail(overflow, segment);
+    return fits || Context<>{failure}.fail(overflow, segment);
   }
 };
 

@@ -76,7 +76,7 @@ struct Searcher {
 };
 
 // What a step's functions are given.
-struct Lane {
+struct Context {
   Failure failure;
 
   template <class... Values>
@@ -85,9 +85,9 @@ struct Lane {
     return false;
   }
 
-  template <class Lifted>
-  JF_INLINE bool in_mode(const Lifted& lifted, int bit) const {
-    return lifted.mode >> bit & 1;
+  template <class Hoisted>
+  JF_INLINE bool in_mode(const Hoisted& hoisted, int bit) const {
+    return hoisted.mode >> bit & 1;
   }
 
   JF_INLINE i64 search(const Searcher& searcher, u64 key) const {
@@ -98,43 +98,43 @@ struct Lane {
 // Runs one iteration of a step. False if a check failed, which is then reported at `position`.
 template <class Step, class... Params>
 JF_DEVICE bool computed(const Faults& faults, i64 position, const Step& step,
-                        const typename Step::Lifted& lifted, typename Step::Values& values,
+                        const typename Step::Hoisted& hoisted, typename Step::Values& values,
                         Params... params) {
-  Lane lane;
-  if (step.compute(lane, lifted, params..., values)) return true;
-  faults.report(position, lane.failure);
+  Context context;
+  if (step.compute(context, hoisted, params..., values)) return true;
+  faults.report(position, context.failure);
   return false;
 }
 
 template <class Step, class = void>
 constexpr bool kHasRiders = false;
 template <class Step>
-constexpr bool kHasRiders<Step, std::void_t<decltype(&Step::riders_)>> = true;
+constexpr bool kHasRiders<Step, std::void_t<decltype(&Step::riders)>> = true;
 
 // Runs the checks of earlier steps that ride with this one. The step's own failures rank after them.
 template <class Step>
 JF_DEVICE Faults validated(Faults faults, const Step& step) {
   if constexpr (kHasRiders<Step>) {
-    for (i64 index = thread_index(); index < step.riders_; index += grid_threads()) {
-      Lane lane;
-      if (!step.validate(lane, index)) faults.report(index, lane.failure);
+    for (i64 index = thread_index(); index < step.riders; index += grid_threads()) {
+      Context context;
+      if (!step.validate(context, index)) faults.report(index, context.failure);
     }
-    faults.earlier_positions = step.riders_;
+    faults.earlier_positions = step.riders;
   }
   return faults;
 }
 
-// The lifted values of a step that has no groups. One thread finds them for the block, since a
+// The hoisted values of a step that has no groups. One thread finds them for the block, since a
 // Divider takes a 128-bit division.
 template <class Step>
-JF_DEVICE typename Step::Lifted lift_for_block(const Step& step) {
-  if constexpr (std::is_empty_v<typename Step::Lifted>) {
+JF_DEVICE typename Step::Hoisted lift_for_block(const Step& step) {
+  if constexpr (std::is_empty_v<typename Step::Hoisted>) {
     return {};
   } else {
-    JF_SHARED(lifted, typename Step::Lifted);
-    if (threadIdx.x == 0) lifted = step.lift(0);
+    JF_SHARED(hoisted, typename Step::Hoisted);
+    if (threadIdx.x == 0) hoisted = step.hoist(0);
     __syncthreads();
-    return lifted;
+    return hoisted;
   }
 }
 

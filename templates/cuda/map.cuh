@@ -9,10 +9,10 @@ template <class Step>
 JF_KERNEL map_kernel(Faults faults, const __grid_constant__ Step step, i64 count) {
   if (faults.earlier()) return;
   faults = validated(faults, step);
-  const auto lifted = lift_for_block(step);
+  const auto hoisted = lift_for_block(step);
   for (i64 index = thread_index(); index < count; index += grid_threads()) {
     typename Step::Values values;
-    if (!computed(faults, index, step, lifted, values, index)) return;
+    if (!computed(faults, index, step, hoisted, values, index)) return;
     step.store(index, values);
   }
 }

@@ -10,10 +10,10 @@ JF_KERNEL mark_kernel(Faults faults, const __grid_constant__ Step step, i64 coun
                       i64 bits) {
   if (faults.earlier()) return;
   faults = validated(faults, step);
-  const auto lifted = count ? lift_for_block(step) : typename Step::Lifted{};
+  const auto hoisted = count ? lift_for_block(step) : typename Step::Hoisted{};
   for (i64 index = thread_index(); index < bits; index += grid_threads()) {
     typename Step::Values values;
-    const bool passed = index < count && computed(faults, index, step, lifted, values, index);
+    const bool passed = index < count && computed(faults, index, step, hoisted, values, index);
     if (passed) step.store(index, values);
     const unsigned vote = __ballot_sync(kAllLanes, passed && values.length);
     if (lane_index() == 0) halves[index / kWarp] = vote;

@@ -87,12 +87,12 @@ class Cursors {
 };
 
 // Takes a warp through its elements, 32 at a time, and tells each lane where its own lies.
-template <class Lifted, bool kFindsSegments>
+template <class Hoisted, bool kFindsSegments>
 class Walk {
  public:
-  JF_DEVICE Walk(const PartitionJob& job, const Lifted* lifted)
+  JF_DEVICE Walk(const PartitionJob& job, const Hoisted* hoisted)
       : last_(job.spread.last()),
-        all_lifted_(lifted),
+        all_hoisted_(hoisted),
         groups_(job.group_starts, job.groups, job.spread.first()),
         window_(job.group_starts.first_elements, job.segments, last_) {}
 
@@ -101,7 +101,7 @@ class Walk {
     element = round + lane_index();
     const i64 own = min(element, last_ - 1);
     group = groups_.find(own);
-    if constexpr (!std::is_empty_v<Lifted>) find_lifted();
+    if constexpr (!std::is_empty_v<Hoisted>) find_hoisted();
     if constexpr (kFindsSegments) {
       if (min(round + kWarp, last_) > staged_end_) {
         staged_end_ = window_.stage(round, [](i64, i64 start) { return start; });
@@ -113,32 +113,32 @@ class Walk {
     return element < last_;
   }
 
-  JF_DEVICE const Lifted& lifted() const { return *lifted_; }
+  JF_DEVICE const Hoisted& hoisted() const { return *hoisted_; }
 
   i64 element, group, segment = 0, position = 0;
 
  private:
   // They are too many for registers, so those of the first lane's group are in shared memory.
-  JF_DEVICE void find_lifted() {
-    lifted_ = all_lifted_ + group;
-    if constexpr (sizeof(Lifted) <= 1024) {
+  JF_DEVICE void find_hoisted() {
+    hoisted_ = all_hoisted_ + group;
+    if constexpr (sizeof(Hoisted) <= 1024) {
       struct Copies {
-        Lifted by_warp[kWarps];
+        Hoisted by_warp[kWarps];
       };
       JF_SHARED(copies, Copies);
-      Lifted& copy = copies.by_warp[warp_in_block()];
+      Hoisted& copy = copies.by_warp[warp_in_block()];
       if (const i64 leading = __shfl_sync(kAllLanes, group, 0); leading != copied_group_) {
         __syncwarp();
-        if (lane_index() == 0) copy = *lifted_;
+        if (lane_index() == 0) copy = *hoisted_;
         __syncwarp();
         copied_group_ = leading;
       }
-      if (group == copied_group_) lifted_ = &copy;
+      if (group == copied_group_) hoisted_ = &copy;
     }
   }
 
   const i64 last_;
-  const Lifted *const all_lifted_, *lifted_ = all_lifted_;
+  const Hoisted *const all_hoisted_, *hoisted_ = all_hoisted_;
   Follower<GroupStarts> groups_;
   Window<Starts, i64, 2 * kWarp> window_;
   i64 staged_end_ = 0, copied_group_ = -1;
@@ -167,34 +167,35 @@ JF_DEVICE void add_count(const IndexArray& counts, i64 index, int count) {
 }
 
 template <class Step>
-JF_KERNEL lift_groups_kernel(Faults faults, const __grid_constant__ Step step,
-                             typename Step::Lifted* lifted, i64 groups) {
+JF_KERNEL hoist_groups_kernel(Faults faults, const __grid_constant__ Step step,
+                             typename Step::Hoisted* hoisted, i64 groups) {
   if (faults.earlier()) return;
-  for (i64 g = thread_index(); g < groups; g += grid_threads()) lifted[g] = step.lift(g);
+  for (i64 g = thread_index(); g < groups; g += grid_threads()) hoisted[g] = step.hoist(g);
 }
 
 template <class Step>
 JF_KERNEL count_buckets_kernel(Faults faults, const __grid_constant__ Step step,
-                               const typename Step::Lifted* lifted,
+                               const typename Step::Hoisted* hoisted,
                                const __grid_constant__ PartitionJob job) {
   if (faults.earlier()) return;
   for (i64 at = thread_index(); at < job.count_cells; at += grid_threads()) job.counts.store(at, 0);
   const i64 first = job.spread.first(), last = job.spread.last();
   if (first == last) return;
-  Walk<typename Step::Lifted, Step::classify_needs_segment> at(job, lifted);
+  Walk<typename Step::Hoisted, Step::classify_needs_segment> at(job, hoisted);
   Cursors cursors(job);
   if (!job.noted) cursors.clear();
   for (i64 round = first; round < last; round += kWarp) {
     const bool has_element = at.enter(round);
     i64 bucket = -1;
     if (has_element) {
-      Lane lane;
+      Context context;
       typename Step::Values values;
-      if (step.classify(lane, at.lifted(), at.group, at.segment, at.element, at.position, values)) {
+      if (step.classify(context, at.hoisted(), at.group, at.segment, at.element, at.position,
+                        values)) {
         bucket = values.bucket;
         if (job.chosen.present) job.chosen.store(at.element, bucket);
       } else {
-        faults.report(at.element, lane.failure);
+        faults.report(at.element, context.failure);
       }
     }
     if (!job.noted) {
@@ -208,19 +209,19 @@ JF_KERNEL count_buckets_kernel(Faults faults, const __grid_constant__ Step step,
 
 template <class Step>
 JF_KERNEL place_elements_kernel(Faults faults, const __grid_constant__ Step step,
-                                const typename Step::Lifted* lifted,
+                                const typename Step::Hoisted* hoisted,
                                 const __grid_constant__ PartitionJob job) {
   const i64 first = job.spread.first(), last = job.spread.last();
   if (first == last || faults.earlier()) return;
-  Walk<typename Step::Lifted, true> at(job, lifted);
+  Walk<typename Step::Hoisted, true> at(job, hoisted);
   Cursors cursors(job);
   cursors.load();
   for (i64 round = first; round < last; round += kWarp) {
     const bool has_element = at.enter(round);
     const i64 element = at.element, segment = at.segment;
     typename Step::Values values;
-    const bool passed = has_element && computed(faults, element, step, at.lifted(), values, at.group,
-                                                segment, element, at.position);
+    const bool passed = has_element && computed(faults, element, step, at.hoisted(), values,
+                                                at.group, segment, element, at.position);
     const i64 bucket = passed ? values.bucket : -1;
     const unsigned peers = __match_any_sync(kAllLanes, bucket);
     const unsigned cell = peers & __match_any_sync(kAllLanes, segment);
@@ -249,15 +250,15 @@ void partition(Device& device, const Step& step, const Partition& operands,
     return device.fill(counts.data, 0, counts.numel() * bytes_of(counts.dtype));
   }
   PartitionJob job = plan_partition(device, operands, moves);
-  auto* const lifted = device.scratch<typename Step::Lifted>(job.groups);
-  if constexpr (!std::is_empty_v<typename Step::Lifted>) {
-    device.launch(Checks::No, lift_groups_kernel<Step>, device.blocks_for(job.groups), step, lifted,
-                  job.groups);
+  auto* const hoisted = device.scratch<typename Step::Hoisted>(job.groups);
+  if constexpr (!std::is_empty_v<typename Step::Hoisted>) {
+    device.launch(Checks::No, hoist_groups_kernel<Step>, device.blocks_for(job.groups), step,
+                  hoisted, job.groups);
   }
   const int blocks = max(job.spread.blocks(), device.blocks_for(job.count_cells / 8));
-  device.launch(Checks::Yes, count_buckets_kernel<Step>, blocks, step, lifted, job);
+  device.launch(Checks::Yes, count_buckets_kernel<Step>, blocks, step, hoisted, job);
   prepare_places(device, job);
-  device.launch(Checks::Yes, place_elements_kernel<Step>, job.spread.blocks(), step, lifted, job);
+  device.launch(Checks::Yes, place_elements_kernel<Step>, job.spread.blocks(), step, hoisted, job);
 }
 
 }  // namespace jf

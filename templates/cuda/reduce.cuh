@@ -5,8 +5,8 @@
 // elements.
 //
 // A Reducer has a type Sums with merge(), a prepare() that gives the block's State, and
-//   bool add(Lane&, const State&, Sums&, segment, column, element)
-//   bool finish(Lane&, const State&, const Sums&, segment, column)
+//   bool add(Context&, const State&, Sums&, segment, column, element)
+//   bool finish(Context&, const State&, const Sums&, segment, column)
 #pragma once
 
 #include "cuda/device.cuh"
@@ -80,9 +80,9 @@ JF_KERNEL reduce_kernel(Faults faults, const __grid_constant__ Reducer reducer, 
       }
       const i64 element =
           unit.first + item + (item < unit.head ? 0 : unit.chunks * (ReduceJob::kChunk - 1));
-      Lane lane;
-      if (reducer.add(lane, state, sums, unit.segment, unit.column, element)) continue;
-      faults.report(element + unit.segment, lane.failure);
+      Context context;
+      if (reducer.add(context, state, sums, unit.segment, unit.column, element)) continue;
+      faults.report(element + unit.segment, context.failure);
       break;
     }
     return sums;
@@ -101,11 +101,11 @@ JF_KERNEL reduce_kernel(Faults faults, const __grid_constant__ Reducer reducer, 
       if (lane_index() == owner) sums = shared;
     }
     if (own.segment < 0) continue;
-    Lane lane;
+    Context context;
     if (job.of_chunks) {
       partials[base + lane_index()] = sums;
-    } else if (!reducer.finish(lane, state, sums, own.segment, own.column)) {
-      faults.report(job.ragged.starts[own.segment + 1] + own.segment, lane.failure);
+    } else if (!reducer.finish(context, state, sums, own.segment, own.column)) {
+      faults.report(job.ragged.starts[own.segment + 1] + own.segment, context.failure);
     }
   }
 }

@@ -30,7 +30,7 @@ JF_KERNEL row_gather_kernel(Faults faults, const __grid_constant__ Step step, Ga
   if (faults.earlier()) return;
   plan.tiles.for_runs([&](i64 group, i64 first, i64 last) {
     const GatherJob job = plan.jobs[group];
-    const auto lifted = step.lift(group);
+    const auto hoisted = step.hoist(group);
     for (first += lane_index(); first < last; first += Tiles::kItems) {
       i64 to[Tiles::kRounds], from[Tiles::kRounds] = {};
 #pragma unroll
@@ -40,7 +40,7 @@ JF_KERNEL row_gather_kernel(Faults faults, const __grid_constant__ Step step, Ga
         typename Step::Values values;
         to[k] = -1;
         if (item >= job.items) continue;
-        if (!computed(faults, job.first_pick + pick, step, lifted, values, group, pick)) continue;
+        if (!computed(faults, job.first_pick + pick, step, hoisted, values, group, pick)) continue;
         if (job.copies) to[k] = pick * job.target_stride + column;
         from[k] = values.row * job.source_stride + column;
       }

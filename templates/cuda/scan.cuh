@@ -23,12 +23,12 @@ enum class Keeps { Nothing, Froms, Padding };
 template <Keeps kKeeps, class Step>
 JF_DEVICE i64 measure_run(const Faults& faults, const Step& step, const ScanJob& job, i64 warp) {
   if (job.spread.items == 0) return 0;
-  const auto lifted = lift_for_block(step);
+  const auto hoisted = lift_for_block(step);
   const i64 last = job.spread.last(warp);
   i64 sum = 0;
   for (i64 index = job.spread.first(warp) + lane_index(); index < last; index += kWarp) {
     typename Step::Values values;
-    const bool passed = computed(faults, index, step, lifted, values, index);
+    const bool passed = computed(faults, index, step, hoisted, values, index);
     job.starts[index] = passed ? values.length : 0;
     if (!passed) continue;
     if constexpr (kKeeps != Keeps::Nothing) job.froms[index] = values.from;
@@ -60,8 +60,8 @@ JF_KERNEL scan_kernel(Faults faults, const __grid_constant__ Step step, ScanJob 
   const i64 total = accumulate_run(job, relay, measure_run<kKeeps>(faults, step, job, relay.warp()));
   if (!relay.is_last_thread()) return;
   job.starts[job.spread.items] = faults.status->total = total;
-  Lane lane;
-  if (!step.check_total(lane, total)) faults.report(job.spread.items, lane.failure);
+  Context context;
+  if (!step.check_total(context, total)) faults.report(job.spread.items, context.failure);
 }
 
 inline ScanJob plan_scan(Device& device, i64 count, i64* starts, i64* froms, i64* copied,
@@ -91,16 +91,16 @@ template <class Measure>
 struct PlainLengths {
   Measure measure;
 
-  struct Lifted {};
+  struct Hoisted {};
   struct Values {
     i64 length;
   };
 
-  JF_DEVICE bool compute(Lane&, const Lifted&, i64 index, Values& values) const {
+  JF_DEVICE bool compute(Context&, const Hoisted&, i64 index, Values& values) const {
     values.length = measure(index);
     return true;
   }
-  JF_DEVICE bool check_total(Lane&, i64) const { return true; }
+  JF_DEVICE bool check_total(Context&, i64) const { return true; }
   JF_DEVICE void store(i64, const Values&) const {}
 };
 

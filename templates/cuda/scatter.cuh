@@ -12,18 +12,18 @@ template <class Step>
 JF_KERNEL scatter_kernel(Faults faults, const __grid_constant__ Step step, i64 count,
                          Atomic* owners) {
   if (faults.earlier()) return;
-  const auto lifted = lift_for_block(step);
+  const auto hoisted = lift_for_block(step);
   for (i64 index = thread_index(); index < count; index += grid_threads()) {
     typename Step::Values values;
-    if (!computed(faults, index, step, lifted, values, index)) return;
+    if (!computed(faults, index, step, hoisted, values, index)) return;
     const Atomic other = atomicMin(owners + values.at, Atomic(index));
     if (other == kBlank) {
       step.store(values.at, values);
     } else {
       const i64 repeat = max(index, i64(other));
-      Lane lane;
-      step.report_repeat(lane, lifted, repeat, values);
-      faults.report(count + repeat, lane.failure);
+      Context context;
+      step.report_repeat(context, hoisted, repeat, values);
+      faults.report(count + repeat, context.failure);
     }
   }
 }

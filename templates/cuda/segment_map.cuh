@@ -10,14 +10,14 @@ template <class Step>
 JF_KERNEL segment_map_kernel(Faults faults, const __grid_constant__ Step step, Ragged ragged,
                              Spread spread) {
   if (faults.earlier()) return;
-  const auto lifted = lift_for_block(step);
+  const auto hoisted = lift_for_block(step);
   const i64 first = spread.first(), last = spread.last();
   if (first == last) return;
   Follower<const i64*> segments(ragged.starts, ragged.segments, first);
   for (i64 element = first + lane_index(); element < last; element += kWarp) {
     const i64 segment = segments.find(element), position = element - ragged.starts[segment];
     typename Step::Values values;
-    if (!computed(faults, element, step, lifted, values, segment, element, position)) return;
+    if (!computed(faults, element, step, hoisted, values, segment, element, position)) return;
     step.store(element, values);
   }
 }

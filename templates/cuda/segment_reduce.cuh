@@ -8,25 +8,26 @@ namespace jf {
 template <class Step>
 struct StepReducer {
   using Sums = typename Step::Sums;
-  using State = typename Step::Lifted;
+  using State = typename Step::Hoisted;
 
   Step step;
   const i64* starts;
 
   JF_DEVICE State prepare() const { return lift_for_block(step); }
 
-  JF_DEVICE bool add(Lane& lane, const State& lifted, Sums& sums, i64 segment, i64,
+  JF_DEVICE bool add(Context& context, const State& hoisted, Sums& sums, i64 segment, i64,
                      i64 element) const {
     typename Step::Values values;
-    if (!step.compute(lane, lifted, segment, element, element - starts[segment], values))
+    if (!step.compute(context, hoisted, segment, element, element - starts[segment], values))
       return false;
     sums.accumulate(values);
     return true;
   }
 
-  JF_DEVICE bool finish(Lane& lane, const State& lifted, const Sums& sums, i64 segment, i64) const {
+  JF_DEVICE bool finish(Context& context, const State& hoisted, const Sums& sums, i64 segment,
+                        i64) const {
     typename Step::Values values;
-    if (!step.complete(lane, lifted, segment, sums, values)) return false;
+    if (!step.complete(context, hoisted, segment, sums, values)) return false;
     step.store(segment, values);
     return true;
   }

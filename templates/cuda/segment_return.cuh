@@ -58,8 +58,8 @@ JF_KERNEL order_kernel(Faults faults, const __grid_constant__ Step step, OrderJo
   if (!relay.is_last_thread()) return;
   scan.starts[-1] = scan.froms[-1] = scan.copied[-1] = 0;
   scan.froms[scan.spread.items] = job.rows;
-  Lane lane;
-  if (!step.check_total(lane, total)) faults.report(scan.spread.items, lane.failure);
+  Context context;
+  if (!step.check_total(context, total)) faults.report(scan.spread.items, context.failure);
 }
 
 template <bool kPads = false, class Step>

@@ -17,14 +17,14 @@ struct RowReducer {
 
   JF_DEVICE State prepare() const { return {}; }
 
-  JF_DEVICE bool add(Lane&, State, Sums& sums, i64 segment, i64 column, i64 element) const {
+  JF_DEVICE bool add(Context&, State, Sums& sums, i64 segment, i64 column, i64 element) const {
     sums.add(
         source[(segments.froms[segment] + element - segments.starts[segment]) * width + column]);
     return true;
   }
 
-  JF_DEVICE bool finish(Lane& lane, State, const Sums& sums, i64 segment, i64 column) const {
-    return store_sum(target[segment * width + column], sums) || lane.fail(overflow, segment);
+  JF_DEVICE bool finish(Context& context, State, const Sums& sums, i64 segment, i64 column) const {
+    return store_sum(target[segment * width + column], sums) || context.fail(overflow, segment);
   }
 };
 

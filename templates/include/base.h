@@ -21,6 +21,7 @@
 #define JF_INLINE JF_ALWAYS_INLINE inline
 #endif
 
+#define JF_LAMBDA JF_ALWAYS_INLINE
 #define JF_LIKELY(condition) __builtin_expect(bool(condition), true)
 
 namespace jf {
@@ -119,6 +120,13 @@ JF_INLINE bool mul_overflows(T a, T b) {
 JF_INLINE i64 saturating_add(i64 a, i64 b) { return i64(min<u64>(u64(a) + u64(b), INT64_MAX)); }
 
 JF_INLINE i64 saturating_mul(i64 a, i64 b) { return mul_overflows(a, b) ? INT64_MAX : a * b; }
+
+// Integers are summed in 128 bits, so whether a sum overflows does not depend on its order.
+using ExactSum = __int128;
+
+JF_INLINE i64 saturated(ExactSum sum) {
+  return sum == i64(sum) ? i64(sum) : sum < 0 ? INT64_MIN : INT64_MAX;
+}
 
 // Python's // and %. They never trap: a guard reports a zero divisor where the result matters.
 template <class T>

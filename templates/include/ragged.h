@@ -21,19 +21,14 @@ struct SumOf {
   JF_INLINE T value() const { return sum; }
 };
 
-// 128 bits hold any sum exactly, so whether it overflows does not depend on the order.
 template <>
 struct SumOf<i64> {
-  __int128 sum = 0;
+  ExactSum sum = 0;
 
   JF_INLINE void add(i64 term) { sum += term; }
   JF_INLINE void merge(const SumOf& other) { sum += other.sum; }
-  JF_INLINE i64 value() const {
-    return sum == i64(sum) ? i64(sum) : sum < 0 ? INT64_MIN : INT64_MAX;
-  }
+  JF_INLINE i64 value() const { return saturated(sum); }
 };
-
-JF_INLINE SumOf<i64> plus(SumOf<i64> total, i64 term) { return total.add(term), total; }
 
 template <class T>
 struct MinOf {

@@ -152,6 +152,17 @@ using TensorList = Span<Tensor>;
 
 inline TensorList as_list(const Tensor& tensor) { return {&tensor, 1, true}; }
 
+inline bool holds_double(const Tensor& tensor) {
+  return tensor.present && tensor.dtype == DType::Float64;
+}
+
+inline bool holds_double(const TensorList& list) {
+  for (i64 item = 0; item < list.size; ++item) {
+    if (holds_double(list[item])) return true;
+  }
+  return false;
+}
+
 // Rows that go from `source` to `target`, if that is present.
 struct Move {
   Tensor target;

@@ -117,13 +117,6 @@ def without(op, is_dropped):
     return replace(op, program=tuple(s for s in op.program if s is not dropped))
 
 
-def hoisting(op, is_wanted):
-    step = op.steps[-1]
-    value = next(filter(is_wanted, walk(*step.body)))
-    new = replace(step, hoisted=replace(step.hoisted, values={"early": value}))
-    return replace(op, program=tuple(new if s is step else s for s in op.program))
-
-
 def titled(words):
     return lambda statement: isinstance(statement, Step) and words in statement.title
 
@@ -186,8 +179,6 @@ FAULTS = {
     "mixes kinds": lambda op: rewritten(
         op, lambda e: node(p.ADD, Kind.INT, e, p.const(0.5)) if e.op is p.MOD else e
     ),
-    "hoisted above the guard": lambda op: hoisting(op, lambda e: e.op is p.ENTRY),
-    "hoisted above the test": lambda op: hoisting(op, lambda e: e.op is p.UNWRAP),
 }
 
 

@@ -8,13 +8,12 @@ from ..ir.graph import Spec
 from ..ir.sinks import UserSink
 from ..passes import lowered
 from ..version import __version__
-from . import cpu_rows, cuda_rows
 from .autocast import groups_by_op
 from .autograd import AutogradFunction
 from .fake import FakeFunction
 from .host import HostProgram
 from .layout import MARK, lay_out
-from .steps import StepTable
+from .steps import step_table
 
 __all__ = ["MARK", "render", "render_reference"]
 
@@ -41,13 +40,18 @@ _OP_FILES = {
     "csrc/cpu/{}.cpp": "cpu/op.cpp.j2",
     "csrc/cuda/{}.cu": "cuda/op.cu.j2",
 }
-# For each device: the files that define the function of a step whose kernels are generated.
-_ROW_KERNELS = (cpu_rows.files, cuda_rows.files)
+# Of a step whose kernels are generated.
+_ROW_FILES = {
+    "csrc/ops/{}.h": "cpu/simd/kernel.h.j2",
+    "csrc/cpu/{}.cpp": "cpu/simd/step.cpp.j2",
+    "csrc/cuda/{}.cuh": "cuda/rows/step.cuh.j2",  # a header, as nvcc takes long to start on a file
+}
 
 
 def render(spec: Spec) -> dict[str, str]:
     """The package's files, by their paths inside it."""
-    ops, table = [lowered(op) for op in spec.ops.values()], StepTable()
+    ops = [lowered(op) for op in spec.ops.values()]
+    table = step_table(ops)
     fakes = [FakeFunction(op) for op in ops]
     functions = [AutogradFunction(spec, op) for op in spec.ops.values()]
     autocast = groups_by_op(spec)
@@ -71,10 +75,10 @@ def render(spec: Spec) -> dict[str, str]:
     for op in ops:
         host = HostProgram(op, table)
         for path, template in _OP_FILES.items():
-            files[path.format(op.name)] = lay_out(template, spec, op.name, host=host)
+            files[path.format(op.name)] = lay_out(template, spec, op.family, host=host)
         for code in (code for code in host.defined if code.step.sink.generated):
-            for kernel_files in _ROW_KERNELS:
-                files |= kernel_files(spec, code)
+            for path, template in _ROW_FILES.items():
+                files[path.format(code.file)] = lay_out(template, spec, op.family, code=code)
         for user in (step.sink.pattern for step in op.steps if isinstance(step.sink, UserSink)):
             for device, text in user.sources.items():
                 path = f"csrc/patterns/{user.name}.{'cuh' if device == 'cuda' else 'h'}"

@@ -9,14 +9,15 @@ from ..ir import primitives as p
 from ..ir.expr import Expr, Kind
 from ..ir.graph import Allocate, Bind, Check, CheckDType, Op, Statement, Total, reads
 from ..ir.tensor import Role, Tensor
+from ..kernel.functions import lower_check
+from ..kernel.names import names_of
 from .cpp import indented
-from .linear import lines_of_check
 from .python import PythonPrinter, binds_for
 
 
 class FakeFunction:
     def __init__(self, op: Op) -> None:
-        self.op = op
+        self.op, self._names = op, names_of(op)
         self._symbolic, self._plain = PythonPrinter(op, True), PythonPrinter(op, False)
         tested = [s.value for s in op.program if isinstance(s, Check | Bind)]
         tested += [s.tensor.when for s in op.program if isinstance(s, Allocate)]
@@ -50,7 +51,7 @@ class FakeFunction:
             case Bind(name) if statement not in self._needed and name not in plain.hidden:
                 yield plain.bind(statement)
             case Check(value, each) if plain.sees(value, *(each.args if each else ())):
-                lines = list(plain.lines(lines_of_check(value)))
+                lines = list(plain.lines(lower_check(value, self._names)))
                 loop = [f"for {each.name} in _range({plain(each.stop)}):"] if each and lines else []
                 yield from (*loop, *indented(lines, 4 * len(loop)))
 

@@ -2,38 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from .. import dtypes
 from ..ir import primitives as p
-from ..ir.expr import Expr, Kind
+from ..ir.expr import Expr
 from ..ir.graph import Allocate, Argument, Bind, Check, CheckDType, Op, Split, Statement, Total
+from ..ir.precision import precision_of
 from ..ir.sinks import UserSink
 from ..ir.step import Step
 from ..ir.tensor import Role, Tensor
-from .cpp import SCALAR_TYPES, CppPrinter, comment, dtype_constant, identifier, indented, string
+from ..kernel.functions import lower_check
+from ..kernel.names import names_of
+from ..kernel.targets import TYPES
+from .cpp import CppPrinter, comment, dtype_constant, indented, string
 from .launches import launch_of
-from .linear import failures, lines_of_check
-from .steps import StepCode, StepTable
+from .steps import StepCode
+from .structs import Struct
 
 
 class HostProgram:
     """What op/op.h.j2 and each device's file lay out, for a lowered op."""
 
-    def __init__(self, op: Op, table: StepTable) -> None:
+    def __init__(self, op: Op, steps: Mapping[tuple[str, int], StepCode]) -> None:
         self.op = op
-        self.defined: list[StepCode] = []
-        self.declared: dict[str, StepCode] = {}
-        self._table = table
-        self._cpp = CppPrinter(op)
+        self._steps = {number: code for (name, number), code in steps.items() if name == op.name}
+        self.defined = [code for code in self._steps.values() if code.is_defined_here]
+        elsewhere = (
+            c for c in self._steps.values() if c.step.sink.generated or not c.is_defined_here
+        )
+        self.declared = {code.name: code for code in elsewhere}
+        self._cpp = cpp = CppPrinter(op, names_of(op))
+        # The host's own failures come first among the messages, so its checks are printed first.
         checks = (s.value for s in op.program if isinstance(s, Check))
-        for failure in (f for check in checks for f in failures(lines_of_check(check))):
-            self._cpp.messages.name(failure)
-        self.failures = list(self._cpp.messages.names.values())
-        self._messages = list(self._cpp.messages.names)
+        self._checks = {check: cpp.lines(lower_check(check, cpp.names)) for check in checks}
+        self.failures = list(cpp.messages.names.values())
+        self._messages = list(cpp.messages.names)
         self.arguments = [self._argument(number, arg) for number, arg in enumerate(op.args)]
         self.body = [line for statement in op.program for line in self._statement(statement)]
-        names = [identifier(result.name) for result in op.results]
+        names = [cpp.names[result.name] for result in op.results]
         as_list = [f"call.give_as_list({{{', '.join(names)}}});"]
         self.results = as_list if op.returns_list else [f"call.give({name});" for name in names]
 
@@ -56,19 +63,22 @@ class HostProgram:
 
     @property
     def prepares_search(self) -> bool:
-        return any(
-            v.kind is Kind.SEARCHER for s in self.op.steps for v in s.hoisted.values.values()
-        )
+        structs = (code.body for code in self.defined if isinstance(code.body, Struct))
+        return any("jf::Searcher " in member for struct in structs for member in struct.hoisted)
 
     def _argument(self, number: int, arg: Argument) -> str:
         getter = arg.kind.name.lower()
-        if arg.kind in SCALAR_TYPES:
-            getter = f"{'maybe' if arg.optional else 'scalar'}<{SCALAR_TYPES[arg.kind]}>"
-        flat = arg.name in self.op.tensors and self.op.tensors[arg.name].flat
-        value = (
-            f"call.hollow(call.{getter}({number}))" if arg.hollow else f"call.{getter}({number})"
-        )
-        return f"const auto {identifier(arg.name)} = {value}{'.flattened()' * flat};"
+        if arg.kind in TYPES:
+            getter = f"{'maybe' if arg.optional else 'scalar'}<{TYPES[arg.kind]}>"
+        value = f"call.{getter}({number})"
+        if arg.hollow:
+            value = f"call.hollow({value})"
+        if arg.name in self.op.tensors and self.op.tensors[arg.name].flat:
+            value += ".flattened()"
+        return f"const auto {self._cpp.names[arg.name]} = {value};"
+
+    def _where(self, condition: Expr, line: str) -> str:
+        return line if condition is p.TRUE else f"if ({self._cpp(condition)}) {line}"
 
     def _statement(self, statement: Statement) -> Iterator[str]:
         cpp = self._cpp
@@ -76,23 +86,20 @@ class HostProgram:
             case CheckDType(tensor, when) if tensor.like or tensor.dtypes != dtypes.ALL:
                 like = [f"{cpp(tensor.like.whole)}.dtype"] if tensor.like else []
                 allowed = ", ".join(like or map(dtype_constant, tensor.dtypes))
-                test = f"if ({cpp(when)}) " * (when is not p.TRUE)
-                yield (
-                    test
-                    + f'call.require_dtype("{tensor.name}", {cpp(tensor.whole)}, {{{allowed}}});'
-                )
+                check = f'call.require_dtype("{tensor.name}", {cpp(tensor.whole)}, {{{allowed}}});'
+                yield self._where(when, check)
             case Check(value, each):
-                lines = list(cpp.lines(lines_of_check(value)))
+                lines = self._checks[value]
                 if each:
                     i, count = cpp(each), cpp.operand(each.stop, 6)
                     lines = [f"for (i64 {i} = 0; {i} < {count}; ++{i}) {{", *indented(lines), "}"]
                 yield from lines if each or len(lines) < 2 else ["{", *indented(lines), "}"]
             case Bind(name, value, None):
-                yield f"const {cpp.host_type(value)} {identifier(name)} = {cpp(value)};"
+                yield f"const {cpp.host_type(value)} {cpp.names[name]} = {cpp(value)};"
             case Bind(name, value, Expr() as each):
                 make = f"[&](i64 {cpp(each)}) {{ return {cpp(value)}; }}"
                 listed = f"call.list_of_ints({cpp(each.stop)}, {make})"
-                yield f"const jf::Ints {identifier(name)} = {listed};"
+                yield f"const jf::Ints {cpp.names[name]} = {listed};"
             case Total(name, source, given, is_given, count):
                 kind, wait = ("jf::Ints", "wait_for_totals") if count else ("i64", "wait_for_total")
                 size = {
@@ -100,7 +107,7 @@ class HostProgram:
                     p.FALSE: (waited := f"jf::{wait}(device, {cpp(source)})"),
                 }
                 either = f"{cpp.operand(is_given, 2)} ? {cpp.operand(given, 2)} : {waited}"
-                yield f"const {kind} {identifier(name)} = {size.get(is_given, either)};"
+                yield f"const {kind} {cpp.names[name]} = {size.get(is_given, either)};"
             case Allocate(tensor):
                 whole = tensor.whole
                 yield f"const {cpp.host_type(whole)} {cpp(whole)} = {self._made(tensor)};"
@@ -126,13 +133,14 @@ class HostProgram:
             item = f"[{cpp(tensor.each)}]" if tensor.each and tensor.like.is_list else ""
             like = cpp(tensor.like.whole) + item
             dtype = f"jf::wide({like}.dtype)" if tensor.wide else f"{like}.dtype"
+            if tensor.wide and (widened := precision_of(self.op).widened(tensor)) is not p.FALSE:
+                dtype = f"{cpp.operand(widened, 2)} ? jf::DType::Float64 : {dtype}"
         sizes = [*map(cpp, tensor.extents)]
-        sizes += (
-            [f"{like}.sizes_from({cpp(tensor.like.rank)})"]
-            if tensor.like and tensor.trailing
-            else []
-        )
-        made = f"call.allocate({dtype}, {{{', '.join(sizes)}}}){'.flattened()' * tensor.flat}"
+        if tensor.like and tensor.trailing:
+            sizes.append(f"{like}.sizes_from({cpp(tensor.like.rank)})")
+        made = f"call.allocate({dtype}, {{{', '.join(sizes)}}})"
+        if tensor.flat:
+            made += ".flattened()"
         if tensor.role is Role.TEMPORARY and not (sizes[1:] or tensor.spread or tensor.each):
             made = f"jf::temporary(device, {dtype}, {sizes[0]})"
         if tensor.each and tensor.is_list:
@@ -142,20 +150,20 @@ class HostProgram:
 
     def _step(self, step: Step) -> Iterator[str]:
         cpp, sink = self._cpp, step.sink
-        if step.functions or sink.generated:
-            code, is_own = self._table.function_for(self.op, step, self.op.steps.index(step) + 1)
-            self.defined += [code] * is_own
-            if sink.generated or not is_own:
-                self.declared[code.name] = code
-            first = [f"/* first message */ {len(self._messages)}"] * bool(code.messages)
-            self._messages += code.messages
-            call = f"steps::{code.name}({', '.join(['device', *first, *code.arguments])});"
+        if code := self._steps.get(self.op.steps.index(step) + 1):
+            function, arguments = (
+                f"steps::{code.name}",
+                [*map(cpp.argument, code.parameters.values())],
+            )
+            if code.messages:
+                arguments.insert(0, f"/* first message */ {len(self._messages)}")
+                self._messages += code.messages
         else:
             launch = launch_of(step)
-            operands = (cpp.operand_code(operand.value) for operand in launch.operands)
-            call = f"{launch.kernel}({', '.join(['device', *operands])});"
+            function, arguments = launch.kernel, [cpp.argument(o.value) for o in launch.operands]
+        call = f"{function}({', '.join(['device', *arguments])});"
         yield from ("", f"// {comment(step.title)}")
         if sink.defines:
             yield f"{cpp.host_type(sink.defines)} {cpp(sink.defines)}{{}};"
             call = f"{cpp(sink.defines)} = {call}"
-        yield call if step.when is p.TRUE else f"if ({cpp(step.when)}) {call}"
+        yield self._where(step.when, call)

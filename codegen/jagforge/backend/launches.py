@@ -11,6 +11,7 @@ from ..ir.expr import Expr, walk
 from ..ir.sinks import Direction
 from ..ir.step import Move, Step
 from ..ir.tensor import Tensor
+from ..kernel.names import member
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ def launch_of(step: Step) -> Launch:
         case sinks.UserSink():
             sizes = (Operand("i64", key, size) for key, size in sink.sizes.items())
             operands = (*sizes, *(_tensor(key, tensor) for key, tensor in sink.tensors.items()))
-            return Launch(f"::patterns::{sink.pattern.name}", (_count(step), *operands))
+            return Launch(f"::patterns::{member(sink.pattern.name)}", (_count(step), *operands))
     raise NotImplementedError(f"{type(sink).__name__} has no tuned kernel")
 
 

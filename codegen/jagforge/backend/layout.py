@@ -25,7 +25,6 @@ def _environment() -> jinja2.Environment:
         autoescape=False,
     )
     environment.filters.update(
-        class_name=lambda value: type(value).__name__,
         comment=cpp.comment,
         annotation=python.annotation,
         docstring=python.docstring,

@@ -10,8 +10,8 @@ from ..ir.expr import INTEGERS, Expr, Kind
 from ..ir.graph import Argument, Bind, Op, Result
 from ..ir.syntax import Printed, Printer, atom
 from ..ir.tensor import Role
+from ..kernel.statements import Assign, Define, Fail, If, Loop, Statement
 from .cpp import indented
-from .linear import Assign, Define, Fail, If, Line, Repeat
 
 _SIZES = (p.NAME, p.INDEX, p.SIZE, p.NUMEL, p.ENTRY, p.LIST_SUM, p.PRODUCT, p.LARGEST)
 _ANNOTATIONS = {
@@ -117,17 +117,19 @@ class PythonPrinter(Printer):
         loop = f"for {bind.each.name} in _range({self(bind.each.stop)})"
         return f"{bind.name} = [{self(bind.value)} {loop}]"
 
-    def lines(self, lines: Iterable[Line]) -> Iterator[str]:
-        for line in lines:
-            match line:
+    def lines(self, block: Iterable[Statement]) -> Iterator[str]:
+        """Of a host's check."""
+        for statement in block:
+            match statement:
                 case Define(name, value) | Assign(name, value):
-                    yield f"{name} = {self(value)}"
+                    yield f"{self(name)} = {self(value)}"
                 case Fail(_, message, values):
                     text = repr(f"{self.op.label}: {message}")
                     yield f"_support.fail({', '.join([text, *map(self, values)])})"
-                case Repeat(counter, start, stop, body):
-                    yield f"for {counter} in _range({self(start)}, {self(stop)}):"
+                case Loop(counter, start, stop, body):
+                    yield f"for {self(counter)} in _range({self(start)}, {self(stop)}):"
                     yield from indented(self.lines(body), 4)
-                case If(condition, then, otherwise):
-                    yield from (f"if {self(condition)}:", *indented(self.lines(then), 4))
-                    yield from ("else:", *indented(self.lines(otherwise), 4)) * bool(otherwise)
+                case If(condition, body, otherwise):
+                    yield from (f"if {self(condition)}:", *indented(self.lines(body), 4))
+                    if otherwise:
+                        yield from ("else:", *indented(self.lines(otherwise), 4))

@@ -25,7 +25,7 @@ def with_fewer_lists(op: Op, step: Step) -> tuple[Step, dict[str, Expr]]:
             return _from_its_item(bind, expr.args[1], step.when) or expr
         if expr.op not in _OF_A_LIST or not expr.reads.isdisjoint(varying):
             return expr
-        of_host = not any(e.op in (*p.READS, p.HOISTED, p.MODE) for e in walk(expr))
+        of_host = not any(e.op in p.READS for e in walk(expr))
         if not (of_host and can_speculate(expr) and expr.reads.isdisjoint(passed)):
             return expr
         stem = f"{expr.args[0].stripped.name.rstrip('_')}_{expr.op}_value_"

@@ -106,6 +106,9 @@ def _parser() -> argparse.ArgumentParser:
     explain = command(files.explain, "file")
     explain.add_argument("op", metavar="OP")
     explain.add_argument("--checks", action="store_true", help="also show what can fail")
+    explain.add_argument(
+        "--statements", choices=("cpu", "cuda"), help="also show that device's, after each pass"
+    )
     command(files.compat, "old", "new")
     wheel = command(building.wheel, "file")
     choose(wheel, ("cpu", "cuda"), usable)

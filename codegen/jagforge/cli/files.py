@@ -74,7 +74,8 @@ def explain(options: Namespace) -> None:
     from ..explain import explain
 
     spec = read_spec(options.file)
-    print(explain(spec, find_op(spec, options.op), checks=options.checks))
+    op = find_op(spec, options.op)
+    print(explain(spec, op, checks=options.checks, device=options.statements))
 
 
 def compat(options: Namespace) -> int:

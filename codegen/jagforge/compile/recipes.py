@@ -87,7 +87,7 @@ def kernel_files(package: Path, device: str) -> dict[str, bytes]:
         files[name.replace(f"/{device}/", f"/{device}/op-")] = files.pop(name)
     unused = _unused_sources(files, device)
     used = {name: data for name, data in files.items() if name not in unused}
-    return joined(used, lambda source: re.sub(r"(?<=/op-)_(backward|keep)__", "", source))
+    return joined(used, lambda source: re.sub(r"(?<=/op-)_(backward|keep)__(?=\w+\.)", "", source))
 
 
 def _has_user_pattern(source: bytes) -> bool:

@@ -11,6 +11,7 @@ from ..ir.builder import Builder
 from ..ir.expr import Expr
 from ..ir.graph import Op, Result, Statement
 from ..ir.loops import loop_variables
+from ..ir.precision import Precision
 from ..ir.sinks import Store, Stores, stores_of
 from ..ir.step import Step
 from ..ir.tensor import Role, Tensor
@@ -31,6 +32,9 @@ class Residuals:
         self._gradients = builder.tensors.keys() - op.tensors.keys()
         for step, own in adjoints:
             self.adjoint += self._with_tables(step, own) if isinstance(step.sink, Stores) else own
+        self._precision = Precision(
+            replace(op, program=tuple(self.forward), tensors=builder.tensors)
+        )
 
     def _with_tables(self, step: Step, adjoint: list[Statement]) -> list[Statement]:
         assert isinstance(step.sink, Stores)
@@ -72,14 +76,22 @@ class Residuals:
         """
         if tensor.role is Role.TEMPORARY and tensor.shape[0].op is p.IF and not tensor.is_floating:
             return False
+        if tensor.dtype_source.wide and self._precision.widened(tensor) is not p.FALSE:
+            return False  # its dtype would follow that of several arguments
         small = len(tensor.shape) == 1 or tensor.name in self._sums
         return (small or tensor.role is Role.RESULT) and tensor.name not in self.builder.contents
 
+    def passed_on(self, tensor: Tensor, role: Role) -> Tensor:
+        """The type of a kept tensor, as a result of the forward or an argument of the backward."""
+        own = replace(standalone(tensor), role=role)
+        if tensor.role is not Role.TEMPORARY or (own.like and not own.wide):
+            return own
+        deciding = self._precision.deciding(tensor)
+        return replace(own, origins=tuple(t.ref.name for t in deciding))
+
     def keeper(self) -> Op | None:
         own = {
-            t.name: replace(standalone(t), role=Role.RESULT)
-            for t in self.kept
-            if t.role is not Role.RESULT
+            t.name: self.passed_on(t, Role.RESULT) for t in self.kept if t.role is not Role.RESULT
         }
         if not own:
             return None

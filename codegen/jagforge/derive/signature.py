@@ -67,7 +67,9 @@ class Signature:
         if residuals:
             residuals.kept = kept
 
-        tensors = {name: _own(t, t in kept) for name, t in self.builder.tensors.items()}
+        tensors = {name: _own(tensor) for name, tensor in self.builder.tensors.items()}
+        if residuals:
+            tensors |= {t.ref.name: residuals.passed_on(t, Role.ARGUMENT) for t in kept}
         tensors |= {share.ref.name: share for share in shares}
         flags = {name: flag for name, flag in self.wanted.items() if flag is not p.TRUE}
         program: list[Statement] = [
@@ -174,11 +176,11 @@ def _bit(bits: Expr, place: int) -> Expr:
     return p.test(p.EQ, p.measure(p.MOD, shifted, p.const(2)), p.ONE)
 
 
-def _own(tensor: Tensor, is_kept: bool) -> Tensor:
-    """What the forward writes is an argument or a temporary here."""
+def _own(tensor: Tensor) -> Tensor:
+    """What the forward writes is a temporary here, unless it is kept."""
     if tensor.role is Role.ARGUMENT or tensor.item_of:
         return tensor
-    return replace(standalone(tensor), role=Role.ARGUMENT if is_kept else Role.TEMPORARY)
+    return replace(standalone(tensor), role=Role.TEMPORARY)
 
 
 def _declared(tensor: Tensor) -> Argument:

@@ -357,7 +357,7 @@ def root_name(tensor: Expr) -> str:
 
 def stem(expr: Expr) -> str:
     """A name for a value that has none in the YAML, from the first named thing in it."""
-    if expr.op.variable or expr.op in (p.LET, p.HOISTED):
+    if expr.op.variable or expr.op is p.LET:
         return expr.name.rstrip("_")
     operands = expr.args[1:] if expr.op in (p.IF, p.SELECT) else expr.args
     return stem(operands[0]) if operands else "value"

@@ -32,6 +32,7 @@ class Kind(Enum):
     SUM = "an exact sum of integers"
     DIVIDER = "a prepared divisor"
     SEARCHER = "a prepared search"
+    OPAQUE = "a value of a type that only a kernel's header knows"
 
     @property
     def limits(self) -> Span:
@@ -48,8 +49,7 @@ SCALARS = (Kind.BOOL, *NUMBERS)
 class Syntax:
     """A format string. `{0}` is an operand, and `{0:9}` one that must bind at least so tightly.
 
-    `{value}` is the node's value, `{name}` that as an identifier, `{T}` its type, and `{A}` the
-    type of its first operand.
+    `{value}` is the node's value, `{T}` its type, and `{A}` the type of its first operand.
     """
 
     text: str

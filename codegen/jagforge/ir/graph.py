@@ -7,6 +7,7 @@ them.
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -211,6 +212,11 @@ class Op:
     @property
     def public(self) -> bool:
         return not self.name.startswith("_")
+
+    @property
+    def family(self) -> str:
+        """The name of the entry that it comes from, which its derived ops share."""
+        return re.sub("^(_backward__|_keep__)+", "", self.name)
 
     @property
     def label(self) -> str:

@@ -48,8 +48,8 @@ def _infix(symbol: str, precedence: int) -> Syntax:
     return Syntax(f"{{0:{left}}} {symbol} {{1:{precedence + 1}}}", precedence)
 
 
-def _on_lanes(name: str) -> str:
-    return f"lane.{name}({{0}}, {{1}})"
+def _on_tiles(name: str) -> str:
+    return f"tile.{name}({{0}}, {{1}})"
 
 
 # Leaves
@@ -73,7 +73,7 @@ CONST = Primitive(
     python=lambda e: Syntax(repr(e.value).replace("inf", "_torch.inf"), 8),
     span=lambda e: (e.value, e.value),
 )
-NAME = Primitive("name", cpp=Syntax("{name}"), python=Syntax("{value}"), variable=True)
+NAME = Primitive("name", python=Syntax("{value}"), variable=True)
 # Stands where a value is never used.
 BLANK = Primitive(
     "blank",
@@ -89,7 +89,6 @@ def _loop_variable(name: str, along_row: bool = False) -> Primitive:
     """Its arguments are the start and the stop of its range."""
     return Primitive(
         name,
-        cpp=NAME.cpp,
         python=NAME.python,
         span=lambda e: (e.start.low, e.stop.high - 1),
         ceilings=lambda e: [(e.stop, -1)],
@@ -192,8 +191,6 @@ UNWRAP = _transparent(
 LET = _transparent("let")  # its value is the name that the YAML has for it
 WRAP = _transparent("wrap")  # may be stored with no check that it fits
 DETACH = _transparent("detach", derivative=lambda e, g: (None,))
-HOISTED = _transparent("hoisted", cpp=Syntax("lifted.{name}"), evaluated=0)
-MODE = _transparent("mode", cpp=Syntax("lane.in_mode(lifted, {name})"), evaluated=0)
 
 
 @dataclass(frozen=True)
@@ -249,7 +246,7 @@ def holds_of(tensor: Expr) -> Expr | None:
 
 def _comparison(name: str, symbol: str) -> Primitive:
     form = _infix(symbol, 5)
-    return Primitive(name, getattr(operator, name), cpp=form, tile=_on_lanes(name), python=form)
+    return Primitive(name, getattr(operator, name), cpp=form, tile=_on_tiles(name), python=form)
 
 
 LT, LE, GT, GE = (_comparison(*c) for c in (("lt", "<"), ("le", "<="), ("gt", ">"), ("ge", ">=")))
@@ -258,7 +255,7 @@ NOT = Primitive(
     "not",
     operator.not_,
     cpp=Syntax("!{0:9}", 8),
-    tile="lane.negation({0})",
+    tile="tile.negation({0})",
     python=Syntax("not {0:8}", 4),
 )
 AND = Primitive("and", cpp=_infix("&&", 3), python=_infix("and", 3), lazy=True)
@@ -267,7 +264,7 @@ BELOW = Primitive(  # 0 <= index < size
     "below",
     lambda at, size: 0 <= at < size,
     cpp=Syntax("jf::below({0}, {1})"),
-    tile=_on_lanes("below"),
+    tile=_on_tiles("below"),
     python=Syntax("_support.below({0}, {1})"),
 )
 
@@ -359,7 +356,7 @@ def _arithmetic(name: str, symbol: str, precedence: int, **more: Any) -> Primiti
         name,
         getattr(operator, name),
         cpp=form,
-        tile=_on_lanes(name),
+        tile=_on_tiles(name),
         python=form,
         span=_corners,
         **more,
@@ -466,7 +463,7 @@ DIV = _division(
     "div",
     "//",
     lambda a, b: a // b if b else 0,
-    tile=_on_lanes("div"),
+    tile=_on_tiles("div"),
     span=lambda e: (0, e.args[0].high) if e.args[0].low >= 0 and _positive(e) else e.kind.limits,
     ceilings=lambda e: _at_most_first(e) * (e.args[0].low >= 0 and _positive(e)),
 )
@@ -511,7 +508,7 @@ def _extreme(pick: Callable[..., Any], beats: Primitive, **more: Any) -> Primiti
         lambda a, b: b if b != b else pick(a, b),
         cpp=Syntax(f"jf::{pick.__name__}<{{T}}>({{0}}, {{1}})"),
         vector=Syntax(f"simd::{pick.__name__}({{0}}, {{1}})"),
-        tile=_on_lanes(pick.__name__),
+        tile=_on_tiles(pick.__name__),
         python=Syntax(f"_support.{pick.__name__}_of({{0}}, {{1}})"),
         span=lambda e: (pick(a.low for a in e.args), pick(a.high for a in e.args)),
         derivative=lambda e, g: (g, g),
@@ -761,6 +758,11 @@ SAME_DTYPE = (
         ),
     )
 )
+HOLDS_DOUBLE = Primitive(  # a tensor that is present, or some item of a list
+    "holds_double",
+    lambda t: any(item and item.is_double for item in (t if isinstance(t, list) else [t])),
+    cpp=Syntax("jf::holds_double({0})"),
+)
 ORIGIN = Primitive(  # (parts, part, position): where an element of a part is in the whole
     "origin",
     lambda parts, part, position: parts[part].origin + position,
@@ -805,7 +807,7 @@ LOAD = Primitive(  # (tensor, position). Of an integer, its value is the range o
     "load",
     lambda t, at: _entry(t.elements, at),
     cpp=lambda e: Syntax("{T}({0:9}[{1}])") if e.kind is Kind.REAL else _SUBSCRIPT,
-    tile=_on_lanes("load"),
+    tile=_on_tiles("load"),
     span=_loaded,
     ceilings=lambda e: [(limit, 0) for limit in (holds_of(e.args[0]) or ZERO).args[1:]],
     costly=True,
@@ -814,7 +816,7 @@ LOAD_BITS = Primitive(
     "bits",
     lambda t, at: _entry(t.elements, at) % (1 << t.bits),
     cpp=Syntax("{0:9}.bits({1})"),
-    tile=_on_lanes("load"),
+    tile=_on_tiles("load"),
     costly=True,
 )
 SEARCH = Primitive(  # (table, key, size): the key is at least the first entry, if any
@@ -823,9 +825,9 @@ SEARCH = Primitive(  # (table, key, size): the key is at least the first entry, 
         max(bisect.bisect_right(table.elements, key), min(len(table.elements), 1)) - 1
     ),
     cpp=lambda e: Syntax(
-        "lane.search({0}, {1})" if e.args[0].kind is Kind.SEARCHER else "jf::search({0}, {1})"
+        "context.search({0}, {1})" if e.args[0].kind is Kind.SEARCHER else "jf::search({0}, {1})"
     ),
-    tile=_on_lanes("search"),
+    tile=_on_tiles("search"),
     span=lambda e: (0 if e.args[2].low > 0 else -1, e.args[2].high - 1),
     ceilings=lambda e: [(e.args[2], -1)],
     evaluated=2,
@@ -914,13 +916,6 @@ def _reduced(e: Expr) -> Span:
 
 
 REDUCE = Primitive("reduce", span=_reduced, binds=1, reorders=True, costly=True)  # (term, variable)
-
-
-# What the back end makes of a sum of integers: (), or (sum, term); and its value.
-EXACT_SUM = Primitive(
-    "exact_sum", cpp=lambda e: Syntax("jf::plus({0}, {1})" if e.args else "jf::SumOf<i64>{{}}")
-)
-SATURATED = Primitive("saturated", cpp=Syntax("{0:9}.value()"))
 
 
 def reduce(reducer: Reducer, term: Expr, var: Expr) -> Expr:

@@ -39,7 +39,7 @@ class _Notation(Printer):
         op, args = expr.op, expr.args
         if op is p.LET or (expr.weight > 12 and op is p.REDUCE and expr not in self.shown):
             return atom(self._named(expr))
-        if op in (p.HOISTED, p.MODE) or op.variable or op is p.CONST:
+        if op.variable or op is p.CONST:
             return atom(str(expr.value))
         if op.transparent and op is not p.DETACH:
             return self.printed(args[0])
@@ -138,11 +138,7 @@ def _step(step: Step, checks: bool) -> Iterator[str]:
     notation, sink = _Notation(), step.sink
     loops = "".join(f", for {_range(notation, level)}" for level in step.levels)
     yield f"{sink.schedule}{loops}{_if(step.when)}:  # line {step.location.line}, {step.title}"
-    lines = [
-        line
-        for name, value in step.hoisted.values.items()
-        for line in notation.line(f"hoisted {name} = {notation(value)}")
-    ]
+    lines = []
     if "validate" in step.functions:
         lines += ["also runs the checks above that ride"]
     for name, function in step.functions.items():

@@ -11,8 +11,6 @@ from . import primitives as p
 from .expr import Expr, Kind
 from .tensor import Tensor
 
-UNHOISTED = ("check_total", "validate")  # the functions that run outside a step's own loop
-
 
 @dataclass(frozen=True)
 class Case:
@@ -152,18 +150,6 @@ class Sink:
 
 
 @dataclass(frozen=True)
-class Hoisted:
-    """`values` are computed once, or once for each group.
-
-    A loop is compiled for each of `modes`, which is an outcome of `tests` with a bit for each.
-    """
-
-    values: Mapping[str, Expr] = field(default_factory=dict)
-    tests: tuple[str, ...] = ()
-    modes: tuple[int, ...] = (0,)
-
-
-@dataclass(frozen=True)
 class Step:
     """`levels` are the variables of its nested loops. Most sinks call the function `compute`."""
 
@@ -176,7 +162,6 @@ class Step:
     when: Expr = p.TRUE
     proves: tuple[str, ...] = ()  # the tensors whose HOLDS may be used after it
     trusts: bool = False  # it lacks guards that earlier steps have passed, so those must be done
-    hoisted: Hoisted = field(default_factory=Hoisted)
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:

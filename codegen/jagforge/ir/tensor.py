@@ -48,6 +48,9 @@ class Tensor:
     layout: Layout | None = None  # if it has parts
     like: Tensor | None = None  # gives the dtype and the trailing dimensions
     wide: bool = False  # instead of the dtype of `like`, that in which its rows are computed
+    # If it is a temporary that a forward keeps for its backward: the arguments that it may be as
+    # precise as. Its own dtype does not tell, since numbers are always kept as doubles.
+    origins: tuple[str, ...] | None = None
     item_of: Tensor | None = None  # it is the first item of this list
     stands_for_all: bool = True  # of those items, which have its dtype and its rows
     unit: str = "entries"  # what messages call its first dimension

@@ -11,7 +11,6 @@ from .accumulate import accumulate
 from .carry import carry_checks, distrust
 from .checks import split_checks
 from .filters import mark_filters
-from .hoist import hoist
 from .inline import inline
 from .prove import prove
 from .schedule import schedule
@@ -30,7 +29,6 @@ PASSES: tuple[Callable[[Op], Op], ...] = (
     split_checks,  # of the sums of integers that `accumulate` has made
     schedule,
     carry_checks,
-    hoist,
     bufferize,
 )
 

@@ -14,6 +14,7 @@ from .. import dtypes
 from ..ir.bufferize import bufferize
 from ..ir.expr import Expr
 from ..ir.graph import Allocate, Bind, Check, CheckDType, Op, Split, Statement, Total
+from ..ir.precision import precision_of
 from ..ir.step import Step
 from ..ir.tensor import Tensor
 from .buffers import Buffer
@@ -178,6 +179,8 @@ class _Call:
             like = names[tensor.like.name]
             like = like[names[tensor.each.name]] if tensor.each and tensor.like.is_list else like
             dtype = like.wide_dtype if tensor.wide else like.dtype
+            if tensor.wide and evaluate(precision_of(self.op).widened(tensor), names):
+                dtype = torch.float64
             if tensor.trailing:
                 shape += like.original.shape[evaluate(tensor.like.rank, names) :]
         if self.in_doubles and dtype.is_floating_point:

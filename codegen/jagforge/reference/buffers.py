@@ -46,6 +46,10 @@ class Buffer:
         return torch.promote_types(self.dtype, torch.float32)
 
     @property
+    def is_double(self) -> bool:
+        return self.dtype is torch.float64
+
+    @property
     def bits(self) -> int:
         return 8 * self.tensor.element_size()
 

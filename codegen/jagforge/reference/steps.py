@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from ..ir import primitives as p
 from ..ir.analysis import is_dense
 from ..ir.expr import INT_MAX, Expr
 from ..ir.step import Step, value_key
@@ -25,21 +24,11 @@ class StepRun:
         self.afford = afford
         self.evaluator = evaluators
         self._spent = 0
-        self._hoisted_for: int | None = None
-        if step.group is None:
-            self._hoist()
 
     def _spend(self, iterations: int) -> None:
         """Inner loops are cheap beside whole iterations, and have an allowance to match."""
         self._spent += max(iterations, 0)
         self.afford(self._spent // 16)
-
-    def _hoist(self) -> None:
-        """As the kernels do: whether or not an iteration needs the values."""
-        for name, value in self.step.hoisted.values.items():
-            self.names[p.HOISTED, name] = self.value(value)
-        for bit, name in enumerate(self.step.hoisted.tests):
-            self.names[p.MODE, name] = bool(self.names[p.HOISTED, "mode"] >> bit & 1)
 
     def value(self, expr: Expr) -> Any:
         return self.evaluator(expr)(self.names, {})
@@ -88,7 +77,6 @@ class StepRun:
         """One of the step's functions. It raises `Refusal` if a check fails."""
         function, names, built = self.step.functions[name], self.names, self.evaluator
         params = [param.name for param in function.params]
-        grouped = self.step.group in function.params and self.step.hoisted.values
         cases = [
             (
                 [built(test) for test in case.when],
@@ -100,9 +88,6 @@ class StepRun:
 
         def call(*args: float) -> Values:
             names.update(zip(params, args, strict=True))
-            if grouped and self._hoisted_for != args[0]:
-                self._hoisted_for = int(args[0])
-                self._hoist()
             memo: Memo = {}
             for when, checks, values in cases:
                 if not when or all(test(names, memo) for test in when):

@@ -88,9 +88,7 @@ def _once_in_a_step(loop: Expr, run: Evaluator) -> Evaluator:
     """However many iterations of other loops need it."""
     inside = list(walk(loop))
     free = sorted({e.name for e in inside if e.op.variable and e.kind in SCALARS} & loop.reads)
-    hoisted = {(e.op, e.value) for e in inside if e.op in (p.HOISTED, p.MODE)}
-    keys = [*free, *hoisted]
-    place = itemgetter(*keys) if keys else lambda _: None
+    place = itemgetter(*free) if free else lambda _: None
 
     def once(names: Names, memo: Memo) -> Any:
         known, key = names.get(LOOPS, {}), (loop, place(names))
@@ -194,8 +192,6 @@ class Evaluators:
             return _code("{}", expr.value)
         if op.variable:
             return _code("names[{}]", expr.value)
-        if op in (p.HOISTED, p.MODE):
-            return _code("names[{}]", (op, expr.value))
         if op is p.GUARD:
             body, holds, *values = args
             return _code("({} if {} else {})", body, holds, _call(_refuse, expr, _NAMES, *values))

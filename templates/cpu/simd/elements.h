@@ -19,21 +19,10 @@ void write_float(char* data, DType dtype, i64 at, double value);
 // them wraps: nothing has checked the indices there.
 constexpr u64 kAhead = 16, kGatherAhead = 32;
 
-// A tensor of indices, read ahead of its loop: any position will do.
-class Lookahead {
- public:
-  JF_INLINE Lookahead(const Tensor& tensor) : indices_(tensor), size_(tensor.numel()) {}
-
-  JF_INLINE u64 operator[](u64 at) const { return JF_LIKELY(at < size_) ? indices_[at] : 0; }
-
- private:
-  IndexArray indices_;
-  u64 size_;
-};
-
-// Integers are summed in 128 bits, so whether a sum overflows does not depend on its order.
-JF_INLINE i64 saturated(__int128 sum) {
-  return sum == i64(sum) ? i64(sum) : sum < 0 ? INT64_MIN : INT64_MAX;
+// An index that is read ahead of its loop: any position will do.
+template <class... Ts>
+JF_INLINE u64 look_ahead(const Array<Ts...>& indices, u64 at) {
+  return JF_LIKELY(at < u64(indices.extent)) ? indices[at] : 0;
 }
 
 }  // namespace jf

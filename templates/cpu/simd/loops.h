@@ -3,6 +3,13 @@
 // Each form of a loop compiles its body once more, so a target that is not tuned has only the form
 // that can do all: a Part at a time.
 
+// Calls `use(begin, end)` for each range of outer iterations that this thread claims.
+template <class Use>
+JF_INLINE void for_claims(Worker& worker, Use use) {
+  do use(worker.first, worker.last);
+  while (worker.take_more());
+}
+
 // Calls `use(lanes)` for a Part at a time.
 template <class Use>
 JF_INLINE void for_parts(i64 start, i64 stop, Use use) {
@@ -52,11 +59,11 @@ JF_INLINE void reduce_blocks(Table<Real> row, i64 start, i64 stop, i64 width, Ad
     const i64 last = end_of_piece(first, stop, most);
     for_blocks<kMost>(width, [&](auto block) JF_LAMBDA {
       Vec totals[decltype(block)::kSize];
-      JF_UNROLL for (int k = 0; k < block.kSize; ++k) {
+      JF_EACH(k, block.kSize) {
         totals[k] = first == start ? splat(Reducer::kIdentity) : load(row, block[k]);
       }
       for (i64 index = first; index < last; ++index) add(block, totals, index);
-      JF_UNROLL for (int k = 0; k < block.kSize; ++k) store(row, block[k], totals[k]);
+      JF_EACH(k, block.kSize) store(row, block[k], totals[k]);
     });
     first = last;
   } while (first < stop);
@@ -108,18 +115,16 @@ JF_INLINE Vec reduce_rows(i64 width, Add add) {
   // A loop over pieces around the usual case would cost attention a tenth of its speed.
   if (!JF_TUNED || needs_pieces<Reducer>(0, width)) {
     Real found[kLanes] = {};
-    JF_UNROLL for (int k = 0; k < kRows; ++k) {
+    JF_EACH(k, kRows) {
       found[k] = reduce_parts<Reducer>(
           0, width, [&](Vec total, Part lanes) JF_LAMBDA { return add(total, lanes, k); });
     }
     return *reinterpret_cast<const Unaligned<Real>*>(found);
   }
   Vec totals[kRows];
-  JF_UNROLL for (int k = 0; k < kRows; ++k) totals[k] = splat(Reducer::kIdentity);
+  JF_EACH(k, kRows) totals[k] = splat(Reducer::kIdentity);
   for_columns(width, [&](auto lanes) JF_LAMBDA {
-    JF_UNROLL for (int k = 0; k < kRows; ++k) {
-      totals[k] = within(lanes, add(totals[k], lanes, k), totals[k]);
-    }
+    JF_EACH(k, kRows) { totals[k] = within(lanes, add(totals[k], lanes, k), totals[k]); }
   });
   return across_lanes<Reducer, kRows>(totals);
 }
@@ -132,6 +137,12 @@ JF_INLINE Real reduce_columns(i64 width, Add add) {
 
 // The rows of so many iterations are reduced together, so that they share loads and overlap.
 constexpr int kGroup = JF_TUNED ? 4 : 1;
+
+// Calls `use(first)` with the first iteration of each group.
+template <class Use>
+JF_INLINE void for_groups(i64 start, i64 stop, Use use) {
+  for (i64 first = start; first < stop; first += kGroup) use(first);
+}
 
 template <class Reducer, class Add>
 JF_INLINE void reduce_group(Real* results, i64 width, Add add) {

@@ -14,8 +14,7 @@
 #define JF_PRAGMA_TEXT(text) _Pragma(#text)
 #define JF_PRAGMA(text) JF_PRAGMA_TEXT(text)
 #define JF_UNROLL _Pragma("GCC unroll 16")
-#define JF_LAMBDA JF_ALWAYS_INLINE
-#define JF_SHARED __attribute__((noinline))  // compiled once, though it is called in two places
+#define JF_EACH(k, count) JF_UNROLL for (int k = 0; k < (count); ++k)
 #ifdef __clang__
 #define JF_SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #else
@@ -91,20 +90,6 @@ bool run_tuned(Device& device, const Step& step, const Work& work) {
 #endif
 }
 
-inline bool holds_double(const Tensor& tensor) {
-  return tensor.present && tensor.dtype == DType::Float64;
-}
-
-inline bool holds_double(const TensorList& list) {
-  for (i64 item = 0; item < list.size; ++item) {
-    if (holds_double(list[item])) return true;
-  }
-  return false;
-}
-
-inline bool is_absent(const Tensor& tensor) { return !tensor.present; }
-inline bool is_absent(const TensorList& list) { return list.size == 0; }
-
 template <class T>
 bool all_hold(std::initializer_list<Tensor> tensors) {
   for (const Tensor& tensor : tensors) {
@@ -116,11 +101,12 @@ bool all_hold(std::initializer_list<Tensor> tensors) {
 }
 
 // Runs a step in float32. It has a tuned variant for each of Ts, in which the tensors in `same` are
-// of that type and those in `widened` are float32.
+// of that type and those in `wide` are float32.
 template <class... Ts, class Step>
 void compute_in_float(Device& device, const Step& step, const Work& work,
-                      std::initializer_list<Tensor> same, std::initializer_list<Tensor> widened) {
-  if (all_hold<float>(widened) && ((all_hold<Ts>(same) && run_tuned<Ts>(device, step, work)) || ...)) return;
+                      std::initializer_list<Tensor> same, std::initializer_list<Tensor> wide) {
+  if (all_hold<float>(wide) && ((all_hold<Ts>(same) && run_tuned<Ts>(device, step, work)) || ...))
+    return;
   run_variant<any_float::Variant<AnyFloat>>(device, step, work);
 }
 

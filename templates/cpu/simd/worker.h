@@ -9,6 +9,9 @@
 
 #include "cpu/device.h"
 
+// For the body of a shared loop, which is called in two places and should be compiled once.
+#define JF_CHUNK __attribute__((noinline))
+
 namespace jf {
 
 // Values by the variable of a loop, which counts from `start`.

@@ -28,7 +28,8 @@ template <int kRuns, int kRun>
 struct Columns {
   int width, chunk, lane, lanes;
 
-  JF_DEVICE bool remain() const { return chunk * lanes * (kRuns * kRun) < width; }
+  JF_DEVICE bool remains() const { return chunk * lanes * (kRuns * kRun) < width; }
+  JF_DEVICE void advance() { ++chunk; }
   JF_DEVICE bool has(int k) const { return run_of(k) < width; }
 
   // A thread beyond the row's end reads its start, so that it can take part in shuffles.

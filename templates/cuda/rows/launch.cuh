@@ -1,5 +1,5 @@
 // The kernel of a step that computes on rows. The Step is generated, and has
-//   template <class Format> void run_(const Team&, i64 iteration)
+//   template <class Format> void run(const Team&, i64 iteration)
 #pragma once
 
 #include "cuda/rows/team.cuh"
@@ -27,7 +27,7 @@ __global__ void __launch_bounds__(kThreads, kBlocks)
     const Piece piece = phase == Job::kUncut ? Piece{unit, 0, 1} : job.pieces[unit];
     const int number = phase == Job::kUncut ? 0 : int(unit) - piece.first;
     if (number && phase == job.last_phase && !job.inner_stores) continue;
-    step.template run_<Format>(Team(job, phase, number, piece.first, piece.count), piece.iteration);
+    step.template run<Format>(Team(job, phase, number, piece.first, piece.count), piece.iteration);
   }
 }
 

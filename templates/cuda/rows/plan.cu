@@ -66,15 +66,10 @@ Plan plan(Device& device, const Work& work, int size, int real_bytes) {
 }
 
 Fit fit_of(std::initializer_list<TensorList> own, std::initializer_list<TensorList> wide,
-           std::initializer_list<TensorList> others, std::initializer_list<i64> widths) {
+           std::initializer_list<i64> widths) {
   const auto has_bytes = [](i64 bytes) {
     return [bytes](const Tensor& tensor) { return bytes_of(tensor.dtype) == bytes; };
   };
-  i64 widest = 0;  // stays so if all are absent, which leaves no row to ask for float32
-  for (const auto& lists : {own, wide, others}) {
-    widest = max(widest, greatest_of(lists, [](const Tensor& t) { return bytes_of(t.dtype); }));
-  }
-  if (widest == 8 || widest == 0) return Fit::Doubles;
   const bool narrow = greatest_of(own, has_bytes(2));
   const auto misalignment = [](const Tensor& tensor) { return uintptr_t(tensor.data) % 16; };
   bool packed = !greatest_of(own, misalignment) && !greatest_of(wide, misalignment) &&

@@ -59,10 +59,10 @@ struct Plan {
 // For a format in which a thread holds `size` elements of `real_bytes`.
 Plan plan(Device& device, const Work& work, int size, int real_bytes);
 
-// `own` and `wide` are the tensors that a Format's accessors of those names serve. The rows of
-// `others` only decide the precision.
+// For a call in float32. `own` and `wide` are the tensors that a Format's accessors of those names
+// serve.
 Fit fit_of(std::initializer_list<TensorList> own, std::initializer_list<TensorList> wide,
-           std::initializer_list<TensorList> others, std::initializer_list<i64> widths);
+           std::initializer_list<i64> widths);
 
 i64 most_rows(std::initializer_list<TensorList> lists);
 i64 widest_row(std::initializer_list<TensorList> lists);

@@ -13,26 +13,19 @@ struct Sum {
 };
 
 // These two keep a NaN. Of bools, they are `any` and `all`.
-struct Greatest {
+struct Max {
   template <class T>
   JF_DEVICE static T of(T a, T b) {
     return b != b || b > a ? b : a;
   }
 };
 
-struct Least {
+struct Min {
   template <class T>
   JF_DEVICE static T of(T a, T b) {
     return b != b || b < a ? b : a;
   }
 };
-
-// Integers are summed in 128 bits, so that whether a sum overflows does not depend on its order.
-using Exact = __int128;
-
-JF_DEVICE i64 saturated(Exact sum) {
-  return sum == i64(sum) ? i64(sum) : sum < 0 ? INT64_MIN : INT64_MAX;
-}
 
 template <class Reducer, class T>
 JF_DEVICE T combined(T a, T b) {
@@ -90,6 +83,12 @@ struct LongSum<Sum, float> : LongFloatSum<1> {};
 template <int kSize>
 struct LongSum<Sum, Row<float, kSize>> : LongFloatSum<kSize> {};
 
+template <class Total>
+JF_DEVICE LongSum<Sum, Total> long_sum(const Total&) {
+  LongSum<Sum, Total> fresh;  // braces would fill its doubles with zeros
+  return fresh;
+}
+
 // The aligned run of 2^bits threads that this one is in.
 JF_DEVICE unsigned mask_of_run(int bits) {
   return kAllLanes >> (kWarp - (1 << bits)) << (lane_index() >> bits << bits);
@@ -99,9 +98,9 @@ JF_DEVICE unsigned mask_of_run(int bits) {
 template <class Reducer, class T>
 JF_DEVICE T paired(unsigned mask, T own, int distance) {
   T other;
-  if constexpr (std::is_same_v<T, Exact>) {
+  if constexpr (std::is_same_v<T, ExactSum>) {
     const u64 low = __shfl_xor_sync(mask, u64(own), distance);
-    other = Exact(__shfl_xor_sync(mask, i64(own >> 64), distance)) * (Exact{1} << 64) + low;
+    other = ExactSum(__shfl_xor_sync(mask, i64(own >> 64), distance)) * (ExactSum{1} << 64) + low;
   } else {
     other = __shfl_xor_sync(mask, +own, distance);
   }

@@ -13,14 +13,17 @@ JF_DEVICE i64 length(i64 start, i64 stop) {
   return stop > start ? i64(min<u64>(u64(stop) - u64(start), i64{1} << 62)) : 0;
 }
 
-// A group's way through a loop that is shared out.
-struct Turn {
-  i64 position;
+// A group's place in a loop that its team has dealt out.
+struct Cursor {
+  i64 start, length, position;
   int stride;
-  unsigned number;
+  unsigned done;  // the group's iterations so far
+
+  JF_DEVICE bool remains() const { return position < length; }
+  JF_DEVICE i64 index() const { return start + position; }
 
   // The count stops before it can wrap round: a Memo has long been full by then.
-  JF_DEVICE void advance() { position += stride, number = min(number + 1, 1u << 30); }
+  JF_DEVICE void advance() { position += stride, done = min(done + 1, 1u << 30); }
 };
 
 class Team {
@@ -38,9 +41,10 @@ class Team {
     return {int(width), 0, lane(), 1 << job_.lane_bits};
   }
 
+  // Gives each lane the result of a reduction along a row, from its own part of that.
   template <class Reducer, class T>
-  JF_DEVICE T along_row(T own) const {
-    return across<Reducer>(own, 0, job_.lane_bits);
+  JF_DEVICE void merge_lanes(T& own) const {
+    own = across<Reducer>(own, 0, job_.lane_bits);
   }
 
   // A stage is the number of a reduction that is shared out; the stores come after them all.
@@ -48,7 +52,8 @@ class Team {
   JF_DEVICE bool ends_with(int stage) const { return stage == phase_; }
 
   // Whether the loop is so long that the iteration has now been left to the phases.
-  JF_DEVICE bool cuts(i64 iteration, i64 length) const {
+  JF_DEVICE bool cuts(i64 iteration, i64 start, i64 stop) const {
+    const i64 length = teams::length(start, stop);
     if (job_.phase != Job::kUncut || !job_.capacity || length <= i64{2} << job_.piece_bits)
       return false;
     // Each piece reads the partial results of all, which must not outweigh its own terms.
@@ -64,14 +69,16 @@ class Team {
     return true;
   }
 
-  // A stage that an earlier phase has run has no turns.
-  JF_DEVICE Turn first_turn(int stage) const {
-    return {stage < phase_ ? INT64_MAX : piece_ * groups() + group(), pieces_ * groups(), 0};
+  // This group's iterations of a loop. A stage that an earlier phase has run has none.
+  JF_DEVICE Cursor deal(int stage, i64 start, i64 stop) const {
+    const i64 first = stage < phase_ ? INT64_MAX : piece_ * groups() + group();
+    return {start, length(start, stop), first, pieces_ * groups(), 0};
   }
 
-  // The result of a reduction, from each group's. In the stage's own phase, it is only the piece's.
+  // Gives each group the result of a reduction, from its own part of that. In the stage's own
+  // phase, it is only the piece's result.
   template <class Reducer, class T>
-  JF_DEVICE T merged(T own, int stage, int chunk = 0) const {
+  JF_DEVICE void merge(T& own, int stage, int chunk = 0) const {
     if (stage < phase_) {
       LongSum<Reducer, T> long_sum;
 #pragma unroll 1
@@ -83,7 +90,6 @@ class Team {
     }
     own = across<Reducer>(own, job_.lane_bits, job_.team_bits);
     if (stage == phase_ && group() == 0) partial<T>(piece_, stage, chunk) = own;
-    return own;
   }
 
   JF_DEVICE const Job& job() const { return job_; }
@@ -129,8 +135,8 @@ struct Table {
   }
 };
 
-// Keeps a number for each of a group's first turns, for later loops over the same range. A cell is
-// only ever touched by one thread. What is not there is recalled as NaN, and computed again.
+// Keeps a function's results for a group's first iterations of a loop, for later loops over the
+// same range. A cell is only ever touched by one thread.
 template <class T>
 class Memo {
  public:
@@ -142,23 +148,34 @@ class Memo {
 
   JF_DEVICE explicit Memo(Cells& cells) : cells_(cells) {}
 
-  JF_DEVICE T recall(const Team& team, const Turn& turn) const {
-    const int bits = team.job().lane_bits, slot = turn.number >> bits;
-    const T own = slot < kSlots && (kept_ >> slot & 1) ? cells_.at[slot][threadIdx.x] : T(NAN);
-    return __shfl_sync(mask_of_run(bits), own,
-                       lane_index() - team.lane() + turn.number - (slot << bits));
+  template <class Function>
+  JF_DEVICE T compute(const Team& team, const Cursor& cursor, const Function& function) {
+    const T value = function(cursor.index());
+    const int bits = team.job().lane_bits, slot = cursor.done >> bits;
+    if (slot < kSlots && int(cursor.done) == (slot << bits) + team.lane()) {
+      cells_.at[slot][threadIdx.x] = value;
+      kept_ |= 1u << slot;
+    }
+    return value;
   }
 
-  JF_DEVICE void keep(const Team& team, const Turn& turn, T value) {
-    const int bits = team.job().lane_bits, slot = turn.number >> bits;
-    if (slot >= kSlots || int(turn.number) != (slot << bits) + team.lane()) return;
-    cells_.at[slot][threadIdx.x] = value;
-    kept_ |= 1u << slot;
+  // NaN stands for what is not kept, which saves a second shuffle. A true NaN is computed again.
+  template <class Function>
+  JF_DEVICE T recall(const Team& team, const Cursor& cursor, const Function& function) {
+    const int bits = team.job().lane_bits, slot = cursor.done >> bits;
+    const T own = slot < kSlots && (kept_ >> slot & 1) ? cells_.at[slot][threadIdx.x] : T(NAN);
+    const int keeper = lane_index() - team.lane() + cursor.done - (slot << bits);
+    const T kept = __shfl_sync(mask_of_run(bits), own, keeper);
+    return kept == kept ? kept : compute(team, cursor, function);
   }
 
  private:
   Cells& cells_;
   unsigned kept_ = 0;
 };
+
+#define JF_MEMO(name, T)                                      \
+  JF_SHARED(name##cells, typename jf::teams::Memo<T>::Cells); \
+  jf::teams::Memo<T> name(name##cells)
 
 }  // namespace jf::teams

@@ -8,34 +8,24 @@ passed, or from stated facts. Facts are believed here: the interpreter asserts t
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import lru_cache
 
 from .. import primitives as p
 from ..analysis import needed
-from ..expr import Expr, Kind, rewrite, rewriter, walk
+from ..expr import Expr, Kind, rewrite, walk
 from ..graph import Bind, Check, Op, Statement, Total, reads
 from ..printer import shown
 from ..step import Step
-from ..traverse import mapped
 from . import accesses, claims
 from .known import NOTHING, Goal, Known, established, in_range
 
 
 def unproven(op: Op) -> Iterator[str]:
-    for where, goals in _goals(replace(op, program=tuple(map(_unhoisted, op.program)))):
+    for where, goals in _goals(op):
         for goal in goals:
             if not _is_proven(goal):
                 problem = f"has neither a guard nor a proof that {shown(goal.comparison)}"
                 yield f"{where}: {goal.subject} {problem}"
-
-
-def _unhoisted(statement: Statement) -> Statement:
-    """With each value where it is used, and so in the terms that the facts have for it."""
-    if not (isinstance(statement, Step) and statement.hoisted.values):
-        return statement
-    prepared = (p.HOISTED, p.DIVIDER, p.SEARCHER)
-    return mapped(statement, rewriter(lambda e: e.args[0] if e.op in prepared else e))
 
 
 def _goals(op: Op) -> Iterator[tuple[str, Iterator[Goal]]]:

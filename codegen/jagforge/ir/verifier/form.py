@@ -1,11 +1,11 @@
-"""Finds what is used too early, has the wrong kind, or is hoisted too far."""
+"""Finds what is used too early, or has the wrong kind."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 from .. import primitives as p
-from ..analysis import known_given, root_name, untested
+from ..analysis import root_name
 from ..expr import NUMBERS, Expr, Kind
 from ..graph import Allocate, Bind, Op, Split, Statement, Total, reads
 from ..printer import shown
@@ -71,8 +71,3 @@ def _faults_of(
             yield expr, "is relied on before it is proven"
         if expr.op in INDEXED and root_name(expr) in unwritten:
             yield expr, "is read before it is written"
-    for value in step.hoisted.values.values():
-        if value.anchored:
-            yield value, "is hoisted above the guard that protects it"
-        if {optional.name for optional in untested(value)} - known_given(step.when):
-            yield value, "is hoisted above the test that its argument is given"

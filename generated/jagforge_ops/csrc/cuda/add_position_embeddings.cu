@@ -4,7 +4,7 @@
 #include "cuda/clear.cuh"
 
 #include "../ops/add_position_embeddings.h"
-#include "op_add_position_embeddings_4_rows.cuh"
+#include "add_position_embeddings-step4.cuh"
 
 namespace jagforge_ops::op_add_position_embeddings {
 

@@ -3,7 +3,7 @@
 #include "cuda/map.cuh"
 
 #include "../ops/batched_dense_vec_jagged_2d_mul.h"
-#include "op_batched_dense_vec_jagged_2d_mul_2_rows.cuh"
+#include "batched_dense_vec_jagged_2d_mul-step2.cuh"
 
 namespace jagforge_ops::op_batched_dense_vec_jagged_2d_mul {
 

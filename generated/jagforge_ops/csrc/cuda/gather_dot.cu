@@ -3,7 +3,7 @@
 #include "cuda/map.cuh"
 
 #include "../ops/gather_dot.h"
-#include "op_gather_dot_2_rows.cuh"
+#include "gather_dot-step2.cuh"
 
 namespace jagforge_ops::op_gather_dot {
 

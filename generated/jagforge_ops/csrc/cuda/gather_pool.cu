@@ -3,7 +3,7 @@
 #include "cuda/map.cuh"
 
 #include "../ops/gather_pool.h"
-#include "op_gather_pool_3_rows.cuh"
+#include "gather_pool-step3.cuh"
 
 namespace jagforge_ops::op_gather_pool {
 

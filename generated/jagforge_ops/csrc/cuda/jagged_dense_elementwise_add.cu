@@ -3,7 +3,7 @@
 #include "cuda/map.cuh"
 
 #include "../ops/jagged_dense_elementwise_add.h"
-#include "op_jagged_dense_elementwise_add_3_rows.cuh"
+#include "jagged_dense_elementwise_add-step3.cuh"
 
 namespace jagforge_ops::op_jagged_dense_elementwise_add {
 

@@ -5,7 +5,7 @@
 #include "cuda/row_gather.cuh"
 
 #include "../ops/jagged_dense_elementwise_add_jagged_output.h"
-#include "op_jagged_dense_elementwise_add_jagged_output_4_rows.cuh"
+#include "jagged_dense_elementwise_add_jagged_output-step4.cuh"
 
 namespace jagforge_ops::op_jagged_dense_elementwise_add_jagged_output {
 

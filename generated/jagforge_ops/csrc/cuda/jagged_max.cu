@@ -3,7 +3,7 @@
 #include "cuda/map.cuh"
 
 #include "../ops/jagged_max.h"
-#include "op_jagged_max_2_rows.cuh"
+#include "jagged_max-step2.cuh"
 
 namespace jagforge_ops::op_jagged_max {
 

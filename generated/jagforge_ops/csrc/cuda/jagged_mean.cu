@@ -3,7 +3,7 @@
 #include "cuda/map.cuh"
 
 #include "../ops/jagged_mean.h"
-#include "op_jagged_mean_2_rows.cuh"
+#include "jagged_mean-step2.cuh"
 
 namespace jagforge_ops::op_jagged_mean {
 

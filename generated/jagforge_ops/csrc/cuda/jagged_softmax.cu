@@ -4,7 +4,7 @@
 #include "cuda/clear.cuh"
 
 #include "../ops/jagged_softmax.h"
-#include "op_jagged_softmax_3_rows.cuh"
+#include "jagged_softmax-step3.cuh"
 
 namespace jagforge_ops::op_jagged_softmax {
 

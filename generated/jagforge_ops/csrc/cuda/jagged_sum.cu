@@ -3,7 +3,7 @@
 #include "cuda/map.cuh"
 
 #include "../ops/jagged_sum.h"
-#include "op_jagged_sum_2_rows.cuh"
+#include "jagged_sum-step2.cuh"
 
 namespace jagforge_ops::op_jagged_sum {
 

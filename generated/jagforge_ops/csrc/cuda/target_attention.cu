@@ -3,7 +3,7 @@
 #include "cuda/map.cuh"
 
 #include "../ops/target_attention.h"
-#include "op_target_attention_2_rows.cuh"
+#include "target_attention-step2.cuh"
 
 namespace jagforge_ops::op_target_attention {
 

@@ -13,33 +13,35 @@ namespace steps {
 
 // step 1, map
 struct op__int32_tensor_1_map_step {
-  int first_message_;
-  jf::Ints numbers;
-  jf::Array<int32_t> tensor;
+  int first_message;
+  jf::Ints numbers_;
+  jf::Array<int32_t> tensor_;
 
-  enum { tensor_too_narrow_ };
+  struct Failure {
+    enum { tensor_too_narrow_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 tensor_value_;
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 i, Values& result) const {
-    const i64 numbers_entry_ = numbers[i];
-    if (!tensor.fits(numbers_entry_)) return lane.fail(first_message_ + tensor_too_narrow_, numbers_entry_);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 i_, Values& result) const {
+    const i64 numbers_entry_ = numbers_[i_];
+    if (!tensor_.fits(numbers_entry_)) return context.fail(first_message + Failure::tensor_too_narrow_, numbers_entry_);
     result.tensor_value_ = numbers_entry_;
     return true;
   }
 
-  JF_INLINE void store(i64 at_, const Values& result) const {
-    tensor.store(at_, result.tensor_value_);
+  JF_INLINE void store(i64 at, const Values& result) const {
+    tensor_.store(at, result.tensor_value_);
   }
 };
 
-void op__int32_tensor_1_map(jf::Device& device, int first_message_, const jf::Ints& numbers, const jf::Tensor& tensor, i64 count_) {
-  const op__int32_tensor_1_map_step step{first_message_, device.share(numbers), tensor};
+void op__int32_tensor_1_map(jf::Device& device, int first_message, const jf::Ints& numbers_, const jf::Tensor& tensor_, i64 count_) {
+  const op__int32_tensor_1_map_step step{first_message, device.share(numbers_), tensor_};
   return jf::map(device, step, count_);
 }
 
@@ -48,8 +50,10 @@ void op__int32_tensor_1_map(jf::Device& device, int first_message_, const jf::In
 namespace op__int32_tensor {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  sizes_is_wrong_,
+struct Failure {
+  enum {
+    sizes_is_wrong_,
+  };
 };
 
 static const char* const messages[] = {
@@ -59,21 +63,21 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto beside = call.tensor(0);
-  const auto numbers = call.ints(1);
+  const auto beside_ = call.tensor(0);
+  const auto numbers_ = call.ints(1);
 
-  const jf::Ints sizes = call.list_of_ints(beside.dim - 0, [&](i64 entry_) { return beside.sizes[entry_]; });
-  const i64 N = numbers.size;
+  const jf::Ints sizes_ = call.list_of_ints(beside_.dim - 0, [&](i64 entry_) { return beside_.sizes[entry_]; });
+  const i64 N_ = numbers_.size;
   {
-    const i64 sizes_product_ = jf::product(sizes, 0, INT64_MAX);
-    if (sizes_product_ >= INT64_MAX) call.fail(sizes_is_wrong_);
+    const i64 sizes_product_ = jf::product(sizes_, 0, INT64_MAX);
+    if (sizes_product_ >= INT64_MAX) call.fail(Failure::sizes_is_wrong_);
   }
-  const jf::Tensor tensor = call.allocate(jf::DType::Int32, {N});
+  const jf::Tensor tensor_ = call.allocate(jf::DType::Int32, {N_});
 
   // step 1, map
-  steps::op__int32_tensor_1_map(device, /* first message */ 1, numbers, tensor, N);
+  steps::op__int32_tensor_1_map(device, /* first message */ 1, numbers_, tensor_, N_);
 
-  call.give(tensor);
+  call.give(tensor_);
 }
 
 }  // namespace op__int32_tensor

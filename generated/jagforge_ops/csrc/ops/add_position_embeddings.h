@@ -11,33 +11,36 @@ using jf::u64;
 
 namespace steps {
 
-void op_expand_into_jagged_permute_2_map(jf::Device& device, int first_message_, const jf::Tensor& offsets, i64 N, i64 count_);
+void check_offsets_2d2ebd(jf::Device& device, int first_message, const jf::Tensor& offsets_, i64 N_, i64 count_);
 
-void op__backward__jagged_sum_2_clear(jf::Device& device, const jf::Tensor& offsets, i64 B, i64 D, const jf::Tensor& target_);
+void shared_clear_0732fb(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 D_, const jf::Tensor& target_);
 
-void op_add_position_embeddings_4_rows(jf::Device& device, const jf::Tensor& sums, i64 D, const jf::Tensor& values, const jf::Tensor& table, bool from_end, const jf::Tensor& offsets, i64 P, i64 B);
+void op_add_position_embeddings_4_rows(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 D_, const jf::Tensor& sums_, const jf::Tensor& values_, const jf::Tensor& table_, bool from_end_, i64 P_, bool in_double);
 
 // step 1, map: its checks
 struct op_add_position_embeddings_2_map_step {
-  int first_message_;
-  jf::Array<int32_t, int64_t> offsets;
-  bool from_end;
-  i64 P;
+  int first_message;
+  jf::Array<int32_t, int64_t> offsets_;
+  bool from_end_;
+  i64 P_;
 
-  enum { place_out_of_range_ };
+  struct Failure {
+    enum { place_out_of_range_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 b, Values& result) const {
-    const i64 offsets_at_ = offsets[b];
-    const i64 offsets_at_2_ = offsets[b + 1];
-    for (i64 i = offsets_at_; i < offsets_at_2_; ++i) {
-      const i64 place = from_end ? offsets_at_2_ - offsets_at_ - 1 - (i - offsets_at_) : i - offsets_at_;
-      if (!jf::below(jf::min<i64>(place, P - 1), P)) return lane.fail(first_message_ + place_out_of_range_, jf::min<i64>(place, P - 1), P);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 b_, Values& result) const {
+    const i64 offsets_at_ = offsets_[b_];
+    const i64 offsets_at2_ = offsets_[b_ + 1];
+    for (i64 i_ = offsets_at_; i_ < offsets_at2_; ++i_) {
+      const i64 place_ = from_end_ ? offsets_at2_ - offsets_at_ - 1 - (i_ - offsets_at_) : i_ - offsets_at_;
+      const i64 place_min_ = jf::min<i64>(place_, P_ - 1);
+      if (!jf::below(place_min_, P_)) return context.fail(first_message + Failure::place_out_of_range_, place_min_, P_);
     }
     return true;
   }
@@ -45,8 +48,8 @@ struct op_add_position_embeddings_2_map_step {
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_add_position_embeddings_2_map(jf::Device& device, int first_message_, const jf::Tensor& offsets, bool from_end, i64 P, i64 count_) {
-  const op_add_position_embeddings_2_map_step step{first_message_, offsets, from_end, P};
+void op_add_position_embeddings_2_map(jf::Device& device, int first_message, const jf::Tensor& offsets_, bool from_end_, i64 P_, i64 count_) {
+  const op_add_position_embeddings_2_map_step step{first_message, offsets_, from_end_, P_};
   return jf::map(device, step, count_);
 }
 
@@ -55,14 +58,16 @@ void op_add_position_embeddings_2_map(jf::Device& device, int first_message_, co
 namespace op_add_position_embeddings {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  values_is_wrong_,
-  offsets_is_wrong_,
-  table_is_wrong_,
-  B_overflows_,
-  offsets_is_wrong2_,
-  table_is_wrong2_,
-  P_is_wrong_,
+struct Failure {
+  enum {
+    values_is_wrong_,
+    offsets_is_wrong_,
+    table_is_wrong_,
+    B_overflows_,
+    offsets_is_wrong2_,
+    table_is_wrong2_,
+    P_is_wrong_,
+  };
 };
 
 static const char* const messages[] = {
@@ -81,40 +86,40 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto values = call.tensor(0);
-  const auto offsets = call.tensor(1);
-  const auto table = call.tensor(2);
-  const auto from_end = call.scalar<bool>(3);
+  const auto values_ = call.tensor(0);
+  const auto offsets_ = call.tensor(1);
+  const auto table_ = call.tensor(2);
+  const auto from_end_ = call.scalar<bool>(3);
 
-  call.require_dtype("values", values, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
-  call.require_dtype("offsets", offsets, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("table", table, {values.dtype});
-  if (values.dim != 2) call.fail(values_is_wrong_, values.dim);
-  const i64 N = values.sizes[0];
-  const i64 D = values.sizes[1];
-  if (offsets.dim != 1) call.fail(offsets_is_wrong_, offsets.dim);
-  if (table.dim != 2) call.fail(table_is_wrong_, table.dim);
-  const i64 P = table.sizes[0];
-  const i64 B = jf::max<i64>(offsets.sizes[0] - 1, 0);
-  if (jf::add_overflows<i64>(B, 1)) call.fail(B_overflows_, B, 1);
-  if (offsets.sizes[0] != B + 1) call.fail(offsets_is_wrong2_, offsets.sizes[0], B + 1);
-  if (table.sizes[1] != D) call.fail(table_is_wrong2_, table.sizes[1], D);
-  if (!(P > 0 || N == 0)) call.fail(P_is_wrong_, N);
+  call.require_dtype("values", values_, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
+  call.require_dtype("offsets", offsets_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("table", table_, {values_.dtype});
+  if (values_.dim != 2) call.fail(Failure::values_is_wrong_, values_.dim);
+  const i64 N_ = values_.sizes[0];
+  const i64 D_ = values_.sizes[1];
+  if (offsets_.dim != 1) call.fail(Failure::offsets_is_wrong_, offsets_.dim);
+  if (table_.dim != 2) call.fail(Failure::table_is_wrong_, table_.dim);
+  const i64 P_ = table_.sizes[0];
+  const i64 B_ = jf::max<i64>(offsets_.sizes[0] - 1, 0);
+  if (jf::add_overflows<i64>(B_, 1)) call.fail(Failure::B_overflows_, B_, 1);
+  if (offsets_.sizes[0] != B_ + 1) call.fail(Failure::offsets_is_wrong2_, offsets_.sizes[0], B_ + 1);
+  if (table_.sizes[1] != D_) call.fail(Failure::table_is_wrong2_, table_.sizes[1], D_);
+  if (!(P_ > 0 || N_ == 0)) call.fail(Failure::P_is_wrong_, N_);
 
   // offsets holds offsets within N
-  steps::op_expand_into_jagged_permute_2_map(device, /* first message */ 7, offsets, N, B + 1);
+  steps::check_offsets_2d2ebd(device, /* first message */ 7, offsets_, N_, B_ + 1);
 
   // step 1, map: its checks
-  steps::op_add_position_embeddings_2_map(device, /* first message */ 10, offsets, from_end, P, B);
-  const jf::Tensor sums = call.allocate(values.dtype, {N, D});
+  steps::op_add_position_embeddings_2_map(device, /* first message */ 10, offsets_, from_end_, P_, B_);
+  const jf::Tensor sums_ = call.allocate(values_.dtype, {N_, D_});
 
   // step 1, map: zeros of sums
-  steps::op__backward__jagged_sum_2_clear(device, offsets, B, D, sums);
+  steps::shared_clear_0732fb(device, offsets_, B_, D_, sums_);
 
   // step 1, map
-  steps::op_add_position_embeddings_4_rows(device, sums, D, values, table, from_end, offsets, P, B);
+  steps::op_add_position_embeddings_4_rows(device, B_, offsets_, D_, sums_, values_, table_, from_end_, P_, jf::holds_double(values_));
 
-  call.give(sums);
+  call.give(sums_);
 }
 
 }  // namespace op_add_position_embeddings

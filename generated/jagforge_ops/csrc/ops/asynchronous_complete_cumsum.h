@@ -16,12 +16,14 @@ namespace steps {
 namespace op_asynchronous_complete_cumsum {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  t_in_too_low_,
-  rows_is_wrong_,
-  rows_overflows_,
-  rows_is_wrong2_,
-  N_overflows_,
+struct Failure {
+  enum {
+    t_in_too_low_,
+    rows_is_wrong_,
+    rows_overflows_,
+    rows_is_wrong2_,
+    N_overflows_,
+  };
 };
 
 static const char* const messages[] = {
@@ -34,29 +36,29 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto t_in = call.tensor(0);
+  const auto t_in_ = call.tensor(0);
 
-  call.require_dtype("t_in", t_in, {jf::DType::Uint8, jf::DType::Int8, jf::DType::Int16, jf::DType::Int32, jf::DType::Int64, jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
-  if (t_in.dim < 1) call.fail(t_in_too_low_, t_in.dim);
-  const jf::Ints rows = call.list_of_ints(t_in.dim - 1, [&](i64 entry_) { return t_in.sizes[entry_]; });
-  const i64 N = t_in.sizes[rows.size];
+  call.require_dtype("t_in", t_in_, {jf::DType::Uint8, jf::DType::Int8, jf::DType::Int16, jf::DType::Int32, jf::DType::Int64, jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
+  if (t_in_.dim < 1) call.fail(Failure::t_in_too_low_, t_in_.dim);
+  const jf::Ints rows_ = call.list_of_ints(t_in_.dim - 1, [&](i64 entry_) { return t_in_.sizes[entry_]; });
+  const i64 N_ = t_in_.sizes[rows_.size];
   {
-    const i64 rows_product_ = jf::product(rows, 0, INT64_MAX);
-    if (rows_product_ >= INT64_MAX) call.fail(rows_is_wrong_);
+    const i64 rows_product_ = jf::product(rows_, 0, INT64_MAX);
+    if (rows_product_ >= INT64_MAX) call.fail(Failure::rows_is_wrong_);
   }
   {
-    if (rows.size > 1) {
-      if (jf::add_overflows<i64>(rows.size, 1)) call.fail(rows_overflows_, rows.size, 1);
-      call.fail(rows_is_wrong2_, rows.size + 1);
+    if (rows_.size > 1) {
+      if (jf::add_overflows<i64>(rows_.size, 1)) call.fail(Failure::rows_overflows_, rows_.size, 1);
+      call.fail(Failure::rows_is_wrong2_, rows_.size + 1);
     }
   }
-  if (jf::add_overflows<i64>(N, 1)) call.fail(N_overflows_, N, 1);
-  const jf::Tensor sums = call.allocate(t_in.dtype, {rows, N + 1});
+  if (jf::add_overflows<i64>(N_, 1)) call.fail(Failure::N_overflows_, N_, 1);
+  const jf::Tensor sums_ = call.allocate(t_in_.dtype, {rows_, N_ + 1});
 
   // step 1, cumulative_sum
-  jf::cumulative_sum(device, {sums, t_in, jf::product(rows, 0, INT64_MAX), false, 0});
+  jf::cumulative_sum(device, {sums_, t_in_, jf::product(rows_, 0, INT64_MAX), false, 0});
 
-  call.give(sums);
+  call.give(sums_);
 }
 
 }  // namespace op_asynchronous_complete_cumsum

@@ -16,8 +16,10 @@ namespace steps {
 namespace op_asynchronous_inclusive_cumsum {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  sizes_is_wrong_,
+struct Failure {
+  enum {
+    sizes_is_wrong_,
+  };
 };
 
 static const char* const messages[] = {
@@ -26,20 +28,20 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto t_in = call.tensor(0);
+  const auto t_in_ = call.tensor(0);
 
-  call.require_dtype("t_in", t_in, {jf::DType::Uint8, jf::DType::Int8, jf::DType::Int16, jf::DType::Int32, jf::DType::Int64, jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
-  const jf::Ints sizes = call.list_of_ints(t_in.dim - 0, [&](i64 entry_) { return t_in.sizes[entry_]; });
+  call.require_dtype("t_in", t_in_, {jf::DType::Uint8, jf::DType::Int8, jf::DType::Int16, jf::DType::Int32, jf::DType::Int64, jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
+  const jf::Ints sizes_ = call.list_of_ints(t_in_.dim - 0, [&](i64 entry_) { return t_in_.sizes[entry_]; });
   {
-    const i64 sizes_product_ = jf::product(sizes, 0, INT64_MAX);
-    if (sizes_product_ >= INT64_MAX) call.fail(sizes_is_wrong_);
+    const i64 sizes_product_ = jf::product(sizes_, 0, INT64_MAX);
+    if (sizes_product_ >= INT64_MAX) call.fail(Failure::sizes_is_wrong_);
   }
-  const jf::Tensor sums = call.allocate(t_in.dtype, {sizes});
+  const jf::Tensor sums_ = call.allocate(t_in_.dtype, {sizes_});
 
   // step 1, cumulative_sum
-  jf::cumulative_sum(device, {sums, t_in, 1, false, 1});
+  jf::cumulative_sum(device, {sums_, t_in_, 1, false, 1});
 
-  call.give(sums);
+  call.give(sums_);
 }
 
 }  // namespace op_asynchronous_inclusive_cumsum

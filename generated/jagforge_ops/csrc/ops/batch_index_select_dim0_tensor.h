@@ -11,29 +11,31 @@ using jf::u64;
 
 namespace steps {
 
-void op_batch_index_select_dim0_1_row_gather(jf::Device& device, int first_message_, const jf::TensorList& indices_parts_, const jf::Ints& input_rows, jf::TensorList targets_, jf::TensorList sources_);
+void shared_row_gather_a4196a(jf::Device& device, int first_message, const jf::TensorList& indices_parts_, const jf::Ints& input_rows_, jf::TensorList targets_, jf::TensorList sources_);
 
 }  // namespace steps
 
 namespace op_batch_index_select_dim0_tensor {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  input_num_indices_too_low_,
-  input_rows_too_low_,
-  input_columns_too_low_,
-  inputs_is_wrong_,
-  indices_is_wrong_,
-  input_rows_is_wrong_,
-  input_columns_is_wrong_,
-  input_rows_overflows_,
-  inputs_sizes_is_wrong_,
-  inputs_is_wrong2_,
-  input_num_indices_is_wrong_,
-  indices_is_wrong2_,
-  permute_output_dim_0_1_is_wrong_,
-  input_num_indices_overflows_,
-  out_sizes_is_wrong_,
+struct Failure {
+  enum {
+    input_num_indices_too_low_,
+    input_rows_too_low_,
+    input_columns_too_low_,
+    inputs_is_wrong_,
+    indices_is_wrong_,
+    input_rows_is_wrong_,
+    input_columns_is_wrong_,
+    input_rows_overflows_,
+    inputs_sizes_is_wrong_,
+    inputs_is_wrong2_,
+    input_num_indices_is_wrong_,
+    indices_is_wrong2_,
+    permute_output_dim_0_1_is_wrong_,
+    input_num_indices_overflows_,
+    out_sizes_is_wrong_,
+  };
 };
 
 static const char* const messages[] = {
@@ -57,77 +59,77 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto inputs = call.tensor(0);
-  const auto indices = call.tensor(1);
-  const auto input_num_indices = call.ints(2);
-  const auto input_rows = call.ints(3);
-  const auto input_columns = call.ints(4);
-  const auto permute_output_dim_0_1 = call.scalar<bool>(5);
+  const auto inputs_ = call.tensor(0);
+  const auto indices_ = call.tensor(1);
+  const auto input_num_indices_ = call.ints(2);
+  const auto input_rows_ = call.ints(3);
+  const auto input_columns_ = call.ints(4);
+  const auto permute_output_dim_0_1_ = call.scalar<bool>(5);
 
-  call.require_dtype("indices", indices, {jf::DType::Int32, jf::DType::Int64});
-  for (i64 entry_ = 0; entry_ < input_num_indices.size; ++entry_) {
-    const i64 input_num_indices_entry_ = input_num_indices[entry_];
-    if (input_num_indices_entry_ < 0) call.fail(input_num_indices_too_low_, entry_, input_num_indices_entry_);
+  call.require_dtype("indices", indices_, {jf::DType::Int32, jf::DType::Int64});
+  for (i64 entry_ = 0; entry_ < input_num_indices_.size; ++entry_) {
+    const i64 input_num_indices_entry_ = input_num_indices_[entry_];
+    if (input_num_indices_entry_ < 0) call.fail(Failure::input_num_indices_too_low_, entry_, input_num_indices_entry_);
   }
-  for (i64 entry_ = 0; entry_ < input_rows.size; ++entry_) {
-    const i64 input_rows_entry_ = input_rows[entry_];
-    if (input_rows_entry_ < 0) call.fail(input_rows_too_low_, entry_, input_rows_entry_);
+  for (i64 entry_ = 0; entry_ < input_rows_.size; ++entry_) {
+    const i64 input_rows_entry_ = input_rows_[entry_];
+    if (input_rows_entry_ < 0) call.fail(Failure::input_rows_too_low_, entry_, input_rows_entry_);
   }
-  for (i64 entry_ = 0; entry_ < input_columns.size; ++entry_) {
-    const i64 input_columns_entry_ = input_columns[entry_];
-    if (input_columns_entry_ < 0) call.fail(input_columns_too_low_, entry_, input_columns_entry_);
+  for (i64 entry_ = 0; entry_ < input_columns_.size; ++entry_) {
+    const i64 input_columns_entry_ = input_columns_[entry_];
+    if (input_columns_entry_ < 0) call.fail(Failure::input_columns_too_low_, entry_, input_columns_entry_);
   }
-  if (inputs.dim != 1) call.fail(inputs_is_wrong_, inputs.dim);
-  const i64 E = inputs.sizes[0];
-  if (indices.dim != 1) call.fail(indices_is_wrong_, indices.dim);
-  const i64 T = input_num_indices.size;
-  if (input_rows.size != T) call.fail(input_rows_is_wrong_, input_rows.size, T);
-  if (input_columns.size != T) call.fail(input_columns_is_wrong_, input_columns.size, T);
-  for (i64 t = 0; t < T; ++t) {
-    const i64 input_rows_entry_ = input_rows[t];
-    const i64 input_columns_entry_ = input_columns[t];
-    if (jf::mul_overflows<i64>(input_rows_entry_, input_columns_entry_)) call.fail(input_rows_overflows_, input_rows_entry_, input_columns_entry_);
+  if (inputs_.dim != 1) call.fail(Failure::inputs_is_wrong_, inputs_.dim);
+  const i64 E_ = inputs_.sizes[0];
+  if (indices_.dim != 1) call.fail(Failure::indices_is_wrong_, indices_.dim);
+  const i64 T_ = input_num_indices_.size;
+  if (input_rows_.size != T_) call.fail(Failure::input_rows_is_wrong_, input_rows_.size, T_);
+  if (input_columns_.size != T_) call.fail(Failure::input_columns_is_wrong_, input_columns_.size, T_);
+  for (i64 t_ = 0; t_ < T_; ++t_) {
+    const i64 input_rows_entry_ = input_rows_[t_];
+    const i64 input_columns_entry_ = input_columns_[t_];
+    if (jf::mul_overflows<i64>(input_rows_entry_, input_columns_entry_)) call.fail(Failure::input_rows_overflows_, input_rows_entry_, input_columns_entry_);
   }
-  const jf::Ints inputs_sizes_ = call.list_of_ints(T, [&](i64 t) { return input_rows[t] * input_columns[t]; });
+  const jf::Ints inputs_sizes_ = call.list_of_ints(T_, [&](i64 t_) { return input_rows_[t_] * input_columns_[t_]; });
   {
     const i64 inputs_sizes_sum_ = jf::sum(inputs_sizes_);
-    if (inputs_sizes_sum_ >= INT64_MAX) call.fail(inputs_sizes_is_wrong_);
+    if (inputs_sizes_sum_ >= INT64_MAX) call.fail(Failure::inputs_sizes_is_wrong_);
   }
   {
     const i64 inputs_sizes_sum_ = jf::sum(inputs_sizes_);
-    if (inputs.sizes[0] != inputs_sizes_sum_) call.fail(inputs_is_wrong2_, inputs.sizes[0], inputs_sizes_sum_);
+    if (inputs_.sizes[0] != inputs_sizes_sum_) call.fail(Failure::inputs_is_wrong2_, inputs_.sizes[0], inputs_sizes_sum_);
   }
-  const jf::TensorList inputs_parts_ = call.split(inputs, input_rows, input_columns, false);
-  const jf::Ints indices_widths_ = call.list_of_ints(T, [&](i64 t) { return 1; });
+  const jf::TensorList inputs_parts_ = call.split(inputs_, input_rows_, input_columns_, false);
+  const jf::Ints indices_widths_ = call.list_of_ints(T_, [&](i64 t_) { return 1; });
   {
-    const i64 input_num_indices_sum_ = jf::sum(input_num_indices);
-    if (input_num_indices_sum_ >= INT64_MAX) call.fail(input_num_indices_is_wrong_);
+    const i64 input_num_indices_sum_ = jf::sum(input_num_indices_);
+    if (input_num_indices_sum_ >= INT64_MAX) call.fail(Failure::input_num_indices_is_wrong_);
   }
   {
-    const i64 input_num_indices_sum_ = jf::sum(input_num_indices);
-    if (indices.sizes[0] != input_num_indices_sum_) call.fail(indices_is_wrong2_, indices.sizes[0], input_num_indices_sum_);
+    const i64 input_num_indices_sum_ = jf::sum(input_num_indices_);
+    if (indices_.sizes[0] != input_num_indices_sum_) call.fail(Failure::indices_is_wrong2_, indices_.sizes[0], input_num_indices_sum_);
   }
-  const jf::TensorList indices_parts_ = call.split(indices, input_num_indices, indices_widths_, false);
-  for (i64 t = 0; t < T; ++t) {
-    if (!(!permute_output_dim_0_1 || input_num_indices[t] == input_num_indices[0])) call.fail(permute_output_dim_0_1_is_wrong_, t, input_num_indices[0], input_num_indices[t]);
+  const jf::TensorList indices_parts_ = call.split(indices_, input_num_indices_, indices_widths_, false);
+  for (i64 t_ = 0; t_ < T_; ++t_) {
+    if (!(!permute_output_dim_0_1_ || input_num_indices_[t_] == input_num_indices_[0])) call.fail(Failure::permute_output_dim_0_1_is_wrong_, t_, input_num_indices_[0], input_num_indices_[t_]);
   }
-  for (i64 t = 0; t < T; ++t) {
-    const i64 input_num_indices_entry_ = input_num_indices[t];
-    const i64 input_columns_entry_ = input_columns[t];
-    if (jf::mul_overflows<i64>(input_num_indices_entry_, input_columns_entry_)) call.fail(input_num_indices_overflows_, input_num_indices_entry_, input_columns_entry_);
+  for (i64 t_ = 0; t_ < T_; ++t_) {
+    const i64 input_num_indices_entry_ = input_num_indices_[t_];
+    const i64 input_columns_entry_ = input_columns_[t_];
+    if (jf::mul_overflows<i64>(input_num_indices_entry_, input_columns_entry_)) call.fail(Failure::input_num_indices_overflows_, input_num_indices_entry_, input_columns_entry_);
   }
-  const jf::Ints out_sizes_ = call.list_of_ints(T, [&](i64 t) { return input_num_indices[t] * input_columns[t]; });
+  const jf::Ints out_sizes_ = call.list_of_ints(T_, [&](i64 t_) { return input_num_indices_[t_] * input_columns_[t_]; });
   {
     const i64 out_sizes_sum_ = jf::sum(out_sizes_);
-    if (out_sizes_sum_ >= INT64_MAX) call.fail(out_sizes_is_wrong_);
+    if (out_sizes_sum_ >= INT64_MAX) call.fail(Failure::out_sizes_is_wrong_);
   }
-  const jf::Tensor out = call.allocate(inputs.dtype, {jf::sum(out_sizes_)});
-  const jf::TensorList out_parts_ = call.split(out, input_num_indices, input_columns, permute_output_dim_0_1);
+  const jf::Tensor out_ = call.allocate(inputs_.dtype, {jf::sum(out_sizes_)});
+  const jf::TensorList out_parts_ = call.split(out_, input_num_indices_, input_columns_, permute_output_dim_0_1_);
 
   // step 1, row_gather
-  steps::op_batch_index_select_dim0_1_row_gather(device, /* first message */ 15, indices_parts_, input_rows, out_parts_, inputs_parts_);
+  steps::shared_row_gather_a4196a(device, /* first message */ 15, indices_parts_, input_rows_, out_parts_, inputs_parts_);
 
-  call.give(out);
+  call.give(out_);
 }
 
 }  // namespace op_batch_index_select_dim0_tensor

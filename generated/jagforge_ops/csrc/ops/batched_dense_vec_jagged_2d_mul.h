@@ -11,31 +11,33 @@ using jf::u64;
 
 namespace steps {
 
-void op_jagged_2d_to_dense_1_map(jf::Device& device, int first_message_, const jf::Tensor& a_offsets, i64 N, i64 count_);
+void check_ascending_15af95(jf::Device& device, int first_message, const jf::Tensor& a_offsets_, i64 N_, i64 count_);
 
-void op_batched_dense_vec_jagged_2d_mul_2_rows(jf::Device& device, const jf::Tensor& pooled, i64 B, i64 R, i64 W, const jf::Tensor& a_offsets, i64 M, const jf::Tensor& v, const jf::Tensor& a_values);
+void op_batched_dense_vec_jagged_2d_mul_2_rows(jf::Device& device, i64 B_, i64 R_, i64 W_, const jf::Tensor& pooled_, const jf::Tensor& a_offsets_, i64 M_, const jf::Tensor& v_, const jf::Tensor& a_values_, bool in_double);
 
 }  // namespace steps
 
 namespace op_batched_dense_vec_jagged_2d_mul {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  v_is_wrong_,
-  a_values_is_wrong_,
-  a_offsets_is_wrong_,
-  R_overflows_,
-  R_is_wrong_,
-  N_overflows_,
-  N_is_wrong_,
-  B_overflows_,
-  a_offsets_is_wrong2_,
-  B_overflows2_,
-  R_is_wrong2_,
-  H_overflows_,
-  W_is_wrong_,
-  B_overflows3_,
-  B_is_wrong_,
+struct Failure {
+  enum {
+    v_is_wrong_,
+    a_values_is_wrong_,
+    a_offsets_is_wrong_,
+    R_overflows_,
+    R_is_wrong_,
+    N_overflows_,
+    N_is_wrong_,
+    B_overflows_,
+    a_offsets_is_wrong2_,
+    B_overflows2_,
+    R_is_wrong2_,
+    H_overflows_,
+    W_is_wrong_,
+    B_overflows3_,
+    B_is_wrong_,
+  };
 };
 
 static const char* const messages[] = {
@@ -61,64 +63,67 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto v = call.tensor(0);
-  const auto a_values = call.tensor(1);
-  const auto a_offsets = call.tensor(2);
+  const auto v_ = call.tensor(0);
+  const auto a_values_ = call.tensor(1);
+  const auto a_offsets_ = call.tensor(2);
 
-  call.require_dtype("v", v, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
-  call.require_dtype("a_values", a_values, {v.dtype});
-  call.require_dtype("a_offsets", a_offsets, {jf::DType::Int32, jf::DType::Int64});
-  if (v.dim != 2) call.fail(v_is_wrong_, v.dim);
-  const i64 R = v.sizes[0];
-  const i64 M = v.sizes[1];
-  if (a_values.dim != 2) call.fail(a_values_is_wrong_, a_values.dim);
-  const i64 N = a_values.sizes[0];
-  const i64 W = a_values.sizes[1];
-  if (a_offsets.dim != 1) call.fail(a_offsets_is_wrong_, a_offsets.dim);
-  const i64 B = jf::max<i64>(a_offsets.sizes[0] - 1, 0);
+  call.require_dtype("v", v_, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
+  call.require_dtype("a_values", a_values_, {v_.dtype});
+  call.require_dtype("a_offsets", a_offsets_, {jf::DType::Int32, jf::DType::Int64});
+  if (v_.dim != 2) call.fail(Failure::v_is_wrong_, v_.dim);
+  const i64 R_ = v_.sizes[0];
+  const i64 M_ = v_.sizes[1];
+  if (a_values_.dim != 2) call.fail(Failure::a_values_is_wrong_, a_values_.dim);
+  const i64 N_ = a_values_.sizes[0];
+  const i64 W_ = a_values_.sizes[1];
+  if (a_offsets_.dim != 1) call.fail(Failure::a_offsets_is_wrong_, a_offsets_.dim);
+  const i64 B_ = jf::max<i64>(a_offsets_.sizes[0] - 1, 0);
   {
-    if (jf::mul_overflows<i64>(R, M)) call.fail(R_overflows_, R, M);
-    const i64 R_if_ = B > 0 ? jf::div<i64>(R, B) : 1;
-    if (jf::mul_overflows<i64>(B, R_if_)) call.fail(R_overflows_, B, R_if_);
-    if (jf::mul_overflows<i64>(B * R_if_, M)) call.fail(R_overflows_, B * R_if_, M);
-    if (R * M != B * R_if_ * M) call.fail(R_is_wrong_, R * M, B * R_if_ * M);
+    if (jf::mul_overflows<i64>(R_, M_)) call.fail(Failure::R_overflows_, R_, M_);
+    const i64 R_if_ = B_ > 0 ? jf::div<i64>(R_, B_) : 1;
+    if (jf::mul_overflows<i64>(B_, R_if_)) call.fail(Failure::R_overflows_, B_, R_if_);
+    if (jf::mul_overflows<i64>(B_ * R_if_, M_)) call.fail(Failure::R_overflows_, B_ * R_if_, M_);
+    const i64 B_mul_ = B_ * R_if_ * M_;
+    if (R_ * M_ != B_mul_) call.fail(Failure::R_is_wrong_, R_ * M_, B_mul_);
   }
   {
-    if (jf::mul_overflows<i64>(N, W)) call.fail(N_overflows_, N, W);
-    const i64 R_if_ = B > 0 ? jf::div<i64>(R, B) : 1;
-    if (jf::mul_overflows<i64>(N, R_if_)) call.fail(N_overflows_, N, R_if_);
-    const i64 W_div_ = jf::div<i64>(W, jf::max<i64>(R_if_, 1));
-    if (jf::mul_overflows<i64>(N * R_if_, W_div_)) call.fail(N_overflows_, N * R_if_, W_div_);
-    if (N * W != N * R_if_ * W_div_) call.fail(N_is_wrong_, N * W, N * R_if_ * W_div_);
+    if (jf::mul_overflows<i64>(N_, W_)) call.fail(Failure::N_overflows_, N_, W_);
+    const i64 R_if_ = B_ > 0 ? jf::div<i64>(R_, B_) : 1;
+    if (jf::mul_overflows<i64>(N_, R_if_)) call.fail(Failure::N_overflows_, N_, R_if_);
+    const i64 W_div_ = jf::div<i64>(W_, jf::max<i64>(R_if_, 1));
+    if (jf::mul_overflows<i64>(N_ * R_if_, W_div_)) call.fail(Failure::N_overflows_, N_ * R_if_, W_div_);
+    const i64 N_mul_ = N_ * R_if_ * W_div_;
+    if (N_ * W_ != N_mul_) call.fail(Failure::N_is_wrong_, N_ * W_, N_mul_);
   }
-  if (jf::add_overflows<i64>(B, 1)) call.fail(B_overflows_, B, 1);
-  if (a_offsets.sizes[0] != B + 1) call.fail(a_offsets_is_wrong2_, a_offsets.sizes[0], B + 1);
+  if (jf::add_overflows<i64>(B_, 1)) call.fail(Failure::B_overflows_, B_, 1);
+  if (a_offsets_.sizes[0] != B_ + 1) call.fail(Failure::a_offsets_is_wrong2_, a_offsets_.sizes[0], B_ + 1);
   {
-    const i64 H = B > 0 ? jf::div<i64>(R, B) : 1;
-    if (jf::mul_overflows<i64>(B, H)) call.fail(B_overflows2_, B, H);
-    if (R != B * H) call.fail(R_is_wrong2_, R, B);
+    const i64 H_ = B_ > 0 ? jf::div<i64>(R_, B_) : 1;
+    if (jf::mul_overflows<i64>(B_, H_)) call.fail(Failure::B_overflows2_, B_, H_);
+    if (R_ != B_ * H_) call.fail(Failure::R_is_wrong2_, R_, B_);
   }
   {
-    const i64 H = B > 0 ? jf::div<i64>(R, B) : 1;
-    const i64 D = jf::div<i64>(W, jf::max<i64>(H, 1));
-    if (jf::mul_overflows<i64>(H, D)) call.fail(H_overflows_, H, D);
-    if (W != H * D) call.fail(W_is_wrong_, W, H);
+    const i64 H_ = B_ > 0 ? jf::div<i64>(R_, B_) : 1;
+    const i64 D_ = jf::div<i64>(W_, jf::max<i64>(H_, 1));
+    if (jf::mul_overflows<i64>(H_, D_)) call.fail(Failure::H_overflows_, H_, D_);
+    if (W_ != H_ * D_) call.fail(Failure::W_is_wrong_, W_, H_);
   }
 
   // a_offsets holds ascending within N
-  steps::op_jagged_2d_to_dense_1_map(device, /* first message */ 15, a_offsets, N, B + 1);
+  steps::check_ascending_15af95(device, /* first message */ 15, a_offsets_, N_, B_ + 1);
   {
-    const i64 R_if_ = B > 0 ? jf::div<i64>(R, B) : 1;
-    const i64 W_div_ = jf::div<i64>(W, jf::max<i64>(R_if_, 1));
-    if (jf::mul_overflows<i64>(B * R_if_, W_div_)) call.fail(B_overflows3_, B * R_if_, W_div_);
-    if (B * R_if_ * W_div_ != B * R_if_ * W_div_) call.fail(B_is_wrong_, B * R_if_ * W_div_, B * R_if_ * W_div_);
+    const i64 R_if_ = B_ > 0 ? jf::div<i64>(R_, B_) : 1;
+    const i64 W_div_ = jf::div<i64>(W_, jf::max<i64>(R_if_, 1));
+    if (jf::mul_overflows<i64>(B_ * R_if_, W_div_)) call.fail(Failure::B_overflows3_, B_ * R_if_, W_div_);
+    const i64 B_mul_ = B_ * R_if_ * W_div_;
+    if (B_mul_ != B_mul_) call.fail(Failure::B_is_wrong_, B_mul_, B_mul_);
   }
-  const jf::Tensor pooled = call.allocate(v.dtype, {B * (B > 0 ? jf::div<i64>(R, B) : 1), jf::div<i64>(W, jf::max<i64>(B > 0 ? jf::div<i64>(R, B) : 1, 1))});
+  const jf::Tensor pooled_ = call.allocate(v_.dtype, {B_ * (B_ > 0 ? jf::div<i64>(R_, B_) : 1), jf::div<i64>(W_, jf::max<i64>(B_ > 0 ? jf::div<i64>(R_, B_) : 1, 1))});
 
   // step 1, map
-  steps::op_batched_dense_vec_jagged_2d_mul_2_rows(device, pooled, B, R, W, a_offsets, M, v, a_values);
+  steps::op_batched_dense_vec_jagged_2d_mul_2_rows(device, B_, R_, W_, pooled_, a_offsets_, M_, v_, a_values_, jf::holds_double(v_));
 
-  call.give(pooled);
+  call.give(pooled_);
 }
 
 }  // namespace op_batched_dense_vec_jagged_2d_mul

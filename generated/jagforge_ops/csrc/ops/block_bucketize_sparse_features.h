@@ -11,315 +11,324 @@ using jf::u64;
 
 namespace steps {
 
-void op_block_bucketize_sparse_features_1_scan(jf::Device& device, int first_message_, const jf::Tensor& batch_size_per_feature, i64 B, i64 count_, const jf::Tensor& starts_);
+void check_lengths_e52df9(jf::Device& device, int first_message, const jf::Tensor& batch_size_per_feature_, i64 B_, i64 count_, const jf::Tensor& starts_);
 
 // lengths holds lengths summing to N
 template <class lengths_t_>
-struct op_block_bucketize_sparse_features_1_scan_step {
-  int first_message_;
-  jf::Array<lengths_t_> lengths;
-  i64 N;
+struct check_lengths_e52df9_step {
+  int first_message;
+  jf::Array<lengths_t_> lengths_;
+  i64 N_;
 
-  enum { lengths_too_low_, total_is_wrong_, total_is_wrong2_ };
+  struct Failure {
+    enum { lengths_too_low_, total_is_wrong_, total_is_wrong2_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 length;
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
-    const i64 lengths_at_ = lengths[entry_];
-    if (lengths_at_ < 0) return lane.fail(first_message_ + lengths_too_low_, entry_, lengths_at_);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 entry_, Values& result) const {
+    const i64 lengths_at_ = lengths_[entry_];
+    if (lengths_at_ < 0) return context.fail(first_message + Failure::lengths_too_low_, entry_, lengths_at_);
     result.length = lengths_at_;
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
-    if (total_ != N) return lane.fail(first_message_ + total_is_wrong2_, total_, N);
+  template <class Context>
+  JF_INLINE bool check_total(Context& context, i64 total_) const {
+    if (total_ >= INT64_MAX) return context.fail(first_message + Failure::total_is_wrong_);
+    if (total_ != N_) return context.fail(first_message + Failure::total_is_wrong2_, total_, N_);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_block_bucketize_sparse_features_1_scan(jf::Device& device, int first_message_, const jf::Tensor& lengths, i64 N, i64 count_, const jf::Tensor& starts_) {
-  jf::dispatch(jf::among<int32_t, int64_t>(lengths), [&](auto axis1_) {
-    const op_block_bucketize_sparse_features_1_scan_step<decltype(axis1_)> step{first_message_, lengths, N};
+void check_lengths_e52df9(jf::Device& device, int first_message, const jf::Tensor& lengths_, i64 N_, i64 count_, const jf::Tensor& starts_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(lengths_), [&](auto axis1) {
+    const check_lengths_e52df9_step<decltype(axis1)> step{first_message, lengths_, N_};
     jf::scan(device, step, count_, starts_);
   });
 }
 
 // block_sizes holds at least 0
-struct op_block_bucketize_sparse_features_2_map_step {
-  int first_message_;
-  jf::Array<int32_t, int64_t> block_sizes;
+struct check_at_least_4f5635_step {
+  int first_message;
+  jf::Array<int32_t, int64_t> block_sizes_;
 
-  enum { block_sizes_too_low_ };
+  struct Failure {
+    enum { block_sizes_too_low_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
-    const i64 block_sizes_at_ = block_sizes[entry_];
-    if (block_sizes_at_ < 0) return lane.fail(first_message_ + block_sizes_too_low_, entry_, block_sizes_at_);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 entry_, Values& result) const {
+    const i64 block_sizes_at_ = block_sizes_[entry_];
+    if (block_sizes_at_ < 0) return context.fail(first_message + Failure::block_sizes_too_low_, entry_, block_sizes_at_);
     return true;
   }
 
   // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
   struct Columns {
-    Values operator[](i64) const { return {}; }
+    Values operator[]([[maybe_unused]] i64 iteration) const { return {}; }
   };
 
-  template <class Lanes>
-  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
-    const auto block_sizes_load_lanes1_ = lane.load(block_sizes, lane.counter());
-    const auto block_sizes_ge_lanes1_ = lane.ge(block_sizes_load_lanes1_, lane.of(0));
-    if (!block_sizes_ge_lanes1_.low) return false;
-    return lane.passed();
+  template <class Tile>
+  bool compute_tile(Tile& tile, const Hoisted& hoisted, Columns& result) const {
+    const auto block_sizes_at_ = tile.load(block_sizes_, tile.counter());
+    const auto block_sizes_ge_ = tile.ge(block_sizes_at_, tile.of(0));
+    if (!block_sizes_ge_.low) return false;
+    return tile.passed();
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_block_bucketize_sparse_features_2_map(jf::Device& device, int first_message_, const jf::Tensor& block_sizes, i64 count_) {
-  const op_block_bucketize_sparse_features_2_map_step step{first_message_, block_sizes};
+void check_at_least_4f5635(jf::Device& device, int first_message, const jf::Tensor& block_sizes_, i64 count_) {
+  const check_at_least_4f5635_step step{first_message, block_sizes_};
   return jf::map(device, step, count_);
 }
 
 // block_bucketize_pos holds offsets
-struct op_block_bucketize_sparse_features_4_map_step {
-  int first_message_;
-  jf::Ints edge_count;
-  jf::List<int32_t, int64_t> block_bucketize_pos;
+struct check_offsets_eee14e_step {
+  int first_message;
   i64 block_bucketize_pos_counts_largest_value_;
+  jf::Ints edge_count_;
+  jf::List<int32_t, int64_t> block_bucketize_pos_;
 
-  enum { entry_is_wrong_, entry_is_wrong2_ };
+  struct Failure {
+    enum { entry_is_wrong_, entry_is_wrong2_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
   };
-  struct Lifted {
-    jf::Divider block_bucketize_pos_counts_divider_;
+  struct Hoisted {
+    jf::Divider block_bucketize_pos_counts_largest_value_divider_;
   };
 
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    result.block_bucketize_pos_counts_divider_ = jf::Divider(block_bucketize_pos_counts_largest_value_);
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const auto block_bucketize_pos_counts_largest_value_divider_ = jf::Divider(block_bucketize_pos_counts_largest_value_);
+    result.block_bucketize_pos_counts_largest_value_divider_ = block_bucketize_pos_counts_largest_value_divider_;
     return result;
   }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
-    const i64 entry = lifted.block_bucketize_pos_counts_divider_.mod(iteration_);
-    const i64 t = lifted.block_bucketize_pos_counts_divider_.div(iteration_);
-    if (entry < edge_count[t]) {
-      if (!(entry != 0 || block_bucketize_pos[t][entry] == 0)) return lane.fail(first_message_ + entry_is_wrong_, t, entry, block_bucketize_pos[t][entry]);
-    }
-    if (entry < edge_count[t]) {
-      if (!(entry == 0 || block_bucketize_pos[t][entry] >= block_bucketize_pos[t][entry - 1])) return lane.fail(first_message_ + entry_is_wrong2_, t, entry, block_bucketize_pos[t][entry], block_bucketize_pos[t][entry - 1]);
-    }
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 iteration_, Values& result) const {
+    const i64 entry_ = hoisted.block_bucketize_pos_counts_largest_value_divider_.mod(iteration_);
+    const i64 t_ = hoisted.block_bucketize_pos_counts_largest_value_divider_.div(iteration_);
+    const bool entry_ge_ = entry_ >= edge_count_[t_];
+    if (!entry_ge_) if (!(entry_ != 0 || block_bucketize_pos_[t_][entry_] == 0)) return context.fail(first_message + Failure::entry_is_wrong_, t_, entry_, block_bucketize_pos_[t_][entry_]);
+    if (!entry_ge_) if (!(entry_ == 0 || block_bucketize_pos_[t_][entry_] >= block_bucketize_pos_[t_][entry_ - 1])) return context.fail(first_message + Failure::entry_is_wrong2_, t_, entry_, block_bucketize_pos_[t_][entry_], block_bucketize_pos_[t_][entry_ - 1]);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_block_bucketize_sparse_features_4_map(jf::Device& device, int first_message_, const jf::Ints& edge_count, const jf::TensorList& block_bucketize_pos, i64 block_bucketize_pos_counts_largest_value_, i64 count_) {
-  const op_block_bucketize_sparse_features_4_map_step step{first_message_, device.share(edge_count), device.share(block_bucketize_pos), block_bucketize_pos_counts_largest_value_};
+void check_offsets_eee14e(jf::Device& device, int first_message, i64 block_bucketize_pos_counts_largest_value_, const jf::Ints& edge_count_, const jf::TensorList& block_bucketize_pos_, i64 count_) {
+  const check_offsets_eee14e_step step{first_message, block_bucketize_pos_counts_largest_value_, device.share(edge_count_), device.share(block_bucketize_pos_)};
   return jf::map(device, step, count_);
 }
 
 // step 1, map
-struct op_block_bucketize_sparse_features_5_map_step {
-  int first_message_;
-  jf::List<int32_t, int64_t> block_bucketize_pos;
-  jf::Array<int32_t, int64_t> total_num_blocks;
-  i64 my_size;
-  jf::Array<int32_t, int64_t> block_sizes;
+struct shared_map_c1a3a5_step {
+  int first_message;
+  jf::List<int32_t, int64_t> block_bucketize_pos_;
+  jf::Array<int32_t, int64_t> total_num_blocks_;
+  i64 my_size_;
+  jf::Array<int32_t, int64_t> block_sizes_;
 
-  enum { uneven_is_wrong_, blocks_is_wrong_, uneven_not_is_wrong_, block_bucketize_pos_out_of_range_, uneven_not_is_wrong2_ };
+  struct Failure {
+    enum { uneven_is_wrong_, blocks_is_wrong_, uneven_is_wrong2_, block_bucketize_pos_out_of_range_, uneven_is_wrong3_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
   };
-  struct Lifted {
+  struct Hoisted {
     bool uneven_not_;
   };
 
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    const bool uneven = block_bucketize_pos.present;
-    result.uneven_not_ = !uneven;
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const bool uneven_not_ = !block_bucketize_pos_.present;
+    result.uneven_not_ = uneven_not_;
     return result;
   }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 t, Values& result) const {
-    const bool uneven = block_bucketize_pos.present;
-    if (!(uneven || (total_num_blocks.present ? total_num_blocks[t] : my_size) > 0 && jf::mod<i64>(total_num_blocks.present ? total_num_blocks[t] : my_size, my_size) == 0)) return lane.fail(first_message_ + uneven_is_wrong_, t, total_num_blocks.present ? total_num_blocks[t] : my_size, my_size);
-    const i64 blocks = total_num_blocks.present ? total_num_blocks[t] : my_size;
-    if (blocks <= 0) return lane.fail(first_message_ + blocks_is_wrong_, t, blocks);
-    if (!(lifted.uneven_not_ || (uneven ? block_bucketize_pos[t].rows : 0) > 0)) return lane.fail(first_message_ + uneven_not_is_wrong_, t);
-    bool holds_ = lifted.uneven_not_ || block_sizes[t] > 0 || (uneven ? block_bucketize_pos[t].rows : 0) <= my_size;
-    if (!holds_) {
-      const i64 block_bucketize_pos_if_ = uneven ? block_bucketize_pos[t].rows : 0;
-      const i64 block_bucketize_pos_if_2_ = uneven ? block_bucketize_pos[t].rows : 0;
-      if (!jf::below(block_bucketize_pos_if_ - 1, block_bucketize_pos_if_2_)) return lane.fail(first_message_ + block_bucketize_pos_out_of_range_, block_bucketize_pos_if_ - 1, t, block_bucketize_pos_if_2_);
-      const i64 last_edge = block_bucketize_pos[t][block_bucketize_pos_if_ - 1];
-      holds_ = last_edge > 0;
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 t_, Values& result) const {
+    if (!(block_bucketize_pos_.present || (total_num_blocks_.present ? total_num_blocks_[t_] : my_size_) > 0 && jf::mod<i64>(total_num_blocks_.present ? total_num_blocks_[t_] : my_size_, my_size_) == 0)) return context.fail(first_message + Failure::uneven_is_wrong_, t_, total_num_blocks_.present ? total_num_blocks_[t_] : my_size_, my_size_);
+    const i64 blocks_ = total_num_blocks_.present ? total_num_blocks_[t_] : my_size_;
+    if (blocks_ <= 0) return context.fail(first_message + Failure::blocks_is_wrong_, t_, blocks_);
+    if (!(hoisted.uneven_not_ || block_bucketize_pos_[t_].rows > 0)) return context.fail(first_message + Failure::uneven_is_wrong2_, t_);
+    bool uneven_or_ = bool{};
+    if (hoisted.uneven_not_ || block_sizes_[t_] > 0 || (block_bucketize_pos_.present ? block_bucketize_pos_[t_].rows : 0) <= my_size_) {
+      uneven_or_ = true;
+    } else {
+      const i64 block_bucketize_pos_if_ = block_bucketize_pos_.present ? block_bucketize_pos_[t_].rows : 0;
+      const i64 block_bucketize_pos_if2_ = block_bucketize_pos_.present ? block_bucketize_pos_[t_].rows : 0;
+      if (!jf::below(block_bucketize_pos_if_ - 1, block_bucketize_pos_if2_)) return context.fail(first_message + Failure::block_bucketize_pos_out_of_range_, block_bucketize_pos_if_ - 1, t_, block_bucketize_pos_if2_);
+      const i64 last_edge_ = block_bucketize_pos_[t_][block_bucketize_pos_if_ - 1];
+      uneven_or_ = last_edge_ > 0;
     }
-    if (!holds_) return lane.fail(first_message_ + uneven_not_is_wrong2_, t);
+    if (!uneven_or_) return context.fail(first_message + Failure::uneven_is_wrong3_, t_);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_block_bucketize_sparse_features_5_map(jf::Device& device, int first_message_, const jf::TensorList& block_bucketize_pos, const jf::Tensor& total_num_blocks, i64 my_size, const jf::Tensor& block_sizes, i64 count_) {
-  const op_block_bucketize_sparse_features_5_map_step step{first_message_, device.share(block_bucketize_pos), total_num_blocks, my_size, block_sizes};
+void shared_map_c1a3a5(jf::Device& device, int first_message, const jf::TensorList& block_bucketize_pos_, const jf::Tensor& total_num_blocks_, i64 my_size_, const jf::Tensor& block_sizes_, i64 count_) {
+  const shared_map_c1a3a5_step step{first_message, device.share(block_bucketize_pos_), total_num_blocks_, my_size_, block_sizes_};
   return jf::map(device, step, count_);
 }
 
 // step 2, partition: where bag starts for each t
 template <class batch_size_per_feature_t_>
-struct op_block_bucketize_sparse_features_6_scan_step {
-  int first_message_;
-  i64 riders_;
-  jf::Array<batch_size_per_feature_t_> batch_size_per_feature;
-  i64 B;
-  i64 T;
+struct shared_scan_8bd9b1_step {
+  int first_message;
+  i64 riders;
+  jf::Array<batch_size_per_feature_t_> batch_size_per_feature_;
+  i64 B_;
+  i64 T_;
   bool rides3_;
-  jf::Array<int32_t, int64_t> block_sizes;
+  jf::Array<int32_t, int64_t> block_sizes_;
   bool rides2_;
-  jf::List<int32_t, int64_t> block_bucketize_pos;
+  jf::List<int32_t, int64_t> block_bucketize_pos_;
   i64 block_bucketize_pos_counts_largest_value_;
-  jf::Array<int32_t, int64_t> total_num_blocks;
-  i64 my_size;
+  jf::Array<int32_t, int64_t> total_num_blocks_;
+  i64 my_size_;
 
-  enum { T_is_wrong_, total_is_wrong_, total_is_wrong2_, block_sizes_too_low_, entry_is_wrong_, entry_is_wrong2_, uneven_is_wrong_, blocks_is_wrong_, uneven_is_wrong2_, block_bucketize_pos_out_of_range_, uneven_is_wrong3_ };
+  struct Failure {
+    enum { T_is_wrong_, total_is_wrong_, total_is_wrong2_, block_sizes_too_low_, entry_is_wrong_, entry_is_wrong2_, uneven_is_wrong_, blocks_is_wrong_, uneven_is_wrong2_, block_bucketize_pos_out_of_range_, uneven_is_wrong3_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 length;
   };
-  struct Lifted {
+  struct Hoisted {
     jf::Divider T_divider_;
   };
 
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    result.T_divider_ = jf::Divider(T);
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const auto T_divider_ = jf::Divider(T_);
+    result.T_divider_ = T_divider_;
     return result;
   }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 t, Values& result) const {
-    i64 chosen_ = i64{};
-    if (batch_size_per_feature.present) {
-      chosen_ = batch_size_per_feature[t];
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 t_, Values& result) const {
+    i64 bags_ = i64{};
+    if (batch_size_per_feature_.present) {
+      bags_ = batch_size_per_feature_[t_];
     } else {
-      if (T == 0) return lane.fail(first_message_ + T_is_wrong_);
-      chosen_ = lifted.T_divider_.div(B);
+      if (T_ == 0) return context.fail(first_message + Failure::T_is_wrong_);
+      bags_ = hoisted.T_divider_.div(B_);
     }
-    result.length = chosen_;
+    result.length = bags_;
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
-    if (total_ != B) return lane.fail(first_message_ + total_is_wrong2_, total_, B);
+  template <class Context>
+  JF_INLINE bool check_total(Context& context, i64 total_) const {
+    if (total_ >= INT64_MAX) return context.fail(first_message + Failure::total_is_wrong_);
+    if (total_ != B_) return context.fail(first_message + Failure::total_is_wrong2_, total_, B_);
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool validate(Lane& lane, i64 check_) const {
-    const i64 T_if_ = rides3_ ? T : 0;
+  template <class Context>
+  JF_INLINE bool validate(Context& context, i64 check_) const {
+    const i64 T_if_ = rides3_ ? T_ : 0;
     if (JF_LIKELY(check_ < T_if_)) {
-      const i64 block_sizes_at_ = block_sizes[check_];
-      if (block_sizes_at_ < 0) return lane.fail(first_message_ + block_sizes_too_low_, check_, block_sizes_at_);
+      const i64 block_sizes_at_ = block_sizes_[check_];
+      if (block_sizes_at_ < 0) return context.fail(first_message + Failure::block_sizes_too_low_, check_, block_sizes_at_);
       return true;
     }
-    const i64 T_add_ = T_if_ + (rides2_ && block_bucketize_pos.present ? T * block_bucketize_pos_counts_largest_value_ : 0);
+    const i64 T_add_ = T_if_ + (rides2_ && block_bucketize_pos_.present ? T_ * block_bucketize_pos_counts_largest_value_ : 0);
     if (JF_LIKELY(check_ < T_add_)) {
-      const i64 entry = jf::mod<i64>(check_ - T_if_, block_bucketize_pos_counts_largest_value_);
-      const bool entry_ge_ = entry >= (block_bucketize_pos.present ? block_bucketize_pos[jf::div<i64>(check_ - T_if_, block_bucketize_pos_counts_largest_value_)].rows : 0);
-      if (!entry_ge_) {
-        if (!(entry != 0 || block_bucketize_pos[jf::div<i64>(check_ - T_if_, block_bucketize_pos_counts_largest_value_)][entry] == 0)) return lane.fail(first_message_ + entry_is_wrong_, jf::div<i64>(check_ - T_if_, block_bucketize_pos_counts_largest_value_), entry, block_bucketize_pos[jf::div<i64>(check_ - T_if_, block_bucketize_pos_counts_largest_value_)][entry]);
-      }
-      if (!entry_ge_) {
-        if (!(entry == 0 || block_bucketize_pos[jf::div<i64>(check_ - T_if_, block_bucketize_pos_counts_largest_value_)][entry] >= block_bucketize_pos[jf::div<i64>(check_ - T_if_, block_bucketize_pos_counts_largest_value_)][entry - 1])) return lane.fail(first_message_ + entry_is_wrong2_, jf::div<i64>(check_ - T_if_, block_bucketize_pos_counts_largest_value_), entry, block_bucketize_pos[jf::div<i64>(check_ - T_if_, block_bucketize_pos_counts_largest_value_)][entry], block_bucketize_pos[jf::div<i64>(check_ - T_if_, block_bucketize_pos_counts_largest_value_)][entry - 1]);
-      }
+      const i64 entry_ = jf::mod<i64>(check_ - T_if_, block_bucketize_pos_counts_largest_value_);
+      const bool entry_ge_ = entry_ >= (block_bucketize_pos_.present ? block_bucketize_pos_[jf::div<i64>(check_ - T_if_, block_bucketize_pos_counts_largest_value_)].rows : 0);
+      if (!entry_ge_) if (!(entry_ != 0 || block_bucketize_pos_[jf::div<i64>(check_ - T_if_, block_bucketize_pos_counts_largest_value_)][entry_] == 0)) return context.fail(first_message + Failure::entry_is_wrong_, jf::div<i64>(check_ - T_if_, block_bucketize_pos_counts_largest_value_), entry_, block_bucketize_pos_[jf::div<i64>(check_ - T_if_, block_bucketize_pos_counts_largest_value_)][entry_]);
+      if (!entry_ge_) if (!(entry_ == 0 || block_bucketize_pos_[jf::div<i64>(check_ - T_if_, block_bucketize_pos_counts_largest_value_)][entry_] >= block_bucketize_pos_[jf::div<i64>(check_ - T_if_, block_bucketize_pos_counts_largest_value_)][entry_ - 1])) return context.fail(first_message + Failure::entry_is_wrong2_, jf::div<i64>(check_ - T_if_, block_bucketize_pos_counts_largest_value_), entry_, block_bucketize_pos_[jf::div<i64>(check_ - T_if_, block_bucketize_pos_counts_largest_value_)][entry_], block_bucketize_pos_[jf::div<i64>(check_ - T_if_, block_bucketize_pos_counts_largest_value_)][entry_ - 1]);
       return true;
     }
-    const bool uneven = block_bucketize_pos.present;
-    if (!(uneven || (total_num_blocks.present ? total_num_blocks[check_ - T_add_] : my_size) > 0 && jf::mod<i64>(total_num_blocks.present ? total_num_blocks[check_ - T_add_] : my_size, my_size) == 0)) return lane.fail(first_message_ + uneven_is_wrong_, check_ - T_add_, total_num_blocks.present ? total_num_blocks[check_ - T_add_] : my_size, my_size);
-    const i64 blocks = total_num_blocks.present ? total_num_blocks[check_ - T_add_] : my_size;
-    if (blocks <= 0) return lane.fail(first_message_ + blocks_is_wrong_, check_ - T_add_, blocks);
-    if (!(!uneven || (uneven ? block_bucketize_pos[check_ - T_add_].rows : 0) > 0)) return lane.fail(first_message_ + uneven_is_wrong2_, check_ - T_add_);
-    bool holds_ = !uneven || block_sizes[check_ - T_add_] > 0 || (uneven ? block_bucketize_pos[check_ - T_add_].rows : 0) <= my_size;
-    if (!holds_) {
-      const i64 block_bucketize_pos_if_ = uneven ? block_bucketize_pos[check_ - T_add_].rows : 0;
-      const i64 block_bucketize_pos_if_2_ = uneven ? block_bucketize_pos[check_ - T_add_].rows : 0;
-      if (!jf::below(block_bucketize_pos_if_ - 1, block_bucketize_pos_if_2_)) return lane.fail(first_message_ + block_bucketize_pos_out_of_range_, block_bucketize_pos_if_ - 1, check_ - T_add_, block_bucketize_pos_if_2_);
-      const i64 last_edge = block_bucketize_pos[check_ - T_add_][block_bucketize_pos_if_ - 1];
-      holds_ = last_edge > 0;
+    if (!(block_bucketize_pos_.present || (total_num_blocks_.present ? total_num_blocks_[check_ - T_add_] : my_size_) > 0 && jf::mod<i64>(total_num_blocks_.present ? total_num_blocks_[check_ - T_add_] : my_size_, my_size_) == 0)) return context.fail(first_message + Failure::uneven_is_wrong_, check_ - T_add_, total_num_blocks_.present ? total_num_blocks_[check_ - T_add_] : my_size_, my_size_);
+    const i64 blocks_ = total_num_blocks_.present ? total_num_blocks_[check_ - T_add_] : my_size_;
+    if (blocks_ <= 0) return context.fail(first_message + Failure::blocks_is_wrong_, check_ - T_add_, blocks_);
+    if (!(!block_bucketize_pos_.present || block_bucketize_pos_[check_ - T_add_].rows > 0)) return context.fail(first_message + Failure::uneven_is_wrong2_, check_ - T_add_);
+    bool uneven_or_ = bool{};
+    if (!block_bucketize_pos_.present || block_sizes_[check_ - T_add_] > 0 || (block_bucketize_pos_.present ? block_bucketize_pos_[check_ - T_add_].rows : 0) <= my_size_) {
+      uneven_or_ = true;
+    } else {
+      const i64 block_bucketize_pos_if_ = block_bucketize_pos_.present ? block_bucketize_pos_[check_ - T_add_].rows : 0;
+      const i64 block_bucketize_pos_if2_ = block_bucketize_pos_.present ? block_bucketize_pos_[check_ - T_add_].rows : 0;
+      if (!jf::below(block_bucketize_pos_if_ - 1, block_bucketize_pos_if2_)) return context.fail(first_message + Failure::block_bucketize_pos_out_of_range_, block_bucketize_pos_if_ - 1, check_ - T_add_, block_bucketize_pos_if2_);
+      const i64 last_edge_ = block_bucketize_pos_[check_ - T_add_][block_bucketize_pos_if_ - 1];
+      uneven_or_ = last_edge_ > 0;
     }
-    if (!holds_) return lane.fail(first_message_ + uneven_is_wrong3_, check_ - T_add_);
+    if (!uneven_or_) return context.fail(first_message + Failure::uneven_is_wrong3_, check_ - T_add_);
     return true;
   }
 
   // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
   struct Columns {
     const int32_t* length;
-    Values operator[](i64 at_) const { return {i64(length[at_])}; }
+    Values operator[]([[maybe_unused]] i64 iteration) const { return {i64(length[iteration])}; }
   };
 
-  template <class Lanes>
-  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
-    auto batch_size_per_feature_if_lanes1_ = lane.of(0);
-    if (batch_size_per_feature.present) {
-      const auto batch_size_per_feature_load_lanes1_ = lane.load(batch_size_per_feature, lane.counter());
-      batch_size_per_feature_if_lanes1_ = batch_size_per_feature_load_lanes1_;
+  template <class Tile>
+  bool compute_tile(Tile& tile, const Hoisted& hoisted, Columns& result) const {
+    auto bags_ = tile.of(0);
+    if (batch_size_per_feature_.present) {
+      const auto batch_size_per_feature_at_ = tile.load(batch_size_per_feature_, tile.counter());
+      bags_ = batch_size_per_feature_at_;
     }
-    if (!batch_size_per_feature.present) {
-      if (T == 0) return false;
-      batch_size_per_feature_if_lanes1_ = lane.of(lifted.T_divider_.div(B));
+    if (!batch_size_per_feature_.present) {
+      if (T_ == 0) return false;
+      bags_ = tile.of(hoisted.T_divider_.div(B_));
     }
-    result.length = lane.data(batch_size_per_feature_if_lanes1_);
-    return lane.passed();
+    result.length = tile.data(bags_);
+    return tile.passed();
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_block_bucketize_sparse_features_6_scan(jf::Device& device, int first_message_, i64 riders_, const jf::Tensor& batch_size_per_feature, i64 B, i64 T, bool rides3_, const jf::Tensor& block_sizes, bool rides2_, const jf::TensorList& block_bucketize_pos, i64 block_bucketize_pos_counts_largest_value_, const jf::Tensor& total_num_blocks, i64 my_size, i64 count_, const jf::Tensor& starts_) {
-  jf::dispatch(jf::among<int32_t, int64_t>(batch_size_per_feature), [&](auto axis1_) {
-    const op_block_bucketize_sparse_features_6_scan_step<decltype(axis1_)> step{first_message_, riders_, batch_size_per_feature, B, T, rides3_, block_sizes, rides2_, device.share(block_bucketize_pos), block_bucketize_pos_counts_largest_value_, total_num_blocks, my_size};
+void shared_scan_8bd9b1(jf::Device& device, int first_message, i64 riders, const jf::Tensor& batch_size_per_feature_, i64 B_, i64 T_, bool rides3_, const jf::Tensor& block_sizes_, bool rides2_, const jf::TensorList& block_bucketize_pos_, i64 block_bucketize_pos_counts_largest_value_, const jf::Tensor& total_num_blocks_, i64 my_size_, i64 count_, const jf::Tensor& starts_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(batch_size_per_feature_), [&](auto axis1) {
+    const shared_scan_8bd9b1_step<decltype(axis1)> step{first_message, riders, batch_size_per_feature_, B_, T_, rides3_, block_sizes_, rides2_, device.share(block_bucketize_pos_), block_bucketize_pos_counts_largest_value_, total_num_blocks_, my_size_};
     jf::scan(device, step, count_, starts_);
   });
 }
 
 // step 2, partition
 template <class indices_t_>
-struct op_block_bucketize_sparse_features_7_partition_step {
-  int first_message_;
-  jf::Array<indices_t_> indices;
-  i64 my_size;
-  jf::Array<indices_t_> new_pos;
-  jf::List<int32_t, int64_t> block_bucketize_pos;
-  jf::Array<int32_t, int64_t> block_sizes;
-  jf::Array<int32_t, int64_t> total_num_blocks;
-  jf::Array<bool> keep_orig_idx_per_feature;
-  bool keep_orig_idx;
-  jf::Array<indices_t_> new_indices;
+struct shared_partition_7950fe_step {
+  int first_message;
+  jf::List<int32_t, int64_t> block_bucketize_pos_;
+  jf::Array<int32_t, int64_t> block_sizes_;
+  jf::Array<indices_t_> indices_;
+  jf::Array<int32_t, int64_t> total_num_blocks_;
+  i64 my_size_;
+  jf::Array<bool> keep_orig_idx_per_feature_;
+  bool keep_orig_idx_;
+  jf::Array<indices_t_> new_pos_;
+  jf::Array<indices_t_> new_indices_;
 
-  enum { G_ne_is_wrong_, u_is_wrong_, rank_out_of_range_, span_ne_is_wrong_, L_ne_is_wrong_, G_ne_is_wrong2_, rank_out_of_range2_, new_pos_too_narrow_, u_overflows_ };
-  enum { if_uneven_, if_blk_, if_blk2_, if_blk3_ };  // the bits of a mode
+  struct Failure {
+    enum { G_is_wrong_, u_is_wrong_, rank_out_of_range_, span_is_wrong_, L_is_wrong_, G_is_wrong2_, rank_out_of_range2_, new_pos_too_narrow_, u_overflows_ };
+  };
+  enum { if_block_bucketize_pos_, if_block_sizes_, if_block_sizes2_, if_block_sizes3_ };  // the bits of a mode
   using Modes = jf::Modes<3, 1, 4, 8, 0>;
   static constexpr bool classify_needs_segment = false;
   struct Values {
@@ -327,192 +336,201 @@ struct op_block_bucketize_sparse_features_7_partition_step {
     i64 new_indices_value_;
     i64 new_pos_value_;
   };
-  struct Lifted {
-    i64 mode;
+  struct Hoisted {
+    jf::Divider my_size_divider_;
+    jf::Array<int32_t, int64_t> edges_;
+    i64 block_bucketize_pos_if_;
+    bool keep_;
     jf::Searcher edges_searcher_;
+    u64 G_;
     jf::Divider G_divider_;
     bool G_ne_;
-    jf::Array<int32_t, int64_t> block_bucketize_pos_item_;
-    i64 edge_count_entry_;
-    u64 G;
-    jf::Divider my_size_divider_;
-    jf::Divider span_divider_;
-    bool span_ne_;
     jf::Divider L_divider_;
     bool L_ne_;
-    bool keep;
-    jf::Array<int32_t, int64_t> edges_item_;
+    jf::Divider span_divider_;
+    bool span_ne_;
+    int mode;
   };
 
-  JF_INLINE Lifted lift(i64 t) const {
-    Lifted result;
-    const bool uneven = block_bucketize_pos.present;
-    const u64 G = u64(total_num_blocks.present ? total_num_blocks[t] : my_size);
-    const u64 blk = u64(block_sizes[t]);
-    const u64 L = jf::div<u64>(G, u64(my_size));
-    const u64 span = jf::wrapping_mul<u64>(blk, L);
-    const bool keep = keep_orig_idx_per_feature.present ? keep_orig_idx_per_feature[t] : keep_orig_idx;
-    result.mode = uneven ? (u64(block_sizes[t]) == 0UL ? i64{3} : 1) : (jf::mul_overflows<u64>(u64(block_sizes[t]), jf::div<u64>(u64(total_num_blocks.present ? total_num_blocks[t] : my_size), u64(my_size))) ? 4 : (u64(block_sizes[t]) > 0UL ? i64{8} : 0));
-    result.edges_searcher_ = uneven ? jf::Searcher(block_bucketize_pos[t]) : jf::Searcher{};
-    result.G_divider_ = jf::Divider(G);
-    result.G_ne_ = G != 0UL;
-    result.block_bucketize_pos_item_ = uneven ? block_bucketize_pos[t] : jf::Array<int32_t, int64_t>{};
-    result.edge_count_entry_ = uneven ? block_bucketize_pos[t].rows : 0;
-    result.G = G;
-    result.my_size_divider_ = jf::Divider(u64(my_size));
-    result.span_divider_ = jf::Divider(span);
-    result.span_ne_ = span != 0UL;
-    result.L_divider_ = jf::Divider(L);
-    result.L_ne_ = L != 0UL;
-    result.keep = keep;
-    result.edges_item_ = uneven ? block_bucketize_pos[t] : jf::Array<int32_t, int64_t>{};
+  JF_INLINE Hoisted hoist(i64 t_) const {
+    Hoisted result;
+    const auto my_size_divider_ = jf::Divider(u64(my_size_));
+    const auto edges_ = block_bucketize_pos_.present ? block_bucketize_pos_[t_] : jf::Array<int32_t, int64_t>{};
+    const i64 block_bucketize_pos_if_ = block_bucketize_pos_.present ? block_bucketize_pos_[t_].rows : 0;
+    const bool keep_ = keep_orig_idx_per_feature_.present ? keep_orig_idx_per_feature_[t_] : keep_orig_idx_;
+    const auto edges_searcher_ = block_bucketize_pos_.present ? jf::Searcher(edges_) : jf::Searcher{};
+    const u64 G_ = u64(total_num_blocks_.present ? total_num_blocks_[t_] : my_size_);
+    const auto G_divider_ = jf::Divider(G_);
+    const bool G_ne_ = G_ != 0UL;
+    const auto L_divider_ = jf::Divider(my_size_divider_.div(G_));
+    const bool L_ne_ = my_size_divider_.div(G_) != 0UL;
+    const auto span_divider_ = jf::Divider(jf::wrapping_mul<u64>(u64(block_sizes_[t_]), my_size_divider_.div(G_)));
+    const bool span_ne_ = jf::wrapping_mul<u64>(u64(block_sizes_[t_]), my_size_divider_.div(G_)) != 0UL;
+    result.my_size_divider_ = my_size_divider_;
+    result.edges_ = edges_;
+    result.block_bucketize_pos_if_ = block_bucketize_pos_if_;
+    result.keep_ = keep_;
+    result.edges_searcher_ = edges_searcher_;
+    result.G_ = G_;
+    result.G_divider_ = G_divider_;
+    result.G_ne_ = G_ne_;
+    result.L_divider_ = L_divider_;
+    result.L_ne_ = L_ne_;
+    result.span_divider_ = span_divider_;
+    result.span_ne_ = span_ne_;
+    result.mode = block_bucketize_pos_.present ? (u64(block_sizes_[t_]) == 0UL ? i64{3} : 1) : (jf::mul_overflows<u64>(u64(block_sizes_[t_]), my_size_divider_.div(G_)) ? 4 : (u64(block_sizes_[t_]) > 0UL ? i64{8} : 0));
     return result;
   }
 
-  template <class Lane>
-  JF_INLINE bool classify(Lane& lane, const Lifted& lifted, i64 t, i64 bag, i64 i, i64 i_position_, Values& result) const {
-    if (lane.in_mode(lifted, if_uneven_)) {
-      if (lane.in_mode(lifted, if_blk_)) {
-        if (!lifted.G_ne_) return lane.fail(first_message_ + G_ne_is_wrong_);
-        const u64 u = indices.bits(i);
-        const i64 last_edge = lifted.block_bucketize_pos_item_[lifted.edge_count_entry_ - 1];
-        if (jf::mulhigh(lifted.G_divider_.mod(u), u64(last_edge)) >= lifted.G) return lane.fail(first_message_ + u_is_wrong_);
-        const i64 rank = lane.search(lifted.edges_searcher_, jf::muldiv(lifted.G_divider_.mod(u), u64(last_edge), lifted.G_divider_));
-        if (!jf::below(rank, my_size)) return lane.fail(first_message_ + rank_out_of_range_, rank, my_size);
-        result.bucket = rank;
+  template <class Context>
+  JF_INLINE bool classify(Context& context, const Hoisted& hoisted, i64 t_, i64 bag_, i64 i_, i64 i_position_, Values& result) const {
+    if (context.in_mode(hoisted, if_block_bucketize_pos_)) {
+      if (context.in_mode(hoisted, if_block_sizes_)) {
+        if (!hoisted.G_ne_) return context.fail(first_message + Failure::G_is_wrong_);
+        const u64 u_ = indices_.bits(i_);
+        const u64 u_mod_ = hoisted.G_divider_.mod(u_);
+        const i64 last_edge_ = hoisted.edges_[hoisted.block_bucketize_pos_if_ - 1];
+        if (jf::mulhigh(u_mod_, u64(last_edge_)) >= hoisted.G_) return context.fail(first_message + Failure::u_is_wrong_);
+        const i64 rank_ = context.search(hoisted.edges_searcher_, jf::muldiv(u_mod_, u64(last_edge_), hoisted.G_divider_));
+        if (!jf::below(rank_, my_size_)) return context.fail(first_message + Failure::rank_out_of_range_, rank_, my_size_);
+        result.bucket = rank_;
         return true;
       }
     }
-    if (lane.in_mode(lifted, if_uneven_)) {
-      const u64 u_2_ = indices.bits(i);
-      const i64 k = lane.search(lifted.edges_searcher_, u_2_);
-      if (JF_LIKELY(k < my_size)) {
-        result.bucket = k;
+    if (context.in_mode(hoisted, if_block_bucketize_pos_)) {
+      const u64 u2_ = indices_.bits(i_);
+      const i64 k_ = context.search(hoisted.edges_searcher_, u2_);
+      if (JF_LIKELY(k_ < my_size_)) {
+        result.bucket = k_;
         return true;
       }
     }
-    if (lane.in_mode(lifted, if_uneven_)) {
-      const u64 u_3_ = indices.bits(i);
-      const u64 rank_2_ = lifted.my_size_divider_.mod(u_3_);
-      result.bucket = i64(rank_2_);
+    if (context.in_mode(hoisted, if_block_bucketize_pos_)) {
+      const u64 u3_ = indices_.bits(i_);
+      const u64 rank2_ = hoisted.my_size_divider_.mod(u3_);
+      result.bucket = i64(rank2_);
       return true;
     }
-    if (lane.in_mode(lifted, if_blk2_)) {
+    if (context.in_mode(hoisted, if_block_sizes2_)) {
       result.bucket = 0;
       return true;
     }
-    if (lane.in_mode(lifted, if_blk3_)) {
-      if (!lifted.span_ne_) return lane.fail(first_message_ + span_ne_is_wrong_);
-      const u64 u_4_ = indices.bits(i);
-      if (JF_LIKELY(lifted.span_divider_.div(u_4_) < u64(my_size))) {
-        const u64 rank_3_ = lifted.span_divider_.div(u_4_);
-        result.bucket = i64(rank_3_);
+    if (context.in_mode(hoisted, if_block_sizes3_)) {
+      if (!hoisted.span_ne_) return context.fail(first_message + Failure::span_is_wrong_);
+      const u64 u4_ = indices_.bits(i_);
+      const u64 rank3_ = hoisted.span_divider_.div(u4_);
+      if (JF_LIKELY(rank3_ < u64(my_size_))) {
+        result.bucket = i64(rank3_);
         return true;
       }
     }
-    if (!lifted.L_ne_) return lane.fail(first_message_ + L_ne_is_wrong_);
-    if (!lifted.G_ne_) return lane.fail(first_message_ + G_ne_is_wrong2_);
-    const u64 u_5_ = indices.bits(i);
-    const u64 rank_4_ = lifted.L_divider_.div(lifted.G_divider_.mod(u_5_));
-    if (!jf::below(rank_4_, my_size)) return lane.fail(first_message_ + rank_out_of_range2_, rank_4_, my_size);
-    result.bucket = i64(rank_4_);
+    if (!hoisted.L_ne_) return context.fail(first_message + Failure::L_is_wrong_);
+    if (!hoisted.G_ne_) return context.fail(first_message + Failure::G_is_wrong2_);
+    const u64 u5_ = indices_.bits(i_);
+    const u64 u_mod2_ = hoisted.G_divider_.mod(u5_);
+    const u64 rank4_ = hoisted.L_divider_.div(u_mod2_);
+    if (!jf::below(rank4_, my_size_)) return context.fail(first_message + Failure::rank_out_of_range2_, rank4_, my_size_);
+    result.bucket = i64(rank4_);
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 t, i64 bag, i64 i, i64 i_position_, Values& result) const {
-    if (lane.in_mode(lifted, if_uneven_)) {
-      if (lane.in_mode(lifted, if_blk_)) {
-        if (!lifted.G_ne_) return lane.fail(first_message_ + G_ne_is_wrong_);
-        const u64 u = indices.bits(i);
-        const i64 last_edge = lifted.block_bucketize_pos_item_[lifted.edge_count_entry_ - 1];
-        if (jf::mulhigh(lifted.G_divider_.mod(u), u64(last_edge)) >= lifted.G) return lane.fail(first_message_ + u_is_wrong_);
-        const i64 rank = lane.search(lifted.edges_searcher_, jf::muldiv(lifted.G_divider_.mod(u), u64(last_edge), lifted.G_divider_));
-        if (!jf::below(rank, my_size)) return lane.fail(first_message_ + rank_out_of_range_, rank, my_size);
-        u64 chosen_ = u64{};
-        if (lifted.keep) {
-          chosen_ = u;
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 t_, i64 bag_, i64 i_, i64 i_position_, Values& result) const {
+    if (context.in_mode(hoisted, if_block_bucketize_pos_)) {
+      if (context.in_mode(hoisted, if_block_sizes_)) {
+        if (!hoisted.G_ne_) return context.fail(first_message + Failure::G_is_wrong_);
+        const u64 u_ = indices_.bits(i_);
+        const u64 u_mod_ = hoisted.G_divider_.mod(u_);
+        const i64 last_edge_ = hoisted.edges_[hoisted.block_bucketize_pos_if_ - 1];
+        if (jf::mulhigh(u_mod_, u64(last_edge_)) >= hoisted.G_) return context.fail(first_message + Failure::u_is_wrong_);
+        const i64 rank_ = context.search(hoisted.edges_searcher_, jf::muldiv(u_mod_, u64(last_edge_), hoisted.G_divider_));
+        if (!jf::below(rank_, my_size_)) return context.fail(first_message + Failure::rank_out_of_range_, rank_, my_size_);
+        u64 u_if_ = u64{};
+        if (hoisted.keep_) {
+          u_if_ = u_;
         } else {
-          const u64 id = lifted.G_divider_.div(u);
-          chosen_ = id;
+          const u64 id_ = hoisted.G_divider_.div(u_);
+          u_if_ = id_;
         }
-        if (!new_pos.fits(i_position_)) return lane.fail(first_message_ + new_pos_too_narrow_, i_position_);
-        result.bucket = rank;
-        result.new_indices_value_ = i64(chosen_);
+        if (!new_pos_.fits(i_position_)) return context.fail(first_message + Failure::new_pos_too_narrow_, i_position_);
+        result.bucket = rank_;
+        result.new_indices_value_ = i64(u_if_);
         result.new_pos_value_ = i_position_;
         return true;
       }
     }
-    if (lane.in_mode(lifted, if_uneven_)) {
-      const u64 u_2_ = indices.bits(i);
-      const i64 k = lane.search(lifted.edges_searcher_, u_2_);
-      if (JF_LIKELY(k < my_size)) {
-        u64 chosen_2_ = u64{};
-        if (lifted.keep) {
-          chosen_2_ = u_2_;
+    if (context.in_mode(hoisted, if_block_bucketize_pos_)) {
+      const u64 u2_ = indices_.bits(i_);
+      const i64 k_ = context.search(hoisted.edges_searcher_, u2_);
+      if (JF_LIKELY(k_ < my_size_)) {
+        u64 u_if2_ = u64{};
+        if (hoisted.keep_) {
+          u_if2_ = u2_;
         } else {
-          if (jf::sub_overflows<u64>(u_2_, u64(lifted.edges_item_[k]))) return lane.fail(first_message_ + u_overflows_, u_2_, u64(lifted.edges_item_[k]));
-          const u64 id_2_ = u_2_ - u64(lifted.edges_item_[k]);
-          chosen_2_ = id_2_;
+          const u64 edges_at_ = u64(hoisted.edges_[k_]);
+          if (jf::sub_overflows<u64>(u2_, edges_at_)) return context.fail(first_message + Failure::u_overflows_, u2_, edges_at_);
+          const u64 id2_ = u2_ - edges_at_;
+          u_if2_ = id2_;
         }
-        if (!new_pos.fits(i_position_)) return lane.fail(first_message_ + new_pos_too_narrow_, i_position_);
-        result.bucket = k;
-        result.new_indices_value_ = i64(chosen_2_);
+        if (!new_pos_.fits(i_position_)) return context.fail(first_message + Failure::new_pos_too_narrow_, i_position_);
+        result.bucket = k_;
+        result.new_indices_value_ = i64(u_if2_);
         result.new_pos_value_ = i_position_;
         return true;
       }
     }
-    if (lane.in_mode(lifted, if_uneven_)) {
-      const u64 u_3_ = indices.bits(i);
-      const u64 rank_2_ = lifted.my_size_divider_.mod(u_3_);
-      if (!new_pos.fits(i_position_)) return lane.fail(first_message_ + new_pos_too_narrow_, i_position_);
-      result.bucket = i64(rank_2_);
-      result.new_indices_value_ = i64(lifted.keep ? u_3_ : lifted.my_size_divider_.div(u_3_));
+    if (context.in_mode(hoisted, if_block_bucketize_pos_)) {
+      const u64 u3_ = indices_.bits(i_);
+      const u64 rank2_ = hoisted.my_size_divider_.mod(u3_);
+      if (!new_pos_.fits(i_position_)) return context.fail(first_message + Failure::new_pos_too_narrow_, i_position_);
+      result.bucket = i64(rank2_);
+      result.new_indices_value_ = i64(hoisted.keep_ ? u3_ : hoisted.my_size_divider_.div(u3_));
       result.new_pos_value_ = i_position_;
       return true;
     }
-    if (lane.in_mode(lifted, if_blk2_)) {
-      const u64 u_4_ = indices.bits(i);
-      if (!new_pos.fits(i_position_)) return lane.fail(first_message_ + new_pos_too_narrow_, i_position_);
+    if (context.in_mode(hoisted, if_block_sizes2_)) {
+      const u64 u4_ = indices_.bits(i_);
+      if (!new_pos_.fits(i_position_)) return context.fail(first_message + Failure::new_pos_too_narrow_, i_position_);
       result.bucket = 0;
-      result.new_indices_value_ = i64(u_4_);
+      result.new_indices_value_ = i64(u4_);
       result.new_pos_value_ = i_position_;
       return true;
     }
-    if (lane.in_mode(lifted, if_blk3_)) {
-      if (!lifted.span_ne_) return lane.fail(first_message_ + span_ne_is_wrong_);
-      const u64 u_5_ = indices.bits(i);
-      if (JF_LIKELY(lifted.span_divider_.div(u_5_) < u64(my_size))) {
-        const u64 rank_3_ = lifted.span_divider_.div(u_5_);
-        u64 chosen_3_ = u64{};
-        if (lifted.keep) {
-          chosen_3_ = u_5_;
+    if (context.in_mode(hoisted, if_block_sizes3_)) {
+      if (!hoisted.span_ne_) return context.fail(first_message + Failure::span_is_wrong_);
+      const u64 u5_ = indices_.bits(i_);
+      const u64 rank3_ = hoisted.span_divider_.div(u5_);
+      if (JF_LIKELY(rank3_ < u64(my_size_))) {
+        u64 u_if3_ = u64{};
+        if (hoisted.keep_) {
+          u_if3_ = u5_;
         } else {
-          const u64 id_3_ = lifted.span_divider_.mod(u_5_);
-          chosen_3_ = id_3_;
+          const u64 id3_ = hoisted.span_divider_.mod(u5_);
+          u_if3_ = id3_;
         }
-        if (!new_pos.fits(i_position_)) return lane.fail(first_message_ + new_pos_too_narrow_, i_position_);
-        result.bucket = i64(rank_3_);
-        result.new_indices_value_ = i64(chosen_3_);
+        if (!new_pos_.fits(i_position_)) return context.fail(first_message + Failure::new_pos_too_narrow_, i_position_);
+        result.bucket = i64(rank3_);
+        result.new_indices_value_ = i64(u_if3_);
         result.new_pos_value_ = i_position_;
         return true;
       }
     }
-    if (!lifted.L_ne_) return lane.fail(first_message_ + L_ne_is_wrong_);
-    if (!lifted.G_ne_) return lane.fail(first_message_ + G_ne_is_wrong2_);
-    const u64 u_6_ = indices.bits(i);
-    const u64 rank_4_ = lifted.L_divider_.div(lifted.G_divider_.mod(u_6_));
-    if (!jf::below(rank_4_, my_size)) return lane.fail(first_message_ + rank_out_of_range2_, rank_4_, my_size);
-    u64 chosen_4_ = u64{};
-    if (lifted.keep) {
-      chosen_4_ = u_6_;
+    if (!hoisted.L_ne_) return context.fail(first_message + Failure::L_is_wrong_);
+    if (!hoisted.G_ne_) return context.fail(first_message + Failure::G_is_wrong2_);
+    const u64 u6_ = indices_.bits(i_);
+    const u64 u_mod2_ = hoisted.G_divider_.mod(u6_);
+    const u64 rank4_ = hoisted.L_divider_.div(u_mod2_);
+    if (!jf::below(rank4_, my_size_)) return context.fail(first_message + Failure::rank_out_of_range2_, rank4_, my_size_);
+    u64 u_if4_ = u64{};
+    if (hoisted.keep_) {
+      u_if4_ = u6_;
     } else {
-      const u64 id_4_ = lifted.G_divider_.div(u_6_);
-      chosen_4_ = id_4_;
+      const u64 id4_ = hoisted.G_divider_.div(u6_);
+      u_if4_ = id4_;
     }
-    if (!new_pos.fits(i_position_)) return lane.fail(first_message_ + new_pos_too_narrow_, i_position_);
-    result.bucket = i64(rank_4_);
-    result.new_indices_value_ = i64(chosen_4_);
+    if (!new_pos_.fits(i_position_)) return context.fail(first_message + Failure::new_pos_too_narrow_, i_position_);
+    result.bucket = i64(rank4_);
+    result.new_indices_value_ = i64(u_if4_);
     result.new_pos_value_ = i_position_;
     return true;
   }
@@ -522,205 +540,142 @@ struct op_block_bucketize_sparse_features_7_partition_step {
     const int32_t* bucket;
     const int32_t* new_indices_value_;
     const int32_t* new_pos_value_;
-    Values operator[](i64 at_) const { return {i64(bucket[at_]), i64(new_indices_value_[at_]), i64(new_pos_value_[at_])}; }
+    Values operator[]([[maybe_unused]] i64 iteration) const { return {i64(bucket[iteration]), i64(new_indices_value_[iteration]), i64(new_pos_value_[iteration])}; }
   };
 
-  template <class Lanes>
-  bool classify_tile(Lanes& lane, const Lifted& lifted, i64 t, Columns& result) const {
-    if (lane.in_mode(lifted, if_uneven_)) {
-      if (lane.in_mode(lifted, if_blk_)) {
-        return false;
+  template <class Tile>
+  bool classify_tile(Tile& tile, const Hoisted& hoisted, i64 t_, Columns& result) const {
+    if ((hoisted.mode >> if_block_bucketize_pos_ & 1)) if ((hoisted.mode >> if_block_sizes_ & 1)) return false;
+    if ((hoisted.mode >> if_block_bucketize_pos_ & 1)) {
+      const auto u_ = tile.natural(tile.load(indices_, tile.counter()));
+      const auto k_ = tile.search(hoisted.edges_searcher_.table, u_);
+      const auto k_lt_ = tile.lt(k_, tile.of(my_size_));
+      if (k_lt_.high) {
+        if (!k_lt_.low) return false;
+        result.bucket = tile.data(k_);
+        return tile.passed();
       }
     }
-    if (lane.in_mode(lifted, if_uneven_)) {
-      const auto indices_bits_lanes1_ = lane.natural(lane.load(indices, lane.counter()));
-      const auto edges_searcher_search_lanes1_ = lane.search(lifted.edges_searcher_.table, indices_bits_lanes1_);
-      const auto k_lt_lanes1_ = lane.lt(edges_searcher_search_lanes1_, lane.of(my_size));
-      if (k_lt_lanes1_.high) {
-        if (!k_lt_lanes1_.low) return false;
-        result.bucket = lane.data(edges_searcher_search_lanes1_);
-        return lane.passed();
-      }
+    if ((hoisted.mode >> if_block_bucketize_pos_ & 1)) {
+      const auto u2_ = tile.natural(tile.load(indices_, tile.counter()));
+      const auto id_ = tile.div(u2_, tile.of(hoisted.my_size_divider_));
+      const auto rank_ = tile.mod(u2_, tile.of(hoisted.my_size_divider_), id_);
+      result.bucket = tile.data(rank_);
+      return tile.passed();
     }
-    if (lane.in_mode(lifted, if_uneven_)) {
-      const auto indices_bits_lanes2_ = lane.natural(lane.load(indices, lane.counter()));
-      const auto u_div_lanes1_ = lane.div(indices_bits_lanes2_, lane.of(lifted.my_size_divider_));
-      const auto u_mod_lanes1_ = lane.mod(indices_bits_lanes2_, lane.of(lifted.my_size_divider_), u_div_lanes1_);
-      result.bucket = lane.data(u_mod_lanes1_);
-      return lane.passed();
+    if ((hoisted.mode >> if_block_sizes2_ & 1)) {
+      result.bucket = tile.data(tile.of(0));
+      return tile.passed();
     }
-    if (lane.in_mode(lifted, if_blk2_)) {
-      result.bucket = lane.data(lane.of(0));
-      return lane.passed();
-    }
-    if (lane.in_mode(lifted, if_blk3_)) {
-      if (!lifted.span_ne_) return false;
-      const auto indices_bits_lanes3_ = lane.natural(lane.load(indices, lane.counter()));
-      const auto u_div_lanes2_ = lane.div(indices_bits_lanes3_, lane.of(lifted.span_divider_));
-      const auto u_lt_lanes1_ = lane.lt(u_div_lanes2_, lane.of(u64(my_size)));
-      if (u_lt_lanes1_.high) {
-        if (!u_lt_lanes1_.low) return false;
-        result.bucket = lane.data(u_div_lanes2_);
-        return lane.passed();
-      }
-    }
-    if (!lifted.L_ne_) return false;
-    if (!lifted.G_ne_) return false;
-    const auto indices_bits_lanes4_ = lane.natural(lane.load(indices, lane.counter()));
-    const auto u_div_lanes3_ = lane.div(indices_bits_lanes4_, lane.of(lifted.G_divider_));
-    const auto u_mod_lanes2_ = lane.mod(indices_bits_lanes4_, lane.of(lifted.G_divider_), u_div_lanes3_);
-    const auto u_div_lanes4_ = lane.div(u_mod_lanes2_, lane.of(lifted.L_divider_));
-    const auto rank_below_lanes1_ = lane.below(u_div_lanes4_, lane.of(my_size));
-    if (!rank_below_lanes1_.low) return false;
-    result.bucket = lane.data(u_div_lanes4_);
-    return lane.passed();
+    if ((hoisted.mode >> if_block_sizes3_ & 1)) return false;
+    if (hoisted.my_size_divider_.div(hoisted.G_) == 0UL) return false;
+    if (hoisted.G_ == 0UL) return false;
+    const auto u3_ = tile.natural(tile.load(indices_, tile.counter()));
+    const auto u_div_ = tile.div(u3_, tile.of(hoisted.G_divider_));
+    const auto u_mod_ = tile.mod(u3_, tile.of(hoisted.G_divider_), u_div_);
+    const auto u_div2_ = tile.div(u_mod_, tile.of(hoisted.L_divider_));
+    const auto rank_below_ = tile.below(u_div2_, tile.of(my_size_));
+    if (!rank_below_.low) return false;
+    result.bucket = tile.data(u_div2_);
+    return tile.passed();
   }
 
-  template <class Lanes>
-  bool compute_tile(Lanes& lane, const Lifted& lifted, i64 t, Columns& result) const {
-    if (lane.in_mode(lifted, if_uneven_)) {
-      if (lane.in_mode(lifted, if_blk_)) {
-        return false;
+  template <class Tile>
+  bool compute_tile(Tile& tile, const Hoisted& hoisted, i64 t_, Columns& result) const {
+    if ((hoisted.mode >> if_block_bucketize_pos_ & 1)) if ((hoisted.mode >> if_block_sizes_ & 1)) return false;
+    if ((hoisted.mode >> if_block_bucketize_pos_ & 1)) {
+      const auto u_ = tile.natural(tile.load(indices_, tile.counter()));
+      const auto k_ = tile.search(hoisted.edges_searcher_.table, u_);
+      const auto k_lt_ = tile.lt(k_, tile.of(my_size_));
+      if (k_lt_.high) {
+        if (!k_lt_.low) return false;
+        result.bucket = tile.data(k_);
+        auto u_if_ = tile.of(0);
+        if (hoisted.keep_) u_if_ = u_;
+        if (!hoisted.keep_) {
+          const auto edges_at_ = tile.load(hoisted.edges_, k_);
+          const auto edges_at2_ = tile.natural(edges_at_);
+          const auto u_sub_ = tile.natural(tile.sub(u_, edges_at2_));
+          u_if_ = u_sub_;
+        }
+        result.new_indices_value_ = tile.data(u_if_);
+        auto i_if_ = tile.of(0);
+        if (new_pos_.present) {
+          if (new_pos_.present) tile.require_fit(new_pos_, tile.positions());
+          i_if_ = tile.positions();
+        }
+        result.new_pos_value_ = tile.data(i_if_);
+        return tile.passed();
       }
     }
-    if (lane.in_mode(lifted, if_uneven_)) {
-      const auto indices_bits_lanes1_ = lane.natural(lane.load(indices, lane.counter()));
-      const auto edges_searcher_search_lanes1_ = lane.search(lifted.edges_searcher_.table, indices_bits_lanes1_);
-      const auto k_lt_lanes1_ = lane.lt(edges_searcher_search_lanes1_, lane.of(my_size));
-      if (k_lt_lanes1_.high) {
-        if (!k_lt_lanes1_.low) return false;
-        result.bucket = lane.data(edges_searcher_search_lanes1_);
-        auto u_if_lanes1_ = lane.of(0);
-        if (lifted.keep) {
-          u_if_lanes1_ = indices_bits_lanes1_;
-        }
-        if (!lifted.keep) {
-          const auto edges_item_load_lanes1_ = lane.load(lifted.edges_item_, edges_searcher_search_lanes1_);
-          const auto edges_item_convert_lanes1_ = lane.natural(edges_item_load_lanes1_);
-          const auto u_sub_lanes1_ = lane.natural(lane.sub(indices_bits_lanes1_, edges_item_convert_lanes1_));
-          u_if_lanes1_ = u_sub_lanes1_;
-        }
-        result.new_indices_value_ = lane.data(u_if_lanes1_);
-        auto i_if_lanes1_ = lane.of(0);
-        if (new_pos.present) {
-          if (new_pos.present) {
-            lane.require_fit(new_pos, lane.positions());
-          }
-          i_if_lanes1_ = lane.positions();
-        }
-        result.new_pos_value_ = lane.data(i_if_lanes1_);
-        return lane.passed();
+    if ((hoisted.mode >> if_block_bucketize_pos_ & 1)) {
+      const auto u2_ = tile.natural(tile.load(indices_, tile.counter()));
+      const auto id_ = tile.div(u2_, tile.of(hoisted.my_size_divider_));
+      const auto rank_ = tile.mod(u2_, tile.of(hoisted.my_size_divider_), id_);
+      result.bucket = tile.data(rank_);
+      auto u_if2_ = tile.of(0);
+      if (hoisted.keep_) u_if2_ = u2_;
+      if (!hoisted.keep_) u_if2_ = id_;
+      result.new_indices_value_ = tile.data(u_if2_);
+      auto i_if2_ = tile.of(0);
+      if (new_pos_.present) {
+        if (new_pos_.present) tile.require_fit(new_pos_, tile.positions());
+        i_if2_ = tile.positions();
       }
+      result.new_pos_value_ = tile.data(i_if2_);
+      return tile.passed();
     }
-    if (lane.in_mode(lifted, if_uneven_)) {
-      const auto indices_bits_lanes2_ = lane.natural(lane.load(indices, lane.counter()));
-      const auto u_div_lanes1_ = lane.div(indices_bits_lanes2_, lane.of(lifted.my_size_divider_));
-      const auto u_mod_lanes1_ = lane.mod(indices_bits_lanes2_, lane.of(lifted.my_size_divider_), u_div_lanes1_);
-      result.bucket = lane.data(u_mod_lanes1_);
-      auto u_if_lanes2_ = lane.of(0);
-      if (lifted.keep) {
-        u_if_lanes2_ = indices_bits_lanes2_;
+    if ((hoisted.mode >> if_block_sizes2_ & 1)) {
+      result.bucket = tile.data(tile.of(0));
+      const auto u3_ = tile.natural(tile.load(indices_, tile.counter()));
+      result.new_indices_value_ = tile.data(u3_);
+      auto i_if3_ = tile.of(0);
+      if (new_pos_.present) {
+        if (new_pos_.present) tile.require_fit(new_pos_, tile.positions());
+        i_if3_ = tile.positions();
       }
-      if (!lifted.keep) {
-        u_if_lanes2_ = u_div_lanes1_;
-      }
-      result.new_indices_value_ = lane.data(u_if_lanes2_);
-      auto i_if_lanes2_ = lane.of(0);
-      if (new_pos.present) {
-        if (new_pos.present) {
-          lane.require_fit(new_pos, lane.positions());
-        }
-        i_if_lanes2_ = lane.positions();
-      }
-      result.new_pos_value_ = lane.data(i_if_lanes2_);
-      return lane.passed();
+      result.new_pos_value_ = tile.data(i_if3_);
+      return tile.passed();
     }
-    if (lane.in_mode(lifted, if_blk2_)) {
-      result.bucket = lane.data(lane.of(0));
-      const auto indices_bits_lanes3_ = lane.natural(lane.load(indices, lane.counter()));
-      result.new_indices_value_ = lane.data(indices_bits_lanes3_);
-      auto i_if_lanes3_ = lane.of(0);
-      if (new_pos.present) {
-        if (new_pos.present) {
-          lane.require_fit(new_pos, lane.positions());
-        }
-        i_if_lanes3_ = lane.positions();
-      }
-      result.new_pos_value_ = lane.data(i_if_lanes3_);
-      return lane.passed();
+    if ((hoisted.mode >> if_block_sizes3_ & 1)) return false;
+    if (hoisted.my_size_divider_.div(hoisted.G_) == 0UL) return false;
+    if (hoisted.G_ == 0UL) return false;
+    const auto u4_ = tile.natural(tile.load(indices_, tile.counter()));
+    const auto u_div_ = tile.div(u4_, tile.of(hoisted.G_divider_));
+    const auto u_mod_ = tile.mod(u4_, tile.of(hoisted.G_divider_), u_div_);
+    const auto u_div2_ = tile.div(u_mod_, tile.of(hoisted.L_divider_));
+    const auto rank_below_ = tile.below(u_div2_, tile.of(my_size_));
+    if (!rank_below_.low) return false;
+    result.bucket = tile.data(u_div2_);
+    auto u_if3_ = tile.of(0);
+    if (hoisted.keep_) u_if3_ = u4_;
+    if (!hoisted.keep_) u_if3_ = u_div_;
+    result.new_indices_value_ = tile.data(u_if3_);
+    auto i_if4_ = tile.of(0);
+    if (new_pos_.present) {
+      if (new_pos_.present) tile.require_fit(new_pos_, tile.positions());
+      i_if4_ = tile.positions();
     }
-    if (lane.in_mode(lifted, if_blk3_)) {
-      if (!lifted.span_ne_) return false;
-      const auto indices_bits_lanes4_ = lane.natural(lane.load(indices, lane.counter()));
-      const auto u_div_lanes2_ = lane.div(indices_bits_lanes4_, lane.of(lifted.span_divider_));
-      const auto u_lt_lanes1_ = lane.lt(u_div_lanes2_, lane.of(u64(my_size)));
-      if (u_lt_lanes1_.high) {
-        if (!u_lt_lanes1_.low) return false;
-        result.bucket = lane.data(u_div_lanes2_);
-        auto u_if_lanes3_ = lane.of(0);
-        if (lifted.keep) {
-          u_if_lanes3_ = indices_bits_lanes4_;
-        }
-        if (!lifted.keep) {
-          const auto u_mod_lanes2_ = lane.mod(indices_bits_lanes4_, lane.of(lifted.span_divider_), u_div_lanes2_);
-          u_if_lanes3_ = u_mod_lanes2_;
-        }
-        result.new_indices_value_ = lane.data(u_if_lanes3_);
-        auto i_if_lanes4_ = lane.of(0);
-        if (new_pos.present) {
-          if (new_pos.present) {
-            lane.require_fit(new_pos, lane.positions());
-          }
-          i_if_lanes4_ = lane.positions();
-        }
-        result.new_pos_value_ = lane.data(i_if_lanes4_);
-        return lane.passed();
-      }
-    }
-    if (!lifted.L_ne_) return false;
-    if (!lifted.G_ne_) return false;
-    const auto indices_bits_lanes5_ = lane.natural(lane.load(indices, lane.counter()));
-    const auto u_div_lanes3_ = lane.div(indices_bits_lanes5_, lane.of(lifted.G_divider_));
-    const auto u_mod_lanes3_ = lane.mod(indices_bits_lanes5_, lane.of(lifted.G_divider_), u_div_lanes3_);
-    const auto u_div_lanes4_ = lane.div(u_mod_lanes3_, lane.of(lifted.L_divider_));
-    const auto rank_below_lanes1_ = lane.below(u_div_lanes4_, lane.of(my_size));
-    if (!rank_below_lanes1_.low) return false;
-    result.bucket = lane.data(u_div_lanes4_);
-    auto u_if_lanes4_ = lane.of(0);
-    if (lifted.keep) {
-      u_if_lanes4_ = indices_bits_lanes5_;
-    }
-    if (!lifted.keep) {
-      u_if_lanes4_ = u_div_lanes3_;
-    }
-    result.new_indices_value_ = lane.data(u_if_lanes4_);
-    auto i_if_lanes5_ = lane.of(0);
-    if (new_pos.present) {
-      if (new_pos.present) {
-        lane.require_fit(new_pos, lane.positions());
-      }
-      i_if_lanes5_ = lane.positions();
-    }
-    result.new_pos_value_ = lane.data(i_if_lanes5_);
-    return lane.passed();
+    result.new_pos_value_ = tile.data(i_if4_);
+    return tile.passed();
   }
 
-  JF_INLINE void store(i64 at_, const Values& result) const {
-    new_indices.store(at_, result.new_indices_value_);
-    if (new_pos.present) new_pos.store(at_, result.new_pos_value_);
+  JF_INLINE void store(i64 at, const Values& result) const {
+    new_indices_.store(at, result.new_indices_value_);
+    if (new_pos_.present) new_pos_.store(at, result.new_pos_value_);
   }
 
-  // Calls `use_` with each tensor that store() writes.
+  // Calls `use` with each tensor that store() writes.
   template <class Use>
-  JF_INLINE void for_written([[maybe_unused]] Use use_) const {
-    use_(new_indices);
-    if (new_pos.present) use_(new_pos);
+  JF_INLINE void for_written([[maybe_unused]] Use use) const {
+    use(new_indices_);
+    if (new_pos_.present) use(new_pos_);
   }
 };
 
-void op_block_bucketize_sparse_features_7_partition(jf::Device& device, int first_message_, const jf::Tensor& indices, i64 my_size, const jf::Tensor& new_pos, const jf::TensorList& block_bucketize_pos, const jf::Tensor& block_sizes, const jf::Tensor& total_num_blocks, const jf::Tensor& keep_orig_idx_per_feature, bool keep_orig_idx, const jf::Tensor& new_indices, const jf::Partition& partition_, std::initializer_list<jf::Move> moves_) {
-  jf::dispatch(jf::among<int32_t, int64_t>(indices), [&](auto axis1_) {
-    const op_block_bucketize_sparse_features_7_partition_step<decltype(axis1_)> step{first_message_, indices, my_size, new_pos, device.share(block_bucketize_pos), block_sizes, total_num_blocks, keep_orig_idx_per_feature, keep_orig_idx, new_indices};
+void shared_partition_7950fe(jf::Device& device, int first_message, const jf::TensorList& block_bucketize_pos_, const jf::Tensor& block_sizes_, const jf::Tensor& indices_, const jf::Tensor& total_num_blocks_, i64 my_size_, const jf::Tensor& keep_orig_idx_per_feature_, bool keep_orig_idx_, const jf::Tensor& new_pos_, const jf::Tensor& new_indices_, const jf::Partition& partition_, std::initializer_list<jf::Move> moves_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(indices_), [&](auto axis1) {
+    const shared_partition_7950fe_step<decltype(axis1)> step{first_message, device.share(block_bucketize_pos_), block_sizes_, indices_, total_num_blocks_, my_size_, keep_orig_idx_per_feature_, keep_orig_idx_, new_pos_, new_indices_};
     jf::partition(device, step, partition_, moves_);
   });
 }
@@ -730,21 +685,23 @@ void op_block_bucketize_sparse_features_7_partition(jf::Device& device, int firs
 namespace op_block_bucketize_sparse_features {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  my_size_too_low_,
-  indices_is_wrong_,
-  weights_too_low_,
-  block_bucketize_pos_is_wrong_,
-  block_bucketize_pos_is_wrong2_,
-  weights_is_wrong_,
-  batch_size_per_feature_is_wrong_,
-  total_num_blocks_is_wrong_,
-  keep_orig_idx_per_feature_is_wrong_,
-  batch_size_per_feature_is_wrong2_,
-  T_overflows_,
-  T_overflows2_,
-  my_size_overflows_,
-  unbucketize_permute_too_narrow_,
+struct Failure {
+  enum {
+    my_size_too_low_,
+    indices_is_wrong_,
+    weights_too_low_,
+    block_bucketize_pos_is_wrong_,
+    block_bucketize_pos_is_wrong2_,
+    weights_is_wrong_,
+    batch_size_per_feature_is_wrong_,
+    total_num_blocks_is_wrong_,
+    keep_orig_idx_per_feature_is_wrong_,
+    batch_size_per_feature_is_wrong2_,
+    T_overflows_,
+    T_overflows2_,
+    my_size_overflows_,
+    unbucketize_permute_too_narrow_,
+  };
 };
 
 static const char* const messages[] = {
@@ -800,118 +757,95 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto lengths = call.tensor(0).flattened();
-  const auto indices = call.tensor(1);
-  const auto bucketize_pos = call.scalar<bool>(2);
-  const auto sequence = call.scalar<bool>(3);
-  const auto block_sizes = call.tensor(4).flattened();
-  const auto my_size = call.scalar<i64>(5);
-  const auto weights = call.tensor(6);
-  const auto batch_size_per_feature = call.tensor(7).flattened();
-  const auto max_B = call.scalar<i64>(8);
-  const auto block_bucketize_pos = call.tensors(9);
-  const auto keep_orig_idx = call.scalar<bool>(10);
-  const auto total_num_blocks = call.tensor(11).flattened();
-  const auto keep_orig_idx_per_feature = call.tensor(12).flattened();
+  const auto lengths_ = call.tensor(0).flattened();
+  const auto indices_ = call.tensor(1);
+  const auto bucketize_pos_ = call.scalar<bool>(2);
+  const auto sequence_ = call.scalar<bool>(3);
+  const auto block_sizes_ = call.tensor(4).flattened();
+  const auto my_size_ = call.scalar<i64>(5);
+  const auto weights_ = call.tensor(6);
+  const auto batch_size_per_feature_ = call.tensor(7).flattened();
+  const auto max_B_ = call.scalar<i64>(8);
+  const auto block_bucketize_pos_ = call.tensors(9);
+  const auto keep_orig_idx_ = call.scalar<bool>(10);
+  const auto total_num_blocks_ = call.tensor(11).flattened();
+  const auto keep_orig_idx_per_feature_ = call.tensor(12).flattened();
 
-  call.require_dtype("lengths", lengths, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("indices", indices, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("block_sizes", block_sizes, {jf::DType::Int32, jf::DType::Int64});
-  if (my_size < 1) call.fail(my_size_too_low_, my_size);
-  call.require_dtype("batch_size_per_feature", batch_size_per_feature, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("block_bucketize_pos", block_bucketize_pos, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("total_num_blocks", total_num_blocks, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("keep_orig_idx_per_feature", keep_orig_idx_per_feature, {jf::DType::Bool});
-  const i64 B = lengths.numel();
-  if (indices.dim != 1) call.fail(indices_is_wrong_, indices.dim);
-  const i64 N = indices.sizes[0];
-  const i64 T = block_sizes.numel();
-  {
-    if (weights.present) {
-      if (weights.dim < 1) call.fail(weights_too_low_, weights.dim);
+  call.require_dtype("lengths", lengths_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("indices", indices_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("block_sizes", block_sizes_, {jf::DType::Int32, jf::DType::Int64});
+  if (my_size_ < 1) call.fail(Failure::my_size_too_low_, my_size_);
+  call.require_dtype("batch_size_per_feature", batch_size_per_feature_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("block_bucketize_pos", block_bucketize_pos_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("total_num_blocks", total_num_blocks_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("keep_orig_idx_per_feature", keep_orig_idx_per_feature_, {jf::DType::Bool});
+  const i64 B_ = lengths_.numel();
+  if (indices_.dim != 1) call.fail(Failure::indices_is_wrong_, indices_.dim);
+  const i64 N_ = indices_.sizes[0];
+  const i64 T_ = block_sizes_.numel();
+  if (weights_.present) if (weights_.dim < 1) call.fail(Failure::weights_too_low_, weights_.dim);
+  if (block_bucketize_pos_.present) if (block_bucketize_pos_.size != T_) call.fail(Failure::block_bucketize_pos_is_wrong_, block_bucketize_pos_.size, T_);
+  for (i64 t_ = 0; t_ < T_; ++t_) {
+    if (block_bucketize_pos_.present) {
+      const i64 block_bucketize_pos_dim_ = block_bucketize_pos_[t_].dim;
+      if (block_bucketize_pos_dim_ != 1) call.fail(Failure::block_bucketize_pos_is_wrong2_, t_, block_bucketize_pos_dim_);
     }
   }
-  {
-    if (block_bucketize_pos.present) {
-      if (block_bucketize_pos.size != T) call.fail(block_bucketize_pos_is_wrong_, block_bucketize_pos.size, T);
-    }
-  }
-  for (i64 t = 0; t < T; ++t) {
-    if (block_bucketize_pos.present) {
-      if (block_bucketize_pos[t].dim != 1) call.fail(block_bucketize_pos_is_wrong2_, t, block_bucketize_pos[t].dim);
-    }
-  }
-  const jf::Ints edge_count = call.list_of_ints(T, [&](i64 t) { return block_bucketize_pos.present ? block_bucketize_pos[t].sizes[0] : 0; });
-  {
-    if (weights.present) {
-      if (weights.sizes[0] != N) call.fail(weights_is_wrong_, weights.sizes[0], N);
-    }
-  }
-  {
-    if (batch_size_per_feature.present) {
-      if (batch_size_per_feature.numel() != T) call.fail(batch_size_per_feature_is_wrong_, batch_size_per_feature.numel(), T);
-    }
-  }
-  {
-    if (total_num_blocks.present) {
-      if (total_num_blocks.numel() != T) call.fail(total_num_blocks_is_wrong_, total_num_blocks.numel(), T);
-    }
-  }
-  {
-    if (keep_orig_idx_per_feature.present) {
-      if (keep_orig_idx_per_feature.numel() != T) call.fail(keep_orig_idx_per_feature_is_wrong_, keep_orig_idx_per_feature.numel(), T);
-    }
-  }
-  if (!(batch_size_per_feature.present || (T > 0 ? jf::mod<i64>(B, T) == 0 : B == 0))) call.fail(batch_size_per_feature_is_wrong2_, B, T);
-  const jf::Ints block_bucketize_pos_counts_ = call.list_of_ints(T, [&](i64 t) { return edge_count[t]; });
-  const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, B + 1);
+  const jf::Ints edge_count_ = call.list_of_ints(T_, [&](i64 t_) { return block_bucketize_pos_.present ? block_bucketize_pos_[t_].sizes[0] : 0; });
+  if (weights_.present) if (weights_.sizes[0] != N_) call.fail(Failure::weights_is_wrong_, weights_.sizes[0], N_);
+  if (batch_size_per_feature_.present) if (batch_size_per_feature_.numel() != T_) call.fail(Failure::batch_size_per_feature_is_wrong_, batch_size_per_feature_.numel(), T_);
+  if (total_num_blocks_.present) if (total_num_blocks_.numel() != T_) call.fail(Failure::total_num_blocks_is_wrong_, total_num_blocks_.numel(), T_);
+  if (keep_orig_idx_per_feature_.present) if (keep_orig_idx_per_feature_.numel() != T_) call.fail(Failure::keep_orig_idx_per_feature_is_wrong_, keep_orig_idx_per_feature_.numel(), T_);
+  if (!(batch_size_per_feature_.present || (T_ > 0 ? jf::mod<i64>(B_, T_) == 0 : B_ == 0))) call.fail(Failure::batch_size_per_feature_is_wrong2_, B_, T_);
+  const jf::Ints block_bucketize_pos_counts_ = call.list_of_ints(T_, [&](i64 t_) { return edge_count_[t_]; });
+  const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, B_ + 1);
 
   // lengths holds lengths summing to N
-  steps::op_block_bucketize_sparse_features_1_scan(device, /* first message */ 14, lengths, N, B, lengths_starts_);
-  const bool rides3_ = device.kCarriesChecks && !batch_size_per_feature.present && (block_bucketize_pos.present ? !jf::mul_overflows<i64>(T, jf::largest(block_bucketize_pos_counts_)) : true) && !jf::add_overflows<i64>(T, 1) && T > 0 && (!(block_bucketize_pos.present || total_num_blocks.present) || T <= jf::min<i64>(T, 1099511627776) * 4 + 2048) && (!block_bucketize_pos.present || T * jf::largest(block_bucketize_pos_counts_) <= jf::min<i64>(T, 1099511627776) * 4 + 2048) && T <= jf::min<i64>(T, 1099511627776) * 4 + 2048;
+  steps::check_lengths_e52df9(device, /* first message */ 14, lengths_, N_, B_, lengths_starts_);
+  const bool rides3_ = device.kCarriesChecks && !batch_size_per_feature_.present && (block_bucketize_pos_.present ? !jf::mul_overflows<i64>(T_, jf::largest(block_bucketize_pos_counts_)) : true) && !jf::add_overflows<i64>(T_, 1) && T_ > 0 && (!(block_bucketize_pos_.present || total_num_blocks_.present) || T_ <= jf::min<i64>(T_, 1099511627776) * 4 + 2048) && (!block_bucketize_pos_.present || T_ * jf::largest(block_bucketize_pos_counts_) <= jf::min<i64>(T_, 1099511627776) * 4 + 2048) && T_ <= jf::min<i64>(T_, 1099511627776) * 4 + 2048;
 
   // block_sizes holds at least 0
-  if (!rides3_) steps::op_block_bucketize_sparse_features_2_map(device, /* first message */ 17, block_sizes, T);
-  const jf::Tensor batch_size_per_feature_starts_ = batch_size_per_feature.present ? jf::temporary(device, jf::DType::Int64, T + 1) : jf::Tensor{};
+  if (!rides3_) steps::check_at_least_4f5635(device, /* first message */ 17, block_sizes_, T_);
+  const jf::Tensor batch_size_per_feature_starts_ = batch_size_per_feature_.present ? jf::temporary(device, jf::DType::Int64, T_ + 1) : jf::Tensor{};
 
   // batch_size_per_feature holds lengths summing to B
-  if (batch_size_per_feature.present) steps::op_block_bucketize_sparse_features_1_scan(device, /* first message */ 18, batch_size_per_feature, B, T, batch_size_per_feature_starts_);
+  if (batch_size_per_feature_.present) steps::check_lengths_e52df9(device, /* first message */ 18, batch_size_per_feature_, B_, T_, batch_size_per_feature_starts_);
   {
-    if (block_bucketize_pos.present) {
+    if (block_bucketize_pos_.present) {
       const i64 block_bucketize_pos_counts_largest_ = jf::largest(block_bucketize_pos_counts_);
-      if (jf::mul_overflows<i64>(T, block_bucketize_pos_counts_largest_)) call.fail(T_overflows_, T, block_bucketize_pos_counts_largest_);
+      if (jf::mul_overflows<i64>(T_, block_bucketize_pos_counts_largest_)) call.fail(Failure::T_overflows_, T_, block_bucketize_pos_counts_largest_);
     }
   }
-  const bool rides2_ = device.kCarriesChecks && !jf::add_overflows<i64>(T, 1) && T > 0 && (!(block_bucketize_pos.present || total_num_blocks.present) || T <= jf::min<i64>(T, 1099511627776) * 4 + 2048) && (!block_bucketize_pos.present || T * jf::largest(block_bucketize_pos_counts_) <= jf::min<i64>(T, 1099511627776) * 4 + 2048);
+  const bool rides2_ = device.kCarriesChecks && !jf::add_overflows<i64>(T_, 1) && T_ > 0 && (!(block_bucketize_pos_.present || total_num_blocks_.present) || T_ <= jf::min<i64>(T_, 1099511627776) * 4 + 2048) && (!block_bucketize_pos_.present || T_ * jf::largest(block_bucketize_pos_counts_) <= jf::min<i64>(T_, 1099511627776) * 4 + 2048);
 
   // block_bucketize_pos holds offsets
-  if (!rides2_ && block_bucketize_pos.present) steps::op_block_bucketize_sparse_features_4_map(device, /* first message */ 21, edge_count, block_bucketize_pos, jf::largest(block_bucketize_pos_counts_), T * jf::largest(block_bucketize_pos_counts_));
-  const bool rides_ = device.kCarriesChecks && !jf::add_overflows<i64>(T, 1) && T > 0 && (!(block_bucketize_pos.present || total_num_blocks.present) || T <= jf::min<i64>(T, 1099511627776) * 4 + 2048);
+  if (!rides2_ && block_bucketize_pos_.present) steps::check_offsets_eee14e(device, /* first message */ 21, jf::largest(block_bucketize_pos_counts_), edge_count_, block_bucketize_pos_, T_ * jf::largest(block_bucketize_pos_counts_));
+  const bool rides_ = device.kCarriesChecks && !jf::add_overflows<i64>(T_, 1) && T_ > 0 && (!(block_bucketize_pos_.present || total_num_blocks_.present) || T_ <= jf::min<i64>(T_, 1099511627776) * 4 + 2048);
 
   // step 1, map
-  if (!rides_ && (block_bucketize_pos.present || total_num_blocks.present)) steps::op_block_bucketize_sparse_features_5_map(device, /* first message */ 23, block_bucketize_pos, total_num_blocks, my_size, block_sizes, T);
-  if (jf::add_overflows<i64>(T, 1)) call.fail(T_overflows2_, T, 1);
-  const jf::Tensor bag_starts_ = jf::temporary(device, jf::DType::Int64, T + 1);
+  if (!rides_ && (block_bucketize_pos_.present || total_num_blocks_.present)) steps::shared_map_c1a3a5(device, /* first message */ 23, block_bucketize_pos_, total_num_blocks_, my_size_, block_sizes_, T_);
+  if (jf::add_overflows<i64>(T_, 1)) call.fail(Failure::T_overflows2_, T_, 1);
+  const jf::Tensor bag_starts_ = jf::temporary(device, jf::DType::Int64, T_ + 1);
 
   // step 2, partition: where bag starts for each t
-  steps::op_block_bucketize_sparse_features_6_scan(device, /* first message */ 28, (rides3_ ? T : 0) + (rides2_ && block_bucketize_pos.present ? T * jf::largest(block_bucketize_pos_counts_) : 0) + (rides_ && (block_bucketize_pos.present || total_num_blocks.present) ? T : 0), batch_size_per_feature, B, T, rides3_, block_sizes, rides2_, block_bucketize_pos, jf::largest(block_bucketize_pos_counts_), total_num_blocks, my_size, T, bag_starts_);
-  if (jf::add_overflows<i64>(B, 1)) call.fail(T_overflows2_, B, 1);
-  if (jf::mul_overflows<i64>(my_size, B)) call.fail(my_size_overflows_, my_size, B);
-  const jf::Tensor unbucketize_permute = sequence ? call.allocate(indices.dtype, {N}) : jf::Tensor{};
-  if (!unbucketize_permute.fits(jf::max<i64>(N - 1, 0))) call.fail(unbucketize_permute_too_narrow_, N - 1);
-  const jf::Tensor new_lengths = call.allocate(lengths.dtype, {my_size * B});
-  const jf::Tensor new_indices = call.allocate(indices.dtype, {N});
-  const jf::Tensor new_pos = bucketize_pos ? call.allocate(indices.dtype, {N}) : jf::Tensor{};
-  const jf::Tensor new_weights = weights.present ? call.allocate(weights.dtype, {N, weights.sizes_from(1)}) : jf::Tensor{};
+  steps::shared_scan_8bd9b1(device, /* first message */ 28, (rides3_ ? T_ : 0) + (rides2_ && block_bucketize_pos_.present ? T_ * jf::largest(block_bucketize_pos_counts_) : 0) + (rides_ && (block_bucketize_pos_.present || total_num_blocks_.present) ? T_ : 0), batch_size_per_feature_, B_, T_, rides3_, block_sizes_, rides2_, block_bucketize_pos_, jf::largest(block_bucketize_pos_counts_), total_num_blocks_, my_size_, T_, bag_starts_);
+  if (jf::add_overflows<i64>(B_, 1)) call.fail(Failure::T_overflows2_, B_, 1);
+  if (jf::mul_overflows<i64>(my_size_, B_)) call.fail(Failure::my_size_overflows_, my_size_, B_);
+  const jf::Tensor unbucketize_permute_ = sequence_ ? call.allocate(indices_.dtype, {N_}) : jf::Tensor{};
+  if (!unbucketize_permute_.fits(jf::max<i64>(N_ - 1, 0))) call.fail(Failure::unbucketize_permute_too_narrow_, N_ - 1);
+  const jf::Tensor new_lengths_ = call.allocate(lengths_.dtype, {my_size_ * B_});
+  const jf::Tensor new_indices_ = call.allocate(indices_.dtype, {N_});
+  const jf::Tensor new_pos_ = bucketize_pos_ ? call.allocate(indices_.dtype, {N_}) : jf::Tensor{};
+  const jf::Tensor new_weights_ = weights_.present ? call.allocate(weights_.dtype, {N_, weights_.sizes_from(1)}) : jf::Tensor{};
 
   // step 2, partition
-  steps::op_block_bucketize_sparse_features_7_partition(device, /* first message */ 39, indices, my_size, new_pos, block_bucketize_pos, block_sizes, total_num_blocks, keep_orig_idx_per_feature, keep_orig_idx, new_indices, {T, B, N, my_size, bag_starts_, lengths_starts_, new_lengths, unbucketize_permute, jf::Tensor()}, {{new_weights, weights}});
+  steps::shared_partition_7950fe(device, /* first message */ 39, block_bucketize_pos_, block_sizes_, indices_, total_num_blocks_, my_size_, keep_orig_idx_per_feature_, keep_orig_idx_, new_pos_, new_indices_, {T_, B_, N_, my_size_, bag_starts_, lengths_starts_, new_lengths_, unbucketize_permute_, jf::Tensor()}, {{new_weights_, weights_}});
 
-  call.give(new_lengths);
-  call.give(new_indices);
-  call.give(new_weights);
-  call.give(new_pos);
-  call.give(unbucketize_permute);
+  call.give(new_lengths_);
+  call.give(new_indices_);
+  call.give(new_weights_);
+  call.give(new_pos_);
+  call.give(unbucketize_permute_);
 }
 
 }  // namespace op_block_bucketize_sparse_features

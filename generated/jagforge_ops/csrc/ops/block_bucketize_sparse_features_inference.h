@@ -11,39 +11,41 @@ using jf::u64;
 
 namespace steps {
 
-void op_block_bucketize_sparse_features_1_scan(jf::Device& device, int first_message_, const jf::Tensor& batch_size_per_feature, i64 B, i64 count_, const jf::Tensor& starts_);
+void check_lengths_e52df9(jf::Device& device, int first_message, const jf::Tensor& batch_size_per_feature_, i64 B_, i64 count_, const jf::Tensor& starts_);
 
-void op_block_bucketize_sparse_features_2_map(jf::Device& device, int first_message_, const jf::Tensor& block_sizes, i64 count_);
+void check_at_least_4f5635(jf::Device& device, int first_message, const jf::Tensor& block_sizes_, i64 count_);
 
-void op_block_bucketize_sparse_features_4_map(jf::Device& device, int first_message_, const jf::Ints& edge_count, const jf::TensorList& block_bucketize_pos, i64 block_bucketize_pos_counts_largest_value_, i64 count_);
+void check_offsets_eee14e(jf::Device& device, int first_message, i64 block_bucketize_pos_counts_largest_value_, const jf::Ints& edge_count_, const jf::TensorList& block_bucketize_pos_, i64 count_);
 
-void op_block_bucketize_sparse_features_5_map(jf::Device& device, int first_message_, const jf::TensorList& block_bucketize_pos, const jf::Tensor& total_num_blocks, i64 my_size, const jf::Tensor& block_sizes, i64 count_);
+void shared_map_c1a3a5(jf::Device& device, int first_message, const jf::TensorList& block_bucketize_pos_, const jf::Tensor& total_num_blocks_, i64 my_size_, const jf::Tensor& block_sizes_, i64 count_);
 
-void op_block_bucketize_sparse_features_6_scan(jf::Device& device, int first_message_, i64 riders_, const jf::Tensor& batch_size_per_feature, i64 B, i64 T, bool rides3_, const jf::Tensor& block_sizes, bool rides2_, const jf::TensorList& block_bucketize_pos, i64 block_bucketize_pos_counts_largest_value_, const jf::Tensor& total_num_blocks, i64 my_size, i64 count_, const jf::Tensor& starts_);
+void shared_scan_8bd9b1(jf::Device& device, int first_message, i64 riders, const jf::Tensor& batch_size_per_feature_, i64 B_, i64 T_, bool rides3_, const jf::Tensor& block_sizes_, bool rides2_, const jf::TensorList& block_bucketize_pos_, i64 block_bucketize_pos_counts_largest_value_, const jf::Tensor& total_num_blocks_, i64 my_size_, i64 count_, const jf::Tensor& starts_);
 
-void op_block_bucketize_sparse_features_7_partition(jf::Device& device, int first_message_, const jf::Tensor& indices, i64 my_size, const jf::Tensor& new_pos, const jf::TensorList& block_bucketize_pos, const jf::Tensor& block_sizes, const jf::Tensor& total_num_blocks, const jf::Tensor& keep_orig_idx_per_feature, bool keep_orig_idx, const jf::Tensor& new_indices, const jf::Partition& partition_, std::initializer_list<jf::Move> moves_);
+void shared_partition_7950fe(jf::Device& device, int first_message, const jf::TensorList& block_bucketize_pos_, const jf::Tensor& block_sizes_, const jf::Tensor& indices_, const jf::Tensor& total_num_blocks_, i64 my_size_, const jf::Tensor& keep_orig_idx_per_feature_, bool keep_orig_idx_, const jf::Tensor& new_pos_, const jf::Tensor& new_indices_, const jf::Partition& partition_, std::initializer_list<jf::Move> moves_);
 
 }  // namespace steps
 
 namespace op_block_bucketize_sparse_features_inference {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  my_size_too_low_,
-  indices_is_wrong_,
-  weights_too_low_,
-  block_bucketize_pos_is_wrong_,
-  block_bucketize_pos_is_wrong2_,
-  weights_is_wrong_,
-  batch_size_per_feature_is_wrong_,
-  total_num_blocks_is_wrong_,
-  keep_orig_idx_per_feature_is_wrong_,
-  batch_size_per_feature_is_wrong2_,
-  T_overflows_,
-  T_overflows2_,
-  my_size_overflows_,
-  unbucketize_permute_too_narrow_,
-  bucket_mapping_too_narrow_,
+struct Failure {
+  enum {
+    my_size_too_low_,
+    indices_is_wrong_,
+    weights_too_low_,
+    block_bucketize_pos_is_wrong_,
+    block_bucketize_pos_is_wrong2_,
+    weights_is_wrong_,
+    batch_size_per_feature_is_wrong_,
+    total_num_blocks_is_wrong_,
+    keep_orig_idx_per_feature_is_wrong_,
+    batch_size_per_feature_is_wrong2_,
+    T_overflows_,
+    T_overflows2_,
+    my_size_overflows_,
+    unbucketize_permute_too_narrow_,
+    bucket_mapping_too_narrow_,
+  };
 };
 
 static const char* const messages[] = {
@@ -100,122 +102,99 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto lengths = call.tensor(0).flattened();
-  const auto indices = call.tensor(1);
-  const auto bucketize_pos = call.scalar<bool>(2);
-  const auto sequence = call.scalar<bool>(3);
-  const auto block_sizes = call.tensor(4).flattened();
-  const auto my_size = call.scalar<i64>(5);
-  const auto weights = call.tensor(6);
-  const auto batch_size_per_feature = call.tensor(7).flattened();
-  const auto max_B = call.scalar<i64>(8);
-  const auto block_bucketize_pos = call.tensors(9);
-  const auto return_bucket_mapping = call.scalar<bool>(10);
-  const auto keep_orig_idx = call.scalar<bool>(11);
-  const auto total_num_blocks = call.tensor(12).flattened();
-  const auto keep_orig_idx_per_feature = call.tensor(13).flattened();
+  const auto lengths_ = call.tensor(0).flattened();
+  const auto indices_ = call.tensor(1);
+  const auto bucketize_pos_ = call.scalar<bool>(2);
+  const auto sequence_ = call.scalar<bool>(3);
+  const auto block_sizes_ = call.tensor(4).flattened();
+  const auto my_size_ = call.scalar<i64>(5);
+  const auto weights_ = call.tensor(6);
+  const auto batch_size_per_feature_ = call.tensor(7).flattened();
+  const auto max_B_ = call.scalar<i64>(8);
+  const auto block_bucketize_pos_ = call.tensors(9);
+  const auto return_bucket_mapping_ = call.scalar<bool>(10);
+  const auto keep_orig_idx_ = call.scalar<bool>(11);
+  const auto total_num_blocks_ = call.tensor(12).flattened();
+  const auto keep_orig_idx_per_feature_ = call.tensor(13).flattened();
 
-  call.require_dtype("lengths", lengths, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("indices", indices, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("block_sizes", block_sizes, {jf::DType::Int32, jf::DType::Int64});
-  if (my_size < 1) call.fail(my_size_too_low_, my_size);
-  call.require_dtype("batch_size_per_feature", batch_size_per_feature, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("block_bucketize_pos", block_bucketize_pos, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("total_num_blocks", total_num_blocks, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("keep_orig_idx_per_feature", keep_orig_idx_per_feature, {jf::DType::Bool});
-  const i64 B = lengths.numel();
-  if (indices.dim != 1) call.fail(indices_is_wrong_, indices.dim);
-  const i64 N = indices.sizes[0];
-  const i64 T = block_sizes.numel();
-  {
-    if (weights.present) {
-      if (weights.dim < 1) call.fail(weights_too_low_, weights.dim);
+  call.require_dtype("lengths", lengths_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("indices", indices_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("block_sizes", block_sizes_, {jf::DType::Int32, jf::DType::Int64});
+  if (my_size_ < 1) call.fail(Failure::my_size_too_low_, my_size_);
+  call.require_dtype("batch_size_per_feature", batch_size_per_feature_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("block_bucketize_pos", block_bucketize_pos_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("total_num_blocks", total_num_blocks_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("keep_orig_idx_per_feature", keep_orig_idx_per_feature_, {jf::DType::Bool});
+  const i64 B_ = lengths_.numel();
+  if (indices_.dim != 1) call.fail(Failure::indices_is_wrong_, indices_.dim);
+  const i64 N_ = indices_.sizes[0];
+  const i64 T_ = block_sizes_.numel();
+  if (weights_.present) if (weights_.dim < 1) call.fail(Failure::weights_too_low_, weights_.dim);
+  if (block_bucketize_pos_.present) if (block_bucketize_pos_.size != T_) call.fail(Failure::block_bucketize_pos_is_wrong_, block_bucketize_pos_.size, T_);
+  for (i64 t_ = 0; t_ < T_; ++t_) {
+    if (block_bucketize_pos_.present) {
+      const i64 block_bucketize_pos_dim_ = block_bucketize_pos_[t_].dim;
+      if (block_bucketize_pos_dim_ != 1) call.fail(Failure::block_bucketize_pos_is_wrong2_, t_, block_bucketize_pos_dim_);
     }
   }
-  {
-    if (block_bucketize_pos.present) {
-      if (block_bucketize_pos.size != T) call.fail(block_bucketize_pos_is_wrong_, block_bucketize_pos.size, T);
-    }
-  }
-  for (i64 t = 0; t < T; ++t) {
-    if (block_bucketize_pos.present) {
-      if (block_bucketize_pos[t].dim != 1) call.fail(block_bucketize_pos_is_wrong2_, t, block_bucketize_pos[t].dim);
-    }
-  }
-  const jf::Ints edge_count = call.list_of_ints(T, [&](i64 t) { return block_bucketize_pos.present ? block_bucketize_pos[t].sizes[0] : 0; });
-  {
-    if (weights.present) {
-      if (weights.sizes[0] != N) call.fail(weights_is_wrong_, weights.sizes[0], N);
-    }
-  }
-  {
-    if (batch_size_per_feature.present) {
-      if (batch_size_per_feature.numel() != T) call.fail(batch_size_per_feature_is_wrong_, batch_size_per_feature.numel(), T);
-    }
-  }
-  {
-    if (total_num_blocks.present) {
-      if (total_num_blocks.numel() != T) call.fail(total_num_blocks_is_wrong_, total_num_blocks.numel(), T);
-    }
-  }
-  {
-    if (keep_orig_idx_per_feature.present) {
-      if (keep_orig_idx_per_feature.numel() != T) call.fail(keep_orig_idx_per_feature_is_wrong_, keep_orig_idx_per_feature.numel(), T);
-    }
-  }
-  if (!(batch_size_per_feature.present || (T > 0 ? jf::mod<i64>(B, T) == 0 : B == 0))) call.fail(batch_size_per_feature_is_wrong2_, B, T);
-  const jf::Ints block_bucketize_pos_counts_ = call.list_of_ints(T, [&](i64 t) { return edge_count[t]; });
-  const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, B + 1);
+  const jf::Ints edge_count_ = call.list_of_ints(T_, [&](i64 t_) { return block_bucketize_pos_.present ? block_bucketize_pos_[t_].sizes[0] : 0; });
+  if (weights_.present) if (weights_.sizes[0] != N_) call.fail(Failure::weights_is_wrong_, weights_.sizes[0], N_);
+  if (batch_size_per_feature_.present) if (batch_size_per_feature_.numel() != T_) call.fail(Failure::batch_size_per_feature_is_wrong_, batch_size_per_feature_.numel(), T_);
+  if (total_num_blocks_.present) if (total_num_blocks_.numel() != T_) call.fail(Failure::total_num_blocks_is_wrong_, total_num_blocks_.numel(), T_);
+  if (keep_orig_idx_per_feature_.present) if (keep_orig_idx_per_feature_.numel() != T_) call.fail(Failure::keep_orig_idx_per_feature_is_wrong_, keep_orig_idx_per_feature_.numel(), T_);
+  if (!(batch_size_per_feature_.present || (T_ > 0 ? jf::mod<i64>(B_, T_) == 0 : B_ == 0))) call.fail(Failure::batch_size_per_feature_is_wrong2_, B_, T_);
+  const jf::Ints block_bucketize_pos_counts_ = call.list_of_ints(T_, [&](i64 t_) { return edge_count_[t_]; });
+  const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, B_ + 1);
 
   // lengths holds lengths summing to N
-  steps::op_block_bucketize_sparse_features_1_scan(device, /* first message */ 15, lengths, N, B, lengths_starts_);
-  const bool rides3_ = device.kCarriesChecks && !batch_size_per_feature.present && (block_bucketize_pos.present ? !jf::mul_overflows<i64>(T, jf::largest(block_bucketize_pos_counts_)) : true) && !jf::add_overflows<i64>(T, 1) && T > 0 && (!(block_bucketize_pos.present || total_num_blocks.present) || T <= jf::min<i64>(T, 1099511627776) * 4 + 2048) && (!block_bucketize_pos.present || T * jf::largest(block_bucketize_pos_counts_) <= jf::min<i64>(T, 1099511627776) * 4 + 2048) && T <= jf::min<i64>(T, 1099511627776) * 4 + 2048;
+  steps::check_lengths_e52df9(device, /* first message */ 15, lengths_, N_, B_, lengths_starts_);
+  const bool rides3_ = device.kCarriesChecks && !batch_size_per_feature_.present && (block_bucketize_pos_.present ? !jf::mul_overflows<i64>(T_, jf::largest(block_bucketize_pos_counts_)) : true) && !jf::add_overflows<i64>(T_, 1) && T_ > 0 && (!(block_bucketize_pos_.present || total_num_blocks_.present) || T_ <= jf::min<i64>(T_, 1099511627776) * 4 + 2048) && (!block_bucketize_pos_.present || T_ * jf::largest(block_bucketize_pos_counts_) <= jf::min<i64>(T_, 1099511627776) * 4 + 2048) && T_ <= jf::min<i64>(T_, 1099511627776) * 4 + 2048;
 
   // block_sizes holds at least 0
-  if (!rides3_) steps::op_block_bucketize_sparse_features_2_map(device, /* first message */ 18, block_sizes, T);
-  const jf::Tensor batch_size_per_feature_starts_ = batch_size_per_feature.present ? jf::temporary(device, jf::DType::Int64, T + 1) : jf::Tensor{};
+  if (!rides3_) steps::check_at_least_4f5635(device, /* first message */ 18, block_sizes_, T_);
+  const jf::Tensor batch_size_per_feature_starts_ = batch_size_per_feature_.present ? jf::temporary(device, jf::DType::Int64, T_ + 1) : jf::Tensor{};
 
   // batch_size_per_feature holds lengths summing to B
-  if (batch_size_per_feature.present) steps::op_block_bucketize_sparse_features_1_scan(device, /* first message */ 19, batch_size_per_feature, B, T, batch_size_per_feature_starts_);
+  if (batch_size_per_feature_.present) steps::check_lengths_e52df9(device, /* first message */ 19, batch_size_per_feature_, B_, T_, batch_size_per_feature_starts_);
   {
-    if (block_bucketize_pos.present) {
+    if (block_bucketize_pos_.present) {
       const i64 block_bucketize_pos_counts_largest_ = jf::largest(block_bucketize_pos_counts_);
-      if (jf::mul_overflows<i64>(T, block_bucketize_pos_counts_largest_)) call.fail(T_overflows_, T, block_bucketize_pos_counts_largest_);
+      if (jf::mul_overflows<i64>(T_, block_bucketize_pos_counts_largest_)) call.fail(Failure::T_overflows_, T_, block_bucketize_pos_counts_largest_);
     }
   }
-  const bool rides2_ = device.kCarriesChecks && !jf::add_overflows<i64>(T, 1) && T > 0 && (!(block_bucketize_pos.present || total_num_blocks.present) || T <= jf::min<i64>(T, 1099511627776) * 4 + 2048) && (!block_bucketize_pos.present || T * jf::largest(block_bucketize_pos_counts_) <= jf::min<i64>(T, 1099511627776) * 4 + 2048);
+  const bool rides2_ = device.kCarriesChecks && !jf::add_overflows<i64>(T_, 1) && T_ > 0 && (!(block_bucketize_pos_.present || total_num_blocks_.present) || T_ <= jf::min<i64>(T_, 1099511627776) * 4 + 2048) && (!block_bucketize_pos_.present || T_ * jf::largest(block_bucketize_pos_counts_) <= jf::min<i64>(T_, 1099511627776) * 4 + 2048);
 
   // block_bucketize_pos holds offsets
-  if (!rides2_ && block_bucketize_pos.present) steps::op_block_bucketize_sparse_features_4_map(device, /* first message */ 22, edge_count, block_bucketize_pos, jf::largest(block_bucketize_pos_counts_), T * jf::largest(block_bucketize_pos_counts_));
-  const bool rides_ = device.kCarriesChecks && !jf::add_overflows<i64>(T, 1) && T > 0 && (!(block_bucketize_pos.present || total_num_blocks.present) || T <= jf::min<i64>(T, 1099511627776) * 4 + 2048);
+  if (!rides2_ && block_bucketize_pos_.present) steps::check_offsets_eee14e(device, /* first message */ 22, jf::largest(block_bucketize_pos_counts_), edge_count_, block_bucketize_pos_, T_ * jf::largest(block_bucketize_pos_counts_));
+  const bool rides_ = device.kCarriesChecks && !jf::add_overflows<i64>(T_, 1) && T_ > 0 && (!(block_bucketize_pos_.present || total_num_blocks_.present) || T_ <= jf::min<i64>(T_, 1099511627776) * 4 + 2048);
 
   // step 1, map
-  if (!rides_ && (block_bucketize_pos.present || total_num_blocks.present)) steps::op_block_bucketize_sparse_features_5_map(device, /* first message */ 24, block_bucketize_pos, total_num_blocks, my_size, block_sizes, T);
-  if (jf::add_overflows<i64>(T, 1)) call.fail(T_overflows2_, T, 1);
-  const jf::Tensor bag_starts_ = jf::temporary(device, jf::DType::Int64, T + 1);
+  if (!rides_ && (block_bucketize_pos_.present || total_num_blocks_.present)) steps::shared_map_c1a3a5(device, /* first message */ 24, block_bucketize_pos_, total_num_blocks_, my_size_, block_sizes_, T_);
+  if (jf::add_overflows<i64>(T_, 1)) call.fail(Failure::T_overflows2_, T_, 1);
+  const jf::Tensor bag_starts_ = jf::temporary(device, jf::DType::Int64, T_ + 1);
 
   // step 2, partition: where bag starts for each t
-  steps::op_block_bucketize_sparse_features_6_scan(device, /* first message */ 29, (rides3_ ? T : 0) + (rides2_ && block_bucketize_pos.present ? T * jf::largest(block_bucketize_pos_counts_) : 0) + (rides_ && (block_bucketize_pos.present || total_num_blocks.present) ? T : 0), batch_size_per_feature, B, T, rides3_, block_sizes, rides2_, block_bucketize_pos, jf::largest(block_bucketize_pos_counts_), total_num_blocks, my_size, T, bag_starts_);
-  if (jf::add_overflows<i64>(B, 1)) call.fail(T_overflows2_, B, 1);
-  if (jf::mul_overflows<i64>(my_size, B)) call.fail(my_size_overflows_, my_size, B);
-  const jf::Tensor unbucketize_permute = sequence ? call.allocate(indices.dtype, {N}) : jf::Tensor{};
-  if (!unbucketize_permute.fits(jf::max<i64>(N - 1, 0))) call.fail(unbucketize_permute_too_narrow_, N - 1);
-  const jf::Tensor bucket_mapping = return_bucket_mapping ? call.allocate(indices.dtype, {N}) : jf::Tensor{};
-  if (!bucket_mapping.fits(jf::max<i64>(my_size - 1, 0))) call.fail(bucket_mapping_too_narrow_, my_size - 1);
-  const jf::Tensor new_lengths = call.allocate(lengths.dtype, {my_size * B});
-  const jf::Tensor new_indices = call.allocate(indices.dtype, {N});
-  const jf::Tensor new_pos = bucketize_pos ? call.allocate(indices.dtype, {N}) : jf::Tensor{};
-  const jf::Tensor new_weights = weights.present ? call.allocate(weights.dtype, {N, weights.sizes_from(1)}) : jf::Tensor{};
+  steps::shared_scan_8bd9b1(device, /* first message */ 29, (rides3_ ? T_ : 0) + (rides2_ && block_bucketize_pos_.present ? T_ * jf::largest(block_bucketize_pos_counts_) : 0) + (rides_ && (block_bucketize_pos_.present || total_num_blocks_.present) ? T_ : 0), batch_size_per_feature_, B_, T_, rides3_, block_sizes_, rides2_, block_bucketize_pos_, jf::largest(block_bucketize_pos_counts_), total_num_blocks_, my_size_, T_, bag_starts_);
+  if (jf::add_overflows<i64>(B_, 1)) call.fail(Failure::T_overflows2_, B_, 1);
+  if (jf::mul_overflows<i64>(my_size_, B_)) call.fail(Failure::my_size_overflows_, my_size_, B_);
+  const jf::Tensor unbucketize_permute_ = sequence_ ? call.allocate(indices_.dtype, {N_}) : jf::Tensor{};
+  if (!unbucketize_permute_.fits(jf::max<i64>(N_ - 1, 0))) call.fail(Failure::unbucketize_permute_too_narrow_, N_ - 1);
+  const jf::Tensor bucket_mapping_ = return_bucket_mapping_ ? call.allocate(indices_.dtype, {N_}) : jf::Tensor{};
+  if (!bucket_mapping_.fits(jf::max<i64>(my_size_ - 1, 0))) call.fail(Failure::bucket_mapping_too_narrow_, my_size_ - 1);
+  const jf::Tensor new_lengths_ = call.allocate(lengths_.dtype, {my_size_ * B_});
+  const jf::Tensor new_indices_ = call.allocate(indices_.dtype, {N_});
+  const jf::Tensor new_pos_ = bucketize_pos_ ? call.allocate(indices_.dtype, {N_}) : jf::Tensor{};
+  const jf::Tensor new_weights_ = weights_.present ? call.allocate(weights_.dtype, {N_, weights_.sizes_from(1)}) : jf::Tensor{};
 
   // step 2, partition
-  steps::op_block_bucketize_sparse_features_7_partition(device, /* first message */ 40, indices, my_size, new_pos, block_bucketize_pos, block_sizes, total_num_blocks, keep_orig_idx_per_feature, keep_orig_idx, new_indices, {T, B, N, my_size, bag_starts_, lengths_starts_, new_lengths, unbucketize_permute, bucket_mapping}, {{new_weights, weights}});
+  steps::shared_partition_7950fe(device, /* first message */ 40, block_bucketize_pos_, block_sizes_, indices_, total_num_blocks_, my_size_, keep_orig_idx_per_feature_, keep_orig_idx_, new_pos_, new_indices_, {T_, B_, N_, my_size_, bag_starts_, lengths_starts_, new_lengths_, unbucketize_permute_, bucket_mapping_}, {{new_weights_, weights_}});
 
-  call.give(new_lengths);
-  call.give(new_indices);
-  call.give(new_weights);
-  call.give(new_pos);
-  call.give(unbucketize_permute);
-  call.give(bucket_mapping);
+  call.give(new_lengths_);
+  call.give(new_indices_);
+  call.give(new_weights_);
+  call.give(new_pos_);
+  call.give(unbucketize_permute_);
+  call.give(bucket_mapping_);
 }
 
 }  // namespace op_block_bucketize_sparse_features_inference

@@ -11,47 +11,48 @@ using jf::u64;
 
 namespace steps {
 
-void op_jagged_dense_elementwise_mul_5_row_gather(jf::Device& device, jf::TensorList targets_, jf::TensorList sources_);
+void shared_row_gather_a0a556(jf::Device& device, jf::TensorList targets_, jf::TensorList sources_);
 
 // x_offsets holds ascending within K[level + 1] - 1 if level + 1 < D else most_rows
 struct op_dense_to_jagged_1_map_step {
-  int first_message_;
-  jf::Ints K;
-  jf::List<int32_t, int64_t> x_offsets;
-  i64 D;
+  int first_message;
   i64 x_offsets_counts_largest_value_;
-  jf::Maybe<i64> total_L;
+  jf::Ints K_;
+  jf::List<int32_t, int64_t> x_offsets_;
+  i64 D_;
+  jf::Maybe<i64> total_L_;
 
-  enum { entry_is_wrong_, entry_is_wrong2_, x_offsets_is_wrong_ };
+  struct Failure {
+    enum { entry_is_wrong_, entry_is_wrong2_, x_offsets_is_wrong_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
   };
-  struct Lifted {
-    jf::Divider x_offsets_counts_divider_;
+  struct Hoisted {
+    jf::Divider x_offsets_counts_largest_value_divider_;
     i64 total_L_if_;
   };
 
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    result.x_offsets_counts_divider_ = jf::Divider(x_offsets_counts_largest_value_);
-    result.total_L_if_ = total_L.present ? total_L.value : INT64_MAX;
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const auto x_offsets_counts_largest_value_divider_ = jf::Divider(x_offsets_counts_largest_value_);
+    const i64 total_L_if_ = total_L_.present ? total_L_.value : INT64_MAX;
+    result.x_offsets_counts_largest_value_divider_ = x_offsets_counts_largest_value_divider_;
+    result.total_L_if_ = total_L_if_;
     return result;
   }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
-    const i64 entry = lifted.x_offsets_counts_divider_.mod(iteration_);
-    const i64 level = lifted.x_offsets_counts_divider_.div(iteration_);
-    if (entry < K[level]) {
-      if (!(entry != 0 || x_offsets[level][entry] >= 0)) return lane.fail(first_message_ + entry_is_wrong_, level, entry, x_offsets[level][entry]);
-    }
-    if (entry < K[level]) {
-      if (!(entry == 0 || x_offsets[level][entry] >= x_offsets[level][entry - 1])) return lane.fail(first_message_ + entry_is_wrong2_, level, entry, x_offsets[level][entry], x_offsets[level][entry - 1]);
-    }
-    if (entry < K[level]) {
-      const i64 x_offsets_at_ = x_offsets[level][entry];
-      const i64 K_if_ = level + 1 < D ? K[level + 1] - 1 : lifted.total_L_if_;
-      if (x_offsets_at_ > K_if_) return lane.fail(first_message_ + x_offsets_is_wrong_, level, entry, x_offsets_at_, K_if_);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 iteration_, Values& result) const {
+    const i64 entry_ = hoisted.x_offsets_counts_largest_value_divider_.mod(iteration_);
+    const i64 level_ = hoisted.x_offsets_counts_largest_value_divider_.div(iteration_);
+    const bool entry_ge_ = entry_ >= K_[level_];
+    if (!entry_ge_) if (!(entry_ != 0 || x_offsets_[level_][entry_] >= 0)) return context.fail(first_message + Failure::entry_is_wrong_, level_, entry_, x_offsets_[level_][entry_]);
+    if (!entry_ge_) if (!(entry_ == 0 || x_offsets_[level_][entry_] >= x_offsets_[level_][entry_ - 1])) return context.fail(first_message + Failure::entry_is_wrong2_, level_, entry_, x_offsets_[level_][entry_], x_offsets_[level_][entry_ - 1]);
+    if (!entry_ge_) {
+      const i64 x_offsets_at_ = x_offsets_[level_][entry_];
+      const i64 K_if_ = level_ + 1 < D_ ? K_[level_ + 1] - 1 : hoisted.total_L_if_;
+      if (x_offsets_at_ > K_if_) return context.fail(first_message + Failure::x_offsets_is_wrong_, level_, entry_, x_offsets_at_, K_if_);
     }
     return true;
   }
@@ -59,237 +60,261 @@ struct op_dense_to_jagged_1_map_step {
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_dense_to_jagged_1_map(jf::Device& device, int first_message_, const jf::Ints& K, const jf::TensorList& x_offsets, i64 D, i64 x_offsets_counts_largest_value_, const jf::Maybe<i64>& total_L, i64 count_) {
-  const op_dense_to_jagged_1_map_step step{first_message_, device.share(K), device.share(x_offsets), D, x_offsets_counts_largest_value_, total_L};
+void op_dense_to_jagged_1_map(jf::Device& device, int first_message, i64 x_offsets_counts_largest_value_, const jf::Ints& K_, const jf::TensorList& x_offsets_, i64 D_, const jf::Maybe<i64>& total_L_, i64 count_) {
+  const op_dense_to_jagged_1_map_step step{first_message, x_offsets_counts_largest_value_, device.share(K_), device.share(x_offsets_), D_, total_L_};
   return jf::map(device, step, count_);
 }
 
 // step 2, segment_copy
 struct op_dense_to_jagged_3_segments_step {
-  int first_message_;
-  i64 D;
-  jf::Ints K;
-  jf::List<int32_t, int64_t> x_offsets;
-  jf::Ints max_lengths;
-  jf::Maybe<i64> total_L;
+  int first_message;
+  i64 D_;
+  jf::Ints K_;
+  jf::List<int32_t, int64_t> x_offsets_;
+  jf::Ints max_lengths_;
   i64 max_lengths_product_value_;
+  jf::Maybe<i64> total_L_;
 
-  enum { D_out_of_range_, ancestor_out_of_range_, ancestor_overflows_, at0_overflows_, at0_overflows2_, slot_overflows_, last_below_is_wrong_, edge_too_low_, slot_is_wrong_, total_is_wrong_, total_L_is_wrong_ };
+  struct Failure {
+    enum { D_out_of_range_, ancestor_out_of_range_, ancestor_overflows_, at0_overflows_, at0_overflows2_, slot_overflows_, last_out_of_range_, edge_too_low_, slot_is_wrong_, total_is_wrong_, total_L_is_wrong_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 from;
     i64 length;
     i64 copied;
   };
-  struct Lifted {
-    i64 K_sub_;
+  struct Hoisted {
+    i64 D_sub_;
     i64 max_lengths_entry_;
-    i64 K_mul_;
-    i64 last;
+    i64 last_;
     jf::Array<int32_t, int64_t> x_offsets_item_;
+    i64 K_mul_;
     bool last_below_;
-    i64 K_entry_;
   };
 
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    const i64 last = K[D - 1] - 1;
-    const i64 K_entry_ = K[D - 1];
-    result.K_sub_ = K[D - 1] - 1;
-    result.max_lengths_entry_ = max_lengths[D - 1];
-    result.K_mul_ = (K[0] - 1) * max_lengths_product_value_;
-    result.last = last;
-    result.x_offsets_item_ = x_offsets[D - 1];
-    result.last_below_ = jf::below(last, K_entry_);
-    result.K_entry_ = K_entry_;
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const i64 D_sub_ = D_ - 1 - 0;
+    const i64 max_lengths_entry_ = max_lengths_[D_ - 1];
+    const i64 K_entry_ = K_[D_ - 1];
+    const i64 last_ = K_entry_ - 1;
+    const auto x_offsets_item_ = x_offsets_[D_ - 1];
+    const i64 K_mul_ = (K_[0] - 1) * max_lengths_product_value_;
+    const bool last_below_ = jf::below(last_, K_[D_ - 1]);
+    result.D_sub_ = D_sub_;
+    result.max_lengths_entry_ = max_lengths_entry_;
+    result.last_ = last_;
+    result.x_offsets_item_ = x_offsets_item_;
+    result.K_mul_ = K_mul_;
+    result.last_below_ = last_below_;
     return result;
   }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 j, Values& result) const {
-    const i64 inner = j - 1 < lifted.K_sub_ ? j - 1 : (-1);
-    i64 node0_ = inner;
-    for (i64 up0_ = 0; up0_ < D - 1 - 0; ++up0_) {
-      i64 chosen_ = i64{};
-      if (node0_ >= 0) {
-        if (!jf::below(D - 2 - up0_, D)) return lane.fail(first_message_ + D_out_of_range_, D - 2 - up0_, D);
-        const i64 x_offsets_if_ = K[D - 2 - up0_] > 0 && u64(x_offsets[D - 2 - up0_].rows ? x_offsets[D - 2 - up0_][0] : 0) <= u64(node0_) ? jf::search(x_offsets[D - 2 - up0_], u64(node0_)) : (-1);
-        const i64 inner_2_ = x_offsets_if_ < K[D - 2 - up0_] - 1 ? x_offsets_if_ : (-1);
-        chosen_ = inner_2_;
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 j_, Values& result) const {
+    const i64 inner_ = j_ - 1 < hoisted.last_ ? j_ - 1 : (-1);
+    i64 ancestor_ = inner_;
+    for (i64 up0_ = 0; up0_ < hoisted.D_sub_; ++up0_) {
+      i64 parent_ = i64{};
+      if (ancestor_ >= 0) {
+        const i64 D_sub_ = D_ - 2 - up0_;
+        const bool D_below_ = jf::below(D_sub_, D_);
+        if (!D_below_) return context.fail(first_message + Failure::D_out_of_range_, D_sub_, D_);
+        const i64 x_offsets_if_ = K_[D_sub_] > 0 && u64(x_offsets_[D_sub_].rows ? x_offsets_[D_sub_][0] : 0) <= u64(ancestor_) ? jf::search(x_offsets_[D_sub_], u64(ancestor_)) : (-1);
+        const i64 inner2_ = x_offsets_if_ < K_[D_sub_] - 1 ? x_offsets_if_ : (-1);
+        parent_ = inner2_;
       } else {
-        chosen_ = (-1);
+        parent_ = (-1);
       }
-      node0_ = chosen_;
+      ancestor_ = parent_;
     }
-    i64 at0_ = node0_;
-    for (i64 d0_ = 0; d0_ < D - 1; ++d0_) {
-      bool holds_ = at0_ >= 0;
-      if (holds_) {
-        i64 node1_ = inner;
-        for (i64 up1_ = 0; up1_ < D - 1 - (d0_ + 1); ++up1_) {
-          i64 chosen_2_ = i64{};
-          if (node1_ >= 0) {
-            if (!jf::below(D - 2 - up1_, D)) return lane.fail(first_message_ + D_out_of_range_, D - 2 - up1_, D);
-            const i64 x_offsets_if_2_ = K[D - 2 - up1_] > 0 && u64(x_offsets[D - 2 - up1_].rows ? x_offsets[D - 2 - up1_][0] : 0) <= u64(node1_) ? jf::search(x_offsets[D - 2 - up1_], u64(node1_)) : (-1);
-            const i64 inner_3_ = x_offsets_if_2_ < K[D - 2 - up1_] - 1 ? x_offsets_if_2_ : (-1);
-            chosen_2_ = inner_3_;
+    i64 slot_ = ancestor_;
+    for (i64 d0_ = 0; d0_ < D_ - 1; ++d0_) {
+      bool at0_and_ = bool{};
+      if (slot_ >= 0) {
+        i64 ancestor2_ = inner_;
+        for (i64 up1_ = 0; up1_ < D_ - 1 - (d0_ + 1); ++up1_) {
+          i64 parent2_ = i64{};
+          if (ancestor2_ >= 0) {
+            const i64 D_sub2_ = D_ - 2 - up1_;
+            const bool D_below2_ = jf::below(D_sub2_, D_);
+            if (!D_below2_) return context.fail(first_message + Failure::D_out_of_range_, D_sub2_, D_);
+            const i64 x_offsets_if2_ = K_[D_sub2_] > 0 && u64(x_offsets_[D_sub2_].rows ? x_offsets_[D_sub2_][0] : 0) <= u64(ancestor2_) ? jf::search(x_offsets_[D_sub2_], u64(ancestor2_)) : (-1);
+            const i64 inner3_ = x_offsets_if2_ < K_[D_sub2_] - 1 ? x_offsets_if2_ : (-1);
+            parent2_ = inner3_;
           } else {
-            chosen_2_ = (-1);
+            parent2_ = (-1);
           }
-          node1_ = chosen_2_;
+          ancestor2_ = parent2_;
         }
-        i64 node1_2_ = inner;
-        for (i64 up1_2_ = 0; up1_2_ < D - 1 - d0_; ++up1_2_) {
-          i64 chosen_3_ = i64{};
-          if (node1_2_ >= 0) {
-            if (!jf::below(D - 2 - up1_2_, D)) return lane.fail(first_message_ + D_out_of_range_, D - 2 - up1_2_, D);
-            const i64 x_offsets_if_3_ = K[D - 2 - up1_2_] > 0 && u64(x_offsets[D - 2 - up1_2_].rows ? x_offsets[D - 2 - up1_2_][0] : 0) <= u64(node1_2_) ? jf::search(x_offsets[D - 2 - up1_2_], u64(node1_2_)) : (-1);
-            const i64 inner_4_ = x_offsets_if_3_ < K[D - 2 - up1_2_] - 1 ? x_offsets_if_3_ : (-1);
-            chosen_3_ = inner_4_;
+        i64 ancestor3_ = inner_;
+        for (i64 up1_ = 0; up1_ < D_ - 1 - d0_; ++up1_) {
+          i64 parent3_ = i64{};
+          if (ancestor3_ >= 0) {
+            const i64 D_sub3_ = D_ - 2 - up1_;
+            const bool D_below3_ = jf::below(D_sub3_, D_);
+            if (!D_below3_) return context.fail(first_message + Failure::D_out_of_range_, D_sub3_, D_);
+            const i64 x_offsets_if3_ = K_[D_sub3_] > 0 && u64(x_offsets_[D_sub3_].rows ? x_offsets_[D_sub3_][0] : 0) <= u64(ancestor3_) ? jf::search(x_offsets_[D_sub3_], u64(ancestor3_)) : (-1);
+            const i64 inner4_ = x_offsets_if3_ < K_[D_sub3_] - 1 ? x_offsets_if3_ : (-1);
+            parent3_ = inner4_;
           } else {
-            chosen_3_ = (-1);
+            parent3_ = (-1);
           }
-          node1_2_ = chosen_3_;
+          ancestor3_ = parent3_;
         }
-        const i64 K_entry_ = K[d0_];
-        if (!jf::below(node1_2_, K_entry_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_2_, d0_, K_entry_);
-        const i64 x_offsets_at_ = x_offsets[d0_][node1_2_];
-        if (jf::sub_overflows<i64>(node1_, x_offsets_at_)) return lane.fail(first_message_ + ancestor_overflows_, node1_, x_offsets_at_);
-        const i64 place = node1_ - x_offsets_at_;
-        const i64 max_lengths_entry_ = max_lengths[d0_];
-        holds_ = place < max_lengths_entry_;
-      }
-      i64 chosen_6_ = i64{};
-      if (holds_) {
-        const i64 max_lengths_entry_2_ = max_lengths[d0_];
-        if (jf::mul_overflows<i64>(at0_, max_lengths_entry_2_)) return lane.fail(first_message_ + at0_overflows_, at0_, max_lengths_entry_2_);
-        i64 node1_3_ = inner;
-        for (i64 up1_3_ = 0; up1_3_ < D - 1 - (d0_ + 1); ++up1_3_) {
-          i64 chosen_4_ = i64{};
-          if (node1_3_ >= 0) {
-            if (!jf::below(D - 2 - up1_3_, D)) return lane.fail(first_message_ + D_out_of_range_, D - 2 - up1_3_, D);
-            const i64 x_offsets_if_4_ = K[D - 2 - up1_3_] > 0 && u64(x_offsets[D - 2 - up1_3_].rows ? x_offsets[D - 2 - up1_3_][0] : 0) <= u64(node1_3_) ? jf::search(x_offsets[D - 2 - up1_3_], u64(node1_3_)) : (-1);
-            const i64 inner_5_ = x_offsets_if_4_ < K[D - 2 - up1_3_] - 1 ? x_offsets_if_4_ : (-1);
-            chosen_4_ = inner_5_;
-          } else {
-            chosen_4_ = (-1);
-          }
-          node1_3_ = chosen_4_;
-        }
-        i64 node1_4_ = inner;
-        for (i64 up1_4_ = 0; up1_4_ < D - 1 - d0_; ++up1_4_) {
-          i64 chosen_5_ = i64{};
-          if (node1_4_ >= 0) {
-            if (!jf::below(D - 2 - up1_4_, D)) return lane.fail(first_message_ + D_out_of_range_, D - 2 - up1_4_, D);
-            const i64 x_offsets_if_5_ = K[D - 2 - up1_4_] > 0 && u64(x_offsets[D - 2 - up1_4_].rows ? x_offsets[D - 2 - up1_4_][0] : 0) <= u64(node1_4_) ? jf::search(x_offsets[D - 2 - up1_4_], u64(node1_4_)) : (-1);
-            const i64 inner_6_ = x_offsets_if_5_ < K[D - 2 - up1_4_] - 1 ? x_offsets_if_5_ : (-1);
-            chosen_5_ = inner_6_;
-          } else {
-            chosen_5_ = (-1);
-          }
-          node1_4_ = chosen_5_;
-        }
-        const i64 K_entry_2_ = K[d0_];
-        if (!jf::below(node1_4_, K_entry_2_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_4_, d0_, K_entry_2_);
-        const i64 x_offsets_at_2_ = x_offsets[d0_][node1_4_];
-        if (jf::sub_overflows<i64>(node1_3_, x_offsets_at_2_)) return lane.fail(first_message_ + ancestor_overflows_, node1_3_, x_offsets_at_2_);
-        const i64 place_2_ = node1_3_ - x_offsets_at_2_;
-        if (jf::add_overflows<i64>(at0_ * max_lengths_entry_2_, place_2_)) return lane.fail(first_message_ + at0_overflows2_, at0_ * max_lengths_entry_2_, place_2_);
-        chosen_6_ = at0_ * max_lengths_entry_2_ + place_2_;
+        const i64 K_entry_ = K_[d0_];
+        if (!jf::below(ancestor3_, K_entry_)) return context.fail(first_message + Failure::ancestor_out_of_range_, ancestor3_, d0_, K_entry_);
+        const i64 x_offsets_at_ = x_offsets_[d0_][ancestor3_];
+        if (jf::sub_overflows<i64>(ancestor2_, x_offsets_at_)) return context.fail(first_message + Failure::ancestor_overflows_, ancestor2_, x_offsets_at_);
+        const i64 place_ = ancestor2_ - x_offsets_at_;
+        const i64 max_lengths_entry_ = max_lengths_[d0_];
+        at0_and_ = place_ < max_lengths_entry_;
       } else {
-        chosen_6_ = (-1);
+        at0_and_ = false;
       }
-      at0_ = chosen_6_;
+      i64 widen_ = i64{};
+      if (at0_and_) {
+        const i64 max_lengths_entry2_ = max_lengths_[d0_];
+        if (jf::mul_overflows<i64>(slot_, max_lengths_entry2_)) return context.fail(first_message + Failure::at0_overflows_, slot_, max_lengths_entry2_);
+        const i64 at0_mul_ = slot_ * max_lengths_entry2_;
+        i64 ancestor4_ = inner_;
+        for (i64 up1_ = 0; up1_ < D_ - 1 - (d0_ + 1); ++up1_) {
+          i64 parent4_ = i64{};
+          if (ancestor4_ >= 0) {
+            const i64 D_sub4_ = D_ - 2 - up1_;
+            const bool D_below4_ = jf::below(D_sub4_, D_);
+            if (!D_below4_) return context.fail(first_message + Failure::D_out_of_range_, D_sub4_, D_);
+            const i64 x_offsets_if4_ = K_[D_sub4_] > 0 && u64(x_offsets_[D_sub4_].rows ? x_offsets_[D_sub4_][0] : 0) <= u64(ancestor4_) ? jf::search(x_offsets_[D_sub4_], u64(ancestor4_)) : (-1);
+            const i64 inner5_ = x_offsets_if4_ < K_[D_sub4_] - 1 ? x_offsets_if4_ : (-1);
+            parent4_ = inner5_;
+          } else {
+            parent4_ = (-1);
+          }
+          ancestor4_ = parent4_;
+        }
+        i64 ancestor5_ = inner_;
+        for (i64 up1_ = 0; up1_ < D_ - 1 - d0_; ++up1_) {
+          i64 parent5_ = i64{};
+          if (ancestor5_ >= 0) {
+            const i64 D_sub5_ = D_ - 2 - up1_;
+            const bool D_below5_ = jf::below(D_sub5_, D_);
+            if (!D_below5_) return context.fail(first_message + Failure::D_out_of_range_, D_sub5_, D_);
+            const i64 x_offsets_if5_ = K_[D_sub5_] > 0 && u64(x_offsets_[D_sub5_].rows ? x_offsets_[D_sub5_][0] : 0) <= u64(ancestor5_) ? jf::search(x_offsets_[D_sub5_], u64(ancestor5_)) : (-1);
+            const i64 inner6_ = x_offsets_if5_ < K_[D_sub5_] - 1 ? x_offsets_if5_ : (-1);
+            parent5_ = inner6_;
+          } else {
+            parent5_ = (-1);
+          }
+          ancestor5_ = parent5_;
+        }
+        const i64 K_entry2_ = K_[d0_];
+        if (!jf::below(ancestor5_, K_entry2_)) return context.fail(first_message + Failure::ancestor_out_of_range_, ancestor5_, d0_, K_entry2_);
+        const i64 x_offsets_at2_ = x_offsets_[d0_][ancestor5_];
+        if (jf::sub_overflows<i64>(ancestor4_, x_offsets_at2_)) return context.fail(first_message + Failure::ancestor_overflows_, ancestor4_, x_offsets_at2_);
+        const i64 place2_ = ancestor4_ - x_offsets_at2_;
+        if (jf::add_overflows<i64>(at0_mul_, place2_)) return context.fail(first_message + Failure::at0_overflows2_, at0_mul_, place2_);
+        widen_ = at0_mul_ + place2_;
+      } else {
+        widen_ = (-1);
+      }
+      slot_ = widen_;
     }
-    if (jf::mul_overflows<i64>(jf::max<i64>(at0_, 0), lifted.max_lengths_entry_)) return lane.fail(first_message_ + slot_overflows_, jf::max<i64>(at0_, 0), lifted.max_lengths_entry_);
-    bool holds_2_ = jf::max<i64>(at0_, 0) * lifted.max_lengths_entry_ >= 0;
-    if (holds_2_) {
-      i64 chosen_9_ = i64{};
-      if (j < 0) {
-        chosen_9_ = 0;
+    if (jf::mul_overflows<i64>(jf::max<i64>(slot_, 0), hoisted.max_lengths_entry_)) return context.fail(first_message + Failure::slot_overflows_, jf::max<i64>(slot_, 0), hoisted.max_lengths_entry_);
+    const i64 slot_mul_ = jf::max<i64>(slot_, 0) * hoisted.max_lengths_entry_;
+    bool slot_and_ = bool{};
+    if (slot_mul_ >= 0) {
+      i64 edge_ = i64{};
+      if (j_ < 0) {
+        edge_ = 0;
       } else {
-        i64 chosen_8_ = i64{};
-        if (j > lifted.last) {
-          i64 chosen_7_ = i64{};
-          if (total_L.present) {
-            chosen_7_ = total_L.value;
+        i64 end_if_ = i64{};
+        if (j_ > hoisted.last_) {
+          i64 end_ = i64{};
+          if (total_L_.present) {
+            end_ = total_L_.value;
           } else {
-            if (!lifted.last_below_) return lane.fail(first_message_ + last_below_is_wrong_, lifted.last, D - 1, lifted.K_entry_);
-            chosen_7_ = lifted.x_offsets_item_[lifted.last];
+            if (!hoisted.last_below_) return context.fail(first_message + Failure::last_out_of_range_, hoisted.last_, D_ - 1, K_[D_ - 1]);
+            end_ = hoisted.x_offsets_item_[hoisted.last_];
           }
-          chosen_8_ = chosen_7_;
+          end_if_ = end_;
         } else {
-          chosen_8_ = lifted.x_offsets_item_[j];
+          end_if_ = hoisted.x_offsets_item_[j_];
         }
-        chosen_9_ = chosen_8_;
+        edge_ = end_if_;
       }
-      const i64 edge = j - 1 < 0 ? 0 : (j - 1 > lifted.last ? (total_L.present ? total_L.value : lifted.x_offsets_item_[lifted.K_sub_]) : lifted.x_offsets_item_[j - 1]);
-      if (chosen_9_ - edge < 0) return lane.fail(first_message_ + edge_too_low_, chosen_9_ - edge);
-      holds_2_ = jf::max<i64>(at0_, 0) * lifted.max_lengths_entry_ <= lifted.K_mul_ - jf::min<i64>(at0_ >= 0 ? lifted.max_lengths_entry_ : 0, chosen_9_ - edge);
-    }
-    if (!holds_2_) {
-      i64 chosen_12_ = i64{};
-      if (j < 0) {
-        chosen_12_ = 0;
-      } else {
-        i64 chosen_11_ = i64{};
-        if (j > lifted.last) {
-          i64 chosen_10_ = i64{};
-          if (total_L.present) {
-            chosen_10_ = total_L.value;
-          } else {
-            if (!lifted.last_below_) return lane.fail(first_message_ + last_below_is_wrong_, lifted.last, D - 1, lifted.K_entry_);
-            chosen_10_ = lifted.x_offsets_item_[lifted.last];
-          }
-          chosen_11_ = chosen_10_;
-        } else {
-          chosen_11_ = lifted.x_offsets_item_[j];
-        }
-        chosen_12_ = chosen_11_;
-      }
-      const i64 edge_2_ = j - 1 < 0 ? 0 : (j - 1 > lifted.last ? (total_L.present ? total_L.value : lifted.x_offsets_item_[lifted.K_sub_]) : lifted.x_offsets_item_[j - 1]);
-      if (chosen_12_ - edge_2_ < 0) return lane.fail(first_message_ + edge_too_low_, chosen_12_ - edge_2_);
-      return lane.fail(first_message_ + slot_is_wrong_, jf::min<i64>(at0_ >= 0 ? lifted.max_lengths_entry_ : 0, chosen_12_ - edge_2_), jf::max<i64>(at0_, 0) * lifted.max_lengths_entry_, lifted.K_mul_);
-    }
-    i64 chosen_15_ = i64{};
-    if (j < 0) {
-      chosen_15_ = 0;
+      const i64 edge2_ = j_ - 1 < 0 ? 0 : (j_ - 1 > hoisted.last_ ? (total_L_.present ? total_L_.value : hoisted.x_offsets_item_[hoisted.last_]) : hoisted.x_offsets_item_[j_ - 1]);
+      if (edge_ - edge2_ < 0) return context.fail(first_message + Failure::edge_too_low_, edge_ - edge2_);
+      const i64 max_lengths_min_ = jf::min<i64>(slot_ >= 0 ? hoisted.max_lengths_entry_ : 0, edge_ - edge2_);
+      slot_and_ = slot_mul_ <= hoisted.K_mul_ - max_lengths_min_;
     } else {
-      i64 chosen_14_ = i64{};
-      if (j > lifted.last) {
-        i64 chosen_13_ = i64{};
-        if (total_L.present) {
-          chosen_13_ = total_L.value;
-        } else {
-          if (!lifted.last_below_) return lane.fail(first_message_ + last_below_is_wrong_, lifted.last, D - 1, lifted.K_entry_);
-          chosen_13_ = lifted.x_offsets_item_[lifted.last];
-        }
-        chosen_14_ = chosen_13_;
-      } else {
-        chosen_14_ = lifted.x_offsets_item_[j];
-      }
-      chosen_15_ = chosen_14_;
+      slot_and_ = false;
     }
-    const i64 edge_3_ = j - 1 < 0 ? 0 : (j - 1 > lifted.last ? (total_L.present ? total_L.value : lifted.x_offsets_item_[lifted.K_sub_]) : lifted.x_offsets_item_[j - 1]);
-    if (chosen_15_ - edge_3_ < 0) return lane.fail(first_message_ + edge_too_low_, chosen_15_ - edge_3_);
-    result.from = jf::max<i64>(at0_, 0) * lifted.max_lengths_entry_;
-    result.length = chosen_15_ - edge_3_;
-    result.copied = jf::min<i64>(at0_ >= 0 ? lifted.max_lengths_entry_ : 0, chosen_15_ - edge_3_);
+    if (!slot_and_) {
+      i64 edge3_ = i64{};
+      if (j_ < 0) {
+        edge3_ = 0;
+      } else {
+        i64 end_if2_ = i64{};
+        if (j_ > hoisted.last_) {
+          i64 end2_ = i64{};
+          if (total_L_.present) {
+            end2_ = total_L_.value;
+          } else {
+            if (!hoisted.last_below_) return context.fail(first_message + Failure::last_out_of_range_, hoisted.last_, D_ - 1, K_[D_ - 1]);
+            end2_ = hoisted.x_offsets_item_[hoisted.last_];
+          }
+          end_if2_ = end2_;
+        } else {
+          end_if2_ = hoisted.x_offsets_item_[j_];
+        }
+        edge3_ = end_if2_;
+      }
+      const i64 edge4_ = j_ - 1 < 0 ? 0 : (j_ - 1 > hoisted.last_ ? (total_L_.present ? total_L_.value : hoisted.x_offsets_item_[hoisted.last_]) : hoisted.x_offsets_item_[j_ - 1]);
+      if (edge3_ - edge4_ < 0) return context.fail(first_message + Failure::edge_too_low_, edge3_ - edge4_);
+      const i64 max_lengths_min2_ = jf::min<i64>(slot_ >= 0 ? hoisted.max_lengths_entry_ : 0, edge3_ - edge4_);
+      return context.fail(first_message + Failure::slot_is_wrong_, max_lengths_min2_, slot_mul_, hoisted.K_mul_);
+    }
+    i64 edge5_ = i64{};
+    if (j_ < 0) {
+      edge5_ = 0;
+    } else {
+      i64 end_if3_ = i64{};
+      if (j_ > hoisted.last_) {
+        i64 end3_ = i64{};
+        if (total_L_.present) {
+          end3_ = total_L_.value;
+        } else {
+          if (!hoisted.last_below_) return context.fail(first_message + Failure::last_out_of_range_, hoisted.last_, D_ - 1, K_[D_ - 1]);
+          end3_ = hoisted.x_offsets_item_[hoisted.last_];
+        }
+        end_if3_ = end3_;
+      } else {
+        end_if3_ = hoisted.x_offsets_item_[j_];
+      }
+      edge5_ = end_if3_;
+    }
+    const i64 edge6_ = j_ - 1 < 0 ? 0 : (j_ - 1 > hoisted.last_ ? (total_L_.present ? total_L_.value : hoisted.x_offsets_item_[hoisted.last_]) : hoisted.x_offsets_item_[j_ - 1]);
+    if (edge5_ - edge6_ < 0) return context.fail(first_message + Failure::edge_too_low_, edge5_ - edge6_);
+    const i64 max_lengths_min3_ = jf::min<i64>(slot_ >= 0 ? hoisted.max_lengths_entry_ : 0, edge5_ - edge6_);
+    result.from = slot_mul_;
+    result.length = edge5_ - edge6_;
+    result.copied = max_lengths_min3_;
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
-    if (!(!total_L.present || total_ == total_L.value)) return lane.fail(first_message_ + total_L_is_wrong_, total_, total_L.value);
+  template <class Context>
+  JF_INLINE bool check_total(Context& context, i64 total_) const {
+    if (total_ >= INT64_MAX) return context.fail(first_message + Failure::total_is_wrong_);
+    if (!(!total_L_.present || total_ == total_L_.value)) return context.fail(first_message + Failure::total_L_is_wrong_, total_, total_L_.value);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-jf::Segments op_dense_to_jagged_3_segments(jf::Device& device, int first_message_, i64 D, const jf::Ints& K, const jf::TensorList& x_offsets, const jf::Ints& max_lengths, const jf::Maybe<i64>& total_L, i64 max_lengths_product_value_, i64 count_, i64 reach_) {
-  const op_dense_to_jagged_3_segments_step step{first_message_, D, device.share(K), device.share(x_offsets), device.share(max_lengths), total_L, max_lengths_product_value_};
+jf::Segments op_dense_to_jagged_3_segments(jf::Device& device, int first_message, i64 D_, const jf::Ints& K_, const jf::TensorList& x_offsets_, const jf::Ints& max_lengths_, i64 max_lengths_product_value_, const jf::Maybe<i64>& total_L_, i64 count_, i64 reach_) {
+  const op_dense_to_jagged_3_segments_step step{first_message, D_, device.share(K_), device.share(x_offsets_), device.share(max_lengths_), max_lengths_product_value_, total_L_};
   return jf::measure_segments<true>(device, step, count_, reach_);
 }
 
@@ -298,20 +323,22 @@ jf::Segments op_dense_to_jagged_3_segments(jf::Device& device, int first_message
 namespace op_dense_to_jagged {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  total_L_too_low_,
-  x_offsets_is_wrong_,
-  D_overflows_,
-  dense_too_low_,
-  value_out_of_range_,
-  K_too_low_,
-  dense_is_wrong_,
-  max_lengths_is_wrong_,
-  D_is_wrong_,
-  D_overflows2_,
-  K_too_low2_,
-  D_out_of_range_,
-  K_overflows_,
+struct Failure {
+  enum {
+    total_L_too_low_,
+    x_offsets_is_wrong_,
+    D_overflows_,
+    dense_too_low_,
+    value_out_of_range_,
+    K_too_low_,
+    dense_is_wrong_,
+    max_lengths_is_wrong_,
+    D_is_wrong_,
+    D_overflows2_,
+    K_too_low2_,
+    D_out_of_range_,
+    K_overflows_,
+  };
 };
 
 static const char* const messages[] = {
@@ -346,67 +373,68 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto dense = call.tensor(0);
-  const auto x_offsets = call.tensors(1);
-  const auto total_L = call.maybe<i64>(2);
+  const auto dense_ = call.tensor(0);
+  const auto x_offsets_ = call.tensors(1);
+  const auto total_L_ = call.maybe<i64>(2);
 
-  call.require_dtype("x_offsets", x_offsets, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("x_offsets", x_offsets_, {jf::DType::Int32, jf::DType::Int64});
+  if (total_L_.present) if (total_L_.value < 0) call.fail(Failure::total_L_too_low_, total_L_.value);
+  const i64 D_ = x_offsets_.size;
+  for (i64 level_ = 0; level_ < D_; ++level_) {
+    const i64 x_offsets_dim_ = x_offsets_[level_].dim;
+    if (x_offsets_dim_ != 1) call.fail(Failure::x_offsets_is_wrong_, level_, x_offsets_dim_);
+  }
+  const jf::Ints K_ = call.list_of_ints(D_, [&](i64 level_) { return x_offsets_[level_].sizes[0]; });
+  if (jf::add_overflows<i64>(D_, 1)) call.fail(Failure::D_overflows_, D_, 1);
+  if (dense_.dim < D_ + 1) call.fail(Failure::dense_too_low_, dense_.dim, D_ + 1);
+  const jf::Ints max_lengths_ = call.list_of_ints(D_, [&](i64 entry_) { return dense_.sizes[entry_ + 1]; });
   {
-    if (total_L.present) {
-      if (total_L.value < 0) call.fail(total_L_too_low_, total_L.value);
-    }
+    if (!jf::below(0, D_)) call.fail(Failure::value_out_of_range_, 0, D_);
+    const i64 K_sub_ = K_[0] - 1;
+    if (K_sub_ < 0) call.fail(Failure::K_too_low_, K_sub_);
   }
-  const i64 D = x_offsets.size;
-  for (i64 level = 0; level < D; ++level) {
-    if (x_offsets[level].dim != 1) call.fail(x_offsets_is_wrong_, level, x_offsets[level].dim);
-  }
-  const jf::Ints K = call.list_of_ints(D, [&](i64 level) { return x_offsets[level].sizes[0]; });
-  if (jf::add_overflows<i64>(D, 1)) call.fail(D_overflows_, D, 1);
-  if (dense.dim < D + 1) call.fail(dense_too_low_, dense.dim, D + 1);
-  const jf::Ints max_lengths = call.list_of_ints(D, [&](i64 entry_) { return dense.sizes[entry_ + 1]; });
   {
-    if (!jf::below(0, D)) call.fail(value_out_of_range_, 0, D);
-    if (K[0] - 1 < 0) call.fail(K_too_low_, K[0] - 1);
+    const i64 K_sub_ = K_[0] - 1;
+    if (dense_.sizes[0] != K_sub_) call.fail(Failure::dense_is_wrong_, dense_.sizes[0], K_sub_);
   }
-  if (dense.sizes[0] != K[0] - 1) call.fail(dense_is_wrong_, dense.sizes[0], K[0] - 1);
   {
-    const i64 max_lengths_product_ = jf::product(max_lengths, 0, INT64_MAX);
-    if (max_lengths_product_ >= INT64_MAX) call.fail(max_lengths_is_wrong_);
+    const i64 max_lengths_product_ = jf::product(max_lengths_, 0, INT64_MAX);
+    if (max_lengths_product_ >= INT64_MAX) call.fail(Failure::max_lengths_is_wrong_);
   }
-  if (D <= 0) call.fail(D_is_wrong_);
-  const jf::Ints x_offsets_counts_ = call.list_of_ints(D, [&](i64 level) { return K[level]; });
+  if (D_ <= 0) call.fail(Failure::D_is_wrong_);
+  const jf::Ints x_offsets_counts_ = call.list_of_ints(D_, [&](i64 level_) { return K_[level_]; });
   {
     const i64 x_offsets_counts_largest_ = jf::largest(x_offsets_counts_);
-    if (jf::mul_overflows<i64>(D, x_offsets_counts_largest_)) call.fail(D_overflows2_, D, x_offsets_counts_largest_);
+    if (jf::mul_overflows<i64>(D_, x_offsets_counts_largest_)) call.fail(Failure::D_overflows2_, D_, x_offsets_counts_largest_);
   }
-  for (i64 level = 0; level < D; ++level) {
-    const i64 K_if_ = level + 1 < D ? K[level + 1] - 1 : (total_L.present ? total_L.value : INT64_MAX);
-    if (K_if_ < 0) call.fail(K_too_low2_, K_if_);
+  for (i64 level_ = 0; level_ < D_; ++level_) {
+    const i64 K_if_ = level_ + 1 < D_ ? K_[level_ + 1] - 1 : (total_L_.present ? total_L_.value : INT64_MAX);
+    if (K_if_ < 0) call.fail(Failure::K_too_low2_, K_if_);
   }
 
   // x_offsets holds ascending within K[level + 1] - 1 if level + 1 < D else most_rows
-  steps::op_dense_to_jagged_1_map(device, /* first message */ 13, K, x_offsets, D, jf::largest(x_offsets_counts_), total_L, D * jf::largest(x_offsets_counts_));
-  const jf::TensorList offsets = call.list_of_tensors(D, [&](i64 level) { return call.allocate(x_offsets[level].dtype, {K[level]}); });
+  steps::op_dense_to_jagged_1_map(device, /* first message */ 13, jf::largest(x_offsets_counts_), K_, x_offsets_, D_, total_L_, D_ * jf::largest(x_offsets_counts_));
+  const jf::TensorList offsets_ = call.list_of_tensors(D_, [&](i64 level_) { return call.allocate(x_offsets_[level_].dtype, {K_[level_]}); });
 
   // step 1, row_gather
-  steps::op_jagged_dense_elementwise_mul_5_row_gather(device, offsets, x_offsets);
+  steps::shared_row_gather_a0a556(device, offsets_, x_offsets_);
   {
-    if (!jf::below(D - 1, D)) call.fail(D_out_of_range_, D - 1, D);
-    const i64 K_entry_ = K[D - 1];
-    if (jf::add_overflows<i64>(K_entry_, 1)) call.fail(K_overflows_, K_entry_, 1);
+    if (!jf::below(D_ - 1, D_)) call.fail(Failure::D_out_of_range_, D_ - 1, D_);
+    const i64 K_entry_ = K_[D_ - 1];
+    if (jf::add_overflows<i64>(K_entry_, 1)) call.fail(Failure::K_overflows_, K_entry_, 1);
   }
 
   // step 2, segment_copy
   jf::Segments runs_{};
-  runs_ = steps::op_dense_to_jagged_3_segments(device, /* first message */ 16, D, K, x_offsets, max_lengths, total_L, jf::product(max_lengths, 0, INT64_MAX), K[D - 1] + 1, INT64_MAX);
-  const i64 N = total_L.present ? total_L.value : jf::wait_for_total(device, runs_);
-  const jf::Tensor values = call.allocate(dense.dtype, {N, dense.sizes_from(max_lengths.size + 1)});
+  runs_ = steps::op_dense_to_jagged_3_segments(device, /* first message */ 16, D_, K_, x_offsets_, max_lengths_, jf::product(max_lengths_, 0, INT64_MAX), total_L_, K_[D_ - 1] + 1, INT64_MAX);
+  const i64 N_ = total_L_.present ? total_L_.value : jf::wait_for_total(device, runs_);
+  const jf::Tensor values_ = call.allocate(dense_.dtype, {N_, dense_.sizes_from(max_lengths_.size + 1)});
 
   // step 2, segment_copy
-  jf::copy_segments(device, runs_, {jf::move_rows(values, N, dense.merged(max_lengths.size + 1))}, 0);
+  jf::copy_segments(device, runs_, {jf::move_rows(values_, N_, dense_.merged(max_lengths_.size + 1))}, 0);
 
-  call.give(values);
-  call.give(offsets);
+  call.give(values_);
+  call.give(offsets_);
 }
 
 }  // namespace op_dense_to_jagged

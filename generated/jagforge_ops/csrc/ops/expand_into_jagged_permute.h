@@ -12,202 +12,200 @@ using jf::u64;
 namespace steps {
 
 // input_offset holds ascending
-struct op_expand_into_jagged_permute_1_map_step {
-  int first_message_;
-  jf::Array<int32_t, int64_t> input_offset;
+struct check_ascending_6f414b_step {
+  int first_message;
+  jf::Array<int32_t, int64_t> input_offset_;
 
-  enum { entry_is_wrong_, entry_is_wrong2_ };
+  struct Failure {
+    enum { entry_is_wrong_, entry_is_wrong2_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
-    if (!(entry_ != 0 || input_offset[entry_] >= 0)) return lane.fail(first_message_ + entry_is_wrong_, entry_, input_offset[entry_]);
-    if (!(entry_ == 0 || input_offset[entry_] >= input_offset[entry_ - 1])) return lane.fail(first_message_ + entry_is_wrong2_, entry_, input_offset[entry_], input_offset[entry_ - 1]);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 entry_, Values& result) const {
+    if (!(entry_ != 0 || input_offset_[entry_] >= 0)) return context.fail(first_message + Failure::entry_is_wrong_, entry_, input_offset_[entry_]);
+    if (!(entry_ == 0 || input_offset_[entry_] >= input_offset_[entry_ - 1])) return context.fail(first_message + Failure::entry_is_wrong2_, entry_, input_offset_[entry_], input_offset_[entry_ - 1]);
     return true;
   }
 
   // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
   struct Columns {
-    Values operator[](i64) const { return {}; }
+    Values operator[]([[maybe_unused]] i64 iteration) const { return {}; }
   };
 
-  template <class Lanes>
-  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
-    const auto entry_ne_lanes1_ = lane.ne(lane.counter(), lane.of(0));
-    auto entry_or_lanes1_ = lane.of(0);
-    auto entry_or_lanes2_ = lane.of(0);
-    if (entry_ne_lanes1_.high) {
-      entry_or_lanes1_ = lane.of(true);
+  template <class Tile>
+  bool compute_tile(Tile& tile, const Hoisted& hoisted, Columns& result) const {
+    const auto entry_ne_ = tile.ne(tile.counter(), tile.of(0));
+    auto entry_or_ = tile.of(0);
+    auto entry_or2_ = tile.of(0);
+    if (entry_ne_.high) entry_or_ = tile.of(true);
+    if (!entry_ne_.low) {
+      const auto input_offset_at_ = tile.load(input_offset_, tile.counter());
+      const auto input_offset_ge_ = tile.ge(input_offset_at_, tile.of(0));
+      entry_or2_ = input_offset_ge_;
     }
-    if (!entry_ne_lanes1_.low) {
-      const auto input_offset_load_lanes1_ = lane.load(input_offset, lane.counter());
-      const auto input_offset_ge_lanes1_ = lane.ge(input_offset_load_lanes1_, lane.of(0));
-      entry_or_lanes2_ = input_offset_ge_lanes1_;
+    const auto entry_or3_ = tile.choose(entry_ne_, entry_or_, entry_or2_);
+    if (!entry_or3_.low) return false;
+    const auto entry_eq_ = tile.eq(tile.counter(), tile.of(0));
+    auto entry_or4_ = tile.of(0);
+    auto entry_or5_ = tile.of(0);
+    if (entry_eq_.high) entry_or4_ = tile.of(true);
+    if (!entry_eq_.low) {
+      const auto input_offset_at2_ = tile.load(input_offset_, tile.counter());
+      const auto entry_sub_ = tile.sub(tile.counter(), tile.of(1));
+      const auto input_offset_at3_ = tile.load(input_offset_, entry_sub_);
+      const auto input_offset_ge2_ = tile.ge(input_offset_at2_, input_offset_at3_);
+      entry_or5_ = input_offset_ge2_;
     }
-    const auto entry_or_lanes3_ = lane.choose(entry_ne_lanes1_, entry_or_lanes1_, entry_or_lanes2_);
-    if (!entry_or_lanes3_.low) return false;
-    const auto entry_eq_lanes1_ = lane.eq(lane.counter(), lane.of(0));
-    auto entry_or_lanes4_ = lane.of(0);
-    auto entry_or_lanes5_ = lane.of(0);
-    if (entry_eq_lanes1_.high) {
-      entry_or_lanes4_ = lane.of(true);
-    }
-    if (!entry_eq_lanes1_.low) {
-      const auto input_offset_load_lanes2_ = lane.load(input_offset, lane.counter());
-      const auto entry_sub_lanes1_ = lane.sub(lane.counter(), lane.of(1));
-      const auto input_offset_load_lanes3_ = lane.load(input_offset, entry_sub_lanes1_);
-      const auto input_offset_ge_lanes2_ = lane.ge(input_offset_load_lanes2_, input_offset_load_lanes3_);
-      entry_or_lanes5_ = input_offset_ge_lanes2_;
-    }
-    const auto entry_or_lanes6_ = lane.choose(entry_eq_lanes1_, entry_or_lanes4_, entry_or_lanes5_);
-    if (!entry_or_lanes6_.low) return false;
-    return lane.passed();
+    const auto entry_or6_ = tile.choose(entry_eq_, entry_or4_, entry_or5_);
+    if (!entry_or6_.low) return false;
+    return tile.passed();
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_expand_into_jagged_permute_1_map(jf::Device& device, int first_message_, const jf::Tensor& input_offset, i64 count_) {
-  const op_expand_into_jagged_permute_1_map_step step{first_message_, input_offset};
+void check_ascending_6f414b(jf::Device& device, int first_message, const jf::Tensor& input_offset_, i64 count_) {
+  const check_ascending_6f414b_step step{first_message, input_offset_};
   return jf::map(device, step, count_);
 }
 
 // output_offset holds offsets within output_size
-struct op_expand_into_jagged_permute_2_map_step {
-  int first_message_;
-  jf::Array<int32_t, int64_t> output_offset;
-  i64 output_size;
+struct check_offsets_2d2ebd_step {
+  int first_message;
+  jf::Array<int32_t, int64_t> output_offset_;
+  i64 output_size_;
 
-  enum { entry_is_wrong_, entry_is_wrong2_, output_offset_is_wrong_ };
+  struct Failure {
+    enum { entry_is_wrong_, entry_is_wrong2_, output_offset_is_wrong_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
-    if (!(entry_ != 0 || output_offset[entry_] == 0)) return lane.fail(first_message_ + entry_is_wrong_, entry_, output_offset[entry_]);
-    if (!(entry_ == 0 || output_offset[entry_] >= output_offset[entry_ - 1])) return lane.fail(first_message_ + entry_is_wrong2_, entry_, output_offset[entry_], output_offset[entry_ - 1]);
-    const i64 output_offset_at_ = output_offset[entry_];
-    if (output_offset_at_ > output_size) return lane.fail(first_message_ + output_offset_is_wrong_, entry_, output_offset_at_, output_size);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 entry_, Values& result) const {
+    if (!(entry_ != 0 || output_offset_[entry_] == 0)) return context.fail(first_message + Failure::entry_is_wrong_, entry_, output_offset_[entry_]);
+    if (!(entry_ == 0 || output_offset_[entry_] >= output_offset_[entry_ - 1])) return context.fail(first_message + Failure::entry_is_wrong2_, entry_, output_offset_[entry_], output_offset_[entry_ - 1]);
+    const i64 output_offset_at_ = output_offset_[entry_];
+    if (output_offset_at_ > output_size_) return context.fail(first_message + Failure::output_offset_is_wrong_, entry_, output_offset_at_, output_size_);
     return true;
   }
 
   // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
   struct Columns {
-    Values operator[](i64) const { return {}; }
+    Values operator[]([[maybe_unused]] i64 iteration) const { return {}; }
   };
 
-  template <class Lanes>
-  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
-    const auto entry_ne_lanes1_ = lane.ne(lane.counter(), lane.of(0));
-    auto entry_or_lanes1_ = lane.of(0);
-    auto entry_or_lanes2_ = lane.of(0);
-    if (entry_ne_lanes1_.high) {
-      entry_or_lanes1_ = lane.of(true);
+  template <class Tile>
+  bool compute_tile(Tile& tile, const Hoisted& hoisted, Columns& result) const {
+    const auto entry_ne_ = tile.ne(tile.counter(), tile.of(0));
+    auto entry_or_ = tile.of(0);
+    auto entry_or2_ = tile.of(0);
+    if (entry_ne_.high) entry_or_ = tile.of(true);
+    if (!entry_ne_.low) {
+      const auto output_offset_at_ = tile.load(output_offset_, tile.counter());
+      const auto output_offset_eq_ = tile.eq(output_offset_at_, tile.of(0));
+      entry_or2_ = output_offset_eq_;
     }
-    if (!entry_ne_lanes1_.low) {
-      const auto output_offset_load_lanes1_ = lane.load(output_offset, lane.counter());
-      const auto output_offset_eq_lanes1_ = lane.eq(output_offset_load_lanes1_, lane.of(0));
-      entry_or_lanes2_ = output_offset_eq_lanes1_;
+    const auto entry_or3_ = tile.choose(entry_ne_, entry_or_, entry_or2_);
+    if (!entry_or3_.low) return false;
+    const auto entry_eq_ = tile.eq(tile.counter(), tile.of(0));
+    auto entry_or4_ = tile.of(0);
+    auto entry_or5_ = tile.of(0);
+    if (entry_eq_.high) entry_or4_ = tile.of(true);
+    if (!entry_eq_.low) {
+      const auto output_offset_at2_ = tile.load(output_offset_, tile.counter());
+      const auto entry_sub_ = tile.sub(tile.counter(), tile.of(1));
+      const auto output_offset_at3_ = tile.load(output_offset_, entry_sub_);
+      const auto output_offset_ge_ = tile.ge(output_offset_at2_, output_offset_at3_);
+      entry_or5_ = output_offset_ge_;
     }
-    const auto entry_or_lanes3_ = lane.choose(entry_ne_lanes1_, entry_or_lanes1_, entry_or_lanes2_);
-    if (!entry_or_lanes3_.low) return false;
-    const auto entry_eq_lanes1_ = lane.eq(lane.counter(), lane.of(0));
-    auto entry_or_lanes4_ = lane.of(0);
-    auto entry_or_lanes5_ = lane.of(0);
-    if (entry_eq_lanes1_.high) {
-      entry_or_lanes4_ = lane.of(true);
-    }
-    if (!entry_eq_lanes1_.low) {
-      const auto output_offset_load_lanes2_ = lane.load(output_offset, lane.counter());
-      const auto entry_sub_lanes1_ = lane.sub(lane.counter(), lane.of(1));
-      const auto output_offset_load_lanes3_ = lane.load(output_offset, entry_sub_lanes1_);
-      const auto output_offset_ge_lanes1_ = lane.ge(output_offset_load_lanes2_, output_offset_load_lanes3_);
-      entry_or_lanes5_ = output_offset_ge_lanes1_;
-    }
-    const auto entry_or_lanes6_ = lane.choose(entry_eq_lanes1_, entry_or_lanes4_, entry_or_lanes5_);
-    if (!entry_or_lanes6_.low) return false;
-    const auto output_offset_load_lanes4_ = lane.load(output_offset, lane.counter());
-    const auto output_offset_le_lanes1_ = lane.le(output_offset_load_lanes4_, lane.of(output_size));
-    if (!output_offset_le_lanes1_.low) return false;
-    return lane.passed();
+    const auto entry_or6_ = tile.choose(entry_eq_, entry_or4_, entry_or5_);
+    if (!entry_or6_.low) return false;
+    const auto output_offset_at4_ = tile.load(output_offset_, tile.counter());
+    const auto output_offset_le_ = tile.le(output_offset_at4_, tile.of(output_size_));
+    if (!output_offset_le_.low) return false;
+    return tile.passed();
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_expand_into_jagged_permute_2_map(jf::Device& device, int first_message_, const jf::Tensor& output_offset, i64 output_size, i64 count_) {
-  const op_expand_into_jagged_permute_2_map_step step{first_message_, output_offset, output_size};
+void check_offsets_2d2ebd(jf::Device& device, int first_message, const jf::Tensor& output_offset_, i64 output_size_, i64 count_) {
+  const check_offsets_2d2ebd_step step{first_message, output_offset_, output_size_};
   return jf::map(device, step, count_);
 }
 
 // step 1, map
 template <class output_offset_t_, class permute_t_, class input_offset_t_>
 struct op_expand_into_jagged_permute_3_map_step {
-  int first_message_;
-  i64 riders_;
-  jf::Array<output_offset_t_> output_offset;
-  jf::Array<input_offset_t_> input_offset;
-  jf::Array<permute_t_> permute;
-  i64 P;
+  int first_message;
+  i64 riders;
+  jf::Array<output_offset_t_> output_offset_;
+  jf::Array<input_offset_t_> input_offset_;
+  jf::Array<permute_t_> permute_;
+  i64 P_;
   bool rides2_;
-  i64 output_size;
-  jf::Array<int64_t> first;
+  i64 output_size_;
+  jf::Array<int64_t> first_;
 
-  enum { output_offset_overflows_, permute_out_of_range_, input_offset_overflows_, room_is_wrong_, check_is_wrong_, check_is_wrong2_, check_is_wrong3_, check_is_wrong4_, output_offset_is_wrong_ };
+  struct Failure {
+    enum { output_offset_overflows_, permute_out_of_range_, input_offset_overflows_, room_is_wrong_, check_is_wrong_, check_is_wrong2_, check_is_wrong3_, check_is_wrong4_, output_offset_is_wrong_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 first_value_;
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
-    const i64 output_offset_at_ = output_offset[p + 1];
-    const i64 output_offset_at_2_ = output_offset[p];
-    if (jf::sub_overflows<i64>(output_offset_at_, output_offset_at_2_)) return lane.fail(first_message_ + output_offset_overflows_, output_offset_at_, output_offset_at_2_);
-    const i64 room = output_offset_at_ - output_offset_at_2_;
-    const i64 permute_at_ = permute[p];
-    if (!jf::below(permute_at_, P)) return lane.fail(first_message_ + permute_out_of_range_, p, permute_at_, P);
-    const i64 input_offset_at_ = input_offset[permute_at_ + 1];
-    const i64 input_offset_at_2_ = input_offset[permute_at_];
-    if (jf::sub_overflows<i64>(input_offset_at_, input_offset_at_2_)) return lane.fail(first_message_ + input_offset_overflows_, input_offset_at_, input_offset_at_2_);
-    const i64 length = input_offset_at_ - input_offset_at_2_;
-    if (room != length) return lane.fail(first_message_ + room_is_wrong_, p, room, length);
-    result.first_value_ = input_offset_at_2_;
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 p_, Values& result) const {
+    const i64 output_offset_at_ = output_offset_[p_ + 1];
+    const i64 output_offset_at2_ = output_offset_[p_];
+    if (jf::sub_overflows<i64>(output_offset_at_, output_offset_at2_)) return context.fail(first_message + Failure::output_offset_overflows_, output_offset_at_, output_offset_at2_);
+    const i64 room_ = output_offset_at_ - output_offset_at2_;
+    const i64 permute_at_ = permute_[p_];
+    if (!jf::below(permute_at_, P_)) return context.fail(first_message + Failure::permute_out_of_range_, p_, permute_at_, P_);
+    const i64 input_offset_at_ = input_offset_[permute_at_ + 1];
+    const i64 input_offset_at2_ = input_offset_[permute_at_];
+    if (jf::sub_overflows<i64>(input_offset_at_, input_offset_at2_)) return context.fail(first_message + Failure::input_offset_overflows_, input_offset_at_, input_offset_at2_);
+    const i64 length_ = input_offset_at_ - input_offset_at2_;
+    if (room_ != length_) return context.fail(first_message + Failure::room_is_wrong_, p_, room_, length_);
+    result.first_value_ = input_offset_at2_;
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool validate(Lane& lane, i64 check_) const {
-    const i64 P_if_ = rides2_ ? P + 1 : 0;
+  template <class Context>
+  JF_INLINE bool validate(Context& context, i64 check_) const {
+    const i64 P_if_ = rides2_ ? P_ + 1 : 0;
     if (JF_LIKELY(check_ < P_if_)) {
-      if (!(check_ != 0 || input_offset[check_] >= 0)) return lane.fail(first_message_ + check_is_wrong_, check_, input_offset[check_]);
-      if (!(check_ == 0 || input_offset[check_] >= input_offset[check_ - 1])) return lane.fail(first_message_ + check_is_wrong2_, check_, input_offset[check_], input_offset[check_ - 1]);
+      if (!(check_ != 0 || input_offset_[check_] >= 0)) return context.fail(first_message + Failure::check_is_wrong_, check_, input_offset_[check_]);
+      if (!(check_ == 0 || input_offset_[check_] >= input_offset_[check_ - 1])) return context.fail(first_message + Failure::check_is_wrong2_, check_, input_offset_[check_], input_offset_[check_ - 1]);
       return true;
     }
-    if (!(check_ - P_if_ != 0 || output_offset[check_ - P_if_] == 0)) return lane.fail(first_message_ + check_is_wrong3_, check_ - P_if_, output_offset[check_ - P_if_]);
-    if (!(check_ - P_if_ == 0 || output_offset[check_ - P_if_] >= output_offset[check_ - P_if_ - 1])) return lane.fail(first_message_ + check_is_wrong4_, check_ - P_if_, output_offset[check_ - P_if_], output_offset[check_ - P_if_ - 1]);
-    const i64 output_offset_at_ = output_offset[check_ - P_if_];
-    if (output_offset_at_ > output_size) return lane.fail(first_message_ + output_offset_is_wrong_, check_ - P_if_, output_offset_at_, output_size);
+    if (!(check_ - P_if_ != 0 || output_offset_[check_ - P_if_] == 0)) return context.fail(first_message + Failure::check_is_wrong3_, check_ - P_if_, output_offset_[check_ - P_if_]);
+    if (!(check_ - P_if_ == 0 || output_offset_[check_ - P_if_] >= output_offset_[check_ - P_if_ - 1])) return context.fail(first_message + Failure::check_is_wrong4_, check_ - P_if_, output_offset_[check_ - P_if_], output_offset_[check_ - P_if_ - 1]);
+    const i64 output_offset_at_ = output_offset_[check_ - P_if_];
+    if (output_offset_at_ > output_size_) return context.fail(first_message + Failure::output_offset_is_wrong_, check_ - P_if_, output_offset_at_, output_size_);
     return true;
   }
 
-  JF_INLINE void store(i64 at_, const Values& result) const {
-    first.store(at_, result.first_value_);
+  JF_INLINE void store(i64 at, const Values& result) const {
+    first_.store(at, result.first_value_);
   }
 };
 
-void op_expand_into_jagged_permute_3_map(jf::Device& device, int first_message_, i64 riders_, const jf::Tensor& output_offset, const jf::Tensor& input_offset, const jf::Tensor& permute, i64 P, bool rides2_, i64 output_size, const jf::Tensor& first, i64 count_) {
-  jf::dispatch(jf::among<int32_t, int64_t>(output_offset), jf::among<int32_t, int64_t>(permute), jf::among<int32_t, int64_t>(input_offset), [&](auto axis1_, auto axis2_, auto axis3_) {
-    const op_expand_into_jagged_permute_3_map_step<decltype(axis1_), decltype(axis2_), decltype(axis3_)> step{first_message_, riders_, output_offset, input_offset, permute, P, rides2_, output_size, first};
+void op_expand_into_jagged_permute_3_map(jf::Device& device, int first_message, i64 riders, const jf::Tensor& output_offset_, const jf::Tensor& input_offset_, const jf::Tensor& permute_, i64 P_, bool rides2_, i64 output_size_, const jf::Tensor& first_, i64 count_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(output_offset_), jf::among<int32_t, int64_t>(permute_), jf::among<int32_t, int64_t>(input_offset_), [&](auto axis1, auto axis2, auto axis3) {
+    const op_expand_into_jagged_permute_3_map_step<decltype(axis1), decltype(axis2), decltype(axis3)> step{first_message, riders, output_offset_, input_offset_, permute_, P_, rides2_, output_size_, first_};
     jf::map(device, step, count_);
   });
 }
@@ -215,38 +213,40 @@ void op_expand_into_jagged_permute_3_map(jf::Device& device, int first_message_,
 // step 2, segment_map: where i starts for each p
 template <class output_offset_t_>
 struct op_expand_into_jagged_permute_4_scan_step {
-  int first_message_;
-  jf::Array<output_offset_t_> output_offset;
-  i64 output_size;
+  int first_message;
+  jf::Array<output_offset_t_> output_offset_;
+  i64 output_size_;
 
-  enum { total_is_wrong_, total_is_wrong2_ };
+  struct Failure {
+    enum { total_is_wrong_, total_is_wrong2_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 length;
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
-    const i64 room = output_offset[p + 1] - output_offset[p];
-    result.length = room;
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 p_, Values& result) const {
+    const i64 room_ = output_offset_[p_ + 1] - output_offset_[p_];
+    result.length = room_;
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
-    if (total_ != output_size) return lane.fail(first_message_ + total_is_wrong2_, total_, output_size);
+  template <class Context>
+  JF_INLINE bool check_total(Context& context, i64 total_) const {
+    if (total_ >= INT64_MAX) return context.fail(first_message + Failure::total_is_wrong_);
+    if (total_ != output_size_) return context.fail(first_message + Failure::total_is_wrong2_, total_, output_size_);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_expand_into_jagged_permute_4_scan(jf::Device& device, int first_message_, const jf::Tensor& output_offset, i64 output_size, i64 count_, const jf::Tensor& starts_) {
-  jf::dispatch(jf::among<int32_t, int64_t>(output_offset), [&](auto axis1_) {
-    const op_expand_into_jagged_permute_4_scan_step<decltype(axis1_)> step{first_message_, output_offset, output_size};
+void op_expand_into_jagged_permute_4_scan(jf::Device& device, int first_message, const jf::Tensor& output_offset_, i64 output_size_, i64 count_, const jf::Tensor& starts_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(output_offset_), [&](auto axis1) {
+    const op_expand_into_jagged_permute_4_scan_step<decltype(axis1)> step{first_message, output_offset_, output_size_};
     jf::scan(device, step, count_, starts_);
   });
 }
@@ -254,31 +254,31 @@ void op_expand_into_jagged_permute_4_scan(jf::Device& device, int first_message_
 // step 2, segment_map
 template <class input_offset_t_>
 struct op_expand_into_jagged_permute_5_segment_map_step {
-  jf::Array<int64_t> first;
-  jf::Array<input_offset_t_> sources;
+  jf::Array<int64_t> first_;
+  jf::Array<input_offset_t_> sources_;
 
   using Modes = jf::Modes<0>;
   static constexpr bool may_overrun = true;
   struct Values {
     i64 sources_value_;
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 p, i64 i, i64 i_position_, Values& result) const {
-    result.sources_value_ = jf::wrapping_add<i64>(first[p], i_position_);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 p_, i64 i_, i64 i_position_, Values& result) const {
+    result.sources_value_ = jf::wrapping_add<i64>(first_[p_], i_position_);
     return true;
   }
 
-  JF_INLINE void store(i64 at_, const Values& result) const {
-    sources.store(at_, result.sources_value_);
+  JF_INLINE void store(i64 at, const Values& result) const {
+    sources_.store(at, result.sources_value_);
   }
 };
 
-void op_expand_into_jagged_permute_5_segment_map(jf::Device& device, const jf::Tensor& first, const jf::Tensor& sources, const jf::Tensor& input_offset, const jf::Ragged& ragged_) {
-  jf::dispatch(jf::among<int32_t, int64_t>(input_offset), [&](auto axis1_) {
-    const op_expand_into_jagged_permute_5_segment_map_step<decltype(axis1_)> step{first, sources};
+void op_expand_into_jagged_permute_5_segment_map(jf::Device& device, const jf::Tensor& first_, const jf::Tensor& sources_, const jf::Tensor& input_offset_, const jf::Ragged& ragged_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(input_offset_), [&](auto axis1) {
+    const op_expand_into_jagged_permute_5_segment_map_step<decltype(axis1)> step{first_, sources_};
     jf::segment_map(device, step, ragged_);
   });
 }
@@ -288,11 +288,13 @@ void op_expand_into_jagged_permute_5_segment_map(jf::Device& device, const jf::T
 namespace op_expand_into_jagged_permute {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  output_size_too_low_,
-  P_overflows_,
-  input_offset_is_wrong_,
-  output_offset_is_wrong_,
+struct Failure {
+  enum {
+    output_size_too_low_,
+    P_overflows_,
+    input_offset_is_wrong_,
+    output_offset_is_wrong_,
+  };
 };
 
 static const char* const messages[] = {
@@ -320,41 +322,41 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto permute = call.tensor(0).flattened();
-  const auto input_offset = call.tensor(1).flattened();
-  const auto output_offset = call.tensor(2).flattened();
-  const auto output_size = call.scalar<i64>(3);
+  const auto permute_ = call.tensor(0).flattened();
+  const auto input_offset_ = call.tensor(1).flattened();
+  const auto output_offset_ = call.tensor(2).flattened();
+  const auto output_size_ = call.scalar<i64>(3);
 
-  call.require_dtype("permute", permute, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("input_offset", input_offset, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("output_offset", output_offset, {jf::DType::Int32, jf::DType::Int64});
-  if (output_size < 0) call.fail(output_size_too_low_, output_size);
-  const i64 P = permute.numel();
-  if (jf::add_overflows<i64>(P, 1)) call.fail(P_overflows_, P, 1);
-  if (input_offset.numel() != P + 1) call.fail(input_offset_is_wrong_, input_offset.numel(), P + 1);
-  if (output_offset.numel() != P + 1) call.fail(output_offset_is_wrong_, output_offset.numel(), P + 1);
-  const bool rides2_ = device.kCarriesChecks && P > 0 && P + 1 <= jf::min<i64>(P, 1099511627776) * 4 + 2048 && P + 1 <= jf::min<i64>(P, 1099511627776) * 4 + 2048;
+  call.require_dtype("permute", permute_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("input_offset", input_offset_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("output_offset", output_offset_, {jf::DType::Int32, jf::DType::Int64});
+  if (output_size_ < 0) call.fail(Failure::output_size_too_low_, output_size_);
+  const i64 P_ = permute_.numel();
+  if (jf::add_overflows<i64>(P_, 1)) call.fail(Failure::P_overflows_, P_, 1);
+  if (input_offset_.numel() != P_ + 1) call.fail(Failure::input_offset_is_wrong_, input_offset_.numel(), P_ + 1);
+  if (output_offset_.numel() != P_ + 1) call.fail(Failure::output_offset_is_wrong_, output_offset_.numel(), P_ + 1);
+  const bool rides2_ = device.kCarriesChecks && P_ > 0 && P_ + 1 <= jf::min<i64>(P_, 1099511627776) * 4 + 2048 && P_ + 1 <= jf::min<i64>(P_, 1099511627776) * 4 + 2048;
 
   // input_offset holds ascending
-  if (!rides2_) steps::op_expand_into_jagged_permute_1_map(device, /* first message */ 4, input_offset, P + 1);
-  const bool rides_ = device.kCarriesChecks && P > 0 && P + 1 <= jf::min<i64>(P, 1099511627776) * 4 + 2048;
+  if (!rides2_) steps::check_ascending_6f414b(device, /* first message */ 4, input_offset_, P_ + 1);
+  const bool rides_ = device.kCarriesChecks && P_ > 0 && P_ + 1 <= jf::min<i64>(P_, 1099511627776) * 4 + 2048;
 
   // output_offset holds offsets within output_size
-  if (!rides_) steps::op_expand_into_jagged_permute_2_map(device, /* first message */ 6, output_offset, output_size, P + 1);
-  const jf::Tensor first = jf::temporary(device, jf::DType::Int64, P);
+  if (!rides_) steps::check_offsets_2d2ebd(device, /* first message */ 6, output_offset_, output_size_, P_ + 1);
+  const jf::Tensor first_ = jf::temporary(device, jf::DType::Int64, P_);
 
   // step 1, map
-  steps::op_expand_into_jagged_permute_3_map(device, /* first message */ 9, (rides2_ ? P + 1 : 0) + (rides_ ? P + 1 : 0), output_offset, input_offset, permute, P, rides2_, output_size, first, P);
-  const jf::Tensor i_starts_ = jf::temporary(device, jf::DType::Int64, P + 1);
+  steps::op_expand_into_jagged_permute_3_map(device, /* first message */ 9, (rides2_ ? P_ + 1 : 0) + (rides_ ? P_ + 1 : 0), output_offset_, input_offset_, permute_, P_, rides2_, output_size_, first_, P_);
+  const jf::Tensor i_starts_ = jf::temporary(device, jf::DType::Int64, P_ + 1);
 
   // step 2, segment_map: where i starts for each p
-  steps::op_expand_into_jagged_permute_4_scan(device, /* first message */ 18, output_offset, output_size, P, i_starts_);
-  const jf::Tensor sources = call.allocate(input_offset.dtype, {output_size});
+  steps::op_expand_into_jagged_permute_4_scan(device, /* first message */ 18, output_offset_, output_size_, P_, i_starts_);
+  const jf::Tensor sources_ = call.allocate(input_offset_.dtype, {output_size_});
 
   // step 2, segment_map
-  steps::op_expand_into_jagged_permute_5_segment_map(device, first, sources, input_offset, {jf::starts_in(i_starts_), P, output_size});
+  steps::op_expand_into_jagged_permute_5_segment_map(device, first_, sources_, input_offset_, {jf::starts_in(i_starts_), P_, output_size_});
 
-  call.give(sources);
+  call.give(sources_);
 }
 
 }  // namespace op_expand_into_jagged_permute

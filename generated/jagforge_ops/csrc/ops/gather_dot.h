@@ -11,46 +11,48 @@ using jf::u64;
 
 namespace steps {
 
-void op_gather_dot_2_rows(jf::Device& device, const jf::Tensor& scores, i64 K, i64 D, const jf::Tensor& queries, const jf::Tensor& table, const jf::Tensor& ids, i64 B);
+void op_gather_dot_2_rows(jf::Device& device, i64 B_, i64 K_, const jf::Tensor& scores_, i64 D_, const jf::Tensor& queries_, const jf::Tensor& table_, const jf::Tensor& ids_, bool in_double);
 
 // step 1, map: its checks
 struct op_gather_dot_1_map_step {
-  int first_message_;
-  jf::Array<int32_t, int64_t> ids;
-  i64 R;
+  int first_message;
+  jf::Array<int32_t, int64_t> ids_;
+  i64 R_;
 
-  enum { ids_out_of_range_ };
+  struct Failure {
+    enum { ids_out_of_range_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
-    const i64 ids_at_ = ids[iteration_];
-    if (!jf::below(ids_at_, R)) return lane.fail(first_message_ + ids_out_of_range_, iteration_, ids_at_, R);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 iteration_, Values& result) const {
+    const i64 ids_at_ = ids_[iteration_];
+    if (!jf::below(ids_at_, R_)) return context.fail(first_message + Failure::ids_out_of_range_, iteration_, ids_at_, R_);
     return true;
   }
 
   // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
   struct Columns {
-    Values operator[](i64) const { return {}; }
+    Values operator[]([[maybe_unused]] i64 iteration) const { return {}; }
   };
 
-  template <class Lanes>
-  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
-    const auto ids_load_lanes1_ = lane.load(ids, lane.counter());
-    const auto ids_below_lanes1_ = lane.below(ids_load_lanes1_, lane.of(R));
-    if (!ids_below_lanes1_.low) return false;
-    return lane.passed();
+  template <class Tile>
+  bool compute_tile(Tile& tile, const Hoisted& hoisted, Columns& result) const {
+    const auto ids_at_ = tile.load(ids_, tile.counter());
+    const auto ids_below_ = tile.below(ids_at_, tile.of(R_));
+    if (!ids_below_.low) return false;
+    return tile.passed();
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_gather_dot_1_map(jf::Device& device, int first_message_, const jf::Tensor& ids, i64 R, i64 count_) {
-  const op_gather_dot_1_map_step step{first_message_, ids, R};
+void op_gather_dot_1_map(jf::Device& device, int first_message, const jf::Tensor& ids_, i64 R_, i64 count_) {
+  const op_gather_dot_1_map_step step{first_message, ids_, R_};
   return jf::map(device, step, count_);
 }
 
@@ -59,13 +61,15 @@ void op_gather_dot_1_map(jf::Device& device, int first_message_, const jf::Tenso
 namespace op_gather_dot {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  queries_is_wrong_,
-  table_is_wrong_,
-  ids_is_wrong_,
-  table_is_wrong2_,
-  ids_is_wrong2_,
-  B_overflows_,
+struct Failure {
+  enum {
+    queries_is_wrong_,
+    table_is_wrong_,
+    ids_is_wrong_,
+    table_is_wrong2_,
+    ids_is_wrong2_,
+    B_overflows_,
+  };
 };
 
 static const char* const messages[] = {
@@ -80,32 +84,32 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto queries = call.tensor(0);
-  const auto table = call.tensor(1);
-  const auto ids = call.tensor(2);
+  const auto queries_ = call.tensor(0);
+  const auto table_ = call.tensor(1);
+  const auto ids_ = call.tensor(2);
 
-  call.require_dtype("queries", queries, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
-  call.require_dtype("table", table, {queries.dtype});
-  call.require_dtype("ids", ids, {jf::DType::Int32, jf::DType::Int64});
-  if (queries.dim != 2) call.fail(queries_is_wrong_, queries.dim);
-  const i64 B = queries.sizes[0];
-  const i64 D = queries.sizes[1];
-  if (table.dim != 2) call.fail(table_is_wrong_, table.dim);
-  const i64 R = table.sizes[0];
-  if (ids.dim != 2) call.fail(ids_is_wrong_, ids.dim);
-  const i64 K = ids.sizes[1];
-  if (table.sizes[1] != D) call.fail(table_is_wrong2_, table.sizes[1], D);
-  if (ids.sizes[0] != B) call.fail(ids_is_wrong2_, ids.sizes[0], B);
-  if (jf::mul_overflows<i64>(B, K)) call.fail(B_overflows_, B, K);
+  call.require_dtype("queries", queries_, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
+  call.require_dtype("table", table_, {queries_.dtype});
+  call.require_dtype("ids", ids_, {jf::DType::Int32, jf::DType::Int64});
+  if (queries_.dim != 2) call.fail(Failure::queries_is_wrong_, queries_.dim);
+  const i64 B_ = queries_.sizes[0];
+  const i64 D_ = queries_.sizes[1];
+  if (table_.dim != 2) call.fail(Failure::table_is_wrong_, table_.dim);
+  const i64 R_ = table_.sizes[0];
+  if (ids_.dim != 2) call.fail(Failure::ids_is_wrong_, ids_.dim);
+  const i64 K_ = ids_.sizes[1];
+  if (table_.sizes[1] != D_) call.fail(Failure::table_is_wrong2_, table_.sizes[1], D_);
+  if (ids_.sizes[0] != B_) call.fail(Failure::ids_is_wrong2_, ids_.sizes[0], B_);
+  if (jf::mul_overflows<i64>(B_, K_)) call.fail(Failure::B_overflows_, B_, K_);
 
   // step 1, map: its checks
-  steps::op_gather_dot_1_map(device, /* first message */ 6, ids, R, B * K);
-  const jf::Tensor scores = call.allocate(queries.dtype, {B, K});
+  steps::op_gather_dot_1_map(device, /* first message */ 6, ids_, R_, B_ * K_);
+  const jf::Tensor scores_ = call.allocate(queries_.dtype, {B_, K_});
 
   // step 1, map
-  steps::op_gather_dot_2_rows(device, scores, K, D, queries, table, ids, B);
+  steps::op_gather_dot_2_rows(device, B_, K_, scores_, D_, queries_, table_, ids_, jf::holds_double(queries_));
 
-  call.give(scores);
+  call.give(scores_);
 }
 
 }  // namespace op_gather_dot

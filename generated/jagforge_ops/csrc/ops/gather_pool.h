@@ -11,85 +11,87 @@ using jf::u64;
 
 namespace steps {
 
-void op_expand_into_jagged_permute_2_map(jf::Device& device, int first_message_, const jf::Tensor& offsets, i64 N, i64 count_);
+void check_offsets_2d2ebd(jf::Device& device, int first_message, const jf::Tensor& offsets_, i64 N_, i64 count_);
 
-void op_gather_pool_3_rows(jf::Device& device, const jf::Tensor& pooled, i64 D, const jf::Tensor& offsets, const jf::Tensor& weights, const jf::Tensor& table, const jf::Tensor& ids, i64 B);
+void op_gather_pool_3_rows(jf::Device& device, i64 B_, i64 D_, const jf::Tensor& pooled_, const jf::Tensor& offsets_, const jf::Tensor& weights_, const jf::Tensor& table_, const jf::Tensor& ids_, bool in_double);
 
 // step 1, map: its checks
 struct op_gather_pool_2_map_step {
-  int first_message_;
-  i64 riders_;
-  jf::Array<int32_t, int64_t> ids;
-  i64 R;
-  jf::Array<int32_t, int64_t> offsets;
-  i64 N;
-  i64 B;
+  int first_message;
+  i64 riders;
+  jf::Array<int32_t, int64_t> offsets_;
+  i64 B_;
+  jf::Array<int32_t, int64_t> ids_;
+  i64 R_;
+  i64 N_;
 
-  enum { ids_out_of_range_, check_is_wrong_, check_is_wrong2_, offsets_is_wrong_ };
+  struct Failure {
+    enum { ids_out_of_range_, check_is_wrong_, check_is_wrong2_, offsets_is_wrong_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
   };
-  struct Lifted {
-    i64 offsets_load_;
-    i64 offsets_load2_;
+  struct Hoisted {
+    i64 offsets_at_;
+    i64 offsets_at2_;
   };
 
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    result.offsets_load_ = offsets[jf::min<i64>(0, B)];
-    result.offsets_load2_ = offsets[B];
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const i64 offsets_at_ = offsets_[B_];
+    const i64 offsets_at2_ = offsets_[jf::min<i64>(0, B_)];
+    result.offsets_at_ = offsets_at_;
+    result.offsets_at2_ = offsets_at2_;
     return result;
   }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 i, Values& result) const {
-    if (!(i < lifted.offsets_load_ || i >= lifted.offsets_load2_)) {
-      const i64 ids_at_ = ids[i];
-      if (!jf::below(ids_at_, R)) return lane.fail(first_message_ + ids_out_of_range_, i, ids_at_, R);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 i_, Values& result) const {
+    if (!(i_ < hoisted.offsets_at2_ || i_ >= hoisted.offsets_at_)) {
+      const i64 ids_at_ = ids_[i_];
+      if (!jf::below(ids_at_, R_)) return context.fail(first_message + Failure::ids_out_of_range_, i_, ids_at_, R_);
     }
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool validate(Lane& lane, i64 check_) const {
-    if (!(check_ != 0 || offsets[check_] == 0)) return lane.fail(first_message_ + check_is_wrong_, check_, offsets[check_]);
-    if (!(check_ == 0 || offsets[check_] >= offsets[check_ - 1])) return lane.fail(first_message_ + check_is_wrong2_, check_, offsets[check_], offsets[check_ - 1]);
-    const i64 offsets_at_ = offsets[check_];
-    if (offsets_at_ > N) return lane.fail(first_message_ + offsets_is_wrong_, check_, offsets_at_, N);
+  template <class Context>
+  JF_INLINE bool validate(Context& context, i64 check_) const {
+    if (!(check_ != 0 || offsets_[check_] == 0)) return context.fail(first_message + Failure::check_is_wrong_, check_, offsets_[check_]);
+    if (!(check_ == 0 || offsets_[check_] >= offsets_[check_ - 1])) return context.fail(first_message + Failure::check_is_wrong2_, check_, offsets_[check_], offsets_[check_ - 1]);
+    const i64 offsets_at_ = offsets_[check_];
+    if (offsets_at_ > N_) return context.fail(first_message + Failure::offsets_is_wrong_, check_, offsets_at_, N_);
     return true;
   }
 
   // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
   struct Columns {
-    Values operator[](i64) const { return {}; }
+    Values operator[]([[maybe_unused]] i64 iteration) const { return {}; }
   };
 
-  template <class Lanes>
-  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
-    const auto i_lt_lanes1_ = lane.lt(lane.counter(), lane.of(lifted.offsets_load_));
-    auto i_or_lanes1_ = lane.of(0);
-    auto i_or_lanes2_ = lane.of(0);
-    if (i_lt_lanes1_.high) {
-      i_or_lanes1_ = lane.of(true);
+  template <class Tile>
+  bool compute_tile(Tile& tile, const Hoisted& hoisted, Columns& result) const {
+    const auto i_lt_ = tile.lt(tile.counter(), tile.of(hoisted.offsets_at2_));
+    auto i_or_ = tile.of(0);
+    auto i_or2_ = tile.of(0);
+    if (i_lt_.high) i_or_ = tile.of(true);
+    if (!i_lt_.low) {
+      const auto i_ge_ = tile.ge(tile.counter(), tile.of(hoisted.offsets_at_));
+      i_or2_ = i_ge_;
     }
-    if (!i_lt_lanes1_.low) {
-      const auto i_ge_lanes1_ = lane.ge(lane.counter(), lane.of(lifted.offsets_load2_));
-      i_or_lanes2_ = i_ge_lanes1_;
+    const auto i_or3_ = tile.choose(i_lt_, i_or_, i_or2_);
+    if (!i_or3_.low) {
+      const auto ids_at_ = tile.load(ids_, tile.counter());
+      const auto ids_below_ = tile.below(ids_at_, tile.of(R_));
+      if (!ids_below_.low) return false;
     }
-    const auto i_or_lanes3_ = lane.choose(i_lt_lanes1_, i_or_lanes1_, i_or_lanes2_);
-    if (!i_or_lanes3_.low) {
-      const auto ids_load_lanes1_ = lane.load(ids, lane.counter());
-      const auto ids_below_lanes1_ = lane.below(ids_load_lanes1_, lane.of(R));
-      if (!ids_below_lanes1_.low) return false;
-    }
-    return lane.passed();
+    return tile.passed();
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_gather_pool_2_map(jf::Device& device, int first_message_, i64 riders_, const jf::Tensor& ids, i64 R, const jf::Tensor& offsets, i64 N, i64 B, i64 count_) {
-  const op_gather_pool_2_map_step step{first_message_, riders_, ids, R, offsets, N, B};
+void op_gather_pool_2_map(jf::Device& device, int first_message, i64 riders, const jf::Tensor& offsets_, i64 B_, const jf::Tensor& ids_, i64 R_, i64 N_, i64 count_) {
+  const op_gather_pool_2_map_step step{first_message, riders, offsets_, B_, ids_, R_, N_};
   return jf::map(device, step, count_);
 }
 
@@ -98,14 +100,16 @@ void op_gather_pool_2_map(jf::Device& device, int first_message_, i64 riders_, c
 namespace op_gather_pool {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  table_is_wrong_,
-  ids_is_wrong_,
-  offsets_is_wrong_,
-  weights_is_wrong_,
-  B_overflows_,
-  offsets_is_wrong2_,
-  weights_is_wrong2_,
+struct Failure {
+  enum {
+    table_is_wrong_,
+    ids_is_wrong_,
+    offsets_is_wrong_,
+    weights_is_wrong_,
+    B_overflows_,
+    offsets_is_wrong2_,
+    weights_is_wrong2_,
+  };
 };
 
 static const char* const messages[] = {
@@ -127,47 +131,39 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto table = call.tensor(0);
-  const auto ids = call.tensor(1);
-  const auto offsets = call.tensor(2);
-  const auto weights = call.tensor(3);
+  const auto table_ = call.tensor(0);
+  const auto ids_ = call.tensor(1);
+  const auto offsets_ = call.tensor(2);
+  const auto weights_ = call.tensor(3);
 
-  call.require_dtype("table", table, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
-  call.require_dtype("ids", ids, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("offsets", offsets, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("weights", weights, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
-  if (table.dim != 2) call.fail(table_is_wrong_, table.dim);
-  const i64 R = table.sizes[0];
-  const i64 D = table.sizes[1];
-  if (ids.dim != 1) call.fail(ids_is_wrong_, ids.dim);
-  const i64 N = ids.sizes[0];
-  if (offsets.dim != 1) call.fail(offsets_is_wrong_, offsets.dim);
-  const i64 B = jf::max<i64>(offsets.sizes[0] - 1, 0);
-  {
-    if (weights.present) {
-      if (weights.dim != 1) call.fail(weights_is_wrong_, weights.dim);
-    }
-  }
-  if (jf::add_overflows<i64>(B, 1)) call.fail(B_overflows_, B, 1);
-  if (offsets.sizes[0] != B + 1) call.fail(offsets_is_wrong2_, offsets.sizes[0], B + 1);
-  {
-    if (weights.present) {
-      if (weights.sizes[0] != N) call.fail(weights_is_wrong2_, weights.sizes[0], N);
-    }
-  }
-  const bool rides_ = device.kCarriesChecks && N > 0 && B + 1 <= jf::min<i64>(N, 1099511627776) * 4 + 2048;
+  call.require_dtype("table", table_, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
+  call.require_dtype("ids", ids_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("offsets", offsets_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("weights", weights_, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
+  if (table_.dim != 2) call.fail(Failure::table_is_wrong_, table_.dim);
+  const i64 R_ = table_.sizes[0];
+  const i64 D_ = table_.sizes[1];
+  if (ids_.dim != 1) call.fail(Failure::ids_is_wrong_, ids_.dim);
+  const i64 N_ = ids_.sizes[0];
+  if (offsets_.dim != 1) call.fail(Failure::offsets_is_wrong_, offsets_.dim);
+  const i64 B_ = jf::max<i64>(offsets_.sizes[0] - 1, 0);
+  if (weights_.present) if (weights_.dim != 1) call.fail(Failure::weights_is_wrong_, weights_.dim);
+  if (jf::add_overflows<i64>(B_, 1)) call.fail(Failure::B_overflows_, B_, 1);
+  if (offsets_.sizes[0] != B_ + 1) call.fail(Failure::offsets_is_wrong2_, offsets_.sizes[0], B_ + 1);
+  if (weights_.present) if (weights_.sizes[0] != N_) call.fail(Failure::weights_is_wrong2_, weights_.sizes[0], N_);
+  const bool rides_ = device.kCarriesChecks && N_ > 0 && B_ + 1 <= jf::min<i64>(N_, 1099511627776) * 4 + 2048;
 
   // offsets holds offsets within N
-  if (!rides_) steps::op_expand_into_jagged_permute_2_map(device, /* first message */ 7, offsets, N, B + 1);
+  if (!rides_) steps::check_offsets_2d2ebd(device, /* first message */ 7, offsets_, N_, B_ + 1);
 
   // step 1, map: its checks
-  steps::op_gather_pool_2_map(device, /* first message */ 10, rides_ ? B + 1 : 0, ids, R, offsets, N, B, N);
-  const jf::Tensor pooled = call.allocate(table.dtype, {B, D});
+  steps::op_gather_pool_2_map(device, /* first message */ 10, rides_ ? B_ + 1 : 0, offsets_, B_, ids_, R_, N_, N_);
+  const jf::Tensor pooled_ = call.allocate(table_.dtype, {B_, D_});
 
   // step 1, map
-  steps::op_gather_pool_3_rows(device, pooled, D, offsets, weights, table, ids, B);
+  steps::op_gather_pool_3_rows(device, B_, D_, pooled_, offsets_, weights_, table_, ids_, jf::holds_double(table_) || jf::holds_double(weights_));
 
-  call.give(pooled);
+  call.give(pooled_);
 }
 
 }  // namespace op_gather_pool

@@ -13,40 +13,44 @@ namespace steps {
 
 // step 1, row_gather
 struct op_group_index_select_dim0_1_row_gather_step {
-  int first_message_;
-  jf::List<int32_t, int64_t> indices_group;
-  jf::Ints R;
+  int first_message;
+  jf::List<int32_t, int64_t> indices_group_;
+  jf::Ints R_;
 
-  enum { indices_group_item_out_of_range_ };
+  struct Failure {
+    enum { indices_group_out_of_range_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 row;
   };
-  struct Lifted {
+  struct Hoisted {
     jf::Array<int32_t, int64_t> indices_group_item_;
     i64 R_entry_;
   };
 
-  JF_INLINE Lifted lift(i64 g) const {
-    Lifted result;
-    result.indices_group_item_ = indices_group[g];
-    result.R_entry_ = R[g];
+  JF_INLINE Hoisted hoist(i64 g_) const {
+    Hoisted result;
+    const auto indices_group_item_ = indices_group_[g_];
+    const i64 R_entry_ = R_[g_];
+    result.indices_group_item_ = indices_group_item_;
+    result.R_entry_ = R_entry_;
     return result;
   }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 g, i64 k, Values& result) const {
-    const i64 indices_group_item_at_ = lifted.indices_group_item_[k];
-    if (!jf::below(indices_group_item_at_, lifted.R_entry_)) return lane.fail(first_message_ + indices_group_item_out_of_range_, g, k, indices_group_item_at_, g, lifted.R_entry_);
-    result.row = indices_group_item_at_;
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 g_, i64 k_, Values& result) const {
+    const i64 indices_group_at_ = hoisted.indices_group_item_[k_];
+    if (!jf::below(indices_group_at_, hoisted.R_entry_)) return context.fail(first_message + Failure::indices_group_out_of_range_, g_, k_, indices_group_at_, g_, hoisted.R_entry_);
+    result.row = indices_group_at_;
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_group_index_select_dim0_1_row_gather(jf::Device& device, int first_message_, const jf::TensorList& indices_group, const jf::Ints& R, jf::TensorList targets_, jf::TensorList sources_) {
-  const op_group_index_select_dim0_1_row_gather_step step{first_message_, device.share(indices_group), device.share(R)};
+void op_group_index_select_dim0_1_row_gather(jf::Device& device, int first_message, const jf::TensorList& indices_group_, const jf::Ints& R_, jf::TensorList targets_, jf::TensorList sources_) {
+  const op_group_index_select_dim0_1_row_gather_step step{first_message, device.share(indices_group_), device.share(R_)};
   return jf::row_gather(device, step, targets_, sources_);
 }
 
@@ -55,10 +59,12 @@ void op_group_index_select_dim0_1_row_gather(jf::Device& device, int first_messa
 namespace op_group_index_select_dim0 {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  input_group_too_low_,
-  indices_group_is_wrong_,
-  indices_group_is_wrong2_,
+struct Failure {
+  enum {
+    input_group_too_low_,
+    indices_group_is_wrong_,
+    indices_group_is_wrong2_,
+  };
 };
 
 static const char* const messages[] = {
@@ -70,26 +76,28 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto input_group = call.tensors(0);
-  const auto indices_group = call.tensors(1);
+  const auto input_group_ = call.tensors(0);
+  const auto indices_group_ = call.tensors(1);
 
-  call.require_dtype("indices_group", indices_group, {jf::DType::Int32, jf::DType::Int64});
-  const i64 G = input_group.size;
-  for (i64 g = 0; g < G; ++g) {
-    if (input_group[g].dim < 1) call.fail(input_group_too_low_, g, input_group[g].dim);
+  call.require_dtype("indices_group", indices_group_, {jf::DType::Int32, jf::DType::Int64});
+  const i64 G_ = input_group_.size;
+  for (i64 g_ = 0; g_ < G_; ++g_) {
+    const i64 input_group_dim_ = input_group_[g_].dim;
+    if (input_group_dim_ < 1) call.fail(Failure::input_group_too_low_, g_, input_group_dim_);
   }
-  const jf::Ints R = call.list_of_ints(G, [&](i64 g) { return input_group[g].sizes[0]; });
-  if (indices_group.size != G) call.fail(indices_group_is_wrong_, indices_group.size, G);
-  for (i64 g = 0; g < G; ++g) {
-    if (indices_group[g].dim != 1) call.fail(indices_group_is_wrong2_, g, indices_group[g].dim);
+  const jf::Ints R_ = call.list_of_ints(G_, [&](i64 g_) { return input_group_[g_].sizes[0]; });
+  if (indices_group_.size != G_) call.fail(Failure::indices_group_is_wrong_, indices_group_.size, G_);
+  for (i64 g_ = 0; g_ < G_; ++g_) {
+    const i64 indices_group_dim_ = indices_group_[g_].dim;
+    if (indices_group_dim_ != 1) call.fail(Failure::indices_group_is_wrong2_, g_, indices_group_dim_);
   }
-  const jf::Ints K = call.list_of_ints(G, [&](i64 g) { return indices_group[g].sizes[0]; });
-  const jf::TensorList out = call.list_of_tensors(G, [&](i64 g) { return call.allocate(input_group[g].dtype, {K[g], input_group[g].sizes_from(1)}); });
+  const jf::Ints K_ = call.list_of_ints(G_, [&](i64 g_) { return indices_group_[g_].sizes[0]; });
+  const jf::TensorList out_ = call.list_of_tensors(G_, [&](i64 g_) { return call.allocate(input_group_[g_].dtype, {K_[g_], input_group_[g_].sizes_from(1)}); });
 
   // step 1, row_gather
-  steps::op_group_index_select_dim0_1_row_gather(device, /* first message */ 3, indices_group, R, out, input_group);
+  steps::op_group_index_select_dim0_1_row_gather(device, /* first message */ 3, indices_group_, R_, out_, input_group_);
 
-  call.give(out);
+  call.give(out_);
 }
 
 }  // namespace op_group_index_select_dim0

@@ -14,54 +14,56 @@ namespace steps {
 // step 1, scatter
 template <class permute_t_>
 struct op_invert_permute_1_scatter_step {
-  int first_message_;
-  jf::Array<permute_t_> permute;
-  i64 P;
-  jf::Array<permute_t_> inverse;
+  int first_message;
+  jf::Array<permute_t_> permute_;
+  i64 P_;
+  jf::Array<permute_t_> inverse_;
 
-  enum { permute_out_of_range_, inverse_too_narrow_, value_is_wrong_ };
+  struct Failure {
+    enum { permute_out_of_range_, inverse_too_narrow_, value_is_wrong_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 at;
     i64 inverse_value_;
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
-    const i64 permute_at_ = permute[p];
-    if (!jf::below(permute_at_, P)) return lane.fail(first_message_ + permute_out_of_range_, p, permute_at_, P);
-    if (!inverse.fits(p)) return lane.fail(first_message_ + inverse_too_narrow_, p);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 p_, Values& result) const {
+    const i64 permute_at_ = permute_[p_];
+    if (!jf::below(permute_at_, P_)) return context.fail(first_message + Failure::permute_out_of_range_, p_, permute_at_, P_);
+    if (!inverse_.fits(p_)) return context.fail(first_message + Failure::inverse_too_narrow_, p_);
     result.at = permute_at_;
-    result.inverse_value_ = p;
+    result.inverse_value_ = p_;
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool report_repeat(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
+  template <class Context>
+  JF_INLINE bool report_repeat(Context& context, const Hoisted& hoisted, i64 p_, Values& result) const {
     if (true) {
-      const i64 permute_at_ = permute[p];
-      if (!jf::below(permute_at_, P)) return lane.fail(first_message_ + permute_out_of_range_, p, permute_at_, P);
-      return lane.fail(first_message_ + value_is_wrong_, p, permute_at_);
+      const i64 permute_at_ = permute_[p_];
+      if (!jf::below(permute_at_, P_)) return context.fail(first_message + Failure::permute_out_of_range_, p_, permute_at_, P_);
+      return context.fail(first_message + Failure::value_is_wrong_, p_, permute_at_);
     }
     return true;
   }
 
-  JF_INLINE void store(i64 at_, const Values& result) const {
-    inverse.store(at_, result.inverse_value_);
+  JF_INLINE void store(i64 at, const Values& result) const {
+    inverse_.store(at, result.inverse_value_);
   }
 
-  // Calls `use_` with each tensor that store() writes.
+  // Calls `use` with each tensor that store() writes.
   template <class Use>
-  JF_INLINE void for_written([[maybe_unused]] Use use_) const {
-    use_(inverse);
+  JF_INLINE void for_written([[maybe_unused]] Use use) const {
+    use(inverse_);
   }
 };
 
-void op_invert_permute_1_scatter(jf::Device& device, int first_message_, const jf::Tensor& permute, i64 P, const jf::Tensor& inverse, i64 count_) {
-  jf::dispatch(jf::among<int32_t, int64_t>(permute), [&](auto axis1_) {
-    const op_invert_permute_1_scatter_step<decltype(axis1_)> step{first_message_, permute, P, inverse};
+void op_invert_permute_1_scatter(jf::Device& device, int first_message, const jf::Tensor& permute_, i64 P_, const jf::Tensor& inverse_, i64 count_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(permute_), [&](auto axis1) {
+    const op_invert_permute_1_scatter_step<decltype(axis1)> step{first_message, permute_, P_, inverse_};
     jf::scatter(device, step, count_);
   });
 }
@@ -71,8 +73,10 @@ void op_invert_permute_1_scatter(jf::Device& device, int first_message_, const j
 namespace op_invert_permute {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  permute_is_wrong_,
+struct Failure {
+  enum {
+    permute_is_wrong_,
+  };
 };
 
 static const char* const messages[] = {
@@ -84,17 +88,17 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto permute = call.tensor(0);
+  const auto permute_ = call.tensor(0);
 
-  call.require_dtype("permute", permute, {jf::DType::Int32, jf::DType::Int64});
-  if (permute.dim != 1) call.fail(permute_is_wrong_, permute.dim);
-  const i64 P = permute.sizes[0];
-  const jf::Tensor inverse = call.allocate(permute.dtype, {P});
+  call.require_dtype("permute", permute_, {jf::DType::Int32, jf::DType::Int64});
+  if (permute_.dim != 1) call.fail(Failure::permute_is_wrong_, permute_.dim);
+  const i64 P_ = permute_.sizes[0];
+  const jf::Tensor inverse_ = call.allocate(permute_.dtype, {P_});
 
   // step 1, scatter
-  steps::op_invert_permute_1_scatter(device, /* first message */ 1, permute, P, inverse, P);
+  steps::op_invert_permute_1_scatter(device, /* first message */ 1, permute_, P_, inverse_, P_);
 
-  call.give(inverse);
+  call.give(inverse_);
 }
 
 }  // namespace op_invert_permute

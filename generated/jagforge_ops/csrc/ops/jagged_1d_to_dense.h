@@ -11,79 +11,86 @@ using jf::u64;
 
 namespace steps {
 
-void op_jagged_2d_to_dense_1_map(jf::Device& device, int first_message_, const jf::Tensor& offsets, i64 N, i64 count_);
+void check_ascending_15af95(jf::Device& device, int first_message, const jf::Tensor& offsets_, i64 N_, i64 count_);
 
 // step 1, segment_copy
 template <class offsets_t_>
 struct op_jagged_1d_to_dense_2_segments_step {
-  int first_message_;
-  i64 riders_;
-  jf::Array<offsets_t_> offsets;
-  i64 N;
-  i64 max_sequence_length;
-  i64 B;
+  int first_message;
+  i64 riders;
+  jf::Array<offsets_t_> offsets_;
+  i64 N_;
+  i64 max_sequence_length_;
+  i64 B_;
 
-  enum { offsets_overflows_, offsets_too_low_, offsets_is_wrong_, total_is_wrong_, total_is_wrong2_, check_is_wrong_, check_is_wrong2_, offsets_is_wrong2_ };
+  struct Failure {
+    enum { offsets_overflows_, offsets_too_low_, offsets_is_wrong_, total_is_wrong_, total_is_wrong2_, check_is_wrong_, check_is_wrong2_, offsets_is_wrong2_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 from;
     i64 length;
     i64 copied;
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 b, Values& result) const {
-    const i64 offsets_at_ = offsets[b];
-    bool holds_ = offsets_at_ >= 0;
-    if (holds_) {
-      const i64 offsets_at_2_ = offsets[b + 1];
-      if (jf::sub_overflows<i64>(offsets_at_2_, offsets_at_)) return lane.fail(first_message_ + offsets_overflows_, offsets_at_2_, offsets_at_);
-      if (offsets_at_2_ - offsets_at_ < 0) return lane.fail(first_message_ + offsets_too_low_, offsets_at_2_ - offsets_at_);
-      holds_ = offsets_at_ <= N - jf::min<i64>(offsets_at_2_ - offsets_at_, max_sequence_length);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 b_, Values& result) const {
+    const i64 offsets_at_ = offsets_[b_];
+    bool offsets_and_ = bool{};
+    if (offsets_at_ >= 0) {
+      const i64 offsets_at2_ = offsets_[b_ + 1];
+      if (jf::sub_overflows<i64>(offsets_at2_, offsets_at_)) return context.fail(first_message + Failure::offsets_overflows_, offsets_at2_, offsets_at_);
+      if (offsets_at2_ - offsets_at_ < 0) return context.fail(first_message + Failure::offsets_too_low_, offsets_at2_ - offsets_at_);
+      const i64 offsets_min_ = jf::min<i64>(offsets_at2_ - offsets_at_, max_sequence_length_);
+      offsets_and_ = offsets_at_ <= N_ - offsets_min_;
+    } else {
+      offsets_and_ = false;
     }
-    if (!holds_) {
-      const i64 offsets_at_3_ = offsets[b + 1];
-      if (jf::sub_overflows<i64>(offsets_at_3_, offsets_at_)) return lane.fail(first_message_ + offsets_overflows_, offsets_at_3_, offsets_at_);
-      if (offsets_at_3_ - offsets_at_ < 0) return lane.fail(first_message_ + offsets_too_low_, offsets_at_3_ - offsets_at_);
-      return lane.fail(first_message_ + offsets_is_wrong_, jf::min<i64>(offsets_at_3_ - offsets_at_, max_sequence_length), offsets_at_, N);
+    if (!offsets_and_) {
+      const i64 offsets_at3_ = offsets_[b_ + 1];
+      if (jf::sub_overflows<i64>(offsets_at3_, offsets_at_)) return context.fail(first_message + Failure::offsets_overflows_, offsets_at3_, offsets_at_);
+      if (offsets_at3_ - offsets_at_ < 0) return context.fail(first_message + Failure::offsets_too_low_, offsets_at3_ - offsets_at_);
+      const i64 offsets_min2_ = jf::min<i64>(offsets_at3_ - offsets_at_, max_sequence_length_);
+      return context.fail(first_message + Failure::offsets_is_wrong_, offsets_min2_, offsets_at_, N_);
     }
-    const i64 offsets_at_4_ = offsets[b + 1];
-    if (jf::sub_overflows<i64>(offsets_at_4_, offsets_at_)) return lane.fail(first_message_ + offsets_overflows_, offsets_at_4_, offsets_at_);
-    if (offsets_at_4_ - offsets_at_ < 0) return lane.fail(first_message_ + offsets_too_low_, offsets_at_4_ - offsets_at_);
+    const i64 offsets_at4_ = offsets_[b_ + 1];
+    if (jf::sub_overflows<i64>(offsets_at4_, offsets_at_)) return context.fail(first_message + Failure::offsets_overflows_, offsets_at4_, offsets_at_);
+    if (offsets_at4_ - offsets_at_ < 0) return context.fail(first_message + Failure::offsets_too_low_, offsets_at4_ - offsets_at_);
+    const i64 offsets_min3_ = jf::min<i64>(offsets_at4_ - offsets_at_, max_sequence_length_);
     result.from = offsets_at_;
-    result.length = max_sequence_length;
-    result.copied = jf::min<i64>(offsets_at_4_ - offsets_at_, max_sequence_length);
+    result.length = max_sequence_length_;
+    result.copied = offsets_min3_;
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
-    if (total_ != B * max_sequence_length) return lane.fail(first_message_ + total_is_wrong2_, total_, B * max_sequence_length);
+  template <class Context>
+  JF_INLINE bool check_total(Context& context, i64 total_) const {
+    if (total_ >= INT64_MAX) return context.fail(first_message + Failure::total_is_wrong_);
+    if (total_ != B_ * max_sequence_length_) return context.fail(first_message + Failure::total_is_wrong2_, total_, B_ * max_sequence_length_);
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool validate(Lane& lane, i64 check_) const {
-    if (!(check_ != 0 || offsets[check_] >= 0)) return lane.fail(first_message_ + check_is_wrong_, check_, offsets[check_]);
-    if (!(check_ == 0 || offsets[check_] >= offsets[check_ - 1])) return lane.fail(first_message_ + check_is_wrong2_, check_, offsets[check_], offsets[check_ - 1]);
-    const i64 offsets_at_ = offsets[check_];
-    if (offsets_at_ > N) return lane.fail(first_message_ + offsets_is_wrong2_, check_, offsets_at_, N);
+  template <class Context>
+  JF_INLINE bool validate(Context& context, i64 check_) const {
+    if (!(check_ != 0 || offsets_[check_] >= 0)) return context.fail(first_message + Failure::check_is_wrong_, check_, offsets_[check_]);
+    if (!(check_ == 0 || offsets_[check_] >= offsets_[check_ - 1])) return context.fail(first_message + Failure::check_is_wrong2_, check_, offsets_[check_], offsets_[check_ - 1]);
+    const i64 offsets_at_ = offsets_[check_];
+    if (offsets_at_ > N_) return context.fail(first_message + Failure::offsets_is_wrong2_, check_, offsets_at_, N_);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-jf::Segments op_jagged_1d_to_dense_2_segments(jf::Device& device, int first_message_, i64 riders_, const jf::Tensor& offsets, i64 N, i64 max_sequence_length, i64 B, i64 count_, i64 reach_) {
-  jf::Segments found_{};
-  jf::dispatch(jf::among<int32_t, int64_t>(offsets), [&](auto axis1_) {
-    const op_jagged_1d_to_dense_2_segments_step<decltype(axis1_)> step{first_message_, riders_, offsets, N, max_sequence_length, B};
-    found_ = jf::measure_segments<true>(device, step, count_, reach_);
+jf::Segments op_jagged_1d_to_dense_2_segments(jf::Device& device, int first_message, i64 riders, const jf::Tensor& offsets_, i64 N_, i64 max_sequence_length_, i64 B_, i64 count_, i64 reach_) {
+  jf::Segments found{};
+  jf::dispatch(jf::among<int32_t, int64_t>(offsets_), [&](auto axis1) {
+    const op_jagged_1d_to_dense_2_segments_step<decltype(axis1)> step{first_message, riders, offsets_, N_, max_sequence_length_, B_};
+    found = jf::measure_segments<true>(device, step, count_, reach_);
   });
-  return found_;
+  return found;
 }
 
 }  // namespace steps
@@ -91,13 +98,15 @@ jf::Segments op_jagged_1d_to_dense_2_segments(jf::Device& device, int first_mess
 namespace op_jagged_1d_to_dense {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  max_sequence_length_too_low_,
-  values_too_low_,
-  offsets_is_wrong_,
-  B_overflows_,
-  offsets_is_wrong2_,
-  B_overflows2_,
+struct Failure {
+  enum {
+    max_sequence_length_too_low_,
+    values_too_low_,
+    offsets_is_wrong_,
+    B_overflows_,
+    offsets_is_wrong2_,
+    B_overflows2_,
+  };
 };
 
 static const char* const messages[] = {
@@ -122,34 +131,34 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto values = call.tensor(0);
-  const auto offsets = call.tensor(1);
-  const auto max_sequence_length = call.scalar<i64>(2);
-  const auto padding_value = call.scalar<i64>(3);
+  const auto values_ = call.tensor(0);
+  const auto offsets_ = call.tensor(1);
+  const auto max_sequence_length_ = call.scalar<i64>(2);
+  const auto padding_value_ = call.scalar<i64>(3);
 
-  call.require_dtype("offsets", offsets, {jf::DType::Int32, jf::DType::Int64});
-  if (max_sequence_length < 0) call.fail(max_sequence_length_too_low_, max_sequence_length);
-  if (values.dim < 1) call.fail(values_too_low_, values.dim);
-  const i64 N = values.sizes[0];
-  if (offsets.dim != 1) call.fail(offsets_is_wrong_, offsets.dim);
-  const i64 B = jf::max<i64>(offsets.sizes[0] - 1, 0);
-  if (jf::add_overflows<i64>(B, 1)) call.fail(B_overflows_, B, 1);
-  if (offsets.sizes[0] != B + 1) call.fail(offsets_is_wrong2_, offsets.sizes[0], B + 1);
-  const bool rides_ = device.kCarriesChecks && !jf::mul_overflows<i64>(B, max_sequence_length) && B > 0 && B + 1 <= jf::min<i64>(B, 1099511627776) * 4 + 2048;
+  call.require_dtype("offsets", offsets_, {jf::DType::Int32, jf::DType::Int64});
+  if (max_sequence_length_ < 0) call.fail(Failure::max_sequence_length_too_low_, max_sequence_length_);
+  if (values_.dim < 1) call.fail(Failure::values_too_low_, values_.dim);
+  const i64 N_ = values_.sizes[0];
+  if (offsets_.dim != 1) call.fail(Failure::offsets_is_wrong_, offsets_.dim);
+  const i64 B_ = jf::max<i64>(offsets_.sizes[0] - 1, 0);
+  if (jf::add_overflows<i64>(B_, 1)) call.fail(Failure::B_overflows_, B_, 1);
+  if (offsets_.sizes[0] != B_ + 1) call.fail(Failure::offsets_is_wrong2_, offsets_.sizes[0], B_ + 1);
+  const bool rides_ = device.kCarriesChecks && !jf::mul_overflows<i64>(B_, max_sequence_length_) && B_ > 0 && B_ + 1 <= jf::min<i64>(B_, 1099511627776) * 4 + 2048;
 
   // offsets holds ascending within N
-  if (!rides_) steps::op_jagged_2d_to_dense_1_map(device, /* first message */ 6, offsets, N, B + 1);
-  if (jf::mul_overflows<i64>(B, max_sequence_length)) call.fail(B_overflows2_, B, max_sequence_length);
+  if (!rides_) steps::check_ascending_15af95(device, /* first message */ 6, offsets_, N_, B_ + 1);
+  if (jf::mul_overflows<i64>(B_, max_sequence_length_)) call.fail(Failure::B_overflows2_, B_, max_sequence_length_);
 
   // step 1, segment_copy
   jf::Segments runs_{};
-  runs_ = steps::op_jagged_1d_to_dense_2_segments(device, /* first message */ 9, rides_ ? B + 1 : 0, offsets, N, max_sequence_length, B, B, INT64_MAX);
-  const jf::Tensor padded = call.allocate(values.dtype, {B, max_sequence_length, values.sizes_from(1)});
+  runs_ = steps::op_jagged_1d_to_dense_2_segments(device, /* first message */ 9, rides_ ? B_ + 1 : 0, offsets_, N_, max_sequence_length_, B_, B_, INT64_MAX);
+  const jf::Tensor padded_ = call.allocate(values_.dtype, {B_, max_sequence_length_, values_.sizes_from(1)});
 
   // step 1, segment_copy
-  jf::copy_segments(device, runs_, {jf::move_rows(padded, B * max_sequence_length, values)}, padding_value);
+  jf::copy_segments(device, runs_, {jf::move_rows(padded_, B_ * max_sequence_length_, values_)}, padding_value_);
 
-  call.give(padded);
+  call.give(padded_);
 }
 
 }  // namespace op_jagged_1d_to_dense

@@ -12,147 +12,153 @@ using jf::u64;
 namespace steps {
 
 // offsets holds ascending within N
-struct op_jagged_2d_to_dense_1_map_step {
-  int first_message_;
-  jf::Array<int32_t, int64_t> offsets;
-  i64 N;
+struct check_ascending_15af95_step {
+  int first_message;
+  jf::Array<int32_t, int64_t> offsets_;
+  i64 N_;
 
-  enum { entry_is_wrong_, entry_is_wrong2_, offsets_is_wrong_ };
+  struct Failure {
+    enum { entry_is_wrong_, entry_is_wrong2_, offsets_is_wrong_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
-    if (!(entry_ != 0 || offsets[entry_] >= 0)) return lane.fail(first_message_ + entry_is_wrong_, entry_, offsets[entry_]);
-    if (!(entry_ == 0 || offsets[entry_] >= offsets[entry_ - 1])) return lane.fail(first_message_ + entry_is_wrong2_, entry_, offsets[entry_], offsets[entry_ - 1]);
-    const i64 offsets_at_ = offsets[entry_];
-    if (offsets_at_ > N) return lane.fail(first_message_ + offsets_is_wrong_, entry_, offsets_at_, N);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 entry_, Values& result) const {
+    if (!(entry_ != 0 || offsets_[entry_] >= 0)) return context.fail(first_message + Failure::entry_is_wrong_, entry_, offsets_[entry_]);
+    if (!(entry_ == 0 || offsets_[entry_] >= offsets_[entry_ - 1])) return context.fail(first_message + Failure::entry_is_wrong2_, entry_, offsets_[entry_], offsets_[entry_ - 1]);
+    const i64 offsets_at_ = offsets_[entry_];
+    if (offsets_at_ > N_) return context.fail(first_message + Failure::offsets_is_wrong_, entry_, offsets_at_, N_);
     return true;
   }
 
   // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
   struct Columns {
-    Values operator[](i64) const { return {}; }
+    Values operator[]([[maybe_unused]] i64 iteration) const { return {}; }
   };
 
-  template <class Lanes>
-  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
-    const auto entry_ne_lanes1_ = lane.ne(lane.counter(), lane.of(0));
-    auto entry_or_lanes1_ = lane.of(0);
-    auto entry_or_lanes2_ = lane.of(0);
-    if (entry_ne_lanes1_.high) {
-      entry_or_lanes1_ = lane.of(true);
+  template <class Tile>
+  bool compute_tile(Tile& tile, const Hoisted& hoisted, Columns& result) const {
+    const auto entry_ne_ = tile.ne(tile.counter(), tile.of(0));
+    auto entry_or_ = tile.of(0);
+    auto entry_or2_ = tile.of(0);
+    if (entry_ne_.high) entry_or_ = tile.of(true);
+    if (!entry_ne_.low) {
+      const auto offsets_at_ = tile.load(offsets_, tile.counter());
+      const auto offsets_ge_ = tile.ge(offsets_at_, tile.of(0));
+      entry_or2_ = offsets_ge_;
     }
-    if (!entry_ne_lanes1_.low) {
-      const auto offsets_load_lanes1_ = lane.load(offsets, lane.counter());
-      const auto offsets_ge_lanes1_ = lane.ge(offsets_load_lanes1_, lane.of(0));
-      entry_or_lanes2_ = offsets_ge_lanes1_;
+    const auto entry_or3_ = tile.choose(entry_ne_, entry_or_, entry_or2_);
+    if (!entry_or3_.low) return false;
+    const auto entry_eq_ = tile.eq(tile.counter(), tile.of(0));
+    auto entry_or4_ = tile.of(0);
+    auto entry_or5_ = tile.of(0);
+    if (entry_eq_.high) entry_or4_ = tile.of(true);
+    if (!entry_eq_.low) {
+      const auto offsets_at2_ = tile.load(offsets_, tile.counter());
+      const auto entry_sub_ = tile.sub(tile.counter(), tile.of(1));
+      const auto offsets_at3_ = tile.load(offsets_, entry_sub_);
+      const auto offsets_ge2_ = tile.ge(offsets_at2_, offsets_at3_);
+      entry_or5_ = offsets_ge2_;
     }
-    const auto entry_or_lanes3_ = lane.choose(entry_ne_lanes1_, entry_or_lanes1_, entry_or_lanes2_);
-    if (!entry_or_lanes3_.low) return false;
-    const auto entry_eq_lanes1_ = lane.eq(lane.counter(), lane.of(0));
-    auto entry_or_lanes4_ = lane.of(0);
-    auto entry_or_lanes5_ = lane.of(0);
-    if (entry_eq_lanes1_.high) {
-      entry_or_lanes4_ = lane.of(true);
-    }
-    if (!entry_eq_lanes1_.low) {
-      const auto offsets_load_lanes2_ = lane.load(offsets, lane.counter());
-      const auto entry_sub_lanes1_ = lane.sub(lane.counter(), lane.of(1));
-      const auto offsets_load_lanes3_ = lane.load(offsets, entry_sub_lanes1_);
-      const auto offsets_ge_lanes2_ = lane.ge(offsets_load_lanes2_, offsets_load_lanes3_);
-      entry_or_lanes5_ = offsets_ge_lanes2_;
-    }
-    const auto entry_or_lanes6_ = lane.choose(entry_eq_lanes1_, entry_or_lanes4_, entry_or_lanes5_);
-    if (!entry_or_lanes6_.low) return false;
-    const auto offsets_load_lanes4_ = lane.load(offsets, lane.counter());
-    const auto offsets_le_lanes1_ = lane.le(offsets_load_lanes4_, lane.of(N));
-    if (!offsets_le_lanes1_.low) return false;
-    return lane.passed();
+    const auto entry_or6_ = tile.choose(entry_eq_, entry_or4_, entry_or5_);
+    if (!entry_or6_.low) return false;
+    const auto offsets_at4_ = tile.load(offsets_, tile.counter());
+    const auto offsets_le_ = tile.le(offsets_at4_, tile.of(N_));
+    if (!offsets_le_.low) return false;
+    return tile.passed();
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_jagged_2d_to_dense_1_map(jf::Device& device, int first_message_, const jf::Tensor& offsets, i64 N, i64 count_) {
-  const op_jagged_2d_to_dense_1_map_step step{first_message_, offsets, N};
+void check_ascending_15af95(jf::Device& device, int first_message, const jf::Tensor& offsets_, i64 N_, i64 count_) {
+  const check_ascending_15af95_step step{first_message, offsets_, N_};
   return jf::map(device, step, count_);
 }
 
 // step 1, segment_copy
 template <class offsets_t_>
 struct op_jagged_2d_to_dense_2_segments_step {
-  int first_message_;
-  i64 riders_;
-  jf::Array<offsets_t_> offsets;
-  i64 N;
-  i64 max_sequence_length;
-  i64 K;
+  int first_message;
+  i64 riders;
+  jf::Array<offsets_t_> offsets_;
+  i64 N_;
+  i64 max_sequence_length_;
+  i64 K_;
 
-  enum { offsets_overflows_, offsets_too_low_, offsets_is_wrong_, total_is_wrong_, total_is_wrong2_, check_is_wrong_, check_is_wrong2_, offsets_is_wrong2_ };
+  struct Failure {
+    enum { offsets_overflows_, offsets_too_low_, offsets_is_wrong_, total_is_wrong_, total_is_wrong2_, check_is_wrong_, check_is_wrong2_, offsets_is_wrong2_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 from;
     i64 length;
     i64 copied;
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 b, Values& result) const {
-    const i64 offsets_at_ = offsets[b];
-    bool holds_ = offsets_at_ >= 0;
-    if (holds_) {
-      const i64 offsets_at_2_ = offsets[b + 1];
-      if (jf::sub_overflows<i64>(offsets_at_2_, offsets_at_)) return lane.fail(first_message_ + offsets_overflows_, offsets_at_2_, offsets_at_);
-      if (offsets_at_2_ - offsets_at_ < 0) return lane.fail(first_message_ + offsets_too_low_, offsets_at_2_ - offsets_at_);
-      holds_ = offsets_at_ <= N - jf::min<i64>(offsets_at_2_ - offsets_at_, max_sequence_length);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 b_, Values& result) const {
+    const i64 offsets_at_ = offsets_[b_];
+    bool offsets_and_ = bool{};
+    if (offsets_at_ >= 0) {
+      const i64 offsets_at2_ = offsets_[b_ + 1];
+      if (jf::sub_overflows<i64>(offsets_at2_, offsets_at_)) return context.fail(first_message + Failure::offsets_overflows_, offsets_at2_, offsets_at_);
+      if (offsets_at2_ - offsets_at_ < 0) return context.fail(first_message + Failure::offsets_too_low_, offsets_at2_ - offsets_at_);
+      const i64 offsets_min_ = jf::min<i64>(offsets_at2_ - offsets_at_, max_sequence_length_);
+      offsets_and_ = offsets_at_ <= N_ - offsets_min_;
+    } else {
+      offsets_and_ = false;
     }
-    if (!holds_) {
-      const i64 offsets_at_3_ = offsets[b + 1];
-      if (jf::sub_overflows<i64>(offsets_at_3_, offsets_at_)) return lane.fail(first_message_ + offsets_overflows_, offsets_at_3_, offsets_at_);
-      if (offsets_at_3_ - offsets_at_ < 0) return lane.fail(first_message_ + offsets_too_low_, offsets_at_3_ - offsets_at_);
-      return lane.fail(first_message_ + offsets_is_wrong_, jf::min<i64>(offsets_at_3_ - offsets_at_, max_sequence_length), offsets_at_, N);
+    if (!offsets_and_) {
+      const i64 offsets_at3_ = offsets_[b_ + 1];
+      if (jf::sub_overflows<i64>(offsets_at3_, offsets_at_)) return context.fail(first_message + Failure::offsets_overflows_, offsets_at3_, offsets_at_);
+      if (offsets_at3_ - offsets_at_ < 0) return context.fail(first_message + Failure::offsets_too_low_, offsets_at3_ - offsets_at_);
+      const i64 offsets_min2_ = jf::min<i64>(offsets_at3_ - offsets_at_, max_sequence_length_);
+      return context.fail(first_message + Failure::offsets_is_wrong_, offsets_min2_, offsets_at_, N_);
     }
-    const i64 offsets_at_4_ = offsets[b + 1];
-    if (jf::sub_overflows<i64>(offsets_at_4_, offsets_at_)) return lane.fail(first_message_ + offsets_overflows_, offsets_at_4_, offsets_at_);
-    if (offsets_at_4_ - offsets_at_ < 0) return lane.fail(first_message_ + offsets_too_low_, offsets_at_4_ - offsets_at_);
+    const i64 offsets_at4_ = offsets_[b_ + 1];
+    if (jf::sub_overflows<i64>(offsets_at4_, offsets_at_)) return context.fail(first_message + Failure::offsets_overflows_, offsets_at4_, offsets_at_);
+    if (offsets_at4_ - offsets_at_ < 0) return context.fail(first_message + Failure::offsets_too_low_, offsets_at4_ - offsets_at_);
+    const i64 offsets_min3_ = jf::min<i64>(offsets_at4_ - offsets_at_, max_sequence_length_);
     result.from = offsets_at_;
-    result.length = max_sequence_length;
-    result.copied = jf::min<i64>(offsets_at_4_ - offsets_at_, max_sequence_length);
+    result.length = max_sequence_length_;
+    result.copied = offsets_min3_;
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
-    if (total_ != (K - 1) * max_sequence_length) return lane.fail(first_message_ + total_is_wrong2_, total_, (K - 1) * max_sequence_length);
+  template <class Context>
+  JF_INLINE bool check_total(Context& context, i64 total_) const {
+    if (total_ >= INT64_MAX) return context.fail(first_message + Failure::total_is_wrong_);
+    const i64 K_mul_ = (K_ - 1) * max_sequence_length_;
+    if (total_ != K_mul_) return context.fail(first_message + Failure::total_is_wrong2_, total_, K_mul_);
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool validate(Lane& lane, i64 check_) const {
-    if (!(check_ != 0 || offsets[check_] >= 0)) return lane.fail(first_message_ + check_is_wrong_, check_, offsets[check_]);
-    if (!(check_ == 0 || offsets[check_] >= offsets[check_ - 1])) return lane.fail(first_message_ + check_is_wrong2_, check_, offsets[check_], offsets[check_ - 1]);
-    const i64 offsets_at_ = offsets[check_];
-    if (offsets_at_ > N) return lane.fail(first_message_ + offsets_is_wrong2_, check_, offsets_at_, N);
+  template <class Context>
+  JF_INLINE bool validate(Context& context, i64 check_) const {
+    if (!(check_ != 0 || offsets_[check_] >= 0)) return context.fail(first_message + Failure::check_is_wrong_, check_, offsets_[check_]);
+    if (!(check_ == 0 || offsets_[check_] >= offsets_[check_ - 1])) return context.fail(first_message + Failure::check_is_wrong2_, check_, offsets_[check_], offsets_[check_ - 1]);
+    const i64 offsets_at_ = offsets_[check_];
+    if (offsets_at_ > N_) return context.fail(first_message + Failure::offsets_is_wrong2_, check_, offsets_at_, N_);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-jf::Segments op_jagged_2d_to_dense_2_segments(jf::Device& device, int first_message_, i64 riders_, const jf::Tensor& offsets, i64 N, i64 max_sequence_length, i64 K, i64 count_, i64 reach_) {
-  jf::Segments found_{};
-  jf::dispatch(jf::among<int32_t, int64_t>(offsets), [&](auto axis1_) {
-    const op_jagged_2d_to_dense_2_segments_step<decltype(axis1_)> step{first_message_, riders_, offsets, N, max_sequence_length, K};
-    found_ = jf::measure_segments<true>(device, step, count_, reach_);
+jf::Segments op_jagged_2d_to_dense_2_segments(jf::Device& device, int first_message, i64 riders, const jf::Tensor& offsets_, i64 N_, i64 max_sequence_length_, i64 K_, i64 count_, i64 reach_) {
+  jf::Segments found{};
+  jf::dispatch(jf::among<int32_t, int64_t>(offsets_), [&](auto axis1) {
+    const op_jagged_2d_to_dense_2_segments_step<decltype(axis1)> step{first_message, riders, offsets_, N_, max_sequence_length_, K_};
+    found = jf::measure_segments<true>(device, step, count_, reach_);
   });
-  return found_;
+  return found;
 }
 
 }  // namespace steps
@@ -160,12 +166,14 @@ jf::Segments op_jagged_2d_to_dense_2_segments(jf::Device& device, int first_mess
 namespace op_jagged_2d_to_dense {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  max_sequence_length_too_low_,
-  values_too_low_,
-  offsets_is_wrong_,
-  K_too_low_,
-  K_overflows_,
+struct Failure {
+  enum {
+    max_sequence_length_too_low_,
+    values_too_low_,
+    offsets_is_wrong_,
+    K_too_low_,
+    K_overflows_,
+  };
 };
 
 static const char* const messages[] = {
@@ -189,32 +197,32 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto values = call.tensor(0);
-  const auto offsets = call.tensor(1);
-  const auto max_sequence_length = call.scalar<i64>(2);
+  const auto values_ = call.tensor(0);
+  const auto offsets_ = call.tensor(1);
+  const auto max_sequence_length_ = call.scalar<i64>(2);
 
-  call.require_dtype("offsets", offsets, {jf::DType::Int32, jf::DType::Int64});
-  if (max_sequence_length < 0) call.fail(max_sequence_length_too_low_, max_sequence_length);
-  if (values.dim < 1) call.fail(values_too_low_, values.dim);
-  const i64 N = values.sizes[0];
-  if (offsets.dim != 1) call.fail(offsets_is_wrong_, offsets.dim);
-  const i64 K = offsets.sizes[0];
-  const bool rides_ = device.kCarriesChecks && K - 1 >= 0 && !jf::mul_overflows<i64>(K - 1, max_sequence_length) && K - 1 > 0 && K <= jf::min<i64>(K - 1, 1099511627776) * 4 + 2048;
+  call.require_dtype("offsets", offsets_, {jf::DType::Int32, jf::DType::Int64});
+  if (max_sequence_length_ < 0) call.fail(Failure::max_sequence_length_too_low_, max_sequence_length_);
+  if (values_.dim < 1) call.fail(Failure::values_too_low_, values_.dim);
+  const i64 N_ = values_.sizes[0];
+  if (offsets_.dim != 1) call.fail(Failure::offsets_is_wrong_, offsets_.dim);
+  const i64 K_ = offsets_.sizes[0];
+  const bool rides_ = device.kCarriesChecks && K_ - 1 >= 0 && !jf::mul_overflows<i64>(K_ - 1, max_sequence_length_) && K_ - 1 > 0 && K_ <= jf::min<i64>(K_ - 1, 1099511627776) * 4 + 2048;
 
   // offsets holds ascending within N
-  if (!rides_) steps::op_jagged_2d_to_dense_1_map(device, /* first message */ 5, offsets, N, K);
-  if (K - 1 < 0) call.fail(K_too_low_, K - 1);
-  if (jf::mul_overflows<i64>(K - 1, max_sequence_length)) call.fail(K_overflows_, K - 1, max_sequence_length);
+  if (!rides_) steps::check_ascending_15af95(device, /* first message */ 5, offsets_, N_, K_);
+  if (K_ - 1 < 0) call.fail(Failure::K_too_low_, K_ - 1);
+  if (jf::mul_overflows<i64>(K_ - 1, max_sequence_length_)) call.fail(Failure::K_overflows_, K_ - 1, max_sequence_length_);
 
   // step 1, segment_copy
   jf::Segments runs_{};
-  runs_ = steps::op_jagged_2d_to_dense_2_segments(device, /* first message */ 8, rides_ ? K : 0, offsets, N, max_sequence_length, K, K - 1, INT64_MAX);
-  const jf::Tensor padded = call.allocate(values.dtype, {K - 1, max_sequence_length, values.sizes_from(1)});
+  runs_ = steps::op_jagged_2d_to_dense_2_segments(device, /* first message */ 8, rides_ ? K_ : 0, offsets_, N_, max_sequence_length_, K_, K_ - 1, INT64_MAX);
+  const jf::Tensor padded_ = call.allocate(values_.dtype, {K_ - 1, max_sequence_length_, values_.sizes_from(1)});
 
   // step 1, segment_copy
-  jf::copy_segments(device, runs_, {jf::move_rows(padded, (K - 1) * max_sequence_length, values)}, 0);
+  jf::copy_segments(device, runs_, {jf::move_rows(padded_, (K_ - 1) * max_sequence_length_, values_)}, 0);
 
-  call.give(padded);
+  call.give(padded_);
 }
 
 }  // namespace op_jagged_2d_to_dense

@@ -13,138 +13,146 @@ namespace steps {
 
 // offsets holds offsets within N[g]
 struct op_jagged_concat_1_map_step {
-  int first_message_;
-  jf::List<int32_t, int64_t> offsets;
-  jf::Ints N;
-  i64 B;
+  int first_message;
+  i64 B_;
+  jf::List<int32_t, int64_t> offsets_;
+  jf::Ints N_;
 
-  enum { entry_is_wrong_, entry_is_wrong2_, offsets_is_wrong_ };
+  struct Failure {
+    enum { entry_is_wrong_, entry_is_wrong2_, offsets_is_wrong_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
   };
-  struct Lifted {
+  struct Hoisted {
     jf::Divider B_divider_;
   };
 
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    result.B_divider_ = jf::Divider(B + 1);
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const auto B_divider_ = jf::Divider(B_ + 1);
+    result.B_divider_ = B_divider_;
     return result;
   }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
-    const i64 entry = lifted.B_divider_.mod(iteration_);
-    if (!(entry != 0 || offsets[lifted.B_divider_.div(iteration_)][entry] == 0)) return lane.fail(first_message_ + entry_is_wrong_, lifted.B_divider_.div(iteration_), entry, offsets[lifted.B_divider_.div(iteration_)][entry]);
-    if (!(entry == 0 || offsets[lifted.B_divider_.div(iteration_)][entry] >= offsets[lifted.B_divider_.div(iteration_)][entry - 1])) return lane.fail(first_message_ + entry_is_wrong2_, lifted.B_divider_.div(iteration_), entry, offsets[lifted.B_divider_.div(iteration_)][entry], offsets[lifted.B_divider_.div(iteration_)][entry - 1]);
-    const i64 g = lifted.B_divider_.div(iteration_);
-    const i64 offsets_at_ = offsets[g][entry];
-    const i64 N_entry_ = N[g];
-    if (offsets_at_ > N_entry_) return lane.fail(first_message_ + offsets_is_wrong_, g, entry, offsets_at_, N_entry_);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 iteration_, Values& result) const {
+    const i64 entry_ = hoisted.B_divider_.mod(iteration_);
+    if (!(entry_ != 0 || offsets_[hoisted.B_divider_.div(iteration_)][entry_] == 0)) return context.fail(first_message + Failure::entry_is_wrong_, hoisted.B_divider_.div(iteration_), entry_, offsets_[hoisted.B_divider_.div(iteration_)][entry_]);
+    if (!(entry_ == 0 || offsets_[hoisted.B_divider_.div(iteration_)][entry_] >= offsets_[hoisted.B_divider_.div(iteration_)][entry_ - 1])) return context.fail(first_message + Failure::entry_is_wrong2_, hoisted.B_divider_.div(iteration_), entry_, offsets_[hoisted.B_divider_.div(iteration_)][entry_], offsets_[hoisted.B_divider_.div(iteration_)][entry_ - 1]);
+    const i64 g_ = hoisted.B_divider_.div(iteration_);
+    const i64 offsets_at_ = offsets_[g_][entry_];
+    const i64 N_entry_ = N_[g_];
+    if (offsets_at_ > N_entry_) return context.fail(first_message + Failure::offsets_is_wrong_, g_, entry_, offsets_at_, N_entry_);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_jagged_concat_1_map(jf::Device& device, int first_message_, const jf::TensorList& offsets, const jf::Ints& N, i64 B, i64 count_) {
-  const op_jagged_concat_1_map_step step{first_message_, device.share(offsets), device.share(N), B};
+void op_jagged_concat_1_map(jf::Device& device, int first_message, i64 B_, const jf::TensorList& offsets_, const jf::Ints& N_, i64 count_) {
+  const op_jagged_concat_1_map_step step{first_message, B_, device.share(offsets_), device.share(N_)};
   return jf::map(device, step, count_);
 }
 
 // step 1, multi_copy
 struct op_jagged_concat_2_scan_step {
-  int first_message_;
-  jf::List<int32_t, int64_t> offsets;
+  int first_message;
+  i64 G_;
+  jf::List<int32_t, int64_t> offsets_;
   i64 N_sum_value_;
-  i64 G;
   jf::Array<int64_t> run_items_;
   jf::Array<int64_t> run_froms_;
 
-  enum { total_is_wrong_, total_is_wrong2_ };
+  struct Failure {
+    enum { total_is_wrong_, total_is_wrong2_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 run_items__value_;
     i64 length;
     i64 run_froms__value_;
   };
-  struct Lifted {
+  struct Hoisted {
     jf::Divider G_divider_;
   };
 
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    result.G_divider_ = jf::Divider(G);
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const auto G_divider_ = jf::Divider(G_);
+    result.G_divider_ = G_divider_;
     return result;
   }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
-    const i64 g = lifted.G_divider_.mod(iteration_);
-    const i64 b = lifted.G_divider_.div(iteration_);
-    const i64 offsets_at_ = offsets[g][b];
-    result.run_items__value_ = g;
-    result.length = offsets[g][b + 1] - offsets_at_;
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 iteration_, Values& result) const {
+    const i64 g_ = hoisted.G_divider_.mod(iteration_);
+    const i64 b_ = hoisted.G_divider_.div(iteration_);
+    const i64 offsets_at_ = offsets_[g_][b_];
+    result.run_items__value_ = g_;
+    result.length = offsets_[g_][b_ + 1] - offsets_at_;
     result.run_froms__value_ = offsets_at_;
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
-    if (total_ > N_sum_value_) return lane.fail(first_message_ + total_is_wrong2_, total_, N_sum_value_);
+  template <class Context>
+  JF_INLINE bool check_total(Context& context, i64 total_) const {
+    if (total_ >= INT64_MAX) return context.fail(first_message + Failure::total_is_wrong_);
+    if (total_ > N_sum_value_) return context.fail(first_message + Failure::total_is_wrong2_, total_, N_sum_value_);
     return true;
   }
 
-  JF_INLINE void store(i64 at_, const Values& result) const {
-    run_items_.store(at_, result.run_items__value_);
-    run_froms_.store(at_, result.run_froms__value_);
+  JF_INLINE void store(i64 at, const Values& result) const {
+    run_items_.store(at, result.run_items__value_);
+    run_froms_.store(at, result.run_froms__value_);
   }
 };
 
-void op_jagged_concat_2_scan(jf::Device& device, int first_message_, const jf::TensorList& offsets, i64 N_sum_value_, i64 G, const jf::Tensor& run_items_, const jf::Tensor& run_froms_, i64 count_, const jf::Tensor& starts_) {
-  const op_jagged_concat_2_scan_step step{first_message_, device.share(offsets), N_sum_value_, G, run_items_, run_froms_};
+void op_jagged_concat_2_scan(jf::Device& device, int first_message, i64 G_, const jf::TensorList& offsets_, i64 N_sum_value_, const jf::Tensor& run_items_, const jf::Tensor& run_froms_, i64 count_, const jf::Tensor& starts_) {
+  const op_jagged_concat_2_scan_step step{first_message, G_, device.share(offsets_), N_sum_value_, run_items_, run_froms_};
   return jf::scan(device, step, count_, starts_);
 }
 
 // step 2, map
 template <class offsets_item0__t_>
 struct op_jagged_concat_4_map_step {
-  int first_message_;
-  i64 G;
-  jf::List<int32_t, int64_t> offsets;
-  jf::Array<offsets_item0__t_> joined_offsets;
+  int first_message;
+  i64 G_;
+  jf::List<int32_t, int64_t> offsets_;
+  jf::Array<offsets_item0__t_> joined_offsets_;
 
-  enum { rows0_overflows_, joined_offsets_too_narrow_ };
+  struct Failure {
+    enum { rows0_overflows_, joined_offsets_too_narrow_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 joined_offsets_value_;
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 b, Values& result) const {
-    i64 rows0_ = 0;
-    for (i64 g0_ = 0; g0_ < G; ++g0_) {
-      const i64 offsets_at_ = offsets[g0_][b];
-      if (jf::add_overflows<i64>(rows0_, offsets_at_)) return lane.fail(first_message_ + rows0_overflows_, rows0_, offsets_at_);
-      const i64 plus_start = rows0_ + offsets_at_;
-      rows0_ = plus_start;
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 b_, Values& result) const {
+    i64 value_fold_ = 0;
+    for (i64 g0_ = 0; g0_ < G_; ++g0_) {
+      const i64 offsets_at_ = offsets_[g0_][b_];
+      if (jf::add_overflows<i64>(value_fold_, offsets_at_)) return context.fail(first_message + Failure::rows0_overflows_, value_fold_, offsets_at_);
+      const i64 plus_start_ = value_fold_ + offsets_at_;
+      value_fold_ = plus_start_;
     }
-    if (!joined_offsets.fits(rows0_)) return lane.fail(first_message_ + joined_offsets_too_narrow_, rows0_);
-    result.joined_offsets_value_ = rows0_;
+    if (!joined_offsets_.fits(value_fold_)) return context.fail(first_message + Failure::joined_offsets_too_narrow_, value_fold_);
+    result.joined_offsets_value_ = value_fold_;
     return true;
   }
 
-  JF_INLINE void store(i64 at_, const Values& result) const {
-    joined_offsets.store(at_, result.joined_offsets_value_);
+  JF_INLINE void store(i64 at, const Values& result) const {
+    joined_offsets_.store(at, result.joined_offsets_value_);
   }
 };
 
-void op_jagged_concat_4_map(jf::Device& device, int first_message_, i64 G, const jf::TensorList& offsets, const jf::Tensor& joined_offsets, const jf::Tensor& offsets_item0_, i64 count_) {
-  jf::dispatch(jf::among<int32_t, int64_t>(offsets_item0_), [&](auto axis1_) {
-    const op_jagged_concat_4_map_step<decltype(axis1_)> step{first_message_, G, device.share(offsets), joined_offsets};
+void op_jagged_concat_4_map(jf::Device& device, int first_message, i64 G_, const jf::TensorList& offsets_, const jf::Tensor& joined_offsets_, const jf::Tensor& offsets_item0_, i64 count_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(offsets_item0_), [&](auto axis1) {
+    const op_jagged_concat_4_map_step<decltype(axis1)> step{first_message, G_, device.share(offsets_), joined_offsets_};
     jf::map(device, step, count_);
   });
 }
@@ -154,18 +162,20 @@ void op_jagged_concat_4_map(jf::Device& device, int first_message_, i64 G, const
 namespace op_jagged_concat {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  values_too_low_,
-  offsets_is_wrong_,
-  offsets_is_wrong2_,
-  B_overflows_,
-  offsets_is_wrong3_,
-  G_overflows_,
-  B_overflows2_,
-  value_out_of_range_,
-  values_is_wrong_,
-  values_is_wrong2_,
-  N_is_wrong_,
+struct Failure {
+  enum {
+    values_too_low_,
+    offsets_is_wrong_,
+    offsets_is_wrong2_,
+    B_overflows_,
+    offsets_is_wrong3_,
+    G_overflows_,
+    B_overflows2_,
+    value_out_of_range_,
+    values_is_wrong_,
+    values_is_wrong2_,
+    N_is_wrong_,
+  };
 };
 
 static const char* const messages[] = {
@@ -191,63 +201,70 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto values = call.tensors(0);
-  const auto offsets = call.tensors(1);
+  const auto values_ = call.tensors(0);
+  const auto offsets_ = call.tensors(1);
 
-  call.require_dtype("offsets", offsets, {jf::DType::Int32, jf::DType::Int64});
-  const i64 G = values.size;
-  for (i64 g = 0; g < G; ++g) {
-    if (values[g].dim < 1) call.fail(values_too_low_, g, values[g].dim);
+  call.require_dtype("offsets", offsets_, {jf::DType::Int32, jf::DType::Int64});
+  const i64 G_ = values_.size;
+  for (i64 g_ = 0; g_ < G_; ++g_) {
+    const i64 values_dim_ = values_[g_].dim;
+    if (values_dim_ < 1) call.fail(Failure::values_too_low_, g_, values_dim_);
   }
-  const jf::Ints N = call.list_of_ints(G, [&](i64 g) { return values[g].sizes[0]; });
-  if (offsets.size != G) call.fail(offsets_is_wrong_, offsets.size, G);
-  for (i64 g = 0; g < G; ++g) {
-    if (offsets[g].dim != 1) call.fail(offsets_is_wrong2_, g, offsets[g].dim);
+  const jf::Ints N_ = call.list_of_ints(G_, [&](i64 g_) { return values_[g_].sizes[0]; });
+  if (offsets_.size != G_) call.fail(Failure::offsets_is_wrong_, offsets_.size, G_);
+  for (i64 g_ = 0; g_ < G_; ++g_) {
+    const i64 offsets_dim_ = offsets_[g_].dim;
+    if (offsets_dim_ != 1) call.fail(Failure::offsets_is_wrong2_, g_, offsets_dim_);
   }
-  const i64 B = offsets.size > 0 ? jf::max<i64>(offsets[0].sizes[0] - 1, 0) : 0;
-  if (jf::add_overflows<i64>(B, 1)) call.fail(B_overflows_, B, 1);
-  for (i64 g = 0; g < G; ++g) {
-    if (offsets[g].sizes[0] != B + 1) call.fail(offsets_is_wrong3_, g, offsets[g].sizes[0], B + 1);
+  const i64 B_ = offsets_.size > 0 ? jf::max<i64>(offsets_[0].sizes[0] - 1, 0) : 0;
+  if (jf::add_overflows<i64>(B_, 1)) call.fail(Failure::B_overflows_, B_, 1);
+  for (i64 g_ = 0; g_ < G_; ++g_) {
+    const i64 offsets_size_ = offsets_[g_].sizes[0];
+    if (offsets_size_ != B_ + 1) call.fail(Failure::offsets_is_wrong3_, g_, offsets_size_, B_ + 1);
   }
-  if (jf::mul_overflows<i64>(G, B + 1)) call.fail(G_overflows_, G, B + 1);
+  if (jf::mul_overflows<i64>(G_, B_ + 1)) call.fail(Failure::G_overflows_, G_, B_ + 1);
 
   // offsets holds offsets within N[g]
-  steps::op_jagged_concat_1_map(device, /* first message */ 11, offsets, N, B, G * (B + 1));
-  if (jf::mul_overflows<i64>(B, G)) call.fail(G_overflows_, B, G);
-  if (jf::add_overflows<i64>(B * G, 1)) call.fail(B_overflows2_, B * G, 1);
-  if (!jf::below(0, G)) call.fail(value_out_of_range_);
-  const jf::Tensor values_first_ = values[0];
-  call.require_dtype("values", values, {values_first_.dtype});
-  for (i64 g = 0; g < G; ++g) {
-    if (values[g].dim != 1 + (values_first_.dim - 1)) call.fail(values_is_wrong_, g, values[g].dim, 1 + (values_first_.dim - 1));
+  steps::op_jagged_concat_1_map(device, /* first message */ 11, B_, offsets_, N_, G_ * (B_ + 1));
+  if (jf::mul_overflows<i64>(B_, G_)) call.fail(Failure::G_overflows_, B_, G_);
+  if (jf::add_overflows<i64>(B_ * G_, 1)) call.fail(Failure::B_overflows2_, B_ * G_, 1);
+  if (!jf::below(0, G_)) call.fail(Failure::value_out_of_range_);
+  const jf::Tensor values_first_ = values_[0];
+  call.require_dtype("values", values_, {values_first_.dtype});
+  for (i64 g_ = 0; g_ < G_; ++g_) {
+    const i64 values_dim_ = values_[g_].dim;
+    const i64 value_add_ = 1 + (values_first_.dim - 1);
+    if (values_dim_ != value_add_) call.fail(Failure::values_is_wrong_, g_, values_dim_, value_add_);
   }
-  for (i64 g = 0; g < G; ++g) {
+  for (i64 g_ = 0; g_ < G_; ++g_) {
     for (i64 dimension_ = 0; dimension_ < values_first_.dim - 1; ++dimension_) {
-      if (values[g].sizes[1 + dimension_] != values_first_.sizes[1 + dimension_]) call.fail(values_is_wrong2_, g, values[g].sizes[1 + dimension_], 1 + dimension_, values_first_.sizes[1 + dimension_]);
+      const i64 values_size_ = values_[g_].sizes[1 + dimension_];
+      const i64 values_first_size_ = values_first_.sizes[1 + dimension_];
+      if (values_size_ != values_first_size_) call.fail(Failure::values_is_wrong2_, g_, values_size_, 1 + dimension_, values_first_size_);
     }
   }
   {
-    const i64 N_sum_ = jf::sum(N);
-    if (N_sum_ >= INT64_MAX) call.fail(N_is_wrong_);
+    const i64 N_sum_ = jf::sum(N_);
+    if (N_sum_ >= INT64_MAX) call.fail(Failure::N_is_wrong_);
   }
-  const jf::Tensor offsets_item0_ = offsets[0];
-  const jf::Tensor run_starts_ = jf::temporary(device, jf::DType::Int64, B * G + 1);
-  const jf::Tensor run_items_ = jf::temporary(device, jf::DType::Int64, B * G);
-  const jf::Tensor run_froms_ = jf::temporary(device, jf::DType::Int64, B * G);
+  const jf::Tensor offsets_item0_ = offsets_[0];
+  const jf::Tensor run_starts_ = jf::temporary(device, jf::DType::Int64, B_ * G_ + 1);
+  const jf::Tensor run_items_ = jf::temporary(device, jf::DType::Int64, B_ * G_);
+  const jf::Tensor run_froms_ = jf::temporary(device, jf::DType::Int64, B_ * G_);
 
   // step 1, multi_copy
-  steps::op_jagged_concat_2_scan(device, /* first message */ 14, offsets, jf::sum(N), G, run_items_, run_froms_, B * G, run_starts_);
-  const jf::Tensor joined = call.allocate(values_first_.dtype, {jf::sum(N), values_first_.sizes_from(1)});
+  steps::op_jagged_concat_2_scan(device, /* first message */ 14, G_, offsets_, jf::sum(N_), run_items_, run_froms_, B_ * G_, run_starts_);
+  const jf::Tensor joined_ = call.allocate(values_first_.dtype, {jf::sum(N_), values_first_.sizes_from(1)});
 
   // step 1, multi_copy
-  jf::pack_runs(device, {jf::starts_in(run_starts_), jf::starts_in(run_items_), jf::starts_in(run_froms_), jf::starts_in(jf::Tensor()), run_froms_.numel(), 0}, jf::listed({joined}), values);
-  const jf::Tensor joined_offsets = call.allocate(offsets_item0_.dtype, {B + 1});
+  jf::pack_runs(device, {jf::starts_in(run_starts_), jf::starts_in(run_items_), jf::starts_in(run_froms_), jf::starts_in(jf::Tensor()), run_froms_.numel(), 0}, jf::listed({joined_}), values_);
+  const jf::Tensor joined_offsets_ = call.allocate(offsets_item0_.dtype, {B_ + 1});
 
   // step 2, map
-  steps::op_jagged_concat_4_map(device, /* first message */ 16, G, offsets, joined_offsets, offsets_item0_, B + 1);
+  steps::op_jagged_concat_4_map(device, /* first message */ 16, G_, offsets_, joined_offsets_, offsets_item0_, B_ + 1);
 
-  call.give(joined);
-  call.give(joined_offsets);
+  call.give(joined_);
+  call.give(joined_offsets_);
 }
 
 }  // namespace op_jagged_concat

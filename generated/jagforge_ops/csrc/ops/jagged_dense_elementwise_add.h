@@ -11,120 +11,132 @@ using jf::u64;
 
 namespace steps {
 
-void op_jagged_dense_elementwise_mul_1_map(jf::Device& device, int first_message_, const jf::Ints& K, const jf::TensorList& x_offsets, i64 L, i64 N, i64 x_offsets_counts_largest_value_, i64 count_);
+void check_ascending_d54a5f(jf::Device& device, int first_message, i64 x_offsets_counts_largest_value_, const jf::Ints& K_, const jf::TensorList& x_offsets_, i64 L_, i64 N_, i64 count_);
 
-void op_jagged_dense_elementwise_add_3_rows(jf::Device& device, const jf::Tensor& out, const jf::Ints& outer, i64 M, i64 D, const jf::Tensor& y, i64 L, const jf::TensorList& x_offsets, const jf::Tensor& x_values, i64 B);
+void op_jagged_dense_elementwise_add_3_rows(jf::Device& device, i64 B_, const jf::Ints& outer_, i64 M_, i64 D_, const jf::Tensor& out_, const jf::Tensor& y_, i64 L_, const jf::TensorList& x_offsets_, const jf::Tensor& x_values_, bool in_double);
 
 // step 1, map: its checks
 struct op_jagged_dense_elementwise_add_2_map_step {
-  int first_message_;
-  i64 L;
-  jf::Ints outer;
-  i64 outer_count_value_;
-  jf::List<int32_t, int64_t> x_offsets;
-  jf::Ints K;
-  i64 N;
+  int first_message;
+  i64 L_;
+  i64 M_;
   i64 outer_product_value_;
-  i64 M;
+  jf::Ints outer_;
+  i64 outer_count_value_;
+  jf::List<int32_t, int64_t> x_offsets_;
+  jf::Ints K_;
+  i64 N_;
 
-  enum { d0_out_of_range_, outer_is_wrong_, outer_is_wrong2_, outer_is_wrong3_, node0_overflows_, node0_out_of_range_, node0_out_of_range2_, L_below_is_wrong_, leaf_out_of_range_, L_below_is_wrong2_, leaf_out_of_range2_, first_overflows_, first_out_of_range_ };
+  struct Failure {
+    enum { d0_out_of_range_, outer_is_wrong_, outer_is_wrong2_, outer_is_wrong3_, node0_overflows_, node0_out_of_range_, node0_out_of_range2_, L_out_of_range_, leaf_out_of_range_, L_out_of_range2_, leaf_out_of_range2_, first_overflows_, first_out_of_range_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
   };
-  struct Lifted {
-    jf::Divider outer_divider_;
+  struct Hoisted {
     jf::Divider M_divider_;
+    jf::Divider outer_product_value_divider_;
     bool L_below_;
   };
 
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    result.outer_divider_ = jf::Divider(outer_product_value_);
-    result.M_divider_ = jf::Divider(M);
-    result.L_below_ = jf::below(L - 1, L);
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const auto M_divider_ = jf::Divider(M_);
+    const auto outer_product_value_divider_ = jf::Divider(outer_product_value_);
+    const bool L_below_ = jf::below(L_ - 1, L_);
+    result.M_divider_ = M_divider_;
+    result.outer_product_value_divider_ = outer_product_value_divider_;
+    result.L_below_ = L_below_;
     return result;
   }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
-    const i64 iteration_div_ = lifted.M_divider_.div(iteration_);
-    const i64 b = lifted.outer_divider_.div(iteration_div_);
-    i64 node0_ = b;
-    for (i64 d0_ = 0; d0_ < L - 1; ++d0_) {
-      bool holds_ = node0_ >= 0;
-      if (holds_) {
-        if (!jf::below(d0_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_, outer_count_value_);
-        const i64 outer_entry_ = outer[d0_];
-        if (outer_entry_ == 0) return lane.fail(first_message_ + outer_is_wrong_);
-        const i64 outer_product_ = jf::product(outer, d0_ + 1, INT64_MAX);
-        if (outer_product_ >= INT64_MAX) return lane.fail(first_message_ + outer_is_wrong2_);
-        if (outer_product_ == 0) return lane.fail(first_message_ + outer_is_wrong3_);
-        const i64 slot = lifted.outer_divider_.mod(iteration_div_);
-        const i64 place = jf::mod<i64>(jf::div<i64>(slot, outer_product_), outer_entry_);
-        if (jf::add_overflows<i64>(node0_, 1)) return lane.fail(first_message_ + node0_overflows_, node0_, 1);
-        const i64 K_entry_ = K[d0_];
-        if (!jf::below(node0_ + 1, K_entry_)) return lane.fail(first_message_ + node0_out_of_range_, node0_ + 1, d0_, K_entry_);
-        if (!jf::below(node0_, K_entry_)) return lane.fail(first_message_ + node0_out_of_range2_, node0_, d0_, K_entry_);
-        const i64 x_offsets_at_ = x_offsets[d0_][node0_];
-        const i64 size = x_offsets[d0_][node0_ + 1] - x_offsets_at_;
-        holds_ = place < size;
-      }
-      i64 chosen_ = i64{};
-      if (holds_) {
-        const i64 K_entry_2_ = K[d0_];
-        if (!jf::below(node0_, K_entry_2_)) return lane.fail(first_message_ + node0_out_of_range2_, node0_, d0_, K_entry_2_);
-        const i64 x_offsets_at_2_ = x_offsets[d0_][node0_];
-        if (!jf::below(d0_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_, outer_count_value_);
-        const i64 outer_entry_2_ = outer[d0_];
-        if (outer_entry_2_ == 0) return lane.fail(first_message_ + outer_is_wrong_);
-        const i64 outer_product_2_ = jf::product(outer, d0_ + 1, INT64_MAX);
-        if (outer_product_2_ >= INT64_MAX) return lane.fail(first_message_ + outer_is_wrong2_);
-        if (outer_product_2_ == 0) return lane.fail(first_message_ + outer_is_wrong3_);
-        const i64 slot_2_ = lifted.outer_divider_.mod(iteration_div_);
-        const i64 place_2_ = jf::mod<i64>(jf::div<i64>(slot_2_, outer_product_2_), outer_entry_2_);
-        chosen_ = x_offsets_at_2_ + place_2_;
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 iteration_, Values& result) const {
+    const i64 iteration_div_ = hoisted.M_divider_.div(iteration_);
+    const i64 b_ = hoisted.outer_product_value_divider_.div(iteration_div_);
+    i64 leaf_ = b_;
+    for (i64 d0_ = 0; d0_ < L_ - 1; ++d0_) {
+      bool node0_and_ = bool{};
+      if (leaf_ >= 0) {
+        if (!jf::below(d0_, outer_count_value_)) return context.fail(first_message + Failure::d0_out_of_range_, d0_, outer_count_value_);
+        const i64 outer_entry_ = outer_[d0_];
+        if (outer_entry_ == 0) return context.fail(first_message + Failure::outer_is_wrong_);
+        const i64 outer_product_ = jf::product(outer_, d0_ + 1, INT64_MAX);
+        if (outer_product_ >= INT64_MAX) return context.fail(first_message + Failure::outer_is_wrong2_);
+        if (outer_product_ == 0) return context.fail(first_message + Failure::outer_is_wrong3_);
+        const i64 slot_ = hoisted.outer_product_value_divider_.mod(iteration_div_);
+        const i64 place_ = jf::mod<i64>(jf::div<i64>(slot_, outer_product_), outer_entry_);
+        if (jf::add_overflows<i64>(leaf_, 1)) return context.fail(first_message + Failure::node0_overflows_, leaf_, 1);
+        const i64 K_entry_ = K_[d0_];
+        if (!jf::below(leaf_ + 1, K_entry_)) return context.fail(first_message + Failure::node0_out_of_range_, leaf_ + 1, d0_, K_entry_);
+        if (!jf::below(leaf_, K_entry_)) return context.fail(first_message + Failure::node0_out_of_range2_, leaf_, d0_, K_entry_);
+        const i64 x_offsets_at_ = x_offsets_[d0_][leaf_];
+        const i64 size_ = x_offsets_[d0_][leaf_ + 1] - x_offsets_at_;
+        node0_and_ = place_ < size_;
       } else {
-        chosen_ = (-1);
+        node0_and_ = false;
       }
-      node0_ = chosen_;
+      i64 child_ = i64{};
+      if (node0_and_) {
+        const i64 K_entry2_ = K_[d0_];
+        if (!jf::below(leaf_, K_entry2_)) return context.fail(first_message + Failure::node0_out_of_range2_, leaf_, d0_, K_entry2_);
+        const i64 x_offsets_at2_ = x_offsets_[d0_][leaf_];
+        if (!jf::below(d0_, outer_count_value_)) return context.fail(first_message + Failure::d0_out_of_range_, d0_, outer_count_value_);
+        const i64 outer_entry2_ = outer_[d0_];
+        if (outer_entry2_ == 0) return context.fail(first_message + Failure::outer_is_wrong_);
+        const i64 outer_product2_ = jf::product(outer_, d0_ + 1, INT64_MAX);
+        if (outer_product2_ >= INT64_MAX) return context.fail(first_message + Failure::outer_is_wrong2_);
+        if (outer_product2_ == 0) return context.fail(first_message + Failure::outer_is_wrong3_);
+        const i64 slot2_ = hoisted.outer_product_value_divider_.mod(iteration_div_);
+        const i64 place2_ = jf::mod<i64>(jf::div<i64>(slot2_, outer_product2_), outer_entry2_);
+        child_ = x_offsets_at2_ + place2_;
+      } else {
+        child_ = (-1);
+      }
+      leaf_ = child_;
     }
-    if (node0_ >= 0) {
-      if (!lifted.L_below_) return lane.fail(first_message_ + L_below_is_wrong_, L - 1, L);
-      if (jf::add_overflows<i64>(node0_, 1)) return lane.fail(first_message_ + node0_overflows_, node0_, 1);
-      const i64 K_entry_3_ = K[L - 1];
-      if (!jf::below(node0_ + 1, K_entry_3_)) return lane.fail(first_message_ + node0_out_of_range_, node0_ + 1, L - 1, K_entry_3_);
-      if (!jf::below(node0_, K_entry_3_)) return lane.fail(first_message_ + leaf_out_of_range_, node0_, L - 1, K_entry_3_);
+    if (leaf_ >= 0) {
+      if (!hoisted.L_below_) return context.fail(first_message + Failure::L_out_of_range_, L_ - 1, L_);
+      const bool leaf_not_ = !jf::add_overflows<i64>(leaf_, 1);
+      if (!leaf_not_) return context.fail(first_message + Failure::node0_overflows_, leaf_, 1);
+      const i64 K_entry3_ = K_[L_ - 1];
+      const bool leaf_below_ = jf::below(leaf_ + 1, K_entry3_);
+      if (!leaf_below_) return context.fail(first_message + Failure::node0_out_of_range_, leaf_ + 1, L_ - 1, K_entry3_);
+      if (!jf::below(leaf_, K_entry3_)) return context.fail(first_message + Failure::leaf_out_of_range_, leaf_, L_ - 1, K_entry3_);
     }
-    const i64 m = lifted.M_divider_.mod(iteration_);
-    i64 chosen_2_ = i64{};
-    if (node0_ >= 0) {
-      if (!lifted.L_below_) return lane.fail(first_message_ + L_below_is_wrong_, L - 1, L);
-      if (jf::add_overflows<i64>(node0_, 1)) return lane.fail(first_message_ + node0_overflows_, node0_, 1);
-      const i64 K_entry_4_ = K[L - 1];
-      if (!jf::below(node0_ + 1, K_entry_4_)) return lane.fail(first_message_ + node0_out_of_range_, node0_ + 1, L - 1, K_entry_4_);
-      if (!jf::below(node0_, K_entry_4_)) return lane.fail(first_message_ + leaf_out_of_range_, node0_, L - 1, K_entry_4_);
-      const i64 size_2_ = x_offsets[L - 1][node0_ + 1] - x_offsets[L - 1][node0_];
-      chosen_2_ = size_2_;
+    const i64 m_ = hoisted.M_divider_.mod(iteration_);
+    i64 length_ = i64{};
+    if (leaf_ >= 0) {
+      if (!hoisted.L_below_) return context.fail(first_message + Failure::L_out_of_range_, L_ - 1, L_);
+      const bool leaf_not2_ = !jf::add_overflows<i64>(leaf_, 1);
+      if (!leaf_not2_) return context.fail(first_message + Failure::node0_overflows_, leaf_, 1);
+      const i64 K_entry4_ = K_[L_ - 1];
+      const bool leaf_below2_ = jf::below(leaf_ + 1, K_entry4_);
+      if (!leaf_below2_) return context.fail(first_message + Failure::node0_out_of_range_, leaf_ + 1, L_ - 1, K_entry4_);
+      if (!jf::below(leaf_, K_entry4_)) return context.fail(first_message + Failure::leaf_out_of_range_, leaf_, L_ - 1, K_entry4_);
+      const i64 size2_ = x_offsets_[L_ - 1][leaf_ + 1] - x_offsets_[L_ - 1][leaf_];
+      length_ = size2_;
     } else {
-      chosen_2_ = 0;
+      length_ = 0;
     }
-    if (m < chosen_2_) {
-      if (node0_ >= 0) {
-        if (!lifted.L_below_) return lane.fail(first_message_ + L_below_is_wrong2_, L - 1, L);
-        const i64 K_entry_5_ = K[L - 1];
-        if (!jf::below(node0_, K_entry_5_)) return lane.fail(first_message_ + leaf_out_of_range2_, node0_, L - 1, K_entry_5_);
+    if (m_ < length_) {
+      if (leaf_ >= 0) {
+        if (!hoisted.L_below_) return context.fail(first_message + Failure::L_out_of_range2_, L_ - 1, L_);
+        const i64 K_entry5_ = K_[L_ - 1];
+        if (!jf::below(leaf_, K_entry5_)) return context.fail(first_message + Failure::leaf_out_of_range2_, leaf_, L_ - 1, K_entry5_);
       }
-      i64 chosen_3_ = i64{};
-      if (node0_ >= 0) {
-        if (!lifted.L_below_) return lane.fail(first_message_ + L_below_is_wrong2_, L - 1, L);
-        const i64 K_entry_6_ = K[L - 1];
-        if (!jf::below(node0_, K_entry_6_)) return lane.fail(first_message_ + leaf_out_of_range2_, node0_, L - 1, K_entry_6_);
-        chosen_3_ = x_offsets[L - 1][node0_];
+      i64 first_ = i64{};
+      if (leaf_ >= 0) {
+        if (!hoisted.L_below_) return context.fail(first_message + Failure::L_out_of_range2_, L_ - 1, L_);
+        const i64 K_entry6_ = K_[L_ - 1];
+        if (!jf::below(leaf_, K_entry6_)) return context.fail(first_message + Failure::leaf_out_of_range2_, leaf_, L_ - 1, K_entry6_);
+        first_ = x_offsets_[L_ - 1][leaf_];
       } else {
-        chosen_3_ = 0;
+        first_ = 0;
       }
-      if (jf::add_overflows<i64>(chosen_3_, m)) return lane.fail(first_message_ + first_overflows_, chosen_3_, m);
-      if (!jf::below(chosen_3_ + m, N)) return lane.fail(first_message_ + first_out_of_range_, chosen_3_ + m, N);
+      const bool first_not_ = !jf::add_overflows<i64>(first_, m_);
+      if (!first_not_) return context.fail(first_message + Failure::first_overflows_, first_, m_);
+      if (!jf::below(first_ + m_, N_)) return context.fail(first_message + Failure::first_out_of_range_, first_ + m_, N_);
     }
     return true;
   }
@@ -132,8 +144,8 @@ struct op_jagged_dense_elementwise_add_2_map_step {
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_jagged_dense_elementwise_add_2_map(jf::Device& device, int first_message_, i64 L, const jf::Ints& outer, i64 outer_count_value_, const jf::TensorList& x_offsets, const jf::Ints& K, i64 N, i64 outer_product_value_, i64 M, i64 count_) {
-  const op_jagged_dense_elementwise_add_2_map_step step{first_message_, L, device.share(outer), outer_count_value_, device.share(x_offsets), device.share(K), N, outer_product_value_, M};
+void op_jagged_dense_elementwise_add_2_map(jf::Device& device, int first_message, i64 L_, i64 M_, i64 outer_product_value_, const jf::Ints& outer_, i64 outer_count_value_, const jf::TensorList& x_offsets_, const jf::Ints& K_, i64 N_, i64 count_) {
+  const op_jagged_dense_elementwise_add_2_map_step step{first_message, L_, M_, outer_product_value_, device.share(outer_), outer_count_value_, device.share(x_offsets_), device.share(K_), N_};
   return jf::map(device, step, count_);
 }
 
@@ -142,21 +154,23 @@ void op_jagged_dense_elementwise_add_2_map(jf::Device& device, int first_message
 namespace op_jagged_dense_elementwise_add {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  x_values_is_wrong_,
-  x_offsets_is_wrong_,
-  y_too_low_,
-  y_is_wrong_,
-  outer_is_wrong_,
-  outer_overflows_,
-  outer_overflows2_,
-  L_overflows_,
-  outer_is_wrong2_,
-  value_out_of_range_,
-  B_overflows_,
-  K_is_wrong_,
-  L_overflows2_,
-  K_too_low_,
+struct Failure {
+  enum {
+    x_values_is_wrong_,
+    x_offsets_is_wrong_,
+    y_too_low_,
+    y_is_wrong_,
+    outer_is_wrong_,
+    outer_overflows_,
+    outer_overflows2_,
+    L_overflows_,
+    outer_is_wrong2_,
+    value_out_of_range_,
+    B_overflows_,
+    K_is_wrong_,
+    L_overflows2_,
+    K_too_low_,
+  };
 };
 
 static const char* const messages[] = {
@@ -194,70 +208,74 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto x_values = call.tensor(0);
-  const auto x_offsets = call.tensors(1);
-  const auto y = call.tensor(2);
+  const auto x_values_ = call.tensor(0);
+  const auto x_offsets_ = call.tensors(1);
+  const auto y_ = call.tensor(2);
 
-  call.require_dtype("x_values", x_values, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
-  call.require_dtype("x_offsets", x_offsets, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("y", y, {x_values.dtype});
-  if (x_values.dim != 2) call.fail(x_values_is_wrong_, x_values.dim);
-  const i64 N = x_values.sizes[0];
-  const i64 D = x_values.sizes[1];
-  const i64 L = x_offsets.size;
-  for (i64 level = 0; level < L; ++level) {
-    if (x_offsets[level].dim != 1) call.fail(x_offsets_is_wrong_, level, x_offsets[level].dim);
+  call.require_dtype("x_values", x_values_, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
+  call.require_dtype("x_offsets", x_offsets_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("y", y_, {x_values_.dtype});
+  if (x_values_.dim != 2) call.fail(Failure::x_values_is_wrong_, x_values_.dim);
+  const i64 N_ = x_values_.sizes[0];
+  const i64 D_ = x_values_.sizes[1];
+  const i64 L_ = x_offsets_.size;
+  for (i64 level_ = 0; level_ < L_; ++level_) {
+    const i64 x_offsets_dim_ = x_offsets_[level_].dim;
+    if (x_offsets_dim_ != 1) call.fail(Failure::x_offsets_is_wrong_, level_, x_offsets_dim_);
   }
-  const jf::Ints K = call.list_of_ints(L, [&](i64 level) { return x_offsets[level].sizes[0]; });
-  if (y.dim < 3) call.fail(y_too_low_, y.dim);
-  const jf::Ints outer = call.list_of_ints(y.dim - 3, [&](i64 entry_) { return y.sizes[entry_ + 1]; });
-  const i64 B = y.sizes[0];
-  const i64 M = y.sizes[outer.size + 1];
-  if (y.sizes[outer.size + 2] != D) call.fail(y_is_wrong_, y.sizes[outer.size + 2], D);
+  const jf::Ints K_ = call.list_of_ints(L_, [&](i64 level_) { return x_offsets_[level_].sizes[0]; });
+  if (y_.dim < 3) call.fail(Failure::y_too_low_, y_.dim);
+  const jf::Ints outer_ = call.list_of_ints(y_.dim - 3, [&](i64 entry_) { return y_.sizes[entry_ + 1]; });
+  const i64 B_ = y_.sizes[0];
+  const i64 M_ = y_.sizes[outer_.size + 1];
   {
-    const i64 outer_product_ = jf::product(outer, 0, INT64_MAX);
-    if (outer_product_ >= INT64_MAX) call.fail(outer_is_wrong_);
+    const i64 y_size_ = y_.sizes[outer_.size + 2];
+    if (y_size_ != D_) call.fail(Failure::y_is_wrong_, y_size_, D_);
   }
   {
-    if (jf::add_overflows<i64>(outer.size, 1)) call.fail(outer_overflows_, outer.size, 1);
-    if (outer.size + 1 != L) {
-      if (jf::add_overflows<i64>(outer.size, 3)) call.fail(outer_overflows2_, outer.size, 3);
-      if (jf::add_overflows<i64>(L, 2)) call.fail(L_overflows_, L, 2);
-      call.fail(outer_is_wrong2_, outer.size + 3, L + 2);
+    const i64 outer_product_ = jf::product(outer_, 0, INT64_MAX);
+    if (outer_product_ >= INT64_MAX) call.fail(Failure::outer_is_wrong_);
+  }
+  {
+    if (jf::add_overflows<i64>(outer_.size, 1)) call.fail(Failure::outer_overflows_, outer_.size, 1);
+    if (outer_.size + 1 != L_) {
+      if (jf::add_overflows<i64>(outer_.size, 3)) call.fail(Failure::outer_overflows2_, outer_.size, 3);
+      if (jf::add_overflows<i64>(L_, 2)) call.fail(Failure::L_overflows_, L_, 2);
+      call.fail(Failure::outer_is_wrong2_, outer_.size + 3, L_ + 2);
     }
   }
   {
-    if (!jf::below(0, L)) call.fail(value_out_of_range_, 0, L);
-    const i64 K_entry_ = K[0];
-    if (jf::add_overflows<i64>(B, 1)) call.fail(B_overflows_, B, 1);
-    if (K_entry_ != B + 1) call.fail(K_is_wrong_, K_entry_, B + 1, B);
+    if (!jf::below(0, L_)) call.fail(Failure::value_out_of_range_, 0, L_);
+    const i64 K_entry_ = K_[0];
+    if (jf::add_overflows<i64>(B_, 1)) call.fail(Failure::B_overflows_, B_, 1);
+    if (K_entry_ != B_ + 1) call.fail(Failure::K_is_wrong_, K_entry_, B_ + 1, B_);
   }
-  const jf::Ints x_offsets_counts_ = call.list_of_ints(L, [&](i64 level) { return K[level]; });
+  const jf::Ints x_offsets_counts_ = call.list_of_ints(L_, [&](i64 level_) { return K_[level_]; });
   {
     const i64 x_offsets_counts_largest_ = jf::largest(x_offsets_counts_);
-    if (jf::mul_overflows<i64>(L, x_offsets_counts_largest_)) call.fail(L_overflows2_, L, x_offsets_counts_largest_);
+    if (jf::mul_overflows<i64>(L_, x_offsets_counts_largest_)) call.fail(Failure::L_overflows2_, L_, x_offsets_counts_largest_);
   }
-  for (i64 level = 0; level < L; ++level) {
-    const i64 K_if_ = level + 1 < L ? K[level + 1] - 1 : N;
-    if (K_if_ < 0) call.fail(K_too_low_, K_if_);
+  for (i64 level_ = 0; level_ < L_; ++level_) {
+    const i64 K_if_ = level_ + 1 < L_ ? K_[level_ + 1] - 1 : N_;
+    if (K_if_ < 0) call.fail(Failure::K_too_low_, K_if_);
   }
 
   // x_offsets holds ascending within K[level + 1] - 1 if level + 1 < L else N
-  steps::op_jagged_dense_elementwise_mul_1_map(device, /* first message */ 14, K, x_offsets, L, N, jf::largest(x_offsets_counts_), L * jf::largest(x_offsets_counts_));
+  steps::check_ascending_d54a5f(device, /* first message */ 14, jf::largest(x_offsets_counts_), K_, x_offsets_, L_, N_, L_ * jf::largest(x_offsets_counts_));
   {
-    const i64 outer_product_ = jf::product(outer, 0, INT64_MAX);
-    if (jf::mul_overflows<i64>(B, outer_product_)) call.fail(L_overflows2_, B, outer_product_);
-    if (jf::mul_overflows<i64>(B * outer_product_, M)) call.fail(L_overflows2_, B * outer_product_, M);
+    const i64 outer_product_ = jf::product(outer_, 0, INT64_MAX);
+    if (jf::mul_overflows<i64>(B_, outer_product_)) call.fail(Failure::L_overflows2_, B_, outer_product_);
+    if (jf::mul_overflows<i64>(B_ * outer_product_, M_)) call.fail(Failure::L_overflows2_, B_ * outer_product_, M_);
   }
 
   // step 1, map: its checks
-  steps::op_jagged_dense_elementwise_add_2_map(device, /* first message */ 17, L, outer, outer.size, x_offsets, K, N, jf::product(outer, 0, INT64_MAX), M, B * jf::product(outer, 0, INT64_MAX) * M);
-  const jf::Tensor out = call.allocate(y.dtype, {B, outer, M, D});
+  steps::op_jagged_dense_elementwise_add_2_map(device, /* first message */ 17, L_, M_, jf::product(outer_, 0, INT64_MAX), outer_, outer_.size, x_offsets_, K_, N_, B_ * jf::product(outer_, 0, INT64_MAX) * M_);
+  const jf::Tensor out_ = call.allocate(y_.dtype, {B_, outer_, M_, D_});
 
   // step 1, map
-  steps::op_jagged_dense_elementwise_add_3_rows(device, out, outer, M, D, y, L, x_offsets, x_values, B);
+  steps::op_jagged_dense_elementwise_add_3_rows(device, B_, outer_, M_, D_, out_, y_, L_, x_offsets_, x_values_, jf::holds_double(x_values_));
 
-  call.give(out);
+  call.give(out_);
 }
 
 }  // namespace op_jagged_dense_elementwise_add

@@ -11,49 +11,49 @@ using jf::u64;
 
 namespace steps {
 
-void op_jagged_dense_elementwise_mul_3_clear(jf::Device& device, const jf::TensorList& x_offsets, i64 L, const jf::Ints& K, i64 D, const jf::Tensor& target_);
+void shared_clear_211a58(jf::Device& device, const jf::TensorList& x_offsets_, i64 L_, const jf::Ints& K_, i64 D_, const jf::Tensor& target_);
 
-void op_jagged_dense_elementwise_add_jagged_output_4_rows(jf::Device& device, const jf::Tensor& out, i64 D, const jf::Tensor& x_values, i64 L, const jf::TensorList& x_offsets, const jf::Ints& K, const jf::Ints& outer, i64 M, const jf::Tensor& y);
+void shared_row_gather_a0a556(jf::Device& device, jf::TensorList targets_, jf::TensorList sources_);
 
-void op_jagged_dense_elementwise_mul_5_row_gather(jf::Device& device, jf::TensorList targets_, jf::TensorList sources_);
+void op_jagged_dense_elementwise_add_jagged_output_4_rows(jf::Device& device, const jf::Ints& K_, i64 L_, const jf::TensorList& x_offsets_, i64 D_, const jf::Tensor& out_, const jf::Tensor& x_values_, const jf::Ints& outer_, i64 M_, const jf::Tensor& y_, bool in_double);
 
 // x_offsets holds offsets within K[level + 1] - 1 if level + 1 < L else N
 struct op_jagged_dense_elementwise_add_jagged_output_1_map_step {
-  int first_message_;
-  jf::Ints K;
-  jf::List<int32_t, int64_t> x_offsets;
-  i64 L;
-  i64 N;
+  int first_message;
   i64 x_offsets_counts_largest_value_;
+  jf::Ints K_;
+  jf::List<int32_t, int64_t> x_offsets_;
+  i64 L_;
+  i64 N_;
 
-  enum { entry_is_wrong_, entry_is_wrong2_, x_offsets_is_wrong_ };
+  struct Failure {
+    enum { entry_is_wrong_, entry_is_wrong2_, x_offsets_is_wrong_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
   };
-  struct Lifted {
-    jf::Divider x_offsets_counts_divider_;
+  struct Hoisted {
+    jf::Divider x_offsets_counts_largest_value_divider_;
   };
 
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    result.x_offsets_counts_divider_ = jf::Divider(x_offsets_counts_largest_value_);
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const auto x_offsets_counts_largest_value_divider_ = jf::Divider(x_offsets_counts_largest_value_);
+    result.x_offsets_counts_largest_value_divider_ = x_offsets_counts_largest_value_divider_;
     return result;
   }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
-    const i64 entry = lifted.x_offsets_counts_divider_.mod(iteration_);
-    const i64 level = lifted.x_offsets_counts_divider_.div(iteration_);
-    if (entry < K[level]) {
-      if (!(entry != 0 || x_offsets[level][entry] == 0)) return lane.fail(first_message_ + entry_is_wrong_, level, entry, x_offsets[level][entry]);
-    }
-    if (entry < K[level]) {
-      if (!(entry == 0 || x_offsets[level][entry] >= x_offsets[level][entry - 1])) return lane.fail(first_message_ + entry_is_wrong2_, level, entry, x_offsets[level][entry], x_offsets[level][entry - 1]);
-    }
-    if (entry < K[level]) {
-      const i64 x_offsets_at_ = x_offsets[level][entry];
-      const i64 K_if_ = level + 1 < L ? K[level + 1] - 1 : N;
-      if (x_offsets_at_ > K_if_) return lane.fail(first_message_ + x_offsets_is_wrong_, level, entry, x_offsets_at_, K_if_);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 iteration_, Values& result) const {
+    const i64 entry_ = hoisted.x_offsets_counts_largest_value_divider_.mod(iteration_);
+    const i64 level_ = hoisted.x_offsets_counts_largest_value_divider_.div(iteration_);
+    const bool entry_ge_ = entry_ >= K_[level_];
+    if (!entry_ge_) if (!(entry_ != 0 || x_offsets_[level_][entry_] == 0)) return context.fail(first_message + Failure::entry_is_wrong_, level_, entry_, x_offsets_[level_][entry_]);
+    if (!entry_ge_) if (!(entry_ == 0 || x_offsets_[level_][entry_] >= x_offsets_[level_][entry_ - 1])) return context.fail(first_message + Failure::entry_is_wrong2_, level_, entry_, x_offsets_[level_][entry_], x_offsets_[level_][entry_ - 1]);
+    if (!entry_ge_) {
+      const i64 x_offsets_at_ = x_offsets_[level_][entry_];
+      const i64 K_if_ = level_ + 1 < L_ ? K_[level_ + 1] - 1 : N_;
+      if (x_offsets_at_ > K_if_) return context.fail(first_message + Failure::x_offsets_is_wrong_, level_, entry_, x_offsets_at_, K_if_);
     }
     return true;
   }
@@ -61,562 +61,635 @@ struct op_jagged_dense_elementwise_add_jagged_output_1_map_step {
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_jagged_dense_elementwise_add_jagged_output_1_map(jf::Device& device, int first_message_, const jf::Ints& K, const jf::TensorList& x_offsets, i64 L, i64 N, i64 x_offsets_counts_largest_value_, i64 count_) {
-  const op_jagged_dense_elementwise_add_jagged_output_1_map_step step{first_message_, device.share(K), device.share(x_offsets), L, N, x_offsets_counts_largest_value_};
+void op_jagged_dense_elementwise_add_jagged_output_1_map(jf::Device& device, int first_message, i64 x_offsets_counts_largest_value_, const jf::Ints& K_, const jf::TensorList& x_offsets_, i64 L_, i64 N_, i64 count_) {
+  const op_jagged_dense_elementwise_add_jagged_output_1_map_step step{first_message, x_offsets_counts_largest_value_, device.share(K_), device.share(x_offsets_), L_, N_};
   return jf::map(device, step, count_);
 }
 
 // step 1, map: its checks
 struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
-  int first_message_;
-  i64 L;
-  jf::List<int32_t, int64_t> x_offsets;
-  jf::Ints K;
-  jf::Ints outer;
+  int first_message;
+  jf::List<int32_t, int64_t> x_offsets_;
+  i64 L_;
+  jf::Ints K_;
+  jf::Ints outer_;
   i64 outer_count_value_;
-  i64 M;
-  i64 B;
+  i64 M_;
+  i64 B_;
   i64 outer_product_value_;
 
-  enum { L_out_of_range_, ancestor_out_of_range_, ancestor_overflows_, d0_out_of_range_, at0_overflows_, at0_overflows2_, ancestor_out_of_range2_, slot_out_of_range_ };
+  struct Failure {
+    enum { L_out_of_range_, ancestor_out_of_range_, ancestor_overflows_, d0_out_of_range_, at0_overflows_, at0_overflows2_, ancestor_out_of_range2_, slot_out_of_range_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
   };
-  struct Lifted {
+  struct Hoisted {
+    i64 L_sub_;
     jf::Array<int32_t, int64_t> x_offsets_item_;
-    i64 outer_product_;
   };
 
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    result.x_offsets_item_ = x_offsets[L - 1];
-    result.outer_product_ = outer_product_value_;
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const i64 L_sub_ = L_ - 1 - 0;
+    const auto x_offsets_item_ = x_offsets_[L_ - 1];
+    result.L_sub_ = L_sub_;
+    result.x_offsets_item_ = x_offsets_item_;
     return result;
   }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 s, Values& result) const {
-    if (lifted.x_offsets_item_[s] < lifted.x_offsets_item_[s + 1]) {
-      i64 node0_ = s;
-      for (i64 up0_ = 0; up0_ < L - 1 - 0; ++up0_) {
-        i64 chosen_ = i64{};
-        if (node0_ >= 0) {
-          if (!jf::below(L - 2 - up0_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_, L);
-          const i64 x_offsets_search_ = jf::search(x_offsets[L - 2 - up0_], u64(node0_));
-          const i64 inner = x_offsets_search_ < K[L - 2 - up0_] - 1 ? x_offsets_search_ : (-1);
-          chosen_ = inner;
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 s_, Values& result) const {
+    const i64 x_offsets_at_ = hoisted.x_offsets_item_[s_];
+    const i64 x_offsets_at2_ = hoisted.x_offsets_item_[s_ + 1];
+    if (x_offsets_at_ < x_offsets_at2_) {
+      i64 ancestor_ = s_;
+      for (i64 up0_ = 0; up0_ < hoisted.L_sub_; ++up0_) {
+        i64 parent_ = i64{};
+        if (ancestor_ >= 0) {
+          const i64 L_sub_ = L_ - 2 - up0_;
+          const bool L_below_ = jf::below(L_sub_, L_);
+          if (!L_below_) return context.fail(first_message + Failure::L_out_of_range_, L_sub_, L_);
+          const i64 x_offsets_search_ = jf::search(x_offsets_[L_sub_], u64(ancestor_));
+          const i64 inner_ = x_offsets_search_ < K_[L_sub_] - 1 ? x_offsets_search_ : (-1);
+          parent_ = inner_;
         } else {
-          chosen_ = (-1);
+          parent_ = (-1);
         }
-        node0_ = chosen_;
+        ancestor_ = parent_;
       }
-      i64 at0_ = node0_ >= 0 ? i64{0} : (-1);
-      for (i64 d0_ = 0; d0_ < L - 1; ++d0_) {
-        bool holds_ = at0_ >= 0;
-        if (holds_) {
-          i64 node1_ = s;
-          for (i64 up1_ = 0; up1_ < L - 1 - (d0_ + 1); ++up1_) {
-            i64 chosen_2_ = i64{};
-            if (node1_ >= 0) {
-              if (!jf::below(L - 2 - up1_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_, L);
-              const i64 x_offsets_search_2_ = jf::search(x_offsets[L - 2 - up1_], u64(node1_));
-              const i64 inner_2_ = x_offsets_search_2_ < K[L - 2 - up1_] - 1 ? x_offsets_search_2_ : (-1);
-              chosen_2_ = inner_2_;
+      i64 slot_ = ancestor_ >= 0 ? i64{0} : (-1);
+      for (i64 d0_ = 0; d0_ < L_ - 1; ++d0_) {
+        bool at0_and_ = bool{};
+        if (slot_ >= 0) {
+          i64 ancestor2_ = s_;
+          for (i64 up1_ = 0; up1_ < L_ - 1 - (d0_ + 1); ++up1_) {
+            i64 parent2_ = i64{};
+            if (ancestor2_ >= 0) {
+              const i64 L_sub2_ = L_ - 2 - up1_;
+              const bool L_below2_ = jf::below(L_sub2_, L_);
+              if (!L_below2_) return context.fail(first_message + Failure::L_out_of_range_, L_sub2_, L_);
+              const i64 x_offsets_search2_ = jf::search(x_offsets_[L_sub2_], u64(ancestor2_));
+              const i64 inner2_ = x_offsets_search2_ < K_[L_sub2_] - 1 ? x_offsets_search2_ : (-1);
+              parent2_ = inner2_;
             } else {
-              chosen_2_ = (-1);
+              parent2_ = (-1);
             }
-            node1_ = chosen_2_;
+            ancestor2_ = parent2_;
           }
-          i64 node1_2_ = s;
-          for (i64 up1_2_ = 0; up1_2_ < L - 1 - d0_; ++up1_2_) {
-            i64 chosen_3_ = i64{};
-            if (node1_2_ >= 0) {
-              if (!jf::below(L - 2 - up1_2_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_2_, L);
-              const i64 x_offsets_search_3_ = jf::search(x_offsets[L - 2 - up1_2_], u64(node1_2_));
-              const i64 inner_3_ = x_offsets_search_3_ < K[L - 2 - up1_2_] - 1 ? x_offsets_search_3_ : (-1);
-              chosen_3_ = inner_3_;
+          i64 ancestor3_ = s_;
+          for (i64 up1_ = 0; up1_ < L_ - 1 - d0_; ++up1_) {
+            i64 parent3_ = i64{};
+            if (ancestor3_ >= 0) {
+              const i64 L_sub3_ = L_ - 2 - up1_;
+              const bool L_below3_ = jf::below(L_sub3_, L_);
+              if (!L_below3_) return context.fail(first_message + Failure::L_out_of_range_, L_sub3_, L_);
+              const i64 x_offsets_search3_ = jf::search(x_offsets_[L_sub3_], u64(ancestor3_));
+              const i64 inner3_ = x_offsets_search3_ < K_[L_sub3_] - 1 ? x_offsets_search3_ : (-1);
+              parent3_ = inner3_;
             } else {
-              chosen_3_ = (-1);
+              parent3_ = (-1);
             }
-            node1_2_ = chosen_3_;
+            ancestor3_ = parent3_;
           }
-          const i64 K_entry_ = K[d0_];
-          if (!jf::below(node1_2_, K_entry_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_2_, d0_, K_entry_);
-          const i64 x_offsets_at_ = x_offsets[d0_][node1_2_];
-          if (jf::sub_overflows<i64>(node1_, x_offsets_at_)) return lane.fail(first_message_ + ancestor_overflows_, node1_, x_offsets_at_);
-          const i64 place = node1_ - x_offsets_at_;
-          if (!jf::below(d0_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_, outer_count_value_);
-          const i64 outer_entry_ = outer[d0_];
-          holds_ = place < outer_entry_;
-        }
-        i64 chosen_6_ = i64{};
-        if (holds_) {
-          if (!jf::below(d0_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_, outer_count_value_);
-          const i64 outer_entry_2_ = outer[d0_];
-          if (jf::mul_overflows<i64>(at0_, outer_entry_2_)) return lane.fail(first_message_ + at0_overflows_, at0_, outer_entry_2_);
-          i64 node1_3_ = s;
-          for (i64 up1_3_ = 0; up1_3_ < L - 1 - (d0_ + 1); ++up1_3_) {
-            i64 chosen_4_ = i64{};
-            if (node1_3_ >= 0) {
-              if (!jf::below(L - 2 - up1_3_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_3_, L);
-              const i64 x_offsets_search_4_ = jf::search(x_offsets[L - 2 - up1_3_], u64(node1_3_));
-              const i64 inner_4_ = x_offsets_search_4_ < K[L - 2 - up1_3_] - 1 ? x_offsets_search_4_ : (-1);
-              chosen_4_ = inner_4_;
-            } else {
-              chosen_4_ = (-1);
-            }
-            node1_3_ = chosen_4_;
-          }
-          i64 node1_4_ = s;
-          for (i64 up1_4_ = 0; up1_4_ < L - 1 - d0_; ++up1_4_) {
-            i64 chosen_5_ = i64{};
-            if (node1_4_ >= 0) {
-              if (!jf::below(L - 2 - up1_4_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_4_, L);
-              const i64 x_offsets_search_5_ = jf::search(x_offsets[L - 2 - up1_4_], u64(node1_4_));
-              const i64 inner_5_ = x_offsets_search_5_ < K[L - 2 - up1_4_] - 1 ? x_offsets_search_5_ : (-1);
-              chosen_5_ = inner_5_;
-            } else {
-              chosen_5_ = (-1);
-            }
-            node1_4_ = chosen_5_;
-          }
-          const i64 K_entry_2_ = K[d0_];
-          if (!jf::below(node1_4_, K_entry_2_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_4_, d0_, K_entry_2_);
-          const i64 x_offsets_at_2_ = x_offsets[d0_][node1_4_];
-          if (jf::sub_overflows<i64>(node1_3_, x_offsets_at_2_)) return lane.fail(first_message_ + ancestor_overflows_, node1_3_, x_offsets_at_2_);
-          const i64 place_2_ = node1_3_ - x_offsets_at_2_;
-          if (jf::add_overflows<i64>(at0_ * outer_entry_2_, place_2_)) return lane.fail(first_message_ + at0_overflows2_, at0_ * outer_entry_2_, place_2_);
-          chosen_6_ = at0_ * outer_entry_2_ + place_2_;
+          const i64 K_entry_ = K_[d0_];
+          if (!jf::below(ancestor3_, K_entry_)) return context.fail(first_message + Failure::ancestor_out_of_range_, ancestor3_, d0_, K_entry_);
+          const i64 x_offsets_at3_ = x_offsets_[d0_][ancestor3_];
+          if (jf::sub_overflows<i64>(ancestor2_, x_offsets_at3_)) return context.fail(first_message + Failure::ancestor_overflows_, ancestor2_, x_offsets_at3_);
+          const i64 place_ = ancestor2_ - x_offsets_at3_;
+          if (!jf::below(d0_, outer_count_value_)) return context.fail(first_message + Failure::d0_out_of_range_, d0_, outer_count_value_);
+          const i64 outer_entry_ = outer_[d0_];
+          at0_and_ = place_ < outer_entry_;
         } else {
-          chosen_6_ = (-1);
+          at0_and_ = false;
         }
-        at0_ = chosen_6_;
-      }
-    }
-    const i64 x_offsets_at_3_ = x_offsets[L - 1][s];
-    const i64 x_offsets_at_4_ = x_offsets[L - 1][s + 1];
-    for (i64 i = x_offsets_at_3_; i < x_offsets_at_4_; ++i) {
-      i64 node0_2_ = s;
-      for (i64 up0_2_ = 0; up0_2_ < L - 1 - 0; ++up0_2_) {
-        i64 chosen_7_ = i64{};
-        if (node0_2_ >= 0) {
-          if (!jf::below(L - 2 - up0_2_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_2_, L);
-          const i64 x_offsets_search_6_ = jf::search(x_offsets[L - 2 - up0_2_], u64(node0_2_));
-          const i64 inner_6_ = x_offsets_search_6_ < K[L - 2 - up0_2_] - 1 ? x_offsets_search_6_ : (-1);
-          chosen_7_ = inner_6_;
+        i64 widen_ = i64{};
+        if (at0_and_) {
+          if (!jf::below(d0_, outer_count_value_)) return context.fail(first_message + Failure::d0_out_of_range_, d0_, outer_count_value_);
+          const i64 outer_entry2_ = outer_[d0_];
+          if (jf::mul_overflows<i64>(slot_, outer_entry2_)) return context.fail(first_message + Failure::at0_overflows_, slot_, outer_entry2_);
+          const i64 at0_mul_ = slot_ * outer_entry2_;
+          i64 ancestor4_ = s_;
+          for (i64 up1_ = 0; up1_ < L_ - 1 - (d0_ + 1); ++up1_) {
+            i64 parent4_ = i64{};
+            if (ancestor4_ >= 0) {
+              const i64 L_sub4_ = L_ - 2 - up1_;
+              const bool L_below4_ = jf::below(L_sub4_, L_);
+              if (!L_below4_) return context.fail(first_message + Failure::L_out_of_range_, L_sub4_, L_);
+              const i64 x_offsets_search4_ = jf::search(x_offsets_[L_sub4_], u64(ancestor4_));
+              const i64 inner4_ = x_offsets_search4_ < K_[L_sub4_] - 1 ? x_offsets_search4_ : (-1);
+              parent4_ = inner4_;
+            } else {
+              parent4_ = (-1);
+            }
+            ancestor4_ = parent4_;
+          }
+          i64 ancestor5_ = s_;
+          for (i64 up1_ = 0; up1_ < L_ - 1 - d0_; ++up1_) {
+            i64 parent5_ = i64{};
+            if (ancestor5_ >= 0) {
+              const i64 L_sub5_ = L_ - 2 - up1_;
+              const bool L_below5_ = jf::below(L_sub5_, L_);
+              if (!L_below5_) return context.fail(first_message + Failure::L_out_of_range_, L_sub5_, L_);
+              const i64 x_offsets_search5_ = jf::search(x_offsets_[L_sub5_], u64(ancestor5_));
+              const i64 inner5_ = x_offsets_search5_ < K_[L_sub5_] - 1 ? x_offsets_search5_ : (-1);
+              parent5_ = inner5_;
+            } else {
+              parent5_ = (-1);
+            }
+            ancestor5_ = parent5_;
+          }
+          const i64 K_entry2_ = K_[d0_];
+          if (!jf::below(ancestor5_, K_entry2_)) return context.fail(first_message + Failure::ancestor_out_of_range_, ancestor5_, d0_, K_entry2_);
+          const i64 x_offsets_at4_ = x_offsets_[d0_][ancestor5_];
+          if (jf::sub_overflows<i64>(ancestor4_, x_offsets_at4_)) return context.fail(first_message + Failure::ancestor_overflows_, ancestor4_, x_offsets_at4_);
+          const i64 place2_ = ancestor4_ - x_offsets_at4_;
+          if (jf::add_overflows<i64>(at0_mul_, place2_)) return context.fail(first_message + Failure::at0_overflows2_, at0_mul_, place2_);
+          widen_ = at0_mul_ + place2_;
         } else {
-          chosen_7_ = (-1);
+          widen_ = (-1);
         }
-        node0_2_ = chosen_7_;
-      }
-      i64 at0_2_ = node0_2_ >= 0 ? i64{0} : (-1);
-      for (i64 d0_2_ = 0; d0_2_ < L - 1; ++d0_2_) {
-        bool holds_2_ = at0_2_ >= 0;
-        if (holds_2_) {
-          i64 node1_5_ = s;
-          for (i64 up1_5_ = 0; up1_5_ < L - 1 - (d0_2_ + 1); ++up1_5_) {
-            i64 chosen_8_ = i64{};
-            if (node1_5_ >= 0) {
-              if (!jf::below(L - 2 - up1_5_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_5_, L);
-              const i64 x_offsets_search_7_ = jf::search(x_offsets[L - 2 - up1_5_], u64(node1_5_));
-              const i64 inner_7_ = x_offsets_search_7_ < K[L - 2 - up1_5_] - 1 ? x_offsets_search_7_ : (-1);
-              chosen_8_ = inner_7_;
-            } else {
-              chosen_8_ = (-1);
-            }
-            node1_5_ = chosen_8_;
-          }
-          i64 node1_6_ = s;
-          for (i64 up1_6_ = 0; up1_6_ < L - 1 - d0_2_; ++up1_6_) {
-            i64 chosen_9_ = i64{};
-            if (node1_6_ >= 0) {
-              if (!jf::below(L - 2 - up1_6_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_6_, L);
-              const i64 x_offsets_search_8_ = jf::search(x_offsets[L - 2 - up1_6_], u64(node1_6_));
-              const i64 inner_8_ = x_offsets_search_8_ < K[L - 2 - up1_6_] - 1 ? x_offsets_search_8_ : (-1);
-              chosen_9_ = inner_8_;
-            } else {
-              chosen_9_ = (-1);
-            }
-            node1_6_ = chosen_9_;
-          }
-          const i64 K_entry_3_ = K[d0_2_];
-          if (!jf::below(node1_6_, K_entry_3_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_6_, d0_2_, K_entry_3_);
-          const i64 x_offsets_at_5_ = x_offsets[d0_2_][node1_6_];
-          if (jf::sub_overflows<i64>(node1_5_, x_offsets_at_5_)) return lane.fail(first_message_ + ancestor_overflows_, node1_5_, x_offsets_at_5_);
-          const i64 place_3_ = node1_5_ - x_offsets_at_5_;
-          if (!jf::below(d0_2_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_2_, outer_count_value_);
-          const i64 outer_entry_3_ = outer[d0_2_];
-          holds_2_ = place_3_ < outer_entry_3_;
-        }
-        i64 chosen_12_ = i64{};
-        if (holds_2_) {
-          if (!jf::below(d0_2_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_2_, outer_count_value_);
-          const i64 outer_entry_4_ = outer[d0_2_];
-          if (jf::mul_overflows<i64>(at0_2_, outer_entry_4_)) return lane.fail(first_message_ + at0_overflows_, at0_2_, outer_entry_4_);
-          i64 node1_7_ = s;
-          for (i64 up1_7_ = 0; up1_7_ < L - 1 - (d0_2_ + 1); ++up1_7_) {
-            i64 chosen_10_ = i64{};
-            if (node1_7_ >= 0) {
-              if (!jf::below(L - 2 - up1_7_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_7_, L);
-              const i64 x_offsets_search_9_ = jf::search(x_offsets[L - 2 - up1_7_], u64(node1_7_));
-              const i64 inner_9_ = x_offsets_search_9_ < K[L - 2 - up1_7_] - 1 ? x_offsets_search_9_ : (-1);
-              chosen_10_ = inner_9_;
-            } else {
-              chosen_10_ = (-1);
-            }
-            node1_7_ = chosen_10_;
-          }
-          i64 node1_8_ = s;
-          for (i64 up1_8_ = 0; up1_8_ < L - 1 - d0_2_; ++up1_8_) {
-            i64 chosen_11_ = i64{};
-            if (node1_8_ >= 0) {
-              if (!jf::below(L - 2 - up1_8_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_8_, L);
-              const i64 x_offsets_search_10_ = jf::search(x_offsets[L - 2 - up1_8_], u64(node1_8_));
-              const i64 inner_10_ = x_offsets_search_10_ < K[L - 2 - up1_8_] - 1 ? x_offsets_search_10_ : (-1);
-              chosen_11_ = inner_10_;
-            } else {
-              chosen_11_ = (-1);
-            }
-            node1_8_ = chosen_11_;
-          }
-          const i64 K_entry_4_ = K[d0_2_];
-          if (!jf::below(node1_8_, K_entry_4_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_8_, d0_2_, K_entry_4_);
-          const i64 x_offsets_at_6_ = x_offsets[d0_2_][node1_8_];
-          if (jf::sub_overflows<i64>(node1_7_, x_offsets_at_6_)) return lane.fail(first_message_ + ancestor_overflows_, node1_7_, x_offsets_at_6_);
-          const i64 place_4_ = node1_7_ - x_offsets_at_6_;
-          if (jf::add_overflows<i64>(at0_2_ * outer_entry_4_, place_4_)) return lane.fail(first_message_ + at0_overflows2_, at0_2_ * outer_entry_4_, place_4_);
-          chosen_12_ = at0_2_ * outer_entry_4_ + place_4_;
-        } else {
-          chosen_12_ = (-1);
-        }
-        at0_2_ = chosen_12_;
+        slot_ = widen_;
       }
     }
-    bool any_ = false;
-    for (i64 i_2_ = x_offsets_at_3_; i_2_ < x_offsets_at_4_; ++i_2_) {
-      i64 node0_3_ = s;
-      for (i64 up0_3_ = 0; up0_3_ < L - 1 - 0; ++up0_3_) {
-        i64 chosen_13_ = i64{};
-        if (node0_3_ >= 0) {
-          if (!jf::below(L - 2 - up0_3_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_3_, L);
-          const i64 x_offsets_search_11_ = jf::search(x_offsets[L - 2 - up0_3_], u64(node0_3_));
-          const i64 inner_11_ = x_offsets_search_11_ < K[L - 2 - up0_3_] - 1 ? x_offsets_search_11_ : (-1);
-          chosen_13_ = inner_11_;
+    for (i64 i_ = x_offsets_at_; i_ < x_offsets_at2_; ++i_) {
+      i64 ancestor6_ = s_;
+      for (i64 up0_ = 0; up0_ < hoisted.L_sub_; ++up0_) {
+        i64 parent6_ = i64{};
+        if (ancestor6_ >= 0) {
+          const i64 L_sub6_ = L_ - 2 - up0_;
+          const bool L_below6_ = jf::below(L_sub6_, L_);
+          if (!L_below6_) return context.fail(first_message + Failure::L_out_of_range_, L_sub6_, L_);
+          const i64 x_offsets_search6_ = jf::search(x_offsets_[L_sub6_], u64(ancestor6_));
+          const i64 inner6_ = x_offsets_search6_ < K_[L_sub6_] - 1 ? x_offsets_search6_ : (-1);
+          parent6_ = inner6_;
         } else {
-          chosen_13_ = (-1);
+          parent6_ = (-1);
         }
-        node0_3_ = chosen_13_;
+        ancestor6_ = parent6_;
       }
-      i64 at0_3_ = node0_3_ >= 0 ? i64{0} : (-1);
-      for (i64 d0_3_ = 0; d0_3_ < L - 1; ++d0_3_) {
-        bool holds_3_ = at0_3_ >= 0;
-        if (holds_3_) {
-          i64 node1_9_ = s;
-          for (i64 up1_9_ = 0; up1_9_ < L - 1 - (d0_3_ + 1); ++up1_9_) {
-            i64 chosen_14_ = i64{};
-            if (node1_9_ >= 0) {
-              if (!jf::below(L - 2 - up1_9_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_9_, L);
-              const i64 x_offsets_search_12_ = jf::search(x_offsets[L - 2 - up1_9_], u64(node1_9_));
-              const i64 inner_12_ = x_offsets_search_12_ < K[L - 2 - up1_9_] - 1 ? x_offsets_search_12_ : (-1);
-              chosen_14_ = inner_12_;
+      i64 slot2_ = ancestor6_ >= 0 ? i64{0} : (-1);
+      for (i64 d0_ = 0; d0_ < L_ - 1; ++d0_) {
+        bool at0_and2_ = bool{};
+        if (slot2_ >= 0) {
+          i64 ancestor7_ = s_;
+          for (i64 up1_ = 0; up1_ < L_ - 1 - (d0_ + 1); ++up1_) {
+            i64 parent7_ = i64{};
+            if (ancestor7_ >= 0) {
+              const i64 L_sub7_ = L_ - 2 - up1_;
+              const bool L_below7_ = jf::below(L_sub7_, L_);
+              if (!L_below7_) return context.fail(first_message + Failure::L_out_of_range_, L_sub7_, L_);
+              const i64 x_offsets_search7_ = jf::search(x_offsets_[L_sub7_], u64(ancestor7_));
+              const i64 inner7_ = x_offsets_search7_ < K_[L_sub7_] - 1 ? x_offsets_search7_ : (-1);
+              parent7_ = inner7_;
             } else {
-              chosen_14_ = (-1);
+              parent7_ = (-1);
             }
-            node1_9_ = chosen_14_;
+            ancestor7_ = parent7_;
           }
-          i64 node1_10_ = s;
-          for (i64 up1_10_ = 0; up1_10_ < L - 1 - d0_3_; ++up1_10_) {
-            i64 chosen_15_ = i64{};
-            if (node1_10_ >= 0) {
-              if (!jf::below(L - 2 - up1_10_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_10_, L);
-              const i64 x_offsets_search_13_ = jf::search(x_offsets[L - 2 - up1_10_], u64(node1_10_));
-              const i64 inner_13_ = x_offsets_search_13_ < K[L - 2 - up1_10_] - 1 ? x_offsets_search_13_ : (-1);
-              chosen_15_ = inner_13_;
+          i64 ancestor8_ = s_;
+          for (i64 up1_ = 0; up1_ < L_ - 1 - d0_; ++up1_) {
+            i64 parent8_ = i64{};
+            if (ancestor8_ >= 0) {
+              const i64 L_sub8_ = L_ - 2 - up1_;
+              const bool L_below8_ = jf::below(L_sub8_, L_);
+              if (!L_below8_) return context.fail(first_message + Failure::L_out_of_range_, L_sub8_, L_);
+              const i64 x_offsets_search8_ = jf::search(x_offsets_[L_sub8_], u64(ancestor8_));
+              const i64 inner8_ = x_offsets_search8_ < K_[L_sub8_] - 1 ? x_offsets_search8_ : (-1);
+              parent8_ = inner8_;
             } else {
-              chosen_15_ = (-1);
+              parent8_ = (-1);
             }
-            node1_10_ = chosen_15_;
+            ancestor8_ = parent8_;
           }
-          const i64 K_entry_5_ = K[d0_3_];
-          if (!jf::below(node1_10_, K_entry_5_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_10_, d0_3_, K_entry_5_);
-          const i64 x_offsets_at_7_ = x_offsets[d0_3_][node1_10_];
-          if (jf::sub_overflows<i64>(node1_9_, x_offsets_at_7_)) return lane.fail(first_message_ + ancestor_overflows_, node1_9_, x_offsets_at_7_);
-          const i64 place_5_ = node1_9_ - x_offsets_at_7_;
-          if (!jf::below(d0_3_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_3_, outer_count_value_);
-          const i64 outer_entry_5_ = outer[d0_3_];
-          holds_3_ = place_5_ < outer_entry_5_;
-        }
-        i64 chosen_18_ = i64{};
-        if (holds_3_) {
-          if (!jf::below(d0_3_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_3_, outer_count_value_);
-          const i64 outer_entry_6_ = outer[d0_3_];
-          if (jf::mul_overflows<i64>(at0_3_, outer_entry_6_)) return lane.fail(first_message_ + at0_overflows_, at0_3_, outer_entry_6_);
-          i64 node1_11_ = s;
-          for (i64 up1_11_ = 0; up1_11_ < L - 1 - (d0_3_ + 1); ++up1_11_) {
-            i64 chosen_16_ = i64{};
-            if (node1_11_ >= 0) {
-              if (!jf::below(L - 2 - up1_11_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_11_, L);
-              const i64 x_offsets_search_14_ = jf::search(x_offsets[L - 2 - up1_11_], u64(node1_11_));
-              const i64 inner_14_ = x_offsets_search_14_ < K[L - 2 - up1_11_] - 1 ? x_offsets_search_14_ : (-1);
-              chosen_16_ = inner_14_;
-            } else {
-              chosen_16_ = (-1);
-            }
-            node1_11_ = chosen_16_;
-          }
-          i64 node1_12_ = s;
-          for (i64 up1_12_ = 0; up1_12_ < L - 1 - d0_3_; ++up1_12_) {
-            i64 chosen_17_ = i64{};
-            if (node1_12_ >= 0) {
-              if (!jf::below(L - 2 - up1_12_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_12_, L);
-              const i64 x_offsets_search_15_ = jf::search(x_offsets[L - 2 - up1_12_], u64(node1_12_));
-              const i64 inner_15_ = x_offsets_search_15_ < K[L - 2 - up1_12_] - 1 ? x_offsets_search_15_ : (-1);
-              chosen_17_ = inner_15_;
-            } else {
-              chosen_17_ = (-1);
-            }
-            node1_12_ = chosen_17_;
-          }
-          const i64 K_entry_6_ = K[d0_3_];
-          if (!jf::below(node1_12_, K_entry_6_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_12_, d0_3_, K_entry_6_);
-          const i64 x_offsets_at_8_ = x_offsets[d0_3_][node1_12_];
-          if (jf::sub_overflows<i64>(node1_11_, x_offsets_at_8_)) return lane.fail(first_message_ + ancestor_overflows_, node1_11_, x_offsets_at_8_);
-          const i64 place_6_ = node1_11_ - x_offsets_at_8_;
-          if (jf::add_overflows<i64>(at0_3_ * outer_entry_6_, place_6_)) return lane.fail(first_message_ + at0_overflows2_, at0_3_ * outer_entry_6_, place_6_);
-          chosen_18_ = at0_3_ * outer_entry_6_ + place_6_;
+          const i64 K_entry3_ = K_[d0_];
+          if (!jf::below(ancestor8_, K_entry3_)) return context.fail(first_message + Failure::ancestor_out_of_range_, ancestor8_, d0_, K_entry3_);
+          const i64 x_offsets_at5_ = x_offsets_[d0_][ancestor8_];
+          if (jf::sub_overflows<i64>(ancestor7_, x_offsets_at5_)) return context.fail(first_message + Failure::ancestor_overflows_, ancestor7_, x_offsets_at5_);
+          const i64 place3_ = ancestor7_ - x_offsets_at5_;
+          if (!jf::below(d0_, outer_count_value_)) return context.fail(first_message + Failure::d0_out_of_range_, d0_, outer_count_value_);
+          const i64 outer_entry3_ = outer_[d0_];
+          at0_and2_ = place3_ < outer_entry3_;
         } else {
-          chosen_18_ = (-1);
+          at0_and2_ = false;
         }
-        at0_3_ = chosen_18_;
-      }
-      const bool padded = at0_3_ >= 0 && i_2_ - x_offsets_at_3_ < M;
-      any_ = any_ || padded;
-    }
-    if (any_) {
-      i64 node0_4_ = s;
-      for (i64 up0_4_ = 0; up0_4_ < L - 1 - 0; ++up0_4_) {
-        i64 chosen_19_ = i64{};
-        if (node0_4_ >= 0) {
-          if (!jf::below(L - 2 - up0_4_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_4_, L);
-          const i64 x_offsets_search_16_ = jf::search(x_offsets[L - 2 - up0_4_], u64(node0_4_));
-          const i64 inner_16_ = x_offsets_search_16_ < K[L - 2 - up0_4_] - 1 ? x_offsets_search_16_ : (-1);
-          chosen_19_ = inner_16_;
+        i64 widen2_ = i64{};
+        if (at0_and2_) {
+          if (!jf::below(d0_, outer_count_value_)) return context.fail(first_message + Failure::d0_out_of_range_, d0_, outer_count_value_);
+          const i64 outer_entry4_ = outer_[d0_];
+          if (jf::mul_overflows<i64>(slot2_, outer_entry4_)) return context.fail(first_message + Failure::at0_overflows_, slot2_, outer_entry4_);
+          const i64 at0_mul2_ = slot2_ * outer_entry4_;
+          i64 ancestor9_ = s_;
+          for (i64 up1_ = 0; up1_ < L_ - 1 - (d0_ + 1); ++up1_) {
+            i64 parent9_ = i64{};
+            if (ancestor9_ >= 0) {
+              const i64 L_sub9_ = L_ - 2 - up1_;
+              const bool L_below9_ = jf::below(L_sub9_, L_);
+              if (!L_below9_) return context.fail(first_message + Failure::L_out_of_range_, L_sub9_, L_);
+              const i64 x_offsets_search9_ = jf::search(x_offsets_[L_sub9_], u64(ancestor9_));
+              const i64 inner9_ = x_offsets_search9_ < K_[L_sub9_] - 1 ? x_offsets_search9_ : (-1);
+              parent9_ = inner9_;
+            } else {
+              parent9_ = (-1);
+            }
+            ancestor9_ = parent9_;
+          }
+          i64 ancestor10_ = s_;
+          for (i64 up1_ = 0; up1_ < L_ - 1 - d0_; ++up1_) {
+            i64 parent10_ = i64{};
+            if (ancestor10_ >= 0) {
+              const i64 L_sub10_ = L_ - 2 - up1_;
+              const bool L_below10_ = jf::below(L_sub10_, L_);
+              if (!L_below10_) return context.fail(first_message + Failure::L_out_of_range_, L_sub10_, L_);
+              const i64 x_offsets_search10_ = jf::search(x_offsets_[L_sub10_], u64(ancestor10_));
+              const i64 inner10_ = x_offsets_search10_ < K_[L_sub10_] - 1 ? x_offsets_search10_ : (-1);
+              parent10_ = inner10_;
+            } else {
+              parent10_ = (-1);
+            }
+            ancestor10_ = parent10_;
+          }
+          const i64 K_entry4_ = K_[d0_];
+          if (!jf::below(ancestor10_, K_entry4_)) return context.fail(first_message + Failure::ancestor_out_of_range_, ancestor10_, d0_, K_entry4_);
+          const i64 x_offsets_at6_ = x_offsets_[d0_][ancestor10_];
+          if (jf::sub_overflows<i64>(ancestor9_, x_offsets_at6_)) return context.fail(first_message + Failure::ancestor_overflows_, ancestor9_, x_offsets_at6_);
+          const i64 place4_ = ancestor9_ - x_offsets_at6_;
+          if (jf::add_overflows<i64>(at0_mul2_, place4_)) return context.fail(first_message + Failure::at0_overflows2_, at0_mul2_, place4_);
+          widen2_ = at0_mul2_ + place4_;
         } else {
-          chosen_19_ = (-1);
+          widen2_ = (-1);
         }
-        node0_4_ = chosen_19_;
+        slot2_ = widen2_;
       }
     }
-    if (any_) {
-      i64 node0_5_ = s;
-      for (i64 up0_5_ = 0; up0_5_ < L - 1 - 0; ++up0_5_) {
-        i64 chosen_20_ = i64{};
-        if (node0_5_ >= 0) {
-          if (!jf::below(L - 2 - up0_5_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_5_, L);
-          const i64 x_offsets_search_17_ = jf::search(x_offsets[L - 2 - up0_5_], u64(node0_5_));
-          const i64 inner_17_ = x_offsets_search_17_ < K[L - 2 - up0_5_] - 1 ? x_offsets_search_17_ : (-1);
-          chosen_20_ = inner_17_;
+    bool padded_any_ = false;
+    for (i64 i_ = x_offsets_at_; i_ < x_offsets_at2_; ++i_) {
+      i64 ancestor11_ = s_;
+      for (i64 up0_ = 0; up0_ < hoisted.L_sub_; ++up0_) {
+        i64 parent11_ = i64{};
+        if (ancestor11_ >= 0) {
+          const i64 L_sub11_ = L_ - 2 - up0_;
+          const bool L_below11_ = jf::below(L_sub11_, L_);
+          if (!L_below11_) return context.fail(first_message + Failure::L_out_of_range_, L_sub11_, L_);
+          const i64 x_offsets_search11_ = jf::search(x_offsets_[L_sub11_], u64(ancestor11_));
+          const i64 inner11_ = x_offsets_search11_ < K_[L_sub11_] - 1 ? x_offsets_search11_ : (-1);
+          parent11_ = inner11_;
         } else {
-          chosen_20_ = (-1);
+          parent11_ = (-1);
         }
-        node0_5_ = chosen_20_;
+        ancestor11_ = parent11_;
       }
-      if (!jf::below(node0_5_, B)) return lane.fail(first_message_ + ancestor_out_of_range2_, node0_5_, B);
+      i64 slot3_ = ancestor11_ >= 0 ? i64{0} : (-1);
+      for (i64 d0_ = 0; d0_ < L_ - 1; ++d0_) {
+        bool at0_and3_ = bool{};
+        if (slot3_ >= 0) {
+          i64 ancestor12_ = s_;
+          for (i64 up1_ = 0; up1_ < L_ - 1 - (d0_ + 1); ++up1_) {
+            i64 parent12_ = i64{};
+            if (ancestor12_ >= 0) {
+              const i64 L_sub12_ = L_ - 2 - up1_;
+              const bool L_below12_ = jf::below(L_sub12_, L_);
+              if (!L_below12_) return context.fail(first_message + Failure::L_out_of_range_, L_sub12_, L_);
+              const i64 x_offsets_search12_ = jf::search(x_offsets_[L_sub12_], u64(ancestor12_));
+              const i64 inner12_ = x_offsets_search12_ < K_[L_sub12_] - 1 ? x_offsets_search12_ : (-1);
+              parent12_ = inner12_;
+            } else {
+              parent12_ = (-1);
+            }
+            ancestor12_ = parent12_;
+          }
+          i64 ancestor13_ = s_;
+          for (i64 up1_ = 0; up1_ < L_ - 1 - d0_; ++up1_) {
+            i64 parent13_ = i64{};
+            if (ancestor13_ >= 0) {
+              const i64 L_sub13_ = L_ - 2 - up1_;
+              const bool L_below13_ = jf::below(L_sub13_, L_);
+              if (!L_below13_) return context.fail(first_message + Failure::L_out_of_range_, L_sub13_, L_);
+              const i64 x_offsets_search13_ = jf::search(x_offsets_[L_sub13_], u64(ancestor13_));
+              const i64 inner13_ = x_offsets_search13_ < K_[L_sub13_] - 1 ? x_offsets_search13_ : (-1);
+              parent13_ = inner13_;
+            } else {
+              parent13_ = (-1);
+            }
+            ancestor13_ = parent13_;
+          }
+          const i64 K_entry5_ = K_[d0_];
+          if (!jf::below(ancestor13_, K_entry5_)) return context.fail(first_message + Failure::ancestor_out_of_range_, ancestor13_, d0_, K_entry5_);
+          const i64 x_offsets_at7_ = x_offsets_[d0_][ancestor13_];
+          if (jf::sub_overflows<i64>(ancestor12_, x_offsets_at7_)) return context.fail(first_message + Failure::ancestor_overflows_, ancestor12_, x_offsets_at7_);
+          const i64 place5_ = ancestor12_ - x_offsets_at7_;
+          if (!jf::below(d0_, outer_count_value_)) return context.fail(first_message + Failure::d0_out_of_range_, d0_, outer_count_value_);
+          const i64 outer_entry5_ = outer_[d0_];
+          at0_and3_ = place5_ < outer_entry5_;
+        } else {
+          at0_and3_ = false;
+        }
+        i64 widen3_ = i64{};
+        if (at0_and3_) {
+          if (!jf::below(d0_, outer_count_value_)) return context.fail(first_message + Failure::d0_out_of_range_, d0_, outer_count_value_);
+          const i64 outer_entry6_ = outer_[d0_];
+          if (jf::mul_overflows<i64>(slot3_, outer_entry6_)) return context.fail(first_message + Failure::at0_overflows_, slot3_, outer_entry6_);
+          const i64 at0_mul3_ = slot3_ * outer_entry6_;
+          i64 ancestor14_ = s_;
+          for (i64 up1_ = 0; up1_ < L_ - 1 - (d0_ + 1); ++up1_) {
+            i64 parent14_ = i64{};
+            if (ancestor14_ >= 0) {
+              const i64 L_sub14_ = L_ - 2 - up1_;
+              const bool L_below14_ = jf::below(L_sub14_, L_);
+              if (!L_below14_) return context.fail(first_message + Failure::L_out_of_range_, L_sub14_, L_);
+              const i64 x_offsets_search14_ = jf::search(x_offsets_[L_sub14_], u64(ancestor14_));
+              const i64 inner14_ = x_offsets_search14_ < K_[L_sub14_] - 1 ? x_offsets_search14_ : (-1);
+              parent14_ = inner14_;
+            } else {
+              parent14_ = (-1);
+            }
+            ancestor14_ = parent14_;
+          }
+          i64 ancestor15_ = s_;
+          for (i64 up1_ = 0; up1_ < L_ - 1 - d0_; ++up1_) {
+            i64 parent15_ = i64{};
+            if (ancestor15_ >= 0) {
+              const i64 L_sub15_ = L_ - 2 - up1_;
+              const bool L_below15_ = jf::below(L_sub15_, L_);
+              if (!L_below15_) return context.fail(first_message + Failure::L_out_of_range_, L_sub15_, L_);
+              const i64 x_offsets_search15_ = jf::search(x_offsets_[L_sub15_], u64(ancestor15_));
+              const i64 inner15_ = x_offsets_search15_ < K_[L_sub15_] - 1 ? x_offsets_search15_ : (-1);
+              parent15_ = inner15_;
+            } else {
+              parent15_ = (-1);
+            }
+            ancestor15_ = parent15_;
+          }
+          const i64 K_entry6_ = K_[d0_];
+          if (!jf::below(ancestor15_, K_entry6_)) return context.fail(first_message + Failure::ancestor_out_of_range_, ancestor15_, d0_, K_entry6_);
+          const i64 x_offsets_at8_ = x_offsets_[d0_][ancestor15_];
+          if (jf::sub_overflows<i64>(ancestor14_, x_offsets_at8_)) return context.fail(first_message + Failure::ancestor_overflows_, ancestor14_, x_offsets_at8_);
+          const i64 place6_ = ancestor14_ - x_offsets_at8_;
+          if (jf::add_overflows<i64>(at0_mul3_, place6_)) return context.fail(first_message + Failure::at0_overflows2_, at0_mul3_, place6_);
+          widen3_ = at0_mul3_ + place6_;
+        } else {
+          widen3_ = (-1);
+        }
+        slot3_ = widen3_;
+      }
+      const bool padded_ = slot3_ >= 0 && i_ - x_offsets_at_ < M_;
+      padded_any_ = jf::max<bool>(padded_any_, padded_);
     }
-    if (any_) {
-      i64 node0_6_ = s;
-      for (i64 up0_6_ = 0; up0_6_ < L - 1 - 0; ++up0_6_) {
-        i64 chosen_21_ = i64{};
-        if (node0_6_ >= 0) {
-          if (!jf::below(L - 2 - up0_6_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_6_, L);
-          const i64 x_offsets_search_18_ = jf::search(x_offsets[L - 2 - up0_6_], u64(node0_6_));
-          const i64 inner_18_ = x_offsets_search_18_ < K[L - 2 - up0_6_] - 1 ? x_offsets_search_18_ : (-1);
-          chosen_21_ = inner_18_;
+    if (padded_any_) {
+      i64 ancestor16_ = s_;
+      for (i64 up0_ = 0; up0_ < hoisted.L_sub_; ++up0_) {
+        i64 parent16_ = i64{};
+        if (ancestor16_ >= 0) {
+          const i64 L_sub16_ = L_ - 2 - up0_;
+          const bool L_below16_ = jf::below(L_sub16_, L_);
+          if (!L_below16_) return context.fail(first_message + Failure::L_out_of_range_, L_sub16_, L_);
+          const i64 x_offsets_search16_ = jf::search(x_offsets_[L_sub16_], u64(ancestor16_));
+          const i64 inner16_ = x_offsets_search16_ < K_[L_sub16_] - 1 ? x_offsets_search16_ : (-1);
+          parent16_ = inner16_;
         } else {
-          chosen_21_ = (-1);
+          parent16_ = (-1);
         }
-        node0_6_ = chosen_21_;
-      }
-      i64 at0_4_ = node0_6_ >= 0 ? i64{0} : (-1);
-      for (i64 d0_4_ = 0; d0_4_ < L - 1; ++d0_4_) {
-        bool holds_4_ = at0_4_ >= 0;
-        if (holds_4_) {
-          i64 node1_13_ = s;
-          for (i64 up1_13_ = 0; up1_13_ < L - 1 - (d0_4_ + 1); ++up1_13_) {
-            i64 chosen_22_ = i64{};
-            if (node1_13_ >= 0) {
-              if (!jf::below(L - 2 - up1_13_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_13_, L);
-              const i64 x_offsets_search_19_ = jf::search(x_offsets[L - 2 - up1_13_], u64(node1_13_));
-              const i64 inner_19_ = x_offsets_search_19_ < K[L - 2 - up1_13_] - 1 ? x_offsets_search_19_ : (-1);
-              chosen_22_ = inner_19_;
-            } else {
-              chosen_22_ = (-1);
-            }
-            node1_13_ = chosen_22_;
-          }
-          i64 node1_14_ = s;
-          for (i64 up1_14_ = 0; up1_14_ < L - 1 - d0_4_; ++up1_14_) {
-            i64 chosen_23_ = i64{};
-            if (node1_14_ >= 0) {
-              if (!jf::below(L - 2 - up1_14_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_14_, L);
-              const i64 x_offsets_search_20_ = jf::search(x_offsets[L - 2 - up1_14_], u64(node1_14_));
-              const i64 inner_20_ = x_offsets_search_20_ < K[L - 2 - up1_14_] - 1 ? x_offsets_search_20_ : (-1);
-              chosen_23_ = inner_20_;
-            } else {
-              chosen_23_ = (-1);
-            }
-            node1_14_ = chosen_23_;
-          }
-          const i64 K_entry_7_ = K[d0_4_];
-          if (!jf::below(node1_14_, K_entry_7_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_14_, d0_4_, K_entry_7_);
-          const i64 x_offsets_at_9_ = x_offsets[d0_4_][node1_14_];
-          if (jf::sub_overflows<i64>(node1_13_, x_offsets_at_9_)) return lane.fail(first_message_ + ancestor_overflows_, node1_13_, x_offsets_at_9_);
-          const i64 place_7_ = node1_13_ - x_offsets_at_9_;
-          if (!jf::below(d0_4_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_4_, outer_count_value_);
-          const i64 outer_entry_7_ = outer[d0_4_];
-          holds_4_ = place_7_ < outer_entry_7_;
-        }
-        i64 chosen_26_ = i64{};
-        if (holds_4_) {
-          if (!jf::below(d0_4_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_4_, outer_count_value_);
-          const i64 outer_entry_8_ = outer[d0_4_];
-          if (jf::mul_overflows<i64>(at0_4_, outer_entry_8_)) return lane.fail(first_message_ + at0_overflows_, at0_4_, outer_entry_8_);
-          i64 node1_15_ = s;
-          for (i64 up1_15_ = 0; up1_15_ < L - 1 - (d0_4_ + 1); ++up1_15_) {
-            i64 chosen_24_ = i64{};
-            if (node1_15_ >= 0) {
-              if (!jf::below(L - 2 - up1_15_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_15_, L);
-              const i64 x_offsets_search_21_ = jf::search(x_offsets[L - 2 - up1_15_], u64(node1_15_));
-              const i64 inner_21_ = x_offsets_search_21_ < K[L - 2 - up1_15_] - 1 ? x_offsets_search_21_ : (-1);
-              chosen_24_ = inner_21_;
-            } else {
-              chosen_24_ = (-1);
-            }
-            node1_15_ = chosen_24_;
-          }
-          i64 node1_16_ = s;
-          for (i64 up1_16_ = 0; up1_16_ < L - 1 - d0_4_; ++up1_16_) {
-            i64 chosen_25_ = i64{};
-            if (node1_16_ >= 0) {
-              if (!jf::below(L - 2 - up1_16_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_16_, L);
-              const i64 x_offsets_search_22_ = jf::search(x_offsets[L - 2 - up1_16_], u64(node1_16_));
-              const i64 inner_22_ = x_offsets_search_22_ < K[L - 2 - up1_16_] - 1 ? x_offsets_search_22_ : (-1);
-              chosen_25_ = inner_22_;
-            } else {
-              chosen_25_ = (-1);
-            }
-            node1_16_ = chosen_25_;
-          }
-          const i64 K_entry_8_ = K[d0_4_];
-          if (!jf::below(node1_16_, K_entry_8_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_16_, d0_4_, K_entry_8_);
-          const i64 x_offsets_at_10_ = x_offsets[d0_4_][node1_16_];
-          if (jf::sub_overflows<i64>(node1_15_, x_offsets_at_10_)) return lane.fail(first_message_ + ancestor_overflows_, node1_15_, x_offsets_at_10_);
-          const i64 place_8_ = node1_15_ - x_offsets_at_10_;
-          if (jf::add_overflows<i64>(at0_4_ * outer_entry_8_, place_8_)) return lane.fail(first_message_ + at0_overflows2_, at0_4_ * outer_entry_8_, place_8_);
-          chosen_26_ = at0_4_ * outer_entry_8_ + place_8_;
-        } else {
-          chosen_26_ = (-1);
-        }
-        at0_4_ = chosen_26_;
+        ancestor16_ = parent16_;
       }
     }
-    if (any_) {
-      i64 node0_7_ = s;
-      for (i64 up0_7_ = 0; up0_7_ < L - 1 - 0; ++up0_7_) {
-        i64 chosen_27_ = i64{};
-        if (node0_7_ >= 0) {
-          if (!jf::below(L - 2 - up0_7_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up0_7_, L);
-          const i64 x_offsets_search_23_ = jf::search(x_offsets[L - 2 - up0_7_], u64(node0_7_));
-          const i64 inner_23_ = x_offsets_search_23_ < K[L - 2 - up0_7_] - 1 ? x_offsets_search_23_ : (-1);
-          chosen_27_ = inner_23_;
+    if (padded_any_) {
+      i64 ancestor17_ = s_;
+      for (i64 up0_ = 0; up0_ < hoisted.L_sub_; ++up0_) {
+        i64 parent17_ = i64{};
+        if (ancestor17_ >= 0) {
+          const i64 L_sub17_ = L_ - 2 - up0_;
+          const bool L_below17_ = jf::below(L_sub17_, L_);
+          if (!L_below17_) return context.fail(first_message + Failure::L_out_of_range_, L_sub17_, L_);
+          const i64 x_offsets_search17_ = jf::search(x_offsets_[L_sub17_], u64(ancestor17_));
+          const i64 inner17_ = x_offsets_search17_ < K_[L_sub17_] - 1 ? x_offsets_search17_ : (-1);
+          parent17_ = inner17_;
         } else {
-          chosen_27_ = (-1);
+          parent17_ = (-1);
         }
-        node0_7_ = chosen_27_;
+        ancestor17_ = parent17_;
       }
-      i64 at0_5_ = node0_7_ >= 0 ? i64{0} : (-1);
-      for (i64 d0_5_ = 0; d0_5_ < L - 1; ++d0_5_) {
-        bool holds_5_ = at0_5_ >= 0;
-        if (holds_5_) {
-          i64 node1_17_ = s;
-          for (i64 up1_17_ = 0; up1_17_ < L - 1 - (d0_5_ + 1); ++up1_17_) {
-            i64 chosen_28_ = i64{};
-            if (node1_17_ >= 0) {
-              if (!jf::below(L - 2 - up1_17_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_17_, L);
-              const i64 x_offsets_search_24_ = jf::search(x_offsets[L - 2 - up1_17_], u64(node1_17_));
-              const i64 inner_24_ = x_offsets_search_24_ < K[L - 2 - up1_17_] - 1 ? x_offsets_search_24_ : (-1);
-              chosen_28_ = inner_24_;
-            } else {
-              chosen_28_ = (-1);
-            }
-            node1_17_ = chosen_28_;
-          }
-          i64 node1_18_ = s;
-          for (i64 up1_18_ = 0; up1_18_ < L - 1 - d0_5_; ++up1_18_) {
-            i64 chosen_29_ = i64{};
-            if (node1_18_ >= 0) {
-              if (!jf::below(L - 2 - up1_18_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_18_, L);
-              const i64 x_offsets_search_25_ = jf::search(x_offsets[L - 2 - up1_18_], u64(node1_18_));
-              const i64 inner_25_ = x_offsets_search_25_ < K[L - 2 - up1_18_] - 1 ? x_offsets_search_25_ : (-1);
-              chosen_29_ = inner_25_;
-            } else {
-              chosen_29_ = (-1);
-            }
-            node1_18_ = chosen_29_;
-          }
-          const i64 K_entry_9_ = K[d0_5_];
-          if (!jf::below(node1_18_, K_entry_9_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_18_, d0_5_, K_entry_9_);
-          const i64 x_offsets_at_11_ = x_offsets[d0_5_][node1_18_];
-          if (jf::sub_overflows<i64>(node1_17_, x_offsets_at_11_)) return lane.fail(first_message_ + ancestor_overflows_, node1_17_, x_offsets_at_11_);
-          const i64 place_9_ = node1_17_ - x_offsets_at_11_;
-          if (!jf::below(d0_5_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_5_, outer_count_value_);
-          const i64 outer_entry_9_ = outer[d0_5_];
-          holds_5_ = place_9_ < outer_entry_9_;
-        }
-        i64 chosen_32_ = i64{};
-        if (holds_5_) {
-          if (!jf::below(d0_5_, outer_count_value_)) return lane.fail(first_message_ + d0_out_of_range_, d0_5_, outer_count_value_);
-          const i64 outer_entry_10_ = outer[d0_5_];
-          if (jf::mul_overflows<i64>(at0_5_, outer_entry_10_)) return lane.fail(first_message_ + at0_overflows_, at0_5_, outer_entry_10_);
-          i64 node1_19_ = s;
-          for (i64 up1_19_ = 0; up1_19_ < L - 1 - (d0_5_ + 1); ++up1_19_) {
-            i64 chosen_30_ = i64{};
-            if (node1_19_ >= 0) {
-              if (!jf::below(L - 2 - up1_19_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_19_, L);
-              const i64 x_offsets_search_26_ = jf::search(x_offsets[L - 2 - up1_19_], u64(node1_19_));
-              const i64 inner_26_ = x_offsets_search_26_ < K[L - 2 - up1_19_] - 1 ? x_offsets_search_26_ : (-1);
-              chosen_30_ = inner_26_;
-            } else {
-              chosen_30_ = (-1);
-            }
-            node1_19_ = chosen_30_;
-          }
-          i64 node1_20_ = s;
-          for (i64 up1_20_ = 0; up1_20_ < L - 1 - d0_5_; ++up1_20_) {
-            i64 chosen_31_ = i64{};
-            if (node1_20_ >= 0) {
-              if (!jf::below(L - 2 - up1_20_, L)) return lane.fail(first_message_ + L_out_of_range_, L - 2 - up1_20_, L);
-              const i64 x_offsets_search_27_ = jf::search(x_offsets[L - 2 - up1_20_], u64(node1_20_));
-              const i64 inner_27_ = x_offsets_search_27_ < K[L - 2 - up1_20_] - 1 ? x_offsets_search_27_ : (-1);
-              chosen_31_ = inner_27_;
-            } else {
-              chosen_31_ = (-1);
-            }
-            node1_20_ = chosen_31_;
-          }
-          const i64 K_entry_10_ = K[d0_5_];
-          if (!jf::below(node1_20_, K_entry_10_)) return lane.fail(first_message_ + ancestor_out_of_range_, node1_20_, d0_5_, K_entry_10_);
-          const i64 x_offsets_at_12_ = x_offsets[d0_5_][node1_20_];
-          if (jf::sub_overflows<i64>(node1_19_, x_offsets_at_12_)) return lane.fail(first_message_ + ancestor_overflows_, node1_19_, x_offsets_at_12_);
-          const i64 place_10_ = node1_19_ - x_offsets_at_12_;
-          if (jf::add_overflows<i64>(at0_5_ * outer_entry_10_, place_10_)) return lane.fail(first_message_ + at0_overflows2_, at0_5_ * outer_entry_10_, place_10_);
-          chosen_32_ = at0_5_ * outer_entry_10_ + place_10_;
+      if (!jf::below(ancestor17_, B_)) return context.fail(first_message + Failure::ancestor_out_of_range2_, ancestor17_, B_);
+    }
+    if (padded_any_) {
+      i64 ancestor18_ = s_;
+      for (i64 up0_ = 0; up0_ < hoisted.L_sub_; ++up0_) {
+        i64 parent18_ = i64{};
+        if (ancestor18_ >= 0) {
+          const i64 L_sub18_ = L_ - 2 - up0_;
+          const bool L_below18_ = jf::below(L_sub18_, L_);
+          if (!L_below18_) return context.fail(first_message + Failure::L_out_of_range_, L_sub18_, L_);
+          const i64 x_offsets_search18_ = jf::search(x_offsets_[L_sub18_], u64(ancestor18_));
+          const i64 inner18_ = x_offsets_search18_ < K_[L_sub18_] - 1 ? x_offsets_search18_ : (-1);
+          parent18_ = inner18_;
         } else {
-          chosen_32_ = (-1);
+          parent18_ = (-1);
         }
-        at0_5_ = chosen_32_;
+        ancestor18_ = parent18_;
       }
-      if (!jf::below(at0_5_, lifted.outer_product_)) return lane.fail(first_message_ + slot_out_of_range_, at0_5_, lifted.outer_product_);
+      i64 slot4_ = ancestor18_ >= 0 ? i64{0} : (-1);
+      for (i64 d0_ = 0; d0_ < L_ - 1; ++d0_) {
+        bool at0_and4_ = bool{};
+        if (slot4_ >= 0) {
+          i64 ancestor19_ = s_;
+          for (i64 up1_ = 0; up1_ < L_ - 1 - (d0_ + 1); ++up1_) {
+            i64 parent19_ = i64{};
+            if (ancestor19_ >= 0) {
+              const i64 L_sub19_ = L_ - 2 - up1_;
+              const bool L_below19_ = jf::below(L_sub19_, L_);
+              if (!L_below19_) return context.fail(first_message + Failure::L_out_of_range_, L_sub19_, L_);
+              const i64 x_offsets_search19_ = jf::search(x_offsets_[L_sub19_], u64(ancestor19_));
+              const i64 inner19_ = x_offsets_search19_ < K_[L_sub19_] - 1 ? x_offsets_search19_ : (-1);
+              parent19_ = inner19_;
+            } else {
+              parent19_ = (-1);
+            }
+            ancestor19_ = parent19_;
+          }
+          i64 ancestor20_ = s_;
+          for (i64 up1_ = 0; up1_ < L_ - 1 - d0_; ++up1_) {
+            i64 parent20_ = i64{};
+            if (ancestor20_ >= 0) {
+              const i64 L_sub20_ = L_ - 2 - up1_;
+              const bool L_below20_ = jf::below(L_sub20_, L_);
+              if (!L_below20_) return context.fail(first_message + Failure::L_out_of_range_, L_sub20_, L_);
+              const i64 x_offsets_search20_ = jf::search(x_offsets_[L_sub20_], u64(ancestor20_));
+              const i64 inner20_ = x_offsets_search20_ < K_[L_sub20_] - 1 ? x_offsets_search20_ : (-1);
+              parent20_ = inner20_;
+            } else {
+              parent20_ = (-1);
+            }
+            ancestor20_ = parent20_;
+          }
+          const i64 K_entry7_ = K_[d0_];
+          if (!jf::below(ancestor20_, K_entry7_)) return context.fail(first_message + Failure::ancestor_out_of_range_, ancestor20_, d0_, K_entry7_);
+          const i64 x_offsets_at9_ = x_offsets_[d0_][ancestor20_];
+          if (jf::sub_overflows<i64>(ancestor19_, x_offsets_at9_)) return context.fail(first_message + Failure::ancestor_overflows_, ancestor19_, x_offsets_at9_);
+          const i64 place7_ = ancestor19_ - x_offsets_at9_;
+          if (!jf::below(d0_, outer_count_value_)) return context.fail(first_message + Failure::d0_out_of_range_, d0_, outer_count_value_);
+          const i64 outer_entry7_ = outer_[d0_];
+          at0_and4_ = place7_ < outer_entry7_;
+        } else {
+          at0_and4_ = false;
+        }
+        i64 widen4_ = i64{};
+        if (at0_and4_) {
+          if (!jf::below(d0_, outer_count_value_)) return context.fail(first_message + Failure::d0_out_of_range_, d0_, outer_count_value_);
+          const i64 outer_entry8_ = outer_[d0_];
+          if (jf::mul_overflows<i64>(slot4_, outer_entry8_)) return context.fail(first_message + Failure::at0_overflows_, slot4_, outer_entry8_);
+          const i64 at0_mul4_ = slot4_ * outer_entry8_;
+          i64 ancestor21_ = s_;
+          for (i64 up1_ = 0; up1_ < L_ - 1 - (d0_ + 1); ++up1_) {
+            i64 parent21_ = i64{};
+            if (ancestor21_ >= 0) {
+              const i64 L_sub21_ = L_ - 2 - up1_;
+              const bool L_below21_ = jf::below(L_sub21_, L_);
+              if (!L_below21_) return context.fail(first_message + Failure::L_out_of_range_, L_sub21_, L_);
+              const i64 x_offsets_search21_ = jf::search(x_offsets_[L_sub21_], u64(ancestor21_));
+              const i64 inner21_ = x_offsets_search21_ < K_[L_sub21_] - 1 ? x_offsets_search21_ : (-1);
+              parent21_ = inner21_;
+            } else {
+              parent21_ = (-1);
+            }
+            ancestor21_ = parent21_;
+          }
+          i64 ancestor22_ = s_;
+          for (i64 up1_ = 0; up1_ < L_ - 1 - d0_; ++up1_) {
+            i64 parent22_ = i64{};
+            if (ancestor22_ >= 0) {
+              const i64 L_sub22_ = L_ - 2 - up1_;
+              const bool L_below22_ = jf::below(L_sub22_, L_);
+              if (!L_below22_) return context.fail(first_message + Failure::L_out_of_range_, L_sub22_, L_);
+              const i64 x_offsets_search22_ = jf::search(x_offsets_[L_sub22_], u64(ancestor22_));
+              const i64 inner22_ = x_offsets_search22_ < K_[L_sub22_] - 1 ? x_offsets_search22_ : (-1);
+              parent22_ = inner22_;
+            } else {
+              parent22_ = (-1);
+            }
+            ancestor22_ = parent22_;
+          }
+          const i64 K_entry8_ = K_[d0_];
+          if (!jf::below(ancestor22_, K_entry8_)) return context.fail(first_message + Failure::ancestor_out_of_range_, ancestor22_, d0_, K_entry8_);
+          const i64 x_offsets_at10_ = x_offsets_[d0_][ancestor22_];
+          if (jf::sub_overflows<i64>(ancestor21_, x_offsets_at10_)) return context.fail(first_message + Failure::ancestor_overflows_, ancestor21_, x_offsets_at10_);
+          const i64 place8_ = ancestor21_ - x_offsets_at10_;
+          if (jf::add_overflows<i64>(at0_mul4_, place8_)) return context.fail(first_message + Failure::at0_overflows2_, at0_mul4_, place8_);
+          widen4_ = at0_mul4_ + place8_;
+        } else {
+          widen4_ = (-1);
+        }
+        slot4_ = widen4_;
+      }
+    }
+    if (padded_any_) {
+      i64 ancestor23_ = s_;
+      for (i64 up0_ = 0; up0_ < hoisted.L_sub_; ++up0_) {
+        i64 parent23_ = i64{};
+        if (ancestor23_ >= 0) {
+          const i64 L_sub23_ = L_ - 2 - up0_;
+          const bool L_below23_ = jf::below(L_sub23_, L_);
+          if (!L_below23_) return context.fail(first_message + Failure::L_out_of_range_, L_sub23_, L_);
+          const i64 x_offsets_search23_ = jf::search(x_offsets_[L_sub23_], u64(ancestor23_));
+          const i64 inner23_ = x_offsets_search23_ < K_[L_sub23_] - 1 ? x_offsets_search23_ : (-1);
+          parent23_ = inner23_;
+        } else {
+          parent23_ = (-1);
+        }
+        ancestor23_ = parent23_;
+      }
+      i64 slot5_ = ancestor23_ >= 0 ? i64{0} : (-1);
+      for (i64 d0_ = 0; d0_ < L_ - 1; ++d0_) {
+        bool at0_and5_ = bool{};
+        if (slot5_ >= 0) {
+          i64 ancestor24_ = s_;
+          for (i64 up1_ = 0; up1_ < L_ - 1 - (d0_ + 1); ++up1_) {
+            i64 parent24_ = i64{};
+            if (ancestor24_ >= 0) {
+              const i64 L_sub24_ = L_ - 2 - up1_;
+              const bool L_below24_ = jf::below(L_sub24_, L_);
+              if (!L_below24_) return context.fail(first_message + Failure::L_out_of_range_, L_sub24_, L_);
+              const i64 x_offsets_search24_ = jf::search(x_offsets_[L_sub24_], u64(ancestor24_));
+              const i64 inner24_ = x_offsets_search24_ < K_[L_sub24_] - 1 ? x_offsets_search24_ : (-1);
+              parent24_ = inner24_;
+            } else {
+              parent24_ = (-1);
+            }
+            ancestor24_ = parent24_;
+          }
+          i64 ancestor25_ = s_;
+          for (i64 up1_ = 0; up1_ < L_ - 1 - d0_; ++up1_) {
+            i64 parent25_ = i64{};
+            if (ancestor25_ >= 0) {
+              const i64 L_sub25_ = L_ - 2 - up1_;
+              const bool L_below25_ = jf::below(L_sub25_, L_);
+              if (!L_below25_) return context.fail(first_message + Failure::L_out_of_range_, L_sub25_, L_);
+              const i64 x_offsets_search25_ = jf::search(x_offsets_[L_sub25_], u64(ancestor25_));
+              const i64 inner25_ = x_offsets_search25_ < K_[L_sub25_] - 1 ? x_offsets_search25_ : (-1);
+              parent25_ = inner25_;
+            } else {
+              parent25_ = (-1);
+            }
+            ancestor25_ = parent25_;
+          }
+          const i64 K_entry9_ = K_[d0_];
+          if (!jf::below(ancestor25_, K_entry9_)) return context.fail(first_message + Failure::ancestor_out_of_range_, ancestor25_, d0_, K_entry9_);
+          const i64 x_offsets_at11_ = x_offsets_[d0_][ancestor25_];
+          if (jf::sub_overflows<i64>(ancestor24_, x_offsets_at11_)) return context.fail(first_message + Failure::ancestor_overflows_, ancestor24_, x_offsets_at11_);
+          const i64 place9_ = ancestor24_ - x_offsets_at11_;
+          if (!jf::below(d0_, outer_count_value_)) return context.fail(first_message + Failure::d0_out_of_range_, d0_, outer_count_value_);
+          const i64 outer_entry9_ = outer_[d0_];
+          at0_and5_ = place9_ < outer_entry9_;
+        } else {
+          at0_and5_ = false;
+        }
+        i64 widen5_ = i64{};
+        if (at0_and5_) {
+          if (!jf::below(d0_, outer_count_value_)) return context.fail(first_message + Failure::d0_out_of_range_, d0_, outer_count_value_);
+          const i64 outer_entry10_ = outer_[d0_];
+          if (jf::mul_overflows<i64>(slot5_, outer_entry10_)) return context.fail(first_message + Failure::at0_overflows_, slot5_, outer_entry10_);
+          const i64 at0_mul5_ = slot5_ * outer_entry10_;
+          i64 ancestor26_ = s_;
+          for (i64 up1_ = 0; up1_ < L_ - 1 - (d0_ + 1); ++up1_) {
+            i64 parent26_ = i64{};
+            if (ancestor26_ >= 0) {
+              const i64 L_sub26_ = L_ - 2 - up1_;
+              const bool L_below26_ = jf::below(L_sub26_, L_);
+              if (!L_below26_) return context.fail(first_message + Failure::L_out_of_range_, L_sub26_, L_);
+              const i64 x_offsets_search26_ = jf::search(x_offsets_[L_sub26_], u64(ancestor26_));
+              const i64 inner26_ = x_offsets_search26_ < K_[L_sub26_] - 1 ? x_offsets_search26_ : (-1);
+              parent26_ = inner26_;
+            } else {
+              parent26_ = (-1);
+            }
+            ancestor26_ = parent26_;
+          }
+          i64 ancestor27_ = s_;
+          for (i64 up1_ = 0; up1_ < L_ - 1 - d0_; ++up1_) {
+            i64 parent27_ = i64{};
+            if (ancestor27_ >= 0) {
+              const i64 L_sub27_ = L_ - 2 - up1_;
+              const bool L_below27_ = jf::below(L_sub27_, L_);
+              if (!L_below27_) return context.fail(first_message + Failure::L_out_of_range_, L_sub27_, L_);
+              const i64 x_offsets_search27_ = jf::search(x_offsets_[L_sub27_], u64(ancestor27_));
+              const i64 inner27_ = x_offsets_search27_ < K_[L_sub27_] - 1 ? x_offsets_search27_ : (-1);
+              parent27_ = inner27_;
+            } else {
+              parent27_ = (-1);
+            }
+            ancestor27_ = parent27_;
+          }
+          const i64 K_entry10_ = K_[d0_];
+          if (!jf::below(ancestor27_, K_entry10_)) return context.fail(first_message + Failure::ancestor_out_of_range_, ancestor27_, d0_, K_entry10_);
+          const i64 x_offsets_at12_ = x_offsets_[d0_][ancestor27_];
+          if (jf::sub_overflows<i64>(ancestor26_, x_offsets_at12_)) return context.fail(first_message + Failure::ancestor_overflows_, ancestor26_, x_offsets_at12_);
+          const i64 place10_ = ancestor26_ - x_offsets_at12_;
+          if (jf::add_overflows<i64>(at0_mul5_, place10_)) return context.fail(first_message + Failure::at0_overflows2_, at0_mul5_, place10_);
+          widen5_ = at0_mul5_ + place10_;
+        } else {
+          widen5_ = (-1);
+        }
+        slot5_ = widen5_;
+      }
+      if (!jf::below(slot5_, outer_product_value_)) return context.fail(first_message + Failure::slot_out_of_range_, slot5_, outer_product_value_);
     }
     return true;
   }
@@ -624,8 +697,8 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_jagged_dense_elementwise_add_jagged_output_2_map(jf::Device& device, int first_message_, i64 L, const jf::TensorList& x_offsets, const jf::Ints& K, const jf::Ints& outer, i64 outer_count_value_, i64 M, i64 B, i64 outer_product_value_, i64 count_) {
-  const op_jagged_dense_elementwise_add_jagged_output_2_map_step step{first_message_, L, device.share(x_offsets), device.share(K), device.share(outer), outer_count_value_, M, B, outer_product_value_};
+void op_jagged_dense_elementwise_add_jagged_output_2_map(jf::Device& device, int first_message, const jf::TensorList& x_offsets_, i64 L_, const jf::Ints& K_, const jf::Ints& outer_, i64 outer_count_value_, i64 M_, i64 B_, i64 outer_product_value_, i64 count_) {
+  const op_jagged_dense_elementwise_add_jagged_output_2_map_step step{first_message, device.share(x_offsets_), L_, device.share(K_), device.share(outer_), outer_count_value_, M_, B_, outer_product_value_};
   return jf::map(device, step, count_);
 }
 
@@ -634,23 +707,25 @@ void op_jagged_dense_elementwise_add_jagged_output_2_map(jf::Device& device, int
 namespace op_jagged_dense_elementwise_add_jagged_output {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  x_values_is_wrong_,
-  x_offsets_is_wrong_,
-  y_too_low_,
-  y_is_wrong_,
-  outer_is_wrong_,
-  outer_overflows_,
-  outer_overflows2_,
-  L_overflows_,
-  outer_is_wrong2_,
-  value_out_of_range_,
-  B_overflows_,
-  K_is_wrong_,
-  L_overflows2_,
-  K_too_low_,
-  L_out_of_range_,
-  K_too_low2_,
+struct Failure {
+  enum {
+    x_values_is_wrong_,
+    x_offsets_is_wrong_,
+    y_too_low_,
+    y_is_wrong_,
+    outer_is_wrong_,
+    outer_overflows_,
+    outer_overflows2_,
+    L_overflows_,
+    outer_is_wrong2_,
+    value_out_of_range_,
+    B_overflows_,
+    K_is_wrong_,
+    L_overflows2_,
+    K_too_low_,
+    L_out_of_range_,
+    K_too_low2_,
+  };
 };
 
 static const char* const messages[] = {
@@ -685,77 +760,82 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto x_values = call.tensor(0);
-  const auto x_offsets = call.tensors(1);
-  const auto y = call.tensor(2);
+  const auto x_values_ = call.tensor(0);
+  const auto x_offsets_ = call.tensors(1);
+  const auto y_ = call.tensor(2);
 
-  call.require_dtype("x_values", x_values, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
-  call.require_dtype("x_offsets", x_offsets, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("y", y, {x_values.dtype});
-  if (x_values.dim != 2) call.fail(x_values_is_wrong_, x_values.dim);
-  const i64 N = x_values.sizes[0];
-  const i64 D = x_values.sizes[1];
-  const i64 L = x_offsets.size;
-  for (i64 level = 0; level < L; ++level) {
-    if (x_offsets[level].dim != 1) call.fail(x_offsets_is_wrong_, level, x_offsets[level].dim);
+  call.require_dtype("x_values", x_values_, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
+  call.require_dtype("x_offsets", x_offsets_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("y", y_, {x_values_.dtype});
+  if (x_values_.dim != 2) call.fail(Failure::x_values_is_wrong_, x_values_.dim);
+  const i64 N_ = x_values_.sizes[0];
+  const i64 D_ = x_values_.sizes[1];
+  const i64 L_ = x_offsets_.size;
+  for (i64 level_ = 0; level_ < L_; ++level_) {
+    const i64 x_offsets_dim_ = x_offsets_[level_].dim;
+    if (x_offsets_dim_ != 1) call.fail(Failure::x_offsets_is_wrong_, level_, x_offsets_dim_);
   }
-  const jf::Ints K = call.list_of_ints(L, [&](i64 level) { return x_offsets[level].sizes[0]; });
-  if (y.dim < 3) call.fail(y_too_low_, y.dim);
-  const jf::Ints outer = call.list_of_ints(y.dim - 3, [&](i64 entry_) { return y.sizes[entry_ + 1]; });
-  const i64 B = y.sizes[0];
-  const i64 M = y.sizes[outer.size + 1];
-  if (y.sizes[outer.size + 2] != D) call.fail(y_is_wrong_, y.sizes[outer.size + 2], D);
+  const jf::Ints K_ = call.list_of_ints(L_, [&](i64 level_) { return x_offsets_[level_].sizes[0]; });
+  if (y_.dim < 3) call.fail(Failure::y_too_low_, y_.dim);
+  const jf::Ints outer_ = call.list_of_ints(y_.dim - 3, [&](i64 entry_) { return y_.sizes[entry_ + 1]; });
+  const i64 B_ = y_.sizes[0];
+  const i64 M_ = y_.sizes[outer_.size + 1];
   {
-    const i64 outer_product_ = jf::product(outer, 0, INT64_MAX);
-    if (outer_product_ >= INT64_MAX) call.fail(outer_is_wrong_);
+    const i64 y_size_ = y_.sizes[outer_.size + 2];
+    if (y_size_ != D_) call.fail(Failure::y_is_wrong_, y_size_, D_);
   }
   {
-    if (jf::add_overflows<i64>(outer.size, 1)) call.fail(outer_overflows_, outer.size, 1);
-    if (outer.size + 1 != L) {
-      if (jf::add_overflows<i64>(outer.size, 3)) call.fail(outer_overflows2_, outer.size, 3);
-      if (jf::add_overflows<i64>(L, 2)) call.fail(L_overflows_, L, 2);
-      call.fail(outer_is_wrong2_, outer.size + 3, L + 2);
+    const i64 outer_product_ = jf::product(outer_, 0, INT64_MAX);
+    if (outer_product_ >= INT64_MAX) call.fail(Failure::outer_is_wrong_);
+  }
+  {
+    if (jf::add_overflows<i64>(outer_.size, 1)) call.fail(Failure::outer_overflows_, outer_.size, 1);
+    if (outer_.size + 1 != L_) {
+      if (jf::add_overflows<i64>(outer_.size, 3)) call.fail(Failure::outer_overflows2_, outer_.size, 3);
+      if (jf::add_overflows<i64>(L_, 2)) call.fail(Failure::L_overflows_, L_, 2);
+      call.fail(Failure::outer_is_wrong2_, outer_.size + 3, L_ + 2);
     }
   }
   {
-    if (!jf::below(0, L)) call.fail(value_out_of_range_, 0, L);
-    const i64 K_entry_ = K[0];
-    if (jf::add_overflows<i64>(B, 1)) call.fail(B_overflows_, B, 1);
-    if (K_entry_ != B + 1) call.fail(K_is_wrong_, K_entry_, B + 1, B);
+    if (!jf::below(0, L_)) call.fail(Failure::value_out_of_range_, 0, L_);
+    const i64 K_entry_ = K_[0];
+    if (jf::add_overflows<i64>(B_, 1)) call.fail(Failure::B_overflows_, B_, 1);
+    if (K_entry_ != B_ + 1) call.fail(Failure::K_is_wrong_, K_entry_, B_ + 1, B_);
   }
-  const jf::Ints x_offsets_counts_ = call.list_of_ints(L, [&](i64 level) { return K[level]; });
+  const jf::Ints x_offsets_counts_ = call.list_of_ints(L_, [&](i64 level_) { return K_[level_]; });
   {
     const i64 x_offsets_counts_largest_ = jf::largest(x_offsets_counts_);
-    if (jf::mul_overflows<i64>(L, x_offsets_counts_largest_)) call.fail(L_overflows2_, L, x_offsets_counts_largest_);
+    if (jf::mul_overflows<i64>(L_, x_offsets_counts_largest_)) call.fail(Failure::L_overflows2_, L_, x_offsets_counts_largest_);
   }
-  for (i64 level = 0; level < L; ++level) {
-    const i64 K_if_ = level + 1 < L ? K[level + 1] - 1 : N;
-    if (K_if_ < 0) call.fail(K_too_low_, K_if_);
+  for (i64 level_ = 0; level_ < L_; ++level_) {
+    const i64 K_if_ = level_ + 1 < L_ ? K_[level_ + 1] - 1 : N_;
+    if (K_if_ < 0) call.fail(Failure::K_too_low_, K_if_);
   }
 
   // x_offsets holds offsets within K[level + 1] - 1 if level + 1 < L else N
-  steps::op_jagged_dense_elementwise_add_jagged_output_1_map(device, /* first message */ 16, K, x_offsets, L, N, jf::largest(x_offsets_counts_), L * jf::largest(x_offsets_counts_));
+  steps::op_jagged_dense_elementwise_add_jagged_output_1_map(device, /* first message */ 16, jf::largest(x_offsets_counts_), K_, x_offsets_, L_, N_, L_ * jf::largest(x_offsets_counts_));
   {
-    if (!jf::below(L - 1, L)) call.fail(L_out_of_range_, L - 1, L);
-    if (K[L - 1] - 1 < 0) call.fail(K_too_low2_, K[L - 1] - 1);
+    if (!jf::below(L_ - 1, L_)) call.fail(Failure::L_out_of_range_, L_ - 1, L_);
+    const i64 K_sub_ = K_[L_ - 1] - 1;
+    if (K_sub_ < 0) call.fail(Failure::K_too_low2_, K_sub_);
   }
 
   // step 1, map: its checks
-  steps::op_jagged_dense_elementwise_add_jagged_output_2_map(device, /* first message */ 19, L, x_offsets, K, outer, outer.size, M, B, jf::product(outer, 0, INT64_MAX), K[L - 1] - 1);
-  const jf::Tensor out = call.allocate(x_values.dtype, {N, D});
+  steps::op_jagged_dense_elementwise_add_jagged_output_2_map(device, /* first message */ 19, x_offsets_, L_, K_, outer_, outer_.size, M_, B_, jf::product(outer_, 0, INT64_MAX), K_[L_ - 1] - 1);
+  const jf::Tensor out_ = call.allocate(x_values_.dtype, {N_, D_});
 
   // step 1, map: zeros of out
-  steps::op_jagged_dense_elementwise_mul_3_clear(device, x_offsets, L, K, D, out);
+  steps::shared_clear_211a58(device, x_offsets_, L_, K_, D_, out_);
 
   // step 1, map
-  steps::op_jagged_dense_elementwise_add_jagged_output_4_rows(device, out, D, x_values, L, x_offsets, K, outer, M, y);
-  const jf::TensorList same_offsets = call.list_of_tensors(L, [&](i64 level) { return call.allocate(x_offsets[level].dtype, {K[level]}); });
+  steps::op_jagged_dense_elementwise_add_jagged_output_4_rows(device, K_, L_, x_offsets_, D_, out_, x_values_, outer_, M_, y_, jf::holds_double(x_values_));
+  const jf::TensorList same_offsets_ = call.list_of_tensors(L_, [&](i64 level_) { return call.allocate(x_offsets_[level_].dtype, {K_[level_]}); });
 
   // step 2, row_gather
-  steps::op_jagged_dense_elementwise_mul_5_row_gather(device, same_offsets, x_offsets);
+  steps::shared_row_gather_a0a556(device, same_offsets_, x_offsets_);
 
-  call.give(out);
-  call.give(same_offsets);
+  call.give(out_);
+  call.give(same_offsets_);
 }
 
 }  // namespace op_jagged_dense_elementwise_add_jagged_output

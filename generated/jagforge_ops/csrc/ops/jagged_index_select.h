@@ -11,59 +11,62 @@ using jf::u64;
 
 namespace steps {
 
-void op_permute_1D_sparse_data_1_scan(jf::Device& device, int first_message_, const jf::Tensor& lengths, i64 N, i64 count_, const jf::Tensor& starts_);
+void check_lengths_ff6f83(jf::Device& device, int first_message, const jf::Tensor& lengths_, i64 N_, i64 count_, const jf::Tensor& starts_);
 
 // step 1, segment_copy
 template <class indices_t_, class lengths_t_>
 struct op_jagged_index_select_2_segments_step {
-  int first_message_;
+  int first_message;
   jf::Array<int64_t> lengths_starts_;
-  jf::Array<indices_t_> indices;
-  i64 B;
-  jf::Array<lengths_t_> new_lengths;
-  jf::Maybe<i64> num_dense_output_rows;
+  jf::Array<indices_t_> indices_;
+  i64 B_;
+  jf::Array<lengths_t_> new_lengths_;
+  jf::Maybe<i64> num_dense_output_rows_;
 
-  enum { indices_out_of_range_, new_lengths_too_narrow_, total_is_wrong_, num_dense_output_rows_is_wrong_ };
+  struct Failure {
+    enum { indices_out_of_range_, new_lengths_too_narrow_, total_is_wrong_, num_dense_output_rows_is_wrong_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 from;
     i64 length;
     i64 new_lengths_value_;
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
-    const i64 indices_at_ = indices[p];
-    if (!jf::below(indices_at_, B)) return lane.fail(first_message_ + indices_out_of_range_, p, indices_at_, B);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 p_, Values& result) const {
+    const i64 indices_at_ = indices_[p_];
+    if (!jf::below(indices_at_, B_)) return context.fail(first_message + Failure::indices_out_of_range_, p_, indices_at_, B_);
     const i64 lengths_starts_at_ = lengths_starts_[indices_at_];
-    if (!new_lengths.fits(lengths_starts_[indices_at_ + 1] - lengths_starts_at_)) return lane.fail(first_message_ + new_lengths_too_narrow_, lengths_starts_[indices_at_ + 1] - lengths_starts_at_);
+    const i64 lengths_starts_sub_ = lengths_starts_[indices_at_ + 1] - lengths_starts_at_;
+    if (!new_lengths_.fits(lengths_starts_sub_)) return context.fail(first_message + Failure::new_lengths_too_narrow_, lengths_starts_sub_);
     result.from = lengths_starts_at_;
-    result.length = lengths_starts_[indices_at_ + 1] - lengths_starts_at_;
-    result.new_lengths_value_ = lengths_starts_[indices_at_ + 1] - lengths_starts_at_;
+    result.length = lengths_starts_sub_;
+    result.new_lengths_value_ = lengths_starts_sub_;
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
-    if (!(!num_dense_output_rows.present || total_ == num_dense_output_rows.value)) return lane.fail(first_message_ + num_dense_output_rows_is_wrong_, total_, num_dense_output_rows.value);
+  template <class Context>
+  JF_INLINE bool check_total(Context& context, i64 total_) const {
+    if (total_ >= INT64_MAX) return context.fail(first_message + Failure::total_is_wrong_);
+    if (!(!num_dense_output_rows_.present || total_ == num_dense_output_rows_.value)) return context.fail(first_message + Failure::num_dense_output_rows_is_wrong_, total_, num_dense_output_rows_.value);
     return true;
   }
 
-  JF_INLINE void store(i64 at_, const Values& result) const {
-    new_lengths.store(at_, result.new_lengths_value_);
+  JF_INLINE void store(i64 at, const Values& result) const {
+    new_lengths_.store(at, result.new_lengths_value_);
   }
 };
 
-jf::Segments op_jagged_index_select_2_segments(jf::Device& device, int first_message_, const jf::Tensor& lengths_starts_, const jf::Tensor& indices, i64 B, const jf::Tensor& new_lengths, const jf::Maybe<i64>& num_dense_output_rows, const jf::Tensor& lengths, i64 count_, i64 reach_) {
-  jf::Segments found_{};
-  jf::dispatch(jf::among<int32_t, int64_t>(indices), jf::among<int32_t, int64_t>(lengths), [&](auto axis1_, auto axis2_) {
-    const op_jagged_index_select_2_segments_step<decltype(axis1_), decltype(axis2_)> step{first_message_, lengths_starts_, indices, B, new_lengths, num_dense_output_rows};
-    found_ = jf::measure_segments(device, step, count_, reach_);
+jf::Segments op_jagged_index_select_2_segments(jf::Device& device, int first_message, const jf::Tensor& lengths_starts_, const jf::Tensor& indices_, i64 B_, const jf::Tensor& new_lengths_, const jf::Maybe<i64>& num_dense_output_rows_, const jf::Tensor& lengths_, i64 count_, i64 reach_) {
+  jf::Segments found{};
+  jf::dispatch(jf::among<int32_t, int64_t>(indices_), jf::among<int32_t, int64_t>(lengths_), [&](auto axis1, auto axis2) {
+    const op_jagged_index_select_2_segments_step<decltype(axis1), decltype(axis2)> step{first_message, lengths_starts_, indices_, B_, new_lengths_, num_dense_output_rows_};
+    found = jf::measure_segments(device, step, count_, reach_);
   });
-  return found_;
+  return found;
 }
 
 }  // namespace steps
@@ -71,11 +74,13 @@ jf::Segments op_jagged_index_select_2_segments(jf::Device& device, int first_mes
 namespace op_jagged_index_select {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  values_too_low_,
-  lengths_is_wrong_,
-  indices_is_wrong_,
-  num_dense_output_rows_too_low_,
+struct Failure {
+  enum {
+    values_too_low_,
+    lengths_is_wrong_,
+    indices_is_wrong_,
+    num_dense_output_rows_too_low_,
+  };
 };
 
 static const char* const messages[] = {
@@ -94,40 +99,36 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto values = call.tensor(0);
-  const auto lengths = call.tensor(1);
-  const auto indices = call.tensor(2);
-  const auto num_dense_output_rows = call.maybe<i64>(3);
+  const auto values_ = call.tensor(0);
+  const auto lengths_ = call.tensor(1);
+  const auto indices_ = call.tensor(2);
+  const auto num_dense_output_rows_ = call.maybe<i64>(3);
 
-  call.require_dtype("lengths", lengths, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("indices", indices, {jf::DType::Int32, jf::DType::Int64});
-  if (values.dim < 1) call.fail(values_too_low_, values.dim);
-  const i64 N = values.sizes[0];
-  if (lengths.dim != 1) call.fail(lengths_is_wrong_, lengths.dim);
-  const i64 B = lengths.sizes[0];
-  if (indices.dim != 1) call.fail(indices_is_wrong_, indices.dim);
-  const i64 P = indices.sizes[0];
-  const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, B + 1);
+  call.require_dtype("lengths", lengths_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("indices", indices_, {jf::DType::Int32, jf::DType::Int64});
+  if (values_.dim < 1) call.fail(Failure::values_too_low_, values_.dim);
+  const i64 N_ = values_.sizes[0];
+  if (lengths_.dim != 1) call.fail(Failure::lengths_is_wrong_, lengths_.dim);
+  const i64 B_ = lengths_.sizes[0];
+  if (indices_.dim != 1) call.fail(Failure::indices_is_wrong_, indices_.dim);
+  const i64 P_ = indices_.sizes[0];
+  const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, B_ + 1);
 
   // lengths holds lengths within N
-  steps::op_permute_1D_sparse_data_1_scan(device, /* first message */ 4, lengths, N, B, lengths_starts_);
-  {
-    if (num_dense_output_rows.present) {
-      if (num_dense_output_rows.value < 0) call.fail(num_dense_output_rows_too_low_, num_dense_output_rows.value);
-    }
-  }
-  const jf::Tensor new_lengths = call.allocate(lengths.dtype, {P});
+  steps::check_lengths_ff6f83(device, /* first message */ 4, lengths_, N_, B_, lengths_starts_);
+  if (num_dense_output_rows_.present) if (num_dense_output_rows_.value < 0) call.fail(Failure::num_dense_output_rows_too_low_, num_dense_output_rows_.value);
+  const jf::Tensor new_lengths_ = call.allocate(lengths_.dtype, {P_});
 
   // step 1, segment_copy
   jf::Segments runs_{};
-  runs_ = steps::op_jagged_index_select_2_segments(device, /* first message */ 7, lengths_starts_, indices, B, new_lengths, num_dense_output_rows, lengths, P, N);
-  const i64 M = num_dense_output_rows.present ? num_dense_output_rows.value : jf::wait_for_total(device, runs_);
-  const jf::Tensor new_values = call.allocate(values.dtype, {M, values.sizes_from(1)});
+  runs_ = steps::op_jagged_index_select_2_segments(device, /* first message */ 7, lengths_starts_, indices_, B_, new_lengths_, num_dense_output_rows_, lengths_, P_, N_);
+  const i64 M_ = num_dense_output_rows_.present ? num_dense_output_rows_.value : jf::wait_for_total(device, runs_);
+  const jf::Tensor new_values_ = call.allocate(values_.dtype, {M_, values_.sizes_from(1)});
 
   // step 1, segment_copy
-  jf::copy_segments(device, runs_, {jf::move_rows(new_values, M, values)});
+  jf::copy_segments(device, runs_, {jf::move_rows(new_values_, M_, values_)});
 
-  call.give_as_list({new_values, new_lengths});
+  call.give_as_list({new_values_, new_lengths_});
 }
 
 }  // namespace op_jagged_index_select

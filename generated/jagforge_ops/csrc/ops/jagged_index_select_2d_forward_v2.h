@@ -11,82 +11,86 @@ using jf::u64;
 
 namespace steps {
 
-void op_expand_into_jagged_permute_1_map(jf::Device& device, int first_message_, const jf::Tensor& output_offsets, i64 count_);
+void check_ascending_6f414b(jf::Device& device, int first_message, const jf::Tensor& output_offsets_, i64 count_);
 
 // step 1, segment_copy
 template <class indices_t_, class input_offsets_t_, class output_offsets_t_>
 struct op_jagged_index_select_2d_forward_v2_2_segments_step {
-  int first_message_;
-  i64 riders_;
-  jf::Array<indices_t_> indices;
-  i64 B;
-  jf::Array<input_offsets_t_> input_offsets;
-  i64 N;
-  jf::Array<output_offsets_t_> output_offsets;
-  jf::Maybe<i64> num_dense_output_rows;
+  int first_message;
+  i64 riders;
+  jf::Array<indices_t_> indices_;
+  i64 B_;
+  jf::Array<input_offsets_t_> input_offsets_;
+  i64 N_;
+  jf::Array<output_offsets_t_> output_offsets_;
+  jf::Maybe<i64> num_dense_output_rows_;
 
-  enum { indices_out_of_range_, output_offsets_overflows_, output_offsets_too_low_, input_offsets_is_wrong_, total_is_wrong_, num_dense_output_rows_is_wrong_, check_is_wrong_, check_is_wrong2_ };
+  struct Failure {
+    enum { indices_out_of_range_, output_offsets_overflows_, output_offsets_too_low_, input_offsets_is_wrong_, total_is_wrong_, num_dense_output_rows_is_wrong_, check_is_wrong_, check_is_wrong2_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 from;
     i64 length;
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
-    const i64 indices_at_ = indices[p];
-    if (!jf::below(indices_at_, B)) return lane.fail(first_message_ + indices_out_of_range_, p, indices_at_, B);
-    const i64 input_offsets_if_ = indices_at_ > 0 ? input_offsets[indices_at_ - 1] : 0;
-    bool holds_ = input_offsets_if_ >= 0;
-    if (holds_) {
-      const i64 output_offsets_at_ = output_offsets[p];
-      const i64 output_offsets_if_ = p > 0 ? output_offsets[p - 1] : 0;
-      if (jf::sub_overflows<i64>(output_offsets_at_, output_offsets_if_)) return lane.fail(first_message_ + output_offsets_overflows_, output_offsets_at_, output_offsets_if_);
-      if (output_offsets_at_ - output_offsets_if_ < 0) return lane.fail(first_message_ + output_offsets_too_low_, output_offsets_at_ - output_offsets_if_);
-      holds_ = input_offsets_if_ <= N - (output_offsets_at_ - output_offsets_if_);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 p_, Values& result) const {
+    const i64 indices_at_ = indices_[p_];
+    if (!jf::below(indices_at_, B_)) return context.fail(first_message + Failure::indices_out_of_range_, p_, indices_at_, B_);
+    const i64 input_offsets_if_ = indices_at_ > 0 ? input_offsets_[indices_at_ - 1] : 0;
+    bool input_offsets_and_ = bool{};
+    if (input_offsets_if_ >= 0) {
+      const i64 output_offsets_at_ = output_offsets_[p_];
+      const i64 output_offsets_if_ = p_ > 0 ? output_offsets_[p_ - 1] : 0;
+      if (jf::sub_overflows<i64>(output_offsets_at_, output_offsets_if_)) return context.fail(first_message + Failure::output_offsets_overflows_, output_offsets_at_, output_offsets_if_);
+      if (output_offsets_at_ - output_offsets_if_ < 0) return context.fail(first_message + Failure::output_offsets_too_low_, output_offsets_at_ - output_offsets_if_);
+      input_offsets_and_ = input_offsets_if_ <= N_ - (output_offsets_at_ - output_offsets_if_);
+    } else {
+      input_offsets_and_ = false;
     }
-    if (!holds_) {
-      const i64 output_offsets_at_2_ = output_offsets[p];
-      const i64 output_offsets_if_2_ = p > 0 ? output_offsets[p - 1] : 0;
-      if (jf::sub_overflows<i64>(output_offsets_at_2_, output_offsets_if_2_)) return lane.fail(first_message_ + output_offsets_overflows_, output_offsets_at_2_, output_offsets_if_2_);
-      if (output_offsets_at_2_ - output_offsets_if_2_ < 0) return lane.fail(first_message_ + output_offsets_too_low_, output_offsets_at_2_ - output_offsets_if_2_);
-      return lane.fail(first_message_ + input_offsets_is_wrong_, output_offsets_at_2_ - output_offsets_if_2_, input_offsets_if_, N);
+    if (!input_offsets_and_) {
+      const i64 output_offsets_at2_ = output_offsets_[p_];
+      const i64 output_offsets_if2_ = p_ > 0 ? output_offsets_[p_ - 1] : 0;
+      if (jf::sub_overflows<i64>(output_offsets_at2_, output_offsets_if2_)) return context.fail(first_message + Failure::output_offsets_overflows_, output_offsets_at2_, output_offsets_if2_);
+      if (output_offsets_at2_ - output_offsets_if2_ < 0) return context.fail(first_message + Failure::output_offsets_too_low_, output_offsets_at2_ - output_offsets_if2_);
+      return context.fail(first_message + Failure::input_offsets_is_wrong_, output_offsets_at2_ - output_offsets_if2_, input_offsets_if_, N_);
     }
-    const i64 output_offsets_at_3_ = output_offsets[p];
-    const i64 output_offsets_if_3_ = p > 0 ? output_offsets[p - 1] : 0;
-    if (jf::sub_overflows<i64>(output_offsets_at_3_, output_offsets_if_3_)) return lane.fail(first_message_ + output_offsets_overflows_, output_offsets_at_3_, output_offsets_if_3_);
-    if (output_offsets_at_3_ - output_offsets_if_3_ < 0) return lane.fail(first_message_ + output_offsets_too_low_, output_offsets_at_3_ - output_offsets_if_3_);
+    const i64 output_offsets_at3_ = output_offsets_[p_];
+    const i64 output_offsets_if3_ = p_ > 0 ? output_offsets_[p_ - 1] : 0;
+    if (jf::sub_overflows<i64>(output_offsets_at3_, output_offsets_if3_)) return context.fail(first_message + Failure::output_offsets_overflows_, output_offsets_at3_, output_offsets_if3_);
+    if (output_offsets_at3_ - output_offsets_if3_ < 0) return context.fail(first_message + Failure::output_offsets_too_low_, output_offsets_at3_ - output_offsets_if3_);
     result.from = input_offsets_if_;
-    result.length = output_offsets_at_3_ - output_offsets_if_3_;
+    result.length = output_offsets_at3_ - output_offsets_if3_;
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
-    if (!(!num_dense_output_rows.present || total_ == num_dense_output_rows.value)) return lane.fail(first_message_ + num_dense_output_rows_is_wrong_, total_, num_dense_output_rows.value);
+  template <class Context>
+  JF_INLINE bool check_total(Context& context, i64 total_) const {
+    if (total_ >= INT64_MAX) return context.fail(first_message + Failure::total_is_wrong_);
+    if (!(!num_dense_output_rows_.present || total_ == num_dense_output_rows_.value)) return context.fail(first_message + Failure::num_dense_output_rows_is_wrong_, total_, num_dense_output_rows_.value);
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool validate(Lane& lane, i64 check_) const {
-    if (!(check_ != 0 || output_offsets[check_] >= 0)) return lane.fail(first_message_ + check_is_wrong_, check_, output_offsets[check_]);
-    if (!(check_ == 0 || output_offsets[check_] >= output_offsets[check_ - 1])) return lane.fail(first_message_ + check_is_wrong2_, check_, output_offsets[check_], output_offsets[check_ - 1]);
+  template <class Context>
+  JF_INLINE bool validate(Context& context, i64 check_) const {
+    if (!(check_ != 0 || output_offsets_[check_] >= 0)) return context.fail(first_message + Failure::check_is_wrong_, check_, output_offsets_[check_]);
+    if (!(check_ == 0 || output_offsets_[check_] >= output_offsets_[check_ - 1])) return context.fail(first_message + Failure::check_is_wrong2_, check_, output_offsets_[check_], output_offsets_[check_ - 1]);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-jf::Segments op_jagged_index_select_2d_forward_v2_2_segments(jf::Device& device, int first_message_, i64 riders_, const jf::Tensor& indices, i64 B, const jf::Tensor& input_offsets, i64 N, const jf::Tensor& output_offsets, const jf::Maybe<i64>& num_dense_output_rows, i64 count_, i64 reach_) {
-  jf::Segments found_{};
-  jf::dispatch(jf::among<int32_t, int64_t>(indices), jf::among<int32_t, int64_t>(input_offsets), jf::among<int32_t, int64_t>(output_offsets), [&](auto axis1_, auto axis2_, auto axis3_) {
-    const op_jagged_index_select_2d_forward_v2_2_segments_step<decltype(axis1_), decltype(axis2_), decltype(axis3_)> step{first_message_, riders_, indices, B, input_offsets, N, output_offsets, num_dense_output_rows};
-    found_ = jf::measure_segments(device, step, count_, reach_);
+jf::Segments op_jagged_index_select_2d_forward_v2_2_segments(jf::Device& device, int first_message, i64 riders, const jf::Tensor& indices_, i64 B_, const jf::Tensor& input_offsets_, i64 N_, const jf::Tensor& output_offsets_, const jf::Maybe<i64>& num_dense_output_rows_, i64 count_, i64 reach_) {
+  jf::Segments found{};
+  jf::dispatch(jf::among<int32_t, int64_t>(indices_), jf::among<int32_t, int64_t>(input_offsets_), jf::among<int32_t, int64_t>(output_offsets_), [&](auto axis1, auto axis2, auto axis3) {
+    const op_jagged_index_select_2d_forward_v2_2_segments_step<decltype(axis1), decltype(axis2), decltype(axis3)> step{first_message, riders, indices_, B_, input_offsets_, N_, output_offsets_, num_dense_output_rows_};
+    found = jf::measure_segments(device, step, count_, reach_);
   });
-  return found_;
+  return found;
 }
 
 }  // namespace steps
@@ -94,13 +98,15 @@ jf::Segments op_jagged_index_select_2d_forward_v2_2_segments(jf::Device& device,
 namespace op_jagged_index_select_2d_forward_v2 {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  values_too_low_,
-  indices_is_wrong_,
-  input_offsets_is_wrong_,
-  output_offsets_is_wrong_,
-  output_offsets_is_wrong2_,
-  num_dense_output_rows_too_low_,
+struct Failure {
+  enum {
+    values_too_low_,
+    indices_is_wrong_,
+    input_offsets_is_wrong_,
+    output_offsets_is_wrong_,
+    output_offsets_is_wrong2_,
+    num_dense_output_rows_too_low_,
+  };
 };
 
 static const char* const messages[] = {
@@ -124,43 +130,39 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto values = call.tensor(0);
-  const auto indices = call.tensor(1);
-  const auto input_offsets = call.tensor(2);
-  const auto output_offsets = call.tensor(3);
-  const auto num_dense_output_rows = call.maybe<i64>(4);
+  const auto values_ = call.tensor(0);
+  const auto indices_ = call.tensor(1);
+  const auto input_offsets_ = call.tensor(2);
+  const auto output_offsets_ = call.tensor(3);
+  const auto num_dense_output_rows_ = call.maybe<i64>(4);
 
-  call.require_dtype("indices", indices, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("input_offsets", input_offsets, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("output_offsets", output_offsets, {jf::DType::Int32, jf::DType::Int64});
-  if (values.dim < 1) call.fail(values_too_low_, values.dim);
-  const i64 N = values.sizes[0];
-  if (indices.dim != 1) call.fail(indices_is_wrong_, indices.dim);
-  const i64 P = indices.sizes[0];
-  if (input_offsets.dim != 1) call.fail(input_offsets_is_wrong_, input_offsets.dim);
-  const i64 B = input_offsets.sizes[0];
-  if (output_offsets.dim != 1) call.fail(output_offsets_is_wrong_, output_offsets.dim);
-  if (output_offsets.sizes[0] != P) call.fail(output_offsets_is_wrong2_, output_offsets.sizes[0], P);
-  const bool rides_ = device.kCarriesChecks && (num_dense_output_rows.present ? num_dense_output_rows.value >= 0 : true) && P > 0 && P <= jf::min<i64>(P, 1099511627776) * 4 + 2048;
+  call.require_dtype("indices", indices_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("input_offsets", input_offsets_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("output_offsets", output_offsets_, {jf::DType::Int32, jf::DType::Int64});
+  if (values_.dim < 1) call.fail(Failure::values_too_low_, values_.dim);
+  const i64 N_ = values_.sizes[0];
+  if (indices_.dim != 1) call.fail(Failure::indices_is_wrong_, indices_.dim);
+  const i64 P_ = indices_.sizes[0];
+  if (input_offsets_.dim != 1) call.fail(Failure::input_offsets_is_wrong_, input_offsets_.dim);
+  const i64 B_ = input_offsets_.sizes[0];
+  if (output_offsets_.dim != 1) call.fail(Failure::output_offsets_is_wrong_, output_offsets_.dim);
+  if (output_offsets_.sizes[0] != P_) call.fail(Failure::output_offsets_is_wrong2_, output_offsets_.sizes[0], P_);
+  const bool rides_ = device.kCarriesChecks && (num_dense_output_rows_.present ? num_dense_output_rows_.value >= 0 : true) && P_ > 0 && P_ <= jf::min<i64>(P_, 1099511627776) * 4 + 2048;
 
   // output_offsets holds ascending
-  if (!rides_) steps::op_expand_into_jagged_permute_1_map(device, /* first message */ 6, output_offsets, P);
-  {
-    if (num_dense_output_rows.present) {
-      if (num_dense_output_rows.value < 0) call.fail(num_dense_output_rows_too_low_, num_dense_output_rows.value);
-    }
-  }
+  if (!rides_) steps::check_ascending_6f414b(device, /* first message */ 6, output_offsets_, P_);
+  if (num_dense_output_rows_.present) if (num_dense_output_rows_.value < 0) call.fail(Failure::num_dense_output_rows_too_low_, num_dense_output_rows_.value);
 
   // step 1, segment_copy
   jf::Segments runs_{};
-  runs_ = steps::op_jagged_index_select_2d_forward_v2_2_segments(device, /* first message */ 8, rides_ ? P : 0, indices, B, input_offsets, N, output_offsets, num_dense_output_rows, P, N);
-  const i64 M = num_dense_output_rows.present ? num_dense_output_rows.value : jf::wait_for_total(device, runs_);
-  const jf::Tensor new_values = call.allocate(values.dtype, {M, values.sizes_from(1)});
+  runs_ = steps::op_jagged_index_select_2d_forward_v2_2_segments(device, /* first message */ 8, rides_ ? P_ : 0, indices_, B_, input_offsets_, N_, output_offsets_, num_dense_output_rows_, P_, N_);
+  const i64 M_ = num_dense_output_rows_.present ? num_dense_output_rows_.value : jf::wait_for_total(device, runs_);
+  const jf::Tensor new_values_ = call.allocate(values_.dtype, {M_, values_.sizes_from(1)});
 
   // step 1, segment_copy
-  jf::copy_segments(device, runs_, {jf::move_rows(new_values, M, values)});
+  jf::copy_segments(device, runs_, {jf::move_rows(new_values_, M_, values_)});
 
-  call.give(new_values);
+  call.give(new_values_);
 }
 
 }  // namespace op_jagged_index_select_2d_forward_v2

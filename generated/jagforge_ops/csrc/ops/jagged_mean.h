@@ -11,20 +11,22 @@ using jf::u64;
 
 namespace steps {
 
-void op_expand_into_jagged_permute_2_map(jf::Device& device, int first_message_, const jf::Tensor& offsets, i64 N, i64 count_);
+void check_offsets_2d2ebd(jf::Device& device, int first_message, const jf::Tensor& offsets_, i64 N_, i64 count_);
 
-void op_jagged_mean_2_rows(jf::Device& device, const jf::Tensor& pooled, i64 D, const jf::Tensor& offsets, const jf::Tensor& values, i64 B);
+void op_jagged_mean_2_rows(jf::Device& device, i64 B_, i64 D_, const jf::Tensor& pooled_, const jf::Tensor& offsets_, const jf::Tensor& values_, bool in_double);
 
 }  // namespace steps
 
 namespace op_jagged_mean {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  values_is_wrong_,
-  offsets_is_wrong_,
-  B_overflows_,
-  offsets_is_wrong2_,
+struct Failure {
+  enum {
+    values_is_wrong_,
+    offsets_is_wrong_,
+    B_overflows_,
+    offsets_is_wrong2_,
+  };
 };
 
 static const char* const messages[] = {
@@ -39,27 +41,27 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto values = call.tensor(0);
-  const auto offsets = call.tensor(1);
+  const auto values_ = call.tensor(0);
+  const auto offsets_ = call.tensor(1);
 
-  call.require_dtype("values", values, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
-  call.require_dtype("offsets", offsets, {jf::DType::Int32, jf::DType::Int64});
-  if (values.dim != 2) call.fail(values_is_wrong_, values.dim);
-  const i64 N = values.sizes[0];
-  const i64 D = values.sizes[1];
-  if (offsets.dim != 1) call.fail(offsets_is_wrong_, offsets.dim);
-  const i64 B = jf::max<i64>(offsets.sizes[0] - 1, 0);
-  if (jf::add_overflows<i64>(B, 1)) call.fail(B_overflows_, B, 1);
-  if (offsets.sizes[0] != B + 1) call.fail(offsets_is_wrong2_, offsets.sizes[0], B + 1);
+  call.require_dtype("values", values_, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
+  call.require_dtype("offsets", offsets_, {jf::DType::Int32, jf::DType::Int64});
+  if (values_.dim != 2) call.fail(Failure::values_is_wrong_, values_.dim);
+  const i64 N_ = values_.sizes[0];
+  const i64 D_ = values_.sizes[1];
+  if (offsets_.dim != 1) call.fail(Failure::offsets_is_wrong_, offsets_.dim);
+  const i64 B_ = jf::max<i64>(offsets_.sizes[0] - 1, 0);
+  if (jf::add_overflows<i64>(B_, 1)) call.fail(Failure::B_overflows_, B_, 1);
+  if (offsets_.sizes[0] != B_ + 1) call.fail(Failure::offsets_is_wrong2_, offsets_.sizes[0], B_ + 1);
 
   // offsets holds offsets within N
-  steps::op_expand_into_jagged_permute_2_map(device, /* first message */ 4, offsets, N, B + 1);
-  const jf::Tensor pooled = call.allocate(values.dtype, {B, D});
+  steps::check_offsets_2d2ebd(device, /* first message */ 4, offsets_, N_, B_ + 1);
+  const jf::Tensor pooled_ = call.allocate(values_.dtype, {B_, D_});
 
   // step 1, map
-  steps::op_jagged_mean_2_rows(device, pooled, D, offsets, values, B);
+  steps::op_jagged_mean_2_rows(device, B_, D_, pooled_, offsets_, values_, jf::holds_double(values_));
 
-  call.give(pooled);
+  call.give(pooled_);
 }
 
 }  // namespace op_jagged_mean

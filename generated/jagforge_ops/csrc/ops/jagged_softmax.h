@@ -11,75 +11,39 @@ using jf::u64;
 
 namespace steps {
 
-void op_jagged_2d_to_dense_1_map(jf::Device& device, int first_message_, const jf::Tensor& x_offsets, i64 N, i64 count_);
+void check_ascending_15af95(jf::Device& device, int first_message, const jf::Tensor& x_offsets_, i64 N_, i64 count_);
 
-void op_jagged_softmax_3_rows(jf::Device& device, const jf::Tensor& shares, i64 D, const jf::Tensor& x_offsets, i64 max_L, const jf::Tensor& values, i64 B);
+void shared_clear_0732fb(jf::Device& device, const jf::Tensor& x_offsets_, i64 B_, i64 D_, const jf::Tensor& target_);
 
-// step 1, map: zeros of shares
-struct op_jagged_softmax_2_clear_step {
-  jf::Array<int32_t, int64_t> x_offsets;
-  i64 B;
-  i64 D;
-
-  using Modes = jf::Modes<0>;
-  struct Values {
-    i64 first;
-    i64 last;
-  };
-  struct Lifted {
-    i64 x_offsets_mul_;
-    i64 x_offsets_mul2_;
-  };
-
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    result.x_offsets_mul_ = x_offsets[jf::min<i64>(0, B)] * D;
-    result.x_offsets_mul2_ = x_offsets[B] * D;
-    return result;
-  }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 once_, Values& result) const {
-    result.first = lifted.x_offsets_mul_;
-    result.last = lifted.x_offsets_mul2_;
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
-void op_jagged_softmax_2_clear(jf::Device& device, const jf::Tensor& x_offsets, i64 B, i64 D, const jf::Tensor& target_) {
-  const op_jagged_softmax_2_clear_step step{x_offsets, B, D};
-  return jf::clear(device, step, target_);
-}
+void op_jagged_softmax_3_rows(jf::Device& device, i64 B_, const jf::Tensor& x_offsets_, i64 D_, const jf::Tensor& shares_, i64 max_L_, const jf::Tensor& values_, bool in_double);
 
 // step 2, map
 template <class x_offsets_t_>
 struct op_jagged_softmax_4_map_step {
-  jf::Array<x_offsets_t_> x_offsets;
-  jf::Array<x_offsets_t_> same_offsets;
+  jf::Array<x_offsets_t_> x_offsets_;
+  jf::Array<x_offsets_t_> same_offsets_;
 
   using Modes = jf::Modes<0>;
   struct Values {
     i64 same_offsets_value_;
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 k, Values& result) const {
-    result.same_offsets_value_ = x_offsets[k];
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 k_, Values& result) const {
+    result.same_offsets_value_ = x_offsets_[k_];
     return true;
   }
 
-  JF_INLINE void store(i64 at_, const Values& result) const {
-    same_offsets.store(at_, result.same_offsets_value_);
+  JF_INLINE void store(i64 at, const Values& result) const {
+    same_offsets_.store(at, result.same_offsets_value_);
   }
 };
 
-void op_jagged_softmax_4_map(jf::Device& device, const jf::Tensor& x_offsets, const jf::Tensor& same_offsets, i64 count_) {
-  jf::dispatch(jf::among<int32_t, int64_t>(x_offsets), [&](auto axis1_) {
-    const op_jagged_softmax_4_map_step<decltype(axis1_)> step{x_offsets, same_offsets};
+void op_jagged_softmax_4_map(jf::Device& device, const jf::Tensor& x_offsets_, const jf::Tensor& same_offsets_, i64 count_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(x_offsets_), [&](auto axis1) {
+    const op_jagged_softmax_4_map_step<decltype(axis1)> step{x_offsets_, same_offsets_};
     jf::map(device, step, count_);
   });
 }
@@ -89,12 +53,14 @@ void op_jagged_softmax_4_map(jf::Device& device, const jf::Tensor& x_offsets, co
 namespace op_jagged_softmax {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  max_L_too_low_,
-  values_is_wrong_,
-  x_offsets_is_wrong_,
-  B_overflows_,
-  x_offsets_is_wrong2_,
+struct Failure {
+  enum {
+    max_L_too_low_,
+    values_is_wrong_,
+    x_offsets_is_wrong_,
+    B_overflows_,
+    x_offsets_is_wrong2_,
+  };
 };
 
 static const char* const messages[] = {
@@ -110,37 +76,37 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto values = call.tensor(0);
-  const auto x_offsets = call.tensor(1);
-  const auto max_L = call.scalar<i64>(2);
+  const auto values_ = call.tensor(0);
+  const auto x_offsets_ = call.tensor(1);
+  const auto max_L_ = call.scalar<i64>(2);
 
-  call.require_dtype("values", values, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
-  call.require_dtype("x_offsets", x_offsets, {jf::DType::Int32, jf::DType::Int64});
-  if (max_L < 0) call.fail(max_L_too_low_, max_L);
-  if (values.dim != 2) call.fail(values_is_wrong_, values.dim);
-  const i64 N = values.sizes[0];
-  const i64 D = values.sizes[1];
-  if (x_offsets.dim != 1) call.fail(x_offsets_is_wrong_, x_offsets.dim);
-  const i64 B = jf::max<i64>(x_offsets.sizes[0] - 1, 0);
-  if (jf::add_overflows<i64>(B, 1)) call.fail(B_overflows_, B, 1);
-  if (x_offsets.sizes[0] != B + 1) call.fail(x_offsets_is_wrong2_, x_offsets.sizes[0], B + 1);
+  call.require_dtype("values", values_, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
+  call.require_dtype("x_offsets", x_offsets_, {jf::DType::Int32, jf::DType::Int64});
+  if (max_L_ < 0) call.fail(Failure::max_L_too_low_, max_L_);
+  if (values_.dim != 2) call.fail(Failure::values_is_wrong_, values_.dim);
+  const i64 N_ = values_.sizes[0];
+  const i64 D_ = values_.sizes[1];
+  if (x_offsets_.dim != 1) call.fail(Failure::x_offsets_is_wrong_, x_offsets_.dim);
+  const i64 B_ = jf::max<i64>(x_offsets_.sizes[0] - 1, 0);
+  if (jf::add_overflows<i64>(B_, 1)) call.fail(Failure::B_overflows_, B_, 1);
+  if (x_offsets_.sizes[0] != B_ + 1) call.fail(Failure::x_offsets_is_wrong2_, x_offsets_.sizes[0], B_ + 1);
 
   // x_offsets holds ascending within N
-  steps::op_jagged_2d_to_dense_1_map(device, /* first message */ 5, x_offsets, N, B + 1);
-  const jf::Tensor shares = call.allocate(values.dtype, {N, D});
+  steps::check_ascending_15af95(device, /* first message */ 5, x_offsets_, N_, B_ + 1);
+  const jf::Tensor shares_ = call.allocate(values_.dtype, {N_, D_});
 
   // step 1, map: zeros of shares
-  steps::op_jagged_softmax_2_clear(device, x_offsets, B, D, shares);
+  steps::shared_clear_0732fb(device, x_offsets_, B_, D_, shares_);
 
   // step 1, map
-  steps::op_jagged_softmax_3_rows(device, shares, D, x_offsets, max_L, values, B);
-  const jf::Tensor same_offsets = call.allocate(x_offsets.dtype, {B + 1});
+  steps::op_jagged_softmax_3_rows(device, B_, x_offsets_, D_, shares_, max_L_, values_, jf::holds_double(values_));
+  const jf::Tensor same_offsets_ = call.allocate(x_offsets_.dtype, {B_ + 1});
 
   // step 2, map
-  steps::op_jagged_softmax_4_map(device, x_offsets, same_offsets, B + 1);
+  steps::op_jagged_softmax_4_map(device, x_offsets_, same_offsets_, B_ + 1);
 
-  call.give(shares);
-  call.give(same_offsets);
+  call.give(shares_);
+  call.give(same_offsets_);
 }
 
 }  // namespace op_jagged_softmax

@@ -11,18 +11,20 @@ using jf::u64;
 
 namespace steps {
 
-void op_expand_into_jagged_permute_2_map(jf::Device& device, int first_message_, const jf::Tensor& offsets, i64 N, i64 count_);
+void check_offsets_2d2ebd(jf::Device& device, int first_message, const jf::Tensor& offsets_, i64 N_, i64 count_);
 
 }  // namespace steps
 
 namespace op_jagged_sort {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  values_is_wrong_,
-  offsets_is_wrong_,
-  B_overflows_,
-  offsets_is_wrong2_,
+struct Failure {
+  enum {
+    values_is_wrong_,
+    offsets_is_wrong_,
+    B_overflows_,
+    offsets_is_wrong2_,
+  };
 };
 
 static const char* const messages[] = {
@@ -37,33 +39,33 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto values = call.tensor(0);
-  const auto offsets = call.tensor(1);
-  const auto descending = call.scalar<bool>(2);
+  const auto values_ = call.tensor(0);
+  const auto offsets_ = call.tensor(1);
+  const auto descending_ = call.scalar<bool>(2);
 
-  call.require_dtype("values", values, {jf::DType::Uint8, jf::DType::Int8, jf::DType::Int16, jf::DType::Int32, jf::DType::Int64, jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
-  call.require_dtype("offsets", offsets, {jf::DType::Int32, jf::DType::Int64});
-  if (values.dim != 1) call.fail(values_is_wrong_, values.dim);
-  const i64 N = values.sizes[0];
-  if (offsets.dim != 1) call.fail(offsets_is_wrong_, offsets.dim);
-  const i64 B = jf::max<i64>(offsets.sizes[0] - 1, 0);
-  if (jf::add_overflows<i64>(B, 1)) call.fail(B_overflows_, B, 1);
-  if (offsets.sizes[0] != B + 1) call.fail(offsets_is_wrong2_, offsets.sizes[0], B + 1);
+  call.require_dtype("values", values_, {jf::DType::Uint8, jf::DType::Int8, jf::DType::Int16, jf::DType::Int32, jf::DType::Int64, jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
+  call.require_dtype("offsets", offsets_, {jf::DType::Int32, jf::DType::Int64});
+  if (values_.dim != 1) call.fail(Failure::values_is_wrong_, values_.dim);
+  const i64 N_ = values_.sizes[0];
+  if (offsets_.dim != 1) call.fail(Failure::offsets_is_wrong_, offsets_.dim);
+  const i64 B_ = jf::max<i64>(offsets_.sizes[0] - 1, 0);
+  if (jf::add_overflows<i64>(B_, 1)) call.fail(Failure::B_overflows_, B_, 1);
+  if (offsets_.sizes[0] != B_ + 1) call.fail(Failure::offsets_is_wrong2_, offsets_.sizes[0], B_ + 1);
 
   // offsets holds offsets within N
-  steps::op_expand_into_jagged_permute_2_map(device, /* first message */ 4, offsets, N, B + 1);
-  const jf::Tensor order_ = jf::temporary(device, jf::DType::Int64, N);
-  const jf::Tensor places = call.allocate(jf::DType::Int64, {N});
+  steps::check_offsets_2d2ebd(device, /* first message */ 4, offsets_, N_, B_ + 1);
+  const jf::Tensor order_ = jf::temporary(device, jf::DType::Int64, N_);
+  const jf::Tensor places_ = call.allocate(jf::DType::Int64, {N_});
 
   // step 1, segment_sort
-  jf::segment_sort(device, {values, offsets, B, descending, (-1), order_, places});
-  const jf::Tensor sorted = call.allocate(values.dtype, {N});
+  jf::segment_sort(device, {values_, offsets_, B_, descending_, (-1), order_, places_});
+  const jf::Tensor sorted_ = call.allocate(values_.dtype, {N_});
 
   // step 1, segment_sort: the rows of sorted
-  jf::take_rows(device, order_, jf::move_rows(sorted, order_.numel(), values));
+  jf::take_rows(device, order_, jf::move_rows(sorted_, order_.numel(), values_));
 
-  call.give(sorted);
-  call.give(places);
+  call.give(sorted_);
+  call.give(places_);
 }
 
 }  // namespace op_jagged_sort

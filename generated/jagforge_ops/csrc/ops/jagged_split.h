@@ -13,249 +13,263 @@ namespace steps {
 
 // offsets holds offsets
 struct op_jagged_split_1_map_step {
-  int first_message_;
-  jf::List<int32_t, int64_t> offsets;
-  i64 B;
+  int first_message;
+  i64 B_;
+  jf::List<int32_t, int64_t> offsets_;
 
-  enum { entry_is_wrong_, entry_is_wrong2_ };
+  struct Failure {
+    enum { entry_is_wrong_, entry_is_wrong2_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
   };
-  struct Lifted {
+  struct Hoisted {
     jf::Divider B_divider_;
   };
 
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    result.B_divider_ = jf::Divider(B + 1);
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const auto B_divider_ = jf::Divider(B_ + 1);
+    result.B_divider_ = B_divider_;
     return result;
   }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
-    const i64 entry = lifted.B_divider_.mod(iteration_);
-    if (!(entry != 0 || offsets[lifted.B_divider_.div(iteration_)][entry] == 0)) return lane.fail(first_message_ + entry_is_wrong_, lifted.B_divider_.div(iteration_), entry, offsets[lifted.B_divider_.div(iteration_)][entry]);
-    if (!(entry == 0 || offsets[lifted.B_divider_.div(iteration_)][entry] >= offsets[lifted.B_divider_.div(iteration_)][entry - 1])) return lane.fail(first_message_ + entry_is_wrong2_, lifted.B_divider_.div(iteration_), entry, offsets[lifted.B_divider_.div(iteration_)][entry], offsets[lifted.B_divider_.div(iteration_)][entry - 1]);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 iteration_, Values& result) const {
+    const i64 entry_ = hoisted.B_divider_.mod(iteration_);
+    if (!(entry_ != 0 || offsets_[hoisted.B_divider_.div(iteration_)][entry_] == 0)) return context.fail(first_message + Failure::entry_is_wrong_, hoisted.B_divider_.div(iteration_), entry_, offsets_[hoisted.B_divider_.div(iteration_)][entry_]);
+    if (!(entry_ == 0 || offsets_[hoisted.B_divider_.div(iteration_)][entry_] >= offsets_[hoisted.B_divider_.div(iteration_)][entry_ - 1])) return context.fail(first_message + Failure::entry_is_wrong2_, hoisted.B_divider_.div(iteration_), entry_, offsets_[hoisted.B_divider_.div(iteration_)][entry_], offsets_[hoisted.B_divider_.div(iteration_)][entry_ - 1]);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_jagged_split_1_map(jf::Device& device, int first_message_, const jf::TensorList& offsets, i64 B, i64 count_) {
-  const op_jagged_split_1_map_step step{first_message_, device.share(offsets), B};
+void op_jagged_split_1_map(jf::Device& device, int first_message, i64 B_, const jf::TensorList& offsets_, i64 count_) {
+  const op_jagged_split_1_map_step step{first_message, B_, device.share(offsets_)};
   return jf::map(device, step, count_);
 }
 
 // step 1, map
 struct op_jagged_split_2_map_step {
-  int first_message_;
-  i64 G;
-  jf::List<int32_t, int64_t> offsets;
-  i64 B;
-  i64 N;
+  int first_message;
+  i64 G_;
+  jf::List<int32_t, int64_t> offsets_;
+  i64 B_;
+  i64 N_;
 
-  enum { rows0_overflows_, rows_is_wrong_ };
+  struct Failure {
+    enum { rows0_overflows_, rows_is_wrong_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 once, Values& result) const {
-    i64 rows0_ = 0;
-    for (i64 g0_ = 0; g0_ < G; ++g0_) {
-      const i64 offsets_at_ = offsets[g0_][B];
-      if (jf::add_overflows<i64>(rows0_, offsets_at_)) return lane.fail(first_message_ + rows0_overflows_, rows0_, offsets_at_);
-      const i64 plus_rows = rows0_ + offsets_at_;
-      rows0_ = plus_rows;
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 once_, Values& result) const {
+    i64 rows_ = 0;
+    for (i64 g0_ = 0; g0_ < G_; ++g0_) {
+      const i64 offsets_at_ = offsets_[g0_][B_];
+      if (jf::add_overflows<i64>(rows_, offsets_at_)) return context.fail(first_message + Failure::rows0_overflows_, rows_, offsets_at_);
+      const i64 plus_rows_ = rows_ + offsets_at_;
+      rows_ = plus_rows_;
     }
-    if (rows0_ > N) return lane.fail(first_message_ + rows_is_wrong_, rows0_, N);
+    if (rows_ > N_) return context.fail(first_message + Failure::rows_is_wrong_, rows_, N_);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_jagged_split_2_map(jf::Device& device, int first_message_, i64 G, const jf::TensorList& offsets, i64 B, i64 N, i64 count_) {
-  const op_jagged_split_2_map_step step{first_message_, G, device.share(offsets), B, N};
+void op_jagged_split_2_map(jf::Device& device, int first_message, i64 G_, const jf::TensorList& offsets_, i64 B_, i64 N_, i64 count_) {
+  const op_jagged_split_2_map_step step{first_message, G_, device.share(offsets_), B_, N_};
   return jf::map(device, step, count_);
 }
 
 // step 2, map
 struct op_jagged_split_3_map_step {
-  int first_message_;
-  i64 riders_;
-  jf::List<int32_t, int64_t> offsets;
-  i64 G;
-  i64 B;
-  i64 N;
-  jf::Array<int64_t> lengths;
+  int first_message;
+  i64 riders;
+  jf::List<int32_t, int64_t> offsets_;
+  i64 G_;
+  i64 B_;
+  i64 N_;
+  jf::Array<int64_t> lengths_;
 
-  enum { offsets_overflows_, rows0_overflows_, rows_is_wrong_ };
+  struct Failure {
+    enum { offsets_overflows_, rows0_overflows_, rows_is_wrong_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 lengths_value_;
   };
-  struct Lifted {
+  struct Hoisted {
     jf::Divider G_divider_;
   };
 
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    result.G_divider_ = jf::Divider(G);
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const auto G_divider_ = jf::Divider(G_);
+    result.G_divider_ = G_divider_;
     return result;
   }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
-    const i64 g = lifted.G_divider_.mod(iteration_);
-    const i64 b = lifted.G_divider_.div(iteration_);
-    const i64 offsets_at_ = offsets[g][b + 1];
-    const i64 offsets_at_2_ = offsets[g][b];
-    if (jf::sub_overflows<i64>(offsets_at_, offsets_at_2_)) return lane.fail(first_message_ + offsets_overflows_, offsets_at_, offsets_at_2_);
-    const i64 length = offsets_at_ - offsets_at_2_;
-    result.lengths_value_ = length;
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 iteration_, Values& result) const {
+    const i64 g_ = hoisted.G_divider_.mod(iteration_);
+    const i64 b_ = hoisted.G_divider_.div(iteration_);
+    const i64 offsets_at_ = offsets_[g_][b_ + 1];
+    const i64 offsets_at2_ = offsets_[g_][b_];
+    if (jf::sub_overflows<i64>(offsets_at_, offsets_at2_)) return context.fail(first_message + Failure::offsets_overflows_, offsets_at_, offsets_at2_);
+    const i64 length_ = offsets_at_ - offsets_at2_;
+    result.lengths_value_ = length_;
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool validate(Lane& lane, i64 check_) const {
-    i64 rows0_ = 0;
-    for (i64 g0_ = 0; g0_ < G; ++g0_) {
-      const i64 offsets_at_ = offsets[g0_][B];
-      if (jf::add_overflows<i64>(rows0_, offsets_at_)) return lane.fail(first_message_ + rows0_overflows_, rows0_, offsets_at_);
-      const i64 plus_rows = rows0_ + offsets_at_;
-      rows0_ = plus_rows;
+  template <class Context>
+  JF_INLINE bool validate(Context& context, i64 check_) const {
+    i64 rows_ = 0;
+    for (i64 g0_ = 0; g0_ < G_; ++g0_) {
+      const i64 offsets_at_ = offsets_[g0_][B_];
+      if (jf::add_overflows<i64>(rows_, offsets_at_)) return context.fail(first_message + Failure::rows0_overflows_, rows_, offsets_at_);
+      const i64 plus_rows_ = rows_ + offsets_at_;
+      rows_ = plus_rows_;
     }
-    if (rows0_ > N) return lane.fail(first_message_ + rows_is_wrong_, rows0_, N);
+    if (rows_ > N_) return context.fail(first_message + Failure::rows_is_wrong_, rows_, N_);
     return true;
   }
 
-  JF_INLINE void store(i64 at_, const Values& result) const {
-    lengths.store(at_, result.lengths_value_);
+  JF_INLINE void store(i64 at, const Values& result) const {
+    lengths_.store(at, result.lengths_value_);
   }
 };
 
-void op_jagged_split_3_map(jf::Device& device, int first_message_, i64 riders_, const jf::TensorList& offsets, i64 G, i64 B, i64 N, const jf::Tensor& lengths, i64 count_) {
-  const op_jagged_split_3_map_step step{first_message_, riders_, device.share(offsets), G, B, N, lengths};
+void op_jagged_split_3_map(jf::Device& device, int first_message, i64 riders, const jf::TensorList& offsets_, i64 G_, i64 B_, i64 N_, const jf::Tensor& lengths_, i64 count_) {
+  const op_jagged_split_3_map_step step{first_message, riders, device.share(offsets_), G_, B_, N_, lengths_};
   return jf::map(device, step, count_);
 }
 
 // step 4, multi_copy
 struct op_jagged_split_5_scan_step {
-  int first_message_;
-  jf::List<int32_t, int64_t> offsets;
-  jf::Array<int64_t> starts;
-  i64 G;
-  i64 B;
-  i64 N;
+  int first_message;
+  jf::List<int32_t, int64_t> offsets_;
+  i64 B_;
+  jf::Array<int64_t> starts_;
+  i64 G_;
+  i64 N_;
   jf::Array<int64_t> run_froms_;
 
-  enum { b_overflows_, b_overflows2_, b_out_of_range_, starts_is_wrong_, total_is_wrong_ };
+  struct Failure {
+    enum { b_overflows_, b_overflows2_, b_out_of_range_, starts_is_wrong_, total_is_wrong_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 length;
     i64 run_froms__value_;
   };
-  struct Lifted {
+  struct Hoisted {
     jf::Divider B_divider_;
   };
 
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    result.B_divider_ = jf::Divider(B);
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const auto B_divider_ = jf::Divider(B_);
+    result.B_divider_ = B_divider_;
     return result;
   }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
-    const i64 g = lifted.B_divider_.div(iteration_);
-    const i64 b = lifted.B_divider_.mod(iteration_);
-    const i64 length = offsets[g][b + 1] - offsets[g][b];
-    if (jf::mul_overflows<i64>(b, G)) return lane.fail(first_message_ + b_overflows_, b, G);
-    if (jf::add_overflows<i64>(b * G, g)) return lane.fail(first_message_ + b_overflows2_, b * G, g);
-    if (!jf::below(b * G + g, B * G)) return lane.fail(first_message_ + b_out_of_range_, b * G + g, B * G);
-    const i64 starts_at_ = starts[b * G + g];
-    if (!(starts_at_ >= 0 && starts_at_ <= N - length)) return lane.fail(first_message_ + starts_is_wrong_, length, starts_at_, N);
-    result.length = length;
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 iteration_, Values& result) const {
+    const i64 g_ = hoisted.B_divider_.div(iteration_);
+    const i64 b_ = hoisted.B_divider_.mod(iteration_);
+    const i64 length_ = offsets_[g_][b_ + 1] - offsets_[g_][b_];
+    if (jf::mul_overflows<i64>(b_, G_)) return context.fail(first_message + Failure::b_overflows_, b_, G_);
+    if (jf::add_overflows<i64>(b_ * G_, g_)) return context.fail(first_message + Failure::b_overflows2_, b_ * G_, g_);
+    const i64 b_add_ = b_ * G_ + g_;
+    if (!jf::below(b_add_, B_ * G_)) return context.fail(first_message + Failure::b_out_of_range_, b_add_, B_ * G_);
+    const i64 starts_at_ = starts_[b_add_];
+    if (!(starts_at_ >= 0 && starts_at_ <= N_ - length_)) return context.fail(first_message + Failure::starts_is_wrong_, length_, starts_at_, N_);
+    result.length = length_;
     result.run_froms__value_ = starts_at_;
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
+  template <class Context>
+  JF_INLINE bool check_total(Context& context, i64 total_) const {
+    if (total_ >= INT64_MAX) return context.fail(first_message + Failure::total_is_wrong_);
     return true;
   }
 
-  JF_INLINE void store(i64 at_, const Values& result) const {
-    run_froms_.store(at_, result.run_froms__value_);
+  JF_INLINE void store(i64 at, const Values& result) const {
+    run_froms_.store(at, result.run_froms__value_);
   }
 };
 
-void op_jagged_split_5_scan(jf::Device& device, int first_message_, const jf::TensorList& offsets, const jf::Tensor& starts, i64 G, i64 B, i64 N, const jf::Tensor& run_froms_, i64 count_, const jf::Tensor& starts_) {
-  const op_jagged_split_5_scan_step step{first_message_, device.share(offsets), starts, G, B, N, run_froms_};
-  return jf::scan(device, step, count_, starts_);
+void op_jagged_split_5_scan(jf::Device& device, int first_message, const jf::TensorList& offsets_, i64 B_, const jf::Tensor& starts_, i64 G_, i64 N_, const jf::Tensor& run_froms_, i64 count_, const jf::Tensor& starts2_) {
+  const op_jagged_split_5_scan_step step{first_message, device.share(offsets_), B_, starts_, G_, N_, run_froms_};
+  return jf::scan(device, step, count_, starts2_);
 }
 
 // step 4, multi_copy: its totals
 struct op_jagged_split_6_map_step {
   jf::Array<int64_t> run_starts_;
-  i64 B;
+  i64 B_;
   jf::Array<int64_t> totals_;
 
   using Modes = jf::Modes<0>;
   struct Values {
     i64 totals__value_;
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 g, Values& result) const {
-    result.totals__value_ = run_starts_[(g + 1) * B] - run_starts_[g * B];
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 g_, Values& result) const {
+    result.totals__value_ = run_starts_[(g_ + 1) * B_] - run_starts_[g_ * B_];
     return true;
   }
 
-  JF_INLINE void store(i64 at_, const Values& result) const {
-    totals_.store(at_, result.totals__value_);
+  JF_INLINE void store(i64 at, const Values& result) const {
+    totals_.store(at, result.totals__value_);
   }
 };
 
-void op_jagged_split_6_map(jf::Device& device, const jf::Tensor& run_starts_, i64 B, const jf::Tensor& totals_, i64 count_) {
-  const op_jagged_split_6_map_step step{run_starts_, B, totals_};
+void op_jagged_split_6_map(jf::Device& device, const jf::Tensor& run_starts_, i64 B_, const jf::Tensor& totals_, i64 count_) {
+  const op_jagged_split_6_map_step step{run_starts_, B_, totals_};
   return jf::map(device, step, count_);
 }
 
 // step 4, multi_copy: the room for its runs
 struct op_jagged_split_7_map_step {
-  int first_message_;
+  int first_message;
   jf::Array<int64_t> run_starts_;
-  i64 B;
-  jf::Ints M;
+  i64 B_;
+  jf::Ints M_;
 
-  enum { run_starts_is_wrong_ };
+  struct Failure {
+    enum { run_starts_is_wrong_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 item_, Values& result) const {
-    const i64 run_starts_sub_ = run_starts_[(item_ + 1) * B] - run_starts_[item_ * B];
-    const i64 M_entry_ = M[item_];
-    if (run_starts_sub_ != M_entry_) return lane.fail(first_message_ + run_starts_is_wrong_, item_, run_starts_sub_, M_entry_);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 item_, Values& result) const {
+    const i64 run_starts_sub_ = run_starts_[(item_ + 1) * B_] - run_starts_[item_ * B_];
+    const i64 M_entry_ = M_[item_];
+    if (run_starts_sub_ != M_entry_) return context.fail(first_message + Failure::run_starts_is_wrong_, item_, run_starts_sub_, M_entry_);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_jagged_split_7_map(jf::Device& device, int first_message_, const jf::Tensor& run_starts_, i64 B, const jf::Ints& M, i64 count_) {
-  const op_jagged_split_7_map_step step{first_message_, run_starts_, B, device.share(M)};
+void op_jagged_split_7_map(jf::Device& device, int first_message, const jf::Tensor& run_starts_, i64 B_, const jf::Ints& M_, i64 count_) {
+  const op_jagged_split_7_map_step step{first_message, run_starts_, B_, device.share(M_)};
   return jf::map(device, step, count_);
 }
 
@@ -264,15 +278,17 @@ void op_jagged_split_7_map(jf::Device& device, int first_message_, const jf::Ten
 namespace op_jagged_split {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  sizes_too_low_,
-  values_too_low_,
-  offsets_is_wrong_,
-  B_overflows_,
-  offsets_is_wrong2_,
-  G_overflows_,
-  G_overflows2_,
-  sizes_is_wrong_,
+struct Failure {
+  enum {
+    sizes_too_low_,
+    values_too_low_,
+    offsets_is_wrong_,
+    B_overflows_,
+    offsets_is_wrong2_,
+    G_overflows_,
+    G_overflows2_,
+    sizes_is_wrong_,
+  };
 };
 
 static const char* const messages[] = {
@@ -301,69 +317,67 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto values = call.tensor(0);
-  const auto offsets = call.tensors(1);
-  const auto sizes = call.ints(2);
+  const auto values_ = call.tensor(0);
+  const auto offsets_ = call.tensors(1);
+  const auto sizes_ = call.ints(2);
 
-  call.require_dtype("offsets", offsets, {jf::DType::Int32, jf::DType::Int64});
-  for (i64 entry_ = 0; entry_ < sizes.size; ++entry_) {
-    const i64 sizes_entry_ = sizes[entry_];
-    if (sizes_entry_ < 0) call.fail(sizes_too_low_, entry_, sizes_entry_);
+  call.require_dtype("offsets", offsets_, {jf::DType::Int32, jf::DType::Int64});
+  for (i64 entry_ = 0; entry_ < sizes_.size; ++entry_) {
+    const i64 sizes_entry_ = sizes_[entry_];
+    if (sizes_entry_ < 0) call.fail(Failure::sizes_too_low_, entry_, sizes_entry_);
   }
-  if (values.dim < 1) call.fail(values_too_low_, values.dim);
-  const i64 N = values.sizes[0];
-  const i64 G = offsets.size;
-  for (i64 g = 0; g < G; ++g) {
-    if (offsets[g].dim != 1) call.fail(offsets_is_wrong_, g, offsets[g].dim);
+  if (values_.dim < 1) call.fail(Failure::values_too_low_, values_.dim);
+  const i64 N_ = values_.sizes[0];
+  const i64 G_ = offsets_.size;
+  for (i64 g_ = 0; g_ < G_; ++g_) {
+    const i64 offsets_dim_ = offsets_[g_].dim;
+    if (offsets_dim_ != 1) call.fail(Failure::offsets_is_wrong_, g_, offsets_dim_);
   }
-  const i64 B = offsets.size > 0 ? jf::max<i64>(offsets[0].sizes[0] - 1, 0) : 0;
-  if (jf::add_overflows<i64>(B, 1)) call.fail(B_overflows_, B, 1);
-  for (i64 g = 0; g < G; ++g) {
-    if (offsets[g].sizes[0] != B + 1) call.fail(offsets_is_wrong2_, g, offsets[g].sizes[0], B + 1);
+  const i64 B_ = offsets_.size > 0 ? jf::max<i64>(offsets_[0].sizes[0] - 1, 0) : 0;
+  if (jf::add_overflows<i64>(B_, 1)) call.fail(Failure::B_overflows_, B_, 1);
+  for (i64 g_ = 0; g_ < G_; ++g_) {
+    const i64 offsets_size_ = offsets_[g_].sizes[0];
+    if (offsets_size_ != B_ + 1) call.fail(Failure::offsets_is_wrong2_, g_, offsets_size_, B_ + 1);
   }
-  if (jf::mul_overflows<i64>(G, B + 1)) call.fail(G_overflows_, G, B + 1);
+  if (jf::mul_overflows<i64>(G_, B_ + 1)) call.fail(Failure::G_overflows_, G_, B_ + 1);
 
   // offsets holds offsets
-  steps::op_jagged_split_1_map(device, /* first message */ 8, offsets, B, G * (B + 1));
-  const bool rides_ = device.kCarriesChecks && !jf::mul_overflows<i64>(B, G) && B * G > 0;
+  steps::op_jagged_split_1_map(device, /* first message */ 8, B_, offsets_, G_ * (B_ + 1));
+  const bool rides_ = device.kCarriesChecks && !jf::mul_overflows<i64>(B_, G_) && B_ * G_ > 0;
 
   // step 1, map
-  if (!rides_) steps::op_jagged_split_2_map(device, /* first message */ 10, G, offsets, B, N, 1);
-  if (jf::mul_overflows<i64>(B, G)) call.fail(G_overflows_, B, G);
-  const jf::Tensor lengths = jf::temporary(device, jf::DType::Int64, B * G);
+  if (!rides_) steps::op_jagged_split_2_map(device, /* first message */ 10, G_, offsets_, B_, N_, 1);
+  if (jf::mul_overflows<i64>(B_, G_)) call.fail(Failure::G_overflows_, B_, G_);
+  const jf::Tensor lengths_ = jf::temporary(device, jf::DType::Int64, B_ * G_);
 
   // step 2, map
-  steps::op_jagged_split_3_map(device, /* first message */ 12, rides_ ? i64{1} : 0, offsets, G, B, N, lengths, B * G);
-  const jf::Tensor starts = jf::temporary(device, lengths.dtype, B * G);
+  steps::op_jagged_split_3_map(device, /* first message */ 12, rides_ ? i64{1} : 0, offsets_, G_, B_, N_, lengths_, B_ * G_);
+  const jf::Tensor starts_ = jf::temporary(device, lengths_.dtype, B_ * G_);
 
   // step 3, cumulative_sum
-  jf::cumulative_sum(device, {starts, lengths, 1, false, 0});
-  if (jf::mul_overflows<i64>(G, B)) call.fail(G_overflows_, G, B);
-  if (jf::add_overflows<i64>(G * B, 1)) call.fail(G_overflows2_, G * B, 1);
-  const jf::Tensor run_starts_ = jf::temporary(device, jf::DType::Int64, G * B + 1);
-  const jf::Tensor run_froms_ = jf::temporary(device, jf::DType::Int64, G * B);
+  jf::cumulative_sum(device, {starts_, lengths_, 1, false, 0});
+  if (jf::mul_overflows<i64>(G_, B_)) call.fail(Failure::G_overflows_, G_, B_);
+  if (jf::add_overflows<i64>(G_ * B_, 1)) call.fail(Failure::G_overflows2_, G_ * B_, 1);
+  const jf::Tensor run_starts_ = jf::temporary(device, jf::DType::Int64, G_ * B_ + 1);
+  const jf::Tensor run_froms_ = jf::temporary(device, jf::DType::Int64, G_ * B_);
 
   // step 4, multi_copy
-  steps::op_jagged_split_5_scan(device, /* first message */ 15, offsets, starts, G, B, N, run_froms_, G * B, run_starts_);
-  {
-    if (sizes.present) {
-      if (sizes.size != G) call.fail(sizes_is_wrong_, sizes.size, G);
-    }
-  }
-  const jf::Tensor totals_ = jf::temporary(device, jf::DType::Int64, G);
+  steps::op_jagged_split_5_scan(device, /* first message */ 15, offsets_, B_, starts_, G_, N_, run_froms_, G_ * B_, run_starts_);
+  if (sizes_.present) if (sizes_.size != G_) call.fail(Failure::sizes_is_wrong_, sizes_.size, G_);
+  const jf::Tensor totals_ = jf::temporary(device, jf::DType::Int64, G_);
 
   // step 4, multi_copy: its totals
-  if (!sizes.present) steps::op_jagged_split_6_map(device, run_starts_, B, totals_, G);
-  const jf::Ints M = sizes.present ? sizes : jf::wait_for_totals(device, totals_);
+  if (!sizes_.present) steps::op_jagged_split_6_map(device, run_starts_, B_, totals_, G_);
+  const jf::Ints M_ = sizes_.present ? sizes_ : jf::wait_for_totals(device, totals_);
 
   // step 4, multi_copy: the room for its runs
-  steps::op_jagged_split_7_map(device, /* first message */ 20, run_starts_, B, M, G);
-  const jf::TensorList parts = call.list_of_tensors(G, [&](i64 g) { return call.allocate(values.dtype, {M[g], values.sizes_from(1)}); });
+  steps::op_jagged_split_7_map(device, /* first message */ 20, run_starts_, B_, M_, G_);
+  const jf::TensorList parts_ = call.list_of_tensors(G_, [&](i64 g_) { return call.allocate(values_.dtype, {M_[g_], values_.sizes_from(1)}); });
 
   // step 4, multi_copy
-  jf::pack_runs(device, {jf::starts_in(run_starts_), jf::starts_in(jf::Tensor()), jf::starts_in(run_froms_), jf::starts_in(jf::Tensor()), run_froms_.numel(), 0}, parts, jf::listed({values}));
+  jf::pack_runs(device, {jf::starts_in(run_starts_), jf::starts_in(jf::Tensor()), jf::starts_in(run_froms_), jf::starts_in(jf::Tensor()), run_froms_.numel(), 0}, parts_, jf::listed({values_}));
 
-  call.give(parts);
+  call.give(parts_);
 }
 
 }  // namespace op_jagged_split

@@ -12,42 +12,42 @@ using jf::u64;
 namespace steps {
 
 // offsets holds ascending within K[level + 1] - 1 if level + 1 < D else N
-struct op_jagged_to_padded_dense_1_map_step {
-  int first_message_;
-  jf::Ints K;
-  jf::List<int32_t, int64_t> offsets;
-  i64 D;
-  i64 N;
+struct check_ascending_d54a5f_step {
+  int first_message;
   i64 offsets_counts_largest_value_;
+  jf::Ints K_;
+  jf::List<int32_t, int64_t> offsets_;
+  i64 D_;
+  i64 N_;
 
-  enum { entry_is_wrong_, entry_is_wrong2_, offsets_is_wrong_ };
+  struct Failure {
+    enum { entry_is_wrong_, entry_is_wrong2_, offsets_is_wrong_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
   };
-  struct Lifted {
-    jf::Divider offsets_counts_divider_;
+  struct Hoisted {
+    jf::Divider offsets_counts_largest_value_divider_;
   };
 
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    result.offsets_counts_divider_ = jf::Divider(offsets_counts_largest_value_);
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const auto offsets_counts_largest_value_divider_ = jf::Divider(offsets_counts_largest_value_);
+    result.offsets_counts_largest_value_divider_ = offsets_counts_largest_value_divider_;
     return result;
   }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
-    const i64 entry = lifted.offsets_counts_divider_.mod(iteration_);
-    const i64 level = lifted.offsets_counts_divider_.div(iteration_);
-    if (entry < K[level]) {
-      if (!(entry != 0 || offsets[level][entry] >= 0)) return lane.fail(first_message_ + entry_is_wrong_, level, entry, offsets[level][entry]);
-    }
-    if (entry < K[level]) {
-      if (!(entry == 0 || offsets[level][entry] >= offsets[level][entry - 1])) return lane.fail(first_message_ + entry_is_wrong2_, level, entry, offsets[level][entry], offsets[level][entry - 1]);
-    }
-    if (entry < K[level]) {
-      const i64 offsets_at_ = offsets[level][entry];
-      const i64 K_if_ = level + 1 < D ? K[level + 1] - 1 : N;
-      if (offsets_at_ > K_if_) return lane.fail(first_message_ + offsets_is_wrong_, level, entry, offsets_at_, K_if_);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 iteration_, Values& result) const {
+    const i64 entry_ = hoisted.offsets_counts_largest_value_divider_.mod(iteration_);
+    const i64 level_ = hoisted.offsets_counts_largest_value_divider_.div(iteration_);
+    const bool entry_ge_ = entry_ >= K_[level_];
+    if (!entry_ge_) if (!(entry_ != 0 || offsets_[level_][entry_] >= 0)) return context.fail(first_message + Failure::entry_is_wrong_, level_, entry_, offsets_[level_][entry_]);
+    if (!entry_ge_) if (!(entry_ == 0 || offsets_[level_][entry_] >= offsets_[level_][entry_ - 1])) return context.fail(first_message + Failure::entry_is_wrong2_, level_, entry_, offsets_[level_][entry_], offsets_[level_][entry_ - 1]);
+    if (!entry_ge_) {
+      const i64 offsets_at_ = offsets_[level_][entry_];
+      const i64 K_if_ = level_ + 1 < D_ ? K_[level_ + 1] - 1 : N_;
+      if (offsets_at_ > K_if_) return context.fail(first_message + Failure::offsets_is_wrong_, level_, entry_, offsets_at_, K_if_);
     }
     return true;
   }
@@ -55,159 +55,168 @@ struct op_jagged_to_padded_dense_1_map_step {
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_jagged_to_padded_dense_1_map(jf::Device& device, int first_message_, const jf::Ints& K, const jf::TensorList& offsets, i64 D, i64 N, i64 offsets_counts_largest_value_, i64 count_) {
-  const op_jagged_to_padded_dense_1_map_step step{first_message_, device.share(K), device.share(offsets), D, N, offsets_counts_largest_value_};
+void check_ascending_d54a5f(jf::Device& device, int first_message, i64 offsets_counts_largest_value_, const jf::Ints& K_, const jf::TensorList& offsets_, i64 D_, i64 N_, i64 count_) {
+  const check_ascending_d54a5f_step step{first_message, offsets_counts_largest_value_, device.share(K_), device.share(offsets_), D_, N_};
   return jf::map(device, step, count_);
 }
 
 // step 1, segment_copy
 struct op_jagged_to_padded_dense_2_segments_step {
-  int first_message_;
-  i64 D;
-  jf::Ints max_lengths;
-  jf::List<int32_t, int64_t> offsets;
-  jf::Ints K;
-  i64 N;
-  i64 max_lengths_product_value2_;
+  int first_message;
+  i64 D_;
   i64 max_lengths_product_value_;
+  jf::Ints max_lengths_;
+  jf::List<int32_t, int64_t> offsets_;
+  jf::Ints K_;
+  i64 N_;
+  i64 max_lengths_product_value2_;
 
-  enum { max_lengths_is_wrong_, max_lengths_is_wrong2_, max_lengths_is_wrong3_, node0_overflows_, node0_out_of_range_, node0_out_of_range2_, D_below_is_wrong_, leaf_out_of_range_, D_below_is_wrong2_, leaf_out_of_range2_, size_too_low_, D_below_is_wrong3_, offsets_is_wrong_, total_is_wrong_, total_is_wrong2_ };
+  struct Failure {
+    enum { max_lengths_is_wrong_, max_lengths_is_wrong2_, max_lengths_is_wrong3_, node0_overflows_, node0_out_of_range_, node0_out_of_range2_, D_out_of_range_, leaf_out_of_range_, D_out_of_range2_, leaf_out_of_range2_, size_too_low_, D_out_of_range3_, offsets_is_wrong_, total_is_wrong_, total_is_wrong2_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 from;
     i64 length;
     i64 copied;
   };
-  struct Lifted {
-    jf::Divider max_lengths_divider_;
+  struct Hoisted {
+    jf::Divider max_lengths_product_value_divider_;
     bool D_below_;
   };
 
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    result.max_lengths_divider_ = jf::Divider(max_lengths_product_value_);
-    result.D_below_ = jf::below(D - 1, D);
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const auto max_lengths_product_value_divider_ = jf::Divider(max_lengths_product_value_);
+    const bool D_below_ = jf::below(D_ - 1, D_);
+    result.max_lengths_product_value_divider_ = max_lengths_product_value_divider_;
+    result.D_below_ = D_below_;
     return result;
   }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
-    const i64 b = lifted.max_lengths_divider_.div(iteration_);
-    i64 node0_ = b;
-    for (i64 d0_ = 0; d0_ < D - 1; ++d0_) {
-      bool holds_ = node0_ >= 0;
-      if (holds_) {
-        const i64 max_lengths_entry_ = max_lengths[d0_];
-        if (max_lengths_entry_ == 0) return lane.fail(first_message_ + max_lengths_is_wrong_);
-        const i64 max_lengths_product_ = jf::product(max_lengths, d0_ + 1, D - 1);
-        if (max_lengths_product_ >= INT64_MAX) return lane.fail(first_message_ + max_lengths_is_wrong2_);
-        if (max_lengths_product_ == 0) return lane.fail(first_message_ + max_lengths_is_wrong3_);
-        const i64 slot = lifted.max_lengths_divider_.mod(iteration_);
-        const i64 place = jf::mod<i64>(jf::div<i64>(slot, max_lengths_product_), max_lengths_entry_);
-        if (jf::add_overflows<i64>(node0_, 1)) return lane.fail(first_message_ + node0_overflows_, node0_, 1);
-        const i64 K_entry_ = K[d0_];
-        if (!jf::below(node0_ + 1, K_entry_)) return lane.fail(first_message_ + node0_out_of_range_, node0_ + 1, d0_, K_entry_);
-        if (!jf::below(node0_, K_entry_)) return lane.fail(first_message_ + node0_out_of_range2_, node0_, d0_, K_entry_);
-        const i64 offsets_at_ = offsets[d0_][node0_];
-        const i64 size = offsets[d0_][node0_ + 1] - offsets_at_;
-        holds_ = place < size;
-      }
-      i64 chosen_ = i64{};
-      if (holds_) {
-        const i64 K_entry_2_ = K[d0_];
-        if (!jf::below(node0_, K_entry_2_)) return lane.fail(first_message_ + node0_out_of_range2_, node0_, d0_, K_entry_2_);
-        const i64 offsets_at_2_ = offsets[d0_][node0_];
-        const i64 max_lengths_entry_2_ = max_lengths[d0_];
-        if (max_lengths_entry_2_ == 0) return lane.fail(first_message_ + max_lengths_is_wrong_);
-        const i64 max_lengths_product_2_ = jf::product(max_lengths, d0_ + 1, D - 1);
-        if (max_lengths_product_2_ >= INT64_MAX) return lane.fail(first_message_ + max_lengths_is_wrong2_);
-        if (max_lengths_product_2_ == 0) return lane.fail(first_message_ + max_lengths_is_wrong3_);
-        const i64 slot_2_ = lifted.max_lengths_divider_.mod(iteration_);
-        const i64 place_2_ = jf::mod<i64>(jf::div<i64>(slot_2_, max_lengths_product_2_), max_lengths_entry_2_);
-        chosen_ = offsets_at_2_ + place_2_;
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 iteration_, Values& result) const {
+    const i64 b_ = hoisted.max_lengths_product_value_divider_.div(iteration_);
+    i64 leaf_ = b_;
+    for (i64 d0_ = 0; d0_ < D_ - 1; ++d0_) {
+      bool node0_and_ = bool{};
+      if (leaf_ >= 0) {
+        const i64 max_lengths_entry_ = max_lengths_[d0_];
+        if (max_lengths_entry_ == 0) return context.fail(first_message + Failure::max_lengths_is_wrong_);
+        const i64 max_lengths_product_ = jf::product(max_lengths_, d0_ + 1, D_ - 1);
+        if (max_lengths_product_ >= INT64_MAX) return context.fail(first_message + Failure::max_lengths_is_wrong2_);
+        if (max_lengths_product_ == 0) return context.fail(first_message + Failure::max_lengths_is_wrong3_);
+        const i64 slot_ = hoisted.max_lengths_product_value_divider_.mod(iteration_);
+        const i64 place_ = jf::mod<i64>(jf::div<i64>(slot_, max_lengths_product_), max_lengths_entry_);
+        if (jf::add_overflows<i64>(leaf_, 1)) return context.fail(first_message + Failure::node0_overflows_, leaf_, 1);
+        const i64 K_entry_ = K_[d0_];
+        if (!jf::below(leaf_ + 1, K_entry_)) return context.fail(first_message + Failure::node0_out_of_range_, leaf_ + 1, d0_, K_entry_);
+        if (!jf::below(leaf_, K_entry_)) return context.fail(first_message + Failure::node0_out_of_range2_, leaf_, d0_, K_entry_);
+        const i64 offsets_at_ = offsets_[d0_][leaf_];
+        const i64 size_ = offsets_[d0_][leaf_ + 1] - offsets_at_;
+        node0_and_ = place_ < size_;
       } else {
-        chosen_ = (-1);
+        node0_and_ = false;
       }
-      node0_ = chosen_;
+      i64 child_ = i64{};
+      if (node0_and_) {
+        const i64 K_entry2_ = K_[d0_];
+        if (!jf::below(leaf_, K_entry2_)) return context.fail(first_message + Failure::node0_out_of_range2_, leaf_, d0_, K_entry2_);
+        const i64 offsets_at2_ = offsets_[d0_][leaf_];
+        const i64 max_lengths_entry2_ = max_lengths_[d0_];
+        if (max_lengths_entry2_ == 0) return context.fail(first_message + Failure::max_lengths_is_wrong_);
+        const i64 max_lengths_product2_ = jf::product(max_lengths_, d0_ + 1, D_ - 1);
+        if (max_lengths_product2_ >= INT64_MAX) return context.fail(first_message + Failure::max_lengths_is_wrong2_);
+        if (max_lengths_product2_ == 0) return context.fail(first_message + Failure::max_lengths_is_wrong3_);
+        const i64 slot2_ = hoisted.max_lengths_product_value_divider_.mod(iteration_);
+        const i64 place2_ = jf::mod<i64>(jf::div<i64>(slot2_, max_lengths_product2_), max_lengths_entry2_);
+        child_ = offsets_at2_ + place2_;
+      } else {
+        child_ = (-1);
+      }
+      leaf_ = child_;
     }
-    i64 chosen_2_ = i64{};
-    if (node0_ >= 0) {
-      if (!lifted.D_below_) return lane.fail(first_message_ + D_below_is_wrong_, D - 1, D);
-      const i64 K_entry_3_ = K[D - 1];
-      if (!jf::below(node0_, K_entry_3_)) return lane.fail(first_message_ + leaf_out_of_range_, node0_, D - 1, K_entry_3_);
-      chosen_2_ = offsets[D - 1][node0_];
+    i64 offsets_if_ = i64{};
+    if (leaf_ >= 0) {
+      if (!hoisted.D_below_) return context.fail(first_message + Failure::D_out_of_range_, D_ - 1, D_);
+      const i64 K_entry3_ = K_[D_ - 1];
+      if (!jf::below(leaf_, K_entry3_)) return context.fail(first_message + Failure::leaf_out_of_range_, leaf_, D_ - 1, K_entry3_);
+      offsets_if_ = offsets_[D_ - 1][leaf_];
     } else {
-      chosen_2_ = 0;
+      offsets_if_ = 0;
     }
-    bool holds_2_ = chosen_2_ >= 0;
-    if (holds_2_) {
-      i64 chosen_3_ = i64{};
-      if (node0_ >= 0) {
-        if (!lifted.D_below_) return lane.fail(first_message_ + D_below_is_wrong2_, D - 1, D);
-        if (jf::add_overflows<i64>(node0_, 1)) return lane.fail(first_message_ + node0_overflows_, node0_, 1);
-        const i64 K_entry_4_ = K[D - 1];
-        if (!jf::below(node0_ + 1, K_entry_4_)) return lane.fail(first_message_ + node0_out_of_range_, node0_ + 1, D - 1, K_entry_4_);
-        if (!jf::below(node0_, K_entry_4_)) return lane.fail(first_message_ + leaf_out_of_range2_, node0_, D - 1, K_entry_4_);
-        const i64 size_2_ = offsets[D - 1][node0_ + 1] - offsets[D - 1][node0_];
-        chosen_3_ = size_2_;
+    bool offsets_and_ = bool{};
+    if (offsets_if_ >= 0) {
+      i64 size_if_ = i64{};
+      if (leaf_ >= 0) {
+        if (!hoisted.D_below_) return context.fail(first_message + Failure::D_out_of_range2_, D_ - 1, D_);
+        if (jf::add_overflows<i64>(leaf_, 1)) return context.fail(first_message + Failure::node0_overflows_, leaf_, 1);
+        const i64 K_entry4_ = K_[D_ - 1];
+        if (!jf::below(leaf_ + 1, K_entry4_)) return context.fail(first_message + Failure::node0_out_of_range_, leaf_ + 1, D_ - 1, K_entry4_);
+        if (!jf::below(leaf_, K_entry4_)) return context.fail(first_message + Failure::leaf_out_of_range2_, leaf_, D_ - 1, K_entry4_);
+        const i64 size2_ = offsets_[D_ - 1][leaf_ + 1] - offsets_[D_ - 1][leaf_];
+        size_if_ = size2_;
       } else {
-        chosen_3_ = 0;
+        size_if_ = 0;
       }
-      if (chosen_3_ < 0) return lane.fail(first_message_ + size_too_low_, chosen_3_);
-      if (!lifted.D_below_) return lane.fail(first_message_ + D_below_is_wrong3_, D - 1, D);
-      const i64 max_lengths_entry_3_ = max_lengths[D - 1];
-      holds_2_ = chosen_2_ <= N - jf::min<i64>(chosen_3_, max_lengths_entry_3_);
-    }
-    if (!holds_2_) {
-      i64 chosen_4_ = i64{};
-      if (node0_ >= 0) {
-        if (!lifted.D_below_) return lane.fail(first_message_ + D_below_is_wrong2_, D - 1, D);
-        if (jf::add_overflows<i64>(node0_, 1)) return lane.fail(first_message_ + node0_overflows_, node0_, 1);
-        const i64 K_entry_5_ = K[D - 1];
-        if (!jf::below(node0_ + 1, K_entry_5_)) return lane.fail(first_message_ + node0_out_of_range_, node0_ + 1, D - 1, K_entry_5_);
-        if (!jf::below(node0_, K_entry_5_)) return lane.fail(first_message_ + leaf_out_of_range2_, node0_, D - 1, K_entry_5_);
-        const i64 size_3_ = offsets[D - 1][node0_ + 1] - offsets[D - 1][node0_];
-        chosen_4_ = size_3_;
-      } else {
-        chosen_4_ = 0;
-      }
-      if (chosen_4_ < 0) return lane.fail(first_message_ + size_too_low_, chosen_4_);
-      if (!lifted.D_below_) return lane.fail(first_message_ + D_below_is_wrong3_, D - 1, D);
-      const i64 max_lengths_entry_4_ = max_lengths[D - 1];
-      return lane.fail(first_message_ + offsets_is_wrong_, jf::min<i64>(chosen_4_, max_lengths_entry_4_), chosen_2_, N);
-    }
-    if (!lifted.D_below_) return lane.fail(first_message_ + D_below_is_wrong3_, D - 1, D);
-    const i64 max_lengths_entry_5_ = max_lengths[D - 1];
-    i64 chosen_5_ = i64{};
-    if (node0_ >= 0) {
-      if (jf::add_overflows<i64>(node0_, 1)) return lane.fail(first_message_ + node0_overflows_, node0_, 1);
-      const i64 K_entry_6_ = K[D - 1];
-      if (!jf::below(node0_ + 1, K_entry_6_)) return lane.fail(first_message_ + node0_out_of_range_, node0_ + 1, D - 1, K_entry_6_);
-      if (!jf::below(node0_, K_entry_6_)) return lane.fail(first_message_ + leaf_out_of_range2_, node0_, D - 1, K_entry_6_);
-      const i64 size_4_ = offsets[D - 1][node0_ + 1] - offsets[D - 1][node0_];
-      chosen_5_ = size_4_;
+      if (size_if_ < 0) return context.fail(first_message + Failure::size_too_low_, size_if_);
+      if (!hoisted.D_below_) return context.fail(first_message + Failure::D_out_of_range3_, D_ - 1, D_);
+      const i64 max_lengths_entry3_ = max_lengths_[D_ - 1];
+      offsets_and_ = offsets_if_ <= N_ - jf::min<i64>(size_if_, max_lengths_entry3_);
     } else {
-      chosen_5_ = 0;
+      offsets_and_ = false;
     }
-    if (chosen_5_ < 0) return lane.fail(first_message_ + size_too_low_, chosen_5_);
-    result.from = chosen_2_;
-    result.length = max_lengths_entry_5_;
-    result.copied = jf::min<i64>(chosen_5_, max_lengths_entry_5_);
+    if (!offsets_and_) {
+      i64 size_if2_ = i64{};
+      if (leaf_ >= 0) {
+        if (!hoisted.D_below_) return context.fail(first_message + Failure::D_out_of_range2_, D_ - 1, D_);
+        if (jf::add_overflows<i64>(leaf_, 1)) return context.fail(first_message + Failure::node0_overflows_, leaf_, 1);
+        const i64 K_entry5_ = K_[D_ - 1];
+        if (!jf::below(leaf_ + 1, K_entry5_)) return context.fail(first_message + Failure::node0_out_of_range_, leaf_ + 1, D_ - 1, K_entry5_);
+        if (!jf::below(leaf_, K_entry5_)) return context.fail(first_message + Failure::leaf_out_of_range2_, leaf_, D_ - 1, K_entry5_);
+        const i64 size3_ = offsets_[D_ - 1][leaf_ + 1] - offsets_[D_ - 1][leaf_];
+        size_if2_ = size3_;
+      } else {
+        size_if2_ = 0;
+      }
+      if (size_if2_ < 0) return context.fail(first_message + Failure::size_too_low_, size_if2_);
+      if (!hoisted.D_below_) return context.fail(first_message + Failure::D_out_of_range3_, D_ - 1, D_);
+      const i64 max_lengths_entry4_ = max_lengths_[D_ - 1];
+      return context.fail(first_message + Failure::offsets_is_wrong_, jf::min<i64>(size_if2_, max_lengths_entry4_), offsets_if_, N_);
+    }
+    if (!hoisted.D_below_) return context.fail(first_message + Failure::D_out_of_range3_, D_ - 1, D_);
+    const i64 max_lengths_entry5_ = max_lengths_[D_ - 1];
+    i64 size_if3_ = i64{};
+    if (leaf_ >= 0) {
+      if (jf::add_overflows<i64>(leaf_, 1)) return context.fail(first_message + Failure::node0_overflows_, leaf_, 1);
+      const i64 K_entry6_ = K_[D_ - 1];
+      if (!jf::below(leaf_ + 1, K_entry6_)) return context.fail(first_message + Failure::node0_out_of_range_, leaf_ + 1, D_ - 1, K_entry6_);
+      if (!jf::below(leaf_, K_entry6_)) return context.fail(first_message + Failure::leaf_out_of_range2_, leaf_, D_ - 1, K_entry6_);
+      const i64 size4_ = offsets_[D_ - 1][leaf_ + 1] - offsets_[D_ - 1][leaf_];
+      size_if3_ = size4_;
+    } else {
+      size_if3_ = 0;
+    }
+    if (size_if3_ < 0) return context.fail(first_message + Failure::size_too_low_, size_if3_);
+    result.from = offsets_if_;
+    result.length = max_lengths_entry5_;
+    result.copied = jf::min<i64>(size_if3_, max_lengths_entry5_);
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
-    if (total_ != (K[0] - 1) * max_lengths_product_value2_) return lane.fail(first_message_ + total_is_wrong2_, total_, (K[0] - 1) * max_lengths_product_value2_);
+  template <class Context>
+  JF_INLINE bool check_total(Context& context, i64 total_) const {
+    if (total_ >= INT64_MAX) return context.fail(first_message + Failure::total_is_wrong_);
+    const i64 K_mul_ = (K_[0] - 1) * max_lengths_product_value2_;
+    if (total_ != K_mul_) return context.fail(first_message + Failure::total_is_wrong2_, total_, K_mul_);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-jf::Segments op_jagged_to_padded_dense_2_segments(jf::Device& device, int first_message_, i64 D, const jf::Ints& max_lengths, const jf::TensorList& offsets, const jf::Ints& K, i64 N, i64 max_lengths_product_value2_, i64 max_lengths_product_value_, i64 count_, i64 reach_) {
-  const op_jagged_to_padded_dense_2_segments_step step{first_message_, D, device.share(max_lengths), device.share(offsets), device.share(K), N, max_lengths_product_value2_, max_lengths_product_value_};
+jf::Segments op_jagged_to_padded_dense_2_segments(jf::Device& device, int first_message, i64 D_, i64 max_lengths_product_value_, const jf::Ints& max_lengths_, const jf::TensorList& offsets_, const jf::Ints& K_, i64 N_, i64 max_lengths_product_value2_, i64 count_, i64 reach_) {
+  const op_jagged_to_padded_dense_2_segments_step step{first_message, D_, max_lengths_product_value_, device.share(max_lengths_), device.share(offsets_), device.share(K_), N_, max_lengths_product_value2_};
   return jf::measure_segments<true>(device, step, count_, reach_);
 }
 
@@ -216,19 +225,21 @@ jf::Segments op_jagged_to_padded_dense_2_segments(jf::Device& device, int first_
 namespace op_jagged_to_padded_dense {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  max_lengths_too_low_,
-  values_too_low_,
-  offsets_is_wrong_,
-  max_lengths_is_wrong_,
-  D_is_wrong_,
-  D_overflows_,
-  K_too_low_,
-  value_out_of_range_,
-  K_too_low2_,
-  max_lengths_is_wrong2_,
-  max_lengths_is_wrong3_,
-  K_overflows_,
+struct Failure {
+  enum {
+    max_lengths_too_low_,
+    values_too_low_,
+    offsets_is_wrong_,
+    max_lengths_is_wrong_,
+    D_is_wrong_,
+    D_overflows_,
+    K_too_low_,
+    value_out_of_range_,
+    K_too_low2_,
+    max_lengths_is_wrong2_,
+    max_lengths_is_wrong3_,
+    K_overflows_,
+  };
 };
 
 static const char* const messages[] = {
@@ -266,67 +277,71 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto values = call.tensor(0);
-  const auto offsets = call.tensors(1);
-  const auto max_lengths = call.ints(2);
-  const auto padding_value = call.scalar<double>(3);
+  const auto values_ = call.tensor(0);
+  const auto offsets_ = call.tensors(1);
+  const auto max_lengths_ = call.ints(2);
+  const auto padding_value_ = call.scalar<double>(3);
 
-  call.require_dtype("offsets", offsets, {jf::DType::Int32, jf::DType::Int64});
-  for (i64 entry_ = 0; entry_ < max_lengths.size; ++entry_) {
-    const i64 max_lengths_entry_ = max_lengths[entry_];
-    if (max_lengths_entry_ < 0) call.fail(max_lengths_too_low_, entry_, max_lengths_entry_);
+  call.require_dtype("offsets", offsets_, {jf::DType::Int32, jf::DType::Int64});
+  for (i64 entry_ = 0; entry_ < max_lengths_.size; ++entry_) {
+    const i64 max_lengths_entry_ = max_lengths_[entry_];
+    if (max_lengths_entry_ < 0) call.fail(Failure::max_lengths_too_low_, entry_, max_lengths_entry_);
   }
-  if (values.dim < 1) call.fail(values_too_low_, values.dim);
-  const i64 N = values.sizes[0];
-  const i64 D = offsets.size;
-  for (i64 level = 0; level < D; ++level) {
-    if (offsets[level].dim != 1) call.fail(offsets_is_wrong_, level, offsets[level].dim);
+  if (values_.dim < 1) call.fail(Failure::values_too_low_, values_.dim);
+  const i64 N_ = values_.sizes[0];
+  const i64 D_ = offsets_.size;
+  for (i64 level_ = 0; level_ < D_; ++level_) {
+    const i64 offsets_dim_ = offsets_[level_].dim;
+    if (offsets_dim_ != 1) call.fail(Failure::offsets_is_wrong_, level_, offsets_dim_);
   }
-  const jf::Ints K = call.list_of_ints(D, [&](i64 level) { return offsets[level].sizes[0]; });
-  if (max_lengths.size != D) call.fail(max_lengths_is_wrong_, max_lengths.size, D);
-  if (D <= 0) call.fail(D_is_wrong_);
-  const jf::Ints offsets_counts_ = call.list_of_ints(D, [&](i64 level) { return K[level]; });
+  const jf::Ints K_ = call.list_of_ints(D_, [&](i64 level_) { return offsets_[level_].sizes[0]; });
+  if (max_lengths_.size != D_) call.fail(Failure::max_lengths_is_wrong_, max_lengths_.size, D_);
+  if (D_ <= 0) call.fail(Failure::D_is_wrong_);
+  const jf::Ints offsets_counts_ = call.list_of_ints(D_, [&](i64 level_) { return K_[level_]; });
   {
     const i64 offsets_counts_largest_ = jf::largest(offsets_counts_);
-    if (jf::mul_overflows<i64>(D, offsets_counts_largest_)) call.fail(D_overflows_, D, offsets_counts_largest_);
+    if (jf::mul_overflows<i64>(D_, offsets_counts_largest_)) call.fail(Failure::D_overflows_, D_, offsets_counts_largest_);
   }
-  for (i64 level = 0; level < D; ++level) {
-    const i64 K_if_ = level + 1 < D ? K[level + 1] - 1 : N;
-    if (K_if_ < 0) call.fail(K_too_low_, K_if_);
+  for (i64 level_ = 0; level_ < D_; ++level_) {
+    const i64 K_if_ = level_ + 1 < D_ ? K_[level_ + 1] - 1 : N_;
+    if (K_if_ < 0) call.fail(Failure::K_too_low_, K_if_);
   }
 
   // offsets holds ascending within K[level + 1] - 1 if level + 1 < D else N
-  steps::op_jagged_to_padded_dense_1_map(device, /* first message */ 12, K, offsets, D, N, jf::largest(offsets_counts_), D * jf::largest(offsets_counts_));
+  steps::check_ascending_d54a5f(device, /* first message */ 12, jf::largest(offsets_counts_), K_, offsets_, D_, N_, D_ * jf::largest(offsets_counts_));
   {
-    if (!jf::below(0, D)) call.fail(value_out_of_range_, 0, D);
-    if (K[0] - 1 < 0) call.fail(K_too_low2_, K[0] - 1);
+    if (!jf::below(0, D_)) call.fail(Failure::value_out_of_range_, 0, D_);
+    const i64 K_sub_ = K_[0] - 1;
+    if (K_sub_ < 0) call.fail(Failure::K_too_low2_, K_sub_);
   }
   {
-    const i64 max_lengths_product_ = jf::product(max_lengths, 0, D - 1);
-    if (max_lengths_product_ >= INT64_MAX) call.fail(max_lengths_is_wrong2_);
+    const i64 max_lengths_product_ = jf::product(max_lengths_, 0, D_ - 1);
+    if (max_lengths_product_ >= INT64_MAX) call.fail(Failure::max_lengths_is_wrong2_);
   }
   {
-    const i64 max_lengths_product_ = jf::product(max_lengths, 0, D - 1);
-    if (jf::mul_overflows<i64>(K[0] - 1, max_lengths_product_)) call.fail(D_overflows_, K[0] - 1, max_lengths_product_);
+    const i64 K_sub_ = K_[0] - 1;
+    const i64 max_lengths_product_ = jf::product(max_lengths_, 0, D_ - 1);
+    if (jf::mul_overflows<i64>(K_sub_, max_lengths_product_)) call.fail(Failure::D_overflows_, K_sub_, max_lengths_product_);
   }
   {
-    const i64 max_lengths_product_ = jf::product(max_lengths, 0, INT64_MAX);
-    if (max_lengths_product_ >= INT64_MAX) call.fail(max_lengths_is_wrong3_);
+    const i64 max_lengths_product_ = jf::product(max_lengths_, 0, INT64_MAX);
+    if (max_lengths_product_ >= INT64_MAX) call.fail(Failure::max_lengths_is_wrong3_);
   }
   {
-    const i64 max_lengths_product_ = jf::product(max_lengths, 0, INT64_MAX);
-    if (jf::mul_overflows<i64>(K[0] - 1, max_lengths_product_)) call.fail(K_overflows_, K[0] - 1, max_lengths_product_);
+    const i64 K_sub_ = K_[0] - 1;
+    const i64 max_lengths_product_ = jf::product(max_lengths_, 0, INT64_MAX);
+    if (jf::mul_overflows<i64>(K_sub_, max_lengths_product_)) call.fail(Failure::K_overflows_, K_sub_, max_lengths_product_);
   }
 
   // step 1, segment_copy
   jf::Segments runs_{};
-  runs_ = steps::op_jagged_to_padded_dense_2_segments(device, /* first message */ 15, D, max_lengths, offsets, K, N, jf::product(max_lengths, 0, INT64_MAX), jf::product(max_lengths, 0, D - 1), (K[0] - 1) * jf::product(max_lengths, 0, D - 1), INT64_MAX);
-  const jf::Tensor padded = call.allocate(values.dtype, {K[0] - 1, max_lengths, values.sizes_from(1)});
+  runs_ = steps::op_jagged_to_padded_dense_2_segments(device, /* first message */ 15, D_, jf::product(max_lengths_, 0, D_ - 1), max_lengths_, offsets_, K_, N_, jf::product(max_lengths_, 0, INT64_MAX), (K_[0] - 1) * jf::product(max_lengths_, 0, D_ - 1), INT64_MAX);
+  const jf::Tensor padded_ = call.allocate(values_.dtype, {K_[0] - 1, max_lengths_, values_.sizes_from(1)});
 
   // step 1, segment_copy
-  jf::copy_segments(device, runs_, {jf::move_rows(padded, (K[0] - 1) * jf::product(max_lengths, 0, INT64_MAX), values)}, padding_value);
+  jf::copy_segments(device, runs_, {jf::move_rows(padded_, (K_[0] - 1) * jf::product(max_lengths_, 0, INT64_MAX), values_)}, padding_value_);
 
-  call.give(padded);
+  call.give(padded_);
 }
 
 }  // namespace op_jagged_to_padded_dense

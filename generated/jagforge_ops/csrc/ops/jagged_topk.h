@@ -11,20 +11,22 @@ using jf::u64;
 
 namespace steps {
 
-void op_expand_into_jagged_permute_2_map(jf::Device& device, int first_message_, const jf::Tensor& offsets, i64 N, i64 count_);
+void check_offsets_2d2ebd(jf::Device& device, int first_message, const jf::Tensor& offsets_, i64 N_, i64 count_);
 
 }  // namespace steps
 
 namespace op_jagged_topk {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  k_too_low_,
-  values_is_wrong_,
-  offsets_is_wrong_,
-  B_overflows_,
-  offsets_is_wrong2_,
-  B_overflows2_,
+struct Failure {
+  enum {
+    k_too_low_,
+    values_is_wrong_,
+    offsets_is_wrong_,
+    B_overflows_,
+    offsets_is_wrong2_,
+    B_overflows2_,
+  };
 };
 
 static const char* const messages[] = {
@@ -41,35 +43,35 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto values = call.tensor(0);
-  const auto offsets = call.tensor(1);
-  const auto k = call.scalar<i64>(2);
+  const auto values_ = call.tensor(0);
+  const auto offsets_ = call.tensor(1);
+  const auto k_ = call.scalar<i64>(2);
 
-  call.require_dtype("values", values, {jf::DType::Uint8, jf::DType::Int8, jf::DType::Int16, jf::DType::Int32, jf::DType::Int64, jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
-  call.require_dtype("offsets", offsets, {jf::DType::Int32, jf::DType::Int64});
-  if (k < 0) call.fail(k_too_low_, k);
-  if (values.dim != 1) call.fail(values_is_wrong_, values.dim);
-  const i64 N = values.sizes[0];
-  if (offsets.dim != 1) call.fail(offsets_is_wrong_, offsets.dim);
-  const i64 B = jf::max<i64>(offsets.sizes[0] - 1, 0);
-  if (jf::add_overflows<i64>(B, 1)) call.fail(B_overflows_, B, 1);
-  if (offsets.sizes[0] != B + 1) call.fail(offsets_is_wrong2_, offsets.sizes[0], B + 1);
+  call.require_dtype("values", values_, {jf::DType::Uint8, jf::DType::Int8, jf::DType::Int16, jf::DType::Int32, jf::DType::Int64, jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
+  call.require_dtype("offsets", offsets_, {jf::DType::Int32, jf::DType::Int64});
+  if (k_ < 0) call.fail(Failure::k_too_low_, k_);
+  if (values_.dim != 1) call.fail(Failure::values_is_wrong_, values_.dim);
+  const i64 N_ = values_.sizes[0];
+  if (offsets_.dim != 1) call.fail(Failure::offsets_is_wrong_, offsets_.dim);
+  const i64 B_ = jf::max<i64>(offsets_.sizes[0] - 1, 0);
+  if (jf::add_overflows<i64>(B_, 1)) call.fail(Failure::B_overflows_, B_, 1);
+  if (offsets_.sizes[0] != B_ + 1) call.fail(Failure::offsets_is_wrong2_, offsets_.sizes[0], B_ + 1);
 
   // offsets holds offsets within N
-  steps::op_expand_into_jagged_permute_2_map(device, /* first message */ 6, offsets, N, B + 1);
-  if (jf::mul_overflows<i64>(B, k)) call.fail(B_overflows2_, B, k);
-  const jf::Tensor order_ = jf::temporary(device, jf::DType::Int64, B * k);
-  const jf::Tensor places = call.allocate(jf::DType::Int64, {B, k});
+  steps::check_offsets_2d2ebd(device, /* first message */ 6, offsets_, N_, B_ + 1);
+  if (jf::mul_overflows<i64>(B_, k_)) call.fail(Failure::B_overflows2_, B_, k_);
+  const jf::Tensor order_ = jf::temporary(device, jf::DType::Int64, B_ * k_);
+  const jf::Tensor places_ = call.allocate(jf::DType::Int64, {B_, k_});
 
   // step 1, segment_sort
-  jf::segment_sort(device, {values, offsets, B, true, k, order_, places});
-  const jf::Tensor top = call.allocate(values.dtype, {B, k});
+  jf::segment_sort(device, {values_, offsets_, B_, true, k_, order_, places_});
+  const jf::Tensor top_ = call.allocate(values_.dtype, {B_, k_});
 
   // step 1, segment_sort: the rows of top
-  jf::take_rows(device, order_, jf::move_rows(top, order_.numel(), values));
+  jf::take_rows(device, order_, jf::move_rows(top_, order_.numel(), values_));
 
-  call.give(top);
-  call.give(places);
+  call.give(top_);
+  call.give(places_);
 }
 
 }  // namespace op_jagged_topk

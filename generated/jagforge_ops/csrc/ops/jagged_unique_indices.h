@@ -11,148 +11,137 @@ using jf::u64;
 
 namespace steps {
 
-void op_expand_into_jagged_permute_2_map(jf::Device& device, int first_message_, const jf::Tensor& offsets, i64 N, i64 count_);
+void check_offsets_2d2ebd(jf::Device& device, int first_message, const jf::Tensor& offsets_, i64 N_, i64 count_);
 
 // step 1, map
 struct op_jagged_unique_indices_3_map_step {
-  int first_message_;
-  i64 F;
-  i64 N;
-  jf::Array<int32_t, int64_t> hash_size_offsets;
-  i64 T;
-  jf::Array<int32_t, int64_t> offsets;
-  i64 S;
+  int first_message;
+  jf::Array<int32_t, int64_t> hash_size_offsets_;
+  i64 T_;
+  i64 F_;
+  jf::Array<int32_t, int64_t> offsets_;
+  i64 S_;
+  i64 N_;
 
-  enum { hash_size_offsets_eq_is_wrong_, offsets_eq_is_wrong_ };
+  struct Failure {
+    enum { hash_size_offsets_is_wrong_, offsets_is_wrong_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
   };
-  struct Lifted {
+  struct Hoisted {
     bool hash_size_offsets_eq_;
-    i64 hash_size_offsets_load_;
     bool offsets_eq_;
-    i64 offsets_load_;
   };
 
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    const i64 hash_size_offsets_at_ = hash_size_offsets[T];
-    const i64 offsets_at_ = offsets[S];
-    result.hash_size_offsets_eq_ = hash_size_offsets_at_ == F;
-    result.hash_size_offsets_load_ = hash_size_offsets_at_;
-    result.offsets_eq_ = offsets_at_ == N;
-    result.offsets_load_ = offsets_at_;
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const bool hash_size_offsets_eq_ = hash_size_offsets_[T_] == F_;
+    const bool offsets_eq_ = offsets_[S_] == N_;
+    result.hash_size_offsets_eq_ = hash_size_offsets_eq_;
+    result.offsets_eq_ = offsets_eq_;
     return result;
   }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 once, Values& result) const {
-    if (!lifted.hash_size_offsets_eq_) return lane.fail(first_message_ + hash_size_offsets_eq_is_wrong_, lifted.hash_size_offsets_load_, F);
-    if (!lifted.offsets_eq_) return lane.fail(first_message_ + offsets_eq_is_wrong_, lifted.offsets_load_, N);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 once_, Values& result) const {
+    if (!hoisted.hash_size_offsets_eq_) return context.fail(first_message + Failure::hash_size_offsets_is_wrong_, hash_size_offsets_[T_], F_);
+    if (!hoisted.offsets_eq_) return context.fail(first_message + Failure::offsets_is_wrong_, offsets_[S_], N_);
     return true;
-  }
-
-  // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
-  struct Columns {
-    Values operator[](i64) const { return {}; }
-  };
-
-  template <class Lanes>
-  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
-    if (!lifted.hash_size_offsets_eq_) return false;
-    if (!lifted.offsets_eq_) return false;
-    return lane.passed();
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_jagged_unique_indices_3_map(jf::Device& device, int first_message_, i64 F, i64 N, const jf::Tensor& hash_size_offsets, i64 T, const jf::Tensor& offsets, i64 S, i64 count_) {
-  const op_jagged_unique_indices_3_map_step step{first_message_, F, N, hash_size_offsets, T, offsets, S};
+void op_jagged_unique_indices_3_map(jf::Device& device, int first_message, const jf::Tensor& hash_size_offsets_, i64 T_, i64 F_, const jf::Tensor& offsets_, i64 S_, i64 N_, i64 count_) {
+  const op_jagged_unique_indices_3_map_step step{first_message, hash_size_offsets_, T_, F_, offsets_, S_, N_};
   return jf::map(device, step, count_);
 }
 
 // step 2, segment_map: where i starts for each f
 template <class offsets_t_>
 struct op_jagged_unique_indices_4_scan_step {
-  int first_message_;
-  i64 riders_;
-  jf::Array<offsets_t_> offsets;
-  i64 S;
-  i64 N;
+  int first_message;
+  i64 riders;
+  jf::Array<offsets_t_> offsets_;
+  i64 S_;
+  i64 F_;
+  i64 N_;
   bool rides3_;
-  i64 T;
-  jf::Array<int32_t, int64_t> hash_size_offsets;
-  i64 F;
+  i64 T_;
+  jf::Array<int32_t, int64_t> hash_size_offsets_;
   bool rides2_;
 
-  enum { f_overflows_, f_out_of_range_, f_overflows2_, f_out_of_range2_, offsets_overflows_, offsets_too_low_, total_is_wrong_, total_is_wrong2_, check_is_wrong_, check_is_wrong2_, hash_size_offsets_is_wrong_, check_is_wrong3_, check_is_wrong4_, offsets_is_wrong_, hash_size_offsets_is_wrong2_, offsets_is_wrong2_ };
+  struct Failure {
+    enum { f_overflows_, f_out_of_range_, f_overflows2_, f_out_of_range2_, offsets_overflows_, offsets_too_low_, total_is_wrong_, total_is_wrong2_, check_is_wrong_, check_is_wrong2_, hash_size_offsets_is_wrong_, check_is_wrong3_, check_is_wrong4_, offsets_is_wrong_, hash_size_offsets_is_wrong2_, offsets_is_wrong2_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 length;
   };
-  struct Lifted {
-    i64 B;
+  struct Hoisted {
+    i64 B_;
   };
 
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    const i64 B = jf::div<i64>(S, jf::max<i64>(F, 1));
-    result.B = B;
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const i64 B_ = jf::div<i64>(S_, jf::max<i64>(F_, 1));
+    result.B_ = B_;
     return result;
   }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 f, Values& result) const {
-    if (jf::mul_overflows<i64>(f + 1, lifted.B)) return lane.fail(first_message_ + f_overflows_, f + 1, lifted.B);
-    if (!jf::below((f + 1) * lifted.B, S + 1)) return lane.fail(first_message_ + f_out_of_range_, (f + 1) * lifted.B, S + 1);
-    const i64 offsets_at_ = offsets[(f + 1) * lifted.B];
-    if (jf::mul_overflows<i64>(f, lifted.B)) return lane.fail(first_message_ + f_overflows2_, f, lifted.B);
-    if (!jf::below(f * lifted.B, S + 1)) return lane.fail(first_message_ + f_out_of_range2_, f * lifted.B, S + 1);
-    const i64 offsets_at_2_ = offsets[f * lifted.B];
-    if (jf::sub_overflows<i64>(offsets_at_, offsets_at_2_)) return lane.fail(first_message_ + offsets_overflows_, offsets_at_, offsets_at_2_);
-    if (offsets_at_ - offsets_at_2_ < 0) return lane.fail(first_message_ + offsets_too_low_, offsets_at_ - offsets_at_2_);
-    result.length = offsets_at_ - offsets_at_2_;
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 f_, Values& result) const {
+    if (jf::mul_overflows<i64>(f_ + 1, hoisted.B_)) return context.fail(first_message + Failure::f_overflows_, f_ + 1, hoisted.B_);
+    const i64 f_mul_ = (f_ + 1) * hoisted.B_;
+    if (!jf::below(f_mul_, S_ + 1)) return context.fail(first_message + Failure::f_out_of_range_, f_mul_, S_ + 1);
+    const i64 offsets_at_ = offsets_[f_mul_];
+    if (jf::mul_overflows<i64>(f_, hoisted.B_)) return context.fail(first_message + Failure::f_overflows2_, f_, hoisted.B_);
+    if (!jf::below(f_ * hoisted.B_, S_ + 1)) return context.fail(first_message + Failure::f_out_of_range2_, f_ * hoisted.B_, S_ + 1);
+    const i64 offsets_at2_ = offsets_[f_ * hoisted.B_];
+    if (jf::sub_overflows<i64>(offsets_at_, offsets_at2_)) return context.fail(first_message + Failure::offsets_overflows_, offsets_at_, offsets_at2_);
+    if (offsets_at_ - offsets_at2_ < 0) return context.fail(first_message + Failure::offsets_too_low_, offsets_at_ - offsets_at2_);
+    result.length = offsets_at_ - offsets_at2_;
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
-    if (total_ != N) return lane.fail(first_message_ + total_is_wrong2_, total_, N);
+  template <class Context>
+  JF_INLINE bool check_total(Context& context, i64 total_) const {
+    if (total_ >= INT64_MAX) return context.fail(first_message + Failure::total_is_wrong_);
+    if (total_ != N_) return context.fail(first_message + Failure::total_is_wrong2_, total_, N_);
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool validate(Lane& lane, i64 check_) const {
-    const i64 T_if_ = rides3_ ? T + 1 : 0;
+  template <class Context>
+  JF_INLINE bool validate(Context& context, i64 check_) const {
+    const i64 T_if_ = rides3_ ? T_ + 1 : 0;
     if (JF_LIKELY(check_ < T_if_)) {
-      if (!(check_ != 0 || hash_size_offsets[check_] == 0)) return lane.fail(first_message_ + check_is_wrong_, check_, hash_size_offsets[check_]);
-      if (!(check_ == 0 || hash_size_offsets[check_] >= hash_size_offsets[check_ - 1])) return lane.fail(first_message_ + check_is_wrong2_, check_, hash_size_offsets[check_], hash_size_offsets[check_ - 1]);
-      const i64 hash_size_offsets_at_ = hash_size_offsets[check_];
-      if (hash_size_offsets_at_ > F) return lane.fail(first_message_ + hash_size_offsets_is_wrong_, check_, hash_size_offsets_at_, F);
+      if (!(check_ != 0 || hash_size_offsets_[check_] == 0)) return context.fail(first_message + Failure::check_is_wrong_, check_, hash_size_offsets_[check_]);
+      if (!(check_ == 0 || hash_size_offsets_[check_] >= hash_size_offsets_[check_ - 1])) return context.fail(first_message + Failure::check_is_wrong2_, check_, hash_size_offsets_[check_], hash_size_offsets_[check_ - 1]);
+      const i64 hash_size_offsets_at_ = hash_size_offsets_[check_];
+      if (hash_size_offsets_at_ > F_) return context.fail(first_message + Failure::hash_size_offsets_is_wrong_, check_, hash_size_offsets_at_, F_);
       return true;
     }
-    if (JF_LIKELY(check_ < T_if_ + (rides2_ ? S + 1 : 0))) {
-      if (!(check_ - T_if_ != 0 || offsets[check_ - T_if_] == 0)) return lane.fail(first_message_ + check_is_wrong3_, check_ - T_if_, offsets[check_ - T_if_]);
-      if (!(check_ - T_if_ == 0 || offsets[check_ - T_if_] >= offsets[check_ - T_if_ - 1])) return lane.fail(first_message_ + check_is_wrong4_, check_ - T_if_, offsets[check_ - T_if_], offsets[check_ - T_if_ - 1]);
-      const i64 offsets_at_ = offsets[check_ - T_if_];
-      if (offsets_at_ > N) return lane.fail(first_message_ + offsets_is_wrong_, check_ - T_if_, offsets_at_, N);
+    if (JF_LIKELY(check_ < T_if_ + (rides2_ ? S_ + 1 : 0))) {
+      if (!(check_ - T_if_ != 0 || offsets_[check_ - T_if_] == 0)) return context.fail(first_message + Failure::check_is_wrong3_, check_ - T_if_, offsets_[check_ - T_if_]);
+      if (!(check_ - T_if_ == 0 || offsets_[check_ - T_if_] >= offsets_[check_ - T_if_ - 1])) return context.fail(first_message + Failure::check_is_wrong4_, check_ - T_if_, offsets_[check_ - T_if_], offsets_[check_ - T_if_ - 1]);
+      const i64 offsets_at_ = offsets_[check_ - T_if_];
+      if (offsets_at_ > N_) return context.fail(first_message + Failure::offsets_is_wrong_, check_ - T_if_, offsets_at_, N_);
       return true;
     }
-    const i64 hash_size_offsets_at_2_ = hash_size_offsets[T];
-    if (hash_size_offsets_at_2_ != F) return lane.fail(first_message_ + hash_size_offsets_is_wrong2_, hash_size_offsets_at_2_, F);
-    const i64 offsets_at_2_ = offsets[S];
-    if (offsets_at_2_ != N) return lane.fail(first_message_ + offsets_is_wrong2_, offsets_at_2_, N);
+    const i64 hash_size_offsets_at2_ = hash_size_offsets_[T_];
+    if (hash_size_offsets_at2_ != F_) return context.fail(first_message + Failure::hash_size_offsets_is_wrong2_, hash_size_offsets_at2_, F_);
+    const i64 offsets_at2_ = offsets_[S_];
+    if (offsets_at2_ != N_) return context.fail(first_message + Failure::offsets_is_wrong2_, offsets_at2_, N_);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_jagged_unique_indices_4_scan(jf::Device& device, int first_message_, i64 riders_, const jf::Tensor& offsets, i64 S, i64 N, bool rides3_, i64 T, const jf::Tensor& hash_size_offsets, i64 F, bool rides2_, i64 count_, const jf::Tensor& starts_) {
-  jf::dispatch(jf::among<int32_t, int64_t>(offsets), [&](auto axis1_) {
-    const op_jagged_unique_indices_4_scan_step<decltype(axis1_)> step{first_message_, riders_, offsets, S, N, rides3_, T, hash_size_offsets, F, rides2_};
+void op_jagged_unique_indices_4_scan(jf::Device& device, int first_message, i64 riders, const jf::Tensor& offsets_, i64 S_, i64 F_, i64 N_, bool rides3_, i64 T_, const jf::Tensor& hash_size_offsets_, bool rides2_, i64 count_, const jf::Tensor& starts_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(offsets_), [&](auto axis1) {
+    const op_jagged_unique_indices_4_scan_step<decltype(axis1)> step{first_message, riders, offsets_, S_, F_, N_, rides3_, T_, hash_size_offsets_, rides2_};
     jf::scan(device, step, count_, starts_);
   });
 }
@@ -160,32 +149,32 @@ void op_jagged_unique_indices_4_scan(jf::Device& device, int first_message_, i64
 // step 2, segment_map
 template <class hash_size_cumsum_t_, class indices_t_>
 struct op_jagged_unique_indices_5_segment_map_step {
-  jf::Array<hash_size_cumsum_t_> hash_size_cumsum;
-  jf::Array<indices_t_> indices;
-  jf::Array<int64_t> keys;
+  jf::Array<hash_size_cumsum_t_> hash_size_cumsum_;
+  jf::Array<indices_t_> indices_;
+  jf::Array<int64_t> keys_;
 
   using Modes = jf::Modes<0>;
   static constexpr bool may_overrun = false;
   struct Values {
     i64 keys_value_;
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 f, i64 i, i64 i_position_, Values& result) const {
-    result.keys_value_ = jf::wrapping_add<i64>(hash_size_cumsum[f], indices[i]);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 f_, i64 i_, i64 i_position_, Values& result) const {
+    result.keys_value_ = jf::wrapping_add<i64>(hash_size_cumsum_[f_], indices_[i_]);
     return true;
   }
 
-  JF_INLINE void store(i64 at_, const Values& result) const {
-    keys.store(at_, result.keys_value_);
+  JF_INLINE void store(i64 at, const Values& result) const {
+    keys_.store(at, result.keys_value_);
   }
 };
 
-void op_jagged_unique_indices_5_segment_map(jf::Device& device, const jf::Tensor& hash_size_cumsum, const jf::Tensor& indices, const jf::Tensor& keys, const jf::Ragged& ragged_) {
-  jf::dispatch(jf::among<int32_t, int64_t>(hash_size_cumsum), jf::among<int32_t, int64_t>(indices), [&](auto axis1_, auto axis2_) {
-    const op_jagged_unique_indices_5_segment_map_step<decltype(axis1_), decltype(axis2_)> step{hash_size_cumsum, indices, keys};
+void op_jagged_unique_indices_5_segment_map(jf::Device& device, const jf::Tensor& hash_size_cumsum_, const jf::Tensor& indices_, const jf::Tensor& keys_, const jf::Ragged& ragged_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(hash_size_cumsum_), jf::among<int32_t, int64_t>(indices_), [&](auto axis1, auto axis2) {
+    const op_jagged_unique_indices_5_segment_map_step<decltype(axis1), decltype(axis2)> step{hash_size_cumsum_, indices_, keys_};
     jf::segment_map(device, step, ragged_);
   });
 }
@@ -193,194 +182,201 @@ void op_jagged_unique_indices_5_segment_map(jf::Device& device, const jf::Tensor
 // step 3, segment_sort: where i starts for each t
 template <class hash_size_offsets_t_, class offsets_t_>
 struct op_jagged_unique_indices_6_scan_step {
-  int first_message_;
-  jf::Array<offsets_t_> offsets;
-  jf::Array<hash_size_offsets_t_> hash_size_offsets;
-  i64 S;
-  i64 N;
-  i64 F;
+  int first_message;
+  jf::Array<offsets_t_> offsets_;
+  jf::Array<hash_size_offsets_t_> hash_size_offsets_;
+  i64 S_;
+  i64 F_;
+  i64 N_;
 
-  enum { hash_size_offsets_overflows_, first_bag_out_of_range_, first_bag_out_of_range2_, ids_too_low_, total_is_wrong_, total_is_wrong2_ };
+  struct Failure {
+    enum { hash_size_offsets_overflows_, first_bag_out_of_range_, first_bag_out_of_range2_, ids_too_low_, total_is_wrong_, total_is_wrong2_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 length;
   };
-  struct Lifted {
-    i64 B;
+  struct Hoisted {
+    i64 B_;
   };
 
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    const i64 B = jf::div<i64>(S, jf::max<i64>(F, 1));
-    result.B = B;
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const i64 B_ = jf::div<i64>(S_, jf::max<i64>(F_, 1));
+    result.B_ = B_;
     return result;
   }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 t, Values& result) const {
-    const i64 hash_size_offsets_at_ = hash_size_offsets[t + 1];
-    if (jf::mul_overflows<i64>(hash_size_offsets_at_, lifted.B)) return lane.fail(first_message_ + hash_size_offsets_overflows_, hash_size_offsets_at_, lifted.B);
-    const i64 first_bag = hash_size_offsets_at_ * lifted.B;
-    if (!jf::below(first_bag, S + 1)) return lane.fail(first_message_ + first_bag_out_of_range_, first_bag, S + 1);
-    const i64 hash_size_offsets_at_2_ = hash_size_offsets[t];
-    if (jf::mul_overflows<i64>(hash_size_offsets_at_2_, lifted.B)) return lane.fail(first_message_ + hash_size_offsets_overflows_, hash_size_offsets_at_2_, lifted.B);
-    const i64 first_bag_2_ = hash_size_offsets_at_2_ * lifted.B;
-    if (!jf::below(first_bag_2_, S + 1)) return lane.fail(first_message_ + first_bag_out_of_range2_, first_bag_2_, S + 1);
-    const i64 ids = offsets[first_bag] - offsets[first_bag_2_];
-    if (ids < 0) return lane.fail(first_message_ + ids_too_low_, ids);
-    result.length = ids;
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 t_, Values& result) const {
+    const i64 hash_size_offsets_at_ = hash_size_offsets_[t_ + 1];
+    if (jf::mul_overflows<i64>(hash_size_offsets_at_, hoisted.B_)) return context.fail(first_message + Failure::hash_size_offsets_overflows_, hash_size_offsets_at_, hoisted.B_);
+    const i64 first_bag_ = hash_size_offsets_at_ * hoisted.B_;
+    if (!jf::below(first_bag_, S_ + 1)) return context.fail(first_message + Failure::first_bag_out_of_range_, first_bag_, S_ + 1);
+    const i64 hash_size_offsets_at2_ = hash_size_offsets_[t_];
+    if (jf::mul_overflows<i64>(hash_size_offsets_at2_, hoisted.B_)) return context.fail(first_message + Failure::hash_size_offsets_overflows_, hash_size_offsets_at2_, hoisted.B_);
+    const i64 first_bag2_ = hash_size_offsets_at2_ * hoisted.B_;
+    if (!jf::below(first_bag2_, S_ + 1)) return context.fail(first_message + Failure::first_bag_out_of_range2_, first_bag2_, S_ + 1);
+    const i64 ids_ = offsets_[first_bag_] - offsets_[first_bag2_];
+    if (ids_ < 0) return context.fail(first_message + Failure::ids_too_low_, ids_);
+    result.length = ids_;
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
-    if (total_ != N) return lane.fail(first_message_ + total_is_wrong2_, total_, N);
+  template <class Context>
+  JF_INLINE bool check_total(Context& context, i64 total_) const {
+    if (total_ >= INT64_MAX) return context.fail(first_message + Failure::total_is_wrong_);
+    if (total_ != N_) return context.fail(first_message + Failure::total_is_wrong2_, total_, N_);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_jagged_unique_indices_6_scan(jf::Device& device, int first_message_, const jf::Tensor& offsets, const jf::Tensor& hash_size_offsets, i64 S, i64 N, i64 F, i64 count_, const jf::Tensor& starts_) {
-  jf::dispatch(jf::among<int32_t, int64_t>(hash_size_offsets), jf::among<int32_t, int64_t>(offsets), [&](auto axis1_, auto axis2_) {
-    const op_jagged_unique_indices_6_scan_step<decltype(axis1_), decltype(axis2_)> step{first_message_, offsets, hash_size_offsets, S, N, F};
+void op_jagged_unique_indices_6_scan(jf::Device& device, int first_message, const jf::Tensor& offsets_, const jf::Tensor& hash_size_offsets_, i64 S_, i64 F_, i64 N_, i64 count_, const jf::Tensor& starts_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(hash_size_offsets_), jf::among<int32_t, int64_t>(offsets_), [&](auto axis1, auto axis2) {
+    const op_jagged_unique_indices_6_scan_step<decltype(axis1), decltype(axis2)> step{first_message, offsets_, hash_size_offsets_, S_, F_, N_};
     jf::scan(device, step, count_, starts_);
   });
 }
 
 // step 4, segment_map
 struct op_jagged_unique_indices_9_segment_map_step {
-  jf::Array<int64_t> sorted;
-  jf::Array<int64_t> kept;
+  jf::Array<int64_t> sorted_;
+  jf::Array<int64_t> kept_;
 
   using Modes = jf::Modes<0>;
   static constexpr bool may_overrun = false;
   struct Values {
     i64 kept_value_;
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 t, i64 j, i64 j_position_, Values& result) const {
-    result.kept_value_ = j_position_ == 0 || sorted[j] != sorted[j - 1] ? i64{1} : 0;
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 t_, i64 j_, i64 j_position_, Values& result) const {
+    result.kept_value_ = j_position_ == 0 || sorted_[j_] != sorted_[j_ - 1] ? i64{1} : 0;
     return true;
   }
 
-  JF_INLINE void store(i64 at_, const Values& result) const {
-    kept.store(at_, result.kept_value_);
+  JF_INLINE void store(i64 at, const Values& result) const {
+    kept_.store(at, result.kept_value_);
   }
 };
 
-void op_jagged_unique_indices_9_segment_map(jf::Device& device, const jf::Tensor& sorted, const jf::Tensor& kept, const jf::Ragged& ragged_) {
-  const op_jagged_unique_indices_9_segment_map_step step{sorted, kept};
+void op_jagged_unique_indices_9_segment_map(jf::Device& device, const jf::Tensor& sorted_, const jf::Tensor& kept_, const jf::Ragged& ragged_) {
+  const op_jagged_unique_indices_9_segment_map_step step{sorted_, kept_};
   return jf::segment_map(device, step, ragged_);
 }
 
 // step 6, scatter
 struct op_jagged_unique_indices_11_scatter_step {
-  int first_message_;
-  jf::Array<int64_t> order;
-  i64 N;
-  jf::Array<int64_t> kept_through;
-  jf::Array<int64_t> reverse_index;
+  int first_message;
+  jf::Array<int64_t> order_;
+  i64 N_;
+  jf::Array<int64_t> kept_through_;
+  jf::Array<int64_t> reverse_index_;
 
-  enum { order_out_of_range_, kept_through_overflows_, value_is_wrong_ };
+  struct Failure {
+    enum { order_out_of_range_, kept_through_overflows_, value_is_wrong_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 at;
     i64 reverse_index_value_;
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 j, Values& result) const {
-    const i64 order_at_ = order[j];
-    if (!jf::below(order_at_, N)) return lane.fail(first_message_ + order_out_of_range_, j, order_at_, N);
-    const i64 kept_through_at_ = kept_through[j];
-    if (jf::sub_overflows<i64>(kept_through_at_, 1)) return lane.fail(first_message_ + kept_through_overflows_, kept_through_at_, 1);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 j_, Values& result) const {
+    const i64 order_at_ = order_[j_];
+    if (!jf::below(order_at_, N_)) return context.fail(first_message + Failure::order_out_of_range_, j_, order_at_, N_);
+    const i64 kept_through_at_ = kept_through_[j_];
+    if (jf::sub_overflows<i64>(kept_through_at_, 1)) return context.fail(first_message + Failure::kept_through_overflows_, kept_through_at_, 1);
     result.at = order_at_;
     result.reverse_index_value_ = kept_through_at_ - 1;
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool report_repeat(Lane& lane, const Lifted& lifted, i64 j, Values& result) const {
+  template <class Context>
+  JF_INLINE bool report_repeat(Context& context, const Hoisted& hoisted, i64 j_, Values& result) const {
     if (true) {
-      const i64 order_at_ = order[j];
-      if (!jf::below(order_at_, N)) return lane.fail(first_message_ + order_out_of_range_, j, order_at_, N);
-      return lane.fail(first_message_ + value_is_wrong_, j, order_at_);
+      const i64 order_at_ = order_[j_];
+      if (!jf::below(order_at_, N_)) return context.fail(first_message + Failure::order_out_of_range_, j_, order_at_, N_);
+      return context.fail(first_message + Failure::value_is_wrong_, j_, order_at_);
     }
     return true;
   }
 
-  JF_INLINE void store(i64 at_, const Values& result) const {
-    reverse_index.store(at_, result.reverse_index_value_);
+  JF_INLINE void store(i64 at, const Values& result) const {
+    reverse_index_.store(at, result.reverse_index_value_);
   }
 
-  // Calls `use_` with each tensor that store() writes.
+  // Calls `use` with each tensor that store() writes.
   template <class Use>
-  JF_INLINE void for_written([[maybe_unused]] Use use_) const {
-    use_(reverse_index);
+  JF_INLINE void for_written([[maybe_unused]] Use use) const {
+    use(reverse_index_);
   }
 };
 
-void op_jagged_unique_indices_11_scatter(jf::Device& device, int first_message_, const jf::Tensor& order, i64 N, const jf::Tensor& kept_through, const jf::Tensor& reverse_index, i64 count_) {
-  const op_jagged_unique_indices_11_scatter_step step{first_message_, order, N, kept_through, reverse_index};
+void op_jagged_unique_indices_11_scatter(jf::Device& device, int first_message, const jf::Tensor& order_, i64 N_, const jf::Tensor& kept_through_, const jf::Tensor& reverse_index_, i64 count_) {
+  const op_jagged_unique_indices_11_scatter_step step{first_message, order_, N_, kept_through_, reverse_index_};
   return jf::scatter(device, step, count_);
 }
 
 // step 7, map
 template <class hash_size_offsets_t_, class offsets_t_>
 struct op_jagged_unique_indices_12_map_step {
-  int first_message_;
-  jf::Array<offsets_t_> offsets;
-  jf::Array<hash_size_offsets_t_> hash_size_offsets;
-  i64 S;
-  jf::Array<int64_t> kept_through;
-  i64 F;
-  jf::Array<int64_t> each;
-  jf::Array<int64_t> extra;
+  int first_message;
+  jf::Array<offsets_t_> offsets_;
+  jf::Array<hash_size_offsets_t_> hash_size_offsets_;
+  i64 S_;
+  i64 F_;
+  jf::Array<int64_t> kept_through_;
+  jf::Array<int64_t> each_;
+  jf::Array<int64_t> extra_;
 
-  enum { hash_size_offsets_overflows_, bags_is_wrong_, first_bag_out_of_range_, first_bag_out_of_range2_, kept_before_overflows_ };
+  struct Failure {
+    enum { hash_size_offsets_overflows_, bags_is_wrong_, first_bag_out_of_range_, first_bag_out_of_range2_, kept_before_overflows_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 each_value_;
     i64 extra_value_;
   };
-  struct Lifted {
-    i64 B;
+  struct Hoisted {
+    i64 B_;
   };
 
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    const i64 B = jf::div<i64>(S, jf::max<i64>(F, 1));
-    result.B = B;
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const i64 B_ = jf::div<i64>(S_, jf::max<i64>(F_, 1));
+    result.B_ = B_;
     return result;
   }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 t, Values& result) const {
-    const i64 hash_size_offsets_at_ = hash_size_offsets[t + 1];
-    if (jf::mul_overflows<i64>(hash_size_offsets_at_, lifted.B)) return lane.fail(first_message_ + hash_size_offsets_overflows_, hash_size_offsets_at_, lifted.B);
-    const i64 first_bag = hash_size_offsets_at_ * lifted.B;
-    const i64 hash_size_offsets_at_2_ = hash_size_offsets[t];
-    if (jf::mul_overflows<i64>(hash_size_offsets_at_2_, lifted.B)) return lane.fail(first_message_ + hash_size_offsets_overflows_, hash_size_offsets_at_2_, lifted.B);
-    const i64 first_bag_2_ = hash_size_offsets_at_2_ * lifted.B;
-    const i64 bags = first_bag - first_bag_2_;
-    if (jf::max<i64>(bags, 1) == 0) return lane.fail(first_message_ + bags_is_wrong_);
-    if (!jf::below(first_bag, S + 1)) return lane.fail(first_message_ + first_bag_out_of_range_, first_bag, S + 1);
-    const i64 offsets_at_ = offsets[first_bag];
-    const i64 kept_before = offsets_at_ > 0 ? kept_through[offsets_at_ - 1] : 0;
-    if (!jf::below(first_bag_2_, S + 1)) return lane.fail(first_message_ + first_bag_out_of_range2_, first_bag_2_, S + 1);
-    const i64 offsets_at_2_ = offsets[first_bag_2_];
-    const i64 kept_before_2_ = offsets_at_2_ > 0 ? kept_through[offsets_at_2_ - 1] : 0;
-    if (jf::sub_overflows<i64>(kept_before, kept_before_2_)) return lane.fail(first_message_ + kept_before_overflows_, kept_before, kept_before_2_);
-    const i64 distinct = kept_before - kept_before_2_;
-    result.each_value_ = jf::div<i64>(distinct, jf::max<i64>(bags, 1));
-    result.extra_value_ = jf::mod<i64>(distinct, jf::max<i64>(bags, 1));
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 t_, Values& result) const {
+    const i64 hash_size_offsets_at_ = hash_size_offsets_[t_ + 1];
+    if (jf::mul_overflows<i64>(hash_size_offsets_at_, hoisted.B_)) return context.fail(first_message + Failure::hash_size_offsets_overflows_, hash_size_offsets_at_, hoisted.B_);
+    const i64 first_bag_ = hash_size_offsets_at_ * hoisted.B_;
+    const i64 hash_size_offsets_at2_ = hash_size_offsets_[t_];
+    if (jf::mul_overflows<i64>(hash_size_offsets_at2_, hoisted.B_)) return context.fail(first_message + Failure::hash_size_offsets_overflows_, hash_size_offsets_at2_, hoisted.B_);
+    const i64 first_bag2_ = hash_size_offsets_at2_ * hoisted.B_;
+    const i64 bags_ = first_bag_ - first_bag2_;
+    const bool bags_ne_ = jf::max<i64>(bags_, 1) != 0;
+    if (!bags_ne_) return context.fail(first_message + Failure::bags_is_wrong_);
+    if (!jf::below(first_bag_, S_ + 1)) return context.fail(first_message + Failure::first_bag_out_of_range_, first_bag_, S_ + 1);
+    const i64 offsets_at_ = offsets_[first_bag_];
+    const i64 kept_before_ = offsets_at_ > 0 ? kept_through_[offsets_at_ - 1] : 0;
+    if (!jf::below(first_bag2_, S_ + 1)) return context.fail(first_message + Failure::first_bag_out_of_range2_, first_bag2_, S_ + 1);
+    const i64 offsets_at2_ = offsets_[first_bag2_];
+    const i64 kept_before2_ = offsets_at2_ > 0 ? kept_through_[offsets_at2_ - 1] : 0;
+    if (jf::sub_overflows<i64>(kept_before_, kept_before2_)) return context.fail(first_message + Failure::kept_before_overflows_, kept_before_, kept_before2_);
+    const i64 distinct_ = kept_before_ - kept_before2_;
+    result.each_value_ = jf::div<i64>(distinct_, jf::max<i64>(bags_, 1));
+    result.extra_value_ = jf::mod<i64>(distinct_, jf::max<i64>(bags_, 1));
     return true;
   }
 
@@ -388,61 +384,61 @@ struct op_jagged_unique_indices_12_map_step {
   struct Columns {
     const int32_t* each_value_;
     const int32_t* extra_value_;
-    Values operator[](i64 at_) const { return {i64(each_value_[at_]), i64(extra_value_[at_])}; }
+    Values operator[]([[maybe_unused]] i64 iteration) const { return {i64(each_value_[iteration]), i64(extra_value_[iteration])}; }
   };
 
-  template <class Lanes>
-  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
-    const auto t_add_lanes1_ = lane.add(lane.counter(), lane.of(1));
-    const auto hash_size_offsets_load_lanes1_ = lane.load(hash_size_offsets, t_add_lanes1_);
-    const auto hash_size_offsets_mul_lanes1_ = lane.mul(hash_size_offsets_load_lanes1_, lane.of(lifted.B));
-    const auto hash_size_offsets_load_lanes2_ = lane.load(hash_size_offsets, lane.counter());
-    const auto hash_size_offsets_mul_lanes2_ = lane.mul(hash_size_offsets_load_lanes2_, lane.of(lifted.B));
-    const auto first_bag_sub_lanes1_ = lane.sub(hash_size_offsets_mul_lanes1_, hash_size_offsets_mul_lanes2_);
-    const auto bags_max_lanes1_ = lane.max(first_bag_sub_lanes1_, lane.of(1));
-    const auto bags_ne_lanes1_ = lane.ne(bags_max_lanes1_, lane.of(0));
-    if (!bags_ne_lanes1_.low) return false;
-    const auto first_bag_below_lanes1_ = lane.below(hash_size_offsets_mul_lanes1_, lane.of(S + 1));
-    if (!first_bag_below_lanes1_.low) return false;
-    const auto offsets_load_lanes1_ = lane.load(offsets, hash_size_offsets_mul_lanes1_);
-    const auto offsets_gt_lanes1_ = lane.gt(offsets_load_lanes1_, lane.of(0));
-    auto kept_through_if_lanes1_ = lane.of(0);
-    auto kept_through_if_lanes2_ = lane.of(0);
-    if (offsets_gt_lanes1_.high) {
-      const auto offsets_sub_lanes1_ = lane.sub(offsets_load_lanes1_, lane.of(1));
-      const auto kept_through_load_lanes1_ = lane.load(kept_through, offsets_sub_lanes1_);
-      kept_through_if_lanes1_ = kept_through_load_lanes1_;
+  template <class Tile>
+  bool compute_tile(Tile& tile, const Hoisted& hoisted, Columns& result) const {
+    const auto t_add_ = tile.add(tile.counter(), tile.of(1));
+    const auto hash_size_offsets_at_ = tile.load(hash_size_offsets_, t_add_);
+    const auto hash_size_offsets_mul_ = tile.mul(hash_size_offsets_at_, tile.of(hoisted.B_));
+    const auto hash_size_offsets_at2_ = tile.load(hash_size_offsets_, tile.counter());
+    const auto hash_size_offsets_mul2_ = tile.mul(hash_size_offsets_at2_, tile.of(hoisted.B_));
+    const auto bags_ = tile.sub(hash_size_offsets_mul_, hash_size_offsets_mul2_);
+    const auto bags_max_ = tile.max(bags_, tile.of(1));
+    const auto bags_ne_ = tile.ne(bags_max_, tile.of(0));
+    if (!bags_ne_.low) return false;
+    const auto first_bag_below_ = tile.below(hash_size_offsets_mul_, tile.of(S_ + 1));
+    if (!first_bag_below_.low) return false;
+    const auto offsets_at_ = tile.load(offsets_, hash_size_offsets_mul_);
+    const auto offsets_gt_ = tile.gt(offsets_at_, tile.of(0));
+    auto kept_before_ = tile.of(0);
+    auto kept_before2_ = tile.of(0);
+    if (offsets_gt_.high) {
+      const auto offsets_sub_ = tile.sub(offsets_at_, tile.of(1));
+      const auto kept_through_at_ = tile.load(kept_through_, offsets_sub_);
+      kept_before_ = kept_through_at_;
     }
-    const auto kept_through_if_lanes3_ = lane.choose(offsets_gt_lanes1_, kept_through_if_lanes1_, kept_through_if_lanes2_);
-    const auto first_bag_below_lanes2_ = lane.below(hash_size_offsets_mul_lanes2_, lane.of(S + 1));
-    if (!first_bag_below_lanes2_.low) return false;
-    const auto offsets_load_lanes2_ = lane.load(offsets, hash_size_offsets_mul_lanes2_);
-    const auto offsets_gt_lanes2_ = lane.gt(offsets_load_lanes2_, lane.of(0));
-    auto kept_through_if_lanes4_ = lane.of(0);
-    auto kept_through_if_lanes5_ = lane.of(0);
-    if (offsets_gt_lanes2_.high) {
-      const auto offsets_sub_lanes2_ = lane.sub(offsets_load_lanes2_, lane.of(1));
-      const auto kept_through_load_lanes2_ = lane.load(kept_through, offsets_sub_lanes2_);
-      kept_through_if_lanes4_ = kept_through_load_lanes2_;
+    const auto kept_before3_ = tile.choose(offsets_gt_, kept_before_, kept_before2_);
+    const auto first_bag_below2_ = tile.below(hash_size_offsets_mul2_, tile.of(S_ + 1));
+    if (!first_bag_below2_.low) return false;
+    const auto offsets_at2_ = tile.load(offsets_, hash_size_offsets_mul2_);
+    const auto offsets_gt2_ = tile.gt(offsets_at2_, tile.of(0));
+    auto kept_before4_ = tile.of(0);
+    auto kept_before5_ = tile.of(0);
+    if (offsets_gt2_.high) {
+      const auto offsets_sub2_ = tile.sub(offsets_at2_, tile.of(1));
+      const auto kept_through_at2_ = tile.load(kept_through_, offsets_sub2_);
+      kept_before4_ = kept_through_at2_;
     }
-    const auto kept_through_if_lanes6_ = lane.choose(offsets_gt_lanes2_, kept_through_if_lanes4_, kept_through_if_lanes5_);
-    const auto kept_before_sub_lanes1_ = lane.sub(kept_through_if_lanes3_, kept_through_if_lanes6_);
-    const auto distinct_div_lanes1_ = lane.div(kept_before_sub_lanes1_, bags_max_lanes1_);
-    result.each_value_ = lane.data(distinct_div_lanes1_);
-    const auto distinct_mod_lanes1_ = lane.mod(kept_before_sub_lanes1_, bags_max_lanes1_, distinct_div_lanes1_);
-    result.extra_value_ = lane.data(distinct_mod_lanes1_);
-    return lane.passed();
+    const auto kept_before6_ = tile.choose(offsets_gt2_, kept_before4_, kept_before5_);
+    const auto kept_before_sub_ = tile.sub(kept_before3_, kept_before6_);
+    const auto distinct_div_ = tile.div(kept_before_sub_, bags_max_);
+    result.each_value_ = tile.data(distinct_div_);
+    const auto distinct_mod_ = tile.mod(kept_before_sub_, bags_max_, distinct_div_);
+    result.extra_value_ = tile.data(distinct_mod_);
+    return tile.passed();
   }
 
-  JF_INLINE void store(i64 at_, const Values& result) const {
-    each.store(at_, result.each_value_);
-    extra.store(at_, result.extra_value_);
+  JF_INLINE void store(i64 at, const Values& result) const {
+    each_.store(at, result.each_value_);
+    extra_.store(at, result.extra_value_);
   }
 };
 
-void op_jagged_unique_indices_12_map(jf::Device& device, int first_message_, const jf::Tensor& offsets, const jf::Tensor& hash_size_offsets, i64 S, const jf::Tensor& kept_through, i64 F, const jf::Tensor& each, const jf::Tensor& extra, i64 count_) {
-  jf::dispatch(jf::among<int32_t, int64_t>(hash_size_offsets), jf::among<int32_t, int64_t>(offsets), [&](auto axis1_, auto axis2_) {
-    const op_jagged_unique_indices_12_map_step<decltype(axis1_), decltype(axis2_)> step{first_message_, offsets, hash_size_offsets, S, kept_through, F, each, extra};
+void op_jagged_unique_indices_12_map(jf::Device& device, int first_message, const jf::Tensor& offsets_, const jf::Tensor& hash_size_offsets_, i64 S_, i64 F_, const jf::Tensor& kept_through_, const jf::Tensor& each_, const jf::Tensor& extra_, i64 count_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(hash_size_offsets_), jf::among<int32_t, int64_t>(offsets_), [&](auto axis1, auto axis2) {
+    const op_jagged_unique_indices_12_map_step<decltype(axis1), decltype(axis2)> step{first_message, offsets_, hash_size_offsets_, S_, F_, kept_through_, each_, extra_};
     jf::map(device, step, count_);
   });
 }
@@ -450,54 +446,56 @@ void op_jagged_unique_indices_12_map(jf::Device& device, int first_message_, con
 // step 8, segment_map: where s starts for each t
 template <class hash_size_offsets_t_>
 struct op_jagged_unique_indices_13_scan_step {
-  int first_message_;
-  jf::Array<hash_size_offsets_t_> hash_size_offsets;
-  i64 S;
-  i64 F;
+  int first_message;
+  jf::Array<hash_size_offsets_t_> hash_size_offsets_;
+  i64 S_;
+  i64 F_;
 
-  enum { hash_size_offsets_overflows_, bags_too_low_, total_is_wrong_, total_is_wrong2_ };
+  struct Failure {
+    enum { hash_size_offsets_overflows_, bags_too_low_, total_is_wrong_, total_is_wrong2_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 length;
   };
-  struct Lifted {
-    i64 B;
+  struct Hoisted {
+    i64 B_;
   };
 
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    const i64 B = jf::div<i64>(S, jf::max<i64>(F, 1));
-    result.B = B;
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const i64 B_ = jf::div<i64>(S_, jf::max<i64>(F_, 1));
+    result.B_ = B_;
     return result;
   }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 t, Values& result) const {
-    const i64 hash_size_offsets_at_ = hash_size_offsets[t + 1];
-    if (jf::mul_overflows<i64>(hash_size_offsets_at_, lifted.B)) return lane.fail(first_message_ + hash_size_offsets_overflows_, hash_size_offsets_at_, lifted.B);
-    const i64 first_bag = hash_size_offsets_at_ * lifted.B;
-    const i64 hash_size_offsets_at_2_ = hash_size_offsets[t];
-    if (jf::mul_overflows<i64>(hash_size_offsets_at_2_, lifted.B)) return lane.fail(first_message_ + hash_size_offsets_overflows_, hash_size_offsets_at_2_, lifted.B);
-    const i64 first_bag_2_ = hash_size_offsets_at_2_ * lifted.B;
-    const i64 bags = first_bag - first_bag_2_;
-    if (bags < 0) return lane.fail(first_message_ + bags_too_low_, bags);
-    result.length = bags;
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 t_, Values& result) const {
+    const i64 hash_size_offsets_at_ = hash_size_offsets_[t_ + 1];
+    if (jf::mul_overflows<i64>(hash_size_offsets_at_, hoisted.B_)) return context.fail(first_message + Failure::hash_size_offsets_overflows_, hash_size_offsets_at_, hoisted.B_);
+    const i64 first_bag_ = hash_size_offsets_at_ * hoisted.B_;
+    const i64 hash_size_offsets_at2_ = hash_size_offsets_[t_];
+    if (jf::mul_overflows<i64>(hash_size_offsets_at2_, hoisted.B_)) return context.fail(first_message + Failure::hash_size_offsets_overflows_, hash_size_offsets_at2_, hoisted.B_);
+    const i64 first_bag2_ = hash_size_offsets_at2_ * hoisted.B_;
+    const i64 bags_ = first_bag_ - first_bag2_;
+    if (bags_ < 0) return context.fail(first_message + Failure::bags_too_low_, bags_);
+    result.length = bags_;
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
-    if (total_ != S) return lane.fail(first_message_ + total_is_wrong2_, total_, S);
+  template <class Context>
+  JF_INLINE bool check_total(Context& context, i64 total_) const {
+    if (total_ >= INT64_MAX) return context.fail(first_message + Failure::total_is_wrong_);
+    if (total_ != S_) return context.fail(first_message + Failure::total_is_wrong2_, total_, S_);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_jagged_unique_indices_13_scan(jf::Device& device, int first_message_, const jf::Tensor& hash_size_offsets, i64 S, i64 F, i64 count_, const jf::Tensor& starts_) {
-  jf::dispatch(jf::among<int32_t, int64_t>(hash_size_offsets), [&](auto axis1_) {
-    const op_jagged_unique_indices_13_scan_step<decltype(axis1_)> step{first_message_, hash_size_offsets, S, F};
+void op_jagged_unique_indices_13_scan(jf::Device& device, int first_message, const jf::Tensor& hash_size_offsets_, i64 S_, i64 F_, i64 count_, const jf::Tensor& starts_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(hash_size_offsets_), [&](auto axis1) {
+    const op_jagged_unique_indices_13_scan_step<decltype(axis1)> step{first_message, hash_size_offsets_, S_, F_};
     jf::scan(device, step, count_, starts_);
   });
 }
@@ -505,90 +503,96 @@ void op_jagged_unique_indices_13_scan(jf::Device& device, int first_message_, co
 // step 8, segment_map
 template <class offsets_t_>
 struct op_jagged_unique_indices_14_segment_map_step {
-  int first_message_;
-  jf::Array<int64_t> each;
-  jf::Array<int64_t> extra;
-  jf::Array<offsets_t_> new_lengths;
+  int first_message;
+  jf::Array<int64_t> each_;
+  jf::Array<int64_t> extra_;
+  jf::Array<offsets_t_> new_lengths_;
 
-  enum { each_overflows_, new_lengths_too_narrow_ };
+  struct Failure {
+    enum { each_overflows_, new_lengths_too_narrow_ };
+  };
   using Modes = jf::Modes<0>;
   static constexpr bool may_overrun = false;
   struct Values {
     i64 new_lengths_value_;
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 t, i64 s, i64 s_position_, Values& result) const {
-    const i64 each_at_ = each[t];
-    const i64 value_if_ = s_position_ < extra[t] ? i64{1} : 0;
-    if (jf::add_overflows<i64>(each_at_, value_if_)) return lane.fail(first_message_ + each_overflows_, each_at_, value_if_);
-    if (!new_lengths.fits(each_at_ + value_if_)) return lane.fail(first_message_ + new_lengths_too_narrow_, each_at_ + value_if_);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 t_, i64 s_, i64 s_position_, Values& result) const {
+    const i64 each_at_ = each_[t_];
+    const i64 value_if_ = s_position_ < extra_[t_] ? i64{1} : 0;
+    if (jf::add_overflows<i64>(each_at_, value_if_)) return context.fail(first_message + Failure::each_overflows_, each_at_, value_if_);
+    if (!new_lengths_.fits(each_at_ + value_if_)) return context.fail(first_message + Failure::new_lengths_too_narrow_, each_at_ + value_if_);
     result.new_lengths_value_ = each_at_ + value_if_;
     return true;
   }
 
-  JF_INLINE void store(i64 at_, const Values& result) const {
-    new_lengths.store(at_, result.new_lengths_value_);
+  JF_INLINE void store(i64 at, const Values& result) const {
+    new_lengths_.store(at, result.new_lengths_value_);
   }
 };
 
-void op_jagged_unique_indices_14_segment_map(jf::Device& device, int first_message_, const jf::Tensor& each, const jf::Tensor& extra, const jf::Tensor& new_lengths, const jf::Tensor& offsets, const jf::Ragged& ragged_) {
-  jf::dispatch(jf::among<int32_t, int64_t>(offsets), [&](auto axis1_) {
-    const op_jagged_unique_indices_14_segment_map_step<decltype(axis1_)> step{first_message_, each, extra, new_lengths};
+void op_jagged_unique_indices_14_segment_map(jf::Device& device, int first_message, const jf::Tensor& each_, const jf::Tensor& extra_, const jf::Tensor& new_lengths_, const jf::Tensor& offsets_, const jf::Ragged& ragged_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(offsets_), [&](auto axis1) {
+    const op_jagged_unique_indices_14_segment_map_step<decltype(axis1)> step{first_message, each_, extra_, new_lengths_};
     jf::segment_map(device, step, ragged_);
   });
 }
 
 // step 10, segment_copy
 struct op_jagged_unique_indices_16_segments_step {
-  int first_message_;
-  jf::Array<int64_t> order;
-  i64 N;
-  jf::Array<int64_t> kept;
+  int first_message;
+  jf::Array<int64_t> order_;
+  i64 N_;
+  jf::Array<int64_t> kept_;
 
-  enum { kept_too_low_, order_is_wrong_, total_is_wrong_ };
+  struct Failure {
+    enum { kept_too_low_, order_is_wrong_, total_is_wrong_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 from;
     i64 length;
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 j, Values& result) const {
-    const i64 order_at_ = order[j];
-    bool holds_ = order_at_ >= 0;
-    if (holds_) {
-      const i64 kept_at_ = kept[j];
-      if (kept_at_ < 0) return lane.fail(first_message_ + kept_too_low_, j, kept_at_);
-      holds_ = order_at_ <= N - kept_at_;
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 j_, Values& result) const {
+    const i64 order_at_ = order_[j_];
+    bool order_and_ = bool{};
+    if (order_at_ >= 0) {
+      const i64 kept_at_ = kept_[j_];
+      if (kept_at_ < 0) return context.fail(first_message + Failure::kept_too_low_, j_, kept_at_);
+      order_and_ = order_at_ <= N_ - kept_at_;
+    } else {
+      order_and_ = false;
     }
-    if (!holds_) {
-      const i64 kept_at_2_ = kept[j];
-      if (kept_at_2_ < 0) return lane.fail(first_message_ + kept_too_low_, j, kept_at_2_);
-      return lane.fail(first_message_ + order_is_wrong_, kept_at_2_, order_at_, N);
+    if (!order_and_) {
+      const i64 kept_at2_ = kept_[j_];
+      if (kept_at2_ < 0) return context.fail(first_message + Failure::kept_too_low_, j_, kept_at2_);
+      return context.fail(first_message + Failure::order_is_wrong_, kept_at2_, order_at_, N_);
     }
-    const i64 kept_at_3_ = kept[j];
-    if (kept_at_3_ < 0) return lane.fail(first_message_ + kept_too_low_, j, kept_at_3_);
+    const i64 kept_at3_ = kept_[j_];
+    if (kept_at3_ < 0) return context.fail(first_message + Failure::kept_too_low_, j_, kept_at3_);
     result.from = order_at_;
-    result.length = kept_at_3_;
+    result.length = kept_at3_;
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
+  template <class Context>
+  JF_INLINE bool check_total(Context& context, i64 total_) const {
+    if (total_ >= INT64_MAX) return context.fail(first_message + Failure::total_is_wrong_);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-jf::Segments op_jagged_unique_indices_16_segments(jf::Device& device, int first_message_, const jf::Tensor& order, i64 N, const jf::Tensor& kept, i64 count_, i64 reach_) {
-  const op_jagged_unique_indices_16_segments_step step{first_message_, order, N, kept};
+jf::Segments op_jagged_unique_indices_16_segments(jf::Device& device, int first_message, const jf::Tensor& order_, i64 N_, const jf::Tensor& kept_, i64 count_, i64 reach_) {
+  const op_jagged_unique_indices_16_segments_step step{first_message, order_, N_, kept_};
   return jf::measure_segments(device, step, count_, reach_);
 }
 
@@ -597,18 +601,20 @@ jf::Segments op_jagged_unique_indices_16_segments(jf::Device& device, int first_
 namespace op_jagged_unique_indices {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  hash_size_cumsum_is_wrong_,
-  hash_size_offsets_is_wrong_,
-  offsets_is_wrong_,
-  indices_is_wrong_,
-  F_overflows_,
-  hash_size_cumsum_is_wrong2_,
-  T_overflows_,
-  hash_size_offsets_is_wrong2_,
-  S_overflows_,
-  offsets_is_wrong2_,
-  S_is_wrong_,
+struct Failure {
+  enum {
+    hash_size_cumsum_is_wrong_,
+    hash_size_offsets_is_wrong_,
+    offsets_is_wrong_,
+    indices_is_wrong_,
+    F_overflows_,
+    hash_size_cumsum_is_wrong2_,
+    T_overflows_,
+    hash_size_offsets_is_wrong2_,
+    S_overflows_,
+    offsets_is_wrong2_,
+    S_is_wrong_,
+  };
 };
 
 static const char* const messages[] = {
@@ -674,105 +680,105 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto hash_size_cumsum = call.tensor(0);
-  const auto hash_size_offsets = call.tensor(1);
-  const auto offsets = call.tensor(2);
-  const auto indices = call.tensor(3);
+  const auto hash_size_cumsum_ = call.tensor(0);
+  const auto hash_size_offsets_ = call.tensor(1);
+  const auto offsets_ = call.tensor(2);
+  const auto indices_ = call.tensor(3);
 
-  call.require_dtype("hash_size_cumsum", hash_size_cumsum, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("hash_size_offsets", hash_size_offsets, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("offsets", offsets, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("indices", indices, {jf::DType::Int32, jf::DType::Int64});
-  if (hash_size_cumsum.dim != 1) call.fail(hash_size_cumsum_is_wrong_, hash_size_cumsum.dim);
-  if (hash_size_offsets.dim != 1) call.fail(hash_size_offsets_is_wrong_, hash_size_offsets.dim);
-  if (offsets.dim != 1) call.fail(offsets_is_wrong_, offsets.dim);
-  if (indices.dim != 1) call.fail(indices_is_wrong_, indices.dim);
-  const i64 N = indices.sizes[0];
-  const i64 F = jf::max<i64>(hash_size_cumsum.sizes[0] - 1, 0);
-  const i64 T = jf::max<i64>(hash_size_offsets.sizes[0] - 1, 0);
-  const i64 S = jf::max<i64>(offsets.sizes[0] - 1, 0);
-  if (jf::add_overflows<i64>(F, 1)) call.fail(F_overflows_, F, 1);
-  if (hash_size_cumsum.sizes[0] != F + 1) call.fail(hash_size_cumsum_is_wrong2_, hash_size_cumsum.sizes[0], F + 1);
-  if (jf::add_overflows<i64>(T, 1)) call.fail(T_overflows_, T, 1);
-  if (hash_size_offsets.sizes[0] != T + 1) call.fail(hash_size_offsets_is_wrong2_, hash_size_offsets.sizes[0], T + 1);
-  if (jf::add_overflows<i64>(S, 1)) call.fail(S_overflows_, S, 1);
-  if (offsets.sizes[0] != S + 1) call.fail(offsets_is_wrong2_, offsets.sizes[0], S + 1);
-  if (!(F > 0 ? jf::mod<i64>(S, F) == 0 : S == 0)) call.fail(S_is_wrong_, S, F);
-  const bool rides3_ = device.kCarriesChecks && F > 0 && S + 1 <= jf::min<i64>(F, 1099511627776) * 4 + 2048 && T + 1 <= jf::min<i64>(F, 1099511627776) * 4 + 2048;
+  call.require_dtype("hash_size_cumsum", hash_size_cumsum_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("hash_size_offsets", hash_size_offsets_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("offsets", offsets_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("indices", indices_, {jf::DType::Int32, jf::DType::Int64});
+  if (hash_size_cumsum_.dim != 1) call.fail(Failure::hash_size_cumsum_is_wrong_, hash_size_cumsum_.dim);
+  if (hash_size_offsets_.dim != 1) call.fail(Failure::hash_size_offsets_is_wrong_, hash_size_offsets_.dim);
+  if (offsets_.dim != 1) call.fail(Failure::offsets_is_wrong_, offsets_.dim);
+  if (indices_.dim != 1) call.fail(Failure::indices_is_wrong_, indices_.dim);
+  const i64 N_ = indices_.sizes[0];
+  const i64 F_ = jf::max<i64>(hash_size_cumsum_.sizes[0] - 1, 0);
+  const i64 T_ = jf::max<i64>(hash_size_offsets_.sizes[0] - 1, 0);
+  const i64 S_ = jf::max<i64>(offsets_.sizes[0] - 1, 0);
+  if (jf::add_overflows<i64>(F_, 1)) call.fail(Failure::F_overflows_, F_, 1);
+  if (hash_size_cumsum_.sizes[0] != F_ + 1) call.fail(Failure::hash_size_cumsum_is_wrong2_, hash_size_cumsum_.sizes[0], F_ + 1);
+  if (jf::add_overflows<i64>(T_, 1)) call.fail(Failure::T_overflows_, T_, 1);
+  if (hash_size_offsets_.sizes[0] != T_ + 1) call.fail(Failure::hash_size_offsets_is_wrong2_, hash_size_offsets_.sizes[0], T_ + 1);
+  if (jf::add_overflows<i64>(S_, 1)) call.fail(Failure::S_overflows_, S_, 1);
+  if (offsets_.sizes[0] != S_ + 1) call.fail(Failure::offsets_is_wrong2_, offsets_.sizes[0], S_ + 1);
+  if (!(F_ > 0 ? jf::mod<i64>(S_, F_) == 0 : S_ == 0)) call.fail(Failure::S_is_wrong_, S_, F_);
+  const bool rides3_ = device.kCarriesChecks && F_ > 0 && S_ + 1 <= jf::min<i64>(F_, 1099511627776) * 4 + 2048 && T_ + 1 <= jf::min<i64>(F_, 1099511627776) * 4 + 2048;
 
   // hash_size_offsets holds offsets within F
-  if (!rides3_) steps::op_expand_into_jagged_permute_2_map(device, /* first message */ 11, hash_size_offsets, F, T + 1);
-  const bool rides2_ = device.kCarriesChecks && F > 0 && S + 1 <= jf::min<i64>(F, 1099511627776) * 4 + 2048;
+  if (!rides3_) steps::check_offsets_2d2ebd(device, /* first message */ 11, hash_size_offsets_, F_, T_ + 1);
+  const bool rides2_ = device.kCarriesChecks && F_ > 0 && S_ + 1 <= jf::min<i64>(F_, 1099511627776) * 4 + 2048;
 
   // offsets holds offsets within N
-  if (!rides2_) steps::op_expand_into_jagged_permute_2_map(device, /* first message */ 14, offsets, N, S + 1);
-  const bool rides_ = device.kCarriesChecks && F > 0;
+  if (!rides2_) steps::check_offsets_2d2ebd(device, /* first message */ 14, offsets_, N_, S_ + 1);
+  const bool rides_ = device.kCarriesChecks && F_ > 0;
 
   // step 1, map
-  if (!rides_) steps::op_jagged_unique_indices_3_map(device, /* first message */ 17, F, N, hash_size_offsets, T, offsets, S, 1);
-  const jf::Tensor i_starts_ = jf::temporary(device, jf::DType::Int64, F + 1);
+  if (!rides_) steps::op_jagged_unique_indices_3_map(device, /* first message */ 17, hash_size_offsets_, T_, F_, offsets_, S_, N_, 1);
+  const jf::Tensor i_starts_ = jf::temporary(device, jf::DType::Int64, F_ + 1);
 
   // step 2, segment_map: where i starts for each f
-  steps::op_jagged_unique_indices_4_scan(device, /* first message */ 19, (rides3_ ? T + 1 : 0) + (rides2_ ? S + 1 : 0) + (rides_ ? i64{1} : 0), offsets, S, N, rides3_, T, hash_size_offsets, F, rides2_, F, i_starts_);
-  const jf::Tensor keys = jf::temporary(device, jf::DType::Int64, N);
+  steps::op_jagged_unique_indices_4_scan(device, /* first message */ 19, (rides3_ ? T_ + 1 : 0) + (rides2_ ? S_ + 1 : 0) + (rides_ ? i64{1} : 0), offsets_, S_, F_, N_, rides3_, T_, hash_size_offsets_, rides2_, F_, i_starts_);
+  const jf::Tensor keys_ = jf::temporary(device, jf::DType::Int64, N_);
 
   // step 2, segment_map
-  steps::op_jagged_unique_indices_5_segment_map(device, hash_size_cumsum, indices, keys, {jf::starts_in(i_starts_), F, N});
-  const jf::Tensor i_starts2_ = jf::temporary(device, jf::DType::Int64, T + 1);
+  steps::op_jagged_unique_indices_5_segment_map(device, hash_size_cumsum_, indices_, keys_, {jf::starts_in(i_starts_), F_, N_});
+  const jf::Tensor i_starts2_ = jf::temporary(device, jf::DType::Int64, T_ + 1);
 
   // step 3, segment_sort: where i starts for each t
-  steps::op_jagged_unique_indices_6_scan(device, /* first message */ 35, offsets, hash_size_offsets, S, N, F, T, i_starts2_);
-  const jf::Tensor order = jf::temporary(device, jf::DType::Int64, N);
+  steps::op_jagged_unique_indices_6_scan(device, /* first message */ 35, offsets_, hash_size_offsets_, S_, F_, N_, T_, i_starts2_);
+  const jf::Tensor order_ = jf::temporary(device, jf::DType::Int64, N_);
 
   // step 3, segment_sort
-  jf::segment_sort(device, {keys, i_starts2_, T, false, (-1), order, jf::Tensor()});
-  const jf::Tensor sorted = jf::temporary(device, keys.dtype, N);
+  jf::segment_sort(device, {keys_, i_starts2_, T_, false, (-1), order_, jf::Tensor()});
+  const jf::Tensor sorted_ = jf::temporary(device, keys_.dtype, N_);
 
   // step 3, segment_sort: the rows of sorted
-  jf::take_rows(device, order, jf::move_rows(sorted, order.numel(), keys));
-  const jf::Tensor kept = jf::temporary(device, jf::DType::Int64, N);
+  jf::take_rows(device, order_, jf::move_rows(sorted_, order_.numel(), keys_));
+  const jf::Tensor kept_ = jf::temporary(device, jf::DType::Int64, N_);
 
   // step 4, segment_map
-  steps::op_jagged_unique_indices_9_segment_map(device, sorted, kept, {jf::starts_in(i_starts2_), T, N});
-  const jf::Tensor kept_through = jf::temporary(device, kept.dtype, N);
+  steps::op_jagged_unique_indices_9_segment_map(device, sorted_, kept_, {jf::starts_in(i_starts2_), T_, N_});
+  const jf::Tensor kept_through_ = jf::temporary(device, kept_.dtype, N_);
 
   // step 5, cumulative_sum
-  jf::cumulative_sum(device, {kept_through, kept, 1, false, 1});
-  const jf::Tensor reverse_index = call.allocate(jf::DType::Int64, {N});
+  jf::cumulative_sum(device, {kept_through_, kept_, 1, false, 1});
+  const jf::Tensor reverse_index_ = call.allocate(jf::DType::Int64, {N_});
 
   // step 6, scatter
-  steps::op_jagged_unique_indices_11_scatter(device, /* first message */ 41, order, N, kept_through, reverse_index, N);
-  const jf::Tensor each = jf::temporary(device, jf::DType::Int64, T);
-  const jf::Tensor extra = jf::temporary(device, jf::DType::Int64, T);
+  steps::op_jagged_unique_indices_11_scatter(device, /* first message */ 41, order_, N_, kept_through_, reverse_index_, N_);
+  const jf::Tensor each_ = jf::temporary(device, jf::DType::Int64, T_);
+  const jf::Tensor extra_ = jf::temporary(device, jf::DType::Int64, T_);
 
   // step 7, map
-  steps::op_jagged_unique_indices_12_map(device, /* first message */ 44, offsets, hash_size_offsets, S, kept_through, F, each, extra, T);
-  const jf::Tensor s_starts_ = jf::temporary(device, jf::DType::Int64, T + 1);
+  steps::op_jagged_unique_indices_12_map(device, /* first message */ 44, offsets_, hash_size_offsets_, S_, F_, kept_through_, each_, extra_, T_);
+  const jf::Tensor s_starts_ = jf::temporary(device, jf::DType::Int64, T_ + 1);
 
   // step 8, segment_map: where s starts for each t
-  steps::op_jagged_unique_indices_13_scan(device, /* first message */ 49, hash_size_offsets, S, F, T, s_starts_);
-  const jf::Tensor new_lengths = call.allocate(offsets.dtype, {S});
+  steps::op_jagged_unique_indices_13_scan(device, /* first message */ 49, hash_size_offsets_, S_, F_, T_, s_starts_);
+  const jf::Tensor new_lengths_ = call.allocate(offsets_.dtype, {S_});
 
   // step 8, segment_map
-  steps::op_jagged_unique_indices_14_segment_map(device, /* first message */ 53, each, extra, new_lengths, offsets, {jf::starts_in(s_starts_), T, S});
-  const jf::Tensor new_offsets = call.allocate(new_lengths.dtype, {S + 1});
+  steps::op_jagged_unique_indices_14_segment_map(device, /* first message */ 53, each_, extra_, new_lengths_, offsets_, {jf::starts_in(s_starts_), T_, S_});
+  const jf::Tensor new_offsets_ = call.allocate(new_lengths_.dtype, {S_ + 1});
 
   // step 9, cumulative_sum
-  jf::cumulative_sum(device, {new_offsets, new_lengths, 1, false, 0});
+  jf::cumulative_sum(device, {new_offsets_, new_lengths_, 1, false, 0});
 
   // step 10, segment_copy
   jf::Segments runs_{};
-  runs_ = steps::op_jagged_unique_indices_16_segments(device, /* first message */ 55, order, N, kept, N, N);
-  const i64 U = jf::wait_for_total(device, runs_);
-  const jf::Tensor unique_indices = call.allocate(indices.dtype, {U});
+  runs_ = steps::op_jagged_unique_indices_16_segments(device, /* first message */ 55, order_, N_, kept_, N_, N_);
+  const i64 U_ = jf::wait_for_total(device, runs_);
+  const jf::Tensor unique_indices_ = call.allocate(indices_.dtype, {U_});
 
   // step 10, segment_copy
-  jf::copy_segments(device, runs_, {jf::move_rows(unique_indices, U, indices)});
+  jf::copy_segments(device, runs_, {jf::move_rows(unique_indices_, U_, indices_)});
 
-  call.give(new_lengths);
-  call.give(new_offsets);
-  call.give(unique_indices);
-  call.give(reverse_index);
+  call.give(new_lengths_);
+  call.give(new_offsets_);
+  call.give(unique_indices_);
+  call.give(reverse_index_);
 }
 
 }  // namespace op_jagged_unique_indices

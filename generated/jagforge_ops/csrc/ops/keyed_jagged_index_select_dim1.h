@@ -11,112 +11,118 @@ using jf::u64;
 
 namespace steps {
 
-void op_permute_1D_sparse_data_1_scan(jf::Device& device, int first_message_, const jf::Tensor& lengths, i64 N, i64 count_, const jf::Tensor& starts_);
+void check_lengths_ff6f83(jf::Device& device, int first_message, const jf::Tensor& lengths_, i64 N_, i64 count_, const jf::Tensor& starts_);
 
 // step 1, map
 struct op_keyed_jagged_index_select_dim1_2_map_step {
-  int first_message_;
-  jf::Array<int32_t, int64_t> offsets;
+  int first_message;
+  jf::Array<int32_t, int64_t> offsets_;
   jf::Array<int64_t> lengths_starts_;
 
-  enum { offsets_is_wrong_ };
+  struct Failure {
+    enum { offsets_is_wrong_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 s, Values& result) const {
-    const i64 offsets_at_ = offsets[s];
-    const i64 lengths_starts_at_ = lengths_starts_[s];
-    if (offsets_at_ != lengths_starts_at_) return lane.fail(first_message_ + offsets_is_wrong_, s, offsets_at_, lengths_starts_at_);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 s_, Values& result) const {
+    const i64 offsets_at_ = offsets_[s_];
+    const i64 lengths_starts_at_ = lengths_starts_[s_];
+    if (offsets_at_ != lengths_starts_at_) return context.fail(first_message + Failure::offsets_is_wrong_, s_, offsets_at_, lengths_starts_at_);
     return true;
   }
 
   // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
   struct Columns {
-    Values operator[](i64) const { return {}; }
+    Values operator[]([[maybe_unused]] i64 iteration) const { return {}; }
   };
 
-  template <class Lanes>
-  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
-    const auto offsets_load_lanes1_ = lane.load(offsets, lane.counter());
-    const auto lengths_starts_load_lanes1_ = lane.load(lengths_starts_, lane.counter());
-    const auto offsets_eq_lanes1_ = lane.eq(offsets_load_lanes1_, lengths_starts_load_lanes1_);
-    if (!offsets_eq_lanes1_.low) return false;
-    return lane.passed();
+  template <class Tile>
+  bool compute_tile(Tile& tile, const Hoisted& hoisted, Columns& result) const {
+    const auto offsets_at_ = tile.load(offsets_, tile.counter());
+    const auto lengths_starts_at_ = tile.load(lengths_starts_, tile.counter());
+    const auto offsets_eq_ = tile.eq(offsets_at_, lengths_starts_at_);
+    if (!offsets_eq_.low) return false;
+    return tile.passed();
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_keyed_jagged_index_select_dim1_2_map(jf::Device& device, int first_message_, const jf::Tensor& offsets, const jf::Tensor& lengths_starts_, i64 count_) {
-  const op_keyed_jagged_index_select_dim1_2_map_step step{first_message_, offsets, lengths_starts_};
+void op_keyed_jagged_index_select_dim1_2_map(jf::Device& device, int first_message, const jf::Tensor& offsets_, const jf::Tensor& lengths_starts_, i64 count_) {
+  const op_keyed_jagged_index_select_dim1_2_map_step step{first_message, offsets_, lengths_starts_};
   return jf::map(device, step, count_);
 }
 
 // step 2, segment_copy
 template <class indices_t_, class lengths_t_>
 struct op_keyed_jagged_index_select_dim1_3_segments_step {
-  int first_message_;
-  i64 riders_;
+  int first_message;
+  i64 riders;
   jf::Array<int64_t> lengths_starts_;
-  i64 batch_size;
-  jf::Array<indices_t_> indices;
-  i64 S;
-  jf::Array<lengths_t_> new_lengths;
-  jf::Maybe<i64> selected_lengths_sum;
-  jf::Array<int32_t, int64_t> offsets;
-  i64 J;
+  i64 J_;
+  i64 batch_size_;
+  jf::Array<indices_t_> indices_;
+  i64 S_;
+  jf::Array<lengths_t_> new_lengths_;
+  jf::Maybe<i64> selected_lengths_sum_;
+  jf::Array<int32_t, int64_t> offsets_;
 
-  enum { key_overflows_, indices_out_of_range_, key_overflows2_, bag_out_of_range_, new_lengths_too_narrow_, total_is_wrong_, selected_lengths_sum_is_wrong_, offsets_is_wrong_ };
+  struct Failure {
+    enum { key_overflows_, indices_out_of_range_, key_overflows2_, bag_out_of_range_, new_lengths_too_narrow_, total_is_wrong_, selected_lengths_sum_is_wrong_, offsets_is_wrong_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 from;
     i64 length;
     i64 new_lengths_value_;
   };
-  struct Lifted {
+  struct Hoisted {
     jf::Divider J_divider_;
   };
 
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    result.J_divider_ = jf::Divider(J);
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const auto J_divider_ = jf::Divider(J_);
+    result.J_divider_ = J_divider_;
     return result;
   }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
-    const i64 key = lifted.J_divider_.div(iteration_);
-    if (jf::mul_overflows<i64>(key, batch_size)) return lane.fail(first_message_ + key_overflows_, key, batch_size);
-    const i64 j = lifted.J_divider_.mod(iteration_);
-    const i64 indices_at_ = indices[j];
-    if (!jf::below(indices_at_, batch_size)) return lane.fail(first_message_ + indices_out_of_range_, j, indices_at_, batch_size);
-    if (jf::add_overflows<i64>(key * batch_size, indices_at_)) return lane.fail(first_message_ + key_overflows2_, key * batch_size, indices_at_);
-    const i64 bag = key * batch_size + indices_at_;
-    if (!jf::below(bag, S)) return lane.fail(first_message_ + bag_out_of_range_, bag, S);
-    const i64 lengths_starts_at_ = lengths_starts_[bag];
-    if (!new_lengths.fits(lengths_starts_[bag + 1] - lengths_starts_at_)) return lane.fail(first_message_ + new_lengths_too_narrow_, lengths_starts_[bag + 1] - lengths_starts_at_);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 iteration_, Values& result) const {
+    const i64 key_ = hoisted.J_divider_.div(iteration_);
+    if (jf::mul_overflows<i64>(key_, batch_size_)) return context.fail(first_message + Failure::key_overflows_, key_, batch_size_);
+    const i64 j_ = hoisted.J_divider_.mod(iteration_);
+    const i64 indices_at_ = indices_[j_];
+    if (!jf::below(indices_at_, batch_size_)) return context.fail(first_message + Failure::indices_out_of_range_, j_, indices_at_, batch_size_);
+    if (jf::add_overflows<i64>(key_ * batch_size_, indices_at_)) return context.fail(first_message + Failure::key_overflows2_, key_ * batch_size_, indices_at_);
+    const i64 bag_ = key_ * batch_size_ + indices_at_;
+    if (!jf::below(bag_, S_)) return context.fail(first_message + Failure::bag_out_of_range_, bag_, S_);
+    const i64 lengths_starts_at_ = lengths_starts_[bag_];
+    const i64 lengths_starts_sub_ = lengths_starts_[bag_ + 1] - lengths_starts_at_;
+    if (!new_lengths_.fits(lengths_starts_sub_)) return context.fail(first_message + Failure::new_lengths_too_narrow_, lengths_starts_sub_);
     result.from = lengths_starts_at_;
-    result.length = lengths_starts_[bag + 1] - lengths_starts_at_;
-    result.new_lengths_value_ = lengths_starts_[bag + 1] - lengths_starts_at_;
+    result.length = lengths_starts_sub_;
+    result.new_lengths_value_ = lengths_starts_sub_;
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
-    if (!(!selected_lengths_sum.present || total_ == selected_lengths_sum.value)) return lane.fail(first_message_ + selected_lengths_sum_is_wrong_, total_, selected_lengths_sum.value);
+  template <class Context>
+  JF_INLINE bool check_total(Context& context, i64 total_) const {
+    if (total_ >= INT64_MAX) return context.fail(first_message + Failure::total_is_wrong_);
+    if (!(!selected_lengths_sum_.present || total_ == selected_lengths_sum_.value)) return context.fail(first_message + Failure::selected_lengths_sum_is_wrong_, total_, selected_lengths_sum_.value);
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool validate(Lane& lane, i64 check_) const {
-    const i64 offsets_at_ = offsets[check_];
+  template <class Context>
+  JF_INLINE bool validate(Context& context, i64 check_) const {
+    const i64 offsets_at_ = offsets_[check_];
     const i64 lengths_starts_at_ = lengths_starts_[check_];
-    if (offsets_at_ != lengths_starts_at_) return lane.fail(first_message_ + offsets_is_wrong_, check_, offsets_at_, lengths_starts_at_);
+    if (offsets_at_ != lengths_starts_at_) return context.fail(first_message + Failure::offsets_is_wrong_, check_, offsets_at_, lengths_starts_at_);
     return true;
   }
 
@@ -125,45 +131,43 @@ struct op_keyed_jagged_index_select_dim1_3_segments_step {
     const int32_t* from;
     const int32_t* length;
     const int32_t* new_lengths_value_;
-    Values operator[](i64 at_) const { return {i64(from[at_]), i64(length[at_]), i64(new_lengths_value_[at_])}; }
+    Values operator[]([[maybe_unused]] i64 iteration) const { return {i64(from[iteration]), i64(length[iteration]), i64(new_lengths_value_[iteration])}; }
   };
 
-  template <class Lanes>
-  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
-    const auto iteration_div_lanes1_ = lane.div(lane.counter(), lane.of(lifted.J_divider_));
-    const auto key_mul_lanes1_ = lane.mul(iteration_div_lanes1_, lane.of(batch_size));
-    const auto iteration_mod_lanes1_ = lane.mod(lane.counter(), lane.of(lifted.J_divider_), iteration_div_lanes1_);
-    const auto indices_load_lanes1_ = lane.load(indices, iteration_mod_lanes1_);
-    const auto indices_below_lanes1_ = lane.below(indices_load_lanes1_, lane.of(batch_size));
-    if (!indices_below_lanes1_.low) return false;
-    const auto key_add_lanes1_ = lane.add(key_mul_lanes1_, indices_load_lanes1_);
-    const auto bag_below_lanes1_ = lane.below(key_add_lanes1_, lane.of(S));
-    if (!bag_below_lanes1_.low) return false;
-    const auto lengths_starts_load_lanes1_ = lane.load(lengths_starts_, key_add_lanes1_);
-    result.from = lane.data(lengths_starts_load_lanes1_);
-    const auto bag_add_lanes1_ = lane.add(key_add_lanes1_, lane.of(1));
-    const auto lengths_starts_load_lanes2_ = lane.load(lengths_starts_, bag_add_lanes1_);
-    const auto lengths_starts_sub_lanes1_ = lane.sub(lengths_starts_load_lanes2_, lengths_starts_load_lanes1_);
-    result.length = lane.data(lengths_starts_sub_lanes1_);
-    if (new_lengths.present) {
-      lane.require_fit(new_lengths, lengths_starts_sub_lanes1_);
-    }
-    result.new_lengths_value_ = lane.data(lengths_starts_sub_lanes1_);
-    return lane.passed();
+  template <class Tile>
+  bool compute_tile(Tile& tile, const Hoisted& hoisted, Columns& result) const {
+    const auto iteration_div_ = tile.div(tile.counter(), tile.of(hoisted.J_divider_));
+    const auto key_mul_ = tile.mul(iteration_div_, tile.of(batch_size_));
+    const auto iteration_mod_ = tile.mod(tile.counter(), tile.of(hoisted.J_divider_), iteration_div_);
+    const auto indices_at_ = tile.load(indices_, iteration_mod_);
+    const auto indices_below_ = tile.below(indices_at_, tile.of(batch_size_));
+    if (!indices_below_.low) return false;
+    const auto key_add_ = tile.add(key_mul_, indices_at_);
+    const auto bag_below_ = tile.below(key_add_, tile.of(S_));
+    if (!bag_below_.low) return false;
+    const auto lengths_starts_at_ = tile.load(lengths_starts_, key_add_);
+    result.from = tile.data(lengths_starts_at_);
+    const auto bag_add_ = tile.add(key_add_, tile.of(1));
+    const auto lengths_starts_at2_ = tile.load(lengths_starts_, bag_add_);
+    const auto lengths_starts_sub_ = tile.sub(lengths_starts_at2_, lengths_starts_at_);
+    result.length = tile.data(lengths_starts_sub_);
+    if (new_lengths_.present) tile.require_fit(new_lengths_, lengths_starts_sub_);
+    result.new_lengths_value_ = tile.data(lengths_starts_sub_);
+    return tile.passed();
   }
 
-  JF_INLINE void store(i64 at_, const Values& result) const {
-    new_lengths.store(at_, result.new_lengths_value_);
+  JF_INLINE void store(i64 at, const Values& result) const {
+    new_lengths_.store(at, result.new_lengths_value_);
   }
 };
 
-jf::Segments op_keyed_jagged_index_select_dim1_3_segments(jf::Device& device, int first_message_, i64 riders_, const jf::Tensor& lengths_starts_, i64 batch_size, const jf::Tensor& indices, i64 S, const jf::Tensor& new_lengths, const jf::Maybe<i64>& selected_lengths_sum, const jf::Tensor& offsets, i64 J, const jf::Tensor& lengths, i64 count_, i64 reach_) {
-  jf::Segments found_{};
-  jf::dispatch(jf::among<int32_t, int64_t>(indices), jf::among<int32_t, int64_t>(lengths), [&](auto axis1_, auto axis2_) {
-    const op_keyed_jagged_index_select_dim1_3_segments_step<decltype(axis1_), decltype(axis2_)> step{first_message_, riders_, lengths_starts_, batch_size, indices, S, new_lengths, selected_lengths_sum, offsets, J};
-    found_ = jf::measure_segments(device, step, count_, reach_);
+jf::Segments op_keyed_jagged_index_select_dim1_3_segments(jf::Device& device, int first_message, i64 riders, const jf::Tensor& lengths_starts_, i64 J_, i64 batch_size_, const jf::Tensor& indices_, i64 S_, const jf::Tensor& new_lengths_, const jf::Maybe<i64>& selected_lengths_sum_, const jf::Tensor& offsets_, const jf::Tensor& lengths_, i64 count_, i64 reach_) {
+  jf::Segments found{};
+  jf::dispatch(jf::among<int32_t, int64_t>(indices_), jf::among<int32_t, int64_t>(lengths_), [&](auto axis1, auto axis2) {
+    const op_keyed_jagged_index_select_dim1_3_segments_step<decltype(axis1), decltype(axis2)> step{first_message, riders, lengths_starts_, J_, batch_size_, indices_, S_, new_lengths_, selected_lengths_sum_, offsets_};
+    found = jf::measure_segments(device, step, count_, reach_);
   });
-  return found_;
+  return found;
 }
 
 }  // namespace steps
@@ -171,19 +175,21 @@ jf::Segments op_keyed_jagged_index_select_dim1_3_segments(jf::Device& device, in
 namespace op_keyed_jagged_index_select_dim1 {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  batch_size_too_low_,
-  values_too_low_,
-  offsets_is_wrong_,
-  indices_is_wrong_,
-  weights_too_low_,
-  S_overflows_,
-  offsets_is_wrong2_,
-  weights_is_wrong_,
-  S_is_wrong_,
-  S_overflows2_,
-  keys_overflows_,
-  selected_lengths_sum_too_low_,
+struct Failure {
+  enum {
+    batch_size_too_low_,
+    values_too_low_,
+    offsets_is_wrong_,
+    indices_is_wrong_,
+    weights_too_low_,
+    S_overflows_,
+    offsets_is_wrong2_,
+    weights_is_wrong_,
+    S_is_wrong_,
+    S_overflows2_,
+    keys_overflows_,
+    selected_lengths_sum_too_low_,
+  };
 };
 
 static const char* const messages[] = {
@@ -215,71 +221,59 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto values = call.tensor(0);
-  const auto lengths = call.tensor(1).flattened();
-  const auto offsets = call.tensor(2);
-  const auto indices = call.tensor(3);
-  const auto batch_size = call.scalar<i64>(4);
-  const auto weights = call.tensor(5);
-  const auto selected_lengths_sum = call.maybe<i64>(6);
+  const auto values_ = call.tensor(0);
+  const auto lengths_ = call.tensor(1).flattened();
+  const auto offsets_ = call.tensor(2);
+  const auto indices_ = call.tensor(3);
+  const auto batch_size_ = call.scalar<i64>(4);
+  const auto weights_ = call.tensor(5);
+  const auto selected_lengths_sum_ = call.maybe<i64>(6);
 
-  call.require_dtype("lengths", lengths, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("offsets", offsets, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("indices", indices, {jf::DType::Int32, jf::DType::Int64});
-  if (batch_size < 0) call.fail(batch_size_too_low_, batch_size);
-  if (values.dim < 1) call.fail(values_too_low_, values.dim);
-  const i64 N = values.sizes[0];
-  const i64 S = lengths.numel();
-  if (offsets.dim != 1) call.fail(offsets_is_wrong_, offsets.dim);
-  if (indices.dim != 1) call.fail(indices_is_wrong_, indices.dim);
-  const i64 J = indices.sizes[0];
-  {
-    if (weights.present) {
-      if (weights.dim < 1) call.fail(weights_too_low_, weights.dim);
-    }
-  }
-  if (jf::add_overflows<i64>(S, 1)) call.fail(S_overflows_, S, 1);
-  if (offsets.sizes[0] != S + 1) call.fail(offsets_is_wrong2_, offsets.sizes[0], S + 1);
-  {
-    if (weights.present) {
-      if (weights.sizes[0] != N) call.fail(weights_is_wrong_, weights.sizes[0], N);
-    }
-  }
-  if (!(batch_size > 0 ? jf::mod<i64>(S, batch_size) == 0 : S == 0)) call.fail(S_is_wrong_, S, batch_size);
-  const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, S + 1);
+  call.require_dtype("lengths", lengths_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("offsets", offsets_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("indices", indices_, {jf::DType::Int32, jf::DType::Int64});
+  if (batch_size_ < 0) call.fail(Failure::batch_size_too_low_, batch_size_);
+  if (values_.dim < 1) call.fail(Failure::values_too_low_, values_.dim);
+  const i64 N_ = values_.sizes[0];
+  const i64 S_ = lengths_.numel();
+  if (offsets_.dim != 1) call.fail(Failure::offsets_is_wrong_, offsets_.dim);
+  if (indices_.dim != 1) call.fail(Failure::indices_is_wrong_, indices_.dim);
+  const i64 J_ = indices_.sizes[0];
+  if (weights_.present) if (weights_.dim < 1) call.fail(Failure::weights_too_low_, weights_.dim);
+  if (jf::add_overflows<i64>(S_, 1)) call.fail(Failure::S_overflows_, S_, 1);
+  if (offsets_.sizes[0] != S_ + 1) call.fail(Failure::offsets_is_wrong2_, offsets_.sizes[0], S_ + 1);
+  if (weights_.present) if (weights_.sizes[0] != N_) call.fail(Failure::weights_is_wrong_, weights_.sizes[0], N_);
+  if (!(batch_size_ > 0 ? jf::mod<i64>(S_, batch_size_) == 0 : S_ == 0)) call.fail(Failure::S_is_wrong_, S_, batch_size_);
+  const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, S_ + 1);
 
   // lengths holds lengths within N
-  steps::op_permute_1D_sparse_data_1_scan(device, /* first message */ 12, lengths, N, S, lengths_starts_);
-  const bool rides_ = device.kCarriesChecks && !jf::mul_overflows<i64>(jf::div<i64>(S, jf::max<i64>(batch_size, 1)), J) && !jf::mul_overflows<i64>(jf::div<i64>(S, jf::max<i64>(batch_size, 1)), J) && (selected_lengths_sum.present ? selected_lengths_sum.value >= 0 : true) && jf::div<i64>(S, jf::max<i64>(batch_size, 1)) * J > 0 && S + 1 <= jf::min<i64>(jf::div<i64>(S, jf::max<i64>(batch_size, 1)) * J, 1099511627776) * 4 + 2048;
+  steps::check_lengths_ff6f83(device, /* first message */ 12, lengths_, N_, S_, lengths_starts_);
+  const bool rides_ = device.kCarriesChecks && !jf::mul_overflows<i64>(jf::div<i64>(S_, jf::max<i64>(batch_size_, 1)), J_) && !jf::mul_overflows<i64>(jf::div<i64>(S_, jf::max<i64>(batch_size_, 1)), J_) && (selected_lengths_sum_.present ? selected_lengths_sum_.value >= 0 : true) && jf::div<i64>(S_, jf::max<i64>(batch_size_, 1)) * J_ > 0 && S_ + 1 <= jf::min<i64>(jf::div<i64>(S_, jf::max<i64>(batch_size_, 1)) * J_, 1099511627776) * 4 + 2048;
 
   // step 1, map
-  if (!rides_) steps::op_keyed_jagged_index_select_dim1_2_map(device, /* first message */ 15, offsets, lengths_starts_, S + 1);
+  if (!rides_) steps::op_keyed_jagged_index_select_dim1_2_map(device, /* first message */ 15, offsets_, lengths_starts_, S_ + 1);
   {
-    const i64 S_div_ = jf::div<i64>(S, jf::max<i64>(batch_size, 1));
-    if (jf::mul_overflows<i64>(S_div_, J)) call.fail(S_overflows2_, S_div_, J);
+    const i64 S_div_ = jf::div<i64>(S_, jf::max<i64>(batch_size_, 1));
+    if (jf::mul_overflows<i64>(S_div_, J_)) call.fail(Failure::S_overflows2_, S_div_, J_);
   }
   {
-    const i64 keys = jf::div<i64>(S, jf::max<i64>(batch_size, 1));
-    if (jf::mul_overflows<i64>(keys, J)) call.fail(keys_overflows_, keys, J);
+    const i64 keys_ = jf::div<i64>(S_, jf::max<i64>(batch_size_, 1));
+    if (jf::mul_overflows<i64>(keys_, J_)) call.fail(Failure::keys_overflows_, keys_, J_);
   }
-  {
-    if (selected_lengths_sum.present) {
-      if (selected_lengths_sum.value < 0) call.fail(selected_lengths_sum_too_low_, selected_lengths_sum.value);
-    }
-  }
-  const jf::Tensor new_lengths = call.allocate(lengths.dtype, {jf::div<i64>(S, jf::max<i64>(batch_size, 1)) * J});
+  if (selected_lengths_sum_.present) if (selected_lengths_sum_.value < 0) call.fail(Failure::selected_lengths_sum_too_low_, selected_lengths_sum_.value);
+  const jf::Tensor new_lengths_ = call.allocate(lengths_.dtype, {jf::div<i64>(S_, jf::max<i64>(batch_size_, 1)) * J_});
 
   // step 2, segment_copy
   jf::Segments runs_{};
-  runs_ = steps::op_keyed_jagged_index_select_dim1_3_segments(device, /* first message */ 16, rides_ ? S + 1 : 0, lengths_starts_, batch_size, indices, S, new_lengths, selected_lengths_sum, offsets, J, lengths, jf::div<i64>(S, jf::max<i64>(batch_size, 1)) * J, N);
-  const i64 M = selected_lengths_sum.present ? selected_lengths_sum.value : jf::wait_for_total(device, runs_);
-  const jf::Tensor new_values = call.allocate(values.dtype, {M, values.sizes_from(1)});
-  const jf::Tensor new_weights = weights.present ? call.allocate(weights.dtype, {M, weights.sizes_from(1)}) : jf::Tensor{};
+  runs_ = steps::op_keyed_jagged_index_select_dim1_3_segments(device, /* first message */ 16, rides_ ? S_ + 1 : 0, lengths_starts_, J_, batch_size_, indices_, S_, new_lengths_, selected_lengths_sum_, offsets_, lengths_, jf::div<i64>(S_, jf::max<i64>(batch_size_, 1)) * J_, N_);
+  const i64 M_ = selected_lengths_sum_.present ? selected_lengths_sum_.value : jf::wait_for_total(device, runs_);
+  const jf::Tensor new_values_ = call.allocate(values_.dtype, {M_, values_.sizes_from(1)});
+  const jf::Tensor new_weights_ = weights_.present ? call.allocate(weights_.dtype, {M_, weights_.sizes_from(1)}) : jf::Tensor{};
 
   // step 2, segment_copy
-  jf::copy_segments(device, runs_, {jf::move_rows(new_values, M, values), jf::move_rows(new_weights, M, weights)});
+  jf::copy_segments(device, runs_, {jf::move_rows(new_values_, M_, values_), jf::move_rows(new_weights_, M_, weights_)});
 
-  call.give_as_list({new_values, new_lengths, new_weights});
+  call.give_as_list({new_values_, new_lengths_, new_weights_});
 }
 
 }  // namespace op_keyed_jagged_index_select_dim1

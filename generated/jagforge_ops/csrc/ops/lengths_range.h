@@ -11,44 +11,46 @@ using jf::u64;
 
 namespace steps {
 
-void op_offsets_range_3_segment_map(jf::Device& device, const jf::Tensor& positions, const jf::Tensor& t_in, const jf::Ragged& ragged_);
+void shared_segment_map_6bdb18(jf::Device& device, const jf::Tensor& positions_, const jf::Tensor& t_in_, const jf::Ragged& ragged_);
 
 // step 1, segment_map: where i starts for each s
 template <class t_in_t_>
 struct op_lengths_range_1_scan_step {
-  int first_message_;
-  jf::Array<t_in_t_> t_in;
-  jf::Ints shape;
+  int first_message;
+  jf::Array<t_in_t_> t_in_;
+  jf::Ints shape_;
 
-  enum { t_in_too_low_, total_is_wrong_, shape_is_wrong_ };
+  struct Failure {
+    enum { t_in_too_low_, total_is_wrong_, shape_is_wrong_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 length;
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 s, Values& result) const {
-    const i64 t_in_at_ = t_in[s];
-    if (t_in_at_ < 0) return lane.fail(first_message_ + t_in_too_low_, s, t_in_at_);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 s_, Values& result) const {
+    const i64 t_in_at_ = t_in_[s_];
+    if (t_in_at_ < 0) return context.fail(first_message + Failure::t_in_too_low_, s_, t_in_at_);
     result.length = t_in_at_;
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
-    if (!(!shape.present || total_ == jf::product(shape, 0, INT64_MAX))) return lane.fail(first_message_ + shape_is_wrong_, total_, jf::product(shape, 0, INT64_MAX));
+  template <class Context>
+  JF_INLINE bool check_total(Context& context, i64 total_) const {
+    if (total_ >= INT64_MAX) return context.fail(first_message + Failure::total_is_wrong_);
+    if (!(!shape_.present || total_ == jf::product(shape_, 0, INT64_MAX))) return context.fail(first_message + Failure::shape_is_wrong_, total_, jf::product(shape_, 0, INT64_MAX));
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_lengths_range_1_scan(jf::Device& device, int first_message_, const jf::Tensor& t_in, const jf::Ints& shape, i64 count_, const jf::Tensor& starts_) {
-  jf::dispatch(jf::among<int32_t, int64_t>(t_in), [&](auto axis1_) {
-    const op_lengths_range_1_scan_step<decltype(axis1_)> step{first_message_, t_in, device.share(shape)};
+void op_lengths_range_1_scan(jf::Device& device, int first_message, const jf::Tensor& t_in_, const jf::Ints& shape_, i64 count_, const jf::Tensor& starts_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(t_in_), [&](auto axis1) {
+    const op_lengths_range_1_scan_step<decltype(axis1)> step{first_message, t_in_, device.share(shape_)};
     jf::scan(device, step, count_, starts_);
   });
 }
@@ -58,10 +60,12 @@ void op_lengths_range_1_scan(jf::Device& device, int first_message_, const jf::T
 namespace op_lengths_range {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  shape_too_low_,
-  shape_is_wrong_,
-  S_overflows_,
+struct Failure {
+  enum {
+    shape_too_low_,
+    shape_is_wrong_,
+    S_overflows_,
+  };
 };
 
 static const char* const messages[] = {
@@ -75,33 +79,33 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto t_in = call.tensor(0).flattened();
-  const auto shape = call.ints(1);
+  const auto t_in_ = call.tensor(0).flattened();
+  const auto shape_ = call.ints(1);
 
-  call.require_dtype("t_in", t_in, {jf::DType::Int32, jf::DType::Int64});
-  for (i64 entry_ = 0; entry_ < shape.size; ++entry_) {
-    const i64 shape_entry_ = shape[entry_];
-    if (shape_entry_ < 0) call.fail(shape_too_low_, entry_, shape_entry_);
+  call.require_dtype("t_in", t_in_, {jf::DType::Int32, jf::DType::Int64});
+  for (i64 entry_ = 0; entry_ < shape_.size; ++entry_) {
+    const i64 shape_entry_ = shape_[entry_];
+    if (shape_entry_ < 0) call.fail(Failure::shape_too_low_, entry_, shape_entry_);
   }
-  const i64 S = t_in.numel();
+  const i64 S_ = t_in_.numel();
   {
-    if (shape.present) {
-      const i64 shape_product_ = jf::product(shape, 0, INT64_MAX);
-      if (shape_product_ >= INT64_MAX) call.fail(shape_is_wrong_);
+    if (shape_.present) {
+      const i64 shape_product_ = jf::product(shape_, 0, INT64_MAX);
+      if (shape_product_ >= INT64_MAX) call.fail(Failure::shape_is_wrong_);
     }
   }
-  if (jf::add_overflows<i64>(S, 1)) call.fail(S_overflows_, S, 1);
-  const jf::Tensor i_starts_ = jf::temporary(device, jf::DType::Int64, S + 1);
+  if (jf::add_overflows<i64>(S_, 1)) call.fail(Failure::S_overflows_, S_, 1);
+  const jf::Tensor i_starts_ = jf::temporary(device, jf::DType::Int64, S_ + 1);
 
   // step 1, segment_map: where i starts for each s
-  steps::op_lengths_range_1_scan(device, /* first message */ 3, t_in, shape, S, i_starts_);
-  const i64 M = shape.present ? jf::product(shape, 0, INT64_MAX) : jf::wait_for_total(device, i_starts_);
-  const jf::Tensor positions = call.allocate(t_in.dtype, {M});
+  steps::op_lengths_range_1_scan(device, /* first message */ 3, t_in_, shape_, S_, i_starts_);
+  const i64 M_ = shape_.present ? jf::product(shape_, 0, INT64_MAX) : jf::wait_for_total(device, i_starts_);
+  const jf::Tensor positions_ = call.allocate(t_in_.dtype, {M_});
 
   // step 1, segment_map
-  steps::op_offsets_range_3_segment_map(device, positions, t_in, {jf::starts_in(i_starts_), S, M});
+  steps::shared_segment_map_6bdb18(device, positions_, t_in_, {jf::starts_in(i_starts_), S_, M_});
 
-  call.give(positions);
+  call.give(positions_);
 }
 
 }  // namespace op_lengths_range

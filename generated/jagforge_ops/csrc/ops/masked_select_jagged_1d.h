@@ -14,109 +14,114 @@ namespace steps {
 // lengths holds lengths within min(N, K)
 template <class lengths_t_>
 struct op_masked_select_jagged_1d_1_scan_step {
-  int first_message_;
-  jf::Array<lengths_t_> lengths;
-  i64 N;
-  i64 K;
+  int first_message;
+  jf::Array<lengths_t_> lengths_;
+  i64 N_;
+  i64 K_;
 
-  enum { lengths_too_low_, total_is_wrong_, total_is_wrong2_ };
+  struct Failure {
+    enum { lengths_too_low_, total_is_wrong_, total_is_wrong2_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 length;
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
-    const i64 lengths_at_ = lengths[entry_];
-    if (lengths_at_ < 0) return lane.fail(first_message_ + lengths_too_low_, entry_, lengths_at_);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 entry_, Values& result) const {
+    const i64 lengths_at_ = lengths_[entry_];
+    if (lengths_at_ < 0) return context.fail(first_message + Failure::lengths_too_low_, entry_, lengths_at_);
     result.length = lengths_at_;
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
-    if (total_ > jf::min<i64>(N, K)) return lane.fail(first_message_ + total_is_wrong2_, total_, jf::min<i64>(N, K));
+  template <class Context>
+  JF_INLINE bool check_total(Context& context, i64 total_) const {
+    if (total_ >= INT64_MAX) return context.fail(first_message + Failure::total_is_wrong_);
+    if (total_ > jf::min<i64>(N_, K_)) return context.fail(first_message + Failure::total_is_wrong2_, total_, jf::min<i64>(N_, K_));
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_masked_select_jagged_1d_1_scan(jf::Device& device, int first_message_, const jf::Tensor& lengths, i64 N, i64 K, i64 count_, const jf::Tensor& starts_) {
-  jf::dispatch(jf::among<int32_t, int64_t>(lengths), [&](auto axis1_) {
-    const op_masked_select_jagged_1d_1_scan_step<decltype(axis1_)> step{first_message_, lengths, N, K};
+void op_masked_select_jagged_1d_1_scan(jf::Device& device, int first_message, const jf::Tensor& lengths_, i64 N_, i64 K_, i64 count_, const jf::Tensor& starts_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(lengths_), [&](auto axis1) {
+    const op_masked_select_jagged_1d_1_scan_step<decltype(axis1)> step{first_message, lengths_, N_, K_};
     jf::scan(device, step, count_, starts_);
   });
 }
 
 // step 2, segment_copy
 struct op_masked_select_jagged_1d_2_mark_step {
-  jf::Array<bool> mask;
   jf::Array<int64_t> lengths_starts_;
-  i64 B;
+  i64 B_;
+  jf::Array<bool> mask_;
 
   using Modes = jf::Modes<0>;
   struct Values {
     i64 length;
   };
-  struct Lifted {
-    i64 lengths_starts_load_;
+  struct Hoisted {
+    i64 lengths_starts_at_;
   };
 
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    result.lengths_starts_load_ = lengths_starts_[B];
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const i64 lengths_starts_at_ = lengths_starts_[B_];
+    result.lengths_starts_at_ = lengths_starts_at_;
     return result;
   }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 i, Values& result) const {
-    const bool kept = i < lifted.lengths_starts_load_ && mask[i];
-    result.length = kept ? i64{1} : 0;
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 i_, Values& result) const {
+    const bool kept_ = i_ < hoisted.lengths_starts_at_ && mask_[i_];
+    result.length = kept_ ? i64{1} : 0;
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_masked_select_jagged_1d_2_mark(jf::Device& device, const jf::Tensor& mask, const jf::Tensor& lengths_starts_, i64 B, i64 count_, const jf::Tensor& marks_) {
-  const op_masked_select_jagged_1d_2_mark_step step{mask, lengths_starts_, B};
+void op_masked_select_jagged_1d_2_mark(jf::Device& device, const jf::Tensor& lengths_starts_, i64 B_, const jf::Tensor& mask_, i64 count_, const jf::Tensor& marks_) {
+  const op_masked_select_jagged_1d_2_mark_step step{lengths_starts_, B_, mask_};
   return jf::mark(device, step, count_, marks_);
 }
 
 // step 2, segment_copy: count
 struct op_masked_select_jagged_1d_3_scan_step {
-  int first_message_;
+  int first_message;
   jf::Array<int64_t> marks_;
 
-  enum { total_is_wrong_ };
+  struct Failure {
+    enum { total_is_wrong_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 length;
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 word_, Values& result) const {
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 word_, Values& result) const {
     result.length = jf::ones(marks_[word_], 64);
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
+  template <class Context>
+  JF_INLINE bool check_total(Context& context, i64 total_) const {
+    if (total_ >= INT64_MAX) return context.fail(first_message + Failure::total_is_wrong_);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_masked_select_jagged_1d_3_scan(jf::Device& device, int first_message_, const jf::Tensor& marks_, i64 count_, const jf::Tensor& starts_) {
-  const op_masked_select_jagged_1d_3_scan_step step{first_message_, marks_};
+void op_masked_select_jagged_1d_3_scan(jf::Device& device, int first_message, const jf::Tensor& marks_, i64 count_, const jf::Tensor& starts_) {
+  const op_masked_select_jagged_1d_3_scan_step step{first_message, marks_};
   return jf::scan(device, step, count_, starts_);
 }
 
@@ -126,34 +131,34 @@ struct op_masked_select_jagged_1d_4_map_step {
   jf::Array<int64_t> marks_starts_;
   jf::Array<int64_t> lengths_starts_;
   jf::Array<int64_t> marks_;
-  jf::Array<lengths_t_> new_lengths;
+  jf::Array<lengths_t_> new_lengths_;
 
   using Modes = jf::Modes<0>;
   struct Values {
     i64 new_lengths_value_;
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 b, Values& result) const {
-    const i64 lengths_starts_at_ = lengths_starts_[b + 1];
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 b_, Values& result) const {
+    const i64 lengths_starts_at_ = lengths_starts_[b_ + 1];
     const i64 lengths_starts_div_ = jf::div<i64>(lengths_starts_at_, 64);
-    const i64 lengths_starts_at_2_ = lengths_starts_[b];
-    const i64 lengths_starts_div_2_ = jf::div<i64>(lengths_starts_at_2_, 64);
-    const i64 marked = marks_starts_[lengths_starts_div_] + jf::ones(marks_[lengths_starts_div_], jf::mod<i64>(lengths_starts_at_, 64)) - (marks_starts_[lengths_starts_div_2_] + jf::ones(marks_[lengths_starts_div_2_], jf::mod<i64>(lengths_starts_at_2_, 64)));
-    result.new_lengths_value_ = marked;
+    const i64 lengths_starts_at2_ = lengths_starts_[b_];
+    const i64 lengths_starts_div2_ = jf::div<i64>(lengths_starts_at2_, 64);
+    const i64 marked_ = marks_starts_[lengths_starts_div_] + jf::ones(marks_[lengths_starts_div_], jf::mod<i64>(lengths_starts_at_, 64)) - (marks_starts_[lengths_starts_div2_] + jf::ones(marks_[lengths_starts_div2_], jf::mod<i64>(lengths_starts_at2_, 64)));
+    result.new_lengths_value_ = marked_;
     return true;
   }
 
-  JF_INLINE void store(i64 at_, const Values& result) const {
-    new_lengths.store(at_, result.new_lengths_value_);
+  JF_INLINE void store(i64 at, const Values& result) const {
+    new_lengths_.store(at, result.new_lengths_value_);
   }
 };
 
-void op_masked_select_jagged_1d_4_map(jf::Device& device, const jf::Tensor& marks_starts_, const jf::Tensor& lengths_starts_, const jf::Tensor& marks_, const jf::Tensor& new_lengths, const jf::Tensor& lengths, i64 count_) {
-  jf::dispatch(jf::among<int32_t, int64_t>(lengths), [&](auto axis1_) {
-    const op_masked_select_jagged_1d_4_map_step<decltype(axis1_)> step{marks_starts_, lengths_starts_, marks_, new_lengths};
+void op_masked_select_jagged_1d_4_map(jf::Device& device, const jf::Tensor& marks_starts_, const jf::Tensor& lengths_starts_, const jf::Tensor& marks_, const jf::Tensor& new_lengths_, const jf::Tensor& lengths_, i64 count_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(lengths_), [&](auto axis1) {
+    const op_masked_select_jagged_1d_4_map_step<decltype(axis1)> step{marks_starts_, lengths_starts_, marks_, new_lengths_};
     jf::map(device, step, count_);
   });
 }
@@ -163,11 +168,13 @@ void op_masked_select_jagged_1d_4_map(jf::Device& device, const jf::Tensor& mark
 namespace op_masked_select_jagged_1d {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  values_too_low_,
-  lengths_is_wrong_,
-  mask_is_wrong_,
-  K_is_wrong_,
+struct Failure {
+  enum {
+    values_too_low_,
+    lengths_is_wrong_,
+    mask_is_wrong_,
+    K_is_wrong_,
+  };
 };
 
 static const char* const messages[] = {
@@ -183,44 +190,44 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto values = call.tensor(0);
-  const auto lengths = call.tensor(1);
-  const auto mask = call.tensor(2);
-  const auto check_length = call.maybe<bool>(3);
+  const auto values_ = call.tensor(0);
+  const auto lengths_ = call.tensor(1);
+  const auto mask_ = call.tensor(2);
+  const auto check_length_ = call.maybe<bool>(3);
 
-  call.require_dtype("lengths", lengths, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("mask", mask, {jf::DType::Bool});
-  if (values.dim < 1) call.fail(values_too_low_, values.dim);
-  const i64 N = values.sizes[0];
-  if (lengths.dim != 1) call.fail(lengths_is_wrong_, lengths.dim);
-  const i64 B = lengths.sizes[0];
-  if (mask.dim != 1) call.fail(mask_is_wrong_, mask.dim);
-  const i64 K = mask.sizes[0];
-  if (!(K == N || !(check_length.present && check_length.value))) call.fail(K_is_wrong_, K, N);
-  const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, B + 1);
+  call.require_dtype("lengths", lengths_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("mask", mask_, {jf::DType::Bool});
+  if (values_.dim < 1) call.fail(Failure::values_too_low_, values_.dim);
+  const i64 N_ = values_.sizes[0];
+  if (lengths_.dim != 1) call.fail(Failure::lengths_is_wrong_, lengths_.dim);
+  const i64 B_ = lengths_.sizes[0];
+  if (mask_.dim != 1) call.fail(Failure::mask_is_wrong_, mask_.dim);
+  const i64 K_ = mask_.sizes[0];
+  if (!(K_ == N_ || !(check_length_.present && check_length_.value))) call.fail(Failure::K_is_wrong_, K_, N_);
+  const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, B_ + 1);
 
   // lengths holds lengths within min(N, K)
-  steps::op_masked_select_jagged_1d_1_scan(device, /* first message */ 4, lengths, N, K, B, lengths_starts_);
-  const jf::Tensor marks_ = jf::temporary(device, jf::DType::Int64, jf::div<i64>(jf::min<i64>(N, K), 64) + 1);
+  steps::op_masked_select_jagged_1d_1_scan(device, /* first message */ 4, lengths_, N_, K_, B_, lengths_starts_);
+  const jf::Tensor marks_ = jf::temporary(device, jf::DType::Int64, jf::div<i64>(jf::min<i64>(N_, K_), 64) + 1);
 
   // step 2, segment_copy
-  steps::op_masked_select_jagged_1d_2_mark(device, mask, lengths_starts_, B, jf::min<i64>(N, K), marks_);
-  const jf::Tensor marks_starts_ = jf::temporary(device, jf::DType::Int64, jf::div<i64>(jf::min<i64>(N, K), 64) + 1 + 1);
+  steps::op_masked_select_jagged_1d_2_mark(device, lengths_starts_, B_, mask_, jf::min<i64>(N_, K_), marks_);
+  const jf::Tensor marks_starts_ = jf::temporary(device, jf::DType::Int64, jf::div<i64>(jf::min<i64>(N_, K_), 64) + 1 + 1);
 
   // step 2, segment_copy: count
-  steps::op_masked_select_jagged_1d_3_scan(device, /* first message */ 7, marks_, jf::div<i64>(jf::min<i64>(N, K), 64) + 1, marks_starts_);
-  const i64 M = jf::wait_for_total(device, marks_starts_);
-  const jf::Tensor new_lengths = call.allocate(lengths.dtype, {B});
+  steps::op_masked_select_jagged_1d_3_scan(device, /* first message */ 7, marks_, jf::div<i64>(jf::min<i64>(N_, K_), 64) + 1, marks_starts_);
+  const i64 M_ = jf::wait_for_total(device, marks_starts_);
+  const jf::Tensor new_lengths_ = call.allocate(lengths_.dtype, {B_});
 
   // step 1, map
-  steps::op_masked_select_jagged_1d_4_map(device, marks_starts_, lengths_starts_, marks_, new_lengths, lengths, B);
-  const jf::Tensor new_values = call.allocate(values.dtype, {M, values.sizes_from(1)});
+  steps::op_masked_select_jagged_1d_4_map(device, marks_starts_, lengths_starts_, marks_, new_lengths_, lengths_, B_);
+  const jf::Tensor new_values_ = call.allocate(values_.dtype, {M_, values_.sizes_from(1)});
 
   // step 2, segment_copy
-  jf::copy_marked(device, marks_, marks_starts_, {jf::move_rows(new_values, M, values)});
+  jf::copy_marked(device, marks_, marks_starts_, {jf::move_rows(new_values_, M_, values_)});
 
-  call.give(new_values);
-  call.give(new_lengths);
+  call.give(new_values_);
+  call.give(new_lengths_);
 }
 
 }  // namespace op_masked_select_jagged_1d

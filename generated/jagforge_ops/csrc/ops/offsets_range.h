@@ -11,89 +11,91 @@ using jf::u64;
 
 namespace steps {
 
-void op_expand_into_jagged_permute_2_map(jf::Device& device, int first_message_, const jf::Tensor& offsets, i64 range_size, i64 count_);
+void check_offsets_2d2ebd(jf::Device& device, int first_message, const jf::Tensor& offsets_, i64 range_size_, i64 count_);
 
 // step 1, segment_map: where i starts for each s
 template <class offsets_t_>
 struct op_offsets_range_2_scan_step {
-  int first_message_;
-  i64 riders_;
-  i64 S;
-  jf::Array<offsets_t_> offsets;
-  i64 range_size;
+  int first_message;
+  i64 riders;
+  i64 S_;
+  jf::Array<offsets_t_> offsets_;
+  i64 range_size_;
 
-  enum { offsets_overflows_, length_too_low_, total_is_wrong_, total_is_wrong2_, check_is_wrong_, check_is_wrong2_, offsets_is_wrong_ };
+  struct Failure {
+    enum { offsets_overflows_, length_too_low_, total_is_wrong_, total_is_wrong2_, check_is_wrong_, check_is_wrong2_, offsets_is_wrong_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 length;
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 s, Values& result) const {
-    const i64 offsets_if_ = s + 1 < S ? offsets[s + 1] : range_size;
-    const i64 offsets_at_ = offsets[s];
-    if (jf::sub_overflows<i64>(offsets_if_, offsets_at_)) return lane.fail(first_message_ + offsets_overflows_, offsets_if_, offsets_at_);
-    const i64 length = offsets_if_ - offsets_at_;
-    if (length < 0) return lane.fail(first_message_ + length_too_low_, length);
-    result.length = length;
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 s_, Values& result) const {
+    const i64 offsets_if_ = s_ + 1 < S_ ? offsets_[s_ + 1] : range_size_;
+    const i64 offsets_at_ = offsets_[s_];
+    if (jf::sub_overflows<i64>(offsets_if_, offsets_at_)) return context.fail(first_message + Failure::offsets_overflows_, offsets_if_, offsets_at_);
+    const i64 length_ = offsets_if_ - offsets_at_;
+    if (length_ < 0) return context.fail(first_message + Failure::length_too_low_, length_);
+    result.length = length_;
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
-    if (total_ != range_size) return lane.fail(first_message_ + total_is_wrong2_, total_, range_size);
+  template <class Context>
+  JF_INLINE bool check_total(Context& context, i64 total_) const {
+    if (total_ >= INT64_MAX) return context.fail(first_message + Failure::total_is_wrong_);
+    if (total_ != range_size_) return context.fail(first_message + Failure::total_is_wrong2_, total_, range_size_);
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool validate(Lane& lane, i64 check_) const {
-    if (!(check_ != 0 || offsets[check_] == 0)) return lane.fail(first_message_ + check_is_wrong_, check_, offsets[check_]);
-    if (!(check_ == 0 || offsets[check_] >= offsets[check_ - 1])) return lane.fail(first_message_ + check_is_wrong2_, check_, offsets[check_], offsets[check_ - 1]);
-    const i64 offsets_at_ = offsets[check_];
-    if (offsets_at_ > range_size) return lane.fail(first_message_ + offsets_is_wrong_, check_, offsets_at_, range_size);
+  template <class Context>
+  JF_INLINE bool validate(Context& context, i64 check_) const {
+    if (!(check_ != 0 || offsets_[check_] == 0)) return context.fail(first_message + Failure::check_is_wrong_, check_, offsets_[check_]);
+    if (!(check_ == 0 || offsets_[check_] >= offsets_[check_ - 1])) return context.fail(first_message + Failure::check_is_wrong2_, check_, offsets_[check_], offsets_[check_ - 1]);
+    const i64 offsets_at_ = offsets_[check_];
+    if (offsets_at_ > range_size_) return context.fail(first_message + Failure::offsets_is_wrong_, check_, offsets_at_, range_size_);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_offsets_range_2_scan(jf::Device& device, int first_message_, i64 riders_, i64 S, const jf::Tensor& offsets, i64 range_size, i64 count_, const jf::Tensor& starts_) {
-  jf::dispatch(jf::among<int32_t, int64_t>(offsets), [&](auto axis1_) {
-    const op_offsets_range_2_scan_step<decltype(axis1_)> step{first_message_, riders_, S, offsets, range_size};
+void op_offsets_range_2_scan(jf::Device& device, int first_message, i64 riders, i64 S_, const jf::Tensor& offsets_, i64 range_size_, i64 count_, const jf::Tensor& starts_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(offsets_), [&](auto axis1) {
+    const op_offsets_range_2_scan_step<decltype(axis1)> step{first_message, riders, S_, offsets_, range_size_};
     jf::scan(device, step, count_, starts_);
   });
 }
 
 // step 1, segment_map
 template <class offsets_t_>
-struct op_offsets_range_3_segment_map_step {
-  jf::Array<offsets_t_> positions;
+struct shared_segment_map_6bdb18_step {
+  jf::Array<offsets_t_> positions_;
 
   using Modes = jf::Modes<0>;
   static constexpr bool may_overrun = true;
   struct Values {
     i64 positions_value_;
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 s, i64 i, i64 i_position_, Values& result) const {
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 s_, i64 i_, i64 i_position_, Values& result) const {
     result.positions_value_ = i_position_;
     return true;
   }
 
-  JF_INLINE void store(i64 at_, const Values& result) const {
-    positions.store(at_, result.positions_value_);
+  JF_INLINE void store(i64 at, const Values& result) const {
+    positions_.store(at, result.positions_value_);
   }
 };
 
-void op_offsets_range_3_segment_map(jf::Device& device, const jf::Tensor& positions, const jf::Tensor& offsets, const jf::Ragged& ragged_) {
-  jf::dispatch(jf::among<int32_t, int64_t>(offsets), [&](auto axis1_) {
-    const op_offsets_range_3_segment_map_step<decltype(axis1_)> step{positions};
+void shared_segment_map_6bdb18(jf::Device& device, const jf::Tensor& positions_, const jf::Tensor& offsets_, const jf::Ragged& ragged_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(offsets_), [&](auto axis1) {
+    const shared_segment_map_6bdb18_step<decltype(axis1)> step{positions_};
     jf::segment_map(device, step, ragged_);
   });
 }
@@ -103,12 +105,14 @@ void op_offsets_range_3_segment_map(jf::Device& device, const jf::Tensor& positi
 namespace op_offsets_range {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  range_size_too_low_,
-  offsets_is_wrong_,
-  S_is_wrong_,
-  offsets_too_narrow_,
-  S_overflows_,
+struct Failure {
+  enum {
+    range_size_too_low_,
+    offsets_is_wrong_,
+    S_is_wrong_,
+    offsets_too_narrow_,
+    S_overflows_,
+  };
 };
 
 static const char* const messages[] = {
@@ -131,30 +135,30 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto offsets = call.tensor(0);
-  const auto range_size = call.scalar<i64>(1);
+  const auto offsets_ = call.tensor(0);
+  const auto range_size_ = call.scalar<i64>(1);
 
-  call.require_dtype("offsets", offsets, {jf::DType::Int32, jf::DType::Int64});
-  if (range_size < 0) call.fail(range_size_too_low_, range_size);
-  if (offsets.dim != 1) call.fail(offsets_is_wrong_, offsets.dim);
-  const i64 S = offsets.sizes[0];
-  if (!(S > 0 || range_size == 0)) call.fail(S_is_wrong_, range_size);
-  if (!offsets.fits(range_size - 1)) call.fail(offsets_too_narrow_, range_size);
-  const bool rides_ = device.kCarriesChecks && !jf::add_overflows<i64>(S, 1) && S > 0 && S <= jf::min<i64>(S, 1099511627776) * 4 + 2048;
+  call.require_dtype("offsets", offsets_, {jf::DType::Int32, jf::DType::Int64});
+  if (range_size_ < 0) call.fail(Failure::range_size_too_low_, range_size_);
+  if (offsets_.dim != 1) call.fail(Failure::offsets_is_wrong_, offsets_.dim);
+  const i64 S_ = offsets_.sizes[0];
+  if (!(S_ > 0 || range_size_ == 0)) call.fail(Failure::S_is_wrong_, range_size_);
+  if (!offsets_.fits(range_size_ - 1)) call.fail(Failure::offsets_too_narrow_, range_size_);
+  const bool rides_ = device.kCarriesChecks && !jf::add_overflows<i64>(S_, 1) && S_ > 0 && S_ <= jf::min<i64>(S_, 1099511627776) * 4 + 2048;
 
   // offsets holds offsets within range_size
-  if (!rides_) steps::op_expand_into_jagged_permute_2_map(device, /* first message */ 5, offsets, range_size, S);
-  if (jf::add_overflows<i64>(S, 1)) call.fail(S_overflows_, S, 1);
-  const jf::Tensor i_starts_ = jf::temporary(device, jf::DType::Int64, S + 1);
+  if (!rides_) steps::check_offsets_2d2ebd(device, /* first message */ 5, offsets_, range_size_, S_);
+  if (jf::add_overflows<i64>(S_, 1)) call.fail(Failure::S_overflows_, S_, 1);
+  const jf::Tensor i_starts_ = jf::temporary(device, jf::DType::Int64, S_ + 1);
 
   // step 1, segment_map: where i starts for each s
-  steps::op_offsets_range_2_scan(device, /* first message */ 8, rides_ ? S : 0, S, offsets, range_size, S, i_starts_);
-  const jf::Tensor positions = call.allocate(offsets.dtype, {range_size});
+  steps::op_offsets_range_2_scan(device, /* first message */ 8, rides_ ? S_ : 0, S_, offsets_, range_size_, S_, i_starts_);
+  const jf::Tensor positions_ = call.allocate(offsets_.dtype, {range_size_});
 
   // step 1, segment_map
-  steps::op_offsets_range_3_segment_map(device, positions, offsets, {jf::starts_in(i_starts_), S, range_size});
+  steps::shared_segment_map_6bdb18(device, positions_, offsets_, {jf::starts_in(i_starts_), S_, range_size_});
 
-  call.give(positions);
+  call.give(positions_);
 }
 
 }  // namespace op_offsets_range

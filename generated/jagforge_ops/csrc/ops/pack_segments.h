@@ -11,48 +11,51 @@ using jf::u64;
 
 namespace steps {
 
-void op_permute_1D_sparse_data_1_scan(jf::Device& device, int first_message_, const jf::Tensor& lengths, i64 N, i64 count_, const jf::Tensor& starts_);
+void check_lengths_ff6f83(jf::Device& device, int first_message, const jf::Tensor& lengths_, i64 N_, i64 count_, const jf::Tensor& starts_);
 
 // step 1, segment_copy
 struct op_pack_segments_2_segments_step {
-  int first_message_;
+  int first_message;
   jf::Array<int64_t> lengths_starts_;
-  i64 N;
-  i64 max_length;
-  i64 B;
+  i64 N_;
+  i64 max_length_;
+  i64 B_;
 
-  enum { lengths_starts_is_wrong_, total_is_wrong_, total_is_wrong2_ };
+  struct Failure {
+    enum { lengths_starts_is_wrong_, total_is_wrong_, total_is_wrong2_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 from;
     i64 length;
     i64 copied;
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 b, Values& result) const {
-    const i64 lengths_starts_at_ = lengths_starts_[b];
-    if (lengths_starts_at_ > N - jf::min<i64>(lengths_starts_[b + 1] - lengths_starts_at_, max_length)) return lane.fail(first_message_ + lengths_starts_is_wrong_, jf::min<i64>(lengths_starts_[b + 1] - lengths_starts_at_, max_length), lengths_starts_at_, N);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 b_, Values& result) const {
+    const i64 lengths_starts_at_ = lengths_starts_[b_];
+    const i64 lengths_starts_min_ = jf::min<i64>(lengths_starts_[b_ + 1] - lengths_starts_at_, max_length_);
+    if (lengths_starts_at_ > N_ - lengths_starts_min_) return context.fail(first_message + Failure::lengths_starts_is_wrong_, lengths_starts_min_, lengths_starts_at_, N_);
     result.from = lengths_starts_at_;
-    result.length = max_length;
-    result.copied = jf::min<i64>(lengths_starts_[b + 1] - lengths_starts_at_, max_length);
+    result.length = max_length_;
+    result.copied = lengths_starts_min_;
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
-    if (total_ != B * max_length) return lane.fail(first_message_ + total_is_wrong2_, total_, B * max_length);
+  template <class Context>
+  JF_INLINE bool check_total(Context& context, i64 total_) const {
+    if (total_ >= INT64_MAX) return context.fail(first_message + Failure::total_is_wrong_);
+    if (total_ != B_ * max_length_) return context.fail(first_message + Failure::total_is_wrong2_, total_, B_ * max_length_);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-jf::Segments op_pack_segments_2_segments(jf::Device& device, int first_message_, const jf::Tensor& lengths_starts_, i64 N, i64 max_length, i64 B, i64 count_, i64 reach_) {
-  const op_pack_segments_2_segments_step step{first_message_, lengths_starts_, N, max_length, B};
+jf::Segments op_pack_segments_2_segments(jf::Device& device, int first_message, const jf::Tensor& lengths_starts_, i64 N_, i64 max_length_, i64 B_, i64 count_, i64 reach_) {
+  const op_pack_segments_2_segments_step step{first_message, lengths_starts_, N_, max_length_, B_};
   return jf::measure_segments<true>(device, step, count_, reach_);
 }
 
@@ -61,11 +64,13 @@ jf::Segments op_pack_segments_2_segments(jf::Device& device, int first_message_,
 namespace op_pack_segments {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  max_length_too_low_,
-  t_in_too_low_,
-  lengths_is_wrong_,
-  B_overflows_,
+struct Failure {
+  enum {
+    max_length_too_low_,
+    t_in_too_low_,
+    lengths_is_wrong_,
+    B_overflows_,
+  };
 };
 
 static const char* const messages[] = {
@@ -83,31 +88,31 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto t_in = call.tensor(0);
-  const auto lengths = call.tensor(1);
-  const auto max_length = call.scalar<i64>(2);
+  const auto t_in_ = call.tensor(0);
+  const auto lengths_ = call.tensor(1);
+  const auto max_length_ = call.scalar<i64>(2);
 
-  call.require_dtype("lengths", lengths, {jf::DType::Int32, jf::DType::Int64});
-  if (max_length < 0) call.fail(max_length_too_low_, max_length);
-  if (t_in.dim < 1) call.fail(t_in_too_low_, t_in.dim);
-  const i64 N = t_in.sizes[0];
-  if (lengths.dim != 1) call.fail(lengths_is_wrong_, lengths.dim);
-  const i64 B = lengths.sizes[0];
-  const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, B + 1);
+  call.require_dtype("lengths", lengths_, {jf::DType::Int32, jf::DType::Int64});
+  if (max_length_ < 0) call.fail(Failure::max_length_too_low_, max_length_);
+  if (t_in_.dim < 1) call.fail(Failure::t_in_too_low_, t_in_.dim);
+  const i64 N_ = t_in_.sizes[0];
+  if (lengths_.dim != 1) call.fail(Failure::lengths_is_wrong_, lengths_.dim);
+  const i64 B_ = lengths_.sizes[0];
+  const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, B_ + 1);
 
   // lengths holds lengths within N
-  steps::op_permute_1D_sparse_data_1_scan(device, /* first message */ 4, lengths, N, B, lengths_starts_);
-  if (jf::mul_overflows<i64>(B, max_length)) call.fail(B_overflows_, B, max_length);
+  steps::check_lengths_ff6f83(device, /* first message */ 4, lengths_, N_, B_, lengths_starts_);
+  if (jf::mul_overflows<i64>(B_, max_length_)) call.fail(Failure::B_overflows_, B_, max_length_);
 
   // step 1, segment_copy
   jf::Segments runs_{};
-  runs_ = steps::op_pack_segments_2_segments(device, /* first message */ 7, lengths_starts_, N, max_length, B, B, INT64_MAX);
-  const jf::Tensor packed = call.allocate(t_in.dtype, {B, max_length, t_in.sizes_from(1)});
+  runs_ = steps::op_pack_segments_2_segments(device, /* first message */ 7, lengths_starts_, N_, max_length_, B_, B_, INT64_MAX);
+  const jf::Tensor packed_ = call.allocate(t_in_.dtype, {B_, max_length_, t_in_.sizes_from(1)});
 
   // step 1, segment_copy
-  jf::copy_segments(device, runs_, {jf::move_rows(packed, B * max_length, t_in)}, 0);
+  jf::copy_segments(device, runs_, {jf::move_rows(packed_, B_ * max_length_, t_in_)}, 0);
 
-  call.give(packed);
+  call.give(packed_);
 }
 
 }  // namespace op_pack_segments

@@ -13,40 +13,42 @@ namespace steps {
 
 // lengths holds lengths within N
 template <class lengths_t_>
-struct op_permute_1D_sparse_data_1_scan_step {
-  int first_message_;
-  jf::Array<lengths_t_> lengths;
-  i64 N;
+struct check_lengths_ff6f83_step {
+  int first_message;
+  jf::Array<lengths_t_> lengths_;
+  i64 N_;
 
-  enum { lengths_too_low_, total_is_wrong_, total_is_wrong2_ };
+  struct Failure {
+    enum { lengths_too_low_, total_is_wrong_, total_is_wrong2_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 length;
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
-    const i64 lengths_at_ = lengths[entry_];
-    if (lengths_at_ < 0) return lane.fail(first_message_ + lengths_too_low_, entry_, lengths_at_);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 entry_, Values& result) const {
+    const i64 lengths_at_ = lengths_[entry_];
+    if (lengths_at_ < 0) return context.fail(first_message + Failure::lengths_too_low_, entry_, lengths_at_);
     result.length = lengths_at_;
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
-    if (total_ > N) return lane.fail(first_message_ + total_is_wrong2_, total_, N);
+  template <class Context>
+  JF_INLINE bool check_total(Context& context, i64 total_) const {
+    if (total_ >= INT64_MAX) return context.fail(first_message + Failure::total_is_wrong_);
+    if (total_ > N_) return context.fail(first_message + Failure::total_is_wrong2_, total_, N_);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_permute_1D_sparse_data_1_scan(jf::Device& device, int first_message_, const jf::Tensor& lengths, i64 N, i64 count_, const jf::Tensor& starts_) {
-  jf::dispatch(jf::among<int32_t, int64_t>(lengths), [&](auto axis1_) {
-    const op_permute_1D_sparse_data_1_scan_step<decltype(axis1_)> step{first_message_, lengths, N};
+void check_lengths_ff6f83(jf::Device& device, int first_message, const jf::Tensor& lengths_, i64 N_, i64 count_, const jf::Tensor& starts_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(lengths_), [&](auto axis1) {
+    const check_lengths_ff6f83_step<decltype(axis1)> step{first_message, lengths_, N_};
     jf::scan(device, step, count_, starts_);
   });
 }
@@ -54,128 +56,134 @@ void op_permute_1D_sparse_data_1_scan(jf::Device& device, int first_message_, co
 // step 1, scatter
 template <class permute_t_>
 struct op_permute_1D_sparse_data_2_scatter_step {
-  int first_message_;
-  jf::Array<permute_t_> permute;
-  i64 S;
-  i64 P;
-  jf::Array<int64_t> inverse;
+  int first_message;
+  jf::Array<permute_t_> permute_;
+  i64 S_;
+  i64 P_;
+  jf::Array<int64_t> inverse_;
 
-  enum { permute_out_of_range_, permute_out_of_range2_, value_is_wrong_ };
+  struct Failure {
+    enum { permute_out_of_range_, permute_out_of_range2_, value_is_wrong_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 at;
     i64 inverse_value_;
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
-    const i64 permute_at_ = permute[p];
-    if (!jf::below(permute_at_, S)) return lane.fail(first_message_ + permute_out_of_range_, p, permute_at_, S);
-    if (!jf::below(permute_at_, P)) return lane.fail(first_message_ + permute_out_of_range2_, p, permute_at_, P);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 p_, Values& result) const {
+    const i64 permute_at_ = permute_[p_];
+    if (!jf::below(permute_at_, S_)) return context.fail(first_message + Failure::permute_out_of_range_, p_, permute_at_, S_);
+    if (!jf::below(permute_at_, P_)) return context.fail(first_message + Failure::permute_out_of_range2_, p_, permute_at_, P_);
     result.at = permute_at_;
-    result.inverse_value_ = p;
+    result.inverse_value_ = p_;
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool report_repeat(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
+  template <class Context>
+  JF_INLINE bool report_repeat(Context& context, const Hoisted& hoisted, i64 p_, Values& result) const {
     if (true) {
-      const i64 permute_at_ = permute[p];
-      if (!jf::below(permute_at_, S)) return lane.fail(first_message_ + permute_out_of_range_, p, permute_at_, S);
-      if (!jf::below(permute_at_, P)) return lane.fail(first_message_ + permute_out_of_range2_, p, permute_at_, P);
-      return lane.fail(first_message_ + value_is_wrong_, p, permute_at_);
+      const i64 permute_at_ = permute_[p_];
+      if (!jf::below(permute_at_, S_)) return context.fail(first_message + Failure::permute_out_of_range_, p_, permute_at_, S_);
+      if (!jf::below(permute_at_, P_)) return context.fail(first_message + Failure::permute_out_of_range2_, p_, permute_at_, P_);
+      return context.fail(first_message + Failure::value_is_wrong_, p_, permute_at_);
     }
     return true;
   }
 
-  JF_INLINE void store(i64 at_, const Values& result) const {
-    inverse.store(at_, result.inverse_value_);
+  JF_INLINE void store(i64 at, const Values& result) const {
+    inverse_.store(at, result.inverse_value_);
   }
 
-  // Calls `use_` with each tensor that store() writes.
+  // Calls `use` with each tensor that store() writes.
   template <class Use>
-  JF_INLINE void for_written([[maybe_unused]] Use use_) const {
-    use_(inverse);
+  JF_INLINE void for_written([[maybe_unused]] Use use) const {
+    use(inverse_);
   }
 };
 
-void op_permute_1D_sparse_data_2_scatter(jf::Device& device, int first_message_, const jf::Tensor& permute, i64 S, i64 P, const jf::Tensor& inverse, i64 count_) {
-  jf::dispatch(jf::among<int32_t, int64_t>(permute), [&](auto axis1_) {
-    const op_permute_1D_sparse_data_2_scatter_step<decltype(axis1_)> step{first_message_, permute, S, P, inverse};
+void op_permute_1D_sparse_data_2_scatter(jf::Device& device, int first_message, const jf::Tensor& permute_, i64 S_, i64 P_, const jf::Tensor& inverse_, i64 count_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(permute_), [&](auto axis1) {
+    const op_permute_1D_sparse_data_2_scatter_step<decltype(axis1)> step{first_message, permute_, S_, P_, inverse_};
     jf::scatter(device, step, count_);
   });
 }
 
 // step 2, segment_copy
-template <bool inverse_permute, class permute_t_, class lengths_t_>
+template <bool inverse_permute_, class permute_t_, class lengths_t_>
 struct op_permute_1D_sparse_data_3_segments_step {
-  int first_message_;
+  int first_message;
   jf::Array<int64_t> lengths_starts_;
-  jf::Array<int64_t> inverse;
-  jf::Array<permute_t_> permute;
-  i64 S;
-  jf::Array<lengths_t_> new_lengths;
-  jf::Maybe<i64> permuted_lengths_sum;
-  i64 P;
+  jf::Array<int64_t> inverse_;
+  i64 P_;
+  jf::Array<permute_t_> permute_;
+  i64 S_;
+  jf::Array<lengths_t_> new_lengths_;
+  jf::Maybe<i64> permuted_lengths_sum_;
 
-  enum { p_out_of_range_, permute_out_of_range_, source_out_of_range_, new_lengths_too_narrow_, total_is_wrong_, permuted_lengths_sum_is_wrong_ };
+  struct Failure {
+    enum { p_out_of_range_, permute_out_of_range_, source_out_of_range_, new_lengths_too_narrow_, total_is_wrong_, permuted_lengths_sum_is_wrong_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 from;
     i64 length;
     i64 new_lengths_value_;
   };
-  struct Lifted {
+  struct Hoisted {
     i64 P_if_;
   };
 
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    result.P_if_ = inverse_permute ? P : 0;
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const i64 P_if_ = inverse_permute_ ? P_ : 0;
+    result.P_if_ = P_if_;
     return result;
   }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
-    i64 chosen_ = i64{};
-    if (inverse_permute) {
-      if (!jf::below(p, lifted.P_if_)) return lane.fail(first_message_ + p_out_of_range_, p, lifted.P_if_);
-      chosen_ = inverse[p];
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 p_, Values& result) const {
+    i64 source_ = i64{};
+    if (inverse_permute_) {
+      if (!jf::below(p_, hoisted.P_if_)) return context.fail(first_message + Failure::p_out_of_range_, p_, hoisted.P_if_);
+      source_ = inverse_[p_];
     } else {
-      const i64 permute_at_ = permute[p];
-      if (!jf::below(permute_at_, S)) return lane.fail(first_message_ + permute_out_of_range_, p, permute_at_, S);
-      chosen_ = permute_at_;
+      const i64 permute_at_ = permute_[p_];
+      if (!jf::below(permute_at_, S_)) return context.fail(first_message + Failure::permute_out_of_range_, p_, permute_at_, S_);
+      source_ = permute_at_;
     }
-    if (!jf::below(chosen_, S)) return lane.fail(first_message_ + source_out_of_range_, chosen_, S);
-    const i64 lengths_starts_at_ = lengths_starts_[chosen_];
-    if (!new_lengths.fits(lengths_starts_[chosen_ + 1] - lengths_starts_at_)) return lane.fail(first_message_ + new_lengths_too_narrow_, lengths_starts_[chosen_ + 1] - lengths_starts_at_);
+    if (!jf::below(source_, S_)) return context.fail(first_message + Failure::source_out_of_range_, source_, S_);
+    const i64 lengths_starts_at_ = lengths_starts_[source_];
+    const i64 lengths_starts_sub_ = lengths_starts_[source_ + 1] - lengths_starts_at_;
+    if (!new_lengths_.fits(lengths_starts_sub_)) return context.fail(first_message + Failure::new_lengths_too_narrow_, lengths_starts_sub_);
     result.from = lengths_starts_at_;
-    result.length = lengths_starts_[chosen_ + 1] - lengths_starts_at_;
-    result.new_lengths_value_ = lengths_starts_[chosen_ + 1] - lengths_starts_at_;
+    result.length = lengths_starts_sub_;
+    result.new_lengths_value_ = lengths_starts_sub_;
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
-    if (!(!permuted_lengths_sum.present || total_ == permuted_lengths_sum.value)) return lane.fail(first_message_ + permuted_lengths_sum_is_wrong_, total_, permuted_lengths_sum.value);
+  template <class Context>
+  JF_INLINE bool check_total(Context& context, i64 total_) const {
+    if (total_ >= INT64_MAX) return context.fail(first_message + Failure::total_is_wrong_);
+    if (!(!permuted_lengths_sum_.present || total_ == permuted_lengths_sum_.value)) return context.fail(first_message + Failure::permuted_lengths_sum_is_wrong_, total_, permuted_lengths_sum_.value);
     return true;
   }
 
-  JF_INLINE void store(i64 at_, const Values& result) const {
-    new_lengths.store(at_, result.new_lengths_value_);
+  JF_INLINE void store(i64 at, const Values& result) const {
+    new_lengths_.store(at, result.new_lengths_value_);
   }
 };
 
-jf::Segments op_permute_1D_sparse_data_3_segments(jf::Device& device, int first_message_, const jf::Tensor& lengths_starts_, bool inverse_permute, const jf::Tensor& inverse, const jf::Tensor& permute, i64 S, const jf::Tensor& new_lengths, const jf::Maybe<i64>& permuted_lengths_sum, i64 P, const jf::Tensor& lengths, i64 count_, i64 reach_) {
-  jf::Segments found_{};
-  jf::dispatch(jf::flag(inverse_permute), jf::among<int32_t, int64_t>(permute), jf::among<int32_t, int64_t>(lengths), [&](auto axis1_, auto axis2_, auto axis3_) {
-    const op_permute_1D_sparse_data_3_segments_step<decltype(axis1_)::value, decltype(axis2_), decltype(axis3_)> step{first_message_, lengths_starts_, inverse, permute, S, new_lengths, permuted_lengths_sum, P};
-    found_ = jf::measure_segments(device, step, count_, reach_);
+jf::Segments op_permute_1D_sparse_data_3_segments(jf::Device& device, int first_message, const jf::Tensor& lengths_starts_, bool inverse_permute_, const jf::Tensor& inverse_, i64 P_, const jf::Tensor& permute_, i64 S_, const jf::Tensor& new_lengths_, const jf::Maybe<i64>& permuted_lengths_sum_, const jf::Tensor& lengths_, i64 count_, i64 reach_) {
+  jf::Segments found{};
+  jf::dispatch(jf::flag(inverse_permute_), jf::among<int32_t, int64_t>(permute_), jf::among<int32_t, int64_t>(lengths_), [&](auto axis1, auto axis2, auto axis3) {
+    const op_permute_1D_sparse_data_3_segments_step<decltype(axis1)::value, decltype(axis2), decltype(axis3)> step{first_message, lengths_starts_, inverse_, P_, permute_, S_, new_lengths_, permuted_lengths_sum_};
+    found = jf::measure_segments(device, step, count_, reach_);
   });
-  return found_;
+  return found;
 }
 
 }  // namespace steps
@@ -183,12 +191,14 @@ jf::Segments op_permute_1D_sparse_data_3_segments(jf::Device& device, int first_
 namespace op_permute_1D_sparse_data {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  values_too_low_,
-  weights_too_low_,
-  weights_is_wrong_,
-  P_is_wrong_,
-  permuted_lengths_sum_too_low_,
+struct Failure {
+  enum {
+    values_too_low_,
+    weights_too_low_,
+    weights_is_wrong_,
+    P_is_wrong_,
+    permuted_lengths_sum_too_low_,
+  };
 };
 
 static const char* const messages[] = {
@@ -213,58 +223,46 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto permute = call.tensor(0).flattened();
-  const auto lengths = call.tensor(1).flattened();
-  const auto values = call.tensor(2);
-  const auto weights = call.tensor(3);
-  const auto permuted_lengths_sum = call.maybe<i64>(4);
-  const auto inverse_permute = call.scalar<bool>(5);
+  const auto permute_ = call.tensor(0).flattened();
+  const auto lengths_ = call.tensor(1).flattened();
+  const auto values_ = call.tensor(2);
+  const auto weights_ = call.tensor(3);
+  const auto permuted_lengths_sum_ = call.maybe<i64>(4);
+  const auto inverse_permute_ = call.scalar<bool>(5);
 
-  call.require_dtype("permute", permute, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("lengths", lengths, {jf::DType::Int32, jf::DType::Int64});
-  const i64 P = permute.numel();
-  const i64 S = lengths.numel();
-  if (values.dim < 1) call.fail(values_too_low_, values.dim);
-  const i64 N = values.sizes[0];
-  {
-    if (weights.present) {
-      if (weights.dim < 1) call.fail(weights_too_low_, weights.dim);
-    }
-  }
-  {
-    if (weights.present) {
-      if (weights.sizes[0] != N) call.fail(weights_is_wrong_, weights.sizes[0], N);
-    }
-  }
-  if (!(P == S || !inverse_permute)) call.fail(P_is_wrong_, P, S);
-  const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, S + 1);
+  call.require_dtype("permute", permute_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("lengths", lengths_, {jf::DType::Int32, jf::DType::Int64});
+  const i64 P_ = permute_.numel();
+  const i64 S_ = lengths_.numel();
+  if (values_.dim < 1) call.fail(Failure::values_too_low_, values_.dim);
+  const i64 N_ = values_.sizes[0];
+  if (weights_.present) if (weights_.dim < 1) call.fail(Failure::weights_too_low_, weights_.dim);
+  if (weights_.present) if (weights_.sizes[0] != N_) call.fail(Failure::weights_is_wrong_, weights_.sizes[0], N_);
+  if (!(P_ == S_ || !inverse_permute_)) call.fail(Failure::P_is_wrong_, P_, S_);
+  const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, S_ + 1);
 
   // lengths holds lengths within N
-  steps::op_permute_1D_sparse_data_1_scan(device, /* first message */ 5, lengths, N, S, lengths_starts_);
-  const jf::Tensor inverse = jf::temporary(device, jf::DType::Int64, inverse_permute ? P : 0);
+  steps::check_lengths_ff6f83(device, /* first message */ 5, lengths_, N_, S_, lengths_starts_);
+  const jf::Tensor inverse_ = jf::temporary(device, jf::DType::Int64, inverse_permute_ ? P_ : 0);
 
   // step 1, scatter
-  if (inverse_permute) steps::op_permute_1D_sparse_data_2_scatter(device, /* first message */ 8, permute, S, P, inverse, P);
-  {
-    if (permuted_lengths_sum.present) {
-      if (permuted_lengths_sum.value < 0) call.fail(permuted_lengths_sum_too_low_, permuted_lengths_sum.value);
-    }
-  }
-  const jf::Tensor new_lengths = call.allocate(lengths.dtype, {P});
+  if (inverse_permute_) steps::op_permute_1D_sparse_data_2_scatter(device, /* first message */ 8, permute_, S_, P_, inverse_, P_);
+  if (permuted_lengths_sum_.present) if (permuted_lengths_sum_.value < 0) call.fail(Failure::permuted_lengths_sum_too_low_, permuted_lengths_sum_.value);
+  const jf::Tensor new_lengths_ = call.allocate(lengths_.dtype, {P_});
 
   // step 2, segment_copy
   jf::Segments runs_{};
-  runs_ = steps::op_permute_1D_sparse_data_3_segments(device, /* first message */ 11, lengths_starts_, inverse_permute, inverse, permute, S, new_lengths, permuted_lengths_sum, P, lengths, P, N);
-  const i64 M = permuted_lengths_sum.present ? permuted_lengths_sum.value : jf::wait_for_total(device, runs_);
-  const jf::Tensor new_values = call.allocate(values.dtype, {M, values.sizes_from(1)});
-  const jf::Tensor new_weights = weights.present ? call.allocate(weights.dtype, {M, weights.sizes_from(1)}) : jf::Tensor{};
+  runs_ = steps::op_permute_1D_sparse_data_3_segments(device, /* first message */ 11, lengths_starts_, inverse_permute_, inverse_, P_, permute_, S_, new_lengths_, permuted_lengths_sum_, lengths_, P_, N_);
+  const i64 M_ = permuted_lengths_sum_.present ? permuted_lengths_sum_.value : jf::wait_for_total(device, runs_);
+  const jf::Tensor new_values_ = call.allocate(values_.dtype, {M_, values_.sizes_from(1)});
+  const jf::Tensor new_weights_ = weights_.present ? call.allocate(weights_.dtype, {M_, weights_.sizes_from(1)}) : jf::Tensor{};
 
   // step 2, segment_copy
-  jf::copy_segments(device, runs_, {jf::move_rows(new_values, M, values), jf::move_rows(new_weights, M, weights)});
+  jf::copy_segments(device, runs_, {jf::move_rows(new_values_, M_, values_), jf::move_rows(new_weights_, M_, weights_)});
 
-  call.give(new_lengths);
-  call.give(new_values);
-  call.give(new_weights);
+  call.give(new_lengths_);
+  call.give(new_values_);
+  call.give(new_weights_);
 }
 
 }  // namespace op_permute_1D_sparse_data

@@ -11,27 +11,29 @@ using jf::u64;
 
 namespace steps {
 
-void op_permute_1D_sparse_data_1_scan(jf::Device& device, int first_message_, const jf::Tensor& lengths, i64 N, i64 count_, const jf::Tensor& starts_);
+void check_lengths_ff6f83(jf::Device& device, int first_message, const jf::Tensor& lengths_, i64 N_, i64 count_, const jf::Tensor& starts_);
 
 // step 1, row_gather
 template <class permute_t_>
 struct op_permute_2D_sparse_data_2_row_gather_step {
-  int first_message_;
-  jf::Array<permute_t_> permute;
-  i64 T;
+  int first_message;
+  jf::Array<permute_t_> permute_;
+  i64 T_;
 
-  enum { permute_out_of_range_ };
+  struct Failure {
+    enum { permute_out_of_range_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 row;
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 group_, i64 p, Values& result) const {
-    const i64 permute_at_ = permute[p];
-    if (!jf::below(permute_at_, T)) return lane.fail(first_message_ + permute_out_of_range_, p, permute_at_, T);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 group_, i64 p_, Values& result) const {
+    const i64 permute_at_ = permute_[p_];
+    if (!jf::below(permute_at_, T_)) return context.fail(first_message + Failure::permute_out_of_range_, p_, permute_at_, T_);
     result.row = permute_at_;
     return true;
   }
@@ -39,9 +41,9 @@ struct op_permute_2D_sparse_data_2_row_gather_step {
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_permute_2D_sparse_data_2_row_gather(jf::Device& device, int first_message_, const jf::Tensor& permute, i64 T, jf::TensorList targets_, jf::TensorList sources_) {
-  jf::dispatch(jf::among<int32_t, int64_t>(permute), [&](auto axis1_) {
-    const op_permute_2D_sparse_data_2_row_gather_step<decltype(axis1_)> step{first_message_, permute, T};
+void op_permute_2D_sparse_data_2_row_gather(jf::Device& device, int first_message, const jf::Tensor& permute_, i64 T_, jf::TensorList targets_, jf::TensorList sources_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(permute_), [&](auto axis1) {
+    const op_permute_2D_sparse_data_2_row_gather_step<decltype(axis1)> step{first_message, permute_, T_};
     jf::row_gather(device, step, targets_, sources_);
   });
 }
@@ -49,75 +51,86 @@ void op_permute_2D_sparse_data_2_row_gather(jf::Device& device, int first_messag
 // step 2, segment_copy
 template <class permute_t_>
 struct op_permute_2D_sparse_data_3_segments_step {
-  int first_message_;
+  int first_message;
   jf::Array<int64_t> lengths_starts_;
-  jf::Array<permute_t_> permute;
-  i64 T;
-  i64 B;
-  i64 N;
-  jf::Maybe<i64> permuted_lengths_sum;
+  jf::Array<permute_t_> permute_;
+  i64 T_;
+  i64 B_;
+  i64 N_;
+  jf::Maybe<i64> permuted_lengths_sum_;
 
-  enum { permute_out_of_range_, permute_overflows_, permute_out_of_range2_, permute_overflows2_, permute_out_of_range3_, lengths_starts_too_low_, lengths_starts_is_wrong_, total_is_wrong_, permuted_lengths_sum_is_wrong_ };
+  struct Failure {
+    enum { permute_out_of_range_, permute_overflows_, permute_out_of_range2_, permute_overflows2_, permute_out_of_range3_, lengths_starts_too_low_, lengths_starts_is_wrong_, total_is_wrong_, permuted_lengths_sum_is_wrong_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 from;
     i64 length;
   };
-  struct Lifted {
+  struct Hoisted {
     i64 T_add_;
   };
 
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    result.T_add_ = T * B + 1;
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const i64 T_add_ = T_ * B_ + 1;
+    result.T_add_ = T_add_;
     return result;
   }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
-    const i64 permute_at_ = permute[p];
-    if (!jf::below(permute_at_, T)) return lane.fail(first_message_ + permute_out_of_range_, p, permute_at_, T);
-    if (jf::mul_overflows<i64>(permute_at_, B)) return lane.fail(first_message_ + permute_overflows_, permute_at_, B);
-    if (!jf::below(permute_at_ * B, lifted.T_add_)) return lane.fail(first_message_ + permute_out_of_range2_, permute_at_ * B, T);
-    const i64 lengths_starts_at_ = lengths_starts_[permute_at_ * B];
-    bool holds_ = lengths_starts_at_ >= 0;
-    if (holds_) {
-      if (jf::mul_overflows<i64>(permute_at_ + 1, B)) return lane.fail(first_message_ + permute_overflows2_, permute_at_ + 1, B);
-      if (!jf::below((permute_at_ + 1) * B, lifted.T_add_)) return lane.fail(first_message_ + permute_out_of_range3_, (permute_at_ + 1) * B, T);
-      if (lengths_starts_[(permute_at_ + 1) * B] - lengths_starts_at_ < 0) return lane.fail(first_message_ + lengths_starts_too_low_, lengths_starts_[(permute_at_ + 1) * B] - lengths_starts_at_);
-      holds_ = lengths_starts_at_ <= N - (lengths_starts_[(permute_at_ + 1) * B] - lengths_starts_at_);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 p_, Values& result) const {
+    const i64 permute_at_ = permute_[p_];
+    if (!jf::below(permute_at_, T_)) return context.fail(first_message + Failure::permute_out_of_range_, p_, permute_at_, T_);
+    if (jf::mul_overflows<i64>(permute_at_, B_)) return context.fail(first_message + Failure::permute_overflows_, permute_at_, B_);
+    if (!jf::below(permute_at_ * B_, hoisted.T_add_)) return context.fail(first_message + Failure::permute_out_of_range2_, permute_at_ * B_, T_);
+    const i64 lengths_starts_at_ = lengths_starts_[permute_at_ * B_];
+    bool lengths_starts_and_ = bool{};
+    if (lengths_starts_at_ >= 0) {
+      if (jf::mul_overflows<i64>(permute_at_ + 1, B_)) return context.fail(first_message + Failure::permute_overflows2_, permute_at_ + 1, B_);
+      const i64 permute_mul_ = (permute_at_ + 1) * B_;
+      if (!jf::below(permute_mul_, hoisted.T_add_)) return context.fail(first_message + Failure::permute_out_of_range3_, permute_mul_, T_);
+      const i64 lengths_starts_sub_ = lengths_starts_[permute_mul_] - lengths_starts_at_;
+      if (lengths_starts_sub_ < 0) return context.fail(first_message + Failure::lengths_starts_too_low_, lengths_starts_sub_);
+      lengths_starts_and_ = lengths_starts_at_ <= N_ - lengths_starts_sub_;
+    } else {
+      lengths_starts_and_ = false;
     }
-    if (!holds_) {
-      if (jf::mul_overflows<i64>(permute_at_ + 1, B)) return lane.fail(first_message_ + permute_overflows2_, permute_at_ + 1, B);
-      if (!jf::below((permute_at_ + 1) * B, lifted.T_add_)) return lane.fail(first_message_ + permute_out_of_range3_, (permute_at_ + 1) * B, T);
-      if (lengths_starts_[(permute_at_ + 1) * B] - lengths_starts_at_ < 0) return lane.fail(first_message_ + lengths_starts_too_low_, lengths_starts_[(permute_at_ + 1) * B] - lengths_starts_at_);
-      return lane.fail(first_message_ + lengths_starts_is_wrong_, lengths_starts_[(permute_at_ + 1) * B] - lengths_starts_at_, lengths_starts_at_, N);
+    if (!lengths_starts_and_) {
+      if (jf::mul_overflows<i64>(permute_at_ + 1, B_)) return context.fail(first_message + Failure::permute_overflows2_, permute_at_ + 1, B_);
+      const i64 permute_mul2_ = (permute_at_ + 1) * B_;
+      if (!jf::below(permute_mul2_, hoisted.T_add_)) return context.fail(first_message + Failure::permute_out_of_range3_, permute_mul2_, T_);
+      const i64 lengths_starts_sub2_ = lengths_starts_[permute_mul2_] - lengths_starts_at_;
+      if (lengths_starts_sub2_ < 0) return context.fail(first_message + Failure::lengths_starts_too_low_, lengths_starts_sub2_);
+      return context.fail(first_message + Failure::lengths_starts_is_wrong_, lengths_starts_sub2_, lengths_starts_at_, N_);
     }
-    if (jf::mul_overflows<i64>(permute_at_ + 1, B)) return lane.fail(first_message_ + permute_overflows2_, permute_at_ + 1, B);
-    if (!jf::below((permute_at_ + 1) * B, lifted.T_add_)) return lane.fail(first_message_ + permute_out_of_range3_, (permute_at_ + 1) * B, T);
-    if (lengths_starts_[(permute_at_ + 1) * B] - lengths_starts_at_ < 0) return lane.fail(first_message_ + lengths_starts_too_low_, lengths_starts_[(permute_at_ + 1) * B] - lengths_starts_at_);
+    if (jf::mul_overflows<i64>(permute_at_ + 1, B_)) return context.fail(first_message + Failure::permute_overflows2_, permute_at_ + 1, B_);
+    const i64 permute_mul3_ = (permute_at_ + 1) * B_;
+    if (!jf::below(permute_mul3_, hoisted.T_add_)) return context.fail(first_message + Failure::permute_out_of_range3_, permute_mul3_, T_);
+    const i64 lengths_starts_sub3_ = lengths_starts_[permute_mul3_] - lengths_starts_at_;
+    if (lengths_starts_sub3_ < 0) return context.fail(first_message + Failure::lengths_starts_too_low_, lengths_starts_sub3_);
     result.from = lengths_starts_at_;
-    result.length = lengths_starts_[(permute_at_ + 1) * B] - lengths_starts_at_;
+    result.length = lengths_starts_sub3_;
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
-    if (!(!permuted_lengths_sum.present || total_ == permuted_lengths_sum.value)) return lane.fail(first_message_ + permuted_lengths_sum_is_wrong_, total_, permuted_lengths_sum.value);
+  template <class Context>
+  JF_INLINE bool check_total(Context& context, i64 total_) const {
+    if (total_ >= INT64_MAX) return context.fail(first_message + Failure::total_is_wrong_);
+    if (!(!permuted_lengths_sum_.present || total_ == permuted_lengths_sum_.value)) return context.fail(first_message + Failure::permuted_lengths_sum_is_wrong_, total_, permuted_lengths_sum_.value);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-jf::Segments op_permute_2D_sparse_data_3_segments(jf::Device& device, int first_message_, const jf::Tensor& lengths_starts_, const jf::Tensor& permute, i64 T, i64 B, i64 N, const jf::Maybe<i64>& permuted_lengths_sum, i64 count_, i64 reach_) {
-  jf::Segments found_{};
-  jf::dispatch(jf::among<int32_t, int64_t>(permute), [&](auto axis1_) {
-    const op_permute_2D_sparse_data_3_segments_step<decltype(axis1_)> step{first_message_, lengths_starts_, permute, T, B, N, permuted_lengths_sum};
-    found_ = jf::measure_segments(device, step, count_, reach_);
+jf::Segments op_permute_2D_sparse_data_3_segments(jf::Device& device, int first_message, const jf::Tensor& lengths_starts_, const jf::Tensor& permute_, i64 T_, i64 B_, i64 N_, const jf::Maybe<i64>& permuted_lengths_sum_, i64 count_, i64 reach_) {
+  jf::Segments found{};
+  jf::dispatch(jf::among<int32_t, int64_t>(permute_), [&](auto axis1) {
+    const op_permute_2D_sparse_data_3_segments_step<decltype(axis1)> step{first_message, lengths_starts_, permute_, T_, B_, N_, permuted_lengths_sum_};
+    found = jf::measure_segments(device, step, count_, reach_);
   });
-  return found_;
+  return found;
 }
 
 }  // namespace steps
@@ -125,12 +138,14 @@ jf::Segments op_permute_2D_sparse_data_3_segments(jf::Device& device, int first_
 namespace op_permute_2D_sparse_data {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  lengths_is_wrong_,
-  values_too_low_,
-  weights_too_low_,
-  weights_is_wrong_,
-  permuted_lengths_sum_too_low_,
+struct Failure {
+  enum {
+    lengths_is_wrong_,
+    values_too_low_,
+    weights_too_low_,
+    weights_is_wrong_,
+    permuted_lengths_sum_too_low_,
+  };
 };
 
 static const char* const messages[] = {
@@ -156,57 +171,45 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto permute = call.tensor(0).flattened();
-  const auto lengths = call.tensor(1);
-  const auto values = call.tensor(2);
-  const auto weights = call.tensor(3);
-  const auto permuted_lengths_sum = call.maybe<i64>(4);
+  const auto permute_ = call.tensor(0).flattened();
+  const auto lengths_ = call.tensor(1);
+  const auto values_ = call.tensor(2);
+  const auto weights_ = call.tensor(3);
+  const auto permuted_lengths_sum_ = call.maybe<i64>(4);
 
-  call.require_dtype("permute", permute, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("lengths", lengths, {jf::DType::Int32, jf::DType::Int64});
-  const i64 P = permute.numel();
-  if (lengths.dim != 2) call.fail(lengths_is_wrong_, lengths.dim);
-  const i64 T = lengths.sizes[0];
-  const i64 B = lengths.sizes[1];
-  if (values.dim < 1) call.fail(values_too_low_, values.dim);
-  const i64 N = values.sizes[0];
-  {
-    if (weights.present) {
-      if (weights.dim < 1) call.fail(weights_too_low_, weights.dim);
-    }
-  }
-  {
-    if (weights.present) {
-      if (weights.sizes[0] != N) call.fail(weights_is_wrong_, weights.sizes[0], N);
-    }
-  }
-  const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, T * B + 1);
+  call.require_dtype("permute", permute_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("lengths", lengths_, {jf::DType::Int32, jf::DType::Int64});
+  const i64 P_ = permute_.numel();
+  if (lengths_.dim != 2) call.fail(Failure::lengths_is_wrong_, lengths_.dim);
+  const i64 T_ = lengths_.sizes[0];
+  const i64 B_ = lengths_.sizes[1];
+  if (values_.dim < 1) call.fail(Failure::values_too_low_, values_.dim);
+  const i64 N_ = values_.sizes[0];
+  if (weights_.present) if (weights_.dim < 1) call.fail(Failure::weights_too_low_, weights_.dim);
+  if (weights_.present) if (weights_.sizes[0] != N_) call.fail(Failure::weights_is_wrong_, weights_.sizes[0], N_);
+  const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, T_ * B_ + 1);
 
   // lengths holds lengths within N
-  steps::op_permute_1D_sparse_data_1_scan(device, /* first message */ 5, lengths, N, T * B, lengths_starts_);
-  const jf::Tensor new_lengths = call.allocate(lengths.dtype, {P, B});
+  steps::check_lengths_ff6f83(device, /* first message */ 5, lengths_, N_, T_ * B_, lengths_starts_);
+  const jf::Tensor new_lengths_ = call.allocate(lengths_.dtype, {P_, B_});
 
   // step 1, row_gather
-  steps::op_permute_2D_sparse_data_2_row_gather(device, /* first message */ 8, permute, T, jf::as_list(new_lengths), jf::as_list(lengths));
-  {
-    if (permuted_lengths_sum.present) {
-      if (permuted_lengths_sum.value < 0) call.fail(permuted_lengths_sum_too_low_, permuted_lengths_sum.value);
-    }
-  }
+  steps::op_permute_2D_sparse_data_2_row_gather(device, /* first message */ 8, permute_, T_, jf::as_list(new_lengths_), jf::as_list(lengths_));
+  if (permuted_lengths_sum_.present) if (permuted_lengths_sum_.value < 0) call.fail(Failure::permuted_lengths_sum_too_low_, permuted_lengths_sum_.value);
 
   // step 2, segment_copy
   jf::Segments runs_{};
-  runs_ = steps::op_permute_2D_sparse_data_3_segments(device, /* first message */ 9, lengths_starts_, permute, T, B, N, permuted_lengths_sum, P, N);
-  const i64 M = permuted_lengths_sum.present ? permuted_lengths_sum.value : jf::wait_for_total(device, runs_);
-  const jf::Tensor new_values = call.allocate(values.dtype, {M, values.sizes_from(1)});
-  const jf::Tensor new_weights = weights.present ? call.allocate(weights.dtype, {M, weights.sizes_from(1)}) : jf::Tensor{};
+  runs_ = steps::op_permute_2D_sparse_data_3_segments(device, /* first message */ 9, lengths_starts_, permute_, T_, B_, N_, permuted_lengths_sum_, P_, N_);
+  const i64 M_ = permuted_lengths_sum_.present ? permuted_lengths_sum_.value : jf::wait_for_total(device, runs_);
+  const jf::Tensor new_values_ = call.allocate(values_.dtype, {M_, values_.sizes_from(1)});
+  const jf::Tensor new_weights_ = weights_.present ? call.allocate(weights_.dtype, {M_, weights_.sizes_from(1)}) : jf::Tensor{};
 
   // step 2, segment_copy
-  jf::copy_segments(device, runs_, {jf::move_rows(new_values, M, values), jf::move_rows(new_weights, M, weights)});
+  jf::copy_segments(device, runs_, {jf::move_rows(new_values_, M_, values_), jf::move_rows(new_weights_, M_, weights_)});
 
-  call.give(new_lengths);
-  call.give(new_values);
-  call.give(new_weights);
+  call.give(new_lengths_);
+  call.give(new_values_);
+  call.give(new_weights_);
 }
 
 }  // namespace op_permute_2D_sparse_data

@@ -11,135 +11,149 @@ using jf::u64;
 
 namespace steps {
 
-void op_permute_1D_sparse_data_1_scan(jf::Device& device, int first_message_, const jf::Tensor& lengths, i64 N, i64 count_, const jf::Tensor& starts_);
+void check_lengths_ff6f83(jf::Device& device, int first_message, const jf::Tensor& lengths_, i64 N_, i64 count_, const jf::Tensor& starts_);
 
 // step 1, segment_copy
 template <class permute_t_>
 struct op_permute_2D_sparse_data_input1D_2_segments_step {
-  int first_message_;
-  jf::Array<permute_t_> permute;
-  i64 stride;
-  i64 S;
-  i64 P;
+  int first_message;
+  jf::Array<permute_t_> permute_;
+  i64 stride_;
+  i64 S_;
+  i64 P_;
 
-  enum { permute_out_of_range_, permute_overflows_, permute_is_wrong_, total_is_wrong_, total_is_wrong2_ };
+  struct Failure {
+    enum { permute_out_of_range_, permute_overflows_, permute_is_wrong_, total_is_wrong_, total_is_wrong2_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 from;
     i64 length;
   };
-  struct Lifted {
+  struct Hoisted {
     i64 S_if_;
   };
 
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    result.S_if_ = stride > 0 ? jf::div<i64>(S, stride) : 2147483647;
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const i64 S_if_ = stride_ > 0 ? jf::div<i64>(S_, stride_) : 2147483647;
+    result.S_if_ = S_if_;
     return result;
   }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
-    const i64 permute_at_ = permute[p];
-    if (!jf::below(permute_at_, lifted.S_if_)) return lane.fail(first_message_ + permute_out_of_range_, p, permute_at_, lifted.S_if_);
-    if (jf::mul_overflows<i64>(permute_at_, stride)) return lane.fail(first_message_ + permute_overflows_, permute_at_, stride);
-    if (!(permute_at_ * stride >= 0 && permute_at_ * stride <= S - stride)) return lane.fail(first_message_ + permute_is_wrong_, stride, permute_at_ * stride, S);
-    result.from = permute_at_ * stride;
-    result.length = stride;
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 p_, Values& result) const {
+    const i64 permute_at_ = permute_[p_];
+    if (!jf::below(permute_at_, hoisted.S_if_)) return context.fail(first_message + Failure::permute_out_of_range_, p_, permute_at_, hoisted.S_if_);
+    if (jf::mul_overflows<i64>(permute_at_, stride_)) return context.fail(first_message + Failure::permute_overflows_, permute_at_, stride_);
+    if (!(permute_at_ * stride_ >= 0 && permute_at_ * stride_ <= S_ - stride_)) return context.fail(first_message + Failure::permute_is_wrong_, stride_, permute_at_ * stride_, S_);
+    result.from = permute_at_ * stride_;
+    result.length = stride_;
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
-    if (total_ != P * stride) return lane.fail(first_message_ + total_is_wrong2_, total_, P * stride);
+  template <class Context>
+  JF_INLINE bool check_total(Context& context, i64 total_) const {
+    if (total_ >= INT64_MAX) return context.fail(first_message + Failure::total_is_wrong_);
+    if (total_ != P_ * stride_) return context.fail(first_message + Failure::total_is_wrong2_, total_, P_ * stride_);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-jf::Segments op_permute_2D_sparse_data_input1D_2_segments(jf::Device& device, int first_message_, const jf::Tensor& permute, i64 stride, i64 S, i64 P, i64 count_, i64 reach_) {
-  jf::Segments found_{};
-  jf::dispatch(jf::among<int32_t, int64_t>(permute), [&](auto axis1_) {
-    const op_permute_2D_sparse_data_input1D_2_segments_step<decltype(axis1_)> step{first_message_, permute, stride, S, P};
-    found_ = jf::measure_segments(device, step, count_, reach_);
+jf::Segments op_permute_2D_sparse_data_input1D_2_segments(jf::Device& device, int first_message, const jf::Tensor& permute_, i64 stride_, i64 S_, i64 P_, i64 count_, i64 reach_) {
+  jf::Segments found{};
+  jf::dispatch(jf::among<int32_t, int64_t>(permute_), [&](auto axis1) {
+    const op_permute_2D_sparse_data_input1D_2_segments_step<decltype(axis1)> step{first_message, permute_, stride_, S_, P_};
+    found = jf::measure_segments(device, step, count_, reach_);
   });
-  return found_;
+  return found;
 }
 
 // step 2, segment_copy
 template <class permute_t_>
 struct op_permute_2D_sparse_data_input1D_4_segments_step {
-  int first_message_;
+  int first_message;
   jf::Array<int64_t> lengths_starts_;
-  jf::Array<permute_t_> permute;
-  i64 stride;
-  i64 S;
-  i64 N;
-  jf::Maybe<i64> permuted_lengths_sum;
+  jf::Array<permute_t_> permute_;
+  i64 stride_;
+  i64 S_;
+  i64 N_;
+  jf::Maybe<i64> permuted_lengths_sum_;
 
-  enum { permute_out_of_range_, permute_overflows_, permute_out_of_range2_, permute_overflows2_, permute_out_of_range3_, lengths_starts_too_low_, lengths_starts_is_wrong_, total_is_wrong_, permuted_lengths_sum_is_wrong_ };
+  struct Failure {
+    enum { permute_out_of_range_, permute_overflows_, permute_out_of_range2_, permute_overflows2_, permute_out_of_range3_, lengths_starts_too_low_, lengths_starts_is_wrong_, total_is_wrong_, permuted_lengths_sum_is_wrong_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 from;
     i64 length;
   };
-  struct Lifted {
+  struct Hoisted {
     i64 S_if_;
   };
 
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    result.S_if_ = stride > 0 ? jf::div<i64>(S, stride) : 2147483647;
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const i64 S_if_ = stride_ > 0 ? jf::div<i64>(S_, stride_) : 2147483647;
+    result.S_if_ = S_if_;
     return result;
   }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
-    const i64 permute_at_ = permute[p];
-    if (!jf::below(permute_at_, lifted.S_if_)) return lane.fail(first_message_ + permute_out_of_range_, p, permute_at_, lifted.S_if_);
-    if (jf::mul_overflows<i64>(permute_at_, stride)) return lane.fail(first_message_ + permute_overflows_, permute_at_, stride);
-    if (!jf::below(permute_at_ * stride, S + 1)) return lane.fail(first_message_ + permute_out_of_range2_, permute_at_ * stride, S);
-    const i64 lengths_starts_at_ = lengths_starts_[permute_at_ * stride];
-    bool holds_ = lengths_starts_at_ >= 0;
-    if (holds_) {
-      if (jf::mul_overflows<i64>(permute_at_ + 1, stride)) return lane.fail(first_message_ + permute_overflows2_, permute_at_ + 1, stride);
-      if (!jf::below((permute_at_ + 1) * stride, S + 1)) return lane.fail(first_message_ + permute_out_of_range3_, (permute_at_ + 1) * stride, S);
-      if (lengths_starts_[(permute_at_ + 1) * stride] - lengths_starts_at_ < 0) return lane.fail(first_message_ + lengths_starts_too_low_, lengths_starts_[(permute_at_ + 1) * stride] - lengths_starts_at_);
-      holds_ = lengths_starts_at_ <= N - (lengths_starts_[(permute_at_ + 1) * stride] - lengths_starts_at_);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 p_, Values& result) const {
+    const i64 permute_at_ = permute_[p_];
+    if (!jf::below(permute_at_, hoisted.S_if_)) return context.fail(first_message + Failure::permute_out_of_range_, p_, permute_at_, hoisted.S_if_);
+    if (jf::mul_overflows<i64>(permute_at_, stride_)) return context.fail(first_message + Failure::permute_overflows_, permute_at_, stride_);
+    if (!jf::below(permute_at_ * stride_, S_ + 1)) return context.fail(first_message + Failure::permute_out_of_range2_, permute_at_ * stride_, S_);
+    const i64 lengths_starts_at_ = lengths_starts_[permute_at_ * stride_];
+    bool lengths_starts_and_ = bool{};
+    if (lengths_starts_at_ >= 0) {
+      if (jf::mul_overflows<i64>(permute_at_ + 1, stride_)) return context.fail(first_message + Failure::permute_overflows2_, permute_at_ + 1, stride_);
+      const i64 permute_mul_ = (permute_at_ + 1) * stride_;
+      if (!jf::below(permute_mul_, S_ + 1)) return context.fail(first_message + Failure::permute_out_of_range3_, permute_mul_, S_);
+      const i64 lengths_starts_sub_ = lengths_starts_[permute_mul_] - lengths_starts_at_;
+      if (lengths_starts_sub_ < 0) return context.fail(first_message + Failure::lengths_starts_too_low_, lengths_starts_sub_);
+      lengths_starts_and_ = lengths_starts_at_ <= N_ - lengths_starts_sub_;
+    } else {
+      lengths_starts_and_ = false;
     }
-    if (!holds_) {
-      if (jf::mul_overflows<i64>(permute_at_ + 1, stride)) return lane.fail(first_message_ + permute_overflows2_, permute_at_ + 1, stride);
-      if (!jf::below((permute_at_ + 1) * stride, S + 1)) return lane.fail(first_message_ + permute_out_of_range3_, (permute_at_ + 1) * stride, S);
-      if (lengths_starts_[(permute_at_ + 1) * stride] - lengths_starts_at_ < 0) return lane.fail(first_message_ + lengths_starts_too_low_, lengths_starts_[(permute_at_ + 1) * stride] - lengths_starts_at_);
-      return lane.fail(first_message_ + lengths_starts_is_wrong_, lengths_starts_[(permute_at_ + 1) * stride] - lengths_starts_at_, lengths_starts_at_, N);
+    if (!lengths_starts_and_) {
+      if (jf::mul_overflows<i64>(permute_at_ + 1, stride_)) return context.fail(first_message + Failure::permute_overflows2_, permute_at_ + 1, stride_);
+      const i64 permute_mul2_ = (permute_at_ + 1) * stride_;
+      if (!jf::below(permute_mul2_, S_ + 1)) return context.fail(first_message + Failure::permute_out_of_range3_, permute_mul2_, S_);
+      const i64 lengths_starts_sub2_ = lengths_starts_[permute_mul2_] - lengths_starts_at_;
+      if (lengths_starts_sub2_ < 0) return context.fail(first_message + Failure::lengths_starts_too_low_, lengths_starts_sub2_);
+      return context.fail(first_message + Failure::lengths_starts_is_wrong_, lengths_starts_sub2_, lengths_starts_at_, N_);
     }
-    if (jf::mul_overflows<i64>(permute_at_ + 1, stride)) return lane.fail(first_message_ + permute_overflows2_, permute_at_ + 1, stride);
-    if (!jf::below((permute_at_ + 1) * stride, S + 1)) return lane.fail(first_message_ + permute_out_of_range3_, (permute_at_ + 1) * stride, S);
-    if (lengths_starts_[(permute_at_ + 1) * stride] - lengths_starts_at_ < 0) return lane.fail(first_message_ + lengths_starts_too_low_, lengths_starts_[(permute_at_ + 1) * stride] - lengths_starts_at_);
+    if (jf::mul_overflows<i64>(permute_at_ + 1, stride_)) return context.fail(first_message + Failure::permute_overflows2_, permute_at_ + 1, stride_);
+    const i64 permute_mul3_ = (permute_at_ + 1) * stride_;
+    if (!jf::below(permute_mul3_, S_ + 1)) return context.fail(first_message + Failure::permute_out_of_range3_, permute_mul3_, S_);
+    const i64 lengths_starts_sub3_ = lengths_starts_[permute_mul3_] - lengths_starts_at_;
+    if (lengths_starts_sub3_ < 0) return context.fail(first_message + Failure::lengths_starts_too_low_, lengths_starts_sub3_);
     result.from = lengths_starts_at_;
-    result.length = lengths_starts_[(permute_at_ + 1) * stride] - lengths_starts_at_;
+    result.length = lengths_starts_sub3_;
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
-    if (!(!permuted_lengths_sum.present || total_ == permuted_lengths_sum.value)) return lane.fail(first_message_ + permuted_lengths_sum_is_wrong_, total_, permuted_lengths_sum.value);
+  template <class Context>
+  JF_INLINE bool check_total(Context& context, i64 total_) const {
+    if (total_ >= INT64_MAX) return context.fail(first_message + Failure::total_is_wrong_);
+    if (!(!permuted_lengths_sum_.present || total_ == permuted_lengths_sum_.value)) return context.fail(first_message + Failure::permuted_lengths_sum_is_wrong_, total_, permuted_lengths_sum_.value);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-jf::Segments op_permute_2D_sparse_data_input1D_4_segments(jf::Device& device, int first_message_, const jf::Tensor& lengths_starts_, const jf::Tensor& permute, i64 stride, i64 S, i64 N, const jf::Maybe<i64>& permuted_lengths_sum, i64 count_, i64 reach_) {
-  jf::Segments found_{};
-  jf::dispatch(jf::among<int32_t, int64_t>(permute), [&](auto axis1_) {
-    const op_permute_2D_sparse_data_input1D_4_segments_step<decltype(axis1_)> step{first_message_, lengths_starts_, permute, stride, S, N, permuted_lengths_sum};
-    found_ = jf::measure_segments(device, step, count_, reach_);
+jf::Segments op_permute_2D_sparse_data_input1D_4_segments(jf::Device& device, int first_message, const jf::Tensor& lengths_starts_, const jf::Tensor& permute_, i64 stride_, i64 S_, i64 N_, const jf::Maybe<i64>& permuted_lengths_sum_, i64 count_, i64 reach_) {
+  jf::Segments found{};
+  jf::dispatch(jf::among<int32_t, int64_t>(permute_), [&](auto axis1) {
+    const op_permute_2D_sparse_data_input1D_4_segments_step<decltype(axis1)> step{first_message, lengths_starts_, permute_, stride_, S_, N_, permuted_lengths_sum_};
+    found = jf::measure_segments(device, step, count_, reach_);
   });
-  return found_;
+  return found;
 }
 
 }  // namespace steps
@@ -147,14 +161,16 @@ jf::Segments op_permute_2D_sparse_data_input1D_4_segments(jf::Device& device, in
 namespace op_permute_2D_sparse_data_input1D {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  stride_too_low_,
-  values_too_low_,
-  weights_too_low_,
-  weights_is_wrong_,
-  S_is_wrong_,
-  P_overflows_,
-  permuted_lengths_sum_too_low_,
+struct Failure {
+  enum {
+    stride_too_low_,
+    values_too_low_,
+    weights_too_low_,
+    weights_is_wrong_,
+    S_is_wrong_,
+    P_overflows_,
+    permuted_lengths_sum_too_low_,
+  };
 };
 
 static const char* const messages[] = {
@@ -186,63 +202,51 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto permute = call.tensor(0).flattened();
-  const auto lengths = call.tensor(1).flattened();
-  const auto values = call.tensor(2);
-  const auto stride = call.scalar<i64>(3);
-  const auto weights = call.tensor(4);
-  const auto permuted_lengths_sum = call.maybe<i64>(5);
+  const auto permute_ = call.tensor(0).flattened();
+  const auto lengths_ = call.tensor(1).flattened();
+  const auto values_ = call.tensor(2);
+  const auto stride_ = call.scalar<i64>(3);
+  const auto weights_ = call.tensor(4);
+  const auto permuted_lengths_sum_ = call.maybe<i64>(5);
 
-  call.require_dtype("permute", permute, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("lengths", lengths, {jf::DType::Int32, jf::DType::Int64});
-  if (stride < 0) call.fail(stride_too_low_, stride);
-  const i64 P = permute.numel();
-  const i64 S = lengths.numel();
-  if (values.dim < 1) call.fail(values_too_low_, values.dim);
-  const i64 N = values.sizes[0];
-  {
-    if (weights.present) {
-      if (weights.dim < 1) call.fail(weights_too_low_, weights.dim);
-    }
-  }
-  {
-    if (weights.present) {
-      if (weights.sizes[0] != N) call.fail(weights_is_wrong_, weights.sizes[0], N);
-    }
-  }
-  if (!(stride > 0 ? jf::mod<i64>(S, stride) == 0 : S == 0)) call.fail(S_is_wrong_, S, stride);
-  const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, S + 1);
+  call.require_dtype("permute", permute_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("lengths", lengths_, {jf::DType::Int32, jf::DType::Int64});
+  if (stride_ < 0) call.fail(Failure::stride_too_low_, stride_);
+  const i64 P_ = permute_.numel();
+  const i64 S_ = lengths_.numel();
+  if (values_.dim < 1) call.fail(Failure::values_too_low_, values_.dim);
+  const i64 N_ = values_.sizes[0];
+  if (weights_.present) if (weights_.dim < 1) call.fail(Failure::weights_too_low_, weights_.dim);
+  if (weights_.present) if (weights_.sizes[0] != N_) call.fail(Failure::weights_is_wrong_, weights_.sizes[0], N_);
+  if (!(stride_ > 0 ? jf::mod<i64>(S_, stride_) == 0 : S_ == 0)) call.fail(Failure::S_is_wrong_, S_, stride_);
+  const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, S_ + 1);
 
   // lengths holds lengths within N
-  steps::op_permute_1D_sparse_data_1_scan(device, /* first message */ 7, lengths, N, S, lengths_starts_);
-  if (jf::mul_overflows<i64>(P, stride)) call.fail(P_overflows_, P, stride);
+  steps::check_lengths_ff6f83(device, /* first message */ 7, lengths_, N_, S_, lengths_starts_);
+  if (jf::mul_overflows<i64>(P_, stride_)) call.fail(Failure::P_overflows_, P_, stride_);
 
   // step 1, segment_copy
   jf::Segments runs_{};
-  runs_ = steps::op_permute_2D_sparse_data_input1D_2_segments(device, /* first message */ 10, permute, stride, S, P, P, S);
-  const jf::Tensor new_lengths = call.allocate(lengths.dtype, {P * stride});
+  runs_ = steps::op_permute_2D_sparse_data_input1D_2_segments(device, /* first message */ 10, permute_, stride_, S_, P_, P_, S_);
+  const jf::Tensor new_lengths_ = call.allocate(lengths_.dtype, {P_ * stride_});
 
   // step 1, segment_copy
-  jf::copy_segments(device, runs_, {jf::move_rows(new_lengths, P * stride, lengths)});
-  {
-    if (permuted_lengths_sum.present) {
-      if (permuted_lengths_sum.value < 0) call.fail(permuted_lengths_sum_too_low_, permuted_lengths_sum.value);
-    }
-  }
+  jf::copy_segments(device, runs_, {jf::move_rows(new_lengths_, P_ * stride_, lengths_)});
+  if (permuted_lengths_sum_.present) if (permuted_lengths_sum_.value < 0) call.fail(Failure::permuted_lengths_sum_too_low_, permuted_lengths_sum_.value);
 
   // step 2, segment_copy
   jf::Segments runs2_{};
-  runs2_ = steps::op_permute_2D_sparse_data_input1D_4_segments(device, /* first message */ 15, lengths_starts_, permute, stride, S, N, permuted_lengths_sum, P, N);
-  const i64 M = permuted_lengths_sum.present ? permuted_lengths_sum.value : jf::wait_for_total(device, runs2_);
-  const jf::Tensor new_values = call.allocate(values.dtype, {M, values.sizes_from(1)});
-  const jf::Tensor new_weights = weights.present ? call.allocate(weights.dtype, {M, weights.sizes_from(1)}) : jf::Tensor{};
+  runs2_ = steps::op_permute_2D_sparse_data_input1D_4_segments(device, /* first message */ 15, lengths_starts_, permute_, stride_, S_, N_, permuted_lengths_sum_, P_, N_);
+  const i64 M_ = permuted_lengths_sum_.present ? permuted_lengths_sum_.value : jf::wait_for_total(device, runs2_);
+  const jf::Tensor new_values_ = call.allocate(values_.dtype, {M_, values_.sizes_from(1)});
+  const jf::Tensor new_weights_ = weights_.present ? call.allocate(weights_.dtype, {M_, weights_.sizes_from(1)}) : jf::Tensor{};
 
   // step 2, segment_copy
-  jf::copy_segments(device, runs2_, {jf::move_rows(new_values, M, values), jf::move_rows(new_weights, M, weights)});
+  jf::copy_segments(device, runs2_, {jf::move_rows(new_values_, M_, values_), jf::move_rows(new_weights_, M_, weights_)});
 
-  call.give(new_lengths);
-  call.give(new_values);
-  call.give(new_weights);
+  call.give(new_lengths_);
+  call.give(new_values_);
+  call.give(new_weights_);
 }
 
 }  // namespace op_permute_2D_sparse_data_input1D

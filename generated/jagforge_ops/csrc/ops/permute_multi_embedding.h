@@ -13,86 +13,92 @@ namespace steps {
 
 // step 1, segment_sort: its keys: its checks
 struct op_permute_multi_embedding_1_map_step {
-  int first_message_;
-  jf::Array<int32_t, int64_t> permutes;
-  i64 G;
-  i64 H;
-  jf::Ints W;
-  jf::Ints out_lengths;
+  int first_message;
+  jf::Array<int32_t, int64_t> permutes_;
+  i64 G_;
+  i64 H_;
+  jf::Ints W_;
+  jf::Ints out_lengths_;
   i64 out_lengths_sum_value_;
 
-  enum { value_is_wrong_, value_is_wrong2_, input_out_of_range_, W_overflows_, value_is_wrong3_, output_out_of_range_, out_lengths_overflows_, value_is_wrong4_, out_lengths_lt_is_wrong_, output_overflows_, output_overflows2_ };
+  struct Failure {
+    enum { value_is_wrong_, value_is_wrong2_, input_out_of_range_, W_overflows_, value_is_wrong3_, output_out_of_range_, out_lengths_overflows_, value_is_wrong4_, out_lengths_sum_value_is_wrong_, output_overflows_, output_overflows2_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
   };
-  struct Lifted {
-    bool out_lengths_lt_;
-    i64 out_lengths_sum_;
-  };
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    result.out_lengths_lt_ = out_lengths_sum_value_ < INT64_MAX;
-    result.out_lengths_sum_ = out_lengths_sum_value_;
-    return result;
-  }
-
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
-    const i64 input = permutes[p * 6 + 0];
-    if (!(0 <= input && input < G)) return lane.fail(first_message_ + value_is_wrong_, p, input, G);
-    const i64 output = permutes[p * 6 + 1];
-    if (!(0 <= output && output < H)) return lane.fail(first_message_ + value_is_wrong2_, p, output, H);
-    const i64 first = permutes[p * 6 + 2];
-    if (0 <= first) {
-      if (!jf::below(input, G)) return lane.fail(first_message_ + input_out_of_range_, p * 6 + 0, input, G);
-      const i64 W_entry_ = W[input];
-      if (jf::sub_overflows<i64>(W_entry_, first)) return lane.fail(first_message_ + W_overflows_, W_entry_, first);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 p_, Values& result) const {
+    const i64 p_at_ = p_ * 6 + 0;
+    const i64 input_ = permutes_[p_at_];
+    if (!(0 <= input_ && input_ < G_)) return context.fail(first_message + Failure::value_is_wrong_, p_, input_, G_);
+    const i64 p_at2_ = p_ * 6 + 1;
+    const i64 output_ = permutes_[p_at2_];
+    if (!(0 <= output_ && output_ < H_)) return context.fail(first_message + Failure::value_is_wrong2_, p_, output_, H_);
+    const i64 first_ = permutes_[p_ * 6 + 2];
+    if (0 <= first_) {
+      if (!jf::below(input_, G_)) return context.fail(first_message + Failure::input_out_of_range_, p_at_, input_, G_);
+      const i64 W_entry_ = W_[input_];
+      const bool W_not_ = !jf::sub_overflows<i64>(W_entry_, first_);
+      if (!W_not_) return context.fail(first_message + Failure::W_overflows_, W_entry_, first_);
     }
-    bool holds_ = 0 <= first;
-    if (holds_) {
-      const i64 width = permutes[p * 6 + 4];
-      if (!jf::below(input, G)) return lane.fail(first_message_ + input_out_of_range_, p * 6 + 0, input, G);
-      const i64 W_entry_2_ = W[input];
-      if (jf::sub_overflows<i64>(W_entry_2_, first)) return lane.fail(first_message_ + W_overflows_, W_entry_2_, first);
-      holds_ = width <= W_entry_2_ - first;
+    bool value_and_ = bool{};
+    if (0 <= first_) {
+      const i64 width_ = permutes_[p_ * 6 + 4];
+      if (!jf::below(input_, G_)) return context.fail(first_message + Failure::input_out_of_range_, p_at_, input_, G_);
+      const i64 W_entry2_ = W_[input_];
+      const bool W_not2_ = !jf::sub_overflows<i64>(W_entry2_, first_);
+      if (!W_not2_) return context.fail(first_message + Failure::W_overflows_, W_entry2_, first_);
+      value_and_ = width_ <= W_entry2_ - first_;
+    } else {
+      value_and_ = false;
     }
-    if (!holds_) {
-      if (!jf::below(input, G)) return lane.fail(first_message_ + input_out_of_range_, p * 6 + 0, input, G);
-      const i64 W_entry_3_ = W[input];
-      return lane.fail(first_message_ + value_is_wrong3_, p, permutes[p * 6 + 4], first, input, W_entry_3_);
+    if (!value_and_) {
+      if (!jf::below(input_, G_)) return context.fail(first_message + Failure::input_out_of_range_, p_at_, input_, G_);
+      const i64 W_entry3_ = W_[input_];
+      return context.fail(first_message + Failure::value_is_wrong3_, p_, permutes_[p_ * 6 + 4], first_, input_, W_entry3_);
     }
-    const i64 column = permutes[p * 6 + 3];
-    if (0 <= column) {
-      const i64 width_2_ = permutes[p * 6 + 4];
-      if (0 <= width_2_) {
-        if (!jf::below(output, H)) return lane.fail(first_message_ + output_out_of_range_, p * 6 + 1, output, H);
-        const i64 out_lengths_entry_ = out_lengths[output];
-        if (jf::sub_overflows<i64>(out_lengths_entry_, column)) return lane.fail(first_message_ + out_lengths_overflows_, out_lengths_entry_, column);
+    const i64 column_ = permutes_[p_ * 6 + 3];
+    if (0 <= column_) {
+      const i64 width2_ = permutes_[p_ * 6 + 4];
+      if (0 <= width2_) {
+        if (!jf::below(output_, H_)) return context.fail(first_message + Failure::output_out_of_range_, p_at2_, output_, H_);
+        const i64 out_lengths_entry_ = out_lengths_[output_];
+        const bool out_lengths_not_ = !jf::sub_overflows<i64>(out_lengths_entry_, column_);
+        if (!out_lengths_not_) return context.fail(first_message + Failure::out_lengths_overflows_, out_lengths_entry_, column_);
       }
     }
-    bool holds_3_ = 0 <= column;
-    if (holds_3_) {
-      const i64 width_3_ = permutes[p * 6 + 4];
-      bool holds_2_ = 0 <= width_3_;
-      if (holds_2_) {
-        if (!jf::below(output, H)) return lane.fail(first_message_ + output_out_of_range_, p * 6 + 1, output, H);
-        const i64 out_lengths_entry_2_ = out_lengths[output];
-        if (jf::sub_overflows<i64>(out_lengths_entry_2_, column)) return lane.fail(first_message_ + out_lengths_overflows_, out_lengths_entry_2_, column);
-        holds_2_ = width_3_ <= out_lengths_entry_2_ - column;
+    bool value_and3_ = bool{};
+    if (0 <= column_) {
+      const i64 width3_ = permutes_[p_ * 6 + 4];
+      bool value_and2_ = bool{};
+      if (0 <= width3_) {
+        if (!jf::below(output_, H_)) return context.fail(first_message + Failure::output_out_of_range_, p_at2_, output_, H_);
+        const i64 out_lengths_entry2_ = out_lengths_[output_];
+        const bool out_lengths_not2_ = !jf::sub_overflows<i64>(out_lengths_entry2_, column_);
+        if (!out_lengths_not2_) return context.fail(first_message + Failure::out_lengths_overflows_, out_lengths_entry2_, column_);
+        value_and2_ = width3_ <= out_lengths_entry2_ - column_;
+      } else {
+        value_and2_ = false;
       }
-      holds_3_ = holds_2_;
+      value_and3_ = value_and2_;
+    } else {
+      value_and3_ = false;
     }
-    if (!holds_3_) {
-      if (!jf::below(output, H)) return lane.fail(first_message_ + output_out_of_range_, p * 6 + 1, output, H);
-      const i64 out_lengths_entry_3_ = out_lengths[output];
-      return lane.fail(first_message_ + value_is_wrong4_, p, permutes[p * 6 + 4], column, output, out_lengths_entry_3_);
+    if (!value_and3_) {
+      if (!jf::below(output_, H_)) return context.fail(first_message + Failure::output_out_of_range_, p_at2_, output_, H_);
+      const i64 out_lengths_entry3_ = out_lengths_[output_];
+      return context.fail(first_message + Failure::value_is_wrong4_, p_, permutes_[p_ * 6 + 4], column_, output_, out_lengths_entry3_);
     }
-    const i64 width_4_ = permutes[p * 6 + 4];
-    if (width_4_ > 0) {
-      if (!lifted.out_lengths_lt_) return lane.fail(first_message_ + out_lengths_lt_is_wrong_);
-      if (jf::mul_overflows<i64>(output, lifted.out_lengths_sum_)) return lane.fail(first_message_ + output_overflows_, output, lifted.out_lengths_sum_);
-      if (jf::add_overflows<i64>(output * lifted.out_lengths_sum_, column)) return lane.fail(first_message_ + output_overflows2_, output * lifted.out_lengths_sum_, column);
+    const i64 width4_ = permutes_[p_ * 6 + 4];
+    if (width4_ > 0) {
+      if (out_lengths_sum_value_ >= INT64_MAX) return context.fail(first_message + Failure::out_lengths_sum_value_is_wrong_);
+      const bool output_not_ = !jf::mul_overflows<i64>(output_, out_lengths_sum_value_);
+      if (!output_not_) return context.fail(first_message + Failure::output_overflows_, output_, out_lengths_sum_value_);
+      if (jf::add_overflows<i64>(output_ * out_lengths_sum_value_, column_)) return context.fail(first_message + Failure::output_overflows2_, output_ * out_lengths_sum_value_, column_);
     }
     return true;
   }
@@ -100,15 +106,15 @@ struct op_permute_multi_embedding_1_map_step {
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_permute_multi_embedding_1_map(jf::Device& device, int first_message_, const jf::Tensor& permutes, i64 G, i64 H, const jf::Ints& W, const jf::Ints& out_lengths, i64 out_lengths_sum_value_, i64 count_) {
-  const op_permute_multi_embedding_1_map_step step{first_message_, permutes, G, H, device.share(W), device.share(out_lengths), out_lengths_sum_value_};
+void op_permute_multi_embedding_1_map(jf::Device& device, int first_message, const jf::Tensor& permutes_, i64 G_, i64 H_, const jf::Ints& W_, const jf::Ints& out_lengths_, i64 out_lengths_sum_value_, i64 count_) {
+  const op_permute_multi_embedding_1_map_step step{first_message, permutes_, G_, H_, device.share(W_), device.share(out_lengths_), out_lengths_sum_value_};
   return jf::map(device, step, count_);
 }
 
 // step 1, segment_sort: its keys
 template <class permutes_t_>
 struct op_permute_multi_embedding_2_map_step {
-  jf::Array<permutes_t_> permutes;
+  jf::Array<permutes_t_> permutes_;
   i64 out_lengths_sum_value_;
   jf::Array<int64_t> keys_;
 
@@ -116,24 +122,24 @@ struct op_permute_multi_embedding_2_map_step {
   struct Values {
     i64 keys__value_;
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 p, Values& result) const {
-    const i64 width = permutes[p * 6 + 4];
-    result.keys__value_ = width > 0 ? permutes[p * 6 + 1] * out_lengths_sum_value_ + permutes[p * 6 + 3] : (-1);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 p_, Values& result) const {
+    const i64 width_ = permutes_[p_ * 6 + 4];
+    result.keys__value_ = width_ > 0 ? permutes_[p_ * 6 + 1] * out_lengths_sum_value_ + permutes_[p_ * 6 + 3] : (-1);
     return true;
   }
 
-  JF_INLINE void store(i64 at_, const Values& result) const {
-    keys_.store(at_, result.keys__value_);
+  JF_INLINE void store(i64 at, const Values& result) const {
+    keys_.store(at, result.keys__value_);
   }
 };
 
-void op_permute_multi_embedding_2_map(jf::Device& device, const jf::Tensor& permutes, i64 out_lengths_sum_value_, const jf::Tensor& keys_, i64 count_) {
-  jf::dispatch(jf::among<int32_t, int64_t>(permutes), [&](auto axis1_) {
-    const op_permute_multi_embedding_2_map_step<decltype(axis1_)> step{permutes, out_lengths_sum_value_, keys_};
+void op_permute_multi_embedding_2_map(jf::Device& device, const jf::Tensor& permutes_, i64 out_lengths_sum_value_, const jf::Tensor& keys_, i64 count_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(permutes_), [&](auto axis1) {
+    const op_permute_multi_embedding_2_map_step<decltype(axis1)> step{permutes_, out_lengths_sum_value_, keys_};
     jf::map(device, step, count_);
   });
 }
@@ -141,78 +147,84 @@ void op_permute_multi_embedding_2_map(jf::Device& device, const jf::Tensor& perm
 // step 2, map
 template <class permutes_t_>
 struct op_permute_multi_embedding_4_map_step {
-  int first_message_;
-  jf::Array<permutes_t_> permutes;
-  jf::Array<int64_t> order;
-  i64 P;
-  jf::Array<int64_t> gap;
+  int first_message;
+  jf::Array<permutes_t_> permutes_;
+  jf::Array<int64_t> order_;
+  i64 P_;
+  jf::Array<int64_t> gap_;
 
-  enum { q_out_of_range_, column_overflows_, k_out_of_range_, free_is_wrong_, column_overflows2_ };
+  struct Failure {
+    enum { q_out_of_range_, column_overflows_, k_out_of_range_, free_is_wrong_, column_overflows2_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 gap_value_;
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 k, Values& result) const {
-    bool holds_ = k > 0;
-    if (holds_) {
-      const i64 q = order[k - 1];
-      if (!jf::below(q, P)) return lane.fail(first_message_ + q_out_of_range_, k - 1, q, P);
-      const i64 width = permutes[q * 6 + 4];
-      holds_ = width > 0;
-    }
-    bool holds_2_ = holds_;
-    if (holds_2_) {
-      const i64 q_2_ = order[k - 1];
-      if (!jf::below(q_2_, P)) return lane.fail(first_message_ + q_out_of_range_, k - 1, q_2_, P);
-      const i64 output = permutes[q_2_ * 6 + 1];
-      const i64 p = order[k];
-      if (!jf::below(p, P)) return lane.fail(first_message_ + q_out_of_range_, k, p, P);
-      const i64 output_2_ = permutes[p * 6 + 1];
-      holds_2_ = output == output_2_;
-    }
-    i64 chosen_ = i64{};
-    if (holds_2_) {
-      const i64 q_3_ = order[k - 1];
-      if (!jf::below(q_3_, P)) return lane.fail(first_message_ + q_out_of_range_, k - 1, q_3_, P);
-      const i64 column = permutes[q_3_ * 6 + 3];
-      const i64 width_2_ = permutes[q_3_ * 6 + 4];
-      if (jf::add_overflows<i64>(column, width_2_)) return lane.fail(first_message_ + column_overflows_, column, width_2_);
-      chosen_ = column + width_2_;
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 k_, Values& result) const {
+    bool k_and_ = bool{};
+    if (k_ > 0) {
+      const i64 q_ = order_[k_ - 1];
+      if (!jf::below(q_, P_)) return context.fail(first_message + Failure::q_out_of_range_, k_ - 1, q_, P_);
+      const i64 width_ = permutes_[q_ * 6 + 4];
+      k_and_ = width_ > 0;
     } else {
-      chosen_ = 0;
+      k_and_ = false;
     }
-    const i64 p_2_ = order[k];
-    if (!jf::below(p_2_, P)) return lane.fail(first_message_ + q_out_of_range_, k, p_2_, P);
-    const i64 column_2_ = permutes[p_2_ * 6 + 3];
-    if (chosen_ > column_2_) {
-      if (!jf::below(k - 1, P)) return lane.fail(first_message_ + k_out_of_range_, k - 1, P);
-      const i64 q_4_ = order[k - 1];
-      return lane.fail(first_message_ + free_is_wrong_, q_4_, p_2_);
-    }
-    const i64 width_3_ = permutes[p_2_ * 6 + 4];
-    i64 chosen_2_ = i64{};
-    if (width_3_ > 0) {
-      if (jf::sub_overflows<i64>(column_2_, chosen_)) return lane.fail(first_message_ + column_overflows2_, column_2_, chosen_);
-      chosen_2_ = column_2_ - chosen_;
+    bool k_and2_ = bool{};
+    if (k_and_) {
+      const i64 q2_ = order_[k_ - 1];
+      if (!jf::below(q2_, P_)) return context.fail(first_message + Failure::q_out_of_range_, k_ - 1, q2_, P_);
+      const i64 output_ = permutes_[q2_ * 6 + 1];
+      const i64 p_ = order_[k_];
+      if (!jf::below(p_, P_)) return context.fail(first_message + Failure::q_out_of_range_, k_, p_, P_);
+      const i64 output2_ = permutes_[p_ * 6 + 1];
+      k_and2_ = output_ == output2_;
     } else {
-      chosen_2_ = 0;
+      k_and2_ = false;
     }
-    result.gap_value_ = chosen_2_;
+    i64 free_ = i64{};
+    if (k_and2_) {
+      const i64 q3_ = order_[k_ - 1];
+      if (!jf::below(q3_, P_)) return context.fail(first_message + Failure::q_out_of_range_, k_ - 1, q3_, P_);
+      const i64 column_ = permutes_[q3_ * 6 + 3];
+      const i64 width2_ = permutes_[q3_ * 6 + 4];
+      if (jf::add_overflows<i64>(column_, width2_)) return context.fail(first_message + Failure::column_overflows_, column_, width2_);
+      free_ = column_ + width2_;
+    } else {
+      free_ = 0;
+    }
+    const i64 p2_ = order_[k_];
+    if (!jf::below(p2_, P_)) return context.fail(first_message + Failure::q_out_of_range_, k_, p2_, P_);
+    const i64 column2_ = permutes_[p2_ * 6 + 3];
+    if (free_ > column2_) {
+      if (!jf::below(k_ - 1, P_)) return context.fail(first_message + Failure::k_out_of_range_, k_ - 1, P_);
+      const i64 q4_ = order_[k_ - 1];
+      return context.fail(first_message + Failure::free_is_wrong_, q4_, p2_);
+    }
+    const i64 width3_ = permutes_[p2_ * 6 + 4];
+    i64 column_if_ = i64{};
+    if (width3_ > 0) {
+      if (jf::sub_overflows<i64>(column2_, free_)) return context.fail(first_message + Failure::column_overflows2_, column2_, free_);
+      column_if_ = column2_ - free_;
+    } else {
+      column_if_ = 0;
+    }
+    result.gap_value_ = column_if_;
     return true;
   }
 
-  JF_INLINE void store(i64 at_, const Values& result) const {
-    gap.store(at_, result.gap_value_);
+  JF_INLINE void store(i64 at, const Values& result) const {
+    gap_.store(at, result.gap_value_);
   }
 };
 
-void op_permute_multi_embedding_4_map(jf::Device& device, int first_message_, const jf::Tensor& permutes, const jf::Tensor& order, i64 P, const jf::Tensor& gap, i64 count_) {
-  jf::dispatch(jf::among<int32_t, int64_t>(permutes), [&](auto axis1_) {
-    const op_permute_multi_embedding_4_map_step<decltype(axis1_)> step{first_message_, permutes, order, P, gap};
+void op_permute_multi_embedding_4_map(jf::Device& device, int first_message, const jf::Tensor& permutes_, const jf::Tensor& order_, i64 P_, const jf::Tensor& gap_, i64 count_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(permutes_), [&](auto axis1) {
+    const op_permute_multi_embedding_4_map_step<decltype(axis1)> step{first_message, permutes_, order_, P_, gap_};
     jf::map(device, step, count_);
   });
 }
@@ -220,18 +232,20 @@ void op_permute_multi_embedding_4_map(jf::Device& device, int first_message_, co
 // step 3, multi_copy
 template <class permutes_t_>
 struct op_permute_multi_embedding_5_scan_step {
-  int first_message_;
-  jf::Array<permutes_t_> permutes;
-  jf::Array<int64_t> order;
-  i64 P;
-  i64 G;
-  jf::Ints W;
-  jf::Array<int64_t> gap;
+  int first_message;
+  jf::Array<permutes_t_> permutes_;
+  jf::Array<int64_t> order_;
+  i64 P_;
+  i64 G_;
+  jf::Ints W_;
+  jf::Array<int64_t> gap_;
   jf::Array<int64_t> run_items_;
   jf::Array<int64_t> run_froms_;
   jf::Array<int64_t> run_lengths_;
 
-  enum { p_out_of_range_, value_out_of_range_, value_is_wrong_, room_too_low_, source_out_of_range_, taken_too_low_, total_is_wrong_ };
+  struct Failure {
+    enum { p_out_of_range_, value_out_of_range_, value_is_wrong_, room_too_low_, input_out_of_range_, width_too_low_, total_is_wrong_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 run_items__value_;
@@ -239,116 +253,122 @@ struct op_permute_multi_embedding_5_scan_step {
     i64 length;
     i64 run_froms__value_;
   };
-  struct Lifted {
+  struct Hoisted {
     jf::Divider P_divider_;
   };
 
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    result.P_divider_ = jf::Divider(P);
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const auto P_divider_ = jf::Divider(P_);
+    result.P_divider_ = P_divider_;
     return result;
   }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 iteration_, Values& result) const {
     const i64 iteration_div_ = jf::div<i64>(iteration_, 2);
-    const i64 k = lifted.P_divider_.mod(iteration_div_);
-    const i64 p = order[k];
-    if (!jf::below(p, P)) return lane.fail(first_message_ + p_out_of_range_, k, p, P);
-    const i64 output = permutes[p * 6 + 1];
-    const i64 o = lifted.P_divider_.div(iteration_div_);
-    if (JF_LIKELY(output != o)) {
-      if (!jf::below(0, G)) return lane.fail(first_message_ + value_out_of_range_, 0, G);
-      const i64 W_entry_ = W[0];
-      if (0 > W_entry_ - 0) return lane.fail(first_message_ + value_is_wrong_, 0, 0, 0, W_entry_);
+    const i64 k_ = hoisted.P_divider_.mod(iteration_div_);
+    const i64 p_ = order_[k_];
+    if (!jf::below(p_, P_)) return context.fail(first_message + Failure::p_out_of_range_, k_, p_, P_);
+    const i64 output_ = permutes_[p_ * 6 + 1];
+    const i64 o_ = hoisted.P_divider_.div(iteration_div_);
+    if (JF_LIKELY(output_ != o_)) {
+      if (!jf::below(0, G_)) return context.fail(first_message + Failure::value_out_of_range_, 0, G_);
+      const i64 W_entry_ = W_[0];
+      if (0 > W_entry_ - 0) return context.fail(first_message + Failure::value_is_wrong_, 0, 0, 0, W_entry_);
       result.run_items__value_ = 0;
       result.run_lengths__value_ = 0;
       result.length = 0;
       result.run_froms__value_ = 0;
       return true;
     }
-    const i64 is_block = jf::mod<i64>(iteration_, 2);
-    if (JF_LIKELY(is_block == 0)) {
-      if (!jf::below(0, G)) return lane.fail(first_message_ + value_out_of_range_, 0, G);
-      const i64 room = gap[k];
-      if (room < 0) return lane.fail(first_message_ + room_too_low_, k, room);
-      const i64 W_entry_2_ = W[0];
-      if (0 > W_entry_2_ - 0) return lane.fail(first_message_ + value_is_wrong_, 0, 0, 0, W_entry_2_);
+    const i64 is_block_ = jf::mod<i64>(iteration_, 2);
+    if (JF_LIKELY(is_block_ == 0)) {
+      if (!jf::below(0, G_)) return context.fail(first_message + Failure::value_out_of_range_, 0, G_);
+      const i64 room_ = gap_[k_];
+      if (room_ < 0) return context.fail(first_message + Failure::room_too_low_, k_, room_);
+      const i64 W_entry2_ = W_[0];
+      if (0 > W_entry2_ - 0) return context.fail(first_message + Failure::value_is_wrong_, 0, 0, 0, W_entry2_);
       result.run_items__value_ = 0;
       result.run_lengths__value_ = 0;
-      result.length = room;
+      result.length = room_;
       result.run_froms__value_ = 0;
       return true;
     }
-    const i64 input = permutes[p * 6 + 0];
-    if (!jf::below(input, G)) return lane.fail(first_message_ + source_out_of_range_, p * 6 + 0, input, G);
-    const i64 width = permutes[p * 6 + 4];
-    if (width < 0) return lane.fail(first_message_ + taken_too_low_, p * 6 + 4, width);
-    if (width < 0) return lane.fail(first_message_ + taken_too_low_, p * 6 + 4, width);
-    const i64 first = permutes[p * 6 + 2];
-    bool holds_ = first >= 0;
-    if (holds_) {
-      const i64 W_entry_3_ = W[input];
-      holds_ = first <= W_entry_3_ - width;
+    const i64 p_at_ = p_ * 6 + 0;
+    const i64 input_ = permutes_[p_at_];
+    if (!jf::below(input_, G_)) return context.fail(first_message + Failure::input_out_of_range_, p_at_, input_, G_);
+    const i64 p_at2_ = p_ * 6 + 4;
+    const i64 width_ = permutes_[p_at2_];
+    if (width_ < 0) return context.fail(first_message + Failure::width_too_low_, p_at2_, width_);
+    const i64 first_ = permutes_[p_ * 6 + 2];
+    bool first_and_ = bool{};
+    if (first_ >= 0) {
+      const i64 W_entry3_ = W_[input_];
+      first_and_ = first_ <= W_entry3_ - width_;
+    } else {
+      first_and_ = false;
     }
-    if (!holds_) {
-      const i64 W_entry_4_ = W[input];
-      return lane.fail(first_message_ + value_is_wrong_, width, first, input, W_entry_4_);
+    if (!first_and_) {
+      const i64 W_entry4_ = W_[input_];
+      return context.fail(first_message + Failure::value_is_wrong_, width_, first_, input_, W_entry4_);
     }
-    result.run_items__value_ = input;
-    result.run_lengths__value_ = width;
-    result.length = width;
-    result.run_froms__value_ = first;
+    result.run_items__value_ = input_;
+    result.run_lengths__value_ = width_;
+    result.length = width_;
+    result.run_froms__value_ = first_;
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
+  template <class Context>
+  JF_INLINE bool check_total(Context& context, i64 total_) const {
+    if (total_ >= INT64_MAX) return context.fail(first_message + Failure::total_is_wrong_);
     return true;
   }
 
-  JF_INLINE void store(i64 at_, const Values& result) const {
-    run_items_.store(at_, result.run_items__value_);
-    run_froms_.store(at_, result.run_froms__value_);
-    run_lengths_.store(at_, result.run_lengths__value_);
+  JF_INLINE void store(i64 at, const Values& result) const {
+    run_items_.store(at, result.run_items__value_);
+    run_froms_.store(at, result.run_froms__value_);
+    run_lengths_.store(at, result.run_lengths__value_);
   }
 };
 
-void op_permute_multi_embedding_5_scan(jf::Device& device, int first_message_, const jf::Tensor& permutes, const jf::Tensor& order, i64 P, i64 G, const jf::Ints& W, const jf::Tensor& gap, const jf::Tensor& run_items_, const jf::Tensor& run_froms_, const jf::Tensor& run_lengths_, i64 count_, const jf::Tensor& starts_) {
-  jf::dispatch(jf::among<int32_t, int64_t>(permutes), [&](auto axis1_) {
-    const op_permute_multi_embedding_5_scan_step<decltype(axis1_)> step{first_message_, permutes, order, P, G, device.share(W), gap, run_items_, run_froms_, run_lengths_};
+void op_permute_multi_embedding_5_scan(jf::Device& device, int first_message, const jf::Tensor& permutes_, const jf::Tensor& order_, i64 P_, i64 G_, const jf::Ints& W_, const jf::Tensor& gap_, const jf::Tensor& run_items_, const jf::Tensor& run_froms_, const jf::Tensor& run_lengths_, i64 count_, const jf::Tensor& starts_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(permutes_), [&](auto axis1) {
+    const op_permute_multi_embedding_5_scan_step<decltype(axis1)> step{first_message, permutes_, order_, P_, G_, device.share(W_), gap_, run_items_, run_froms_, run_lengths_};
     jf::scan(device, step, count_, starts_);
   });
 }
 
 // step 3, multi_copy: the room for its runs
 struct op_permute_multi_embedding_6_map_step {
-  int first_message_;
+  int first_message;
   jf::Array<int64_t> run_starts_;
-  i64 P;
-  jf::Ints out_lengths;
+  i64 P_;
+  jf::Ints out_lengths_;
 
-  enum { run_starts_is_wrong_ };
+  struct Failure {
+    enum { run_starts_is_wrong_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 item_, Values& result) const {
-    const i64 run_starts_sub_ = run_starts_[(item_ + 1) * (P * 2)] - run_starts_[item_ * (P * 2)];
-    const i64 out_lengths_entry_ = out_lengths[item_];
-    if (run_starts_sub_ > out_lengths_entry_) return lane.fail(first_message_ + run_starts_is_wrong_, item_, run_starts_sub_, out_lengths_entry_);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 item_, Values& result) const {
+    const i64 run_starts_sub_ = run_starts_[(item_ + 1) * (P_ * 2)] - run_starts_[item_ * (P_ * 2)];
+    const i64 out_lengths_entry_ = out_lengths_[item_];
+    if (run_starts_sub_ > out_lengths_entry_) return context.fail(first_message + Failure::run_starts_is_wrong_, item_, run_starts_sub_, out_lengths_entry_);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_permute_multi_embedding_6_map(jf::Device& device, int first_message_, const jf::Tensor& run_starts_, i64 P, const jf::Ints& out_lengths, i64 count_) {
-  const op_permute_multi_embedding_6_map_step step{first_message_, run_starts_, P, device.share(out_lengths)};
+void op_permute_multi_embedding_6_map(jf::Device& device, int first_message, const jf::Tensor& run_starts_, i64 P_, const jf::Ints& out_lengths_, i64 count_) {
+  const op_permute_multi_embedding_6_map_step step{first_message, run_starts_, P_, device.share(out_lengths_)};
   return jf::map(device, step, count_);
 }
 
@@ -357,21 +377,23 @@ void op_permute_multi_embedding_6_map(jf::Device& device, int first_message_, co
 namespace op_permute_multi_embedding {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  out_lengths_too_low_,
-  pooled_embs_too_low_,
-  permutes_is_wrong_,
-  in_shapes_is_wrong_,
-  out_shapes_is_wrong_,
-  out_lengths_is_wrong_,
-  pooled_embs_is_wrong_,
-  permutes_is_wrong2_,
-  in_shapes_is_wrong2_,
-  H_overflows_,
-  H_overflows2_,
-  value_out_of_range_,
-  pooled_embs_is_wrong2_,
-  pooled_embs_is_wrong3_,
+struct Failure {
+  enum {
+    out_lengths_too_low_,
+    pooled_embs_too_low_,
+    permutes_is_wrong_,
+    in_shapes_is_wrong_,
+    out_shapes_is_wrong_,
+    out_lengths_is_wrong_,
+    pooled_embs_is_wrong_,
+    permutes_is_wrong2_,
+    in_shapes_is_wrong2_,
+    H_overflows_,
+    H_overflows2_,
+    value_out_of_range_,
+    pooled_embs_is_wrong2_,
+    pooled_embs_is_wrong3_,
+  };
 };
 
 static const char* const messages[] = {
@@ -417,84 +439,93 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto pooled_embs = call.tensors(0);
-  const auto permutes = call.tensor(1);
-  const auto in_shapes = call.tensor(2);
-  const auto out_shapes = call.tensor(3);
-  const auto out_lengths = call.ints(4);
+  const auto pooled_embs_ = call.tensors(0);
+  const auto permutes_ = call.tensor(1);
+  const auto in_shapes_ = call.tensor(2);
+  const auto out_shapes_ = call.tensor(3);
+  const auto out_lengths_ = call.ints(4);
 
-  call.require_dtype("permutes", permutes, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("in_shapes", in_shapes, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("out_shapes", out_shapes, {jf::DType::Int32, jf::DType::Int64});
-  for (i64 entry_ = 0; entry_ < out_lengths.size; ++entry_) {
-    const i64 out_lengths_entry_ = out_lengths[entry_];
-    if (out_lengths_entry_ < 0) call.fail(out_lengths_too_low_, entry_, out_lengths_entry_);
+  call.require_dtype("permutes", permutes_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("in_shapes", in_shapes_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("out_shapes", out_shapes_, {jf::DType::Int32, jf::DType::Int64});
+  for (i64 entry_ = 0; entry_ < out_lengths_.size; ++entry_) {
+    const i64 out_lengths_entry_ = out_lengths_[entry_];
+    if (out_lengths_entry_ < 0) call.fail(Failure::out_lengths_too_low_, entry_, out_lengths_entry_);
   }
-  const i64 G = pooled_embs.size;
-  for (i64 i = 0; i < G; ++i) {
-    if (pooled_embs[i].dim < 2) call.fail(pooled_embs_too_low_, i, pooled_embs[i].dim);
+  const i64 G_ = pooled_embs_.size;
+  for (i64 i_ = 0; i_ < G_; ++i_) {
+    const i64 pooled_embs_dim_ = pooled_embs_[i_].dim;
+    if (pooled_embs_dim_ < 2) call.fail(Failure::pooled_embs_too_low_, i_, pooled_embs_dim_);
   }
-  const i64 B = pooled_embs.size > 0 ? pooled_embs[0].sizes[0] : 0;
-  const jf::Ints W = call.list_of_ints(G, [&](i64 i) { return pooled_embs[i].sizes[1]; });
-  if (permutes.dim != 2) call.fail(permutes_is_wrong_, permutes.dim);
-  const i64 P = permutes.sizes[0];
-  if (in_shapes.dim != 1) call.fail(in_shapes_is_wrong_, in_shapes.dim);
-  if (out_shapes.dim != 1) call.fail(out_shapes_is_wrong_, out_shapes.dim);
-  const i64 H = out_shapes.sizes[0];
-  if (out_lengths.size != H) call.fail(out_lengths_is_wrong_, out_lengths.size, H);
-  for (i64 i = 0; i < G; ++i) {
-    if (pooled_embs[i].sizes[0] != B) call.fail(pooled_embs_is_wrong_, i, pooled_embs[i].sizes[0], B);
+  const i64 B_ = pooled_embs_.size > 0 ? pooled_embs_[0].sizes[0] : 0;
+  const jf::Ints W_ = call.list_of_ints(G_, [&](i64 i_) { return pooled_embs_[i_].sizes[1]; });
+  if (permutes_.dim != 2) call.fail(Failure::permutes_is_wrong_, permutes_.dim);
+  const i64 P_ = permutes_.sizes[0];
+  if (in_shapes_.dim != 1) call.fail(Failure::in_shapes_is_wrong_, in_shapes_.dim);
+  if (out_shapes_.dim != 1) call.fail(Failure::out_shapes_is_wrong_, out_shapes_.dim);
+  const i64 H_ = out_shapes_.sizes[0];
+  if (out_lengths_.size != H_) call.fail(Failure::out_lengths_is_wrong_, out_lengths_.size, H_);
+  for (i64 i_ = 0; i_ < G_; ++i_) {
+    const i64 pooled_embs_size_ = pooled_embs_[i_].sizes[0];
+    if (pooled_embs_size_ != B_) call.fail(Failure::pooled_embs_is_wrong_, i_, pooled_embs_size_, B_);
   }
-  if (permutes.sizes[1] != 6) call.fail(permutes_is_wrong2_, permutes.sizes[1], 6);
-  if (in_shapes.sizes[0] != G) call.fail(in_shapes_is_wrong2_, in_shapes.sizes[0], G);
+  if (permutes_.sizes[1] != 6) call.fail(Failure::permutes_is_wrong2_, permutes_.sizes[1], 6);
+  if (in_shapes_.sizes[0] != G_) call.fail(Failure::in_shapes_is_wrong2_, in_shapes_.sizes[0], G_);
 
   // step 1, segment_sort: its keys: its checks
-  steps::op_permute_multi_embedding_1_map(device, /* first message */ 14, permutes, G, H, W, out_lengths, jf::sum(out_lengths), P);
-  const jf::Tensor keys_ = jf::temporary(device, jf::DType::Int64, P);
+  steps::op_permute_multi_embedding_1_map(device, /* first message */ 14, permutes_, G_, H_, W_, out_lengths_, jf::sum(out_lengths_), P_);
+  const jf::Tensor keys_ = jf::temporary(device, jf::DType::Int64, P_);
 
   // step 1, segment_sort: its keys
-  steps::op_permute_multi_embedding_2_map(device, permutes, jf::sum(out_lengths), keys_, P);
-  const jf::Tensor order = jf::temporary(device, jf::DType::Int64, P);
+  steps::op_permute_multi_embedding_2_map(device, permutes_, jf::sum(out_lengths_), keys_, P_);
+  const jf::Tensor order_ = jf::temporary(device, jf::DType::Int64, P_);
 
   // step 1, segment_sort
-  jf::segment_sort(device, {keys_, jf::Tensor(), 1, false, (-1), order, jf::Tensor()});
-  const jf::Tensor gap = jf::temporary(device, jf::DType::Int64, P);
+  jf::segment_sort(device, {keys_, jf::Tensor(), 1, false, (-1), order_, jf::Tensor()});
+  const jf::Tensor gap_ = jf::temporary(device, jf::DType::Int64, P_);
 
   // step 2, map
-  steps::op_permute_multi_embedding_4_map(device, /* first message */ 25, permutes, order, P, gap, P);
+  steps::op_permute_multi_embedding_4_map(device, /* first message */ 25, permutes_, order_, P_, gap_, P_);
   {
-    if (jf::mul_overflows<i64>(H, P)) call.fail(H_overflows_, H, P);
-    if (jf::mul_overflows<i64>(H * P, 2)) call.fail(H_overflows_, H * P, 2);
+    if (jf::mul_overflows<i64>(H_, P_)) call.fail(Failure::H_overflows_, H_, P_);
+    if (jf::mul_overflows<i64>(H_ * P_, 2)) call.fail(Failure::H_overflows_, H_ * P_, 2);
   }
-  if (jf::add_overflows<i64>(H * P * 2, 1)) call.fail(H_overflows2_, H * P * 2, 1);
-  if (jf::mul_overflows<i64>(P, 2)) call.fail(H_overflows_, P, 2);
-  const jf::Tensor run_starts_ = jf::temporary(device, jf::DType::Int64, H * P * 2 + 1);
-  const jf::Tensor run_items_ = jf::temporary(device, jf::DType::Int64, H * P * 2);
-  const jf::Tensor run_froms_ = jf::temporary(device, jf::DType::Int64, H * P * 2);
-  const jf::Tensor run_lengths_ = jf::temporary(device, jf::DType::Int64, H * P * 2);
+  {
+    const i64 H_mul_ = H_ * P_ * 2;
+    if (jf::add_overflows<i64>(H_mul_, 1)) call.fail(Failure::H_overflows2_, H_mul_, 1);
+  }
+  if (jf::mul_overflows<i64>(P_, 2)) call.fail(Failure::H_overflows_, P_, 2);
+  const jf::Tensor run_starts_ = jf::temporary(device, jf::DType::Int64, H_ * P_ * 2 + 1);
+  const jf::Tensor run_items_ = jf::temporary(device, jf::DType::Int64, H_ * P_ * 2);
+  const jf::Tensor run_froms_ = jf::temporary(device, jf::DType::Int64, H_ * P_ * 2);
+  const jf::Tensor run_lengths_ = jf::temporary(device, jf::DType::Int64, H_ * P_ * 2);
 
   // step 3, multi_copy
-  steps::op_permute_multi_embedding_5_scan(device, /* first message */ 30, permutes, order, P, G, W, gap, run_items_, run_froms_, run_lengths_, H * P * 2, run_starts_);
-  if (!jf::below(0, G)) call.fail(value_out_of_range_);
-  const jf::Tensor pooled_embs_first_ = pooled_embs[0];
-  call.require_dtype("pooled_embs", pooled_embs, {pooled_embs_first_.dtype});
-  for (i64 i = 0; i < G; ++i) {
-    if (pooled_embs[i].dim != 2 + (pooled_embs_first_.dim - 2)) call.fail(pooled_embs_is_wrong2_, i, pooled_embs[i].dim, 2 + (pooled_embs_first_.dim - 2));
+  steps::op_permute_multi_embedding_5_scan(device, /* first message */ 30, permutes_, order_, P_, G_, W_, gap_, run_items_, run_froms_, run_lengths_, H_ * P_ * 2, run_starts_);
+  if (!jf::below(0, G_)) call.fail(Failure::value_out_of_range_);
+  const jf::Tensor pooled_embs_first_ = pooled_embs_[0];
+  call.require_dtype("pooled_embs", pooled_embs_, {pooled_embs_first_.dtype});
+  for (i64 i_ = 0; i_ < G_; ++i_) {
+    const i64 pooled_embs_dim_ = pooled_embs_[i_].dim;
+    const i64 value_add_ = 2 + (pooled_embs_first_.dim - 2);
+    if (pooled_embs_dim_ != value_add_) call.fail(Failure::pooled_embs_is_wrong2_, i_, pooled_embs_dim_, value_add_);
   }
-  for (i64 i = 0; i < G; ++i) {
+  for (i64 i_ = 0; i_ < G_; ++i_) {
     for (i64 dimension_ = 0; dimension_ < pooled_embs_first_.dim - 2; ++dimension_) {
-      if (pooled_embs[i].sizes[2 + dimension_] != pooled_embs_first_.sizes[2 + dimension_]) call.fail(pooled_embs_is_wrong3_, i, pooled_embs[i].sizes[2 + dimension_], 2 + dimension_, pooled_embs_first_.sizes[2 + dimension_]);
+      const i64 pooled_embs_size_ = pooled_embs_[i_].sizes[2 + dimension_];
+      const i64 pooled_embs_first_size_ = pooled_embs_first_.sizes[2 + dimension_];
+      if (pooled_embs_size_ != pooled_embs_first_size_) call.fail(Failure::pooled_embs_is_wrong3_, i_, pooled_embs_size_, 2 + dimension_, pooled_embs_first_size_);
     }
   }
 
   // step 3, multi_copy: the room for its runs
-  steps::op_permute_multi_embedding_6_map(device, /* first message */ 37, run_starts_, P, out_lengths, H);
-  const jf::TensorList regrouped = call.list_of_tensors(H, [&](i64 o) { return call.allocate(pooled_embs_first_.dtype, {B, out_lengths[o], pooled_embs_first_.sizes_from(2)}); });
+  steps::op_permute_multi_embedding_6_map(device, /* first message */ 37, run_starts_, P_, out_lengths_, H_);
+  const jf::TensorList regrouped_ = call.list_of_tensors(H_, [&](i64 o_) { return call.allocate(pooled_embs_first_.dtype, {B_, out_lengths_[o_], pooled_embs_first_.sizes_from(2)}); });
 
   // step 3, multi_copy
-  jf::pack_runs(device, {jf::starts_in(run_starts_), jf::starts_in(run_items_), jf::starts_in(run_froms_), jf::starts_in(run_lengths_), run_froms_.numel(), 1}, regrouped, pooled_embs);
+  jf::pack_runs(device, {jf::starts_in(run_starts_), jf::starts_in(run_items_), jf::starts_in(run_froms_), jf::starts_in(run_lengths_), run_froms_.numel(), 1}, regrouped_, pooled_embs_);
 
-  call.give(regrouped);
+  call.give(regrouped_);
 }
 
 }  // namespace op_permute_multi_embedding

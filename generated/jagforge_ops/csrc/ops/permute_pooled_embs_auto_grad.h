@@ -11,243 +11,242 @@ using jf::u64;
 
 namespace steps {
 
-void op_permute_pooled_embs_auto_grad_1_map(jf::Device& device, int first_message_, const jf::Tensor& inv_offset_dim_list, i64 count_);
+void check_offsets_0ec7ea(jf::Device& device, int first_message, const jf::Tensor& inv_offset_dim_list_, i64 count_);
 
 // offset_dim_list holds offsets
-struct op_permute_pooled_embs_auto_grad_1_map_step {
-  int first_message_;
-  jf::Array<int32_t, int64_t> offset_dim_list;
+struct check_offsets_0ec7ea_step {
+  int first_message;
+  jf::Array<int32_t, int64_t> offset_dim_list_;
 
-  enum { entry_is_wrong_, entry_is_wrong2_ };
+  struct Failure {
+    enum { entry_is_wrong_, entry_is_wrong2_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
-    if (!(entry_ != 0 || offset_dim_list[entry_] == 0)) return lane.fail(first_message_ + entry_is_wrong_, entry_, offset_dim_list[entry_]);
-    if (!(entry_ == 0 || offset_dim_list[entry_] >= offset_dim_list[entry_ - 1])) return lane.fail(first_message_ + entry_is_wrong2_, entry_, offset_dim_list[entry_], offset_dim_list[entry_ - 1]);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 entry_, Values& result) const {
+    if (!(entry_ != 0 || offset_dim_list_[entry_] == 0)) return context.fail(first_message + Failure::entry_is_wrong_, entry_, offset_dim_list_[entry_]);
+    if (!(entry_ == 0 || offset_dim_list_[entry_] >= offset_dim_list_[entry_ - 1])) return context.fail(first_message + Failure::entry_is_wrong2_, entry_, offset_dim_list_[entry_], offset_dim_list_[entry_ - 1]);
     return true;
   }
 
   // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
   struct Columns {
-    Values operator[](i64) const { return {}; }
+    Values operator[]([[maybe_unused]] i64 iteration) const { return {}; }
   };
 
-  template <class Lanes>
-  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
-    const auto entry_ne_lanes1_ = lane.ne(lane.counter(), lane.of(0));
-    auto entry_or_lanes1_ = lane.of(0);
-    auto entry_or_lanes2_ = lane.of(0);
-    if (entry_ne_lanes1_.high) {
-      entry_or_lanes1_ = lane.of(true);
+  template <class Tile>
+  bool compute_tile(Tile& tile, const Hoisted& hoisted, Columns& result) const {
+    const auto entry_ne_ = tile.ne(tile.counter(), tile.of(0));
+    auto entry_or_ = tile.of(0);
+    auto entry_or2_ = tile.of(0);
+    if (entry_ne_.high) entry_or_ = tile.of(true);
+    if (!entry_ne_.low) {
+      const auto offset_dim_list_at_ = tile.load(offset_dim_list_, tile.counter());
+      const auto offset_dim_list_eq_ = tile.eq(offset_dim_list_at_, tile.of(0));
+      entry_or2_ = offset_dim_list_eq_;
     }
-    if (!entry_ne_lanes1_.low) {
-      const auto offset_dim_list_load_lanes1_ = lane.load(offset_dim_list, lane.counter());
-      const auto offset_dim_list_eq_lanes1_ = lane.eq(offset_dim_list_load_lanes1_, lane.of(0));
-      entry_or_lanes2_ = offset_dim_list_eq_lanes1_;
+    const auto entry_or3_ = tile.choose(entry_ne_, entry_or_, entry_or2_);
+    if (!entry_or3_.low) return false;
+    const auto entry_eq_ = tile.eq(tile.counter(), tile.of(0));
+    auto entry_or4_ = tile.of(0);
+    auto entry_or5_ = tile.of(0);
+    if (entry_eq_.high) entry_or4_ = tile.of(true);
+    if (!entry_eq_.low) {
+      const auto offset_dim_list_at2_ = tile.load(offset_dim_list_, tile.counter());
+      const auto entry_sub_ = tile.sub(tile.counter(), tile.of(1));
+      const auto offset_dim_list_at3_ = tile.load(offset_dim_list_, entry_sub_);
+      const auto offset_dim_list_ge_ = tile.ge(offset_dim_list_at2_, offset_dim_list_at3_);
+      entry_or5_ = offset_dim_list_ge_;
     }
-    const auto entry_or_lanes3_ = lane.choose(entry_ne_lanes1_, entry_or_lanes1_, entry_or_lanes2_);
-    if (!entry_or_lanes3_.low) return false;
-    const auto entry_eq_lanes1_ = lane.eq(lane.counter(), lane.of(0));
-    auto entry_or_lanes4_ = lane.of(0);
-    auto entry_or_lanes5_ = lane.of(0);
-    if (entry_eq_lanes1_.high) {
-      entry_or_lanes4_ = lane.of(true);
-    }
-    if (!entry_eq_lanes1_.low) {
-      const auto offset_dim_list_load_lanes2_ = lane.load(offset_dim_list, lane.counter());
-      const auto entry_sub_lanes1_ = lane.sub(lane.counter(), lane.of(1));
-      const auto offset_dim_list_load_lanes3_ = lane.load(offset_dim_list, entry_sub_lanes1_);
-      const auto offset_dim_list_ge_lanes1_ = lane.ge(offset_dim_list_load_lanes2_, offset_dim_list_load_lanes3_);
-      entry_or_lanes5_ = offset_dim_list_ge_lanes1_;
-    }
-    const auto entry_or_lanes6_ = lane.choose(entry_eq_lanes1_, entry_or_lanes4_, entry_or_lanes5_);
-    if (!entry_or_lanes6_.low) return false;
-    return lane.passed();
+    const auto entry_or6_ = tile.choose(entry_eq_, entry_or4_, entry_or5_);
+    if (!entry_or6_.low) return false;
+    return tile.passed();
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_permute_pooled_embs_auto_grad_1_map(jf::Device& device, int first_message_, const jf::Tensor& offset_dim_list, i64 count_) {
-  const op_permute_pooled_embs_auto_grad_1_map_step step{first_message_, offset_dim_list};
+void check_offsets_0ec7ea(jf::Device& device, int first_message, const jf::Tensor& offset_dim_list_, i64 count_) {
+  const check_offsets_0ec7ea_step step{first_message, offset_dim_list_};
   return jf::map(device, step, count_);
 }
 
 // step 1, map
 template <class permute_list_t_, class inv_permute_list_t_, class inv_offset_dim_list_t_, class offset_dim_list_t_>
-struct op_permute_pooled_embs_auto_grad_3_map_step {
-  int first_message_;
-  i64 riders_;
-  jf::Array<inv_permute_list_t_> inv_permute_list;
-  jf::Array<permute_list_t_> permute_list;
-  i64 T;
-  jf::Array<inv_offset_dim_list_t_> inv_offset_dim_list;
-  jf::Array<offset_dim_list_t_> offset_dim_list;
-  bool rides2_;
-  i64 B;
+struct shared_map_70c63f_step {
+  int first_message;
+  i64 riders;
+  i64 B_;
   i64 sizes_product_value_;
+  jf::Array<offset_dim_list_t_> offset_dim_list_;
+  i64 T_;
   i64 sizes_product_value2_;
+  jf::Array<inv_permute_list_t_> inv_permute_list_;
+  jf::Array<permute_list_t_> permute_list_;
+  jf::Array<inv_offset_dim_list_t_> inv_offset_dim_list_;
   i64 sizes_product_value3_;
-  jf::Array<int64_t> block_start;
-  jf::Array<int64_t> block_size;
-  jf::Array<int64_t> row_size;
+  bool rides2_;
+  jf::Array<int64_t> block_start_;
+  jf::Array<int64_t> block_size_;
+  jf::Array<int64_t> row_size_;
 
-  enum { sizes_lt_is_wrong_, empty_is_wrong_, permute_list_out_of_range_, inv_permute_list_out_of_range_, inv_permute_list_is_wrong_, inv_offset_dim_list_overflows_, offset_dim_list_overflows_, room_is_wrong_, sizes_lt2_is_wrong_, first_overflows_, width_overflows_, D_overflows_, check_is_wrong_, check_is_wrong2_, check_is_wrong3_, check_is_wrong4_ };
+  struct Failure {
+    enum { sizes_product_value2_is_wrong_, empty_is_wrong_, permute_list_out_of_range_, inv_permute_list_out_of_range_, inv_permute_list_is_wrong_, inv_offset_dim_list_overflows_, offset_dim_list_overflows_, room_is_wrong_, sizes_product_value3_is_wrong_, first_overflows_, width_overflows_, D_overflows_, check_is_wrong_, check_is_wrong2_, check_is_wrong3_, check_is_wrong4_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 block_start_value_;
     i64 block_size_value_;
     i64 row_size_value_;
   };
-  struct Lifted {
-    bool empty;
-    i64 offset_dim_list_load_;
-    i64 sizes_product_;
-    bool sizes_lt_;
-    i64 sizes_product2_;
-    bool sizes_lt2_;
+  struct Hoisted {
+    i64 offset_dim_list_at_;
+    bool empty_;
   };
 
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    const bool empty = B == 0 || sizes_product_value_ == 0;
-    result.empty = empty;
-    result.offset_dim_list_load_ = offset_dim_list[T];
-    result.sizes_product_ = sizes_product_value2_;
-    result.sizes_lt_ = sizes_product_value2_ < INT64_MAX;
-    result.sizes_product2_ = sizes_product_value3_;
-    result.sizes_lt2_ = sizes_product_value3_ < INT64_MAX;
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const i64 offset_dim_list_at_ = offset_dim_list_[T_];
+    const bool empty_ = B_ == 0 || sizes_product_value_ == 0;
+    result.offset_dim_list_at_ = offset_dim_list_at_;
+    result.empty_ = empty_;
     return result;
   }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 t, Values& result) const {
-    bool holds_ = lifted.empty;
-    if (!holds_) {
-      if (!lifted.sizes_lt_) return lane.fail(first_message_ + sizes_lt_is_wrong_);
-      holds_ = lifted.offset_dim_list_load_ == lifted.sizes_product_;
-    }
-    if (!holds_) {
-      if (!lifted.sizes_lt_) return lane.fail(first_message_ + sizes_lt_is_wrong_);
-      return lane.fail(first_message_ + empty_is_wrong_, lifted.offset_dim_list_load_, lifted.sizes_product_);
-    }
-    const i64 permute_list_at_ = permute_list[t];
-    if (!jf::below(permute_list_at_, T)) return lane.fail(first_message_ + permute_list_out_of_range_, t, permute_list_at_, T);
-    const i64 inv_permute_list_at_ = inv_permute_list[permute_list_at_];
-    if (!jf::below(inv_permute_list_at_, T)) return lane.fail(first_message_ + inv_permute_list_out_of_range_, permute_list_at_, inv_permute_list_at_, T);
-    if (inv_permute_list_at_ != t) return lane.fail(first_message_ + inv_permute_list_is_wrong_, permute_list_at_, inv_permute_list_at_, t);
-    const i64 inv_offset_dim_list_at_ = inv_offset_dim_list[t + 1];
-    const i64 inv_offset_dim_list_at_2_ = inv_offset_dim_list[t];
-    if (jf::sub_overflows<i64>(inv_offset_dim_list_at_, inv_offset_dim_list_at_2_)) return lane.fail(first_message_ + inv_offset_dim_list_overflows_, inv_offset_dim_list_at_, inv_offset_dim_list_at_2_);
-    const i64 room = inv_offset_dim_list_at_ - inv_offset_dim_list_at_2_;
-    const i64 offset_dim_list_at_ = offset_dim_list[permute_list_at_ + 1];
-    const i64 first = offset_dim_list[permute_list_at_];
-    if (jf::sub_overflows<i64>(offset_dim_list_at_, first)) return lane.fail(first_message_ + offset_dim_list_overflows_, offset_dim_list_at_, first);
-    const i64 width = offset_dim_list_at_ - first;
-    if (room != width) return lane.fail(first_message_ + room_is_wrong_, t, room, width);
-    i64 chosen_ = i64{};
-    if (lifted.empty) {
-      chosen_ = 0;
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 t_, Values& result) const {
+    bool empty_or_ = bool{};
+    if (hoisted.empty_) {
+      empty_or_ = true;
     } else {
-      if (!lifted.sizes_lt2_) return lane.fail(first_message_ + sizes_lt2_is_wrong_);
-      chosen_ = lifted.sizes_product2_;
+      if (sizes_product_value2_ >= INT64_MAX) return context.fail(first_message + Failure::sizes_product_value2_is_wrong_);
+      empty_or_ = hoisted.offset_dim_list_at_ == sizes_product_value2_;
     }
-    if (jf::mul_overflows<i64>(first, chosen_)) return lane.fail(first_message_ + first_overflows_, first, chosen_);
-    if (jf::mul_overflows<i64>(width, chosen_)) return lane.fail(first_message_ + width_overflows_, width, chosen_);
-    if (!lifted.sizes_lt_) return lane.fail(first_message_ + sizes_lt_is_wrong_);
-    if (jf::mul_overflows<i64>(lifted.sizes_product_, chosen_)) return lane.fail(first_message_ + D_overflows_, lifted.sizes_product_, chosen_);
-    result.block_start_value_ = first * chosen_;
-    result.block_size_value_ = width * chosen_;
-    result.row_size_value_ = lifted.sizes_product_ * chosen_;
+    if (!empty_or_) {
+      if (sizes_product_value2_ >= INT64_MAX) return context.fail(first_message + Failure::sizes_product_value2_is_wrong_);
+      return context.fail(first_message + Failure::empty_is_wrong_, hoisted.offset_dim_list_at_, sizes_product_value2_);
+    }
+    const i64 permute_list_at_ = permute_list_[t_];
+    if (!jf::below(permute_list_at_, T_)) return context.fail(first_message + Failure::permute_list_out_of_range_, t_, permute_list_at_, T_);
+    const i64 inv_permute_list_at_ = inv_permute_list_[permute_list_at_];
+    if (!jf::below(inv_permute_list_at_, T_)) return context.fail(first_message + Failure::inv_permute_list_out_of_range_, permute_list_at_, inv_permute_list_at_, T_);
+    if (inv_permute_list_at_ != t_) return context.fail(first_message + Failure::inv_permute_list_is_wrong_, permute_list_at_, inv_permute_list_at_, t_);
+    const i64 inv_offset_dim_list_at_ = inv_offset_dim_list_[t_ + 1];
+    const i64 inv_offset_dim_list_at2_ = inv_offset_dim_list_[t_];
+    if (jf::sub_overflows<i64>(inv_offset_dim_list_at_, inv_offset_dim_list_at2_)) return context.fail(first_message + Failure::inv_offset_dim_list_overflows_, inv_offset_dim_list_at_, inv_offset_dim_list_at2_);
+    const i64 room_ = inv_offset_dim_list_at_ - inv_offset_dim_list_at2_;
+    const i64 offset_dim_list_at_ = offset_dim_list_[permute_list_at_ + 1];
+    const i64 first_ = offset_dim_list_[permute_list_at_];
+    if (jf::sub_overflows<i64>(offset_dim_list_at_, first_)) return context.fail(first_message + Failure::offset_dim_list_overflows_, offset_dim_list_at_, first_);
+    const i64 width_ = offset_dim_list_at_ - first_;
+    if (room_ != width_) return context.fail(first_message + Failure::room_is_wrong_, t_, room_, width_);
+    i64 column_ = i64{};
+    if (hoisted.empty_) {
+      column_ = 0;
+    } else {
+      if (sizes_product_value3_ >= INT64_MAX) return context.fail(first_message + Failure::sizes_product_value3_is_wrong_);
+      column_ = sizes_product_value3_;
+    }
+    if (jf::mul_overflows<i64>(first_, column_)) return context.fail(first_message + Failure::first_overflows_, first_, column_);
+    if (jf::mul_overflows<i64>(width_, column_)) return context.fail(first_message + Failure::width_overflows_, width_, column_);
+    if (sizes_product_value2_ >= INT64_MAX) return context.fail(first_message + Failure::sizes_product_value2_is_wrong_);
+    if (jf::mul_overflows<i64>(sizes_product_value2_, column_)) return context.fail(first_message + Failure::D_overflows_, sizes_product_value2_, column_);
+    result.block_start_value_ = first_ * column_;
+    result.block_size_value_ = width_ * column_;
+    result.row_size_value_ = sizes_product_value2_ * column_;
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool validate(Lane& lane, i64 check_) const {
-    const i64 T_if_ = rides2_ ? T + 1 : 0;
+  template <class Context>
+  JF_INLINE bool validate(Context& context, i64 check_) const {
+    const i64 T_if_ = rides2_ ? T_ + 1 : 0;
     if (JF_LIKELY(check_ < T_if_)) {
-      if (!(check_ != 0 || offset_dim_list[check_] == 0)) return lane.fail(first_message_ + check_is_wrong_, check_, offset_dim_list[check_]);
-      if (!(check_ == 0 || offset_dim_list[check_] >= offset_dim_list[check_ - 1])) return lane.fail(first_message_ + check_is_wrong2_, check_, offset_dim_list[check_], offset_dim_list[check_ - 1]);
+      if (!(check_ != 0 || offset_dim_list_[check_] == 0)) return context.fail(first_message + Failure::check_is_wrong_, check_, offset_dim_list_[check_]);
+      if (!(check_ == 0 || offset_dim_list_[check_] >= offset_dim_list_[check_ - 1])) return context.fail(first_message + Failure::check_is_wrong2_, check_, offset_dim_list_[check_], offset_dim_list_[check_ - 1]);
       return true;
     }
-    if (!(check_ - T_if_ != 0 || inv_offset_dim_list[check_ - T_if_] == 0)) return lane.fail(first_message_ + check_is_wrong3_, check_ - T_if_, inv_offset_dim_list[check_ - T_if_]);
-    if (!(check_ - T_if_ == 0 || inv_offset_dim_list[check_ - T_if_] >= inv_offset_dim_list[check_ - T_if_ - 1])) return lane.fail(first_message_ + check_is_wrong4_, check_ - T_if_, inv_offset_dim_list[check_ - T_if_], inv_offset_dim_list[check_ - T_if_ - 1]);
+    if (!(check_ - T_if_ != 0 || inv_offset_dim_list_[check_ - T_if_] == 0)) return context.fail(first_message + Failure::check_is_wrong3_, check_ - T_if_, inv_offset_dim_list_[check_ - T_if_]);
+    if (!(check_ - T_if_ == 0 || inv_offset_dim_list_[check_ - T_if_] >= inv_offset_dim_list_[check_ - T_if_ - 1])) return context.fail(first_message + Failure::check_is_wrong4_, check_ - T_if_, inv_offset_dim_list_[check_ - T_if_], inv_offset_dim_list_[check_ - T_if_ - 1]);
     return true;
   }
 
-  JF_INLINE void store(i64 at_, const Values& result) const {
-    block_start.store(at_, result.block_start_value_);
-    block_size.store(at_, result.block_size_value_);
-    row_size.store(at_, result.row_size_value_);
+  JF_INLINE void store(i64 at, const Values& result) const {
+    block_start_.store(at, result.block_start_value_);
+    block_size_.store(at, result.block_size_value_);
+    row_size_.store(at, result.row_size_value_);
   }
 };
 
-void op_permute_pooled_embs_auto_grad_3_map(jf::Device& device, int first_message_, i64 riders_, const jf::Tensor& inv_permute_list, const jf::Tensor& permute_list, i64 T, const jf::Tensor& inv_offset_dim_list, const jf::Tensor& offset_dim_list, bool rides2_, i64 B, i64 sizes_product_value_, i64 sizes_product_value2_, i64 sizes_product_value3_, const jf::Tensor& block_start, const jf::Tensor& block_size, const jf::Tensor& row_size, i64 count_) {
-  jf::dispatch(jf::among<int32_t, int64_t>(permute_list), jf::among<int32_t, int64_t>(inv_permute_list), jf::among<int32_t, int64_t>(inv_offset_dim_list), jf::among<int32_t, int64_t>(offset_dim_list), [&](auto axis1_, auto axis2_, auto axis3_, auto axis4_) {
-    const op_permute_pooled_embs_auto_grad_3_map_step<decltype(axis1_), decltype(axis2_), decltype(axis3_), decltype(axis4_)> step{first_message_, riders_, inv_permute_list, permute_list, T, inv_offset_dim_list, offset_dim_list, rides2_, B, sizes_product_value_, sizes_product_value2_, sizes_product_value3_, block_start, block_size, row_size};
+void shared_map_70c63f(jf::Device& device, int first_message, i64 riders, i64 B_, i64 sizes_product_value_, const jf::Tensor& offset_dim_list_, i64 T_, i64 sizes_product_value2_, const jf::Tensor& inv_permute_list_, const jf::Tensor& permute_list_, const jf::Tensor& inv_offset_dim_list_, i64 sizes_product_value3_, bool rides2_, const jf::Tensor& block_start_, const jf::Tensor& block_size_, const jf::Tensor& row_size_, i64 count_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(permute_list_), jf::among<int32_t, int64_t>(inv_permute_list_), jf::among<int32_t, int64_t>(inv_offset_dim_list_), jf::among<int32_t, int64_t>(offset_dim_list_), [&](auto axis1, auto axis2, auto axis3, auto axis4) {
+    const shared_map_70c63f_step<decltype(axis1), decltype(axis2), decltype(axis3), decltype(axis4)> step{first_message, riders, B_, sizes_product_value_, offset_dim_list_, T_, sizes_product_value2_, inv_permute_list_, permute_list_, inv_offset_dim_list_, sizes_product_value3_, rides2_, block_start_, block_size_, row_size_};
     jf::map(device, step, count_);
   });
 }
 
 // step 2, segment_copy
-struct op_permute_pooled_embs_auto_grad_4_segments_step {
-  int first_message_;
-  jf::Array<int64_t> row_size;
-  jf::Array<int64_t> block_start;
-  jf::Array<int64_t> block_size;
-  i64 B;
+struct shared_segments_bf0562_step {
+  int first_message;
+  i64 T_;
+  jf::Array<int64_t> row_size_;
+  jf::Array<int64_t> block_start_;
+  i64 B_;
   i64 sizes_product_value_;
-  i64 T;
+  jf::Array<int64_t> block_size_;
 
-  enum { block_size_too_low_, b_is_wrong_, total_is_wrong_, total_is_wrong2_ };
+  struct Failure {
+    enum { block_size_too_low_, b_is_wrong_, total_is_wrong_, total_is_wrong2_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 from;
     i64 length;
   };
-  struct Lifted {
+  struct Hoisted {
     jf::Divider T_divider_;
-    i64 B_mul_;
   };
 
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    result.T_divider_ = jf::Divider(T);
-    result.B_mul_ = B * sizes_product_value_;
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const auto T_divider_ = jf::Divider(T_);
+    result.T_divider_ = T_divider_;
     return result;
   }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
-    const i64 b = lifted.T_divider_.div(iteration_);
-    const i64 t = lifted.T_divider_.mod(iteration_);
-    bool holds_ = jf::wrapping_add<i64>(jf::wrapping_mul<i64>(b, row_size[t]), block_start[t]) >= 0;
-    if (holds_) {
-      const i64 block_size_at_ = block_size[t];
-      if (block_size_at_ < 0) return lane.fail(first_message_ + block_size_too_low_, t, block_size_at_);
-      holds_ = jf::wrapping_add<i64>(jf::wrapping_mul<i64>(b, row_size[t]), block_start[t]) <= lifted.B_mul_ - block_size_at_;
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 iteration_, Values& result) const {
+    const i64 b_ = hoisted.T_divider_.div(iteration_);
+    const i64 t_ = hoisted.T_divider_.mod(iteration_);
+    const i64 b_wrapping_ = jf::wrapping_add<i64>(jf::wrapping_mul<i64>(b_, row_size_[t_]), block_start_[t_]);
+    bool b_and_ = bool{};
+    if (b_wrapping_ >= 0) {
+      const i64 block_size_at_ = block_size_[t_];
+      if (block_size_at_ < 0) return context.fail(first_message + Failure::block_size_too_low_, t_, block_size_at_);
+      b_and_ = b_wrapping_ <= B_ * sizes_product_value_ - block_size_at_;
+    } else {
+      b_and_ = false;
     }
-    if (!holds_) {
-      const i64 block_size_at_2_ = block_size[t];
-      if (block_size_at_2_ < 0) return lane.fail(first_message_ + block_size_too_low_, t, block_size_at_2_);
-      return lane.fail(first_message_ + b_is_wrong_, block_size_at_2_, jf::wrapping_add<i64>(jf::wrapping_mul<i64>(b, row_size[t]), block_start[t]), lifted.B_mul_);
+    if (!b_and_) {
+      const i64 block_size_at2_ = block_size_[t_];
+      if (block_size_at2_ < 0) return context.fail(first_message + Failure::block_size_too_low_, t_, block_size_at2_);
+      return context.fail(first_message + Failure::b_is_wrong_, block_size_at2_, b_wrapping_, B_ * sizes_product_value_);
     }
-    const i64 block_size_at_3_ = block_size[t];
-    if (block_size_at_3_ < 0) return lane.fail(first_message_ + block_size_too_low_, t, block_size_at_3_);
-    result.from = jf::wrapping_add<i64>(jf::wrapping_mul<i64>(b, row_size[t]), block_start[t]);
-    result.length = block_size_at_3_;
+    const i64 block_size_at3_ = block_size_[t_];
+    if (block_size_at3_ < 0) return context.fail(first_message + Failure::block_size_too_low_, t_, block_size_at3_);
+    result.from = b_wrapping_;
+    result.length = block_size_at3_;
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
-    if (total_ != B * sizes_product_value_) return lane.fail(first_message_ + total_is_wrong2_, total_, B * sizes_product_value_);
+  template <class Context>
+  JF_INLINE bool check_total(Context& context, i64 total_) const {
+    if (total_ >= INT64_MAX) return context.fail(first_message + Failure::total_is_wrong_);
+    if (total_ != B_ * sizes_product_value_) return context.fail(first_message + Failure::total_is_wrong2_, total_, B_ * sizes_product_value_);
     return true;
   }
 
@@ -255,46 +254,44 @@ struct op_permute_pooled_embs_auto_grad_4_segments_step {
   struct Columns {
     const int32_t* from;
     const int32_t* length;
-    Values operator[](i64 at_) const { return {i64(from[at_]), i64(length[at_])}; }
+    Values operator[]([[maybe_unused]] i64 iteration) const { return {i64(from[iteration]), i64(length[iteration])}; }
   };
 
-  template <class Lanes>
-  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
-    const auto iteration_div_lanes1_ = lane.div(lane.counter(), lane.of(lifted.T_divider_));
-    const auto iteration_mod_lanes1_ = lane.mod(lane.counter(), lane.of(lifted.T_divider_), iteration_div_lanes1_);
-    const auto row_size_load_lanes1_ = lane.load(row_size, iteration_mod_lanes1_);
-    const auto b_mul_lanes1_ = lane.mul(iteration_div_lanes1_, row_size_load_lanes1_);
-    const auto block_start_load_lanes1_ = lane.load(block_start, iteration_mod_lanes1_);
-    const auto b_add_lanes1_ = lane.add(b_mul_lanes1_, block_start_load_lanes1_);
-    const auto b_ge_lanes1_ = lane.ge(b_add_lanes1_, lane.of(0));
-    auto b_and_lanes1_ = lane.of(0);
-    auto b_and_lanes2_ = lane.of(0);
-    if (b_ge_lanes1_.high) {
-      const auto block_size_load_lanes1_ = lane.load(block_size, iteration_mod_lanes1_);
-      const auto block_size_ge_lanes1_ = lane.ge(block_size_load_lanes1_, lane.of(0));
-      if (!block_size_ge_lanes1_.low) return false;
-      const auto B_mul_sub_lanes1_ = lane.sub(lane.of(lifted.B_mul_), block_size_load_lanes1_);
-      const auto b_le_lanes1_ = lane.le(b_add_lanes1_, B_mul_sub_lanes1_);
-      b_and_lanes1_ = b_le_lanes1_;
+  template <class Tile>
+  bool compute_tile(Tile& tile, const Hoisted& hoisted, Columns& result) const {
+    const auto iteration_div_ = tile.div(tile.counter(), tile.of(hoisted.T_divider_));
+    const auto iteration_mod_ = tile.mod(tile.counter(), tile.of(hoisted.T_divider_), iteration_div_);
+    const auto row_size_at_ = tile.load(row_size_, iteration_mod_);
+    const auto b_mul_ = tile.mul(iteration_div_, row_size_at_);
+    const auto block_start_at_ = tile.load(block_start_, iteration_mod_);
+    const auto b_add_ = tile.add(b_mul_, block_start_at_);
+    const auto b_ge_ = tile.ge(b_add_, tile.of(0));
+    auto b_and_ = tile.of(0);
+    auto b_and2_ = tile.of(0);
+    if (b_ge_.high) {
+      const auto block_size_at_ = tile.load(block_size_, iteration_mod_);
+      const auto block_size_ge_ = tile.ge(block_size_at_, tile.of(0));
+      if (!block_size_ge_.low) return false;
+      const auto B_sub_ = tile.sub(tile.of(B_ * sizes_product_value_), block_size_at_);
+      const auto b_le_ = tile.le(b_add_, B_sub_);
+      b_and_ = b_le_;
     }
-    if (!b_ge_lanes1_.low) {
-      b_and_lanes2_ = lane.of(false);
-    }
-    const auto b_and_lanes3_ = lane.choose(b_ge_lanes1_, b_and_lanes1_, b_and_lanes2_);
-    if (!b_and_lanes3_.low) return false;
-    result.from = lane.data(b_add_lanes1_);
-    const auto block_size_load_lanes2_ = lane.load(block_size, iteration_mod_lanes1_);
-    const auto block_size_ge_lanes2_ = lane.ge(block_size_load_lanes2_, lane.of(0));
-    if (!block_size_ge_lanes2_.low) return false;
-    result.length = lane.data(block_size_load_lanes2_);
-    return lane.passed();
+    if (!b_ge_.low) b_and2_ = tile.of(false);
+    const auto b_and3_ = tile.choose(b_ge_, b_and_, b_and2_);
+    if (!b_and3_.low) return false;
+    result.from = tile.data(b_add_);
+    const auto block_size_at2_ = tile.load(block_size_, iteration_mod_);
+    const auto block_size_ge2_ = tile.ge(block_size_at2_, tile.of(0));
+    if (!block_size_ge2_.low) return false;
+    result.length = tile.data(block_size_at2_);
+    return tile.passed();
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-jf::Segments op_permute_pooled_embs_auto_grad_4_segments(jf::Device& device, int first_message_, const jf::Tensor& row_size, const jf::Tensor& block_start, const jf::Tensor& block_size, i64 B, i64 sizes_product_value_, i64 T, i64 count_, i64 reach_) {
-  const op_permute_pooled_embs_auto_grad_4_segments_step step{first_message_, row_size, block_start, block_size, B, sizes_product_value_, T};
+jf::Segments shared_segments_bf0562(jf::Device& device, int first_message, i64 T_, const jf::Tensor& row_size_, const jf::Tensor& block_start_, i64 B_, i64 sizes_product_value_, const jf::Tensor& block_size_, i64 count_, i64 reach_) {
+  const shared_segments_bf0562_step step{first_message, T_, row_size_, block_start_, B_, sizes_product_value_, block_size_};
   return jf::measure_segments(device, step, count_, reach_);
 }
 
@@ -303,16 +300,18 @@ jf::Segments op_permute_pooled_embs_auto_grad_4_segments(jf::Device& device, int
 namespace op_permute_pooled_embs_auto_grad {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  pooled_embs_too_low_,
-  sizes_is_wrong_,
-  T_overflows_,
-  offset_dim_list_is_wrong_,
-  inv_offset_dim_list_is_wrong_,
-  inv_permute_list_is_wrong_,
-  sizes_is_wrong2_,
-  B_overflows_,
-  B_overflows2_,
+struct Failure {
+  enum {
+    pooled_embs_too_low_,
+    sizes_is_wrong_,
+    T_overflows_,
+    offset_dim_list_is_wrong_,
+    inv_offset_dim_list_is_wrong_,
+    inv_permute_list_is_wrong_,
+    sizes_is_wrong2_,
+    B_overflows_,
+    B_overflows2_,
+  };
 };
 
 static const char* const messages[] = {
@@ -353,58 +352,58 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto pooled_embs = call.tensor(0);
-  const auto offset_dim_list = call.tensor(1).flattened();
-  const auto permute_list = call.tensor(2).flattened();
-  const auto inv_offset_dim_list = call.tensor(3).flattened();
-  const auto inv_permute_list = call.tensor(4).flattened();
+  const auto pooled_embs_ = call.tensor(0);
+  const auto offset_dim_list_ = call.tensor(1).flattened();
+  const auto permute_list_ = call.tensor(2).flattened();
+  const auto inv_offset_dim_list_ = call.tensor(3).flattened();
+  const auto inv_permute_list_ = call.tensor(4).flattened();
 
-  call.require_dtype("offset_dim_list", offset_dim_list, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("permute_list", permute_list, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("inv_offset_dim_list", inv_offset_dim_list, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("inv_permute_list", inv_permute_list, {jf::DType::Int32, jf::DType::Int64});
-  if (pooled_embs.dim < 1) call.fail(pooled_embs_too_low_, pooled_embs.dim);
-  const jf::Ints sizes = call.list_of_ints(pooled_embs.dim - 1, [&](i64 entry_) { return pooled_embs.sizes[entry_ + 1]; });
-  const i64 B = pooled_embs.sizes[0];
-  const i64 T = permute_list.numel();
+  call.require_dtype("offset_dim_list", offset_dim_list_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("permute_list", permute_list_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("inv_offset_dim_list", inv_offset_dim_list_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("inv_permute_list", inv_permute_list_, {jf::DType::Int32, jf::DType::Int64});
+  if (pooled_embs_.dim < 1) call.fail(Failure::pooled_embs_too_low_, pooled_embs_.dim);
+  const jf::Ints sizes_ = call.list_of_ints(pooled_embs_.dim - 1, [&](i64 entry_) { return pooled_embs_.sizes[entry_ + 1]; });
+  const i64 B_ = pooled_embs_.sizes[0];
+  const i64 T_ = permute_list_.numel();
   {
-    const i64 sizes_product_ = jf::product(sizes, 0, INT64_MAX);
-    if (sizes_product_ >= INT64_MAX) call.fail(sizes_is_wrong_);
+    const i64 sizes_product_ = jf::product(sizes_, 0, INT64_MAX);
+    if (sizes_product_ >= INT64_MAX) call.fail(Failure::sizes_is_wrong_);
   }
-  if (jf::add_overflows<i64>(T, 1)) call.fail(T_overflows_, T, 1);
-  if (offset_dim_list.numel() != T + 1) call.fail(offset_dim_list_is_wrong_, offset_dim_list.numel(), T + 1);
-  if (inv_offset_dim_list.numel() != T + 1) call.fail(inv_offset_dim_list_is_wrong_, inv_offset_dim_list.numel(), T + 1);
-  if (inv_permute_list.numel() != T) call.fail(inv_permute_list_is_wrong_, inv_permute_list.numel(), T);
-  if (!(sizes.size > 0 || B == 0)) call.fail(sizes_is_wrong2_);
-  const bool rides2_ = device.kCarriesChecks && T > 0 && T + 1 <= jf::min<i64>(T, 1099511627776) * 4 + 2048 && T + 1 <= jf::min<i64>(T, 1099511627776) * 4 + 2048;
+  if (jf::add_overflows<i64>(T_, 1)) call.fail(Failure::T_overflows_, T_, 1);
+  if (offset_dim_list_.numel() != T_ + 1) call.fail(Failure::offset_dim_list_is_wrong_, offset_dim_list_.numel(), T_ + 1);
+  if (inv_offset_dim_list_.numel() != T_ + 1) call.fail(Failure::inv_offset_dim_list_is_wrong_, inv_offset_dim_list_.numel(), T_ + 1);
+  if (inv_permute_list_.numel() != T_) call.fail(Failure::inv_permute_list_is_wrong_, inv_permute_list_.numel(), T_);
+  if (!(sizes_.size > 0 || B_ == 0)) call.fail(Failure::sizes_is_wrong2_);
+  const bool rides2_ = device.kCarriesChecks && T_ > 0 && T_ + 1 <= jf::min<i64>(T_, 1099511627776) * 4 + 2048 && T_ + 1 <= jf::min<i64>(T_, 1099511627776) * 4 + 2048;
 
   // offset_dim_list holds offsets
-  if (!rides2_) steps::op_permute_pooled_embs_auto_grad_1_map(device, /* first message */ 9, offset_dim_list, T + 1);
-  const bool rides_ = device.kCarriesChecks && T > 0 && T + 1 <= jf::min<i64>(T, 1099511627776) * 4 + 2048;
+  if (!rides2_) steps::check_offsets_0ec7ea(device, /* first message */ 9, offset_dim_list_, T_ + 1);
+  const bool rides_ = device.kCarriesChecks && T_ > 0 && T_ + 1 <= jf::min<i64>(T_, 1099511627776) * 4 + 2048;
 
   // inv_offset_dim_list holds offsets
-  if (!rides_) steps::op_permute_pooled_embs_auto_grad_1_map(device, /* first message */ 11, inv_offset_dim_list, T + 1);
-  const jf::Tensor block_start = jf::temporary(device, jf::DType::Int64, T);
-  const jf::Tensor block_size = jf::temporary(device, jf::DType::Int64, T);
-  const jf::Tensor row_size = jf::temporary(device, jf::DType::Int64, T);
+  if (!rides_) steps::check_offsets_0ec7ea(device, /* first message */ 11, inv_offset_dim_list_, T_ + 1);
+  const jf::Tensor block_start_ = jf::temporary(device, jf::DType::Int64, T_);
+  const jf::Tensor block_size_ = jf::temporary(device, jf::DType::Int64, T_);
+  const jf::Tensor row_size_ = jf::temporary(device, jf::DType::Int64, T_);
 
   // step 1, map
-  steps::op_permute_pooled_embs_auto_grad_3_map(device, /* first message */ 13, (rides2_ ? T + 1 : 0) + (rides_ ? T + 1 : 0), inv_permute_list, permute_list, T, inv_offset_dim_list, offset_dim_list, rides2_, B, jf::product(sizes, 0, INT64_MAX), jf::product(sizes, 0, 1), jf::product(sizes, 1, INT64_MAX), block_start, block_size, row_size, T);
-  if (jf::mul_overflows<i64>(B, T)) call.fail(B_overflows_, B, T);
+  steps::shared_map_70c63f(device, /* first message */ 13, (rides2_ ? T_ + 1 : 0) + (rides_ ? T_ + 1 : 0), B_, jf::product(sizes_, 0, INT64_MAX), offset_dim_list_, T_, jf::product(sizes_, 0, 1), inv_permute_list_, permute_list_, inv_offset_dim_list_, jf::product(sizes_, 1, INT64_MAX), rides2_, block_start_, block_size_, row_size_, T_);
+  if (jf::mul_overflows<i64>(B_, T_)) call.fail(Failure::B_overflows_, B_, T_);
   {
-    const i64 sizes_product_ = jf::product(sizes, 0, INT64_MAX);
-    if (jf::mul_overflows<i64>(B, sizes_product_)) call.fail(B_overflows2_, B, sizes_product_);
+    const i64 sizes_product_ = jf::product(sizes_, 0, INT64_MAX);
+    if (jf::mul_overflows<i64>(B_, sizes_product_)) call.fail(Failure::B_overflows2_, B_, sizes_product_);
   }
 
   // step 2, segment_copy
   jf::Segments runs_{};
-  runs_ = steps::op_permute_pooled_embs_auto_grad_4_segments(device, /* first message */ 29, row_size, block_start, block_size, B, jf::product(sizes, 0, INT64_MAX), T, B * T, B * jf::product(sizes, 0, INT64_MAX));
-  const jf::Tensor permuted = call.allocate(pooled_embs.dtype, {B, sizes});
+  runs_ = steps::shared_segments_bf0562(device, /* first message */ 29, T_, row_size_, block_start_, B_, jf::product(sizes_, 0, INT64_MAX), block_size_, B_ * T_, B_ * jf::product(sizes_, 0, INT64_MAX));
+  const jf::Tensor permuted_ = call.allocate(pooled_embs_.dtype, {B_, sizes_});
 
   // step 2, segment_copy
-  jf::copy_segments(device, runs_, {jf::move_rows(permuted, B * jf::product(sizes, 0, INT64_MAX), pooled_embs.merged(sizes.size + 1))});
+  jf::copy_segments(device, runs_, {jf::move_rows(permuted_, B_ * jf::product(sizes_, 0, INT64_MAX), pooled_embs_.merged(sizes_.size + 1))});
 
-  call.give(permuted);
+  call.give(permuted_);
 }
 
 }  // namespace op_permute_pooled_embs_auto_grad

@@ -11,27 +11,29 @@ using jf::u64;
 
 namespace steps {
 
-void op_permute_pooled_embs_auto_grad_1_map(jf::Device& device, int first_message_, const jf::Tensor& inv_offset_dim_list, i64 count_);
+void check_offsets_0ec7ea(jf::Device& device, int first_message, const jf::Tensor& inv_offset_dim_list_, i64 count_);
 
-void op_permute_pooled_embs_auto_grad_3_map(jf::Device& device, int first_message_, i64 riders_, const jf::Tensor& inv_permute_list, const jf::Tensor& permute_list, i64 T, const jf::Tensor& inv_offset_dim_list, const jf::Tensor& offset_dim_list, bool rides2_, i64 B, i64 sizes_product_value_, i64 sizes_product_value2_, i64 sizes_product_value3_, const jf::Tensor& block_start, const jf::Tensor& block_size, const jf::Tensor& row_size, i64 count_);
+void shared_map_70c63f(jf::Device& device, int first_message, i64 riders, i64 B_, i64 sizes_product_value_, const jf::Tensor& offset_dim_list_, i64 T_, i64 sizes_product_value2_, const jf::Tensor& inv_permute_list_, const jf::Tensor& permute_list_, const jf::Tensor& inv_offset_dim_list_, i64 sizes_product_value3_, bool rides2_, const jf::Tensor& block_start_, const jf::Tensor& block_size_, const jf::Tensor& row_size_, i64 count_);
 
-jf::Segments op_permute_pooled_embs_auto_grad_4_segments(jf::Device& device, int first_message_, const jf::Tensor& row_size, const jf::Tensor& block_start, const jf::Tensor& block_size, i64 B, i64 sizes_product_value_, i64 T, i64 count_, i64 reach_);
+jf::Segments shared_segments_bf0562(jf::Device& device, int first_message, i64 T_, const jf::Tensor& row_size_, const jf::Tensor& block_start_, i64 B_, i64 sizes_product_value_, const jf::Tensor& block_size_, i64 count_, i64 reach_);
 
 }  // namespace steps
 
 namespace op_permute_pooled_embs_auto_grad_split {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  pooled_embs_too_low_,
-  sizes_is_wrong_,
-  T_overflows_,
-  offset_dim_list_is_wrong_,
-  inv_offset_dim_list_is_wrong_,
-  inv_permute_list_is_wrong_,
-  sizes_is_wrong2_,
-  B_overflows_,
-  B_overflows2_,
+struct Failure {
+  enum {
+    pooled_embs_too_low_,
+    sizes_is_wrong_,
+    T_overflows_,
+    offset_dim_list_is_wrong_,
+    inv_offset_dim_list_is_wrong_,
+    inv_permute_list_is_wrong_,
+    sizes_is_wrong2_,
+    B_overflows_,
+    B_overflows2_,
+  };
 };
 
 static const char* const messages[] = {
@@ -72,58 +74,58 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto pooled_embs = call.tensor(0);
-  const auto offset_dim_list = call.tensor(1).flattened();
-  const auto permute_list = call.tensor(2).flattened();
-  const auto inv_offset_dim_list = call.tensor(3).flattened();
-  const auto inv_permute_list = call.tensor(4).flattened();
+  const auto pooled_embs_ = call.tensor(0);
+  const auto offset_dim_list_ = call.tensor(1).flattened();
+  const auto permute_list_ = call.tensor(2).flattened();
+  const auto inv_offset_dim_list_ = call.tensor(3).flattened();
+  const auto inv_permute_list_ = call.tensor(4).flattened();
 
-  call.require_dtype("offset_dim_list", offset_dim_list, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("permute_list", permute_list, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("inv_offset_dim_list", inv_offset_dim_list, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("inv_permute_list", inv_permute_list, {jf::DType::Int32, jf::DType::Int64});
-  if (pooled_embs.dim < 1) call.fail(pooled_embs_too_low_, pooled_embs.dim);
-  const jf::Ints sizes = call.list_of_ints(pooled_embs.dim - 1, [&](i64 entry_) { return pooled_embs.sizes[entry_ + 1]; });
-  const i64 B = pooled_embs.sizes[0];
-  const i64 T = permute_list.numel();
+  call.require_dtype("offset_dim_list", offset_dim_list_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("permute_list", permute_list_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("inv_offset_dim_list", inv_offset_dim_list_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("inv_permute_list", inv_permute_list_, {jf::DType::Int32, jf::DType::Int64});
+  if (pooled_embs_.dim < 1) call.fail(Failure::pooled_embs_too_low_, pooled_embs_.dim);
+  const jf::Ints sizes_ = call.list_of_ints(pooled_embs_.dim - 1, [&](i64 entry_) { return pooled_embs_.sizes[entry_ + 1]; });
+  const i64 B_ = pooled_embs_.sizes[0];
+  const i64 T_ = permute_list_.numel();
   {
-    const i64 sizes_product_ = jf::product(sizes, 0, INT64_MAX);
-    if (sizes_product_ >= INT64_MAX) call.fail(sizes_is_wrong_);
+    const i64 sizes_product_ = jf::product(sizes_, 0, INT64_MAX);
+    if (sizes_product_ >= INT64_MAX) call.fail(Failure::sizes_is_wrong_);
   }
-  if (jf::add_overflows<i64>(T, 1)) call.fail(T_overflows_, T, 1);
-  if (offset_dim_list.numel() != T + 1) call.fail(offset_dim_list_is_wrong_, offset_dim_list.numel(), T + 1);
-  if (inv_offset_dim_list.numel() != T + 1) call.fail(inv_offset_dim_list_is_wrong_, inv_offset_dim_list.numel(), T + 1);
-  if (inv_permute_list.numel() != T) call.fail(inv_permute_list_is_wrong_, inv_permute_list.numel(), T);
-  if (!(sizes.size > 0 || B == 0)) call.fail(sizes_is_wrong2_);
-  const bool rides2_ = device.kCarriesChecks && T > 0 && T + 1 <= jf::min<i64>(T, 1099511627776) * 4 + 2048 && T + 1 <= jf::min<i64>(T, 1099511627776) * 4 + 2048;
+  if (jf::add_overflows<i64>(T_, 1)) call.fail(Failure::T_overflows_, T_, 1);
+  if (offset_dim_list_.numel() != T_ + 1) call.fail(Failure::offset_dim_list_is_wrong_, offset_dim_list_.numel(), T_ + 1);
+  if (inv_offset_dim_list_.numel() != T_ + 1) call.fail(Failure::inv_offset_dim_list_is_wrong_, inv_offset_dim_list_.numel(), T_ + 1);
+  if (inv_permute_list_.numel() != T_) call.fail(Failure::inv_permute_list_is_wrong_, inv_permute_list_.numel(), T_);
+  if (!(sizes_.size > 0 || B_ == 0)) call.fail(Failure::sizes_is_wrong2_);
+  const bool rides2_ = device.kCarriesChecks && T_ > 0 && T_ + 1 <= jf::min<i64>(T_, 1099511627776) * 4 + 2048 && T_ + 1 <= jf::min<i64>(T_, 1099511627776) * 4 + 2048;
 
   // offset_dim_list holds offsets
-  if (!rides2_) steps::op_permute_pooled_embs_auto_grad_1_map(device, /* first message */ 9, offset_dim_list, T + 1);
-  const bool rides_ = device.kCarriesChecks && T > 0 && T + 1 <= jf::min<i64>(T, 1099511627776) * 4 + 2048;
+  if (!rides2_) steps::check_offsets_0ec7ea(device, /* first message */ 9, offset_dim_list_, T_ + 1);
+  const bool rides_ = device.kCarriesChecks && T_ > 0 && T_ + 1 <= jf::min<i64>(T_, 1099511627776) * 4 + 2048;
 
   // inv_offset_dim_list holds offsets
-  if (!rides_) steps::op_permute_pooled_embs_auto_grad_1_map(device, /* first message */ 11, inv_offset_dim_list, T + 1);
-  const jf::Tensor block_start = jf::temporary(device, jf::DType::Int64, T);
-  const jf::Tensor block_size = jf::temporary(device, jf::DType::Int64, T);
-  const jf::Tensor row_size = jf::temporary(device, jf::DType::Int64, T);
+  if (!rides_) steps::check_offsets_0ec7ea(device, /* first message */ 11, inv_offset_dim_list_, T_ + 1);
+  const jf::Tensor block_start_ = jf::temporary(device, jf::DType::Int64, T_);
+  const jf::Tensor block_size_ = jf::temporary(device, jf::DType::Int64, T_);
+  const jf::Tensor row_size_ = jf::temporary(device, jf::DType::Int64, T_);
 
   // step 1, map
-  steps::op_permute_pooled_embs_auto_grad_3_map(device, /* first message */ 13, (rides2_ ? T + 1 : 0) + (rides_ ? T + 1 : 0), inv_permute_list, permute_list, T, inv_offset_dim_list, offset_dim_list, rides2_, B, jf::product(sizes, 0, INT64_MAX), jf::product(sizes, 0, 1), jf::product(sizes, 1, INT64_MAX), block_start, block_size, row_size, T);
-  if (jf::mul_overflows<i64>(B, T)) call.fail(B_overflows_, B, T);
+  steps::shared_map_70c63f(device, /* first message */ 13, (rides2_ ? T_ + 1 : 0) + (rides_ ? T_ + 1 : 0), B_, jf::product(sizes_, 0, INT64_MAX), offset_dim_list_, T_, jf::product(sizes_, 0, 1), inv_permute_list_, permute_list_, inv_offset_dim_list_, jf::product(sizes_, 1, INT64_MAX), rides2_, block_start_, block_size_, row_size_, T_);
+  if (jf::mul_overflows<i64>(B_, T_)) call.fail(Failure::B_overflows_, B_, T_);
   {
-    const i64 sizes_product_ = jf::product(sizes, 0, INT64_MAX);
-    if (jf::mul_overflows<i64>(B, sizes_product_)) call.fail(B_overflows2_, B, sizes_product_);
+    const i64 sizes_product_ = jf::product(sizes_, 0, INT64_MAX);
+    if (jf::mul_overflows<i64>(B_, sizes_product_)) call.fail(Failure::B_overflows2_, B_, sizes_product_);
   }
 
   // step 2, segment_copy
   jf::Segments runs_{};
-  runs_ = steps::op_permute_pooled_embs_auto_grad_4_segments(device, /* first message */ 29, row_size, block_start, block_size, B, jf::product(sizes, 0, INT64_MAX), T, B * T, B * jf::product(sizes, 0, INT64_MAX));
-  const jf::Tensor permuted = call.allocate(pooled_embs.dtype, {B, sizes});
+  runs_ = steps::shared_segments_bf0562(device, /* first message */ 29, T_, row_size_, block_start_, B_, jf::product(sizes_, 0, INT64_MAX), block_size_, B_ * T_, B_ * jf::product(sizes_, 0, INT64_MAX));
+  const jf::Tensor permuted_ = call.allocate(pooled_embs_.dtype, {B_, sizes_});
 
   // step 2, segment_copy
-  jf::copy_segments(device, runs_, {jf::move_rows(permuted, B * jf::product(sizes, 0, INT64_MAX), pooled_embs.merged(sizes.size + 1))});
+  jf::copy_segments(device, runs_, {jf::move_rows(permuted_, B_ * jf::product(sizes_, 0, INT64_MAX), pooled_embs_.merged(sizes_.size + 1))});
 
-  call.give(permuted);
+  call.give(permuted_);
 }
 
 }  // namespace op_permute_pooled_embs_auto_grad_split

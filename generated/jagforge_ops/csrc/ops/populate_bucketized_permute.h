@@ -11,107 +11,112 @@ using jf::u64;
 
 namespace steps {
 
-void op_block_bucketize_sparse_features_1_scan(jf::Device& device, int first_message_, const jf::Tensor& lengths, i64 N, i64 count_, const jf::Tensor& starts_);
+void check_lengths_e52df9(jf::Device& device, int first_message, const jf::Tensor& lengths_, i64 N_, i64 count_, const jf::Tensor& starts_);
 
 // step 1, partition
 template <class bucket_mapping_t_>
 struct op_populate_bucketized_permute_2_partition_step {
-  int first_message_;
-  jf::Array<bucket_mapping_t_> bucket_mapping;
-  i64 C;
-  i64 B;
+  int first_message;
+  jf::Array<bucket_mapping_t_> bucket_mapping_;
+  i64 C_;
+  i64 B_;
 
-  enum { bucket_mapping_out_of_range_ };
+  struct Failure {
+    enum { bucket_mapping_out_of_range_ };
+  };
   using Modes = jf::Modes<0>;
   static constexpr bool classify_needs_segment = false;
   struct Values {
     i64 bucket;
   };
-  struct Lifted {
+  struct Hoisted {
     i64 C_div_;
   };
 
-  JF_INLINE Lifted lift(i64 group_) const {
-    Lifted result;
-    result.C_div_ = jf::div<i64>(C, jf::max<i64>(B, 1));
+  JF_INLINE Hoisted hoist(i64 group_) const {
+    Hoisted result;
+    const i64 C_div_ = jf::div<i64>(C_, jf::max<i64>(B_, 1));
+    result.C_div_ = C_div_;
     return result;
   }
 
-  template <class Lane>
-  JF_INLINE bool classify(Lane& lane, const Lifted& lifted, i64 group_, i64 bag, i64 i, i64 i_position_, Values& result) const {
-    const i64 bucket_mapping_at_ = bucket_mapping[i];
-    if (!jf::below(bucket_mapping_at_, lifted.C_div_)) return lane.fail(first_message_ + bucket_mapping_out_of_range_, i, bucket_mapping_at_, lifted.C_div_);
+  template <class Context>
+  JF_INLINE bool classify(Context& context, const Hoisted& hoisted, i64 group_, i64 bag_, i64 i_, i64 i_position_, Values& result) const {
+    const i64 bucket_mapping_at_ = bucket_mapping_[i_];
+    if (!jf::below(bucket_mapping_at_, hoisted.C_div_)) return context.fail(first_message + Failure::bucket_mapping_out_of_range_, i_, bucket_mapping_at_, hoisted.C_div_);
     result.bucket = bucket_mapping_at_;
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 group_, i64 bag, i64 i, i64 i_position_, Values& result) const {
-    const i64 bucket_mapping_at_ = bucket_mapping[i];
-    if (!jf::below(bucket_mapping_at_, lifted.C_div_)) return lane.fail(first_message_ + bucket_mapping_out_of_range_, i, bucket_mapping_at_, lifted.C_div_);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 group_, i64 bag_, i64 i_, i64 i_position_, Values& result) const {
+    const i64 bucket_mapping_at_ = bucket_mapping_[i_];
+    if (!jf::below(bucket_mapping_at_, hoisted.C_div_)) return context.fail(first_message + Failure::bucket_mapping_out_of_range_, i_, bucket_mapping_at_, hoisted.C_div_);
     result.bucket = bucket_mapping_at_;
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 
-  // Calls `use_` with each tensor that store() writes.
+  // Calls `use` with each tensor that store() writes.
   template <class Use>
-  JF_INLINE void for_written([[maybe_unused]] Use use_) const {
+  JF_INLINE void for_written([[maybe_unused]] Use use) const {
   }
 };
 
-void op_populate_bucketized_permute_2_partition(jf::Device& device, int first_message_, const jf::Tensor& bucket_mapping, i64 C, i64 B, const jf::Partition& partition_, std::initializer_list<jf::Move> moves_) {
-  jf::dispatch(jf::among<int32_t, int64_t>(bucket_mapping), [&](auto axis1_) {
-    const op_populate_bucketized_permute_2_partition_step<decltype(axis1_)> step{first_message_, bucket_mapping, C, B};
+void op_populate_bucketized_permute_2_partition(jf::Device& device, int first_message, const jf::Tensor& bucket_mapping_, i64 C_, i64 B_, const jf::Partition& partition_, std::initializer_list<jf::Move> moves_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(bucket_mapping_), [&](auto axis1) {
+    const op_populate_bucketized_permute_2_partition_step<decltype(axis1)> step{first_message, bucket_mapping_, C_, B_};
     jf::partition(device, step, partition_, moves_);
   });
 }
 
 // step 2, map
 struct op_populate_bucketized_permute_3_map_step {
-  int first_message_;
-  jf::Array<int32_t, int64_t> bucketized_lengths;
-  i64 C;
-  jf::Array<int64_t> counts;
+  int first_message;
+  jf::Array<int32_t, int64_t> bucketized_lengths_;
+  i64 C_;
+  jf::Array<int64_t> counts_;
 
-  enum { c_out_of_range_, bucketized_lengths_is_wrong_ };
+  struct Failure {
+    enum { c_out_of_range_, bucketized_lengths_is_wrong_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 c, Values& result) const {
-    if (!jf::below(c, C)) return lane.fail(first_message_ + c_out_of_range_, c, C);
-    const i64 bucketized_lengths_at_ = bucketized_lengths[c];
-    const i64 counts_at_ = counts[c];
-    if (bucketized_lengths_at_ != counts_at_) return lane.fail(first_message_ + bucketized_lengths_is_wrong_, c, bucketized_lengths_at_, counts_at_);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 c_, Values& result) const {
+    if (!jf::below(c_, C_)) return context.fail(first_message + Failure::c_out_of_range_, c_, C_);
+    const i64 bucketized_lengths_at_ = bucketized_lengths_[c_];
+    const i64 counts_at_ = counts_[c_];
+    if (bucketized_lengths_at_ != counts_at_) return context.fail(first_message + Failure::bucketized_lengths_is_wrong_, c_, bucketized_lengths_at_, counts_at_);
     return true;
   }
 
   // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
   struct Columns {
-    Values operator[](i64) const { return {}; }
+    Values operator[]([[maybe_unused]] i64 iteration) const { return {}; }
   };
 
-  template <class Lanes>
-  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
-    const auto c_below_lanes1_ = lane.below(lane.counter(), lane.of(C));
-    if (!c_below_lanes1_.low) return false;
-    const auto bucketized_lengths_load_lanes1_ = lane.load(bucketized_lengths, lane.counter());
-    const auto counts_load_lanes1_ = lane.load(counts, lane.counter());
-    const auto bucketized_lengths_eq_lanes1_ = lane.eq(bucketized_lengths_load_lanes1_, counts_load_lanes1_);
-    if (!bucketized_lengths_eq_lanes1_.low) return false;
-    return lane.passed();
+  template <class Tile>
+  bool compute_tile(Tile& tile, const Hoisted& hoisted, Columns& result) const {
+    const auto c_below_ = tile.below(tile.counter(), tile.of(C_));
+    if (!c_below_.low) return false;
+    const auto bucketized_lengths_at_ = tile.load(bucketized_lengths_, tile.counter());
+    const auto counts_at_ = tile.load(counts_, tile.counter());
+    const auto bucketized_lengths_eq_ = tile.eq(bucketized_lengths_at_, counts_at_);
+    if (!bucketized_lengths_eq_.low) return false;
+    return tile.passed();
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_populate_bucketized_permute_3_map(jf::Device& device, int first_message_, const jf::Tensor& bucketized_lengths, i64 C, const jf::Tensor& counts, i64 count_) {
-  const op_populate_bucketized_permute_3_map_step step{first_message_, bucketized_lengths, C, counts};
+void op_populate_bucketized_permute_3_map(jf::Device& device, int first_message, const jf::Tensor& bucketized_lengths_, i64 C_, const jf::Tensor& counts_, i64 count_) {
+  const op_populate_bucketized_permute_3_map_step step{first_message, bucketized_lengths_, C_, counts_};
   return jf::map(device, step, count_);
 }
 
@@ -120,15 +125,17 @@ void op_populate_bucketized_permute_3_map(jf::Device& device, int first_message_
 namespace op_populate_bucketized_permute {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  bucket_mapping_is_wrong_,
-  ranks_overflows_,
-  C_is_wrong_,
-  B_overflows_,
-  C_overflows_,
-  unbucketize_permute_too_narrow_,
-  N_overflows_,
-  counts_too_narrow_,
+struct Failure {
+  enum {
+    bucket_mapping_is_wrong_,
+    ranks_overflows_,
+    C_is_wrong_,
+    B_overflows_,
+    C_overflows_,
+    unbucketize_permute_too_narrow_,
+    N_overflows_,
+    counts_too_narrow_,
+  };
 };
 
 static const char* const messages[] = {
@@ -150,46 +157,47 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto lengths = call.tensor(0).flattened();
-  const auto bucketized_lengths = call.tensor(1).flattened();
-  const auto bucket_mapping = call.tensor(2);
+  const auto lengths_ = call.tensor(0).flattened();
+  const auto bucketized_lengths_ = call.tensor(1).flattened();
+  const auto bucket_mapping_ = call.tensor(2);
 
-  call.require_dtype("lengths", lengths, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("bucketized_lengths", bucketized_lengths, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("bucket_mapping", bucket_mapping, {jf::DType::Int32, jf::DType::Int64});
-  const i64 B = lengths.numel();
-  const i64 C = bucketized_lengths.numel();
-  if (bucket_mapping.dim != 1) call.fail(bucket_mapping_is_wrong_, bucket_mapping.dim);
-  const i64 N = bucket_mapping.sizes[0];
+  call.require_dtype("lengths", lengths_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("bucketized_lengths", bucketized_lengths_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("bucket_mapping", bucket_mapping_, {jf::DType::Int32, jf::DType::Int64});
+  const i64 B_ = lengths_.numel();
+  const i64 C_ = bucketized_lengths_.numel();
+  if (bucket_mapping_.dim != 1) call.fail(Failure::bucket_mapping_is_wrong_, bucket_mapping_.dim);
+  const i64 N_ = bucket_mapping_.sizes[0];
   {
-    const i64 ranks = jf::div<i64>(C, jf::max<i64>(B, 1));
-    if (jf::mul_overflows<i64>(ranks, B)) call.fail(ranks_overflows_, ranks, B);
-    if (C != ranks * B) call.fail(C_is_wrong_, C, B);
+    const i64 ranks_ = jf::div<i64>(C_, jf::max<i64>(B_, 1));
+    if (jf::mul_overflows<i64>(ranks_, B_)) call.fail(Failure::ranks_overflows_, ranks_, B_);
+    if (C_ != ranks_ * B_) call.fail(Failure::C_is_wrong_, C_, B_);
   }
-  const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, B + 1);
+  const jf::Tensor lengths_starts_ = jf::temporary(device, jf::DType::Int64, B_ + 1);
 
   // lengths holds lengths summing to N
-  steps::op_block_bucketize_sparse_features_1_scan(device, /* first message */ 8, lengths, N, B, lengths_starts_);
-  if (jf::add_overflows<i64>(B, 1)) call.fail(B_overflows_, B, 1);
+  steps::check_lengths_e52df9(device, /* first message */ 8, lengths_, N_, B_, lengths_starts_);
+  if (jf::add_overflows<i64>(B_, 1)) call.fail(Failure::B_overflows_, B_, 1);
   {
-    const i64 C_div_ = jf::div<i64>(C, jf::max<i64>(B, 1));
-    if (jf::mul_overflows<i64>(C_div_, B)) call.fail(C_overflows_, C_div_, B);
+    const i64 C_div_ = jf::div<i64>(C_, jf::max<i64>(B_, 1));
+    if (jf::mul_overflows<i64>(C_div_, B_)) call.fail(Failure::C_overflows_, C_div_, B_);
   }
-  const jf::Tensor unbucketize_permute = call.allocate(bucket_mapping.dtype, {N});
-  if (!unbucketize_permute.fits(jf::max<i64>(N - 1, 0))) call.fail(unbucketize_permute_too_narrow_, N - 1);
-  const jf::Tensor counts = jf::temporary(device, jf::DType::Int64, jf::div<i64>(C, jf::max<i64>(B, 1)) * B);
+  const jf::Tensor unbucketize_permute_ = call.allocate(bucket_mapping_.dtype, {N_});
+  if (!unbucketize_permute_.fits(jf::max<i64>(N_ - 1, 0))) call.fail(Failure::unbucketize_permute_too_narrow_, N_ - 1);
+  const jf::Tensor counts_ = jf::temporary(device, jf::DType::Int64, jf::div<i64>(C_, jf::max<i64>(B_, 1)) * B_);
   {
-    if (jf::add_overflows<i64>(N, 1)) call.fail(N_overflows_, N, 1);
-    if (!counts.fits(jf::max<i64>(N + 1 - 1, 0))) call.fail(counts_too_narrow_, N + 1 - 1);
+    if (jf::add_overflows<i64>(N_, 1)) call.fail(Failure::N_overflows_, N_, 1);
+    const i64 N_sub_ = N_ + 1 - 1;
+    if (!counts_.fits(jf::max<i64>(N_sub_, 0))) call.fail(Failure::counts_too_narrow_, N_sub_);
   }
 
   // step 1, partition
-  steps::op_populate_bucketized_permute_2_partition(device, /* first message */ 11, bucket_mapping, C, B, {1, B, N, jf::div<i64>(C, jf::max<i64>(B, 1)), jf::Tensor(), lengths_starts_, counts, unbucketize_permute, jf::Tensor()}, {});
+  steps::op_populate_bucketized_permute_2_partition(device, /* first message */ 11, bucket_mapping_, C_, B_, {1, B_, N_, jf::div<i64>(C_, jf::max<i64>(B_, 1)), jf::Tensor(), lengths_starts_, counts_, unbucketize_permute_, jf::Tensor()}, {});
 
   // step 2, map
-  steps::op_populate_bucketized_permute_3_map(device, /* first message */ 12, bucketized_lengths, C, counts, jf::div<i64>(C, jf::max<i64>(B, 1)) * B);
+  steps::op_populate_bucketized_permute_3_map(device, /* first message */ 12, bucketized_lengths_, C_, counts_, jf::div<i64>(C_, jf::max<i64>(B_, 1)) * B_);
 
-  call.give(unbucketize_permute);
+  call.give(unbucketize_permute_);
 }
 
 }  // namespace op_populate_bucketized_permute

@@ -11,211 +11,214 @@ using jf::u64;
 
 namespace steps {
 
-void op_expand_into_jagged_permute_2_map(jf::Device& device, int first_message_, const jf::Tensor& batch_offsets, i64 num_ads_in_batch, i64 count_);
+void check_offsets_2d2ebd(jf::Device& device, int first_message, const jf::Tensor& batch_offsets_, i64 num_ads_in_batch_, i64 count_);
 
 // step 1, multi_copy
 template <class batch_offsets_t_, class reordered_cat_ad_offsets_t_, class cat_ad_offsets_t_>
 struct op_reorder_batched_ad_indices_2_scan_step {
-  int first_message_;
-  i64 riders_;
-  jf::Array<reordered_cat_ad_offsets_t_> reordered_cat_ad_offsets;
-  i64 num_ads_in_batch;
-  i64 B;
-  jf::Array<batch_offsets_t_> batch_offsets;
-  i64 R;
-  bool broadcast_indices;
-  jf::Array<cat_ad_offsets_t_> cat_ad_offsets;
-  i64 S;
-  i64 N;
-  i64 num_indices_after_broadcast;
+  int first_message;
+  i64 riders;
+  jf::Array<reordered_cat_ad_offsets_t_> reordered_cat_ad_offsets_;
+  i64 B_;
+  i64 num_ads_in_batch_;
+  jf::Array<batch_offsets_t_> batch_offsets_;
+  i64 R_;
+  bool broadcast_indices_;
+  jf::Array<cat_ad_offsets_t_> cat_ad_offsets_;
+  i64 S_;
+  i64 N_;
+  i64 num_indices_after_broadcast_;
   jf::Array<int64_t> run_froms_;
   jf::Array<int64_t> run_lengths_;
 
-  enum { t_overflows_, t_overflows2_, new_bag_out_of_range_, new_bag_out_of_range2_, reordered_cat_ad_offsets_overflows_, b_overflows_, b_overflows2_, batch_offsets_overflows_, batch_offsets_overflows2_, t_overflows3_, batch_offsets_overflows3_, bag_overflows_, bag_out_of_range_, bag_out_of_range2_, cat_ad_offsets_overflows_, taken_overflows_, room_is_wrong_, taken_too_low_, rows_too_low_, cat_ad_offsets_is_wrong_, total_is_wrong_, total_is_wrong2_, check_is_wrong_, check_is_wrong2_, batch_offsets_is_wrong_ };
+  struct Failure {
+    enum { t_overflows_, t_overflows2_, new_bag_out_of_range_, new_bag_out_of_range2_, reordered_cat_ad_offsets_overflows_, b_overflows_, b_overflows2_, batch_offsets_overflows_, batch_offsets_overflows2_, t_overflows3_, batch_offsets_overflows3_, bag_overflows_, bag_out_of_range_, bag_out_of_range2_, cat_ad_offsets_overflows_, taken_overflows_, room_is_wrong_, taken_too_low_, rows_too_low_, cat_ad_offsets_is_wrong_, total_is_wrong_, total_is_wrong2_, check_is_wrong_, check_is_wrong2_, batch_offsets_is_wrong_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 run_lengths__value_;
     i64 length;
     i64 run_froms__value_;
   };
-  struct Lifted {
+  struct Hoisted {
     jf::Divider B_divider_;
-    i64 T;
+    i64 T_;
   };
 
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    const i64 T = jf::div<i64>(R, jf::max<i64>(num_ads_in_batch, 1));
-    result.B_divider_ = jf::Divider(B);
-    result.T = T;
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const auto B_divider_ = jf::Divider(B_);
+    const i64 T_ = jf::div<i64>(R_, jf::max<i64>(num_ads_in_batch_, 1));
+    result.B_divider_ = B_divider_;
+    result.T_ = T_;
     return result;
   }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
-    const i64 t = lifted.B_divider_.div(iteration_);
-    if (jf::mul_overflows<i64>(t, num_ads_in_batch)) return lane.fail(first_message_ + t_overflows_, t, num_ads_in_batch);
-    const i64 b = lifted.B_divider_.mod(iteration_);
-    const i64 batch_offsets_if_ = b + 1 < B ? batch_offsets[b + 1] : num_ads_in_batch;
-    if (jf::add_overflows<i64>(t * num_ads_in_batch, batch_offsets_if_)) return lane.fail(first_message_ + t_overflows2_, t * num_ads_in_batch, batch_offsets_if_);
-    const i64 new_bag = t * num_ads_in_batch + batch_offsets_if_;
-    if (!jf::below(new_bag, R + 1)) return lane.fail(first_message_ + new_bag_out_of_range_, new_bag, R + 1);
-    const i64 reordered_cat_ad_offsets_at_ = reordered_cat_ad_offsets[new_bag];
-    i64 chosen_ = i64{};
-    if (t > 0 || b > 0) {
-      const i64 batch_offsets_if_2_ = b < B ? batch_offsets[b] : num_ads_in_batch;
-      if (jf::add_overflows<i64>(t * num_ads_in_batch, batch_offsets_if_2_)) return lane.fail(first_message_ + t_overflows2_, t * num_ads_in_batch, batch_offsets_if_2_);
-      const i64 new_bag_2_ = t * num_ads_in_batch + batch_offsets_if_2_;
-      if (!jf::below(new_bag_2_, R + 1)) return lane.fail(first_message_ + new_bag_out_of_range2_, new_bag_2_, R + 1);
-      chosen_ = reordered_cat_ad_offsets[new_bag_2_];
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 iteration_, Values& result) const {
+    const i64 t_ = hoisted.B_divider_.div(iteration_);
+    if (jf::mul_overflows<i64>(t_, num_ads_in_batch_)) return context.fail(first_message + Failure::t_overflows_, t_, num_ads_in_batch_);
+    const i64 b_ = hoisted.B_divider_.mod(iteration_);
+    const i64 batch_offsets_if_ = b_ + 1 < B_ ? batch_offsets_[b_ + 1] : num_ads_in_batch_;
+    if (jf::add_overflows<i64>(t_ * num_ads_in_batch_, batch_offsets_if_)) return context.fail(first_message + Failure::t_overflows2_, t_ * num_ads_in_batch_, batch_offsets_if_);
+    const i64 new_bag_ = t_ * num_ads_in_batch_ + batch_offsets_if_;
+    if (!jf::below(new_bag_, R_ + 1)) return context.fail(first_message + Failure::new_bag_out_of_range_, new_bag_, R_ + 1);
+    const i64 reordered_cat_ad_offsets_at_ = reordered_cat_ad_offsets_[new_bag_];
+    i64 new_start_ = i64{};
+    if (t_ > 0 || b_ > 0) {
+      const i64 batch_offsets_if2_ = b_ < B_ ? batch_offsets_[b_] : num_ads_in_batch_;
+      if (jf::add_overflows<i64>(t_ * num_ads_in_batch_, batch_offsets_if2_)) return context.fail(first_message + Failure::t_overflows2_, t_ * num_ads_in_batch_, batch_offsets_if2_);
+      const i64 new_bag2_ = t_ * num_ads_in_batch_ + batch_offsets_if2_;
+      if (!jf::below(new_bag2_, R_ + 1)) return context.fail(first_message + Failure::new_bag_out_of_range2_, new_bag2_, R_ + 1);
+      new_start_ = reordered_cat_ad_offsets_[new_bag2_];
     } else {
-      chosen_ = 0;
+      new_start_ = 0;
     }
-    if (jf::sub_overflows<i64>(reordered_cat_ad_offsets_at_, chosen_)) return lane.fail(first_message_ + reordered_cat_ad_offsets_overflows_, reordered_cat_ad_offsets_at_, chosen_);
-    const i64 room = reordered_cat_ad_offsets_at_ - chosen_;
-    i64 chosen_6_ = i64{};
-    if (broadcast_indices) {
-      i64 chosen_2_ = i64{};
+    if (jf::sub_overflows<i64>(reordered_cat_ad_offsets_at_, new_start_)) return context.fail(first_message + Failure::reordered_cat_ad_offsets_overflows_, reordered_cat_ad_offsets_at_, new_start_);
+    const i64 room_ = reordered_cat_ad_offsets_at_ - new_start_;
+    i64 rows_ = i64{};
+    if (broadcast_indices_) {
+      i64 bag_ = i64{};
       if (true) {
-        if (jf::mul_overflows<i64>(b, lifted.T)) return lane.fail(first_message_ + b_overflows_, b, lifted.T);
-        if (jf::add_overflows<i64>(b * lifted.T, t)) return lane.fail(first_message_ + b_overflows2_, b * lifted.T, t);
-        chosen_2_ = b * lifted.T + t;
+        if (jf::mul_overflows<i64>(b_, hoisted.T_)) return context.fail(first_message + Failure::b_overflows_, b_, hoisted.T_);
+        if (jf::add_overflows<i64>(b_ * hoisted.T_, t_)) return context.fail(first_message + Failure::b_overflows2_, b_ * hoisted.T_, t_);
+        bag_ = b_ * hoisted.T_ + t_;
       } else {
-        const i64 batch_offsets_at_ = batch_offsets[b];
-        if (jf::mul_overflows<i64>(batch_offsets_at_, lifted.T)) return lane.fail(first_message_ + batch_offsets_overflows_, batch_offsets_at_, lifted.T);
-        const i64 batch_offsets_at_2_ = batch_offsets[b + 1];
-        if (jf::sub_overflows<i64>(batch_offsets_at_2_, batch_offsets_at_)) return lane.fail(first_message_ + batch_offsets_overflows2_, batch_offsets_at_2_, batch_offsets_at_);
-        const i64 ads = batch_offsets_at_2_ - batch_offsets_at_;
-        if (jf::mul_overflows<i64>(t, ads)) return lane.fail(first_message_ + t_overflows3_, t, ads);
-        if (jf::add_overflows<i64>(batch_offsets_at_ * lifted.T, t * ads)) return lane.fail(first_message_ + batch_offsets_overflows3_, batch_offsets_at_ * lifted.T, t * ads);
-        chosen_2_ = batch_offsets_at_ * lifted.T + t * ads;
+        const i64 batch_offsets_at_ = batch_offsets_[b_];
+        if (jf::mul_overflows<i64>(batch_offsets_at_, hoisted.T_)) return context.fail(first_message + Failure::batch_offsets_overflows_, batch_offsets_at_, hoisted.T_);
+        const i64 batch_offsets_at2_ = batch_offsets_[b_ + 1];
+        if (jf::sub_overflows<i64>(batch_offsets_at2_, batch_offsets_at_)) return context.fail(first_message + Failure::batch_offsets_overflows2_, batch_offsets_at2_, batch_offsets_at_);
+        const i64 ads_ = batch_offsets_at2_ - batch_offsets_at_;
+        if (jf::mul_overflows<i64>(t_, ads_)) return context.fail(first_message + Failure::t_overflows3_, t_, ads_);
+        if (jf::add_overflows<i64>(batch_offsets_at_ * hoisted.T_, t_ * ads_)) return context.fail(first_message + Failure::batch_offsets_overflows3_, batch_offsets_at_ * hoisted.T_, t_ * ads_);
+        bag_ = batch_offsets_at_ * hoisted.T_ + t_ * ads_;
       }
-      i64 chosen_3_ = i64{};
+      i64 value_if_ = i64{};
       if (true) {
-        chosen_3_ = 1;
+        value_if_ = 1;
       } else {
-        const i64 batch_offsets_at_3_ = batch_offsets[b + 1];
-        const i64 batch_offsets_at_4_ = batch_offsets[b];
-        if (jf::sub_overflows<i64>(batch_offsets_at_3_, batch_offsets_at_4_)) return lane.fail(first_message_ + batch_offsets_overflows2_, batch_offsets_at_3_, batch_offsets_at_4_);
-        const i64 ads_2_ = batch_offsets_at_3_ - batch_offsets_at_4_;
-        chosen_3_ = ads_2_;
+        const i64 batch_offsets_at3_ = batch_offsets_[b_ + 1];
+        const i64 batch_offsets_at4_ = batch_offsets_[b_];
+        if (jf::sub_overflows<i64>(batch_offsets_at3_, batch_offsets_at4_)) return context.fail(first_message + Failure::batch_offsets_overflows2_, batch_offsets_at3_, batch_offsets_at4_);
+        const i64 ads2_ = batch_offsets_at3_ - batch_offsets_at4_;
+        value_if_ = ads2_;
       }
-      if (jf::add_overflows<i64>(chosen_2_, chosen_3_)) return lane.fail(first_message_ + bag_overflows_, chosen_2_, chosen_3_);
-      if (!jf::below(chosen_2_ + chosen_3_, S + 1)) return lane.fail(first_message_ + bag_out_of_range_, chosen_2_ + chosen_3_, S + 1);
-      const i64 cat_ad_offsets_at_ = cat_ad_offsets[chosen_2_ + chosen_3_];
-      if (!jf::below(chosen_2_, S + 1)) return lane.fail(first_message_ + bag_out_of_range2_, chosen_2_, S + 1);
-      const i64 cat_ad_offsets_at_2_ = cat_ad_offsets[chosen_2_];
-      if (jf::sub_overflows<i64>(cat_ad_offsets_at_, cat_ad_offsets_at_2_)) return lane.fail(first_message_ + cat_ad_offsets_overflows_, cat_ad_offsets_at_, cat_ad_offsets_at_2_);
-      const i64 taken = cat_ad_offsets_at_ - cat_ad_offsets_at_2_;
-      const i64 batch_offsets_at_5_ = batch_offsets[b + 1];
-      const i64 batch_offsets_at_6_ = batch_offsets[b];
-      if (jf::sub_overflows<i64>(batch_offsets_at_5_, batch_offsets_at_6_)) return lane.fail(first_message_ + batch_offsets_overflows2_, batch_offsets_at_5_, batch_offsets_at_6_);
-      const i64 ads_3_ = batch_offsets_at_5_ - batch_offsets_at_6_;
-      if (jf::mul_overflows<i64>(taken, ads_3_)) return lane.fail(first_message_ + taken_overflows_, taken, ads_3_);
-      chosen_6_ = taken * ads_3_;
+      if (jf::add_overflows<i64>(bag_, value_if_)) return context.fail(first_message + Failure::bag_overflows_, bag_, value_if_);
+      if (!jf::below(bag_ + value_if_, S_ + 1)) return context.fail(first_message + Failure::bag_out_of_range_, bag_ + value_if_, S_ + 1);
+      const i64 cat_ad_offsets_at_ = cat_ad_offsets_[bag_ + value_if_];
+      if (!jf::below(bag_, S_ + 1)) return context.fail(first_message + Failure::bag_out_of_range2_, bag_, S_ + 1);
+      const i64 cat_ad_offsets_at2_ = cat_ad_offsets_[bag_];
+      if (jf::sub_overflows<i64>(cat_ad_offsets_at_, cat_ad_offsets_at2_)) return context.fail(first_message + Failure::cat_ad_offsets_overflows_, cat_ad_offsets_at_, cat_ad_offsets_at2_);
+      const i64 taken_ = cat_ad_offsets_at_ - cat_ad_offsets_at2_;
+      const i64 batch_offsets_at5_ = batch_offsets_[b_ + 1];
+      const i64 batch_offsets_at6_ = batch_offsets_[b_];
+      if (jf::sub_overflows<i64>(batch_offsets_at5_, batch_offsets_at6_)) return context.fail(first_message + Failure::batch_offsets_overflows2_, batch_offsets_at5_, batch_offsets_at6_);
+      const i64 ads3_ = batch_offsets_at5_ - batch_offsets_at6_;
+      if (jf::mul_overflows<i64>(taken_, ads3_)) return context.fail(first_message + Failure::taken_overflows_, taken_, ads3_);
+      rows_ = taken_ * ads3_;
     } else {
-      i64 chosen_4_ = i64{};
-      if (broadcast_indices) {
-        if (jf::mul_overflows<i64>(b, lifted.T)) return lane.fail(first_message_ + b_overflows_, b, lifted.T);
-        if (jf::add_overflows<i64>(b * lifted.T, t)) return lane.fail(first_message_ + b_overflows2_, b * lifted.T, t);
-        chosen_4_ = b * lifted.T + t;
+      i64 bag2_ = i64{};
+      if (broadcast_indices_) {
+        if (jf::mul_overflows<i64>(b_, hoisted.T_)) return context.fail(first_message + Failure::b_overflows_, b_, hoisted.T_);
+        if (jf::add_overflows<i64>(b_ * hoisted.T_, t_)) return context.fail(first_message + Failure::b_overflows2_, b_ * hoisted.T_, t_);
+        bag2_ = b_ * hoisted.T_ + t_;
       } else {
-        const i64 batch_offsets_at_7_ = batch_offsets[b];
-        if (jf::mul_overflows<i64>(batch_offsets_at_7_, lifted.T)) return lane.fail(first_message_ + batch_offsets_overflows_, batch_offsets_at_7_, lifted.T);
-        const i64 batch_offsets_at_8_ = batch_offsets[b + 1];
-        if (jf::sub_overflows<i64>(batch_offsets_at_8_, batch_offsets_at_7_)) return lane.fail(first_message_ + batch_offsets_overflows2_, batch_offsets_at_8_, batch_offsets_at_7_);
-        const i64 ads_4_ = batch_offsets_at_8_ - batch_offsets_at_7_;
-        if (jf::mul_overflows<i64>(t, ads_4_)) return lane.fail(first_message_ + t_overflows3_, t, ads_4_);
-        if (jf::add_overflows<i64>(batch_offsets_at_7_ * lifted.T, t * ads_4_)) return lane.fail(first_message_ + batch_offsets_overflows3_, batch_offsets_at_7_ * lifted.T, t * ads_4_);
-        chosen_4_ = batch_offsets_at_7_ * lifted.T + t * ads_4_;
+        const i64 batch_offsets_at7_ = batch_offsets_[b_];
+        if (jf::mul_overflows<i64>(batch_offsets_at7_, hoisted.T_)) return context.fail(first_message + Failure::batch_offsets_overflows_, batch_offsets_at7_, hoisted.T_);
+        const i64 batch_offsets_at8_ = batch_offsets_[b_ + 1];
+        if (jf::sub_overflows<i64>(batch_offsets_at8_, batch_offsets_at7_)) return context.fail(first_message + Failure::batch_offsets_overflows2_, batch_offsets_at8_, batch_offsets_at7_);
+        const i64 ads4_ = batch_offsets_at8_ - batch_offsets_at7_;
+        if (jf::mul_overflows<i64>(t_, ads4_)) return context.fail(first_message + Failure::t_overflows3_, t_, ads4_);
+        if (jf::add_overflows<i64>(batch_offsets_at7_ * hoisted.T_, t_ * ads4_)) return context.fail(first_message + Failure::batch_offsets_overflows3_, batch_offsets_at7_ * hoisted.T_, t_ * ads4_);
+        bag2_ = batch_offsets_at7_ * hoisted.T_ + t_ * ads4_;
       }
-      i64 chosen_5_ = i64{};
-      if (broadcast_indices) {
-        chosen_5_ = 1;
+      i64 value_if2_ = i64{};
+      if (broadcast_indices_) {
+        value_if2_ = 1;
       } else {
-        const i64 batch_offsets_at_9_ = batch_offsets[b + 1];
-        const i64 batch_offsets_at_10_ = batch_offsets[b];
-        if (jf::sub_overflows<i64>(batch_offsets_at_9_, batch_offsets_at_10_)) return lane.fail(first_message_ + batch_offsets_overflows2_, batch_offsets_at_9_, batch_offsets_at_10_);
-        const i64 ads_5_ = batch_offsets_at_9_ - batch_offsets_at_10_;
-        chosen_5_ = ads_5_;
+        const i64 batch_offsets_at9_ = batch_offsets_[b_ + 1];
+        const i64 batch_offsets_at10_ = batch_offsets_[b_];
+        if (jf::sub_overflows<i64>(batch_offsets_at9_, batch_offsets_at10_)) return context.fail(first_message + Failure::batch_offsets_overflows2_, batch_offsets_at9_, batch_offsets_at10_);
+        const i64 ads5_ = batch_offsets_at9_ - batch_offsets_at10_;
+        value_if2_ = ads5_;
       }
-      if (jf::add_overflows<i64>(chosen_4_, chosen_5_)) return lane.fail(first_message_ + bag_overflows_, chosen_4_, chosen_5_);
-      if (!jf::below(chosen_4_ + chosen_5_, S + 1)) return lane.fail(first_message_ + bag_out_of_range_, chosen_4_ + chosen_5_, S + 1);
-      const i64 cat_ad_offsets_at_3_ = cat_ad_offsets[chosen_4_ + chosen_5_];
-      if (!jf::below(chosen_4_, S + 1)) return lane.fail(first_message_ + bag_out_of_range2_, chosen_4_, S + 1);
-      const i64 cat_ad_offsets_at_4_ = cat_ad_offsets[chosen_4_];
-      if (jf::sub_overflows<i64>(cat_ad_offsets_at_3_, cat_ad_offsets_at_4_)) return lane.fail(first_message_ + cat_ad_offsets_overflows_, cat_ad_offsets_at_3_, cat_ad_offsets_at_4_);
-      const i64 taken_2_ = cat_ad_offsets_at_3_ - cat_ad_offsets_at_4_;
-      chosen_6_ = taken_2_;
+      if (jf::add_overflows<i64>(bag2_, value_if2_)) return context.fail(first_message + Failure::bag_overflows_, bag2_, value_if2_);
+      if (!jf::below(bag2_ + value_if2_, S_ + 1)) return context.fail(first_message + Failure::bag_out_of_range_, bag2_ + value_if2_, S_ + 1);
+      const i64 cat_ad_offsets_at3_ = cat_ad_offsets_[bag2_ + value_if2_];
+      if (!jf::below(bag2_, S_ + 1)) return context.fail(first_message + Failure::bag_out_of_range2_, bag2_, S_ + 1);
+      const i64 cat_ad_offsets_at4_ = cat_ad_offsets_[bag2_];
+      if (jf::sub_overflows<i64>(cat_ad_offsets_at3_, cat_ad_offsets_at4_)) return context.fail(first_message + Failure::cat_ad_offsets_overflows_, cat_ad_offsets_at3_, cat_ad_offsets_at4_);
+      const i64 taken2_ = cat_ad_offsets_at3_ - cat_ad_offsets_at4_;
+      rows_ = taken2_;
     }
-    if (room != chosen_6_) return lane.fail(first_message_ + room_is_wrong_, t, b, room, chosen_6_);
-    i64 chosen_7_ = i64{};
-    if (broadcast_indices) {
-      if (jf::mul_overflows<i64>(b, lifted.T)) return lane.fail(first_message_ + b_overflows_, b, lifted.T);
-      if (jf::add_overflows<i64>(b * lifted.T, t)) return lane.fail(first_message_ + b_overflows2_, b * lifted.T, t);
-      chosen_7_ = b * lifted.T + t;
+    if (room_ != rows_) return context.fail(first_message + Failure::room_is_wrong_, t_, b_, room_, rows_);
+    i64 bag3_ = i64{};
+    if (broadcast_indices_) {
+      if (jf::mul_overflows<i64>(b_, hoisted.T_)) return context.fail(first_message + Failure::b_overflows_, b_, hoisted.T_);
+      if (jf::add_overflows<i64>(b_ * hoisted.T_, t_)) return context.fail(first_message + Failure::b_overflows2_, b_ * hoisted.T_, t_);
+      bag3_ = b_ * hoisted.T_ + t_;
     } else {
-      const i64 batch_offsets_at_11_ = batch_offsets[b];
-      if (jf::mul_overflows<i64>(batch_offsets_at_11_, lifted.T)) return lane.fail(first_message_ + batch_offsets_overflows_, batch_offsets_at_11_, lifted.T);
-      const i64 batch_offsets_at_12_ = batch_offsets[b + 1];
-      if (jf::sub_overflows<i64>(batch_offsets_at_12_, batch_offsets_at_11_)) return lane.fail(first_message_ + batch_offsets_overflows2_, batch_offsets_at_12_, batch_offsets_at_11_);
-      const i64 ads_6_ = batch_offsets_at_12_ - batch_offsets_at_11_;
-      if (jf::mul_overflows<i64>(t, ads_6_)) return lane.fail(first_message_ + t_overflows3_, t, ads_6_);
-      if (jf::add_overflows<i64>(batch_offsets_at_11_ * lifted.T, t * ads_6_)) return lane.fail(first_message_ + batch_offsets_overflows3_, batch_offsets_at_11_ * lifted.T, t * ads_6_);
-      chosen_7_ = batch_offsets_at_11_ * lifted.T + t * ads_6_;
+      const i64 batch_offsets_at11_ = batch_offsets_[b_];
+      if (jf::mul_overflows<i64>(batch_offsets_at11_, hoisted.T_)) return context.fail(first_message + Failure::batch_offsets_overflows_, batch_offsets_at11_, hoisted.T_);
+      const i64 batch_offsets_at12_ = batch_offsets_[b_ + 1];
+      if (jf::sub_overflows<i64>(batch_offsets_at12_, batch_offsets_at11_)) return context.fail(first_message + Failure::batch_offsets_overflows2_, batch_offsets_at12_, batch_offsets_at11_);
+      const i64 ads6_ = batch_offsets_at12_ - batch_offsets_at11_;
+      if (jf::mul_overflows<i64>(t_, ads6_)) return context.fail(first_message + Failure::t_overflows3_, t_, ads6_);
+      if (jf::add_overflows<i64>(batch_offsets_at11_ * hoisted.T_, t_ * ads6_)) return context.fail(first_message + Failure::batch_offsets_overflows3_, batch_offsets_at11_ * hoisted.T_, t_ * ads6_);
+      bag3_ = batch_offsets_at11_ * hoisted.T_ + t_ * ads6_;
     }
-    i64 chosen_8_ = i64{};
-    if (broadcast_indices) {
-      chosen_8_ = 1;
+    i64 value_if3_ = i64{};
+    if (broadcast_indices_) {
+      value_if3_ = 1;
     } else {
-      const i64 batch_offsets_at_13_ = batch_offsets[b + 1];
-      const i64 batch_offsets_at_14_ = batch_offsets[b];
-      if (jf::sub_overflows<i64>(batch_offsets_at_13_, batch_offsets_at_14_)) return lane.fail(first_message_ + batch_offsets_overflows2_, batch_offsets_at_13_, batch_offsets_at_14_);
-      const i64 ads_7_ = batch_offsets_at_13_ - batch_offsets_at_14_;
-      chosen_8_ = ads_7_;
+      const i64 batch_offsets_at13_ = batch_offsets_[b_ + 1];
+      const i64 batch_offsets_at14_ = batch_offsets_[b_];
+      if (jf::sub_overflows<i64>(batch_offsets_at13_, batch_offsets_at14_)) return context.fail(first_message + Failure::batch_offsets_overflows2_, batch_offsets_at13_, batch_offsets_at14_);
+      const i64 ads7_ = batch_offsets_at13_ - batch_offsets_at14_;
+      value_if3_ = ads7_;
     }
-    if (jf::add_overflows<i64>(chosen_7_, chosen_8_)) return lane.fail(first_message_ + bag_overflows_, chosen_7_, chosen_8_);
-    if (!jf::below(chosen_7_ + chosen_8_, S + 1)) return lane.fail(first_message_ + bag_out_of_range_, chosen_7_ + chosen_8_, S + 1);
-    const i64 cat_ad_offsets_at_5_ = cat_ad_offsets[chosen_7_ + chosen_8_];
-    if (!jf::below(chosen_7_, S + 1)) return lane.fail(first_message_ + bag_out_of_range2_, chosen_7_, S + 1);
-    const i64 cat_ad_offsets_at_6_ = cat_ad_offsets[chosen_7_];
-    if (jf::sub_overflows<i64>(cat_ad_offsets_at_5_, cat_ad_offsets_at_6_)) return lane.fail(first_message_ + cat_ad_offsets_overflows_, cat_ad_offsets_at_5_, cat_ad_offsets_at_6_);
-    const i64 taken_3_ = cat_ad_offsets_at_5_ - cat_ad_offsets_at_6_;
-    if (taken_3_ < 0) return lane.fail(first_message_ + taken_too_low_, taken_3_);
-    if (chosen_6_ < 0) return lane.fail(first_message_ + rows_too_low_, chosen_6_);
-    if (!(cat_ad_offsets_at_6_ >= 0 && cat_ad_offsets_at_6_ <= N - taken_3_)) return lane.fail(first_message_ + cat_ad_offsets_is_wrong_, taken_3_, cat_ad_offsets_at_6_, N);
-    result.run_lengths__value_ = taken_3_;
-    result.length = chosen_6_;
-    result.run_froms__value_ = cat_ad_offsets_at_6_;
+    if (jf::add_overflows<i64>(bag3_, value_if3_)) return context.fail(first_message + Failure::bag_overflows_, bag3_, value_if3_);
+    if (!jf::below(bag3_ + value_if3_, S_ + 1)) return context.fail(first_message + Failure::bag_out_of_range_, bag3_ + value_if3_, S_ + 1);
+    const i64 cat_ad_offsets_at5_ = cat_ad_offsets_[bag3_ + value_if3_];
+    if (!jf::below(bag3_, S_ + 1)) return context.fail(first_message + Failure::bag_out_of_range2_, bag3_, S_ + 1);
+    const i64 cat_ad_offsets_at6_ = cat_ad_offsets_[bag3_];
+    if (jf::sub_overflows<i64>(cat_ad_offsets_at5_, cat_ad_offsets_at6_)) return context.fail(first_message + Failure::cat_ad_offsets_overflows_, cat_ad_offsets_at5_, cat_ad_offsets_at6_);
+    const i64 taken3_ = cat_ad_offsets_at5_ - cat_ad_offsets_at6_;
+    if (taken3_ < 0) return context.fail(first_message + Failure::taken_too_low_, taken3_);
+    if (rows_ < 0) return context.fail(first_message + Failure::rows_too_low_, rows_);
+    if (!(cat_ad_offsets_at6_ >= 0 && cat_ad_offsets_at6_ <= N_ - taken3_)) return context.fail(first_message + Failure::cat_ad_offsets_is_wrong_, taken3_, cat_ad_offsets_at6_, N_);
+    result.run_lengths__value_ = taken3_;
+    result.length = rows_;
+    result.run_froms__value_ = cat_ad_offsets_at6_;
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
-    const i64 num_indices_after_broadcast_if_ = broadcast_indices ? num_indices_after_broadcast : N;
-    if (total_ > num_indices_after_broadcast_if_) return lane.fail(first_message_ + total_is_wrong2_, total_, num_indices_after_broadcast_if_);
+  template <class Context>
+  JF_INLINE bool check_total(Context& context, i64 total_) const {
+    if (total_ >= INT64_MAX) return context.fail(first_message + Failure::total_is_wrong_);
+    const i64 num_indices_after_broadcast_if_ = broadcast_indices_ ? num_indices_after_broadcast_ : N_;
+    if (total_ > num_indices_after_broadcast_if_) return context.fail(first_message + Failure::total_is_wrong2_, total_, num_indices_after_broadcast_if_);
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool validate(Lane& lane, i64 check_) const {
-    if (!(check_ != 0 || batch_offsets[check_] == 0)) return lane.fail(first_message_ + check_is_wrong_, check_, batch_offsets[check_]);
-    if (!(check_ == 0 || batch_offsets[check_] >= batch_offsets[check_ - 1])) return lane.fail(first_message_ + check_is_wrong2_, check_, batch_offsets[check_], batch_offsets[check_ - 1]);
-    const i64 batch_offsets_at_ = batch_offsets[check_];
-    if (batch_offsets_at_ > num_ads_in_batch) return lane.fail(first_message_ + batch_offsets_is_wrong_, check_, batch_offsets_at_, num_ads_in_batch);
+  template <class Context>
+  JF_INLINE bool validate(Context& context, i64 check_) const {
+    if (!(check_ != 0 || batch_offsets_[check_] == 0)) return context.fail(first_message + Failure::check_is_wrong_, check_, batch_offsets_[check_]);
+    if (!(check_ == 0 || batch_offsets_[check_] >= batch_offsets_[check_ - 1])) return context.fail(first_message + Failure::check_is_wrong2_, check_, batch_offsets_[check_], batch_offsets_[check_ - 1]);
+    const i64 batch_offsets_at_ = batch_offsets_[check_];
+    if (batch_offsets_at_ > num_ads_in_batch_) return context.fail(first_message + Failure::batch_offsets_is_wrong_, check_, batch_offsets_at_, num_ads_in_batch_);
     return true;
   }
 
-  JF_INLINE void store(i64 at_, const Values& result) const {
-    run_froms_.store(at_, result.run_froms__value_);
-    run_lengths_.store(at_, result.run_lengths__value_);
+  JF_INLINE void store(i64 at, const Values& result) const {
+    run_froms_.store(at, result.run_froms__value_);
+    run_lengths_.store(at, result.run_lengths__value_);
   }
 };
 
-void op_reorder_batched_ad_indices_2_scan(jf::Device& device, int first_message_, i64 riders_, const jf::Tensor& reordered_cat_ad_offsets, i64 num_ads_in_batch, i64 B, const jf::Tensor& batch_offsets, i64 R, bool broadcast_indices, const jf::Tensor& cat_ad_offsets, i64 S, i64 N, i64 num_indices_after_broadcast, const jf::Tensor& run_froms_, const jf::Tensor& run_lengths_, i64 count_, const jf::Tensor& starts_) {
-  jf::dispatch(jf::among<int32_t, int64_t>(batch_offsets), jf::among<int32_t, int64_t>(reordered_cat_ad_offsets), jf::among<int32_t, int64_t>(cat_ad_offsets), [&](auto axis1_, auto axis2_, auto axis3_) {
-    const op_reorder_batched_ad_indices_2_scan_step<decltype(axis1_), decltype(axis2_), decltype(axis3_)> step{first_message_, riders_, reordered_cat_ad_offsets, num_ads_in_batch, B, batch_offsets, R, broadcast_indices, cat_ad_offsets, S, N, num_indices_after_broadcast, run_froms_, run_lengths_};
+void op_reorder_batched_ad_indices_2_scan(jf::Device& device, int first_message, i64 riders, const jf::Tensor& reordered_cat_ad_offsets_, i64 B_, i64 num_ads_in_batch_, const jf::Tensor& batch_offsets_, i64 R_, bool broadcast_indices_, const jf::Tensor& cat_ad_offsets_, i64 S_, i64 N_, i64 num_indices_after_broadcast_, const jf::Tensor& run_froms_, const jf::Tensor& run_lengths_, i64 count_, const jf::Tensor& starts_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(batch_offsets_), jf::among<int32_t, int64_t>(reordered_cat_ad_offsets_), jf::among<int32_t, int64_t>(cat_ad_offsets_), [&](auto axis1, auto axis2, auto axis3) {
+    const op_reorder_batched_ad_indices_2_scan_step<decltype(axis1), decltype(axis2), decltype(axis3)> step{first_message, riders, reordered_cat_ad_offsets_, B_, num_ads_in_batch_, batch_offsets_, R_, broadcast_indices_, cat_ad_offsets_, S_, N_, num_indices_after_broadcast_, run_froms_, run_lengths_};
     jf::scan(device, step, count_, starts_);
   });
 }
@@ -225,24 +228,26 @@ void op_reorder_batched_ad_indices_2_scan(jf::Device& device, int first_message_
 namespace op_reorder_batched_ad_indices {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  num_ads_in_batch_too_low_,
-  cat_ad_offsets_is_wrong_,
-  cat_ad_indices_too_low_,
-  reordered_cat_ad_offsets_is_wrong_,
-  batch_offsets_is_wrong_,
-  S_overflows_,
-  cat_ad_offsets_is_wrong2_,
-  R_overflows_,
-  reordered_cat_ad_offsets_is_wrong2_,
-  B_overflows_,
-  batch_offsets_is_wrong2_,
-  T_overflows_,
-  R_is_wrong_,
-  broadcast_indices_is_wrong_,
-  R_overflows2_,
-  R_overflows3_,
-  num_indices_after_broadcast_too_low_,
+struct Failure {
+  enum {
+    num_ads_in_batch_too_low_,
+    cat_ad_offsets_is_wrong_,
+    cat_ad_indices_too_low_,
+    reordered_cat_ad_offsets_is_wrong_,
+    batch_offsets_is_wrong_,
+    S_overflows_,
+    cat_ad_offsets_is_wrong2_,
+    R_overflows_,
+    reordered_cat_ad_offsets_is_wrong2_,
+    B_overflows_,
+    batch_offsets_is_wrong2_,
+    T_overflows_,
+    R_is_wrong_,
+    broadcast_indices_is_wrong_,
+    R_overflows2_,
+    R_overflows3_,
+    num_indices_after_broadcast_too_low_,
+  };
 };
 
 static const char* const messages[] = {
@@ -295,63 +300,66 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto cat_ad_offsets = call.tensor(0);
-  const auto cat_ad_indices = call.tensor(1);
-  const auto reordered_cat_ad_offsets = call.tensor(2);
-  const auto batch_offsets = call.tensor(3);
-  const auto num_ads_in_batch = call.scalar<i64>(4);
-  const auto broadcast_indices = call.scalar<bool>(5);
-  const auto num_indices_after_broadcast = call.scalar<i64>(6);
+  const auto cat_ad_offsets_ = call.tensor(0);
+  const auto cat_ad_indices_ = call.tensor(1);
+  const auto reordered_cat_ad_offsets_ = call.tensor(2);
+  const auto batch_offsets_ = call.tensor(3);
+  const auto num_ads_in_batch_ = call.scalar<i64>(4);
+  const auto broadcast_indices_ = call.scalar<bool>(5);
+  const auto num_indices_after_broadcast_ = call.scalar<i64>(6);
 
-  call.require_dtype("cat_ad_offsets", cat_ad_offsets, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("reordered_cat_ad_offsets", reordered_cat_ad_offsets, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("batch_offsets", batch_offsets, {jf::DType::Int32, jf::DType::Int64});
-  if (num_ads_in_batch < 0) call.fail(num_ads_in_batch_too_low_, num_ads_in_batch);
-  if (cat_ad_offsets.dim != 1) call.fail(cat_ad_offsets_is_wrong_, cat_ad_offsets.dim);
-  if (cat_ad_indices.dim < 1) call.fail(cat_ad_indices_too_low_, cat_ad_indices.dim);
-  const i64 N = cat_ad_indices.sizes[0];
-  if (reordered_cat_ad_offsets.dim != 1) call.fail(reordered_cat_ad_offsets_is_wrong_, reordered_cat_ad_offsets.dim);
-  if (batch_offsets.dim != 1) call.fail(batch_offsets_is_wrong_, batch_offsets.dim);
-  const i64 S = jf::max<i64>(cat_ad_offsets.sizes[0] - 1, 0);
-  const i64 R = jf::max<i64>(reordered_cat_ad_offsets.sizes[0] - 1, 0);
-  const i64 B = jf::max<i64>(batch_offsets.sizes[0] - 1, 0);
-  if (jf::add_overflows<i64>(S, 1)) call.fail(S_overflows_, S, 1);
-  if (cat_ad_offsets.sizes[0] != S + 1) call.fail(cat_ad_offsets_is_wrong2_, cat_ad_offsets.sizes[0], S + 1);
-  if (jf::add_overflows<i64>(R, 1)) call.fail(R_overflows_, R, 1);
-  if (reordered_cat_ad_offsets.sizes[0] != R + 1) call.fail(reordered_cat_ad_offsets_is_wrong2_, reordered_cat_ad_offsets.sizes[0], R + 1);
-  if (jf::add_overflows<i64>(B, 1)) call.fail(B_overflows_, B, 1);
-  if (batch_offsets.sizes[0] != B + 1) call.fail(batch_offsets_is_wrong2_, batch_offsets.sizes[0], B + 1);
+  call.require_dtype("cat_ad_offsets", cat_ad_offsets_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("reordered_cat_ad_offsets", reordered_cat_ad_offsets_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("batch_offsets", batch_offsets_, {jf::DType::Int32, jf::DType::Int64});
+  if (num_ads_in_batch_ < 0) call.fail(Failure::num_ads_in_batch_too_low_, num_ads_in_batch_);
+  if (cat_ad_offsets_.dim != 1) call.fail(Failure::cat_ad_offsets_is_wrong_, cat_ad_offsets_.dim);
+  if (cat_ad_indices_.dim < 1) call.fail(Failure::cat_ad_indices_too_low_, cat_ad_indices_.dim);
+  const i64 N_ = cat_ad_indices_.sizes[0];
+  if (reordered_cat_ad_offsets_.dim != 1) call.fail(Failure::reordered_cat_ad_offsets_is_wrong_, reordered_cat_ad_offsets_.dim);
+  if (batch_offsets_.dim != 1) call.fail(Failure::batch_offsets_is_wrong_, batch_offsets_.dim);
+  const i64 S_ = jf::max<i64>(cat_ad_offsets_.sizes[0] - 1, 0);
+  const i64 R_ = jf::max<i64>(reordered_cat_ad_offsets_.sizes[0] - 1, 0);
+  const i64 B_ = jf::max<i64>(batch_offsets_.sizes[0] - 1, 0);
+  if (jf::add_overflows<i64>(S_, 1)) call.fail(Failure::S_overflows_, S_, 1);
+  if (cat_ad_offsets_.sizes[0] != S_ + 1) call.fail(Failure::cat_ad_offsets_is_wrong2_, cat_ad_offsets_.sizes[0], S_ + 1);
+  if (jf::add_overflows<i64>(R_, 1)) call.fail(Failure::R_overflows_, R_, 1);
+  if (reordered_cat_ad_offsets_.sizes[0] != R_ + 1) call.fail(Failure::reordered_cat_ad_offsets_is_wrong2_, reordered_cat_ad_offsets_.sizes[0], R_ + 1);
+  if (jf::add_overflows<i64>(B_, 1)) call.fail(Failure::B_overflows_, B_, 1);
+  if (batch_offsets_.sizes[0] != B_ + 1) call.fail(Failure::batch_offsets_is_wrong2_, batch_offsets_.sizes[0], B_ + 1);
   {
-    const i64 T = jf::div<i64>(R, jf::max<i64>(num_ads_in_batch, 1));
-    if (jf::mul_overflows<i64>(T, num_ads_in_batch)) call.fail(T_overflows_, T, num_ads_in_batch);
-    if (R != T * num_ads_in_batch) call.fail(R_is_wrong_, R, num_ads_in_batch);
+    const i64 T_ = jf::div<i64>(R_, jf::max<i64>(num_ads_in_batch_, 1));
+    if (jf::mul_overflows<i64>(T_, num_ads_in_batch_)) call.fail(Failure::T_overflows_, T_, num_ads_in_batch_);
+    if (R_ != T_ * num_ads_in_batch_) call.fail(Failure::R_is_wrong_, R_, num_ads_in_batch_);
   }
-  if (!(!broadcast_indices || num_indices_after_broadcast >= 0)) call.fail(broadcast_indices_is_wrong_);
-  const bool rides_ = device.kCarriesChecks && !jf::mul_overflows<i64>(jf::div<i64>(R, jf::max<i64>(num_ads_in_batch, 1)), B) && !jf::add_overflows<i64>(jf::div<i64>(R, jf::max<i64>(num_ads_in_batch, 1)) * B, 1) && (broadcast_indices ? num_indices_after_broadcast : N) >= 0 && jf::div<i64>(R, jf::max<i64>(num_ads_in_batch, 1)) * B > 0 && B + 1 <= jf::min<i64>(jf::div<i64>(R, jf::max<i64>(num_ads_in_batch, 1)) * B, 1099511627776) * 4 + 2048;
+  if (!(!broadcast_indices_ || num_indices_after_broadcast_ >= 0)) call.fail(Failure::broadcast_indices_is_wrong_);
+  const bool rides_ = device.kCarriesChecks && !jf::mul_overflows<i64>(jf::div<i64>(R_, jf::max<i64>(num_ads_in_batch_, 1)), B_) && !jf::add_overflows<i64>(jf::div<i64>(R_, jf::max<i64>(num_ads_in_batch_, 1)) * B_, 1) && (broadcast_indices_ ? num_indices_after_broadcast_ : N_) >= 0 && jf::div<i64>(R_, jf::max<i64>(num_ads_in_batch_, 1)) * B_ > 0 && B_ + 1 <= jf::min<i64>(jf::div<i64>(R_, jf::max<i64>(num_ads_in_batch_, 1)) * B_, 1099511627776) * 4 + 2048;
 
   // batch_offsets holds offsets within num_ads_in_batch
-  if (!rides_) steps::op_expand_into_jagged_permute_2_map(device, /* first message */ 17, batch_offsets, num_ads_in_batch, B + 1);
+  if (!rides_) steps::check_offsets_2d2ebd(device, /* first message */ 17, batch_offsets_, num_ads_in_batch_, B_ + 1);
   {
-    const i64 R_div_ = jf::div<i64>(R, jf::max<i64>(num_ads_in_batch, 1));
-    if (jf::mul_overflows<i64>(R_div_, B)) call.fail(R_overflows2_, R_div_, B);
+    const i64 R_div_ = jf::div<i64>(R_, jf::max<i64>(num_ads_in_batch_, 1));
+    if (jf::mul_overflows<i64>(R_div_, B_)) call.fail(Failure::R_overflows2_, R_div_, B_);
   }
-  if (jf::add_overflows<i64>(jf::div<i64>(R, jf::max<i64>(num_ads_in_batch, 1)) * B, 1)) call.fail(R_overflows3_, jf::div<i64>(R, jf::max<i64>(num_ads_in_batch, 1)) * B, 1);
   {
-    const i64 num_indices_after_broadcast_if_ = broadcast_indices ? num_indices_after_broadcast : N;
-    if (num_indices_after_broadcast_if_ < 0) call.fail(num_indices_after_broadcast_too_low_, num_indices_after_broadcast_if_);
+    const i64 R_mul_ = jf::div<i64>(R_, jf::max<i64>(num_ads_in_batch_, 1)) * B_;
+    if (jf::add_overflows<i64>(R_mul_, 1)) call.fail(Failure::R_overflows3_, R_mul_, 1);
   }
-  const jf::Tensor run_starts_ = jf::temporary(device, jf::DType::Int64, jf::div<i64>(R, jf::max<i64>(num_ads_in_batch, 1)) * B + 1);
-  const jf::Tensor run_froms_ = jf::temporary(device, jf::DType::Int64, jf::div<i64>(R, jf::max<i64>(num_ads_in_batch, 1)) * B);
-  const jf::Tensor run_lengths_ = jf::temporary(device, jf::DType::Int64, jf::div<i64>(R, jf::max<i64>(num_ads_in_batch, 1)) * B);
+  {
+    const i64 num_indices_after_broadcast_if_ = broadcast_indices_ ? num_indices_after_broadcast_ : N_;
+    if (num_indices_after_broadcast_if_ < 0) call.fail(Failure::num_indices_after_broadcast_too_low_, num_indices_after_broadcast_if_);
+  }
+  const jf::Tensor run_starts_ = jf::temporary(device, jf::DType::Int64, jf::div<i64>(R_, jf::max<i64>(num_ads_in_batch_, 1)) * B_ + 1);
+  const jf::Tensor run_froms_ = jf::temporary(device, jf::DType::Int64, jf::div<i64>(R_, jf::max<i64>(num_ads_in_batch_, 1)) * B_);
+  const jf::Tensor run_lengths_ = jf::temporary(device, jf::DType::Int64, jf::div<i64>(R_, jf::max<i64>(num_ads_in_batch_, 1)) * B_);
 
   // step 1, multi_copy
-  steps::op_reorder_batched_ad_indices_2_scan(device, /* first message */ 20, rides_ ? B + 1 : 0, reordered_cat_ad_offsets, num_ads_in_batch, B, batch_offsets, R, broadcast_indices, cat_ad_offsets, S, N, num_indices_after_broadcast, run_froms_, run_lengths_, jf::div<i64>(R, jf::max<i64>(num_ads_in_batch, 1)) * B, run_starts_);
-  const jf::Tensor reordered = call.allocate(cat_ad_indices.dtype, {broadcast_indices ? num_indices_after_broadcast : N, cat_ad_indices.sizes_from(1)});
+  steps::op_reorder_batched_ad_indices_2_scan(device, /* first message */ 20, rides_ ? B_ + 1 : 0, reordered_cat_ad_offsets_, B_, num_ads_in_batch_, batch_offsets_, R_, broadcast_indices_, cat_ad_offsets_, S_, N_, num_indices_after_broadcast_, run_froms_, run_lengths_, jf::div<i64>(R_, jf::max<i64>(num_ads_in_batch_, 1)) * B_, run_starts_);
+  const jf::Tensor reordered_ = call.allocate(cat_ad_indices_.dtype, {broadcast_indices_ ? num_indices_after_broadcast_ : N_, cat_ad_indices_.sizes_from(1)});
 
   // step 1, multi_copy
-  jf::pack_runs(device, {jf::starts_in(run_starts_), jf::starts_in(jf::Tensor()), jf::starts_in(run_froms_), jf::starts_in(run_lengths_), run_froms_.numel(), 0}, jf::listed({reordered}), jf::listed({cat_ad_indices}));
+  jf::pack_runs(device, {jf::starts_in(run_starts_), jf::starts_in(jf::Tensor()), jf::starts_in(run_froms_), jf::starts_in(run_lengths_), run_froms_.numel(), 0}, jf::listed({reordered_}), jf::listed({cat_ad_indices_}));
 
-  call.give(reordered);
+  call.give(reordered_);
 }
 
 }  // namespace op_reorder_batched_ad_indices

@@ -11,177 +11,170 @@ using jf::u64;
 
 namespace steps {
 
-void op_expand_into_jagged_permute_2_map(jf::Device& device, int first_message_, const jf::Tensor& batch_offsets, i64 num_ads_in_batch, i64 count_);
+void check_offsets_2d2ebd(jf::Device& device, int first_message, const jf::Tensor& batch_offsets_, i64 num_ads_in_batch_, i64 count_);
 
 // step 1, map
 struct op_reorder_batched_ad_lengths_2_map_step {
-  int first_message_;
-  i64 num_ads_in_batch;
-  jf::Array<int32_t, int64_t> batch_offsets;
-  i64 B;
+  int first_message;
+  jf::Array<int32_t, int64_t> batch_offsets_;
+  i64 B_;
+  i64 num_ads_in_batch_;
 
-  enum { batch_offsets_eq_is_wrong_ };
+  struct Failure {
+    enum { batch_offsets_is_wrong_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
   };
-  struct Lifted {
+  struct Hoisted {
     bool batch_offsets_eq_;
-    i64 batch_offsets_load_;
   };
 
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    const i64 batch_offsets_at_ = batch_offsets[B];
-    result.batch_offsets_eq_ = batch_offsets_at_ == num_ads_in_batch;
-    result.batch_offsets_load_ = batch_offsets_at_;
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const bool batch_offsets_eq_ = batch_offsets_[B_] == num_ads_in_batch_;
+    result.batch_offsets_eq_ = batch_offsets_eq_;
     return result;
   }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 once, Values& result) const {
-    if (!lifted.batch_offsets_eq_) return lane.fail(first_message_ + batch_offsets_eq_is_wrong_, lifted.batch_offsets_load_, num_ads_in_batch);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 once_, Values& result) const {
+    if (!hoisted.batch_offsets_eq_) return context.fail(first_message + Failure::batch_offsets_is_wrong_, batch_offsets_[B_], num_ads_in_batch_);
     return true;
-  }
-
-  // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
-  struct Columns {
-    Values operator[](i64) const { return {}; }
-  };
-
-  template <class Lanes>
-  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
-    if (!lifted.batch_offsets_eq_) return false;
-    return lane.passed();
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_reorder_batched_ad_lengths_2_map(jf::Device& device, int first_message_, i64 num_ads_in_batch, const jf::Tensor& batch_offsets, i64 B, i64 count_) {
-  const op_reorder_batched_ad_lengths_2_map_step step{first_message_, num_ads_in_batch, batch_offsets, B};
+void op_reorder_batched_ad_lengths_2_map(jf::Device& device, int first_message, const jf::Tensor& batch_offsets_, i64 B_, i64 num_ads_in_batch_, i64 count_) {
+  const op_reorder_batched_ad_lengths_2_map_step step{first_message, batch_offsets_, B_, num_ads_in_batch_};
   return jf::map(device, step, count_);
 }
 
 // step 2, multi_copy
 template <class batch_offsets_t_>
 struct op_reorder_batched_ad_lengths_3_scan_step {
-  int first_message_;
-  i64 riders_;
-  i64 B;
-  i64 num_ads_in_batch;
-  bool broadcast_lengths;
-  jf::Array<batch_offsets_t_> batch_offsets;
-  i64 S;
-  i64 max_batch_size;
+  int first_message;
+  i64 riders;
+  i64 B_;
+  i64 max_batch_size_;
+  i64 num_ads_in_batch_;
+  bool broadcast_lengths_;
+  jf::Array<batch_offsets_t_> batch_offsets_;
+  i64 S_;
   bool rides2_;
   jf::Array<int64_t> run_froms_;
   jf::Array<int64_t> run_lengths_;
 
-  enum { room_not_is_wrong_, rows_too_low_, b_out_of_range_, batch_offsets_overflows_, b_overflows_, b_overflows2_, first_is_wrong_, taken_too_low_, batch_offsets_overflows2_, t_overflows_, batch_offsets_overflows3_, total_is_wrong_, total_is_wrong2_, check_is_wrong_, check_is_wrong2_, batch_offsets_is_wrong_, batch_offsets_is_wrong2_ };
+  struct Failure {
+    enum { room_overflows_, rows_too_low_, b_out_of_range_, batch_offsets_overflows_, b_overflows_, b_overflows2_, first_is_wrong_, ads_too_low_, batch_offsets_overflows2_, t_overflows_, batch_offsets_overflows3_, total_is_wrong_, total_is_wrong2_, check_is_wrong_, check_is_wrong2_, batch_offsets_is_wrong_, batch_offsets_is_wrong2_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 run_lengths__value_;
     i64 length;
     i64 run_froms__value_;
   };
-  struct Lifted {
+  struct Hoisted {
     jf::Divider B_divider_;
-    i64 room;
+    i64 room_;
+    i64 T_;
     bool room_not_;
-    i64 T;
   };
 
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    const i64 room = max_batch_size > 0 ? max_batch_size : num_ads_in_batch;
-    const i64 bags = broadcast_lengths ? B : num_ads_in_batch;
-    const i64 T = jf::div<i64>(S, jf::max<i64>(bags, 1));
-    result.B_divider_ = jf::Divider(B + 1);
-    result.room = room;
-    result.room_not_ = !jf::sub_overflows<i64>(room, num_ads_in_batch);
-    result.T = T;
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const auto B_divider_ = jf::Divider(B_ + 1);
+    const i64 room_ = max_batch_size_ > 0 ? max_batch_size_ : num_ads_in_batch_;
+    const i64 T_ = jf::div<i64>(S_, jf::max<i64>(broadcast_lengths_ ? B_ : num_ads_in_batch_, 1));
+    const bool room_not_ = !jf::sub_overflows<i64>(room_, num_ads_in_batch_);
+    result.B_divider_ = B_divider_;
+    result.room_ = room_;
+    result.T_ = T_;
+    result.room_not_ = room_not_;
     return result;
   }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 iteration_, Values& result) const {
-    const i64 b = lifted.B_divider_.mod(iteration_);
-    if (JF_LIKELY(b == B)) {
-      if (!lifted.room_not_) return lane.fail(first_message_ + room_not_is_wrong_, lifted.room, num_ads_in_batch);
-      const i64 rows = lifted.room - num_ads_in_batch;
-      if (rows < 0) return lane.fail(first_message_ + rows_too_low_, rows);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 iteration_, Values& result) const {
+    const i64 b_ = hoisted.B_divider_.mod(iteration_);
+    if (JF_LIKELY(b_ == B_)) {
+      if (!hoisted.room_not_) return context.fail(first_message + Failure::room_overflows_, hoisted.room_, num_ads_in_batch_);
+      const i64 rows_ = hoisted.room_ - num_ads_in_batch_;
+      if (rows_ < 0) return context.fail(first_message + Failure::rows_too_low_, rows_);
       result.run_lengths__value_ = 0;
-      result.length = rows;
+      result.length = rows_;
       result.run_froms__value_ = 0;
       return true;
     }
-    if (JF_LIKELY(broadcast_lengths)) {
-      if (!jf::below(b + 1, B + 1)) return lane.fail(first_message_ + b_out_of_range_, b + 1, B + 1);
-      const i64 batch_offsets_at_ = batch_offsets[b + 1];
-      const i64 batch_offsets_at_2_ = batch_offsets[b];
-      if (jf::sub_overflows<i64>(batch_offsets_at_, batch_offsets_at_2_)) return lane.fail(first_message_ + batch_offsets_overflows_, batch_offsets_at_, batch_offsets_at_2_);
-      const i64 ads = batch_offsets_at_ - batch_offsets_at_2_;
-      if (ads < 0) return lane.fail(first_message_ + rows_too_low_, ads);
-      if (jf::mul_overflows<i64>(b, lifted.T)) return lane.fail(first_message_ + b_overflows_, b, lifted.T);
-      const i64 t = lifted.B_divider_.div(iteration_);
-      if (jf::add_overflows<i64>(b * lifted.T, t)) return lane.fail(first_message_ + b_overflows2_, b * lifted.T, t);
-      const i64 first = b * lifted.T + t;
-      if (!(first >= 0 && first <= S - 1)) return lane.fail(first_message_ + first_is_wrong_, 1, first, S);
+    if (JF_LIKELY(broadcast_lengths_)) {
+      if (!jf::below(b_ + 1, B_ + 1)) return context.fail(first_message + Failure::b_out_of_range_, b_ + 1, B_ + 1);
+      const i64 batch_offsets_at_ = batch_offsets_[b_ + 1];
+      const i64 batch_offsets_at2_ = batch_offsets_[b_];
+      if (jf::sub_overflows<i64>(batch_offsets_at_, batch_offsets_at2_)) return context.fail(first_message + Failure::batch_offsets_overflows_, batch_offsets_at_, batch_offsets_at2_);
+      const i64 ads_ = batch_offsets_at_ - batch_offsets_at2_;
+      if (ads_ < 0) return context.fail(first_message + Failure::rows_too_low_, ads_);
+      if (jf::mul_overflows<i64>(b_, hoisted.T_)) return context.fail(first_message + Failure::b_overflows_, b_, hoisted.T_);
+      const i64 t_ = hoisted.B_divider_.div(iteration_);
+      if (jf::add_overflows<i64>(b_ * hoisted.T_, t_)) return context.fail(first_message + Failure::b_overflows2_, b_ * hoisted.T_, t_);
+      const i64 first_ = b_ * hoisted.T_ + t_;
+      if (!(first_ >= 0 && first_ <= S_ - 1)) return context.fail(first_message + Failure::first_is_wrong_, 1, first_, S_);
       result.run_lengths__value_ = 1;
-      result.length = ads;
-      result.run_froms__value_ = first;
+      result.length = ads_;
+      result.run_froms__value_ = first_;
       return true;
     }
-    if (!jf::below(b + 1, B + 1)) return lane.fail(first_message_ + b_out_of_range_, b + 1, B + 1);
-    const i64 batch_offsets_at_3_ = batch_offsets[b + 1];
-    const i64 batch_offsets_at_4_ = batch_offsets[b];
-    if (jf::sub_overflows<i64>(batch_offsets_at_3_, batch_offsets_at_4_)) return lane.fail(first_message_ + batch_offsets_overflows_, batch_offsets_at_3_, batch_offsets_at_4_);
-    const i64 ads_2_ = batch_offsets_at_3_ - batch_offsets_at_4_;
-    if (ads_2_ < 0) return lane.fail(first_message_ + taken_too_low_, ads_2_);
-    if (ads_2_ < 0) return lane.fail(first_message_ + rows_too_low_, ads_2_);
-    if (jf::mul_overflows<i64>(batch_offsets_at_4_, lifted.T)) return lane.fail(first_message_ + batch_offsets_overflows2_, batch_offsets_at_4_, lifted.T);
-    const i64 t_2_ = lifted.B_divider_.div(iteration_);
-    if (jf::mul_overflows<i64>(t_2_, ads_2_)) return lane.fail(first_message_ + t_overflows_, t_2_, ads_2_);
-    if (jf::add_overflows<i64>(batch_offsets_at_4_ * lifted.T, t_2_ * ads_2_)) return lane.fail(first_message_ + batch_offsets_overflows3_, batch_offsets_at_4_ * lifted.T, t_2_ * ads_2_);
-    const i64 first_2_ = batch_offsets_at_4_ * lifted.T + t_2_ * ads_2_;
-    if (!(first_2_ >= 0 && first_2_ <= S - ads_2_)) return lane.fail(first_message_ + first_is_wrong_, ads_2_, first_2_, S);
-    result.run_lengths__value_ = ads_2_;
-    result.length = ads_2_;
-    result.run_froms__value_ = first_2_;
+    if (!jf::below(b_ + 1, B_ + 1)) return context.fail(first_message + Failure::b_out_of_range_, b_ + 1, B_ + 1);
+    const i64 batch_offsets_at3_ = batch_offsets_[b_ + 1];
+    const i64 batch_offsets_at4_ = batch_offsets_[b_];
+    if (jf::sub_overflows<i64>(batch_offsets_at3_, batch_offsets_at4_)) return context.fail(first_message + Failure::batch_offsets_overflows_, batch_offsets_at3_, batch_offsets_at4_);
+    const i64 ads2_ = batch_offsets_at3_ - batch_offsets_at4_;
+    if (ads2_ < 0) return context.fail(first_message + Failure::ads_too_low_, ads2_);
+    if (jf::mul_overflows<i64>(batch_offsets_at4_, hoisted.T_)) return context.fail(first_message + Failure::batch_offsets_overflows2_, batch_offsets_at4_, hoisted.T_);
+    const i64 t2_ = hoisted.B_divider_.div(iteration_);
+    if (jf::mul_overflows<i64>(t2_, ads2_)) return context.fail(first_message + Failure::t_overflows_, t2_, ads2_);
+    if (jf::add_overflows<i64>(batch_offsets_at4_ * hoisted.T_, t2_ * ads2_)) return context.fail(first_message + Failure::batch_offsets_overflows3_, batch_offsets_at4_ * hoisted.T_, t2_ * ads2_);
+    const i64 first2_ = batch_offsets_at4_ * hoisted.T_ + t2_ * ads2_;
+    if (!(first2_ >= 0 && first2_ <= S_ - ads2_)) return context.fail(first_message + Failure::first_is_wrong_, ads2_, first2_, S_);
+    result.run_lengths__value_ = ads2_;
+    result.length = ads2_;
+    result.run_froms__value_ = first2_;
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
-    const i64 S_mul_ = jf::div<i64>(S, jf::max<i64>(broadcast_lengths ? B : num_ads_in_batch, 1)) * (max_batch_size > 0 ? max_batch_size : num_ads_in_batch);
-    if (total_ > S_mul_) return lane.fail(first_message_ + total_is_wrong2_, total_, S_mul_);
+  template <class Context>
+  JF_INLINE bool check_total(Context& context, i64 total_) const {
+    if (total_ >= INT64_MAX) return context.fail(first_message + Failure::total_is_wrong_);
+    const i64 bags_ = broadcast_lengths_ ? B_ : num_ads_in_batch_;
+    const i64 T_ = jf::div<i64>(S_, jf::max<i64>(bags_, 1));
+    const i64 room_ = max_batch_size_ > 0 ? max_batch_size_ : num_ads_in_batch_;
+    if (total_ > T_ * room_) return context.fail(first_message + Failure::total_is_wrong2_, total_, T_ * room_);
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool validate(Lane& lane, i64 check_) const {
-    if (JF_LIKELY(check_ < (rides2_ ? B + 1 : 0))) {
-      if (!(check_ != 0 || batch_offsets[check_] == 0)) return lane.fail(first_message_ + check_is_wrong_, check_, batch_offsets[check_]);
-      if (!(check_ == 0 || batch_offsets[check_] >= batch_offsets[check_ - 1])) return lane.fail(first_message_ + check_is_wrong2_, check_, batch_offsets[check_], batch_offsets[check_ - 1]);
-      const i64 batch_offsets_at_ = batch_offsets[check_];
-      if (batch_offsets_at_ > num_ads_in_batch) return lane.fail(first_message_ + batch_offsets_is_wrong_, check_, batch_offsets_at_, num_ads_in_batch);
+  template <class Context>
+  JF_INLINE bool validate(Context& context, i64 check_) const {
+    if (JF_LIKELY(check_ < (rides2_ ? B_ + 1 : 0))) {
+      if (!(check_ != 0 || batch_offsets_[check_] == 0)) return context.fail(first_message + Failure::check_is_wrong_, check_, batch_offsets_[check_]);
+      if (!(check_ == 0 || batch_offsets_[check_] >= batch_offsets_[check_ - 1])) return context.fail(first_message + Failure::check_is_wrong2_, check_, batch_offsets_[check_], batch_offsets_[check_ - 1]);
+      const i64 batch_offsets_at_ = batch_offsets_[check_];
+      if (batch_offsets_at_ > num_ads_in_batch_) return context.fail(first_message + Failure::batch_offsets_is_wrong_, check_, batch_offsets_at_, num_ads_in_batch_);
       return true;
     }
-    const i64 batch_offsets_at_2_ = batch_offsets[B];
-    if (batch_offsets_at_2_ != num_ads_in_batch) return lane.fail(first_message_ + batch_offsets_is_wrong2_, batch_offsets_at_2_, num_ads_in_batch);
+    const i64 batch_offsets_at2_ = batch_offsets_[B_];
+    if (batch_offsets_at2_ != num_ads_in_batch_) return context.fail(first_message + Failure::batch_offsets_is_wrong2_, batch_offsets_at2_, num_ads_in_batch_);
     return true;
   }
 
-  JF_INLINE void store(i64 at_, const Values& result) const {
-    run_froms_.store(at_, result.run_froms__value_);
-    run_lengths_.store(at_, result.run_lengths__value_);
+  JF_INLINE void store(i64 at, const Values& result) const {
+    run_froms_.store(at, result.run_froms__value_);
+    run_lengths_.store(at, result.run_lengths__value_);
   }
 };
 
-void op_reorder_batched_ad_lengths_3_scan(jf::Device& device, int first_message_, i64 riders_, i64 B, i64 num_ads_in_batch, bool broadcast_lengths, const jf::Tensor& batch_offsets, i64 S, i64 max_batch_size, bool rides2_, const jf::Tensor& run_froms_, const jf::Tensor& run_lengths_, i64 count_, const jf::Tensor& starts_) {
-  jf::dispatch(jf::among<int32_t, int64_t>(batch_offsets), [&](auto axis1_) {
-    const op_reorder_batched_ad_lengths_3_scan_step<decltype(axis1_)> step{first_message_, riders_, B, num_ads_in_batch, broadcast_lengths, batch_offsets, S, max_batch_size, rides2_, run_froms_, run_lengths_};
+void op_reorder_batched_ad_lengths_3_scan(jf::Device& device, int first_message, i64 riders, i64 B_, i64 max_batch_size_, i64 num_ads_in_batch_, bool broadcast_lengths_, const jf::Tensor& batch_offsets_, i64 S_, bool rides2_, const jf::Tensor& run_froms_, const jf::Tensor& run_lengths_, i64 count_, const jf::Tensor& starts_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(batch_offsets_), [&](auto axis1) {
+    const op_reorder_batched_ad_lengths_3_scan_step<decltype(axis1)> step{first_message, riders, B_, max_batch_size_, num_ads_in_batch_, broadcast_lengths_, batch_offsets_, S_, rides2_, run_froms_, run_lengths_};
     jf::scan(device, step, count_, starts_);
   });
 }
@@ -191,19 +184,21 @@ void op_reorder_batched_ad_lengths_3_scan(jf::Device& device, int first_message_
 namespace op_reorder_batched_ad_lengths {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  num_ads_in_batch_too_low_,
-  cat_ad_lengths_too_low_,
-  batch_offsets_is_wrong_,
-  B_overflows_,
-  batch_offsets_is_wrong2_,
-  T_overflows_,
-  S_is_wrong_,
-  room_too_low_,
-  S_overflows_,
-  S_overflows2_,
-  T_overflows2_,
-  T_too_low_,
+struct Failure {
+  enum {
+    num_ads_in_batch_too_low_,
+    cat_ad_lengths_too_low_,
+    batch_offsets_is_wrong_,
+    B_overflows_,
+    batch_offsets_is_wrong2_,
+    T_overflows_,
+    S_is_wrong_,
+    room_too_low_,
+    S_overflows_,
+    S_overflows2_,
+    T_overflows2_,
+    T_too_low_,
+  };
 };
 
 static const char* const messages[] = {
@@ -244,65 +239,65 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto cat_ad_lengths = call.tensor(0);
-  const auto batch_offsets = call.tensor(1);
-  const auto num_ads_in_batch = call.scalar<i64>(2);
-  const auto broadcast_lengths = call.scalar<bool>(3);
-  const auto max_batch_size = call.scalar<i64>(4);
+  const auto cat_ad_lengths_ = call.tensor(0);
+  const auto batch_offsets_ = call.tensor(1);
+  const auto num_ads_in_batch_ = call.scalar<i64>(2);
+  const auto broadcast_lengths_ = call.scalar<bool>(3);
+  const auto max_batch_size_ = call.scalar<i64>(4);
 
-  call.require_dtype("batch_offsets", batch_offsets, {jf::DType::Int32, jf::DType::Int64});
-  if (num_ads_in_batch < 0) call.fail(num_ads_in_batch_too_low_, num_ads_in_batch);
-  if (cat_ad_lengths.dim < 1) call.fail(cat_ad_lengths_too_low_, cat_ad_lengths.dim);
-  const i64 S = cat_ad_lengths.sizes[0];
-  if (batch_offsets.dim != 1) call.fail(batch_offsets_is_wrong_, batch_offsets.dim);
-  const i64 B = jf::max<i64>(batch_offsets.sizes[0] - 1, 0);
-  if (jf::add_overflows<i64>(B, 1)) call.fail(B_overflows_, B, 1);
-  if (batch_offsets.sizes[0] != B + 1) call.fail(batch_offsets_is_wrong2_, batch_offsets.sizes[0], B + 1);
+  call.require_dtype("batch_offsets", batch_offsets_, {jf::DType::Int32, jf::DType::Int64});
+  if (num_ads_in_batch_ < 0) call.fail(Failure::num_ads_in_batch_too_low_, num_ads_in_batch_);
+  if (cat_ad_lengths_.dim < 1) call.fail(Failure::cat_ad_lengths_too_low_, cat_ad_lengths_.dim);
+  const i64 S_ = cat_ad_lengths_.sizes[0];
+  if (batch_offsets_.dim != 1) call.fail(Failure::batch_offsets_is_wrong_, batch_offsets_.dim);
+  const i64 B_ = jf::max<i64>(batch_offsets_.sizes[0] - 1, 0);
+  if (jf::add_overflows<i64>(B_, 1)) call.fail(Failure::B_overflows_, B_, 1);
+  if (batch_offsets_.sizes[0] != B_ + 1) call.fail(Failure::batch_offsets_is_wrong2_, batch_offsets_.sizes[0], B_ + 1);
   {
-    const i64 bags = broadcast_lengths ? B : num_ads_in_batch;
-    const i64 T = jf::div<i64>(S, jf::max<i64>(bags, 1));
-    if (jf::mul_overflows<i64>(T, bags)) call.fail(T_overflows_, T, bags);
-    if (S != T * bags) call.fail(S_is_wrong_, S, bags);
+    const i64 bags_ = broadcast_lengths_ ? B_ : num_ads_in_batch_;
+    const i64 T_ = jf::div<i64>(S_, jf::max<i64>(bags_, 1));
+    if (jf::mul_overflows<i64>(T_, bags_)) call.fail(Failure::T_overflows_, T_, bags_);
+    if (S_ != T_ * bags_) call.fail(Failure::S_is_wrong_, S_, bags_);
   }
   {
-    const i64 room = max_batch_size > 0 ? max_batch_size : num_ads_in_batch;
-    if (room < num_ads_in_batch) call.fail(room_too_low_, max_batch_size, num_ads_in_batch);
+    const i64 room_ = max_batch_size_ > 0 ? max_batch_size_ : num_ads_in_batch_;
+    if (room_ < num_ads_in_batch_) call.fail(Failure::room_too_low_, max_batch_size_, num_ads_in_batch_);
   }
-  const bool rides2_ = device.kCarriesChecks && !jf::mul_overflows<i64>(jf::div<i64>(S, jf::max<i64>(broadcast_lengths ? B : num_ads_in_batch, 1)), B + 1) && !jf::add_overflows<i64>(jf::div<i64>(S, jf::max<i64>(broadcast_lengths ? B : num_ads_in_batch, 1)) * (B + 1), 1) && !jf::mul_overflows<i64>(jf::div<i64>(S, jf::max<i64>(broadcast_lengths ? B : num_ads_in_batch, 1)), max_batch_size > 0 ? max_batch_size : num_ads_in_batch) && jf::div<i64>(S, jf::max<i64>(broadcast_lengths ? B : num_ads_in_batch, 1)) * (max_batch_size > 0 ? max_batch_size : num_ads_in_batch) >= 0 && jf::div<i64>(S, jf::max<i64>(broadcast_lengths ? B : num_ads_in_batch, 1)) * (B + 1) > 0 && B + 1 <= jf::min<i64>(jf::div<i64>(S, jf::max<i64>(broadcast_lengths ? B : num_ads_in_batch, 1)) * (B + 1), 1099511627776) * 4 + 2048;
+  const bool rides2_ = device.kCarriesChecks && !jf::mul_overflows<i64>(jf::div<i64>(S_, jf::max<i64>(broadcast_lengths_ ? B_ : num_ads_in_batch_, 1)), B_ + 1) && !jf::add_overflows<i64>(jf::div<i64>(S_, jf::max<i64>(broadcast_lengths_ ? B_ : num_ads_in_batch_, 1)) * (B_ + 1), 1) && !jf::mul_overflows<i64>(jf::div<i64>(S_, jf::max<i64>(broadcast_lengths_ ? B_ : num_ads_in_batch_, 1)), max_batch_size_ > 0 ? max_batch_size_ : num_ads_in_batch_) && jf::div<i64>(S_, jf::max<i64>(broadcast_lengths_ ? B_ : num_ads_in_batch_, 1)) * (max_batch_size_ > 0 ? max_batch_size_ : num_ads_in_batch_) >= 0 && jf::div<i64>(S_, jf::max<i64>(broadcast_lengths_ ? B_ : num_ads_in_batch_, 1)) * (B_ + 1) > 0 && B_ + 1 <= jf::min<i64>(jf::div<i64>(S_, jf::max<i64>(broadcast_lengths_ ? B_ : num_ads_in_batch_, 1)) * (B_ + 1), 1099511627776) * 4 + 2048;
 
   // batch_offsets holds offsets within num_ads_in_batch
-  if (!rides2_) steps::op_expand_into_jagged_permute_2_map(device, /* first message */ 12, batch_offsets, num_ads_in_batch, B + 1);
-  const bool rides_ = device.kCarriesChecks && !jf::mul_overflows<i64>(jf::div<i64>(S, jf::max<i64>(broadcast_lengths ? B : num_ads_in_batch, 1)), B + 1) && !jf::add_overflows<i64>(jf::div<i64>(S, jf::max<i64>(broadcast_lengths ? B : num_ads_in_batch, 1)) * (B + 1), 1) && !jf::mul_overflows<i64>(jf::div<i64>(S, jf::max<i64>(broadcast_lengths ? B : num_ads_in_batch, 1)), max_batch_size > 0 ? max_batch_size : num_ads_in_batch) && jf::div<i64>(S, jf::max<i64>(broadcast_lengths ? B : num_ads_in_batch, 1)) * (max_batch_size > 0 ? max_batch_size : num_ads_in_batch) >= 0 && jf::div<i64>(S, jf::max<i64>(broadcast_lengths ? B : num_ads_in_batch, 1)) * (B + 1) > 0;
+  if (!rides2_) steps::check_offsets_2d2ebd(device, /* first message */ 12, batch_offsets_, num_ads_in_batch_, B_ + 1);
+  const bool rides_ = device.kCarriesChecks && !jf::mul_overflows<i64>(jf::div<i64>(S_, jf::max<i64>(broadcast_lengths_ ? B_ : num_ads_in_batch_, 1)), B_ + 1) && !jf::add_overflows<i64>(jf::div<i64>(S_, jf::max<i64>(broadcast_lengths_ ? B_ : num_ads_in_batch_, 1)) * (B_ + 1), 1) && !jf::mul_overflows<i64>(jf::div<i64>(S_, jf::max<i64>(broadcast_lengths_ ? B_ : num_ads_in_batch_, 1)), max_batch_size_ > 0 ? max_batch_size_ : num_ads_in_batch_) && jf::div<i64>(S_, jf::max<i64>(broadcast_lengths_ ? B_ : num_ads_in_batch_, 1)) * (max_batch_size_ > 0 ? max_batch_size_ : num_ads_in_batch_) >= 0 && jf::div<i64>(S_, jf::max<i64>(broadcast_lengths_ ? B_ : num_ads_in_batch_, 1)) * (B_ + 1) > 0;
 
   // step 1, map
-  if (!rides_) steps::op_reorder_batched_ad_lengths_2_map(device, /* first message */ 15, num_ads_in_batch, batch_offsets, B, 1);
+  if (!rides_) steps::op_reorder_batched_ad_lengths_2_map(device, /* first message */ 15, batch_offsets_, B_, num_ads_in_batch_, 1);
   {
-    const i64 S_div_ = jf::div<i64>(S, jf::max<i64>(broadcast_lengths ? B : num_ads_in_batch, 1));
-    if (jf::mul_overflows<i64>(S_div_, B + 1)) call.fail(S_overflows_, S_div_, B + 1);
+    const i64 S_div_ = jf::div<i64>(S_, jf::max<i64>(broadcast_lengths_ ? B_ : num_ads_in_batch_, 1));
+    if (jf::mul_overflows<i64>(S_div_, B_ + 1)) call.fail(Failure::S_overflows_, S_div_, B_ + 1);
   }
   {
-    const i64 S_mul_ = jf::div<i64>(S, jf::max<i64>(broadcast_lengths ? B : num_ads_in_batch, 1)) * (B + 1);
-    if (jf::add_overflows<i64>(S_mul_, 1)) call.fail(S_overflows2_, S_mul_, 1);
+    const i64 S_mul_ = jf::div<i64>(S_, jf::max<i64>(broadcast_lengths_ ? B_ : num_ads_in_batch_, 1)) * (B_ + 1);
+    if (jf::add_overflows<i64>(S_mul_, 1)) call.fail(Failure::S_overflows2_, S_mul_, 1);
   }
   {
-    const i64 bags = broadcast_lengths ? B : num_ads_in_batch;
-    const i64 T = jf::div<i64>(S, jf::max<i64>(bags, 1));
-    const i64 room = max_batch_size > 0 ? max_batch_size : num_ads_in_batch;
-    if (jf::mul_overflows<i64>(T, room)) call.fail(T_overflows2_, T, room);
-    if (T * room < 0) call.fail(T_too_low_, T * room);
+    const i64 bags_ = broadcast_lengths_ ? B_ : num_ads_in_batch_;
+    const i64 T_ = jf::div<i64>(S_, jf::max<i64>(bags_, 1));
+    const i64 room_ = max_batch_size_ > 0 ? max_batch_size_ : num_ads_in_batch_;
+    if (jf::mul_overflows<i64>(T_, room_)) call.fail(Failure::T_overflows2_, T_, room_);
+    if (T_ * room_ < 0) call.fail(Failure::T_too_low_, T_ * room_);
   }
-  const jf::Tensor run_starts_ = jf::temporary(device, jf::DType::Int64, jf::div<i64>(S, jf::max<i64>(broadcast_lengths ? B : num_ads_in_batch, 1)) * (B + 1) + 1);
-  const jf::Tensor run_froms_ = jf::temporary(device, jf::DType::Int64, jf::div<i64>(S, jf::max<i64>(broadcast_lengths ? B : num_ads_in_batch, 1)) * (B + 1));
-  const jf::Tensor run_lengths_ = jf::temporary(device, jf::DType::Int64, jf::div<i64>(S, jf::max<i64>(broadcast_lengths ? B : num_ads_in_batch, 1)) * (B + 1));
+  const jf::Tensor run_starts_ = jf::temporary(device, jf::DType::Int64, jf::div<i64>(S_, jf::max<i64>(broadcast_lengths_ ? B_ : num_ads_in_batch_, 1)) * (B_ + 1) + 1);
+  const jf::Tensor run_froms_ = jf::temporary(device, jf::DType::Int64, jf::div<i64>(S_, jf::max<i64>(broadcast_lengths_ ? B_ : num_ads_in_batch_, 1)) * (B_ + 1));
+  const jf::Tensor run_lengths_ = jf::temporary(device, jf::DType::Int64, jf::div<i64>(S_, jf::max<i64>(broadcast_lengths_ ? B_ : num_ads_in_batch_, 1)) * (B_ + 1));
 
   // step 2, multi_copy
-  steps::op_reorder_batched_ad_lengths_3_scan(device, /* first message */ 16, (rides2_ ? B + 1 : 0) + (rides_ ? i64{1} : 0), B, num_ads_in_batch, broadcast_lengths, batch_offsets, S, max_batch_size, rides2_, run_froms_, run_lengths_, jf::div<i64>(S, jf::max<i64>(broadcast_lengths ? B : num_ads_in_batch, 1)) * (B + 1), run_starts_);
-  const jf::Tensor reordered = call.allocate(cat_ad_lengths.dtype, {jf::div<i64>(S, jf::max<i64>(broadcast_lengths ? B : num_ads_in_batch, 1)) * (max_batch_size > 0 ? max_batch_size : num_ads_in_batch), cat_ad_lengths.sizes_from(1)});
+  steps::op_reorder_batched_ad_lengths_3_scan(device, /* first message */ 16, (rides2_ ? B_ + 1 : 0) + (rides_ ? i64{1} : 0), B_, max_batch_size_, num_ads_in_batch_, broadcast_lengths_, batch_offsets_, S_, rides2_, run_froms_, run_lengths_, jf::div<i64>(S_, jf::max<i64>(broadcast_lengths_ ? B_ : num_ads_in_batch_, 1)) * (B_ + 1), run_starts_);
+  const jf::Tensor reordered_ = call.allocate(cat_ad_lengths_.dtype, {jf::div<i64>(S_, jf::max<i64>(broadcast_lengths_ ? B_ : num_ads_in_batch_, 1)) * (max_batch_size_ > 0 ? max_batch_size_ : num_ads_in_batch_), cat_ad_lengths_.sizes_from(1)});
 
   // step 2, multi_copy
-  jf::pack_runs(device, {jf::starts_in(run_starts_), jf::starts_in(jf::Tensor()), jf::starts_in(run_froms_), jf::starts_in(run_lengths_), run_froms_.numel(), 0}, jf::listed({reordered}), jf::listed({cat_ad_lengths}));
+  jf::pack_runs(device, {jf::starts_in(run_starts_), jf::starts_in(jf::Tensor()), jf::starts_in(run_froms_), jf::starts_in(run_lengths_), run_froms_.numel(), 0}, jf::listed({reordered_}), jf::listed({cat_ad_lengths_}));
 
-  call.give(reordered);
+  call.give(reordered_);
 }
 
 }  // namespace op_reorder_batched_ad_lengths

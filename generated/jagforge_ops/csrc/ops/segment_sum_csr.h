@@ -13,159 +13,165 @@ namespace steps {
 
 // csr_seg holds ascending within batches_in_values
 struct op_segment_sum_csr_1_map_step {
-  int first_message_;
-  jf::Array<int32_t, int64_t> csr_seg;
-  i64 batch_size;
-  i64 N;
+  int first_message;
+  jf::Array<int32_t, int64_t> csr_seg_;
+  i64 batch_size_;
+  i64 N_;
 
-  enum { entry_is_wrong_, entry_is_wrong2_, csr_seg_is_wrong_ };
+  struct Failure {
+    enum { entry_is_wrong_, entry_is_wrong2_, csr_seg_is_wrong_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
   };
-  struct Lifted {
+  struct Hoisted {
     i64 N_if_;
   };
 
-  JF_INLINE Lifted lift(i64) const {
-    Lifted result;
-    result.N_if_ = batch_size > 0 ? jf::div<i64>(N, batch_size) : INT64_MAX;
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const i64 N_if_ = batch_size_ > 0 ? jf::div<i64>(N_, batch_size_) : INT64_MAX;
+    result.N_if_ = N_if_;
     return result;
   }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 entry_, Values& result) const {
-    if (!(entry_ != 0 || csr_seg[entry_] >= 0)) return lane.fail(first_message_ + entry_is_wrong_, entry_, csr_seg[entry_]);
-    if (!(entry_ == 0 || csr_seg[entry_] >= csr_seg[entry_ - 1])) return lane.fail(first_message_ + entry_is_wrong2_, entry_, csr_seg[entry_], csr_seg[entry_ - 1]);
-    const i64 csr_seg_at_ = csr_seg[entry_];
-    if (csr_seg_at_ > lifted.N_if_) return lane.fail(first_message_ + csr_seg_is_wrong_, entry_, csr_seg_at_, lifted.N_if_);
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 entry_, Values& result) const {
+    if (!(entry_ != 0 || csr_seg_[entry_] >= 0)) return context.fail(first_message + Failure::entry_is_wrong_, entry_, csr_seg_[entry_]);
+    if (!(entry_ == 0 || csr_seg_[entry_] >= csr_seg_[entry_ - 1])) return context.fail(first_message + Failure::entry_is_wrong2_, entry_, csr_seg_[entry_], csr_seg_[entry_ - 1]);
+    const i64 csr_seg_at_ = csr_seg_[entry_];
+    if (csr_seg_at_ > hoisted.N_if_) return context.fail(first_message + Failure::csr_seg_is_wrong_, entry_, csr_seg_at_, hoisted.N_if_);
     return true;
   }
 
   // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
   struct Columns {
-    Values operator[](i64) const { return {}; }
+    Values operator[]([[maybe_unused]] i64 iteration) const { return {}; }
   };
 
-  template <class Lanes>
-  bool compute_tile(Lanes& lane, const Lifted& lifted, Columns& result) const {
-    const auto entry_ne_lanes1_ = lane.ne(lane.counter(), lane.of(0));
-    auto entry_or_lanes1_ = lane.of(0);
-    auto entry_or_lanes2_ = lane.of(0);
-    if (entry_ne_lanes1_.high) {
-      entry_or_lanes1_ = lane.of(true);
+  template <class Tile>
+  bool compute_tile(Tile& tile, const Hoisted& hoisted, Columns& result) const {
+    const auto entry_ne_ = tile.ne(tile.counter(), tile.of(0));
+    auto entry_or_ = tile.of(0);
+    auto entry_or2_ = tile.of(0);
+    if (entry_ne_.high) entry_or_ = tile.of(true);
+    if (!entry_ne_.low) {
+      const auto csr_seg_at_ = tile.load(csr_seg_, tile.counter());
+      const auto csr_seg_ge_ = tile.ge(csr_seg_at_, tile.of(0));
+      entry_or2_ = csr_seg_ge_;
     }
-    if (!entry_ne_lanes1_.low) {
-      const auto csr_seg_load_lanes1_ = lane.load(csr_seg, lane.counter());
-      const auto csr_seg_ge_lanes1_ = lane.ge(csr_seg_load_lanes1_, lane.of(0));
-      entry_or_lanes2_ = csr_seg_ge_lanes1_;
+    const auto entry_or3_ = tile.choose(entry_ne_, entry_or_, entry_or2_);
+    if (!entry_or3_.low) return false;
+    const auto entry_eq_ = tile.eq(tile.counter(), tile.of(0));
+    auto entry_or4_ = tile.of(0);
+    auto entry_or5_ = tile.of(0);
+    if (entry_eq_.high) entry_or4_ = tile.of(true);
+    if (!entry_eq_.low) {
+      const auto csr_seg_at2_ = tile.load(csr_seg_, tile.counter());
+      const auto entry_sub_ = tile.sub(tile.counter(), tile.of(1));
+      const auto csr_seg_at3_ = tile.load(csr_seg_, entry_sub_);
+      const auto csr_seg_ge2_ = tile.ge(csr_seg_at2_, csr_seg_at3_);
+      entry_or5_ = csr_seg_ge2_;
     }
-    const auto entry_or_lanes3_ = lane.choose(entry_ne_lanes1_, entry_or_lanes1_, entry_or_lanes2_);
-    if (!entry_or_lanes3_.low) return false;
-    const auto entry_eq_lanes1_ = lane.eq(lane.counter(), lane.of(0));
-    auto entry_or_lanes4_ = lane.of(0);
-    auto entry_or_lanes5_ = lane.of(0);
-    if (entry_eq_lanes1_.high) {
-      entry_or_lanes4_ = lane.of(true);
-    }
-    if (!entry_eq_lanes1_.low) {
-      const auto csr_seg_load_lanes2_ = lane.load(csr_seg, lane.counter());
-      const auto entry_sub_lanes1_ = lane.sub(lane.counter(), lane.of(1));
-      const auto csr_seg_load_lanes3_ = lane.load(csr_seg, entry_sub_lanes1_);
-      const auto csr_seg_ge_lanes2_ = lane.ge(csr_seg_load_lanes2_, csr_seg_load_lanes3_);
-      entry_or_lanes5_ = csr_seg_ge_lanes2_;
-    }
-    const auto entry_or_lanes6_ = lane.choose(entry_eq_lanes1_, entry_or_lanes4_, entry_or_lanes5_);
-    if (!entry_or_lanes6_.low) return false;
-    const auto csr_seg_load_lanes4_ = lane.load(csr_seg, lane.counter());
-    const auto csr_seg_le_lanes1_ = lane.le(csr_seg_load_lanes4_, lane.of(lifted.N_if_));
-    if (!csr_seg_le_lanes1_.low) return false;
-    return lane.passed();
+    const auto entry_or6_ = tile.choose(entry_eq_, entry_or4_, entry_or5_);
+    if (!entry_or6_.low) return false;
+    const auto csr_seg_at4_ = tile.load(csr_seg_, tile.counter());
+    const auto csr_seg_le_ = tile.le(csr_seg_at4_, tile.of(hoisted.N_if_));
+    if (!csr_seg_le_.low) return false;
+    return tile.passed();
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_segment_sum_csr_1_map(jf::Device& device, int first_message_, const jf::Tensor& csr_seg, i64 batch_size, i64 N, i64 count_) {
-  const op_segment_sum_csr_1_map_step step{first_message_, csr_seg, batch_size, N};
+void op_segment_sum_csr_1_map(jf::Device& device, int first_message, const jf::Tensor& csr_seg_, i64 batch_size_, i64 N_, i64 count_) {
+  const op_segment_sum_csr_1_map_step step{first_message, csr_seg_, batch_size_, N_};
   return jf::map(device, step, count_);
 }
 
 // step 1, segment_sum
 template <class csr_seg_t_>
 struct op_segment_sum_csr_2_segment_sum_step {
-  int first_message_;
-  i64 riders_;
-  jf::Array<csr_seg_t_> csr_seg;
-  i64 batch_size;
-  i64 N;
+  int first_message;
+  i64 riders;
+  jf::Array<csr_seg_t_> csr_seg_;
+  i64 batch_size_;
+  i64 N_;
 
-  enum { csr_seg_overflows_, csr_seg_overflows2_, csr_seg_overflows3_, csr_seg_too_low_, csr_seg_is_wrong_, total_is_wrong_, total_is_wrong2_, value_is_wrong_, check_is_wrong_, check_is_wrong2_, csr_seg_is_wrong2_ };
+  struct Failure {
+    enum { csr_seg_overflows_, csr_seg_overflows2_, csr_seg_overflows3_, csr_seg_too_low_, csr_seg_is_wrong_, total_is_wrong_, total_is_wrong2_, value_is_wrong_, check_is_wrong_, check_is_wrong2_, csr_seg_is_wrong2_ };
+  };
   using Modes = jf::Modes<0>;
   struct Values {
     i64 from;
     i64 length;
   };
-  struct Lifted {};
-  JF_INLINE Lifted lift(i64) const { return {}; }
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
 
-  template <class Lane>
-  JF_INLINE bool compute(Lane& lane, const Lifted& lifted, i64 s, Values& result) const {
-    const i64 csr_seg_at_ = csr_seg[s];
-    if (jf::mul_overflows<i64>(csr_seg_at_, batch_size)) return lane.fail(first_message_ + csr_seg_overflows_, csr_seg_at_, batch_size);
-    bool holds_ = csr_seg_at_ * batch_size >= 0;
-    if (holds_) {
-      const i64 csr_seg_at_2_ = csr_seg[s + 1];
-      if (jf::sub_overflows<i64>(csr_seg_at_2_, csr_seg_at_)) return lane.fail(first_message_ + csr_seg_overflows2_, csr_seg_at_2_, csr_seg_at_);
-      if (jf::mul_overflows<i64>(csr_seg_at_2_ - csr_seg_at_, batch_size)) return lane.fail(first_message_ + csr_seg_overflows3_, csr_seg_at_2_ - csr_seg_at_, batch_size);
-      if ((csr_seg_at_2_ - csr_seg_at_) * batch_size < 0) return lane.fail(first_message_ + csr_seg_too_low_, (csr_seg_at_2_ - csr_seg_at_) * batch_size);
-      holds_ = csr_seg_at_ * batch_size <= N - (csr_seg_at_2_ - csr_seg_at_) * batch_size;
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 s_, Values& result) const {
+    const i64 csr_seg_at_ = csr_seg_[s_];
+    if (jf::mul_overflows<i64>(csr_seg_at_, batch_size_)) return context.fail(first_message + Failure::csr_seg_overflows_, csr_seg_at_, batch_size_);
+    bool csr_seg_and_ = bool{};
+    if (csr_seg_at_ * batch_size_ >= 0) {
+      const i64 csr_seg_at2_ = csr_seg_[s_ + 1];
+      if (jf::sub_overflows<i64>(csr_seg_at2_, csr_seg_at_)) return context.fail(first_message + Failure::csr_seg_overflows2_, csr_seg_at2_, csr_seg_at_);
+      if (jf::mul_overflows<i64>(csr_seg_at2_ - csr_seg_at_, batch_size_)) return context.fail(first_message + Failure::csr_seg_overflows3_, csr_seg_at2_ - csr_seg_at_, batch_size_);
+      const i64 csr_seg_mul_ = (csr_seg_at2_ - csr_seg_at_) * batch_size_;
+      if (csr_seg_mul_ < 0) return context.fail(first_message + Failure::csr_seg_too_low_, csr_seg_mul_);
+      csr_seg_and_ = csr_seg_at_ * batch_size_ <= N_ - csr_seg_mul_;
+    } else {
+      csr_seg_and_ = false;
     }
-    if (!holds_) {
-      const i64 csr_seg_at_3_ = csr_seg[s + 1];
-      if (jf::sub_overflows<i64>(csr_seg_at_3_, csr_seg_at_)) return lane.fail(first_message_ + csr_seg_overflows2_, csr_seg_at_3_, csr_seg_at_);
-      if (jf::mul_overflows<i64>(csr_seg_at_3_ - csr_seg_at_, batch_size)) return lane.fail(first_message_ + csr_seg_overflows3_, csr_seg_at_3_ - csr_seg_at_, batch_size);
-      if ((csr_seg_at_3_ - csr_seg_at_) * batch_size < 0) return lane.fail(first_message_ + csr_seg_too_low_, (csr_seg_at_3_ - csr_seg_at_) * batch_size);
-      return lane.fail(first_message_ + csr_seg_is_wrong_, (csr_seg_at_3_ - csr_seg_at_) * batch_size, csr_seg_at_ * batch_size, N);
+    if (!csr_seg_and_) {
+      const i64 csr_seg_at3_ = csr_seg_[s_ + 1];
+      if (jf::sub_overflows<i64>(csr_seg_at3_, csr_seg_at_)) return context.fail(first_message + Failure::csr_seg_overflows2_, csr_seg_at3_, csr_seg_at_);
+      if (jf::mul_overflows<i64>(csr_seg_at3_ - csr_seg_at_, batch_size_)) return context.fail(first_message + Failure::csr_seg_overflows3_, csr_seg_at3_ - csr_seg_at_, batch_size_);
+      const i64 csr_seg_mul2_ = (csr_seg_at3_ - csr_seg_at_) * batch_size_;
+      if (csr_seg_mul2_ < 0) return context.fail(first_message + Failure::csr_seg_too_low_, csr_seg_mul2_);
+      return context.fail(first_message + Failure::csr_seg_is_wrong_, csr_seg_mul2_, csr_seg_at_ * batch_size_, N_);
     }
-    const i64 csr_seg_at_4_ = csr_seg[s + 1];
-    if (jf::sub_overflows<i64>(csr_seg_at_4_, csr_seg_at_)) return lane.fail(first_message_ + csr_seg_overflows2_, csr_seg_at_4_, csr_seg_at_);
-    if (jf::mul_overflows<i64>(csr_seg_at_4_ - csr_seg_at_, batch_size)) return lane.fail(first_message_ + csr_seg_overflows3_, csr_seg_at_4_ - csr_seg_at_, batch_size);
-    if ((csr_seg_at_4_ - csr_seg_at_) * batch_size < 0) return lane.fail(first_message_ + csr_seg_too_low_, (csr_seg_at_4_ - csr_seg_at_) * batch_size);
-    result.from = csr_seg_at_ * batch_size;
-    result.length = (csr_seg_at_4_ - csr_seg_at_) * batch_size;
+    const i64 csr_seg_at4_ = csr_seg_[s_ + 1];
+    if (jf::sub_overflows<i64>(csr_seg_at4_, csr_seg_at_)) return context.fail(first_message + Failure::csr_seg_overflows2_, csr_seg_at4_, csr_seg_at_);
+    if (jf::mul_overflows<i64>(csr_seg_at4_ - csr_seg_at_, batch_size_)) return context.fail(first_message + Failure::csr_seg_overflows3_, csr_seg_at4_ - csr_seg_at_, batch_size_);
+    const i64 csr_seg_mul3_ = (csr_seg_at4_ - csr_seg_at_) * batch_size_;
+    if (csr_seg_mul3_ < 0) return context.fail(first_message + Failure::csr_seg_too_low_, csr_seg_mul3_);
+    result.from = csr_seg_at_ * batch_size_;
+    result.length = csr_seg_mul3_;
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool check_total(Lane& lane, i64 total_) const {
-    if (total_ >= INT64_MAX) return lane.fail(first_message_ + total_is_wrong_);
-    if (total_ > N) return lane.fail(first_message_ + total_is_wrong2_, total_, N);
+  template <class Context>
+  JF_INLINE bool check_total(Context& context, i64 total_) const {
+    if (total_ >= INT64_MAX) return context.fail(first_message + Failure::total_is_wrong_);
+    if (total_ > N_) return context.fail(first_message + Failure::total_is_wrong2_, total_, N_);
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool report_overflow(Lane& lane, const Lifted& lifted, i64 s, Values& result) const {
-    if (true) return lane.fail(first_message_ + value_is_wrong_, s);
+  template <class Context>
+  JF_INLINE bool report_overflow(Context& context, const Hoisted& hoisted, i64 s_, Values& result) const {
+    if (true) return context.fail(first_message + Failure::value_is_wrong_, s_);
     return true;
   }
 
-  template <class Lane>
-  JF_INLINE bool validate(Lane& lane, i64 check_) const {
-    if (!(check_ != 0 || csr_seg[check_] >= 0)) return lane.fail(first_message_ + check_is_wrong_, check_, csr_seg[check_]);
-    if (!(check_ == 0 || csr_seg[check_] >= csr_seg[check_ - 1])) return lane.fail(first_message_ + check_is_wrong2_, check_, csr_seg[check_], csr_seg[check_ - 1]);
-    const i64 csr_seg_at_ = csr_seg[check_];
-    const i64 N_if_ = batch_size > 0 ? jf::div<i64>(N, batch_size) : INT64_MAX;
-    if (csr_seg_at_ > N_if_) return lane.fail(first_message_ + csr_seg_is_wrong2_, check_, csr_seg_at_, N_if_);
+  template <class Context>
+  JF_INLINE bool validate(Context& context, i64 check_) const {
+    if (!(check_ != 0 || csr_seg_[check_] >= 0)) return context.fail(first_message + Failure::check_is_wrong_, check_, csr_seg_[check_]);
+    if (!(check_ == 0 || csr_seg_[check_] >= csr_seg_[check_ - 1])) return context.fail(first_message + Failure::check_is_wrong2_, check_, csr_seg_[check_], csr_seg_[check_ - 1]);
+    const i64 csr_seg_at_ = csr_seg_[check_];
+    const i64 N_if_ = batch_size_ > 0 ? jf::div<i64>(N_, batch_size_) : INT64_MAX;
+    if (csr_seg_at_ > N_if_) return context.fail(first_message + Failure::csr_seg_is_wrong2_, check_, csr_seg_at_, N_if_);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_segment_sum_csr_2_segment_sum(jf::Device& device, int first_message_, i64 riders_, const jf::Tensor& csr_seg, i64 batch_size, i64 N, i64 count_, const jf::Move& move_) {
-  jf::dispatch(jf::among<int32_t, int64_t>(csr_seg), [&](auto axis1_) {
-    const op_segment_sum_csr_2_segment_sum_step<decltype(axis1_)> step{first_message_, riders_, csr_seg, batch_size, N};
-    jf::segment_sum(device, step, count_, move_, first_message_ + step.value_is_wrong_);
+void op_segment_sum_csr_2_segment_sum(jf::Device& device, int first_message, i64 riders, const jf::Tensor& csr_seg_, i64 batch_size_, i64 N_, i64 count_, const jf::Move& move_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(csr_seg_), [&](auto axis1) {
+    const op_segment_sum_csr_2_segment_sum_step<decltype(axis1)> step{first_message, riders, csr_seg_, batch_size_, N_};
+    jf::segment_sum(device, step, count_, move_, first_message + decltype(step)::Failure::value_is_wrong_);
   });
 }
 
@@ -174,11 +180,13 @@ void op_segment_sum_csr_2_segment_sum(jf::Device& device, int first_message_, i6
 namespace op_segment_sum_csr {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  batch_size_too_low_,
-  values_too_low_,
-  K_is_wrong_,
-  K_too_low_,
+struct Failure {
+  enum {
+    batch_size_too_low_,
+    values_too_low_,
+    K_is_wrong_,
+    K_too_low_,
+  };
 };
 
 static const char* const messages[] = {
@@ -204,28 +212,28 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto batch_size = call.scalar<i64>(0);
-  const auto csr_seg = call.tensor(1).flattened();
-  const auto values = call.tensor(2);
+  const auto batch_size_ = call.scalar<i64>(0);
+  const auto csr_seg_ = call.tensor(1).flattened();
+  const auto values_ = call.tensor(2);
 
-  if (batch_size < 0) call.fail(batch_size_too_low_, batch_size);
-  call.require_dtype("csr_seg", csr_seg, {jf::DType::Int32, jf::DType::Int64});
-  call.require_dtype("values", values, {jf::DType::Uint8, jf::DType::Int8, jf::DType::Int16, jf::DType::Int32, jf::DType::Int64, jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
-  const i64 K = csr_seg.numel();
-  if (values.dim < 1) call.fail(values_too_low_, values.dim);
-  const i64 N = values.sizes[0];
-  if (K <= 0) call.fail(K_is_wrong_);
-  const bool rides_ = device.kCarriesChecks && K - 1 >= 0 && K - 1 > 0 && K <= jf::min<i64>(K - 1, 1099511627776) * 4 + 2048;
+  if (batch_size_ < 0) call.fail(Failure::batch_size_too_low_, batch_size_);
+  call.require_dtype("csr_seg", csr_seg_, {jf::DType::Int32, jf::DType::Int64});
+  call.require_dtype("values", values_, {jf::DType::Uint8, jf::DType::Int8, jf::DType::Int16, jf::DType::Int32, jf::DType::Int64, jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
+  const i64 K_ = csr_seg_.numel();
+  if (values_.dim < 1) call.fail(Failure::values_too_low_, values_.dim);
+  const i64 N_ = values_.sizes[0];
+  if (K_ <= 0) call.fail(Failure::K_is_wrong_);
+  const bool rides_ = device.kCarriesChecks && K_ - 1 >= 0 && K_ - 1 > 0 && K_ <= jf::min<i64>(K_ - 1, 1099511627776) * 4 + 2048;
 
   // csr_seg holds ascending within batches_in_values
-  if (!rides_) steps::op_segment_sum_csr_1_map(device, /* first message */ 4, csr_seg, batch_size, N, K);
-  if (K - 1 < 0) call.fail(K_too_low_, K - 1);
-  const jf::Tensor sums = call.allocate(values.dtype, {K - 1, values.sizes_from(1)});
+  if (!rides_) steps::op_segment_sum_csr_1_map(device, /* first message */ 4, csr_seg_, batch_size_, N_, K_);
+  if (K_ - 1 < 0) call.fail(Failure::K_too_low_, K_ - 1);
+  const jf::Tensor sums_ = call.allocate(values_.dtype, {K_ - 1, values_.sizes_from(1)});
 
   // step 1, segment_sum
-  steps::op_segment_sum_csr_2_segment_sum(device, /* first message */ 7, rides_ ? K : 0, csr_seg, batch_size, N, K - 1, {sums, values});
+  steps::op_segment_sum_csr_2_segment_sum(device, /* first message */ 7, rides_ ? K_ : 0, csr_seg_, batch_size_, N_, K_ - 1, {sums_, values_});
 
-  call.give(sums);
+  call.give(sums_);
 }
 
 }  // namespace op_segment_sum_csr

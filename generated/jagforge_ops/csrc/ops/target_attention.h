@@ -11,24 +11,26 @@ using jf::u64;
 
 namespace steps {
 
-void op_expand_into_jagged_permute_2_map(jf::Device& device, int first_message_, const jf::Tensor& offsets, i64 N, i64 count_);
+void check_offsets_2d2ebd(jf::Device& device, int first_message, const jf::Tensor& offsets_, i64 N_, i64 count_);
 
-void op_target_attention_2_rows(jf::Device& device, const jf::Tensor& pooled, i64 E, const jf::Tensor& offsets, double scale, i64 D, const jf::Tensor& query, const jf::Tensor& keys, const jf::Tensor& values, i64 B);
+void op_target_attention_2_rows(jf::Device& device, i64 B_, i64 E_, const jf::Tensor& pooled_, const jf::Tensor& offsets_, double scale_, i64 D_, const jf::Tensor& query_, const jf::Tensor& keys_, const jf::Tensor& values_, bool in_double);
 
 }  // namespace steps
 
 namespace op_target_attention {
 
 // The host's failures come first among the messages, and then those of each step.
-enum Failure_ {
-  query_is_wrong_,
-  keys_is_wrong_,
-  values_is_wrong_,
-  offsets_is_wrong_,
-  keys_is_wrong2_,
-  values_is_wrong2_,
-  B_overflows_,
-  offsets_is_wrong2_,
+struct Failure {
+  enum {
+    query_is_wrong_,
+    keys_is_wrong_,
+    values_is_wrong_,
+    offsets_is_wrong_,
+    keys_is_wrong2_,
+    values_is_wrong2_,
+    B_overflows_,
+    offsets_is_wrong2_,
+  };
 };
 
 static const char* const messages[] = {
@@ -47,37 +49,37 @@ static const char* const messages[] = {
 };
 
 static void run(jf::Call& call, jf::Device& device) {
-  const auto query = call.tensor(0);
-  const auto keys = call.tensor(1);
-  const auto values = call.tensor(2);
-  const auto offsets = call.tensor(3);
-  const auto scale = call.scalar<double>(4);
+  const auto query_ = call.tensor(0);
+  const auto keys_ = call.tensor(1);
+  const auto values_ = call.tensor(2);
+  const auto offsets_ = call.tensor(3);
+  const auto scale_ = call.scalar<double>(4);
 
-  call.require_dtype("query", query, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
-  call.require_dtype("keys", keys, {query.dtype});
-  call.require_dtype("values", values, {query.dtype});
-  call.require_dtype("offsets", offsets, {jf::DType::Int32, jf::DType::Int64});
-  if (query.dim != 2) call.fail(query_is_wrong_, query.dim);
-  const i64 B = query.sizes[0];
-  const i64 D = query.sizes[1];
-  if (keys.dim != 2) call.fail(keys_is_wrong_, keys.dim);
-  const i64 N = keys.sizes[0];
-  if (values.dim != 2) call.fail(values_is_wrong_, values.dim);
-  const i64 E = values.sizes[1];
-  if (offsets.dim != 1) call.fail(offsets_is_wrong_, offsets.dim);
-  if (keys.sizes[1] != D) call.fail(keys_is_wrong2_, keys.sizes[1], D);
-  if (values.sizes[0] != N) call.fail(values_is_wrong2_, values.sizes[0], N);
-  if (jf::add_overflows<i64>(B, 1)) call.fail(B_overflows_, B, 1);
-  if (offsets.sizes[0] != B + 1) call.fail(offsets_is_wrong2_, offsets.sizes[0], B + 1);
+  call.require_dtype("query", query_, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
+  call.require_dtype("keys", keys_, {query_.dtype});
+  call.require_dtype("values", values_, {query_.dtype});
+  call.require_dtype("offsets", offsets_, {jf::DType::Int32, jf::DType::Int64});
+  if (query_.dim != 2) call.fail(Failure::query_is_wrong_, query_.dim);
+  const i64 B_ = query_.sizes[0];
+  const i64 D_ = query_.sizes[1];
+  if (keys_.dim != 2) call.fail(Failure::keys_is_wrong_, keys_.dim);
+  const i64 N_ = keys_.sizes[0];
+  if (values_.dim != 2) call.fail(Failure::values_is_wrong_, values_.dim);
+  const i64 E_ = values_.sizes[1];
+  if (offsets_.dim != 1) call.fail(Failure::offsets_is_wrong_, offsets_.dim);
+  if (keys_.sizes[1] != D_) call.fail(Failure::keys_is_wrong2_, keys_.sizes[1], D_);
+  if (values_.sizes[0] != N_) call.fail(Failure::values_is_wrong2_, values_.sizes[0], N_);
+  if (jf::add_overflows<i64>(B_, 1)) call.fail(Failure::B_overflows_, B_, 1);
+  if (offsets_.sizes[0] != B_ + 1) call.fail(Failure::offsets_is_wrong2_, offsets_.sizes[0], B_ + 1);
 
   // offsets holds offsets within N
-  steps::op_expand_into_jagged_permute_2_map(device, /* first message */ 8, offsets, N, B + 1);
-  const jf::Tensor pooled = call.allocate(values.dtype, {B, E});
+  steps::check_offsets_2d2ebd(device, /* first message */ 8, offsets_, N_, B_ + 1);
+  const jf::Tensor pooled_ = call.allocate(values_.dtype, {B_, E_});
 
   // step 1, map
-  steps::op_target_attention_2_rows(device, pooled, E, offsets, scale, D, query, keys, values, B);
+  steps::op_target_attention_2_rows(device, B_, E_, pooled_, offsets_, scale_, D_, query_, keys_, values_, jf::holds_double(query_));
 
-  call.give(pooled);
+  call.give(pooled_);
 }
 
 }  // namespace op_target_attention

@@ -1,0 +1,105 @@
+"""What the templates in cpu/simd/ lay out, for a step that computes on rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ..dtypes import BY_NAME
+from ..ir import primitives as p
+from ..ir.expr import Expr, walk
+from ..ir.graph import Op
+from ..ir.step import Step
+from ..kernel import cpu
+from ..kernel.cpu.prefetch import LOOK_AHEAD
+from ..kernel.cpu.tensors import Tensors
+from ..kernel.rows import FLOAT32, FLOAT64, accesses_in, inputs_of
+from ..kernel.scope import FreeVariables
+from ..kernel.statements import nodes_in
+from .cpp import CppPrinter
+
+_TUNED = (FLOAT32, BY_NAME["float16"], BY_NAME["bfloat16"])
+_PASSES_OF_A_NEST = 16  # a guess at how often a loop within a loop goes through its rows
+
+
+@dataclass(frozen=True)
+class CpuRows:
+    """The lists of tensors are those that cpu/simd/targets.h and worker.h ask for."""
+
+    operands: list[tuple[str, str, str]]  # the host's type, the kernel's, and the name
+    initializers: str
+    body: list[str]
+    # Which variant runs
+    tuned: list[str]  # the element types that have one
+    same: str
+    wide: str
+    # How much work it is
+    count: str
+    tables: int
+    walked: str
+    indices: str
+    gathered: str
+    passes: int
+
+
+def cpu_rows(op: Op, step: Step) -> CpuRows:
+    *_, (_, kernel) = cpu.stages(op, step)
+    cpp, tensors = CppPrinter(op, kernel.names, kernel.target), Tensors(kernel)
+    inputs, (inside, outer) = inputs_of(kernel.root), kernel.root.args
+    read_ahead = {e.args[0] for e in nodes_in(kernel.body) if e.op is LOOK_AHEAD}
+    indices = [tensor for tensor in tensors.all if tensor in read_ahead]
+    gathered = tensors.floats_of(e for e in accesses_in(kernel.root) if indices and _is_gather(e))
+
+    def braced(values: Iterable[Expr]) -> str:
+        return f"{{{cpp.listed(values)}}}"
+
+    operands = (*inputs, *kernel.dividers.values())
+    return CpuRows(
+        operands=[(cpp.host_type(e), _view(e, tensors) or cpp.type(e), cpp(e)) for e in operands],
+        initializers=braced([*inputs, *kernel.dividers]),
+        body=cpp.lines(kernel.body),
+        tuned=_elements(tensors),
+        same=braced(tensors.same),
+        wide=braced(tensors.wide),
+        count=cpp(outer.stop),
+        tables=kernel.tables,
+        walked=braced(e for e in tensors.all if e not in (*indices, *gathered)),
+        indices=braced(indices),
+        gathered=braced(gathered),
+        passes=_PASSES_OF_A_NEST if _has_pairs(inside) else 1,
+    )
+
+
+def _view(operand: Expr, tensors: Tensors) -> str | None:
+    """The type through which a kernel reaches a tensor of floats."""
+    if operand not in tensors.floats:
+        return None
+    if operand in tensors.same:
+        return "simd::Floats<Element>"
+    if operand in tensors.wide:
+        return "simd::Floats<jf::Widened<Element>>"
+    is_numbers = tensors.all[operand].dtypes == (FLOAT64,) and operand not in tensors.rows
+    return None if is_numbers else "simd::Floats<jf::AnyFloat>"
+
+
+def _elements(tensors: Tensors) -> list[str]:
+    same = [tensors.all[e] for e in tensors.same]
+    if not same:
+        return [FLOAT32.cpp]
+    shared = [dtype.cpp for dtype in _TUNED if all(dtype in tensor.dtypes for tensor in same)]
+    may_differ = len({tensor.dtype_source for tensor in same}) > 1
+    return [*shared, "jf::AnyFloat"] if may_differ else shared
+
+
+def _is_gather(access: Expr) -> bool:
+    position = access.args[1]
+    return bool(position.column) and any(e.op is p.LOAD for e in walk(position))
+
+
+def _has_pairs(body: Expr) -> bool:
+    """Whether a loop within the outer one has another within it that cannot be hoisted."""
+    loops, free = (
+        [e for e in walk(body) if e.op.binds and e.args[-1].op is p.INDEX],
+        FreeVariables(),
+    )
+    return any(outer.args[-1] in free(inner) for outer in loops for inner in loops)

@@ -1,0 +1,172 @@
+"""What cuda/rows/step.cuh.j2 lays out, for a step that computes on rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import reduce
+
+from ..ir import primitives as p
+from ..ir.expr import Expr, Kind, walk
+from ..ir.graph import Op
+from ..ir.step import Step
+from ..ir.tensor import Tensor
+from ..kernel import cuda, tree
+from ..kernel.cuda.nest import Nest, is_on_host
+from ..kernel.cuda.tensors import Tensors
+from ..kernel.rows import FLOAT32, Kernel, inputs_of
+from ..kernel.statements import (
+    Allocate,
+    Block,
+    Loop,
+    LoopKind,
+    blocks_of,
+    loops_in,
+    names_read,
+    nested,
+    nodes_in,
+)
+from .cpp import CppPrinter, dtype_constant
+
+_ROWS_IN_128_REGISTERS = 7
+_BYTES = {Kind.REAL: 0, Kind.BOOL: 1, Kind.SUM: 16}  # a format knows those of a real; others are 8
+
+
+@dataclass(frozen=True)
+class Launch:
+    members: list[str]
+    initializers: list[str]
+    body: list[str]
+    work: dict[str, str]  # the fields of a teams::Work
+    blocks: int  # that share a multiprocessor's registers
+
+
+@dataclass(frozen=True)
+class CudaRows:
+    iterations: str
+    fit: str  # of a call
+    widths: str
+    formats: list[str]  # that are compiled, from the fastest to the most general
+    temporaries: dict[str, str]  # with their dtypes
+    launches: list[Launch]
+
+
+def cuda_rows(op: Op, step: Step, in_float: bool, in_double: bool) -> CudaRows:
+    plan = cuda.launches(op, step)
+    stages = [[kernel for _, kernel in plan.stages(nest)] for nest in plan.nests]
+    host = _Host(stages[0][0])
+    launches = [
+        # What moves to the first launch must not change how the last one adds.
+        _launch(nest, own[0], own[-1], host, (plan.whole if own is stages[-1] else nest).in_order)
+        for nest, own in zip(plan.nests, stages, strict=True)
+    ]
+    own, wide = host.lists(host.tensors.own), host.lists(host.tensors.wide)
+    fit = f"teams::fit_of({own}, {wide}, {host.widths()})"
+    formats = host.formats() if in_float else []
+    if in_double:
+        fit = f"in_double ? teams::Fit::Doubles : {fit}" if in_float else "teams::Fit::Doubles"
+        formats.append("Doubles")
+    return CudaRows(
+        iterations=host.iterations(plan.whole),
+        fit=fit,
+        widths=host.widths(),
+        formats=formats,
+        temporaries={host.cpp(t.ref): dtype_constant(t.dtypes[0]) for t in plan.temporaries},
+        launches=launches,
+    )
+
+
+def _launch(nest: Nest, lowered: Kernel, kernel: Kernel, host: _Host, in_order: bool) -> Launch:
+    cpp, read = CppPrinter(kernel.op, kernel.names, kernel.target), names_read(kernel.body)
+    inputs = [value for value in inputs_of(nest.root) if value.name in read]
+    kept = [s.name for s in nested(lowered.body) if isinstance(s, Allocate)]
+    kept += (loop.total.name for loop in loops_in(lowered.body) if loop.total)
+    counts = {
+        "reductions": kernel.stages,
+        "tables": kernel.tables,
+        "element_bytes": max((_BYTES.get(name.kind, 8) for name in kept), default=0),
+        "nested": len(nest.inner) > len(nest.shared),
+        "inner_stores": any(loop.op is tree.EACH for loop in nest.shared),
+    }
+    return Launch(
+        members=[
+            f"{cpp.type(value)} {cpp(value)}" for value in (*inputs, *kernel.dividers.values())
+        ],
+        initializers=[cpp.initializer(value) for value in (*inputs, *kernel.dividers)],
+        body=cpp.lines(kernel.body),
+        work={
+            "iterations": host.iterations(nest),
+            "width": "width",
+            "inner": "0" if in_order else host.inner_iterations(nest),
+            **{field: str(count).lower() for field, count in counts.items()},
+        },
+        blocks=2 if _rows_held(lowered.body, 1) <= _ROWS_IN_128_REGISTERS else 1,
+    )
+
+
+def _rows_held(block: Block, held: int) -> int:
+    """A guess at how many rows are in registers at once, when so many already are."""
+    most = held
+    for statement in block:
+        loaded = 0
+        if isinstance(statement, Loop) and statement.kind is LoopKind.ROW:
+            loads = (e for e in nodes_in(statement.body) if e.op is p.LOAD)
+            loaded = sum(load.column is statement.counter for load in loads)
+        most = max([most, *(_rows_held(inner, held + loaded) for inner in blocks_of(statement))])
+        if isinstance(statement, Allocate):
+            held += 1 if statement.name.kind in (Kind.REAL, Kind.BOOL) else 2
+    return most
+
+
+class _Host:
+    """The C++ by which the host sizes a step's launches."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.cpp, self.tensors = CppPrinter(kernel.op, kernel.names), Tensors(kernel)
+        loops = (e.args[1] for e in walk(kernel.root) if e.op in (p.REDUCE, tree.EACH))
+        self._columns = list(dict.fromkeys(var for var in loops if var.op is p.COLUMN))
+
+    def lists(self, tensors: Iterable[Tensor]) -> str:
+        names = ((self.cpp(t.ref), t.ref.kind is Kind.TENSORS) for t in tensors)
+        return f"{{{', '.join(n if listed else f'jf::as_list({n})' for n, listed in names)}}}"
+
+    def formats(self) -> list[str]:
+        own, rows = self.tensors.own, [*self.tensors.own, *self.tensors.wide]
+        # Only single tensors, each reached by its name, are sure to fit a tuned format.
+        is_plain = all(e.args[0].stripped.op is p.NAME for e in self.tensors.along_rows)
+        tuned = bool(rows) and is_plain and all(map(is_on_host, self._columns))
+        is_possible = {
+            "Float32": tuned and all(FLOAT32 in t.dtypes for t in rows),
+            "SixteenBits": tuned and own and all(any(d.bits == 16 for d in t.dtypes) for t in own),
+            "Floats": True,
+        }
+        return [name for name, possible in is_possible.items() if possible]
+
+    def widths(self) -> str:
+        with_rows = self.tensors.named(e.args[0] for e in self.tensors.along_rows)
+        widest = f"teams::widest_row({self.lists(with_rows)})"
+        widths = (self.cpp(var.stop) if is_on_host(var) else widest for var in self._columns)
+        return f"{{{', '.join(dict.fromkeys(widths))}}}"
+
+    def iterations(self, nest: Nest) -> str:
+        return _product([self.cpp.operand(var.stop, 6) for var in nest.outer])
+
+    def inner_iterations(self, nest: Nest) -> str:
+        """About how many the longest of the shared loops has, in all."""
+        counts = []
+        for var in (loop.args[1] for loop in nest.shared):
+            size = self.cpp(var.stop) if is_on_host(var) else self._most_rows(var)
+            again = (outer for outer in nest.outer if outer not in nest.free(var))
+            counts.append(_product([size, *(self.cpp(outer.stop) for outer in again)]))
+        return f"teams::greatest({{{', '.join(dict.fromkeys(counts))}}})"
+
+    def _most_rows(self, var: Expr) -> str:
+        """Of the tensors whose rows a loop goes through, or else of any."""
+        accesses = self.tensors.accesses
+        walked = [e for e in accesses if p.indices_of(e.args[1])[0].stripped is var]
+        tensors = self.tensors.named(e.args[0] for e in walked or accesses)
+        return f"teams::most_rows({self.lists(tensors)})"
+
+
+def _product(factors: list[str]) -> str:
+    return reduce("jf::saturating_mul({}, {})".format, factors)

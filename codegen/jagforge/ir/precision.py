@@ -1,0 +1,150 @@
+"""The one rule for the precision of rows, which is that of every value of kind REAL.
+
+Nothing is rounded below the precision of a float64 tensor that it comes from or goes to. So a step
+computes in float64 if one of the call's tensors that meet its rows holds that, and else in float32:
+
+    out[i] = ts[i] + sum(x[i])      # in float64 if `out`, `ts` or `x` is
+
+A temporary is none of the call's tensors. It only passes values on, so the steps that it connects
+all have one precision, and a temporary of rows has that too.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import lru_cache
+
+from ..dtypes import BY_NAME
+from . import primitives as p
+from .expr import FLOATS, Expr, Kind, walk
+from .graph import Op
+from .sinks import Stores
+from .step import Step
+from .tensor import Role, Tensor
+from .traverse import exprs_in, tensors_in
+
+_FLOAT64 = BY_NAME["float64"]
+
+
+def root_names(handle: Expr) -> list[str]:
+    """The tensors and lists that an expression of either kind may be, or be an item of."""
+    if handle.op is p.NAME:
+        return [handle.name]
+    arms = handle.args[1:] if handle.op is p.IF else handle.operands[:1]
+    return [name for arm in arms for name in root_names(arm)]
+
+
+def _floats_in(*roots: Expr) -> set[Expr]:
+    """The floats that some floats are computed from. A comparison passes on no precision."""
+    found, pending = set[Expr](), list(roots)
+    while pending:
+        if (expr := pending.pop()).kind in FLOATS and expr not in found:
+            found.add(expr)
+            pending += expr.operands
+    return found
+
+
+def _passes_on(tensor: Tensor) -> bool:
+    return tensor.role is Role.TEMPORARY or tensor.origins is not None
+
+
+def _holds_double(tensor: Tensor) -> Expr:
+    if _FLOAT64 not in tensor.dtypes:
+        return p.FALSE
+    if tensor.role is not Role.ARGUMENT or (tensor.always_there and len(tensor.dtypes) == 1):
+        return tensor.when
+    return p.test(p.HOLDS_DOUBLE, tensor.whole)
+
+
+class Precision:
+    """Its answers are conditions that the host can evaluate as soon as it has the arguments."""
+
+    def __init__(self, op: Op) -> None:
+        self._tensors = op.tensors
+        self._meets: dict[str, set[str]] = defaultdict(set)  # of the temporaries
+        for tensor in op.tensors.values():
+            if tensor.like and tensor.wide:
+                self._connect([tensor, tensor.like])
+            self._connect([tensor, *(op.tensors[name] for name in tensor.origins or ())])
+        for step in op.steps:
+            self._connect(self._met_by(step))
+
+    def _source(self, tensor: Tensor) -> Tensor:
+        """What tells its dtype. An argument speaks for itself if its model may be absent."""
+        tensor = tensor.item_of or tensor
+        like = tensor.like
+        if not like or tensor.wide or (tensor.role is Role.ARGUMENT and not like.always_there):
+            return self._tensors.get(tensor.ref.name, tensor)
+        return self._source(like)
+
+    def _connect(self, tensors: list[Tensor]) -> None:
+        sources = {self._source(tensor) for tensor in tensors if tensor.is_floating}
+        for source in filter(_passes_on, sources):
+            self._meets[source.ref.name].update(other.ref.name for other in sources)
+
+    def _loaded(self, exprs: set[Expr]) -> list[Tensor]:
+        names = (name for e in exprs if e.op is p.LOAD for name in root_names(e.args[0]))
+        return [self._tensors[name] for name in names]
+
+    def _met_by(self, step: Step) -> list[Tensor]:
+        """The tensors that its rows come from and go to. Without rows: all that it touches."""
+        nodes = list(walk(*exprs_in(step)))
+        if not (reals := [e for e in nodes if e.kind is Kind.REAL]):
+            values = (
+                v for f in step.functions.values() for c in f.cases for v in c.values.values()
+            )
+            stored = (value for _, value in step.sink.computed)
+            return [*tensors_in(step), *self._loaded(_floats_in(*values, *stored))]
+        targets = [
+            target
+            for target, value in step.sink.computed
+            if _passes_on(self._source(target)) or not _floats_in(value).isdisjoint(reals)
+        ]
+        to_temporaries = (v for target, v in step.sink.computed if _passes_on(self._source(target)))
+        return [*targets, *self._loaded(_floats_in(*reals, *to_temporaries))]
+
+    def deciding(self, *tensors: Tensor) -> list[Tensor]:
+        """The call's tensors that may be float64 among these, and among those that they meet."""
+        found = {self._source(tensor).ref.name for tensor in tensors if tensor.is_floating}
+        for name in (pending := list(found)):
+            pending += self._meets[name] - found
+            found |= self._meets[name]
+        own = (t for name, t in self._tensors.items() if name in found and not _passes_on(t))
+        return [tensor for tensor in own if _FLOAT64 in tensor.dtypes]
+
+    def widened(self, tensor: Tensor) -> Expr:
+        """Whether a `wide` temporary is float64 even though the tensor that it is like is not."""
+        model = tensor.like and self._source(tensor.like)
+        return p.either(*(_holds_double(t) for t in self.deciding(tensor) if t is not model))
+
+    def in_double(self, step: Step) -> Expr:
+        """Whether a step with generated kernels computes in float64."""
+        nodes = list(walk(*exprs_in(step)))
+        if not any(e.kind is Kind.REAL for e in nodes):
+            return p.TRUE
+        rows = [t for t in self._rows(step, nodes) if t.is_floating]
+        if any(tensor.dtypes == (_FLOAT64,) and tensor.always_there for tensor in rows):
+            return p.TRUE
+        fixed = (t.present for t in rows if t.dtypes == (_FLOAT64,) and _passes_on(self._source(t)))
+        tests = [*map(_holds_double, self.deciding(*self._met_by(step))), *fixed]
+        if rows and not any(tensor.always_there for tensor in rows):  # then none asks for float32
+            tests.append(p.both(*map(_is_absent, rows)))
+        return p.TRUE if p.TRUE in tests else p.either(*dict.fromkeys(tests))
+
+    def _rows(self, step: Step, nodes: list[Expr]) -> Iterator[Tensor]:
+        assert isinstance(step.sink, Stores)
+        loaded = self._loaded({e for e in nodes if e.kind is Kind.REAL})
+        stored = (store.target for store in step.sink.stores if store.place.column)
+        yield from sorted({*loaded, *stored}, key=lambda tensor: tensor.name)
+
+
+def _is_absent(tensor: Tensor) -> Expr:
+    if tensor.is_list:
+        return p.test(p.EQ, p.measure(p.COUNT, tensor.whole), p.ZERO)
+    return p.negation(tensor.present)
+
+
+@lru_cache(maxsize=64)
+def precision_of(op: Op) -> Precision:
+    return Precision(op)

@@ -1,0 +1,113 @@
+"""Has each loop ask for the rows that it will read some iterations from now.
+
+For a loop over `i` that reads `table[ids[i]]`, that is the row `ids[i + 32]`. Nothing has checked
+what lies ahead, so this arithmetic is unsigned and wraps, and an index is read through a view that
+tests its position.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+
+from ...ir import primitives as p
+from ...ir.expr import Expr, Kind, Primitive, Syntax, node, walk
+from ..rows import Kernel
+from ..statements import (
+    LOCAL,
+    Block,
+    Define,
+    Intrinsic,
+    Loop,
+    LoopKind,
+    Statement,
+    call,
+    defined_by,
+    intrinsic,
+    loops_in,
+    nested,
+    nodes_in,
+    row_start,
+    with_blocks,
+)
+from .tensors import Tensors
+from .threads import BEGIN
+
+# (tensor, position): an entry of a tensor of indices, or 0 if there is none.
+LOOK_AHEAD = Primitive("look_ahead", cpp=Syntax("jf::look_ahead({0}, {1})"))
+_ARITHMETIC = (p.AT, p.ADD, p.SUB, p.MUL, p.POSITION)
+
+
+def prefetch(kernel: Kernel) -> Kernel:
+    tensors = Tensors(kernel)
+
+    def visit(statement: Statement, around: frozenset[str]) -> Statement:
+        if isinstance(statement, Loop) and statement.kind in (LoopKind.PARALLEL, LoopKind.THREADS):
+            if statement.start is not BEGIN:
+                around |= {statement.counter.name}
+            own = dict.fromkeys(_Loop(statement, tensors).prefetches(around))
+            statement = replace(statement, body=(*own, *statement.body))
+        return with_blocks(statement, lambda block: visit_all(block, around))
+
+    def visit_all(block: Block, around: frozenset[str]) -> Block:
+        return tuple(visit(statement, around) for statement in block)
+
+    return replace(kernel, body=visit_all(kernel.body, frozenset()))
+
+
+class _Loop:
+    def __init__(self, loop: Loop, tensors: Tensors) -> None:
+        self.counter, self.tensors = loop.counter, tensors
+        self.loops = loops_in(loop.body)
+        inside = list(nested(loop.body))
+        self.definitions = {
+            s.name: s.value for s in inside if isinstance(s, Define) and not s.mutable
+        }
+        self.unknown = {*filter(None, map(defined_by, inside)), *(s.counter for s in self.loops)}
+        self.expanded = cache(self._expanded)
+
+    def prefetches(self, around: frozenset[str]) -> Iterator[Intrinsic]:
+        """`around` names the loops around the rows, but for the outermost. A row that does not
+        change with all of them is read again and again, and so is in the cache."""
+        rows = [loop for loop in self.loops if loop.kind is LoopKind.ROW]
+        for row in rows:
+            for load in nodes_in(row.body):
+                is_row = load.op is p.LOAD and self.tensors.has_vectors(load.args[0])
+                start = row_start(self.expanded(load.args[1]), row.counter) if is_row else None
+                if not start or self.counter.name not in start.reads:
+                    continue
+                gathered = any(e.op is p.LOAD and self.counter.name in e.reads for e in walk(start))
+                if gathered or (len(rows) == len(self.loops) and around <= start.reads):
+                    distance = "jf::kGatherAhead" if gathered else "jf::kAhead"
+                    later, width = (
+                        self._ahead(e, distance) for e in (start, self.expanded(row.stop))
+                    )
+                    if later and width:
+                        yield call(load.args[0].stripped, "prefetch", later, width)
+
+    def _expanded(self, expr: Expr) -> Expr:
+        """In terms of what is known at the top of the loop, and with no guards."""
+        if expr.op is LOCAL:
+            return self.expanded(self.definitions[expr]) if expr in self.definitions else expr
+        if expr.op is p.IF and expr.args[2].op is p.BLANK:
+            return self.expanded(expr.args[1])
+        operands = [self.expanded(operand) for operand in expr.operands]
+        return expr.with_args((*operands, *expr.args[len(operands) :]))
+
+    def _ahead(self, expr: Expr, distance: str) -> Expr | None:
+        if expr is self.counter:
+            return intrinsic(Syntax(f"{{0:6}} + {distance}", 6), expr, kind=Kind.UINT)
+        if expr.op.variable or expr.op in (p.CONST, p.UNWRAP):
+            return None if expr in self.unknown else expr
+        if expr.op is p.LOAD and (tensor := expr.args[0].stripped) in self.tensors.indices:
+            position = self._ahead(expr.args[1], distance)
+            return position and node(LOOK_AHEAD, Kind.UINT, tensor, position)
+        if expr.op not in _ARITHMETIC:
+            return None
+        operands = [found for arg in expr.args if (found := self._ahead(arg, distance))]
+        if len(operands) < len(expr.args):
+            return None
+        if all(operand.kind is not Kind.UINT for operand in operands[:2]):
+            operands[0] = node(p.REINTERPRET, Kind.UINT, operands[0])
+        return node(expr.op, Kind.UINT, *operands)

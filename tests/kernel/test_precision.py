@@ -1,0 +1,90 @@
+"""Nothing is rounded below the precision of a float64 tensor that it comes from or goes to."""
+
+from pathlib import Path
+
+import pytest
+import torch
+
+from jagforge.check import read_spec
+from jagforge.extension import load_spec
+from jagforge.ir import primitives as p
+from jagforge.ir.precision import precision_of
+from jagforge.passes import lowered
+from jagforge.reference import interpret
+from support import OnDevice, t
+
+SPEC = read_spec(Path(__file__).with_name("precision.yaml"))
+NOW = 1_700_000_000  # float32 tells such times only to 128 seconds
+X = torch.tensor([[0.5, 0.25], [1.5, -0.5], [2.0, 0.125], [-1.0, 3.0]])
+TIMES = NOW + t(30, 7, 61, 12)
+
+
+@pytest.fixture(scope="module")
+def own():
+    return OnDevice(load_spec(SPEC))
+
+
+def from_a_number(x, times, order):
+    return torch.tanh((times[order, None] + x - times[order[0]]) / 64)
+
+
+def through_rows(x, times, offsets):
+    bags = zip(
+        x.tensor_split(offsets[1:-1]), times[:, None].tensor_split(offsets[1:-1]), strict=True
+    )
+    return torch.cat([torch.tanh(((rows + own).amax(0) - own) / 64) for rows, own in bags])
+
+
+def to_a_number(x, times):
+    moved = times + x.sum(1)
+    return moved - moved.flip(0)
+
+
+CALLS = {
+    "shifted": (lambda x, times: times + x.sum(1), TIMES.double()),
+    "mean_time": (lambda x, times: (times * x.sum(1)).sum(0, keepdim=True) / x.sum(), TIMES),
+    "from_a_number": (from_a_number, TIMES.double(), t(2, 0, 3, 1)),
+    "to_a_number": (to_a_number, TIMES),
+    "through_rows": (through_rows, TIMES.double(), t(0, 3, 4)),
+}
+
+
+def assert_exact(found, expected):
+    """To the rounding of its own dtype."""
+    eps = torch.finfo(found.dtype).eps
+    torch.testing.assert_close(found.double(), expected, rtol=4 * eps, atol=4 * eps)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("name", CALLS)
+def test_values(own, name):
+    plain, *others = CALLS[name]
+    expected, op = plain(X.double(), *others), SPEC.ops[name]
+    assert_exact(getattr(own, name)(X, *others), expected)
+    arguments = dict(zip((arg.name for arg in op.args), (X, *others), strict=True))
+    assert_exact(*interpret(op, arguments), expected)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("name", ["from_a_number", "through_rows"])
+def test_gradients(own, name):
+    plain, *others = CALLS[name]
+    x, exact = X.clone().requires_grad_(), X.double().requires_grad_()
+    getattr(own, name)(x, *others).sum().backward()
+    plain(exact, *others).sum().backward()
+    assert_exact(x.grad, exact.grad)
+
+
+def precisions(name):
+    op = lowered(SPEC.ops[name])
+    return {precision_of(op).in_double(step) for step in op.steps if step.sink.generated}
+
+
+def test_a_tensor_that_is_only_compared_asks_for_no_precision():
+    assert precisions("recent") == {p.FALSE}
+
+
+def test_a_number_that_is_kept_as_a_double_asks_for_no_precision():
+    times = SPEC.ops["from_a_number"].tensor("times").whole
+    assert precisions("from_a_number") == {p.test(p.HOLDS_DOUBLE, times)}
+    assert p.test(p.HOLDS_DOUBLE, times) in precisions("_backward__from_a_number")

@@ -18,6 +18,7 @@ from jagforge.testing.compare import difference, moved
 
 DEVICE = os.environ.get("JAGFORGE_TEST_DEVICE", "cpu")
 EMULATED = os.environ.get("JAGFORGE_BACKEND") == "cuda-emulated"
+HANG = 4 * 3600  # seconds, which only a process that hangs takes, however busy the machine is
 SPEC = read_spec(SOURCE)
 COVER = cover(SPEC)
 COVER_OWNERS = {op.owner or op.name for op in COVER.ops.values()}  # what `jagforge test` runs
@@ -78,7 +79,7 @@ def environment(**changes):
     return {key: str(value) for key, value in merged.items() if value is not None}
 
 
-def run_python(*arguments, cwd=ROOT, timeout=900, **changes):
+def run_python(*arguments, cwd=ROOT, **changes):
     return subprocess.run(
         [sys.executable, *map(str, arguments)],
         cwd=cwd,
@@ -86,7 +87,7 @@ def run_python(*arguments, cwd=ROOT, timeout=900, **changes):
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
-        timeout=timeout,
+        timeout=HANG,
         check=False,
     )
 
@@ -136,5 +137,5 @@ def rerun(marks, *arguments, **settings):
     """Runs the tests with these marks in another process, which may have another back end."""
     selection = ("-m", f"({marks}) and not slow", "-p", "no:cacheprovider")
     assert " passed" in assert_ran(
-        run_python("-m", "pytest", "-qx", *selection, *arguments, timeout=3600, **settings)
+        run_python("-m", "pytest", "-qx", *selection, *arguments, **settings)
     )

@@ -18,7 +18,7 @@ from jagforge.check import read_spec
 from jagforge.cli import main
 from jagforge.compile import cache, driver, kernel_report, recipes, toolchain
 from jagforge.extension import cached_package
-from support import assert_ran, environment, lacking, op_file, run_python, run_script
+from support import HANG, assert_ran, environment, lacking, op_file, run_python, run_script
 
 USE = """
 import pathlib, sys
@@ -49,7 +49,7 @@ def start(folder, **changes):
 
 
 def finish(process, result=2):
-    output = process.communicate(timeout=600)[0]
+    output = process.communicate(timeout=HANG)[0]
     assert f"got tensor([{result}])" in output, output
     return output
 

@@ -16,7 +16,17 @@ from jagforge.testing.calls import changed, tensors_in
 from jagforge.testing.compare import verdict
 from jagforge.testing.gradients import differentiable_calls, trained
 from jagforge.testing.trials import common_dtypes
-from support import SPEC, WRITTEN, assert_ran, assert_same, every_op, run_script, t, with_gradient
+from support import (
+    HANG,
+    SPEC,
+    WRITTEN,
+    assert_ran,
+    assert_same,
+    every_op,
+    run_script,
+    t,
+    with_gradient,
+)
 
 
 @pytest.fixture
@@ -171,7 +181,7 @@ def test_dataloader_workers(threads, start):
     threads(2)
     orders = [torch.randperm(5000) for _ in range(4)]
     expected = [inverted([order]) for order in orders]  # so the parent's thread pool has run
-    options = {"num_workers": 2, "multiprocessing_context": start, "timeout": 300}
+    options = {"num_workers": 2, "multiprocessing_context": start, "timeout": HANG}
     assert_same(list(DataLoader(orders, collate_fn=inverted, **options)), expected)
 
 

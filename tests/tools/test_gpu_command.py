@@ -15,7 +15,7 @@ from devtools import ROOT, gpu
 from devtools.stages import Report, Round, Stage, run_rounds
 from installs import with_only
 from jagforge.testing.compare import Relocated, moved
-from support import assert_ran, assert_same, run_python, run_script, t
+from support import HANG, assert_ran, assert_same, run_python, run_script, t
 
 BARE_MACHINE = ("torch", "pytest", "jinja2", "pyyaml", "ninja", "setuptools")
 
@@ -26,7 +26,8 @@ def test_the_whole_run_is_rehearsed_on_a_bare_machine(tmp_path):
         "from importlib.util import find_spec as f; print(f('xdist'), f('jsonschema'), f('pip'))"
     )
     assert assert_ran(run_script(script, **bare)).split() == ["None"] * 3
-    printed = assert_ran(run_python("build.py", "gpu", "--rehearse", "--out", tmp_path, **bare))
+    options = ("--rehearse", "--minutes", HANG / 60, "--out", tmp_path)
+    printed = assert_ran(run_python("build.py", "gpu", *options, **bare))
     report = (tmp_path / "report.md").read_text()
     stages = ("build", "smoke", "benchmark", "tests", "rows", "memcheck")
     places = [report.index(f"| {stage} ") for stage in stages]

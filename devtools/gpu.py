@@ -42,13 +42,15 @@ def _sanitizer(tool: str) -> tuple[str, ...]:
     nvcc = toolchain.nvcc()
     beside = f"{toolchain.cuda_home(nvcc)}/bin{os.pathsep}" if nvcc else ""
     program = shutil.which("compute-sanitizer", path=beside + os.environ.get("PATH", ""))
-    return (
+    command = (
         *(program or "compute-sanitizer", "--tool", tool, "--error-exitcode", "1"),
         *("--launch-timeout", "600"),  # importing torch can outlast the usual 10 seconds
         *("--print-limit", "20"),
-        # Allocations may be neighbours, and torch makes calls that it expects to fail.
-        *("--padding", "256", "--report-api-errors", "no") * (tool == "memcheck"),
     )
+    if tool == "memcheck":
+        # Allocations may be neighbours, and torch makes calls that it expects to fail.
+        return (*command, "--padding", "256", "--report-api-errors", "no")
+    return command
 
 
 def plan(rehearsal: bool) -> list[Round]:

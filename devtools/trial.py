@@ -51,10 +51,8 @@ def print_kernels(architectures: Sequence[str]) -> int:
 def try_ops() -> int:
     warnings.filterwarnings("ignore", "ComplexHalf support is experimental")
     spec, rows, failures = read_spec(SOURCE), [], []
-    devices = [
-        "cpu",
-        *["cuda"] * (len(jagforge_ops.library_paths()) > 1 and torch.cuda.is_available()),
-    ]
+    has_gpu = len(jagforge_ops.library_paths()) > 1 and torch.cuda.is_available()
+    devices = ["cpu", "cuda"] if has_gpu else ["cpu"]
     calls = realistic_calls()
     for op in (op for op in spec.ops.values() if op.public):
         arguments = calls(op)

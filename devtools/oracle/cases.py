@@ -112,7 +112,8 @@ def random_case(seed: int) -> Case:
         temporary = expressions.random_expression(random, ("{x}", "{y}"), rows, 2)
 
     def expression() -> str:
-        leaves = ("{t}",) * 2 * bool(temporary) + ("{x}", "{y}", "{z}")
+        inputs = ("{x}", "{y}", "{z}")
+        leaves = ("{t}", "{t}", *inputs) if temporary else inputs
         term = expressions.random_expression(random, leaves, rows)
         if not form.startswith("bags"):
             return term

@@ -183,7 +183,9 @@ class Plain:
                     and "which" in _spelling(test)[1]
                 ):
                     return self.value(body if holds else orelse, local)
-                return _by_column(lambda c, *ab: _alike(*ab)[not c], holds, *each(body, orelse))
+                return _by_column(
+                    lambda c, *ab: _alike(*ab)[0 if c else 1], holds, *each(body, orelse)
+                )
             case ast.Call(func=ast.Name(id=name), args=[ast.GeneratorExp() as terms]):
                 return self._generated(name, terms, local)
             case ast.Call(func=ast.Name(id="position"), args=[ast.Name(id=name)]):

@@ -83,14 +83,16 @@ def calls(op: Op, random: Random, large: bool) -> Iterator[Call]:
     """With `large`, also calls that fill vectors, tiles and several threads."""
     yield from _valid_call(op, random, {})
     yield from _valid_call(op, random, {random.choice([*SIZES, *WIDTHS]): 0})
-    for _ in range(1 + large):
+    for _ in range(2 if large else 1):
         if busy := busy_call(op, random, {}):
             yield busy
             yield from _extreme_call(op, busy.arguments, random)
-            yield from _broken_calls(op, busy.arguments, random, 3 + 3 * large)
-    for _ in range(3 * large):
+            yield from _broken_calls(op, busy.arguments, random, 6 if large else 3)
+    if not large:
+        return
+    for _ in range(3):
         yield from _valid_call(op, random, {width: random.choice(_WIDE) for width in WIDTHS})
-    for size in SIZES * large:
+    for size in SIZES:
         yield from _valid_call(op, random, {size: random.choice(_LONG)})
 
 

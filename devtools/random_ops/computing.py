@@ -100,7 +100,7 @@ def _write(step: StepDraft, stated: list[Loop]) -> None:
         name = op.target(family, shape + width, step.when)
     place = f"[{', '.join(loop.name for loop in order)}]"
     implicit = len(step.place.loops) == 1 and width == ("D",) and op.chance(0.3)
-    step.entry.setdefault("write", {})[name + place * (not implicit)] = value
+    step.entry.setdefault("write", {})[name if implicit else name + place] = value
 
 
 def _add(step: StepDraft, stated: list[Loop]) -> None:

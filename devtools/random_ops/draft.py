@@ -118,7 +118,7 @@ class Draft:
         ]
         if alike and self.chance(0.65):
             return self.pick(alike)
-        data = self.argument(family, shape, holds, "Tensor" + "?" * self.chance(optional))
+        data = self.argument(family, shape, holds, "Tensor?" if self.chance(optional) else "Tensor")
         if len(shape) == 1 and family != "float" and "." not in shape[0] and self.chance(0.1):
             self.args[data.name]["flat"] = True
         return data
@@ -137,7 +137,8 @@ class Draft:
         entry = {"type": kind, **({} if "like" in more else self._dtype(family))}
         entry |= {"shape": list(shape), **more} | ({"holds": holds} if holds else {})
         self.args[name] = entry
-        guard, opaque = f"given({name})" * kind.endswith("?"), "parts" in more and len(shape) > 1
+        guard = f"given({name})" if kind.endswith("?") else ""
+        opaque = "parts" in more and len(shape) > 1
         self.data.append(Data(name, family, shape, holds, guard, items, opaque=opaque))
         return self.data[-1]
 
@@ -153,7 +154,8 @@ class Draft:
         return [d.name for d in plain if self.args.get(d.name, {}).get("type") == "Tensor"]
 
     def scalar(self, kind: str, optional: bool = False, **more: Any) -> str:
-        entry = {"type": self.pick(_SCALAR_TYPES[kind]) + "?" * optional, **more}
+        declared = self.pick(_SCALAR_TYPES[kind])
+        entry = {"type": f"{declared}?" if optional else declared, **more}
         if kind == "bool" and not optional and self.chance(0.2):
             entry["variant"] = True
         if self.chance(0.3):
@@ -161,7 +163,9 @@ class Draft:
         return self.shared(entry, {"int": "n", "float": "scale", "bool": "flag"}[kind])
 
     def integers(self, count: str, optional: bool = False, on_host: bool = False) -> str:
-        kind = "Tensor" if on_host else self.pick(["SymInt[]", "int[]"]) + "?" * optional
+        kind = "Tensor" if on_host else self.pick(["SymInt[]", "int[]"])
+        if optional and not on_host:
+            kind += "?"
         entry = {"type": kind, "shape": [count], "holds": "at least 0"}
         return self.shared(entry | ({"on_host": True} if on_host else {}), "sizes")
 
@@ -177,18 +181,18 @@ class Draft:
         if not typed and (models := self.models(family)) and self.chance(0.7):
             more["like"] = self.pick(models)
         elif not typed:
-            floats = ["float64"] + ["float32", "float32", "bfloat16"] * (not self.derived)
+            floats = ["float64"] if self.derived else ["float64", "float32", "float32", "bfloat16"]
             choices = {"bool": ["bool"], "float": floats}
             more["dtype"] = self.pick(choices.get(family, ["int64"] * 5 + ["int32", "int16"]))
         name = self.name("out")
         self.returns[name] = {"shape": list(shape), **more} | ({"when": when} if when else {})
-        return self.written(Data(name, family, shape, guard=f"given({name})" * bool(when)))
+        return self.written(Data(name, family, shape, guard=f"given({name})" if when else ""))
 
     def result_like(self, source: Data, shape: Shape, when: str = "", **more: Any) -> str:
         more = {"like": source.name, **more}
         name = self.result(source.family, shape, when, **more)
-        guard = f"given({name})" * bool(when or source.guard.startswith("given"))
-        items = source.items * ("each" in more or "parts" in more)
+        guard = f"given({name})" if when or source.guard.startswith("given") else ""
+        items = source.items if "each" in more or "parts" in more else ""
         self.pending[-1] = replace(
             self.pending[-1], guard=guard, items=items, opaque="parts" in more
         )

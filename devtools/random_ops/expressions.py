@@ -111,7 +111,9 @@ def _reduction(place: Place, kind: str, depth: int) -> str:
     if op.chance(0.15):
         return _softmax(place, inner, term, clauses)
     forms = ["sum({})"] * 4 + ["max(max({}), -1.5)", "min(1.5, min({}))"]
-    forms += [op.pick(["max({})", "min({})"])] * op.chance(0.5)  # infinite, if it has no terms
+    unbounded = op.pick(["max({})", "min({})"])  # infinite, if it has no terms
+    if op.chance(0.5):
+        forms.append(unbounded)
     return op.pick(forms).format(term + clauses)
 
 
@@ -133,10 +135,10 @@ def _along_row(place: Place, depth: int) -> str:
 
 def _fold(place: Place, kind: str) -> str:
     op, plain = place.op, replace(place, reduces=False, exact=True, lets=[])
-    name, value, turn = op.name("f"), op.name("v"), op.name("k")
-    inner = replace(plain, values=(*place.values, (value, kind), (turn, "int")))
+    name, value, counter = op.name("f"), op.name("v"), op.name("k")
+    inner = replace(plain, values=(*place.values, (value, kind), (counter, "int")))
     kept = f"tanh({value})" if kind == "float" else f"{value} % 50"
     body = f"{kept} + {expression(inner, kind, 0)}"
-    place.bodies[f"{name}({value}, {turn})"] = body
+    place.bodies[f"{name}({value}, {counter})"] = body
     place.lets.append(Let(name, "fold", place.variables, place))
     return f"fold({name}, {_leaf(plain, kind)}, {_leaf(plain, 'int')} % 4)"

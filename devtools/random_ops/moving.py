@@ -65,7 +65,7 @@ def segment_copy(op: Draft) -> None:
         keys["lengths_into"] = op.target("int", shape, flat=True)
     if pads:
         keys |= {"pad_to": op.size(), "fill": op.pick(["", "1", op.scalar("float"), "-2.5"])}
-    sources = [_source(op, rows, optional=0.4 * bool(n)) for n in range(op.pick([1, 1, 2, 3]))]
+    sources = [_source(op, rows, optional=0.4 if n else 0) for n in range(op.pick([1, 1, 2, 3]))]
     front = (*shape, str(keys["pad_to"])) if pads and op.chance(0.7) else (step.total(),)
     copies = {op.result_like(s, (*front, *s.shape[len(rows) :])): s.name for s in sources}
     step.finish("segment_copy", **keys, copy=copies)
@@ -93,7 +93,7 @@ def filtered(op: Draft) -> None:
     if counts == "before":
         count()
     rows = (row.bound if op.chance(0.8) else _size(op),)
-    sources = [_source(op, rows, optional=0.4 * bool(n)) for n in range(op.pick([1, 1, 2]))]
+    sources = [_source(op, rows, optional=0.4 if n else 0) for n in range(op.pick([1, 1, 2]))]
     total = step.total()
     copies = {op.result_like(s, (total, *s.shape[1:])): s.name for s in sources}
     step.finish("segment_copy", **{"from": row.name}, length=f"1 if ({test}) else 0", copy=copies)
@@ -188,7 +188,8 @@ def multi_copy(op: Draft) -> None:
     step, axis = StepDraft(op, may_skip=False), op.chance(0.25)
     several = step.loop(op.size()) if op.chance(0.3) else None
     step.loop()
-    front, rest = (op.size(),) * axis, op.pick([(), ("...",), (op.width(),)])
+    outer = op.size()
+    front, rest = (outer,) if axis else (), op.pick([(), ("...",), (op.width(),)])
     family, count = op.pick(["any", "float", "float"]), op.size()
     if op.chance(0.5):
         rows = op.name("R")
@@ -204,8 +205,10 @@ def multi_copy(op: Draft) -> None:
     start = f"min({step.small()}, {rows})"
     keys = {"from": start, "length": f"min({step.small()}, {rows} - {start})", "item": item}
     keys["repeat_to"] = step.small() if op.chance(0.3) else ""
-    room = f"{step.total()}{'[g]' * bool(several)}"
-    step.entry["total"].pop("given" * bool(several), None)
+    room = step.total()
+    if several:
+        room += "[g]"
+        step.entry["total"].pop("given", None)
     each = {"each": f"g in {several.bound}"} if several else {}
     into = op.result(family, (*front, room, *rest), like=model.name, **each)
     if several:  # its total is a list, which no later step takes for a size
@@ -254,7 +257,7 @@ def _from_items(
     own, other = (table, picked) if gathers else (picked, table)
     source = op.argument(op.pick(families), (own, *rest), "", kind, count, **layout)
     ids = op.argument("index", (picked,), f"index below {table}", kind, count, **layout)
-    like = source.name + "[g]" * (not packed)
+    like = source.name if packed else f"{source.name}[g]"
     if packed and gathers and op.chance(0.3):
         layout["side_by_side"] = op.scalar("bool")
     target = op.result_like(source, (other, *rest), like=like, **layout)

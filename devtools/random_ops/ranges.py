@@ -16,7 +16,8 @@ def segment(place: Place, outer: Loop, number: str) -> tuple[Loop, str]:
     else:
         form = op.pick([*_HOLDS, *_HOLDS, "ascending within"])
         rows = op.size(outer.bound, *(loop.bound for loop in place.loops))
-        table = op.tensor("index", shapes[not form.startswith("lengths")], f"{form} {rows}")
+        shape = shapes[0] if form.startswith("lengths") else shapes[1]
+        table = op.tensor("index", shape, f"{form} {rows}")
     ends = (
         f"start({table.name}, {{}})" if table.holds.startswith("lengths") else f"{table.name}[{{}}]"
     )

@@ -49,7 +49,8 @@ def of_data(place: Place, data: Data, rank: int, otherwise: str) -> str:
         item = index(place, data.items) if data.items else ""
         sizes = (re.sub(r"\[g\]", f"[{item}]", size) for size in data.shape[:rank])
         indices = ", ".join(index(place, size) for size in sizes)
-        return data.name + f"[{item}]" * bool(item) + f"[{indices}]" * bool(rank)
+        tensor = f"{data.name}[{item}]" if item else data.name
+        return f"{tensor}[{indices}]" if rank else tensor
 
     return guarded(place, data.guard, read, otherwise)
 
@@ -71,7 +72,7 @@ def _chosen(place: Place, family: str, shape: tuple[str, ...], earlier: list[Dat
         count = _sizes(place, 1)[0]
         if count.isalpha() and shape:
             first = op.pick([shape[0], f"{op.name('R')}[g]"])
-            kind = "Tensor[]" + "?" * (first == shape[0] and op.chance(0.3))
+            kind = "Tensor[]?" if first == shape[0] and op.chance(0.3) else "Tensor[]"
             return op.argument(family, (first, *shape[1:]), "", kind, count, each=f"g in {count}")
     if family == "float" and shape[1:] and op.chance(0.05):
         return op.viewed(shape)
@@ -79,7 +80,7 @@ def _chosen(place: Place, family: str, shape: tuple[str, ...], earlier: list[Dat
         count = op.size()
         sizes = (f"{op.integers(count)}[g]",)
         return op.argument(family, sizes, "", "Tensor", count, parts=f"g in {count}")
-    holds = "at least 0" * (family == "int" and op.chance(0.3))
+    holds = "at least 0" if family == "int" and op.chance(0.3) else ""
     return op.tensor(family, shape, holds, optional=0.12)
 
 
@@ -141,6 +142,6 @@ def of_host(place: Place, kind: str) -> str:
         name = op.integers(count, optional)
         entry = f"{name}[{index(place, count, 2 * place.kernel)}]"
         forms = [entry, entry, f"len({name})", f"sum({name})", f"product({name}[:2])"]
-        return guarded(place, f"given({name})" * optional, lambda _: op.pick(forms), "2")
+        return guarded(place, f"given({name})" if optional else "", lambda _: op.pick(forms), "2")
     name = op.scalar(kind, optional := op.chance(0.2))
-    return guarded(place, f"given({name})" * optional, lambda _: name, _OTHERWISE[kind])
+    return guarded(place, f"given({name})" if optional else "", lambda _: name, _OTHERWISE[kind])

@@ -37,7 +37,8 @@ def try_op(kernels: Kernels, op: Op, seed: int, backend: str) -> Outcome:
         outcome.valid += call.valid
         outcome.broken += not call.valid
         outcome.busy |= call.busy
-    wide = [dict.fromkeys(WIDTHS, random.choice([17, 40]))] * (backend != INTERPRETER)
-    for sizes in ({}, {}, *wide) if op.gradients else ():
-        outcome.slopes += try_gradients(kernels, op, random, sizes)
+    wide = dict.fromkeys(WIDTHS, random.choice([17, 40]))
+    if op.gradients:
+        for sizes in ({}, {}) if backend == INTERPRETER else ({}, {}, wide):
+            outcome.slopes += try_gradients(kernels, op, random, sizes)
     return outcome

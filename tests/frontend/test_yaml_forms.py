@@ -97,7 +97,8 @@ def test_an_awkward_name_works_or_is_refused_at_its_line(write):
 
     for role in roles:
         for name in (*NAMES, *keyword.kwlist):
-            usable[role] += [name] * accepted(write, heading + filled({role: name}))
+            if accepted(write, heading + filled({role: name})):
+                usable[role].append(name)
         assert {"on", "no", "new", "this"} <= set(usable[role])
         assert not set(keyword.kwlist) & set(usable[role])
     # Turned against each other, the lists give every name every role in few ops.

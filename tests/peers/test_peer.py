@@ -80,7 +80,7 @@ def test_bucketize(ops, peer, index, inference):
             ids = ids.abs()
         if inference:
             options["return_bucket_mapping"] = sequence
-        name = "block_bucketize_sparse_features" + "_inference" * inference
+        name = "block_bucketize_sparse_features" + ("_inference" if inference else "")
         agree(ops, peer, name, lengths, ids, seed % 3 == 0, sequence, sizes, ranks, **options)
 
 

@@ -144,7 +144,9 @@ def test_no_released_op_needs_a_compiler_for_its_second_derivative():
 @pytest.mark.parametrize(
     "op",
     [
-        pytest.param(op, id=op.name, marks=[pytest.mark.slow] * compiles_its_second_derivative(op))
+        pytest.param(
+            op, id=op.name, marks=pytest.mark.slow if compiles_its_second_derivative(op) else ()
+        )
         for op in WRITTEN
         if op.gradients
     ],

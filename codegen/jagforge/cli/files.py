@@ -51,7 +51,7 @@ def check(options: Namespace) -> None:
     count = sum(op.owner is None for op in spec.ops.values())
     for warning in spec.warnings:
         print(warning, file=sys.stderr)
-    print(f"{options.file}: {count} op{'s' * (count != 1)}, no mistakes")
+    print(f"{options.file}: {count} {'op' if count == 1 else 'ops'}, no mistakes")
 
 
 def generate(options: Namespace) -> None:

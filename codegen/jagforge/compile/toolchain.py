@@ -73,8 +73,10 @@ def host_compiler() -> list[str]:
 
 def nvcc_host_compiler() -> str:
     """The compiler in CC, if any. nvcc takes one program, so a launcher is left out."""
-    programs = filter(None, map(shutil.which, shlex.split(os.environ.get("CC", ""))))
-    return ["", *map(os.path.abspath, programs)][-1]
+    programs = [
+        path for word in shlex.split(os.environ.get("CC", "")) if (path := shutil.which(word))
+    ]
+    return os.path.abspath(programs[-1]) if programs else ""
 
 
 def nvcc() -> Path | None:

@@ -36,7 +36,8 @@ def stated_checks(op: Op) -> set[str]:
         is_holds = any(arg.name in step.proves for arg in op.args)
         functions = (f for name, f in step.functions.items() if is_holds or name == "compute")
         stated += [check for f in functions for case in f.cases for check in case.checks]
-        stated += exprs_in(step.sink) * step.sink.generated
+        if step.sink.generated:
+            stated += exprs_in(step.sink)
     messages = {e.value for e in walk(*stated) if e.op is p.GUARD and _is_of_a_small_call(e)}
     viewed = tuple(f"{result.name} has " for result in op.results if result.tensor.stored)
     messages = {text for text in messages if not text.startswith(viewed)}  # no caller's fault
@@ -107,8 +108,8 @@ def _suspects(op: Op, seed: int) -> Iterator[Arguments]:
     def zeroed(tensor: torch.Tensor) -> torch.Tensor:
         return torch.zeros_like(tensor) if random.random() < 0.3 else tensor
 
-    for turn in count(seed):
-        valid = sample(op, turn, 4)[0]
+    for next_seed in count(seed):
+        valid = sample(op, next_seed, 4)[0]
         yield from (broken(valid, random) for _ in range(24))
         yield {name: [] if isinstance(value, list) else value for name, value in valid.items()}
         for scale in (1, 2, 4) * 3:

@@ -18,7 +18,7 @@ from .calls import Arguments, changed
 from .calls import call_source as call_source
 from .calls import tensors_in as tensors_in
 from .rounding import is_inexact, noise, too_far
-from .samples import MOST_TURNS
+from .samples import MOST_ITERATIONS
 
 
 class Mismatch(AssertionError):
@@ -173,8 +173,10 @@ class Kernels:
         return disagreement(op, arguments, actual, expected)
 
 
-def verdict(op: Op, arguments: Arguments, most_turns: int = MOST_TURNS) -> list[Any] | Refusal:
+def verdict(
+    op: Op, arguments: Arguments, most_iterations: int = MOST_ITERATIONS
+) -> list[Any] | Refusal:
     try:
-        return interpret(op, arguments, most_turns)
+        return interpret(op, arguments, most_iterations)
     except Refusal as refusal:
         return refusal

@@ -27,7 +27,7 @@ from ..reference.values import PLAIN, Evaluators, Names, Watcher
 from .calls import Arguments, changed, tensors_in
 from .compare import Kernels, Mismatch, moved, showing
 from .rounding import widened
-from .samples import MOST_TURNS, NoSample, sample
+from .samples import MOST_ITERATIONS, NoSample, sample
 
 _STEP = 1e-6
 _DRAWS = 60
@@ -125,7 +125,7 @@ def _some(places: Sequence[_Place], random: Random) -> list[_Place]:
 def _places(values: Mapping[str, Any], names: Iterable[str], seed: int) -> list[_Place]:
     generator, places = torch.Generator().manual_seed(seed % (1 << 62)), []
     labelled = (
-        (name, name + f"[{at}]" * isinstance(value, list), tensor)
+        (name, f"{name}[{at}]" if isinstance(value, list) else name, tensor)
         for name, value in values.items()
         for at, tensor in enumerate(tensors_in(value))
     )
@@ -183,7 +183,7 @@ class Slopes:
                 self._slopes[place, result] = rise.where(smooth, 0) / (2 * _STEP)
 
     def _interpret(self, arguments: Arguments) -> list[Any]:
-        results = interpret_in_doubles(self.op, arguments, MOST_TURNS, self._evaluators)
+        results = interpret_in_doubles(self.op, arguments, MOST_ITERATIONS, self._evaluators)
         self._detached.rewind()
         return results
 

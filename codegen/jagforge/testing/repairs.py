@@ -36,7 +36,7 @@ class Repairs:
         return False
 
     def _sweep(self, condition: Expr, place: Expr, names: Names) -> None:
-        """A check in a loop likely fails in the later turns too. Mend those the same way."""
+        """A check in a loop likely fails in the later iterations too. Mend those likewise."""
         loops = [n for n in place.reads if n not in self.free and isinstance(names.get(n), int)]
         with suppress(IndexError):  # which is where the loop has ended
             while len(loops) == 1 and names[loops[0]] < 1 << 16:

@@ -21,7 +21,7 @@ from ..ir.graph import Op
 from ..reference import Refusal, TooLarge, interpret_in_doubles
 from ..reference.values import Evaluators, Watcher
 from .calls import Arguments, changed, replaced, tensors_in
-from .samples import MOST_TURNS
+from .samples import MOST_ITERATIONS
 
 _ROUNDED = (p.ADD, p.SUB, p.MUL, p.QUOTIENT, p.POW, *p.FUNCTIONS.values())
 _ROUNDINGS = 256  # of the precision in which a kernel computes, in any element
@@ -75,7 +75,7 @@ def noise(op: Op, arguments: Arguments, results: list[Any]) -> Iterator[list[Any
     for _ in range(6):
         nudged = changed(arguments, partial(_nudged, jolt, random.uniform(1e4, 1e5)))
         with suppress(Refusal, TooLarge):
-            found = list(tensors_in(interpret_in_doubles(op, nudged, MOST_TURNS, evaluators)))
+            found = list(tensors_in(interpret_in_doubles(op, nudged, MOST_ITERATIONS, evaluators)))
             if [tensor.shape for tensor in found] == [tensor.shape for tensor in exact]:
                 for bound, a, b in zip(bounds, found, exact, strict=True):
                     if is_inexact(b):

@@ -27,7 +27,7 @@ from .calls import Arguments
 from .repairs import Repairs
 
 MOST_ELEMENTS = 1 << 21
-MOST_TURNS = 1 << 15
+MOST_ITERATIONS = 1 << 15
 _DRAWS, _REPAIRS = 400, 12
 _FULL_DRAWS = 6  # after so many refusals the calls get smaller, as fewer checks can then fail
 # Around the lanes of a vector, a warp and a tile, and with each kind of remainder.
@@ -47,7 +47,7 @@ def sample(
     every required tensor has elements.
     """
     random, reason = Random(f"{op.name} {seed} {scale}"), ""
-    most_turns = min(200 + 30 * scale, MOST_TURNS)
+    most_iterations = min(200 + 30 * scale, MOST_ITERATIONS)
     for failed in range(_DRAWS):
         if failed > _FULL_DRAWS:
             scale = max(scale // 2, min(scale, 5))
@@ -61,7 +61,7 @@ def sample(
             if busy and not all(tensor.numel() for tensor in required):
                 break
             try:
-                return arguments, interpret(op, arguments, most_turns)
+                return arguments, interpret(op, arguments, most_iterations)
             except Refusal as refusal:
                 reason = str(refusal)
                 if not draw.repairs.mend(refusal):

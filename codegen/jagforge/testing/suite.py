@@ -32,14 +32,15 @@ from .gradients import gradcheck
 from .settings import Effort
 
 _BREAKS = 8  # of each valid call
+_LARGE_SCALES = {4: 30, 7: 300, 13: 300, 16: 30, 19: 5000}  # by the seed's place among twenty
 
 
 def _scale(seed: int) -> int:
     """The interpreter is slow on large calls, so a long run has a smaller share of them."""
-    turn = seed % 400
-    if turn < 40 and (scale := {4: 30, 7: 300, 13: 300, 16: 30, 19: 5000}.get(turn % 20)):
-        return scale
-    return 30 if turn % 16 == 5 else 4 + turn % 5
+    place = seed % 400
+    if place < 40 and place % 20 in _LARGE_SCALES:
+        return _LARGE_SCALES[place % 20]
+    return 30 if place % 16 == 5 else 4 + place % 5
 
 
 class _OpRun:
@@ -104,17 +105,22 @@ class _OpRun:
                     trial()
             except Exception as error:
                 again = f"--ops {self.op.name} --backends {name} --seed {seed} --calls 1"
-                again += " --sanitize" * sanitizers.active()
+                if sanitizers.active():
+                    again += " --sanitize"
                 print(f"FAILED in {title}, with seed {seed}\n{error}")
                 path = shlex.quote(str(self.spec.path))
                 print(f"to run it again: jagforge test {path} {again}", flush=True)
                 return False
             self.calls += 1
+        if self.effort.quick:
+            print(f"ok, {self.calls:,} calls", flush=True)
+            return True
         stated = len(stated_checks(self.op))
-        met = f"; broken calls met {stated - len(self.unmet)} of {stated} checks"
-        print(f"ok, {self.calls:,} calls{met * (not self.effort.quick)}", flush=True)
-        for message in sorted(self.unmet) if self.effort.verbose and not self.effort.quick else ():
-            print(f"    no broken call gave: {re.sub(r'[{][0-9][}]', '_', message)}")
+        met = f"broken calls met {stated - len(self.unmet)} of {stated} checks"
+        print(f"ok, {self.calls:,} calls; {met}", flush=True)
+        if self.effort.verbose:
+            for message in sorted(self.unmet):
+                print(f"    no broken call gave: {re.sub(r'[{][0-9][}]', '_', message)}")
         return True
 
 

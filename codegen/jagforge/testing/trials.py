@@ -68,7 +68,7 @@ def float_variants(op: Op) -> list[dict[str, Any]]:
         rounds = range(max(map(len, floats.values()), default=1))
         combinations = [{n: own[at % len(own)] for n, own in floats.items()} for at in rounds]
     integers = [tensor for tensor in tensors if tensor.element_kind is Kind.INT]
-    ends = [{t.name: t.dtypes[end] for t in integers} for end in (0, -1)[: 1 + bool(integers)]]
+    ends = [{t.name: t.dtypes[end] for t in integers} for end in (0, -1)] if integers else [{}]
     return [
         {name: getattr(torch, dtype.name) for name, dtype in (a | b).items()}
         for a, b in product(combinations, ends)

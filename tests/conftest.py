@@ -1,6 +1,5 @@
 """One process has one back end. test_backends.py runs the `kernels` tests again on the others."""
 
-import io
 import os
 import tempfile
 from pathlib import Path
@@ -15,9 +14,9 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 import torch
 
 import jagforge_ops
-from jagforge.compile.cache import digest, write_whole
+from jagforge.testing import trials
 from jagforge.testing.compare import Kernels
-from jagforge.testing.samples import sample
+from jagforge.testing.sharing import sharing_in
 from support import DEVICE, EMULATED, OnDevice, optional_module
 
 
@@ -39,29 +38,19 @@ def pytest_collection_modifyitems(config, items):
         items.reverse()
 
 
-@pytest.fixture(scope="session")
-def shared():
-    """Interpreting a call takes far longer than running it, so the back ends share that work."""
-
-    def once(function, op, *settings):
-        key = digest(f"{function.__name__} {op.name} {settings}".encode())
-        path = Path(os.environ["JAGFORGE_TEST_FOLDER"], key)
-        if path.exists():
-            return torch.load(path, weights_only=False)
-        found, saved = function(op, *settings), io.BytesIO()
-        torch.save(found, saved)
-        write_whole(path, saved.getvalue())
-        return found
-
-    return once
+@pytest.fixture
+def shared_work():
+    """For tests of the shipped ops, whose calls are then interpreted once for all back ends."""
+    with sharing_in(Path(os.environ["JAGFORGE_TEST_FOLDER"])):
+        yield
 
 
-@pytest.fixture(scope="session")
-def shared_sample(shared):
-    def once(op, seed, scale, fixed=None, busy=False):
-        return shared(sample, op, seed, scale, fixed, busy)
+@pytest.fixture
+def shared_sample(shared_work):
+    def draw(op, seed, scale, fixed=None, busy=False):
+        return trials.shared_sample(op, seed, scale, fixed, busy)
 
-    return once
+    return draw
 
 
 @pytest.fixture(autouse=True)

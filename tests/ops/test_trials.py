@@ -13,18 +13,13 @@ from jagforge.testing.gradients import gradcheck
 from jagforge.testing.samples import sample
 from support import COVER, EMULATED, SPEC, every_op, for_each, with_gradient
 
-pytestmark = pytest.mark.kernels
+pytestmark = [pytest.mark.kernels, pytest.mark.usefixtures("shared_work")]
 
 
 def varied(seed, threads):
     """Each seed has its own number of threads, or its own order and size of the emulated device."""
     threads(1 + seed % 4)
     return emulator.settings(seed=seed, small_device=seed % 2 == 1) if EMULATED else nullcontext()
-
-
-@pytest.fixture
-def shared_samples(shared_sample, monkeypatch):
-    monkeypatch.setattr(trials, "sample", shared_sample)
 
 
 @for_each(op for op in SPEC.ops.values() if op.public)
@@ -35,7 +30,7 @@ def test_examples(kernels, op):
 
 
 @every_op
-def test_every_variant(kernels, shared_samples, op):
+def test_every_variant(kernels, op):
     trials.busy_call(kernels, op, 0)
     for seed, fixed in enumerate(trials.variants(op)):
         trials.valid_call(kernels, op, seed, 30, fixed)
@@ -43,22 +38,22 @@ def test_every_variant(kernels, shared_samples, op):
 
 @every_op
 @pytest.mark.parametrize(("scale", "count"), [(8, 60), (300, 20), (9000, 8)])
-def test_valid_calls(kernels, threads, shared_samples, op, scale, count):
+def test_valid_calls(kernels, threads, op, scale, count):
     for seed in range(count):
         with varied(seed, threads):
             trials.valid_call(kernels, op, seed, scale)
 
 
 @every_op
-def test_broken_calls(kernels, threads, shared_samples, op):
+def test_broken_calls(kernels, threads, op):
     for seed in range(30):
         with varied(seed, threads):
             trials.broken_calls(kernels, op, seed, 8, 300 if seed < 6 else 8)
 
 
 @every_op
-def test_each_stated_check_refuses_a_broken_call(kernels, shared, op):
-    calls = shared(failing_calls, op, 0)
+def test_each_stated_check_refuses_a_broken_call(kernels, op):
+    calls = failing_calls(op, 0)
     if unmet := stated_checks(op) - set(calls):
         pytest.fail(f"no call was found that fails with: {unmet}")
     for call in calls.values():

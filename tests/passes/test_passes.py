@@ -23,7 +23,7 @@ from jagforge.testing.calls import changed
 from jagforge.testing.checks import failing_calls
 from jagforge.testing.compare import disagreement, verdict
 from jagforge.testing.gradients import differentiable_calls
-from jagforge.testing.samples import sample
+from jagforge.testing.trials import shared_sample
 from support import SPEC, assert_same, for_each, t
 
 PATHS = [*sorted(ROOT.glob("examples/**/*.yaml")), ROOT / "tests/backend/corners.yaml"]
@@ -54,10 +54,12 @@ def test_each_pass_leaves_a_valid_graph(op):
 
 
 @for_each(op for op in SPEC_OF if op.owner is None)
-def test_each_pass_keeps_the_results_and_the_errors(shared, shared_sample, op):
+def test_each_pass_keeps_the_results_and_the_errors(request, op):
     shipped, random = SPEC_OF[op] is SPEC, Random(0)
-    valid = [(shared_sample if shipped else sample)(op, seed, 8)[0] for seed in range(10)]
-    failing = shared(failing_calls, op, 0) if shipped else failing_calls(op, 0, 200)
+    if shipped:
+        request.getfixturevalue("shared_work")
+    valid = [shared_sample(op, seed, 8, None, False)[0] for seed in range(10)]
+    failing = failing_calls(op, 0) if shipped else failing_calls(op, 0, 200)
     cases = []
     for call in (*valid, *failing.values(), *(broken(call, random) for call in valid * 2)):
         with suppress(TooLarge):

@@ -24,6 +24,7 @@ from .breakage import DTYPES, broken
 from .calls import Arguments, changed
 from .compare import verdict
 from .samples import Draw, sample
+from .sharing import shared
 
 
 def stated_checks(op: Op) -> set[str]:
@@ -75,6 +76,7 @@ def check_of(refusal: Refusal) -> str:
     return _of_dtype(wrong_dtype[1]) if wrong_dtype else str(refusal)
 
 
+@shared
 def failing_calls(op: Op, seed: int, tries: int = 6000) -> dict[str, Arguments]:
     """By the check that each fails. The search ends once it has met all that are stated."""
     pending, found = stated_checks(op), dict[str, Arguments]()

@@ -9,6 +9,7 @@ import re
 import shlex
 import signal
 import sys
+import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
@@ -30,8 +31,10 @@ from .checks import failing_calls, stated_checks
 from .compare import Kernels
 from .gradients import gradcheck
 from .settings import Effort
+from .sharing import sharing_in
 
 _BREAKS = 8  # of each valid call
+_MOST_SHARED_CALLS = 200  # the files of a longer run could fill the disk
 _LARGE_SCALES = {4: 30, 7: 300, 13: 300, 16: 30, 19: 5000}  # by the seed's place among twenty
 
 
@@ -163,16 +166,21 @@ def failing_backends(
     package = cached_package(spec, any_processor=effort.all_targets)
     if not effort.quick and any(op.gradients for op in spec.ops.values()):
         importlib.import_module("torch.fx.experimental.symbolic_shapes")  # for autograd, and slow
-    failed = []
-    for name in backends:
-        process = multiprocessing.get_context("fork").Process(
-            target=_test_backend, args=(spec, package, names, name, effort)
-        )
-        process.start()
-        process.join()
-        if process.exitcode and process.exitcode < 0:
-            cause = signal.Signals(-process.exitcode).name
-            print(f"\n{name}: the process died of {cause}, in the op above", flush=True)
-        if process.exitcode:
-            failed.append(name)
-    return failed
+    worth_sharing = len(backends) > 1 and effort.calls <= _MOST_SHARED_CALLS
+    with (
+        tempfile.TemporaryDirectory(prefix="jagforge-") as folder,
+        sharing_in(Path(folder)) if worth_sharing else nullcontext(),
+    ):
+        return [name for name in backends if not _passes(spec, package, names, name, effort)]
+
+
+def _passes(spec: Spec, package: Path, names: list[str], name: str, effort: Effort) -> bool:
+    process = multiprocessing.get_context("fork").Process(
+        target=_test_backend, args=(spec, package, names, name, effort)
+    )
+    process.start()
+    process.join()
+    if process.exitcode and process.exitcode < 0:
+        cause = signal.Signals(-process.exitcode).name
+        print(f"\n{name}: the process died of {cause}, in the op above", flush=True)
+    return process.exitcode == 0

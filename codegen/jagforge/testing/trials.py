@@ -33,6 +33,9 @@ from .compare import (
 from .gradients import differentiable_calls, trained
 from .rounding import typical_size
 from .samples import sample
+from .sharing import shared
+
+shared_sample = shared(sample)
 
 
 def variants(op: Op) -> list[dict[str, Any]]:
@@ -79,32 +82,43 @@ def valid_call(
     kernels: Kernels, op: Op, seed: int, scale: int = 8, fixed: Mapping[str, Any] | None = None
 ) -> Arguments:
     """A call of a `fixed` variant has elements, or it would not reach that variant's loop."""
-    arguments, expected = sample(op, seed, scale, fixed, busy=fixed is not None)
+    arguments, expected = shared_sample(op, seed, scale, fixed, fixed is not None)
     kernels.hold_to(op, disguised(moved(arguments, kernels.device), Random(seed)), expected)
     return arguments
 
 
 def busy_call(kernels: Kernels, op: Op, seed: int) -> None:
     """A refused draw is drawn again, so a wrong op might pass on empty calls alone."""
-    arguments, expected = sample(op, seed, 30, busy=True)
+    arguments, expected = shared_sample(op, seed, 30, None, True)
     kernels.hold_to(op, moved(arguments, kernels.device), expected)
 
 
 def broken_calls(
     kernels: Kernels, op: Op, seed: int, count: int, scale: int = 8, valid: Arguments | None = None
 ) -> None:
-    """Breaks a valid call in `count` ways."""
-    arguments, random = valid or sample(op, seed, scale)[0], Random(seed)
-    while count:
+    """Breaks a valid call in `count` ways. `valid` is that of `valid_call`, if it is at hand."""
+    random = Random(seed)
+    for call, expected in _broken(op, seed, count, scale, valid=valid):
+        kernels.hold_to(op, disguised(moved(call, kernels.device), random), expected)
+
+
+@shared
+def _broken(
+    op: Op, seed: int, count: int, scale: int, *, valid: Arguments | None
+) -> list[tuple[Arguments, list[Any] | Refusal]]:
+    arguments, random = valid or shared_sample(op, seed, scale, None, False)[0], Random(seed)
+    found: list[tuple[Arguments, list[Any] | Refusal]] = []
+    while len(found) < count:
         call = broken(arguments, random)
         try:
             expected = verdict(op, call, 1500 + 30 * scale)
         except TooLarge:
             continue
-        if _is_generated(op) and not isinstance(expected, Refusal) and _has_huge_float(call):
-            continue
-        kernels.hold_to(op, disguised(moved(call, kernels.device), random), expected)
-        count -= 1
+        if isinstance(expected, Refusal):
+            found.append((call, Refusal(str(expected))))  # its guard cannot be pickled
+        elif not (_is_generated(op) and _has_huge_float(call)):
+            found.append((call, expected))
+    return found
 
 
 def _has_huge_float(arguments: Arguments) -> bool:
@@ -189,7 +203,7 @@ def agree_with_reference(op: Op, arguments: Arguments, results: list[Any], expec
 
 def reference(kernels: Kernels, spec: Spec, op: Op, seed: int, scale: int) -> None:
     plain = reference_of(spec, op)
-    arguments = sample(op, seed, scale, common_dtypes(op))[0]
+    arguments = shared_sample(op, seed, scale, common_dtypes(op))[0]
     with showing(op.name, arguments):
         try:
             expected = plain(**arguments)

@@ -34,6 +34,8 @@ class Kind(Enum):
     SEARCHER = "a prepared search"
     OPAQUE = "a value of a type that only a kernel's header knows"
 
+    __hash__ = object.__hash__  # Enum's is written in Python, and each node's key has a kind
+
     @property
     def limits(self) -> Span:
         return (0, UINT_MAX) if self is Kind.UINT else (INT_MIN, INT_MAX)
@@ -114,20 +116,30 @@ class Expr:
         bound = args[len(args) - op.binds :]
         operands = args[: len(args) - op.binds][: op.evaluated]
         self.operands: tuple[Expr, ...] = (*(end for var in bound for end in var.args), *operands)
-        own = frozenset((value,) if op.variable else ())
+        self.names: frozenset[str] = frozenset((value,) if op.variable else ())
+        self.reads: frozenset[str] = self.names
+        self.can_fail: bool = op.fails
+        self.has_loop: bool = bool(bound)
+        self.anchored: bool = op.anchored
+        self.depth: int = 1
+        self.weight: int = 1  # with nothing shared
+        self.column: Expr | None = self if op.along_row else None
+        self.inexact: bool = kind is Kind.REAL or (op.reorders and kind is Kind.FLOAT)
         hidden = {var.value for var in bound}
-        self.names: frozenset[str] = own.union(*(arg.names for arg in args)) - hidden
-        self.reads: frozenset[str] = own.union(*(arg.reads for arg in self.operands)) - hidden
-        self.can_fail: bool = op.fails or any(arg.can_fail for arg in self.operands)
-        self.has_loop: bool = bool(bound) or any(arg.has_loop for arg in self.operands)
-        self.anchored: bool = op.anchored or any(arg.anchored for arg in self.operands)
-        self.depth: int = 1 + max((arg.depth for arg in self.operands), default=0)
-        self.weight: int = 1 + sum(arg.weight for arg in self.operands)  # with nothing shared
-        columns = (arg.column for arg in self.operands if arg.column)
-        free = next((column for column in columns if column.value not in hidden), None)
-        self.column: Expr | None = self if op.along_row else free
-        rounds = kind is Kind.REAL or (op.reorders and kind is Kind.FLOAT)
-        self.inexact: bool = rounds or any(arg.inexact for arg in self.operands)
+        for arg in args:
+            self.names |= arg.names
+        for arg in self.operands:
+            self.reads |= arg.reads
+            self.can_fail |= arg.can_fail
+            self.has_loop |= arg.has_loop
+            self.anchored |= arg.anchored
+            self.inexact |= arg.inexact
+            self.depth = max(self.depth, 1 + arg.depth)
+            self.weight += arg.weight
+            if arg.column and not self.column and arg.column.value not in hidden:
+                self.column = arg.column
+        if hidden:
+            self.names, self.reads = self.names - hidden, self.reads - hidden
         self._plain: Expr | None = None
         self._is_plain = False  # a reference to itself would keep it from being freed at once
         least, most = kind.limits
@@ -203,7 +215,9 @@ def _walk(roots: Iterable[Expr], below: Callable[[Expr], tuple[Expr, ...]]) -> I
         elif expr not in seen:
             seen.add(expr)
             pending.append((expr, True))
-            pending += [(arg, False) for arg in reversed(below(expr)) if arg not in seen]
+            for arg in reversed(below(expr)):
+                if arg not in seen:
+                    pending.append((arg, False))
 
 
 def walk(*roots: Expr) -> Iterator[Expr]:
@@ -223,9 +237,11 @@ def rewriter(rule: Rule) -> Rule:
     done: dict[Expr, Expr] = {}
 
     def apply(root: Expr) -> Expr:
+        if root in done:
+            return done[root]
         for expr in _walk([root], lambda expr: () if expr in done else expr.args):
             if expr not in done:
-                done[expr] = rule(expr.with_args(done[arg] for arg in expr.args))
+                done[expr] = rule(expr.with_args([done[arg] for arg in expr.args]))
         return done[root]
 
     return apply

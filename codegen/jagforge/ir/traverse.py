@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import is_dataclass, replace
 from typing import Any, TypeVar
 
@@ -12,15 +12,22 @@ from .tensor import Tensor
 T = TypeVar("T")
 
 
+def _parts(value: Any) -> Collection[Any]:
+    if isinstance(value, tuple | list):
+        return value
+    if isinstance(value, dict):
+        return value.values()
+    return vars(value).values() if hasattr(type(value), "__dataclass_fields__") else ()
+
+
 def _leaves(value: Any) -> Iterator[Expr | Tensor]:
-    if isinstance(value, Expr | Tensor):
-        yield value
-    elif isinstance(value, tuple | list):
-        for item in value:
-            yield from _leaves(item)
-    elif isinstance(value, Mapping) or is_dataclass(value):
-        for item in (value if isinstance(value, Mapping) else vars(value)).values():
-            yield from _leaves(item)
+    pending = [value]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, Expr | Tensor):
+            yield item
+        else:
+            pending += reversed([*_parts(item)])
 
 
 def exprs_in(value: object) -> list[Expr]:
@@ -40,7 +47,7 @@ def mapped(value: T, rule: Rule, retype: Callable[[Tensor], Tensor] = lambda ten
             return rule(item) if isinstance(item, Expr) else retype(item)
         if isinstance(item, tuple):
             return tuple(map(visit, item))
-        if isinstance(item, Mapping):
+        if isinstance(item, dict):
             return {key: visit(entry) for key, entry in item.items()}
         if is_dataclass(item) and not isinstance(item, type) and any(_leaves(item)):
             return replace(item, **{key: visit(entry) for key, entry in vars(item).items()})

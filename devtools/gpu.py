@@ -32,7 +32,7 @@ _SANITIZED = (
     *_SMOKE,
     "tests/ops/test_bad_input.py",
     "tests/pytorch/test_autograd.py::test_a_hot_row_is_summed_in_float32",
-    "tests/ops/test_edge_cases.py::test_any_skew",
+    "tests/ops/test_sizes_and_dtypes.py::test_any_skew",
     "tests/ops/test_trials.py::test_every_variant",
     "tests/backend/cuda/test_cuda_rows.py::test_long_bags_in_each_format",
 )

@@ -58,7 +58,8 @@ void check_byte(History& history, Access access, const char* where) {
 
 }  // namespace
 
-void forget_accesses() { pages.clear(); }
+// `clear` would keep the buckets of the largest launch, and go over them after each later one.
+void forget_accesses() { pages = decltype(pages)(); }
 
 void forget_accesses(const void* at, size_t bytes) {
   for (uintptr_t page = uintptr_t(at) / kPage; page * kPage < uintptr_t(at) + bytes; ++page)

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import jagforge_ops
+from jagforge.compile import toolchain
 from support import assert_ran, rerun, run_script
 
 ISAS = ["avx512", "avx2", "portable"]
@@ -17,6 +18,10 @@ def current_isa():
     function = ctypes.CDLL(jagforge_ops.library_paths()[0]).jagforge_cpu_isa
     function.restype = ctypes.c_char_p
     return function().decode()
+
+
+def test_the_test_command_compiles_the_target_that_the_kernels_choose():
+    assert toolchain.vector_target() == current_isa()
 
 
 @pytest.mark.parametrize("part", ["trials", "not trials"])

@@ -1,11 +1,13 @@
 """The build survives crowds, crashes and changes, and says what to do when it cannot go on."""
 
+import ctypes
 import os
 import shutil
 import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -156,6 +158,22 @@ def test_the_cache_command_prunes_what_is_old_and_only_what_is_ours(tmp_path, mo
     assert left("--prune") == [read_lately, foreign]
     assert "removed 2.0 MB" in capsys.readouterr().out
     assert left("--prune", "0") == [foreign]
+
+
+@pytest.mark.parametrize("threaded", [False, True], ids=["forked", "beside another thread"])
+def test_the_worker_builds_and_reports_errors(tmp_path, monkeypatch, threaded):
+    monkeypatch.setenv("JAGFORGE_CACHE", str(tmp_path))
+
+    def built(source):
+        recipe = recipes.Recipe("tiny", {"tiny.cpp": source}, ())
+        if not threaded:
+            return cache.library(recipe)
+        with ThreadPoolExecutor() as pool:
+            return pool.submit(cache.library, recipe).result()
+
+    assert ctypes.CDLL(built(b'extern "C" int answer() { return 42; }')).answer() == 42
+    with pytest.raises(jagforge.UserError, match=r"tiny\.cpp:1:\d+: error"):
+        built(b"not C++")
 
 
 def test_a_missing_compiler(write, monkeypatch):

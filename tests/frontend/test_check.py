@@ -137,3 +137,18 @@ def test_loading_runs_no_code_from_the_file(write, tmp_path):
     assert "YAML tags" in str(mistakes(write(tagged))[0])
     read_spec(write(op_file("t").replace("    args:", "    reference: plain.py:f\n    args:")))
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("default", ["4e-320", "-1e-308", "1e999", ".nan"])
+def test_a_default_that_torch_cannot_parse_is_refused_at_its_line(write, default):
+    text = op_file("tiny").replace(
+        "    returns:", f"      s: {{type: float, default: {default}}}\n    returns:"
+    )
+    with pytest.raises(SpecError, match=r"ops.yaml:7:\d+: .* cannot be the default"):
+        read_spec(write(text))
+
+
+@pytest.mark.parametrize("place", ["    let: {spare: N + 1}\n", "          let: {spare: N + 1}\n"])
+def test_an_unused_name_is_only_a_warning(write, place):
+    (warning,) = read_spec(write(op_file("spare") + place)).warnings
+    assert "'spare'" in warning.text

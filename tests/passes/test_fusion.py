@@ -90,7 +90,7 @@ def test_a_carrier_checks_for_itself_what_its_riders_have_not_yet_proven(graph):
 
 
 def test_a_step_whose_guards_were_split_off_does_not_run_beside_them():
-    op = lowered(read_spec(ROOT / "tests/tools/found.yaml").ops["read_at_the_end"])
+    op = lowered(read_spec(ROOT / "tests/passes/moved_checks.yaml").ops["read_at_the_end"])
     check, compute = op.steps
     assert guards(check) and check.when is p.TRUE
     assert not guards(compute) and "validate" not in compute.functions

@@ -26,7 +26,11 @@ from jagforge.testing.gradients import differentiable_calls
 from jagforge.testing.trials import shared_sample
 from support import SPEC, assert_same, for_each, t
 
-PATHS = [*sorted(ROOT.glob("examples/**/*.yaml")), ROOT / "tests/backend/corners.yaml"]
+PATHS = [
+    *sorted(ROOT.glob("examples/**/*.yaml")),
+    ROOT / "tests/backend/absent_and_empty.yaml",
+    ROOT / "tests/pytorch/backward_formulas.yaml",
+]
 SPECS = [SPEC, *map(read_spec, PATHS)]
 SPEC_OF = {op: spec for spec in SPECS for op in spec.ops.values()}
 

@@ -4,6 +4,8 @@ import multiprocessing
 import os
 import time
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
@@ -53,16 +55,23 @@ def shell(name, command, log=None):
 
 
 def outcomes_of(rounds, seconds, folder):
+    """The clock stands still, however busy the machine is. A stage that makes the file `late` moves
+    it on by two seconds."""
     report = Report(folder, "# Heading", [stage for each in rounds for stage in each.stages])
-    run_rounds(rounds, time.monotonic() + seconds, report)
+    clock = SimpleNamespace(
+        monotonic=lambda: 2 if (folder / "late").exists() else 0, sleep=time.sleep
+    )
+    with mock.patch("devtools.stages.time", clock):
+        run_rounds(rounds, seconds, report)
     return {name: result.outcome for name, result in report.results.items()}
 
 
 def test_a_stage_that_fails_hangs_or_is_missing_does_not_stop_the_rest(tmp_path):
     worker = tmp_path / "worker"
+    hang = f"sleep 999 & echo $! >{worker}; printf 'a row'; touch {tmp_path}/late; wait"
     rounds = [
         Round([shell("fails", "echo why; exit 3", "fails.log"), Stage("missing", ("/absent",))]),
-        Round([shell("hangs", f"sleep 999 & echo $! >{worker}; printf 'a row'; wait")], 0.01),
+        Round([shell("hangs", hang)], 0.01),
         Round([shell("works", "true")]),
     ]
     expected = {"fails": "FAILED", "missing": "FAILED", "hangs": "out of time", "works": "passed"}
@@ -86,7 +95,8 @@ def test_stages_run_side_by_side_and_are_saved_while_they_run(tmp_path):
 
 def test_the_deadline_ends_the_run_and_keeps_what_was_found(tmp_path):
     finding = "test_x.py::test_a ========= Invalid __global__ read of size 4 bytes"
-    rounds = [Round([shell("a", f"echo {finding}; sleep 999", "a.log")]), Round([shell("b", ":")])]
+    hang = f"echo {finding}; touch {tmp_path}/late; sleep 999"
+    rounds = [Round([shell("a", hang, "a.log")]), Round([shell("b", ":")])]
     assert outcomes_of(rounds, 1, tmp_path) == {"a": "FAILED", "b": "not run"}
     assert finding in (tmp_path / "report.md").read_text()
 

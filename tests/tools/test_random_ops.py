@@ -1,9 +1,8 @@
-"""A sample of `build.py random`, and the ops in which its long runs have found faults."""
-
-from pathlib import Path
+"""A sample of `build.py random`."""
 
 import pytest
 
+from devtools import ROOT
 from devtools.random_ops import command, packages
 from devtools.random_ops.draw import draw_ops
 from devtools.random_ops.outcome import INTERPRETER
@@ -13,17 +12,6 @@ from jagforge.frontend.patterns import BUILT_IN
 from jagforge.ir import primitives as p
 from jagforge.passes import checks
 from jagforge.testing.compare import Kernels, Mismatch
-from support import assert_ran, cli_here
-
-FOUND = read_spec(Path(__file__).with_name("found.yaml"))
-IN_KERNELS = (
-    "named_as_the_kernel_is",
-    "one_hot_of_bags",
-    "is_its_loops_own_test",
-    "rows_of_a_choice",
-    "tests_a_loop_for_one_gradient",
-    "precision_of_an_absent_row",
-)
 
 
 def outcomes_of(seeds, backend):
@@ -50,27 +38,13 @@ def test_every_pattern_is_drawn():
     assert drawn == set(BUILT_IN)
 
 
-@pytest.fixture(scope="module")
-def found(tmp_path_factory):
-    return Kernels(packages.interpreted(FOUND, tmp_path_factory.mktemp("found")))
-
-
-@pytest.mark.parametrize("name", [name for name, op in FOUND.ops.items() if not op.owner])
-def test_what_was_found(found, name):
-    outcomes = [try_op(found, FOUND.ops[name], seed, INTERPRETER) for seed in range(2)]
-    assert any(outcome.busy for outcome in outcomes)
-
-
-def test_what_only_the_kernels_showed(capfd):
-    assert_ran(cli_here(capfd, "test", FOUND.path, "--calls", 10, "--ops", *IN_KERNELS))
-
-
 def test_a_pass_that_changes_a_value_is_caught(monkeypatch, tmp_path, write):
     def swapped(expr, checked=checks._checked):
         return p.sub(*expr.args) if expr.op is p.ADD and expr.column else checked(expr)
 
     monkeypatch.setattr(checks, "_checked", swapped)
-    spec = read_spec(write(FOUND.path.read_text().replace("namespace: found", "namespace: bent")))
+    text = (ROOT / "tests/derive/conditional_gradients.yaml").read_text()
+    spec = read_spec(write(text.replace("namespace: conditional_gradients", "namespace: bent")))
     kernels = Kernels(packages.interpreted(spec, tmp_path))
     with pytest.raises(Mismatch, match="split_checks"):
         for seed in range(5):

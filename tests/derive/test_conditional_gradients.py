@@ -1,0 +1,15 @@
+"""Gradients that pass through conditions, skipped steps and residuals."""
+
+from pathlib import Path
+
+import pytest
+
+from every_pass import assert_holds_after_every_pass, written_in
+from jagforge.check import read_spec
+
+SPEC = read_spec(Path(__file__).with_name("conditional_gradients.yaml"))
+
+
+@pytest.mark.parametrize("name", written_in(SPEC))
+def test_on_the_interpreter(name):
+    assert_holds_after_every_pass(SPEC, name)

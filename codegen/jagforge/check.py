@@ -10,7 +10,7 @@ from .diagnostics import Report
 from .frontend.file import read_file
 from .ir.graph import Op, Spec
 from .nodes import load
-from .passes import lowered
+from .passes import expanded, lowered
 
 
 def read_spec(path: Path) -> Spec:
@@ -18,7 +18,7 @@ def read_spec(path: Path) -> Spec:
     report = Report()
     ops: dict[str, Op] = {}
     with report.attempt():
-        spec = read_file(path, load(path, report), report)
+        spec = read_file(path, load(path, report), report, expanded)
         for op in spec.ops.values():
             with report.attempt(op.name):
                 ops |= {own.name: own for own in with_derived(op)}

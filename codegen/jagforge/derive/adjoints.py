@@ -17,7 +17,6 @@ from ..ir.common_steps import (
     CHOSEN,
     ROOM_CHECK,
     UNBOUNDED,
-    Limit,
     check_each,
     check_total,
     failure,
@@ -26,6 +25,7 @@ from ..ir.common_steps import (
 )
 from ..ir.dependence import flows, smooth_leaves
 from ..ir.expr import Expr, Kind, substituter
+from ..ir.graph import Limit
 from ..ir.sinks import Direction, Measure, MoveRuns
 from ..ir.step import Function, Move, Sink, Step
 from ..ir.tensor import Role

@@ -357,7 +357,7 @@ class Arguments:
     def _check_contents(self, entry: _Entry) -> None:
         if "holds" in entry.fields and entry.value.kind in (Kind.TENSOR, Kind.TENSORS):
             tensor = self.op.tensors[self.op.values[entry.name].value]
-            holds.check_tensor(self.scope, View.generic(tensor), entry.fields["holds"])
+            holds.check_tensor(self.scope, tensor, entry.fields["holds"])
 
 
 def _spread_size(entry: _Entry, each: Expr) -> Expr:

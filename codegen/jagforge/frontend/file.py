@@ -5,6 +5,7 @@ from __future__ import annotations
 import keyword
 import os
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -43,7 +44,9 @@ def is_free_namespace(name: str) -> bool:
     return bool(valid) and name not in TORCH_NAMESPACES
 
 
-def read_file(path: Path, root: Node, report: Report) -> Spec:
+def read_file(path: Path, root: Node, report: Report, expand: Callable[[Op], Op]) -> Spec:
+    """`expand` runs the first passes on an op as soon as its steps are read, because its callers
+    and the formulas under `backward` are checked against all of its steps."""
     if (outermost := read_files(path, root, report)) is None:
         raise AlreadyReported
     file = outermost.keys
@@ -61,7 +64,7 @@ def read_file(path: Path, root: Node, report: Report) -> Spec:
     sets = _dtype_sets(outermost.innermost_first(), report)
     entries = _op_entries(outermost.outermost_first(), report)
 
-    reader = _OpReader(entries, sets, patterns, report)
+    reader = _OpReader(entries, sets, patterns, report, expand)
     found = {key.text: reader.read(key.text) for key, _, _ in entries}
     ops = {name: one and one[0] for name, one in found.items()}
 
@@ -89,10 +92,11 @@ class _OpReader:
         sets: dict[str, tuple[DType, ...]],
         patterns: Patterns,
         report: Report,
+        expand: Callable[[Op], Op],
     ) -> None:
         self._places = {key.text: (key, folder) for key, _, folder in entries}
         self._resolved = extend.Resolver([(key, value) for key, value, _ in entries])
-        self._sets, self._patterns, self._report = sets, patterns, report
+        self._sets, self._patterns, self._report, self._expand = sets, patterns, report, expand
         self._found: dict[str, tuple[Op, Scope, Fields] | None] = {}
         self._callers: list[str] = []
 
@@ -113,7 +117,8 @@ class _OpReader:
         entry = Fields(self._resolved(name), KEYS, self._report)
         draft = Draft(name, self._report, self._sets, self._callee)
         op, scope = read_op(draft, key, entry, self._patterns)
-        return replace(op, reference=op.reference and str(folder / op.reference)), scope, entry
+        op = replace(op, reference=op.reference and str(folder / op.reference))
+        return self._expand(op), scope, entry
 
     def _callee(self, at: Scalar) -> Op:
         if at.text not in self._places:

@@ -15,9 +15,9 @@ from ..ir.access import View
 from ..ir.algebra import all_same, same
 from ..ir.analysis import extent_of
 from ..ir.builder import dtype_for
-from ..ir.common_steps import Limit, new_starts, scan_lengths
+from ..ir.common_steps import new_starts
 from ..ir.expr import NUMBERS, SCALARS, Expr, Kind, node
-from ..ir.graph import Total
+from ..ir.graph import Lengths, Limit, Total
 from ..ir.simplify import simplified
 from ..ir.step import Case, Function, Move, Sink, Step, value_key
 from ..ir.tensor import Role, Tensor
@@ -93,11 +93,7 @@ class StepReader:
         """Reads a rectangular nest. Returns the number of its iterations."""
         for loop in self.loop_nodes(4):
             self.loop(loop)
-        return self.iterations()
-
-    def iterations(self) -> Expr:
-        count = ar.volume([level.stop for level in self.levels], "the number of iterations")
-        return self.op.passed(count, when=self.when)
+        return self.op.iterations(self.levels, self.when)
 
     @property
     def iteration(self) -> Expr:
@@ -151,9 +147,7 @@ class StepReader:
         op.passed(ar.exact(p.ADD, segment.stop, p.ONE, "count + 1"), when=self.when)
         starts = new_starts(op, name, segment.stop, self.when, count)
         title = f"{self.title}: where {element} starts for each {outer.name}"
-        op.program.append(
-            scan_lengths(op, title, self.location, starts, segment, lengths, some.text, limit)
-        )
+        op.program.append(Lengths(title, self.location, starts, segment, lengths, some.text, limit))
         if total is not None:
             self.name_total(total)
         span = access.segment(op, View(starts.ref, starts), outer)

@@ -81,6 +81,11 @@ class Builder:
             self.program.append(Check(guarded, each))
         return passed(value)
 
+    def iterations(self, levels: Iterable[Expr], when: Expr) -> Expr:
+        """Has the host count the iterations of a rectangular nest, which may overflow."""
+        count = ar.volume([level.stop for level in levels], "the number of iterations")
+        return self.passed(count, when=when)
+
     def sum_over(self, each: Expr, size: Expr, text: str, when: Expr) -> Expr:
         """Has the host add up a size that each item of a list has."""
         sizes = p.name(self.unused("sizes_"), Kind.INTS, NON_NEGATIVE)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import reduce
 
 from .. import dtypes
@@ -14,6 +14,7 @@ from . import primitives as p
 from .access import View
 from .builder import Builder
 from .expr import INT_MAX, Expr
+from .graph import Limit
 from .sinks import Elements, RunTables, Scan, Side, Store
 from .step import Function, Step, value_key
 from .tensor import Contents, Role, Tensor
@@ -44,6 +45,19 @@ def sum_of_tensors(builder: Builder, total: Tensor, parts: Sequence[Tensor]) -> 
     return Store(total, (entry,), entry, reduce(p.add, terms))
 
 
+def at_least(
+    value: Expr, facts: Contents, *label: ar.Piece, dtypes: Iterable[dtypes.DType] = ()
+) -> Expr:
+    """Checks a lower bound. A float that is the bound, as one of `dtypes` rounds it, passes too."""
+    if facts.least is None:
+        words = (" is ", value, f", but must be at least {facts.low}")
+        return ar.check(ar.compare(p.GE, value, p.const(facts.low)), *label, *words)
+    below = sorted({r for dtype in dtypes if (r := dtype.rounded(facts.least)) < facts.least})
+    is_rounded = (p.test(p.EQ, value, p.const(rounded)) for rounded in below)
+    holds = p.either(p.test(p.GE, value, p.const(facts.least)), *is_rounded)
+    return ar.check(holds, *label, f" must be at least {facts.least}")
+
+
 def failure(levels: tuple[Expr, ...], before: str, after: str = "") -> Function:
     """A function that only fails, with the number of the iteration between two texts."""
     iteration = p.at(levels, [level.stop for level in levels])
@@ -55,16 +69,6 @@ def sum_overflow(levels: tuple[Expr, ...], target: Tensor) -> Function:
 
 
 # Scans
-
-
-@dataclass(frozen=True)
-class Limit:
-    """What lengths must add up to, or at most. It binds only if `when`."""
-
-    value: Expr
-    text: str
-    exact: bool
-    when: Expr = p.TRUE
 
 
 def check_total(subject: str, limit: Limit | None) -> Function:

@@ -115,6 +115,42 @@ class Total:
 
 
 @dataclass(frozen=True)
+class Limit:
+    """What lengths must add up to, or at most. It binds only if `when`."""
+
+    value: Expr
+    text: str
+    exact: bool
+    when: Expr = p.TRUE
+
+
+@dataclass(frozen=True)
+class Lengths:
+    """Segments of these lengths lie end to end, at `starts`. `insert_scans` makes it a step."""
+
+    title: str
+    location: Location
+    starts: Tensor
+    segment: Expr
+    length: Expr  # of that segment
+    text: str  # what messages call the length
+    limit: Limit | None
+    proves: tuple[str, ...] = ()  # the argument whose `holds` this is
+
+
+@dataclass(frozen=True)
+class Holds:
+    """An argument's elements have a lower bound, or ascend. `insert_checks` makes it a step."""
+
+    title: str
+    location: Location
+    tensor: Tensor
+    levels: tuple[Expr, ...]  # the loops over its items, if it has any, and over their elements
+    facts: Contents
+    limit_text: str  # what messages call `facts.limit`
+
+
+@dataclass(frozen=True)
 class Allocate:
     tensor: Tensor
 
@@ -126,7 +162,7 @@ class Split:
     tensor: Tensor
 
 
-Statement = CheckDType | Check | Bind | Total | Allocate | Split | Step
+Statement = CheckDType | Check | Bind | Total | Allocate | Split | Step | Lengths | Holds
 
 
 def reads(statement: Statement) -> frozenset[str]:
@@ -146,7 +182,7 @@ def reads(statement: Statement) -> frozenset[str]:
         own = [statement.when, *(t.whole for t in (statement.tensor, statement.tensor.like) if t)]
         bound = set()
     else:
-        each = None if isinstance(statement, Total) else statement.each
+        each = statement.each if isinstance(statement, Check | Bind) else None
         own = [*exprs_in(statement), *([each.stop] if each else [])]
         bound = {each.name} if each else set()
     return frozenset().union(*(expr.reads for expr in own)) - bound

@@ -5,8 +5,10 @@ absent argument needs is left out. For `call: {op: "jagged_sum(rows, offsets)", 
 read of `values` in the callee becomes one of `rows`, and its check of `offsets` is dropped if the
 caller's own `holds` has proven as much.
 
-This is no pass, as the types of a call's results come out of it: their shapes may name sizes that
-the callee's program computes, and the caller's next step cannot be read without them.
+The front end runs this while it reads, as the callee's program is part of a call's type. Its host
+statements give the sizes of the results, its checking steps give facts that the caller's next
+steps use, and the checks of the caller's own declaration of a result go between its statements:
+after the one that finds the size, and before the step that writes the result.
 """
 
 from __future__ import annotations

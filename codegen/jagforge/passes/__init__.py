@@ -10,12 +10,16 @@ from ..ir.graph import Op
 from .accumulate import accumulate
 from .carry import carry_checks, distrust
 from .checks import split_checks
+from .expand import insert_checks, insert_scans
 from .filters import mark_filters
 from .inline import inline
 from .prove import prove
 from .schedule import schedule
 from .segments import share_starts
 from .tables import tabulate
+
+# These come first, and once for each op: all other stages know only the steps that they leave.
+EXPANSIONS: tuple[Callable[[Op], Op], ...] = (insert_scans, insert_checks)
 
 PASSES: tuple[Callable[[Op], Op], ...] = (
     distrust,
@@ -35,8 +39,14 @@ PASSES: tuple[Callable[[Op], Op], ...] = (
 _lowered: WeakKeyDictionary[Op, Op] = WeakKeyDictionary()
 
 
+def expanded(op: Op) -> Op:
+    for run in EXPANSIONS:
+        op = run(op)
+    return op
+
+
 def stages(op: Op) -> Iterator[tuple[str, Op]]:
-    """The graph as the front end gives it, and after each pass."""
+    """The graph as `read_spec` gives it, and after each of `PASSES`."""
     yield "front end", op
     for run in PASSES:
         op = run(op)

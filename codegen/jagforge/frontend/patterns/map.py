@@ -86,7 +86,7 @@ class _Map:
     def __init__(self, step: StepReader) -> None:
         self.step, self.op = step, step.op
         step.scope = replace(step.scope, has_rows=True)
-        self.count = step.iterations() if read_loops(step) else None
+        self.count = step.op.iterations(step.levels, step.when) if read_loops(step) else None
         self.targets = [
             _target(key, body, adds=group == "add")
             for group in ("write", "add")

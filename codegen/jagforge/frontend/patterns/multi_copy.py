@@ -16,7 +16,6 @@ from ...ir.access import View
 from ...ir.algebra import all_same, same
 from ...ir.common_steps import (
     CHOSEN,
-    Limit,
     check_total,
     count_of,
     filled_rows,
@@ -28,7 +27,7 @@ from ...ir.common_steps import (
     write_each,
 )
 from ...ir.expr import INTEGERS, NON_NEGATIVE, Expr, Kind
-from ...ir.graph import Total
+from ...ir.graph import Limit, Total
 from ...ir.sinks import (
     MultiCopy,
     RunTables,

@@ -12,6 +12,7 @@ from ...ir.common_steps import (
     write_each,
 )
 from ...ir.expr import INTEGERS, Expr, Kind
+from ...ir.graph import Lengths
 from ...ir.sinks import (
     Partition,
 )
@@ -81,8 +82,8 @@ def _narrowing(step: StepReader, wide: Tensor, target: Tensor) -> Step:
 
 def _counts_fit(step: StepReader, counts: Tensor, starts: Tensor | None) -> bool:
     """No count passes its segment's length, so the dtype of the lengths is wide enough."""
-    scans = (s for s in step.op.program if isinstance(s, Step) and starts in s.outputs)
-    length = next((s.functions["compute"].value("length").stripped for s in scans), p.ZERO)
+    stated = (s for s in step.op.program if isinstance(s, Lengths) and s.starts is starts)
+    length = next((s.length.stripped for s in stated), p.ZERO)
     return length.op is p.LOAD and length.args[0].stripped is counts.dtype_source.ref
 
 

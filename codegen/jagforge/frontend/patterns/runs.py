@@ -10,11 +10,11 @@ from ...ir.access import View
 from ...ir.common_steps import (
     CHOSEN,
     UNBOUNDED,
-    Limit,
     check_total,
     sum_overflow,
 )
 from ...ir.expr import INTEGERS, NUMBERS, Expr, Kind
+from ...ir.graph import Limit
 from ...ir.sinks import (
     Direction,
     Measure,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -96,9 +96,11 @@ class Report:
         self._mistakes.setdefault(key, Mistake(mistake.location, text, mistake.hint))
 
     @contextmanager
-    def attempt(self, context: str = "") -> Iterator[None]:
+    def attempt(
+        self, context: str = "", on_failure: Callable[[], object] = lambda: None
+    ) -> Iterator[None]:
         """Record a mistake raised in the block, and carry on after the block."""
-        outer = self._context
+        outer, failures = self._context, self.failures
         self._context = context or outer
         try:
             yield
@@ -108,6 +110,8 @@ class Report:
             self.failures += 1
         finally:
             self._context = outer
+        if self.failures > failures:
+            on_failure()
 
     def raise_mistakes(self) -> None:
         if self._mistakes:

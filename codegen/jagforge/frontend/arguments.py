@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import re
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -35,6 +35,7 @@ _SPECIFIC_KEYS = {
 }
 _SPECIFIC = tuple(dict.fromkeys(key for keys in _SPECIFIC_KEYS.values() for key in keys))
 KEYS = ("type", "doc", "default", "on_host", *_SPECIFIC)
+_SMALLEST = sys.float_info.min  # torch's parser of schemas aborts the process on a subnormal float
 
 
 @dataclass
@@ -46,10 +47,9 @@ class _Entry:
     each: Expr | None = None
     spread: tuple[int, Expr] | None = None
 
-    @property
-    def layout(self) -> Tensor:
-        """Knows at which dimension each size stands."""
-        return Tensor(self.name, (), (), spread=self.spread)
+    def dims_before(self, place: int) -> Expr:
+        """The dimension at which a size of its shape stands. A spread list takes several."""
+        return Tensor(self.name, (), (), spread=self.spread).dims_before(place)
 
     @property
     def name(self) -> str:
@@ -79,13 +79,9 @@ class Arguments:
             with self._attempt(key.text):
                 self.entries.append(self._declare(key, value))
 
-    @contextmanager
-    def _attempt(self, name: str) -> Iterator[None]:
-        failures = self.op.report.failures
-        with self.op.report.attempt(f"argument {name} of {self.op.name}"):
-            yield
-        if self.op.report.failures > failures:
-            self.op.broken.add(name)
+    def _attempt(self, name: str) -> AbstractContextManager[None]:
+        context = f"argument {name} of {self.op.name}"
+        return self.op.report.attempt(context, on_failure=lambda: self.op.broken.add(name))
 
     def _for_each(self, *actions: Callable[[_Entry], None]) -> None:
         """Required arguments go through all of the actions first, so that they name the sizes."""
@@ -98,10 +94,9 @@ class Arguments:
     def check(self, requires: Node | None) -> tuple[Argument, ...]:
         self._for_each(self._name_sizes, self._name_shifted_sizes)
         self._for_each(self._check_sizes)
-        scope = self.scope
         for key, message in fields.entries(requires):
             with self.op.report.attempt():
-                self.op.passed(requirement(scope, key, message))
+                self.op.passed(requirement(self.scope, key, message))
         self._for_each(self._check_contents)
         return tuple(entry.argument for entry in self.entries)
 
@@ -113,7 +108,7 @@ class Arguments:
         if kind is None:
             hint = suggestion(written.text, KINDS, listed=True)
             raise Mistake(written.location, f"unknown type '{written.text}'", hint)
-        if on_host := fields.flag(entry.get("on_host")):
+        if on_host := entry.flag("on_host"):
             if written.text != "Tensor":
                 raise Mistake(written.location, "only the type Tensor can be 'on_host'")
             kind = Kind.INTS
@@ -142,8 +137,7 @@ class Arguments:
         if kind is Kind.INTS:
             self.op.list_lengths[name] = p.measure(p.COUNT, value)
         summary = declarations.summary(entry, tensor)
-        variant = fields.flag(entry.get("variant"))
-        doc = entry.text("doc")
+        variant, doc = entry.flag("variant"), entry.text("doc")
         argument = Argument(name, written.text, default, doc, summary, variant, on_host)
         if tensor and tensor.like and "shape" not in entry:
             model = next(e for e in self.entries if e.name == tensor.like.name)
@@ -201,16 +195,15 @@ class Arguments:
     def _actual_sizes(self, entry: _Entry) -> list[tuple[Scalar, Expr, str]]:
         """Each declared dimension, how to measure it, and what to call its units."""
         dims, trailing = declarations.dimensions(entry.fields["shape"])
-        flat = fields.flag(entry.fields.get("flat"))
-        if (flat or entry.value.kind is Kind.INTS) and (trailing or len(dims) > 1):
-            raise Mistake(entry.fields["shape"].location, "expected one size, such as [N]")
-        if flat or entry.value.kind is Kind.INTS:
+        if (flat := entry.fields.flag("flat")) or entry.value.kind is Kind.INTS:
+            if trailing or len(dims) > 1:
+                raise Mistake(entry.fields["shape"].location, "expected one size, such as [N]")
             return [(dims[0], p.measure(p.NUMEL if flat else p.COUNT, entry.value), "entries")]
         units = [declarations.unit_of(dims, trailing)]
         units += [f"entries in dimension {d}" for d in range(1, len(dims))]
         subject = self._subject(entry)[0]
         return [
-            (dim, p.measure(p.SIZE, subject, entry.layout.dims_before(place)), units[place])
+            (dim, p.measure(p.SIZE, subject, entry.dims_before(place)), units[place])
             for place, dim in enumerate(dims)
             if not declarations.spread_of(dim)
         ]
@@ -238,7 +231,7 @@ class Arguments:
         if not names:
             return False
         place, name = names[0]
-        if entry.each or entry.argument.optional or fields.flag(entry.fields.get("flat")):
+        if entry.each or entry.argument.optional or entry.fields.flag("flat"):
             raise Mistake(name.location, "only a required tensor that is not flat can have this")
         if name.text in self.op.declared:
             entry.spread = (place, expression(self.scope, name, Kind.INTS).stripped)
@@ -288,34 +281,32 @@ class Arguments:
             self._require_rank(entry, p.ONE)
             if "size" in entry.fields:
                 size = fields.scalar(entry.fields["size"])
-                self._bind(entry, size, p.measure(p.SIZE, entry.value, p.ZERO))
-                self._require_size(entry, size, p.measure(p.SIZE, entry.value, p.ZERO), "elements")
+                actual = p.measure(p.SIZE, entry.value, p.ZERO)
+                self._bind(entry, size, actual)
+                self._require_size(entry, size, actual, "elements")
             return
         entry.fields.refuse(["side_by_side", "size"], "needs 'parts'")
         if entry.value.kind is Kind.TENSORS:
             var, size = declarations.split_loop(entry.fields["each"])
-            actual = p.measure(p.COUNT, entry.value)
-            self._bind(entry, size, actual)
-            count = self._list_length(entry, size, actual, "tensors")
+            count = self._list_length(entry, size, p.measure(p.COUNT, entry.value), "tensors")
             entry.each = p.index(self.scope.fresh(var), count)
-        if entry.value.kind in (Kind.TENSOR, Kind.TENSORS):
+        if entry.type:
             dims, trailing = declarations.dimensions(entry.fields["shape"])
             fitted = self._name_spread(entry, dims, trailing)
-            if not fitted and not fields.flag(entry.fields.get("flat")):
-                self._require_rank(entry, entry.layout.dims_before(len(dims)), trailing)
+            if not fitted and not entry.fields.flag("flat"):
+                self._require_rank(entry, entry.dims_before(len(dims)), trailing)
             if not fitted and entry.spread:
                 self._check_spread(entry)
         if "shape" in entry.fields:
-            for size, actual, _ in self._actual_sizes(entry):
-                self._bind(entry, size, actual)
-        if entry.value.kind is Kind.INTS and "shape" in entry.fields:
-            self.op.list_lengths[entry.name] = self._list_length(
-                entry, *self._actual_sizes(entry)[0]
-            )
+            for size, actual, unit in self._actual_sizes(entry):
+                if entry.type:
+                    self._bind(entry, size, actual)
+                else:
+                    self.op.list_lengths[entry.name] = self._list_length(entry, size, actual, unit)
 
     def _list_length(self, entry: _Entry, size: Scalar, actual: Expr, unit: str) -> Expr:
-        if not re.fullmatch(NAME, size.text):
-            raise Mistake(size.location, "expected the name of the list's length")
+        self._bind(entry, size, actual)
+        fields.matching(size, NAME, "the name of the list's length")
         return self._require_size(entry, size, actual, unit)
 
     def _check_sizes(self, entry: _Entry) -> None:
@@ -328,9 +319,9 @@ class Arguments:
         tensor = replace(
             entry.type,
             trailing=trailing,
-            flat=fields.flag(entry.fields.get("flat")),
+            flat=entry.fields.flag("flat"),
             each=entry.each,
-            like=entry.type.like and self.op.tensors[self.op.values[entry.type.like.name].name],
+            like=entry.type.like and self.op.tensor(entry.type.like.name),
             unit="segments" if has_lengths else declarations.unit_of(dims, trailing),
         )
         if "parts" in entry.fields:
@@ -355,19 +346,14 @@ class Arguments:
         self.op.add_tensor(tensor)
 
     def _check_contents(self, entry: _Entry) -> None:
-        if "holds" in entry.fields and entry.value.kind in (Kind.TENSOR, Kind.TENSORS):
-            tensor = self.op.tensors[self.op.values[entry.name].value]
-            holds.check_tensor(self.scope, tensor, entry.fields["holds"])
+        if "holds" in entry.fields and entry.type:
+            holds.check_tensor(self.scope, self.op.tensor(entry.name), entry.fields["holds"])
 
 
 def _spread_size(entry: _Entry, each: Expr) -> Expr:
     assert entry.spread is not None
     place = entry.spread[0]
     return p.measure(p.SIZE, entry.value, p.measure(p.ADD, each, p.const(place)) if place else each)
-
-
-def _is_normal(number: float) -> bool:
-    return sys.float_info.min <= abs(number) < math.inf
 
 
 def _default(node: Node | None, kind: Kind, optional: bool) -> str | None:
@@ -381,8 +367,7 @@ def _default(node: Node | None, kind: Kind, optional: bool) -> str | None:
     try:
         if kind is Kind.INT and ex.INT_MIN < int(text) <= ex.INT_MAX:
             return str(int(text))
-        # torch's parser of schemas aborts the process on a subnormal number.
-        if kind is Kind.FLOAT and (float(text) == 0 or _is_normal(float(text))):
+        if kind is Kind.FLOAT and (not float(text) or _SMALLEST <= abs(float(text)) < math.inf):
             return repr(float(text))
     except ValueError:
         pass
@@ -390,5 +375,5 @@ def _default(node: Node | None, kind: Kind, optional: bool) -> str | None:
     if fields.is_null(node):
         hint = "only an optional type, with '?', can default to null"
     elif kind is Kind.FLOAT:
-        hint = f"a float must be finite, and 0 or at least {sys.float_info.min}"
+        hint = f"a float must be finite, and 0 or at least {_SMALLEST}"
     raise Mistake(node.location, f"'{text}' cannot be the default of {kind.value}", hint)

@@ -23,6 +23,13 @@ from .expressions import condition, expression, integer
 from .fields import Fields
 from .scope import Scope
 
+_SUMMARIES = {
+    "each": "for each",
+    "parts": "in one flat tensor, with a part for each",
+    "holds": "holds",
+    "when": "present if",
+}
+
 
 def read_dtypes(node: Node, sets: Mapping[str, tuple[DType, ...]]) -> tuple[DType, ...]:
     chosen: set[DType] = set()
@@ -43,11 +50,10 @@ def read_dtypes(node: Node, sets: Mapping[str, tuple[DType, ...]]) -> tuple[DTyp
 
 def split_loop(node: Node) -> tuple[Scalar, Scalar]:
     """The two sides of `i in N`."""
-    text = fields.scalar(node, "a loop, such as 'i in N'")
-    match = re.fullmatch(r"\s*(\S+)\s+in\s+(.+?)\s*", text.text, re.DOTALL)
-    if not match:
-        raise Mistake(node.location, "expected a loop, such as 'i in N'")
-    return text.part(*match.span(1)), text.part(*match.span(2))
+    expected = "a loop, such as 'i in N'"
+    text = fields.scalar(node, expected)
+    var, over = fields.matching(text, r"\s*(\S+)\s+in\s+(.+?)\s*", expected)
+    return var, over
 
 
 def extent(scope: Scope, node: Node, each: Expr | None = None, when: Expr = p.TRUE) -> Expr:
@@ -193,16 +199,9 @@ def summary(entry: Fields, tensor: Tensor | None = None) -> str:
         notes.append("any dtype" if every else f"dtype {dtypes.listing(tensor.dtypes)}")
     if "shape" in entry:
         shape = ", ".join(fields.scalar(dim).text for dim in fields.items(entry["shape"]))
-        flat = " when read flat" if fields.flag(entry.get("flat")) else ""
+        flat = " when read flat" if entry.flag("flat") else ""
         notes.append(f"shape [{shape}]{flat}")
-    if fields.flag(entry.get("on_host")):
+    if entry.flag("on_host"):
         notes.append("int32 or int64, read by the host")
-    for key, words in (
-        ("each", "for each"),
-        ("parts", "in one flat tensor, with a part for each"),
-        ("holds", "holds"),
-        ("when", "present if"),
-    ):
-        if key in entry:
-            notes.append(f"{words} {entry.text(key)}")
+    notes += (f"{words} {entry.text(key)}" for key, words in _SUMMARIES.items() if key in entry)
     return ", ".join(notes)

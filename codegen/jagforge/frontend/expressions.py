@@ -5,9 +5,11 @@ from __future__ import annotations
 import re
 
 from ..diagnostics import Mistake
+from ..ir import access
 from ..ir import arithmetic as ar
 from ..ir import expr as ex
 from ..ir import primitives as p
+from ..ir.access import View
 from ..ir.expr import Expr, Kind
 from ..nodes import Node, Scalar
 from . import fields
@@ -28,6 +30,22 @@ def condition(scope: Scope, node: Node | None) -> Expr:
 def integer(scope: Scope, node: Node) -> Expr:
     value = expression(scope, node, *ex.INTEGERS)
     return ar.convert(value, Kind.INT, fields.scalar(node).text)
+
+
+def length_of(scope: Scope, node: Node) -> Expr:
+    """An integer, guarded not to be negative."""
+    return access.non_negative(scope.op, integer(scope, node), fields.scalar(node).text.strip())
+
+
+def index_below(scope: Scope, node: Node, size: Expr, *reason: ar.Piece) -> Expr:
+    """An integer, guarded to be from 0 to below `size`."""
+    value = expression(scope, node, *ex.INTEGERS)
+    return access.index_into(scope.op, value, fields.scalar(node).text.strip(), size, *reason)
+
+
+def view_of(scope: Scope, node: Node, *, or_list: bool = False) -> View:
+    kinds = (Kind.TENSOR, Kind.TENSORS) if or_list else (Kind.TENSOR,)
+    return View.of(scope.op, expression(scope, node, *kinds))
 
 
 def requirement(scope: Scope, key: Scalar, message: Node) -> Expr:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import keyword
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from ..diagnostics import AlreadyReported, Mistake, Report, suggestion
 from ..nodes import Mapping, Node, Scalar, Sequence
@@ -35,8 +35,15 @@ def items(node: Node | None) -> tuple[Node, ...]:
     return node.items
 
 
-def one_or_more(node: Node) -> tuple[Node, ...]:
-    return node.items if isinstance(node, Sequence) else (node,)
+def one_or_more(node: Node | None) -> tuple[Node, ...]:
+    return (node,) if isinstance(node, Scalar | Mapping) else items(node)
+
+
+def matching(text: Scalar, pattern: str, expected: str) -> list[Scalar]:
+    """The groups of a regular expression that the whole text must match, each with its location."""
+    if not (match := re.fullmatch(pattern, text.text, re.DOTALL)):
+        raise Mistake(text.location, f"expected {expected}")
+    return [text.part(*match.span(group + 1)) for group in range(match.re.groups)]
 
 
 def identifier(node: Node, *, private: bool = False) -> str:
@@ -54,26 +61,18 @@ def identifier(node: Node, *, private: bool = False) -> str:
     return text
 
 
-def flag(node: Node | None) -> bool:
-    if node is None:
-        return False
+def flag(node: Node) -> bool:
     text = scalar(node, "true or false").text.lower()
     if text not in ("true", "false"):
         raise Mistake(node.location, "expected true or false")
     return text == "true"
 
 
-def whole_number(node: Node | None, default: int) -> int:
-    if node is not None and not re.fullmatch(r"[0-9]{1,9}", scalar(node, "a number").text):
-        raise Mistake(node.location, "expected a whole number")
-    return default if node is None else int(scalar(node).text)
-
-
-def choice(node: Node, choices: Iterable[str]) -> str:
-    text, choices = scalar(node).text, list(choices)
+def choice(node: Node, choices: Collection[str], what: str = "choice") -> str:
+    text = scalar(node).text
     if text not in choices:
         hint = suggestion(text, choices, listed=True)
-        raise Mistake(node.location, f"unknown choice '{text}'", hint)
+        raise Mistake(node.location, f"unknown {what} '{text}'", hint)
     return text
 
 
@@ -96,7 +95,6 @@ class Fields:
             hint = suggestion(key.text, keys, listed=True)
             self._meant.update(re.findall(r"'(\w+)'", hint))
             report.add(Mistake(key.location, f"unknown key '{key.text}'", hint))
-        self.misspelt = bool(self._meant)
 
     def __contains__(self, key: str) -> bool:
         return key in self._values
@@ -113,6 +111,18 @@ class Fields:
 
     def text(self, key: str) -> str:
         return scalar(self[key]).text.strip() if key in self else ""
+
+    def flag(self, key: str) -> bool:
+        return key in self and flag(self[key])
+
+    def whole_number(self, key: str, default: int) -> int:
+        if key not in self:
+            return default
+        (number,) = matching(scalar(self[key], "a number"), "([0-9]{1,9})", "a whole number")
+        return int(number.text)
+
+    def entries(self, key: str) -> tuple[tuple[Scalar, Node], ...]:
+        return entries(self.get(key))
 
     def inherit(self, other: Fields, keys: Iterable[str]) -> None:
         self._values |= {key: other[key] for key in keys if key in other and key not in self}

@@ -6,7 +6,7 @@ import keyword
 import os
 import re
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .. import dtypes
@@ -47,8 +47,7 @@ def is_free_namespace(name: str) -> bool:
 def read_file(path: Path, root: Node, report: Report, expand: Callable[[Op], Op]) -> Spec:
     """`expand` runs the first passes on an op as soon as its steps are read, because its callers
     and the formulas under `backward` are checked against all of its steps."""
-    if (outermost := read_files(path, root, report)) is None:
-        raise AlreadyReported
+    outermost = read_files(path, root, report)
     file = outermost.keys
     namespace = ""
     with report.attempt():
@@ -65,7 +64,7 @@ def read_file(path: Path, root: Node, report: Report, expand: Callable[[Op], Op]
     entries = _op_entries(outermost.outermost_first(), report)
 
     reader = _OpReader(entries, sets, patterns, report, expand)
-    found = {key.text: reader.read(key.text) for key, _, _ in entries}
+    found = {name: reader.read(name) for name in entries}
     ops = {name: one and one[0] for name, one in found.items()}
 
     complete = {}
@@ -83,20 +82,21 @@ def read_file(path: Path, root: Node, report: Report, expand: Callable[[Op], Op]
     return Spec(path, namespace, complete, version, replacements, sources=sources)
 
 
+_Entries = dict[str, tuple[Scalar, Node, Path]]  # each op's key and entry, and its file's folder
+
+
+@dataclass
 class _OpReader:
     """Reads each op once, and before any op that has it as a step."""
 
-    def __init__(
-        self,
-        entries: list[tuple[Scalar, Node, Path]],
-        sets: dict[str, tuple[DType, ...]],
-        patterns: Patterns,
-        report: Report,
-        expand: Callable[[Op], Op],
-    ) -> None:
-        self._places = {key.text: (key, folder) for key, _, folder in entries}
-        self._resolved = extend.Resolver([(key, value) for key, value, _ in entries])
-        self._sets, self._patterns, self._report, self._expand = sets, patterns, report, expand
+    entries: _Entries
+    sets: dict[str, tuple[DType, ...]]
+    patterns: Patterns
+    report: Report
+    expand: Callable[[Op], Op]
+
+    def __post_init__(self) -> None:
+        self._resolved = extend.Resolver([(key, value) for key, value, _ in self.entries.values()])
         self._found: dict[str, tuple[Op, Scope, Fields] | None] = {}
         self._callers: list[str] = []
 
@@ -105,24 +105,24 @@ class _OpReader:
         if name not in self._found:
             self._found[name] = None
             self._callers.append(name)
-            with self._report.attempt(name):
-                self._found[name] = self._checked(*self._places[name])
+            with self.report.attempt(name):
+                self._found[name] = self._checked(name)
             self._callers.pop()
         return self._found[name]
 
-    def _checked(self, key: Scalar, folder: Path) -> tuple[Op, Scope, Fields]:
-        name = fields.identifier(key, private=True)
-        if name in PACKAGE_NAMES:
+    def _checked(self, name: str) -> tuple[Op, Scope, Fields]:
+        key, _, folder = self.entries[name]
+        if fields.identifier(key, private=True) in PACKAGE_NAMES:
             raise Mistake(key.location, f"the generated package needs the name '{name}'")
-        entry = Fields(self._resolved(name), KEYS, self._report)
-        draft = Draft(name, self._report, self._sets, self._callee)
-        op, scope = read_op(draft, key, entry, self._patterns)
+        entry = Fields(self._resolved(name), KEYS, self.report)
+        draft = Draft(name, self.report, self.sets, self._callee)
+        op, scope = read_op(draft, key, entry, self.patterns)
         op = replace(op, reference=op.reference and str(folder / op.reference))
-        return self._expand(op), scope, entry
+        return self.expand(op), scope, entry
 
     def _callee(self, at: Scalar) -> Op:
-        if at.text not in self._places:
-            raise Mistake(at.location, f"unknown op '{at.text}'", suggestion(at.text, self._places))
+        if at.text not in self.entries:
+            raise Mistake(at.location, f"unknown op '{at.text}'", suggestion(at.text, self.entries))
         if at.text in self._callers:
             cycle = [*self._callers[self._callers.index(at.text) :], at.text]
             raise Mistake(at.location, "an op cannot call itself", " calls ".join(cycle))
@@ -143,7 +143,7 @@ def _patterns(files: list[File], report: Report) -> Patterns:
     declared: dict[str, Scalar] = {}
     for file in files:
         own = read_patterns(file.keys.get("patterns"), file.path.parent, report)
-        for key, _ in fields.entries(file.keys["patterns"]) if own else ():
+        for key, _ in file.keys.entries("patterns") if own else ():
             if declared.setdefault(key.text, key) is not key:
                 report.add(_elsewhere(key, declared[key.text], "a pattern"))
             else:
@@ -155,7 +155,7 @@ def _dtype_sets(files: list[File], report: Report) -> dict[str, tuple[DType, ...
     """Files may repeat a set, so that each can also be used alone."""
     sets = dict(dtypes.SETS)
     declared: dict[str, Scalar] = {}
-    for key, value in (entry for f in files for entry in fields.entries(f.keys.get("dtypes"))):
+    for key, value in (entry for f in files for entry in f.keys.entries("dtypes")):
         with report.attempt():
             name = fields.identifier(key)
             if name in dtypes.SETS or name in dtypes.BY_NAME or name in dtypes.ALIASES:
@@ -168,9 +168,8 @@ def _dtype_sets(files: list[File], report: Report) -> dict[str, tuple[DType, ...
     return sets
 
 
-def _op_entries(files: list[File], report: Report) -> list[tuple[Scalar, Node, Path]]:
-    """Each op's name and entry, and the folder of its file."""
-    found: dict[str, tuple[Scalar, Node, Path]] = {}
+def _op_entries(files: list[File], report: Report) -> _Entries:
+    found: _Entries = {}
     for file in files:
         only_shares = "include" in file.keys or file is not files[0]
         for key, value in fields.entries(file.keys.get("ops") if only_shares else file.keys["ops"]):
@@ -178,4 +177,4 @@ def _op_entries(files: list[File], report: Report) -> list[tuple[Scalar, Node, P
                 report.add(_elsewhere(key, first, "an op"))
     if not found:
         raise Mistake((files[0].keys.get("ops") or files[0].keys).location, "the file has no ops")
-    return list(found.values())
+    return found

@@ -86,12 +86,9 @@ class Fitting(Binding):
                 raise Mistake(text.location, "expected a whole tensor, without 'parts'")
             self.tensors[name] = op.tensors[value.name]
 
-    def mistake(self, name: str, text: str, hint: str = "") -> Mistake:
-        return Mistake(self.locations.get(name, self.call.location), text, hint)
-
     def misfit(self, name: str, has: str, wanted: str, hint: str = "") -> Mistake:
         text = f"'{self.tensors[name].name}' {has}, but '{name}' of '{self.callee.name}' {wanted}"
-        return self.mistake(name, text, hint)
+        return Mistake(self.locations[name], text, hint)
 
     def wrong_shape(self, name: str, wanted: tuple[Expr, ...]) -> Mistake:
         own, trailing = self.tensors[name], self.callee.tensors[name].trailing

@@ -103,9 +103,8 @@ def _muldiv(reader: Reader, text: str, a: ast.expr, b: ast.expr, divisor: ast.ex
 
 
 def _search(reader: Reader, text: str, table: ast.expr, key: ast.expr) -> Expr:
-    view = reader.readable(table, reader.read(table, Kind.TENSOR))
-    known = reader.op.contents.get(view.tensor.name)
-    if known is None or not known.ascending:
+    view, known = reader.table(table)
+    if not known.ascending:
         hint = "give it 'holds: offsets' or 'holds: ascending'"
         raise reader.source.mistake(table, f"'{view.tensor.name}' may not be sorted", hint)
     wanted, size = ar.convert(reader.read(key, *INTEGERS), Kind.UINT, text), view.shape[0]
@@ -118,9 +117,8 @@ def _search(reader: Reader, text: str, table: ast.expr, key: ast.expr) -> Expr:
 
 
 def _start(reader: Reader, _: str, lengths: ast.expr, segment: ast.expr) -> Expr:
-    view = reader.readable(lengths, reader.read(lengths, Kind.TENSOR))
-    known = reader.op.contents.get(view.tensor.name)
-    if known is None or known.starts is None:
+    view, known = reader.table(lengths)
+    if known.starts is None:
         hint = "give it 'holds: lengths'"
         raise reader.source.mistake(lengths, f"'{view.tensor.name}' does not hold lengths", hint)
     index, size = reader.read(segment, *INTEGERS), known.starts.shape[0]
@@ -142,7 +140,7 @@ def _product(reader: Reader, text: str, what: ast.expr) -> Expr:
             raise reader.unsupported(what)
         for side, end in enumerate((what.slice.lower, what.slice.upper)):
             if end is not None:
-                ends[side] = ar.convert(reader.read(end, *INTEGERS), Kind.INT, text)
+                ends[side] = reader.integer(end, text)
         what = what.value
     return ar.product(_sizes(reader, what), ends[0], ends[1], f"'{text}'")
 
@@ -158,8 +156,7 @@ def _fits(reader: Reader, _: str, tensor: ast.expr, value: ast.expr) -> Expr:
     view = View.of(reader.op, reader.read(tensor, Kind.TENSOR))
     if view.index is not None or view.tensor.element_kind is not Kind.INT:
         raise reader.source.mistake(tensor, "expected a whole tensor of integers")
-    number = ar.convert(reader.read(value, *INTEGERS), Kind.INT, reader.text(value))
-    return access.fits(view.tensor, number)
+    return access.fits(view.tensor, reader.integer(value, reader.text(value)))
 
 
 def _fold(reader: Reader, text: str, function: ast.expr, start: ast.expr, count: ast.expr) -> Expr:
@@ -169,7 +166,7 @@ def _fold(reader: Reader, text: str, function: ast.expr, start: ast.expr, count:
         raise reader.source.mistake(function, f"'{name}' is not a function of two values", hint)
     reader.require_kernel(function, "fold()")
     first = reader.read(start, *NUMBERS)
-    iterations = ar.convert(reader.read(count, *INTEGERS), Kind.INT, text)
+    iterations = reader.integer(count, text)
     # Named by depth, so that two uses of one fold are one node and are computed once.
     names = [f"{param}{scope.folds}_" for param in scope.macros[name].params]
     bound = [p.name(names[0], first.kind), p.index(names[1], iterations)]

@@ -35,6 +35,7 @@ _SYNTAX = re.compile(
     r"(at least|index into|index below|lengths summing to|(?:lengths|offsets|ascending) within)"
     r"\s+(.+)|lengths|offsets|ascending"
 )
+_FLOAT = r"-?(?:\d{1,30}(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,2})?"
 
 
 def _parse(node: Node) -> tuple[str, Scalar]:
@@ -47,11 +48,9 @@ def _parse(node: Node) -> tuple[str, Scalar]:
 
 def _minimum(operand: Scalar, of_floats: bool) -> Contents:
     if not of_floats:
-        if not re.fullmatch(r"-?\d{1,18}", operand.text):
-            raise Mistake(operand.location, "expected a whole number")
+        fields.matching(operand, r"-?\d{1,18}", "a whole number")
         return Contents(low=int(operand.text))
-    if not re.fullmatch(r"-?(\d{1,30}(\.\d*)?|\.\d+)(e[-+]?\d{1,2})?", operand.text, re.IGNORECASE):
-        raise Mistake(operand.location, "expected a number, such as 0.01 or 1e-5")
+    fields.matching(operand, _FLOAT, "a number, such as 0.01 or 1e-5")
     return Contents(least=float(operand.text))
 
 

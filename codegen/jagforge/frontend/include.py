@@ -5,9 +5,10 @@ from __future__ import annotations
 import glob
 import os
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
-from ..diagnostics import Mistake, Report, suggestion
+from ..diagnostics import AlreadyReported, Mistake, Report, suggestion
 from ..nodes import MAX_DEPTH, Node, Scalar, load
 from . import fields
 from .fields import Fields
@@ -30,18 +31,17 @@ class File:
         return [*(file for inner in self.included for file in inner.innermost_first()), self]
 
 
-def read_files(path: Path, root: Node, report: Report) -> File | None:
-    """The file and all that it includes, or None if one of those cannot be read."""
-    seen, broken = {os.path.realpath(path)}, []
+def read_files(path: Path, root: Node, report: Report) -> File:
+    """The file and all that it includes. Nothing more is checked if one cannot be read."""
+    seen, broken = {os.path.realpath(path)}, list[Node]()
 
     def read(path: Path, folder: Path, root: Node, chain: tuple[str, ...]) -> File:
         file = File(path, folder, Fields(root, FILE_KEYS, report))
         if fields.scalar(file.keys["format"]).text != FORMAT:
             hint = "a newer jagforge may read it"
             raise Mistake(file.keys["format"].location, f"only format {FORMAT} is known", hint)
-        for item in fields.one_or_more(file.keys["include"]) if "include" in file.keys else ():
-            failures = report.failures
-            with report.attempt():
+        for item in fields.one_or_more(file.keys.get("include")):
+            with report.attempt(on_failure=partial(broken.append, item)):
                 for name in _matches(path, fields.scalar(item, "the path of a file")):
                     inner = path.parent / name
                     if (real := os.path.realpath(inner)) in chain:
@@ -53,12 +53,12 @@ def read_files(path: Path, root: Node, report: Report) -> File | None:
                         seen.add(real)
                         below, node = (folder / name).parent, load(inner, report)
                         file.included.append(read(inner, below, node, (*chain, real)))
-            if report.failures > failures:
-                broken.append(item)
         return file
 
     outermost = read(path, Path(), root, (*seen,))
-    return None if broken else outermost
+    if broken:
+        raise AlreadyReported
+    return outermost
 
 
 def _matches(including: Path, item: Scalar) -> list[str]:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
+from functools import partial
 from itertools import chain
 
-from ..diagnostics import AlreadyReported, Mistake, suggestion
+from ..diagnostics import AlreadyReported, Mistake
 from ..ir.graph import MAX_ARGUMENTS, Argument, Op
 from ..nodes import Mapping, Node, Scalar
 from . import fields
@@ -30,7 +31,7 @@ def read_op(draft: Draft, key: Scalar, entry: Fields, patterns: Patterns) -> tup
         report.add(Mistake(entry["replaces"].location, "expected an op, as 'namespace::name'"))
     outer = Scope(draft)
     arguments = Arguments(outer, entry["args"])
-    scope = arguments.scope = outer.with_macros(fields.entries(entry.get("let")))
+    scope = arguments.scope = outer.with_macros(entry.entries("let"))
     results = Results(scope, entry["returns"])
     args = arguments.check(entry.get("require"))
     if len(args) > MAX_ARGUMENTS:
@@ -42,11 +43,9 @@ def read_op(draft: Draft, key: Scalar, entry: Fields, patterns: Patterns) -> tup
         _excuse_sizes(draft, entry["args"])
 
     for number, node in enumerate(fields.items(entry["steps"]), 1):
-        before = report.failures
-        with report.attempt(f"step {number} of {draft.name}"):
+        excuse = partial(_excuse_targets, draft, node)
+        with report.attempt(f"step {number} of {draft.name}", on_failure=excuse):
             _read_step(scope, results, patterns, node, number)
-        if report.failures > before:
-            _excuse_targets(draft, node)
     written = results.finish(args, report.failures == failures)
     if report.failures > failures:
         raise AlreadyReported
@@ -65,7 +64,7 @@ def read_op(draft: Draft, key: Scalar, entry: Fields, patterns: Patterns) -> tup
         dict(draft.list_lengths),
         doc=entry.text("doc"),
         replaces=replaces or None,
-        returns_list=fields.flag(entry.get("returns_list")),
+        returns_list=entry.flag("returns_list"),
         reference=entry.text("reference") or None,
     )
     uneven = (r.tensor.is_list or (r.tensor.optional and r is not written[-1]) for r in written)
@@ -87,10 +86,7 @@ def _read_step(scope: Scope, results: Results, patterns: Patterns, node: Node, n
         hint = "indent the step's keys under the pattern's name"
         raise Mistake(node.location, "a step is one pattern with its keys", hint)
     key, body = entries[0]
-    if key.text not in patterns:
-        hint = suggestion(key.text, patterns, listed=True)
-        raise Mistake(key.location, f"unknown pattern '{key.text}'", hint)
-    if (pattern := patterns[key.text]) is None:
+    if (pattern := patterns[fields.choice(key, patterns, "pattern")]) is None:
         raise AlreadyReported
     entry = Fields(body, pattern.keys, scope.op.report)
     reader = StepReader(scope, results, entry, f"step {number}, {key.text}", key.location)

@@ -17,8 +17,7 @@ from .scope import Draft
 
 
 def between(reader: Reader, text: str, start: ast.expr, stop: ast.expr) -> Expr:
-    ends = (ar.convert(reader.read(end, *INTEGERS), Kind.INT, text) for end in (start, stop))
-    return node(p.RANGE, Kind.RANGE, *ends)
+    return node(p.RANGE, Kind.RANGE, reader.integer(start, text), reader.integer(stop, text))
 
 
 def starts_view(lengths: View, starts: Tensor) -> View:
@@ -29,9 +28,8 @@ def starts_view(lengths: View, starts: Tensor) -> View:
 
 
 def segment(reader: Reader, _: str, table: ast.expr, number: ast.expr) -> Expr:
-    op, view = reader.op, reader.readable(table, reader.read(table, Kind.TENSOR))
-    known = op.contents.get(view.tensor.name)
-    if known is None or not (known.starts or known.ascending):
+    op, (view, known) = reader.op, reader.table(table)
+    if not (known.starts or known.ascending):
         hint = "give it 'holds: offsets within N' or 'holds: lengths within N'"
         if view.tensor.role is not Role.ARGUMENT:
             hint = f"only arguments do; loop over 'i in N, {view.tensor.name}[b] at a time' instead"

@@ -20,6 +20,7 @@ from ..ir.analysis import select
 from ..ir.expr import SCALARS, Expr, Kind, Primitive
 from ..ir.printer import shown
 from ..ir.simplify import simplified
+from ..ir.tensor import Contents
 from ..nodes import Node, Scalar
 from . import fields, hints
 from .scope import Draft, Macro, Scope
@@ -71,9 +72,8 @@ class Source:
             at = self.scalar.locate(max(offset, 0), 1)
             hint = "inside {...} or [...], put quotes around text that has ','"
             unclosed = "never closed" in error.msg and not self.scalar.quoted
-            raise Mistake(
-                at, f"invalid expression: {error.msg}", hint if unclosed else ""
-            ) from None
+            problem = f"invalid expression: {error.msg}"
+            raise Mistake(at, problem, hint if unclosed else "") from None
         except (RecursionError, MemoryError):
             raise Mistake(node.location, "the expression is nested too deeply") from None
 
@@ -109,7 +109,6 @@ class Reader:
         self.spent[0] += 1
         if self.nesting > MAX_NESTING or self.spent[0] > MAX_EXPANSION:
             raise self.source.mistake(tree, "the expression is too large", "split the step")
-        rule: Callable[[ast.expr], Expr] | None
         rule = getattr(self.under(self.scope), f"read_{type(tree).__name__}", None)
         if rule is None:
             raise self.unsupported(tree)
@@ -127,6 +126,10 @@ class Reader:
             found = f"'{self.text(tree)}' is {'a row' if value.column else value.kind.value}"
             raise self.source.mistake(tree, f"expected {wanted}, but {found}")
         return value
+
+    def integer(self, tree: ast.expr, text: str) -> Expr:
+        """As an int64. If it does not fit, the message names `text`."""
+        return ar.convert(self.read(tree, *ex.INTEGERS), Kind.INT, text)
 
     def require_kernel(self, tree: ast.expr, what: str) -> None:
         if not self.scope.in_kernel:
@@ -263,7 +266,7 @@ class Reader:
 
     def read_Subscript(self, tree: ast.Subscript) -> Expr:
         base = self.read(tree.value, Kind.TENSOR, Kind.TENSORS, Kind.INTS)
-        parts = tree.slice.elts if isinstance(tree.slice, ast.Tuple) else [tree.slice]
+        parts = indices_of(tree)
         if any(isinstance(part, ast.Slice) or self.text(part) in ("...", "None") for part in parts):
             hint = hints.for_slices(tree, parts, self.text)
             raise self.source.mistake(tree, "an index cannot be a slice", hint)
@@ -308,6 +311,11 @@ class Reader:
             raise self.source.mistake(tree, f"cannot read '{view.tensor.name}': {problem}")
         return view
 
+    def table(self, tree: ast.expr) -> tuple[View, Contents]:
+        """A tensor that a function looks something up in, and what is known of its values."""
+        view = self.readable(tree, self.read(tree, Kind.TENSOR))
+        return view, self.op.contents.get(view.tensor.name, Contents())
+
     def read_Call(self, tree: ast.Call) -> Expr:
         if not isinstance(tree.func, ast.Name) or tree.keywords:
             raise self.unsupported(tree)
@@ -325,6 +333,10 @@ class Reader:
             arity = most if least == most else f"{least} or {most}"
             raise self.source.mistake(tree, f"'{name}' takes {arity} argument(s)")
         return self.functions[name](self, self.text(tree), *tree.args)
+
+
+def indices_of(tree: ast.Subscript) -> list[ast.expr]:
+    return tree.slice.elts if isinstance(tree.slice, ast.Tuple) else [tree.slice]
 
 
 def _is_too_large(value: Expr) -> bool:

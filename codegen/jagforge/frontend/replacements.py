@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection
 from pathlib import Path
 
@@ -23,7 +22,7 @@ def read_replacements(
     found: dict[str, Replacement] = {}
     for file in files:
         with report.attempt():
-            for key, value in fields.entries(file.keys.get("replacements")):
+            for key, value in file.keys.entries("replacements"):
                 with report.attempt(f"the replacement of {key.text}"):
                     if key.text in found or key.text in replaced:
                         raise Mistake(key.location, f"'{key.text}' is replaced twice")
@@ -34,20 +33,18 @@ def read_replacements(
 def _read(
     key: Scalar, node: Node, folder: Path, replaced: Collection[str], report: Report
 ) -> Replacement:
-    if not re.fullmatch(r"\w+::\w+", key.text):
-        raise Mistake(key.location, "expected an op, as 'namespace::name'")
+    fields.matching(key, r"\w+::\w+", "an op, as 'namespace::name'")
     entry = Fields(node, KEYS, report)
     schema, function = (fields.scalar(entry[name]) for name in ("schema", "function"))
-    if not re.fullmatch(r"\(.*\)\s*->.+", schema.text.strip(), re.DOTALL):
-        raise Mistake(schema.location, "expected a schema, as '(Tensor x, int n) -> Tensor'")
-    if not (named := re.fullmatch(r"([^\0]+\.py):([A-Za-z_]\w*)", function.text)):
-        raise Mistake(function.location, "expected a function, as 'file.py:name'")
+    fields.matching(schema, r"\s*\(.*\)\s*->.*\S\s*", "a schema, as '(Tensor x, int n) -> Tensor'")
+    expected = "a function, as 'file.py:name'"
+    file, name = fields.matching(function, r"([^\0]+\.py):([A-Za-z_]\w*)", expected)
     if (partner := entry.text("goes_with")) and partner not in replaced:
         hint = suggestion(partner, replaced)
         raise Mistake(entry["goes_with"].location, f"no op replaces '{partner}'", hint)
-    path = folder / named[1]
+    path = folder / file.text
     try:
         source = report.texts[path] = path.read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
         raise Mistake(function.location, f"cannot read {path}: {error}") from None
-    return Replacement(key.text, " ".join(schema.text.split()), source, named[2], partner or None)
+    return Replacement(key.text, " ".join(schema.text.split()), source, name.text, partner or None)

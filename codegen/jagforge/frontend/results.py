@@ -17,7 +17,7 @@ from ..ir.tensor import Role, Tensor
 from ..nodes import Node
 from . import declarations, fields
 from .declarations import extent
-from .expressions import condition, expression
+from .expressions import condition, view_of
 from .fields import Fields
 from .scope import Scope
 
@@ -26,7 +26,6 @@ KEYS = (
     "hands_back",
 )
 MAX_RESULTS = 64
-_TENSORS = (Kind.TENSOR, Kind.TENSORS)
 
 
 class Results:
@@ -90,7 +89,7 @@ class Results:
         return tensor
 
     def _like(self, scope: Scope, entry: Fields, own_item: Expr | None) -> View:
-        view = View.of(self.op, expression(scope.anywhere(), entry["like"], *_TENSORS))
+        view = view_of(scope.anywhere(), entry["like"], or_list=True)
         if view.tensor.is_list and view.index is not None and view.index.stripped is own_item:
             return view
         is_first = view.index is not None and view.index.stripped is p.ZERO

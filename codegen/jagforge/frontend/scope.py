@@ -61,6 +61,10 @@ class Draft(Builder):
         self.names.add(name)
         return name
 
+    def tensor(self, name: str) -> Tensor:
+        """By its name in the YAML. One with parts has another in expressions."""
+        return self.tensors[self.values[name].name]
+
     def add_tensor(self, tensor: Tensor) -> None:
         self.values[tensor.name] = tensor.ref
         self.tensors[tensor.ref.value] = tensor

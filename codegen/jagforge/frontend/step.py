@@ -23,7 +23,7 @@ from ..ir.step import Case, Function, Move, Sink, Step, value_key
 from ..ir.tensor import Role, Tensor
 from ..nodes import Node, Scalar
 from . import declarations, fields
-from .expressions import condition, expression, integer, requirement
+from .expressions import condition, expression, integer, requirement, view_of
 from .fields import Fields
 from .results import Results
 from .scope import Scope
@@ -61,12 +61,20 @@ class StepReader:
         self.title = title
         self.location = location
         self.when = self.op.passed(simplified(condition(scope, entry.get("when"))))
-        self.host = scope.assuming(self.when).with_macros(fields.entries(entry.get("let")))
+        self.host = scope.assuming(self.when).with_macros(entry.entries("let"))
         self.scope = self.host.kernel()
         self.op.ranges.clear()
         self.levels: list[Expr] = []
         self.writes: list[Tensor] = []
         self.outputs: list[Tensor] = []
+
+    # Values that the host computes, unless the step is skipped
+
+    def passed(self, value: Expr) -> Expr:
+        return self.op.passed(value, when=self.when)
+
+    def extent(self, size: Node, outer: Expr | None = None) -> Expr:
+        return declarations.extent(self.host, size, outer, self.when)
 
     # Loops
 
@@ -86,7 +94,7 @@ class StepReader:
         var, size = declarations.split_loop(loop)
         if size.text.endswith("at a time"):
             raise Mistake(loop.location, "this loop cannot be taken some 'at a time'")
-        count = declarations.extent(self.host, size, outer, self.when)
+        count = self.extent(size, outer)
         return self.enter(p.index(self.scope.fresh(var), count))
 
     def dense_loops(self) -> Expr:
@@ -127,8 +135,7 @@ class StepReader:
     def ragged_loop(self, loop: Node, outer: Expr) -> tuple[Expr, Tensor]:
         """Reads `i in N, lengths[b] at a time`. Returns `N`, and where each `b` starts."""
         op, (var, rest) = self.op, declarations.split_loop(loop)
-        match = re.fullmatch(r"([^,]+),\s*(.+?)\s+at a time", rest.text, re.DOTALL)
-        if not match:
+        if not (match := re.fullmatch(r"([^,]+),\s*(.+?)\s+at a time", rest.text, re.DOTALL)):
             raise Mistake(loop.location, "expected a loop like 'i in N, lengths[b] at a time'")
         size, some = rest.part(*match.span(1)), rest.part(*match.span(2))
         segment = p.index(outer.name, extent_of(outer) or outer.stop)
@@ -137,14 +144,14 @@ class StepReader:
         source = p.name(name, Kind.TENSOR)
         total, limit = self.total(source) if "total" in self.entry else (None, None)
         if total is None:
-            count = declarations.extent(self.host, size, when=self.when)
+            count = self.extent(size)
             limit = Limit(count, size.text, exact=True)
         elif size.text != total.name:
             raise Mistake(size.location, f"expected the name of the total, '{total.name}'")
         else:
             count = p.size_named(total.name)
         element = self.scope.fresh(var)
-        op.passed(ar.exact(p.ADD, segment.stop, p.ONE, "count + 1"), when=self.when)
+        self.passed(ar.exact(p.ADD, segment.stop, p.ONE, "count + 1"))
         starts = new_starts(op, name, segment.stop, self.when, count)
         title = f"{self.title}: where {element} starts for each {outer.name}"
         op.program.append(Lengths(title, self.location, starts, segment, lengths, some.text, limit))
@@ -156,8 +163,8 @@ class StepReader:
 
     # Functions
 
-    def cases(self, values: Values, *, checks: bool = True) -> tuple[Case, ...]:
-        """Read the step's expressions once for each of its cases."""
+    def function(self, values: Values, *, checks: bool = True) -> Function:
+        """Reads the step's expressions once for each of its cases."""
         found, scope = [], self.scope
         cases: tuple[Node | None, ...] = fields.items(self.entry.get("cases")) or (None,)
         failures = self.op.report.failures
@@ -174,17 +181,14 @@ class StepReader:
                     raise Mistake(test[1].location, "a case cannot depend on rows or sums", hint)
                 inner = scope.assuming(when).with_macros(tuple(defined.values()))
                 scope = scope.assuming(when, False)
-                requires = fields.entries(self.entry.get("require")) if checks else ()
+                requires = self.entry.entries("require") if checks else ()
                 guards = tuple(requirement(inner, *entry) for entry in requires)
                 found.append(Case(p.conjuncts(when), guards, values(inner)))
                 if checks and self.op.report.failures == failures:
                     inner.note_uses(self.scope)
         if self.op.report.failures > failures:
             raise AlreadyReported
-        return tuple(found)
-
-    def function(self, values: Values, *, checks: bool = True) -> Function:
-        return Function(tuple(self.levels), self.cases(values, checks=checks))
+        return Function(tuple(self.levels), tuple(found))
 
     # Targets
 
@@ -227,7 +231,7 @@ class StepReader:
 
     def written_values(self, count: Expr) -> Values:
         """The step's `write` entries. A name that is no result makes a temporary."""
-        entries = fields.entries(self.entry.get("write"))
+        entries = self.entry.entries("write")
         targets = {
             k.text: self.sized_result(k, count) for k, _ in entries if self.is_result(k.text)
         }
@@ -268,7 +272,7 @@ class StepReader:
         return like
 
     def move_entries(self, key: str) -> tuple[tuple[Scalar, Node], ...]:
-        if len(entries := fields.entries(self.entry.get(key))) > MAX_MOVES:
+        if len(entries := self.entry.entries(key)) > MAX_MOVES:
             raise Mistake(self.entry[key].location, f"a step can move {MAX_MOVES} tensors at most")
         return entries
 
@@ -290,7 +294,7 @@ class StepReader:
         return target, leading
 
     def whole_tensor(self, at: Node) -> Tensor:
-        view = View.of(self.op, expression(self.host.anywhere(), at, Kind.TENSOR))
+        view = view_of(self.host.anywhere(), at)
         if view.index is not None:
             raise Mistake(at.location, "expected a whole tensor, not an item of a list")
         return _unviewed(view.tensor, at)

@@ -165,6 +165,11 @@ def length_of(span: Expr) -> Expr:
     return p.assume(length, p.test(p.GE, length, p.ZERO))
 
 
+def run_fits(start: Expr, length: Expr, rows: Expr) -> Expr:
+    """Subtracts, since the sum of a bad start and a length could overflow."""
+    return p.both(p.test(p.GE, start, p.ZERO), p.test(p.LE, start, p.sub(rows, length)))
+
+
 def as_unsigned(value: Expr) -> Expr:
     """The bits of an element at its own width; of any other integer, at 64."""
     if value.kind is Kind.UINT or value.low >= 0:

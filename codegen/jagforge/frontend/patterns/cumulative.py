@@ -5,9 +5,7 @@ from __future__ import annotations
 from ...diagnostics import Mistake
 from ...ir import arithmetic as ar
 from ...ir.algebra import all_same, gap
-from ...ir.sinks import (
-    CumulativeSum,
-)
+from ...ir.sinks import CumulativeSum
 from ...ir.step import Move
 from .. import fields
 from ..step import Pattern, StepReader, wrong_shape

@@ -17,18 +17,13 @@ from ...ir.analysis import extent_of, implied, is_dense, root_name, untested
 from ...ir.expr import INTEGERS, NUMBERS, SCALARS, Expr, Kind, walk
 from ...ir.loops import independent
 from ...ir.printer import shown
-from ...ir.sinks import (
-    Elements,
-    Require,
-    Store,
-    Stores,
-)
+from ...ir.sinks import Elements, Require, Store, Stores
 from ...ir.step import value_key
 from ...ir.tensor import Tensor
 from ...nodes import Node, Scalar
-from .. import declarations, fields, ranges
+from .. import declarations, ranges
 from ..expressions import expression
-from ..reader import Source
+from ..reader import Source, indices_of
 from ..scope import Scope
 from ..step import Pattern, StepReader, storable, wrong_shape
 
@@ -78,8 +73,8 @@ def _target(key: Scalar, body: Node, adds: bool) -> _Target:
     tree = source.tree
     if not isinstance(tree, ast.Subscript) or not isinstance(tree.value, ast.Name):
         raise Mistake(key.location, "expected a name, or a place such as out[i]")
-    indices = tree.slice.elts if isinstance(tree.slice, ast.Tuple) else [tree.slice]
-    return _Target(source.part(tree.value), [source.part(index) for index in indices], body, adds)
+    indices = [source.part(index) for index in indices_of(tree)]
+    return _Target(source.part(tree.value), indices, body, adds)
 
 
 class _Map:
@@ -90,7 +85,7 @@ class _Map:
         self.targets = [
             _target(key, body, adds=group == "add")
             for group in ("write", "add")
-            for key, body in fields.entries(step.entry.get(group))
+            for key, body in step.entry.entries(group)
         ]
         for target in self.targets:
             if target.adds and target.indices is None:
@@ -135,14 +130,15 @@ class _Map:
             return step.temporary(target.name, value.kind, self.count)
         if target.adds and target.indices:
             found = [_size_around(expression(scope, i, *INTEGERS)) for i in target.indices]
-            found = [size and self.op.passed(size, when=step.when) for size in found]
+            found = [size and step.passed(size) for size in found]
             hint = "give its indices 'holds: index below <size>', or make it a result"
         else:
             found = [*map(extent_of, self._variables(target))]
             hint = "loop over sizes, and over segments of a tensor that holds '... within N'"
         if len(sizes := list(filter(None, found))) < len(found):
             raise Mistake(target.name.location, f"'{target.name.text}' has no known size", hint)
-        sizes += [value.column.stop] if value.column else []
+        if value.column:
+            sizes.append(value.column.stop)
         tensor = step.temporary(target.name, value.kind, *sizes)
         rows = (e for e in walk(value) if e.op is p.LOAD and e.column and value.column)
         sources = (self.op.tensors[root_name(row.args[0])].dtype_source for row in rows)
@@ -159,8 +155,8 @@ class _Map:
             indices = [(var, var.name) for var in self._variables(target)]
         tensor = tensor.while_written(self.step.when)
         rank = len(tensor.shape)
-        has_rows = tensor.element_kind is Kind.FLOAT
-        if len(indices) not in (rank, rank - has_rows):
+        is_row = tensor.element_kind is Kind.FLOAT and len(indices) == rank - 1
+        if len(indices) != rank and not is_row:
             hint = f"it has {rank} size(s), and its place has {len(indices)} index(es)"
             raise wrong_shape(tensor, target.name, hint)
         for (var, _), size in zip(indices, tensor.shape, strict=False):

@@ -12,7 +12,6 @@ from ...diagnostics import Mistake
 from ...ir import access
 from ...ir import arithmetic as ar
 from ...ir import primitives as p
-from ...ir.access import View
 from ...ir.algebra import all_same, same
 from ...ir.common_steps import (
     CHOSEN,
@@ -26,23 +25,14 @@ from ...ir.common_steps import (
     scan,
     write_each,
 )
-from ...ir.expr import INTEGERS, NON_NEGATIVE, Expr, Kind
+from ...ir.expr import NON_NEGATIVE, Expr, Kind
 from ...ir.graph import Limit, Total
-from ...ir.sinks import (
-    MultiCopy,
-    RunTables,
-    Scan,
-    Side,
-)
-from ...ir.step import (
-    Function,
-    Step,
-    value_key,
-)
+from ...ir.sinks import MultiCopy, RunTables, Scan, Side
+from ...ir.step import Function, Step, value_key
 from ...ir.tensor import Contents, Tensor
 from ...nodes import Node
 from .. import fields
-from ..expressions import expression, integer
+from ..expressions import expression, index_below, integer, length_of, view_of
 from ..scope import Scope
 from ..step import Pattern, StepReader, wrong_shape
 
@@ -51,12 +41,12 @@ class _Reader:
     def __init__(self, step: StepReader) -> None:
         self.step, self.op, self.entry = step, step.op, step.entry
         self.count = step.dense_loops()
-        self.axis = fields.whole_number(self.entry.get("axis"), default=0)
+        self.axis = self.entry.whole_number("axis", default=0)
         self.loose = self.side("source", [self.source(at) for at in self.nodes("source")])
         self.several = self.loose[0].is_list or len(self.loose) > 1
         if not self.several:
             self.entry.refuse(["item"], "needs several tensors under 'source'")
-        self.op.passed(ar.exact(p.ADD, self.count, p.ONE, "count + 1"), when=step.when)
+        step.passed(ar.exact(p.ADD, self.count, p.ONE, "count + 1"))
         self.runs = RunTables(
             new_starts(self.op, self.op.unused("run_starts_"), self.count, step.when, None),
             self.table("run_items_") if self.several else None,
@@ -72,7 +62,7 @@ class _Reader:
         return nodes
 
     def source(self, at: Node) -> Tensor:
-        view = View.of(self.op, expression(self.step.host, at, Kind.TENSOR, Kind.TENSORS))
+        view = view_of(self.step.host, at, or_list=True)
         if view.index is not None:
             raise Mistake(at.location, "expected a whole tensor or list", "choose with 'item'")
         return view.tensor
@@ -98,23 +88,20 @@ class _Reader:
         return table
 
     def values(self, scope: Scope) -> dict[str, Expr]:
-        op, entry, runs, item, found = self.op, self.entry, self.runs, p.ZERO, {}
+        entry, runs, item, found = self.entry, self.runs, p.ZERO, {}
         if runs.items:
-            item, count = expression(scope, entry["item"], *INTEGERS), count_of(self.loose)
-            reason = ("there are ", count, " sources")
-            item = access.index_into(op, item, entry.text("item"), count, *reason)
+            count = count_of(self.loose)
+            item = index_below(scope, entry["item"], count, "there are ", count, " sources")
             found[value_key(runs.items)] = item
-        start, length = (integer(scope, entry[key]) for key in ("from", "length"))
-        room = length = access.non_negative(op, length, entry.text("length"))
+        start = integer(scope, entry["from"])
+        room = length = length_of(scope, entry["length"])
         if runs.lengths:
-            room = integer(scope, entry["repeat_to"])
-            room = access.non_negative(op, room, entry.text("repeat_to"))
+            room = length_of(scope, entry["repeat_to"])
             found[value_key(runs.lengths)] = length
         rows = rows_of(self.loose, item, self.axis)
-        fits = p.both(p.test(p.GE, start, p.ZERO), p.test(p.LE, start, p.sub(rows, length)))
         unit = f" entries in dimension {self.axis}" if self.axis else f" {self.loose[0].unit}"
         words = ("a run of ", length, " starts at ", start, ", but ", *label_of(self.loose, item))
-        inside = ar.demand(start, fits, *words, " has ", rows, unit)
+        inside = ar.demand(start, access.run_fits(start, length, rows), *words, " has ", rows, unit)
         return {**found, "length": room, value_key(runs.froms): inside}
 
     def locate(self, compute: Function, limit: Limit | None) -> Step:
@@ -150,7 +137,7 @@ class _Reader:
     def into_several(self, compute: Function) -> Side:
         step, outer = self.step, self.step.levels[0]
         inner = [level.stop for level in step.levels[1:]] or [p.ONE]
-        each = self.op.passed(ar.volume(inner, "the number of iterations"), when=step.when)
+        each = step.passed(ar.volume(inner, "the number of iterations"))
         self.runs = replace(self.runs, each=each)
         located = self.locate(compute, None)
         if "total" in self.entry:

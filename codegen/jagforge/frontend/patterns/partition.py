@@ -8,18 +8,13 @@ from ...ir import access
 from ...ir import arithmetic as ar
 from ...ir import primitives as p
 from ...ir.algebra import same
-from ...ir.common_steps import (
-    write_each,
-)
-from ...ir.expr import INTEGERS, Expr, Kind
+from ...ir.common_steps import write_each
+from ...ir.expr import Expr, Kind
 from ...ir.graph import Lengths
-from ...ir.sinks import (
-    Partition,
-)
+from ...ir.sinks import Partition
 from ...ir.step import Step
 from ...ir.tensor import Tensor
-from .. import declarations
-from ..expressions import expression
+from ..expressions import index_below
 from ..scope import Scope
 from ..step import Pattern, StepReader
 
@@ -35,8 +30,8 @@ def _read(step: StepReader) -> None:
         starts.append(table)
     segments, elements = sizes[-2:]
 
-    buckets = declarations.extent(step.host, entry["buckets"], when=step.when)
-    cells = op.passed(ar.exact(p.MUL, buckets, segments, "the number of counts"), when=step.when)
+    buckets = step.extent(entry["buckets"])
+    cells = step.passed(ar.exact(p.MUL, buckets, segments, "the number of counts"))
     counts = step.optional_result("counts_into", cells)
     destinations = step.optional_result("destination_into", elements)
     chosen = step.optional_result("bucket_into", elements)
@@ -46,9 +41,8 @@ def _read(step: StepReader) -> None:
         _check_fit(step, counts, ar.exact(p.ADD, elements, p.ONE, "the count"), "counts")
 
     def bucket(scope: Scope) -> dict[str, Expr]:
-        value, text = expression(scope, entry["bucket"], *INTEGERS), entry.text("bucket")
         reason = ("there are ", buckets, " buckets")
-        return {"bucket": access.index_into(op, value, text, buckets, *reason)}
+        return {"bucket": index_below(scope, entry["bucket"], buckets, *reason)}
 
     written = step.written_values(elements)
     compute = step.function(lambda scope: {**bucket(scope), **written(scope)})
@@ -92,7 +86,7 @@ def _check_fit(step: StepReader, target: Tensor | None, count: Expr, what: str) 
         last = ar.exact(p.SUB, count, p.ONE, what)
         words = (f"the dtype of {target.name} is too narrow for {what} up to ", last)
         holds = access.fits(target, ar.extreme(p.MAX, last, p.ZERO, what))
-        step.op.passed(ar.check(holds, *words), when=step.when)
+        step.passed(ar.check(holds, *words))
 
 
 _KEYS = ("bucket", "buckets", "counts_into", "write", "copy", "destination_into", "bucket_into")

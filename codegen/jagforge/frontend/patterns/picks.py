@@ -7,18 +7,14 @@ from dataclasses import dataclass
 from functools import partial
 
 from ...diagnostics import Mistake
-from ...ir import access
 from ...ir import primitives as p
 from ...ir.access import View
 from ...ir.algebra import same
-from ...ir.expr import INTEGERS, Expr, Kind
-from ...ir.sinks import (
-    Direction,
-    PickRows,
-)
+from ...ir.expr import Expr, Kind
+from ...ir.sinks import Direction, PickRows
 from ...ir.step import Move
 from ...nodes import Node, Scalar
-from ..expressions import expression
+from ..expressions import expression, index_below
 from ..reader import Source
 from ..scope import Scope
 from ..step import Pattern, StepReader
@@ -70,8 +66,7 @@ def _read(gathers: bool, step: StepReader) -> None:
         raise Mistake(in_order.row.location, text, hint)
 
     def values(scope: Scope) -> dict[str, Expr]:
-        row, text = expression(scope, chosen.row, *INTEGERS), chosen.row.text
-        return {"row": access.index_into(op, row, text, table.shape[0], *table.extent_reason())}
+        return {"row": index_below(scope, chosen.row, table.shape[0], *table.extent_reason())}
 
     direction = Direction.GATHER if gathers else Direction.ADD
     sink = PickRows((Move(target.tensor, source.tensor),), direction=direction)

@@ -8,14 +8,10 @@ from ...diagnostics import Mistake
 from ...ir import arithmetic as ar
 from ...ir import primitives as p
 from ...ir.expr import SCALARS, Expr, Kind
-from ...ir.sinks import (
-    SegmentMap,
-    SegmentReduce,
-)
+from ...ir.sinks import SegmentMap, SegmentReduce
 from ...ir.step import Function, Reduction
 from ...ir.tensor import Tensor
 from ...nodes import Mapping
-from .. import fields
 from ..expressions import expression
 from ..scope import Scope
 from ..step import Pattern, StepReader
@@ -38,7 +34,7 @@ def _read_map(step: StepReader) -> None:
 
 def _read_reduce(step: StepReader) -> None:
     elements, starts = _loops(step)
-    entries = [(how, *entry) for how in OPERATIONS for entry in fields.entries(step.entry.get(how))]
+    entries = [(how, *entry) for how in OPERATIONS for entry in step.entry.entries(how)]
     if not entries or not isinstance(step.entry["write"], Mapping):
         hint = "name what is reduced under 'sum', 'min' or 'max', and use it under 'write'"
         raise Mistake(step.entry.location, "the step reduces nothing", hint)

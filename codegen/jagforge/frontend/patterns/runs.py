@@ -7,25 +7,15 @@ from ...ir import access
 from ...ir import arithmetic as ar
 from ...ir import primitives as p
 from ...ir.access import View
-from ...ir.common_steps import (
-    CHOSEN,
-    UNBOUNDED,
-    check_total,
-    sum_overflow,
-)
-from ...ir.expr import INTEGERS, NUMBERS, Expr, Kind
+from ...ir.common_steps import CHOSEN, UNBOUNDED, check_total, sum_overflow
+from ...ir.expr import NUMBERS, Expr, Kind
 from ...ir.graph import Limit
-from ...ir.sinks import (
-    Direction,
-    Measure,
-    MoveRuns,
-    SumRuns,
-)
+from ...ir.sinks import Direction, Measure, MoveRuns, SumRuns
 from ...ir.step import Function, Move, value_key
 from ...ir.tensor import Contents
 from ...nodes import Node
-from .. import fields, ranges
-from ..expressions import expression, integer
+from .. import ranges
+from ..expressions import expression, index_below, integer, length_of
 from ..scope import Scope
 from ..step import Pattern, StepReader, check_row_count
 
@@ -39,7 +29,7 @@ def _measure(
 
 def _read_copy(step: StepReader) -> None:
     op, entry, count = step.op, step.entry, step.dense_loops()
-    merged = fields.whole_number(entry.get("merge"), default=1)
+    merged = entry.whole_number("merge", default=1)
     sources = [_source(step, at, merged) for _, at in step.move_entries("copy")]
     if not sources:
         raise Mistake(entry["copy"].location, "expected at least one 'result: source' entry")
@@ -50,7 +40,7 @@ def _read_copy(step: StepReader) -> None:
     if "pad_to" in entry:
         fill = expression(step.host, entry["fill"], *NUMBERS) if "fill" in entry else p.ZERO
         fill = fill if fill.kind is Kind.INT else p.convert(fill, Kind.FLOAT)
-        reach, fill = UNBOUNDED, op.passed(fill, when=step.when)
+        reach, fill = UNBOUNDED, step.passed(fill)
     else:
         entry.refuse(["fill"], "needs 'pad_to'")
 
@@ -58,8 +48,7 @@ def _read_copy(step: StepReader) -> None:
         start, length = _run(step, scope)
         found = {"length": length}
         if "pad_to" in entry:
-            room = integer(scope, entry["pad_to"])
-            found["length"] = access.non_negative(op, room, entry.text("pad_to"))
+            found["length"] = length_of(scope, entry["pad_to"])
             found["copied"] = length = ar.extreme(p.MIN, length, found["length"], "")
         if lengths_into:
             found[value_key(lengths_into)] = access.stored(lengths_into, length)
@@ -74,7 +63,7 @@ def _read_copy(step: StepReader) -> None:
         moves, rows = _moves(step, sources, None)
         limit = Limit(rows, f"the room in {moves[0].target.name}", exact=True)
         _measure(step, runs, reach, compute, limit)
-    step.add(MoveRuns(moves, runs, rows, fill, fields.flag(entry.get("in_order")), merged=merged))
+    step.add(MoveRuns(moves, runs, rows, fill, entry.flag("in_order"), merged=merged))
 
 
 def _source(step: StepReader, at: Node, merged: int) -> View:
@@ -121,7 +110,7 @@ def _inside(start: Expr, length: Expr, sources: list[View]) -> Expr:
     for source in sorted(sources, key=lambda source: source.tensor.optional):
         rows = source.shape[0]
         if rows not in checked:
-            fits = p.both(p.test(p.GE, start, p.ZERO), p.test(p.LE, start, p.sub(rows, length)))
+            fits = access.run_fits(start, length, rows)
             holds = p.either(p.negation(source.tensor.present), fits)
             words = ("a segment of ", length, " starts at ", start, ", but ")
             result = ar.demand(result, holds, *words, *source.extent_reason())
@@ -140,7 +129,7 @@ def _read_sum(step: StepReader) -> None:
 
     limit = Limit(source.shape[0], f"the length of {move.source.name}", exact=False)
     step.add(
-        SumRuns((move,), fields.flag(step.entry.get("in_order"))),
+        SumRuns((move,), step.entry.flag("in_order")),
         compute=step.function(values),
         check_total=check_total(CHOSEN, limit),
         report_overflow=sum_overflow(tuple(step.levels), move.target),
@@ -158,8 +147,7 @@ def _read_scatter_add(step: StepReader) -> None:
     starts = View.generic(known.starts)
 
     def values(scope: Scope) -> dict[str, Expr]:
-        index, text = expression(scope, entry["segment"], *INTEGERS), entry.text("segment")
-        segment = access.index_into(op, index, text, lengths.shape[0], *lengths.extent_reason())
+        segment = index_below(scope, entry["segment"], lengths.shape[0], *lengths.extent_reason())
         return {"from": segment, "length": access.length_of(access.segment(op, starts, segment))}
 
     compute, runs = step.function(values), p.name(op.unused("runs_"), Kind.RUNS)

@@ -6,9 +6,7 @@ from ...ir import access
 from ...ir import arithmetic as ar
 from ...ir import primitives as p
 from ...ir.expr import INTEGERS, Expr
-from ...ir.sinks import (
-    Scatter,
-)
+from ...ir.sinks import Scatter
 from ...ir.step import Case, Function
 from .. import fields
 from ..expressions import expression

@@ -15,21 +15,12 @@ from ...ir.access import View
 from ...ir.algebra import same
 from ...ir.analysis import extent_of, is_dense, segment_of
 from ...ir.expr import SCALARS, Expr, Kind
-from ...ir.sinks import (
-    FollowOrder,
-    Require,
-    Sort,
-    Store,
-    Stores,
-)
-from ...ir.step import (
-    Move,
-    Step,
-)
+from ...ir.sinks import FollowOrder, Require, Sort, Store, Stores
+from ...ir.step import Move, Step
 from ...ir.tensor import Tensor
 from ...nodes import Node, Scalar
-from .. import declarations, fields
-from ..expressions import condition, expression
+from .. import declarations
+from ..expressions import condition, expression, view_of
 from ..scope import Scope
 from ..step import Pattern, StepReader, check_row_count, storable
 from .map import read_loops
@@ -51,7 +42,7 @@ def _read_loops(step: StepReader) -> tuple[Expr, Tensor | None]:
         table = segment.table.stripped
         starts = step.op.tensors[table.name] if table.op is p.NAME else None
         if starts and set(starts.dtypes) <= {dtypes.INT32, dtypes.INT64}:
-            step.op.passed(_has_segments(starts, outer[0].stop), when=step.when)
+            step.passed(_has_segments(starts, outer[0].stop))
             return count, starts
     hint = (
         "write 'i in N', or [b in B, 'i in segment(t, b)'] where t is one int32 or int64 tensor "
@@ -71,7 +62,7 @@ def _read_keys(step: StepReader, count: Expr) -> Tensor:
     op, entry, element = step.op, step.entry, step.levels[-1]
     if (named := op.values.get(entry.text("key"))) and named.kind is Kind.TENSOR:
         entry.refuse(["cases", "require"], "needs a 'key' that is an expression")
-        keys = View.of(op, expression(step.host, entry["key"], Kind.TENSOR)).tensor
+        keys = view_of(step.host, entry["key"]).tensor
         is_vector = len(keys.shape) == 1 and not (keys.trailing or keys.spread)
         if not is_vector or not same(keys.numel, count) or set(keys.dtypes) - set(dtypes.NUMERIC):
             hint = "it needs 'dtype: numeric' or a part of that set, and one entry for each element"
@@ -124,10 +115,10 @@ def _read(step: StepReader) -> None:
     descending = condition(step.host, entry["descending"]) if "descending" in entry else p.FALSE
     limit, slots = _NO_LIMIT, count
     if "limit" in entry:
-        limit = declarations.extent(step.host, entry["limit"], when=step.when)
-        slots = op.passed(ar.exact(p.MUL, segments, limit, "the number of slots"), when=step.when)
+        limit = step.extent(entry["limit"])
+        slots = step.passed(ar.exact(p.MUL, segments, limit, "the number of slots"))
     order, positions = (_read_output(step, key, slots) for key in ("order_into", "positions_into"))
-    moves = [_read_move(step, *pair, count, slots) for pair in fields.entries(entry.get("copy"))]
+    moves = [_read_move(step, *pair, count, slots) for pair in entry.entries("copy")]
     if not (order or positions or moves):
         hint = "give it 'order_into', 'positions_into' or 'copy'"
         raise Mistake(entry.location, "the step writes nothing", hint)
@@ -136,8 +127,7 @@ def _read(step: StepReader) -> None:
         raise Mistake(entry["order_into"].location, f"'{order.name}' cannot be absent", hint)
     if moves and not order:
         order = op.temporary("order_", slots, step.when)
-    descending = op.passed(descending, when=step.when)
-    step.add(Sort(keys, starts, segments, descending, limit, order, positions))
+    step.add(Sort(keys, starts, segments, step.passed(descending), limit, order, positions))
     for move in moves:
         assert order is not None
         title, when = f"{step.title}: the rows of {move.target.name}", move.target.present

@@ -8,10 +8,7 @@ from pathlib import Path
 from ...diagnostics import Mistake, Report
 from ...ir import arithmetic as ar
 from ...ir.expr import INTEGERS, NUMBERS, Expr, Kind
-from ...ir.sinks import (
-    UserPattern,
-    UserSink,
-)
+from ...ir.sinks import UserPattern, UserSink
 from ...nodes import MAX_BYTES, Node
 from .. import fields
 from ..expressions import expression, integer
@@ -61,7 +58,7 @@ def _declared(name: str, entry: Fields, base: Path) -> UserPattern:
             if device == "cpu" or not isinstance(error, FileNotFoundError):
                 reason = getattr(error, "strerror", "it is not UTF-8 text")
                 raise Mistake(entry.location, f"cannot read {folder / file}: {reason}") from None
-    declared = fields.entries(entry.get("values"))
+    declared = entry.entries("values")
     values = {key(k): VALUE_TYPES[fields.choice(kind, VALUE_TYPES)] for k, kind in declared}
     sizes, reads = (tuple(map(key, fields.items(entry.get(k)))) for k in ("sizes", "reads"))
     writes = tuple(map(key, fields.items(entry["writes"])))
@@ -80,7 +77,7 @@ def _read(pattern: UserPattern, step: StepReader) -> None:
         return found
 
     compute = step.function(values)
-    sizes = {k: step.op.passed(integer(step.host, entry[k]), when=step.when) for k in pattern.sizes}
+    sizes = {k: step.passed(integer(step.host, entry[k])) for k in pattern.sizes}
     tensors = {key: step.whole_tensor(entry[key]) for key in pattern.reads}
     for key in pattern.writes:
         tensors[key] = step.result(entry[key])

@@ -209,6 +209,7 @@ class Arguments:
         ]
 
     def _subject(self, entry: _Entry) -> tuple[Expr, tuple[ar.Piece, ...]]:
+        """The tensor, or the current item of the list, and what messages call it."""
         if entry.each is None:
             return entry.value, (entry.name,)
         var = entry.each
@@ -226,7 +227,8 @@ class Arguments:
         self._require(entry, holds, *label, " has ", actual, *words)
 
     def _name_spread(self, entry: _Entry, dims: tuple[Scalar, ...], trailing: bool) -> bool:
-        """Find the list in a shape. If it is new, let it take the dimensions that are left over."""
+        """Finds `sizes...` in a shape. A new name takes the dimensions that are left over, and then
+        the rank is checked here. Returns whether that was so."""
         names = [(at, name) for at, d in enumerate(dims) if (name := declarations.spread_of(d))]
         if not names:
             return False

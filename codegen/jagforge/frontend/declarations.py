@@ -122,6 +122,7 @@ def unit_of(dims: tuple[object, ...], trailing: bool) -> str:
 
 
 def lay_out_parts(scope: Scope, tensor: Tensor, entry: Fields) -> Layout:
+    """Has the host list the rows and the width of each part, and add up their sizes."""
     op, each, name = scope.op, tensor.each, tensor.name
     assert each is not None
     if tensor.trailing or tensor.optional:

@@ -41,6 +41,8 @@ def same_rows(a: Tensor, b: Tensor) -> bool:
 
 
 class Fitting(Binding):
+    """Fills a `Binding` from the text of a call, and refuses what does not fit the callee."""
+
     def __init__(self, scope: Scope, callee: Op, call: Scalar) -> None:
         super().__init__(scope.op, callee)
         self.scope, self.op, self.call = scope, scope.op, call
@@ -137,7 +139,7 @@ class Fitting(Binding):
                 raise self.wrong_shape(name, spread_out(param.extents, place, known))
             sizes = (*sizes[:place], self.values[listed.name], *sizes[place + taken :])
         self.stated[name], self.further[name] = sizes[:count], sizes[count:]
-        kinds = [size.kind for size in param.extents] + [Kind.INT] * len(sizes[count:])
+        kinds = [size.kind for size in param.extents] + [Kind.INT for _ in self.further[name]]
         is_longer = own.trailing or len(sizes) > count
         if [size.kind for size in sizes] != kinds or (is_longer and not param.trailing):
             raise self.wrong_shape(name, param.extents)
@@ -156,6 +158,7 @@ class Fitting(Binding):
         return any(e.kind in ex.FLOATS and root_name(e) == name for e in loads)
 
     def _is_open(self, size: Expr) -> bool:
+        """Whether it is a size that the callee takes from its arguments, and has no value yet."""
         return size.op is p.NAME and size.name in self._open and size.name not in self.values
 
     def _name_size(self, name: str, wanted: Expr, size: Expr, shifted: bool) -> None:
@@ -178,7 +181,7 @@ class Fitting(Binding):
             self.values[named.name] = less if exact else p.choice(own.present, less, p.ZERO)
 
     def _name_common_sizes(self, name: str) -> None:
-        """Those that all items of a list have, unless another tensor has told them."""
+        """Binds the sizes that all items of a list share, unless another tensor has bound them."""
         if (each := self.tensors[name].each) is None:
             return
         for wanted, size in zip(self.callee.tensors[name].extents, self.stated[name], strict=True):

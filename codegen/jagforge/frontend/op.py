@@ -116,7 +116,7 @@ def _excuse_sizes(draft: Draft, args: Node) -> None:
 
 
 def _excuse_targets(draft: Draft, step: Node) -> None:
-    """Nor is what a faulty step would have written."""
+    """The tensors that a faulty step would have written are not reported as unknown."""
     for node in _nodes_under(step, _TARGET_KEYS):
         names = (scalar.text.partition("[")[0] for scalar in _scalars(node))
         draft.broken.update(name for name in names if name not in draft.values)

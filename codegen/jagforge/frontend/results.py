@@ -104,7 +104,7 @@ class Results:
         return View.generic(self._first_item(view.tensor, True)) if view.tensor.is_list else view
 
     def _first_item(self, items: Tensor, stands_for_all: bool) -> Tensor:
-        """To stand for all items of its list, they are checked to have its dtype and its rows."""
+        """If it `stands_for_all`, the other items are checked to have its dtype and its rows."""
         op, name = self.op, f"{items.name}_{'first' if stands_for_all else 'item0'}_"
         if name not in op.tensors:
             assert items.each is not None

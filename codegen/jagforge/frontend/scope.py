@@ -43,7 +43,8 @@ class Draft(Builder):
     declared: dict[str, Location] = field(default_factory=dict)
     broken: set[str] = field(default_factory=set)  # names whose mistake is already reported
     used: set[str | Scalar] = field(default_factory=set)
-    ranges: dict[tuple[Expr, Expr], list[Expr]] = field(default_factory=dict)  # their variables
+    # For the ends of each range in the current step, the variables that run over it.
+    ranges: dict[tuple[Expr, Expr], list[Expr]] = field(default_factory=dict)
 
     def fresh(self, node: Node) -> str:
         """A valid name that means nothing yet."""
@@ -78,12 +79,12 @@ class Scope:
     macros: Mapping[str, Macro] = field(default_factory=dict)
     loops: Mapping[str, Expr] = field(default_factory=dict)
     params: Mapping[str, Expr] = field(default_factory=dict)
-    given: frozenset[str] = frozenset()
+    given: frozenset[str] = frozenset()  # the optional names that are known to be present here
     in_kernel: bool = False
     has_rows: bool = False  # the step can compute on rows, and reduce
     open_variables: tuple[Expr, ...] = ()  # of the generators around it, even if hidden by a name
-    expanding: tuple[str, ...] = ()
-    folds: int = 0  # around the expression
+    expanding: tuple[str, ...] = ()  # the `let`s that are being read, to find a cycle
+    folds: int = 0  # how many are around the expression
 
     def assuming(self, condition: Expr, holds: bool = True) -> Scope:
         return replace(self, given=self.given | known_given(condition, holds))
@@ -121,8 +122,8 @@ class Scope:
         return scope
 
     def note_uses(self, outer: Scope) -> None:
-        """Of the `let`s that it has beyond `outer`. Several ops may share one, by `extends` or by
-        an anchor, so it is unused only if none of them uses it."""
+        """Tells the report which `let`s beyond those of `outer` were used. Several ops may share
+        one, by `extends` or by an anchor, so only the report can tell that none of them uses it."""
         for name, macro in self.macros.items():
             if name not in outer.macros:
                 self.op.report.note_use(macro.key.location, name, macro.key in self.op.used)

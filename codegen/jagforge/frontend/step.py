@@ -105,7 +105,7 @@ class StepReader:
 
     @property
     def iteration(self) -> Expr:
-        """The number of an iteration of a rectangular nest."""
+        """The number of the current iteration of a rectangular nest, counted row by row."""
         return p.at(self.levels, [level.stop for level in self.levels])
 
     def total_entry(self) -> Fields:
@@ -256,7 +256,7 @@ class StepReader:
         skips = self.when is not p.TRUE
         sizes = [node(p.IF, Kind.INT, self.when, size, p.ZERO) if skips else size for size in shape]
         always = (t.shape[-1] for t in self.op.tensors.values() if not (t.optional or t.each))
-        if shape[1:] and any(same(shape[-1], width) for width in always):
+        if len(shape) > 1 and any(same(shape[-1], width) for width in always):
             sizes[-1] = shape[-1]  # so that its rows go with those of other tensors
         tensor = Tensor(self.op.declare(key), (dtype_for(kind),), tuple(sizes), Role.TEMPORARY)
         self.outputs.append(replace(tensor, unit=declarations.unit_of(shape, False)))

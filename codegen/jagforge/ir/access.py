@@ -113,7 +113,7 @@ def list_entry(builder: Builder, values: Expr, index: Expr, text: str) -> Expr:
 
 
 def position(builder: Builder, view: View, indices: list[tuple[Expr, str]]) -> Expr:
-    """Of an element or, if the last index is left out, of a row."""
+    """The guarded position of an element or, if the last index is left out, of a row."""
     inside = [
         index_into(builder, index, text, size, *view.extent_reason(dim))
         for dim, ((index, text), size) in enumerate(zip(indices, view.shape, strict=False))
@@ -160,7 +160,7 @@ def segment(builder: Builder, starts: View, number: Expr, following: Expr | None
 
 
 def length_of(span: Expr) -> Expr:
-    """Of a segment, whose ends are in order."""
+    """The length of a segment. Its ends are in order, so it is not negative."""
     length = p.sub(span.stop, span.start)
     return p.assume(length, p.test(p.GE, length, p.ZERO))
 

@@ -39,7 +39,7 @@ def write_each(
 
 
 def sum_of_tensors(builder: Builder, total: Tensor, parts: Sequence[Tensor]) -> Store:
-    """Of tensors of one shape. One that is absent counts as zeros."""
+    """Adds tensors of one shape. One that is absent counts as zeros."""
     entry = p.index("entry_", total.numel)
     terms = (p.choice(t.present, access.element(builder, t, entry), p.const(0.0)) for t in parts)
     return Store(total, (entry,), entry, reduce(p.add, terms))
@@ -141,7 +141,7 @@ def label_of(side: Side, item: Expr) -> tuple[ar.Piece, ...]:
     if side[0].is_list:
         return (f"{side[0].name}[", item, "]")
     names = ", ".join(tensor.name for tensor in side)
-    return (f"[{names}][", item, "]") if side[1:] else (names,)
+    return (f"[{names}][", item, "]") if len(side) > 1 else (names,)
 
 
 def filled_rows(builder: Builder, runs: RunTables, item: Expr) -> Expr:

@@ -266,7 +266,8 @@ class Op:
             for arg in self.args
         )
         types = self.result_types
-        return f"{self.name}({args}) -> " + (f"({', '.join(types)})" if types[1:] else types[0])
+        returned = f"({', '.join(types)})" if len(types) > 1 else types[0]
+        return f"{self.name}({args}) -> {returned}"
 
 
 def result_of_size(op: Op, size: str) -> str | None:

@@ -54,7 +54,7 @@ class Binding:
         self.values[name], self.entries[name] = p.name(own, Kind.INTS), entries
 
     def stem(self, name: str) -> str:
-        """For the caller's name for something of the callee's."""
+        """What the caller's name for something of the callee's is made from."""
         return f"{self.callee.name.lstrip('_')}_{name.rstrip('_')}_"
 
 
@@ -329,8 +329,8 @@ def _implies(own: Contents, wanted: Contents, lengths: bool) -> bool:
     return (
         own.low >= wanted.low
         and (wanted.least is None or (own.least is not None and own.least >= wanted.least))
-        and own.ascending >= wanted.ascending
-        and own.from_zero >= wanted.from_zero
+        and (own.ascending or not wanted.ascending)
+        and (own.from_zero or not wanted.from_zero)
         and (bool(own.starts) == lengths or not (lengths or wanted.limit))
         and (not wanted.limit or bool(own.limit and at_most(own.limit, wanted.limit)))
         and (not wanted.total or bool(own.total and same(own.total, wanted.total)))

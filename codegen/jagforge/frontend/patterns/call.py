@@ -64,7 +64,7 @@ def _read(step: StepReader) -> None:
 
 
 class _CheckedCall(Inliner):
-    """Holds the call to the caller's declarations, as each of the callee's types becomes known."""
+    """Compares each type of the callee with what the caller declares, as soon as it is known."""
 
     def __init__(self, step: StepReader, fitting: Fitting, into: Mapping[str, Scalar]) -> None:
         super().__init__(fitting, step.title, step.location, [at.text for at in into.values()])
@@ -128,7 +128,7 @@ class _CheckedCall(Inliner):
         gives = f"'{self.callee.name}' gives"
         if not same_dtype(own, made):
             source = made.dtype_source
-            hint = f"declare it 'like: {source.name}'" if source.dtypes[1:] else ""
+            hint = f"declare it 'like: {source.name}'" if len(source.dtypes) > 1 else ""
             raise Mistake(at.location, f"{gives} another dtype than '{own.name}' has", hint)
         if own.packed or not _same_shape(own, made):
             given, stated = (shape_text(t.extents, t.trailing) for t in (made, own))
@@ -141,7 +141,7 @@ class _CheckedCall(Inliner):
         return own
 
     def _conditions(self, when: Expr) -> set[Expr]:
-        """In terms of the caller's arguments."""
+        """The parts of a condition, in terms of the caller's arguments so that two compare."""
         found = set()
         for part in p.conjuncts(when.plain):
             tensor = self.op.tensors.get(part.args[0].name) if part.op is p.GIVEN else None

@@ -43,14 +43,15 @@ class _Target:
 
 
 def _is_range(scope: Scope, text: str, depth: int = 0) -> bool:
-    name, bracket = re.match(r"\s*(\w*)\s*(\(?)", text).groups()  # type: ignore[union-attr]
+    """Whether the text is a call of `segment` or `range`, or a `let` that stands for one."""
+    name = re.split(r"\W", text.lstrip())[0]
     if name in scope.macros:
         return depth < 20 and _is_range(scope, scope.macros[name].body.text, depth + 1)
-    return bool(bracket) and name in ("segment", "range")
+    return bool(re.match(r"\s*(segment|range)\s*\(", text))
 
 
 def read_loops(step: StepReader) -> bool:
-    """Whether the nest is rectangular."""
+    """Enters the step's loops. Returns whether the nest is rectangular."""
     rectangular = True
     for loop in step.loop_nodes(MAX_LOOPS):
         name, over = declarations.split_loop(loop)
@@ -232,7 +233,7 @@ def _read(step: StepReader) -> None:
     for target, tensor in zip(nest.targets, tensors, strict=True):
         keys = [key for key in compute.cases[0].values if key.startswith(f"{tensor.name}[")]
         operands = [compute.value(key) for key in keys]
-        place = p.measure(p.AT, *operands) if operands[1:] else operands[0]
+        place = p.measure(p.AT, *operands) if len(operands) > 1 else operands[0]
         items.append(Store(tensor, levels, place, compute.value(value_key(tensor)), target.adds))
     step.add(Stores(tuple(items)))
 

@@ -74,7 +74,7 @@ class _Reader:
                 problem = "has 'parts', a 'view' or a list in its shape"
             elif not 0 <= self.axis < len(tensor.shape):
                 problem = f"has no size number {self.axis}"
-            elif tensors.count(tensor) > 1 or (tensor.is_list and tensors[1:]):
+            elif tensors.count(tensor) > 1 or (tensor.is_list and len(tensors) > 1):
                 problem = "is a list among other tensors, or is named twice"
             elif key == "into" and set(p.conjuncts(tensor.when)) - set(p.conjuncts(self.step.when)):
                 problem = "may be absent while the step runs"

@@ -21,6 +21,7 @@ from ..step import Pattern, StepReader
 
 def _read(step: StepReader) -> None:
     op, entry, nodes = step.op, step.entry, step.loop_nodes(3)
+    # The kernels always take three loops, so those that the step lacks run once.
     step.levels += [p.index(name, p.ONE) for name in ("group_", "segment_")][: 3 - len(nodes)]
     sizes: list[Expr] = [p.ONE, step.loop(nodes[0]).stop]
     starts: list[Tensor | None] = [None, None]

@@ -34,9 +34,10 @@ def _read_copy(step: StepReader) -> None:
     if not sources:
         raise Mistake(entry["copy"].location, "expected at least one 'result: source' entry")
     lengths_into = step.optional_result("lengths_into", count)
-    step.writes += filter(None, [lengths_into])
-    required = [source.shape[0] for source in sources if not source.tensor.optional]
-    reach, fill = [*required, UNBOUNDED][0], None
+    if lengths_into:
+        step.writes.append(lengths_into)
+    required = (source.shape[0] for source in sources if not source.tensor.optional)
+    reach, fill = next(required, UNBOUNDED), None
     if "pad_to" in entry:
         fill = expression(step.host, entry["fill"], *NUMBERS) if "fill" in entry else p.ZERO
         fill = fill if fill.kind is Kind.INT else p.convert(fill, Kind.FLOAT)
@@ -141,7 +142,8 @@ def _read_scatter_add(step: StepReader) -> None:
     step.dense_loops()
     lengths = View.generic(step.whole_tensor(entry["of"]))
     known = op.contents.get(lengths.tensor.name, Contents())
-    if known.starts is None or known.limit is None or lengths.tensor.optional or lengths.shape[1:]:
+    is_usable = len(lengths.shape) == 1 and not lengths.tensor.optional
+    if known.starts is None or known.limit is None or not is_usable:
         hint = "it must be required and flat, with 'holds: lengths within <rows of the result>'"
         raise Mistake(entry["of"].location, f"'{entry.text('of')}' gives no segments", hint)
     starts = View.generic(known.starts)

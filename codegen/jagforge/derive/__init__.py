@@ -88,12 +88,13 @@ def derive(op: Op, arguments: Collection[str], *, keep: bool = True) -> Derived:
             adjoints.append((step, builder.program))
 
     shares = {name: back.shares.get(name, []) for name in arguments}
-    passed_on = {}
+    passed_on = {}  # the gradients that are an upstream gradient itself
     for name, own in shares.items():
-        for step, adjoint in adjoints if len(own) == 1 else ():
-            tensor = op.tensors.get(name)
-            always = tensor and step.when is p.TRUE and not (tensor.optional or tensor.flat)
-            if always and (result := without_copy(adjoint, own[0], signature.upstream)):
+        tensor = op.tensors.get(name)
+        if len(own) != 1 or not tensor or tensor.optional or tensor.flat:
+            continue
+        for adjoint in (adjoint for step, adjoint in adjoints if step.when is p.TRUE):
+            if result := without_copy(adjoint, own[0], signature.upstream):
                 passed_on[name] = Gradient(name, Upstream(result), stated=reached[name])
                 del builder.tensors[own.pop().name]
                 break
@@ -129,4 +130,6 @@ def _formula(
         part: Formula = Item(call, results.index(share)) if results[1:] else call
         is_vector = share.name in back.joined or tensor.flat
         parts.append(Apply("shaped", (part, TypeOf(name))) if is_vector else part)
-    return Apply("added", tuple(parts)) if parts[1:] else parts[0] if parts else None
+    if not parts:
+        return None
+    return Apply("added", tuple(parts)) if parts[1:] else parts[0]

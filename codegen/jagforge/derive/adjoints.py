@@ -26,10 +26,12 @@ from ..ir.common_steps import (
 from ..ir.dependence import flows, smooth_leaves
 from ..ir.expr import Expr, Kind, substituter
 from ..ir.graph import Limit
+from ..ir.loops import iteration_number
 from ..ir.sinks import Direction, Measure, MoveRuns
 from ..ir.step import Function, Move, Sink, Step
 from ..ir.tensor import Role
 from ..ir.traverse import mapped
+from . import conditions as c
 from .backward import Backward
 from .run_forms import follow_each_other, whole_segments
 
@@ -39,7 +41,7 @@ def keeping_destinations(builder: Builder, step: Step) -> list[Step]:
     if not isinstance(sink := step.sink, sinks.Partition) or sink.spare:
         return [step]
     targets = (*step.writes, *(move.target for move in sink.copies))
-    floating = p.either(*dict.fromkeys(t.when for t in targets if t.is_floating))
+    floating = p.any_of(t.when for t in targets if t.is_floating)
     lacking = p.negation(sink.destinations.when) if sink.destinations else p.TRUE
     if p.FALSE in (floating, lacking):
         return [step]
@@ -67,7 +69,7 @@ def _user(sink: sinks.UserSink, step: Step, back: Backward) -> None:
 
 @add_adjoint.register
 def _elements(_: sinks.Elements, step: Step, back: Backward) -> None:
-    back.through_writes(p.at(step.levels, [level.stop for level in step.levels]))
+    back.through_writes(iteration_number(step.levels))
 
 
 @add_adjoint.register
@@ -111,27 +113,26 @@ def _cumulative_sum(sink: sinks.CumulativeSum, _: Step, back: Backward) -> None:
 
 @add_adjoint.register
 def _pick_rows(sink: sinks.PickRows, step: Step, back: Backward) -> None:
+    direction = Direction.ADD if sink.gathers else Direction.GATHER
     for move in back.reversed_moves(sink.moves):
         if sink.gathers:
             back.require_summable(move.target)
-        turned = sinks.PickRows(
-            (move,), direction=Direction.ADD if sink.gathers else Direction.GATHER
-        )
-        back.add(replace(step, title="", sink=turned, when=move.target.when))
+        reverse = sinks.PickRows((move,), direction=direction)
+        back.add(replace(step, title="", sink=reverse, when=move.target.when))
 
 
 @add_adjoint.register
 def _follow_order(sink: sinks.FollowOrder, step: Step, back: Backward) -> None:
     direction = Direction.SCATTER if sink.gathers else Direction.GATHER
     for move in back.reversed_moves(sink.moves):
-        turned = replace(sink, copies=(move,), direction=direction)
+        reverse = replace(sink, copies=(move,), direction=direction)
         # The order may be a residual, which a caller of the backward op passes, so it is checked.
         slot = p.index("slot_", sink.order.while_written(step.when).numel)
-        row, rows = access.element(back.builder, sink.order, slot), turned.sides(move)[1].shape[0]
+        row, rows = access.element(back.builder, sink.order, slot), reverse.sides(move)[1].shape[0]
         words = ("the order names row ", row, ", but there are ", rows)
         inside = ar.check(p.test(p.LT, row, rows), *words)
         back.add(check_each("its order", step.location, (slot,), move.target.when, inside))
-        back.add_sink(turned, move.target.when)
+        back.add_sink(reverse, move.target.when)
 
 
 @add_adjoint.register
@@ -160,14 +161,14 @@ def _multi_copy(sink: sinks.MultiCopy, step: Step, back: Backward) -> None:
     packed = tuple(filter(None, map(back.gradient, sink.packed)))
     if not packed:
         return
-    when = p.either(*dict.fromkeys(gradient.when for gradient in packed))
+    when = p.any_of(gradient.when for gradient in packed)
     # A source that never has a gradient still keeps its place among the others.
     loose = tuple(
         back.share(t, when) or back.like(t, f"grad_{t.name}_", Role.TEMPORARY, p.FALSE)
         for t in sink.loose
     )
     present = [share for share in loose if share.when is not p.FALSE]
-    when = p.either(*dict.fromkeys(share.when for share in present))
+    when = p.any_of(share.when for share in present)
     back.require_summable(present[0])
     if packed[0].is_list or packed[1:]:
         room = room_check(back.builder, step, sink.runs, packed, exact=False)
@@ -215,7 +216,7 @@ def _measured_again(back: Backward, measure: Step, moves: list[Move], limit: Lim
     }
     runs = p.name(back.builder.unused("runs_"), Kind.RUNS)
     sink = Measure(runs, measure.sink.reach, measure.sink.pads)
-    when = jointly(back.step.when, back.any_of(move.target.when for move in moves))
+    when = jointly(back.step.when, c.simplest_or(move.target.when for move in moves))
     return Step("", measure.location, sink, measure.levels, functions, when=when)
 
 
@@ -249,9 +250,8 @@ def _gather_runs(back: Backward, measure: Step, sink: MoveRuns, moves: list[Move
         measure = measure.with_functions(compute=measure.functions["compute"].with_values(by_rows))
     measure = _measured_again(back, measure, moves, None)
     if sink.repeats:
-        measure = measure.with_functions(
-            report_overflow=sum_overflow(measure.levels, moves[0].target)
-        )
+        overflow = sum_overflow(measure.levels, moves[0].target)
+        measure = measure.with_functions(report_overflow=overflow)
         return back.add(replace(measure, sink=sinks.SumRuns(tuple(moves))))
     assert isinstance(measure.sink, Measure)
     fill = p.const(0.0) if measure.sink.pads else None

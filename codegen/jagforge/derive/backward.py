@@ -11,7 +11,7 @@ from ..ir import access
 from ..ir import primitives as p
 from ..ir.access import View
 from ..ir.analysis import can_speculate, jointly, known_given, untested
-from ..ir.builder import Builder
+from ..ir.builder import Builder, dtype_for
 from ..ir.common_steps import new_starts, scan_lengths, sum_of_tensors
 from ..ir.dependence import sources
 from ..ir.expr import Expr, Kind, Rule, substituter
@@ -20,7 +20,6 @@ from ..ir.loops import loop_variables
 from ..ir.sinks import AddUp, Store, Stores
 from ..ir.step import Function, Move, Sink, Step, value_key
 from ..ir.tensor import Role, Tensor
-from ..ir.traverse import mapped
 from . import conditions as c
 from .reverse import Adjoint
 
@@ -56,10 +55,6 @@ class Backward:
         self._sources = sources(op)
         self.step: Step = op.steps[-1]  # whose adjoint is being written
 
-    @staticmethod
-    def any_of(conditions: Iterable[Expr]) -> Expr:
-        return p.both(*c.any_of([p.conjuncts(condition) for condition in conditions]))
-
     def refuse(self, reason: str) -> Mistake:
         hint = "give the arguments that it reads a formula, or 'none'"
         return Mistake(self.step.location, f"no gradient can be derived: {reason}", hint)
@@ -90,7 +85,7 @@ class Backward:
         if not parts or not self.is_wanted(tensor):
             return None
         if parts[1:] or parts[0].name in self.joined:
-            when = self.any_of(part.when for part in parts)
+            when = c.simplest_or(part.when for part in parts)
             total = self.like(tensor, f"grad_{tensor.name}_", Role.TEMPORARY, when)
             self.add_up(total, parts)
             parts[:] = [total]
@@ -100,7 +95,7 @@ class Backward:
         if total.each or total.trailing or total.element_kind is not Kind.FLOAT:
             self.require_summable(total)
             if parts[2:]:
-                when = self.any_of(part.when for part in parts[1:])
+                when = c.simplest_or(part.when for part in parts[1:])
                 rest = self.like(total, total.name, Role.TEMPORARY, when)
                 self.add_up(rest, parts[1:])
                 parts = [parts[0], rest]
@@ -166,14 +161,13 @@ class Backward:
             live, needs = ([t for t in s if t not in known] for s in (adjoint.live, adjoint.needs))
             place, levels = load.args[1], tuple(loop_variables(load))
             protects = not can_speculate(load.args[1]) or load.args[0].anchored
-            exact = [*filter(c.is_exact, live)] if protects or _shifts(place) else []
+            exact = [*filter(c.is_exact, live)] if protects or _is_computed(place) else []
             value = c.where([test for test in needs if test not in exact], adjoint.value)
             store = Store(share, levels, place, value, True, p.both(*exact))
             if tensor.each:
                 item = load.args[0].stripped.args[1]
                 store = _among_items(store, access.load(self.builder, starts, item))
-            levels, rule = safe_levels(store.levels, live, share.when)
-            stores.append(replace(mapped(replace(store, levels=()), rule), levels=levels))
+            stores.append(store.in_loops(*safe_levels(store.levels, live, share.when)))
         return stores
 
     def _joined(self, tensor: Tensor, share: Tensor) -> tuple[Tensor, View]:
@@ -184,16 +178,16 @@ class Backward:
         starts = new_starts(builder, builder.unused("item_starts_"), each.stop, share.when, None)
         title, text = "where each item starts", f"the sizes of {tensor.name}"
         self.add(scan_lengths(builder, title, self.step.location, starts, each, tensor.numel, text))
-        joined = Tensor(share.name, (dtypes.BY_NAME["float64"],), (total,), share.role, share.when)
+        joined = Tensor(share.name, (dtype_for(Kind.FLOAT),), (total,), share.role, share.when)
         del builder.tensors[share.ref.name]
         builder.tensors[joined.name] = self.shares[tensor.name][-1] = joined
         self.joined.add(joined.name)
         return joined, View(starts.ref, starts)
 
 
-def _shifts(place: Expr) -> bool:
+def _is_computed(place: Expr) -> bool:
     """Whether iterations may be grouped, which is cheaper without those that add nothing."""
-    return any(index.stripped.op not in (p.INDEX, p.COLUMN) for index in p.indices_of(place))
+    return any(index.stripped.op not in p.LOOP_VARIABLES for index in p.indices_of(place))
 
 
 def _among_items(store: Store, start: Expr) -> Store:

@@ -33,13 +33,15 @@ class Gradients(Backward):
     def through(self, stores: Sequence[Store]) -> None:
         reverse = Reverse(lambda e: e.op is p.LOAD and self.is_wanted(self._read_by(e)))
         seeds = [
-            (s, g) for s in stores if reverse.depends(s.value) and (g := self.gradient(s.target))
+            (store, grad, jointly(self.step.when, store.when, grad.when))
+            for store in stores
+            if reverse.depends(store.value) and (grad := self.gradient(store.target))
         ]
         if not seeds:
             return
-        comes = [jointly(self.step.when, store.when, grad.when) for store, grad in seeds]
-        always = common_prefix([p.conjuncts(when) for when in comes])
-        for (store, grad), when in zip(seeds, comes, strict=True):
+        # The new step runs only if these tests hold, so its body need not repeat them.
+        always = common_prefix([p.conjuncts(when) for _, _, when in seeds])
+        for store, grad, when in seeds:
             live = c.extended(p.conjuncts(when)[len(always) :], store.condition)
             live = c.extended(live, self.reach.reached(store.target, store.place, grad.when))
             seed = p.convert(access.element(self.builder, grad, store.place), store.value.kind)
@@ -51,21 +53,18 @@ class Gradients(Backward):
             by_tensor.setdefault(self._read_by(load), []).append((load, adjoint))
         items: list[Require | Store] = []
         for tensor, loads in by_tensor.items():
-            reads = (
-                when
-                for when, (s, _) in zip(comes, seeds, strict=True)
-                if tensor.ref.name in s.value.reads
-            )
-            share = self.share(tensor, self.any_of(reads))
+            reads = (when for store, _, when in seeds if tensor.ref.name in store.value.reads)
+            share = self.share(tensor, c.simplest_or(reads))
             assert share is not None
             items += self.adds(tensor, share, loads)
-            items += self.reach.marks_for(tensor, share.when, loads)
-        when = self.any_of(item.when for item in items)
+            items += self.reach.counts_for(tensor, share.when, loads)
+        when = c.simplest_or(item.when for item in items)
         known = set(p.conjuncts(when))
         for check, live in reverse.checks:
             tests = [test for test in live if test not in known]
-            levels, rule = safe_levels(variables(check, *filter(c.is_exact, tests)), tests, when)
-            items.append(Require(levels, rule(c.where([*filter(c.is_exact, tests)], check))))
+            exact = [*filter(c.is_exact, tests)]
+            levels, rule = safe_levels(variables(check, *exact), tests, when)
+            items.append(Require(levels, rule(c.where(exact, check))))
         sink = mapped(Stores(tuple(items)), rewriter(released))
         self.add_sink(sink, when)
 

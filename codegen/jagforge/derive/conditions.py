@@ -19,8 +19,8 @@ def is_exact(test: Expr) -> bool:
     return not (test.inexact or test.column)
 
 
-def extended(conditions: Conditions, test: Expr | None) -> Conditions:
-    return tuple(dict.fromkeys((*conditions, *p.conjuncts(test or p.TRUE))))
+def extended(conditions: Conditions, test: Expr) -> Conditions:
+    return tuple(dict.fromkeys((*conditions, *p.conjuncts(test))))
 
 
 def where(conditions: Sequence[Expr], value: Expr) -> Expr:
@@ -39,7 +39,7 @@ def _exact_part(conditions: Iterable[Expr]) -> Expr:
     return p.both(*filter(is_exact, conditions))
 
 
-def any_of(each: Sequence[Conditions]) -> Conditions:
+def union(each: Sequence[Conditions]) -> Conditions:
     prefix = common_prefix(each)
     rests = list(dict.fromkeys(conditions[len(prefix) :] for conditions in each))
     rests = [a for a in rests if not any(set(b) < set(a) for b in rests)]
@@ -55,17 +55,22 @@ def any_of(each: Sequence[Conditions]) -> Conditions:
     return (*found, reduce(lambda a, b: select(a, p.TRUE, b), masks))
 
 
+def simplest_or(tests: Iterable[Expr]) -> Expr:
+    """`p.any_of`, with what the tests have in common taken out, and without those implied."""
+    return p.both(*union([p.conjuncts(test) for test in tests]))
+
+
 def in_any_iteration(conditions: Conditions, var: Expr) -> Conditions:
     prefix = before(conditions, var)
     rest = conditions[len(prefix) :]
+    exact = _exact_part(rest)
     if var.op is p.COLUMN:  # a row's checks have run even if it has no columns
-        found = extended(prefix, _exact_part(rest))
+        found = extended(prefix, exact)
+    elif var.name in exact.names:
+        found = extended(prefix, p.reduce(p.ANY, exact, var))
     else:
-        exact = _exact_part(rest)
-        varies = var.name in exact.names
-        reached = p.reduce(p.ANY, exact, var) if varies else p.both(is_not_empty(var), exact)
-        found = extended(prefix, reached)
+        found = extended(prefix, p.both(is_not_empty(var), exact))
     if all(map(is_exact, rest)):
         return found
-    marks = p.reduce(p.GREATEST, where(rest, p.const(1, Kind.REAL)), var)
-    return (*found, p.test(p.GT, marks, p.const(0, Kind.REAL)))
+    ever = p.reduce(p.GREATEST, where(rest, p.const(1, Kind.REAL)), var)
+    return (*found, p.test(p.GT, ever, p.const(0, Kind.REAL)))

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 
 from ..ir import primitives as p
 from ..ir.algebra import all_same
-from ..ir.analysis import is_dense, root_name
+from ..ir.analysis import root_name
 from ..ir.graph import Statement
+from ..ir.loops import covers
 from ..ir.sinks import Store, stores_of
 from ..ir.step import Step
 from ..ir.tensor import Tensor
@@ -31,7 +32,6 @@ def without_copy(
 
 def _copies(store: Store, source: Tensor) -> bool:
     target, value = store.target, store.value.stripped
-    indices = [index.stripped for index in p.indices_of(store.place)]
     return (
         value.op is p.LOAD
         and root_name(value) == source.name
@@ -40,8 +40,6 @@ def _copies(store: Store, source: Tensor) -> bool:
         and not source.optional
         and source.dtype_source.name == target.dtype_source.name
         and all_same(source.extents, target.extents)
-        and all(index.op in (p.INDEX, p.COLUMN) and is_dense(index) for index in indices)
-        and len(set(indices)) == len(indices)
-        and set(store.levels) <= set(indices)
-        and all_same(tuple(index.stop for index in indices), target.shape)
+        and covers(store.indices, target.shape)
+        and set(store.levels) <= set(store.indices)
     )

@@ -34,9 +34,7 @@ def is_linear(op: Op, arguments: Collection[str]) -> bool:
         if expr.op is p.NAME:
             return reduced[expr.name] == "sum"
         if expr.op in (p.ADD, p.SUB):
-            return all(
-                varies(term) or (term.op is p.CONST and term.value == 0) for term in expr.args
-            )
+            return all(varies(e) or (e.op is p.CONST and e.value == 0) for e in expr.args)
         if expr.op is p.MUL:
             return not all(map(varies, expr.args))
         if expr.op is p.QUOTIENT:

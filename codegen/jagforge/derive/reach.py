@@ -7,9 +7,9 @@ tensor, in which "none" and "zero" look alike, and zero times an infinite slope 
     out[i] = x[i] / t[i] if t[i] > 0 else 0.0      # a row of zeros must get 0
 
 Testing the gradient for zero would not do: it would hide a true NaN, and lose the second derivative
-wherever the first is zero. So such a tensor gets *marks* beside its gradient, which count the paths
+wherever the first is zero. So such a tensor gets *counts* beside its gradient, which count the paths
 that reach each element. A step that reads it adds 1 where its read is live, and a step that moves
-it runs its own adjoint on the marks. The step that wrote it then skips what has no mark.
+it runs its own adjoint on the counts. The step that wrote it then skips what has no mark.
 
 Marks are left out where they cannot matter: if only sums and copies lie between a tensor and the
 arguments, or if a step reads all of it unconditionally.
@@ -36,26 +36,26 @@ from .reverse import LINEAR, Adjoint
 
 
 class Reach(Backward):
-    """Its shares are marks. `reached` names the results that have a gradient."""
+    """Its shares are counts. `reached` names the results that have a gradient."""
 
     def __init__(
         self, op: Op, builder: Builder, wanted: Mapping[str, Expr], reached: Collection[str]
     ) -> None:
         super().__init__(op, builder, wanted)
         self.moved = {move.target.name for step in op.steps for move in step.sink.moves}
-        self._marked: set[str] = set()
-        self._whole: dict[str, list[Expr]] = {}  # when every element is reached, without marks
+        self._counted: set[str] = set()
+        self._whole: dict[str, list[Expr]] = {}  # when every element is reached, without counts
         always = {r.name for r in op.results if {r.name} == set(reached) and not r.tensor.optional}
         for step in op.steps:
             steep = _has_slopes(step)
             for target, source in ((op.tensors[a], op.tensors[b]) for a, b in flows(step)):
                 computed = target.name not in self.moved
-                matters = source.name in self._marked or (computed and steep)
+                matters = source.name in self._counted or (computed and steep)
                 if matters and not (computed and target.name in always):
-                    self._marked.add(target.name)
+                    self._counted.add(target.name)
 
     def wanted(self, tensor: Tensor) -> Expr:
-        return super().wanted(tensor) if tensor.name in self._marked else p.FALSE
+        return super().wanted(tensor) if tensor.name in self._counted else p.FALSE
 
     def note_whole(self, tensor: Tensor, when: Expr) -> None:
         self._whole.setdefault(tensor.name, []).append(when)
@@ -66,12 +66,12 @@ class Reach(Backward):
             add_adjoint(step.sink, step, self)
 
     def through(self, stores: Sequence[Store]) -> None:
-        """The gradients' own step adds these marks, with `marks_for`."""
+        """The gradients' own step adds these counts, with `counts_for`."""
 
-    def marks_for(
+    def counts_for(
         self, tensor: Tensor, when: Expr, loads: list[tuple[Expr, Adjoint]]
     ) -> list[Store]:
-        """What a step adds to the marks of a tensor, given its reads and when it has a share."""
+        """What a step adds to the counts of a tensor, given its reads and when it has a share."""
         if not self.is_wanted(tensor):
             return []
         places = set() if tensor.name in self.moved else self._written_places(tensor)
@@ -91,14 +91,14 @@ class Reach(Backward):
         """Whether an element has a gradient, in a call in which its tensor has one `when`."""
         if not self.is_wanted(tensor) or self._is_whole(tensor, when):
             return p.TRUE
-        whole, marks = p.either(*self._whole.get(tensor.name, ())), self.gradient(tensor)
-        if marks is None:
+        whole, counts = p.either(*self._whole.get(tensor.name, ())), self.gradient(tensor)
+        if counts is None:
             return whole
-        count = access.element(self.builder, marks, place)
-        marked = p.test(p.NE, count, p.const(0, count.kind))
-        if not implies(when, marks.when):
-            marked = select(marks.present, marked, p.FALSE)
-        return select(whole, p.TRUE, marked)
+        count = access.element(self.builder, counts, place)
+        has_path = p.test(p.NE, count, p.const(0, count.kind))
+        if not implies(when, counts.when):
+            has_path = select(counts.present, has_path, p.FALSE)
+        return select(whole, p.TRUE, has_path)
 
     def _is_whole(self, tensor: Tensor, when: Expr) -> bool:
         return any(c is p.TRUE or implies(when, c) for c in self._whole.get(tensor.name, ()))
@@ -108,7 +108,8 @@ class Reach(Backward):
         everywhere = [p.index(f"{at}_", size) for at, size in enumerate(tensor.shape)]
         stores = (store for step in self.op.steps for store in stores_of(step))
         own = [store.place for store in stores if store.target.name == tensor.name]
-        return set(map(_canonical, [p.at(everywhere, tensor.shape), *(own if not own[1:] else ())]))
+        places = {_canonical(p.at(everywhere, tensor.shape))}
+        return places | {_canonical(own[0])} if len(own) == 1 else places
 
 
 def _has_slopes(step: Step) -> bool:
@@ -133,7 +134,7 @@ def _canonical(place: Expr) -> Expr:
     numbers = {var.name: f"{at}_" for at, var in enumerate(variables(place.plain))}
 
     def renamed(expr: Expr) -> Expr:
-        if expr.op in (p.INDEX, p.COLUMN) and expr.name in numbers:
+        if expr.op in p.LOOP_VARIABLES and expr.name in numbers:
             return node(p.INDEX, Kind.INT, *expr.args, value=numbers[expr.name])
         return expr
 

@@ -16,7 +16,7 @@ from ..ir.sinks import Store, Stores, stores_of
 from ..ir.step import Step
 from ..ir.tensor import Role, Tensor
 from ..ir.traverse import mapped, replacing
-from ..passes.tables import is_loop, pinned, table_of
+from ..passes.precompute import compared_extremes, is_float_reduction, precomputed
 from .backward import standalone
 
 
@@ -31,36 +31,37 @@ class Residuals:
         self._sums: set[str] = set()
         self._gradients = builder.tensors.keys() - op.tensors.keys()
         for step, own in adjoints:
-            self.adjoint += self._with_tables(step, own) if isinstance(step.sink, Stores) else own
-        self._precision = Precision(
-            replace(op, program=tuple(self.forward), tensors=builder.tensors)
-        )
+            self.adjoint += (
+                self._with_kept_sums(step, own) if isinstance(step.sink, Stores) else own
+            )
+        keeping = replace(op, program=tuple(self.forward), tensors=builder.tensors)
+        self._precision = Precision(keeping)
 
-    def _with_tables(self, step: Step, adjoint: list[Statement]) -> list[Statement]:
+    def _with_kept_sums(self, step: Step, adjoint: list[Statement]) -> list[Statement]:
         assert isinstance(step.sink, Stores)
-        stores, tables = step.sink.stores, list[Store]()
+        stores, sums = step.sink.stores, list[Store]()
         while True:
             values = [store.value for statement in adjoint for store in stores_of(statement)]
-            # A table cannot be read in the step that fills it, so the outer loops go first.
+            # A sum cannot be read in the step that stores it, so the outer loops go first.
             candidates = sorted(self._candidates(values, stores), key=lambda c: -c[0].depth)
             for value, when in candidates:
-                if table := table_of(self.builder, value, p.both(step.when, when)):
-                    tables.append(table.store)
-                    self._sums.add(table.store.target.name)
-                    adjoint = list(mapped(tuple(adjoint), replacing(value, table.load)))
+                if kept := precomputed(self.builder, value, p.both(step.when, when)):
+                    sums.append(kept.store)
+                    self._sums.add(kept.store.target.name)
+                    adjoint = list(mapped(tuple(adjoint), replacing(value, kept.load)))
                     break
             else:
                 break
         place = next(n for n, statement in enumerate(self.forward) if statement is step)
-        self.forward[place] = replace(step, sink=Stores((*step.sink.items, *tables)))
+        self.forward[place] = replace(step, sink=Stores((*step.sink.items, *sums)))
         return adjoint
 
     def _candidates(self, values: list[Expr], stores: list[Store]) -> Iterator[tuple[Expr, Expr]]:
         """Loops that need no gradient, each with when the forward can run it."""
-        fixed, later = pinned(*values), self._gradients | self._sums
+        fixed, later = compared_extremes(*values), self._gradients | self._sums
         pending = list(values)
         for expr in pending:
-            if is_loop(expr) and expr not in fixed and expr.names.isdisjoint(later):
+            if is_float_reduction(expr) and expr not in fixed and expr.names.isdisjoint(later):
                 own = set(loop_variables(expr))
                 for store in (store for store in stores if own <= set(store.levels)):
                     always = own == set(store.levels) and needed(store.value, expr) is p.TRUE
@@ -90,13 +91,12 @@ class Residuals:
         return replace(own, origins=tuple(t.ref.name for t in deciding))
 
     def keeper(self) -> Op | None:
-        own = {
-            t.name: self.passed_on(t, Role.RESULT) for t in self.kept if t.role is not Role.RESULT
-        }
+        extra = (tensor for tensor in self.kept if tensor.role is not Role.RESULT)
+        own = {tensor.name: self.passed_on(tensor, Role.RESULT) for tensor in extra}
         if not own:
             return None
         program = mapped(tuple(self.forward), lambda e: e, lambda t: own.get(t.name, t))
-        tables = {name: self.builder.tensors[name] for name in sorted(self._sums)}
+        sums = {name: self.builder.tensors[name] for name in sorted(self._sums)}
         return replace(
             self.op,
             name=f"_keep__{self.op.name}",
@@ -104,7 +104,7 @@ class Residuals:
             doc=f"{self.op.name}, with what its backward needs.",
             results=(*self.op.results, *map(Result, own.values())),
             program=program,
-            tensors={**self.op.tensors, **tables, **own},
+            tensors={**self.op.tensors, **sums, **own},
             to_derive=(),
             examples=(),
             replaces=None,

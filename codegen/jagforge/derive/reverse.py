@@ -15,13 +15,16 @@ from functools import reduce
 from ..ir import arithmetic as ar
 from ..ir import primitives as p
 from ..ir.analysis import is_not_empty, select, variables
-from ..ir.expr import FLOATS, Expr, Kind, walk
+from ..ir.dependence import is_smooth
+from ..ir.expr import Expr, Kind, walk
 from ..ir.loops import common_prefix
 from . import conditions as c
 from .conditions import Conditions
 from .folds import unrolled
 
 _MOST_ROWS = 1 << 24  # float32 counts no further
+# Their derivatives evaluate no operand, and keep a zero gradient zero.
+LINEAR = (p.ADD, p.SUB, p.NEGATE, p.CONVERT, p.IF, p.SELECT, p.MIN, p.MAX)
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,7 @@ def _merged(parts: Sequence[Adjoint]) -> Adjoint:
         return parts[0]
     needs = common_prefix([part.needs for part in parts])
     value = reduce(p.add, (c.where(part.needs[len(needs) :], part.value) for part in parts))
-    return Adjoint(value, c.any_of([part.live for part in parts]), needs)
+    return Adjoint(value, c.union([part.live for part in parts]), needs)
 
 
 class Reverse:
@@ -69,10 +72,10 @@ class Reverse:
         self._active: dict[Expr, bool] = {}
 
     def depends(self, root: Expr) -> bool:
-        for e in walk(root) if root not in self._active else ():
-            smooth = e.kind in FLOATS and e.op is not p.DETACH
-            own = self.is_active(e) if smooth and e.op in (p.LOAD, p.NAME) else None
-            self._active[e] = smooth and (own or any(self._active[o] for o in e.operands))
+        if root not in self._active:
+            for e in walk(root):
+                own = is_smooth(e) and e.op in (p.LOAD, p.NAME) and self.is_active(e)
+                self._active[e] = own or (is_smooth(e) and any(self._active[o] for o in e.operands))
         return self._active[root]
 
     def send(self, to: Expr, adjoint: Adjoint, around: Sequence[Expr]) -> None:
@@ -128,9 +131,6 @@ class Reverse:
             fits = p.test(p.LE, length, p.const(_MOST_ROWS))
             self.checks.append((ar.check(fits, text, length), live))
         return p.test(p.EQ, position, first)
-
-
-LINEAR = (p.ADD, p.SUB, p.NEGATE, p.CONVERT, p.IF, p.SELECT, p.MIN, p.MAX)
 
 
 def _filters(term: Expr, identity: Expr) -> list[Expr]:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 from ..ir import primitives as p
 from ..ir.algebra import gap, same
-from ..ir.analysis import is_dense, passed, root_name
+from ..ir.analysis import is_on_host, passed, root_name
 from ..ir.builder import Builder
-from ..ir.expr import Expr, Kind, node, rewrite, substitute, walk
+from ..ir.expr import Expr, Kind, node, rewrite, substitute
 from ..ir.step import Function, Step
 from ..ir.tensor import Role, Tensor
 
@@ -37,8 +37,8 @@ def _by_starts(builder: Builder, value: Expr) -> Expr:
         if not known or not known.starts:
             return e
         ends = (p.add(e.args[1], 1), e.args[1])
-        table, limits = known.starts.ref, Kind.INT.limits
-        return p.sub(*(node(p.LOAD, Kind.INT, table, at, value=limits) for at in ends))
+        starts, limits = known.starts.ref, Kind.INT.limits
+        return p.sub(*(node(p.LOAD, Kind.INT, starts, at, value=limits) for at in ends))
 
     return rewrite(value.plain, rule)
 
@@ -85,7 +85,7 @@ def whole_segments(builder: Builder, step: Step, rows: Expr) -> WholeSegments | 
         last, first = (end.stripped for end in length.args)
         if not start.op is first.op is last.op is p.LOAD or not same(start, first):
             return None
-        count = _distance(last.args[1], first.args[1], step.levels)
+        count = _distance(last.args[1], first.args[1])
         if count is None or root_name(first) != root_name(last):
             return None
         forms.add((root_name(first), count))
@@ -99,13 +99,12 @@ def whole_segments(builder: Builder, step: Step, rows: Expr) -> WholeSegments | 
     return WholeSegments(starts, count, replace(compute, cases=tuple(cases)))
 
 
-def _distance(last: Expr, first: Expr, levels: tuple[Expr, ...]) -> Expr | None:
+def _distance(last: Expr, first: Expr) -> Expr | None:
     """1, or a size of which `first` is a multiple."""
     if gap(last, first) == 1:
         return p.ONE
     factors = first.stripped.args if first.stripped.op is p.MUL else ()
     for size in (passed(factor) for factor in factors if not factor.can_fail):
-        on_host = is_dense(p.index("", size)) and all(e not in levels for e in walk(size))
-        if on_host and size.low >= 0 and same(p.add(first, size), last):
+        if is_on_host(size) and size.low >= 0 and same(p.add(first, size), last):
             return size
     return None

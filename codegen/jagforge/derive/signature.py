@@ -38,17 +38,18 @@ class Signature:
         self, back: Gradients, wanted: Mapping[str, Expr], reached: Collection[str]
     ) -> None:
         """Declares the gradient of each result that is `reached`."""
-        self.op, self.builder, self.wanted = back.op, back.builder, wanted
+        self.op, self.builder = back.op, back.builder
+        self.flags = {name: flag for name, flag in wanted.items() if flag is not p.TRUE}
         self.upstream: dict[str, Tensor] = {}
-        self.marks: dict[str, Tensor] = {}  # of the results whose adjoints move those: see reach.py
+        self.counts: dict[str, Tensor] = {}  # the path counts of results that are moved: reach.py
         self.bits = p.name(back.builder.unused("wanted_"), Kind.INT)
         for result in (result.tensor for result in self.op.results if result.name in reached):
             optional = not result.is_list and (result.optional or len(reached) > 1)
             grad = self.upstream[result.name] = _seed(back, result, "grad", optional)
             if result.name not in back.reach.moved:
                 back.reach.note_whole(result, grad.when)
-            elif back.reach.wanted(result) is not p.FALSE:
-                self.marks[result.name] = _seed(back.reach, result, "reached", optional)
+            elif back.reach.is_wanted(result):
+                self.counts[result.name] = _seed(back.reach, result, "reached", optional)
         self.sizes = [total for total in self.op.totals if result_of_size(self.op, total.name)]
         self.sizes += [total for total in self.op.totals if results_of_sizes(self.op, total)]
 
@@ -60,53 +61,23 @@ class Signature:
         recomputing: Op | None = None,
     ) -> tuple[Op, OpCall]:
         op = self.op
-        forward = [self._sized(s) for s in (residuals.forward if residuals else op.program)]
-        forward = [part for statement in forward for part in self._passed_in(statement)]
+        original = residuals.forward if residuals else op.program
+        forward = [part for s in original for part in self._passed_in(self._sized(s))]
         live = live_part(forward, adjoint, residuals.can_keep if residuals else lambda _: False)
         kept = [entry for entry in live.program if isinstance(entry, Tensor)]
-        if residuals:
-            residuals.kept = kept
-
         tensors = {name: _own(tensor) for name, tensor in self.builder.tensors.items()}
         if residuals:
+            residuals.kept = kept
             tensors |= {t.ref.name: residuals.passed_on(t, Role.ARGUMENT) for t in kept}
         tensors |= {share.ref.name: share for share in shares}
-        flags = {name: flag for name, flag in self.wanted.items() if flag is not p.TRUE}
-        program: list[Statement] = [
-            Bind(flag.name, _bit(self.bits, place)) for place, flag in enumerate(flags.values())
-        ]
-        for total in (total for total in self.sizes if total.count is None):
-            size = p.name(total.name, Kind.INT)
-            program.append(Check(ar.non_negative(size, f"{total.name} must not be negative")))
-        for entry in live.program:
-            if isinstance(entry, Tensor):
-                program += _expect(tensors[entry.ref.name], entry, True)
-            else:
-                program.append(entry)
-        for result in (r.tensor for r in op.results if r.name in self.upstream):
-            for seed in filter(None, (self.upstream[result.name], self.marks.get(result.name))):
-                program += _expect(seed, result, False)
         by_name = {tensor.name: tensor for tensor in tensors.values()}
         typed = mapped(
-            (*program, *adjoint),
+            (*self._prologue(live.program, tensors), *adjoint),
             lambda e: e,
             lambda t: t if t.role is Role.ARGUMENT else seen_as(by_name[t.name], t),
         )
 
-        # An argument's type is passed in its place if even a second derivative needs no more.
-        hollow = {a.name for a in recomputing.args if a.hollow} if recomputing else None
-        entries = [self._argument(arg, live.contents, hollow) for arg in op.args]
-        for total in self.sizes:
-            if total.count:
-                entries.append((Argument(total.name, "SymInt[]"), p.name(total.name, Kind.INTS)))
-            else:
-                entries.append((Argument(total.name, "SymInt"), p.size_named(total.name)))
-        entries += [(_declared(g), Upstream(name, g.optional)) for name, g in self.upstream.items()]
-        for name, marks in self.marks.items():
-            coming = (Upstream(name, True), Upstream(name, marks.optional))
-            entries.append((_declared(marks), Apply("reached", coming)))
-        if flags:
-            entries.append((Argument(self.bits.name, "int"), Apply("bits", (*map(Wanted, flags),))))
+        entries = self._arguments(live.contents, recomputing)
         entries += [(_declared(tensor), Saved(tensor.name)) for tensor in kept]
         backward = Op(
             f"_backward__{op.name}",
@@ -122,6 +93,49 @@ class Signature:
             recomputing=recomputing,
         )
         return backward, OpCall(backward.name, tuple(formula for _, formula in entries))
+
+    def _prologue(
+        self, forward: Sequence[Statement | Tensor], tensors: Mapping[str, Tensor]
+    ) -> list[Statement]:
+        """All that runs before the adjoints: the live part of the forward, and the checks of the
+        arguments that the forward does not have."""
+        program: list[Statement] = [
+            Bind(flag.name, _bit(self.bits, place))
+            for place, flag in enumerate(self.flags.values())
+        ]
+        for total in (total for total in self.sizes if total.count is None):
+            size = p.name(total.name, Kind.INT)
+            program.append(Check(ar.non_negative(size, f"{total.name} must not be negative")))
+        for entry in forward:
+            if isinstance(entry, Tensor):
+                program += _expect(tensors[entry.ref.name], entry, must_come=True)
+            else:
+                program.append(entry)
+        for result in (r.tensor for r in self.op.results if r.name in self.upstream):
+            for seed in filter(None, (self.upstream[result.name], self.counts.get(result.name))):
+                program += _expect(seed, result, must_come=False)
+        return program
+
+    def _arguments(
+        self, contents: set[str], recomputing: Op | None
+    ) -> list[tuple[Argument, Formula]]:
+        """All but the residuals, each with what autograd passes for it."""
+        # An argument's type is passed in its place if even a second derivative needs no more.
+        hollow = {a.name for a in recomputing.args if a.hollow} if recomputing else None
+        entries = [self._argument(arg, contents, hollow) for arg in self.op.args]
+        for total in self.sizes:
+            if total.count:
+                entries.append((Argument(total.name, "SymInt[]"), p.name(total.name, Kind.INTS)))
+            else:
+                entries.append((Argument(total.name, "SymInt"), p.size_named(total.name)))
+        entries += [(_declared(g), Upstream(name, g.optional)) for name, g in self.upstream.items()]
+        for name, counts in self.counts.items():
+            coming = (Upstream(name, True), Upstream(name, counts.optional))
+            entries.append((_declared(counts), Apply("reached", coming)))
+        if self.flags:
+            bits = Apply("bits", tuple(map(Wanted, self.flags)))
+            entries.append((Argument(self.bits.name, "int"), bits))
+        return entries
 
     def _argument(
         self, arg: Argument, contents: set[str], hollow: set[str] | None

@@ -116,7 +116,7 @@ def sizes_at(place: Expr, shape: tuple[Expr, ...]) -> tuple[Expr, ...]:
     is `A * B` if the place has only `C`, and `A * B * C` if it is a single index. Instead of
     dividing, this takes the best fit among the sizes that the first index mentions.
     """
-    later = place.args[1::2] if place.op is p.AT else ()
+    later = p.later_sizes(place)
     if len(later) == len(shape) - 1:
         return (shape[0], *later)
     elements = reduce(p.mul, shape)

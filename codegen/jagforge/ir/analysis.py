@@ -9,7 +9,7 @@ from itertools import takewhile
 
 from . import primitives as p
 from .algebra import gap
-from .expr import INTEGERS, Expr, Kind, node, rewrite, walk
+from .expr import INTEGERS, Expr, Kind, Primitive, node, rewrite, walk
 
 
 def known_given(condition: Expr, holds: bool = True) -> frozenset[str]:
@@ -19,8 +19,11 @@ def known_given(condition: Expr, holds: bool = True) -> frozenset[str]:
         return condition.args[0].reads
     if condition.op is p.NOT:
         return known_given(condition.args[0], not holds)
-    if condition.op in (p.IF, p.SELECT) and condition.args[1 + holds] is p.const(not holds):
-        return known_given(condition.args[0], holds) | known_given(condition.args[2 - holds], holds)
+    if condition.op in (p.IF, p.SELECT):  # `a if test else False` is an `and`, and so on
+        test, a, b = condition.args
+        taken, other = (a, b) if holds else (b, a)
+        if other is p.const(not holds):
+            return known_given(test, holds) | known_given(taken, holds)
     if condition.op is (p.AND if holds else p.OR):
         return known_given(condition.args[0], holds) | known_given(condition.args[1], holds)
     return frozenset()
@@ -54,6 +57,20 @@ def arms(expr: Expr) -> list[tuple[Expr, bool]]:
     return list(zip(expr.args[1:], (expr.op is not p.OR, False), strict=False))
 
 
+def with_arms(expr: Expr, result: Callable[[Expr], Expr], skipped: Expr) -> tuple[Expr, Expr]:
+    """The `result` for the arm that a lazy node takes if its first operand holds, and if it does
+    not. `and` and `or` have only one arm, so `skipped` stands for the other."""
+    taken = {outcome: result(arm) for arm, outcome in arms(expr)}
+    return taken.get(True, skipped), taken.get(False, skipped)
+
+
+def chained(expr: Expr, op: Primitive) -> list[Expr]:
+    """The operands of nested nodes of one primitive: `a`, `b` and `c` of `max(a, max(b, c))`."""
+    if expr.stripped.op is not op:
+        return [expr]
+    return [operand for arg in expr.stripped.args for operand in chained(arg, op)]
+
+
 def untested(*roots: Expr) -> frozenset[Expr]:
     """The optional values that are read with no test, in the expression, that they are given."""
     found: dict[Expr, frozenset[Expr]] = {}
@@ -71,6 +88,10 @@ def untested(*roots: Expr) -> frozenset[Expr]:
     return frozenset().union(*(found[root] for root in roots))
 
 
+def all_given(optionals: Iterable[Expr]) -> Expr:
+    return p.both(*(p.test(p.GIVEN, o) for o in sorted(optionals, key=lambda o: o.name)))
+
+
 def can_speculate(expr: Expr) -> bool:
     """Whether it is safe to evaluate where the program would not have."""
     return not expr.anchored and not untested(expr)
@@ -84,10 +105,11 @@ def variables(*roots: Expr) -> list[Expr]:
 
     def visit(expr: Expr, names: frozenset[str]) -> None:
         if expr not in seen and (names := names & expr.names):
-            seen.update([expr] if names == free & expr.names else [])
+            if names == free & expr.names:  # no loop on the way has hidden one of its variables
+                seen.add(expr)
             for arg in expr.args:
                 visit(arg, names)
-            if expr.op in (p.INDEX, p.COLUMN) and expr.name in names:
+            if expr.op in p.LOOP_VARIABLES and expr.name in names:
                 found.setdefault(expr.name, expr)
 
     for root in roots:
@@ -103,8 +125,7 @@ def select(condition: Expr, a: Expr, b: Expr) -> Expr:
     result = node(p.SELECT, a.kind, condition, a, b)
     for holds, arm, other in ((True, a, b), (False, b, a)):
         if names := known_given(condition, holds):
-            optionals = sorted((o for o in untested(arm) if o.name in names), key=lambda o: o.name)
-            result = p.choice(p.both(*(p.test(p.GIVEN, o) for o in optionals)), result, other)
+            result = p.choice(all_given(o for o in untested(arm) if o.name in names), result, other)
     return result
 
 
@@ -145,8 +166,7 @@ def checks_of(root: Expr) -> Expr:
         if expr.op is p.AND and always_holds(expr.args[0]):
             return all_once(*(done[part] for part in expr.args))
         if expr.op.lazy and any(arm.can_fail for arm in expr.args[1:]):
-            taken = {outcome: done[arm] for arm, outcome in arms(expr)}
-            rest = p.choice(expr.args[0], taken.get(True, p.TRUE), taken.get(False, p.TRUE))
+            rest = p.choice(expr.args[0], *with_arms(expr, done.__getitem__, p.TRUE))
             return all_once(done[expr.args[0]], rest)
         return all_once(*(done[operand] for operand in expr.operands))
 
@@ -220,9 +240,8 @@ def for_any(var: Expr, condition: Expr) -> Expr:
         if var.name not in test.names:
             tests.append(test)
         elif _is_limit(test, var):  # if any iteration passes it, the first does
-            tests.append(
-                test.with_args((var.start if test.args[0] is var else p.ZERO, test.args[1]))
-            )
+            first = var.start if test.args[0] is var else p.ZERO
+            tests.append(test.with_args((first, test.args[1])))
         else:
             return p.reduce(p.ANY, condition, var)
     return p.both(is_not_empty(var), *tests)
@@ -235,7 +254,7 @@ def _is_limit(test: Expr, var: Expr) -> bool:
 
 def _rebinds(expr: Expr, target: Expr) -> bool:
     """Whether it is a loop over a variable of the target, inside which that is another value."""
-    return any(var.name in target.names for var in expr.args[len(expr.args) - expr.op.binds :])
+    return any(var.name in target.names for var in expr.bound)
 
 
 def without(root: Expr, target: Expr, is_known: Callable[[Expr], bool] = lambda _: False) -> Expr:
@@ -276,10 +295,9 @@ def needed(root: Expr, target: Expr) -> Expr:
         elif expr.op is p.FOLD and found[-1] is not p.FALSE:
             found[-1] = is_not_empty(expr.args[-1])
         elif expr.op.lazy and any(arm is not p.FALSE for arm in found[1:]):
-            taken = {outcome: done[arm] for arm, outcome in arms(expr)}
-            a, b = taken.get(True, p.FALSE), taken.get(False, p.FALSE)
+            a, b = with_arms(expr, done.__getitem__, p.FALSE)
             found[1:] = [a if a is b else p.choice(expr.args[0], a, b)]
-        return p.TRUE if p.TRUE in found else p.either(*dict.fromkeys(found))
+        return p.TRUE if p.TRUE in found else p.any_of(found)
 
     # A later test that mentions the target is reached only if the target is not needed for it.
     # But a bool may also be one of the tests that are made here, such as that a loop is not empty.
@@ -309,10 +327,11 @@ def passed(value: Expr) -> Expr:
 
 @dataclass(frozen=True)
 class Segment:
-    """A range that is segment `number` of a table of ascending starts."""
+    """The range from `starts[number]` to `starts[number + 1]`, where `starts` ascends."""
 
-    table: Expr  # with its HOLDS
+    starts: Expr  # with its HOLDS
     number: Expr
+    limit: Expr | None  # what every start is at most, if that is known
 
 
 def segment_of(var: Expr) -> Segment | None:
@@ -322,7 +341,7 @@ def segment_of(var: Expr) -> Segment | None:
     fact = p.holds_of(start.args[0])
     if fact is None or not fact.value.ascending or gap(stop.args[1], start.args[1]) != 1:
         return None
-    return Segment(start.args[0], start.args[1])
+    return Segment(start.args[0], start.args[1], fact.args[1] if fact.args[1:] else None)
 
 
 def implied(levels: Sequence[Expr], stated: Iterable[Expr]) -> set[Expr]:
@@ -330,29 +349,35 @@ def implied(levels: Sequence[Expr], stated: Iterable[Expr]) -> set[Expr]:
     known = set(stated)
     for level in reversed(levels):
         segment = segment_of(level) if level in known else None
-        if segment and segment.table.reads.isdisjoint(var.name for var in levels):
+        if segment and segment.starts.reads.isdisjoint(var.name for var in levels):
             known.add(segment.number.stripped)
     return known
 
 
+def is_on_host(value: Expr) -> bool:
+    """Whether the host can compute it before the step runs."""
+    on_device = (p.INDEX, p.LOAD, p.LOAD_BITS, p.SEARCH)
+    return not value.anchored and not any(e.op in on_device for e in walk(value))
+
+
 def is_dense(var: Expr) -> bool:
-    """Whether the host knows its range, which starts at 0."""
-    on_host = not any(e.op in (p.INDEX, p.LOAD, p.LOAD_BITS, p.SEARCH) for e in walk(var.stop))
-    return var.start is p.ZERO and on_host and not var.stop.anchored
+    """Whether a loop runs from 0 to a size that the host knows."""
+    return var.start is p.ZERO and is_on_host(var.stop)
 
 
 def extent_of(var: Expr) -> Expr | None:
     """A size that the host knows, and that the variable is below in every iteration."""
     segment = segment_of(var)
-    table = segment and p.holds_of(segment.table)
-    if table and table.args[1:]:
-        return table.args[1] if is_dense(p.index("", table.args[1])) else None
+    if segment and segment.limit:
+        return segment.limit if is_on_host(segment.limit) else None
     return var.stop if is_dense(var) else None
 
 
 def root_name(tensor: Expr) -> str:
     """The tensor or list that an expression of either kind comes from."""
-    return tensor.name if tensor.op is p.NAME else root_name(tensor.args[tensor.op is p.IF])
+    while tensor.op is not p.NAME:
+        tensor = tensor.args[1] if tensor.op is p.IF else tensor.args[0]
+    return tensor.name
 
 
 def stem(expr: Expr) -> str:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from .graph import Allocate, Op, Split, Statement, reads
-from .tensor import Role, Tensor
+from .tensor import Role
 
 
 def bufferize(op: Op) -> Op:
@@ -20,7 +20,7 @@ def bufferize(op: Op) -> Op:
     def place(statement: Statement) -> None:
         needed = reads(statement)
         for tensor in list(pending.values()):
-            if _is_among(tensor, needed) and tensor.name in pending:
+            if needed & {tensor.name, tensor.ref.name} and tensor.name in pending:
                 del pending[tensor.name]
                 place(Allocate(tensor))
                 if tensor.packed:
@@ -30,7 +30,3 @@ def bufferize(op: Op) -> Op:
     for statement in op.program:
         place(statement)
     return replace(op, program=tuple(program))
-
-
-def _is_among(tensor: Tensor, names: frozenset[str]) -> bool:
-    return tensor.name in names or tensor.ref.name in names

@@ -15,7 +15,7 @@ from .access import View
 from .builder import Builder
 from .expr import INT_MAX, Expr
 from .graph import Limit
-from .sinks import Elements, RunTables, Scan, Side, Store
+from .sinks import Elements, RunArrays, Scan, Side, Store
 from .step import Function, Step, value_key
 from .tensor import Contents, Role, Tensor
 
@@ -144,7 +144,7 @@ def label_of(side: Side, item: Expr) -> tuple[ar.Piece, ...]:
     return (f"[{names}][", item, "]") if len(side) > 1 else (names,)
 
 
-def filled_rows(builder: Builder, runs: RunTables, item: Expr) -> Expr:
+def filled_rows(builder: Builder, runs: RunArrays, item: Expr) -> Expr:
     """The rows of the runs of one packed tensor."""
     starts = View(runs.starts.ref, runs.starts)
     ends = (p.mul(at, runs.each) for at in (item, p.add(item, 1)))
@@ -152,7 +152,7 @@ def filled_rows(builder: Builder, runs: RunTables, item: Expr) -> Expr:
     return access.length_of(access.segment(builder, starts, first, last))
 
 
-def room_check(builder: Builder, step: Step, runs: RunTables, packed: Side, exact: bool) -> Step:
+def room_check(builder: Builder, step: Step, runs: RunArrays, packed: Side, exact: bool) -> Step:
     """Checks that each packed tensor has room for its runs or, if `exact`, for no more."""
     item = p.index("item_", count_of(packed))
     filled, rows = filled_rows(builder, runs, item), rows_of(packed, item, runs.axis)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from . import primitives as p
 from .algebra import same
 from .analysis import root_name
-from .expr import FLOATS, Expr, Kind, walk
+from .expr import FLOATS, Expr, Kind, walk, walk_while
 from .formula import Formula, Item, OpCall, Saved, Upstream
 from .graph import Bind, Check, Op
 from .simplify import simplified
@@ -16,22 +16,20 @@ from .tensor import Tensor
 from .traverse import exprs_in
 
 
+def is_smooth(expr: Expr) -> bool:
+    """Whether a gradient can pass through the node."""
+    return expr.kind in FLOATS and expr.op is not p.DETACH
+
+
 def smooth_leaves(*roots: Expr) -> Iterator[Expr]:
     """The loads and variables that a value has a derivative by."""
-    pending, seen = list(roots), set()
-    while pending:
-        expr = pending.pop()
-        if expr.kind in FLOATS and expr.op is not p.DETACH and expr not in seen:
-            seen.add(expr)
-            if expr.op in (p.LOAD, p.NAME):
-                yield expr
-            pending += expr.operands
+    return (expr for expr in walk_while(is_smooth, *roots) if expr.op in (p.LOAD, p.NAME))
 
 
 def flows(step: Step) -> Iterator[tuple[str, str]]:
     """Each tensor that the step writes, with each that it is computed or moved from."""
     yield from ((move.target.ref.name, move.source.ref.name) for move in step.sink.moves)
-    values = [item for f in step.functions.values() for c in f.cases for item in c.values.items()]
+    values = step.values
     written = [(t, value) for t in step.writes for key, value in values if key == value_key(t)]
     terms = {r.name: [value for key, value in values if key == r.key] for r in step.sink.reductions}
     for target, value in (*written, *step.sink.computed):

@@ -170,6 +170,11 @@ class Expr:
         """The operation under any guards, facts and `let` names."""
         return self.args[0].stripped if self.op.transparent else self
 
+    @property
+    def bound(self) -> tuple[Expr, ...]:
+        """The variables of its own loop, if it is a reduction or a fold."""
+        return self.args[len(self.args) - self.op.binds :]
+
     # Of a loop variable or a range:
 
     @property
@@ -190,8 +195,10 @@ class Expr:
         return node(self.op, self.kind, *args, value=self.value, stated=self.stated)
 
     def __repr__(self) -> str:
-        shown = [*map(repr, self.operands), *([repr(self.value)] * (self.value is not None))]
-        return self.name if self.op.variable else f"{self.op}({', '.join(shown)})"
+        if self.op.variable:
+            return self.name
+        shown = self.operands if self.value is None else (*self.operands, self.value)
+        return f"{self.op}({', '.join(map(repr, shown))})"
 
 
 _interned: WeakValueDictionary[tuple[object, ...], Expr] = WeakValueDictionary()
@@ -229,6 +236,11 @@ def walk_with_facts(*roots: Expr) -> Iterator[Expr]:
     return _walk(roots, lambda expr: expr.args)
 
 
+def walk_while(holds: Callable[[Expr], bool], *roots: Expr) -> Iterator[Expr]:
+    """As `walk`, but it leaves out each node that fails the test, and does not look below it."""
+    return filter(holds, _walk(roots, lambda expr: expr.operands if holds(expr) else ()))
+
+
 Rule = Callable[[Expr], Expr]
 
 
@@ -259,7 +271,7 @@ def substituter(values: Mapping[str, Expr]) -> Rule:
         return not expr.names.isdisjoint(values)
 
     def shadows(expr: Expr) -> set[str]:
-        return {var.name for var in expr.args[len(expr.args) - expr.op.binds :]} & set(values)
+        return {var.name for var in expr.bound} & set(values)
 
     def below(expr: Expr) -> tuple[Expr, ...]:
         replaced = expr.op.variable and expr.value in values

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from . import primitives as p
-from .analysis import implied, variables
+from .algebra import all_same
+from .analysis import extent_of, implied, is_dense, variables
 from .expr import Expr, substitute
 
 
@@ -18,6 +19,28 @@ def loop_variables(*roots: Expr) -> list[Expr]:
 def independent(levels: Sequence[Expr]) -> list[Expr]:
     """The variables that it takes to name an iteration. A row also tells its segment."""
     return [var for var in levels if var not in implied(levels, set(levels) - {var})]
+
+
+def extents_of(levels: Sequence[Expr]) -> list[Expr] | None:
+    """The shape of a tensor with an element for each value of these variables, if the host knows
+    one. Two jagged loops get none, as the product of their extents would be far too large."""
+    sizes = [size for size in map(extent_of, levels) if size]
+    is_tight = sum(not is_dense(var) for var in levels) < 2
+    return sizes if is_tight and len(sizes) == len(levels) else None
+
+
+def iteration_number(levels: Sequence[Expr]) -> Expr:
+    """Counts the iterations of a rectangular nest, in the order in which they run."""
+    return p.at(levels, [level.stop for level in levels])
+
+
+def covers(indices: Sequence[Expr], shape: tuple[Expr, ...]) -> bool:
+    """Whether the indices are loop variables that name each element of the shape once."""
+    return (
+        all(index.op in p.LOOP_VARIABLES and is_dense(index) for index in indices)
+        and len(set(indices)) == len(indices)
+        and all_same(tuple(index.stop for index in indices), shape)
+    )
 
 
 def common_prefix(each: Sequence[tuple[Expr, ...]]) -> tuple[Expr, ...]:

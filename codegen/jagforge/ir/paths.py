@@ -5,7 +5,7 @@ Such a proof holds only where the expression stands, so what it protected stays 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from . import primitives as p
 from .algebra import at_most, gap
@@ -34,6 +34,15 @@ def orders(test: Expr, holds: bool) -> Iterator[Order]:
             yield b, a, 1
 
 
+def meaning_of(test: Expr) -> list[Order]:
+    """The orders that together say the same as a comparison of integers."""
+    if test.op is p.BELOW:
+        return [(p.ZERO, test.args[0], 0), (test.args[0], test.args[1], 1)]
+    if test.op is p.EQ and test.args[0].kind in INTEGERS:
+        return [(test.args[0], test.args[1], 0), (test.args[1], test.args[0], 0)]
+    return [*orders(test, True)]
+
+
 def _follows(x: Expr, y: Expr, wanted: int, known: Sequence[Order]) -> bool:
     """Whether `x + wanted <= y`, by one of the known orders."""
     if y.stripped.op is p.SEARCH and x.high + wanted <= 0:  # it is -1 only in an empty table
@@ -49,35 +58,14 @@ def _follows(x: Expr, y: Expr, wanted: int, known: Sequence[Order]) -> bool:
     return False
 
 
-def _is_implied(test: Expr, known: Sequence[Order]) -> bool:
+def is_implied(test: Expr, known: Sequence[Order]) -> bool:
     if test.op is p.AND:
-        return all(_is_implied(part, known) for part in test.args)
+        return all(is_implied(part, known) for part in test.args)
     if test.op is p.NOT and (sums := test.args[0]).op is p.OVERFLOWS and sums.value is p.ADD:
         rises = sums.args[0].kind is Kind.INT and min(arg.low for arg in sums.args) >= 0
         return rises and _follows(p.add(*sums.args), p.const(INT_MAX), 0, known)
-    if test.op is p.BELOW:
-        goals = [(p.ZERO, test.args[0], 0), (test.args[0], test.args[1], 1)]
-    elif test.op is p.NE and test.args[0].kind is Kind.INT:
+    if test.op is p.NE and test.args[0].kind is Kind.INT:
         goals = [(test.args[1], test.args[0], 1)]
     else:
-        goals = list(orders(test, True)) if test.op in ORDERS else []
+        goals = meaning_of(test) if test.op in (p.BELOW, *ORDERS) else []
     return bool(goals) and all(at_most(*goal) or _follows(*goal, known) for goal in goals)
-
-
-def where_known(value: Expr, test: Expr, holds: bool, can_drop: Callable[[Expr], bool]) -> Expr:
-    """`value`, which is evaluated only if `test` is `holds`, with facts for needless guards."""
-    known = list(orders(test, holds)) if value.can_fail else []
-    done: dict[Expr, Expr] = {}
-
-    def visit(expr: Expr) -> Expr:
-        bound = (var.name for var in expr.args[len(expr.args) - expr.op.binds :])
-        if not expr.can_fail or not test.names.isdisjoint(bound):
-            return expr
-        if expr not in done:
-            new = expr.with_args(map(visit, expr.args))
-            if new.op is p.GUARD and _is_implied(new.args[1], known) and can_drop(new):
-                new = p.checked(*new.args[:2])
-            done[expr] = new
-        return done[expr]
-
-    return visit(value) if known else value

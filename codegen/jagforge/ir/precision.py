@@ -17,12 +17,12 @@ from functools import lru_cache
 
 from ..dtypes import BY_NAME
 from . import primitives as p
-from .expr import FLOATS, Expr, Kind, walk
+from .expr import FLOATS, Expr, Kind, node, rewriter, walk, walk_while
 from .graph import Op
-from .sinks import Stores
+from .sinks import Store, Stores
 from .step import Step
 from .tensor import Role, Tensor
-from .traverse import exprs_in, tensors_in
+from .traverse import exprs_in, mapped, tensors_in
 
 _FLOAT64 = BY_NAME["float64"]
 
@@ -37,15 +37,10 @@ def root_names(handle: Expr) -> list[str]:
 
 def _floats_in(*roots: Expr) -> set[Expr]:
     """The floats that some floats are computed from. A comparison passes on no precision."""
-    found, pending = set[Expr](), list(roots)
-    while pending:
-        if (expr := pending.pop()).kind in FLOATS and expr not in found:
-            found.add(expr)
-            pending += expr.operands
-    return found
+    return set(walk_while(lambda expr: expr.kind in FLOATS, *roots))
 
 
-def _passes_on(tensor: Tensor) -> bool:
+def _is_intermediate(tensor: Tensor) -> bool:
     return tensor.role is Role.TEMPORARY or tensor.origins is not None
 
 
@@ -80,7 +75,7 @@ class Precision:
 
     def _connect(self, tensors: list[Tensor]) -> None:
         sources = {self._source(tensor) for tensor in tensors if tensor.is_floating}
-        for source in filter(_passes_on, sources):
+        for source in filter(_is_intermediate, sources):
             self._meets[source.ref.name].update(other.ref.name for other in sources)
 
     def _loaded(self, exprs: set[Expr]) -> list[Tensor]:
@@ -91,17 +86,16 @@ class Precision:
         """The tensors that its rows come from and go to. Without rows: all that it touches."""
         nodes = list(walk(*exprs_in(step)))
         if not (reals := [e for e in nodes if e.kind is Kind.REAL]):
-            values = (
-                v for f in step.functions.values() for c in f.cases for v in c.values.values()
-            )
+            values = (value for _, value in step.values)
             stored = (value for _, value in step.sink.computed)
             return [*tensors_in(step), *self._loaded(_floats_in(*values, *stored))]
-        targets = [
-            target
-            for target, value in step.sink.computed
-            if _passes_on(self._source(target)) or not _floats_in(value).isdisjoint(reals)
-        ]
-        to_temporaries = (v for target, v in step.sink.computed if _passes_on(self._source(target)))
+        targets, to_temporaries = [], []
+        for target, value in step.sink.computed:
+            if _is_intermediate(self._source(target)):
+                targets.append(target)
+                to_temporaries.append(value)
+            elif not _floats_in(value).isdisjoint(reals):
+                targets.append(target)
         return [*targets, *self._loaded(_floats_in(*reals, *to_temporaries))]
 
     def deciding(self, *tensors: Tensor) -> list[Tensor]:
@@ -110,7 +104,7 @@ class Precision:
         for name in (pending := list(found)):
             pending += self._meets[name] - found
             found |= self._meets[name]
-        own = (t for name, t in self._tensors.items() if name in found and not _passes_on(t))
+        own = (t for name, t in self._tensors.items() if name in found and not _is_intermediate(t))
         return [tensor for tensor in own if _FLOAT64 in tensor.dtypes]
 
     def widened(self, tensor: Tensor) -> Expr:
@@ -126,11 +120,13 @@ class Precision:
         rows = [t for t in self._rows(step, nodes) if t.is_floating]
         if any(tensor.dtypes == (_FLOAT64,) and tensor.always_there for tensor in rows):
             return p.TRUE
-        fixed = (t.present for t in rows if t.dtypes == (_FLOAT64,) and _passes_on(self._source(t)))
+        fixed = (
+            t.present for t in rows if t.dtypes == (_FLOAT64,) and _is_intermediate(self._source(t))
+        )
         tests = [*map(_holds_double, self.deciding(*self._met_by(step))), *fixed]
         if rows and not any(tensor.always_there for tensor in rows):  # then none asks for float32
             tests.append(p.both(*map(_is_absent, rows)))
-        return p.TRUE if p.TRUE in tests else p.either(*dict.fromkeys(tests))
+        return p.TRUE if p.TRUE in tests else p.any_of(tests)
 
     def _rows(self, step: Step, nodes: list[Expr]) -> Iterator[Tensor]:
         assert isinstance(step.sink, Stores)
@@ -148,3 +144,16 @@ def _is_absent(tensor: Tensor) -> Expr:
 @lru_cache(maxsize=64)
 def precision_of(op: Op) -> Precision:
     return Precision(op)
+
+
+def in_doubles_without_rows(stores: list[Store]) -> list[Store]:
+    """The stores of one kernel. If none of them has a row, their REAL values become doubles."""
+    if any(e.column for e in walk(*(e for store in stores for e in (store.place, store.value)))):
+        return stores
+
+    def widened(e: Expr) -> Expr:
+        if e.op is p.CONVERT and e.kind in FLOATS:
+            return p.convert(e.args[0], Kind.FLOAT)
+        return node(e.op, Kind.FLOAT, *e.args, value=e.value) if e.kind is Kind.REAL else e
+
+    return list(mapped(tuple(stores), rewriter(widened)))

@@ -44,7 +44,7 @@ def _at_most_first(e: Expr) -> list[Bound]:
 
 
 def _infix(symbol: str, precedence: int) -> Syntax:
-    left = precedence + (precedence == 5)  # comparisons do not chain
+    left = precedence + 1 if precedence == 5 else precedence  # comparisons do not chain
     return Syntax(f"{{0:{left}}} {symbol} {{1:{precedence + 1}}}", precedence)
 
 
@@ -100,6 +100,7 @@ def _loop_variable(name: str, along_row: bool = False) -> Primitive:
 
 INDEX = _loop_variable("index")
 COLUMN = _loop_variable("column", along_row=True)
+LOOP_VARIABLES = (INDEX, COLUMN)
 RANGE = Primitive("range")  # only the front end has these
 
 
@@ -131,7 +132,9 @@ def index(text: str, stop: Expr, start: Expr = ZERO) -> Expr:
 
 
 def blank(like: Expr) -> Expr:
-    return node(BLANK, like.kind, *[like] * (like.kind is Kind.TENSOR))
+    if like.kind is Kind.TENSOR:  # whose C++ type is that of the tensor that it stands for
+        return node(BLANK, like.kind, like)
+    return node(BLANK, like.kind)
 
 
 # Guards and facts
@@ -151,16 +154,14 @@ def _narrowed(e: Expr) -> Span:
         if test in (BELOW, GE):
             low = max(low, 0 if test is BELOW else other.low)
         if test is not GE:
-            high = min(high, other.high - (test is not LE))
+            high = min(high, other.high if test is LE else other.high - 1)
     return low, high
 
 
 def _narrowed_ceilings(e: Expr) -> list[Bound]:
     stated = _stated_of(*e.args[:2])
-    return [
-        *((other, -(test is not LE)) for test, other in stated if test is not GE),
-        (e.args[0], 0),
-    ]
+    ceilings = [(other, 0 if test is LE else -1) for test, other in stated if test is not GE]
+    return [*ceilings, (e.args[0], 0)]
 
 
 def _transparent(name: str, **more: Any) -> Primitive:
@@ -203,11 +204,9 @@ class Fact:
 
 
 def guard(body: Expr, condition: Expr, message: str, *shown: Expr) -> Expr:
-    return (
-        body
-        if condition is TRUE
-        else node(GUARD, body.kind, body, condition, *shown, value=message)
-    )
+    if condition is TRUE:
+        return body
+    return node(GUARD, body.kind, body, condition, *shown, value=message)
 
 
 def assume(body: Expr, condition: Expr) -> Expr:
@@ -251,6 +250,7 @@ def _comparison(name: str, symbol: str) -> Primitive:
 
 LT, LE, GT, GE = (_comparison(*c) for c in (("lt", "<"), ("le", "<="), ("gt", ">"), ("ge", ">=")))
 EQ, NE = _comparison("eq", "=="), _comparison("ne", "!=")
+COMPARISONS = (LT, LE, GT, GE, EQ, NE)
 NOT = Primitive(
     "not",
     operator.not_,
@@ -318,6 +318,11 @@ def either(*operands: Expr) -> Expr:
     return _connect(OR, FALSE, operands)
 
 
+def any_of(conditions: Iterable[Expr]) -> Expr:
+    """`either`, with each condition only in its first place."""
+    return either(*dict.fromkeys(conditions))
+
+
 def conjuncts(condition: Expr) -> tuple[Expr, ...]:
     if condition.op is AND:
         return conjuncts(condition.args[0]) + conjuncts(condition.args[1])
@@ -338,16 +343,11 @@ def wrapped(value: int, kind: Kind) -> int:
     return (value - low) % (1 << 64) + low
 
 
-def _corners(e: Expr) -> Span:
-    a, b = e.args
-    assert e.op.value is not None
-    corners = [e.op.value(x, y) for x in (a.low, a.high) for y in (b.low, b.high)]
-    return min(corners), max(corners)
-
-
 def exact_span(op: Primitive, a: Expr, b: Expr) -> Span:
-    """Of a sum, difference or product, before it is cut to 64 bits."""
-    return _corners(node(op, a.kind, a, b))
+    """The range of a sum, difference or product, before it is cut to 64 bits."""
+    assert op.value is not None
+    corners = [op.value(x, y) for x in (a.low, a.high) for y in (b.low, b.high)]
+    return min(corners), max(corners)
 
 
 def _arithmetic(name: str, symbol: str, precedence: int, **more: Any) -> Primitive:
@@ -358,7 +358,7 @@ def _arithmetic(name: str, symbol: str, precedence: int, **more: Any) -> Primiti
         cpp=form,
         tile=_on_tiles(name),
         python=form,
-        span=_corners,
+        span=lambda e: exact_span(e.op, *e.args),
         **more,
     )
 
@@ -465,14 +465,14 @@ DIV = _division(
     lambda a, b: a // b if b else 0,
     tile=_on_tiles("div"),
     span=lambda e: (0, e.args[0].high) if e.args[0].low >= 0 and _positive(e) else e.kind.limits,
-    ceilings=lambda e: _at_most_first(e) * (e.args[0].low >= 0 and _positive(e)),
+    ceilings=lambda e: _at_most_first(e) if e.args[0].low >= 0 and _positive(e) else [],
 )
 MOD = _division(
     "mod",
     "%",
     lambda a, b: a % b if b else a,
     span=lambda e: (0, _divisor(e).high - 1) if _positive(e) else e.kind.limits,
-    ceilings=lambda e: [(_divisor(e), -1)] * _positive(e),
+    ceilings=lambda e: [(_divisor(e), -1)] if _positive(e) else [],
 )
 MULDIV = Primitive(
     "muldiv",
@@ -555,11 +555,9 @@ def _masked(e: Expr) -> Span:
     return (0, min(masks)) if masks else e.kind.limits
 
 
-BIT_AND, BIT_OR, BIT_XOR = (
-    _bitwise("and_", "&", _masked),
-    _bitwise("or_", "|"),
-    _bitwise("xor", "^"),
-)
+BIT_AND = _bitwise("and_", "&", _masked)
+BIT_OR = _bitwise("or_", "|")
+BIT_XOR = _bitwise("xor", "^")
 SHIFT_RIGHT = _bitwise("rshift", ">>", lambda e: (min(e.args[0].low, 0), max(e.args[0].high, 0)))
 SHIFT_LEFT = _bitwise("lshift", "<<")
 ONES = Primitive(  # among so many of a word's lowest bits
@@ -744,19 +742,17 @@ FITS = Primitive(  # whether a tensor's dtype holds an integer; its value is wha
     cpp=Syntax("{0:9}.fits({1})"),
     python=Syntax("_support.fits({0}, {1})"),
 )
-SAME_DTYPE = (
-    Primitive(  # (tensor, model). If its value is true: that in which such rows are computed
-        "same_dtype",
-        meaning=lambda e: (
-            lambda t, model: t.dtype == (model.wide_dtype if e.value else model.dtype)
-        ),
-        cpp=lambda e: Syntax(
-            "{0:9}.dtype == " + ("jf::wide({1:9}.dtype)" if e.value else "{1:9}.dtype"), 5
-        ),
-        python=lambda e: Syntax(
-            "{0:9}.dtype == " + ("_support.wide({1})" if e.value else "{1:9}.dtype"), 5
-        ),
-    )
+# (tensor, model). If the node's value is true, the tensor must have the dtype in which rows of the
+# model are computed.
+SAME_DTYPE = Primitive(
+    "same_dtype",
+    meaning=lambda e: lambda t, model: t.dtype == (model.wide_dtype if e.value else model.dtype),
+    cpp=lambda e: Syntax(
+        "{0:9}.dtype == " + ("jf::wide({1:9}.dtype)" if e.value else "{1:9}.dtype"), 5
+    ),
+    python=lambda e: Syntax(
+        "{0:9}.dtype == " + ("_support.wide({1})" if e.value else "{1:9}.dtype"), 5
+    ),
 )
 HOLDS_DOUBLE = Primitive(  # a tensor that is present, or some item of a list
     "holds_double",
@@ -860,14 +856,19 @@ def indices_of(position: Expr) -> tuple[Expr, ...]:
     return position.args[::2] if position.op is AT else (position,)
 
 
+def later_sizes(position: Expr) -> tuple[Expr, ...]:
+    """The size that goes with each of its indices but the first."""
+    return position.args[1::2] if position.op is AT else ()
+
+
 # Loops
 
 
 def _position_ceilings(e: Expr) -> list[Bound]:
     var, start = e.args
-    return (
-        [] if var.stripped.op is BLANK else [(var, -start.low), (sub(var.stripped.stop, start), -1)]
-    )
+    if var.stripped.op is BLANK:
+        return []
+    return [(var, -start.low), (sub(var.stripped.stop, start), -1)]
 
 
 POSITION = Primitive(  # (variable, start): its place within its range

@@ -16,14 +16,14 @@ from .syntax import Printed, Printer, atom
 from .tensor import Tensor
 from .traverse import exprs_in
 
-_AS_IN_PYTHON = (p.LT, p.LE, p.GT, p.GE, p.EQ, p.NE, p.NOT, p.AND, p.OR, p.IF)
+_AS_IN_PYTHON = (*p.COMPARISONS, p.NOT, p.AND, p.OR, p.IF)
 _ARITHMETIC = (p.ADD, p.SUB, p.MUL, p.DIV, p.MOD, p.ITEM, p.ENTRY)
 
 
 def _range(printer: Printer, var: Expr) -> str:
     if var.start is p.ZERO:
         return f"{var.name} in {printer(var.stop)}"
-    stop = printer(var.stop)
+    stop = printer(var.stop)  # first, as that decides the order of the `let` lines
     return f"{var.name} in range({printer(var.start)}, {stop})"
 
 
@@ -41,15 +41,11 @@ class _Notation(Printer):
             return atom(self._named(expr))
         if op.variable or op is p.CONST:
             return atom(str(expr.value))
-        if op.transparent and op is not p.DETACH:
-            return self.printed(args[0])
-        if op is p.CONVERT:
+        if op is p.CONVERT or (op.transparent and op is not p.DETACH):
             return self.printed(args[0])
         if op is p.LOAD:
-            indices = [index for index in p.indices_of(args[1]) if index.op is not p.COLUMN]
-            return atom(
-                f"{self(args[0])}[{', '.join(map(self, indices))}]" if indices else self(args[0])
-            )
+            tensor, indices = self(args[0]), self.indices(args[1])
+            return atom(f"{tensor}[{indices}]" if indices else tensor)
         if op is p.REDUCE:
             loop = "" if args[1].op is p.COLUMN else f" for {_range(self, args[1])}"
             return atom(f"{expr.value}({self(args[0])}{loop})")
@@ -59,6 +55,9 @@ class _Notation(Printer):
             return self.formatted(form, expr)
         detail = f"_{expr.value}" if op in (p.OVERFLOWS, p.WRAPPING) else ""
         return atom(f"{op}{detail}({', '.join(map(self, expr.operands))})")
+
+    def indices(self, place: Expr) -> str:
+        return ", ".join(self(index) for index in p.indices_of(place) if index.op is not p.COLUMN)
 
     def _named(self, expr: Expr) -> str:
         if expr not in self.lets:
@@ -127,8 +126,7 @@ def _operand(value: object, notation: _Notation) -> str:
 
 
 def _store(store: Store, step: Step, notation: _Notation) -> str:
-    indices = (index for index in p.indices_of(store.place) if index.op is not p.COLUMN)
-    place = f"{store.target.name}[{', '.join(map(notation, indices))}]"
+    place = f"{store.target.name}[{notation.indices(store.place)}]"
     inner = "".join(f" for {_range(notation, v)}" for v in store.levels if v not in step.levels)
     test = "" if store.condition is p.TRUE else f" if {notation(store.condition)}"
     return f"{place} {'+=' if store.adds else '='} {notation(store.value)}{inner}{test}"

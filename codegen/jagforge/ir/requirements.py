@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from . import primitives as p
 from .algebra import same
-from .analysis import is_dense
+from .analysis import chained, is_dense
 from .expr import Expr, substitute
 from .step import Step
 
@@ -23,20 +23,14 @@ class Requirement:
     def within(self, levels: Iterable[Expr], known: Iterable[Expr]) -> Iterator[Expr]:
         """What it says in these loops, where the `known` conditions hold."""
         facts = {part.plain for test in known for part in p.conjuncts(test)}
-        if self.when is not p.TRUE and facts.isdisjoint(o.plain for o in _options(self.when)):
+        if self.when is not p.TRUE and facts.isdisjoint(o.plain for o in chained(self.when, p.OR)):
             return
         for level in levels:
             if is_dense(level) and same(level.stop, self.each.stop):
-                options = _options(substitute(self.condition, {self.each.name: level}))
+                options = chained(substitute(self.condition, {self.each.name: level}), p.OR)
                 left = [option for option in options if p.negation(option.plain) not in facts]
                 if len(left) == 1:
                     yield left[0]
-
-
-def _options(test: Expr) -> list[Expr]:
-    if test.stripped.op is not p.OR:
-        return [test]
-    return [option for part in test.stripped.args for option in _options(part)]
 
 
 def requirements(step: Step) -> Iterator[Requirement]:

@@ -6,12 +6,13 @@ A proof never depends on the conditions around an expression, so it holds wherev
 from __future__ import annotations
 
 from collections.abc import Container, Iterator
+from functools import cache
 
 from . import primitives as p
 from .algebra import at_most, gap, is_below, same
 from .analysis import arms, assuming, checks_of
 from .expr import INTEGERS, Expr, Rule, rewriter
-from .paths import ORDERS, where_known
+from .paths import ORDERS, is_implied, orders
 
 
 def _by_ranges(test: Expr) -> bool:
@@ -23,7 +24,7 @@ def _by_ranges(test: Expr) -> bool:
 
 
 def _is_comparison(test: Expr) -> bool:
-    return test.op in (*ORDERS, p.EQ, p.NE) and test.args[0].kind in INTEGERS
+    return test.op in p.COMPARISONS and test.args[0].kind in INTEGERS
 
 
 def _in_order(a: Expr, b: Expr, margin: int) -> bool:
@@ -88,8 +89,23 @@ def _spelled(value: Expr) -> Expr:
 
 
 def given_that(test: Expr, holds: bool, value: Expr) -> Expr:
-    """`value`, without the guards that are needless where `test` is `holds`."""
-    return where_known(value, test, holds, lambda e: _checks_nothing_new(e.args[1], e.args[0]))
+    """`value`, which is evaluated only if `test` is `holds`, without the guards that this makes
+    needless. Each becomes a CHECKED, as the proof is good only where the value stands."""
+    if not value.can_fail or not (known := list(orders(test, holds))):
+        return value
+
+    @cache
+    def visit(expr: Expr) -> Expr:
+        if not expr.can_fail or any(var.name in test.names for var in expr.bound):
+            return expr
+        new = expr.with_args(map(visit, expr.args))
+        if new.op is not p.GUARD:
+            return new
+        body, condition = new.args[:2]
+        is_needless = is_implied(condition, known) and _checks_nothing_new(condition, body)
+        return p.checked(body, condition) if is_needless else new
+
+    return visit(value)
 
 
 def _folded(e: Expr) -> Expr:
@@ -148,5 +164,9 @@ def surely_run(value: Expr) -> Iterator[Expr]:
             seen.add(expr)
             if expr.op is p.GUARD:
                 yield expr
-            first = 1 if expr.op.lazy else 2 if expr.op is p.GUARD or expr.op.binds else None
-            pending += expr.operands[:first]
+            if expr.op.lazy:
+                pending.append(expr.args[0])
+            elif expr.op is p.GUARD or expr.op.binds:  # not what it shows, nor the loop's body
+                pending += expr.operands[:2]
+            else:
+                pending += expr.operands

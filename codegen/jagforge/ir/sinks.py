@@ -10,17 +10,18 @@ A sink is only data. Each stage has one place where it tells them apart by their
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum
 from itertools import groupby, takewhile
 from pathlib import Path
 
 from . import primitives as p
-from .analysis import checks_of, for_all, is_dense, select
-from .expr import Expr, Kind
+from .analysis import checks_of, for_all, is_dense, jointly, select
+from .expr import Expr, Kind, Rule
 from .step import Move, Reduction, Sink, Step
 from .tensor import Tensor
+from .traverse import mapped
 
 # Computed values
 
@@ -90,6 +91,15 @@ class Store:
         return self.target.when
 
     @property
+    def indices(self) -> list[Expr]:
+        """Those of its place, without their guards and facts."""
+        return [index.stripped for index in p.indices_of(self.place)]
+
+    def in_loops(self, levels: Iterable[Expr], rule: Rule) -> Store:
+        """In other loops. `rule` puts its expressions in terms of their variables."""
+        return replace(mapped(replace(self, levels=()), rule), levels=tuple(levels))
+
+    @property
     def checks(self) -> Expr:
         own = p.both(checks_of(self.place), checks_of(self.value))
         return checks_of(select(p.both(self.when, self.condition), own, p.TRUE))
@@ -105,6 +115,11 @@ class Require:
     @property
     def checks(self) -> Expr:
         return checks_of(self.check)
+
+
+def when_any(step: Step, items: Iterable[Require | Store]) -> Expr:
+    """When a step that has only these of the step's items must run."""
+    return jointly(step.when, p.any_of(item.when for item in items))
 
 
 def checks_in(
@@ -182,7 +197,7 @@ class Scan(Sink):
     """Fills `starts` with where each iteration's `length` begins, and then their sum."""
 
     starts: Tensor
-    writes_tables: bool = False  # its step also has `writes`; tiles have shown no gain then
+    has_writes: bool = False  # its step also has `writes`; tiles have shown no gain then
 
     schedule, passes = "scan", "sums of shares, then starts"
     flat = carries = True
@@ -190,7 +205,7 @@ class Scan(Sink):
 
     @property
     def tiled(self) -> tuple[str, ...]:
-        return () if self.writes_tables else ("compute",)
+        return () if self.has_writes else ("compute",)
 
 
 @dataclass(frozen=True)
@@ -371,7 +386,7 @@ Side = tuple[Tensor, ...]  # one list, or single tensors
 
 
 @dataclass(frozen=True)
-class RunTables:
+class RunArrays:
     """Tables with an entry for each run. The packed tensors each take `each` runs, in order."""
 
     starts: Tensor
@@ -390,7 +405,7 @@ class MultiCopy(Sink):
     packed rows that stand for it, and any tensor may be absent.
     """
 
-    runs: RunTables
+    runs: RunArrays
     packed: Side
     loose: Side
     adds: bool = False

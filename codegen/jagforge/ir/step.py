@@ -172,6 +172,12 @@ class Step:
         return [expr for function in self.functions.values() for expr in function.exprs]
 
     @property
+    def values(self) -> list[tuple[str, Expr]]:
+        """What each case of each function answers, with its key."""
+        cases = (case for function in self.functions.values() for case in function.cases)
+        return [item for case in cases for item in case.values.items()]
+
+    @property
     def group(self) -> Expr | None:
         return self.levels[0] if self.sink.grouped else None
 

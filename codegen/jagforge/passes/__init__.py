@@ -13,10 +13,10 @@ from .checks import split_checks
 from .expand import insert_checks, insert_scans
 from .filters import mark_filters
 from .inline import inline
+from .precompute import precompute
 from .prove import prove
 from .schedule import schedule
 from .segments import share_starts
-from .tables import tabulate
 
 # These come first, and once for each op: all other stages know only the steps that they leave.
 EXPANSIONS: tuple[Callable[[Op], Op], ...] = (insert_scans, insert_checks)
@@ -28,7 +28,7 @@ PASSES: tuple[Callable[[Op], Op], ...] = (
     inline,
     mark_filters,
     split_checks,
-    tabulate,
+    precompute,
     accumulate,
     split_checks,  # of the sums of integers that `accumulate` has made
     schedule,

@@ -35,8 +35,8 @@ def _without_adds(builder: Builder, step: Step) -> list[Step]:
     for store in stores:
         # Integers are grouped, so that the first sum which is too large is the one reported.
         exact = store.target.element_kind is Kind.INT
-        own = store if exact or not store.adds else as_write(store) or store
-        _merge(by_target.setdefault(store.target, []), own)
+        write = as_write(store) if store.adds and not exact else None
+        _merge(by_target.setdefault(store.target, []), write or store)
 
     writes: list[Store] = []
     groups: dict[tuple[object, ...], list[Store]] = {}

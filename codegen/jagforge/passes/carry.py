@@ -11,7 +11,7 @@ is much smaller, or would not be reached.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ..ir import arithmetic as ar
 from ..ir import primitives as p
@@ -30,20 +30,12 @@ _SPARE, _TIMES = 2048, 4
 _MOST = 1 << 40  # of the carrier's iterations count for that, so that it cannot overflow
 
 
-@dataclass(frozen=True)
-class _Group:
-    """Places in the program."""
-
-    riders: tuple[int, ...]
-    carrier: int
-
-
 def _only_checks(step: Statement) -> bool:
     return isinstance(step, Step) and isinstance(step.sink, Elements) and not step.writes
 
 
-def _can_carry(step: Step) -> bool:
-    return step.sink.carries and not step.trusts
+def _can_carry(step: Statement) -> bool:
+    return isinstance(step, Step) and step.sink.carries and not step.trusts
 
 
 def _passes(check: Expr) -> Expr | None:
@@ -67,16 +59,15 @@ def _lets_through(statement: Statement) -> Expr | None:
     return None if isinstance(statement, Total) else p.TRUE
 
 
-def _groups(program: Sequence[Statement]) -> Iterator[_Group]:
+def _groups(program: Sequence[Statement]) -> Iterator[tuple[list[int], int]]:
     riders: list[int] = []
     for at, statement in enumerate((*program, Total("the end", p.ZERO))):
         if _only_checks(statement):
             riders.append(at)
         elif riders and _lets_through(statement) is None:
-            carries = isinstance(statement, Step) and _can_carry(statement)
-            *riders, carrier = (*riders, at) if carries else riders
+            carrier = at if _can_carry(statement) else riders.pop()  # or else the last check does
             if riders:
-                yield _Group(tuple(riders), carrier)
+                yield riders, carrier
             riders = []
 
 
@@ -106,9 +97,9 @@ def _without_facts(step: Step, tensors: set[str]) -> Step:
 
 def distrust(op: Op) -> Op:
     program = list(op.program)
-    for group in _groups(program):
+    for riders, carrier in _groups(program):
         proven: set[str] = set()
-        for at in (*group.riders, group.carrier):
+        for at in (*riders, carrier):
             program[at] = _without_facts(_step_at(program, at), proven)
             proven.update(_step_at(program, at).proves)
     return replace(op, program=tuple(program))
@@ -147,20 +138,20 @@ def _names_first(program: Sequence[Statement]) -> list[Statement]:
 def carry_checks(op: Op) -> Op:
     builder, program = Builder.of(op), _names_first(op.program)
     decisions: dict[int, Bind] = {}
-    for group in _groups(program):
-        carrier = _step_at(program, group.carrier)
+    for checks_at, carrier_at in _groups(program):
+        carrier = _step_at(program, carrier_at)
         count = carrier.levels[0].stop
         room = p.add(p.mul(p.measure(p.MIN, count, p.const(_MOST)), _TIMES), _SPARE)
         rides = p.both(p.CARRIES, carrier.when, p.test(p.GT, count, p.ZERO))
         later, riders = [carrier], list[tuple[Step, Expr]]()
-        for at in reversed(range(group.riders[0], group.carrier)):
-            if at not in group.riders:
+        for at in reversed(range(checks_at[0], carrier_at)):
+            if at not in checks_at:
                 rides = p.both(_lets_through(program[at]) or p.FALSE, rides)
                 continue
             rider = _step_at(program, at)
             fits = p.either(p.negation(rider.when), p.test(p.LE, rider.levels[0].stop, room))
             rides = p.both(rides, fits)
-            between = program[at : group.carrier]
+            between = program[at:carrier_at]
             unknown = {s.name for s in between if isinstance(s, Bind)}
             unknown |= {t.name for s in between if isinstance(s, Step) for t in s.outputs}
             if unknown & rides.reads or any(_relies_on(step, set(rider.proves)) for step in later):
@@ -172,7 +163,7 @@ def carry_checks(op: Op) -> Op:
             later.append(rider)
             riders.insert(0, (rider, p.both(flag, rider.when)))
         if riders:
-            program[group.carrier] = _with_riders(carrier, riders)
+            program[carrier_at] = _with_riders(carrier, riders)
     placed = (s for at, own in enumerate(program) for s in (decisions.get(at), own) if s)
     return replace(op, program=tuple(placed))
 
@@ -192,8 +183,7 @@ def _with_riders(carrier: Step, riders: Sequence[tuple[Step, Expr]]) -> Step:
         in_range = () if last is ends[-1] else (p.test(p.LT, var, last),)
         is_running = p.checked(p.TRUE, runs)  # which its reads may need, as they needed its `when`
         cases += [Case((*in_range, *c.when), (is_running, *c.checks), {}) for c in function]
-    functions = {**carrier.functions, "validate": Function((var,), tuple(cases))}
-    body = [expr for function in functions.values() for expr in function.exprs]
-    unproven = _facts_in(body, {name for rider, _ in riders for name in rider.proves})
+    carrier = carrier.with_functions(validate=Function((var,), tuple(cases)))
+    unproven = _facts_in(carrier.body, {name for rider, _ in riders for name in rider.proves})
     forget = rewriter(lambda e: e.args[0] if e in unproven else e)
-    return replace(carrier, functions=mapped(functions, forget))
+    return replace(carrier, functions=mapped(carrier.functions, forget))

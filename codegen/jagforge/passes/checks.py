@@ -10,13 +10,13 @@ from dataclasses import replace
 
 from ..diagnostics import Mistake
 from ..ir import primitives as p
-from ..ir.analysis import jointly, segment_of
+from ..ir.analysis import segment_of
 from ..ir.builder import Builder, rewrite_steps
 from ..ir.common_steps import check_each
 from ..ir.expr import Expr, rewriter, substitute
 from ..ir.graph import Op
 from ..ir.loops import rows_of_segments
-from ..ir.sinks import Require, Store, Stores, checks_in
+from ..ir.sinks import Require, Store, Stores, checks_in, when_any
 from ..ir.step import Step
 from ..ir.traverse import mapped
 
@@ -48,21 +48,20 @@ def _check(step: Step, levels: tuple[Expr, ...], items: list[Require | Store]) -
         hint = "write them to a temporary, and use that in a later step; or store with wrap(...)"
         raise Mistake(step.location, text, hint)
     dense, check = _by_element(dense, check)
-    when = jointly(step.when, p.either(*dict.fromkeys(item.when for item in items)))
-    checking = check_each(f"{step.title}: its checks", step.location, dense, when, check)
+    title, when = f"{step.title}: its checks", when_any(step, items)
+    checking = check_each(title, step.location, dense, when, check)
     return replace(checking, trusts=step.trusts)
 
 
 def _by_element(levels: tuple[Expr, ...], check: Expr) -> tuple[tuple[Expr, ...], Expr]:
     """A check of each row of each segment needs no segments, and then shares out evenly."""
     segment = segment_of(check.args[1]) if check.op is p.REDUCE and len(levels) == 1 else None
-    table = segment and p.holds_of(segment.table)
-    if not segment or not table or not table.args[1:] or segment.number is not levels[0]:
+    if not segment or not segment.limit or segment.number is not levels[0]:
         return levels, check
     term, var = check.args
-    if levels[0].name in term.reads | segment.table.reads or var.stop.anchored:
+    if levels[0].name in term.reads | segment.starts.reads or var.stop.anchored:
         return levels, check
-    element = p.index(var.name, table.args[1])
+    element = p.index(var.name, segment.limit)
     first, last = rows_of_segments(var, levels[0], *levels[0].args)
     outside = p.either(p.test(p.LT, element, first), p.test(p.GE, element, last))
     return (element,), p.either(outside, substitute(term, {var.name: element}))

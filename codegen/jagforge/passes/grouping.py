@@ -21,13 +21,13 @@ from ..ir import arithmetic as ar
 from ..ir import primitives as p
 from ..ir.access import View
 from ..ir.algebra import sizes_at
-from ..ir.analysis import extent_of, is_dense, jointly, needed, root_name
+from ..ir.analysis import needed, root_name
 from ..ir.builder import Builder
 from ..ir.common_steps import new_starts, scan_lengths, summing_within
 from ..ir.expr import FLOATS, SCALARS, Expr, Kind, node
 from ..ir.graph import Total
-from ..ir.loops import independent
-from ..ir.sinks import Partition, Store, Stores
+from ..ir.loops import extents_of, independent
+from ..ir.sinks import Partition, Store, Stores, when_any
 from ..ir.step import Function, Step, value_key
 from ..ir.tensor import Tensor
 
@@ -50,20 +50,18 @@ class Grouping:
     def __init__(self, builder: Builder, step: Step, stores: Sequence[Store]) -> None:
         self.builder, self.step, self.stores = builder, step, stores
         self.levels, self.condition = stores[0].levels, stores[0].condition
-        self.when = jointly(step.when, p.either(*dict.fromkeys(store.when for store in stores)))
+        self.when = when_any(step, stores)
         self.number, self.count = self._numbered(self.levels)
         row, self.rows = row_of(stores[0])
         self.notes: list[Store] = []
         # Key 0 is that of an iteration which adds nothing, or which no loop reaches.
         self.keys = self._note("row_", p.choice(self.condition, p.add(row, 1), p.ZERO))
-        self.carried: dict[Expr, Tensor] = {}
+        self.noted: dict[Expr, Tensor] = {}
+        alike = len({store.when for store in stores}) == 1  # then `self.when` tests it for all
         for value in dict.fromkeys(v for store in stores for v in self._numbers_in(store.value)):
-            tests = (p.both(self._own(s.when), needed(s.value, value)) for s in stores)
-            wanted = p.both(self.condition, p.either(*dict.fromkeys(tests)))
-            self.carried[value] = self._note("term_", p.choice(wanted, value, p.blank(value)))
-
-    def _own(self, when: Expr) -> Expr:
-        return p.TRUE if all(store.when is when for store in self.stores) else when
+            tests = (p.both(p.TRUE if alike else s.when, needed(s.value, value)) for s in stores)
+            wanted = p.both(self.condition, p.any_of(tests))
+            self.noted[value] = self._note("term_", p.choice(wanted, value, p.blank(value)))
 
     def _temporary(self, stem: str, size: Expr, kind: Kind = Kind.INT) -> Tensor:
         return self.builder.temporary(stem, size, self.when, kind)
@@ -84,20 +82,17 @@ class Grouping:
         builder, value = self.builder, self._load(lengths, entry)
         starts = new_starts(builder, builder.unused("starts_"), entry.stop, self.when, total)
         length = p.assume(value, p.test(p.GE, value, p.ZERO))
-        step = scan_lengths(
-            builder, "", self.step.location, starts, entry, length, "the iterations"
-        )
+        location = self.step.location
+        step = scan_lengths(builder, "", location, starts, entry, length, "the iterations")
         self._add("where each group starts", summing_within(step, total) if is_known else step)
         return starts
 
     def _numbered(self, levels: tuple[Expr, ...]) -> tuple[Expr, Expr]:
         """A number of its own for each iteration, which rises with them, and a bound on it."""
         stated = independent(levels)
-        sizes = [size for size in map(extent_of, stated) if size]
-        if len(sizes) == len(stated) and sum(not is_dense(var) for var in stated) < 2:
-            count = self.builder.passed(
-                ar.volume(sizes, "the number of iterations"), when=self.when
-            )
+        if (sizes := extents_of(stated)) is not None:
+            volume = ar.volume(sizes, "the number of iterations")
+            count = self.builder.passed(volume, when=self.when)
             return p.at(stated or [p.ZERO], sizes or [p.ONE]), count
         outer, count = self._numbered(levels[:-1])
         var, lengths = levels[-1], self._temporary("iterations_", count)
@@ -117,15 +112,15 @@ class Grouping:
         self.notes.append(Store(tensor, self.levels, self.number, value))
         return tensor
 
-    def _is_carried(self, expr: Expr, inner: frozenset[str]) -> bool:
+    def _is_noted(self, expr: Expr, inner: frozenset[str]) -> bool:
         varies = not expr.reads.isdisjoint(var.name for var in self.levels)
         return varies and expr.kind in SCALARS and not expr.column and expr.reads.isdisjoint(inner)
 
     def _numbers_in(self, expr: Expr, inner: frozenset[str] = frozenset()) -> list[Expr]:
         """The largest parts of a value that are single numbers, known in each iteration."""
-        if self._is_carried(expr, inner):
+        if self._is_noted(expr, inner):
             return [expr]
-        inner |= {var.name for var in expr.args[len(expr.args) - expr.op.binds :]}
+        inner |= {var.name for var in expr.bound}
         operands = (e for e in expr.operands if not e.reads.isdisjoint(v.name for v in self.levels))
         return list(dict.fromkeys(part for e in operands for part in self._numbers_in(e, inner)))
 
@@ -134,7 +129,7 @@ class Grouping:
         states its bounds anew."""
         if expr.names.isdisjoint({var.name for var in self.levels} - inner):
             return expr
-        if self._is_carried(expr, inner):
+        if self._is_noted(expr, inner):
             return loads[expr]
         if expr.op.transparent and expr.op is not p.HOLDS and expr.args[1:]:
             body = self._in_terms_of(expr.args[0], loads, inner)
@@ -142,7 +137,7 @@ class Grouping:
         if expr.op is p.INDEX:
             ends = (self._in_terms_of(end, loads, inner) for end in expr.args)
             return expr.with_args(ends)
-        inner |= {var.name for var in expr.args[len(expr.args) - expr.op.binds :]}
+        inner |= {var.name for var in expr.bound}
         count = len(expr.args) if expr.op.binds else len(expr.operands)
         args = [self._in_terms_of(arg, loads, inner) for arg in expr.args[:count]]
         if expr.op is p.HOLDS:
@@ -173,8 +168,8 @@ class Grouping:
         key = self._load(self.keys, entry)
         bucket = p.assume(key, p.test(p.BELOW, key, buckets))
         counts = self._temporary("counts_", buckets)
-        grouped = {v: self._temporary("grouped_", self.count, v.kind) for v in self.carried}
-        values = {value_key(grouped[v]): self._load(self.carried[v], entry) for v in grouped}
+        grouped = {v: self._temporary("grouped_", self.count, v.kind) for v in self.noted}
+        values = {value_key(grouped[v]): self._load(self.noted[v], entry) for v in grouped}
         levels = (p.index("group_", p.ONE), p.index("segment_", p.ONE), entry)
         functions = {
             "classify": Function.of(levels, bucket=bucket),

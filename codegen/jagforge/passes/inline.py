@@ -5,10 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from ..ir import primitives as p
-from ..ir.algebra import all_same
-from ..ir.analysis import is_dense
 from ..ir.expr import Expr, rewriter, substitute, walk, walk_with_facts
 from ..ir.graph import Allocate, Op, Statement, reads
+from ..ir.loops import covers
 from ..ir.sinks import Elements, Stores, stores_of
 from ..ir.step import Step, value_key
 from ..ir.tensor import Role, Tensor
@@ -54,9 +53,7 @@ def _definitions(step: Step) -> list[_Definition]:
         d
         for d in found
         if d.tensor.role is Role.TEMPORARY and not d.tensor.optional
-        if all(index.op.variable and is_dense(index) for index in d.indices)
-        if len(set(d.indices)) == len(d.indices)
-        if all_same(tuple(index.stop for index in d.indices), d.tensor.shape)
+        if covers(d.indices, d.tensor.shape)
         # A temporary is how a file asks for a float that checks may depend on.
         if d.value.column or not d.value.inexact
         if all(e.args[-1].op is p.COLUMN for e in walk(d.value) if e.op.binds)

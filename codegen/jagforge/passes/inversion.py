@@ -9,35 +9,28 @@ These are `_unshifted`, `_exchanged` and `_summed`, which are tried in that orde
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
 
 from ..ir import primitives as p
 from ..ir.algebra import at_most, gap
-from ..ir.analysis import can_speculate, implied, untested, unused_name
-from ..ir.expr import Expr, Primitive, substitute, substituter, walk
+from ..ir.analysis import can_speculate, chained, implied, untested, unused_name
+from ..ir.expr import Expr, substitute, substituter, walk
 from ..ir.loops import loop_variables
 from ..ir.sinks import Store
-from ..ir.traverse import mapped, replacing
+from ..ir.traverse import replacing
 
 _SMALL = 1 << 31  # so that no sum of this and a size overflows
 
 
 def as_write(store: Store) -> Store | None:
-    for transform in (_unshifted, _exchanged):
-        store = transform(store) or store
-    return _summed(store)
-
-
-def _indices(store: Store) -> list[Expr]:
-    return [index.stripped for index in p.indices_of(store.place) if index.op is not p.COLUMN]
+    store = _unshifted(store) or store
+    return _summed(_exchanged(store) or store)
 
 
 def _dropped(store: Store) -> list[Expr] | None:
     """The loops that its place does not tell, if that is made of distinct loop variables."""
-    stated = _indices(store)
-    own = [index for index in stated if index.op is not p.CONST]
+    own = [index for index in store.indices if index.op not in (p.CONST, p.COLUMN)]
     if len(set(own)) < len(own) or not set(own) <= set(store.levels):
         return None
     return [var for var in store.levels if var not in implied(store.levels, own)]
@@ -61,20 +54,15 @@ def _summed(store: Store) -> Store | None:
     return Store(store.target, kept, store.place, value)
 
 
-def _shift(index: Expr) -> tuple[Expr, Callable[[Expr], tuple[Expr, Expr]]] | None:
-    """The variable in an index, and what gives its value at a place, with whether it has one."""
-    if index.op is p.POSITION and (var := index.args[0]).op is p.INDEX:
-        length = p.sub(var.stop, var.start)
-        if min(end.low for end in var.args) >= 0:
-            return var, lambda at: (p.add(var.start, at), p.test(p.LT, at, length))
+def _shifted_variable(index: Expr) -> tuple[Expr, int | None] | None:
+    """`i` and the offset, for an index such as `i + 1`. For `position(i)` the offset is None."""
+    if index.op is p.POSITION:
+        var = index.args[0]
+        if var.op is p.INDEX and min(end.low for end in var.args) >= 0:
+            return var, None
     for var in loop_variables(index)[-1:]:
         if (offset := gap(index, var)) and abs(offset) < _SMALL:
-
-            def undone(at: Expr, var: Expr = var, offset: int = offset) -> tuple[Expr, Expr]:
-                value = p.sub(at, offset)
-                return value, _is_in_range(value, var)
-
-            return var, undone
+            return var, offset
     return None
 
 
@@ -85,12 +73,12 @@ def _is_in_range(value: Expr, var: Expr) -> Expr:
 def _unshifted(store: Store) -> Store | None:
     """An index such as `i + 1` or `position(i)` gets a loop of its own, in place of that of `i`."""
     indices = list(p.indices_of(store.place))
-    sizes = [store.target.shape[0], *(store.place.args[1::2] if indices[1:] else ())]
+    sizes = [store.target.shape[0], *p.later_sizes(store.place)]
     if len(indices) != len(store.target.shape):
         return None
     for place, index in enumerate(indices):
-        var, undone = _shift(index.stripped) or (None, None)
-        if var is None or undone is None or var not in store.levels:
+        var, offset = _shifted_variable(index.stripped) or (None, None)
+        if var is None or var not in store.levels:
             continue
         others = [other.stripped for other in indices if other is not index]
         dependent = (*others, *(level for level in store.levels if level is not var))
@@ -99,7 +87,11 @@ def _unshifted(store: Store) -> Store | None:
         if not set(loop_variables(*var.args)) <= set(others):
             continue
         own = p.index(_fresh(store, f"{var.name}_place_"), sizes[place])
-        value, inside = undone(own)
+        if offset is None:
+            value, inside = p.add(var.start, own), p.test(p.LT, own, p.sub(var.stop, var.start))
+        else:
+            value = p.sub(own, offset)
+            inside = _is_in_range(value, var)
         plain = replacing(p.measure(p.POSITION, var, var.start), p.sub(var, var.start))
         rule = substituter({var.name: p.checked(value, _is_in_range(value, var))})
         indices[place] = own
@@ -119,12 +111,6 @@ def _fresh(store: Store, stem: str) -> str:
     return unused_name(stem, {e.name for e in everything if e.op.variable})
 
 
-def _terms(end: Expr, op: Primitive) -> list[Expr]:
-    if end.stripped.op is not op:
-        return [end]
-    return [term for arm in end.stripped.args for term in _terms(arm, op)]
-
-
 def _offset(term: Expr, var: Expr) -> Expr | None:
     """`term - var`, if the host knows it. One beyond the variable's reach is cut down to that."""
     if (constant := gap(term, var)) is not None:
@@ -137,14 +123,16 @@ def _offset(term: Expr, var: Expr) -> Expr | None:
 
 def _exchanged(store: Store) -> Store | None:
     """For `i`, and `j` in a window around it, where only `j` is in the place: `j` goes outside."""
-    dropped, stated = _dropped(store) or [], _indices(store)
+    dropped = _dropped(store) or []
     pairs = [(i, j) for i in dropped for j in store.levels if i.name in j.names and j is not i]
-    outer, inner = pairs[-1] if pairs else (None, None)
-    if outer is None or inner is None or inner not in stated or outer.start.low < 0:
+    if not pairs:
+        return None
+    outer, inner = pairs[-1]
+    if inner not in store.indices or outer.start.low < 0:
         return None
     if sum(outer.name in level.names for level in store.levels) > 2:
         return None
-    starts, stops = _terms(inner.start, p.MAX), _terms(inner.stop, p.MIN)
+    starts, stops = chained(inner.start, p.MAX), chained(inner.stop, p.MIN)
     if not any(at_most(outer.start, term) for term in starts):
         return None
     if not any(at_most(term, outer.stop) for term in stops):
@@ -155,7 +143,8 @@ def _exchanged(store: Store) -> Store | None:
     for term, is_start in (*((t, True) for t in starts), *((t, False) for t in stops)):
         if outer.name not in term.names:
             known = at_most(term, outer.start) if is_start else at_most(outer.stop, term)
-            tests += [] if known else [p.test(p.GE if is_start else p.LT, outer, term)]
+            if not known:
+                tests.append(p.test(p.GE if is_start else p.LT, outer, term))
         elif (offset := _offset(term, outer)) is None:
             return None
         else:
@@ -166,6 +155,6 @@ def _exchanged(store: Store) -> Store | None:
     stop = reduce(partial(p.measure, p.MIN), lasts)
     across = p.index(_fresh(store, f"{outer.name}_across_"), stop, start)
     exchange = substituter({outer.name: across, inner.name: outer})
-    swapped = mapped(replace(store, levels=()), exchange)
     levels = (*(level for level in store.levels if level is not inner), across)
-    return replace(swapped, levels=levels, condition=p.both(*tests, swapped.condition))
+    swapped = store.in_loops(levels, exchange)
+    return replace(swapped, condition=p.both(*tests, swapped.condition))

@@ -30,12 +30,11 @@ def prove(op: Op, *, portable: bool = False) -> Op:
         elif isinstance(statement, Step):
             # On a GPU, an earlier check may run at the same time as a step that carries it.
             trusted = [] if portable or statement.sink.carries else required
-            functions = {
-                n: _reachable(statement, f, trusted) for n, f in statement.functions.items()
-            }
-            trusts = bool(trusted and functions)
-            statement = replace(statement, functions=functions, trusts=trusts)
-            required += requirements(statement) if isinstance(statement.sink, Elements) else ()
+            old = statement.functions
+            functions = {name: _reachable(statement, old[name], trusted) for name in old}
+            statement = replace(statement, functions=functions, trusts=bool(trusted and functions))
+            if isinstance(statement.sink, Elements):
+                required += requirements(statement)
         elif isinstance(statement, Check) and not statement.value.can_fail:
             continue
         elif isinstance(statement, Check) and statement.each is None:
@@ -55,7 +54,8 @@ def _reachable(step: Step, function: Function, required: list[Requirement]) -> F
         skipped.append(tests[-1][0])
         levels, known = [v for v in step.levels if v in function.params], (step.when, *case.when)
         facts = [fact for earlier in required for fact in earlier.within(levels, known)]
-        tests += [(p.both(*case.when, *facts), True)] * bool(facts)
+        if facts:
+            tests.append((p.both(*case.when, *facts), True))
         for test, holds in tests:
             own = mapped(replace(case, when=()), partial(given_that, test, holds))
             case = replace(own, when=case.when)

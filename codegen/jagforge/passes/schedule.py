@@ -11,10 +11,11 @@ from ..ir import primitives as p
 from ..ir.algebra import all_same, at_most, same, sizes_at
 from ..ir.analysis import can_speculate, implies, is_dense, jointly, segment_of, variables
 from ..ir.builder import Builder, rewrite_steps
-from ..ir.expr import FLOATS, Expr, Kind, Rule, node, rewriter, substituter, walk
+from ..ir.expr import Expr, Kind, Rule, rewriter, substituter, walk
 from ..ir.graph import Op
 from ..ir.loops import common_prefix, rows_of_segments
-from ..ir.sinks import Clear, Elements, Store, Stores, stores_of
+from ..ir.precision import in_doubles_without_rows
+from ..ir.sinks import Clear, Elements, Store, Stores, stores_of, when_any
 from ..ir.step import Function, Step, value_key
 from ..ir.traverse import mapped
 
@@ -71,23 +72,9 @@ def _schedule_stores(op: Op, step: Step) -> Iterator[Step]:
         if not store.levels or not is_dense(store.levels[0]):
             store = replace(store, levels=(_ONCE, *store.levels))
         nests.setdefault(store.levels[0], []).append(store)
-    for nest in map(_with_precision, nests.values()):
-        when = jointly(step.when, p.either(*dict.fromkeys(store.when for store in nest)))
-        own = replace(step, when=when)
+    for nest in map(in_doubles_without_rows, nests.values()):
+        own = replace(step, when=when_any(step, nest))
         yield _as_elements(own, nest) or _as_rows(op, own, nest)
-
-
-def _with_precision(stores: list[Store]) -> list[Store]:
-    """With no row to take their precision from, numbers are doubles."""
-    if any(e.column for e in walk(*(e for store in stores for e in (store.place, store.value)))):
-        return stores
-
-    def widened(e: Expr) -> Expr:
-        if e.op is p.CONVERT and e.kind in FLOATS:
-            return p.convert(e.args[0], Kind.FLOAT)
-        return node(e.op, Kind.FLOAT, *e.args, value=e.value) if e.kind is Kind.REAL else e
-
-    return list(mapped(tuple(stores), rewriter(widened)))
 
 
 def _as_elements(step: Step, stores: list[Store]) -> Step | None:
@@ -105,8 +92,8 @@ def _fills_in_order(step: Step, store: Store) -> bool:
     sizes = tuple(level.stop for level in store.levels)
     return (
         all(map(is_dense, store.levels))
-        and tuple(index.stripped for index in p.indices_of(store.place)) == store.levels
-        and all_same(store.place.args[1::2] if store.place.op is p.AT else (), sizes[1:])
+        and tuple(store.indices) == store.levels
+        and all_same(p.later_sizes(store.place), sizes[1:])
         and same(reduce(p.mul, sizes), store.target.while_written(step.when).numel)
     )
 
@@ -145,7 +132,7 @@ def _covered(var: Expr) -> tuple[Expr, Expr] | None:
     segment = segment_of(var)
     if not segment or segment.number.op is not p.INDEX:
         return None
-    if var.stop.anchored or variables(segment.table):
+    if var.stop.anchored or variables(segment.starts):
         return None
     if (numbers := _covered(segment.number)) is None or numbers[1].low < 0:
         return None
@@ -155,9 +142,9 @@ def _covered(var: Expr) -> tuple[Expr, Expr] | None:
 def _clearing(op: Op, step: Step, store: Store) -> Iterator[Step]:
     """Zeros for what the store does not reach: nothing, the rows outside all segments, or all."""
     target, kept = store.target.while_written(step.when), (p.ZERO, p.ZERO)
-    first, *others = indices = [index.stripped for index in p.indices_of(store.place)]
-    sizes = store.place.args[1::2] if store.place.op is p.AT else ()
-    are_variables = all(index.op in (p.INDEX, p.COLUMN) for index in indices)
+    first, *others = indices = store.indices
+    sizes = p.later_sizes(store.place)
+    are_variables = all(index.op in p.LOOP_VARIABLES for index in indices)
     distinct = are_variables and len(set(indices)) == len(indices)
     whole_rows = distinct and all(
         is_dense(i) and same(i.stop, n) and i.name not in first.names

@@ -23,11 +23,7 @@ def share_starts(op: Op) -> Op:
         if shared:
             rename = substituter({name: starts.ref for name, starts in shared.items()})
             statement = mapped(statement, rename, lambda tensor: shared.get(tensor.name, tensor))
-        if (
-            isinstance(statement, Step)
-            and isinstance(statement.sink, Scan)
-            and not statement.writes
-        ):
+        if isinstance(statement, Step) and _only_scans(statement):
             if earlier := next((s for s in scans if _serves(op, s, statement)), None):
                 shared[statement.outputs[0].name] = earlier.outputs[0]
                 continue
@@ -35,6 +31,10 @@ def share_starts(op: Op) -> Op:
         program.append(statement)
     tensors = {name: tensor for name, tensor in op.tensors.items() if name not in shared}
     return replace(op, program=tuple(program), tensors=tensors)
+
+
+def _only_scans(step: Step) -> bool:
+    return isinstance(step.sink, Scan) and not step.writes
 
 
 def _serves(op: Op, earlier: Step, later: Step) -> bool:

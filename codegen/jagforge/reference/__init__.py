@@ -53,9 +53,8 @@ def interpret_in_doubles(
     op: Op, arguments: Mapping[str, Any], most_iterations: int, evaluators: Evaluators = PLAIN
 ) -> list[Any]:
     """With nothing rounded to its dtype. The call is valid, but its floats have been widened."""
-    return list(
-        _run(_Call(op, most_iterations, evaluators, in_doubles=True), arguments)[1].values()
-    )
+    call = _Call(op, most_iterations, evaluators, in_doubles=True)
+    return list(_run(call, arguments)[1].values())
 
 
 def _run(call: _Call, arguments: Mapping[str, Any]) -> tuple[Names, dict[str, Any]]:
@@ -131,8 +130,8 @@ class _Call:
                 self.names[name] = evaluate(source, self.names).elements
             case Total(name, source):
                 found = evaluate(source, self.names)
-                is_table = isinstance(found, Buffer)
-                total = found.elements[-1] if is_table else sum(run["length"] for run in found)
+                is_starts = isinstance(found, Buffer)
+                total = found.elements[-1] if is_starts else sum(run["length"] for run in found)
                 self.afford(total, 64)
                 self.names[name] = total
             case Allocate(tensor):

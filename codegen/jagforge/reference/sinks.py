@@ -113,7 +113,7 @@ def _clear(sink: sinks.Clear, run: StepRun) -> None:
     elements[: kept["first"]] = elements[kept["last"] :] = 0
 
 
-# Tables
+# Where rows lie
 
 
 @run_sink.register
@@ -248,10 +248,10 @@ def _multi_copy(sink: sinks.MultiCopy, run: StepRun) -> None:
             buffer.tensor.copy_(total.movedim(0, axis))
 
 
-def _pieces(runs: sinks.RunTables, run: StepRun) -> Iterator[tuple[int, slice, int, list[int]]]:
+def _pieces(runs: sinks.RunArrays, run: StepRun) -> Iterator[tuple[int, slice, int, list[int]]]:
     """For each run: its packed tensor and rows, and the loose tensor and rows that they are."""
-    tables = (runs.starts, runs.items, runs.froms, runs.lengths)
-    read: list[list[int]] = [run.buffer(table).elements if table else [] for table in tables]
+    arrays = (runs.starts, runs.items, runs.froms, runs.lengths)
+    read: list[list[int]] = [run.buffer(array).elements if array else [] for array in arrays]
     starts, items, froms, lengths = read
     each = run.value(runs.each)
     for number, start in enumerate(froms):

@@ -27,7 +27,7 @@ from ...ir.common_steps import (
 )
 from ...ir.expr import NON_NEGATIVE, Expr, Kind
 from ...ir.graph import Limit, Total
-from ...ir.sinks import MultiCopy, RunTables, Scan, Side
+from ...ir.sinks import MultiCopy, RunArrays, Scan, Side
 from ...ir.step import Function, Step, value_key
 from ...ir.tensor import Contents, Tensor
 from ...nodes import Node
@@ -47,7 +47,7 @@ class _Reader:
         if not self.several:
             self.entry.refuse(["item"], "needs several tensors under 'source'")
         step.passed(ar.exact(p.ADD, self.count, p.ONE, "count + 1"))
-        self.runs = RunTables(
+        self.runs = RunArrays(
             new_starts(self.op, self.op.unused("run_starts_"), self.count, step.when, None),
             self.table("run_items_") if self.several else None,
             self.table("run_froms_"),
@@ -108,7 +108,7 @@ class _Reader:
         step, runs = self.step, self.runs
         located = scan(step.title, step.location, runs.starts, compute, check_total(CHOSEN, limit))
         tables = tuple(filter(None, (runs.items, runs.froms, runs.lengths)))
-        sink = Scan(runs.starts, writes_tables=True)
+        sink = Scan(runs.starts, has_writes=True)
         self.op.program.append(replace(located, sink=sink, writes=tables))
         return located
 

@@ -19,6 +19,7 @@ from ..analysis import root_name
 from ..common_steps import TOTAL, count_of, rows_of
 from ..expr import Expr, Kind, Primitive, node, substitute, walk
 from ..graph import Op
+from ..loops import iteration_number
 from ..requirements import requirements
 from ..step import Step, value_key
 from ..tensor import Role, Tensor
@@ -99,8 +100,7 @@ def _of_write(step: Step, target: Tensor, known: Known) -> Iterator[Goal]:
         case sinks.SegmentMap() | sinks.Partition():
             yield from _of_element(target, step.levels[-1], known)
         case _:
-            iteration = p.at(step.levels, [level.stop for level in step.levels])
-            yield from _of_element(target, iteration, known)
+            yield from _of_element(target, iteration_number(step.levels), known)
 
 
 def _of_sink(op: Op, step: Step, known: Known) -> Iterator[Goal]:

@@ -16,9 +16,9 @@ from functools import cached_property, lru_cache
 
 from .. import primitives as p
 from ..algebra import at_most, difference, same
-from ..analysis import all_once, always_holds, arms
-from ..expr import INTEGERS, Expr, Kind, walk_with_facts
-from ..paths import Order, orders
+from ..analysis import all_once, always_holds, with_arms
+from ..expr import Expr, Kind, walk_with_facts
+from ..paths import Order, meaning_of
 from ..simplify import holds
 
 _LONGEST_CHAIN = 2  # of known orders, as in a <= x and x <= b
@@ -33,8 +33,7 @@ def established(expr: Expr) -> Expr:
     if expr.op is p.UNWRAP:
         return all_once(established(expr.args[0]), p.test(p.GIVEN, expr.args[1]))
     if expr.op.lazy and not (expr.op is p.AND and always_holds(expr.args[0])):
-        taken = {outcome: established(arm) for arm, outcome in arms(expr)}
-        a, b = taken.get(True, p.TRUE), taken.get(False, p.TRUE)
+        a, b = with_arms(expr, established, p.TRUE)
         return all_once(established(expr.args[0]), a if a is b else p.choice(expr.args[0], a, b))
     if expr.op.binds:  # its body may never run
         return established(expr.args[-1])
@@ -62,7 +61,7 @@ class Known:
         if holds(goal) or self._tests.outcome(goal) or self._tests.contradict:
             return True
         goal = self.decided(goal)
-        wanted = _orders(goal)
+        wanted = meaning_of(goal)
         if holds(goal) or (wanted and all(self._in_order(*order) for order in wanted)):
             return True
         if splits == 0 or (test := next(_choices(goal), None)) is None:
@@ -100,7 +99,7 @@ class Known:
         related = (test for test in self._tests.comparisons if links and test.names & names)
         varying, constant = difference(b, a)
         rest: list[Order] = []  # any one of which is enough
-        for x, y, more in (order for test in related for order in _orders(self.decided(test))):
+        for x, y, more in (order for test in related for order in meaning_of(self.decided(test))):
             if (room := difference(y, x))[0] == varying and constant - room[1] + more >= margin:
                 return True
             if same(a, x):
@@ -152,7 +151,9 @@ class _Tests:
             return None if opposite is None else not opposite
         if test.op in (p.AND, p.OR) and test not in self.outcomes:
             deciding, found = test.op is p.OR, [*map(self.outcome, test.args)]
-            return deciding if deciding in found else None if None in found else not deciding
+            if deciding in found:
+                return deciding
+            return None if None in found else not deciding
         return self.outcomes.get(test)
 
     def _add(self, test: Expr) -> None:
@@ -178,15 +179,6 @@ class _Tests:
 def _has_choice(expr: Expr) -> bool:
     """Outside of any loop, in which a variable of the premises may mean another value."""
     return not expr.op.binds and (expr.op is p.IF or any(map(_has_choice, expr.args)))
-
-
-def _orders(test: Expr) -> list[Order]:
-    """What a comparison of integers says."""
-    if test.op is p.BELOW:
-        return [(p.ZERO, test.args[0], 0), (test.args[0], test.args[1], 1)]
-    if test.op is p.EQ and test.args[0].kind in INTEGERS:
-        return [(test.args[0], test.args[1], 0), (test.args[1], test.args[0], 0)]
-    return [*orders(test, True)]
 
 
 def _choices(expr: Expr) -> Iterator[Expr]:

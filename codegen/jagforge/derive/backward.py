@@ -25,7 +25,7 @@ from .reverse import Adjoint
 
 
 def standalone(tensor: Tensor) -> Tensor:
-    """Its type, with a dtype that comes straight from an argument."""
+    """Its type, made `like` an argument: a backward op may lack the temporaries in between."""
     like, wide = tensor.like, tensor.wide
     while like and like.role is not Role.ARGUMENT and not like.item_of:
         wide, like = wide or like.wide, like.like
@@ -33,7 +33,8 @@ def standalone(tensor: Tensor) -> Tensor:
 
 
 def seen_as(gradient: Tensor, tensor: Tensor) -> Tensor:
-    """A step of a called op may count the rows of a tensor by other sizes than its caller does."""
+    """The gradient, with the shape that this step sees its tensor in. A step that came from a
+    called op may divide the dimensions differently from the caller."""
     if gradient.spread == tensor.spread:
         return gradient
     return replace(gradient, shape=tensor.shape, spread=tensor.spread)
@@ -42,6 +43,9 @@ def seen_as(gradient: Tensor, tensor: Tensor) -> Tensor:
 class Backward:
     """The adjoints run last step first. Each takes the `gradient` of what its step wrote, fills a
     `share` for each tensor that the step read, and `add`s the steps that do so.
+
+    A share is one reader's contribution to a tensor's gradient. If two steps read `t`, it gets two
+    shares, and they are added up when the step that wrote `t` asks for its gradient.
 
     Gradients and shares have the types of their tensors, and are present only under their `when`.
     """
@@ -122,7 +126,8 @@ class Backward:
         return found
 
     def share(self, tensor: Tensor, when: Expr) -> Tensor | None:
-        """For the adjoint to fill, all of it, if its `when` holds. None if it is never wanted."""
+        """A new share of the tensor's gradient, or None if that is never wanted. The adjoint must
+        write all of it whenever its `when` holds."""
         if (wanted := self.wanted(tensor)) is p.FALSE:
             return None
         role = Role.RESULT if tensor.role is Role.ARGUMENT else Role.TEMPORARY
@@ -154,6 +159,7 @@ class Backward:
         raise NotImplementedError
 
     def adds(self, tensor: Tensor, share: Tensor, loads: list[tuple[Expr, Adjoint]]) -> list[Store]:
+        """The stores that add the gradient of each load to the share, at the place of that load."""
         if tensor.each:
             share, starts = self._joined(tensor, share)
         known, stores = set(p.conjuncts(share.when)), []
@@ -161,6 +167,7 @@ class Backward:
             live, needs = ([t for t in s if t not in known] for s in (adjoint.live, adjoint.needs))
             place, levels = load.args[1], tuple(loop_variables(load))
             protects = not can_speculate(load.args[1]) or load.args[0].anchored
+            # An iteration with no gradient adds zero, or is skipped if its place may be unsafe.
             exact = [*filter(c.is_exact, live)] if protects or _is_computed(place) else []
             value = c.where([test for test in needs if test not in exact], adjoint.value)
             store = Store(share, levels, place, value, True, p.both(*exact))
@@ -186,12 +193,14 @@ class Backward:
 
 
 def _is_computed(place: Expr) -> bool:
-    """Whether iterations may be grouped, which is cheaper without those that add nothing."""
+    """Whether an index is more than a loop variable. The adds may then have to be grouped, which is
+    cheaper if the iterations that add nothing are skipped."""
     return any(index.stripped.op not in p.LOOP_VARIABLES for index in p.indices_of(place))
 
 
 def _among_items(store: Store, start: Expr) -> Store:
-    """Items differ in width, so each element of a row is added by itself."""
+    """A store into one item, as one into the vector of all items. They differ in width, so that
+    vector has no rows, and each element is added by itself."""
     place = p.checked_below(p.add(start, store.place), store.target.numel)
     if (column := store.place.column) is None:
         return replace(store, place=place)
@@ -203,7 +212,8 @@ def _among_items(store: Store, start: Expr) -> Store:
 def safe_levels(
     levels: Sequence[Expr], live: Sequence[Expr], when: Expr
 ) -> tuple[tuple[Expr, ...], Rule]:
-    """A range that has a value only under the conditions is empty elsewhere."""
+    """The loops, and a rule that puts expressions in terms of them. If the forward evaluated a
+    range only under the `live` conditions, it is made empty where those do not hold."""
     changed: dict[str, Expr] = {}
     found = []
     for at, level in enumerate(var for var in levels if var.op is p.INDEX):

@@ -1,4 +1,8 @@
-"""When a value is computed: a tuple of tests, each of which is safe after those before it."""
+"""The conditions under which a value is computed, as a tuple of tests that must all hold.
+
+Their order matters, as each is safe to evaluate only after those before it: in `(i < N, x[i] > 0)`,
+the first protects the load in the second.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +19,8 @@ Conditions = tuple[Expr, ...]
 
 
 def is_exact(test: Expr) -> bool:
-    """Only such a test keeps anything from being evaluated. The others choose between values."""
+    """Whether all kernels agree on the test, for a whole row. Only such a test can keep something
+    from being evaluated. The others choose between values that are both computed."""
     return not (test.inexact or test.column)
 
 
@@ -32,6 +37,7 @@ def where(conditions: Sequence[Expr], value: Expr) -> Expr:
 
 
 def before(conditions: Conditions, var: Expr) -> Conditions:
+    """The leading tests, up to the first that depends on the variable."""
     return tuple(takewhile(lambda test: var.name not in test.names, conditions))
 
 
@@ -40,6 +46,7 @@ def _exact_part(conditions: Iterable[Expr]) -> Expr:
 
 
 def union(each: Sequence[Conditions]) -> Conditions:
+    """Conditions that hold if any of these do."""
     prefix = common_prefix(each)
     rests = list(dict.fromkeys(conditions[len(prefix) :] for conditions in each))
     rests = [a for a in rests if not any(set(b) < set(a) for b in rests)]
@@ -61,6 +68,7 @@ def simplest_or(tests: Iterable[Expr]) -> Expr:
 
 
 def in_any_iteration(conditions: Conditions, var: Expr) -> Conditions:
+    """Conditions that hold if these do for some value of the variable."""
     prefix = before(conditions, var)
     rest = conditions[len(prefix) :]
     exact = _exact_part(rest)

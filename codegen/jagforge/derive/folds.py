@@ -1,4 +1,9 @@
-"""The derivative of a fold. It keeps no states, so its cost is the cube of the fold's length."""
+"""The derivative of a fold, by the chain rule written out as a sum.
+
+For `s = f(s, i)`, a change in iteration `i` reaches the result times the product of `df/ds` over
+all later iterations. No state is stored: each is computed again by a shorter fold, so the cost is
+the cube of the fold's length.
+"""
 
 from __future__ import annotations
 
@@ -9,8 +14,9 @@ from ..ir.expr import Expr, node, substitute
 
 
 def unrolled(fold: Expr, slope: Callable[[Expr, Expr], Expr]) -> Expr:
-    """A sum that has the fold's derivative, though not its value: of the start and of each
-    iteration, times how the later iterations carry a change on."""
+    """A sum that has the fold's derivative, though not its value. It has a term for the first state
+    and one for each iteration, each times the slopes of the later iterations, which are held
+    constant."""
     first, body, state, var = fold.args
     rate = slope(body, state)
 
@@ -20,7 +26,7 @@ def unrolled(fold: Expr, slope: Callable[[Expr, Expr], Expr]) -> Expr:
         so_far = node(p.FOLD, fold.kind, first, step, state, earlier)
         return substitute(value, {var.name: at, state.name: _constant(so_far)})
 
-    def carried(value: Expr, after: Expr) -> Expr:
+    def propagated(value: Expr, after: Expr) -> Expr:
         product = p.name(f"{state.name}rate_", fold.kind)
         later = p.index(f"{var.name}later_", var.stop)
         factor = p.choice(p.test(p.GT, later, after), in_iteration(rate, later), p.const(1.0))
@@ -28,12 +34,12 @@ def unrolled(fold: Expr, slope: Callable[[Expr, Expr], Expr]) -> Expr:
         return p.mul(_constant(total), value)
 
     each = p.index(f"{var.name}each_", var.stop)
-    steps = p.reduce(p.SUM, carried(in_iteration(body, each), each), each)
-    return p.add(carried(first, p.const(-1)), steps)
+    steps = p.reduce(p.SUM, propagated(in_iteration(body, each), each), each)
+    return p.add(propagated(first, p.const(-1)), steps)
 
 
 def _constant(value: Expr) -> Expr:
-    """To this derivative only: a second one must still see how it varies."""
+    """Detached until `released` undoes it, as a second derivative must see how it varies."""
     return node(p.DETACH, value.kind, value, value="for now")
 
 

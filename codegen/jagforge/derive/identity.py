@@ -1,4 +1,7 @@
-"""Finds the gradients that are copies of an upstream one, which can then be passed on itself."""
+"""Finds the gradients that are copies of an upstream one, so that no copy need be made.
+
+In `out = x + f(y)`, the gradient of `x` is that of `out`, and autograd can be handed that tensor.
+"""
 
 from __future__ import annotations
 

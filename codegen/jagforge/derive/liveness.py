@@ -28,6 +28,8 @@ class Live:
 def live_part(
     forward: Sequence[Statement], adjoint: Sequence[Statement], can_keep: Callable[[Tensor], bool]
 ) -> Live:
+    """Goes backward through the forward program, and keeps what the adjoint needs of it. A tensor
+    that passes `can_keep` is taken as a residual instead of being computed again."""
     names: set[str] = set()
     contents: set[str] = set()
 

@@ -7,11 +7,11 @@ tensor, in which "none" and "zero" look alike, and zero times an infinite slope 
     out[i] = x[i] / t[i] if t[i] > 0 else 0.0      # a row of zeros must get 0
 
 Testing the gradient for zero would not do: it would hide a true NaN, and lose the second derivative
-wherever the first is zero. So such a tensor gets *counts* beside its gradient, which count the paths
-that reach each element. A step that reads it adds 1 where its read is live, and a step that moves
-it runs its own adjoint on the counts. The step that wrote it then skips what has no mark.
+wherever the first is zero. So such a tensor gets *path counts* beside its gradient: how many paths
+reach each element. A step that reads it adds 1 where its read is live, and a step that moves it
+runs its own adjoint on the counts. The step that wrote it then skips each element whose count is 0.
 
-Marks are left out where they cannot matter: if only sums and copies lie between a tensor and the
+Counts are left out where they cannot matter: if only sums and copies lie between a tensor and the
 arguments, or if a step reads all of it unconditionally.
 """
 
@@ -36,7 +36,7 @@ from .reverse import LINEAR, Adjoint
 
 
 class Reach(Backward):
-    """Its shares are counts. `reached` names the results that have a gradient."""
+    """A `Backward` whose shares are path counts. `reached` names the results with a gradient."""
 
     def __init__(
         self, op: Op, builder: Builder, wanted: Mapping[str, Expr], reached: Collection[str]
@@ -58,15 +58,17 @@ class Reach(Backward):
         return super().wanted(tensor) if tensor.name in self._counted else p.FALSE
 
     def note_whole(self, tensor: Tensor, when: Expr) -> None:
+        """Every element of the tensor has a gradient if `when` holds."""
         self._whole.setdefault(tensor.name, []).append(when)
 
     def follow_moves(self) -> None:
+        """Carries the counts back through the rows that the current step moves."""
         step = self.step
         if any(self.is_wanted(move.source) for move in step.sink.moves):
             add_adjoint(step.sink, step, self)
 
     def through(self, stores: Sequence[Store]) -> None:
-        """The gradients' own step adds these counts, with `counts_for`."""
+        """Nothing to do: `Gradients.through` adds the counts in its own step, by `counts_for`."""
 
     def counts_for(
         self, tensor: Tensor, when: Expr, loads: list[tuple[Expr, Adjoint]]
@@ -88,7 +90,7 @@ class Reach(Backward):
         return self.adds(tensor, share, partial)
 
     def reached(self, tensor: Tensor, place: Expr, when: Expr) -> Expr:
-        """Whether an element has a gradient, in a call in which its tensor has one `when`."""
+        """Whether the element at `place` has a gradient. `when` is that of the whole gradient."""
         if not self.is_wanted(tensor) or self._is_whole(tensor, when):
             return p.TRUE
         whole, counts = p.either(*self._whole.get(tensor.name, ())), self.gradient(tensor)

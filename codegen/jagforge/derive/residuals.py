@@ -1,4 +1,8 @@
-"""What the forward keeps for the backward: results, vectors, and the sums of its segments."""
+"""What the forward keeps for the backward: results, vectors, and the sums of its segments.
+
+The backward of a softmax needs each segment's maximum and sum. They are small, and cost a pass over
+the data to compute again, so the forward stores them and returns them as further results.
+"""
 
 from __future__ import annotations
 
@@ -38,6 +42,8 @@ class Residuals:
         self._precision = Precision(keeping)
 
     def _with_kept_sums(self, step: Step, adjoint: list[Statement]) -> list[Statement]:
+        """Has the step store the reductions that its adjoint repeats. Returns the adjoint, with
+        loads in their place."""
         assert isinstance(step.sink, Stores)
         stores, sums = step.sink.stores, list[Store]()
         while True:
@@ -57,7 +63,7 @@ class Residuals:
         return adjoint
 
     def _candidates(self, values: list[Expr], stores: list[Store]) -> Iterator[tuple[Expr, Expr]]:
-        """Loops that need no gradient, each with when the forward can run it."""
+        """The reductions that read only forward values, each with when the forward can run it."""
         fixed, later = compared_extremes(*values), self._gradients | self._sums
         pending = list(values)
         for expr in pending:
@@ -91,6 +97,7 @@ class Residuals:
         return replace(own, origins=tuple(t.ref.name for t in deciding))
 
     def keeper(self) -> Op | None:
+        """The forward op that also returns the residuals. None if its results have them all."""
         extra = (tensor for tensor in self.kept if tensor.role is not Role.RESULT)
         own = {tensor.name: self.passed_on(tensor, Role.RESULT) for tensor in extra}
         if not own:

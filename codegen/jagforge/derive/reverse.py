@@ -29,8 +29,11 @@ LINEAR = (p.ADD, p.SUB, p.NEGATE, p.CONVERT, p.IF, p.SELECT, p.MIN, p.MAX)
 
 @dataclass(frozen=True)
 class Adjoint:
-    """A gradient, which exists where `live` holds. `value` is safe wherever `needs` does, and is
-    zero there unless it is live."""
+    """The gradient of a node.
+
+    The node has a gradient where `live` holds. `value` can be evaluated wherever `needs` holds,
+    which may be in more places, and is zero in those. A sum of gradients then needs fewer tests.
+    """
 
     value: Expr
     live: Conditions = ()
@@ -62,7 +65,10 @@ def _merged(parts: Sequence[Adjoint]) -> Adjoint:
 
 
 class Reverse:
-    """`is_active` tells the loads that need a gradient. No `fixed` variable is summed over."""
+    """Call `send` with the gradient of each root, and then take the `leaves`.
+
+    `is_active` tells the loads that need a gradient. No `fixed` variable is summed over.
+    """
 
     def __init__(self, is_active: Callable[[Expr], bool], fixed: Container[str] = ()) -> None:
         self.is_active = is_active
@@ -79,7 +85,8 @@ class Reverse:
         return self._active[root]
 
     def send(self, to: Expr, adjoint: Adjoint, around: Sequence[Expr]) -> None:
-        """`around` has the variables of the sender."""
+        """Gives a node one part of its gradient. That is summed over each of the sender's loop
+        variables, in `around`, that the node does not depend on."""
         if not self.depends(to):
             return
         for var in reversed(around):
@@ -118,8 +125,12 @@ class Reverse:
                 self.send(operand, _under(own, test), around)
 
     def _is_first_extreme(self, extreme: Expr, live: Conditions) -> Expr:
-        """A NaN is the extreme of any terms that have one. A term that an `if` leaves out is never
-        the first, even if the extreme is the infinity that stands in its place."""
+        """Whether this iteration is the first to reach the maximum or minimum, and so gets its
+        gradient.
+
+        A NaN is the extreme of any terms that have one. A term that an `if` leaves out is never the
+        first, even if the extreme is the infinity that stands in its place.
+        """
         term, var = extreme.args
         position = p.convert(p.position(var), term.kind)
         reaches = select(p.test(p.EQ, term, extreme), p.TRUE, p.test(p.NE, term, term))

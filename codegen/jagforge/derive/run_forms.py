@@ -1,4 +1,9 @@
-"""What can be proven of the runs that a step names, which decides the kernel of its adjoint."""
+"""What can be proven of the runs that a step names, which decides the kernel of its adjoint.
+
+The adjoint of a gather of runs must in general add, as runs may overlap. If they
+`follow_each_other`, it is a plain copy. If they are `whole_segments`, any two are the same or
+disjoint, so it can add segment by segment.
+"""
 
 from __future__ import annotations
 
@@ -44,6 +49,7 @@ def _by_starts(builder: Builder, value: Expr) -> Expr:
 
 
 def _is_at_least(a: Expr, b: Expr, choices: int) -> bool:
+    """Whether `a >= b`, by trying the arms of up to so many `if`s, minima and maxima."""
     if (distance := gap(a, b)) is not None:
         return distance >= 0
     choice = next(filter(None, map(_outermost_choice, (b, a))), None)
@@ -53,7 +59,8 @@ def _is_at_least(a: Expr, b: Expr, choices: int) -> bool:
     def sides(value: Expr) -> list[Expr]:
         return [rewrite(side, lambda e: value if e is choice else e) for side in (a, b)]
 
-    # One arm is enough if it errs on the safe side, as either of a minimum that is taken away does.
+    # If `a - b` falls as a minimum rises, either arm gives a lower bound of it, so one proof is
+    # enough. The same goes for a maximum with which it rises.
     slope = gap(p.sub(*sides(p.ONE)), p.sub(*sides(p.ZERO))) or 0
     one_is_enough = (choice.op is p.MIN and slope < 0) or (choice.op is p.MAX and slope > 0)
     arms = (_is_at_least(x, y, choices - 1) for x, y in map(sides, choice.args[-2:]))

@@ -78,6 +78,7 @@ def _transposed(op: Op, backward: Op, constant: set[str]) -> list[Gradient] | No
     for argument, formula in zip(backward.args, call.args, strict=True):
         if isinstance(formula, Upstream):
             at = names.index(formula.result)
+            # The op may add a constant, so its value at zero is subtracted.
             ends: tuple[Formula, ...] = (run(shares), run({}))
             if names[1:] or op.returns_list:
                 ends = tuple(Item(end, at) for end in ends)

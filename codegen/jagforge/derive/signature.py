@@ -60,6 +60,8 @@ class Signature:
         residuals: Residuals | None,
         recomputing: Op | None = None,
     ) -> tuple[Op, OpCall]:
+        """The backward op, and the call of it that autograd makes. `recomputing` is the same op
+        without residuals, if this one has them."""
         op = self.op
         original = residuals.forward if residuals else op.program
         forward = [part for s in original for part in self._passed_in(self._sized(s))]
@@ -120,7 +122,7 @@ class Signature:
         self, contents: set[str], recomputing: Op | None
     ) -> list[tuple[Argument, Formula]]:
         """All but the residuals, each with what autograd passes for it."""
-        # An argument's type is passed in its place if even a second derivative needs no more.
+        # A second derivative runs `recomputing`, so an argument is hollow only if it is there too.
         hollow = {a.name for a in recomputing.args if a.hollow} if recomputing else None
         entries = [self._argument(arg, contents, hollow) for arg in self.op.args]
         for total in self.sizes:
@@ -149,7 +151,8 @@ class Signature:
         return own, tensor.whole
 
     def _passed_in(self, statement: Statement) -> list[Statement]:
-        """Nothing waits for a size that is passed in. A list of them is checked instead."""
+        """Drops the wait for a size that the backward op gets as an argument. For a list of sizes,
+        checks of that argument take its place."""
         if not isinstance(statement, Total) or statement not in self.sizes:
             return [statement]
         if (count := statement.count) is None:
@@ -202,7 +205,8 @@ def _declared(tensor: Tensor) -> Argument:
 
 
 def _expect(tensor: Tensor, model: Tensor, must_come: bool) -> list[Statement]:
-    """Checks that an argument has the type of something that the forward wrote."""
+    """Checks that an argument has the type of `model`, which the forward wrote. It may be present
+    only if the model was, and with `must_come` it has to be then."""
     each, found = tensor.each if tensor.is_list else None, list[Statement]()
 
     def check(holds: Expr, what: str) -> Expr:

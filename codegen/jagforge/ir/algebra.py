@@ -24,6 +24,7 @@ def _form(expr: Expr) -> object:
 
 @lru_cache(maxsize=4096)
 def _terms(expr: Expr) -> Counter[_Monomial]:
+    """The expression as a polynomial: the coefficient of each product of unknowns."""
     if expr.op is p.CONST and expr.kind in INTEGERS:
         return Counter({frozenset(): expr.value})
     if expr.op is p.CONVERT and expr.kind in INTEGERS:
@@ -98,7 +99,7 @@ def _floors(value: Expr) -> list[Bound]:
 
 
 def _in_order(a: Expr, b: Expr) -> bool:
-    """Whether they are entries of one ascending table, and `a` is not the later."""
+    """Whether they are entries of one ascending tensor, and `a` is not the later."""
     if not a.op is b.op is p.LOAD or a.args[0].plain is not b.args[0].plain:
         return False
     fact = p.holds_of(a.args[0])
@@ -112,9 +113,10 @@ def is_below(index: Expr, size: Expr) -> bool:
 def sizes_at(place: Expr, shape: tuple[Expr, ...]) -> tuple[Expr, ...]:
     """The size that goes with each index of a place in a tensor of this shape.
 
-    A place has all but the first. That is what the others leave of the tensor: for `[A, B, C]`, it
-    is `A * B` if the place has only `C`, and `A * B * C` if it is a single index. Instead of
-    dividing, this takes the best fit among the sizes that the first index mentions.
+    A place states all sizes but the first, and may merge leading dimensions. For `[A, B, C]`, the
+    first size is `A * B` if the place states only `C`, and `A * B * C` if it is a single index.
+    Polynomials cannot be divided here, so this looks among the sizes that the first index mentions
+    for the one that makes the product come out closest.
     """
     later = p.later_sizes(place)
     if len(later) == len(shape) - 1:

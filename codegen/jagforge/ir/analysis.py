@@ -1,4 +1,11 @@
-"""What an expression needs and checks, and when."""
+"""What an expression needs and checks, and when.
+
+Guards sit inside expressions, and `if`, `and`, `or` and loops decide which of them run. So the
+answers here are expressions too. For `x[ids[i]] if keep[i] else 0`:
+
+    checks_of(it)           passes the guard on `ids[i]` if `keep[i]`, and never loads from `x`
+    needed(it, ids[i])      is `keep[i]`
+"""
 
 from __future__ import annotations
 
@@ -34,7 +41,8 @@ def _disjuncts(test: Expr) -> list[Expr]:
 
 
 def implies(condition: Expr, test: Expr) -> bool:
-    """Whether the test is a part of the condition, in each way in which that can hold."""
+    """Whether `test` follows from `condition` by their structure alone, as `a` does from
+    `(a and b) or (a and c)`."""
     if test.op is p.AND:
         return all(implies(condition, part) for part in test.args)
     if condition is test or condition.op not in (p.AND, p.OR):
@@ -98,7 +106,7 @@ def can_speculate(expr: Expr) -> bool:
 
 
 def variables(*roots: Expr) -> list[Expr]:
-    """The free loop variables, and those that their ranges need: each after those of its range."""
+    """The free loop variables, and those in their ranges. Each comes after those in its range."""
     free = frozenset().union(*(root.names for root in roots))
     found: dict[str, Expr] = {}
     seen: set[Expr] = set()
@@ -118,8 +126,12 @@ def variables(*roots: Expr) -> list[Expr]:
 
 
 def select(condition: Expr, a: Expr, b: Expr) -> Expr:
-    """`a if condition else b`. An inexact condition protects no check: both arms are run, unless
-    one lacks an optional value that the condition asks for."""
+    """`a if condition else b`.
+
+    Kernels may disagree on a condition that is inexact or varies along a row, and errors must not
+    depend on that. So both arms are then evaluated, with their checks. An arm is still skipped if
+    it reads an optional value that the condition tests for, and that is absent.
+    """
     if not (condition.inexact or condition.column):
         return p.choice(condition, a, b)
     result = node(p.SELECT, a.kind, condition, a, b)
@@ -176,8 +188,9 @@ def checks_of(root: Expr) -> Expr:
 def for_all(var: Expr, check: Expr) -> Expr:
     """The check in each iteration of a loop.
 
-    What does not depend on the variable is checked once, in the place that it has in the first
-    iteration. So which failure comes first does not depend on what a pass has simplified.
+    Leading parts that do not depend on the variable are checked once, before the loop, where the
+    first iteration would have met them. So the first failure is the same whether or not a pass has
+    simplified the variable out of a part.
     """
     ends, parts = all_once(checks_of(var.start), checks_of(var.stop)), p.conjuncts(check)
     once = [*takewhile(lambda part: var.name not in part.reads, parts)]
@@ -199,8 +212,8 @@ def for_all(var: Expr, check: Expr) -> Expr:
 
 
 def _without_loops(check: Expr, var: Expr) -> tuple[Expr, dict[Expr, Expr]]:
-    """Takes out the loops that are the same in each iteration, with the conditions that lead to
-    them. Left in, they would make the check's time quadratic."""
+    """Splits a check into the rest, and its inner loops that do not depend on `var`, each with the
+    condition that leads to it. Left inside the loop over `var`, they would take quadratic time."""
     rest: list[Expr] = []
     loops: dict[Expr, Expr] = {}
     for part in p.conjuncts(check):
@@ -231,6 +244,7 @@ def is_not_empty(var: Expr) -> Expr:
 
 
 def for_any(var: Expr, condition: Expr) -> Expr:
+    """Whether the condition holds in some iteration, with no loop if that can be told without."""
     if condition is p.FALSE:
         return condition
     if var.name not in condition.names:
@@ -248,20 +262,23 @@ def for_any(var: Expr, condition: Expr) -> Expr:
 
 
 def _is_limit(test: Expr, var: Expr) -> bool:
+    """Whether the test is like `var < n`, which can only go from true to false."""
     rises = test.op in (p.LT, p.LE) and test.args[0] in (var, p.position(var))
     return rises and var.op is p.INDEX and var.name not in test.args[1].names
 
 
 def _rebinds(expr: Expr, target: Expr) -> bool:
-    """Whether it is a loop over a variable of the target, inside which that is another value."""
+    """Whether it is a loop over one of the target's variables. The same node then means another
+    value inside that loop."""
     return any(var.name in target.names for var in expr.bound)
 
 
 def without(root: Expr, target: Expr, is_known: Callable[[Expr], bool] = lambda _: False) -> Expr:
-    """`root`, which never evaluates `target`, with a blank in its place.
+    """Puts a blank in the place of `target`, for a `root` that mentions but never evaluates it.
 
     The blank has the fact `false`. That keeps a read at it from being speculated, and the
-    interpreter's audit fails if it is ever reached.
+    interpreter's audit fails if it is ever reached. Nodes that pass `is_known` are left as they
+    are.
     """
     if target.op.variable:  # it has a value even where it is not needed
         return root
@@ -299,8 +316,9 @@ def needed(root: Expr, target: Expr) -> Expr:
             found[1:] = [a if a is b else p.choice(expr.args[0], a, b)]
         return p.TRUE if p.TRUE in found else p.any_of(found)
 
-    # A later test that mentions the target is reached only if the target is not needed for it.
-    # But a bool may also be one of the tests that are made here, such as that a loop is not empty.
+    # The answer must not evaluate the target. A test in it that would is never reached, as an
+    # earlier one holds by then, so the target is blanked out. A bool is not: it may be the same
+    # node as a test that is made here, such as that a loop is not empty.
     test = _fold_over(root, rule)
     return test if target.kind is Kind.BOOL else without(test, target)
 
@@ -345,7 +363,8 @@ def segment_of(var: Expr) -> Segment | None:
 
 
 def implied(levels: Sequence[Expr], stated: Iterable[Expr]) -> set[Expr]:
-    """The loop variables that `stated` tell: a row tells which segment it is in."""
+    """The `stated` loop variables, and those that they determine. In
+    `for b in B, i in segment(offsets, b)`, the row `i` determines the segment `b`."""
     known = set(stated)
     for level in reversed(levels):
         segment = segment_of(level) if level in known else None
@@ -374,7 +393,8 @@ def extent_of(var: Expr) -> Expr | None:
 
 
 def root_name(tensor: Expr) -> str:
-    """The tensor or list that an expression of either kind comes from."""
+    """The name of the tensor or list that a read, an item or a view comes from. Of a choice between
+    two, it is that of the first; `precision.root_names` gives both."""
     while tensor.op is not p.NAME:
         tensor = tensor.args[1] if tensor.op is p.IF else tensor.args[0]
     return tensor.name

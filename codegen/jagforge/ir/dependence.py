@@ -58,6 +58,7 @@ def results_reached(op: Op, arguments: Iterable[str]) -> dict[str, tuple[str, ..
 
 
 def lists_of_length(op: Op, count: Expr) -> frozenset[str]:
+    """The names of the lists, of tensors or of integers, that provably have this length."""
     lengths = {t.name: t.each.stop for t in op.tensors.values() if t.each and t.is_list}
     bound = {s.name: s.each.stop for s in op.program if isinstance(s, Bind) and s.each}
     lengths |= {**bound, **op.lengths}
@@ -65,38 +66,46 @@ def lists_of_length(op: Op, count: Expr) -> frozenset[str]:
 
 
 def is_itemwise(op: Op, count: Expr) -> bool:
-    """Whether leaving an item out of each list of this length only leaves it out of the results."""
+    """Whether the op treats each item of its lists of this length by itself.
+
+    Then a caller may leave an item out of all those lists, and get the same results without that
+    item. It is so if the lists are indexed only by a loop over all items, and if neither that
+    loop's variable nor the length is used as a number.
+    """
     lists = lists_of_length(op, count)
 
-    def is_item(expr: Expr) -> bool:
+    def is_item_number(expr: Expr) -> bool:
         if expr.stripped.op is not p.INDEX:
             return False
         stop = expr.stripped.stop.stripped
         return same(stop, count) or (stop.op is p.COUNT and stop.args[0].stripped.name in lists)
 
-    def is_fair(expr: Expr) -> bool:
+    def keeps_items_apart(expr: Expr) -> bool:
         if expr.op in (p.ITEM, p.ENTRY) and expr.args[0].stripped.name in lists:
-            return is_item(expr.args[1])
+            return is_item_number(expr.args[1])
         if expr.op.transparent or expr.op in (p.COUNT, p.GIVEN):
             return True
         if expr.op in (p.BELOW, p.EQ, p.NE) and same(expr.args[1], count):
-            return is_item(expr.args[0]) or expr.args[0].op is p.COUNT
-        return not any(is_item(e) or _names_any(e, lists | count.reads) for e in expr.operands)
+            return is_item_number(expr.args[0]) or expr.args[0].op is p.COUNT
+        return not any(
+            is_item_number(e) or _names_any(e, lists | count.reads) for e in expr.operands
+        )
 
     values = [expr for step in op.steps for expr in step.body]
     values += [s.value for s in op.program if isinstance(s, Bind) and not s.free]
     values += [s.value for s in op.program if isinstance(s, Check) and simplified(s.value).can_fail]
     values += [size for tensor in op.tensors.values() for size in tensor.shape]
     operands = [e for step in op.steps for e in (step.when, *exprs_in(step.sink))]
-    loops = (step for step in op.steps if any(map(is_item, step.all_levels)))
+    loops = (step for step in op.steps if any(map(is_item_number, step.all_levels)))
     return (
-        not any(is_item(e) or _names_any(e, count.reads) for e in (*values, *operands))
-        and all(map(is_fair, walk(*values, *operands)))
+        not any(is_item_number(e) or _names_any(e, count.reads) for e in (*values, *operands))
+        and all(map(keeps_items_apart, walk(*values, *operands)))
         and all(not step.outputs or all(t.is_list for t in step.outputs) for step in loops)
     )
 
 
 def _names_any(expr: Expr, names: frozenset[str]) -> bool:
+    """Whether it is one of these names of numbers or lists."""
     name = expr.stripped
     return name.op is p.NAME and name.kind is not Kind.TENSOR and name.name in names
 

@@ -67,7 +67,8 @@ class Primitive:
     """One operation, with all that any stage needs to know of it."""
 
     name: str
-    # Its value on Python numbers. `meaning` gives that function where it depends on the node.
+    # `value` computes it on Python numbers. If that function depends on the node, such as on its
+    # kind, `meaning` makes it from the node instead.
     value: Callable[..., Any] | None = None
     meaning: Callable[[Expr], Callable[..., Any]] | None = None
     cpp: Form | None = None
@@ -76,11 +77,12 @@ class Primitive:
     python: Form | None = None  # for fake functions; None if only a step can have it
     span: Callable[[Expr], Span] | None = None  # of an integer, or of a list's integers
     ceilings: Callable[[Expr], Iterable[Bound]] | None = None  # what its value is at most
-    # Given the node and its gradient, those of its operands, and when each operand gets its own.
+    # `derivative` gives the gradients of the operands, from the node and its own gradient. `chosen`
+    # gives the condition under which each operand gets one at all, as for the arms of an `if`.
     derivative: Callable[[Expr, Expr], tuple[Expr | None, ...]] | None = None
     chosen: Callable[[Expr], tuple[Expr | None, ...]] | None = None
     evaluated: int | None = None  # how many arguments are operands; the rest only state facts
-    binds: int = 0  # its last arguments are so many variables of a loop of its own
+    binds: int = 0  # how many of its last arguments are the variables of a loop of its own
     variable: bool = False  # its value is looked up by its name
     along_row: bool = False  # it is the variable that runs along a row
     reorders: bool = False  # a kernel may combine its terms in any order
@@ -95,12 +97,17 @@ class Primitive:
 
 
 class Expr:
-    """A node. Make one with `node`.
+    """A node. Make one with `node`. All that is listed here is worked out when it is made.
 
-    `low` and `high` are proven of an integer wherever it is evaluated, whatever led there.
-    `names` are the variables that it depends on, and `reads` those that evaluating it needs: a
-    loop variable depends on whatever its range does. An expression with a `column` is a row. It
-    is `inexact` if one kernel may round it otherwise than another, or than the interpreter.
+    args        all its children, with those that only state facts
+    operands    the children that are evaluated; of a loop, the ends of its range come first
+    low, high   the range of an integer, proven wherever it is evaluated
+    reads       the variables that evaluating it needs
+    names       those, and the ones in its facts and in the ranges of its loop variables
+    can_fail    it has a guard
+    anchored    it is safe only where the program has it, so it must not be speculated
+    column      the free variable that runs along a row; an expression with one is a row
+    inexact     one kernel may round it otherwise than another, or than the interpreter
     """
 
     __slots__ = (

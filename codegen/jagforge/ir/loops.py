@@ -17,7 +17,7 @@ def loop_variables(*roots: Expr) -> list[Expr]:
 
 
 def independent(levels: Sequence[Expr]) -> list[Expr]:
-    """The variables that it takes to name an iteration. A row also tells its segment."""
+    """The fewest variables that identify an iteration: a row makes that of its segment needless."""
     return [var for var in levels if var not in implied(levels, set(levels) - {var})]
 
 
@@ -50,7 +50,7 @@ def common_prefix(each: Sequence[tuple[Expr, ...]]) -> tuple[Expr, ...]:
 
 def rows_of_segments(row: Expr, segment: Expr, start: Expr, stop: Expr) -> tuple[Expr, Expr]:
     """The range of `row` over all segments from `start` to `stop`."""
-    # `start` is the lesser. Saying so proves it to be in the table of starts wherever `stop` is.
+    # The minimum is always `start`. Written so, it is provably a valid index wherever `stop` is.
     ends = (p.measure(p.MIN, start, stop), stop)
     first, last = (substitute(row.start, {segment.name: end}) for end in ends)
     return first, last

@@ -1,6 +1,7 @@
-"""Drops the guards that the conditions around them imply, as in `x[k] if 0 <= k < N else 0`.
+"""Proves a test from the conditions around it, as the guard in `x[k] if 0 <= k < N else 0`.
 
-Such a proof holds only where the expression stands, so what it protected stays anchored.
+Such a proof holds only where the expression stands. `simplify.given_that` drops guards by it, and
+leaves what they protected anchored.
 """
 
 from __future__ import annotations
@@ -59,6 +60,7 @@ def _follows(x: Expr, y: Expr, wanted: int, known: Sequence[Order]) -> bool:
 
 
 def is_implied(test: Expr, known: Sequence[Order]) -> bool:
+    """Whether the test follows from ranges, or from one of the known orders at a time."""
     if test.op is p.AND:
         return all(is_implied(part, known) for part in test.args)
     if test.op is p.NOT and (sums := test.args[0]).op is p.OVERFLOWS and sums.value is p.ADD:

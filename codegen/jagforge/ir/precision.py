@@ -5,8 +5,8 @@ computes in float64 if one of the call's tensors that meet its rows holds that, 
 
     out[i] = ts[i] + sum(x[i])      # in float64 if `out`, `ts` or `x` is
 
-A temporary is none of the call's tensors. It only passes values on, so the steps that it connects
-all have one precision, and a temporary of rows has that too.
+A temporary does not count among the call's tensors. It only passes values on, so all the steps that
+write or read it have one precision, and a temporary of rows is stored in that precision.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ _FLOAT64 = BY_NAME["float64"]
 
 
 def root_names(handle: Expr) -> list[str]:
-    """The tensors and lists that an expression of either kind may be, or be an item of."""
+    """The tensors and lists that a tensor expression may be, or may be an item of."""
     if handle.op is p.NAME:
         return [handle.name]
     arms = handle.args[1:] if handle.op is p.IF else handle.operands[:1]
@@ -41,10 +41,12 @@ def _floats_in(*roots: Expr) -> set[Expr]:
 
 
 def _is_intermediate(tensor: Tensor) -> bool:
+    """A temporary, or a residual that was one in the forward. It has no precision of its own."""
     return tensor.role is Role.TEMPORARY or tensor.origins is not None
 
 
 def _holds_double(tensor: Tensor) -> Expr:
+    """Whether the call has the tensor, and in float64."""
     if _FLOAT64 not in tensor.dtypes:
         return p.FALSE
     if tensor.role is not Role.ARGUMENT or (tensor.always_there and len(tensor.dtypes) == 1):
@@ -57,7 +59,7 @@ class Precision:
 
     def __init__(self, op: Op) -> None:
         self._tensors = op.tensors
-        self._meets: dict[str, set[str]] = defaultdict(set)  # of the temporaries
+        self._meets: dict[str, set[str]] = defaultdict(set)  # by an intermediate tensor's name
         for tensor in op.tensors.values():
             if tensor.like and tensor.wide:
                 self._connect([tensor, tensor.like])
@@ -66,7 +68,8 @@ class Precision:
             self._connect(self._met_by(step))
 
     def _source(self, tensor: Tensor) -> Tensor:
-        """What tells its dtype. An argument speaks for itself if its model may be absent."""
+        """The tensor whose dtype it has. An argument that is `like` an optional one is its own
+        source, as that other may be absent."""
         tensor = tensor.item_of or tensor
         like = tensor.like
         if not like or tensor.wide or (tensor.role is Role.ARGUMENT and not like.always_there):
@@ -74,6 +77,7 @@ class Precision:
         return self._source(like)
 
     def _connect(self, tensors: list[Tensor]) -> None:
+        """Notes that each intermediate tensor among these meets all the others."""
         sources = {self._source(tensor) for tensor in tensors if tensor.is_floating}
         for source in filter(_is_intermediate, sources):
             self._meets[source.ref.name].update(other.ref.name for other in sources)

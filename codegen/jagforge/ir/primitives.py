@@ -1,4 +1,4 @@
-"""The table of primitives: for each, its value, range, derivative, C++ and Python.
+"""The primitives: for each, its value, range, derivative, C++ and Python.
 
 No operation checks its operands. What can go wrong (an index out of range, a zero divisor, an
 overflow) is spelled out by a GUARD, so all back ends fail in the same places with the same words.
@@ -115,7 +115,7 @@ def const(value: float, kind: Kind | None = None) -> Expr:
 TRUE, FALSE, ZERO, ONE = const(True), const(False), const(0), const(1)
 
 
-# Whether the device has checks ride in a later launch. The interpreter does as such a device does.
+# Whether this device runs checks inside a later launch (passes/carry.py). The interpreter does.
 CARRIES = node(Primitive("carries", lambda: True, cpp=Syntax("device.kCarriesChecks")), Kind.BOOL)
 
 
@@ -178,7 +178,8 @@ _NARROWS: dict[str, Any] = {"span": _narrowed, "ceilings": _narrowed_ceilings}
 GUARD = _transparent("guard", evaluated=None, fails=True, anchored=True, **_NARROWS)
 # (body, condition): the condition holds anywhere after this point of the program.
 ASSUME = _transparent("assume", **_NARROWS)
-# (body, condition): an earlier step has passed this guard, but only where the program has it.
+# (body, condition): the condition holds here, as an earlier step or an enclosing test has seen to
+# it. It may be false elsewhere, so the body must not be speculated.
 CHECKED = _transparent("checked", anchored=True, **_NARROWS)
 # (body,): it must be evaluated where the program has it. This proves nothing.
 PINNED = _transparent("pinned", anchored=True)
@@ -520,7 +521,7 @@ def _extreme(pick: Callable[..., Any], beats: Primitive, **more: Any) -> Primiti
 MIN = _extreme(min, LT, ceilings=lambda e: [(arg, 0) for arg in e.args])
 MAX = _extreme(max, GT)
 
-# The value of these two is ADD, SUB or MUL.
+# The node's value says which operation these two are about: ADD, SUB or MUL.
 OVERFLOWS = Primitive(
     "overflows",
     meaning=lambda e: lambda a, b: (r := e.value.value(a, b)) != wrapped(r, e.args[0].kind),
@@ -560,7 +561,7 @@ BIT_OR = _bitwise("or_", "|")
 BIT_XOR = _bitwise("xor", "^")
 SHIFT_RIGHT = _bitwise("rshift", ">>", lambda e: (min(e.args[0].low, 0), max(e.args[0].high, 0)))
 SHIFT_LEFT = _bitwise("lshift", "<<")
-ONES = Primitive(  # among so many of a word's lowest bits
+ONES = Primitive(  # (word, count): how many of the lowest `count` bits are set
     "ones",
     lambda word, count: (word % (1 << count)).bit_count(),
     cpp=Syntax("jf::ones({0}, {1})"),
@@ -669,7 +670,7 @@ def _one_less(exponent: Expr) -> Expr:
     return _like(exponent, exponent.value - 1) if exponent.op is CONST else sub(exponent, 1)
 
 
-def _steep_operands(power: Expr) -> tuple[Expr, Expr]:
+def _operands_with_slope(power: Expr) -> tuple[Expr, Expr]:
     """As in torch, x ** 0 is flat in x, and 0 ** y in any y from 0 on. The formulas give NaN."""
     (base, exponent), zero = power.args, _like(power, 0)
     flat = node(SELECT, Kind.BOOL, test(EQ, base, zero), test(GE, exponent, zero), FALSE)
@@ -695,7 +696,7 @@ POW: Primitive = Primitive(
         mul(g, mul(e.args[1], apply(POW, e.args[0], _one_less(e.args[1])))),
         mul(g, mul(e, apply(LOG, e.args[0]))),
     ),
-    chosen=_steep_operands,
+    chosen=_operands_with_slope,
     costly=True,
 )
 
@@ -736,7 +737,9 @@ GIVEN = Primitive(
     cpp=Syntax("{0:9}.present"),
     python=Syntax("_support.given({0})"),
 )
-FITS = Primitive(  # whether a tensor's dtype holds an integer; its value is what all of them hold
+# (tensor, integer): whether its dtype holds the integer. The node's value is the range that all of
+# the tensor's declared dtypes hold.
+FITS = Primitive(
     "fits",
     lambda t, value: t is None or t.limits[0] <= value <= t.limits[1],
     cpp=Syntax("{0:9}.fits({1})"),
@@ -829,25 +832,27 @@ SEARCH = Primitive(  # (table, key, size): the key is at least the first entry, 
     evaluated=2,
     costly=True,
 )
-FIRST = Primitive(  # of a table, or 0 if it is empty
+FIRST = Primitive(  # the first entry of a tensor, or 0 if it is empty
     "first",
-    lambda table: table.elements[0] if table.elements else 0,
+    lambda t: t.elements[0] if t.elements else 0,
     cpp=Syntax("{0:9}.rows ? {0:9}[0] : 0", 1),
     span=_size,
     costly=True,
 )
 SEARCHER = Primitive("searcher", lambda table: table, cpp=Syntax("jf::Searcher({0})"))
-MERGED = Primitive(  # a tensor with so many leading dimensions as one
+MERGED = Primitive(  # (tensor, count): with its first `count` dimensions as one
     "merged", lambda t, dims: t and t.merged(dims), cpp=Syntax("{0:9}.merged({1})")
 )
 READS = (LOAD, LOAD_BITS, ENTRY, ITEM, FIRST, SEARCH, SEARCHER)
 
 
 def measure(op: Primitive, *operands: Expr) -> Expr:
+    """A node whose value is a signed integer."""
     return node(op, Kind.INT, *operands)
 
 
 def at(indices: Iterable[Expr], shape: Iterable[Expr]) -> Expr:
+    """The position of an element, in a tensor that is laid out row by row."""
     operands = [e for pair in zip(shape, indices, strict=True) for e in pair][1:]
     return measure(AT, *operands) if operands[1:] else operands[0]
 
@@ -912,7 +917,7 @@ def _reduced(e: Expr) -> Span:
     term, var = e.args
     if e.value is not SUM:
         return min(term.low, e.value.of_integers), max(term.high, e.value.of_integers)
-    terms = min(max(var.stop.high - var.start.low, 0), 1 << 62)  # no longer loop ever ends
+    terms = min(max(var.stop.high - var.start.low, 0), 1 << 62)  # a longer loop would never end
     return min(term.low, 0) * terms, max(term.high, 0) * terms
 
 

@@ -1,4 +1,8 @@
-"""What a step has required of each of its iterations, as later steps may rely on it."""
+"""What a step has required of each of its iterations, as later steps may rely on it.
+
+After a step has required `ids[i] < R` for each `i in N`, `prove` can use that in a later loop over
+`N`, unless that loop may run in the same launch.
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,7 @@
 """Folds constants, and removes the guards that are proven to pass.
 
-A proof never depends on the conditions around an expression, so it holds wherever that is moved.
+A guard that `holds` by ranges and facts vanishes, as that proof is good wherever the expression is
+moved. One that only an enclosing condition makes needless becomes a CHECKED: see `given_that`.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from .paths import ORDERS, is_implied, orders
 
 
 def _by_ranges(test: Expr) -> bool:
+    """Whether the ranges of its operands prove a comparison of integers."""
     if test.op in ORDERS:
         first, second, margin = ORDERS[test.op]
         return test.args[first].high + margin <= test.args[second].low
@@ -28,6 +30,7 @@ def _is_comparison(test: Expr) -> bool:
 
 
 def _in_order(a: Expr, b: Expr, margin: int) -> bool:
+    """`at_most`, which also sees through the differences in the guards of a run."""
     if b.stripped.op is p.SUB:
         whole, less = b.stripped.args
         if a is p.ZERO:
@@ -66,7 +69,8 @@ def _tests(condition: Expr) -> Iterator[Expr]:
 
 
 def _checks_nothing_new(condition: Expr, body: Expr) -> bool:
-    """Whether the body alone passes the guards inside the condition, and in the same order."""
+    """Dropping a guard also drops the guards inside its condition. That changes no error if the
+    body starts with the same ones, in the same order."""
     if not condition.can_fail:
         return True
     inside = (check for test in _tests(condition) for check in p.conjuncts(checks_of(test)))
@@ -143,7 +147,8 @@ def _folded(e: Expr) -> Expr:
 
 
 def simplifier(passed: Container[Expr] = ()) -> Rule:
-    """`passed` has the simplified guards that the host has surely run before, and their tests."""
+    """A rule that simplifies. `passed` has the guards that the host has surely run by then, and
+    their conditions, both in simplified form."""
 
     def rule(e: Expr) -> Expr:
         is_known = e.op is p.GUARD and (e in passed or e.args[1] in passed)

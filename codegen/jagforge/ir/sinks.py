@@ -107,6 +107,8 @@ class Store:
 
 @dataclass(frozen=True)
 class Require:
+    """A check in each iteration of `levels`, among the stores of a step."""
+
     levels: tuple[Expr, ...]
     check: Expr
 
@@ -174,14 +176,14 @@ class Stores(Sink):
 
 
 def stores_of(statement: object) -> list[Store]:
-    """None, unless it is a step with the sink `Stores`."""
+    """Empty, unless it is a step with the sink `Stores`."""
     sink = statement.sink if isinstance(statement, Step) else None
     return sink.stores if isinstance(sink, Stores) else []
 
 
 @dataclass(frozen=True)
 class Clear(Sink):
-    """Writes zeros to the elements before `first` and from `last` on, which one iteration gives."""
+    """Writes zeros to the elements before `first` and from `last` on. `compute` gives both."""
 
     target: Tensor
 
@@ -189,7 +191,7 @@ class Clear(Sink):
     fills = ("target",)
 
 
-# Tables that tell later steps where rows lie
+# Index arrays that tell later steps where rows lie
 
 
 @dataclass(frozen=True)
@@ -197,7 +199,7 @@ class Scan(Sink):
     """Fills `starts` with where each iteration's `length` begins, and then their sum."""
 
     starts: Tensor
-    has_writes: bool = False  # its step also has `writes`; tiles have shown no gain then
+    has_writes: bool = False  # its step also has `writes`, and then tiles are no faster
 
     schedule, passes = "scan", "sums of shares, then starts"
     flat = carries = True
@@ -233,7 +235,8 @@ class Measure(Sink):
 
 @dataclass(frozen=True)
 class Mark(Sink):
-    """Sets the bit of each iteration whose `length` is 1. There is room for at least one more."""
+    """Sets the bit of each iteration whose `length` is 1. `marks` has room for one bit more, so
+    that the marks before the end can be counted like those before any row."""
 
     marks: Tensor
 
@@ -248,7 +251,8 @@ WORD = 64  # marks in each element of their tensor, from its lowest bit
 
 @dataclass(frozen=True)
 class Sort(Sink):
-    """A segment has `limit` slots in the outputs or, with -1, those of its own elements."""
+    """Sorts each segment of `keys`. A segment gets `limit` slots in the outputs or, if that is -1,
+    as many as it has elements."""
 
     keys: Tensor
     starts: Tensor | None  # with none, all keys are one segment
@@ -290,11 +294,11 @@ class MoveRows(Copies):
     """Moves rows under an index map, which each subclass states in its own way.
 
     Row `k` of the *packed* tensor stands for row `map(k)` of the *loose* one. What a target does
-    not get is zeros. The adjoint keeps the map, and turns the direction round.
+    not get is zeros. The adjoint keeps the map, and reverses the direction.
     """
 
     direction: Direction = Direction.GATHER
-    merged: int = 1  # so many sizes of the loose tensor count its rows
+    merged: int = 1  # how many leading sizes of the loose tensor count its rows
 
     @property
     def gathers(self) -> bool:
@@ -387,7 +391,7 @@ Side = tuple[Tensor, ...]  # one list, or single tensors
 
 @dataclass(frozen=True)
 class RunArrays:
-    """Tables with an entry for each run. The packed tensors each take `each` runs, in order."""
+    """Vectors with an entry for each run. The packed tensors each take `each` runs, in order."""
 
     starts: Tensor
     items: Tensor | None  # which loose tensor it lies in, if there are several

@@ -1,4 +1,10 @@
-"""The one node that runs on the device: loops, a body, and a sink for what the body computes."""
+"""The one statement that runs on the device: loops, functions, and a sink.
+
+A tuned kernel owns the loops, and calls the step's functions for what differs between ops. In a
+prefix sum of lengths, the sink is `Scan`, the function `compute` gives one `length`, and
+`check_total` judges their sum. The sink `Stores` has its expressions in itself and no functions, as
+its kernels are generated.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +20,8 @@ from .tensor import Tensor
 
 @dataclass(frozen=True)
 class Case:
+    """If all of `when` hold, the `checks` run, and then the `values` are computed."""
+
     when: tuple[Expr, ...]
     checks: tuple[Expr, ...]
     values: Mapping[str, Expr]
@@ -64,7 +72,7 @@ class Move:
 
 @dataclass(frozen=True)
 class Reduction:
-    """Of the terms that a step's `compute` gives, by its kernels."""
+    """A sum or an extreme that a kernel takes, of the terms that `compute` gives as `key`."""
 
     name: str
     operation: str  # sum, min or max
@@ -97,7 +105,7 @@ class Sink:
 
     @property
     def passes(self) -> str:
-        """Over the data, for `explain`."""
+        """How often it goes over the data, in the words that `explain` shows."""
         return "one"
 
     @property
@@ -158,10 +166,10 @@ class Step:
     sink: Sink
     levels: tuple[Expr, ...] = ()
     functions: Mapping[str, Function] = field(default_factory=dict)
-    writes: tuple[Tensor, ...] = ()  # each has its entry among the values of a function
+    writes: tuple[Tensor, ...] = ()  # a function gives the element of each, as its `value_key`
     when: Expr = p.TRUE
     proves: tuple[str, ...] = ()  # the tensors whose HOLDS may be used after it
-    trusts: bool = False  # it lacks guards that earlier steps have passed, so those must be done
+    trusts: bool = False  # it relies on the checks of earlier steps, so those must have finished
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:

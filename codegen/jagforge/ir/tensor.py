@@ -48,11 +48,11 @@ class Tensor:
     layout: Layout | None = None  # if it has parts
     like: Tensor | None = None  # gives the dtype and the trailing dimensions
     wide: bool = False  # instead of the dtype of `like`, that in which its rows are computed
-    # If it is a temporary that a forward keeps for its backward: the arguments that it may be as
-    # precise as. Its own dtype does not tell, since numbers are always kept as doubles.
+    # Of a residual that was a temporary: the tensors that decided its precision in the forward.
+    # Its own dtype does not tell that, since numbers are always kept as doubles.
     origins: tuple[str, ...] | None = None
     item_of: Tensor | None = None  # it is the first item of this list
-    stands_for_all: bool = True  # of those items, which have its dtype and its rows
+    stands_for_all: bool = True  # all items of that list have its dtype and its rows
     unit: str = "entries"  # what messages call its first dimension
     spread: tuple[int, Expr] | None = None  # a place in `shape`, and the list that stands there
     stored: tuple[Expr, ...] | None = None  # the caller's shape, if steps see another
@@ -124,12 +124,12 @@ class Tensor:
 
     @property
     def whole(self) -> Expr:
-        """What the caller passes or receives."""
+        """What the caller passes or receives. Of a tensor with parts, this is the flat tensor."""
         return p.name(self.name, Kind.TENSORS if self.is_list else Kind.TENSOR)
 
     @property
     def ref(self) -> Expr:
-        """What its name means in an expression."""
+        """What its name means in an expression. Of a tensor with parts, this is their list."""
         return p.name(f"{self.name}_parts_", Kind.TENSORS) if self.packed else self.whole
 
     def rows(self, sizes: int = 1) -> Expr:

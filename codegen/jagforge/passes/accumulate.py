@@ -62,7 +62,7 @@ def _without_adds(builder: Builder, step: Step) -> list[Step]:
 
 
 def _merge(stores: list[Store], new: Store) -> None:
-    """Two stores with the same iterations and places are one."""
+    """Appends a store, or adds its value to one that has the same iterations and places."""
 
     def form(store: Store) -> tuple[object, ...]:
         return store.levels, store.place, store.adds, store.condition

@@ -1,4 +1,7 @@
-"""Has a step that only checks ride in the launch of a later step, on a device where launches cost.
+"""Runs a step that only checks inside the launch of a later step, on a device where launches cost.
+
+An op that checks its offsets and then scans some lengths needs two launches on CUDA. After this
+pass it needs one: the check is a *rider* in the kernel of the scan, its *carrier*.
 
 The riders' iterations count as coming before the carrier's, so a call reports the same error. They
 run at the same time, though, so neither the carrier nor a later rider may rely on what they prove.
@@ -27,7 +30,7 @@ from ..ir.traverse import mapped
 
 # A rider may have `_TIMES` as many iterations as its carrier, and `_SPARE` more.
 _SPARE, _TIMES = 2048, 4
-_MOST = 1 << 40  # of the carrier's iterations count for that, so that it cannot overflow
+_MOST = 1 << 40  # the carrier's count is capped at this, so that the product cannot overflow
 
 
 def _only_checks(step: Statement) -> bool:
@@ -51,7 +54,8 @@ def _passes(check: Expr) -> Expr | None:
 
 
 def _lets_through(statement: Statement) -> Expr | None:
-    """When a statement neither runs nor fails, so that an earlier check can move past it."""
+    """The condition under which a statement neither launches nor fails, so that an earlier check
+    can move past it. None if no such condition is known."""
     if isinstance(statement, Check):
         return None if statement.each else _passes(checks_of(statement.value))
     if isinstance(statement, Step):
@@ -60,6 +64,7 @@ def _lets_through(statement: Statement) -> Expr | None:
 
 
 def _groups(program: Sequence[Statement]) -> Iterator[tuple[list[int], int]]:
+    """The places in the program of each series of riders, and of their carrier."""
     riders: list[int] = []
     for at, statement in enumerate((*program, Total("the end", p.ZERO))):
         if _only_checks(statement):
@@ -82,6 +87,7 @@ def _facts_in(exprs: Sequence[Expr], tensors: set[str]) -> set[Expr]:
 
 
 def _without_facts(step: Step, tensors: set[str]) -> Step:
+    """The step, with what it knew of these tensors forgotten, so that `prove` keeps its guards."""
     facts = _facts_in(step.body, tensors)
     users = (e for e in walk(*step.body) if e.op.binds or e.op is p.SEARCH)
     if not facts or _facts_in(list(users), tensors):  # loops and searches need checked data
@@ -106,14 +112,18 @@ def distrust(op: Op) -> Op:
 
 
 def may_be_distrusted(op: Op, step: Step) -> bool:
-    """Whether it could carry a check whose facts it has. Then `distrust` must precede `prove`."""
+    """Whether the step could come to carry a check whose facts it uses. Its guards must then stay
+    until `distrust` has run."""
     checked = {name for other in op.steps if _only_checks(other) for name in other.proves}
     return step.sink.carries and bool(_facts_in(step.body, checked))
 
 
 def _relies_on(step: Step, tensors: set[str]) -> bool:
-    """A value that is only compared is as safe without its facts, unless the comparison has taken
-    the place of a guard, as in `x[i] if i < ends[b] else 0`."""
+    """Whether the step is safe only if the facts about these tensors hold.
+
+    A value that is only compared is as safe without its facts, unless the comparison has taken the
+    place of a guard, as in `x[i] if i < ends[b] else 0`.
+    """
     facts, everything = _facts_in(step.body, tensors), list(walk_with_facts(*step.body))
     loads = {e for e in everything if e.op is p.LOAD and e.args[0] in facts}
     harmless = () if any(e.op is p.CHECKED for e in everything) else ORDERS
@@ -123,7 +133,8 @@ def _relies_on(step: Step, tensors: set[str]) -> bool:
 
 
 def _names_first(program: Sequence[Statement]) -> list[Statement]:
-    """Whether a step rides may depend on names that the host could have given before it."""
+    """Moves each `Bind` up past the steps that it does not need. The host decides before a rider
+    whether it rides, and that decision may need those names."""
     moved: list[Statement] = []
     for statement in program:
         at = len(moved)
@@ -181,7 +192,7 @@ def _with_riders(carrier: Step, riders: Sequence[tuple[Step, Expr]]) -> Step:
         renumbered = substituter({rider.levels[0].name: inside})
         function = mapped(rider.functions["compute"].cases, renumbered)
         in_range = () if last is ends[-1] else (p.test(p.LT, var, last),)
-        is_running = p.checked(p.TRUE, runs)  # which its reads may need, as they needed its `when`
+        is_running = p.checked(p.TRUE, runs)  # its reads may be safe only under its `when`
         cases += [Case((*in_range, *c.when), (is_running, *c.checks), {}) for c in function]
     carrier = carrier.with_functions(validate=Function((var,), tuple(cases)))
     unproven = _facts_in(carrier.body, {name for rider, _ in riders for name in rider.proves})

@@ -54,7 +54,8 @@ def _check(step: Step, levels: tuple[Expr, ...], items: list[Require | Store]) -
 
 
 def _by_element(levels: tuple[Expr, ...], check: Expr) -> tuple[tuple[Expr, ...], Expr]:
-    """A check of each row of each segment needs no segments, and then shares out evenly."""
+    """Turns a loop over segments and their rows into one over all rows, if the check does not ask
+    which segment a row is in. Threads then get equal shares, however long the segments are."""
     segment = segment_of(check.args[1]) if check.op is p.REDUCE and len(levels) == 1 else None
     if not segment or not segment.limit or segment.number is not levels[0]:
         return levels, check

@@ -1,7 +1,11 @@
-"""Runs a filter, which is a copy of runs that are each the iteration's own row or none, on marks.
+"""Gives filters kernels of their own, which keep one bit for each row.
 
-One pass tests each row and notes a bit, and a second copies the marked rows. A step next to it that
-counts the same rows of each segment reads the bits, and so makes no pass of its own.
+A filter is a copy of runs in which each run is the iteration's own row or nothing, such as
+`from: i` with `length: 1 if keep[i] else 0`. One pass tests each row and sets a bit, its *mark*. A
+scan counts the marks before each word of 64, and a last pass copies the marked rows.
+
+A neighbouring step that counts the kept rows of each segment then reads those counts, and makes no
+pass over the rows.
 """
 
 from __future__ import annotations
@@ -82,7 +86,7 @@ class _Filter:
 
 
 def _copy_of(step: Step, later: list[Statement]) -> MoveRuns | None:
-    """If the step measures the runs of a filter."""
+    """The copy that uses the runs which this step measures, if the two make a filter."""
     sink = step.sink
     if not isinstance(sink, Measure) or sink.pads or sink.in_order_within:
         return None
@@ -114,7 +118,7 @@ def _filter_of(builder: Builder, measure: Step, copy: MoveRuns) -> _Filter:
 
 
 def _can_precede(found: _Filter, step: Step) -> bool:
-    """Whether no error and no value tells if the marks are made and counted before the step."""
+    """Whether marking and counting can move before the step, with no value or error changed."""
     limited = sum(check.can_fail for check in found.scan.functions["check_total"].exprs) > 1
     needs = any(tensor.name in reads(found.mark) for tensor in step.outputs)
     return not (limited or needs or any(e.can_fail for e in found.mark.body))
@@ -130,7 +134,9 @@ def mark_filters(op: Op) -> Op:
         found = _filter_of(builder, step, copy)
         earlier = found.counting(builder.program[-1]) if builder.program else None
         if earlier and isinstance(pending[0], Total) and _can_precede(found, earlier):
-            pending.insert(1, builder.program.pop())  # after the total, which is the latest scan's
+            pending.insert(
+                1, builder.program.pop()
+            )  # the Total reads the latest scan, so it goes first
         builder.program += [found.mark, found.scan]
         marked = CopyMarked(copy.copies, found.marks, found.starts, copy.rows, merged=copy.merged)
         for at, later in enumerate(pending):

@@ -44,8 +44,11 @@ def row_of(store: Store) -> tuple[Expr, Expr]:
 
 
 class Grouping:
-    """For stores with one nest, condition and row. `notes` join the step that they came from, and
-    `finish` runs after it."""
+    """Groups stores that have the same loops, condition and row.
+
+    The caller puts `notes` into the original step, in place of the stores. Then `finish` adds the
+    steps that partition and sum.
+    """
 
     def __init__(self, builder: Builder, step: Step, stores: Sequence[Store]) -> None:
         self.builder, self.step, self.stores = builder, step, stores
@@ -88,7 +91,8 @@ class Grouping:
         return starts
 
     def _numbered(self, levels: tuple[Expr, ...]) -> tuple[Expr, Expr]:
-        """A number of its own for each iteration, which rises with them, and a bound on it."""
+        """A distinct number for each iteration, rising in their order, and a bound on those
+        numbers. If the host cannot tell how long the loops are, this adds steps that count them."""
         stated = independent(levels)
         if (sizes := extents_of(stated)) is not None:
             volume = ar.volume(sizes, "the number of iterations")
@@ -105,6 +109,7 @@ class Grouping:
         return p.assume(number, p.test(p.BELOW, number, total)), total
 
     def _note(self, stem: str, value: Expr) -> Tensor:
+        """A temporary in which each iteration stores the value."""
         tensor = self._temporary(stem, self.count, value.kind)
         if value.kind is Kind.UINT:
             value = node(p.REINTERPRET, Kind.INT, value)
@@ -113,6 +118,8 @@ class Grouping:
         return tensor
 
     def _is_noted(self, expr: Expr, inner: frozenset[str]) -> bool:
+        """Whether it is a single number that varies with the iteration. `inner` has the variables
+        of the reductions around it, on which it must not depend."""
         varies = not expr.reads.isdisjoint(var.name for var in self.levels)
         return varies and expr.kind in SCALARS and not expr.column and expr.reads.isdisjoint(inner)
 
@@ -125,8 +132,11 @@ class Grouping:
         return list(dict.fromkeys(part for e in operands for part in self._numbers_in(e, inner)))
 
     def _in_terms_of(self, expr: Expr, loads: dict[Expr, Expr], inner: frozenset[str]) -> Expr:
-        """Facts about the old loops are dropped. What they made safe is pinned, and each read
-        states its bounds anew."""
+        """The expression, with `loads` in place of the numbers that were noted.
+
+        Facts about the old loops are dropped. What they made safe is pinned, and each read states
+        its bounds anew.
+        """
         if expr.names.isdisjoint({var.name for var in self.levels} - inner):
             return expr
         if self._is_noted(expr, inner):
@@ -149,7 +159,8 @@ class Grouping:
         return expr.with_args(args)
 
     def _inside(self, read: Expr, base: Expr, place: Expr) -> Expr:
-        """The new place of a read. It has the value that was inside in the old loops."""
+        """The new place of a read, stated to be in bounds: its value is the same as in the old
+        loops."""
         if read.op is p.ENTRY:
             return p.checked_below(place, p.measure(p.COUNT, base))
         tensor = self.builder.tensors[root_name(base)]

@@ -40,7 +40,7 @@ class _Definition:
 
 
 def _definitions(step: Step) -> list[_Definition]:
-    """Of a step that only computes, and writes each of its places."""
+    """The temporaries that the step writes in full, if it always runs and cannot fail."""
     if step.when is not p.TRUE or any(e.can_fail for e in exprs_in(step)):
         return []
     if isinstance(step.sink, Elements):
@@ -54,13 +54,14 @@ def _definitions(step: Step) -> list[_Definition]:
         for d in found
         if d.tensor.role is Role.TEMPORARY and not d.tensor.optional
         if covers(d.indices, d.tensor.shape)
-        # A temporary is how a file asks for a float that checks may depend on.
+        # Checks may depend on a stored sum, but not on an inexact one, so that one stays stored.
         if d.value.column or not d.value.inexact
         if all(e.args[-1].op is p.COLUMN for e in walk(d.value) if e.op.binds)
     ]
 
 
 def _can_inline(definition: _Definition, readers: list[Statement]) -> bool:
+    """Whether it is only loaded from, and is either cheap or read once for each element."""
     ref, sites = definition.tensor.ref, []
     for reader in readers:
         if not isinstance(reader, Step) or any(t.ref is ref for t in tensors_in(reader)):

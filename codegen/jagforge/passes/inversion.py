@@ -29,7 +29,8 @@ def as_write(store: Store) -> Store | None:
 
 
 def _dropped(store: Store) -> list[Expr] | None:
-    """The loops that its place does not tell, if that is made of distinct loop variables."""
+    """The loops whose variables the place does not determine. None unless its indices are constants
+    and distinct loop variables."""
     own = [index for index in store.indices if index.op not in (p.CONST, p.COLUMN)]
     if len(set(own)) < len(own) or not set(own) <= set(store.levels):
         return None
@@ -37,7 +38,7 @@ def _dropped(store: Store) -> list[Expr] | None:
 
 
 def _summed(store: Store) -> Store | None:
-    """The loops that the place does not tell become sums."""
+    """Makes a sum of each loop that the place does not determine."""
     if (dropped := _dropped(store)) is None:
         return None
     kept = tuple(var for var in store.levels if var not in dropped)
@@ -112,7 +113,8 @@ def _fresh(store: Store, stem: str) -> str:
 
 
 def _offset(term: Expr, var: Expr) -> Expr | None:
-    """`term - var`, if the host knows it. One beyond the variable's reach is cut down to that."""
+    """`term - var`, if the host knows it. It is clamped to the length of the loop, against
+    overflow."""
     if (constant := gap(term, var)) is not None:
         return p.const(constant) if abs(constant) < _SMALL else None
     offset = substitute(term.plain, {var.name: p.ZERO})

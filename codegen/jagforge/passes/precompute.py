@@ -1,4 +1,4 @@
-"""Puts a reduction into a small temporary where the loops around it would repeat it.
+"""Computes a reduction into a small temporary, where the loops around it would repeat it.
 
 In `out[i, j] = x[i, j] / sum(x[k, j] for k in N)`, the sum does not depend on `i`. It cannot be
 hoisted, as the loop over `j` lies inside that over `i`, so a step before computes it for each `j`.
@@ -41,7 +41,11 @@ def is_float_reduction(expr: Expr) -> bool:
 
 
 def compared_extremes(*roots: Expr) -> set[Expr]:
-    """Extremes that are compared with their own terms. Two kernels may round a term differently."""
+    """The reductions that are compared with their own terms, as in `s[i] == max(s[k] for k ...)`.
+
+    They must stay in their kernel. Another kernel might round the terms differently, and then no
+    term would equal the extreme.
+    """
     tests = (e for e in walk(*roots) if e.op in p.COMPARISONS and e.inexact)
     pairs = ((a.stripped, b) for test in tests for a, b in (test.args, test.args[::-1]))
     return {a for a, b in pairs if is_float_reduction(a) and a.args[0].plain is b.plain}
@@ -81,8 +85,10 @@ def precomputed(builder: Builder, value: Expr, when: Expr) -> Precomputed | None
 
 
 def _repeated(store: Store) -> Iterator[Expr]:
-    """The loops in its value, outermost first, that lie inside a loop which they do not need."""
+    """The reductions in its value that hoisting cannot help, outermost first: those that need an
+    inner loop's variable, but not that of some loop outside it."""
     stated = implied(store.levels, store.indices)
+    # `accumulate` will make sums of the loops that the place leaves out, so those go innermost.
     order = sorted(store.levels, key=lambda var: store.adds and var not in stated)
     pending, seen = [(store.value, tuple(order))], set()
     for expr, around in pending:

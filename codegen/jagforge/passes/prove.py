@@ -17,8 +17,9 @@ from .carry import may_be_distrusted
 
 
 def prove(op: Op, *, portable: bool = False) -> Op:
-    """With `portable`, each step stays safe in a derived op, whose passes start anew: that op may
-    leave out a step that only requires something, and may have a check ride with another step."""
+    """`portable` is for `derive`, which copies steps into a backward op. A step then keeps the
+    guards that only an earlier step makes needless, because that op may leave the earlier step out,
+    or may run it as a rider at the same time."""
     passed: set[Expr] = set()
     simplify = simplifier(passed)
     program: list[Statement] = []

@@ -1,4 +1,9 @@
-"""Gives each step the loops that its kernels take, and picks the kernels for a `Stores`."""
+"""Gives each step the loops that its kernels take, and picks the kernels for a `Stores`.
+
+Most tuned kernels take one loop, so `for b in B, t in T` becomes a loop over `B * T` that divides.
+A `Stores` that writes one number to each place in order becomes a plain map. Any other gets
+generated kernels, and before it a `Clear` for the places that it does not reach.
+"""
 
 from __future__ import annotations
 
@@ -78,6 +83,7 @@ def _schedule_stores(op: Op, step: Step) -> Iterator[Step]:
 
 
 def _as_elements(step: Step, stores: list[Store]) -> Step | None:
+    """The stores as a map, if they fill their tensors in order and have no rows or reductions."""
     levels, values = stores[0].levels, {value_key(store.target): store.value for store in stores}
     in_order = all(s.levels == levels and _fills_in_order(step, s) for s in stores)
     if not in_order or len({store.when for store in stores}) > 1:
@@ -99,7 +105,8 @@ def _fills_in_order(step: Step, store: Store) -> bool:
 
 
 def _as_rows(op: Op, step: Step, stores: list[Store]) -> Step:
-    """The outermost loop takes in the leading ones up to the last that a range depends on."""
+    """The stores as a generated kernel, whose one outer loop is shared among threads. The leading
+    dense loops are flattened into it, up to the last on which the range of another loop depends."""
     dense = list(takewhile(is_dense, common_prefix([store.levels for store in stores])))
     loops = [e.args[1] for e in walk(*(store.value for store in stores)) if e.op is p.REDUCE]
     loops += (level for store in stores for level in store.levels)
@@ -151,9 +158,9 @@ def _clearing(op: Op, step: Step, store: Store) -> Iterator[Step]:
         for i, n in zip(others, sizes, strict=True)
     )
     if whole_rows and (rows := _covered(first)):
-        start, stop = rows[0], _total(op, rows[1])
+        start, stop = rows[0], _known_end(op, rows[1])
         count = sizes_at(store.place, target.shape)[0]
-        if _total(op, start) is p.ZERO and same(stop, count):
+        if _known_end(op, start) is p.ZERO and same(stop, count):
             return
         if not at_most(stop, count):  # an empty segment passes every guard, wherever it lies
             start, stop = (p.measure(p.MIN, end, count) for end in (start, stop))
@@ -166,13 +173,13 @@ def _clearing(op: Op, step: Step, store: Store) -> Iterator[Step]:
     yield Step(title, step.location, Clear(store.target), (), functions, when=when)
 
 
-def _total(op: Op, end: Expr) -> Expr:
-    """The first or the last of some starts, as the host knows it if it does."""
-    if end.op is p.MIN and _total(op, end.args[0]) is p.ZERO and end.low == 0:
+def _known_end(op: Op, end: Expr) -> Expr:
+    """`end`, or its value on the host if it reads the first or the last entry of some starts."""
+    if end.op is p.MIN and _known_end(op, end.args[0]) is p.ZERO and end.low == 0:
         return p.ZERO
     if end.stripped.op is not p.LOAD or end.stripped.args[0].stripped.op is not p.NAME:
         return end
-    name, at = end.stripped.args[0].stripped.name, _total(op, end.stripped.args[1])
+    name, at = end.stripped.args[0].stripped.name, _known_end(op, end.stripped.args[1])
     known = op.contents[name]
     if at is p.ZERO and known.from_zero:
         return p.ZERO

@@ -38,7 +38,7 @@ def _only_scans(step: Step) -> bool:
 
 
 def _serves(op: Op, earlier: Step, later: Step) -> bool:
-    """Whether it has run, on the same lengths, and has checked the same sum."""
+    """Whether the earlier scan runs whenever the later does, with the same lengths and sum."""
     a, b = (op.contents[step.outputs[0].name].total for step in (earlier, later))
     if a is None or b is None or not same(a, b) or later.proves != (later.outputs[0].name,):
         return False

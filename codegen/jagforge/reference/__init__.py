@@ -109,7 +109,8 @@ class _Call:
         self.most_iterations = most_iterations
         self.evaluators = evaluators
         self.names: Names = {}
-        # A scheduled graph has steps for the zeros that its generated kernels do not write.
+        # After `schedule`, a `Clear` must write the zeros that a generated kernel leaves out. These
+        # tensors start with junk, so that a missing one shows.
         scheduled = any(isinstance(statement, Allocate) for statement in op.program)
         generated = (step for step in op.steps if scheduled and step.sink.generated)
         self.dirty = {tensor.name for step in generated for tensor in step.outputs}

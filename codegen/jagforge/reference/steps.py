@@ -26,7 +26,7 @@ class StepRun:
         self._spent = 0
 
     def _spend(self, iterations: int) -> None:
-        """Inner loops are cheap beside whole iterations, and have an allowance to match."""
+        """An iteration of an inner loop is cheap, so 16 of them count as one against the limit."""
         self._spent += max(iterations, 0)
         self.afford(self._spent // 16)
 

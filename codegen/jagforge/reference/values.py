@@ -1,4 +1,4 @@
-"""Evaluates expressions on plain Python numbers, by the table of primitives.
+"""Evaluates expressions on plain Python numbers, as the primitives define them.
 
 A Python call for each node would be most of the interpreter's time, so a small tree of nodes
 becomes one Python expression. `x[i] + 1` runs as
@@ -85,7 +85,7 @@ def _reduced(
 
 
 def _once_in_a_step(loop: Expr, run: Evaluator) -> Evaluator:
-    """However many iterations of other loops need it."""
+    """Remembers a loop's value by its free variables, so that outer loops do not repeat it."""
     inside = list(walk(loop))
     free = sorted({e.name for e in inside if e.op.variable and e.kind in SCALARS} & loop.reads)
     place = itemgetter(*free) if free else lambda _: None

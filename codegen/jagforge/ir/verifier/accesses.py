@@ -201,6 +201,7 @@ def of_total(op: Op, step: Step, comparison: Primitive, size: Expr, known: Known
 
 
 def _maker(op: Op, made: Expr) -> Step:
+    """The step that writes a tensor, or measures some runs."""
     return next(s for s in op.steps if made in (s.sink.defines, *(t.ref for t in s.outputs)))
 
 

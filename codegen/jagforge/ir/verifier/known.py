@@ -5,7 +5,8 @@ passed. `established` collects them: `pick[i]` is below the size of `ids`, and `
 that of `table`. `Known` then answers whether a goal follows. A guard counts only for what its
 condition says, so the first of the two proves nothing about the read of `table`.
 
-Unlike that of `simplify.holds`, the answer is good only where the premises hold.
+The answer is good only where the premises hold, unlike that of `simplify.holds`. The passes never
+use this prover, so that it checks their proofs and does not repeat them.
 """
 
 from __future__ import annotations
@@ -114,13 +115,14 @@ NOTHING = Known()
 
 @lru_cache(maxsize=1 << 13)
 def _extended(known: Known, *conditions: Expr) -> Known:
-    """Most of a graph is the same after a pass, and so is what has been worked out for it."""
+    """Cached, so that what is worked out after one pass serves again after the next."""
     return Known(*conditions, outer=known) if conditions else known
 
 
 @dataclass
 class _Tests:
-    """Premises, taken apart as far as they decide each other's conditions."""
+    """Premises, broken up into single tests. Once one side of an alternative is known to be false,
+    the other becomes a premise."""
 
     outcomes: dict[Expr, bool] = field(default_factory=dict)  # by their plain forms
     comparisons: tuple[Expr, ...] = ()
@@ -177,7 +179,7 @@ class _Tests:
 
 @lru_cache(maxsize=1 << 14)
 def _has_choice(expr: Expr) -> bool:
-    """Outside of any loop, in which a variable of the premises may mean another value."""
+    """Choices in a loop do not count: a variable of the premises may mean another value there."""
     return not expr.op.binds and (expr.op is p.IF or any(map(_has_choice, expr.args)))
 
 

@@ -1,6 +1,7 @@
 """An op as a step of another."""
 
 import json
+import re
 import textwrap
 
 import pytest
@@ -184,7 +185,7 @@ def test_any_op_can_be_called(wrappers, op):
 def test_a_called_step_is_compiled_once(wrappers):
     name = "block_bucketize_sparse_features"
     files = render(only(wrappers, [name, f"w{name}"]))
-    defined = [path for path, text in files.items() if "_partition_step {" in text]
+    defined = [path for path, text in files.items() if re.search(r"_partition_\w*step \{", text)]
     assert len(defined) == 1
 
 

@@ -53,7 +53,6 @@ from .teams import TEAM
 from .tensors import Tensors, whole_row
 
 SIZE = intrinsic("size", kind=Kind.INT)
-_IF_NEEDED = Syntax("{0:2} ? {1:2} : teams::Row<{T}, size>{{}}", 1)
 
 
 def vectorize(kernel: Kernel) -> Kernel:
@@ -69,6 +68,9 @@ class _Chunk:
     widths: dict[Expr, Expr] = field(default_factory=dict)  # by their counters
     totals: dict[Expr, Expr] = field(default_factory=dict)  # of those that reduce, with the counter
     fetched: dict[Expr, Expr] = field(default_factory=dict)  # rows in registers, with their names
+
+    def inner(self) -> _Chunk:
+        return replace(self, fetched={**self.fetched})
 
 
 def _chunk_number(column: Expr) -> Expr:
@@ -87,7 +89,7 @@ class _Vectorizer:
 
     def block(self, block: Block, chunk: _Chunk) -> Block:
         out: list[Statement] = []
-        chunk = replace(chunk, fetched={**chunk.fetched})
+        chunk = chunk.inner()
         for statement in block:
             if isinstance(statement, Loop):
                 out += self._loop(statement, chunk)
@@ -97,11 +99,12 @@ class _Vectorizer:
 
     def _statement(self, statement: Statement, chunk: _Chunk, out: list[Statement]) -> None:
         def each(expr: Expr) -> Expr:
-            return self._element(expr, p.TRUE, chunk, out)
+            return self._element(expr, chunk, out)
 
         def row(name: Expr, value: Expr) -> Expr:
-            assignment = Assign(element(name, K), each(value))
-            out.extend((Allocate(name, Space.REGISTERS), unrolled(SIZE, assignment)))
+            out.extend(
+                (Allocate(name, Space.REGISTERS), unrolled(SIZE, Assign(element(name, K), value)))
+            )
             return name
 
         def part(value: Expr, stem: str) -> Expr:
@@ -109,14 +112,14 @@ class _Vectorizer:
             found = each(value)
             if found.op is ELEMENT and found.args[1] is K:
                 return found.args[0]
-            return row(local(self.names.fresh(stem), value.kind), value)
+            return row(local(self.names.fresh(stem), value.kind), found)
 
         match statement:
             case Define(name, value, mutable) if name.column:
                 if not mutable and (fetch := self._fetch(value, chunk)):
                     out.append(Define(local(name.name, Kind.OPAQUE), fetch))
                 else:
-                    row(name, value)
+                    row(name, each(value))
             case Assign(place, value) if place.op is ELEMENT:
                 table, column = place.args
                 out.append(call(table, "put", TEAM, _chunk_number(column), part(value, "part")))
@@ -187,29 +190,38 @@ class _Vectorizer:
             f"{accessor}::load({{0}}, {{1}}, {{2}})", tensor, start, expr.column, kind=expr.kind
         )
 
-    def _element(self, expr: Expr, needed: Expr, chunk: _Chunk, out: list[Statement]) -> Expr:
-        """Column `k` of a value that is evaluated only if `needed` holds."""
+    def _element(self, expr: Expr, chunk: _Chunk, out: list[Statement]) -> Expr:
+        """Column `k` of a value."""
         if not expr.column:
             return expr
         if expr.op.variable:
             return element(expr, K)
         if fetch := self._fetch(expr, chunk):
-            if needed is not p.TRUE and fetch not in chunk.fetched:
-                fetch = intrinsic(_IF_NEEDED, needed, fetch, kind=expr.kind)
             if fetch not in chunk.fetched:
-                stem = f"{Labels().subject(expr.args[0])}_row"
-                chunk.fetched[fetch] = local(self.names.fresh(stem), expr.kind)
-                out.append(Define(local(chunk.fetched[fetch].name, Kind.OPAQUE), fetch))
+                name = self.names.fresh(f"{Labels().subject(expr.args[0])}_row")
+                chunk.fetched[fetch] = local(name, expr.kind)
+                out.append(Define(local(name, Kind.OPAQUE), fetch))
             return element(chunk.fetched[fetch], K)
-        conditions = [needed] * len(expr.operands)
-        if (expr.op.lazy or expr.op is p.SELECT) and not (test := expr.args[0]).column:
-            conditions[1:] = (
-                p.both(needed, test if way else p.negation(test)) for _, way in arms(expr)
-            )
-        operands = [
-            self._element(*pair, chunk, out) for pair in zip(expr.operands, conditions, strict=True)
-        ]
+        if (expr.op.lazy or expr.op is p.SELECT) and not expr.args[0].column:
+            return self._choice(expr, chunk, out)
+        operands = [self._element(operand, chunk, out) for operand in expr.operands]
         return expr.with_args((*operands, *expr.args[len(operands) :]))
+
+    def _choice(self, expr: Expr, chunk: _Chunk, out: list[Statement]) -> Expr:
+        """Between whole rows. Each arm fetches its own, as the other's may not exist."""
+        values = {True: p.TRUE, False: p.FALSE}
+        blocks: dict[bool, list[Statement]] = {True: [], False: []}
+        for arm, way in arms(expr):
+            values[way] = self._element(arm, chunk.inner(), blocks[way])
+        if not any(blocks.values()):
+            return p.choice(expr.args[0], values[True], values[False])
+        name = local(self.names.fresh(f"{Labels().subject(expr)}_chosen"), expr.kind)
+        body, otherwise = (
+            (*blocks[way], unrolled(SIZE, Assign(element(name, K), values[way])))
+            for way in (True, False)
+        )
+        out += (Allocate(name, Space.REGISTERS), If(expr.args[0], body, otherwise))
+        return element(name, K)
 
     def typed_load(self, expr: Expr) -> Expr:
         """A single number, from a tensor whose dtype the format knows."""

@@ -42,10 +42,14 @@ struct op__backward__batched_dense_vec_jagged_2d_mul_3_rows_step1 {
         JF_ROLLED for (i64 h_ = 0; h_ < h_stop_; ++h_) {
           const real v_at_ = i_lt_ ? real(double(Format::Own::load(v_, (b_ * h_stop_ + h_) * M_ + i_position2_))) : real{};
           JF_ROLLED for (auto column_ = team.columns<Format>(W_div_); column_.remains(); column_.advance()) {
-            const auto grad_pooled_row_ = i_lt_ ? Format::Own::load(grad_pooled_, (b_ * h_stop_ + h_) * W_div_, column_) : teams::Row<real, size>{};
-            teams::Row<real, size> grad_a_values_row_;
-            JF_EACH(k, size) grad_a_values_row_[k] = i_lt_ ? grad_pooled_row_[k] * v_at_ : real(0.0);
-            Format::Own::store(grad_a_values_, (i_ * h_stop_ + h_) * W_div_, column_, grad_a_values_row_);
+            teams::Row<real, size> grad_pooled_chosen_;
+            if (i_lt_) {
+              const auto grad_pooled_row_ = Format::Own::load(grad_pooled_, (b_ * h_stop_ + h_) * W_div_, column_);
+              JF_EACH(k, size) grad_pooled_chosen_[k] = grad_pooled_row_[k] * v_at_;
+            } else {
+              JF_EACH(k, size) grad_pooled_chosen_[k] = real(0.0);
+            }
+            Format::Own::store(grad_a_values_, (i_ * h_stop_ + h_) * W_div_, column_, grad_pooled_chosen_);
           }
         }
       }

@@ -111,13 +111,23 @@ struct op__backward__jagged_dense_elementwise_mul_6_rows_step1 {
         if (wants_x_values_) {
           JF_ROLLED for (auto column_ = team.columns<Format>(D_); column_.remains(); column_.advance()) {
             const bool padded_ = slot_ >= 0 && i_position_ < M_;
-            const auto y_row_ = padded_ ? Format::Own::load(y_, ((ancestor8_ * outer_product_ + slot3_) * M_ + i_position2_) * D_, column_) : teams::Row<real, size>{};
+            teams::Row<real, size> y_chosen_;
+            if (padded_) {
+              const auto y_row_ = Format::Own::load(y_, ((ancestor8_ * outer_product_ + slot3_) * M_ + i_position2_) * D_, column_);
+              JF_EACH(k, size) y_chosen_[k] = y_row_[k];
+            } else {
+              JF_EACH(k, size) y_chosen_[k] = real{};
+            }
             teams::Row<real, size> dense_;
-            JF_EACH(k, size) dense_[k] = padded_ ? y_row_[k] : real{};
-            const auto grad_out_row_ = padded_ ? Format::Own::load(grad_out_, i_ * D_, column_) : teams::Row<real, size>{};
-            teams::Row<real, size> grad_x_values_row_;
-            JF_EACH(k, size) grad_x_values_row_[k] = padded_ ? grad_out_row_[k] * dense_[k] : real(0.0);
-            Format::Own::store(grad_x_values_, i_ * D_, column_, grad_x_values_row_);
+            JF_EACH(k, size) dense_[k] = y_chosen_[k];
+            teams::Row<real, size> grad_out_chosen_;
+            if (padded_) {
+              const auto grad_out_row_ = Format::Own::load(grad_out_, i_ * D_, column_);
+              JF_EACH(k, size) grad_out_chosen_[k] = grad_out_row_[k] * dense_[k];
+            } else {
+              JF_EACH(k, size) grad_out_chosen_[k] = real(0.0);
+            }
+            Format::Own::store(grad_x_values_, i_ * D_, column_, grad_out_chosen_);
           }
         }
         if (wants_y_) {

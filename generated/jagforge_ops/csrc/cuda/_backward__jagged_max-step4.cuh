@@ -28,11 +28,15 @@ struct op__backward__jagged_max_4_rows_step1 {
       const i64 i_ = cursor.index();
       const real i_position_ = real(i_ - i_start_);
       JF_ROLLED for (auto column_ = team.columns<Format>(D_); column_.remains(); column_.advance()) {
-        const auto min_row_ = i_stop_gt_ ? Format::Wide::load(min_, b_ * D_, column_) : teams::Row<real, size>{};
-        const auto grad_pooled_row_ = i_stop_gt_ ? Format::Own::load(grad_pooled_, b_ * D_, column_) : teams::Row<real, size>{};
-        teams::Row<real, size> grad_values_row_;
-        JF_EACH(k, size) grad_values_row_[k] = i_stop_gt_ ? (i_position_ == min_row_[k] ? grad_pooled_row_[k] : real(0.0)) : real(0.0);
-        Format::Own::store(grad_values_, i_ * D_, column_, grad_values_row_);
+        teams::Row<real, size> grad_pooled_chosen_;
+        if (i_stop_gt_) {
+          const auto min_row_ = Format::Wide::load(min_, b_ * D_, column_);
+          const auto grad_pooled_row_ = Format::Own::load(grad_pooled_, b_ * D_, column_);
+          JF_EACH(k, size) grad_pooled_chosen_[k] = i_position_ == min_row_[k] ? grad_pooled_row_[k] : real(0.0);
+        } else {
+          JF_EACH(k, size) grad_pooled_chosen_[k] = real(0.0);
+        }
+        Format::Own::store(grad_values_, i_ * D_, column_, grad_pooled_chosen_);
       }
     }
   }

@@ -51,18 +51,40 @@ struct op__backward__jagged_softmax_3_rows_step1 {
       const i64 i_ = cursor.index();
       const bool i_lt_ = i_ - i_start_ < max_L_;
       JF_ROLLED for (auto column_ = team.columns<Format>(D_); column_.remains(); column_.advance()) {
-        const auto sum_row_ = i_lt_ ? Format::Wide::load(sum_, b_ * D_, column_) : teams::Row<real, size>{};
+        teams::Row<real, size> sum_chosen_;
+        if (i_lt_) {
+          const auto sum_row_ = Format::Wide::load(sum_, b_ * D_, column_);
+          JF_EACH(k, size) sum_chosen_[k] = sum_row_[k];
+        } else {
+          JF_EACH(k, size) sum_chosen_[k] = real{};
+        }
         teams::Row<real, size> mass2_;
-        JF_EACH(k, size) mass2_[k] = i_lt_ ? sum_row_[k] : real{};
-        const auto max_row_ = i_lt_ ? Format::Wide::load(max_, b_ * D_, column_) : teams::Row<real, size>{};
+        JF_EACH(k, size) mass2_[k] = sum_chosen_[k];
+        teams::Row<real, size> max_chosen_;
+        if (i_lt_) {
+          const auto max_row_ = Format::Wide::load(max_, b_ * D_, column_);
+          JF_EACH(k, size) max_chosen_[k] = max_row_[k];
+        } else {
+          JF_EACH(k, size) max_chosen_[k] = real{};
+        }
         teams::Row<real, size> top2_;
-        JF_EACH(k, size) top2_[k] = i_lt_ ? max_row_[k] : real{};
-        const auto grad_shares_row2_ = i_lt_ ? Format::Own::load(grad_shares_, i_ * D_, column_) : teams::Row<real, size>{};
-        const auto values_sum_row_ = i_lt_ && i_start_and_ ? values_sum_.get(team, column_.chunk) : teams::Row<real, size>{};
-        const auto values_row2_ = i_lt_ ? Format::Own::load(values_, i_ * D_, column_) : teams::Row<real, size>{};
-        teams::Row<real, size> grad_values_row_;
-        JF_EACH(k, size) grad_values_row_[k] = i_lt_ ? (grad_shares_row2_[k] / mass2_[k] + (i_start_and_ ? values_sum_row_[k] : real(0.0))) * ::exp(values_row2_[k] - top2_[k]) : real(0.0);
-        Format::Own::store(grad_values_, i_ * D_, column_, grad_values_row_);
+        JF_EACH(k, size) top2_[k] = max_chosen_[k];
+        teams::Row<real, size> grad_shares_chosen_;
+        if (i_lt_) {
+          const auto grad_shares_row2_ = Format::Own::load(grad_shares_, i_ * D_, column_);
+          teams::Row<real, size> values_sum_chosen_;
+          if (i_start_and_) {
+            const auto values_sum_row_ = values_sum_.get(team, column_.chunk);
+            JF_EACH(k, size) values_sum_chosen_[k] = values_sum_row_[k];
+          } else {
+            JF_EACH(k, size) values_sum_chosen_[k] = real(0.0);
+          }
+          const auto values_row2_ = Format::Own::load(values_, i_ * D_, column_);
+          JF_EACH(k, size) grad_shares_chosen_[k] = (grad_shares_row2_[k] / mass2_[k] + values_sum_chosen_[k]) * ::exp(values_row2_[k] - top2_[k]);
+        } else {
+          JF_EACH(k, size) grad_shares_chosen_[k] = real(0.0);
+        }
+        Format::Own::store(grad_values_, i_ * D_, column_, grad_shares_chosen_);
       }
     }
   }

@@ -56,10 +56,14 @@ struct op__keep__jagged_max_2_rows_step1 {
     if (!team.reaches(2)) return;
     if (team.leads()) {
       JF_ROLLED for (auto column_ = team.columns<Format>(D_); column_.remains(); column_.advance()) {
-        const auto values_max_row2_ = i_stop_gt_ ? values_max_.get(team, column_.chunk) : teams::Row<real, size>{};
-        teams::Row<real, size> pooled_row_;
-        JF_EACH(k, size) pooled_row_[k] = i_stop_gt_ ? values_max_row2_[k] : real(0.0);
-        Format::Own::store(pooled_, b_ * D_, column_, pooled_row_);
+        teams::Row<real, size> values_max_chosen_;
+        if (i_stop_gt_) {
+          const auto values_max_row2_ = values_max_.get(team, column_.chunk);
+          JF_EACH(k, size) values_max_chosen_[k] = values_max_row2_[k];
+        } else {
+          JF_EACH(k, size) values_max_chosen_[k] = real(0.0);
+        }
+        Format::Own::store(pooled_, b_ * D_, column_, values_max_chosen_);
         const auto i_min_row_ = i_min_.get(team, column_.chunk);
         Format::Wide::store(min_, b_ * D_, column_, i_min_row_);
       }

@@ -51,9 +51,15 @@ struct op_jagged_dense_elementwise_add_3_rows_step1 {
       const i64 first_add_ = m_lt_ ? first_ + m_ : i64{};
       JF_ROLLED for (auto column_ = team.columns<Format>(D_); column_.remains(); column_.advance()) {
         const auto y_row_ = Format::Own::load(y_, ((b_ * slot_stop_ + slot_) * M_ + m_) * D_, column_);
-        const auto x_values_row_ = m_lt_ ? Format::Own::load(x_values_, first_add_ * D_, column_) : teams::Row<real, size>{};
+        teams::Row<real, size> x_values_chosen_;
+        if (m_lt_) {
+          const auto x_values_row_ = Format::Own::load(x_values_, first_add_ * D_, column_);
+          JF_EACH(k, size) x_values_chosen_[k] = x_values_row_[k];
+        } else {
+          JF_EACH(k, size) x_values_chosen_[k] = real(0.0);
+        }
         teams::Row<real, size> out_row_;
-        JF_EACH(k, size) out_row_[k] = y_row_[k] + (m_lt_ ? x_values_row_[k] : real(0.0));
+        JF_EACH(k, size) out_row_[k] = y_row_[k] + x_values_chosen_[k];
         Format::Own::store(out_, ((b_ * slot_stop_ + slot_) * M_ + m_) * D_, column_, out_row_);
       }
     }

@@ -101,9 +101,15 @@ struct op_jagged_dense_elementwise_add_jagged_output_4_rows_step1 {
       const bool padded_ = slot_ >= 0 && i_position_ < M_;
       const i64 i_position2_ = padded_ ? i_position_ : i64{};
       JF_ROLLED for (auto column_ = team.columns<Format>(D_); column_.remains(); column_.advance()) {
-        const auto y_row_ = padded_ ? Format::Own::load(y_, ((ancestor8_ * outer_product_ + slot3_) * M_ + i_position2_) * D_, column_) : teams::Row<real, size>{};
+        teams::Row<real, size> y_chosen_;
+        if (padded_) {
+          const auto y_row_ = Format::Own::load(y_, ((ancestor8_ * outer_product_ + slot3_) * M_ + i_position2_) * D_, column_);
+          JF_EACH(k, size) y_chosen_[k] = y_row_[k];
+        } else {
+          JF_EACH(k, size) y_chosen_[k] = real{};
+        }
         teams::Row<real, size> dense_;
-        JF_EACH(k, size) dense_[k] = padded_ ? y_row_[k] : real{};
+        JF_EACH(k, size) dense_[k] = y_chosen_[k];
         const auto x_values_row_ = Format::Own::load(x_values_, i_ * D_, column_);
         teams::Row<real, size> out_row_;
         JF_EACH(k, size) out_row_[k] = x_values_row_[k] + (padded_ ? dense_[k] : real(0.0));

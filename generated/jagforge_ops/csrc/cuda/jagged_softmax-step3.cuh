@@ -65,12 +65,16 @@ struct op_jagged_softmax_3_rows_step1 {
       const i64 i_ = cursor.index();
       const bool i_lt2_ = i_ - i_start_ < max_L_;
       JF_ROLLED for (auto column_ = team.columns<Format>(D_); column_.remains(); column_.advance()) {
-        const auto values_row3_ = i_lt2_ ? Format::Own::load(values_, i_ * D_, column_) : teams::Row<real, size>{};
-        const auto top_row2_ = i_lt2_ ? top_.get(team, column_.chunk) : teams::Row<real, size>{};
-        const auto mass_row_ = i_lt2_ ? mass_.get(team, column_.chunk) : teams::Row<real, size>{};
-        teams::Row<real, size> shares_row_;
-        JF_EACH(k, size) shares_row_[k] = i_lt2_ ? ::exp(values_row3_[k] - top_row2_[k]) / mass_row_[k] : real(0.0);
-        Format::Own::store(shares_, i_ * D_, column_, shares_row_);
+        teams::Row<real, size> values_chosen_;
+        if (i_lt2_) {
+          const auto values_row3_ = Format::Own::load(values_, i_ * D_, column_);
+          const auto top_row2_ = top_.get(team, column_.chunk);
+          const auto mass_row_ = mass_.get(team, column_.chunk);
+          JF_EACH(k, size) values_chosen_[k] = ::exp(values_row3_[k] - top_row2_[k]) / mass_row_[k];
+        } else {
+          JF_EACH(k, size) values_chosen_[k] = real(0.0);
+        }
+        Format::Own::store(shares_, i_ * D_, column_, values_chosen_);
       }
     }
   }

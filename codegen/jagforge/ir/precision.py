@@ -50,7 +50,7 @@ def _holds_double(tensor: Tensor) -> Expr:
     if _FLOAT64 not in tensor.dtypes:
         return p.FALSE
     if tensor.role is not Role.ARGUMENT or (tensor.always_there and len(tensor.dtypes) == 1):
-        return tensor.when
+        return p.TRUE
     return p.test(p.HOLDS_DOUBLE, tensor.whole)
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from devtools import SOURCE
+from devtools import ROOT, SOURCE
 from jagforge.check import read_spec
 from jagforge.ir import primitives as p
 from jagforge.ir.expr import Kind, walk
@@ -74,6 +74,15 @@ def test_each_dot_product_of_attention_is_written_once(device, name, dots):
     assert sum(isinstance(s, Function) for s in nested(statements)) == (
         dots if device == "cuda" else 0
     )
+
+
+@pytest.mark.parametrize("name", ["standardize_bags", "_backward__standardize_bags"])
+def test_a_team_shares_out_each_sum_over_its_bag(name):
+    """Even one that first computes a row for its terms."""
+    op = lowered(read_spec(ROOT / "examples" / "standardize_bags.yaml").ops[name])
+    found = {listing.title: listing for listing in listings(op, op.steps[-1], "cuda")}
+    sums = [loop for loop in loops_in(found["after share_loops"].statements) if loop.total]
+    assert [loop.kind for loop in sums] == [LoopKind.TEAM] * 2
 
 
 def test_vectorizing_leaves_no_loop_along_a_row():

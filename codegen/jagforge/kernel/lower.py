@@ -126,7 +126,7 @@ class Lowering:
             )
             values[outcome] = self._briefly(arm, inner, None if out is None else blocks[outcome])
         if out is None or not any(blocks.values()):
-            if eager:
+            if eager and values != {True: p.TRUE, False: p.FALSE}:
                 return node(p.SELECT, expr.kind, test, values[True], values[False])
             if expr.op is p.IF:
                 return p.choice(test, values[True], values[False])
@@ -181,10 +181,10 @@ class Lowering:
     ) -> None:
         if guard is p.TRUE:
             return write(scope, out)
-        if scope.has_loop(guard):  # what this places is computed only where the guard needs it
-            test = self._prepared(guard, scope.inner(), out)
-        else:
-            test = self.value(guard, scope, None)
+        if scope.has_loop(guard) and guard not in scope.lowered:
+            # In a scope of its own, since what this places is computed only as the guard needs it.
+            scope.lowered[guard] = self._prepared(guard, scope.inner(), out)
+        test = self.value(guard, scope, None)
         write(scope.assuming(guard), body := Out())
         out.append(If(test, tuple(body)))
 
@@ -234,12 +234,12 @@ class Lowering:
             computed = self._prepared(value, inner, body)
             body.append(Assign(element(table, inner.placed[var]), computed))
 
-        sums_rows = var.op is p.COLUMN and tree.is_index_loop(value) and value.kind is Kind.REAL
-        if sums_rows and not self.target.columns_outermost:
-            total = Total(table, value.value, self.value(var.stop, scope, None))
-            self._reduce(value, total, scope, out)
-        else:
-            out.append(self.loop(var, value, scope, out, assign))
+        if var.op is p.COLUMN and tree.is_index_loop(value):
+            if value.kind is Kind.REAL and not self.target.columns_outermost:
+                total = Total(table, value.value, self.value(var.stop, scope, None))
+                return self._reduce(value, total, scope, out)
+            self.prepare(tree.block(*value.args[1].args), scope, out)  # one range for all columns
+        out.append(self.loop(var, value, scope, out, assign))
 
     # Loops
 

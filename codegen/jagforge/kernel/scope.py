@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from ..ir import primitives as p
 from ..ir.analysis import untested
-from ..ir.expr import FLOATS, Expr, Kind, node, substitute, walk
+from ..ir.expr import FLOATS, Expr, Kind, node, substitute
 from .targets import is_function
 
 
@@ -79,7 +79,8 @@ class Scope:
 
     def counting(self, *roots: Expr) -> Scope:
         """With the uses of each value in the code that is to be written here."""
-        uses = Counter([*roots, *(operand for e in walk(*roots) for operand in e.operands)])
+        nodes = {expr for root in roots for expr in self.remaining(root)}
+        uses = Counter([*roots, *(operand for expr in nodes for operand in expr.operands)])
         return replace(self.inner(), uses=uses)
 
     def assuming(self, condition: Expr) -> Scope:

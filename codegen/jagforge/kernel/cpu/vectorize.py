@@ -212,7 +212,7 @@ class _Vectorizer:
                     return replace(statement, body=tuple(map(in_block, body)))
             return statement
 
-        nodes = [e for e in nodes_in(row.body) if e.column]
+        nodes = [e for e in nodes_in(row.body) if e.column and e.op not in (LOCAL, ELEMENT)]
         is_large = len(nodes) > _MOST_NODES_IN_A_LARGE_BLOCK
         most_vectors = 2 if is_large or any(map(is_function, nodes_in(loop.body))) else 8
         yield Intrinsic(

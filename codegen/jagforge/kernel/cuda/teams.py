@@ -23,6 +23,7 @@ from ..statements import (
     Statement,
     Store,
     call,
+    defined_by,
     intrinsic,
     nested,
     with_blocks,
@@ -68,11 +69,11 @@ class _Team:
                 return
             case Loop(kind=LoopKind.PARALLEL, total=total) if total:
                 loop, shared = statement, self._merged(statement)
-            case Loop(
-                kind=LoopKind.ROW, body=(Loop(kind=LoopKind.PARALLEL) as loop, Assign() as put)
+            case Loop(kind=LoopKind.ROW, body=(*before, Loop() as loop, Assign() as put)) if (
+                _has_one_range(loop, before)
             ):
-                chunk = intrinsic("{0}.chunk", statement.counter)
-                shared = (replace(statement, body=(*self._merged(loop, chunk), put)),)
+                merged = self._merged(loop, intrinsic("{0}.chunk", statement.counter))
+                shared = (replace(statement, body=(*before, *merged, put)),)
             case _:
                 yield statement
                 return
@@ -105,6 +106,12 @@ class _Team:
             yield from (_return_if(_cuts(statement)), self._dealt(statement))
         else:
             yield If(_ask("leads()"), (statement,))
+
+
+def _has_one_range(loop: Loop, before: list[Statement]) -> bool:
+    """Whether it is a reduction whose range is known outside the loop along a row that it is in."""
+    inside = {name.name for name in map(defined_by, before) if name}
+    return loop.total is not None and inside.isdisjoint(loop.start.reads | loop.stop.reads)
 
 
 def _cuts(loop: Loop) -> Expr:

@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-_PACKAGE = "[jagforge_ops 0e139c83f3d85e185b10]"
+_PACKAGE = "[jagforge_ops fcfee2001a80f6b0c638]"
 
 _tags = [_PACKAGE]
 _issued = {_PACKAGE}  # a program may have read one of them, and assigned it back

@@ -12,7 +12,7 @@ from ..ir.graph import Op
 from ..ir.step import Step
 from ..ir.tensor import Tensor
 from ..kernel import cuda, tree
-from ..kernel.cuda.nest import Nest, is_on_host
+from ..kernel.cuda.nest import Nest, has_host_range
 from ..kernel.cuda.tensors import Tensors
 from ..kernel.rows import FLOAT32, Kernel, inputs_of
 from ..kernel.statements import (
@@ -134,7 +134,7 @@ class _Host:
         own, rows = self.tensors.own, [*self.tensors.own, *self.tensors.wide]
         # Only single tensors, each reached by its name, are sure to fit a tuned format.
         is_plain = all(e.args[0].stripped.op is p.NAME for e in self.tensors.along_rows)
-        tuned = bool(rows) and is_plain and all(map(is_on_host, self._columns))
+        tuned = bool(rows) and is_plain and all(map(has_host_range, self._columns))
         is_possible = {
             "Float32": tuned and all(FLOAT32 in t.dtypes for t in rows),
             "SixteenBits": tuned and own and all(any(d.bits == 16 for d in t.dtypes) for t in own),
@@ -145,7 +145,7 @@ class _Host:
     def widths(self) -> str:
         with_rows = self.tensors.named(e.args[0] for e in self.tensors.along_rows)
         widest = f"teams::widest_row({self.lists(with_rows)})"
-        widths = (self.cpp(var.stop) if is_on_host(var) else widest for var in self._columns)
+        widths = (self.cpp(var.stop) if has_host_range(var) else widest for var in self._columns)
         return f"{{{', '.join(dict.fromkeys(widths))}}}"
 
     def iterations(self, nest: Nest) -> str:
@@ -155,7 +155,7 @@ class _Host:
         """About how many the longest of the shared loops has, in all."""
         counts = []
         for var in (loop.args[1] for loop in nest.shared):
-            size = self.cpp(var.stop) if is_on_host(var) else self._most_rows(var)
+            size = self.cpp(var.stop) if has_host_range(var) else self._most_rows(var)
             again = (outer for outer in nest.outer if outer not in nest.free(var))
             counts.append(_product([size, *(self.cpp(outer.stop) for outer in again)]))
         return f"teams::greatest({{{', '.join(dict.fromkeys(counts))}}})"

@@ -36,7 +36,9 @@ class FakeFunction:
         yield from (f"{a.name} = _support.filled_out({a.name})" for a in op.args if a.hollow)
         for statement in op.program:
             if lines := list(self._for_checks(statement)):
-                yield from (*["if _known:"] * (not checking), *indented(lines, 4))
+                if not checking:
+                    yield "if _known:"
+                yield from indented(lines, 4)
                 checking = True
             elif lines := list(self._always(statement)):
                 yield from lines
@@ -52,8 +54,9 @@ class FakeFunction:
                 yield plain.bind(statement)
             case Check(value, each) if plain.sees(value, *(each.args if each else ())):
                 lines = list(plain.lines(lower_check(value, self._names)))
-                loop = [f"for {each.name} in _range({plain(each.stop)}):"] if each and lines else []
-                yield from (*loop, *indented(lines, 4 * len(loop)))
+                if each and lines:
+                    yield f"for {each.name} in _range({plain(each.stop)}):"
+                yield from indented(lines, 4 if each else 0)
 
     def _always(self, statement: Statement) -> Iterator[str]:
         py, name = self._symbolic, self.op.label
@@ -95,7 +98,7 @@ class FakeFunction:
     def _size(self, size: Expr) -> str:
         if not self._symbolic.sees(size):
             return f'_support.total("{self.op.label}", None, _device)'
-        return "*" * (size.kind is Kind.INTS) + self._symbolic(size)
+        return f"*{self._symbolic(size)}" if size.kind is Kind.INTS else self._symbolic(size)
 
     def _made(self, tensor: Tensor) -> str:
         py, sizes, like = self._symbolic, [*map(self._size, tensor.extents)], tensor.like
@@ -106,7 +109,8 @@ class FakeFunction:
         if like:
             model = like.name + (f"[{tensor.each.name}]" if tensor.each and like.is_list else "")
             dtype = f"_support.wide({model})" if wide else f"{model}.dtype"
-            sizes += [f"*{model}.shape[{py(like.rank)}:]"] * tensor.trailing
+            if tensor.trailing:
+                sizes.append(f"*{model}.shape[{py(like.rank)}:]")
         made = f"_torch.empty([{', '.join(sizes)}], dtype={dtype}, device=_device)"
         if tensor.each and tensor.is_list:
             made = f"[{made} for {tensor.each.name} in _range({py(tensor.each.stop)})]"

@@ -25,7 +25,8 @@ _ANNOTATIONS = {
 
 def annotation(value: Argument | Result) -> str:
     base = value.type.removesuffix("?")
-    return _ANNOTATIONS.get(base, base) + " | None" * value.type.endswith("?")
+    required = _ANNOTATIONS.get(base, base)
+    return f"{required} | None" if value.type.endswith("?") else required
 
 
 def docstring(text: str) -> str:
@@ -35,7 +36,7 @@ def docstring(text: str) -> str:
 
 
 def parameters(op: Op) -> str:
-    return ", ".join(arg.name + f"={arg.default}" * (arg.default is not None) for arg in op.args)
+    return ", ".join(a.name if a.default is None else f"{a.name}={a.default}" for a in op.args)
 
 
 def _about_sizes(condition: Expr) -> bool:

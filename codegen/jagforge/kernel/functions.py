@@ -18,7 +18,7 @@ from ..ir.traverse import mapped
 from .lower import Lowering, Out
 from .names import Labels, Names
 from .placement import invariants, is_invariant, present
-from .scope import Scope, bound_by
+from .scope import Scope
 from .statements import (
     Assign,
     Block,
@@ -140,7 +140,7 @@ class _Modes:
     def __init__(self, step: Step, names: Names) -> None:
         self._names, self._given = names, known_given(step.when)
         self.varying = {var.name for var in step.variables if var is not step.group}
-        self.varying |= {var.name for e in walk(*step.body) for var in bound_by(e)}
+        self.varying |= {var.name for e in walk(*step.body) for var in e.bound}
         self.bits: dict[Expr, Expr] = {}  # by the conditions that they stand for
         self.modes: tuple[int, ...] = ()
         self.choice = self._decide(step.functions["compute"].cases, {}) if step.group else p.ZERO

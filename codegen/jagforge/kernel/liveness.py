@@ -1,4 +1,10 @@
-"""When a value that has been moved out of its loops and conditions is needed."""
+"""When a value that has been moved out of its loops and conditions is needed.
+
+In `sum(table[k] * x[i] for i in bag if x[i] > 0)`, `table[k]` can be read ahead of the loop. But `k`
+was checked only if some iteration uses it, so the read needs the guard `any(x[i] > 0 for i in bag)`.
+That comes from the paths from the root down to the value: the conditions along a path must all
+hold, and those inside a loop must hold in some iteration.
+"""
 
 from __future__ import annotations
 
@@ -36,7 +42,7 @@ class _Paths:
         self.done: dict[tuple[Expr, bool], list[Path]] = {}
 
     def renamed(self, path: Path) -> Path:
-        """Its own inverse."""
+        """With `var` and its twin exchanged, so that doing it again undoes it."""
         if self.var is None:
             return path
         twin = node(self.var.op, self.var.kind, *self.var.args, value=f"{self.var.name}_other_")

@@ -7,7 +7,8 @@ a name. Statements are appended to a list, `out`, and what is returned can be ev
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from ..ir import primitives as p
@@ -86,20 +87,14 @@ class Lowering:
             return operands[0]
         return expr.with_args((*operands, *expr.args[len(operands) :]))
 
-    def _name(
-        self, expr: Expr, scope: Scope, reads: Iterable[str], kind: Kind | None = None
-    ) -> Expr:
-        """For a value that changes with the loops whose variables it `reads`."""
-        reads = set(reads)
-        counters = dict.fromkeys(scope.placed[var] for var in scope.loops if var.name in reads)
+    def _name(self, expr: Expr, counters: Iterable[Expr], kind: Kind | None = None) -> Expr:
+        """For a value that changes with these counters."""
         name = self.names.fresh(self.labels.description(expr))
         span = (expr.low, expr.high) if expr.kind in INTEGERS else None
         return local(name, kind or expr.kind, *counters, span=span)
 
-    def _defined(
-        self, expr: Expr, value: Expr, scope: Scope, out: Out, guard: Expr = p.TRUE
-    ) -> Expr:
-        name = self._name(expr, scope, expr.reads | guard.reads)
+    def _defined(self, expr: Expr, value: Expr, scope: Scope, out: Out) -> Expr:
+        name = self._name(expr, (c for c in scope.counters.values() if c.name in value.reads))
         out.append(Define(name, value))
         return name
 
@@ -121,9 +116,8 @@ class Lowering:
         eager = varies and not self.target.has_checks and all(map(scope.is_safe, expr.args[1:]))
         values, blocks = {True: p.TRUE, False: p.FALSE}, {True: Out(), False: Out()}
         for arm, outcome in arms(expr):
-            inner = scope.assuming(
-                p.TRUE if eager else condition if outcome else p.negation(condition)
-            )
+            holds = condition if outcome else p.negation(condition)
+            inner = scope.inner() if eager else scope.assuming(holds)
             values[outcome] = self._briefly(arm, inner, None if out is None else blocks[outcome])
         if out is None or not any(blocks.values()):
             if eager and values != {True: p.TRUE, False: p.FALSE}:
@@ -131,7 +125,7 @@ class Lowering:
             if expr.op is p.IF:
                 return p.choice(test, values[True], values[False])
             return p.both(test, values[True]) if expr.op is p.AND else p.either(test, values[False])
-        result = self._name(expr, scope, expr.reads)
+        result = self._name(expr, scope.counters_of(expr))
         out.append(Define(result, p.blank(expr), mutable=True))
         body, otherwise = ((*blocks[way], Assign(result, values[way])) for way in (True, False))
         out.append(If(test, body, otherwise))
@@ -176,16 +170,17 @@ class Lowering:
         self.prepare(root, scope, out)
         return self.value(root, scope, out)
 
-    def _when(
-        self, guard: Expr, scope: Scope, out: Out, write: Callable[[Scope, Out], None]
-    ) -> None:
+    @contextmanager
+    def _when(self, guard: Expr, scope: Scope, out: Out) -> Iterator[tuple[Scope, Out]]:
+        """The scope and the statements of a block that runs if the guard holds."""
         if guard is p.TRUE:
-            return write(scope, out)
+            yield scope, out
+            return
         if scope.has_loop(guard) and guard not in scope.lowered:
             # In a scope of its own, since what this places is computed only as the guard needs it.
             scope.lowered[guard] = self._prepared(guard, scope.inner(), out)
-        test = self.value(guard, scope, None)
-        write(scope.assuming(guard), body := Out())
+        test, body = self.value(guard, scope, None), Out()
+        yield scope.assuming(guard), body
         out.append(If(test, tuple(body)))
 
     def _number(self, expr: Expr, guard: Expr, scope: Scope, out: Out) -> Expr:
@@ -193,19 +188,13 @@ class Lowering:
             value = self._briefly(expr, scope, out)
             return value if value.op.variable else self._defined(expr, value, scope, out)
         if not (scope.has_loop(expr) or scope.has_loop(guard)):
-            test, value = (
-                self.value(guard, scope, None),
-                self.value(expr, scope.assuming(guard), None),
-            )
-            return self._defined(expr, p.choice(test, value, p.blank(expr)), scope, out, guard)
-        name = self._name(expr, scope, expr.reads | guard.reads)
+            test = self.value(guard, scope, None)
+            value = self.value(expr, scope.assuming(guard), None)
+            return self._defined(expr, p.choice(test, value, p.blank(expr)), scope, out)
+        name = self._name(expr, scope.counters_of(expr, guard))
         out.append(Define(name, p.blank(expr), mutable=True))
-        self._when(
-            guard,
-            scope,
-            out,
-            lambda inner, body: body.append(Assign(name, self.value(expr, inner, body))),
-        )
+        with self._when(guard, scope, out) as (inner, body):
+            body.append(Assign(name, self.value(expr, inner, body)))
         return name
 
     def _function(self, expr: Expr, var: Expr, scope: Scope, out: Out) -> Expr:
@@ -216,7 +205,8 @@ class Lowering:
         return name
 
     def _table(self, expr: Expr, var: Expr, guard: Expr, scope: Scope, out: Out) -> Expr:
-        table = self._name(expr, scope, (expr.reads | guard.reads) - {var.name})
+        hidden = scope.placed.get(var)  # the counter of an outer loop over the same range
+        table = self._name(expr, (c for c in scope.counters_of(expr, guard) if c is not hidden))
         out.append(Allocate(table, Space.SCRATCH, *self._range(var, scope, None), self.tables))
         self.tables += 1
         if var in scope.free(guard):
@@ -224,9 +214,8 @@ class Lowering:
             self.prepare(tree.each(var, guard), inner, out, untabled=var)
             self._fill(table, p.choice(guard, expr, p.blank(expr)), var, inner, out)
         else:
-            self._when(
-                guard, scope, out, lambda inner, body: self._fill(table, expr, var, inner, body)
-            )
+            with self._when(guard, scope, out) as (inner, body):
+                self._fill(table, expr, var, inner, body)
         return table
 
     def _fill(self, table: Expr, value: Expr, var: Expr, scope: Scope, out: Out) -> None:
@@ -244,7 +233,7 @@ class Lowering:
     # Loops
 
     def entering(self, var: Expr, scope: Scope) -> Scope:
-        name = self.names.counter(var.name, (scope.placed[v].name for v in scope.loops))
+        name = self.names.counter(var.name, (counter.name for counter in scope.counters.values()))
         counter = node(var.op, Kind.INT, *var.args, value=name, stated=(var.low, var.high))
         return scope.entering(var, counter)
 
@@ -271,18 +260,17 @@ class Lowering:
             out.append(self.loop(var, term, scope, out, self.check))
             return p.TRUE
         is_exact = expr.value is p.SUM and expr.kind in INTEGERS
-        name = self._name(expr, scope, expr.reads, Kind.SUM if is_exact else None)
+        name = self._name(expr, scope.counters_of(expr), Kind.SUM if is_exact else None)
         self._reduce(expr, Total(name, expr.value), scope, out)
         return node(SATURATED, expr.kind, name) if is_exact else name
 
     def _reduce(self, expr: Expr, total: Total, scope: Scope, out: Out) -> None:
         identity, column = total.reducer.identity(expr.kind), expr.column
+        in_table = total.width is not None
 
         def add(term: Expr, inner: Scope, body: Out) -> None:
             value = self._prepared(term, inner, body)
-            place = (
-                element(total.name, inner.placed[column]) if column and total.width else total.name
-            )
+            place = element(total.name, inner.placed[column]) if column and in_table else total.name
             body.append(Accumulate(place, total.reducer, value))
 
         def iteration(term: Expr, inner: Scope, body: Out) -> None:
@@ -291,19 +279,18 @@ class Lowering:
                 test = self._prepared(term.args[0], inner, body)
                 iteration(term.args[1], inner.assuming(term.args[0]), taken := Out())
                 body.append(If(test, tuple(taken)))
-            elif column and total.width:
+            elif column and in_table:
                 self.prepare(tree.each(column, term), inner, body)
                 body.append(self.loop(column, term, inner, body, add))
             else:
                 add(term, inner, body)
 
-        out.append(
-            replace(self.loop(expr.args[1], expr.args[0], scope, out, iteration), total=total)
-        )
+        loop = self.loop(expr.args[1], expr.args[0], scope, out, iteration)
+        out.append(replace(loop, total=total))
 
     def _fold(self, fold: Expr, scope: Scope, out: Out) -> Expr:
         first, step, accumulator, var = fold.args
-        name = self._name(fold, scope, fold.reads)
+        name = self._name(fold, scope.counters_of(fold))
         if not self.target.has_checks:
             # No guard of a placed value has counted its uses in here, so it may not be computed.
             kept = {e: v for e, v in scope.placed.items() if e.op.variable or e.op is p.DIVIDER}
@@ -330,12 +317,11 @@ class Lowering:
 
     def _stores(self, part: Expr, scope: Scope, out: Out) -> None:
         if part.op is tree.BLOCK:
-            for inner in part.args:
-                self._stores(inner, scope, out)
+            for each in part.args:
+                self._stores(each, scope, out)
         elif part.op is tree.WHEN:
-            self._when(
-                part.args[0], scope, out, lambda s, body: self._stores(part.args[1], s, body)
-            )
+            with self._when(part.args[0], scope, out) as (inner, body):
+                self._stores(part.args[1], inner, body)
         elif part.op is tree.EACH:
             out.append(self.loop(part.args[1], part.args[0], scope, out, self.stores))
         else:

@@ -19,10 +19,10 @@ from collections.abc import Container, Iterable, Iterator, Set
 from dataclasses import dataclass
 
 from ..ir import primitives as p
-from ..ir.analysis import untested
+from ..ir.analysis import all_given, untested
 from ..ir.expr import FLOATS, SCALARS, Expr, Kind, walk
 from .liveness import needed, stays_in_place, useful
-from .scope import Scope, bound_by, is_loop_variable, preparation
+from .scope import Scope, preparation
 from .targets import FUNCTION_COST, MANY_TIMES, Target, is_function
 from .tree import STRUCTURE, block, is_along_row
 
@@ -95,8 +95,7 @@ def is_invariant(expr: Expr, varying: Set[str]) -> bool:
 
 def present(expr: Expr, given: Set[str]) -> Expr:
     """That the optional arguments are there which it reads with no test of its own."""
-    optionals = sorted(untested(expr), key=lambda optional: optional.name)
-    return p.both(*(p.test(p.GIVEN, o) for o in optionals if o.name not in given))
+    return all_given(optional for optional in untested(expr) if optional.name not in given)
 
 
 def _pays_to_hoist(expr: Expr) -> bool:
@@ -171,7 +170,7 @@ class _Uses:
             return
         ends = 2 * use.expr.op.binds
         for at, operand in enumerate(use.expr.operands):
-            inner = set(use.inner) if at < ends else {*use.inner, *bound_by(use.expr)}
+            inner = set(use.inner) if at < ends else {*use.inner, *use.expr.bound}
             if operand.column and operand in self.whole_rows:
                 inner.add(operand.column)
             yield _Use(operand, self.scope.free(operand) & inner)
@@ -187,7 +186,7 @@ class _Uses:
     def _pass_loops(self, use: _Use) -> None:
         for user in self.users[use]:
             around = {user} if user.expr.op.binds else set()
-            hidden = set(bound_by(user.expr))
+            hidden = set(user.expr.bound)
             around |= {loop for loop in self.loops[user] if loop.expr.args[-1] not in hidden}
             self.loops[use] |= {loop for loop in around if loop.expr.args[-1] in use.inner}
 
@@ -271,6 +270,6 @@ class _Uses:
 
 def _is_arithmetic(left: list[Expr]) -> bool:
     """Whether it is only arithmetic on tables, and enough of it to be worth vectors."""
-    parts = [part for part in left if not is_trivial(part) or is_loop_variable(part)]
+    parts = [part for part in left if not is_trivial(part) or part.op in p.LOOP_VARIABLES]
     plain = all(part.kind is Kind.REAL and part.op in _ARITHMETIC for part in parts)
     return plain and (len(parts) > 2 or any(part.op is p.QUOTIENT for part in parts))

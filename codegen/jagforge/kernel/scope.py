@@ -4,20 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from copy import copy
 from dataclasses import dataclass, field, replace
 
 from ..ir import primitives as p
 from ..ir.analysis import untested
 from ..ir.expr import FLOATS, Expr, Kind, node, substitute
 from .targets import is_function
-
-
-def is_loop_variable(expr: Expr) -> bool:
-    return expr.op in (p.INDEX, p.COLUMN)
-
-
-def bound_by(expr: Expr) -> tuple[Expr, ...]:
-    return expr.args[len(expr.args) - expr.op.binds :]
 
 
 class FreeVariables:
@@ -28,10 +21,10 @@ class FreeVariables:
 
     def __call__(self, expr: Expr) -> frozenset[Expr]:
         if expr not in self._found:
-            if is_loop_variable(expr):
+            if expr.op in p.LOOP_VARIABLES:
                 found = frozenset([expr]).union(*map(self, expr.args))
             else:
-                found = frozenset().union(*map(self, expr.operands)) - set(bound_by(expr))
+                found = frozenset().union(*map(self, expr.operands)) - set(expr.bound)
             self._found[expr] = found
         return self._found[expr]
 
@@ -75,7 +68,10 @@ class Scope:
 
     def inner(self) -> Scope:
         """For a nested block, whose names are gone after it."""
-        return self._keeping(self.placed, self.tables, self.memos, self.lowered)
+        scope = copy(self)
+        scope.placed, scope.lowered = {**self.placed}, {**self.lowered}
+        scope.tables, scope.memos = {**self.tables}, {**self.memos}
+        return scope
 
     def counting(self, *roots: Expr) -> Scope:
         """With the uses of each value in the code that is to be written here."""
@@ -98,21 +94,10 @@ class Scope:
         def usable(tables: dict[Expr, Table]) -> dict[Expr, Table]:
             return {e: t for e, t in tables.items() if t.var is var or var not in self.free(e)}
 
-        placed, lowered = visible(self.placed) | {var: counter}, visible(self.lowered)
-        scope = self._keeping(placed, usable(self.tables), usable(self.memos), lowered)
-        scope.loops = (*self.loops, var)
+        scope = replace(self, loops=(*self.loops, var))
+        scope.placed, scope.lowered = visible(self.placed) | {var: counter}, visible(self.lowered)
+        scope.tables, scope.memos = usable(self.tables), usable(self.memos)
         return scope
-
-    def _keeping(
-        self,
-        placed: dict[Expr, Expr],
-        tables: dict[Expr, Table],
-        memos: dict[Expr, Table],
-        lowered: dict[Expr, Expr],
-    ) -> Scope:
-        return replace(
-            self, placed={**placed}, tables={**tables}, memos={**memos}, lowered={**lowered}
-        )
 
     def unshadowed(self, root: Expr, var: Expr) -> Expr:
         """With another variable for each loop over `var` that is still to be run."""
@@ -123,7 +108,7 @@ class Scope:
                 return expr
             if expr not in done:
                 args = list(expr.args)
-                if var in bound_by(expr):
+                if var in expr.bound:
                     twin = node(var.op, var.kind, *var.args, value=f"{var.name}_inner_")
                     args[-1] = twin
                     body = -1 - expr.op.binds
@@ -132,6 +117,16 @@ class Scope:
             return done[expr]
 
         return visit(root)
+
+    @property
+    def counters(self) -> dict[Expr, Expr]:
+        """Of the loops around this point, by their variables."""
+        return {var: self.placed[var] for var in self.loops}
+
+    def counters_of(self, *exprs: Expr) -> list[Expr]:
+        """Those that some expressions of the graph change with."""
+        reads = frozenset().union(*(expr.reads for expr in exprs))
+        return [counter for var, counter in self.counters.items() if var.name in reads]
 
     def knows(self, expr: Expr) -> bool:
         return expr in self.placed or expr in self.tables

@@ -203,8 +203,10 @@ class _Writer:
     def choice(self, expr: Expr, test: Expr, *arms: Callable[[], Expr]) -> Expr:
         """An arm is evaluated, for all iterations, if any takes it."""
         if (tested := self.column(test)) in (_TRUE, _FALSE):
-            return arms[tested is _FALSE]()
-        names = [self.named(expr, _ZERO, mutable=True) for _ in arms[self.is_uniform(test) :]]
+            return arms[0]() if tested is _TRUE else arms[1]()
+        # With a uniform test only one arm runs, so both can assign one name.
+        count = 1 if self.is_uniform(test) else 2
+        names = [self.named(expr, _ZERO, mutable=True) for _ in range(count)]
         for name, arm, holds in zip((names[0], names[-1]), arms, (True, False), strict=True):
             with self.where(test, holds):
                 if (value := arm()) is not _ZERO:

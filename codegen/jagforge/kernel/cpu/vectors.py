@@ -15,7 +15,6 @@ from ..targets import CPU
 from .tensors import Tensors
 
 _OPERATORS = (p.ADD, p.SUB, p.MUL, p.QUOTIENT)  # C++ spreads a number over a vector for these
-_COMPARISONS = (p.LT, p.LE, p.GT, p.GE, p.EQ, p.NE)
 _CHOICE = Syntax("{0:9} ? {1:2} : {2:2}", 1)
 
 
@@ -109,7 +108,7 @@ class Vectors:
         return _vector("{0:9}.load({1}, {2})", tensor, start, self.lanes)
 
     def _bool(self, expr: Expr) -> Expr:
-        if expr.op in _COMPARISONS and expr.args[0].kind is Kind.REAL:
+        if expr.op in p.COMPARISONS and expr.args[0].kind is Kind.REAL:
             return expr.with_args(map(self._operand, expr.args))
         if expr.op is p.NOT:
             return _vector(Syntax("~{0:9}", 8), self._mask(expr.args[0]))

@@ -15,7 +15,7 @@ from ..scope import FreeVariables
 from ..tree import is_index_loop
 
 
-def is_on_host(var: Expr) -> bool:
+def has_host_range(var: Expr) -> bool:
     """Whether the host can tell its range, whatever is absent."""
     return is_dense(var) and not untested(var.stop)
 
@@ -64,7 +64,7 @@ def nest_of(step: Step) -> Nest:
 def _next_outer(writes: list[tree.Write]) -> Expr | None:
     """A dense loop, such as one over heads, if the loops in it are the ones to share out."""
     level, *others = {write.levels[0] if write.levels else None for write in writes}
-    if others or not level or level.op is not p.INDEX or not is_on_host(level):
+    if others or not level or level.op is not p.INDEX or not has_host_range(level):
         return None
     reductions = [e for e in walk(*(write.store for write in writes)) if is_index_loop(e)]
     deeper = any(var.op is p.INDEX for write in writes for var in write.levels[1:])

@@ -53,6 +53,7 @@ from .teams import TEAM
 from .tensors import Tensors, whole_row
 
 SIZE = intrinsic("size", kind=Kind.INT)
+_IN_FIRST_LANE = intrinsic(Syntax("team.lane() == 0", 5), kind=Kind.BOOL)
 
 
 def vectorize(kernel: Kernel) -> Kernel:
@@ -102,9 +103,8 @@ class _Vectorizer:
             return self._element(expr, chunk, out)
 
         def row(name: Expr, value: Expr) -> Expr:
-            out.extend(
-                (Allocate(name, Space.REGISTERS), unrolled(SIZE, Assign(element(name, K), value)))
-            )
+            out.append(Allocate(name, Space.REGISTERS))
+            out.append(unrolled(SIZE, Assign(element(name, K), value)))
             return name
 
         def part(value: Expr, stem: str) -> Expr:
@@ -134,15 +134,12 @@ class _Vectorizer:
                 start = whole_row(position, column, chunk.widths[column])
                 if start and (accessor := self.tensors.row_accessor(tensor)):
                     stored = part(p.convert(value, Kind.REAL), f"{Labels().subject(tensor)}_row")
-                    out.append(
-                        Intrinsic(intrinsic(f"{accessor}::store"), (tensor, start, column, stored))
-                    )
+                    store = intrinsic(f"{accessor}::store")
+                    out.append(Intrinsic(store, (tensor, start, column, stored)))
                 else:
                     out.append(_within(column, Store(tensor, each(position), each(value))))
             case Store():
-                out.append(
-                    If(intrinsic(Syntax("team.lane() == 0", 5), kind=Kind.BOOL), (statement,))
-                )
+                out.append(If(_IN_FIRST_LANE, (statement,)))
             case _:
                 out.append(with_blocks(statement, lambda block: self.block(block, chunk)))
 
@@ -155,10 +152,8 @@ class _Vectorizer:
             loop = replace(loop, start=chunks, kind=LoopKind.TEAM, unroll=1)
         elif loop.kind is not LoopKind.SERIAL:
             # Two iterations of an innermost reduction have more loads in flight.
-            is_innermost = not loops_in(loop.body) and names_read(loop.body).isdisjoint(
-                self.functions
-            )
-            loop = replace(loop, unroll=2 if total and is_innermost else 1)
+            has_inner = loops_in(loop.body) or names_read(loop.body) & self.functions
+            loop = replace(loop, unroll=2 if total and not has_inner else 1)
         loop = replace(loop, body=self.block(loop.body, chunk), total=None)
         if total is None:
             yield loop

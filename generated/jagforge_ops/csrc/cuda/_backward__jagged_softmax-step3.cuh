@@ -28,13 +28,15 @@ struct op__backward__jagged_softmax_3_rows_step1 {
     const bool i_start_and_ = i_start_ < i_stop_ && 0 < max_L_;
     teams::Table<teams::Row<real, size>, 0> values_sum_;
     if (i_start_and_) {
+      if (!team.reaches(0) || team.cuts(iteration, i_start_, i_stop_)) return;
       JF_ROLLED for (auto column_ = team.columns<Format>(D_); column_.remains(); column_.advance()) {
         const auto mass_ = Format::Wide::load(sum_, b_ * D_, column_);
         const auto top_ = Format::Wide::load(max_, b_ * D_, column_);
         teams::Row<real, size> values_sum2_;
         JF_EACH(k, size) values_sum2_[k] = real(0.0);
         auto values_sum2_aside_ = teams::long_sum(values_sum2_);
-        JF_TWICE for (i64 i_ = i_start_; i_ < i_stop_; ++i_) {
+        JF_TWICE for (auto cursor = team.deal(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
+          const i64 i_ = cursor.index();
           if (i_ - i_start_ < max_L_) {
             const auto grad_shares_row_ = Format::Own::load(grad_shares_, i_ * D_, column_);
             const auto values_row_ = Format::Own::load(values_, i_ * D_, column_);
@@ -43,11 +45,14 @@ struct op__backward__jagged_softmax_3_rows_step1 {
           values_sum2_aside_.note(values_sum2_, 1);
         }
         values_sum2_aside_.finish(values_sum2_);
+        team.merge<teams::Sum>(values_sum2_, 0, column_.chunk);
         values_sum_.put(team, column_.chunk, values_sum2_);
       }
+      if (team.ends_with(0)) return;
     }
+    if (!team.reaches(1)) return;
     if (team.cuts(iteration, i_start_, i_stop_)) return;
-    JF_ROLLED for (auto cursor = team.deal(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
+    JF_ROLLED for (auto cursor = team.deal(1, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
       const i64 i_ = cursor.index();
       const bool i_lt_ = i_ - i_start_ < max_L_;
       JF_ROLLED for (auto column_ = team.columns<Format>(D_); column_.remains(); column_.advance()) {
@@ -99,7 +104,7 @@ void op__backward__jagged_softmax_3_rows(jf::Device& device, i64 B_, const jf::T
   work.iterations = B_;
   work.width = width;
   work.inner = teams::greatest({teams::most_rows({jf::as_list(grad_shares_), jf::as_list(values_), jf::as_list(grad_values_)})});
-  work.reductions = 0;
+  work.reductions = 1;
   work.tables = 1;
   work.element_bytes = 0;
   work.nested = false;

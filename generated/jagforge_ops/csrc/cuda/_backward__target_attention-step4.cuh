@@ -37,9 +37,9 @@ struct op__backward__target_attention_4_rows_step1 {
       real query_dot_keys_ = real(0.0);
       auto query_dot_keys_aside_ = teams::long_sum(query_dot_keys_);
       JF_ROLLED for (auto column_ = team.columns<Format>(D_); column_.remains(); column_.advance()) {
-        const auto query_row2_ = Format::Own::load(query_, b_ * D_, column_);
+        const auto query_row_ = Format::Own::load(query_, b_ * D_, column_);
         const auto keys_row2_ = Format::Own::load(keys_, i_ * D_, column_);
-        JF_EACH(k, size) if (column_.has(k)) query_dot_keys_ += query_row2_[k] * keys_row2_[k];
+        JF_EACH(k, size) if (column_.has(k)) query_dot_keys_ += query_row_[k] * keys_row2_[k];
         query_dot_keys_aside_.note(query_dot_keys_, size);
       }
       query_dot_keys_aside_.finish(query_dot_keys_);
@@ -133,9 +133,9 @@ struct op__backward__target_attention_4_rows_step1 {
         }
         if (wants_keys_) {
           JF_ROLLED for (auto column_ = team.columns<Format>(D_); column_.remains(); column_.advance()) {
-            const auto query_row_ = Format::Own::load(query_, b_ * D_, column_);
+            const auto query_row2_ = Format::Own::load(query_, b_ * D_, column_);
             teams::Row<real, size> grad_keys_row_;
-            JF_EACH(k, size) grad_keys_row_[k] = score_mul2_ * query_row_[k];
+            JF_EACH(k, size) grad_keys_row_[k] = score_mul2_ * query_row2_[k];
             Format::Own::store(grad_keys_, i_ * D_, column_, grad_keys_row_);
           }
         }

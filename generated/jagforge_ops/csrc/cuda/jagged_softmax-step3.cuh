@@ -30,8 +30,8 @@ struct op_jagged_softmax_3_rows_step1 {
       JF_TWICE for (auto cursor = team.deal(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
         const i64 i_ = cursor.index();
         if (i_ - i_start_ < max_L_) {
-          const auto values_row2_ = Format::Own::load(values_, i_ * D_, column_);
-          JF_EACH(k, size) top2_[k] = jf::max<real>(top2_[k], values_row2_[k]);
+          const auto values_row_ = Format::Own::load(values_, i_ * D_, column_);
+          JF_EACH(k, size) top2_[k] = jf::max<real>(top2_[k], values_row_[k]);
         }
       }
       team.merge<teams::Max>(top2_, 0, column_.chunk);
@@ -46,11 +46,10 @@ struct op_jagged_softmax_3_rows_step1 {
       auto mass2_aside_ = teams::long_sum(mass2_);
       JF_TWICE for (auto cursor = team.deal(1, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
         const i64 i_ = cursor.index();
-        const bool i_lt_ = i_ - i_start_ < max_L_;
-        if (i_lt_) {
-          const auto values_row_ = Format::Own::load(values_, i_ * D_, column_);
+        if (i_ - i_start_ < max_L_) {
+          const auto values_row2_ = Format::Own::load(values_, i_ * D_, column_);
           const auto top_row_ = top_.get(team, column_.chunk);
-          JF_EACH(k, size) mass2_[k] += ::exp(values_row_[k] - top_row_[k]);
+          JF_EACH(k, size) mass2_[k] += ::exp(values_row2_[k] - top_row_[k]);
         }
         mass2_aside_.note(mass2_, 1);
       }
@@ -63,10 +62,10 @@ struct op_jagged_softmax_3_rows_step1 {
     if (team.cuts(iteration, i_start_, i_stop_)) return;
     JF_ROLLED for (auto cursor = team.deal(2, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
       const i64 i_ = cursor.index();
-      const bool i_lt2_ = i_ - i_start_ < max_L_;
+      const bool i_lt_ = i_ - i_start_ < max_L_;
       JF_ROLLED for (auto column_ = team.columns<Format>(D_); column_.remains(); column_.advance()) {
         teams::Row<real, size> values_chosen_;
-        if (i_lt2_) {
+        if (i_lt_) {
           const auto values_row3_ = Format::Own::load(values_, i_ * D_, column_);
           const auto top_row2_ = top_.get(team, column_.chunk);
           const auto mass_row_ = mass_.get(team, column_.chunk);

@@ -82,8 +82,7 @@ static void compute(jf::JF_TARGET::Variant<Element>, const Operands& operands, j
             const double weight_ = weights_.present ? weights_[i_] : 1.0;
             if (wants_weights_and_) grad_weights_.store(i_, double(grad_pooled_dot_table_[i_]));
             if (wants_table_) {
-              const i64 ids_at2_ = ids_[i_];
-              row_.store(i_, ids_at2_ + 1);
+              row_.store(i_, ids_[i_] + 1);
               term_.store(i_, b_);
               term2_.store(i_, double(real(weight_)));
             }

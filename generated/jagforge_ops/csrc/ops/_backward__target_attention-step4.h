@@ -140,10 +140,7 @@ static void compute(jf::JF_TARGET::Variant<Element>, const Operands& operands, j
         worker.reduce_rows<simd::Sum>(i_start_, i_stop_, keys_sum_, D_, [=](jf::Worker& worker, i64 first, i64 last, jf::Table<real> keys_sum_) JF_CHUNK {
           simd::reduce_blocks<simd::Sum, 8>(keys_sum_, first, last, D_, [&](auto block, Vec* totals, i64 i_) JF_LAMBDA {
             keys_.prefetch((i_ + jf::kAhead) * D_, block);
-            JF_EACH(k, block.kSize) {
-              const auto keys_row_ = keys_.load(i_ * D_, block[k]);
-              totals[k] = simd::fma(simd::splat(score_mul_[i_]), keys_row_, totals[k]);
-            }
+            JF_EACH(k, block.kSize) totals[k] = simd::fma(simd::splat(score_mul_[i_]), keys_.load(i_ * D_, block[k]), totals[k]);
           });
         });
       }
@@ -158,8 +155,7 @@ static void compute(jf::JF_TARGET::Variant<Element>, const Operands& operands, j
             }
             if (wants_keys_) {
               simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-                const auto query_row_ = query_.load(b_ * D_, lanes);
-                grad_keys_.store(i_ * D_, lanes, score_mul_[i_] * query_row_);
+                grad_keys_.store(i_ * D_, lanes, score_mul_[i_] * query_.load(b_ * D_, lanes));
               });
             }
           }

@@ -60,8 +60,7 @@ static void compute(jf::JF_TARGET::Variant<Element>, const Operands& operands, j
       });
       worker.share(0, K_, jf::Worker::kChunk, [=](jf::Worker& worker, i64 first, i64 last) JF_CHUNK {
         for (i64 k_ = first; k_ < last; ++k_) {
-          const i64 b_at_ = b_ * K_ + k_;
-          scores_.store(b_at_, double(queries_dot_table_[k_]));
+          scores_.store(b_ * K_ + k_, double(queries_dot_table_[k_]));
         }
       });
     }

@@ -54,21 +54,15 @@ static void compute(jf::JF_TARGET::Variant<Element>, const Operands& operands, j
       worker.reduce_rows<simd::Sum>(i_start_, i_stop_, mass_, D_, [=](jf::Worker& worker, i64 first, i64 last, jf::Table<real> mass_) JF_CHUNK {
         simd::reduce_blocks<simd::Sum, 2>(mass_, first, last, D_, [&](auto block, Vec* totals, i64 i_) JF_LAMBDA {
           values_.prefetch((i_ + jf::kAhead) * D_, block);
-          const bool i_lt_ = i_ - i_start_ < max_L_;
-          if (i_lt_) {
-            JF_EACH(k, block.kSize) {
-              const auto values_row_ = values_.load(i_ * D_, block[k]);
-              totals[k] = totals[k] + simd::exp(values_row_ - simd::load(top_, block[k]));
-            }
-          }
+          if (i_ - i_start_ < max_L_) JF_EACH(k, block.kSize) totals[k] = totals[k] + simd::exp(values_.load(i_ * D_, block[k]) - simd::load(top_, block[k]));
         });
       });
       worker.share(i_start_, i_stop_, jf::Worker::kChunk, [=](jf::Worker& worker, i64 first, i64 last) JF_CHUNK {
         for (i64 i_ = first; i_ < last; ++i_) {
           values_.prefetch((i_ + jf::kAhead) * D_, D_);
-          const bool i_lt2_ = i_ - i_start_ < max_L_;
+          const bool i_lt_ = i_ - i_start_ < max_L_;
           simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-            shares_.store(i_ * D_, lanes, i_lt2_ ? simd::exp(values_.load(i_ * D_, lanes) - simd::load(top_, lanes)) / simd::load(mass_, lanes) : simd::splat(real(0.0)));
+            shares_.store(i_ * D_, lanes, i_lt_ ? simd::exp(values_.load(i_ * D_, lanes) - simd::load(top_, lanes)) / simd::load(mass_, lanes) : simd::splat(real(0.0)));
           });
         }
       });

@@ -1,7 +1,7 @@
 """When a value that has been moved out of its loops and conditions is needed.
 
-In `sum(table[k] * x[i] for i in bag if x[i] > 0)`, `table[k]` can be read ahead of the loop. But `k`
-was checked only if some iteration uses it, so the read needs the guard `any(x[i] > 0 for i in bag)`.
+In `sum(t[k] * x[i] for i in bag if x[i] > 0)`, `t[k]` can be read ahead of the loop. But `k` was
+checked only if some iteration uses it, so the read needs the guard `any(x[i] > 0 for i in bag)`.
 That comes from the paths from the root down to the value: the conditions along a path must all
 hold, and those inside a loop must hold in some iteration.
 """

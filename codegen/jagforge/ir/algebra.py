@@ -122,8 +122,10 @@ def sizes_at(place: Expr, shape: tuple[Expr, ...]) -> tuple[Expr, ...]:
     if len(later) == len(shape) - 1:
         return (shape[0], *later)
     elements = reduce(p.mul, shape)
+    if not later:
+        return (elements,)
     left_over: dict[Expr, int] = {}
-    for size in walk_with_facts(place.args[0]) if later else ():
+    for size in walk_with_facts(place.args[0]):
         rest = gap(elements, reduce(p.mul, later, size)) if size.kind is Kind.INT else None
         if rest is not None:
             left_over[size] = abs(rest)

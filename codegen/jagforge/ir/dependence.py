@@ -74,7 +74,8 @@ def is_itemwise(op: Op, count: Expr) -> bool:
     """
     lists = lists_of_length(op, count)
 
-    def is_item_number(expr: Expr) -> bool:
+    def is_counter(expr: Expr) -> bool:
+        """Whether it is the variable of a loop over all the items."""
         if expr.stripped.op is not p.INDEX:
             return False
         stop = expr.stripped.stop.stripped
@@ -82,23 +83,21 @@ def is_itemwise(op: Op, count: Expr) -> bool:
 
     def keeps_items_apart(expr: Expr) -> bool:
         if expr.op in (p.ITEM, p.ENTRY) and expr.args[0].stripped.name in lists:
-            return is_item_number(expr.args[1])
+            return is_counter(expr.args[1])
         if expr.op.transparent or expr.op in (p.COUNT, p.GIVEN):
             return True
         if expr.op in (p.BELOW, p.EQ, p.NE) and same(expr.args[1], count):
-            return is_item_number(expr.args[0]) or expr.args[0].op is p.COUNT
-        return not any(
-            is_item_number(e) or _names_any(e, lists | count.reads) for e in expr.operands
-        )
+            return is_counter(expr.args[0]) or expr.args[0].op is p.COUNT
+        return not any(is_counter(e) or _names_any(e, lists | count.reads) for e in expr.operands)
 
     values = [expr for step in op.steps for expr in step.body]
     values += [s.value for s in op.program if isinstance(s, Bind) and not s.free]
     values += [s.value for s in op.program if isinstance(s, Check) and simplified(s.value).can_fail]
     values += [size for tensor in op.tensors.values() for size in tensor.shape]
     operands = [e for step in op.steps for e in (step.when, *exprs_in(step.sink))]
-    loops = (step for step in op.steps if any(map(is_item_number, step.all_levels)))
+    loops = (step for step in op.steps if any(map(is_counter, step.all_levels)))
     return (
-        not any(is_item_number(e) or _names_any(e, count.reads) for e in (*values, *operands))
+        not any(is_counter(e) or _names_any(e, count.reads) for e in (*values, *operands))
         and all(map(keeps_items_apart, walk(*values, *operands)))
         and all(not step.outputs or all(t.is_list for t in step.outputs) for step in loops)
     )

@@ -843,7 +843,8 @@ SEARCHER = Primitive("searcher", lambda table: table, cpp=Syntax("jf::Searcher({
 MERGED = Primitive(  # (tensor, count): with its first `count` dimensions as one
     "merged", lambda t, dims: t and t.merged(dims), cpp=Syntax("{0:9}.merged({1})")
 )
-READS = (LOAD, LOAD_BITS, ENTRY, ITEM, FIRST, SEARCH, SEARCHER)
+INDEXED = (LOAD, LOAD_BITS, ENTRY, ITEM)  # (base, index): the index must be in bounds
+READS = (*INDEXED, FIRST, SEARCH, SEARCHER)
 
 
 def measure(op: Primitive, *operands: Expr) -> Expr:

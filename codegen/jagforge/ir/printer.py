@@ -97,7 +97,9 @@ def messages(*exprs: Expr) -> list[str]:
 
 
 def _function(name: str, function: Function, notation: _Notation) -> Iterator[str]:
-    for case in function.cases if any(case.values for case in function.cases) else ():
+    if not any(case.values for case in function.cases):
+        return
+    for case in function.cases:
         lines = [
             line
             for key, value in case.values.items()

@@ -41,6 +41,8 @@ def requirements(step: Step) -> Iterator[Requirement]:
     if len(step.levels) != 1 or not is_dense(step.levels[0]) or "compute" not in step.functions:
         return
     case = step.functions["compute"].cases[0]
-    for check in () if case.when else case.checks:
+    if case.when:  # its checks do not run in every iteration
+        return
+    for check in case.checks:
         if check.op is p.GUARD and check.args[0] is p.TRUE and not check.has_loop:
             yield Requirement(step.when, check.args[1], step.levels[0])

@@ -154,7 +154,7 @@ class Grouping:
             return args[0]
         if expr.op is p.SEARCH:
             return node(p.SEARCH, expr.kind, *args, p.measure(p.NUMEL, args[0]))
-        if expr.op in (p.LOAD, p.LOAD_BITS, p.ITEM, p.ENTRY):
+        if expr.op in p.INDEXED:
             args[1] = self._inside(expr, *args)
         return expr.with_args(args)
 

@@ -234,8 +234,9 @@ def _multi_copy(sink: sinks.MultiCopy, run: StepRun) -> None:
     packed, loose = ([b for t in side for b in run.items(t)] for side in (sink.packed, sink.loose))
     if not sink.adds:
         targets, sources = ([_by_band_and_row(b, axis) for b in side] for side in (packed, loose))
-        for owner, place, item, rows in pieces if any(map(len, targets)) else ():
-            targets[owner][:, place] = sources[item][:, rows]
+        if any(map(len, targets)):
+            for owner, place, item, rows in pieces:
+                targets[owner][:, place] = sources[item][:, rows]
         return
     terms = [buffer and buffer.precise.movedim(axis, 0) for buffer in packed]
     sums = [buffer and buffer.precise.movedim(axis, 0).clone() for buffer in loose]
@@ -311,7 +312,9 @@ def _add_up(sink: sinks.AddUp, run: StepRun) -> None:
 
     terms = [[x for item in items(term) for x in item.elements] for term in sink.terms]
     sums = [*map(sum, zip(*filter(None, terms), strict=True))]
-    for item in items(sink.total) if sums else ():
+    if not sums:
+        return
+    for item in items(sink.total):
         count = item.tensor.numel()
         item.tensor.copy_(item.precise.new_tensor(sums[:count]).view(item.tensor.shape))
         del sums[:count]

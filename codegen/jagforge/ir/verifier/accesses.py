@@ -26,8 +26,6 @@ from ..tensor import Role, Tensor
 from ..traverse import exprs_in
 from .known import Goal, Known
 
-INDEXED = (p.LOAD, p.LOAD_BITS, p.ITEM, p.ENTRY)
-
 
 def evaluated_in(step: Step) -> Iterator[Expr]:
     """With the ends of its loops, which are no operands of their variables."""
@@ -42,7 +40,7 @@ def of_step(op: Op, step: Step, known: Known) -> Iterator[Goal]:
         parts += [(walk(*exprs_in(case)), known.after(case.checks[0])) for case in riders.cases]
     for evaluated, here in parts:
         for read in evaluated:
-            if read.op in INDEXED:
+            if read.op in p.INDEXED:
                 yield from of_read(op, read, here)
     for target in step.writes:
         yield from _of_write(step, target, known)

@@ -53,7 +53,7 @@ def _of_host(op: Op, statement: Check | Bind, known: Known) -> Iterator[Goal]:
     if statement.each:
         known = known.given(in_range(statement.each))
     for read in walk(statement.value):
-        if read.op in accesses.INDEXED:
+        if read.op in p.INDEXED:
             yield from accesses.of_read(op, read, known.given(needed(statement.value, read)))
 
 

@@ -12,7 +12,7 @@ from ..printer import shown
 from ..sinks import Clear
 from ..step import Step
 from ..tensor import Role
-from .accesses import INDEXED, evaluated_in
+from .accesses import evaluated_in
 
 _OF_ONE_KIND = (p.ADD, p.SUB, p.MUL, p.QUOTIENT, p.MIN, p.MAX, p.POW, *p.FUNCTIONS.values())
 
@@ -69,5 +69,5 @@ def _faults_of(
             yield expr, "has a fact that states nothing"
         if expr.op is p.HOLDS and op.tensors[root_name(expr)].name not in proven:
             yield expr, "is relied on before it is proven"
-        if expr.op in INDEXED and root_name(expr) in unwritten:
+        if expr.op in p.INDEXED and root_name(expr) in unwritten:
             yield expr, "is read before it is written"

@@ -1,4 +1,4 @@
-// segment_map: the turn for element i, in whichever segment, writes element i.
+// segment_map: the iteration for element i, in whichever segment, writes element i.
 #pragma once
 
 #include "cpu/ragged.h"

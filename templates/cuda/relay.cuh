@@ -13,9 +13,9 @@ class Relay {
  public:
   static constexpr int kMostBlocks = kThreads;  // a thread reads the total of each earlier block
 
-  // The memory for a launch that passes on `turns` values. A lone block needs none.
-  static Atomic* words_for(Device& device, int blocks, int turns) {
-    return blocks == 1 ? nullptr : device.blank(1 + blocks * turns, 6 * kMostBlocks);
+  // The memory for a launch that relays so many values. A lone block needs none.
+  static Atomic* words_for(Device& device, int blocks, int values) {
+    return blocks == 1 ? nullptr : device.blank(1 + blocks * values, 6 * kMostBlocks);
   }
 
   // All threads of the block call this, and before().

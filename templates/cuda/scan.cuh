@@ -65,11 +65,11 @@ JF_KERNEL scan_kernel(Faults faults, const __grid_constant__ Step step, ScanJob 
 }
 
 inline ScanJob plan_scan(Device& device, i64 count, i64* starts, i64* froms, i64* copied,
-                         int turns = 1) {
+                         int relayed = 1) {
   const Spread spread = count <= 8 * kThreads
                             ? device.spread(count, kWarp, kWarps)
                             : device.spread(count, 2 * kWarp, Relay::kMostBlocks * kWarps);
-  return {spread, starts, froms, copied, Relay::words_for(device, spread.blocks(), turns)};
+  return {spread, starts, froms, copied, Relay::words_for(device, spread.blocks(), relayed)};
 }
 
 template <Keeps kKeeps, class Step>

@@ -5,7 +5,7 @@
 
 namespace jf {
 
-// Where each turn of a loop starts in the next one. A loop that the YAML leaves out has one turn.
+// Where each iteration of a loop starts in the next loop. One that the YAML leaves out runs once.
 struct Starts {
   const i64* table;
   i64 total;

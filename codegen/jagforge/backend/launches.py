@@ -175,8 +175,8 @@ def _multi_copy(sink: sinks.MultiCopy) -> Launch:
         return Operand("jf::TensorList", name, side[0].ref if side[0].is_list else several)
 
     runs = sink.runs
-    tables = (runs.starts, runs.items, runs.froms, runs.lengths)
-    pointers = (Call("jf::starts_in", (_optional(table),)) for table in tables)
+    arrays = (runs.starts, runs.items, runs.froms, runs.lengths)
+    pointers = (Call("jf::starts_in", (_optional(array),)) for array in arrays)
     sizes = (p.measure(p.NUMEL, runs.froms.whole), p.const(runs.axis))
     sides = (listed("packed", sink.packed), listed("loose", sink.loose))
     kernel = "jf::unpack_runs" if sink.adds else "jf::pack_runs"

@@ -154,7 +154,7 @@ def element(builder: Builder, tensor: Tensor, at: Expr) -> Expr:
 
 
 def segment(builder: Builder, starts: View, number: Expr, following: Expr | None = None) -> Expr:
-    """The range between two neighbours in a table of starts."""
+    """The range between two neighbours in a tensor of starts."""
     ends = (load(builder, starts, at) for at in (number, following or p.add(number, 1)))
     return node(p.RANGE, Kind.RANGE, *ends)
 

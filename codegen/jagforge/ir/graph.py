@@ -108,7 +108,7 @@ class Total:
     """Names a size that a step has found. The host waits for it, unless the caller has given it."""
 
     name: str
-    source: Expr  # the step's table of starts, or its runs
+    source: Expr  # the step's starts, or its runs
     given: Expr = p.ZERO
     is_given: Expr = p.FALSE
     count: Expr | None = None  # if it names a list of so many sizes, which `source` then holds

@@ -32,7 +32,7 @@ from .traverse import mapped
 
 
 class Binding:
-    """What a call passes. All tables are by the callee's names, and hold the caller's values."""
+    """What a call passes. All dicts are by the callee's names, and hold the caller's values."""
 
     def __init__(self, builder: Builder, callee: Op) -> None:
         self.builder, self.callee = builder, callee

@@ -1,7 +1,7 @@
 """Reads `multi_copy`: runs from several tensors, laid end to end in one tensor or in several.
 
 The runs lie anywhere in the *loose* tensors, and one after another in the *packed* ones. A scan
-fills the tables that say where each lies, and a second step copies them.
+fills the arrays that say where each lies, and a second step copies them.
 """
 
 from __future__ import annotations
@@ -49,9 +49,9 @@ class _Reader:
         step.passed(ar.exact(p.ADD, self.count, p.ONE, "count + 1"))
         self.runs = RunArrays(
             new_starts(self.op, self.op.unused("run_starts_"), self.count, step.when, None),
-            self.table("run_items_") if self.several else None,
-            self.table("run_froms_"),
-            self.table("run_lengths_") if "repeat_to" in self.entry else None,
+            self.array("run_items_") if self.several else None,
+            self.array("run_froms_"),
+            self.array("run_lengths_") if "repeat_to" in self.entry else None,
             self.count,
             self.axis,
         )
@@ -82,10 +82,10 @@ class _Reader:
                 raise Mistake(at.location, f"'{tensor.name}' {problem}")
         return tuple(tensors)
 
-    def table(self, stem: str, size: Expr | None = None) -> Tensor:
-        table = self.op.temporary(stem, size or self.count, self.step.when)
-        self.op.contents[table.name] = Contents(low=0)
-        return table
+    def array(self, stem: str, size: Expr | None = None) -> Tensor:
+        array = self.op.temporary(stem, size or self.count, self.step.when)
+        self.op.contents[array.name] = Contents(low=0)
+        return array
 
     def values(self, scope: Scope) -> dict[str, Expr]:
         entry, runs, item, found = self.entry, self.runs, p.ZERO, {}
@@ -107,9 +107,9 @@ class _Reader:
     def locate(self, compute: Function, limit: Limit | None) -> Step:
         step, runs = self.step, self.runs
         located = scan(step.title, step.location, runs.starts, compute, check_total(CHOSEN, limit))
-        tables = tuple(filter(None, (runs.items, runs.froms, runs.lengths)))
+        arrays = tuple(filter(None, (runs.items, runs.froms, runs.lengths)))
         sink = Scan(runs.starts, has_writes=True)
-        self.op.program.append(replace(located, sink=sink, writes=tables))
+        self.op.program.append(replace(located, sink=sink, writes=arrays))
         return located
 
     def targets(self) -> Side:
@@ -153,7 +153,7 @@ class _Reader:
     def name_totals(self, item: Expr) -> None:
         """The step's `total`, which is a list with an entry for each tensor that it fills."""
         step, op = self.step, self.op
-        entry, found = step.total_entry(), self.table("totals_", item.stop)
+        entry, found = step.total_entry(), self.array("totals_", item.stop)
         total = Total(op.declare(entry["name"]), found.ref, count=item.stop)
         if "given" in entry:
             sizes = expression(step.host.anywhere(), entry["given"], Kind.INTS)

@@ -39,8 +39,8 @@ def _read_loops(step: StepReader) -> tuple[Expr, Tensor | None]:
     if not outer and is_dense(element):
         return element.stop, None
     if count and segment and [segment.number.stripped] == outer and is_dense(outer[0]):
-        table = segment.starts.stripped
-        starts = step.op.tensors[table.name] if table.op is p.NAME else None
+        read = segment.starts.stripped
+        starts = step.op.tensors[read.name] if read.op is p.NAME else None
         if starts and set(starts.dtypes) <= {dtypes.INT32, dtypes.INT64}:
             step.passed(_has_segments(starts, outer[0].stop))
             return count, starts

@@ -85,6 +85,8 @@ class Lowering:
         operands = [self.value(operand, scope, out) for operand in scope.operands(expr)]
         if expr.op.transparent and expr.op is not p.UNWRAP:
             return operands[0]
+        if expr.op is p.NOT and operands[0].op is p.CONST:  # by a condition around it
+            return p.negation(operands[0])
         return expr.with_args((*operands, *expr.args[len(operands) :]))
 
     def _name(self, expr: Expr, counters: Iterable[Expr], kind: Kind | None = None) -> Expr:
@@ -120,7 +122,7 @@ class Lowering:
             inner = scope.inner() if eager else scope.assuming(holds)
             values[outcome] = self._briefly(arm, inner, None if out is None else blocks[outcome])
         if out is None or not any(blocks.values()):
-            if eager and values != {True: p.TRUE, False: p.FALSE}:
+            if eager and test.op is not p.CONST and values != {True: p.TRUE, False: p.FALSE}:
                 return node(p.SELECT, expr.kind, test, values[True], values[False])
             if expr.op is p.IF:
                 return p.choice(test, values[True], values[False])
@@ -173,14 +175,13 @@ class Lowering:
     @contextmanager
     def _when(self, guard: Expr, scope: Scope, out: Out) -> Iterator[tuple[Scope, Out]]:
         """The scope and the statements of a block that runs if the guard holds."""
-        if guard is p.TRUE:
-            yield scope, out
-            return
         if scope.has_loop(guard) and guard not in scope.lowered:
             # In a scope of its own, since what this places is computed only as the guard needs it.
             scope.lowered[guard] = self._prepared(guard, scope.inner(), out)
-        test, body = self.value(guard, scope, None), Out()
-        yield scope.assuming(guard), body
+        if (test := self.value(guard, scope, None)) is p.TRUE:
+            yield scope, out
+            return
+        yield scope.assuming(guard), (body := Out())
         out.append(If(test, tuple(body)))
 
     def _number(self, expr: Expr, guard: Expr, scope: Scope, out: Out) -> Expr:

@@ -11,7 +11,8 @@ from .backend.variants import axes
 from .ir import primitives as p
 from .ir.formula import OpCall
 from .ir.graph import Op, Spec
-from .ir.printer import program, type_of
+from .ir.precision import precision_of
+from .ir.printer import program, shown, type_of
 from .ir.step import Step
 from .kernel import listings
 from .passes import lowered
@@ -57,7 +58,11 @@ def _described(spec: Spec, op: Op, checks: bool, device: str | None) -> str:
 def _schedule(op: Op, step: Step) -> Iterator[str]:
     chosen = axes(op, step)
     yield f"{step.sink.schedule}, for {step.title}"
-    yield f"  passes: {step.sink.passes}"
+    yield f"  passes over the data: {step.sink.passes}"
+    if step.sink.generated:
+        in_double = precision_of(op).in_double(step)
+        fixed = {p.TRUE: "float64", p.FALSE: "float32"}
+        yield f"  precision: {fixed.get(in_double, f'float64 if {shown(in_double)}, else float32')}"
     if (count := math.prod(axis.choices for axis in chosen)) > 1:
         each = (
             f"{a.argument} in {'/'.join(d.name for d in a.dtypes) or 'false/true'}" for a in chosen

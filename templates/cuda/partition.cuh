@@ -168,7 +168,7 @@ JF_DEVICE void add_count(const IndexArray& counts, i64 index, int count) {
 
 template <class Step>
 JF_KERNEL hoist_groups_kernel(Faults faults, const __grid_constant__ Step step,
-                             typename Step::Hoisted* hoisted, i64 groups) {
+                              typename Step::Hoisted* hoisted, i64 groups) {
   if (faults.earlier()) return;
   for (i64 g = thread_index(); g < groups; g += grid_threads()) hoisted[g] = step.hoist(g);
 }

@@ -21,7 +21,16 @@
 #define JF_INLINE JF_ALWAYS_INLINE inline
 #endif
 
+// A generated kernel is inlined into one function. g++ is a fifth quicker if it is told so once, by
+// `flatten`, than at each level of nested lambdas. Other compilers flatten only one level.
+#if defined(__clang__) || defined(__CUDACC__) || defined(JF_SANITIZED)
 #define JF_LAMBDA JF_ALWAYS_INLINE
+#define JF_FLATTEN
+#else
+#define JF_LAMBDA
+#define JF_FLATTEN __attribute__((flatten))
+#endif
+
 #define JF_LIKELY(condition) __builtin_expect(bool(condition), true)
 
 namespace jf {

@@ -63,3 +63,20 @@ ops:
     returns: {out: {like: x}}
     steps:
       - map: {for: i in N, write: {"out[i]": "x[i] if times[i] > times[0] else 0.0"}}
+
+  decayed:
+    args:
+      x: {type: Tensor, dtype: float32, shape: [N, D]}
+      times: {type: Tensor, dtype: float64, shape: [N]}
+    returns: {out: {like: x}}
+    steps:
+      - map:
+          for: i in N
+          write: {"out[i]": "approximate(exp((times[i] - times[0]) / 64)) * x[i]"}
+    backward: derived
+
+  exponentials:
+    args: {x: {type: Tensor, dtype: float64, shape: [N, D]}}
+    returns: {out: {like: x}}
+    steps:
+      - map: {for: i in N, write: {"out[i]": "exp(x[i])"}}

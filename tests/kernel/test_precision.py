@@ -6,14 +6,19 @@ import pytest
 import torch
 
 from jagforge.check import read_spec
+from jagforge.diagnostics import SpecError
+from jagforge.explain import explain
 from jagforge.extension import load_spec
 from jagforge.ir import primitives as p
+from jagforge.ir.expr import walk
 from jagforge.ir.precision import precision_of
+from jagforge.ir.traverse import exprs_in
 from jagforge.passes import lowered
 from jagforge.reference import interpret
 from support import OnDevice, t
 
-SPEC = read_spec(Path(__file__).with_name("precision.yaml"))
+FILE = Path(__file__).with_name("precision.yaml")
+SPEC = read_spec(FILE)
 NOW = 1_700_000_000  # float32 tells such times only to 128 seconds
 X = torch.tensor([[0.5, 0.25], [1.5, -0.5], [2.0, 0.125], [-1.0, 3.0]])
 TIMES = NOW + t(30, 7, 61, 12)
@@ -46,6 +51,7 @@ CALLS = {
     "from_a_number": (from_a_number, TIMES.double(), t(2, 0, 3, 1)),
     "to_a_number": (to_a_number, TIMES),
     "through_rows": (through_rows, TIMES.double(), t(0, 3, 4)),
+    "decayed": (lambda x, times: torch.exp((times - times[0]) / 64)[:, None] * x, TIMES.double()),
 }
 
 
@@ -77,7 +83,8 @@ def test_gradients(own, name):
 
 def precisions(name):
     op = lowered(SPEC.ops[name])
-    return {precision_of(op).in_double(step) for step in op.steps if step.sink.generated}
+    on_rows = (s for s in op.steps if any(e.column for e in walk(*exprs_in(s))))
+    return {precision_of(op).in_double(step) for step in on_rows}
 
 
 def test_a_tensor_that_is_only_compared_asks_for_no_precision():
@@ -88,3 +95,39 @@ def test_a_number_that_is_kept_as_a_double_asks_for_no_precision():
     times = SPEC.ops["from_a_number"].tensor("times").whole
     assert precisions("from_a_number") == {p.test(p.HOLDS_DOUBLE, times)}
     assert p.test(p.HOLDS_DOUBLE, times) in precisions("_backward__from_a_number")
+
+
+@pytest.mark.parametrize("name", ["decayed", "_backward__decayed"])
+def test_an_approximate_number_asks_for_no_precision(name):
+    assert precisions(name) == {p.FALSE}
+
+
+@pytest.mark.kernels
+def test_an_approximate_number_passes_its_gradient_on(own):
+    times, exact = (TIMES.double().requires_grad_() for _ in range(2))
+    own.decayed(X, times).sum().backward()
+    CALLS["decayed"][0](X, exact).sum().backward()
+    torch.testing.assert_close(times.grad, exact.grad, rtol=1e-6, atol=1e-8)
+
+
+def test_a_row_cannot_be_made_approximate(write):
+    text = FILE.read_text().replace("times[i] + sum(x[i])", "approximate(times[i] + sum(x[i]))")
+    with pytest.raises(SpecError, match="this is computed from rows already"):
+        read_spec(write(text))
+
+
+def test_explain_says_when_a_step_computes_in_float64():
+    text = explain(SPEC, SPEC.ops["from_a_number"])
+    assert "precision: float64 if holds_double(times), else float32" in text
+
+
+@pytest.mark.kernels
+def test_the_float64_exponential_is_right_to_its_last_bit_but_one(own):
+    special = torch.tensor(
+        [0.0, -0.0, 709.78, 709.79, -745.13, -745.14, 1e300, torch.inf, torch.nan]
+    )
+    spread = torch.linspace(-750, 715, 20_001, dtype=torch.float64)
+    x = torch.cat([spread, spread / 700, special.double(), -special.double()])[None]
+    torch.testing.assert_close(
+        own.exponentials(x), x.exp(), rtol=2**-51, atol=1e-323, equal_nan=True
+    )

@@ -181,7 +181,7 @@ def test_explain(capsys):
     shown = capsys.readouterr().out
     assert "jagforge::permute_1D_sparse_data(Tensor permute, Tensor lengths" in shown
     assert "variants: 8 (inverse_permute in false/true, permute in int32/int64" in shown
-    assert "passes: measure" in shown and "passes: copy" in shown
+    assert "the data: measure" in shown and "the data: copy" in shown
     assert "inverse: int64[P if inverse_permute else 0]" in shown
     assert "fails with: permute[_] is _, but lengths has _ segments" in shown
     assert "for M, unless the call gives it" in shown

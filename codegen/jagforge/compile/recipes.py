@@ -143,16 +143,11 @@ def _link_flags(*own: str) -> tuple[str, ...]:
 def for_this_processor(files: Mapping[str, str]) -> dict[str, str]:
     """A package's files, without the vector targets that this process will never choose.
 
-    The code that does run is compiled as in the whole package, in about two thirds of the time.
+    The code that does run is compiled as in the whole package, in about half the time.
     """
-    chosen = toolchain.vector_target()
-    unused = "".join(
-        f"#define JF_WITHOUT_{target.upper()}\n"
-        for target in ("avx2", "avx512")
-        if target != chosen
-    )
     include = '#include "cpu/simd/targets.h"'
-    return {name: text.replace(include, unused + include) for name, text in files.items()}
+    only = f"#define JF_ONLY_{toolchain.vector_target().upper()}\n{include}"
+    return {name: text.replace(include, only) for name, text in files.items()}
 
 
 def cpu(package: Path) -> Recipe:

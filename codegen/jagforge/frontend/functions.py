@@ -73,6 +73,14 @@ def _detach(reader: Reader, _: str, what: ast.expr) -> Expr:
     return node(p.DETACH, value.kind, value)
 
 
+def _approximate(reader: Reader, _: str, what: ast.expr) -> Expr:
+    value = reader.read(what, *FLOATS)
+    if value.kind is Kind.REAL:
+        hint = "apply it before the number meets a row, as in approximate(now - t[i]) * x[i]"
+        raise reader.source.mistake(what, "this is computed from rows already", hint)
+    return node(p.APPROXIMATE, value.kind, value)
+
+
 def _unsigned(reader: Reader, _: str, value: ast.expr) -> Expr:
     return access.as_unsigned(reader.read(value, *INTEGERS))
 
@@ -211,7 +219,7 @@ def _of_a_float(op: Primitive) -> Callable[..., Expr]:
 
 _OWN: tuple[Callable[..., Expr], ...] = (
     *(_given, _len, _sum, _product, _float, _unsigned, _wrap, _overflows, _muldiv, _fits),
-    *(_search, _start, _position, _fold, _abs, _int, _dot, _detach),
+    *(_search, _start, _position, _fold, _abs, _int, _dot, _detach, _approximate),
 )
 FUNCTIONS: dict[str, Callable[..., Expr]] = {
     **{function.__name__.removeprefix("_"): function for function in _OWN},

@@ -6,7 +6,8 @@ computes in float64 if one of the call's tensors that meet its rows holds that, 
     out[i] = ts[i] + sum(x[i])      # in float64 if `out`, `ts` or `x` is
 
 A temporary does not count among the call's tensors. It only passes values on, so all the steps that
-write or read it have one precision, and a temporary of rows is stored in that precision.
+write or read it have one precision, and a temporary of rows is stored in that precision. The YAML
+can cut a connection, with `approximate`.
 """
 
 from __future__ import annotations
@@ -36,8 +37,8 @@ def root_names(handle: Expr) -> list[str]:
 
 
 def _floats_in(*roots: Expr) -> set[Expr]:
-    """The floats that some floats are computed from. A comparison passes on no precision."""
-    return set(walk_while(lambda expr: expr.kind in FLOATS, *roots))
+    """The floats whose precision some floats inherit. A comparison passes on none."""
+    return set(walk_while(lambda e: e.kind in FLOATS and e.op is not p.APPROXIMATE, *roots))
 
 
 def _is_intermediate(tensor: Tensor) -> bool:
@@ -66,6 +67,8 @@ class Precision:
             self._connect([tensor, *(op.tensors[name] for name in tensor.origins or ())])
         for step in op.steps:
             self._connect(self._met_by(step))
+            for target, value in step.sink.computed:
+                self._connect([target, *self._loaded(_floats_in(value))])
 
     def _source(self, tensor: Tensor) -> Tensor:
         """The tensor whose dtype it has. An argument that is `like` an optional one is its own
@@ -88,19 +91,11 @@ class Precision:
 
     def _met_by(self, step: Step) -> list[Tensor]:
         """The tensors that its rows come from and go to. Without rows: all that it touches."""
-        nodes = list(walk(*exprs_in(step)))
-        if not (reals := [e for e in nodes if e.kind is Kind.REAL]):
+        if not (reals := [e for e in walk(*exprs_in(step)) if e.kind is Kind.REAL]):
             values = (value for _, value in step.values)
-            stored = (value for _, value in step.sink.computed)
-            return [*tensors_in(step), *self._loaded(_floats_in(*values, *stored))]
-        targets, to_temporaries = [], []
-        for target, value in step.sink.computed:
-            if _is_intermediate(self._source(target)):
-                targets.append(target)
-                to_temporaries.append(value)
-            elif not _floats_in(value).isdisjoint(reals):
-                targets.append(target)
-        return [*targets, *self._loaded(_floats_in(*reals, *to_temporaries))]
+            return [*tensors_in(step), *self._loaded(_floats_in(*values))]
+        targets = (t for t, value in step.sink.computed if not _floats_in(value).isdisjoint(reals))
+        return [*targets, *self._loaded(_floats_in(*reals))]
 
     def deciding(self, *tensors: Tensor) -> list[Tensor]:
         """The call's tensors that may be float64 among these, and among those that they meet."""

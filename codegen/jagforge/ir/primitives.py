@@ -193,6 +193,10 @@ UNWRAP = _transparent(
 LET = _transparent("let")  # its value is the name that the YAML has for it
 WRAP = _transparent("wrap")  # may be stored with no check that it fits
 DETACH = _transparent("detach", derivative=lambda e, g: (None,))
+# What it is used in need not be as precise as the tensors that it comes from: see precision.py.
+APPROXIMATE: Primitive = _transparent(
+    "approximate", derivative=lambda e, g: (node(APPROXIMATE, g.kind, g),)
+)
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ class _Notation(Printer):
             return atom(self._named(expr))
         if op.variable or op is p.CONST:
             return atom(str(expr.value))
-        if op is p.CONVERT or (op.transparent and op is not p.DETACH):
+        if op is p.CONVERT or (op.transparent and op not in (p.DETACH, p.APPROXIMATE)):
             return self.printed(args[0])
         if op is p.LOAD:
             tensor, indices = self(args[0]), self.indices(args[1])

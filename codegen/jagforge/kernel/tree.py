@@ -100,7 +100,7 @@ def nest(writes: Sequence[Write], known: Expr = p.TRUE) -> Expr:
 
 def _cheaper(expr: Expr) -> Expr:
     """Drops what only earlier stages need, and makes the operations cheaper that can be."""
-    if expr.op in (p.ASSUME, p.DETACH, p.WRAP):
+    if expr.op in (p.ASSUME, p.DETACH, p.APPROXIMATE, p.WRAP):
         return expr.args[0]
     if expr.op is p.POW and expr.kind is Kind.REAL and expr.args[1].op is p.CONST:
         return _power(expr.args[0], expr.args[1].value) or expr

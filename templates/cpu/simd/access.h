@@ -282,23 +282,35 @@ struct Floats<AnyFloat> {
   }
 #else
   JF_INLINE Vec load(i64 row, Part lanes) const {
-    if (!is_plain(lanes)) return convert_from(data, dtype, row + lanes.at, lanes.count);
-    return *reinterpret_cast<const Unaligned<Real>*>(data + (row + lanes.at) * sizeof(Real));
+    if (is_whole<Real>(lanes)) return *at<Real>(row + lanes.at);
+    if (is_whole<float>(lanes)) return __builtin_convertvector(*at<float>(row + lanes.at), Vec);
+    return convert_from(data, dtype, row + lanes.at, lanes.count);
   }
 
   JF_INLINE void store(i64 row, Part lanes, Vec value) const {
-    if (!is_plain(lanes)) return convert_to(data, dtype, row + lanes.at, lanes.count, value);
-    *reinterpret_cast<Unaligned<Real>*>(data + (row + lanes.at) * sizeof(Real)) = value;
+    if (is_whole<Real>(lanes)) {
+      *at<Real>(row + lanes.at) = value;
+    } else if (is_whole<float>(lanes)) {
+      *at<float>(row + lanes.at) = __builtin_convertvector(value, VectorOf<float>::Aligned);
+    } else {
+      convert_to(data, dtype, row + lanes.at, lanes.count, value);
+    }
   }
 
   JF_INLINE void prefetch(u64 row, i64) const {
-    prefetch_lines<2>(uintptr_t(data) + row * sizeof(Real));
+    prefetch_lines<2>(uintptr_t(data) + row * (dtype == DType::Float64 ? 8 : 4));
   }
   JF_INLINE void prefetch(u64 row, SmallBlock block) const { prefetch(row + block.lanes.at, 0); }
 
  private:
-  JF_INLINE bool is_plain(Part lanes) const {
-    return JF_LIKELY((lanes.count == kLanes) & (dtype == dtype_of<Real>()));
+  template <class T>
+  JF_INLINE bool is_whole(Part lanes) const {
+    return (lanes.count == kLanes) & (dtype == dtype_of<T>());
+  }
+
+  template <class T>
+  JF_INLINE Unaligned<T>* at(i64 position) const {
+    return reinterpret_cast<Unaligned<T>*>(data + position * sizeof(T));
   }
 
   [[gnu::noinline]] static Vec convert_from(const char* data, DType dtype, i64 at, int count) {

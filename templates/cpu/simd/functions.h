@@ -3,6 +3,16 @@
 // A number goes through the same code as a vector, so a value has the same bits wherever a kernel
 // computes it. docs/rows.md states the error of each function.
 
+// The coefficients start at the constant one.
+template <class... Higher>
+JF_INLINE Vec polynomial(Vec x, Real constant, Higher... higher) {
+  if constexpr (sizeof...(higher) == 0) {
+    return splat(constant);
+  } else {
+    return fma(polynomial(x, higher...), x, splat(constant));
+  }
+}
+
 #if JF_DOUBLE
 
 template <class Function, class... Operands>
@@ -16,11 +26,23 @@ JF_INLINE Vec lane_by_lane(Function function, Operands... operands) {
   [[gnu::noinline]] inline Vec name(Vec x) {                            \
     return lane_by_lane([](Real number) { return ::name(number); }, x); \
   }
-JF_FROM_LIBM(exp)
 JF_FROM_LIBM(log)
 JF_FROM_LIBM(tanh)
 JF_FROM_LIBM(erf)
 #undef JF_FROM_LIBM
+
+// With x = n ln 2 + r, this is the series of exp(r) times 2 ** n. That power comes in two factors,
+// since it may be too large or too small for one double where the result is not.
+[[gnu::noinline]] inline Vec exp(Vec x) {
+  constexpr Real kRound = 0x1.8p52 + 1023;  // leaves a biased exponent in the sum's last bits
+  x = x > 710 ? splat(710) : x < -746 ? splat(-746) : x;
+  const Vec n = x * 1.4426950408889634 + kRound - kRound, half = n * 0.5 + kRound;
+  const Vec r = x - n * 0x1.62e42feep-1 - n * 0x1.a39ef35793c76p-33, other = n - (half - kRound);
+  const Vec rest =
+      polynomial(r, 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040, 1. / 40320, 1. / 362880,
+                 1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800);
+  return (1 + (r + r * r * rest)) * Vec(Bits(half) << 52) * Vec(Bits(other + kRound) << 52);
+}
 
 [[gnu::noinline]] inline Vec pow(Vec x, Vec y) {
   return lane_by_lane([](Real base, Real exponent) { return ::pow(base, exponent); }, x, y);
@@ -55,15 +77,7 @@ JF_INLINE Vec at_least(Vec x, Real limit) {
 #endif
 }
 
-// The coefficients start at the constant one. They minimise the greatest error on each interval.
-template <class... Higher>
-JF_INLINE Vec polynomial(Vec x, Real constant, Higher... higher) {
-  if constexpr (sizeof...(higher) == 0) {
-    return splat(constant);
-  } else {
-    return fma(polynomial(x, higher...), x, splat(constant));
-  }
-}
+// The polynomials below minimise the greatest error on their intervals.
 
 // The first part of ln 2 has so few bits that its multiples are exact.
 constexpr Real kLn2High = 0x1.63p-1f, kLn2Low = -2.12194442e-4f;

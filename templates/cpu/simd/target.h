@@ -8,7 +8,7 @@
 //   JF_FEATURES  on x86-64, the instructions that it may use beyond the baseline
 
 #ifdef JF_FEATURES
-#define JF_X86 1
+#define JF_X86 (!JF_DOUBLE)  // whether the assembly applies, which is all for float32
 #ifdef __clang__
 JF_PRAGMA(clang attribute push(__attribute__((target(JF_FEATURES))), apply_to = function))
 #else
@@ -36,9 +36,9 @@ struct Variant {};
 
 #include JF_KERNEL
 
-#if JF_X86 && defined(__clang__)
+#if defined(JF_FEATURES) && defined(__clang__)
 #pragma clang attribute pop
-#elif JF_X86
+#elif defined(JF_FEATURES)
 #pragma GCC pop_options
 #endif
 

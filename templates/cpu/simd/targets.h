@@ -1,9 +1,10 @@
 // Compiles the kernel in the file that JF_KERNEL names for every target, and chooses
 // among them at run time.
 //
-// The tuned targets take rows of float32, float16 and bfloat16. Two small ones take float64 and
-// older processors. JF_VECTOR_BYTES puts portable vectors of that size in place of x86-64's.
-// JF_WITHOUT_AVX2 and JF_WITHOUT_AVX512 leave out a target that is known not to be run.
+// The tuned targets take rows of float32, float16 and bfloat16. Small ones, which tell each dtype
+// at run time, take float64 and older processors. JF_VECTOR_BYTES puts portable vectors of that
+// size in place of x86-64's. JF_ONLY_AVX2, JF_ONLY_AVX512 and JF_ONLY_PORTABLE leave out the
+// targets that such a processor never runs.
 #pragma once
 
 #include <utility>
@@ -25,6 +26,18 @@
 #define JF_VECTOR_BYTES 16
 #endif
 
+#if !defined(JF_VECTOR_BYTES) && !defined(JF_ONLY_PORTABLE)
+#define JF_WITH_AVX 1
+#else
+#define JF_WITH_AVX 0
+#endif
+#if !JF_WITH_AVX || !(defined(JF_ONLY_AVX2) || defined(JF_ONLY_AVX512))
+#define JF_WITH_BASELINE 1
+#else
+#define JF_WITH_BASELINE 0
+#endif
+
+#if JF_WITH_BASELINE
 #define JF_TARGET any_float
 #define JF_WIDTH 16
 #define JF_DOUBLE 0
@@ -36,6 +49,7 @@
 #define JF_DOUBLE 1
 #define JF_TUNED 0
 #include "cpu/simd/target.h"
+#endif
 
 #ifdef JF_VECTOR_BYTES
 #define JF_TARGET portable
@@ -43,9 +57,18 @@
 #define JF_DOUBLE 0
 #define JF_TUNED 1
 #include "cpu/simd/target.h"
-#else
+#endif
 
-#ifndef JF_WITHOUT_AVX2
+#if JF_WITH_AVX
+#define JF_TARGET avx2_double
+#define JF_WIDTH 32
+#define JF_DOUBLE 1
+#define JF_TUNED 0
+#define JF_FEATURES "avx2,fma,bmi,bmi2,f16c"
+#include "cpu/simd/target.h"
+#endif
+
+#if JF_WITH_AVX && !defined(JF_ONLY_AVX512)
 #define JF_TARGET avx2
 #define JF_WIDTH 32
 #define JF_DOUBLE 0
@@ -54,14 +77,13 @@
 #include "cpu/simd/target.h"
 #endif
 
-#ifndef JF_WITHOUT_AVX512
+#if JF_WITH_AVX && !defined(JF_ONLY_AVX2)
 #define JF_TARGET avx512
 #define JF_WIDTH 64
 #define JF_DOUBLE 0
 #define JF_TUNED 1
 #define JF_FEATURES "avx2,fma,bmi,bmi2,f16c,avx512f,avx512bw,avx512dq,avx512vl"
 #include "cpu/simd/target.h"
-#endif
 #endif
 
 namespace jf {
@@ -79,15 +101,14 @@ template <class T, class Step>
 bool run_tuned(Device& device, const Step& step, const Work& work) {
 #ifdef JF_VECTOR_BYTES
   return run_variant<portable::Variant<T>>(device, step, work), true;
-#else
-#ifndef JF_WITHOUT_AVX512
+#endif
+#if JF_WITH_AVX && !defined(JF_ONLY_AVX2)
   if (kIsa == Isa::Avx512) return run_variant<avx512::Variant<T>>(device, step, work), true;
 #endif
-#ifndef JF_WITHOUT_AVX2
+#if JF_WITH_AVX && !defined(JF_ONLY_AVX512)
   if (kIsa != Isa::Portable) return run_variant<avx2::Variant<T>>(device, step, work), true;
 #endif
   return false;
-#endif
 }
 
 template <class T>
@@ -100,6 +121,17 @@ bool all_hold(std::initializer_list<Tensor> tensors) {
   return true;
 }
 
+template <class Step>
+void compute_in_double(Device& device, const Step& step, const Work& work) {
+#if JF_WITH_BASELINE
+  if (!JF_WITH_AVX || kIsa == Isa::Portable)
+    return run_variant<any_double::Variant<AnyFloat>>(device, step, work);
+#endif
+#if JF_WITH_AVX
+  run_variant<avx2_double::Variant<AnyFloat>>(device, step, work);
+#endif
+}
+
 // Runs a step in float32. It has a tuned variant for each of Ts, in which the tensors in `same` are
 // of that type and those in `wide` are float32.
 template <class... Ts, class Step>
@@ -107,12 +139,11 @@ void compute_in_float(Device& device, const Step& step, const Work& work,
                       std::initializer_list<Tensor> same, std::initializer_list<Tensor> wide) {
   if (all_hold<float>(wide) && ((all_hold<Ts>(same) && run_tuned<Ts>(device, step, work)) || ...))
     return;
+#if JF_WITH_BASELINE
   run_variant<any_float::Variant<AnyFloat>>(device, step, work);
-}
-
-template <class Step>
-void compute_in_double(Device& device, const Step& step, const Work& work) {
-  run_variant<any_double::Variant<AnyFloat>>(device, step, work);
+#else
+  compute_in_double(device, step, work);
+#endif
 }
 
 }  // namespace jf

@@ -65,6 +65,8 @@ JF_INLINE Vec fma(Vec a, Vec b, Vec c) {
   return __builtin_ia32_vfmaddps512_mask(a, b, c, -1, /* the current rounding */ 4);
 #elif JF_X86
   return __builtin_ia32_vfmaddps256(a, b, c);
+#elif defined(JF_FEATURES)
+  return __builtin_ia32_vfmaddpd256(a, b, c);
 #else
   return a * b + c;
 #endif

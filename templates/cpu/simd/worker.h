@@ -10,7 +10,7 @@
 #include "cpu/device.h"
 
 // For the body of a shared loop, which is called in two places and should be compiled once.
-#define JF_CHUNK __attribute__((noinline))
+#define JF_CHUNK __attribute__((noinline)) JF_FLATTEN
 
 namespace jf {
 

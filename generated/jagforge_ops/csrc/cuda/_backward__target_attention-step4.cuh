@@ -110,10 +110,8 @@ struct op__backward__target_attention_4_rows_step1 {
       JF_ROLLED for (auto cursor = team.deal(2, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
         const i64 i_ = cursor.index();
         real query_dot_keys4_ = real{};
-        if (true) {
-          const real query_dot_keys5_ = query_dot_keys_at_memo_.recall(team, cursor, query_dot_keys_at_);
-          query_dot_keys4_ = query_dot_keys5_;
-        }
+        const real query_dot_keys5_ = query_dot_keys_at_memo_.recall(team, cursor, query_dot_keys_at_);
+        query_dot_keys4_ = query_dot_keys5_;
         const real score3_ = real(scale_) * query_dot_keys4_;
         const real score_exp_ = ::exp(score3_ - top_);
         const real score_quotient_ = score_exp_ / mass_;

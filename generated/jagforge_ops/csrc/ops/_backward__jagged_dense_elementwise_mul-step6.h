@@ -36,7 +36,7 @@ struct Operands {
 namespace jagforge_ops::kernels::op__backward__jagged_dense_elementwise_mul_6_rows {
 
 template <class Element>
-static void compute(jf::JF_TARGET::Variant<Element>, const Operands& operands, jf::Worker& worker) {
+JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& operands, jf::Worker& worker) {
   namespace simd = jf::JF_TARGET;
   using real = simd::Real;
   using simd::Vec;

@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-_PACKAGE = "[jagforge_ops 04c95808f2f2b6abc261]"
+_PACKAGE = "[jagforge_ops 0a1aa3e02c960c8e61ca]"
 
 _tags = [_PACKAGE]
 _issued = {_PACKAGE}  # a program may have read one of them, and assigned it back

@@ -93,6 +93,12 @@ def test_vectorizing_leaves_no_loop_along_a_row():
             assert (LoopKind.ROW in kinds) == has_rows
 
 
+def test_a_check_that_is_hoisted_does_not_cost_a_case_its_tile():
+    """Of bucketize's six cases, only the first has an operation that tiles lack."""
+    tile = stages("block_bucketize_sparse_features", "cpu")["classify, for a tile"].statements
+    assert sum(isinstance(s, Return) and s.value is not p.FALSE for s in nested(tile)) == 5
+
+
 HOISTING = """\
 format: 1
 namespace: hoisting

@@ -84,7 +84,7 @@ class _Writer:
         """A block that runs if the test has that outcome in any iteration."""
         known = {}
         if self.is_uniform(test):
-            condition = self.uniform(test if holds else p.negation(test))
+            condition = self.uniform(test) if holds else p.negation(self.uniform(test))
             known[test] = _TRUE if holds else _FALSE
         else:
             condition = _in_any(self.column(test), holds)
@@ -144,7 +144,7 @@ class _Writer:
         if self.known.get(condition) is _TRUE:
             return
         if self.is_uniform(condition):
-            self.out.append(If(self.uniform(p.negation(condition)), (_GIVE_UP,)))
+            self.out.append(If(p.negation(self.uniform(condition)), (_GIVE_UP,)))
         elif (test := self.column(condition)) is not _TRUE:
             self.out.append(If(_in_any(test, False), (_GIVE_UP,)))
         self.known[condition] = _TRUE

@@ -313,7 +313,7 @@ void shared_scan_8bd9b1(jf::Device& device, int first_message, i64 riders, const
 
 // step 2, partition
 template <class indices_t_>
-struct shared_partition_7950fe_step {
+struct shared_partition_1e2a4f_step {
   int first_message;
   jf::List<int32_t, int64_t> block_bucketize_pos_;
   jf::Array<int32_t, int64_t> block_sizes_;
@@ -567,16 +567,26 @@ struct shared_partition_7950fe_step {
       result.bucket = tile.data(tile.of(0));
       return tile.passed();
     }
-    if ((hoisted.mode >> if_block_sizes3_ & 1)) return false;
-    if (hoisted.my_size_divider_.div(hoisted.G_) == 0UL) return false;
-    if (hoisted.G_ == 0UL) return false;
-    const auto u3_ = tile.natural(tile.load(indices_, tile.counter()));
-    const auto u_div_ = tile.div(u3_, tile.of(hoisted.G_divider_));
-    const auto u_mod_ = tile.mod(u3_, tile.of(hoisted.G_divider_), u_div_);
-    const auto u_div2_ = tile.div(u_mod_, tile.of(hoisted.L_divider_));
-    const auto rank_below_ = tile.below(u_div2_, tile.of(my_size_));
+    if ((hoisted.mode >> if_block_sizes3_ & 1)) {
+      if (!hoisted.span_ne_) return false;
+      const auto u3_ = tile.natural(tile.load(indices_, tile.counter()));
+      const auto u_div_ = tile.div(u3_, tile.of(hoisted.span_divider_));
+      const auto rank_lt_ = tile.lt(u_div_, tile.of(u64(my_size_)));
+      if (rank_lt_.high) {
+        if (!rank_lt_.low) return false;
+        result.bucket = tile.data(u_div_);
+        return tile.passed();
+      }
+    }
+    if (!hoisted.L_ne_) return false;
+    if (!hoisted.G_ne_) return false;
+    const auto u4_ = tile.natural(tile.load(indices_, tile.counter()));
+    const auto u_div2_ = tile.div(u4_, tile.of(hoisted.G_divider_));
+    const auto u_mod_ = tile.mod(u4_, tile.of(hoisted.G_divider_), u_div2_);
+    const auto u_div3_ = tile.div(u_mod_, tile.of(hoisted.L_divider_));
+    const auto rank_below_ = tile.below(u_div3_, tile.of(my_size_));
     if (!rank_below_.low) return false;
-    result.bucket = tile.data(u_div2_);
+    result.bucket = tile.data(u_div3_);
     return tile.passed();
   }
 
@@ -637,26 +647,49 @@ struct shared_partition_7950fe_step {
       result.new_pos_value_ = tile.data(i_if3_);
       return tile.passed();
     }
-    if ((hoisted.mode >> if_block_sizes3_ & 1)) return false;
-    if (hoisted.my_size_divider_.div(hoisted.G_) == 0UL) return false;
-    if (hoisted.G_ == 0UL) return false;
-    const auto u4_ = tile.natural(tile.load(indices_, tile.counter()));
-    const auto u_div_ = tile.div(u4_, tile.of(hoisted.G_divider_));
-    const auto u_mod_ = tile.mod(u4_, tile.of(hoisted.G_divider_), u_div_);
-    const auto u_div2_ = tile.div(u_mod_, tile.of(hoisted.L_divider_));
-    const auto rank_below_ = tile.below(u_div2_, tile.of(my_size_));
+    if ((hoisted.mode >> if_block_sizes3_ & 1)) {
+      if (!hoisted.span_ne_) return false;
+      const auto u4_ = tile.natural(tile.load(indices_, tile.counter()));
+      const auto u_div_ = tile.div(u4_, tile.of(hoisted.span_divider_));
+      const auto rank_lt_ = tile.lt(u_div_, tile.of(u64(my_size_)));
+      if (rank_lt_.high) {
+        if (!rank_lt_.low) return false;
+        result.bucket = tile.data(u_div_);
+        auto u_if3_ = tile.of(0);
+        if (hoisted.keep_) u_if3_ = u4_;
+        if (!hoisted.keep_) {
+          const auto u_mod_ = tile.mod(u4_, tile.of(hoisted.span_divider_), u_div_);
+          u_if3_ = u_mod_;
+        }
+        result.new_indices_value_ = tile.data(u_if3_);
+        auto i_if4_ = tile.of(0);
+        if (new_pos_.present) {
+          if (new_pos_.present) tile.require_fit(new_pos_, tile.positions());
+          i_if4_ = tile.positions();
+        }
+        result.new_pos_value_ = tile.data(i_if4_);
+        return tile.passed();
+      }
+    }
+    if (!hoisted.L_ne_) return false;
+    if (!hoisted.G_ne_) return false;
+    const auto u5_ = tile.natural(tile.load(indices_, tile.counter()));
+    const auto u_div2_ = tile.div(u5_, tile.of(hoisted.G_divider_));
+    const auto u_mod2_ = tile.mod(u5_, tile.of(hoisted.G_divider_), u_div2_);
+    const auto u_div3_ = tile.div(u_mod2_, tile.of(hoisted.L_divider_));
+    const auto rank_below_ = tile.below(u_div3_, tile.of(my_size_));
     if (!rank_below_.low) return false;
-    result.bucket = tile.data(u_div2_);
-    auto u_if3_ = tile.of(0);
-    if (hoisted.keep_) u_if3_ = u4_;
-    if (!hoisted.keep_) u_if3_ = u_div_;
-    result.new_indices_value_ = tile.data(u_if3_);
-    auto i_if4_ = tile.of(0);
+    result.bucket = tile.data(u_div3_);
+    auto u_if4_ = tile.of(0);
+    if (hoisted.keep_) u_if4_ = u5_;
+    if (!hoisted.keep_) u_if4_ = u_div2_;
+    result.new_indices_value_ = tile.data(u_if4_);
+    auto i_if5_ = tile.of(0);
     if (new_pos_.present) {
       if (new_pos_.present) tile.require_fit(new_pos_, tile.positions());
-      i_if4_ = tile.positions();
+      i_if5_ = tile.positions();
     }
-    result.new_pos_value_ = tile.data(i_if4_);
+    result.new_pos_value_ = tile.data(i_if5_);
     return tile.passed();
   }
 
@@ -673,9 +706,9 @@ struct shared_partition_7950fe_step {
   }
 };
 
-void shared_partition_7950fe(jf::Device& device, int first_message, const jf::TensorList& block_bucketize_pos_, const jf::Tensor& block_sizes_, const jf::Tensor& indices_, const jf::Tensor& total_num_blocks_, i64 my_size_, const jf::Tensor& keep_orig_idx_per_feature_, bool keep_orig_idx_, const jf::Tensor& new_pos_, const jf::Tensor& new_indices_, const jf::Partition& partition_, std::initializer_list<jf::Move> moves_) {
+void shared_partition_1e2a4f(jf::Device& device, int first_message, const jf::TensorList& block_bucketize_pos_, const jf::Tensor& block_sizes_, const jf::Tensor& indices_, const jf::Tensor& total_num_blocks_, i64 my_size_, const jf::Tensor& keep_orig_idx_per_feature_, bool keep_orig_idx_, const jf::Tensor& new_pos_, const jf::Tensor& new_indices_, const jf::Partition& partition_, std::initializer_list<jf::Move> moves_) {
   jf::dispatch(jf::among<int32_t, int64_t>(indices_), [&](auto axis1) {
-    const shared_partition_7950fe_step<decltype(axis1)> step{first_message, device.share(block_bucketize_pos_), block_sizes_, indices_, total_num_blocks_, my_size_, keep_orig_idx_per_feature_, keep_orig_idx_, new_pos_, new_indices_};
+    const shared_partition_1e2a4f_step<decltype(axis1)> step{first_message, device.share(block_bucketize_pos_), block_sizes_, indices_, total_num_blocks_, my_size_, keep_orig_idx_per_feature_, keep_orig_idx_, new_pos_, new_indices_};
     jf::partition(device, step, partition_, moves_);
   });
 }
@@ -839,7 +872,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor new_weights_ = weights_.present ? call.allocate(weights_.dtype, {N_, weights_.sizes_from(1)}) : jf::Tensor{};
 
   // step 2, partition
-  steps::shared_partition_7950fe(device, /* first message */ 39, block_bucketize_pos_, block_sizes_, indices_, total_num_blocks_, my_size_, keep_orig_idx_per_feature_, keep_orig_idx_, new_pos_, new_indices_, {T_, B_, N_, my_size_, bag_starts_, lengths_starts_, new_lengths_, unbucketize_permute_, jf::Tensor()}, {{new_weights_, weights_}});
+  steps::shared_partition_1e2a4f(device, /* first message */ 39, block_bucketize_pos_, block_sizes_, indices_, total_num_blocks_, my_size_, keep_orig_idx_per_feature_, keep_orig_idx_, new_pos_, new_indices_, {T_, B_, N_, my_size_, bag_starts_, lengths_starts_, new_lengths_, unbucketize_permute_, jf::Tensor()}, {{new_weights_, weights_}});
 
   call.give(new_lengths_);
   call.give(new_indices_);

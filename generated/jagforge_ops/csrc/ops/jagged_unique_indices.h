@@ -50,6 +50,18 @@ struct op_jagged_unique_indices_3_map_step {
     return true;
   }
 
+  // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
+  struct Columns {
+    Values operator[]([[maybe_unused]] i64 iteration) const { return {}; }
+  };
+
+  template <class Tile>
+  bool compute_tile(Tile& tile, const Hoisted& hoisted, Columns& result) const {
+    if (!hoisted.hash_size_offsets_eq_) return false;
+    if (!hoisted.offsets_eq_) return false;
+    return tile.passed();
+  }
+
   JF_INLINE void store(i64, const Values&) const {}
 };
 

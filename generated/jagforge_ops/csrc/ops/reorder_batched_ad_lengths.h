@@ -43,6 +43,17 @@ struct op_reorder_batched_ad_lengths_2_map_step {
     return true;
   }
 
+  // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
+  struct Columns {
+    Values operator[]([[maybe_unused]] i64 iteration) const { return {}; }
+  };
+
+  template <class Tile>
+  bool compute_tile(Tile& tile, const Hoisted& hoisted, Columns& result) const {
+    if (!hoisted.batch_offsets_eq_) return false;
+    return tile.passed();
+  }
+
   JF_INLINE void store(i64, const Values&) const {}
 };
 

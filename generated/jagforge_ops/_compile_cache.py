@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-_PACKAGE = "[jagforge_ops 0a1aa3e02c960c8e61ca]"
+_PACKAGE = "[jagforge_ops 1efc09b6ca44c0182d08]"
 
 _tags = [_PACKAGE]
 _issued = {_PACKAGE}  # a program may have read one of them, and assigned it back

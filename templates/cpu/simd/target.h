@@ -34,7 +34,7 @@ struct Variant {};
 
 }  // namespace jf::JF_TARGET
 
-#include JF_KERNEL
+#include JF_KERNEL_FILE
 
 #if defined(JF_FEATURES) && defined(__clang__)
 #pragma clang attribute pop

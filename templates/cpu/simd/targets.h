@@ -1,4 +1,4 @@
-// Compiles the kernel in the file that JF_KERNEL names for every target, and chooses
+// Compiles the kernel in the file that JF_KERNEL_FILE names for every target, and chooses
 // among them at run time.
 //
 // The tuned targets take rows of float32, float16 and bfloat16. Small ones, which tell each dtype

@@ -2,7 +2,7 @@
 #include "cpu/lean.h"
 #include "../ops/_backward__jagged_max-step4.h"
 
-#define JF_KERNEL "csrc/ops/_backward__jagged_max-step4.h"
+#define JF_KERNEL_FILE "csrc/ops/_backward__jagged_max-step4.h"
 #include "cpu/simd/targets.h"
 
 namespace jagforge_ops::steps {

@@ -2,7 +2,7 @@
 #include "cpu/lean.h"
 #include "../ops/_backward__target_attention-step4.h"
 
-#define JF_KERNEL "csrc/ops/_backward__target_attention-step4.h"
+#define JF_KERNEL_FILE "csrc/ops/_backward__target_attention-step4.h"
 #include "cpu/simd/targets.h"
 
 namespace jagforge_ops::steps {

@@ -2,7 +2,7 @@
 #include "cpu/lean.h"
 #include "../ops/_keep__jagged_max-step2.h"
 
-#define JF_KERNEL "csrc/ops/_keep__jagged_max-step2.h"
+#define JF_KERNEL_FILE "csrc/ops/_keep__jagged_max-step2.h"
 #include "cpu/simd/targets.h"
 
 namespace jagforge_ops::steps {

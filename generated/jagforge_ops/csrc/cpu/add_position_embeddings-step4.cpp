@@ -2,7 +2,7 @@
 #include "cpu/lean.h"
 #include "../ops/add_position_embeddings-step4.h"
 
-#define JF_KERNEL "csrc/ops/add_position_embeddings-step4.h"
+#define JF_KERNEL_FILE "csrc/ops/add_position_embeddings-step4.h"
 #include "cpu/simd/targets.h"
 
 namespace jagforge_ops::steps {

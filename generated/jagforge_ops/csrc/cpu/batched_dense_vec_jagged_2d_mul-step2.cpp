@@ -2,7 +2,7 @@
 #include "cpu/lean.h"
 #include "../ops/batched_dense_vec_jagged_2d_mul-step2.h"
 
-#define JF_KERNEL "csrc/ops/batched_dense_vec_jagged_2d_mul-step2.h"
+#define JF_KERNEL_FILE "csrc/ops/batched_dense_vec_jagged_2d_mul-step2.h"
 #include "cpu/simd/targets.h"
 
 namespace jagforge_ops::steps {

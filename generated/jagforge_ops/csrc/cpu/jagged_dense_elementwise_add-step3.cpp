@@ -2,7 +2,7 @@
 #include "cpu/lean.h"
 #include "../ops/jagged_dense_elementwise_add-step3.h"
 
-#define JF_KERNEL "csrc/ops/jagged_dense_elementwise_add-step3.h"
+#define JF_KERNEL_FILE "csrc/ops/jagged_dense_elementwise_add-step3.h"
 #include "cpu/simd/targets.h"
 
 namespace jagforge_ops::steps {

@@ -2,7 +2,7 @@
 #include "cpu/lean.h"
 #include "../ops/target_attention-step2.h"
 
-#define JF_KERNEL "csrc/ops/target_attention-step2.h"
+#define JF_KERNEL_FILE "csrc/ops/target_attention-step2.h"
 #include "cpu/simd/targets.h"
 
 namespace jagforge_ops::steps {

@@ -90,7 +90,7 @@ def _chosen(first: int, last: int) -> str:
 
 
 def listed_cases() -> list[Case]:
-    """Each operator and function. The CPU's vector code is for float32, so that is tried too."""
+    """Each operator and function. Rows have other vector code in float32, so that is tried too."""
     both = ("float32", "float64")
     halves = (expressions.ON_FLOATS[::2], expressions.ON_FLOATS[1::2])
     return [

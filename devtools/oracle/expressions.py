@@ -34,6 +34,7 @@ ON_FLOATS = (
     "{x} if not 0 < {x} < {y} else {y}",
     "{x} if {x} > 0 and {y} > 0 or {m} else {y}",
     *("{x} * {m}", "{x} + ({y} > 0)", "{x} / float({m})", "{x} * {z}", "{x} * ids[i] + scale"),
+    "{x} * approximate(ids[i] * scale)",
 )
 ON_ROWS = (
     *("sum({x})", "min({x})", "max({x})", "dot({x}, {y})", "sum({m}) * {x}"),

@@ -275,6 +275,7 @@ class Plain:
         by_column: dict[str, Callable[..., Any]] = {
             "abs": abs,
             "float": as_float,
+            "approximate": as_float,
             "int": lambda x: int(x.trunc().item() if isinstance(x, Tensor) else x),
             "detach": lambda x: as_float(x).detach(),
             **dict.fromkeys(("min", "max"), lambda *ab: self._reduced(name, ab)),

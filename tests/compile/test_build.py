@@ -123,11 +123,20 @@ def test_nothing_that_decides_the_binary_is_left_out_of_its_key(write, tmp_path,
 
 
 def test_an_object_file_is_shared_until_something_that_it_includes_changes(write):
-    other = op_file("keyed").split("ops:\n")[1].replace("step_up", "other")
-    alone = recipes.cpu(cached_package(read_spec(write(op_file("keyed")))))
-    beside = recipes.cpu(cached_package(read_spec(write(op_file("keyed") + other))))
-    before, after = cache.objects_of(alone), cache.objects_of(beside)
-    assert [name for name in before if before[name] != after[name]] == ["csrc/register.cpp"]
+    def recipe(text):
+        return recipes.cpu(cached_package(read_spec(write(text))))
+
+    def rebuilt(text, added):
+        before, after = cache.objects_of(recipe(text)), cache.objects_of(recipe(text + added))
+        return [name for name in before if before[name] != after[name]]
+
+    first = op_file("keyed")
+    twin = first.split("ops:\n")[1].replace("step_up", "twin")
+    assert rebuilt(first, twin.replace("+ 1", "+ 2")) == ["csrc/register.cpp"]
+    # A step is renamed when it comes to be shared, and keeps that name for any further op.
+    assert rebuilt(first, twin) == ["csrc/cpu/op-step_up.cpp", "csrc/register.cpp"]
+    assert rebuilt(first + twin, twin.replace("twin", "another")) == ["csrc/register.cpp"]
+    alone = recipe(first)
 
     for line in (b'#include "b.h"', b"#  include <b.h>"):
         keys = {

@@ -1,6 +1,5 @@
 """Values and gradients are plain PyTorch's, on zeros of both signs, infinities, NaN and ties."""
 
-import os
 import re
 from dataclasses import replace
 
@@ -33,8 +32,6 @@ def compiled(tmp_path_factory):
 @pytest.mark.kernels
 @pytest.mark.parametrize("case", COMPILED, ids=lambda case: case.name)
 def test_the_kernels(compiled, case):
-    if os.environ.get("JAGFORGE_CPU_ISA") and "float32" not in case.dtypes:
-        pytest.skip("float64 has one kernel for all instruction sets")
     check(compiled, case)
 
 

@@ -22,13 +22,14 @@
 #endif
 
 // A generated kernel is inlined into one function. g++ is a fifth quicker if it is told so once, by
-// `flatten`, than at each level of nested lambdas. Other compilers flatten only one level.
+// `flatten`, than at each level of nested lambdas. It may leave calls in a clone of the function, so
+// it is to make none. Other compilers flatten only one level.
 #if defined(__clang__) || defined(__CUDACC__) || defined(JF_SANITIZED)
 #define JF_LAMBDA JF_ALWAYS_INLINE
 #define JF_FLATTEN
 #else
 #define JF_LAMBDA
-#define JF_FLATTEN __attribute__((flatten))
+#define JF_FLATTEN __attribute__((flatten, noclone))
 #endif
 
 #define JF_LIKELY(condition) __builtin_expect(bool(condition), true)

@@ -36,6 +36,12 @@ def test_the_library_imports_only_stable_symbols():
     assert "python" not in output_of("readelf", "-d", library).lower()
 
 
+def test_of_the_lambdas_in_a_row_kernel_only_shared_loops_stay_calls():
+    symbols = output_of("nm", "-C", jagforge_ops.library_paths()[0])
+    lambdas = r" jagforge_ops::kernels::.*::operator\(\)[^(){}]*\(([^(),]*)[^()]*\) const$"
+    assert set(re.findall(lambdas, symbols, re.M)) == {"jf::Worker&"}
+
+
 def test_a_cpp_program_with_no_python_calls_an_op(tmp_path):
     home, program = Path(torch.__file__).parent, tmp_path / "host"
     libraries = (f"-L{home}/lib", f"-Wl,-rpath,{home}/lib", "-ltorch_cpu", "-lc10", "-ldl")

@@ -80,3 +80,13 @@ ops:
     returns: {out: {like: x}}
     steps:
       - map: {for: i in N, write: {"out[i]": "exp(x[i])"}}
+
+  like_a_temporary:
+    args:
+      x: {type: Tensor, dtype: floating, shape: [N, D]}
+      times: {type: Tensor, dtype: float64, shape: [N]}
+    returns: {out: {like: rows, shape: [N, 1, D]}}
+    steps:
+      - map: {for: i in N, write: {"rows[i]": "tanh((times[i] + x[i] - times[0]) / 64)"}}
+      - segment_copy: {for: i in N, from: N - 1 - i, length: 1, pad_to: 1, copy: {out: rows}}
+    backward: derived

@@ -45,7 +45,12 @@ def to_a_number(x, times):
     return moved - moved.flip(0)
 
 
+def like_a_temporary(x, times):
+    return torch.tanh((times[:, None] + x - times[0]) / 64).flip(0)[:, None]
+
+
 CALLS = {
+    "like_a_temporary": (like_a_temporary, TIMES.double()),
     "shifted": (lambda x, times: times + x.sum(1), TIMES.double()),
     "mean_time": (lambda x, times: (times * x.sum(1)).sum(0, keepdim=True) / x.sum(), TIMES),
     "from_a_number": (from_a_number, TIMES.double(), t(2, 0, 3, 1)),
@@ -72,13 +77,20 @@ def test_values(own, name):
 
 
 @pytest.mark.kernels
-@pytest.mark.parametrize("name", ["from_a_number", "through_rows"])
+@pytest.mark.parametrize("name", ["from_a_number", "through_rows", "like_a_temporary"])
 def test_gradients(own, name):
     plain, *others = CALLS[name]
     x, exact = X.clone().requires_grad_(), X.double().requires_grad_()
     getattr(own, name)(x, *others).sum().backward()
     plain(exact, *others).sum().backward()
     assert_exact(x.grad, exact.grad)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_the_dtype_of_a_result_does_not_follow_the_precision(own, device):
+    ops = own if device == "cpu" else load_spec(SPEC)
+    assert ops.like_a_temporary(X.to(device), TIMES.double().to(device)).dtype is torch.float32
 
 
 def precisions(name):

@@ -6,8 +6,8 @@ computes in float64 if one of the call's tensors that meet its rows holds that, 
     out[i] = ts[i] + sum(x[i])      # in float64 if `out`, `ts` or `x` is
 
 A temporary does not count among the call's tensors. It only passes values on, so all the steps that
-write or read it have one precision, and a temporary of rows is stored in that precision. The YAML
-can cut a connection, with `approximate`.
+write or read it have one precision, and a temporary of rows is stored in that precision, unless
+its dtype must be that of a result. The YAML can cut a connection, with `approximate`.
 """
 
 from __future__ import annotations
@@ -46,6 +46,27 @@ def _is_intermediate(tensor: Tensor) -> bool:
     return tensor.role is Role.TEMPORARY or tensor.origins is not None
 
 
+def _with_settled_dtypes(op: Op) -> set[str]:
+    """The tensors that cannot be widened: any but a `wide` temporary, and those tied to one.
+
+    A result ties what it is `like`, and a step that moves data ties its source to its target.
+    """
+    ties: dict[str, set[str]] = defaultdict(set)
+    for name, tensor in op.tensors.items():
+        if tensor.like and (tensor.wide or tensor.role is Role.RESULT):
+            ties[name].add(tensor.like.dtype_source.ref.name)
+    for move in (move for step in op.steps for move in step.sink.moves):
+        if move.source.is_floating and move.target.is_floating:
+            a, b = move.source.dtype_source.ref.name, move.target.dtype_source.ref.name
+            ties[a].add(b)
+            ties[b].add(a)
+    found = {name for name, t in op.tensors.items() if not (t.wide and t.role is Role.TEMPORARY)}
+    for name in (pending := list(found)):
+        pending += ties[name] - found
+        found |= ties[name]
+    return found
+
+
 def _holds_double(tensor: Tensor) -> Expr:
     """Whether the call has the tensor, and in float64."""
     if _FLOAT64 not in tensor.dtypes:
@@ -61,6 +82,7 @@ class Precision:
     def __init__(self, op: Op) -> None:
         self._tensors = op.tensors
         self._meets: dict[str, set[str]] = defaultdict(set)  # by an intermediate tensor's name
+        self._settled = _with_settled_dtypes(op)
         for tensor in op.tensors.values():
             if tensor.like and tensor.wide:
                 self._connect([tensor, tensor.like])
@@ -108,6 +130,8 @@ class Precision:
 
     def widened(self, tensor: Tensor) -> Expr:
         """Whether a `wide` temporary is float64 even though the tensor that it is like is not."""
+        if tensor.ref.name in self._settled:
+            return p.FALSE
         model = tensor.like and self._source(tensor.like)
         return p.either(*(_holds_double(t) for t in self.deciding(tensor) if t is not model))
 

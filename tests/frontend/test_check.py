@@ -23,7 +23,7 @@ MISTAKES = [
     (LAST_K, "min(lengths[b], k)", "min(lenghts[b], k)", "lenghts", "did you mean 'lengths'"),
     (LAST_K, "min(lengths[b], k)", "min(lengths[b, b], k)", "lengths[b, b]", "takes 1 index"),
     (LAST_K, "min(lengths[b], k)", "kept + 1", "kept + 1", "in terms of itself"),
-    (LAST_K, "min(lengths[b], k)", "k @ 2", "k @ 2", "not part of the language"),
+    (LAST_K, "min(lengths[b], k)", "k @ 2", "k @ 2", "only 'map' can multiply"),
     (LAST_K, "length: kept", "length: kept > 0", "kept > 0", "expected an integer"),
     (LAST_K, "length: kept", "length: kept / 2", "kept / 2", "'/' needs a float"),
     (LAST_K, "for: b in B", "for: b in lengths[0]", "lengths[0]", "runs on the host"),

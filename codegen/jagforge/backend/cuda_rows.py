@@ -145,6 +145,8 @@ class _Host:
     def widths(self) -> str:
         with_rows = self.tensors.named(e.args[0] for e in self.tensors.along_rows)
         widest = f"teams::widest_row({self.lists(with_rows)})"
+        if across := [e.args[0] for e in self.tensors.along_rows if p.is_transposed(e.args[1])]:
+            widest += f", teams::most_rows({self.lists(self.tensors.named(across))})"
         widths = (self.cpp(var.stop) if has_host_range(var) else widest for var in self._columns)
         return f"{{{', '.join(dict.fromkeys(widths))}}}"
 

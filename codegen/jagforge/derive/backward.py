@@ -20,6 +20,7 @@ from ..ir.loops import loop_variables
 from ..ir.sinks import AddUp, Store, Stores
 from ..ir.step import Function, Move, Sink, Step, value_key
 from ..ir.tensor import Role, Tensor
+from ..ir.traverse import mapped
 from . import conditions as c
 from .reverse import Adjoint
 
@@ -57,6 +58,7 @@ class Backward:
         self.joined: set[str] = set()  # the shares that have the items of a list end to end
         self._wanted = wanted
         self._sources = sources(op)
+        self._entries: dict[Expr, Expr] = {}
         self.step: Step = op.steps[-1]  # whose adjoint is being written
 
     def refuse(self, reason: str) -> Mistake:
@@ -164,6 +166,10 @@ class Backward:
             share, starts = self._joined(tensor, share)
         known, stores = set(p.conjuncts(share.when)), []
         for load, adjoint in loads:
+            if load.column and p.is_transposed(load.args[1]):
+                # A store has its column last, so a transposed matrix gets each element by itself.
+                rule = substituter({load.column.name: self._entry_of(load.column)})
+                load, adjoint = rule(load), mapped(adjoint, rule)
             live, needs = ([t for t in s if t not in known] for s in (adjoint.live, adjoint.needs))
             place, levels = load.args[1], tuple(loop_variables(load))
             protects = not can_speculate(load.args[1]) or load.args[0].anchored
@@ -173,9 +179,26 @@ class Backward:
             store = Store(share, levels, place, value, True, p.both(*exact))
             if tensor.each:
                 item = load.args[0].stripped.args[1]
-                store = _among_items(store, access.load(self.builder, starts, item))
+                store = self._among_items(store, access.load(self.builder, starts, item))
             stores.append(store.in_loops(*safe_levels(store.levels, live, share.when)))
         return stores
+
+    def _entry_of(self, column: Expr) -> Expr:
+        """The variable of an ordinary loop over the column's range."""
+        if column not in self._entries:
+            name = self.builder.unused(f"{column.name}entry_")
+            self._entries[column] = p.index(name, column.stop)
+        return self._entries[column]
+
+    def _among_items(self, store: Store, start: Expr) -> Store:
+        """A store into one item, as one into the vector of all items. They differ in width, so that
+        vector has no rows, and each element is added by itself."""
+        place = p.checked_below(p.add(start, store.place), store.target.numel)
+        if (column := store.place.column) is None:
+            return replace(store, place=place)
+        var = self._entry_of(column)
+        rule, levels = substituter({column.name: var}), (*store.levels, var)
+        return replace(store, levels=levels, place=rule(place), value=rule(store.value))
 
     def _joined(self, tensor: Tensor, share: Tensor) -> tuple[Tensor, View]:
         """One vector for all items or parts, in place of `share`, and where each starts in it."""
@@ -196,17 +219,6 @@ def _is_computed(place: Expr) -> bool:
     """Whether an index is more than a loop variable. The adds may then have to be grouped, which is
     cheaper if the iterations that add nothing are skipped."""
     return any(index.stripped.op not in p.LOOP_VARIABLES for index in p.indices_of(place))
-
-
-def _among_items(store: Store, start: Expr) -> Store:
-    """A store into one item, as one into the vector of all items. They differ in width, so that
-    vector has no rows, and each element is added by itself."""
-    place = p.checked_below(p.add(start, store.place), store.target.numel)
-    if (column := store.place.column) is None:
-        return replace(store, place=place)
-    var = p.index(f"{column.name}entry_", column.stop)
-    rule = substituter({column.name: var})
-    return replace(store, levels=(*store.levels, var), place=rule(place), value=rule(store.value))
 
 
 def safe_levels(

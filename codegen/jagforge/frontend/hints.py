@@ -27,10 +27,21 @@ _EQUIVALENTS = {
     "sign": "(float({0} > 0) - float({0} < 0))",
     "isnan": "({0} != {0})",
     "norm": "sqrt(dot({0}, {0}))",
+    "matmul": "({0} @ {1})",
+    "mm": "({0} @ {1})",
+    "bmm": "({0} @ {1})",
+    "mv": "({1} @ {0}.T)",
+    "linear": "({0} @ {1}.T)",
+    "t": "{0}.T",
 }
 _REDUCTIONS = {"sum": "sum", "max": "max", "min": "min", "amax": "max", "amin": "min"}
 _SIZES = "use the name that the size has in its 'shape'"
 _SPREADS = "leave that out, as a number beside a row is spread over it"
+
+FOR_A_MATRIX = "a matrix can only stand after '@'; one more index gives a row of it"
+FOR_INTEGERS = "only tensors of floats or of bools have rows and matrices"
+FOR_NO_MAP = "write the product to a temporary in a 'map', outside any fold"
+WHAT_A_MATRIX_IS = "a matrix leaves out the last two sizes of a tensor, as w[b] does of [B, K, M]"
 
 
 def _operand(tree: ast.expr, text: Text) -> str:
@@ -53,6 +64,8 @@ def _for_method(call: ast.Call, method: ast.Attribute, text: Text, is_function: 
     arguments = call.args if text(method.value) in _MODULES else [method.value, *call.args]
     if name in ("size", "unsqueeze"):
         return _SIZES if name == "size" else _SPREADS
+    if name == "transpose" and arguments:
+        return f"write {_operand(arguments[0], text)}.T"
     has_dim = all(re.fullmatch(r"-?\d+", text(argument)) for argument in arguments[1:])
     if name in _REDUCTIONS and arguments and has_dim:
         along = f"{_REDUCTIONS[name]}({text(arguments[0])})"
@@ -77,8 +90,8 @@ def for_unsupported(tree: ast.expr, text: Text, is_function: IsFunction) -> str:
             return _SIZES
         case ast.Attribute(attr="inf"):
             return "write inf"
-        case ast.BinOp(op=ast.MatMult(), left=left, right=right):
-            return f"for two rows, write dot({text(left)}, {text(right)})"
+        case ast.Attribute(attr="mT", value=value):
+            return f"write {_operand(value, text)}.T"
         case ast.UnaryOp(op=ast.Invert(), operand=operand):
             return f"for a bool, write (not {text(operand)})"
         case ast.Compare(ops=[ast.Is() | ast.IsNot() as test], left=left):
@@ -88,6 +101,32 @@ def for_unsupported(tree: ast.expr, text: Text, is_function: IsFunction) -> str:
         case ast.Constant(value=str(word)) if word.lower().lstrip("+-") in ("inf", "infinity"):
             return f"write {'-inf' if word.startswith('-') else 'inf'}, with no float() or quotes"
     return ""
+
+
+def _transposed(tree: ast.expr, text: Text) -> str:
+    return text(tree.value) if isinstance(tree, ast.Attribute) else f"{_operand(tree, text)}.T"
+
+
+def for_left_factor(tree: ast.BinOp, is_matrix: bool, before_row: bool, text: Text) -> str:
+    """For a product whose left side is no row."""
+    if is_matrix and before_row:
+        return f"write {_operand(tree.right, text)} @ {_transposed(tree.left, text)}"
+    if is_matrix:
+        return "multiply one row at a time, as in x[i] @ w"
+    return "a row leaves out the last size of a tensor; to scale by a number, use '*'"
+
+
+def for_right_factor(tree: ast.BinOp, is_row: bool, text: Text) -> str:
+    """For a product whose right side is no matrix."""
+    if is_row:
+        return f"for two rows, write dot({text(tree.left)}, {text(tree.right)})"
+    return WHAT_A_MATRIX_IS
+
+
+def for_widths(tree: ast.BinOp, fits_transposed: bool, text: Text) -> str:
+    if fits_transposed:
+        return f"write {_operand(tree.left, text)} @ {_transposed(tree.right, text)}"
+    return "its first size must have the name of the row's width"
 
 
 def for_slices(tree: ast.Subscript, parts: list[ast.expr], text: Text) -> str:

@@ -9,7 +9,7 @@ from ..ir import access
 from ..ir import arithmetic as ar
 from ..ir import primitives as p
 from ..ir.access import View
-from ..ir.analysis import segment_of, unused_name
+from ..ir.analysis import segment_of
 from ..ir.expr import INTEGERS, NUMBERS, SCALARS, Expr, Kind, node, substitute, walk
 from ..ir.tensor import Role, Tensor
 from .reader import Reader
@@ -98,8 +98,7 @@ def _nested(
     span = as_range(reader.read(loop.iter, Kind.RANGE, *INTEGERS), reader.text(loop.iter))
     known, taken = variables_of(op, span), {v.name for v in scope.open_variables}
     if all(candidate.name in taken for candidate in known):
-        others = (var.name for variables in op.ranges.values() for var in variables)
-        known.append(p.index(unused_name(name, [*others, *scope.loops]), span.stop, span.start))
+        known.append(p.index(op.unused_variable(name, scope.loops), span.stop, span.start))
     var = next(candidate for candidate in known if candidate.name not in taken)
     inner = replace(
         scope,

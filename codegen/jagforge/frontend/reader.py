@@ -16,13 +16,14 @@ from ..ir import arithmetic as ar
 from ..ir import expr as ex
 from ..ir import primitives as p
 from ..ir.access import View
+from ..ir.algebra import same
 from ..ir.analysis import select
 from ..ir.expr import SCALARS, Expr, Kind, Primitive
 from ..ir.printer import shown
 from ..ir.simplify import simplified
 from ..ir.tensor import Contents
 from ..nodes import Node, Scalar
-from . import fields, hints
+from . import fields, hints, matrices
 from .scope import Draft, Macro, Scope
 
 MAX_LENGTH = 2000
@@ -123,8 +124,9 @@ class Reader:
         if kinds and value.kind not in kinds:
             wanted = "a number" if set(kinds) >= set(ex.NUMBERS) else kinds[0].value
             wanted = "a number or a bool" if kinds == SCALARS else wanted
-            found = f"'{self.text(tree)}' is {'a row' if value.column else value.kind.value}"
-            raise self.source.mistake(tree, f"expected {wanted}, but {found}")
+            found = f"'{self.text(tree)}' is {_described(value)}"
+            hint = hints.FOR_A_MATRIX if value.kind is Kind.MATRIX else ""
+            raise self.source.mistake(tree, f"expected {wanted}, but {found}", hint)
         return value
 
     def integer(self, tree: ast.expr, text: str) -> Expr:
@@ -215,6 +217,8 @@ class Reader:
             return ar.exact_shift(bits, text) if op is ast.LShift else bits
         if op is ast.Pow:
             return self.power(tree)
+        if op is ast.MatMult:
+            return self.product(tree)
         if op is not ast.Div:
             raise self.unsupported(tree)
         a, b = self.operands(tree, ex.NUMBERS)
@@ -232,6 +236,54 @@ class Reader:
             raise self.source.mistake(tree, "this '**' needs a float", hint)
         self.require_kernel(tree, "'**'")
         return p.apply(p.POW, *ar.unify(base, exponent, text))
+
+    def product(self, tree: ast.BinOp) -> Expr:
+        if not self.scope.has_rows:
+            raise self.source.mistake(tree, "only 'map' can multiply by a matrix", hints.FOR_NO_MAP)
+        left, right = self.row_or_matrix(tree.left), self.row_or_matrix(tree.right)
+        if left.column is None:
+            hint = hints.for_left_factor(
+                tree, left.kind is Kind.MATRIX, bool(right.column), self.text
+            )
+            problem = (
+                f"expected a row before '@', but '{self.text(tree.left)}' is {left.kind.value}"
+            )
+            raise self.source.mistake(tree.left, problem, hint)
+        if right.kind is not Kind.MATRIX:
+            hint = hints.for_right_factor(tree, bool(right.column), self.text)
+            found = f"'{self.text(tree.right)}' is {_described(right)}"
+            raise self.source.mistake(tree.right, f"expected a matrix after '@', but {found}", hint)
+        width, (rows, columns) = left.column.stop, matrices.sizes(self.op, right)
+        if not same(width, rows):
+            hint = hints.for_widths(tree, same(width, columns), self.text)
+            found = f"'{self.text(tree.right)}' is [{shown(rows)}, {shown(columns)}]"
+            raise self.source.mistake(tree, f"the row has width {shown(width)}, but {found}", hint)
+        return matrices.product(self.op, ar.counted(left), right)
+
+    def row_or_matrix(self, tree: ast.expr) -> Expr:
+        """Any value, where a bare tensor stands for the row or the matrix that it is."""
+        value = self.read(tree)
+        if value.kind is not Kind.TENSOR:
+            return value
+        view = self.readable(tree, value)
+        if view.tensor.element_kind is Kind.INT:
+            problem = f"'{self.text(tree)}' holds integers"
+            raise self.source.mistake(tree, problem, hints.FOR_INTEGERS)
+        if len(view.shape) == 2:
+            return matrices.matrix(self.op, view, [])
+        return self.element(tree, tree, value, []) if len(view.shape) == 1 else value
+
+    def read_Attribute(self, tree: ast.Attribute) -> Expr:
+        if tree.attr != "T" or self.text(tree.value) == "grad":
+            raise self.unsupported(tree)
+        if not self.scope.has_rows:
+            raise self.source.mistake(tree, "only 'map' can transpose a matrix", hints.FOR_NO_MAP)
+        if (value := self.row_or_matrix(tree.value)).kind is not Kind.MATRIX:
+            problem = (
+                f"only a matrix has '.T', but '{self.text(tree.value)}' is {_described(value)}"
+            )
+            raise self.source.mistake(tree, problem, hints.WHAT_A_MATRIX_IS)
+        return matrices.transposed(value)
 
     def operands(self, tree: ast.BinOp, kinds: tuple[Kind, ...]) -> tuple[Expr, Expr]:
         """Beside a number, a bool counts as 0 or 1."""
@@ -285,15 +337,20 @@ class Reader:
     def element(
         self, tree: ast.expr, named: ast.expr, tensor: Expr, indices: list[tuple[Expr, str]]
     ) -> Expr:
-        """An element or, with one index less, a row."""
+        """An element. With one index less it is a row, and with two a matrix."""
         view = self.readable(named, tensor)
         rank, hint = len(view.shape), ""
-        if len(indices) == rank - 1 and view.tensor.element_kind is Kind.INT:
-            hint = "only tensors of floats or of bools have rows"
-        elif len(indices) == rank - 1 and not self.scope.has_rows:
+        left_out = rank - len(indices)
+        if left_out in (1, 2) and view.tensor.element_kind is Kind.INT:
+            hint = hints.FOR_INTEGERS
+        elif left_out in (1, 2) and not self.scope.has_rows:
             hint = "only 'map' computes on rows"
-        if hint or len(indices) not in (rank, rank - 1):
+        elif left_out == 2 and not indices:  # a bare name, where a number or a row belongs
+            hint = hints.FOR_A_MATRIX
+        if hint or left_out not in (0, 1, 2):
             raise self.source.mistake(tree, f"'{self.text(named)}' takes {rank} index(es)", hint)
+        if left_out == 2:
+            return matrices.matrix(self.op, view, indices)
         return access.load(self.op, view, access.position(self.op, view, indices))
 
     def readable(self, tree: ast.expr, value: Expr) -> View:
@@ -337,6 +394,10 @@ class Reader:
 
 def indices_of(tree: ast.Subscript) -> list[ast.expr]:
     return tree.slice.elts if isinstance(tree.slice, ast.Tuple) else [tree.slice]
+
+
+def _described(value: Expr) -> str:
+    return "a row" if value.column else value.kind.value
 
 
 def _is_too_large(value: Expr) -> bool:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from ..diagnostics import Location, Mistake, Report
 from ..dtypes import DType
-from ..ir.analysis import known_given
+from ..ir.analysis import known_given, unused_name
 from ..ir.builder import Builder
 from ..ir.expr import Expr
 from ..ir.graph import Op
@@ -43,8 +43,14 @@ class Draft(Builder):
     declared: dict[str, Location] = field(default_factory=dict)
     broken: set[str] = field(default_factory=set)  # names whose mistake is already reported
     used: set[str | Scalar] = field(default_factory=set)
-    # For the ends of each range in the current step, the variables that run over it.
-    ranges: dict[tuple[Expr, Expr], list[Expr]] = field(default_factory=dict)
+    # The loop variables of the current step: by the ends of their range or, for those of products,
+    # by the column that they replace.
+    ranges: dict[tuple[Expr, Expr] | Expr, list[Expr]] = field(default_factory=dict)
+
+    def unused_variable(self, stem: str, more: Iterable[str] = ()) -> str:
+        """A name that no loop of the current step has, and that is none of `more`."""
+        taken = (var.name for variables in self.ranges.values() for var in variables)
+        return unused_name(stem, [*taken, *more])
 
     def fresh(self, node: Node) -> str:
         """A valid name that means nothing yet."""

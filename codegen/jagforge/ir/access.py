@@ -112,14 +112,19 @@ def list_entry(builder: Builder, values: Expr, index: Expr, text: str) -> Expr:
     return p.measure(p.ENTRY, values, inside)
 
 
-def position(builder: Builder, view: View, indices: list[tuple[Expr, str]]) -> Expr:
-    """The guarded position of an element or, if the last index is left out, of a row."""
-    inside = [
+def guarded_indices(builder: Builder, view: View, indices: list[tuple[Expr, str]]) -> list[Expr]:
+    """Its leading indices, each guarded to be below its size."""
+    return [
         index_into(builder, index, text, size, *view.extent_reason(dim))
         for dim, ((index, text), size) in enumerate(zip(indices, view.shape, strict=False))
     ]
-    column = [builder.column(view.shape[-1])] if len(inside) < len(view.shape) else []
-    return p.at([*inside, *column], view.shape)
+
+
+def position(builder: Builder, view: View, indices: list[tuple[Expr, str]]) -> Expr:
+    """The guarded position of an element or, if the last index is left out, of a row."""
+    leading = guarded_indices(builder, view, indices)
+    column = [builder.column(view.shape[-1])] if len(leading) < len(view.shape) else []
+    return p.at([*leading, *column], view.shape)
 
 
 def with_facts(view: View, known: Contents) -> Expr:

@@ -28,6 +28,7 @@ class Kind(Enum):
     TENSOR = "a tensor"
     TENSORS = "a list of tensors"
     RANGE = "a range"
+    MATRIX = "a matrix"  # only in the front end
     RUNS = "measured runs of rows"
     SUM = "an exact sum of integers"
     DIVIDER = "a prepared divisor"

@@ -866,6 +866,11 @@ def indices_of(position: Expr) -> tuple[Expr, ...]:
     return position.args[::2] if position.op is AT else (position,)
 
 
+def is_transposed(position: Expr) -> bool:
+    """Whether it has a column that is not its last index. Only a load can have such a position."""
+    return bool(position.column) and not indices_of(position)[-1].column
+
+
 def later_sizes(position: Expr) -> tuple[Expr, ...]:
     """The size that goes with each of its indices but the first."""
     return position.args[1::2] if position.op is AT else ()

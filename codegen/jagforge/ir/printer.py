@@ -57,7 +57,8 @@ class _Notation(Printer):
         return atom(f"{op}{detail}({', '.join(map(self, expr.operands))})")
 
     def indices(self, place: Expr) -> str:
-        return ", ".join(self(index) for index in p.indices_of(place) if index.op is not p.COLUMN)
+        *leading, last = (":" if at.op is p.COLUMN else self(at) for at in p.indices_of(place))
+        return ", ".join(leading if last == ":" else [*leading, last])
 
     def _named(self, expr: Expr) -> str:
         if expr not in self.lets:

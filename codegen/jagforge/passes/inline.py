@@ -72,7 +72,7 @@ def _can_inline(definition: _Definition, readers: list[Statement]) -> bool:
         indices = p.indices_of(load.args[1]) if load.op is p.LOAD else ()
         if len(indices) != len(definition.indices) or load.can_fail:
             return False
-        if load.column is not definition.indices[-1].column:
+        if load.column is not definition.indices[-1].column or p.is_transposed(load.args[1]):
             return False
     if definition.is_cheap or not sites:
         return True

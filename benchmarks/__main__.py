@@ -14,8 +14,20 @@ from jagforge.compile import backend
 from jagforge.diagnostics import UserError
 from jagforge.timing import warm_allocator
 
-from . import budgets, cpu, gpu, input_path, move_workloads, row_workloads, rows, suites
+from . import (
+    budgets,
+    cpu,
+    gpu,
+    input_path,
+    move_workloads,
+    product_workloads,
+    products,
+    row_workloads,
+    rows,
+    suites,
+)
 from .gpu_goals import Goal
+from .product_workloads import ProductWorkload
 from .row_workloads import RowWorkload
 from .workloads import Workload
 
@@ -23,6 +35,8 @@ TABLES = {
     "main": "the workloads that have targets",
     "rows": "the ops that compute on rows, forward and train",
     "shapes": "some of those at other widths, in bfloat16, and on one giant bag",
+    "products": "attention and matmuls by bag, forward and train, with memory",
+    "product-shapes": "some of those at other widths and skews, in bfloat16, with grouped heads",
     "moves": "the ops that sort, join, regroup and select, forward and train",
     "memory": "the peak memory of a train step of the ops that compute on rows",
     "budgets": "generating, compiling and importing",
@@ -38,7 +52,7 @@ TABLES = {
 RESERVE = 3 << 30
 OF_MEMORY = ("scratch", "memory")
 
-Named = TypeVar("Named", Workload, RowWorkload, Goal)
+Named = TypeVar("Named", Workload, RowWorkload, ProductWorkload, Goal)
 
 
 def _table(name: str, options: argparse.Namespace) -> str:
@@ -52,6 +66,10 @@ def _table(name: str, options: argparse.Namespace) -> str:
             return rows.speed_table(only(row_workloads.ROWS), both, seconds / 8)
         case "shapes":
             return rows.speed_table(only(row_workloads.SHAPES), both, seconds / 20)
+        case "products":
+            return products.product_table(only(product_workloads.PRODUCTS), both, seconds / 4)
+        case "product-shapes":
+            return products.product_table(only(product_workloads.SHAPES), both, seconds / 4)
         case "moves":
             return rows.speed_table(only(move_workloads.MOVES), both, seconds / 12)
         case "memory":
@@ -84,13 +102,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         prog="python build.py bench",
         description="Results are compared before they are timed. Let nothing else run meanwhile.",
-        epilog="\n".join(f"  {name:8} {summary}" for name, summary in TABLES.items()),
+        epilog="\n".join(f"  {name:14} {summary}" for name, summary in TABLES.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("tables", nargs="*", metavar="table", help="default: main budgets")
     parser.add_argument("--only", nargs="+", default=[""], metavar="TEXT", help="in a row's name")
     parser.add_argument(
-        "--threads", type=int, help="default: 2; for rows, shapes and moves, 1 and 2"
+        "--threads",
+        type=int,
+        help="default: 2; for rows, moves, products and their shapes, 1 and 2",
     )
     parser.add_argument("--cold", action="store_true", help="leave glibc's allocator as it is")
     parser.add_argument(

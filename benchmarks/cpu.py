@@ -13,7 +13,6 @@ from typing import Any
 
 import torch
 
-import jagforge_ops
 from jagforge.diagnostics import UserError
 from jagforge.tables import table
 from jagforge.timing import compare, copy_of, race, tensors_of, wall_clock
@@ -41,6 +40,8 @@ def peer() -> Any:
 
 
 def machine() -> str:
+    import jagforge_ops  # not above, since that builds all the shipped ops
+
     isa = ctypes.CDLL(jagforge_ops.library_paths()[0]).jagforge_cpu_isa
     isa.restype = ctypes.c_char_p
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())

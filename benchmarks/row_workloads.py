@@ -134,24 +134,6 @@ def _samples(batch: Batch) -> tuple[Any, ...]:
     return queries, table, torch.randint(len(table), (batch.bags, SAMPLES))
 
 
-def _sequences(batch: Batch) -> tuple[Any, ...]:
-    offsets = F.pad((uniform(128, 199) + 1).cumsum(0), (1, 0))
-    return *(batch.rows(offsets[-1], 1) for _ in "qkv"), offsets, batch.width**-0.5
-
-
-def _padded_attention(q: Tensor, k: Tensor, v: Tensor, offsets: Tensor, scale: float) -> Tensor:
-    lengths = offsets.diff()
-    bags, longest = len(lengths), int(lengths.max())
-    places = (torch.arange(longest) < lengths[:, None]).flatten().nonzero()[:, 0]
-
-    def padded(rows: Tensor) -> Tensor:
-        dense = rows.new_zeros(bags * longest, *rows.shape[1:]).index_copy(0, places, rows)
-        return torch.unflatten(dense, 0, (bags, longest)).transpose(1, 2)
-
-    scores = F.silu(scale * padded(q) @ padded(k).mT).tril()
-    return torch.matmul(scores, padded(v)).transpose(1, 2).flatten(0, 1).index_select(0, places)
-
-
 def _with_dense(batch: Batch) -> tuple[Any, ...]:
     values, offsets = _bags(batch)
     return values, [offsets], batch.rows(len(offsets) - 1, LONGEST)
@@ -196,15 +178,6 @@ ROWS = [
             "eager": Peer(eager("gather_dot"), 6, 6),
             "compiled": Peer(compiled("gather_dot"), 1.1, 2),
         },
-    ),
-    RowWorkload(
-        "causal_attention",
-        _sequences,
-        {
-            "padded matmuls": Peer(_padded_attention, 3, 3),
-            "matmuls for each bag": Peer(eager("causal_attention", _EXAMPLES), 1.3, 1.3),
-        },
-        example="causal_attention.yaml",
     ),
     *(
         _beside_fbgemm(f"jagged_dense_elementwise_{what}", _with_dense, 1.5, 1.5)

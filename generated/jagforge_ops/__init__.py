@@ -29,6 +29,11 @@ __all__ = [
     "group_index_select_dim0",
     "jagged_to_padded_dense",
     "jagged_2d_to_dense",
+    "jagged_attention",
+    "hstu_attention",
+    "jagged_bmm",
+    "jagged_dense_bmm",
+    "jagged_jagged_bmm",
     "jagged_concat",
     "jagged_split",
     "permute_multi_embedding",
@@ -691,6 +696,169 @@ def jagged_2d_to_dense(
         return _ops.jagged_2d_to_dense.default(values, offsets, max_sequence_length)
     except _RuntimeError:
         _containers.refuse(_ops.jagged_2d_to_dense.default, [values, offsets, max_sequence_length])
+        raise
+
+
+@_support.scriptable
+def jagged_attention(
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    offsets: torch.Tensor,
+    key_offsets: torch.Tensor | None = None,
+    causal: bool = False,
+    window: int | None = None,
+    bias: torch.Tensor | None = None,
+    scale: float | None = None,
+) -> torch.Tensor:
+    """Softmax attention within each bag. With `G` heads of keys and values, each serves `H / G`
+    consecutive heads of queries. A bag's last query is level with its last key, and a key's
+    distance is how many rows it lies before the query. A query that sees no key gives zeros, as
+    do rows after the last bag.
+
+    Args:
+        q: Dtype float16, bfloat16, float32 or float64, shape [N, H, D].
+        k: Like q, shape [M, G, D].
+        v: Like q, shape [M, G, E].
+        offsets: Dtype int32 or int64, shape [B + 1], holds offsets within N.
+        key_offsets: The bags of `k` and `v`, as for a cache. By default they are those of `q`.
+            Dtype int32 or int64, shape [B + 1], holds offsets within M.
+        causal: Hide the keys at a negative distance.
+        window: Hide the keys that are further away than this, on either side. Holds at least 0.
+        bias: Added to each scaled score: `bias[h, distance]` if `causal`, and otherwise
+            `bias[h, P // 2 + distance]`. Distances past an end of the table use that end. Like q,
+            shape [H, P].
+        scale: Of the scores. By default, `1 / sqrt(D)`.
+
+    Returns:
+        out: Like q, shape [N, H, E].
+    """
+    try:
+        return _ops.jagged_attention.default(q, k, v, offsets, key_offsets, causal, window, bias, scale)
+    except _RuntimeError:
+        _containers.refuse(_ops.jagged_attention.default, [q, k, v, offsets, key_offsets, causal, window, bias, scale])
+        raise
+
+
+@_support.scriptable
+def hstu_attention(
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    offsets: torch.Tensor,
+    max_seq_len: int,
+    alpha: float,
+    num_targets: torch.Tensor | None = None,
+    max_attn_len: int = 0,
+    contextual_seq_len: int = 0,
+) -> torch.Tensor:
+    """HSTU's attention, which has no softmax: a value's weight is `silu(alpha * dot(q, k))` over
+    `max_seq_len`. A bag has its context, then its history, then its targets. A row sees itself
+    and the context and history before it, and the context also sees all of itself and of the
+    history. Rows after the last bag are zeros.
+
+    Args:
+        q: Dtype float16, bfloat16, float32 or float64, shape [N, H, D].
+        k: Like q.
+        v: Like q, shape [N, H, E].
+        offsets: Dtype int32 or int64, shape [B + 1], holds offsets within N.
+        max_seq_len: It only divides the weights. No bag is cut. Holds at least 1.
+        alpha:
+        num_targets: How many rows at the end of each bag are targets. They do not see each
+            other. Dtype int32 or int64, shape [B], holds at least 0.
+        max_attn_len: How many places back a row sees, or 0 for no limit. The whole context is
+            one place, and so are the targets. Holds at least 0.
+        contextual_seq_len: How many rows at the start of each bag are its context. Holds at
+            least 0.
+
+    Returns:
+        out: Like v.
+    """
+    try:
+        return _ops.hstu_attention.default(q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len)
+    except _RuntimeError:
+        _containers.refuse(_ops.hstu_attention.default, [q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len])
+        raise
+
+
+@_support.scriptable
+def jagged_bmm(
+    values: torch.Tensor,
+    offsets: torch.Tensor,
+    matrices: torch.Tensor,
+    bias: torch.Tensor | None = None,
+) -> torch.Tensor:
+    """Multiply each bag's rows by that bag's matrix, and add its row of `bias` if given. Rows
+    after the last bag are zeros.
+
+    Args:
+        values: Dtype float16, bfloat16, float32 or float64, shape [N, D].
+        offsets: Dtype int32 or int64, shape [B + 1], holds offsets within N.
+        matrices: Like values, shape [B, D, E].
+        bias: Like values, shape [B, E].
+
+    Returns:
+        out: Like values, shape [N, E].
+    """
+    try:
+        return _ops.jagged_bmm.default(values, offsets, matrices, bias)
+    except _RuntimeError:
+        _containers.refuse(_ops.jagged_bmm.default, [values, offsets, matrices, bias])
+        raise
+
+
+@_support.scriptable
+def jagged_dense_bmm(
+    x_values: torch.Tensor,
+    x_offsets: torch.Tensor,
+    y: torch.Tensor,
+    max_L: int,
+) -> tuple[
+    torch.Tensor,
+    torch.Tensor,
+]:
+    """Multiply each bag's first `max_L` rows by that bag's matrix. Other rows are zeros.
+
+    Args:
+        x_values: Dtype float16, bfloat16, float32 or float64, shape [N, D].
+        x_offsets: Dtype int32 or int64, shape [B + 1], holds ascending within N.
+        y: Like x_values, shape [B, D, E].
+        max_L: Holds at least 0.
+
+    Returns:
+        out: Like x_values, shape [N, E].
+        same_offsets: A copy of `x_offsets`. Like x_offsets.
+    """
+    try:
+        return _ops.jagged_dense_bmm.default(x_values, x_offsets, y, max_L)
+    except _RuntimeError:
+        _containers.refuse(_ops.jagged_dense_bmm.default, [x_values, x_offsets, y, max_L])
+        raise
+
+
+@_support.scriptable
+def jagged_jagged_bmm(
+    x_values: torch.Tensor,
+    y_values: torch.Tensor,
+    x_offsets: torch.Tensor,
+    max_L: int,
+) -> torch.Tensor:
+    """For each bag, `x.T @ y`, where `x` and `y` are its first `max_L` rows of `x_values` and
+    `y_values`. An empty bag gives zeros.
+
+    Args:
+        x_values: Dtype float16, bfloat16, float32 or float64, shape [N, D].
+        y_values: Like x_values, shape [N, E].
+        x_offsets: Dtype int32 or int64, shape [B + 1], holds ascending within N.
+        max_L: Holds at least 0.
+
+    Returns:
+        out: Like x_values, shape [B, D, E].
+    """
+    try:
+        return _ops.jagged_jagged_bmm.default(x_values, y_values, x_offsets, max_L)
+    except _RuntimeError:
+        _containers.refuse(_ops.jagged_jagged_bmm.default, [x_values, y_values, x_offsets, max_L])
         raise
 
 

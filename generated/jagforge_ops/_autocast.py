@@ -45,6 +45,26 @@ def _register(name: str, *groups: Group) -> None:
 
 
 _register(
+    "jagged_attention",
+    ([0, 1, 2, 7], [torch.float16, torch.bfloat16, torch.float32, torch.float64]),
+)
+_register(
+    "hstu_attention",
+    ([0, 1, 2], [torch.float16, torch.bfloat16, torch.float32, torch.float64]),
+)
+_register(
+    "jagged_bmm",
+    ([0, 2, 3], [torch.float16, torch.bfloat16, torch.float32, torch.float64]),
+)
+_register(
+    "jagged_dense_bmm",
+    ([0, 2], [torch.float16, torch.bfloat16, torch.float32, torch.float64]),
+)
+_register(
+    "jagged_jagged_bmm",
+    ([0, 1], [torch.float16, torch.bfloat16, torch.float32, torch.float64]),
+)
+_register(
     "gather_dot",
     ([0, 1], [torch.float16, torch.bfloat16, torch.float32, torch.float64]),
 )

@@ -43,6 +43,17 @@ _op_jagged_to_padded_dense = _ops.jagged_to_padded_dense.default
 _op__backward__jagged_to_padded_dense = _ops._backward__jagged_to_padded_dense.default
 _op_jagged_2d_to_dense = _ops.jagged_2d_to_dense.default
 _op__backward__jagged_2d_to_dense = _ops._backward__jagged_2d_to_dense.default
+_op_jagged_attention = _ops.jagged_attention.default
+_op__backward__jagged_attention = _ops._backward__jagged_attention.default
+_op__attend = _ops._attend.default
+_op_hstu_attention = _ops.hstu_attention.default
+_op__backward__hstu_attention = _ops._backward__hstu_attention.default
+_op_jagged_bmm = _ops.jagged_bmm.default
+_op__backward__jagged_bmm = _ops._backward__jagged_bmm.default
+_op_jagged_dense_bmm = _ops.jagged_dense_bmm.default
+_op__backward__jagged_dense_bmm = _ops._backward__jagged_dense_bmm.default
+_op_jagged_jagged_bmm = _ops.jagged_jagged_bmm.default
+_op__backward__jagged_jagged_bmm = _ops._backward__jagged_jagged_bmm.default
 _op_jagged_concat = _ops.jagged_concat.default
 _op__backward__jagged_concat = _ops._backward__jagged_concat.default
 _op_jagged_split = _ops.jagged_split.default
@@ -1186,6 +1197,446 @@ def _autograd__backward__jagged_2d_to_dense(_keyset, values, offsets, max_sequen
         return _gradients.below_autograd(_op__backward__jagged_2d_to_dense, _keyset, values, offsets, max_sequence_length, grad_padded_)
     _results = _gradients.apply(_function__backward__jagged_2d_to_dense, (_keyset, values, offsets, max_sequence_length, grad_padded_), [grad_padded_])
     return _results[0]
+
+
+class _function_jagged_attention(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale = _call
+        out = _gradients.recorded(_op_jagged_attention, *_call)
+        _gradients.save(_ctx, [bias, k, key_offsets, offsets, q, v], [causal, scale, window])
+        return _gradients.outputs(
+            _ctx, _call,
+            (out, [q, k, v, bias], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [bias, k, key_offsets, offsets, q, v, causal, scale, window] = _gradients.saved(_ctx)
+        [_grad_out] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_q, _wanted_k, _wanted_v, _wanted_bias] = _gradients.wanted(_ctx)
+        if _wanted_q and _grad_out is not None or _wanted_k and _grad_out is not None or _wanted_v and _grad_out is not None or _wanted_bias and _grad_out is not None:
+            _shared1 = _ops._backward__jagged_attention.default(q, k, v, offsets, key_offsets, causal, window, bias, scale, _gradients.or_zeros(_grad_out, _ctx.result_types[0]), _gradients.bits(_gradients.has_any(_wanted_q), _gradients.has_any(_wanted_k), _gradients.has_any(_wanted_v), _gradients.has_any(_wanted_bias)))
+        _of_q = None
+        if _wanted_q and _grad_out is not None:
+            _of_q = _shared1[0]
+        _of_k = None
+        if _wanted_k and _grad_out is not None:
+            _of_k = _shared1[1]
+        _of_v = None
+        if _wanted_v and _grad_out is not None:
+            _of_v = _shared1[2]
+        _of_bias = None
+        if _wanted_bias and _grad_out is not None:
+            _of_bias = _shared1[3]
+        return _gradients.gradients(_ctx, [_of_q, _of_k, _of_v, _of_bias])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("jagged_attention")
+
+
+@_gradients.autograd_kernel("jagged_attention")
+def _autograd_jagged_attention(_keyset, q, k, v, offsets, key_offsets=None, causal=False, window=None, bias=None, scale=None):
+    if not _gradients.tracks([q, k, v, bias]):
+        return _gradients.below_autograd(_op_jagged_attention, _keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale)
+    _results = _gradients.apply(_function_jagged_attention, (_keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale), [q, k, v, bias])
+    return _results[0]
+
+
+class _function__backward__jagged_attention(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale, grad_out_, wanted_ = _call
+        grad_q_, grad_k_, grad_v_, grad_bias_ = _gradients.recorded(_op__backward__jagged_attention, *_call)
+        _gradients.save(_ctx, [bias, grad_out_, k, key_offsets, offsets, q, v], [causal, scale, wanted_, window])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_q_, [q, k, v, bias, grad_out_], False),
+            (grad_k_, [q, k, v, bias, grad_out_], False),
+            (grad_v_, [q, k, bias, grad_out_], False),
+            (grad_bias_, [q, k, v, bias, grad_out_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [bias, grad_out_, k, key_offsets, offsets, q, v, causal, scale, wanted_, window] = _gradients.saved(_ctx)
+        [_grad_grad_q_, _grad_grad_k_, _grad_grad_v_, _grad_grad_bias_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_q, _wanted_k, _wanted_v, _wanted_bias, _wanted_grad_out_] = _gradients.wanted(_ctx)
+        if _wanted_q and (_grad_grad_q_ is not None or _grad_grad_k_ is not None or _grad_grad_v_ is not None or _grad_grad_bias_ is not None) or _wanted_k and (_grad_grad_q_ is not None or _grad_grad_k_ is not None or _grad_grad_v_ is not None or _grad_grad_bias_ is not None) or _wanted_v and (_grad_grad_q_ is not None or _grad_grad_k_ is not None or _grad_grad_bias_ is not None) or _wanted_bias and (_grad_grad_q_ is not None or _grad_grad_k_ is not None or _grad_grad_v_ is not None or _grad_grad_bias_ is not None) or _wanted_grad_out_ and (_grad_grad_q_ is not None or _grad_grad_k_ is not None or _grad_grad_v_ is not None or _grad_grad_bias_ is not None):
+            _shared1 = _gradients.derived_on_demand('_backward__jagged_attention', [q, k, v, offsets, key_offsets, causal, window, bias, scale, grad_out_, wanted_], [_gradients.or_zeros(_grad_grad_q_, _ctx.result_types[0]), _gradients.or_zeros(_grad_grad_k_, _ctx.result_types[1]), _gradients.or_zeros(_grad_grad_v_, _ctx.result_types[2]), _gradients.or_zeros(_grad_grad_bias_, _ctx.result_types[3])], [_gradients.has_any(_wanted_q), _gradients.has_any(_wanted_k), _gradients.has_any(_wanted_v), _gradients.has_any(_wanted_bias), _gradients.has_any(_wanted_grad_out_)])
+        _of_q = None
+        if _wanted_q and (_grad_grad_q_ is not None or _grad_grad_k_ is not None or _grad_grad_v_ is not None or _grad_grad_bias_ is not None):
+            _of_q = _shared1[0]
+        _of_k = None
+        if _wanted_k and (_grad_grad_q_ is not None or _grad_grad_k_ is not None or _grad_grad_v_ is not None or _grad_grad_bias_ is not None):
+            _of_k = _shared1[1]
+        _of_v = None
+        if _wanted_v and (_grad_grad_q_ is not None or _grad_grad_k_ is not None or _grad_grad_bias_ is not None):
+            _of_v = _shared1[2]
+        _of_bias = None
+        if _wanted_bias and (_grad_grad_q_ is not None or _grad_grad_k_ is not None or _grad_grad_v_ is not None or _grad_grad_bias_ is not None):
+            _of_bias = _shared1[3]
+        _of_grad_out_ = None
+        if _wanted_grad_out_ and (_grad_grad_q_ is not None or _grad_grad_k_ is not None or _grad_grad_v_ is not None or _grad_grad_bias_ is not None):
+            _of_grad_out_ = _shared1[4]
+        return _gradients.gradients(_ctx, [_of_q, _of_k, _of_v, _of_bias, _of_grad_out_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__jagged_attention")
+
+
+@_gradients.autograd_kernel("_backward__jagged_attention")
+def _autograd__backward__jagged_attention(_keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale, grad_out_, wanted_):
+    if not _gradients.tracks([q, k, v, bias, grad_out_]):
+        return _gradients.below_autograd(_op__backward__jagged_attention, _keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale, grad_out_, wanted_)
+    _results = _gradients.apply(_function__backward__jagged_attention, (_keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale, grad_out_, wanted_), [q, k, v, bias, grad_out_])
+    return (*_results,)
+
+
+_gradients.without_gradient("_attend", floating=True)
+
+
+class _function_hstu_attention(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len = _call
+        out = _gradients.recorded(_op_hstu_attention, *_call)
+        _gradients.save(_ctx, [k, num_targets, offsets, q, v], [alpha, contextual_seq_len, max_attn_len, max_seq_len])
+        return _gradients.outputs(
+            _ctx, _call,
+            (out, [q, k, v], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [k, num_targets, offsets, q, v, alpha, contextual_seq_len, max_attn_len, max_seq_len] = _gradients.saved(_ctx)
+        [_grad_out] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_q, _wanted_k, _wanted_v] = _gradients.wanted(_ctx)
+        if _wanted_q and _grad_out is not None or _wanted_k and _grad_out is not None or _wanted_v and _grad_out is not None:
+            _shared1 = _ops._backward__hstu_attention.default(q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len, _gradients.or_zeros(_grad_out, _ctx.result_types[0]), _gradients.bits(_gradients.has_any(_wanted_q), _gradients.has_any(_wanted_k), _gradients.has_any(_wanted_v)))
+        _of_q = None
+        if _wanted_q and _grad_out is not None:
+            _of_q = _shared1[0]
+        _of_k = None
+        if _wanted_k and _grad_out is not None:
+            _of_k = _shared1[1]
+        _of_v = None
+        if _wanted_v and _grad_out is not None:
+            _of_v = _shared1[2]
+        return _gradients.gradients(_ctx, [_of_q, _of_k, _of_v])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("hstu_attention")
+
+
+@_gradients.autograd_kernel("hstu_attention")
+def _autograd_hstu_attention(_keyset, q, k, v, offsets, max_seq_len, alpha, num_targets=None, max_attn_len=0, contextual_seq_len=0):
+    if not _gradients.tracks([q, k, v]):
+        return _gradients.below_autograd(_op_hstu_attention, _keyset, q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len)
+    _results = _gradients.apply(_function_hstu_attention, (_keyset, q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len), [q, k, v])
+    return _results[0]
+
+
+class _function__backward__hstu_attention(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len, grad_out_, wanted_ = _call
+        grad_q_, grad_k_, grad_v_ = _gradients.recorded(_op__backward__hstu_attention, *_call)
+        _gradients.save(_ctx, [grad_out_, k, num_targets, offsets, q, v], [alpha, contextual_seq_len, max_attn_len, max_seq_len, wanted_])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_q_, [q, k, v, grad_out_], False),
+            (grad_k_, [q, k, v, grad_out_], False),
+            (grad_v_, [q, k, grad_out_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [grad_out_, k, num_targets, offsets, q, v, alpha, contextual_seq_len, max_attn_len, max_seq_len, wanted_] = _gradients.saved(_ctx)
+        [_grad_grad_q_, _grad_grad_k_, _grad_grad_v_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_q, _wanted_k, _wanted_v, _wanted_grad_out_] = _gradients.wanted(_ctx)
+        if _wanted_q and (_grad_grad_q_ is not None or _grad_grad_k_ is not None or _grad_grad_v_ is not None) or _wanted_k and (_grad_grad_q_ is not None or _grad_grad_k_ is not None or _grad_grad_v_ is not None) or _wanted_v and (_grad_grad_q_ is not None or _grad_grad_k_ is not None) or _wanted_grad_out_ and (_grad_grad_q_ is not None or _grad_grad_k_ is not None or _grad_grad_v_ is not None):
+            _shared1 = _gradients.derived_on_demand('_backward__hstu_attention', [q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len, grad_out_, wanted_], [_gradients.or_zeros(_grad_grad_q_, _ctx.result_types[0]), _gradients.or_zeros(_grad_grad_k_, _ctx.result_types[1]), _gradients.or_zeros(_grad_grad_v_, _ctx.result_types[2])], [_gradients.has_any(_wanted_q), _gradients.has_any(_wanted_k), _gradients.has_any(_wanted_v), _gradients.has_any(_wanted_grad_out_)])
+        _of_q = None
+        if _wanted_q and (_grad_grad_q_ is not None or _grad_grad_k_ is not None or _grad_grad_v_ is not None):
+            _of_q = _shared1[0]
+        _of_k = None
+        if _wanted_k and (_grad_grad_q_ is not None or _grad_grad_k_ is not None or _grad_grad_v_ is not None):
+            _of_k = _shared1[1]
+        _of_v = None
+        if _wanted_v and (_grad_grad_q_ is not None or _grad_grad_k_ is not None):
+            _of_v = _shared1[2]
+        _of_grad_out_ = None
+        if _wanted_grad_out_ and (_grad_grad_q_ is not None or _grad_grad_k_ is not None or _grad_grad_v_ is not None):
+            _of_grad_out_ = _shared1[3]
+        return _gradients.gradients(_ctx, [_of_q, _of_k, _of_v, _of_grad_out_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__hstu_attention")
+
+
+@_gradients.autograd_kernel("_backward__hstu_attention")
+def _autograd__backward__hstu_attention(_keyset, q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len, grad_out_, wanted_):
+    if not _gradients.tracks([q, k, v, grad_out_]):
+        return _gradients.below_autograd(_op__backward__hstu_attention, _keyset, q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len, grad_out_, wanted_)
+    _results = _gradients.apply(_function__backward__hstu_attention, (_keyset, q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len, grad_out_, wanted_), [q, k, v, grad_out_])
+    return (*_results,)
+
+
+class _function_jagged_bmm(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, offsets, matrices, bias = _call
+        out = _gradients.recorded(_op_jagged_bmm, *_call)
+        _type_bias = _gradients.type_of(bias)
+        _gradients.save(_ctx, [matrices, offsets, values], [_type_bias])
+        return _gradients.outputs(
+            _ctx, _call,
+            (out, [values, matrices, bias], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [matrices, offsets, values, _type_bias] = _gradients.saved(_ctx)
+        [_grad_out] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_values, _wanted_matrices, _wanted_bias] = _gradients.wanted(_ctx)
+        if _wanted_values and _grad_out is not None or _wanted_matrices and _grad_out is not None or _wanted_bias and _grad_out is not None:
+            _shared1 = _ops._backward__jagged_bmm.default(values, offsets, matrices, _gradients.hollow(_type_bias), _gradients.or_zeros(_grad_out, _ctx.result_types[0]), _gradients.bits(_gradients.has_any(_wanted_values), _gradients.has_any(_wanted_matrices), _gradients.has_any(_wanted_bias)))
+        _of_values = None
+        if _wanted_values and _grad_out is not None:
+            _of_values = _shared1[0]
+        _of_matrices = None
+        if _wanted_matrices and _grad_out is not None:
+            _of_matrices = _shared1[1]
+        _of_bias = None
+        if _wanted_bias and _grad_out is not None:
+            _of_bias = _shared1[2]
+        return _gradients.gradients(_ctx, [_of_values, _of_matrices, _of_bias])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("jagged_bmm")
+
+
+@_gradients.autograd_kernel("jagged_bmm")
+def _autograd_jagged_bmm(_keyset, values, offsets, matrices, bias=None):
+    if not _gradients.tracks([values, matrices, bias]):
+        return _gradients.below_autograd(_op_jagged_bmm, _keyset, values, offsets, matrices, bias)
+    _results = _gradients.apply(_function_jagged_bmm, (_keyset, values, offsets, matrices, bias), [values, matrices, bias])
+    return _results[0]
+
+
+class _function__backward__jagged_bmm(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, values, offsets, matrices, bias, grad_out_, wanted_ = _call
+        grad_values_, grad_matrices_, grad_bias_ = _gradients.recorded(_op__backward__jagged_bmm, *_call)
+        _gradients.save(_ctx, [bias, grad_out_, matrices, offsets, values], [wanted_])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_values_, [matrices, grad_out_], False),
+            (grad_matrices_, [values, grad_out_], False),
+            (grad_bias_, [grad_out_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [bias, grad_out_, matrices, offsets, values, wanted_] = _gradients.saved(_ctx)
+        [_grad_grad_values_, _grad_grad_matrices_, _grad_grad_bias_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_values, _wanted_matrices, _wanted_grad_out_] = _gradients.wanted(_ctx)
+        if _wanted_values and _grad_grad_matrices_ is not None or _wanted_matrices and _grad_grad_values_ is not None or _wanted_grad_out_ and (_grad_grad_values_ is not None or _grad_grad_matrices_ is not None or _grad_grad_bias_ is not None):
+            _shared1 = _gradients.derived_on_demand('_backward__jagged_bmm', [values, offsets, matrices, bias, grad_out_, wanted_], [_gradients.or_zeros(_grad_grad_values_, _ctx.result_types[0]), _gradients.or_zeros(_grad_grad_matrices_, _ctx.result_types[1]), _gradients.or_zeros(_grad_grad_bias_, _ctx.result_types[2])], [_gradients.has_any(_wanted_values), _gradients.has_any(_wanted_matrices), _gradients.has_any(_wanted_grad_out_)])
+        _of_values = None
+        if _wanted_values and _grad_grad_matrices_ is not None:
+            _of_values = _shared1[0]
+        _of_matrices = None
+        if _wanted_matrices and _grad_grad_values_ is not None:
+            _of_matrices = _shared1[1]
+        _of_grad_out_ = None
+        if _wanted_grad_out_ and (_grad_grad_values_ is not None or _grad_grad_matrices_ is not None or _grad_grad_bias_ is not None):
+            _of_grad_out_ = _shared1[2]
+        return _gradients.gradients(_ctx, [_of_values, _of_matrices, _of_grad_out_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__jagged_bmm")
+
+
+@_gradients.autograd_kernel("_backward__jagged_bmm")
+def _autograd__backward__jagged_bmm(_keyset, values, offsets, matrices, bias, grad_out_, wanted_):
+    if not _gradients.tracks([values, matrices, grad_out_]):
+        return _gradients.below_autograd(_op__backward__jagged_bmm, _keyset, values, offsets, matrices, bias, grad_out_, wanted_)
+    _results = _gradients.apply(_function__backward__jagged_bmm, (_keyset, values, offsets, matrices, bias, grad_out_, wanted_), [values, matrices, grad_out_])
+    return (*_results,)
+
+
+class _function_jagged_dense_bmm(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, x_values, x_offsets, y, max_L = _call
+        out, same_offsets = _gradients.recorded(_op_jagged_dense_bmm, *_call)
+        _gradients.save(_ctx, [x_offsets, x_values, y], [max_L])
+        return _gradients.outputs(
+            _ctx, _call,
+            (out, [x_values, y], False),
+            (same_offsets, [], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [x_offsets, x_values, y, max_L] = _gradients.saved(_ctx)
+        [_grad_out, _grad_same_offsets] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_x_values, _wanted_y] = _gradients.wanted(_ctx)
+        if _wanted_x_values and _grad_out is not None or _wanted_y and _grad_out is not None:
+            _shared1 = _ops._backward__jagged_dense_bmm.default(x_values, x_offsets, y, max_L, _gradients.or_zeros(_grad_out, _ctx.result_types[0]), _gradients.bits(_gradients.has_any(_wanted_x_values), _gradients.has_any(_wanted_y)))
+        _of_x_values = None
+        if _wanted_x_values and _grad_out is not None:
+            _of_x_values = _shared1[0]
+        _of_y = None
+        if _wanted_y and _grad_out is not None:
+            _of_y = _shared1[1]
+        return _gradients.gradients(_ctx, [_of_x_values, _of_y])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("jagged_dense_bmm")
+
+
+@_gradients.autograd_kernel("jagged_dense_bmm")
+def _autograd_jagged_dense_bmm(_keyset, x_values, x_offsets, y, max_L):
+    if not _gradients.tracks([x_values, y]):
+        return _gradients.below_autograd(_op_jagged_dense_bmm, _keyset, x_values, x_offsets, y, max_L)
+    _results = _gradients.apply(_function_jagged_dense_bmm, (_keyset, x_values, x_offsets, y, max_L), [x_values, y])
+    return (*_results,)
+
+
+class _function__backward__jagged_dense_bmm(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, x_values, x_offsets, y, max_L, grad_out_, wanted_ = _call
+        grad_x_values_, grad_y_ = _gradients.recorded(_op__backward__jagged_dense_bmm, *_call)
+        _gradients.save(_ctx, [grad_out_, x_offsets, x_values, y], [max_L, wanted_])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_x_values_, [y, grad_out_], False),
+            (grad_y_, [x_values, grad_out_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [grad_out_, x_offsets, x_values, y, max_L, wanted_] = _gradients.saved(_ctx)
+        [_grad_grad_x_values_, _grad_grad_y_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_x_values, _wanted_y, _wanted_grad_out_] = _gradients.wanted(_ctx)
+        if _wanted_x_values and _grad_grad_y_ is not None or _wanted_y and _grad_grad_x_values_ is not None or _wanted_grad_out_ and (_grad_grad_x_values_ is not None or _grad_grad_y_ is not None):
+            _shared1 = _gradients.derived_on_demand('_backward__jagged_dense_bmm', [x_values, x_offsets, y, max_L, grad_out_, wanted_], [_gradients.or_zeros(_grad_grad_x_values_, _ctx.result_types[0]), _gradients.or_zeros(_grad_grad_y_, _ctx.result_types[1])], [_gradients.has_any(_wanted_x_values), _gradients.has_any(_wanted_y), _gradients.has_any(_wanted_grad_out_)])
+        _of_x_values = None
+        if _wanted_x_values and _grad_grad_y_ is not None:
+            _of_x_values = _shared1[0]
+        _of_y = None
+        if _wanted_y and _grad_grad_x_values_ is not None:
+            _of_y = _shared1[1]
+        _of_grad_out_ = None
+        if _wanted_grad_out_ and (_grad_grad_x_values_ is not None or _grad_grad_y_ is not None):
+            _of_grad_out_ = _shared1[2]
+        return _gradients.gradients(_ctx, [_of_x_values, _of_y, _of_grad_out_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__jagged_dense_bmm")
+
+
+@_gradients.autograd_kernel("_backward__jagged_dense_bmm")
+def _autograd__backward__jagged_dense_bmm(_keyset, x_values, x_offsets, y, max_L, grad_out_, wanted_):
+    if not _gradients.tracks([x_values, y, grad_out_]):
+        return _gradients.below_autograd(_op__backward__jagged_dense_bmm, _keyset, x_values, x_offsets, y, max_L, grad_out_, wanted_)
+    _results = _gradients.apply(_function__backward__jagged_dense_bmm, (_keyset, x_values, x_offsets, y, max_L, grad_out_, wanted_), [x_values, y, grad_out_])
+    return (*_results,)
+
+
+class _function_jagged_jagged_bmm(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, x_values, y_values, x_offsets, max_L = _call
+        out = _gradients.recorded(_op_jagged_jagged_bmm, *_call)
+        _gradients.save(_ctx, [x_offsets, x_values, y_values], [max_L])
+        return _gradients.outputs(
+            _ctx, _call,
+            (out, [x_values, y_values], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [x_offsets, x_values, y_values, max_L] = _gradients.saved(_ctx)
+        [_grad_out] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_x_values, _wanted_y_values] = _gradients.wanted(_ctx)
+        if _wanted_x_values and _grad_out is not None or _wanted_y_values and _grad_out is not None:
+            _shared1 = _ops._backward__jagged_jagged_bmm.default(x_values, y_values, x_offsets, max_L, _gradients.or_zeros(_grad_out, _ctx.result_types[0]), _gradients.bits(_gradients.has_any(_wanted_x_values), _gradients.has_any(_wanted_y_values)))
+        _of_x_values = None
+        if _wanted_x_values and _grad_out is not None:
+            _of_x_values = _shared1[0]
+        _of_y_values = None
+        if _wanted_y_values and _grad_out is not None:
+            _of_y_values = _shared1[1]
+        return _gradients.gradients(_ctx, [_of_x_values, _of_y_values])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("jagged_jagged_bmm")
+
+
+@_gradients.autograd_kernel("jagged_jagged_bmm")
+def _autograd_jagged_jagged_bmm(_keyset, x_values, y_values, x_offsets, max_L):
+    if not _gradients.tracks([x_values, y_values]):
+        return _gradients.below_autograd(_op_jagged_jagged_bmm, _keyset, x_values, y_values, x_offsets, max_L)
+    _results = _gradients.apply(_function_jagged_jagged_bmm, (_keyset, x_values, y_values, x_offsets, max_L), [x_values, y_values])
+    return _results[0]
+
+
+class _function__backward__jagged_jagged_bmm(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, x_values, y_values, x_offsets, max_L, grad_out_, wanted_ = _call
+        grad_x_values_, grad_y_values_ = _gradients.recorded(_op__backward__jagged_jagged_bmm, *_call)
+        _gradients.save(_ctx, [grad_out_, x_offsets, x_values, y_values], [max_L, wanted_])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_x_values_, [y_values, grad_out_], False),
+            (grad_y_values_, [x_values, grad_out_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [grad_out_, x_offsets, x_values, y_values, max_L, wanted_] = _gradients.saved(_ctx)
+        [_grad_grad_x_values_, _grad_grad_y_values_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_x_values, _wanted_y_values, _wanted_grad_out_] = _gradients.wanted(_ctx)
+        if _wanted_x_values and _grad_grad_y_values_ is not None or _wanted_y_values and _grad_grad_x_values_ is not None or _wanted_grad_out_ and (_grad_grad_x_values_ is not None or _grad_grad_y_values_ is not None):
+            _shared1 = _gradients.derived_on_demand('_backward__jagged_jagged_bmm', [x_values, y_values, x_offsets, max_L, grad_out_, wanted_], [_gradients.or_zeros(_grad_grad_x_values_, _ctx.result_types[0]), _gradients.or_zeros(_grad_grad_y_values_, _ctx.result_types[1])], [_gradients.has_any(_wanted_x_values), _gradients.has_any(_wanted_y_values), _gradients.has_any(_wanted_grad_out_)])
+        _of_x_values = None
+        if _wanted_x_values and _grad_grad_y_values_ is not None:
+            _of_x_values = _shared1[0]
+        _of_y_values = None
+        if _wanted_y_values and _grad_grad_x_values_ is not None:
+            _of_y_values = _shared1[1]
+        _of_grad_out_ = None
+        if _wanted_grad_out_ and (_grad_grad_x_values_ is not None or _grad_grad_y_values_ is not None):
+            _of_grad_out_ = _shared1[2]
+        return _gradients.gradients(_ctx, [_of_x_values, _of_y_values, _of_grad_out_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__jagged_jagged_bmm")
+
+
+@_gradients.autograd_kernel("_backward__jagged_jagged_bmm")
+def _autograd__backward__jagged_jagged_bmm(_keyset, x_values, y_values, x_offsets, max_L, grad_out_, wanted_):
+    if not _gradients.tracks([x_values, y_values, grad_out_]):
+        return _gradients.below_autograd(_op__backward__jagged_jagged_bmm, _keyset, x_values, y_values, x_offsets, max_L, grad_out_, wanted_)
+    _results = _gradients.apply(_function__backward__jagged_jagged_bmm, (_keyset, x_values, y_values, x_offsets, max_L, grad_out_, wanted_), [x_values, y_values, grad_out_])
+    return (*_results,)
 
 
 class _function_jagged_concat(_gradients.Function):

@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-_PACKAGE = "[jagforge_ops 1efc09b6ca44c0182d08]"
+_PACKAGE = "[jagforge_ops 5a0fd9936e8a86b0fffb]"
 
 _tags = [_PACKAGE]
 _issued = {_PACKAGE}  # a program may have read one of them, and assigned it back

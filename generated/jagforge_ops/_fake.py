@@ -1639,6 +1639,740 @@ def _fake__backward__jagged_2d_to_dense(values, offsets, max_sequence_length, gr
     return grad_values_
 
 
+def _fake_jagged_attention(q, k, v, offsets, key_offsets=None, causal=False, window=None, bias=None, scale=None):
+    _device, _known = _support.survey("jagged_attention", q, k, v, offsets, key_offsets, causal, window, bias, scale)
+    _support.require_dtype("jagged_attention", "q", q, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("jagged_attention", "k", k, [_support.dtype_name(q)])
+    _support.require_dtype("jagged_attention", "v", v, [_support.dtype_name(q)])
+    _support.require_dtype("jagged_attention", "offsets", offsets, ['int32', 'int64'])
+    _support.require_dtype("jagged_attention", "key_offsets", key_offsets, ['int32', 'int64'])
+    if _known:
+        if _support.given(window):
+            if window < 0:
+                _support.fail('jagged_attention: window is {0}, but must be at least 0', window)
+    _support.require_dtype("jagged_attention", "bias", bias, [_support.dtype_name(q)])
+    if _known:
+        if q.dim() != 3:
+            _support.fail('jagged_attention: q has {0} dimensions, but must have 3', q.dim())
+    N = q.size(0)
+    H = q.size(1)
+    if _known:
+        D = q.size(2)
+        if k.dim() != 3:
+            _support.fail('jagged_attention: k has {0} dimensions, but must have 3', k.dim())
+        M = k.size(0)
+        G = k.size(1)
+        if v.dim() != 3:
+            _support.fail('jagged_attention: v has {0} dimensions, but must have 3', v.dim())
+    E = v.size(2)
+    if _known:
+        if offsets.dim() != 1:
+            _support.fail('jagged_attention: offsets has {0} dimensions, but must have 1', offsets.dim())
+        B = _support.max_of(offsets.size(0) - 1, 0)
+        if _support.given(key_offsets):
+            if key_offsets.dim() != 1:
+                _support.fail('jagged_attention: key_offsets has {0} dimensions, but must have 1', key_offsets.dim())
+        if _support.given(bias):
+            if bias.dim() != 2:
+                _support.fail('jagged_attention: bias has {0} dimensions, but must have 2', bias.dim())
+        P = bias.size(1) if _support.given(bias) else 0
+        if _support.overflows(N * H, unsigned=False):
+            _support.fail("jagged_attention: 'the size of q' overflows 64 bits, for {0} and {1}", N, H)
+        if _support.overflows(N * H * D, unsigned=False):
+            _support.fail("jagged_attention: 'the size of q' overflows 64 bits, for {0} and {1}", N * H, D)
+        N_mul_ = N * H * D
+        if _support.overflows(N * G, unsigned=False):
+            _support.fail("jagged_attention: 'the size of q' overflows 64 bits, for {0} and {1}", N, G)
+        H_div_ = H // _support.max_of(G, 1)
+        if _support.overflows(N * G * H_div_, unsigned=False):
+            _support.fail("jagged_attention: 'the size of q' overflows 64 bits, for {0} and {1}", N * G, H_div_)
+        N_mul2_ = N * G * H_div_
+        if _support.overflows(N_mul2_ * D, unsigned=False):
+            _support.fail("jagged_attention: 'the size of q' overflows 64 bits, for {0} and {1}", N_mul2_, D)
+        if N_mul_ != N_mul2_ * D:
+            _support.fail('jagged_attention: q has {0} elements, but [N, G, R, D] has {1}', N_mul_, N_mul2_ * D)
+        if k.size(2) != D:
+            _support.fail('jagged_attention: k has {0} entries in dimension 2, but must have {1}, as q has', k.size(2), D)
+        if v.size(0) != M:
+            _support.fail('jagged_attention: v has {0} rows, but must have {1}, as k has', v.size(0), M)
+        if v.size(1) != G:
+            _support.fail('jagged_attention: v has {0} entries in dimension 1, but must have {1}, as k has', v.size(1), G)
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("jagged_attention: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if offsets.size(0) != B + 1:
+            _support.fail('jagged_attention: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
+        if _support.given(key_offsets):
+            if key_offsets.size(0) != B + 1:
+                _support.fail('jagged_attention: key_offsets has {0} entries, but must have {1}, which is B + 1', key_offsets.size(0), B + 1)
+        if _support.given(bias):
+            if bias.size(0) != H:
+                _support.fail('jagged_attention: bias has {0} rows, but must have {1}, as q has', bias.size(0), H)
+        if _support.given(bias):
+            if _support.overflows(H * P, unsigned=False):
+                _support.fail("jagged_attention: 'the size of bias' overflows 64 bits, for {0} and {1}", H, P)
+            H_div_ = H // _support.max_of(G, 1)
+            if _support.overflows(G * H_div_, unsigned=False):
+                _support.fail("jagged_attention: 'the size of bias' overflows 64 bits, for {0} and {1}", G, H_div_)
+            if _support.overflows(G * H_div_ * P, unsigned=False):
+                _support.fail("jagged_attention: 'the size of bias' overflows 64 bits, for {0} and {1}", G * H_div_, P)
+            G_mul_ = G * H_div_ * P
+            if H * P != G_mul_:
+                _support.fail('jagged_attention: bias has {0} elements, but [G, R, P] has {1}', H * P, G_mul_)
+        R_ = H // _support.max_of(G, 1)
+        if _support.overflows(G * R_, unsigned=False):
+            _support.fail("jagged_attention: 'G * R' overflows 64 bits, for {0} and {1}", G, R_)
+        if H != G * R_:
+            _support.fail('jagged_attention: q has {0} heads, which is not a multiple of the {1} of k', H, G)
+        if not (not _support.given(bias) or P > 0):
+            _support.fail('jagged_attention: bias has no columns')
+        if not (_support.given(key_offsets) or M == N):
+            _support.fail('jagged_attention: k has {0} rows, but must have the {1} of q without key_offsets', M, N)
+        if _support.overflows(N * H * D, unsigned=False):
+            _support.fail("jagged_attention: in _attend, 'the size of q' overflows 64 bits, for {0} and {1}", N * H, D)
+        N_mul_ = N * H * D
+        H_div_ = H // _support.max_of(G, 1)
+        if _support.overflows(N * G * H_div_, unsigned=False):
+            _support.fail("jagged_attention: in _attend, 'the size of q' overflows 64 bits, for {0} and {1}", N * G, H_div_)
+        N_mul2_ = N * G * H_div_
+        if _support.overflows(N_mul2_ * D, unsigned=False):
+            _support.fail("jagged_attention: in _attend, 'the size of q' overflows 64 bits, for {0} and {1}", N_mul2_, D)
+        if N_mul_ != N_mul2_ * D:
+            _support.fail('jagged_attention: in _attend, q has {0} elements, but [N, G, R, D] has {1}', N_mul_, N_mul2_ * D)
+        if _support.given(bias):
+            if _support.overflows(H * P, unsigned=False):
+                _support.fail("jagged_attention: in _attend, 'the size of bias' overflows 64 bits, for {0} and {1}", H, P)
+            H_div_ = H // _support.max_of(G, 1)
+            if _support.overflows(G * H_div_, unsigned=False):
+                _support.fail("jagged_attention: in _attend, 'the size of bias' overflows 64 bits, for {0} and {1}", G, H_div_)
+            if _support.overflows(G * H_div_ * P, unsigned=False):
+                _support.fail("jagged_attention: in _attend, 'the size of bias' overflows 64 bits, for {0} and {1}", G * H_div_, P)
+            G_mul_ = G * H_div_ * P
+            if H * P != G_mul_:
+                _support.fail('jagged_attention: in _attend, bias has {0} elements, but [G, R, P] has {1}', H * P, G_mul_)
+        if _support.overflows(N * H * E, unsigned=False):
+            _support.fail("jagged_attention: in _attend, 'the size of out' overflows 64 bits, for {0} and {1}", N * H, E)
+        N_mul_ = N * H * E
+        N_mul2_ = N * G * (H // _support.max_of(G, 1))
+        if _support.overflows(N_mul2_ * E, unsigned=False):
+            _support.fail("jagged_attention: in _attend, 'the size of out' overflows 64 bits, for {0} and {1}", N_mul2_, E)
+        if N_mul_ != N_mul2_ * E:
+            _support.fail('jagged_attention: in _attend, out has {0} elements, but [N, G, R, E] has {1}', N_mul_, N_mul2_ * E)
+        N_mul_ = N * H * E
+        N_mul2_ = N * G * (H // _support.max_of(G, 1)) * E
+        if N_mul_ != N_mul2_:
+            _support.fail('jagged_attention: out has {0} elements, but [N, G, R, E] has {1}', N_mul_, N_mul2_)
+    out = _torch.empty([N, H, E], dtype=q.dtype, device=_device)
+    return out
+
+
+def _fake__backward__jagged_attention(q, k, v, offsets, key_offsets, causal, window, bias, scale, grad_out_, wanted_):
+    _device, _known = _support.survey("_backward__jagged_attention", q, k, v, offsets, key_offsets, causal, window, bias, scale, grad_out_, wanted_)
+    wants_q_ = wanted_ % 2 == 1
+    wants_k_ = wanted_ // 2 % 2 == 1
+    wants_v_ = wanted_ // 4 % 2 == 1
+    wants_bias_ = wanted_ // 8 % 2 == 1
+    _support.require_dtype("_backward__jagged_attention", "q", q, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("_backward__jagged_attention", "k", k, [_support.dtype_name(q)])
+    _support.require_dtype("_backward__jagged_attention", "v", v, [_support.dtype_name(q)])
+    _support.require_dtype("_backward__jagged_attention", "offsets", offsets, ['int32', 'int64'])
+    _support.require_dtype("_backward__jagged_attention", "key_offsets", key_offsets, ['int32', 'int64'])
+    if _known:
+        if _support.given(window):
+            if window < 0:
+                _support.fail('_backward__jagged_attention: window is {0}, but must be at least 0', window)
+    _support.require_dtype("_backward__jagged_attention", "bias", bias, [_support.dtype_name(q)])
+    if _known:
+        if q.dim() != 3:
+            _support.fail('_backward__jagged_attention: q has {0} dimensions, but must have 3', q.dim())
+    N = q.size(0)
+    H = q.size(1)
+    D = q.size(2)
+    if _known:
+        if k.dim() != 3:
+            _support.fail('_backward__jagged_attention: k has {0} dimensions, but must have 3', k.dim())
+    M = k.size(0)
+    G = k.size(1)
+    if _known:
+        if v.dim() != 3:
+            _support.fail('_backward__jagged_attention: v has {0} dimensions, but must have 3', v.dim())
+    E = v.size(2)
+    if _known:
+        if offsets.dim() != 1:
+            _support.fail('_backward__jagged_attention: offsets has {0} dimensions, but must have 1', offsets.dim())
+        B = _support.max_of(offsets.size(0) - 1, 0)
+        if _support.given(key_offsets):
+            if key_offsets.dim() != 1:
+                _support.fail('_backward__jagged_attention: key_offsets has {0} dimensions, but must have 1', key_offsets.dim())
+        if _support.given(bias):
+            if bias.dim() != 2:
+                _support.fail('_backward__jagged_attention: bias has {0} dimensions, but must have 2', bias.dim())
+    P = bias.size(1) if _support.given(bias) else 0
+    if _known:
+        if _support.overflows(N * H, unsigned=False):
+            _support.fail("_backward__jagged_attention: 'the size of q' overflows 64 bits, for {0} and {1}", N, H)
+        if _support.overflows(N * H * D, unsigned=False):
+            _support.fail("_backward__jagged_attention: 'the size of q' overflows 64 bits, for {0} and {1}", N * H, D)
+        N_mul_ = N * H * D
+        if _support.overflows(N * G, unsigned=False):
+            _support.fail("_backward__jagged_attention: 'the size of q' overflows 64 bits, for {0} and {1}", N, G)
+        H_div_ = H // _support.max_of(G, 1)
+        if _support.overflows(N * G * H_div_, unsigned=False):
+            _support.fail("_backward__jagged_attention: 'the size of q' overflows 64 bits, for {0} and {1}", N * G, H_div_)
+        N_mul2_ = N * G * H_div_
+        if _support.overflows(N_mul2_ * D, unsigned=False):
+            _support.fail("_backward__jagged_attention: 'the size of q' overflows 64 bits, for {0} and {1}", N_mul2_, D)
+        if N_mul_ != N_mul2_ * D:
+            _support.fail('_backward__jagged_attention: q has {0} elements, but [N, G, R, D] has {1}', N_mul_, N_mul2_ * D)
+        if k.size(2) != D:
+            _support.fail('_backward__jagged_attention: k has {0} entries in dimension 2, but must have {1}, as q has', k.size(2), D)
+        if v.size(0) != M:
+            _support.fail('_backward__jagged_attention: v has {0} rows, but must have {1}, as k has', v.size(0), M)
+        if v.size(1) != G:
+            _support.fail('_backward__jagged_attention: v has {0} entries in dimension 1, but must have {1}, as k has', v.size(1), G)
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("_backward__jagged_attention: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if offsets.size(0) != B + 1:
+            _support.fail('_backward__jagged_attention: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
+        if _support.given(key_offsets):
+            if key_offsets.size(0) != B + 1:
+                _support.fail('_backward__jagged_attention: key_offsets has {0} entries, but must have {1}, which is B + 1', key_offsets.size(0), B + 1)
+        if _support.given(bias):
+            if bias.size(0) != H:
+                _support.fail('_backward__jagged_attention: bias has {0} rows, but must have {1}, as q has', bias.size(0), H)
+        if _support.given(bias):
+            if _support.overflows(H * P, unsigned=False):
+                _support.fail("_backward__jagged_attention: 'the size of bias' overflows 64 bits, for {0} and {1}", H, P)
+            H_div_ = H // _support.max_of(G, 1)
+            if _support.overflows(G * H_div_, unsigned=False):
+                _support.fail("_backward__jagged_attention: 'the size of bias' overflows 64 bits, for {0} and {1}", G, H_div_)
+            if _support.overflows(G * H_div_ * P, unsigned=False):
+                _support.fail("_backward__jagged_attention: 'the size of bias' overflows 64 bits, for {0} and {1}", G * H_div_, P)
+            G_mul_ = G * H_div_ * P
+            if H * P != G_mul_:
+                _support.fail('_backward__jagged_attention: bias has {0} elements, but [G, R, P] has {1}', H * P, G_mul_)
+        R_ = H // _support.max_of(G, 1)
+        if _support.overflows(G * R_, unsigned=False):
+            _support.fail("_backward__jagged_attention: 'G * R' overflows 64 bits, for {0} and {1}", G, R_)
+        if H != G * R_:
+            _support.fail('_backward__jagged_attention: q has {0} heads, which is not a multiple of the {1} of k', H, G)
+        if not (not _support.given(bias) or P > 0):
+            _support.fail('_backward__jagged_attention: bias has no columns')
+        if not (_support.given(key_offsets) or M == N):
+            _support.fail('_backward__jagged_attention: k has {0} rows, but must have the {1} of q without key_offsets', M, N)
+        if _support.overflows(N * H * D, unsigned=False):
+            _support.fail("_backward__jagged_attention: in _attend, 'the size of q' overflows 64 bits, for {0} and {1}", N * H, D)
+        N_mul_ = N * H * D
+        H_div_ = H // _support.max_of(G, 1)
+        if _support.overflows(N * G * H_div_, unsigned=False):
+            _support.fail("_backward__jagged_attention: in _attend, 'the size of q' overflows 64 bits, for {0} and {1}", N * G, H_div_)
+        N_mul2_ = N * G * H_div_
+        if _support.overflows(N_mul2_ * D, unsigned=False):
+            _support.fail("_backward__jagged_attention: in _attend, 'the size of q' overflows 64 bits, for {0} and {1}", N_mul2_, D)
+        if N_mul_ != N_mul2_ * D:
+            _support.fail('_backward__jagged_attention: in _attend, q has {0} elements, but [N, G, R, D] has {1}', N_mul_, N_mul2_ * D)
+        if _support.given(bias):
+            if _support.overflows(H * P, unsigned=False):
+                _support.fail("_backward__jagged_attention: in _attend, 'the size of bias' overflows 64 bits, for {0} and {1}", H, P)
+            H_div_ = H // _support.max_of(G, 1)
+            if _support.overflows(G * H_div_, unsigned=False):
+                _support.fail("_backward__jagged_attention: in _attend, 'the size of bias' overflows 64 bits, for {0} and {1}", G, H_div_)
+            if _support.overflows(G * H_div_ * P, unsigned=False):
+                _support.fail("_backward__jagged_attention: in _attend, 'the size of bias' overflows 64 bits, for {0} and {1}", G * H_div_, P)
+            G_mul_ = G * H_div_ * P
+            if H * P != G_mul_:
+                _support.fail('_backward__jagged_attention: in _attend, bias has {0} elements, but [G, R, P] has {1}', H * P, G_mul_)
+        if _support.overflows(N * H * E, unsigned=False):
+            _support.fail("_backward__jagged_attention: in _attend, 'the size of out' overflows 64 bits, for {0} and {1}", N * H, E)
+        N_mul_ = N * H * E
+        N_mul2_ = N * G * (H // _support.max_of(G, 1))
+        if _support.overflows(N_mul2_ * E, unsigned=False):
+            _support.fail("_backward__jagged_attention: in _attend, 'the size of out' overflows 64 bits, for {0} and {1}", N_mul2_, E)
+        if N_mul_ != N_mul2_ * E:
+            _support.fail('_backward__jagged_attention: in _attend, out has {0} elements, but [N, G, R, E] has {1}', N_mul_, N_mul2_ * E)
+        N_mul_ = N * H * E
+        N_mul2_ = N * G * (H // _support.max_of(G, 1)) * E
+        if N_mul_ != N_mul2_:
+            _support.fail('_backward__jagged_attention: out has {0} elements, but [N, G, R, E] has {1}', N_mul_, N_mul2_)
+        if not (grad_out_.dtype == q.dtype):
+            _support.fail('_backward__jagged_attention: grad_out_ does not have the dtype of out')
+        if grad_out_.dim() != 3:
+            _support.fail('_backward__jagged_attention: grad_out_ does not have the shape of out')
+        if grad_out_.size(0) != N:
+            _support.fail('_backward__jagged_attention: grad_out_ does not have the shape of out')
+        if grad_out_.size(1) != H:
+            _support.fail('_backward__jagged_attention: grad_out_ does not have the shape of out')
+        if grad_out_.size(2) != E:
+            _support.fail('_backward__jagged_attention: grad_out_ does not have the shape of out')
+        if wants_bias_ and _support.given(bias):
+            H_div_ = H // _support.max_of(G, 1)
+            if _support.overflows(G * H_div_, unsigned=False):
+                _support.fail("_backward__jagged_attention: 'the number of iterations' overflows 64 bits, for {0} and {1}", G, H_div_)
+            if _support.overflows(G * H_div_ * M, unsigned=False):
+                _support.fail("_backward__jagged_attention: 'the number of iterations' overflows 64 bits, for {0} and {1}", G * H_div_, M)
+    iteration_count_ = _support.total("_backward__jagged_attention", 0 if not (wants_bias_ and _support.given(bias)) else None, _device)
+    _known = _known and _support.known(iteration_count_)
+    grad_v_ = _torch.empty([M, G, E], dtype=v.dtype, device=_device) if wants_v_ else None
+    grad_k_ = _torch.empty([M, G, D], dtype=k.dtype, device=_device) if wants_k_ else None
+    grad_q_ = _torch.empty([N, H, D], dtype=q.dtype, device=_device) if wants_q_ else None
+    grad_bias_ = _torch.empty([H, P], dtype=bias.dtype, device=_device) if wants_bias_ and _support.given(bias) else None
+    return grad_q_, grad_k_, grad_v_, grad_bias_
+
+
+def _fake__attend(q, k, v, offsets, key_offsets, causal, window, bias, scale):
+    _device, _known = _support.survey("_attend", q, k, v, offsets, key_offsets, causal, window, bias, scale)
+    _support.require_dtype("_attend", "q", q, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("_attend", "k", k, [_support.dtype_name(q)])
+    _support.require_dtype("_attend", "v", v, [_support.dtype_name(q)])
+    _support.require_dtype("_attend", "offsets", offsets, ['int32', 'int64'])
+    _support.require_dtype("_attend", "key_offsets", key_offsets, ['int64'])
+    if _known:
+        if _support.given(window):
+            if window < 0:
+                _support.fail('_attend: window is {0}, but must be at least 0', window)
+    _support.require_dtype("_attend", "bias", bias, [_support.dtype_name(q)])
+    if _known:
+        if q.dim() != 3:
+            _support.fail('_attend: q has {0} dimensions, but must have 3', q.dim())
+    N = q.size(0)
+    H = q.size(1)
+    if _known:
+        D = q.size(2)
+        if k.dim() != 3:
+            _support.fail('_attend: k has {0} dimensions, but must have 3', k.dim())
+        M = k.size(0)
+        G = k.size(1)
+        if v.dim() != 3:
+            _support.fail('_attend: v has {0} dimensions, but must have 3', v.dim())
+    E = v.size(2)
+    if _known:
+        if offsets.dim() != 1:
+            _support.fail('_attend: offsets has {0} dimensions, but must have 1', offsets.dim())
+        if key_offsets.dim() != 1:
+            _support.fail('_attend: key_offsets has {0} dimensions, but must have 1', key_offsets.dim())
+        B = _support.max_of(offsets.size(0) - 1, 0)
+        if _support.given(bias):
+            if bias.dim() != 2:
+                _support.fail('_attend: bias has {0} dimensions, but must have 2', bias.dim())
+        P = bias.size(1) if _support.given(bias) else 0
+        if _support.overflows(N * H, unsigned=False):
+            _support.fail("_attend: 'the size of q' overflows 64 bits, for {0} and {1}", N, H)
+        if _support.overflows(N * H * D, unsigned=False):
+            _support.fail("_attend: 'the size of q' overflows 64 bits, for {0} and {1}", N * H, D)
+        N_mul_ = N * H * D
+        if _support.overflows(N * G, unsigned=False):
+            _support.fail("_attend: 'the size of q' overflows 64 bits, for {0} and {1}", N, G)
+        H_div_ = H // _support.max_of(G, 1)
+        if _support.overflows(N * G * H_div_, unsigned=False):
+            _support.fail("_attend: 'the size of q' overflows 64 bits, for {0} and {1}", N * G, H_div_)
+        N_mul2_ = N * G * H_div_
+        if _support.overflows(N_mul2_ * D, unsigned=False):
+            _support.fail("_attend: 'the size of q' overflows 64 bits, for {0} and {1}", N_mul2_, D)
+        if N_mul_ != N_mul2_ * D:
+            _support.fail('_attend: q has {0} elements, but [N, G, R, D] has {1}', N_mul_, N_mul2_ * D)
+        if k.size(2) != D:
+            _support.fail('_attend: k has {0} entries in dimension 2, but must have {1}, as q has', k.size(2), D)
+        if v.size(0) != M:
+            _support.fail('_attend: v has {0} rows, but must have {1}, as k has', v.size(0), M)
+        if v.size(1) != G:
+            _support.fail('_attend: v has {0} entries in dimension 1, but must have {1}, as k has', v.size(1), G)
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("_attend: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if offsets.size(0) != B + 1:
+            _support.fail('_attend: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
+        if key_offsets.size(0) != B + 1:
+            _support.fail('_attend: key_offsets has {0} entries, but must have {1}, which is B + 1', key_offsets.size(0), B + 1)
+        if _support.given(bias):
+            if bias.size(0) != H:
+                _support.fail('_attend: bias has {0} rows, but must have {1}, as q has', bias.size(0), H)
+        if _support.given(bias):
+            if _support.overflows(H * P, unsigned=False):
+                _support.fail("_attend: 'the size of bias' overflows 64 bits, for {0} and {1}", H, P)
+            H_div_ = H // _support.max_of(G, 1)
+            if _support.overflows(G * H_div_, unsigned=False):
+                _support.fail("_attend: 'the size of bias' overflows 64 bits, for {0} and {1}", G, H_div_)
+            if _support.overflows(G * H_div_ * P, unsigned=False):
+                _support.fail("_attend: 'the size of bias' overflows 64 bits, for {0} and {1}", G * H_div_, P)
+            G_mul_ = G * H_div_ * P
+            if H * P != G_mul_:
+                _support.fail('_attend: bias has {0} elements, but [G, R, P] has {1}', H * P, G_mul_)
+        if _support.overflows(N * H * E, unsigned=False):
+            _support.fail("_attend: 'the size of out' overflows 64 bits, for {0} and {1}", N * H, E)
+        N_mul_ = N * H * E
+        H_div_ = H // _support.max_of(G, 1)
+        if _support.overflows(N * G * H_div_, unsigned=False):
+            _support.fail("_attend: 'the size of out' overflows 64 bits, for {0} and {1}", N * G, H_div_)
+        N_mul2_ = N * G * H_div_
+        if _support.overflows(N_mul2_ * E, unsigned=False):
+            _support.fail("_attend: 'the size of out' overflows 64 bits, for {0} and {1}", N_mul2_, E)
+        if N_mul_ != N_mul2_ * E:
+            _support.fail('_attend: out has {0} elements, but [N, G, R, E] has {1}', N_mul_, N_mul2_ * E)
+    out = _torch.empty([N, H, E], dtype=q.dtype, device=_device)
+    return out
+
+
+def _fake_hstu_attention(q, k, v, offsets, max_seq_len, alpha, num_targets=None, max_attn_len=0, contextual_seq_len=0):
+    _device, _known = _support.survey("hstu_attention", q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len)
+    _support.require_dtype("hstu_attention", "q", q, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("hstu_attention", "k", k, [_support.dtype_name(q)])
+    _support.require_dtype("hstu_attention", "v", v, [_support.dtype_name(q)])
+    _support.require_dtype("hstu_attention", "offsets", offsets, ['int32', 'int64'])
+    if _known:
+        if max_seq_len < 1:
+            _support.fail('hstu_attention: max_seq_len is {0}, but must be at least 1', max_seq_len)
+    _support.require_dtype("hstu_attention", "num_targets", num_targets, ['int32', 'int64'])
+    if _known:
+        if max_attn_len < 0:
+            _support.fail('hstu_attention: max_attn_len is {0}, but must be at least 0', max_attn_len)
+        if contextual_seq_len < 0:
+            _support.fail('hstu_attention: contextual_seq_len is {0}, but must be at least 0', contextual_seq_len)
+        if q.dim() != 3:
+            _support.fail('hstu_attention: q has {0} dimensions, but must have 3', q.dim())
+    N = q.size(0)
+    H = q.size(1)
+    if _known:
+        D = q.size(2)
+        if k.dim() != 3:
+            _support.fail('hstu_attention: k has {0} dimensions, but must have 3', k.dim())
+        if v.dim() != 3:
+            _support.fail('hstu_attention: v has {0} dimensions, but must have 3', v.dim())
+    E = v.size(2)
+    if _known:
+        if offsets.dim() != 1:
+            _support.fail('hstu_attention: offsets has {0} dimensions, but must have 1', offsets.dim())
+        B = _support.max_of(offsets.size(0) - 1, 0)
+        if _support.given(num_targets):
+            if num_targets.dim() != 1:
+                _support.fail('hstu_attention: num_targets has {0} dimensions, but must have 1', num_targets.dim())
+        if k.size(0) != N:
+            _support.fail('hstu_attention: k has {0} rows, but must have {1}, as q has', k.size(0), N)
+        if k.size(1) != H:
+            _support.fail('hstu_attention: k has {0} entries in dimension 1, but must have {1}, as q has', k.size(1), H)
+        if k.size(2) != D:
+            _support.fail('hstu_attention: k has {0} entries in dimension 2, but must have {1}, as q has', k.size(2), D)
+        if v.size(0) != N:
+            _support.fail('hstu_attention: v has {0} rows, but must have {1}, as q has', v.size(0), N)
+        if v.size(1) != H:
+            _support.fail('hstu_attention: v has {0} entries in dimension 1, but must have {1}, as q has', v.size(1), H)
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("hstu_attention: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if offsets.size(0) != B + 1:
+            _support.fail('hstu_attention: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
+        if _support.given(num_targets):
+            if num_targets.size(0) != B:
+                _support.fail('hstu_attention: num_targets has {0} entries, but must have {1}, as offsets has', num_targets.size(0), B)
+    out = _torch.empty([N, H, E], dtype=v.dtype, device=_device)
+    return out
+
+
+def _fake__backward__hstu_attention(q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len, grad_out_, wanted_):
+    _device, _known = _support.survey("_backward__hstu_attention", q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len, grad_out_, wanted_)
+    wants_q_ = wanted_ % 2 == 1
+    wants_k_ = wanted_ // 2 % 2 == 1
+    wants_v_ = wanted_ // 4 % 2 == 1
+    _support.require_dtype("_backward__hstu_attention", "q", q, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("_backward__hstu_attention", "k", k, [_support.dtype_name(q)])
+    _support.require_dtype("_backward__hstu_attention", "v", v, [_support.dtype_name(q)])
+    _support.require_dtype("_backward__hstu_attention", "offsets", offsets, ['int32', 'int64'])
+    if _known:
+        if max_seq_len < 1:
+            _support.fail('_backward__hstu_attention: max_seq_len is {0}, but must be at least 1', max_seq_len)
+    _support.require_dtype("_backward__hstu_attention", "num_targets", num_targets, ['int32', 'int64'])
+    if _known:
+        if max_attn_len < 0:
+            _support.fail('_backward__hstu_attention: max_attn_len is {0}, but must be at least 0', max_attn_len)
+        if contextual_seq_len < 0:
+            _support.fail('_backward__hstu_attention: contextual_seq_len is {0}, but must be at least 0', contextual_seq_len)
+        if q.dim() != 3:
+            _support.fail('_backward__hstu_attention: q has {0} dimensions, but must have 3', q.dim())
+    N = q.size(0)
+    H = q.size(1)
+    D = q.size(2)
+    if _known:
+        if k.dim() != 3:
+            _support.fail('_backward__hstu_attention: k has {0} dimensions, but must have 3', k.dim())
+        if v.dim() != 3:
+            _support.fail('_backward__hstu_attention: v has {0} dimensions, but must have 3', v.dim())
+    E = v.size(2)
+    if _known:
+        if offsets.dim() != 1:
+            _support.fail('_backward__hstu_attention: offsets has {0} dimensions, but must have 1', offsets.dim())
+        B = _support.max_of(offsets.size(0) - 1, 0)
+        if _support.given(num_targets):
+            if num_targets.dim() != 1:
+                _support.fail('_backward__hstu_attention: num_targets has {0} dimensions, but must have 1', num_targets.dim())
+        if k.size(0) != N:
+            _support.fail('_backward__hstu_attention: k has {0} rows, but must have {1}, as q has', k.size(0), N)
+        if k.size(1) != H:
+            _support.fail('_backward__hstu_attention: k has {0} entries in dimension 1, but must have {1}, as q has', k.size(1), H)
+        if k.size(2) != D:
+            _support.fail('_backward__hstu_attention: k has {0} entries in dimension 2, but must have {1}, as q has', k.size(2), D)
+        if v.size(0) != N:
+            _support.fail('_backward__hstu_attention: v has {0} rows, but must have {1}, as q has', v.size(0), N)
+        if v.size(1) != H:
+            _support.fail('_backward__hstu_attention: v has {0} entries in dimension 1, but must have {1}, as q has', v.size(1), H)
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("_backward__hstu_attention: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if offsets.size(0) != B + 1:
+            _support.fail('_backward__hstu_attention: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
+        if _support.given(num_targets):
+            if num_targets.size(0) != B:
+                _support.fail('_backward__hstu_attention: num_targets has {0} entries, but must have {1}, as offsets has', num_targets.size(0), B)
+        if not (grad_out_.dtype == v.dtype):
+            _support.fail('_backward__hstu_attention: grad_out_ does not have the dtype of out')
+        if grad_out_.dim() != 3:
+            _support.fail('_backward__hstu_attention: grad_out_ does not have the shape of out')
+        if grad_out_.size(0) != N:
+            _support.fail('_backward__hstu_attention: grad_out_ does not have the shape of out')
+        if grad_out_.size(1) != H:
+            _support.fail('_backward__hstu_attention: grad_out_ does not have the shape of out')
+        if grad_out_.size(2) != E:
+            _support.fail('_backward__hstu_attention: grad_out_ does not have the shape of out')
+    grad_v_ = _torch.empty([N, H, E], dtype=v.dtype, device=_device) if wants_v_ else None
+    grad_k_ = _torch.empty([N, H, D], dtype=k.dtype, device=_device) if wants_k_ else None
+    grad_q_ = _torch.empty([N, H, D], dtype=q.dtype, device=_device) if wants_q_ else None
+    return grad_q_, grad_k_, grad_v_
+
+
+def _fake_jagged_bmm(values, offsets, matrices, bias=None):
+    _device, _known = _support.survey("jagged_bmm", values, offsets, matrices, bias)
+    _support.require_dtype("jagged_bmm", "values", values, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("jagged_bmm", "offsets", offsets, ['int32', 'int64'])
+    _support.require_dtype("jagged_bmm", "matrices", matrices, [_support.dtype_name(values)])
+    _support.require_dtype("jagged_bmm", "bias", bias, [_support.dtype_name(values)])
+    if _known:
+        if values.dim() != 2:
+            _support.fail('jagged_bmm: values has {0} dimensions, but must have 2', values.dim())
+    N = values.size(0)
+    if _known:
+        D = values.size(1)
+        if offsets.dim() != 1:
+            _support.fail('jagged_bmm: offsets has {0} dimensions, but must have 1', offsets.dim())
+        if matrices.dim() != 3:
+            _support.fail('jagged_bmm: matrices has {0} dimensions, but must have 3', matrices.dim())
+        B = matrices.size(0)
+    E = matrices.size(2)
+    if _known:
+        if _support.given(bias):
+            if bias.dim() != 2:
+                _support.fail('jagged_bmm: bias has {0} dimensions, but must have 2', bias.dim())
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("jagged_bmm: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if offsets.size(0) != B + 1:
+            _support.fail('jagged_bmm: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
+        if matrices.size(1) != D:
+            _support.fail('jagged_bmm: matrices has {0} entries in dimension 1, but must have {1}, as values has', matrices.size(1), D)
+        if _support.given(bias):
+            if bias.size(0) != B:
+                _support.fail('jagged_bmm: bias has {0} rows, but must have {1}, as matrices has', bias.size(0), B)
+        if _support.given(bias):
+            if bias.size(1) != E:
+                _support.fail('jagged_bmm: bias has {0} entries in dimension 1, but must have {1}, as matrices has', bias.size(1), E)
+    out = _torch.empty([N, E], dtype=values.dtype, device=_device)
+    return out
+
+
+def _fake__backward__jagged_bmm(values, offsets, matrices, bias, grad_out_, wanted_):
+    _device, _known = _support.survey("_backward__jagged_bmm", values, offsets, matrices, bias, grad_out_, wanted_)
+    bias = _support.filled_out(bias)
+    wants_values_ = wanted_ % 2 == 1
+    wants_matrices_ = wanted_ // 2 % 2 == 1
+    wants_bias_ = wanted_ // 4 % 2 == 1
+    _support.require_dtype("_backward__jagged_bmm", "values", values, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("_backward__jagged_bmm", "offsets", offsets, ['int32', 'int64'])
+    _support.require_dtype("_backward__jagged_bmm", "matrices", matrices, [_support.dtype_name(values)])
+    _support.require_dtype("_backward__jagged_bmm", "bias", bias, [_support.dtype_name(values)])
+    if _known:
+        if values.dim() != 2:
+            _support.fail('_backward__jagged_bmm: values has {0} dimensions, but must have 2', values.dim())
+    N = values.size(0)
+    D = values.size(1)
+    if _known:
+        if offsets.dim() != 1:
+            _support.fail('_backward__jagged_bmm: offsets has {0} dimensions, but must have 1', offsets.dim())
+        if matrices.dim() != 3:
+            _support.fail('_backward__jagged_bmm: matrices has {0} dimensions, but must have 3', matrices.dim())
+    B = matrices.size(0)
+    E = matrices.size(2)
+    if _known:
+        if _support.given(bias):
+            if bias.dim() != 2:
+                _support.fail('_backward__jagged_bmm: bias has {0} dimensions, but must have 2', bias.dim())
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("_backward__jagged_bmm: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if offsets.size(0) != B + 1:
+            _support.fail('_backward__jagged_bmm: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
+        if matrices.size(1) != D:
+            _support.fail('_backward__jagged_bmm: matrices has {0} entries in dimension 1, but must have {1}, as values has', matrices.size(1), D)
+        if _support.given(bias):
+            if bias.size(0) != B:
+                _support.fail('_backward__jagged_bmm: bias has {0} rows, but must have {1}, as matrices has', bias.size(0), B)
+        if _support.given(bias):
+            if bias.size(1) != E:
+                _support.fail('_backward__jagged_bmm: bias has {0} entries in dimension 1, but must have {1}, as matrices has', bias.size(1), E)
+        if not (grad_out_.dtype == values.dtype):
+            _support.fail('_backward__jagged_bmm: grad_out_ does not have the dtype of out')
+        if grad_out_.dim() != 2:
+            _support.fail('_backward__jagged_bmm: grad_out_ does not have the shape of out')
+        if grad_out_.size(0) != N:
+            _support.fail('_backward__jagged_bmm: grad_out_ does not have the shape of out')
+        if grad_out_.size(1) != E:
+            _support.fail('_backward__jagged_bmm: grad_out_ does not have the shape of out')
+    grad_values_ = _torch.empty([N, D], dtype=values.dtype, device=_device) if wants_values_ else None
+    grad_bias_ = _torch.empty([B, E], dtype=bias.dtype, device=_device) if wants_bias_ and _support.given(bias) else None
+    grad_matrices_ = _torch.empty([B, D, E], dtype=matrices.dtype, device=_device) if wants_matrices_ else None
+    return grad_values_, grad_matrices_, grad_bias_
+
+
+def _fake_jagged_dense_bmm(x_values, x_offsets, y, max_L):
+    _device, _known = _support.survey("jagged_dense_bmm", x_values, x_offsets, y, max_L)
+    _support.require_dtype("jagged_dense_bmm", "x_values", x_values, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("jagged_dense_bmm", "x_offsets", x_offsets, ['int32', 'int64'])
+    _support.require_dtype("jagged_dense_bmm", "y", y, [_support.dtype_name(x_values)])
+    if _known:
+        if max_L < 0:
+            _support.fail('jagged_dense_bmm: max_L is {0}, but must be at least 0', max_L)
+        if x_values.dim() != 2:
+            _support.fail('jagged_dense_bmm: x_values has {0} dimensions, but must have 2', x_values.dim())
+    N = x_values.size(0)
+    if _known:
+        D = x_values.size(1)
+        if x_offsets.dim() != 1:
+            _support.fail('jagged_dense_bmm: x_offsets has {0} dimensions, but must have 1', x_offsets.dim())
+        if y.dim() != 3:
+            _support.fail('jagged_dense_bmm: y has {0} dimensions, but must have 3', y.dim())
+    B = y.size(0)
+    E = y.size(2)
+    if _known:
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("jagged_dense_bmm: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if x_offsets.size(0) != B + 1:
+            _support.fail('jagged_dense_bmm: x_offsets has {0} entries, but must have {1}, which is B + 1', x_offsets.size(0), B + 1)
+        if y.size(1) != D:
+            _support.fail('jagged_dense_bmm: y has {0} entries in dimension 1, but must have {1}, as x_values has', y.size(1), D)
+    out = _torch.empty([N, E], dtype=x_values.dtype, device=_device)
+    same_offsets = _torch.empty([B + 1], dtype=x_offsets.dtype, device=_device)
+    return out, same_offsets
+
+
+def _fake__backward__jagged_dense_bmm(x_values, x_offsets, y, max_L, grad_out_, wanted_):
+    _device, _known = _support.survey("_backward__jagged_dense_bmm", x_values, x_offsets, y, max_L, grad_out_, wanted_)
+    wants_x_values_ = wanted_ % 2 == 1
+    wants_y_ = wanted_ // 2 % 2 == 1
+    _support.require_dtype("_backward__jagged_dense_bmm", "x_values", x_values, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("_backward__jagged_dense_bmm", "x_offsets", x_offsets, ['int32', 'int64'])
+    _support.require_dtype("_backward__jagged_dense_bmm", "y", y, [_support.dtype_name(x_values)])
+    if _known:
+        if max_L < 0:
+            _support.fail('_backward__jagged_dense_bmm: max_L is {0}, but must be at least 0', max_L)
+        if x_values.dim() != 2:
+            _support.fail('_backward__jagged_dense_bmm: x_values has {0} dimensions, but must have 2', x_values.dim())
+    N = x_values.size(0)
+    D = x_values.size(1)
+    if _known:
+        if x_offsets.dim() != 1:
+            _support.fail('_backward__jagged_dense_bmm: x_offsets has {0} dimensions, but must have 1', x_offsets.dim())
+        if y.dim() != 3:
+            _support.fail('_backward__jagged_dense_bmm: y has {0} dimensions, but must have 3', y.dim())
+    B = y.size(0)
+    E = y.size(2)
+    if _known:
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("_backward__jagged_dense_bmm: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if x_offsets.size(0) != B + 1:
+            _support.fail('_backward__jagged_dense_bmm: x_offsets has {0} entries, but must have {1}, which is B + 1', x_offsets.size(0), B + 1)
+        if y.size(1) != D:
+            _support.fail('_backward__jagged_dense_bmm: y has {0} entries in dimension 1, but must have {1}, as x_values has', y.size(1), D)
+        if not (grad_out_.dtype == x_values.dtype):
+            _support.fail('_backward__jagged_dense_bmm: grad_out_ does not have the dtype of out')
+        if grad_out_.dim() != 2:
+            _support.fail('_backward__jagged_dense_bmm: grad_out_ does not have the shape of out')
+        if grad_out_.size(0) != N:
+            _support.fail('_backward__jagged_dense_bmm: grad_out_ does not have the shape of out')
+        if grad_out_.size(1) != E:
+            _support.fail('_backward__jagged_dense_bmm: grad_out_ does not have the shape of out')
+    grad_x_values_ = _torch.empty([N, D], dtype=x_values.dtype, device=_device) if wants_x_values_ else None
+    grad_y_ = _torch.empty([B, D, E], dtype=y.dtype, device=_device) if wants_y_ else None
+    return grad_x_values_, grad_y_
+
+
+def _fake_jagged_jagged_bmm(x_values, y_values, x_offsets, max_L):
+    _device, _known = _support.survey("jagged_jagged_bmm", x_values, y_values, x_offsets, max_L)
+    _support.require_dtype("jagged_jagged_bmm", "x_values", x_values, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("jagged_jagged_bmm", "y_values", y_values, [_support.dtype_name(x_values)])
+    _support.require_dtype("jagged_jagged_bmm", "x_offsets", x_offsets, ['int32', 'int64'])
+    if _known:
+        if max_L < 0:
+            _support.fail('jagged_jagged_bmm: max_L is {0}, but must be at least 0', max_L)
+        if x_values.dim() != 2:
+            _support.fail('jagged_jagged_bmm: x_values has {0} dimensions, but must have 2', x_values.dim())
+        N = x_values.size(0)
+    D = x_values.size(1)
+    if _known:
+        if y_values.dim() != 2:
+            _support.fail('jagged_jagged_bmm: y_values has {0} dimensions, but must have 2', y_values.dim())
+    E = y_values.size(1)
+    if _known:
+        if x_offsets.dim() != 1:
+            _support.fail('jagged_jagged_bmm: x_offsets has {0} dimensions, but must have 1', x_offsets.dim())
+    B = _support.max_of(x_offsets.size(0) - 1, 0)
+    if _known:
+        if y_values.size(0) != N:
+            _support.fail('jagged_jagged_bmm: y_values has {0} rows, but must have {1}, as x_values has', y_values.size(0), N)
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("jagged_jagged_bmm: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if x_offsets.size(0) != B + 1:
+            _support.fail('jagged_jagged_bmm: x_offsets has {0} entries, but must have {1}, which is B + 1', x_offsets.size(0), B + 1)
+        if _support.overflows(B * D, unsigned=False):
+            _support.fail("jagged_jagged_bmm: 'the number of iterations' overflows 64 bits, for {0} and {1}", B, D)
+    out = _torch.empty([B, D, E], dtype=x_values.dtype, device=_device)
+    return out
+
+
+def _fake__backward__jagged_jagged_bmm(x_values, y_values, x_offsets, max_L, grad_out_, wanted_):
+    _device, _known = _support.survey("_backward__jagged_jagged_bmm", x_values, y_values, x_offsets, max_L, grad_out_, wanted_)
+    wants_x_values_ = wanted_ % 2 == 1
+    wants_y_values_ = wanted_ // 2 % 2 == 1
+    _support.require_dtype("_backward__jagged_jagged_bmm", "x_values", x_values, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("_backward__jagged_jagged_bmm", "y_values", y_values, [_support.dtype_name(x_values)])
+    _support.require_dtype("_backward__jagged_jagged_bmm", "x_offsets", x_offsets, ['int32', 'int64'])
+    if _known:
+        if max_L < 0:
+            _support.fail('_backward__jagged_jagged_bmm: max_L is {0}, but must be at least 0', max_L)
+        if x_values.dim() != 2:
+            _support.fail('_backward__jagged_jagged_bmm: x_values has {0} dimensions, but must have 2', x_values.dim())
+    N = x_values.size(0)
+    D = x_values.size(1)
+    if _known:
+        if y_values.dim() != 2:
+            _support.fail('_backward__jagged_jagged_bmm: y_values has {0} dimensions, but must have 2', y_values.dim())
+    E = y_values.size(1)
+    if _known:
+        if x_offsets.dim() != 1:
+            _support.fail('_backward__jagged_jagged_bmm: x_offsets has {0} dimensions, but must have 1', x_offsets.dim())
+        B = _support.max_of(x_offsets.size(0) - 1, 0)
+        if y_values.size(0) != N:
+            _support.fail('_backward__jagged_jagged_bmm: y_values has {0} rows, but must have {1}, as x_values has', y_values.size(0), N)
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("_backward__jagged_jagged_bmm: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if x_offsets.size(0) != B + 1:
+            _support.fail('_backward__jagged_jagged_bmm: x_offsets has {0} entries, but must have {1}, which is B + 1', x_offsets.size(0), B + 1)
+        if _support.overflows(B * D, unsigned=False):
+            _support.fail("_backward__jagged_jagged_bmm: 'the number of iterations' overflows 64 bits, for {0} and {1}", B, D)
+        if not (grad_out_.dtype == x_values.dtype):
+            _support.fail('_backward__jagged_jagged_bmm: grad_out_ does not have the dtype of out')
+        if grad_out_.dim() != 3:
+            _support.fail('_backward__jagged_jagged_bmm: grad_out_ does not have the shape of out')
+        if grad_out_.size(0) != B:
+            _support.fail('_backward__jagged_jagged_bmm: grad_out_ does not have the shape of out')
+        if grad_out_.size(1) != D:
+            _support.fail('_backward__jagged_jagged_bmm: grad_out_ does not have the shape of out')
+        if grad_out_.size(2) != E:
+            _support.fail('_backward__jagged_jagged_bmm: grad_out_ does not have the shape of out')
+    grad_y_values_ = _torch.empty([N, E], dtype=y_values.dtype, device=_device) if wants_y_values_ else None
+    grad_x_values_ = _torch.empty([N, D], dtype=x_values.dtype, device=_device) if wants_x_values_ else None
+    return grad_x_values_, grad_y_values_
+
+
 def _fake_jagged_concat(values, offsets):
     _device, _known = _support.survey("jagged_concat", values, offsets)
     _support.require_dtype("jagged_concat", "offsets", offsets, ['int32', 'int64'])

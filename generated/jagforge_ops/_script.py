@@ -217,6 +217,64 @@ def jagged_2d_to_dense(
     return _torch.ops.jagforge.jagged_2d_to_dense(values, offsets, max_sequence_length)
 
 
+def jagged_attention(
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    offsets: torch.Tensor,
+    key_offsets: torch.Tensor | None = None,
+    causal: bool = False,
+    window: int | None = None,
+    bias: torch.Tensor | None = None,
+    scale: float | None = None,
+) -> torch.Tensor:
+    return _torch.ops.jagforge.jagged_attention(q, k, v, offsets, key_offsets, causal, window, bias, scale)
+
+
+def hstu_attention(
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    offsets: torch.Tensor,
+    max_seq_len: int,
+    alpha: float,
+    num_targets: torch.Tensor | None = None,
+    max_attn_len: int = 0,
+    contextual_seq_len: int = 0,
+) -> torch.Tensor:
+    return _torch.ops.jagforge.hstu_attention(q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len)
+
+
+def jagged_bmm(
+    values: torch.Tensor,
+    offsets: torch.Tensor,
+    matrices: torch.Tensor,
+    bias: torch.Tensor | None = None,
+) -> torch.Tensor:
+    return _torch.ops.jagforge.jagged_bmm(values, offsets, matrices, bias)
+
+
+def jagged_dense_bmm(
+    x_values: torch.Tensor,
+    x_offsets: torch.Tensor,
+    y: torch.Tensor,
+    max_L: int,
+) -> tuple[
+    torch.Tensor,
+    torch.Tensor,
+]:
+    return _torch.ops.jagforge.jagged_dense_bmm(x_values, x_offsets, y, max_L)
+
+
+def jagged_jagged_bmm(
+    x_values: torch.Tensor,
+    y_values: torch.Tensor,
+    x_offsets: torch.Tensor,
+    max_L: int,
+) -> torch.Tensor:
+    return _torch.ops.jagforge.jagged_jagged_bmm(x_values, y_values, x_offsets, max_L)
+
+
 def jagged_concat(
     values: list[torch.Tensor],
     offsets: list[torch.Tensor],

@@ -34,6 +34,8 @@ REPLACEMENTS: dict[str, str] = {
     "fbgemm::group_index_select_dim0": "group_index_select_dim0",
     "fbgemm::jagged_to_padded_dense": "jagged_to_padded_dense",
     "fbgemm::jagged_2d_to_dense": "jagged_2d_to_dense",
+    "fbgemm::jagged_dense_bmm": "jagged_dense_bmm",
+    "fbgemm::jagged_jagged_bmm": "jagged_jagged_bmm",
     "fbgemm::permute_multi_embedding": "permute_multi_embedding",
     "fbgemm::permute_pooled_embs_auto_grad_split": "permute_pooled_embs_auto_grad_split",
     "fbgemm::reorder_batched_ad_lengths": "reorder_batched_ad_lengths",
@@ -69,6 +71,7 @@ _GOES_WITH: dict[str, str] = {
 }
 # By the place of a result: the argument that the other library returns there.
 _HANDED_BACK: dict[str, dict[int, str]] = {
+    "fbgemm::jagged_dense_bmm": {1: "x_offsets",},
     "fbgemm::jagged_softmax": {1: "x_offsets",},
     "fbgemm::jagged_dense_elementwise_mul": {1: "x_offsets",},
     "fbgemm::jagged_dense_elementwise_add_jagged_output": {1: "x_offsets",},

@@ -507,6 +507,173 @@ const bool optional_results[] = {false};
 const jf::Signature signature{"_backward__jagged_2d_to_dense", parameters, 4, optional_results, 1, enter};
 }  // namespace op__backward__jagged_2d_to_dense
 
+namespace op_jagged_attention {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"q", jf::Type::Tensor, false},
+    {"k", jf::Type::Tensor, false},
+    {"v", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
+    {"key_offsets", jf::Type::Tensor, true},
+    {"causal", jf::Type::Bool, false},
+    {"window", jf::Type::Int, true},
+    {"bias", jf::Type::Tensor, true},
+    {"scale", jf::Type::Float, true},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"jagged_attention", parameters, 9, optional_results, 1, enter};
+}  // namespace op_jagged_attention
+
+namespace op__backward__jagged_attention {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"q", jf::Type::Tensor, false},
+    {"k", jf::Type::Tensor, false},
+    {"v", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
+    {"key_offsets", jf::Type::Tensor, true},
+    {"causal", jf::Type::Bool, false},
+    {"window", jf::Type::Int, true},
+    {"bias", jf::Type::Tensor, true},
+    {"scale", jf::Type::Float, true},
+    {"grad_out_", jf::Type::Tensor, false},
+    {"wanted_", jf::Type::Int, false},
+};
+const bool optional_results[] = {true, true, true, true};
+const jf::Signature signature{"_backward__jagged_attention", parameters, 11, optional_results, 4, enter};
+}  // namespace op__backward__jagged_attention
+
+namespace op__attend {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"q", jf::Type::Tensor, false},
+    {"k", jf::Type::Tensor, false},
+    {"v", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
+    {"key_offsets", jf::Type::Tensor, false},
+    {"causal", jf::Type::Bool, false},
+    {"window", jf::Type::Int, true},
+    {"bias", jf::Type::Tensor, true},
+    {"scale", jf::Type::Float, true},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"_attend", parameters, 9, optional_results, 1, enter};
+}  // namespace op__attend
+
+namespace op_hstu_attention {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"q", jf::Type::Tensor, false},
+    {"k", jf::Type::Tensor, false},
+    {"v", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
+    {"max_seq_len", jf::Type::Int, false},
+    {"alpha", jf::Type::Float, false},
+    {"num_targets", jf::Type::Tensor, true},
+    {"max_attn_len", jf::Type::Int, false},
+    {"contextual_seq_len", jf::Type::Int, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"hstu_attention", parameters, 9, optional_results, 1, enter};
+}  // namespace op_hstu_attention
+
+namespace op__backward__hstu_attention {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"q", jf::Type::Tensor, false},
+    {"k", jf::Type::Tensor, false},
+    {"v", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
+    {"max_seq_len", jf::Type::Int, false},
+    {"alpha", jf::Type::Float, false},
+    {"num_targets", jf::Type::Tensor, true},
+    {"max_attn_len", jf::Type::Int, false},
+    {"contextual_seq_len", jf::Type::Int, false},
+    {"grad_out_", jf::Type::Tensor, false},
+    {"wanted_", jf::Type::Int, false},
+};
+const bool optional_results[] = {true, true, true};
+const jf::Signature signature{"_backward__hstu_attention", parameters, 11, optional_results, 3, enter};
+}  // namespace op__backward__hstu_attention
+
+namespace op_jagged_bmm {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
+    {"matrices", jf::Type::Tensor, false},
+    {"bias", jf::Type::Tensor, true},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"jagged_bmm", parameters, 4, optional_results, 1, enter};
+}  // namespace op_jagged_bmm
+
+namespace op__backward__jagged_bmm {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"values", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
+    {"matrices", jf::Type::Tensor, false},
+    {"bias", jf::Type::Tensor, true},
+    {"grad_out_", jf::Type::Tensor, false},
+    {"wanted_", jf::Type::Int, false},
+};
+const bool optional_results[] = {true, true, true};
+const jf::Signature signature{"_backward__jagged_bmm", parameters, 6, optional_results, 3, enter};
+}  // namespace op__backward__jagged_bmm
+
+namespace op_jagged_dense_bmm {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"x_values", jf::Type::Tensor, false},
+    {"x_offsets", jf::Type::Tensor, false},
+    {"y", jf::Type::Tensor, false},
+    {"max_L", jf::Type::Int, false},
+};
+const bool optional_results[] = {false, false};
+const jf::Signature signature{"jagged_dense_bmm", parameters, 4, optional_results, 2, enter};
+}  // namespace op_jagged_dense_bmm
+
+namespace op__backward__jagged_dense_bmm {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"x_values", jf::Type::Tensor, false},
+    {"x_offsets", jf::Type::Tensor, false},
+    {"y", jf::Type::Tensor, false},
+    {"max_L", jf::Type::Int, false},
+    {"grad_out_", jf::Type::Tensor, false},
+    {"wanted_", jf::Type::Int, false},
+};
+const bool optional_results[] = {true, true};
+const jf::Signature signature{"_backward__jagged_dense_bmm", parameters, 6, optional_results, 2, enter};
+}  // namespace op__backward__jagged_dense_bmm
+
+namespace op_jagged_jagged_bmm {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"x_values", jf::Type::Tensor, false},
+    {"y_values", jf::Type::Tensor, false},
+    {"x_offsets", jf::Type::Tensor, false},
+    {"max_L", jf::Type::Int, false},
+};
+const bool optional_results[] = {false};
+const jf::Signature signature{"jagged_jagged_bmm", parameters, 4, optional_results, 1, enter};
+}  // namespace op_jagged_jagged_bmm
+
+namespace op__backward__jagged_jagged_bmm {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"x_values", jf::Type::Tensor, false},
+    {"y_values", jf::Type::Tensor, false},
+    {"x_offsets", jf::Type::Tensor, false},
+    {"max_L", jf::Type::Int, false},
+    {"grad_out_", jf::Type::Tensor, false},
+    {"wanted_", jf::Type::Int, false},
+};
+const bool optional_results[] = {true, true};
+const jf::Signature signature{"_backward__jagged_jagged_bmm", parameters, 6, optional_results, 2, enter};
+}  // namespace op__backward__jagged_jagged_bmm
+
 namespace op_jagged_concat {
 void enter(jf::Call& call);
 const jf::Parameter parameters[] = {
@@ -1378,6 +1545,17 @@ const bool registered_ = jf::register_ops("jagforge", {
     {"_backward__jagged_to_padded_dense", "_backward__jagged_to_padded_dense(Tensor values, Tensor[] offsets, SymInt[] max_lengths, float padding_value, Tensor grad_padded_) -> Tensor", jf::boxed<op__backward__jagged_to_padded_dense::signature>, true},
     {"jagged_2d_to_dense", "jagged_2d_to_dense(Tensor values, Tensor offsets, SymInt max_sequence_length) -> Tensor", jf::boxed<op_jagged_2d_to_dense::signature>, true},
     {"_backward__jagged_2d_to_dense", "_backward__jagged_2d_to_dense(Tensor values, Tensor offsets, SymInt max_sequence_length, Tensor grad_padded_) -> Tensor", jf::boxed<op__backward__jagged_2d_to_dense::signature>, true},
+    {"jagged_attention", "jagged_attention(Tensor q, Tensor k, Tensor v, Tensor offsets, Tensor? key_offsets=None, bool causal=False, int? window=None, Tensor? bias=None, float? scale=None) -> Tensor", jf::boxed<op_jagged_attention::signature>, true},
+    {"_backward__jagged_attention", "_backward__jagged_attention(Tensor q, Tensor k, Tensor v, Tensor offsets, Tensor? key_offsets, bool causal, int? window, Tensor? bias, float? scale, Tensor grad_out_, int wanted_) -> (Tensor?, Tensor?, Tensor?, Tensor?)", jf::boxed<op__backward__jagged_attention::signature>, true},
+    {"_attend", "_attend(Tensor q, Tensor k, Tensor v, Tensor offsets, Tensor key_offsets, bool causal, int? window, Tensor? bias, float? scale) -> Tensor", jf::boxed<op__attend::signature>, true},
+    {"hstu_attention", "hstu_attention(Tensor q, Tensor k, Tensor v, Tensor offsets, int max_seq_len, float alpha, Tensor? num_targets=None, int max_attn_len=0, int contextual_seq_len=0) -> Tensor", jf::boxed<op_hstu_attention::signature>, true},
+    {"_backward__hstu_attention", "_backward__hstu_attention(Tensor q, Tensor k, Tensor v, Tensor offsets, int max_seq_len, float alpha, Tensor? num_targets, int max_attn_len, int contextual_seq_len, Tensor grad_out_, int wanted_) -> (Tensor?, Tensor?, Tensor?)", jf::boxed<op__backward__hstu_attention::signature>, true},
+    {"jagged_bmm", "jagged_bmm(Tensor values, Tensor offsets, Tensor matrices, Tensor? bias=None) -> Tensor", jf::boxed<op_jagged_bmm::signature>, true},
+    {"_backward__jagged_bmm", "_backward__jagged_bmm(Tensor values, Tensor offsets, Tensor matrices, Tensor? bias, Tensor grad_out_, int wanted_) -> (Tensor?, Tensor?, Tensor?)", jf::boxed<op__backward__jagged_bmm::signature>, true},
+    {"jagged_dense_bmm", "jagged_dense_bmm(Tensor x_values, Tensor x_offsets, Tensor y, int max_L) -> (Tensor, Tensor)", jf::boxed<op_jagged_dense_bmm::signature>, true},
+    {"_backward__jagged_dense_bmm", "_backward__jagged_dense_bmm(Tensor x_values, Tensor x_offsets, Tensor y, int max_L, Tensor grad_out_, int wanted_) -> (Tensor?, Tensor?)", jf::boxed<op__backward__jagged_dense_bmm::signature>, true},
+    {"jagged_jagged_bmm", "jagged_jagged_bmm(Tensor x_values, Tensor y_values, Tensor x_offsets, int max_L) -> Tensor", jf::boxed<op_jagged_jagged_bmm::signature>, true},
+    {"_backward__jagged_jagged_bmm", "_backward__jagged_jagged_bmm(Tensor x_values, Tensor y_values, Tensor x_offsets, int max_L, Tensor grad_out_, int wanted_) -> (Tensor?, Tensor?)", jf::boxed<op__backward__jagged_jagged_bmm::signature>, true},
     {"jagged_concat", "jagged_concat(Tensor[] values, Tensor[] offsets) -> (Tensor, Tensor)", jf::boxed<op_jagged_concat::signature>, false},
     {"_backward__jagged_concat", "_backward__jagged_concat(Tensor[] values, Tensor[] offsets, Tensor grad_joined_) -> Tensor[]", jf::boxed<op__backward__jagged_concat::signature>, true},
     {"jagged_split", "jagged_split(Tensor values, Tensor[] offsets, SymInt[]? sizes=None) -> Tensor[]", jf::boxed<op_jagged_split::signature>, true},

@@ -13,6 +13,8 @@ namespace steps {
 
 void check_offsets_2d2ebd(jf::Device& device, int first_message, const jf::Tensor& offsets_, i64 N_, i64 count_);
 
+void shared_scan_8be560(jf::Device& device, int first_message, const jf::Tensor& counts_, i64 count_, const jf::Tensor& starts_);
+
 void shared_clear_2714d1(jf::Device& device, const jf::Tensor& offsets_, i64 B_, const jf::Tensor& target_);
 
 void op__backward__gather_pool_7_rows(jf::Device& device, i64 B_, bool wants_weights_, const jf::Tensor& weights_, bool wants_table_, const jf::Tensor& offsets_, const jf::Tensor& grad_weights_, i64 D_, const jf::Tensor& grad_pooled_, const jf::Tensor& table_, const jf::Tensor& ids_, const jf::Tensor& row_, const jf::Tensor& term_, const jf::Tensor& term2_, bool in_double);
@@ -205,43 +207,6 @@ struct op__backward__gather_pool_8_partition_step {
 void op__backward__gather_pool_8_partition(jf::Device& device, const jf::Tensor& row_, const jf::Tensor& term_, const jf::Tensor& term2_, const jf::Tensor& grouped_, const jf::Tensor& grouped2_, const jf::Partition& partition_, std::initializer_list<jf::Move> moves_) {
   const op__backward__gather_pool_8_partition_step step{row_, term_, term2_, grouped_, grouped2_};
   return jf::partition(device, step, partition_, moves_);
-}
-
-// backward of step 1, map: where each group starts
-struct shared_scan_8be560_step {
-  int first_message;
-  jf::Array<int64_t> counts_;
-
-  struct Failure {
-    enum { counts_too_low_, total_is_wrong_ };
-  };
-  using Modes = jf::Modes<0>;
-  struct Values {
-    i64 length;
-  };
-  struct Hoisted {};
-  JF_INLINE Hoisted hoist(i64) const { return {}; }
-
-  template <class Context>
-  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 entry_, Values& result) const {
-    const i64 counts_at_ = counts_[entry_];
-    if (counts_at_ < 0) return context.fail(first_message + Failure::counts_too_low_, counts_at_);
-    result.length = counts_at_;
-    return true;
-  }
-
-  template <class Context>
-  JF_INLINE bool check_total(Context& context, i64 total_) const {
-    if (total_ >= INT64_MAX) return context.fail(first_message + Failure::total_is_wrong_);
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
-void shared_scan_8be560(jf::Device& device, int first_message, const jf::Tensor& counts_, i64 count_, const jf::Tensor& starts_) {
-  const shared_scan_8be560_step step{first_message, counts_};
-  return jf::scan(device, step, count_, starts_);
 }
 
 }  // namespace steps

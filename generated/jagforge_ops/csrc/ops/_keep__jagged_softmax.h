@@ -15,7 +15,7 @@ void check_ascending_15af95(jf::Device& device, int first_message, const jf::Ten
 
 void shared_clear_0732fb(jf::Device& device, const jf::Tensor& x_offsets_, i64 B_, i64 D_, const jf::Tensor& target_);
 
-void op_jagged_softmax_4_map(jf::Device& device, const jf::Tensor& x_offsets_, const jf::Tensor& same_offsets_, i64 count_);
+void shared_map_ae775e(jf::Device& device, const jf::Tensor& x_offsets_, const jf::Tensor& same_offsets_, i64 count_);
 
 void op__keep__jagged_softmax_3_rows(jf::Device& device, i64 B_, const jf::Tensor& x_offsets_, i64 D_, const jf::Tensor& shares_, i64 max_L_, const jf::Tensor& values_, const jf::Tensor& sum_, const jf::Tensor& max_, bool in_double);
 
@@ -76,7 +76,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor same_offsets_ = call.allocate(x_offsets_.dtype, {B_ + 1});
 
   // step 2, map
-  steps::op_jagged_softmax_4_map(device, x_offsets_, same_offsets_, B_ + 1);
+  steps::shared_map_ae775e(device, x_offsets_, same_offsets_, B_ + 1);
 
   call.give(shares_);
   call.give(same_offsets_);

@@ -15,38 +15,9 @@ void check_ascending_15af95(jf::Device& device, int first_message, const jf::Ten
 
 void shared_clear_0732fb(jf::Device& device, const jf::Tensor& x_offsets_, i64 B_, i64 D_, const jf::Tensor& target_);
 
+void shared_map_ae775e(jf::Device& device, const jf::Tensor& x_offsets_, const jf::Tensor& same_offsets_, i64 count_);
+
 void op_jagged_softmax_3_rows(jf::Device& device, i64 B_, const jf::Tensor& x_offsets_, i64 D_, const jf::Tensor& shares_, i64 max_L_, const jf::Tensor& values_, bool in_double);
-
-// step 2, map
-template <class x_offsets_t_>
-struct op_jagged_softmax_4_map_step {
-  jf::Array<x_offsets_t_> x_offsets_;
-  jf::Array<x_offsets_t_> same_offsets_;
-
-  using Modes = jf::Modes<0>;
-  struct Values {
-    i64 same_offsets_value_;
-  };
-  struct Hoisted {};
-  JF_INLINE Hoisted hoist(i64) const { return {}; }
-
-  template <class Context>
-  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 k_, Values& result) const {
-    result.same_offsets_value_ = x_offsets_[k_];
-    return true;
-  }
-
-  JF_INLINE void store(i64 at, const Values& result) const {
-    same_offsets_.store(at, result.same_offsets_value_);
-  }
-};
-
-void op_jagged_softmax_4_map(jf::Device& device, const jf::Tensor& x_offsets_, const jf::Tensor& same_offsets_, i64 count_) {
-  jf::dispatch(jf::among<int32_t, int64_t>(x_offsets_), [&](auto axis1) {
-    const op_jagged_softmax_4_map_step<decltype(axis1)> step{x_offsets_, same_offsets_};
-    jf::map(device, step, count_);
-  });
-}
 
 }  // namespace steps
 
@@ -103,7 +74,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor same_offsets_ = call.allocate(x_offsets_.dtype, {B_ + 1});
 
   // step 2, map
-  steps::op_jagged_softmax_4_map(device, x_offsets_, same_offsets_, B_ + 1);
+  steps::shared_map_ae775e(device, x_offsets_, same_offsets_, B_ + 1);
 
   call.give(shares_);
   call.give(same_offsets_);

@@ -1,4 +1,4 @@
-"""One next-item model in two forms: on jagged rows, and padded in plain PyTorch."""
+"""One next-item model in three forms: on jagforge's ops, and in plain PyTorch, padded or by bag."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ import jagforge
 import jagforge_ops
 
 own_ops = jagforge.load(Path(__file__).with_name("attention.yaml"))
+
+QUERY_BLOCK = 128
 
 
 class Block(nn.Module):
@@ -68,13 +70,51 @@ class Padded(NextItem):
         x = functional.embedding(batch.padded_ids, self.items) + self.positions
         for block in self.blocks:
             x = block(x, padded_attention)
-        queries = self.norm(x.flatten(0, 1).index_select(0, batch.places))
-        # On the CPU this trains faster than `embedding` and `bmm` do.
-        rows = self.items.index_select(0, batch.candidates.flatten())
-        return torch.sum(rows.unflatten(0, batch.candidates.shape) * queries[:, None], dim=2)
+        return sampled_logits(self, x.flatten(0, 1).index_select(0, batch.places), batch)
+
+
+class ByBag(NextItem):
+    """Jagged rows with no padding, and matmuls for each history."""
+
+    def logits(self, batch: Batch) -> Tensor:
+        x = embedded(self, batch)
+        for block in self.blocks:
+            x = block(x, partial(attention_by_bag, offsets=batch.offsets))
+        return sampled_logits(self, x, batch)
+
+
+# torch.compile gives up on the loop in `ByBag.logits`, but still compiles the functions it calls.
+def embedded(model: NextItem, batch: Batch) -> Tensor:
+    positions = functional.embedding(batch.places % len(model.positions), model.positions)
+    return functional.embedding(batch.ids, model.items) + positions
+
+
+def sampled_logits(model: NextItem, x: Tensor, batch: Batch) -> Tensor:
+    """On the CPU this trains faster than `embedding` and `bmm` do."""
+    rows = model.items.index_select(0, batch.candidates.flatten())
+    return torch.sum(rows.unflatten(0, batch.candidates.shape) * model.norm(x)[:, None], dim=2)
 
 
 def padded_attention(q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
     """Padding comes after a history's items, so the causal mask hides it too."""
     q, k, v = (part.transpose(1, 2) for part in (q * scale, k, v))
     return (functional.silu(q @ k.mT).tril() @ v).transpose(1, 2)
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def attention_by_bag(q: Tensor, k: Tensor, v: Tensor, offsets: Tensor, scale: float) -> Tensor:
+    """A long history goes in blocks of queries, each of which skips the keys after it.
+
+    With `split` and `cat`, and no slice of the batch, the backward is linear in the histories.
+    """
+    sizes, parts = offsets.diff().tolist(), []
+    for bag in zip(*(rows.split(sizes) for rows in (q * scale, k, v)), strict=True):
+        queries, keys, values = (rows.transpose(0, 1) for rows in bag)
+        if queries.size(1) <= QUERY_BLOCK:
+            parts.append(functional.silu(queries.bmm(keys.mT)).tril_().bmm(values))
+            continue
+        for number, block in enumerate(queries.split(QUERY_BLOCK, dim=1)):
+            start, stop = number * QUERY_BLOCK, (number + 1) * QUERY_BLOCK
+            weights = functional.silu(block.bmm(keys[:, :stop].mT)).tril_(start)
+            parts.append(weights.bmm(values[:, :stop]))
+    return torch.cat([part.transpose(0, 1) for part in parts])

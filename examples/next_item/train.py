@@ -1,4 +1,4 @@
-"""Trains a next-item model on jagforge's ops, beside the same model in padded PyTorch.
+"""Trains a next-item model on jagforge's ops, beside the same model in plain PyTorch.
 
 python examples/next_item/train.py
 """
@@ -16,30 +16,38 @@ from pathlib import Path
 import memory
 import torch
 from histories import Batch, Sizes, batches
-from models import Jagged, Padded
+from models import ByBag, Jagged, Padded
 
-FORMS = {"jagforge": Jagged, "eager": Padded, "compiled": Padded}
+FORMS = {
+    "jagforge": (Jagged, "jagforge"),
+    "eager": (Padded, "padded PyTorch, eager"),
+    "compiled": (Padded, "padded PyTorch, compiled"),
+    "bags": (ByBag, "matmuls for each bag, eager"),
+    "bags-compiled": (ByBag, "matmuls for each bag, the rest compiled"),
+}
 LOSS_TOLERANCE = 1e-3  # the forms round differently, and training compounds that
 
 
 class Trainer:
     def __init__(self, form: str, sizes: Sizes, seed: int) -> None:
         torch.manual_seed(seed)
-        self.form, self.model = form, FORMS[form](sizes)
+        model, self.label = FORMS[form]
+        self.form, self.model = form, model(sizes)
         items, *others = self.model.parameters()
         groups = [{"params": [items], "lr": 1e-2}, {"params": others, "lr": 1e-3}]
         self.optimizer = torch.optim.Adam(groups, eps=1e-6, fused=True)
         self.peak = 0  # bytes
         self.losses: list[float] = []
         self.seconds: list[float] = []
-        if form == "compiled":
-            self.model.compile(fullgraph=True)
+        if form.endswith("compiled"):
+            self.model.compile(fullgraph=model is Padded)
 
-    def warm_up(self, batch: Batch) -> None:
+    def warm_up(self, batch: Batch, other: Batch) -> None:
         """Compile, and find the peak memory. The weights stay as they are."""
-        for tensor in (batch.ids, batch.places, batch.candidates):
-            torch._dynamo.mark_dynamic(tensor, 0)  # one graph then serves every batch
-        self.model(batch).backward()
+        for each in (batch, other):  # what follows a graph break learns from two that sizes vary
+            for tensor in (each.ids, each.places, each.candidates):
+                torch._dynamo.maybe_mark_dynamic(tensor, 0)  # one graph then serves every batch
+            self.model(each).backward()
         self.optimizer.zero_grad()
         weights_and_moments = 3 * sum(weight.nbytes for weight in self.model.parameters())
         self.peak = weights_and_moments + memory.peak_of(lambda: self.model(batch).backward())
@@ -60,7 +68,7 @@ def train(trainers: list[Trainer], sizes: Sizes, steps: int, seed: int) -> None:
     for trainer in trainers:
         print(f"warming up {trainer.form} ...", end=" ", flush=True)
         start = time.perf_counter()
-        trainer.warm_up(next(batches(sizes, seed)))
+        trainer.warm_up(*islice(batches(sizes, seed), 2))
         print(f"{time.perf_counter() - start:.1f} s, which the times below leave out")
     memory.keep_what_is_freed()
     print("\nstep" + "".join(f"{trainer.form:>24}" for trainer in trainers))
@@ -75,12 +83,16 @@ def train(trainers: list[Trainer], sizes: Sizes, steps: int, seed: int) -> None:
 
 
 def report(trainers: list[Trainer]) -> None:
-    print(f"\n{'':10}{'median step':>20}{'peak memory':>20}   on {torch.get_num_threads()} threads")
+    print(f"\n{'':14}{'median step':>20}{'peak memory':>20}   on {torch.get_num_threads()} threads")
     rows = [(statistics.median(each.seconds), each.peak) for each in trainers]
     for trainer, (seconds, peak) in zip(trainers, rows, strict=True):
         timed = f"{seconds * 1e3:.0f} ms ({seconds / rows[0][0]:.1f}x)"
         held = f"{peak / 2**20:.0f} MiB ({peak / rows[0][1]:.1f}x)"
-        print(f"{trainer.form:10}{timed:>20}{held:>20}")
+        print(f"{trainer.form:14}{timed:>20}{held:>20}")
+    steps = {each.form: statistics.median(each.seconds) for each in trainers}
+    if (ours := steps.pop("jagforge", None)) and steps:
+        best = min(steps, key=lambda form: steps[form])
+        print(f"\njagforge has {steps[best] / ours:.2f} times the speed of the best other, {best}.")
 
 
 def plot(trainers: list[Trainer], path: Path) -> None:
@@ -89,8 +101,7 @@ def plot(trainers: list[Trainer], path: Path) -> None:
     figure = Figure(figsize=(7, 3.5), layout="constrained")
     axes = figure.subplots()
     for trainer in trainers:
-        label = trainer.form if trainer.form == "jagforge" else f"padded PyTorch, {trainer.form}"
-        axes.plot(list(accumulate(trainer.seconds)), trainer.losses, label=label)
+        axes.plot(list(accumulate(trainer.seconds)), trainer.losses, label=trainer.label)
     axes.set(xlabel="Seconds of training, without compiling", ylabel="Loss", xlim=(0, None))
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
@@ -108,11 +119,12 @@ def main() -> None:
     parser.add_argument("--forms", nargs="+", choices=FORMS, default=list(FORMS))
     parser.add_argument("--steps", type=positive, default=80)
     parser.add_argument("--users", type=positive, default=Sizes.users, help="in a batch")
+    parser.add_argument("--longest", type=positive, default=Sizes.longest, help="history")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--plot", type=Path, default=Path("next_item.svg"), metavar="FILE")
     options = parser.parse_args()
 
-    sizes = Sizes(users=options.users)
+    sizes = Sizes(users=options.users, longest=options.longest)
     trainers = [Trainer(form, sizes, options.seed) for form in options.forms]
     train(trainers, sizes, options.steps, options.seed)
     report(trainers)

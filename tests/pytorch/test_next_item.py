@@ -1,4 +1,4 @@
-"""The example that trains: its jagged and padded forms are one model."""
+"""The example that trains: its forms are one model."""
 
 import importlib
 import re
@@ -19,13 +19,16 @@ def test_the_losses_agree_at_every_step_and_fall(monkeypatch):
     monkeypatch.syspath_prepend(FOLDER)
     train = importlib.import_module("train")
     sizes = train.Sizes(users=12, longest=30, items=200, genres=4, negatives=15, width=16)
-    jagged, padded = (train.Trainer(form, sizes, seed=0) for form in ("jagforge", "eager"))
-    for trainer in (jagged, padded):
+    monkeypatch.setattr("models.QUERY_BLOCK", 8)  # so that some histories have several
+    forms = ("jagforge", "eager", "bags")
+    jagged, *others = (train.Trainer(form, sizes, seed=0) for form in forms)
+    for trainer in (jagged, *others):
         trainer.model.double()  # so that rounding can hide no fault
     for batch in islice(train.batches(sizes, seed=0), 150):
-        jagged.step(batch)
-        padded.step(batch)
-    torch.testing.assert_close(jagged.losses, padded.losses, rtol=0, atol=1e-9)
+        for trainer in (jagged, *others):
+            trainer.step(batch)
+    for other in others:
+        torch.testing.assert_close(jagged.losses, other.losses, rtol=0, atol=1e-9)
     assert sum(jagged.losses[-10:]) / 10 < 0.8 * jagged.losses[0]
 
 
@@ -46,6 +49,8 @@ def test_it_trains_where_jagforge_is_installed_and_fbgemm_is_not(source, tmp_pat
     assert assert_ran(run_script(probe, **settings)).startswith(f"None {site}")
 
     script = shutil.copytree(FOLDER, tmp_path / "next_item") / "train.py"
-    printed = assert_ran(run_python(script, "--steps", 10, "--users", 16, **settings))
-    assert re.search(r"\n  10( +loss \d\.\d{4} at \S+ s){3}\n", printed), printed
+    options = ("--steps", 10, "--users", 16, "--longest", 150)
+    printed = assert_ran(run_python(script, *options, **settings))
+    assert re.search(r"\n  10( +loss \d\.\d{4} at \S+ s){5}\n", printed), printed
+    assert "times the speed of the best other" in printed
     assert "padded PyTorch, compiled" in (tmp_path / "next_item.svg").read_text()

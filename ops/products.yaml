@@ -11,7 +11,8 @@ ops:
       distance is how many rows it lies before the query. A query that sees no key gives zeros, as
       do rows after the last bag.
     args:
-      q: &queries {type: Tensor, dtype: floating, shape: [N, H, D], view: [N, G, R, D]}
+      q: &queries
+        {type: Tensor, dtype: floating, shape: [N, H, D], view: [N, G, "H // max(G, 1)", D]}
       k: &keys {type: Tensor, like: q, shape: [M, G, D]}
       v: &values {type: Tensor, like: q, shape: [M, G, E]}
       offsets: &bags {type: Tensor, dtype: index, shape: [B + 1], holds: offsets within N}
@@ -64,6 +65,7 @@ ops:
         returns: {out: [[[15.0]], [[30.0]]]}
 
   _attend:
+    doc: With the keys' offsets always given, their bags are segments, whose gradients are cheap.
     args:
       q: *queries
       k: *keys
@@ -174,7 +176,7 @@ ops:
       - map:
           for: [b in B, "i in segment(offsets, b)"]
           write:
-            out[i]: sum(values[i, d] * matrices[b, d] for d in D) + (bias[b] if given(bias) else 0.0)
+            out[i]: values[i] @ matrices[b] + (bias[b] if given(bias) else 0.0)
     backward: derived
     reference: products.py:jagged_bmm
     examples:
@@ -200,7 +202,7 @@ ops:
       - map:
           for: [b in B, "i in segment(x_offsets, b)"]
           write:
-            out[i]: sum(x_values[i, d] * y[b, d] for d in D) if position(i) < max_L else 0.0
+            out[i]: x_values[i] @ y[b] if position(i) < max_L else 0.0
       - map: {for: k in B + 1, write: {same_offsets: "wrap(x_offsets[k])"}}
     backward: derived
     reference: products.py:jagged_dense_bmm

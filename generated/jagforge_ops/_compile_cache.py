@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-_PACKAGE = "[jagforge_ops 5a0fd9936e8a86b0fffb]"
+_PACKAGE = "[jagforge_ops 9e9eb2459865eea5279b]"
 
 _tags = [_PACKAGE]
 _issued = {_PACKAGE}  # a program may have read one of them, and assigned it back

@@ -1690,7 +1690,7 @@ def _fake_jagged_attention(q, k, v, offsets, key_offsets=None, causal=False, win
         if _support.overflows(N_mul2_ * D, unsigned=False):
             _support.fail("jagged_attention: 'the size of q' overflows 64 bits, for {0} and {1}", N_mul2_, D)
         if N_mul_ != N_mul2_ * D:
-            _support.fail('jagged_attention: q has {0} elements, but [N, G, R, D] has {1}', N_mul_, N_mul2_ * D)
+            _support.fail('jagged_attention: q has {0} elements, but [N, G, H // max(G, 1), D] has {1}', N_mul_, N_mul2_ * D)
         if k.size(2) != D:
             _support.fail('jagged_attention: k has {0} entries in dimension 2, but must have {1}, as q has', k.size(2), D)
         if v.size(0) != M:
@@ -1737,7 +1737,7 @@ def _fake_jagged_attention(q, k, v, offsets, key_offsets=None, causal=False, win
         if _support.overflows(N_mul2_ * D, unsigned=False):
             _support.fail("jagged_attention: in _attend, 'the size of q' overflows 64 bits, for {0} and {1}", N_mul2_, D)
         if N_mul_ != N_mul2_ * D:
-            _support.fail('jagged_attention: in _attend, q has {0} elements, but [N, G, R, D] has {1}', N_mul_, N_mul2_ * D)
+            _support.fail('jagged_attention: in _attend, q has {0} elements, but [N, G, H // max(G, 1), D] has {1}', N_mul_, N_mul2_ * D)
         if _support.given(bias):
             if _support.overflows(H * P, unsigned=False):
                 _support.fail("jagged_attention: in _attend, 'the size of bias' overflows 64 bits, for {0} and {1}", H, P)
@@ -1822,7 +1822,7 @@ def _fake__backward__jagged_attention(q, k, v, offsets, key_offsets, causal, win
         if _support.overflows(N_mul2_ * D, unsigned=False):
             _support.fail("_backward__jagged_attention: 'the size of q' overflows 64 bits, for {0} and {1}", N_mul2_, D)
         if N_mul_ != N_mul2_ * D:
-            _support.fail('_backward__jagged_attention: q has {0} elements, but [N, G, R, D] has {1}', N_mul_, N_mul2_ * D)
+            _support.fail('_backward__jagged_attention: q has {0} elements, but [N, G, H // max(G, 1), D] has {1}', N_mul_, N_mul2_ * D)
         if k.size(2) != D:
             _support.fail('_backward__jagged_attention: k has {0} entries in dimension 2, but must have {1}, as q has', k.size(2), D)
         if v.size(0) != M:
@@ -1869,7 +1869,7 @@ def _fake__backward__jagged_attention(q, k, v, offsets, key_offsets, causal, win
         if _support.overflows(N_mul2_ * D, unsigned=False):
             _support.fail("_backward__jagged_attention: in _attend, 'the size of q' overflows 64 bits, for {0} and {1}", N_mul2_, D)
         if N_mul_ != N_mul2_ * D:
-            _support.fail('_backward__jagged_attention: in _attend, q has {0} elements, but [N, G, R, D] has {1}', N_mul_, N_mul2_ * D)
+            _support.fail('_backward__jagged_attention: in _attend, q has {0} elements, but [N, G, H // max(G, 1), D] has {1}', N_mul_, N_mul2_ * D)
         if _support.given(bias):
             if _support.overflows(H * P, unsigned=False):
                 _support.fail("_backward__jagged_attention: in _attend, 'the size of bias' overflows 64 bits, for {0} and {1}", H, P)
@@ -1968,7 +1968,7 @@ def _fake__attend(q, k, v, offsets, key_offsets, causal, window, bias, scale):
         if _support.overflows(N_mul2_ * D, unsigned=False):
             _support.fail("_attend: 'the size of q' overflows 64 bits, for {0} and {1}", N_mul2_, D)
         if N_mul_ != N_mul2_ * D:
-            _support.fail('_attend: q has {0} elements, but [N, G, R, D] has {1}', N_mul_, N_mul2_ * D)
+            _support.fail('_attend: q has {0} elements, but [N, G, H // max(G, 1), D] has {1}', N_mul_, N_mul2_ * D)
         if k.size(2) != D:
             _support.fail('_attend: k has {0} entries in dimension 2, but must have {1}, as q has', k.size(2), D)
         if v.size(0) != M:

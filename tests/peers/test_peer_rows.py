@@ -56,6 +56,23 @@ def test_vectors_times_bags(ops, peer, heads, width):
     agree(ops, peer, "batched_dense_vec_jagged_2d_mul", v, values, offsets)
 
 
+@each_width
+@pytest.mark.parametrize("longest", [0, 7, 80])
+def test_matmuls_by_bag(ops, peer, longest, width):
+    """Some bags are cut, and the first and last rows are in none."""
+    offsets = 2 + offsets_of(9, 80, torch.int32 if width == 19 else torch.int64)
+    x, y = (torch.randn(int(offsets[-1]) + 3, columns) / 4 for columns in (width, 21))
+    agree(ops, peer, "jagged_dense_bmm", x, offsets, torch.randn(9, width, 21), longest)
+    agree(ops, peer, "jagged_jagged_bmm", x, y, offsets, longest)
+
+
+@pytest.mark.parametrize(("offsets", "width"), [(t(0), 3), (t(0, 0, 0), 3), (t(0, 1, 4), 0)])
+def test_matmuls_of_nothing(ops, peer, offsets, width):
+    x, y = torch.randn(int(offsets[-1]), width), torch.randn(int(offsets[-1]), 2)
+    agree(ops, peer, "jagged_dense_bmm", x, offsets, torch.randn(len(offsets) - 1, width, 2), 5)
+    agree(ops, peer, "jagged_jagged_bmm", x, y, offsets, 5)
+
+
 def test_no_bags_have_one_head(ops, peer):
     call = (torch.ones(0, 3), torch.ones(0, 4), t(0))
     assert_same(*(op.batched_dense_vec_jagged_2d_mul(*call) for op in (ops, peer)))

@@ -239,6 +239,7 @@ def test_torchrec_regroups_on_meta_tensors_compiled_and_exported(name, chosen):
 WITH_OFFSETS = {
     "dense_to_jagged": lambda f, x, offsets, y: f(y, [offsets], len(x)),
     "jagged_softmax": lambda f, x, offsets, y: f(x, offsets, 2),
+    "jagged_dense_bmm": lambda f, x, offsets, y: f(x, offsets, y, 2),
     "jagged_dense_elementwise_mul": lambda f, x, offsets, y: f(x, [offsets], y),
     "jagged_dense_elementwise_add_jagged_output": lambda f, x, offsets, y: f(x, [offsets], y=y),
 }

@@ -50,6 +50,10 @@ def test_code_and_models_that_were_saved_with_fbgemm_run(peer, tmp_path):
         x = torch.rand(1, 3)
         (regrouped,) = torch.ops.fbgemm.regroup_keyed_tensor([x], [["a", "b"]], [[1, 2]], [["b"]])
         assert torch.equal(regrouped, x[:, 1:])
+        offsets, matrices = torch.tensor([0, 1]), torch.rand(1, 3, 2)
+        product, same = torch.ops.fbgemm.jagged_dense_bmm(x, offsets, matrices, 1)
+        assert same is offsets and torch.allclose(product, x @ matrices[0])
+        assert torch.allclose(torch.ops.fbgemm.jagged_jagged_bmm(x, x, offsets, 1)[0], x.T @ x)
         load = "torch.ops.load_library(os.environ['LIBRARY'])"
         for code in ("torch.ops.fbgemm.bounds_check_indices", "import fbgemm_gpu.sparse_ops", load):
             try:

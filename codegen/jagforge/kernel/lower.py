@@ -150,10 +150,17 @@ class Lowering:
 
     # Values that are computed ahead
 
-    def prepare(self, root: Expr, scope: Scope, out: Out, untabled: Expr | None = None) -> None:
-        """Computes what belongs in `scope` of all that `root` needs."""
+    def prepare(
+        self,
+        root: Expr,
+        scope: Scope,
+        out: Out,
+        untabled: Expr | None = None,
+        whole: Expr | None = None,
+    ) -> None:
+        """Computes what belongs in `scope` of all that `root` needs: see `placements`."""
         if not self.target.has_checks:
-            for placement in placements(root, scope, self.target, self.labels, untabled):
+            for placement in placements(root, scope, self.target, self.labels, untabled, whole):
                 self.place(placement, scope, out)
 
     def place(self, placement: Placement, scope: Scope, out: Out) -> None:
@@ -211,9 +218,9 @@ class Lowering:
         out.append(Allocate(table, Space.SCRATCH, *self._range(var, scope, None), self.tables))
         self.tables += 1
         if var in scope.free(guard):
-            inner = scope.inner()
-            self.prepare(tree.each(var, guard), inner, out, untabled=var)
-            self._fill(table, p.choice(guard, expr, p.blank(expr)), var, inner, out)
+            inner, entry = scope.inner(), p.choice(guard, expr, p.blank(expr))
+            self.prepare(tree.each(var, guard), inner, out, var, whole=tree.each(var, entry))
+            self._fill(table, entry, var, inner, out)
         else:
             with self._when(guard, scope, out) as (inner, body):
                 self._fill(table, expr, var, inner, body)
@@ -228,7 +235,8 @@ class Lowering:
             if value.kind is Kind.REAL and not self.target.columns_outermost:
                 total = Total(table, value.value, self.value(var.stop, scope, None))
                 return self._reduce(value, total, scope, out)
-            self.prepare(tree.block(*value.args[1].args), scope, out)  # one range for all columns
+            ends = tree.block(*value.args[1].args)  # one range for all columns
+            self.prepare(ends, scope, out, whole=tree.each(var, value))
         out.append(self.loop(var, value, scope, out, assign))
 
     # Loops
@@ -277,7 +285,8 @@ class Lowering:
         def iteration(term: Expr, inner: Scope, body: Out) -> None:
             if column and term.op is p.IF and term.args[2] is identity and not inner.knows(term):
                 # A row that its `if` leaves out is not even read.
-                test = self._prepared(term.args[0], inner, body)
+                self.prepare(term.args[0], inner, body, whole=term)
+                test = self.value(term.args[0], inner, body)
                 iteration(term.args[1], inner.assuming(term.args[0]), taken := Out())
                 body.append(If(test, tuple(taken)))
             elif column and in_table:

@@ -105,22 +105,28 @@ def _pays_to_hoist(expr: Expr) -> bool:
 
 
 def placements(
-    root: Expr, scope: Scope, target: Target, labels: Container[Expr], untabled: Expr | None
+    root: Expr,
+    scope: Scope,
+    target: Target,
+    labels: Container[Expr],
+    untabled: Expr | None,
+    whole: Expr | None = None,
 ) -> Iterator[Placement]:
     """For code without checks: what `scope` computes of `root`, each after its operands.
 
     The caller adds each to the scope before it asks for the next, whose guard may use it. No table
-    is made over `untabled`.
+    is made over `untabled`. If `root` is only the first part of what `scope` will compute, `whole`
+    is all of that: its other parts will read the same values, so the guards must count their uses.
     """
-    root = block(root)
-    chosen = _Uses(root, scope).chosen(target, labels, untabled)
+    whole = block(whole or root)
+    chosen = _Uses(block(root), scope).chosen(target, labels, untabled)
     ends = {end for use in chosen if use.var for end in use.var.args}
     for use in chosen:
         expr, var = use.expr, use.var
         if var and var.op is p.INDEX and not target.has_range_tables:
             yield Placement(expr, var=var, memoized=True)
             continue
-        guard = _guard(root, expr, var, scope)
+        guard = _guard(whole, expr, var, scope)
         # A loop that only tells whether to compute a value early costs more than it saves.
         too_costly = scope.has_loop(guard) and not (expr in ends or scope.has_loop(expr))
         if not (too_costly or stays_in_place(expr, guard)):

@@ -42,6 +42,8 @@ def stated_checks(op: Op) -> set[str]:
     messages = {e.value for e in walk(*stated) if e.op is p.GUARD and _is_of_a_small_call(e)}
     viewed = tuple(f"{result.name} has " for result in op.results if result.tensor.stored)
     messages = {text for text in messages if not text.startswith(viewed)}  # no caller's fault
+    # The callers of a private op may have made its checks unreachable. It is tested by itself.
+    messages = {text for text in messages if not text.startswith("in _")}
     guards = [e for e in walk(*exprs_in(lowered(op).program)) if e.op is p.GUARD]
     kept = {e.value for e in guards if e.value in messages or _is_of_an_index(op, e)}
     typed = (s.tensor for s in op.program if isinstance(s, CheckDType))

@@ -61,7 +61,7 @@ struct op__backward__jagged_attention_17_rows_step1 {
               JF_EACH(k, size) grad_out_sum2_[k] = real(0.0);
               auto grad_out_sum2_aside_ = teams::long_sum(grad_out_sum2_);
               JF_ROLLED for (i64 i_ = i_start_; i_ < i_stop_; ++i_) {
-                const i64 distance_ = window_.present || causal_ ? j_stop_sub2_ - (i_stop_sub_ - (i_ - i_start_)) : i64{};
+                const i64 distance_ = window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && 0 < r_stop_ && bias_.present ? j_stop_sub2_ - (i_stop_sub_ - (i_ - i_start_)) : i64{};
                 const bool near_ = !window_.present || b_start_sub_ <= distance_ && distance_ <= window_.value;
                 const bool seen_ = near_ && (!causal_ || distance_ >= 0);
                 if (seen_) {
@@ -137,7 +137,7 @@ struct op__backward__jagged_attention_17_rows_step1 {
               JF_EACH(k, size) q_sum2_[k] = real(0.0);
               auto q_sum2_aside_ = teams::long_sum(q_sum2_);
               JF_ROLLED for (i64 i_ = i_start_; i_ < i_stop_; ++i_) {
-                const i64 distance2_ = window_.present || causal_ ? j_stop_sub2_ - (i_stop_sub_ - (i_ - i_start_)) : i64{};
+                const i64 distance2_ = window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && 0 < r_stop_ && bias_.present ? j_stop_sub2_ - (i_stop_sub_ - (i_ - i_start_)) : i64{};
                 const bool near2_ = !window_.present || b_start_sub_ <= distance2_ && distance2_ <= window_.value;
                 const bool seen2_ = near2_ && (!causal_ || distance2_ >= 0);
                 if (seen2_) {
@@ -401,7 +401,7 @@ struct op__backward__jagged_attention_17_rows_step1 {
               JF_EACH(k, size) k_sum2_[k] = real(0.0);
               auto k_sum2_aside_ = teams::long_sum(k_sum2_);
               JF_ROLLED for (i64 j_ = j_start_; j_ < j_stop_; ++j_) {
-                const i64 distance9_ = window_.present || causal_ ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub4_ : i64{};
+                const i64 distance9_ = window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub4_ : i64{};
                 const bool near9_ = !window_.present || b_start_sub_ <= distance9_ && distance9_ <= window_.value;
                 const bool seen9_ = near9_ && (!causal_ || distance9_ >= 0);
                 if (seen9_) {

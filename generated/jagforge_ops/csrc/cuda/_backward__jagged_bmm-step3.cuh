@@ -34,58 +34,58 @@ struct op__backward__jagged_bmm_3_rows_step1 {
     teams::Table<teams::Row<real, size>, 0> grad_out_sum_;
     if (wants_bias_ && bias_.present && i_start_lt_) {
       if (!team.reaches(0) || team.cuts(iteration, i_start_, i_stop_)) return;
-      JF_ROLLED for (auto column_ = team.columns<Format>(E_); column_.remains(); column_.advance()) {
+      JF_ROLLED for (auto column2_ = team.columns<Format>(E_); column2_.remains(); column2_.advance()) {
         teams::Row<real, size> grad_out_sum2_;
         JF_EACH(k, size) grad_out_sum2_[k] = real(0.0);
         auto grad_out_sum2_aside_ = teams::long_sum(grad_out_sum2_);
         JF_TWICE for (auto cursor = team.deal(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
           const i64 i_ = cursor.index();
-          const auto grad_out_row_ = Format::Own::load(grad_out_, i_ * E_, column_);
+          const auto grad_out_row_ = Format::Own::load(grad_out_, i_ * E_, column2_);
           JF_EACH(k, size) grad_out_sum2_[k] += grad_out_row_[k];
           grad_out_sum2_aside_.note(grad_out_sum2_, 1);
         }
         grad_out_sum2_aside_.finish(grad_out_sum2_);
-        team.merge<teams::Sum>(grad_out_sum2_, 0, column_.chunk);
-        grad_out_sum_.put(team, column_.chunk, grad_out_sum2_);
+        team.merge<teams::Sum>(grad_out_sum2_, 0, column2_.chunk);
+        grad_out_sum_.put(team, column2_.chunk, grad_out_sum2_);
       }
       if (team.ends_with(0)) return;
     }
     if (!team.reaches(1)) return;
     if (wants_bias_ && bias_.present) {
       if (team.leads()) {
-        JF_ROLLED for (auto column_ = team.columns<Format>(E_); column_.remains(); column_.advance()) {
+        JF_ROLLED for (auto column2_ = team.columns<Format>(E_); column2_.remains(); column2_.advance()) {
           teams::Row<real, size> grad_out_sum_chosen_;
           if (i_start_lt_) {
-            const auto grad_out_sum_row_ = grad_out_sum_.get(team, column_.chunk);
+            const auto grad_out_sum_row_ = grad_out_sum_.get(team, column2_.chunk);
             JF_EACH(k, size) grad_out_sum_chosen_[k] = grad_out_sum_row_[k];
           } else {
             JF_EACH(k, size) grad_out_sum_chosen_[k] = real(0.0);
           }
-          Format::Own::store(grad_bias_, b_ * E_, column_, grad_out_sum_chosen_);
+          Format::Own::store(grad_bias_, b_ * E_, column2_, grad_out_sum_chosen_);
         }
       }
     }
     if (wants_matrices_) {
       if (team.cuts(iteration, 0, D_)) return;
       JF_ROLLED for (auto cursor = team.deal(1, 0, D_); cursor.remains(); cursor.advance()) {
-        const i64 d_ = cursor.index();
+        const i64 k_ = cursor.index();
         teams::Table<teams::Row<real, size>, 1> grad_out_sum3_;
-        JF_ROLLED for (auto column_ = team.columns<Format>(E_); column_.remains(); column_.advance()) {
+        JF_ROLLED for (auto column2_ = team.columns<Format>(E_); column2_.remains(); column2_.advance()) {
           teams::Row<real, size> grad_out_sum4_;
           JF_EACH(k, size) grad_out_sum4_[k] = real(0.0);
           auto grad_out_sum4_aside_ = teams::long_sum(grad_out_sum4_);
           JF_TWICE for (i64 i_ = i_start_; i_ < i_stop_; ++i_) {
-            const real values_at_ = real(double(Format::Own::load(values_, i_ * D_ + d_)));
-            const auto grad_out_row2_ = Format::Own::load(grad_out_, i_ * E_, column_);
+            const real values_at_ = Format::Own::load(values_, i_ * D_ + k_);
+            const auto grad_out_row2_ = Format::Own::load(grad_out_, i_ * E_, column2_);
             JF_EACH(k, size) grad_out_sum4_[k] += grad_out_row2_[k] * values_at_;
             grad_out_sum4_aside_.note(grad_out_sum4_, 1);
           }
           grad_out_sum4_aside_.finish(grad_out_sum4_);
-          grad_out_sum3_.put(team, column_.chunk, grad_out_sum4_);
+          grad_out_sum3_.put(team, column2_.chunk, grad_out_sum4_);
         }
-        JF_ROLLED for (auto column_ = team.columns<Format>(E_); column_.remains(); column_.advance()) {
-          const auto grad_out_sum3_row_ = grad_out_sum3_.get(team, column_.chunk);
-          Format::Own::store(grad_matrices_, (b_ * D_ + d_) * E_, column_, grad_out_sum3_row_);
+        JF_ROLLED for (auto column2_ = team.columns<Format>(E_); column2_.remains(); column2_.advance()) {
+          const auto grad_out_sum3_row_ = grad_out_sum3_.get(team, column2_.chunk);
+          Format::Own::store(grad_matrices_, (b_ * D_ + k_) * E_, column2_, grad_out_sum3_row_);
         }
       }
     }
@@ -93,18 +93,18 @@ struct op__backward__jagged_bmm_3_rows_step1 {
       if (team.cuts(iteration, i_start_, i_stop_)) return;
       JF_ROLLED for (auto cursor = team.deal(1, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
         const i64 i_ = cursor.index();
-        JF_ROLLED for (i64 d_ = 0; d_ < D_; ++d_) {
+        JF_ROLLED for (i64 k_ = 0; k_ < D_; ++k_) {
           real grad_out_dot_matrices_ = real(0.0);
           auto grad_out_dot_matrices_aside_ = teams::long_sum(grad_out_dot_matrices_);
-          JF_ROLLED for (auto column_ = team.columns<Format>(E_); column_.remains(); column_.advance()) {
-            const auto grad_out_row3_ = Format::Own::load(grad_out_, i_ * E_, column_);
-            const auto matrices_row_ = Format::Own::load(matrices_, (b_ * D_ + d_) * E_, column_);
-            JF_EACH(k, size) if (column_.has(k)) grad_out_dot_matrices_ += grad_out_row3_[k] * matrices_row_[k];
+          JF_ROLLED for (auto column2_ = team.columns<Format>(E_); column2_.remains(); column2_.advance()) {
+            const auto grad_out_row3_ = Format::Own::load(grad_out_, i_ * E_, column2_);
+            const auto matrices_row_ = Format::Own::load(matrices_, (b_ * D_ + k_) * E_, column2_);
+            JF_EACH(k, size) if (column2_.has(k)) grad_out_dot_matrices_ += grad_out_row3_[k] * matrices_row_[k];
             grad_out_dot_matrices_aside_.note(grad_out_dot_matrices_, size);
           }
           grad_out_dot_matrices_aside_.finish(grad_out_dot_matrices_);
           team.merge_lanes<teams::Sum>(grad_out_dot_matrices_);
-          if (team.lane() == 0) grad_values_.store(i_ * D_ + d_, double(grad_out_dot_matrices_));
+          if (team.lane() == 0) grad_values_.store(i_ * D_ + k_, grad_out_dot_matrices_);
         }
       }
     }

@@ -31,26 +31,26 @@ struct op__backward__jagged_dense_bmm_3_rows_step1 {
     if (wants_y_) {
       if (team.cuts(iteration, 0, D_)) return;
       JF_ROLLED for (auto cursor = team.deal(0, 0, D_); cursor.remains(); cursor.advance()) {
-        const i64 d_ = cursor.index();
+        const i64 k_ = cursor.index();
         teams::Table<teams::Row<real, size>, 0> grad_out_sum_;
-        JF_ROLLED for (auto column_ = team.columns<Format>(E_); column_.remains(); column_.advance()) {
+        JF_ROLLED for (auto column2_ = team.columns<Format>(E_); column2_.remains(); column2_.advance()) {
           teams::Row<real, size> grad_out_sum2_;
           JF_EACH(k, size) grad_out_sum2_[k] = real(0.0);
           auto grad_out_sum2_aside_ = teams::long_sum(grad_out_sum2_);
           JF_TWICE for (i64 i_ = i_start_; i_ < i_stop_; ++i_) {
             if (i_ - i_start_ < max_L_) {
-              const real x_values_at_ = real(double(Format::Own::load(x_values_, i_ * D_ + d_)));
-              const auto grad_out_row_ = Format::Own::load(grad_out_, i_ * E_, column_);
+              const real x_values_at_ = Format::Own::load(x_values_, i_ * D_ + k_);
+              const auto grad_out_row_ = Format::Own::load(grad_out_, i_ * E_, column2_);
               JF_EACH(k, size) grad_out_sum2_[k] += grad_out_row_[k] * x_values_at_;
             }
             grad_out_sum2_aside_.note(grad_out_sum2_, 1);
           }
           grad_out_sum2_aside_.finish(grad_out_sum2_);
-          grad_out_sum_.put(team, column_.chunk, grad_out_sum2_);
+          grad_out_sum_.put(team, column2_.chunk, grad_out_sum2_);
         }
-        JF_ROLLED for (auto column_ = team.columns<Format>(E_); column_.remains(); column_.advance()) {
-          const auto grad_out_sum_row_ = grad_out_sum_.get(team, column_.chunk);
-          Format::Own::store(grad_y_, (b_ * D_ + d_) * E_, column_, grad_out_sum_row_);
+        JF_ROLLED for (auto column2_ = team.columns<Format>(E_); column2_.remains(); column2_.advance()) {
+          const auto grad_out_sum_row_ = grad_out_sum_.get(team, column2_.chunk);
+          Format::Own::store(grad_y_, (b_ * D_ + k_) * E_, column2_, grad_out_sum_row_);
         }
       }
     }
@@ -59,22 +59,22 @@ struct op__backward__jagged_dense_bmm_3_rows_step1 {
       JF_ROLLED for (auto cursor = team.deal(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
         const i64 i_ = cursor.index();
         const bool i_lt_ = i_ - i_start_ < max_L_;
-        JF_ROLLED for (i64 d_ = 0; d_ < D_; ++d_) {
+        JF_ROLLED for (i64 k_ = 0; k_ < D_; ++k_) {
           real grad_out_dot_y_ = real{};
           if (i_lt_) {
             real grad_out_dot_y2_ = real(0.0);
             auto grad_out_dot_y2_aside_ = teams::long_sum(grad_out_dot_y2_);
-            JF_ROLLED for (auto column_ = team.columns<Format>(E_); column_.remains(); column_.advance()) {
-              const auto grad_out_row2_ = Format::Own::load(grad_out_, i_ * E_, column_);
-              const auto y_row_ = Format::Own::load(y_, (b_ * D_ + d_) * E_, column_);
-              JF_EACH(k, size) if (column_.has(k)) grad_out_dot_y2_ += grad_out_row2_[k] * y_row_[k];
+            JF_ROLLED for (auto column2_ = team.columns<Format>(E_); column2_.remains(); column2_.advance()) {
+              const auto grad_out_row2_ = Format::Own::load(grad_out_, i_ * E_, column2_);
+              const auto y_row_ = Format::Own::load(y_, (b_ * D_ + k_) * E_, column2_);
+              JF_EACH(k, size) if (column2_.has(k)) grad_out_dot_y2_ += grad_out_row2_[k] * y_row_[k];
               grad_out_dot_y2_aside_.note(grad_out_dot_y2_, size);
             }
             grad_out_dot_y2_aside_.finish(grad_out_dot_y2_);
             team.merge_lanes<teams::Sum>(grad_out_dot_y2_);
             grad_out_dot_y_ = grad_out_dot_y2_;
           }
-          if (team.lane() == 0) grad_x_values_.store(i_ * D_ + d_, i_lt_ ? double(grad_out_dot_y_) : 0.0);
+          if (team.lane() == 0) grad_x_values_.store(i_ * D_ + k_, i_lt_ ? grad_out_dot_y_ : real(0.0));
         }
       }
     }

@@ -110,7 +110,7 @@ struct op_jagged_attention_7_rows_step1 {
             JF_EACH(k, size) v_sum2_[k] = real(0.0);
             auto v_sum2_aside_ = teams::long_sum(v_sum2_);
             JF_ROLLED for (i64 j_ = j_start_; j_ < j_stop_; ++j_) {
-              const i64 distance4_ = window_.present || causal_ ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{};
+              const i64 distance4_ = window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{};
               const bool near4_ = !window_.present || b_start_sub_ <= distance4_ && distance4_ <= window_.value;
               const bool seen4_ = near4_ && (!causal_ || distance4_ >= 0);
               if (seen4_) {

@@ -28,31 +28,31 @@ struct op_jagged_bmm_3_rows_step1 {
     JF_ROLLED for (auto cursor = team.deal(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
       const i64 i_ = cursor.index();
       teams::Table<teams::Row<real, size>, 0> matrices_sum_;
-      JF_ROLLED for (auto column_ = team.columns<Format>(E_); column_.remains(); column_.advance()) {
+      JF_ROLLED for (auto column2_ = team.columns<Format>(E_); column2_.remains(); column2_.advance()) {
         teams::Row<real, size> matrices_sum2_;
         JF_EACH(k, size) matrices_sum2_[k] = real(0.0);
         auto matrices_sum2_aside_ = teams::long_sum(matrices_sum2_);
-        JF_TWICE for (i64 d_ = 0; d_ < D_; ++d_) {
-          const real values_at_ = real(double(Format::Own::load(values_, i_ * D_ + d_)));
-          const auto matrices_row_ = Format::Own::load(matrices_, (b_ * D_ + d_) * E_, column_);
+        JF_TWICE for (i64 k_ = 0; k_ < D_; ++k_) {
+          const real values_at_ = Format::Own::load(values_, i_ * D_ + k_);
+          const auto matrices_row_ = Format::Own::load(matrices_, (b_ * D_ + k_) * E_, column2_);
           JF_EACH(k, size) matrices_sum2_[k] += values_at_ * matrices_row_[k];
           matrices_sum2_aside_.note(matrices_sum2_, 1);
         }
         matrices_sum2_aside_.finish(matrices_sum2_);
-        matrices_sum_.put(team, column_.chunk, matrices_sum2_);
+        matrices_sum_.put(team, column2_.chunk, matrices_sum2_);
       }
-      JF_ROLLED for (auto column_ = team.columns<Format>(E_); column_.remains(); column_.advance()) {
-        const auto matrices_sum_row_ = matrices_sum_.get(team, column_.chunk);
+      JF_ROLLED for (auto column2_ = team.columns<Format>(E_); column2_.remains(); column2_.advance()) {
+        const auto matrices_sum_row_ = matrices_sum_.get(team, column2_.chunk);
         teams::Row<real, size> bias_chosen_;
         if (bias_.present) {
-          const auto bias_row_ = Format::Own::load(bias_, b_ * E_, column_);
+          const auto bias_row_ = Format::Own::load(bias_, b_ * E_, column2_);
           JF_EACH(k, size) bias_chosen_[k] = bias_row_[k];
         } else {
           JF_EACH(k, size) bias_chosen_[k] = real(0.0);
         }
         teams::Row<real, size> out_row_;
         JF_EACH(k, size) out_row_[k] = matrices_sum_row_[k] + bias_chosen_[k];
-        Format::Own::store(out_, i_ * E_, column_, out_row_);
+        Format::Own::store(out_, i_ * E_, column2_, out_row_);
       }
     }
   }

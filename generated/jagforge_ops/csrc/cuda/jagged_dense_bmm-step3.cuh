@@ -30,29 +30,29 @@ struct op_jagged_dense_bmm_3_rows_step1 {
       const bool i_lt_ = i_ - i_start_ < max_L_;
       teams::Table<teams::Row<real, size>, 0> y_sum_;
       if (i_lt_) {
-        JF_ROLLED for (auto column_ = team.columns<Format>(E_); column_.remains(); column_.advance()) {
+        JF_ROLLED for (auto column2_ = team.columns<Format>(E_); column2_.remains(); column2_.advance()) {
           teams::Row<real, size> y_sum2_;
           JF_EACH(k, size) y_sum2_[k] = real(0.0);
           auto y_sum2_aside_ = teams::long_sum(y_sum2_);
-          JF_TWICE for (i64 d_ = 0; d_ < D_; ++d_) {
-            const real x_values_at_ = real(double(Format::Own::load(x_values_, i_ * D_ + d_)));
-            const auto y_row_ = Format::Own::load(y_, (b_ * D_ + d_) * E_, column_);
+          JF_TWICE for (i64 k_ = 0; k_ < D_; ++k_) {
+            const real x_values_at_ = Format::Own::load(x_values_, i_ * D_ + k_);
+            const auto y_row_ = Format::Own::load(y_, (b_ * D_ + k_) * E_, column2_);
             JF_EACH(k, size) y_sum2_[k] += x_values_at_ * y_row_[k];
             y_sum2_aside_.note(y_sum2_, 1);
           }
           y_sum2_aside_.finish(y_sum2_);
-          y_sum_.put(team, column_.chunk, y_sum2_);
+          y_sum_.put(team, column2_.chunk, y_sum2_);
         }
       }
-      JF_ROLLED for (auto column_ = team.columns<Format>(E_); column_.remains(); column_.advance()) {
+      JF_ROLLED for (auto column2_ = team.columns<Format>(E_); column2_.remains(); column2_.advance()) {
         teams::Row<real, size> y_sum_chosen_;
         if (i_lt_) {
-          const auto y_sum_row_ = y_sum_.get(team, column_.chunk);
+          const auto y_sum_row_ = y_sum_.get(team, column2_.chunk);
           JF_EACH(k, size) y_sum_chosen_[k] = y_sum_row_[k];
         } else {
           JF_EACH(k, size) y_sum_chosen_[k] = real(0.0);
         }
-        Format::Own::store(out_, i_ * E_, column_, y_sum_chosen_);
+        Format::Own::store(out_, i_ * E_, column2_, y_sum_chosen_);
       }
     }
   }

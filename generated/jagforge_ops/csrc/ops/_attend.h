@@ -60,7 +60,7 @@ static const char* const messages[] = {
     /* 5 */ "_attend: key_offsets has {0} dimensions, but must have 1",
     /* 6 */ "_attend: bias has {0} dimensions, but must have 2",
     /* 7 */ "_attend: 'the size of q' overflows 64 bits, for {0} and {1}",
-    /* 8 */ "_attend: q has {0} elements, but [N, G, R, D] has {1}",
+    /* 8 */ "_attend: q has {0} elements, but [N, G, H // max(G, 1), D] has {1}",
     /* 9 */ "_attend: k has {0} entries in dimension 2, but must have {1}, as q has",
     /* 10 */ "_attend: v has {0} rows, but must have {1}, as k has",
     /* 11 */ "_attend: v has {0} entries in dimension 1, but must have {1}, as k has",

@@ -139,7 +139,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
                     simd::store(grad_out_sum_, lanes, simd::splat(real(0.0)));
                   });
                   for (i64 i_ = first; i_ < last; ++i_) {
-                    const i64 distance4_ = window_.present || causal_ ? j_stop_sub2_ - (i_stop_sub_ - (i_ - i_start_)) : i64{};
+                    const i64 distance4_ = window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && 0 < r_stop_ && bias_.present ? j_stop_sub2_ - (i_stop_sub_ - (i_ - i_start_)) : i64{};
                     const bool near3_ = !window_.present || b_start_sub_ <= distance4_ && distance4_ <= window_.value;
                     const bool seen3_ = near3_ && (!causal_ || distance4_ >= 0);
                     if (seen3_) {
@@ -201,7 +201,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
                     simd::store(q_sum_, lanes, simd::splat(real(0.0)));
                   });
                   for (i64 i_ = first; i_ < last; ++i_) {
-                    const i64 distance5_ = window_.present || causal_ ? j_stop_sub2_ - (i_stop_sub_ - (i_ - i_start_)) : i64{};
+                    const i64 distance5_ = window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && 0 < r_stop_ && bias_.present ? j_stop_sub2_ - (i_stop_sub_ - (i_ - i_start_)) : i64{};
                     const bool near4_ = !window_.present || b_start_sub_ <= distance5_ && distance5_ <= window_.value;
                     const bool seen4_ = near4_ && (!causal_ || distance5_ >= 0);
                     if (seen4_) {

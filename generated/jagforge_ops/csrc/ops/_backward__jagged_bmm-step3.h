@@ -77,16 +77,16 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
       }
       if (wants_matrices_) {
         worker.share(0, D_, jf::Worker::kNestedChunk, [=](jf::Worker& worker, i64 first, i64 last) JF_CHUNK {
-          for (i64 d_ = first; d_ < last; ++d_) {
+          for (i64 k_ = first; k_ < last; ++k_) {
             const auto grad_out_sum2_ = worker.table<real>(1, 0, E_);
             simd::sum_rows(worker, 3, i_start_, i_stop_, grad_out_sum2_, E_, [&](i64 first, i64 last, jf::Table<real> grad_out_sum2_) JF_LAMBDA {
               simd::reduce_blocks<simd::Sum, 8>(grad_out_sum2_, first, last, E_, [&](auto block, Vec* totals, i64 i_) JF_LAMBDA {
-                const real values_at_ = real(values_[i_ * D_ + d_]);
+                const real values_at_ = real(values_[i_ * D_ + k_]);
                 JF_EACH(k, block.kSize) totals[k] = simd::fma(grad_out_.load(i_ * E_, block[k]), simd::splat(values_at_), totals[k]);
               });
             });
             simd::for_columns(E_, [&](auto lanes) JF_LAMBDA {
-              grad_matrices_.store((b_ * D_ + d_) * E_, lanes, simd::load(grad_out_sum2_, lanes));
+              grad_matrices_.store((b_ * D_ + k_) * E_, lanes, simd::load(grad_out_sum2_, lanes));
             });
           }
         });
@@ -96,17 +96,17 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
           for (i64 i_ = first; i_ < last; ++i_) {
             const auto grad_out_dot_matrices_ = worker.table<real>(2, 0, D_);
             simd::for_groups(0, D_, [&](i64 group) JF_LAMBDA {
-              i64 d_of_[simd::kGroup];
+              i64 k_of_[simd::kGroup];
               JF_EACH(k, simd::kGroup) {
-                const i64 d_ = jf::min<i64>(group + k, D_ - 1);
-                d_of_[k] = d_;
+                const i64 k_ = jf::min<i64>(group + k, D_ - 1);
+                k_of_[k] = k_;
               }
               simd::reduce_group<simd::Sum>(&grad_out_dot_matrices_[group], E_, [&](Vec total, auto lanes, int k) JF_LAMBDA {
-                return simd::fma(grad_out_.load(i_ * E_, lanes), matrices_.load((b_ * D_ + d_of_[k]) * E_, lanes), total);
+                return simd::fma(grad_out_.load(i_ * E_, lanes), matrices_.load((b_ * D_ + k_of_[k]) * E_, lanes), total);
               });
             });
-            for (i64 d_ = 0; d_ < D_; ++d_) {
-              grad_values_.store(i_ * D_ + d_, double(grad_out_dot_matrices_[d_]));
+            for (i64 k_ = 0; k_ < D_; ++k_) {
+              grad_values_.store(i_ * D_ + k_, grad_out_dot_matrices_[k_]);
             }
           }
         });

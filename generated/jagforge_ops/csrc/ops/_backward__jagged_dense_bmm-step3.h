@@ -57,18 +57,18 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
       const i64 i_stop_ = x_offsets_[b_ + 1];
       if (wants_y_) {
         worker.share(0, D_, jf::Worker::kNestedChunk, [=](jf::Worker& worker, i64 first, i64 last) JF_CHUNK {
-          for (i64 d_ = first; d_ < last; ++d_) {
+          for (i64 k_ = first; k_ < last; ++k_) {
             const auto grad_out_sum_ = worker.table<real>(0, 0, E_);
             simd::sum_rows(worker, 2, i_start_, i_stop_, grad_out_sum_, E_, [&](i64 first, i64 last, jf::Table<real> grad_out_sum_) JF_LAMBDA {
               simd::reduce_blocks<simd::Sum, 8>(grad_out_sum_, first, last, E_, [&](auto block, Vec* totals, i64 i_) JF_LAMBDA {
                 if (i_ - i_start_ < max_L_) {
-                  const real x_values_at_ = real(x_values_[i_ * D_ + d_]);
+                  const real x_values_at_ = real(x_values_[i_ * D_ + k_]);
                   JF_EACH(k, block.kSize) totals[k] = simd::fma(grad_out_.load(i_ * E_, block[k]), simd::splat(x_values_at_), totals[k]);
                 }
               });
             });
             simd::for_columns(E_, [&](auto lanes) JF_LAMBDA {
-              grad_y_.store((b_ * D_ + d_) * E_, lanes, simd::load(grad_out_sum_, lanes));
+              grad_y_.store((b_ * D_ + k_) * E_, lanes, simd::load(grad_out_sum_, lanes));
             });
           }
         });
@@ -80,18 +80,18 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
             const auto grad_out_dot_y_ = worker.table<real>(1, 0, D_);
             if (i_lt_) {
               simd::for_groups(0, D_, [&](i64 group) JF_LAMBDA {
-                i64 d_of_[simd::kGroup];
+                i64 k_of_[simd::kGroup];
                 JF_EACH(k, simd::kGroup) {
-                  const i64 d_ = jf::min<i64>(group + k, D_ - 1);
-                  d_of_[k] = d_;
+                  const i64 k_ = jf::min<i64>(group + k, D_ - 1);
+                  k_of_[k] = k_;
                 }
                 simd::reduce_group<simd::Sum>(&grad_out_dot_y_[group], E_, [&](Vec total, auto lanes, int k) JF_LAMBDA {
-                  return simd::fma(grad_out_.load(i_ * E_, lanes), y_.load((b_ * D_ + d_of_[k]) * E_, lanes), total);
+                  return simd::fma(grad_out_.load(i_ * E_, lanes), y_.load((b_ * D_ + k_of_[k]) * E_, lanes), total);
                 });
               });
             }
-            for (i64 d_ = 0; d_ < D_; ++d_) {
-              grad_x_values_.store(i_ * D_ + d_, i_lt_ ? double(grad_out_dot_y_[d_]) : 0.0);
+            for (i64 k_ = 0; k_ < D_; ++k_) {
+              grad_x_values_.store(i_ * D_ + k_, i_lt_ ? grad_out_dot_y_[k_] : real(0.0));
             }
           }
         });

@@ -51,9 +51,9 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
         for (i64 i_ = first; i_ < last; ++i_) {
           const auto matrices_sum_ = worker.table<real>(0, 0, E_);
           simd::sum_rows(worker, 1, 0, D_, matrices_sum_, E_, [&](i64 first, i64 last, jf::Table<real> matrices_sum_) JF_LAMBDA {
-            simd::reduce_blocks<simd::Sum, 8>(matrices_sum_, first, last, E_, [&](auto block, Vec* totals, i64 d_) JF_LAMBDA {
-              const real values_at_ = real(values_[i_ * D_ + d_]);
-              JF_EACH(k, block.kSize) totals[k] = simd::fma(simd::splat(values_at_), matrices_.load((b_ * D_ + d_) * E_, block[k]), totals[k]);
+            simd::reduce_blocks<simd::Sum, 8>(matrices_sum_, first, last, E_, [&](auto block, Vec* totals, i64 k_) JF_LAMBDA {
+              const real values_at_ = real(values_[i_ * D_ + k_]);
+              JF_EACH(k, block.kSize) totals[k] = simd::fma(simd::splat(values_at_), matrices_.load((b_ * D_ + k_) * E_, block[k]), totals[k]);
             });
           });
           simd::for_columns(E_, [&](auto lanes) JF_LAMBDA {

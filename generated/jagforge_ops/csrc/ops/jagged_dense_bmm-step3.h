@@ -53,9 +53,9 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
           const auto y_sum_ = worker.table<real>(0, 0, E_);
           if (i_lt_) {
             simd::sum_rows(worker, 1, 0, D_, y_sum_, E_, [&](i64 first, i64 last, jf::Table<real> y_sum_) JF_LAMBDA {
-              simd::reduce_blocks<simd::Sum, 8>(y_sum_, first, last, E_, [&](auto block, Vec* totals, i64 d_) JF_LAMBDA {
-                const real x_values_at_ = real(x_values_[i_ * D_ + d_]);
-                JF_EACH(k, block.kSize) totals[k] = simd::fma(simd::splat(x_values_at_), y_.load((b_ * D_ + d_) * E_, block[k]), totals[k]);
+              simd::reduce_blocks<simd::Sum, 8>(y_sum_, first, last, E_, [&](auto block, Vec* totals, i64 k_) JF_LAMBDA {
+                const real x_values_at_ = real(x_values_[i_ * D_ + k_]);
+                JF_EACH(k, block.kSize) totals[k] = simd::fma(simd::splat(x_values_at_), y_.load((b_ * D_ + k_) * E_, block[k]), totals[k]);
               });
             });
           }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ..ir import primitives as p
@@ -63,36 +64,46 @@ class StructWriter:
 
     def written(self) -> tuple[Struct, dict[str, Expr | Call]]:
         """With the parameters that its launch takes after the device, and their values."""
-        step, cpp, functions = self.step, self.cpp, self.functions
-        group = (f"i64 {cpp(step.group)}",) if step.group else ()
-        methods = [self._method(name) for name in functions.bodies]
-        read = names_read(functions.statements) | {tensor.ref.name for tensor in step.writes}
+        # Printing the methods names their failures, which the rest refers to.
+        methods = [self._method(name) for name in self.functions.bodies]
+        read = names_read(self.functions.statements) | {t.ref.name for t in self.step.writes}
         inputs = {name: value for name, value in self._read.items() if name in read}
         members = [value for name, value in inputs.items() if Axis(name) not in self.axes]
-        inputs |= {
+        fixed = {"int first_message": "first_message"} if self.cpp.messages.names else {}
+        arguments: dict[str, Expr | Call] = {}
+        if validate := self.step.functions.get("validate"):
+            fixed["i64 riders"] = "riders"
+            arguments["i64 riders"] = substitute(validate.params[0].stop, self._passed)
+        arguments |= self._parameters(inputs)
+        operands = {self.names.fresh(operand.name): operand for operand in self.launch.operands}
+        arguments |= {f"{operand.type} {name}": operand.value for name, operand in operands.items()}
+        return self._struct(methods, fixed, members, self._launch_text(operands)), arguments
+
+    def _parameters(self, inputs: dict[str, Expr]) -> dict[str, Expr]:
+        """For the host's values that the functions read, and those that choose a variant."""
+        choices = {
             a.argument: p.name(a.argument, Kind.TENSOR if a.dtypes else Kind.BOOL)
             for a in self.axes
         }
+        values = (inputs | choices).values()
+        return {self.cpp.parameter(value): substitute(value, self._passed) for value in values}
 
-        fixed = {"int first_message": "first_message"} if cpp.messages.names else {}
-        arguments: dict[str, Expr | Call] = {}
-        if validate := step.functions.get("validate"):
-            fixed["i64 riders"] = "riders"
-            arguments["i64 riders"] = substitute(validate.params[0].stop, self._passed)
-        arguments |= {cpp.parameter(v): substitute(v, self._passed) for v in inputs.values()}
-        operands = {self.names.fresh(operand.name): operand for operand in self.launch.operands}
-        arguments |= {f"{operand.type} {name}": operand.value for name, operand in operands.items()}
-        failures = (
-            self._failure(functions.bodies[name].statements) for name in self.launch.failures
-        )
+    def _launch_text(self, operands: Iterable[str]) -> str:
+        bodies = self.functions.bodies
+        failures = (self._failure(bodies[name].statements) for name in self.launch.failures)
+        return f"{self.launch.kernel}({', '.join(['device', 'step', *operands, *failures])})"
 
+    def _struct(
+        self, methods: list[Method], fixed: dict[str, str], members: list[Expr], launch: str
+    ) -> Struct:
+        """`fixed` has the members that are no values of the op, with their initializers."""
+        step, cpp, functions = self.step, self.cpp, self.functions
+        group = (f"i64 {cpp(step.group)}",) if step.group else ()
+        of_a_tile = ("const Hoisted& hoisted", *group, "Columns& result")
         hoisted = [f"{cpp.type(value)} {name}" for name, value in functions.hoisted.items()]
         values = {k: v.kind for f in step.functions.values() for k, v in f.cases[0].values.items()}
-        struct = Struct(
-            template_parameters=[
-                f"class {self._types[a.argument]}" if a.dtypes else f"bool {self.names[a.argument]}"
-                for a in self.axes
-            ],
+        return Struct(
+            template_parameters=[*map(self._template_parameter, self.axes)],
             members=[*fixed, *(f"{cpp.type(value)} {cpp(value)}" for value in members)],
             failures=list(cpp.messages.names.values()),
             mode_bits=functions.mode_bits,
@@ -103,11 +114,7 @@ class StructWriter:
             hoist=Method("hoist", group or ("i64",), cpp.lines(functions.hoist)),
             methods=methods,
             tile_methods=[
-                Method(
-                    f"{name}_tile",
-                    ("const Hoisted& hoisted", *group, "Columns& result"),
-                    cpp.lines(body),
-                )
+                Method(f"{name}_tile", of_a_tile, cpp.lines(body))
                 for name, body in functions.tiles.items()
             ],
             reductions=[self._reduction(reduction) for reduction in step.sink.reductions],
@@ -115,9 +122,12 @@ class StructWriter:
             lists_writes=step.sink.lists_writes,
             axes=dict(map(self._choice, self.axes, range(1, len(self.axes) + 1))),
             initializers=[*fixed.values(), *map(cpp.initializer, members)],
-            launch=f"{self.launch.kernel}({', '.join(['device', 'step', *operands, *failures])})",
+            launch=launch,
         )
-        return struct, arguments
+
+    def _template_parameter(self, axis: Axis) -> str:
+        name = axis.argument
+        return f"class {self._types[name]}" if axis.dtypes else f"bool {self.names[name]}"
 
     def _method(self, name: str) -> Method:
         body = self.functions.bodies[name]

@@ -90,3 +90,17 @@ ops:
       - map: {for: i in N, write: {"rows[i]": "tanh((times[i] + x[i] - times[0]) / 64)"}}
       - segment_copy: {for: i in N, from: N - 1 - i, length: 1, pad_to: 1, copy: {out: rows}}
     backward: derived
+
+  # `rows` is rounded for `out` alone.
+  moved_and_read:
+    args:
+      x: {type: Tensor, dtype: float32, shape: [N, D]}
+      times: {type: Tensor, dtype: float64, shape: [N]}
+    returns:
+      out: {like: rows, shape: [N, 1, D]}
+      later: {like: times}
+    steps:
+      - map: {for: i in N, write: {"rows[i]": "times[i] + x[i]"}}
+      - segment_copy: {for: i in N, from: N - 1 - i, length: 1, pad_to: 1, copy: {out: rows}}
+      - map: {for: i in N, write: {"later[i]": "sum((rows[i] - rows[N - 1 - i]) ** 2)"}}
+    backward: derived

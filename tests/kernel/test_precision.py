@@ -93,6 +93,25 @@ def test_the_dtype_of_a_result_does_not_follow_the_precision(own, device):
     assert ops.like_a_temporary(X.to(device), TIMES.double().to(device)).dtype is torch.float32
 
 
+def moved_and_read(x, times):
+    rows = times[:, None] + x
+    return rows.flip(0)[:, None], ((rows - rows.flip(0)) ** 2).sum(1)
+
+
+@pytest.mark.kernels
+def test_a_temporary_keeps_its_digits_though_a_result_is_like_it(own):
+    ours = [X.clone().requires_grad_(), TIMES.double().requires_grad_()]
+    exact = [X.double().requires_grad_(), TIMES.double().requires_grad_()]
+    found, expected = own.moved_and_read(*ours), moved_and_read(*exact)
+    assert [result.dtype for result in found] == [torch.float32, torch.float64]
+    for out, later in (found, expected):
+        (out.sum() + later.sum() / 3).backward()
+    for result, plain in zip(found, expected, strict=True):
+        assert_exact(result, plain)
+    for leaf, plain in zip(ours, exact, strict=True):
+        assert_exact(leaf.grad, plain.grad)
+
+
 def precisions(name):
     op = lowered(SPEC.ops[name])
     on_rows = (s for s in op.steps if any(e.column for e in walk(*exprs_in(s))))

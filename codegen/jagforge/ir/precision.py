@@ -6,14 +6,14 @@ computes in float64 if one of the call's tensors that meet its rows holds that, 
     out[i] = ts[i] + sum(x[i])      # in float64 if `out`, `ts` or `x` is
 
 A temporary does not count among the call's tensors. It only passes values on, so all the steps that
-write or read it have one precision, and a temporary of rows is stored in that precision, unless
-its dtype must be that of a result. The YAML can cut a connection, with `approximate`.
+write or read it have one precision, and a temporary of rows is stored in that precision. No
+result's dtype follows it: see passes/rounding.py. `approximate` lets the YAML cut a connection.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 
 from ..dtypes import BY_NAME
@@ -46,6 +46,15 @@ def _is_intermediate(tensor: Tensor) -> bool:
     return tensor.role is Role.TEMPORARY or tensor.origins is not None
 
 
+def _reachable(names: Iterable[str], links: Mapping[str, set[str]]) -> set[str]:
+    found = set(names)
+    for name in (pending := list(found)):
+        new = links.get(name, set()) - found
+        pending += new
+        found |= new
+    return found
+
+
 def _with_settled_dtypes(op: Op) -> set[str]:
     """The tensors that cannot be widened: any but a `wide` temporary, and those tied to one.
 
@@ -60,11 +69,8 @@ def _with_settled_dtypes(op: Op) -> set[str]:
             a, b = move.source.dtype_source.ref.name, move.target.dtype_source.ref.name
             ties[a].add(b)
             ties[b].add(a)
-    found = {name for name, t in op.tensors.items() if not (t.wide and t.role is Role.TEMPORARY)}
-    for name in (pending := list(found)):
-        pending += ties[name] - found
-        found |= ties[name]
-    return found
+    fixed = (name for name, t in op.tensors.items() if not (t.wide and t.role is Role.TEMPORARY))
+    return _reachable(fixed, ties)
 
 
 def _holds_double(tensor: Tensor) -> Expr:
@@ -97,7 +103,8 @@ class Precision:
         source, as that other may be absent."""
         tensor = tensor.item_of or tensor
         like = tensor.like
-        if not like or tensor.wide or (tensor.role is Role.ARGUMENT and not like.always_there):
+        is_own = tensor.wide and (tensor.role is Role.ARGUMENT or _is_intermediate(tensor))
+        if not like or is_own or (tensor.role is Role.ARGUMENT and not like.always_there):
             return self._tensors.get(tensor.ref.name, tensor)
         return self._source(like)
 
@@ -121,19 +128,21 @@ class Precision:
 
     def deciding(self, *tensors: Tensor) -> list[Tensor]:
         """The call's tensors that may be float64 among these, and among those that they meet."""
-        found = {self._source(tensor).ref.name for tensor in tensors if tensor.is_floating}
-        for name in (pending := list(found)):
-            pending += self._meets[name] - found
-            found |= self._meets[name]
+        sources = (self._source(tensor).ref.name for tensor in tensors if tensor.is_floating)
+        found = _reachable(sources, self._meets)
         own = (t for name, t in self._tensors.items() if name in found and not _is_intermediate(t))
         return [tensor for tensor in own if _FLOAT64 in tensor.dtypes]
+
+    def widening(self, tensor: Tensor) -> list[Tensor]:
+        """Those that ask for float64 in a `wide` temporary, other than the one that it is like."""
+        model = tensor.like and self._source(tensor.like)
+        return [other for other in self.deciding(tensor) if other is not model]
 
     def widened(self, tensor: Tensor) -> Expr:
         """Whether a `wide` temporary is float64 even though the tensor that it is like is not."""
         if tensor.ref.name in self._settled:
             return p.FALSE
-        model = tensor.like and self._source(tensor.like)
-        return p.either(*(_holds_double(t) for t in self.deciding(tensor) if t is not model))
+        return p.either(*map(_holds_double, self.widening(tensor)))
 
     def in_double(self, step: Step) -> Expr:
         """Whether a step with generated kernels computes in float64."""

@@ -15,11 +15,12 @@ from .filters import mark_filters
 from .inline import inline
 from .precompute import precompute
 from .prove import prove
+from .rounding import round_for_results
 from .schedule import schedule
 from .segments import share_starts
 
 # These come first, and once for each op: all other stages know only the steps that they leave.
-EXPANSIONS: tuple[Callable[[Op], Op], ...] = (insert_scans, insert_checks)
+EXPANSIONS: tuple[Callable[[Op], Op], ...] = (insert_scans, insert_checks, round_for_results)
 
 PASSES: tuple[Callable[[Op], Op], ...] = (
     distrust,

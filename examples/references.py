@@ -76,3 +76,9 @@ def gate_by_context(values: Tensor, context: Tensor, lengths: Tensor) -> Tensor:
 
     directions = (context / norms(context)).index_select(0, _bag_of_rows(lengths, values))
     return ((values * directions).sum(1, keepdim=True) / norms(values)).sigmoid() * values
+
+
+def bag_experts(values: Tensor, up: Tensor, down: Tensor, lengths: Tensor) -> Tensor:
+    own = up.index_select(0, _bag_of_rows(lengths, values))
+    hidden = torch.nn.functional.gelu(torch.einsum("nd,ndh->nh", values, own))
+    return values + hidden @ down.T

@@ -18,10 +18,10 @@ ops:
           for: [b in B, i in bag]
           let:
             bag: segment(lengths, b)
-            mean: sum(values[j] for j in bag) / len(bag)
-            variance: sum((values[j] - mean) ** 2 for j in bag) / len(bag)
+            centre: mean(values[j] for j in bag)
+            variance: mean((values[j] - centre) ** 2 for j in bag)
           write:
-            out[i]: (values[i] - mean) / sqrt(variance + 1e-5)
+            out[i]: (values[i] - centre) / sqrt(variance + 1e-5)
     backward: derived
     reference: references.py:standardize_bags
     examples:

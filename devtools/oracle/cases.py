@@ -66,6 +66,7 @@ class Case:
                 "x": tensor([*self.dtypes], "N", "D"),
                 "y": {"type": "Tensor", "like": "x"},
                 "z": tensor(["float16", "bfloat16", "float32"], "N", "D"),
+                "square": {"type": "Tensor", "like": "x", "shape": ["D", "D"]},
                 "m": tensor("bool", "N", "D"),
                 "ids": tensor(["int32", "int64"], "N"),
                 "offsets": tensor("int64", "B + 1", holds="offsets within N"),
@@ -147,6 +148,7 @@ def calls(case: Case, which: int) -> Iterator[tuple[Names, dict[str, int]]]:
                 "absent": None,
                 "scale": random.choice(SPECIAL),
                 "which": which,
+                "square": _drawn(random, width, width, 0.02).to(dtype),
             }
             yield arguments, {"N": rows, "D": width, "B": len(offsets) - 1}
 

@@ -22,7 +22,7 @@ from ..random_ops import packages
 from .cases import Case, calls, file_of, listed_cases, random_case
 from .plain import Names, Plain, Written, as_float
 
-_TRAINED = ("x", "y", "z")
+_TRAINED = ("x", "y", "z", "square")
 _BATCH = 10  # random ops in one package
 
 

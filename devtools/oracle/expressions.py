@@ -1,14 +1,19 @@
 """The expressions to try.
 
 `{x}` and `{y}` stand for floats of one dtype, `{z}` for one of any other, `{m}` for a bool, and
-`{t}` for an element of a temporary. Each is a number or a row, as the case says.
+`{t}` for an element of a temporary. Each is a number or a row, as the case says. `square` is a
+matrix.
 """
 
 from __future__ import annotations
 
 from random import Random
 
-_FUNCTIONS = ("sqrt", "exp", "log", "tanh", "erf", "sigmoid", "abs", "detach", "float")
+# Without gelu, whose tail has more digits than torch's, which a random expression could bring out.
+_FUNCTIONS = (
+    *("sqrt", "exp", "log", "tanh", "erf", "sigmoid", "abs", "detach", "float"),
+    *("relu", "silu", "softplus", "log1p", "expm1", "sin", "cos"),
+)
 _COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 _CONSTANTS = ("0.0", "-0.0", "1.0", "-1.0", "2.0", "0.5", "inf", "-inf", "0", "2", "scale")
 
@@ -24,7 +29,8 @@ ON_FLOATS = (
         "{x} ** 1.5",
         "2.0 ** {x}",
     ),
-    *(f"{name}({{x}})" for name in _FUNCTIONS),
+    *(f"{name}({{x}})" for name in (*_FUNCTIONS, "gelu")),
+    "softplus({x} * 10)",
     *(
         f"{name}({a}, {b})"
         for name in ("min", "max")
@@ -38,11 +44,13 @@ ON_FLOATS = (
 )
 ON_ROWS = (
     *("sum({x})", "min({x})", "max({x})", "dot({x}, {y})", "sum({m}) * {x}"),
+    *("mean({x})", "{x} @ square", "relu({x}) @ square.T"),
     "{x} / sqrt(dot({x}, {x})) if dot({x}, {x}) > 0 else 0.0",
 )
 OVER_BAGS = (
     *(f"{name}({{x}} for i in bag)" for name in ("sum", "min", "max")),
     *(f"{name}(log({{x}}) for i in bag if {{y}} > 0)" for name in ("sum", "min", "max")),
+    *("mean({x} for i in bag)", "mean(log({x}) for i in bag if {y} > 0)"),
     "sum({x} * position(i) for i in segment(lengths, b)) / len(bag)",
     "sum({x} for i in range(start(lengths, b), N))",
 )

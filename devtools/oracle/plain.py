@@ -32,7 +32,11 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.USub: operator.neg,
     ast.Not: operator.not_,
 }
-_OF_A_FLOAT = ("sqrt", "exp", "log", "tanh", "erf", "sigmoid")
+_IN_TORCH = ("sqrt", "exp", "log", "tanh", "erf", "sigmoid", "log1p", "expm1", "sin", "cos")
+_OF_A_FLOAT: dict[str, Callable[[Tensor], Tensor]] = {
+    **{name: getattr(torch, name) for name in _IN_TORCH},
+    **{name: getattr(torch.nn.functional, name) for name in ("silu", "gelu", "softplus")},
+}
 
 
 def as_float(value: Any) -> Tensor:
@@ -162,6 +166,11 @@ class Plain:
                 literal = isinstance(getattr(right, "operand", right), ast.Constant)
                 exponent = ast.literal_eval(right) if literal else self.value(right, local)
                 return _by_column(self._power, *each(left), exponent)
+            case ast.Attribute(value=matrix, attr="T"):
+                return self.value(matrix, local).T
+            case ast.BinOp(op=ast.MatMult(), left=left, right=right):
+                row, entries = each(left, right)
+                return [*map(self._inexact, torch.stack([*map(as_float, row)]) @ entries)]
             case ast.BinOp(op=op, left=left, right=right):
                 return _by_column(
                     lambda *ab: _OPERATORS[type(op)](*_alike(*ab)), *each(left, right)
@@ -225,6 +234,8 @@ class Plain:
         return self._inexact((a.detach() if b == 0 else a) ** b)
 
     def _reduced(self, how: str, terms: Sequence[Any]) -> Any:
+        if how == "mean":  # differs: torch gives NaN for no terms
+            return self._inexact(as_float(self._reduced("sum", terms)) / max(len(terms), 1))
         terms = _alike(*terms)
         if not any(isinstance(term, Tensor) for term in terms) and terms:
             return getattr(builtins, how)(terms)
@@ -279,11 +290,10 @@ class Plain:
             "int": lambda x: int(x.trunc().item() if isinstance(x, Tensor) else x),
             "detach": lambda x: as_float(x).detach(),
             **dict.fromkeys(("min", "max"), lambda *ab: self._reduced(name, ab)),
-            **dict.fromkeys(
-                _OF_A_FLOAT, lambda x: self._inexact(getattr(torch, name)(as_float(x)))
-            ),
+            "relu": lambda x: as_float(x).relu(),
+            **dict.fromkeys(_OF_A_FLOAT, lambda x: self._inexact(_OF_A_FLOAT[name](as_float(x)))),
         }
-        if name in ("sum", "min", "max") and len(values) == 1:
+        if name in ("sum", "mean", "min", "max") and len(values) == 1:
             return self._reduced(name, values[0])
         return (
             functions[name](*values) if name in functions else _by_column(by_column[name], *values)

@@ -8,14 +8,17 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from ..ir import access
 from ..ir import arithmetic as ar
 from ..ir import primitives as p
 from ..ir.access import View
-from ..ir.expr import FLOATS, INT_MAX, INTEGERS, NUMBERS, Expr, Kind, Primitive, node
+from ..ir.expr import FLOATS, INT_MAX, INTEGERS, NUMBERS, Expr, Kind, Primitive, Rule, node
 from . import ranges
 from .reader import EXACT, Reader
+
+_SOFTPLUS_THRESHOLD = 20.0  # as in torch
 
 
 def _given(reader: Reader, _: str, what: ast.expr) -> Expr:
@@ -64,8 +67,7 @@ def _dot(reader: Reader, _: str, a: ast.expr, b: ast.expr) -> Expr:
 
 
 def _float(reader: Reader, _: str, what: ast.expr) -> Expr:
-    value = ar.counted(reader.read(what, *NUMBERS, Kind.BOOL))
-    return value if value.kind in FLOATS else p.convert(value, Kind.FLOAT)
+    return ar.as_float(reader.read(what, *NUMBERS, Kind.BOOL))
 
 
 def _detach(reader: Reader, _: str, what: ast.expr) -> Expr:
@@ -209,10 +211,24 @@ def _int(reader: Reader, text: str, what: ast.expr) -> Expr:
     return ar.demand(node(p.TRUNCATE, Kind.INT, value), inside, f"'{text}' does not fit int64")
 
 
-def _of_a_float(op: Primitive) -> Callable[..., Expr]:
+def _softplus(x: Expr) -> Expr:
+    is_large = ar.compare(p.GT, x, p.const(_SOFTPLUS_THRESHOLD))
+    return ar.choose(is_large, x, p.apply(p.LOG1P, p.apply(p.EXP, x)))
+
+
+_OF_A_FLOAT: dict[str, Rule] = {
+    **{name: partial(p.apply, op) for name, op in p.FUNCTIONS.items() if op is not p.NORMAL_CDF},
+    "relu": partial(p.apply, p.RELU),
+    "silu": lambda x: p.apply(p.SILU, x, p.apply(p.SIGMOID, x)),
+    "gelu": lambda x: p.mul(x, p.apply(p.NORMAL_CDF, x)),
+    "softplus": _softplus,
+}
+
+
+def _of_a_float(name: str) -> Callable[..., Expr]:
     def function(reader: Reader, text: str, what: ast.expr) -> Expr:
-        reader.require_kernel(what, f"{op.name}()")
-        return p.apply(op, _float(reader, text, what))
+        reader.require_kernel(what, f"{name}()")
+        return _OF_A_FLOAT[name](_float(reader, text, what))
 
     return function
 
@@ -227,5 +243,6 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "max": _extreme(p.MAX, p.GREATEST),
     "range": ranges.between,
     "segment": ranges.segment,
-    **{name: _of_a_float(op) for name, op in p.FUNCTIONS.items()},
+    "mean": ranges.mean,
+    **{name: _of_a_float(name) for name in _OF_A_FLOAT},
 }

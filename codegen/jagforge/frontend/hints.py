@@ -15,15 +15,12 @@ _EQUIVALENTS = {
     "pow": "({0} ** {1})",
     "square": "({0} ** 2)",
     "rsqrt": "(1.0 / sqrt({0}))",
-    "log1p": "log(1.0 + {0})",
     "where": "({1} if {0} else {2})",
     "masked_fill": "({2} if {1} else {0})",
     "maximum": "max({0}, {1})",
     "minimum": "min({0}, {1})",
     "clamp": "min(max({0}, {1}), {2})",
     "clip": "min(max({0}, {1}), {2})",
-    "relu": "max({0}, 0.0)",
-    "silu": "({0} * sigmoid({0}))",
     "sign": "(float({0} > 0) - float({0} < 0))",
     "isnan": "({0} != {0})",
     "norm": "sqrt(dot({0}, {0}))",
@@ -34,7 +31,10 @@ _EQUIVALENTS = {
     "linear": "({0} @ {1}.T)",
     "t": "{0}.T",
 }
-_REDUCTIONS = {"sum": "sum", "max": "max", "min": "min", "amax": "max", "amin": "min"}
+_REDUCTIONS = {name: name for name in ("sum", "mean", "max", "min")} | {
+    "amax": "max",
+    "amin": "min",
+}
 _SIZES = "use the name that the size has in its 'shape'"
 _SPREADS = "leave that out, as a number beside a row is spread over it"
 
@@ -50,8 +50,6 @@ def _operand(tree: ast.expr, text: Text) -> str:
 
 
 def for_function(name: str, arguments: list[ast.expr], text: Text) -> str:
-    if name == "mean":
-        return "divide a sum by the row's width, or by the len() of its range"
     form = _EQUIVALENTS.get(name, "")
     if not form or f"{{{len(arguments) - 1}}}" not in form or f"{{{len(arguments)}}}" in form:
         return ""

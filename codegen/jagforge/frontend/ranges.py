@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Callable
 from dataclasses import replace
 
 from ..ir import access
@@ -67,11 +68,49 @@ def _captures(term: Expr, var: Expr, other: Expr) -> bool:
     return other.name in term.names or any(e.args[1].name == other.name for e in loops)
 
 
-def reduction(reader: Reader, reducer: p.Reducer, tree: ast.GeneratorExp, text: str) -> Expr:
+def reduction(
+    reader: Reader,
+    reducer: p.Reducer,
+    tree: ast.GeneratorExp,
+    text: str,
+    read_term: Callable[[Reader], Expr] | None = None,
+) -> Expr:
+    """With `read_term`, that gives each term in place of the generator's own."""
+
+    def own_term(inner: Reader) -> Expr:
+        term = ar.counted(inner.read(tree.elt, *SCALARS))
+        return ar.convert(term, Kind.INT, text) if term.kind is Kind.UINT else term
+
     if not reader.scope.has_rows:
         hint = "'segment_reduce' has sums of its own"
         raise reader.source.mistake(tree, "only 'map' can reduce a generator", hint)
-    return _guarded(reducer, _nested(reader, reducer, tree, tree.generators, text), text)
+    result = _nested(reader, reducer, read_term or own_term, tree.generators, text)
+    return _guarded(reducer, result, text)
+
+
+def mean(reader: Reader, text: str, tree: ast.expr) -> Expr:
+    """With no terms the sum is 0, and is divided by 1."""
+    if isinstance(tree, ast.GeneratorExp):
+        total = reduction(
+            reader, p.SUM, tree, text, lambda r: ar.as_float(r.read(tree.elt, *SCALARS))
+        )
+        count = _count(reader, tree, text)
+    else:
+        total = along_row(reader, p.SUM, tree)
+        count = total.args[1].stop
+    return p.over(*ar.unify(total, ar.extreme(p.MAX, count, p.ONE, text), text))
+
+
+def _count(reader: Reader, tree: ast.GeneratorExp, text: str) -> Expr:
+    """Of a generator's terms. Floats need no guard, which could not depend on an inexact `if`."""
+    loop, *inner = tree.generators
+    if inner or loop.ifs:
+        return reduction(reader, p.SUM, tree, text, lambda _: p.const(1.0))
+    return length(_span(reader, loop), text)
+
+
+def _span(reader: Reader, loop: ast.comprehension) -> Expr:
+    return as_range(reader.read(loop.iter, Kind.RANGE, *INTEGERS), reader.text(loop.iter))
 
 
 def _guarded(reducer: p.Reducer, result: Expr, text: str) -> Expr:
@@ -82,20 +121,19 @@ def _guarded(reducer: p.Reducer, result: Expr, text: str) -> Expr:
 def _nested(
     reader: Reader,
     reducer: p.Reducer,
-    tree: ast.GeneratorExp,
+    read_term: Callable[[Reader], Expr],
     loops: list[ast.comprehension],
     text: str,
 ) -> Expr:
     if not loops:
-        term = ar.counted(reader.read(tree.elt, *SCALARS))
-        return ar.convert(term, Kind.INT, text) if term.kind is Kind.UINT else term
+        return read_term(reader)
     loop, scope, op = loops[0], reader.scope, reader.op
     if not isinstance(loop.target, ast.Name) or loop.is_async:
         raise reader.unsupported(loop.target)
     name = op.fresh(reader.source.part(loop.target))
     if name in scope.macros:
         raise reader.source.mistake(loop.target, f"the name '{name}' is already in use")
-    span = as_range(reader.read(loop.iter, Kind.RANGE, *INTEGERS), reader.text(loop.iter))
+    span = _span(reader, loop)
     known, taken = variables_of(op, span), {v.name for v in scope.open_variables}
     if all(candidate.name in taken for candidate in known):
         known.append(p.index(op.unused_variable(name, scope.loops), span.stop, span.start))
@@ -110,7 +148,7 @@ def _nested(
     for test in loop.ifs:
         tests.append(reader.under(inner).read(test, Kind.BOOL))
         inner = inner.assuming(tests[-1])
-    term = _nested(reader.under(inner), reducer, tree, loops[1:], text)
+    term = _nested(reader.under(inner), reducer, read_term, loops[1:], text)
     if len(loops) > 1:
         term = _guarded(reducer, term, text)
     for condition in reversed(tests):

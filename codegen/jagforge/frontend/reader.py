@@ -151,7 +151,7 @@ class Reader:
 
     def read_Name(self, tree: ast.Name) -> Expr:
         name = tree.id
-        if name in ("true", "false"):
+        if name in ("true", "false") and name not in self.op.broken:
             return p.const(name == "true")
         for local in (self.scope.params, self.scope.loops):
             if name in local:
@@ -377,9 +377,12 @@ class Reader:
         if not isinstance(tree.func, ast.Name) or tree.keywords:
             raise self.unsupported(tree)
         name = tree.func.id
-        if name in self.scope.macros:
-            args = [self.read(arg) for arg in tree.args]
-            return self.expand(tree, name, self.scope.macros[name], args)
+        # A `let` with no parameters hides no call, so that `mean: mean(x[i])` can be written.
+        macro = self.scope.macros.get(name)
+        if macro and (macro.params or not tree.args or name not in self.functions):
+            return self.expand(tree, name, macro, [self.read(arg) for arg in tree.args])
+        if name not in self.functions and name in self.op.broken:
+            raise AlreadyReported
         if name not in self.functions:
             hint = hints.for_function(name, tree.args, self.text)
             hint = hint or suggestion(name, (*self.functions, *self.scope.macros), listed=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from ..diagnostics import Location, Mistake, Report
 from ..dtypes import DType
@@ -114,7 +115,7 @@ class Scope:
     def with_macros(self, entries: tuple[tuple[Scalar, Node], ...]) -> Scope:
         scope = self
         for key, body in entries:
-            with self.op.report.attempt():
+            with self.op.report.attempt(on_failure=partial(scope._excuse, key)):
                 match = re.fullmatch(r"(\w+)\s*(?:\((.*)\))?", key.text)
                 if not match:
                     raise Mistake(key.location, "expected a name, or a name with (parameters)")
@@ -126,6 +127,12 @@ class Scope:
                 macro = Macro(key, params, fields.scalar(body, "an expression"))
                 scope = replace(scope, macros={**scope.macros, name: macro})
         return scope
+
+    def _excuse(self, key: Scalar) -> None:
+        """The uses of a faulty `let` are not reported too."""
+        name = key.text.partition("(")[0].strip()
+        if name not in self.op.declared and name not in self.macros:
+            self.op.broken.add(name)
 
     def note_uses(self, outer: Scope) -> None:
         """Tells the report which `let`s beyond those of `outer` were used. Several ops may share

@@ -123,6 +123,11 @@ def counted(value: Expr) -> Expr:
     return choose(value, p.ONE, p.ZERO) if value.kind is Kind.BOOL else value
 
 
+def as_float(value: Expr) -> Expr:
+    number = counted(value)
+    return number if number.kind in FLOATS else p.convert(number, Kind.FLOAT)
+
+
 def _unsaturated(result: Expr, text: str) -> Expr:
     return demand(result, p.test(p.LT, result, p.const(INT_MAX)), f"{text} overflows 64 bits")
 

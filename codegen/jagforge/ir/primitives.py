@@ -600,7 +600,7 @@ def convert(value: Expr, kind: Kind) -> Expr:
     return node(CONVERT, kind, value)
 
 
-# Functions of floats. Each of these is a function of the language, by its name.
+# Functions of floats. Each but `normal_cdf` is a function of the language, by its name.
 
 FUNCTIONS: dict[str, Primitive] = {}
 
@@ -643,6 +643,31 @@ def _exp(x: float) -> float:
 
 def _log(x: float) -> float:
     return math.nan if x < 0 else -math.inf if x == 0 else math.log(x)
+
+
+def _log1p(x: float) -> float:
+    return math.nan if x < -1 else -math.inf if x == -1 else math.log1p(x)
+
+
+def _expm1(x: float) -> float:
+    return math.inf if _exp(x) == math.inf else math.expm1(x)
+
+
+def _sin(x: float) -> float:
+    return math.nan if math.isinf(x) else math.sin(x)
+
+
+def _cos(x: float) -> float:
+    return math.nan if math.isinf(x) else math.cos(x)
+
+
+def _normal_cdf(x: float) -> float:
+    return math.erfc(-x * math.sqrt(0.5)) / 2
+
+
+def _normal_density(x: Expr) -> Expr:
+    """The vector form of `normal_cdf` has the same exponential, so a kernel computes it once."""
+    return mul(apply(EXP, mul(mul(x, x), -0.5)), 1 / math.sqrt(2 * math.pi))
 
 
 def _sigmoid(x: float) -> float:
@@ -691,6 +716,16 @@ SIGMOID = _function(
 ERF = _function(
     math.erf, lambda x, y: mul(apply(EXP, minus(mul(x, x))), 2 / math.sqrt(math.pi)), vector=True
 )
+LOG1P = _function(_log1p, lambda x, y: over(_like(x, 1), add(x, 1)), vector=True)
+EXPM1 = _function(_expm1, lambda x, y: add(y, 1), vector=True)
+SIN: Primitive = _function(_sin, lambda x, y: apply(COS, x), vector=True)
+COS: Primitive = _function(_cos, lambda x, y: minus(apply(SIN, x)), vector=True)
+NORMAL_CDF = _function(
+    _normal_cdf,
+    lambda x, y: _normal_density(x),
+    "(::erfc({0:7} * {T}(-0.7071067811865476)) / 2)",
+    vector=True,
+)
 POW: Primitive = Primitive(
     "pow",
     meaning=lambda e: _power_form(e)[0],
@@ -702,6 +737,25 @@ POW: Primitive = Primitive(
     ),
     chosen=_operands_with_slope,
     costly=True,
+)
+
+# Activations. Each costs one operation, so none is among the `FUNCTIONS`.
+
+RELU = Primitive(  # unlike `max(x, 0.0)`, it has no slope at 0
+    "relu",
+    lambda x: 0.0 if x < 0 else x,
+    cpp=Syntax("jf::max<{T}>({0}, 0)"),
+    vector=Syntax("simd::relu({0})"),
+    derivative=lambda e, g: (
+        node(SELECT, g.kind, test(LE, e.args[0], _like(e, 0)), _like(g, 0), g),
+    ),
+)
+SILU = Primitive(  # (x, sigmoid(x)): their product, whose slope takes one multiplication
+    "silu",
+    operator.mul,
+    cpp=MUL.cpp,
+    vector=_infix("*", 7),
+    derivative=lambda e, g: (mul(g, add(e.args[1], mul(e, sub(_like(e, 1), e.args[1])))), None),
 )
 
 # Tensors and lists

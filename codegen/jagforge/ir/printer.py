@@ -53,6 +53,8 @@ class _Notation(Printer):
             form = op.cpp if op is p.QUOTIENT else (p.IF if op is p.SELECT else op).python
             assert isinstance(form, Syntax)
             return self.formatted(form, expr)
+        if op is p.SILU:
+            return atom(f"silu({self(args[0])})")
         detail = f"_{expr.value}" if op in (p.OVERFLOWS, p.WRAPPING) else ""
         return atom(f"{op}{detail}({', '.join(map(self, expr.operands))})")
 

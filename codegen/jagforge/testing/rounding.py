@@ -23,7 +23,7 @@ from ..reference.values import Evaluators, Watcher
 from .calls import Arguments, changed, replaced, tensors_in
 from .samples import MOST_ITERATIONS
 
-_ROUNDED = (p.ADD, p.SUB, p.MUL, p.QUOTIENT, p.POW, *p.FUNCTIONS.values())
+_ROUNDED = (p.ADD, p.SUB, p.MUL, p.QUOTIENT, p.POW, p.SILU, *p.FUNCTIONS.values())
 _ROUNDINGS = 256  # of the precision in which a kernel computes, in any element
 _JOLT = 16  # such roundings in each operand and operation, when noise is measured
 _MOST_NOISE = 2**-6  # of the call's largest number; more comes from a choice that has flipped

@@ -14,6 +14,13 @@ ops:
       tanh_x: {like: x}
       sigmoid_x: {like: x}
       erf_x: {like: x}
+      log1p_x: {like: x}
+      expm1_x: {like: x}
+      sin_x: {like: x}
+      cos_x: {like: x}
+      softplus_x: {like: x}
+      silu_x: {like: x}
+      gelu_x: {like: x}
       pow_xy: {like: x}
     steps:
       - map:
@@ -24,6 +31,13 @@ ops:
             tanh_x[i]: tanh(x[i])
             sigmoid_x[i]: sigmoid(x[i])
             erf_x[i]: erf(x[i])
+            log1p_x[i]: log1p(x[i])
+            expm1_x[i]: expm1(x[i])
+            sin_x[i]: sin(x[i])
+            cos_x[i]: cos(x[i])
+            softplus_x[i]: softplus(x[i])
+            silu_x[i]: silu(x[i])
+            gelu_x[i]: gelu(x[i])
             pow_xy[i]: x[i] ** y[i]
 
   # Tables of dots, reductions along them, and a reduction of gathered rows, all under a condition.

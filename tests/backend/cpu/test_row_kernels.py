@@ -22,6 +22,8 @@ on_the_cpu = pytest.mark.skipif(EMULATED or DEVICE != "cpu", reason="this is the
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16, torch.float64]
 SPECIAL = [0.0, 1.0, 0.5, 2.0, 3.0, 2.0**24 + 2, 1e-45, 3e38, math.inf, math.nan]
+BOUNDS = {"exp": 1, "log": 1, "tanh": 1.5, "sigmoid": 1.5, "erf": 1}  # in the order of the results
+BOUNDS |= dict.fromkeys(("log1p", "expm1", "sin", "cos", "softplus"), 1.5) | {"silu": 2}
 
 
 @pytest.fixture(scope="module")
@@ -32,25 +34,36 @@ def rows():
 def floats_of_every_size():
     spread = torch.arange(-(1 << 31), 1 << 31, 16411).int().view(torch.float32)
     special = torch.tensor(SPECIAL)
-    return torch.cat([spread, torch.linspace(-90, 90, 100_000), special, -special])
+    right_angles = (torch.arange(0, 3_000_000, 101).double() * math.pi / 2).float()
+    return torch.cat([spread, torch.linspace(-90, 90, 100_000), right_angles, special, -special])
 
 
-def assert_within(actual, exact, bound):
-    """`bound` is relative, in units of 2 ** -23. Results below 2e-38 may be off by that much."""
+def assert_within(actual, exact, bound, tiny=2e-38):
+    """`bound` is relative, in units of 2 ** -23. Results below `tiny` may be off by that much."""
     rounded = exact.float()
     assert torch.equal(actual.isnan(), rounded.isnan())
     assert torch.equal(actual[rounded.isinf()], rounded[rounded.isinf()])
-    allowed = bound * 2.0**-23 * exact.abs() + 2e-38 * (exact.abs() < 2e-38)
+    allowed = bound * 2.0**-23 * exact.abs() + tiny * (exact.abs() < tiny)
     assert ((actual - exact).abs() <= allowed)[rounded.isfinite()].all()
 
 
 @on_the_cpu
 @pytest.mark.kernels
-@pytest.mark.parametrize(("at", "name"), list(enumerate(["exp", "log", "tanh", "sigmoid", "erf"])))
+@pytest.mark.parametrize(("at", "name"), list(enumerate(BOUNDS)))
 def test_each_function_keeps_its_error_bound(rows, at, name):
     x = floats_of_every_size()[None]
-    bound = 1.5 if name in ("tanh", "sigmoid") else 1
-    assert_within(rows.functions(x, x)[at], getattr(torch, name)(x.double()), bound)
+    exact = (getattr(torch, name, None) or getattr(torch.nn.functional, name))(x.double())
+    tiny = 2e-36 if name == "silu" else 2e-38
+    assert_within(rows.functions(x, x)[at], exact, BOUNDS[name], tiny)
+
+
+@on_the_cpu
+@pytest.mark.kernels
+def test_gelu_keeps_its_error_bound_where_one_plus_erf_would_cancel(rows):
+    x = floats_of_every_size()[None]
+    wide = x.double()
+    exact = wide * torch.erfc(-wide / math.sqrt(2)) / 2
+    assert_within(rows.functions(x, x)[-2], exact, 4 + 2 * wide.clamp(-20, 0) ** 2, 2e-36)
 
 
 @on_the_cpu
@@ -60,7 +73,7 @@ def test_a_power_keeps_its_error_bound_and_the_special_cases_of_c(rows):
     drawn = torch.stack([torch.randn(100_000).mul(4).exp(), torch.randn(100_000) * 3], 1)
     x, y = torch.cat([torch.cartesian_prod(special, special), drawn]).T[:, None]
     exact = x.double() ** y.double()
-    actual = rows.functions(x, y)[5]
+    actual = rows.functions(x, y)[-1]
     assert_within(actual, exact, 1.5 * (1 + exact.abs().log().abs().nan_to_num(posinf=0)))
     assert torch.equal(actual.signbit() & ~exact.isnan(), exact.signbit() & ~exact.isnan())
 

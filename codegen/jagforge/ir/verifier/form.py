@@ -14,7 +14,8 @@ from ..step import Step
 from ..tensor import Role
 from .accesses import evaluated_in
 
-_OF_ONE_KIND = (p.ADD, p.SUB, p.MUL, p.QUOTIENT, p.MIN, p.MAX, p.POW, *p.FUNCTIONS.values())
+_ARITHMETIC = (p.ADD, p.SUB, p.MUL, p.QUOTIENT, p.MIN, p.MAX)
+_OF_ONE_KIND = (*_ARITHMETIC, p.POW, p.RELU, p.SILU, *p.FUNCTIONS.values())
 
 
 def malformed(op: Op) -> Iterator[str]:

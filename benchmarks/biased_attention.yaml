@@ -18,7 +18,6 @@ ops:
     returns:
       out: {like: v}
     let:
-      silu(x): x * sigmoid(x)
       gap(j): max(abs(times[i] - times[j]), 1)
       bucket(j): int(log(float(gap(j))) / 0.301)
       bias(j): by_distance[min(i - j, P - 1)] + by_time[min(bucket(j), T - 1)]

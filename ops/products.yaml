@@ -132,7 +132,6 @@ ops:
       out: {like: v}
     let:
       bag: segment(offsets, b)
-      silu(x): x * sigmoid(x)
       merged: max(contextual_seq_len - 1, 0) # rows of the context that have no place of their own
       target_place: len(bag) - merged - (num_targets[b] if given(num_targets) else 0)
       place(row): min(max(row - offsets[b] - merged, 0), target_place)

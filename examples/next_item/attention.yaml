@@ -17,7 +17,6 @@ ops:
       - map:
           for: [b in B, "i in segment(offsets, b)", h in H]
           let:
-            silu(x): x * sigmoid(x)
             past: range(offsets[b], i + 1)
           write:
             out[i, h]: sum(silu(scale * dot(q[i, h], k[j, h])) * v[j, h] for j in past)

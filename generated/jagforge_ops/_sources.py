@@ -770,7 +770,6 @@ SOURCES: dict[str, str] = {
         '      out: {like: v}\n'
         '    let:\n'
         '      bag: segment(offsets, b)\n'
-        '      silu(x): x * sigmoid(x)\n'
         '      merged: max(contextual_seq_len - 1, 0) # rows of the context that have no place of their own\n'
         '      target_place: len(bag) - merged - (num_targets[b] if given(num_targets) else 0)\n'
         '      place(row): min(max(row - offsets[b] - merged, 0), target_place)\n'

@@ -67,8 +67,7 @@ struct op__backward__hstu_attention_8_rows_step1 {
                   q_dot_k_aside_.finish(q_dot_k_);
                   team.merge_lanes<teams::Sum>(q_dot_k_);
                   const real q_mul_ = real(alpha_) * q_dot_k_;
-                  const real silu_ = q_mul_ * jf::sigmoid(q_mul_);
-                  const real weight_ = silu_ / real(max_seq_len_);
+                  const real weight_ = q_mul_ * jf::sigmoid(q_mul_) / real(max_seq_len_);
                   const auto grad_out_row_ = Format::Own::load(grad_out_, (i_ * H_ + h_) * E_, column2_);
                   JF_EACH(k, size) grad_out_sum2_[k] += grad_out_row_[k] * weight_;
                 }
@@ -100,7 +99,6 @@ struct op__backward__hstu_attention_8_rows_step1 {
                   }
                   grad_out_dot_v_aside_.finish(grad_out_dot_v_);
                   team.merge_lanes<teams::Sum>(grad_out_dot_v_);
-                  const real grad_out_quotient_ = grad_out_dot_v_ / real(max_seq_len_);
                   real q_dot_k2_ = real(0.0);
                   auto q_dot_k2_aside_ = teams::long_sum(q_dot_k2_);
                   JF_ROLLED for (auto column2_ = team.columns<Format>(D_); column2_.remains(); column2_.advance()) {
@@ -113,7 +111,7 @@ struct op__backward__hstu_attention_8_rows_step1 {
                   team.merge_lanes<teams::Sum>(q_dot_k2_);
                   const real q_mul2_ = real(alpha_) * q_dot_k2_;
                   const real q_sigmoid_ = jf::sigmoid(q_mul2_);
-                  const real q_mul3_ = (grad_out_quotient_ * q_sigmoid_ + grad_out_quotient_ * q_mul2_ * (q_sigmoid_ * (real(1.0) - q_sigmoid_))) * real(alpha_);
+                  const real q_mul3_ = grad_out_dot_v_ / real(max_seq_len_) * (q_sigmoid_ + q_mul2_ * q_sigmoid_ * (real(1.0) - q_sigmoid_)) * real(alpha_);
                   const auto q_row_ = Format::Own::load(q_, (i_ * H_ + h_) * D_, column_);
                   JF_EACH(k, size) q_sum2_[k] += q_mul3_ * q_row_[k];
                 }
@@ -164,7 +162,6 @@ struct op__backward__hstu_attention_8_rows_step1 {
                 }
                 grad_out_dot_v2_aside_.finish(grad_out_dot_v2_);
                 team.merge_lanes<teams::Sum>(grad_out_dot_v2_);
-                const real grad_out_quotient2_ = grad_out_dot_v2_ / real(max_seq_len_);
                 real q_dot_k3_ = real(0.0);
                 auto q_dot_k3_aside_ = teams::long_sum(q_dot_k3_);
                 JF_ROLLED for (auto column2_ = team.columns<Format>(D_); column2_.remains(); column2_.advance()) {
@@ -177,7 +174,7 @@ struct op__backward__hstu_attention_8_rows_step1 {
                 team.merge_lanes<teams::Sum>(q_dot_k3_);
                 const real q_mul4_ = real(alpha_) * q_dot_k3_;
                 const real q_sigmoid2_ = jf::sigmoid(q_mul4_);
-                const real q_mul5_ = (grad_out_quotient2_ * q_sigmoid2_ + grad_out_quotient2_ * q_mul4_ * (q_sigmoid2_ * (real(1.0) - q_sigmoid2_))) * real(alpha_);
+                const real q_mul5_ = grad_out_dot_v2_ / real(max_seq_len_) * (q_sigmoid2_ + q_mul4_ * q_sigmoid2_ * (real(1.0) - q_sigmoid2_)) * real(alpha_);
                 const auto k_row_ = Format::Own::load(k_, (j_ * H_ + h_) * D_, column_);
                 JF_EACH(k, size) k_sum2_[k] += q_mul5_ * k_row_[k];
               }

@@ -59,8 +59,7 @@ struct op_hstu_attention_5_rows_step1 {
               q_dot_k_aside_.finish(q_dot_k_);
               team.merge_lanes<teams::Sum>(q_dot_k_);
               const real q_mul_ = real(alpha_) * q_dot_k_;
-              const real silu_ = q_mul_ * jf::sigmoid(q_mul_);
-              const real weight_ = silu_ / real(max_seq_len_);
+              const real weight_ = q_mul_ * jf::sigmoid(q_mul_) / real(max_seq_len_);
               const auto v_row_ = Format::Own::load(v_, (j_ * H_ + h_) * E_, column2_);
               JF_EACH(k, size) v_sum2_[k] += weight_ * v_row_[k];
             }

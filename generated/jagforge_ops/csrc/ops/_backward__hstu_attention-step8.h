@@ -94,27 +94,22 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
               simd::for_parts(j_start_, j_stop_, [&](auto lanes) JF_LAMBDA {
                 simd::store(q_sigmoid_, lanes, simd::sigmoid(real(alpha_) * simd::load(q_dot_k_, lanes)));
               });
-              const auto weight_ = worker.table<real>(2, j_start_, j_stop_);
+              const auto grad_out_sum_ = worker.table<real>(2, 0, E_);
               if (wants_v_) {
-                simd::for_parts(j_start_, j_stop_, [&](auto lanes) JF_LAMBDA {
-                  const auto silu_ = real(alpha_) * simd::load(q_dot_k_, lanes) * simd::load(q_sigmoid_, lanes);
-                  const auto weight2_ = silu_ / real(max_seq_len_);
-                  simd::store(weight_, lanes, weight2_);
-                });
-              }
-              const auto grad_out_sum_ = worker.table<real>(3, 0, E_);
-              if (wants_v_) {
-                simd::sum_rows(worker, 11, j_start_, j_stop_, grad_out_sum_, E_, [&](i64 first, i64 last, jf::Table<real> grad_out_sum_) JF_LAMBDA {
+                simd::sum_rows(worker, 9, j_start_, j_stop_, grad_out_sum_, E_, [&](i64 first, i64 last, jf::Table<real> grad_out_sum_) JF_LAMBDA {
                   simd::reduce_blocks<simd::Sum, 8>(grad_out_sum_, first, last, E_, [&](auto block, Vec* totals, i64 i_) JF_LAMBDA {
                     const i64 target_place_ = j_ != i_ ? j_stop_ - j_start_ - merged_ - (num_targets_.present ? num_targets_[b_] : 0) : i64{};
                     const i64 place_ = j_ != i_ ? jf::min<i64>(jf::max<i64>(j_ - j_start_ - merged_, 0), target_place_) : i64{};
                     const i64 place2_ = j_ != i_ ? jf::min<i64>(jf::max<i64>(i_ - j_start_ - merged_, 0), target_place_) : i64{};
                     const bool seen_ = j_ == i_ || place_ < place2_ && (max_attn_len_eq_ || place2_ - place_ <= max_attn_len_) || contextual_seq_len_gt_ && place2_ == 0 && place_ < target_place_;
-                    if (seen_) JF_EACH(k, block.kSize) totals[k] = simd::fma(grad_out_.load((i_ * H_ + h_) * E_, block[k]), simd::splat(weight_[i_]), totals[k]);
+                    if (seen_) {
+                      const real weight_ = real(alpha_) * q_dot_k_[i_] * q_sigmoid_[i_] / real(max_seq_len_);
+                      JF_EACH(k, block.kSize) totals[k] = simd::fma(grad_out_.load((i_ * H_ + h_) * E_, block[k]), simd::splat(weight_), totals[k]);
+                    }
                   });
                 });
               }
-              const auto grad_out_dot_v_ = worker.table<real>(4, j_start_, j_stop_);
+              const auto grad_out_dot_v_ = worker.table<real>(3, j_start_, j_stop_);
               if (wants_k_) {
                 simd::for_groups(j_start_, j_stop_, [&](i64 group) JF_LAMBDA {
                   i64 i_of2_[simd::kGroup];
@@ -127,22 +122,18 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
                   });
                 });
               }
-              const auto q_mul_ = worker.table<real>(5, j_start_, j_stop_);
+              const auto q_sum_ = worker.table<real>(4, 0, D_);
               if (wants_k_) {
-                simd::for_parts(j_start_, j_stop_, [&](auto lanes) JF_LAMBDA {
-                  const auto grad_out_quotient_ = simd::load(grad_out_dot_v_, lanes) / real(max_seq_len_);
-                  simd::store(q_mul_, lanes, (grad_out_quotient_ * simd::load(q_sigmoid_, lanes) + grad_out_quotient_ * (real(alpha_) * simd::load(q_dot_k_, lanes)) * (simd::load(q_sigmoid_, lanes) * (real(1.0) - simd::load(q_sigmoid_, lanes)))) * real(alpha_));
-                });
-              }
-              const auto q_sum_ = worker.table<real>(6, 0, D_);
-              if (wants_k_) {
-                simd::sum_rows(worker, 12, j_start_, j_stop_, q_sum_, D_, [&](i64 first, i64 last, jf::Table<real> q_sum_) JF_LAMBDA {
+                simd::sum_rows(worker, 10, j_start_, j_stop_, q_sum_, D_, [&](i64 first, i64 last, jf::Table<real> q_sum_) JF_LAMBDA {
                   simd::reduce_blocks<simd::Sum, 8>(q_sum_, first, last, D_, [&](auto block, Vec* totals, i64 i_) JF_LAMBDA {
                     const i64 target_place2_ = j_ != i_ ? j_stop_ - j_start_ - merged_ - (num_targets_.present ? num_targets_[b_] : 0) : i64{};
                     const i64 place3_ = j_ != i_ ? jf::min<i64>(jf::max<i64>(j_ - j_start_ - merged_, 0), target_place2_) : i64{};
                     const i64 place4_ = j_ != i_ ? jf::min<i64>(jf::max<i64>(i_ - j_start_ - merged_, 0), target_place2_) : i64{};
                     const bool seen2_ = j_ == i_ || place3_ < place4_ && (max_attn_len_eq_ || place4_ - place3_ <= max_attn_len_) || contextual_seq_len_gt_ && place4_ == 0 && place3_ < target_place2_;
-                    if (seen2_) JF_EACH(k, block.kSize) totals[k] = simd::fma(simd::splat(q_mul_[i_]), q_.load((i_ * H_ + h_) * D_, block[k]), totals[k]);
+                    if (seen2_) {
+                      const real q_mul_ = grad_out_dot_v_[i_] / real(max_seq_len_) * (q_sigmoid_[i_] + real(alpha_) * q_dot_k_[i_] * q_sigmoid_[i_] * (real(1.0) - q_sigmoid_[i_])) * real(alpha_);
+                      JF_EACH(k, block.kSize) totals[k] = simd::fma(simd::splat(q_mul_), q_.load((i_ * H_ + h_) * D_, block[k]), totals[k]);
+                    }
                   });
                 });
               }
@@ -164,7 +155,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
         worker.share(j_start_, j_stop_, jf::Worker::kNestedChunk, [=](jf::Worker& worker, i64 first, i64 last) JF_CHUNK {
           for (i64 i_ = first; i_ < last; ++i_) {
             for (i64 h_ = 0; h_ < H_; ++h_) {
-              const auto grad_out_dot_v3_ = worker.table<real>(7, j_start_, j_stop_);
+              const auto grad_out_dot_v3_ = worker.table<real>(5, j_start_, j_stop_);
               simd::for_groups(j_start_, j_stop_, [&](i64 group) JF_LAMBDA {
                 i64 j_of_[simd::kGroup];
                 JF_EACH(k, simd::kGroup) {
@@ -175,7 +166,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
                   return simd::fma(grad_out_.load((i_ * H_ + h_) * E_, lanes), v_.load((j_of_[k] * H_ + h_) * E_, lanes), total);
                 });
               });
-              const auto q_dot_k3_ = worker.table<real>(8, j_start_, j_stop_);
+              const auto q_dot_k3_ = worker.table<real>(6, j_start_, j_stop_);
               simd::for_groups(j_start_, j_stop_, [&](i64 group) JF_LAMBDA {
                 i64 j_of2_[simd::kGroup];
                 JF_EACH(k, simd::kGroup) {
@@ -186,15 +177,14 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
                   return simd::fma(q_.load((i_ * H_ + h_) * D_, lanes), k_.load((j_of2_[k] * H_ + h_) * D_, lanes), total);
                 });
               });
-              const auto q_mul2_ = worker.table<real>(9, j_start_, j_stop_);
+              const auto q_mul2_ = worker.table<real>(7, j_start_, j_stop_);
               simd::for_parts(j_start_, j_stop_, [&](auto lanes) JF_LAMBDA {
-                const auto grad_out_quotient2_ = simd::load(grad_out_dot_v3_, lanes) / real(max_seq_len_);
                 const auto q_mul3_ = real(alpha_) * simd::load(q_dot_k3_, lanes);
                 const auto q_sigmoid2_ = simd::sigmoid(q_mul3_);
-                simd::store(q_mul2_, lanes, (grad_out_quotient2_ * q_sigmoid2_ + grad_out_quotient2_ * q_mul3_ * (q_sigmoid2_ * (real(1.0) - q_sigmoid2_))) * real(alpha_));
+                simd::store(q_mul2_, lanes, simd::load(grad_out_dot_v3_, lanes) / real(max_seq_len_) * (q_sigmoid2_ + q_mul3_ * q_sigmoid2_ * (real(1.0) - q_sigmoid2_)) * real(alpha_));
               });
-              const auto k_sum_ = worker.table<real>(10, 0, D_);
-              simd::sum_rows(worker, 13, j_start_, j_stop_, k_sum_, D_, [&](i64 first, i64 last, jf::Table<real> k_sum_) JF_LAMBDA {
+              const auto k_sum_ = worker.table<real>(8, 0, D_);
+              simd::sum_rows(worker, 11, j_start_, j_stop_, k_sum_, D_, [&](i64 first, i64 last, jf::Table<real> k_sum_) JF_LAMBDA {
                 simd::reduce_blocks<simd::Sum, 8>(k_sum_, first, last, D_, [&](auto block, Vec* totals, i64 j_) JF_LAMBDA {
                   const i64 target_place3_ = j_ != i_ ? j_stop_ - j_start_ - merged_ - (num_targets_.present ? num_targets_[b_] : 0) : i64{};
                   const i64 place5_ = j_ != i_ ? jf::min<i64>(jf::max<i64>(j_ - j_start_ - merged_, 0), target_place3_) : i64{};

@@ -79,8 +79,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
             const auto weight_ = worker.table<real>(1, i_start_, i_stop_);
             simd::for_parts(i_start_, i_stop_, [&](auto lanes) JF_LAMBDA {
               const auto q_mul_ = real(alpha_) * simd::load(q_dot_k_, lanes);
-              const auto silu_ = q_mul_ * simd::sigmoid(q_mul_);
-              const auto weight2_ = silu_ / real(max_seq_len_);
+              const auto weight2_ = q_mul_ * simd::sigmoid(q_mul_) / real(max_seq_len_);
               simd::store(weight_, lanes, weight2_);
             });
             const auto v_sum_ = worker.table<real>(2, 0, E_);

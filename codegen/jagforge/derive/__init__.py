@@ -28,6 +28,7 @@ from ..passes.prove import prove
 from ..passes.segments import share_starts
 from .adjoints import add_adjoint, keeping_destinations
 from .backward import Backward
+from .checks import checked_once
 from .computed import Gradients
 from .identity import without_copy
 from .residuals import Residuals
@@ -117,7 +118,7 @@ def derive(op: Op, arguments: Collection[str], *, keep: bool = True) -> Derived:
         or Gradient(name, _formula(back, name, own, results, call), stated=reached[name])
         for name, own in shares.items()
     )
-    return Derived(tuple(gradients), backward, keeper)
+    return Derived(tuple(gradients), checked_once(backward), keeper)
 
 
 def _formula(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from .. import dtypes
 from ..diagnostics import Mistake
@@ -175,6 +176,8 @@ class Backward:
             protects = not can_speculate(load.args[1]) or load.args[0].anchored
             # An iteration with no gradient adds zero, or is skipped if its place may be unsafe.
             exact = [*filter(c.is_exact, live)] if protects or _is_computed(place) else []
+            if not protects:
+                exact = [*takewhile(lambda test: not test.has_loop, exact)]
             value = c.where([test for test in needs if test not in exact], adjoint.value)
             store = Store(share, levels, place, value, True, p.both(*exact))
             if tensor.each:

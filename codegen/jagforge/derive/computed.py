@@ -16,6 +16,7 @@ from ..ir.tensor import Tensor
 from ..ir.traverse import mapped
 from . import conditions as c
 from .backward import Backward, safe_levels
+from .checks import forward_checks
 from .folds import released
 from .reach import Reach
 from .reverse import Adjoint, Reverse
@@ -51,14 +52,15 @@ class Gradients(Backward):
         by_tensor: dict[Tensor, list[tuple[Expr, Adjoint]]] = {}
         for load, adjoint in reverse.leaves():
             by_tensor.setdefault(self._read_by(load), []).append((load, adjoint))
-        items: list[Require | Store] = []
+        adds: list[Store] = []
         for tensor, loads in by_tensor.items():
             reads = (when for store, _, when in seeds if tensor.ref.name in store.value.reads)
             share = self.share(tensor, c.simplest_or(reads))
             assert share is not None
-            items += self.adds(tensor, share, loads)
-            items += self.reach.counts_for(tensor, share.when, loads)
-        when = c.simplest_or(item.when for item in items)
+            adds += self.adds(tensor, share, loads)
+            adds += self.reach.counts_for(tensor, share.when, loads)
+        when = c.simplest_or(store.when for store in adds)
+        items: list[Require | Store] = [*forward_checks([seed[0] for seed in seeds], adds), *adds]
         known = set(p.conjuncts(when))
         for check, live in reverse.checks:
             tests = [test for test in live if test not in known]

@@ -21,12 +21,23 @@ def independent(levels: Sequence[Expr]) -> list[Expr]:
     return [var for var in levels if var not in implied(levels, set(levels) - {var})]
 
 
-def extents_of(levels: Sequence[Expr]) -> list[Expr] | None:
-    """The shape of a tensor with an element for each value of these variables, if the host knows
-    one. Two jagged loops get none, as the product of their extents would be far too large."""
-    sizes = [size for size in map(extent_of, levels) if size]
-    is_tight = sum(not is_dense(var) for var in levels) < 2
-    return sizes if is_tight and len(sizes) == len(levels) else None
+def dropped_loops(levels: Sequence[Expr], place: Expr) -> list[Expr]:
+    """Those whose variables the place neither reads nor determines."""
+    known = implied(levels, (var for var in levels if var.name in place.reads))
+    return [var for var in levels if var not in known]
+
+
+def extents_of(levels: Sequence[Expr]) -> dict[Expr, Expr] | None:
+    """The variables that identify an iteration, each with its size in a tensor that has an element
+    for each, if the host knows one. There is none where it would be far too large: for two jagged
+    loops, or for a segment that another of the variables picks."""
+    stated = independent(levels)
+    sizes = {var: size for var in stated if (size := extent_of(var))}
+    jagged = [var for var in stated if not is_dense(var)]
+    is_picked = any(
+        other.name in var.names for var in jagged for other in stated if other is not var
+    )
+    return sizes if len(sizes) == len(stated) and not (jagged[1:] or is_picked) else None
 
 
 def iteration_number(levels: Sequence[Expr]) -> Expr:

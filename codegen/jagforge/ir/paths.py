@@ -6,9 +6,10 @@ leaves what they protected anchored.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from . import primitives as p
+from .affine import Affine, is_non_negative, slack
 from .algebra import at_most, gap
 from .expr import INT_MAX, INTEGERS, Expr, Kind
 
@@ -44,6 +45,16 @@ def meaning_of(test: Expr) -> list[Order]:
     return [*orders(test, True)]
 
 
+def slacks_of(known: Iterable[Order]) -> list[Affine]:
+    """What the orders of signed integers say is not negative."""
+    return [slack(a, b, margin) for a, b, margin in known if a.kind is b.kind is Kind.INT]
+
+
+def adds_up(goal: Order, known: Sequence[Order] = (), *, dense: bool = False) -> bool:
+    """Whether the order is a sum of known ones, and of the ranges of its variables."""
+    return any(is_non_negative(own, slacks_of(known), dense=dense) for own in slacks_of([goal]))
+
+
 def _follows(x: Expr, y: Expr, wanted: int, known: Sequence[Order]) -> bool:
     """Whether `x + wanted <= y`, by one of the known orders."""
     if y.stripped.op is p.SEARCH and x.high + wanted <= 0:  # it is -1 only in an empty table
@@ -53,14 +64,14 @@ def _follows(x: Expr, y: Expr, wanted: int, known: Sequence[Order]) -> bool:
         if b.stripped.op is p.SUB:  # from `i < stop - start` follows `start + i < stop`
             bounds.append(b.stripped.args[0])
         for bound in bounds:
-            slack = gap(p.sub(bound, x), p.sub(b, a))
-            if slack is not None and at_most(bound, y, wanted - margin - slack):
+            room = gap(p.sub(bound, x), p.sub(b, a))
+            if room is not None and at_most(bound, y, wanted - margin - room):
                 return True
     return False
 
 
 def is_implied(test: Expr, known: Sequence[Order]) -> bool:
-    """Whether the test follows from ranges, or from one of the known orders at a time."""
+    """Whether the test follows from ranges and the known orders."""
     if test.op is p.AND:
         return all(is_implied(part, known) for part in test.args)
     if test.op is p.NOT and (sums := test.args[0]).op is p.OVERFLOWS and sums.value is p.ADD:
@@ -70,4 +81,6 @@ def is_implied(test: Expr, known: Sequence[Order]) -> bool:
         goals = [(test.args[1], test.args[0], 1)]
     else:
         goals = meaning_of(test) if test.op in (p.BELOW, *ORDERS) else []
-    return bool(goals) and all(at_most(*goal) or _follows(*goal, known) for goal in goals)
+    return bool(goals) and all(
+        at_most(*goal) or _follows(*goal, known) or adds_up(goal, known) for goal in goals
+    )

@@ -852,7 +852,15 @@ def _horner_syntax(e: Expr) -> Syntax:
 AT = Primitive("at", _horner, cpp=_horner_syntax, span=_size)
 _SUBSCRIPT = Syntax("{0:9}[{1}]")
 ITEM = Primitive("item", _entry, cpp=_SUBSCRIPT, python=_SUBSCRIPT)
-ENTRY = Primitive("entry", _entry, cpp=_SUBSCRIPT, python=_SUBSCRIPT, span=_first, costly=True)
+ENTRY = Primitive(
+    "entry",
+    _entry,
+    cpp=_SUBSCRIPT,
+    python=_SUBSCRIPT,
+    span=_first,
+    ceilings=lambda e: [(measure(LARGEST, e.args[0]), 0)] if e.low >= 0 else [],
+    costly=True,
+)
 
 
 def _loaded(e: Expr) -> Span:

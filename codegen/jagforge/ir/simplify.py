@@ -13,7 +13,7 @@ from . import primitives as p
 from .algebra import at_most, gap, is_below, same
 from .analysis import arms, assuming, checks_of
 from .expr import INTEGERS, Expr, Rule, rewriter
-from .paths import ORDERS, is_implied, orders
+from .paths import ORDERS, adds_up, is_implied, meaning_of, orders
 
 
 def _by_ranges(test: Expr) -> bool:
@@ -51,7 +51,7 @@ def holds(test: Expr) -> bool:
         low, high = p.exact_span(test.args[0].value, a, b)
         return a.kind.limits[0] <= low and high <= a.kind.limits[1]
     if test.op is p.BELOW:
-        return is_below(*test.args)
+        return is_below(*test.args) or all(adds_up(goal, dense=True) for goal in meaning_of(test))
     if test.op is p.FITS:
         return bool(test.value[0] <= test.args[1].low and test.args[1].high <= test.value[1])
     if _is_comparison(test) and test.op in ORDERS:
@@ -80,8 +80,13 @@ def _checks_nothing_new(condition: Expr, body: Expr) -> bool:
 
 def _without_guard(guard: Expr) -> Expr:
     body, condition = guard.args[:2]
-    if not (holds(condition) and _checks_nothing_new(condition, body)):
+    is_proven = holds(condition)
+    # A pass may exchange loops whose ranges depend on each other, so a proof by those is anchored.
+    by_loops = not is_proven and condition.op is p.BELOW and is_implied(condition, ())
+    if not ((is_proven or by_loops) and _checks_nothing_new(condition, body)):
         return guard
+    if by_loops:
+        return p.checked(body, condition)
     return assuming(body, condition) if condition.op is p.GE else body
 
 

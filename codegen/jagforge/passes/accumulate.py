@@ -20,7 +20,8 @@ from ..ir.sinks import Store, Stores, stores_of
 from ..ir.step import Step
 from ..ir.tensor import Role, Tensor
 from .grouping import Grouping, row_of
-from .inversion import as_write
+from .inversion import as_write, partly_summed
+from .pieces import in_pieces
 
 
 def accumulate(op: Op) -> Op:
@@ -34,9 +35,10 @@ def _without_adds(builder: Builder, step: Step) -> list[Step]:
     by_target: dict[Tensor, list[Store]] = {}
     for store in stores:
         # Integers are grouped, so that the first sum which is too large is the one reported.
-        exact = store.target.element_kind is Kind.INT
-        write = as_write(store) if store.adds and not exact else None
-        _merge(by_target.setdefault(store.target, []), write or store)
+        if store.adds and store.target.element_kind is not Kind.INT:
+            write = as_write(store)
+            store = in_pieces(builder, step, write) if write else partly_summed(store)
+        _merge(by_target.setdefault(store.target, []), store)
 
     writes: list[Store] = []
     groups: dict[tuple[object, ...], list[Store]] = {}

@@ -13,23 +13,19 @@ notes `ids[i]`, `w[i]` and `i`, groups the last two by the first, and ends as
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import reduce
 
 from ..ir import access
-from ..ir import arithmetic as ar
 from ..ir import primitives as p
 from ..ir.access import View
 from ..ir.algebra import sizes_at
 from ..ir.analysis import needed, root_name
 from ..ir.builder import Builder
-from ..ir.common_steps import new_starts, scan_lengths, summing_within
 from ..ir.expr import FLOATS, SCALARS, Expr, Kind, node
-from ..ir.graph import Total
-from ..ir.loops import extents_of, independent
-from ..ir.sinks import Partition, Store, Stores, when_any
+from ..ir.sinks import Partition, Store, when_any
 from ..ir.step import Function, Step, value_key
 from ..ir.tensor import Tensor
+from .numbering import Preparation
 
 
 def row_of(store: Store) -> tuple[Expr, Expr]:
@@ -43,7 +39,7 @@ def row_of(store: Store) -> tuple[Expr, Expr]:
     return p.measure(p.AT, *row) if row[1:] else row[0], rows
 
 
-class Grouping:
+class Grouping(Preparation):
     """Groups stores that have the same loops, condition and row.
 
     The caller puts `notes` into the original step, in place of the stores. Then `finish` adds the
@@ -51,10 +47,9 @@ class Grouping:
     """
 
     def __init__(self, builder: Builder, step: Step, stores: Sequence[Store]) -> None:
-        self.builder, self.step, self.stores = builder, step, stores
-        self.levels, self.condition = stores[0].levels, stores[0].condition
-        self.when = when_any(step, stores)
-        self.number, self.count = self._numbered(self.levels)
+        super().__init__(builder, step, when_any(step, stores))
+        self.adds, self.levels, self.condition = stores, stores[0].levels, stores[0].condition
+        self.number, self.count = self.numbered(self.levels)
         row, self.rows = row_of(stores[0])
         self.notes: list[Store] = []
         # Key 0 is that of an iteration which adds nothing, or which no loop reaches.
@@ -66,51 +61,9 @@ class Grouping:
             wanted = p.both(self.condition, p.any_of(tests))
             self.noted[value] = self._note("term_", p.choice(wanted, value, p.blank(value)))
 
-    def _temporary(self, stem: str, size: Expr, kind: Kind = Kind.INT) -> Tensor:
-        return self.builder.temporary(stem, size, self.when, kind)
-
-    def _add(self, title: str, step: Step) -> None:
-        title = f"{self.step.title}: {title}"
-        self.builder.program.append(replace(step, title=title, when=self.when))
-
-    def _stores(self, title: str, *stores: Store) -> None:
-        self._add(title, replace(self.step, sink=Stores(stores), levels=()))
-
-    def _load(self, tensor: Tensor, at: Expr) -> Expr:
-        return access.load(self.builder, View(tensor.ref, tensor), at)
-
-    def _scan(self, lengths: Tensor, total: Expr, *, is_known: bool) -> Tensor:
-        """`total` bounds the sum. If it is not known yet, it is the name that the sum will get."""
-        entry = p.index("entry_", lengths.shape[0])
-        builder, value = self.builder, self._load(lengths, entry)
-        starts = new_starts(builder, builder.unused("starts_"), entry.stop, self.when, total)
-        length = p.assume(value, p.test(p.GE, value, p.ZERO))
-        location = self.step.location
-        step = scan_lengths(builder, "", location, starts, entry, length, "the iterations")
-        self._add("where each group starts", summing_within(step, total) if is_known else step)
-        return starts
-
-    def _numbered(self, levels: tuple[Expr, ...]) -> tuple[Expr, Expr]:
-        """A distinct number for each iteration, rising in their order, and a bound on those
-        numbers. If the host cannot tell how long the loops are, this adds steps that count them."""
-        stated = independent(levels)
-        if (sizes := extents_of(stated)) is not None:
-            volume = ar.volume(sizes, "the number of iterations")
-            count = self.builder.passed(volume, when=self.when)
-            return p.at(stated or [p.ZERO], sizes or [p.ONE]), count
-        outer, count = self._numbered(levels[:-1])
-        var, lengths = levels[-1], self._temporary("iterations_", count)
-        length = ar.choose(p.test(p.LT, *var.args), p.sub(var.stop, var.start), p.ZERO)
-        self._stores("count its iterations", Store(lengths, levels[:-1], outer, length))
-        total = p.size_named(self.builder.unused("iteration_count_"))
-        starts = self._scan(lengths, total, is_known=False)
-        self.builder.program.append(Total(total.name, starts.ref, p.ZERO, p.negation(self.when)))
-        number = p.add(self._load(starts, outer), p.position(var))
-        return p.assume(number, p.test(p.BELOW, number, total)), total
-
     def _note(self, stem: str, value: Expr) -> Tensor:
         """A temporary in which each iteration stores the value."""
-        tensor = self._temporary(stem, self.count, value.kind)
+        tensor = self.temporary(stem, self.count, value.kind)
         if value.kind is Kind.UINT:
             value = node(p.REINTERPRET, Kind.INT, value)
         value = p.convert(value, Kind.FLOAT) if value.kind in FLOATS else value
@@ -176,11 +129,11 @@ class Grouping:
 
     def finish(self) -> None:
         entry, buckets = p.index("entry_", self.count), p.add(self.rows, 1)
-        key = self._load(self.keys, entry)
+        key = self.load(self.keys, entry)
         bucket = p.assume(key, p.test(p.BELOW, key, buckets))
-        counts = self._temporary("counts_", buckets)
-        grouped = {v: self._temporary("grouped_", self.count, v.kind) for v in self.noted}
-        values = {value_key(grouped[v]): self._load(self.noted[v], entry) for v in grouped}
+        counts = self.temporary("counts_", buckets)
+        grouped = {v: self.temporary("grouped_", self.count, v.kind) for v in self.noted}
+        values = {value_key(grouped[v]): self.load(self.noted[v], entry) for v in grouped}
         levels = (p.index("group_", p.ONE), p.index("segment_", p.ONE), entry)
         functions = {
             "classify": Function.of(levels, bucket=bucket),
@@ -188,21 +141,21 @@ class Grouping:
         }
         sink = Partition((), p.ONE, self.count, buckets, counts=counts)
         partition = Step("", self.step.location, sink, levels, functions, tuple(grouped.values()))
-        self._add("group its terms by row", partition)
-        starts = self._scan(counts, self.count, is_known=True)
+        self.add("group its terms by row", partition)
+        starts = self.scan(counts, self.count, is_known=True)
 
         row = p.index(self.builder.unused("row_"), self.rows)
         span = access.segment(self.builder, View(starts.ref, starts), p.add(row, 1), p.add(row, 2))
         term = p.index(self.builder.unused("term_"), span.stop, span.start)
-        loads = {v: _as_kind(self._load(tensor, term), v.kind) for v, tensor in grouped.items()}
+        loads = {v: _as_kind(self.load(tensor, term), v.kind) for v, tensor in grouped.items()}
         sums = []
-        for store in self.stores:
+        for store in self.adds:
             total = p.reduce(p.SUM, self._in_terms_of(store.value, loads, frozenset()), term)
             column = store.place.column
             place = p.at([row, column], [self.rows, column.stop]) if column else row
             value = access.stored_sum(store.target, total) if total.kind is Kind.INT else total
             sums.append(Store(store.target, (row,), place, value))
-        self._stores("sum each row's terms", *sums)
+        self.stores("sum each row's terms", *sums)
 
 
 def _as_kind(value: Expr, kind: Kind) -> Expr:

@@ -1,115 +1,87 @@
 """Turns a store that adds into one that writes, where the loops can be made to follow its place.
 
-    for i: out[i + 1] += x[i]                  becomes    for j: out[j] = x[j - 1] if j >= 1 ...
+    for i, k: out[i - k] += v                  becomes    for j, k: out[j] += v, with i = j + k
     for i, j in range(i, i + W): out[j] += v   becomes    for j: out[j] = sum(v for i near j)
     for b, k: out[b] += x[b, k]                becomes    for b: out[b] = sum(x[b, k] for k)
 
-These are `_unshifted`, `_exchanged` and `_summed`, which are tried in that order.
+These are `shifts.py`, `_exchanged` and `_summed`, which are tried in that order. A place such as
+`table[ids[j]]` cannot be followed, but `partly_summed` leaves it only the loops that it reads.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
+from itertools import takewhile
 
 from ..ir import primitives as p
-from ..ir.algebra import at_most, gap
-from ..ir.analysis import can_speculate, chained, implied, untested, unused_name
-from ..ir.expr import Expr, substitute, substituter, walk
-from ..ir.loops import loop_variables
+from ..ir.algebra import at_most, gap, is_below, sizes_at
+from ..ir.analysis import can_speculate, chained, for_any, untested
+from ..ir.expr import Expr, substitute, substituter
+from ..ir.loops import dropped_loops, loop_variables
 from ..ir.sinks import Store
 from ..ir.traverse import replacing
+from .pieces import taps_of
+from .shifts import fresh_name, loosened, unshifted
 
 _SMALL = 1 << 31  # so that no sum of this and a size overflows
 
 
 def as_write(store: Store) -> Store | None:
-    store = _unshifted(store) or store
-    return _summed(_exchanged(store) or store)
-
-
-def _dropped(store: Store) -> list[Expr] | None:
-    """The loops whose variables the place does not determine. None unless its indices are constants
-    and distinct loop variables."""
+    store = unshifted(store)
     own = [index for index in store.indices if index.op not in (p.CONST, p.COLUMN)]
     if len(set(own)) < len(own) or not set(own) <= set(store.levels):
         return None
-    return [var for var in store.levels if var not in implied(store.levels, own)]
-
-
-def _summed(store: Store) -> Store | None:
-    """Makes a sum of each loop that the place does not determine."""
-    if (dropped := _dropped(store)) is None:
-        return None
-    kept = tuple(var for var in store.levels if var not in dropped)
-    inner = store.levels[store.levels.index(dropped[0]) :] if dropped else ()
-    moved_out = [var for var in inner if var in kept]
-    ends = [end for var in moved_out for end in var.args]
-    if any(not can_speculate(end) or end.names & {var.name for var in dropped} for end in ends):
-        return None
+    store = _exchanged(store) or _with_all_taps(store) or store
+    dropped = dropped_loops(store.levels, store.place)
     if store.place.anchored and (dropped or store.condition is not p.TRUE):
         return None  # its place was checked only in the iterations that add
-    value = p.choice(store.condition, store.value, p.const(0, store.value.kind))
-    for var in reversed(dropped):
-        value = p.reduce(p.SUM, value, var)
-    return Store(store.target, kept, store.place, value)
+    summed = _summed(store, dropped)
+    return summed and Store(store.target, summed.levels, store.place, summed.value)
 
 
-def _shifted_variable(index: Expr) -> tuple[Expr, int | None] | None:
-    """`i` and the offset, for an index such as `i + 1`. For `position(i)` the offset is None."""
-    if index.op is p.POSITION:
-        var = index.args[0]
-        if var.op is p.INDEX and min(end.low for end in var.args) >= 0:
-            return var, None
-    for var in loop_variables(index)[-1:]:
-        if (offset := gap(index, var)) and abs(offset) < _SMALL:
-            return var, offset
-    return None
+def partly_summed(store: Store) -> Store:
+    """It still adds, but once for all the iterations that differ only in what its place ignores."""
+    exchanged = _exchanged(store) or store
+    dropped = [var for var in exchanged.levels if var.name not in exchanged.place.names]
+    if not dropped or not (summed := _summed(exchanged, dropped)):
+        return store
+    ever = reduce(lambda test, var: for_any(var, test), reversed(dropped), exchanged.condition)
+    return replace(summed, condition=ever)
 
 
-def _is_in_range(value: Expr, var: Expr) -> Expr:
-    return p.both(p.test(p.GE, value, var.start), p.test(p.LT, value, var.stop))
-
-
-def _unshifted(store: Store) -> Store | None:
-    """An index such as `i + 1` or `position(i)` gets a loop of its own, in place of that of `i`."""
-    indices = list(p.indices_of(store.place))
-    sizes = [store.target.shape[0], *p.later_sizes(store.place)]
-    if len(indices) != len(store.target.shape):
+def _summed(store: Store, dropped: Sequence[Expr]) -> Store | None:
+    """With a sum in place of each of these loops. The value is zero where the condition fails."""
+    kept = tuple(var for var in store.levels if var not in dropped)
+    inner = store.levels[store.levels.index(dropped[0]) :] if dropped else ()
+    ends = [end for var in inner if var in kept for end in var.args]
+    if any(not can_speculate(end) or end.names & {var.name for var in dropped} for end in ends):
         return None
-    for place, index in enumerate(indices):
-        var, offset = _shifted_variable(index.stripped) or (None, None)
-        if var is None or var not in store.levels:
-            continue
-        others = [other.stripped for other in indices if other is not index]
-        dependent = (*others, *(level for level in store.levels if level is not var))
-        if any(var.name in e.names for e in dependent):
-            continue
-        if not set(loop_variables(*var.args)) <= set(others):
-            continue
-        own = p.index(_fresh(store, f"{var.name}_place_"), sizes[place])
-        if offset is None:
-            value, inside = p.add(var.start, own), p.test(p.LT, own, p.sub(var.stop, var.start))
-        else:
-            value = p.sub(own, offset)
-            inside = _is_in_range(value, var)
-        plain = replacing(p.measure(p.POSITION, var, var.start), p.sub(var, var.start))
-        rule = substituter({var.name: p.checked(value, _is_in_range(value, var))})
-        indices[place] = own
-        return Store(
-            store.target,
-            tuple(own if level is var else level for level in store.levels),
-            p.at(indices, sizes),
-            rule(plain(store.value)),
-            adds=True,
-            condition=p.both(inside, rule(plain(store.condition))),
-        )
-    return None
+    tests, value, zero = p.conjuncts(store.condition), store.value, p.const(0, store.value.kind)
+    for var in reversed(dropped):
+        outer = tuple(takewhile(partial(_is_known_outside, var), tests))
+        value = p.reduce(p.SUM, p.choice(p.both(*tests[len(outer) :]), value, zero), var)
+        tests = outer
+    return replace(store, levels=kept, value=p.choice(p.both(*tests), value, zero))
 
 
-def _fresh(store: Store, stem: str) -> str:
-    everything = walk(store.value, store.condition, *store.levels)
-    return unused_name(stem, {e.name for e in everything if e.op.variable})
+def _is_known_outside(var: Expr, test: Expr) -> bool:
+    return var.name not in test.names and can_speculate(test)
+
+
+def _with_all_taps(store: Store) -> Store | None:
+    """For the weights of a convolution whose range leaves out some taps near the ends."""
+    dropped = dropped_loops(store.levels, store.place)
+    names = {var.name for var in dropped}
+    taps = [tap for var in dropped for tap in taps_of(store.value, var) if tap.names & names]
+    if not taps or taps[0] not in store.indices or store.place.anchored:
+        return None
+    sizes = sizes_at(store.place, store.target.shape)
+    if not (loose := loosened(store, taps[0], names)):
+        return None
+    fits = all(is_below(*pair) for pair in zip(loose.indices, sizes, strict=True))
+    return replace(loose, place=p.at(loose.indices, sizes)) if fits else None
 
 
 def _offset(term: Expr, var: Expr) -> Expr | None:
@@ -124,15 +96,15 @@ def _offset(term: Expr, var: Expr) -> Expr | None:
 
 
 def _exchanged(store: Store) -> Store | None:
-    """For `i`, and `j` in a window around it, where only `j` is in the place: `j` goes outside."""
-    dropped = _dropped(store) or []
+    """For `i`, and `j` in a window around it, where the place reads only `j`: that goes outside."""
+    dropped = dropped_loops(store.levels, store.place)
     pairs = [(i, j) for i in dropped for j in store.levels if i.name in j.names and j is not i]
     if not pairs:
         return None
     outer, inner = pairs[-1]
-    if inner not in store.indices or outer.start.low < 0:
+    if inner in dropped or outer.start.low < 0:
         return None
-    if sum(outer.name in level.names for level in store.levels) > 2:
+    if any(v.names & {outer.name, inner.name} for v in store.levels if v not in (outer, inner)):
         return None
     starts, stops = chained(inner.start, p.MAX), chained(inner.stop, p.MIN)
     if not any(at_most(outer.start, term) for term in starts):
@@ -140,8 +112,9 @@ def _exchanged(store: Store) -> Store | None:
     if not any(at_most(term, outer.stop) for term in stops):
         return None
 
-    # From here on `outer` stands for `j`, whose values are all in its range.
-    firsts, lasts, tests = [outer.start], [outer.stop], []
+    # From here on `outer` stands for `j`, whose values are all in its range. Where `j` never took
+    # them all, reads may have been proven safe by that, so `facts` says it again.
+    firsts, lasts, tests, facts = [outer.start], [outer.stop], [], []
     for term, is_start in (*((t, True) for t in starts), *((t, False) for t in stops)):
         if outer.name not in term.names:
             known = at_most(term, outer.start) if is_start else at_most(outer.stop, term)
@@ -152,11 +125,20 @@ def _exchanged(store: Store) -> Store | None:
         else:
             end = outer if offset is p.ONE else p.add(outer, p.sub(p.ONE, offset))
             (lasts if is_start else firsts).append(end)
+            if is_start and term.low > outer.low:
+                facts.append(p.test(p.GE, outer, p.const(term.low)))
+            elif not is_start and offset.high < 1:
+                facts.append(p.test(p.LT, outer, p.sub(outer.stop, 1 - offset.high)))
     firsts = [outer] if firsts == [outer.start, outer] else firsts
     start = reduce(partial(p.measure, p.MAX), firsts)
     stop = reduce(partial(p.measure, p.MIN), lasts)
-    across = p.index(_fresh(store, f"{outer.name}_across_"), stop, start)
-    exchange = substituter({outer.name: across, inner.name: outer})
+    across = p.index(fresh_name(store, f"{outer.name}_across_"), stop, start)
+    own = p.checked(outer, p.both(*tests, *facts)) if tests or facts else outer
+    plain = replacing(p.measure(p.POSITION, inner, inner.start), p.sub(inner, inner.start))
+    exchange = substituter({outer.name: across, inner.name: own})
     levels = (*(level for level in store.levels if level is not inner), across)
-    swapped = store.in_loops(levels, exchange)
-    return replace(swapped, condition=p.both(*tests, swapped.condition))
+    swapped = store.in_loops(levels, lambda expr: exchange(plain(expr)))
+    sizes = sizes_at(store.place, store.target.shape)
+    indices = zip(p.indices_of(swapped.place), sizes, strict=True)
+    place = p.at((outer if i is own and is_below(outer, n) else i for i, n in indices), sizes)
+    return replace(swapped, place=place, condition=p.both(*tests, swapped.condition))

@@ -1,4 +1,4 @@
-"""Computes a reduction into a small temporary, where the loops around it would repeat it.
+"""Computes a reduction into a temporary, where the loops around it would repeat it.
 
 In `out[i, j] = x[i, j] / sum(x[k, j] for k in N)`, the sum does not depend on `i`. It cannot be
 hoisted, as the loop over `j` lies inside that over `i`, so a step before computes it for each `j`.
@@ -6,34 +6,33 @@ hoisted, as the loop over `j` lies inside that over `i`, so a step before comput
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
-from .. import dtypes
 from ..ir import primitives as p
+from ..ir.algebra import difference
 from ..ir.analysis import (
     all_given,
-    implied,
+    can_speculate,
     is_dense,
     jointly,
-    root_name,
     segment_of,
     untested,
+    variables,
 )
-from ..ir.builder import Builder, dtype_for, rewrite_steps
-from ..ir.expr import FLOATS, Expr, Kind, node, walk
+from ..ir.builder import Builder, rewrite_steps
+from ..ir.expr import FLOATS, Expr, walk
 from ..ir.graph import Op
-from ..ir.loops import extents_of, independent, loop_variables
+from ..ir.loops import dropped_loops, extents_of, loop_variables
 from ..ir.sinks import Store, Stores, stores_of, when_any
 from ..ir.step import Step
-from ..ir.tensor import Role, Tensor
 from ..ir.traverse import mapped, replacing
-
-
-@dataclass(frozen=True)
-class Precomputed:
-    store: Store  # fills the temporary
-    load: Expr  # takes the place of the reduction
+from .evaluation import where_evaluated
+from .inversion import as_write
+from .numbering import Preparation
+from .temporaries import Kept, kept, kept_at, kind_of_sum, row_sources, widest
 
 
 def is_float_reduction(expr: Expr) -> bool:
@@ -48,74 +47,149 @@ def compared_extremes(*roots: Expr) -> set[Expr]:
     """
     tests = (e for e in walk(*roots) if e.op in p.COMPARISONS and e.inexact)
     pairs = ((a.stripped, b) for test in tests for a, b in (test.args, test.args[::-1]))
-    return {a for a, b in pairs if is_float_reduction(a) and a.args[0].plain is b.plain}
+    reductions = ((a, b) for a, b in pairs if a.op is p.REDUCE and a.kind in FLOATS)
+    return {a for a, b in reductions if a.args[0].plain is b.plain}
 
 
-def _row_model(builder: Builder, row: Expr) -> Tensor | None:
-    """The one tensor that gives a row its dtype, if there is only one and every call has it."""
-    loads = (e for e in walk(row) if e.op is p.LOAD and e.column)
-    sources = {builder.tensors[root_name(load)].dtype_source.name for load in loads}
-    model = next((t for t in builder.tensors.values() if {t.name} == sources), None)
-    return model if model and model.always_there else None
+def _is_per_segment(row: Expr) -> bool:
+    is_reduction = is_float_reduction(row) and segment_of(row.args[1])
+    return bool(is_reduction) and all(map(is_dense, variables(row)))
 
 
-def precomputed(builder: Builder, value: Expr, when: Expr) -> Precomputed | None:
+def precomputed(builder: Builder, value: Expr, when: Expr) -> Kept | None:
     """Makes a temporary for a reduction, if a small one will do: one with a number for each
     iteration, or with a row for each segment."""
-    levels = loop_variables(value)
-    stated = independent(levels)
-    if (sizes := extents_of(stated)) is None:
-        return None
-    model = None
     if value.column:
-        is_per_segment = all(map(is_dense, levels)) and segment_of(value.args[1])
-        if not is_per_segment or not (model := _row_model(builder, value)):
+        sources = row_sources(builder, value)
+        if not _is_per_segment(value) or len(sources) != 1 or not sources[0].always_there:
             return None
-        stated, sizes = [*stated, value.column], [*sizes, value.column.stop]
-    name, shape = builder.unused(f"{value.value}_"), tuple(sizes) or (p.ONE,)
-    when = jointly(when, all_given(untested(value)))
-    tensor = Tensor(name, (dtype_for(Kind.FLOAT),), shape, Role.TEMPORARY, when)
-    if model:  # rows are kept in the precision that they are computed in, and numbers as doubles
-        tensor = replace(tensor, dtypes=dtypes.WIDE, like=model, wide=True)
-    builder.tensors[name] = tensor
-    place = p.at(stated or [p.ZERO], shape)
-    stored = value if value.column else p.convert(value, Kind.FLOAT)
-    load = node(p.LOAD, stored.kind, tensor.ref, place)
-    return Precomputed(Store(tensor, tuple(levels), place, stored), p.convert(load, value.kind))
+    return kept(builder, value, loop_variables(value), jointly(when, all_given(untested(value))))
 
 
-def _repeated(store: Store) -> Iterator[Expr]:
-    """The reductions in its value that hoisting cannot help, outermost first: those that need an
-    inner loop's variable, but not that of some loop outside it."""
-    stated = implied(store.levels, store.indices)
-    # `accumulate` will make sums of the loops that the place leaves out, so those go innermost.
-    order = sorted(store.levels, key=lambda var: store.adds and var not in stated)
-    pending, seen = [(store.value, tuple(order))], set()
-    for expr, around in pending:
-        if not expr.has_loop or (expr, around) in seen:
+def _is_linear(builder: Builder, value: Expr) -> bool:
+    """Whether some tensor of the op has as many entries as the value's loops have iterations."""
+    if (sizes := extents_of(loop_variables(value))) is None:
+        return False
+    own = Counter(difference(size, p.ZERO) for size in sizes.values())
+    shapes = (tensor.shape for tensor in builder.tensors.values())
+    return len(sizes) < 2 or any(own <= Counter(difference(n, p.ZERO) for n in s) for s in shapes)
+
+
+@dataclass(frozen=True)
+class _Nest:
+    """The loops around an expression, outermost first. `accumulate` may put others in place of the
+    first `joint` of them, and then nothing can be hoisted out of only some of those."""
+
+    loops: tuple[Expr, ...]
+    joint: int = 0
+
+    @staticmethod
+    def of(store: Store) -> _Nest:
+        if not store.adds:
+            return _Nest(store.levels)
+        dropped = dropped_loops(store.levels, store.place)  # which become sums, so go innermost
+        stated = tuple(var for var in store.levels if var not in dropped)
+        is_plain = all(index.op in (*p.LOOP_VARIABLES, p.CONST) for index in store.indices)
+        return _Nest((*stated, *dropped), 0 if is_plain else len(stated))
+
+    def needed_by(self, expr: Expr) -> tuple[Expr, ...]:
+        return tuple(var for var in self.loops if var.name in expr.names)
+
+    def _has_scope_for(self, needed: tuple[Expr, ...]) -> bool:
+        return needed == self.loops[: len(needed)] and not 0 < len(needed) < self.joint
+
+    def repeats(self, expr: Expr) -> bool:
+        return not self._has_scope_for(self.needed_by(expr))
+
+    def has_table(self, expr: Expr) -> bool:
+        """Whether a kernel can keep the number for each value of its one inner variable."""
+        *outer, inner = self.needed_by(expr)
+        skipped = (var for var in self.loops[: self.loops.index(inner)] if var not in outer)
+        is_exchanged = any(inner.name in var.names for var in skipped)
+        is_replaced = self.loops.index(inner) < self.joint
+        return self._has_scope_for(tuple(outer)) and not (
+            expr.column or is_exchanged or is_replaced
+        )
+
+    def inside(self, loop: Expr) -> _Nest:
+        """For its term. The loop will be hoisted out of those that it does not need."""
+        needed = self.needed_by(loop)
+        return _Nest(
+            (*needed, loop.args[1]), self.joint if needed and not self.repeats(loop) else 0
+        )
+
+
+def _repeated(store: Store) -> Iterator[tuple[Expr, bool]]:
+    """The reductions in it that hoisting cannot help, outermost first: those that need an inner
+    loop's variable, but not that of some loop outside it. With each, whether a table could.
+
+    If it takes a row for each row, all that follows from it in the same loops goes with it.
+    """
+    nest = _Nest.of(store)
+    # A grouping notes the numbers of each iteration, in the loops as they are.
+    for_numbers = _Nest(nest.loops) if nest.joint and not as_write(store) else nest
+    pending, seen = [(root, root, nest) for root in (store.value, store.condition)], set()
+    for expr, whole, around in pending:
+        if not expr.has_loop or expr.op is p.FOLD or (expr, whole, around) in seen:
             continue
-        seen.add((expr, around))
-        if is_float_reduction(expr):
-            needed = tuple(var for var in around if var.name in expr.names)
-            if needed != around[: len(needed)]:
-                yield expr
-            around = (*needed, expr.args[1])  # it will be hoisted out of the others
-        pending += [(operand, around) for operand in expr.operands]
+        seen.add((expr, whole, around))
+        if whole.kind not in FLOATS or around.needed_by(whole) != around.needed_by(expr):
+            whole = expr
+        own = for_numbers if around is nest and not expr.column else around
+        if expr.op is p.REDUCE and own.repeats(expr):
+            is_large = expr.column and expr.args[1].op is p.INDEX and not _is_per_segment(expr)
+            yield whole if is_large else expr, own.has_table(expr)
+        if expr.op is p.REDUCE and expr.args[1].op is p.INDEX:
+            pending += [(end, end, around) for end in expr.args[1].args]
+            pending.append((expr.args[0], expr.args[0], own.inside(expr)))
+        else:
+            pending += [(operand, whole, around) for operand in expr.operands]
 
 
-def _precompute_in(builder: Builder, step: Step) -> Iterator[Step]:
+def _kept(
+    builder: Builder, step: Step, value: Expr, has_table: bool, at_any_size: bool
+) -> Kept | None:
+    """A small temporary is always worth it. One with an entry for each pair of rows is made only
+    `at_any_size`, where nothing else keeps the work from growing."""
+    levels = loop_variables(value)
+    users = [s for s in stores_of(step) if value in walk(s.value, s.condition)]
+    when = jointly(when_any(step, users), all_given(untested(value)))
+    if not all(can_speculate(end) for var in levels for end in var.args):
+        return None
+    if value.column and not widest(value.column):
+        return None
+    is_linear = _is_linear(builder, value)
+    if not any(e.op is p.REDUCE and e.args[1].op is p.INDEX for e in walk(value)):
+        if has_table or not is_linear:  # it only goes along rows, as a dot does
+            return None
+    elif value.column and not (is_linear or _is_per_segment(value) or at_any_size):
+        return None
+    found = kept(builder, value, levels, when)
+    if not found and at_any_size and not has_table:
+        number, count = Preparation(builder, step, when).numbered(tuple(levels))
+        found = kept_at(builder, value, levels, {p.pinned(number): count}, when)
+    if not found or not value.anchored:
+        return found
+    load = found.load if value.kind in FLOATS else p.pinned(found.load)
+    return Kept(where_evaluated(builder, found.store, value, users), load)
+
+
+def _precompute_in(builder: Builder, step: Step, at_any_size: bool) -> list[Step]:
+    """What is left of the step. Those that it needs are added to the program."""
     stores = stores_of(step)
     fixed = compared_extremes(*(store.value for store in stores))
-    for value in (e for s in stores for e in _repeated(s) if not e.anchored and e not in fixed):
-        users = (store for store in stores if value in walk(store.value))
-        if found := precomputed(builder, value, when_any(step, users)):
-            title = f"{step.title}: a {value.value} that it needs often"
+    for value, has_table in (found for store in stores for found in _repeated(store)):
+        if value.stripped in fixed:
+            continue
+        if found := _kept(builder, step, value, has_table, at_any_size):
+            title = f"{step.title}: a {kind_of_sum(value)} that it needs often"
             filling = replace(step, title=title, sink=Stores((found.store,)), levels=())
-            yield from _precompute_in(builder, filling)
-            yield from _precompute_in(builder, mapped(step, replacing(value, found.load)))
-            return
-    yield step
+            filled = _precompute_in(builder, filling, at_any_size)
+            builder.program += filled
+            return _precompute_in(builder, mapped(step, replacing(value, found.load)), at_any_size)
+    return [step]
 
 
 def precompute(op: Op) -> Op:
-    return rewrite_steps(op, _precompute_in)
+    """A derived backward must keep to the work of its forward, whatever memory that takes."""
+    return rewrite_steps(op, partial(_precompute_in, at_any_size=op.recomputing is not None))

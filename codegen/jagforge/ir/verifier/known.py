@@ -19,7 +19,7 @@ from .. import primitives as p
 from ..algebra import at_most, difference, same
 from ..analysis import all_once, always_holds, with_arms
 from ..expr import Expr, Kind, walk_with_facts
-from ..paths import Order, meaning_of
+from ..paths import Order, adds_up, meaning_of
 from ..simplify import holds
 
 _LONGEST_CHAIN = 2  # of known orders, as in a <= x and x <= b
@@ -87,7 +87,7 @@ class Known:
 
     def _in_order(self, a: Expr, b: Expr, margin: int, links: int = _LONGEST_CHAIN) -> bool:
         """Whether `a + margin <= b`."""
-        if at_most(a, b, margin):
+        if at_most(a, b, margin) or adds_up((a, b, margin), dense=True):
             return True
         if b.op is p.MIN and all(self._in_order(a, arm, margin, links) for arm in b.args):
             return True

@@ -59,14 +59,14 @@ struct op__backward__batched_dense_vec_jagged_2d_mul_3_rows_step1 {
       JF_ROLLED for (auto cursor = team.deal(0, 0, h_stop_); cursor.remains(); cursor.advance()) {
         const i64 h_ = cursor.index();
         JF_ROLLED for (i64 i_place_ = 0; i_place_ < M_; ++i_place_) {
-          const i64 i_start_add_ = i_place_ < i_stop_sub_ ? i_start_ + i_place_ : i64{};
+          const i64 i_place_add_ = i_place_ < i_stop_sub_ ? i_place_ + i_start_ : i64{};
           real grad_pooled_dot_a_values_ = real{};
-          if (i_place_ < i_stop_sub_ && i_start_add_ - i_start_ < M_) {
+          if (i_place_ < i_stop_sub_) {
             real grad_pooled_dot_a_values2_ = real(0.0);
             auto grad_pooled_dot_a_values2_aside_ = teams::long_sum(grad_pooled_dot_a_values2_);
             JF_ROLLED for (auto column_ = team.columns<Format>(W_div_); column_.remains(); column_.advance()) {
               const auto grad_pooled_row2_ = Format::Own::load(grad_pooled_, (b_ * h_stop_ + h_) * W_div_, column_);
-              const auto a_values_row_ = Format::Own::load(a_values_, (i_start_add_ * h_stop_ + h_) * W_div_, column_);
+              const auto a_values_row_ = Format::Own::load(a_values_, (i_place_add_ * h_stop_ + h_) * W_div_, column_);
               JF_EACH(k, size) if (column_.has(k)) grad_pooled_dot_a_values2_ += grad_pooled_row2_[k] * a_values_row_[k];
               grad_pooled_dot_a_values2_aside_.note(grad_pooled_dot_a_values2_, size);
             }
@@ -74,7 +74,7 @@ struct op__backward__batched_dense_vec_jagged_2d_mul_3_rows_step1 {
             team.merge_lanes<teams::Sum>(grad_pooled_dot_a_values2_);
             grad_pooled_dot_a_values_ = grad_pooled_dot_a_values2_;
           }
-          if (team.lane() == 0) grad_v_.store((b_ * h_stop_ + h_) * M_ + i_place_, i_place_ < i_stop_sub_ && i_start_add_ - i_start_ < M_ ? double(grad_pooled_dot_a_values_) : 0.0);
+          if (team.lane() == 0) grad_v_.store((b_ * h_stop_ + h_) * M_ + i_place_, i_place_ < i_stop_sub_ ? double(grad_pooled_dot_a_values_) : 0.0);
         }
       }
     }

@@ -5,8 +5,8 @@
 #include "cuda/scan.cuh"
 
 #include "../ops/_backward__gather_dot.h"
-#include "_backward__gather_dot-step3.cuh"
-#include "_backward__gather_dot-step6.cuh"
+#include "_backward__gather_dot-step2.cuh"
+#include "_backward__gather_dot-step5.cuh"
 
 namespace jagforge_ops::op__backward__gather_dot {
 

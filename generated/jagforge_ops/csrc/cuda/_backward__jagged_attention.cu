@@ -6,10 +6,14 @@
 #include "cuda/partition.cuh"
 
 #include "../ops/_backward__jagged_attention.h"
-#include "_backward__jagged_attention-step10.cuh"
-#include "_backward__jagged_attention-step17.cuh"
-#include "_backward__jagged_attention-step18.cuh"
-#include "_backward__jagged_attention-step21.cuh"
+#include "_backward__jagged_attention-step7.cuh"
+#include "_backward__jagged_attention-step9.cuh"
+#include "_backward__jagged_attention-step11.cuh"
+#include "_backward__jagged_attention-step13.cuh"
+#include "_backward__jagged_attention-step15.cuh"
+#include "_backward__jagged_attention-step22.cuh"
+#include "_backward__jagged_attention-step23.cuh"
+#include "_backward__jagged_attention-step26.cuh"
 
 namespace jagforge_ops::op__backward__jagged_attention {
 

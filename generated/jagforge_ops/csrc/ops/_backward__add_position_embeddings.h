@@ -13,11 +13,11 @@ namespace steps {
 
 void check_offsets_2d2ebd(jf::Device& device, int first_message, const jf::Tensor& offsets_, i64 N_, i64 count_);
 
+void shared_clear_2714d1(jf::Device& device, const jf::Tensor& offsets_, i64 B_, const jf::Tensor& target_);
+
 void shared_scan_8be560(jf::Device& device, int first_message, const jf::Tensor& counts_, i64 count_, const jf::Tensor& starts_);
 
 void shared_clear_0732fb(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 D_, const jf::Tensor& target_);
-
-void shared_clear_2714d1(jf::Device& device, const jf::Tensor& offsets_, i64 B_, const jf::Tensor& target_);
 
 void op__backward__add_position_embeddings_6_rows(jf::Device& device, i64 B_, bool wants_values_, bool wants_table_, const jf::Tensor& offsets_, i64 D_, const jf::Tensor& grad_values_, const jf::Tensor& grad_sums_, const jf::Tensor& row_, bool from_end_, i64 P_, const jf::Tensor& term_, bool in_double);
 

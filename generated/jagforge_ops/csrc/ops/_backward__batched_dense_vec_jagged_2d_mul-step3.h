@@ -78,19 +78,19 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
           for (i64 h_ = first; h_ < last; ++h_) {
             const auto grad_pooled_dot_a_values_ = worker.table<real>(0, 0, M_);
             for (i64 i_place_ = 0; i_place_ < M_; ++i_place_) {
-              a_values_.prefetch(((i_start_ + (i_place_ + jf::kAhead)) * h_stop_ + h_) * W_div_, W_div_);
-              const i64 i_start_add_ = i_place_ < i_stop_sub_ ? i_start_ + i_place_ : i64{};
+              a_values_.prefetch(((i_place_ + jf::kAhead + i_start_) * h_stop_ + h_) * W_div_, W_div_);
+              const i64 i_place_add_ = i_place_ < i_stop_sub_ ? i_place_ + i_start_ : i64{};
               real grad_pooled_dot_a_values2_ = real{};
-              if (i_place_ < i_stop_sub_ && i_start_add_ - i_start_ < M_) {
+              if (i_place_ < i_stop_sub_) {
                 const real grad_pooled_dot_a_values3_ = simd::reduce_columns<simd::Sum>(W_div_, [&](Vec total, auto lanes) JF_LAMBDA {
-                  return simd::fma(grad_pooled_.load((b_ * h_stop_ + h_) * W_div_, lanes), a_values_.load((i_start_add_ * h_stop_ + h_) * W_div_, lanes), total);
+                  return simd::fma(grad_pooled_.load((b_ * h_stop_ + h_) * W_div_, lanes), a_values_.load((i_place_add_ * h_stop_ + h_) * W_div_, lanes), total);
                 });
                 grad_pooled_dot_a_values2_ = grad_pooled_dot_a_values3_;
               }
-              grad_pooled_dot_a_values_[i_place_] = i_place_ < i_stop_sub_ && i_start_add_ - i_start_ < M_ ? grad_pooled_dot_a_values2_ : real{};
+              grad_pooled_dot_a_values_[i_place_] = i_place_ < i_stop_sub_ ? grad_pooled_dot_a_values2_ : real{};
             }
             for (i64 i_place_ = 0; i_place_ < M_; ++i_place_) {
-              grad_v_.store((b_ * h_stop_ + h_) * M_ + i_place_, i_place_ < i_stop_sub_ && i_start_ + i_place_ - i_start_ < M_ ? double(grad_pooled_dot_a_values_[i_place_]) : 0.0);
+              grad_v_.store((b_ * h_stop_ + h_) * M_ + i_place_, i_place_ < i_stop_sub_ ? double(grad_pooled_dot_a_values_[i_place_]) : 0.0);
             }
           }
         });

@@ -13,108 +13,14 @@ namespace steps {
 
 void shared_scan_8be560(jf::Device& device, int first_message, const jf::Tensor& counts_, i64 count_, const jf::Tensor& starts_);
 
-void op__backward__gather_dot_3_rows(jf::Device& device, i64 B_, bool wants_queries_, i64 D_, const jf::Tensor& grad_queries_, i64 K_, const jf::Tensor& grad_scores_, const jf::Tensor& table_, const jf::Tensor& ids_, bool wants_table_, const jf::Tensor& row_, const jf::Tensor& term_, const jf::Tensor& term2_, bool in_double);
+void op_gather_dot_1_map(jf::Device& device, int first_message, const jf::Tensor& ids_, i64 R_, i64 count_);
 
-void op__backward__gather_dot_6_rows(jf::Device& device, i64 R_, i64 D_, const jf::Tensor& grad_table_, const jf::Tensor& starts_, const jf::Tensor& grouped_, const jf::Tensor& queries_, const jf::Tensor& grouped2_, bool in_double);
+void op__backward__gather_dot_2_rows(jf::Device& device, i64 B_, bool wants_queries_, i64 D_, const jf::Tensor& grad_queries_, i64 K_, const jf::Tensor& grad_scores_, const jf::Tensor& table_, const jf::Tensor& ids_, bool wants_table_, const jf::Tensor& row_, const jf::Tensor& term_, const jf::Tensor& term2_, bool in_double);
 
-// backward of step 1, map: its checks
-struct op__backward__gather_dot_1_map_step {
-  int first_message;
-  bool wants_table_;
-  jf::Array<int32_t, int64_t> ids_;
-  i64 R_;
-
-  struct Failure {
-    enum { ids_out_of_range_ };
-  };
-  using Modes = jf::Modes<0>;
-  struct Values {
-  };
-  struct Hoisted {};
-  JF_INLINE Hoisted hoist(i64) const { return {}; }
-
-  template <class Context>
-  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 iteration_, Values& result) const {
-    if (wants_table_) {
-      const i64 ids_at_ = ids_[iteration_];
-      if (!jf::below(ids_at_, R_)) return context.fail(first_message + Failure::ids_out_of_range_, iteration_, ids_at_, R_);
-    }
-    return true;
-  }
-
-  // The same for a tile of iterations, on the CPU. If these give false, the functions above take it.
-  struct Columns {
-    Values operator[]([[maybe_unused]] i64 iteration) const { return {}; }
-  };
-
-  template <class Tile>
-  bool compute_tile(Tile& tile, const Hoisted& hoisted, Columns& result) const {
-    if (wants_table_) {
-      const auto ids_at_ = tile.load(ids_, tile.counter());
-      const auto ids_below_ = tile.below(ids_at_, tile.of(R_));
-      if (!ids_below_.low) return false;
-    }
-    return tile.passed();
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
-void op__backward__gather_dot_1_map(jf::Device& device, int first_message, bool wants_table_, const jf::Tensor& ids_, i64 R_, i64 count_) {
-  const op__backward__gather_dot_1_map_step step{first_message, wants_table_, ids_, R_};
-  return jf::map(device, step, count_);
-}
-
-// backward of step 1, map: its checks
-struct op__backward__gather_dot_2_map_step {
-  int first_message;
-  i64 riders;
-  bool wants_queries_;
-  i64 K_;
-  jf::Array<int32_t, int64_t> ids_;
-  i64 R_;
-  bool wants_table_;
-
-  struct Failure {
-    enum { ids_out_of_range_ };
-  };
-  using Modes = jf::Modes<0>;
-  struct Values {
-  };
-  struct Hoisted {};
-  JF_INLINE Hoisted hoist(i64) const { return {}; }
-
-  template <class Context>
-  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 b_, Values& result) const {
-    if (wants_queries_) {
-      for (i64 k_ = 0; k_ < K_; ++k_) {
-        const i64 b_at_ = b_ * K_ + k_;
-        const i64 ids_at_ = ids_[b_at_];
-        if (!jf::below(ids_at_, R_)) return context.fail(first_message + Failure::ids_out_of_range_, b_at_, ids_at_, R_);
-      }
-    }
-    return true;
-  }
-
-  template <class Context>
-  JF_INLINE bool validate(Context& context, i64 check_) const {
-    if (wants_table_) {
-      const i64 ids_at_ = ids_[check_];
-      if (!jf::below(ids_at_, R_)) return context.fail(first_message + Failure::ids_out_of_range_, check_, ids_at_, R_);
-    }
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
-void op__backward__gather_dot_2_map(jf::Device& device, int first_message, i64 riders, bool wants_queries_, i64 K_, const jf::Tensor& ids_, i64 R_, bool wants_table_, i64 count_) {
-  const op__backward__gather_dot_2_map_step step{first_message, riders, wants_queries_, K_, ids_, R_, wants_table_};
-  return jf::map(device, step, count_);
-}
+void op__backward__gather_dot_5_rows(jf::Device& device, i64 R_, i64 D_, const jf::Tensor& grad_table_, const jf::Tensor& starts_, const jf::Tensor& grouped_, const jf::Tensor& queries_, const jf::Tensor& grouped2_, bool in_double);
 
 // backward of step 1, map: group its terms by row
-struct op__backward__gather_dot_4_partition_step {
+struct op__backward__gather_dot_3_partition_step {
   jf::Array<int64_t> row_;
   jf::Array<double> term_;
   jf::Array<int64_t> term2_;
@@ -158,8 +64,8 @@ struct op__backward__gather_dot_4_partition_step {
   }
 };
 
-void op__backward__gather_dot_4_partition(jf::Device& device, const jf::Tensor& row_, const jf::Tensor& term_, const jf::Tensor& term2_, const jf::Tensor& grouped_, const jf::Tensor& grouped2_, const jf::Partition& partition_, std::initializer_list<jf::Move> moves_) {
-  const op__backward__gather_dot_4_partition_step step{row_, term_, term2_, grouped_, grouped2_};
+void op__backward__gather_dot_3_partition(jf::Device& device, const jf::Tensor& row_, const jf::Tensor& term_, const jf::Tensor& term2_, const jf::Tensor& grouped_, const jf::Tensor& grouped2_, const jf::Partition& partition_, std::initializer_list<jf::Move> moves_) {
+  const op__backward__gather_dot_3_partition_step step{row_, term_, term2_, grouped_, grouped2_};
   return jf::partition(device, step, partition_, moves_);
 }
 
@@ -191,9 +97,8 @@ static const char* const messages[] = {
     /* 6 */ "_backward__gather_dot: grad_scores_ does not have the dtype of scores",
     /* 7 */ "_backward__gather_dot: grad_scores_ does not have the shape of scores",
     /* 8 */ "_backward__gather_dot: ids[{0}] is {1}, but table has {2} rows",
-    /* 9 */ "_backward__gather_dot: ids[{0}] is {1}, but table has {2} rows",
-    /* 10 */ "_backward__gather_dot: 'the iterations' is {0}, but must not be negative",
-    /* 11 */ "_backward__gather_dot: the sum of the iterations overflows 64 bits",
+    /* 9 */ "_backward__gather_dot: 'the iterations' is {0}, but must not be negative",
+    /* 10 */ "_backward__gather_dot: the sum of the iterations overflows 64 bits",
     nullptr,
 };
 
@@ -225,13 +130,9 @@ static void run(jf::Call& call, jf::Device& device) {
     if (grad_scores_.sizes[0] != B_) call.fail(Failure::grad_scores_is_wrong2_);
     if (grad_scores_.sizes[1] != K_) call.fail(Failure::grad_scores_is_wrong2_);
   }
-  const bool rides_ = device.kCarriesChecks && wants_queries_ && B_ > 0 && (!wants_table_ || B_ * K_ <= jf::min<i64>(B_, 1099511627776) * 4 + 2048);
 
   // backward of step 1, map: its checks
-  if (!rides_ && wants_table_) steps::op__backward__gather_dot_1_map(device, /* first message */ 8, wants_table_, ids_, R_, B_ * K_);
-
-  // backward of step 1, map: its checks
-  if (wants_queries_) steps::op__backward__gather_dot_2_map(device, /* first message */ 9, rides_ && wants_table_ ? B_ * K_ : 0, wants_queries_, K_, ids_, R_, wants_table_, B_);
+  if (wants_table_ || wants_queries_) steps::op_gather_dot_1_map(device, /* first message */ 8, ids_, R_, B_ * K_);
   if (wants_table_) if (jf::mul_overflows<i64>(B_, K_)) call.fail(Failure::B_overflows_, B_, K_);
   const jf::Tensor grad_queries_ = wants_queries_ ? call.allocate(queries_.dtype, {B_, D_}) : jf::Tensor{};
   const jf::Tensor row_ = wants_table_ ? jf::temporary(device, jf::DType::Int64, B_ * K_) : jf::Tensor{};
@@ -239,21 +140,21 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor term2_ = wants_table_ ? jf::temporary(device, jf::DType::Int64, B_ * K_) : jf::Tensor{};
 
   // backward of step 1, map
-  if ((wants_table_ || wants_queries_) && (wants_queries_ || wants_table_)) steps::op__backward__gather_dot_3_rows(device, B_, wants_queries_, D_, grad_queries_, K_, grad_scores_, table_, ids_, wants_table_, row_, term_, term2_, jf::holds_double(queries_));
+  if ((wants_table_ || wants_queries_) && (wants_queries_ || wants_table_)) steps::op__backward__gather_dot_2_rows(device, B_, wants_queries_, D_, grad_queries_, K_, grad_scores_, table_, ids_, wants_table_, row_, term_, term2_, jf::holds_double(queries_));
   const jf::Tensor counts_ = wants_table_ ? jf::temporary(device, jf::DType::Int64, R_ + 1) : jf::Tensor{};
   const jf::Tensor grouped_ = wants_table_ ? jf::temporary(device, jf::DType::Float64, B_ * K_) : jf::Tensor{};
   const jf::Tensor grouped2_ = wants_table_ ? jf::temporary(device, jf::DType::Int64, B_ * K_) : jf::Tensor{};
 
   // backward of step 1, map: group its terms by row
-  if (wants_table_) steps::op__backward__gather_dot_4_partition(device, row_, term_, term2_, grouped_, grouped2_, {1, 1, B_ * K_, R_ + 1, jf::Tensor(), jf::Tensor(), counts_, jf::Tensor(), jf::Tensor()}, {});
+  if (wants_table_) steps::op__backward__gather_dot_3_partition(device, row_, term_, term2_, grouped_, grouped2_, {1, 1, B_ * K_, R_ + 1, jf::Tensor(), jf::Tensor(), counts_, jf::Tensor(), jf::Tensor()}, {});
   const jf::Tensor starts_ = wants_table_ ? jf::temporary(device, jf::DType::Int64, R_ + 1 + 1) : jf::Tensor{};
 
   // backward of step 1, map: where each group starts
-  if (wants_table_) steps::shared_scan_8be560(device, /* first message */ 10, counts_, R_ + 1, starts_);
+  if (wants_table_) steps::shared_scan_8be560(device, /* first message */ 9, counts_, R_ + 1, starts_);
   const jf::Tensor grad_table_ = wants_table_ ? call.allocate(table_.dtype, {R_, D_}) : jf::Tensor{};
 
   // backward of step 1, map: sum each row's terms
-  if (wants_table_) steps::op__backward__gather_dot_6_rows(device, R_, D_, grad_table_, starts_, grouped_, queries_, grouped2_, jf::holds_double(queries_));
+  if (wants_table_) steps::op__backward__gather_dot_5_rows(device, R_, D_, grad_table_, starts_, grouped_, queries_, grouped2_, jf::holds_double(queries_));
 
   call.give(grad_queries_);
   call.give(grad_table_);

@@ -13,9 +13,9 @@ namespace steps {
 
 void check_offsets_2d2ebd(jf::Device& device, int first_message, const jf::Tensor& offsets_, i64 N_, i64 count_);
 
-void shared_scan_8be560(jf::Device& device, int first_message, const jf::Tensor& counts_, i64 count_, const jf::Tensor& starts_);
-
 void shared_clear_2714d1(jf::Device& device, const jf::Tensor& offsets_, i64 B_, const jf::Tensor& target_);
+
+void shared_scan_8be560(jf::Device& device, int first_message, const jf::Tensor& counts_, i64 count_, const jf::Tensor& starts_);
 
 void op__backward__gather_pool_7_rows(jf::Device& device, i64 B_, bool wants_weights_, const jf::Tensor& weights_, bool wants_table_, const jf::Tensor& offsets_, const jf::Tensor& grad_weights_, i64 D_, const jf::Tensor& grad_pooled_, const jf::Tensor& table_, const jf::Tensor& ids_, const jf::Tensor& row_, const jf::Tensor& term_, const jf::Tensor& term2_, bool in_double);
 
@@ -118,45 +118,6 @@ struct op__backward__gather_pool_2_map_step {
 void op__backward__gather_pool_2_map(jf::Device& device, int first_message, i64 riders, const jf::Tensor& offsets_, i64 B_, bool wants_table_, const jf::Tensor& ids_, i64 R_, bool wants_weights_, const jf::Tensor& weights_, i64 N_, i64 count_) {
   const op__backward__gather_pool_2_map_step step{first_message, riders, offsets_, B_, wants_table_, ids_, R_, wants_weights_, weights_, N_};
   return jf::map(device, step, count_);
-}
-
-// backward of step 1, map: zeros of grad_weights_
-struct shared_clear_2714d1_step {
-  jf::Array<int32_t, int64_t> offsets_;
-  i64 B_;
-
-  using Modes = jf::Modes<0>;
-  struct Values {
-    i64 first;
-    i64 last;
-  };
-  struct Hoisted {
-    i64 offsets_at_;
-    i64 offsets_at2_;
-  };
-
-  JF_INLINE Hoisted hoist(i64) const {
-    Hoisted result;
-    const i64 offsets_at_ = offsets_[jf::min<i64>(0, B_)];
-    const i64 offsets_at2_ = offsets_[B_];
-    result.offsets_at_ = offsets_at_;
-    result.offsets_at2_ = offsets_at2_;
-    return result;
-  }
-
-  template <class Context>
-  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 once_, Values& result) const {
-    result.first = hoisted.offsets_at_;
-    result.last = hoisted.offsets_at2_;
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
-void shared_clear_2714d1(jf::Device& device, const jf::Tensor& offsets_, i64 B_, const jf::Tensor& target_) {
-  const shared_clear_2714d1_step step{offsets_, B_};
-  return jf::clear(device, step, target_);
 }
 
 // backward of step 1, map: group its terms by row

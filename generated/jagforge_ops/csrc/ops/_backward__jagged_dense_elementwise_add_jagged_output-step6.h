@@ -64,7 +64,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
         const i64 up0_stop_ = d0_stop2_ - 0;
         i64 ancestor_ = s_;
         for (i64 up0_ = 0; up0_ < up0_stop_; ++up0_) {
-          const i64 L_sub_ = ancestor_ >= 0 ? L_ - 2 - up0_ : i64{};
+          const i64 L_sub_ = L_ - 2 - up0_;
           const i64 x_offsets_search_ = ancestor_ >= 0 ? jf::search(x_offsets_[L_sub_], u64(ancestor_)) : i64{};
           const i64 inner_ = ancestor_ >= 0 ? (x_offsets_search_ < K_[L_sub_] - 1 ? x_offsets_search_ : (-1)) : i64{};
           const i64 parent_ = ancestor_ >= 0 ? inner_ : (-1);
@@ -114,7 +114,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
         const i64 up0_stop2_ = d0_stop6_ - 0;
         i64 ancestor7_ = s_;
         for (i64 up0_ = 0; up0_ < up0_stop2_; ++up0_) {
-          const i64 L_sub4_ = ancestor7_ >= 0 ? L_ - 2 - up0_ : i64{};
+          const i64 L_sub4_ = L_ - 2 - up0_;
           const i64 x_offsets_search4_ = ancestor7_ >= 0 ? jf::search(x_offsets_[L_sub4_], u64(ancestor7_)) : i64{};
           const i64 inner4_ = ancestor7_ >= 0 ? (x_offsets_search4_ < K_[L_sub4_] - 1 ? x_offsets_search4_ : (-1)) : i64{};
           const i64 parent4_ = ancestor7_ >= 0 ? inner4_ : (-1);

@@ -17,9 +17,9 @@ void check_at_least_4f5635(jf::Device& device, int first_message, const jf::Tens
 
 void check_offsets_eee14e(jf::Device& device, int first_message, i64 block_bucketize_pos_counts_largest_value_, const jf::Ints& edge_count_, const jf::TensorList& block_bucketize_pos_, i64 count_);
 
-void shared_map_c1a3a5(jf::Device& device, int first_message, const jf::TensorList& block_bucketize_pos_, const jf::Tensor& total_num_blocks_, i64 my_size_, const jf::Tensor& block_sizes_, i64 count_);
+void shared_map_082fde(jf::Device& device, int first_message, const jf::TensorList& block_bucketize_pos_, const jf::Tensor& total_num_blocks_, i64 my_size_, const jf::Tensor& block_sizes_, i64 count_);
 
-void shared_scan_8bd9b1(jf::Device& device, int first_message, i64 riders, const jf::Tensor& batch_size_per_feature_, i64 B_, i64 T_, bool rides3_, const jf::Tensor& block_sizes_, bool rides2_, const jf::TensorList& block_bucketize_pos_, i64 block_bucketize_pos_counts_largest_value_, const jf::Tensor& total_num_blocks_, i64 my_size_, i64 count_, const jf::Tensor& starts_);
+void shared_scan_0c6b9c(jf::Device& device, int first_message, i64 riders, const jf::Tensor& batch_size_per_feature_, i64 B_, i64 T_, bool rides3_, const jf::Tensor& block_sizes_, bool rides2_, const jf::TensorList& block_bucketize_pos_, i64 block_bucketize_pos_counts_largest_value_, const jf::Tensor& total_num_blocks_, i64 my_size_, i64 count_, const jf::Tensor& starts_);
 
 void shared_partition_1e2a4f(jf::Device& device, int first_message, const jf::TensorList& block_bucketize_pos_, const jf::Tensor& block_sizes_, const jf::Tensor& indices_, const jf::Tensor& total_num_blocks_, i64 my_size_, const jf::Tensor& keep_orig_idx_per_feature_, bool keep_orig_idx_, const jf::Tensor& new_pos_, const jf::Tensor& new_indices_, const jf::Partition& partition_, std::initializer_list<jf::Move> moves_);
 
@@ -78,28 +78,26 @@ static const char* const messages[] = {
     /* 25 */ "block_bucketize_sparse_features_2d_weights: total_num_blocks[{0}] is {1}, but must be a multiple of my_size ({2}) and above 0",
     /* 26 */ "block_bucketize_sparse_features_2d_weights: total_num_blocks[{0}] is {1}, but must be above 0",
     /* 27 */ "block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}] is empty, but must start at 0",
-    /* 28 */ "block_bucketize_sparse_features_2d_weights: 'edge_count[t] - 1' is {0}, but block_bucketize_pos[{1}] has {2} entries",
-    /* 29 */ "block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}] ends at 0, but must end above 0 where block_sizes[{0}] is 0",
-    /* 30 */ "block_bucketize_sparse_features_2d_weights: 'B // T' divides by zero",
-    /* 31 */ "block_bucketize_sparse_features_2d_weights: the sum of bags(t) overflows 64 bits",
-    /* 32 */ "block_bucketize_sparse_features_2d_weights: the sum of bags(t) is {0}, but B is {1}",
-    /* 33 */ "block_bucketize_sparse_features_2d_weights: block_sizes[{0}] is {1}, but must be at least 0",
-    /* 34 */ "block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}][{1}] is {2}, but must be 0",
-    /* 35 */ "block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}][{1}] is {2}, below the {3} before it",
-    /* 36 */ "block_bucketize_sparse_features_2d_weights: total_num_blocks[{0}] is {1}, but must be a multiple of my_size ({2}) and above 0",
-    /* 37 */ "block_bucketize_sparse_features_2d_weights: total_num_blocks[{0}] is {1}, but must be above 0",
-    /* 38 */ "block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}] is empty, but must start at 0",
-    /* 39 */ "block_bucketize_sparse_features_2d_weights: 'edge_count[t] - 1' is {0}, but block_bucketize_pos[{1}] has {2} entries",
-    /* 40 */ "block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}] ends at 0, but must end above 0 where block_sizes[{0}] is 0",
-    /* 41 */ "block_bucketize_sparse_features_2d_weights: 'muldiv(u % G, last_edge(t), G)' divides by zero",
-    /* 42 */ "block_bucketize_sparse_features_2d_weights: 'muldiv(u % G, last_edge(t), G)' overflows 64 bits",
-    /* 43 */ "block_bucketize_sparse_features_2d_weights: 'rank' is {0}, but there are {1} buckets",
-    /* 44 */ "block_bucketize_sparse_features_2d_weights: 'u // span' divides by zero",
-    /* 45 */ "block_bucketize_sparse_features_2d_weights: 'u % G // L' divides by zero",
-    /* 46 */ "block_bucketize_sparse_features_2d_weights: 'u % G' divides by zero",
-    /* 47 */ "block_bucketize_sparse_features_2d_weights: 'rank' is {0u}, but there are {1} buckets",
-    /* 48 */ "block_bucketize_sparse_features_2d_weights: the dtype of new_pos is too narrow for {0}",
-    /* 49 */ "block_bucketize_sparse_features_2d_weights: 'u - edges[k]' overflows 64 bits, for {0u} and {1u}",
+    /* 28 */ "block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}] ends at 0, but must end above 0 where block_sizes[{0}] is 0",
+    /* 29 */ "block_bucketize_sparse_features_2d_weights: 'B // T' divides by zero",
+    /* 30 */ "block_bucketize_sparse_features_2d_weights: the sum of bags(t) overflows 64 bits",
+    /* 31 */ "block_bucketize_sparse_features_2d_weights: the sum of bags(t) is {0}, but B is {1}",
+    /* 32 */ "block_bucketize_sparse_features_2d_weights: block_sizes[{0}] is {1}, but must be at least 0",
+    /* 33 */ "block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}][{1}] is {2}, but must be 0",
+    /* 34 */ "block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}][{1}] is {2}, below the {3} before it",
+    /* 35 */ "block_bucketize_sparse_features_2d_weights: total_num_blocks[{0}] is {1}, but must be a multiple of my_size ({2}) and above 0",
+    /* 36 */ "block_bucketize_sparse_features_2d_weights: total_num_blocks[{0}] is {1}, but must be above 0",
+    /* 37 */ "block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}] is empty, but must start at 0",
+    /* 38 */ "block_bucketize_sparse_features_2d_weights: block_bucketize_pos[{0}] ends at 0, but must end above 0 where block_sizes[{0}] is 0",
+    /* 39 */ "block_bucketize_sparse_features_2d_weights: 'muldiv(u % G, last_edge(t), G)' divides by zero",
+    /* 40 */ "block_bucketize_sparse_features_2d_weights: 'muldiv(u % G, last_edge(t), G)' overflows 64 bits",
+    /* 41 */ "block_bucketize_sparse_features_2d_weights: 'rank' is {0}, but there are {1} buckets",
+    /* 42 */ "block_bucketize_sparse_features_2d_weights: 'u // span' divides by zero",
+    /* 43 */ "block_bucketize_sparse_features_2d_weights: 'u % G // L' divides by zero",
+    /* 44 */ "block_bucketize_sparse_features_2d_weights: 'u % G' divides by zero",
+    /* 45 */ "block_bucketize_sparse_features_2d_weights: 'rank' is {0u}, but there are {1} buckets",
+    /* 46 */ "block_bucketize_sparse_features_2d_weights: the dtype of new_pos is too narrow for {0}",
+    /* 47 */ "block_bucketize_sparse_features_2d_weights: 'u - edges[k]' overflows 64 bits, for {0u} and {1u}",
     nullptr,
 };
 
@@ -173,12 +171,12 @@ static void run(jf::Call& call, jf::Device& device) {
   const bool rides_ = device.kCarriesChecks && !jf::add_overflows<i64>(T_, 1) && T_ > 0 && (!(block_bucketize_pos_.present || total_num_blocks_.present) || T_ <= jf::min<i64>(T_, 1099511627776) * 4 + 2048);
 
   // step 1, map
-  if (!rides_ && (block_bucketize_pos_.present || total_num_blocks_.present)) steps::shared_map_c1a3a5(device, /* first message */ 25, block_bucketize_pos_, total_num_blocks_, my_size_, block_sizes_, T_);
+  if (!rides_ && (block_bucketize_pos_.present || total_num_blocks_.present)) steps::shared_map_082fde(device, /* first message */ 25, block_bucketize_pos_, total_num_blocks_, my_size_, block_sizes_, T_);
   if (jf::add_overflows<i64>(T_, 1)) call.fail(Failure::T_overflows2_, T_, 1);
   const jf::Tensor bag_starts_ = jf::temporary(device, jf::DType::Int64, T_ + 1);
 
   // step 2, partition: where bag starts for each t
-  steps::shared_scan_8bd9b1(device, /* first message */ 30, (rides3_ ? T_ : 0) + (rides2_ && block_bucketize_pos_.present ? T_ * jf::largest(block_bucketize_pos_counts_) : 0) + (rides_ && (block_bucketize_pos_.present || total_num_blocks_.present) ? T_ : 0), batch_size_per_feature_, B_, T_, rides3_, block_sizes_, rides2_, block_bucketize_pos_, jf::largest(block_bucketize_pos_counts_), total_num_blocks_, my_size_, T_, bag_starts_);
+  steps::shared_scan_0c6b9c(device, /* first message */ 29, (rides3_ ? T_ : 0) + (rides2_ && block_bucketize_pos_.present ? T_ * jf::largest(block_bucketize_pos_counts_) : 0) + (rides_ && (block_bucketize_pos_.present || total_num_blocks_.present) ? T_ : 0), batch_size_per_feature_, B_, T_, rides3_, block_sizes_, rides2_, block_bucketize_pos_, jf::largest(block_bucketize_pos_counts_), total_num_blocks_, my_size_, T_, bag_starts_);
   if (jf::add_overflows<i64>(B_, 1)) call.fail(Failure::T_overflows2_, B_, 1);
   if (jf::mul_overflows<i64>(my_size_, B_)) call.fail(Failure::my_size_overflows_, my_size_, B_);
   const jf::Tensor unbucketize_permute_ = sequence_ ? call.allocate(indices_.dtype, {N_}) : jf::Tensor{};
@@ -190,7 +188,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor destinations_ = !sequence_ ? call.allocate(jf::DType::Int64, {N_}) : jf::Tensor{};
 
   // step 2, partition
-  steps::shared_partition_1e2a4f(device, /* first message */ 41, block_bucketize_pos_, block_sizes_, indices_, total_num_blocks_, my_size_, keep_orig_idx_per_feature_, keep_orig_idx_, new_pos_, new_indices_, {T_, B_, N_, my_size_, bag_starts_, lengths_starts_, new_lengths_, unbucketize_permute_.present ? unbucketize_permute_ : destinations_, jf::Tensor()}, {{new_weights_, weights_}});
+  steps::shared_partition_1e2a4f(device, /* first message */ 39, block_bucketize_pos_, block_sizes_, indices_, total_num_blocks_, my_size_, keep_orig_idx_per_feature_, keep_orig_idx_, new_pos_, new_indices_, {T_, B_, N_, my_size_, bag_starts_, lengths_starts_, new_lengths_, unbucketize_permute_.present ? unbucketize_permute_ : destinations_, jf::Tensor()}, {{new_weights_, weights_}});
 
   call.give(new_lengths_);
   call.give(new_indices_);

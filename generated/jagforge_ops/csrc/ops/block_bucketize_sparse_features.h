@@ -140,7 +140,7 @@ void check_offsets_eee14e(jf::Device& device, int first_message, i64 block_bucke
 }
 
 // step 1, map
-struct shared_map_c1a3a5_step {
+struct shared_map_082fde_step {
   int first_message;
   jf::List<int32_t, int64_t> block_bucketize_pos_;
   jf::Array<int32_t, int64_t> total_num_blocks_;
@@ -148,7 +148,7 @@ struct shared_map_c1a3a5_step {
   jf::Array<int32_t, int64_t> block_sizes_;
 
   struct Failure {
-    enum { uneven_is_wrong_, blocks_is_wrong_, uneven_is_wrong2_, block_bucketize_pos_out_of_range_, uneven_is_wrong3_ };
+    enum { uneven_is_wrong_, blocks_is_wrong_, uneven_is_wrong2_, uneven_is_wrong3_ };
   };
   using Modes = jf::Modes<0>;
   struct Values {
@@ -170,31 +170,21 @@ struct shared_map_c1a3a5_step {
     const i64 blocks_ = total_num_blocks_.present ? total_num_blocks_[t_] : my_size_;
     if (blocks_ <= 0) return context.fail(first_message + Failure::blocks_is_wrong_, t_, blocks_);
     if (!(hoisted.uneven_not_ || block_bucketize_pos_[t_].rows > 0)) return context.fail(first_message + Failure::uneven_is_wrong2_, t_);
-    bool uneven_or_ = bool{};
-    if (hoisted.uneven_not_ || block_sizes_[t_] > 0 || (block_bucketize_pos_.present ? block_bucketize_pos_[t_].rows : 0) <= my_size_) {
-      uneven_or_ = true;
-    } else {
-      const i64 block_bucketize_pos_if_ = block_bucketize_pos_.present ? block_bucketize_pos_[t_].rows : 0;
-      const i64 block_bucketize_pos_if2_ = block_bucketize_pos_.present ? block_bucketize_pos_[t_].rows : 0;
-      if (!jf::below(block_bucketize_pos_if_ - 1, block_bucketize_pos_if2_)) return context.fail(first_message + Failure::block_bucketize_pos_out_of_range_, block_bucketize_pos_if_ - 1, t_, block_bucketize_pos_if2_);
-      const i64 last_edge_ = block_bucketize_pos_[t_][block_bucketize_pos_if_ - 1];
-      uneven_or_ = last_edge_ > 0;
-    }
-    if (!uneven_or_) return context.fail(first_message + Failure::uneven_is_wrong3_, t_);
+    if (!(hoisted.uneven_not_ || block_sizes_[t_] > 0 || (block_bucketize_pos_.present ? block_bucketize_pos_[t_].rows : 0) <= my_size_ || block_bucketize_pos_[t_][(block_bucketize_pos_.present ? block_bucketize_pos_[t_].rows : 0) - 1] > 0)) return context.fail(first_message + Failure::uneven_is_wrong3_, t_);
     return true;
   }
 
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void shared_map_c1a3a5(jf::Device& device, int first_message, const jf::TensorList& block_bucketize_pos_, const jf::Tensor& total_num_blocks_, i64 my_size_, const jf::Tensor& block_sizes_, i64 count_) {
-  const shared_map_c1a3a5_step step{first_message, device.share(block_bucketize_pos_), total_num_blocks_, my_size_, block_sizes_};
+void shared_map_082fde(jf::Device& device, int first_message, const jf::TensorList& block_bucketize_pos_, const jf::Tensor& total_num_blocks_, i64 my_size_, const jf::Tensor& block_sizes_, i64 count_) {
+  const shared_map_082fde_step step{first_message, device.share(block_bucketize_pos_), total_num_blocks_, my_size_, block_sizes_};
   return jf::map(device, step, count_);
 }
 
 // step 2, partition: where bag starts for each t
 template <class batch_size_per_feature_t_>
-struct shared_scan_8bd9b1_step {
+struct shared_scan_0c6b9c_step {
   int first_message;
   i64 riders;
   jf::Array<batch_size_per_feature_t_> batch_size_per_feature_;
@@ -209,7 +199,7 @@ struct shared_scan_8bd9b1_step {
   i64 my_size_;
 
   struct Failure {
-    enum { T_is_wrong_, total_is_wrong_, total_is_wrong2_, block_sizes_too_low_, entry_is_wrong_, entry_is_wrong2_, uneven_is_wrong_, blocks_is_wrong_, uneven_is_wrong2_, block_bucketize_pos_out_of_range_, uneven_is_wrong3_ };
+    enum { T_is_wrong_, total_is_wrong_, total_is_wrong2_, block_sizes_too_low_, entry_is_wrong_, entry_is_wrong2_, uneven_is_wrong_, blocks_is_wrong_, uneven_is_wrong2_, uneven_is_wrong3_ };
   };
   using Modes = jf::Modes<0>;
   struct Values {
@@ -266,17 +256,7 @@ struct shared_scan_8bd9b1_step {
     const i64 blocks_ = total_num_blocks_.present ? total_num_blocks_[check_ - T_add_] : my_size_;
     if (blocks_ <= 0) return context.fail(first_message + Failure::blocks_is_wrong_, check_ - T_add_, blocks_);
     if (!(!block_bucketize_pos_.present || block_bucketize_pos_[check_ - T_add_].rows > 0)) return context.fail(first_message + Failure::uneven_is_wrong2_, check_ - T_add_);
-    bool uneven_or_ = bool{};
-    if (!block_bucketize_pos_.present || block_sizes_[check_ - T_add_] > 0 || (block_bucketize_pos_.present ? block_bucketize_pos_[check_ - T_add_].rows : 0) <= my_size_) {
-      uneven_or_ = true;
-    } else {
-      const i64 block_bucketize_pos_if_ = block_bucketize_pos_.present ? block_bucketize_pos_[check_ - T_add_].rows : 0;
-      const i64 block_bucketize_pos_if2_ = block_bucketize_pos_.present ? block_bucketize_pos_[check_ - T_add_].rows : 0;
-      if (!jf::below(block_bucketize_pos_if_ - 1, block_bucketize_pos_if2_)) return context.fail(first_message + Failure::block_bucketize_pos_out_of_range_, block_bucketize_pos_if_ - 1, check_ - T_add_, block_bucketize_pos_if2_);
-      const i64 last_edge_ = block_bucketize_pos_[check_ - T_add_][block_bucketize_pos_if_ - 1];
-      uneven_or_ = last_edge_ > 0;
-    }
-    if (!uneven_or_) return context.fail(first_message + Failure::uneven_is_wrong3_, check_ - T_add_);
+    if (!(!block_bucketize_pos_.present || block_sizes_[check_ - T_add_] > 0 || (block_bucketize_pos_.present ? block_bucketize_pos_[check_ - T_add_].rows : 0) <= my_size_ || block_bucketize_pos_[check_ - T_add_][(block_bucketize_pos_.present ? block_bucketize_pos_[check_ - T_add_].rows : 0) - 1] > 0)) return context.fail(first_message + Failure::uneven_is_wrong3_, check_ - T_add_);
     return true;
   }
 
@@ -304,9 +284,9 @@ struct shared_scan_8bd9b1_step {
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void shared_scan_8bd9b1(jf::Device& device, int first_message, i64 riders, const jf::Tensor& batch_size_per_feature_, i64 B_, i64 T_, bool rides3_, const jf::Tensor& block_sizes_, bool rides2_, const jf::TensorList& block_bucketize_pos_, i64 block_bucketize_pos_counts_largest_value_, const jf::Tensor& total_num_blocks_, i64 my_size_, i64 count_, const jf::Tensor& starts_) {
+void shared_scan_0c6b9c(jf::Device& device, int first_message, i64 riders, const jf::Tensor& batch_size_per_feature_, i64 B_, i64 T_, bool rides3_, const jf::Tensor& block_sizes_, bool rides2_, const jf::TensorList& block_bucketize_pos_, i64 block_bucketize_pos_counts_largest_value_, const jf::Tensor& total_num_blocks_, i64 my_size_, i64 count_, const jf::Tensor& starts_) {
   jf::dispatch(jf::among<int32_t, int64_t>(batch_size_per_feature_), [&](auto axis1) {
-    const shared_scan_8bd9b1_step<decltype(axis1)> step{first_message, riders, batch_size_per_feature_, B_, T_, rides3_, block_sizes_, rides2_, device.share(block_bucketize_pos_), block_bucketize_pos_counts_largest_value_, total_num_blocks_, my_size_};
+    const shared_scan_0c6b9c_step<decltype(axis1)> step{first_message, riders, batch_size_per_feature_, B_, T_, rides3_, block_sizes_, rides2_, device.share(block_bucketize_pos_), block_bucketize_pos_counts_largest_value_, total_num_blocks_, my_size_};
     jf::scan(device, step, count_, starts_);
   });
 }
@@ -764,28 +744,26 @@ static const char* const messages[] = {
     /* 23 */ "block_bucketize_sparse_features: total_num_blocks[{0}] is {1}, but must be a multiple of my_size ({2}) and above 0",
     /* 24 */ "block_bucketize_sparse_features: total_num_blocks[{0}] is {1}, but must be above 0",
     /* 25 */ "block_bucketize_sparse_features: block_bucketize_pos[{0}] is empty, but must start at 0",
-    /* 26 */ "block_bucketize_sparse_features: 'edge_count[t] - 1' is {0}, but block_bucketize_pos[{1}] has {2} entries",
-    /* 27 */ "block_bucketize_sparse_features: block_bucketize_pos[{0}] ends at 0, but must end above 0 where block_sizes[{0}] is 0",
-    /* 28 */ "block_bucketize_sparse_features: 'B // T' divides by zero",
-    /* 29 */ "block_bucketize_sparse_features: the sum of bags(t) overflows 64 bits",
-    /* 30 */ "block_bucketize_sparse_features: the sum of bags(t) is {0}, but B is {1}",
-    /* 31 */ "block_bucketize_sparse_features: block_sizes[{0}] is {1}, but must be at least 0",
-    /* 32 */ "block_bucketize_sparse_features: block_bucketize_pos[{0}][{1}] is {2}, but must be 0",
-    /* 33 */ "block_bucketize_sparse_features: block_bucketize_pos[{0}][{1}] is {2}, below the {3} before it",
-    /* 34 */ "block_bucketize_sparse_features: total_num_blocks[{0}] is {1}, but must be a multiple of my_size ({2}) and above 0",
-    /* 35 */ "block_bucketize_sparse_features: total_num_blocks[{0}] is {1}, but must be above 0",
-    /* 36 */ "block_bucketize_sparse_features: block_bucketize_pos[{0}] is empty, but must start at 0",
-    /* 37 */ "block_bucketize_sparse_features: 'edge_count[t] - 1' is {0}, but block_bucketize_pos[{1}] has {2} entries",
-    /* 38 */ "block_bucketize_sparse_features: block_bucketize_pos[{0}] ends at 0, but must end above 0 where block_sizes[{0}] is 0",
-    /* 39 */ "block_bucketize_sparse_features: 'muldiv(u % G, last_edge(t), G)' divides by zero",
-    /* 40 */ "block_bucketize_sparse_features: 'muldiv(u % G, last_edge(t), G)' overflows 64 bits",
-    /* 41 */ "block_bucketize_sparse_features: 'rank' is {0}, but there are {1} buckets",
-    /* 42 */ "block_bucketize_sparse_features: 'u // span' divides by zero",
-    /* 43 */ "block_bucketize_sparse_features: 'u % G // L' divides by zero",
-    /* 44 */ "block_bucketize_sparse_features: 'u % G' divides by zero",
-    /* 45 */ "block_bucketize_sparse_features: 'rank' is {0u}, but there are {1} buckets",
-    /* 46 */ "block_bucketize_sparse_features: the dtype of new_pos is too narrow for {0}",
-    /* 47 */ "block_bucketize_sparse_features: 'u - edges[k]' overflows 64 bits, for {0u} and {1u}",
+    /* 26 */ "block_bucketize_sparse_features: block_bucketize_pos[{0}] ends at 0, but must end above 0 where block_sizes[{0}] is 0",
+    /* 27 */ "block_bucketize_sparse_features: 'B // T' divides by zero",
+    /* 28 */ "block_bucketize_sparse_features: the sum of bags(t) overflows 64 bits",
+    /* 29 */ "block_bucketize_sparse_features: the sum of bags(t) is {0}, but B is {1}",
+    /* 30 */ "block_bucketize_sparse_features: block_sizes[{0}] is {1}, but must be at least 0",
+    /* 31 */ "block_bucketize_sparse_features: block_bucketize_pos[{0}][{1}] is {2}, but must be 0",
+    /* 32 */ "block_bucketize_sparse_features: block_bucketize_pos[{0}][{1}] is {2}, below the {3} before it",
+    /* 33 */ "block_bucketize_sparse_features: total_num_blocks[{0}] is {1}, but must be a multiple of my_size ({2}) and above 0",
+    /* 34 */ "block_bucketize_sparse_features: total_num_blocks[{0}] is {1}, but must be above 0",
+    /* 35 */ "block_bucketize_sparse_features: block_bucketize_pos[{0}] is empty, but must start at 0",
+    /* 36 */ "block_bucketize_sparse_features: block_bucketize_pos[{0}] ends at 0, but must end above 0 where block_sizes[{0}] is 0",
+    /* 37 */ "block_bucketize_sparse_features: 'muldiv(u % G, last_edge(t), G)' divides by zero",
+    /* 38 */ "block_bucketize_sparse_features: 'muldiv(u % G, last_edge(t), G)' overflows 64 bits",
+    /* 39 */ "block_bucketize_sparse_features: 'rank' is {0}, but there are {1} buckets",
+    /* 40 */ "block_bucketize_sparse_features: 'u // span' divides by zero",
+    /* 41 */ "block_bucketize_sparse_features: 'u % G // L' divides by zero",
+    /* 42 */ "block_bucketize_sparse_features: 'u % G' divides by zero",
+    /* 43 */ "block_bucketize_sparse_features: 'rank' is {0u}, but there are {1} buckets",
+    /* 44 */ "block_bucketize_sparse_features: the dtype of new_pos is too narrow for {0}",
+    /* 45 */ "block_bucketize_sparse_features: 'u - edges[k]' overflows 64 bits, for {0u} and {1u}",
     nullptr,
 };
 
@@ -856,12 +834,12 @@ static void run(jf::Call& call, jf::Device& device) {
   const bool rides_ = device.kCarriesChecks && !jf::add_overflows<i64>(T_, 1) && T_ > 0 && (!(block_bucketize_pos_.present || total_num_blocks_.present) || T_ <= jf::min<i64>(T_, 1099511627776) * 4 + 2048);
 
   // step 1, map
-  if (!rides_ && (block_bucketize_pos_.present || total_num_blocks_.present)) steps::shared_map_c1a3a5(device, /* first message */ 23, block_bucketize_pos_, total_num_blocks_, my_size_, block_sizes_, T_);
+  if (!rides_ && (block_bucketize_pos_.present || total_num_blocks_.present)) steps::shared_map_082fde(device, /* first message */ 23, block_bucketize_pos_, total_num_blocks_, my_size_, block_sizes_, T_);
   if (jf::add_overflows<i64>(T_, 1)) call.fail(Failure::T_overflows2_, T_, 1);
   const jf::Tensor bag_starts_ = jf::temporary(device, jf::DType::Int64, T_ + 1);
 
   // step 2, partition: where bag starts for each t
-  steps::shared_scan_8bd9b1(device, /* first message */ 28, (rides3_ ? T_ : 0) + (rides2_ && block_bucketize_pos_.present ? T_ * jf::largest(block_bucketize_pos_counts_) : 0) + (rides_ && (block_bucketize_pos_.present || total_num_blocks_.present) ? T_ : 0), batch_size_per_feature_, B_, T_, rides3_, block_sizes_, rides2_, block_bucketize_pos_, jf::largest(block_bucketize_pos_counts_), total_num_blocks_, my_size_, T_, bag_starts_);
+  steps::shared_scan_0c6b9c(device, /* first message */ 27, (rides3_ ? T_ : 0) + (rides2_ && block_bucketize_pos_.present ? T_ * jf::largest(block_bucketize_pos_counts_) : 0) + (rides_ && (block_bucketize_pos_.present || total_num_blocks_.present) ? T_ : 0), batch_size_per_feature_, B_, T_, rides3_, block_sizes_, rides2_, block_bucketize_pos_, jf::largest(block_bucketize_pos_counts_), total_num_blocks_, my_size_, T_, bag_starts_);
   if (jf::add_overflows<i64>(B_, 1)) call.fail(Failure::T_overflows2_, B_, 1);
   if (jf::mul_overflows<i64>(my_size_, B_)) call.fail(Failure::my_size_overflows_, my_size_, B_);
   const jf::Tensor unbucketize_permute_ = sequence_ ? call.allocate(indices_.dtype, {N_}) : jf::Tensor{};
@@ -872,7 +850,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor new_weights_ = weights_.present ? call.allocate(weights_.dtype, {N_, weights_.sizes_from(1)}) : jf::Tensor{};
 
   // step 2, partition
-  steps::shared_partition_1e2a4f(device, /* first message */ 39, block_bucketize_pos_, block_sizes_, indices_, total_num_blocks_, my_size_, keep_orig_idx_per_feature_, keep_orig_idx_, new_pos_, new_indices_, {T_, B_, N_, my_size_, bag_starts_, lengths_starts_, new_lengths_, unbucketize_permute_, jf::Tensor()}, {{new_weights_, weights_}});
+  steps::shared_partition_1e2a4f(device, /* first message */ 37, block_bucketize_pos_, block_sizes_, indices_, total_num_blocks_, my_size_, keep_orig_idx_per_feature_, keep_orig_idx_, new_pos_, new_indices_, {T_, B_, N_, my_size_, bag_starts_, lengths_starts_, new_lengths_, unbucketize_permute_, jf::Tensor()}, {{new_weights_, weights_}});
 
   call.give(new_lengths_);
   call.give(new_indices_);

@@ -76,7 +76,7 @@ struct op_dense_to_jagged_3_segments_step {
   jf::Maybe<i64> total_L_;
 
   struct Failure {
-    enum { D_out_of_range_, ancestor_out_of_range_, ancestor_overflows_, at0_overflows_, at0_overflows2_, slot_overflows_, last_out_of_range_, edge_too_low_, slot_is_wrong_, total_is_wrong_, total_L_is_wrong_ };
+    enum { ancestor_out_of_range_, ancestor_overflows_, at0_overflows_, at0_overflows2_, slot_overflows_, last_out_of_range_, edge_too_low_, slot_is_wrong_, total_is_wrong_, total_L_is_wrong_ };
   };
   using Modes = jf::Modes<0>;
   struct Values {
@@ -116,17 +116,7 @@ struct op_dense_to_jagged_3_segments_step {
     const i64 inner_ = j_ - 1 < hoisted.last_ ? j_ - 1 : (-1);
     i64 ancestor_ = inner_;
     for (i64 up0_ = 0; up0_ < hoisted.D_sub_; ++up0_) {
-      i64 parent_ = i64{};
-      if (ancestor_ >= 0) {
-        const i64 D_sub_ = D_ - 2 - up0_;
-        const bool D_below_ = jf::below(D_sub_, D_);
-        if (!D_below_) return context.fail(first_message + Failure::D_out_of_range_, D_sub_, D_);
-        const i64 x_offsets_if_ = K_[D_sub_] > 0 && u64(x_offsets_[D_sub_].rows ? x_offsets_[D_sub_][0] : 0) <= u64(ancestor_) ? jf::search(x_offsets_[D_sub_], u64(ancestor_)) : (-1);
-        const i64 inner2_ = x_offsets_if_ < K_[D_sub_] - 1 ? x_offsets_if_ : (-1);
-        parent_ = inner2_;
-      } else {
-        parent_ = (-1);
-      }
+      const i64 parent_ = ancestor_ >= 0 ? ((K_[D_ - 2 - up0_] > 0 && u64(x_offsets_[D_ - 2 - up0_].rows ? x_offsets_[D_ - 2 - up0_][0] : 0) <= u64(ancestor_) ? jf::search(x_offsets_[D_ - 2 - up0_], u64(ancestor_)) : (-1)) < K_[D_ - 2 - up0_] - 1 ? (K_[D_ - 2 - up0_] > 0 && u64(x_offsets_[D_ - 2 - up0_].rows ? x_offsets_[D_ - 2 - up0_][0] : 0) <= u64(ancestor_) ? jf::search(x_offsets_[D_ - 2 - up0_], u64(ancestor_)) : (-1)) : (-1)) : (-1);
       ancestor_ = parent_;
     }
     i64 slot_ = ancestor_;
@@ -135,32 +125,12 @@ struct op_dense_to_jagged_3_segments_step {
       if (slot_ >= 0) {
         i64 ancestor2_ = inner_;
         for (i64 up1_ = 0; up1_ < D_ - 1 - (d0_ + 1); ++up1_) {
-          i64 parent2_ = i64{};
-          if (ancestor2_ >= 0) {
-            const i64 D_sub2_ = D_ - 2 - up1_;
-            const bool D_below2_ = jf::below(D_sub2_, D_);
-            if (!D_below2_) return context.fail(first_message + Failure::D_out_of_range_, D_sub2_, D_);
-            const i64 x_offsets_if2_ = K_[D_sub2_] > 0 && u64(x_offsets_[D_sub2_].rows ? x_offsets_[D_sub2_][0] : 0) <= u64(ancestor2_) ? jf::search(x_offsets_[D_sub2_], u64(ancestor2_)) : (-1);
-            const i64 inner3_ = x_offsets_if2_ < K_[D_sub2_] - 1 ? x_offsets_if2_ : (-1);
-            parent2_ = inner3_;
-          } else {
-            parent2_ = (-1);
-          }
+          const i64 parent2_ = ancestor2_ >= 0 ? ((K_[D_ - 2 - up1_] > 0 && u64(x_offsets_[D_ - 2 - up1_].rows ? x_offsets_[D_ - 2 - up1_][0] : 0) <= u64(ancestor2_) ? jf::search(x_offsets_[D_ - 2 - up1_], u64(ancestor2_)) : (-1)) < K_[D_ - 2 - up1_] - 1 ? (K_[D_ - 2 - up1_] > 0 && u64(x_offsets_[D_ - 2 - up1_].rows ? x_offsets_[D_ - 2 - up1_][0] : 0) <= u64(ancestor2_) ? jf::search(x_offsets_[D_ - 2 - up1_], u64(ancestor2_)) : (-1)) : (-1)) : (-1);
           ancestor2_ = parent2_;
         }
         i64 ancestor3_ = inner_;
         for (i64 up1_ = 0; up1_ < D_ - 1 - d0_; ++up1_) {
-          i64 parent3_ = i64{};
-          if (ancestor3_ >= 0) {
-            const i64 D_sub3_ = D_ - 2 - up1_;
-            const bool D_below3_ = jf::below(D_sub3_, D_);
-            if (!D_below3_) return context.fail(first_message + Failure::D_out_of_range_, D_sub3_, D_);
-            const i64 x_offsets_if3_ = K_[D_sub3_] > 0 && u64(x_offsets_[D_sub3_].rows ? x_offsets_[D_sub3_][0] : 0) <= u64(ancestor3_) ? jf::search(x_offsets_[D_sub3_], u64(ancestor3_)) : (-1);
-            const i64 inner4_ = x_offsets_if3_ < K_[D_sub3_] - 1 ? x_offsets_if3_ : (-1);
-            parent3_ = inner4_;
-          } else {
-            parent3_ = (-1);
-          }
+          const i64 parent3_ = ancestor3_ >= 0 ? ((K_[D_ - 2 - up1_] > 0 && u64(x_offsets_[D_ - 2 - up1_].rows ? x_offsets_[D_ - 2 - up1_][0] : 0) <= u64(ancestor3_) ? jf::search(x_offsets_[D_ - 2 - up1_], u64(ancestor3_)) : (-1)) < K_[D_ - 2 - up1_] - 1 ? (K_[D_ - 2 - up1_] > 0 && u64(x_offsets_[D_ - 2 - up1_].rows ? x_offsets_[D_ - 2 - up1_][0] : 0) <= u64(ancestor3_) ? jf::search(x_offsets_[D_ - 2 - up1_], u64(ancestor3_)) : (-1)) : (-1)) : (-1);
           ancestor3_ = parent3_;
         }
         const i64 K_entry_ = K_[d0_];
@@ -180,32 +150,12 @@ struct op_dense_to_jagged_3_segments_step {
         const i64 at0_mul_ = slot_ * max_lengths_entry2_;
         i64 ancestor4_ = inner_;
         for (i64 up1_ = 0; up1_ < D_ - 1 - (d0_ + 1); ++up1_) {
-          i64 parent4_ = i64{};
-          if (ancestor4_ >= 0) {
-            const i64 D_sub4_ = D_ - 2 - up1_;
-            const bool D_below4_ = jf::below(D_sub4_, D_);
-            if (!D_below4_) return context.fail(first_message + Failure::D_out_of_range_, D_sub4_, D_);
-            const i64 x_offsets_if4_ = K_[D_sub4_] > 0 && u64(x_offsets_[D_sub4_].rows ? x_offsets_[D_sub4_][0] : 0) <= u64(ancestor4_) ? jf::search(x_offsets_[D_sub4_], u64(ancestor4_)) : (-1);
-            const i64 inner5_ = x_offsets_if4_ < K_[D_sub4_] - 1 ? x_offsets_if4_ : (-1);
-            parent4_ = inner5_;
-          } else {
-            parent4_ = (-1);
-          }
+          const i64 parent4_ = ancestor4_ >= 0 ? ((K_[D_ - 2 - up1_] > 0 && u64(x_offsets_[D_ - 2 - up1_].rows ? x_offsets_[D_ - 2 - up1_][0] : 0) <= u64(ancestor4_) ? jf::search(x_offsets_[D_ - 2 - up1_], u64(ancestor4_)) : (-1)) < K_[D_ - 2 - up1_] - 1 ? (K_[D_ - 2 - up1_] > 0 && u64(x_offsets_[D_ - 2 - up1_].rows ? x_offsets_[D_ - 2 - up1_][0] : 0) <= u64(ancestor4_) ? jf::search(x_offsets_[D_ - 2 - up1_], u64(ancestor4_)) : (-1)) : (-1)) : (-1);
           ancestor4_ = parent4_;
         }
         i64 ancestor5_ = inner_;
         for (i64 up1_ = 0; up1_ < D_ - 1 - d0_; ++up1_) {
-          i64 parent5_ = i64{};
-          if (ancestor5_ >= 0) {
-            const i64 D_sub5_ = D_ - 2 - up1_;
-            const bool D_below5_ = jf::below(D_sub5_, D_);
-            if (!D_below5_) return context.fail(first_message + Failure::D_out_of_range_, D_sub5_, D_);
-            const i64 x_offsets_if5_ = K_[D_sub5_] > 0 && u64(x_offsets_[D_sub5_].rows ? x_offsets_[D_sub5_][0] : 0) <= u64(ancestor5_) ? jf::search(x_offsets_[D_sub5_], u64(ancestor5_)) : (-1);
-            const i64 inner6_ = x_offsets_if5_ < K_[D_sub5_] - 1 ? x_offsets_if5_ : (-1);
-            parent5_ = inner6_;
-          } else {
-            parent5_ = (-1);
-          }
+          const i64 parent5_ = ancestor5_ >= 0 ? ((K_[D_ - 2 - up1_] > 0 && u64(x_offsets_[D_ - 2 - up1_].rows ? x_offsets_[D_ - 2 - up1_][0] : 0) <= u64(ancestor5_) ? jf::search(x_offsets_[D_ - 2 - up1_], u64(ancestor5_)) : (-1)) < K_[D_ - 2 - up1_] - 1 ? (K_[D_ - 2 - up1_] > 0 && u64(x_offsets_[D_ - 2 - up1_].rows ? x_offsets_[D_ - 2 - up1_][0] : 0) <= u64(ancestor5_) ? jf::search(x_offsets_[D_ - 2 - up1_], u64(ancestor5_)) : (-1)) : (-1)) : (-1);
           ancestor5_ = parent5_;
         }
         const i64 K_entry2_ = K_[d0_];
@@ -358,17 +308,16 @@ static const char* const messages[] = {
     /* 13 */ "dense_to_jagged: x_offsets[{0}][{1}] is {2}, but must be at least 0",
     /* 14 */ "dense_to_jagged: x_offsets[{0}][{1}] is {2}, below the {3} before it",
     /* 15 */ "dense_to_jagged: x_offsets[{0}][{1}] is {2}, but must be at most {3}, K[level + 1] - 1 if level + 1 < D else most_rows",
-    /* 16 */ "dense_to_jagged: 'D - 2 - up' is {0}, but x_offsets has {1} tensors",
-    /* 17 */ "dense_to_jagged: 'ancestor(d)' is {0}, but x_offsets[{1}] has {2} entries",
-    /* 18 */ "dense_to_jagged: 'ancestor(d + 1) - x_offsets[d][ancestor(d)]' overflows 64 bits, for {0} and {1}",
-    /* 19 */ "dense_to_jagged: 'at * max_lengths[d]' overflows 64 bits, for {0} and {1}",
-    /* 20 */ "dense_to_jagged: 'at * max_lengths[d] + place(d)' overflows 64 bits, for {0} and {1}",
-    /* 21 */ "dense_to_jagged: 'max(slot, 0) * max_lengths[D - 1]' overflows 64 bits, for {0} and {1}",
-    /* 22 */ "dense_to_jagged: 'last' is {0}, but x_offsets[{1}] has {2} entries",
-    /* 23 */ "dense_to_jagged: 'edge(j) - edge(j - 1)' is {0}, but must not be negative",
-    /* 24 */ "dense_to_jagged: a segment of {0} starts at {1}, but dense has {2} rows",
-    /* 25 */ "dense_to_jagged: the sum of the chosen lengths overflows 64 bits",
-    /* 26 */ "dense_to_jagged: the sum of the chosen lengths is {0}, but total_L is {1}",
+    /* 16 */ "dense_to_jagged: 'ancestor(d)' is {0}, but x_offsets[{1}] has {2} entries",
+    /* 17 */ "dense_to_jagged: 'ancestor(d + 1) - x_offsets[d][ancestor(d)]' overflows 64 bits, for {0} and {1}",
+    /* 18 */ "dense_to_jagged: 'at * max_lengths[d]' overflows 64 bits, for {0} and {1}",
+    /* 19 */ "dense_to_jagged: 'at * max_lengths[d] + place(d)' overflows 64 bits, for {0} and {1}",
+    /* 20 */ "dense_to_jagged: 'max(slot, 0) * max_lengths[D - 1]' overflows 64 bits, for {0} and {1}",
+    /* 21 */ "dense_to_jagged: 'last' is {0}, but x_offsets[{1}] has {2} entries",
+    /* 22 */ "dense_to_jagged: 'edge(j) - edge(j - 1)' is {0}, but must not be negative",
+    /* 23 */ "dense_to_jagged: a segment of {0} starts at {1}, but dense has {2} rows",
+    /* 24 */ "dense_to_jagged: the sum of the chosen lengths overflows 64 bits",
+    /* 25 */ "dense_to_jagged: the sum of the chosen lengths is {0}, but total_L is {1}",
     nullptr,
 };
 

@@ -79,7 +79,7 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
   i64 outer_product_value_;
 
   struct Failure {
-    enum { L_out_of_range_, ancestor_out_of_range_, ancestor_overflows_, d0_out_of_range_, at0_overflows_, at0_overflows2_, ancestor_out_of_range2_, slot_out_of_range_ };
+    enum { ancestor_out_of_range_, ancestor_overflows_, d0_out_of_range_, at0_overflows_, at0_overflows2_, ancestor_out_of_range2_, slot_out_of_range_ };
   };
   using Modes = jf::Modes<0>;
   struct Values {
@@ -105,17 +105,7 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
     if (x_offsets_at_ < x_offsets_at2_) {
       i64 ancestor_ = s_;
       for (i64 up0_ = 0; up0_ < hoisted.L_sub_; ++up0_) {
-        i64 parent_ = i64{};
-        if (ancestor_ >= 0) {
-          const i64 L_sub_ = L_ - 2 - up0_;
-          const bool L_below_ = jf::below(L_sub_, L_);
-          if (!L_below_) return context.fail(first_message + Failure::L_out_of_range_, L_sub_, L_);
-          const i64 x_offsets_search_ = jf::search(x_offsets_[L_sub_], u64(ancestor_));
-          const i64 inner_ = x_offsets_search_ < K_[L_sub_] - 1 ? x_offsets_search_ : (-1);
-          parent_ = inner_;
-        } else {
-          parent_ = (-1);
-        }
+        const i64 parent_ = ancestor_ >= 0 ? (jf::search(x_offsets_[L_ - 2 - up0_], u64(ancestor_)) < K_[L_ - 2 - up0_] - 1 ? jf::search(x_offsets_[L_ - 2 - up0_], u64(ancestor_)) : (-1)) : (-1);
         ancestor_ = parent_;
       }
       i64 slot_ = ancestor_ >= 0 ? i64{0} : (-1);
@@ -124,32 +114,12 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
         if (slot_ >= 0) {
           i64 ancestor2_ = s_;
           for (i64 up1_ = 0; up1_ < L_ - 1 - (d0_ + 1); ++up1_) {
-            i64 parent2_ = i64{};
-            if (ancestor2_ >= 0) {
-              const i64 L_sub2_ = L_ - 2 - up1_;
-              const bool L_below2_ = jf::below(L_sub2_, L_);
-              if (!L_below2_) return context.fail(first_message + Failure::L_out_of_range_, L_sub2_, L_);
-              const i64 x_offsets_search2_ = jf::search(x_offsets_[L_sub2_], u64(ancestor2_));
-              const i64 inner2_ = x_offsets_search2_ < K_[L_sub2_] - 1 ? x_offsets_search2_ : (-1);
-              parent2_ = inner2_;
-            } else {
-              parent2_ = (-1);
-            }
+            const i64 parent2_ = ancestor2_ >= 0 ? (jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor2_)) < K_[L_ - 2 - up1_] - 1 ? jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor2_)) : (-1)) : (-1);
             ancestor2_ = parent2_;
           }
           i64 ancestor3_ = s_;
           for (i64 up1_ = 0; up1_ < L_ - 1 - d0_; ++up1_) {
-            i64 parent3_ = i64{};
-            if (ancestor3_ >= 0) {
-              const i64 L_sub3_ = L_ - 2 - up1_;
-              const bool L_below3_ = jf::below(L_sub3_, L_);
-              if (!L_below3_) return context.fail(first_message + Failure::L_out_of_range_, L_sub3_, L_);
-              const i64 x_offsets_search3_ = jf::search(x_offsets_[L_sub3_], u64(ancestor3_));
-              const i64 inner3_ = x_offsets_search3_ < K_[L_sub3_] - 1 ? x_offsets_search3_ : (-1);
-              parent3_ = inner3_;
-            } else {
-              parent3_ = (-1);
-            }
+            const i64 parent3_ = ancestor3_ >= 0 ? (jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor3_)) < K_[L_ - 2 - up1_] - 1 ? jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor3_)) : (-1)) : (-1);
             ancestor3_ = parent3_;
           }
           const i64 K_entry_ = K_[d0_];
@@ -171,32 +141,12 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
           const i64 at0_mul_ = slot_ * outer_entry2_;
           i64 ancestor4_ = s_;
           for (i64 up1_ = 0; up1_ < L_ - 1 - (d0_ + 1); ++up1_) {
-            i64 parent4_ = i64{};
-            if (ancestor4_ >= 0) {
-              const i64 L_sub4_ = L_ - 2 - up1_;
-              const bool L_below4_ = jf::below(L_sub4_, L_);
-              if (!L_below4_) return context.fail(first_message + Failure::L_out_of_range_, L_sub4_, L_);
-              const i64 x_offsets_search4_ = jf::search(x_offsets_[L_sub4_], u64(ancestor4_));
-              const i64 inner4_ = x_offsets_search4_ < K_[L_sub4_] - 1 ? x_offsets_search4_ : (-1);
-              parent4_ = inner4_;
-            } else {
-              parent4_ = (-1);
-            }
+            const i64 parent4_ = ancestor4_ >= 0 ? (jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor4_)) < K_[L_ - 2 - up1_] - 1 ? jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor4_)) : (-1)) : (-1);
             ancestor4_ = parent4_;
           }
           i64 ancestor5_ = s_;
           for (i64 up1_ = 0; up1_ < L_ - 1 - d0_; ++up1_) {
-            i64 parent5_ = i64{};
-            if (ancestor5_ >= 0) {
-              const i64 L_sub5_ = L_ - 2 - up1_;
-              const bool L_below5_ = jf::below(L_sub5_, L_);
-              if (!L_below5_) return context.fail(first_message + Failure::L_out_of_range_, L_sub5_, L_);
-              const i64 x_offsets_search5_ = jf::search(x_offsets_[L_sub5_], u64(ancestor5_));
-              const i64 inner5_ = x_offsets_search5_ < K_[L_sub5_] - 1 ? x_offsets_search5_ : (-1);
-              parent5_ = inner5_;
-            } else {
-              parent5_ = (-1);
-            }
+            const i64 parent5_ = ancestor5_ >= 0 ? (jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor5_)) < K_[L_ - 2 - up1_] - 1 ? jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor5_)) : (-1)) : (-1);
             ancestor5_ = parent5_;
           }
           const i64 K_entry2_ = K_[d0_];
@@ -215,17 +165,7 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
     for (i64 i_ = x_offsets_at_; i_ < x_offsets_at2_; ++i_) {
       i64 ancestor6_ = s_;
       for (i64 up0_ = 0; up0_ < hoisted.L_sub_; ++up0_) {
-        i64 parent6_ = i64{};
-        if (ancestor6_ >= 0) {
-          const i64 L_sub6_ = L_ - 2 - up0_;
-          const bool L_below6_ = jf::below(L_sub6_, L_);
-          if (!L_below6_) return context.fail(first_message + Failure::L_out_of_range_, L_sub6_, L_);
-          const i64 x_offsets_search6_ = jf::search(x_offsets_[L_sub6_], u64(ancestor6_));
-          const i64 inner6_ = x_offsets_search6_ < K_[L_sub6_] - 1 ? x_offsets_search6_ : (-1);
-          parent6_ = inner6_;
-        } else {
-          parent6_ = (-1);
-        }
+        const i64 parent6_ = ancestor6_ >= 0 ? (jf::search(x_offsets_[L_ - 2 - up0_], u64(ancestor6_)) < K_[L_ - 2 - up0_] - 1 ? jf::search(x_offsets_[L_ - 2 - up0_], u64(ancestor6_)) : (-1)) : (-1);
         ancestor6_ = parent6_;
       }
       i64 slot2_ = ancestor6_ >= 0 ? i64{0} : (-1);
@@ -234,32 +174,12 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
         if (slot2_ >= 0) {
           i64 ancestor7_ = s_;
           for (i64 up1_ = 0; up1_ < L_ - 1 - (d0_ + 1); ++up1_) {
-            i64 parent7_ = i64{};
-            if (ancestor7_ >= 0) {
-              const i64 L_sub7_ = L_ - 2 - up1_;
-              const bool L_below7_ = jf::below(L_sub7_, L_);
-              if (!L_below7_) return context.fail(first_message + Failure::L_out_of_range_, L_sub7_, L_);
-              const i64 x_offsets_search7_ = jf::search(x_offsets_[L_sub7_], u64(ancestor7_));
-              const i64 inner7_ = x_offsets_search7_ < K_[L_sub7_] - 1 ? x_offsets_search7_ : (-1);
-              parent7_ = inner7_;
-            } else {
-              parent7_ = (-1);
-            }
+            const i64 parent7_ = ancestor7_ >= 0 ? (jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor7_)) < K_[L_ - 2 - up1_] - 1 ? jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor7_)) : (-1)) : (-1);
             ancestor7_ = parent7_;
           }
           i64 ancestor8_ = s_;
           for (i64 up1_ = 0; up1_ < L_ - 1 - d0_; ++up1_) {
-            i64 parent8_ = i64{};
-            if (ancestor8_ >= 0) {
-              const i64 L_sub8_ = L_ - 2 - up1_;
-              const bool L_below8_ = jf::below(L_sub8_, L_);
-              if (!L_below8_) return context.fail(first_message + Failure::L_out_of_range_, L_sub8_, L_);
-              const i64 x_offsets_search8_ = jf::search(x_offsets_[L_sub8_], u64(ancestor8_));
-              const i64 inner8_ = x_offsets_search8_ < K_[L_sub8_] - 1 ? x_offsets_search8_ : (-1);
-              parent8_ = inner8_;
-            } else {
-              parent8_ = (-1);
-            }
+            const i64 parent8_ = ancestor8_ >= 0 ? (jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor8_)) < K_[L_ - 2 - up1_] - 1 ? jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor8_)) : (-1)) : (-1);
             ancestor8_ = parent8_;
           }
           const i64 K_entry3_ = K_[d0_];
@@ -281,32 +201,12 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
           const i64 at0_mul2_ = slot2_ * outer_entry4_;
           i64 ancestor9_ = s_;
           for (i64 up1_ = 0; up1_ < L_ - 1 - (d0_ + 1); ++up1_) {
-            i64 parent9_ = i64{};
-            if (ancestor9_ >= 0) {
-              const i64 L_sub9_ = L_ - 2 - up1_;
-              const bool L_below9_ = jf::below(L_sub9_, L_);
-              if (!L_below9_) return context.fail(first_message + Failure::L_out_of_range_, L_sub9_, L_);
-              const i64 x_offsets_search9_ = jf::search(x_offsets_[L_sub9_], u64(ancestor9_));
-              const i64 inner9_ = x_offsets_search9_ < K_[L_sub9_] - 1 ? x_offsets_search9_ : (-1);
-              parent9_ = inner9_;
-            } else {
-              parent9_ = (-1);
-            }
+            const i64 parent9_ = ancestor9_ >= 0 ? (jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor9_)) < K_[L_ - 2 - up1_] - 1 ? jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor9_)) : (-1)) : (-1);
             ancestor9_ = parent9_;
           }
           i64 ancestor10_ = s_;
           for (i64 up1_ = 0; up1_ < L_ - 1 - d0_; ++up1_) {
-            i64 parent10_ = i64{};
-            if (ancestor10_ >= 0) {
-              const i64 L_sub10_ = L_ - 2 - up1_;
-              const bool L_below10_ = jf::below(L_sub10_, L_);
-              if (!L_below10_) return context.fail(first_message + Failure::L_out_of_range_, L_sub10_, L_);
-              const i64 x_offsets_search10_ = jf::search(x_offsets_[L_sub10_], u64(ancestor10_));
-              const i64 inner10_ = x_offsets_search10_ < K_[L_sub10_] - 1 ? x_offsets_search10_ : (-1);
-              parent10_ = inner10_;
-            } else {
-              parent10_ = (-1);
-            }
+            const i64 parent10_ = ancestor10_ >= 0 ? (jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor10_)) < K_[L_ - 2 - up1_] - 1 ? jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor10_)) : (-1)) : (-1);
             ancestor10_ = parent10_;
           }
           const i64 K_entry4_ = K_[d0_];
@@ -326,17 +226,7 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
     for (i64 i_ = x_offsets_at_; i_ < x_offsets_at2_; ++i_) {
       i64 ancestor11_ = s_;
       for (i64 up0_ = 0; up0_ < hoisted.L_sub_; ++up0_) {
-        i64 parent11_ = i64{};
-        if (ancestor11_ >= 0) {
-          const i64 L_sub11_ = L_ - 2 - up0_;
-          const bool L_below11_ = jf::below(L_sub11_, L_);
-          if (!L_below11_) return context.fail(first_message + Failure::L_out_of_range_, L_sub11_, L_);
-          const i64 x_offsets_search11_ = jf::search(x_offsets_[L_sub11_], u64(ancestor11_));
-          const i64 inner11_ = x_offsets_search11_ < K_[L_sub11_] - 1 ? x_offsets_search11_ : (-1);
-          parent11_ = inner11_;
-        } else {
-          parent11_ = (-1);
-        }
+        const i64 parent11_ = ancestor11_ >= 0 ? (jf::search(x_offsets_[L_ - 2 - up0_], u64(ancestor11_)) < K_[L_ - 2 - up0_] - 1 ? jf::search(x_offsets_[L_ - 2 - up0_], u64(ancestor11_)) : (-1)) : (-1);
         ancestor11_ = parent11_;
       }
       i64 slot3_ = ancestor11_ >= 0 ? i64{0} : (-1);
@@ -345,32 +235,12 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
         if (slot3_ >= 0) {
           i64 ancestor12_ = s_;
           for (i64 up1_ = 0; up1_ < L_ - 1 - (d0_ + 1); ++up1_) {
-            i64 parent12_ = i64{};
-            if (ancestor12_ >= 0) {
-              const i64 L_sub12_ = L_ - 2 - up1_;
-              const bool L_below12_ = jf::below(L_sub12_, L_);
-              if (!L_below12_) return context.fail(first_message + Failure::L_out_of_range_, L_sub12_, L_);
-              const i64 x_offsets_search12_ = jf::search(x_offsets_[L_sub12_], u64(ancestor12_));
-              const i64 inner12_ = x_offsets_search12_ < K_[L_sub12_] - 1 ? x_offsets_search12_ : (-1);
-              parent12_ = inner12_;
-            } else {
-              parent12_ = (-1);
-            }
+            const i64 parent12_ = ancestor12_ >= 0 ? (jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor12_)) < K_[L_ - 2 - up1_] - 1 ? jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor12_)) : (-1)) : (-1);
             ancestor12_ = parent12_;
           }
           i64 ancestor13_ = s_;
           for (i64 up1_ = 0; up1_ < L_ - 1 - d0_; ++up1_) {
-            i64 parent13_ = i64{};
-            if (ancestor13_ >= 0) {
-              const i64 L_sub13_ = L_ - 2 - up1_;
-              const bool L_below13_ = jf::below(L_sub13_, L_);
-              if (!L_below13_) return context.fail(first_message + Failure::L_out_of_range_, L_sub13_, L_);
-              const i64 x_offsets_search13_ = jf::search(x_offsets_[L_sub13_], u64(ancestor13_));
-              const i64 inner13_ = x_offsets_search13_ < K_[L_sub13_] - 1 ? x_offsets_search13_ : (-1);
-              parent13_ = inner13_;
-            } else {
-              parent13_ = (-1);
-            }
+            const i64 parent13_ = ancestor13_ >= 0 ? (jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor13_)) < K_[L_ - 2 - up1_] - 1 ? jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor13_)) : (-1)) : (-1);
             ancestor13_ = parent13_;
           }
           const i64 K_entry5_ = K_[d0_];
@@ -392,32 +262,12 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
           const i64 at0_mul3_ = slot3_ * outer_entry6_;
           i64 ancestor14_ = s_;
           for (i64 up1_ = 0; up1_ < L_ - 1 - (d0_ + 1); ++up1_) {
-            i64 parent14_ = i64{};
-            if (ancestor14_ >= 0) {
-              const i64 L_sub14_ = L_ - 2 - up1_;
-              const bool L_below14_ = jf::below(L_sub14_, L_);
-              if (!L_below14_) return context.fail(first_message + Failure::L_out_of_range_, L_sub14_, L_);
-              const i64 x_offsets_search14_ = jf::search(x_offsets_[L_sub14_], u64(ancestor14_));
-              const i64 inner14_ = x_offsets_search14_ < K_[L_sub14_] - 1 ? x_offsets_search14_ : (-1);
-              parent14_ = inner14_;
-            } else {
-              parent14_ = (-1);
-            }
+            const i64 parent14_ = ancestor14_ >= 0 ? (jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor14_)) < K_[L_ - 2 - up1_] - 1 ? jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor14_)) : (-1)) : (-1);
             ancestor14_ = parent14_;
           }
           i64 ancestor15_ = s_;
           for (i64 up1_ = 0; up1_ < L_ - 1 - d0_; ++up1_) {
-            i64 parent15_ = i64{};
-            if (ancestor15_ >= 0) {
-              const i64 L_sub15_ = L_ - 2 - up1_;
-              const bool L_below15_ = jf::below(L_sub15_, L_);
-              if (!L_below15_) return context.fail(first_message + Failure::L_out_of_range_, L_sub15_, L_);
-              const i64 x_offsets_search15_ = jf::search(x_offsets_[L_sub15_], u64(ancestor15_));
-              const i64 inner15_ = x_offsets_search15_ < K_[L_sub15_] - 1 ? x_offsets_search15_ : (-1);
-              parent15_ = inner15_;
-            } else {
-              parent15_ = (-1);
-            }
+            const i64 parent15_ = ancestor15_ >= 0 ? (jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor15_)) < K_[L_ - 2 - up1_] - 1 ? jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor15_)) : (-1)) : (-1);
             ancestor15_ = parent15_;
           }
           const i64 K_entry6_ = K_[d0_];
@@ -438,93 +288,36 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
     if (padded_any_) {
       i64 ancestor16_ = s_;
       for (i64 up0_ = 0; up0_ < hoisted.L_sub_; ++up0_) {
-        i64 parent16_ = i64{};
-        if (ancestor16_ >= 0) {
-          const i64 L_sub16_ = L_ - 2 - up0_;
-          const bool L_below16_ = jf::below(L_sub16_, L_);
-          if (!L_below16_) return context.fail(first_message + Failure::L_out_of_range_, L_sub16_, L_);
-          const i64 x_offsets_search16_ = jf::search(x_offsets_[L_sub16_], u64(ancestor16_));
-          const i64 inner16_ = x_offsets_search16_ < K_[L_sub16_] - 1 ? x_offsets_search16_ : (-1);
-          parent16_ = inner16_;
-        } else {
-          parent16_ = (-1);
-        }
+        const i64 parent16_ = ancestor16_ >= 0 ? (jf::search(x_offsets_[L_ - 2 - up0_], u64(ancestor16_)) < K_[L_ - 2 - up0_] - 1 ? jf::search(x_offsets_[L_ - 2 - up0_], u64(ancestor16_)) : (-1)) : (-1);
         ancestor16_ = parent16_;
       }
+      if (!jf::below(ancestor16_, B_)) return context.fail(first_message + Failure::ancestor_out_of_range2_, ancestor16_, B_);
     }
     if (padded_any_) {
       i64 ancestor17_ = s_;
       for (i64 up0_ = 0; up0_ < hoisted.L_sub_; ++up0_) {
-        i64 parent17_ = i64{};
-        if (ancestor17_ >= 0) {
-          const i64 L_sub17_ = L_ - 2 - up0_;
-          const bool L_below17_ = jf::below(L_sub17_, L_);
-          if (!L_below17_) return context.fail(first_message + Failure::L_out_of_range_, L_sub17_, L_);
-          const i64 x_offsets_search17_ = jf::search(x_offsets_[L_sub17_], u64(ancestor17_));
-          const i64 inner17_ = x_offsets_search17_ < K_[L_sub17_] - 1 ? x_offsets_search17_ : (-1);
-          parent17_ = inner17_;
-        } else {
-          parent17_ = (-1);
-        }
+        const i64 parent17_ = ancestor17_ >= 0 ? (jf::search(x_offsets_[L_ - 2 - up0_], u64(ancestor17_)) < K_[L_ - 2 - up0_] - 1 ? jf::search(x_offsets_[L_ - 2 - up0_], u64(ancestor17_)) : (-1)) : (-1);
         ancestor17_ = parent17_;
       }
-      if (!jf::below(ancestor17_, B_)) return context.fail(first_message + Failure::ancestor_out_of_range2_, ancestor17_, B_);
-    }
-    if (padded_any_) {
-      i64 ancestor18_ = s_;
-      for (i64 up0_ = 0; up0_ < hoisted.L_sub_; ++up0_) {
-        i64 parent18_ = i64{};
-        if (ancestor18_ >= 0) {
-          const i64 L_sub18_ = L_ - 2 - up0_;
-          const bool L_below18_ = jf::below(L_sub18_, L_);
-          if (!L_below18_) return context.fail(first_message + Failure::L_out_of_range_, L_sub18_, L_);
-          const i64 x_offsets_search18_ = jf::search(x_offsets_[L_sub18_], u64(ancestor18_));
-          const i64 inner18_ = x_offsets_search18_ < K_[L_sub18_] - 1 ? x_offsets_search18_ : (-1);
-          parent18_ = inner18_;
-        } else {
-          parent18_ = (-1);
-        }
-        ancestor18_ = parent18_;
-      }
-      i64 slot4_ = ancestor18_ >= 0 ? i64{0} : (-1);
+      i64 slot4_ = ancestor17_ >= 0 ? i64{0} : (-1);
       for (i64 d0_ = 0; d0_ < L_ - 1; ++d0_) {
         bool at0_and4_ = bool{};
         if (slot4_ >= 0) {
-          i64 ancestor19_ = s_;
+          i64 ancestor18_ = s_;
           for (i64 up1_ = 0; up1_ < L_ - 1 - (d0_ + 1); ++up1_) {
-            i64 parent19_ = i64{};
-            if (ancestor19_ >= 0) {
-              const i64 L_sub19_ = L_ - 2 - up1_;
-              const bool L_below19_ = jf::below(L_sub19_, L_);
-              if (!L_below19_) return context.fail(first_message + Failure::L_out_of_range_, L_sub19_, L_);
-              const i64 x_offsets_search19_ = jf::search(x_offsets_[L_sub19_], u64(ancestor19_));
-              const i64 inner19_ = x_offsets_search19_ < K_[L_sub19_] - 1 ? x_offsets_search19_ : (-1);
-              parent19_ = inner19_;
-            } else {
-              parent19_ = (-1);
-            }
+            const i64 parent18_ = ancestor18_ >= 0 ? (jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor18_)) < K_[L_ - 2 - up1_] - 1 ? jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor18_)) : (-1)) : (-1);
+            ancestor18_ = parent18_;
+          }
+          i64 ancestor19_ = s_;
+          for (i64 up1_ = 0; up1_ < L_ - 1 - d0_; ++up1_) {
+            const i64 parent19_ = ancestor19_ >= 0 ? (jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor19_)) < K_[L_ - 2 - up1_] - 1 ? jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor19_)) : (-1)) : (-1);
             ancestor19_ = parent19_;
           }
-          i64 ancestor20_ = s_;
-          for (i64 up1_ = 0; up1_ < L_ - 1 - d0_; ++up1_) {
-            i64 parent20_ = i64{};
-            if (ancestor20_ >= 0) {
-              const i64 L_sub20_ = L_ - 2 - up1_;
-              const bool L_below20_ = jf::below(L_sub20_, L_);
-              if (!L_below20_) return context.fail(first_message + Failure::L_out_of_range_, L_sub20_, L_);
-              const i64 x_offsets_search20_ = jf::search(x_offsets_[L_sub20_], u64(ancestor20_));
-              const i64 inner20_ = x_offsets_search20_ < K_[L_sub20_] - 1 ? x_offsets_search20_ : (-1);
-              parent20_ = inner20_;
-            } else {
-              parent20_ = (-1);
-            }
-            ancestor20_ = parent20_;
-          }
           const i64 K_entry7_ = K_[d0_];
-          if (!jf::below(ancestor20_, K_entry7_)) return context.fail(first_message + Failure::ancestor_out_of_range_, ancestor20_, d0_, K_entry7_);
-          const i64 x_offsets_at9_ = x_offsets_[d0_][ancestor20_];
-          if (jf::sub_overflows<i64>(ancestor19_, x_offsets_at9_)) return context.fail(first_message + Failure::ancestor_overflows_, ancestor19_, x_offsets_at9_);
-          const i64 place7_ = ancestor19_ - x_offsets_at9_;
+          if (!jf::below(ancestor19_, K_entry7_)) return context.fail(first_message + Failure::ancestor_out_of_range_, ancestor19_, d0_, K_entry7_);
+          const i64 x_offsets_at9_ = x_offsets_[d0_][ancestor19_];
+          if (jf::sub_overflows<i64>(ancestor18_, x_offsets_at9_)) return context.fail(first_message + Failure::ancestor_overflows_, ancestor18_, x_offsets_at9_);
+          const i64 place7_ = ancestor18_ - x_offsets_at9_;
           if (!jf::below(d0_, outer_count_value_)) return context.fail(first_message + Failure::d0_out_of_range_, d0_, outer_count_value_);
           const i64 outer_entry7_ = outer_[d0_];
           at0_and4_ = place7_ < outer_entry7_;
@@ -537,41 +330,21 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
           const i64 outer_entry8_ = outer_[d0_];
           if (jf::mul_overflows<i64>(slot4_, outer_entry8_)) return context.fail(first_message + Failure::at0_overflows_, slot4_, outer_entry8_);
           const i64 at0_mul4_ = slot4_ * outer_entry8_;
-          i64 ancestor21_ = s_;
+          i64 ancestor20_ = s_;
           for (i64 up1_ = 0; up1_ < L_ - 1 - (d0_ + 1); ++up1_) {
-            i64 parent21_ = i64{};
-            if (ancestor21_ >= 0) {
-              const i64 L_sub21_ = L_ - 2 - up1_;
-              const bool L_below21_ = jf::below(L_sub21_, L_);
-              if (!L_below21_) return context.fail(first_message + Failure::L_out_of_range_, L_sub21_, L_);
-              const i64 x_offsets_search21_ = jf::search(x_offsets_[L_sub21_], u64(ancestor21_));
-              const i64 inner21_ = x_offsets_search21_ < K_[L_sub21_] - 1 ? x_offsets_search21_ : (-1);
-              parent21_ = inner21_;
-            } else {
-              parent21_ = (-1);
-            }
+            const i64 parent20_ = ancestor20_ >= 0 ? (jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor20_)) < K_[L_ - 2 - up1_] - 1 ? jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor20_)) : (-1)) : (-1);
+            ancestor20_ = parent20_;
+          }
+          i64 ancestor21_ = s_;
+          for (i64 up1_ = 0; up1_ < L_ - 1 - d0_; ++up1_) {
+            const i64 parent21_ = ancestor21_ >= 0 ? (jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor21_)) < K_[L_ - 2 - up1_] - 1 ? jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor21_)) : (-1)) : (-1);
             ancestor21_ = parent21_;
           }
-          i64 ancestor22_ = s_;
-          for (i64 up1_ = 0; up1_ < L_ - 1 - d0_; ++up1_) {
-            i64 parent22_ = i64{};
-            if (ancestor22_ >= 0) {
-              const i64 L_sub22_ = L_ - 2 - up1_;
-              const bool L_below22_ = jf::below(L_sub22_, L_);
-              if (!L_below22_) return context.fail(first_message + Failure::L_out_of_range_, L_sub22_, L_);
-              const i64 x_offsets_search22_ = jf::search(x_offsets_[L_sub22_], u64(ancestor22_));
-              const i64 inner22_ = x_offsets_search22_ < K_[L_sub22_] - 1 ? x_offsets_search22_ : (-1);
-              parent22_ = inner22_;
-            } else {
-              parent22_ = (-1);
-            }
-            ancestor22_ = parent22_;
-          }
           const i64 K_entry8_ = K_[d0_];
-          if (!jf::below(ancestor22_, K_entry8_)) return context.fail(first_message + Failure::ancestor_out_of_range_, ancestor22_, d0_, K_entry8_);
-          const i64 x_offsets_at10_ = x_offsets_[d0_][ancestor22_];
-          if (jf::sub_overflows<i64>(ancestor21_, x_offsets_at10_)) return context.fail(first_message + Failure::ancestor_overflows_, ancestor21_, x_offsets_at10_);
-          const i64 place8_ = ancestor21_ - x_offsets_at10_;
+          if (!jf::below(ancestor21_, K_entry8_)) return context.fail(first_message + Failure::ancestor_out_of_range_, ancestor21_, d0_, K_entry8_);
+          const i64 x_offsets_at10_ = x_offsets_[d0_][ancestor21_];
+          if (jf::sub_overflows<i64>(ancestor20_, x_offsets_at10_)) return context.fail(first_message + Failure::ancestor_overflows_, ancestor20_, x_offsets_at10_);
+          const i64 place8_ = ancestor20_ - x_offsets_at10_;
           if (jf::add_overflows<i64>(at0_mul4_, place8_)) return context.fail(first_message + Failure::at0_overflows2_, at0_mul4_, place8_);
           widen4_ = at0_mul4_ + place8_;
         } else {
@@ -581,60 +354,30 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
       }
     }
     if (padded_any_) {
-      i64 ancestor23_ = s_;
+      i64 ancestor22_ = s_;
       for (i64 up0_ = 0; up0_ < hoisted.L_sub_; ++up0_) {
-        i64 parent23_ = i64{};
-        if (ancestor23_ >= 0) {
-          const i64 L_sub23_ = L_ - 2 - up0_;
-          const bool L_below23_ = jf::below(L_sub23_, L_);
-          if (!L_below23_) return context.fail(first_message + Failure::L_out_of_range_, L_sub23_, L_);
-          const i64 x_offsets_search23_ = jf::search(x_offsets_[L_sub23_], u64(ancestor23_));
-          const i64 inner23_ = x_offsets_search23_ < K_[L_sub23_] - 1 ? x_offsets_search23_ : (-1);
-          parent23_ = inner23_;
-        } else {
-          parent23_ = (-1);
-        }
-        ancestor23_ = parent23_;
+        const i64 parent22_ = ancestor22_ >= 0 ? (jf::search(x_offsets_[L_ - 2 - up0_], u64(ancestor22_)) < K_[L_ - 2 - up0_] - 1 ? jf::search(x_offsets_[L_ - 2 - up0_], u64(ancestor22_)) : (-1)) : (-1);
+        ancestor22_ = parent22_;
       }
-      i64 slot5_ = ancestor23_ >= 0 ? i64{0} : (-1);
+      i64 slot5_ = ancestor22_ >= 0 ? i64{0} : (-1);
       for (i64 d0_ = 0; d0_ < L_ - 1; ++d0_) {
         bool at0_and5_ = bool{};
         if (slot5_ >= 0) {
-          i64 ancestor24_ = s_;
+          i64 ancestor23_ = s_;
           for (i64 up1_ = 0; up1_ < L_ - 1 - (d0_ + 1); ++up1_) {
-            i64 parent24_ = i64{};
-            if (ancestor24_ >= 0) {
-              const i64 L_sub24_ = L_ - 2 - up1_;
-              const bool L_below24_ = jf::below(L_sub24_, L_);
-              if (!L_below24_) return context.fail(first_message + Failure::L_out_of_range_, L_sub24_, L_);
-              const i64 x_offsets_search24_ = jf::search(x_offsets_[L_sub24_], u64(ancestor24_));
-              const i64 inner24_ = x_offsets_search24_ < K_[L_sub24_] - 1 ? x_offsets_search24_ : (-1);
-              parent24_ = inner24_;
-            } else {
-              parent24_ = (-1);
-            }
+            const i64 parent23_ = ancestor23_ >= 0 ? (jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor23_)) < K_[L_ - 2 - up1_] - 1 ? jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor23_)) : (-1)) : (-1);
+            ancestor23_ = parent23_;
+          }
+          i64 ancestor24_ = s_;
+          for (i64 up1_ = 0; up1_ < L_ - 1 - d0_; ++up1_) {
+            const i64 parent24_ = ancestor24_ >= 0 ? (jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor24_)) < K_[L_ - 2 - up1_] - 1 ? jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor24_)) : (-1)) : (-1);
             ancestor24_ = parent24_;
           }
-          i64 ancestor25_ = s_;
-          for (i64 up1_ = 0; up1_ < L_ - 1 - d0_; ++up1_) {
-            i64 parent25_ = i64{};
-            if (ancestor25_ >= 0) {
-              const i64 L_sub25_ = L_ - 2 - up1_;
-              const bool L_below25_ = jf::below(L_sub25_, L_);
-              if (!L_below25_) return context.fail(first_message + Failure::L_out_of_range_, L_sub25_, L_);
-              const i64 x_offsets_search25_ = jf::search(x_offsets_[L_sub25_], u64(ancestor25_));
-              const i64 inner25_ = x_offsets_search25_ < K_[L_sub25_] - 1 ? x_offsets_search25_ : (-1);
-              parent25_ = inner25_;
-            } else {
-              parent25_ = (-1);
-            }
-            ancestor25_ = parent25_;
-          }
           const i64 K_entry9_ = K_[d0_];
-          if (!jf::below(ancestor25_, K_entry9_)) return context.fail(first_message + Failure::ancestor_out_of_range_, ancestor25_, d0_, K_entry9_);
-          const i64 x_offsets_at11_ = x_offsets_[d0_][ancestor25_];
-          if (jf::sub_overflows<i64>(ancestor24_, x_offsets_at11_)) return context.fail(first_message + Failure::ancestor_overflows_, ancestor24_, x_offsets_at11_);
-          const i64 place9_ = ancestor24_ - x_offsets_at11_;
+          if (!jf::below(ancestor24_, K_entry9_)) return context.fail(first_message + Failure::ancestor_out_of_range_, ancestor24_, d0_, K_entry9_);
+          const i64 x_offsets_at11_ = x_offsets_[d0_][ancestor24_];
+          if (jf::sub_overflows<i64>(ancestor23_, x_offsets_at11_)) return context.fail(first_message + Failure::ancestor_overflows_, ancestor23_, x_offsets_at11_);
+          const i64 place9_ = ancestor23_ - x_offsets_at11_;
           if (!jf::below(d0_, outer_count_value_)) return context.fail(first_message + Failure::d0_out_of_range_, d0_, outer_count_value_);
           const i64 outer_entry9_ = outer_[d0_];
           at0_and5_ = place9_ < outer_entry9_;
@@ -647,41 +390,21 @@ struct op_jagged_dense_elementwise_add_jagged_output_2_map_step {
           const i64 outer_entry10_ = outer_[d0_];
           if (jf::mul_overflows<i64>(slot5_, outer_entry10_)) return context.fail(first_message + Failure::at0_overflows_, slot5_, outer_entry10_);
           const i64 at0_mul5_ = slot5_ * outer_entry10_;
-          i64 ancestor26_ = s_;
+          i64 ancestor25_ = s_;
           for (i64 up1_ = 0; up1_ < L_ - 1 - (d0_ + 1); ++up1_) {
-            i64 parent26_ = i64{};
-            if (ancestor26_ >= 0) {
-              const i64 L_sub26_ = L_ - 2 - up1_;
-              const bool L_below26_ = jf::below(L_sub26_, L_);
-              if (!L_below26_) return context.fail(first_message + Failure::L_out_of_range_, L_sub26_, L_);
-              const i64 x_offsets_search26_ = jf::search(x_offsets_[L_sub26_], u64(ancestor26_));
-              const i64 inner26_ = x_offsets_search26_ < K_[L_sub26_] - 1 ? x_offsets_search26_ : (-1);
-              parent26_ = inner26_;
-            } else {
-              parent26_ = (-1);
-            }
+            const i64 parent25_ = ancestor25_ >= 0 ? (jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor25_)) < K_[L_ - 2 - up1_] - 1 ? jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor25_)) : (-1)) : (-1);
+            ancestor25_ = parent25_;
+          }
+          i64 ancestor26_ = s_;
+          for (i64 up1_ = 0; up1_ < L_ - 1 - d0_; ++up1_) {
+            const i64 parent26_ = ancestor26_ >= 0 ? (jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor26_)) < K_[L_ - 2 - up1_] - 1 ? jf::search(x_offsets_[L_ - 2 - up1_], u64(ancestor26_)) : (-1)) : (-1);
             ancestor26_ = parent26_;
           }
-          i64 ancestor27_ = s_;
-          for (i64 up1_ = 0; up1_ < L_ - 1 - d0_; ++up1_) {
-            i64 parent27_ = i64{};
-            if (ancestor27_ >= 0) {
-              const i64 L_sub27_ = L_ - 2 - up1_;
-              const bool L_below27_ = jf::below(L_sub27_, L_);
-              if (!L_below27_) return context.fail(first_message + Failure::L_out_of_range_, L_sub27_, L_);
-              const i64 x_offsets_search27_ = jf::search(x_offsets_[L_sub27_], u64(ancestor27_));
-              const i64 inner27_ = x_offsets_search27_ < K_[L_sub27_] - 1 ? x_offsets_search27_ : (-1);
-              parent27_ = inner27_;
-            } else {
-              parent27_ = (-1);
-            }
-            ancestor27_ = parent27_;
-          }
           const i64 K_entry10_ = K_[d0_];
-          if (!jf::below(ancestor27_, K_entry10_)) return context.fail(first_message + Failure::ancestor_out_of_range_, ancestor27_, d0_, K_entry10_);
-          const i64 x_offsets_at12_ = x_offsets_[d0_][ancestor27_];
-          if (jf::sub_overflows<i64>(ancestor26_, x_offsets_at12_)) return context.fail(first_message + Failure::ancestor_overflows_, ancestor26_, x_offsets_at12_);
-          const i64 place10_ = ancestor26_ - x_offsets_at12_;
+          if (!jf::below(ancestor26_, K_entry10_)) return context.fail(first_message + Failure::ancestor_out_of_range_, ancestor26_, d0_, K_entry10_);
+          const i64 x_offsets_at12_ = x_offsets_[d0_][ancestor26_];
+          if (jf::sub_overflows<i64>(ancestor25_, x_offsets_at12_)) return context.fail(first_message + Failure::ancestor_overflows_, ancestor25_, x_offsets_at12_);
+          const i64 place10_ = ancestor25_ - x_offsets_at12_;
           if (jf::add_overflows<i64>(at0_mul5_, place10_)) return context.fail(first_message + Failure::at0_overflows2_, at0_mul5_, place10_);
           widen5_ = at0_mul5_ + place10_;
         } else {
@@ -748,14 +471,13 @@ static const char* const messages[] = {
     /* 16 */ "jagged_dense_elementwise_add_jagged_output: x_offsets[{0}][{1}] is {2}, but must be 0",
     /* 17 */ "jagged_dense_elementwise_add_jagged_output: x_offsets[{0}][{1}] is {2}, below the {3} before it",
     /* 18 */ "jagged_dense_elementwise_add_jagged_output: x_offsets[{0}][{1}] is {2}, but must be at most {3}, K[level + 1] - 1 if level + 1 < L else N",
-    /* 19 */ "jagged_dense_elementwise_add_jagged_output: 'L - 2 - up' is {0}, but x_offsets has {1} tensors",
-    /* 20 */ "jagged_dense_elementwise_add_jagged_output: 'ancestor(d)' is {0}, but x_offsets[{1}] has {2} entries",
-    /* 21 */ "jagged_dense_elementwise_add_jagged_output: 'ancestor(d + 1) - x_offsets[d][ancestor(d)]' overflows 64 bits, for {0} and {1}",
-    /* 22 */ "jagged_dense_elementwise_add_jagged_output: d0_ is {0}, but outer has {1} entries",
-    /* 23 */ "jagged_dense_elementwise_add_jagged_output: 'at * outer[d]' overflows 64 bits, for {0} and {1}",
-    /* 24 */ "jagged_dense_elementwise_add_jagged_output: 'at * outer[d] + place(d)' overflows 64 bits, for {0} and {1}",
-    /* 25 */ "jagged_dense_elementwise_add_jagged_output: 'ancestor(0)' is {0}, but y has {1} rows",
-    /* 26 */ "jagged_dense_elementwise_add_jagged_output: 'slot' is {0}, but y has {1} entries in dimension 1",
+    /* 19 */ "jagged_dense_elementwise_add_jagged_output: 'ancestor(d)' is {0}, but x_offsets[{1}] has {2} entries",
+    /* 20 */ "jagged_dense_elementwise_add_jagged_output: 'ancestor(d + 1) - x_offsets[d][ancestor(d)]' overflows 64 bits, for {0} and {1}",
+    /* 21 */ "jagged_dense_elementwise_add_jagged_output: d0_ is {0}, but outer has {1} entries",
+    /* 22 */ "jagged_dense_elementwise_add_jagged_output: 'at * outer[d]' overflows 64 bits, for {0} and {1}",
+    /* 23 */ "jagged_dense_elementwise_add_jagged_output: 'at * outer[d] + place(d)' overflows 64 bits, for {0} and {1}",
+    /* 24 */ "jagged_dense_elementwise_add_jagged_output: 'ancestor(0)' is {0}, but y has {1} rows",
+    /* 25 */ "jagged_dense_elementwise_add_jagged_output: 'slot' is {0}, but y has {1} entries in dimension 1",
     nullptr,
 };
 

@@ -57,8 +57,8 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
         const i64 up0_stop_ = d0_stop2_ - 0;
         i64 ancestor_ = s_;
         for (i64 up0_ = 0; up0_ < up0_stop_; ++up0_) {
-          const i64 L_sub_ = ancestor_ >= 0 ? L_ - 2 - up0_ : i64{};
-          const i64 K_entry_ = ancestor_ >= 0 ? K_[L_sub_] : i64{};
+          const i64 L_sub_ = L_ - 2 - up0_;
+          const i64 K_entry_ = K_[L_sub_];
           const i64 x_offsets_if_ = ancestor_ >= 0 ? (K_entry_ > 0 && u64(x_offsets_[L_sub_].rows ? x_offsets_[L_sub_][0] : 0) <= u64(ancestor_) ? jf::search(x_offsets_[L_sub_], u64(ancestor_)) : (-1)) : i64{};
           const i64 inner_ = ancestor_ >= 0 ? (x_offsets_if_ < K_entry_ - 1 ? x_offsets_if_ : (-1)) : i64{};
           const i64 parent_ = ancestor_ >= 0 ? inner_ : (-1);
@@ -110,8 +110,8 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
         const i64 up0_stop2_ = d0_stop6_ - 0;
         i64 ancestor7_ = s_;
         for (i64 up0_ = 0; up0_ < up0_stop2_; ++up0_) {
-          const i64 L_sub4_ = ancestor7_ >= 0 ? L_ - 2 - up0_ : i64{};
-          const i64 K_entry4_ = ancestor7_ >= 0 ? K_[L_sub4_] : i64{};
+          const i64 L_sub4_ = L_ - 2 - up0_;
+          const i64 K_entry4_ = K_[L_sub4_];
           const i64 x_offsets_if4_ = ancestor7_ >= 0 ? (K_entry4_ > 0 && u64(x_offsets_[L_sub4_].rows ? x_offsets_[L_sub4_][0] : 0) <= u64(ancestor7_) ? jf::search(x_offsets_[L_sub4_], u64(ancestor7_)) : (-1)) : i64{};
           const i64 inner4_ = ancestor7_ >= 0 ? (x_offsets_if4_ < K_entry4_ - 1 ? x_offsets_if4_ : (-1)) : i64{};
           const i64 parent4_ = ancestor7_ >= 0 ? inner4_ : (-1);

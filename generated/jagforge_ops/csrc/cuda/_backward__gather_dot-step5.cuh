@@ -8,7 +8,7 @@ namespace jagforge_ops::steps {
 namespace teams = jf::teams;
 
 // backward of step 1, map: sum each row's terms
-struct op__backward__gather_dot_6_rows_step1 {
+struct op__backward__gather_dot_5_rows_step1 {
   i64 D_;
   jf::Array<jf::Half, jf::BFloat16, float, double> grad_table_;
   jf::Array<int64_t> starts_;
@@ -52,7 +52,7 @@ struct op__backward__gather_dot_6_rows_step1 {
   }
 };
 
-void op__backward__gather_dot_6_rows(jf::Device& device, i64 R_, i64 D_, const jf::Tensor& grad_table_, const jf::Tensor& starts_, const jf::Tensor& grouped_, const jf::Tensor& queries_, const jf::Tensor& grouped2_, bool in_double) {
+void op__backward__gather_dot_5_rows(jf::Device& device, i64 R_, i64 D_, const jf::Tensor& grad_table_, const jf::Tensor& starts_, const jf::Tensor& grouped_, const jf::Tensor& queries_, const jf::Tensor& grouped2_, bool in_double) {
   if (R_ <= 0) return;
   const auto fit = in_double ? teams::Fit::Doubles : teams::fit_of({jf::as_list(queries_), jf::as_list(grad_table_)}, {}, {D_});
   const i64 width = teams::greatest({D_});
@@ -67,7 +67,7 @@ void op__backward__gather_dot_6_rows(jf::Device& device, i64 R_, i64 D_, const j
   work.nested = false;
   work.inner_stores = false;
   teams::launch<2, teams::Float32, teams::SixteenBits, teams::Floats, teams::Doubles>(
-      device, op__backward__gather_dot_6_rows_step1{D_, grad_table_, starts_, grouped_, queries_, grouped2_}, work, fit);
+      device, op__backward__gather_dot_5_rows_step1{D_, grad_table_, starts_, grouped_, queries_, grouped2_}, work, fit);
 }
 
 }  // namespace jagforge_ops::steps

@@ -11,7 +11,7 @@ using jf::i64;
 using jf::u64;
 }  // namespace jagforge_ops
 
-namespace jagforge_ops::kernels::op__backward__gather_dot_3_rows {
+namespace jagforge_ops::kernels::op__backward__gather_dot_2_rows {
 
 struct Operands {
   i64 B_;
@@ -28,11 +28,11 @@ struct Operands {
   jf::Tensor term2_;
 };
 
-}  // namespace jagforge_ops::kernels::op__backward__gather_dot_3_rows
+}  // namespace jagforge_ops::kernels::op__backward__gather_dot_2_rows
 
 #else
 
-namespace jagforge_ops::kernels::op__backward__gather_dot_3_rows {
+namespace jagforge_ops::kernels::op__backward__gather_dot_2_rows {
 
 template <class Element>
 JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& operands, jf::Worker& worker) {
@@ -84,6 +84,6 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
   });
 }
 
-}  // namespace jagforge_ops::kernels::op__backward__gather_dot_3_rows
+}  // namespace jagforge_ops::kernels::op__backward__gather_dot_2_rows
 
 #endif

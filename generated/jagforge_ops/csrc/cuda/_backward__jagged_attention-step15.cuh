@@ -8,7 +8,7 @@ namespace jagforge_ops::steps {
 namespace teams = jf::teams;
 
 // backward of step 2, call of _attend: step 1, map: count its iterations
-struct op__backward__jagged_attention_10_rows_step1 {
+struct op__backward__jagged_attention_15_rows_step1 {
   i64 G_;
   i64 H_;
   jf::Array<int64_t> ends_;
@@ -41,7 +41,7 @@ struct op__backward__jagged_attention_10_rows_step1 {
   }
 };
 
-void op__backward__jagged_attention_10_rows(jf::Device& device, i64 G_, i64 H_, i64 B_, const jf::Tensor& ends_, const jf::Tensor& iterations_, i64 M_, const jf::Tensor& offsets_) {
+void op__backward__jagged_attention_15_rows(jf::Device& device, i64 G_, i64 H_, i64 B_, const jf::Tensor& ends_, const jf::Tensor& iterations_, i64 M_, const jf::Tensor& offsets_) {
   if (G_ * jf::div<i64>(H_, jf::max<i64>(G_, 1)) * B_ <= 0) return;
   const auto fit = teams::Fit::Doubles;
   const i64 width = teams::greatest({});
@@ -56,7 +56,7 @@ void op__backward__jagged_attention_10_rows(jf::Device& device, i64 G_, i64 H_, 
   work.nested = false;
   work.inner_stores = true;
   teams::launch<2, teams::Doubles>(
-      device, op__backward__jagged_attention_10_rows_step1{G_, H_, ends_, iterations_, M_, offsets_, jf::Divider(B_)}, work, fit);
+      device, op__backward__jagged_attention_15_rows_step1{G_, H_, ends_, iterations_, M_, offsets_, jf::Divider(B_)}, work, fit);
 }
 
 }  // namespace jagforge_ops::steps

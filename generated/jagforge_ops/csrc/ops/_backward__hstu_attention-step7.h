@@ -11,7 +11,7 @@ using jf::i64;
 using jf::u64;
 }  // namespace jagforge_ops
 
-namespace jagforge_ops::kernels::op__backward__hstu_attention_8_rows {
+namespace jagforge_ops::kernels::op__backward__hstu_attention_7_rows {
 
 struct Operands {
   i64 B_;
@@ -36,11 +36,11 @@ struct Operands {
   jf::Tensor grad_q_;
 };
 
-}  // namespace jagforge_ops::kernels::op__backward__hstu_attention_8_rows
+}  // namespace jagforge_ops::kernels::op__backward__hstu_attention_7_rows
 
 #else
 
-namespace jagforge_ops::kernels::op__backward__hstu_attention_8_rows {
+namespace jagforge_ops::kernels::op__backward__hstu_attention_7_rows {
 
 template <class Element>
 JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& operands, jf::Worker& worker) {
@@ -204,6 +204,6 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
   });
 }
 
-}  // namespace jagforge_ops::kernels::op__backward__hstu_attention_8_rows
+}  // namespace jagforge_ops::kernels::op__backward__hstu_attention_7_rows
 
 #endif

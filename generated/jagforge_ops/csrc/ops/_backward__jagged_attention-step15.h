@@ -11,7 +11,7 @@ using jf::i64;
 using jf::u64;
 }  // namespace jagforge_ops
 
-namespace jagforge_ops::kernels::op__backward__jagged_attention_10_rows {
+namespace jagforge_ops::kernels::op__backward__jagged_attention_15_rows {
 
 struct Operands {
   i64 G_;
@@ -24,11 +24,11 @@ struct Operands {
   jf::Divider by_B_;
 };
 
-}  // namespace jagforge_ops::kernels::op__backward__jagged_attention_10_rows
+}  // namespace jagforge_ops::kernels::op__backward__jagged_attention_15_rows
 
 #else
 
-namespace jagforge_ops::kernels::op__backward__jagged_attention_10_rows {
+namespace jagforge_ops::kernels::op__backward__jagged_attention_15_rows {
 
 template <class Element>
 JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& operands, jf::Worker& worker) {
@@ -65,6 +65,6 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
   });
 }
 
-}  // namespace jagforge_ops::kernels::op__backward__jagged_attention_10_rows
+}  // namespace jagforge_ops::kernels::op__backward__jagged_attention_15_rows
 
 #endif

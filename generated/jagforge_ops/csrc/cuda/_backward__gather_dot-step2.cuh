@@ -8,7 +8,7 @@ namespace jagforge_ops::steps {
 namespace teams = jf::teams;
 
 // backward of step 1, map
-struct op__backward__gather_dot_3_rows_step1 {
+struct op__backward__gather_dot_2_rows_step1 {
   bool wants_queries_;
   i64 D_;
   jf::Array<jf::Half, jf::BFloat16, float, double> grad_queries_;
@@ -70,7 +70,7 @@ struct op__backward__gather_dot_3_rows_step1 {
   }
 };
 
-void op__backward__gather_dot_3_rows(jf::Device& device, i64 B_, bool wants_queries_, i64 D_, const jf::Tensor& grad_queries_, i64 K_, const jf::Tensor& grad_scores_, const jf::Tensor& table_, const jf::Tensor& ids_, bool wants_table_, const jf::Tensor& row_, const jf::Tensor& term_, const jf::Tensor& term2_, bool in_double) {
+void op__backward__gather_dot_2_rows(jf::Device& device, i64 B_, bool wants_queries_, i64 D_, const jf::Tensor& grad_queries_, i64 K_, const jf::Tensor& grad_scores_, const jf::Tensor& table_, const jf::Tensor& ids_, bool wants_table_, const jf::Tensor& row_, const jf::Tensor& term_, const jf::Tensor& term2_, bool in_double) {
   if (B_ <= 0) return;
   const auto fit = in_double ? teams::Fit::Doubles : teams::fit_of({jf::as_list(table_), jf::as_list(grad_queries_)}, {}, {D_});
   const i64 width = teams::greatest({D_});
@@ -85,7 +85,7 @@ void op__backward__gather_dot_3_rows(jf::Device& device, i64 B_, bool wants_quer
   work.nested = false;
   work.inner_stores = true;
   teams::launch<2, teams::Float32, teams::SixteenBits, teams::Floats, teams::Doubles>(
-      device, op__backward__gather_dot_3_rows_step1{wants_queries_, D_, grad_queries_, K_, grad_scores_, table_, ids_, wants_table_, row_, term_, term2_}, work, fit);
+      device, op__backward__gather_dot_2_rows_step1{wants_queries_, D_, grad_queries_, K_, grad_scores_, table_, ids_, wants_table_, row_, term_, term2_}, work, fit);
 }
 
 }  // namespace jagforge_ops::steps

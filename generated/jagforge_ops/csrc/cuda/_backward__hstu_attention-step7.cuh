@@ -8,7 +8,7 @@ namespace jagforge_ops::steps {
 namespace teams = jf::teams;
 
 // backward of step 1, map
-struct op__backward__hstu_attention_8_rows_step1 {
+struct op__backward__hstu_attention_7_rows_step1 {
   bool wants_v_;
   bool wants_k_;
   jf::Array<int32_t, int64_t> offsets_;
@@ -193,7 +193,7 @@ struct op__backward__hstu_attention_8_rows_step1 {
   }
 };
 
-void op__backward__hstu_attention_8_rows(jf::Device& device, i64 B_, bool wants_v_, bool wants_k_, const jf::Tensor& offsets_, i64 H_, i64 E_, const jf::Tensor& grad_v_, i64 contextual_seq_len_, const jf::Tensor& num_targets_, i64 max_attn_len_, const jf::Tensor& grad_out_, double alpha_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, i64 max_seq_len_, const jf::Tensor& grad_k_, const jf::Tensor& v_, bool wants_q_, const jf::Tensor& grad_q_, bool in_double) {
+void op__backward__hstu_attention_7_rows(jf::Device& device, i64 B_, bool wants_v_, bool wants_k_, const jf::Tensor& offsets_, i64 H_, i64 E_, const jf::Tensor& grad_v_, i64 contextual_seq_len_, const jf::Tensor& num_targets_, i64 max_attn_len_, const jf::Tensor& grad_out_, double alpha_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, i64 max_seq_len_, const jf::Tensor& grad_k_, const jf::Tensor& v_, bool wants_q_, const jf::Tensor& grad_q_, bool in_double) {
   if (B_ <= 0) return;
   const auto fit = in_double ? teams::Fit::Doubles : teams::fit_of({jf::as_list(grad_out_), jf::as_list(q_), jf::as_list(k_), jf::as_list(grad_v_), jf::as_list(v_), jf::as_list(grad_k_), jf::as_list(grad_q_)}, {}, {D_, E_});
   const i64 width = teams::greatest({D_, E_});
@@ -208,7 +208,7 @@ void op__backward__hstu_attention_8_rows(jf::Device& device, i64 B_, bool wants_
   work.nested = true;
   work.inner_stores = true;
   teams::launch<2, teams::Float32, teams::SixteenBits, teams::Floats, teams::Doubles>(
-      device, op__backward__hstu_attention_8_rows_step1{wants_v_, wants_k_, offsets_, H_, E_, grad_v_, contextual_seq_len_, num_targets_, max_attn_len_, grad_out_, alpha_, D_, q_, k_, max_seq_len_, grad_k_, v_, wants_q_, grad_q_}, work, fit);
+      device, op__backward__hstu_attention_7_rows_step1{wants_v_, wants_k_, offsets_, H_, E_, grad_v_, contextual_seq_len_, num_targets_, max_attn_len_, grad_out_, alpha_, D_, q_, k_, max_seq_len_, grad_k_, v_, wants_q_, grad_q_}, work, fit);
 }
 
 }  // namespace jagforge_ops::steps

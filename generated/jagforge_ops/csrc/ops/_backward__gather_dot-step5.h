@@ -11,7 +11,7 @@ using jf::i64;
 using jf::u64;
 }  // namespace jagforge_ops
 
-namespace jagforge_ops::kernels::op__backward__gather_dot_6_rows {
+namespace jagforge_ops::kernels::op__backward__gather_dot_5_rows {
 
 struct Operands {
   i64 R_;
@@ -23,11 +23,11 @@ struct Operands {
   jf::Tensor grouped2_;
 };
 
-}  // namespace jagforge_ops::kernels::op__backward__gather_dot_6_rows
+}  // namespace jagforge_ops::kernels::op__backward__gather_dot_5_rows
 
 #else
 
-namespace jagforge_ops::kernels::op__backward__gather_dot_6_rows {
+namespace jagforge_ops::kernels::op__backward__gather_dot_5_rows {
 
 template <class Element>
 JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& operands, jf::Worker& worker) {
@@ -61,6 +61,6 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
   });
 }
 
-}  // namespace jagforge_ops::kernels::op__backward__gather_dot_6_rows
+}  // namespace jagforge_ops::kernels::op__backward__gather_dot_5_rows
 
 #endif

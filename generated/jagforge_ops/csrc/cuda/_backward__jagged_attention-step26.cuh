@@ -8,7 +8,7 @@ namespace jagforge_ops::steps {
 namespace teams = jf::teams;
 
 // backward of step 2, call of _attend: step 1, map: sum each row's terms
-struct op__backward__jagged_attention_21_rows_step1 {
+struct op__backward__jagged_attention_26_rows_step1 {
   jf::Array<jf::Half, jf::BFloat16, float, double> grad_bias_;
   jf::Array<int64_t> starts2_;
   jf::Array<double> grouped_;
@@ -33,7 +33,7 @@ struct op__backward__jagged_attention_21_rows_step1 {
   }
 };
 
-void op__backward__jagged_attention_21_rows(jf::Device& device, i64 G_, i64 H_, i64 P_, const jf::Tensor& grad_bias_, const jf::Tensor& starts2_, const jf::Tensor& grouped_) {
+void op__backward__jagged_attention_26_rows(jf::Device& device, i64 G_, i64 H_, i64 P_, const jf::Tensor& grad_bias_, const jf::Tensor& starts2_, const jf::Tensor& grouped_) {
   if (G_ * jf::div<i64>(H_, jf::max<i64>(G_, 1)) * P_ <= 0) return;
   const auto fit = teams::Fit::Doubles;
   const i64 width = teams::greatest({});
@@ -48,7 +48,7 @@ void op__backward__jagged_attention_21_rows(jf::Device& device, i64 G_, i64 H_, 
   work.nested = false;
   work.inner_stores = false;
   teams::launch<2, teams::Doubles>(
-      device, op__backward__jagged_attention_21_rows_step1{grad_bias_, starts2_, grouped_}, work, fit);
+      device, op__backward__jagged_attention_26_rows_step1{grad_bias_, starts2_, grouped_}, work, fit);
 }
 
 }  // namespace jagforge_ops::steps

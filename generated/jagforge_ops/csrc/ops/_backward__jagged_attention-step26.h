@@ -11,7 +11,7 @@ using jf::i64;
 using jf::u64;
 }  // namespace jagforge_ops
 
-namespace jagforge_ops::kernels::op__backward__jagged_attention_21_rows {
+namespace jagforge_ops::kernels::op__backward__jagged_attention_26_rows {
 
 struct Operands {
   i64 G_;
@@ -22,11 +22,11 @@ struct Operands {
   jf::Tensor grouped_;
 };
 
-}  // namespace jagforge_ops::kernels::op__backward__jagged_attention_21_rows
+}  // namespace jagforge_ops::kernels::op__backward__jagged_attention_26_rows
 
 #else
 
-namespace jagforge_ops::kernels::op__backward__jagged_attention_21_rows {
+namespace jagforge_ops::kernels::op__backward__jagged_attention_26_rows {
 
 template <class Element>
 JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& operands, jf::Worker& worker) {
@@ -55,6 +55,6 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
   });
 }
 
-}  // namespace jagforge_ops::kernels::op__backward__jagged_attention_21_rows
+}  // namespace jagforge_ops::kernels::op__backward__jagged_attention_26_rows
 
 #endif

@@ -28,6 +28,7 @@ from .draw import file_text, op_name
 from .graphs import verified_stages
 from .outcome import INTERPRETER, MARK, Outcome
 from .trial import try_op
+from .work import has_fold, hold_to_forward
 
 
 def _checked(seed: int, folder: Path) -> Spec:
@@ -73,7 +74,10 @@ def try_ops(
                 for op in spec.ops.values():
                     verified_stages(op)
                 kernels = Kernels(packages.interpreted(spec, folder))
-                yield try_op(kernels, spec.ops[op_name(seed)], seed, backend)
+                op = spec.ops[op_name(seed)]
+                outcome = try_op(kernels, op, seed, backend)
+                counts = 0 if has_fold(op) else hold_to_forward(spec, op, seed)
+                yield replace(outcome, counts=counts)
             else:
                 render(spec)  # so that a fault here is not taken for one of the whole package
                 specs[seed] = spec

@@ -19,6 +19,7 @@ class Outcome:
     busy: bool = False  # some valid call had elements in all of its tensors
     derived: bool = False
     slopes: int = 0  # compared with finite differences
+    counts: int = 0  # of the work of its backward, each at two sizes
 
     @property
     def passed(self) -> bool:
@@ -34,5 +35,6 @@ def summary(outcomes: Sequence[Outcome]) -> str:
         f"{len(outcomes):,} ops: {failed} failed, {refused} refused, {total('passed')} passed, "
         f"of which {total('busy')} had calls with no empty tensor; "
         f"{total('valid')} valid and {total('broken')} broken calls; "
-        f"{total('slopes')} slopes of {total('derived')} derived gradients"
+        f"{total('slopes')} slopes and {total('counts')} counts of work "
+        f"of {total('derived')} derived gradients"
     )

@@ -25,6 +25,7 @@ def test_a_sample_on_the_interpreter():
     outcomes = outcomes_of(range(40), INTERPRETER)
     assert sum(outcome.busy for outcome in outcomes) >= 36
     assert sum(outcome.slopes > 0 for outcome in outcomes) >= 12
+    assert sum(outcome.counts > 0 for outcome in outcomes) >= 12
 
 
 @pytest.mark.parametrize(("backend", "first"), [("cpu", 40), ("cuda-emulated", 44)])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -27,26 +27,44 @@ __all__ = ["Refusal", "TooLarge", "interpret", "interpret_in_doubles"]
 _programs: WeakKeyDictionary[Op, tuple[Statement, ...]] = WeakKeyDictionary()
 
 
+Runner = Callable[[Op, StepRun], None]  # carries out a step
+
+
+def by_definition(_: Op, run: StepRun) -> None:
+    run_sink(run.step.sink, run)
+
+
 class TooLarge(RuntimeError):
     """The call would take more than the interpreter was allowed."""
 
 
 def interpret(
-    op: Op, arguments: Mapping[str, Any], most_iterations: int = 1 << 24, *, audit: bool = False
+    op: Op,
+    arguments: Mapping[str, Any],
+    most_iterations: int = 1 << 24,
+    *,
+    audit: bool = False,
+    runner: Runner = by_definition,
 ) -> list[Any]:
     """The op's results, on the CPU. Raises `Refusal` with the message that the kernels give.
 
     No loop may be longer than `most_iterations`, and no tensor may have more than 64 times as many
     elements. With `audit`, a range or a fact that does not hold raises `Invalid`.
     """
-    return list(named_values(op, arguments, most_iterations, audit=audit)[1].values())
+    _, results = named_values(op, arguments, most_iterations, audit=audit, runner=runner)
+    return list(results.values())
 
 
 def named_values(
-    op: Op, arguments: Mapping[str, Any], most_iterations: int = 1 << 24, *, audit: bool = False
+    op: Op,
+    arguments: Mapping[str, Any],
+    most_iterations: int = 1 << 24,
+    *,
+    audit: bool = False,
+    runner: Runner = by_definition,
 ) -> tuple[Names, dict[str, Any]]:
     """All that the host has named by the end of a call, and its results by name."""
-    return _run(_Call(op, most_iterations, AUDITING if audit else PLAIN), arguments)
+    return _run(_Call(op, most_iterations, AUDITING if audit else PLAIN, runner), arguments)
 
 
 def interpret_in_doubles(
@@ -102,9 +120,15 @@ def _dtype(buffer: Buffer) -> str:
 
 class _Call:
     def __init__(
-        self, op: Op, most_iterations: int, evaluators: Evaluators, in_doubles: bool = False
+        self,
+        op: Op,
+        most_iterations: int,
+        evaluators: Evaluators,
+        runner: Runner = by_definition,
+        in_doubles: bool = False,
     ) -> None:
         self.op = op
+        self.runner = runner
         self.in_doubles = in_doubles
         self.most_iterations = most_iterations
         self.evaluators = evaluators
@@ -145,7 +169,7 @@ class _Call:
             case Step(sink=sink) if evaluate(statement.when, self.names):
                 run = StepRun(statement, self.names, self.evaluators, self.afford)
                 run.validate()
-                run_sink(sink, run)
+                self.runner(self.op, run)
                 if sink.defines:
                     self.names[sink.defines.name] = run.names[sink.defines.name]
 

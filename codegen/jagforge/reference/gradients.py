@@ -13,7 +13,7 @@ from ..ir import primitives as p
 from ..ir.expr import Expr
 from ..ir.formula import Apply, Constant, Formula, Item, OpCall, Saved, TypeOf, Upstream, Wanted
 from ..ir.graph import Op, Spec
-from . import interpret, named_values
+from . import Runner, by_definition, interpret, named_values
 from .values import evaluate
 
 
@@ -25,11 +25,12 @@ def gradients(
     wanted: Collection[str] | None = None,
     *,
     audit: bool = False,
+    runner: Runner = by_definition,
 ) -> dict[str, Any]:
     """By argument, for the `upstream` gradients of some results. None stands for zeros."""
     wanted = [g.argument for g in op.gradients] if wanted is None else wanted
     forward = spec.ops[op.keeper] if op.keeper else op
-    names, results = named_values(forward, arguments, audit=audit)
+    names, results = named_values(forward, arguments, audit=audit, runner=runner)
     defaults = {arg.name: ast.literal_eval(arg.default) for arg in op.args if arg.default}
     values = {**defaults, **arguments, **results}
     known: dict[OpCall, Any] = {}
@@ -57,7 +58,7 @@ def gradients(
                 if formula not in known:
                     callee = spec.ops[name]
                     passed = {a.name: value(f) for a, f in zip(callee.args, args, strict=True)}
-                    found = interpret(callee, passed, audit=audit)
+                    found = interpret(callee, passed, audit=audit, runner=runner)
                     known[formula] = found if found[1:] or callee.returns_list else found[0]
                 return known[formula]
         return [value(item) for item in formula]

@@ -23,12 +23,12 @@ class StepRun:
         self.names = {**names, LOOPS: {}, SPEND: self._spend}
         self.afford = afford
         self.evaluator = evaluators
-        self._spent = 0
+        self.spent = 0  # the iterations of all its loops
 
     def _spend(self, iterations: int) -> None:
         """An iteration of an inner loop is cheap, so 16 of them count as one against the limit."""
-        self._spent += max(iterations, 0)
-        self.afford(self._spent // 16)
+        self.spent += max(iterations, 0)
+        self.afford(self.spent // 16)
 
     def value(self, expr: Expr) -> Any:
         return self.evaluator(expr)(self.names, {})

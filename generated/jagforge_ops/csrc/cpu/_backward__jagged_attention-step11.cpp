@@ -7,9 +7,9 @@
 
 namespace jagforge_ops::steps {
 
-void op__backward__jagged_attention_11_rows(jf::Device& device, i64 B_, const jf::Tensor& offsets_, const jf::Tensor& any_, i64 G_, i64 H_, const jf::Tensor& ends_, bool wants_bias_, const jf::Tensor& bias_, const jf::Maybe<i64>& window_, bool causal_, bool wants_k_, bool wants_q_) {
-  const kernels::op__backward__jagged_attention_11_rows::Operands operands = {B_, offsets_, any_, G_, H_, ends_, wants_bias_, bias_, window_, causal_, wants_k_, wants_q_};
-  const i64 bytes = jf::bytes_touched({offsets_, any_, ends_, bias_}, {}, {}, 16);
+void op__backward__jagged_attention_11_rows(jf::Device& device, i64 B_, const jf::Tensor& offsets_, const jf::Tensor& test_, i64 G_, i64 H_, const jf::Tensor& ends_, bool wants_bias_, const jf::Tensor& bias_, const jf::Maybe<i64>& window_, bool causal_, bool wants_k_, bool wants_q_) {
+  const kernels::op__backward__jagged_attention_11_rows::Operands operands = {B_, offsets_, test_, G_, H_, ends_, wants_bias_, bias_, window_, causal_, wants_k_, wants_q_};
+  const i64 bytes = jf::bytes_touched({offsets_, test_, ends_, bias_}, {}, {}, 16);
   const jf::Work work = {B_, bytes, 0};
   jf::compute_in_double(device, operands, work);
 }

@@ -7,9 +7,9 @@
 
 namespace jagforge_ops::steps {
 
-void op__backward__jagged_attention_13_rows(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 G_, i64 H_, const jf::Tensor& sum2_, const jf::Tensor& ends_, bool wants_bias_, const jf::Tensor& bias_, const jf::Maybe<i64>& window_, bool causal_, const jf::Tensor& any_, bool wants_k_, bool wants_q_, i64 E_, const jf::Tensor& grad_out_, const jf::Tensor& v_, const jf::Tensor& sum_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, i64 P_, const jf::Tensor& max_, bool in_double) {
-  const kernels::op__backward__jagged_attention_13_rows::Operands operands = {B_, offsets_, G_, H_, sum2_, ends_, wants_bias_, bias_, window_, causal_, any_, wants_k_, wants_q_, E_, grad_out_, v_, sum_, scale_, D_, q_, k_, P_, max_};
-  const i64 bytes = jf::bytes_touched({offsets_, sum2_, ends_, bias_, any_, grad_out_, v_, sum_, q_, k_, max_}, {}, {}, 16);
+void op__backward__jagged_attention_13_rows(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 G_, i64 H_, const jf::Tensor& sum2_, const jf::Tensor& ends_, bool wants_bias_, const jf::Tensor& bias_, const jf::Maybe<i64>& window_, bool causal_, const jf::Tensor& test_, bool wants_k_, bool wants_q_, i64 E_, const jf::Tensor& grad_out_, const jf::Tensor& v_, const jf::Tensor& sum_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, i64 P_, const jf::Tensor& max_, bool in_double) {
+  const kernels::op__backward__jagged_attention_13_rows::Operands operands = {B_, offsets_, G_, H_, sum2_, ends_, wants_bias_, bias_, window_, causal_, test_, wants_k_, wants_q_, E_, grad_out_, v_, sum_, scale_, D_, q_, k_, P_, max_};
+  const i64 bytes = jf::bytes_touched({offsets_, sum2_, ends_, bias_, test_, grad_out_, v_, sum_, q_, k_, max_}, {}, {}, 16);
   const jf::Work work = {B_, bytes, 2};
   if (in_double) return jf::compute_in_double(device, operands, work);
   jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {bias_, grad_out_, v_, q_, k_}, {});

@@ -7,9 +7,9 @@
 
 namespace jagforge_ops::steps {
 
-void op__backward__jagged_attention_22_rows(jf::Device& device, i64 B_, bool wants_v_, bool wants_k_, const jf::Tensor& ends_, i64 G_, i64 E_, const jf::Tensor& grad_v_, const jf::Tensor& offsets_, const jf::Maybe<i64>& window_, bool causal_, i64 H_, const jf::Tensor& grad_out_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& max_, const jf::Tensor& sum_, const jf::Tensor& grad_k_, const jf::Tensor& v_, const jf::Tensor& any_, const jf::Tensor& sum2_, bool wants_q_, const jf::Tensor& grad_q_, bool in_double) {
-  const kernels::op__backward__jagged_attention_22_rows::Operands operands = {B_, wants_v_, wants_k_, ends_, G_, E_, grad_v_, offsets_, window_, causal_, H_, grad_out_, scale_, D_, q_, k_, bias_, P_, max_, sum_, grad_k_, v_, any_, sum2_, wants_q_, grad_q_};
-  const i64 bytes = jf::bytes_touched({ends_, grad_v_, offsets_, grad_out_, q_, k_, bias_, max_, sum_, grad_k_, v_, any_, sum2_, grad_q_}, {}, {}, 16);
+void op__backward__jagged_attention_22_rows(jf::Device& device, i64 B_, bool wants_v_, bool wants_k_, const jf::Tensor& ends_, i64 G_, i64 E_, const jf::Tensor& grad_v_, const jf::Tensor& offsets_, const jf::Maybe<i64>& window_, bool causal_, i64 H_, const jf::Tensor& grad_out_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& max_, const jf::Tensor& sum_, const jf::Tensor& grad_k_, const jf::Tensor& v_, const jf::Tensor& test_, const jf::Tensor& sum2_, bool wants_q_, const jf::Tensor& grad_q_, bool in_double) {
+  const kernels::op__backward__jagged_attention_22_rows::Operands operands = {B_, wants_v_, wants_k_, ends_, G_, E_, grad_v_, offsets_, window_, causal_, H_, grad_out_, scale_, D_, q_, k_, bias_, P_, max_, sum_, grad_k_, v_, test_, sum2_, wants_q_, grad_q_};
+  const i64 bytes = jf::bytes_touched({ends_, grad_v_, offsets_, grad_out_, q_, k_, bias_, max_, sum_, grad_k_, v_, test_, sum2_, grad_q_}, {}, {}, 16);
   const jf::Work work = {B_, bytes, 18};
   if (in_double) return jf::compute_in_double(device, operands, work);
   jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {grad_v_, grad_out_, q_, k_, bias_, grad_k_, v_, grad_q_}, {});

@@ -7,9 +7,9 @@
 
 namespace jagforge_ops::steps {
 
-void op__backward__jagged_attention_23_rows(jf::Device& device, i64 G_, i64 H_, i64 B_, const jf::Tensor& ends_, const jf::Tensor& offsets_, const jf::Tensor& row_, const jf::Tensor& starts_, i64 M_, const jf::Maybe<i64>& window_, bool causal_, i64 P_, const jf::Tensor& term_, i64 E_, const jf::Tensor& grad_out_, const jf::Tensor& v_, const jf::Tensor& sum_, const jf::Tensor& any_, const jf::Tensor& sum2_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, const jf::Tensor& max_, bool in_double) {
-  const kernels::op__backward__jagged_attention_23_rows::Operands operands = {G_, H_, B_, ends_, offsets_, row_, starts_, M_, window_, causal_, P_, term_, E_, grad_out_, v_, sum_, any_, sum2_, scale_, D_, q_, k_, bias_, max_, jf::Divider(B_)};
-  const i64 bytes = jf::bytes_touched({ends_, offsets_, row_, starts_, term_, grad_out_, v_, sum_, any_, sum2_, q_, k_, bias_, max_}, {}, {}, 16);
+void op__backward__jagged_attention_23_rows(jf::Device& device, i64 G_, i64 H_, i64 B_, const jf::Tensor& ends_, const jf::Tensor& offsets_, const jf::Tensor& row_, const jf::Tensor& starts_, i64 M_, const jf::Maybe<i64>& window_, bool causal_, i64 P_, const jf::Tensor& term_, i64 E_, const jf::Tensor& grad_out_, const jf::Tensor& v_, const jf::Tensor& sum_, const jf::Tensor& test_, const jf::Tensor& sum2_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, const jf::Tensor& max_, bool in_double) {
+  const kernels::op__backward__jagged_attention_23_rows::Operands operands = {G_, H_, B_, ends_, offsets_, row_, starts_, M_, window_, causal_, P_, term_, E_, grad_out_, v_, sum_, test_, sum2_, scale_, D_, q_, k_, bias_, max_, jf::Divider(B_)};
+  const i64 bytes = jf::bytes_touched({ends_, offsets_, row_, starts_, term_, grad_out_, v_, sum_, test_, sum2_, q_, k_, bias_, max_}, {}, {}, 16);
   const jf::Work work = {G_ * jf::div<i64>(H_, jf::max<i64>(G_, 1)) * B_, bytes, 2};
   if (in_double) return jf::compute_in_double(device, operands, work);
   jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {grad_out_, v_, q_, k_, bias_}, {});

@@ -7,10 +7,10 @@ namespace jagforge_ops::steps {
 
 namespace teams = jf::teams;
 
-// backward of step 2, call of _attend: step 1, map: a any that it needs often
+// backward of step 2, call of _attend: step 1, map: a test that it needs often
 struct op__backward__jagged_attention_11_rows_step1 {
   jf::Array<int32_t, int64_t> offsets_;
-  jf::Array<bool> any_;
+  jf::Array<bool> test_;
   i64 G_;
   i64 H_;
   jf::Array<int64_t> ends_;
@@ -68,12 +68,12 @@ struct op__backward__jagged_attention_11_rows_step1 {
         }
         seen_any_ = seen_any2_;
       }
-      if (team.lane() == 0) any_.store(i3_, b3_start_lt_ && (b3_start_lt2_ && wants_bias_any_) || b3_start_any_ || b3_start_lt_ && (b3_start_lt2_ && (wants_q_ && seen_any_)) ? seen_any_ : bool{});
+      if (team.lane() == 0) test_.store(i3_, b3_start_lt_ && (b3_start_lt2_ && wants_bias_any_) || b3_start_any_ || b3_start_lt_ && (b3_start_lt2_ && (wants_q_ && seen_any_)) ? seen_any_ : bool{});
     }
   }
 };
 
-void op__backward__jagged_attention_11_rows(jf::Device& device, i64 B_, const jf::Tensor& offsets_, const jf::Tensor& any_, i64 G_, i64 H_, const jf::Tensor& ends_, bool wants_bias_, const jf::Tensor& bias_, const jf::Maybe<i64>& window_, bool causal_, bool wants_k_, bool wants_q_) {
+void op__backward__jagged_attention_11_rows(jf::Device& device, i64 B_, const jf::Tensor& offsets_, const jf::Tensor& test_, i64 G_, i64 H_, const jf::Tensor& ends_, bool wants_bias_, const jf::Tensor& bias_, const jf::Maybe<i64>& window_, bool causal_, bool wants_k_, bool wants_q_) {
   if (B_ <= 0) return;
   const auto fit = teams::Fit::Doubles;
   const i64 width = teams::greatest({});
@@ -81,14 +81,14 @@ void op__backward__jagged_attention_11_rows(jf::Device& device, i64 B_, const jf
 
   work.iterations = B_;
   work.width = width;
-  work.inner = teams::greatest({teams::most_rows({jf::as_list(any_)})});
+  work.inner = teams::greatest({teams::most_rows({jf::as_list(test_)})});
   work.reductions = 0;
   work.tables = 0;
   work.element_bytes = 1;
   work.nested = true;
   work.inner_stores = true;
   teams::launch<2, teams::Doubles>(
-      device, op__backward__jagged_attention_11_rows_step1{offsets_, any_, G_, H_, ends_, wants_bias_, bias_, window_, causal_, wants_k_, wants_q_}, work, fit);
+      device, op__backward__jagged_attention_11_rows_step1{offsets_, test_, G_, H_, ends_, wants_bias_, bias_, window_, causal_, wants_k_, wants_q_}, work, fit);
 }
 
 }  // namespace jagforge_ops::steps

@@ -18,7 +18,7 @@ struct op__backward__jagged_attention_13_rows_step1 {
   jf::Array<jf::Half, jf::BFloat16, float, double> bias_;
   jf::Maybe<i64> window_;
   bool causal_;
-  jf::Array<bool> any_;
+  jf::Array<bool> test_;
   bool wants_k_;
   bool wants_q_;
   i64 E_;
@@ -58,7 +58,7 @@ struct op__backward__jagged_attention_13_rows_step1 {
         bool wants_bias_any2_ = false;
         JF_TWICE for (i64 j_ = j_start_; j_ < j_stop_; ++j_) {
           const i64 distance_ = wants_bias_and_ && window_.present || wants_bias_and_ && (!window_.present || 0 - window_.value <= i64{} && i64{} <= window_.value) && causal_ ? j_stop_sub_ - (j_ - j_start_) - i4_stop_sub2_ : i64{};
-          wants_bias_any2_ = jf::max<bool>(wants_bias_any2_, wants_bias_and_ && ((!window_.present || 0 - window_.value <= distance_ && distance_ <= window_.value) && (!causal_ || distance_ >= 0) && any_[i4_]));
+          wants_bias_any2_ = jf::max<bool>(wants_bias_any2_, wants_bias_and_ && ((!window_.present || 0 - window_.value <= distance_ && distance_ <= window_.value) && (!causal_ || distance_ >= 0) && test_[i4_]));
         }
         wants_bias_any_ = wants_bias_any2_;
       }
@@ -67,7 +67,7 @@ struct op__backward__jagged_attention_13_rows_step1 {
         bool wants_k_any2_ = false;
         JF_TWICE for (i64 j_ = j_start_; j_ < j_stop_; ++j_) {
           const i64 distance2_ = wants_k_ && window_.present || wants_k_ && (!window_.present || 0 - window_.value <= i64{} && i64{} <= window_.value) && causal_ ? j_stop_sub_ - (j_ - j_start_) - i4_stop_sub2_ : i64{};
-          wants_k_any2_ = jf::max<bool>(wants_k_any2_, wants_k_ && ((!window_.present || 0 - window_.value <= distance2_ && distance2_ <= window_.value) && (!causal_ || distance2_ >= 0) && any_[i4_]));
+          wants_k_any2_ = jf::max<bool>(wants_k_any2_, wants_k_ && ((!window_.present || 0 - window_.value <= distance2_ && distance2_ <= window_.value) && (!causal_ || distance2_ >= 0) && test_[i4_]));
         }
         wants_k_any_ = wants_k_any2_;
       }
@@ -78,7 +78,7 @@ struct op__backward__jagged_attention_13_rows_step1 {
           const i64 distance3_ = window_.present || causal_ ? j_stop_sub_ - (j_ - j_start_) - i4_stop_sub2_ : i64{};
           const bool near_ = !window_.present || 0 - window_.value <= distance3_ && distance3_ <= window_.value;
           const bool seen_ = near_ && (!causal_ || distance3_ >= 0);
-          seen_any2_ = jf::max<bool>(seen_any2_, seen_ && any_[i4_]);
+          seen_any2_ = jf::max<bool>(seen_any2_, seen_ && test_[i4_]);
         }
         seen_any_ = seen_any2_;
       }
@@ -131,7 +131,7 @@ struct op__backward__jagged_attention_13_rows_step1 {
   }
 };
 
-void op__backward__jagged_attention_13_rows(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 G_, i64 H_, const jf::Tensor& sum2_, const jf::Tensor& ends_, bool wants_bias_, const jf::Tensor& bias_, const jf::Maybe<i64>& window_, bool causal_, const jf::Tensor& any_, bool wants_k_, bool wants_q_, i64 E_, const jf::Tensor& grad_out_, const jf::Tensor& v_, const jf::Tensor& sum_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, i64 P_, const jf::Tensor& max_, bool in_double) {
+void op__backward__jagged_attention_13_rows(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 G_, i64 H_, const jf::Tensor& sum2_, const jf::Tensor& ends_, bool wants_bias_, const jf::Tensor& bias_, const jf::Maybe<i64>& window_, bool causal_, const jf::Tensor& test_, bool wants_k_, bool wants_q_, i64 E_, const jf::Tensor& grad_out_, const jf::Tensor& v_, const jf::Tensor& sum_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, i64 P_, const jf::Tensor& max_, bool in_double) {
   if (B_ <= 0) return;
   const auto fit = in_double ? teams::Fit::Doubles : teams::fit_of({jf::as_list(grad_out_), jf::as_list(v_), jf::as_list(q_), jf::as_list(k_)}, {}, {E_, D_});
   const i64 width = teams::greatest({E_, D_});
@@ -139,14 +139,14 @@ void op__backward__jagged_attention_13_rows(jf::Device& device, i64 B_, const jf
 
   work.iterations = B_;
   work.width = width;
-  work.inner = teams::greatest({teams::most_rows({jf::as_list(any_), jf::as_list(grad_out_), jf::as_list(sum_), jf::as_list(q_), jf::as_list(max_), jf::as_list(sum2_)})});
+  work.inner = teams::greatest({teams::most_rows({jf::as_list(test_), jf::as_list(grad_out_), jf::as_list(sum_), jf::as_list(q_), jf::as_list(max_), jf::as_list(sum2_)})});
   work.reductions = 0;
   work.tables = 0;
   work.element_bytes = 1;
   work.nested = true;
   work.inner_stores = true;
   teams::launch<2, teams::Float32, teams::SixteenBits, teams::Floats, teams::Doubles>(
-      device, op__backward__jagged_attention_13_rows_step1{offsets_, G_, H_, sum2_, ends_, wants_bias_, bias_, window_, causal_, any_, wants_k_, wants_q_, E_, grad_out_, v_, sum_, scale_, D_, q_, k_, P_, max_}, work, fit);
+      device, op__backward__jagged_attention_13_rows_step1{offsets_, G_, H_, sum2_, ends_, wants_bias_, bias_, window_, causal_, test_, wants_k_, wants_q_, E_, grad_out_, v_, sum_, scale_, D_, q_, k_, P_, max_}, work, fit);
 }
 
 }  // namespace jagforge_ops::steps

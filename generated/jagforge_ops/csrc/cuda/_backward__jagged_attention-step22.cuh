@@ -30,7 +30,7 @@ struct op__backward__jagged_attention_22_rows_step1 {
   jf::Array<double> sum_;
   jf::Array<jf::Half, jf::BFloat16, float, double> grad_k_;
   jf::Array<jf::Half, jf::BFloat16, float, double> v_;
-  jf::Array<bool> any_;
+  jf::Array<bool> test_;
   jf::Array<double> sum2_;
   bool wants_q_;
   jf::Array<jf::Half, jf::BFloat16, float, double> grad_q_;
@@ -144,7 +144,7 @@ struct op__backward__jagged_attention_22_rows_step1 {
                     team.merge_lanes<teams::Sum>(q_dot_k2_);
                     const real score2_ = factor2_ * q_dot_k2_ + real(bias_.present ? double(Format::Own::load(bias_, (g_ * r_stop_ + r_) * P_ + column5_)) : 0.0);
                     const real top2_ = real(max_[i_at2_]);
-                    const real grad_out_mul_ = (grad_out_dot_v_ / mass2_ + (any_[i_] ? real(sum2_[i_at2_]) : real(0.0))) * ::exp(score2_ - top2_) * factor2_;
+                    const real grad_out_mul_ = (grad_out_dot_v_ / mass2_ + (test_[i_] ? real(sum2_[i_at2_]) : real(0.0))) * ::exp(score2_ - top2_) * factor2_;
                     const auto q_row_ = Format::Own::load(q_, ((i_ * G_ + g_) * r_stop_ + r_) * D_, column22_);
                     JF_EACH(k, size) q_sum3_[k] += grad_out_mul_ * q_row_[k];
                     q_sum3_aside_.note(q_sum3_, 1);
@@ -215,7 +215,7 @@ struct op__backward__jagged_attention_22_rows_step1 {
                   team.merge_lanes<teams::Sum>(q_dot_k3_);
                   const i64 column6_ = bias_.present ? jf::max<i64>(jf::min<i64>(centre_ + distance3_, P_sub_), 0) : i64{};
                   const real score3_ = factor2_ * q_dot_k3_ + real(bias_.present ? double(Format::Own::load(bias_, (g_ * r_stop_ + r_) * P_ + column6_)) : 0.0);
-                  const real grad_out_mul2_ = (grad_out_dot_v2_ / mass3_ + (any_[i_] ? real(sum2_[i_at3_]) : real(0.0))) * ::exp(score3_ - top3_) * factor2_;
+                  const real grad_out_mul2_ = (grad_out_dot_v2_ / mass3_ + (test_[i_] ? real(sum2_[i_at3_]) : real(0.0))) * ::exp(score3_ - top3_) * factor2_;
                   const auto k_row_ = Format::Own::load(k_, (j_ * G_ + g_) * D_, column22_);
                   JF_EACH(k, size) k_sum2_[k] += grad_out_mul2_ * k_row_[k];
                 }
@@ -235,7 +235,7 @@ struct op__backward__jagged_attention_22_rows_step1 {
   }
 };
 
-void op__backward__jagged_attention_22_rows(jf::Device& device, i64 B_, bool wants_v_, bool wants_k_, const jf::Tensor& ends_, i64 G_, i64 E_, const jf::Tensor& grad_v_, const jf::Tensor& offsets_, const jf::Maybe<i64>& window_, bool causal_, i64 H_, const jf::Tensor& grad_out_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& max_, const jf::Tensor& sum_, const jf::Tensor& grad_k_, const jf::Tensor& v_, const jf::Tensor& any_, const jf::Tensor& sum2_, bool wants_q_, const jf::Tensor& grad_q_, bool in_double) {
+void op__backward__jagged_attention_22_rows(jf::Device& device, i64 B_, bool wants_v_, bool wants_k_, const jf::Tensor& ends_, i64 G_, i64 E_, const jf::Tensor& grad_v_, const jf::Tensor& offsets_, const jf::Maybe<i64>& window_, bool causal_, i64 H_, const jf::Tensor& grad_out_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& max_, const jf::Tensor& sum_, const jf::Tensor& grad_k_, const jf::Tensor& v_, const jf::Tensor& test_, const jf::Tensor& sum2_, bool wants_q_, const jf::Tensor& grad_q_, bool in_double) {
   if (B_ <= 0) return;
   const auto fit = in_double ? teams::Fit::Doubles : teams::fit_of({jf::as_list(grad_out_), jf::as_list(q_), jf::as_list(k_), jf::as_list(grad_v_), jf::as_list(v_), jf::as_list(grad_k_), jf::as_list(grad_q_)}, {}, {D_, E_});
   const i64 width = teams::greatest({D_, E_});
@@ -243,14 +243,14 @@ void op__backward__jagged_attention_22_rows(jf::Device& device, i64 B_, bool wan
 
   work.iterations = B_;
   work.width = width;
-  work.inner = teams::greatest({teams::most_rows({jf::as_list(k_), jf::as_list(grad_v_), jf::as_list(v_), jf::as_list(grad_k_)}), teams::most_rows({jf::as_list(grad_out_), jf::as_list(q_), jf::as_list(max_), jf::as_list(sum_), jf::as_list(any_), jf::as_list(sum2_), jf::as_list(grad_q_)})});
+  work.inner = teams::greatest({teams::most_rows({jf::as_list(k_), jf::as_list(grad_v_), jf::as_list(v_), jf::as_list(grad_k_)}), teams::most_rows({jf::as_list(grad_out_), jf::as_list(q_), jf::as_list(max_), jf::as_list(sum_), jf::as_list(test_), jf::as_list(sum2_), jf::as_list(grad_q_)})});
   work.reductions = 0;
   work.tables = 3;
   work.element_bytes = 0;
   work.nested = true;
   work.inner_stores = true;
   teams::launch<2, teams::Float32, teams::SixteenBits, teams::Floats, teams::Doubles>(
-      device, op__backward__jagged_attention_22_rows_step1{wants_v_, wants_k_, ends_, G_, E_, grad_v_, offsets_, window_, causal_, H_, grad_out_, scale_, D_, q_, k_, bias_, P_, max_, sum_, grad_k_, v_, any_, sum2_, wants_q_, grad_q_}, work, fit);
+      device, op__backward__jagged_attention_22_rows_step1{wants_v_, wants_k_, ends_, G_, E_, grad_v_, offsets_, window_, causal_, H_, grad_out_, scale_, D_, q_, k_, bias_, P_, max_, sum_, grad_k_, v_, test_, sum2_, wants_q_, grad_q_}, work, fit);
 }
 
 }  // namespace jagforge_ops::steps

@@ -24,7 +24,7 @@ struct op__backward__jagged_attention_23_rows_step1 {
   jf::Array<jf::Half, jf::BFloat16, float, double> grad_out_;
   jf::Array<jf::Half, jf::BFloat16, float, double> v_;
   jf::Array<double> sum_;
-  jf::Array<bool> any_;
+  jf::Array<bool> test_;
   jf::Array<double> sum2_;
   jf::Maybe<double> scale_;
   i64 D_;
@@ -94,13 +94,13 @@ struct op__backward__jagged_attention_23_rows_step1 {
         const real score_ = seen_ ? factor2_ * q_dot_k_ + real(bias_.present ? double(Format::Own::load(bias_, g_at_)) : 0.0) : real{};
         const real top_ = seen_ ? real(max_[i_at_]) : real{};
         if (team.lane() == 0) row_.store(starts_add_, seen_ ? g_at_ + 1 : 0);
-        if (team.lane() == 0) term_.store(starts_add_, seen_ ? double((grad_out_dot_v_ / mass_ + (any_[i_] ? real(sum2_[i_at_]) : real(0.0))) * ::exp(score_ - top_)) : double{});
+        if (team.lane() == 0) term_.store(starts_add_, seen_ ? double((grad_out_dot_v_ / mass_ + (test_[i_] ? real(sum2_[i_at_]) : real(0.0))) * ::exp(score_ - top_)) : double{});
       }
     }
   }
 };
 
-void op__backward__jagged_attention_23_rows(jf::Device& device, i64 G_, i64 H_, i64 B_, const jf::Tensor& ends_, const jf::Tensor& offsets_, const jf::Tensor& row_, const jf::Tensor& starts_, i64 M_, const jf::Maybe<i64>& window_, bool causal_, i64 P_, const jf::Tensor& term_, i64 E_, const jf::Tensor& grad_out_, const jf::Tensor& v_, const jf::Tensor& sum_, const jf::Tensor& any_, const jf::Tensor& sum2_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, const jf::Tensor& max_, bool in_double) {
+void op__backward__jagged_attention_23_rows(jf::Device& device, i64 G_, i64 H_, i64 B_, const jf::Tensor& ends_, const jf::Tensor& offsets_, const jf::Tensor& row_, const jf::Tensor& starts_, i64 M_, const jf::Maybe<i64>& window_, bool causal_, i64 P_, const jf::Tensor& term_, i64 E_, const jf::Tensor& grad_out_, const jf::Tensor& v_, const jf::Tensor& sum_, const jf::Tensor& test_, const jf::Tensor& sum2_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, const jf::Tensor& max_, bool in_double) {
   if (G_ * jf::div<i64>(H_, jf::max<i64>(G_, 1)) * B_ <= 0) return;
   const auto fit = in_double ? teams::Fit::Doubles : teams::fit_of({jf::as_list(grad_out_), jf::as_list(v_), jf::as_list(q_), jf::as_list(k_)}, {}, {E_, D_});
   const i64 width = teams::greatest({E_, D_});
@@ -115,7 +115,7 @@ void op__backward__jagged_attention_23_rows(jf::Device& device, i64 G_, i64 H_, 
   work.nested = true;
   work.inner_stores = true;
   teams::launch<2, teams::Float32, teams::SixteenBits, teams::Floats, teams::Doubles>(
-      device, op__backward__jagged_attention_23_rows_step1{G_, H_, ends_, offsets_, row_, starts_, M_, window_, causal_, P_, term_, E_, grad_out_, v_, sum_, any_, sum2_, scale_, D_, q_, k_, bias_, max_, jf::Divider(B_)}, work, fit);
+      device, op__backward__jagged_attention_23_rows_step1{G_, H_, ends_, offsets_, row_, starts_, M_, window_, causal_, P_, term_, E_, grad_out_, v_, sum_, test_, sum2_, scale_, D_, q_, k_, bias_, max_, jf::Divider(B_)}, work, fit);
 }
 
 }  // namespace jagforge_ops::steps

@@ -24,7 +24,7 @@ struct Operands {
   jf::Tensor bias_;
   jf::Maybe<i64> window_;
   bool causal_;
-  jf::Tensor any_;
+  jf::Tensor test_;
   bool wants_k_;
   bool wants_q_;
   i64 E_;
@@ -60,7 +60,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
   const simd::Floats<Element> bias_ = operands.bias_;
   const jf::Maybe<i64> window_ = operands.window_;
   const bool causal_ = operands.causal_;
-  const jf::Array<bool> any_ = operands.any_;
+  const jf::Array<bool> test_ = operands.test_;
   const bool wants_k_ = operands.wants_k_;
   const bool wants_q_ = operands.wants_q_;
   const i64 E_ = operands.E_;
@@ -95,7 +95,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
             bool wants_bias_any2_ = false;
             for (i64 j_ = j_start_; j_ < j_stop_; ++j_) {
               const i64 distance_ = wants_bias_and_ && window_.present || wants_bias_and_ && (!window_.present || 0 - window_.value <= i64{} && i64{} <= window_.value) && causal_ ? j_stop_sub_ - (j_ - j_start_) - i4_stop_sub2_ : i64{};
-              wants_bias_any2_ = jf::max<bool>(wants_bias_any2_, wants_bias_and_ && ((!window_.present || 0 - window_.value <= distance_ && distance_ <= window_.value) && (!causal_ || distance_ >= 0) && any_[i4_]));
+              wants_bias_any2_ = jf::max<bool>(wants_bias_any2_, wants_bias_and_ && ((!window_.present || 0 - window_.value <= distance_ && distance_ <= window_.value) && (!causal_ || distance_ >= 0) && test_[i4_]));
             }
             wants_bias_any_ = wants_bias_any2_;
           }
@@ -104,7 +104,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
             bool wants_k_any2_ = false;
             for (i64 j_ = j_start_; j_ < j_stop_; ++j_) {
               const i64 distance2_ = wants_k_ && window_.present || wants_k_ && (!window_.present || 0 - window_.value <= i64{} && i64{} <= window_.value) && causal_ ? j_stop_sub_ - (j_ - j_start_) - i4_stop_sub2_ : i64{};
-              wants_k_any2_ = jf::max<bool>(wants_k_any2_, wants_k_ && ((!window_.present || 0 - window_.value <= distance2_ && distance2_ <= window_.value) && (!causal_ || distance2_ >= 0) && any_[i4_]));
+              wants_k_any2_ = jf::max<bool>(wants_k_any2_, wants_k_ && ((!window_.present || 0 - window_.value <= distance2_ && distance2_ <= window_.value) && (!causal_ || distance2_ >= 0) && test_[i4_]));
             }
             wants_k_any_ = wants_k_any2_;
           }
@@ -115,7 +115,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
               const i64 distance3_ = window_.present || causal_ ? j_stop_sub_ - (j_ - j_start_) - i4_stop_sub2_ : i64{};
               const bool near_ = !window_.present || 0 - window_.value <= distance3_ && distance3_ <= window_.value;
               const bool seen_ = near_ && (!causal_ || distance3_ >= 0);
-              seen_any2_ = jf::max<bool>(seen_any2_, seen_ && any_[i4_]);
+              seen_any2_ = jf::max<bool>(seen_any2_, seen_ && test_[i4_]);
             }
             seen_any_ = seen_any2_;
           }

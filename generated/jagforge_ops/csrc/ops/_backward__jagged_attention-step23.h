@@ -30,7 +30,7 @@ struct Operands {
   jf::Tensor grad_out_;
   jf::Tensor v_;
   jf::Tensor sum_;
-  jf::Tensor any_;
+  jf::Tensor test_;
   jf::Tensor sum2_;
   jf::Maybe<double> scale_;
   i64 D_;
@@ -68,7 +68,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
   const simd::Floats<Element> grad_out_ = operands.grad_out_;
   const simd::Floats<Element> v_ = operands.v_;
   const jf::Array<double> sum_ = operands.sum_;
-  const jf::Array<bool> any_ = operands.any_;
+  const jf::Array<bool> test_ = operands.test_;
   const jf::Array<double> sum2_ = operands.sum2_;
   const jf::Maybe<double> scale_ = operands.scale_;
   const i64 D_ = operands.D_;
@@ -135,7 +135,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
             const real score_ = seen_ ? factor2_ * q_dot_k_[i_] + real(bias_.present ? bias_[g_at_] : 0.0) : real{};
             const real top_ = seen_ ? real(max_[i_at_]) : real{};
             row_.store(starts_add_, seen_ ? g_at_ + 1 : 0);
-            term_.store(starts_add_, seen_ ? double((grad_out_dot_v_[i_] / mass_ + (any_[i_] ? real(sum2_[i_at_]) : real(0.0))) * simd::exp(simd::splat(score_ - top_))[0]) : double{});
+            term_.store(starts_add_, seen_ ? double((grad_out_dot_v_[i_] / mass_ + (test_[i_] ? real(sum2_[i_at_]) : real(0.0))) * simd::exp(simd::splat(score_ - top_))[0]) : double{});
           }
         }
       });

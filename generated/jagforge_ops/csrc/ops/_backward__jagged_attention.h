@@ -27,9 +27,9 @@ void op__backward__jagged_attention_7_rows(jf::Device& device, i64 B_, const jf:
 
 void op__backward__jagged_attention_9_rows(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 G_, i64 H_, const jf::Tensor& max_, const jf::Tensor& ends_, bool wants_v_, const jf::Maybe<i64>& window_, bool causal_, bool wants_bias_, const jf::Tensor& bias_, bool wants_k_, bool wants_q_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, i64 P_, bool in_double);
 
-void op__backward__jagged_attention_11_rows(jf::Device& device, i64 B_, const jf::Tensor& offsets_, const jf::Tensor& any_, i64 G_, i64 H_, const jf::Tensor& ends_, bool wants_bias_, const jf::Tensor& bias_, const jf::Maybe<i64>& window_, bool causal_, bool wants_k_, bool wants_q_);
+void op__backward__jagged_attention_11_rows(jf::Device& device, i64 B_, const jf::Tensor& offsets_, const jf::Tensor& test_, i64 G_, i64 H_, const jf::Tensor& ends_, bool wants_bias_, const jf::Tensor& bias_, const jf::Maybe<i64>& window_, bool causal_, bool wants_k_, bool wants_q_);
 
-void op__backward__jagged_attention_13_rows(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 G_, i64 H_, const jf::Tensor& sum2_, const jf::Tensor& ends_, bool wants_bias_, const jf::Tensor& bias_, const jf::Maybe<i64>& window_, bool causal_, const jf::Tensor& any_, bool wants_k_, bool wants_q_, i64 E_, const jf::Tensor& grad_out_, const jf::Tensor& v_, const jf::Tensor& sum_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, i64 P_, const jf::Tensor& max_, bool in_double);
+void op__backward__jagged_attention_13_rows(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 G_, i64 H_, const jf::Tensor& sum2_, const jf::Tensor& ends_, bool wants_bias_, const jf::Tensor& bias_, const jf::Maybe<i64>& window_, bool causal_, const jf::Tensor& test_, bool wants_k_, bool wants_q_, i64 E_, const jf::Tensor& grad_out_, const jf::Tensor& v_, const jf::Tensor& sum_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, i64 P_, const jf::Tensor& max_, bool in_double);
 
 void op__backward__jagged_attention_14_clear(jf::Device& device, const jf::Tensor& target_);
 
@@ -39,9 +39,9 @@ void shared_scan_8be560(jf::Device& device, int first_message, const jf::Tensor&
 
 void op__backward__jagged_attention_17_clear(jf::Device& device, const jf::Tensor& ends_, i64 B_, i64 G_, i64 D_, const jf::Tensor& target_);
 
-void op__backward__jagged_attention_22_rows(jf::Device& device, i64 B_, bool wants_v_, bool wants_k_, const jf::Tensor& ends_, i64 G_, i64 E_, const jf::Tensor& grad_v_, const jf::Tensor& offsets_, const jf::Maybe<i64>& window_, bool causal_, i64 H_, const jf::Tensor& grad_out_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& max_, const jf::Tensor& sum_, const jf::Tensor& grad_k_, const jf::Tensor& v_, const jf::Tensor& any_, const jf::Tensor& sum2_, bool wants_q_, const jf::Tensor& grad_q_, bool in_double);
+void op__backward__jagged_attention_22_rows(jf::Device& device, i64 B_, bool wants_v_, bool wants_k_, const jf::Tensor& ends_, i64 G_, i64 E_, const jf::Tensor& grad_v_, const jf::Tensor& offsets_, const jf::Maybe<i64>& window_, bool causal_, i64 H_, const jf::Tensor& grad_out_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& max_, const jf::Tensor& sum_, const jf::Tensor& grad_k_, const jf::Tensor& v_, const jf::Tensor& test_, const jf::Tensor& sum2_, bool wants_q_, const jf::Tensor& grad_q_, bool in_double);
 
-void op__backward__jagged_attention_23_rows(jf::Device& device, i64 G_, i64 H_, i64 B_, const jf::Tensor& ends_, const jf::Tensor& offsets_, const jf::Tensor& row_, const jf::Tensor& starts_, i64 M_, const jf::Maybe<i64>& window_, bool causal_, i64 P_, const jf::Tensor& term_, i64 E_, const jf::Tensor& grad_out_, const jf::Tensor& v_, const jf::Tensor& sum_, const jf::Tensor& any_, const jf::Tensor& sum2_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, const jf::Tensor& max_, bool in_double);
+void op__backward__jagged_attention_23_rows(jf::Device& device, i64 G_, i64 H_, i64 B_, const jf::Tensor& ends_, const jf::Tensor& offsets_, const jf::Tensor& row_, const jf::Tensor& starts_, i64 M_, const jf::Maybe<i64>& window_, bool causal_, i64 P_, const jf::Tensor& term_, i64 E_, const jf::Tensor& grad_out_, const jf::Tensor& v_, const jf::Tensor& sum_, const jf::Tensor& test_, const jf::Tensor& sum2_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, const jf::Tensor& max_, bool in_double);
 
 void op__backward__jagged_attention_26_rows(jf::Device& device, i64 G_, i64 H_, i64 P_, const jf::Tensor& grad_bias_, const jf::Tensor& starts2_, const jf::Tensor& grouped_);
 
@@ -86,7 +86,7 @@ void op__backward__jagged_attention_6_clear(jf::Device& device, const jf::Tensor
   return jf::clear(device, step, target_);
 }
 
-// backward of step 2, call of _attend: step 1, map: a any that it needs often: zeros of any_
+// backward of step 2, call of _attend: step 1, map: a test that it needs often: zeros of test_
 struct shared_clear_2714d1_step {
   jf::Array<int32_t, int64_t> offsets_;
   i64 B_;
@@ -516,20 +516,20 @@ static void run(jf::Call& call, jf::Device& device) {
 
   // backward of step 2, call of _attend: step 1, map: a max that it needs often
   if (wants_v_ || wants_bias_ && bias_.present || wants_k_ || wants_q_) steps::op__backward__jagged_attention_9_rows(device, B_, offsets_, G_, H_, max_, ends_, wants_v_, window_, causal_, wants_bias_, bias_, wants_k_, wants_q_, scale_, D_, q_, k_, P_, jf::holds_double(q_));
-  const jf::Tensor any_ = (wants_v_ || wants_bias_ && bias_.present || wants_k_ || wants_q_) && (wants_bias_ && bias_.present || wants_k_ || wants_q_) ? jf::temporary(device, jf::DType::Bool, N_) : jf::Tensor{};
+  const jf::Tensor test_ = (wants_v_ || wants_bias_ && bias_.present || wants_k_ || wants_q_) && (wants_bias_ && bias_.present || wants_k_ || wants_q_) ? jf::temporary(device, jf::DType::Bool, N_) : jf::Tensor{};
 
-  // backward of step 2, call of _attend: step 1, map: a any that it needs often: zeros of any_
-  if ((wants_v_ || wants_bias_ && bias_.present || wants_k_ || wants_q_) && (wants_bias_ && bias_.present || wants_k_ || wants_q_)) steps::shared_clear_2714d1(device, offsets_, B_, any_);
+  // backward of step 2, call of _attend: step 1, map: a test that it needs often: zeros of test_
+  if ((wants_v_ || wants_bias_ && bias_.present || wants_k_ || wants_q_) && (wants_bias_ && bias_.present || wants_k_ || wants_q_)) steps::shared_clear_2714d1(device, offsets_, B_, test_);
 
-  // backward of step 2, call of _attend: step 1, map: a any that it needs often
-  if ((wants_v_ || wants_bias_ && bias_.present || wants_k_ || wants_q_) && (wants_bias_ && bias_.present || wants_k_ || wants_q_)) steps::op__backward__jagged_attention_11_rows(device, B_, offsets_, any_, G_, H_, ends_, wants_bias_, bias_, window_, causal_, wants_k_, wants_q_);
+  // backward of step 2, call of _attend: step 1, map: a test that it needs often
+  if ((wants_v_ || wants_bias_ && bias_.present || wants_k_ || wants_q_) && (wants_bias_ && bias_.present || wants_k_ || wants_q_)) steps::op__backward__jagged_attention_11_rows(device, B_, offsets_, test_, G_, H_, ends_, wants_bias_, bias_, window_, causal_, wants_k_, wants_q_);
   const jf::Tensor sum2_ = (wants_v_ || wants_bias_ && bias_.present || wants_k_ || wants_q_) && (wants_bias_ && bias_.present || wants_k_ || wants_q_) ? call.allocate(jf::DType::Float64, {N_, G_, jf::div<i64>(H_, jf::max<i64>(G_, 1))}) : jf::Tensor{};
 
   // backward of step 2, call of _attend: step 1, map: a sum that it needs often: zeros of sum2_
   if ((wants_v_ || wants_bias_ && bias_.present || wants_k_ || wants_q_) && (wants_bias_ && bias_.present || wants_k_ || wants_q_)) steps::op__backward__jagged_attention_6_clear(device, offsets_, B_, G_, H_, sum2_);
 
   // backward of step 2, call of _attend: step 1, map: a sum that it needs often
-  if ((wants_v_ || wants_bias_ && bias_.present || wants_k_ || wants_q_) && (wants_bias_ && bias_.present || wants_k_ || wants_q_)) steps::op__backward__jagged_attention_13_rows(device, B_, offsets_, G_, H_, sum2_, ends_, wants_bias_, bias_, window_, causal_, any_, wants_k_, wants_q_, E_, grad_out_, v_, sum_, scale_, D_, q_, k_, P_, max_, jf::holds_double(q_));
+  if ((wants_v_ || wants_bias_ && bias_.present || wants_k_ || wants_q_) && (wants_bias_ && bias_.present || wants_k_ || wants_q_)) steps::op__backward__jagged_attention_13_rows(device, B_, offsets_, G_, H_, sum2_, ends_, wants_bias_, bias_, window_, causal_, test_, wants_k_, wants_q_, E_, grad_out_, v_, sum_, scale_, D_, q_, k_, P_, max_, jf::holds_double(q_));
   {
     if (wants_bias_ && bias_.present) {
       const i64 H_div_ = jf::div<i64>(H_, jf::max<i64>(G_, 1));
@@ -571,10 +571,10 @@ static void run(jf::Call& call, jf::Device& device) {
   if (wants_bias_ && bias_.present) steps::op__backward__jagged_attention_14_clear(device, term_);
 
   // backward of step 2, call of _attend: step 1, map
-  if ((wants_v_ || wants_bias_ && bias_.present || wants_k_ || wants_q_) && (wants_v_ || wants_k_ || wants_q_)) steps::op__backward__jagged_attention_22_rows(device, B_, wants_v_, wants_k_, ends_, G_, E_, grad_v_, offsets_, window_, causal_, H_, grad_out_, scale_, D_, q_, k_, bias_, P_, max_, sum_, grad_k_, v_, any_, sum2_, wants_q_, grad_q_, jf::holds_double(q_));
+  if ((wants_v_ || wants_bias_ && bias_.present || wants_k_ || wants_q_) && (wants_v_ || wants_k_ || wants_q_)) steps::op__backward__jagged_attention_22_rows(device, B_, wants_v_, wants_k_, ends_, G_, E_, grad_v_, offsets_, window_, causal_, H_, grad_out_, scale_, D_, q_, k_, bias_, P_, max_, sum_, grad_k_, v_, test_, sum2_, wants_q_, grad_q_, jf::holds_double(q_));
 
   // backward of step 2, call of _attend: step 1, map
-  if (wants_bias_ && bias_.present) steps::op__backward__jagged_attention_23_rows(device, G_, H_, B_, ends_, offsets_, row_, starts_, M_, window_, causal_, P_, term_, E_, grad_out_, v_, sum_, any_, sum2_, scale_, D_, q_, k_, bias_, max_, jf::holds_double(q_));
+  if (wants_bias_ && bias_.present) steps::op__backward__jagged_attention_23_rows(device, G_, H_, B_, ends_, offsets_, row_, starts_, M_, window_, causal_, P_, term_, E_, grad_out_, v_, sum_, test_, sum2_, scale_, D_, q_, k_, bias_, max_, jf::holds_double(q_));
   const jf::Tensor counts_ = wants_bias_ && bias_.present ? jf::temporary(device, jf::DType::Int64, G_ * jf::div<i64>(H_, jf::max<i64>(G_, 1)) * P_ + 1) : jf::Tensor{};
   const jf::Tensor grouped_ = wants_bias_ && bias_.present ? jf::temporary(device, jf::DType::Float64, iteration_count_) : jf::Tensor{};
 

@@ -1,0 +1,60 @@
+# Ops whose backward has other loops around a sum than its forward has.
+format: 1
+namespace: repeats
+ops:
+  softmax_attention:
+    args:
+      q: {type: Tensor, dtype: float64, shape: [N, D]}
+      k: {type: Tensor, like: q}
+      offsets: {type: Tensor, dtype: int64, shape: [B + 1], holds: offsets within N}
+    returns: {out: {like: q}}
+    let:
+      bag: segment(offsets, b)
+      keys: range(offsets[b], i + 1)
+      weight(j): exp(dot(q[i], k[j]))
+      y: sum(weight(j) / sum(weight(t) for t in keys) * k[j] for j in keys)
+    steps:
+      - map: {for: [b in B, i in bag], write: {"out[i]": y}}
+    backward: derived
+  looked_up_keys:
+    doc: Its sums have guards.
+    extends: softmax_attention
+    args: {ids: {type: Tensor, dtype: int64, shape: [N], holds: index into k}}
+    let: {weight(j): "exp(dot(q[i], k[ids[j]])) if ids[j] != ids[i] else 1.0"}
+  gated_attention:
+    doc: The backward needs the whole row of each query, for each key.
+    extends: softmax_attention
+    let: {y: "q[i] * tanh(sum(weight(j) * k[j] for j in bag))"}
+  pairs_of_pairs:
+    doc: The backward needs a number for each pair of rows, for each third row.
+    extends: softmax_attention
+    let: {y: "sum(tanh(sum(tanh(dot(q[i] * k[j], k[t])) for t in bag)) * q[j] for j in bag)"}
+  convolution_with_tanh:
+    extends: softmax_attention
+    args: {w: {type: Tensor, like: q, shape: [K, D]}}
+    let: {y: "tanh(sum(w[t] * k[i - t] for t in K if t <= position(i)))"}
+  picked_bags:
+    doc: A temporary for each query and each row of all bags would be too large.
+    args:
+      q: {type: Tensor, dtype: float64, shape: [M, D]}
+      table: {type: Tensor, like: q, shape: [R, D]}
+      ids: {type: Tensor, dtype: int64, shape: [N], holds: index into table}
+      offsets: {type: Tensor, dtype: int64, shape: [B + 1], holds: offsets within N}
+      picks: {type: Tensor, dtype: int64, shape: [M], holds: index below B}
+    returns: {out: {like: q}}
+    steps:
+      - map:
+          for: m in M
+          write: {"out[m]": "sum(q[m] * table[ids[j]] for j in segment(offsets, picks[m]))"}
+    backward: derived
+  folded:
+    args:
+      x: {type: Tensor, dtype: float64, shape: [N]}
+      T: {type: int, holds: at least 0}
+    returns: {out: {like: x}}
+    steps:
+      - map:
+          for: i in N
+          let: {"next(h, t)": "tanh(h + x[i])"}
+          write: {out: "fold(next, 0.0, T)"}
+    backward: derived

@@ -27,7 +27,8 @@ from . import packages
 from .draw import file_text, op_name
 from .graphs import verified_stages
 from .outcome import INTERPRETER, MARK, Outcome
-from .trial import try_op
+from .products import FIRST_SEED
+from .trial import try_op, try_tiles
 from .work import has_fold, hold_to_forward
 
 
@@ -92,7 +93,11 @@ def try_ops(
         for seed in (seed for seed in pending if seed in specs):
             yield seed
             try:
-                yield try_op(built, specs[seed].ops[op_name(seed)], seed, backend)
+                op = specs[seed].ops[op_name(seed)]
+                outcome = try_op(built, op, seed, backend)
+                if seed >= FIRST_SEED:
+                    try_tiles(built, specs[seed], op, backend, outcome)
+                yield outcome
             except Exception as error:
                 yield _failed(seed, error)
 

@@ -48,7 +48,11 @@ class Call:
 
 
 def attempts(
-    op: Op, random: Random, sizes: Mapping[str, int], dtypes: Mapping[str, Any]
+    op: Op,
+    random: Random,
+    sizes: Mapping[str, int],
+    dtypes: Mapping[str, Any],
+    most_iterations: int = _MOST_ITERATIONS,
 ) -> Iterator[Call]:
     """Calls that are meant to be valid. Of a draw that is refused, the next one is a repair."""
     own = {name: size for name, size in sizes.items() if name not in op.tensors}
@@ -58,7 +62,7 @@ def attempts(
         for _ in range(_REPAIRS):
             try:
                 arguments = draw.arguments()
-                expected = verdict(op, arguments, _MOST_ITERATIONS)
+                expected = verdict(op, arguments, most_iterations)
             except TooLarge:
                 break
             yield Call(arguments, expected)

@@ -16,6 +16,7 @@ from jagforge.testing.settings import ENVIRONMENT
 from .. import IMPORT_ROOTS
 from .draw import file_text, op_name
 from .outcome import INTERPRETER, MARK, Outcome, summary
+from .products import FIRST_SEED
 
 _BATCH = {INTERPRETER: 200, "cpu": 20, "cuda-emulated": 20}  # ops in a process
 
@@ -64,16 +65,26 @@ def account(outcome: Outcome, backend: str) -> str:
     )
 
 
+def _seeds(first: int, count: int, only_products: bool) -> list[int]:
+    """A run of any ops ends with a product for each twenty."""
+    if first >= FIRST_SEED or only_products:
+        first += FIRST_SEED if first < FIRST_SEED else 0
+        return [*range(first, first + count)]
+    products = range(FIRST_SEED + first // 20, FIRST_SEED + first // 20 + count // 20)
+    return [*range(first, first + count), *products]
+
+
 def run(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="python build.py random", description=__doc__)
     parser.add_argument("--ops", type=int, default=2000, help="how many; each has its own seed")
     parser.add_argument("--seed", type=int, default=0, help="the first seed")
+    parser.add_argument("--products", action="store_true", help="only attention and matmuls")
     parser.add_argument("--on", nargs="+", choices=_BATCH, default=[*_BATCH], help="back ends")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--optimized", action="store_true", help="build as users do, unsanitized")
     parser.add_argument("--refusals", action="store_true", help="show the ops that are refused")
     options = parser.parse_args(arguments)
-    seeds = range(options.seed, options.seed + options.ops)
+    seeds = _seeds(options.seed, options.ops, options.products)
 
     def try_and_report(backend: str, first: int) -> list[Outcome]:
         batch = seeds[first : first + _BATCH[backend]]

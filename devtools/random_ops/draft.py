@@ -59,9 +59,20 @@ class Data:
         return plain and not self.opaque
 
 
-class Draft:
+class Chooser:
     def __init__(self, seed: int) -> None:
         self.seed, self.random = seed, Random(seed)
+
+    def chance(self, share: float) -> bool:
+        return self.random.random() < share
+
+    def pick(self, choices: Sequence[T]) -> T:
+        return self.random.choice(choices)
+
+
+class Draft(Chooser):
+    def __init__(self, seed: int) -> None:
+        super().__init__(seed)
         self.derived = self.chance(0.5)
         self.args: dict[str, Entry] = {}
         self.returns: dict[str, Entry] = {}
@@ -78,12 +89,6 @@ class Draft:
         other.args, other.returns, other.steps, other.data, other.pending = {}, {}, [], [], []
         other.totals = ["0"] * len(self.totals)  # which keeps the numbers in their names apart
         return other
-
-    def chance(self, share: float) -> bool:
-        return self.random.random() < share
-
-    def pick(self, choices: Sequence[T]) -> T:
-        return self.random.choice(choices)
 
     def name(self, stem: str) -> str:
         name = self.pick(_AWKWARD)

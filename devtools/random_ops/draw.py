@@ -11,6 +11,7 @@ from . import computing, moving, reads
 from .draft import SIZES, WIDTHS, Draft, Entry, words
 from .expressions import expression
 from .place import Place
+from .products import FIRST_SEED, draw_product
 from .steps import StepDraft
 
 _STEPS: dict[Callable[[Draft], None], int] = {
@@ -42,6 +43,8 @@ def file_text(seed: int) -> str:
 
 def draw_ops(seed: int) -> dict[str, Entry]:
     """The op, after those that it calls."""
+    if seed >= FIRST_SEED:
+        return {op_name(seed): draw_product(seed)}
     op = Draft(seed)
     for _ in range(op.pick([1, 1, 1, 1, 2, 2, 2, 3])):
         (_call if op.chance(0.07) else _add_step)(op)

@@ -28,6 +28,7 @@ _FLOATS = """({S} + {A}); ({A} - {S}); ({S} * {A}); ({A} * {S}); ({S} * {1}); (-
 _FUNCTIONS = """tanh({S}); sigmoid({S}); erf({S}); exp(min({S}, 1.5)); log(1 + {S} ** 2);
     sqrt(0.5 + abs({S})); ((1 + abs({S})) ** 0.7); (1.3 ** tanh({S})); ({S} * sigmoid({1}));
     (log({S}) if {1} > 0.3 else 0.0); (1 / {S} if abs({1}) > 0.4 else {A})"""
+FLOAT_FORMS = f"{_FLOATS};{_FUNCTIONS}"
 _FORMS = {
     "int": (_INTEGERS, _BITS),
     "bool": (_BOOLS, "({F} >= {F})"),

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from random import Random
 
 import torch
 
 from jagforge import emulator
-from jagforge.ir.graph import Op
+from jagforge.ir.graph import Op, Spec
 from jagforge.testing.breakage import disguised
 from jagforge.testing.compare import Kernels, Mismatch
 
@@ -17,15 +17,24 @@ from .draft import WIDTHS
 from .fakes import try_fake
 from .gradients import try_gradients
 from .outcome import INTERPRETER, Outcome
+from .products import FIRST_SEED
+from .products.tiles import tile_calls, try_tile_gradients
+
+
+def _varied(backend: str, number: int) -> AbstractContextManager[object]:
+    """Calls take turns with the number of threads, and with the emulator's settings."""
+    torch.set_num_threads(1 if backend == INTERPRETER else 1 + number % 4)
+    if backend == "cuda-emulated":
+        return emulator.settings(seed=number, small_device=number % 2 == 1)
+    return nullcontext()
 
 
 def try_op(kernels: Kernels, op: Op, seed: int, backend: str) -> Outcome:
     random, outcome = Random(seed), Outcome(seed, derived=bool(op.gradients))
-    for number, call in enumerate(calls(op, random, large=backend != INTERPRETER)):
-        torch.set_num_threads(1 if backend == INTERPRETER else 1 + number % 4)
-        varied = emulator.settings(seed=number, small_device=number % 2 == 1)
+    large = backend != INTERPRETER and seed < FIRST_SEED  # a product gets `try_tiles` instead
+    for number, call in enumerate(calls(op, random, large)):
         try:
-            with varied if backend == "cuda-emulated" else nullcontext():
+            with _varied(backend, number):
                 kernels.hold_to(op, disguised(call.arguments, random), call.expected)
         except Mismatch as mismatch:
             widths = (call.arguments.get(name) or 0 for name in WIDTHS)
@@ -39,6 +48,16 @@ def try_op(kernels: Kernels, op: Op, seed: int, backend: str) -> Outcome:
         outcome.busy |= call.busy
     wide = dict.fromkeys(WIDTHS, random.choice([17, 40]))
     if op.gradients:
-        for sizes in ({}, {}) if backend == INTERPRETER else ({}, {}, wide):
+        for sizes in ({}, {}, wide) if large else ({}, {}):
             outcome.slopes += try_gradients(kernels, op, random, sizes)
     return outcome
+
+
+def try_tiles(kernels: Kernels, spec: Spec, op: Op, backend: str, outcome: Outcome) -> None:
+    """The larger calls of a product, which are counted in the `outcome` of its other calls."""
+    random = Random(outcome.seed)
+    for number, call in enumerate(tile_calls(op, random)):
+        with _varied(backend, number):
+            kernels.hold_to(op, disguised(call.arguments, random), call.expected)
+            outcome.slopes += try_tile_gradients(kernels, spec, op, call, random)
+        outcome.valid += 1

@@ -118,6 +118,12 @@ def _lookups(batch: Batch) -> tuple[Any, ...]:
     return table, torch.randint(len(table), (count,)), offsets, weights
 
 
+def _few_lookups(batch: Batch) -> tuple[Any, ...]:
+    """Nearly all of the table's gradient is zeros."""
+    table, offsets = batch.rows(10_000_000 // batch.shrink), torch.arange(0, 1001, 10)
+    return table, torch.randint(len(table), (1000,)), offsets, torch.rand(1000).to(batch.dtype)
+
+
 def _embedding_bag(table: Tensor, ids: Tensor, offsets: Tensor, weights: Tensor) -> Tensor:
     return F.embedding_bag(
         ids, table, offsets, mode="sum", per_sample_weights=weights, include_last_offset=True
@@ -141,6 +147,17 @@ def _with_dense(batch: Batch) -> tuple[Any, ...]:
 
 def _positions(batch: Batch) -> tuple[Any, ...]:
     return *_bags(batch), batch.rows(LONGEST)
+
+
+def _norms(batch: Batch) -> tuple[Any, ...]:
+    return _bags(batch)[0], batch.rows(), batch.rows()
+
+
+def _histories(batch: Batch) -> tuple[Any, ...]:
+    """Events are up to 8 hours apart, so that most rows of the second table are used."""
+    values, offsets = _bags(batch)
+    seconds = torch.randint(8 * 3600, (len(values),)).cumsum(0)
+    return values, offsets.diff(), seconds, batch.rows(LONGEST), batch.rows(128)
 
 
 def _heads(batch: Batch) -> tuple[Any, ...]:
@@ -189,6 +206,31 @@ ROWS = [
         _positions,
         {"eager": Peer(eager("add_position_embeddings"), 1, 1)},
     ),
+    RowWorkload(
+        "gather_pool",
+        _few_lookups,
+        {"embedding_bag": Peer(_embedding_bag, train=1)},
+        Batch(width=8),
+        variant="1,000 ids into 10 million rows",
+    ),
+    RowWorkload(
+        "layer_norm",
+        _norms,
+        {"F.layer_norm": Peer(eager("layer_norm", _EXAMPLES), 1, 1)},
+        example="layer_norm.yaml",
+    ),
+    RowWorkload(
+        "swish_layer_norm",
+        _norms,
+        {"compiled": Peer(compiled("swish_layer_norm", _EXAMPLES), 1.4, 1.2)},
+        example="layer_norm.yaml",
+    ),
+    RowWorkload(
+        "add_timed_embeddings",
+        _histories,
+        {"compiled": Peer(compiled("add_timed_embeddings", _EXAMPLES), 1.4, 1.2)},
+        example="add_timed_embeddings.yaml",
+    ),
 ]
 
 # All have about as many elements, so that a cliff shows in their times.
@@ -213,5 +255,6 @@ SHAPES = [
     _reshaped(workload, variant)
     for workload in ROWS
     if workload.op in ("jagged_sum", "jagged_softmax", "gather_pool", "target_attention")
+    and not workload.variant
     for variant in _SHAPES
 ]

@@ -82,3 +82,22 @@ def bag_experts(values: Tensor, up: Tensor, down: Tensor, lengths: Tensor) -> Te
     own = up.index_select(0, _bag_of_rows(lengths, values))
     hidden = torch.nn.functional.gelu(torch.einsum("nd,ndh->nh", values, own))
     return values + hidden @ down.T
+
+
+def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float = 1e-5) -> Tensor:
+    return torch.nn.functional.layer_norm(x, x.shape[1:], weight, bias, eps)
+
+
+def swish_layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float = 1e-5) -> Tensor:
+    return x * layer_norm(x, weight, bias, eps).sigmoid()
+
+
+def add_timed_embeddings(
+    values: Tensor, lengths: Tensor, seconds: Tensor, by_position: Tensor, by_age: Tensor
+) -> Tensor:
+    bags, ends = _bag_of_rows(lengths, values), lengths.cumsum(0)
+    places = torch.arange(len(values), device=values.device) - (ends - lengths)[bags]
+    minutes = (seconds[ends[bags] - 1] - seconds).clamp(min=0) // 60
+    ages = minutes.double().sqrt().long().clamp(max=len(by_age) - 1)
+    places = places.clamp(max=len(by_position) - 1)
+    return values + by_position.index_select(0, places) + by_age.index_select(0, ages)

@@ -16,6 +16,20 @@ Integers integers(const char* data, i64 rows, DType dtype) {
   return Tensor{const_cast<char*>(data), nullptr, rows, 1, 1, -1, 1, dtype, true};
 }
 
+// It has no data if a value does not fit.
+JF_INLINE Column narrowed(const i64* from, int size, int32_t* __restrict to) {
+  typedef int32_t Word __attribute__((may_alias));
+  constexpr int kLow = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__;
+  const Word* const words = reinterpret_cast<const Word*>(from);
+  int32_t low = INT32_MAX, high = INT32_MIN, lost = 0;
+  for (i64 k = 0; k < size; ++k) {
+    const int32_t one = to[k] = words[2 * k + kLow];
+    lost |= words[2 * k + 1 - kLow] ^ (one >> 31);
+    low = jf::min(low, one), high = jf::max(high, one);
+  }
+  return lost ? Column{} : Column{to, low, high};
+}
+
 }  // namespace
 
 // With none left, the tile does not pass. No loop runs after that.
@@ -76,15 +90,14 @@ Column IntegerTile::load(const char* elements, i64 extent, DType dtype, const Co
   }
   if (in_order && dtype == DType::Int64) {
     const i64* const from = reinterpret_cast<const i64*>(elements) + at.low;
-    passed_ &= with_isa([=, size = size_](auto) {
-      u64 seen = 0;
-      for (int k = 0; k < size; ++k) seen |= excess(from[k]);
-      return seen == 0;
-    });
+    int32_t* const made = take();
+    if (!passed_) return {};
+    const Column column = with_isa([=, size = size_](auto) { return narrowed(from, size, made); });
     // The next tile's then arrive while this one is worked on.
-    for (int k = 0; k < size_; k += 8)
-      __builtin_prefetch(from + jf::min<i64>(size_ + k, extent - at.low), 0, 2);
-    return make([=](int k) { return int32_t(from[k]); });
+    for (i64 k = size_, end = jf::min(2 * size_, extent - at.low); k < end; k += 8) {
+      __builtin_prefetch(from + k, 0, 2);
+    }
+    return column.data ? column : give_up();
   }
   const Column clamped = max(min(at, of(extent - 1)), of(0));
   const int32_t* const places = data(clamped);

@@ -94,9 +94,10 @@ def test_vectorizing_leaves_no_loop_along_a_row():
 
 
 def test_a_check_that_is_hoisted_does_not_cost_a_case_its_tile():
-    """Of bucketize's six cases, only the first has an operation that tiles lack."""
+    """Of bucketize's six cases, only the first has an operation that tiles lack. Two more answers
+    are for tiles that mix cases."""
     tile = stages("block_bucketize_sparse_features", "cpu")["classify, for a tile"].statements
-    assert sum(isinstance(s, Return) and s.value is not p.FALSE for s in nested(tile)) == 5
+    assert sum(isinstance(s, Return) and s.value is not p.FALSE for s in nested(tile)) == 7
 
 
 HOISTING = """\

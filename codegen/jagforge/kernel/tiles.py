@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 from ..ir import primitives as p
@@ -75,9 +76,10 @@ class _Writer:
         self.answers = 0
 
     def body(self) -> Block:
-        for case in self.function.cases:
-            self.case(case, case.when)
-        return (*self.out, _GIVE_UP) if self.function.cases[-1].when else tuple(self.out)
+        cases = self.function.cases
+        for at, case in enumerate(cases):
+            self.case(case, case.when, cases[at + 1 :])
+        return (*self.out, _GIVE_UP) if cases[-1].when else tuple(self.out)
 
     @contextmanager
     def where(self, test: Expr, holds: bool = True) -> Iterator[None]:
@@ -96,19 +98,26 @@ class _Writer:
                 outer.append(If(condition, tuple(self.out)))
             self.out, self.known = outer, self.known.parents
 
-    def case(self, case: Case, when: tuple[Expr, ...]) -> None:
-        """All iterations of a tile must take the same case."""
+    @contextmanager
+    def or_give_up(self) -> Iterator[None]:
         before = len(self.out)
         try:
-            if when:
-                with self.where(when[0]):
-                    self.require(when[0])
-                    self.case(case, when[1:])
-            else:
-                self.answer(case)
+            yield
         except _NoTileForm:
             self.out[before:] = [_GIVE_UP]
             self.known.clear()
+
+    def case(self, case: Case, when: tuple[Expr, ...], later: tuple[Case, ...]) -> None:
+        """`when` has those of its conditions that are not yet known to hold in all iterations."""
+        with self.or_give_up():
+            if not when:
+                return self.answer(case)
+            with self.where(when[0]):
+                if not self.is_uniform(when[0]):
+                    with self.where(when[0], holds=False), self.or_give_up():
+                        self.answer(_as_one_case((replace(case, when=when), *later)))
+                    self.known[when[0]] = _TRUE
+                self.case(case, when[1:], later)
 
     def answer(self, case: Case) -> None:
         for check in case.checks:
@@ -234,6 +243,14 @@ class _Writer:
         """A result that fits 32 bits has not wrapped."""
         exact = self.column(node(expr.value, expr.args[0].kind, *expr.args))
         return exact if expr.op is p.WRAPPING else _FALSE
+
+
+def _as_one_case(cases: tuple[Case, ...]) -> Case:
+    """For a tile whose iterations take different ones."""
+    if cases[-1].when:
+        raise _NoTileForm
+    chain = Function((), cases)
+    return Case((), (chain.checks,), {key: chain.value(key) for key in cases[0].values})
 
 
 def _in_any(column: Expr, outcome: bool) -> Expr:

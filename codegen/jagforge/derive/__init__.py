@@ -95,7 +95,7 @@ def derive(op: Op, arguments: Collection[str], *, keep: bool = True) -> Derived:
         if len(own) != 1 or not tensor or tensor.optional or tensor.flat:
             continue
         for adjoint in (adjoint for step, adjoint in adjoints if step.when is p.TRUE):
-            if result := without_copy(adjoint, own[0], signature.upstream):
+            if result := without_copy(op, adjoint, own[0], signature.upstream):
                 passed_on[name] = Gradient(name, Upstream(result), stated=reached[name])
                 del builder.tensors[own.pop().name]
                 break

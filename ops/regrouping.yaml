@@ -212,7 +212,7 @@ ops:
       bags: B if broadcast_lengths else num_ads_in_batch # of one feature
       T: S // max(bags, 1)
       room: max_batch_size if max_batch_size > 0 else num_ads_in_batch
-      ads: batch_offsets[b + 1] - batch_offsets[b]
+      ads: wrap(batch_offsets[b + 1] - batch_offsets[b])
     steps:
       - map:
           for: once in 1
@@ -221,10 +221,13 @@ ops:
               batch_offsets ends at {batch_offsets[B]}, but num_ads_in_batch is {num_ads_in_batch}
       - multi_copy:
           for: [t in T, b in B + 1]
-          cases:
-            - {when: b == B, first: 0, taken: 0, rows: room - num_ads_in_batch}
-            - {when: broadcast_lengths, first: b * T + t, taken: 1, rows: ads}
-            - {first: "batch_offsets[b] * T + t * ads", taken: ads, rows: ads}
+          cases: # nothing wraps, as `first` is at most S
+            - when: b < B and not broadcast_lengths
+              first: wrap(batch_offsets[b] * T + t * ads)
+              taken: ads
+              rows: ads
+            - {when: b < B, first: wrap(b * T + t), taken: 1, rows: ads}
+            - {first: 0, taken: 0, rows: room - num_ads_in_batch}
           source: cat_ad_lengths
           from: first
           length: taken
@@ -266,11 +269,13 @@ ops:
         broadcast_indices needs num_indices_after_broadcast
     let:
       T: R // max(num_ads_in_batch, 1)
-      ads: batch_offsets[b + 1] - batch_offsets[b]
-      bag: b * T + t if broadcast_indices else batch_offsets[b] * T + t * ads
-      taken: cat_ad_offsets[bag + (1 if broadcast_indices else ads)] - cat_ad_offsets[bag]
-      rows: taken * ads if broadcast_indices else taken
-      new_bag(b): t * num_ads_in_batch + (batch_offsets[b] if b < B else num_ads_in_batch)
+      ads: wrap(batch_offsets[b + 1] - batch_offsets[b])
+      # No number of a bag wraps, as it is at most R or the number of iterations.
+      bag: wrap(b * T + t) if broadcast_indices else wrap(batch_offsets[b] * T + t * ads)
+      next_bag: wrap(bag + (1 if broadcast_indices else ads))
+      taken: cat_ad_offsets[next_bag] - cat_ad_offsets[bag]
+      rows: taken * (ads if broadcast_indices else 1)
+      new_bag(b): wrap(t * num_ads_in_batch + (batch_offsets[b] if b < B else num_ads_in_batch))
       new_start: reordered_cat_ad_offsets[new_bag(b)] if t > 0 or b > 0 else 0
       room: reordered_cat_ad_offsets[new_bag(b + 1)] - new_start
     steps:

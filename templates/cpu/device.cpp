@@ -5,6 +5,8 @@
 #include <atomic>
 #include <new>
 
+#include "cpu/streams.h"
+
 namespace jf {
 namespace {
 
@@ -34,8 +36,20 @@ Isa allowed_isa() {
   return text && !strcmp(text, "avx2") ? Isa::Avx2 : Isa::Avx512;
 }
 
+// AMD's cores share 32 MiB of cache. One core of Intel's servers streams more slowly than it
+// stores.
+i64 streamed_bytes() {
+#ifdef __x86_64__
+  __builtin_cpu_init();
+  if (kGrain == 1) return 1;
+  if (__builtin_cpu_is("amd")) return 32 << 20;
+#endif
+  return INT64_MAX;
+}
+
 }  // namespace
 
+const i64 kStreamedBytes = streamed_bytes();
 const Isa kIsa = min(best_isa(), allowed_isa());
 const i64 IntegerTile::kFewest = kGrain == 1 ? 2 : 16;
 

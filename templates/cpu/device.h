@@ -47,6 +47,7 @@ class Device {
  public:
   // A loop that only checks costs as little by itself as inside another.
   static constexpr bool kCarriesChecks = false;
+  static constexpr bool kAddsRows = true;
 
   explicit Device(Call& call) : call(call) {}
 

@@ -5,6 +5,7 @@ namespace {
 
 constexpr i64 kSegmentCost = 96;  // finding a segment takes as long as copying this many bytes
 constexpr i64 kLookAhead = 24;    // segments; enough to cover a miss to memory
+constexpr i64 kNearBytes = 256 << 10;  // a source that is no larger is likely in the cache
 
 // A point in the output: `skipped` rows into `segment`, which is output row `row`.
 struct Cut {
@@ -43,12 +44,15 @@ JF_INLINE char* copy_short(const Segment<T>* segments, i64 first, i64 last, cons
   const char* const data = source.data;
   const i64 row_bytes = source.row_bytes();
   const char* const source_end = data + source.rows * row_bytes;
+  const i64 last_prefetch = source_end - data > kNearBytes ? last - kLookAhead : 0;
   for (i64 index = first; index < last; ++index) {
-    const Segment<T> ahead = segments[min(index + kLookAhead, last - 1)];
-    const char* const next = data + ahead.from * row_bytes;
-    const i64 next_end = min<i64>(ahead.length * row_bytes, kBlock * kSteps);
-    for (int offset = 0; offset < kBlock * kSteps + 64; offset += 64) {
-      __builtin_prefetch(next + min<i64>(offset, next_end));
+    if (index < last_prefetch) {
+      const Segment<T> ahead = segments[index + kLookAhead];
+      const char* const next = data + ahead.from * row_bytes;
+      const i64 next_end = min<i64>(ahead.length * row_bytes, kBlock * kSteps);
+      for (int offset = 0; offset < kBlock * kSteps + 64; offset += 64) {
+        __builtin_prefetch(next + min<i64>(offset, next_end));
+      }
     }
 
     const char* const from = data + segments[index].from * row_bytes;

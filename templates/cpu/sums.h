@@ -17,24 +17,27 @@ namespace jf {
 constexpr i64 kPickCost = 32;  // in bytes copied
 constexpr i64 kTile = 512;
 
-template <class T>
-JF_INLINE void add_run(T* to, const T* from, i64 count) {
+// The weight of terms that have none, which the compiler leaves out of each product.
+using One = std::integral_constant<int, 1>;
+
+template <class T, class Weight = One>
+JF_INLINE void add_run(T* to, const T* from, i64 count, Weight weight = {}) {
   typedef T Wide __attribute__((vector_size(32), aligned(1), may_alias));
   typedef T Narrow __attribute__((vector_size(16), aligned(1), may_alias));
   constexpr i64 kLanes = 32 / sizeof(T);
   for (; count >= kLanes; count -= kLanes, to += kLanes, from += kLanes) {
-    *reinterpret_cast<Wide*>(to) += *reinterpret_cast<const Wide*>(from);
+    *reinterpret_cast<Wide*>(to) += T(weight) * *reinterpret_cast<const Wide*>(from);
   }
   if (count >= kLanes / 2) {
-    *reinterpret_cast<Narrow*>(to) += *reinterpret_cast<const Narrow*>(from);
+    *reinterpret_cast<Narrow*>(to) += T(weight) * *reinterpret_cast<const Narrow*>(from);
     count -= kLanes / 2, to += kLanes / 2, from += kLanes / 2;
   }
-  for (i64 k = 0; k < kLanes / 2 - 1 && k < count; ++k) to[k] += from[k];
+  for (i64 k = 0; k < kLanes / 2 - 1 && k < count; ++k) to[k] += T(weight) * from[k];
 }
 
-template <class Target, class T>
-void add_widened(Target, float* sums, const T* from, i64 count) {
-  for (i64 k = 0; k < count; ++k) sums[k] += from[k];
+template <class Target, class T, class Weight = One>
+void add_widened(Target, float* sums, const T* from, i64 count, Weight weight = {}) {
+  for (i64 k = 0; k < count; ++k) sums[k] += float(weight) * float(from[k]);
 }
 
 template <class Target, class T>
@@ -43,13 +46,13 @@ void store_narrowed(Target, T* to, const float* sums, i64 count) {
 }
 
 #ifdef __x86_64__
-template <class Target, class = std::enable_if_t<(Target::kBytes > 16)>>
-[[JF_AVX2]] void add_widened(Target, float* sums, const Half* from, i64 count) {
+template <class Target, class Weight = One, class = std::enable_if_t<(Target::kBytes > 16)>>
+[[JF_AVX2]] void add_widened(Target, float* sums, const Half* from, i64 count, Weight weight = {}) {
   for (; count >= 8; count -= 8, sums += 8, from += 8) {
     const __m256 wide = _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
-    _mm256_storeu_ps(sums, _mm256_add_ps(_mm256_loadu_ps(sums), wide));
+    _mm256_storeu_ps(sums, _mm256_add_ps(_mm256_loadu_ps(sums), float(weight) * wide));
   }
-  add_widened(Portable{}, sums, from, count);
+  add_widened(Portable{}, sums, from, count, weight);
 }
 
 template <class Target, class = std::enable_if_t<(Target::kBytes > 16)>>
@@ -62,12 +65,13 @@ template <class Target, class = std::enable_if_t<(Target::kBytes > 16)>>
 #endif
 
 // Adds values of T to their sums, which for the 16-bit floats are floats.
-template <class Target, class T>
-JF_INLINE void add_terms(Target isa, Accumulator<T>* sums, const T* from, i64 count) {
+template <class Target, class T, class Weight = One>
+JF_INLINE void add_terms(Target isa, Accumulator<T>* sums, const T* from, i64 count,
+                         Weight weight = {}) {
   if constexpr (sizeof(T) == 2) {
-    add_widened(isa, sums, from, count);
+    add_widened(isa, sums, from, count, weight);
   } else {
-    add_run(sums, from, count);
+    add_run(sums, from, count, weight);
   }
 }
 

@@ -22,6 +22,8 @@ class Device {
  public:
   // A step that only checks rides in a later launch: see validated().
   static constexpr bool kCarriesChecks = true;
+  // Terms are grouped by row and summed by a generated kernel, and never go to add_rows.
+  static constexpr bool kAddsRows = false;
 
   explicit Device(Call& call);
   Device(const Device&) = delete;

@@ -11,6 +11,18 @@ ops:
     steps:
       - map: {for: i in N, write: {"out[i]": "(x[i] - mean) / sqrt(variance + 1e-5)"}}
 
+  gated:
+    doc: The gradients of the weight and the bias are sums down all rows.
+    args:
+      x: *rows
+      weight: {type: Tensor, like: x, shape: [D]}
+      bias: {type: Tensor, like: x, shape: [D]}
+    returns: {out: {like: x}}
+    let: {normed: "x[i] / sqrt(dot(x[i], x[i]) / D + 1e-5) * weight + bias"}
+    steps:
+      - map: {for: i in N, write: {"out[i]": "x[i] * sigmoid(normed)"}}
+    backward: derived
+
   nested:
     doc: Each sum is in the loop over the bag, which is the one that threads share.
     args:

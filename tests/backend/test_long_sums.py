@@ -34,6 +34,35 @@ def test_along_a_wide_row(own, width):
     assert (own.normalized(x) - exact).abs().max() < 1e-4  # 1,000 itself is rounded by 3e-5
 
 
+def gated(x, weight, bias):
+    return x * (torch.nn.functional.rms_norm(x, x.shape[1:], weight, 1e-5) + bias).sigmoid()
+
+
+def with_gradients(function, arguments, wanted, upstream):
+    leaves = [x.detach().requires_grad_(n in wanted) for n, x in enumerate(arguments)]
+    out = function(*leaves)
+    return [out.detach(), *torch.autograd.grad(out, [leaves[n] for n in wanted], upstream.to(out))]
+
+
+@pytest.mark.parametrize("wanted", [(0, 1, 2), (0,), (1,), (2,)])
+@pytest.mark.parametrize(("rows", "width"), [(0, 3), (1, 1), (17, 40), (32, 16), (97, 64), (5, 0)])
+def test_down_the_rows_of_a_norm(own, threads, rows, width, wanted):
+    x, upstream = torch.randn(2, rows, width)
+    arguments, found = (x, *torch.randn(2, width)), []
+    exact = with_gradients(gated, [x.double() for x in arguments], wanted, upstream)
+    for count in (1, 3):
+        threads(count)
+        found.append(with_gradients(own.gated, arguments, wanted, upstream))
+    torch.testing.assert_close(found[0], exact, rtol=1e-4, atol=1e-5, check_dtype=False)
+    torch.testing.assert_close(*found, rtol=0, atol=0)
+
+
+def test_down_many_rows(own):
+    x = torch.ones(MANY // 10, 2)
+    *_, of_bias = with_gradients(own.gated, (x, *torch.zeros(2, 2)), (0, 2), x / 10)
+    assert_near(of_bias, len(x) * TENTH / 4)
+
+
 def test_within_another_loop(own):
     found = own.nested(torch.full((MANY, 2), 0.1), torch.ones(2, 2), t(0, 2))
     for actual, term in zip(found, (TENTH, TENTH**2, 2 * TENTH), strict=True):

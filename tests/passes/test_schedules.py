@@ -2,7 +2,10 @@
 
 import pytest
 
-from jagforge.ir.formula import OpCall
+from devtools import ROOT
+from jagforge.check import read_spec
+from jagforge.ir.formula import OpCall, Upstream
+from jagforge.ir.graph import reads
 from jagforge.passes import lowered
 from support import SPEC
 
@@ -34,14 +37,17 @@ PINNED = {
     "jagged_sum": ("rows", "rows"),
     "jagged_mean": ("rows", "rows"),
     "jagged_max": ("rows", "rows"),
-    "gather_pool": ("rows", "rows partition scan"),
-    "gather_dot": ("rows", "rows partition scan"),
+    "gather_pool": ("rows", "rows partition scan add_rows"),
+    "gather_dot": ("rows", "rows partition scan add_rows"),
     "jagged_softmax": ("rows map", "rows"),
     "target_attention": ("rows", "rows"),
     "batched_dense_vec_jagged_2d_mul": ("rows", "rows"),
-    "add_position_embeddings": ("rows", "rows partition scan"),
+    "add_position_embeddings": ("rows", "rows partition scan add_rows"),
     "jagged_dense_elementwise_mul": ("rows row_gather", "rows partition scan"),
-    "jagged_dense_elementwise_add_jagged_output": ("rows row_gather", "rows partition scan"),
+    "jagged_dense_elementwise_add_jagged_output": (
+        "rows row_gather",
+        "rows partition scan add_rows",
+    ),
     "jagged_dense_elementwise_add": ("rows", "map partition scan rows"),
     "asynchronous_complete_cumsum": ("cumulative_sum", "cumulative_sum"),
     "asynchronous_inclusive_cumsum": ("cumulative_sum", "cumulative_sum"),
@@ -64,3 +70,17 @@ def test_the_kernels_of(name):
     called = dict.fromkeys(part.op for part in parts if isinstance(part, OpCall))
     backward = dict.fromkeys(kernel for other in called for kernel in kernels(SPEC.ops[other]))
     assert (" ".join(kernels(op)), " ".join(backward)) == PINNED[name]
+
+
+def test_the_backward_of_a_norm_reads_its_rows_in_one_step():
+    op = lowered(read_spec(ROOT / "examples/layer_norm.yaml").ops["_backward__layer_norm"])
+    assert ["x" in reads(step) for step in op.steps] == [True, False]
+
+
+def test_a_gradient_is_handed_on_if_the_bags_have_every_row():
+    def of_values(op):
+        return next(g.formula for g in op.gradients if g.argument == "values")
+
+    spec = read_spec(ROOT / "examples/add_timed_embeddings.yaml")
+    assert isinstance(of_values(spec.ops["add_timed_embeddings"]), Upstream)
+    assert not isinstance(of_values(SPEC.ops["add_position_embeddings"]), Upstream)

@@ -20,7 +20,15 @@ LAST_K = (ROOT / "examples/last_k.yaml").read_text()
 
 
 # Their kernels are of kinds that shipped ops have too, so CI only interprets them.
-INTERPRETED = ("standardize_bags", "decayed_sum", "pair_products", "gate_by_context", "bag_experts")
+INTERPRETED = (
+    "standardize_bags",
+    "decayed_sum",
+    "pair_products",
+    "gate_by_context",
+    "bag_experts",
+    "layer_norm",
+    "add_timed_embeddings",
+)
 
 
 @pytest.mark.parametrize("name", INTERPRETED)

@@ -9,6 +9,7 @@ from functools import reduce
 from ..ir import primitives as p
 from ..ir.expr import Expr, Kind, walk
 from ..ir.graph import Op
+from ..ir.loops import length_of_piece
 from ..ir.step import Step
 from ..ir.tensor import Tensor
 from ..kernel import cuda, tree
@@ -88,6 +89,8 @@ def _launch(nest: Nest, lowered: Kernel, kernel: Kernel, host: _Host, in_order: 
         "nested": len(nest.inner) > len(nest.shared),
         "inner_stores": any(loop.op is tree.EACH for loop in nest.shared),
     }
+    if nest.shared and all(length_of_piece(loop.args[1]) for loop in nest.shared):
+        counts["short_loops"] = True
     return Launch(
         members=[
             f"{cpp.type(value)} {cpp(value)}" for value in (*inputs, *kernel.dividers.values())

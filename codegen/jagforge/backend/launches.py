@@ -57,7 +57,8 @@ def launch_of(step: Step) -> Launch:
         case sinks.Clear():
             return Launch(kernel, (_tensor("target", sink.target),))
         case sinks.Scan():
-            return Launch(kernel, (_count(step), _tensor("starts", sink.starts)))
+            inner = [Operand("i64", "inner", sink.crosswise)] if sink.crosswise else []
+            return Launch(kernel, (_count(step), _tensor("starts", sink.starts), *inner))
         case sinks.Measure():
             return _measure(step, sink)
         case sinks.Mark():
@@ -84,6 +85,9 @@ def launch_of(step: Step) -> Launch:
         case sinks.SumRuns(copies=[move]):
             sums = _struct("Move", "move", move.target.rows(), move.source.rows())
             return Launch(kernel, (_count(step), sums), failures=("report_overflow",))
+        case sinks.AddRows():
+            each = Call("", tuple(map(_row_terms, sink.sums)))
+            return Launch(kernel, (Operand("std::initializer_list<jf::RowTerms>", "sums", each),))
         case sinks.MultiCopy():
             return _multi_copy(sink)
         case sinks.Partition():
@@ -169,6 +173,11 @@ def _move_runs(sink: sinks.MoveRuns) -> Launch:
     return Launch(kernel, (runs, forward, Operand("bool", "repeats", p.const(sink.repeats))))
 
 
+def _row_terms(terms: sinks.RowTerms) -> Call:
+    notes = map(_optional, (terms.keys, terms.picks, terms.weights))
+    return Call("", (terms.target.whole, terms.source.whole, terms.width, *notes))
+
+
 def _multi_copy(sink: sinks.MultiCopy) -> Launch:
     def listed(name: str, side: sinks.Side) -> Operand:
         several = Call("jf::listed", (Call("", tuple(tensor.ref for tensor in side)),))
@@ -177,7 +186,7 @@ def _multi_copy(sink: sinks.MultiCopy) -> Launch:
     runs = sink.runs
     arrays = (runs.starts, runs.items, runs.froms, runs.lengths)
     pointers = (Call("jf::starts_in", (_optional(array),)) for array in arrays)
-    sizes = (p.measure(p.NUMEL, runs.froms.whole), p.const(runs.axis))
+    sizes = (p.measure(p.NUMEL, runs.froms.whole), p.const(runs.axis), runs.inner)
     sides = (listed("packed", sink.packed), listed("loose", sink.loose))
     kernel = "jf::unpack_runs" if sink.adds else "jf::pack_runs"
     return Launch(kernel, (_struct("Runs", "runs", *pointers, *sizes), *sides))

@@ -10,6 +10,8 @@ from .algebra import all_same
 from .analysis import extent_of, implied, is_dense, variables
 from .expr import Expr, substitute
 
+LONGEST_PIECE = 64  # one thread runs a loop that is no longer, in its order
+
 
 def loop_variables(*roots: Expr) -> list[Expr]:
     """The free variables, without those that run along a row."""
@@ -65,3 +67,29 @@ def rows_of_segments(row: Expr, segment: Expr, start: Expr, stop: Expr) -> tuple
     ends = (p.measure(p.MIN, start, stop), stop)
     first, last = (substitute(row.start, {segment.name: end}) for end in ends)
     return first, last
+
+
+def cut(var: Expr, length: int, piece_name: str, name: str) -> tuple[Expr, Expr]:
+    """Two loops for a dense one: over pieces, of which the last may be empty, and within each."""
+    piece = p.index(piece_name, p.add(p.measure(p.DIV, var.stop, p.const(length)), 1))
+    first = p.mul(piece, length)
+    return piece, p.index(name, p.measure(p.MIN, var.stop, p.add(first, length)), first)
+
+
+def length_of_piece(var: Expr) -> int | None:
+    """For the inner variable of a `cut`, or a counter that has its range."""
+    if var.op is not p.INDEX or var.start.op is not p.MUL or var.stop.op is not p.MIN:
+        return None
+    length = var.start.args[1]
+    is_cut = length.op is p.CONST and var.stop.args[1] is p.add(var.start, length)
+    return int(length.value) if is_cut and 0 < length.value <= LONGEST_PIECE else None
+
+
+def size_before_cut(var: Expr) -> Expr | None:
+    """For the inner variable of a `cut`: the size that its pieces cover."""
+    if not (length := length_of_piece(var)):
+        return None
+    piece, size = var.start.args[0], var.stop.args[0]
+    if piece.op is not p.INDEX or variables(size):
+        return None
+    return size if cut(p.index(var.name, size), length, piece.name, var.name)[0] is piece else None

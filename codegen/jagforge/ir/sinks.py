@@ -200,6 +200,8 @@ class Scan(Sink):
 
     starts: Tensor
     has_writes: bool = False  # its step also has `writes`, and then tiles are no faster
+    # The inner loop's count, if the step's reads are closer together along the outer of two loops.
+    crosswise: Expr | None = None
 
     schedule, passes = "scan", "sums of shares, then starts"
     flat = carries = True
@@ -386,6 +388,32 @@ class SumRuns(Copies):
     flat = rounds = carries = True
 
 
+@dataclass(frozen=True)
+class RowTerms:
+    """Term `t` adds `weights[t] * source[picks[t]]` to row `keys[t] - 1` of the target. Both are
+    taken as rows of `width`, and a term that names no row of either adds nothing."""
+
+    target: Tensor
+    source: Tensor
+    width: Expr
+    keys: Tensor
+    picks: Tensor
+    weights: Tensor | None
+
+
+@dataclass(frozen=True)
+class AddRows(Sink):
+    """Fills each target that is present with the sums of its terms."""
+
+    sums: tuple[RowTerms, ...]
+
+    schedule, passes, rounds = "add_rows", "sort the terms by block of rows, add", True
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        return tuple(terms.target for terms in self.sums)
+
+
 Side = tuple[Tensor, ...]  # one list, or single tensors
 
 
@@ -399,6 +427,7 @@ class RunArrays:
     lengths: Tensor | None  # if runs are repeated or cut
     each: Expr
     axis: int
+    inner: Expr = p.ONE  # the runs of one iteration of the outer loop, if there are two loops
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from dataclasses import dataclass
 from ..ir import primitives as p
 from ..ir.analysis import all_given, untested
 from ..ir.expr import FLOATS, SCALARS, Expr, Kind, walk
+from ..ir.loops import length_of_piece
 from .liveness import needed, stays_in_place, useful
 from .scope import Scope, preparation
 from .targets import FUNCTION_COST, MANY_TIMES, Target, is_function
@@ -257,8 +258,16 @@ class _Uses:
         outermost = (loop for loop in self.loops[use] if all(v.column for v in loop.inner))
         return sum(2 if loop.inner else 1 for loop in outermost) > 1
 
+    def _is_row_to_keep(self, expr: Expr) -> bool:
+        """A function that several loops along its row need. Only that row's scope can keep it."""
+        uses = (use for use in self.order if use.expr is expr) if is_function(expr) else ()
+        loops = {loop for use in uses for loop in self.loops[use]}
+        return sum(loop.expr.args[-1].op is p.COLUMN for loop in loops) > 1
+
     def _deserves_table(self, use: _Use, left: list[Expr]) -> bool:
         expr, loops = use.expr, self.loops[use]
+        if use.var and length_of_piece(use.var) and any(map(self._is_row_to_keep, left)):
+            return False
         in_row_reduction = any(loop.inner for loop in loops)  # which runs once for each block
         if not any(part.op.binds or is_function(part) for part in left):
             return in_row_reduction and _is_arithmetic(left) and self._is_largest(use)

@@ -104,6 +104,11 @@ def _cheaper(expr: Expr) -> Expr:
         return expr.args[0]
     if expr.op is p.POW and expr.kind is Kind.REAL and expr.args[1].op is p.CONST:
         return _power(expr.args[0], expr.args[1].value) or expr
+    if expr.op is p.QUOTIENT and expr.column and _is_root_of_a_number(root := expr.args[1]):
+        return p.mul(expr.args[0], p.over(p.const(1, Kind.REAL), root))
+    if expr.op is p.CONVERT and expr.kind is Kind.REAL and _is_load_or_constant(expr.args[0]):
+        test, *arms = expr.args[0].args  # so that a float32 does not go through a double
+        return p.choice(test, *(p.convert(arm, Kind.REAL) for arm in arms))
     if expr.op is p.REDUCE and expr.value is p.ANY:
         return for_any(expr.args[1], expr.args[0])
     if expr.op is p.AT and (column := expr.args[-1].stripped).op is p.COLUMN:
@@ -111,6 +116,16 @@ def _cheaper(expr: Expr) -> Expr:
         width = column.stop if same(expr.args[-2], column.stop) else expr.args[-2]
         return expr.with_args((*expr.args[:-2], width, expr.args[-1]))
     return expr
+
+
+def _is_root_of_a_number(expr: Expr) -> bool:
+    """No such root is so small or so large that its reciprocal loses any bits."""
+    return expr.op is p.SQRT and not expr.column
+
+
+def _is_load_or_constant(expr: Expr) -> bool:
+    is_choice = expr.op is p.IF and expr.kind is Kind.FLOAT
+    return is_choice and {arm.op for arm in expr.args[1:]} == {p.LOAD, p.CONST}
 
 
 def _power(base: Expr, exponent: float) -> Expr | None:

@@ -10,6 +10,7 @@ from ..ir.graph import Op
 from .accumulate import accumulate
 from .carry import carry_checks, distrust
 from .checks import split_checks
+from .column_sums import join_column_sums
 from .expand import insert_checks, insert_scans
 from .filters import mark_filters
 from .inline import inline
@@ -32,6 +33,7 @@ PASSES: tuple[Callable[[Op], Op], ...] = (
     precompute,
     accumulate,
     split_checks,  # of the sums of integers that `accumulate` has made
+    join_column_sums,
     schedule,
     carry_checks,
     bufferize,

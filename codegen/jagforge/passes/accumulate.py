@@ -9,6 +9,7 @@ the parts up.
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 from .. import dtypes
 from ..ir import primitives as p
@@ -22,13 +23,14 @@ from ..ir.tensor import Role, Tensor
 from .grouping import Grouping, row_of
 from .inversion import as_write, partly_summed
 from .pieces import in_pieces
+from .row_terms import sum_terms
 
 
 def accumulate(op: Op) -> Op:
-    return rewrite_steps(op, _without_adds)
+    return rewrite_steps(op, partial(_without_adds, op))
 
 
-def _without_adds(builder: Builder, step: Step) -> list[Step]:
+def _without_adds(op: Op, builder: Builder, step: Step) -> list[Step]:
     stores = stores_of(step)
     if not any(store.adds for store in stores):
         return [step]
@@ -54,8 +56,7 @@ def _without_adds(builder: Builder, step: Step) -> list[Step]:
     groupings = [Grouping(builder, step, group) for group in groups.values()]
     notes = (note for grouping in groupings for note in grouping.notes)
     builder.program.append(replace(step, sink=Stores((*writes, *notes))))
-    for grouping in groupings:
-        grouping.finish()
+    sum_terms(op, builder, step, groupings)
     if not sums:
         return []
     return [

@@ -18,7 +18,7 @@ from ..ir.analysis import can_speculate, implies, is_dense, jointly, segment_of,
 from ..ir.builder import Builder, rewrite_steps
 from ..ir.expr import Expr, Kind, Rule, rewriter, substituter, walk
 from ..ir.graph import Op
-from ..ir.loops import common_prefix, rows_of_segments
+from ..ir.loops import common_prefix, rows_of_segments, size_before_cut
 from ..ir.precision import in_doubles_without_rows
 from ..ir.sinks import Clear, Elements, Store, Stores, stores_of, when_any
 from ..ir.step import Function, Step, value_key
@@ -136,6 +136,8 @@ def _covered(var: Expr) -> tuple[Expr, Expr] | None:
     """The range that a variable runs through over all iterations, if it is one range."""
     if is_dense(var):
         return var.start, var.stop
+    if size := size_before_cut(var):
+        return p.ZERO, size
     segment = segment_of(var)
     if not segment or segment.number.op is not p.INDEX:
         return None

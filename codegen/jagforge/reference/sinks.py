@@ -229,6 +229,25 @@ def _sum_runs(_: sinks.SumRuns, run: StepRun) -> None:
 
 
 @run_sink.register
+def _add_rows(sink: sinks.AddRows, run: StepRun) -> None:
+    for terms in sink.sums:
+        if run.buffer(terms.target) is not None:
+            _sum_terms(terms, run)
+
+
+def _sum_terms(terms: sinks.RowTerms, run: StepRun) -> None:
+    target, width = run.buffer(terms.target), run.value(terms.width)
+    keys, picks, source = (run.buffer(t).elements for t in (terms.keys, terms.picks, terms.source))
+    weights = run.buffer(terms.weights).elements if terms.weights else [1.0] * len(keys)
+    sums = [0.0] * target.tensor.numel()
+    for key, pick, weight in zip(keys, picks, weights, strict=True):
+        if 0 < key * width <= len(sums) and 0 <= pick * width < len(source):
+            for column in range(width):
+                sums[(key - 1) * width + column] += weight * source[pick * width + column]
+    target.assign(sums)
+
+
+@run_sink.register
 def _multi_copy(sink: sinks.MultiCopy, run: StepRun) -> None:
     axis, pieces = sink.runs.axis, _pieces(sink.runs, run)
     packed, loose = ([b for t in side for b in run.items(t)] for side in (sink.packed, sink.loose))

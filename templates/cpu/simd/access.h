@@ -23,7 +23,7 @@ JF_INLINE Vec narrow(Vec x, float*) { return x; }
 JF_INLINE Vec widen(Halves x, const Half*) {
   Vec result;
 #if JF_X86
-  asm("vcvtph2ps %1, %0" : "=v"(result) : "v"(x));
+  asm("vcvtph2ps %1, %0" : "=v"(result) : JF_VECTOR_OR_MEMORY(x));
 #else
   for (int lane = 0; lane < kLanes; ++lane) result[lane] = bit_cast<Half>(uint16_t(x[lane]));
 #endif
@@ -43,7 +43,7 @@ JF_INLINE Halves narrow(Vec x, Half*) {
 JF_INLINE Vec widen(Halves x, const BFloat16*) {
   Bits wide;
 #if JF_X86  // g++ 12 would convert the two halves apart
-  asm("vpmovzxwd %1, %0" : "=v"(wide) : "v"(x));
+  asm("vpmovzxwd %1, %0" : "=v"(wide) : JF_VECTOR_OR_MEMORY(x));
 #else
   wide = __builtin_convertvector(x, Bits);
 #endif
@@ -176,9 +176,12 @@ template <class T>
 struct Floats {
   T* data;
   bool present;
+  bool is_large = false;
 
   JF_INLINE Floats(T* data, bool present) : data(data), present(present) {}
-  JF_INLINE Floats(const Tensor& tensor) : Floats(tensor.as<T>(), tensor.present) {}
+  JF_INLINE Floats(const Tensor& tensor) : Floats(tensor.as<T>(), tensor.present) {
+    is_large = tensor.numel() * i64(sizeof(T)) >= kStreamedBytes;
+  }
 
   JF_INLINE double operator[](i64 at) const {
 #if JF_X86
@@ -195,9 +198,31 @@ struct Floats {
     return widen(read(reinterpret_cast<const Stored<T>*>(data + row) + lanes.at, lanes), data);
   }
 
+  JF_INLINE Vec load(i64 row, InRun lanes) const {
+    const Stored<T>* const run = reinterpret_cast<const Stored<T>*>(data + row) + lanes.run;
+    return widen(read(run + lanes.offset, lanes), data);
+  }
+
   template <class Lanes>
   JF_INLINE void store(i64 row, Lanes lanes, Vec value) const {
     write(reinterpret_cast<Stored<T>*>(data + row) + lanes.at, lanes, narrow(value, data));
+  }
+
+  // For a loop that writes the whole row. If that fills cache lines of a large tensor, it is
+  // streamed: see cpu/streams.h.
+  template <class Lanes>
+  JF_INLINE void store_in_row(i64 row, i64 width, Lanes lanes, Vec value) const {
+    const auto elements = narrow(value, data);
+    Stored<T>* const to = reinterpret_cast<Stored<T>*>(data + row) + lanes.at;
+#if JF_X86 && !defined(JF_SANITIZED)
+    if constexpr (std::is_same_v<Lanes, Whole>) {
+      if (is_large & ((address(row) | width * sizeof(T)) % 64 == 0)) {
+        asm("vmovntdq %1, %0" : "=m"(*reinterpret_cast<Unaligned<Stored<T>>*>(to)) : "v"(elements));
+        return;
+      }
+    }
+#endif
+    write(to, lanes, elements);
   }
 #endif
 
@@ -229,12 +254,16 @@ struct Floats {
 template <>
 struct Floats<AnyFloat> {
   char* data;
+  i64 extent;
   DType dtype;
   bool present;
 
   template <class TensorOrArray>
   JF_INLINE Floats(const TensorOrArray& tensor)
-      : data(tensor.data), dtype(tensor.dtype), present(tensor.present) {}
+      : data(tensor.data),
+        extent(extent_of(tensor)),
+        dtype(tensor.dtype),
+        present(tensor.present) {}
 
   JF_INLINE double operator[](i64 at) const {
     if (JF_LIKELY(dtype == dtype_of<Real>())) return reinterpret_cast<const Real*>(data)[at];
@@ -251,6 +280,11 @@ struct Floats<AnyFloat> {
   JF_INLINE void store(i64 at, double value) const {
     if (dtype != dtype_of<Real>()) return write_float(data, dtype, at, value);
     reinterpret_cast<Real*>(data)[at] = Real(value);
+  }
+
+  template <class Lanes>
+  JF_INLINE void store_in_row(i64 row, i64, Lanes lanes, Vec value) const {
+    store(row, lanes, value);
   }
 
 #if JF_TUNED  // no row is float64 here
@@ -324,3 +358,19 @@ struct Floats<AnyFloat> {
   }
 #endif
 };
+
+// For a loop from `first` to `last` that reads the entries `start` further on: a table of those,
+// and of kMore after them. It is the tensor itself if that will do, and otherwise a copy in `slot`.
+template <class T, u64 kMore = 0, class Entries>
+JF_INLINE Table<T> window(Worker& worker, int slot, const Entries& tensor, u64 start, i64 first,
+                          i64 last) {
+  if (first >= last || !tensor.present) return {};
+  const u64 count = jf::min<u64>(u64(last) - u64(first), INT64_MAX - kMore) + kMore,
+            at = start + first;
+  if (JF_LIKELY(tensor.dtype == dtype_of<T>() && lies_within(at, count, tensor.extent))) {
+    return {reinterpret_cast<T*>(tensor.data) + at, first};
+  }
+  T* const entries = worker.table<T>(slot, 0, count).data;
+  read_entries(tensor.data, tensor.dtype, tensor.extent, at, count, entries);
+  return {entries, first};
+}

@@ -11,6 +11,7 @@
 
 #include "cpu/simd/elements.h"
 #include "cpu/simd/worker.h"
+#include "cpu/streams.h"
 
 #define JF_PRAGMA_TEXT(text) _Pragma(#text)
 #define JF_PRAGMA(text) JF_PRAGMA_TEXT(text)
@@ -18,8 +19,10 @@
 #define JF_EACH(k, count) JF_UNROLL for (int k = 0; k < (count); ++k)
 #ifdef __clang__
 #define JF_SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#define JF_VECTOR_OR_MEMORY "v"  // given the choice, clang would always go through memory
 #else
 #define JF_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, Mask{__VA_ARGS__})
+#define JF_VECTOR_OR_MEMORY "vm"
 #endif
 
 #if !defined(__x86_64__) && !defined(JF_VECTOR_BYTES)

@@ -40,13 +40,23 @@ JF_INLINE Part part(i64 at, i64 count) { return {at, int(count), lanes_below(cou
 JF_INLINE Vec within(Whole, Vec inside, Vec) { return inside; }
 JF_INLINE Vec within(Part lanes, Vec inside, Vec outside) { return lanes.mask ? inside : outside; }
 
+// A vector that is `offset` elements into a run. Addresses that differ by a constant share a
+// register.
+struct InRun : Whole {
+  i64 run;
+  int offset;
+};
+
 // Vectors of a row, few enough to be kept in registers: two runs, which may overlap.
 template <int kVectors>
 struct Block {
   static constexpr int kSize = kVectors, kRun = kVectors / 2;
   i64 runs[2];
 
-  JF_INLINE Whole operator[](int k) const { return {runs[k / kRun] + k % kRun * kLanes}; }
+  JF_INLINE InRun operator[](int k) const {
+    const int offset = k % kRun * kLanes;
+    return {{runs[k / kRun] + offset}, runs[k / kRun], offset};
+  }
 };
 
 struct SmallBlock {

@@ -7,6 +7,8 @@
 #include <mutex>
 #include <new>
 
+#include "cpu/streams.h"
+
 namespace jf {
 namespace {
 
@@ -52,6 +54,7 @@ class Team {
     for (--busy_; busy_ > 0;) {
       if (!help(worker)) sched_yield();
     }
+    finish_streams();
     for (int slot = 0; slot < tables; ++slot) free(worker.slots_[slot].data);
     free(worker.parts_.data);
   }

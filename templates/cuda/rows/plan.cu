@@ -28,7 +28,7 @@ void plan_pieces(Device& device, const Work& work, Job& job) {
   job.piece_bits = max(work.nested ? group_bits + 2 : max(group_bits + 5, 6),
                        bits_to_count(work.inner / most_pieces));
   const i64 whole_pieces = (work.inner - 1) >> job.piece_bits;
-  if (whole_pieces < 2) return;
+  if (whole_pieces < 2 || work.short_loops) return;
   // Each iteration that is cut fills two pieces or more, and may begin one further.
   job.capacity = int(whole_pieces * 3 / 2 + 2);
   job.pieces = device.scratch<Piece>(job.capacity);

@@ -29,6 +29,7 @@ struct Work {
   int element_bytes;  // of the widest type in either of those, if that is no Real
   bool nested;        // an inner iteration has loops of its own
   bool inner_stores;  // inner iterations store
+  bool short_loops = false;  // no iteration is worth cutting
 };
 
 struct Piece {

@@ -25,7 +25,7 @@ from ...ir.common_steps import (
     scan,
     write_each,
 )
-from ...ir.expr import NON_NEGATIVE, Expr, Kind
+from ...ir.expr import NON_NEGATIVE, Expr, Kind, walk
 from ...ir.graph import Limit, Total
 from ...ir.sinks import MultiCopy, RunArrays, Scan, Side
 from ...ir.step import Function, Step, value_key
@@ -54,6 +54,7 @@ class _Reader:
             self.array("run_lengths_") if "repeat_to" in self.entry else None,
             self.count,
             self.axis,
+            step.levels[1].stop if len(step.levels) == 2 else p.ONE,
         )
 
     def nodes(self, key: str) -> tuple[Node, ...]:
@@ -108,7 +109,8 @@ class _Reader:
         step, runs = self.step, self.runs
         located = scan(step.title, step.location, runs.starts, compute, check_total(CHOSEN, limit))
         arrays = tuple(filter(None, (runs.items, runs.froms, runs.lengths)))
-        sink = Scan(runs.starts, has_writes=True)
+        crosswise = runs.inner if _reads_crosswise(compute) else None
+        sink = Scan(runs.starts, has_writes=True, crosswise=crosswise)
         self.op.program.append(replace(located, sink=sink, writes=arrays))
         return located
 
@@ -170,6 +172,18 @@ class _Reader:
         op.program += [write_each(title, step.location, item, wanted, found, rows), total]
         op.values[total.name] = p.name(total.name, Kind.INTS, NON_NEGATIVE)
         op.list_lengths[total.name] = item.stop
+
+
+def _reads_crosswise(compute: Function) -> bool:
+    """Whether some index has a multiple of the inner loop's variable, plus the outer one's."""
+    if len(compute.params) != 2:
+        return False
+    outer, inner = (var.name for var in compute.params)
+    places = (
+        e.args[1] for e in walk(*compute.exprs) if e.op is p.LOAD and outer in e.args[1].reads
+    )
+    products = (e for e in walk(*places) if p.MUL in (e.op, e.value))
+    return any(inner in e.reads and outer not in e.reads for e in products)
 
 
 def _model(tensor: Tensor) -> Tensor:

@@ -15,14 +15,17 @@ from ..rows import Kernel, Pass, drop_unused, prepare_divisors, through
 from ..scope import Scope
 from ..statements import Intrinsic, LoopKind, intrinsic
 from ..targets import CPU
+from .pieces import adding_to, in_pieces, with_running_sums
 from .prefetch import prefetch
 from .sums import sum_in_pieces, widen_sums
 from .threads import BEGIN, END, WORKER, share_loops
 from .vectorize import use_vector_functions, vectorize
+from .windows import open_windows
 
 PASSES: tuple[Pass, ...] = (
     prefetch,
     share_loops,
+    open_windows,
     sum_in_pieces,
     vectorize,
     widen_sums,
@@ -34,8 +37,9 @@ PASSES: tuple[Pass, ...] = (
 def stages(op: Op, step: Step) -> Iterator[tuple[str, Kernel]]:
     """A thread computes what all iterations have in common, and then claims some at a time."""
     labels = Labels()
-    root = tree.root_of(step, labels)
-    inside, outer = root.args
+    outer, writes = in_pieces(*tree.writes_of(step, labels), labels)
+    writes, totals = with_running_sums(op, writes)
+    root = tree.each(outer, inside := tree.nest(writes))
     names, scope = Names(sorted(root.reads)), Scope(outer=outer)
     dividers = prepare_divisors(root, scope, names)
     lowering, body, claimed = Lowering(CPU, names, labels), Out(), Out()
@@ -47,5 +51,7 @@ def stages(op: Op, step: Step) -> Iterator[tuple[str, Kernel]]:
     loop = lowering.loop(outer, inside, scope, claimed, lowering.stores)
     claimed.append(replace(loop, kind=LoopKind.THREADS))
     ends = (("i64", BEGIN), ("i64", END))
-    body.append(Intrinsic(intrinsic("simd::for_claims"), (WORKER,), ends, tuple(claimed)))
+    body.append(
+        Intrinsic(intrinsic("simd::for_claims"), (WORKER,), ends, adding_to(totals, tuple(claimed)))
+    )
     return through(Kernel(op, root, CPU, names, tuple(body), dividers, lowering.tables), PASSES)

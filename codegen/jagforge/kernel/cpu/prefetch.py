@@ -1,6 +1,6 @@
 """Has each loop ask for the rows that it will read some iterations from now.
 
-For a loop over `i` that reads `table[ids[i]]`, that is the row `ids[i + 32]`. Nothing has checked
+For a loop over `i` that reads `table[ids[i]]`, that is the row `ids[i + 16]`. Nothing has checked
 what lies ahead, so this arithmetic is unsigned and wraps, and an index is read through a view that
 tests its position.
 """
@@ -13,6 +13,7 @@ from functools import cache
 
 from ...ir import primitives as p
 from ...ir.expr import Expr, Kind, Primitive, Syntax, node, walk
+from ...ir.loops import length_of_piece
 from ..rows import Kernel
 from ..statements import (
     LOCAL,
@@ -37,16 +38,24 @@ from .threads import BEGIN
 # (tensor, position): an entry of a tensor of indices, or 0 if there is none.
 LOOK_AHEAD = Primitive("look_ahead", cpp=Syntax("jf::look_ahead({0}, {1})"))
 _ARITHMETIC = (p.AT, p.ADD, p.SUB, p.MUL, p.POSITION)
+GATHER_AHEAD = "jf::kGatherAhead"
+
+
+def later(counter: Expr, distance: str) -> Expr:
+    return intrinsic(Syntax(f"{{0:6}} + {distance}", 6), counter, kind=Kind.UINT)
 
 
 def prefetch(kernel: Kernel) -> Kernel:
     tensors = Tensors(kernel)
+    turns = _turns(kernel.body, tensors)
 
     def visit(statement: Statement, around: frozenset[str]) -> Statement:
         if isinstance(statement, Loop) and statement.kind in (LoopKind.PARALLEL, LoopKind.THREADS):
             if statement.start is not BEGIN:
                 around |= {statement.counter.name}
-            own = dict.fromkeys(_Loop(statement, tensors).prefetches(around))
+            own = dict.fromkeys(LoopAhead(statement, tensors).prefetches(around))
+            if length_of_piece(statement.counter):
+                own = {call: None for call in own if turns[call] is statement}
             statement = replace(statement, body=(*own, *statement.body))
         return with_blocks(statement, lambda block: visit_all(block, around))
 
@@ -56,7 +65,19 @@ def prefetch(kernel: Kernel) -> Kernel:
     return replace(kernel, body=visit_all(kernel.body, frozenset()))
 
 
-class _Loop:
+def _turns(body: Block, tensors: Tensors) -> dict[Intrinsic, Loop]:
+    """Loops over one piece all read the same rows. They take turns to ask for those of the next
+    piece, so that memory is busy while each of them computes."""
+    turns: dict[Intrinsic, Loop] = {}
+    loops = [loop for loop in loops_in(body) if length_of_piece(loop.counter)]
+    wanted = [(loop, list(LoopAhead(loop, tensors).prefetches(frozenset()))) for loop in loops]
+    for loop, calls in reversed(wanted):
+        if first := next((call for call in calls if call not in turns), None):
+            turns[first] = loop
+    return {call: turns.get(call, loop) for loop, calls in wanted for call in calls}
+
+
+class LoopAhead:
     def __init__(self, loop: Loop, tensors: Tensors) -> None:
         self.counter, self.tensors = loop.counter, tensors
         self.loops = loops_in(loop.body)
@@ -79,12 +100,13 @@ class _Loop:
                     continue
                 gathered = any(e.op is p.LOAD and self.counter.name in e.reads for e in walk(start))
                 if gathered or (len(rows) == len(self.loops) and around <= start.reads):
-                    distance = "jf::kGatherAhead" if gathered else "jf::kAhead"
-                    later, width = (
-                        self._ahead(e, distance) for e in (start, self.expanded(row.stop))
+                    distance = GATHER_AHEAD if gathered else "jf::kAhead"
+                    distance = str(length_of_piece(self.counter) or distance)
+                    position, width = (
+                        self.of(e, distance) for e in (start, self.expanded(row.stop))
                     )
-                    if later and width:
-                        yield call(load.args[0].stripped, "prefetch", later, width)
+                    if position and width:
+                        yield call(load.args[0].stripped, "prefetch", position, width)
 
     def _expanded(self, expr: Expr) -> Expr:
         """In terms of what is known at the top of the loop, and with no guards."""
@@ -95,17 +117,23 @@ class _Loop:
         operands = [self.expanded(operand) for operand in expr.operands]
         return expr.with_args((*operands, *expr.args[len(operands) :]))
 
-    def _ahead(self, expr: Expr, distance: str) -> Expr | None:
+    def knows(self, position: Expr) -> bool:
+        """Whether it is only arithmetic on what has a value before the loop."""
+        names = (e for e in walk(position) if e.op not in (*_ARITHMETIC, p.CONST))
+        return all(e.op.variable and e not in (self.counter, *self.unknown) for e in names)
+
+    def of(self, expr: Expr, distance: str) -> Expr | None:
+        """Its value so many iterations later, if that can be told."""
         if expr is self.counter:
-            return intrinsic(Syntax(f"{{0:6}} + {distance}", 6), expr, kind=Kind.UINT)
+            return later(expr, distance)
         if expr.op.variable or expr.op in (p.CONST, p.UNWRAP):
             return None if expr in self.unknown else expr
         if expr.op is p.LOAD and (tensor := expr.args[0].stripped) in self.tensors.indices:
-            position = self._ahead(expr.args[1], distance)
+            position = self.of(expr.args[1], distance)
             return position and node(LOOK_AHEAD, Kind.UINT, tensor, position)
         if expr.op not in _ARITHMETIC:
             return None
-        operands = [found for arg in expr.args if (found := self._ahead(arg, distance))]
+        operands = [found for arg in expr.args if (found := self.of(arg, distance))]
         if len(operands) < len(expr.args):
             return None
         if all(operand.kind is not Kind.UINT for operand in operands[:2]):

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from ...ir import primitives as p
 from ...ir.expr import Kind
+from ...ir.loops import length_of_piece
 from ..rows import Kernel
 from ..statements import (
     Block,
@@ -29,7 +30,8 @@ _CHUNK = 256  # Worker::kChunk
 
 
 def may_be_long(loop: Loop) -> bool:
-    return loop.counter.high - loop.counter.low >= _CHUNK
+    counter = loop.counter
+    return counter.high - counter.low >= _CHUNK and not length_of_piece(counter)
 
 
 def share_loops(kernel: Kernel) -> Kernel:

@@ -81,6 +81,7 @@ def use_vector_functions(kernel: Kernel) -> Kernel:
 class _Vectorizer:
     def __init__(self, kernel: Kernel) -> None:
         self.names, self.tensors = kernel.names, Tensors(kernel)
+        self.loaded = {e.args[0].stripped for e in nodes_in(kernel.body) if e.op is p.LOAD}
         self.flags = {n for n, t in kernel.op.tensors.items() if t.element_kind is Kind.BOOL}
 
     def block(self, block: Block) -> Block:
@@ -128,7 +129,11 @@ class _Vectorizer:
                 case Store(tensor, position, value):
                     start = row_start(position, loop.counter)
                     assert start
-                    yield call(tensor, "store", start, lanes, vectors(p.convert(value, Kind.REAL)))
+                    vector = vectors(p.convert(value, Kind.REAL))
+                    if tensor.stripped in self.loaded:  # so it must stay in the cache
+                        yield call(tensor, "store", start, lanes, vector)
+                    else:
+                        yield call(tensor, "store_in_row", start, loop.stop, lanes, vector)
                 case Assign(place, value):
                     yield stored(place.args[0], vectors(value))
                 case Accumulate(_, reducer, term) if total:

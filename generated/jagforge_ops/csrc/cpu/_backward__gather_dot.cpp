@@ -4,6 +4,7 @@
 #include "cpu/map.h"
 #include "cpu/partition.h"
 #include "cpu/scan.h"
+#include "cpu/add_rows.h"
 
 #include "../ops/_backward__gather_dot.h"
 

@@ -9,8 +9,8 @@ namespace jagforge_ops::steps {
 
 void op__backward__gather_pool_7_rows(jf::Device& device, i64 B_, bool wants_weights_, const jf::Tensor& weights_, bool wants_table_, const jf::Tensor& offsets_, const jf::Tensor& grad_weights_, i64 D_, const jf::Tensor& grad_pooled_, const jf::Tensor& table_, const jf::Tensor& ids_, const jf::Tensor& row_, const jf::Tensor& term_, const jf::Tensor& term2_, bool in_double) {
   const kernels::op__backward__gather_pool_7_rows::Operands operands = {B_, wants_weights_, weights_, wants_table_, offsets_, grad_weights_, D_, grad_pooled_, table_, ids_, row_, term_, term2_};
-  const i64 bytes = jf::bytes_touched({weights_, offsets_, grad_weights_, grad_pooled_, row_, term_, term2_}, {ids_}, {table_}, 1);
-  const jf::Work work = {B_, bytes, 1};
+  const i64 bytes = jf::bytes_touched({weights_, offsets_, grad_weights_, grad_pooled_, table_, ids_, row_, term_, term2_}, {}, {}, 1);
+  const jf::Work work = {B_, bytes, 2};
   if (in_double) return jf::compute_in_double(device, operands, work);
   jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {grad_pooled_, table_}, {});
 }

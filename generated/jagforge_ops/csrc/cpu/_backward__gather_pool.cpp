@@ -5,6 +5,7 @@
 #include "cpu/clear.h"
 #include "cpu/partition.h"
 #include "cpu/scan.h"
+#include "cpu/add_rows.h"
 
 #include "../ops/_backward__gather_pool.h"
 

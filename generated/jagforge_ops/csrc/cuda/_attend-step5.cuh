@@ -73,7 +73,7 @@ struct op__attend_5_rows_step1 {
               q_dot_k_aside_.finish(q_dot_k_);
               team.merge_lanes<teams::Sum>(q_dot_k_);
               const i64 column2_ = (seen2_ ? bias_.present : false) ? jf::max<i64>(jf::min<i64>(centre_ + distance2_, P_sub_), 0) : i64{};
-              const real score_ = seen2_ ? factor2_ * q_dot_k_ + real(bias_.present ? double(Format::Own::load(bias_, (g_ * r_stop_ + r_) * P_ + column2_)) : 0.0) : real{};
+              const real score_ = seen2_ ? factor2_ * q_dot_k_ + (bias_.present ? real(double(Format::Own::load(bias_, (g_ * r_stop_ + r_) * P_ + column2_))) : real(0.0)) : real{};
               top2_ = jf::max<real>(top2_, seen2_ ? score_ : real(-HUGE_VAL));
             }
             top_ = top2_;
@@ -97,7 +97,7 @@ struct op__attend_5_rows_step1 {
               q_dot_k2_aside_.finish(q_dot_k2_);
               team.merge_lanes<teams::Sum>(q_dot_k2_);
               const i64 column3_ = (seen3_ ? bias_.present : false) ? jf::max<i64>(jf::min<i64>(centre_ + distance3_, P_sub_), 0) : i64{};
-              const real score2_ = seen3_ ? factor2_ * q_dot_k2_ + real(bias_.present ? double(Format::Own::load(bias_, (g_ * r_stop_ + r_) * P_ + column3_)) : 0.0) : real{};
+              const real score2_ = seen3_ ? factor2_ * q_dot_k2_ + (bias_.present ? real(double(Format::Own::load(bias_, (g_ * r_stop_ + r_) * P_ + column3_))) : real(0.0)) : real{};
               mass2_ += seen3_ ? ::exp(score2_ - top_) : real(0.0);
               mass2_aside_.note(mass2_, 1);
             }
@@ -125,7 +125,7 @@ struct op__attend_5_rows_step1 {
                 q_dot_k3_aside_.finish(q_dot_k3_);
                 team.merge_lanes<teams::Sum>(q_dot_k3_);
                 const i64 column4_ = bias_.present ? jf::max<i64>(jf::min<i64>(centre_ + distance4_, P_sub_), 0) : i64{};
-                const real score3_ = factor2_ * q_dot_k3_ + real(bias_.present ? double(Format::Own::load(bias_, (g_ * r_stop_ + r_) * P_ + column4_)) : 0.0);
+                const real score3_ = factor2_ * q_dot_k3_ + (bias_.present ? real(double(Format::Own::load(bias_, (g_ * r_stop_ + r_) * P_ + column4_))) : real(0.0));
                 const real mass_quotient_ = ::exp(score3_ - top_) / mass_;
                 const auto v_row_ = Format::Own::load(v_, (j_ * G_ + g_) * E_, column22_);
                 JF_EACH(k, size) v_sum2_[k] += mass_quotient_ * v_row_[k];

@@ -49,12 +49,11 @@ struct op__backward__gather_pool_7_rows_step1 {
           team.merge_lanes<teams::Sum>(grad_pooled_dot_table2_);
           grad_pooled_dot_table_ = grad_pooled_dot_table2_;
         }
-        const double weight_ = weights_.present ? weights_[i_] : 1.0;
         if (wants_weights_and_) if (team.lane() == 0) grad_weights_.store(i_, double(grad_pooled_dot_table_));
         if (wants_table_) {
           if (team.lane() == 0) row_.store(i_, ids_at_ + 1);
           if (team.lane() == 0) term_.store(i_, b_);
-          if (team.lane() == 0) term2_.store(i_, double(real(weight_)));
+          if (team.lane() == 0) term2_.store(i_, double(weights_.present ? real(weights_[i_]) : real(1.0)));
         }
       }
     }

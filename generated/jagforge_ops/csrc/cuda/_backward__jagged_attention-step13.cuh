@@ -117,7 +117,7 @@ struct op__backward__jagged_attention_13_rows_step1 {
               q_dot_k_aside_.finish(q_dot_k_);
               team.merge_lanes<teams::Sum>(q_dot_k_);
               const i64 column3_ = (seen2_ ? bias_.present : false) ? jf::max<i64>(jf::min<i64>(centre_ + distance4_, P_sub_), 0) : i64{};
-              const real score_ = seen2_ ? factor2_ * q_dot_k_ + real(bias_.present ? double(Format::Own::load(bias_, (g3_ * r3_stop_ + r3_) * P_ + column3_)) : 0.0) : real{};
+              const real score_ = seen2_ ? factor2_ * q_dot_k_ + (bias_.present ? real(double(Format::Own::load(bias_, (g3_ * r3_stop_ + r3_) * P_ + column3_))) : real(0.0)) : real{};
               score_sum2_ += seen2_ ? -(grad_out_dot_v_ / mass_ * (::exp(score_ - top_) / mass_)) : real(0.0);
               score_sum2_aside_.note(score_sum2_, 1);
             }

@@ -85,7 +85,7 @@ struct op__backward__jagged_attention_22_rows_step1 {
                     }
                     q_dot_k_aside_.finish(q_dot_k_);
                     team.merge_lanes<teams::Sum>(q_dot_k_);
-                    const real score_ = factor2_ * q_dot_k_ + real(bias_.present ? double(Format::Own::load(bias_, (g_ * r_stop_ + r_) * P_ + column3_)) : 0.0);
+                    const real score_ = factor2_ * q_dot_k_ + (bias_.present ? real(double(Format::Own::load(bias_, (g_ * r_stop_ + r_) * P_ + column3_))) : real(0.0));
                     const i64 i_at_ = (i_ * G_ + g_) * r_stop_ + r_;
                     const real top_ = real(max_[i_at_]);
                     const real mass_ = real(sum_[i_at_]);
@@ -142,7 +142,7 @@ struct op__backward__jagged_attention_22_rows_step1 {
                     }
                     q_dot_k2_aside_.finish(q_dot_k2_);
                     team.merge_lanes<teams::Sum>(q_dot_k2_);
-                    const real score2_ = factor2_ * q_dot_k2_ + real(bias_.present ? double(Format::Own::load(bias_, (g_ * r_stop_ + r_) * P_ + column5_)) : 0.0);
+                    const real score2_ = factor2_ * q_dot_k2_ + (bias_.present ? real(double(Format::Own::load(bias_, (g_ * r_stop_ + r_) * P_ + column5_))) : real(0.0));
                     const real top2_ = real(max_[i_at2_]);
                     const real grad_out_mul_ = (grad_out_dot_v_ / mass2_ + (test_[i_] ? real(sum2_[i_at2_]) : real(0.0))) * ::exp(score2_ - top2_) * factor2_;
                     const auto q_row_ = Format::Own::load(q_, ((i_ * G_ + g_) * r_stop_ + r_) * D_, column22_);
@@ -214,7 +214,7 @@ struct op__backward__jagged_attention_22_rows_step1 {
                   q_dot_k3_aside_.finish(q_dot_k3_);
                   team.merge_lanes<teams::Sum>(q_dot_k3_);
                   const i64 column6_ = bias_.present ? jf::max<i64>(jf::min<i64>(centre_ + distance3_, P_sub_), 0) : i64{};
-                  const real score3_ = factor2_ * q_dot_k3_ + real(bias_.present ? double(Format::Own::load(bias_, (g_ * r_stop_ + r_) * P_ + column6_)) : 0.0);
+                  const real score3_ = factor2_ * q_dot_k3_ + (bias_.present ? real(double(Format::Own::load(bias_, (g_ * r_stop_ + r_) * P_ + column6_))) : real(0.0));
                   const real grad_out_mul2_ = (grad_out_dot_v2_ / mass3_ + (test_[i_] ? real(sum2_[i_at3_]) : real(0.0))) * ::exp(score3_ - top3_) * factor2_;
                   const auto k_row_ = Format::Own::load(k_, (j_ * G_ + g_) * D_, column22_);
                   JF_EACH(k, size) k_sum2_[k] += grad_out_mul2_ * k_row_[k];

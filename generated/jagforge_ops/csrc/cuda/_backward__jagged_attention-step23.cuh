@@ -91,7 +91,7 @@ struct op__backward__jagged_attention_23_rows_step1 {
         }
         q_dot_k_aside_.finish(q_dot_k_);
         team.merge_lanes<teams::Sum>(q_dot_k_);
-        const real score_ = seen_ ? factor2_ * q_dot_k_ + real(bias_.present ? double(Format::Own::load(bias_, g_at_)) : 0.0) : real{};
+        const real score_ = seen_ ? factor2_ * q_dot_k_ + (bias_.present ? real(double(Format::Own::load(bias_, g_at_))) : real(0.0)) : real{};
         const real top_ = seen_ ? real(max_[i_at_]) : real{};
         if (team.lane() == 0) row_.store(starts_add_, seen_ ? g_at_ + 1 : 0);
         if (team.lane() == 0) term_.store(starts_add_, seen_ ? double((grad_out_dot_v_ / mass_ + (test_[i_] ? real(sum2_[i_at_]) : real(0.0))) * ::exp(score_ - top_)) : double{});

@@ -189,7 +189,7 @@ struct op__backward__jagged_attention_7_rows_step1 {
               q_dot_k_aside_.finish(q_dot_k_);
               team.merge_lanes<teams::Sum>(q_dot_k_);
               const i64 column_ = (seen5_ ? bias_.present : false) ? jf::max<i64>(jf::min<i64>(centre_ + distance13_, P_sub_), 0) : i64{};
-              const real score_ = seen5_ ? factor2_ * q_dot_k_ + real(bias_.present ? double(Format::Own::load(bias_, (g_ * r_stop_ + r_) * P_ + column_)) : 0.0) : real{};
+              const real score_ = seen5_ ? factor2_ * q_dot_k_ + (bias_.present ? real(double(Format::Own::load(bias_, (g_ * r_stop_ + r_) * P_ + column_))) : real(0.0)) : real{};
               top2_ = jf::max<real>(top2_, seen5_ ? score_ : real(-HUGE_VAL));
             }
             top_ = top2_;
@@ -213,7 +213,7 @@ struct op__backward__jagged_attention_7_rows_step1 {
               q_dot_k2_aside_.finish(q_dot_k2_);
               team.merge_lanes<teams::Sum>(q_dot_k2_);
               const i64 column3_ = (seen6_ ? bias_.present : false) ? jf::max<i64>(jf::min<i64>(centre_ + distance14_, P_sub_), 0) : i64{};
-              const real score2_ = seen6_ ? factor2_ * q_dot_k2_ + real(bias_.present ? double(Format::Own::load(bias_, (g_ * r_stop_ + r_) * P_ + column3_)) : 0.0) : real{};
+              const real score2_ = seen6_ ? factor2_ * q_dot_k2_ + (bias_.present ? real(double(Format::Own::load(bias_, (g_ * r_stop_ + r_) * P_ + column3_))) : real(0.0)) : real{};
               top_sum2_ += seen6_ ? ::exp(score2_ - top_) : real(0.0);
               top_sum2_aside_.note(top_sum2_, 1);
             }

@@ -107,7 +107,7 @@ struct op__backward__jagged_attention_9_rows_step1 {
               q_dot_k_aside_.finish(q_dot_k_);
               team.merge_lanes<teams::Sum>(q_dot_k_);
               const i64 column_ = (seen2_ ? bias_.present : false) ? jf::max<i64>(jf::min<i64>(centre_ + distance5_, P_sub_), 0) : i64{};
-              const real score_ = seen2_ ? factor2_ * q_dot_k_ + real(bias_.present ? double(Format::Own::load(bias_, (g2_ * r2_stop_ + r2_) * P_ + column_)) : 0.0) : real{};
+              const real score_ = seen2_ ? factor2_ * q_dot_k_ + (bias_.present ? real(double(Format::Own::load(bias_, (g2_ * r2_stop_ + r2_) * P_ + column_))) : real(0.0)) : real{};
               score_max2_ = jf::max<real>(score_max2_, seen2_ ? score_ : real(-HUGE_VAL));
             }
             score_max_ = score_max2_;

@@ -31,11 +31,10 @@ struct op_gather_pool_3_rows_step1 {
       auto table_sum2_aside_ = teams::long_sum(table_sum2_);
       JF_TWICE for (auto cursor = team.deal(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
         const i64 i_ = cursor.index();
-        const double weight_ = weights_.present ? weights_[i_] : 1.0;
-        const real weight2_ = real(weight_);
+        const real weights_if_ = weights_.present ? real(weights_[i_]) : real(1.0);
         const i64 ids_at_ = ids_[i_];
         const auto table_row_ = Format::Own::load(table_, ids_at_ * D_, column_);
-        JF_EACH(k, size) table_sum2_[k] += weight2_ * table_row_[k];
+        JF_EACH(k, size) table_sum2_[k] += weights_if_ * table_row_[k];
         table_sum2_aside_.note(table_sum2_, 1);
       }
       table_sum2_aside_.finish(table_sum2_);

@@ -64,7 +64,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
             const i64 place_ = from_end_ ? i_stop_sub_ - i_position_ : i_position_;
             if (wants_values_) {
               simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-                grad_values_.store(i_ * D_, lanes, grad_sums_.load(i_ * D_, lanes));
+                grad_values_.store_in_row(i_ * D_, D_, lanes, grad_sums_.load(i_ * D_, lanes));
               });
             }
             if (wants_table_) {

@@ -199,15 +199,18 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor grouped_ = wants_table_ ? jf::temporary(device, jf::DType::Int64, N_) : jf::Tensor{};
 
   // backward of step 1, map: group its terms by row
-  if (wants_table_) steps::shared_partition_d34ffa(device, row_, term_, grouped_, {1, 1, N_, P_ + 1, jf::Tensor(), jf::Tensor(), counts_, jf::Tensor(), jf::Tensor()}, {});
+  if (wants_table_ && !(device.kAddsRows && !jf::holds_double(values_))) steps::shared_partition_d34ffa(device, row_, term_, grouped_, {1, 1, N_, P_ + 1, jf::Tensor(), jf::Tensor(), counts_, jf::Tensor(), jf::Tensor()}, {});
   const jf::Tensor starts_ = wants_table_ ? jf::temporary(device, jf::DType::Int64, P_ + 1 + 1) : jf::Tensor{};
 
   // backward of step 1, map: where each group starts
-  if (wants_table_) steps::shared_scan_8be560(device, /* first message */ 13, counts_, P_ + 1, starts_);
+  if (wants_table_ && !(device.kAddsRows && !jf::holds_double(values_))) steps::shared_scan_8be560(device, /* first message */ 13, counts_, P_ + 1, starts_);
   const jf::Tensor grad_table_ = wants_table_ ? call.allocate(table_.dtype, {P_, D_}) : jf::Tensor{};
 
   // backward of step 1, map: sum each row's terms
-  if (wants_table_) steps::op__backward__add_position_embeddings_9_rows(device, P_, D_, grad_table_, starts_, grad_sums_, grouped_, jf::holds_double(values_));
+  if (wants_table_ && !(device.kAddsRows && !jf::holds_double(values_))) steps::op__backward__add_position_embeddings_9_rows(device, P_, D_, grad_table_, starts_, grad_sums_, grouped_, jf::holds_double(values_));
+
+  // backward of step 1, map: add its terms
+  if (wants_table_ && (device.kAddsRows && !jf::holds_double(values_))) jf::add_rows(device, {{grad_table_, grad_sums_, D_, row_, term_, jf::Tensor()}});
 
   call.give(grad_values_);
   call.give(grad_table_);

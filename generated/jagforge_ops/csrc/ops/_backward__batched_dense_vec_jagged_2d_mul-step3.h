@@ -67,7 +67,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
             for (i64 h_ = 0; h_ < h_stop_; ++h_) {
               const real v_at_ = i_lt_ ? real(v_[(b_ * h_stop_ + h_) * M_ + i_position2_]) : real{};
               simd::for_columns(W_div_, [&](auto lanes) JF_LAMBDA {
-                grad_a_values_.store((i_ * h_stop_ + h_) * W_div_, lanes, i_lt_ ? grad_pooled_.load((b_ * h_stop_ + h_) * W_div_, lanes) * v_at_ : simd::splat(real(0.0)));
+                grad_a_values_.store_in_row((i_ * h_stop_ + h_) * W_div_, W_div_, lanes, i_lt_ ? grad_pooled_.load((b_ * h_stop_ + h_) * W_div_, lanes) * v_at_ : simd::splat(real(0.0)));
               });
             }
           }

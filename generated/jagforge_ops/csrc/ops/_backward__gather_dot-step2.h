@@ -67,7 +67,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
       }
       if (wants_queries_) {
         simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-          grad_queries_.store(b_ * D_, lanes, simd::load(table_sum_, lanes));
+          grad_queries_.store_in_row(b_ * D_, D_, lanes, simd::load(table_sum_, lanes));
         });
       }
       if (wants_table_) {

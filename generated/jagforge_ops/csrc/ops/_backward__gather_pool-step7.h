@@ -62,12 +62,13 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
       const auto grad_pooled_dot_table_ = worker.table<real>(0, i_start_, i_stop_);
       if (wants_weights_or_ && wants_weights_ && weights_.present) {
         worker.share(i_start_, i_stop_, jf::Worker::kChunk, [=](jf::Worker& worker, i64 first, i64 last) JF_CHUNK {
+          const auto ids_window_ = simd::window<i64, jf::kGatherAhead>(worker, 1, ids_, 0, first, last);
           simd::for_groups(first, last, [&](i64 group) JF_LAMBDA {
             i64 ids_at_of_[simd::kGroup];
             JF_EACH(k, simd::kGroup) {
               const i64 i_ = jf::min<i64>(group + k, last - 1);
-              table_.prefetch(jf::look_ahead(ids_, i_ + jf::kGatherAhead) * D_, D_);
-              const i64 ids_at_ = ids_[i_];
+              table_.prefetch(u64(ids_window_[i_ + jf::kGatherAhead]) * D_, D_);
+              const i64 ids_at_ = ids_window_[i_];
               ids_at_of_[k] = ids_at_;
             }
             simd::reduce_group<simd::Sum>(&grad_pooled_dot_table_[group], D_, [&](Vec total, auto lanes, int k) JF_LAMBDA {
@@ -79,12 +80,11 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
       if (wants_weights_or_) {
         worker.share(i_start_, i_stop_, jf::Worker::kChunk, [=](jf::Worker& worker, i64 first, i64 last) JF_CHUNK {
           for (i64 i_ = first; i_ < last; ++i_) {
-            const double weight_ = weights_.present ? weights_[i_] : 1.0;
             if (wants_weights_and_) grad_weights_.store(i_, double(grad_pooled_dot_table_[i_]));
             if (wants_table_) {
               row_.store(i_, ids_[i_] + 1);
               term_.store(i_, b_);
-              term2_.store(i_, double(real(weight_)));
+              term2_.store(i_, double(weights_.present ? real(weights_[i_]) : real(1.0)));
             }
           }
         });

@@ -139,12 +139,12 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
               }
               if (wants_v_) {
                 simd::for_columns(E_, [&](auto lanes) JF_LAMBDA {
-                  grad_v_.store((j_ * H_ + h_) * E_, lanes, simd::load(grad_out_sum_, lanes));
+                  grad_v_.store_in_row((j_ * H_ + h_) * E_, E_, lanes, simd::load(grad_out_sum_, lanes));
                 });
               }
               if (wants_k_) {
                 simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-                  grad_k_.store((j_ * H_ + h_) * D_, lanes, simd::load(q_sum_, lanes));
+                  grad_k_.store_in_row((j_ * H_ + h_) * D_, D_, lanes, simd::load(q_sum_, lanes));
                 });
               }
             }
@@ -194,7 +194,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
                 });
               });
               simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-                grad_q_.store((i_ * H_ + h_) * D_, lanes, simd::load(k_sum_, lanes));
+                grad_q_.store_in_row((i_ * H_ + h_) * D_, D_, lanes, simd::load(k_sum_, lanes));
               });
             }
           }

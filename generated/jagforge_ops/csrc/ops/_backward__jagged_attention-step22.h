@@ -125,7 +125,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
                       const i64 column3_ = 0 < r_stop_ && bias_.present ? column_ : i64{};
                       const auto score_quotient_ = worker.table<real>(2, 0, r_stop_);
                       simd::for_parts(0, r_stop_, [&](auto lanes) JF_LAMBDA {
-                        const auto score_ = factor2_ * simd::load(q_dot_k_, lanes) + simd::each_lane(lanes, [&](i64 r_) JF_LAMBDA { return real(bias_.present ? bias_[(g_ * r_stop_ + r_) * P_ + column3_] : 0.0); });
+                        const auto score_ = factor2_ * simd::load(q_dot_k_, lanes) + (bias_.present ? simd::each_lane(lanes, [&](i64 r_) JF_LAMBDA { return real(bias_[(g_ * r_stop_ + r_) * P_ + column3_]); }) : simd::splat(real(0.0)));
                         const auto top_ = simd::each_lane(lanes, [&](i64 r_) JF_LAMBDA { return real(max_[(i_ * G_ + g_) * r_stop_ + r_]); });
                         const auto mass_ = simd::each_lane(lanes, [&](i64 r_) JF_LAMBDA { return real(sum_[(i_ * G_ + g_) * r_stop_ + r_]); });
                         simd::store(score_quotient_, lanes, simd::exp(score_ - top_) / mass_);
@@ -181,7 +181,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
                       const auto grad_out_mul_ = worker.table<real>(7, 0, r_stop_);
                       simd::for_parts(0, r_stop_, [&](auto lanes) JF_LAMBDA {
                         const auto mass2_ = simd::each_lane(lanes, [&](i64 r_) JF_LAMBDA { return real(sum_[(i_ * G_ + g_) * r_stop_ + r_]); });
-                        const auto score2_ = factor2_ * simd::load(q_dot_k3_, lanes) + simd::each_lane(lanes, [&](i64 r_) JF_LAMBDA { return real(bias_.present ? bias_[(g_ * r_stop_ + r_) * P_ + column5_] : 0.0); });
+                        const auto score2_ = factor2_ * simd::load(q_dot_k3_, lanes) + (bias_.present ? simd::each_lane(lanes, [&](i64 r_) JF_LAMBDA { return real(bias_[(g_ * r_stop_ + r_) * P_ + column5_]); }) : simd::splat(real(0.0)));
                         const auto top2_ = simd::each_lane(lanes, [&](i64 r_) JF_LAMBDA { return real(max_[(i_ * G_ + g_) * r_stop_ + r_]); });
                         simd::store(grad_out_mul_, lanes, (simd::load(grad_out_dot_v_, lanes) / mass2_ + (test_[i_] ? simd::each_lane(lanes, [&](i64 r_) JF_LAMBDA { return real(sum2_[(i_ * G_ + g_) * r_stop_ + r_]); }) : simd::splat(real(0.0)))) * simd::exp(score2_ - top2_) * factor2_);
                       });
@@ -200,12 +200,12 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
               }
               if (wants_v_) {
                 simd::for_columns(E_, [&](auto lanes) JF_LAMBDA {
-                  grad_v_.store((j_ * G_ + g_) * E_, lanes, simd::load(grad_out_sum_, lanes));
+                  grad_v_.store_in_row((j_ * G_ + g_) * E_, E_, lanes, simd::load(grad_out_sum_, lanes));
                 });
               }
               if (wants_k_) {
                 simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-                  grad_k_.store((j_ * G_ + g_) * D_, lanes, simd::load(q_sum_, lanes));
+                  grad_k_.store_in_row((j_ * G_ + g_) * D_, D_, lanes, simd::load(q_sum_, lanes));
                 });
               }
             }
@@ -245,7 +245,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
                 const real top3_ = real(max_[i_at3_]);
                 const auto grad_out_mul2_ = worker.table<real>(11, j_start_, j_stop_);
                 simd::for_parts(j_start_, j_stop_, [&](auto lanes) JF_LAMBDA {
-                  simd::store(grad_out_mul2_, lanes, simd::each_lane(lanes, [&](i64 j_) JF_LAMBDA { return (!window_.present || b_start_sub_ <= (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) && (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) <= window_.value) && (!causal_ || (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) >= 0) ? (grad_out_dot_v3_[j_] / mass3_ + (test_[i_] ? real(sum2_[i_at3_]) : real(0.0))) * simd::exp(simd::splat(((!window_.present || b_start_sub_ <= (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) && (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) <= window_.value) && (!causal_ || (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) >= 0) ? factor2_ * q_dot_k5_[j_] + real(bias_.present ? bias_[(g_ * r_stop_ + r_) * P_ + (((!window_.present || b_start_sub_ <= (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) && (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) <= window_.value) && (!causal_ || (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) >= 0) ? bias_.present : false) ? jf::max<i64>(jf::min<i64>(centre_ + (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}), P_sub_), 0) : i64{})] : 0.0) : real{}) - top3_))[0] * factor2_ : real{}; }));
+                  simd::store(grad_out_mul2_, lanes, simd::each_lane(lanes, [&](i64 j_) JF_LAMBDA { return (!window_.present || b_start_sub_ <= (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) && (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) <= window_.value) && (!causal_ || (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) >= 0) ? (grad_out_dot_v3_[j_] / mass3_ + (test_[i_] ? real(sum2_[i_at3_]) : real(0.0))) * simd::exp(simd::splat(((!window_.present || b_start_sub_ <= (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) && (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) <= window_.value) && (!causal_ || (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) >= 0) ? factor2_ * q_dot_k5_[j_] + (bias_.present ? real(bias_[(g_ * r_stop_ + r_) * P_ + (((!window_.present || b_start_sub_ <= (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) && (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) <= window_.value) && (!causal_ || (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) >= 0) ? bias_.present : false) ? jf::max<i64>(jf::min<i64>(centre_ + (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}), P_sub_), 0) : i64{})]) : real(0.0)) : real{}) - top3_))[0] * factor2_ : real{}; }));
                 });
                 const auto k_sum_ = worker.table<real>(12, 0, D_);
                 simd::sum_rows(worker, 17, j_start_, j_stop_, k_sum_, D_, [&](i64 first, i64 last, jf::Table<real> k_sum_) JF_LAMBDA {
@@ -257,7 +257,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
                   });
                 });
                 simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-                  grad_q_.store(((i_ * G_ + g_) * r_stop_ + r_) * D_, lanes, simd::load(k_sum_, lanes));
+                  grad_q_.store_in_row(((i_ * G_ + g_) * r_stop_ + r_) * D_, D_, lanes, simd::load(k_sum_, lanes));
                 });
               }
             }

@@ -132,7 +132,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
             const i64 g_at_ = seen_ ? (g_ * H_div_ + r_) * P_ + column3_ : i64{};
             const i64 i_at_ = (i_ * G_ + g_) * H_div_ + r_;
             const real mass_ = seen_ ? real(sum_[i_at_]) : real{};
-            const real score_ = seen_ ? factor2_ * q_dot_k_[i_] + real(bias_.present ? bias_[g_at_] : 0.0) : real{};
+            const real score_ = seen_ ? factor2_ * q_dot_k_[i_] + (bias_.present ? real(bias_[g_at_]) : real(0.0)) : real{};
             const real top_ = seen_ ? real(max_[i_at_]) : real{};
             row_.store(starts_add_, seen_ ? g_at_ + 1 : 0);
             term_.store(starts_add_, seen_ ? double((grad_out_dot_v_[i_] / mass_ + (test_[i_] ? real(sum2_[i_at_]) : real(0.0))) * simd::exp(simd::splat(score_ - top_))[0]) : double{});

@@ -72,7 +72,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
       }
       if (wants_bias_and_) {
         simd::for_columns(E_, [&](auto lanes) JF_LAMBDA {
-          grad_bias_.store(b_ * E_, lanes, i_start_lt_ ? simd::load(grad_out_sum_, lanes) : simd::splat(real(0.0)));
+          grad_bias_.store_in_row(b_ * E_, E_, lanes, i_start_lt_ ? simd::load(grad_out_sum_, lanes) : simd::splat(real(0.0)));
         });
       }
       if (wants_matrices_) {
@@ -86,7 +86,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
               });
             });
             simd::for_columns(E_, [&](auto lanes) JF_LAMBDA {
-              grad_matrices_.store((b_ * D_ + k_) * E_, lanes, simd::load(grad_out_sum2_, lanes));
+              grad_matrices_.store_in_row((b_ * D_ + k_) * E_, E_, lanes, simd::load(grad_out_sum2_, lanes));
             });
           }
         });

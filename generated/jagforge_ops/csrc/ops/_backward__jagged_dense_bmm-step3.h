@@ -68,7 +68,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
               });
             });
             simd::for_columns(E_, [&](auto lanes) JF_LAMBDA {
-              grad_y_.store((b_ * D_ + k_) * E_, lanes, simd::load(grad_out_sum_, lanes));
+              grad_y_.store_in_row((b_ * D_ + k_) * E_, E_, lanes, simd::load(grad_out_sum_, lanes));
             });
           }
         });

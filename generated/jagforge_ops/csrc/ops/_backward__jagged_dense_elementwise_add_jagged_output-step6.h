@@ -131,7 +131,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
             const i64 i_position_ = i_ - i_start_;
             if (wants_x_values_) {
               simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-                grad_x_values_.store(i_ * D_, lanes, grad_out_.load(i_ * D_, lanes));
+                grad_x_values_.store_in_row(i_ * D_, D_, lanes, grad_out_.load(i_ * D_, lanes));
               });
             }
             if (wants_y_) {

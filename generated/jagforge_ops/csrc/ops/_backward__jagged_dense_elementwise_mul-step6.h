@@ -141,7 +141,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
               simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
                 const bool padded_ = slot_ >= 0 && i_position_ < M_;
                 const auto dense_ = padded_ ? y_.load(((ancestor8_ * outer_product_ + slot3_) * M_ + i_position2_) * D_, lanes) : simd::splat(real{});
-                grad_x_values_.store(i_ * D_, lanes, padded_ ? grad_out_.load(i_ * D_, lanes) * dense_ : simd::splat(real(0.0)));
+                grad_x_values_.store_in_row(i_ * D_, D_, lanes, padded_ ? grad_out_.load(i_ * D_, lanes) * dense_ : simd::splat(real(0.0)));
               });
             }
             if (wants_y_) {

@@ -84,7 +84,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
             }
             if (wants_y_values_) {
               simd::for_columns(E_, [&](auto lanes) JF_LAMBDA {
-                grad_y_values_.store(i_ * E_, lanes, i_lt_ ? simd::load(grad_out_sum_, lanes) : simd::splat(real(0.0)));
+                grad_y_values_.store_in_row(i_ * E_, E_, lanes, i_lt_ ? simd::load(grad_out_sum_, lanes) : simd::splat(real(0.0)));
               });
             }
             if (wants_x_values_) {

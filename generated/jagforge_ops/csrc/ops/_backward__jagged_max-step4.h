@@ -48,7 +48,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
         for (i64 i_ = first; i_ < last; ++i_) {
           const real i_position_ = real(i_ - i_start_);
           simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-            grad_values_.store(i_ * D_, lanes, i_stop_gt_ ? ((i_position_ == min_.load(b_ * D_, lanes)) ? grad_pooled_.load(b_ * D_, lanes) : simd::splat(real(0.0))) : simd::splat(real(0.0)));
+            grad_values_.store_in_row(i_ * D_, D_, lanes, i_stop_gt_ ? ((i_position_ == min_.load(b_ * D_, lanes)) ? grad_pooled_.load(b_ * D_, lanes) : simd::splat(real(0.0))) : simd::splat(real(0.0)));
           });
         }
       });

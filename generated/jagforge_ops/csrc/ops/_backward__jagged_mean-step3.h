@@ -49,7 +49,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
       worker.share(i_start_, i_stop_, jf::Worker::kChunk, [=](jf::Worker& worker, i64 first, i64 last) JF_CHUNK {
         for (i64 i_ = first; i_ < last; ++i_) {
           simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-            grad_values_.store(i_ * D_, lanes, simd::load(grad_pooled_quotient_, lanes));
+            grad_values_.store_in_row(i_ * D_, D_, lanes, simd::load(grad_pooled_quotient_, lanes));
           });
         }
       });

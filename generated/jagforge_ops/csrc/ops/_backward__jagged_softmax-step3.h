@@ -75,7 +75,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
           simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
             const auto mass2_ = i_lt_ ? sum_.load(b_ * D_, lanes) : simd::splat(real{});
             const auto top2_ = i_lt_ ? max_.load(b_ * D_, lanes) : simd::splat(real{});
-            grad_values_.store(i_ * D_, lanes, i_lt_ ? (grad_shares_.load(i_ * D_, lanes) / mass2_ + (i_start_and_ ? simd::load(values_sum_, lanes) : simd::splat(real(0.0)))) * simd::exp(values_.load(i_ * D_, lanes) - top2_) : simd::splat(real(0.0)));
+            grad_values_.store_in_row(i_ * D_, D_, lanes, i_lt_ ? (grad_shares_.load(i_ * D_, lanes) / mass2_ + (i_start_and_ ? simd::load(values_sum_, lanes) : simd::splat(real(0.0)))) * simd::exp(values_.load(i_ * D_, lanes) - top2_) : simd::splat(real(0.0)));
           });
         }
       });

@@ -13,7 +13,7 @@ namespace steps {
 
 void check_offsets_2d2ebd(jf::Device& device, int first_message, const jf::Tensor& batch_offsets_, i64 num_ads_in_batch_, i64 count_);
 
-void op_reorder_batched_ad_indices_2_scan(jf::Device& device, int first_message, i64 riders, const jf::Tensor& reordered_cat_ad_offsets_, i64 B_, i64 num_ads_in_batch_, const jf::Tensor& batch_offsets_, i64 R_, bool broadcast_indices_, const jf::Tensor& cat_ad_offsets_, i64 S_, i64 N_, i64 num_indices_after_broadcast_, const jf::Tensor& run_froms_, const jf::Tensor& run_lengths_, i64 count_, const jf::Tensor& starts_);
+void op_reorder_batched_ad_indices_2_scan(jf::Device& device, int first_message, i64 riders, const jf::Tensor& reordered_cat_ad_offsets_, i64 B_, i64 num_ads_in_batch_, const jf::Tensor& batch_offsets_, i64 R_, const jf::Tensor& cat_ad_offsets_, bool broadcast_indices_, i64 S_, i64 N_, i64 num_indices_after_broadcast_, const jf::Tensor& run_froms_, const jf::Tensor& run_lengths_, i64 count_, const jf::Tensor& starts_, i64 inner_);
 
 }  // namespace steps
 
@@ -67,31 +67,22 @@ static const char* const messages[] = {
     /* 19 */ "_backward__reorder_batched_ad_indices: batch_offsets[{0}] is {1}, but must be 0",
     /* 20 */ "_backward__reorder_batched_ad_indices: batch_offsets[{0}] is {1}, below the {2} before it",
     /* 21 */ "_backward__reorder_batched_ad_indices: batch_offsets[{0}] is {1}, but must be at most {2}, num_ads_in_batch",
-    /* 22 */ "_backward__reorder_batched_ad_indices: 't * num_ads_in_batch' overflows 64 bits, for {0} and {1}",
-    /* 23 */ "_backward__reorder_batched_ad_indices: 't * num_ads_in_batch + (batch_offsets[b] if b < B else num_ads_in_batch)' overflows 64 bits, for {0} and {1}",
-    /* 24 */ "_backward__reorder_batched_ad_indices: 'new_bag(b + 1)' is {0}, but reordered_cat_ad_offsets has {1} entries",
-    /* 25 */ "_backward__reorder_batched_ad_indices: 'new_bag(b)' is {0}, but reordered_cat_ad_offsets has {1} entries",
-    /* 26 */ "_backward__reorder_batched_ad_indices: 'reordered_cat_ad_offsets[new_bag(b + 1)] - new_start' overflows 64 bits, for {0} and {1}",
-    /* 27 */ "_backward__reorder_batched_ad_indices: 'b * T' overflows 64 bits, for {0} and {1}",
-    /* 28 */ "_backward__reorder_batched_ad_indices: 'b * T + t' overflows 64 bits, for {0} and {1}",
-    /* 29 */ "_backward__reorder_batched_ad_indices: 'batch_offsets[b] * T' overflows 64 bits, for {0} and {1}",
-    /* 30 */ "_backward__reorder_batched_ad_indices: 'batch_offsets[b + 1] - batch_offsets[b]' overflows 64 bits, for {0} and {1}",
-    /* 31 */ "_backward__reorder_batched_ad_indices: 't * ads' overflows 64 bits, for {0} and {1}",
-    /* 32 */ "_backward__reorder_batched_ad_indices: 'batch_offsets[b] * T + t * ads' overflows 64 bits, for {0} and {1}",
-    /* 33 */ "_backward__reorder_batched_ad_indices: 'bag + (1 if broadcast_indices else ads)' overflows 64 bits, for {0} and {1}",
-    /* 34 */ "_backward__reorder_batched_ad_indices: 'bag + (1 if broadcast_indices else ads)' is {0}, but cat_ad_offsets has {1} entries",
-    /* 35 */ "_backward__reorder_batched_ad_indices: 'bag' is {0}, but cat_ad_offsets has {1} entries",
-    /* 36 */ "_backward__reorder_batched_ad_indices: 'cat_ad_offsets[bag + (1 if broadcast_indices else ads)] - cat_ad_offsets[bag]' overflows 64 bits, for {0} and {1}",
-    /* 37 */ "_backward__reorder_batched_ad_indices: 'taken * ads' overflows 64 bits, for {0} and {1}",
-    /* 38 */ "_backward__reorder_batched_ad_indices: reordered_cat_ad_offsets gives feature {0} of request {1} {2} ids, but it has {3}",
-    /* 39 */ "_backward__reorder_batched_ad_indices: 'taken' is {0}, but must not be negative",
-    /* 40 */ "_backward__reorder_batched_ad_indices: 'rows' is {0}, but must not be negative",
-    /* 41 */ "_backward__reorder_batched_ad_indices: a run of {0} starts at {1}, but cat_ad_indices has {2} rows",
-    /* 42 */ "_backward__reorder_batched_ad_indices: the sum of the chosen lengths overflows 64 bits",
-    /* 43 */ "_backward__reorder_batched_ad_indices: the sum of the chosen lengths is {0}, but the room in reordered is only {1}",
-    /* 44 */ "_backward__reorder_batched_ad_indices: batch_offsets[{0}] is {1}, but must be 0",
-    /* 45 */ "_backward__reorder_batched_ad_indices: batch_offsets[{0}] is {1}, below the {2} before it",
-    /* 46 */ "_backward__reorder_batched_ad_indices: batch_offsets[{0}] is {1}, but must be at most {2}, num_ads_in_batch",
+    /* 22 */ "_backward__reorder_batched_ad_indices: 'new_bag(b + 1)' is {0}, but reordered_cat_ad_offsets has {1} entries",
+    /* 23 */ "_backward__reorder_batched_ad_indices: 'new_bag(b)' is {0}, but reordered_cat_ad_offsets has {1} entries",
+    /* 24 */ "_backward__reorder_batched_ad_indices: 'reordered_cat_ad_offsets[new_bag(b + 1)] - new_start' overflows 64 bits, for {0} and {1}",
+    /* 25 */ "_backward__reorder_batched_ad_indices: 'next_bag' is {0}, but cat_ad_offsets has {1} entries",
+    /* 26 */ "_backward__reorder_batched_ad_indices: 'bag' is {0}, but cat_ad_offsets has {1} entries",
+    /* 27 */ "_backward__reorder_batched_ad_indices: 'cat_ad_offsets[next_bag] - cat_ad_offsets[bag]' overflows 64 bits, for {0} and {1}",
+    /* 28 */ "_backward__reorder_batched_ad_indices: 'taken * (ads if broadcast_indices else 1)' overflows 64 bits, for {0} and {1}",
+    /* 29 */ "_backward__reorder_batched_ad_indices: reordered_cat_ad_offsets gives feature {0} of request {1} {2} ids, but it has {3}",
+    /* 30 */ "_backward__reorder_batched_ad_indices: 'taken' is {0}, but must not be negative",
+    /* 31 */ "_backward__reorder_batched_ad_indices: 'rows' is {0}, but must not be negative",
+    /* 32 */ "_backward__reorder_batched_ad_indices: a run of {0} starts at {1}, but cat_ad_indices has {2} rows",
+    /* 33 */ "_backward__reorder_batched_ad_indices: the sum of the chosen lengths overflows 64 bits",
+    /* 34 */ "_backward__reorder_batched_ad_indices: the sum of the chosen lengths is {0}, but the room in reordered is only {1}",
+    /* 35 */ "_backward__reorder_batched_ad_indices: batch_offsets[{0}] is {1}, but must be 0",
+    /* 36 */ "_backward__reorder_batched_ad_indices: batch_offsets[{0}] is {1}, below the {2} before it",
+    /* 37 */ "_backward__reorder_batched_ad_indices: batch_offsets[{0}] is {1}, but must be at most {2}, num_ads_in_batch",
     nullptr,
 };
 
@@ -150,7 +141,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor run_lengths_ = jf::temporary(device, jf::DType::Int64, jf::div<i64>(R_, jf::max<i64>(num_ads_in_batch_, 1)) * B_);
 
   // step 1, multi_copy
-  steps::op_reorder_batched_ad_indices_2_scan(device, /* first message */ 22, rides_ ? B_ + 1 : 0, reordered_cat_ad_offsets_, B_, num_ads_in_batch_, batch_offsets_, R_, broadcast_indices_, cat_ad_offsets_, S_, N_, num_indices_after_broadcast_, run_froms_, run_lengths_, jf::div<i64>(R_, jf::max<i64>(num_ads_in_batch_, 1)) * B_, run_starts_);
+  steps::op_reorder_batched_ad_indices_2_scan(device, /* first message */ 22, rides_ ? B_ + 1 : 0, reordered_cat_ad_offsets_, B_, num_ads_in_batch_, batch_offsets_, R_, cat_ad_offsets_, broadcast_indices_, S_, N_, num_indices_after_broadcast_, run_froms_, run_lengths_, jf::div<i64>(R_, jf::max<i64>(num_ads_in_batch_, 1)) * B_, run_starts_, B_);
   {
     if (!(grad_reordered_.dtype == cat_ad_indices_.dtype)) call.fail(Failure::grad_reordered_is_wrong_);
     const i64 cat_ad_indices_sub_ = cat_ad_indices_.dim - 1;
@@ -164,7 +155,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor grad_cat_ad_indices_ = call.allocate(cat_ad_indices_.dtype, {N_, cat_ad_indices_.sizes_from(1)});
 
   // backward of step 1, multi_copy
-  jf::unpack_runs(device, {jf::starts_in(run_starts_), jf::starts_in(jf::Tensor()), jf::starts_in(run_froms_), jf::starts_in(run_lengths_), run_froms_.numel(), 0}, jf::listed({grad_reordered_}), jf::listed({grad_cat_ad_indices_}));
+  jf::unpack_runs(device, {jf::starts_in(run_starts_), jf::starts_in(jf::Tensor()), jf::starts_in(run_froms_), jf::starts_in(run_lengths_), run_froms_.numel(), 0, B_}, jf::listed({grad_reordered_}), jf::listed({grad_cat_ad_indices_}));
 
   call.give(grad_cat_ad_indices_);
 }

@@ -19,16 +19,16 @@ struct op__backward__reorder_batched_ad_lengths_2_scan_step {
   int first_message;
   i64 riders;
   i64 B_;
-  i64 max_batch_size_;
-  i64 num_ads_in_batch_;
   bool broadcast_lengths_;
   jf::Array<batch_offsets_t_> batch_offsets_;
   i64 S_;
+  i64 num_ads_in_batch_;
+  i64 max_batch_size_;
   jf::Array<int64_t> run_froms_;
   jf::Array<int64_t> run_lengths_;
 
   struct Failure {
-    enum { room_overflows_, rows_too_low_, b_out_of_range_, batch_offsets_overflows_, b_overflows_, b_overflows2_, first_is_wrong_, ads_too_low_, batch_offsets_overflows2_, t_overflows_, batch_offsets_overflows3_, total_is_wrong_, total_is_wrong2_, check_is_wrong_, check_is_wrong2_, batch_offsets_is_wrong_ };
+    enum { ads_too_low_, first_is_wrong_, ads_too_low2_, room_overflows_, total_is_wrong_, total_is_wrong2_, check_is_wrong_, check_is_wrong2_, batch_offsets_is_wrong_ };
   };
   using Modes = jf::Modes<0>;
   struct Values {
@@ -59,47 +59,38 @@ struct op__backward__reorder_batched_ad_lengths_2_scan_step {
   template <class Context>
   JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 iteration_, Values& result) const {
     const i64 b_ = hoisted.B_divider_.mod(iteration_);
-    if (JF_LIKELY(b_ == B_)) {
-      if (!hoisted.room_not_) return context.fail(first_message + Failure::room_overflows_, hoisted.room_, num_ads_in_batch_);
-      const i64 rows_ = hoisted.room_ - num_ads_in_batch_;
-      if (rows_ < 0) return context.fail(first_message + Failure::rows_too_low_, rows_);
-      result.run_lengths__value_ = 0;
-      result.length = rows_;
-      result.run_froms__value_ = 0;
-      return true;
+    if (JF_LIKELY(b_ < B_)) {
+      if (JF_LIKELY(!broadcast_lengths_)) {
+        const i64 batch_offsets_at_ = batch_offsets_[b_];
+        const i64 ads_ = jf::wrapping_sub<i64>(batch_offsets_[b_ + 1], batch_offsets_at_);
+        if (ads_ < 0) return context.fail(first_message + Failure::ads_too_low_, ads_);
+        const i64 t_ = hoisted.B_divider_.div(iteration_);
+        const i64 first_ = jf::wrapping_add<i64>(jf::wrapping_mul<i64>(batch_offsets_at_, hoisted.T_), jf::wrapping_mul<i64>(t_, ads_));
+        if (!(first_ >= 0 && first_ <= S_ - ads_)) return context.fail(first_message + Failure::first_is_wrong_, ads_, first_, S_);
+        result.run_lengths__value_ = ads_;
+        result.length = ads_;
+        result.run_froms__value_ = first_;
+        return true;
+      }
     }
-    if (JF_LIKELY(broadcast_lengths_)) {
-      if (!jf::below(b_ + 1, B_ + 1)) return context.fail(first_message + Failure::b_out_of_range_, b_ + 1, B_ + 1);
-      const i64 batch_offsets_at_ = batch_offsets_[b_ + 1];
+    if (JF_LIKELY(b_ < B_)) {
       const i64 batch_offsets_at2_ = batch_offsets_[b_];
-      if (jf::sub_overflows<i64>(batch_offsets_at_, batch_offsets_at2_)) return context.fail(first_message + Failure::batch_offsets_overflows_, batch_offsets_at_, batch_offsets_at2_);
-      const i64 ads_ = batch_offsets_at_ - batch_offsets_at2_;
-      if (ads_ < 0) return context.fail(first_message + Failure::rows_too_low_, ads_);
-      if (jf::mul_overflows<i64>(b_, hoisted.T_)) return context.fail(first_message + Failure::b_overflows_, b_, hoisted.T_);
-      const i64 t_ = hoisted.B_divider_.div(iteration_);
-      if (jf::add_overflows<i64>(b_ * hoisted.T_, t_)) return context.fail(first_message + Failure::b_overflows2_, b_ * hoisted.T_, t_);
-      const i64 first_ = b_ * hoisted.T_ + t_;
-      if (!(first_ >= 0 && first_ <= S_ - 1)) return context.fail(first_message + Failure::first_is_wrong_, 1, first_, S_);
+      const i64 ads2_ = jf::wrapping_sub<i64>(batch_offsets_[b_ + 1], batch_offsets_at2_);
+      if (ads2_ < 0) return context.fail(first_message + Failure::ads_too_low2_, ads2_);
+      const i64 t2_ = hoisted.B_divider_.div(iteration_);
+      const i64 first2_ = jf::wrapping_add<i64>(jf::wrapping_mul<i64>(b_, hoisted.T_), t2_);
+      if (!(first2_ >= 0 && first2_ <= S_ - 1)) return context.fail(first_message + Failure::first_is_wrong_, 1, first2_, S_);
       result.run_lengths__value_ = 1;
-      result.length = ads_;
-      result.run_froms__value_ = first_;
+      result.length = ads2_;
+      result.run_froms__value_ = first2_;
       return true;
     }
-    if (!jf::below(b_ + 1, B_ + 1)) return context.fail(first_message + Failure::b_out_of_range_, b_ + 1, B_ + 1);
-    const i64 batch_offsets_at3_ = batch_offsets_[b_ + 1];
-    const i64 batch_offsets_at4_ = batch_offsets_[b_];
-    if (jf::sub_overflows<i64>(batch_offsets_at3_, batch_offsets_at4_)) return context.fail(first_message + Failure::batch_offsets_overflows_, batch_offsets_at3_, batch_offsets_at4_);
-    const i64 ads2_ = batch_offsets_at3_ - batch_offsets_at4_;
-    if (ads2_ < 0) return context.fail(first_message + Failure::ads_too_low_, ads2_);
-    if (jf::mul_overflows<i64>(batch_offsets_at4_, hoisted.T_)) return context.fail(first_message + Failure::batch_offsets_overflows2_, batch_offsets_at4_, hoisted.T_);
-    const i64 t2_ = hoisted.B_divider_.div(iteration_);
-    if (jf::mul_overflows<i64>(t2_, ads2_)) return context.fail(first_message + Failure::t_overflows_, t2_, ads2_);
-    if (jf::add_overflows<i64>(batch_offsets_at4_ * hoisted.T_, t2_ * ads2_)) return context.fail(first_message + Failure::batch_offsets_overflows3_, batch_offsets_at4_ * hoisted.T_, t2_ * ads2_);
-    const i64 first2_ = batch_offsets_at4_ * hoisted.T_ + t2_ * ads2_;
-    if (!(first2_ >= 0 && first2_ <= S_ - ads2_)) return context.fail(first_message + Failure::first_is_wrong_, ads2_, first2_, S_);
-    result.run_lengths__value_ = ads2_;
-    result.length = ads2_;
-    result.run_froms__value_ = first2_;
+    if (!hoisted.room_not_) return context.fail(first_message + Failure::room_overflows_, hoisted.room_, num_ads_in_batch_);
+    const i64 rows_ = hoisted.room_ - num_ads_in_batch_;
+    if (rows_ < 0) return context.fail(first_message + Failure::ads_too_low2_, rows_);
+    result.run_lengths__value_ = 0;
+    result.length = rows_;
+    result.run_froms__value_ = 0;
     return true;
   }
 
@@ -128,9 +119,9 @@ struct op__backward__reorder_batched_ad_lengths_2_scan_step {
   }
 };
 
-void op__backward__reorder_batched_ad_lengths_2_scan(jf::Device& device, int first_message, i64 riders, i64 B_, i64 max_batch_size_, i64 num_ads_in_batch_, bool broadcast_lengths_, const jf::Tensor& batch_offsets_, i64 S_, const jf::Tensor& run_froms_, const jf::Tensor& run_lengths_, i64 count_, const jf::Tensor& starts_) {
+void op__backward__reorder_batched_ad_lengths_2_scan(jf::Device& device, int first_message, i64 riders, i64 B_, bool broadcast_lengths_, const jf::Tensor& batch_offsets_, i64 S_, i64 num_ads_in_batch_, i64 max_batch_size_, const jf::Tensor& run_froms_, const jf::Tensor& run_lengths_, i64 count_, const jf::Tensor& starts_) {
   jf::dispatch(jf::among<int32_t, int64_t>(batch_offsets_), [&](auto axis1) {
-    const op__backward__reorder_batched_ad_lengths_2_scan_step<decltype(axis1)> step{first_message, riders, B_, max_batch_size_, num_ads_in_batch_, broadcast_lengths_, batch_offsets_, S_, run_froms_, run_lengths_};
+    const op__backward__reorder_batched_ad_lengths_2_scan_step<decltype(axis1)> step{first_message, riders, B_, broadcast_lengths_, batch_offsets_, S_, num_ads_in_batch_, max_batch_size_, run_froms_, run_lengths_};
     jf::scan(device, step, count_, starts_);
   });
 }
@@ -177,22 +168,15 @@ static const char* const messages[] = {
     /* 14 */ "_backward__reorder_batched_ad_lengths: batch_offsets[{0}] is {1}, but must be 0",
     /* 15 */ "_backward__reorder_batched_ad_lengths: batch_offsets[{0}] is {1}, below the {2} before it",
     /* 16 */ "_backward__reorder_batched_ad_lengths: batch_offsets[{0}] is {1}, but must be at most {2}, num_ads_in_batch",
-    /* 17 */ "_backward__reorder_batched_ad_lengths: 'room - num_ads_in_batch' overflows 64 bits, for {0} and {1}",
-    /* 18 */ "_backward__reorder_batched_ad_lengths: 'rows' is {0}, but must not be negative",
-    /* 19 */ "_backward__reorder_batched_ad_lengths: 'b + 1' is {0}, but batch_offsets has {1} entries",
-    /* 20 */ "_backward__reorder_batched_ad_lengths: 'batch_offsets[b + 1] - batch_offsets[b]' overflows 64 bits, for {0} and {1}",
-    /* 21 */ "_backward__reorder_batched_ad_lengths: 'b * T' overflows 64 bits, for {0} and {1}",
-    /* 22 */ "_backward__reorder_batched_ad_lengths: 'b * T + t' overflows 64 bits, for {0} and {1}",
-    /* 23 */ "_backward__reorder_batched_ad_lengths: a run of {0} starts at {1}, but cat_ad_lengths has {2} rows",
-    /* 24 */ "_backward__reorder_batched_ad_lengths: 'taken' is {0}, but must not be negative",
-    /* 25 */ "_backward__reorder_batched_ad_lengths: 'batch_offsets[b] * T' overflows 64 bits, for {0} and {1}",
-    /* 26 */ "_backward__reorder_batched_ad_lengths: 't * ads' overflows 64 bits, for {0} and {1}",
-    /* 27 */ "_backward__reorder_batched_ad_lengths: 'batch_offsets[b] * T + t * ads' overflows 64 bits, for {0} and {1}",
-    /* 28 */ "_backward__reorder_batched_ad_lengths: the sum of the chosen lengths overflows 64 bits",
-    /* 29 */ "_backward__reorder_batched_ad_lengths: the sum of the chosen lengths is {0}, but the room in reordered is only {1}",
-    /* 30 */ "_backward__reorder_batched_ad_lengths: batch_offsets[{0}] is {1}, but must be 0",
-    /* 31 */ "_backward__reorder_batched_ad_lengths: batch_offsets[{0}] is {1}, below the {2} before it",
-    /* 32 */ "_backward__reorder_batched_ad_lengths: batch_offsets[{0}] is {1}, but must be at most {2}, num_ads_in_batch",
+    /* 17 */ "_backward__reorder_batched_ad_lengths: 'taken' is {0}, but must not be negative",
+    /* 18 */ "_backward__reorder_batched_ad_lengths: a run of {0} starts at {1}, but cat_ad_lengths has {2} rows",
+    /* 19 */ "_backward__reorder_batched_ad_lengths: 'rows' is {0}, but must not be negative",
+    /* 20 */ "_backward__reorder_batched_ad_lengths: 'room - num_ads_in_batch' overflows 64 bits, for {0} and {1}",
+    /* 21 */ "_backward__reorder_batched_ad_lengths: the sum of the chosen lengths overflows 64 bits",
+    /* 22 */ "_backward__reorder_batched_ad_lengths: the sum of the chosen lengths is {0}, but the room in reordered is only {1}",
+    /* 23 */ "_backward__reorder_batched_ad_lengths: batch_offsets[{0}] is {1}, but must be 0",
+    /* 24 */ "_backward__reorder_batched_ad_lengths: batch_offsets[{0}] is {1}, below the {2} before it",
+    /* 25 */ "_backward__reorder_batched_ad_lengths: batch_offsets[{0}] is {1}, but must be at most {2}, num_ads_in_batch",
     nullptr,
 };
 
@@ -246,7 +230,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor run_lengths_ = jf::temporary(device, jf::DType::Int64, jf::div<i64>(S_, jf::max<i64>(broadcast_lengths_ ? B_ : num_ads_in_batch_, 1)) * (B_ + 1));
 
   // step 2, multi_copy
-  steps::op__backward__reorder_batched_ad_lengths_2_scan(device, /* first message */ 17, rides_ ? B_ + 1 : 0, B_, max_batch_size_, num_ads_in_batch_, broadcast_lengths_, batch_offsets_, S_, run_froms_, run_lengths_, jf::div<i64>(S_, jf::max<i64>(broadcast_lengths_ ? B_ : num_ads_in_batch_, 1)) * (B_ + 1), run_starts_);
+  steps::op__backward__reorder_batched_ad_lengths_2_scan(device, /* first message */ 17, rides_ ? B_ + 1 : 0, B_, broadcast_lengths_, batch_offsets_, S_, num_ads_in_batch_, max_batch_size_, run_froms_, run_lengths_, jf::div<i64>(S_, jf::max<i64>(broadcast_lengths_ ? B_ : num_ads_in_batch_, 1)) * (B_ + 1), run_starts_);
   {
     if (!(grad_reordered_.dtype == cat_ad_lengths_.dtype)) call.fail(Failure::grad_reordered_is_wrong_);
     const i64 cat_ad_lengths_sub_ = cat_ad_lengths_.dim - 1;
@@ -260,7 +244,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor grad_cat_ad_lengths_ = call.allocate(cat_ad_lengths_.dtype, {S_, cat_ad_lengths_.sizes_from(1)});
 
   // backward of step 2, multi_copy
-  jf::unpack_runs(device, {jf::starts_in(run_starts_), jf::starts_in(jf::Tensor()), jf::starts_in(run_froms_), jf::starts_in(run_lengths_), run_froms_.numel(), 0}, jf::listed({grad_reordered_}), jf::listed({grad_cat_ad_lengths_}));
+  jf::unpack_runs(device, {jf::starts_in(run_starts_), jf::starts_in(jf::Tensor()), jf::starts_in(run_froms_), jf::starts_in(run_lengths_), run_froms_.numel(), 0, B_ + 1}, jf::listed({grad_reordered_}), jf::listed({grad_cat_ad_lengths_}));
 
   call.give(grad_cat_ad_lengths_);
 }

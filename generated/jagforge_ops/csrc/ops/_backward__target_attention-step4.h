@@ -150,12 +150,12 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
             const real score_quotient_ = score_exp_[i_] / mass_;
             if (wants_values_) {
               simd::for_columns(E_, [&](auto lanes) JF_LAMBDA {
-                grad_values_.store(i_ * E_, lanes, grad_pooled_.load(b_ * E_, lanes) * score_quotient_);
+                grad_values_.store_in_row(i_ * E_, E_, lanes, grad_pooled_.load(b_ * E_, lanes) * score_quotient_);
               });
             }
             if (wants_keys_) {
               simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-                grad_keys_.store(i_ * D_, lanes, score_mul_[i_] * query_.load(b_ * D_, lanes));
+                grad_keys_.store_in_row(i_ * D_, D_, lanes, score_mul_[i_] * query_.load(b_ * D_, lanes));
               });
             }
           }
@@ -163,7 +163,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
       }
       if (wants_query_) {
         simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-          grad_query_.store(b_ * D_, lanes, simd::load(keys_sum_, lanes));
+          grad_query_.store_in_row(b_ * D_, D_, lanes, simd::load(keys_sum_, lanes));
         });
       }
     }

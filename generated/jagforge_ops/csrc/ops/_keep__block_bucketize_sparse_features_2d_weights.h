@@ -21,7 +21,7 @@ void shared_map_082fde(jf::Device& device, int first_message, const jf::TensorLi
 
 void shared_scan_0c6b9c(jf::Device& device, int first_message, i64 riders, const jf::Tensor& batch_size_per_feature_, i64 B_, i64 T_, bool rides3_, const jf::Tensor& block_sizes_, bool rides2_, const jf::TensorList& block_bucketize_pos_, i64 block_bucketize_pos_counts_largest_value_, const jf::Tensor& total_num_blocks_, i64 my_size_, i64 count_, const jf::Tensor& starts_);
 
-void shared_partition_1e2a4f(jf::Device& device, int first_message, const jf::TensorList& block_bucketize_pos_, const jf::Tensor& block_sizes_, const jf::Tensor& indices_, const jf::Tensor& total_num_blocks_, i64 my_size_, const jf::Tensor& keep_orig_idx_per_feature_, bool keep_orig_idx_, const jf::Tensor& new_pos_, const jf::Tensor& new_indices_, const jf::Partition& partition_, std::initializer_list<jf::Move> moves_);
+void shared_partition_62019b(jf::Device& device, int first_message, const jf::TensorList& block_bucketize_pos_, const jf::Tensor& block_sizes_, const jf::Tensor& indices_, const jf::Tensor& total_num_blocks_, i64 my_size_, const jf::Tensor& keep_orig_idx_per_feature_, bool keep_orig_idx_, const jf::Tensor& new_pos_, const jf::Tensor& new_indices_, const jf::Partition& partition_, std::initializer_list<jf::Move> moves_);
 
 }  // namespace steps
 
@@ -188,7 +188,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor destinations_ = !sequence_ ? call.allocate(jf::DType::Int64, {N_}) : jf::Tensor{};
 
   // step 2, partition
-  steps::shared_partition_1e2a4f(device, /* first message */ 39, block_bucketize_pos_, block_sizes_, indices_, total_num_blocks_, my_size_, keep_orig_idx_per_feature_, keep_orig_idx_, new_pos_, new_indices_, {T_, B_, N_, my_size_, bag_starts_, lengths_starts_, new_lengths_, unbucketize_permute_.present ? unbucketize_permute_ : destinations_, jf::Tensor()}, {{new_weights_, weights_}});
+  steps::shared_partition_62019b(device, /* first message */ 39, block_bucketize_pos_, block_sizes_, indices_, total_num_blocks_, my_size_, keep_orig_idx_per_feature_, keep_orig_idx_, new_pos_, new_indices_, {T_, B_, N_, my_size_, bag_starts_, lengths_starts_, new_lengths_, unbucketize_permute_.present ? unbucketize_permute_ : destinations_, jf::Tensor()}, {{new_weights_, weights_}});
 
   call.give(new_lengths_);
   call.give(new_indices_);

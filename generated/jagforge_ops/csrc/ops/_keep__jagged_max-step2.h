@@ -63,8 +63,8 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
         });
       });
       simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-        pooled_.store(b_ * D_, lanes, i_stop_gt_ ? simd::load(values_max_, lanes) : simd::splat(real(0.0)));
-        min_.store(b_ * D_, lanes, simd::load(i_min_, lanes));
+        pooled_.store_in_row(b_ * D_, D_, lanes, i_stop_gt_ ? simd::load(values_max_, lanes) : simd::splat(real(0.0)));
+        min_.store_in_row(b_ * D_, D_, lanes, simd::load(i_min_, lanes));
       });
     }
   });

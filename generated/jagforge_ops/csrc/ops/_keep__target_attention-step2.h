@@ -101,7 +101,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
         });
       });
       simd::for_columns(E_, [&](auto lanes) JF_LAMBDA {
-        pooled_.store(b_ * E_, lanes, simd::load(values_sum_, lanes));
+        pooled_.store_in_row(b_ * E_, E_, lanes, simd::load(values_sum_, lanes));
       });
       sum_.store(b_, double(mass_));
       max_.store(b_, double(top_));

@@ -56,7 +56,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
           const i64 place_ = from_end_ ? i_stop_sub_ - i_position_ : i_position_;
           const i64 place_min_ = jf::min<i64>(place_, P_sub_);
           simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-            sums_.store(i_ * D_, lanes, values_.load(i_ * D_, lanes) + table_.load(place_min_ * D_, lanes));
+            sums_.store_in_row(i_ * D_, D_, lanes, values_.load(i_ * D_, lanes) + table_.load(place_min_ * D_, lanes));
           });
         }
       });

@@ -63,7 +63,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
             });
           });
           simd::for_columns(W_div_, [&](auto lanes) JF_LAMBDA {
-            pooled_.store((b_ * h_stop_ + h_) * W_div_, lanes, simd::load(a_values_sum_, lanes));
+            pooled_.store_in_row((b_ * h_stop_ + h_) * W_div_, W_div_, lanes, simd::load(a_values_sum_, lanes));
           });
         }
       });

@@ -293,7 +293,7 @@ void shared_scan_0c6b9c(jf::Device& device, int first_message, i64 riders, const
 
 // step 2, partition
 template <class indices_t_>
-struct shared_partition_1e2a4f_step {
+struct shared_partition_62019b_step {
   int first_message;
   jf::List<int32_t, int64_t> block_bucketize_pos_;
   jf::Array<int32_t, int64_t> block_sizes_;
@@ -531,16 +531,28 @@ struct shared_partition_1e2a4f_step {
       const auto k_ = tile.search(hoisted.edges_searcher_.table, u_);
       const auto k_lt_ = tile.lt(k_, tile.of(my_size_));
       if (k_lt_.high) {
-        if (!k_lt_.low) return false;
+        if (!k_lt_.low) {
+          auto k_if_ = tile.of(0);
+          auto k_if2_ = tile.of(0);
+          if (k_lt_.high) k_if_ = k_;
+          if (!k_lt_.low) {
+            const auto id_ = tile.div(u_, tile.of(hoisted.my_size_divider_));
+            const auto rank_ = tile.mod(u_, tile.of(hoisted.my_size_divider_), id_);
+            k_if2_ = rank_;
+          }
+          const auto k_if3_ = tile.choose(k_lt_, k_if_, k_if2_);
+          result.bucket = tile.data(k_if3_);
+          return tile.passed();
+        }
         result.bucket = tile.data(k_);
         return tile.passed();
       }
     }
     if ((hoisted.mode >> if_block_bucketize_pos_ & 1)) {
       const auto u2_ = tile.natural(tile.load(indices_, tile.counter()));
-      const auto id_ = tile.div(u2_, tile.of(hoisted.my_size_divider_));
-      const auto rank_ = tile.mod(u2_, tile.of(hoisted.my_size_divider_), id_);
-      result.bucket = tile.data(rank_);
+      const auto id2_ = tile.div(u2_, tile.of(hoisted.my_size_divider_));
+      const auto rank2_ = tile.mod(u2_, tile.of(hoisted.my_size_divider_), id2_);
+      result.bucket = tile.data(rank2_);
       return tile.passed();
     }
     if ((hoisted.mode >> if_block_sizes2_ & 1)) {
@@ -553,7 +565,24 @@ struct shared_partition_1e2a4f_step {
       const auto u_div_ = tile.div(u3_, tile.of(hoisted.span_divider_));
       const auto rank_lt_ = tile.lt(u_div_, tile.of(u64(my_size_)));
       if (rank_lt_.high) {
-        if (!rank_lt_.low) return false;
+        if (!rank_lt_.low) {
+          auto rank_if_ = tile.of(0);
+          auto rank_if2_ = tile.of(0);
+          if (rank_lt_.high) rank_if_ = u_div_;
+          if (!rank_lt_.low) {
+            if (!hoisted.L_ne_) return false;
+            if (!hoisted.G_ne_) return false;
+            const auto u_div2_ = tile.div(u3_, tile.of(hoisted.G_divider_));
+            const auto u_mod_ = tile.mod(u3_, tile.of(hoisted.G_divider_), u_div2_);
+            const auto u_div3_ = tile.div(u_mod_, tile.of(hoisted.L_divider_));
+            const auto rank_below_ = tile.below(u_div3_, tile.of(my_size_));
+            if (!rank_below_.low) return false;
+            rank_if2_ = u_div3_;
+          }
+          const auto rank_if3_ = tile.choose(rank_lt_, rank_if_, rank_if2_);
+          result.bucket = tile.data(rank_if3_);
+          return tile.passed();
+        }
         result.bucket = tile.data(u_div_);
         return tile.passed();
       }
@@ -561,12 +590,12 @@ struct shared_partition_1e2a4f_step {
     if (!hoisted.L_ne_) return false;
     if (!hoisted.G_ne_) return false;
     const auto u4_ = tile.natural(tile.load(indices_, tile.counter()));
-    const auto u_div2_ = tile.div(u4_, tile.of(hoisted.G_divider_));
-    const auto u_mod_ = tile.mod(u4_, tile.of(hoisted.G_divider_), u_div2_);
-    const auto u_div3_ = tile.div(u_mod_, tile.of(hoisted.L_divider_));
-    const auto rank_below_ = tile.below(u_div3_, tile.of(my_size_));
-    if (!rank_below_.low) return false;
-    result.bucket = tile.data(u_div3_);
+    const auto u_div4_ = tile.div(u4_, tile.of(hoisted.G_divider_));
+    const auto u_mod2_ = tile.mod(u4_, tile.of(hoisted.G_divider_), u_div4_);
+    const auto u_div5_ = tile.div(u_mod2_, tile.of(hoisted.L_divider_));
+    const auto rank_below2_ = tile.below(u_div5_, tile.of(my_size_));
+    if (!rank_below2_.low) return false;
+    result.bucket = tile.data(u_div5_);
     return tile.passed();
   }
 
@@ -578,47 +607,77 @@ struct shared_partition_1e2a4f_step {
       const auto k_ = tile.search(hoisted.edges_searcher_.table, u_);
       const auto k_lt_ = tile.lt(k_, tile.of(my_size_));
       if (k_lt_.high) {
-        if (!k_lt_.low) return false;
-        result.bucket = tile.data(k_);
-        auto u_if_ = tile.of(0);
-        if (hoisted.keep_) u_if_ = u_;
-        if (!hoisted.keep_) {
-          const auto edges_at_ = tile.load(hoisted.edges_, k_);
-          const auto edges_at2_ = tile.natural(edges_at_);
-          const auto u_sub_ = tile.natural(tile.sub(u_, edges_at2_));
-          u_if_ = u_sub_;
+        if (!k_lt_.low) {
+          auto k_if_ = tile.of(0);
+          auto k_if2_ = tile.of(0);
+          if (k_lt_.high) k_if_ = k_;
+          if (!k_lt_.low) {
+            const auto id_ = tile.div(u_, tile.of(hoisted.my_size_divider_));
+            const auto rank_ = tile.mod(u_, tile.of(hoisted.my_size_divider_), id_);
+            k_if2_ = rank_;
+          }
+          const auto k_if3_ = tile.choose(k_lt_, k_if_, k_if2_);
+          result.bucket = tile.data(k_if3_);
+          auto u_if_ = tile.of(0);
+          auto u_if2_ = tile.of(0);
+          if (k_lt_.high) {
+            auto u_if3_ = tile.of(0);
+            if (hoisted.keep_) u_if3_ = u_;
+            if (!hoisted.keep_) {
+              const auto edges_at_ = tile.load(hoisted.edges_, k_);
+              const auto edges_at2_ = tile.natural(edges_at_);
+              const auto u_sub_ = tile.natural(tile.sub(u_, edges_at2_));
+              u_if3_ = u_sub_;
+            }
+            u_if_ = u_if3_;
+          }
+          if (!k_lt_.low) {
+            auto u_if4_ = tile.of(0);
+            if (hoisted.keep_) u_if4_ = u_;
+            if (!hoisted.keep_) {
+              const auto id2_ = tile.div(u_, tile.of(hoisted.my_size_divider_));
+              u_if4_ = id2_;
+            }
+            u_if2_ = u_if4_;
+          }
+          const auto u_if5_ = tile.choose(k_lt_, u_if_, u_if2_);
+          result.new_indices_value_ = tile.data(u_if5_);
+          auto i_if_ = tile.of(0);
+          if (new_pos_.present) {
+            if (new_pos_.present) tile.require_fit(new_pos_, tile.positions());
+            i_if_ = tile.positions();
+          }
+          result.new_pos_value_ = tile.data(i_if_);
+          return tile.passed();
         }
-        result.new_indices_value_ = tile.data(u_if_);
-        auto i_if_ = tile.of(0);
+        result.bucket = tile.data(k_);
+        auto u_if6_ = tile.of(0);
+        if (hoisted.keep_) u_if6_ = u_;
+        if (!hoisted.keep_) {
+          const auto edges_at3_ = tile.load(hoisted.edges_, k_);
+          const auto edges_at4_ = tile.natural(edges_at3_);
+          const auto u_sub2_ = tile.natural(tile.sub(u_, edges_at4_));
+          u_if6_ = u_sub2_;
+        }
+        result.new_indices_value_ = tile.data(u_if6_);
+        auto i_if2_ = tile.of(0);
         if (new_pos_.present) {
           if (new_pos_.present) tile.require_fit(new_pos_, tile.positions());
-          i_if_ = tile.positions();
+          i_if2_ = tile.positions();
         }
-        result.new_pos_value_ = tile.data(i_if_);
+        result.new_pos_value_ = tile.data(i_if2_);
         return tile.passed();
       }
     }
     if ((hoisted.mode >> if_block_bucketize_pos_ & 1)) {
       const auto u2_ = tile.natural(tile.load(indices_, tile.counter()));
-      const auto id_ = tile.div(u2_, tile.of(hoisted.my_size_divider_));
-      const auto rank_ = tile.mod(u2_, tile.of(hoisted.my_size_divider_), id_);
-      result.bucket = tile.data(rank_);
-      auto u_if2_ = tile.of(0);
-      if (hoisted.keep_) u_if2_ = u2_;
-      if (!hoisted.keep_) u_if2_ = id_;
-      result.new_indices_value_ = tile.data(u_if2_);
-      auto i_if2_ = tile.of(0);
-      if (new_pos_.present) {
-        if (new_pos_.present) tile.require_fit(new_pos_, tile.positions());
-        i_if2_ = tile.positions();
-      }
-      result.new_pos_value_ = tile.data(i_if2_);
-      return tile.passed();
-    }
-    if ((hoisted.mode >> if_block_sizes2_ & 1)) {
-      result.bucket = tile.data(tile.of(0));
-      const auto u3_ = tile.natural(tile.load(indices_, tile.counter()));
-      result.new_indices_value_ = tile.data(u3_);
+      const auto id3_ = tile.div(u2_, tile.of(hoisted.my_size_divider_));
+      const auto rank2_ = tile.mod(u2_, tile.of(hoisted.my_size_divider_), id3_);
+      result.bucket = tile.data(rank2_);
+      auto u_if7_ = tile.of(0);
+      if (hoisted.keep_) u_if7_ = u2_;
+      if (!hoisted.keep_) u_if7_ = id3_;
+      result.new_indices_value_ = tile.data(u_if7_);
       auto i_if3_ = tile.of(0);
       if (new_pos_.present) {
         if (new_pos_.present) tile.require_fit(new_pos_, tile.positions());
@@ -627,49 +686,107 @@ struct shared_partition_1e2a4f_step {
       result.new_pos_value_ = tile.data(i_if3_);
       return tile.passed();
     }
+    if ((hoisted.mode >> if_block_sizes2_ & 1)) {
+      result.bucket = tile.data(tile.of(0));
+      const auto u3_ = tile.natural(tile.load(indices_, tile.counter()));
+      result.new_indices_value_ = tile.data(u3_);
+      auto i_if4_ = tile.of(0);
+      if (new_pos_.present) {
+        if (new_pos_.present) tile.require_fit(new_pos_, tile.positions());
+        i_if4_ = tile.positions();
+      }
+      result.new_pos_value_ = tile.data(i_if4_);
+      return tile.passed();
+    }
     if ((hoisted.mode >> if_block_sizes3_ & 1)) {
       if (!hoisted.span_ne_) return false;
       const auto u4_ = tile.natural(tile.load(indices_, tile.counter()));
       const auto u_div_ = tile.div(u4_, tile.of(hoisted.span_divider_));
       const auto rank_lt_ = tile.lt(u_div_, tile.of(u64(my_size_)));
       if (rank_lt_.high) {
-        if (!rank_lt_.low) return false;
-        result.bucket = tile.data(u_div_);
-        auto u_if3_ = tile.of(0);
-        if (hoisted.keep_) u_if3_ = u4_;
-        if (!hoisted.keep_) {
-          const auto u_mod_ = tile.mod(u4_, tile.of(hoisted.span_divider_), u_div_);
-          u_if3_ = u_mod_;
+        if (!rank_lt_.low) {
+          auto rank_if_ = tile.of(0);
+          auto rank_if2_ = tile.of(0);
+          if (rank_lt_.high) rank_if_ = u_div_;
+          if (!rank_lt_.low) {
+            if (!hoisted.L_ne_) return false;
+            if (!hoisted.G_ne_) return false;
+            const auto u_div2_ = tile.div(u4_, tile.of(hoisted.G_divider_));
+            const auto u_mod_ = tile.mod(u4_, tile.of(hoisted.G_divider_), u_div2_);
+            const auto u_div3_ = tile.div(u_mod_, tile.of(hoisted.L_divider_));
+            const auto rank_below_ = tile.below(u_div3_, tile.of(my_size_));
+            if (!rank_below_.low) return false;
+            rank_if2_ = u_div3_;
+          }
+          const auto rank_if3_ = tile.choose(rank_lt_, rank_if_, rank_if2_);
+          result.bucket = tile.data(rank_if3_);
+          auto u_if8_ = tile.of(0);
+          auto u_if9_ = tile.of(0);
+          if (rank_lt_.high) {
+            auto u_if10_ = tile.of(0);
+            if (hoisted.keep_) u_if10_ = u4_;
+            if (!hoisted.keep_) {
+              const auto u_mod2_ = tile.mod(u4_, tile.of(hoisted.span_divider_), u_div_);
+              u_if10_ = u_mod2_;
+            }
+            u_if8_ = u_if10_;
+          }
+          if (!rank_lt_.low) {
+            auto u_if11_ = tile.of(0);
+            if (hoisted.keep_) u_if11_ = u4_;
+            if (!hoisted.keep_) {
+              if (!hoisted.G_ne_) return false;
+              const auto u_div4_ = tile.div(u4_, tile.of(hoisted.G_divider_));
+              u_if11_ = u_div4_;
+            }
+            u_if9_ = u_if11_;
+          }
+          const auto u_if12_ = tile.choose(rank_lt_, u_if8_, u_if9_);
+          result.new_indices_value_ = tile.data(u_if12_);
+          auto i_if5_ = tile.of(0);
+          if (new_pos_.present) {
+            if (new_pos_.present) tile.require_fit(new_pos_, tile.positions());
+            i_if5_ = tile.positions();
+          }
+          result.new_pos_value_ = tile.data(i_if5_);
+          return tile.passed();
         }
-        result.new_indices_value_ = tile.data(u_if3_);
-        auto i_if4_ = tile.of(0);
+        result.bucket = tile.data(u_div_);
+        auto u_if13_ = tile.of(0);
+        if (hoisted.keep_) u_if13_ = u4_;
+        if (!hoisted.keep_) {
+          const auto u_mod3_ = tile.mod(u4_, tile.of(hoisted.span_divider_), u_div_);
+          u_if13_ = u_mod3_;
+        }
+        result.new_indices_value_ = tile.data(u_if13_);
+        auto i_if6_ = tile.of(0);
         if (new_pos_.present) {
           if (new_pos_.present) tile.require_fit(new_pos_, tile.positions());
-          i_if4_ = tile.positions();
+          i_if6_ = tile.positions();
         }
-        result.new_pos_value_ = tile.data(i_if4_);
+        result.new_pos_value_ = tile.data(i_if6_);
         return tile.passed();
       }
     }
     if (!hoisted.L_ne_) return false;
     if (!hoisted.G_ne_) return false;
     const auto u5_ = tile.natural(tile.load(indices_, tile.counter()));
-    const auto u_div2_ = tile.div(u5_, tile.of(hoisted.G_divider_));
-    const auto u_mod2_ = tile.mod(u5_, tile.of(hoisted.G_divider_), u_div2_);
-    const auto u_div3_ = tile.div(u_mod2_, tile.of(hoisted.L_divider_));
-    const auto rank_below_ = tile.below(u_div3_, tile.of(my_size_));
-    if (!rank_below_.low) return false;
-    result.bucket = tile.data(u_div3_);
-    auto u_if4_ = tile.of(0);
-    if (hoisted.keep_) u_if4_ = u5_;
-    if (!hoisted.keep_) u_if4_ = u_div2_;
-    result.new_indices_value_ = tile.data(u_if4_);
-    auto i_if5_ = tile.of(0);
+    const auto u_div5_ = tile.div(u5_, tile.of(hoisted.G_divider_));
+    const auto u_mod4_ = tile.mod(u5_, tile.of(hoisted.G_divider_), u_div5_);
+    const auto u_div6_ = tile.div(u_mod4_, tile.of(hoisted.L_divider_));
+    const auto rank_below2_ = tile.below(u_div6_, tile.of(my_size_));
+    if (!rank_below2_.low) return false;
+    result.bucket = tile.data(u_div6_);
+    auto u_if14_ = tile.of(0);
+    if (hoisted.keep_) u_if14_ = u5_;
+    if (!hoisted.keep_) u_if14_ = u_div5_;
+    result.new_indices_value_ = tile.data(u_if14_);
+    auto i_if7_ = tile.of(0);
     if (new_pos_.present) {
       if (new_pos_.present) tile.require_fit(new_pos_, tile.positions());
-      i_if5_ = tile.positions();
+      i_if7_ = tile.positions();
     }
-    result.new_pos_value_ = tile.data(i_if5_);
+    result.new_pos_value_ = tile.data(i_if7_);
     return tile.passed();
   }
 
@@ -686,9 +803,9 @@ struct shared_partition_1e2a4f_step {
   }
 };
 
-void shared_partition_1e2a4f(jf::Device& device, int first_message, const jf::TensorList& block_bucketize_pos_, const jf::Tensor& block_sizes_, const jf::Tensor& indices_, const jf::Tensor& total_num_blocks_, i64 my_size_, const jf::Tensor& keep_orig_idx_per_feature_, bool keep_orig_idx_, const jf::Tensor& new_pos_, const jf::Tensor& new_indices_, const jf::Partition& partition_, std::initializer_list<jf::Move> moves_) {
+void shared_partition_62019b(jf::Device& device, int first_message, const jf::TensorList& block_bucketize_pos_, const jf::Tensor& block_sizes_, const jf::Tensor& indices_, const jf::Tensor& total_num_blocks_, i64 my_size_, const jf::Tensor& keep_orig_idx_per_feature_, bool keep_orig_idx_, const jf::Tensor& new_pos_, const jf::Tensor& new_indices_, const jf::Partition& partition_, std::initializer_list<jf::Move> moves_) {
   jf::dispatch(jf::among<int32_t, int64_t>(indices_), [&](auto axis1) {
-    const shared_partition_1e2a4f_step<decltype(axis1)> step{first_message, device.share(block_bucketize_pos_), block_sizes_, indices_, total_num_blocks_, my_size_, keep_orig_idx_per_feature_, keep_orig_idx_, new_pos_, new_indices_};
+    const shared_partition_62019b_step<decltype(axis1)> step{first_message, device.share(block_bucketize_pos_), block_sizes_, indices_, total_num_blocks_, my_size_, keep_orig_idx_per_feature_, keep_orig_idx_, new_pos_, new_indices_};
     jf::partition(device, step, partition_, moves_);
   });
 }
@@ -850,7 +967,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor new_weights_ = weights_.present ? call.allocate(weights_.dtype, {N_, weights_.sizes_from(1)}) : jf::Tensor{};
 
   // step 2, partition
-  steps::shared_partition_1e2a4f(device, /* first message */ 37, block_bucketize_pos_, block_sizes_, indices_, total_num_blocks_, my_size_, keep_orig_idx_per_feature_, keep_orig_idx_, new_pos_, new_indices_, {T_, B_, N_, my_size_, bag_starts_, lengths_starts_, new_lengths_, unbucketize_permute_, jf::Tensor()}, {{new_weights_, weights_}});
+  steps::shared_partition_62019b(device, /* first message */ 37, block_bucketize_pos_, block_sizes_, indices_, total_num_blocks_, my_size_, keep_orig_idx_per_feature_, keep_orig_idx_, new_pos_, new_indices_, {T_, B_, N_, my_size_, bag_starts_, lengths_starts_, new_lengths_, unbucketize_permute_, jf::Tensor()}, {{new_weights_, weights_}});
 
   call.give(new_lengths_);
   call.give(new_indices_);

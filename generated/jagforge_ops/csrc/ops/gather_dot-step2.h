@@ -45,12 +45,13 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
     for (i64 b_ = begin; b_ < end; ++b_) {
       const auto queries_dot_table_ = worker.table<real>(0, 0, K_);
       worker.share(0, K_, jf::Worker::kChunk, [=](jf::Worker& worker, i64 first, i64 last) JF_CHUNK {
+        const auto ids_window_ = simd::window<i64, jf::kGatherAhead>(worker, 1, ids_, b_ * K_, first, last);
         simd::for_groups(first, last, [&](i64 group) JF_LAMBDA {
           i64 ids_at_of_[simd::kGroup];
           JF_EACH(k, simd::kGroup) {
             const i64 k_ = jf::min<i64>(group + k, last - 1);
-            table_.prefetch(jf::look_ahead(ids_, u64(b_) * K_ + (k_ + jf::kGatherAhead)) * D_, D_);
-            const i64 ids_at_ = ids_[b_ * K_ + k_];
+            table_.prefetch(u64(ids_window_[k_ + jf::kGatherAhead]) * D_, D_);
+            const i64 ids_at_ = ids_window_[k_];
             ids_at_of_[k] = ids_at_;
           }
           simd::reduce_group<simd::Sum>(&queries_dot_table_[group], D_, [&](Vec total, auto lanes, int k) JF_LAMBDA {

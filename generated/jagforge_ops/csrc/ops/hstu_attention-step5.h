@@ -93,7 +93,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
               });
             });
             simd::for_columns(E_, [&](auto lanes) JF_LAMBDA {
-              out_.store((i_ * H_ + h_) * E_, lanes, simd::load(v_sum_, lanes));
+              out_.store_in_row((i_ * H_ + h_) * E_, E_, lanes, simd::load(v_sum_, lanes));
             });
           }
         }

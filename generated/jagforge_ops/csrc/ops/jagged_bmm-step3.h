@@ -57,7 +57,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
             });
           });
           simd::for_columns(E_, [&](auto lanes) JF_LAMBDA {
-            out_.store(i_ * E_, lanes, simd::load(matrices_sum_, lanes) + (bias_.present ? bias_.load(b_ * E_, lanes) : simd::splat(real(0.0))));
+            out_.store_in_row(i_ * E_, E_, lanes, simd::load(matrices_sum_, lanes) + (bias_.present ? bias_.load(b_ * E_, lanes) : simd::splat(real(0.0))));
           });
         }
       });

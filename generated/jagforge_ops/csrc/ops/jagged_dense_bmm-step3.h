@@ -60,7 +60,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
             });
           }
           simd::for_columns(E_, [&](auto lanes) JF_LAMBDA {
-            out_.store(i_ * E_, lanes, i_lt_ ? simd::load(y_sum_, lanes) : simd::splat(real(0.0)));
+            out_.store_in_row(i_ * E_, E_, lanes, i_lt_ ? simd::load(y_sum_, lanes) : simd::splat(real(0.0)));
           });
         }
       });

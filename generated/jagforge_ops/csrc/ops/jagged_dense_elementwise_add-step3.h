@@ -74,7 +74,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
             const bool m_lt_ = m_ < length_;
             const i64 first_add_ = m_lt_ ? first_ + m_ : i64{};
             simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-              out_.store(((b_ * slot_stop_ + slot_) * M_ + m_) * D_, lanes, y_.load(((b_ * slot_stop_ + slot_) * M_ + m_) * D_, lanes) + (m_lt_ ? x_values_.load(first_add_ * D_, lanes) : simd::splat(real(0.0))));
+              out_.store_in_row(((b_ * slot_stop_ + slot_) * M_ + m_) * D_, D_, lanes, y_.load(((b_ * slot_stop_ + slot_) * M_ + m_) * D_, lanes) + (m_lt_ ? x_values_.load(first_add_ * D_, lanes) : simd::splat(real(0.0))));
             });
           }
         }

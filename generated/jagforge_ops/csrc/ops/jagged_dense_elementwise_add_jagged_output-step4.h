@@ -126,7 +126,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
           const i64 i_position2_ = padded_ ? i_position_ : i64{};
           simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
             const auto dense_ = padded_ ? y_.load(((ancestor8_ * outer_product_ + slot3_) * M_ + i_position2_) * D_, lanes) : simd::splat(real{});
-            out_.store(i_ * D_, lanes, x_values_.load(i_ * D_, lanes) + (padded_ ? dense_ : simd::splat(real(0.0))));
+            out_.store_in_row(i_ * D_, D_, lanes, x_values_.load(i_ * D_, lanes) + (padded_ ? dense_ : simd::splat(real(0.0))));
           });
         }
       });

@@ -59,7 +59,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
             });
           });
           simd::for_columns(E_, [&](auto lanes) JF_LAMBDA {
-            out_.store((b_ * D_ + d_) * E_, lanes, simd::load(y_values_sum_, lanes));
+            out_.store_in_row((b_ * D_ + d_) * E_, E_, lanes, simd::load(y_values_sum_, lanes));
           });
         }
       });

@@ -52,7 +52,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
         });
       }
       simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-        pooled_.store(b_ * D_, lanes, i_stop_gt_ ? simd::load(values_max_, lanes) : simd::splat(real(0.0)));
+        pooled_.store_in_row(b_ * D_, D_, lanes, i_stop_gt_ ? simd::load(values_max_, lanes) : simd::splat(real(0.0)));
       });
     }
   });

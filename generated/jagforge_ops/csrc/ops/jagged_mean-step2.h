@@ -50,7 +50,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
       });
       const real i_stop_max_ = real(jf::max<i64>(i_stop_ - i_start_, 1));
       simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-        pooled_.store(b_ * D_, lanes, simd::load(values_sum_, lanes) / i_stop_max_);
+        pooled_.store_in_row(b_ * D_, D_, lanes, simd::load(values_sum_, lanes) / i_stop_max_);
       });
     }
   });

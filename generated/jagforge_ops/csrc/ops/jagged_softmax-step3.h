@@ -62,7 +62,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
           values_.prefetch((i_ + jf::kAhead) * D_, D_);
           const bool i_lt_ = i_ - i_start_ < max_L_;
           simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-            shares_.store(i_ * D_, lanes, i_lt_ ? simd::exp(values_.load(i_ * D_, lanes) - simd::load(top_, lanes)) / simd::load(mass_, lanes) : simd::splat(real(0.0)));
+            shares_.store_in_row(i_ * D_, D_, lanes, i_lt_ ? simd::exp(values_.load(i_ * D_, lanes) - simd::load(top_, lanes)) / simd::load(mass_, lanes) : simd::splat(real(0.0)));
           });
         }
       });

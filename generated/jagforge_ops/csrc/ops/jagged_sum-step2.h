@@ -49,7 +49,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
         });
       });
       simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-        pooled_.store(b_ * D_, lanes, simd::load(values_sum_, lanes));
+        pooled_.store_in_row(b_ * D_, D_, lanes, simd::load(values_sum_, lanes));
       });
     }
   });

@@ -23,8 +23,8 @@ struct op_reorder_batched_ad_indices_2_scan_step {
   i64 num_ads_in_batch_;
   jf::Array<batch_offsets_t_> batch_offsets_;
   i64 R_;
-  bool broadcast_indices_;
   jf::Array<cat_ad_offsets_t_> cat_ad_offsets_;
+  bool broadcast_indices_;
   i64 S_;
   i64 N_;
   i64 num_indices_after_broadcast_;
@@ -32,7 +32,7 @@ struct op_reorder_batched_ad_indices_2_scan_step {
   jf::Array<int64_t> run_lengths_;
 
   struct Failure {
-    enum { t_overflows_, t_overflows2_, new_bag_out_of_range_, new_bag_out_of_range2_, reordered_cat_ad_offsets_overflows_, b_overflows_, b_overflows2_, batch_offsets_overflows_, batch_offsets_overflows2_, t_overflows3_, batch_offsets_overflows3_, bag_overflows_, bag_out_of_range_, bag_out_of_range2_, cat_ad_offsets_overflows_, taken_overflows_, room_is_wrong_, taken_too_low_, rows_too_low_, cat_ad_offsets_is_wrong_, total_is_wrong_, total_is_wrong2_, check_is_wrong_, check_is_wrong2_, batch_offsets_is_wrong_ };
+    enum { new_bag_out_of_range_, new_bag_out_of_range2_, reordered_cat_ad_offsets_overflows_, next_bag_out_of_range_, bag_out_of_range_, cat_ad_offsets_overflows_, taken_overflows_, room_is_wrong_, taken_too_low_, rows_too_low_, cat_ad_offsets_is_wrong_, total_is_wrong_, total_is_wrong2_, check_is_wrong_, check_is_wrong2_, batch_offsets_is_wrong_ };
   };
   using Modes = jf::Modes<0>;
   struct Values {
@@ -57,18 +57,13 @@ struct op_reorder_batched_ad_indices_2_scan_step {
   template <class Context>
   JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 iteration_, Values& result) const {
     const i64 t_ = hoisted.B_divider_.div(iteration_);
-    if (jf::mul_overflows<i64>(t_, num_ads_in_batch_)) return context.fail(first_message + Failure::t_overflows_, t_, num_ads_in_batch_);
     const i64 b_ = hoisted.B_divider_.mod(iteration_);
-    const i64 batch_offsets_if_ = b_ + 1 < B_ ? batch_offsets_[b_ + 1] : num_ads_in_batch_;
-    if (jf::add_overflows<i64>(t_ * num_ads_in_batch_, batch_offsets_if_)) return context.fail(first_message + Failure::t_overflows2_, t_ * num_ads_in_batch_, batch_offsets_if_);
-    const i64 new_bag_ = t_ * num_ads_in_batch_ + batch_offsets_if_;
+    const i64 new_bag_ = jf::wrapping_add<i64>(jf::wrapping_mul<i64>(t_, num_ads_in_batch_), b_ + 1 < B_ ? batch_offsets_[b_ + 1] : num_ads_in_batch_);
     if (!jf::below(new_bag_, R_ + 1)) return context.fail(first_message + Failure::new_bag_out_of_range_, new_bag_, R_ + 1);
     const i64 reordered_cat_ad_offsets_at_ = reordered_cat_ad_offsets_[new_bag_];
     i64 new_start_ = i64{};
     if (t_ > 0 || b_ > 0) {
-      const i64 batch_offsets_if2_ = b_ < B_ ? batch_offsets_[b_] : num_ads_in_batch_;
-      if (jf::add_overflows<i64>(t_ * num_ads_in_batch_, batch_offsets_if2_)) return context.fail(first_message + Failure::t_overflows2_, t_ * num_ads_in_batch_, batch_offsets_if2_);
-      const i64 new_bag2_ = t_ * num_ads_in_batch_ + batch_offsets_if2_;
+      const i64 new_bag2_ = jf::wrapping_add<i64>(jf::wrapping_mul<i64>(t_, num_ads_in_batch_), b_ < B_ ? batch_offsets_[b_] : num_ads_in_batch_);
       if (!jf::below(new_bag2_, R_ + 1)) return context.fail(first_message + Failure::new_bag_out_of_range2_, new_bag2_, R_ + 1);
       new_start_ = reordered_cat_ad_offsets_[new_bag2_];
     } else {
@@ -76,120 +71,24 @@ struct op_reorder_batched_ad_indices_2_scan_step {
     }
     if (jf::sub_overflows<i64>(reordered_cat_ad_offsets_at_, new_start_)) return context.fail(first_message + Failure::reordered_cat_ad_offsets_overflows_, reordered_cat_ad_offsets_at_, new_start_);
     const i64 room_ = reordered_cat_ad_offsets_at_ - new_start_;
-    i64 rows_ = i64{};
-    if (broadcast_indices_) {
-      i64 bag_ = i64{};
-      if (true) {
-        if (jf::mul_overflows<i64>(b_, hoisted.T_)) return context.fail(first_message + Failure::b_overflows_, b_, hoisted.T_);
-        if (jf::add_overflows<i64>(b_ * hoisted.T_, t_)) return context.fail(first_message + Failure::b_overflows2_, b_ * hoisted.T_, t_);
-        bag_ = b_ * hoisted.T_ + t_;
-      } else {
-        const i64 batch_offsets_at_ = batch_offsets_[b_];
-        if (jf::mul_overflows<i64>(batch_offsets_at_, hoisted.T_)) return context.fail(first_message + Failure::batch_offsets_overflows_, batch_offsets_at_, hoisted.T_);
-        const i64 batch_offsets_at2_ = batch_offsets_[b_ + 1];
-        if (jf::sub_overflows<i64>(batch_offsets_at2_, batch_offsets_at_)) return context.fail(first_message + Failure::batch_offsets_overflows2_, batch_offsets_at2_, batch_offsets_at_);
-        const i64 ads_ = batch_offsets_at2_ - batch_offsets_at_;
-        if (jf::mul_overflows<i64>(t_, ads_)) return context.fail(first_message + Failure::t_overflows3_, t_, ads_);
-        if (jf::add_overflows<i64>(batch_offsets_at_ * hoisted.T_, t_ * ads_)) return context.fail(first_message + Failure::batch_offsets_overflows3_, batch_offsets_at_ * hoisted.T_, t_ * ads_);
-        bag_ = batch_offsets_at_ * hoisted.T_ + t_ * ads_;
-      }
-      i64 value_if_ = i64{};
-      if (true) {
-        value_if_ = 1;
-      } else {
-        const i64 batch_offsets_at3_ = batch_offsets_[b_ + 1];
-        const i64 batch_offsets_at4_ = batch_offsets_[b_];
-        if (jf::sub_overflows<i64>(batch_offsets_at3_, batch_offsets_at4_)) return context.fail(first_message + Failure::batch_offsets_overflows2_, batch_offsets_at3_, batch_offsets_at4_);
-        const i64 ads2_ = batch_offsets_at3_ - batch_offsets_at4_;
-        value_if_ = ads2_;
-      }
-      if (jf::add_overflows<i64>(bag_, value_if_)) return context.fail(first_message + Failure::bag_overflows_, bag_, value_if_);
-      if (!jf::below(bag_ + value_if_, S_ + 1)) return context.fail(first_message + Failure::bag_out_of_range_, bag_ + value_if_, S_ + 1);
-      const i64 cat_ad_offsets_at_ = cat_ad_offsets_[bag_ + value_if_];
-      if (!jf::below(bag_, S_ + 1)) return context.fail(first_message + Failure::bag_out_of_range2_, bag_, S_ + 1);
-      const i64 cat_ad_offsets_at2_ = cat_ad_offsets_[bag_];
-      if (jf::sub_overflows<i64>(cat_ad_offsets_at_, cat_ad_offsets_at2_)) return context.fail(first_message + Failure::cat_ad_offsets_overflows_, cat_ad_offsets_at_, cat_ad_offsets_at2_);
-      const i64 taken_ = cat_ad_offsets_at_ - cat_ad_offsets_at2_;
-      const i64 batch_offsets_at5_ = batch_offsets_[b_ + 1];
-      const i64 batch_offsets_at6_ = batch_offsets_[b_];
-      if (jf::sub_overflows<i64>(batch_offsets_at5_, batch_offsets_at6_)) return context.fail(first_message + Failure::batch_offsets_overflows2_, batch_offsets_at5_, batch_offsets_at6_);
-      const i64 ads3_ = batch_offsets_at5_ - batch_offsets_at6_;
-      if (jf::mul_overflows<i64>(taken_, ads3_)) return context.fail(first_message + Failure::taken_overflows_, taken_, ads3_);
-      rows_ = taken_ * ads3_;
-    } else {
-      i64 bag2_ = i64{};
-      if (broadcast_indices_) {
-        if (jf::mul_overflows<i64>(b_, hoisted.T_)) return context.fail(first_message + Failure::b_overflows_, b_, hoisted.T_);
-        if (jf::add_overflows<i64>(b_ * hoisted.T_, t_)) return context.fail(first_message + Failure::b_overflows2_, b_ * hoisted.T_, t_);
-        bag2_ = b_ * hoisted.T_ + t_;
-      } else {
-        const i64 batch_offsets_at7_ = batch_offsets_[b_];
-        if (jf::mul_overflows<i64>(batch_offsets_at7_, hoisted.T_)) return context.fail(first_message + Failure::batch_offsets_overflows_, batch_offsets_at7_, hoisted.T_);
-        const i64 batch_offsets_at8_ = batch_offsets_[b_ + 1];
-        if (jf::sub_overflows<i64>(batch_offsets_at8_, batch_offsets_at7_)) return context.fail(first_message + Failure::batch_offsets_overflows2_, batch_offsets_at8_, batch_offsets_at7_);
-        const i64 ads4_ = batch_offsets_at8_ - batch_offsets_at7_;
-        if (jf::mul_overflows<i64>(t_, ads4_)) return context.fail(first_message + Failure::t_overflows3_, t_, ads4_);
-        if (jf::add_overflows<i64>(batch_offsets_at7_ * hoisted.T_, t_ * ads4_)) return context.fail(first_message + Failure::batch_offsets_overflows3_, batch_offsets_at7_ * hoisted.T_, t_ * ads4_);
-        bag2_ = batch_offsets_at7_ * hoisted.T_ + t_ * ads4_;
-      }
-      i64 value_if2_ = i64{};
-      if (broadcast_indices_) {
-        value_if2_ = 1;
-      } else {
-        const i64 batch_offsets_at9_ = batch_offsets_[b_ + 1];
-        const i64 batch_offsets_at10_ = batch_offsets_[b_];
-        if (jf::sub_overflows<i64>(batch_offsets_at9_, batch_offsets_at10_)) return context.fail(first_message + Failure::batch_offsets_overflows2_, batch_offsets_at9_, batch_offsets_at10_);
-        const i64 ads5_ = batch_offsets_at9_ - batch_offsets_at10_;
-        value_if2_ = ads5_;
-      }
-      if (jf::add_overflows<i64>(bag2_, value_if2_)) return context.fail(first_message + Failure::bag_overflows_, bag2_, value_if2_);
-      if (!jf::below(bag2_ + value_if2_, S_ + 1)) return context.fail(first_message + Failure::bag_out_of_range_, bag2_ + value_if2_, S_ + 1);
-      const i64 cat_ad_offsets_at3_ = cat_ad_offsets_[bag2_ + value_if2_];
-      if (!jf::below(bag2_, S_ + 1)) return context.fail(first_message + Failure::bag_out_of_range2_, bag2_, S_ + 1);
-      const i64 cat_ad_offsets_at4_ = cat_ad_offsets_[bag2_];
-      if (jf::sub_overflows<i64>(cat_ad_offsets_at3_, cat_ad_offsets_at4_)) return context.fail(first_message + Failure::cat_ad_offsets_overflows_, cat_ad_offsets_at3_, cat_ad_offsets_at4_);
-      const i64 taken2_ = cat_ad_offsets_at3_ - cat_ad_offsets_at4_;
-      rows_ = taken2_;
-    }
+    const i64 bag_ = broadcast_indices_ ? jf::wrapping_add<i64>(jf::wrapping_mul<i64>(b_, hoisted.T_), t_) : jf::wrapping_add<i64>(jf::wrapping_mul<i64>(batch_offsets_[b_], hoisted.T_), jf::wrapping_mul<i64>(t_, jf::wrapping_sub<i64>(batch_offsets_[b_ + 1], batch_offsets_[b_])));
+    const i64 next_bag_ = jf::wrapping_add<i64>(bag_, broadcast_indices_ ? 1 : jf::wrapping_sub<i64>(batch_offsets_[b_ + 1], batch_offsets_[b_]));
+    if (!jf::below(next_bag_, S_ + 1)) return context.fail(first_message + Failure::next_bag_out_of_range_, next_bag_, S_ + 1);
+    const i64 cat_ad_offsets_at_ = cat_ad_offsets_[next_bag_];
+    if (!jf::below(bag_, S_ + 1)) return context.fail(first_message + Failure::bag_out_of_range_, bag_, S_ + 1);
+    const i64 cat_ad_offsets_at2_ = cat_ad_offsets_[bag_];
+    if (jf::sub_overflows<i64>(cat_ad_offsets_at_, cat_ad_offsets_at2_)) return context.fail(first_message + Failure::cat_ad_offsets_overflows_, cat_ad_offsets_at_, cat_ad_offsets_at2_);
+    const i64 taken_ = cat_ad_offsets_at_ - cat_ad_offsets_at2_;
+    const i64 ads_if_ = broadcast_indices_ ? jf::wrapping_sub<i64>(batch_offsets_[b_ + 1], batch_offsets_[b_]) : 1;
+    if (jf::mul_overflows<i64>(taken_, ads_if_)) return context.fail(first_message + Failure::taken_overflows_, taken_, ads_if_);
+    const i64 rows_ = taken_ * ads_if_;
     if (room_ != rows_) return context.fail(first_message + Failure::room_is_wrong_, t_, b_, room_, rows_);
-    i64 bag3_ = i64{};
-    if (broadcast_indices_) {
-      if (jf::mul_overflows<i64>(b_, hoisted.T_)) return context.fail(first_message + Failure::b_overflows_, b_, hoisted.T_);
-      if (jf::add_overflows<i64>(b_ * hoisted.T_, t_)) return context.fail(first_message + Failure::b_overflows2_, b_ * hoisted.T_, t_);
-      bag3_ = b_ * hoisted.T_ + t_;
-    } else {
-      const i64 batch_offsets_at11_ = batch_offsets_[b_];
-      if (jf::mul_overflows<i64>(batch_offsets_at11_, hoisted.T_)) return context.fail(first_message + Failure::batch_offsets_overflows_, batch_offsets_at11_, hoisted.T_);
-      const i64 batch_offsets_at12_ = batch_offsets_[b_ + 1];
-      if (jf::sub_overflows<i64>(batch_offsets_at12_, batch_offsets_at11_)) return context.fail(first_message + Failure::batch_offsets_overflows2_, batch_offsets_at12_, batch_offsets_at11_);
-      const i64 ads6_ = batch_offsets_at12_ - batch_offsets_at11_;
-      if (jf::mul_overflows<i64>(t_, ads6_)) return context.fail(first_message + Failure::t_overflows3_, t_, ads6_);
-      if (jf::add_overflows<i64>(batch_offsets_at11_ * hoisted.T_, t_ * ads6_)) return context.fail(first_message + Failure::batch_offsets_overflows3_, batch_offsets_at11_ * hoisted.T_, t_ * ads6_);
-      bag3_ = batch_offsets_at11_ * hoisted.T_ + t_ * ads6_;
-    }
-    i64 value_if3_ = i64{};
-    if (broadcast_indices_) {
-      value_if3_ = 1;
-    } else {
-      const i64 batch_offsets_at13_ = batch_offsets_[b_ + 1];
-      const i64 batch_offsets_at14_ = batch_offsets_[b_];
-      if (jf::sub_overflows<i64>(batch_offsets_at13_, batch_offsets_at14_)) return context.fail(first_message + Failure::batch_offsets_overflows2_, batch_offsets_at13_, batch_offsets_at14_);
-      const i64 ads7_ = batch_offsets_at13_ - batch_offsets_at14_;
-      value_if3_ = ads7_;
-    }
-    if (jf::add_overflows<i64>(bag3_, value_if3_)) return context.fail(first_message + Failure::bag_overflows_, bag3_, value_if3_);
-    if (!jf::below(bag3_ + value_if3_, S_ + 1)) return context.fail(first_message + Failure::bag_out_of_range_, bag3_ + value_if3_, S_ + 1);
-    const i64 cat_ad_offsets_at5_ = cat_ad_offsets_[bag3_ + value_if3_];
-    if (!jf::below(bag3_, S_ + 1)) return context.fail(first_message + Failure::bag_out_of_range2_, bag3_, S_ + 1);
-    const i64 cat_ad_offsets_at6_ = cat_ad_offsets_[bag3_];
-    if (jf::sub_overflows<i64>(cat_ad_offsets_at5_, cat_ad_offsets_at6_)) return context.fail(first_message + Failure::cat_ad_offsets_overflows_, cat_ad_offsets_at5_, cat_ad_offsets_at6_);
-    const i64 taken3_ = cat_ad_offsets_at5_ - cat_ad_offsets_at6_;
-    if (taken3_ < 0) return context.fail(first_message + Failure::taken_too_low_, taken3_);
+    if (taken_ < 0) return context.fail(first_message + Failure::taken_too_low_, taken_);
     if (rows_ < 0) return context.fail(first_message + Failure::rows_too_low_, rows_);
-    if (!(cat_ad_offsets_at6_ >= 0 && cat_ad_offsets_at6_ <= N_ - taken3_)) return context.fail(first_message + Failure::cat_ad_offsets_is_wrong_, taken3_, cat_ad_offsets_at6_, N_);
-    result.run_lengths__value_ = taken3_;
+    if (!(cat_ad_offsets_at2_ >= 0 && cat_ad_offsets_at2_ <= N_ - taken_)) return context.fail(first_message + Failure::cat_ad_offsets_is_wrong_, taken_, cat_ad_offsets_at2_, N_);
+    result.run_lengths__value_ = taken_;
     result.length = rows_;
-    result.run_froms__value_ = cat_ad_offsets_at6_;
+    result.run_froms__value_ = cat_ad_offsets_at2_;
     return true;
   }
 
@@ -216,10 +115,10 @@ struct op_reorder_batched_ad_indices_2_scan_step {
   }
 };
 
-void op_reorder_batched_ad_indices_2_scan(jf::Device& device, int first_message, i64 riders, const jf::Tensor& reordered_cat_ad_offsets_, i64 B_, i64 num_ads_in_batch_, const jf::Tensor& batch_offsets_, i64 R_, bool broadcast_indices_, const jf::Tensor& cat_ad_offsets_, i64 S_, i64 N_, i64 num_indices_after_broadcast_, const jf::Tensor& run_froms_, const jf::Tensor& run_lengths_, i64 count_, const jf::Tensor& starts_) {
+void op_reorder_batched_ad_indices_2_scan(jf::Device& device, int first_message, i64 riders, const jf::Tensor& reordered_cat_ad_offsets_, i64 B_, i64 num_ads_in_batch_, const jf::Tensor& batch_offsets_, i64 R_, const jf::Tensor& cat_ad_offsets_, bool broadcast_indices_, i64 S_, i64 N_, i64 num_indices_after_broadcast_, const jf::Tensor& run_froms_, const jf::Tensor& run_lengths_, i64 count_, const jf::Tensor& starts_, i64 inner_) {
   jf::dispatch(jf::among<int32_t, int64_t>(batch_offsets_), jf::among<int32_t, int64_t>(reordered_cat_ad_offsets_), jf::among<int32_t, int64_t>(cat_ad_offsets_), [&](auto axis1, auto axis2, auto axis3) {
-    const op_reorder_batched_ad_indices_2_scan_step<decltype(axis1), decltype(axis2), decltype(axis3)> step{first_message, riders, reordered_cat_ad_offsets_, B_, num_ads_in_batch_, batch_offsets_, R_, broadcast_indices_, cat_ad_offsets_, S_, N_, num_indices_after_broadcast_, run_froms_, run_lengths_};
-    jf::scan(device, step, count_, starts_);
+    const op_reorder_batched_ad_indices_2_scan_step<decltype(axis1), decltype(axis2), decltype(axis3)> step{first_message, riders, reordered_cat_ad_offsets_, B_, num_ads_in_batch_, batch_offsets_, R_, cat_ad_offsets_, broadcast_indices_, S_, N_, num_indices_after_broadcast_, run_froms_, run_lengths_};
+    jf::scan(device, step, count_, starts_, inner_);
   });
 }
 
@@ -271,31 +170,22 @@ static const char* const messages[] = {
     /* 17 */ "reorder_batched_ad_indices: batch_offsets[{0}] is {1}, but must be 0",
     /* 18 */ "reorder_batched_ad_indices: batch_offsets[{0}] is {1}, below the {2} before it",
     /* 19 */ "reorder_batched_ad_indices: batch_offsets[{0}] is {1}, but must be at most {2}, num_ads_in_batch",
-    /* 20 */ "reorder_batched_ad_indices: 't * num_ads_in_batch' overflows 64 bits, for {0} and {1}",
-    /* 21 */ "reorder_batched_ad_indices: 't * num_ads_in_batch + (batch_offsets[b] if b < B else num_ads_in_batch)' overflows 64 bits, for {0} and {1}",
-    /* 22 */ "reorder_batched_ad_indices: 'new_bag(b + 1)' is {0}, but reordered_cat_ad_offsets has {1} entries",
-    /* 23 */ "reorder_batched_ad_indices: 'new_bag(b)' is {0}, but reordered_cat_ad_offsets has {1} entries",
-    /* 24 */ "reorder_batched_ad_indices: 'reordered_cat_ad_offsets[new_bag(b + 1)] - new_start' overflows 64 bits, for {0} and {1}",
-    /* 25 */ "reorder_batched_ad_indices: 'b * T' overflows 64 bits, for {0} and {1}",
-    /* 26 */ "reorder_batched_ad_indices: 'b * T + t' overflows 64 bits, for {0} and {1}",
-    /* 27 */ "reorder_batched_ad_indices: 'batch_offsets[b] * T' overflows 64 bits, for {0} and {1}",
-    /* 28 */ "reorder_batched_ad_indices: 'batch_offsets[b + 1] - batch_offsets[b]' overflows 64 bits, for {0} and {1}",
-    /* 29 */ "reorder_batched_ad_indices: 't * ads' overflows 64 bits, for {0} and {1}",
-    /* 30 */ "reorder_batched_ad_indices: 'batch_offsets[b] * T + t * ads' overflows 64 bits, for {0} and {1}",
-    /* 31 */ "reorder_batched_ad_indices: 'bag + (1 if broadcast_indices else ads)' overflows 64 bits, for {0} and {1}",
-    /* 32 */ "reorder_batched_ad_indices: 'bag + (1 if broadcast_indices else ads)' is {0}, but cat_ad_offsets has {1} entries",
-    /* 33 */ "reorder_batched_ad_indices: 'bag' is {0}, but cat_ad_offsets has {1} entries",
-    /* 34 */ "reorder_batched_ad_indices: 'cat_ad_offsets[bag + (1 if broadcast_indices else ads)] - cat_ad_offsets[bag]' overflows 64 bits, for {0} and {1}",
-    /* 35 */ "reorder_batched_ad_indices: 'taken * ads' overflows 64 bits, for {0} and {1}",
-    /* 36 */ "reorder_batched_ad_indices: reordered_cat_ad_offsets gives feature {0} of request {1} {2} ids, but it has {3}",
-    /* 37 */ "reorder_batched_ad_indices: 'taken' is {0}, but must not be negative",
-    /* 38 */ "reorder_batched_ad_indices: 'rows' is {0}, but must not be negative",
-    /* 39 */ "reorder_batched_ad_indices: a run of {0} starts at {1}, but cat_ad_indices has {2} rows",
-    /* 40 */ "reorder_batched_ad_indices: the sum of the chosen lengths overflows 64 bits",
-    /* 41 */ "reorder_batched_ad_indices: the sum of the chosen lengths is {0}, but the room in reordered is only {1}",
-    /* 42 */ "reorder_batched_ad_indices: batch_offsets[{0}] is {1}, but must be 0",
-    /* 43 */ "reorder_batched_ad_indices: batch_offsets[{0}] is {1}, below the {2} before it",
-    /* 44 */ "reorder_batched_ad_indices: batch_offsets[{0}] is {1}, but must be at most {2}, num_ads_in_batch",
+    /* 20 */ "reorder_batched_ad_indices: 'new_bag(b + 1)' is {0}, but reordered_cat_ad_offsets has {1} entries",
+    /* 21 */ "reorder_batched_ad_indices: 'new_bag(b)' is {0}, but reordered_cat_ad_offsets has {1} entries",
+    /* 22 */ "reorder_batched_ad_indices: 'reordered_cat_ad_offsets[new_bag(b + 1)] - new_start' overflows 64 bits, for {0} and {1}",
+    /* 23 */ "reorder_batched_ad_indices: 'next_bag' is {0}, but cat_ad_offsets has {1} entries",
+    /* 24 */ "reorder_batched_ad_indices: 'bag' is {0}, but cat_ad_offsets has {1} entries",
+    /* 25 */ "reorder_batched_ad_indices: 'cat_ad_offsets[next_bag] - cat_ad_offsets[bag]' overflows 64 bits, for {0} and {1}",
+    /* 26 */ "reorder_batched_ad_indices: 'taken * (ads if broadcast_indices else 1)' overflows 64 bits, for {0} and {1}",
+    /* 27 */ "reorder_batched_ad_indices: reordered_cat_ad_offsets gives feature {0} of request {1} {2} ids, but it has {3}",
+    /* 28 */ "reorder_batched_ad_indices: 'taken' is {0}, but must not be negative",
+    /* 29 */ "reorder_batched_ad_indices: 'rows' is {0}, but must not be negative",
+    /* 30 */ "reorder_batched_ad_indices: a run of {0} starts at {1}, but cat_ad_indices has {2} rows",
+    /* 31 */ "reorder_batched_ad_indices: the sum of the chosen lengths overflows 64 bits",
+    /* 32 */ "reorder_batched_ad_indices: the sum of the chosen lengths is {0}, but the room in reordered is only {1}",
+    /* 33 */ "reorder_batched_ad_indices: batch_offsets[{0}] is {1}, but must be 0",
+    /* 34 */ "reorder_batched_ad_indices: batch_offsets[{0}] is {1}, below the {2} before it",
+    /* 35 */ "reorder_batched_ad_indices: batch_offsets[{0}] is {1}, but must be at most {2}, num_ads_in_batch",
     nullptr,
 };
 
@@ -353,11 +243,11 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor run_lengths_ = jf::temporary(device, jf::DType::Int64, jf::div<i64>(R_, jf::max<i64>(num_ads_in_batch_, 1)) * B_);
 
   // step 1, multi_copy
-  steps::op_reorder_batched_ad_indices_2_scan(device, /* first message */ 20, rides_ ? B_ + 1 : 0, reordered_cat_ad_offsets_, B_, num_ads_in_batch_, batch_offsets_, R_, broadcast_indices_, cat_ad_offsets_, S_, N_, num_indices_after_broadcast_, run_froms_, run_lengths_, jf::div<i64>(R_, jf::max<i64>(num_ads_in_batch_, 1)) * B_, run_starts_);
+  steps::op_reorder_batched_ad_indices_2_scan(device, /* first message */ 20, rides_ ? B_ + 1 : 0, reordered_cat_ad_offsets_, B_, num_ads_in_batch_, batch_offsets_, R_, cat_ad_offsets_, broadcast_indices_, S_, N_, num_indices_after_broadcast_, run_froms_, run_lengths_, jf::div<i64>(R_, jf::max<i64>(num_ads_in_batch_, 1)) * B_, run_starts_, B_);
   const jf::Tensor reordered_ = call.allocate(cat_ad_indices_.dtype, {broadcast_indices_ ? num_indices_after_broadcast_ : N_, cat_ad_indices_.sizes_from(1)});
 
   // step 1, multi_copy
-  jf::pack_runs(device, {jf::starts_in(run_starts_), jf::starts_in(jf::Tensor()), jf::starts_in(run_froms_), jf::starts_in(run_lengths_), run_froms_.numel(), 0}, jf::listed({reordered_}), jf::listed({cat_ad_indices_}));
+  jf::pack_runs(device, {jf::starts_in(run_starts_), jf::starts_in(jf::Tensor()), jf::starts_in(run_froms_), jf::starts_in(run_lengths_), run_froms_.numel(), 0, B_}, jf::listed({reordered_}), jf::listed({cat_ad_indices_}));
 
   call.give(reordered_);
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import shutil
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -23,6 +24,7 @@ _libraries: list[torch.library.Library] = []  # an op lasts only as long as its 
 
 
 def _imported(spec: Spec, files: dict[str, str], folder: Path) -> ModuleType:
+    shutil.rmtree(folder / spec.package, ignore_errors=True)  # of a build that has failed
     write_files(folder / spec.package, {name: text.encode() for name, text in files.items()})
     if str(folder) not in sys.path:
         sys.path.insert(0, str(folder))

@@ -18,7 +18,7 @@ from .fakes import try_fake
 from .gradients import try_gradients
 from .outcome import INTERPRETER, Outcome
 from .products import FIRST_SEED
-from .products.tiles import tile_calls, try_tile_gradients
+from .products.tiles import SMALL_CALL, tile_calls, try_tile_gradients
 
 
 def _varied(backend: str, number: int) -> AbstractContextManager[object]:
@@ -47,8 +47,9 @@ def try_op(kernels: Kernels, op: Op, seed: int, backend: str) -> Outcome:
         outcome.broken += not call.valid
         outcome.busy |= call.busy
     wide = dict.fromkeys(WIDTHS, random.choice([17, 40]))
+    small = SMALL_CALL if seed >= FIRST_SEED else {}
     if op.gradients:
-        for sizes in ({}, {}, wide) if large else ({}, {}):
+        for sizes in ({}, small, wide) if large else ({}, small):
             outcome.slopes += try_gradients(kernels, op, random, sizes)
     return outcome
 

@@ -27,6 +27,8 @@ from jagforge.testing.compare import Mismatch
 from jagforge.testing.large_calls import settable
 from jagforge.testing.samples import Draw
 
+from .gradients import widest_floats
+
 _FEW_BAGS, _SMALL, _ONE_LARGE, _ALL_LARGE = 2, 4, 24, 12
 _MOST_WORK = 30_000  # of a forward
 _DRAWS, _REPAIRS = 2, 4
@@ -37,19 +39,22 @@ _GROWTH, _HIGH, _ENOUGH = 1.8, 4, 32
 @dataclass(frozen=True)
 class Work:
     sizes: Mapping[str, int]
-    allowed: int  # that of the forward, or the size of the largest argument
-    backward: int
-    busiest: str
+    forward: Meter
+    backward: Meter
+    largest: int  # the elements of an argument
 
     @property
     def ratio(self) -> float:
-        return self.backward / self.allowed
+        """A condition may skip a loop in the forward that lies around it in the backward. So the
+        loops that were skipped count for both passes, if that is better."""
+        run = self.backward.work / max(self.forward.work, self.largest)
+        return min(run, self.backward.with_skipped / max(self.forward.with_skipped, self.largest))
 
     def outgrows(self, smaller: Work) -> bool:
         return self.ratio > max(_HIGH, min(_GROWTH * smaller.ratio, _ENOUGH))
 
     def __str__(self) -> str:
-        return f"{self.backward} for {self.allowed} at {self.sizes}"
+        return f"{self.backward.work} for {self.forward.work} at {self.sizes}"
 
 
 def has_fold(op: Op) -> bool:
@@ -82,7 +87,7 @@ def hold_to_forward(spec: Spec, op: Op, seed: int) -> int:
         larger = work({name: 3 * size for name, size in grown.items()}, 27 * _MOST_WORK)
         if not larger or larger.outgrows(large):
             raise Mismatch(
-                f"the backward of {op.name} outgrows its forward, in '{large.busiest}': "
+                f"the backward of {op.name} outgrows its forward, in '{large.backward.busiest}': "
                 f"it has the work {small}, but {large}"
             )
     return count
@@ -104,11 +109,9 @@ def _calls(op: Op, sizes: Mapping[str, int], seed: int) -> Iterator[tuple[Draw, 
     """With even bags. The seed decides the flags, and which optional arguments are given."""
     random = Random(seed)
     flags = {arg.name: random.random() < 0.7 for arg in op.args if arg.kind is Kind.BOOL}
-    floats = {t.name: [d.name for d in t.dtypes if d.family == "float"] for t in op.tensor_args}
-    dtypes = {name: getattr(torch, own[-1]) for name, own in floats.items() if own}
     absent = {arg.name for arg in op.args if arg.optional and random.random() < 0.2}
     for _ in range(_DRAWS):
-        draw = Draw(op, Random(random.random()), _SMALL, flags | dtypes, typical=True)
+        draw = Draw(op, Random(random.random()), _SMALL, flags | widest_floats(op), typical=True)
         draw.absent = absent
         draw.names.update(sizes)
         with suppress(IndexError, TooLarge):
@@ -135,9 +138,9 @@ def _counted(spec: Spec, op: Op, sizes: Mapping[str, int], arguments: Arguments,
     forward = Meter(most)
     _, results = named_values(op, arguments, most, runner=forward)
     elements = (sum(map(torch.numel, tensors_in(value))) for value in arguments.values())
-    allowed = max(forward.work, *elements, 1)
+    largest = max(1, *elements)
     upstream = changed(results, lambda x: torch.ones_like(x) if x.is_floating_point() else None)
-    backward = Meter(_ENOUGH * allowed)
+    backward = Meter(_ENOUGH * max(forward.with_skipped, largest))
     with suppress(TooLarge):
         gradients(spec, op, arguments, upstream, runner=backward)
-    return Work(sizes, allowed, backward.work, backward.busiest)
+    return Work(sizes, forward, backward, largest)

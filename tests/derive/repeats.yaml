@@ -25,6 +25,12 @@ ops:
     doc: The backward needs the whole row of each query, for each key.
     extends: softmax_attention
     let: {y: "q[i] * tanh(sum(weight(j) * k[j] for j in bag))"}
+  tested_score:
+    doc: The backward tests each score again for each of its columns.
+    extends: softmax_attention
+    let:
+      score(j): sum(q[i, d] * k[j, d] for d in D)
+      y: sum((score(j) if tanh(score(j)) > 0.1 else 0.0) * k[j] for j in keys)
   pairs_of_pairs:
     doc: The backward needs a number for each pair of rows, for each third row.
     extends: softmax_attention

@@ -101,3 +101,15 @@ ops:
     steps:
       - map: {for: i in N, write: {"out[i]": "sum(x[j] * w[j] for j in range(0, min(i + 1, K)))"}}
     backward: derived
+
+  window_that_is_tested:
+    doc: The exchanged range and the test must have one `W`, or the kernel declares it twice.
+    args:
+      x: {type: Tensor, dtype: [float32, float64], shape: [N]}
+      W: {type: int, holds: at least 0, default: 2}
+    returns: {out: {like: x}}
+    steps:
+      - map:
+          for: i in N
+          write: {"out[i]": "sum(x[j] * x[i] for j in range(max(i - W, 0), i + 1) if j >= W)"}
+    backward: derived

@@ -9,7 +9,9 @@ import torch
 from every_pass import assert_holds_after_every_pass, written_in
 from jagforge.check import read_spec
 from jagforge.extension import load_spec
+from jagforge.ir.expr import walk
 from jagforge.ir.sinks import Partition
+from jagforge.ir.traverse import exprs_in
 from jagforge.passes import lowered
 from jagforge.reference import interpret
 from jagforge.reference.gradients import gradients
@@ -61,7 +63,13 @@ def looked_up_before(x, table, ids, offsets):
     return weights / weights.sum(1, keepdim=True).clamp(min=1e-300) @ rows
 
 
+def window_that_is_tested(x):
+    ones = x.new_ones(len(x), len(x))
+    return x * (ones.tril().triu(-2)[:, 2:] @ x[2:])
+
+
 OTHERS = {
+    "window_that_is_tested": window_that_is_tested,
     "padded": lambda x, w: (x.unfold(0, len(w), 1) * w.T).sum(2),
     "grouped_heads": grouped_heads,
     "looked_up_before": looked_up_before,
@@ -123,6 +131,11 @@ def test_only_the_loops_of_the_place_are_grouped(name, count):
     sizes = [step.sink.elements for step in backward.steps if isinstance(step.sink, Partition)]
     assert not backward.totals
     assert {size.reads for size in sizes} == {frozenset(count.split())}
+
+
+def test_a_name_is_one_node():
+    steps = lowered(SPEC.ops["_backward__window_that_is_tested"]).steps
+    assert len([e for e in walk(*exprs_in(steps)) if e.op.variable and e.name == "W"]) == 1
 
 
 @pytest.mark.kernels

@@ -9,10 +9,11 @@ hold, and those inside a loop must hold in some iteration.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import cache
 
 from ..ir import primitives as p
 from ..ir.analysis import arms, for_any, is_not_empty, without
-from ..ir.expr import Expr, Kind, node, rewrite
+from ..ir.expr import Expr, Kind, node
 from .scope import Scope
 from .tree import EACH
 
@@ -47,7 +48,15 @@ class _Paths:
             return path
         twin = node(self.var.op, self.var.kind, *self.var.args, value=f"{self.var.name}_other_")
         swap = {self.var: twin, twin: self.var}
-        return tuple(rewrite(condition, lambda e: swap.get(e, e)) for condition in path)
+        names = {var.name for var in swap}
+
+        @cache
+        def visit(expr: Expr) -> Expr:
+            if expr.names.isdisjoint(names):  # a loop that has been placed must stay the same node
+                return expr
+            return swap.get(expr) or expr.with_args(map(visit, expr.args))
+
+        return tuple(map(visit, path))
 
     def below(self, expr: Expr, inside: bool) -> list[Path]:
         """`inside` is whether the paths are to stay within the nearest loop over `var`."""

@@ -275,6 +275,10 @@ class _Uses:
         batched = all(is_along_row(part) for part in left if part.op.binds)
         if batched and expr.kind is Kind.REAL and is_along_row(expr):
             return True
+        # A test of it may have to stay where it is used: see `stays_in_place`.
+        is_tested = expr.kind in FLOATS and any(u.expr.kind is Kind.BOOL for u in self.users[use])
+        if is_tested and self._is_repeated(use):
+            return True
         if not self._is_largest(use):
             return False
         if len(loops) > 1 or self._is_repeated(use):

@@ -18,7 +18,7 @@ from itertools import takewhile
 from ..ir import primitives as p
 from ..ir.algebra import at_most, gap, is_below, sizes_at
 from ..ir.analysis import can_speculate, chained, for_any, untested
-from ..ir.expr import Expr, substitute, substituter
+from ..ir.expr import Expr, rewrite, substitute, substituter, walk
 from ..ir.loops import dropped_loops, loop_variables
 from ..ir.sinks import Store
 from ..ir.traverse import replacing
@@ -89,7 +89,10 @@ def _offset(term: Expr, var: Expr) -> Expr | None:
     overflow."""
     if (constant := gap(term, var)) is not None:
         return p.const(constant) if abs(constant) < _SMALL else None
-    offset = substitute(term.plain, {var.name: p.ZERO})
+    bare = rewrite(term, lambda e: e.args[0] if e.op.transparent and e.op is not p.HOLDS else e)
+    offset = substitute(bare, {var.name: p.ZERO})
+    if term.anchored and any(e.op in p.READS for e in walk(offset)):
+        return None
     if loop_variables(offset) or gap(term, p.add(var, offset)) != 0 or untested(term):
         return None
     return p.measure(p.MAX, p.measure(p.MIN, offset, var.stop), p.minus(var.stop))

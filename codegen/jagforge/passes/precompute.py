@@ -6,13 +6,12 @@ hoisted, as the loop over `j` lies inside that over `i`, so a step before comput
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
 from ..ir import primitives as p
-from ..ir.algebra import difference
+from ..ir.algebra import same
 from ..ir.analysis import (
     all_given,
     can_speculate,
@@ -67,12 +66,12 @@ def precomputed(builder: Builder, value: Expr, when: Expr) -> Kept | None:
 
 
 def _is_linear(builder: Builder, value: Expr) -> bool:
-    """Whether some tensor of the op has as many entries as the value's loops have iterations."""
+    """Whether at most one of its loops goes over rows. The others go over heads or columns, or over
+    what else is a later size of a floating tensor."""
     if (sizes := extents_of(loop_variables(value))) is None:
         return False
-    own = Counter(difference(size, p.ZERO) for size in sizes.values())
-    shapes = (tensor.shape for tensor in builder.tensors.values())
-    return len(sizes) < 2 or any(own <= Counter(difference(n, p.ZERO) for n in s) for s in shapes)
+    later = [size for t in builder.tensors.values() if t.is_floating for size in t.shape[1:]]
+    return sum(not any(same(size, other) for other in later) for size in sizes.values()) < 2
 
 
 @dataclass(frozen=True)

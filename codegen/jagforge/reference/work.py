@@ -10,9 +10,10 @@ is written. That is the number of operations up to a constant, which is the size
 
 from __future__ import annotations
 
+import math
 import operator
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -29,7 +30,10 @@ from .sinks import run_sink
 from .steps import StepRun
 from .values import LOOPS, PLAIN, Names
 
-_COUNT, _WRITTEN = "count these iterations", "the elements of each target"  # keys of `Names`
+# Keys of `Names` that no name can have.
+_COUNT = "count these iterations"
+_WRITTEN = "the elements of each target"
+
 _IN_PYTHON = {
     s.ELEMENT: Primitive("element", operator.getitem),
     s.SATURATED: Primitive("saturated", lambda total: min(max(total, INT_MIN), INT_MAX)),
@@ -45,12 +49,15 @@ class Meter:
         self.limit = limit
         self.work = 0
         self.busiest = ""  # the title of the step that did that work
+        self.with_skipped = 0  # the work, if no condition had skipped a loop over a size
 
     def __call__(self, op: Op, run: StepRun) -> None:
-        step, counts = run.step, Counter[object]()
+        step, counts, planned = run.step, Counter[object](), Counter[object]()
 
-        def count(loop: object, iterations: int) -> None:
-            counts[loop] += iterations
+        def count(loop: object, iterations: int, is_skipped: bool = False) -> None:
+            planned[loop] += iterations
+            counts[loop] += 0 if is_skipped else iterations
+            self.with_skipped = max(self.with_skipped, planned[loop])
             if counts[loop] > self.work:
                 self.work, self.busiest = counts[loop], step.title
                 if self.work > self.limit:
@@ -60,7 +67,8 @@ class Meter:
             count(tensor, sum(item.tensor.numel() for item in run.items(tensor) if item))
         if isinstance(step.sink, Stores):
             targets = {b: b.tensor.view(-1).tolist() for b in map(run.buffer, step.outputs) if b}
-            _kernel(op, op.steps.index(step))({**run.names, _COUNT: count, _WRITTEN: targets})
+            kernel = _kernel(op, op.steps.index(step))
+            kernel({**run.names, _COUNT: count, _WRITTEN: targets})
             for buffer, values in targets.items():
                 buffer.assign(values)
             return
@@ -103,9 +111,8 @@ def _statement(statement: s.Statement) -> Action:
             return lambda names: names.__setitem__(table.name, defaultdict(int))
         case s.Store():
             return _store(statement)
-        case s.If(condition, body, otherwise):
-            test, arms = PLAIN(condition), (_block(otherwise), _block(body))
-            return lambda names: arms[bool(test(names, {}))](names)
+        case s.If():
+            return _branch(statement)
         case s.Loop():
             return _loop(statement)
         case s.Intrinsic(body=body):  # the loop over what one thread claims, which is everything
@@ -135,6 +142,32 @@ def _store(store: s.Store) -> Action:
     return run
 
 
+def _branch(branch: s.If) -> Action:
+    test, blocks = PLAIN(branch.condition), (branch.otherwise, branch.body)
+    arms, nests = [*map(_block, blocks)], [[*_nests(block)] for block in blocks]
+
+    def run(names: Names) -> None:
+        holds = bool(test(names, {}))
+        arms[holds](names)
+        for loop, sizes in nests[not holds]:
+            names[_COUNT](id(loop), math.prod(names[size] for size in sizes), is_skipped=True)
+
+    return run
+
+
+def _nests(
+    block: s.Block, around: tuple[str, ...] = ()
+) -> Iterator[tuple[s.Loop, tuple[str, ...]]]:
+    """Each loop in the block, with the named sizes that it and the loops around it go over."""
+    for statement in block:
+        sizes = around
+        if isinstance(statement, s.Loop):
+            sizes += (statement.stop.name,) if statement.stop.op is p.NAME else ()
+            yield statement, sizes
+        for inner in s.blocks_of(statement):
+            yield from _nests(inner, sizes)
+
+
 def _loop(loop: s.Loop) -> Action:
     start, stop, body = PLAIN(loop.start), PLAIN(loop.stop), _block(loop.body)
     counter, total = loop.counter.name, loop.total
@@ -142,7 +175,7 @@ def _loop(loop: s.Loop) -> Action:
 
     def run(names: Names) -> None:
         span = range(start(names, {}), stop(names, {}))
-        names[_COUNT](run, max(span.stop - span.start, 0))
+        names[_COUNT](id(loop), max(span.stop - span.start, 0))
         if total:
             names[total.name.name] = defaultdict(lambda: first) if total.width else first
         for names[counter] in span:

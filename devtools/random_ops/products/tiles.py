@@ -30,6 +30,8 @@ from .draft import ROWS, WIDTHS
 _MANY = (49, 64, 65, 96, 97, 103, 129)
 _FEW = (5, 6, 7, 13)
 _WIDE = (8, 9, 15, 16, 17, 31, 33, 48, 64, 65, 97, 130)
+# In which every product has terms, and finite differences are quick.
+SMALL_CALL = {"N": 6, "M": 5, "F": 4, "R": 4} | dict.fromkeys("HDP", 3) | dict.fromkeys("BEGW", 2)
 _SHAKES = 6  # of the arguments, to tell what rounding can do to a gradient
 
 

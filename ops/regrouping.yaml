@@ -272,9 +272,8 @@ ops:
       ads: wrap(batch_offsets[b + 1] - batch_offsets[b])
       # No number of a bag wraps, as it is at most R or the number of iterations.
       bag: wrap(b * T + t) if broadcast_indices else wrap(batch_offsets[b] * T + t * ads)
-      next_bag: wrap(bag + (1 if broadcast_indices else ads))
-      taken: cat_ad_offsets[next_bag] - cat_ad_offsets[bag]
-      rows: taken * (ads if broadcast_indices else 1)
+      taken: cat_ad_offsets[bag + (1 if broadcast_indices else ads)] - cat_ad_offsets[bag]
+      rows: taken * ads if taken != 0 and broadcast_indices else taken # finds `taken` once
       new_bag(b): wrap(t * num_ads_in_batch + (batch_offsets[b] if b < B else num_ads_in_batch))
       new_start: reordered_cat_ad_offsets[new_bag(b)] if t > 0 or b > 0 else 0
       room: reordered_cat_ad_offsets[new_bag(b + 1)] - new_start

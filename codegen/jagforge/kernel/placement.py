@@ -266,11 +266,12 @@ class _Uses:
 
     def _deserves_table(self, use: _Use, left: list[Expr]) -> bool:
         expr, loops = use.expr, self.loops[use]
-        if use.var and length_of_piece(use.var) and any(map(self._is_row_to_keep, left)):
+        in_piece = bool(use.var and length_of_piece(use.var))
+        if in_piece and any(map(self._is_row_to_keep, left)):
             return False
         in_row_reduction = any(loop.inner for loop in loops)  # which runs once for each block
         if not any(part.op.binds or is_function(part) for part in left):
-            return in_row_reduction and _is_arithmetic(left) and self._is_largest(use)
+            return (in_row_reduction or in_piece) and _is_arithmetic(left) and self._is_largest(use)
         # A table of these is filled faster than they are computed one at a time.
         batched = all(is_along_row(part) for part in left if part.op.binds)
         if batched and expr.kind is Kind.REAL and is_along_row(expr):

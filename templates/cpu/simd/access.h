@@ -359,6 +359,16 @@ struct Floats<AnyFloat> {
 #endif
 };
 
+// Any position will do.
+template <class T>
+JF_INLINE void prefetch_line(const Floats<T>& tensor, u64 row, i64 column) {
+  u64 bytes = sizeof(T);
+  if constexpr (std::is_same_v<T, AnyFloat>) {
+    bytes = tensor.dtype == DType::Float32 ? 4 : tensor.dtype == DType::Float64 ? 8 : 2;
+  }
+  prefetch_lines<1>(uintptr_t(tensor.data) + row * bytes + column * bytes);
+}
+
 // For a loop from `first` to `last` that reads the entries `start` further on: a table of those,
 // and of kMore after them. It is the tensor itself if that will do, and otherwise a copy in `slot`.
 template <class T, u64 kMore = 0, class Entries>

@@ -8,7 +8,7 @@ tests its position.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 
 from ...ir import primitives as p
@@ -23,6 +23,7 @@ from ..statements import (
     Loop,
     LoopKind,
     Statement,
+    Store,
     call,
     defined_by,
     intrinsic,
@@ -37,6 +38,7 @@ from .threads import BEGIN
 
 # (tensor, position): an entry of a tensor of indices, or 0 if there is none.
 LOOK_AHEAD = Primitive("look_ahead", cpp=Syntax("jf::look_ahead({0}, {1})"))
+PREFETCH_LINE = intrinsic("simd::prefetch_line")  # (tensor, start of a row, column)
 _ARITHMETIC = (p.AT, p.ADD, p.SUB, p.MUL, p.POSITION)
 GATHER_AHEAD = "jf::kGatherAhead"
 
@@ -47,16 +49,21 @@ def later(counter: Expr, distance: str) -> Expr:
 
 def prefetch(kernel: Kernel) -> Kernel:
     tensors = Tensors(kernel)
-    turns = _turns(kernel.body, tensors)
+    # Loops over one piece all read the same rows, and only the last asks for the next piece's.
+    last_readers = {
+        (ask.tensor, ask.start): loop
+        for loop in loops_in(kernel.body)
+        if length_of_piece(loop.counter)
+        for ask in LoopAhead(loop, tensors).asks(frozenset())
+    }
 
     def visit(statement: Statement, around: frozenset[str]) -> Statement:
         if isinstance(statement, Loop) and statement.kind in (LoopKind.PARALLEL, LoopKind.THREADS):
             if statement.start is not BEGIN:
                 around |= {statement.counter.name}
-            own = dict.fromkeys(LoopAhead(statement, tensors).prefetches(around))
-            if length_of_piece(statement.counter):
-                own = {call: None for call in own if turns[call] is statement}
-            statement = replace(statement, body=(*own, *statement.body))
+            found = {(a.tensor, a.start): a for a in LoopAhead(statement, tensors).asks(around)}
+            own = [a for key, a in found.items() if last_readers.get(key, statement) is statement]
+            statement = _asking(statement, own)
         return with_blocks(statement, lambda block: visit_all(block, around))
 
     def visit_all(block: Block, around: frozenset[str]) -> Block:
@@ -65,16 +72,31 @@ def prefetch(kernel: Kernel) -> Kernel:
     return replace(kernel, body=visit_all(kernel.body, frozenset()))
 
 
-def _turns(body: Block, tensors: Tensors) -> dict[Intrinsic, Loop]:
-    """Loops over one piece all read the same rows. They take turns to ask for those of the next
-    piece, so that memory is busy while each of them computes."""
-    turns: dict[Intrinsic, Loop] = {}
-    loops = [loop for loop in loops_in(body) if length_of_piece(loop.counter)]
-    wanted = [(loop, list(LoopAhead(loop, tensors).prefetches(frozenset()))) for loop in loops]
-    for loop, calls in reversed(wanted):
-        if first := next((call for call in calls if call not in turns), None):
-            turns[first] = loop
-    return {call: turns.get(call, loop) for loop, calls in wanted for call in calls}
+@dataclass(frozen=True)
+class Ask:
+    """For a later row of a tensor, on behalf of the loop along it that reads the present one."""
+
+    tensor: Expr
+    start: Expr
+    width: Expr
+    reader: Loop
+    # In a piece, a loop that writes a row asks as it goes along. All at once would stall it.
+    by_line: bool
+
+
+def _asking(loop: Loop, asks: list[Ask]) -> Loop:
+    def visit(statement: Statement) -> Statement:
+        if not isinstance(statement, Loop) or statement.kind is not LoopKind.ROW:
+            return with_blocks(statement, lambda block: tuple(map(visit, block)))
+        own = (ask for ask in asks if ask.by_line and ask.reader is statement)
+        lines = (
+            Intrinsic(PREFETCH_LINE, (ask.tensor, ask.start, statement.counter)) for ask in own
+        )
+        return replace(statement, body=(*lines, *statement.body))
+
+    rows = (call(ask.tensor, "prefetch", ask.start, ask.width) for ask in asks if not ask.by_line)
+    body = map(visit, loop.body) if any(ask.by_line for ask in asks) else loop.body
+    return replace(loop, body=(*rows, *body))
 
 
 class LoopAhead:
@@ -88,10 +110,11 @@ class LoopAhead:
         self.unknown = {*filter(None, map(defined_by, inside)), *(s.counter for s in self.loops)}
         self.expanded = cache(self._expanded)
 
-    def prefetches(self, around: frozenset[str]) -> Iterator[Intrinsic]:
+    def asks(self, around: frozenset[str]) -> Iterator[Ask]:
         """`around` names the loops around the rows, but for the outermost. A row that does not
         change with all of them is read again and again, and so is in the cache."""
         rows = [loop for loop in self.loops if loop.kind is LoopKind.ROW]
+        piece = length_of_piece(self.counter)
         for row in rows:
             for load in nodes_in(row.body):
                 is_row = load.op is p.LOAD and self.tensors.has_vectors(load.args[0])
@@ -101,12 +124,14 @@ class LoopAhead:
                 gathered = any(e.op is p.LOAD and self.counter.name in e.reads for e in walk(start))
                 if gathered or (len(rows) == len(self.loops) and around <= start.reads):
                     distance = GATHER_AHEAD if gathered else "jf::kAhead"
-                    distance = str(length_of_piece(self.counter) or distance)
+                    distance = str(piece or distance)
                     position, width = (
                         self.of(e, distance) for e in (start, self.expanded(row.stop))
                     )
                     if position and width:
-                        yield call(load.args[0].stripped, "prefetch", position, width)
+                        writes = any(isinstance(statement, Store) for statement in row.body)
+                        by_line = bool(piece) and writes and not gathered
+                        yield Ask(load.args[0].stripped, position, width, row, by_line)
 
     def _expanded(self, expr: Expr) -> Expr:
         """In terms of what is known at the top of the loop, and with no guards."""

@@ -49,6 +49,7 @@ from ..statements import (
     with_blocks,
 )
 from ..targets import CPU, is_function
+from .prefetch import PREFETCH_LINE
 from .tensors import Tensors
 from .vectors import Vectors, splat
 
@@ -105,6 +106,8 @@ class _Vectorizer:
             match statement:
                 case Define(mutable=False):
                     return True
+                case Intrinsic(function):
+                    return function is PREFETCH_LINE
                 case Assign(target) | Accumulate(target):
                     return target.kind is Kind.REAL
                 case Store(tensor, position, value) if loop.kind is LoopKind.ROW:
@@ -126,6 +129,8 @@ class _Vectorizer:
             match statement:
                 case Define():
                     yield from vectors.define(statement)
+                case Intrinsic(args=(tensor, row, _)):  # a prefetch
+                    yield replace(statement, args=(tensor, row, intrinsic("{0}.at", lanes)))
                 case Store(tensor, position, value):
                     start = row_start(position, loop.counter)
                     assert start

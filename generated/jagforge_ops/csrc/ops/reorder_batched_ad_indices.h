@@ -32,7 +32,7 @@ struct op_reorder_batched_ad_indices_2_scan_step {
   jf::Array<int64_t> run_lengths_;
 
   struct Failure {
-    enum { new_bag_out_of_range_, new_bag_out_of_range2_, reordered_cat_ad_offsets_overflows_, next_bag_out_of_range_, bag_out_of_range_, cat_ad_offsets_overflows_, taken_overflows_, room_is_wrong_, taken_too_low_, rows_too_low_, cat_ad_offsets_is_wrong_, total_is_wrong_, total_is_wrong2_, check_is_wrong_, check_is_wrong2_, batch_offsets_is_wrong_ };
+    enum { new_bag_out_of_range_, new_bag_out_of_range2_, reordered_cat_ad_offsets_overflows_, bag_overflows_, bag_out_of_range_, bag_out_of_range2_, cat_ad_offsets_overflows_, taken_overflows_, room_is_wrong_, taken_too_low_, rows_too_low_, cat_ad_offsets_is_wrong_, total_is_wrong_, total_is_wrong2_, check_is_wrong_, check_is_wrong2_, batch_offsets_is_wrong_ };
   };
   using Modes = jf::Modes<0>;
   struct Values {
@@ -72,16 +72,24 @@ struct op_reorder_batched_ad_indices_2_scan_step {
     if (jf::sub_overflows<i64>(reordered_cat_ad_offsets_at_, new_start_)) return context.fail(first_message + Failure::reordered_cat_ad_offsets_overflows_, reordered_cat_ad_offsets_at_, new_start_);
     const i64 room_ = reordered_cat_ad_offsets_at_ - new_start_;
     const i64 bag_ = broadcast_indices_ ? jf::wrapping_add<i64>(jf::wrapping_mul<i64>(b_, hoisted.T_), t_) : jf::wrapping_add<i64>(jf::wrapping_mul<i64>(batch_offsets_[b_], hoisted.T_), jf::wrapping_mul<i64>(t_, jf::wrapping_sub<i64>(batch_offsets_[b_ + 1], batch_offsets_[b_])));
-    const i64 next_bag_ = jf::wrapping_add<i64>(bag_, broadcast_indices_ ? 1 : jf::wrapping_sub<i64>(batch_offsets_[b_ + 1], batch_offsets_[b_]));
-    if (!jf::below(next_bag_, S_ + 1)) return context.fail(first_message + Failure::next_bag_out_of_range_, next_bag_, S_ + 1);
-    const i64 cat_ad_offsets_at_ = cat_ad_offsets_[next_bag_];
-    if (!jf::below(bag_, S_ + 1)) return context.fail(first_message + Failure::bag_out_of_range_, bag_, S_ + 1);
+    const i64 value_if_ = broadcast_indices_ ? 1 : jf::wrapping_sub<i64>(batch_offsets_[b_ + 1], batch_offsets_[b_]);
+    if (jf::add_overflows<i64>(bag_, value_if_)) return context.fail(first_message + Failure::bag_overflows_, bag_, value_if_);
+    if (!jf::below(bag_ + value_if_, S_ + 1)) return context.fail(first_message + Failure::bag_out_of_range_, bag_ + value_if_, S_ + 1);
+    const i64 cat_ad_offsets_at_ = cat_ad_offsets_[bag_ + value_if_];
+    if (!jf::below(bag_, S_ + 1)) return context.fail(first_message + Failure::bag_out_of_range2_, bag_, S_ + 1);
     const i64 cat_ad_offsets_at2_ = cat_ad_offsets_[bag_];
     if (jf::sub_overflows<i64>(cat_ad_offsets_at_, cat_ad_offsets_at2_)) return context.fail(first_message + Failure::cat_ad_offsets_overflows_, cat_ad_offsets_at_, cat_ad_offsets_at2_);
     const i64 taken_ = cat_ad_offsets_at_ - cat_ad_offsets_at2_;
-    const i64 ads_if_ = broadcast_indices_ ? jf::wrapping_sub<i64>(batch_offsets_[b_ + 1], batch_offsets_[b_]) : 1;
-    if (jf::mul_overflows<i64>(taken_, ads_if_)) return context.fail(first_message + Failure::taken_overflows_, taken_, ads_if_);
-    const i64 rows_ = taken_ * ads_if_;
+    i64 rows_ = i64{};
+    if (taken_ != 0 && broadcast_indices_) {
+      const i64 batch_offsets_at_ = batch_offsets_[b_ + 1];
+      const i64 batch_offsets_at2_ = batch_offsets_[b_];
+      const i64 ads_ = jf::wrapping_sub<i64>(batch_offsets_at_, batch_offsets_at2_);
+      if (jf::mul_overflows<i64>(taken_, ads_)) return context.fail(first_message + Failure::taken_overflows_, taken_, ads_);
+      rows_ = taken_ * ads_;
+    } else {
+      rows_ = taken_;
+    }
     if (room_ != rows_) return context.fail(first_message + Failure::room_is_wrong_, t_, b_, room_, rows_);
     if (taken_ < 0) return context.fail(first_message + Failure::taken_too_low_, taken_);
     if (rows_ < 0) return context.fail(first_message + Failure::rows_too_low_, rows_);
@@ -173,19 +181,20 @@ static const char* const messages[] = {
     /* 20 */ "reorder_batched_ad_indices: 'new_bag(b + 1)' is {0}, but reordered_cat_ad_offsets has {1} entries",
     /* 21 */ "reorder_batched_ad_indices: 'new_bag(b)' is {0}, but reordered_cat_ad_offsets has {1} entries",
     /* 22 */ "reorder_batched_ad_indices: 'reordered_cat_ad_offsets[new_bag(b + 1)] - new_start' overflows 64 bits, for {0} and {1}",
-    /* 23 */ "reorder_batched_ad_indices: 'next_bag' is {0}, but cat_ad_offsets has {1} entries",
-    /* 24 */ "reorder_batched_ad_indices: 'bag' is {0}, but cat_ad_offsets has {1} entries",
-    /* 25 */ "reorder_batched_ad_indices: 'cat_ad_offsets[next_bag] - cat_ad_offsets[bag]' overflows 64 bits, for {0} and {1}",
-    /* 26 */ "reorder_batched_ad_indices: 'taken * (ads if broadcast_indices else 1)' overflows 64 bits, for {0} and {1}",
-    /* 27 */ "reorder_batched_ad_indices: reordered_cat_ad_offsets gives feature {0} of request {1} {2} ids, but it has {3}",
-    /* 28 */ "reorder_batched_ad_indices: 'taken' is {0}, but must not be negative",
-    /* 29 */ "reorder_batched_ad_indices: 'rows' is {0}, but must not be negative",
-    /* 30 */ "reorder_batched_ad_indices: a run of {0} starts at {1}, but cat_ad_indices has {2} rows",
-    /* 31 */ "reorder_batched_ad_indices: the sum of the chosen lengths overflows 64 bits",
-    /* 32 */ "reorder_batched_ad_indices: the sum of the chosen lengths is {0}, but the room in reordered is only {1}",
-    /* 33 */ "reorder_batched_ad_indices: batch_offsets[{0}] is {1}, but must be 0",
-    /* 34 */ "reorder_batched_ad_indices: batch_offsets[{0}] is {1}, below the {2} before it",
-    /* 35 */ "reorder_batched_ad_indices: batch_offsets[{0}] is {1}, but must be at most {2}, num_ads_in_batch",
+    /* 23 */ "reorder_batched_ad_indices: 'bag + (1 if broadcast_indices else ads)' overflows 64 bits, for {0} and {1}",
+    /* 24 */ "reorder_batched_ad_indices: 'bag + (1 if broadcast_indices else ads)' is {0}, but cat_ad_offsets has {1} entries",
+    /* 25 */ "reorder_batched_ad_indices: 'bag' is {0}, but cat_ad_offsets has {1} entries",
+    /* 26 */ "reorder_batched_ad_indices: 'cat_ad_offsets[bag + (1 if broadcast_indices else ads)] - cat_ad_offsets[bag]' overflows 64 bits, for {0} and {1}",
+    /* 27 */ "reorder_batched_ad_indices: 'taken * ads' overflows 64 bits, for {0} and {1}",
+    /* 28 */ "reorder_batched_ad_indices: reordered_cat_ad_offsets gives feature {0} of request {1} {2} ids, but it has {3}",
+    /* 29 */ "reorder_batched_ad_indices: 'taken' is {0}, but must not be negative",
+    /* 30 */ "reorder_batched_ad_indices: 'rows' is {0}, but must not be negative",
+    /* 31 */ "reorder_batched_ad_indices: a run of {0} starts at {1}, but cat_ad_indices has {2} rows",
+    /* 32 */ "reorder_batched_ad_indices: the sum of the chosen lengths overflows 64 bits",
+    /* 33 */ "reorder_batched_ad_indices: the sum of the chosen lengths is {0}, but the room in reordered is only {1}",
+    /* 34 */ "reorder_batched_ad_indices: batch_offsets[{0}] is {1}, but must be 0",
+    /* 35 */ "reorder_batched_ad_indices: batch_offsets[{0}] is {1}, below the {2} before it",
+    /* 36 */ "reorder_batched_ad_indices: batch_offsets[{0}] is {1}, but must be at most {2}, num_ads_in_batch",
     nullptr,
 };
 

@@ -11,6 +11,7 @@ from .frontend.file import read_file
 from .ir.graph import Op, Spec
 from .nodes import load
 from .passes import expanded, lowered
+from .products.reasons import quadratic_scratch
 
 
 def read_spec(path: Path) -> Spec:
@@ -24,6 +25,16 @@ def read_spec(path: Path) -> Spec:
                 ops |= {own.name: own for own in with_derived(op)}
         for op in ops.values():
             with report.attempt(op.name):
-                lowered(op)  # a pass may find a step that it cannot schedule
+                _warn_of_scratch(
+                    lowered(op), report
+                )  # a pass may find a step that it cannot schedule
     report.raise_mistakes()
     return replace(spec, ops=ops, warnings=tuple(report.warnings.values()))
+
+
+def _warn_of_scratch(op: Op, report: Report) -> None:
+    whose = "the gradient of this step" if op.recomputing else "this step"
+    for step in (step for step in op.steps if step.device != "cuda"):
+        if any(quadratic_scratch(op, step)):
+            text = f"{whose} takes scratch for each pair of rows, which is quadratic"
+            report.warn(step.location, text, "'jagforge explain' says why it is not tiled")

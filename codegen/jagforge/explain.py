@@ -13,9 +13,14 @@ from .ir.formula import OpCall
 from .ir.graph import Op, Spec
 from .ir.precision import precision_of
 from .ir.printer import program, shown, type_of
-from .ir.step import Step
+from .ir.sinks import Clear, Products
+from .ir.step import Step, device_of
+from .ir.tensor import Role
 from .kernel import listings
 from .passes import lowered
+from .products.plan import KEYS_IN_A_BLOCK, Plan, plan_of
+from .products.reasons import quadratic_scratch, why_not_tiled
+from .products.values import Keys
 
 
 def explain(spec: Spec, op: Op, *, checks: bool = False, device: str | None = None) -> str:
@@ -29,7 +34,7 @@ def _described(spec: Spec, op: Op, checks: bool, device: str | None) -> str:
     waits = [
         f"for {total.name}" + ("" if total.is_given is p.FALSE else ", unless the call gives it")
         for total in graph.totals
-        if total.is_given is not p.TRUE
+        if total.is_given is not p.TRUE and device_of(p.negation(total.is_given)) != "cpu"
     ]
     waits += [f"for {arg.name}, unless it is on the CPU" for arg in op.args if arg.on_host]
     sections = {
@@ -57,8 +62,19 @@ def _described(spec: Spec, op: Op, checks: bool, device: str | None) -> str:
 
 def _schedule(op: Op, step: Step) -> Iterator[str]:
     chosen = axes(op, step)
-    yield f"{step.sink.schedule}, for {step.title}"
-    yield f"  passes over the data: {step.sink.passes}"
+    device = {"cpu": " on the CPU", "cuda": " on CUDA", None: ""}[step.device]
+    yield f"{step.sink.schedule}{device}, for {step.title}"
+    if not isinstance(step.sink, Products):
+        yield f"  passes over the data: {step.sink.passes}"
+    if isinstance(step.sink, Products):
+        yield from _tiles(plan_of(step.sink))
+    elif step.sink.generated:
+        yield f"  not tiled: {why_not_tiled(step)}"
+    quadratic = set(quadratic_scratch(op, step))
+    for tensor in (own for own in step.outputs if own.role is Role.TEMPORARY):
+        if not isinstance(step.sink, Clear):
+            sizes = ", ".join(map(shown, tensor.shape))
+            yield f"  scratch: {tensor.name}[{sizes}]" + ", quadratic" * (tensor in quadratic)
     if step.sink.generated:
         in_double = precision_of(op).in_double(step)
         fixed = {p.TRUE: "float64", p.FALSE: "float32"}
@@ -70,6 +86,29 @@ def _schedule(op: Op, step: Step) -> Iterator[str]:
         yield f"  variants: {count} ({', '.join(each)})"
     if step.functions and len(modes := StructWriter(op, step).functions.modes) > 1:
         yield f"  loops for its cases: {len(modes)} in each variant"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def _tiles(plan: Plan) -> Iterator[str]:
+    query, rows = plan.query.name, plan.queries_in_a_tile
+    work = f"{_counted(plan.products, 'product')} in {_counted(len(plan.sweeps), 'sweep')}"
+    yield f"  tiled: {work}, for up to {rows} values of {query} by {KEYS_IN_A_BLOCK} keys"
+    masks = (node for node in plan.nodes if isinstance(node, Keys))
+    if any(query in keys.key.names or keys.test is not p.TRUE for keys in masks):
+        yield "  skips the blocks in which no pair is live"
+    if plan.inner:
+        yield f"  shares masks and positions over {', '.join(var.name for var in plan.inner)}"
+    own = [f"rows for {rows} queries and {KEYS_IN_A_BLOCK} keys"]
+    if plan.kept:
+        own.append(
+            f"{_counted(len(plan.kept), 'number')} for each of their pairs, up to 8,192 keys"
+        )
+    own += (f"one group's sums of {output.target.name}" for output in plan.key_sums)
+    own += (f"{output.target.name} in doubles" for output in plan.scattered)
+    yield f"  scratch for each thread: {'; '.join(own)}"
 
 
 def _statements(op: Op, step: Step, device: str) -> Iterator[str]:

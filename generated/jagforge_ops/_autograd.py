@@ -44,6 +44,7 @@ _op__backward__jagged_to_padded_dense = _ops._backward__jagged_to_padded_dense.d
 _op_jagged_2d_to_dense = _ops.jagged_2d_to_dense.default
 _op__backward__jagged_2d_to_dense = _ops._backward__jagged_2d_to_dense.default
 _op_jagged_attention = _ops.jagged_attention.default
+_op__keep__jagged_attention = _ops._keep__jagged_attention.default
 _op__backward__jagged_attention = _ops._backward__jagged_attention.default
 _op__attend = _ops._attend.default
 _op_hstu_attention = _ops.hstu_attention.default
@@ -1203,8 +1204,8 @@ class _function_jagged_attention(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
         _keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale = _call
-        out = _gradients.recorded(_op_jagged_attention, *_call)
-        _gradients.save(_ctx, [bias, k, key_offsets, offsets, q, v], [causal, scale, window])
+        out, max_, sum_ = _gradients.recorded(_op__keep__jagged_attention, *_call)
+        _gradients.save(_ctx, [bias, k, key_offsets, max_, offsets, q, sum_, v], [causal, scale, window])
         return _gradients.outputs(
             _ctx, _call,
             (out, [q, k, v, bias], False),
@@ -1212,11 +1213,11 @@ class _function_jagged_attention(_gradients.Function):
 
     @staticmethod
     def backward(_ctx, *_grads):
-        [bias, k, key_offsets, offsets, q, v, causal, scale, window] = _gradients.saved(_ctx)
+        [bias, k, key_offsets, max_, offsets, q, sum_, v, causal, scale, window] = _gradients.saved(_ctx)
         [_grad_out] = _gradients.regroup(_grads, _ctx.result_layout)
         [_wanted_q, _wanted_k, _wanted_v, _wanted_bias] = _gradients.wanted(_ctx)
         if _wanted_q and _grad_out is not None or _wanted_k and _grad_out is not None or _wanted_v and _grad_out is not None or _wanted_bias and _grad_out is not None:
-            _shared1 = _ops._backward__jagged_attention.default(q, k, v, offsets, key_offsets, causal, window, bias, scale, _gradients.or_zeros(_grad_out, _ctx.result_types[0]), _gradients.bits(_gradients.has_any(_wanted_q), _gradients.has_any(_wanted_k), _gradients.has_any(_wanted_v), _gradients.has_any(_wanted_bias)))
+            _shared1 = _ops._backward__jagged_attention.default(q, k, v, offsets, key_offsets, causal, window, bias, scale, _gradients.or_zeros(_grad_out, _ctx.result_types[0]), _gradients.bits(_gradients.has_any(_wanted_q), _gradients.has_any(_wanted_k), _gradients.has_any(_wanted_v), _gradients.has_any(_wanted_bias)), max_, sum_)
         _of_q = None
         if _wanted_q and _grad_out is not None:
             _of_q = _shared1[0]
@@ -1244,10 +1245,57 @@ def _autograd_jagged_attention(_keyset, q, k, v, offsets, key_offsets=None, caus
     return _results[0]
 
 
+class _function__keep__jagged_attention(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale = _call
+        out, max_, sum_ = _gradients.recorded(_op__keep__jagged_attention, *_call)
+        _gradients.save(_ctx, [bias, k, key_offsets, max_, offsets, q, sum_, v], [causal, scale, window])
+        return _gradients.outputs(
+            _ctx, _call,
+            (out, [q, k, v, bias], False),
+            (max_, [q, k, bias], False),
+            (sum_, [q, k, bias], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [bias, k, key_offsets, max_, offsets, q, sum_, v, causal, scale, window] = _gradients.saved(_ctx)
+        [_grad_out, _grad_max_, _grad_sum_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_q, _wanted_k, _wanted_v, _wanted_bias] = _gradients.wanted(_ctx)
+        if _wanted_q and _grad_out is not None or _wanted_k and _grad_out is not None or _wanted_v and _grad_out is not None or _wanted_bias and _grad_out is not None:
+            _shared1 = _ops._backward__jagged_attention.default(q, k, v, offsets, key_offsets, causal, window, bias, scale, _gradients.or_zeros(_grad_out, _ctx.result_types[0]), _gradients.bits(_gradients.has_any(_wanted_q), _gradients.has_any(_wanted_k), _gradients.has_any(_wanted_v), _gradients.has_any(_wanted_bias)), max_, sum_)
+        _of_q = None
+        if _wanted_q and _grad_out is not None:
+            _of_q = _shared1[0]
+        _of_k = None
+        if _wanted_k and _grad_out is not None:
+            _of_k = _shared1[1]
+        _of_v = None
+        if _wanted_v and _grad_out is not None:
+            _of_v = _shared1[2]
+        _of_bias = None
+        if _wanted_bias and _grad_out is not None:
+            _of_bias = _shared1[3]
+        return _gradients.gradients(_ctx, [_of_q, _of_k, _of_v, _of_bias])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_keep__jagged_attention")
+
+
+@_gradients.autograd_kernel("_keep__jagged_attention")
+def _autograd__keep__jagged_attention(_keyset, q, k, v, offsets, key_offsets=None, causal=False, window=None, bias=None, scale=None):
+    if not _gradients.tracks([q, k, v, bias]):
+        return _gradients.below_autograd(_op__keep__jagged_attention, _keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale)
+    _results = _gradients.apply(_function__keep__jagged_attention, (_keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale), [q, k, v, bias])
+    return (*_results,)
+
+
 class _function__backward__jagged_attention(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
-        _keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale, grad_out_, wanted_ = _call
+        _keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale, grad_out_, wanted_, max_, sum_ = _call
         grad_q_, grad_k_, grad_v_, grad_bias_ = _gradients.recorded(_op__backward__jagged_attention, *_call)
         _gradients.save(_ctx, [bias, grad_out_, k, key_offsets, offsets, q, v], [causal, scale, wanted_, window])
         return _gradients.outputs(
@@ -1288,10 +1336,10 @@ class _function__backward__jagged_attention(_gradients.Function):
 
 
 @_gradients.autograd_kernel("_backward__jagged_attention")
-def _autograd__backward__jagged_attention(_keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale, grad_out_, wanted_):
+def _autograd__backward__jagged_attention(_keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale, grad_out_, wanted_, max_, sum_):
     if not _gradients.tracks([q, k, v, bias, grad_out_]):
-        return _gradients.below_autograd(_op__backward__jagged_attention, _keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale, grad_out_, wanted_)
-    _results = _gradients.apply(_function__backward__jagged_attention, (_keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale, grad_out_, wanted_), [q, k, v, bias, grad_out_])
+        return _gradients.below_autograd(_op__backward__jagged_attention, _keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale, grad_out_, wanted_, max_, sum_)
+    _results = _gradients.apply(_function__backward__jagged_attention, (_keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale, grad_out_, wanted_, max_, sum_), [q, k, v, bias, grad_out_])
     return (*_results,)
 
 

@@ -1765,8 +1765,137 @@ def _fake_jagged_attention(q, k, v, offsets, key_offsets=None, causal=False, win
     return out
 
 
-def _fake__backward__jagged_attention(q, k, v, offsets, key_offsets, causal, window, bias, scale, grad_out_, wanted_):
-    _device, _known = _support.survey("_backward__jagged_attention", q, k, v, offsets, key_offsets, causal, window, bias, scale, grad_out_, wanted_)
+def _fake__keep__jagged_attention(q, k, v, offsets, key_offsets=None, causal=False, window=None, bias=None, scale=None):
+    _device, _known = _support.survey("jagged_attention", q, k, v, offsets, key_offsets, causal, window, bias, scale)
+    _support.require_dtype("jagged_attention", "q", q, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("jagged_attention", "k", k, [_support.dtype_name(q)])
+    _support.require_dtype("jagged_attention", "v", v, [_support.dtype_name(q)])
+    _support.require_dtype("jagged_attention", "offsets", offsets, ['int32', 'int64'])
+    _support.require_dtype("jagged_attention", "key_offsets", key_offsets, ['int32', 'int64'])
+    if _known:
+        if _support.given(window):
+            if window < 0:
+                _support.fail('jagged_attention: window is {0}, but must be at least 0', window)
+    _support.require_dtype("jagged_attention", "bias", bias, [_support.dtype_name(q)])
+    if _known:
+        if q.dim() != 3:
+            _support.fail('jagged_attention: q has {0} dimensions, but must have 3', q.dim())
+    N = q.size(0)
+    H = q.size(1)
+    if _known:
+        D = q.size(2)
+        if k.dim() != 3:
+            _support.fail('jagged_attention: k has {0} dimensions, but must have 3', k.dim())
+        M = k.size(0)
+    G = k.size(1)
+    if _known:
+        if v.dim() != 3:
+            _support.fail('jagged_attention: v has {0} dimensions, but must have 3', v.dim())
+    E = v.size(2)
+    if _known:
+        if offsets.dim() != 1:
+            _support.fail('jagged_attention: offsets has {0} dimensions, but must have 1', offsets.dim())
+        B = _support.max_of(offsets.size(0) - 1, 0)
+        if _support.given(key_offsets):
+            if key_offsets.dim() != 1:
+                _support.fail('jagged_attention: key_offsets has {0} dimensions, but must have 1', key_offsets.dim())
+        if _support.given(bias):
+            if bias.dim() != 2:
+                _support.fail('jagged_attention: bias has {0} dimensions, but must have 2', bias.dim())
+        P = bias.size(1) if _support.given(bias) else 0
+        if _support.overflows(N * H, unsigned=False):
+            _support.fail("jagged_attention: 'the size of q' overflows 64 bits, for {0} and {1}", N, H)
+        if _support.overflows(N * H * D, unsigned=False):
+            _support.fail("jagged_attention: 'the size of q' overflows 64 bits, for {0} and {1}", N * H, D)
+        N_mul_ = N * H * D
+        if _support.overflows(N * G, unsigned=False):
+            _support.fail("jagged_attention: 'the size of q' overflows 64 bits, for {0} and {1}", N, G)
+        H_div_ = H // _support.max_of(G, 1)
+        if _support.overflows(N * G * H_div_, unsigned=False):
+            _support.fail("jagged_attention: 'the size of q' overflows 64 bits, for {0} and {1}", N * G, H_div_)
+        N_mul2_ = N * G * H_div_
+        if _support.overflows(N_mul2_ * D, unsigned=False):
+            _support.fail("jagged_attention: 'the size of q' overflows 64 bits, for {0} and {1}", N_mul2_, D)
+        if N_mul_ != N_mul2_ * D:
+            _support.fail('jagged_attention: q has {0} elements, but [N, G, H // max(G, 1), D] has {1}', N_mul_, N_mul2_ * D)
+        if k.size(2) != D:
+            _support.fail('jagged_attention: k has {0} entries in dimension 2, but must have {1}, as q has', k.size(2), D)
+        if v.size(0) != M:
+            _support.fail('jagged_attention: v has {0} rows, but must have {1}, as k has', v.size(0), M)
+        if v.size(1) != G:
+            _support.fail('jagged_attention: v has {0} entries in dimension 1, but must have {1}, as k has', v.size(1), G)
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("jagged_attention: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if offsets.size(0) != B + 1:
+            _support.fail('jagged_attention: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
+        if _support.given(key_offsets):
+            if key_offsets.size(0) != B + 1:
+                _support.fail('jagged_attention: key_offsets has {0} entries, but must have {1}, which is B + 1', key_offsets.size(0), B + 1)
+        if _support.given(bias):
+            if bias.size(0) != H:
+                _support.fail('jagged_attention: bias has {0} rows, but must have {1}, as q has', bias.size(0), H)
+        if _support.given(bias):
+            if _support.overflows(H * P, unsigned=False):
+                _support.fail("jagged_attention: 'the size of bias' overflows 64 bits, for {0} and {1}", H, P)
+            H_div_ = H // _support.max_of(G, 1)
+            if _support.overflows(G * H_div_, unsigned=False):
+                _support.fail("jagged_attention: 'the size of bias' overflows 64 bits, for {0} and {1}", G, H_div_)
+            if _support.overflows(G * H_div_ * P, unsigned=False):
+                _support.fail("jagged_attention: 'the size of bias' overflows 64 bits, for {0} and {1}", G * H_div_, P)
+            G_mul_ = G * H_div_ * P
+            if H * P != G_mul_:
+                _support.fail('jagged_attention: bias has {0} elements, but [G, R, P] has {1}', H * P, G_mul_)
+        R_ = H // _support.max_of(G, 1)
+        if _support.overflows(G * R_, unsigned=False):
+            _support.fail("jagged_attention: 'G * R' overflows 64 bits, for {0} and {1}", G, R_)
+        if H != G * R_:
+            _support.fail('jagged_attention: q has {0} heads, which is not a multiple of the {1} of k', H, G)
+        if not (not _support.given(bias) or P > 0):
+            _support.fail('jagged_attention: bias has no columns')
+        if not (_support.given(key_offsets) or M == N):
+            _support.fail('jagged_attention: k has {0} rows, but must have the {1} of q without key_offsets', M, N)
+        if _support.overflows(N * H * D, unsigned=False):
+            _support.fail("jagged_attention: in _attend, 'the size of q' overflows 64 bits, for {0} and {1}", N * H, D)
+        N_mul_ = N * H * D
+        H_div_ = H // _support.max_of(G, 1)
+        if _support.overflows(N * G * H_div_, unsigned=False):
+            _support.fail("jagged_attention: in _attend, 'the size of q' overflows 64 bits, for {0} and {1}", N * G, H_div_)
+        N_mul2_ = N * G * H_div_
+        if _support.overflows(N_mul2_ * D, unsigned=False):
+            _support.fail("jagged_attention: in _attend, 'the size of q' overflows 64 bits, for {0} and {1}", N_mul2_, D)
+        if N_mul_ != N_mul2_ * D:
+            _support.fail('jagged_attention: in _attend, q has {0} elements, but [N, G, H // max(G, 1), D] has {1}', N_mul_, N_mul2_ * D)
+        if _support.given(bias):
+            if _support.overflows(H * P, unsigned=False):
+                _support.fail("jagged_attention: in _attend, 'the size of bias' overflows 64 bits, for {0} and {1}", H, P)
+            H_div_ = H // _support.max_of(G, 1)
+            if _support.overflows(G * H_div_, unsigned=False):
+                _support.fail("jagged_attention: in _attend, 'the size of bias' overflows 64 bits, for {0} and {1}", G, H_div_)
+            if _support.overflows(G * H_div_ * P, unsigned=False):
+                _support.fail("jagged_attention: in _attend, 'the size of bias' overflows 64 bits, for {0} and {1}", G * H_div_, P)
+            G_mul_ = G * H_div_ * P
+            if H * P != G_mul_:
+                _support.fail('jagged_attention: in _attend, bias has {0} elements, but [G, R, P] has {1}', H * P, G_mul_)
+        if _support.overflows(N * H * E, unsigned=False):
+            _support.fail("jagged_attention: in _attend, 'the size of out' overflows 64 bits, for {0} and {1}", N * H, E)
+        N_mul_ = N * H * E
+        N_mul2_ = N * G * (H // _support.max_of(G, 1))
+        if _support.overflows(N_mul2_ * E, unsigned=False):
+            _support.fail("jagged_attention: in _attend, 'the size of out' overflows 64 bits, for {0} and {1}", N_mul2_, E)
+        if N_mul_ != N_mul2_ * E:
+            _support.fail('jagged_attention: in _attend, out has {0} elements, but [N, G, R, E] has {1}', N_mul_, N_mul2_ * E)
+        N_mul_ = N * H * E
+        N_mul2_ = N * G * (H // _support.max_of(G, 1)) * E
+        if N_mul_ != N_mul2_:
+            _support.fail('jagged_attention: out has {0} elements, but [N, G, R, E] has {1}', N_mul_, N_mul2_)
+    out = _torch.empty([N, H, E], dtype=q.dtype, device=_device)
+    sum_ = _torch.empty([N, G, H // _support.max_of(G, 1)], dtype=_torch.float64, device=_device)
+    max_ = _torch.empty([N, G, H // _support.max_of(G, 1)], dtype=_torch.float64, device=_device)
+    return out, max_, sum_
+
+
+def _fake__backward__jagged_attention(q, k, v, offsets, key_offsets, causal, window, bias, scale, grad_out_, wanted_, max_, sum_):
+    _device, _known = _support.survey("_backward__jagged_attention", q, k, v, offsets, key_offsets, causal, window, bias, scale, grad_out_, wanted_, max_, sum_)
     wants_q_ = wanted_ % 2 == 1
     wants_k_ = wanted_ // 2 % 2 == 1
     wants_v_ = wanted_ // 4 % 2 == 1
@@ -1893,6 +2022,26 @@ def _fake__backward__jagged_attention(q, k, v, offsets, key_offsets, causal, win
         N_mul2_ = N * G * (H // _support.max_of(G, 1)) * E
         if N_mul_ != N_mul2_:
             _support.fail('_backward__jagged_attention: out has {0} elements, but [N, G, R, E] has {1}', N_mul_, N_mul2_)
+    _support.require_dtype("_backward__jagged_attention", "max_", max_, ['float64'])
+    if _known:
+        if max_.dim() != 3:
+            _support.fail('_backward__jagged_attention: max_ does not have the shape of max_')
+        if max_.size(0) != N:
+            _support.fail('_backward__jagged_attention: max_ does not have the shape of max_')
+        if max_.size(1) != G:
+            _support.fail('_backward__jagged_attention: max_ does not have the shape of max_')
+        if max_.size(2) != H // _support.max_of(G, 1):
+            _support.fail('_backward__jagged_attention: max_ does not have the shape of max_')
+    _support.require_dtype("_backward__jagged_attention", "sum_", sum_, ['float64'])
+    if _known:
+        if sum_.dim() != 3:
+            _support.fail('_backward__jagged_attention: sum_ does not have the shape of sum_')
+        if sum_.size(0) != N:
+            _support.fail('_backward__jagged_attention: sum_ does not have the shape of sum_')
+        if sum_.size(1) != G:
+            _support.fail('_backward__jagged_attention: sum_ does not have the shape of sum_')
+        if sum_.size(2) != H // _support.max_of(G, 1):
+            _support.fail('_backward__jagged_attention: sum_ does not have the shape of sum_')
         if not (grad_out_.dtype == q.dtype):
             _support.fail('_backward__jagged_attention: grad_out_ does not have the dtype of out')
         if grad_out_.dim() != 3:
@@ -1903,14 +2052,6 @@ def _fake__backward__jagged_attention(q, k, v, offsets, key_offsets, causal, win
             _support.fail('_backward__jagged_attention: grad_out_ does not have the shape of out')
         if grad_out_.size(2) != E:
             _support.fail('_backward__jagged_attention: grad_out_ does not have the shape of out')
-        if wants_bias_ and _support.given(bias):
-            H_div_ = H // _support.max_of(G, 1)
-            if _support.overflows(G * H_div_, unsigned=False):
-                _support.fail("_backward__jagged_attention: 'the number of iterations' overflows 64 bits, for {0} and {1}", G, H_div_)
-            if _support.overflows(G * H_div_ * M, unsigned=False):
-                _support.fail("_backward__jagged_attention: 'the number of iterations' overflows 64 bits, for {0} and {1}", G * H_div_, M)
-    iteration_count_ = _support.total("_backward__jagged_attention", 0 if not (wants_bias_ and _support.given(bias)) else None, _device)
-    _known = _known and _support.known(iteration_count_)
     grad_v_ = _torch.empty([M, G, E], dtype=v.dtype, device=_device) if wants_v_ else None
     grad_k_ = _torch.empty([M, G, D], dtype=k.dtype, device=_device) if wants_k_ else None
     grad_q_ = _torch.empty([N, H, D], dtype=q.dtype, device=_device) if wants_q_ else None
@@ -2218,8 +2359,8 @@ def _fake__backward__jagged_bmm(values, offsets, matrices, bias, grad_out_, want
         if grad_out_.size(1) != E:
             _support.fail('_backward__jagged_bmm: grad_out_ does not have the shape of out')
     grad_values_ = _torch.empty([N, D], dtype=values.dtype, device=_device) if wants_values_ else None
-    grad_bias_ = _torch.empty([B, E], dtype=bias.dtype, device=_device) if wants_bias_ and _support.given(bias) else None
     grad_matrices_ = _torch.empty([B, D, E], dtype=matrices.dtype, device=_device) if wants_matrices_ else None
+    grad_bias_ = _torch.empty([B, E], dtype=bias.dtype, device=_device) if wants_bias_ and _support.given(bias) else None
     return grad_values_, grad_matrices_, grad_bias_
 
 

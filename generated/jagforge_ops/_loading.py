@@ -41,6 +41,7 @@ OPS = [
     "jagged_2d_to_dense",
     "_backward__jagged_2d_to_dense",
     "jagged_attention",
+    "_keep__jagged_attention",
     "_backward__jagged_attention",
     "_attend",
     "hstu_attention",

@@ -6,6 +6,8 @@
 #include "include/call.h"
 #include "include/dispatch.h"
 
+#define JF_ON_CPU 1
+
 namespace jf {
 
 [[gnu::cold]] void record(Failure& failure, int site, i64 = 0, i64 = 0, i64 = 0, i64 = 0, i64 = 0,
@@ -47,7 +49,6 @@ class Device {
  public:
   // A loop that only checks costs as little by itself as inside another.
   static constexpr bool kCarriesChecks = false;
-  static constexpr bool kAddsRows = true;
 
   explicit Device(Call& call) : call(call) {}
 

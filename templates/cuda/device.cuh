@@ -6,6 +6,8 @@
 #include "cuda/settlement.cuh"
 #include "include/dispatch.h"
 
+#define JF_ON_CPU 0
+
 namespace jf {
 
 // What must be on the device before the next launch, besides uploads.
@@ -22,8 +24,6 @@ class Device {
  public:
   // A step that only checks rides in a later launch: see validated().
   static constexpr bool kCarriesChecks = true;
-  // Terms are grouped by row and summed by a generated kernel, and never go to add_rows.
-  static constexpr bool kAddsRows = false;
 
   explicit Device(Call& call);
   Device(const Device&) = delete;

@@ -131,6 +131,17 @@ JF_INLINE i64 saturating_add(i64 a, i64 b) { return i64(min<u64>(u64(a) + u64(b)
 
 JF_INLINE i64 saturating_mul(i64 a, i64 b) { return mul_overflows(a, b) ? INT64_MAX : a * b; }
 
+// The exact result, or the nearest int64 to it.
+JF_INLINE i64 clamped_add(i64 a, i64 b) {
+  return add_overflows(a, b) ? (a < 0 ? INT64_MIN : INT64_MAX) : a + b;
+}
+JF_INLINE i64 clamped_sub(i64 a, i64 b) {
+  return sub_overflows(a, b) ? (a < 0 ? INT64_MIN : INT64_MAX) : a - b;
+}
+JF_INLINE i64 clamped_mul(i64 a, i64 b) {
+  return mul_overflows(a, b) ? ((a ^ b) < 0 ? INT64_MIN : INT64_MAX) : a * b;
+}
+
 // Integers are summed in 128 bits, so whether a sum overflows does not depend on its order.
 using ExactSum = __int128;
 

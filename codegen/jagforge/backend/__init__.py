@@ -42,9 +42,9 @@ _OP_FILES = {
 }
 # Of a step whose kernels are generated.
 _ROW_FILES = {
-    "csrc/ops/{}.h": "cpu/simd/kernel.h.j2",
-    "csrc/cpu/{}.cpp": "cpu/simd/step.cpp.j2",
-    "csrc/cuda/{}.cuh": "cuda/rows/step.cuh.j2",  # a header, as nvcc takes long to start on a file
+    "cpu": {"csrc/ops/{}.h": "cpu/simd/kernel.h.j2", "csrc/cpu/{}.cpp": "cpu/simd/step.cpp.j2"},
+    # A header, as nvcc takes long to start on a file.
+    "cuda": {"csrc/cuda/{}.cuh": "cuda/rows/step.cuh.j2"},
 }
 
 
@@ -77,7 +77,8 @@ def render(spec: Spec) -> dict[str, str]:
         for path, template in _OP_FILES.items():
             files[path.format(op.name)] = lay_out(template, spec, op.family, host=host)
         for code in (code for code in host.defined if code.step.sink.generated):
-            for path, template in _ROW_FILES.items():
+            devices = [code.step.device] if code.step.device else _ROW_FILES
+            for path, template in (item for own in devices for item in _ROW_FILES[own].items()):
                 files[path.format(code.file)] = lay_out(template, spec, op.family, code=code)
         for user in (step.sink.pattern for step in op.steps if isinstance(step.sink, UserSink)):
             for device, text in user.sources.items():

@@ -220,4 +220,6 @@ class CppPrinter(Printer):
             return [f"{head});"]
         parameters = ", ".join(f"{kind} {self(name)}" for kind, name in call.parameters)
         capture, attribute = ("=", "JF_CHUNK") if call.threads else ("&", "JF_LAMBDA")
-        return self._braced(f"{head}, [{capture}]({parameters}) {attribute}", call.body, ");")
+        return self._braced(
+            f"{head}{', ' * bool(call.args)}[{capture}]({parameters}) {attribute}", call.body, ");"
+        )

@@ -11,6 +11,7 @@ from ..ir.expr import Expr, walk
 from ..ir.graph import Op
 from ..ir.step import Step
 from ..kernel import cpu
+from ..kernel.cpu import tiled
 from ..kernel.cpu.prefetch import LOOK_AHEAD
 from ..kernel.cpu.tensors import Tensors
 from ..kernel.rows import FLOAT32, FLOAT64, accesses_in, inputs_of
@@ -19,6 +20,7 @@ from ..kernel.statements import nodes_in
 from .cpp import CppPrinter
 
 _TUNED = (FLOAT32, BY_NAME["float16"], BY_NAME["bfloat16"])
+_SUMS = "jf::products::ScatteredSums*"
 _PASSES_OF_A_NEST = 16  # a guess at how often a loop within a loop goes through its rows
 
 
@@ -40,6 +42,8 @@ class CpuRows:
     indices: str
     gathered: str
     passes: int
+    # Of a tiled step: the sums that all threads add to, each with its tensor
+    scattered: list[tuple[str, str]] | None = None
 
 
 def cpu_rows(op: Op, step: Step) -> CpuRows:
@@ -67,6 +71,30 @@ def cpu_rows(op: Op, step: Step) -> CpuRows:
         indices=braced(indices),
         gathered=braced(gathered),
         passes=_PASSES_OF_A_NEST if _has_pairs(inside) else 1,
+    )
+
+
+def cpu_tiles(op: Op, step: Step) -> CpuRows:
+    """The products take the time, so one variant serves all dtypes."""
+    *_, (_, kernel) = tiled.stages(op, step)
+    cpp, tensors = CppPrinter(op, kernel.names, kernel.target), Tensors(kernel)
+    inputs, sums = inputs_of(kernel.root), kernel.dividers
+    operands = [(cpp.host_type(e), _view(e, tensors) or cpp.type(e), cpp(e)) for e in inputs]
+    values = [*map(cpp, inputs), *(f"&{cpp(name)}" for name in sums.values())]
+    return CpuRows(
+        operands=[*operands, *((_SUMS, "auto", cpp(name)) for name in sums.values())],
+        initializers=f"{{{', '.join(values)}}}",
+        body=cpp.lines(kernel.body),
+        tuned=["jf::AnyFloat"],
+        same=f"{{{cpp.listed(tensors.same)}}}",
+        wide=f"{{{cpp.listed(tensors.wide)}}}",
+        count=cpp(tiled.groups_in(tiled.plan_for(step))),
+        tables=kernel.tables,
+        walked=f"{{{cpp.listed(tensors.all)}}}",
+        indices="{}",
+        gathered="{}",
+        passes=_PASSES_OF_A_NEST,
+        scattered=[(cpp(name), cpp(tensor)) for tensor, name in sums.items()],
     )
 
 

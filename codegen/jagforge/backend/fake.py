@@ -23,7 +23,10 @@ class FakeFunction:
         tested += [s.tensor.when for s in op.program if isinstance(s, Allocate)]
         tested += [s.tensor.whole for s in op.program if isinstance(s, CheckDType)]
         self._tested = frozenset().union(*(value.reads for value in tested))
-        always = (s for s in op.program if isinstance(s, Total | CheckDType) or self._makes(s))
+        always = [s for s in op.program if isinstance(s, CheckDType) or self._makes(s)]
+        totals = [s for s in op.program if isinstance(s, Total)]
+        self._seen = self._tested.union(*map(reads, (*always, *totals)))
+        always += [total for total in totals if total.name in self._seen]
         self._needed = binds_for(op, (name for statement in always for name in reads(statement)))
 
     @property
@@ -76,8 +79,10 @@ class FakeFunction:
                 yield f'{first} = _support.first_of("{name}", "{items}", {items})'
             case Bind() if statement.name not in py.hidden:
                 yield py.bind(statement)
-            case Total(size, _, given, is_given, count):
-                passed = py(given) if py.sees(given) and is_given is not p.FALSE else "None"
+            case Total(size, _, given, is_given, count) if size in self._seen:
+                passed = (
+                    py(given) if py.sees(given, is_given) and is_given is not p.FALSE else "None"
+                )
                 if passed != "None" and is_given is not p.TRUE:
                     passed = f"{py.operand(given, 2)} if {py.operand(is_given, 2)} else None"
                 if count:

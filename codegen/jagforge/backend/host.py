@@ -10,7 +10,7 @@ from ..ir.expr import Expr
 from ..ir.graph import Allocate, Argument, Bind, Check, CheckDType, Op, Split, Statement, Total
 from ..ir.precision import precision_of
 from ..ir.sinks import UserSink
-from ..ir.step import Step
+from ..ir.step import Step, device_of
 from ..ir.tensor import Role, Tensor
 from ..kernel.functions import lower_check
 from ..kernel.names import names_of
@@ -48,12 +48,10 @@ class HostProgram:
     def messages(self) -> list[str]:
         return [string(f"{self.op.label}: {message}") for message in self._messages]
 
-    @property
-    def schedules(self) -> list[str]:
-        """The built-in kernels that it launches."""
-        tuned = (
-            s.sink for s in self.op.steps if not (s.sink.generated or isinstance(s.sink, UserSink))
-        )
+    def schedules(self, device: str) -> list[str]:
+        """The built-in kernels that it launches there."""
+        sinks = (step.sink for step in self.op.steps if step.device in (None, device))
+        tuned = (sink for sink in sinks if not (sink.generated or isinstance(sink, UserSink)))
         return list(dict.fromkeys(sink.schedule for sink in tuned))
 
     @property
@@ -107,7 +105,10 @@ class HostProgram:
                     p.FALSE: (waited := f"jf::{wait}(device, {cpp(source)})"),
                 }
                 either = f"{cpp.operand(is_given, 2)} ? {cpp.operand(given, 2)} : {waited}"
-                yield f"const {kind} {cpp.names[name]} = {size.get(is_given, either)};"
+                named, device = f"const {kind} {cpp.names[name]}", device_of(p.negation(is_given))
+                yield from _only_on(
+                    device, f"{named} = {size.get(is_given, either)};", f"{named}{{}};"
+                )
             case Allocate(tensor):
                 whole = tensor.whole
                 yield f"const {cpp.host_type(whole)} {cpp(whole)} = {self._made(tensor)};"
@@ -166,4 +167,12 @@ class HostProgram:
         if sink.defines:
             yield f"{cpp.host_type(sink.defines)} {cpp(sink.defines)}{{}};"
             call = f"{cpp(sink.defines)} = {call}"
-        yield self._where(step.when, call)
+        yield from _only_on(step.device, self._where(step.when, call))
+
+
+def _only_on(device: str | None, line: str, otherwise: str = "") -> list[str]:
+    """The other device does not have the function that the line calls."""
+    if device is None:
+        return [line]
+    test = "#if JF_ON_CPU" if device == "cpu" else "#if !JF_ON_CPU"
+    return [test, line, *(["#else", otherwise] if otherwise else []), "#endif"]

@@ -15,12 +15,14 @@ from ..ir import primitives as p
 from ..ir.expr import Expr
 from ..ir.graph import Op
 from ..ir.precision import precision_of
+from ..ir.sinks import Products
 from ..ir.step import Step
 from ..kernel import tree
+from ..kernel.cpu import tiled
 from ..kernel.names import Labels, Names
 from ..kernel.rows import inputs_of
 from .cpp import CppPrinter
-from .cpu_rows import CpuRows, cpu_rows
+from .cpu_rows import CpuRows, cpu_rows, cpu_tiles
 from .cuda_rows import CudaRows, cuda_rows
 from .launches import Call
 from .structs import Struct, StructWriter
@@ -28,10 +30,10 @@ from .structs import Struct, StructWriter
 
 @dataclass(frozen=True)
 class Rows:
-    """Each device defines the function, in files of its own."""
+    """Each device that runs the step defines the function, in files of its own."""
 
-    cpu: CpuRows
-    cuda: CudaRows
+    cpu: CpuRows | None
+    cuda: CudaRows | None
     in_float: bool  # whether some call can compute in that precision
     in_double: bool
 
@@ -67,7 +69,7 @@ class StepCode:
     def without_names(self) -> str:
         """All that decides its C++, with the op's names numbered in their order."""
         numbers: dict[str, int] = {}
-        text = repr((self.returns, list(self.parameters), self.body))
+        text = repr((self.returns, list(self.parameters), self.body)) + (self.step.device or "")
         return re.sub(
             r"(?<!::patterns::)\b\w+_\b",
             lambda name: f"#{numbers.setdefault(name[0], len(numbers))}",
@@ -81,14 +83,16 @@ def _code(op: Op, number: int, step: Step) -> StepCode:
         struct, parameters = writer.written()
         returns = writer.cpp.host_type(step.sink.defines) if step.sink.defines else "void"
         return StepCode(op, number, returns, parameters, struct, tuple(writer.cpp.messages.names))
-    root, in_double = tree.root_of(step, Labels()), precision_of(op).in_double(step)
+    is_tiled, in_double = isinstance(step.sink, Products), precision_of(op).in_double(step)
+    root = tiled.root_of(op, step) if is_tiled else tree.root_of(step, Labels())
     cpp = CppPrinter(op, Names(sorted(root.reads)))
     parameters = {cpp.parameter(value): value for value in inputs_of(root)}
     if in_double.op is not p.CONST:
         parameters["bool in_double"] = in_double
     precisions = in_double is not p.TRUE, in_double is not p.FALSE
-    rows = Rows(cpu_rows(op, step), cuda_rows(op, step, *precisions), *precisions)
-    return StepCode(op, number, "void", parameters, rows)
+    cpu = None if step.device == "cuda" else (cpu_tiles if is_tiled else cpu_rows)(op, step)
+    cuda = None if step.device == "cpu" else cuda_rows(op, step, *precisions)
+    return StepCode(op, number, "void", parameters, Rows(cpu, cuda, *precisions))
 
 
 def step_table(ops: Iterable[Op]) -> dict[tuple[str, int], StepCode]:

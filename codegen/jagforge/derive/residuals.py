@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ..ir import primitives as p
-from ..ir.analysis import needed
+from ..ir.analysis import chained, for_any, needed
 from ..ir.builder import Builder
 from ..ir.expr import Expr
 from ..ir.graph import Op, Result, Statement
@@ -70,7 +70,7 @@ class Residuals:
             if is_float_reduction(expr) and expr not in fixed and expr.names.isdisjoint(later):
                 own = set(loop_variables(expr))
                 for store in (store for store in stores if own <= set(store.levels)):
-                    always = own == set(store.levels) and needed(store.value, expr) is p.TRUE
+                    always = own == set(store.levels) and _can_run(store.value, expr)
                     if always or not expr.anchored:
                         yield expr, store.when if expr.anchored else p.TRUE
             pending += (e for e in expr.operands if e.has_loop and e not in pending)
@@ -118,3 +118,12 @@ class Residuals:
             reference=None,
             returns_list=False,
         )
+
+
+def _can_run(value: Expr, reduction: Expr) -> bool:
+    """Whether the value evaluates the reduction, unless that has no terms. A softmax's maximum is
+    needed only if some key passes the mask, but the mask is evaluated in any case."""
+    term, var = reduction.args
+    is_masked = term.op is p.IF and term.args[2].op is p.CONST
+    has_terms = for_any(var, p.choice(term.args[0], p.TRUE, p.FALSE) if is_masked else p.TRUE)
+    return all(test in (p.TRUE, has_terms) for test in chained(needed(value, reduction), p.OR))

@@ -13,9 +13,11 @@ from .algebra import same
 from .analysis import passed, unused_name
 from .expr import FLOATS, NON_NEGATIVE, Expr, Kind, node, walk_with_facts
 from .graph import Bind, Check, Op, Statement, Total
-from .step import Step
+from .step import ON_CPU, Step
 from .tensor import Contents, Role, Tensor
 from .traverse import exprs_in
+
+_DEVICE = Bind(ON_CPU.name, p.IS_CPU, of_device=True)  # first in a program that asks for it
 
 
 def dtype_for(kind: Kind) -> DType:
@@ -51,6 +53,8 @@ class Builder:
 
     def finish(self, op: Op) -> Op:
         program = tuple(self.program)
+        if _DEVICE not in program and any(isinstance(s, Step) and s.device for s in program):
+            program = (_DEVICE, *program)
         return replace(op, program=program, tensors=self.tensors, contents=self.contents)
 
     def unused(self, stem: str) -> str:

@@ -20,7 +20,7 @@ from ..dtypes import BY_NAME
 from . import primitives as p
 from .expr import FLOATS, Expr, Kind, node, rewriter, walk, walk_while
 from .graph import Op
-from .sinks import Store, Stores
+from .sinks import Nests, Store
 from .step import Step
 from .tensor import Role, Tensor
 from .traverse import exprs_in, mapped, tensors_in
@@ -161,7 +161,7 @@ class Precision:
         return p.TRUE if p.TRUE in tests else p.any_of(tests)
 
     def _rows(self, step: Step, nodes: list[Expr]) -> Iterator[Tensor]:
-        assert isinstance(step.sink, Stores)
+        assert isinstance(step.sink, Nests)
         loaded = self._loaded({e for e in nodes if e.kind is Kind.REAL})
         stored = (store.target for store in step.sink.stores if store.place.column)
         yield from sorted({*loaded, *stored}, key=lambda tensor: tensor.name)

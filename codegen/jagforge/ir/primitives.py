@@ -117,8 +117,8 @@ TRUE, FALSE, ZERO, ONE = const(True), const(False), const(0), const(1)
 
 # Whether this device runs checks inside a later launch (passes/carry.py). The interpreter does.
 CARRIES = node(Primitive("carries", lambda: True, cpp=Syntax("device.kCarriesChecks")), Kind.BOOL)
-# Whether it has the kernel of the sink `AddRows` (passes/row_terms.py). The interpreter has.
-ADDS_ROWS = node(Primitive("adds_rows", lambda: True, cpp=Syntax("device.kAddsRows")), Kind.BOOL)
+# The interpreter takes the CPU's steps.
+IS_CPU = node(Primitive("is_cpu", lambda: True, cpp=Syntax("JF_ON_CPU")), Kind.BOOL)
 
 
 def name(text: str, kind: Kind, stated: Span | None = None) -> Expr:

@@ -10,7 +10,7 @@ from enum import Enum
 from . import primitives as p
 from .expr import Expr, Syntax, walk
 from .graph import Allocate, Bind, Check, CheckDType, Op, Split, Statement, Total
-from .sinks import Store, Stores
+from .sinks import Nests, Store
 from .step import Function, Move, Step
 from .syntax import Printed, Printer, atom
 from .tensor import Tensor
@@ -147,7 +147,7 @@ def _step(step: Step, checks: bool) -> Iterator[str]:
     for name, function in step.functions.items():
         lines += _function(name, function, notation)
     assert is_dataclass(sink)
-    if isinstance(sink, Stores):
+    if isinstance(sink, Nests):
         for store in sink.stores:
             lines += notation.line(_store(store, step, notation))
     else:

@@ -136,17 +136,11 @@ def checks_in(
 
 
 @dataclass(frozen=True)
-class Stores(Sink):
-    """The most general sink: numbers or rows that go to stated places from any nest of loops.
-
-    Neighbours with the same levels run in one loop, which decides the order of their checks. By
-    the time that it is launched it has no guards and nothing adds, a `Clear` has written the
-    zeros, and the step's one level is the first of every store.
-    """
+class Nests(Sink):
+    """Numbers or rows that go to stated places from any nest of loops."""
 
     items: tuple[Require | Store, ...]
 
-    schedule = "rows"
     rounds = generated = True
 
     @property
@@ -170,9 +164,36 @@ class Stores(Sink):
         columns = (store.place.column for store in self.stores if store.place.column)
         return tuple(dict.fromkeys([*(v for item in self.items for v in item.levels), *columns]))
 
+
+@dataclass(frozen=True)
+class Stores(Nests):
+    """The most general sink.
+
+    Neighbours with the same levels run in one loop, which decides the order of their checks. By
+    the time that it is launched it has no guards and nothing adds, a `Clear` has written the
+    zeros, and the step's one level is the first of every store.
+    """
+
+    schedule = "rows"
+
     def without(self, targets: Collection[Tensor]) -> Sink:
         kept = (i for i in self.items if isinstance(i, Require) or i.target not in targets)
         return Stores(tuple(kept))
+
+
+@dataclass(frozen=True)
+class Products(Nests):
+    """Stores that run in tiles of `query`, inside the loops of `groups`: see products/.
+
+    It has no guards, and one store for each target. That may add, and may have a loop over its
+    keys and one along its rows, whose variables are its `axes`.
+    """
+
+    query: Expr
+    groups: tuple[Expr, ...]
+    axes: tuple[tuple[Expr | None, Expr | None], ...]
+
+    schedule = "tiles"
 
 
 def stores_of(statement: object) -> list[Store]:

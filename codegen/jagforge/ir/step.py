@@ -17,6 +17,9 @@ from . import primitives as p
 from .expr import Expr, Kind
 from .tensor import Tensor
 
+# The host's name for `IS_CPU`. A step that has it, or its negation, in its `when` is one device's.
+ON_CPU = p.name("on_cpu_", Kind.BOOL)
+
 
 @dataclass(frozen=True)
 class Case:
@@ -176,6 +179,11 @@ class Step:
         return (*self.writes, *self.sink.outputs)
 
     @property
+    def device(self) -> str | None:
+        """The only one that runs it, if there is one."""
+        return device_of(self.when)
+
+    @property
     def body(self) -> list[Expr]:
         return [expr for function in self.functions.values() for expr in function.exprs]
 
@@ -207,6 +215,11 @@ class Step:
         functions = {name: function.without(keys) for name, function in self.functions.items()}
         writes = tuple(tensor for tensor in self.writes if tensor not in targets)
         return replace(self, sink=self.sink.without(targets), functions=functions, writes=writes)
+
+
+def device_of(when: Expr) -> str | None:
+    tests = p.conjuncts(when)
+    return "cpu" if ON_CPU in tests else "cuda" if p.negation(ON_CPU) in tests else None
 
 
 def value_key(tensor: Tensor) -> str:

@@ -14,8 +14,10 @@ from dataclasses import dataclass
 
 from ..ir.expr import Expr
 from ..ir.graph import Op
+from ..ir.sinks import Products
 from ..ir.step import Step
 from . import cpu, cuda
+from .cpu import tiled
 from .functions import lower_functions
 from .names import Names, names_in
 from .statements import Block
@@ -39,6 +41,8 @@ class Listing:
 
 def listings(op: Op, step: Step, device: str) -> Iterator[Listing]:
     """A step's statements: each of its functions, or its kernels after each pass."""
+    if step.device not in (None, device):
+        return
     if step.functions:
         functions = lower_functions(step, names := names_in(step))
         if functions.hoist:
@@ -48,7 +52,9 @@ def listings(op: Op, step: Step, device: str) -> Iterator[Listing]:
         for name, block in functions.tiles.items() if device == "cpu" else ():
             yield Listing(f"{name}, for a tile", block, names, NUMBERS)
     elif step.sink.generated:
-        if device == "cpu":
+        if isinstance(step.sink, Products):
+            runs = [tiled.stages(op, step)]
+        elif device == "cpu":
             runs = [cpu.stages(op, step)]
         else:
             launches = cuda.launches(op, step)

@@ -175,7 +175,7 @@ class Lowering:
         if guard is not p.TRUE and expr.kind not in FLOATS:
             scope.partial |= {expr}
 
-    def _prepared(self, root: Expr, scope: Scope, out: Out) -> Expr:
+    def prepared(self, root: Expr, scope: Scope, out: Out) -> Expr:
         self.prepare(root, scope, out)
         return self.value(root, scope, out)
 
@@ -184,7 +184,7 @@ class Lowering:
         """The scope and the statements of a block that runs if the guard holds."""
         if scope.has_loop(guard) and guard not in scope.lowered:
             # In a scope of its own, since what this places is computed only as the guard needs it.
-            scope.lowered[guard] = self._prepared(guard, scope.inner(), out)
+            scope.lowered[guard] = self.prepared(guard, scope.inner(), out)
         if (test := self.value(guard, scope, None)) is p.TRUE:
             yield scope, out
             return
@@ -208,7 +208,7 @@ class Lowering:
     def _function(self, expr: Expr, var: Expr, scope: Scope, out: Out) -> Expr:
         name = local(self.names.fresh(f"{self.labels.description(expr)}_at"), expr.kind)
         inner, body = self.entering(var, scope), Out()
-        body.append(Return(self._prepared(inner.unshadowed(expr, var), inner, body)))
+        body.append(Return(self.prepared(inner.unshadowed(expr, var), inner, body)))
         out.append(Function(name, inner.placed[var], tuple(body)))
         return name
 
@@ -228,7 +228,7 @@ class Lowering:
 
     def _fill(self, table: Expr, value: Expr, var: Expr, scope: Scope, out: Out) -> None:
         def assign(value: Expr, inner: Scope, body: Out) -> None:
-            computed = self._prepared(value, inner, body)
+            computed = self.prepared(value, inner, body)
             body.append(Assign(element(table, inner.placed[var]), computed))
 
         if var.op is p.COLUMN and tree.is_index_loop(value):
@@ -278,7 +278,7 @@ class Lowering:
         in_table = total.width is not None
 
         def add(term: Expr, inner: Scope, body: Out) -> None:
-            value = self._prepared(term, inner, body)
+            value = self.prepared(term, inner, body)
             place = element(total.name, inner.placed[column]) if column and in_table else total.name
             body.append(Accumulate(place, total.reducer, value))
 
@@ -313,7 +313,7 @@ class Lowering:
                 for stale in [e for e in known if accumulator.name in e.reads]:
                     del known[stale]  # of an outer fold, whose accumulator has the same name
             inner.placed[accumulator] = name
-            body.append(Assign(name, self._prepared(step, inner, body)))
+            body.append(Assign(name, self.prepared(step, inner, body)))
 
         out.append(replace(self.loop(var, step, scope, out, iteration), kind=LoopKind.SERIAL))
         return name

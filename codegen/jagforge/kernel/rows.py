@@ -27,7 +27,7 @@ class Kernel:
     target: Target
     names: Names
     body: Block
-    dividers: dict[Expr, Expr]  # what the host prepares, each with its name
+    dividers: dict[Expr, Expr]  # what the host prepares, each with its name; for tiles, sums
     tables: int  # its slots of scratch
     stages: int = 0  # on CUDA, the reductions that a team shares out
 

@@ -86,6 +86,7 @@ class LoopKind(Enum):
     SERIAL = "its iterations run in order"
     PARALLEL = "its iterations are independent, or are the terms of its total"
     ROW = "parallel, along the columns of a row"
+    PADDED = "parallel, over tables that have room for whole vectors"
     THREADS = "the outermost loop, over the iterations that one thread has taken"
     UNROLLED = "over registers"
     TEAM = "the threads of a CUDA team deal it out; its counter is the cursor that `start` makes"

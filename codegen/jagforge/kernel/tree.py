@@ -59,7 +59,7 @@ def writes_of(step: Step, labels: Labels) -> tuple[Expr, list[Write]]:
         if expr.op is p.INDEX:
             for end, word in zip(expr.args, ("start", "stop"), strict=True):
                 labels.setdefault(end, f"{expr.name.rstrip('_')}_{word}")
-        return labels.taken_from(expr) if expr.op is p.LET else _cheaper(expr)
+        return labels.taken_from(expr) if expr.op is p.LET else cheaper(expr)
 
     assert isinstance(step.sink, Stores)
     simplify, writes = rewriter(rule), []
@@ -98,7 +98,7 @@ def nest(writes: Sequence[Write], known: Expr = p.TRUE) -> Expr:
     return block(*parts)
 
 
-def _cheaper(expr: Expr) -> Expr:
+def cheaper(expr: Expr) -> Expr:
     """Drops what only earlier stages need, and makes the operations cheaper that can be."""
     if expr.op in (p.ASSUME, p.DETACH, p.APPROXIMATE, p.WRAP):
         return expr.args[0]

@@ -15,13 +15,20 @@ from .expand import insert_checks, insert_scans
 from .filters import mark_filters
 from .inline import inline
 from .precompute import precompute
+from .products import tile_products
+from .projections import project_keys
 from .prove import prove
 from .rounding import round_for_results
 from .schedule import schedule
 from .segments import share_starts
 
 # These come first, and once for each op: all other stages know only the steps that they leave.
-EXPANSIONS: tuple[Callable[[Op], Op], ...] = (insert_scans, insert_checks, round_for_results)
+EXPANSIONS: tuple[Callable[[Op], Op], ...] = (
+    insert_scans,
+    insert_checks,
+    project_keys,
+    round_for_results,
+)
 
 PASSES: tuple[Callable[[Op], Op], ...] = (
     distrust,
@@ -30,6 +37,7 @@ PASSES: tuple[Callable[[Op], Op], ...] = (
     inline,
     mark_filters,
     split_checks,
+    tile_products,
     precompute,
     accumulate,
     split_checks,  # of the sums of integers that `accumulate` has made

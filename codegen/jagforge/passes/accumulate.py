@@ -11,7 +11,6 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from .. import dtypes
 from ..ir import primitives as p
 from ..ir.builder import Builder, rewrite_steps
 from ..ir.common_steps import sum_of_tensors
@@ -19,11 +18,12 @@ from ..ir.expr import Kind
 from ..ir.graph import Op
 from ..ir.sinks import Store, Stores, stores_of
 from ..ir.step import Step
-from ..ir.tensor import Role, Tensor
+from ..ir.tensor import Tensor
 from .grouping import Grouping, row_of
 from .inversion import as_write, partly_summed
 from .pieces import in_pieces
 from .row_terms import sum_terms
+from .temporaries import part_of
 
 
 def accumulate(op: Op) -> Op:
@@ -47,7 +47,7 @@ def _without_adds(op: Op, builder: Builder, step: Step) -> list[Step]:
     sums: list[Store] = []
     for target, own_stores in by_target.items():
         if own_stores[1:]:
-            own_stores = [replace(s, target=_part_of(builder, target)) for s in own_stores]
+            own_stores = [replace(s, target=part_of(builder, target, step)) for s in own_stores]
             sums.append(sum_of_tensors(builder, target, [store.target for store in own_stores]))
         for store in own_stores:
             key = (store.levels, store.condition, *row_of(store))
@@ -77,11 +77,3 @@ def _merge(stores: list[Store], new: Store) -> None:
             stores[at] = replace(old, value=total)
             return
     stores.append(new)
-
-
-def _part_of(builder: Builder, target: Tensor) -> Tensor:
-    """Parts are kept wide, so that their sum is rounded once."""
-    part = replace(target, name=builder.unused(f"{target.name}_part_"), role=Role.TEMPORARY)
-    part = replace(part, dtypes=dtypes.WIDE, wide=True) if part.like else part
-    builder.tensors[part.name] = part
-    return part

@@ -6,18 +6,21 @@ reported does not depend on how it does.
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from ..diagnostics import Mistake
 from ..ir import primitives as p
-from ..ir.analysis import segment_of
+from ..ir.analysis import is_dense, segment_of
 from ..ir.builder import Builder, rewrite_steps
 from ..ir.common_steps import check_each
-from ..ir.expr import Expr, rewriter, substitute
+from ..ir.expr import Expr, rewriter, substitute, walk
 from ..ir.graph import Op
+from ..ir.intervals import Intervals, only_overflows
 from ..ir.loops import rows_of_segments
 from ..ir.sinks import Require, Store, Stores, checks_in, when_any
 from ..ir.step import Step
+from ..ir.tensor import Tensor
 from ..ir.traverse import mapped
 
 
@@ -25,10 +28,10 @@ def split_checks(op: Op) -> Op:
     return rewrite_steps(op, _split)
 
 
-def _split(_: Builder, step: Step) -> list[Step]:
+def _split(builder: Builder, step: Step) -> list[Step]:
     if not isinstance(sink := step.sink, Stores):
         return [step]
-    checks = [*filter(None, (_check(step, *loop) for loop in sink.loops))]
+    checks = [*filter(None, (_check(builder, step, *loop) for loop in sink.loops))]
     if not sink.stores:
         return checks
     unguarded = mapped(Stores(tuple(sink.stores)), rewriter(_checked))
@@ -39,7 +42,9 @@ def _checked(expr: Expr) -> Expr:
     return p.checked(*expr.args[:2]) if expr.op is p.GUARD else expr
 
 
-def _check(step: Step, levels: tuple[Expr, ...], items: list[Require | Store]) -> Step | None:
+def _check(
+    builder: Builder, step: Step, levels: tuple[Expr, ...], items: list[Require | Store]
+) -> Step | None:
     dense, check = checks_in(levels, items)
     if not check.can_fail:
         return None
@@ -47,10 +52,40 @@ def _check(step: Step, levels: tuple[Expr, ...], items: list[Require | Store]) -
         text = "a check depends on floats that come from rows or from a sum"
         hint = "write them to a temporary, and use that in a later step; or store with wrap(...)"
         raise Mistake(step.location, text, hint)
-    dense, check = _by_element(dense, check)
+    dense, check = _by_element(dense, _by_intervals(check, builder.tensors))
     title, when = f"{step.title}: its checks", when_any(step, items)
     checking = check_each(title, step.location, dense, when, check)
     return replace(checking, trusts=step.trusts)
+
+
+def _has_pairs(check: Expr) -> bool:
+    """Whether one of its loops has a jagged one inside."""
+
+    def loops(root: Expr) -> Iterator[Expr]:
+        return (e for e in walk(root) if e.op is p.REDUCE and e.value is p.ALL)
+
+    return any(not is_dense(e.args[1]) for outer in loops(check) for e in loops(outer.args[0]))
+
+
+def _by_intervals(check: Expr, tensors: Mapping[str, Tensor], is_inner: bool = False) -> Expr:
+    """Skips the loops over pairs, where the bounds of their variables show that all checks pass.
+
+    That is tried for a whole nest, and failing that for each of its inner loops. Only a call that
+    comes near to failing then takes quadratic time.
+    """
+    if not check.has_loop or not check.can_fail:
+        return check
+    if check.op.lazy:
+        return check.with_args(_by_intervals(arg, tensors, is_inner) for arg in check.args)
+    if check.op is not p.REDUCE or check.value is not p.ALL:
+        return check
+    term, var = check.args
+    if not (is_inner or _has_pairs(check)):
+        return check
+    passes = Intervals(tensors, {}, scans=True).passes(check)
+    if passes is p.FALSE or not only_overflows(check):
+        check = p.reduce(p.ALL, _by_intervals(term, tensors, True), var)
+    return p.either(passes, check)
 
 
 def _by_element(levels: tuple[Expr, ...], check: Expr) -> tuple[tuple[Expr, ...], Expr]:

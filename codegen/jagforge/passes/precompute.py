@@ -173,7 +173,7 @@ def _kept(
     return Kept(where_evaluated(builder, found.store, value, users), load)
 
 
-def _precompute_in(builder: Builder, step: Step, at_any_size: bool) -> list[Step]:
+def precompute_in(builder: Builder, step: Step, at_any_size: bool) -> list[Step]:
     """What is left of the step. Those that it needs are added to the program."""
     stores = stores_of(step)
     fixed = compared_extremes(*(store.value for store in stores))
@@ -183,12 +183,12 @@ def _precompute_in(builder: Builder, step: Step, at_any_size: bool) -> list[Step
         if found := _kept(builder, step, value, has_table, at_any_size):
             title = f"{step.title}: a {kind_of_sum(value)} that it needs often"
             filling = replace(step, title=title, sink=Stores((found.store,)), levels=())
-            filled = _precompute_in(builder, filling, at_any_size)
+            filled = precompute_in(builder, filling, at_any_size)
             builder.program += filled
-            return _precompute_in(builder, mapped(step, replacing(value, found.load)), at_any_size)
+            return precompute_in(builder, mapped(step, replacing(value, found.load)), at_any_size)
     return [step]
 
 
 def precompute(op: Op) -> Op:
     """A derived backward must keep to the work of its forward, whatever memory that takes."""
-    return rewrite_steps(op, partial(_precompute_in, at_any_size=op.recomputing is not None))
+    return rewrite_steps(op, partial(precompute_in, at_any_size=op.recomputing is not None))

@@ -1,4 +1,4 @@
-"""Gives the commonest sums at any places to a tuned kernel, on a device that has it.
+"""Gives the commonest sums at any places to a tuned kernel, on the CPU.
 
     for i: table[ids[i]] += w[i] * x[b]
 
@@ -19,7 +19,7 @@ from ..ir.expr import FLOATS, Expr
 from ..ir.graph import Op
 from ..ir.precision import precision_of
 from ..ir.sinks import AddRows, RowTerms, Store, when_any
-from ..ir.step import Step
+from ..ir.step import ON_CPU, Step
 from ..ir.tensor import Tensor
 from .grouping import Grouping
 
@@ -28,12 +28,12 @@ def sum_terms(op: Op, builder: Builder, step: Step, groupings: Sequence[Grouping
     """Adds the steps that turn the notes of the groupings into their sums."""
     program, stores, sums = builder.program, list[Store](), list[RowTerms]()
     in_double = precision_of(op).in_double(step) if groupings else p.TRUE
-    tuned = p.both(p.ADDS_ROWS, p.negation(in_double))
+    tuned = p.both(ON_CPU, p.negation(in_double))
     for grouping in groupings:
         first = len(program)
         grouping.finish()
         own = [terms for store in grouping.adds if (terms := _as_terms(grouping, store))]
-        if in_double is p.TRUE or len(own) < len(grouping.adds):
+        if in_double is p.TRUE or step.device == "cuda" or len(own) < len(grouping.adds):
             continue
         stores += grouping.adds
         sums += own

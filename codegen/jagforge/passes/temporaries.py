@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 
 from .. import dtypes
 from ..ir import primitives as p
-from ..ir.analysis import can_speculate, is_dense, root_name
+from ..ir.analysis import can_speculate, is_dense, jointly, root_name
 from ..ir.builder import Builder, dtype_for
 from ..ir.expr import FLOATS, Expr, Kind, node, walk
 from ..ir.loops import extents_of
 from ..ir.sinks import Store
+from ..ir.step import Step
 from ..ir.tensor import Role, Tensor
 
 
@@ -65,5 +66,17 @@ def kept_at(
 
 def kind_of_sum(value: Expr) -> str:
     """A word for its last reduction, such as `max`."""
-    *_, last = (e for e in walk(value) if e.op is p.REDUCE)
+    *_, last = None, *(e for e in walk(value) if e.op is p.REDUCE)
+    if last is None:
+        return "terms"
     return "test" if last.kind is Kind.BOOL else str(last.value)
+
+
+def part_of(builder: Builder, target: Tensor, step: Step) -> Tensor:
+    """For one of a step's stores. Parts are kept wide, so that their sum is rounded once."""
+    name = builder.unused(f"{target.name}_part_")
+    when = jointly(step.when, target.when) if step.device else target.when
+    part = replace(target, name=name, role=Role.TEMPORARY, when=when)
+    part = replace(part, dtypes=dtypes.WIDE, wide=True) if part.like else part
+    builder.tensors[part.name] = part
+    return part

@@ -15,6 +15,7 @@ from ..ir.bufferize import bufferize
 from ..ir.expr import Expr
 from ..ir.graph import Allocate, Bind, Check, CheckDType, Op, Split, Statement, Total
 from ..ir.precision import precision_of
+from ..ir.sinks import Products, Store
 from ..ir.step import Step
 from ..ir.tensor import Tensor
 from .buffers import Buffer
@@ -118,6 +119,11 @@ def _dtype(buffer: Buffer) -> str:
     return str(buffer.tensor.dtype).removeprefix("torch.")
 
 
+def _adding(step: Step) -> list[Store]:
+    """A tiled kernel writes the zeros that these add to."""
+    return [s for s in step.sink.stores if s.adds] if isinstance(step.sink, Products) else []
+
+
 class _Call:
     def __init__(
         self,
@@ -138,6 +144,7 @@ class _Call:
         scheduled = any(isinstance(statement, Allocate) for statement in op.program)
         generated = (step for step in op.steps if scheduled and step.sink.generated)
         self.dirty = {tensor.name for step in generated for tensor in step.outputs}
+        self.dirty -= {s.target.name for step in op.steps for s in _adding(step)}
 
     def run(self, statement: Statement) -> None:
         match statement:

@@ -70,7 +70,7 @@ def _saturated(total: int) -> int:
 
 
 @run_sink.register
-def _stores(sink: sinks.Stores, run: StepRun) -> None:
+def _stores(sink: sinks.Nests, run: StepRun) -> None:
     present = [target for target in sink.outputs if run.buffer(target) is not None]
     found = {target: run.buffer(target).tensor.view(-1).tolist() for target in present}
     for levels, items in sink.loops:

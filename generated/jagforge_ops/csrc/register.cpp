@@ -524,6 +524,23 @@ const bool optional_results[] = {false};
 const jf::Signature signature{"jagged_attention", parameters, 9, optional_results, 1, enter};
 }  // namespace op_jagged_attention
 
+namespace op__keep__jagged_attention {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"q", jf::Type::Tensor, false},
+    {"k", jf::Type::Tensor, false},
+    {"v", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
+    {"key_offsets", jf::Type::Tensor, true},
+    {"causal", jf::Type::Bool, false},
+    {"window", jf::Type::Int, true},
+    {"bias", jf::Type::Tensor, true},
+    {"scale", jf::Type::Float, true},
+};
+const bool optional_results[] = {false, false, false};
+const jf::Signature signature{"jagged_attention", parameters, 9, optional_results, 3, enter};
+}  // namespace op__keep__jagged_attention
+
 namespace op__backward__jagged_attention {
 void enter(jf::Call& call);
 const jf::Parameter parameters[] = {
@@ -538,9 +555,11 @@ const jf::Parameter parameters[] = {
     {"scale", jf::Type::Float, true},
     {"grad_out_", jf::Type::Tensor, false},
     {"wanted_", jf::Type::Int, false},
+    {"max_", jf::Type::Tensor, false},
+    {"sum_", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {true, true, true, true};
-const jf::Signature signature{"_backward__jagged_attention", parameters, 11, optional_results, 4, enter};
+const jf::Signature signature{"_backward__jagged_attention", parameters, 13, optional_results, 4, enter};
 }  // namespace op__backward__jagged_attention
 
 namespace op__attend {
@@ -1546,7 +1565,8 @@ const bool registered_ = jf::register_ops("jagforge", {
     {"jagged_2d_to_dense", "jagged_2d_to_dense(Tensor values, Tensor offsets, SymInt max_sequence_length) -> Tensor", jf::boxed<op_jagged_2d_to_dense::signature>, true},
     {"_backward__jagged_2d_to_dense", "_backward__jagged_2d_to_dense(Tensor values, Tensor offsets, SymInt max_sequence_length, Tensor grad_padded_) -> Tensor", jf::boxed<op__backward__jagged_2d_to_dense::signature>, true},
     {"jagged_attention", "jagged_attention(Tensor q, Tensor k, Tensor v, Tensor offsets, Tensor? key_offsets=None, bool causal=False, int? window=None, Tensor? bias=None, float? scale=None) -> Tensor", jf::boxed<op_jagged_attention::signature>, true},
-    {"_backward__jagged_attention", "_backward__jagged_attention(Tensor q, Tensor k, Tensor v, Tensor offsets, Tensor? key_offsets, bool causal, int? window, Tensor? bias, float? scale, Tensor grad_out_, int wanted_) -> (Tensor?, Tensor?, Tensor?, Tensor?)", jf::boxed<op__backward__jagged_attention::signature>, true},
+    {"_keep__jagged_attention", "_keep__jagged_attention(Tensor q, Tensor k, Tensor v, Tensor offsets, Tensor? key_offsets=None, bool causal=False, int? window=None, Tensor? bias=None, float? scale=None) -> (Tensor, Tensor, Tensor)", jf::boxed<op__keep__jagged_attention::signature>, true},
+    {"_backward__jagged_attention", "_backward__jagged_attention(Tensor q, Tensor k, Tensor v, Tensor offsets, Tensor? key_offsets, bool causal, int? window, Tensor? bias, float? scale, Tensor grad_out_, int wanted_, Tensor max_, Tensor sum_) -> (Tensor?, Tensor?, Tensor?, Tensor?)", jf::boxed<op__backward__jagged_attention::signature>, true},
     {"_attend", "_attend(Tensor q, Tensor k, Tensor v, Tensor offsets, Tensor key_offsets, bool causal, int? window, Tensor? bias, float? scale) -> Tensor", jf::boxed<op__attend::signature>, true},
     {"hstu_attention", "hstu_attention(Tensor q, Tensor k, Tensor v, Tensor offsets, int max_seq_len, float alpha, Tensor? num_targets=None, int max_attn_len=0, int contextual_seq_len=0) -> Tensor", jf::boxed<op_hstu_attention::signature>, true},
     {"_backward__hstu_attention", "_backward__hstu_attention(Tensor q, Tensor k, Tensor v, Tensor offsets, int max_seq_len, float alpha, Tensor? num_targets, int max_attn_len, int contextual_seq_len, Tensor grad_out_, int wanted_) -> (Tensor?, Tensor?, Tensor?)", jf::boxed<op__backward__hstu_attention::signature>, true},

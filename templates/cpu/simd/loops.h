@@ -16,6 +16,12 @@ JF_INLINE void for_parts(i64 start, i64 stop, Use use) {
   for (i64 at = start; at < stop; at += kLanes) use(part(at, jf::min<i64>(stop - at, kLanes)));
 }
 
+// Calls `use(lanes)` for whole vectors, of which the last may pass the end.
+template <class Use>
+JF_INLINE void for_vectors(i64 start, i64 stop, Use use) {
+  for (i64 at = 0, count = stop - start; at < count; at += kLanes) use(Whole{start + at});
+}
+
 // Calls `use(lanes)` for the vectors of a row.
 template <class Use>
 JF_INLINE void for_columns(i64 width, Use use) {

@@ -27,6 +27,8 @@ using Real = std::conditional_t<JF_DOUBLE, double, float>;
 template <class T>
 struct Variant {};
 
+extern const products::Multiplier<Real> kMultiplier;
+
 #include "cpu/simd/vectors.h"
 #include "cpu/simd/access.h"
 #include "cpu/simd/functions.h"

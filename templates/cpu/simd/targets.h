@@ -13,6 +13,11 @@
 #include "cpu/simd/worker.h"
 #include "cpu/streams.h"
 
+namespace jf::products {
+template <class Real>
+struct Multiplier;
+}
+
 #define JF_PRAGMA_TEXT(text) _Pragma(#text)
 #define JF_PRAGMA(text) JF_PRAGMA_TEXT(text)
 #define JF_UNROLL _Pragma("GCC unroll 16")

@@ -133,6 +133,15 @@ void Worker::grow(Slot& slot, u64 count, i64 bytes_each) {
   slot.capacity = capacity;
 }
 
+void Worker::extend(Slot& slot, u64 count, i64 bytes_each) {
+  Slot larger = {};
+  grow(larger, count, bytes_each);
+  memset(larger.data, 0, larger.capacity);
+  if (slot.data) memcpy(larger.data, slot.data, slot.capacity);
+  free(slot.data);
+  slot = larger;
+}
+
 void Worker::run(i64 start, i64 stop, i64 chunk, Chunk run, const void* body, void* result,
                  i64 bytes, Merge merge) {
   if (!merge && team_.alone()) return run(body, *this, start, stop, nullptr);

@@ -55,6 +55,14 @@ class Worker {
     return {static_cast<T*>(slots_[slot].data), start};
   }
 
+  // At least `count` entries, which keep their values as it grows. New ones are zeros.
+  template <class T>
+  T* growing(int slot, i64 count) {
+    if (u64(count) >= u64(slots_[slot].capacity) / sizeof(T))
+      extend(slots_[slot], count, sizeof(T));
+    return static_cast<T*>(slots_[slot].data);
+  }
+
   // Calls `body(worker, first, last)` for parts of the range, of `chunk` iterations if it is shared.
   template <class Body>
   JF_INLINE void share(i64 start, i64 stop, i64 chunk, const Body& body) {
@@ -101,6 +109,7 @@ class Worker {
 
   void run(i64 start, i64 stop, i64 chunk, Chunk, const void* body, void* result, i64 bytes, Merge);
   [[gnu::cold]] static void grow(Slot& slot, u64 count, i64 bytes_each);
+  [[gnu::cold]] static void extend(Slot& slot, u64 count, i64 bytes_each);
 
   Team& team_;
   Slot* slots_;

@@ -103,7 +103,7 @@ def _of_write(step: Step, target: Tensor, known: Known) -> Iterator[Goal]:
 
 def _of_sink(op: Op, step: Step, known: Known) -> Iterator[Goal]:
     match sink := step.sink:
-        case sinks.Stores():
+        case sinks.Nests():
             for store in sink.stores:
                 yield from _of_element(store.target, store.place, known)
         case sinks.Clear(target):

@@ -57,6 +57,7 @@ _LANES, _BLOCK, _TOTALS = map(intrinsic, ("lanes", "block", "totals"))
 _TOTAL = intrinsic("total", kind=Kind.REAL)
 _GROUP, _GROUP_SIZE = (intrinsic(name, kind=Kind.INT) for name in ("group", "simd::kGroup"))
 _MOST_NODES_IN_A_LARGE_BLOCK = 12
+_UNITS = {LoopKind.ROW: "columns", LoopKind.PARALLEL: "parts", LoopKind.PADDED: "vectors"}
 
 
 def vectorize(kernel: Kernel) -> Kernel:
@@ -116,7 +117,7 @@ class _Vectorizer:
                     return is_vector and has_start and self.tensors.has_vectors(tensor)
             return False
 
-        return loop.kind in (LoopKind.PARALLEL, LoopKind.ROW) and all(map(fits, loop.body))
+        return loop.kind in _UNITS and all(map(fits, loop.body))
 
     def _lanes(self, loop: Loop, lanes: Expr = _LANES, total: Expr | None = None) -> Block:
         """The body of a loop that fits lanes. With `total`, that register takes its terms."""
@@ -152,7 +153,7 @@ class _Vectorizer:
 
     def _in_lanes(self, loop: Loop) -> Intrinsic:
         is_row, body = loop.kind is LoopKind.ROW, self._lanes(loop)
-        unit, ends = ("columns", (loop.stop,)) if is_row else ("parts", (loop.start, loop.stop))
+        unit, ends = _UNITS[loop.kind], (loop.stop,) if is_row else (loop.start, loop.stop)
         if loop.total is None:
             return Intrinsic(intrinsic(f"simd::for_{unit}"), ends, (("auto", _LANES),), body)
         function = intrinsic(f"simd::reduce_{unit}<{CPU.reducer(loop.total.reducer)}>")

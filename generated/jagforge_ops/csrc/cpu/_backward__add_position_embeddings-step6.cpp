@@ -11,8 +11,8 @@ void op__backward__add_position_embeddings_6_rows(jf::Device& device, i64 B_, bo
   const kernels::op__backward__add_position_embeddings_6_rows::Operands operands = {B_, wants_values_, wants_table_, offsets_, D_, grad_values_, grad_sums_, row_, from_end_, P_, term_};
   const i64 bytes = jf::bytes_touched({offsets_, grad_values_, grad_sums_, row_, term_}, {}, {}, 1);
   const jf::Work work = {B_, bytes, 0};
-  if (in_double) return jf::compute_in_double(device, operands, work);
-  jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {grad_values_, grad_sums_}, {});
+  if (in_double) jf::compute_in_double(device, operands, work);
+  if (!in_double) jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {grad_values_, grad_sums_}, {});
 }
 
 }  // namespace jagforge_ops::steps

@@ -11,8 +11,8 @@ void op__backward__batched_dense_vec_jagged_2d_mul_3_rows(jf::Device& device, i6
   const kernels::op__backward__batched_dense_vec_jagged_2d_mul_3_rows::Operands operands = {B_, wants_a_values_, a_offsets_, R_, W_, grad_a_values_, M_, grad_pooled_, v_, wants_v_, grad_v_, a_values_};
   const i64 bytes = jf::bytes_touched({a_offsets_, grad_a_values_, grad_pooled_, v_, grad_v_, a_values_}, {}, {}, 16);
   const jf::Work work = {B_, bytes, 1};
-  if (in_double) return jf::compute_in_double(device, operands, work);
-  jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {grad_a_values_, grad_pooled_, v_, grad_v_, a_values_}, {});
+  if (in_double) jf::compute_in_double(device, operands, work);
+  if (!in_double) jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {grad_a_values_, grad_pooled_, v_, grad_v_, a_values_}, {});
 }
 
 }  // namespace jagforge_ops::steps

@@ -11,8 +11,8 @@ void op__backward__gather_dot_2_rows(jf::Device& device, i64 B_, bool wants_quer
   const kernels::op__backward__gather_dot_2_rows::Operands operands = {B_, wants_queries_, D_, grad_queries_, K_, grad_scores_, table_, ids_, wants_table_, row_, term_, term2_};
   const i64 bytes = jf::bytes_touched({grad_queries_, grad_scores_, row_, term_, term2_}, {ids_}, {table_}, 1);
   const jf::Work work = {B_, bytes, 1};
-  if (in_double) return jf::compute_in_double(device, operands, work);
-  jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {grad_queries_, grad_scores_, table_}, {});
+  if (in_double) jf::compute_in_double(device, operands, work);
+  if (!in_double) jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {grad_queries_, grad_scores_, table_}, {});
 }
 
 }  // namespace jagforge_ops::steps

@@ -11,8 +11,8 @@ void op__backward__gather_pool_10_rows(jf::Device& device, i64 R_, i64 D_, const
   const kernels::op__backward__gather_pool_10_rows::Operands operands = {R_, D_, grad_table_, starts_, grad_pooled_, grouped_, grouped2_};
   const i64 bytes = jf::bytes_touched({grad_table_, starts_, grad_pooled_, grouped_, grouped2_}, {}, {}, 1);
   const jf::Work work = {R_, bytes, 2};
-  if (in_double) return jf::compute_in_double(device, operands, work);
-  jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {grad_table_, grad_pooled_}, {});
+  if (in_double) jf::compute_in_double(device, operands, work);
+  if (!in_double) jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {grad_table_, grad_pooled_}, {});
 }
 
 }  // namespace jagforge_ops::steps

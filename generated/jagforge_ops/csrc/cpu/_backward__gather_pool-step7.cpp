@@ -11,8 +11,8 @@ void op__backward__gather_pool_7_rows(jf::Device& device, i64 B_, bool wants_wei
   const kernels::op__backward__gather_pool_7_rows::Operands operands = {B_, wants_weights_, weights_, wants_table_, offsets_, grad_weights_, D_, grad_pooled_, table_, ids_, row_, term_, term2_};
   const i64 bytes = jf::bytes_touched({weights_, offsets_, grad_weights_, grad_pooled_, table_, ids_, row_, term_, term2_}, {}, {}, 1);
   const jf::Work work = {B_, bytes, 2};
-  if (in_double) return jf::compute_in_double(device, operands, work);
-  jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {grad_pooled_, table_}, {});
+  if (in_double) jf::compute_in_double(device, operands, work);
+  if (!in_double) jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {grad_pooled_, table_}, {});
 }
 
 }  // namespace jagforge_ops::steps

@@ -7,12 +7,14 @@
 
 namespace jagforge_ops::steps {
 
-void op__backward__jagged_attention_9_rows(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 G_, i64 H_, const jf::Tensor& max_, const jf::Tensor& ends_, bool wants_v_, const jf::Maybe<i64>& window_, bool causal_, bool wants_bias_, const jf::Tensor& bias_, bool wants_k_, bool wants_q_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, i64 P_, bool in_double) {
-  const kernels::op__backward__jagged_attention_9_rows::Operands operands = {B_, offsets_, G_, H_, max_, ends_, wants_v_, window_, causal_, wants_bias_, bias_, wants_k_, wants_q_, scale_, D_, q_, k_, P_};
-  const i64 bytes = jf::bytes_touched({offsets_, max_, ends_, bias_, q_, k_}, {}, {}, 16);
-  const jf::Work work = {B_, bytes, 1};
-  if (in_double) return jf::compute_in_double(device, operands, work);
-  jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {bias_, q_, k_}, {});
+void op__backward__jagged_attention_9_tiles(jf::Device& device, i64 B_, const jf::Tensor& ends_, i64 G_, const jf::Tensor& offsets_, i64 H_, i64 E_, bool wants_v_, const jf::Maybe<i64>& window_, bool causal_, const jf::Tensor& grad_v_, const jf::Tensor& grad_out_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& max_, const jf::Tensor& sum_, bool wants_bias_, const jf::Tensor& grad_bias_, const jf::Tensor& v_, bool wants_k_, const jf::Tensor& grad_k_, bool wants_q_, const jf::Tensor& grad_q_, i64 M_, i64 N_, bool in_double) {
+  jf::products::ScatteredSums grad_bias__totals_(device, grad_bias_);
+  const kernels::op__backward__jagged_attention_9_tiles::Operands operands = {B_, ends_, G_, offsets_, H_, E_, wants_v_, window_, causal_, grad_v_, grad_out_, scale_, D_, q_, k_, bias_, P_, max_, sum_, wants_bias_, grad_bias_, v_, wants_k_, grad_k_, wants_q_, grad_q_, M_, N_, &grad_bias__totals_};
+  const i64 bytes = jf::bytes_touched({ends_, offsets_, grad_v_, grad_out_, q_, k_, bias_, max_, sum_, grad_bias_, v_, grad_k_, grad_q_}, {}, {}, 16);
+  const jf::Work work = {B_, bytes, 35};
+  if (in_double) jf::compute_in_double(device, operands, work);
+  if (!in_double) jf::compute_in_float<jf::AnyFloat>(device, operands, work, {grad_v_, grad_out_, q_, k_, bias_, grad_bias_, v_, grad_k_, grad_q_}, {});
+  grad_bias__totals_.finish();
 }
 
 }  // namespace jagforge_ops::steps

@@ -3,8 +3,6 @@
 #include "cpu/device.h"
 #include "cpu/map.h"
 #include "cpu/clear.h"
-#include "cpu/scan.h"
-#include "cpu/partition.h"
 
 #include "../ops/_backward__jagged_attention.h"
 

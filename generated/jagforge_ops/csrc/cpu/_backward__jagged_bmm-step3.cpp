@@ -7,12 +7,12 @@
 
 namespace jagforge_ops::steps {
 
-void op__backward__jagged_bmm_3_rows(jf::Device& device, i64 B_, bool wants_bias_, const jf::Tensor& bias_, i64 E_, const jf::Tensor& grad_bias_, const jf::Tensor& offsets_, const jf::Tensor& grad_out_, bool wants_matrices_, i64 D_, const jf::Tensor& grad_matrices_, const jf::Tensor& values_, bool wants_values_, const jf::Tensor& grad_values_, const jf::Tensor& matrices_, bool in_double) {
-  const kernels::op__backward__jagged_bmm_3_rows::Operands operands = {B_, wants_bias_, bias_, E_, grad_bias_, offsets_, grad_out_, wants_matrices_, D_, grad_matrices_, values_, wants_values_, grad_values_, matrices_};
-  const i64 bytes = jf::bytes_touched({bias_, grad_bias_, offsets_, grad_out_, grad_matrices_, values_, grad_values_, matrices_}, {}, {}, 16);
-  const jf::Work work = {B_, bytes, 4};
-  if (in_double) return jf::compute_in_double(device, operands, work);
-  jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {bias_, grad_bias_, grad_out_, grad_matrices_, values_, grad_values_, matrices_}, {});
+void op__backward__jagged_bmm_3_tiles(jf::Device& device, i64 B_, i64 D_, const jf::Tensor& offsets_, i64 E_, bool wants_matrices_, const jf::Tensor& grad_matrices_, const jf::Tensor& grad_out_, const jf::Tensor& values_, bool wants_values_, const jf::Tensor& grad_values_, const jf::Tensor& matrices_, i64 N_, bool in_double) {
+  const kernels::op__backward__jagged_bmm_3_tiles::Operands operands = {B_, D_, offsets_, E_, wants_matrices_, grad_matrices_, grad_out_, values_, wants_values_, grad_values_, matrices_, N_};
+  const i64 bytes = jf::bytes_touched({offsets_, grad_matrices_, grad_out_, values_, grad_values_, matrices_}, {}, {}, 16);
+  const jf::Work work = {B_, bytes, 20};
+  if (in_double) jf::compute_in_double(device, operands, work);
+  if (!in_double) jf::compute_in_float<jf::AnyFloat>(device, operands, work, {grad_matrices_, grad_out_, values_, grad_values_, matrices_}, {});
 }
 
 }  // namespace jagforge_ops::steps

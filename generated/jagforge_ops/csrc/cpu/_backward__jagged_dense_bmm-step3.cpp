@@ -7,12 +7,12 @@
 
 namespace jagforge_ops::steps {
 
-void op__backward__jagged_dense_bmm_3_rows(jf::Device& device, i64 B_, bool wants_y_, i64 D_, i64 E_, const jf::Tensor& grad_y_, const jf::Tensor& x_offsets_, i64 max_L_, const jf::Tensor& grad_out_, const jf::Tensor& x_values_, bool wants_x_values_, const jf::Tensor& grad_x_values_, const jf::Tensor& y_, bool in_double) {
-  const kernels::op__backward__jagged_dense_bmm_3_rows::Operands operands = {B_, wants_y_, D_, E_, grad_y_, x_offsets_, max_L_, grad_out_, x_values_, wants_x_values_, grad_x_values_, y_};
-  const i64 bytes = jf::bytes_touched({grad_y_, x_offsets_, grad_out_, x_values_, grad_x_values_, y_}, {}, {}, 16);
-  const jf::Work work = {B_, bytes, 3};
-  if (in_double) return jf::compute_in_double(device, operands, work);
-  jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {grad_y_, grad_out_, x_values_, grad_x_values_, y_}, {});
+void op__backward__jagged_dense_bmm_3_tiles(jf::Device& device, i64 B_, i64 D_, const jf::Tensor& x_offsets_, i64 E_, bool wants_y_, const jf::Tensor& grad_y_, i64 max_L_, const jf::Tensor& grad_out_, const jf::Tensor& x_values_, bool wants_x_values_, const jf::Tensor& grad_x_values_, const jf::Tensor& y_, i64 N_, bool in_double) {
+  const kernels::op__backward__jagged_dense_bmm_3_tiles::Operands operands = {B_, D_, x_offsets_, E_, wants_y_, grad_y_, max_L_, grad_out_, x_values_, wants_x_values_, grad_x_values_, y_, N_};
+  const i64 bytes = jf::bytes_touched({x_offsets_, grad_y_, grad_out_, x_values_, grad_x_values_, y_}, {}, {}, 16);
+  const jf::Work work = {B_, bytes, 20};
+  if (in_double) jf::compute_in_double(device, operands, work);
+  if (!in_double) jf::compute_in_float<jf::AnyFloat>(device, operands, work, {grad_y_, grad_out_, x_values_, grad_x_values_, y_}, {});
 }
 
 }  // namespace jagforge_ops::steps

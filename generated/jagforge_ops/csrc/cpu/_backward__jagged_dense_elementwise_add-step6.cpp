@@ -11,8 +11,8 @@ void op__backward__jagged_dense_elementwise_add_6_rows(jf::Device& device, i64 N
   const kernels::op__backward__jagged_dense_elementwise_add_6_rows::Operands operands = {N_, D_, grad_x_values_, starts_, grad_out_, grouped_, outer_, grouped2_, M_, grouped3_};
   const i64 bytes = jf::bytes_touched({grad_x_values_, starts_, grad_out_, grouped_, grouped2_, grouped3_}, {}, {}, 1);
   const jf::Work work = {N_, bytes, 4};
-  if (in_double) return jf::compute_in_double(device, operands, work);
-  jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {grad_x_values_, grad_out_}, {});
+  if (in_double) jf::compute_in_double(device, operands, work);
+  if (!in_double) jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {grad_x_values_, grad_out_}, {});
 }
 
 }  // namespace jagforge_ops::steps

@@ -11,8 +11,8 @@ void op__backward__jagged_dense_elementwise_add_jagged_output_6_rows(jf::Device&
   const kernels::op__backward__jagged_dense_elementwise_add_jagged_output_6_rows::Operands operands = {K_, L_, wants_x_values_, wants_y_, x_offsets_, D_, grad_x_values_, grad_out_, row_, outer_, M_, term_};
   const i64 bytes = jf::bytes_touched({grad_x_values_, grad_out_, row_, term_}, {}, {}, 16);
   const jf::Work work = {K_[L_ - 1] - 1, bytes, 0};
-  if (in_double) return jf::compute_in_double(device, operands, work);
-  jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {grad_x_values_, grad_out_}, {});
+  if (in_double) jf::compute_in_double(device, operands, work);
+  if (!in_double) jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {grad_x_values_, grad_out_}, {});
 }
 
 }  // namespace jagforge_ops::steps

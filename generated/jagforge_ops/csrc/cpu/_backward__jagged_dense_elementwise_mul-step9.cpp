@@ -11,8 +11,8 @@ void op__backward__jagged_dense_elementwise_mul_9_rows(jf::Device& device, i64 B
   const kernels::op__backward__jagged_dense_elementwise_mul_9_rows::Operands operands = {B_, outer_, M_, D_, grad_y_, starts_, grad_out_, grouped_, x_values_};
   const i64 bytes = jf::bytes_touched({grad_y_, starts_, grad_out_, grouped_, x_values_}, {}, {}, 1);
   const jf::Work work = {B_ * jf::product(outer_, 0, INT64_MAX) * M_, bytes, 2};
-  if (in_double) return jf::compute_in_double(device, operands, work);
-  jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {grad_y_, grad_out_, x_values_}, {});
+  if (in_double) jf::compute_in_double(device, operands, work);
+  if (!in_double) jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {grad_y_, grad_out_, x_values_}, {});
 }
 
 }  // namespace jagforge_ops::steps

@@ -7,12 +7,12 @@
 
 namespace jagforge_ops::steps {
 
-void op__backward__jagged_jagged_bmm_4_rows(jf::Device& device, i64 B_, bool wants_y_values_, bool wants_x_values_, const jf::Tensor& x_offsets_, i64 E_, const jf::Tensor& grad_y_values_, i64 max_L_, i64 D_, const jf::Tensor& grad_out_, const jf::Tensor& x_values_, const jf::Tensor& grad_x_values_, const jf::Tensor& y_values_, bool in_double) {
-  const kernels::op__backward__jagged_jagged_bmm_4_rows::Operands operands = {B_, wants_y_values_, wants_x_values_, x_offsets_, E_, grad_y_values_, max_L_, D_, grad_out_, x_values_, grad_x_values_, y_values_};
+void op__backward__jagged_jagged_bmm_4_tiles(jf::Device& device, i64 B_, const jf::Tensor& x_offsets_, i64 E_, bool wants_y_values_, const jf::Tensor& grad_y_values_, i64 max_L_, i64 D_, const jf::Tensor& grad_out_, const jf::Tensor& x_values_, bool wants_x_values_, const jf::Tensor& grad_x_values_, const jf::Tensor& y_values_, i64 N_, bool in_double) {
+  const kernels::op__backward__jagged_jagged_bmm_4_tiles::Operands operands = {B_, x_offsets_, E_, wants_y_values_, grad_y_values_, max_L_, D_, grad_out_, x_values_, wants_x_values_, grad_x_values_, y_values_, N_};
   const i64 bytes = jf::bytes_touched({x_offsets_, grad_y_values_, grad_out_, x_values_, grad_x_values_, y_values_}, {}, {}, 16);
-  const jf::Work work = {B_, bytes, 3};
-  if (in_double) return jf::compute_in_double(device, operands, work);
-  jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {grad_y_values_, grad_out_, x_values_, grad_x_values_, y_values_}, {});
+  const jf::Work work = {B_, bytes, 17};
+  if (in_double) jf::compute_in_double(device, operands, work);
+  if (!in_double) jf::compute_in_float<jf::AnyFloat>(device, operands, work, {grad_y_values_, grad_out_, x_values_, grad_x_values_, y_values_}, {});
 }
 
 }  // namespace jagforge_ops::steps

@@ -11,8 +11,8 @@ void op__backward__jagged_softmax_3_rows(jf::Device& device, i64 B_, const jf::T
   const kernels::op__backward__jagged_softmax_3_rows::Operands operands = {B_, x_offsets_, D_, grad_values_, max_L_, grad_shares_, sum_, values_, max_};
   const i64 bytes = jf::bytes_touched({x_offsets_, grad_values_, grad_shares_, sum_, values_, max_}, {}, {}, 1);
   const jf::Work work = {B_, bytes, 1};
-  if (in_double) return jf::compute_in_double(device, operands, work);
-  jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {grad_values_, grad_shares_, values_}, {sum_, max_});
+  if (in_double) jf::compute_in_double(device, operands, work);
+  if (!in_double) jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {grad_values_, grad_shares_, values_}, {sum_, max_});
 }
 
 }  // namespace jagforge_ops::steps

@@ -11,8 +11,8 @@ void op__backward__jagged_sum_3_rows(jf::Device& device, i64 B_, const jf::Tenso
   const kernels::op__backward__jagged_sum_3_rows::Operands operands = {B_, offsets_, D_, grad_values_, grad_pooled_};
   const i64 bytes = jf::bytes_touched({offsets_, grad_values_, grad_pooled_}, {}, {}, 1);
   const jf::Work work = {B_, bytes, 0};
-  if (in_double) return jf::compute_in_double(device, operands, work);
-  jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {grad_values_, grad_pooled_}, {});
+  if (in_double) jf::compute_in_double(device, operands, work);
+  if (!in_double) jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {grad_values_, grad_pooled_}, {});
 }
 
 }  // namespace jagforge_ops::steps

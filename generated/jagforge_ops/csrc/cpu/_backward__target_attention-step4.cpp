@@ -11,8 +11,8 @@ void op__backward__target_attention_4_rows(jf::Device& device, i64 B_, bool want
   const kernels::op__backward__target_attention_4_rows::Operands operands = {B_, wants_values_, wants_keys_, offsets_, E_, grad_values_, grad_pooled_, scale_, D_, query_, keys_, max_, sum_, grad_keys_, values_, wants_query_, grad_query_};
   const i64 bytes = jf::bytes_touched({offsets_, grad_values_, grad_pooled_, query_, keys_, max_, sum_, grad_keys_, values_, grad_query_}, {}, {}, 1);
   const jf::Work work = {B_, bytes, 6};
-  if (in_double) return jf::compute_in_double(device, operands, work);
-  jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {grad_values_, grad_pooled_, query_, keys_, grad_keys_, values_, grad_query_}, {});
+  if (in_double) jf::compute_in_double(device, operands, work);
+  if (!in_double) jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {grad_values_, grad_pooled_, query_, keys_, grad_keys_, values_, grad_query_}, {});
 }
 
 }  // namespace jagforge_ops::steps

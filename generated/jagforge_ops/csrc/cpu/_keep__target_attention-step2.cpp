@@ -11,8 +11,8 @@ void op__keep__target_attention_2_rows(jf::Device& device, i64 B_, i64 E_, const
   const kernels::op__keep__target_attention_2_rows::Operands operands = {B_, E_, pooled_, offsets_, scale_, D_, query_, keys_, values_, sum_, max_};
   const i64 bytes = jf::bytes_touched({pooled_, offsets_, query_, keys_, values_, sum_, max_}, {}, {}, 1);
   const jf::Work work = {B_, bytes, 4};
-  if (in_double) return jf::compute_in_double(device, operands, work);
-  jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {pooled_, query_, keys_, values_}, {});
+  if (in_double) jf::compute_in_double(device, operands, work);
+  if (!in_double) jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {pooled_, query_, keys_, values_}, {});
 }
 
 }  // namespace jagforge_ops::steps

@@ -11,8 +11,8 @@ void op_add_position_embeddings_4_rows(jf::Device& device, i64 B_, const jf::Ten
   const kernels::op_add_position_embeddings_4_rows::Operands operands = {B_, offsets_, D_, sums_, values_, table_, from_end_, P_};
   const i64 bytes = jf::bytes_touched({offsets_, sums_, values_, table_}, {}, {}, 1);
   const jf::Work work = {B_, bytes, 0};
-  if (in_double) return jf::compute_in_double(device, operands, work);
-  jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {sums_, values_, table_}, {});
+  if (in_double) jf::compute_in_double(device, operands, work);
+  if (!in_double) jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {sums_, values_, table_}, {});
 }
 
 }  // namespace jagforge_ops::steps

@@ -11,8 +11,8 @@ void op_batched_dense_vec_jagged_2d_mul_2_rows(jf::Device& device, i64 B_, i64 R
   const kernels::op_batched_dense_vec_jagged_2d_mul_2_rows::Operands operands = {B_, R_, W_, pooled_, a_offsets_, M_, v_, a_values_};
   const i64 bytes = jf::bytes_touched({pooled_, a_offsets_, v_, a_values_}, {}, {}, 16);
   const jf::Work work = {B_, bytes, 2};
-  if (in_double) return jf::compute_in_double(device, operands, work);
-  jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {pooled_, v_, a_values_}, {});
+  if (in_double) jf::compute_in_double(device, operands, work);
+  if (!in_double) jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {pooled_, v_, a_values_}, {});
 }
 
 }  // namespace jagforge_ops::steps

@@ -11,8 +11,8 @@ void op_gather_dot_2_rows(jf::Device& device, i64 B_, i64 K_, const jf::Tensor& 
   const kernels::op_gather_dot_2_rows::Operands operands = {B_, K_, scores_, D_, queries_, table_, ids_};
   const i64 bytes = jf::bytes_touched({scores_, queries_, table_, ids_}, {}, {}, 1);
   const jf::Work work = {B_, bytes, 2};
-  if (in_double) return jf::compute_in_double(device, operands, work);
-  jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {scores_, queries_, table_}, {});
+  if (in_double) jf::compute_in_double(device, operands, work);
+  if (!in_double) jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {scores_, queries_, table_}, {});
 }
 
 }  // namespace jagforge_ops::steps

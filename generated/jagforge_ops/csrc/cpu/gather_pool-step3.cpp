@@ -11,8 +11,8 @@ void op_gather_pool_3_rows(jf::Device& device, i64 B_, i64 D_, const jf::Tensor&
   const kernels::op_gather_pool_3_rows::Operands operands = {B_, D_, pooled_, offsets_, weights_, table_, ids_};
   const i64 bytes = jf::bytes_touched({pooled_, offsets_, weights_, table_, ids_}, {}, {}, 1);
   const jf::Work work = {B_, bytes, 3};
-  if (in_double) return jf::compute_in_double(device, operands, work);
-  jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {pooled_, table_}, {});
+  if (in_double) jf::compute_in_double(device, operands, work);
+  if (!in_double) jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {pooled_, table_}, {});
 }
 
 }  // namespace jagforge_ops::steps

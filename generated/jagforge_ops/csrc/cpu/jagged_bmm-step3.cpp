@@ -7,12 +7,12 @@
 
 namespace jagforge_ops::steps {
 
-void op_jagged_bmm_3_rows(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 E_, const jf::Tensor& out_, i64 D_, const jf::Tensor& values_, const jf::Tensor& matrices_, const jf::Tensor& bias_, bool in_double) {
-  const kernels::op_jagged_bmm_3_rows::Operands operands = {B_, offsets_, E_, out_, D_, values_, matrices_, bias_};
+void op_jagged_bmm_3_tiles(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 E_, const jf::Tensor& out_, i64 D_, const jf::Tensor& values_, const jf::Tensor& matrices_, const jf::Tensor& bias_, i64 N_, bool in_double) {
+  const kernels::op_jagged_bmm_3_tiles::Operands operands = {B_, offsets_, E_, out_, D_, values_, matrices_, bias_, N_};
   const i64 bytes = jf::bytes_touched({offsets_, out_, values_, matrices_, bias_}, {}, {}, 16);
-  const jf::Work work = {B_, bytes, 2};
-  if (in_double) return jf::compute_in_double(device, operands, work);
-  jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {out_, values_, matrices_, bias_}, {});
+  const jf::Work work = {B_, bytes, 11};
+  if (in_double) jf::compute_in_double(device, operands, work);
+  if (!in_double) jf::compute_in_float<jf::AnyFloat>(device, operands, work, {out_, values_, matrices_, bias_}, {});
 }
 
 }  // namespace jagforge_ops::steps

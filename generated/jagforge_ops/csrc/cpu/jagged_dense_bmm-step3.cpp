@@ -7,12 +7,12 @@
 
 namespace jagforge_ops::steps {
 
-void op_jagged_dense_bmm_3_rows(jf::Device& device, i64 B_, const jf::Tensor& x_offsets_, i64 E_, const jf::Tensor& out_, i64 max_L_, i64 D_, const jf::Tensor& x_values_, const jf::Tensor& y_, bool in_double) {
-  const kernels::op_jagged_dense_bmm_3_rows::Operands operands = {B_, x_offsets_, E_, out_, max_L_, D_, x_values_, y_};
+void op_jagged_dense_bmm_3_tiles(jf::Device& device, i64 B_, const jf::Tensor& x_offsets_, i64 E_, const jf::Tensor& out_, i64 max_L_, i64 D_, const jf::Tensor& x_values_, const jf::Tensor& y_, i64 N_, bool in_double) {
+  const kernels::op_jagged_dense_bmm_3_tiles::Operands operands = {B_, x_offsets_, E_, out_, max_L_, D_, x_values_, y_, N_};
   const i64 bytes = jf::bytes_touched({x_offsets_, out_, x_values_, y_}, {}, {}, 16);
-  const jf::Work work = {B_, bytes, 2};
-  if (in_double) return jf::compute_in_double(device, operands, work);
-  jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {out_, x_values_, y_}, {});
+  const jf::Work work = {B_, bytes, 11};
+  if (in_double) jf::compute_in_double(device, operands, work);
+  if (!in_double) jf::compute_in_float<jf::AnyFloat>(device, operands, work, {out_, x_values_, y_}, {});
 }
 
 }  // namespace jagforge_ops::steps

@@ -11,8 +11,8 @@ void op_jagged_dense_elementwise_add_3_rows(jf::Device& device, i64 B_, const jf
   const kernels::op_jagged_dense_elementwise_add_3_rows::Operands operands = {B_, outer_, M_, D_, out_, y_, L_, x_offsets_, x_values_};
   const i64 bytes = jf::bytes_touched({out_, y_, x_values_}, {}, {}, 16);
   const jf::Work work = {B_, bytes, 0};
-  if (in_double) return jf::compute_in_double(device, operands, work);
-  jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {out_, y_, x_values_}, {});
+  if (in_double) jf::compute_in_double(device, operands, work);
+  if (!in_double) jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {out_, y_, x_values_}, {});
 }
 
 }  // namespace jagforge_ops::steps

@@ -11,8 +11,8 @@ void op_jagged_dense_elementwise_mul_4_rows(jf::Device& device, const jf::Ints& 
   const kernels::op_jagged_dense_elementwise_mul_4_rows::Operands operands = {K_, L_, x_offsets_, D_, out_, outer_, M_, x_values_, y_};
   const i64 bytes = jf::bytes_touched({out_, x_values_, y_}, {}, {}, 16);
   const jf::Work work = {K_[L_ - 1] - 1, bytes, 0};
-  if (in_double) return jf::compute_in_double(device, operands, work);
-  jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {out_, x_values_, y_}, {});
+  if (in_double) jf::compute_in_double(device, operands, work);
+  if (!in_double) jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {out_, x_values_, y_}, {});
 }
 
 }  // namespace jagforge_ops::steps

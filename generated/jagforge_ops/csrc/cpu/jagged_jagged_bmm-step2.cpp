@@ -7,12 +7,12 @@
 
 namespace jagforge_ops::steps {
 
-void op_jagged_jagged_bmm_2_rows(jf::Device& device, i64 B_, i64 D_, i64 E_, const jf::Tensor& out_, const jf::Tensor& x_offsets_, i64 max_L_, const jf::Tensor& x_values_, const jf::Tensor& y_values_, bool in_double) {
-  const kernels::op_jagged_jagged_bmm_2_rows::Operands operands = {B_, D_, E_, out_, x_offsets_, max_L_, x_values_, y_values_};
-  const i64 bytes = jf::bytes_touched({out_, x_offsets_, x_values_, y_values_}, {}, {}, 16);
-  const jf::Work work = {B_, bytes, 2};
-  if (in_double) return jf::compute_in_double(device, operands, work);
-  jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {out_, x_values_, y_values_}, {});
+void op_jagged_jagged_bmm_2_tiles(jf::Device& device, i64 B_, i64 D_, const jf::Tensor& x_offsets_, i64 E_, const jf::Tensor& out_, i64 max_L_, const jf::Tensor& x_values_, const jf::Tensor& y_values_, i64 N_, bool in_double) {
+  const kernels::op_jagged_jagged_bmm_2_tiles::Operands operands = {B_, D_, x_offsets_, E_, out_, max_L_, x_values_, y_values_, N_};
+  const i64 bytes = jf::bytes_touched({x_offsets_, out_, x_values_, y_values_}, {}, {}, 16);
+  const jf::Work work = {B_, bytes, 14};
+  if (in_double) jf::compute_in_double(device, operands, work);
+  if (!in_double) jf::compute_in_float<jf::AnyFloat>(device, operands, work, {out_, x_values_, y_values_}, {});
 }
 
 }  // namespace jagforge_ops::steps

@@ -11,8 +11,8 @@ void op_jagged_softmax_3_rows(jf::Device& device, i64 B_, const jf::Tensor& x_of
   const kernels::op_jagged_softmax_3_rows::Operands operands = {B_, x_offsets_, D_, shares_, max_L_, values_};
   const i64 bytes = jf::bytes_touched({x_offsets_, shares_, values_}, {}, {}, 1);
   const jf::Work work = {B_, bytes, 2};
-  if (in_double) return jf::compute_in_double(device, operands, work);
-  jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {shares_, values_}, {});
+  if (in_double) jf::compute_in_double(device, operands, work);
+  if (!in_double) jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {shares_, values_}, {});
 }
 
 }  // namespace jagforge_ops::steps

@@ -11,8 +11,8 @@ void op_jagged_sum_2_rows(jf::Device& device, i64 B_, i64 D_, const jf::Tensor& 
   const kernels::op_jagged_sum_2_rows::Operands operands = {B_, D_, pooled_, offsets_, values_};
   const i64 bytes = jf::bytes_touched({pooled_, offsets_, values_}, {}, {}, 1);
   const jf::Work work = {B_, bytes, 1};
-  if (in_double) return jf::compute_in_double(device, operands, work);
-  jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {pooled_, values_}, {});
+  if (in_double) jf::compute_in_double(device, operands, work);
+  if (!in_double) jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {pooled_, values_}, {});
 }
 
 }  // namespace jagforge_ops::steps

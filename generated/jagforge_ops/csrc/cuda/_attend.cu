@@ -4,7 +4,7 @@
 #include "cuda/clear.cuh"
 
 #include "../ops/_attend.h"
-#include "_attend-step5.cuh"
+#include "_attend-step7.cuh"
 
 namespace jagforge_ops::op__attend {
 

@@ -4,7 +4,6 @@
 #include "cuda/clear.cuh"
 #include "cuda/partition.cuh"
 #include "cuda/scan.cuh"
-#include "cuda/add_rows.cuh"
 
 #include "../ops/_backward__add_position_embeddings.h"
 #include "_backward__add_position_embeddings-step6.cuh"

@@ -3,7 +3,6 @@
 #include "cuda/map.cuh"
 #include "cuda/partition.cuh"
 #include "cuda/scan.cuh"
-#include "cuda/add_rows.cuh"
 
 #include "../ops/_backward__gather_dot.h"
 #include "_backward__gather_dot-step2.cuh"

@@ -4,7 +4,6 @@
 #include "cuda/clear.cuh"
 #include "cuda/partition.cuh"
 #include "cuda/scan.cuh"
-#include "cuda/add_rows.cuh"
 
 #include "../ops/_backward__gather_pool.h"
 #include "_backward__gather_pool-step7.cuh"

@@ -25,50 +25,50 @@ struct op__backward__jagged_attention_11_rows_step1 {
   JF_DEVICE void run(const teams::Team& team, i64 iteration) const {
     using real [[maybe_unused]] = typename Format::Real;
     [[maybe_unused]] constexpr int size = Format::kSize;
-    const i64 b3_ = iteration;
-    const i64 i3_start_ = offsets_[b3_];
-    const i64 i3_stop_ = offsets_[b3_ + 1];
-    const bool b3_start_lt_ = 0 < G_;
-    const bool b3_start_lt2_ = 0 < jf::div<i64>(H_, jf::max<i64>(G_, 1));
-    const i64 j_start_ = ends_[b3_];
-    const i64 j_stop_ = ends_[b3_ + 1];
+    const i64 b_ = iteration;
+    const i64 i_start_ = offsets_[b_];
+    const i64 i_stop_ = offsets_[b_ + 1];
+    const bool b_start_lt_ = 0 < G_;
+    const bool b_start_lt2_ = 0 < jf::div<i64>(H_, jf::max<i64>(G_, 1));
+    const i64 j_start_ = ends_[b_];
+    const i64 j_stop_ = ends_[b_ + 1];
     const bool wants_bias_and_ = wants_bias_ && bias_.present;
     const i64 j_stop_sub_ = j_stop_ - j_start_;
-    const i64 i3_stop_sub_ = i3_stop_ - i3_start_;
-    if (team.cuts(iteration, i3_start_, i3_stop_)) return;
-    JF_ROLLED for (auto cursor = team.deal(0, i3_start_, i3_stop_); cursor.remains(); cursor.advance()) {
-      const i64 i3_ = cursor.index();
-      const i64 i3_stop_sub2_ = i3_stop_sub_ - (i3_ - i3_start_);
+    const i64 i_stop_sub_ = i_stop_ - i_start_;
+    if (team.cuts(iteration, i_start_, i_stop_)) return;
+    JF_ROLLED for (auto cursor = team.deal(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
+      const i64 i_ = cursor.index();
+      const i64 i_stop_sub2_ = i_stop_sub_ - (i_ - i_start_);
       bool wants_bias_any_ = bool{};
-      if (b3_start_lt_ && b3_start_lt2_) {
+      if (b_start_lt_ && b_start_lt2_) {
         bool wants_bias_any2_ = false;
         JF_TWICE for (i64 j_ = j_start_; j_ < j_stop_; ++j_) {
-          const i64 distance_ = wants_bias_and_ && window_.present || wants_bias_and_ && (!window_.present || 0 - window_.value <= i64{} && i64{} <= window_.value) && causal_ ? j_stop_sub_ - (j_ - j_start_) - i3_stop_sub2_ : i64{};
+          const i64 distance_ = wants_bias_and_ && window_.present || wants_bias_and_ && (!window_.present || 0 - window_.value <= i64{} && i64{} <= window_.value) && causal_ ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{};
           wants_bias_any2_ = jf::max<bool>(wants_bias_any2_, wants_bias_and_ && ((!window_.present || 0 - window_.value <= distance_ && distance_ <= window_.value) && (!causal_ || distance_ >= 0)));
         }
         wants_bias_any_ = wants_bias_any2_;
       }
-      bool b3_start_any_ = bool{};
-      if (!(b3_start_lt_ && (b3_start_lt2_ && wants_bias_any_))) {
-        bool b3_start_any2_ = false;
+      bool b_start_any_ = bool{};
+      if (!(b_start_lt_ && (b_start_lt2_ && wants_bias_any_))) {
+        bool b_start_any2_ = false;
         JF_TWICE for (i64 j_ = j_start_; j_ < j_stop_; ++j_) {
-          const i64 distance2_ = b3_start_lt_ && wants_k_ && window_.present || b3_start_lt_ && wants_k_ && (!window_.present || 0 - window_.value <= i64{} && i64{} <= window_.value) && causal_ ? j_stop_sub_ - (j_ - j_start_) - i3_stop_sub2_ : i64{};
-          b3_start_any2_ = jf::max<bool>(b3_start_any2_, b3_start_lt_ && (wants_k_ && ((!window_.present || 0 - window_.value <= distance2_ && distance2_ <= window_.value) && (!causal_ || distance2_ >= 0) ? b3_start_lt2_ : false)));
+          const i64 distance2_ = b_start_lt_ && wants_k_ && window_.present || b_start_lt_ && wants_k_ && (!window_.present || 0 - window_.value <= i64{} && i64{} <= window_.value) && causal_ ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{};
+          b_start_any2_ = jf::max<bool>(b_start_any2_, b_start_lt_ && (wants_k_ && ((!window_.present || 0 - window_.value <= distance2_ && distance2_ <= window_.value) && (!causal_ || distance2_ >= 0) ? b_start_lt2_ : false)));
         }
-        b3_start_any_ = b3_start_any2_;
+        b_start_any_ = b_start_any2_;
       }
       bool seen_any_ = bool{};
-      if ((((!(b3_start_lt_ && (b3_start_lt2_ && wants_bias_any_) || b3_start_any_) ? b3_start_lt_ : false) ? b3_start_lt2_ : false) ? wants_q_ : false) || (b3_start_lt_ && (b3_start_lt2_ && wants_bias_any_) || b3_start_any_ || b3_start_lt_ && (b3_start_lt2_ && (wants_q_ && bool{})))) {
+      if ((((!(b_start_lt_ && (b_start_lt2_ && wants_bias_any_) || b_start_any_) ? b_start_lt_ : false) ? b_start_lt2_ : false) ? wants_q_ : false) || (b_start_lt_ && (b_start_lt2_ && wants_bias_any_) || b_start_any_ || b_start_lt_ && (b_start_lt2_ && (wants_q_ && bool{})))) {
         bool seen_any2_ = false;
         JF_TWICE for (i64 j_ = j_start_; j_ < j_stop_; ++j_) {
-          const i64 distance3_ = window_.present || causal_ ? j_stop_sub_ - (j_ - j_start_) - i3_stop_sub2_ : i64{};
+          const i64 distance3_ = window_.present || causal_ ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{};
           const bool near_ = !window_.present || 0 - window_.value <= distance3_ && distance3_ <= window_.value;
           const bool seen_ = near_ && (!causal_ || distance3_ >= 0);
           seen_any2_ = jf::max<bool>(seen_any2_, seen_);
         }
         seen_any_ = seen_any2_;
       }
-      if (team.lane() == 0) test_.store(i3_, b3_start_lt_ && (b3_start_lt2_ && wants_bias_any_) || b3_start_any_ || b3_start_lt_ && (b3_start_lt2_ && (wants_q_ && seen_any_)) ? seen_any_ : bool{});
+      if (team.lane() == 0) test_.store(i_, b_start_lt_ && (b_start_lt2_ && wants_bias_any_) || b_start_any_ || b_start_lt_ && (b_start_lt2_ && (wants_q_ && seen_any_)) ? seen_any_ : bool{});
     }
   }
 };

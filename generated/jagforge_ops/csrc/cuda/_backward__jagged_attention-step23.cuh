@@ -80,7 +80,7 @@ struct op__backward__jagged_attention_23_rows_step1 {
         grad_out_dot_v_aside_.finish(grad_out_dot_v_);
         team.merge_lanes<teams::Sum>(grad_out_dot_v_);
         const i64 i_at_ = (i_ * G_ + g_) * H_div_ + r_;
-        const real mass_ = seen_ ? real(sum_[i_at_]) : real{};
+        const real mass_ = real(sum_[i_at_]);
         real q_dot_k_ = real(0.0);
         auto q_dot_k_aside_ = teams::long_sum(q_dot_k_);
         JF_ROLLED for (auto column2_ = team.columns<Format>(D_); column2_.remains(); column2_.advance()) {
@@ -92,7 +92,7 @@ struct op__backward__jagged_attention_23_rows_step1 {
         q_dot_k_aside_.finish(q_dot_k_);
         team.merge_lanes<teams::Sum>(q_dot_k_);
         const real score_ = seen_ ? factor2_ * q_dot_k_ + (bias_.present ? real(double(Format::Own::load(bias_, g_at_))) : real(0.0)) : real{};
-        const real top_ = seen_ ? real(max_[i_at_]) : real{};
+        const real top_ = real(max_[i_at_]);
         if (team.lane() == 0) row_.store(starts_add_, seen_ ? g_at_ + 1 : 0);
         if (team.lane() == 0) term_.store(starts_add_, seen_ ? double((grad_out_dot_v_ / mass_ + (test_[i_] ? real(sum2_[i_at_]) : real(0.0))) * ::exp(score_ - top_)) : double{});
       }

@@ -6,8 +6,6 @@
 #include "cuda/partition.cuh"
 
 #include "../ops/_backward__jagged_attention.h"
-#include "_backward__jagged_attention-step7.cuh"
-#include "_backward__jagged_attention-step9.cuh"
 #include "_backward__jagged_attention-step11.cuh"
 #include "_backward__jagged_attention-step13.cuh"
 #include "_backward__jagged_attention-step15.cuh"

@@ -4,7 +4,6 @@
 #include "cuda/clear.cuh"
 #include "cuda/partition.cuh"
 #include "cuda/scan.cuh"
-#include "cuda/add_rows.cuh"
 
 #include "../ops/_backward__jagged_dense_elementwise_add_jagged_output.h"
 #include "_backward__jagged_dense_elementwise_add_jagged_output-step6.cuh"

@@ -15,11 +15,23 @@ void check_offsets_2d2ebd(jf::Device& device, int first_message, const jf::Tenso
 
 void check_offsets_77609b(jf::Device& device, int first_message, const jf::Tensor& key_offsets_, i64 M_, i64 count_);
 
-void shared_map_5e6703(jf::Device& device, int first_message, const jf::Tensor& offsets_, i64 G_, i64 H_, const jf::Tensor& key_offsets_, const jf::Maybe<i64>& window_, bool causal_, const jf::Tensor& bias_, i64 P_, i64 count_);
+void shared_map_32a0fa(jf::Device& device, int first_message, i64 G_, i64 H_, const jf::Tensor& key_offsets_, const jf::Tensor& offsets_, const jf::Maybe<i64>& window_, bool causal_, const jf::Tensor& bias_, i64 P_, i64 count_);
 
-void shared_clear_abe1c8(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 G_, i64 H_, i64 E_, const jf::Tensor& target_);
+#if JF_ON_CPU
+void shared_clear_7043c1(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 G_, i64 H_, i64 E_, const jf::Tensor& target_);
+#endif
 
-void op__attend_5_rows(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 G_, i64 H_, i64 E_, const jf::Tensor& out_, const jf::Tensor& key_offsets_, const jf::Maybe<i64>& window_, bool causal_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& v_, bool in_double);
+#if JF_ON_CPU
+void shared_tiles_689ab4(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 G_, i64 H_, i64 E_, const jf::Tensor& out_, const jf::Tensor& key_offsets_, const jf::Maybe<i64>& window_, bool causal_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& v_, i64 N_, i64 M_, bool in_double);
+#endif
+
+#if !JF_ON_CPU
+void shared_clear_6b847d(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 G_, i64 H_, i64 E_, const jf::Tensor& target_);
+#endif
+
+#if !JF_ON_CPU
+void op__attend_7_rows(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 G_, i64 H_, i64 E_, const jf::Tensor& out_, const jf::Tensor& key_offsets_, const jf::Maybe<i64>& window_, bool causal_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& v_, bool in_double);
+#endif
 
 }  // namespace steps
 
@@ -95,6 +107,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const auto bias_ = call.tensor(7);
   const auto scale_ = call.maybe<double>(8);
 
+  const bool on_cpu_ = JF_ON_CPU;
   call.require_dtype("q", q_, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
   call.require_dtype("k", k_, {q_.dtype});
   call.require_dtype("v", v_, {q_.dtype});
@@ -161,14 +174,28 @@ static void run(jf::Call& call, jf::Device& device) {
   }
 
   // step 1, map: its checks
-  steps::shared_map_5e6703(device, /* first message */ 26, offsets_, G_, H_, key_offsets_, window_, causal_, bias_, P_, B_);
+  steps::shared_map_32a0fa(device, /* first message */ 26, G_, H_, key_offsets_, offsets_, window_, causal_, bias_, P_, B_);
   const jf::Tensor out_ = call.allocate(q_.dtype, {N_, H_, E_});
 
   // step 1, map: zeros of out
-  steps::shared_clear_abe1c8(device, offsets_, B_, G_, H_, E_, out_);
+  #if JF_ON_CPU
+  if (on_cpu_) steps::shared_clear_7043c1(device, offsets_, B_, G_, H_, E_, out_);
+  #endif
 
   // step 1, map
-  steps::op__attend_5_rows(device, B_, offsets_, G_, H_, E_, out_, key_offsets_, window_, causal_, scale_, D_, q_, k_, bias_, P_, v_, jf::holds_double(q_));
+  #if JF_ON_CPU
+  if (on_cpu_) steps::shared_tiles_689ab4(device, B_, offsets_, G_, H_, E_, out_, key_offsets_, window_, causal_, scale_, D_, q_, k_, bias_, P_, v_, N_, M_, jf::holds_double(q_));
+  #endif
+
+  // step 1, map: zeros of out
+  #if !JF_ON_CPU
+  if (!on_cpu_) steps::shared_clear_6b847d(device, offsets_, B_, G_, H_, E_, out_);
+  #endif
+
+  // step 1, map
+  #if !JF_ON_CPU
+  if (!on_cpu_) steps::op__attend_7_rows(device, B_, offsets_, G_, H_, E_, out_, key_offsets_, window_, causal_, scale_, D_, q_, k_, bias_, P_, v_, jf::holds_double(q_));
+  #endif
 
   call.give(out_);
 }

@@ -13,11 +13,11 @@ namespace steps {
 
 void check_offsets_2d2ebd(jf::Device& device, int first_message, const jf::Tensor& offsets_, i64 N_, i64 count_);
 
+void shared_clear_0732fb(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 D_, const jf::Tensor& target_);
+
 void shared_clear_2714d1(jf::Device& device, const jf::Tensor& offsets_, i64 B_, const jf::Tensor& target_);
 
 void shared_scan_8be560(jf::Device& device, int first_message, const jf::Tensor& counts_, i64 count_, const jf::Tensor& starts_);
-
-void shared_clear_0732fb(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 D_, const jf::Tensor& target_);
 
 void op__backward__add_position_embeddings_6_rows(jf::Device& device, i64 B_, bool wants_values_, bool wants_table_, const jf::Tensor& offsets_, i64 D_, const jf::Tensor& grad_values_, const jf::Tensor& grad_sums_, const jf::Tensor& row_, bool from_end_, i64 P_, const jf::Tensor& term_, bool in_double);
 
@@ -152,6 +152,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const auto grad_sums_ = call.tensor(4);
   const auto wanted_ = call.scalar<i64>(5);
 
+  const bool on_cpu_ = JF_ON_CPU;
   const bool wants_values_ = jf::mod<i64>(wanted_, 2) == 1;
   const bool wants_table_ = jf::mod<i64>(jf::div<i64>(wanted_, 2), 2) == 1;
   call.require_dtype("values", values_, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
@@ -199,18 +200,20 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor grouped_ = wants_table_ ? jf::temporary(device, jf::DType::Int64, N_) : jf::Tensor{};
 
   // backward of step 1, map: group its terms by row
-  if (wants_table_ && !(device.kAddsRows && !jf::holds_double(values_))) steps::shared_partition_d34ffa(device, row_, term_, grouped_, {1, 1, N_, P_ + 1, jf::Tensor(), jf::Tensor(), counts_, jf::Tensor(), jf::Tensor()}, {});
+  if (wants_table_ && !(on_cpu_ && !jf::holds_double(values_))) steps::shared_partition_d34ffa(device, row_, term_, grouped_, {1, 1, N_, P_ + 1, jf::Tensor(), jf::Tensor(), counts_, jf::Tensor(), jf::Tensor()}, {});
   const jf::Tensor starts_ = wants_table_ ? jf::temporary(device, jf::DType::Int64, P_ + 1 + 1) : jf::Tensor{};
 
   // backward of step 1, map: where each group starts
-  if (wants_table_ && !(device.kAddsRows && !jf::holds_double(values_))) steps::shared_scan_8be560(device, /* first message */ 13, counts_, P_ + 1, starts_);
+  if (wants_table_ && !(on_cpu_ && !jf::holds_double(values_))) steps::shared_scan_8be560(device, /* first message */ 13, counts_, P_ + 1, starts_);
   const jf::Tensor grad_table_ = wants_table_ ? call.allocate(table_.dtype, {P_, D_}) : jf::Tensor{};
 
   // backward of step 1, map: sum each row's terms
-  if (wants_table_ && !(device.kAddsRows && !jf::holds_double(values_))) steps::op__backward__add_position_embeddings_9_rows(device, P_, D_, grad_table_, starts_, grad_sums_, grouped_, jf::holds_double(values_));
+  if (wants_table_ && !(on_cpu_ && !jf::holds_double(values_))) steps::op__backward__add_position_embeddings_9_rows(device, P_, D_, grad_table_, starts_, grad_sums_, grouped_, jf::holds_double(values_));
 
   // backward of step 1, map: add its terms
-  if (wants_table_ && (device.kAddsRows && !jf::holds_double(values_))) jf::add_rows(device, {{grad_table_, grad_sums_, D_, row_, term_, jf::Tensor()}});
+  #if JF_ON_CPU
+  if (wants_table_ && (on_cpu_ && !jf::holds_double(values_))) jf::add_rows(device, {{grad_table_, grad_sums_, D_, row_, term_, jf::Tensor()}});
+  #endif
 
   call.give(grad_values_);
   call.give(grad_table_);

@@ -109,6 +109,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const auto grad_scores_ = call.tensor(3);
   const auto wanted_ = call.scalar<i64>(4);
 
+  const bool on_cpu_ = JF_ON_CPU;
   const bool wants_queries_ = jf::mod<i64>(wanted_, 2) == 1;
   const bool wants_table_ = jf::mod<i64>(jf::div<i64>(wanted_, 2), 2) == 1;
   call.require_dtype("queries", queries_, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
@@ -146,18 +147,20 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor grouped2_ = wants_table_ ? jf::temporary(device, jf::DType::Int64, B_ * K_) : jf::Tensor{};
 
   // backward of step 1, map: group its terms by row
-  if (wants_table_ && !(device.kAddsRows && !jf::holds_double(queries_))) steps::op__backward__gather_dot_3_partition(device, row_, term_, term2_, grouped_, grouped2_, {1, 1, B_ * K_, R_ + 1, jf::Tensor(), jf::Tensor(), counts_, jf::Tensor(), jf::Tensor()}, {});
+  if (wants_table_ && !(on_cpu_ && !jf::holds_double(queries_))) steps::op__backward__gather_dot_3_partition(device, row_, term_, term2_, grouped_, grouped2_, {1, 1, B_ * K_, R_ + 1, jf::Tensor(), jf::Tensor(), counts_, jf::Tensor(), jf::Tensor()}, {});
   const jf::Tensor starts_ = wants_table_ ? jf::temporary(device, jf::DType::Int64, R_ + 1 + 1) : jf::Tensor{};
 
   // backward of step 1, map: where each group starts
-  if (wants_table_ && !(device.kAddsRows && !jf::holds_double(queries_))) steps::shared_scan_8be560(device, /* first message */ 9, counts_, R_ + 1, starts_);
+  if (wants_table_ && !(on_cpu_ && !jf::holds_double(queries_))) steps::shared_scan_8be560(device, /* first message */ 9, counts_, R_ + 1, starts_);
   const jf::Tensor grad_table_ = wants_table_ ? call.allocate(table_.dtype, {R_, D_}) : jf::Tensor{};
 
   // backward of step 1, map: sum each row's terms
-  if (wants_table_ && !(device.kAddsRows && !jf::holds_double(queries_))) steps::op__backward__gather_dot_5_rows(device, R_, D_, grad_table_, starts_, grouped_, queries_, grouped2_, jf::holds_double(queries_));
+  if (wants_table_ && !(on_cpu_ && !jf::holds_double(queries_))) steps::op__backward__gather_dot_5_rows(device, R_, D_, grad_table_, starts_, grouped_, queries_, grouped2_, jf::holds_double(queries_));
 
   // backward of step 1, map: add its terms
-  if (wants_table_ && (device.kAddsRows && !jf::holds_double(queries_))) jf::add_rows(device, {{grad_table_, queries_, D_, row_, term2_, term_}});
+  #if JF_ON_CPU
+  if (wants_table_ && (on_cpu_ && !jf::holds_double(queries_))) jf::add_rows(device, {{grad_table_, queries_, D_, row_, term2_, term_}});
+  #endif
 
   call.give(grad_queries_);
   call.give(grad_table_);

@@ -15,8 +15,6 @@ void check_offsets_2d2ebd(jf::Device& device, int first_message, const jf::Tenso
 
 void shared_clear_2714d1(jf::Device& device, const jf::Tensor& offsets_, i64 B_, const jf::Tensor& target_);
 
-void shared_scan_8be560(jf::Device& device, int first_message, const jf::Tensor& counts_, i64 count_, const jf::Tensor& starts_);
-
 void op__backward__gather_pool_7_rows(jf::Device& device, i64 B_, bool wants_weights_, const jf::Tensor& weights_, bool wants_table_, const jf::Tensor& offsets_, const jf::Tensor& grad_weights_, i64 D_, const jf::Tensor& grad_pooled_, const jf::Tensor& table_, const jf::Tensor& ids_, const jf::Tensor& row_, const jf::Tensor& term_, const jf::Tensor& term2_, bool in_double);
 
 void op__backward__gather_pool_10_rows(jf::Device& device, i64 R_, i64 D_, const jf::Tensor& grad_table_, const jf::Tensor& starts_, const jf::Tensor& grad_pooled_, const jf::Tensor& grouped_, const jf::Tensor& grouped2_, bool in_double);
@@ -120,6 +118,45 @@ void op__backward__gather_pool_2_map(jf::Device& device, int first_message, i64 
   return jf::map(device, step, count_);
 }
 
+// backward of step 1, map: zeros of grad_weights_
+struct shared_clear_2714d1_step {
+  jf::Array<int32_t, int64_t> offsets_;
+  i64 B_;
+
+  using Modes = jf::Modes<0>;
+  struct Values {
+    i64 first;
+    i64 last;
+  };
+  struct Hoisted {
+    i64 offsets_at_;
+    i64 offsets_at2_;
+  };
+
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const i64 offsets_at_ = offsets_[jf::min<i64>(0, B_)];
+    const i64 offsets_at2_ = offsets_[B_];
+    result.offsets_at_ = offsets_at_;
+    result.offsets_at2_ = offsets_at2_;
+    return result;
+  }
+
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 once_, Values& result) const {
+    result.first = hoisted.offsets_at_;
+    result.last = hoisted.offsets_at2_;
+    return true;
+  }
+
+  JF_INLINE void store(i64, const Values&) const {}
+};
+
+void shared_clear_2714d1(jf::Device& device, const jf::Tensor& offsets_, i64 B_, const jf::Tensor& target_) {
+  const shared_clear_2714d1_step step{offsets_, B_};
+  return jf::clear(device, step, target_);
+}
+
 // backward of step 1, map: group its terms by row
 struct op__backward__gather_pool_8_partition_step {
   jf::Array<int64_t> row_;
@@ -168,6 +205,43 @@ struct op__backward__gather_pool_8_partition_step {
 void op__backward__gather_pool_8_partition(jf::Device& device, const jf::Tensor& row_, const jf::Tensor& term_, const jf::Tensor& term2_, const jf::Tensor& grouped_, const jf::Tensor& grouped2_, const jf::Partition& partition_, std::initializer_list<jf::Move> moves_) {
   const op__backward__gather_pool_8_partition_step step{row_, term_, term2_, grouped_, grouped2_};
   return jf::partition(device, step, partition_, moves_);
+}
+
+// backward of step 1, map: where each group starts
+struct shared_scan_8be560_step {
+  int first_message;
+  jf::Array<int64_t> counts_;
+
+  struct Failure {
+    enum { counts_too_low_, total_is_wrong_ };
+  };
+  using Modes = jf::Modes<0>;
+  struct Values {
+    i64 length;
+  };
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
+
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 entry_, Values& result) const {
+    const i64 counts_at_ = counts_[entry_];
+    if (counts_at_ < 0) return context.fail(first_message + Failure::counts_too_low_, counts_at_);
+    result.length = counts_at_;
+    return true;
+  }
+
+  template <class Context>
+  JF_INLINE bool check_total(Context& context, i64 total_) const {
+    if (total_ >= INT64_MAX) return context.fail(first_message + Failure::total_is_wrong_);
+    return true;
+  }
+
+  JF_INLINE void store(i64, const Values&) const {}
+};
+
+void shared_scan_8be560(jf::Device& device, int first_message, const jf::Tensor& counts_, i64 count_, const jf::Tensor& starts_) {
+  const shared_scan_8be560_step step{first_message, counts_};
+  return jf::scan(device, step, count_, starts_);
 }
 
 }  // namespace steps
@@ -219,6 +293,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const auto grad_pooled_ = call.tensor(4);
   const auto wanted_ = call.scalar<i64>(5);
 
+  const bool on_cpu_ = JF_ON_CPU;
   const bool wants_table_ = jf::mod<i64>(wanted_, 2) == 1;
   const bool wants_weights_ = jf::mod<i64>(jf::div<i64>(wanted_, 2), 2) == 1;
   call.require_dtype("table", table_, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
@@ -273,18 +348,20 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor grouped2_ = wants_table_ ? jf::temporary(device, jf::DType::Float64, N_) : jf::Tensor{};
 
   // backward of step 1, map: group its terms by row
-  if (wants_table_ && !(device.kAddsRows && !(jf::holds_double(table_) || jf::holds_double(weights_)))) steps::op__backward__gather_pool_8_partition(device, row_, term_, term2_, grouped_, grouped2_, {1, 1, N_, R_ + 1, jf::Tensor(), jf::Tensor(), counts_, jf::Tensor(), jf::Tensor()}, {});
+  if (wants_table_ && !(on_cpu_ && !(jf::holds_double(table_) || jf::holds_double(weights_)))) steps::op__backward__gather_pool_8_partition(device, row_, term_, term2_, grouped_, grouped2_, {1, 1, N_, R_ + 1, jf::Tensor(), jf::Tensor(), counts_, jf::Tensor(), jf::Tensor()}, {});
   const jf::Tensor starts_ = wants_table_ ? jf::temporary(device, jf::DType::Int64, R_ + 1 + 1) : jf::Tensor{};
 
   // backward of step 1, map: where each group starts
-  if (wants_table_ && !(device.kAddsRows && !(jf::holds_double(table_) || jf::holds_double(weights_)))) steps::shared_scan_8be560(device, /* first message */ 16, counts_, R_ + 1, starts_);
+  if (wants_table_ && !(on_cpu_ && !(jf::holds_double(table_) || jf::holds_double(weights_)))) steps::shared_scan_8be560(device, /* first message */ 16, counts_, R_ + 1, starts_);
   const jf::Tensor grad_table_ = wants_table_ ? call.allocate(table_.dtype, {R_, D_}) : jf::Tensor{};
 
   // backward of step 1, map: sum each row's terms
-  if (wants_table_ && !(device.kAddsRows && !(jf::holds_double(table_) || jf::holds_double(weights_)))) steps::op__backward__gather_pool_10_rows(device, R_, D_, grad_table_, starts_, grad_pooled_, grouped_, grouped2_, jf::holds_double(table_) || jf::holds_double(weights_));
+  if (wants_table_ && !(on_cpu_ && !(jf::holds_double(table_) || jf::holds_double(weights_)))) steps::op__backward__gather_pool_10_rows(device, R_, D_, grad_table_, starts_, grad_pooled_, grouped_, grouped2_, jf::holds_double(table_) || jf::holds_double(weights_));
 
   // backward of step 1, map: add its terms
-  if (wants_table_ && (device.kAddsRows && !(jf::holds_double(table_) || jf::holds_double(weights_)))) jf::add_rows(device, {{grad_table_, grad_pooled_, D_, row_, term_, term2_}});
+  #if JF_ON_CPU
+  if (wants_table_ && (on_cpu_ && !(jf::holds_double(table_) || jf::holds_double(weights_)))) jf::add_rows(device, {{grad_table_, grad_pooled_, D_, row_, term_, term2_}});
+  #endif
 
   call.give(grad_table_);
   call.give(grad_weights_);

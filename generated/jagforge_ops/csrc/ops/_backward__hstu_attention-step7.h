@@ -4,22 +4,21 @@
 // cpu/simd/targets.h includes this file again for each instruction set, with JF_TARGET defined.
 #ifndef JF_TARGET
 
-#include "cpu/simd/worker.h"
+#include "cpu/products/kernel.h"
 
 namespace jagforge_ops {
 using jf::i64;
 using jf::u64;
 }  // namespace jagforge_ops
 
-namespace jagforge_ops::kernels::op__backward__hstu_attention_7_rows {
+namespace jagforge_ops::kernels::op__backward__hstu_attention_7_tiles {
 
 struct Operands {
   i64 B_;
-  bool wants_v_;
-  bool wants_k_;
   jf::Tensor offsets_;
   i64 H_;
   i64 E_;
+  bool wants_v_;
   jf::Tensor grad_v_;
   i64 contextual_seq_len_;
   jf::Tensor num_targets_;
@@ -30,29 +29,31 @@ struct Operands {
   jf::Tensor q_;
   jf::Tensor k_;
   i64 max_seq_len_;
+  bool wants_k_;
   jf::Tensor grad_k_;
   jf::Tensor v_;
   bool wants_q_;
   jf::Tensor grad_q_;
+  i64 N_;
 };
 
-}  // namespace jagforge_ops::kernels::op__backward__hstu_attention_7_rows
+}  // namespace jagforge_ops::kernels::op__backward__hstu_attention_7_tiles
 
 #else
 
-namespace jagforge_ops::kernels::op__backward__hstu_attention_7_rows {
+namespace jagforge_ops::kernels::op__backward__hstu_attention_7_tiles {
 
 template <class Element>
 JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& operands, jf::Worker& worker) {
   namespace simd = jf::JF_TARGET;
+  namespace tiles = jf::products;
   using real = simd::Real;
   using simd::Vec;
   const i64 B_ = operands.B_;
-  const bool wants_v_ = operands.wants_v_;
-  const bool wants_k_ = operands.wants_k_;
   const jf::Array<int32_t, int64_t> offsets_ = operands.offsets_;
   const i64 H_ = operands.H_;
   const i64 E_ = operands.E_;
+  const bool wants_v_ = operands.wants_v_;
   const simd::Floats<Element> grad_v_ = operands.grad_v_;
   const i64 contextual_seq_len_ = operands.contextual_seq_len_;
   const jf::Array<int32_t, int64_t> num_targets_ = operands.num_targets_;
@@ -63,147 +64,129 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
   const simd::Floats<Element> q_ = operands.q_;
   const simd::Floats<Element> k_ = operands.k_;
   const i64 max_seq_len_ = operands.max_seq_len_;
+  const bool wants_k_ = operands.wants_k_;
   const simd::Floats<Element> grad_k_ = operands.grad_k_;
   const simd::Floats<Element> v_ = operands.v_;
   const bool wants_q_ = operands.wants_q_;
   const simd::Floats<Element> grad_q_ = operands.grad_q_;
-  const bool wants_v_or_ = wants_v_ || wants_k_;
-  const i64 merged_ = jf::max<i64>(contextual_seq_len_ - 1, 0);
-  const bool max_attn_len_eq_ = max_attn_len_ == 0;
-  const bool contextual_seq_len_gt_ = contextual_seq_len_ > 0;
+  const i64 N_ = operands.N_;
   simd::for_claims(worker, [&](i64 begin, i64 end) JF_LAMBDA {
-    for (i64 b_ = begin; b_ < end; ++b_) {
-      const i64 j_start_ = offsets_[b_];
-      const i64 j_stop_ = offsets_[b_ + 1];
-      if (wants_v_or_) {
-        worker.share(j_start_, j_stop_, jf::Worker::kNestedChunk, [=](jf::Worker& worker, i64 first, i64 last) JF_CHUNK {
-          for (i64 j_ = first; j_ < last; ++j_) {
-            for (i64 h_ = 0; h_ < H_; ++h_) {
-              const auto q_dot_k_ = worker.table<real>(0, j_start_, j_stop_);
-              simd::for_groups(j_start_, j_stop_, [&](i64 group) JF_LAMBDA {
-                i64 i_of_[simd::kGroup];
-                JF_EACH(k, simd::kGroup) {
-                  const i64 i_ = jf::min<i64>(group + k, j_stop_ - 1);
-                  i_of_[k] = i_;
-                }
-                simd::reduce_group<simd::Sum>(&q_dot_k_[group], D_, [&](Vec total, auto lanes, int k) JF_LAMBDA {
-                  return simd::fma(q_.load((i_of_[k] * H_ + h_) * D_, lanes), k_.load((j_ * H_ + h_) * D_, lanes), total);
+    for (i64 group_ = begin; group_ < end; ++group_) {
+      const i64 b_ = group_;
+      auto tiles_ = tiles::Group<real>(worker, 0, simd::kMultiplier, 192, 0);
+      const auto grad_q__sums_ = tiles_.sums(5, operands.grad_q_, {{offsets_[b_], offsets_[b_ + 1], N_}, {0, H_, H_}, {0, D_, D_}});
+      tiles_.add(offsets_[b_], offsets_[b_ + 1], {});
+      tiles_.run([=](jf::Worker& worker, const tiles::Tile<real>& tile) JF_CHUNK {
+        const auto range_of_ = tiles::named([&](i64 j_) JF_LAMBDA {
+          return tiles::Keys::Range{offsets_[b_], offsets_[b_ + 1]};
+        });
+        const auto judge_ = tiles::named([&](i64 least_query, i64 most_query, i64 least_key, i64 most_key) JF_LAMBDA {
+          const i64 offsets_at_ = offsets_[b_];
+          const i64 merged_ = jf::max<i64>(contextual_seq_len_ - 1, 0);
+          const i64 offsets_sub_ = offsets_[b_ + 1] - offsets_at_ - merged_ - (num_targets_.present ? num_targets_[b_] : 0);
+          const i64 value_min_ = jf::min<i64>(jf::max<i64>(jf::clamped_sub(most_query - offsets_at_, merged_), 0), offsets_sub_);
+          const i64 value_min2_ = jf::min<i64>(jf::max<i64>(jf::max<i64>(least_key - offsets_at_, 0) - merged_, 0), offsets_sub_);
+          const i64 value_min3_ = jf::min<i64>(jf::max<i64>(jf::clamped_sub(most_key - offsets_at_, merged_), 0), offsets_sub_);
+          const i64 value_min4_ = jf::min<i64>(jf::max<i64>(jf::max<i64>(least_query - offsets_at_, 0) - merged_, 0), offsets_sub_);
+          return tiles::verdict(((least_query == most_key ? most_query == least_key : false) ? true : (value_min_ < value_min2_ ? (max_attn_len_ == 0 ? true : jf::clamped_sub(value_min3_, value_min4_) <= max_attn_len_) : false)) ? true : ((contextual_seq_len_ > 0 ? (value_min2_ == 0 ? value_min3_ == 0 : false) : false) ? value_min_ < offsets_sub_ : false), (!(most_query < least_key ? true : most_key < least_query) ? true : (value_min4_ < value_min3_ ? (max_attn_len_ == 0 ? true : jf::clamped_sub(value_min2_, value_min_) <= max_attn_len_) : false)) ? true : ((contextual_seq_len_ > 0 ? !(value_min3_ < 0 ? true : 0 < value_min2_) : false) ? value_min4_ < offsets_sub_ : false));
+        });
+        const auto narrow_ = tiles::named([&](i64 j_, u64 bits, u64 before, i64 origin) JF_LAMBDA {
+          const auto judge2_ = tiles::named([&](i64 least_key, i64 most_key) JF_LAMBDA {
+            const i64 offsets_at2_ = offsets_[b_];
+            const i64 merged2_ = jf::max<i64>(contextual_seq_len_ - 1, 0);
+            const i64 offsets_sub2_ = offsets_[b_ + 1] - offsets_at2_ - merged2_ - (num_targets_.present ? num_targets_[b_] : 0);
+            const i64 j_min_ = jf::min<i64>(jf::max<i64>(j_ - offsets_at2_ - merged2_, 0), offsets_sub2_);
+            const i64 value_min5_ = jf::min<i64>(jf::max<i64>(jf::max<i64>(least_key - offsets_at2_, 0) - merged2_, 0), offsets_sub2_);
+            const i64 value_min6_ = jf::min<i64>(jf::max<i64>(jf::clamped_sub(most_key - offsets_at2_, merged2_), 0), offsets_sub2_);
+            const bool j_lt_ = j_min_ < offsets_sub2_;
+            return tiles::verdict(((j_ == most_key ? j_ == least_key : false) ? true : (j_min_ < value_min5_ ? (max_attn_len_ == 0 ? true : jf::clamped_sub(value_min6_, j_min_) <= max_attn_len_) : false)) ? true : ((contextual_seq_len_ > 0 ? (value_min5_ == 0 ? value_min6_ == 0 : false) : false) ? j_lt_ : false), (!(j_ < least_key ? true : most_key < j_) ? true : (j_min_ < value_min6_ ? (max_attn_len_ == 0 ? true : jf::clamped_sub(value_min5_, j_min_) <= max_attn_len_) : false)) ? true : ((contextual_seq_len_ > 0 ? !(value_min6_ < 0 ? true : 0 < value_min5_) : false) ? j_lt_ : false));
+          });
+          const auto holds_at_ = tiles::named([&](i64 key_) JF_LAMBDA {
+            const i64 offsets_at3_ = offsets_[b_];
+            const i64 merged3_ = jf::max<i64>(contextual_seq_len_ - 1, 0);
+            const i64 offsets_wrapping_ = j_ != key_ ? jf::wrapping_sub<i64>(offsets_[b_ + 1] - offsets_at3_ - merged3_, num_targets_.present ? num_targets_[b_] : 0) : i64{};
+            const i64 j_min2_ = j_ != key_ ? jf::min<i64>(jf::max<i64>(jf::wrapping_sub<i64>(j_ - offsets_at3_, merged3_), 0), offsets_wrapping_) : i64{};
+            const i64 key_min_ = j_ != key_ ? jf::min<i64>(jf::max<i64>(jf::wrapping_sub<i64>(key_ - offsets_at3_, merged3_), 0), offsets_wrapping_) : i64{};
+            return j_ == key_ || j_min2_ < key_min_ && (max_attn_len_ == 0 || jf::wrapping_sub<i64>(key_min_, j_min2_) <= max_attn_len_) || contextual_seq_len_ > 0 && key_min_ == 0 && j_min2_ < offsets_wrapping_;
+          });
+          return tiles::narrowed(bits, before, origin, judge2_, holds_at_);
+        });
+        const auto keys_ = tiles::Keys(worker, 8, tile.first, tile.last, wants_q_ || wants_k_ || wants_v_, range_of_, judge_, narrow_);
+        for (i64 h_ = 0; h_ < H_; ++h_) {
+          tile.expect(tiles::matrix(operands.grad_v_, jf::wrapping_mul<i64>(h_, E_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(H_, h_), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(h_, E_), 1)), tile.first, tile.last - tile.first, 0, E_);
+          tile.expect(tiles::matrix(operands.grad_k_, jf::wrapping_mul<i64>(h_, D_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(H_, h_), D_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(h_, D_), 1)), tile.first, tile.last - tile.first, 0, D_);
+          const auto rows_ = tile.rows_of(11, tiles::matrix(operands.k_, jf::wrapping_mul<i64>(h_, D_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(H_, h_), D_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(h_, D_), 1)), wants_q_ || wants_k_ || wants_v_ ? D_ : 0);
+          const auto dots_strip_ = tile.strip<real>(12, keys_, false);
+          const auto dots_in_ = tiles::named([=](jf::Worker& worker, const tiles::KeyBlock& block) JF_CHUNK {
+            const auto dots_ = dots_strip_.at(block);
+            if ((wants_q_ || wants_k_ || wants_v_) && dots_strip_.lacks(block)) tile.dots(dots_, block, rows_, tiles::matrix(operands.q_, jf::wrapping_mul<i64>(h_, D_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(H_, h_), D_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(h_, D_), 1)), D_);
+            return dots_;
+          });
+          const auto rows2_ = tile.rows_of(13, tiles::matrix(operands.v_, jf::wrapping_mul<i64>(h_, E_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(H_, h_), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(h_, E_), 1)), wants_q_ || wants_k_ ? E_ : 0);
+          const auto dots_strip2_ = tile.strip<real>(14, keys_, false);
+          const auto dots_in2_ = tiles::named([=](jf::Worker& worker, const tiles::KeyBlock& block) JF_CHUNK {
+            const auto dots2_ = dots_strip2_.at(block);
+            if ((wants_q_ || wants_k_) && dots_strip2_.lacks(block)) tile.dots(dots2_, block, rows2_, tiles::matrix(operands.grad_out_, jf::wrapping_mul<i64>(h_, E_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(H_, h_), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(h_, E_), 1)), E_);
+            return dots2_;
+          });
+          const auto sums_ = tile.row_sums(15, E_);
+          const auto sums2_ = tile.row_sums(17, D_);
+          if (wants_v_ || wants_k_ || wants_q_) {
+            keys_.for_blocks([&](const tiles::KeyBlock& block) JF_LAMBDA {
+              const auto dots3_ = dots_in_(worker, block);
+              const auto weights_ = tile.for_pairs(19, block);
+              const auto dots4_ = dots_in2_(worker, block);
+              const auto weights2_ = tile.for_pairs(20, block);
+              block.for_queries([&](i64 j_) JF_LAMBDA {
+                block.for_span(j_, simd::kLanes, [&](i64 from, i64 to) JF_LAMBDA {
+                  const real max_seq_len_quotient_ = real(1.0) / real(max_seq_len_);
+                  simd::for_vectors(from, to, [&](auto lanes) JF_LAMBDA {
+                    const auto dots3_mul_ = real(alpha_) * simd::load(dots3_.row(j_), lanes);
+                    const auto dots3_sigmoid_ = simd::sigmoid(dots3_mul_);
+                    const auto dots3_silu_ = dots3_mul_ * dots3_sigmoid_;
+                    simd::store(weights_.row(j_), lanes, dots3_silu_ * max_seq_len_quotient_);
+                    simd::store(weights2_.row(j_), lanes, simd::load(dots4_.row(j_), lanes) * max_seq_len_quotient_ * (dots3_sigmoid_ + dots3_silu_ * (real(1.0) - dots3_sigmoid_)) * real(alpha_));
+                  });
                 });
               });
-              const auto q_sigmoid_ = worker.table<real>(1, j_start_, j_stop_);
-              simd::for_parts(j_start_, j_stop_, [&](auto lanes) JF_LAMBDA {
-                simd::store(q_sigmoid_, lanes, simd::sigmoid(real(alpha_) * simd::load(q_dot_k_, lanes)));
+              tile.mask(weights_, block);
+              if (wants_v_) {
+                tile.add_product(sums_, block, weights_, false, tiles::matrix(operands.grad_out_, jf::wrapping_mul<i64>(h_, E_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(H_, h_), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(h_, E_), 1)));
+                tile.carry(sums_, block.number, keys_.count());
+              }
+              tile.mask(weights2_, block);
+              if (wants_k_) {
+                tile.add_product(sums2_, block, weights2_, false, tiles::matrix(operands.q_, jf::wrapping_mul<i64>(h_, D_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(H_, h_), D_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(h_, D_), 1)));
+                tile.carry(sums2_, block.number, keys_.count());
+              }
+              tile.expect(tiles::matrix(operands.grad_q_, jf::wrapping_mul<i64>(h_, D_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(H_, h_), D_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(h_, D_), 1)), block.first, block.count(), 0, D_);
+              const auto across_ = tile.for_keys(21, block, D_, false);
+              if (wants_q_) tile.across(across_, block, weights2_, false, rows_, D_);
+              tile.await(h_ * 1 + 0, block);
+              if (wants_q_) grad_q__sums_->add(block, across_, D_, {block.first, h_, 0}, 0);
+              tile.pass(h_ * 1 + 0, block);
+            });
+          }
+          if (wants_v_) {
+            for (i64 j_ = tile.first; j_ < tile.last; ++j_) {
+              simd::for_columns(E_, [&](auto lanes) JF_LAMBDA {
+                grad_v_.store_in_row((j_ * H_ + h_) * E_, E_, lanes, simd::load(sums_.row(j_), lanes));
               });
-              const auto grad_out_sum_ = worker.table<real>(2, 0, E_);
-              if (wants_v_) {
-                simd::sum_rows(worker, 9, j_start_, j_stop_, grad_out_sum_, E_, [&](i64 first, i64 last, jf::Table<real> grad_out_sum_) JF_LAMBDA {
-                  simd::reduce_blocks<simd::Sum, 8>(grad_out_sum_, first, last, E_, [&](auto block, Vec* totals, i64 i_) JF_LAMBDA {
-                    const i64 target_place_ = j_ != i_ ? j_stop_ - j_start_ - merged_ - (num_targets_.present ? num_targets_[b_] : 0) : i64{};
-                    const i64 place_ = j_ != i_ ? jf::min<i64>(jf::max<i64>(j_ - j_start_ - merged_, 0), target_place_) : i64{};
-                    const i64 place2_ = j_ != i_ ? jf::min<i64>(jf::max<i64>(i_ - j_start_ - merged_, 0), target_place_) : i64{};
-                    const bool seen_ = j_ == i_ || place_ < place2_ && (max_attn_len_eq_ || place2_ - place_ <= max_attn_len_) || contextual_seq_len_gt_ && place2_ == 0 && place_ < target_place_;
-                    if (seen_) {
-                      const real weight_ = real(alpha_) * q_dot_k_[i_] * q_sigmoid_[i_] / real(max_seq_len_);
-                      JF_EACH(k, block.kSize) totals[k] = simd::fma(grad_out_.load((i_ * H_ + h_) * E_, block[k]), simd::splat(weight_), totals[k]);
-                    }
-                  });
-                });
-              }
-              const auto grad_out_dot_v_ = worker.table<real>(3, j_start_, j_stop_);
-              if (wants_k_) {
-                simd::for_groups(j_start_, j_stop_, [&](i64 group) JF_LAMBDA {
-                  i64 i_of2_[simd::kGroup];
-                  JF_EACH(k, simd::kGroup) {
-                    const i64 i_ = jf::min<i64>(group + k, j_stop_ - 1);
-                    i_of2_[k] = i_;
-                  }
-                  simd::reduce_group<simd::Sum>(&grad_out_dot_v_[group], E_, [&](Vec total, auto lanes, int k) JF_LAMBDA {
-                    return simd::fma(grad_out_.load((i_of2_[k] * H_ + h_) * E_, lanes), v_.load((j_ * H_ + h_) * E_, lanes), total);
-                  });
-                });
-              }
-              const auto q_sum_ = worker.table<real>(4, 0, D_);
-              if (wants_k_) {
-                simd::sum_rows(worker, 10, j_start_, j_stop_, q_sum_, D_, [&](i64 first, i64 last, jf::Table<real> q_sum_) JF_LAMBDA {
-                  simd::reduce_blocks<simd::Sum, 8>(q_sum_, first, last, D_, [&](auto block, Vec* totals, i64 i_) JF_LAMBDA {
-                    const i64 target_place2_ = j_ != i_ ? j_stop_ - j_start_ - merged_ - (num_targets_.present ? num_targets_[b_] : 0) : i64{};
-                    const i64 place3_ = j_ != i_ ? jf::min<i64>(jf::max<i64>(j_ - j_start_ - merged_, 0), target_place2_) : i64{};
-                    const i64 place4_ = j_ != i_ ? jf::min<i64>(jf::max<i64>(i_ - j_start_ - merged_, 0), target_place2_) : i64{};
-                    const bool seen2_ = j_ == i_ || place3_ < place4_ && (max_attn_len_eq_ || place4_ - place3_ <= max_attn_len_) || contextual_seq_len_gt_ && place4_ == 0 && place3_ < target_place2_;
-                    if (seen2_) {
-                      const real q_mul_ = grad_out_dot_v_[i_] / real(max_seq_len_) * (q_sigmoid_[i_] + real(alpha_) * q_dot_k_[i_] * q_sigmoid_[i_] * (real(1.0) - q_sigmoid_[i_])) * real(alpha_);
-                      JF_EACH(k, block.kSize) totals[k] = simd::fma(simd::splat(q_mul_), q_.load((i_ * H_ + h_) * D_, block[k]), totals[k]);
-                    }
-                  });
-                });
-              }
-              if (wants_v_) {
-                simd::for_columns(E_, [&](auto lanes) JF_LAMBDA {
-                  grad_v_.store_in_row((j_ * H_ + h_) * E_, E_, lanes, simd::load(grad_out_sum_, lanes));
-                });
-              }
-              if (wants_k_) {
-                simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-                  grad_k_.store_in_row((j_ * H_ + h_) * D_, D_, lanes, simd::load(q_sum_, lanes));
-                });
-              }
             }
           }
-        });
-      }
-      if (wants_q_) {
-        worker.share(j_start_, j_stop_, jf::Worker::kNestedChunk, [=](jf::Worker& worker, i64 first, i64 last) JF_CHUNK {
-          for (i64 i_ = first; i_ < last; ++i_) {
-            for (i64 h_ = 0; h_ < H_; ++h_) {
-              const auto grad_out_dot_v3_ = worker.table<real>(5, j_start_, j_stop_);
-              simd::for_groups(j_start_, j_stop_, [&](i64 group) JF_LAMBDA {
-                i64 j_of_[simd::kGroup];
-                JF_EACH(k, simd::kGroup) {
-                  const i64 j_ = jf::min<i64>(group + k, j_stop_ - 1);
-                  j_of_[k] = j_;
-                }
-                simd::reduce_group<simd::Sum>(&grad_out_dot_v3_[group], E_, [&](Vec total, auto lanes, int k) JF_LAMBDA {
-                  return simd::fma(grad_out_.load((i_ * H_ + h_) * E_, lanes), v_.load((j_of_[k] * H_ + h_) * E_, lanes), total);
-                });
-              });
-              const auto q_dot_k3_ = worker.table<real>(6, j_start_, j_stop_);
-              simd::for_groups(j_start_, j_stop_, [&](i64 group) JF_LAMBDA {
-                i64 j_of2_[simd::kGroup];
-                JF_EACH(k, simd::kGroup) {
-                  const i64 j_ = jf::min<i64>(group + k, j_stop_ - 1);
-                  j_of2_[k] = j_;
-                }
-                simd::reduce_group<simd::Sum>(&q_dot_k3_[group], D_, [&](Vec total, auto lanes, int k) JF_LAMBDA {
-                  return simd::fma(q_.load((i_ * H_ + h_) * D_, lanes), k_.load((j_of2_[k] * H_ + h_) * D_, lanes), total);
-                });
-              });
-              const auto q_mul2_ = worker.table<real>(7, j_start_, j_stop_);
-              simd::for_parts(j_start_, j_stop_, [&](auto lanes) JF_LAMBDA {
-                const auto q_mul3_ = real(alpha_) * simd::load(q_dot_k3_, lanes);
-                const auto q_sigmoid2_ = simd::sigmoid(q_mul3_);
-                simd::store(q_mul2_, lanes, simd::load(grad_out_dot_v3_, lanes) / real(max_seq_len_) * (q_sigmoid2_ + q_mul3_ * q_sigmoid2_ * (real(1.0) - q_sigmoid2_)) * real(alpha_));
-              });
-              const auto k_sum_ = worker.table<real>(8, 0, D_);
-              simd::sum_rows(worker, 11, j_start_, j_stop_, k_sum_, D_, [&](i64 first, i64 last, jf::Table<real> k_sum_) JF_LAMBDA {
-                simd::reduce_blocks<simd::Sum, 8>(k_sum_, first, last, D_, [&](auto block, Vec* totals, i64 j_) JF_LAMBDA {
-                  const i64 target_place3_ = j_ != i_ ? j_stop_ - j_start_ - merged_ - (num_targets_.present ? num_targets_[b_] : 0) : i64{};
-                  const i64 place5_ = j_ != i_ ? jf::min<i64>(jf::max<i64>(j_ - j_start_ - merged_, 0), target_place3_) : i64{};
-                  const i64 place6_ = j_ != i_ ? jf::min<i64>(jf::max<i64>(i_ - j_start_ - merged_, 0), target_place3_) : i64{};
-                  const bool seen3_ = j_ == i_ || place5_ < place6_ && (max_attn_len_eq_ || place6_ - place5_ <= max_attn_len_) || contextual_seq_len_gt_ && place6_ == 0 && place5_ < target_place3_;
-                  if (seen3_) JF_EACH(k, block.kSize) totals[k] = simd::fma(simd::splat(q_mul2_[j_]), k_.load((j_ * H_ + h_) * D_, block[k]), totals[k]);
-                });
-              });
+          if (wants_k_) {
+            for (i64 j_ = tile.first; j_ < tile.last; ++j_) {
               simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-                grad_q_.store_in_row((i_ * H_ + h_) * D_, D_, lanes, simd::load(k_sum_, lanes));
+                grad_k_.store_in_row((j_ * H_ + h_) * D_, D_, lanes, simd::load(sums2_.row(j_), lanes));
               });
             }
           }
-        });
-      }
+        }
+      });
     }
   });
 }
 
-}  // namespace jagforge_ops::kernels::op__backward__hstu_attention_7_rows
+}  // namespace jagforge_ops::kernels::op__backward__hstu_attention_7_tiles
 
 #endif

@@ -4,117 +4,118 @@
 // cpu/simd/targets.h includes this file again for each instruction set, with JF_TARGET defined.
 #ifndef JF_TARGET
 
-#include "cpu/simd/worker.h"
+#include "cpu/products/kernel.h"
 
 namespace jagforge_ops {
 using jf::i64;
 using jf::u64;
 }  // namespace jagforge_ops
 
-namespace jagforge_ops::kernels::op__backward__jagged_bmm_3_rows {
+namespace jagforge_ops::kernels::op__backward__jagged_bmm_3_tiles {
 
 struct Operands {
   i64 B_;
-  bool wants_bias_;
-  jf::Tensor bias_;
-  i64 E_;
-  jf::Tensor grad_bias_;
-  jf::Tensor offsets_;
-  jf::Tensor grad_out_;
-  bool wants_matrices_;
   i64 D_;
+  jf::Tensor offsets_;
+  i64 E_;
+  bool wants_matrices_;
   jf::Tensor grad_matrices_;
+  jf::Tensor grad_out_;
   jf::Tensor values_;
   bool wants_values_;
   jf::Tensor grad_values_;
   jf::Tensor matrices_;
+  i64 N_;
 };
 
-}  // namespace jagforge_ops::kernels::op__backward__jagged_bmm_3_rows
+}  // namespace jagforge_ops::kernels::op__backward__jagged_bmm_3_tiles
 
 #else
 
-namespace jagforge_ops::kernels::op__backward__jagged_bmm_3_rows {
+namespace jagforge_ops::kernels::op__backward__jagged_bmm_3_tiles {
 
 template <class Element>
 JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& operands, jf::Worker& worker) {
   namespace simd = jf::JF_TARGET;
+  namespace tiles = jf::products;
   using real = simd::Real;
   using simd::Vec;
   const i64 B_ = operands.B_;
-  const bool wants_bias_ = operands.wants_bias_;
-  const simd::Floats<Element> bias_ = operands.bias_;
-  const i64 E_ = operands.E_;
-  const simd::Floats<Element> grad_bias_ = operands.grad_bias_;
-  const jf::Array<int32_t, int64_t> offsets_ = operands.offsets_;
-  const simd::Floats<Element> grad_out_ = operands.grad_out_;
-  const bool wants_matrices_ = operands.wants_matrices_;
   const i64 D_ = operands.D_;
+  const jf::Array<int32_t, int64_t> offsets_ = operands.offsets_;
+  const i64 E_ = operands.E_;
+  const bool wants_matrices_ = operands.wants_matrices_;
   const simd::Floats<Element> grad_matrices_ = operands.grad_matrices_;
+  const simd::Floats<Element> grad_out_ = operands.grad_out_;
   const simd::Floats<Element> values_ = operands.values_;
   const bool wants_values_ = operands.wants_values_;
   const simd::Floats<Element> grad_values_ = operands.grad_values_;
   const simd::Floats<Element> matrices_ = operands.matrices_;
-  const bool wants_bias_and_ = wants_bias_ && bias_.present;
+  const i64 N_ = operands.N_;
   simd::for_claims(worker, [&](i64 begin, i64 end) JF_LAMBDA {
-    for (i64 b_ = begin; b_ < end; ++b_) {
-      const i64 i_start_ = offsets_[b_];
-      const i64 i_stop_ = offsets_[b_ + 1];
-      const bool i_start_lt_ = i_start_ < i_stop_;
-      const auto grad_out_sum_ = worker.table<real>(0, 0, E_);
-      if (wants_bias_and_ && i_start_lt_) {
-        worker.reduce_rows<simd::Sum>(i_start_, i_stop_, grad_out_sum_, E_, [=](jf::Worker& worker, i64 first, i64 last, jf::Table<real> grad_out_sum_) JF_CHUNK {
-          simd::reduce_blocks<simd::Sum, 8>(grad_out_sum_, first, last, E_, [&](auto block, Vec* totals, i64 i_) JF_LAMBDA {
-            grad_out_.prefetch((i_ + jf::kAhead) * E_, block);
-            JF_EACH(k, block.kSize) totals[k] = totals[k] + grad_out_.load(i_ * E_, block[k]);
+    for (i64 group_ = begin; group_ < end; ++group_) {
+      const i64 b_ = group_;
+      auto tiles_ = tiles::Group<real>(worker, 0, simd::kMultiplier, 192, 0);
+      const auto grad_matrices__sums_ = tiles_.sums(5, operands.grad_matrices_, {{b_, b_ + 1, B_}, {0, D_, D_}, {0, E_, E_}});
+      tiles_.add(offsets_[b_], offsets_[b_ + 1], {});
+      tiles_.run([=](jf::Worker& worker, const tiles::Tile<real>& tile) JF_CHUNK {
+        tile.expect(tiles::matrix(operands.grad_values_, 0, D_, 1), tile.first, tile.last - tile.first, 0, D_);
+        const auto range_of_ = tiles::named([&](i64 i_) JF_LAMBDA {
+          return tiles::Keys::Range{0, D_};
+        });
+        const auto keys_ = tiles::Keys(worker, 8, tile.first, tile.last, wants_matrices_, range_of_);
+        const auto scalars_strip_ = tile.strip<real>(11, keys_, false);
+        const auto scalars_in_ = tiles::named([=](jf::Worker& worker, const tiles::KeyBlock& block) JF_CHUNK {
+          const auto scalars_ = scalars_strip_.at(block);
+          if (wants_matrices_ && scalars_strip_.lacks(block)) tile.read(scalars_, block, tiles::matrix(operands.values_, 0, D_, 1));
+          return scalars_;
+        });
+        const auto rows_ = tile.rows_of(12, tiles::matrix(operands.grad_out_, 0, E_, 1), wants_matrices_ ? E_ : 0);
+        if (wants_matrices_) {
+          keys_.for_blocks([&](const tiles::KeyBlock& block) JF_LAMBDA {
+            const auto scalars2_ = scalars_in_(worker, block);
+            tile.expect(tiles::matrix(operands.grad_matrices_, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(b_, D_), 1), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), 1)), block.first, block.count(), 0, E_);
+            const auto across_ = tile.for_keys(13, block, E_, false);
+            tile.mask(scalars2_, block);
+            if (wants_matrices_) tile.across(across_, block, scalars2_, false, rows_, E_);
+            tile.await(0 * 2 + 0, block);
+            if (wants_matrices_) grad_matrices__sums_->add(block, across_, E_, {b_, block.first, 0}, 1);
+            tile.pass(0 * 2 + 0, block);
           });
+        }
+        const auto range_of2_ = tiles::named([&](i64 i_) JF_LAMBDA {
+          return tiles::Keys::Range{0, E_};
         });
-      }
-      if (wants_bias_and_) {
-        simd::for_columns(E_, [&](auto lanes) JF_LAMBDA {
-          grad_bias_.store_in_row(b_ * E_, E_, lanes, i_start_lt_ ? simd::load(grad_out_sum_, lanes) : simd::splat(real(0.0)));
+        const auto keys2_ = tiles::Keys(worker, 14, tile.first, tile.last, wants_values_, range_of2_);
+        const auto scalars_strip2_ = tile.strip<real>(17, keys2_, false);
+        const auto scalars_in2_ = tiles::named([=](jf::Worker& worker, const tiles::KeyBlock& block) JF_CHUNK {
+          const auto scalars3_ = scalars_strip2_.at(block);
+          if (wants_values_ && scalars_strip2_.lacks(block)) tile.read(scalars3_, block, tiles::matrix(operands.grad_out_, 0, E_, 1));
+          return scalars3_;
         });
-      }
-      if (wants_matrices_) {
-        worker.share(0, D_, jf::Worker::kNestedChunk, [=](jf::Worker& worker, i64 first, i64 last) JF_CHUNK {
-          for (i64 k_ = first; k_ < last; ++k_) {
-            const auto grad_out_sum2_ = worker.table<real>(1, 0, E_);
-            simd::sum_rows(worker, 3, i_start_, i_stop_, grad_out_sum2_, E_, [&](i64 first, i64 last, jf::Table<real> grad_out_sum2_) JF_LAMBDA {
-              simd::reduce_blocks<simd::Sum, 8>(grad_out_sum2_, first, last, E_, [&](auto block, Vec* totals, i64 i_) JF_LAMBDA {
-                const real values_at_ = real(values_[i_ * D_ + k_]);
-                JF_EACH(k, block.kSize) totals[k] = simd::fma(grad_out_.load(i_ * E_, block[k]), simd::splat(values_at_), totals[k]);
-              });
-            });
-            simd::for_columns(E_, [&](auto lanes) JF_LAMBDA {
-              grad_matrices_.store_in_row((b_ * D_ + k_) * E_, E_, lanes, simd::load(grad_out_sum2_, lanes));
-            });
-          }
-        });
-      }
-      if (wants_values_) {
-        worker.share(i_start_, i_stop_, jf::Worker::kNestedChunk, [=](jf::Worker& worker, i64 first, i64 last) JF_CHUNK {
-          for (i64 i_ = first; i_ < last; ++i_) {
-            const auto grad_out_dot_matrices_ = worker.table<real>(2, 0, D_);
-            simd::for_groups(0, D_, [&](i64 group) JF_LAMBDA {
-              i64 k_of_[simd::kGroup];
-              JF_EACH(k, simd::kGroup) {
-                const i64 k_ = jf::min<i64>(group + k, D_ - 1);
-                k_of_[k] = k_;
-              }
-              simd::reduce_group<simd::Sum>(&grad_out_dot_matrices_[group], E_, [&](Vec total, auto lanes, int k) JF_LAMBDA {
-                return simd::fma(grad_out_.load(i_ * E_, lanes), matrices_.load((b_ * D_ + k_of_[k]) * E_, lanes), total);
-              });
-            });
-            for (i64 k_ = 0; k_ < D_; ++k_) {
-              grad_values_.store(i_ * D_ + k_, grad_out_dot_matrices_[k_]);
+        const auto sums_ = tile.row_sums(18, D_);
+        if (wants_values_) {
+          keys2_.for_blocks([&](const tiles::KeyBlock& block) JF_LAMBDA {
+            const auto scalars4_ = scalars_in2_(worker, block);
+            tile.mask(scalars4_, block);
+            if (wants_values_) {
+              tile.add_product(sums_, block, scalars4_, false, tiles::matrix(operands.matrices_, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), 1), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(b_, D_), 1), E_)));
+              tile.carry(sums_, block.number, keys2_.count());
+            }
+          });
+        }
+        if (wants_values_) {
+          for (i64 i_ = tile.first; i_ < tile.last; ++i_) {
+            for (i64 width_ = 0; width_ < D_; ++width_) {
+              grad_values_.store(i_ * D_ + width_, sums_.row(i_)[width_]);
             }
           }
-        });
-      }
+        }
+      });
     }
   });
 }
 
-}  // namespace jagforge_ops::kernels::op__backward__jagged_bmm_3_rows
+}  // namespace jagforge_ops::kernels::op__backward__jagged_bmm_3_tiles
 
 #endif

@@ -4,102 +4,122 @@
 // cpu/simd/targets.h includes this file again for each instruction set, with JF_TARGET defined.
 #ifndef JF_TARGET
 
-#include "cpu/simd/worker.h"
+#include "cpu/products/kernel.h"
 
 namespace jagforge_ops {
 using jf::i64;
 using jf::u64;
 }  // namespace jagforge_ops
 
-namespace jagforge_ops::kernels::op__backward__jagged_dense_bmm_3_rows {
+namespace jagforge_ops::kernels::op__backward__jagged_dense_bmm_3_tiles {
 
 struct Operands {
   i64 B_;
-  bool wants_y_;
   i64 D_;
-  i64 E_;
-  jf::Tensor grad_y_;
   jf::Tensor x_offsets_;
+  i64 E_;
+  bool wants_y_;
+  jf::Tensor grad_y_;
   i64 max_L_;
   jf::Tensor grad_out_;
   jf::Tensor x_values_;
   bool wants_x_values_;
   jf::Tensor grad_x_values_;
   jf::Tensor y_;
+  i64 N_;
 };
 
-}  // namespace jagforge_ops::kernels::op__backward__jagged_dense_bmm_3_rows
+}  // namespace jagforge_ops::kernels::op__backward__jagged_dense_bmm_3_tiles
 
 #else
 
-namespace jagforge_ops::kernels::op__backward__jagged_dense_bmm_3_rows {
+namespace jagforge_ops::kernels::op__backward__jagged_dense_bmm_3_tiles {
 
 template <class Element>
 JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& operands, jf::Worker& worker) {
   namespace simd = jf::JF_TARGET;
+  namespace tiles = jf::products;
   using real = simd::Real;
   using simd::Vec;
   const i64 B_ = operands.B_;
-  const bool wants_y_ = operands.wants_y_;
   const i64 D_ = operands.D_;
-  const i64 E_ = operands.E_;
-  const simd::Floats<Element> grad_y_ = operands.grad_y_;
   const jf::Array<int32_t, int64_t> x_offsets_ = operands.x_offsets_;
+  const i64 E_ = operands.E_;
+  const bool wants_y_ = operands.wants_y_;
+  const simd::Floats<Element> grad_y_ = operands.grad_y_;
   const i64 max_L_ = operands.max_L_;
   const simd::Floats<Element> grad_out_ = operands.grad_out_;
   const simd::Floats<Element> x_values_ = operands.x_values_;
   const bool wants_x_values_ = operands.wants_x_values_;
   const simd::Floats<Element> grad_x_values_ = operands.grad_x_values_;
   const simd::Floats<Element> y_ = operands.y_;
+  const i64 N_ = operands.N_;
   simd::for_claims(worker, [&](i64 begin, i64 end) JF_LAMBDA {
-    for (i64 b_ = begin; b_ < end; ++b_) {
-      const i64 i_start_ = x_offsets_[b_];
-      const i64 i_stop_ = x_offsets_[b_ + 1];
-      if (wants_y_) {
-        worker.share(0, D_, jf::Worker::kNestedChunk, [=](jf::Worker& worker, i64 first, i64 last) JF_CHUNK {
-          for (i64 k_ = first; k_ < last; ++k_) {
-            const auto grad_out_sum_ = worker.table<real>(0, 0, E_);
-            simd::sum_rows(worker, 2, i_start_, i_stop_, grad_out_sum_, E_, [&](i64 first, i64 last, jf::Table<real> grad_out_sum_) JF_LAMBDA {
-              simd::reduce_blocks<simd::Sum, 8>(grad_out_sum_, first, last, E_, [&](auto block, Vec* totals, i64 i_) JF_LAMBDA {
-                if (i_ - i_start_ < max_L_) {
-                  const real x_values_at_ = real(x_values_[i_ * D_ + k_]);
-                  JF_EACH(k, block.kSize) totals[k] = simd::fma(grad_out_.load(i_ * E_, block[k]), simd::splat(x_values_at_), totals[k]);
-                }
-              });
-            });
-            simd::for_columns(E_, [&](auto lanes) JF_LAMBDA {
-              grad_y_.store_in_row((b_ * D_ + k_) * E_, E_, lanes, simd::load(grad_out_sum_, lanes));
-            });
-          }
+    for (i64 group_ = begin; group_ < end; ++group_) {
+      const i64 b_ = group_;
+      auto tiles_ = tiles::Group<real>(worker, 0, simd::kMultiplier, 192, 0);
+      const auto grad_y__sums_ = tiles_.sums(5, operands.grad_y_, {{b_, b_ + 1, B_}, {0, D_, D_}, {0, E_, E_}});
+      tiles_.add(x_offsets_[b_], x_offsets_[b_ + 1], {});
+      tiles_.run([=](jf::Worker& worker, const tiles::Tile<real>& tile) JF_CHUNK {
+        tile.expect(tiles::matrix(operands.grad_x_values_, 0, D_, 1), tile.first, tile.last - tile.first, 0, D_);
+        const auto range_of_ = tiles::named([&](i64 i_) JF_LAMBDA {
+          return tiles::Keys::Range{i_ - x_offsets_[b_] < max_L_ ? i64{0} : 0, i_ - x_offsets_[b_] < max_L_ ? D_ : 0};
         });
-      }
-      if (wants_x_values_) {
-        worker.share(i_start_, i_stop_, jf::Worker::kNestedChunk, [=](jf::Worker& worker, i64 first, i64 last) JF_CHUNK {
-          for (i64 i_ = first; i_ < last; ++i_) {
-            const bool i_lt_ = i_ - i_start_ < max_L_;
-            const auto grad_out_dot_y_ = worker.table<real>(1, 0, D_);
-            if (i_lt_) {
-              simd::for_groups(0, D_, [&](i64 group) JF_LAMBDA {
-                i64 k_of_[simd::kGroup];
-                JF_EACH(k, simd::kGroup) {
-                  const i64 k_ = jf::min<i64>(group + k, D_ - 1);
-                  k_of_[k] = k_;
-                }
-                simd::reduce_group<simd::Sum>(&grad_out_dot_y_[group], E_, [&](Vec total, auto lanes, int k) JF_LAMBDA {
-                  return simd::fma(grad_out_.load(i_ * E_, lanes), y_.load((b_ * D_ + k_of_[k]) * E_, lanes), total);
-                });
-              });
+        const auto keys_ = tiles::Keys(worker, 8, tile.first, tile.last, wants_y_, range_of_);
+        const auto scalars_strip_ = tile.strip<real>(11, keys_, false);
+        const auto scalars_in_ = tiles::named([=](jf::Worker& worker, const tiles::KeyBlock& block) JF_CHUNK {
+          const auto scalars_ = scalars_strip_.at(block);
+          if (wants_y_ && scalars_strip_.lacks(block)) tile.read(scalars_, block, tiles::matrix(operands.x_values_, 0, D_, 1));
+          return scalars_;
+        });
+        const auto rows_ = tile.rows_of(12, tiles::matrix(operands.grad_out_, 0, E_, 1), wants_y_ ? E_ : 0);
+        if (wants_y_) {
+          keys_.for_blocks([&](const tiles::KeyBlock& block) JF_LAMBDA {
+            const auto scalars2_ = scalars_in_(worker, block);
+            tile.expect(tiles::matrix(operands.grad_y_, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(b_, D_), 1), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), 1)), block.first, block.count(), 0, E_);
+            const auto across_ = tile.for_keys(13, block, E_, false);
+            tile.mask(scalars2_, block);
+            if (wants_y_) tile.across(across_, block, scalars2_, false, rows_, E_);
+            tile.await(0 * 2 + 0, block);
+            if (wants_y_) grad_y__sums_->add(block, across_, E_, {b_, block.first, 0}, 1);
+            tile.pass(0 * 2 + 0, block);
+          });
+        }
+        const auto range_of2_ = tiles::named([&](i64 i_) JF_LAMBDA {
+          return tiles::Keys::Range{i_ - x_offsets_[b_] < max_L_ ? i64{0} : 0, i_ - x_offsets_[b_] < max_L_ ? E_ : 0};
+        });
+        const auto keys2_ = tiles::Keys(worker, 14, tile.first, tile.last, wants_x_values_, range_of2_);
+        const auto scalars_strip2_ = tile.strip<real>(17, keys2_, false);
+        const auto scalars_in2_ = tiles::named([=](jf::Worker& worker, const tiles::KeyBlock& block) JF_CHUNK {
+          const auto scalars3_ = scalars_strip2_.at(block);
+          if (wants_x_values_ && scalars_strip2_.lacks(block)) tile.read(scalars3_, block, tiles::matrix(operands.grad_out_, 0, E_, 1));
+          return scalars3_;
+        });
+        const auto sums_ = tile.row_sums(18, D_);
+        if (wants_x_values_) {
+          keys2_.for_blocks([&](const tiles::KeyBlock& block) JF_LAMBDA {
+            const auto scalars4_ = scalars_in2_(worker, block);
+            tile.mask(scalars4_, block);
+            if (wants_x_values_) {
+              tile.add_product(sums_, block, scalars4_, false, tiles::matrix(operands.y_, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), 1), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(b_, D_), 1), E_)));
+              tile.carry(sums_, block.number, keys2_.count());
             }
-            for (i64 k_ = 0; k_ < D_; ++k_) {
-              grad_x_values_.store(i_ * D_ + k_, i_lt_ ? grad_out_dot_y_[k_] : real(0.0));
+          });
+        }
+        if (wants_x_values_) {
+          const i64 x_offsets_at_ = x_offsets_[b_];
+          for (i64 i_ = tile.first; i_ < tile.last; ++i_) {
+            const bool i_lt_ = i_ - x_offsets_at_ < max_L_;
+            for (i64 width_ = 0; width_ < D_; ++width_) {
+              grad_x_values_.store(i_ * D_ + width_, i_lt_ ? sums_.row(i_)[width_] : real(0.0));
             }
           }
-        });
-      }
+        }
+      });
     }
   });
 }
 
-}  // namespace jagforge_ops::kernels::op__backward__jagged_dense_bmm_3_rows
+}  // namespace jagforge_ops::kernels::op__backward__jagged_dense_bmm_3_tiles
 
 #endif

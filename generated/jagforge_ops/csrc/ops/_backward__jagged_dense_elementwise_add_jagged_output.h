@@ -96,6 +96,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const auto grad_out_ = call.tensor(3);
   const auto wanted_ = call.scalar<i64>(4);
 
+  const bool on_cpu_ = JF_ON_CPU;
   const bool wants_x_values_ = jf::mod<i64>(wanted_, 2) == 1;
   const bool wants_y_ = jf::mod<i64>(jf::div<i64>(wanted_, 2), 2) == 1;
   call.require_dtype("x_values", x_values_, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
@@ -181,18 +182,20 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor grouped_ = wants_y_ ? jf::temporary(device, jf::DType::Int64, N_) : jf::Tensor{};
 
   // backward of step 1, map: group its terms by row
-  if (wants_y_ && !(device.kAddsRows && !jf::holds_double(x_values_))) steps::shared_partition_d34ffa(device, row_, term_, grouped_, {1, 1, N_, B_ * jf::product(outer_, 0, INT64_MAX) * M_ + 1, jf::Tensor(), jf::Tensor(), counts_, jf::Tensor(), jf::Tensor()}, {});
+  if (wants_y_ && !(on_cpu_ && !jf::holds_double(x_values_))) steps::shared_partition_d34ffa(device, row_, term_, grouped_, {1, 1, N_, B_ * jf::product(outer_, 0, INT64_MAX) * M_ + 1, jf::Tensor(), jf::Tensor(), counts_, jf::Tensor(), jf::Tensor()}, {});
   const jf::Tensor starts_ = wants_y_ ? jf::temporary(device, jf::DType::Int64, B_ * jf::product(outer_, 0, INT64_MAX) * M_ + 1 + 1) : jf::Tensor{};
 
   // backward of step 1, map: where each group starts
-  if (wants_y_ && !(device.kAddsRows && !jf::holds_double(x_values_))) steps::shared_scan_8be560(device, /* first message */ 28, counts_, B_ * jf::product(outer_, 0, INT64_MAX) * M_ + 1, starts_);
+  if (wants_y_ && !(on_cpu_ && !jf::holds_double(x_values_))) steps::shared_scan_8be560(device, /* first message */ 28, counts_, B_ * jf::product(outer_, 0, INT64_MAX) * M_ + 1, starts_);
   const jf::Tensor grad_y_ = wants_y_ ? call.allocate(y_.dtype, {B_, outer_, M_, D_}) : jf::Tensor{};
 
   // backward of step 1, map: sum each row's terms
-  if (wants_y_ && !(device.kAddsRows && !jf::holds_double(x_values_))) steps::op__backward__jagged_dense_elementwise_add_jagged_output_9_rows(device, B_, outer_, M_, D_, grad_y_, starts_, grad_out_, grouped_, jf::holds_double(x_values_));
+  if (wants_y_ && !(on_cpu_ && !jf::holds_double(x_values_))) steps::op__backward__jagged_dense_elementwise_add_jagged_output_9_rows(device, B_, outer_, M_, D_, grad_y_, starts_, grad_out_, grouped_, jf::holds_double(x_values_));
 
   // backward of step 1, map: add its terms
-  if (wants_y_ && (device.kAddsRows && !jf::holds_double(x_values_))) jf::add_rows(device, {{grad_y_, grad_out_, D_, row_, term_, jf::Tensor()}});
+  #if JF_ON_CPU
+  if (wants_y_ && (on_cpu_ && !jf::holds_double(x_values_))) jf::add_rows(device, {{grad_y_, grad_out_, D_, row_, term_, jf::Tensor()}});
+  #endif
 
   call.give(grad_x_values_);
   call.give(grad_y_);

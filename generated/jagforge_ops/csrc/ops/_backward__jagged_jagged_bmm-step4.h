@@ -4,101 +4,129 @@
 // cpu/simd/targets.h includes this file again for each instruction set, with JF_TARGET defined.
 #ifndef JF_TARGET
 
-#include "cpu/simd/worker.h"
+#include "cpu/products/kernel.h"
 
 namespace jagforge_ops {
 using jf::i64;
 using jf::u64;
 }  // namespace jagforge_ops
 
-namespace jagforge_ops::kernels::op__backward__jagged_jagged_bmm_4_rows {
+namespace jagforge_ops::kernels::op__backward__jagged_jagged_bmm_4_tiles {
 
 struct Operands {
   i64 B_;
-  bool wants_y_values_;
-  bool wants_x_values_;
   jf::Tensor x_offsets_;
   i64 E_;
+  bool wants_y_values_;
   jf::Tensor grad_y_values_;
   i64 max_L_;
   i64 D_;
   jf::Tensor grad_out_;
   jf::Tensor x_values_;
+  bool wants_x_values_;
   jf::Tensor grad_x_values_;
   jf::Tensor y_values_;
+  i64 N_;
 };
 
-}  // namespace jagforge_ops::kernels::op__backward__jagged_jagged_bmm_4_rows
+}  // namespace jagforge_ops::kernels::op__backward__jagged_jagged_bmm_4_tiles
 
 #else
 
-namespace jagforge_ops::kernels::op__backward__jagged_jagged_bmm_4_rows {
+namespace jagforge_ops::kernels::op__backward__jagged_jagged_bmm_4_tiles {
 
 template <class Element>
 JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& operands, jf::Worker& worker) {
   namespace simd = jf::JF_TARGET;
+  namespace tiles = jf::products;
   using real = simd::Real;
   using simd::Vec;
   const i64 B_ = operands.B_;
-  const bool wants_y_values_ = operands.wants_y_values_;
-  const bool wants_x_values_ = operands.wants_x_values_;
   const jf::Array<int32_t, int64_t> x_offsets_ = operands.x_offsets_;
   const i64 E_ = operands.E_;
+  const bool wants_y_values_ = operands.wants_y_values_;
   const simd::Floats<Element> grad_y_values_ = operands.grad_y_values_;
   const i64 max_L_ = operands.max_L_;
   const i64 D_ = operands.D_;
   const simd::Floats<Element> grad_out_ = operands.grad_out_;
   const simd::Floats<Element> x_values_ = operands.x_values_;
+  const bool wants_x_values_ = operands.wants_x_values_;
   const simd::Floats<Element> grad_x_values_ = operands.grad_x_values_;
   const simd::Floats<Element> y_values_ = operands.y_values_;
-  const bool wants_y_values_or_ = wants_y_values_ || wants_x_values_;
+  const i64 N_ = operands.N_;
   simd::for_claims(worker, [&](i64 begin, i64 end) JF_LAMBDA {
-    for (i64 b_ = begin; b_ < end; ++b_) {
-      const i64 i_start_ = x_offsets_[b_];
-      const i64 i_stop_ = x_offsets_[b_ + 1];
-      if (wants_y_values_or_) {
-        worker.share(i_start_, i_stop_, jf::Worker::kNestedChunk, [=](jf::Worker& worker, i64 first, i64 last) JF_CHUNK {
-          for (i64 i_ = first; i_ < last; ++i_) {
-            const bool i_lt_ = i_ - i_start_ < max_L_;
-            const auto grad_out_sum_ = worker.table<real>(0, 0, E_);
-            if (wants_y_values_ && i_lt_) {
-              simd::sum_rows(worker, 2, 0, D_, grad_out_sum_, E_, [&](i64 first, i64 last, jf::Table<real> grad_out_sum_) JF_LAMBDA {
-                simd::reduce_blocks<simd::Sum, 8>(grad_out_sum_, first, last, E_, [&](auto block, Vec* totals, i64 d_) JF_LAMBDA {
-                  const real x_values_at_ = real(x_values_[i_ * D_ + d_]);
-                  JF_EACH(k, block.kSize) totals[k] = simd::fma(grad_out_.load((b_ * D_ + d_) * E_, block[k]), simd::splat(x_values_at_), totals[k]);
-                });
-              });
-            }
-            const auto grad_out_dot_y_values_ = worker.table<real>(1, 0, D_);
-            if (wants_x_values_ && i_lt_) {
-              simd::for_groups(0, D_, [&](i64 group) JF_LAMBDA {
-                i64 d_of_[simd::kGroup];
-                JF_EACH(k, simd::kGroup) {
-                  const i64 d_ = jf::min<i64>(group + k, D_ - 1);
-                  d_of_[k] = d_;
-                }
-                simd::reduce_group<simd::Sum>(&grad_out_dot_y_values_[group], E_, [&](Vec total, auto lanes, int k) JF_LAMBDA {
-                  return simd::fma(grad_out_.load((b_ * D_ + d_of_[k]) * E_, lanes), y_values_.load(i_ * E_, lanes), total);
-                });
-              });
-            }
+    for (i64 group_ = begin; group_ < end; ++group_) {
+      const i64 b_ = group_;
+      auto tiles_ = tiles::Group<real>(worker, 0, simd::kMultiplier, 192, 0);
+      tiles_.add(x_offsets_[b_], x_offsets_[b_ + 1], {});
+      tiles_.run([=](jf::Worker& worker, const tiles::Tile<real>& tile) JF_CHUNK {
+        tile.expect(tiles::matrix(operands.grad_y_values_, 0, E_, 1), tile.first, tile.last - tile.first, 0, E_);
+        tile.expect(tiles::matrix(operands.grad_x_values_, 0, D_, 1), tile.first, tile.last - tile.first, 0, D_);
+        const auto range_of_ = tiles::named([&](i64 i_) JF_LAMBDA {
+          return tiles::Keys::Range{i_ - x_offsets_[b_] < max_L_ ? i64{0} : 0, i_ - x_offsets_[b_] < max_L_ ? D_ : 0};
+        });
+        const auto keys_ = tiles::Keys(worker, 5, tile.first, tile.last, wants_y_values_, range_of_);
+        const auto scalars_strip_ = tile.strip<real>(8, keys_, false);
+        const auto scalars_in_ = tiles::named([=](jf::Worker& worker, const tiles::KeyBlock& block) JF_CHUNK {
+          const auto scalars_ = scalars_strip_.at(block);
+          if (wants_y_values_ && scalars_strip_.lacks(block)) tile.read(scalars_, block, tiles::matrix(operands.x_values_, 0, D_, 1));
+          return scalars_;
+        });
+        const auto sums_ = tile.row_sums(9, E_);
+        if (wants_y_values_) {
+          keys_.for_blocks([&](const tiles::KeyBlock& block) JF_LAMBDA {
+            const auto scalars2_ = scalars_in_(worker, block);
+            tile.mask(scalars2_, block);
             if (wants_y_values_) {
-              simd::for_columns(E_, [&](auto lanes) JF_LAMBDA {
-                grad_y_values_.store_in_row(i_ * E_, E_, lanes, i_lt_ ? simd::load(grad_out_sum_, lanes) : simd::splat(real(0.0)));
-              });
+              tile.add_product(sums_, block, scalars2_, false, tiles::matrix(operands.grad_out_, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(b_, D_), 1), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), 1)));
+              tile.carry(sums_, block.number, keys_.count());
             }
+          });
+        }
+        if (wants_y_values_) {
+          const i64 x_offsets_at_ = x_offsets_[b_];
+          for (i64 i_ = tile.first; i_ < tile.last; ++i_) {
+            const bool i_lt_ = i_ - x_offsets_at_ < max_L_;
+            simd::for_columns(E_, [&](auto lanes) JF_LAMBDA {
+              grad_y_values_.store_in_row(i_ * E_, E_, lanes, i_lt_ ? simd::load(sums_.row(i_), lanes) : simd::splat(real(0.0)));
+            });
+          }
+        }
+        const auto range_of2_ = tiles::named([&](i64 i_) JF_LAMBDA {
+          return tiles::Keys::Range{i_ - x_offsets_[b_] < max_L_ ? i64{0} : 0, i_ - x_offsets_[b_] < max_L_ ? E_ : 0};
+        });
+        const auto keys2_ = tiles::Keys(worker, 11, tile.first, tile.last, wants_x_values_, range_of2_);
+        const auto scalars_strip2_ = tile.strip<real>(14, keys2_, false);
+        const auto scalars_in2_ = tiles::named([=](jf::Worker& worker, const tiles::KeyBlock& block) JF_CHUNK {
+          const auto scalars3_ = scalars_strip2_.at(block);
+          if (wants_x_values_ && scalars_strip2_.lacks(block)) tile.read(scalars3_, block, tiles::matrix(operands.y_values_, 0, E_, 1));
+          return scalars3_;
+        });
+        const auto sums2_ = tile.row_sums(15, D_);
+        if (wants_x_values_) {
+          keys2_.for_blocks([&](const tiles::KeyBlock& block) JF_LAMBDA {
+            const auto scalars4_ = scalars_in2_(worker, block);
+            tile.mask(scalars4_, block);
             if (wants_x_values_) {
-              for (i64 d_ = 0; d_ < D_; ++d_) {
-                grad_x_values_.store(i_ * D_ + d_, i_lt_ ? double(grad_out_dot_y_values_[d_]) : 0.0);
-              }
+              tile.add_product(sums2_, block, scalars4_, false, tiles::matrix(operands.grad_out_, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), 1), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(b_, D_), 1), E_)));
+              tile.carry(sums2_, block.number, keys2_.count());
+            }
+          });
+        }
+        if (wants_x_values_) {
+          const i64 x_offsets_at2_ = x_offsets_[b_];
+          for (i64 i_ = tile.first; i_ < tile.last; ++i_) {
+            const bool i_lt2_ = i_ - x_offsets_at2_ < max_L_;
+            for (i64 width_ = 0; width_ < D_; ++width_) {
+              grad_x_values_.store(i_ * D_ + width_, i_lt2_ ? double(sums2_.row(i_)[width_]) : 0.0);
             }
           }
-        });
-      }
+        }
+      });
     }
   });
 }
 
-}  // namespace jagforge_ops::kernels::op__backward__jagged_jagged_bmm_4_rows
+}  // namespace jagforge_ops::kernels::op__backward__jagged_jagged_bmm_4_tiles
 
 #endif

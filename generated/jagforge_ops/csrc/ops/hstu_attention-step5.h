@@ -4,14 +4,14 @@
 // cpu/simd/targets.h includes this file again for each instruction set, with JF_TARGET defined.
 #ifndef JF_TARGET
 
-#include "cpu/simd/worker.h"
+#include "cpu/products/kernel.h"
 
 namespace jagforge_ops {
 using jf::i64;
 using jf::u64;
 }  // namespace jagforge_ops
 
-namespace jagforge_ops::kernels::op_hstu_attention_5_rows {
+namespace jagforge_ops::kernels::op_hstu_attention_5_tiles {
 
 struct Operands {
   i64 B_;
@@ -28,17 +28,19 @@ struct Operands {
   jf::Tensor k_;
   i64 max_seq_len_;
   jf::Tensor v_;
+  i64 N_;
 };
 
-}  // namespace jagforge_ops::kernels::op_hstu_attention_5_rows
+}  // namespace jagforge_ops::kernels::op_hstu_attention_5_tiles
 
 #else
 
-namespace jagforge_ops::kernels::op_hstu_attention_5_rows {
+namespace jagforge_ops::kernels::op_hstu_attention_5_tiles {
 
 template <class Element>
 JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& operands, jf::Worker& worker) {
   namespace simd = jf::JF_TARGET;
+  namespace tiles = jf::products;
   using real = simd::Real;
   using simd::Vec;
   const i64 B_ = operands.B_;
@@ -55,45 +57,77 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
   const simd::Floats<Element> k_ = operands.k_;
   const i64 max_seq_len_ = operands.max_seq_len_;
   const simd::Floats<Element> v_ = operands.v_;
-  const i64 merged_ = jf::max<i64>(contextual_seq_len_ - 1, 0);
-  const bool max_attn_len_eq_ = max_attn_len_ == 0;
-  const bool contextual_seq_len_gt_ = contextual_seq_len_ > 0;
+  const i64 N_ = operands.N_;
   simd::for_claims(worker, [&](i64 begin, i64 end) JF_LAMBDA {
-    for (i64 b_ = begin; b_ < end; ++b_) {
-      const i64 i_start_ = offsets_[b_];
-      const i64 i_stop_ = offsets_[b_ + 1];
-      worker.share(i_start_, i_stop_, jf::Worker::kNestedChunk, [=](jf::Worker& worker, i64 first, i64 last) JF_CHUNK {
-        for (i64 i_ = first; i_ < last; ++i_) {
-          for (i64 h_ = 0; h_ < H_; ++h_) {
-            const auto q_dot_k_ = worker.table<real>(0, i_start_, i_stop_);
-            simd::for_groups(i_start_, i_stop_, [&](i64 group) JF_LAMBDA {
-              i64 j_of_[simd::kGroup];
-              JF_EACH(k, simd::kGroup) {
-                const i64 j_ = jf::min<i64>(group + k, i_stop_ - 1);
-                j_of_[k] = j_;
-              }
-              simd::reduce_group<simd::Sum>(&q_dot_k_[group], D_, [&](Vec total, auto lanes, int k) JF_LAMBDA {
-                return simd::fma(q_.load((i_ * H_ + h_) * D_, lanes), k_.load((j_of_[k] * H_ + h_) * D_, lanes), total);
+    for (i64 group_ = begin; group_ < end; ++group_) {
+      const i64 b_ = group_;
+      auto tiles_ = tiles::Group<real>(worker, 0, simd::kMultiplier, 192, 0);
+      tiles_.add(offsets_[b_], offsets_[b_ + 1], {});
+      tiles_.run([=](jf::Worker& worker, const tiles::Tile<real>& tile) JF_CHUNK {
+        const auto range_of_ = tiles::named([&](i64 i_) JF_LAMBDA {
+          return tiles::Keys::Range{offsets_[b_], offsets_[b_ + 1]};
+        });
+        const auto judge_ = tiles::named([&](i64 least_query, i64 most_query, i64 least_key, i64 most_key) JF_LAMBDA {
+          const i64 offsets_at_ = offsets_[b_];
+          const i64 merged_ = jf::max<i64>(contextual_seq_len_ - 1, 0);
+          const i64 offsets_sub_ = offsets_[b_ + 1] - offsets_at_ - merged_ - (num_targets_.present ? num_targets_[b_] : 0);
+          const i64 value_min_ = jf::min<i64>(jf::max<i64>(jf::clamped_sub(most_key - offsets_at_, merged_), 0), offsets_sub_);
+          const i64 value_min2_ = jf::min<i64>(jf::max<i64>(jf::max<i64>(least_query - offsets_at_, 0) - merged_, 0), offsets_sub_);
+          const i64 value_min3_ = jf::min<i64>(jf::max<i64>(jf::clamped_sub(most_query - offsets_at_, merged_), 0), offsets_sub_);
+          const i64 value_min4_ = jf::min<i64>(jf::max<i64>(jf::max<i64>(least_key - offsets_at_, 0) - merged_, 0), offsets_sub_);
+          return tiles::verdict(((least_key == most_query ? most_key == least_query : false) ? true : (value_min_ < value_min2_ ? (max_attn_len_ == 0 ? true : jf::clamped_sub(value_min3_, value_min4_) <= max_attn_len_) : false)) ? true : ((contextual_seq_len_ > 0 ? (value_min2_ == 0 ? value_min3_ == 0 : false) : false) ? value_min_ < offsets_sub_ : false), (!(most_key < least_query ? true : most_query < least_key) ? true : (value_min4_ < value_min3_ ? (max_attn_len_ == 0 ? true : jf::clamped_sub(value_min2_, value_min_) <= max_attn_len_) : false)) ? true : ((contextual_seq_len_ > 0 ? !(value_min3_ < 0 ? true : 0 < value_min2_) : false) ? value_min4_ < offsets_sub_ : false));
+        });
+        const auto narrow_ = tiles::named([&](i64 i_, u64 bits, u64 before, i64 origin) JF_LAMBDA {
+          const auto judge2_ = tiles::named([&](i64 least_key, i64 most_key) JF_LAMBDA {
+            const i64 offsets_at2_ = offsets_[b_];
+            const i64 merged2_ = jf::max<i64>(contextual_seq_len_ - 1, 0);
+            const i64 offsets_sub2_ = offsets_[b_ + 1] - offsets_at2_ - merged2_ - (num_targets_.present ? num_targets_[b_] : 0);
+            const i64 value_min5_ = jf::min<i64>(jf::max<i64>(jf::clamped_sub(most_key - offsets_at2_, merged2_), 0), offsets_sub2_);
+            const i64 i_min_ = jf::min<i64>(jf::max<i64>(i_ - offsets_at2_ - merged2_, 0), offsets_sub2_);
+            const i64 value_min6_ = jf::min<i64>(jf::max<i64>(jf::max<i64>(least_key - offsets_at2_, 0) - merged2_, 0), offsets_sub2_);
+            const bool i_select_ = contextual_seq_len_ > 0 ? i_min_ == 0 : false;
+            return tiles::verdict(((least_key == i_ ? most_key == i_ : false) ? true : (value_min5_ < i_min_ ? (max_attn_len_ == 0 ? true : jf::clamped_sub(i_min_, value_min6_) <= max_attn_len_) : false)) ? true : (i_select_ ? value_min5_ < offsets_sub2_ : false), (!(most_key < i_ ? true : i_ < least_key) ? true : (value_min6_ < i_min_ ? (max_attn_len_ == 0 ? true : jf::clamped_sub(i_min_, value_min5_) <= max_attn_len_) : false)) ? true : (i_select_ ? value_min6_ < offsets_sub2_ : false));
+          });
+          const auto holds_at_ = tiles::named([&](i64 key_) JF_LAMBDA {
+            const i64 offsets_at3_ = offsets_[b_];
+            const i64 merged3_ = jf::max<i64>(contextual_seq_len_ - 1, 0);
+            const i64 offsets_wrapping_ = key_ != i_ ? jf::wrapping_sub<i64>(offsets_[b_ + 1] - offsets_at3_ - merged3_, num_targets_.present ? num_targets_[b_] : 0) : i64{};
+            const i64 key_min_ = key_ != i_ ? jf::min<i64>(jf::max<i64>(jf::wrapping_sub<i64>(key_ - offsets_at3_, merged3_), 0), offsets_wrapping_) : i64{};
+            const i64 i_min2_ = key_ != i_ ? jf::min<i64>(jf::max<i64>(jf::wrapping_sub<i64>(i_ - offsets_at3_, merged3_), 0), offsets_wrapping_) : i64{};
+            return key_ == i_ || key_min_ < i_min2_ && (max_attn_len_ == 0 || jf::wrapping_sub<i64>(i_min2_, key_min_) <= max_attn_len_) || contextual_seq_len_ > 0 && i_min2_ == 0 && key_min_ < offsets_wrapping_;
+          });
+          return tiles::narrowed(bits, before, origin, judge2_, holds_at_);
+        });
+        const auto keys_ = tiles::Keys(worker, 5, tile.first, tile.last, true, range_of_, judge_, narrow_);
+        for (i64 h_ = 0; h_ < H_; ++h_) {
+          tile.expect(tiles::matrix(operands.out_, jf::wrapping_mul<i64>(h_, E_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(H_, h_), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(h_, E_), 1)), tile.first, tile.last - tile.first, 0, E_);
+          const auto rows_ = tile.rows_of(8, tiles::matrix(operands.q_, jf::wrapping_mul<i64>(h_, D_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(H_, h_), D_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(h_, D_), 1)), D_);
+          const auto dots_strip_ = tile.strip<real>(9, keys_, false);
+          const auto dots_in_ = tiles::named([=](jf::Worker& worker, const tiles::KeyBlock& block) JF_CHUNK {
+            const auto dots_ = dots_strip_.at(block);
+            if (dots_strip_.lacks(block)) tile.dots(dots_, block, rows_, tiles::matrix(operands.k_, jf::wrapping_mul<i64>(h_, D_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(H_, h_), D_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(h_, D_), 1)), D_);
+            return dots_;
+          });
+          const auto sums_ = tile.row_sums(10, E_);
+          keys_.for_blocks([&](const tiles::KeyBlock& block) JF_LAMBDA {
+            const auto dots2_ = dots_in_(worker, block);
+            const auto weights_ = tile.for_pairs(12, block);
+            block.for_queries([&](i64 i_) JF_LAMBDA {
+              block.for_span(i_, simd::kLanes, [&](i64 from, i64 to) JF_LAMBDA {
+                const real max_seq_len_quotient_ = real(1.0) / real(max_seq_len_);
+                simd::for_vectors(from, to, [&](auto lanes) JF_LAMBDA {
+                  const auto dots2_mul_ = real(alpha_) * simd::load(dots2_.row(i_), lanes);
+                  simd::store(weights_.row(i_), lanes, dots2_mul_ * simd::sigmoid(dots2_mul_) * max_seq_len_quotient_);
+                });
               });
             });
-            const auto weight_ = worker.table<real>(1, i_start_, i_stop_);
-            simd::for_parts(i_start_, i_stop_, [&](auto lanes) JF_LAMBDA {
-              const auto q_mul_ = real(alpha_) * simd::load(q_dot_k_, lanes);
-              const auto weight2_ = q_mul_ * simd::sigmoid(q_mul_) / real(max_seq_len_);
-              simd::store(weight_, lanes, weight2_);
-            });
-            const auto v_sum_ = worker.table<real>(2, 0, E_);
-            simd::sum_rows(worker, 3, i_start_, i_stop_, v_sum_, E_, [&](i64 first, i64 last, jf::Table<real> v_sum_) JF_LAMBDA {
-              simd::reduce_blocks<simd::Sum, 8>(v_sum_, first, last, E_, [&](auto block, Vec* totals, i64 j_) JF_LAMBDA {
-                const i64 target_place_ = j_ != i_ ? i_stop_ - i_start_ - merged_ - (num_targets_.present ? num_targets_[b_] : 0) : i64{};
-                const i64 place_ = j_ != i_ ? jf::min<i64>(jf::max<i64>(j_ - i_start_ - merged_, 0), target_place_) : i64{};
-                const i64 place2_ = j_ != i_ ? jf::min<i64>(jf::max<i64>(i_ - i_start_ - merged_, 0), target_place_) : i64{};
-                const bool seen_ = j_ == i_ || place_ < place2_ && (max_attn_len_eq_ || place2_ - place_ <= max_attn_len_) || contextual_seq_len_gt_ && place2_ == 0 && place_ < target_place_;
-                if (seen_) JF_EACH(k, block.kSize) totals[k] = simd::fma(simd::splat(weight_[j_]), v_.load((j_ * H_ + h_) * E_, block[k]), totals[k]);
-              });
-            });
+            tile.mask(weights_, block);
+            tile.add_product(sums_, block, weights_, false, tiles::matrix(operands.v_, jf::wrapping_mul<i64>(h_, E_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(H_, h_), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(h_, E_), 1)));
+            tile.carry(sums_, block.number, keys_.count());
+          });
+          for (i64 i_ = tile.first; i_ < tile.last; ++i_) {
             simd::for_columns(E_, [&](auto lanes) JF_LAMBDA {
-              out_.store_in_row((i_ * H_ + h_) * E_, E_, lanes, simd::load(v_sum_, lanes));
+              out_.store_in_row((i_ * H_ + h_) * E_, E_, lanes, simd::load(sums_.row(i_), lanes));
             });
           }
         }
@@ -102,6 +136,6 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
   });
 }
 
-}  // namespace jagforge_ops::kernels::op_hstu_attention_5_rows
+}  // namespace jagforge_ops::kernels::op_hstu_attention_5_tiles
 
 #endif

@@ -15,15 +15,21 @@ void check_offsets_2d2ebd(jf::Device& device, int first_message, const jf::Tenso
 
 void check_at_least_4f5635(jf::Device& device, int first_message, const jf::Tensor& num_targets_, i64 count_);
 
-void op_hstu_attention_5_rows(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 H_, i64 E_, const jf::Tensor& out_, i64 contextual_seq_len_, const jf::Tensor& num_targets_, i64 max_attn_len_, double alpha_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, i64 max_seq_len_, const jf::Tensor& v_, bool in_double);
+#if JF_ON_CPU
+void op_hstu_attention_5_tiles(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 H_, i64 E_, const jf::Tensor& out_, i64 contextual_seq_len_, const jf::Tensor& num_targets_, i64 max_attn_len_, double alpha_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, i64 max_seq_len_, const jf::Tensor& v_, i64 N_, bool in_double);
+#endif
+
+#if !JF_ON_CPU
+void op_hstu_attention_7_rows(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 H_, i64 E_, const jf::Tensor& out_, i64 contextual_seq_len_, const jf::Tensor& num_targets_, i64 max_attn_len_, double alpha_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, i64 max_seq_len_, const jf::Tensor& v_, bool in_double);
+#endif
 
 // step 1, map: its checks
 struct op_hstu_attention_3_map_step {
   int first_message;
   jf::Array<int32_t, int64_t> offsets_;
-  i64 H_;
   i64 contextual_seq_len_;
   jf::Array<int32_t, int64_t> num_targets_;
+  i64 H_;
   i64 max_attn_len_;
 
   struct Failure {
@@ -46,165 +52,156 @@ struct op_hstu_attention_3_map_step {
   template <class Context>
   JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 b_, Values& result) const {
     const i64 offsets_at_ = offsets_[b_];
+    const i64 offsets_max_ = jf::max<i64>(offsets_at_ - offsets_at_, 0);
     const i64 offsets_at2_ = offsets_[b_ + 1];
-    for (i64 i_ = offsets_at_; i_ < offsets_at2_; ++i_) {
-      if (0 < H_) {
-        for (i64 j_ = offsets_at_; j_ < offsets_at2_; ++j_) {
-          bool value_if3_ = bool{};
-          if (j_ == i_) {
-            value_if3_ = true;
-          } else {
-            const bool j_not_ = !jf::sub_overflows<i64>(j_ - offsets_at_, hoisted.merged_);
-            if (!j_not_) return context.fail(first_message + Failure::j_overflows_, j_ - offsets_at_, hoisted.merged_);
-            bool value_and_ = bool{};
-            if (true) {
-              const i64 offsets_sub_ = offsets_at2_ - offsets_at_ - hoisted.merged_;
-              const i64 num_targets_if_ = num_targets_.present ? num_targets_[b_] : 0;
-              const bool offsets_not_ = !jf::sub_overflows<i64>(offsets_sub_, num_targets_if_);
-              if (!offsets_not_) return context.fail(first_message + Failure::offsets_overflows_, offsets_sub_, num_targets_if_);
-              value_and_ = true;
+    const i64 offsets_sub_ = offsets_at2_ - 1 - offsets_at_;
+    const i64 offsets_sub2_ = offsets_at2_ - offsets_at_ - hoisted.merged_;
+    const i64 num_targets_if_ = num_targets_.present ? num_targets_[b_] : 0;
+    const bool offsets_not_ = !jf::sub_overflows<i64>(offsets_sub2_, num_targets_if_);
+    const i64 offsets_min_ = jf::min<i64>(jf::max<i64>(offsets_max_ - hoisted.merged_, 0), offsets_sub2_ - num_targets_if_);
+    const i64 offsets_min2_ = jf::min<i64>(jf::max<i64>(jf::clamped_sub(offsets_sub_, hoisted.merged_), 0), offsets_sub2_ - num_targets_if_);
+    if (!((!(jf::sub_overflows<i64>(offsets_max_, hoisted.merged_) ? true : jf::sub_overflows<i64>(offsets_sub_, hoisted.merged_)) ? offsets_not_ : false) ? !(((jf::sub_overflows<i64>(offsets_min_, offsets_min_) ? true : jf::sub_overflows<i64>(offsets_min_, offsets_min2_)) ? true : jf::sub_overflows<i64>(offsets_min2_, offsets_min_)) ? true : jf::sub_overflows<i64>(offsets_min2_, offsets_min2_)) : false)) {
+      for (i64 i_ = offsets_at_; i_ < offsets_at2_; ++i_) {
+        if (0 < H_) {
+          for (i64 j_ = offsets_at_; j_ < offsets_at2_; ++j_) {
+            bool value_if3_ = bool{};
+            if (j_ == i_) {
+              value_if3_ = true;
             } else {
-              value_and_ = false;
-            }
-            bool value_and2_ = bool{};
-            if (value_and_) {
-              const bool i_not_ = !jf::sub_overflows<i64>(i_ - offsets_at_, hoisted.merged_);
-              if (!i_not_) return context.fail(first_message + Failure::j_overflows_, i_ - offsets_at_, hoisted.merged_);
-              value_and2_ = true;
-            } else {
-              value_and2_ = false;
-            }
-            bool value_and4_ = bool{};
-            if (value_and2_) {
-              const i64 offsets_sub2_ = offsets_at2_ - offsets_at_ - hoisted.merged_;
-              const i64 num_targets_if2_ = num_targets_.present ? num_targets_[b_] : 0;
-              const bool offsets_not2_ = !jf::sub_overflows<i64>(offsets_sub2_, num_targets_if2_);
-              if (!offsets_not2_) return context.fail(first_message + Failure::offsets_overflows_, offsets_sub2_, num_targets_if2_);
-              const i64 target_place_ = offsets_sub2_ - num_targets_if2_;
-              const i64 place_ = jf::min<i64>(jf::max<i64>(j_ - offsets_at_ - hoisted.merged_, 0), target_place_);
-              const bool i_not2_ = !jf::sub_overflows<i64>(i_ - offsets_at_, hoisted.merged_);
-              if (!i_not2_) return context.fail(first_message + Failure::j_overflows_, i_ - offsets_at_, hoisted.merged_);
-              const i64 place2_ = jf::min<i64>(jf::max<i64>(i_ - offsets_at_ - hoisted.merged_, 0), target_place_);
-              const bool place_lt_ = place_ < place2_;
-              bool value_if2_ = bool{};
-              if (place_lt_) {
-                bool value_if_ = bool{};
-                if (max_attn_len_ == 0) {
-                  value_if_ = true;
-                } else {
-                  bool value_and3_ = bool{};
-                  if (true) {
-                    const bool place_not_ = !jf::sub_overflows<i64>(place2_, place_);
-                    if (!place_not_) return context.fail(first_message + Failure::place_overflows_, place2_, place_);
-                    value_and3_ = true;
-                  } else {
-                    value_and3_ = false;
-                  }
-                  value_if_ = value_and3_;
-                }
-                value_if2_ = value_if_;
-              } else {
-                value_if2_ = true;
-              }
-              value_and4_ = value_if2_;
-            } else {
-              value_and4_ = false;
-            }
-            value_if3_ = value_and4_;
-          }
-          bool j_or_ = bool{};
-          if (j_ == i_) {
-            j_or_ = true;
-          } else {
-            const bool j_not2_ = !jf::sub_overflows<i64>(j_ - offsets_at_, hoisted.merged_);
-            if (!j_not2_) return context.fail(first_message + Failure::j_overflows_, j_ - offsets_at_, hoisted.merged_);
-            const i64 offsets_sub3_ = offsets_at2_ - offsets_at_ - hoisted.merged_;
-            const i64 num_targets_if3_ = num_targets_.present ? num_targets_[b_] : 0;
-            const bool offsets_not3_ = !jf::sub_overflows<i64>(offsets_sub3_, num_targets_if3_);
-            if (!offsets_not3_) return context.fail(first_message + Failure::offsets_overflows_, offsets_sub3_, num_targets_if3_);
-            const i64 target_place2_ = offsets_sub3_ - num_targets_if3_;
-            const i64 place3_ = jf::min<i64>(jf::max<i64>(j_ - offsets_at_ - hoisted.merged_, 0), target_place2_);
-            const bool i_not3_ = !jf::sub_overflows<i64>(i_ - offsets_at_, hoisted.merged_);
-            if (!i_not3_) return context.fail(first_message + Failure::j_overflows_, i_ - offsets_at_, hoisted.merged_);
-            const i64 place4_ = jf::min<i64>(jf::max<i64>(i_ - offsets_at_ - hoisted.merged_, 0), target_place2_);
-            const bool place_lt2_ = place3_ < place4_;
-            bool before_ = bool{};
-            if (place_lt2_) {
-              bool max_attn_len_or_ = bool{};
-              if (max_attn_len_ == 0) {
-                max_attn_len_or_ = true;
-              } else {
-                const bool place_not2_ = !jf::sub_overflows<i64>(place4_, place3_);
-                if (!place_not2_) return context.fail(first_message + Failure::place_overflows_, place4_, place3_);
-                max_attn_len_or_ = place4_ - place3_ <= max_attn_len_;
-              }
-              before_ = max_attn_len_or_;
-            } else {
-              before_ = false;
-            }
-            j_or_ = before_;
-          }
-          bool value_if6_ = bool{};
-          if (j_or_) {
-            value_if6_ = true;
-          } else {
-            bool value_if4_ = bool{};
-            if (contextual_seq_len_ > 0) {
-              const bool i_not4_ = !jf::sub_overflows<i64>(i_ - offsets_at_, hoisted.merged_);
-              if (!i_not4_) return context.fail(first_message + Failure::j_overflows_, i_ - offsets_at_, hoisted.merged_);
-              bool value_and5_ = bool{};
+              const bool j_not_ = !jf::sub_overflows<i64>(j_ - offsets_at_, hoisted.merged_);
+              if (!j_not_) return context.fail(first_message + Failure::j_overflows_, j_ - offsets_at_, hoisted.merged_);
+              bool value_and_ = bool{};
               if (true) {
-                const i64 offsets_sub4_ = offsets_at2_ - offsets_at_ - hoisted.merged_;
-                const i64 num_targets_if4_ = num_targets_.present ? num_targets_[b_] : 0;
-                const bool offsets_not4_ = !jf::sub_overflows<i64>(offsets_sub4_, num_targets_if4_);
-                if (!offsets_not4_) return context.fail(first_message + Failure::offsets_overflows_, offsets_sub4_, num_targets_if4_);
-                value_and5_ = true;
+                if (!offsets_not_) return context.fail(first_message + Failure::offsets_overflows_, offsets_sub2_, num_targets_if_);
+                value_and_ = true;
               } else {
-                value_and5_ = false;
+                value_and_ = false;
               }
-              value_if4_ = value_and5_;
-            } else {
-              value_if4_ = true;
-            }
-            bool value_and7_ = bool{};
-            if (value_if4_) {
-              bool contextual_seq_len_and_ = bool{};
-              if (contextual_seq_len_ > 0) {
-                const bool i_not5_ = !jf::sub_overflows<i64>(i_ - offsets_at_, hoisted.merged_);
-                if (!i_not5_) return context.fail(first_message + Failure::j_overflows_, i_ - offsets_at_, hoisted.merged_);
-                const i64 offsets_sub5_ = offsets_at2_ - offsets_at_ - hoisted.merged_;
-                const i64 num_targets_if5_ = num_targets_.present ? num_targets_[b_] : 0;
-                const bool offsets_not5_ = !jf::sub_overflows<i64>(offsets_sub5_, num_targets_if5_);
-                if (!offsets_not5_) return context.fail(first_message + Failure::offsets_overflows_, offsets_sub5_, num_targets_if5_);
-                const i64 target_place3_ = offsets_sub5_ - num_targets_if5_;
-                const i64 place5_ = jf::min<i64>(jf::max<i64>(i_ - offsets_at_ - hoisted.merged_, 0), target_place3_);
-                contextual_seq_len_and_ = place5_ == 0;
+              bool value_and2_ = bool{};
+              if (value_and_) {
+                const bool i_not_ = !jf::sub_overflows<i64>(i_ - offsets_at_, hoisted.merged_);
+                if (!i_not_) return context.fail(first_message + Failure::j_overflows_, i_ - offsets_at_, hoisted.merged_);
+                value_and2_ = true;
               } else {
-                contextual_seq_len_and_ = false;
+                value_and2_ = false;
               }
-              bool value_if5_ = bool{};
-              if (contextual_seq_len_and_) {
-                const bool j_not3_ = !jf::sub_overflows<i64>(j_ - offsets_at_, hoisted.merged_);
-                if (!j_not3_) return context.fail(first_message + Failure::j_overflows_, j_ - offsets_at_, hoisted.merged_);
-                bool value_and6_ = bool{};
-                if (true) {
-                  const i64 offsets_sub6_ = offsets_at2_ - offsets_at_ - hoisted.merged_;
-                  const i64 num_targets_if6_ = num_targets_.present ? num_targets_[b_] : 0;
-                  const bool offsets_not6_ = !jf::sub_overflows<i64>(offsets_sub6_, num_targets_if6_);
-                  if (!offsets_not6_) return context.fail(first_message + Failure::offsets_overflows_, offsets_sub6_, num_targets_if6_);
-                  value_and6_ = true;
+              bool value_and4_ = bool{};
+              if (value_and2_) {
+                if (!offsets_not_) return context.fail(first_message + Failure::offsets_overflows_, offsets_sub2_, num_targets_if_);
+                const i64 target_place_ = offsets_sub2_ - num_targets_if_;
+                const i64 place_ = jf::min<i64>(jf::max<i64>(j_ - offsets_at_ - hoisted.merged_, 0), target_place_);
+                const bool i_not2_ = !jf::sub_overflows<i64>(i_ - offsets_at_, hoisted.merged_);
+                if (!i_not2_) return context.fail(first_message + Failure::j_overflows_, i_ - offsets_at_, hoisted.merged_);
+                const i64 place2_ = jf::min<i64>(jf::max<i64>(i_ - offsets_at_ - hoisted.merged_, 0), target_place_);
+                const bool place_lt_ = place_ < place2_;
+                bool value_if2_ = bool{};
+                if (place_lt_) {
+                  bool value_if_ = bool{};
+                  if (max_attn_len_ == 0) {
+                    value_if_ = true;
+                  } else {
+                    bool value_and3_ = bool{};
+                    if (true) {
+                      const bool place_not_ = !jf::sub_overflows<i64>(place2_, place_);
+                      if (!place_not_) return context.fail(first_message + Failure::place_overflows_, place2_, place_);
+                      value_and3_ = true;
+                    } else {
+                      value_and3_ = false;
+                    }
+                    value_if_ = value_and3_;
+                  }
+                  value_if2_ = value_if_;
                 } else {
-                  value_and6_ = false;
+                  value_if2_ = true;
                 }
-                value_if5_ = value_and6_;
+                value_and4_ = value_if2_;
               } else {
-                value_if5_ = true;
+                value_and4_ = false;
               }
-              value_and7_ = value_if5_;
-            } else {
-              value_and7_ = false;
+              value_if3_ = value_and4_;
             }
-            value_if6_ = value_and7_;
+            bool j_or_ = bool{};
+            if (j_ == i_) {
+              j_or_ = true;
+            } else {
+              const bool j_not2_ = !jf::sub_overflows<i64>(j_ - offsets_at_, hoisted.merged_);
+              if (!j_not2_) return context.fail(first_message + Failure::j_overflows_, j_ - offsets_at_, hoisted.merged_);
+              if (!offsets_not_) return context.fail(first_message + Failure::offsets_overflows_, offsets_sub2_, num_targets_if_);
+              const i64 target_place2_ = offsets_sub2_ - num_targets_if_;
+              const i64 place3_ = jf::min<i64>(jf::max<i64>(j_ - offsets_at_ - hoisted.merged_, 0), target_place2_);
+              const bool i_not3_ = !jf::sub_overflows<i64>(i_ - offsets_at_, hoisted.merged_);
+              if (!i_not3_) return context.fail(first_message + Failure::j_overflows_, i_ - offsets_at_, hoisted.merged_);
+              const i64 place4_ = jf::min<i64>(jf::max<i64>(i_ - offsets_at_ - hoisted.merged_, 0), target_place2_);
+              const bool place_lt2_ = place3_ < place4_;
+              bool before_ = bool{};
+              if (place_lt2_) {
+                bool max_attn_len_or_ = bool{};
+                if (max_attn_len_ == 0) {
+                  max_attn_len_or_ = true;
+                } else {
+                  const bool place_not2_ = !jf::sub_overflows<i64>(place4_, place3_);
+                  if (!place_not2_) return context.fail(first_message + Failure::place_overflows_, place4_, place3_);
+                  max_attn_len_or_ = place4_ - place3_ <= max_attn_len_;
+                }
+                before_ = max_attn_len_or_;
+              } else {
+                before_ = false;
+              }
+              j_or_ = before_;
+            }
+            bool value_if6_ = bool{};
+            if (j_or_) {
+              value_if6_ = true;
+            } else {
+              bool value_if4_ = bool{};
+              if (contextual_seq_len_ > 0) {
+                const bool i_not4_ = !jf::sub_overflows<i64>(i_ - offsets_at_, hoisted.merged_);
+                if (!i_not4_) return context.fail(first_message + Failure::j_overflows_, i_ - offsets_at_, hoisted.merged_);
+                bool value_and5_ = bool{};
+                if (true) {
+                  if (!offsets_not_) return context.fail(first_message + Failure::offsets_overflows_, offsets_sub2_, num_targets_if_);
+                  value_and5_ = true;
+                } else {
+                  value_and5_ = false;
+                }
+                value_if4_ = value_and5_;
+              } else {
+                value_if4_ = true;
+              }
+              bool value_and7_ = bool{};
+              if (value_if4_) {
+                bool contextual_seq_len_and_ = bool{};
+                if (contextual_seq_len_ > 0) {
+                  const bool i_not5_ = !jf::sub_overflows<i64>(i_ - offsets_at_, hoisted.merged_);
+                  if (!i_not5_) return context.fail(first_message + Failure::j_overflows_, i_ - offsets_at_, hoisted.merged_);
+                  if (!offsets_not_) return context.fail(first_message + Failure::offsets_overflows_, offsets_sub2_, num_targets_if_);
+                  const i64 target_place3_ = offsets_sub2_ - num_targets_if_;
+                  const i64 place5_ = jf::min<i64>(jf::max<i64>(i_ - offsets_at_ - hoisted.merged_, 0), target_place3_);
+                  contextual_seq_len_and_ = place5_ == 0;
+                } else {
+                  contextual_seq_len_and_ = false;
+                }
+                bool value_if5_ = bool{};
+                if (contextual_seq_len_and_) {
+                  const bool j_not3_ = !jf::sub_overflows<i64>(j_ - offsets_at_, hoisted.merged_);
+                  if (!j_not3_) return context.fail(first_message + Failure::j_overflows_, j_ - offsets_at_, hoisted.merged_);
+                  bool value_and6_ = bool{};
+                  if (true) {
+                    if (!offsets_not_) return context.fail(first_message + Failure::offsets_overflows_, offsets_sub2_, num_targets_if_);
+                    value_and6_ = true;
+                  } else {
+                    value_and6_ = false;
+                  }
+                  value_if5_ = value_and6_;
+                } else {
+                  value_if5_ = true;
+                }
+                value_and7_ = value_if5_;
+              } else {
+                value_and7_ = false;
+              }
+              value_if6_ = value_and7_;
+            }
           }
         }
       }
@@ -215,11 +212,12 @@ struct op_hstu_attention_3_map_step {
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void op_hstu_attention_3_map(jf::Device& device, int first_message, const jf::Tensor& offsets_, i64 H_, i64 contextual_seq_len_, const jf::Tensor& num_targets_, i64 max_attn_len_, i64 count_) {
-  const op_hstu_attention_3_map_step step{first_message, offsets_, H_, contextual_seq_len_, num_targets_, max_attn_len_};
+void op_hstu_attention_3_map(jf::Device& device, int first_message, const jf::Tensor& offsets_, i64 contextual_seq_len_, const jf::Tensor& num_targets_, i64 H_, i64 max_attn_len_, i64 count_) {
+  const op_hstu_attention_3_map_step step{first_message, offsets_, contextual_seq_len_, num_targets_, H_, max_attn_len_};
   return jf::map(device, step, count_);
 }
 
+#if JF_ON_CPU
 // step 1, map: zeros of out
 struct op_hstu_attention_4_clear_step {
   jf::Array<int32_t, int64_t> offsets_;
@@ -260,6 +258,50 @@ void op_hstu_attention_4_clear(jf::Device& device, const jf::Tensor& offsets_, i
   const op_hstu_attention_4_clear_step step{offsets_, B_, H_, E_};
   return jf::clear(device, step, target_);
 }
+#endif
+
+#if !JF_ON_CPU
+// step 1, map: zeros of out
+struct op_hstu_attention_6_clear_step {
+  jf::Array<int32_t, int64_t> offsets_;
+  i64 B_;
+  i64 H_;
+  i64 E_;
+
+  using Modes = jf::Modes<0>;
+  struct Values {
+    i64 first;
+    i64 last;
+  };
+  struct Hoisted {
+    i64 offsets_mul_;
+    i64 offsets_mul2_;
+  };
+
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const i64 offsets_mul_ = offsets_[jf::min<i64>(0, B_)] * (H_ * E_);
+    const i64 offsets_mul2_ = offsets_[B_] * (H_ * E_);
+    result.offsets_mul_ = offsets_mul_;
+    result.offsets_mul2_ = offsets_mul2_;
+    return result;
+  }
+
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 once_, Values& result) const {
+    result.first = hoisted.offsets_mul_;
+    result.last = hoisted.offsets_mul2_;
+    return true;
+  }
+
+  JF_INLINE void store(i64, const Values&) const {}
+};
+
+void op_hstu_attention_6_clear(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 H_, i64 E_, const jf::Tensor& target_) {
+  const op_hstu_attention_6_clear_step step{offsets_, B_, H_, E_};
+  return jf::clear(device, step, target_);
+}
+#endif
 
 }  // namespace steps
 
@@ -325,6 +367,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const auto max_attn_len_ = call.scalar<i64>(7);
   const auto contextual_seq_len_ = call.scalar<i64>(8);
 
+  const bool on_cpu_ = JF_ON_CPU;
   call.require_dtype("q", q_, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
   call.require_dtype("k", k_, {q_.dtype});
   call.require_dtype("v", v_, {q_.dtype});
@@ -359,14 +402,28 @@ static void run(jf::Call& call, jf::Device& device) {
   if (num_targets_.present) steps::check_at_least_4f5635(device, /* first message */ 19, num_targets_, B_);
 
   // step 1, map: its checks
-  steps::op_hstu_attention_3_map(device, /* first message */ 20, offsets_, H_, contextual_seq_len_, num_targets_, max_attn_len_, B_);
+  steps::op_hstu_attention_3_map(device, /* first message */ 20, offsets_, contextual_seq_len_, num_targets_, H_, max_attn_len_, B_);
   const jf::Tensor out_ = call.allocate(v_.dtype, {N_, H_, E_});
 
   // step 1, map: zeros of out
-  steps::op_hstu_attention_4_clear(device, offsets_, B_, H_, E_, out_);
+  #if JF_ON_CPU
+  if (on_cpu_) steps::op_hstu_attention_4_clear(device, offsets_, B_, H_, E_, out_);
+  #endif
 
   // step 1, map
-  steps::op_hstu_attention_5_rows(device, B_, offsets_, H_, E_, out_, contextual_seq_len_, num_targets_, max_attn_len_, alpha_, D_, q_, k_, max_seq_len_, v_, jf::holds_double(q_));
+  #if JF_ON_CPU
+  if (on_cpu_) steps::op_hstu_attention_5_tiles(device, B_, offsets_, H_, E_, out_, contextual_seq_len_, num_targets_, max_attn_len_, alpha_, D_, q_, k_, max_seq_len_, v_, N_, jf::holds_double(q_));
+  #endif
+
+  // step 1, map: zeros of out
+  #if !JF_ON_CPU
+  if (!on_cpu_) steps::op_hstu_attention_6_clear(device, offsets_, B_, H_, E_, out_);
+  #endif
+
+  // step 1, map
+  #if !JF_ON_CPU
+  if (!on_cpu_) steps::op_hstu_attention_7_rows(device, B_, offsets_, H_, E_, out_, contextual_seq_len_, num_targets_, max_attn_len_, alpha_, D_, q_, k_, max_seq_len_, v_, jf::holds_double(q_));
+  #endif
 
   call.give(out_);
 }

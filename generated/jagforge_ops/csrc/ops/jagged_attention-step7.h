@@ -4,14 +4,14 @@
 // cpu/simd/targets.h includes this file again for each instruction set, with JF_TARGET defined.
 #ifndef JF_TARGET
 
-#include "cpu/simd/worker.h"
+#include "cpu/products/kernel.h"
 
 namespace jagforge_ops {
 using jf::i64;
 using jf::u64;
 }  // namespace jagforge_ops
 
-namespace jagforge_ops::kernels::op_jagged_attention_7_rows {
+namespace jagforge_ops::kernels::shared_tiles_689ab4 {
 
 struct Operands {
   i64 B_;
@@ -30,17 +30,20 @@ struct Operands {
   jf::Tensor bias_;
   i64 P_;
   jf::Tensor v_;
+  i64 N_;
+  i64 M_;
 };
 
-}  // namespace jagforge_ops::kernels::op_jagged_attention_7_rows
+}  // namespace jagforge_ops::kernels::shared_tiles_689ab4
 
 #else
 
-namespace jagforge_ops::kernels::op_jagged_attention_7_rows {
+namespace jagforge_ops::kernels::shared_tiles_689ab4 {
 
 template <class Element>
 JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& operands, jf::Worker& worker) {
   namespace simd = jf::JF_TARGET;
+  namespace tiles = jf::products;
   using real = simd::Real;
   using simd::Vec;
   const i64 B_ = operands.B_;
@@ -59,81 +62,137 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
   const simd::Floats<Element> bias_ = operands.bias_;
   const i64 P_ = operands.P_;
   const simd::Floats<Element> v_ = operands.v_;
-  const i64 r_stop_ = jf::div<i64>(H_, jf::max<i64>(G_, 1));
-  const double factor_ = scale_.present ? scale_.value : 1.0 / ::sqrt(double(jf::max<i64>(D_, 1)));
-  const real factor2_ = real(factor_);
-  const i64 centre_ = causal_ ? 0 : jf::div<i64>(P_, 2);
-  const i64 P_sub_ = P_ - 1;
+  const i64 N_ = operands.N_;
+  const i64 M_ = operands.M_;
   simd::for_claims(worker, [&](i64 begin, i64 end) JF_LAMBDA {
-    for (i64 b_ = begin; b_ < end; ++b_) {
-      const i64 i_start_ = offsets_[b_];
-      const i64 i_stop_ = offsets_[b_ + 1];
-      const i64 j_start_ = ends_[b_];
-      const i64 j_stop_ = ends_[b_ + 1];
-      const i64 b_start_sub_ = ((((i_start_ < i_stop_ ? 0 < G_ : false) ? 0 < r_stop_ : false) ? j_start_ < j_stop_ : false) ? window_.present : false) ? 0 - window_.value : i64{};
-      const i64 j_stop_sub_ = j_stop_ - j_start_;
-      const i64 i_stop_sub_ = i_stop_ - i_start_;
-      worker.share(i_start_, i_stop_, jf::Worker::kNestedChunk, [=](jf::Worker& worker, i64 first, i64 last) JF_CHUNK {
-        for (i64 i_ = first; i_ < last; ++i_) {
-          const i64 i_stop_sub2_ = i_stop_sub_ - (i_ - i_start_);
-          for (i64 g_ = 0; g_ < G_; ++g_) {
-            for (i64 r_ = 0; r_ < r_stop_; ++r_) {
-              const auto q_dot_k_ = worker.table<real>(0, j_start_, j_stop_);
-              simd::for_groups(j_start_, j_stop_, [&](i64 group) JF_LAMBDA {
-                i64 j_of_[simd::kGroup];
-                JF_EACH(k, simd::kGroup) {
-                  const i64 j_ = jf::min<i64>(group + k, j_stop_ - 1);
-                  j_of_[k] = j_;
+    for (i64 group_ = begin; group_ < end; ++group_) {
+      const i64 b_ = group_;
+      auto tiles_ = tiles::Group<real>(worker, 0, simd::kMultiplier, 96, 0);
+      tiles_.add(offsets_[b_], offsets_[b_ + 1], {});
+      tiles_.run([=](jf::Worker& worker, const tiles::Tile<real>& tile) JF_CHUNK {
+        const auto range_of_ = tiles::named([&](i64 i_) JF_LAMBDA {
+          return tiles::Keys::Range{ends_[b_], ends_[b_ + 1]};
+        });
+        const auto judge_ = tiles::named([&](i64 least_query, i64 most_query, i64 least_key, i64 most_key) JF_LAMBDA {
+          const i64 ends_at_ = ends_[b_];
+          const i64 ends_sub_ = ends_[b_ + 1] - ends_at_;
+          const i64 offsets_at_ = offsets_[b_];
+          const i64 offsets_sub_ = offsets_[b_ + 1] - offsets_at_;
+          const i64 ends_clamped_ = jf::clamped_sub(jf::max<i64>(jf::clamped_sub(ends_sub_, most_key - ends_at_), 0), jf::clamped_sub(offsets_sub_, least_query - offsets_at_));
+          const i64 window_if_ = window_.present ? window_.value : 0;
+          const i64 value_sub_ = 0 - window_if_;
+          const i64 ends_clamped2_ = jf::clamped_sub(jf::clamped_sub(ends_sub_, least_key - ends_at_), jf::max<i64>(jf::clamped_sub(offsets_sub_, most_query - offsets_at_), 0));
+          return tiles::verdict((!causal_ ? true : 0 <= ends_clamped_) ? (!window_.present ? true : (value_sub_ <= ends_clamped_ ? ends_clamped2_ <= window_if_ : false)) : false, (!causal_ ? true : 0 <= ends_clamped2_) ? (!window_.present ? true : (value_sub_ <= ends_clamped2_ ? ends_clamped_ <= window_if_ : false)) : false);
+        });
+        const auto narrow_ = tiles::named([&](i64 i_, u64 bits, u64 before, i64 origin) JF_LAMBDA {
+          const auto judge2_ = tiles::named([&](i64 least_key, i64 most_key) JF_LAMBDA {
+            const i64 ends_at2_ = ends_[b_];
+            const i64 ends_sub2_ = ends_[b_ + 1] - ends_at2_;
+            const i64 offsets_at2_ = offsets_[b_];
+            const i64 offsets_sub2_ = offsets_[b_ + 1] - offsets_at2_ - (i_ - offsets_at2_);
+            const i64 ends_clamped3_ = jf::clamped_sub(jf::max<i64>(jf::clamped_sub(ends_sub2_, most_key - ends_at2_), 0), offsets_sub2_);
+            const i64 window_if2_ = window_.present ? window_.value : 0;
+            const i64 value_sub2_ = 0 - window_if2_;
+            const i64 ends_clamped4_ = jf::clamped_sub(jf::clamped_sub(ends_sub2_, least_key - ends_at2_), offsets_sub2_);
+            return tiles::verdict((!causal_ ? true : 0 <= ends_clamped3_) ? (!window_.present ? true : (value_sub2_ <= ends_clamped3_ ? ends_clamped4_ <= window_if2_ : false)) : false, (!causal_ ? true : 0 <= ends_clamped4_) ? (!window_.present ? true : (value_sub2_ <= ends_clamped4_ ? ends_clamped3_ <= window_if2_ : false)) : false);
+          });
+          const auto holds_at_ = tiles::named([&](i64 key_) JF_LAMBDA {
+            const i64 ends_at3_ = ends_[b_];
+            const i64 offsets_at3_ = offsets_[b_];
+            const i64 ends_wrapping_ = jf::wrapping_sub<i64>(ends_[b_ + 1] - ends_at3_ - (key_ - ends_at3_), offsets_[b_ + 1] - offsets_at3_ - (i_ - offsets_at3_));
+            return !causal_ || ends_wrapping_ >= 0 ? !window_.present || jf::wrapping_sub<i64>(0, window_.value) <= ends_wrapping_ && ends_wrapping_ <= window_.value : false;
+          });
+          return tiles::narrowed(bits, before, origin, judge2_, holds_at_);
+        });
+        const auto keys_ = tiles::Keys(worker, 5, tile.first, tile.last, true, range_of_, judge_, narrow_);
+        const auto scalars_strip_ = tile.strip<i64>(8, keys_, true);
+        const auto scalars_in_ = tiles::named([=](jf::Worker& worker, const tiles::KeyBlock& block) JF_CHUNK {
+          const auto scalars_ = scalars_strip_.at(block);
+          if (bias_.present && scalars_strip_.lacks(block)) {
+            block.for_queries([&](i64 i_) JF_LAMBDA {
+              tiles::for_runs(block.live(i_), block.first, [&](i64 from, i64 to) JF_LAMBDA {
+                const i64 centre_ = causal_ ? 0 : jf::div<i64>(P_, 2);
+                const i64 ends_at4_ = ends_[b_];
+                const i64 ends_sub3_ = ends_[b_ + 1] - ends_at4_;
+                const i64 offsets_at4_ = offsets_[b_];
+                const i64 offsets_sub3_ = offsets_[b_ + 1] - offsets_at4_ - (i_ - offsets_at4_);
+                const i64 P_sub_ = P_ - 1;
+                for (i64 key_ = from; key_ < to; ++key_) {
+                  scalars_.row(i_)[key_] = jf::max<i64>(jf::min<i64>(jf::wrapping_add<i64>(centre_, jf::wrapping_sub<i64>(ends_sub3_ - (key_ - ends_at4_), offsets_sub3_)), P_sub_), 0);
                 }
-                simd::reduce_group<simd::Sum>(&q_dot_k_[group], D_, [&](Vec total, auto lanes, int k) JF_LAMBDA {
-                  return simd::fma(q_.load(((i_ * G_ + g_) * r_stop_ + r_) * D_, lanes), k_.load((j_of_[k] * G_ + g_) * D_, lanes), total);
-                });
               });
-              real top_ = real{};
-              bool seen_any_ = false;
-              for (i64 j_ = j_start_; j_ < j_stop_; ++j_) {
-                const i64 distance_ = window_.present || causal_ ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{};
-                const bool near_ = !window_.present || b_start_sub_ <= distance_ && distance_ <= window_.value;
-                const bool seen_ = near_ && (!causal_ || distance_ >= 0);
-                seen_any_ = jf::max<bool>(seen_any_, seen_);
+            });
+          }
+          return scalars_;
+        });
+        for (i64 g_ = 0; g_ < G_; ++g_) {
+          for (i64 r_ = 0; r_ < jf::div<i64>(H_, jf::max<i64>(G_, 1)); ++r_) {
+            tile.expect(tiles::matrix(operands.out_, jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), r_), E_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(jf::wrapping_add<i64>(G_, g_), jf::div<i64>(H_, jf::max<i64>(G_, 1))), r_), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), r_), E_), 1)), tile.first, tile.last - tile.first, 0, E_);
+            const auto rows_ = tile.rows_of(9, tiles::matrix(operands.q_, jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), r_), D_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(jf::wrapping_add<i64>(G_, g_), jf::div<i64>(H_, jf::max<i64>(G_, 1))), r_), D_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), r_), D_), 1)), D_);
+            const auto dots_strip_ = tile.strip<real>(10, keys_, true);
+            const auto dots_in_ = tiles::named([=](jf::Worker& worker, const tiles::KeyBlock& block) JF_CHUNK {
+              const auto dots_ = dots_strip_.at(block);
+              if (dots_strip_.lacks(block)) tile.dots(dots_, block, rows_, tiles::matrix(operands.k_, jf::wrapping_mul<i64>(g_, D_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(G_, g_), D_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, D_), 1)), D_);
+              return dots_;
+            });
+            const auto scalars_strip2_ = tile.strip<real>(11, keys_, true);
+            const auto scalars_in2_ = tiles::named([=](jf::Worker& worker, const tiles::KeyBlock& block) JF_CHUNK {
+              const auto scalars2_ = scalars_strip2_.at(block);
+              if (bias_.present && scalars_strip2_.lacks(block)) {
+                const auto scalars3_ = scalars_in_(worker, block);
+                block.for_queries([&](i64 i_) JF_LAMBDA {
+                  tiles::for_runs(block.live(i_), block.first, [&](i64 from, i64 to) JF_LAMBDA {
+                    const i64 H_div_ = jf::div<i64>(H_, jf::max<i64>(G_, 1));
+                    for (i64 key_ = from; key_ < to; ++key_) {
+                      const i64 scalars3_element_ = scalars3_.row(i_)[key_];
+                      scalars2_.row(i_)[key_] = real(bias_.present && jf::below(scalars3_element_, P_) ? bias_[(g_ * H_div_ + r_) * P_ + scalars3_element_] : double{});
+                    }
+                  });
+                });
+                tile.clear(scalars2_, block);
               }
-              if (seen_any_) {
-                const real top2_ = simd::reduce_parts<simd::Max>(j_start_, j_stop_, [&](Vec total, auto lanes) JF_LAMBDA {
-                  const auto seen2_ = simd::each_lane(lanes, [&](i64 j_) JF_LAMBDA { return (!window_.present || b_start_sub_ <= (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) && (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) <= window_.value) && (!causal_ || (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) >= 0); }) != 0;
-                  const auto score_ = simd::each_lane(lanes, [&](i64 j_) JF_LAMBDA { return (!window_.present || b_start_sub_ <= (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) && (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) <= window_.value) && (!causal_ || (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) >= 0) ? factor2_ * q_dot_k_[j_] + (bias_.present ? real(bias_[(g_ * r_stop_ + r_) * P_ + (((!window_.present || b_start_sub_ <= (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) && (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) <= window_.value) && (!causal_ || (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) >= 0) ? bias_.present : false) ? jf::max<i64>(jf::min<i64>(centre_ + (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}), P_sub_), 0) : i64{})]) : real(0.0)) : real{}; });
-                  return simd::Max::combine(total, seen2_ ? score_ : simd::splat(real(-HUGE_VAL)));
-                });
-                top_ = top2_;
-              }
-              const auto top_exp_ = worker.table<real>(1, j_start_, j_stop_);
-              simd::for_parts(j_start_, j_stop_, [&](auto lanes) JF_LAMBDA {
-                const auto seen3_ = simd::each_lane(lanes, [&](i64 j_) JF_LAMBDA { return (!window_.present || b_start_sub_ <= (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) && (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) <= window_.value) && (!causal_ || (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) >= 0); }) != 0;
-                const auto score2_ = simd::each_lane(lanes, [&](i64 j_) JF_LAMBDA { return (!window_.present || b_start_sub_ <= (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) && (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) <= window_.value) && (!causal_ || (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) >= 0) ? factor2_ * q_dot_k_[j_] + (bias_.present ? real(bias_[(g_ * r_stop_ + r_) * P_ + (((!window_.present || b_start_sub_ <= (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) && (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) <= window_.value) && (!causal_ || (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) >= 0) ? bias_.present : false) ? jf::max<i64>(jf::min<i64>(centre_ + (window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}), P_sub_), 0) : i64{})]) : real(0.0)) : real{}; });
-                simd::store(top_exp_, lanes, seen3_ ? simd::exp(score2_ - top_) : simd::splat(real{}));
-              });
-              real mass_ = real{};
-              if (seen_any_) {
-                const real mass2_ = simd::reduce_parts<simd::Sum>(j_start_, j_stop_, [&](Vec total, auto lanes) JF_LAMBDA {
-                  const auto seen4_ = simd::each_lane(lanes, [&](i64 j_) JF_LAMBDA { return (!window_.present || b_start_sub_ <= (window_.present || causal_ ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) && (window_.present || causal_ ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) <= window_.value) && (!causal_ || (window_.present || causal_ ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{}) >= 0); }) != 0;
-                  return total + (seen4_ ? simd::load(top_exp_, lanes) : simd::splat(real(0.0)));
-                });
-                mass_ = mass2_;
-              }
-              const auto mass_quotient_ = worker.table<real>(2, j_start_, j_stop_);
-              simd::for_parts(j_start_, j_stop_, [&](auto lanes) JF_LAMBDA {
-                simd::store(mass_quotient_, lanes, simd::load(top_exp_, lanes) / mass_);
-              });
-              const auto v_sum_ = worker.table<real>(3, 0, E_);
-              simd::sum_rows(worker, 4, j_start_, j_stop_, v_sum_, E_, [&](i64 first, i64 last, jf::Table<real> v_sum_) JF_LAMBDA {
-                simd::reduce_blocks<simd::Sum, 8>(v_sum_, first, last, E_, [&](auto block, Vec* totals, i64 j_) JF_LAMBDA {
-                  const i64 distance5_ = window_.present || causal_ ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{};
-                  const bool near5_ = !window_.present || b_start_sub_ <= distance5_ && distance5_ <= window_.value;
-                  const bool seen5_ = near5_ && (!causal_ || distance5_ >= 0);
-                  if (seen5_) JF_EACH(k, block.kSize) totals[k] = simd::fma(simd::splat(mass_quotient_[j_]), v_.load((j_ * G_ + g_) * E_, block[k]), totals[k]);
+              return scalars2_;
+            });
+            const auto max_ = tile.totals(12, tiles::Reduce::Max);
+            keys_.for_blocks([&](const tiles::KeyBlock& block) JF_LAMBDA {
+              const auto dots2_ = dots_in_(worker, block);
+              const auto scalars4_ = scalars_in2_(worker, block);
+              const auto weights_ = tile.for_pairs(13, block);
+              block.for_queries([&](i64 i_) JF_LAMBDA {
+                block.for_span(i_, simd::kLanes, [&](i64 from, i64 to) JF_LAMBDA {
+                  const real D_if_ = real(scale_.present ? scale_.value : 1.0 / ::sqrt(double(jf::max<i64>(D_, 1))));
+                  simd::for_vectors(from, to, [&](auto lanes) JF_LAMBDA {
+                    simd::store(weights_.row(i_), lanes, D_if_ * simd::load(dots2_.row(i_), lanes) + (bias_.present ? simd::load(scalars4_.row(i_), lanes) : simd::splat(real(0.0))));
+                  });
                 });
               });
+              tile.reduce(tiles::Reduce::Max, max_, block, weights_);
+            });
+            const auto sums_ = tile.row_sums(14, E_);
+            const auto sum_ = tile.totals(16, tiles::Reduce::Sum);
+            keys_.for_blocks([&](const tiles::KeyBlock& block) JF_LAMBDA {
+              const auto dots3_ = dots_in_(worker, block);
+              const auto scalars5_ = scalars_in2_(worker, block);
+              const auto weights2_ = tile.for_pairs(17, block);
+              block.for_queries([&](i64 i_) JF_LAMBDA {
+                block.for_span(i_, simd::kLanes, [&](i64 from, i64 to) JF_LAMBDA {
+                  const real D_if2_ = real(scale_.present ? scale_.value : 1.0 / ::sqrt(double(jf::max<i64>(D_, 1))));
+                  const real max_element_ = real(max_[i_]);
+                  simd::for_vectors(from, to, [&](auto lanes) JF_LAMBDA {
+                    simd::store(weights2_.row(i_), lanes, simd::exp(D_if2_ * simd::load(dots3_.row(i_), lanes) + (bias_.present ? simd::load(scalars5_.row(i_), lanes) : simd::splat(real(0.0))) - max_element_));
+                  });
+                });
+              });
+              tile.mask(weights2_, block);
+              tile.add_product(sums_, block, weights2_, false, tiles::matrix(operands.v_, jf::wrapping_mul<i64>(g_, E_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(G_, g_), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, E_), 1)));
+              tile.carry(sums_, block.number, keys_.count());
+              tile.reduce(tiles::Reduce::Sum, sum_, block, weights2_);
+            });
+            for (i64 i_ = tile.first; i_ < tile.last; ++i_) {
+              const bool keys_intrinsic_ = keys_.has_any(i_);
+              const real sum_element_ = real(sum_[i_]);
               simd::for_columns(E_, [&](auto lanes) JF_LAMBDA {
-                out_.store_in_row(((i_ * G_ + g_) * r_stop_ + r_) * E_, E_, lanes, simd::load(v_sum_, lanes));
+                out_.store_in_row(((i_ * G_ + g_) * jf::div<i64>(H_, jf::max<i64>(G_, 1)) + r_) * E_, E_, lanes, keys_intrinsic_ ? simd::load(sums_.row(i_), lanes) / sum_element_ : simd::splat(real(0.0)));
               });
             }
           }
@@ -143,6 +202,6 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
   });
 }
 
-}  // namespace jagforge_ops::kernels::op_jagged_attention_7_rows
+}  // namespace jagforge_ops::kernels::shared_tiles_689ab4
 
 #endif

@@ -13,7 +13,13 @@ namespace steps {
 
 void check_offsets_2d2ebd(jf::Device& device, int first_message, const jf::Tensor& key_offsets_, i64 M_, i64 count_);
 
-void op_jagged_attention_7_rows(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 G_, i64 H_, i64 E_, const jf::Tensor& out_, const jf::Tensor& ends_, const jf::Maybe<i64>& window_, bool causal_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& v_, bool in_double);
+#if JF_ON_CPU
+void shared_tiles_689ab4(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 G_, i64 H_, i64 E_, const jf::Tensor& out_, const jf::Tensor& ends_, const jf::Maybe<i64>& window_, bool causal_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& v_, i64 N_, i64 M_, bool in_double);
+#endif
+
+#if !JF_ON_CPU
+void op_jagged_attention_9_rows(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 G_, i64 H_, i64 E_, const jf::Tensor& out_, const jf::Tensor& ends_, const jf::Maybe<i64>& window_, bool causal_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& v_, bool in_double);
+#endif
 
 // step 1, map
 template <class key_offsets_t_, class offsets_t_>
@@ -143,12 +149,12 @@ void check_offsets_77609b(jf::Device& device, int first_message, const jf::Tenso
 }
 
 // step 2, call of _attend: step 1, map: its checks
-struct shared_map_5e6703_step {
+struct shared_map_32a0fa_step {
   int first_message;
-  jf::Array<int32_t, int64_t> offsets_;
   i64 G_;
   i64 H_;
   jf::Array<int64_t> ends_;
+  jf::Array<int32_t, int64_t> offsets_;
   jf::Maybe<i64> window_;
   bool causal_;
   jf::Array<jf::Half, jf::BFloat16, float, double> bias_;
@@ -162,101 +168,121 @@ struct shared_map_5e6703_step {
   };
   struct Hoisted {
     bool window_not_;
+    i64 window_if_;
+    bool bias_not_;
     i64 centre_;
+    bool value_ge_;
+    i64 value_sub_;
     bool value_lt_;
   };
 
   JF_INLINE Hoisted hoist(i64) const {
     Hoisted result;
     const bool window_not_ = !window_.present;
+    const i64 window_if_ = window_.present ? window_.value : 0;
+    const bool bias_not_ = !bias_.present;
     const i64 centre_ = causal_ ? 0 : jf::div<i64>(P_, 2);
+    const bool value_ge_ = 0 >= jf::div<i64>(H_, jf::max<i64>(G_, 1));
+    const i64 value_sub_ = 0 - window_if_;
     const bool value_lt_ = 0 < jf::div<i64>(H_, jf::max<i64>(G_, 1));
     result.window_not_ = window_not_;
+    result.window_if_ = window_if_;
+    result.bias_not_ = bias_not_;
     result.centre_ = centre_;
+    result.value_ge_ = value_ge_;
+    result.value_sub_ = value_sub_;
     result.value_lt_ = value_lt_;
     return result;
   }
 
   template <class Context>
   JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 b_, Values& result) const {
-    const i64 offsets_at_ = offsets_[b_];
-    const i64 offsets_at2_ = offsets_[b_ + 1];
-    for (i64 i_ = offsets_at_; i_ < offsets_at2_; ++i_) {
-      if (0 < G_) {
-        if (hoisted.value_lt_) {
-          const i64 ends_at_ = ends_[b_];
-          const i64 ends_at2_ = ends_[b_ + 1];
-          for (i64 j_ = ends_at_; j_ < ends_at2_; ++j_) {
-            bool value_if_ = bool{};
-            if (hoisted.window_not_) {
-              value_if_ = true;
-            } else {
-              const i64 ends_sub_ = ends_at2_ - ends_at_ - (j_ - ends_at_);
-              const i64 offsets_sub_ = offsets_at2_ - offsets_at_ - (i_ - offsets_at_);
-              const bool ends_not_ = !jf::sub_overflows<i64>(ends_sub_, offsets_sub_);
-              if (!ends_not_) return context.fail(first_message + Failure::ends_overflows_, ends_sub_, offsets_sub_);
-              bool value_and_ = bool{};
-              if (true) {
-                const i64 distance_ = ends_sub_ - offsets_sub_;
-                const bool value_le_ = 0 - window_.value <= distance_;
-                value_and_ = value_le_ ? true : true;
-              } else {
-                value_and_ = false;
-              }
-              value_if_ = value_and_;
-            }
-            bool near_ = bool{};
-            if (hoisted.window_not_) {
-              near_ = true;
-            } else {
-              const i64 ends_sub2_ = ends_at2_ - ends_at_ - (j_ - ends_at_);
-              const i64 offsets_sub2_ = offsets_at2_ - offsets_at_ - (i_ - offsets_at_);
-              const bool ends_not2_ = !jf::sub_overflows<i64>(ends_sub2_, offsets_sub2_);
-              if (!ends_not2_) return context.fail(first_message + Failure::ends_overflows_, ends_sub2_, offsets_sub2_);
-              const i64 distance2_ = ends_sub2_ - offsets_sub2_;
-              const bool value_le2_ = 0 - window_.value <= distance2_;
-              near_ = value_le2_ && distance2_ <= window_.value;
-            }
-            if (near_) {
-              bool value_if2_ = bool{};
-              if (!causal_) {
-                value_if2_ = true;
-              } else {
-                const i64 ends_sub3_ = ends_at2_ - ends_at_ - (j_ - ends_at_);
-                const i64 offsets_sub3_ = offsets_at2_ - offsets_at_ - (i_ - offsets_at_);
-                const bool ends_not3_ = !jf::sub_overflows<i64>(ends_sub3_, offsets_sub3_);
-                if (!ends_not3_) return context.fail(first_message + Failure::ends_overflows_, ends_sub3_, offsets_sub3_);
-                value_if2_ = true;
-              }
-            }
-            bool seen_ = bool{};
-            if (near_) {
-              bool causal_or_ = bool{};
-              if (!causal_) {
-                causal_or_ = true;
-              } else {
-                const i64 ends_sub4_ = ends_at2_ - ends_at_ - (j_ - ends_at_);
-                const i64 offsets_sub4_ = offsets_at2_ - offsets_at_ - (i_ - offsets_at_);
-                const bool ends_not4_ = !jf::sub_overflows<i64>(ends_sub4_, offsets_sub4_);
-                if (!ends_not4_) return context.fail(first_message + Failure::ends_overflows_, ends_sub4_, offsets_sub4_);
-                const i64 distance3_ = ends_sub4_ - offsets_sub4_;
-                causal_or_ = distance3_ >= 0;
-              }
-              seen_ = causal_or_;
-            } else {
-              seen_ = false;
-            }
-            if (seen_) {
-              if (bias_.present) {
-                const i64 ends_sub5_ = ends_at2_ - ends_at_ - (j_ - ends_at_);
-                const i64 offsets_sub5_ = offsets_at2_ - offsets_at_ - (i_ - offsets_at_);
-                const bool ends_not5_ = !jf::sub_overflows<i64>(ends_sub5_, offsets_sub5_);
-                if (!ends_not5_) return context.fail(first_message + Failure::ends_overflows_, ends_sub5_, offsets_sub5_);
-                const i64 distance4_ = ends_sub5_ - offsets_sub5_;
-                const bool centre_not_ = !jf::add_overflows<i64>(hoisted.centre_, distance4_);
-                if (!centre_not_) return context.fail(first_message + Failure::centre_overflows_, hoisted.centre_, distance4_);
-                const i64 column_ = jf::max<i64>(jf::min<i64>(hoisted.centre_ + distance4_, P_ - 1), 0);
-                if (!jf::below(column_, P_)) return context.fail(first_message + Failure::column_out_of_range_, column_, P_);
+    const i64 ends_at_ = ends_[b_ + 1];
+    const i64 ends_at2_ = ends_[b_];
+    const i64 ends_max_ = jf::max<i64>(jf::clamped_sub(ends_at_ - ends_at2_, ends_at_ - 1 - ends_at2_), 0);
+    const i64 offsets_at_ = offsets_[b_ + 1];
+    const i64 offsets_at2_ = offsets_[b_];
+    const i64 offsets_max_ = jf::max<i64>(jf::clamped_sub(offsets_at_ - offsets_at2_, offsets_at_ - 1 - offsets_at2_), 0);
+    const i64 offsets_clamped_ = jf::clamped_sub(offsets_at_ - offsets_at2_, offsets_at2_ - offsets_at2_);
+    const i64 ends_clamped_ = jf::clamped_sub(ends_at_ - ends_at2_, ends_at2_ - ends_at2_);
+    const bool value_not_ = !(((jf::sub_overflows<i64>(ends_max_, offsets_max_) ? true : jf::sub_overflows<i64>(ends_max_, offsets_clamped_)) ? true : jf::sub_overflows<i64>(ends_clamped_, offsets_max_)) ? true : jf::sub_overflows<i64>(ends_clamped_, offsets_clamped_));
+    if (!(0 >= G_ ? true : (hoisted.value_ge_ ? true : (value_not_ ? (!((hoisted.window_not_ ? true : (hoisted.value_sub_ <= jf::clamped_sub(ends_clamped_, offsets_max_) ? jf::clamped_sub(ends_max_, offsets_clamped_) <= hoisted.window_if_ : false)) ? (!causal_ ? true : 0 <= jf::clamped_sub(ends_clamped_, offsets_max_)) : false) ? true : (hoisted.bias_not_ ? true : ((value_not_ ? !(jf::add_overflows<i64>(hoisted.centre_, jf::clamped_sub(ends_max_, offsets_clamped_)) ? true : jf::add_overflows<i64>(hoisted.centre_, jf::clamped_sub(ends_clamped_, offsets_max_))) : false) ? (jf::max<i64>(jf::min<i64>(jf::clamped_add(hoisted.centre_, jf::clamped_sub(ends_max_, offsets_clamped_)), P_ - 1), 0) >= 0 ? jf::max<i64>(jf::min<i64>(jf::clamped_add(hoisted.centre_, jf::clamped_sub(ends_clamped_, offsets_max_)), P_ - 1), 0) < P_ : false) : false))) : false)))) {
+      for (i64 i_ = offsets_at2_; i_ < offsets_at_; ++i_) {
+        if (0 < G_) {
+          if (hoisted.value_lt_) {
+            const i64 offsets_sub_ = offsets_at_ - offsets_at2_ - (i_ - offsets_at2_);
+            const bool value_not2_ = !(jf::sub_overflows<i64>(ends_max_, offsets_sub_) ? true : jf::sub_overflows<i64>(ends_clamped_, offsets_sub_));
+            const i64 ends_clamped2_ = jf::clamped_sub(ends_clamped_, offsets_sub_);
+            const i64 ends_clamped3_ = jf::clamped_sub(ends_max_, offsets_sub_);
+            if (!(value_not2_ ? (!((hoisted.window_not_ ? true : (hoisted.value_sub_ <= ends_clamped2_ ? ends_clamped3_ <= hoisted.window_if_ : false)) ? (!causal_ ? true : 0 <= ends_clamped2_) : false) ? true : (hoisted.bias_not_ ? true : ((value_not2_ ? !(jf::add_overflows<i64>(hoisted.centre_, ends_clamped3_) ? true : jf::add_overflows<i64>(hoisted.centre_, ends_clamped2_)) : false) ? (jf::max<i64>(jf::min<i64>(jf::clamped_add(hoisted.centre_, ends_clamped3_), P_ - 1), 0) >= 0 ? jf::max<i64>(jf::min<i64>(jf::clamped_add(hoisted.centre_, ends_clamped2_), P_ - 1), 0) < P_ : false) : false))) : false)) {
+              for (i64 j_ = ends_at2_; j_ < ends_at_; ++j_) {
+                bool value_if_ = bool{};
+                if (hoisted.window_not_) {
+                  value_if_ = true;
+                } else {
+                  const i64 ends_sub_ = ends_at_ - ends_at2_ - (j_ - ends_at2_);
+                  const bool ends_not_ = !jf::sub_overflows<i64>(ends_sub_, offsets_sub_);
+                  if (!ends_not_) return context.fail(first_message + Failure::ends_overflows_, ends_sub_, offsets_sub_);
+                  bool value_and_ = bool{};
+                  if (true) {
+                    const i64 distance_ = ends_sub_ - offsets_sub_;
+                    const bool value_le_ = 0 - window_.value <= distance_;
+                    value_and_ = value_le_ ? true : true;
+                  } else {
+                    value_and_ = false;
+                  }
+                  value_if_ = value_and_;
+                }
+                bool near_ = bool{};
+                if (hoisted.window_not_) {
+                  near_ = true;
+                } else {
+                  const i64 ends_sub2_ = ends_at_ - ends_at2_ - (j_ - ends_at2_);
+                  const bool ends_not2_ = !jf::sub_overflows<i64>(ends_sub2_, offsets_sub_);
+                  if (!ends_not2_) return context.fail(first_message + Failure::ends_overflows_, ends_sub2_, offsets_sub_);
+                  const i64 distance2_ = ends_sub2_ - offsets_sub_;
+                  const bool value_le2_ = 0 - window_.value <= distance2_;
+                  near_ = value_le2_ && distance2_ <= window_.value;
+                }
+                if (near_) {
+                  bool value_if2_ = bool{};
+                  if (!causal_) {
+                    value_if2_ = true;
+                  } else {
+                    const i64 ends_sub3_ = ends_at_ - ends_at2_ - (j_ - ends_at2_);
+                    const bool ends_not3_ = !jf::sub_overflows<i64>(ends_sub3_, offsets_sub_);
+                    if (!ends_not3_) return context.fail(first_message + Failure::ends_overflows_, ends_sub3_, offsets_sub_);
+                    value_if2_ = true;
+                  }
+                }
+                bool seen_ = bool{};
+                if (near_) {
+                  bool causal_or_ = bool{};
+                  if (!causal_) {
+                    causal_or_ = true;
+                  } else {
+                    const i64 ends_sub4_ = ends_at_ - ends_at2_ - (j_ - ends_at2_);
+                    const bool ends_not4_ = !jf::sub_overflows<i64>(ends_sub4_, offsets_sub_);
+                    if (!ends_not4_) return context.fail(first_message + Failure::ends_overflows_, ends_sub4_, offsets_sub_);
+                    const i64 distance3_ = ends_sub4_ - offsets_sub_;
+                    causal_or_ = distance3_ >= 0;
+                  }
+                  seen_ = causal_or_;
+                } else {
+                  seen_ = false;
+                }
+                if (seen_) {
+                  if (bias_.present) {
+                    const i64 ends_sub5_ = ends_at_ - ends_at2_ - (j_ - ends_at2_);
+                    const bool ends_not5_ = !jf::sub_overflows<i64>(ends_sub5_, offsets_sub_);
+                    if (!ends_not5_) return context.fail(first_message + Failure::ends_overflows_, ends_sub5_, offsets_sub_);
+                    const i64 distance4_ = ends_sub5_ - offsets_sub_;
+                    const bool centre_not_ = !jf::add_overflows<i64>(hoisted.centre_, distance4_);
+                    if (!centre_not_) return context.fail(first_message + Failure::centre_overflows_, hoisted.centre_, distance4_);
+                    const i64 column_ = jf::max<i64>(jf::min<i64>(hoisted.centre_ + distance4_, P_ - 1), 0);
+                    if (!jf::below(column_, P_)) return context.fail(first_message + Failure::column_out_of_range_, column_, P_);
+                  }
+                }
               }
             }
           }
@@ -269,13 +295,14 @@ struct shared_map_5e6703_step {
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void shared_map_5e6703(jf::Device& device, int first_message, const jf::Tensor& offsets_, i64 G_, i64 H_, const jf::Tensor& ends_, const jf::Maybe<i64>& window_, bool causal_, const jf::Tensor& bias_, i64 P_, i64 count_) {
-  const shared_map_5e6703_step step{first_message, offsets_, G_, H_, ends_, window_, causal_, bias_, P_};
+void shared_map_32a0fa(jf::Device& device, int first_message, i64 G_, i64 H_, const jf::Tensor& ends_, const jf::Tensor& offsets_, const jf::Maybe<i64>& window_, bool causal_, const jf::Tensor& bias_, i64 P_, i64 count_) {
+  const shared_map_32a0fa_step step{first_message, G_, H_, ends_, offsets_, window_, causal_, bias_, P_};
   return jf::map(device, step, count_);
 }
 
+#if JF_ON_CPU
 // step 2, call of _attend: step 1, map: zeros of out
-struct shared_clear_abe1c8_step {
+struct shared_clear_7043c1_step {
   jf::Array<int32_t, int64_t> offsets_;
   i64 B_;
   i64 G_;
@@ -311,10 +338,55 @@ struct shared_clear_abe1c8_step {
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void shared_clear_abe1c8(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 G_, i64 H_, i64 E_, const jf::Tensor& target_) {
-  const shared_clear_abe1c8_step step{offsets_, B_, G_, H_, E_};
+void shared_clear_7043c1(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 G_, i64 H_, i64 E_, const jf::Tensor& target_) {
+  const shared_clear_7043c1_step step{offsets_, B_, G_, H_, E_};
   return jf::clear(device, step, target_);
 }
+#endif
+
+#if !JF_ON_CPU
+// step 2, call of _attend: step 1, map: zeros of out
+struct shared_clear_6b847d_step {
+  jf::Array<int32_t, int64_t> offsets_;
+  i64 B_;
+  i64 G_;
+  i64 H_;
+  i64 E_;
+
+  using Modes = jf::Modes<0>;
+  struct Values {
+    i64 first;
+    i64 last;
+  };
+  struct Hoisted {
+    i64 offsets_mul_;
+    i64 offsets_mul2_;
+  };
+
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const i64 offsets_mul_ = offsets_[jf::min<i64>(0, B_)] * (G_ * jf::div<i64>(H_, jf::max<i64>(G_, 1)) * E_);
+    const i64 offsets_mul2_ = offsets_[B_] * (G_ * jf::div<i64>(H_, jf::max<i64>(G_, 1)) * E_);
+    result.offsets_mul_ = offsets_mul_;
+    result.offsets_mul2_ = offsets_mul2_;
+    return result;
+  }
+
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 once_, Values& result) const {
+    result.first = hoisted.offsets_mul_;
+    result.last = hoisted.offsets_mul2_;
+    return true;
+  }
+
+  JF_INLINE void store(i64, const Values&) const {}
+};
+
+void shared_clear_6b847d(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 G_, i64 H_, i64 E_, const jf::Tensor& target_) {
+  const shared_clear_6b847d_step step{offsets_, B_, G_, H_, E_};
+  return jf::clear(device, step, target_);
+}
+#endif
 
 }  // namespace steps
 
@@ -417,6 +489,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const auto bias_ = call.tensor(7);
   const auto scale_ = call.maybe<double>(8);
 
+  const bool on_cpu_ = JF_ON_CPU;
   call.require_dtype("q", q_, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
   call.require_dtype("k", k_, {q_.dtype});
   call.require_dtype("v", v_, {q_.dtype});
@@ -521,14 +594,28 @@ static void run(jf::Call& call, jf::Device& device) {
   }
 
   // step 2, call of _attend: step 1, map: its checks
-  steps::shared_map_5e6703(device, /* first message */ 44, offsets_, G_, H_, ends_, window_, causal_, bias_, P_, B_);
+  steps::shared_map_32a0fa(device, /* first message */ 44, G_, H_, ends_, offsets_, window_, causal_, bias_, P_, B_);
   const jf::Tensor out_ = call.allocate(q_.dtype, {N_, H_, E_});
 
   // step 2, call of _attend: step 1, map: zeros of out
-  steps::shared_clear_abe1c8(device, offsets_, B_, G_, H_, E_, out_);
+  #if JF_ON_CPU
+  if (on_cpu_) steps::shared_clear_7043c1(device, offsets_, B_, G_, H_, E_, out_);
+  #endif
 
   // step 2, call of _attend: step 1, map
-  steps::op_jagged_attention_7_rows(device, B_, offsets_, G_, H_, E_, out_, ends_, window_, causal_, scale_, D_, q_, k_, bias_, P_, v_, jf::holds_double(q_));
+  #if JF_ON_CPU
+  if (on_cpu_) steps::shared_tiles_689ab4(device, B_, offsets_, G_, H_, E_, out_, ends_, window_, causal_, scale_, D_, q_, k_, bias_, P_, v_, N_, M_, jf::holds_double(q_));
+  #endif
+
+  // step 2, call of _attend: step 1, map: zeros of out
+  #if !JF_ON_CPU
+  if (!on_cpu_) steps::shared_clear_6b847d(device, offsets_, B_, G_, H_, E_, out_);
+  #endif
+
+  // step 2, call of _attend: step 1, map
+  #if !JF_ON_CPU
+  if (!on_cpu_) steps::op_jagged_attention_9_rows(device, B_, offsets_, G_, H_, E_, out_, ends_, window_, causal_, scale_, D_, q_, k_, bias_, P_, v_, jf::holds_double(q_));
+  #endif
 
   call.give(out_);
 }

@@ -4,14 +4,14 @@
 // cpu/simd/targets.h includes this file again for each instruction set, with JF_TARGET defined.
 #ifndef JF_TARGET
 
-#include "cpu/simd/worker.h"
+#include "cpu/products/kernel.h"
 
 namespace jagforge_ops {
 using jf::i64;
 using jf::u64;
 }  // namespace jagforge_ops
 
-namespace jagforge_ops::kernels::op_jagged_bmm_3_rows {
+namespace jagforge_ops::kernels::op_jagged_bmm_3_tiles {
 
 struct Operands {
   i64 B_;
@@ -22,17 +22,19 @@ struct Operands {
   jf::Tensor values_;
   jf::Tensor matrices_;
   jf::Tensor bias_;
+  i64 N_;
 };
 
-}  // namespace jagforge_ops::kernels::op_jagged_bmm_3_rows
+}  // namespace jagforge_ops::kernels::op_jagged_bmm_3_tiles
 
 #else
 
-namespace jagforge_ops::kernels::op_jagged_bmm_3_rows {
+namespace jagforge_ops::kernels::op_jagged_bmm_3_tiles {
 
 template <class Element>
 JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& operands, jf::Worker& worker) {
   namespace simd = jf::JF_TARGET;
+  namespace tiles = jf::products;
   using real = simd::Real;
   using simd::Vec;
   const i64 B_ = operands.B_;
@@ -43,21 +45,34 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
   const simd::Floats<Element> values_ = operands.values_;
   const simd::Floats<Element> matrices_ = operands.matrices_;
   const simd::Floats<Element> bias_ = operands.bias_;
+  const i64 N_ = operands.N_;
   simd::for_claims(worker, [&](i64 begin, i64 end) JF_LAMBDA {
-    for (i64 b_ = begin; b_ < end; ++b_) {
-      const i64 i_start_ = offsets_[b_];
-      const i64 i_stop_ = offsets_[b_ + 1];
-      worker.share(i_start_, i_stop_, jf::Worker::kNestedChunk, [=](jf::Worker& worker, i64 first, i64 last) JF_CHUNK {
-        for (i64 i_ = first; i_ < last; ++i_) {
-          const auto matrices_sum_ = worker.table<real>(0, 0, E_);
-          simd::sum_rows(worker, 1, 0, D_, matrices_sum_, E_, [&](i64 first, i64 last, jf::Table<real> matrices_sum_) JF_LAMBDA {
-            simd::reduce_blocks<simd::Sum, 8>(matrices_sum_, first, last, E_, [&](auto block, Vec* totals, i64 k_) JF_LAMBDA {
-              const real values_at_ = real(values_[i_ * D_ + k_]);
-              JF_EACH(k, block.kSize) totals[k] = simd::fma(simd::splat(values_at_), matrices_.load((b_ * D_ + k_) * E_, block[k]), totals[k]);
-            });
-          });
+    for (i64 group_ = begin; group_ < end; ++group_) {
+      const i64 b_ = group_;
+      auto tiles_ = tiles::Group<real>(worker, 0, simd::kMultiplier, 192, 0);
+      tiles_.add(offsets_[b_], offsets_[b_ + 1], {});
+      tiles_.run([=](jf::Worker& worker, const tiles::Tile<real>& tile) JF_CHUNK {
+        tile.expect(tiles::matrix(operands.out_, 0, E_, 1), tile.first, tile.last - tile.first, 0, E_);
+        const auto range_of_ = tiles::named([&](i64 i_) JF_LAMBDA {
+          return tiles::Keys::Range{0, D_};
+        });
+        const auto keys_ = tiles::Keys(worker, 5, tile.first, tile.last, true, range_of_);
+        const auto scalars_strip_ = tile.strip<real>(8, keys_, false);
+        const auto scalars_in_ = tiles::named([=](jf::Worker& worker, const tiles::KeyBlock& block) JF_CHUNK {
+          const auto scalars_ = scalars_strip_.at(block);
+          if (scalars_strip_.lacks(block)) tile.read(scalars_, block, tiles::matrix(operands.values_, 0, D_, 1));
+          return scalars_;
+        });
+        const auto sums_ = tile.row_sums(9, E_);
+        keys_.for_blocks([&](const tiles::KeyBlock& block) JF_LAMBDA {
+          const auto scalars2_ = scalars_in_(worker, block);
+          tile.mask(scalars2_, block);
+          tile.add_product(sums_, block, scalars2_, false, tiles::matrix(operands.matrices_, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(b_, D_), 1), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), 1)));
+          tile.carry(sums_, block.number, keys_.count());
+        });
+        for (i64 i_ = tile.first; i_ < tile.last; ++i_) {
           simd::for_columns(E_, [&](auto lanes) JF_LAMBDA {
-            out_.store_in_row(i_ * E_, E_, lanes, simd::load(matrices_sum_, lanes) + (bias_.present ? bias_.load(b_ * E_, lanes) : simd::splat(real(0.0))));
+            out_.store_in_row(i_ * E_, E_, lanes, simd::load(sums_.row(i_), lanes) + (bias_.present ? bias_.load(b_ * E_, lanes) : simd::splat(real(0.0))));
           });
         }
       });
@@ -65,6 +80,6 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
   });
 }
 
-}  // namespace jagforge_ops::kernels::op_jagged_bmm_3_rows
+}  // namespace jagforge_ops::kernels::op_jagged_bmm_3_tiles
 
 #endif

@@ -4,69 +4,81 @@
 // cpu/simd/targets.h includes this file again for each instruction set, with JF_TARGET defined.
 #ifndef JF_TARGET
 
-#include "cpu/simd/worker.h"
+#include "cpu/products/kernel.h"
 
 namespace jagforge_ops {
 using jf::i64;
 using jf::u64;
 }  // namespace jagforge_ops
 
-namespace jagforge_ops::kernels::op_jagged_jagged_bmm_2_rows {
+namespace jagforge_ops::kernels::op_jagged_jagged_bmm_2_tiles {
 
 struct Operands {
   i64 B_;
   i64 D_;
+  jf::Tensor x_offsets_;
   i64 E_;
   jf::Tensor out_;
-  jf::Tensor x_offsets_;
   i64 max_L_;
   jf::Tensor x_values_;
   jf::Tensor y_values_;
+  i64 N_;
 };
 
-}  // namespace jagforge_ops::kernels::op_jagged_jagged_bmm_2_rows
+}  // namespace jagforge_ops::kernels::op_jagged_jagged_bmm_2_tiles
 
 #else
 
-namespace jagforge_ops::kernels::op_jagged_jagged_bmm_2_rows {
+namespace jagforge_ops::kernels::op_jagged_jagged_bmm_2_tiles {
 
 template <class Element>
 JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& operands, jf::Worker& worker) {
   namespace simd = jf::JF_TARGET;
+  namespace tiles = jf::products;
   using real = simd::Real;
   using simd::Vec;
   const i64 B_ = operands.B_;
   const i64 D_ = operands.D_;
+  const jf::Array<int32_t, int64_t> x_offsets_ = operands.x_offsets_;
   const i64 E_ = operands.E_;
   const simd::Floats<Element> out_ = operands.out_;
-  const jf::Array<int32_t, int64_t> x_offsets_ = operands.x_offsets_;
   const i64 max_L_ = operands.max_L_;
   const simd::Floats<Element> x_values_ = operands.x_values_;
   const simd::Floats<Element> y_values_ = operands.y_values_;
+  const i64 N_ = operands.N_;
   simd::for_claims(worker, [&](i64 begin, i64 end) JF_LAMBDA {
-    for (i64 b_ = begin; b_ < end; ++b_) {
-      const i64 i_start_ = x_offsets_[b_];
-      const i64 i_stop_ = x_offsets_[b_ + 1];
-      worker.share(0, D_, jf::Worker::kNestedChunk, [=](jf::Worker& worker, i64 first, i64 last) JF_CHUNK {
-        for (i64 d_ = first; d_ < last; ++d_) {
-          const auto y_values_sum_ = worker.table<real>(0, 0, E_);
-          simd::sum_rows(worker, 1, i_start_, i_stop_, y_values_sum_, E_, [&](i64 first, i64 last, jf::Table<real> y_values_sum_) JF_LAMBDA {
-            simd::reduce_blocks<simd::Sum, 8>(y_values_sum_, first, last, E_, [&](auto block, Vec* totals, i64 i_) JF_LAMBDA {
-              if (i_ - i_start_ < max_L_) {
-                const real x_values_at_ = real(x_values_[i_ * D_ + d_]);
-                JF_EACH(k, block.kSize) totals[k] = simd::fma(simd::splat(x_values_at_), y_values_.load(i_ * E_, block[k]), totals[k]);
-              }
-            });
-          });
-          simd::for_columns(E_, [&](auto lanes) JF_LAMBDA {
-            out_.store_in_row((b_ * D_ + d_) * E_, E_, lanes, simd::load(y_values_sum_, lanes));
-          });
-        }
+    for (i64 group_ = begin; group_ < end; ++group_) {
+      const i64 b_ = group_;
+      auto tiles_ = tiles::Group<real>(worker, 0, simd::kMultiplier, 192, 0);
+      const auto out_sums_ = tiles_.sums(5, operands.out_, {{b_, b_ + 1, B_}, {0, D_, D_}, {0, E_, E_}});
+      tiles_.add(x_offsets_[b_], x_offsets_[b_ + 1], {});
+      tiles_.run([=](jf::Worker& worker, const tiles::Tile<real>& tile) JF_CHUNK {
+        const auto range_of_ = tiles::named([&](i64 i_) JF_LAMBDA {
+          return tiles::Keys::Range{i_ - x_offsets_[b_] < max_L_ ? i64{0} : 0, i_ - x_offsets_[b_] < max_L_ ? D_ : 0};
+        });
+        const auto keys_ = tiles::Keys(worker, 8, tile.first, tile.last, true, range_of_);
+        const auto scalars_strip_ = tile.strip<real>(11, keys_, false);
+        const auto scalars_in_ = tiles::named([=](jf::Worker& worker, const tiles::KeyBlock& block) JF_CHUNK {
+          const auto scalars_ = scalars_strip_.at(block);
+          if (scalars_strip_.lacks(block)) tile.read(scalars_, block, tiles::matrix(operands.x_values_, 0, D_, 1));
+          return scalars_;
+        });
+        const auto rows_ = tile.rows_of(12, tiles::matrix(operands.y_values_, 0, E_, 1), E_);
+        keys_.for_blocks([&](const tiles::KeyBlock& block) JF_LAMBDA {
+          const auto scalars2_ = scalars_in_(worker, block);
+          tile.expect(tiles::matrix(operands.out_, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(b_, D_), 1), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), 1)), block.first, block.count(), 0, E_);
+          const auto across_ = tile.for_keys(13, block, E_, false);
+          tile.mask(scalars2_, block);
+          tile.across(across_, block, scalars2_, false, rows_, E_);
+          tile.await(0 * 1 + 0, block);
+          out_sums_->add(block, across_, E_, {b_, block.first, 0}, 1);
+          tile.pass(0 * 1 + 0, block);
+        });
       });
     }
   });
 }
 
-}  // namespace jagforge_ops::kernels::op_jagged_jagged_bmm_2_rows
+}  // namespace jagforge_ops::kernels::op_jagged_jagged_bmm_2_tiles
 
 #endif

@@ -1,0 +1,128 @@
+"""The CPU's kernel for a step with products. Its headers are in templates/cpu/products/.
+
+code    the op's own expressions, as code on numbers and rows
+keys    which pairs are live
+blocks  what a tile does with one block of keys
+tile    the order of a tile's work
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import reduce
+
+from ....ir import primitives as p
+from ....ir.expr import Expr, Kind, walk
+from ....ir.graph import Op
+from ....ir.sinks import Products
+from ....ir.step import Step
+from ....ir.traverse import exprs_in
+from ....products import values as v
+from ....products.plan import Plan, plan_of
+from ... import tree
+from ...lower import Lowering
+from ...names import Labels, Names
+from ...rows import Kernel, Pass, drop_unused, through
+from ...statements import Define, Intrinsic, Loop, LoopKind, call, intrinsic, local
+from ...targets import CPU
+from ..sums import sum_in_pieces, widen_sums
+from ..threads import BEGIN, END, WORKER
+from ..vectorize import use_vector_functions, vectorize
+from .code import TILE, Code, braced, key_variable, member
+from .tile import plain_loops, write_tile
+
+PASSES: tuple[Pass, ...] = (sum_in_pieces, vectorize, widen_sums, use_vector_functions, drop_unused)
+
+
+def plan_for(step: Step) -> Plan:
+    assert isinstance(step.sink, Products)
+    return plan_of(step.sink)
+
+
+def root_of(op: Op, step: Step) -> Expr:
+    """A tree with all that the kernel may read: also the sizes, by which it tests indices."""
+    assert isinstance(step.sink, Products)
+    parts = []
+    for store in step.sink.stores:
+        own = tree.block(
+            store.when, store.condition, tree.store(store.target.ref, store.place, store.value)
+        )
+        for var in reversed([*store.levels, *filter(None, [store.place.column])]):
+            own = tree.each(var, own)
+        parts.append(own)
+    names = (e for e in walk(*parts) if e.op is p.NAME and e.kind is Kind.TENSOR)
+    sizes = (size for name in names for size in op.tensors[name.name].shape)
+    return tree.block(*parts, *sizes, *exprs_in(tuple(plan_for(step).when.values())))
+
+
+def groups_in(plan: Plan) -> Expr:
+    sizes = [
+        p.measure(p.MAX, var.stop, p.ZERO) if var.stop.low < 0 else var.stop for var in plan.outer
+    ]
+    return reduce(p.mul, sizes or [p.ONE])
+
+
+def stages(op: Op, step: Step) -> Iterator[tuple[str, Kernel]]:
+    plan, root = plan_for(step), root_of(op, step)
+    names = Names(sorted(root.reads))
+    sums = {
+        own: local(names.fresh(f"{own.target.name}_totals"), Kind.OPAQUE) for own in plan.scattered
+    }
+    code = Code(Lowering(CPU, names, Labels()), op.tensors)
+    number = code.name("group", Kind.INT)
+    _write_group(code, plan, number, sums)
+    claimed = (Loop(number, BEGIN, END, tuple(code.out), LoopKind.THREADS),)
+    ends = (("i64", BEGIN), ("i64", END))
+    body = (Intrinsic(intrinsic("simd::for_claims"), (WORKER,), ends, claimed),)
+    prepared = {own.target.ref: name for own, name in sums.items()}
+    return through(Kernel(op, root, CPU, names, body, prepared, code.lowering.tables), PASSES)
+
+
+def _write_group(code: Code, plan: Plan, number: Expr, scattered: dict[v.Output, Expr]) -> None:
+    for var in reversed(plan.outer):
+        size, is_last = code.value(var.stop), var is plan.outer[0]
+        code.variables[var.name] = _named(
+            code, var, number if is_last else p.measure(p.MOD, number, size)
+        )
+        number = p.measure(p.DIV, number, size)
+    sizes = (code.slots(5), *map(p.const, (plan.queries_in_a_tile, len(plan.middle))))
+    made = intrinsic("tiles::Group<real>(worker, {0}, simd::kMultiplier, {1}, {2})", *sizes)
+    code.out.append(Define(group := code.name("tiles"), made, mutable=True))
+    for output in plan.key_sums:
+        box = (
+            braced(*_extent(code, plan, var), code.value(size)) for var, size in plan.box(output)
+        )
+        args = (code.slots(3), intrinsic("operands.{0}", output.target.ref), braced(*box))
+        code.handles[output] = code.define(
+            f"{output.target.name}_sums", member(group, "sums", *args)
+        )
+    with plain_loops(code, plan.middle) as inner:
+        item = braced(*(inner.variables[var.name] for var in plan.middle))
+        inner.out.append(call(group, "add", *map(inner.value, plan.query.args), item))
+
+    tile = code.inner()
+    for at, var in enumerate(plan.middle):
+        tile.variables[var.name] = _named(tile, var, intrinsic(f"tile.item[{at}]", kind=Kind.INT))
+    first, last = (intrinsic(f"tile.{end}", kind=Kind.INT) for end in ("first", "last"))
+    tile.variables |= {
+        plan.query.name: p.index(plan.query.name, last, first),
+        v.KEY: key_variable(),
+    }
+    write_tile(tile, plan, scattered)
+    parameters = (("jf::Worker&", WORKER), ("const tiles::Tile<real>&", TILE))
+    code.out.append(
+        replace(call(group, "run"), parameters=parameters, body=tuple(tile.out), threads=True)
+    )
+
+
+def _named(code: Code, var: Expr, value: Expr) -> Expr:
+    name = local(code.lowering.names.fresh(var.name), Kind.INT, span=(var.low, var.high))
+    code.out.append(Define(name, value))
+    return name
+
+
+def _extent(code: Code, plan: Plan, var: Expr) -> tuple[Expr, Expr]:
+    if var in plan.outer:
+        return code.variables[var.name], p.add(code.variables[var.name], 1)
+    return code.value(var.start), code.value(var.stop)

@@ -1,0 +1,260 @@
+"""The plan of a tiled step: which loops go where, and in which sweeps its nodes are made.
+
+for outer:                 groups, which threads take in any order
+  for middle, for tile:    tiles, which add to the group's sums in this order
+    for inner:             heads, which share the tile's masks and positional values
+      the sweeps
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from ..ir import primitives as p
+from ..ir.algebra import sizes_at
+from ..ir.analysis import arms, implied, is_dense, jointly
+from ..ir.expr import Expr, Kind, walk
+from ..ir.hulls import hull
+from ..ir.sinks import Products, Store
+from . import values as v
+from .outputs import output_of, products_of, reachable
+from .planner import Planner, of_host
+from .terms import real
+
+KEYS_IN_A_BLOCK = 64
+_QUERIES, _QUERIES_IF_KEPT = 192, 96  # in a tile
+
+
+@dataclass(frozen=True)
+class Plan:
+    query: Expr
+    groups: tuple[Expr, ...]
+    outputs: tuple[v.Output, ...]
+
+    @cached_property
+    def nodes(self) -> list[v.Node]:
+        return reachable(self.outputs)
+
+    @cached_property
+    def products(self) -> int:
+        return len(list(products_of(self.nodes, self.query)))
+
+    # Loops
+
+    @cached_property
+    def _independent(self) -> list[Expr]:
+        """The loops whose iterations have no sum in common."""
+        found = [self._told_apart(output) for output in self.key_sums]
+        return [var for var in self.groups if is_dense(var) and all(var in own for own in found)]
+
+    def _told_apart(self, output: v.KeySum) -> set[Expr]:
+        indices = self._indices(output)
+        return implied([*self.groups, *indices], indices) & set(self.groups)
+
+    @cached_property
+    def key_sums(self) -> list[v.KeySum]:
+        """Those that a group has to itself. Beside sums for each bag's keys, one for all bags is
+        not, as the bags would then wait for each other."""
+        sums = [own for own in self.outputs if isinstance(own, v.KeySum)]
+        jagged = [own for own in sums if not is_dense(own.keys.key)]
+        bags = {
+            var for own in jagged for var in self._told_apart(own) if var.name in own.keys.key.names
+        }
+        return [own for own in sums if own in jagged or bags <= self._told_apart(own)]
+
+    @cached_property
+    def scattered(self) -> list[v.Output]:
+        """The outputs whose sums all groups share."""
+        writes = (own for own in self.outputs if isinstance(own, v.PairWrite | v.QueryOutput))
+        others = {*self.key_sums, *(w for w in writes if isinstance(w, v.PairWrite) or not w.adds)}
+        return [own for own in self.outputs if own not in others]
+
+    @property
+    def repeats(self) -> bool:
+        """Whether it makes some product again in each iteration of a loop."""
+        names = {var.name for var in self.groups} - self.query.names
+        return any(not names <= own.reads for own in products_of(self.nodes, self.query))
+
+    @cached_property
+    def inner(self) -> list[Expr]:
+        """Those that some mask or positional value does not depend on."""
+        ranged = {
+            name for var in (*self.groups, self.query) for end in var.args for name in end.names
+        }
+        free = [var for var in self._independent if var.name not in ranged]
+        if free == self._independent and len(self.groups) > 1:
+            free = free[1:]  # for the threads
+        return [var for var in free if any(var.name not in own.reads for own in self._positional)]
+
+    @cached_property
+    def _positional(self) -> list[v.Node]:
+        masks = (own for own in self.nodes if isinstance(own, v.Keys) and own.test is not p.TRUE)
+        scalars = (own for own in self.nodes if isinstance(own, v.Scalars))
+        return [*masks, *(own for own in scalars if own.value.plain.weight > 8)]
+
+    @property
+    def outer(self) -> list[Expr]:
+        return [var for var in self._independent if var not in self.inner]
+
+    @property
+    def middle(self) -> list[Expr]:
+        return [var for var in self.groups if var not in self._independent]
+
+    def is_shared(self, node: v.Node) -> bool:
+        """Whether a tile makes it once, before its inner loops."""
+        if not self.inner or not node.reads.isdisjoint(var.name for var in self.inner):
+            return False
+        return isinstance(node, v.Keys | v.Scalars) and all(map(self.is_shared, node.inputs))
+
+    def summed_over_heads(self, output: v.PairScatter) -> v.OfPairs | None:
+        """Its terms, if a tile has them and their places are the same in all inner iterations."""
+        value = real(output.value)
+        is_alike = self.is_shared(output.keys) and not output.width
+        is_alike &= output.place.reads.isdisjoint(var.name for var in self.inner)
+        has_tile = value.op is v.HELD and isinstance(value.value, v.Dots | v.Vectors)
+        return value.value if is_alike and has_tile else None
+
+    # Sums for each key
+
+    def _indices(self, output: v.KeySum) -> list[Expr]:
+        """Those of its place, with a range for the key that holds for all queries, if one does."""
+        keys = output.keys
+        whole = hull(keys.key, self.query, p.conjuncts(keys.test))
+        indices = (index.stripped for index in p.indices_of(output.place))
+        return [(whole or p.ZERO) if index is keys.key else index for index in indices]
+
+    def box(self, output: v.KeySum) -> list[tuple[Expr, Expr]]:
+        """For each index, a variable over what one group may add to, and the size."""
+        sizes, outer = sizes_at(output.place, output.target.shape), set(self.outer)
+        names, box = {var.name for var in outer}, []
+        for at, (index, size) in enumerate(zip(self._indices(output), sizes, strict=True)):
+            is_key = index.op is p.INDEX and index.name == v.KEY
+            is_own = is_key and {var.name for var in self.groups} & index.names <= names
+            box.append((index if is_own or index in outer else p.index(f"all{at}_", size), size))
+        return box
+
+    def footprint(self, output: v.KeySum) -> Store:
+        """A store that reaches what the groups write."""
+        indices, sizes = zip(*self.box(output), strict=True)
+        levels = tuple(dict.fromkeys((*self.outer, *indices)))
+        return Store(output.target, levels, p.at(indices, sizes), p.const(0.0))
+
+    # When, and in which sweep
+
+    @cached_property
+    def when(self) -> dict[v.Node, Expr]:
+        """What the host must find for each node to be needed."""
+        uses: dict[v.Node, list[Expr]] = defaultdict(list)
+        found: dict[v.Node, Expr] = {}
+        for node in reversed(self.nodes):
+            own = [node.when] if isinstance(node, v.Output) else uses[node]
+            found[node] = _any_of(own)
+            for part, tests in _reached(node.exprs):
+                uses[part] += (jointly(one, *tests) for one in _alternatives(found[node]))
+        return found
+
+    def when_any(self, nodes: Iterable[v.Node]) -> Expr:
+        return _any_of([one for node in nodes for one in _alternatives(self.when[node])])
+
+    @cached_property
+    def sweeps(self) -> list[list[v.Swept]]:
+        """Each node is made as late as it can be, so that it shares the most with others."""
+        depth: Counter[v.Node] = Counter()
+        loops: dict[v.Node, v.Node | None] = defaultdict(lambda: None)
+        for node in reversed(self.nodes):
+            for part in node.inputs:
+                is_late = isinstance(node, v.Swept | v.Repeated)
+                depth[part] = max(depth[part], depth[node] + is_late)
+                around = node if isinstance(node, v.Repeated) else loops[node]
+                if isinstance(around, v.Repeated) and around.var.name in part.reads:
+                    loops[part] = around
+        found: dict[object, list[v.Swept]] = {}
+        for node in (own for own in self.nodes if isinstance(own, v.Swept)):
+            found.setdefault((node.keys, depth[node], loops[node]), []).append(node)
+        return list(found.values())
+
+    @cached_property
+    def kept(self) -> set[v.Node]:
+        """The values of pairs that several sweeps or several heads need."""
+        kept: set[v.Node] = set()
+        users: dict[v.Node, set[object]] = defaultdict(set)
+        for number, sweep in enumerate(self.sweeps):
+            users |= {node: {number} for node in sweep}
+        for node in (own for own in reversed(self.nodes) if isinstance(own, v.OfKeys)):
+            if isinstance(node, v.OfPairs) and (len(users[node]) > 1 or self.is_shared(node)):
+                kept.add(node)
+            for part in (own for own in node.inputs if not isinstance(own, v.Swept)):
+                users[part] |= {node} if node in kept and not self.is_shared(node) else users[node]
+        return {node for node in kept if self._is_asked_for(node, kept)}
+
+    def _is_asked_for(self, node: v.Node, kept: set[v.Node]) -> bool:
+        """One that only another shared value reads is needed just once."""
+        readers = (own for own in self.nodes if node in own.inputs)
+        return not self.is_shared(node) or not all(
+            own in kept and self.is_shared(own) for own in readers
+        )
+
+    @property
+    def queries_in_a_tile(self) -> int:
+        return _QUERIES_IF_KEPT if any(not self.is_shared(node) for node in self.kept) else _QUERIES
+
+
+def in_a_block(nodes: Iterable[v.Node]) -> list[v.Node]:
+    """What they need that is made anew for each block."""
+    found = list(nodes)
+    for node in found:
+        own = (part for part in node.inputs if isinstance(part, v.OfKeys))
+        found += (part for part in own if not isinstance(part, v.Swept) and part not in found)
+    return [node for node in found if not isinstance(node, v.Swept)]
+
+
+def _reached(roots: Iterable[Expr]) -> Iterator[tuple[v.Node, tuple[Expr, ...]]]:
+    """The nodes that some expressions read, each with the host's tests on the way to it."""
+    pending: list[tuple[Expr, tuple[Expr, ...]]] = [(root, ()) for root in roots]
+    seen = set(pending)
+    for expr, tests in pending:
+        below = [(operand, tests) for operand in expr.operands]
+        if expr.op is v.HELD:
+            yield expr.value, tests
+        elif expr.op.lazy:
+            below[1:] = (
+                (arm, _with_tests(tests, expr.args[0], holds)) for arm, holds in arms(expr)
+            )
+        pending += (item for item in below if item not in seen)
+        seen.update(below)
+
+
+def _with_tests(tests: tuple[Expr, ...], test: Expr, holds: bool) -> tuple[Expr, ...]:
+    more = filter(of_host, p.conjuncts(test if holds else p.negation(test)))
+    return tuple(dict.fromkeys((*tests, *more)))
+
+
+def _alternatives(test: Expr) -> list[Expr]:
+    is_either = test.op is p.OR and test.kind is Kind.BOOL
+    return [one for part in test.args for one in _alternatives(part)] if is_either else [test]
+
+
+def _any_of(tests: list[Expr]) -> Expr:
+    """Without those that imply another."""
+    sets = {frozenset(p.conjuncts(test)): test for test in tests}
+    return p.either(*(test for own, test in sets.items() if not any(other < own for other in sets)))
+
+
+@lru_cache(maxsize=256)
+def plan_of(sink: Products) -> Plan:
+    """A function that several sweeps compute, as a softmax's gradient does `exp`, is kept."""
+
+    def planned(planner: Planner) -> Plan:
+        pairs = zip(sink.stores, sink.axes, strict=True)
+        outputs = tuple(output_of(planner, store, key, width) for store, (key, width) in pairs)
+        return Plan(sink.query, sink.groups, outputs)
+
+    first = Planner(sink.query, frozenset(var.name for var in sink.groups))
+    plan = planned(first)
+    sweeps = (walk(*(tile for node in sweep for tile in node.tiles)) for sweep in plan.sweeps)
+    counts = Counter(expr for sweep in sweeps for expr in sweep if expr in first.functions)
+    repeated = frozenset(first.functions[expr] for expr, count in counts.items() if count > 1)
+    return planned(Planner(sink.query, first.fixed, repeated)) if repeated else plan

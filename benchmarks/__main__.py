@@ -37,6 +37,7 @@ TABLES = {
     "shapes": "some of those at other widths, in bfloat16, and on one giant bag",
     "products": "attention and matmuls by bag, forward and train, with memory",
     "product-shapes": "some of those at other widths and skews, in bfloat16, with grouped heads",
+    "plain-products": "six other products, each written the plain way",
     "moves": "the ops that sort, join, regroup and select, forward and train",
     "memory": "the peak memory of a train step of the ops that compute on rows",
     "budgets": "generating, compiling and importing",
@@ -70,6 +71,8 @@ def _table(name: str, options: argparse.Namespace) -> str:
             return products.product_table(only(product_workloads.PRODUCTS), both, seconds / 4)
         case "product-shapes":
             return products.product_table(only(product_workloads.SHAPES), both, seconds / 4)
+        case "plain-products":
+            return products.product_table(only(product_workloads.PLAIN), both, seconds / 4)
         case "moves":
             return rows.speed_table(only(move_workloads.MOVES), both, seconds / 12)
         case "memory":

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from . import plain_products as plain
 from . import product_peers as peers
 from .row_workloads import Function, fbgemm
 from .workloads import log_normal
@@ -196,4 +197,22 @@ SHAPES = [
         "softmax/grouped heads", GROUPED, replace(_LONG, heads=8, key_heads=2), 1.3, 1.3
     ),
     *_variations("bmm/128 wide", 25_000, replace(_MATRICES, longest=1600)),
+]
+
+
+def _plain(op: Function, batch: Batch) -> ProductWorkload:
+    def arguments(batch: Batch) -> tuple[Any, ...]:
+        return plain.arguments(op, batch.offsets().diff(), batch.width)
+
+    product = Product(op.__name__, arguments, {"matmuls": op}, "benchmarks/plain_products.yaml")
+    return ProductWorkload(f"plain/{op.__name__}", product, batch, 1, 1)
+
+
+PLAIN = [
+    _plain(plain.feed_forward, Batch(128, 0, 200, width=128)),
+    _plain(plain.late_interaction, Batch(256, 1, 200, width=128)),
+    _plain(plain.table_loss, Batch(64, 1, 200)),
+    _plain(plain.convolution, Batch(256, 0, 200)),
+    _plain(plain.cosine_attention, Batch(64, 1, 512)),
+    _plain(plain.projected_attention, Batch(64, 1, 512)),
 ]

@@ -26,11 +26,11 @@ from jagforge.tables import table
 from jagforge.timing import race, warm_allocator
 
 from .cpu import peak_memory
-from .product_workloads import PRODUCTS, SHAPES, ProductWorkload
+from .product_workloads import PLAIN, PRODUCTS, SHAPES, ProductWorkload
 from .row_workloads import Function
 from .rows import OURS, Calls, agree, call_of
 
-WORKLOADS = {workload.name: workload for workload in (*PRODUCTS, *SHAPES)}
+WORKLOADS = {workload.name: workload for workload in (*PRODUCTS, *SHAPES, *PLAIN)}
 MIB = 1 << 20
 
 

@@ -1,0 +1,58 @@
+"""The ops of forms.yaml in PyTorch, and calls of them."""
+
+import torch
+import torch.nn.functional as F
+
+
+def relative(q, k, near, offsets):
+    def one(q, k):
+        places = torch.arange(len(q))
+        at = near[(places[:, None] - places).clamp(0, len(near) - 1)]
+        scores = q @ k.T + (q[:, None] * at).sum(2) - (q[:, None] - k).square().sum(2) / 8
+        return (scores.sigmoid().tril()[:, :, None] * (k + at)).sum(1)
+
+    lengths = offsets.diff().tolist()
+    return torch.cat([*map(one, q.split(lengths), k.split(lengths))])
+
+
+def experts(x, w, chosen, offsets):
+    return torch.cat(
+        [
+            (bag @ m).tanh()
+            for bag, m in zip(x.split(offsets.diff().tolist()), w[chosen], strict=True)
+        ]
+    )
+
+
+def thresholded(q, k, v, gains, bias):
+    scores = torch.einsum("bthd,bsd->bths", q, k) + bias[:, None]
+    return torch.einsum("bths,bs,bse->bthe", scores.relu(), gains, v)
+
+
+def windowed(x, table, ids, window):
+    distances = torch.arange(len(x))[:, None] - torch.arange(len(x))
+    seen = (distances >= 0) & (distances <= window) & (ids >= 0)
+    return ((x @ table[ids.clamp(min=0)].T).tanh() * seen) @ x
+
+
+def arguments(op, lengths, width):
+    offsets, bags, rows = F.pad(lengths.cumsum(0), (1, 0)), len(lengths), int(lengths.sum())
+    queries, keys = int(lengths[0]), int(lengths.max())
+
+    def floats(*shape):
+        return torch.randn(shape) / max(width, 1) ** 0.25
+
+    x = floats(rows, width)
+    dense = [
+        (2, queries, 2, width),
+        (2, keys, width),
+        (2, keys, width + 1),
+        (2, keys),
+        (queries, keys),
+    ]
+    return {
+        relative: (x, floats(rows, width), floats(9, width), offsets),
+        experts: (x, floats(2, width, 70), torch.randint(2, (bags,)), offsets),
+        thresholded: tuple(floats(*shape) for shape in dense),
+        windowed: (x, floats(30, width), torch.randint(-5, 30, (rows,)), 75),
+    }[op]

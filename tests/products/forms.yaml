@@ -1,0 +1,72 @@
+# Each op takes a way through the tiles that no shipped or timed op does.
+format: 1
+namespace: product_forms
+
+ops:
+  # Terms that are no products, beside some that are, and a row for each distance.
+  relative:
+    args:
+      q: &rows {type: Tensor, dtype: floating, shape: [N, D]}
+      k: {type: Tensor, like: q}
+      near: {type: Tensor, like: q, shape: [P, D]}
+      offsets: &bags {type: Tensor, dtype: int64, shape: [B + 1], holds: offsets within N}
+    returns: {out: {like: q}}
+    steps:
+      - map:
+          for: [b in B, "i in segment(offsets, b)"]
+          let:
+            at(j): near[min(i - j, P - 1)]
+            weight(j): sigmoid(dot(q[i], k[j]) + dot(q[i], at(j)) - sum((q[i] - k[j]) ** 2) / 8)
+          write:
+            out[i]: sum(weight(j) * (k[j] + at(j)) for j in range(offsets[b], i + 1))
+    backward: derived
+
+  # A matrix that is looked up, and a product of single numbers.
+  experts:
+    args:
+      x: *rows
+      w: {type: Tensor, like: x, shape: [X, D, M]}
+      chosen: {type: Tensor, dtype: int64, shape: [B], holds: index into w}
+      offsets: *bags
+    returns: {out: {like: x, shape: [N, M]}}
+    steps:
+      - map:
+          for: [b in B, "i in segment(offsets, b)", m in M]
+          write:
+            out[i, m]: tanh(sum(x[i, d] * w[chosen[b], d, m] for d in D))
+    backward: derived
+
+  # Dense, with one head of keys for all, a weight for each key, and a test of the scores.
+  thresholded:
+    args:
+      q: {type: Tensor, dtype: floating, shape: [B, T, H, D]}
+      k: {type: Tensor, like: q, shape: [B, S, D]}
+      v: {type: Tensor, like: q, shape: [B, S, E]}
+      gains: {type: Tensor, like: q, shape: [B, S]}
+      bias: {type: Tensor, like: q, shape: [T, S]}
+    returns: {out: {like: q, shape: [B, T, H, E]}}
+    steps:
+      - map:
+          for: [b in B, t in T, h in H]
+          let:
+            score(s): dot(q[b, t, h], k[b, s]) + bias[t, s]
+          write:
+            out[b, t, h]: sum(score(s) * gains[b, s] * v[b, s] for s in S if score(s) > 0)
+    backward: derived
+
+  # A window that crosses bags, with ids that are checked only where a key is live.
+  windowed:
+    args:
+      x: *rows
+      table: {type: Tensor, like: x, shape: [R, D]}
+      ids: {type: Tensor, dtype: int64, shape: [N]}
+      window: {type: int, holds: at least 0}
+    returns: {out: {like: x}}
+    steps:
+      - map:
+          for: i in N
+          write:
+            out[i]: >-
+              sum(tanh(dot(x[i], table[ids[j]])) * x[j]
+                  for j in range(i - min(window, N), i + 1) if j >= 0 and ids[j] >= 0)
+    backward: derived

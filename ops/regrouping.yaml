@@ -232,6 +232,7 @@ ops:
           from: first
           length: taken
           repeat_to: rows
+          at: wrap(t * room + batch_offsets[b])
           into: reordered
     backward: derived
     examples:
@@ -287,6 +288,7 @@ ops:
           from: cat_ad_offsets[bag]
           length: taken
           repeat_to: rows
+          at: new_start
           into: reordered
     backward: derived
     examples:

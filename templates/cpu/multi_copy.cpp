@@ -1,65 +1,12 @@
 #include "cpu/multi_copy.h"
 
-#include "cpu/crosswise.h"
 #include "cpu/ragged.h"
 #include "cpu/sums.h"
 
 namespace jf {
 namespace {
 
-constexpr i64 kRunCost = 96;         // in bytes copied
-constexpr i64 kLongCopy = 64 << 10;  // bytes from which memcpy is faster than a loop of blocks
-constexpr i64 kLine = 64, kLongRun = 512;  // bytes
 constexpr i64 kLookAhead = 16;       // runs
-
-// How far the last block of a copy may overrun: inside its source, and into what the same task
-// writes later.
-struct Limits {
-  const char *to, *from;
-};
-
-template <int kBlock>
-JF_INLINE void copy_bytes(char* to, const char* from, i64 bytes, Limits limits) {
-  const i64 room = bytes + kBlock;
-  if (JF_LIKELY(bytes <= kLongCopy && room <= limits.to - to && room <= limits.from - from)) {
-    copy_block<kBlock>(to, from);
-    for (i64 at = kBlock; at < bytes; at += kBlock) copy_block<kBlock>(to + at, from + at);
-  } else {
-    memcpy(to, from, bytes);
-  }
-}
-
-template <int kBlock, class Word>
-JF_INLINE void repeat_word(char* to, const char* from, i64 bytes, const char* limit) {
-  typedef Word Block __attribute__((vector_size(kBlock), aligned(1), may_alias));
-  Word word;
-  memcpy(&word, from, sizeof(word));
-  const Block block = Block{} + word;
-  const i64 in_blocks = min(bytes, limit - to - kBlock + 1);
-  i64 at = 0;
-  for (; at < min(bytes, limit - to - 2 * kLine + 1); at += 2 * kLine) {
-    for (i64 k = 0; k < 2 * kLine; k += kBlock) *reinterpret_cast<Block*>(to + at + k) = block;
-  }
-  for (; at < in_blocks; at += kBlock) *reinterpret_cast<Block*>(to + at) = block;
-  for (; at < bytes; at += sizeof(word)) memcpy(to + at, &word, sizeof(word));
-}
-
-// Writes `bytes` from the endless repetition of the `period` bytes at `from`, starting `skipped`
-// bytes into it. With no period they are zeros.
-template <int kBlock>
-JF_INLINE void write_run(char* to, const char* from, i64 period, i64 skipped, i64 bytes,
-                         Limits limits) {
-  if (skipped + bytes <= period) return copy_bytes<kBlock>(to, from + skipped, bytes, limits);
-  if (period == 0) return void(memset(to, 0, bytes));
-  i64 phase = skipped ? skipped % period : 0;
-  if (phase == 0 && (period == 4 || period == 8) && (bytes & (period - 1)) == 0) {
-    if (period == 4) return repeat_word<kBlock, uint32_t>(to, from, bytes, limits.to);
-    return repeat_word<kBlock, u64>(to, from, bytes, limits.to);
-  }
-  for (i64 part; bytes > 0; to += part, bytes -= part, phase = 0) {
-    copy_bytes<kBlock>(to, from + phase, part = min(period - phase, bytes), limits);
-  }
-}
 
 struct Layout {
   Runs runs;
@@ -137,62 +84,10 @@ JF_INLINE void pack_between(const Layout layout, Cut begin, Cut end) {
   }
 }
 
-i64 mean_bytes(const Layout& layout) {
-  return layout.runs.starts[layout.runs.count] * layout.row_bytes / layout.runs.count;
-}
-
-// Whether the runs transpose much of one tensor, and are small enough to share out by their number.
-bool lies_crosswise(const Layout& layout) {
-  const Runs& runs = layout.runs;
-  if (runs.items || layout.packed_count != 1 || !Crosswise(runs.count, runs.inner).pays())
-    return false;
-  if (runs.starts[runs.count] / 2 > layout.loose->rows || mean_bytes(layout) > kLongCopy)
-    return false;
-  const i64* const middle = runs.froms + runs.inner / 2;
-  const i64 across = middle[runs.count - runs.inner] - *middle, along = *middle - runs.froms[0];
-  return 0 <= across && across < along;
-}
-
-// Reads the source nearly in its own order. A short run asks for its lines in the next strip, and a
-// long one for its own further on. Each is copied in whole lines, and overruns.
-template <int kBlock, bool kLong>
-JF_INLINE void pack_crosswise(const Layout layout, const Task& task) {
-  const Runs runs = layout.runs;
-  const i64 row_bytes = layout.row_bytes;
-  char* const target = layout.packed->data;
-  const char *const source = layout.loose->data, *const source_end =
-                                                     layout.row(*layout.loose, 1, 0);
-  const i64* const lengths = runs.lengths;
-  Crosswise(runs.count, runs.inner).for_strips(task, [=](i64 first, i64 last, i64 end) {
-    const Limits limits{target + runs.starts[end] * row_bytes, source_end};
-    const bool has_room = limits.to - (target + runs.starts[last] * row_bytes) >= kLine;
-    const i64 ahead = min(Crosswise::kStrip, runs.count - last);
-    for (i64 run = first; run < last; ++run) {
-      char* const to = target + runs.starts[run] * row_bytes;
-      const char* const from = source + runs.froms[run] * row_bytes;
-      const i64 room = runs.room(run), bytes = room * row_bytes;
-      const bool is_plain = !lengths || lengths[run] >= room;
-      if (!JF_LIKELY(has_room && is_plain && bytes + kLine <= source_end - from)) {
-        if (bytes) write_run<kBlock>(to, from, runs.length(run) * row_bytes, 0, bytes, limits);
-        continue;
-      }
-      const uintptr_t next = kLong ? uintptr_t(from) + kLongRun
-                                   : uintptr_t(source + runs.froms[run + ahead] * row_bytes);
-      i64 at = 0;
-      do {
-        __builtin_prefetch(reinterpret_cast<const void*>(next + at));
-        if (kLong) prefetch_to_write(to + at, kLongRun);
-        for (i64 k = 0; k < kLine; k += kBlock) copy_block<kBlock>(to + at + k, from + at + k);
-      } while ((at += kLine) < bytes);
-    }
-    return true;
-  });
-}
-
 void pack_rows(Device& device, const Layout& layout) {
   const Runs& runs = layout.runs;
   const RaggedWork work{
-      {runs.starts, runs.count, runs.starts[runs.count]}, layout.row_bytes, kRunCost};
+      {runs.starts, runs.count, runs.starts[runs.count]}, layout.row_bytes, kCopyCost};
   const i64 tails = layout.packed[layout.packed_count].first - work.ragged.elements;
   device.run(device.tasks_for(work.cost() + tails * layout.row_bytes), [&](const Task& task) {
     for (i64 item = 0; tails && item < layout.packed_count; ++item) {
@@ -201,13 +96,6 @@ void pack_rows(Device& device, const Layout& layout) {
              (task.last(rest) - task.first(rest)) * layout.row_bytes);
     }
     if (work.ragged.elements == 0) return;
-    if (lies_crosswise(layout)) {
-      return with_isa([&](auto isa) {
-        constexpr int kBlock = decltype(isa)::kBytes;
-        if (mean_bytes(layout) > kLongRun / 2) return pack_crosswise<kBlock, true>(layout, task);
-        pack_crosswise<kBlock, false>(layout, task);
-      });
-    }
     const Cut begin = work.cut(task.index, task.count), end = work.cut(task.index + 1, task.count);
     with_isa([&](auto isa) { pack_between<decltype(isa)::kBytes>(layout, begin, end); });
   });
@@ -255,7 +143,7 @@ Span<Piece> pieces_of(Call& call, const Layout& layout) {
 
 i64 cost_of_bands(const Layout& layout, Span<Piece> pieces) {
   const i64 rows = layout.packed[layout.packed_count].first;
-  return saturating_mul(layout.bands, rows * layout.row_bytes + pieces.size * kRunCost / 4);
+  return saturating_mul(layout.bands, rows * layout.row_bytes + pieces.size * kCopyCost / 4);
 }
 
 void pack_bands(Device& device, const Layout& layout) {

@@ -1,5 +1,7 @@
 #include "cpu/partition.h"
 
+#include <atomic>
+
 #include "cpu/ragged.h"
 #include "cpu/rows.h"
 
@@ -22,6 +24,19 @@ void store_all(const Tensor& target, i64 first, const i64* values, i64 count) {
   });
 }
 
+// The entries that are compared next lie `count` further on.
+bool has_all(const IndexArray& array, i64 first, const i64* values, i64 count) {
+  return array.visit([=](const auto* entries) {
+    return with_isa([=, own = entries + first](auto) {
+      i64 difference = 0;
+      for (i64 k = 0; k < count; ++k) difference |= own[k] ^ values[k];
+      for (i64 k = 0; k < count; k += 8)
+        __builtin_prefetch(own + min(count + k, array.extent - first), 0, 2);
+      return difference == 0;
+    });
+  });
+}
+
 // Where a tile notes what `result` is to get: in it if that has the same type, or else in `spare`.
 i64* noted_in(const Tensor& result, i64 first, i64* spare) {
   return result.present && result.dtype == DType::Int64 ? result.as<i64>() + first : spare;
@@ -30,11 +45,12 @@ i64* noted_in(const Tensor& result, i64 first, i64* spare) {
 class Partitioner {
  public:
   Partitioner(Device& device, const TilePasses& passes, const Partition& partition,
-              std::initializer_list<Move> moves)
+              std::initializer_list<Move> moves, const Tensor& expected)
       : device_(device),
         passes_(passes),
         p_(partition),
         moves_(moves),
+        expected_(expected),
         one_segment_{0, p_.elements},
         starts_(p_.element_starts.present ? p_.element_starts.as<i64>() : one_segment_),
         groups_{p_.first_segments(), p_.first_elements()},
@@ -53,7 +69,8 @@ class Partitioner {
         padded_(saturating_add(p_.buckets, 7) / 8 * 8 + (tasks_ > 1 ? kGap : 0)),
         table_size_(max<i64>(saturating_mul(p_.buckets, stride_), 1) + (tasks_ > 1 ? kGap : 0)) {}
 
-  void run() {
+  // False if a count is not the expected one.
+  bool run() {
     Call& call = device_.call;
     cursors_ = call.host_array<i64>(saturating_mul(tasks_, padded_));
     device_.run(tasks_, [&](const Task& task) { count(task); });
@@ -70,6 +87,12 @@ class Partitioner {
     tables_ = call.host_array<i64>(saturating_mul(tasks_, table_size_));
     device_.run(tasks_, [&](const Task& task) { place(task); });
     if (counts_late_) add_shared_counts();
+    for (i64 task = 0; expected_.present && task < tasks_; ++task) {
+      for (i64 at = cut(task).segment; at < p_.buckets * p_.segments; at += p_.segments) {
+        if (IndexArray(p_.counts)[at] != expected_[at]) return false;
+      }
+    }
+    return !differs_;
   }
 
  private:
@@ -156,6 +179,7 @@ class Partitioner {
     tile.cursors = cursors_ + task.index * padded_;
     tile.counts = tables_ + task.index * table_size_;
     tile.counts_stride = stride_;
+    const i64 first_segment = cut(task.index).segment;
     tile.ahead = p_.buckets < kManyBuckets ? 128 : 0;
     for_blocks(task.index, [&](i64 segment, i64 segments, i64 first, i64 last) {
       tile.first_segment = segment;
@@ -174,9 +198,15 @@ class Partitioner {
         }
         return true;
       });
+      // Earlier tasks may have counted some of the first segment, so run() compares that one.
+      const i64 stored = expected_.present ? segment == first_segment : segments;
       for (i64 bucket = 0; counts_late_ && segments && bucket < p_.buckets; ++bucket) {
-        store_all(p_.counts, bucket * p_.segments + segment, tile.counts + bucket * stride_,
-                  segments);
+        const i64 at = bucket * p_.segments + segment;
+        const i64* const counts = tile.counts + bucket * stride_;
+        if (stored) store_all(p_.counts, at, counts, stored);
+        if (stored < segments &&
+            !has_all(expected_, at + stored, counts + stored, segments - stored))
+          differs_ = true;
       }
       return passed;
     });
@@ -198,6 +228,7 @@ class Partitioner {
   const TilePasses& passes_;
   const Partition& p_;
   const std::initializer_list<Move> moves_;
+  const IndexArray expected_;
   const i64 one_segment_[2];
   const i64* const starts_;
   const GroupStarts groups_;
@@ -207,14 +238,18 @@ class Partitioner {
   const i64 padded_, table_size_;  // of each task's cursors and table
   i64* cursors_ = nullptr;
   i64* tables_ = nullptr;
+  mutable std::atomic<bool> differs_{false};
 };
 
 }  // namespace
 
-void run_partition(Device& device, const TilePasses& passes, const Partition& partition,
-                   std::initializer_list<Move> moves) {
-  if (partition.segments == 0) return;
-  Partitioner(device, passes, partition, moves).run();
+bool run_partition(Device& device, const TilePasses& passes, const Partition& partition,
+                   std::initializer_list<Move> moves, const Tensor& expected) {
+  if (partition.segments == 0) return false;
+  const bool compares = expected.present && expected.numel() >= partition.counts.numel();
+  if (compares && Partitioner(device, passes, partition, moves, expected).run()) return true;
+  Partitioner(device, passes, partition, moves, Tensor{}).run();
+  return false;
 }
 
 }  // namespace jf

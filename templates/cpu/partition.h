@@ -36,8 +36,9 @@ struct TilePasses {
   bool count_needs_segments;
 };
 
-void run_partition(Device& device, const TilePasses& passes, const Partition& partition,
-                   std::initializer_list<Move> moves);
+// True if the counts equal `expected`, in which case they are not written.
+bool run_partition(Device& device, const TilePasses& passes, const Partition& partition,
+                   std::initializer_list<Move> moves, const Tensor& expected);
 
 // Runs the scalar loop that is compiled for the group's mode and for this processor.
 template <class Step, class Loop, int... kModes>
@@ -142,10 +143,16 @@ bool place_tile(const void* shared, const Tile& tile, Failure& failure) {
 }
 
 template <class Step>
+bool partition_and_compare(Device& device, const Step& step, const Partition& operands,
+                           std::initializer_list<Move> moves, const Tensor& expected) {
+  const TilePasses passes{&step, count_tile<Step>, place_tile<Step>, Step::classify_needs_segment};
+  return run_partition(device, passes, operands, moves, expected);
+}
+
+template <class Step>
 void partition(Device& device, const Step& step, const Partition& operands,
                std::initializer_list<Move> moves) {
-  const TilePasses passes{&step, count_tile<Step>, place_tile<Step>, Step::classify_needs_segment};
-  run_partition(device, passes, operands, moves);
+  partition_and_compare(device, step, operands, moves, Tensor{});
 }
 
 }  // namespace jf

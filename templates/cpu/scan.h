@@ -1,9 +1,6 @@
 // scan: the prefix sums of lengths, from 0 to their total.
 #pragma once
 
-#include <utility>
-
-#include "cpu/crosswise.h"
 #include "cpu/device.h"
 
 namespace jf {
@@ -56,36 +53,6 @@ void run_scan(Device& device, const Step& step, i64 count, i64* starts, Note not
 template <class Step>
 void scan(Device& device, const Step& step, i64 count, const Tensor& starts) {
   run_scan(device, step, count, starts.as<i64>(), [](i64, auto&) {});
-}
-
-// For two loops, of which the inner has the longer steps through what the step reads. The lengths
-// are found in the order of those reads, and summed afterwards.
-template <class Step>
-void scan(Device& device, const Step& shared, i64 count, const Tensor& table, i64 inner) {
-  const Crosswise loops(count, inner);
-  i64* const starts = table.as<i64>();
-  const auto measure = [&](const Task& task) {
-    const Step step = shared;  // a local copy, which no store can alias
-    const auto hoisted = step.hoist(0);
-    Context<> context{task.failure};
-    loops.for_strips(task, [&](i64 first, i64 last, i64) {
-      for (i64 index = first; index < last; ++index) {
-        typename Step::Values values;
-        if (!step.compute(context, hoisted, index, values)) return false;
-        step.store(index, values);
-        starts[index] = values.length;
-      }
-      return true;
-    });
-  };
-  // The first failure is the first in the order of the loops.
-  if (!loops.pays() || device.attempt(device.tasks_for(saturating_mul(count, 64)), measure)) {
-    return scan(device, shared, count, table);
-  }
-  LengthSum running;
-  for (i64 index = 0; index < count; ++index)
-    running.add(std::exchange(starts[index], running.sum));
-  device.check_total(shared, starts[count] = running.saturated());
 }
 
 inline i64 wait_for_total(Device&, const Tensor& starts) {

@@ -14,4 +14,12 @@ void pack_runs(Device& device, const Runs& runs, TensorList packed, TensorList l
 // Its adjoint: each row of a loose tensor is the sum of the packed rows that stand for it.
 void unpack_runs(Device& device, const Runs& runs, TensorList packed, TensorList loose);
 
+// Here the runs are always scanned, and left to pack_runs().
+template <class Step>
+bool copy_or_scan(Device& device, const Step& step, i64 count, const Tensor& starts, i64,
+                  const Move&) {
+  scan(device, step, count, starts);
+  return false;
+}
+
 }  // namespace jf

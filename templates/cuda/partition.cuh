@@ -261,4 +261,12 @@ void partition(Device& device, const Step& step, const Partition& operands,
   device.launch(Checks::Yes, place_elements_kernel<Step>, job.spread.blocks(), step, hoisted, job);
 }
 
+// Here the counts are always written, and left to the next step.
+template <class Step>
+bool partition_and_compare(Device& device, const Step& step, const Partition& operands,
+                           std::initializer_list<Move> moves, const Tensor&) {
+  partition(device, step, operands, moves);
+  return false;
+}
+
 }  // namespace jf

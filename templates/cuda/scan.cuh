@@ -80,7 +80,7 @@ void run_scan(Device& device, Checks checks, const Step& step, i64 count, i64* s
 }
 
 template <class Step>
-void scan(Device& device, const Step& step, i64 count, const Tensor& starts, i64 /* inner */ = 1) {
+void scan(Device& device, const Step& step, i64 count, const Tensor& starts) {
   run_scan<Keeps::Nothing>(device, Checks::Yes, step, count, starts.as<i64>());
 }
 

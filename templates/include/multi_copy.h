@@ -14,7 +14,6 @@ struct Runs {
   const i64* lengths;  // if runs are repeated or cut: its rows there
   i64 count;
   i64 axis;  // the size that counts rows
-  i64 inner = 1;  // the runs of one iteration of the outer loop
 
   JF_INLINE i64 item(i64 run) const { return items ? items[run] : 0; }
   JF_INLINE i64 room(i64 run) const { return starts[run + 1] - starts[run]; }

@@ -51,3 +51,21 @@ ops:
           total: {name: M}
           into: [once, twice]
     backward: derived
+
+  placed:
+    doc: Runs whose places the caller gives, rightly or not.
+    args:
+      rows: {type: Tensor, dtype: any, shape: [N, ...]}
+      runs: {type: Tensor, dtype: int64, shape: [G, B, 4]}
+      size: {type: SymInt, holds: at least 0}
+    returns:
+      joined: {like: rows, shape: [size, ...]}
+    steps:
+      - multi_copy:
+          for: [g in G, b in B]
+          source: rows
+          from: runs[g, b, 0]
+          length: runs[g, b, 1]
+          repeat_to: runs[g, b, 2]
+          at: runs[g, b, 3]
+          into: joined

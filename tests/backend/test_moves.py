@@ -60,6 +60,36 @@ def test_a_row_gets_the_sum_over_the_places_that_it_went_to(moves, dtype, bands,
     assert_same(found, expected[:, 1:])
 
 
+PLACES = {
+    "right": lambda at: at,
+    "all zeros": lambda at: at * 0,
+    "shifted": lambda at: at + 1,
+    "too early": lambda at: at // 2,
+    "too late": lambda at: at + at // 8,
+    "negative": lambda at: -at,
+    "huge": lambda at: at << 50,
+}
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize("spare", [0, 5])
+@pytest.mark.parametrize("places", PLACES)
+def test_the_given_places_of_runs_change_no_result(moves, threads, places, spare, count):
+    threads(count)
+    rows = torch.randn(50, 3)
+    first, taken, room = (torch.randint(most, (4, 900)) for most in (41, 11, 11))
+    at = PLACES[places](room.flatten().cumsum(0).view_as(room) - room)
+    runs = torch.stack([first, taken, room, at], -1)
+    picks = [
+        start + k % length if length else 50
+        for start, length, size, _ in runs.view(-1, 4).tolist()
+        for k in range(size)
+    ]
+    expected = torch.cat([rows, torch.zeros(1, 3)])[picks + [50] * spare]
+    assert_same(moves.placed(rows, runs, len(expected)), expected)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
@@ -71,6 +101,7 @@ def test_a_row_gets_the_sum_over_the_places_that_it_went_to(moves, dtype, bands,
         ("source: [left, right]", "source: [left, left]", "is named twice"),
         ("source: [left, right]", "source: left", "needs several tensors"),
         ("result in 2", "result in 3", "the first loop has the wrong size"),
+        ("item: side", "item: side\n          at: k", "one source and one result"),
         ("axis: 1", "axis: 2", "has no size number 2"),
     ],
 )

@@ -1,9 +1,14 @@
 """The kernels that the shipped ops run on. An op that lost a tuned one would only be slower."""
 
+import re
+from textwrap import dedent
+
 import pytest
 
 from devtools import ROOT
 from jagforge.check import read_spec
+from jagforge.ir import primitives as p
+from jagforge.ir.expr import walk
 from jagforge.ir.formula import OpCall, Upstream
 from jagforge.ir.graph import reads
 from jagforge.passes import lowered
@@ -84,3 +89,62 @@ def test_a_gradient_is_handed_on_if_the_bags_have_every_row():
     spec = read_spec(ROOT / "examples/add_timed_embeddings.yaml")
     assert isinstance(of_values(spec.ops["add_timed_embeddings"]), Upstream)
     assert not isinstance(of_values(SPEC.ops["add_position_embeddings"]), Upstream)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["reorder_batched_ad_lengths", "reorder_batched_ad_indices", "populate_bucketized_permute"],
+)
+def test_a_kernel_may_do_the_work_of_the_last_step(name):
+    *_, step, last = lowered(SPEC.ops[name]).steps
+    assert step.sink.defines.name in last.when.reads
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("wanted[c] == counts[c]", "wanted[c] >= counts[c]"),
+        ("wanted[c] == counts[c]", "wanted[0] == counts[c]"),
+        ("no}", "no, 'wanted[c] < 9': never}"),
+        ("[C]}", "[C], holds: index below N}"),
+        ("c in 2 * B", "c in 2 * B + 1"),
+    ],
+)
+def test_counts_are_written_if_their_check_does_more_than_compare_them(write, old, new):
+    text = """
+    format: 1
+    namespace: counted
+    ops:
+      counted:
+        args:
+          lengths: {type: Tensor, dtype: int64, shape: [B], holds: lengths summing to N}
+          ranks: {type: Tensor, dtype: int64, shape: [N]}
+          wanted: {type: Tensor, dtype: int64, shape: [C]}
+        returns: {places: {like: ranks}}
+        steps:
+          - partition:
+              for: [b in B, "i in N, lengths[b] at a time"]
+              bucket: ranks[i]
+              buckets: 2
+              counts_into: counts
+              destination_into: places
+          - map: {for: c in 2 * B, require: {"wanted[c] == counts[c]": no}}
+    """
+    for own, compares in ((text, True), (text.replace(old, new), False)):
+        op = lowered(read_spec(write(dedent(own))).ops["counted"])
+        assert (op.steps[-1].when.reads != frozenset()) == compares
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "left"),
+    [
+        ("", "", set()),
+        ("P > 0 and A > 0", "A > 0", {"by_position"}),
+        ("sqrt(minutes)", "sqrt(minutes - 1)", {"by_age", "does not fit"}),
+    ],
+)
+def test_a_clamped_index_into_a_table_that_has_rows_needs_no_check(write, old, new, left):
+    text = (ROOT / "examples/add_timed_embeddings.yaml").read_text().replace(old, new)
+    op = lowered(read_spec(write(re.sub("reference: .*", "", text))).ops["add_timed_embeddings"])
+    messages = " ".join(e.value for s in op.steps for e in walk(*s.body) if e.op is p.GUARD)
+    assert {word for word in ("by_position", "by_age", "does not fit") if word in messages} == left

@@ -56,9 +56,12 @@ def launch_of(step: Step) -> Launch:
             return Launch(kernel, (_ragged(step, sink),))
         case sinks.Clear():
             return Launch(kernel, (_tensor("target", sink.target),))
+        case sinks.CopyOrScan(move=move):
+            scanned = (_count(step), _tensor("starts", sink.starts))
+            rows = _struct("Move", "move", move.target.rows(), move.source.rows())
+            return Launch("jf::copy_or_scan", (*scanned, Operand("i64", "inner", sink.inner), rows))
         case sinks.Scan():
-            inner = [Operand("i64", "inner", sink.crosswise)] if sink.crosswise else []
-            return Launch(kernel, (_count(step), _tensor("starts", sink.starts), *inner))
+            return Launch(kernel, (_count(step), _tensor("starts", sink.starts)))
         case sinks.Measure():
             return _measure(step, sink)
         case sinks.Mark():
@@ -186,7 +189,7 @@ def _multi_copy(sink: sinks.MultiCopy) -> Launch:
     runs = sink.runs
     arrays = (runs.starts, runs.items, runs.froms, runs.lengths)
     pointers = (Call("jf::starts_in", (_optional(array),)) for array in arrays)
-    sizes = (p.measure(p.NUMEL, runs.froms.whole), p.const(runs.axis), runs.inner)
+    sizes = (p.measure(p.NUMEL, runs.froms.whole), p.const(runs.axis))
     sides = (listed("packed", sink.packed), listed("loose", sink.loose))
     kernel = "jf::unpack_runs" if sink.adds else "jf::pack_runs"
     return Launch(kernel, (_struct("Runs", "runs", *pointers, *sizes), *sides))
@@ -202,8 +205,12 @@ def _partition(step: Step, sink: sinks.Partition) -> Launch:
     )
     moves = _moves(*(Call("", (move.target.rows(), move.source.rows())) for move in sink.copies))
     needs_segment = any(segment.name in e.reads for e in step.functions["classify"].exprs)
-    operands = (_struct("Partition", "partition", *members), moves)
-    return Launch("jf::partition", operands, traits={"classify_needs_segment": needs_segment})
+    operands: tuple[Operand, ...] = (_struct("Partition", "partition", *members), moves)
+    traits = {"classify_needs_segment": needs_segment}
+    if isinstance(sink, sinks.PartitionAndCompare):
+        operands += (_tensor("expected", sink.expected),)
+        return Launch("jf::partition_and_compare", operands, traits=traits)
+    return Launch("jf::partition", operands, traits=traits)
 
 
 def _add_up(sink: sinks.AddUp) -> Launch:

@@ -81,6 +81,12 @@ def is_implied(test: Expr, known: Sequence[Order]) -> bool:
         goals = [(test.args[1], test.args[0], 1)]
     else:
         goals = meaning_of(test) if test.op in (p.BELOW, *ORDERS) else []
-    return bool(goals) and all(
-        at_most(*goal) or _follows(*goal, known) or adds_up(goal, known) for goal in goals
-    )
+    return bool(goals) and all(_is_proven(goal, known) for goal in goals)
+
+
+def _is_proven(goal: Order, known: Sequence[Order]) -> bool:
+    if at_most(*goal) or _follows(*goal, known) or adds_up(goal, known):
+        return True
+    lesser, greater, margin = goal
+    arms = greater.stripped.args if known and greater.stripped.op is p.MIN else ()
+    return bool(arms) and all(_is_proven((lesser, arm, margin), known) for arm in arms)

@@ -591,7 +591,21 @@ REINTERPRET = Primitive(  # the same bits
     tile="{0}",
     python=lambda e: Syntax(f"_support.wrapped({{0}}, unsigned={e.kind is Kind.UINT})"),
 )
-TRUNCATE = Primitive("truncate", int, cpp=Syntax("i64({0})"))
+
+
+def is_root_of_natural(value: Expr) -> bool:
+    """Whether a float is the square root of an integer that is not negative, and so no NaN."""
+    square = value.stripped.args[0].stripped if value.stripped.op is SQRT else ZERO
+    return square.op is CONVERT and square.args[0].kind is Kind.INT and square.args[0].low >= 0
+
+
+LARGEST_ROOT = 1 << 32
+TRUNCATE = Primitive(
+    "truncate",
+    int,
+    cpp=Syntax("i64({0})"),
+    span=lambda e: (0, LARGEST_ROOT) if is_root_of_natural(e.args[0]) else e.kind.limits,
+)
 
 
 def convert(value: Expr, kind: Kind) -> Expr:

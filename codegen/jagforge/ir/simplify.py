@@ -6,6 +6,7 @@ moved. One that only an enclosing condition makes needless becomes a CHECKED: se
 
 from __future__ import annotations
 
+import math
 from collections.abc import Container, Iterator
 from functools import cache
 
@@ -54,6 +55,9 @@ def holds(test: Expr) -> bool:
         return is_below(*test.args) or all(adds_up(goal, dense=True) for goal in meaning_of(test))
     if test.op is p.FITS:
         return bool(test.value[0] <= test.args[1].low and test.args[1].high <= test.value[1])
+    if test.op in (p.GE, p.LT) and p.is_root_of_natural(test.args[0]):  # as `int` asks
+        bound = test.args[1].value if test.args[1].op is p.CONST else math.nan
+        return bool(bound <= 0 if test.op is p.GE else bound > p.LARGEST_ROOT)
     if _is_comparison(test) and test.op in ORDERS:
         first, second, margin = ORDERS[test.op]
         return _in_order(test.args[first], test.args[second], margin)

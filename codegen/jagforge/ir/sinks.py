@@ -221,8 +221,6 @@ class Scan(Sink):
 
     starts: Tensor
     has_writes: bool = False  # its step also has `writes`, and then tiles are no faster
-    # The inner loop's count, if the step's reads are closer together along the outer of two loops.
-    crosswise: Expr | None = None
 
     schedule, passes = "scan", "sums of shares, then starts"
     flat = carries = True
@@ -231,6 +229,25 @@ class Scan(Sink):
     @property
     def tiled(self) -> tuple[str, ...]:
         return () if self.has_writes else ("compute",)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CopyOrScan(Scan):
+    """The scan of a `MultiCopy`. Its kernel may make that copy instead, and then sets `copied`.
+
+    For that it calls `locate` with the two loops' variables, the inner one first. That has the
+    checks and the `length` of `compute`, and the run's `from`, `copied` rows and likely place `at`.
+    """
+
+    move: Move
+    inner: Expr  # the runs of one iteration of the outer loop
+    copied: Expr
+
+    passes = "copy at the given places; or else sums of shares, then starts"
+
+    @property
+    def defines(self) -> Expr:
+        return self.copied
 
 
 @dataclass(frozen=True)
@@ -448,7 +465,6 @@ class RunArrays:
     lengths: Tensor | None  # if runs are repeated or cut
     each: Expr
     axis: int
-    inner: Expr = p.ONE  # the runs of one iteration of the outer loop, if there are two loops
 
 
 @dataclass(frozen=True)
@@ -501,6 +517,18 @@ class Partition(Copies):
         if self.destinations and self.spare:
             return p.choice(self.destinations.present, read(self.destinations), read(self.spare))
         return read(tensor) if (tensor := self.destinations or self.spare) else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PartitionAndCompare(Partition):
+    """If its counts are the `expected` ones, its kernel may set `agree` and not write them."""
+
+    expected: Tensor
+    agree: Expr
+
+    @property
+    def defines(self) -> Expr:
+        return self.agree
 
 
 # Whole tensors

@@ -21,6 +21,7 @@ from .prove import prove
 from .rounding import round_for_results
 from .schedule import schedule
 from .segments import share_starts
+from .shortcuts import take_shortcuts
 
 # These come first, and once for each op: all other stages know only the steps that they leave.
 EXPANSIONS: tuple[Callable[[Op], Op], ...] = (
@@ -42,6 +43,7 @@ PASSES: tuple[Callable[[Op], Op], ...] = (
     accumulate,
     split_checks,  # of the sums of integers that `accumulate` has made
     join_column_sums,
+    take_shortcuts,
     schedule,
     carry_checks,
     bufferize,

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
 from ..ir import primitives as p
-from ..ir.expr import Expr
+from ..ir.expr import Expr, Kind
 from ..ir.graph import Check, Op, Statement
+from ..ir.paths import orders
 from ..ir.requirements import Requirement, requirements
 from ..ir.simplify import given_that, simplifier, surely_run
 from ..ir.sinks import Elements
@@ -24,11 +26,13 @@ def prove(op: Op, *, portable: bool = False) -> Op:
     simplify = simplifier(passed)
     program: list[Statement] = []
     required: list[Requirement] = []
+    not_empty: list[Expr] = []  # as `R > 0`, which proves `table[min(i, R - 1)]`
     for original in op.program:
         statement = mapped(original, simplify)
         if portable and isinstance(original, Step) and may_be_distrusted(op, original):
             statement = original
         elif isinstance(statement, Step):
+            statement = mapped(statement, partial(given_that, p.both(*not_empty), True))
             # On a GPU, an earlier check may run at the same time as a step that carries it.
             trusted = [] if portable or statement.sink.carries else required
             old = statement.functions
@@ -41,9 +45,16 @@ def prove(op: Op, *, portable: bool = False) -> Op:
         elif isinstance(statement, Check) and statement.each is None:
             guards = [*surely_run(statement.value)]
             passed.update(guards, (g.args[1] for g in guards if not g.args[1].can_fail))
+            not_empty += (test for g in guards for test in _positive_sizes(g.args[1]))
             simplify = simplifier(passed)  # the old one remembers these guards as they were
         program.append(statement)
     return replace(op, program=tuple(program))
+
+
+def _positive_sizes(condition: Expr) -> Iterator[Expr]:
+    for least, size, margin in orders(condition, True):
+        if size.op is p.NAME and size.kind is Kind.INT and least.low + margin > size.low == 0:
+            yield p.test(p.GT, size, p.ZERO)
 
 
 def _reachable(step: Step, function: Function, required: list[Requirement]) -> Function:

@@ -122,6 +122,12 @@ def _scan(sink: sinks.Scan, run: StepRun) -> None:
 
 
 @run_sink.register
+def _copy_or_scan(sink: sinks.CopyOrScan, run: StepRun) -> None:
+    _scan(sink, run)
+    run.names[sink.copied.name] = False
+
+
+@run_sink.register
 def _measure(sink: sinks.Measure, run: StepRun) -> None:
     runs = run.names[sink.runs.name] = run.measure()
     if sink.in_order_within is None:
@@ -305,6 +311,12 @@ def _partition(sink: sinks.Partition, run: StepRun) -> None:
         segments = run.value(sink.segments)
         cells = Counter(b * segments + i[1] for b, i in zip(buckets, iterations, strict=True))
         counts.assign([cells[cell] for cell in range(counts.tensor.numel())])
+
+
+@run_sink.register
+def _partition_and_compare(sink: sinks.PartitionAndCompare, run: StepRun) -> None:
+    _partition(sink, run)
+    run.names[sink.agree.name] = False
 
 
 # Whole tensors

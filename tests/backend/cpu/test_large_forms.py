@@ -4,8 +4,10 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+import jagforge
 from devtools import ROOT
 from jagforge.reference.user_code import function_in
+from jagforge.timing import train_step
 from support import DEVICE, EMULATED, assert_same
 
 pytestmark = [
@@ -61,6 +63,40 @@ def test_float64_weights_keep_their_precision_in_the_gradient_of_a_float32_table
     weights = torch.tensor([1e9 + 0.5, -1e9], dtype=torch.float64)
     call = (torch.ones(2, 1), torch.tensor([1, 1]), torch.tensor([0, 2]), weights)
     assert pooled(ops.gather_pool, *call, torch.ones(1, 1))[1].tolist() == [[0.0], [0.5]]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_gradients_of_two_small_tables_that_are_added_in_turns(threads, dtype):
+    name, lengths = "add_timed_embeddings", torch.randint(40, (2000,))
+    values, *tables = (torch.randn(rows, 35).to(dtype) for rows in (int(lengths.sum()), 30, 9))
+    call = (values, lengths, torch.randint(200, (len(values),)).cumsum(0), *tables)
+    wide = [x.double() if x.is_floating_point() else x for x in call]
+    exact = train_step(function_in(ROOT / "examples/references.py", name), wide)()[2:]
+    step, found = train_step(getattr(jagforge.load(ROOT / f"examples/{name}.yaml"), name), call), []
+    for number in (1, 2, 5):  # with more threads than pieces, each table is added by itself
+        threads(number)
+        found.append(step()[2:])
+    assert_same(found[0], [x.to(dtype) for x in exact])  # sums of 64ths are exact in float32
+    assert_same(found[1:], [found[0]] * 2)
+
+
+@pytest.mark.parametrize("count", [1, 4])
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+@pytest.mark.parametrize("lengths", [[9000], [3, 9000, 0, 2], [20] * 700], ids=len)
+def test_counts_that_are_only_compared(ops, threads, lengths, dtype, count):
+    threads(count)
+    lengths = torch.tensor(lengths, dtype=dtype)
+    bags, ranks = len(lengths), torch.randint(3, (int(lengths.sum()),), dtype=dtype)
+    cells = ranks * bags + torch.arange(bags).repeat_interleave(lengths)
+    counts = cells.bincount(minlength=3 * bags).to(dtype)
+    expected = ranks.argsort(stable=True).argsort().to(dtype)
+    assert_same(ops.populate_bucketized_permute(lengths, counts, ranks), expected)
+    for cell in range(2 * bags, 3 * bags):
+        wrong = counts + (torch.arange(3 * bags) == cell)
+        with pytest.raises(
+            RuntimeError, match=rf"\[{cell}\] is {wrong[cell]}, .* {counts[cell]} ids"
+        ):
+            ops.populate_bucketized_permute(lengths, wrong, ranks)
 
 
 def ads(most, broadcast):

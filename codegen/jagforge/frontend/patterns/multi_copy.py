@@ -25,7 +25,7 @@ from ...ir.common_steps import (
     scan,
     write_each,
 )
-from ...ir.expr import NON_NEGATIVE, Expr, Kind, walk
+from ...ir.expr import NON_NEGATIVE, Expr, Kind
 from ...ir.graph import Limit, Total
 from ...ir.sinks import MultiCopy, RunArrays, Scan, Side
 from ...ir.step import Function, Step, value_key
@@ -54,7 +54,6 @@ class _Reader:
             self.array("run_lengths_") if "repeat_to" in self.entry else None,
             self.count,
             self.axis,
-            step.levels[1].stop if len(step.levels) == 2 else p.ONE,
         )
 
     def nodes(self, key: str) -> tuple[Node, ...]:
@@ -103,14 +102,16 @@ class _Reader:
         unit = f" entries in dimension {self.axis}" if self.axis else f" {self.loose[0].unit}"
         words = ("a run of ", length, " starts at ", start, ", but ", *label_of(self.loose, item))
         inside = ar.demand(start, access.run_fits(start, length, rows), *words, " has ", rows, unit)
-        return {**found, "length": room, value_key(runs.froms): inside}
+        found |= {"length": room, value_key(runs.froms): inside}
+        if "at" in entry:
+            found["at"] = integer(scope, entry["at"])
+        return found
 
     def locate(self, compute: Function, limit: Limit | None) -> Step:
         step, runs = self.step, self.runs
         located = scan(step.title, step.location, runs.starts, compute, check_total(CHOSEN, limit))
         arrays = tuple(filter(None, (runs.items, runs.froms, runs.lengths)))
-        crosswise = runs.inner if _reads_crosswise(compute) else None
-        sink = Scan(runs.starts, has_writes=True, crosswise=crosswise)
+        sink = Scan(runs.starts, has_writes=True)
         self.op.program.append(replace(located, sink=sink, writes=arrays))
         return located
 
@@ -174,18 +175,6 @@ class _Reader:
         op.list_lengths[total.name] = item.stop
 
 
-def _reads_crosswise(compute: Function) -> bool:
-    """Whether some index has a multiple of the inner loop's variable, plus the outer one's."""
-    if len(compute.params) != 2:
-        return False
-    outer, inner = (var.name for var in compute.params)
-    places = (
-        e.args[1] for e in walk(*compute.exprs) if e.op is p.LOAD and outer in e.args[1].reads
-    )
-    products = (e for e in walk(*places) if p.MUL in (e.op, e.value))
-    return any(inner in e.reads and outer not in e.reads for e in products)
-
-
 def _model(tensor: Tensor) -> Tensor:
     """The tensor that decides its dtype and its further dimensions."""
     while True:
@@ -213,9 +202,12 @@ def _read(step: StepReader) -> None:
     compute, names = step.function(reader.values), reader.nodes("into")
     first = step.results.entries.get(fields.scalar(names[0], "the name of a result").text)
     several = len(names) > 1 or (first is not None and "each" in first)
+    if several or reader.several or reader.axis or "total" in step.entry or len(step.levels) != 2:
+        needs = "needs two loops, one source and one result, and no 'total' or 'axis'"
+        step.entry.refuse(["at"], needs)
     packed = reader.into_several(compute) if several else reader.into_one(compute)
     step.add(MultiCopy(reader.runs, packed, reader.loose))
 
 
-_KEYS = ("source", "item", "from", "length", "repeat_to", "axis", "total", "into")
+_KEYS = ("source", "item", "from", "length", "repeat_to", "at", "axis", "total", "into")
 PATTERNS = {"multi_copy": Pattern(_read, _KEYS)}

@@ -128,7 +128,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::TensorList grad_values_ = call.list_of_tensors(G_, [&](i64 g_) { return call.allocate(values_[g_].dtype, {N_[g_], values_[g_].sizes_from(1)}); });
 
   // backward of step 1, multi_copy
-  jf::unpack_runs(device, {jf::starts_in(run_starts_), jf::starts_in(run_items_), jf::starts_in(run_froms_), jf::starts_in(jf::Tensor()), run_froms_.numel(), 0, G_}, jf::listed({grad_joined_}), grad_values_);
+  jf::unpack_runs(device, {jf::starts_in(run_starts_), jf::starts_in(run_items_), jf::starts_in(run_froms_), jf::starts_in(jf::Tensor()), run_froms_.numel(), 0}, jf::listed({grad_joined_}), grad_values_);
 
   call.give(grad_values_);
 }

@@ -82,9 +82,9 @@ struct op__backward__jagged_split_2_scan_step {
   }
 };
 
-void op__backward__jagged_split_2_scan(jf::Device& device, int first_message, i64 riders, const jf::TensorList& offsets_, i64 B_, const jf::Tensor& starts_, i64 G_, i64 N_, const jf::Tensor& run_froms_, i64 count_, const jf::Tensor& starts2_, i64 inner_) {
+void op__backward__jagged_split_2_scan(jf::Device& device, int first_message, i64 riders, const jf::TensorList& offsets_, i64 B_, const jf::Tensor& starts_, i64 G_, i64 N_, const jf::Tensor& run_froms_, i64 count_, const jf::Tensor& starts2_) {
   const op__backward__jagged_split_2_scan_step step{first_message, riders, device.share(offsets_), B_, starts_, G_, N_, run_froms_};
-  return jf::scan(device, step, count_, starts2_, inner_);
+  return jf::scan(device, step, count_, starts2_);
 }
 
 // backward of step 4, multi_copy: the room for its runs
@@ -216,7 +216,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor run_froms_ = jf::temporary(device, jf::DType::Int64, G_ * B_);
 
   // step 4, multi_copy
-  steps::op__backward__jagged_split_2_scan(device, /* first message */ 16, rides_ ? G_ * (B_ + 1) : 0, offsets_, B_, starts_, G_, N_, run_froms_, G_ * B_, run_starts_, B_);
+  steps::op__backward__jagged_split_2_scan(device, /* first message */ 16, rides_ ? G_ * (B_ + 1) : 0, offsets_, B_, starts_, G_, N_, run_froms_, G_ * B_, run_starts_);
   if (sizes_.present) if (sizes_.size != G_) call.fail(Failure::sizes_is_wrong_, sizes_.size, G_);
   if (M_.size != G_) call.fail(Failure::M_is_wrong_, G_);
   for (i64 entry_ = 0; entry_ < G_; ++entry_) {
@@ -240,7 +240,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor grad_values_ = call.allocate(values_.dtype, {N_, values_.sizes_from(1)});
 
   // backward of step 4, multi_copy
-  jf::unpack_runs(device, {jf::starts_in(run_starts_), jf::starts_in(jf::Tensor()), jf::starts_in(run_froms_), jf::starts_in(jf::Tensor()), run_froms_.numel(), 0, B_}, grad_parts_, jf::listed({grad_values_}));
+  jf::unpack_runs(device, {jf::starts_in(run_starts_), jf::starts_in(jf::Tensor()), jf::starts_in(run_froms_), jf::starts_in(jf::Tensor()), run_froms_.numel(), 0}, grad_parts_, jf::listed({grad_values_}));
 
   call.give(grad_values_);
 }

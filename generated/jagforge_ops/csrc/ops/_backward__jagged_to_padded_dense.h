@@ -25,7 +25,7 @@ struct op__backward__jagged_to_padded_dense_2_segment_return_step {
   i64 max_lengths_product_value2_;
 
   struct Failure {
-    enum { max_lengths_is_wrong_, max_lengths_is_wrong2_, max_lengths_is_wrong3_, node0_overflows_, node0_out_of_range_, node0_out_of_range2_, D_out_of_range_, leaf_out_of_range_, D_out_of_range2_, leaf_out_of_range2_, size_too_low_, D_out_of_range3_, offsets_is_wrong_, total_is_wrong_, total_is_wrong2_, value_is_wrong_ };
+    enum { max_lengths_is_wrong_, max_lengths_is_wrong2_, max_lengths_is_wrong3_, node0_overflows_, node0_out_of_range_, node0_out_of_range2_, leaf_out_of_range_, leaf_out_of_range2_, size_too_low_, offsets_is_wrong_, total_is_wrong_, total_is_wrong2_, value_is_wrong_ };
   };
   using Modes = jf::Modes<0>;
   struct Values {
@@ -35,15 +35,12 @@ struct op__backward__jagged_to_padded_dense_2_segment_return_step {
   };
   struct Hoisted {
     jf::Divider max_lengths_product_value_divider_;
-    bool D_below_;
   };
 
   JF_INLINE Hoisted hoist(i64) const {
     Hoisted result;
     const auto max_lengths_product_value_divider_ = jf::Divider(max_lengths_product_value_);
-    const bool D_below_ = jf::below(D_ - 1, D_);
     result.max_lengths_product_value_divider_ = max_lengths_product_value_divider_;
-    result.D_below_ = D_below_;
     return result;
   }
 
@@ -91,7 +88,6 @@ struct op__backward__jagged_to_padded_dense_2_segment_return_step {
     }
     i64 offsets_if_ = i64{};
     if (leaf_ >= 0) {
-      if (!hoisted.D_below_) return context.fail(first_message + Failure::D_out_of_range_, D_ - 1, D_);
       const i64 K_entry3_ = K_[D_ - 1];
       if (!jf::below(leaf_, K_entry3_)) return context.fail(first_message + Failure::leaf_out_of_range_, leaf_, D_ - 1, K_entry3_);
       offsets_if_ = offsets_[D_ - 1][leaf_];
@@ -102,7 +98,6 @@ struct op__backward__jagged_to_padded_dense_2_segment_return_step {
     if (offsets_if_ >= 0) {
       i64 size_if_ = i64{};
       if (leaf_ >= 0) {
-        if (!hoisted.D_below_) return context.fail(first_message + Failure::D_out_of_range2_, D_ - 1, D_);
         if (jf::add_overflows<i64>(leaf_, 1)) return context.fail(first_message + Failure::node0_overflows_, leaf_, 1);
         const i64 K_entry4_ = K_[D_ - 1];
         if (!jf::below(leaf_ + 1, K_entry4_)) return context.fail(first_message + Failure::node0_out_of_range_, leaf_ + 1, D_ - 1, K_entry4_);
@@ -113,7 +108,6 @@ struct op__backward__jagged_to_padded_dense_2_segment_return_step {
         size_if_ = 0;
       }
       if (size_if_ < 0) return context.fail(first_message + Failure::size_too_low_, size_if_);
-      if (!hoisted.D_below_) return context.fail(first_message + Failure::D_out_of_range3_, D_ - 1, D_);
       const i64 max_lengths_entry3_ = max_lengths_[D_ - 1];
       offsets_and_ = offsets_if_ <= N_ - jf::min<i64>(size_if_, max_lengths_entry3_);
     } else {
@@ -122,7 +116,6 @@ struct op__backward__jagged_to_padded_dense_2_segment_return_step {
     if (!offsets_and_) {
       i64 size_if2_ = i64{};
       if (leaf_ >= 0) {
-        if (!hoisted.D_below_) return context.fail(first_message + Failure::D_out_of_range2_, D_ - 1, D_);
         if (jf::add_overflows<i64>(leaf_, 1)) return context.fail(first_message + Failure::node0_overflows_, leaf_, 1);
         const i64 K_entry5_ = K_[D_ - 1];
         if (!jf::below(leaf_ + 1, K_entry5_)) return context.fail(first_message + Failure::node0_out_of_range_, leaf_ + 1, D_ - 1, K_entry5_);
@@ -133,11 +126,9 @@ struct op__backward__jagged_to_padded_dense_2_segment_return_step {
         size_if2_ = 0;
       }
       if (size_if2_ < 0) return context.fail(first_message + Failure::size_too_low_, size_if2_);
-      if (!hoisted.D_below_) return context.fail(first_message + Failure::D_out_of_range3_, D_ - 1, D_);
       const i64 max_lengths_entry4_ = max_lengths_[D_ - 1];
       return context.fail(first_message + Failure::offsets_is_wrong_, jf::min<i64>(size_if2_, max_lengths_entry4_), offsets_if_, N_);
     }
-    if (!hoisted.D_below_) return context.fail(first_message + Failure::D_out_of_range3_, D_ - 1, D_);
     const i64 max_lengths_entry5_ = max_lengths_[D_ - 1];
     i64 size_if3_ = i64{};
     if (leaf_ >= 0) {
@@ -227,16 +218,13 @@ static const char* const messages[] = {
     /* 20 */ "_backward__jagged_to_padded_dense: 'node + 1' overflows 64 bits, for {0} and {1}",
     /* 21 */ "_backward__jagged_to_padded_dense: 'node + 1' is {0}, but offsets[{1}] has {2} entries",
     /* 22 */ "_backward__jagged_to_padded_dense: node0_ is {0}, but offsets[{1}] has {2} entries",
-    /* 23 */ "_backward__jagged_to_padded_dense: 'D - 1' is {0}, but offsets has {1} tensors",
-    /* 24 */ "_backward__jagged_to_padded_dense: 'leaf' is {0}, but offsets[{1}] has {2} entries",
-    /* 25 */ "_backward__jagged_to_padded_dense: 'd' is {0}, but offsets has {1} tensors",
-    /* 26 */ "_backward__jagged_to_padded_dense: 'node' is {0}, but offsets[{1}] has {2} entries",
-    /* 27 */ "_backward__jagged_to_padded_dense: 'size(D - 1, leaf) if leaf >= 0 else 0' is {0}, but must not be negative",
-    /* 28 */ "_backward__jagged_to_padded_dense: 'D - 1' is {0}, but max_lengths has {1} entries",
-    /* 29 */ "_backward__jagged_to_padded_dense: a segment of {0} starts at {1}, but values has {2} rows",
-    /* 30 */ "_backward__jagged_to_padded_dense: the sum of the chosen lengths overflows 64 bits",
-    /* 31 */ "_backward__jagged_to_padded_dense: the sum of the chosen lengths is {0}, but the room in grad_padded_ is {1}",
-    /* 32 */ "_backward__jagged_to_padded_dense: run {0} starts before an earlier one ends, which 'in_order' rules out",
+    /* 23 */ "_backward__jagged_to_padded_dense: 'leaf' is {0}, but offsets[{1}] has {2} entries",
+    /* 24 */ "_backward__jagged_to_padded_dense: 'node' is {0}, but offsets[{1}] has {2} entries",
+    /* 25 */ "_backward__jagged_to_padded_dense: 'size(D - 1, leaf) if leaf >= 0 else 0' is {0}, but must not be negative",
+    /* 26 */ "_backward__jagged_to_padded_dense: a segment of {0} starts at {1}, but values has {2} rows",
+    /* 27 */ "_backward__jagged_to_padded_dense: the sum of the chosen lengths overflows 64 bits",
+    /* 28 */ "_backward__jagged_to_padded_dense: the sum of the chosen lengths is {0}, but the room in grad_padded_ is {1}",
+    /* 29 */ "_backward__jagged_to_padded_dense: run {0} starts before an earlier one ends, which 'in_order' rules out",
     nullptr,
 };
 

@@ -170,7 +170,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::TensorList grad_pooled_embs_ = call.list_of_tensors(G_, [&](i64 i_) { return call.allocate(pooled_embs_[i_].dtype, {B_, W_[i_], pooled_embs_[i_].sizes_from(2)}); });
 
   // backward of step 3, multi_copy
-  jf::unpack_runs(device, {jf::starts_in(run_starts_), jf::starts_in(run_items_), jf::starts_in(run_froms_), jf::starts_in(run_lengths_), run_froms_.numel(), 1, 1}, grad_regrouped_, grad_pooled_embs_);
+  jf::unpack_runs(device, {jf::starts_in(run_starts_), jf::starts_in(run_items_), jf::starts_in(run_froms_), jf::starts_in(run_lengths_), run_froms_.numel(), 1}, grad_regrouped_, grad_pooled_embs_);
 
   call.give(grad_pooled_embs_);
 }

@@ -13,7 +13,124 @@ namespace steps {
 
 void check_offsets_2d2ebd(jf::Device& device, int first_message, const jf::Tensor& batch_offsets_, i64 num_ads_in_batch_, i64 count_);
 
-void op_reorder_batched_ad_indices_2_scan(jf::Device& device, int first_message, i64 riders, const jf::Tensor& reordered_cat_ad_offsets_, i64 B_, i64 num_ads_in_batch_, const jf::Tensor& batch_offsets_, i64 R_, const jf::Tensor& cat_ad_offsets_, bool broadcast_indices_, i64 S_, i64 N_, i64 num_indices_after_broadcast_, const jf::Tensor& run_froms_, const jf::Tensor& run_lengths_, i64 count_, const jf::Tensor& starts_, i64 inner_);
+// step 1, multi_copy
+template <class batch_offsets_t_, class reordered_cat_ad_offsets_t_, class cat_ad_offsets_t_>
+struct op__backward__reorder_batched_ad_indices_2_scan_step {
+  int first_message;
+  i64 riders;
+  jf::Array<reordered_cat_ad_offsets_t_> reordered_cat_ad_offsets_;
+  i64 B_;
+  i64 num_ads_in_batch_;
+  jf::Array<batch_offsets_t_> batch_offsets_;
+  i64 R_;
+  jf::Array<cat_ad_offsets_t_> cat_ad_offsets_;
+  bool broadcast_indices_;
+  i64 S_;
+  i64 N_;
+  i64 num_indices_after_broadcast_;
+  jf::Array<int64_t> run_froms_;
+  jf::Array<int64_t> run_lengths_;
+
+  struct Failure {
+    enum { new_bag_out_of_range_, new_bag_out_of_range2_, reordered_cat_ad_offsets_overflows_, bag_overflows_, bag_out_of_range_, bag_out_of_range2_, cat_ad_offsets_overflows_, taken_overflows_, room_is_wrong_, taken_too_low_, rows_too_low_, cat_ad_offsets_is_wrong_, total_is_wrong_, total_is_wrong2_, check_is_wrong_, check_is_wrong2_, batch_offsets_is_wrong_ };
+  };
+  using Modes = jf::Modes<0>;
+  struct Values {
+    i64 run_lengths__value_;
+    i64 length;
+    i64 run_froms__value_;
+    i64 at;
+  };
+  struct Hoisted {
+    jf::Divider B_divider_;
+    i64 T_;
+  };
+
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const auto B_divider_ = jf::Divider(B_);
+    const i64 T_ = jf::div<i64>(R_, jf::max<i64>(num_ads_in_batch_, 1));
+    result.B_divider_ = B_divider_;
+    result.T_ = T_;
+    return result;
+  }
+
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 iteration_, Values& result) const {
+    const i64 t_ = hoisted.B_divider_.div(iteration_);
+    const i64 b_ = hoisted.B_divider_.mod(iteration_);
+    const i64 new_bag_ = jf::wrapping_add<i64>(jf::wrapping_mul<i64>(t_, num_ads_in_batch_), b_ + 1 < B_ ? batch_offsets_[b_ + 1] : num_ads_in_batch_);
+    if (!jf::below(new_bag_, R_ + 1)) return context.fail(first_message + Failure::new_bag_out_of_range_, new_bag_, R_ + 1);
+    const i64 reordered_cat_ad_offsets_at_ = reordered_cat_ad_offsets_[new_bag_];
+    i64 new_start_ = i64{};
+    if (t_ > 0 || b_ > 0) {
+      const i64 new_bag2_ = jf::wrapping_add<i64>(jf::wrapping_mul<i64>(t_, num_ads_in_batch_), b_ < B_ ? batch_offsets_[b_] : num_ads_in_batch_);
+      if (!jf::below(new_bag2_, R_ + 1)) return context.fail(first_message + Failure::new_bag_out_of_range2_, new_bag2_, R_ + 1);
+      new_start_ = reordered_cat_ad_offsets_[new_bag2_];
+    } else {
+      new_start_ = 0;
+    }
+    if (jf::sub_overflows<i64>(reordered_cat_ad_offsets_at_, new_start_)) return context.fail(first_message + Failure::reordered_cat_ad_offsets_overflows_, reordered_cat_ad_offsets_at_, new_start_);
+    const i64 room_ = reordered_cat_ad_offsets_at_ - new_start_;
+    const i64 bag_ = broadcast_indices_ ? jf::wrapping_add<i64>(jf::wrapping_mul<i64>(b_, hoisted.T_), t_) : jf::wrapping_add<i64>(jf::wrapping_mul<i64>(batch_offsets_[b_], hoisted.T_), jf::wrapping_mul<i64>(t_, jf::wrapping_sub<i64>(batch_offsets_[b_ + 1], batch_offsets_[b_])));
+    const i64 value_if_ = broadcast_indices_ ? 1 : jf::wrapping_sub<i64>(batch_offsets_[b_ + 1], batch_offsets_[b_]);
+    if (jf::add_overflows<i64>(bag_, value_if_)) return context.fail(first_message + Failure::bag_overflows_, bag_, value_if_);
+    if (!jf::below(bag_ + value_if_, S_ + 1)) return context.fail(first_message + Failure::bag_out_of_range_, bag_ + value_if_, S_ + 1);
+    const i64 cat_ad_offsets_at_ = cat_ad_offsets_[bag_ + value_if_];
+    if (!jf::below(bag_, S_ + 1)) return context.fail(first_message + Failure::bag_out_of_range2_, bag_, S_ + 1);
+    const i64 cat_ad_offsets_at2_ = cat_ad_offsets_[bag_];
+    if (jf::sub_overflows<i64>(cat_ad_offsets_at_, cat_ad_offsets_at2_)) return context.fail(first_message + Failure::cat_ad_offsets_overflows_, cat_ad_offsets_at_, cat_ad_offsets_at2_);
+    const i64 taken_ = cat_ad_offsets_at_ - cat_ad_offsets_at2_;
+    i64 rows_ = i64{};
+    if (taken_ != 0 && broadcast_indices_) {
+      const i64 batch_offsets_at_ = batch_offsets_[b_ + 1];
+      const i64 batch_offsets_at2_ = batch_offsets_[b_];
+      const i64 ads_ = jf::wrapping_sub<i64>(batch_offsets_at_, batch_offsets_at2_);
+      if (jf::mul_overflows<i64>(taken_, ads_)) return context.fail(first_message + Failure::taken_overflows_, taken_, ads_);
+      rows_ = taken_ * ads_;
+    } else {
+      rows_ = taken_;
+    }
+    if (room_ != rows_) return context.fail(first_message + Failure::room_is_wrong_, t_, b_, room_, rows_);
+    if (taken_ < 0) return context.fail(first_message + Failure::taken_too_low_, taken_);
+    if (rows_ < 0) return context.fail(first_message + Failure::rows_too_low_, rows_);
+    if (!(cat_ad_offsets_at2_ >= 0 && cat_ad_offsets_at2_ <= N_ - taken_)) return context.fail(first_message + Failure::cat_ad_offsets_is_wrong_, taken_, cat_ad_offsets_at2_, N_);
+    result.run_lengths__value_ = taken_;
+    result.length = rows_;
+    result.run_froms__value_ = cat_ad_offsets_at2_;
+    result.at = new_start_;
+    return true;
+  }
+
+  template <class Context>
+  JF_INLINE bool check_total(Context& context, i64 total_) const {
+    if (total_ >= INT64_MAX) return context.fail(first_message + Failure::total_is_wrong_);
+    const i64 num_indices_after_broadcast_if_ = broadcast_indices_ ? num_indices_after_broadcast_ : N_;
+    if (total_ > num_indices_after_broadcast_if_) return context.fail(first_message + Failure::total_is_wrong2_, total_, num_indices_after_broadcast_if_);
+    return true;
+  }
+
+  template <class Context>
+  JF_INLINE bool validate(Context& context, i64 check_) const {
+    if (!(check_ != 0 || batch_offsets_[check_] == 0)) return context.fail(first_message + Failure::check_is_wrong_, check_, batch_offsets_[check_]);
+    if (!(check_ == 0 || batch_offsets_[check_] >= batch_offsets_[check_ - 1])) return context.fail(first_message + Failure::check_is_wrong2_, check_, batch_offsets_[check_], batch_offsets_[check_ - 1]);
+    const i64 batch_offsets_at_ = batch_offsets_[check_];
+    if (batch_offsets_at_ > num_ads_in_batch_) return context.fail(first_message + Failure::batch_offsets_is_wrong_, check_, batch_offsets_at_, num_ads_in_batch_);
+    return true;
+  }
+
+  JF_INLINE void store(i64 at, const Values& result) const {
+    run_froms_.store(at, result.run_froms__value_);
+    run_lengths_.store(at, result.run_lengths__value_);
+  }
+};
+
+void op__backward__reorder_batched_ad_indices_2_scan(jf::Device& device, int first_message, i64 riders, const jf::Tensor& reordered_cat_ad_offsets_, i64 B_, i64 num_ads_in_batch_, const jf::Tensor& batch_offsets_, i64 R_, const jf::Tensor& cat_ad_offsets_, bool broadcast_indices_, i64 S_, i64 N_, i64 num_indices_after_broadcast_, const jf::Tensor& run_froms_, const jf::Tensor& run_lengths_, i64 count_, const jf::Tensor& starts_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(batch_offsets_), jf::among<int32_t, int64_t>(reordered_cat_ad_offsets_), jf::among<int32_t, int64_t>(cat_ad_offsets_), [&](auto axis1, auto axis2, auto axis3) {
+    const op__backward__reorder_batched_ad_indices_2_scan_step<decltype(axis1), decltype(axis2), decltype(axis3)> step{first_message, riders, reordered_cat_ad_offsets_, B_, num_ads_in_batch_, batch_offsets_, R_, cat_ad_offsets_, broadcast_indices_, S_, N_, num_indices_after_broadcast_, run_froms_, run_lengths_};
+    jf::scan(device, step, count_, starts_);
+  });
+}
 
 }  // namespace steps
 
@@ -142,7 +259,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor run_lengths_ = jf::temporary(device, jf::DType::Int64, jf::div<i64>(R_, jf::max<i64>(num_ads_in_batch_, 1)) * B_);
 
   // step 1, multi_copy
-  steps::op_reorder_batched_ad_indices_2_scan(device, /* first message */ 22, rides_ ? B_ + 1 : 0, reordered_cat_ad_offsets_, B_, num_ads_in_batch_, batch_offsets_, R_, cat_ad_offsets_, broadcast_indices_, S_, N_, num_indices_after_broadcast_, run_froms_, run_lengths_, jf::div<i64>(R_, jf::max<i64>(num_ads_in_batch_, 1)) * B_, run_starts_, B_);
+  steps::op__backward__reorder_batched_ad_indices_2_scan(device, /* first message */ 22, rides_ ? B_ + 1 : 0, reordered_cat_ad_offsets_, B_, num_ads_in_batch_, batch_offsets_, R_, cat_ad_offsets_, broadcast_indices_, S_, N_, num_indices_after_broadcast_, run_froms_, run_lengths_, jf::div<i64>(R_, jf::max<i64>(num_ads_in_batch_, 1)) * B_, run_starts_);
   {
     if (!(grad_reordered_.dtype == cat_ad_indices_.dtype)) call.fail(Failure::grad_reordered_is_wrong_);
     const i64 cat_ad_indices_sub_ = cat_ad_indices_.dim - 1;
@@ -156,7 +273,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor grad_cat_ad_indices_ = call.allocate(cat_ad_indices_.dtype, {N_, cat_ad_indices_.sizes_from(1)});
 
   // backward of step 1, multi_copy
-  jf::unpack_runs(device, {jf::starts_in(run_starts_), jf::starts_in(jf::Tensor()), jf::starts_in(run_froms_), jf::starts_in(run_lengths_), run_froms_.numel(), 0, B_}, jf::listed({grad_reordered_}), jf::listed({grad_cat_ad_indices_}));
+  jf::unpack_runs(device, {jf::starts_in(run_starts_), jf::starts_in(jf::Tensor()), jf::starts_in(run_froms_), jf::starts_in(run_lengths_), run_froms_.numel(), 0}, jf::listed({grad_reordered_}), jf::listed({grad_cat_ad_indices_}));
 
   call.give(grad_cat_ad_indices_);
 }

@@ -244,7 +244,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor grad_cat_ad_lengths_ = call.allocate(cat_ad_lengths_.dtype, {S_, cat_ad_lengths_.sizes_from(1)});
 
   // backward of step 2, multi_copy
-  jf::unpack_runs(device, {jf::starts_in(run_starts_), jf::starts_in(jf::Tensor()), jf::starts_in(run_froms_), jf::starts_in(run_lengths_), run_froms_.numel(), 0, B_ + 1}, jf::listed({grad_reordered_}), jf::listed({grad_cat_ad_lengths_}));
+  jf::unpack_runs(device, {jf::starts_in(run_starts_), jf::starts_in(jf::Tensor()), jf::starts_in(run_froms_), jf::starts_in(run_lengths_), run_froms_.numel(), 0}, jf::listed({grad_reordered_}), jf::listed({grad_cat_ad_lengths_}));
 
   call.give(grad_cat_ad_lengths_);
 }

@@ -17,7 +17,7 @@ void op_jagged_split_2_map(jf::Device& device, int first_message, i64 G_, const 
 
 void op_jagged_split_3_map(jf::Device& device, int first_message, i64 riders, const jf::TensorList& offsets_, i64 G_, i64 B_, i64 N_, const jf::Tensor& lengths_, i64 count_);
 
-void op_jagged_split_5_scan(jf::Device& device, int first_message, const jf::TensorList& offsets_, i64 B_, const jf::Tensor& starts_, i64 G_, i64 N_, const jf::Tensor& run_froms_, i64 count_, const jf::Tensor& starts2_, i64 inner_);
+void op_jagged_split_5_scan(jf::Device& device, int first_message, const jf::TensorList& offsets_, i64 B_, const jf::Tensor& starts_, i64 G_, i64 N_, const jf::Tensor& run_froms_, i64 count_, const jf::Tensor& starts2_);
 
 void op_jagged_split_6_map(jf::Device& device, const jf::Tensor& run_starts_, i64 B_, const jf::Tensor& totals_, i64 count_);
 
@@ -112,7 +112,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor run_froms_ = jf::temporary(device, jf::DType::Int64, G_ * B_);
 
   // step 4, multi_copy
-  steps::op_jagged_split_5_scan(device, /* first message */ 15, offsets_, B_, starts_, G_, N_, run_froms_, G_ * B_, run_starts_, B_);
+  steps::op_jagged_split_5_scan(device, /* first message */ 15, offsets_, B_, starts_, G_, N_, run_froms_, G_ * B_, run_starts_);
   if (sizes_.present) if (sizes_.size != G_) call.fail(Failure::sizes_is_wrong_, sizes_.size, G_);
   const jf::Tensor totals_ = jf::temporary(device, jf::DType::Int64, G_);
 
@@ -125,7 +125,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::TensorList parts_ = call.list_of_tensors(G_, [&](i64 g_) { return call.allocate(values_.dtype, {M_[g_], values_.sizes_from(1)}); });
 
   // step 4, multi_copy
-  jf::pack_runs(device, {jf::starts_in(run_starts_), jf::starts_in(jf::Tensor()), jf::starts_in(run_froms_), jf::starts_in(jf::Tensor()), run_froms_.numel(), 0, B_}, parts_, jf::listed({values_}));
+  jf::pack_runs(device, {jf::starts_in(run_starts_), jf::starts_in(jf::Tensor()), jf::starts_in(run_froms_), jf::starts_in(jf::Tensor()), run_froms_.numel(), 0}, parts_, jf::listed({values_}));
 
   call.give(parts_);
   call.give(starts_);

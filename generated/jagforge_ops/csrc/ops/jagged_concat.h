@@ -257,7 +257,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor joined_ = call.allocate(values_first_.dtype, {jf::sum(N_), values_first_.sizes_from(1)});
 
   // step 1, multi_copy
-  jf::pack_runs(device, {jf::starts_in(run_starts_), jf::starts_in(run_items_), jf::starts_in(run_froms_), jf::starts_in(jf::Tensor()), run_froms_.numel(), 0, G_}, jf::listed({joined_}), values_);
+  jf::pack_runs(device, {jf::starts_in(run_starts_), jf::starts_in(run_items_), jf::starts_in(run_froms_), jf::starts_in(jf::Tensor()), run_froms_.numel(), 0}, jf::listed({joined_}), values_);
   const jf::Tensor joined_offsets_ = call.allocate(offsets_item0_.dtype, {B_ + 1});
 
   // step 2, map

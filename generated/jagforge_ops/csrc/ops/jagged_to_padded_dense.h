@@ -72,7 +72,7 @@ struct op_jagged_to_padded_dense_2_segments_step {
   i64 max_lengths_product_value2_;
 
   struct Failure {
-    enum { max_lengths_is_wrong_, max_lengths_is_wrong2_, max_lengths_is_wrong3_, node0_overflows_, node0_out_of_range_, node0_out_of_range2_, D_out_of_range_, leaf_out_of_range_, D_out_of_range2_, leaf_out_of_range2_, size_too_low_, D_out_of_range3_, offsets_is_wrong_, total_is_wrong_, total_is_wrong2_ };
+    enum { max_lengths_is_wrong_, max_lengths_is_wrong2_, max_lengths_is_wrong3_, node0_overflows_, node0_out_of_range_, node0_out_of_range2_, leaf_out_of_range_, leaf_out_of_range2_, size_too_low_, offsets_is_wrong_, total_is_wrong_, total_is_wrong2_ };
   };
   using Modes = jf::Modes<0>;
   struct Values {
@@ -82,15 +82,12 @@ struct op_jagged_to_padded_dense_2_segments_step {
   };
   struct Hoisted {
     jf::Divider max_lengths_product_value_divider_;
-    bool D_below_;
   };
 
   JF_INLINE Hoisted hoist(i64) const {
     Hoisted result;
     const auto max_lengths_product_value_divider_ = jf::Divider(max_lengths_product_value_);
-    const bool D_below_ = jf::below(D_ - 1, D_);
     result.max_lengths_product_value_divider_ = max_lengths_product_value_divider_;
-    result.D_below_ = D_below_;
     return result;
   }
 
@@ -138,7 +135,6 @@ struct op_jagged_to_padded_dense_2_segments_step {
     }
     i64 offsets_if_ = i64{};
     if (leaf_ >= 0) {
-      if (!hoisted.D_below_) return context.fail(first_message + Failure::D_out_of_range_, D_ - 1, D_);
       const i64 K_entry3_ = K_[D_ - 1];
       if (!jf::below(leaf_, K_entry3_)) return context.fail(first_message + Failure::leaf_out_of_range_, leaf_, D_ - 1, K_entry3_);
       offsets_if_ = offsets_[D_ - 1][leaf_];
@@ -149,7 +145,6 @@ struct op_jagged_to_padded_dense_2_segments_step {
     if (offsets_if_ >= 0) {
       i64 size_if_ = i64{};
       if (leaf_ >= 0) {
-        if (!hoisted.D_below_) return context.fail(first_message + Failure::D_out_of_range2_, D_ - 1, D_);
         if (jf::add_overflows<i64>(leaf_, 1)) return context.fail(first_message + Failure::node0_overflows_, leaf_, 1);
         const i64 K_entry4_ = K_[D_ - 1];
         if (!jf::below(leaf_ + 1, K_entry4_)) return context.fail(first_message + Failure::node0_out_of_range_, leaf_ + 1, D_ - 1, K_entry4_);
@@ -160,7 +155,6 @@ struct op_jagged_to_padded_dense_2_segments_step {
         size_if_ = 0;
       }
       if (size_if_ < 0) return context.fail(first_message + Failure::size_too_low_, size_if_);
-      if (!hoisted.D_below_) return context.fail(first_message + Failure::D_out_of_range3_, D_ - 1, D_);
       const i64 max_lengths_entry3_ = max_lengths_[D_ - 1];
       offsets_and_ = offsets_if_ <= N_ - jf::min<i64>(size_if_, max_lengths_entry3_);
     } else {
@@ -169,7 +163,6 @@ struct op_jagged_to_padded_dense_2_segments_step {
     if (!offsets_and_) {
       i64 size_if2_ = i64{};
       if (leaf_ >= 0) {
-        if (!hoisted.D_below_) return context.fail(first_message + Failure::D_out_of_range2_, D_ - 1, D_);
         if (jf::add_overflows<i64>(leaf_, 1)) return context.fail(first_message + Failure::node0_overflows_, leaf_, 1);
         const i64 K_entry5_ = K_[D_ - 1];
         if (!jf::below(leaf_ + 1, K_entry5_)) return context.fail(first_message + Failure::node0_out_of_range_, leaf_ + 1, D_ - 1, K_entry5_);
@@ -180,11 +173,9 @@ struct op_jagged_to_padded_dense_2_segments_step {
         size_if2_ = 0;
       }
       if (size_if2_ < 0) return context.fail(first_message + Failure::size_too_low_, size_if2_);
-      if (!hoisted.D_below_) return context.fail(first_message + Failure::D_out_of_range3_, D_ - 1, D_);
       const i64 max_lengths_entry4_ = max_lengths_[D_ - 1];
       return context.fail(first_message + Failure::offsets_is_wrong_, jf::min<i64>(size_if2_, max_lengths_entry4_), offsets_if_, N_);
     }
-    if (!hoisted.D_below_) return context.fail(first_message + Failure::D_out_of_range3_, D_ - 1, D_);
     const i64 max_lengths_entry5_ = max_lengths_[D_ - 1];
     i64 size_if3_ = i64{};
     if (leaf_ >= 0) {
@@ -264,15 +255,12 @@ static const char* const messages[] = {
     /* 18 */ "jagged_to_padded_dense: 'node + 1' overflows 64 bits, for {0} and {1}",
     /* 19 */ "jagged_to_padded_dense: 'node + 1' is {0}, but offsets[{1}] has {2} entries",
     /* 20 */ "jagged_to_padded_dense: node0_ is {0}, but offsets[{1}] has {2} entries",
-    /* 21 */ "jagged_to_padded_dense: 'D - 1' is {0}, but offsets has {1} tensors",
-    /* 22 */ "jagged_to_padded_dense: 'leaf' is {0}, but offsets[{1}] has {2} entries",
-    /* 23 */ "jagged_to_padded_dense: 'd' is {0}, but offsets has {1} tensors",
-    /* 24 */ "jagged_to_padded_dense: 'node' is {0}, but offsets[{1}] has {2} entries",
-    /* 25 */ "jagged_to_padded_dense: 'size(D - 1, leaf) if leaf >= 0 else 0' is {0}, but must not be negative",
-    /* 26 */ "jagged_to_padded_dense: 'D - 1' is {0}, but max_lengths has {1} entries",
-    /* 27 */ "jagged_to_padded_dense: a segment of {0} starts at {1}, but values has {2} rows",
-    /* 28 */ "jagged_to_padded_dense: the sum of the chosen lengths overflows 64 bits",
-    /* 29 */ "jagged_to_padded_dense: the sum of the chosen lengths is {0}, but the room in padded is {1}",
+    /* 21 */ "jagged_to_padded_dense: 'leaf' is {0}, but offsets[{1}] has {2} entries",
+    /* 22 */ "jagged_to_padded_dense: 'node' is {0}, but offsets[{1}] has {2} entries",
+    /* 23 */ "jagged_to_padded_dense: 'size(D - 1, leaf) if leaf >= 0 else 0' is {0}, but must not be negative",
+    /* 24 */ "jagged_to_padded_dense: a segment of {0} starts at {1}, but values has {2} rows",
+    /* 25 */ "jagged_to_padded_dense: the sum of the chosen lengths overflows 64 bits",
+    /* 26 */ "jagged_to_padded_dense: the sum of the chosen lengths is {0}, but the room in padded is {1}",
     nullptr,
 };
 

@@ -523,7 +523,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::TensorList regrouped_ = call.list_of_tensors(H_, [&](i64 o_) { return call.allocate(pooled_embs_first_.dtype, {B_, out_lengths_[o_], pooled_embs_first_.sizes_from(2)}); });
 
   // step 3, multi_copy
-  jf::pack_runs(device, {jf::starts_in(run_starts_), jf::starts_in(run_items_), jf::starts_in(run_froms_), jf::starts_in(run_lengths_), run_froms_.numel(), 1, 1}, regrouped_, pooled_embs_);
+  jf::pack_runs(device, {jf::starts_in(run_starts_), jf::starts_in(run_items_), jf::starts_in(run_froms_), jf::starts_in(run_lengths_), run_froms_.numel(), 1}, regrouped_, pooled_embs_);
 
   call.give(regrouped_);
 }

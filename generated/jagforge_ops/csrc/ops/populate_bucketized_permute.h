@@ -64,11 +64,13 @@ struct op_populate_bucketized_permute_2_partition_step {
   }
 };
 
-void op_populate_bucketized_permute_2_partition(jf::Device& device, int first_message, const jf::Tensor& bucket_mapping_, i64 C_, i64 B_, const jf::Partition& partition_, std::initializer_list<jf::Move> moves_) {
+bool op_populate_bucketized_permute_2_partition(jf::Device& device, int first_message, const jf::Tensor& bucket_mapping_, i64 C_, i64 B_, const jf::Partition& partition_, std::initializer_list<jf::Move> moves_, const jf::Tensor& expected_) {
+  bool found{};
   jf::dispatch(jf::among<int32_t, int64_t>(bucket_mapping_), [&](auto axis1) {
     const op_populate_bucketized_permute_2_partition_step<decltype(axis1)> step{first_message, bucket_mapping_, C_, B_};
-    jf::partition(device, step, partition_, moves_);
+    found = jf::partition_and_compare(device, step, partition_, moves_, expected_);
   });
+  return found;
 }
 
 // step 2, map
@@ -192,10 +194,11 @@ static void run(jf::Call& call, jf::Device& device) {
   }
 
   // step 1, partition
-  steps::op_populate_bucketized_permute_2_partition(device, /* first message */ 11, bucket_mapping_, C_, B_, {1, B_, N_, jf::div<i64>(C_, jf::max<i64>(B_, 1)), jf::Tensor(), lengths_starts_, counts_, unbucketize_permute_, jf::Tensor()}, {});
+  bool agree_{};
+  agree_ = steps::op_populate_bucketized_permute_2_partition(device, /* first message */ 11, bucket_mapping_, C_, B_, {1, B_, N_, jf::div<i64>(C_, jf::max<i64>(B_, 1)), jf::Tensor(), lengths_starts_, counts_, unbucketize_permute_, jf::Tensor()}, {}, bucketized_lengths_);
 
   // step 2, map
-  steps::op_populate_bucketized_permute_3_map(device, /* first message */ 12, bucketized_lengths_, C_, counts_, jf::div<i64>(C_, jf::max<i64>(B_, 1)) * B_);
+  if (!agree_) steps::op_populate_bucketized_permute_3_map(device, /* first message */ 12, bucketized_lengths_, C_, counts_, jf::div<i64>(C_, jf::max<i64>(B_, 1)) * B_);
 
   call.give(unbucketize_permute_);
 }

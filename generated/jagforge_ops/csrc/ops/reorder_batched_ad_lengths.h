@@ -85,6 +85,9 @@ struct op_reorder_batched_ad_lengths_3_scan_step {
     i64 run_lengths__value_;
     i64 length;
     i64 run_froms__value_;
+    i64 from;
+    i64 copied;
+    i64 at;
   };
   struct Hoisted {
     jf::Divider B_divider_;
@@ -108,14 +111,14 @@ struct op_reorder_batched_ad_lengths_3_scan_step {
 
   template <class Context>
   JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 iteration_, Values& result) const {
-    const i64 b_ = hoisted.B_divider_.mod(iteration_);
-    if (JF_LIKELY(b_ < B_)) {
+    const i64 b2_ = hoisted.B_divider_.mod(iteration_);
+    if (JF_LIKELY(b2_ < B_)) {
       if (JF_LIKELY(!broadcast_lengths_)) {
-        const i64 batch_offsets_at_ = batch_offsets_[b_];
-        const i64 ads_ = jf::wrapping_sub<i64>(batch_offsets_[b_ + 1], batch_offsets_at_);
+        const i64 batch_offsets_at_ = batch_offsets_[b2_];
+        const i64 ads_ = jf::wrapping_sub<i64>(batch_offsets_[b2_ + 1], batch_offsets_at_);
         if (ads_ < 0) return context.fail(first_message + Failure::ads_too_low_, ads_);
-        const i64 t_ = hoisted.B_divider_.div(iteration_);
-        const i64 first_ = jf::wrapping_add<i64>(jf::wrapping_mul<i64>(batch_offsets_at_, hoisted.T_), jf::wrapping_mul<i64>(t_, ads_));
+        const i64 t2_ = hoisted.B_divider_.div(iteration_);
+        const i64 first_ = jf::wrapping_add<i64>(jf::wrapping_mul<i64>(batch_offsets_at_, hoisted.T_), jf::wrapping_mul<i64>(t2_, ads_));
         if (!(first_ >= 0 && first_ <= S_ - ads_)) return context.fail(first_message + Failure::first_is_wrong_, ads_, first_, S_);
         result.run_lengths__value_ = ads_;
         result.length = ads_;
@@ -123,12 +126,12 @@ struct op_reorder_batched_ad_lengths_3_scan_step {
         return true;
       }
     }
-    if (JF_LIKELY(b_ < B_)) {
-      const i64 batch_offsets_at2_ = batch_offsets_[b_];
-      const i64 ads2_ = jf::wrapping_sub<i64>(batch_offsets_[b_ + 1], batch_offsets_at2_);
+    if (JF_LIKELY(b2_ < B_)) {
+      const i64 batch_offsets_at2_ = batch_offsets_[b2_];
+      const i64 ads2_ = jf::wrapping_sub<i64>(batch_offsets_[b2_ + 1], batch_offsets_at2_);
       if (ads2_ < 0) return context.fail(first_message + Failure::ads_too_low2_, ads2_);
-      const i64 t2_ = hoisted.B_divider_.div(iteration_);
-      const i64 first2_ = jf::wrapping_add<i64>(jf::wrapping_mul<i64>(b_, hoisted.T_), t2_);
+      const i64 t3_ = hoisted.B_divider_.div(iteration_);
+      const i64 first2_ = jf::wrapping_add<i64>(jf::wrapping_mul<i64>(b2_, hoisted.T_), t3_);
       if (!(first2_ >= 0 && first2_ <= S_ - 1)) return context.fail(first_message + Failure::first_is_wrong_, 1, first2_, S_);
       result.run_lengths__value_ = 1;
       result.length = ads2_;
@@ -155,6 +158,48 @@ struct op_reorder_batched_ad_lengths_3_scan_step {
   }
 
   template <class Context>
+  JF_INLINE bool locate(Context& context, const Hoisted& hoisted, i64 b_, i64 t_, Values& result) const {
+    if (JF_LIKELY(b_ < B_)) {
+      if (JF_LIKELY(!broadcast_lengths_)) {
+        const i64 batch_offsets_at_ = batch_offsets_[b_];
+        const i64 ads_ = jf::wrapping_sub<i64>(batch_offsets_[b_ + 1], batch_offsets_at_);
+        if (ads_ < 0) return context.fail(first_message + Failure::ads_too_low2_, ads_);
+        const i64 first_ = jf::wrapping_add<i64>(jf::wrapping_mul<i64>(batch_offsets_at_, hoisted.T_), jf::wrapping_mul<i64>(t_, ads_));
+        if (!(first_ >= 0 && first_ <= S_ - ads_)) return context.fail(first_message + Failure::first_is_wrong_, ads_, first_, S_);
+        const i64 t_wrapping_ = jf::wrapping_add<i64>(jf::wrapping_mul<i64>(t_, hoisted.room_), batch_offsets_at_);
+        result.length = ads_;
+        result.from = first_;
+        result.copied = ads_;
+        result.at = t_wrapping_;
+        return true;
+      }
+    }
+    if (JF_LIKELY(b_ < B_)) {
+      const i64 batch_offsets_at2_ = batch_offsets_[b_];
+      const i64 ads2_ = jf::wrapping_sub<i64>(batch_offsets_[b_ + 1], batch_offsets_at2_);
+      if (ads2_ < 0) return context.fail(first_message + Failure::ads_too_low2_, ads2_);
+      const i64 first2_ = jf::wrapping_add<i64>(jf::wrapping_mul<i64>(b_, hoisted.T_), t_);
+      if (!(first2_ >= 0 && first2_ <= S_ - 1)) return context.fail(first_message + Failure::first_is_wrong_, 1, first2_, S_);
+      const i64 t_wrapping2_ = jf::wrapping_add<i64>(jf::wrapping_mul<i64>(t_, hoisted.room_), batch_offsets_at2_);
+      result.length = ads2_;
+      result.from = first2_;
+      result.copied = 1;
+      result.at = t_wrapping2_;
+      return true;
+    }
+    if (!hoisted.room_not_) return context.fail(first_message + Failure::room_overflows_, hoisted.room_, num_ads_in_batch_);
+    const i64 rows_ = hoisted.room_ - num_ads_in_batch_;
+    if (rows_ < 0) return context.fail(first_message + Failure::ads_too_low2_, rows_);
+    const i64 batch_offsets_at3_ = batch_offsets_[b_];
+    const i64 t_wrapping3_ = jf::wrapping_add<i64>(jf::wrapping_mul<i64>(t_, hoisted.room_), batch_offsets_at3_);
+    result.length = rows_;
+    result.from = 0;
+    result.copied = 0;
+    result.at = t_wrapping3_;
+    return true;
+  }
+
+  template <class Context>
   JF_INLINE bool validate(Context& context, i64 check_) const {
     if (JF_LIKELY(check_ < (rides2_ ? B_ + 1 : 0))) {
       if (!(check_ != 0 || batch_offsets_[check_] == 0)) return context.fail(first_message + Failure::check_is_wrong_, check_, batch_offsets_[check_]);
@@ -174,11 +219,13 @@ struct op_reorder_batched_ad_lengths_3_scan_step {
   }
 };
 
-void op_reorder_batched_ad_lengths_3_scan(jf::Device& device, int first_message, i64 riders, i64 B_, bool broadcast_lengths_, const jf::Tensor& batch_offsets_, i64 S_, i64 num_ads_in_batch_, i64 max_batch_size_, bool rides2_, const jf::Tensor& run_froms_, const jf::Tensor& run_lengths_, i64 count_, const jf::Tensor& starts_) {
+bool op_reorder_batched_ad_lengths_3_scan(jf::Device& device, int first_message, i64 riders, i64 B_, bool broadcast_lengths_, const jf::Tensor& batch_offsets_, i64 S_, i64 num_ads_in_batch_, i64 max_batch_size_, bool rides2_, const jf::Tensor& run_froms_, const jf::Tensor& run_lengths_, i64 count_, const jf::Tensor& starts_, i64 inner_, const jf::Move& move_) {
+  bool found{};
   jf::dispatch(jf::among<int32_t, int64_t>(batch_offsets_), [&](auto axis1) {
     const op_reorder_batched_ad_lengths_3_scan_step<decltype(axis1)> step{first_message, riders, B_, broadcast_lengths_, batch_offsets_, S_, num_ads_in_batch_, max_batch_size_, rides2_, run_froms_, run_lengths_};
-    jf::scan(device, step, count_, starts_);
+    found = jf::copy_or_scan(device, step, count_, starts_, inner_, move_);
   });
+  return found;
 }
 
 }  // namespace steps
@@ -284,13 +331,14 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor run_starts_ = jf::temporary(device, jf::DType::Int64, jf::div<i64>(S_, jf::max<i64>(broadcast_lengths_ ? B_ : num_ads_in_batch_, 1)) * (B_ + 1) + 1);
   const jf::Tensor run_froms_ = jf::temporary(device, jf::DType::Int64, jf::div<i64>(S_, jf::max<i64>(broadcast_lengths_ ? B_ : num_ads_in_batch_, 1)) * (B_ + 1));
   const jf::Tensor run_lengths_ = jf::temporary(device, jf::DType::Int64, jf::div<i64>(S_, jf::max<i64>(broadcast_lengths_ ? B_ : num_ads_in_batch_, 1)) * (B_ + 1));
-
-  // step 2, multi_copy
-  steps::op_reorder_batched_ad_lengths_3_scan(device, /* first message */ 16, (rides2_ ? B_ + 1 : 0) + (rides_ ? i64{1} : 0), B_, broadcast_lengths_, batch_offsets_, S_, num_ads_in_batch_, max_batch_size_, rides2_, run_froms_, run_lengths_, jf::div<i64>(S_, jf::max<i64>(broadcast_lengths_ ? B_ : num_ads_in_batch_, 1)) * (B_ + 1), run_starts_);
   const jf::Tensor reordered_ = call.allocate(cat_ad_lengths_.dtype, {jf::div<i64>(S_, jf::max<i64>(broadcast_lengths_ ? B_ : num_ads_in_batch_, 1)) * (max_batch_size_ > 0 ? max_batch_size_ : num_ads_in_batch_), cat_ad_lengths_.sizes_from(1)});
 
   // step 2, multi_copy
-  jf::pack_runs(device, {jf::starts_in(run_starts_), jf::starts_in(jf::Tensor()), jf::starts_in(run_froms_), jf::starts_in(run_lengths_), run_froms_.numel(), 0, B_ + 1}, jf::listed({reordered_}), jf::listed({cat_ad_lengths_}));
+  bool copied_{};
+  copied_ = steps::op_reorder_batched_ad_lengths_3_scan(device, /* first message */ 16, (rides2_ ? B_ + 1 : 0) + (rides_ ? i64{1} : 0), B_, broadcast_lengths_, batch_offsets_, S_, num_ads_in_batch_, max_batch_size_, rides2_, run_froms_, run_lengths_, jf::div<i64>(S_, jf::max<i64>(broadcast_lengths_ ? B_ : num_ads_in_batch_, 1)) * (B_ + 1), run_starts_, B_ + 1, {reordered_, cat_ad_lengths_});
+
+  // step 2, multi_copy
+  if (!copied_) jf::pack_runs(device, {jf::starts_in(run_starts_), jf::starts_in(jf::Tensor()), jf::starts_in(run_froms_), jf::starts_in(run_lengths_), run_froms_.numel(), 0}, jf::listed({reordered_}), jf::listed({cat_ad_lengths_}));
 
   call.give(reordered_);
 }

@@ -122,6 +122,8 @@ void copy_between(const Segment<T>* segments, Cut begin, Cut end, const Move& mo
     if (usual <= 40) return copy_short<32, 1>(segments, first, last, move.source, to, limit);
     if (usual <= 128)
       return copy_short<kWide, 128 / kWide>(segments, first, last, move.source, to, limit);
+    if (usual <= 168 && kWide <= 32)
+      return copy_short<kWide, 160 / kWide>(segments, first, last, move.source, to, limit);
     return copy_short<kWide, 192 / kWide>(segments, first, last, move.source, to, limit);
   });
   if (end.skipped) copy_rows(end.segment, 0, end.skipped);

@@ -54,6 +54,7 @@ JF_INLINE void write_run(char* to, const char* from, i64 period, i64 skipped, i6
     return repeat_word<kBlock, u64>(to, from, bytes, limits.to);
   }
   for (i64 part; bytes > 0; to += part, bytes -= part, phase = 0) {
+    prefetch_to_write(to, 8 * kLine);
     copy_bytes<kBlock>(to, from + phase, part = min(period - phase, bytes), limits);
   }
 }

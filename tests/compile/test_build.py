@@ -138,7 +138,7 @@ def test_an_object_file_is_shared_until_something_that_it_includes_changes(write
     assert rebuilt(first + twin, twin.replace("twin", "another")) == ["csrc/register.cpp"]
     alone = recipe(first)
 
-    for line in (b'#include "b.h"', b"#  include <b.h>"):
+    for line in (b'#include "b.h"', b"#  include <b.h>", b'#define JF_KERNEL_FILE "b.h"'):
         keys = {
             cache.objects_of(replace(alone, files={"a.cpp": line, "b.h": text}))["a.cpp"]
             for text in (b"one", b"two")

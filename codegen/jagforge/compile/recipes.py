@@ -26,7 +26,7 @@ _LINK_FLAGS = (
     "-Wl,--as-needed",  # drops torch_python, which cpp_extension always names
     "-lstdc++",  # before torch, whose libraries export some of its symbols in some versions
 )
-_INCLUDE = re.compile(rb'#\s*include\s*["<](.+?)[">]')
+_INCLUDE = re.compile(rb'#\s*(?:include|define JF_KERNEL_FILE)\s*["<](.+?)[">]')
 _REPORT_ACCESSES = ("-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0")
 NVCC_FLAGS = ("-O3", "-std=c++17", "--fmad=false", "-Xcompiler=-fvisibility=hidden")
 

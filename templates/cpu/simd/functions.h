@@ -70,6 +70,8 @@ JF_INLINE Vec normal_cdf(Vec x) { return erfc(x * -0.7071067811865476) / 2; }
   return (1 + (r + r * r * rest)) * Vec(Bits(half) << 52) * Vec(Bits(other + kRound) << 52);
 }
 
+JF_INLINE Vec sigmoid(Vec x) { return 1 / (1 + exp(-x)); }
+
 [[gnu::noinline]] inline Vec pow(Vec x, Vec y) {
   return lane_by_lane([](Real base, Real exponent) { return ::pow(base, exponent); }, x, y);
 }
@@ -98,6 +100,18 @@ JF_FUNCTION Vec exp(Vec x) {
   const Vec r = fma(n, splat(-kLn2Low), fma(n, splat(-kLn2High), x));
   return Vec(Bits(rounded) << 23) *
          polynomial(r, 2, 2, 0.999999881f, 0.333330423f, 0.083336778f, 0.0167374723f, 0.00276291161f);
+}
+
+// With c = r coth(r / 2), exp(r) is (c + r) / (c - r). The sigmoid has to divide anyway, and the
+// series of c is short. At the lower limit 2 ** n is 0.
+JF_FUNCTION Vec sigmoid(Vec x) {
+  constexpr Real kRound = 0x1.8p23f + 127;
+  x = at_least(at_most(x, 20), -88);
+  const Vec rounded = fma(x, splat(1.44269502f), splat(kRound)), n = rounded - kRound;
+  const Vec r = fma(n, splat(-kLn2Low), fma(n, splat(-kLn2High), x));
+  const Vec c = polynomial(r * r, 2, 0.166666254f, -0.00276673329f);
+  const Vec above = Vec(Bits(rounded) << 23) * (c + r);
+  return above / (above + (c - r));
 }
 
 // With x = n ln 2 + r and h = 2 ** (n - 1), this is twice h (exp(r) - 1) + (h - 1 / 2).
@@ -222,4 +236,3 @@ JF_FUNCTION Vec cos(Vec x) { return sine_after(1, x); }
 #endif
 
 JF_INLINE Vec relu(Vec x) { return at_least(x, 0); }
-JF_INLINE Vec sigmoid(Vec x) { return 1 / (1 + exp(-x)); }

@@ -10,7 +10,7 @@ from jagforge.ir.graph import Op
 from jagforge.ir.verifier import Invalid, verify
 from jagforge.kernel import DEVICES, listings
 from jagforge.passes import stages
-from jagforge.reference import Refusal, interpret
+from jagforge.reference import Refusal, as_on_cuda, interpret
 from jagforge.testing.calls import Arguments
 from jagforge.testing.compare import disagreement, verdict
 
@@ -28,6 +28,8 @@ def verified_stages(op: Op) -> dict[str, Op]:
                 verify(graph)
                 found[f"{op.name} after pass {number}, {name}"] = graph
             before = graph.program
+        if (on_cuda := as_on_cuda(graph)) is not graph:
+            found[f"{op.name} with the steps for CUDA"] = on_cuda
         for step, device in product(graph.steps, DEVICES):
             for listing in listings(graph, step, device):
                 listing.verify()

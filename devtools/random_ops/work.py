@@ -19,7 +19,7 @@ from jagforge.ir.expr import Kind, walk
 from jagforge.ir.graph import Op, Spec
 from jagforge.ir.traverse import exprs_in
 from jagforge.passes import lowered
-from jagforge.reference import Refusal, TooLarge, named_values
+from jagforge.reference import Refusal, TooLarge, as_on_cuda, named_values
 from jagforge.reference.gradients import gradients
 from jagforge.reference.work import Meter
 from jagforge.testing.calls import Arguments, changed, tensors_in
@@ -66,7 +66,14 @@ def hold_to_forward(spec: Spec, op: Op, seed: int) -> int:
     """Raises `Mismatch` if the backward outgrows the forward. Returns the number of comparisons."""
     if not any(other.owner == op.name for other in spec.ops.values()):
         return 0
-    spec, names, count = replace(spec, ops=_lowered_for(spec, op)), settable(op), 0
+    own = {o.name: lowered(o) for o in spec.ops.values() if op.name in (o.name, o.owner)}
+    on_cuda = {name: as_on_cuda(graph) for name, graph in own.items()}
+    devices = [own, on_cuda] if own != on_cuda else [own]
+    return sum(_hold(replace(spec, ops={**spec.ops, **ops}), op, seed) for ops in devices)
+
+
+def _hold(spec: Spec, op: Op, seed: int) -> int:
+    names, count = settable(op), 0
     pairs = [pair for pair in _bags_and_rows(op) if set(pair) <= set(names)]
     few = {bags for bags, _ in pairs} - {rows for _, rows in pairs}
 
@@ -98,11 +105,6 @@ def _bags_and_rows(op: Op) -> Iterator[tuple[str, str]]:
     for tensor in op.tensor_args:
         if (known := op.contents.get(tensor.name)) and known.limit:
             yield from product(sorted(tensor.numel.names), sorted(known.limit.names))
-
-
-def _lowered_for(spec: Spec, op: Op) -> dict[str, Op]:
-    own = (other for other in spec.ops.values() if op.name in (other.name, other.owner))
-    return {**spec.ops, **{other.name: lowered(other) for other in own}}
 
 
 def _calls(op: Op, sizes: Mapping[str, int], seed: int) -> Iterator[tuple[Draw, Arguments]]:

@@ -141,7 +141,7 @@ def test_a_name_is_one_node():
 @pytest.mark.kernels
 def test_the_kernels_of_a_convolution(threads):
     name = "reversed_with_tanh"
-    op = getattr(OnDevice(load_spec(only(SPEC, [name]))), name)
+    op = getattr(OnDevice(load_spec(replace(only(SPEC, [name]), namespace=name))), name)
     call = call_of(name, t(0, 0, 5, 300, 300, 512, 700), width=19, taps=9)
     weights = torch.randn_like(call["x"])
     narrow = {k: v.float() if v.is_floating_point() else v for k, v in call.items()}

@@ -16,7 +16,7 @@ from jagforge.ir.step import Step
 from jagforge.ir.traverse import exprs_in, mapped
 from jagforge.ir.verifier import Invalid, verify
 from jagforge.passes import lowered, stages
-from jagforge.reference import Refusal, TooLarge, interpret
+from jagforge.reference import Refusal, TooLarge, as_on_cuda, interpret
 from jagforge.reference.gradients import gradients
 from jagforge.testing.breakage import broken
 from jagforge.testing.calls import changed
@@ -42,6 +42,8 @@ def changes(op):
         if graph.program != before:
             yield name, graph
         before = graph.program
+    if (on_cuda := as_on_cuda(graph)) is not graph:
+        yield "the steps for CUDA", on_cuda
 
 
 def audited(graph, call):

@@ -5,12 +5,14 @@ from __future__ import annotations
 import ast
 import math
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
 
 from .. import dtypes
+from ..ir import primitives as p
 from ..ir.bufferize import bufferize
 from ..ir.expr import Expr
 from ..ir.graph import Allocate, Bind, Check, CheckDType, Op, Split, Statement, Total
@@ -23,7 +25,7 @@ from .sinks import run_sink
 from .steps import StepRun
 from .values import AUDITING, PLAIN, Evaluators, Names, Refusal, evaluate, evaluate_shape
 
-__all__ = ["Refusal", "TooLarge", "interpret", "interpret_in_doubles"]
+__all__ = ["Refusal", "TooLarge", "as_on_cuda", "interpret", "interpret_in_doubles"]
 
 _programs: WeakKeyDictionary[Op, tuple[Statement, ...]] = WeakKeyDictionary()
 
@@ -33,6 +35,13 @@ Runner = Callable[[Op, StepRun], None]  # carries out a step
 
 def by_definition(_: Op, run: StepRun) -> None:
     run_sink(run.step.sink, run)
+
+
+def as_on_cuda(op: Op) -> Op:
+    """Where the devices have different steps, the interpreter otherwise takes the CPU's."""
+    asks = [s for s in op.program if isinstance(s, Bind) and s.value is p.IS_CPU]
+    program = (replace(asks[0], value=p.FALSE) if s in asks else s for s in op.program)
+    return replace(op, program=tuple(program)) if asks else op
 
 
 class TooLarge(RuntimeError):

@@ -2,7 +2,8 @@
 
 The interpreter remembers a loop's value by its free variables. A kernel keeps only what
 `kernel/placement.py` hoists or puts in a table. So a step with a generated kernel is run here from
-its statements for the CPU, before any pass on them.
+its statements for the CPU, before any pass on them. A tiled step counts each of its sums once, as
+the compiler tiles no step that would repeat a long one.
 
 The work is the number of iterations of the busiest loop, or of elements in the largest tensor that
 is written. That is the number of operations up to a constant, which is the size of the code.

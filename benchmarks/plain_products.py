@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -63,7 +64,7 @@ def arguments(op: Callable[..., Tensor], lengths: Tensor, width: int) -> tuple[A
     offsets, bags, rows = F.pad(lengths.cumsum(0), (1, 0)), len(lengths), int(lengths.sum())
 
     def floats(*shape: int) -> Tensor:
-        return torch.randn(shape) / max(width, 1) ** 0.5
+        return torch.randn(shape) / math.sqrt(max(width, 1))
 
     x, table = torch.randn(rows, width), floats(rows // 2 + 1, width)
     ids, kinds = torch.randint(len(table), (rows,)), torch.randint(2, (rows,))

@@ -23,6 +23,7 @@ Bounds = tuple[Expr, Expr]  # the least and the most; of a bool, whether it must
 
 _UNKNOWN: Bounds = (p.FALSE, p.TRUE)
 _RISING = (p.SQRT, p.LOG, p.EXP)
+_PARTIAL = (p.ADD, p.SUB, p.MUL, p.DIV, p.SHIFT_LEFT, p.TRUNCATE, p.CONVERT)
 _SLACK = 2.0**-40  # a library's function may not rise in its last bits
 
 
@@ -143,7 +144,9 @@ class Intervals:
     def _derived(self, expr: Expr) -> Bounds | None:
         if expr.kind not in (Kind.INT, Kind.FLOAT, Kind.BOOL) or expr.inexact:
             return None
-        if expr.reads.isdisjoint(self._ranges) and can_speculate(expr) and not expr.has_loop:
+        is_partial = expr.kind is Kind.INT and expr.op in _PARTIAL  # its guard has been passed over
+        is_fixed = expr.reads.isdisjoint(self._ranges) and not expr.has_loop
+        if is_fixed and can_speculate(expr) and not is_partial:
             return expr, expr
         if expr.op.variable:
             return self._ranges.get(expr.name)

@@ -6,7 +6,7 @@ hoisted, as the loop over `j` lies inside that over `i`, so a step before comput
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -65,13 +65,24 @@ def precomputed(builder: Builder, value: Expr, when: Expr) -> Kept | None:
     return kept(builder, value, loop_variables(value), jointly(when, all_given(untested(value))))
 
 
-def _is_linear(builder: Builder, value: Expr) -> bool:
+def _is_a_later_size(builder: Builder, size: Expr) -> bool:
+    later = (own for t in builder.tensors.values() if t.is_floating for own in t.shape[1:])
+    return any(same(size, other) for other in later)
+
+
+def is_long(builder: Builder, total: Expr) -> bool:
+    """Whether a reduction goes over rows, and not over heads or columns."""
+    var = total.args[1]
+    is_short = var.stop.op is p.CONST or _is_a_later_size(builder, var.stop)
+    return var.op is p.INDEX and not is_short
+
+
+def takes_linear_memory(builder: Builder, value: Expr) -> bool:
     """Whether at most one of its loops goes over rows. The others go over heads or columns, or over
     what else is a later size of a floating tensor."""
     if (sizes := extents_of(loop_variables(value))) is None:
         return False
-    later = [size for t in builder.tensors.values() if t.is_floating for size in t.shape[1:]]
-    return sum(not any(same(size, other) for other in later) for size in sizes.values()) < 2
+    return sum(not _is_a_later_size(builder, size) for size in sizes.values()) < 2
 
 
 @dataclass(frozen=True)
@@ -118,9 +129,10 @@ class _Nest:
         )
 
 
-def _repeated(store: Store) -> Iterator[tuple[Expr, bool]]:
+def _repeated(store: Store, stays: Callable[[Expr], bool]) -> Iterator[tuple[Expr, bool]]:
     """The reductions in it that hoisting cannot help, outermost first: those that need an inner
     loop's variable, but not that of some loop outside it. With each, whether a table could.
+    A kernel does not hoist one that `stays`.
 
     If it takes a row for each row, all that follows from it in the same loops goes with it.
     """
@@ -138,6 +150,8 @@ def _repeated(store: Store) -> Iterator[tuple[Expr, bool]]:
         if expr.op is p.REDUCE and own.repeats(expr):
             is_large = expr.column and expr.args[1].op is p.INDEX and not _is_per_segment(expr)
             yield whole if is_large else expr, own.has_table(expr)
+        if expr.op is p.REDUCE and stays(expr) and own.needed_by(expr) != own.loops:
+            yield expr, False
         if expr.op is p.REDUCE and expr.args[1].op is p.INDEX:
             pending += [(end, end, around) for end in expr.args[1].args]
             pending.append((expr.args[0], expr.args[0], own.inside(expr)))
@@ -157,7 +171,7 @@ def _kept(
         return None
     if value.column and not widest(value.column):
         return None
-    is_linear = _is_linear(builder, value)
+    is_linear = takes_linear_memory(builder, value)
     if not any(e.op is p.REDUCE and e.args[1].op is p.INDEX for e in walk(value)):
         if has_table or not is_linear:  # it only goes along rows, as a dot does
             return None
@@ -173,19 +187,25 @@ def _kept(
     return Kept(where_evaluated(builder, found.store, value, users), load)
 
 
-def precompute_in(builder: Builder, step: Step, at_any_size: bool) -> list[Step]:
+def precompute_in(
+    builder: Builder,
+    step: Step,
+    at_any_size: bool,
+    stays: Callable[[Expr], bool] = lambda _: False,
+) -> list[Step]:
     """What is left of the step. Those that it needs are added to the program."""
     stores = stores_of(step)
     fixed = compared_extremes(*(store.value for store in stores))
-    for value, has_table in (found for store in stores for found in _repeated(store)):
+    for value, has_table in (found for store in stores for found in _repeated(store, stays)):
         if value.stripped in fixed:
             continue
         if found := _kept(builder, step, value, has_table, at_any_size):
             title = f"{step.title}: a {kind_of_sum(value)} that it needs often"
             filling = replace(step, title=title, sink=Stores((found.store,)), levels=())
-            filled = precompute_in(builder, filling, at_any_size)
+            filled = precompute_in(builder, filling, at_any_size, stays)
             builder.program += filled
-            return precompute_in(builder, mapped(step, replacing(value, found.load)), at_any_size)
+            rest = mapped(step, replacing(value, found.load))
+            return precompute_in(builder, rest, at_any_size, stays)
     return [step]
 
 

@@ -21,11 +21,11 @@ from ..ir.step import ON_CPU, Step
 from ..ir.tensor import Tensor
 from ..products import values as v
 from ..products.forms import Form, bare, queries_in, worth_together
-from ..products.plan import plan_of
+from ..products.plan import Plan, plan_of
 from ..products.reasons import obstacle
 from ..products.terms import products_in
 from .clearing import clearing
-from .precompute import precompute_in
+from .precompute import is_long, precompute_in
 from .routes import Routes, with_bags_joined, within_hull
 
 
@@ -45,13 +45,18 @@ def _for_each_device(op: Op, builder: Builder, step: Step) -> list[Statement]:
         second = _Tiler(op, _copied(builder), on_cpu)
         if found := second.with_sums_kept(stores):
             tiler, steps, tiled = second, found, stores
-    if not tiled:
+    if not tiled or tiler.repeats_a_long_sum(steps):
         return [step]
     builder.tensors, builder.names = tiler.builder.tensors, tiler.builder.names
     on_cuda = replace(step, when=jointly(p.negation(ON_CPU), step.when))
     others = [store for store in stores if store not in tiled]
     for_cuda = _with(on_cuda, [within_hull(store) for store in tiled])
     return [*steps, *for_cuda, *_with(step, others)]
+
+
+def _plans(program: Sequence[Statement]) -> Iterator[Plan]:
+    sinks = (step.sink for step in program if isinstance(step, Step))
+    return (plan_of(sink) for sink in sinks if isinstance(sink, Products))
 
 
 def _with(step: Step, stores: Sequence[Store]) -> list[Step]:
@@ -99,12 +104,21 @@ class _Tiler:
         left = [s for s in stores if s.target not in self.targets] + [
             *chain(*map(stores_of, steps))
         ]
-        plans = (plan_of(step.sink) for step in steps if isinstance(step.sink, Products))
-        return any(plan.repeats for plan in plans) or any(products_in(*(s.value for s in left)))
+        repeats = any(plan.repeats for plan in _plans(steps)) or self.repeats_a_long_sum(steps)
+        return repeats or any(products_in(*(store.value for store in left)))
+
+    def repeats_a_long_sum(self, steps: Sequence[Statement]) -> bool:
+        """Which could take cubic time, where a kernel on rows would hoist it."""
+        sums = (total for plan in _plans(steps) for total in plan.repeated_sums)
+        return any(is_long(self.builder, total) for total in sums)
+
+    def _is_not_swept(self, total: Expr) -> bool:
+        return is_long(self.builder, total) and not any(products_in(total))
 
     def with_sums_kept(self, stores: list[Store]) -> list[Statement]:
         """For all the stores, after `precompute`. Empty if that changes nothing."""
-        rest = precompute_in(self.builder, replace(self.step, sink=Stores(tuple(stores))), False)
+        whole = replace(self.step, sink=Stores(tuple(stores)))
+        rest = precompute_in(self.builder, whole, False, self._is_not_swept)
         made, steps = self.builder.program, list[Statement]()
         for statement in (*made, *rest):
             if isinstance(statement, Step) and (own := stores_of(statement)):
@@ -113,8 +127,7 @@ class _Tiler:
                 steps += self.steps_for(own)
             else:
                 steps.append(statement)
-        is_tiled = any(isinstance(s, Step) and isinstance(s.sink, Products) for s in steps)
-        return steps if made and is_tiled else []
+        return steps if made and any(_plans(steps)) else []
 
     def steps(self, stores: list[Store]) -> list[Step]:
         queries = dict.fromkeys(var for s in stores if not obstacle(s) for var in queries_in(s))

@@ -2,7 +2,7 @@
 
 In `sum(dot(q[i], x[j] @ w) * v[j] for j in past)`, the row `x[j] @ w` would be made again for each
 `i`. This pass comes before `derive`, so the gradient of `w` is then a product of rows too, and not
-a sum over all pairs.
+a sum over all pairs. Beside products, a long sum that each key needs is treated alike.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ..ir import primitives as p
-from ..ir.analysis import all_given, jointly, untested
+from ..ir.analysis import all_given, is_dense, jointly, untested
 from ..ir.builder import Builder, rewrite_steps
 from ..ir.expr import Expr, substitute, walk
 from ..ir.graph import Op
@@ -22,7 +22,8 @@ from ..ir.sinks import Store, Stores, stores_of
 from ..ir.step import Step
 from ..ir.traverse import mapped, replacing
 from ..products.terms import is_keyed_by, products_in
-from .temporaries import kept
+from .precompute import is_float_reduction, takes_linear_memory
+from .temporaries import kept, kind_of_sum
 
 
 def project_keys(op: Op) -> Op:
@@ -31,10 +32,13 @@ def project_keys(op: Op) -> Op:
 
 
 def _projections(store: Store) -> Iterator[tuple[Expr, Expr, Expr]]:
-    """Each such row, outermost first, with its key and a query that it does not read."""
-    for total in reversed([*products_in(store.value)]):
+    """Each such value, outermost first, with its key and a query that it does not read."""
+    products = [*products_in(store.value)]
+    sums = (e for e in walk(store.value) if products and is_float_reduction(e))
+    wanted = (e for e in sums if (e.column if e in products else not is_dense(e.args[1])))
+    for total in reversed([*wanted]):
         keys = [v for v in loop_variables(total) if v.name in total.reads and v not in store.levels]
-        if len(keys) != 1 or not total.column:
+        if len(keys) != 1 or any(v.name in total.reads for v in store.levels if not is_dense(v)):
             continue
         for query in (var for var in reversed(store.levels) if var.name not in total.reads):
             is_bag = any(is_keyed_by(var, query) for var in (*keys, *store.levels))
@@ -51,12 +55,14 @@ def _with_projections(builder: Builder, step: Step) -> Iterator[Step]:
         levels, when = loop_variables(value), jointly(step.when, all_given(untested(value)))
         if value.anchored or any(end.anchored for var in levels for end in var.args):
             continue
+        if not (total in products_in(total) or takes_linear_memory(builder, value)):
+            continue
         if found := kept(builder, value, levels, when):
             sizes = dict(zip(found.store.indices, found.store.target.shape, strict=True))
             load = substitute(
                 found.load, {key.name: p.assume(key, p.test(p.BELOW, key, sizes[whole]))}
             )
-            title = f"{step.title}: a product for each {key.name}"
+            title = f"{step.title}: a {kind_of_sum(total)} for each {key.name}"
             yield replace(step, title=title, sink=Stores((found.store,)), levels=(), when=when)
             yield from _with_projections(builder, mapped(own, replacing(total, load)))
             return

@@ -9,13 +9,13 @@ for outer:                 groups, which threads take in any order
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from ..ir import primitives as p
 from ..ir.algebra import sizes_at
-from ..ir.analysis import arms, implied, is_dense, jointly
+from ..ir.analysis import arms, implied, is_dense, jointly, variables
 from ..ir.expr import Expr, Kind, walk
 from ..ir.hulls import hull
 from ..ir.sinks import Products, Store
@@ -77,6 +77,18 @@ class Plan:
         """Whether it makes some product again in each iteration of a loop."""
         names = {var.name for var in self.groups} - self.query.names
         return any(not names <= own.reads for own in products_of(self.nodes, self.query))
+
+    @property
+    def repeated_sums(self) -> Iterator[Expr]:
+        """Those that a tile would make again for each block or query, with the same result."""
+        for node in self.nodes:
+            tests = [node.test] if isinstance(node, v.Keys) else []
+            in_blocks = {*walk(*(node.exprs if isinstance(node, v.OfKeys) else tests))}
+            for total in (e for e in walk(*node.exprs) if e.op is p.REDUCE):
+                needed = {self.query.name, *([v.KEY] if total in in_blocks else [])}
+                varies = any(x.name in total.reads for x in {*variables(total)} - {*self.groups})
+                if not needed <= total.reads and (varies or total in in_blocks):
+                    yield total
 
     @cached_property
     def inner(self) -> list[Expr]:
@@ -196,6 +208,20 @@ class Plan:
         return not self.is_shared(node) or not all(
             own in kept and self.is_shared(own) for own in readers
         )
+
+    def used_up(self, tiles: Sequence[Expr], fused: Sequence[v.Vectors]) -> list[v.Dots]:
+        """The products that nothing needs once a sweep has computed these values from them."""
+
+        def is_needed(node: v.Node) -> bool:
+            readers = (own for own in self.nodes if node in own.inputs and own not in fused)
+            by_tiles = (v.Reduced, v.RowSum, v.PairWrite, v.Across)
+            is_a_tile = any(tile.op is v.HELD and tile.value == node for tile in tiles)
+            return is_a_tile or not all(isinstance(own, by_tiles) for own in readers)
+
+        if any(isinstance(node, v.Repeated) for node in self.nodes):
+            return []
+        dots = (own for own in v.nodes_in(*tiles) if isinstance(own, v.Dots))
+        return [own for own in dots if not (own in self.kept or is_needed(own))]
 
     @property
     def queries_in_a_tile(self) -> int:

@@ -9,12 +9,12 @@ There are three kinds of code in a tiled kernel, and a method for each:
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, reduce
 
 from ..ir import primitives as p
-from ..ir.analysis import arms, can_speculate, chained, is_not_empty, is_on_host, variables
+from ..ir.analysis import arms, can_speculate, is_not_empty, is_on_host, variables
 from ..ir.expr import FLOATS, SCALARS, Expr, Kind, Rule, node, rewriter, substitute, walk
 from ..ir.hulls import hull
 from ..ir.simplify import holds
@@ -26,8 +26,10 @@ from .terms import (
     Term,
     as_dot,
     as_weighted_rows,
+    factors_of,
     filtered,
     is_keyed_by,
+    is_uniform,
     products_in,
     real,
     terms,
@@ -108,7 +110,7 @@ class Planner:
 
     def weight(self, term: Term, sweep: Sweep) -> Operand:
         rest = term.only(lambda part: part not in sweep.tests)
-        implied = _implied_by(sweep.key, sweep.tests)
+        implied = _for_live_pairs(sweep)
         tests = tuple(test for test in map(implied, rest.conditions) if test is not p.TRUE)
         own = Term(tests, rest.factors, rest.divisors)
         return Operand(self.for_pairs(implied(own.operand), sweep), None, bool(tests))
@@ -170,7 +172,7 @@ class Planner:
         exact = [test for test in tests if is_exact(test) and WIDTH not in test.reads]
         sweep, others = self.sweep(key, exact, path), tuple(t for t in tests if t not in exact)
         rest = Term(others).where(rest, p.const(identity, rest.kind))
-        return p.both(*filter(of_host, exact)), sweep, _implied_by(key, sweep.tests)(rest)
+        return p.both(*filter(of_host, exact)), sweep, _for_live_pairs(sweep)(rest)
 
     def _reduced(self, expr: Expr, path: Path) -> Expr | None:
         term, var = expr.args
@@ -191,7 +193,7 @@ class Planner:
             gaps = {*split.first.conditions, *split.second.conditions} - {*common}
             if gaps and (split.outside.factors or split.outside.divisors):
                 return None
-        return splits or None
+        return [_with_outside(split, common, is_uniform) for split in splits] or None
 
     def _row_sum(self, term: Expr, key: Expr, width: Expr, path: Path) -> Expr | None:
         splits = self.splits(term, key, width, self.query)
@@ -200,7 +202,7 @@ class Planner:
         common = shared_tests(splits)
         sweep, by_factor = self.sweep(key, common, path), dict[Term, list[Split]]()
         for split in splits:
-            own = _with_totals_outside(split, common)
+            own = _with_outside(split, common, _is_a_total)
             by_factor.setdefault(own.outside, []).append(own)
         sums = []
         for outside, group in by_factor.items():
@@ -323,28 +325,24 @@ def _whole(term: Expr) -> Term:
     return Term(tests, (real(rest),))
 
 
-def _with_totals_outside(split: Split, common: Sequence[Expr]) -> Split:
+def _is_a_total(factor: Expr) -> bool:
     """A softmax divides each weight by a sum over the same keys. If the row of sums is divided
     instead, one sweep makes both."""
+    return factor.kind is Kind.REAL and factor.has_loop and KEY not in factor.reads
+
+
+def _with_outside(split: Split, common: Sequence[Expr], moves: Callable[[Expr], bool]) -> Split:
+    """With some factors of the weight applied to the sum."""
     if split.second.conditions or set(split.first.conditions) - set(common):
         return split
-    factors, divisors = _flattened(split.first.times())
-    flat = Term(split.first.conditions, tuple(factors), tuple(divisors))
-    totals = flat.only(lambda e: e.kind is Kind.REAL and e.has_loop and KEY not in e.reads)
-    if not totals.parts:
+    weight = split.first.times()
+    others = (e for e in walk(weight) if e.op not in (p.MUL, p.QUOTIENT))
+    flat = factors_of(weight, {operand for e in others for operand in e.operands})
+    moved = flat.only(moves)
+    if not moved.parts:
         return split
-    return Split(flat.only(lambda e: e not in totals.parts), split.second, split.outside * totals)
-
-
-def _flattened(value: Expr) -> tuple[list[Expr], list[Expr]]:
-    factors, divisors = list[Expr](), list[Expr]()
-    for factor in chained(value, p.MUL):
-        if factor.op is p.QUOTIENT:
-            above, below = _flattened(factor.args[0])
-            factors, divisors = [*factors, *above], [*divisors, *below, factor.args[1]]
-        else:
-            factors.append(factor)
-    return factors, divisors
+    rest = Term(split.first.conditions) * flat.only(lambda e: not moves(e))
+    return Split(rest, split.second, split.outside * moved)
 
 
 def _implied_by(key: Expr, tests: Sequence[Expr]) -> Rule:
@@ -363,6 +361,19 @@ def _implied_by(key: Expr, tests: Sequence[Expr]) -> Rule:
         return p.choice(*expr.args) if expr.op is p.IF else expr
 
     return rewriter(rule)
+
+
+def _for_live_pairs(sweep: Sweep) -> Rule:
+    """A rule that also drops the sweep's own tests of pairs, which a gradient repeats."""
+    implied = _implied_by(sweep.key, sweep.tests)
+    known = {implied(test).plain for test in sweep.tests if KEY in test.reads}
+
+    def rule(expr: Expr) -> Expr:
+        if expr.op in (p.IF, p.SELECT) and {t.plain for t in p.conjuncts(expr.args[0])} <= known:
+            return expr.args[1]
+        return expr
+
+    return lambda expr: rewriter(rule)(implied(expr))
 
 
 def _in_order(tests: Iterable[Expr]) -> Expr:

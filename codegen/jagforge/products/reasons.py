@@ -32,7 +32,7 @@ def why_not_tiled(step: Step) -> str:
         return "only the CPU has tiles"
     stores = [bare(store) for store in stores_of(step)]
     for store in (own for own in stores if any(queries_in(own))):
-        return obstacle(store) or "no one loop gives the rows of all its products"
+        return obstacle(store) or "its products share no loop for their rows, or would repeat a sum"
     sums = (e for s in stores for e in walk(s.value) if e.op is p.REDUCE and e.value is p.SUM)
     axes = [[var for var in variables(e.args[0]) if var.name in e.args[0].reads] for e in sums]
     wide = [own for own in axes if len(own) > 2]

@@ -10,7 +10,7 @@ those are `j`, `i` and the column. The factors that do not read the column make 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, reduce
 from itertools import combinations
@@ -86,6 +86,20 @@ def filtered(value: Expr, identity: float = 0.0) -> tuple[tuple[Expr, ...], Expr
                 tests, rest = filtered(taken, identity)
                 return (*p.conjuncts(test), *tests), p.convert(rest, value.kind)
     return (), value
+
+
+def factors_of(value: Expr, whole: Container[Expr] = ()) -> Term:
+    """A product that is needed `whole` anyway is not taken apart."""
+    if value in whole or value.op not in (p.MUL, p.QUOTIENT):
+        return Term(factors=(value,))
+    a, b = value.args
+    second = factors_of(b, whole) if value.op is p.MUL else Term(divisors=(b,))
+    return factors_of(a, whole) * second
+
+
+def is_uniform(factor: Expr) -> bool:
+    """Whether it has one value in a whole call."""
+    return not (factor.has_loop or variables(factor))
 
 
 def terms(value: Expr, axes: Sequence[Expr], is_factor: bool = False) -> list[Term] | None:

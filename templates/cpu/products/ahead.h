@@ -1,4 +1,4 @@
-// Memory that a worker will need soon. Products have time to spare for loads, so they ask for a few
+// Memory that a worker will need. Products have time to spare for loads, so they ask for a few
 // lines of it now and then, and the copies and stores between them find it in the cache.
 #pragma once
 
@@ -6,40 +6,44 @@
 
 namespace jf::products {
 
-class Ahead {
+// Some rows of memory, which are asked for in pieces of four lines.
+class Wanted {
  public:
-  // Any address will do. Of more than fit, the oldest is dropped.
-  void expect(uintptr_t first, u64 stride, int rows, i64 bytes) {
-    if (rows <= 0 || bytes <= 0) return;
-    for (u64 back = 1; back <= 4; ++back) {  // two products often read the same rows
-      if (regions_[(last_ - back) % kMost].start == first) return;
+  // Any address will do. Of more than fit, the oldest are dropped.
+  void add(uintptr_t first, u64 stride, int rows, i64 bytes) {
+    for (const uintptr_t start : latest_) {  // two products often read the same rows
+      if (start == first) return;
     }
-    regions_[last_++ % kMost] = {first, first, stride, rows, int(min<i64>(bytes, 1024) + 63) / 64};
-    first_ += last_ - first_ > kMost;
+    latest_[regions_++ % 4] = first;
+    u64 last = last_;
+    for (i64 at = 0; at < min<i64>(bytes, 4 * kPiece); at += kPiece) {
+      for (int row = 0; row < rows; ++row) pieces_[last++ % kMost] = first + at + row * stride;
+    }
+    last_ = last, first_ = max(first_, last - min(last, kMost));
   }
 
-  JF_INLINE void advance(int lines) {
-    while (lines > 0 && first_ != last_) {
-      Region& own = regions_[first_ % kMost];
-      for (int line = 0; line < own.lines; line += 4) {
-        for (int k = line; k < line + 4; ++k)
-          __builtin_prefetch(reinterpret_cast<const void*>(own.row + 64 * k), 0, 2);
-      }
-      lines -= own.lines, own.row += own.stride;
-      first_ += --own.rows == 0;
-    }
+  JF_INLINE bool advance() {
+    if (first_ == last_) return false;
+    const uintptr_t piece = pieces_[first_++ % kMost];
+    for (int at = 0; at < kPiece; at += 64)
+      __builtin_prefetch(reinterpret_cast<const void*>(piece + at), 0, 2);
+    return true;
   }
 
  private:
-  static constexpr u64 kMost = 16;
-  struct Region {
-    uintptr_t start, row;
-    u64 stride;
-    int rows, lines;
-  };
+  static constexpr int kPiece = 256;
+  static constexpr u64 kMost = 1024;
 
-  Region regions_[kMost];
-  u64 first_, last_;  // zeros at first
+  uintptr_t pieces_[kMost], latest_[4];
+  u64 first_, last_, regions_;  // zeros at first
+};
+
+struct Ahead {
+  Wanted soon, later;  // for the next block of keys, and for the next queries
+
+  JF_INLINE void advance() {
+    if (!(soon.advance() && soon.advance()) && later.advance()) later.advance();
+  }
 };
 
 }  // namespace jf::products

@@ -13,7 +13,7 @@ constexpr i64 kShortestRound = 256;    // of tiles, after which their sums are s
 }  // namespace
 
 template <class Real>
-void KeySums<Real>::add(const KeyBlock& block, Panel<Real> terms, i64 width,
+void KeySums<Real>::add(const KeyBlock& block, Panel<Real> terms, Real factor, i64 width,
                         std::initializer_list<i64> indices, int key_index) const {
   if (width <= 0) return;
   Real* first = data_;
@@ -21,7 +21,7 @@ void KeySums<Real>::add(const KeyBlock& block, Panel<Real> terms, i64 width,
     first += (indices.begin()[dim] - box_[dim].start) * strides_[dim];
   const Lines<Real> sums = {first, strides_[key_index]};
   for_runs(block.keys, 0, [&](i64 start, i64 stop) {
-    code_->add(sums.at(start, 0), terms.from(block.first + start), stop - start, width);
+    code_->add(sums.at(start, 0), terms.from(block.first + start), stop - start, width, factor);
   });
 }
 
@@ -99,7 +99,9 @@ void Group<Real>::share(Body body, i64 first, i64 last) {
     for (i64 number; (number = next++) < last;) {
       Progress* const own = progress + (number - first);
       try {
-        const Tile<Real> tile(worker, slot_ + 2, code_, items_ + number * stride_, own);
+        const i64 then = heads_ ? number : number + 1 < tiles_ ? number + 1 : 0;
+        const Tile<Real> tile(worker, slot_ + 2, code_, items_ + number * stride_, own,
+                              items_[then * stride_]);
         body(worker, tile);
         if (sums_) tile.await_all();
         own->store(INT64_MAX, std::memory_order_release);

@@ -22,10 +22,10 @@ class Group;
 template <class Real>
 class KeySums {
  public:
-  // Adds a row to each live key's sums. `indices` name the first column of the block's first key,
-  // which is their entry `key_index`.
-  void add(const KeyBlock& block, Panel<Real> terms, i64 width, std::initializer_list<i64> indices,
-           int key_index) const;
+  // Adds a row times the factor to each live key's sums. `indices` name the first column of the
+  // block's first key, which is their entry `key_index`.
+  void add(const KeyBlock& block, Panel<Real> terms, Real factor, i64 width,
+           std::initializer_list<i64> indices, int key_index) const;
 
  private:
   friend class Group<Real>;
@@ -49,8 +49,14 @@ template <class Real>
 class Group {
  public:
   // It takes five slots. A tile has up to `queries` queries, and `loops` values in its `item`.
-  Group(Worker& worker, int slot, const Multiplier<Real>& code, int queries, int loops)
-      : worker_(worker), code_(code), slot_(slot), queries_(queries), stride_(loops + 2) {}
+  // With `heads`, each tile goes through all of those itself.
+  Group(Worker& worker, int slot, const Multiplier<Real>& code, int queries, int loops, bool heads)
+      : worker_(worker),
+        code_(code),
+        slot_(slot),
+        queries_(queries),
+        stride_(loops + 2),
+        heads_(heads) {}
 
   // Makes the tiles of a range of queries.
   void add(i64 start, i64 stop, std::initializer_list<i64> item);
@@ -70,6 +76,7 @@ class Group {
   Worker& worker_;
   const Multiplier<Real>& code_;
   int slot_, queries_, stride_;
+  bool heads_;
   i64* items_ = nullptr;
   i64 tiles_ = 0;
   KeySums<Real>* sums_ = nullptr;

@@ -16,6 +16,8 @@ struct FullMasks {
   }
 };
 
+i64 words_for(i64 rows) { return rows + ceil_div(rows, kBand); }
+
 // `from + count`, but not past `limit`.
 i64 ahead(i64 from, u64 count, i64 limit) {
   return u64(limit) - u64(from) > count ? i64(u64(from) + count) : limit;
@@ -69,8 +71,10 @@ Keys::Keys(Worker& worker, int slot, i64 first, i64 last, bool is_needed, RangeO
   static const FullMasks full;
   const u64* masks = worker.growing<u64>(slot + 2, masks_);
   for (KeyBlock* block = blocks_; block < blocks_ + count_; ++block) {
+    block->next = blocks_[block->number + 1 < count_ ? block->number + 1 : 0].first;
     block->masks = block->is_full ? full.words[block->count()] : masks;
-    masks += block->is_full ? 0 : block->rows();
+    block->bands = block->is_full ? block->masks : masks + block->rows();
+    masks += block->is_full ? 0 : words_for(block->rows());
   }
 }
 
@@ -91,9 +95,15 @@ void Keys::keep(Worker& worker, int slot, i64 origin, i64 first, i64 last, u64* 
   blocks_[count_] = {origin + skipped, origin + end, first, last, count_, any >> skipped, is_full};
   ++count_;
   if (is_full) return;
-  u64* const masks = worker.growing<u64>(slot + 2, masks_ + (last - first)) + masks_;
-  for (i64 row = 0; row < last - first; ++row) masks[row] = live[row] >> skipped;
-  masks_ += last - first;
+  const int rows = int(last - first);
+  u64* const masks = worker.growing<u64>(slot + 2, masks_ + words_for(rows)) + masks_;
+  for (int top = 0; top < rows; top += kBand) {
+    u64 band = 0;
+    for (int row = top; row < min(top + kBand, rows); ++row)
+      band |= masks[row] = live[row] >> skipped;
+    masks[rows + top / kBand] = band;
+  }
+  masks_ += words_for(rows);
 }
 
 }  // namespace jf::products

@@ -79,6 +79,10 @@ JF_INLINE u64 narrowed(u64 bits, u64 before, i64 origin, Among among, At at) {
   return found;
 }
 
+struct Range {
+  i64 start, stop;
+};
+
 // Up to kSide neighbouring keys, of which the first and the last are live for some query.
 struct KeyBlock {
   i64 first, last;
@@ -87,10 +91,19 @@ struct KeyBlock {
   u64 keys;          // those that are live for some query
   bool is_full;      // all pairs of the two ranges are live
   const u64* masks;  // for the queries from `top` on
+  const u64* bands;  // for each kBand of those together
+  i64 next;          // the first key of the next block, or after the last block that of the first
 
   int count() const { return int(last - first); }
   int rows() const { return int(bottom - top); }
   JF_INLINE u64 live(i64 query) const { return masks[query - top]; }
+
+  // The shortest part of a range of queries that has all their live pairs with some keys.
+  Range queries_with(u64 some, i64 start, i64 stop) const {
+    while (start < stop && !(live(start) & some)) ++start;
+    while (start < stop && !(live(stop - 1) & some)) --stop;
+    return {start, stop};
+  }
 
   // Calls `use(query)` for each that has a live pair.
   template <class Use>
@@ -100,19 +113,30 @@ struct KeyBlock {
     }
   }
 
-  // Calls `use(from, to)` around a query's live keys, from the start of a vector on.
+  // Calls `use(query, rows, first, last)` for each band that has live keys, all in that range.
   template <class Use>
-  JF_INLINE void for_span(i64 query, int lanes, Use use) const {
-    use(first + (__builtin_ctzll(live(query)) & -lanes), first + bit_width(live(query)));
+  JF_INLINE void for_bands(Use use) const {
+    const u64* live = bands;
+    for (i64 query = top; query < bottom; query += kBand, ++live) {
+      const int rows = int(min<i64>(bottom - query, kBand));
+      if (*live) use(query, rows, __builtin_ctzll(*live), bit_width(*live));
+    }
+  }
+
+  // Calls `use(query, from, to)` around the live keys of its band, from the start of a vector on.
+  template <class Use>
+  JF_INLINE void for_spans(int lanes, Use use) const {
+    for_bands([&](i64 band, int rows, int start, int stop) JF_ALWAYS_INLINE {
+      const i64 from = first + (start & -lanes), to = first + stop;
+      if (from >= to) __builtin_unreachable();
+      for (i64 query = band; query < band + rows; ++query) use(query, from, to);
+    });
   }
 };
 
 // The blocks that have live pairs, for one tile of queries. Its memory is three slots of a worker.
 class Keys {
  public:
-  struct Range {
-    i64 start, stop;
-  };
   using RangeOf = Callback<Range, i64>;
   using JudgeBlock = Callback<Holds, i64, i64, i64, i64>;  // the least and most query, and key
   using NarrowRow = Callback<u64, i64, u64, u64, i64>;     // a query, and as for `narrowed`

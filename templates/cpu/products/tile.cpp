@@ -34,53 +34,76 @@ Lines<const Real> lines_of(const Matrix& m, i64 r, i64 c) {
   return {reinterpret_cast<const Real*>(m.data) + m.position(r, c), i64(m.row)};
 }
 
-// Copies up to kSide rows and columns, with zeros up to a whole vector. `to` has room for whole
-// vectors of rows too, and `spare` is a square. True only if all of it is finite.
+// Copies up to kSide rows and columns, with zeros up to a whole vector. Each `strip` columns go to
+// a part of their own, of kSide rows. `to` has room for whole vectors of rows too, and `spare` is a
+// square. True only if all of it is finite.
 template <class Real>
-bool copy(const Multiplier<Real>& code, Lines<Real> to, const Matrix& m, i64 r, int rows, i64 c,
-          int columns, Real* spare) {
+bool copy(const Multiplier<Real>& code, Lines<Real> to, int strip, const Matrix& m, i64 r, int rows,
+          i64 c, int all, Real* spare) {
   const bool converts = m.dtype != DType::Float64 || sizeof(Real) == 8;
-  const int vectors = code.vectors(columns), filled = vectors * code.lanes;
-  const i64 start = m.position(r, c);
-  if (!converts || (m.column != 1 && m.row != 1) || !is_inside(m, r, rows, c, columns)) {
-    for (int row = 0; row < rows; ++row) {
-      for (int column = 0; column < filled; ++column) {
-        const u64 at = start + row * m.row + column * m.column;
-        to[row][column] =
-            column < columns && at < u64(m.size) ? read_float(m.data, m.dtype, at) : 0;
+  const bool by_vectors =
+      converts && (m.column == 1 || m.row == 1) && is_inside(m, r, rows, c, all);
+  bool is_finite = by_vectors && m.column == 1;
+  for (int done = 0; done < all; done += strip, to.data += strip * kSide) {
+    const int columns = min(all - done, strip);
+    const int vectors = code.vectors(columns), filled = vectors * code.lanes;
+    const i64 start = m.position(r, c + done);
+    if (!by_vectors) {
+      for (int row = 0; row < rows; ++row) {
+        for (int column = 0; column < filled; ++column) {
+          const u64 at = start + row * m.row + column * m.column;
+          to[row][column] =
+              column < columns && at < u64(m.size) ? read_float(m.data, m.dtype, at) : 0;
+        }
       }
+    } else if (m.column == 1) {
+      is_finite &= code.read(to, {m.data, m.dtype, start, i64(m.row)}, rows, columns);
+    } else if (m.dtype == dtype_of<Real>() && rows % code.lanes == 0 && columns == filled) {
+      code.transpose(to, lines_of<Real>(m.transposed(), c + done, r), vectors, code.vectors(rows));
+    } else {
+      code.read({spare, kSide}, {m.data, m.dtype, start, i64(m.column)}, columns, rows);
+      memset(spare + columns * kSide, 0, (filled - columns) * kSide * sizeof(Real));
+      code.transpose(to, {spare, kSide}, vectors, code.vectors(rows));
     }
-  } else if (m.column == 1) {
-    return code.read(to, {m.data, m.dtype, start, i64(m.row)}, rows, columns);
-  } else if (m.dtype == dtype_of<Real>() && rows % code.lanes == 0 && columns == filled) {
-    code.transpose(to, lines_of<Real>(m.transposed(), c, r), vectors, code.vectors(rows));
-  } else {
-    code.read({spare, kSide}, {m.data, m.dtype, start, i64(m.column)}, columns, rows);
-    memset(spare + columns * kSide, 0, (filled - columns) * kSide * sizeof(Real));
-    code.transpose(to, {spare, kSide}, vectors, code.vectors(rows));
   }
-  return false;
+  return is_finite;
+}
+
+// Rows that lie far apart would push each other out of the cache, so they are copied for a reader
+// that comes back to them.
+template <class Real>
+bool stays_in_place(const Multiplier<Real>& code, const Matrix& m, i64 r, i64 rows, i64 c,
+                    i64 columns, bool is_reused) {
+  const bool is_near = !is_reused || m.row <= 2 * kSide;
+  return is_near && (columns & (code.lanes - 1)) == 0 && is_plain<Real>(m, r, rows, c, columns);
 }
 
 template <class Real>
-struct Square : Lines<const Real> {
+struct Square : Strips<Real> {
   bool is_known_finite;
 
+  Strips<Real> from(const Multiplier<Real>& code, int row, int column) const {
+    return {code.part(*this, row, column), this->next};
+  }
+
   bool is_finite(const Multiplier<Real>& code, int rows, int columns) const {
-    return is_known_finite || code.is_finite(*this, rows, columns);
+    for (int at = 0; at < columns && !is_known_finite; at += code.strip) {
+      if (!code.is_finite(code.part(*this, 0, at), rows, min(columns - at, code.strip)))
+        return false;
+    }
+    return true;
   }
 };
 
-// The same, but in place if it can be. Rows that lie far apart would push each other out of the
-// cache, so they are copied for a reader that comes back to them.
+// A copy, unless it can stay in place. One that is not reused is left in whole rows.
 template <class Real>
 Square<Real> fetch(const Multiplier<Real>& code, const Matrix& m, i64 r, int rows, i64 c,
                    int columns, bool is_reused, Real* squares) {
-  const bool is_near = !is_reused || m.row <= 2 * kSide;
-  if (is_near && (columns & (code.lanes - 1)) == 0 && is_plain<Real>(m, r, rows, c, columns))
-    return {lines_of<Real>(m, r, c), m.is_known_finite};
-  return {{squares, kSide},
-          copy(code, {squares, kSide}, m, r, rows, c, columns, squares + kSquare)};
+  if (stays_in_place(code, m, r, rows, c, columns, is_reused))
+    return {{lines_of<Real>(m, r, c), code.strip}, m.is_known_finite};
+  const int width = is_reused ? code.strip : kSide;
+  return {{{squares, width}, is_reused ? width * kSide : code.strip},
+          copy(code, {squares, width}, width, m, r, rows, c, columns, squares + kSquare)};
 }
 
 template <class Real>
@@ -95,32 +118,35 @@ struct Product {
   Ahead& ahead;
   bool skips_left, skips_right;  // its gaps, since the other factor has met an infinity or a NaN
 
-  JF_INLINE void operator()(Lines<Real> c, Lines<const Real> a, i64 step, Lines<const Real> b,
+  JF_INLINE void operator()(Lines<Real> c, Lines<const Real> a, i64 step, const Strips<Real>& b,
                             int rows, int depth, int vectors, bool adds) const {
     if (!JF_LIKELY(!skips_left && !skips_right))
       return around_gaps(c, a, step, b, rows, depth, vectors, adds);
-    ahead.advance(depth * vectors * code.lanes / 64);
-    code.multiply(c, a, step, b, rows, depth, vectors, adds);
+    code.multiply[rows - 1](c, a, step, b, depth, vectors, adds, ahead);
   }
 
-  [[gnu::noinline]] void around_gaps(Lines<Real> c, Lines<const Real> a, i64 step,
-                                     Lines<const Real> b, int rows, int depth, int vectors,
-                                     bool adds) const {
+  [[gnu::noinline]] void around_gaps(Lines<Real> c, Lines<const Real> a, i64 step, Strips<Real> b,
+                                     int rows, int depth, int vectors, bool adds) const {
     const int columns = vectors * code.lanes;
+    for (; depth > kSide; depth -= kSide, a.data += kSide * step, b.data = b[kSide], adds = true)
+      around_gaps(c, a, step, b, rows, kSide, vectors, adds);
     for (int row = 0; row < rows; ++row) {
       Real left[kSide], right[kSquare];
       for (int k = 0; k < depth; ++k) {
         left[k] = a[row][k * step];
         const bool is_out = skips_left && is_gap(left[k]);
-        for (int x = 0; x < columns; ++x) right[k * kSide + x] = is_out ? 0 : b[k][x];
+        for (int x = 0; x < columns; ++x)
+          right[k * kSide + x] = is_out ? 0 : *code.part(b, k, x).data;
       }
       if (!skips_right) {
-        code.multiply(c.at(row, 0), {left, 0}, 1, {right, kSide}, 1, depth, vectors, adds);
+        code.multiply[0](c.at(row, 0), {left, 0}, 1, {{right, kSide}, code.strip}, depth, vectors,
+                         adds, ahead);
         continue;
       }
       for (int x = 0; x < columns; ++x) {
         Real sum = 0;
-        for (int k = 0; k < depth; ++k) sum += is_gap(b[k][x]) ? 0 : left[k] * right[k * kSide + x];
+        for (int k = 0; k < depth; ++k)
+          sum += is_gap(*code.part(b, k, x).data) ? 0 : left[k] * right[k * kSide + x];
         c[row][x] = adds ? c[row][x] + sum : sum;
       }
     }
@@ -142,17 +168,6 @@ Product<Real> weighted(const Multiplier<Real>& code, Ahead& ahead, const KeyBloc
           factor_has_gaps && !code.is_finite(weights.from(top), int(bottom - top), block.count())};
 }
 
-// Calls `use(query, rows, first, last)` for each band that has live keys, all in that range.
-template <class Use>
-JF_INLINE void for_bands(const KeyBlock& block, Use use) {
-  for (i64 query = block.top; query < block.bottom; query += kBand) {
-    const int rows = int(min<i64>(block.bottom - query, kBand));
-    u64 live = block.is_full ? block.keys : 0;
-    for (int row = 0; row < rows && !block.is_full; ++row) live |= block.live(query + row);
-    if (live) use(query, rows, __builtin_ctzll(live), bit_width(live));
-  }
-}
-
 // A key that has sums is an index, so it is not negative, and far below 2^40.
 i64 stage(i64 sweep, const KeyBlock& block) {
   return sweep < 1 << 22 ? sweep << 40 | min<i64>(block.last, (i64{1} << 40) - 1) : INT64_MAX;
@@ -168,7 +183,7 @@ void wait_for(const std::atomic<i64>& progress, i64 wanted) {
 
 template <class Real>
 Tile<Real>::Tile(Worker& worker, int slot, const Multiplier<Real>& code, const i64* item,
-                 std::atomic<i64>* progress)
+                 std::atomic<i64>* progress, i64 next)
     : first(item[0]),
       last(item[1]),
       item(item + 2),
@@ -177,7 +192,8 @@ Tile<Real>::Tile(Worker& worker, int slot, const Multiplier<Real>& code, const i
       progress_(progress),
       ahead_(worker.growing<Ahead>(slot + 2, 1)),
       squares_(worker.table<Real>(slot, 0, 3 * kSquare).data),
-      spare_slot_(slot + 1) {}
+      spare_slot_(slot + 1),
+      next_(next) {}
 
 template <class Real>
 Panel<Real> Tile<Real>::for_queries(int slot, i64 width, bool zeroed) const {
@@ -217,31 +233,52 @@ Table<double> Tile<Real>::totals(int slot, Reduce how) const {
 }
 
 template <class Real>
-RowSums<Real> Tile<Real>::row_sums(int slot, i64 width) const {
-  return {for_queries(slot, width, true), width, slot + 1};
+RowSums<Real> Tile<Real>::row_sums(int slot, i64 width, i64 additions) const {
+  return {for_queries(slot, width, additions <= 0), width, slot + 1, first};
 }
 
 template <class Real>
-void Tile<Real>::expect(const Matrix& m, i64 row, i64 rows, i64 column, i64 columns) const {
+void Tile<Real>::want(Wanted& wanted, const Matrix& m, i64 row, i64 rows, i64 column,
+                      i64 columns) const {
   const u64 bytes = bytes_of(m.dtype), first = uintptr_t(m.data) + m.position(row, column) * bytes;
   // The processor follows neighbouring rows by itself, and few queries leave no time to spare.
   const bool is_panel = m.size == INT64_MAX, is_one_run = m.row == u64(columns) && m.column == 1;
   if (is_panel || m.size == 0 || is_one_run || last - this->first <= kFewQueries) return;
-  if (m.column == 1)
-    ahead_->expect(first, m.row * bytes, int(rows), min<i64>(columns, 512) * bytes);
-  if (m.column != 1) ahead_->expect(first, m.column * bytes, piece_of(columns), rows * bytes);
+  if (m.column == 1) wanted.add(first, m.row * bytes, int(rows), min<i64>(columns, 512) * bytes);
+  if (m.column != 1) wanted.add(first, m.column * bytes, piece_of(columns), rows * bytes);
+}
+
+// The next head's rows lie beside this one's, from `again` on. After the last head, or if the next
+// tile is of the same head, the rows from `after` on are wanted.
+template <class Real>
+void Tile<Real>::want_next(Wanted& wanted, const Matrix& m, i64 again, i64 after, i64 rows,
+                           i64 width) const {
+  const bool turns = next_ != last && m.column == 1 && m.row > u64(width);
+  const u64 column = turns ? m.origin % m.row : 0;
+  if (turns && column + width < m.row) return want(wanted, m, again, rows, width, width);
+  want(wanted, m, after, rows, -column, width);
+}
+
+template <class Real>
+void Tile<Real>::expect(const Matrix& m, i64 width) const {
+  want(ahead_->later, m, first, last - first, 0, width);
+}
+
+template <class Real>
+void Tile<Real>::expect(const Matrix& m, i64 width, const KeyBlock& block) const {
+  want(ahead_->soon, m, block.first, block.count(), 0, width);
 }
 
 template <class Real>
 Matrix Tile<Real>::rows_of(int slot, const Matrix& rows, i64 width) const {
-  expect(rows, last, last - first, 0, width);
+  want_next(ahead_->later, rows, next_, last, last - first, width);
   const bool is_near = rows.row <= u64(padded(width)) || last - first <= 2 * kBand;
   if (width <= 0 || (is_near && is_plain<Real>(rows, first, last - first, 0, width))) return rows;
   bool is_finite = true;
   const Panel<Real> panel = for_queries(slot, width);
   for (i64 query = first; query < last; query += kSide) {
     for (i64 column = 0; column < width; column += kSide) {
-      is_finite &= copy(*code_, panel.from(query).at(0, column), rows, query,
+      is_finite &= copy(*code_, panel.from(query).at(0, column), kSide, rows, query,
                         piece_of(last - query), column, piece_of(width - column), squares_);
     }
   }
@@ -255,8 +292,12 @@ Matrix Tile<Real>::rows_of(int slot, const Matrix& rows, i64 width) const {
 template <class Real>
 void Tile<Real>::expect_after(const Matrix& keys, const KeyBlock& block, i64 column,
                               i64 width) const {
-  const i64 next = width - column > kSide ? column + kSide : 0;
-  expect(keys, next ? block.first : block.last, kSide, next, piece_of(width - next));
+  Wanted& soon = ahead_->soon;
+  if (const i64 rest = width - column - kSide; rest > 0)
+    return want(soon, keys, block.first, kSide, column + kSide, piece_of(rest));
+  if (block.next > block.first || next_ == last)
+    return want(soon, keys, block.next, kSide, 0, piece_of(width));
+  want_next(soon, keys, block.next, block.last, kSide, width);
 }
 
 template <class Real>
@@ -287,25 +328,28 @@ void Tile<Real>::dots(Panel<Real> to, const KeyBlock& block, const Matrix& queri
       const Product<Real> multiply = {code, *ahead_,
                                       queries.has_gaps && !b.is_finite(code, depth, block.count()),
                                       keys.has_gaps && !code.is_finite(a, block.rows(), depth)};
-      for_bands(block, [&](i64 query, int rows, int start, int stop) {
-        start &= -code.lanes;
-        multiply(sums.from(query).at(0, start), a.at(query - block.top, 0), 1, b.at(0, start), rows,
-                 depth, code.vectors(stop - start), adds);
+      block.for_bands([&](i64 query, int rows, int start, int stop) {
+        for (int from = start & -code.lanes, end; from < stop; from = end) {
+          const bool is_inside_strip = from & (code.strip - 1);
+          end = is_inside_strip ? min((from | (code.strip - 1)) + 1, stop) : stop;
+          multiply(sums.from(query).at(0, from), a.at(query - block.top, 0), 1,
+                   b.from(code, 0, from), rows, depth, code.vectors(end - from), adds);
+        }
       });
     }
     if (sums.data != to.data && ((at / kSide + 1) % kLongestPiece == 0 || at + depth == width))
-      code.add(to.from(block.top), sums.from(block.top), block.rows(), kSide);
+      code.add(to.from(block.top), sums.from(block.top), block.rows(), kSide, 1);
   }
 }
 
 template <class Real>
 void Tile<Real>::read(Panel<Real> to, const KeyBlock& block, const Matrix& from) const {
-  expect(from, last, last - first, block.first, block.count());
+  want(ahead_->later, from, last, last - first, block.first, block.count());
   for (i64 query = block.top; query < block.bottom; query += kSide) {
     const int rows = piece_of(block.bottom - query);
     // A transposition writes whole vectors of rows, for which `to` has no room.
     const Lines<Real> own = from.column == 1 ? to.from(query) : Lines<Real>{squares_, kSide};
-    copy(*code_, own, from, query, rows, block.first, block.count(), squares_ + kSquare);
+    copy(*code_, own, kSide, from, query, rows, block.first, block.count(), squares_ + kSquare);
     if (from.column != 1) memcpy(to.from(query).data, squares_, rows * kSide * sizeof(Real));
   }
 }
@@ -336,7 +380,7 @@ Panel<Real> Tile<Real>::summed(const Strip<Real>& strip, const KeyBlock& block, 
   const Panel<Real> sums = strip.at(block);
   mask(values, block);
   if (is_first) memset(sums.from(block.top).data, 0, block.rows() * kSide * sizeof(Real));
-  code_->add(sums.from(block.top), values.from(block.top), block.rows(), block.count());
+  code_->add(sums.from(block.top), values.from(block.top), block.rows(), block.count(), 1);
   return sums;
 }
 
@@ -361,6 +405,13 @@ void Tile<Real>::reduce(Reduce how, Table<double> totals, const KeyBlock& block,
 template <class Real>
 void Tile<Real>::add_product(const RowSums<Real>& to, const KeyBlock& block, Panel<Real> weights,
                              bool has_gaps, const Matrix& keys) const {
+  // Whole bands of new rows are written, and the others added to.
+  i64 fresh = block.top + ceil_div(max<i64>(to.begun - block.top, 0), kBand) * kBand;
+  for (i64 band = 0; block.top + band * kBand < block.bottom; ++band) {
+    if (!block.bands[band]) fresh = max(fresh, block.top + (band + 1) * kBand);
+  }
+  to.begin(min(fresh, block.bottom));
+  to.begun = max(to.begun, block.bottom);
   for (i64 column = 0; column < to.width; column += kSide) {
     const int columns = piece_of(to.width - column), vectors = code_->vectors(columns);
     expect_after(keys, block, column, to.width);
@@ -368,48 +419,52 @@ void Tile<Real>::add_product(const RowSums<Real>& to, const KeyBlock& block, Pan
                          block.rows() > 2 * kBand, squares_);
     const auto multiply = weighted(*code_, *ahead_, block, weights, has_gaps, block.top,
                                    block.bottom, b, block.count(), columns, keys.has_gaps);
-    for_bands(block, [&](i64 query, int rows, int start, int stop) {
-      multiply(to.from(query).at(0, column), weights.from(query).at(0, start), 1, b.at(start, 0),
-               rows, stop - start, vectors, true);
+    block.for_bands([&](i64 query, int rows, int start, int stop) {
+      multiply(to.from(query).at(0, column), weights.from(query).at(0, start), 1,
+               b.from(*code_, start, 0), rows, stop - start, vectors, query < fresh);
     });
   }
 }
 
 template <class Real>
 void Tile<Real>::add_rows(const RowSums<Real>& to, Panel<Real> terms) const {
-  code_->add(to.from(first), terms.from(first), last - first, to.width);
+  to.begin(last);
+  code_->add(to.from(first), terms.from(first), last - first, to.width, 1);
 }
 
 template <class Real>
 void Tile<Real>::carry(const RowSums<Real>& sums, i64 number, i64 count) const {
   const bool ends = number + 1 == count;
-  if (count <= kLongestPiece || !(ends || (number + 1) % kLongestPiece == 0)) return;
+  if (!ends && (number + 1) % kLongestPiece != 0) return;
+  sums.begin(last);
+  if (count <= kLongestPiece) return;
   const i64 size = (last - first) * sums.stride;
   worker_->add_piece(sums.slot, sums.data, size, number < kLongestPiece);
-  if (!ends) memset(sums.data, 0, size * sizeof(Real));
+  if (!ends) sums.begun = first;
 }
 
 template <class Real>
 void Tile<Real>::across(Panel<Real> sums, const KeyBlock& block, Panel<Real> weights, bool has_gaps,
                         const Matrix& queries, i64 width) const {
-  if (!block.is_full) memset(sums.data, 0, block.count() * sums.stride * sizeof(Real));
-  for (i64 top = block.top; top < block.bottom; top += kSide) {
-    const i64 bottom = top + piece_of(block.bottom - top);
+  const bool is_reused = block.count() > 2 * kBand;
+  const bool at_once =
+      stays_in_place(*code_, queries, block.top, block.rows(), 0, width, is_reused);
+  const bool clears = !at_once && !block.is_full;
+  if (clears) memset(sums.data, 0, block.count() * sums.stride * sizeof(Real));
+  for (i64 top = block.top, bottom; top < block.bottom; top = bottom) {
+    bottom = at_once ? block.bottom : top + piece_of(block.bottom - top);
     for (i64 column = 0; column < width; column += kSide) {
       const int columns = piece_of(width - column), depth = int(bottom - top);
-      const auto b =
-          fetch(*code_, queries, top, depth, column, columns, block.count() > 2 * kBand, squares_);
+      const auto b = fetch(*code_, queries, top, depth, column, columns, is_reused, squares_);
       const auto multiply = weighted(*code_, *ahead_, block, weights, has_gaps, top, bottom, b,
                                      depth, columns, queries.has_gaps);
       for (int key = 0; key < block.count(); key += kBand) {
         const int keys = min(block.count() - key, kBand);
-        i64 start = top, stop = bottom;
-        while (start < stop && !(block.live(start) >> key & lowest_bits(keys))) ++start;
-        while (start < stop && !(block.live(stop - 1) >> key & lowest_bits(keys))) --stop;
+        const auto [start, stop] = block.queries_with(lowest_bits(keys) << key, top, bottom);
         if (start == stop) continue;
         multiply(sums.from(block.first + key).at(0, column), {weights.from(start).data + key, 1},
-                 kSide, b.at(start - top, 0), keys, int(stop - start), code_->vectors(columns),
-                 !block.is_full || top > block.top);
+                 kSide, b.from(*code_, int(start - top), 0), keys, int(stop - start),
+                 code_->vectors(columns), clears || top > block.top);
       }
     }
   }

@@ -77,6 +77,13 @@ template <class Real>
 struct RowSums : Panel<Real> {
   i64 width;
   int slot;
+  mutable i64 begun;  // the rows from this one on stand for zeros, and have yet to be written
+
+  void begin(i64 stop) const {
+    if (begun >= stop) return;
+    memset(this->from(begun).data, 0, (stop - begun) * this->stride * sizeof(Real));
+    begun = stop;
+  }
 };
 
 template <class Real>
@@ -85,9 +92,10 @@ class Tile {
   i64 first, last;  // its queries
   const i64* item;  // the values of the loops between its group and its queries
 
-  // `progress` is this tile's, and that of the tile before it lies just before.
+  // `progress` is this tile's, and that of the tile before it lies just before. The worker will
+  // probably go on at the query `next`, which is of the next head unless it is this tile's `last`.
   Tile(Worker& worker, int slot, const Multiplier<Real>& code, const i64* item,
-       std::atomic<i64>* progress);
+       std::atomic<i64>* progress, i64 next);
 
   // Adds a block's values to those that the strip has from earlier heads, where it keeps them.
   Panel<Real> summed(const Strip<Real>& sums, const KeyBlock&, Panel<Real> values,
@@ -99,7 +107,7 @@ class Tile {
   Panel<Real> for_pairs(int slot, const KeyBlock& block) const;
   Table<Real> numbers(int slot, const KeyBlock& block) const;
   Table<double> totals(int slot, Reduce how) const;
-  RowSums<Real> row_sums(int slot, i64 width) const;
+  RowSums<Real> row_sums(int slot, i64 width, i64 additions) const;
 
   template <class T>
   Strip<T> strip(int slot, const Keys& keys, bool keeps) const {
@@ -110,8 +118,9 @@ class Tile {
     return {reinterpret_cast<T*>(memory + 64), state, first, each, kept};
   }
 
-  // Some rows of a matrix will be needed soon.
-  void expect(const Matrix& matrix, i64 row, i64 rows, i64 column, i64 columns) const;
+  // The queries' rows of a matrix, or those of a block's keys, are going to be written.
+  void expect(const Matrix& matrix, i64 width) const;
+  void expect(const Matrix& matrix, i64 width, const KeyBlock&) const;
 
   // The queries' rows of a matrix, as `dots` needs them.
   Matrix rows_of(int slot, const Matrix& rows, i64 width) const;
@@ -145,6 +154,8 @@ class Tile {
  private:
   static constexpr i64 kMostKept = 128;
 
+  void want(Wanted&, const Matrix&, i64 row, i64 rows, i64 column, i64 columns) const;
+  void want_next(Wanted&, const Matrix&, i64 again, i64 after, i64 rows, i64 width) const;
   void expect_after(const Matrix& keys, const KeyBlock&, i64 column, i64 width) const;
 
   Worker* worker_;
@@ -153,6 +164,7 @@ class Tile {
   Ahead* ahead_;
   Real* squares_;  // three of kSide by kSide
   int spare_slot_;
+  i64 next_;
 };
 
 }  // namespace jf::products

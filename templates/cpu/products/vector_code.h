@@ -3,68 +3,69 @@
 namespace jf::JF_TARGET {
 namespace {
 
-using products::Elements, products::kBand, products::kSide, products::Reduce;
+using products::Ahead, products::Elements, products::kBand, products::kSide, products::Reduce;
 using In = products::Lines<const Real>;
 using Out = products::Lines<Real>;
+using Strips = products::Strips<Real>;
+
+// AVX-512 has 32 registers, and the others 16.
+constexpr int kStrip = kLanes == 16 ? 4 : 2;  // in vectors
 
 JF_INLINE Vec get(const Real* from) { return *reinterpret_cast<const Unaligned<Real>*>(from); }
 JF_INLINE void put(Real* to, Vec value) { *reinterpret_cast<Unaligned<Real>*>(to) = value; }
 
-// The sums start at zero even if they are added to `c`, so a long one is made in short pieces.
+// The sums start anew even if they are added to `c`, so a long one is made in short pieces. They
+// start as products, which is faster than as zeros. Adding 0 at the end mends the sign of a zero.
 template <int kRows, int kVectors>
-JF_INLINE void in_registers(Out c, In a, i64 step, In b, int depth, bool adds) {
+JF_INLINE void in_registers(Out c, In a, i64 step, Strips b, int depth, bool adds, Ahead& ahead) {
   Vec sums[kRows][kVectors];
-  JF_EACH(r, kRows) JF_EACH(v, kVectors) sums[r][v] = Vec{};
-  const Real *left = a.data, *right = b.data;
-  for (int k = 0; k < depth; ++k) {
+  const auto term = [&](bool is_first) JF_ALWAYS_INLINE {
     Vec row[kVectors];
-    JF_EACH(v, kVectors) row[v] = get(right + v * kLanes);
+    JF_EACH(v, kVectors) row[v] = get(b.data + v / kStrip * b.next + v % kStrip * kLanes);
     JF_EACH(r, kRows) {
-      const Vec factor = splat(left[r * a.stride]);
-      JF_EACH(v, kVectors) sums[r][v] = fma(factor, row[v], sums[r][v]);
+      const Vec factor = splat(*a[r]);
+      JF_EACH(v, kVectors)
+      sums[r][v] = is_first ? factor * row[v] : fma(factor, row[v], sums[r][v]);
     }
-    left += step, right += b.stride;
-  }
-  const auto store = [&](auto is_added) JF_ALWAYS_INLINE {
+    a.data += step, b.data += b.stride;
+  };
+  ahead.advance();
+  for (term(true); --depth > 0;) term(false);
+
+  const auto store = [&](bool is_added) JF_ALWAYS_INLINE {
     JF_EACH(r, kRows) {
       JF_EACH(v, kVectors) {
-        put(c.data + v * kLanes, is_added ? get(c.data + v * kLanes) + sums[r][v] : sums[r][v]);
+        put(c.data + v * kLanes, sums[r][v] + (is_added ? get(c.data + v * kLanes) : Vec{}));
       }
       c.data += c.stride;
       asm("" : "+r"(c.data));  // or it keeps an address for each vector
     }
   };
-  adds ? store(std::true_type{}) : store(std::false_type{});
+  adds ? store(true) : store(false);
 }
 
-// AVX-512 has 32 registers, and the others 16. Few rows need more vectors to hide the latency.
+// Few rows need more vectors to hide the latency.
 constexpr int most_vectors(int rows) {
-  return kLanes == 16 ? 4 : !JF_TUNED || rows > 2 ? 2 : 8 / rows;
+  return kLanes == 16 || !JF_TUNED || rows > 2 ? kStrip : 8 / rows;
 }
 
 template <int kRows, int kVectors = most_vectors(kRows)>
-JF_INLINE void along_rows(Out c, In a, i64 step, In b, int depth, int vectors, bool adds) {
+JF_INLINE void along_rows(Out c, In a, i64 step, Strips b, int depth, int vectors, bool adds,
+                          Ahead& ahead) {
   for (; vectors >= kVectors; vectors -= kVectors) {
-    in_registers<kRows, kVectors>(c, a, step, b, depth, adds);
-    c.data += kVectors * kLanes, b.data += kVectors * kLanes;
+    in_registers<kRows, kVectors>(c, a, step, b, depth, adds, ahead);
+    c.data += kVectors * kLanes, b.data += kVectors / kStrip * b.next;
   }
   if constexpr (kVectors > 1) {
     along_rows<kRows, kLanes == 16 ? kVectors - 1 : kVectors / 2>(c, a, step, b, depth, vectors,
-                                                                  adds);
+                                                                  adds, ahead);
   }
 }
 
 template <int kRows>
-[[gnu::noinline]] void band(const Out& c, const In& a, i64 step, const In& b, int depth,
-                            int vectors, bool adds) {
-  along_rows<kRows>(c, a, step, b, depth, vectors, adds);
-}
-
-void multiply(const Out& c, const In& a, i64 step, const In& b, int rows, int depth, int vectors,
-              bool adds) {
-  constexpr decltype(&band<1>) kBands[kBand] = {band<1>, band<2>, band<3>,
-                                                band<4>, band<5>, band<6>};
-  kBands[rows - 1](c, a, step, b, depth, vectors, adds);
+void band(const Out& c, const In& a, i64 step, const Strips& b, int depth, int vectors, bool adds,
+          Ahead& ahead) {
+  along_rows<kRows>(c, a, step, b, depth, vectors, adds, ahead);
 }
 
 void dots(Real* c, const Real* a, In b, int keys, int vectors, bool adds) {
@@ -143,6 +144,19 @@ JF_INLINE bool has_none(Bits found) {
 JF_FLATTEN bool read_rows(Out to, Elements from, i64 rows, i64 columns) {
   const Floats<AnyFloat> tensor = floats_of(from);
   Bits found = {};
+  const auto copied = [&](auto vectors) JF_ALWAYS_INLINE {
+    const In own = {reinterpret_cast<const Real*>(from.data) + from.first, from.stride};
+    for (i64 row = 0; row < rows; ++row) {
+      Vec numbers[vectors];
+      JF_EACH(v, vectors) numbers[v] = get(own[row] + v * kLanes);
+      JF_EACH(v, vectors) put(to[row] + v * kLanes, numbers[v]), found |= flaws(numbers[v]);
+    }
+    return has_none(found);
+  };
+  if (JF_TUNED && from.dtype == dtype_of<Real>()) {
+    if (columns == kStrip * kLanes) return copied(std::integral_constant<int, kStrip>{});
+    if (columns == kSide) return copied(std::integral_constant<int, kSide / kLanes>{});
+  }
   for (i64 row = 0, start = from.first; row < rows; ++row, start += from.stride) {
     for_columns(columns, [&](auto lanes) JF_LAMBDA {
       const Vec numbers = tensor.load(start, lanes);
@@ -161,13 +175,14 @@ JF_FLATTEN void write_rows(Elements to, In from, i64 rows, i64 columns) {
   }
 }
 
-void add(Out to, In from, i64 rows, i64 columns) {
+void add(Out to, In from, i64 rows, i64 columns, Real factor) {
   for (i64 row = 0; row < rows; ++row) {
     Real* const sums = to[row];
     const Real* const terms = from[row];
     i64 at = 0;
-    for (; at + kLanes <= columns; at += kLanes) put(sums + at, get(sums + at) + get(terms + at));
-    for (; at < columns; ++at) sums[at] += terms[at];
+    for (; at + kLanes <= columns; at += kLanes)
+      put(sums + at, get(sums + at) + factor * get(terms + at));
+    for (; at < columns; ++at) sums[at] += factor * terms[at];
   }
 }
 
@@ -183,21 +198,24 @@ bool is_finite(In from, int rows, int columns) {
 }
 
 template <int... kLane>
-JF_INLINE Mask lanes_of(u64 bits, std::integer_sequence<int, kLane...>) {
-  return ((Bits{} + uint32_t(bits)) & Bits{1u << kLane...}) != 0;
+JF_INLINE Mask dead_lanes(u64 bits, int first, std::integer_sequence<int, kLane...>) {
+  return ((Bits{} + uint32_t(bits)) & Bits{1u << kLane...} << first) == 0;
 }
 
-JF_INLINE Vec where(u64 bits, Vec live, Real otherwise) {
-  return lanes_of(bits, std::make_integer_sequence<int, kLanes>{}) ? live : splat(otherwise);
+// For the lanes whose bits start at `first`, which is below 32.
+JF_INLINE Vec where(u64 bits, int first, Vec live, Real otherwise) {
+  return dead_lanes(bits, first, std::make_integer_sequence<int, kLanes>{}) ? splat(otherwise)
+                                                                            : live;
 }
 
+// A loop over just the dead vectors would often be mispredicted.
 void blank(Real* rows, const u64* live, int count, u64 all) {
   for (int row = 0; row < count; ++row, rows += kSide) {
-    const u64 bits = live[row], dead = all & ~bits;
-    if (!dead) continue;
-    const int last = bit_width(dead);
-    for (int at = __builtin_ctzll(dead) & -kLanes; at < last; at += kLanes) {
-      put(rows + at, where(bits >> at, get(rows + at), -0.0));
+    const u64 kept = live[row] | ~all;
+    if (!~kept) continue;
+    JF_EACH(v, kSide / kLanes) {
+      put(rows + v * kLanes,
+          where(kept >> (v * kLanes & 32), v * kLanes % 32, get(rows + v * kLanes), -0.0));
     }
   }
 }
@@ -211,7 +229,7 @@ void reduce_with(double* totals, const Real* rows, const u64* live, int count) {
     if (~bits) {
       const int last = bit_width(bits);
       for (int at = __builtin_ctzll(bits) & -kLanes; at < last; at += kLanes) {
-        total = Reducer::combine(total, where(bits >> at, get(rows + at), Reducer::kIdentity));
+        total = Reducer::combine(total, where(bits >> at, 0, get(rows + at), Reducer::kIdentity));
       }
     } else {
       Vec other = get(rows + kLanes);
@@ -234,6 +252,16 @@ void reduce(Reduce how, double* totals, const Real* rows, const u64* live, int c
 }  // namespace
 
 const products::Multiplier<Real> kMultiplier = {
-    kLanes, multiply, dots, transpose, read_rows, write_rows, add, is_finite, blank, reduce};
+    kLanes,
+    kStrip* kLanes,
+    {band<1>, band<2>, band<3>, band<4>, band<5>, band<6>},
+    dots,
+    transpose,
+    read_rows,
+    write_rows,
+    add,
+    is_finite,
+    blank,
+    reduce};
 
 }  // namespace jf::JF_TARGET

@@ -11,7 +11,7 @@ void op__backward__jagged_attention_9_tiles(jf::Device& device, i64 B_, const jf
   jf::products::ScatteredSums grad_bias__totals_(device, grad_bias_);
   const kernels::op__backward__jagged_attention_9_tiles::Operands operands = {B_, ends_, G_, offsets_, H_, E_, wants_v_, window_, causal_, grad_v_, grad_out_, scale_, D_, q_, k_, bias_, P_, max_, sum_, wants_bias_, grad_bias_, v_, wants_k_, grad_k_, wants_q_, grad_q_, M_, N_, &grad_bias__totals_};
   const i64 bytes = jf::bytes_touched({ends_, offsets_, grad_v_, grad_out_, q_, k_, bias_, max_, sum_, grad_bias_, v_, grad_k_, grad_q_}, {}, {}, 16);
-  const jf::Work work = {B_, bytes, 35};
+  const jf::Work work = {B_, bytes, 33};
   if (in_double) jf::compute_in_double(device, operands, work);
   if (!in_double) jf::compute_in_float<jf::AnyFloat>(device, operands, work, {grad_v_, grad_out_, q_, k_, bias_, grad_bias_, v_, grad_k_, grad_q_}, {});
   grad_bias__totals_.finish();

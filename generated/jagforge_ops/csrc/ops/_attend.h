@@ -22,7 +22,7 @@ void shared_clear_7043c1(jf::Device& device, const jf::Tensor& offsets_, i64 B_,
 #endif
 
 #if JF_ON_CPU
-void shared_tiles_689ab4(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 G_, i64 H_, i64 E_, const jf::Tensor& out_, const jf::Tensor& key_offsets_, const jf::Maybe<i64>& window_, bool causal_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& v_, i64 N_, i64 M_, bool in_double);
+void shared_tiles_6c9885(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 G_, i64 H_, i64 E_, const jf::Tensor& out_, const jf::Tensor& key_offsets_, const jf::Maybe<i64>& window_, bool causal_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& v_, i64 N_, i64 M_, bool in_double);
 #endif
 
 #if !JF_ON_CPU
@@ -184,7 +184,7 @@ static void run(jf::Call& call, jf::Device& device) {
 
   // step 1, map
   #if JF_ON_CPU
-  if (on_cpu_) steps::shared_tiles_689ab4(device, B_, offsets_, G_, H_, E_, out_, key_offsets_, window_, causal_, scale_, D_, q_, k_, bias_, P_, v_, N_, M_, jf::holds_double(q_));
+  if (on_cpu_) steps::shared_tiles_6c9885(device, B_, offsets_, G_, H_, E_, out_, key_offsets_, window_, causal_, scale_, D_, q_, k_, bias_, P_, v_, N_, M_, jf::holds_double(q_));
   #endif
 
   // step 1, map: zeros of out

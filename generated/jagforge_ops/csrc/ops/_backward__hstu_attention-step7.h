@@ -73,32 +73,32 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
   simd::for_claims(worker, [&](i64 begin, i64 end) JF_LAMBDA {
     for (i64 group_ = begin; group_ < end; ++group_) {
       const i64 b_ = group_;
-      auto tiles_ = tiles::Group<real>(worker, 0, simd::kMultiplier, 192, 0);
+      auto tiles_ = tiles::Group<real>(worker, 0, simd::kMultiplier, 192, 0, true);
       const auto grad_q__sums_ = tiles_.sums(5, operands.grad_q_, {{offsets_[b_], offsets_[b_ + 1], N_}, {0, H_, H_}, {0, D_, D_}});
       tiles_.add(offsets_[b_], offsets_[b_ + 1], {});
       tiles_.run([=](jf::Worker& worker, const tiles::Tile<real>& tile) JF_CHUNK {
         const auto range_of_ = tiles::named([&](i64 j_) JF_LAMBDA {
-          return tiles::Keys::Range{offsets_[b_], offsets_[b_ + 1]};
+          return tiles::Range{offsets_[b_], offsets_[b_ + 1]};
         });
         const auto judge_ = tiles::named([&](i64 least_query, i64 most_query, i64 least_key, i64 most_key) JF_LAMBDA {
           const i64 offsets_at_ = offsets_[b_];
           const i64 merged_ = jf::max<i64>(contextual_seq_len_ - 1, 0);
-          const i64 offsets_sub_ = offsets_[b_ + 1] - offsets_at_ - merged_ - (num_targets_.present ? num_targets_[b_] : 0);
-          const i64 value_min_ = jf::min<i64>(jf::max<i64>(jf::clamped_sub(most_query - offsets_at_, merged_), 0), offsets_sub_);
-          const i64 value_min2_ = jf::min<i64>(jf::max<i64>(jf::max<i64>(least_key - offsets_at_, 0) - merged_, 0), offsets_sub_);
-          const i64 value_min3_ = jf::min<i64>(jf::max<i64>(jf::clamped_sub(most_key - offsets_at_, merged_), 0), offsets_sub_);
-          const i64 value_min4_ = jf::min<i64>(jf::max<i64>(jf::max<i64>(least_query - offsets_at_, 0) - merged_, 0), offsets_sub_);
-          return tiles::verdict(((least_query == most_key ? most_query == least_key : false) ? true : (value_min_ < value_min2_ ? (max_attn_len_ == 0 ? true : jf::clamped_sub(value_min3_, value_min4_) <= max_attn_len_) : false)) ? true : ((contextual_seq_len_ > 0 ? (value_min2_ == 0 ? value_min3_ == 0 : false) : false) ? value_min_ < offsets_sub_ : false), (!(most_query < least_key ? true : most_key < least_query) ? true : (value_min4_ < value_min3_ ? (max_attn_len_ == 0 ? true : jf::clamped_sub(value_min2_, value_min_) <= max_attn_len_) : false)) ? true : ((contextual_seq_len_ > 0 ? !(value_min3_ < 0 ? true : 0 < value_min2_) : false) ? value_min4_ < offsets_sub_ : false));
+          const i64 offsets_clamped_ = jf::clamped_sub(offsets_[b_ + 1] - offsets_at_ - merged_, num_targets_.present ? num_targets_[b_] : 0);
+          const i64 value_min_ = jf::min<i64>(jf::max<i64>(jf::clamped_sub(most_query - offsets_at_, merged_), 0), offsets_clamped_);
+          const i64 value_min2_ = jf::min<i64>(jf::max<i64>(jf::max<i64>(least_key - offsets_at_, 0) - merged_, 0), offsets_clamped_);
+          const i64 value_min3_ = jf::min<i64>(jf::max<i64>(jf::clamped_sub(most_key - offsets_at_, merged_), 0), offsets_clamped_);
+          const i64 value_min4_ = jf::min<i64>(jf::max<i64>(jf::max<i64>(least_query - offsets_at_, 0) - merged_, 0), offsets_clamped_);
+          return tiles::verdict(((least_query == most_key ? most_query == least_key : false) ? true : (value_min_ < value_min2_ ? (max_attn_len_ == 0 ? true : jf::clamped_sub(value_min3_, value_min4_) <= max_attn_len_) : false)) ? true : ((contextual_seq_len_ > 0 ? (value_min2_ == 0 ? value_min3_ == 0 : false) : false) ? value_min_ < offsets_clamped_ : false), (!(most_query < least_key ? true : most_key < least_query) ? true : (value_min4_ < value_min3_ ? (max_attn_len_ == 0 ? true : jf::clamped_sub(value_min2_, value_min_) <= max_attn_len_) : false)) ? true : ((contextual_seq_len_ > 0 ? !(value_min3_ < 0 ? true : 0 < value_min2_) : false) ? value_min4_ < offsets_clamped_ : false));
         });
         const auto narrow_ = tiles::named([&](i64 j_, u64 bits, u64 before, i64 origin) JF_LAMBDA {
           const auto judge2_ = tiles::named([&](i64 least_key, i64 most_key) JF_LAMBDA {
             const i64 offsets_at2_ = offsets_[b_];
             const i64 merged2_ = jf::max<i64>(contextual_seq_len_ - 1, 0);
-            const i64 offsets_sub2_ = offsets_[b_ + 1] - offsets_at2_ - merged2_ - (num_targets_.present ? num_targets_[b_] : 0);
-            const i64 j_min_ = jf::min<i64>(jf::max<i64>(j_ - offsets_at2_ - merged2_, 0), offsets_sub2_);
-            const i64 value_min5_ = jf::min<i64>(jf::max<i64>(jf::max<i64>(least_key - offsets_at2_, 0) - merged2_, 0), offsets_sub2_);
-            const i64 value_min6_ = jf::min<i64>(jf::max<i64>(jf::clamped_sub(most_key - offsets_at2_, merged2_), 0), offsets_sub2_);
-            const bool j_lt_ = j_min_ < offsets_sub2_;
+            const i64 offsets_clamped2_ = jf::clamped_sub(offsets_[b_ + 1] - offsets_at2_ - merged2_, num_targets_.present ? num_targets_[b_] : 0);
+            const i64 j_min_ = jf::min<i64>(jf::max<i64>(jf::clamped_sub(j_ - offsets_at2_, merged2_), 0), offsets_clamped2_);
+            const i64 value_min5_ = jf::min<i64>(jf::max<i64>(jf::max<i64>(least_key - offsets_at2_, 0) - merged2_, 0), offsets_clamped2_);
+            const i64 value_min6_ = jf::min<i64>(jf::max<i64>(jf::clamped_sub(most_key - offsets_at2_, merged2_), 0), offsets_clamped2_);
+            const bool j_lt_ = j_min_ < offsets_clamped2_;
             return tiles::verdict(((j_ == most_key ? j_ == least_key : false) ? true : (j_min_ < value_min5_ ? (max_attn_len_ == 0 ? true : jf::clamped_sub(value_min6_, j_min_) <= max_attn_len_) : false)) ? true : ((contextual_seq_len_ > 0 ? (value_min5_ == 0 ? value_min6_ == 0 : false) : false) ? j_lt_ : false), (!(j_ < least_key ? true : most_key < j_) ? true : (j_min_ < value_min6_ ? (max_attn_len_ == 0 ? true : jf::clamped_sub(value_min5_, j_min_) <= max_attn_len_) : false)) ? true : ((contextual_seq_len_ > 0 ? !(value_min6_ < 0 ? true : 0 < value_min5_) : false) ? j_lt_ : false));
           });
           const auto holds_at_ = tiles::named([&](i64 key_) JF_LAMBDA {
@@ -113,8 +113,8 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
         });
         const auto keys_ = tiles::Keys(worker, 8, tile.first, tile.last, wants_q_ || wants_k_ || wants_v_, range_of_, judge_, narrow_);
         for (i64 h_ = 0; h_ < H_; ++h_) {
-          tile.expect(tiles::matrix(operands.grad_v_, jf::wrapping_mul<i64>(h_, E_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(H_, h_), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(h_, E_), 1)), tile.first, tile.last - tile.first, 0, E_);
-          tile.expect(tiles::matrix(operands.grad_k_, jf::wrapping_mul<i64>(h_, D_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(H_, h_), D_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(h_, D_), 1)), tile.first, tile.last - tile.first, 0, D_);
+          tile.expect(tiles::matrix(operands.grad_v_, jf::wrapping_mul<i64>(h_, E_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(H_, h_), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(h_, E_), 1)), E_);
+          tile.expect(tiles::matrix(operands.grad_k_, jf::wrapping_mul<i64>(h_, D_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(H_, h_), D_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(h_, D_), 1)), D_);
           const auto rows_ = tile.rows_of(11, tiles::matrix(operands.k_, jf::wrapping_mul<i64>(h_, D_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(H_, h_), D_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(h_, D_), 1)), wants_q_ || wants_k_ || wants_v_ ? D_ : 0);
           const auto dots_strip_ = tile.strip<real>(12, keys_, false);
           const auto dots_in_ = tiles::named([=](jf::Worker& worker, const tiles::KeyBlock& block) JF_CHUNK {
@@ -129,55 +129,54 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
             if ((wants_q_ || wants_k_) && dots_strip2_.lacks(block)) tile.dots(dots2_, block, rows2_, tiles::matrix(operands.grad_out_, jf::wrapping_mul<i64>(h_, E_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(H_, h_), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(h_, E_), 1)), E_);
             return dots2_;
           });
-          const auto sums_ = tile.row_sums(15, E_);
-          const auto sums2_ = tile.row_sums(17, D_);
+          const auto sums_ = tile.row_sums(15, E_, keys_.count());
+          const auto sums2_ = tile.row_sums(17, D_, keys_.count());
           if (wants_v_ || wants_k_ || wants_q_) {
             keys_.for_blocks([&](const tiles::KeyBlock& block) JF_LAMBDA {
               const auto dots3_ = dots_in_(worker, block);
-              const auto weights_ = tile.for_pairs(19, block);
               const auto dots4_ = dots_in2_(worker, block);
-              const auto weights2_ = tile.for_pairs(20, block);
-              block.for_queries([&](i64 j_) JF_LAMBDA {
-                block.for_span(j_, simd::kLanes, [&](i64 from, i64 to) JF_LAMBDA {
-                  const real max_seq_len_quotient_ = real(1.0) / real(max_seq_len_);
-                  simd::for_vectors(from, to, [&](auto lanes) JF_LAMBDA {
-                    const auto dots3_mul_ = real(alpha_) * simd::load(dots3_.row(j_), lanes);
-                    const auto dots3_sigmoid_ = simd::sigmoid(dots3_mul_);
-                    const auto dots3_silu_ = dots3_mul_ * dots3_sigmoid_;
-                    simd::store(weights_.row(j_), lanes, dots3_silu_ * max_seq_len_quotient_);
-                    simd::store(weights2_.row(j_), lanes, simd::load(dots4_.row(j_), lanes) * max_seq_len_quotient_ * (dots3_sigmoid_ + dots3_silu_ * (real(1.0) - dots3_sigmoid_)) * real(alpha_));
-                  });
+              block.for_spans(simd::kLanes, [&](i64 j_, i64 from, i64 to) JF_LAMBDA {
+                simd::for_vectors(from, to, [&](auto lanes) JF_LAMBDA {
+                  const auto dots3_mul_ = real(alpha_) * simd::load(dots3_.row(j_), lanes);
+                  const auto dots3_sigmoid_ = simd::sigmoid(dots3_mul_);
+                  const auto dots3_silu_ = dots3_mul_ * dots3_sigmoid_;
+                  const auto weight_ = dots3_silu_;
+                  const auto weight2_ = simd::load(dots4_.row(j_), lanes) * (dots3_sigmoid_ + dots3_silu_ * (real(1.0) - dots3_sigmoid_));
+                  simd::store(dots4_.row(j_), lanes, weight_);
+                  simd::store(dots3_.row(j_), lanes, weight2_);
                 });
               });
-              tile.mask(weights_, block);
+              tile.mask(dots4_, block);
               if (wants_v_) {
-                tile.add_product(sums_, block, weights_, false, tiles::matrix(operands.grad_out_, jf::wrapping_mul<i64>(h_, E_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(H_, h_), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(h_, E_), 1)));
+                tile.add_product(sums_, block, dots4_, false, tiles::matrix(operands.grad_out_, jf::wrapping_mul<i64>(h_, E_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(H_, h_), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(h_, E_), 1)));
                 tile.carry(sums_, block.number, keys_.count());
               }
-              tile.mask(weights2_, block);
+              tile.mask(dots3_, block);
               if (wants_k_) {
-                tile.add_product(sums2_, block, weights2_, false, tiles::matrix(operands.q_, jf::wrapping_mul<i64>(h_, D_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(H_, h_), D_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(h_, D_), 1)));
+                tile.add_product(sums2_, block, dots3_, false, tiles::matrix(operands.q_, jf::wrapping_mul<i64>(h_, D_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(H_, h_), D_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(h_, D_), 1)));
                 tile.carry(sums2_, block.number, keys_.count());
               }
-              tile.expect(tiles::matrix(operands.grad_q_, jf::wrapping_mul<i64>(h_, D_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(H_, h_), D_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(h_, D_), 1)), block.first, block.count(), 0, D_);
-              const auto across_ = tile.for_keys(21, block, D_, false);
-              if (wants_q_) tile.across(across_, block, weights2_, false, rows_, D_);
+              tile.expect(tiles::matrix(operands.grad_q_, jf::wrapping_mul<i64>(h_, D_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(H_, h_), D_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(h_, D_), 1)), D_, block);
+              const auto across_ = tile.for_keys(19, block, D_, false);
+              if (wants_q_) tile.across(across_, block, dots3_, false, rows_, D_);
               tile.await(h_ * 1 + 0, block);
-              if (wants_q_) grad_q__sums_->add(block, across_, D_, {block.first, h_, 0}, 0);
+              if (wants_q_) grad_q__sums_->add(block, across_, real(alpha_) / real(max_seq_len_), D_, {block.first, h_, 0}, 0);
               tile.pass(h_ * 1 + 0, block);
             });
           }
           if (wants_v_) {
             for (i64 j_ = tile.first; j_ < tile.last; ++j_) {
+              const bool keys_intrinsic_ = keys_.has_any(j_);
               simd::for_columns(E_, [&](auto lanes) JF_LAMBDA {
-                grad_v_.store_in_row((j_ * H_ + h_) * E_, E_, lanes, simd::load(sums_.row(j_), lanes));
+                grad_v_.store_in_row((j_ * H_ + h_) * E_, E_, lanes, keys_intrinsic_ ? simd::load(sums_.row(j_), lanes) / real(max_seq_len_) : simd::splat(real(0.0)));
               });
             }
           }
           if (wants_k_) {
             for (i64 j_ = tile.first; j_ < tile.last; ++j_) {
+              const bool keys_intrinsic2_ = keys_.has_any(j_);
               simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-                grad_k_.store_in_row((j_ * H_ + h_) * D_, D_, lanes, simd::load(sums2_.row(j_), lanes));
+                grad_k_.store_in_row((j_ * H_ + h_) * D_, D_, lanes, keys_intrinsic2_ ? simd::load(sums2_.row(j_), lanes) * real(alpha_) / real(max_seq_len_) : simd::splat(real(0.0)));
               });
             }
           }

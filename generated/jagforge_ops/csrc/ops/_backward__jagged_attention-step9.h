@@ -89,7 +89,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
   simd::for_claims(worker, [&](i64 begin, i64 end) JF_LAMBDA {
     for (i64 group_ = begin; group_ < end; ++group_) {
       const i64 b_ = group_;
-      auto tiles_ = tiles::Group<real>(worker, 0, simd::kMultiplier, 96, 1);
+      auto tiles_ = tiles::Group<real>(worker, 0, simd::kMultiplier, 96, 1, true);
       const auto grad_v__sums_ = tiles_.sums(5, operands.grad_v_, {{ends_[b_], ends_[b_ + 1], M_}, {0, G_, G_}, {0, E_, E_}});
       const auto grad_k__sums_ = tiles_.sums(8, operands.grad_k_, {{ends_[b_], ends_[b_ + 1], M_}, {0, G_, G_}, {0, D_, D_}});
       for (i64 r_ = 0; r_ < jf::div<i64>(H_, jf::max<i64>(G_, 1)); ++r_) {
@@ -99,7 +99,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
         const i64 r2_ = tile.item[0];
         const auto grad_bias__part_ = grad_bias__totals_->part(worker, 11);
         const auto range_of_ = tiles::named([&](i64 i_) JF_LAMBDA {
-          return tiles::Keys::Range{ends_[b_], ends_[b_ + 1]};
+          return tiles::Range{ends_[b_], ends_[b_ + 1]};
         });
         const auto judge_ = tiles::named([&](i64 least_query, i64 most_query, i64 least_key, i64 most_key) JF_LAMBDA {
           const i64 ends_at_ = ends_[b_];
@@ -153,170 +153,138 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
           }
           return scalars_;
         });
-        const auto scalars_strip2_ = tile.strip<real>(16, keys_, true);
-        const auto scalars_in2_ = tiles::named([=](jf::Worker& worker, const tiles::KeyBlock& block) JF_CHUNK {
-          const auto scalars2_ = scalars_strip2_.at(block);
-          if ((wants_q_ || wants_k_ || wants_bias_ && bias_.present) && scalars_strip2_.lacks(block)) {
-            block.for_queries([&](i64 i_) JF_LAMBDA {
-              tiles::for_runs(block.live(i_), block.first, [&](i64 from, i64 to) JF_LAMBDA {
-                const i64 value_wrapping_ = from < to && window_.present ? jf::wrapping_sub<i64>(0, window_.value) : i64{};
-                const i64 ends_at5_ = ends_[b_];
-                const i64 ends_sub4_ = ends_[b_ + 1] - ends_at5_;
-                const i64 offsets_at5_ = offsets_[b_];
-                const i64 offsets_sub4_ = offsets_[b_ + 1] - offsets_at5_ - (i_ - offsets_at5_);
-                for (i64 key_ = from; key_ < to; ++key_) {
-                  const i64 ends_wrapping2_ = jf::wrapping_sub<i64>(ends_sub4_ - (key_ - ends_at5_), offsets_sub4_);
-                  scalars2_.row(i_)[key_] = (!window_.present || value_wrapping_ <= ends_wrapping2_ && ends_wrapping2_ <= window_.value ? !causal_ || ends_wrapping2_ >= 0 : false) ? real(1.0) : real(0.0);
-                }
-              });
-            });
-            tile.clear(scalars2_, block);
-          }
-          return scalars2_;
-        });
         for (i64 g_ = 0; g_ < G_; ++g_) {
-          tile.expect(tiles::matrix(operands.grad_q_, jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), r2_), D_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(jf::wrapping_add<i64>(G_, g_), jf::div<i64>(H_, jf::max<i64>(G_, 1))), r2_), D_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), r2_), D_), 1)), tile.first, tile.last - tile.first, 0, D_);
-          const auto rows_ = tile.rows_of(17, tiles::matrix(operands.grad_out_, jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), r2_), E_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(jf::wrapping_add<i64>(G_, g_), jf::div<i64>(H_, jf::max<i64>(G_, 1))), r2_), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), r2_), E_), 1)), wants_q_ || wants_k_ || wants_bias_ && bias_.present || wants_v_ ? E_ : 0);
-          const auto dots_strip_ = tile.strip<real>(18, keys_, true);
+          tile.expect(tiles::matrix(operands.grad_q_, jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), r2_), D_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(jf::wrapping_add<i64>(G_, g_), jf::div<i64>(H_, jf::max<i64>(G_, 1))), r2_), D_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), r2_), D_), 1)), D_);
+          const auto rows_ = tile.rows_of(16, tiles::matrix(operands.grad_out_, jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), r2_), E_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(jf::wrapping_add<i64>(G_, g_), jf::div<i64>(H_, jf::max<i64>(G_, 1))), r2_), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), r2_), E_), 1)), wants_q_ || wants_k_ || wants_bias_ && bias_.present || wants_v_ ? E_ : 0);
+          const auto dots_strip_ = tile.strip<real>(17, keys_, true);
           const auto dots_in_ = tiles::named([=](jf::Worker& worker, const tiles::KeyBlock& block) JF_CHUNK {
             const auto dots_ = dots_strip_.at(block);
             if ((wants_q_ || wants_k_ || wants_bias_ && bias_.present) && dots_strip_.lacks(block)) tile.dots(dots_, block, rows_, tiles::matrix(operands.v_, jf::wrapping_mul<i64>(g_, E_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(G_, g_), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, E_), 1)), E_);
             return dots_;
           });
-          const auto numbers_ = worker.table<real>(19, tile.first, tile.last);
+          const auto numbers_ = worker.table<real>(18, tile.first, tile.last);
           if (wants_q_ || wants_k_ || wants_bias_ && bias_.present || wants_v_) {
             const i64 H_div_ = jf::div<i64>(H_, jf::max<i64>(G_, 1));
             simd::for_parts(tile.first, tile.last, [&](auto lanes) JF_LAMBDA {
               simd::store(numbers_, lanes, real(1.0) / simd::each_lane(lanes, [&](i64 i_) JF_LAMBDA { return real(sum_[(i_ * G_ + g_) * H_div_ + r2_]); }));
             });
           }
-          const auto rows2_ = tile.rows_of(20, tiles::matrix(operands.q_, jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), r2_), D_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(jf::wrapping_add<i64>(G_, g_), jf::div<i64>(H_, jf::max<i64>(G_, 1))), r2_), D_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), r2_), D_), 1)), wants_k_ || wants_q_ || wants_bias_ && bias_.present || wants_v_ ? D_ : 0);
-          const auto dots_strip2_ = tile.strip<real>(21, keys_, false);
+          const auto rows2_ = tile.rows_of(19, tiles::matrix(operands.q_, jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), r2_), D_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(jf::wrapping_add<i64>(G_, g_), jf::div<i64>(H_, jf::max<i64>(G_, 1))), r2_), D_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), r2_), D_), 1)), wants_k_ || wants_q_ || wants_bias_ && bias_.present || wants_v_ ? D_ : 0);
+          const auto dots_strip2_ = tile.strip<real>(20, keys_, false);
           const auto dots_in2_ = tiles::named([=](jf::Worker& worker, const tiles::KeyBlock& block) JF_CHUNK {
             const auto dots2_ = dots_strip2_.at(block);
             if ((wants_q_ || wants_k_ || wants_bias_ && bias_.present || wants_v_) && dots_strip2_.lacks(block)) tile.dots(dots2_, block, rows2_, tiles::matrix(operands.k_, jf::wrapping_mul<i64>(g_, D_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(G_, g_), D_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, D_), 1)), D_);
             return dots2_;
           });
-          const auto scalars_strip3_ = tile.strip<real>(22, keys_, false);
-          const auto scalars_in3_ = tiles::named([=](jf::Worker& worker, const tiles::KeyBlock& block) JF_CHUNK {
-            const auto scalars3_ = scalars_strip3_.at(block);
-            if ((wants_q_ && bias_.present || wants_k_ && bias_.present || wants_bias_ && bias_.present || wants_v_ && bias_.present) && scalars_strip3_.lacks(block)) {
-              const auto scalars4_ = scalars_in_(worker, block);
+          const auto scalars_strip2_ = tile.strip<real>(21, keys_, false);
+          const auto scalars_in2_ = tiles::named([=](jf::Worker& worker, const tiles::KeyBlock& block) JF_CHUNK {
+            const auto scalars2_ = scalars_strip2_.at(block);
+            if ((wants_q_ && bias_.present || wants_k_ && bias_.present || wants_bias_ && bias_.present || wants_v_ && bias_.present) && scalars_strip2_.lacks(block)) {
+              const auto scalars3_ = scalars_in_(worker, block);
               block.for_queries([&](i64 i_) JF_LAMBDA {
                 tiles::for_runs(block.live(i_), block.first, [&](i64 from, i64 to) JF_LAMBDA {
                   const i64 H_div2_ = jf::div<i64>(H_, jf::max<i64>(G_, 1));
                   for (i64 key_ = from; key_ < to; ++key_) {
-                    const i64 scalars4_element_ = scalars4_.row(i_)[key_];
-                    scalars3_.row(i_)[key_] = real(bias_.present && jf::below(scalars4_element_, P_) ? bias_[(g_ * H_div2_ + r2_) * P_ + scalars4_element_] : double{});
+                    const i64 scalars3_element_ = scalars3_.row(i_)[key_];
+                    scalars2_.row(i_)[key_] = real(bias_.present && jf::below(scalars3_element_, P_) ? bias_[(g_ * H_div2_ + r2_) * P_ + scalars3_element_] : double{});
                   }
                 });
               });
-              tile.clear(scalars3_, block);
+              tile.clear(scalars2_, block);
             }
-            return scalars3_;
+            return scalars2_;
           });
-          const auto numbers2_ = worker.table<real>(23, tile.first, tile.last);
+          const auto numbers2_ = worker.table<real>(22, tile.first, tile.last);
           if (wants_q_ || wants_k_ || wants_bias_ && bias_.present || wants_v_) {
             const i64 H_div3_ = jf::div<i64>(H_, jf::max<i64>(G_, 1));
             simd::for_parts(tile.first, tile.last, [&](auto lanes) JF_LAMBDA {
               simd::store(numbers2_, lanes, simd::each_lane(lanes, [&](i64 i_) JF_LAMBDA { return real(max_[(i_ * G_ + g_) * H_div3_ + r2_]); }));
             });
           }
-          const auto vectors_strip_ = tile.strip<real>(24, keys_, true);
+          const auto vectors_strip_ = tile.strip<real>(23, keys_, true);
           const auto vectors_in_ = tiles::named([=](jf::Worker& worker, const tiles::KeyBlock& block) JF_CHUNK {
             const auto vectors_ = vectors_strip_.at(block);
             if ((wants_q_ || wants_k_ || wants_bias_ && bias_.present || wants_v_) && vectors_strip_.lacks(block)) {
               const auto dots3_ = dots_in2_(worker, block);
-              const auto scalars5_ = scalars_in3_(worker, block);
-              block.for_queries([&](i64 i_) JF_LAMBDA {
-                block.for_span(i_, simd::kLanes, [&](i64 from, i64 to) JF_LAMBDA {
-                  const real D_if_ = real(scale_.present ? scale_.value : 1.0 / ::sqrt(double(jf::max<i64>(D_, 1))));
-                  const real numbers2_element_ = numbers2_[i_];
-                  simd::for_vectors(from, to, [&](auto lanes) JF_LAMBDA {
-                    simd::store(vectors_.row(i_), lanes, simd::exp(D_if_ * simd::load(dots3_.row(i_), lanes) + (bias_.present ? simd::load(scalars5_.row(i_), lanes) : simd::splat(real(0.0))) - numbers2_element_));
-                  });
+              const auto scalars4_ = scalars_in2_(worker, block);
+              const real D_if_ = real(scale_.present ? scale_.value : 1.0 / ::sqrt(double(jf::max<i64>(D_, 1))));
+              block.for_spans(simd::kLanes, [&](i64 i_, i64 from, i64 to) JF_LAMBDA {
+                const real numbers2_element_ = numbers2_[i_];
+                simd::for_vectors(from, to, [&](auto lanes) JF_LAMBDA {
+                  const auto weight_ = simd::exp(D_if_ * simd::load(dots3_.row(i_), lanes) + (bias_.present ? simd::load(scalars4_.row(i_), lanes) : simd::splat(real(0.0))) - numbers2_element_);
+                  simd::store(vectors_.row(i_), lanes, weight_);
                 });
               });
             }
             return vectors_;
           });
-          const auto sum2_ = tile.totals(25, tiles::Reduce::Sum);
+          const auto sum2_ = tile.totals(24, tiles::Reduce::Sum);
           if (wants_q_ || wants_k_ || wants_bias_ && bias_.present) {
             keys_.for_blocks([&](const tiles::KeyBlock& block) JF_LAMBDA {
               const auto dots4_ = dots_in_(worker, block);
               const auto vectors2_ = vectors_in_(worker, block);
-              const auto weights_ = tile.for_pairs(26, block);
-              block.for_queries([&](i64 i_) JF_LAMBDA {
-                block.for_span(i_, simd::kLanes, [&](i64 from, i64 to) JF_LAMBDA {
-                  const real numbers_element_ = numbers_[i_];
-                  simd::for_vectors(from, to, [&](auto lanes) JF_LAMBDA {
-                    simd::store(weights_.row(i_), lanes, -(simd::load(dots4_.row(i_), lanes) * numbers_element_ * (simd::load(vectors2_.row(i_), lanes) * numbers_element_)));
-                  });
+              const auto weights_ = tile.for_pairs(25, block);
+              block.for_spans(simd::kLanes, [&](i64 i_, i64 from, i64 to) JF_LAMBDA {
+                const real numbers_element_ = numbers_[i_];
+                simd::for_vectors(from, to, [&](auto lanes) JF_LAMBDA {
+                  const auto weight2_ = -(simd::load(dots4_.row(i_), lanes) * numbers_element_ * (simd::load(vectors2_.row(i_), lanes) * numbers_element_));
+                  simd::store(weights_.row(i_), lanes, weight2_);
                 });
               });
               if (wants_q_ || wants_k_ || wants_bias_ && bias_.present) tile.reduce(tiles::Reduce::Sum, sum2_, block, weights_);
             });
           }
-          const auto vectors_strip2_ = tile.strip<real>(27, keys_, false);
+          const auto vectors_strip2_ = tile.strip<real>(26, keys_, false);
           const auto vectors_in2_ = tiles::named([=](jf::Worker& worker, const tiles::KeyBlock& block) JF_CHUNK {
             const auto vectors3_ = vectors_strip2_.at(block);
             if (wants_bias_ && bias_.present && vectors_strip2_.lacks(block)) {
-              const auto scalars6_ = scalars_in2_(worker, block);
               const auto dots5_ = dots_in_(worker, block);
               const auto vectors4_ = vectors_in_(worker, block);
-              block.for_queries([&](i64 i_) JF_LAMBDA {
-                block.for_span(i_, simd::kLanes, [&](i64 from, i64 to) JF_LAMBDA {
-                  const real numbers_element2_ = numbers_[i_];
-                  const real sum2_element_ = real(sum2_[i_]);
-                  simd::for_vectors(from, to, [&](auto lanes) JF_LAMBDA {
-                    const auto scalars6_ne_ = simd::load(scalars6_.row(i_), lanes) != real(0.0);
-                    simd::store(vectors3_.row(i_), lanes, ((scalars6_ne_ ? simd::load(dots5_.row(i_), lanes) * numbers_element2_ : simd::splat(real(0.0))) + (scalars6_ne_ ? simd::splat(sum2_element_) : simd::splat(real(0.0)))) * simd::load(vectors4_.row(i_), lanes));
-                  });
+              block.for_spans(simd::kLanes, [&](i64 i_, i64 from, i64 to) JF_LAMBDA {
+                const real numbers_element2_ = numbers_[i_];
+                const real sum2_element_ = real(sum2_[i_]);
+                simd::for_vectors(from, to, [&](auto lanes) JF_LAMBDA {
+                  const auto weight3_ = (simd::load(dots5_.row(i_), lanes) * numbers_element2_ + sum2_element_) * simd::load(vectors4_.row(i_), lanes);
+                  simd::store(vectors3_.row(i_), lanes, weight3_);
                 });
               });
             }
             return vectors3_;
           });
-          const auto sums_ = tile.row_sums(28, D_);
+          const auto sums_ = tile.row_sums(27, D_, keys_.count());
           if (wants_v_ || wants_bias_ && bias_.present || wants_k_ || wants_q_) {
             keys_.for_blocks([&](const tiles::KeyBlock& block) JF_LAMBDA {
               const auto vectors5_ = vectors_in_(worker, block);
-              const auto weights2_ = tile.for_pairs(30, block);
-              const auto scalars7_ = scalars_in2_(worker, block);
               const auto dots6_ = dots_in_(worker, block);
-              const auto weights3_ = tile.for_pairs(31, block);
-              const auto weights4_ = tile.for_pairs(32, block);
-              block.for_queries([&](i64 i_) JF_LAMBDA {
-                block.for_span(i_, simd::kLanes, [&](i64 from, i64 to) JF_LAMBDA {
-                  const real numbers_element3_ = numbers_[i_];
-                  const real sum2_element2_ = real(sum2_[i_]);
-                  const real D_if2_ = real(scale_.present ? scale_.value : 1.0 / ::sqrt(double(jf::max<i64>(D_, 1))));
-                  simd::for_vectors(from, to, [&](auto lanes) JF_LAMBDA {
-                    const auto vectors5_element_ = simd::load(vectors5_.row(i_), lanes);
-                    const auto scalars7_ne_ = simd::load(scalars7_.row(i_), lanes) != real(0.0);
-                    const auto dots6_mul_ = ((scalars7_ne_ ? simd::load(dots6_.row(i_), lanes) * numbers_element3_ : simd::splat(real(0.0))) + (scalars7_ne_ ? simd::splat(sum2_element2_) : simd::splat(real(0.0)))) * vectors5_element_;
-                    simd::store(weights2_.row(i_), lanes, vectors5_element_ * numbers_element3_);
-                    simd::store(weights3_.row(i_), lanes, dots6_mul_ * D_if2_);
-                    simd::store(weights4_.row(i_), lanes, dots6_mul_);
-                  });
+              const auto weights2_ = tile.for_pairs(29, block);
+              const auto weights3_ = tile.for_pairs(30, block);
+              block.for_spans(simd::kLanes, [&](i64 i_, i64 from, i64 to) JF_LAMBDA {
+                const real numbers_element3_ = numbers_[i_];
+                const real sum2_element2_ = real(sum2_[i_]);
+                simd::for_vectors(from, to, [&](auto lanes) JF_LAMBDA {
+                  const auto vectors5_element_ = simd::load(vectors5_.row(i_), lanes);
+                  const auto weight4_ = vectors5_element_ * numbers_element3_;
+                  const auto weight5_ = (simd::load(dots6_.row(i_), lanes) * numbers_element3_ + sum2_element2_) * vectors5_element_;
+                  simd::store(weights2_.row(i_), lanes, weight4_);
+                  simd::store(weights3_.row(i_), lanes, weight5_);
                 });
               });
-              tile.expect(tiles::matrix(operands.grad_v_, jf::wrapping_mul<i64>(g_, E_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(G_, g_), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, E_), 1)), block.first, block.count(), 0, E_);
-              const auto across_ = tile.for_keys(33, block, E_, false);
+              tile.expect(tiles::matrix(operands.grad_v_, jf::wrapping_mul<i64>(g_, E_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(G_, g_), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, E_), 1)), E_, block);
+              const auto across_ = tile.for_keys(31, block, E_, false);
               tile.mask(weights2_, block);
               if (wants_v_) tile.across(across_, block, weights2_, false, rows_, E_);
-              const auto scalars8_ = scalars_in_(worker, block);
+              const auto scalars5_ = scalars_in_(worker, block);
               if (wants_bias_ && bias_.present) {
                 block.for_queries([&](i64 i_) JF_LAMBDA {
                   tiles::for_runs(block.live(i_), block.first, [&](i64 from, i64 to) JF_LAMBDA {
                     for (i64 key_ = from; key_ < to; ++key_) {
-                      grad_bias__part_.add((g_ * jf::div<i64>(H_, jf::max<i64>(G_, 1)) + r2_) * P_ + scalars8_.row(i_)[key_], double(weights4_.row(i_)[key_]));
+                      grad_bias__part_.add((g_ * jf::div<i64>(H_, jf::max<i64>(G_, 1)) + r2_) * P_ + scalars5_.row(i_)[key_], double(weights3_.row(i_)[key_]));
                     }
                   });
                 });
               }
-              tile.expect(tiles::matrix(operands.grad_k_, jf::wrapping_mul<i64>(g_, D_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(G_, g_), D_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, D_), 1)), block.first, block.count(), 0, D_);
-              const auto across2_ = tile.for_keys(34, block, D_, false);
+              tile.expect(tiles::matrix(operands.grad_k_, jf::wrapping_mul<i64>(g_, D_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(G_, g_), D_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, D_), 1)), D_, block);
+              const auto across2_ = tile.for_keys(32, block, D_, false);
               tile.mask(weights3_, block);
               if (wants_k_) tile.across(across2_, block, weights3_, false, rows2_, D_);
               if (wants_q_) {
@@ -324,15 +292,17 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
                 tile.carry(sums_, block.number, keys_.count());
               }
               tile.await(g_ * 2 + 1, block);
-              if (wants_v_) grad_v__sums_->add(block, across_, E_, {block.first, g_, 0}, 0);
-              if (wants_k_) grad_k__sums_->add(block, across2_, D_, {block.first, g_, 0}, 0);
+              if (wants_v_) grad_v__sums_->add(block, across_, real(1.0), E_, {block.first, g_, 0}, 0);
+              if (wants_k_) grad_k__sums_->add(block, across2_, real(scale_.present ? scale_.value : 1.0 / ::sqrt(double(jf::max<i64>(D_, 1)))), D_, {block.first, g_, 0}, 0);
               tile.pass(g_ * 2 + 1, block);
             });
           }
           if (wants_q_) {
+            const real D_if2_ = real(scale_.present ? scale_.value : 1.0 / ::sqrt(double(jf::max<i64>(D_, 1))));
             for (i64 i_ = tile.first; i_ < tile.last; ++i_) {
+              const bool keys_intrinsic_ = keys_.has_any(i_);
               simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-                grad_q_.store_in_row(((i_ * G_ + g_) * jf::div<i64>(H_, jf::max<i64>(G_, 1)) + r2_) * D_, D_, lanes, simd::load(sums_.row(i_), lanes));
+                grad_q_.store_in_row(((i_ * G_ + g_) * jf::div<i64>(H_, jf::max<i64>(G_, 1)) + r2_) * D_, D_, lanes, keys_intrinsic_ ? simd::load(sums_.row(i_), lanes) * D_if2_ : simd::splat(real(0.0)));
               });
             }
           }

@@ -55,13 +55,13 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
   simd::for_claims(worker, [&](i64 begin, i64 end) JF_LAMBDA {
     for (i64 group_ = begin; group_ < end; ++group_) {
       const i64 b_ = group_;
-      auto tiles_ = tiles::Group<real>(worker, 0, simd::kMultiplier, 192, 0);
+      auto tiles_ = tiles::Group<real>(worker, 0, simd::kMultiplier, 192, 0, false);
       const auto grad_matrices__sums_ = tiles_.sums(5, operands.grad_matrices_, {{b_, b_ + 1, B_}, {0, D_, D_}, {0, E_, E_}});
       tiles_.add(offsets_[b_], offsets_[b_ + 1], {});
       tiles_.run([=](jf::Worker& worker, const tiles::Tile<real>& tile) JF_CHUNK {
-        tile.expect(tiles::matrix(operands.grad_values_, 0, D_, 1), tile.first, tile.last - tile.first, 0, D_);
+        tile.expect(tiles::matrix(operands.grad_values_, 0, D_, 1), D_);
         const auto range_of_ = tiles::named([&](i64 i_) JF_LAMBDA {
-          return tiles::Keys::Range{0, D_};
+          return tiles::Range{0, D_};
         });
         const auto keys_ = tiles::Keys(worker, 8, tile.first, tile.last, wants_matrices_, range_of_);
         const auto scalars_strip_ = tile.strip<real>(11, keys_, false);
@@ -74,17 +74,17 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
         if (wants_matrices_) {
           keys_.for_blocks([&](const tiles::KeyBlock& block) JF_LAMBDA {
             const auto scalars2_ = scalars_in_(worker, block);
-            tile.expect(tiles::matrix(operands.grad_matrices_, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(b_, D_), 1), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), 1)), block.first, block.count(), 0, E_);
+            tile.expect(tiles::matrix(operands.grad_matrices_, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(b_, D_), 1), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), 1)), E_, block);
             const auto across_ = tile.for_keys(13, block, E_, false);
             tile.mask(scalars2_, block);
             if (wants_matrices_) tile.across(across_, block, scalars2_, false, rows_, E_);
             tile.await(0 * 2 + 0, block);
-            if (wants_matrices_) grad_matrices__sums_->add(block, across_, E_, {b_, block.first, 0}, 1);
+            if (wants_matrices_) grad_matrices__sums_->add(block, across_, real(1.0), E_, {b_, block.first, 0}, 1);
             tile.pass(0 * 2 + 0, block);
           });
         }
         const auto range_of2_ = tiles::named([&](i64 i_) JF_LAMBDA {
-          return tiles::Keys::Range{0, E_};
+          return tiles::Range{0, E_};
         });
         const auto keys2_ = tiles::Keys(worker, 14, tile.first, tile.last, wants_values_, range_of2_);
         const auto scalars_strip2_ = tile.strip<real>(17, keys2_, false);
@@ -93,7 +93,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
           if (wants_values_ && scalars_strip2_.lacks(block)) tile.read(scalars3_, block, tiles::matrix(operands.grad_out_, 0, E_, 1));
           return scalars3_;
         });
-        const auto sums_ = tile.row_sums(18, D_);
+        const auto sums_ = tile.row_sums(18, D_, keys2_.count());
         if (wants_values_) {
           keys2_.for_blocks([&](const tiles::KeyBlock& block) JF_LAMBDA {
             const auto scalars4_ = scalars_in2_(worker, block);

@@ -57,13 +57,13 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
   simd::for_claims(worker, [&](i64 begin, i64 end) JF_LAMBDA {
     for (i64 group_ = begin; group_ < end; ++group_) {
       const i64 b_ = group_;
-      auto tiles_ = tiles::Group<real>(worker, 0, simd::kMultiplier, 192, 0);
+      auto tiles_ = tiles::Group<real>(worker, 0, simd::kMultiplier, 192, 0, false);
       const auto grad_y__sums_ = tiles_.sums(5, operands.grad_y_, {{b_, b_ + 1, B_}, {0, D_, D_}, {0, E_, E_}});
       tiles_.add(x_offsets_[b_], x_offsets_[b_ + 1], {});
       tiles_.run([=](jf::Worker& worker, const tiles::Tile<real>& tile) JF_CHUNK {
-        tile.expect(tiles::matrix(operands.grad_x_values_, 0, D_, 1), tile.first, tile.last - tile.first, 0, D_);
+        tile.expect(tiles::matrix(operands.grad_x_values_, 0, D_, 1), D_);
         const auto range_of_ = tiles::named([&](i64 i_) JF_LAMBDA {
-          return tiles::Keys::Range{i_ - x_offsets_[b_] < max_L_ ? i64{0} : 0, i_ - x_offsets_[b_] < max_L_ ? D_ : 0};
+          return tiles::Range{i_ - x_offsets_[b_] < max_L_ ? i64{0} : 0, i_ - x_offsets_[b_] < max_L_ ? D_ : 0};
         });
         const auto keys_ = tiles::Keys(worker, 8, tile.first, tile.last, wants_y_, range_of_);
         const auto scalars_strip_ = tile.strip<real>(11, keys_, false);
@@ -76,17 +76,17 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
         if (wants_y_) {
           keys_.for_blocks([&](const tiles::KeyBlock& block) JF_LAMBDA {
             const auto scalars2_ = scalars_in_(worker, block);
-            tile.expect(tiles::matrix(operands.grad_y_, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(b_, D_), 1), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), 1)), block.first, block.count(), 0, E_);
+            tile.expect(tiles::matrix(operands.grad_y_, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(b_, D_), 1), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), 1)), E_, block);
             const auto across_ = tile.for_keys(13, block, E_, false);
             tile.mask(scalars2_, block);
             if (wants_y_) tile.across(across_, block, scalars2_, false, rows_, E_);
             tile.await(0 * 2 + 0, block);
-            if (wants_y_) grad_y__sums_->add(block, across_, E_, {b_, block.first, 0}, 1);
+            if (wants_y_) grad_y__sums_->add(block, across_, real(1.0), E_, {b_, block.first, 0}, 1);
             tile.pass(0 * 2 + 0, block);
           });
         }
         const auto range_of2_ = tiles::named([&](i64 i_) JF_LAMBDA {
-          return tiles::Keys::Range{i_ - x_offsets_[b_] < max_L_ ? i64{0} : 0, i_ - x_offsets_[b_] < max_L_ ? E_ : 0};
+          return tiles::Range{i_ - x_offsets_[b_] < max_L_ ? i64{0} : 0, i_ - x_offsets_[b_] < max_L_ ? E_ : 0};
         });
         const auto keys2_ = tiles::Keys(worker, 14, tile.first, tile.last, wants_x_values_, range_of2_);
         const auto scalars_strip2_ = tile.strip<real>(17, keys2_, false);
@@ -95,7 +95,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
           if (wants_x_values_ && scalars_strip2_.lacks(block)) tile.read(scalars3_, block, tiles::matrix(operands.grad_out_, 0, E_, 1));
           return scalars3_;
         });
-        const auto sums_ = tile.row_sums(18, D_);
+        const auto sums_ = tile.row_sums(18, D_, keys2_.count());
         if (wants_x_values_) {
           keys2_.for_blocks([&](const tiles::KeyBlock& block) JF_LAMBDA {
             const auto scalars4_ = scalars_in2_(worker, block);

@@ -57,13 +57,13 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
   simd::for_claims(worker, [&](i64 begin, i64 end) JF_LAMBDA {
     for (i64 group_ = begin; group_ < end; ++group_) {
       const i64 b_ = group_;
-      auto tiles_ = tiles::Group<real>(worker, 0, simd::kMultiplier, 192, 0);
+      auto tiles_ = tiles::Group<real>(worker, 0, simd::kMultiplier, 192, 0, false);
       tiles_.add(x_offsets_[b_], x_offsets_[b_ + 1], {});
       tiles_.run([=](jf::Worker& worker, const tiles::Tile<real>& tile) JF_CHUNK {
-        tile.expect(tiles::matrix(operands.grad_y_values_, 0, E_, 1), tile.first, tile.last - tile.first, 0, E_);
-        tile.expect(tiles::matrix(operands.grad_x_values_, 0, D_, 1), tile.first, tile.last - tile.first, 0, D_);
+        tile.expect(tiles::matrix(operands.grad_y_values_, 0, E_, 1), E_);
+        tile.expect(tiles::matrix(operands.grad_x_values_, 0, D_, 1), D_);
         const auto range_of_ = tiles::named([&](i64 i_) JF_LAMBDA {
-          return tiles::Keys::Range{i_ - x_offsets_[b_] < max_L_ ? i64{0} : 0, i_ - x_offsets_[b_] < max_L_ ? D_ : 0};
+          return tiles::Range{i_ - x_offsets_[b_] < max_L_ ? i64{0} : 0, i_ - x_offsets_[b_] < max_L_ ? D_ : 0};
         });
         const auto keys_ = tiles::Keys(worker, 5, tile.first, tile.last, wants_y_values_, range_of_);
         const auto scalars_strip_ = tile.strip<real>(8, keys_, false);
@@ -72,7 +72,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
           if (wants_y_values_ && scalars_strip_.lacks(block)) tile.read(scalars_, block, tiles::matrix(operands.x_values_, 0, D_, 1));
           return scalars_;
         });
-        const auto sums_ = tile.row_sums(9, E_);
+        const auto sums_ = tile.row_sums(9, E_, keys_.count());
         if (wants_y_values_) {
           keys_.for_blocks([&](const tiles::KeyBlock& block) JF_LAMBDA {
             const auto scalars2_ = scalars_in_(worker, block);
@@ -93,7 +93,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
           }
         }
         const auto range_of2_ = tiles::named([&](i64 i_) JF_LAMBDA {
-          return tiles::Keys::Range{i_ - x_offsets_[b_] < max_L_ ? i64{0} : 0, i_ - x_offsets_[b_] < max_L_ ? E_ : 0};
+          return tiles::Range{i_ - x_offsets_[b_] < max_L_ ? i64{0} : 0, i_ - x_offsets_[b_] < max_L_ ? E_ : 0};
         });
         const auto keys2_ = tiles::Keys(worker, 11, tile.first, tile.last, wants_x_values_, range_of2_);
         const auto scalars_strip2_ = tile.strip<real>(14, keys2_, false);
@@ -102,7 +102,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
           if (wants_x_values_ && scalars_strip2_.lacks(block)) tile.read(scalars3_, block, tiles::matrix(operands.y_values_, 0, E_, 1));
           return scalars3_;
         });
-        const auto sums2_ = tile.row_sums(15, D_);
+        const auto sums2_ = tile.row_sums(15, D_, keys2_.count());
         if (wants_x_values_) {
           keys2_.for_blocks([&](const tiles::KeyBlock& block) JF_LAMBDA {
             const auto scalars4_ = scalars_in2_(worker, block);

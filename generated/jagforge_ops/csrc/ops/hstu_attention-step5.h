@@ -61,32 +61,32 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
   simd::for_claims(worker, [&](i64 begin, i64 end) JF_LAMBDA {
     for (i64 group_ = begin; group_ < end; ++group_) {
       const i64 b_ = group_;
-      auto tiles_ = tiles::Group<real>(worker, 0, simd::kMultiplier, 192, 0);
+      auto tiles_ = tiles::Group<real>(worker, 0, simd::kMultiplier, 192, 0, true);
       tiles_.add(offsets_[b_], offsets_[b_ + 1], {});
       tiles_.run([=](jf::Worker& worker, const tiles::Tile<real>& tile) JF_CHUNK {
         const auto range_of_ = tiles::named([&](i64 i_) JF_LAMBDA {
-          return tiles::Keys::Range{offsets_[b_], offsets_[b_ + 1]};
+          return tiles::Range{offsets_[b_], offsets_[b_ + 1]};
         });
         const auto judge_ = tiles::named([&](i64 least_query, i64 most_query, i64 least_key, i64 most_key) JF_LAMBDA {
           const i64 offsets_at_ = offsets_[b_];
           const i64 merged_ = jf::max<i64>(contextual_seq_len_ - 1, 0);
-          const i64 offsets_sub_ = offsets_[b_ + 1] - offsets_at_ - merged_ - (num_targets_.present ? num_targets_[b_] : 0);
-          const i64 value_min_ = jf::min<i64>(jf::max<i64>(jf::clamped_sub(most_key - offsets_at_, merged_), 0), offsets_sub_);
-          const i64 value_min2_ = jf::min<i64>(jf::max<i64>(jf::max<i64>(least_query - offsets_at_, 0) - merged_, 0), offsets_sub_);
-          const i64 value_min3_ = jf::min<i64>(jf::max<i64>(jf::clamped_sub(most_query - offsets_at_, merged_), 0), offsets_sub_);
-          const i64 value_min4_ = jf::min<i64>(jf::max<i64>(jf::max<i64>(least_key - offsets_at_, 0) - merged_, 0), offsets_sub_);
-          return tiles::verdict(((least_key == most_query ? most_key == least_query : false) ? true : (value_min_ < value_min2_ ? (max_attn_len_ == 0 ? true : jf::clamped_sub(value_min3_, value_min4_) <= max_attn_len_) : false)) ? true : ((contextual_seq_len_ > 0 ? (value_min2_ == 0 ? value_min3_ == 0 : false) : false) ? value_min_ < offsets_sub_ : false), (!(most_key < least_query ? true : most_query < least_key) ? true : (value_min4_ < value_min3_ ? (max_attn_len_ == 0 ? true : jf::clamped_sub(value_min2_, value_min_) <= max_attn_len_) : false)) ? true : ((contextual_seq_len_ > 0 ? !(value_min3_ < 0 ? true : 0 < value_min2_) : false) ? value_min4_ < offsets_sub_ : false));
+          const i64 offsets_clamped_ = jf::clamped_sub(offsets_[b_ + 1] - offsets_at_ - merged_, num_targets_.present ? num_targets_[b_] : 0);
+          const i64 value_min_ = jf::min<i64>(jf::max<i64>(jf::clamped_sub(most_key - offsets_at_, merged_), 0), offsets_clamped_);
+          const i64 value_min2_ = jf::min<i64>(jf::max<i64>(jf::max<i64>(least_query - offsets_at_, 0) - merged_, 0), offsets_clamped_);
+          const i64 value_min3_ = jf::min<i64>(jf::max<i64>(jf::clamped_sub(most_query - offsets_at_, merged_), 0), offsets_clamped_);
+          const i64 value_min4_ = jf::min<i64>(jf::max<i64>(jf::max<i64>(least_key - offsets_at_, 0) - merged_, 0), offsets_clamped_);
+          return tiles::verdict(((least_key == most_query ? most_key == least_query : false) ? true : (value_min_ < value_min2_ ? (max_attn_len_ == 0 ? true : jf::clamped_sub(value_min3_, value_min4_) <= max_attn_len_) : false)) ? true : ((contextual_seq_len_ > 0 ? (value_min2_ == 0 ? value_min3_ == 0 : false) : false) ? value_min_ < offsets_clamped_ : false), (!(most_key < least_query ? true : most_query < least_key) ? true : (value_min4_ < value_min3_ ? (max_attn_len_ == 0 ? true : jf::clamped_sub(value_min2_, value_min_) <= max_attn_len_) : false)) ? true : ((contextual_seq_len_ > 0 ? !(value_min3_ < 0 ? true : 0 < value_min2_) : false) ? value_min4_ < offsets_clamped_ : false));
         });
         const auto narrow_ = tiles::named([&](i64 i_, u64 bits, u64 before, i64 origin) JF_LAMBDA {
           const auto judge2_ = tiles::named([&](i64 least_key, i64 most_key) JF_LAMBDA {
             const i64 offsets_at2_ = offsets_[b_];
             const i64 merged2_ = jf::max<i64>(contextual_seq_len_ - 1, 0);
-            const i64 offsets_sub2_ = offsets_[b_ + 1] - offsets_at2_ - merged2_ - (num_targets_.present ? num_targets_[b_] : 0);
-            const i64 value_min5_ = jf::min<i64>(jf::max<i64>(jf::clamped_sub(most_key - offsets_at2_, merged2_), 0), offsets_sub2_);
-            const i64 i_min_ = jf::min<i64>(jf::max<i64>(i_ - offsets_at2_ - merged2_, 0), offsets_sub2_);
-            const i64 value_min6_ = jf::min<i64>(jf::max<i64>(jf::max<i64>(least_key - offsets_at2_, 0) - merged2_, 0), offsets_sub2_);
+            const i64 offsets_clamped2_ = jf::clamped_sub(offsets_[b_ + 1] - offsets_at2_ - merged2_, num_targets_.present ? num_targets_[b_] : 0);
+            const i64 value_min5_ = jf::min<i64>(jf::max<i64>(jf::clamped_sub(most_key - offsets_at2_, merged2_), 0), offsets_clamped2_);
+            const i64 i_min_ = jf::min<i64>(jf::max<i64>(jf::clamped_sub(i_ - offsets_at2_, merged2_), 0), offsets_clamped2_);
+            const i64 value_min6_ = jf::min<i64>(jf::max<i64>(jf::max<i64>(least_key - offsets_at2_, 0) - merged2_, 0), offsets_clamped2_);
             const bool i_select_ = contextual_seq_len_ > 0 ? i_min_ == 0 : false;
-            return tiles::verdict(((least_key == i_ ? most_key == i_ : false) ? true : (value_min5_ < i_min_ ? (max_attn_len_ == 0 ? true : jf::clamped_sub(i_min_, value_min6_) <= max_attn_len_) : false)) ? true : (i_select_ ? value_min5_ < offsets_sub2_ : false), (!(most_key < i_ ? true : i_ < least_key) ? true : (value_min6_ < i_min_ ? (max_attn_len_ == 0 ? true : jf::clamped_sub(i_min_, value_min5_) <= max_attn_len_) : false)) ? true : (i_select_ ? value_min6_ < offsets_sub2_ : false));
+            return tiles::verdict(((least_key == i_ ? most_key == i_ : false) ? true : (value_min5_ < i_min_ ? (max_attn_len_ == 0 ? true : jf::clamped_sub(i_min_, value_min6_) <= max_attn_len_) : false)) ? true : (i_select_ ? value_min5_ < offsets_clamped2_ : false), (!(most_key < i_ ? true : i_ < least_key) ? true : (value_min6_ < i_min_ ? (max_attn_len_ == 0 ? true : jf::clamped_sub(i_min_, value_min5_) <= max_attn_len_) : false)) ? true : (i_select_ ? value_min6_ < offsets_clamped2_ : false));
           });
           const auto holds_at_ = tiles::named([&](i64 key_) JF_LAMBDA {
             const i64 offsets_at3_ = offsets_[b_];
@@ -100,7 +100,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
         });
         const auto keys_ = tiles::Keys(worker, 5, tile.first, tile.last, true, range_of_, judge_, narrow_);
         for (i64 h_ = 0; h_ < H_; ++h_) {
-          tile.expect(tiles::matrix(operands.out_, jf::wrapping_mul<i64>(h_, E_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(H_, h_), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(h_, E_), 1)), tile.first, tile.last - tile.first, 0, E_);
+          tile.expect(tiles::matrix(operands.out_, jf::wrapping_mul<i64>(h_, E_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(H_, h_), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(h_, E_), 1)), E_);
           const auto rows_ = tile.rows_of(8, tiles::matrix(operands.q_, jf::wrapping_mul<i64>(h_, D_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(H_, h_), D_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(h_, D_), 1)), D_);
           const auto dots_strip_ = tile.strip<real>(9, keys_, false);
           const auto dots_in_ = tiles::named([=](jf::Worker& worker, const tiles::KeyBlock& block) JF_CHUNK {
@@ -108,26 +108,24 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
             if (dots_strip_.lacks(block)) tile.dots(dots_, block, rows_, tiles::matrix(operands.k_, jf::wrapping_mul<i64>(h_, D_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(H_, h_), D_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(h_, D_), 1)), D_);
             return dots_;
           });
-          const auto sums_ = tile.row_sums(10, E_);
+          const auto sums_ = tile.row_sums(10, E_, keys_.count());
           keys_.for_blocks([&](const tiles::KeyBlock& block) JF_LAMBDA {
             const auto dots2_ = dots_in_(worker, block);
-            const auto weights_ = tile.for_pairs(12, block);
-            block.for_queries([&](i64 i_) JF_LAMBDA {
-              block.for_span(i_, simd::kLanes, [&](i64 from, i64 to) JF_LAMBDA {
-                const real max_seq_len_quotient_ = real(1.0) / real(max_seq_len_);
-                simd::for_vectors(from, to, [&](auto lanes) JF_LAMBDA {
-                  const auto dots2_mul_ = real(alpha_) * simd::load(dots2_.row(i_), lanes);
-                  simd::store(weights_.row(i_), lanes, dots2_mul_ * simd::sigmoid(dots2_mul_) * max_seq_len_quotient_);
-                });
+            block.for_spans(simd::kLanes, [&](i64 i_, i64 from, i64 to) JF_LAMBDA {
+              simd::for_vectors(from, to, [&](auto lanes) JF_LAMBDA {
+                const auto dots2_mul_ = real(alpha_) * simd::load(dots2_.row(i_), lanes);
+                const auto weight_ = dots2_mul_ * simd::sigmoid(dots2_mul_);
+                simd::store(dots2_.row(i_), lanes, weight_);
               });
             });
-            tile.mask(weights_, block);
-            tile.add_product(sums_, block, weights_, false, tiles::matrix(operands.v_, jf::wrapping_mul<i64>(h_, E_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(H_, h_), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(h_, E_), 1)));
+            tile.mask(dots2_, block);
+            tile.add_product(sums_, block, dots2_, false, tiles::matrix(operands.v_, jf::wrapping_mul<i64>(h_, E_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(H_, h_), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(h_, E_), 1)));
             tile.carry(sums_, block.number, keys_.count());
           });
           for (i64 i_ = tile.first; i_ < tile.last; ++i_) {
+            const bool keys_intrinsic_ = keys_.has_any(i_);
             simd::for_columns(E_, [&](auto lanes) JF_LAMBDA {
-              out_.store_in_row((i_ * H_ + h_) * E_, E_, lanes, simd::load(sums_.row(i_), lanes));
+              out_.store_in_row((i_ * H_ + h_) * E_, E_, lanes, keys_intrinsic_ ? simd::load(sums_.row(i_), lanes) / real(max_seq_len_) : simd::splat(real(0.0)));
             });
           }
         }

@@ -58,8 +58,8 @@ struct op_hstu_attention_3_map_step {
     const i64 offsets_sub2_ = offsets_at2_ - offsets_at_ - hoisted.merged_;
     const i64 num_targets_if_ = num_targets_.present ? num_targets_[b_] : 0;
     const bool offsets_not_ = !jf::sub_overflows<i64>(offsets_sub2_, num_targets_if_);
-    const i64 offsets_min_ = jf::min<i64>(jf::max<i64>(offsets_max_ - hoisted.merged_, 0), offsets_sub2_ - num_targets_if_);
-    const i64 offsets_min2_ = jf::min<i64>(jf::max<i64>(jf::clamped_sub(offsets_sub_, hoisted.merged_), 0), offsets_sub2_ - num_targets_if_);
+    const i64 offsets_min_ = jf::min<i64>(jf::max<i64>(offsets_max_ - hoisted.merged_, 0), jf::clamped_sub(offsets_sub2_, num_targets_if_));
+    const i64 offsets_min2_ = jf::min<i64>(jf::max<i64>(jf::clamped_sub(offsets_sub_, hoisted.merged_), 0), jf::clamped_sub(offsets_sub2_, num_targets_if_));
     if (!((!(jf::sub_overflows<i64>(offsets_max_, hoisted.merged_) ? true : jf::sub_overflows<i64>(offsets_sub_, hoisted.merged_)) ? offsets_not_ : false) ? !(((jf::sub_overflows<i64>(offsets_min_, offsets_min_) ? true : jf::sub_overflows<i64>(offsets_min_, offsets_min2_)) ? true : jf::sub_overflows<i64>(offsets_min2_, offsets_min_)) ? true : jf::sub_overflows<i64>(offsets_min2_, offsets_min2_)) : false)) {
       for (i64 i_ = offsets_at_; i_ < offsets_at2_; ++i_) {
         if (0 < H_) {

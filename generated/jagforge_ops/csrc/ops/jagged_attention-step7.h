@@ -11,7 +11,7 @@ using jf::i64;
 using jf::u64;
 }  // namespace jagforge_ops
 
-namespace jagforge_ops::kernels::shared_tiles_689ab4 {
+namespace jagforge_ops::kernels::shared_tiles_6c9885 {
 
 struct Operands {
   i64 B_;
@@ -34,11 +34,11 @@ struct Operands {
   i64 M_;
 };
 
-}  // namespace jagforge_ops::kernels::shared_tiles_689ab4
+}  // namespace jagforge_ops::kernels::shared_tiles_6c9885
 
 #else
 
-namespace jagforge_ops::kernels::shared_tiles_689ab4 {
+namespace jagforge_ops::kernels::shared_tiles_6c9885 {
 
 template <class Element>
 JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& operands, jf::Worker& worker) {
@@ -67,11 +67,11 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
   simd::for_claims(worker, [&](i64 begin, i64 end) JF_LAMBDA {
     for (i64 group_ = begin; group_ < end; ++group_) {
       const i64 b_ = group_;
-      auto tiles_ = tiles::Group<real>(worker, 0, simd::kMultiplier, 96, 0);
+      auto tiles_ = tiles::Group<real>(worker, 0, simd::kMultiplier, 96, 0, true);
       tiles_.add(offsets_[b_], offsets_[b_ + 1], {});
       tiles_.run([=](jf::Worker& worker, const tiles::Tile<real>& tile) JF_CHUNK {
         const auto range_of_ = tiles::named([&](i64 i_) JF_LAMBDA {
-          return tiles::Keys::Range{ends_[b_], ends_[b_ + 1]};
+          return tiles::Range{ends_[b_], ends_[b_ + 1]};
         });
         const auto judge_ = tiles::named([&](i64 least_query, i64 most_query, i64 least_key, i64 most_key) JF_LAMBDA {
           const i64 ends_at_ = ends_[b_];
@@ -127,7 +127,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
         });
         for (i64 g_ = 0; g_ < G_; ++g_) {
           for (i64 r_ = 0; r_ < jf::div<i64>(H_, jf::max<i64>(G_, 1)); ++r_) {
-            tile.expect(tiles::matrix(operands.out_, jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), r_), E_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(jf::wrapping_add<i64>(G_, g_), jf::div<i64>(H_, jf::max<i64>(G_, 1))), r_), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), r_), E_), 1)), tile.first, tile.last - tile.first, 0, E_);
+            tile.expect(tiles::matrix(operands.out_, jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), r_), E_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(jf::wrapping_add<i64>(G_, g_), jf::div<i64>(H_, jf::max<i64>(G_, 1))), r_), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), r_), E_), 1)), E_);
             const auto rows_ = tile.rows_of(9, tiles::matrix(operands.q_, jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), r_), D_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(jf::wrapping_add<i64>(G_, g_), jf::div<i64>(H_, jf::max<i64>(G_, 1))), r_), D_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), r_), D_), 1)), D_);
             const auto dots_strip_ = tile.strip<real>(10, keys_, true);
             const auto dots_in_ = tiles::named([=](jf::Worker& worker, const tiles::KeyBlock& block) JF_CHUNK {
@@ -158,29 +158,27 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
               const auto dots2_ = dots_in_(worker, block);
               const auto scalars4_ = scalars_in2_(worker, block);
               const auto weights_ = tile.for_pairs(13, block);
-              block.for_queries([&](i64 i_) JF_LAMBDA {
-                block.for_span(i_, simd::kLanes, [&](i64 from, i64 to) JF_LAMBDA {
-                  const real D_if_ = real(scale_.present ? scale_.value : 1.0 / ::sqrt(double(jf::max<i64>(D_, 1))));
-                  simd::for_vectors(from, to, [&](auto lanes) JF_LAMBDA {
-                    simd::store(weights_.row(i_), lanes, D_if_ * simd::load(dots2_.row(i_), lanes) + (bias_.present ? simd::load(scalars4_.row(i_), lanes) : simd::splat(real(0.0))));
-                  });
+              const real D_if_ = real(scale_.present ? scale_.value : 1.0 / ::sqrt(double(jf::max<i64>(D_, 1))));
+              block.for_spans(simd::kLanes, [&](i64 i_, i64 from, i64 to) JF_LAMBDA {
+                simd::for_vectors(from, to, [&](auto lanes) JF_LAMBDA {
+                  const auto weight_ = D_if_ * simd::load(dots2_.row(i_), lanes) + (bias_.present ? simd::load(scalars4_.row(i_), lanes) : simd::splat(real(0.0)));
+                  simd::store(weights_.row(i_), lanes, weight_);
                 });
               });
               tile.reduce(tiles::Reduce::Max, max_, block, weights_);
             });
-            const auto sums_ = tile.row_sums(14, E_);
+            const auto sums_ = tile.row_sums(14, E_, keys_.count());
             const auto sum_ = tile.totals(16, tiles::Reduce::Sum);
             keys_.for_blocks([&](const tiles::KeyBlock& block) JF_LAMBDA {
               const auto dots3_ = dots_in_(worker, block);
               const auto scalars5_ = scalars_in2_(worker, block);
               const auto weights2_ = tile.for_pairs(17, block);
-              block.for_queries([&](i64 i_) JF_LAMBDA {
-                block.for_span(i_, simd::kLanes, [&](i64 from, i64 to) JF_LAMBDA {
-                  const real D_if2_ = real(scale_.present ? scale_.value : 1.0 / ::sqrt(double(jf::max<i64>(D_, 1))));
-                  const real max_element_ = real(max_[i_]);
-                  simd::for_vectors(from, to, [&](auto lanes) JF_LAMBDA {
-                    simd::store(weights2_.row(i_), lanes, simd::exp(D_if2_ * simd::load(dots3_.row(i_), lanes) + (bias_.present ? simd::load(scalars5_.row(i_), lanes) : simd::splat(real(0.0))) - max_element_));
-                  });
+              const real D_if2_ = real(scale_.present ? scale_.value : 1.0 / ::sqrt(double(jf::max<i64>(D_, 1))));
+              block.for_spans(simd::kLanes, [&](i64 i_, i64 from, i64 to) JF_LAMBDA {
+                const real max_element_ = real(max_[i_]);
+                simd::for_vectors(from, to, [&](auto lanes) JF_LAMBDA {
+                  const auto weight2_ = simd::exp(D_if2_ * simd::load(dots3_.row(i_), lanes) + (bias_.present ? simd::load(scalars5_.row(i_), lanes) : simd::splat(real(0.0))) - max_element_);
+                  simd::store(weights2_.row(i_), lanes, weight2_);
                 });
               });
               tile.mask(weights2_, block);
@@ -202,6 +200,6 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
   });
 }
 
-}  // namespace jagforge_ops::kernels::shared_tiles_689ab4
+}  // namespace jagforge_ops::kernels::shared_tiles_6c9885
 
 #endif

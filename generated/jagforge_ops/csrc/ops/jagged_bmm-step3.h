@@ -49,12 +49,12 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
   simd::for_claims(worker, [&](i64 begin, i64 end) JF_LAMBDA {
     for (i64 group_ = begin; group_ < end; ++group_) {
       const i64 b_ = group_;
-      auto tiles_ = tiles::Group<real>(worker, 0, simd::kMultiplier, 192, 0);
+      auto tiles_ = tiles::Group<real>(worker, 0, simd::kMultiplier, 192, 0, false);
       tiles_.add(offsets_[b_], offsets_[b_ + 1], {});
       tiles_.run([=](jf::Worker& worker, const tiles::Tile<real>& tile) JF_CHUNK {
-        tile.expect(tiles::matrix(operands.out_, 0, E_, 1), tile.first, tile.last - tile.first, 0, E_);
+        tile.expect(tiles::matrix(operands.out_, 0, E_, 1), E_);
         const auto range_of_ = tiles::named([&](i64 i_) JF_LAMBDA {
-          return tiles::Keys::Range{0, D_};
+          return tiles::Range{0, D_};
         });
         const auto keys_ = tiles::Keys(worker, 5, tile.first, tile.last, true, range_of_);
         const auto scalars_strip_ = tile.strip<real>(8, keys_, false);
@@ -63,7 +63,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
           if (scalars_strip_.lacks(block)) tile.read(scalars_, block, tiles::matrix(operands.values_, 0, D_, 1));
           return scalars_;
         });
-        const auto sums_ = tile.row_sums(9, E_);
+        const auto sums_ = tile.row_sums(9, E_, keys_.count());
         keys_.for_blocks([&](const tiles::KeyBlock& block) JF_LAMBDA {
           const auto scalars2_ = scalars_in_(worker, block);
           tile.mask(scalars2_, block);

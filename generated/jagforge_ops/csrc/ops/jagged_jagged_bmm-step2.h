@@ -49,12 +49,12 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
   simd::for_claims(worker, [&](i64 begin, i64 end) JF_LAMBDA {
     for (i64 group_ = begin; group_ < end; ++group_) {
       const i64 b_ = group_;
-      auto tiles_ = tiles::Group<real>(worker, 0, simd::kMultiplier, 192, 0);
+      auto tiles_ = tiles::Group<real>(worker, 0, simd::kMultiplier, 192, 0, false);
       const auto out_sums_ = tiles_.sums(5, operands.out_, {{b_, b_ + 1, B_}, {0, D_, D_}, {0, E_, E_}});
       tiles_.add(x_offsets_[b_], x_offsets_[b_ + 1], {});
       tiles_.run([=](jf::Worker& worker, const tiles::Tile<real>& tile) JF_CHUNK {
         const auto range_of_ = tiles::named([&](i64 i_) JF_LAMBDA {
-          return tiles::Keys::Range{i_ - x_offsets_[b_] < max_L_ ? i64{0} : 0, i_ - x_offsets_[b_] < max_L_ ? D_ : 0};
+          return tiles::Range{i_ - x_offsets_[b_] < max_L_ ? i64{0} : 0, i_ - x_offsets_[b_] < max_L_ ? D_ : 0};
         });
         const auto keys_ = tiles::Keys(worker, 8, tile.first, tile.last, true, range_of_);
         const auto scalars_strip_ = tile.strip<real>(11, keys_, false);
@@ -66,12 +66,12 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
         const auto rows_ = tile.rows_of(12, tiles::matrix(operands.y_values_, 0, E_, 1), E_);
         keys_.for_blocks([&](const tiles::KeyBlock& block) JF_LAMBDA {
           const auto scalars2_ = scalars_in_(worker, block);
-          tile.expect(tiles::matrix(operands.out_, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(b_, D_), 1), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), 1)), block.first, block.count(), 0, E_);
+          tile.expect(tiles::matrix(operands.out_, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(b_, D_), 1), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), 1)), E_, block);
           const auto across_ = tile.for_keys(13, block, E_, false);
           tile.mask(scalars2_, block);
           tile.across(across_, block, scalars2_, false, rows_, E_);
           tile.await(0 * 1 + 0, block);
-          out_sums_->add(block, across_, E_, {b_, block.first, 0}, 1);
+          out_sums_->add(block, across_, real(1.0), E_, {b_, block.first, 0}, 1);
           tile.pass(0 * 1 + 0, block);
         });
       });

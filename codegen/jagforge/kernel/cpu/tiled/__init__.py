@@ -86,8 +86,9 @@ def _write_group(code: Code, plan: Plan, number: Expr, scattered: dict[v.Output,
             code, var, number if is_last else p.measure(p.MOD, number, size)
         )
         number = p.measure(p.DIV, number, size)
-    sizes = (code.slots(5), *map(p.const, (plan.queries_in_a_tile, len(plan.middle))))
-    made = intrinsic("tiles::Group<real>(worker, {0}, simd::kMultiplier, {1}, {2})", *sizes)
+    shape = map(p.const, (plan.queries_in_a_tile, len(plan.middle), bool(plan.inner)))
+    form = "tiles::Group<real>(worker, {0}, simd::kMultiplier, {1}, {2}, {3})"
+    made = intrinsic(form, code.slots(5), *shape)
     code.out.append(Define(group := code.name("tiles"), made, mutable=True))
     for output in plan.key_sums:
         box = (

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ....ir import primitives as p
 from ....ir.expr import Expr, Kind, substitute
 from ....products import values as v
 from ....products.plan import Plan
+from ....products.terms import ONE, factors_of, is_uniform
 from ....products.values import KEY, WIDTH, Operand
 from ... import tree
+from ...lower import Out
 from ...statements import (
     Accumulate,
     Assign,
+    Define,
     If,
     Intrinsic,
     Loop,
@@ -22,6 +25,7 @@ from ...statements import (
     Statement,
     call,
     intrinsic,
+    local,
 )
 from ...targets import TYPES
 from ..threads import WORKER
@@ -40,7 +44,6 @@ from .code import (
 )
 
 _LIVE_KEYS = intrinsic("block.keys")
-_KEYS_OF_BLOCK = (intrinsic("block.first"), intrinsic("block.count()"))
 _KEY = key_variable()
 
 
@@ -74,23 +77,22 @@ def sweep_a_block(code: Code, plan: Plan, members: Sequence[v.Swept], number: Ex
     block = _Block(code, plan)
     parts = dict.fromkeys(part for own in members for part in own.inputs)
     fused = [part for part in parts if isinstance(part, v.Vectors) and part not in plan.kept]
-    tiles = block.tiles(
-        [*(tile for own in members for tile in own.tiles), *(own.value for own in fused)]
-    )
+    wanted = [*(tile for own in members for tile in own.tiles), *(own.value for own in fused)]
+    tiles = block.tiles(wanted, plan.used_up(wanted, fused))
     for part in fused:
         block.has(part, tiles[part.value])
-    terms: dict[v.KeySum, Expr] = {}
+    terms: dict[v.KeySum, tuple[Expr, Expr]] = {}
     for own in members:
         if isinstance(own, v.KeySum):
             terms[own] = block.terms_of(own, tiles)
         else:
             block.add_to(own, tiles)
     for own in (own for own in list(terms) if own in plan.scattered):
-        block.scatter_by_key(own, terms.pop(own))
+        block.scatter_by_key(own, terms.pop(own)[0])
     if terms:
         code.out.append(call(TILE, "await", number, BLOCK))
-        for own, panel in terms.items():
-            block.add_by_key(own, panel)
+        for own, (panel, factor) in terms.items():
+            block.add_by_key(own, panel, factor)
         code.out.append(call(TILE, "pass", number, BLOCK))
 
 
@@ -167,35 +169,45 @@ class _Block:
             if kind is Kind.REAL:  # what was there may be subnormal, and so slow to compute with
                 code.out.append(call(TILE, "clear", panel, BLOCK))
 
-    def tiles(self, values: Iterable[Expr]) -> dict[Expr, Expr]:
-        """A panel for each value. Those that no node has are computed together."""
+    def tiles(self, values: Sequence[Expr], spare: list[v.Dots]) -> dict[Expr, Expr]:
+        """A panel for each value. Those that no node has are computed together, and take the
+        places of the `spare` nodes, so that a tile needs less of the cache."""
+        self._fetch(*values)
         code, found, computed = self.code, {}, {}
         for value in dict.fromkeys(values):
-            self._fetch(value)
             if value.op is v.HELD and isinstance(value.value, v.OfPairs):
                 found[value] = code.handles[value.value]
+            elif spare:
+                computed[value] = code.handles[spare.pop()]
             else:
-                computed[value] = code.define(
-                    "weights", member(TILE, "for_pairs", code.slots(), BLOCK)
-                )
+                panel = member(TILE, "for_pairs", code.slots(), BLOCK)
+                computed[value] = code.define("weights", panel)
         if computed:
             self._in_vectors(computed)
         return found | computed
 
     def _in_vectors(self, panels: dict[Expr, Expr]) -> None:
-        lowering, ends = self.code.lowering, {"from": "i64", "to": "i64"}
-        with self.code.live_queries(self.query) as row:
-            query, lanes = row.counter(self.query.name), intrinsic("simd::kLanes")
-            with row.calling(intrinsic("block.for_span"), query, lanes, **ends) as span:
-                root = tree.block(*map(span.here, panels))
-                scope = span.scope.counting(root)
-                lowering.prepare(tree.each(_KEY, root), scope, span.out, untabled=_KEY)
-                inner, body = lowering.entering(_KEY, scope).counting(root), list[Statement]()
-                lowering.prepare(root, inner, body)
-                for value, panel in zip(root.args, panels.values(), strict=True):
-                    own = lowering.value(value, inner, body)
-                    body.append(Assign(entry(panel, query, inner.placed[_KEY]), own))
-                span.out.append(Loop(inner.placed[_KEY], FROM, TO, tuple(body), LoopKind.PADDED))
+        code, lowering = self.code.inner(), self.code.lowering
+        root, query = tree.block(*map(code.here, panels)), code.variables[self.query.name]
+        whole = tree.each(query, tree.each(_KEY, root))
+        code.scope = code.scope.counting(whole)
+        lowering.prepare(whole, code.scope, self.code.out, query)
+
+        row, in_row = code.enter(self.query.name), Out()
+        scope = code.scope.counting(root)
+        lowering.prepare(tree.each(_KEY, root), scope, in_row, untabled=_KEY)
+        scope, body = lowering.entering(_KEY, scope).counting(root), list[Statement]()
+        lowering.prepare(root, scope, body)
+        key = scope.placed[_KEY]
+        names = [local(lowering.names.fresh("weight"), Kind.REAL, key) for _ in panels]
+        for name, value in zip(names, root.args, strict=True):  # all before any is stored
+            body.append(Define(name, lowering.value(value, scope, body)))
+        body += map(Assign, (entry(panel, row, key) for panel in panels.values()), names)
+
+        in_row.append(Loop(key, FROM, TO, tuple(body), LoopKind.PADDED))
+        function, lanes = intrinsic("block.for_spans"), intrinsic("simd::kLanes")
+        parameters = tuple(("i64", own) for own in (row, FROM, TO))
+        self.code.out.append(Intrinsic(function, (lanes,), parameters, tuple(in_row)))
 
     def _weights(self, weight: Operand, tiles: dict[Expr, Expr]) -> tuple[Expr, Expr]:
         panel = tiles[weight.value]
@@ -261,11 +273,11 @@ class _Block:
 
     # Sums over the queries
 
-    def terms_of(self, output: v.KeySum, tiles: dict[Expr, Expr]) -> Expr:
-        """A panel with what the tile adds for each key."""
+    def terms_of(self, output: v.KeySum, tiles: dict[Expr, Expr]) -> tuple[Expr, Expr]:
+        """A panel with what the tile adds for each key, and a factor for all of it."""
         code, when = self.code, self.plan.when[output]
-        rows = (code.matrix(output.target, output.place, _KEY, output.width), *_KEYS_OF_BLOCK)
-        code.out.append(call(TILE, "expect", *rows, p.ZERO, code.width(output.width)))
+        rows = code.matrix(output.target, output.place, _KEY, output.width)
+        code.out.append(call(TILE, "expect", rows, code.width(output.width), BLOCK))
         for part in (own for own in output.inputs if isinstance(own, v.Across | v.LooseAcross)):
             if part in self._fetched:
                 continue
@@ -285,9 +297,12 @@ class _Block:
                 self._fetch(part.term)
                 with code.when(self.plan.when[part]) as inner:
                     _Block(inner, self.plan)._add_pairs(sums, KEY, part.width, part.term)
-        if output.value.op is v.HELD and output.value.value.width is output.width:
-            return code.handles[output.value.value]
-        return self._for_keys(output.value, output.width, when)
+        product = factors_of(output.value)
+        factor, rest = product.only(is_uniform), product.only(lambda e: not is_uniform(e)).times()
+        is_plain = rest.op is v.HELD and rest.value.width is output.width
+        if is_plain and not (factor.parts and output in self.plan.scattered):
+            return code.handles[rest.value], factor.times()
+        return self._for_keys(output.value, output.width, when), ONE
 
     def scatter_by_key(self, output: v.KeySum, terms: Expr) -> None:
         with self.code.when(self.plan.when[output]) as code, code.runs(_LIVE_KEYS) as run:
@@ -302,7 +317,7 @@ class _Block:
             )
             run.out.append(Loop(counter, FROM, TO, tuple(key.out), LoopKind.SERIAL))
 
-    def add_by_key(self, output: v.KeySum, terms: Expr) -> None:
+    def add_by_key(self, output: v.KeySum, terms: Expr, factor: Expr) -> None:
         with self.code.when(self.plan.when[output]) as code:
             indices, first = p.indices_of(output.place), intrinsic("block.first", kind=Kind.INT)
             at = [KEY in index.reads for index in indices].index(True)
@@ -311,7 +326,8 @@ class _Block:
                 for i in indices
             ]
             sums, width = intrinsic("{0}->add", code.handles[output]), code.width(output.width)
-            code.out.append(Intrinsic(sums, (BLOCK, terms, width, braced(*own), p.const(at))))
+            args = (BLOCK, terms, code.value(factor), width, braced(*own), p.const(at))
+            code.out.append(Intrinsic(sums, args))
 
 
 def scatter(

@@ -45,7 +45,7 @@ def _range(code: Code, keys: Keys, query: Expr) -> Expr:
     inner.out = code.out
     with inner.function(name, ("i64", inner.enter(query.name))) as body:
         ends = (body.value(p.choice(keys.has_keys, end, p.ZERO)) for end in keys.key.args)
-        body.out.append(Return(intrinsic("tiles::Keys::Range{0}", braced(*ends))))
+        body.out.append(Return(intrinsic("tiles::Range{0}", braced(*ends))))
     return name
 
 

@@ -62,14 +62,11 @@ class _Tile:
         self._sweeps = 0
 
     def expect_rows(self) -> None:
-        code, first = self.code, intrinsic("tile.first")
+        code = self.code
         for own in self.plan.outputs:
             if isinstance(own, v.QueryOutput) and own.width and not own.adds:
                 rows = code.matrix(own.target, own.place, self.query, own.width)
-                count = intrinsic("tile.last - tile.first")
-                code.out.append(
-                    call(TILE, "expect", rows, first, count, p.ZERO, code.width(own.width))
-                )
+                code.out.append(call(TILE, "expect", rows, code.width(own.width)))
 
     def make(self, node: v.Node) -> None:
         code, plan = self.code, self.plan
@@ -148,7 +145,7 @@ class _Tile:
                 totals = member(TILE, "totals", code.slots(), reducer_of(node.reducer))
                 code.handles[node] = code.define(node.reducer.name, totals)
             elif isinstance(node, v.RowSum | v.LooseSum):
-                code.handles[node] = self._row_sums(node.width)
+                code.handles[node] = self._row_sums(node.width, member(code.handles[keys], "count"))
         number = p.add(p.mul(self.iteration, len(self.plan.sweeps)), self._sweeps)
         self._sweeps += 1
         with code.when(self.plan.when_any(members)) as own:
@@ -156,16 +153,16 @@ class _Tile:
             with own.calling(function, block=BLOCK_PARAMETER[0]) as body:
                 sweep_a_block(body, self.plan, members, number)
 
-    def _row_sums(self, width: Expr) -> Expr:
-        code = self.code
-        return code.define("sums", member(TILE, "row_sums", code.slots(2), code.width(width)))
+    def _row_sums(self, width: Expr, additions: Expr) -> Expr:
+        args = (self.code.slots(2), self.code.width(width), additions)
+        return self.code.define("sums", member(TILE, "row_sums", *args))
 
     def _repeat(self, node: v.Repeated) -> None:
         code, var = self.code, node.var
         for part in reachable(node.inputs):
             if var.name not in part.reads and not isinstance(part, v.KeyNumbers):
                 self.make(part)
-        sums = self._row_sums(node.width)
+        sums = self._row_sums(node.width, p.ZERO)
         with code.when(self.plan.when[node]) as own, plain_loops(own, [var]) as body:
             inner = _Tile(body, self.plan, self.iteration)
             for part in node.inputs:

@@ -1,0 +1,43 @@
+# Ops whose plans are looked at, and run on the interpreter.
+format: 1
+namespace: product_plans
+
+ops:
+  whole_softmax:
+    args:
+      q: {type: Tensor, dtype: float64, shape: [N, D]}
+      k: {type: Tensor, like: q}
+      offsets: {type: Tensor, dtype: int64, shape: [B + 1], holds: offsets within N}
+    returns: {out: {like: q}}
+    let:
+      bag: segment(offsets, b)
+      past: range(offsets[b], i + 1)
+      score(j): dot(q[i], k[j])
+      y: sum(exp(score(j)) / sum(exp(score(t)) for t in bag) * k[j] for j in bag)
+    steps:
+      - map: {for: [b in B, i in bag], write: {"out[i]": y}}
+    backward: derived
+  ranged:
+    doc: No formula gives the queries of a key.
+    extends: whole_softmax
+    args: {reach: {type: Tensor, dtype: int64, shape: [N], holds: at least 0}}
+    let: {y: "sum(tanh(score(j)) * k[j] for j in range(i - min(reach[i], position(i)), i + 1))"}
+  past_the_bag:
+    doc: Its keys reach into the next bag, and only a test keeps them inside the tensor.
+    extends: whole_softmax
+    let: {y: "sum(tanh(score(j)) * k[j] for j in range(i // 2, i + 3) if j < N)"}
+  learned_bias:
+    extends: whole_softmax
+    args: {bias: {type: Tensor, like: q, shape: [P]}}
+    let: {y: "sum(tanh(score(j) + bias[min(i - j, P - 1)]) * k[j] for j in past)"}
+  centred_keys:
+    doc: Each block would need the bag's mean.
+    extends: whole_softmax
+    let: {score(j): "dot(q[i], k[j] - mean(k[t] for t in bag))", y: "sum(score(j) * k[j] for j in past)"}
+  a_sum_for_each_key:
+    extends: whole_softmax
+    args: {w: {type: Tensor, like: q, shape: [N]}}
+    let: {y: "sum(score(j) / sum(exp(w[t]) for t in range(offsets[b], j + 1)) * k[j] for j in past)"}
+  softmax_over_queries:
+    extends: whole_softmax
+    let: {y: "sum(exp(score(j)) / sum(exp(dot(q[t], k[j])) for t in bag) * k[j] for j in bag)"}

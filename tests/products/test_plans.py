@@ -1,0 +1,114 @@
+"""Which steps are tiled, what scratch they take, and what `explain` and `check` say of them."""
+
+from pathlib import Path
+
+import pytest
+
+from devtools import ROOT
+from every_pass import assert_holds_after_every_pass, written_in
+from jagforge.check import read_spec
+from jagforge.explain import explain
+from jagforge.ir.sinks import Partition, Products, stores_of
+from jagforge.passes import lowered
+from jagforge.products.plan import plan_of
+from jagforge.products.reasons import quadratic_scratch
+from jagforge.products.terms import products_in
+from support import SPEC, cli_here
+
+HERE = Path(__file__).parent
+PLANS, FORMS = read_spec(HERE / "plans.yaml"), read_spec(HERE / "forms.yaml")
+PLAIN = read_spec(ROOT / "benchmarks/plain_products.yaml")
+ALL = [(spec, name) for spec in (PLANS, FORMS, PLAIN) for name in written_in(spec)]
+
+every_op = pytest.mark.parametrize(("spec", "name"), ALL, ids=[name for _, name in ALL])
+
+
+def on_the_cpu(op):
+    return [step for step in lowered(op).steps if step.device != "cuda"]
+
+
+def products(op):
+    return [plan_of(s.sink).products for s in on_the_cpu(op) if isinstance(s.sink, Products)]
+
+
+@every_op
+def test_both_passes_are_tiled_in_linear_memory(spec, name):
+    for op in (spec.ops[name], spec.ops[f"_backward__{name}"]):
+        assert products(op)
+        for step in on_the_cpu(op):
+            assert not any(quadratic_scratch(lowered(op), step))
+
+
+@every_op
+def test_on_the_interpreter(spec, name):
+    assert_holds_after_every_pass(spec, name)
+
+
+@pytest.mark.parametrize(
+    ("name", "forward", "backward"),
+    [
+        ("jagged_attention", 2, 5),
+        ("hstu_attention", 2, 5),
+        ("jagged_bmm", 1, 2),
+        ("jagged_dense_bmm", 1, 2),
+        ("jagged_jagged_bmm", 1, 2),
+    ],
+)
+def test_a_shipped_op_has_no_more_products_than_it_must(name, forward, backward):
+    ops = SPEC.ops[name], SPEC.ops[f"_backward__{name}"]
+    assert [sum(products(op)) for op in ops] == [forward, backward]
+    left = (store.value for op in ops for step in on_the_cpu(op) for store in stores_of(step))
+    assert not any(products_in(*left))
+
+
+@pytest.mark.parametrize("name", ["whole_softmax", "ranged"])
+def test_on_cuda_a_backward_groups_no_pairs_and_does_not_wait(name):
+    backward = lowered(PLANS.ops[f"_backward__{name}"])
+    assert not backward.totals
+    assert not any(isinstance(step.sink, Partition) for step in backward.steps)
+
+
+def test_explain_tells_how_a_step_is_tiled():
+    text = explain(SPEC, SPEC.ops["hstu_attention"])
+    assert "tiled: 2 products in 1 sweep, for up to 192 values of i by 64 keys" in text
+    assert "skips the blocks in which no pair is live" in text
+    assert "scratch for each thread: rows for 192 queries and 64 keys" in text
+    assert "not tiled: only the CPU has tiles" in text
+
+
+PAIRS = """
+format: 1
+namespace: pairs
+ops:
+  pairs:
+    args:
+      x: {type: Tensor, dtype: float32, shape: [N, D]}
+    returns: {out: {like: x}}
+    steps:
+      - map:
+          for: [i in N, j in N]
+          write:
+            "distances[i, j]": sum(abs(x[i] - x[j]))
+      - map:
+          for: i in N
+          write:
+            out[i]: sum(distances[i, j] * distances[j, i] * max(x[i], x[j]) for j in N)
+"""
+
+
+def test_explain_tells_why_a_step_is_not_tiled(write):
+    spec = read_spec(write(PAIRS))
+    text = explain(spec, spec.ops["pairs"])
+    assert "not tiled: in each of its sums, some factor depends on all of the loops" in text
+    assert "scratch: distances[N, N], quadratic" in text
+    assert "not tiled: no two of its outputs sum over the same rows" in explain(
+        SPEC, SPEC.ops["gather_pool"]
+    )
+
+
+def test_check_warns_of_quadratic_scratch_at_its_step(write, capfd):
+    done = cli_here(capfd, "check", write(PAIRS))
+    assert done.returncode == 0
+    assert "ops.yaml:10:" in done.stdout
+    assert done.stdout.count("takes scratch for each pair of rows, which is quadratic") == 1
+    assert not any(spec.warnings for spec in (SPEC, PLANS, FORMS, PLAIN))

@@ -123,6 +123,12 @@ def _of_sink(op: Op, step: Step, known: Known) -> Iterator[Goal]:
             for move in sink.moves:
                 loose = sink.sides(move)[1]
                 yield from _of_map(op, step, loose, known.given(move.target.when, loose.when))
+        case sinks.CopyOrScan():  # its kernel tests each run against the target
+            source = sink.move.source
+            for values, here in _answers(step, known, "locate"):
+                yield Goal(source.name, p.test(p.GE, values["length"], p.ZERO), here)
+                run = values["from"], values["copied"], source.shape[0]
+                yield from _of_run(source.name, *run, here)
         case sinks.MultiCopy():
             yield from _of_multi_copy(op, step, sink, known)
 

@@ -25,9 +25,8 @@ def read_spec(path: Path) -> Spec:
                 ops |= {own.name: own for own in with_derived(op)}
         for op in ops.values():
             with report.attempt(op.name):
-                _warn_of_scratch(
-                    lowered(op), report
-                )  # a pass may find a step that it cannot schedule
+                graph = lowered(op)  # a pass may find a step that it cannot schedule
+                _warn_of_scratch(graph, report)
     report.raise_mistakes()
     return replace(spec, ops=ops, warnings=tuple(report.warnings.values()))
 

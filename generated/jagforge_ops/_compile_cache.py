@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-_PACKAGE = "[jagforge_ops 0b9132e9530c18a39bbd]"
+_PACKAGE = "[jagforge_ops 0ac9a951d3c2a2d9bdb5]"
 
 _tags = [_PACKAGE]
 _issued = {_PACKAGE}  # a program may have read one of them, and assigned it back

@@ -38,8 +38,13 @@ def test_the_library_imports_only_stable_symbols():
 
 def test_of_the_lambdas_in_a_row_kernel_only_shared_loops_stay_calls():
     symbols = output_of("nm", "-C", jagforge_ops.library_paths()[0])
-    lambdas = r" jagforge_ops::kernels::.*::operator\(\)[^(){}]*\(([^(),]*)[^()]*\) const$"
-    assert set(re.findall(lambdas, symbols, re.M)) == {"jf::Worker&"}
+    lambdas = r" jagforge_ops::kernels::(\w+).*::operator\(\)[^(){}]*\(([^()]*)\) const$"
+    found = re.findall(lambdas, symbols, re.M)
+    others = {("tiles" in step, own) for step, own in found if not own.startswith("jf::Worker&")}
+    assert len(found) > len(others)
+    # A tile's mask is called from code that is compiled once: for a block, and for one query.
+    masks = ("long, long, long, long", "long, unsigned long, unsigned long, long")
+    assert others <= {(True, parameters) for parameters in masks}
 
 
 def test_a_cpp_program_with_no_python_calls_an_op(tmp_path):

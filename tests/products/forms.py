@@ -29,6 +29,12 @@ def thresholded(q, k, v, gains, bias):
     return torch.einsum("bths,bs,bse->bthe", scores.relu(), gains, v)
 
 
+def layered(x, w, offsets):
+    rows = ((F.silu(x @ w[0]) * (x @ w[1])) @ w[2]).tanh()
+    places = torch.arange(len(x)) - offsets[:-1].repeat_interleave(offsets.diff())
+    return sum((rows.roll(t, 0) * (places >= t)[:, None]) @ w[t] for t in range(3))
+
+
 def windowed(x, table, ids, window):
     distances = torch.arange(len(x))[:, None] - torch.arange(len(x))
     seen = (distances >= 0) & (distances <= window) & (ids >= 0)
@@ -54,5 +60,6 @@ def arguments(op, lengths, width):
         relative: (x, floats(rows, width), floats(9, width), offsets),
         experts: (x, floats(2, width, 70), torch.randint(2, (bags,)), offsets),
         thresholded: tuple(floats(*shape) for shape in dense),
+        layered: (x, floats(3, width, width) / 3, offsets),
         windowed: (x, floats(30, width), torch.randint(-5, 30, (rows,)), 75),
     }[op]

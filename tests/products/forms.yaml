@@ -54,6 +54,26 @@ ops:
             out[b, t, h]: sum(score(s) * gains[b, s] * v[b, s] for s in S if score(s) > 0)
     backward: derived
 
+  # Hidden layers that are kept, a function of single numbers, and taps whose number varies.
+  layered:
+    args:
+      x: *rows
+      w: {type: Tensor, like: x, shape: [3, D, D]}
+      offsets: *bags
+    returns: {out: {like: x}}
+    steps:
+      - map:
+          for: [b in B, "i in segment(offsets, b)"]
+          write:
+            gated[i]: (silu(x[i] @ w[0]) * (x[i] @ w[1])) @ w[2]
+      - map:
+          for: [b in B, "i in segment(offsets, b)"]
+          let:
+            taps: range(0, min(position(i) + 1, 3))
+          write:
+            out[i]: sum(sum(tanh(gated[i - t, d]) * w[t, d] for d in D) for t in taps)
+    backward: derived
+
   # A window that crosses bags, with ids that are checked only where a key is live.
   windowed:
     args:

@@ -41,3 +41,34 @@ ops:
   softmax_over_queries:
     extends: whole_softmax
     let: {y: "sum(exp(score(j)) / sum(exp(dot(q[t], k[j])) for t in bag) * k[j] for j in bag)"}
+  paired_keys:
+    doc: A key is at a constant index.
+    extends: whole_softmax
+    args: {k: {type: Tensor, like: q, shape: [N, 2, D]}}
+    let: {score(j): "dot(q[i], k[j, 0])", y: "sum(tanh(score(j)) * k[j, 1] for j in past)"}
+  matrix_by_distance:
+    doc: A tile takes only the distances that its queries have.
+    extends: whole_softmax
+    args: {w: {type: Tensor, like: q, shape: [N, D, D]}}
+    let: {y: "sum(k[i - t] @ w[t] for t in range(0, position(i) + 1))"}
+  gated_layer:
+    doc: Its hidden rows are kept.
+    extends: whole_softmax
+    args: {w: {type: Tensor, like: q, shape: [B, D, M]}, u: {type: Tensor, like: q, shape: [D, M]}}
+    let: {y: "(tanh(q[i] @ w[b]) * (q[i] @ u + k[i] @ u)) @ u.T"}
+  loss_by_bag:
+    args:
+      q: {type: Tensor, dtype: float64, shape: [N, D]}
+      k: {type: Tensor, like: q}
+      heat: {type: Tensor, like: q, shape: [1]}
+      offsets: {type: Tensor, dtype: int64, shape: [B + 1], holds: offsets within N}
+    returns: {out: {like: q, shape: [B]}}
+    let:
+      bag: segment(offsets, b)
+      logit(i, j): heat[0] * dot(q[i], k[j])
+    steps:
+      - map:
+          for: b in B
+          write:
+            out[b]: mean(log(sum(exp(logit(i, j)) for j in bag)) - logit(i, i) for i in bag)
+    backward: derived

@@ -13,6 +13,7 @@ from jagforge.passes import lowered
 from jagforge.products.plan import plan_of
 from jagforge.products.reasons import quadratic_scratch
 from jagforge.products.terms import products_in
+from jagforge.products.values import Keys, Repeated
 from support import SPEC, cli_here
 
 HERE = Path(__file__).parent
@@ -36,6 +37,7 @@ def test_both_passes_are_tiled_in_linear_memory(spec, name):
     for op in (spec.ops[name], spec.ops[f"_backward__{name}"]):
         assert products(op)
         for step in on_the_cpu(op):
+            assert not any(products_in(*(store.value for store in stores_of(step))))
             assert not any(quadratic_scratch(lowered(op), step))
 
 
@@ -59,6 +61,23 @@ def test_a_shipped_op_has_no_more_products_than_it_must(name, forward, backward)
     assert [sum(products(op)) for op in ops] == [forward, backward]
     left = (store.value for op in ops for step in on_the_cpu(op) for store in stores_of(step))
     assert not any(products_in(*left))
+
+
+def test_a_single_hidden_layer_is_not_stored():
+    assert not PLAIN.ops["feed_forward"].keeper
+    assert products(PLAIN.ops["_backward__feed_forward"]) == [5]
+
+
+@pytest.mark.parametrize(("name", "count"), [("gated_layer", 7), ("loss_by_bag", 3)])
+def test_a_backward_does_not_repeat_what_the_forward_can_keep(name, count):
+    assert sum(products(PLANS.ops[f"_backward__{name}"])) == count
+
+
+def test_a_convolution_loops_over_its_taps_and_multiplies_its_columns():
+    steps = on_the_cpu(PLAIN.ops["_backward__convolution"])
+    nodes = [n for s in steps if isinstance(s.sink, Products) for n in plan_of(s.sink).nodes]
+    assert {node.var.stop.name for node in nodes if isinstance(node, Repeated)} == {"K"}
+    assert {node.key.stop.name for node in nodes if isinstance(node, Keys)} == {"D", "E"}
 
 
 @pytest.mark.parametrize("name", ["whole_softmax", "ranged"])

@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ..ir import primitives as p
-from ..ir.analysis import chained, for_any, needed
+from ..ir.analysis import can_speculate, chained, for_any, needed
 from ..ir.builder import Builder
-from ..ir.expr import Expr
+from ..ir.expr import Expr, walk
 from ..ir.graph import Op, Result, Statement
 from ..ir.loops import loop_variables
 from ..ir.precision import Precision
@@ -20,7 +20,13 @@ from ..ir.sinks import Store, Stores, stores_of
 from ..ir.step import Step
 from ..ir.tensor import Role, Tensor
 from ..ir.traverse import mapped, replacing
-from ..passes.precompute import compared_extremes, is_float_reduction, precomputed
+from ..passes.precompute import (
+    compared_extremes,
+    is_float_reduction,
+    precomputed,
+    takes_linear_memory,
+)
+from ..products.terms import products_in
 from .backward import standalone
 
 
@@ -73,7 +79,17 @@ class Residuals:
                     always = own == set(store.levels) and _can_run(store.value, expr)
                     if always or not expr.anchored:
                         yield expr, store.when if expr.anchored else p.TRUE
+                if self._is_a_product_by_row(expr, stores):
+                    yield expr, p.TRUE
             pending += (e for e in expr.operands if e.has_loop and e not in pending)
+
+    def _is_a_product_by_row(self, total: Expr, stores: list[Store]) -> bool:
+        """Whether it reduces products to a number for each row, as inside a loss for each bag."""
+        parts = (total, *(end for var in loop_variables(total) for end in var.args))
+        if total.column or not (all(map(can_speculate, parts)) and any(products_in(total.args[0]))):
+            return False
+        is_in_forward = any(total in walk(store.value) for store in stores)
+        return is_in_forward and takes_linear_memory(self.builder, total)
 
     def can_keep(self, tensor: Tensor) -> bool:
         """Whether the backward op should get the tensor, rather than compute it again.
@@ -85,8 +101,12 @@ class Residuals:
             return False
         if tensor.dtype_source.wide and self._precision.widened(tensor) is not p.FALSE:
             return False  # its dtype would follow that of several arguments
+        stores = (store for step in self.op.steps for store in stores_of(step))
+        is_costly = any(s.target.name == tensor.name and any(products_in(s.value)) for s in stores)
         small = len(tensor.shape) == 1 or tensor.name in self._sums
-        return (small or tensor.role is Role.RESULT) and tensor.name not in self.builder.contents
+        return (
+            small or is_costly or tensor.role is Role.RESULT
+        ) and tensor.name not in self.builder.contents
 
     def passed_on(self, tensor: Tensor, role: Role) -> Tensor:
         """The type of a kept tensor, as a result of the forward or an argument of the backward."""

@@ -38,8 +38,8 @@ def _candidates(key: Expr, query: Expr, conditions: Sequence[Expr]) -> Iterator[
     for start in starts:
         following = (e for e in starts if gap(e.args[1], start.args[1]) == 1)
         yield from ((start, stop) for stop in following if segment_of(p.index("", stop, start)))
-    limits = [extent_of(query), *(limit for fact in facts.values() for limit in fact.args[1:])]
-    limits += chained(key.stop, p.MIN)
+    limits = [*chained(key.stop, p.MIN), extent_of(query)]
+    limits += (limit for fact in facts.values() for limit in fact.args[1:])
     yield from ((p.ZERO, limit) for limit in limits if limit and is_on_host(limit))
 
 

@@ -14,6 +14,7 @@ from .column_sums import join_column_sums
 from .expand import insert_checks, insert_scans
 from .filters import mark_filters
 from .inline import inline
+from .layers import keep_layers
 from .precompute import precompute
 from .products import tile_products
 from .projections import project_keys
@@ -28,6 +29,7 @@ EXPANSIONS: tuple[Callable[[Op], Op], ...] = (
     insert_scans,
     insert_checks,
     project_keys,
+    keep_layers,
     round_for_results,
 )
 

@@ -65,7 +65,7 @@ def precomputed(builder: Builder, value: Expr, when: Expr) -> Kept | None:
     return kept(builder, value, loop_variables(value), jointly(when, all_given(untested(value))))
 
 
-def _is_a_later_size(builder: Builder, size: Expr) -> bool:
+def is_a_later_size(builder: Builder, size: Expr) -> bool:
     later = (own for t in builder.tensors.values() if t.is_floating for own in t.shape[1:])
     return any(same(size, other) for other in later)
 
@@ -73,7 +73,7 @@ def _is_a_later_size(builder: Builder, size: Expr) -> bool:
 def is_long(builder: Builder, total: Expr) -> bool:
     """Whether a reduction goes over rows, and not over heads or columns."""
     var = total.args[1]
-    is_short = var.stop.op is p.CONST or _is_a_later_size(builder, var.stop)
+    is_short = var.stop.op is p.CONST or is_a_later_size(builder, var.stop)
     return var.op is p.INDEX and not is_short
 
 
@@ -82,7 +82,7 @@ def takes_linear_memory(builder: Builder, value: Expr) -> bool:
     what else is a later size of a floating tensor."""
     if (sizes := extents_of(loop_variables(value))) is None:
         return False
-    return sum(not _is_a_later_size(builder, size) for size in sizes.values()) < 2
+    return sum(not is_a_later_size(builder, size) for size in sizes.values()) < 2
 
 
 @dataclass(frozen=True)

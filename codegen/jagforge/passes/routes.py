@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 
 from ..ir import access
 from ..ir import primitives as p
-from ..ir.analysis import extent_of, is_dense, jointly, needed, segment_of
+from ..ir.analysis import can_speculate, extent_of, is_dense, jointly, needed, segment_of
 from ..ir.builder import Builder
 from ..ir.expr import FLOATS, Expr, Kind, node, substitute, substituter, walk
 from ..ir.hulls import hull
@@ -28,6 +28,7 @@ from ..products.outputs import is_by_key
 from ..products.terms import filtered, products_in
 from ..products.values import PairScatter
 from .inversion import as_write
+from .precompute import takes_linear_memory
 from .temporaries import Kept, kept, part_of
 
 Route = tuple[list[Form], list[Store]]  # the tiled stores, and the store that finishes their work
@@ -88,7 +89,9 @@ class Routes:
         for total in _sums_over(value, self.query):
             levels = loop_variables(total)
             wanted = p.both(store.condition, needed(value, total)) if total.anchored else p.TRUE
-            if not set(loop_variables(wanted)) <= set(levels) <= set(store.levels):
+            is_safe = all(map(can_speculate, (total, *(end for v in levels for end in v.args))))
+            is_small = is_safe and takes_linear_memory(self.builder, total)
+            if not (is_small or set(loop_variables(wanted)) <= set(levels) <= set(store.levels)):
                 continue
             sums = self._kept(store, p.choice(wanted, total, p.const(0, total.kind)), levels)
             if sums and (form := _best(sums.store, self.query)):

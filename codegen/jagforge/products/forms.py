@@ -18,7 +18,7 @@ from ..ir.sinks import Store
 from . import values as v
 from .outputs import output_of, products_of, reachable
 from .planner import Planner, is_exact
-from .terms import Term, filtered, is_keyed_by, product_axes, products_in
+from .terms import Term, as_in_a_row, filtered, is_keyed_by, product_axes, products_in
 
 # What a form is worth. A product that it misses may be repeated for each pair.
 _PRODUCT, _MISSED, _MADE, _LINEAR_MEMORY = 16, -64, -6, 8
@@ -65,7 +65,7 @@ def bare(store: Store) -> Store:
         return as_float
 
     def _real(value: Expr) -> Expr:
-        return value.args[0] if value in widened else p.convert(value, Kind.REAL)
+        return value.args[0] if value in widened else as_in_a_row(value)
 
     simplify = rewriter(rule)
     return store.in_loops(map(simplify, store.levels), simplify)
@@ -190,6 +190,9 @@ def _worth(output: v.Output, query: Expr, saves_memory: bool) -> int:
     places = [output.place, *(e.args[1] for e in walk(*exprs) if e.op is p.LOAD)]
     ends_with_query = [at for at in places if p.indices_of(at)[-1].stripped.value == query.name]
     worth += _TRANSPOSED * any(at.reads & {v.KEY, v.WIDTH} for at in ends_with_query)
+    of_pairs = (at for at in places if {query.name, v.KEY} <= at.reads)
+    lasts = (p.indices_of(at)[-1].reads for at in of_pairs)
+    worth += _TRANSPOSED * any(last.isdisjoint((query.name, v.KEY, v.WIDTH)) for last in lasts)
     # Of two loops that could both be the query's, the later index is likely a head, and short.
     of_keys = frozenset().union(
         *(at.reads for at in places if query.name not in at.reads and v.WIDTH in at.reads)

@@ -51,7 +51,7 @@ class Plan:
         return [var for var in self.groups if is_dense(var) and all(var in own for own in found)]
 
     def _told_apart(self, output: v.KeySum) -> set[Expr]:
-        indices = self._indices(output)
+        indices = [index for index in self._indices(output) if index.op is p.INDEX]
         return implied([*self.groups, *indices], indices) & set(self.groups)
 
     @cached_property

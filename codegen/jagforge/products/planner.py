@@ -162,7 +162,7 @@ class Planner:
             term = p.choice(inside, substitute(term, {var.name: p.checked(whole, inside)}), ZERO)
         body = Planner(self.query, self.fixed | {var.name}).for_query(term, path)
         has_products = any(isinstance(part, v.RowSum | v.Repeated) for part in v.nodes_in(body))
-        return v.Repeated(whole, width, body) if has_products else None
+        return v.Repeated(whole, var.args, width, body) if has_products else None
 
     def filtered(
         self, term: Expr, key: Expr, path: Path, identity: float

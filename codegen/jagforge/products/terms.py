@@ -17,7 +17,7 @@ from itertools import combinations
 
 from ..ir import primitives as p
 from ..ir.analysis import select, variables
-from ..ir.expr import FLOATS, Expr, Kind, walk
+from ..ir.expr import FLOATS, Expr, Kind, node, walk
 
 _MOST_TERMS = 8
 ONE, ZERO = p.const(1, Kind.REAL), p.const(0, Kind.REAL)
@@ -72,6 +72,24 @@ class Split:
 def real(value: Expr) -> Expr:
     while value.op is p.CONVERT and value.args[0].kind in FLOATS:
         value = value.args[0]
+    return as_in_a_row(value)
+
+
+def as_in_a_row(value: Expr) -> Expr:
+    """As a REAL. A function of one element, such as `exp(k[j, d])`, is computed as one too, which
+    is far faster and rounds no operand."""
+
+    def is_function(e: Expr) -> bool:
+        is_unary = e.op.costly and e.op.vector and len(e.args) == 1
+        return bool(is_unary) and e.kind is Kind.FLOAT and e.args[0].stripped.op is p.LOAD
+
+    if is_function(value):
+        return node(value.op, Kind.REAL, p.convert(value.args[0], Kind.REAL))
+    if value.kind is Kind.FLOAT and value.op in (p.IF, p.SELECT, p.MUL):
+        *test, a, b = value.args
+        has_plain_factor = value.op is not p.MUL or p.LOAD in (a.stripped.op, b.stripped.op)
+        if has_plain_factor and (is_function(a) or is_function(b)):
+            return node(p.SELECT if test else p.MUL, Kind.REAL, *test, *map(as_in_a_row, (a, b)))
     return p.convert(value, Kind.REAL)
 
 

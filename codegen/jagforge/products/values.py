@@ -93,7 +93,8 @@ class Numbers(Node):
 class Repeated(Node):
     """A sum of rows over a plain loop, each of whose iterations has products of its own."""
 
-    var: Expr
+    var: Expr  # over a range that holds those of all queries
+    ends: tuple[Expr, ...]  # of one query's
     width: Expr
     term: Expr
 

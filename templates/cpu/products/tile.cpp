@@ -95,10 +95,21 @@ struct Square : Strips<Real> {
   }
 };
 
+// With few queries, a product waits for memory. That comes fastest in the order in which it lies.
+void ask_in_order(const Matrix& m, i64 r, i64 rows, i64 c, i64 columns) {
+  const bool is_one_run =
+      m.column == 1 ? m.row == u64(columns) : m.column == u64(rows) && m.row == 1;
+  if (!is_one_run || m.is_panel()) return;
+  const u64 bytes = bytes_of(m.dtype), first = uintptr_t(m.data) + m.position(r, c) * bytes;
+  for (u64 at = 0; at < rows * columns * bytes; at += 64)
+    __builtin_prefetch(reinterpret_cast<const void*>(first + at));
+}
+
 // A copy, unless it can stay in place. One that is not reused is left in whole rows.
 template <class Real>
 Square<Real> fetch(const Multiplier<Real>& code, const Matrix& m, i64 r, int rows, i64 c,
                    int columns, bool is_reused, Real* squares) {
+  if (!is_reused) ask_in_order(m, r, rows, c, columns);
   if (stays_in_place(code, m, r, rows, c, columns, is_reused))
     return {{lines_of<Real>(m, r, c), code.strip}, m.is_known_finite};
   const int width = is_reused ? code.strip : kSide;
@@ -242,8 +253,8 @@ void Tile<Real>::want(Wanted& wanted, const Matrix& m, i64 row, i64 rows, i64 co
                       i64 columns) const {
   const u64 bytes = bytes_of(m.dtype), first = uintptr_t(m.data) + m.position(row, column) * bytes;
   // The processor follows neighbouring rows by itself, and few queries leave no time to spare.
-  const bool is_panel = m.size == INT64_MAX, is_one_run = m.row == u64(columns) && m.column == 1;
-  if (is_panel || m.size == 0 || is_one_run || last - this->first <= kFewQueries) return;
+  const bool is_one_run = m.row == u64(columns) && m.column == 1;
+  if (m.is_panel() || m.size == 0 || is_one_run || last - this->first <= kFewQueries) return;
   if (m.column == 1) wanted.add(first, m.row * bytes, int(rows), min<i64>(columns, 512) * bytes);
   if (m.column != 1) wanted.add(first, m.column * bytes, piece_of(columns), rows * bytes);
 }

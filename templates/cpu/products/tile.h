@@ -22,6 +22,7 @@ struct Matrix {
   bool is_known_finite = false;
 
   Matrix transposed() const { return {data, dtype, size, origin, column, row, has_gaps}; }
+  bool is_panel() const { return size == INT64_MAX; }
   u64 position(i64 r, i64 c) const { return origin + u64(r) * row + u64(c) * column; }
 };
 

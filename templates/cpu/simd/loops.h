@@ -19,6 +19,7 @@ JF_INLINE void for_parts(i64 start, i64 stop, Use use) {
 // Calls `use(lanes)` for whole vectors, of which the last may pass the end.
 template <class Use>
 JF_INLINE void for_vectors(i64 start, i64 stop, Use use) {
+#pragma GCC unroll 1
   for (i64 at = 0, count = stop - start; at < count; at += kLanes) use(Whole{start + at});
 }
 

@@ -106,9 +106,9 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
         }
         if (wants_values_) {
           for (i64 i_ = tile.first; i_ < tile.last; ++i_) {
-            for (i64 width_ = 0; width_ < D_; ++width_) {
-              grad_values_.store(i_ * D_ + width_, sums_.row(i_)[width_]);
-            }
+            simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
+              grad_values_.store_in_row(i_ * D_, D_, lanes, simd::load(sums_.row(i_), lanes));
+            });
           }
         }
       });

@@ -110,9 +110,9 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
           const i64 x_offsets_at_ = x_offsets_[b_];
           for (i64 i_ = tile.first; i_ < tile.last; ++i_) {
             const bool i_lt_ = i_ - x_offsets_at_ < max_L_;
-            for (i64 width_ = 0; width_ < D_; ++width_) {
-              grad_x_values_.store(i_ * D_ + width_, i_lt_ ? sums_.row(i_)[width_] : real(0.0));
-            }
+            simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
+              grad_x_values_.store_in_row(i_ * D_, D_, lanes, i_lt_ ? simd::load(sums_.row(i_), lanes) : simd::splat(real(0.0)));
+            });
           }
         }
       });

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 
 from ....ir import primitives as p
 from ....ir.analysis import root_name
-from ....ir.expr import Expr, Kind, Primitive, node, rewriter, substitute
+from ....ir.expr import Expr, Kind, Primitive, node, rewriter, substitute, walk
 from ....ir.speculation import speculable
 from ....ir.tensor import Tensor
 from ....products import values as v
@@ -182,8 +182,23 @@ class Code:
         inner = self.inner()
         inner.out, own = self.out, [var for var in variables if var]
         if own and own[-1].name == WIDTH:
-            inner.variables[WIDTH] = own[-1].with_args((p.ZERO, self.here(own[-1].stop)))
+            op = p.COLUMN if self._is_a_row(value) else own[-1].op
+            inner.variables[WIDTH] = node(
+                op, Kind.INT, p.ZERO, self.here(own[-1].stop), value=WIDTH
+            )
         inner._nest([inner.variables[var.name] for var in own], inner.here(value), write, kind)
+
+    def _is_a_row(self, value: Expr) -> bool:
+        """Whether it is arithmetic on the elements of rows, though it may name single ones."""
+
+        def is_element(load: Expr) -> bool:
+            *others, last = (index.stripped for index in p.indices_of(load.args[1]))
+            is_last = last.op.variable and all(WIDTH not in index.reads for index in others)
+            return is_last and self.tensors[root_name(load)].element_kind is Kind.FLOAT
+
+        loads = [e for e in walk(value) if e.op is p.LOAD and WIDTH in e.reads]
+        is_plain = value.kind is Kind.REAL and not (value.has_loop or value.anchored)
+        return is_plain and all(map(is_element, loads))
 
     def _nest(
         self, variables: list[Expr], value: Expr, write: Write, kind: LoopKind | None

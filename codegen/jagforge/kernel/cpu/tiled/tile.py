@@ -157,19 +157,32 @@ class _Tile:
         args = (self.code.slots(2), self.code.width(width), additions)
         return self.code.define("sums", member(TILE, "row_sums", *args))
 
+    def _reach(self, node: v.Repeated) -> tuple[Expr, Expr]:
+        """The part of its range that some query of this tile has."""
+        code, query, found = self.code, self.code.variables[self.query.name], []
+        ways = ((p.LEAST, p.MAX), (p.GREATEST, p.MIN))
+        for limit, end, (farthest, within) in zip(node.var.args, node.ends, ways, strict=True):
+            own = code.here(limit)
+            if self.query.name in end.reads:
+                own = p.measure(within, own, p.reduce(farthest, code.here(end), query))
+            value = code.lowering.prepared(own, code.scope.counting(own), code.out)
+            found.append(code.define("reach", value))
+        return found[0], found[1]
+
     def _repeat(self, node: v.Repeated) -> None:
         code, var = self.code, node.var
         for part in reachable(node.inputs):
             if var.name not in part.reads and not isinstance(part, v.KeyNumbers):
                 self.make(part)
         sums = self._row_sums(node.width, p.ZERO)
-        with code.when(self.plan.when[node]) as own, plain_loops(own, [var]) as body:
+        start, stop = self._reach(node)
+        loop = var.with_args((start, stop))
+        with code.when(self.plan.when[node]) as own, plain_loops(own, [loop]) as body:
             inner = _Tile(body, self.plan, self.iteration)
             for part in node.inputs:
                 inner.make(part)
             terms = self._panel(body, node.term, node.width, p.TRUE)
-            start, counter = body.value(var.start), body.variables[var.name]
-            count = p.sub(body.value(var.stop), start)
+            counter, count = body.variables[var.name], p.sub(stop, start)
             body.out += [
                 call(TILE, "add_rows", sums, terms),
                 call(TILE, "carry", sums, p.sub(counter, start), count),

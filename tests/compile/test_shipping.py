@@ -42,9 +42,10 @@ def test_of_the_lambdas_in_a_row_kernel_only_shared_loops_stay_calls():
     found = re.findall(lambdas, symbols, re.M)
     others = {("tiles" in step, own) for step, own in found if not own.startswith("jf::Worker&")}
     assert len(found) > len(others)
-    # A tile's mask is called from code that is compiled once: for a block, and for one query.
-    masks = ("long, long, long, long", "long, unsigned long, unsigned long, long")
-    assert others <= {(True, parameters) for parameters in masks}
+    # Code that is compiled once calls a query's range, and the masks of a block and of a query.
+    callbacks = ("long", "long, long, long, long", "long, unsigned long, unsigned long, long")
+    assert others == {(True, parameters) for parameters in callbacks}
+    assert not re.search(rf"operator\(\)\({callbacks[-1]}\) const::\{{lambda", symbols)
 
 
 def test_a_cpp_program_with_no_python_calls_an_op(tmp_path):

@@ -51,6 +51,10 @@ ops:
     extends: whole_softmax
     args: {w: {type: Tensor, like: q, shape: [N, D, D]}}
     let: {y: "sum(k[i - t] @ w[t] for t in range(0, position(i) + 1))"}
+  row_by_position:
+    doc: All bags have the same keys, and a short one has only the first few.
+    extends: whole_softmax
+    let: {y: "sum(tanh(score(t)) * k[t] for t in range(0, position(i) + 1))"}
   gated_layer:
     doc: Its hidden rows are kept.
     extends: whole_softmax

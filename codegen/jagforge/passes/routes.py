@@ -28,6 +28,7 @@ from ..products.outputs import is_by_key
 from ..products.terms import filtered, products_in
 from ..products.values import PairScatter
 from .inversion import as_write
+from .pieces import taps_of
 from .precompute import takes_linear_memory
 from .temporaries import Kept, kept, part_of
 
@@ -142,7 +143,11 @@ def with_bags_joined(store: Store) -> Store:
 
 def within_hull(store: Store) -> Store:
     """For kernels on rows: sums by key where the keys' ranges have no inverse. Each key then tests
-    all queries of its bag, which takes no memory for the pairs and no wait for their number."""
+    all queries of its bag, which takes no memory for the pairs and no wait for their number.
+
+    A key that all bags share would test every query, though a short bag has few keys. That is left
+    to the taps of a convolution, for which `pieces.py` skips the short bags.
+    """
     if not has_pairs(store) or len(store.indices) != len(store.target.shape) or as_write(store):
         return store
     for at, key in enumerate(store.indices):
@@ -156,5 +161,7 @@ def within_hull(store: Store) -> Store:
         place = p.at((whole if i is key else i for i in store.indices), store.target.shape)
         condition = p.both(inside, rule(store.condition))
         own = Store(store.target, (*others, queries[-1]), place, rule(store.value), True, condition)
-        return as_write(own) or store
+        has_a_bag = set(loop_variables(*queries[-1].args)) <= set(loop_variables(whole))
+        is_tap = whole in taps_of(own.value, queries[-1])
+        return own if (has_a_bag or is_tap) and as_write(own) else store
     return store

@@ -69,9 +69,10 @@ def try_ops(
     specs = {}
     for seed in pending if backend == INTERPRETER else seeds:
         try:
-            spec = _checked(seed, folder)
             if backend == INTERPRETER:
                 yield seed
+            spec = _checked(seed, folder)
+            if backend == INTERPRETER:
                 for op in spec.ops.values():
                     verified_stages(op)
                 kernels = Kernels(packages.interpreted(spec, folder))

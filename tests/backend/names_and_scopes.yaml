@@ -80,3 +80,16 @@ ops:
       out: {like: w}
     steps:
       - map: {for: b in B, write: {"out[b]": "w[b] - sum(extra[b] if given(extra) else 0.1)"}}
+
+  loop_that_hides_two:
+    doc: The maximum's loop is the same as the outer one, on which the inner one depends.
+    args:
+      rows: {type: "Tensor[]", dtype: float64, shape: ["R[g]", D], each: g in N}
+      marks: {type: Tensor, dtype: int64, shape: [K]}
+      starts: {type: Tensor, dtype: int64, shape: [N + 1], holds: ascending within K}
+    returns: {out: {dtype: float64, shape: [K, D]}}
+    steps:
+      - map:
+          for: [n in N, "b in segment(starts, n)"]
+          require: {"(b + marks[b]) % 23 != 7": "{b} is marked"}
+          add: {"out[b]": "max(rows[i][0] for i in N)"}

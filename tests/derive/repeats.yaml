@@ -39,6 +39,31 @@ ops:
     extends: softmax_attention
     args: {w: {type: Tensor, like: q, shape: [K, D]}}
     let: {y: "tanh(sum(w[t] * k[i - t] for t in K if t <= position(i)))"}
+  many_temperatures:
+    doc: The forward shares each score among the temperatures.
+    extends: softmax_attention
+    args: {heat: {type: Tensor, like: q, shape: [K]}}
+    let: {y: "sum(sum(tanh(heat[t] * dot(q[i], k[j])) for j in bag) for t in K) * q[i]"}
+  checked_mask:
+    doc: Where its test of each row is needed depends on that test.
+    extends: softmax_attention
+    args:
+      kinds: {type: Tensor, dtype: int64, shape: [N], holds: index below 3}
+      w: {type: Tensor, like: q, shape: [D, D]}
+      places: {type: Tensor, like: q, shape: [P, D]}
+    let:
+      seen(j): kinds[i] != kinds[j]
+      score(j): dot(q[i], k[j] + places[j % P])
+      top: detach(max(score(j) for j in bag if seen(j)))
+      mass: sum(exp(score(j) - top) for j in bag if seen(j))
+      share(j): exp(score(j) - top) / mass
+    returns: {out: {like: q}, other: {like: q}}
+    steps:
+      - map:
+          for: [b in B, i in bag]
+          write:
+            out[i]: sum(share(j) * k[j] for j in bag if seen(j)) * k[i]
+            other[i]: sum(share(j) * (k[kinds[j]] @ w) for j in bag if seen(j))
   picked_bags:
     doc: A temporary for each query and each row of all bags would be too large.
     args:

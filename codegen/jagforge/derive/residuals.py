@@ -57,7 +57,8 @@ class Residuals:
             # A sum cannot be read in the step that stores it, so the outer loops go first.
             candidates = sorted(self._candidates(values, stores), key=lambda c: -c[0].depth)
             for value, when in candidates:
-                if kept := precomputed(self.builder, value, p.both(step.when, when)):
+                levels = _in_order_of(stores, loop_variables(value))
+                if kept := precomputed(self.builder, value, levels, p.both(step.when, when)):
                     sums.append(kept.store)
                     self._sums.add(kept.store.target.name)
                     adjoint = list(mapped(tuple(adjoint), replacing(value, kept.load)))
@@ -138,6 +139,12 @@ class Residuals:
             reference=None,
             returns_list=False,
         )
+
+
+def _in_order_of(stores: Sequence[Store], loops: Sequence[Expr]) -> Sequence[Expr]:
+    """Only in the same nest as a store does a sum share its work with it."""
+    nests = ([var for var in store.levels if var in loops] for store in stores)
+    return next((nest for nest in nests if len(nest) == len(loops)), loops)
 
 
 def _can_run(value: Expr, reduction: Expr) -> bool:

@@ -60,8 +60,13 @@ def read_at(load: Expr, tensor: Tensor, indices: list[Expr]) -> tuple[Expr, Expr
     return load.with_args((handle, place)), p.both(tensor.present, inside)
 
 
+def is_a_picked_tensor(expr: Expr) -> bool:
+    """An item of a list, or a choice between tensors: its sizes are not at hand."""
+    return expr.kind is Kind.TENSOR and expr.op in (p.ITEM, p.IF)
+
+
 def speculable(root: Expr, tensors: Mapping[str, Tensor]) -> Expr:
-    """For an expression with no guards, which reads no item of a list of tensors."""
+    """For an expression with no guards, and no picked tensor."""
     free = set(variables(root))
 
     @cache

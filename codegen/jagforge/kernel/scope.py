@@ -120,8 +120,8 @@ class Scope:
 
     @property
     def counters(self) -> dict[Expr, Expr]:
-        """Of the loops around this point, by their variables."""
-        return {var: self.placed[var] for var in self.loops}
+        """Of the loops around this point that no inner one hides, by their variables."""
+        return {var: self.placed[var] for var in self.loops if var in self.placed}
 
     def counters_of(self, *exprs: Expr) -> list[Expr]:
         """Those that some expressions of the graph change with."""

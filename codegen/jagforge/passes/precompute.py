@@ -6,7 +6,7 @@ hoisted, as the loop over `j` lies inside that over `i`, so a step before comput
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -22,10 +22,11 @@ from ..ir.analysis import (
     variables,
 )
 from ..ir.builder import Builder, rewrite_steps
-from ..ir.expr import FLOATS, Expr, walk
+from ..ir.expr import FLOATS, Expr, Kind, substitute, walk
 from ..ir.graph import Op
 from ..ir.loops import dropped_loops, extents_of, loop_variables
 from ..ir.sinks import Store, Stores, stores_of, when_any
+from ..ir.speculation import is_a_picked_tensor, speculable
 from ..ir.step import Step
 from ..ir.traverse import mapped, replacing
 from .evaluation import where_evaluated
@@ -55,14 +56,14 @@ def _is_per_segment(row: Expr) -> bool:
     return bool(is_reduction) and all(map(is_dense, variables(row)))
 
 
-def precomputed(builder: Builder, value: Expr, when: Expr) -> Kept | None:
+def precomputed(builder: Builder, value: Expr, levels: Sequence[Expr], when: Expr) -> Kept | None:
     """Makes a temporary for a reduction, if a small one will do: one with a number for each
-    iteration, or with a row for each segment."""
+    iteration of `levels`, or with a row for each segment."""
     if value.column:
         sources = row_sources(builder, value)
         if not _is_per_segment(value) or len(sources) != 1 or not sources[0].always_there:
             return None
-    return kept(builder, value, loop_variables(value), jointly(when, all_given(untested(value))))
+    return kept(builder, value, levels, jointly(when, all_given(untested(value))))
 
 
 def is_a_later_size(builder: Builder, size: Expr) -> bool:
@@ -159,6 +160,12 @@ def _repeated(store: Store, stays: Callable[[Expr], bool]) -> Iterator[tuple[Exp
             pending += [(operand, whole, around) for operand in expr.operands]
 
 
+def _can_be_made_safe(value: Expr) -> bool:
+    ends = (end for e in walk(value) for var in e.bound for end in var.args)
+    is_plain = not any(e.op in (p.GUARD, p.FOLD) or is_a_picked_tensor(e) for e in walk(value))
+    return value.anchored and is_plain and all(map(can_speculate, ends))
+
+
 def _kept(
     builder: Builder, step: Step, value: Expr, has_table: bool, at_any_size: bool
 ) -> Kept | None:
@@ -173,15 +180,18 @@ def _kept(
         return None
     is_linear = takes_linear_memory(builder, value)
     if not any(e.op is p.REDUCE and e.args[1].op is p.INDEX for e in walk(value)):
-        if has_table or not is_linear:  # it only goes along rows, as a dot does
+        if has_table or not (is_linear or at_any_size):  # it only goes along rows, as a dot does
             return None
     elif value.column and not (is_linear or _is_per_segment(value) or at_any_size):
         return None
+    # To ask where a test is needed takes further tests, each of which would be kept in turn.
+    if is_safe := value.kind is Kind.BOOL and _can_be_made_safe(value):
+        value = speculable(value, builder.tensors)
     found = kept(builder, value, levels, when)
     if not found and at_any_size and not has_table:
         number, count = Preparation(builder, step, when).numbered(tuple(levels))
         found = kept_at(builder, value, levels, {p.pinned(number): count}, when)
-    if not found or not value.anchored:
+    if not found or is_safe or not value.anchored:
         return found
     load = found.load if value.kind in FLOATS else p.pinned(found.load)
     return Kept(where_evaluated(builder, found.store, value, users), load)
@@ -192,20 +202,27 @@ def precompute_in(
     step: Step,
     at_any_size: bool,
     stays: Callable[[Expr], bool] = lambda _: False,
+    own: Expr | None = None,
 ) -> list[Step]:
-    """What is left of the step. Those that it needs are added to the program."""
+    """What is left of the step. Those that it needs are added to the program.
+
+    `own` is the value that the step is there to compute. The test of where that is needed may have
+    it again, and another step for it would have the same test.
+    """
     stores = stores_of(step)
     fixed = compared_extremes(*(store.value for store in stores))
     for value, has_table in (found for store in stores for found in _repeated(store, stays)):
-        if value.stripped in fixed:
+        if value.stripped in fixed or value is own:
             continue
         if found := _kept(builder, step, value, has_table, at_any_size):
             title = f"{step.title}: a {kind_of_sum(value)} that it needs often"
             filling = replace(step, title=title, sink=Stores((found.store,)), levels=())
-            filled = precompute_in(builder, filling, at_any_size, stays)
+            loops = zip(loop_variables(value), found.store.levels, strict=True)
+            renamed = substitute(value, {var.name: level for var, level in loops})
+            filled = precompute_in(builder, filling, at_any_size, stays, renamed)
             builder.program += filled
-            rest = mapped(step, replacing(value, found.load))
-            return precompute_in(builder, rest, at_any_size, stays)
+            rule = replacing(value, found.load)
+            return precompute_in(builder, mapped(step, rule), at_any_size, stays, own and rule(own))
     return [step]
 
 

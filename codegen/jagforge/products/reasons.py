@@ -10,6 +10,7 @@ from ..ir.analysis import chained, variables
 from ..ir.expr import Kind, walk
 from ..ir.graph import Op
 from ..ir.sinks import Store, stores_of
+from ..ir.speculation import is_a_picked_tensor
 from ..ir.step import Step
 from ..ir.tensor import Role, Tensor
 from ..ir.traverse import exprs_in
@@ -21,7 +22,7 @@ def obstacle(store: Store) -> str | None:
     """What keeps a store from being tiled, whatever its loops are."""
     if store.target.element_kind is not Kind.FLOAT:
         return "it writes no floats"
-    if any(e.kind is Kind.TENSOR and e.op in (p.ITEM, p.IF) for e in walk(*exprs_in(store))):
+    if any(map(is_a_picked_tensor, walk(*exprs_in(store)))):
         return "it reads an item of a list, or a choice between tensors"
     return None
 

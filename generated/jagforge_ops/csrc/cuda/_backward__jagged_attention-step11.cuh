@@ -11,15 +11,9 @@ namespace teams = jf::teams;
 struct op__backward__jagged_attention_11_rows_step1 {
   jf::Array<int32_t, int64_t> offsets_;
   jf::Array<bool> test_;
-  i64 G_;
-  i64 H_;
   jf::Array<int64_t> ends_;
-  bool wants_bias_;
-  jf::Array<jf::Half, jf::BFloat16, float, double> bias_;
   jf::Maybe<i64> window_;
   bool causal_;
-  bool wants_k_;
-  bool wants_q_;
 
   template <class Format>
   JF_DEVICE void run(const teams::Team& team, i64 iteration) const {
@@ -28,52 +22,28 @@ struct op__backward__jagged_attention_11_rows_step1 {
     const i64 b_ = iteration;
     const i64 i_start_ = offsets_[b_];
     const i64 i_stop_ = offsets_[b_ + 1];
-    const bool b_start_lt_ = 0 < G_;
-    const bool b_start_lt2_ = 0 < jf::div<i64>(H_, jf::max<i64>(G_, 1));
     const i64 j_start_ = ends_[b_];
     const i64 j_stop_ = ends_[b_ + 1];
-    const bool wants_bias_and_ = wants_bias_ && bias_.present;
+    const i64 b_start_wrapping_ = i_start_ < i_stop_ && j_start_ < j_stop_ && window_.present ? jf::wrapping_sub<i64>(0, window_.value) : i64{};
     const i64 j_stop_sub_ = j_stop_ - j_start_;
     const i64 i_stop_sub_ = i_stop_ - i_start_;
     if (team.cuts(iteration, i_start_, i_stop_)) return;
     JF_ROLLED for (auto cursor = team.deal(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
       const i64 i_ = cursor.index();
       const i64 i_stop_sub2_ = i_stop_sub_ - (i_ - i_start_);
-      bool wants_bias_any_ = bool{};
-      if (b_start_lt_ && b_start_lt2_) {
-        bool wants_bias_any2_ = false;
-        JF_TWICE for (i64 j_ = j_start_; j_ < j_stop_; ++j_) {
-          const i64 distance_ = wants_bias_and_ && window_.present || wants_bias_and_ && (!window_.present || 0 - window_.value <= i64{} && i64{} <= window_.value) && causal_ ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{};
-          wants_bias_any2_ = jf::max<bool>(wants_bias_any2_, wants_bias_and_ && ((!window_.present || 0 - window_.value <= distance_ && distance_ <= window_.value) && (!causal_ || distance_ >= 0)));
-        }
-        wants_bias_any_ = wants_bias_any2_;
+      bool seen_any_ = false;
+      JF_TWICE for (i64 j_ = j_start_; j_ < j_stop_; ++j_) {
+        const i64 distance_ = jf::wrapping_sub<i64>(j_stop_sub_ - (j_ - j_start_), i_stop_sub2_);
+        const bool near_ = !window_.present || b_start_wrapping_ <= distance_ && distance_ <= window_.value;
+        const bool seen_ = near_ ? !causal_ || distance_ >= 0 : false;
+        seen_any_ = jf::max<bool>(seen_any_, seen_);
       }
-      bool b_start_any_ = bool{};
-      if (!(b_start_lt_ && (b_start_lt2_ && wants_bias_any_))) {
-        bool b_start_any2_ = false;
-        JF_TWICE for (i64 j_ = j_start_; j_ < j_stop_; ++j_) {
-          const i64 distance2_ = b_start_lt_ && wants_k_ && window_.present || b_start_lt_ && wants_k_ && (!window_.present || 0 - window_.value <= i64{} && i64{} <= window_.value) && causal_ ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{};
-          b_start_any2_ = jf::max<bool>(b_start_any2_, b_start_lt_ && (wants_k_ && ((!window_.present || 0 - window_.value <= distance2_ && distance2_ <= window_.value) && (!causal_ || distance2_ >= 0) ? b_start_lt2_ : false)));
-        }
-        b_start_any_ = b_start_any2_;
-      }
-      bool seen_any_ = bool{};
-      if ((((!(b_start_lt_ && (b_start_lt2_ && wants_bias_any_) || b_start_any_) ? b_start_lt_ : false) ? b_start_lt2_ : false) ? wants_q_ : false) || (b_start_lt_ && (b_start_lt2_ && wants_bias_any_) || b_start_any_ || b_start_lt_ && (b_start_lt2_ && (wants_q_ && bool{})))) {
-        bool seen_any2_ = false;
-        JF_TWICE for (i64 j_ = j_start_; j_ < j_stop_; ++j_) {
-          const i64 distance3_ = window_.present || causal_ ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{};
-          const bool near_ = !window_.present || 0 - window_.value <= distance3_ && distance3_ <= window_.value;
-          const bool seen_ = near_ && (!causal_ || distance3_ >= 0);
-          seen_any2_ = jf::max<bool>(seen_any2_, seen_);
-        }
-        seen_any_ = seen_any2_;
-      }
-      if (team.lane() == 0) test_.store(i_, b_start_lt_ && (b_start_lt2_ && wants_bias_any_) || b_start_any_ || b_start_lt_ && (b_start_lt2_ && (wants_q_ && seen_any_)) ? seen_any_ : bool{});
+      if (team.lane() == 0) test_.store(i_, seen_any_);
     }
   }
 };
 
-void op__backward__jagged_attention_11_rows(jf::Device& device, i64 B_, const jf::Tensor& offsets_, const jf::Tensor& test_, i64 G_, i64 H_, const jf::Tensor& ends_, bool wants_bias_, const jf::Tensor& bias_, const jf::Maybe<i64>& window_, bool causal_, bool wants_k_, bool wants_q_) {
+void op__backward__jagged_attention_11_rows(jf::Device& device, i64 B_, const jf::Tensor& offsets_, const jf::Tensor& test_, const jf::Tensor& ends_, const jf::Maybe<i64>& window_, bool causal_) {
   if (B_ <= 0) return;
   const auto fit = teams::Fit::Doubles;
   const i64 width = teams::greatest({});
@@ -88,7 +58,7 @@ void op__backward__jagged_attention_11_rows(jf::Device& device, i64 B_, const jf
   work.nested = true;
   work.inner_stores = true;
   teams::launch<2, teams::Doubles>(
-      device, op__backward__jagged_attention_11_rows_step1{offsets_, test_, G_, H_, ends_, wants_bias_, bias_, window_, causal_, wants_k_, wants_q_}, work, fit);
+      device, op__backward__jagged_attention_11_rows_step1{offsets_, test_, ends_, window_, causal_}, work, fit);
 }
 
 }  // namespace jagforge_ops::steps

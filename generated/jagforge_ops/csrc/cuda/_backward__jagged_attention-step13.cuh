@@ -36,29 +36,30 @@ struct op__backward__jagged_attention_13_rows_step1 {
   JF_DEVICE void run(const teams::Team& team, i64 iteration) const {
     using real [[maybe_unused]] = typename Format::Real;
     [[maybe_unused]] constexpr int size = Format::kSize;
-    const i64 b2_ = iteration;
-    const i64 i2_start_ = offsets_[b2_];
-    const i64 i2_stop_ = offsets_[b2_ + 1];
+    const i64 b_ = iteration;
+    const i64 i_start_ = offsets_[b_];
+    const i64 i_stop_ = offsets_[b_ + 1];
     const i64 r_stop_ = jf::div<i64>(H_, jf::max<i64>(G_, 1));
-    const i64 j_start_ = ends_[b2_];
-    const i64 j_stop_ = ends_[b2_ + 1];
+    const i64 j_start_ = ends_[b_];
+    const i64 j_stop_ = ends_[b_ + 1];
     const bool wants_bias_and_ = wants_bias_ && bias_.present;
     const i64 j_stop_sub_ = j_stop_ - j_start_;
-    const i64 i2_stop_sub_ = i2_stop_ - i2_start_;
+    const i64 i_stop_sub_ = i_stop_ - i_start_;
     const double factor_ = scale_.present ? scale_.value : 1.0 / ::sqrt(double(jf::max<i64>(D_, 1)));
     const real factor2_ = real(factor_);
     const i64 centre_ = causal_ ? 0 : jf::div<i64>(P_, 2);
     const i64 P_sub_ = P_ - 1;
-    if (team.cuts(iteration, i2_start_, i2_stop_)) return;
-    JF_ROLLED for (auto cursor = team.deal(0, i2_start_, i2_stop_); cursor.remains(); cursor.advance()) {
-      const i64 i2_ = cursor.index();
-      const i64 i2_stop_sub2_ = i2_stop_sub_ - (i2_ - i2_start_);
+    if (team.cuts(iteration, i_start_, i_stop_)) return;
+    JF_ROLLED for (auto cursor = team.deal(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
+      const i64 i_ = cursor.index();
+      const i64 i_stop_sub2_ = i_stop_sub_ - (i_ - i_start_);
+      const bool test_at_ = test_[i_];
       bool wants_bias_any_ = bool{};
       if (0 < G_ && 0 < r_stop_) {
         bool wants_bias_any2_ = false;
         JF_TWICE for (i64 j_ = j_start_; j_ < j_stop_; ++j_) {
-          const i64 distance_ = wants_bias_and_ && window_.present || wants_bias_and_ && (!window_.present || 0 - window_.value <= i64{} && i64{} <= window_.value) && causal_ ? j_stop_sub_ - (j_ - j_start_) - i2_stop_sub2_ : i64{};
-          wants_bias_any2_ = jf::max<bool>(wants_bias_any2_, wants_bias_and_ && ((!window_.present || 0 - window_.value <= distance_ && distance_ <= window_.value) && (!causal_ || distance_ >= 0) && test_[i2_]));
+          const i64 distance_ = wants_bias_and_ && window_.present || wants_bias_and_ && (!window_.present || 0 - window_.value <= i64{} && i64{} <= window_.value) && causal_ ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{};
+          wants_bias_any2_ = jf::max<bool>(wants_bias_any2_, wants_bias_and_ && ((!window_.present || 0 - window_.value <= distance_ && distance_ <= window_.value) && (!causal_ || distance_ >= 0) && test_at_));
         }
         wants_bias_any_ = wants_bias_any2_;
       }
@@ -66,8 +67,8 @@ struct op__backward__jagged_attention_13_rows_step1 {
       if (0 < G_ && 0 < r_stop_ && !wants_bias_any_) {
         bool wants_k_any2_ = false;
         JF_TWICE for (i64 j_ = j_start_; j_ < j_stop_; ++j_) {
-          const i64 distance2_ = wants_k_ && window_.present || wants_k_ && (!window_.present || 0 - window_.value <= i64{} && i64{} <= window_.value) && causal_ ? j_stop_sub_ - (j_ - j_start_) - i2_stop_sub2_ : i64{};
-          wants_k_any2_ = jf::max<bool>(wants_k_any2_, wants_k_ && ((!window_.present || 0 - window_.value <= distance2_ && distance2_ <= window_.value) && (!causal_ || distance2_ >= 0) && test_[i2_]));
+          const i64 distance2_ = wants_k_ && window_.present || wants_k_ && (!window_.present || 0 - window_.value <= i64{} && i64{} <= window_.value) && causal_ ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{};
+          wants_k_any2_ = jf::max<bool>(wants_k_any2_, wants_k_ && ((!window_.present || 0 - window_.value <= distance2_ && distance2_ <= window_.value) && (!causal_ || distance2_ >= 0) && test_at_));
         }
         wants_k_any_ = wants_k_any2_;
       }
@@ -75,31 +76,31 @@ struct op__backward__jagged_attention_13_rows_step1 {
       if (0 < G_ && 0 < r_stop_ && !(wants_bias_any_ || wants_k_any_) ? wants_q_ : false) {
         bool seen_any2_ = false;
         JF_TWICE for (i64 j_ = j_start_; j_ < j_stop_; ++j_) {
-          const i64 distance3_ = window_.present || causal_ ? j_stop_sub_ - (j_ - j_start_) - i2_stop_sub2_ : i64{};
+          const i64 distance3_ = window_.present || causal_ ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{};
           const bool near_ = !window_.present || 0 - window_.value <= distance3_ && distance3_ <= window_.value;
           const bool seen_ = near_ && (!causal_ || distance3_ >= 0);
-          seen_any2_ = jf::max<bool>(seen_any2_, seen_ && test_[i2_]);
+          seen_any2_ = jf::max<bool>(seen_any2_, seen_ && test_at_);
         }
         seen_any_ = seen_any2_;
       }
       JF_ROLLED for (i64 g_ = 0; g_ < G_; ++g_) {
-        const i64 b2_start_sub_ = 0 < r_stop_ && (wants_bias_any_ || wants_k_any_ || wants_q_ && seen_any_) && j_start_ < j_stop_ && window_.present ? 0 - window_.value : i64{};
+        const i64 b_start_sub_ = 0 < r_stop_ && (wants_bias_any_ || wants_k_any_ || wants_q_ && seen_any_) && j_start_ < j_stop_ && window_.present ? 0 - window_.value : i64{};
         JF_ROLLED for (i64 r_ = 0; r_ < r_stop_; ++r_) {
-          const i64 i2_at_ = (i2_ * G_ + g_) * r_stop_ + r_;
-          const real mass_ = real(sum_[i2_at_]);
-          const real top_ = real(max_[i2_at_]);
+          const i64 i_at_ = (i_ * G_ + g_) * r_stop_ + r_;
+          const real mass_ = real(sum_[i_at_]);
+          const real top_ = real(max_[i_at_]);
           real score_sum_ = real{};
           if (wants_bias_any_ || wants_k_any_ || wants_q_ && seen_any_) {
             real score_sum2_ = real(0.0);
             auto score_sum2_aside_ = teams::long_sum(score_sum2_);
             JF_ROLLED for (i64 j_ = j_start_; j_ < j_stop_; ++j_) {
-              const i64 distance4_ = window_.present || causal_ || (!window_.present || b2_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i2_stop_sub2_ : i64{};
-              const bool near2_ = !window_.present || b2_start_sub_ <= distance4_ && distance4_ <= window_.value;
+              const i64 distance4_ = window_.present || causal_ || (!window_.present || b_start_sub_ <= i64{} && i64{} <= window_.value) && (!causal_ || i64{} >= 0) && bias_.present ? j_stop_sub_ - (j_ - j_start_) - i_stop_sub2_ : i64{};
+              const bool near2_ = !window_.present || b_start_sub_ <= distance4_ && distance4_ <= window_.value;
               const bool seen2_ = near2_ && (!causal_ || distance4_ >= 0);
               real grad_out_dot_v_ = real(0.0);
               auto grad_out_dot_v_aside_ = teams::long_sum(grad_out_dot_v_);
               JF_ROLLED for (auto column_ = team.columns<Format>(E_); column_.remains(); column_.advance()) {
-                const auto grad_out_row_ = Format::Own::load(grad_out_, ((i2_ * G_ + g_) * r_stop_ + r_) * E_, column_);
+                const auto grad_out_row_ = Format::Own::load(grad_out_, ((i_ * G_ + g_) * r_stop_ + r_) * E_, column_);
                 const auto v_row_ = Format::Own::load(v_, (j_ * G_ + g_) * E_, column_);
                 JF_EACH(k, size) if (column_.has(k)) grad_out_dot_v_ += grad_out_row_[k] * v_row_[k];
                 grad_out_dot_v_aside_.note(grad_out_dot_v_, size);
@@ -109,7 +110,7 @@ struct op__backward__jagged_attention_13_rows_step1 {
               real q_dot_k_ = real(0.0);
               auto q_dot_k_aside_ = teams::long_sum(q_dot_k_);
               JF_ROLLED for (auto column2_ = team.columns<Format>(D_); column2_.remains(); column2_.advance()) {
-                const auto q_row_ = Format::Own::load(q_, ((i2_ * G_ + g_) * r_stop_ + r_) * D_, column2_);
+                const auto q_row_ = Format::Own::load(q_, ((i_ * G_ + g_) * r_stop_ + r_) * D_, column2_);
                 const auto k_row_ = Format::Own::load(k_, (j_ * G_ + g_) * D_, column2_);
                 JF_EACH(k, size) if (column2_.has(k)) q_dot_k_ += q_row_[k] * k_row_[k];
                 q_dot_k_aside_.note(q_dot_k_, size);
@@ -124,7 +125,7 @@ struct op__backward__jagged_attention_13_rows_step1 {
             score_sum2_aside_.finish(score_sum2_);
             score_sum_ = score_sum2_;
           }
-          if (team.lane() == 0) sum2_.store(i2_at_, wants_bias_any_ || wants_k_any_ || wants_q_ && seen_any_ ? double(score_sum_) : double{});
+          if (team.lane() == 0) sum2_.store(i_at_, wants_bias_any_ || wants_k_any_ || wants_q_ && seen_any_ ? double(score_sum_) : double{});
         }
       }
     }

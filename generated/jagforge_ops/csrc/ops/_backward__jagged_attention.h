@@ -40,7 +40,7 @@ void op__backward__jagged_attention_9_tiles(jf::Device& device, i64 B_, const jf
 #endif
 
 #if !JF_ON_CPU
-void op__backward__jagged_attention_11_rows(jf::Device& device, i64 B_, const jf::Tensor& offsets_, const jf::Tensor& test_, i64 G_, i64 H_, const jf::Tensor& ends_, bool wants_bias_, const jf::Tensor& bias_, const jf::Maybe<i64>& window_, bool causal_, bool wants_k_, bool wants_q_);
+void op__backward__jagged_attention_11_rows(jf::Device& device, i64 B_, const jf::Tensor& offsets_, const jf::Tensor& test_, const jf::Tensor& ends_, const jf::Maybe<i64>& window_, bool causal_);
 #endif
 
 #if !JF_ON_CPU
@@ -598,7 +598,7 @@ static void run(jf::Call& call, jf::Device& device) {
 
   // backward of step 2, call of _attend: step 1, map: a test that it needs often
   #if !JF_ON_CPU
-  if (!on_cpu_ && (wants_v_ || wants_bias_ && bias_.present || wants_k_ || wants_q_) && (wants_bias_ && bias_.present || wants_k_ || wants_q_)) steps::op__backward__jagged_attention_11_rows(device, B_, offsets_, test_, G_, H_, ends_, wants_bias_, bias_, window_, causal_, wants_k_, wants_q_);
+  if (!on_cpu_ && (wants_v_ || wants_bias_ && bias_.present || wants_k_ || wants_q_) && (wants_bias_ && bias_.present || wants_k_ || wants_q_)) steps::op__backward__jagged_attention_11_rows(device, B_, offsets_, test_, ends_, window_, causal_);
   #endif
   const jf::Tensor sum2_ = !on_cpu_ && (wants_v_ || wants_bias_ && bias_.present || wants_k_ || wants_q_) && (wants_bias_ && bias_.present || wants_k_ || wants_q_) ? call.allocate(jf::DType::Float64, {N_, G_, jf::div<i64>(H_, jf::max<i64>(G_, 1))}) : jf::Tensor{};
 

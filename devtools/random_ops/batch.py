@@ -5,6 +5,7 @@ It prints a line of JSON before each op, and one with the op's outcome.
 
 from __future__ import annotations
 
+import faulthandler
 import json
 import re
 import sys
@@ -30,6 +31,8 @@ from .outcome import INTERPRETER, MARK, Outcome
 from .products import FIRST_SEED
 from .trial import try_op, try_tiles
 from .work import has_fold, hold_to_forward
+
+_HANGS_AFTER = 300  # seconds for one op, which then fails with its stack
 
 
 def _checked(seed: int, folder: Path) -> Spec:
@@ -109,3 +112,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory(prefix="jagforge-random-") as temporary:
         for event in try_ops(**json.loads(sys.argv[1]), folder=Path(temporary)):
             print(MARK, json.dumps(event if isinstance(event, int) else asdict(event)), flush=True)
+            if isinstance(event, int):
+                faulthandler.dump_traceback_later(_HANGS_AFTER, exit=True)
+            else:
+                faulthandler.cancel_dump_traceback_later()

@@ -64,6 +64,34 @@ ops:
           write:
             out[i]: sum(share(j) * k[j] for j in bag if seen(j)) * k[i]
             other[i]: sum(share(j) * (k[kinds[j]] @ w) for j in bag if seen(j))
+  strided_window:
+    doc: Its mask and its range both need checks, so the guards of its backward have loops.
+    args:
+      q: {type: Tensor, dtype: float64, shape: [N, D]}
+      k: {type: Tensor, like: q, shape: [M, D]}
+      r: {type: Tensor, like: q, shape: [N, E]}
+      s: {type: Tensor, like: q, shape: [M, E]}
+      weight: {type: Tensor, like: q, shape: [N]}
+      w: {type: Tensor, like: q, shape: [D, E]}
+      places: {type: Tensor, like: q, shape: [P, E]}
+      offsets: {type: Tensor, dtype: int32, shape: [B + 1], holds: offsets within N}
+      keys: {type: Tensor, dtype: int64, shape: [B + 1], holds: offsets within M}
+      W: {type: int, holds: at least 0}
+    returns: {out: {like: q, shape: [N, E]}, other: {like: q, shape: [N, E]}}
+    steps:
+      - map:
+          for: [b in B, "i in segment(offsets, b)"]
+          let:
+            own: keys[b] + (i - offsets[b])
+            window: range(max(keys[b], own - W), min(own + 1, keys[b + 1]))
+            seen(j): not (own - j) % 3 == 0
+            score(j): dot(q[i], k[j]) / (1 + abs(dot(r[i], s[j]) + weight[i]))
+            top: max(score(j) for j in window if seen(j))
+            mass: sum(exp(score(j) - top) for j in window if seen(j))
+          write:
+            out[i]: sum(exp(score(j) - top) * (k[j] @ w) for j in window if seen(j)) / max(mass, 0.5)
+            other[i]: silu(sum(score(j) * (s[j] + places[(j - keys[b]) % P]) for j in window if seen(j)))
+    backward: derived
   picked_bags:
     doc: A temporary for each query and each row of all bags would be too large.
     args:

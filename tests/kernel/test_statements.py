@@ -9,7 +9,7 @@ from jagforge.check import read_spec
 from jagforge.ir import primitives as p
 from jagforge.ir.expr import Kind, walk
 from jagforge.ir.verifier import Invalid
-from jagforge.kernel import DEVICES, listings
+from jagforge.kernel import DEVICES, listings, placement
 from jagforge.kernel.functions import lower_functions
 from jagforge.kernel.names import names_in
 from jagforge.kernel.statements import (
@@ -39,6 +39,22 @@ def test_each_pass_keeps_every_name_in_scope(op):
         for step in graph.steps:
             for listing in listings(graph, step, device):
                 listing.verify()
+
+
+def test_guards_do_not_breed_further_guards(monkeypatch):
+    needed, sizes = placement.needed, []
+
+    def counted(*arguments):
+        guard = needed(*arguments)
+        sizes.append(len(list(walk(guard))))
+        assert sizes[-1] < 300
+        return guard
+
+    monkeypatch.setattr(placement, "needed", counted)
+    graph = lowered(read_spec(ROOT / "tests/derive/repeats.yaml").ops["_backward__strided_window"])
+    for step in graph.steps:
+        list(listings(graph, step, "cuda"))
+    assert sizes
 
 
 def for_definitions(change):

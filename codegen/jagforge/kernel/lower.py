@@ -157,10 +157,12 @@ class Lowering:
         out: Out,
         untabled: Expr | None = None,
         whole: Expr | None = None,
+        is_guard: bool = False,
     ) -> None:
         """Computes what belongs in `scope` of all that `root` needs: see `placements`."""
         if not self.target.has_checks:
-            for placement in placements(root, scope, self.target, self.labels, untabled, whole):
+            found = placements(root, scope, self.target, self.labels, untabled, whole, is_guard)
+            for placement in found:
                 self.place(placement, scope, out)
 
     def place(self, placement: Placement, scope: Scope, out: Out) -> None:
@@ -184,7 +186,8 @@ class Lowering:
         """The scope and the statements of a block that runs if the guard holds."""
         if scope.has_loop(guard) and guard not in scope.lowered:
             # In a scope of its own, since what this places is computed only as the guard needs it.
-            scope.lowered[guard] = self.prepared(guard, scope.inner(), out)
+            self.prepare(guard, own := scope.inner(), out, is_guard=True)
+            scope.lowered[guard] = self.value(guard, own, out)
         if (test := self.value(guard, scope, None)) is p.TRUE:
             yield scope, out
             return

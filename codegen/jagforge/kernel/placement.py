@@ -112,6 +112,7 @@ def placements(
     labels: Container[Expr],
     untabled: Expr | None,
     whole: Expr | None = None,
+    is_guard: bool = False,
 ) -> Iterator[Placement]:
     """For code without checks: what `scope` computes of `root`, each after its operands.
 
@@ -122,15 +123,21 @@ def placements(
     whole = block(whole or root)
     chosen = _Uses(block(root), scope).chosen(target, labels, untabled)
     ends = {end for use in chosen if use.var for end in use.var.args}
+    left: set[Expr] = set()  # to be computed where they are used
     for use in chosen:
         expr, var = use.expr, use.var
         if var and var.op is p.INDEX and not target.has_range_tables:
             yield Placement(expr, var=var, memoized=True)
             continue
+        if var and not left.isdisjoint(var.args):
+            continue
         guard = _guard(whole, expr, var, scope)
-        # A loop that only tells whether to compute a value early costs more than it saves.
-        too_costly = scope.has_loop(guard) and not (expr in ends or scope.has_loop(expr))
-        if not (too_costly or stays_in_place(expr, guard)):
+        # A loop that only tells whether to compute a value early costs more than it saves. If the
+        # root is a guard itself, each such loop would be placed under further ones, without end.
+        may_loop = not is_guard and (expr in ends or scope.has_loop(expr))
+        if stays_in_place(expr, guard) or (scope.has_loop(guard) and not may_loop):
+            left.add(expr)
+        else:
             yield Placement(expr, guard, var)
 
 

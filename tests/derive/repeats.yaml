@@ -92,6 +92,36 @@ ops:
             out[i]: sum(exp(score(j) - top) * (k[j] @ w) for j in window if seen(j)) / max(mass, 0.5)
             other[i]: silu(sum(score(j) * (s[j] + places[(j - keys[b]) % P]) for j in window if seen(j)))
     backward: derived
+  wrapped_bags:
+    doc: The range needs a check, which is not run if there is no temperature.
+    args:
+      q: {type: Tensor, dtype: float64, shape: [M, D]}
+      k: {type: Tensor, like: q, shape: [N, D]}
+      heat: {type: Tensor, like: q, shape: [T]}
+      offsets: {type: Tensor, dtype: int64, shape: [B + 1], holds: offsets within N}
+    returns: {out: {like: q, shape: [M]}}
+    steps:
+      - map:
+          for: [m in M, t in T]
+          add:
+            out[m]: sum(tanh(heat[t] * dot(q[m], k[j])) for j in segment(offsets, m % B))
+    backward: derived
+  checked_windows:
+    doc: Where it is not needed, `m % N` may divide by zero.
+    args:
+      q: {type: Tensor, dtype: float64, shape: [M, D]}
+      k: {type: Tensor, like: q, shape: [N, D]}
+      heat: {type: Tensor, like: q, shape: [T]}
+      W: {type: int, holds: at least 0}
+    returns: {out: {like: q, shape: [M]}}
+    steps:
+      - map:
+          for: [m in M, t in T]
+          let:
+            total: sum(tanh(heat[t] * dot(q[m], k[j])) for j in range(m % N, min(m % N + W, N)))
+          add:
+            out[m]: total if heat[t] > 0 else 0.0
+    backward: derived
   picked_bags:
     doc: A temporary for each query and each row of all bags would be too large.
     args:

@@ -84,6 +84,8 @@ def speculable(root: Expr, tensors: Mapping[str, Tensor]) -> Expr:
         new = expr.with_args(map(visit, expr.args))
         if expr.op is p.TRUNCATE:
             return truncated(new.args[0])
+        if expr.op is p.MOD and new.args[1].low == 0:  # it claims to be below its divisor
+            return new.with_args((new.args[0], p.measure(p.MAX, new.args[1], p.const(1, new.kind))))
         if not is_unchecked(expr):
             return new
         if expr.op is p.ENTRY:

@@ -22,7 +22,7 @@ from ..ir.analysis import (
     variables,
 )
 from ..ir.builder import Builder, rewrite_steps
-from ..ir.expr import FLOATS, Expr, Kind, substitute, walk
+from ..ir.expr import FLOATS, Expr, Kind, Rule, rewrite, rewriter, substitute, walk
 from ..ir.graph import Op
 from ..ir.loops import dropped_loops, extents_of, loop_variables
 from ..ir.sinks import Store, Stores, stores_of, when_any
@@ -166,16 +166,29 @@ def _can_be_made_safe(value: Expr) -> bool:
     return value.anchored and is_plain and all(map(can_speculate, ends))
 
 
+def _has_plain_range(var: Expr) -> bool:
+    return all(can_speculate(end) or _can_be_made_safe(end) for end in var.args)
+
+
+def _with_safe_ranges(builder: Builder, unchecked: Sequence[Expr]) -> Rule:
+    """A step before runs these loops also where the program does not reach them, and so has not
+    checked their ranges. The rule gives them ends that test themselves."""
+    safe: dict[Expr, Expr] = {}
+    for var in unchecked:
+        own = rewrite(var, lambda expr: safe.get(expr, expr))
+        safe[own] = own.with_args(speculable(end, builder.tensors) for end in own.args)
+    return rewriter(lambda expr: safe.get(expr, expr))
+
+
 def _kept(
-    builder: Builder, step: Step, value: Expr, has_table: bool, at_any_size: bool
+    builder: Builder, step: Step, value: Expr, has_table: bool, at_any_size: bool, strays: bool
 ) -> Kept | None:
     """A small temporary is always worth it. One with an entry for each pair of rows is made only
-    `at_any_size`, where nothing else keeps the work from growing."""
+    `at_any_size`, where nothing else keeps the work from growing. A loop that `strays` may leave
+    its tensors wherever the program does not reach it."""
     levels = loop_variables(value)
     users = [s for s in stores_of(step) if value in walk(s.value, s.condition)]
     when = jointly(when_any(step, users), all_given(untested(value)))
-    if not all(can_speculate(end) for var in levels for end in var.args):
-        return None
     if value.column and not widest(value.column):
         return None
     is_linear = takes_linear_memory(builder, value)
@@ -185,13 +198,13 @@ def _kept(
     elif value.column and not (is_linear or _is_per_segment(value) or at_any_size):
         return None
     # To ask where a test is needed takes further tests, each of which would be kept in turn.
-    if is_safe := value.kind is Kind.BOOL and _can_be_made_safe(value):
+    if is_safe := value.kind is Kind.BOOL and not strays and _can_be_made_safe(value):
         value = speculable(value, builder.tensors)
     found = kept(builder, value, levels, when)
     if not found and at_any_size and not has_table:
         number, count = Preparation(builder, step, when).numbered(tuple(levels))
         found = kept_at(builder, value, levels, {p.pinned(number): count}, when)
-    if not found or is_safe or not value.anchored:
+    if not found or is_safe or not (value.anchored or strays):
         return found
     load = found.load if value.kind in FLOATS else p.pinned(found.load)
     return Kept(where_evaluated(builder, found.store, value, users), load)
@@ -214,7 +227,13 @@ def precompute_in(
     for value, has_table in (found for store in stores for found in _repeated(store, stays)):
         if value.stripped in fixed or value is own:
             continue
-        if found := _kept(builder, step, value, has_table, at_any_size):
+        unchecked = [v for v in loop_variables(value) if not all(map(can_speculate, v.args))]
+        if unchecked and not (at_any_size and all(map(_has_plain_range, unchecked))):
+            continue
+        safe = _with_safe_ranges(builder, unchecked)
+        user = mapped(step, safe) if unchecked else step
+        if found := _kept(builder, user, safe(value), has_table, at_any_size, bool(unchecked)):
+            step, value, own = user, safe(value), own and safe(own)
             title = f"{step.title}: a {kind_of_sum(value)} that it needs often"
             filling = replace(step, title=title, sink=Stores((found.store,)), levels=())
             loops = zip(loop_variables(value), found.store.levels, strict=True)

@@ -122,6 +122,23 @@ ops:
           add:
             out[m]: total if heat[t] > 0 else 0.0
     backward: derived
+  shared_keys:
+    doc: A tile of keys loops over the bags, so its heads cannot share one mask.
+    args:
+      q: {type: Tensor, dtype: float64, shape: [N, H, D]}
+      k: {type: Tensor, like: q, shape: [M, H, D]}
+      v: {type: Tensor, like: q, shape: [M, H, E]}
+      weight: {type: Tensor, like: q, shape: [M]}
+      offsets: {type: Tensor, dtype: int64, shape: [B + 1], holds: offsets within N}
+    returns: {out: {like: q, shape: [N, H, E]}}
+    steps:
+      - map:
+          for: [b in B, "i in segment(offsets, b)", h in H]
+          let:
+            score(j): tanh(dot(q[i, h], k[j, h]))
+          write:
+            out[i, h]: sum(score(j) * (v[j, h] * weight[j]) for j in M if (position(i) - j) % 3 == 0)
+    backward: derived
   picked_bags:
     doc: A temporary for each query and each row of all bags would be too large.
     args:

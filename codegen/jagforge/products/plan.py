@@ -117,7 +117,8 @@ class Plan:
 
     def is_shared(self, node: v.Node) -> bool:
         """Whether a tile makes it once, before its inner loops."""
-        if not self.inner or not node.reads.isdisjoint(var.name for var in self.inner):
+        loops = (*self.inner, *(own.var for own in self.nodes if isinstance(own, v.Repeated)))
+        if not self.inner or not node.reads.isdisjoint(var.name for var in loops):
             return False
         return isinstance(node, v.Keys | v.Scalars) and all(map(self.is_shared, node.inputs))
 

@@ -131,3 +131,40 @@ def test_check_warns_of_quadratic_scratch_at_its_step(write, capfd):
     assert "ops.yaml:10:" in done.stdout
     assert done.stdout.count("takes scratch for each pair of rows, which is quadratic") == 1
     assert not any(spec.warnings for spec in (SPEC, PLANS, FORMS, PLAIN))
+
+
+CHECKED_REACH = """
+format: 1
+namespace: reach
+ops:
+  checked_reach:
+    args:
+      q: {type: Tensor, dtype: float64, shape: [N, D]}
+      k: {type: Tensor, like: q}
+      v: {type: Tensor, like: q}
+      w: {type: Tensor, like: q, shape: [D, D]}
+      reach: {type: Tensor, dtype: int64, shape: [N]}
+      offsets: {type: Tensor, dtype: int64, shape: [B + 1], holds: offsets within N}
+      W: {type: int}
+    returns: {out: {like: q}, other: {like: q}}
+    steps:
+      - map:
+          for: [b in B, "i in segment(offsets, b)"]
+          let:
+            window: range(max(offsets[b], i - reach[i]), i + 1)
+            seen(j): W == 0 or i - j < W
+            score(j): dot(q[i] @ w, k[j])
+            top: max(score(j) for j in window if seen(j))
+            mass: sum(exp(score(j) - top) for j in window if seen(j))
+          write:
+            out[i]: sum(exp(score(j) - top) / mass * v[j] for j in window if seen(j))
+            other[i]: sum(exp(score(j) - top) * k[j] for j in window if seen(j)) / max(mass, 0.5)
+    backward: derived
+"""
+
+
+def test_a_kept_test_whose_range_needs_checks_gets_no_further_ones(tmp_path):
+    """Only the test that it has inside gets a step too."""
+    (path := tmp_path / "reach.yaml").write_text(CHECKED_REACH)
+    steps = lowered(read_spec(path).ops["_backward__checked_reach"]).steps
+    assert max(step.title.count("a test that it needs often") for step in steps) == 2

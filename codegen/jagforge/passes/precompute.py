@@ -210,38 +210,52 @@ def _kept(
     return Kept(where_evaluated(builder, found.store, value, users), load)
 
 
+@dataclass(frozen=True)
+class _Purpose:
+    """The value that a step is there to compute, and whether that is for the sake of some test.
+
+    The step also tests where the value is needed. A step for that test would have tests too, and
+    so on without end. So for a test, only parts of the value get further steps.
+    """
+
+    value: Expr
+    for_a_test: bool
+
+    def excludes(self, other: Expr) -> bool:
+        return other is self.value or (self.for_a_test and other not in walk(self.value))
+
+
 def precompute_in(
     builder: Builder,
     step: Step,
     at_any_size: bool,
     stays: Callable[[Expr], bool] = lambda _: False,
-    own: Expr | None = None,
+    purpose: _Purpose | None = None,
 ) -> list[Step]:
-    """What is left of the step. Those that it needs are added to the program.
-
-    `own` is the value that the step is there to compute. The test of where that is needed may have
-    it again, and another step for it would have the same test.
-    """
+    """What is left of the step. Those that it needs are added to the program."""
     stores = stores_of(step)
     fixed = compared_extremes(*(store.value for store in stores))
     for value, has_table in (found for store in stores for found in _repeated(store, stays)):
-        if value.stripped in fixed or value is own:
+        if value.stripped in fixed or (purpose and purpose.excludes(value)):
             continue
         unchecked = [v for v in loop_variables(value) if not all(map(can_speculate, v.args))]
         if unchecked and not (at_any_size and all(map(_has_plain_range, unchecked))):
             continue
         safe = _with_safe_ranges(builder, unchecked)
-        user = mapped(step, safe) if unchecked else step
-        if found := _kept(builder, user, safe(value), has_table, at_any_size, bool(unchecked)):
-            step, value, own = user, safe(value), own and safe(own)
-            title = f"{step.title}: a {kind_of_sum(value)} that it needs often"
-            filling = replace(step, title=title, sink=Stores((found.store,)), levels=())
-            loops = zip(loop_variables(value), found.store.levels, strict=True)
-            renamed = substitute(value, {var.name: level for var, level in loops})
-            filled = precompute_in(builder, filling, at_any_size, stays, renamed)
+        user, own, goal = (
+            mapped((step, value, purpose), safe) if unchecked else (step, value, purpose)
+        )
+        if found := _kept(builder, user, own, has_table, at_any_size, bool(unchecked)):
+            title = f"{step.title}: a {kind_of_sum(own)} that it needs often"
+            filling = replace(user, title=title, sink=Stores((found.store,)), levels=())
+            loops = zip(loop_variables(own), found.store.levels, strict=True)
+            renamed = substitute(own, {var.name: level for var, level in loops})
+            for_a_test = own.kind is Kind.BOOL or bool(goal and goal.for_a_test)
+            inner = _Purpose(renamed, for_a_test)
+            filled = precompute_in(builder, filling, at_any_size, stays, inner)
             builder.program += filled
-            rule = replacing(value, found.load)
-            return precompute_in(builder, mapped(step, rule), at_any_size, stays, own and rule(own))
+            user, goal = mapped((user, goal), replacing(own, found.load))
+            return precompute_in(builder, user, at_any_size, stays, goal)
     return [step]
 
 

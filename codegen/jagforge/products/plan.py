@@ -15,7 +15,7 @@ from functools import cached_property, lru_cache
 
 from ..ir import primitives as p
 from ..ir.algebra import sizes_at
-from ..ir.analysis import arms, implied, is_dense, jointly, variables
+from ..ir.analysis import arms, implied, is_dense, jointly, segment_of, variables
 from ..ir.expr import Expr, Kind, walk
 from ..ir.hulls import hull
 from ..ir.sinks import Products, Store
@@ -47,12 +47,22 @@ class Plan:
     @cached_property
     def _independent(self) -> list[Expr]:
         """The loops whose iterations have no sum in common."""
-        found = [self._told_apart(output) for output in self.key_sums]
-        return [var for var in self.groups if is_dense(var) and all(var in own for own in found)]
+        loops = [var for var in self.groups if is_dense(var)]
+        found = [self._told_apart(output, loops) for output in self.key_sums]
+        return [var for var in loops if all(var in own for own in found)]
 
-    def _told_apart(self, output: v.KeySum) -> set[Expr]:
-        indices = [index for index in self._indices(output) if index.op is p.INDEX]
-        return implied([*self.groups, *indices], indices) & set(self.groups)
+    def _told_apart(self, output: v.KeySum, fixed: Sequence[Expr]) -> set[Expr]:
+        """The loops whose iterations have boxes apart, if a group has one value of each `fixed`."""
+        own = [index for index in self._indices(output) if self._is_in_box(index, fixed)]
+        return implied([*self.groups, *own], own) & set(self.groups)
+
+    def _is_in_box(self, index: Expr, fixed: Sequence[Expr]) -> bool:
+        """Whether a box has only the values that its group gives the index, and not all."""
+        if index.op is not p.INDEX or index in fixed:
+            return index in fixed
+        is_segment = index in self.groups and segment_of(index) and not index.stop.anchored
+        others = (var.name for var in self.groups if var not in (*fixed, index))
+        return bool(index.name == v.KEY or is_segment) and index.names.isdisjoint(others)
 
     @cached_property
     def key_sums(self) -> list[v.KeySum]:
@@ -60,10 +70,9 @@ class Plan:
         not, as the bags would then wait for each other."""
         sums = [own for own in self.outputs if isinstance(own, v.KeySum)]
         jagged = [own for own in sums if not is_dense(own.keys.key)]
-        bags = {
-            var for own in jagged for var in self._told_apart(own) if var.name in own.keys.key.names
-        }
-        return [own for own in sums if own in jagged or bags <= self._told_apart(own)]
+        apart = {own: self._told_apart(own, self.groups) for own in sums}
+        bags = {var for own in jagged for var in apart[own] if var.name in own.keys.key.names}
+        return [own for own in sums if own in jagged or bags <= apart[own]]
 
     @cached_property
     def scattered(self) -> list[v.Output]:
@@ -141,12 +150,12 @@ class Plan:
 
     def box(self, output: v.KeySum) -> list[tuple[Expr, Expr]]:
         """For each index, a variable over what one group may add to, and the size."""
-        sizes, outer = sizes_at(output.place, output.target.shape), set(self.outer)
-        names, box = {var.name for var in outer}, []
-        for at, (index, size) in enumerate(zip(self._indices(output), sizes, strict=True)):
-            is_key = index.op is p.INDEX and index.name == v.KEY
-            is_own = is_key and {var.name for var in self.groups} & index.names <= names
-            box.append((index if is_own or index in outer else p.index(f"all{at}_", size), size))
+        sizes = sizes_at(output.place, output.target.shape)
+        box = [
+            (index if self._is_in_box(index, self.outer) else p.index(f"all{at}_", size), size)
+            for at, (index, size) in enumerate(zip(self._indices(output), sizes, strict=True))
+        ]
+        assert set(self.outer) <= self._told_apart(output, self.outer), "two groups share a sum"
         return box
 
     def footprint(self, output: v.KeySum) -> Store:

@@ -41,6 +41,17 @@ def windowed(x, table, ids, window):
     return ((x @ table[ids.clamp(min=0)].T).tanh() * seen) @ x
 
 
+def fields(q, k, shift, offsets):
+    return (q @ k.mT + shift.repeat_interleave(offsets.diff())[:, None, None]).tanh() @ k
+
+
+def pooled(q, x, w, offsets):
+    def one(q, x):
+        return ((x @ w * q).sum(2, keepdim=True).softmax(0) * x).sum(0)
+
+    return torch.stack([*map(one, q, x.split(offsets.diff().tolist()))])
+
+
 def arguments(op, lengths, width):
     offsets, bags, rows = F.pad(lengths.cumsum(0), (1, 0)), len(lengths), int(lengths.sum())
     queries, keys = int(lengths[0]), int(lengths.max())
@@ -62,4 +73,6 @@ def arguments(op, lengths, width):
         thresholded: tuple(floats(*shape) for shape in dense),
         layered: (x, floats(3, width, width) / 3, offsets),
         windowed: (x, floats(30, width), torch.randint(-5, 30, (rows,)), 75),
+        fields: (floats(rows, 5, width), floats(rows, 7, width), floats(bags), offsets),
+        pooled: (floats(bags, 3, width), floats(rows, 3, 20), floats(20, width), offsets),
     }[op]

@@ -90,3 +90,38 @@ ops:
               sum(tanh(dot(x[i], table[ids[j]])) * x[j]
                   for j in range(i - min(window, N), i + 1) if j >= 0 and ids[j] >= 0)
     backward: derived
+
+  # Attention among the fields of each row, whose loop lies around the tiles and indexes their sums.
+  fields:
+    args:
+      q: {type: Tensor, dtype: floating, shape: [N, T, D]}
+      k: {type: Tensor, like: q, shape: [N, S, D]}
+      shift: {type: Tensor, like: q, shape: [B]}
+      offsets: *bags
+    returns: {out: {like: q}}
+    steps:
+      - map:
+          for: [b in B, "i in segment(offsets, b)", t in T]
+          write:
+            out[i, t]: sum(tanh(dot(q[i, t], k[i, s]) + shift[b]) * k[i, s] for s in S)
+    backward: derived
+
+  # One query for each bag and head, whose keys are projected in a step before.
+  pooled:
+    args:
+      q: {type: Tensor, dtype: floating, shape: [B, H, D]}
+      x: {type: Tensor, like: q, shape: [N, H, F]}
+      w: {type: Tensor, like: q, shape: [F, D]}
+      offsets: *bags
+    returns: {out: {like: q, shape: [B, H, F]}}
+    steps:
+      - map:
+          for: [b in B, h in H]
+          let:
+            bag: segment(offsets, b)
+            score(j): dot(q[b, h], x[j, h] @ w)
+            top: detach(max(score(j) for j in bag))
+            mass: sum(exp(score(j) - top) for j in bag)
+          write:
+            out[b, h]: sum(exp(score(j) - top) / mass * x[j, h] for j in bag)
+    backward: derived

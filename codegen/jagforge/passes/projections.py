@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ..ir import primitives as p
-from ..ir.analysis import all_given, is_dense, jointly, untested
+from ..ir.analysis import all_given, is_dense, jointly, segment_of, untested
 from ..ir.builder import Builder, rewrite_steps
 from ..ir.expr import Expr, substitute, walk
 from ..ir.graph import Op
@@ -31,8 +31,9 @@ def project_keys(op: Op) -> Op:
     return rewrite_steps(op, _with_projections) if has_any else op
 
 
-def _projections(store: Store) -> Iterator[tuple[Expr, Expr, Expr]]:
-    """Each such value, outermost first, with its key and a query that it does not read."""
+def _projections(store: Store) -> Iterator[tuple[Expr, Expr, Expr | None]]:
+    """Each such value, outermost first, with its key and a query that it does not read. With one
+    query for each bag there is none, but several sums may need the value, as in a softmax."""
     products = [*products_in(store.value)]
     sums = (e for e in walk(store.value) if products and is_float_reduction(e))
     wanted = (e for e in sums if (e.column if e in products else not is_dense(e.args[1])))
@@ -44,12 +45,16 @@ def _projections(store: Store) -> Iterator[tuple[Expr, Expr, Expr]]:
             is_bag = any(is_keyed_by(var, query) for var in (*keys, *store.levels))
             if not is_bag and total in walk(store.value):
                 yield total, keys[0], query
+        users = (e for e in walk(store.value) if e.op is p.REDUCE and e.args[1] is keys[0])
+        is_pooled = total in products and segment_of(keys[0]) and all(map(is_dense, store.levels))
+        if is_pooled and sum(total in walk(user.args[0]) for user in users) > 1:
+            yield total, keys[0], None
 
 
 def _with_projections(builder: Builder, step: Step) -> Iterator[Step]:
     own = mapped(step, simplifier())
     for total, key, query in (found for store in stores_of(own) for found in _projections(store)):
-        if not (whole := hull(key, query)):
+        if not (whole := hull(key, query) if query else key):
             continue
         value = substitute(total, {key.name: whole})
         levels, when = loop_variables(value), jointly(step.when, all_given(untested(value)))

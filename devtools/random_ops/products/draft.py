@@ -48,6 +48,7 @@ class ProductDraft(Chooser):
         self.loops: list[str] = []
         self.lets: dict[str, str] = {}
         self.writes: dict[str, str] = {}
+        self.sink = "write"
         self._dtype = self.pick(_DTYPES)
 
     def argument(self, stem: str, entry: Entry, reuse: float = 0) -> str:
@@ -162,6 +163,6 @@ class ProductDraft(Chooser):
         for size in sorted(words([args, self.returns]) | used):
             if len(size) == 1 and size.isupper() and size not in (*known, *args):
                 args[size] = {"type": "SymInt", "holds": "at least 0"}
-        step = {"for": self.loops, **({"let": lets} if lets else {}), "write": self.writes}
+        step = {"for": self.loops, **({"let": lets} if lets else {}), self.sink: self.writes}
         returns = {name: {"like": model, **entry} for name, entry in self.returns.items()}
         return {"args": args, "returns": returns, "steps": [{"map": step}], "backward": "derived"}

@@ -139,6 +139,34 @@ ops:
           write:
             out[i, h]: sum(score(j) * (v[j, h] * weight[j]) for j in M if (position(i) - j) % 3 == 0)
     backward: derived
+  loops_in_loops:
+    doc: For the gradient of `x`, a tile goes through the bags, and through the rows of each.
+    args:
+      x: {type: Tensor, dtype: float64, shape: [H, D]}
+      w: {type: Tensor, like: x, shape: [N, D, E]}
+      bias: {type: Tensor, like: x, shape: [B, G, E]}
+      offsets: {type: Tensor, dtype: int64, shape: [B + 1], holds: offsets within N}
+    returns: {out: {like: x, shape: [B, E]}}
+    steps:
+      - map:
+          for: [b in B, "i in segment(offsets, b)", h in H, t in G]
+          add: {"out[b]": "tanh(x[h] @ w[i] + bias[b, t])"}
+    backward: derived
+  own_candidates:
+    doc: The terms of the bias's gradient are doubles, and a tile must make them a row.
+    args:
+      x: {type: Tensor, dtype: float64, shape: [N, D]}
+      k: {type: Tensor, like: x, shape: [B, N, S, D]}
+      bias: {type: Tensor, like: x, shape: [S]}
+      v: {type: Tensor, like: x, shape: [H, S, E]}
+      offsets: {type: Tensor, dtype: int64, shape: [B + 1], holds: offsets within N}
+    returns: {out: {like: x, shape: [N, H, E]}}
+    steps:
+      - map:
+          for: [b in B, "i in segment(offsets, b)", h in H]
+          write:
+            out[i, h]: sum(tanh(dot(x[i], k[b, i, s]) + bias[s]) * v[h, s] for s in S if s <= i + 1)
+    backward: derived
   picked_bags:
     doc: A temporary for each query and each row of all bags would be too large.
     args:

@@ -151,7 +151,7 @@ ops:
       - map:
           for: [b in B, "i in segment(offsets, b)"]
           let:
-            window: range(max(offsets[b], i - reach[i]), i + 1)
+            window: range(i - reach[i], i + 1)
             seen(j): W == 0 or i - j < W
             score(j): dot(q[i] @ w, k[j])
             top: max(score(j) for j in window if seen(j))
@@ -164,7 +164,6 @@ ops:
 
 
 def test_a_kept_test_whose_range_needs_checks_gets_no_further_ones(tmp_path):
-    """Only the test that it has inside gets a step too."""
     (path := tmp_path / "reach.yaml").write_text(CHECKED_REACH)
     steps = lowered(read_spec(path).ops["_backward__checked_reach"]).steps
-    assert max(step.title.count("a test that it needs often") for step in steps) == 2
+    assert max(step.title.count("a test that it needs often") for step in steps) == 1

@@ -15,6 +15,7 @@ from ..ir.algebra import same
 from ..ir.analysis import (
     all_given,
     can_speculate,
+    chained,
     is_dense,
     jointly,
     segment_of,
@@ -160,10 +161,16 @@ def _repeated(store: Store, stays: Callable[[Expr], bool]) -> Iterator[tuple[Exp
             pending += [(operand, whole, around) for operand in expr.operands]
 
 
+def _is_clamped(var: Expr) -> bool:
+    """Whether its range lies within one that needs no check, so it cannot be of any length."""
+    limits = chained(var.start, p.MAX), chained(var.stop, p.MIN)
+    return all(any(map(can_speculate, own)) for own in limits)
+
+
 def _can_be_made_safe(value: Expr) -> bool:
-    ends = (end for e in walk(value) for var in e.bound for end in var.args)
+    loops = (var for e in walk(value) for var in e.bound if var.args)
     is_plain = not any(e.op in (p.GUARD, p.FOLD) or is_a_picked_tensor(e) for e in walk(value))
-    return value.anchored and is_plain and all(map(can_speculate, ends))
+    return value.anchored and is_plain and all(map(_is_clamped, loops))
 
 
 def _has_plain_range(var: Expr) -> bool:

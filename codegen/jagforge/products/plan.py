@@ -124,10 +124,15 @@ class Plan:
     def middle(self) -> list[Expr]:
         return [var for var in self.groups if var not in self._independent]
 
+    @cached_property
+    def _repeated(self) -> frozenset[str]:
+        """The names of the plain loops around some products."""
+        return frozenset(own.var.name for own in self.nodes if isinstance(own, v.Repeated))
+
     def is_shared(self, node: v.Node) -> bool:
         """Whether a tile makes it once, before its inner loops."""
-        loops = (*self.inner, *(own.var for own in self.nodes if isinstance(own, v.Repeated)))
-        if not self.inner or not node.reads.isdisjoint(var.name for var in loops):
+        loops = {*(var.name for var in self.inner), *self._repeated}
+        if not self.inner or not node.reads.isdisjoint(loops):
             return False
         return isinstance(node, v.Keys | v.Scalars) and all(map(self.is_shared, node.inputs))
 
@@ -195,7 +200,8 @@ class Plan:
                     loops[part] = around
         found: dict[object, list[v.Swept]] = {}
         for node in (own for own in self.nodes if isinstance(own, v.Swept)):
-            found.setdefault((node.keys, depth[node], loops[node]), []).append(node)
+            place = node.keys, depth[node], loops[node], node.reads & self._repeated
+            found.setdefault(place, []).append(node)
         return list(found.values())
 
     @cached_property

@@ -73,6 +73,7 @@ class Vectors:
         """A vector or, if it is the same in all lanes, a number."""
         if not self._varies(expr) or expr.op is LOCAL:
             return expr
+        assert expr.kind in (Kind.REAL, Kind.BOOL), f"a {expr.kind} has no vector"
         if expr.op in (p.IF, p.SELECT):
             test, *arms = expr.args
             if expr.op is p.SELECT or not self._varies(test):

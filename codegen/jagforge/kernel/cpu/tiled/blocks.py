@@ -9,7 +9,7 @@ from ....ir import primitives as p
 from ....ir.expr import Expr, Kind, substitute
 from ....products import values as v
 from ....products.plan import Plan
-from ....products.terms import ONE, factors_of, is_uniform
+from ....products.terms import ONE, factors_of, is_uniform, real
 from ....products.values import KEY, WIDTH, Operand
 from ... import tree
 from ...lower import Out
@@ -349,7 +349,8 @@ def scatter(
             row = own.define(
                 "terms", intrinsic("worker.table<real>({0}, 0, {1})", own.slots(), count)
             )
-            own.loops([width], value, lambda x, at: Assign(number_at(row, at.counter(WIDTH)), x))
+            terms = real(value)
+            own.loops([width], terms, lambda x, at: Assign(number_at(row, at.counter(WIDTH)), x))
             own.out.append(call(sums, "add_row", start, row, count))
         else:
             own.out.append(call(sums, "add", start, own.value(value)))

@@ -171,8 +171,10 @@ class _Tile:
 
     def _repeat(self, node: v.Repeated) -> None:
         code, var = self.code, node.var
-        for part in reachable(node.inputs):
-            if var.name not in part.reads and not isinstance(part, v.KeyNumbers):
+        parts = reachable(node.inputs)
+        loops = {own.var.name for own in (node, *parts) if isinstance(own, v.Repeated)}
+        for part in parts:
+            if loops.isdisjoint(part.reads) and not isinstance(part, v.KeyNumbers):
                 self.make(part)
         sums = self._row_sums(node.width, p.ZERO)
         start, stop = self._reach(node)

@@ -52,6 +52,10 @@ def pooled(q, x, w, offsets):
     return torch.stack([*map(one, q, x.split(offsets.diff().tolist()))])
 
 
+def weighted_keys(q, k, weights, ids):
+    return (q @ (k * weights[ids, None]).T).softmax(2) @ k
+
+
 def arguments(op, lengths, width):
     offsets, bags, rows = F.pad(lengths.cumsum(0), (1, 0)), len(lengths), int(lengths.sum())
     queries, keys = int(lengths[0]), int(lengths.max())
@@ -75,4 +79,5 @@ def arguments(op, lengths, width):
         windowed: (x, floats(30, width), torch.randint(-5, 30, (rows,)), 75),
         fields: (floats(rows, 5, width), floats(rows, 7, width), floats(bags), offsets),
         pooled: (floats(bags, 3, width), floats(rows, 3, 20), floats(20, width), offsets),
+        weighted_keys: (floats(rows, 2, width), x, floats(7), torch.randint(7, (rows,))),
     }[op]

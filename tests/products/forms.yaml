@@ -125,3 +125,22 @@ ops:
           write:
             out[b, h]: sum(exp(score(j) - top) / mass * x[j, h] for j in bag)
     backward: derived
+
+  # A weight that is looked up, whose gradient is a dot of each key's sum.
+  weighted_keys:
+    args:
+      q: {type: Tensor, dtype: floating, shape: [N, H, D]}
+      k: {type: Tensor, like: q, shape: [N, D]}
+      weights: {type: Tensor, like: q, shape: [R]}
+      ids: {type: Tensor, dtype: int64, shape: [N], holds: index below R}
+    returns: {out: {like: q}}
+    steps:
+      - map:
+          for: [i in N, h in H]
+          let:
+            score(j): dot(q[i, h], k[j] * weights[ids[j]])
+            top: detach(max(score(j) for j in N))
+            mass: sum(exp(score(j) - top) for j in N)
+          write:
+            out[i, h]: sum(exp(score(j) - top) / mass * k[j] for j in N)
+    backward: derived

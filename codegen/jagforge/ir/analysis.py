@@ -305,7 +305,7 @@ def needed(root: Expr, target: Expr) -> Expr:
         if expr is target:
             return p.TRUE
         found = [done[operand] for operand in expr.operands]
-        if _rebinds(expr, target):
+        if _rebinds(expr, target) and not expr.args[-1].op.along_row:  # a row stays the same row
             found[-1] = p.FALSE
         elif expr.op is p.REDUCE and expr.args[1].op is p.INDEX:
             found[-1] = for_any(expr.args[1], found[-1])

@@ -90,6 +90,8 @@ def try_tile_gradients(kernels: Kernels, spec: Spec, op: Op, call: Call, random:
     leaves = [arguments[name].requires_grad_() for name in wanted]
     results = kernels.run(op, arguments)
     pairs = [(r, w.to(r)) for r, w in zip(results, weights, strict=True) if r.requires_grad]
+    if not pairs:  # what is trained is only in conditions
+        return 0
     with kernels.checked():
         roots, upstream = zip(*pairs, strict=True)
         found = torch.autograd.grad(roots, leaves, upstream, materialize_grads=True)

@@ -1,7 +1,7 @@
 """Random ops that are products: attention, matmuls by bag, and maxima over products.
 
-Their seeds start at `FIRST_SEED`. `attention`, `matmuls` and `nests` draw steps, from the parts that
-`draft` has, and `tiles` makes the calls whose sizes cross the edges of a kernel's tiles.
+Their seeds start at `FIRST_SEED`. `attention`, `matmuls` and `nests` draw steps, from the parts
+that `draft` has, and `tiles` makes the calls whose sizes cross the edges of a kernel's tiles.
 """
 
 from __future__ import annotations

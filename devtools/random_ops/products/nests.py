@@ -61,7 +61,7 @@ def nests(op: ProductDraft) -> None:
     sizes = _loops(op)
     value = (_over_keys if op.chance(0.65) else _by_a_matrix)(op, sizes)
     last = max(sizes.keys() & {*"bsi"}, key="bsi".index)  # which tells the outer ones
-    place = {var: size for var, size in sizes.items() if var in (last, "h", "t")}
+    place: Sizes = {var: size for var, size in sizes.items() if var in (last, "h", "t")}
     if op.chance(0.35):
         op.sink, place = "add", _some(op, sizes, 0.5) or {"b": "B"}
     op.write([*place], (*place.values(), "E"), value)

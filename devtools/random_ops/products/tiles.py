@@ -90,11 +90,11 @@ def try_tile_gradients(kernels: Kernels, spec: Spec, op: Op, call: Call, random:
     leaves = [arguments[name].requires_grad_() for name in wanted]
     results = kernels.run(op, arguments)
     pairs = [(r, w.to(r)) for r, w in zip(results, weights, strict=True) if r.requires_grad]
-    if not pairs:  # what is trained is only in conditions
-        return 0
-    with kernels.checked():
-        roots, upstream = zip(*pairs, strict=True)
-        found = torch.autograd.grad(roots, leaves, upstream, materialize_grads=True)
+    found = tuple(map(torch.zeros_like, leaves))  # right if they are only in conditions
+    if pairs:
+        with kernels.checked():
+            roots, upstream = zip(*pairs, strict=True)
+            found = torch.autograd.grad(roots, leaves, upstream, materialize_grads=True)
 
     def interpreted(arguments: Arguments) -> Mapping[str, Tensor]:
         coming = {result.name: w for result, w in zip(op.results, weights, strict=True)}

@@ -57,15 +57,14 @@ JF_KERNEL settle_kernel(Faults faults, const __grid_constant__ Settling settleme
 // The binding has made the call's device the current one.
 Device::Device(Call& call) : call(call), stream_(static_cast<cudaStream_t>(call.stream())) {
   const int index = index_of(call);
-  int processors, threads, grid, driver;
+  int driver;
   check(open_device(index));
   if (is_stopping(index)) check(synchronize(index));
   raise_late_errors();
   check(cudaDriverGetVersion(&driver));
-  check(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, index));
-  check(cudaDeviceGetAttribute(&threads, cudaDevAttrMaxThreadsPerMultiProcessor, index));
-  check(cudaDeviceGetAttribute(&grid, cudaDevAttrMaxGridDimX, index));
-  most_blocks_ = min(processors * (threads / kThreads) * kWaves, grid);
+  const int processors = attribute(cudaDevAttrMultiProcessorCount);
+  const int threads = attribute(cudaDevAttrMaxThreadsPerMultiProcessor);
+  most_blocks_ = min(processors * (threads / kThreads) * kWaves, attribute(cudaDevAttrMaxGridDimX));
   large_parameters_ = driver >= kLargeParametersSince;
   adopt_tensors();
 }
@@ -79,6 +78,12 @@ void Device::check(cudaError_t status) {
   const std::string text = describe(index_of(call), status);
   if (is_stopping(index_of(call))) throw std::runtime_error(text);  // it names the op that failed
   call.refuse("%s", text.c_str());
+}
+
+int Device::attribute(cudaDeviceAttr which) {
+  int value;
+  check(cudaDeviceGetAttribute(&value, which, index_of(call)));
+  return value;
 }
 
 bool Device::capturing() {

@@ -20,6 +20,16 @@ struct Preparations {
 // Whether a kernel runs any of the op's checks.
 enum class Checks { No, Yes };
 
+// The blocks of a launch, and the size of each.
+struct Grid {
+  dim3 blocks;
+  int threads, shared_bytes;
+
+  Grid(dim3 blocks, int threads = kThreads, int shared_bytes = 0)
+      : blocks(blocks), threads(threads), shared_bytes(shared_bytes) {}
+  Grid(int blocks) : Grid(dim3(blocks)) {}
+};
+
 class Device {
  public:
   // A step that only checks rides in a later launch: see validated().
@@ -59,7 +69,7 @@ class Device {
   Spread spread(i64 items, i64 granule, i64 most_warps = INT64_MAX) const;
 
   template <class... Params, class... Args>
-  void launch(Checks checks, void (*kernel)(Faults, Params...), dim3 grid, const Args&... args) {
+  void launch(Checks checks, void (*kernel)(Faults, Params...), Grid grid, const Args&... args) {
     const Faults faults = prepare(checks);
     launch_plain(kernel, grid, faults, Params(args)...);
   }
@@ -67,7 +77,7 @@ class Device {
   // For a kernel that runs no checks, and runs its settlement after an earlier failure. The launch
   // is held back: if it proves to be the call's last, it saves one that would only settle.
   template <class... Params, class... Args>
-  void launch_settling(void (*kernel)(Faults, SmallSettlement, Params...), dim3 grid,
+  void launch_settling(void (*kernel)(Faults, SmallSettlement, Params...), Grid grid,
                        const Args&... args) {
     const Faults faults = prepare(Checks::No);
     const auto launch = [=, device = this](const SmallSettlement& settlement) {
@@ -83,6 +93,7 @@ class Device {
   // The next launch goes on with the work of the last: the earlier failure of the two is reported.
   void continue_launch() { --launches_; }
 
+  int attribute(cudaDeviceAttr which);
   void fill(void* data, int byte, i64 bytes);
   void check(cudaError_t status);
 
@@ -108,8 +119,8 @@ class Device {
   };
 
   template <class... Params>
-  void launch_plain(void (*kernel)(Params...), dim3 grid, const Params&... args) {
-    JF_LAUNCH(kernel, grid, kThreads, stream_, args...);
+  void launch_plain(void (*kernel)(Params...), Grid grid, const Params&... args) {
+    JF_LAUNCH(kernel, grid.blocks, grid.threads, grid.shared_bytes, stream_, args...);
     check(cudaGetLastError());
   }
 

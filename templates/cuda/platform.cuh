@@ -9,8 +9,8 @@
 #include <assert.h>
 #include <stddef.h>
 
-#define JF_LAUNCH(kernel, grid, threads, stream, ...) \
-  kernel<<<grid, threads, 0, stream>>>(__VA_ARGS__)
+#define JF_LAUNCH(kernel, grid, threads, shared_bytes, stream, ...) \
+  kernel<<<grid, threads, shared_bytes, stream>>>(__VA_ARGS__)
 #define JF_SHARED(name, ...) __shared__ __VA_ARGS__ name
 #define JF_DEVICE_VARIABLE(name, ...) __device__ __VA_ARGS__ name
 
@@ -38,6 +38,12 @@ __device__ __forceinline__ T load_relaxed(const T* at) {
 template <class T>
 __device__ __forceinline__ void store_relaxed(T* at, T value) {
   *const_cast<volatile T*>(at) = value;
+}
+
+// One store of 16 bytes to global memory. nvcc may split an assignment into four.
+__device__ __forceinline__ void store_vector(void* at, uint4 bits) {
+  asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(at)),
+               "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w));
 }
 
 // The host's read of a value in mapped memory that kernels may be changing.

@@ -15,7 +15,7 @@
 #define blockDim (::emulator::block_size())
 #define gridDim (::emulator::grid_size())
 
-#define JF_LAUNCH(kernel, grid, threads, stream, ...) \
+#define JF_LAUNCH(kernel, grid, threads, shared_bytes, stream, ...) \
   ::emulator::launch_kernel(kernel, grid, threads, __VA_ARGS__)
 
 #define JF_SHARED(name, ...) \
@@ -60,6 +60,7 @@ void launch_kernel(void (*kernel)(Params...), dim3 grid, dim3 block, const Args&
 #define __shfl_up_sync(...) ::emulator::shuffle_up(JF_SITE, __VA_ARGS__)
 #define __shfl_xor_sync(mask, value, bits) __shfl_sync(mask, value, threadIdx.x ^ (bits))
 #define __ballot_sync(mask, holds) ::emulator::lanes_that_bring(mask, JF_SITE, bool(holds), 1)
+#define __any_sync(mask, holds) (__ballot_sync(mask, holds) != 0)
 #define __match_any_sync(...) ::emulator::match_any(JF_SITE, __VA_ARGS__)
 
 namespace emulator {
@@ -130,6 +131,8 @@ template <class T>
 void store_relaxed(T* at, T value) {
   emulator::atomic(emulator::Operation::Store, at, sizeof(T), value);
 }
+
+inline void store_vector(void* at, const uint4& bits) { *static_cast<uint4*>(at) = bits; }
 
 inline unsigned long long load_from_device(const unsigned long long* at) {
   return emulator::seen_by_host(at);

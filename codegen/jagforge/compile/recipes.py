@@ -80,7 +80,7 @@ def _read(root: Path, *folders: str) -> dict[str, bytes]:
 
 
 def kernel_files(package: Path, device: str) -> dict[str, bytes]:
-    inner = ("cpu/simd", "cpu/products") if device == "cpu" else ("cuda/rows",)
+    inner = ("cpu/simd", "cpu/products") if device == "cpu" else ("cuda/rows", "cuda/products")
     files = _read(TEMPLATES, "include", device, *inner)
     files |= _read(package, "csrc/ops", "csrc/patterns", f"csrc/{device}")
     # Object files are named after their sources' base names, and an op may be called anything.

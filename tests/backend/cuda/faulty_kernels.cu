@@ -93,28 +93,28 @@ int* mapped() {
 void run(const char* name, bool faulty) {
   const auto is = [name](const char* text) { return !strcmp(name, text); };
   int* const out = data;
-  if (is("barrier")) JF_LAUNCH(reverse, 1, kCount, 0, out, faulty);
-  if (is("warp barrier")) JF_LAUNCH(swap_in_warp, 1, kCount, 0, out, faulty);
-  if (is("readers")) JF_LAUNCH(overwrite_what_all_read, 1, 64, 0, out, faulty);
-  if (is("atomic")) JF_LAUNCH(count, 2, 32, 0, out, faulty);
-  if (is("mapped atomic")) JF_LAUNCH(count, 1, 1, 0, faulty ? mapped() : out, false);
-  if (is("bound")) JF_LAUNCH(write_up_to, 1, 2 * kCount, 0, out, kCount - 1u + faulty);
-  if (is("shared bound")) JF_LAUNCH(write_shared, 1, 1, 0, 15 + faulty);
-  if (is("host memory")) JF_LAUNCH(write_up_to, 1, 1, 0, faulty ? host_only : out, 0u);
-  if (is("input")) JF_LAUNCH(write_up_to, 1, 1, 0, faulty ? input : out, 0u);
+  if (is("barrier")) JF_LAUNCH(reverse, 1, kCount, 0, 0, out, faulty);
+  if (is("warp barrier")) JF_LAUNCH(swap_in_warp, 1, kCount, 0, 0, out, faulty);
+  if (is("readers")) JF_LAUNCH(overwrite_what_all_read, 1, 64, 0, 0, out, faulty);
+  if (is("atomic")) JF_LAUNCH(count, 2, 32, 0, 0, out, faulty);
+  if (is("mapped atomic")) JF_LAUNCH(count, 1, 1, 0, 0, faulty ? mapped() : out, false);
+  if (is("bound")) JF_LAUNCH(write_up_to, 1, 2 * kCount, 0, 0, out, kCount - 1u + faulty);
+  if (is("shared bound")) JF_LAUNCH(write_shared, 1, 1, 0, 0, 15 + faulty);
+  if (is("host memory")) JF_LAUNCH(write_up_to, 1, 1, 0, 0, faulty ? host_only : out, 0u);
+  if (is("input")) JF_LAUNCH(write_up_to, 1, 1, 0, 0, faulty ? input : out, 0u);
   if (is("device memory")) *static_cast<volatile int*>(faulty ? out : host_only) = 1;
-  if (is("skipped barrier")) JF_LAUNCH(skip_barrier, 1, 64, 0, faulty);
-  if (is("split barrier")) JF_LAUNCH(split_barrier, 1, 64, 0, faulty);
-  if (is("skipped vote")) JF_LAUNCH(skip_vote, 1, 64, 0, faulty);
-  if (is("alignment")) JF_LAUNCH(store_vector, 1, 1, 0, out + (faulty ? 2 : 4));
-  if (is("empty grid")) JF_LAUNCH(skip_barrier, !faulty, 32, 0, false);
-  if (is("threads")) JF_LAUNCH(skip_barrier, 1, 1024 + faulty, 0, false);
-  if (is("blocks")) JF_LAUNCH(skip_barrier, dim3(1, 65535 + faulty), 1, 0, false);
-  if (is("shared size")) JF_LAUNCH(faulty ? use_shared<49153> : use_shared<49152>, 1, 1, 0, 0);
-  if (is("parameters") && faulty) JF_LAUNCH(take<32768>, 1, 1, 0, Bytes<32768>{});
-  if (is("parameters") && !faulty) JF_LAUNCH(take<32760>, 1, 1, 0, Bytes<32760>{});
-  if (is("poison")) JF_LAUNCH(read_fresh_shared, 1, 1, 0, out);
-  if (is("order")) cudaMemsetAsync(out, 0, 4, 0), JF_LAUNCH(note_order, 2, 64, 0, out);
+  if (is("skipped barrier")) JF_LAUNCH(skip_barrier, 1, 64, 0, 0, faulty);
+  if (is("split barrier")) JF_LAUNCH(split_barrier, 1, 64, 0, 0, faulty);
+  if (is("skipped vote")) JF_LAUNCH(skip_vote, 1, 64, 0, 0, faulty);
+  if (is("alignment")) JF_LAUNCH(store_vector, 1, 1, 0, 0, out + (faulty ? 2 : 4));
+  if (is("empty grid")) JF_LAUNCH(skip_barrier, !faulty, 32, 0, 0, false);
+  if (is("threads")) JF_LAUNCH(skip_barrier, 1, 1024 + faulty, 0, 0, false);
+  if (is("blocks")) JF_LAUNCH(skip_barrier, dim3(1, 65535 + faulty), 1, 0, 0, false);
+  if (is("shared size")) JF_LAUNCH(faulty ? use_shared<49153> : use_shared<49152>, 1, 1, 0, 0, 0);
+  if (is("parameters") && faulty) JF_LAUNCH(take<32768>, 1, 1, 0, 0, Bytes<32768>{});
+  if (is("parameters") && !faulty) JF_LAUNCH(take<32760>, 1, 1, 0, 0, Bytes<32760>{});
+  if (is("poison")) JF_LAUNCH(read_fresh_shared, 1, 1, 0, 0, out);
+  if (is("order")) cudaMemsetAsync(out, 0, 4, 0), JF_LAUNCH(note_order, 2, 64, 0, 0, out);
 }
 
 }  // namespace

@@ -12,7 +12,10 @@ from functools import cache
 
 from . import compile as build
 
-_SETTINGS = "seed small_device defer_errors lagging capturing old_driver failing_call".split()
+_SETTINGS = [
+    *("seed", "small_device", "defer_errors", "lagging", "capturing", "old_driver", "old_device"),
+    "failing_call",
+]
 _COUNTERS = ["launches", "waits", "device_switches"]
 
 
@@ -39,7 +42,9 @@ class Traffic(ctypes.Structure):
 class Cost(ctypes.Structure):
     """Of one launch. Of a memset or of CUB's sort, only the `operations` on the stream are counted.
 
-    `busiest` is the number of loads of the thread that has most.
+    `busiest` is the number of loads of the thread that has most. `multiplies` are a warp's `mma`
+    instructions. Conflicts are the wavefronts that shared memory's banks add: to `ldmatrix`, to the
+    writes of `cp.async`, and to plain loads and stores.
     """
 
     _fields_ = [
@@ -49,6 +54,10 @@ class Cost(ctypes.Structure):
         ),
         ("loads", Traffic),
         ("stores", Traffic),
+        *(
+            (name, ctypes.c_uint64)
+            for name in "multiplies matrix_conflicts copy_conflicts shared_conflicts".split()
+        ),
     ]
 
     @property
@@ -110,6 +119,7 @@ def settings(
     lagging: bool = False,
     capturing: bool = False,
     old_driver: bool = False,
+    old_device: bool = False,
     failing_call: int = 0,
 ) -> Iterator[Controls]:
     """Run the block with these settings, and with the counters starting at 0.
@@ -123,8 +133,8 @@ def settings(
             setattr(controls, name, value)
 
     before = [getattr(controls, name) for name in _SETTINGS]
-    chosen = (seed, small_device, defer_errors, lagging, capturing, old_driver, failing_call)
-    assign(_SETTINGS, chosen)
+    chosen = (seed, small_device, defer_errors, lagging, capturing, old_driver, old_device)
+    assign(_SETTINGS, (*chosen, failing_call))
     assign(_COUNTERS, [0] * len(_COUNTERS))
     try:
         yield controls

@@ -16,7 +16,7 @@
 #define gridDim (::emulator::grid_size())
 
 #define JF_LAUNCH(kernel, grid, threads, shared_bytes, stream, ...) \
-  ::emulator::launch_kernel(kernel, grid, threads, __VA_ARGS__)
+  ::emulator::launch_kernel(kernel, grid, threads, shared_bytes, __VA_ARGS__)
 
 #define JF_SHARED(name, ...) \
   static char name##_site;   \
@@ -43,10 +43,10 @@ struct alignas(16) uint4 {
 namespace emulator {
 
 template <class... Params, class... Args>
-void launch_kernel(void (*kernel)(Params...), dim3 grid, dim3 block, const Args&... args) {
+void launch_kernel(void (*kernel)(Params...), dim3 grid, dim3 block, size_t shared_bytes, const Args&... args) {
   const auto thread = [kernel, args...] { kernel(args...); };
   const auto run = [](const void* closure) { (*static_cast<decltype(&thread)>(closure))(); };
-  launch(reinterpret_cast<const void*>(kernel), grid, block, run, &thread, sizeof(thread));
+  launch(reinterpret_cast<const void*>(kernel), grid, block, shared_bytes, run, &thread, sizeof(thread));
 }
 
 }  // namespace emulator
@@ -88,6 +88,9 @@ inline unsigned match_any(Site site, unsigned mask, uint64_t value) {
 
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
+inline float __fmaf_rn(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
+inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 inline uint4 __ldg(const uint4* at) { return *at; }
 inline void __threadfence() {}
 inline void __threadfence_system() {}
@@ -101,6 +104,11 @@ T atomicAdd(T* at, T value) {
 
 inline unsigned long long atomicMin(unsigned long long* at, unsigned long long value) {
   return emulator::atomic(emulator::Operation::Min, at, sizeof(*at), value);
+}
+
+template <class T>
+T atomicOr(T* at, T value) {
+  return T(emulator::atomic(emulator::Operation::Or, at, sizeof(T), value));
 }
 
 template <class T>
@@ -154,6 +162,12 @@ enum cudaDeviceAttr {
   cudaDevAttrMultiProcessorCount,
   cudaDevAttrMaxThreadsPerMultiProcessor,
   cudaDevAttrMaxGridDimX,
+  cudaDevAttrMaxSharedMemoryPerBlockOptin,
+};
+enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
+
+struct cudaFuncAttributes {
+  int ptxVersion, binaryVersion, maxDynamicSharedSizeBytes;
 };
 
 namespace emulator {
@@ -185,8 +199,26 @@ inline cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* 
 
 inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
   const emulator::Limits limits = emulator::limits();
-  const int values[] = {limits.processors, limits.threads_per_processor, int(limits.grid_x)};
+  const int values[] = {limits.processors, limits.threads_per_processor, int(limits.grid_x), int(limits.shared_bytes)};
   return *value = values[attribute], emulator::outcome();
+}
+
+template <class Kernel>
+cudaError_t cudaFuncSetAttribute(Kernel* kernel, cudaFuncAttribute, int bytes) {
+  return emulator::allow_shared(reinterpret_cast<const void*>(kernel), bytes), emulator::outcome();
+}
+
+template <class Kernel>
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, Kernel* kernel) {
+  const int version = emulator::limits().architecture;
+  const int allowed = emulator::allowed_shared(reinterpret_cast<const void*>(kernel));
+  return *attributes = {version, version, allowed}, emulator::outcome();
+}
+
+template <class Kernel>
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Kernel* kernel, int, size_t shared_bytes) {
+  *blocks = emulator::resident_blocks(reinterpret_cast<const void*>(kernel), shared_bytes);
+  return emulator::outcome();
 }
 
 inline cudaError_t cudaHostAlloc(void** data, size_t bytes, unsigned) {

@@ -24,6 +24,7 @@ struct Controls {
   uint64_t lagging;
   uint64_t capturing;
   uint64_t old_driver;
+  uint64_t old_device;
   uint64_t failing_call;
   uint64_t stopped;  // a Stop
   uint64_t counting;
@@ -47,6 +48,9 @@ struct Cost {
   uint64_t operations, blocks, parameter_bytes, threads;
   uint64_t busiest;  // the loads of the thread that has most
   Traffic loads, stores;
+  uint64_t multiplies;  // mma instructions, each of a warp
+  // The wavefronts that bank conflicts add: to ldmatrix, to cp.async, and to loads and stores.
+  uint64_t matrix_conflicts, copy_conflicts, shared_conflicts;
 };
 
 // Takes the oldest of those that `counting` has kept. False if there is none.
@@ -57,9 +61,16 @@ struct Limits {
   unsigned grid_x;
   int driver_version;
   size_t parameter_bytes;
+  int architecture;
+  size_t shared_bytes;  // the most that a kernel may ask for, for each block
 };
 
 Limits limits();
+
+// A kernel's limit on dynamic shared memory, and how many of its blocks fit on one processor.
+void allow_shared(const void* kernel, int bytes);
+size_t allowed_shared(const void* kernel);
+int resident_blocks(const void* kernel, size_t shared_bytes);
 
 // Faults. The first one stays until it is taken, as the runtime's last error does.
 
@@ -87,7 +98,7 @@ uint64_t seen_by_host(const void* at);
 // Kernels
 
 // `run(parameters)` is one thread of the kernel.
-void launch(const void* kernel, Index grid, Index block, void (*run)(const void*),
+void launch(const void* kernel, Index grid, Index block, size_t shared_bytes, void (*run)(const void*),
             const void* parameters, size_t bytes);
 
 // Ends the launch, as a failed assert() does.
@@ -100,6 +111,8 @@ Index grid_size();
 
 // The block's variable that is declared at `site`.
 void* shared(const void* site, size_t bytes);
+char* dynamic_shared();
+unsigned shared_offset(const void* at);
 
 struct Site {
   const char* file;
@@ -113,11 +126,19 @@ void sync_warp(unsigned mask, Site site);
 uint64_t value_of_lane(unsigned mask, Site site, uint64_t value, unsigned lane);
 unsigned lanes_that_bring(unsigned mask, Site site, uint64_t value, uint64_t wanted);
 
-enum class Operation { Load, Store, Add, Min, Exchange, CompareAndSwap };
+enum class Operation { Load, Store, Add, Min, Or, Exchange, CompareAndSwap };
 uint64_t atomic(Operation operation, const void* at, size_t bytes, uint64_t value,
                 uint64_t expected = 0);
 
 void copy_vector(void* to, const void* from);
+
+// What emulator/instructions.h is made of
+
+void multiply(Site site, bool halves, float* sums, const unsigned* a, uint64_t b);
+void load_matrices(Site site, bool transposed, int count, unsigned* to, const void* row);
+void copy_async(void* to, const void* from, bool reads);
+void commit_copies();
+void wait_for_copies(unsigned pending_groups);
 
 // Stand-ins for the runtime's and CUB's own device work
 

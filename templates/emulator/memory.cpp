@@ -14,7 +14,6 @@
 namespace emulator {
 namespace {
 
-constexpr size_t kSharedBytes = 48 << 10, kSharedVariables = 64, kGap = 64;
 constexpr size_t kRecentRegions = 64;
 constexpr size_t kLargestWatched = 64 << 20;  // the history of a byte takes 24 more
 
@@ -27,16 +26,9 @@ struct Region {
   }
 };
 
-struct SharedVariable : Region {
-  const void* site;
-};
-
 struct Device {
   std::map<const char*, Region> regions;  // by their ends; they do not overlap
   Region recent[kRecentRegions];          // by a hash of the instruction that found each
-  std::vector<SharedVariable> variables;
-  size_t shared_bytes = 0;
-  alignas(16) char shared[kSharedBytes + kSharedVariables * (kGap + 16)];
 
   // An instruction nearly always goes to the region that it went to before.
   const Region* find(const char* at, size_t bytes, const void* code = nullptr) {
@@ -78,8 +70,6 @@ void add_lasting(void* data, size_t bytes, bool on_host) {
   const std::lock_guard lock(lasting_mutex);
   lasting.push_back({{begin, begin + bytes, true}, on_host, std::vector<char>(bytes)});
 }
-
-const char* verb(Access access) { return access == Access::Read ? "read" : "write"; }
 
 void touch_from_host(const char* at, size_t bytes, Access access) {
   const auto found = in_use->regions.upper_bound(at);
@@ -140,49 +130,32 @@ uint64_t seen_by_host(const void* at) {
   return word;
 }
 
+void begin_global_memory() { device(); }
+
 bool is_device_memory(const void* at, size_t bytes, Access access) {
   const Region* region = device().find(static_cast<const char*>(at), bytes);
   return bytes == 0 || (region && (access == Access::Read || region->writable));
 }
 
-void begin_block_memory() {
-  Device& d = device();
-  for (const Region& variable : d.variables)
-    forget_accesses(variable.begin, variable.end - variable.begin);
-  d.variables.clear();
-  d.shared_bytes = 0;
-}
-
-void* shared(const void* site, size_t bytes) {
-  Device& d = device();
-  for (const SharedVariable& variable : d.variables) {
-    if (variable.site == site) return const_cast<char*>(variable.begin);
+bool check_global_access(const void* at, size_t bytes, Access access, const void* code) {
+  const Region* region = in_use->find(static_cast<const char*>(at), bytes, code);
+  if (!region) return false;
+  if (!region->writable && access != Access::Read) abandon("a write to an input");
+  if (region->writable && size_t(region->end - region->begin) <= kLargestWatched) {
+    check_for_race(at, bytes, access);
   }
-  if ((d.shared_bytes += bytes) > kSharedBytes || d.variables.size() == kSharedVariables) {
-    abandon("a launch with too much shared memory (%zu bytes)", d.shared_bytes);
-  }
-  const size_t used = d.variables.empty() ? 0 : d.variables.back().end - d.shared;
-  char* const begin = d.shared + (used + kGap + 15) / 16 * 16;
-  d.variables.push_back({{begin, begin + bytes, true}, site});
-  return memset(begin, kPoison, bytes);
+  return true;
 }
 
 void check_access(const char* at, size_t bytes, size_t alignment, Access access, const void* code) {
   if (!in_use || bytes == 0) return;
   if (!running) return touch_from_host(at, bytes, access);
   if (uintptr_t(at) & (alignment - 1)) abandon("a misaligned %s of %zu bytes", verb(access), bytes);
-  if (const Region* region = in_use->find(at, bytes, code)) {
-    if (!region->writable && access != Access::Read) abandon("a write to an input");
+  if (check_shared_access(at, bytes, access)) {
+    if (running->counting && code) count_shared_access(at, bytes, access != Access::Read, code);
+  } else if (check_global_access(at, bytes, access, code)) {
     if (running->counting && code) count_access(at, bytes, access != Access::Read, code);
-    if (region->writable && size_t(region->end - region->begin) <= kLargestWatched) {
-      check_for_race(at, bytes, access, "global");
-    }
-    return;
-  }
-  for (const Region& variable : in_use->variables) {
-    if (variable.holds(at, bytes)) return check_for_race(at, bytes, access, "shared");
-  }
-  if (!find_lasting(at, bytes)) {
+  } else if (!find_lasting(at, bytes)) {
     abandon("a %s of %zu bytes out of bounds, or in host memory", verb(access), bytes);
   }
 }

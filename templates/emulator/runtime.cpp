@@ -6,6 +6,8 @@
 #include <string.h>
 
 #include <algorithm>
+#include <map>
+#include <mutex>
 #include <numeric>
 #include <utility>
 #include <vector>
@@ -27,6 +29,15 @@ Controls controls{from_environment("JAGFORGE_EMULATOR_SEED"),
 thread_local char fault[512];
 thread_local bool has_fault = false;
 
+std::mutex allowances_mutex;
+std::map<const void*, size_t> allowances;  // of dynamic shared memory, by kernel
+
+std::optional<size_t> allowance(const void* kernel) {
+  const std::lock_guard lock(allowances_mutex);
+  const auto found = allowances.find(kernel);
+  return found == allowances.end() ? std::nullopt : std::optional(found->second);
+}
+
 bool is_known_stopped() { return controls.stopped == kKnownStopped; }
 
 bool on_device(const char* what, const void* at, size_t bytes, Access access) {
@@ -44,6 +55,7 @@ T apply(Operation operation, T* at, T value, T expected) {
       return old;
     const T next = operation == Operation::Add   ? old + value
                    : operation == Operation::Min ? std::min(old, value)
+ : operation == Operation::Or ? old | value
                                                  : value;
     if (__atomic_compare_exchange_n(at, &old, next, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
       return old;
@@ -58,8 +70,37 @@ Controls* jagforge_emulator_controls() { return &controls; }
 Limits limits() {
   const int driver = controls.old_driver ? 12000 : 13000;
   const size_t parameters = controls.old_driver ? 4096 : 32764;
-  return controls.small_device ? Limits{1, 256, 2, driver, parameters}
-                               : Limits{132, 2048, 0x7fffffff, driver, parameters};
+  const int architecture = controls.old_device ? 75 : 90;
+  const size_t shared = controls.old_device     ? 64 << 10
+                        : controls.small_device ? 99 << 10
+                                                : kMostSharedBytes;
+  return controls.small_device ? Limits{1, 256, 2, driver, parameters, architecture, shared}
+                               : Limits{132, 2048, 0x7fffffff, driver, parameters, architecture, shared};
+}
+
+void allow_shared(const void* kernel, int bytes) {
+  if (bytes < 0 || size_t(bytes) > limits().shared_bytes)
+    return report("a request for too much shared memory (%d bytes)", bytes);
+  const std::lock_guard lock(allowances_mutex);
+  allowances[kernel] = bytes;
+}
+
+size_t allowed_shared(const void* kernel) {
+  return std::min(allowance(kernel).value_or(kPlainSharedBytes), limits().shared_bytes);
+}
+
+// A kernel's variables show only as it runs, so they are held to the room that is left.
+std::optional<SharedSizes> shared_sizes(const void* kernel, size_t dynamic) {
+  const size_t allowed = allowed_shared(kernel);
+  if (dynamic > allowed) return std::nullopt;
+  const size_t left = allowance(kernel) ? limits().shared_bytes - allowed : allowed - dynamic;
+  return SharedSizes{dynamic, std::min(left, kPlainSharedBytes)};
+}
+
+// The system keeps 1 KiB for each block. Registers are taken to allow three.
+int resident_blocks(const void* kernel, size_t shared_bytes) {
+  if (shared_bytes > allowed_shared(kernel)) return 0;
+  return std::min<size_t>((limits().shared_bytes + 1024) / (shared_bytes + 1024), 3);
 }
 
 void wait() {

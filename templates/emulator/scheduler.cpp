@@ -17,7 +17,7 @@ thread_local const Running* running = nullptr;
 
 namespace {
 
-constexpr unsigned kWarp = 32, kMaxThreads = 1024, kMaxGridYZ = 65535;
+constexpr unsigned kMaxThreads = 1024, kMaxGridYZ = 65535;
 
 bool same(Site a, Site b) {
   return a.line == b.line && (a.file == b.file || !strcmp(a.file, b.file));
@@ -49,6 +49,7 @@ struct Random {
 // A barrier or a warp call at which threads gather.
 struct Meeting {
   Site site;
+  int variant;
   unsigned arrived = 0;
   uint32_t synced = 0;
 };
@@ -59,6 +60,7 @@ struct Warp {
 
   Meeting runs[2 * kWarp];  // as a binary heap
   uint64_t brought[kWarp];
+  const void* operands[kWarp];
   // Of the latest meeting of each size, which a lane may read while others go to the next.
   uint64_t met[kRunSizes][kWarp];
 
@@ -69,6 +71,7 @@ struct Scheduler {
   Fiber host, fibers[kMaxThreads];
   Index grid, block, block_index, thread_indices[kMaxThreads];
   unsigned threads;
+  SharedSizes shared;
   void (*run)(const void*);
   Random random;
   unsigned ready[kMaxThreads], ready_count;
@@ -98,12 +101,12 @@ struct Scheduler {
 
   // Threads [first, first + count) meet. The last to arrive calls `complete`, and frees the others.
   template <class Complete>
-  void meet(Meeting& meeting, Site site, unsigned first, unsigned count, Complete complete) {
-    if (meeting.arrived && !same(meeting.site, site)) {
+  void meet(Meeting& meeting, Site site, unsigned first, unsigned count, Complete complete, int variant = 0) {
+    if (meeting.arrived && (!same(meeting.site, site) || meeting.variant != variant)) {
       abandon("threads that must meet wait at both %s:%d and %s:%d", base_name(meeting.site),
               meeting.site.line, base_name(site), site.line);
     }
-    meeting.site = site;
+    meeting.site = site, meeting.variant = variant;
     if (state.counting && count >= kWarp) count_meeting();
     if (++meeting.arrived == count) {
       meeting.arrived = 0;
@@ -130,7 +133,7 @@ struct Scheduler {
   }
 
   void run_block(void (*entry)()) {
-    begin_block_memory();
+    begin_shared(shared);
     state.block_began = ++state.now;
     barrier = {};
     for (unsigned warp = 0; warp * kWarp < threads; ++warp)
@@ -165,6 +168,7 @@ Scheduler& scheduler() { return *current; }
 void run_thread() {
   Scheduler& s = scheduler();
   s.run(s.state.parameters);
+  require_no_copies();
   s.pause();
 }
 
@@ -178,18 +182,27 @@ const char* refusal(Index grid, Index block, size_t bytes) {
 
 }  // namespace
 
-void launch(const void* kernel, Index grid, Index block, void (*run)(const void*),
+void launch(const void* kernel, Index grid, Index block, size_t shared_bytes, void (*run)(const void*),
             const void* parameters, size_t bytes) {
   if (const char* why = refusal(grid, block, bytes)) return report("a launch with %s", why);
+  const std::optional<SharedSizes> shared = shared_sizes(kernel, shared_bytes);
+  if (!shared) {
+    return report("a launch with too much shared memory (%zu bytes, and the kernel may have %zu)",
+                  shared_bytes, allowed_shared(kernel));
+  }
   if (jagforge_emulator_controls()->stopped) return;
   thread_local const auto instance = std::make_unique<Scheduler>();
   Scheduler& s = *(current = instance.get());
   s.grid = grid, s.block = block, s.threads = volume(block), s.run = run, s.abandoned = false;
   for (unsigned thread = 0; thread < s.threads; ++thread)
     s.thread_indices[thread] = unravel(thread, block);
+  s.shared = *shared;
   s.random = {jagforge_emulator_controls()->seed};
   s.state = {};
   s.state.counting = jagforge_emulator_controls()->counting;
+  s.state.old_device = jagforge_emulator_controls()->old_device;
+  begin_global_memory();
+  begin_copies(s.threads);
   begin_costs(kernel, volume(grid), bytes - sizeof(void*));
   s.state.parameters_end = (s.state.parameters = static_cast<const char*>(parameters)) + bytes;
   std::vector<uint64_t> order(volume(grid));
@@ -241,6 +254,14 @@ void sync_warp(unsigned mask, Site site) {
   Meeting& meeting = s.warps[s.state.thread / kWarp].whole();
   s.meet(meeting, site, s.state.thread / kWarp * kWarp, kWarp,
          [&] { meeting.synced = ++s.state.now; });
+}
+
+void act_as_warp(Site site, int variant, const void* operands, void (*act)(const void* const*)) {
+  Scheduler& s = scheduler();
+  Warp& warp = s.warps[s.state.thread / kWarp];
+  warp.operands[s.state.thread % kWarp] = operands;
+  const auto complete = [&] { act(warp.operands); };
+  s.meet(warp.whole(), site, s.state.thread / kWarp * kWarp, kWarp, complete, variant);
 }
 
 uint64_t value_of_lane(unsigned mask, Site site, uint64_t value, unsigned lane) {

@@ -1,6 +1,8 @@
 // What the emulator's own files share. Each host thread has a device to itself.
 #pragma once
 
+#include <optional>
+
 #include "emulator/emulator.h"
 
 #define JF_CALLER __builtin_return_address(0)
@@ -8,6 +10,14 @@
 namespace emulator {
 
 constexpr int kPoison = 0xa5;  // a negative index, and a float that is neither 0 nor NaN
+constexpr int kNanPoison = 0xff;  // a NaN in every format, which a product with 0 does not hide
+
+constexpr unsigned kWarp = 32;
+
+// A block's shared memory: what any kernel may have, and what one may ask an H100 for.
+constexpr size_t kPlainSharedBytes = 48 << 10, kMostSharedBytes = 227 << 10;
+
+inline const char* verb(Access access) { return access == Access::Read ? "read" : "write"; }
 
 // The thread of a kernel that is running. Time advances at every barrier.
 struct Running {
@@ -16,7 +26,7 @@ struct Running {
   uint32_t block_began, block_synced, warp_synced;
   const char *stack, *stack_end;
   const char *parameters, *parameters_end;
-  bool counting;
+  bool counting, old_device;
 };
 
 // Null while the host's code runs.
@@ -47,23 +57,59 @@ void check_access(const char* at, size_t bytes, size_t alignment, Access access,
 // Reports a fault of the running thread, and ends the launch.
 [[noreturn, gnu::format(printf, 1, 2)]] void abandon(const char* format, ...);
 
+inline void require_sm80(const char* instruction) {
+  if (running->old_device) abandon("%s in a kernel for a device before sm_80", instruction);
+}
+
+// copies.cpp
+void begin_copies(unsigned threads);
+void require_no_copies();
+
 // costs.cpp
 void begin_costs(const void* kernel, uint64_t blocks, size_t parameter_bytes);
 void count_access(const void* at, size_t bytes, bool stores, const void* code);
+void count_shared_access(const void* at, size_t bytes, bool stores, const void* code);
+void count_copy(const void* to, const void* from, const void* code);
+void count_matrix_load(const void* const (&rows)[8]);
+void count_multiply();
 void count_meeting();
 void end_block_costs(unsigned threads);
 void end_costs();
 void add_operations(const Cost& cost);
 
 // memory.cpp
-void begin_block_memory();
+void begin_global_memory();
 void show_mapped_to_host();
 bool is_mapped(const void* at, size_t bytes);
 bool is_device_memory(const void* at, size_t bytes, Access access);
+// False if the bytes are not all in one allocation. `code` only makes the search quicker.
+bool check_global_access(const void* at, size_t bytes, Access access, const void* code);
 
 // races.cpp
 void forget_accesses();
-void forget_accesses(const void* at, size_t bytes);
-void check_for_race(const void* at, size_t bytes, Access access, const char* where);
+void check_for_race(const void* at, size_t bytes, Access access);
+
+// runtime.cpp
+struct SharedSizes {
+  size_t dynamic, for_variables;
+};
+
+// Those of a launch that asks for `dynamic` bytes. Empty if the kernel may not have so many.
+std::optional<SharedSizes> shared_sizes(const void* kernel, size_t dynamic);
+
+// scheduler.cpp
+
+// Waits for the whole warp, whose lanes must agree on the `variant` of the instruction. The last
+// lane to come calls `act` with the operands of each. As on a device, this orders no accesses.
+void act_as_warp(Site site, int variant, const void* operands, void (*act)(const void* const*));
+
+// shared.cpp
+void begin_shared(SharedSizes sizes);
+// False if the bytes are not all in one variable, or in the dynamic part.
+bool check_shared_access(const void* at, size_t bytes, Access access);
+void check_matrix_row(const void* at, unsigned lane);
+// Between these, nothing may touch the 16 bytes.
+void begin_shared_copy(const void* to);
+void end_shared_copy(const void* to);
 
 }  // namespace emulator

@@ -20,6 +20,7 @@ HEADINGS = (
     *("Launch", "Stream operations", "Blocks", "Parameter bytes", "Loads for each element"),
     *("Lanes in a load", "Its sectors", "Lanes in a store", "Its sectors"),
     *("Busiest thread's loads", "Times the mean"),
+    *("mma", "Conflicts of ldmatrix", "Of cp.async", "Of other accesses"),
 )
 
 
@@ -33,11 +34,13 @@ def cost_table(found: Sequence[Cost], elements: int) -> str:
                 for n in (t.active_lanes, t.sectors_each)
             ),
             *(cost.busiest, f"{cost.imbalance:.1f}"),
+            *(cost.multiplies, cost.matrix_conflicts, cost.copy_conflicts, cost.shared_conflicts),
         ]
         return [cost.name, cost.operations, *(counts if cost.blocks else [""] * len(counts))]
 
     loads = f"{sum(cost.loads.lanes for cost in found) / elements:.2f}"
-    total = ["in all", sum(cost.operations for cost in found), "", "", loads, *[""] * 6]
+    total = ["in all", sum(cost.operations for cost in found), "", "", loads]
+    total += [""] * (len(HEADINGS) - len(total))
     return table(HEADINGS, [*map(cells, found), total])
 
 

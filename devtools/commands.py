@@ -17,6 +17,7 @@ from . import GENERATED, IMPORT_ROOTS, OPS_PAGE, PACKAGE, ROOT, SOURCE, environm
 
 ARCHITECTURE = "90"
 FURTHER_ARCHITECTURES = ("80", "100")  # checked only on the ops that cover every kernel
+USERS_OPS = ROOT / "examples" / "standardize_bags.yaml"  # held to the rules for machine code too
 _LINT_IMPORTS = "from importlinter.cli import lint_imports_command as main; main()"  # it has no -m
 LINTERS = {
     "ruff check": ("-m", "ruff", "check"),
@@ -113,6 +114,7 @@ def _check_cuda() -> list[str]:
     from jagforge.extension import cached_package
 
     from .cover import cover
+    from .machine_rules import broken
 
     if not toolchain.nvcc():
         return ["nvcc was not found, so the CUDA kernels cannot be checked"]
@@ -120,14 +122,17 @@ def _check_cuda() -> list[str]:
     covering = cached_package(cover(read_spec(SOURCE)))
     found = check_kernels(covering, [ARCHITECTURE, *FURTHER_ARCHITECTURES])
     found = [kernel for kernel in found if kernel.architecture != ARCHITECTURE]
-    found += check_kernels(PACKAGE, [ARCHITECTURE])
+    users = cached_package(read_spec(USERS_OPS))
+    held = [k for package in (PACKAGE, users) for k in check_kernels(package, [ARCHITECTURE])]
+    found += {kernel.symbol: kernel for kernel in held}.values()  # both have the runtime's
     for architecture, count in Counter(kernel.architecture for kernel in found).items():
         print(f"nvcc compiled {count} kernels for sm_{architecture}")
-    return [
+    spills = [
         f"{k.name} in {k.file} spills {k.spilled_bytes} bytes on sm_{k.architecture}"
         for k in found
         if k.spilled_bytes
     ]
+    return [*spills, *broken(held)]
 
 
 def check(_: list[str]) -> int:

@@ -27,6 +27,8 @@ LINT = (
     "ruff==0.17.8",
     "mypy==2.5.0",
     "import-linter==2.18",
+    "nvidia-cuda-cuobjdump==13.5.76",
+    "nvidia-cuda-nvdisasm==13.5.76",
     "types-pyyaml",
     "matplotlib",
     "pytest",

@@ -35,7 +35,7 @@ def print_kernels(architectures: Sequence[str]) -> int:
     rows = [
         (
             k.file,
-            k.name,
+            k.name[:90],
             k.architecture,
             k.registers,
             k.shared_bytes,

@@ -5,7 +5,6 @@ This works with any torch and with no GPU.
 
 from __future__ import annotations
 
-import os
 import re
 import shutil
 import subprocess
@@ -37,6 +36,8 @@ class Kernel:
     shared_bytes: int
     stack_bytes: int
     spilled_bytes: int
+    symbol: str
+    compiled: Path  # an object file that has it: see machine_code.py
 
 
 def check_kernels(package: Path, architectures: Sequence[str]) -> list[Kernel]:
@@ -57,20 +58,22 @@ def check_kernels(package: Path, architectures: Sequence[str]) -> list[Kernel]:
             inputs = recipes.inputs(source, files)
             key = cache.digest(toolchain.fingerprint(command).encode(), *inputs)
             logs = {arch: cache.root() / "nvcc" / f"{key}-{arch}.log" for arch in architectures}
-            if not all(log.is_file() for log in logs.values()):
+            objects = {arch: log.with_suffix(".o") for arch, log in logs.items()}
+            if not all(path.is_file() for path in (*logs.values(), *objects.values())):
                 cache.say(f"  nvcc {Path(source).name}")
-                arguments = [*command, *targets, "-I.", "-c", source, "-o", os.devnull]
+                arguments = [*command, *targets, "-I.", "-c", source, "-o", f"{source}.o"]
                 done = subprocess.run(
                     arguments, cwd=work, capture_output=True, text=True, check=False
                 )
                 if done.returncode:
                     raise BuildError(f"nvcc cannot compile {source}:\n{done.stderr}")
-                for log in logs.values():
+                for arch, log in logs.items():
+                    cache.write_whole(objects[arch], Path(work, f"{source}.o").read_bytes())
                     cache.write_whole(log, done.stderr.encode())
             return [
                 kernel
                 for arch, log in logs.items()
-                for kernel in _kernels(source, log.read_text())
+                for kernel in _kernels(source, log.read_text(), objects[arch])
                 if kernel.architecture == arch
             ]
 
@@ -78,7 +81,7 @@ def check_kernels(package: Path, architectures: Sequence[str]) -> list[Kernel]:
             return [kernel for found in pool.map(compile_one, sources) for kernel in found]
 
 
-def _kernels(source: str, log: str) -> Iterator[Kernel]:
+def _kernels(source: str, log: str, compiled: Path) -> Iterator[Kernel]:
     entries = list(_ENTRY.finditer(log))
     names = [entry["name"] for entry in entries]
     if names and (demangler := shutil.which("c++filt")):
@@ -87,10 +90,12 @@ def _kernels(source: str, log: str) -> Iterator[Kernel]:
         shared = re.search(r"(\d+) bytes smem", entry["rest"])
         yield Kernel(
             Path(source).stem.removeprefix("op-"),
-            re.sub(r"(\w+|\(anonymous namespace\))::", "", name)[:90],
+            re.sub(r"(\w+|\(anonymous namespace\))::", "", name),
             entry["arch"],
             int(entry["registers"]),
             int(shared[1]) if shared else 0,
             int(entry["stack"]),
             int(entry["spills"]),
+            entry["name"],
+            compiled,
         )

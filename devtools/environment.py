@@ -21,7 +21,7 @@ TORCH = "torch==2.13.0"
 _BUILD = (TORCH, "jinja2", "pyyaml", "ninja", "setuptools")
 RUN = (*_BUILD, "numpy")
 GPU = (*_BUILD, "pytest")  # the least, as a machine with a GPU may reach no package index
-TEST = (*RUN, "pytest", "pytest-xdist", "jsonschema")
+TEST = (*RUN, "pytest", "pytest-xdist", "jsonschema", "tensor-layouts==0.3.2")
 LINT = (
     *RUN,
     "ruff==0.17.8",

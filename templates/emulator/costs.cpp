@@ -29,7 +29,8 @@ struct Words {
   std::set<uintptr_t> words;
 
   void add(const void* at, size_t bytes) {
-    for (uintptr_t word = uintptr_t(at) / kBankBytes; word * kBankBytes < uintptr_t(at) + bytes; ++word)
+    for (uintptr_t word = uintptr_t(at) / kBankBytes; word * kBankBytes < uintptr_t(at) + bytes;
+         ++word)
       words.insert(word);
   }
 
@@ -80,13 +81,15 @@ void begin_costs(const void* kernel, uint64_t blocks, size_t parameter_bytes) {
 
 void count_access(const void* at, size_t bytes, bool stores, const void* code) {
   for (size_t done = 0; done < bytes; done += kWidestAccess)
-    add_global(next_request(code, stores), uintptr_t(at) + done, std::min(bytes - done, kWidestAccess));
+    add_global(next_request(code, stores), uintptr_t(at) + done,
+               std::min(bytes - done, kWidestAccess));
 }
 
 void count_shared_access(const void* at, size_t bytes, bool stores, const void* code) {
   for (size_t done = 0; done < bytes; done += kWidestAccess) {
     const size_t width = std::min(bytes - done, kWidestAccess);
-    block.accesses[phase_of(next_request(code, stores), width)].add(static_cast<const char*>(at) + done, width);
+    block.accesses[phase_of(next_request(code, stores), width)].add(
+        static_cast<const char*>(at) + done, width);
   }
 }
 

@@ -43,10 +43,12 @@ struct alignas(16) uint4 {
 namespace emulator {
 
 template <class... Params, class... Args>
-void launch_kernel(void (*kernel)(Params...), dim3 grid, dim3 block, size_t shared_bytes, const Args&... args) {
+void launch_kernel(void (*kernel)(Params...), dim3 grid, dim3 block, size_t shared_bytes,
+                   const Args&... args) {
   const auto thread = [kernel, args...] { kernel(args...); };
   const auto run = [](const void* closure) { (*static_cast<decltype(&thread)>(closure))(); };
-  launch(reinterpret_cast<const void*>(kernel), grid, block, shared_bytes, run, &thread, sizeof(thread));
+  launch(reinterpret_cast<const void*>(kernel), grid, block, shared_bytes, run, &thread,
+         sizeof(thread));
 }
 
 }  // namespace emulator
@@ -199,7 +201,8 @@ inline cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* 
 
 inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
   const emulator::Limits limits = emulator::limits();
-  const int values[] = {limits.processors, limits.threads_per_processor, int(limits.grid_x), int(limits.shared_bytes)};
+  const int values[] = {limits.processors, limits.threads_per_processor, int(limits.grid_x),
+                        int(limits.shared_bytes)};
   return *value = values[attribute], emulator::outcome();
 }
 
@@ -216,7 +219,8 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, Kernel* kernel
 }
 
 template <class Kernel>
-cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Kernel* kernel, int, size_t shared_bytes) {
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Kernel* kernel, int,
+                                                          size_t shared_bytes) {
   *blocks = emulator::resident_blocks(reinterpret_cast<const void*>(kernel), shared_bytes);
   return emulator::outcome();
 }

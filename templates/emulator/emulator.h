@@ -98,8 +98,8 @@ uint64_t seen_by_host(const void* at);
 // Kernels
 
 // `run(parameters)` is one thread of the kernel.
-void launch(const void* kernel, Index grid, Index block, size_t shared_bytes, void (*run)(const void*),
-            const void* parameters, size_t bytes);
+void launch(const void* kernel, Index grid, Index block, size_t shared_bytes,
+            void (*run)(const void*), const void* parameters, size_t bytes);
 
 // Ends the launch, as a failed assert() does.
 [[noreturn]] void stop(const char* text);

@@ -42,7 +42,8 @@ struct History {
 #pragma GCC unroll 3
     for (int kind = 0; kind < 3; ++kind) {
       const Record& earlier = latest[kind];
-      if ((kind == int(access) && access != Access::Write) || earlier.comes_before_now(by)) continue;
+      if ((kind == int(access) && access != Access::Write) || earlier.comes_before_now(by))
+        continue;
       abandon("a data race in %s memory: nothing orders %s after %s by %s", where,
               kNames[int(access)], kNames[kind],
               earlier.time < running->block_began ? "another block" : "another thread");

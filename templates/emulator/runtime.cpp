@@ -55,7 +55,7 @@ T apply(Operation operation, T* at, T value, T expected) {
       return old;
     const T next = operation == Operation::Add   ? old + value
                    : operation == Operation::Min ? std::min(old, value)
- : operation == Operation::Or ? old | value
+                   : operation == Operation::Or  ? old | value
                                                  : value;
     if (__atomic_compare_exchange_n(at, &old, next, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
       return old;
@@ -74,8 +74,9 @@ Limits limits() {
   const size_t shared = controls.old_device     ? 64 << 10
                         : controls.small_device ? 99 << 10
                                                 : kMostSharedBytes;
-  return controls.small_device ? Limits{1, 256, 2, driver, parameters, architecture, shared}
-                               : Limits{132, 2048, 0x7fffffff, driver, parameters, architecture, shared};
+  return controls.small_device
+             ? Limits{1, 256, 2, driver, parameters, architecture, shared}
+             : Limits{132, 2048, 0x7fffffff, driver, parameters, architecture, shared};
 }
 
 void allow_shared(const void* kernel, int bytes) {

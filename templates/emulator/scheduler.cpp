@@ -101,7 +101,8 @@ struct Scheduler {
 
   // Threads [first, first + count) meet. The last to arrive calls `complete`, and frees the others.
   template <class Complete>
-  void meet(Meeting& meeting, Site site, unsigned first, unsigned count, Complete complete, int variant = 0) {
+  void meet(Meeting& meeting, Site site, unsigned first, unsigned count, Complete complete,
+            int variant = 0) {
     if (meeting.arrived && (!same(meeting.site, site) || meeting.variant != variant)) {
       abandon("threads that must meet wait at both %s:%d and %s:%d", base_name(meeting.site),
               meeting.site.line, base_name(site), site.line);
@@ -182,8 +183,8 @@ const char* refusal(Index grid, Index block, size_t bytes) {
 
 }  // namespace
 
-void launch(const void* kernel, Index grid, Index block, size_t shared_bytes, void (*run)(const void*),
-            const void* parameters, size_t bytes) {
+void launch(const void* kernel, Index grid, Index block, size_t shared_bytes,
+            void (*run)(const void*), const void* parameters, size_t bytes) {
   if (const char* why = refusal(grid, block, bytes)) return report("a launch with %s", why);
   const std::optional<SharedSizes> shared = shared_sizes(kernel, shared_bytes);
   if (!shared) {

@@ -57,8 +57,9 @@ struct Shared {
       return at >= begin && at < end && count <= end - at;
     };
     if (at >= kDynamicBegin) return within(kDynamicBegin, kDynamicBegin + sizes.dynamic);
-    return std::any_of(variables, variables + variable_count,
-                       [&](const Variable& variable) { return within(variable.begin, variable.end); });
+    return std::any_of(variables, variables + variable_count, [&](const Variable& variable) {
+      return within(variable.begin, variable.end);
+    });
   }
 
   Unit& unit(size_t at) {
@@ -76,7 +77,8 @@ thread_local Shared* memory __attribute__((tls_model("initial-exec"))) = nullptr
 
 void begin_shared(SharedSizes sizes) {
   if (!memory) {
-    thread_local const std::unique_ptr<void, void (*)(void*)> owner(calloc(1, sizeof(Shared)), free);
+    thread_local const std::unique_ptr<void, void (*)(void*)> owner(calloc(1, sizeof(Shared)),
+                                                                    free);
     if (!(memory = static_cast<Shared*>(owner.get()))) throw std::bad_alloc();
   }
   ++memory->block;

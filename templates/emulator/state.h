@@ -9,7 +9,7 @@
 
 namespace emulator {
 
-constexpr int kPoison = 0xa5;  // a negative index, and a float that is neither 0 nor NaN
+constexpr int kPoison = 0xa5;     // a negative index, and a float that is neither 0 nor NaN
 constexpr int kNanPoison = 0xff;  // a NaN in every format, which a product with 0 does not hide
 
 constexpr unsigned kWarp = 32;

@@ -8,8 +8,10 @@ import pytest
 from jagforge import emulator
 from jagforge.compile import cache, recipes
 from jagforge.paths import TEMPLATES
+from jagforge.testing.costs import cost_table
 from support import SOURCE, run_script
 
+IN_FLIGHT = "a read of the destination of a copy that has not been waited for"
 REPORTS = {
     "barrier": "a data race in shared memory",
     "warp barrier": "a data race in global memory",
@@ -30,13 +32,42 @@ REPORTS = {
     "blocks": "a launch with too many blocks",
     "shared size": "too much shared memory",
     "parameters": "too many parameter bytes",
+    "missing commit": IN_FLIGHT,
+    "missing wait": IN_FLIGHT,
+    "short wait": IN_FLIGHT,
+    "barrier before the wait": f"{IN_FLIGHT}|nothing orders a read after a write",
+    "stage in use": f"{IN_FLIGHT}|nothing orders a write after a read",
+    "missing last wait": "a thread that ends with a copy that has not been waited for",
+    "no barrier after the wait": "shared memory: nothing orders a read after a write",
+    "rows in use": "shared memory: nothing orders a write after a read",
+    "own row": "shared memory: nothing orders a read after a write",
+    "write in flight": "a write of the destination of a copy that has not been waited for",
+    "changed source": "a data race in global memory",
+    "source alignment": "a misaligned source of a copy",
+    "source bound": "a copy whose source is out of bounds",
+    "destination alignment": "a misaligned destination of a copy",
+    "destination bound": "a copy whose destination is out of bounds",
+    "row alignment": "a misaligned row of a matrix, from lane 9",
+    "row bound": "a row of a matrix out of bounds",
+    "global row": "not in shared memory, from lane 9",
+    "skipped product": "1 of 32 threads never reach the warp call at faulty_kernels.cu",
+    "split product": "threads that must meet wait at both faulty_kernels.cu",
+    "dynamic bound": "a write of 1 bytes out of bounds",
+    "dynamic start": "a write of 1 bytes out of bounds",
+    "dynamic size": "too much shared memory (49153 bytes, and the kernel may have 49152)",
+    "both sizes": "too much shared memory (16 bytes in variables, and room for 15)",
+    "allowed size": "too much shared memory (100001 bytes, and the kernel may have 100000)",
+    "largest size": "a request for too much shared memory",
 }
 
 
 @pytest.fixture(scope="module")
 def attempt():
-    paths = (Path(__file__).with_name("faulty_kernels.cu"), TEMPLATES / "cuda" / "platform.cuh")
-    files = {f"cuda/{path.name}": path.read_bytes() for path in paths}
+    files = {"cuda/faulty_kernels.cu": Path(__file__).with_name("faulty_kernels.cu").read_bytes()}
+    for (
+        name
+    ) in "cuda/platform.cuh cuda/products/instructions.cuh include/base.h include/floats.h".split():
+        files[name] = (TEMPLATES / name).read_bytes()
     runtime = cache.library(recipes.emulator())
     ctypes.CDLL(str(runtime))
     function = ctypes.CDLL(
@@ -44,9 +75,9 @@ def attempt():
     ).attempt
     function.restype = ctypes.c_char_p
 
-    def run(name, faulty=False, seed=0):
+    def run(name, faulty=False, seed=0, **settings):
         memory = (ctypes.c_uint32 * 256)()
-        with emulator.settings(seed=seed):
+        with emulator.settings(seed=seed, **settings):
             return function(name.encode(), faulty, memory).decode(), list(memory)
 
     return run
@@ -62,6 +93,64 @@ def test_a_fault_is_reported_in_any_order_and_its_absence_is_not(attempt, name):
 
 def test_fresh_memory_is_poisoned(attempt):
     assert attempt("poison") == ("", [0xA5A5A5A5] * 256)
+    assert attempt("dynamic poison")[1][:2] == [0xFFFFFFFF] * 2
+
+
+@pytest.mark.parametrize(
+    ("settings", "described"),
+    [
+        ({}, [90, 227, 3, 3, 2, 1]),
+        ({"small_device": True}, [90, 99, 3, 2, 1, 0]),
+        ({"old_device": True}, [75, 64, 3, 1, 0, 0]),
+    ],
+)
+def test_a_device_tells_its_architecture_and_its_shared_memory(attempt, settings, described):
+    report, memory = attempt("device", **settings)
+    assert (report, memory[:6]) == ("", described)
+
+
+@pytest.mark.parametrize(
+    ("name", "instruction"),
+    [("split product", "mma.sync"), ("own row", "ldmatrix"), ("source bound", "cp.async")],
+)
+def test_an_old_device_lacks_the_instructions_of_tiles(attempt, name, instruction):
+    assert f"{instruction} in a kernel for a device before" in attempt(name, old_device=True)[0]
+
+
+def conflicts(cost):
+    return cost.matrix_conflicts, cost.copy_conflicts, cost.shared_conflicts
+
+
+def cost_of(attempt, name, faulty):
+    reports = []
+    (cost,) = emulator.costs(lambda: reports.append(attempt(name, faulty)[0]))
+    assert reports == [""]
+    return cost
+
+
+# Without padding, a tile's 8 rows share their banks: in 6 matrices, and in 4 quarters of a warp.
+# The others have two warps, whose requests go by wholes, halves or quarters.
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("tile", (6 * 7, 4 * 7, 0)),
+        ("column", (0, 0, 2 * 31)),
+        ("broadcast", (0, 0, 2)),
+        ("2 bytes", (0, 0, 2)),
+        ("8 bytes", (0, 0, 2 * 2)),
+        ("16 bytes", (0, 0, 2 * 4)),
+    ],
+)
+def test_bank_conflicts_are_counted(attempt, name, expected):
+    assert conflicts(cost_of(attempt, name, True)) == expected
+    assert conflicts(cost_of(attempt, name, False)) == (0, 0, 0)
+
+
+def test_products_and_the_reads_of_copies_are_counted(attempt):
+    cost = cost_of(attempt, "tile", True)
+    assert (cost.loads.lanes, cost.loads.requests, cost.loads.sectors) == (16, 1, 8)
+    cells = cost_table([cost], 1).splitlines()[2].replace("|", " ").split()
+    assert cells[-4:] == ["3", "42", "28", "0"]
 
 
 def test_the_seed_decides_the_order_of_blocks_and_threads(attempt):

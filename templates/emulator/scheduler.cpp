@@ -75,6 +75,7 @@ struct Scheduler {
   void (*run)(const void*);
   Random random;
   unsigned ready[kMaxThreads], ready_count;
+  unsigned in_order;  // so many of the last that are ready go next, with no draw
   Running state;
   Meeting barrier;
   Warp warps[kMaxThreads / kWarp];
@@ -83,7 +84,7 @@ struct Scheduler {
   // Goes on with any thread that is ready, or with the host if none is.
   void pass_on(Fiber& from) {
     if (ready_count == 0 || abandoned) return from.switch_to(host);
-    unsigned& chosen = ready[random.below(ready_count)];
+    unsigned& chosen = ready[in_order ? (--in_order, ready_count - 1) : random.below(ready_count)];
     Fiber& next = fibers[state.thread = chosen];
     chosen = ready[--ready_count];
     state.block_synced = barrier.synced;
@@ -139,7 +140,7 @@ struct Scheduler {
     barrier = {};
     for (unsigned warp = 0; warp * kWarp < threads; ++warp)
       std::fill_n(warps[warp].runs, 2 * kWarp, Meeting{});
-    ready_count = 0;
+    ready_count = in_order = 0;
     make_ready(0, threads);
     for (unsigned thread = 0; thread < threads; ++thread) fibers[thread].reset(entry, thread);
     running = &state;
@@ -261,7 +262,8 @@ void act_as_warp(Site site, int variant, const void* operands, void (*act)(const
   Scheduler& s = scheduler();
   Warp& warp = s.warps[s.state.thread / kWarp];
   warp.operands[s.state.thread % kWarp] = operands;
-  const auto complete = [&] { act(warp.operands); };
+  // Tiles are mostly these instructions, and are quicker if one warp's stacks stay in the cache.
+  const auto complete = [&] { act(warp.operands), s.in_order = kWarp; };
   s.meet(warp.whole(), site, s.state.thread / kWarp * kWarp, kWarp, complete, variant);
 }
 

@@ -22,7 +22,7 @@ from .realistic import realistic_calls
 
 def report_cuda() -> None:
     if not toolchain.nvcc():
-        print("CUDA: no nvcc was found, so the ops run on the CPU only")
+        print(f"CUDA: no nvcc was found, so the ops run on the CPU only; {toolchain.nvcc_advice()}")
     elif toolchain.torch_has_cuda() and backend() == "native":
         cache.library(recipes.cuda(PACKAGE))  # an import outlives a failed build; this raises
         print(f"CUDA: compiled for {toolchain.architectures()} and registered")

@@ -18,9 +18,8 @@ def _usable() -> list[str]:
     toolchain.require_torch()
     if toolchain.torch_has_cuda() and toolchain.nvcc():
         return ["cpu", "cuda"]
-    lacks = (
-        "no nvcc was found" if toolchain.torch_has_cuda() else "this torch is not built for CUDA"
-    )
+    no_nvcc = f"no nvcc was found; {toolchain.nvcc_advice()}"
+    lacks = no_nvcc if toolchain.torch_has_cuda() else "this torch is not built for CUDA"
     print(f"building for the CPU only, as {lacks}", file=sys.stderr)
     return ["cpu"]
 

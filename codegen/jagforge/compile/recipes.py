@@ -158,10 +158,11 @@ def cpu(package: Path) -> Recipe:
 def cuda(package: Path, architectures: str | None = None) -> Recipe:
     return Recipe(
         f"{package.name}_cuda",
-        _files(package, "cuda"),
+        # cpp_extension also names the shared runtime, which NVIDIA's wheels have only with a
+        # version in its name. An empty archive answers for it.
+        _files(package, "cuda") | {"libcudart.a": b"!<arch>\n"},
         _flags("-O2", "-DUSE_CUDA", "-DJF_CUDA_TENSORS"),
-        # The static runtime comes first, so the shared one that cpp_extension names goes unused.
-        (*_LINK_FLAGS, "-l:libcudart_static.a", "-ldl", "-lrt", "-lpthread"),
+        (*_LINK_FLAGS, "-Lsrc", "-l:libcudart_static.a", "-ldl", "-lrt", "-lpthread"),
         NVCC_FLAGS,
         {"TORCH_CUDA_ARCH_LIST": architectures or toolchain.architectures()},
     )

@@ -7,17 +7,22 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 import sysconfig
+from importlib import metadata
 from pathlib import Path
 
 import torch
 
 from ..diagnostics import UserError
+from ..paths import TEMPLATES
 from . import driver
 
 OLDEST_TORCH = (2, 11)
 ABI_TARGET = "0x020b000000000000"  # 2.11: one binary serves that version and all later ones
 DEFAULT_ARCHITECTURES = "8.0;9.0+PTX"
+_USUAL_FOLDER = "/usr/local/cuda/bin"
+_FIRST_WHEELS = 13  # of CUDA with an nvcc; the earlier wheels of that name have only ptxas
 
 
 class BuildError(UserError, RuntimeError):
@@ -37,6 +42,10 @@ def require_torch() -> None:
 
 def torch_has_cuda() -> bool:
     return torch.version.cuda is not None
+
+
+def _torch_cuda_major() -> int:
+    return int((torch.version.cuda or "0").partition(".")[0])
 
 
 def jobs() -> int:
@@ -79,19 +88,49 @@ def nvcc_host_compiler() -> str:
     return os.path.abspath(programs[-1]) if programs else ""
 
 
+def _wheel_folders() -> list[str]:
+    """Where the `cuda` extra has put nvcc for torch's CUDA.
+
+    Other packages bring nvcc's wheel for its ptxas, and without the headers of CUB.
+    """
+    wheels = metadata.distributions(name="nvidia-cuda-cccl")
+    return [str(wheel.locate_file(f"nvidia/cu{_torch_cuda_major()}/bin")) for wheel in wheels]
+
+
 def nvcc() -> Path | None:
-    """CUDA_HOME's nvcc if that is set, and otherwise the one on PATH or in the usual place."""
+    """CUDA_HOME's if that is set; otherwise the extra's, or that on PATH or in the usual place."""
     if home := os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH"):
-        found = shutil.which("nvcc", path=f"{home}/bin")
+        folders = [f"{home}/bin"]
     else:
-        found = shutil.which("nvcc") or shutil.which("nvcc", path="/usr/local/cuda/bin")
+        folders = [*_wheel_folders(), *os.get_exec_path(), _USUAL_FOLDER]
+    found = shutil.which("nvcc", path=os.pathsep.join(folders))
     return Path(found).absolute() if found else None
+
+
+def nvcc_advice() -> str:
+    """How to get an nvcc that fits this torch."""
+    major = _torch_cuda_major()
+    toolkit = f"a toolkit for CUDA {major}" if major else "a CUDA toolkit"
+    for variable in ("CUDA_HOME", "CUDA_PATH"):
+        if home := os.environ.get(variable):
+            return f"{variable} is {home}; unset it, or set it to {toolkit}"
+    if not major:
+        return f"install {toolkit}, or set CUDA_HOME to one"
+    if major < _FIRST_WHEELS:
+        return (
+            f"install {toolkit}, or set CUDA_HOME to one; jagforge's [cuda] extra has an nvcc "
+            f"only with a torch for CUDA {_FIRST_WHEELS} or later"
+        )
+    # No index has jagforge, so its name serves only where pip finds it installed.
+    project = "jagforge" if any(metadata.distributions(name="jagforge")) else TEMPLATES.parent
+    command = shlex.join([sys.executable, "-m", "pip", "install", f"{project}[cuda]"])
+    return f"get one for CUDA {major} with: {command}"
 
 
 def require_nvcc() -> Path:
     if found := nvcc():
         return found
-    raise MissingCompiler("no nvcc was found; install the CUDA toolkit, or set CUDA_HOME")
+    raise MissingCompiler(f"no nvcc was found; {nvcc_advice()}")
 
 
 def version_warning(compiler: Path) -> str | None:
@@ -103,15 +142,15 @@ def version_warning(compiler: Path) -> str | None:
     output = subprocess.run(command, capture_output=True, text=True, check=False).stdout
     if not (release := re.search(r"release (\d+)", output)):
         raise BuildError(f"'{compiler} --version' names no release; set CUDA_HOME to a toolkit")
-    major, torch_major = int(release[1]), int(str(torch.version.cuda).partition(".")[0])
-    advice = f"set CUDA_HOME to a toolkit for CUDA {torch_major}"
+    major, torch_major = int(release[1]), _torch_cuda_major()
     if major > torch_major and (installed := driver.query()) and installed.cuda_major < major:
         raise BuildError(
             f"{compiler} is for CUDA {major}, but the driver runs only CUDA "
-            f"{installed.cuda_major}; {advice}"
+            f"{installed.cuda_major}; {nvcc_advice()}"
         )
     if major != torch_major:
-        return f"{compiler} is for CUDA {major}, but torch is for CUDA {torch_major}; {advice}"
+        versions = f"{compiler} is for CUDA {major}, but torch is for CUDA {torch_major}"
+        return f"{versions}; {nvcc_advice()}"
     return None
 
 

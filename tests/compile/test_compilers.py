@@ -55,7 +55,8 @@ def test_the_cuda_kernels_compile_for_grace_hopper(tmp_path):
     spec = SPEC if os.environ.get(ALL_OPS) else only(SPEC, ["invert_permute"])
     files = recipes.kernel_files(cached_package(spec), "cuda")
     # The toolkit's headers are the same for each processor, and only this machine's are installed.
-    target = next((toolchain.cuda_home(nvcc) / "targets").iterdir()).name
-    command = [nvcc, *recipes.NVCC_FLAGS, "-arch=sm_90", "-target-dir", target]
-    command += ["-ccbin", installed(ARM_COMPILER)]
+    # NVIDIA's wheels have them in no target's folder.
+    command = [nvcc, *recipes.NVCC_FLAGS, "-arch=sm_90", "-ccbin", installed(ARM_COMPILER)]
+    for target in [*toolchain.cuda_home(nvcc).glob("targets/*")][:1]:
+        command += ["-target-dir", target.name]
     assert compiles_for_aarch64(command, files, [n for n in files if n.endswith(".cu")], tmp_path)

@@ -17,7 +17,6 @@ from jagforge.timing import warm_allocator
 from . import (
     budgets,
     cpu,
-    gpu,
     input_path,
     move_workloads,
     product_workloads,
@@ -26,7 +25,8 @@ from . import (
     rows,
     suites,
 )
-from .gpu_goals import Goal
+from .gpu import measures, tables
+from .gpu.goal import Goal
 from .product_workloads import ProductWorkload
 from .row_workloads import RowWorkload
 from .workloads import Workload
@@ -48,7 +48,8 @@ TABLES = {
     "growth": "the main workloads at ten times the size",
     "scratch": "memory beyond the results",
     "gpu": "the GPU's workloads; on the emulator, a rehearsal at small sizes",
-    "gpu-rows": "the same for the ops that compute on rows",
+    "gpu-peers": "those beside SDPA, FlexAttention and compiled PyTorch",
+    "gpu-kernels": "the time of each of their kernels",
 }
 RESERVE = 3 << 30
 OF_MEMORY = ("scratch", "memory")
@@ -97,8 +98,7 @@ def _table(name: str, options: argparse.Namespace) -> str:
             return cpu.scratch_table(only(suites.main_rows()))
         case "budgets":
             return budgets.budget_table()
-    goals = gpu.GOALS if name == "gpu" else gpu.ROW_GOALS
-    return gpu.run([goal.name for goal in only(goals.values())], seconds)
+    return tables.run(name, only(measures.GOALS.values()), seconds)
 
 
 def main() -> None:

@@ -16,7 +16,6 @@ class Call:
 
     run: Callable[[Any], Any]
     plain: Callable[[], Any] | None = None
-    compiled: Callable[[], Any] | None = None  # the plain form under torch.compile
 
 
 @dataclass(frozen=True)

@@ -26,10 +26,12 @@ _PYTEST = (
     *("-p", "no:cacheprovider", "-p", "devtools.instant_failures"),
     "--continue-on-collection-errors",
 )
-_SMOKE = ("tests/ops/test_trials.py::test_examples",)
+_INSTRUCTIONS = "tests/backend/cuda/test_instructions.py"
+_EXAMPLES = "tests/ops/test_trials.py::test_examples"
+_SMOKE = (_INSTRUCTIONS, _EXAMPLES)  # a wrapper that is wrong explains the ops that then fail
 # The quickest come first, since a sanitizer may not get through them all.
 _SANITIZED = (
-    *_SMOKE,
+    _EXAMPLES,
     "tests/ops/test_bad_input.py",
     "tests/pytorch/test_autograd.py::test_a_hot_row_is_summed_in_float32",
     "tests/ops/test_sizes_and_dtypes.py::test_any_skew",
@@ -58,6 +60,7 @@ def plan(rehearsal: bool) -> list[Round]:
     major, minor = (9, 0) if rehearsal else torch.cuda.get_device_capability()
     if rehearsal:
         device = {"JAGFORGE_BACKEND": "cuda-emulated", "JAGFORGE_TEST_DEVICE": "cpu"}
+        device["OMP_NUM_THREADS"] = "1"  # on tiny tensors, a second thread is only waited for
     else:
         device = {"JAGFORGE_BACKEND": "native", "JAGFORGE_TEST_DEVICE": "cuda"}
         device["TORCH_CUDA_ARCH_LIST"] = f"{major}.{minor}+PTX"  # each other one costs a build
@@ -75,19 +78,21 @@ def plan(rehearsal: bool) -> list[Round]:
             for tool in SANITIZERS
         ]
         last.append(Stage("large", (*_PYTEST, "-m", "slow and kernels"), "large.log", testing))
+    chosen += (f"--ignore={_INSTRUCTIONS}",)
     if importlib.util.find_spec("xdist"):
         chosen += (f"-n{min(toolchain.jobs(), 8)}", "--dist=worksteal")
 
     python = sys.executable
     # An import goes on with the CPU ops after a failed CUDA build, where report_cuda() raises.
     build = "import jagforge_ops" if rehearsal else "import devtools.trial as t; t.report_cuda()"
-    benchmark = (python, "-m", "benchmarks", "--seconds", "1")
+    benchmark = (python, "-m", "benchmarks", "--seconds", "0.2")
     return [
         Round([Stage("build", (python, "-c", build), "smoke.log", device)]),
         Round([Stage("smoke", (*_PYTEST, *_SMOKE), "smoke.log", testing)], share=0.2),
-        Round([Stage("benchmark", (*benchmark, "gpu"), None, device)], share=0.45),
-        Round([Stage("tests", (*_PYTEST, *chosen), "tests.log", testing)], share=0.7),
-        Round([Stage("rows", (*benchmark, "gpu-rows"), None, device)], share=0.6),
+        Round([Stage("benchmark", (*benchmark, "gpu"), None, device)], share=0.75),
+        Round([Stage("tests", (*_PYTEST, *chosen), "tests.log", testing)], share=0.45),
+        Round([Stage("peers", (*benchmark, "gpu-peers"), None, device)], share=0.65),
+        Round([Stage("profile", (*benchmark, "gpu-kernels"), None, device)], share=0.5),
         Round(last),
         Round([Stage("kernels", (python, "build.py", "kernels", f"{major}{minor}"))]),
     ]

@@ -16,6 +16,8 @@ from jagforge.tables import table
 
 from . import ROOT
 
+DEADLINE = "JAGFORGE_INTERNAL_DEADLINE"  # tells a stage when it is stopped, by `time.monotonic`
+
 _PASSED_TEST = re.compile(r"\bPASSED\b")
 # pytest's and the benchmark's words, and the first line of a finding of compute-sanitizer.
 _FAILURE = re.compile(
@@ -114,12 +116,12 @@ class Report:
 class _Process:
     """A stage's command, in a process group of its own so that its workers end with it."""
 
-    def __init__(self, stage: Stage, report: Report) -> None:
+    def __init__(self, stage: Stage, deadline: float, report: Report) -> None:
         self.stage, self.report, self.started = stage, report, time.monotonic()
         self.popen = subprocess.Popen(
             stage.command,
             cwd=ROOT,
-            env=os.environ | {"PYTHONUNBUFFERED": "1"} | stage.settings,
+            env=os.environ | {"PYTHONUNBUFFERED": "1", DEADLINE: str(deadline)} | stage.settings,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -155,7 +157,7 @@ def _run_side_by_side(stages: Sequence[Stage], seconds: float, report: Report) -
         for stage in stages:
             report.begin(stage, seconds)
             try:
-                running.append(_Process(stage, report))
+                running.append(_Process(stage, limit, report))
                 cleanup.callback(running[-1].stop)
             except OSError as error:
                 report.add_output(stage, f"FAILED to start: {error}")

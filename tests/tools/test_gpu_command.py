@@ -1,7 +1,5 @@
 """`python build.py gpu`, as far as it can be tried without a GPU."""
 
-import multiprocessing
-import os
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,14 +8,12 @@ from unittest import mock
 import pytest
 import torch
 
-from benchmarks import gpu as benchmark
-from benchmarks.gpu_goals import Goal
-from benchmarks.workloads import Call
+from benchmarks.gpu.measures import GOALS
 from devtools import ROOT, gpu
-from devtools.stages import Report, Round, Stage, run_rounds
+from devtools.stages import DEADLINE, Report, Round, Stage, run_rounds
 from installs import with_only
 from jagforge.testing.compare import Relocated, moved
-from support import HANG, assert_ran, assert_same, run_python, run_script, t
+from support import HANG, assert_ran, assert_same, run_python, run_script
 
 BARE_MACHINE = ("torch", "pytest", "jinja2", "pyyaml", "ninja", "setuptools")
 
@@ -31,11 +27,22 @@ def test_the_whole_run_is_rehearsed_on_a_bare_machine(tmp_path):
     options = ("--rehearse", "--minutes", HANG / 60, "--out", tmp_path)
     printed = assert_ran(run_python("build.py", "gpu", *options, **bare))
     report = (tmp_path / "report.md").read_text()
-    stages = ("build", "smoke", "benchmark", "tests", "rows", "memcheck")
+    stages = ("build", "smoke", "benchmark", "tests", "peers", "profile", "memcheck")
     places = [report.index(f"| {stage} ") for stage in stages]
     assert places == sorted(places)
     for text in (printed, report):
-        assert all(text.count(f"| {name} ") == 2 for name in benchmark.GOALS | benchmark.ROW_GOALS)
+        rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in text.splitlines()]
+        for name, goal in GOALS.items():
+            own, *peers, kernel = (row for row in rows if row[:1] == [name])
+            assert float(own[1]) > 0 and float(kernel[1]) > 0
+            assert sorted(row[1] for row in peers) == sorted(
+                {p.name for p in goal.peers} - {"FBGEMM"}
+            )
+            for _, who, _, their_time, *_, note in peers:
+                if who == "varlen_attn" or (who.startswith("Flex") and goal.mode == "train"):
+                    assert note.startswith("NotImplementedError")  # on the CPU
+                else:
+                    assert their_time, f"{name}, {who}: {note}"
         assert "| permute_1D_sparse_data |" in text
 
 
@@ -44,7 +51,7 @@ def test_the_plan_for_a_gpu_fits_eight_files_and_names_tests_that_exist(monkeypa
     rounds = gpu.plan(rehearsal=False)
     stages = [stage for each in rounds for stage in each.stages]
     assert len({stage.log or "report.md" for stage in stages}) <= 8
-    assert set(gpu.SANITIZERS) <= {stage.name for stage in rounds[5].stages}
+    assert set(gpu.SANITIZERS) <= {stage.name for stage in rounds[6].stages}
     for word in {word for stage in stages for word in stage.command if word.startswith("tests/")}:
         file, _, test = word.partition("::")
         assert f"def {test}" in (ROOT / file).read_text()
@@ -101,6 +108,12 @@ def test_the_deadline_ends_the_run_and_keeps_what_was_found(tmp_path):
     assert finding in (tmp_path / "report.md").read_text()
 
 
+def test_a_stage_is_told_when_its_share_of_the_time_ends(tmp_path):
+    rounds = [Round([shell("a", f"echo ${DEADLINE}", "a.log")], 0.25), Round([shell("b", ":")])]
+    outcomes_of(rounds, 100, tmp_path)
+    assert float((tmp_path / "a.log").read_text()) == 25
+
+
 def test_a_failed_test_is_printed_before_the_run_ends(write):
     path = write(
         "import os\ndef test_a(): assert 6 * 7 == 41\ndef test_b(): os._exit(9)", "test_x.py"
@@ -108,31 +121,6 @@ def test_a_failed_test_is_printed_before_the_run_ends(write):
     done = run_python(*gpu._PYTEST[1:], "--assert=plain", path, cwd=path.parent)
     assert done.returncode == 9
     assert "assert 6 * 7 == 41" in done.stdout
-
-
-def test_a_row_that_differs_from_the_cpu_op_fails(monkeypatch):
-    monkeypatch.setattr(benchmark, "REHEARSAL", True)
-    monkeypatch.setattr(benchmark, "DEVICE", "cpu")
-
-    def run(ops):
-        return ops.invert_permute(t(1, 0)) + (ops is torch.ops.jagforge)
-
-    with pytest.raises(AssertionError, match="jagforge and the CPU op disagree"):
-        benchmark.call_times(Goal("wrong", lambda: Call(run), 1), 0)
-
-
-def crashing(goal):
-    return os._exit(1) if goal.name == "group/train" else [["7", "fine"]]
-
-
-def test_a_row_that_crashes_does_not_stop_the_next(monkeypatch, capsys):
-    quick = multiprocessing.get_context("fork")
-    monkeypatch.setattr(multiprocessing, "get_context", lambda _: quick)
-    names = ["group/train", "batch/train"]
-    assert benchmark.print_table(names, ["Time", "Note"], crashing) == names[:1]
-    crashed, measured = capsys.readouterr().out.splitlines()[-2:]
-    assert "| FAILED: BrokenProcessPool" in crashed
-    assert measured.split() == "| batch/train | 7 | fine |".split()
 
 
 LAYOUTS = {

@@ -69,7 +69,7 @@ def plan(rehearsal: bool) -> list[Round]:
     uncached = testing | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
 
     if rehearsal:
-        chosen: tuple[str, ...] = ("-m", "cuda")
+        chosen: tuple[str, ...] = ("-m", "cuda", "-k", "late_errors")  # of all that it collects
         last = [Stage("memcheck", (*_PYTEST, *_SANITIZED[:2]), "memcheck.log", uncached)]
     else:
         chosen = ("-m", "(kernels or cuda or gpu) and not slow")
@@ -99,10 +99,8 @@ def plan(rehearsal: bool) -> list[Round]:
 
 
 def _heading(rehearsal: bool) -> str:
-    if rehearsal:
-        where = "the emulator, so its times mean nothing, and it stands in for the CPU ops too"
-        return f"# jagforge on {where}\n\ntorch {torch.__version__}"
-    return f"# jagforge on {torch.cuda.get_device_name()}\n\ntorch {torch.__version__}"
+    where = "the emulator, so its times mean nothing" if rehearsal else torch.cuda.get_device_name()
+    return f"# jagforge on {where}\n\ntorch {torch.__version__}"
 
 
 def run(arguments: list[str], started: float) -> int:

@@ -1,0 +1,147 @@
+// A number for each pair of a warp's 16 queries and a block's 32 keys.
+#pragma once
+
+#include "cuda/products/layout.cuh"
+#include "cuda/rows/reducers.cuh"
+
+namespace jf::tiles {
+
+constexpr int kOwn = kRows * kKeys / kWarp;  // the pairs of one thread
+
+// The four lanes of a quad have the same two queries: that of its number, and the one 8 later.
+JF_DEVICE int quad() { return lane_index() / 4; }
+JF_DEVICE int lane_in_quad() { return threadIdx.x % 4; }
+
+// Of a thread's pair `k`: which of those queries it has, and which key.
+JF_DEVICE constexpr int half_of(int k) { return k / 2 % 2; }
+JF_DEVICE int row_of(int k) { return quad() + 8 * half_of(k); }
+JF_DEVICE int key_of(int k) { return k / 4 * 8 + k % 2 + 2 * lane_in_quad(); }
+
+// In registers, as the tensor cores leave them: each of `eights` has 8 keys.
+template <class Real>
+struct Pairs {
+  Real eights[4][4] = {};
+
+  JF_DEVICE Real& operator[](int k) { return eights[k / 4][k % 4]; }
+  JF_DEVICE Real operator[](int k) const { return eights[k / 4][k % 4]; }
+};
+
+// In memory, where any lane of the warp can read any of them. It also takes 32 columns of sums.
+template <class Real>
+struct Square {
+  Real* data;
+  i64 first_row, first_column;
+
+  // Its gaps put in different banks what the lanes write together, and what they read together.
+  JF_DEVICE Real& own(int row, int column) const {
+    return data[column * 20 + int(unsigned(column) / 8) * 8 + row];
+  }
+  JF_DEVICE Real& at(i64 row, i64 column) const {
+    return own(int(row - first_row), int(column - first_column));
+  }
+
+  JF_DEVICE void put(const Pairs<Real>& pairs) const {
+    __syncwarp();
+    JF_EACH(k, kOwn) own(row_of(k), key_of(k)) = pairs[k];
+    __syncwarp();
+  }
+
+  JF_DEVICE Pairs<Real> get() const {
+    Pairs<Real> pairs;
+    JF_EACH(k, kOwn) pairs[k] = own(row_of(k), key_of(k));
+    return pairs;
+  }
+};
+
+// A number for each query of a tile, or for each key of a block.
+template <class Real, bool kOfKeys>
+struct Numbers {
+  Real* data;
+  i64 first;
+
+  JF_DEVICE Real& operator[](i64 index) const { return data[int(index - first)]; }
+  JF_DEVICE Real& in_pair(int k) const {
+    return data[kOfKeys ? key_of(k) : warp_in_block() * kRows + row_of(k)];
+  }
+};
+
+// Some of a block's keys.
+struct KeySet {
+  i64 first;
+  unsigned bits;
+
+  template <class Use>
+  JF_DEVICE void each(Use use) const {
+    JF_ROLLED for (unsigned rest = bits; rest; rest &= rest - 1) use(first + (__ffs(rest) - 1));
+  }
+
+  template <class Test>
+  JF_DEVICE void keep(Test test) {
+    each([&](i64 key) JF_LAMBDA { bits ^= unsigned(!test(key)) << int(key - first); });
+  }
+};
+
+// Which of a warp's pairs are live. The others may hold anything.
+struct Live {
+  i64 first_query, first_key;
+  int keys;
+  unsigned upper, lower;  // the live keys of this thread's two queries
+  bool has_holes;         // some query of the tile may not have all of the block's keys
+
+  JF_DEVICE bool operator[](int k) const { return (half_of(k) ? lower : upper) >> key_of(k) & 1; }
+
+  // Rows past the tile's last query need no mask, as nothing reads their sums.
+  template <class Real>
+  JF_DEVICE Pairs<Real> masked(Pairs<Real> pairs, Real otherwise) const {
+    if (has_holes || keys < kKeys) JF_EACH(k, kOwn) pairs[k] = (*this)[k] ? pairs[k] : otherwise;
+    return pairs;
+  }
+
+  // Calls `use(query, keys)` for the pairs that this thread has.
+  template <class Use>
+  JF_DEVICE void for_queries(Use use) {
+    __syncwarp();
+    JF_ROLLED for (int half = 0; half < 2; ++half) {
+      KeySet own{first_key, (half ? lower : upper) & 0x03030303u << 2 * lane_in_quad()};
+      if (own.bits) use(first_query + quad() + 8 * half, own);
+    }
+    __syncwarp();
+  }
+
+  // The same, but `use` drops the keys that are not live after all.
+  template <class Use>
+  JF_DEVICE void narrow(Use use) {
+    JF_ROLLED for (int half = 0; half < 2; ++half) {
+      KeySet own{first_key, (half ? lower : upper) & 0x03030303u << 2 * lane_in_quad()};
+      if (own.bits) use(first_query + quad() + 8 * half, own);
+      own.bits |= __shfl_xor_sync(kAllLanes, own.bits, 1);
+      own.bits |= __shfl_xor_sync(kAllLanes, own.bits, 2);
+      upper = half ? upper : own.bits, lower = half ? own.bits : lower;
+    }
+  }
+
+  // For all lanes together. Each may ask for another row.
+  JF_DEVICE KeySet of_row(int row) const {
+    const u64 both = __shfl_sync(kAllLanes, u64(lower) << 32 | upper, row % 8 * 4);
+    return {first_key, unsigned(both >> row / 8 * 32)};
+  }
+
+  // Calls `use(query, key)` for each live pair. A lane goes down a diagonal, where a place such as
+  // `i - j` stays the same.
+  template <class Use>
+  JF_DEVICE void for_diagonals(Use use) const {
+    JF_ROLLED for (int turn = 0; turn < kRows; ++turn) {
+      const int row = (turn + lane_index() / 8) % kRows, key = (lane_index() + row) % kKeys;
+      if (of_row(row).bits >> key & 1) use(first_query + row, first_key + key);
+    }
+  }
+};
+
+// In an operand, this stands for a term that is left out, whatever the other factor is.
+template <class Real>
+JF_DEVICE bool is_gap(Real value) {
+  using Bits = std::conditional_t<sizeof(Real) == 4, uint32_t, u64>;
+  return bit_cast<Bits>(value) == bit_cast<Bits>(Real(-0.0));
+}
+
+}  // namespace jf::tiles

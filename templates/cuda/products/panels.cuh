@@ -1,0 +1,88 @@
+// The operands of products, where a block's threads share them.
+#pragma once
+
+#include "cuda/products/elements.cuh"
+
+namespace jf::tiles {
+
+JF_DEVICE int rounded_up(int count, int unit) { return (count + unit - 1) & -unit; }
+
+// Some rows and columns of a matrix, with zeros after them up to whole operands of the format. There
+// are kRowUnit rows in one of those. With kAcross, the tensor has each column's elements side by side.
+template <class Format, int kRowUnit, bool kAcross>
+struct Panel {
+  using Element = typename Format::Element;
+  using Index = std::conditional_t<Format::kTensorCores, int, i64>;
+  static constexpr int kRun = Format::kRun;
+  static constexpr bool kTransposed = kAcross && Format::kTensorCores;  // it then lies as they do
+
+  Element* data;
+  int stride;
+  i64 first_row, first_column;
+  int rows, columns;
+
+  JF_DEVICE Element& own(int row, int column) const {
+    return data[kTransposed ? Index(column) * stride + row : Index(row) * stride + column];
+  }
+
+  JF_DEVICE Panel from_column(int column) const {
+    return {&own(0, column), stride, first_row, first_column + column, rows, columns - column};
+  }
+
+  // For all threads of the block. The copy may go on until `Format::wait_for_copies`.
+  JF_DEVICE void fetch(const Matrix& from) const {
+    const u64 start = from.position(first_row, first_column);
+    const u64 next_line = kAcross ? from.along : from.down, next = kAcross ? from.down : from.along;
+    const int lines = kAcross ? columns : rows, length = kAcross ? rows : columns;
+    const int all_lines = kAcross ? all_columns() : all_rows();
+    const int whole_length = kAcross ? all_rows() : all_columns();
+    const bool is_packed = kAcross == kTransposed && from.dtype == dtype_of<Element>() &&
+                           next == 1 && uintptr_t(from.data) % 16 == 0 &&
+                           (start | next_line | length | from.size) % kRun == 0;
+    if (is_packed) {
+      // A quad copies 64 bytes of a line. The next quad has the line whose banks follow on those.
+      const int quads = threadIdx.x / 4, first = quads / 8 * 8 + quads % 2 * 4 + quads % 8 / 2;
+      const Element* const source = reinterpret_cast<const Element*>(from.data);
+      JF_ROLLED for (int line = first; line < all_lines; line += kTileThreads / 4) {
+        const u64 head = start + line * next_line;
+        const int end = line < lines ? length : 0;
+        JF_ROLLED for (int at = lane_in_quad() * kRun; at < whole_length; at += 4 * kRun) {
+          const bool reads = at < end && head + at < u64(from.size);
+          Format::copy(data + Index(line) * stride + at, source + (reads ? head + at : 0), reads);
+        }
+      }
+      return;
+    }
+    JF_ROLLED for (int line = warp_in_block(); line < all_lines; line += kTileWarps) {
+      JF_ROLLED for (int at = lane_index(); at < whole_length; at += kWarp) {
+        const u64 position = start + line * next_line + at * next;
+        const bool reads = line < lines && at < length && position < u64(from.size);
+        (kAcross ? own(at, line) : own(line, at)) =
+            Element(reads ? read_float<typename Format::Real>(from.data, from.dtype, position) : 0);
+      }
+    }
+  }
+
+  // For rows that are computed: `put` takes those, and this writes the zeros around them.
+  JF_DEVICE void pad() const {
+    JF_ROLLED for (int row = threadIdx.x / 4; row < all_rows(); row += kTileThreads / 4) {
+      JF_ROLLED for (int at = (row < rows ? columns : 0) + lane_in_quad(); at < all_columns(); at += 4)
+        own(row, at) = Element(0.0f);
+    }
+  }
+
+  JF_DEVICE void put(i64 row, int column, const Run<Format>& run, int count) const {
+    static_assert(!kTransposed);
+    Element* const to = &own(int(row - first_row), int(column - first_column));
+    if (count == kRun) {
+      *reinterpret_cast<uint4*>(to) = Format::packed(run);
+    } else {
+      JF_EACH(k, kRun) if (k < count) to[k] = Element(run[k]);
+    }
+  }
+
+  JF_DEVICE int all_rows() const { return columns ? rounded_up(rows, kRowUnit) : 0; }
+  JF_DEVICE int all_columns() const { return rounded_up(columns, Format::kColumnUnit); }
+};
+
+}  // namespace jf::tiles

@@ -1,0 +1,160 @@
+// Products without tensor cores, for float32 and float64, and for operands of mixed dtypes.
+#pragma once
+
+#include "cuda/products/panels.cuh"
+
+namespace jf::tiles {
+
+// One term at a time, so that a gap leaves its term out.
+template <bool kQueryGaps, bool kKeyGaps, class Real, class Queries, class Keys>
+JF_DEVICE Pairs<Real> dots_with_gaps(const Queries& queries, const Keys& keys, int width) {
+  Pairs<Real> dots;
+  JF_ROLLED for (int at = 0; at < width; ++at) {
+    JF_EACH(k, kOwn) {
+      const Real a = queries.own(warp_in_block() * kRows + row_of(k), at);
+      const Real b = keys.own(key_of(k), at);
+      if (!(kQueryGaps && is_gap(a)) && !(kKeyGaps && is_gap(b))) dots[k] = ::fma(a, b, dots[k]);
+    }
+  }
+  return dots;
+}
+
+// What a tile gives its sums of rows.
+template <class Format>
+struct Room {
+  Sheet<Format> sheet;
+  Square<typename Format::Real> weights;
+  int rows;  // of this warp
+};
+
+template <Fit kSuited, class Number>
+struct Plain {
+  using Element = Number;
+  using Real = Number;
+  using Total = double;
+  static constexpr bool kTensorCores = false;
+  static constexpr int kRun = 16 / sizeof(Real), kColumnUnit = kRun;
+
+  static bool suits(Fit fit) { return fit <= kSuited; }
+
+  JF_DEVICE static Real exp(Real x) { return ::exp(x); }
+  JF_DEVICE static Real sigmoid(Real x) { return 1 / (1 + ::exp(-x)); }
+
+  template <class Tensor>
+  JF_DEVICE static Real read(const Tensor& tensor, i64 position) {
+    return read_float<Real>(tensor.data, tensor.dtype, position);
+  }
+
+  JF_DEVICE static uint4 packed(const teams::Row<Real, kRun>& run) {
+    uint4 bits;
+    memcpy(static_cast<void*>(&bits), &run, sizeof(bits));
+    return bits;
+  }
+
+  JF_DEVICE static void copy(void* to, const void* from, bool reads) {
+    *static_cast<uint4*>(to) = reads ? __ldg(static_cast<const uint4*>(from)) : packed({});
+  }
+  JF_DEVICE static void wait_for_copies() {}
+
+  template <class Weights>
+  JF_DEVICE static Pairs<Real> pairs_of(const Weights& panel) {
+    Pairs<Real> pairs;
+    JF_EACH(k, kOwn) pairs[k] = panel.own(warp_in_block() * kRows + row_of(k), key_of(k));
+    return pairs;
+  }
+
+  template <bool kQueryGaps, bool kKeyGaps, class Queries, class Keys>
+  JF_DEVICE static Pairs<Real> dots(const Queries& queries, const Keys& keys, int width,
+                                    const Live&) {
+    if constexpr (kQueryGaps || kKeyGaps) {
+      return dots_with_gaps<kQueryGaps, kKeyGaps, Real>(queries, keys, width);
+    }
+    Pairs<Real> dots;
+    JF_ROLLED for (int at = 0; at < width; at += kRun) {
+      Pack<Real, kRun> a[2], b;
+      JF_EACH(half, 2) a[half].load(&queries.own(warp_in_block() * kRows + row_of(2 * half), at));
+      JF_EACH(own, kOwn / 2) {
+        const int k = own / 2 * 4 + own % 2;
+        if (k / 4 * 8 >= keys.rows) break;
+        b.load(&keys.own(key_of(k), at));
+        JF_EACH(half, 2) JF_EACH(n, kRun) {
+          dots[k + 2 * half] = ::fma(a[half].items[n], b.items[n], dots[k + 2 * half]);
+        }
+      }
+    }
+    return dots;
+  }
+
+  // A lane has every 32nd column. Each block's terms are added up before they join the doubles.
+  template <int kColumns>
+  class Sums {
+   public:
+    template <class Room>
+    JF_DEVICE Sums(const Room& room, int count)
+        : totals_(room.sheet.data + warp_in_block() * kRows * room.sheet.width),
+          weights_(room.weights),
+          rows_(room.rows),
+          count_(count) {
+      JF_ROLLED for (int row = 0; row < rows_; ++row) {
+        JF_ROLLED for (int at = lane_index(); at < count; at += kWarp) total(row, at) = 0;
+      }
+    }
+
+    template <bool kWeightGaps, bool kRowGaps, class Rows>
+    JF_DEVICE void add(Pairs<Real> weights, const Live& live, const Rows& rows) {
+      if (count_ == 0) return;
+      if (!kWeightGaps) JF_EACH(k, kOwn) weights[k] += Real(0);  // no -0.0 is a gap
+      weights_.put(live.masked(weights, Real(-0.0)));
+      JF_ROLLED for (int at = lane_index(); at < count_; at += kWarp) {
+        Real sums[kRows] = {};
+        JF_ROLLED for (int key = 0; key < live.keys; ++key) {
+          const Real value = rows.own(key, at);
+          if (kRowGaps && is_gap(value)) continue;
+          const bool is_finite = value - value == 0;
+          JF_EACH(part, kRows / kRun) {
+            if (part * kRun >= rows_) break;
+            Pack<Real, kRun> own;
+            own.load(&weights_.own(part * kRun, key));
+            Real* const sum = sums + part * kRun;
+            if (is_finite) {
+              JF_EACH(n, kRun) sum[n] = ::fma(own.items[n], value, sum[n]);
+            } else {
+              JF_EACH(n, kRun) if (!is_gap(own.items[n])) sum[n] += own.items[n] * value;
+            }
+          }
+        }
+        JF_EACH(row, kRows) if (row < rows_) total(row, at) += sums[row];
+      }
+    }
+
+    // Each of this thread's two queries has a factor.
+    JF_DEVICE void scale(Real upper, Real lower) {
+      JF_ROLLED for (int row = 0; row < rows_; ++row) {
+        const Real factor = __shfl_sync(kAllLanes, row < 8 ? upper : lower, row % 8 * 4);
+        if (factor == 1) continue;
+        JF_ROLLED for (int at = lane_index(); at < count_; at += kWarp) total(row, at) *= factor;
+      }
+    }
+
+    // The 32 columns from `first` on.
+    JF_DEVICE void show(const Square<Real>& square, int first) const {
+      const int at = first + lane_index();
+      __syncwarp();
+      JF_ROLLED for (int row = 0; row < rows_ && at < count_; ++row)
+        square.own(row, lane_index()) = Real(total(row, at));
+      __syncwarp();
+    }
+
+   private:
+    JF_DEVICE double& total(int row, int column) const { return totals_[row * count_ + column]; }
+
+    double* totals_;
+    Square<Real> weights_;
+    int rows_, count_;
+  };
+};
+
+struct Floats : Plain<Fit::Floats, float> {};
+struct Doubles : Plain<Fit::Doubles, double> {};
+
+}  // namespace jf::tiles

@@ -1,0 +1,91 @@
+// A number for each query, from all of its live pairs.
+#pragma once
+
+#include "cuda/products/pairs.cuh"
+
+namespace jf::tiles {
+
+template <class Reducer, class T>
+JF_DEVICE T over_quad(T own) {
+  JF_EACH(bit, 2) {
+    const T other = __shfl_xor_sync(kAllLanes, own, 1 << bit);
+    own = threadIdx.x >> bit & 1 ? Reducer::of(other, own) : Reducer::of(own, other);
+  }
+  return own;
+}
+
+// Until the sweep ends, a thread has only the share of its own keys.
+template <class Format, class Reducer>
+class Reduction {
+ public:
+  using Real = typename Format::Real;
+
+  JF_DEVICE void take(const Pairs<Real>& terms, const Live& live) {
+    const Pairs<Real> masked = live.masked(terms, kIdentity);
+    Real own[2];
+    JF_EACH(k, kOwn) {
+      Real& so_far = own[half_of(k)];
+      so_far = k == 2 * half_of(k) ? masked[k] : Reducer::of(so_far, masked[k]);
+    }
+    JF_EACH(half, 2) totals_[half] = Reducer::of(totals_[half], Total(own[half]));
+  }
+
+  JF_DEVICE void scale(Real upper, Real lower) { totals_[0] *= upper, totals_[1] *= lower; }
+
+  JF_DEVICE void merge() { JF_EACH(half, 2) totals_[half] = over_quad<Reducer>(totals_[half]); }
+
+  JF_DEVICE void finish(const Numbers<Real, false>& to) {
+    merge();
+    __syncwarp();
+    if (lane_in_quad() == 0) JF_EACH(half, 2) to.in_pair(2 * half) = Real(totals_[half]);
+    __syncwarp();
+  }
+
+ protected:
+  static constexpr bool kSums = std::is_same_v<Reducer, teams::Sum>;
+  static constexpr Real kIdentity = kSums                                 ? 0
+                                    : std::is_same_v<Reducer, teams::Max> ? -INFINITY
+                                                                          : INFINITY;
+  using Total = std::conditional_t<kSums, typename Format::Total, Real>;
+
+  Total totals_[2] = {kIdentity, kIdentity};
+};
+
+// The maximum of a softmax, in the same sweep as the sums of `exp(term - maximum)`. Those have the
+// greatest term so far in its place, and are scaled down whenever that rises.
+template <class Format>
+class RunningMax : public Reduction<Format, teams::Max> {
+ public:
+  using Real = typename Format::Real;
+
+  template <class... Sums>
+  JF_DEVICE void take(const Pairs<Real>& terms, const Live& live, Sums&... sums) {
+    const Real before[2] = {this->totals_[0], this->totals_[1]};
+    Reduction<Format, teams::Max>::take(terms, live);
+    this->merge();
+    Real factors[2];
+    JF_EACH(half, 2) {
+      const Real now = this->totals_[half];
+      factors[half] = now == before[half] ? 1 : Format::exp(before[half] - now);
+    }
+    if (__any_sync(kAllLanes, factors[0] != 1 || factors[1] != 1))
+      (sums.scale(factors[0], factors[1]), ...);
+  }
+
+  // While all terms are -inf, they count as nothing.
+  JF_DEVICE Real in_pair(int k) const {
+    const Real most = this->totals_[half_of(k)];
+    return most == -INFINITY ? 0 : most;
+  }
+
+  // If they were -inf to the end, each `term - maximum` is NaN.
+  template <class... Sums>
+  JF_DEVICE void settle(const Live& seen, Sums&... sums) const {
+    const bool upper = seen.upper && this->totals_[0] == -INFINITY;
+    const bool lower = seen.lower && this->totals_[1] == -INFINITY;
+    if (__any_sync(kAllLanes, upper || lower))
+      (sums.scale(upper ? Real(NAN) : 1, lower ? Real(NAN) : 1), ...);
+  }
+};
+
+}  // namespace jf::tiles

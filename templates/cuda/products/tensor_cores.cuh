@@ -1,0 +1,193 @@
+// Products of float16 or bfloat16 on tensor cores, with their sums in float32 registers.
+#pragma once
+
+#include "cuda/products/instructions.cuh"
+#include "cuda/products/plain.cuh"
+
+namespace jf::tiles {
+
+// 16 rows by 16 columns of a panel, in the order of the tensor cores' first operand: the quarters at
+// (0, 0), (8, 0), (0, 8) and (8, 8). With kFlipped, those of the panel's transpose.
+template <bool kFlipped, class Panel>
+JF_DEVICE void load_quarters(unsigned (&to)[4], const Panel& panel, int row, int column) {
+  constexpr bool kTurns = kFlipped != Panel::kTransposed;
+  const int line = lane_index() % 8, quarter = lane_index() / 8;
+  row += quarter % 2 * 8 + (kTurns ? 0 : line);
+  column += quarter / 2 * 8 + (kTurns ? line : 0);
+  ptx::load_matrices<kTurns>(to, kFlipped ? &panel.own(column, row) : &panel.own(row, column));
+}
+
+template <Fit kSuited, class T>
+struct TensorCores {
+  using Element = T;
+  using Real = float;
+  using Total = float;
+  static constexpr bool kTensorCores = true;
+  static constexpr int kRun = 8, kColumnUnit = 32;
+
+  static bool suits(Fit fit) { return fit == kSuited; }
+
+  // Their results are rounded to 16 bits, so a few of their own last bits do not matter.
+  JF_DEVICE static float exp(float x) { return ptx::quick_exp2(x * 1.44269504f); }
+  JF_DEVICE static float sigmoid(float x) { return ptx::quick_reciprocal(1 + exp(-x)); }
+
+  template <class Tensor>
+  JF_DEVICE static float read(const Tensor& tensor, i64 position) {
+    return reinterpret_cast<const T*>(tensor.data)[position];
+  }
+
+  JF_DEVICE static uint4 packed(const teams::Row<float, 8>& run) {
+    uint4 bits;
+    bits.x = ptx::packed<T>(run[0], run[1]), bits.y = ptx::packed<T>(run[2], run[3]);
+    bits.z = ptx::packed<T>(run[4], run[5]), bits.w = ptx::packed<T>(run[6], run[7]);
+    return bits;
+  }
+
+  JF_DEVICE static void copy(void* to, const void* from, bool reads) {
+    ptx::copy_async(to, from, reads);
+  }
+
+  JF_DEVICE static void wait_for_copies() {
+    ptx::commit_copies();
+    ptx::wait_for_copies<0>();
+  }
+
+  template <class Weights>
+  JF_DEVICE static Pairs<float> pairs_of(const Weights& panel) {
+    Pairs<float> pairs;
+    JF_EACH(step, 2) {
+      unsigned quarters[4];
+      load_quarters<false>(quarters, panel, warp_in_block() * kRows, 16 * step);
+      JF_EACH(k, 8) {
+        T element;
+        element.bits = uint16_t(quarters[k / 2] >> k % 2 * 16);
+        pairs[8 * step + k] = element;
+      }
+    }
+    return pairs;
+  }
+
+  template <bool kQueryGaps, bool kKeyGaps, class Queries, class Keys>
+  JF_DEVICE static Pairs<float> dots(const Queries& queries, const Keys& keys, int width,
+                                     const Live& live) {
+    Pairs<float> dots;
+    JF_ROLLED for (int first = 0; first < width; first += kColumnUnit) {
+      JF_EACH(step, kColumnUnit / 16) {
+        unsigned a[4], b[4];
+        load_quarters<false>(a, queries, warp_in_block() * kRows, first + 16 * step);
+        JF_EACH(half, 2) {
+          load_quarters<false>(b, keys, 16 * half, first + 16 * step);
+          ptx::multiply<T>(dots.eights[2 * half], a, b[0], b[2]);
+          ptx::multiply<T>(dots.eights[2 * half + 1], a, b[1], b[3]);
+        }
+      }
+    }
+    if constexpr (kQueryGaps || kKeyGaps) {
+      if (!are_finite(dots, live))
+        return dots_with_gaps<kQueryGaps, kKeyGaps, float>(queries, keys, width);
+    }
+    return dots;
+  }
+
+  template <int kColumns>
+  class Sums {
+   public:
+    template <class Room>
+    JF_DEVICE Sums(const Room&, int count) : count_(count) {}
+
+    // A term that is left out has a factor of zero. That will do unless the other is not finite.
+    template <bool kWeightGaps, bool kRowGaps, class Rows>
+    JF_DEVICE void add(Pairs<float> weights, const Live& live, const Rows& rows) {
+      if (count_ == 0) return;
+      if (((kWeightGaps || live.has_holes) && !is_finite(rows, count_)) ||
+          (kRowGaps && !are_finite(weights, live))) {
+        return add_with_gaps<kWeightGaps, kRowGaps>(weights, live, rows);
+      }
+      weights = live.masked(weights, 0.0f);
+      unsigned a[2][4], b[4];
+      JF_EACH(k, kOwn / 2) a[k / 4][k % 4] = ptx::packed<T>(weights[2 * k], weights[2 * k + 1]);
+      JF_EACH(part, kParts) {
+        if (part * kKeys >= count_) break;
+        JF_EACH(step, 2) JF_EACH(half, 2) {
+          load_quarters<true>(b, rows, part * kKeys + 16 * half, 16 * step);
+          ptx::multiply<T>(parts_[part].eights[2 * half], a[step], b[0], b[2]);
+          ptx::multiply<T>(parts_[part].eights[2 * half + 1], a[step], b[1], b[3]);
+        }
+      }
+    }
+
+    // Each of this thread's two queries has a factor.
+    JF_DEVICE void scale(float upper, float lower) {
+      JF_EACH(part, kParts) {
+        if (part * kKeys >= count_) break;
+        JF_EACH(k, kOwn) parts_[part][k] *= half_of(k) ? lower : upper;
+      }
+    }
+
+    // The 32 columns from `first` on.
+    JF_DEVICE void show(const Square<float>& square, int first) const {
+      JF_EACH(part, kParts) if (part * kKeys == first) square.put(parts_[part]);
+    }
+
+   private:
+    static constexpr int kParts = kColumns / kKeys;
+
+    template <bool kWeightGaps, bool kRowGaps, class Rows>
+    JF_DEVICE void add_with_gaps(const Pairs<float>& weights, const Live& live, const Rows& rows) {
+      JF_ROLLED for (int key = 0; key < live.keys; ++key) {
+        float own[2] = {};
+        bool counts[2];
+        JF_EACH(k, kOwn) own[half_of(k)] = key_of(k) == key ? weights[k] : own[half_of(k)];
+        JF_EACH(half, 2) {
+          own[half] = __shfl_sync(kAllLanes, own[half], 4 * quad() + key % 8 / 2);
+          counts[half] = (half ? live.lower : live.upper) >> key & 1;
+          counts[half] &= !(kWeightGaps && is_gap(own[half]));
+        }
+        JF_EACH(part, kParts) {
+          if (part * kKeys >= count_) break;
+          JF_EACH(k, kOwn) {
+            const float value = rows.own(key, part * kKeys + key_of(k));
+            if (counts[half_of(k)] && !(kRowGaps && is_gap(value)))
+              parts_[part][k] = ::fmaf(own[half_of(k)], value, parts_[part][k]);
+          }
+        }
+      }
+    }
+
+    Pairs<float> parts_[kParts];
+    int count_;
+  };
+
+ private:
+  static constexpr bool kIsHalf = std::is_same_v<T, Half>;
+
+  // The next two are for a whole warp. This one asks whether they are still finite as a T.
+  JF_DEVICE static bool are_finite(const Pairs<float>& pairs, const Live& live) {
+    bool fits = true;
+    JF_EACH(k, kOwn) fits &= !live[k] || ::fabsf(pairs[k]) <= (kIsHalf ? 65504.0f : 3.38e38f);
+    return !__any_sync(kAllLanes, !fits);
+  }
+
+  // One more than the greatest exponent carries into the bit of the sign.
+  template <class Rows>
+  JF_DEVICE static bool is_finite(const Rows& rows, int columns) {
+    constexpr unsigned kExponents = kIsHalf ? 0x7c007c00 : 0x7f807f80;
+    constexpr unsigned kOnes = 0x80008000 - kExponents;
+    unsigned seen = 0;
+    JF_ROLLED for (int first = 0; first < columns; first += kKeys) {
+      JF_EACH(part, kKeys / kRun) {
+        const uint4 bits = *reinterpret_cast<const uint4*>(
+            Rows::kTransposed ? &rows.own(part * kRun, first + lane_index())
+                              : &rows.own(lane_index(), first + part * kRun));
+        seen |= ((bits.x & kExponents) + kOnes) | ((bits.y & kExponents) + kOnes) |
+                ((bits.z & kExponents) + kOnes) | ((bits.w & kExponents) + kOnes);
+      }
+    }
+    return !__any_sync(kAllLanes, seen & 0x80008000);
+  }
+};
+
+struct Float16 : TensorCores<Fit::Float16, Half> {};
+struct Bfloat16 : TensorCores<Fit::Bfloat16, BFloat16> {};
+
+}  // namespace jf::tiles

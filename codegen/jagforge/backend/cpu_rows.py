@@ -17,6 +17,7 @@ from ..kernel.cpu.tensors import Tensors
 from ..kernel.rows import FLOAT32, FLOAT64, accesses_in, inputs_of
 from ..kernel.scope import FreeVariables
 from ..kernel.statements import nodes_in
+from ..kernel.tile_code import plan_for
 from .cpp import CppPrinter
 
 _TUNED = (FLOAT32, BY_NAME["float16"], BY_NAME["bfloat16"])
@@ -88,7 +89,7 @@ def cpu_tiles(op: Op, step: Step) -> CpuRows:
         tuned=["jf::AnyFloat"],
         same=f"{{{cpp.listed(tensors.same)}}}",
         wide=f"{{{cpp.listed(tensors.wide)}}}",
-        count=cpp(tiled.groups_in(tiled.plan_for(step))),
+        count=cpp(tiled.groups_in(plan_for(step))),
         tables=kernel.tables,
         walked=f"{{{cpp.listed(tensors.all)}}}",
         indices="{}",

@@ -17,13 +17,13 @@ from ..ir.graph import Op
 from ..ir.precision import precision_of
 from ..ir.sinks import Products
 from ..ir.step import Step
-from ..kernel import tree
-from ..kernel.cpu import tiled
+from ..kernel import tile_code, tree
 from ..kernel.names import Labels, Names
 from ..kernel.rows import inputs_of
 from .cpp import CppPrinter
 from .cpu_rows import CpuRows, cpu_rows, cpu_tiles
 from .cuda_rows import CudaRows, cuda_rows
+from .cuda_tiles import CudaTiles, cuda_tiles
 from .launches import Call
 from .structs import Struct, StructWriter
 
@@ -33,7 +33,7 @@ class Rows:
     """Each device that runs the step defines the function, in files of its own."""
 
     cpu: CpuRows | None
-    cuda: CudaRows | None
+    cuda: CudaRows | CudaTiles | None
     in_float: bool  # whether some call can compute in that precision
     in_double: bool
 
@@ -84,14 +84,18 @@ def _code(op: Op, number: int, step: Step) -> StepCode:
         returns = writer.cpp.host_type(step.sink.defines) if step.sink.defines else "void"
         return StepCode(op, number, returns, parameters, struct, tuple(writer.cpp.messages.names))
     is_tiled, in_double = isinstance(step.sink, Products), precision_of(op).in_double(step)
-    root = tiled.root_of(op, step) if is_tiled else tree.root_of(step, Labels())
+    root = tile_code.root_of(op, step) if is_tiled else tree.root_of(step, Labels())
     cpp = CppPrinter(op, Names(sorted(root.reads)))
     parameters = {cpp.parameter(value): value for value in inputs_of(root)}
     if in_double.op is not p.CONST:
         parameters["bool in_double"] = in_double
     precisions = in_double is not p.TRUE, in_double is not p.FALSE
     cpu = None if step.device == "cuda" else (cpu_tiles if is_tiled else cpu_rows)(op, step)
-    cuda = None if step.device == "cpu" else cuda_rows(op, step, *precisions)
+    cuda = (
+        None
+        if step.device == "cpu"
+        else (cuda_tiles if is_tiled else cuda_rows)(op, step, *precisions)
+    )
     return StepCode(op, number, "void", parameters, Rows(cpu, cuda, *precisions))
 
 

@@ -18,6 +18,7 @@ from ..ir.sinks import Products
 from ..ir.step import Step
 from . import cpu, cuda
 from .cpu import tiled
+from .cuda.tiled import tiled as cuda_tiled
 from .functions import lower_functions
 from .names import Names, names_in
 from .statements import Block
@@ -52,13 +53,17 @@ def listings(op: Op, step: Step, device: str) -> Iterator[Listing]:
         for name, block in functions.tiles.items() if device == "cpu" else ():
             yield Listing(f"{name}, for a tile", block, names, NUMBERS)
     elif step.sink.generated:
-        if isinstance(step.sink, Products):
+        sums: tuple[Expr, ...] = ()
+        if isinstance(step.sink, Products) and device == "cpu":
             runs = [tiled.stages(op, step)]
+        elif isinstance(step.sink, Products):
+            whole = cuda_tiled(op, step)
+            runs, sums = [own.stages for own in whole.launches], tuple(whole.scattered.values())
         elif device == "cpu":
             runs = [cpu.stages(op, step)]
         else:
             launches = cuda.launches(op, step)
             runs = [launches.stages(nest) for nest in launches.nests]
         for name, kernel in (stage for run in runs for stage in run):
-            dividers = tuple(kernel.dividers.values())
-            yield Listing(f"after {name}", kernel.body, kernel.names, kernel.target, dividers)
+            given = (*kernel.dividers.values(), *sums)
+            yield Listing(f"after {name}", kernel.body, kernel.names, kernel.target, given)

@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 from ..dtypes import BY_NAME
 from ..ir import primitives as p
 from ..ir.analysis import stem
-from ..ir.expr import Expr, Kind, walk
+from ..ir.expr import Expr, Kind, substituter, walk
 from ..ir.graph import Op
 from ..ir.tensor import Tensor
+from ..ir.traverse import mapped
 from . import tree
 from .names import Names
 from .scope import Scope, preparation
-from .statements import Block, local, without_unused
+from .statements import Block, Define, Loop, Statement, Total, local, rewritten, without_unused
 from .targets import Target
 
 FLOAT32, FLOAT64 = BY_NAME["float32"], BY_NAME["float64"]
@@ -37,6 +38,21 @@ Pass = Callable[[Kernel], Kernel]
 
 def drop_unused(kernel: Kernel) -> Kernel:
     return replace(kernel, body=without_unused(kernel.body))
+
+
+def widen_sums(kernel: Kernel) -> Kernel:
+    """A sum that takes one term at a time runs in a double."""
+
+    def rule(loop: Statement) -> Iterator[Statement]:
+        match loop:
+            case Loop(total=Total(name, p.SUM)) if name.kind is Kind.REAL:
+                wide = local(kernel.names.fresh(f"{name.name}wide"), Kind.FLOAT)
+                yield mapped(loop, substituter({name.name: wide}))
+                yield Define(name, p.convert(wide, Kind.REAL))
+            case _:
+                yield loop
+
+    return replace(kernel, body=rewritten(kernel.body, rule))
 
 
 def through(kernel: Kernel, passes: Sequence[Pass]) -> Iterator[tuple[str, Kernel]]:

@@ -68,6 +68,9 @@ CPU = Target(
     },
 )
 
+# Between the products of CUDA's tiles, a thread computes single numbers and has no tables.
+CUDA_TILES = Target("cuda tiles", namespace="teams")
+
 CUDA = Target(
     "cuda",
     cost_of_a_row_table=128,  # its first part takes registers

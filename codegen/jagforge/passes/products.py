@@ -1,6 +1,6 @@
-"""Gives the CPU a tiled step for each set of stores that have products of matrices.
+"""Makes a tiled step of each set of stores that have products of matrices.
 
-The stores also stay as they are, for CUDA. Each of the two steps runs only on its device.
+If CUDA cannot run it in tiles, the stores also stay as they are, and each device has its own step.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from ..ir.step import ON_CPU, Step
 from ..ir.tensor import Tensor
 from ..products import values as v
 from ..products.forms import Form, bare, queries_in, worth_together
+from ..products.launches import cuda_obstacle
 from ..products.plan import Plan, plan_of
 from ..products.reasons import obstacle
 from ..products.terms import products_in
@@ -37,21 +38,26 @@ def _for_each_device(op: Op, builder: Builder, step: Step) -> list[Statement]:
     stores = stores_of(step)
     if not any(any(queries_in(bare(store))) for store in stores if not obstacle(store)):
         return [step]
-    on_cpu = replace(step, when=jointly(ON_CPU, step.when))
-    tiler = _Tiler(op, _copied(builder), on_cpu)
-    first = tiler.steps_for(stores)
-    steps, tiled = list[Statement](first), [s for s in stores if s.target in tiler.targets]
-    if tiler.is_wasteful(stores, first):
-        second = _Tiler(op, _copied(builder), on_cpu)
-        if found := second.with_sums_kept(stores):
-            tiler, steps, tiled = second, found, stores
+    tiler, steps, tiled = _tiled(op, builder, step)
     if not tiled or tiler.repeats_a_long_sum(steps):
         return [step]
+    if any(map(cuda_obstacle, _plans(steps))):
+        tiler, steps, tiled = _tiled(op, builder, replace(step, when=jointly(ON_CPU, step.when)))
+        on_cuda = replace(step, when=jointly(p.negation(ON_CPU), step.when))
+        steps += _with(on_cuda, [within_hull(store) for store in tiled])
     builder.tensors, builder.names = tiler.builder.tensors, tiler.builder.names
-    on_cuda = replace(step, when=jointly(p.negation(ON_CPU), step.when))
-    others = [store for store in stores if store not in tiled]
-    for_cuda = _with(on_cuda, [within_hull(store) for store in tiled])
-    return [*steps, *for_cuda, *_with(step, others)]
+    return [*steps, *_with(step, [store for store in stores if store not in tiled])]
+
+
+def _tiled(op: Op, builder: Builder, step: Step) -> tuple[_Tiler, list[Statement], list[Store]]:
+    """The steps that take the place of some stores, and those stores."""
+    stores, tiler = stores_of(step), _Tiler(op, _copied(builder), step)
+    steps = tiler.steps_for(stores)
+    if tiler.is_wasteful(stores, steps):
+        second = _Tiler(op, _copied(builder), step)
+        if found := second.with_sums_kept(stores):
+            return second, found, stores
+    return tiler, [*steps], [store for store in stores if store.target in tiler.targets]
 
 
 def _plans(program: Sequence[Statement]) -> Iterator[Plan]:

@@ -45,7 +45,7 @@ class Plan:
     # Loops
 
     @cached_property
-    def _independent(self) -> list[Expr]:
+    def independent(self) -> list[Expr]:
         """The loops whose iterations have no sum in common."""
         loops = [var for var in self.groups if is_dense(var)]
         found = [self._told_apart(output, loops) for output in self.key_sums]
@@ -105,8 +105,8 @@ class Plan:
         ranged = {
             name for var in (*self.groups, self.query) for end in var.args for name in end.names
         }
-        free = [var for var in self._independent if var.name not in ranged]
-        if free == self._independent and len(self.groups) > 1:
+        free = [var for var in self.independent if var.name not in ranged]
+        if free == self.independent and len(self.groups) > 1:
             free = free[1:]  # for the threads
         return [var for var in free if any(var.name not in own.reads for own in self._positional)]
 
@@ -118,11 +118,11 @@ class Plan:
 
     @property
     def outer(self) -> list[Expr]:
-        return [var for var in self._independent if var not in self.inner]
+        return [var for var in self.independent if var not in self.inner]
 
     @property
     def middle(self) -> list[Expr]:
-        return [var for var in self.groups if var not in self._independent]
+        return [var for var in self.groups if var not in self.independent]
 
     @cached_property
     def _repeated(self) -> frozenset[str]:
@@ -153,14 +153,16 @@ class Plan:
         indices = (index.stripped for index in p.indices_of(output.place))
         return [(whole or p.ZERO) if index is keys.key else index for index in indices]
 
-    def box(self, output: v.KeySum) -> list[tuple[Expr, Expr]]:
-        """For each index, a variable over what one group may add to, and the size."""
+    def box(self, output: v.KeySum, fixed: Sequence[Expr] | None = None) -> list[tuple[Expr, Expr]]:
+        """For each index, a variable over what one group may add to, and the size. A group has one
+        value of each `fixed` loop: by default, of the outer ones."""
+        fixed = self.outer if fixed is None else fixed
         sizes = sizes_at(output.place, output.target.shape)
         box = [
-            (index if self._is_in_box(index, self.outer) else p.index(f"all{at}_", size), size)
+            (index if self._is_in_box(index, fixed) else p.index(f"all{at}_", size), size)
             for at, (index, size) in enumerate(zip(self._indices(output), sizes, strict=True))
         ]
-        assert set(self.outer) <= self._told_apart(output, self.outer), "two groups share a sum"
+        assert set(fixed) <= self._told_apart(output, fixed), "two groups share a sum"
         return box
 
     def footprint(self, output: v.KeySum) -> Store:

@@ -13,6 +13,11 @@ JF_DEVICE Real read_float(const char* data, DType dtype, i64 position) {
   return Real(reinterpret_cast<const double*>(data)[position]);
 }
 
+template <class Real, class... Ts>
+JF_DEVICE Real read(const Array<Ts...>& tensor, i64 position) {
+  return tensor.visit([&](auto* data) JF_LAMBDA { return Real(data[position]); });
+}
+
 template <class Real>
 JF_DEVICE void write_float(char* data, DType dtype, i64 position, Real value) {
   if (dtype == DType::Float32) {
@@ -67,6 +72,11 @@ struct Lines {
     }
   }
 };
+
+template <class Format, class... Ts>
+JF_DEVICE Lines<Format> lines(const Array<Ts...>& tensor, u64 start) {
+  return {tensor.data, tensor.dtype, start, 0};
+}
 
 // Scratch with a row for each query of a tile. Only a query's own warp touches it.
 template <class Format>

@@ -11,13 +11,13 @@ from ...ir.step import Step
 from .. import tree
 from ..lower import Lowering, Out
 from ..names import Labels, Names
-from ..rows import Kernel, Pass, drop_unused, prepare_divisors, through
+from ..rows import Kernel, Pass, drop_unused, prepare_divisors, through, widen_sums
 from ..scope import Scope
 from ..statements import Intrinsic, LoopKind, intrinsic
 from ..targets import CPU
 from .pieces import adding_to, in_pieces, with_running_sums
 from .prefetch import prefetch
-from .sums import sum_in_pieces, widen_sums
+from .sums import sum_in_pieces
 from .threads import BEGIN, END, WORKER, share_loops
 from .vectorize import use_vector_functions, vectorize
 from .windows import open_windows

@@ -10,10 +10,8 @@ from dataclasses import replace
 from itertools import count
 
 from ...ir import primitives as p
-from ...ir.expr import Kind, substituter
-from ...ir.traverse import mapped
 from ..rows import Kernel
-from ..statements import Define, Intrinsic, Loop, Statement, Total, intrinsic, local, rewritten
+from ..statements import Intrinsic, Loop, Statement, Total, intrinsic, rewritten
 from .threads import FIRST, LAST, WORKER, may_be_long
 
 
@@ -37,18 +35,3 @@ def sum_in_pieces(kernel: Kernel) -> Kernel:
 
 def _is_whole_and_long(loop: Loop) -> bool:
     return loop.start is not FIRST and may_be_long(loop)
-
-
-def widen_sums(kernel: Kernel) -> Kernel:
-    """A sum that takes one term at a time runs in a double."""
-
-    def rule(loop: Statement) -> Iterator[Statement]:
-        match loop:
-            case Loop(total=Total(name, p.SUM)) if name.kind is Kind.REAL:
-                wide = local(kernel.names.fresh(f"{name.name}wide"), Kind.FLOAT)
-                yield mapped(loop, substituter({name.name: wide}))
-                yield Define(name, p.convert(wide, Kind.REAL))
-            case _:
-                yield loop
-
-    return replace(kernel, body=rewritten(kernel.body, rule))

@@ -23,37 +23,17 @@ from ....products.plan import Plan, plan_of
 from ... import tree
 from ...lower import Lowering
 from ...names import Labels, Names
-from ...rows import Kernel, Pass, drop_unused, through
+from ...rows import Kernel, Pass, drop_unused, through, widen_sums
 from ...statements import Define, Intrinsic, Loop, LoopKind, call, intrinsic, local
 from ...targets import CPU
-from ..sums import sum_in_pieces, widen_sums
+from ...tile_code import TILE, braced, member, plan_for, root_of
+from ..sums import sum_in_pieces
 from ..threads import BEGIN, END, WORKER
 from ..vectorize import use_vector_functions, vectorize
-from .code import TILE, Code, braced, key_variable, member
+from .code import Code, key_variable
 from .tile import plain_loops, write_tile
 
 PASSES: tuple[Pass, ...] = (sum_in_pieces, vectorize, widen_sums, use_vector_functions, drop_unused)
-
-
-def plan_for(step: Step) -> Plan:
-    assert isinstance(step.sink, Products)
-    return plan_of(step.sink)
-
-
-def root_of(op: Op, step: Step) -> Expr:
-    """A tree with all that the kernel may read: also the sizes, by which it tests indices."""
-    assert isinstance(step.sink, Products)
-    parts = []
-    for store in step.sink.stores:
-        own = tree.block(
-            store.when, store.condition, tree.store(store.target.ref, store.place, store.value)
-        )
-        for var in reversed([*store.levels, *filter(None, [store.place.column])]):
-            own = tree.each(var, own)
-        parts.append(own)
-    names = (e for e in walk(*parts) if e.op is p.NAME and e.kind is Kind.TENSOR)
-    sizes = (size for name in names for size in op.tensors[name.name].shape)
-    return tree.block(*parts, *sizes, *exprs_in(tuple(plan_for(step).when.values())))
 
 
 def groups_in(plan: Plan) -> Expr:

@@ -28,20 +28,9 @@ from ...statements import (
     local,
 )
 from ...targets import TYPES
+from ...tile_code import BLOCK, TILE, braced, member, number_at
 from ..threads import WORKER
-from .code import (
-    BLOCK,
-    BLOCK_PARAMETER,
-    FROM,
-    TILE,
-    TO,
-    Code,
-    braced,
-    entry,
-    key_variable,
-    member,
-    number_at,
-)
+from .code import BLOCK_PARAMETER, FROM, TO, Code, entry, key_variable
 
 _LIVE_KEYS = intrinsic("block.keys")
 _KEY = key_variable()

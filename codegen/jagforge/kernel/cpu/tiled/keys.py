@@ -7,7 +7,8 @@ from ....ir.expr import Expr, Kind
 from ....ir.intervals import Bounds, Intervals
 from ....products.values import KEY, Keys
 from ...statements import Return, intrinsic
-from .code import Code, braced
+from ...tile_code import braced, within
+from .code import Code
 
 _QUERIES, _KEYS = (
     (intrinsic(f"least_{name}", kind=Kind.INT), intrinsic(f"most_{name}", kind=Kind.INT))
@@ -20,24 +21,12 @@ def define_keys(code: Code, keys: Keys, query: Expr, when: Expr) -> Expr:
     functions = [_range(code, keys, query)]
     if keys.test is not p.TRUE:
         functions.append(
-            _judge(
-                code, keys, {query.name: _within(query, _QUERIES), KEY: _within(keys.key, _KEYS)}
-            )
+            _judge(code, keys, {query.name: within(query, _QUERIES), KEY: within(keys.key, _KEYS)})
         )
         functions.append(_narrow(code, keys, query))
     listed = ", ".join(f"{{{at}}}" for at in range(len(functions) + 2)).split(", ")
     form = f"tiles::Keys(worker, {listed[0]}, tile.first, tile.last, {', '.join(listed[1:])})"
     return code.define("keys", intrinsic(form, code.slots(3), code.value(when), *functions))
-
-
-def _within(var: Expr, ends: Bounds) -> Bounds:
-    """The ends, with the range that the variable is known to have."""
-    low, high = (p.assume(end, p.both(*_tests(end, var))) for end in ends)
-    return low, high
-
-
-def _tests(end: Expr, var: Expr) -> tuple[Expr, Expr]:
-    return p.test(p.GE, end, p.const(var.low)), p.test(p.LE, end, p.const(var.high))
 
 
 def _range(code: Code, keys: Keys, query: Expr) -> Expr:
@@ -64,7 +53,7 @@ def _narrow(code: Code, keys: Keys, query: Expr) -> Expr:
     inner.out = code.out
     parameters = (("i64", inner.enter(query.name)), *_NARROWED)
     with inner.function(name, *parameters) as body:
-        among = _judge(body, keys, {KEY: _within(keys.key, _KEYS)})
+        among = _judge(body, keys, {KEY: within(keys.key, _KEYS)})
         pair = body.inner()
         pair.out = body.out
         with pair.function(at := code.name("holds_at"), ("i64", pair.enter(KEY))) as one:

@@ -12,9 +12,10 @@ from ....products.outputs import reachable
 from ....products.plan import Plan, in_a_block
 from ....products.values import WIDTH
 from ...statements import Assign, Loop, LoopKind, Statement, Store, call, intrinsic
+from ...tile_code import TILE, member, number_at
 from ..threads import WORKER
 from .blocks import SumOfHeads, define_pairs, reducer_of, scatter, sweep_a_block
-from .code import BLOCK_PARAMETER, TILE, Code, entry, member, number_at
+from .code import BLOCK_PARAMETER, Code, entry
 from .keys import define_keys
 
 

@@ -1,0 +1,240 @@
+"""Writes what a warp does with one block of keys.
+
+Arithmetic on pairs is unrolled over the registers that the tensor cores leave. Code that goes through
+the pairs one at a time reads them from a square in shared memory.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+
+from ....ir import primitives as p
+from ....ir.expr import Expr, Kind, walk
+from ....products import values as v
+from ....products.plan import Plan, in_a_block
+from ....products.softmax import Sweep
+from ....products.terms import real
+from ... import tree
+from ...statements import (
+    ELEMENT,
+    Assign,
+    Define,
+    K,
+    Loop,
+    LoopKind,
+    Store,
+    call,
+    intrinsic,
+    unrolled,
+)
+from ...tile_code import TILE, member, number_at
+from .code import LIVE, Code, flag, if_needed
+from .operands import Stages
+
+_OWN = intrinsic("tiles::kOwn", kind=Kind.INT)
+_NO_PAIRS, _SOME_KEYS = intrinsic("tiles::Pairs<real>{{}}"), intrinsic("keys")
+_IS_FIRST = intrinsic("(columns.first == 0)", kind=Kind.BOOL)
+_QUICK = {p.EXP: "Format::exp({0})", p.SIGMOID: "Format::sigmoid({0})"}
+
+
+def uniform_parts(sweep: Sweep) -> list[Expr]:
+    """The largest parts of its arithmetic that are the same for all pairs."""
+    vectors = (own.value for own in in_a_block(sweep.made) if isinstance(own, v.Vectors))
+    roots = [*vectors, *(tile for own in sweep.made for tile in own.tiles)]
+
+    def varies(expr: Expr) -> bool:
+        return any(v.nodes_in(expr))
+
+    users = (e for e in walk(*roots) if e.op is not v.HELD and varies(e))
+    parts = (*roots, *(operand for user in users for operand in user.operands))
+    return [part for part in dict.fromkeys(parts) if not varies(part)]
+
+
+class Block:
+    """`totals` has what takes the terms of each swept node, and `uniform` what stands for each of
+    the `uniform_parts`."""
+
+    def __init__(
+        self,
+        code: Code,
+        plan: Plan,
+        stages: Stages,
+        phase: int,
+        totals: Mapping[v.Node, Expr],
+        uniform: Mapping[Expr, Expr],
+    ) -> None:
+        self.code, self.plan, self.stages, self.phase = code, plan, stages, phase
+        self.totals, self.uniform = totals, uniform
+        self._pairs: dict[Expr, Expr] = {}  # in registers, by their values
+        self._squares: set[v.Node] = set()
+        self._running: set[v.Node] = set()
+
+    def write(self, sweep: Sweep) -> None:
+        code, totals = self.code, self.totals
+        self.stages.name_numbers(code)
+        for own in sweep.running:
+            (terms,) = self._tiles([own.maximum.term])
+            scaled = (totals[node] for node in own.scaled)
+            code.out.append(call(totals[own.maximum], "take", terms, LIVE, *scaled))
+            self._running.add(own.maximum)
+        self._tiles([tile for node in sweep.members for tile in node.tiles])
+        for node in sweep.members:
+            if isinstance(node, v.Reduced):
+                with code.when(self.plan.when[node]) as inner:
+                    inner.out.append(call(totals[node], "take", self._pairs[node.term], LIVE))
+            elif isinstance(node, v.RowSum):
+                for weight, rows in node.products:
+                    method = f"template add<{flag(weight.has_gaps)}, {flag(rows.has_gaps)}>"
+                    operands = self._pairs[weight.value], LIVE, self.stages.for_sums(code, rows)
+                    code.out.append(call(totals[node], method, *operands))
+            else:
+                self._one_by_one(node)
+
+    # In registers
+
+    def _tiles(self, values: Sequence[Expr]) -> list[Expr]:
+        """The registers with each value for a thread's pairs."""
+        code = self.code
+        missing = [own for own in dict.fromkeys(values) if own not in self._pairs]
+        elements = [self._element(value) for value in missing]
+        computed = {}
+        for value, element in zip(missing, elements, strict=True):
+            if element.op is ELEMENT and element.args[1] is K:
+                self._pairs[value] = element.args[0]
+            else:
+                computed[value] = element
+        if computed:
+            self._pairs |= {value: self._blank("weights") for value in computed}
+            root, body = tree.block(*computed.values()), code.inner()
+            scope = body.scope.counting(root)
+            for value, element in computed.items():
+                own = code.lowering.value(element, scope, body.out)
+                body.out.append(Assign(number_at(self._pairs[value], K), own))
+            code.out.append(unrolled(_OWN, *body.out))
+        return [self._pairs[value] for value in values]
+
+    def _blank(self, stem: str) -> Expr:
+        self.code.out.append(Define(name := self.code.name(stem), _NO_PAIRS, mutable=True))
+        return name
+
+    def _element(self, root: Expr) -> Expr:
+        """Of a thread's pair `k`."""
+
+        @cache
+        def visit(expr: Expr) -> Expr:
+            if expr in self.uniform:
+                return self.uniform[expr]
+            if expr in self._pairs:
+                return number_at(self._pairs[expr], K)
+            if expr.op is v.HELD and isinstance(expr.value, v.Vectors):
+                return visit(expr.value.value)
+            if expr.op is v.HELD and isinstance(expr.value, v.OfPairs):
+                self._pairs[expr] = self._made(expr.value)
+                return number_at(self._pairs[expr], K)
+            if expr.op is v.HELD:
+                handles = self.totals if expr.value in self._running else self.code.handles
+                return member(handles[expr.value], "in_pair", K, kind=Kind.REAL)
+            operands = [visit(operand) for operand in expr.operands]
+            if expr.op in _QUICK and expr.kind is Kind.REAL:
+                return intrinsic(_QUICK[expr.op], *operands, kind=Kind.REAL)
+            if expr.op.transparent:
+                return operands[0]
+            return tree.cheaper(expr.with_args((*operands, *expr.args[len(operands) :])))
+
+        return visit(root)
+
+    def _made(self, node: v.OfPairs) -> Expr:
+        code, when = self.code, self.plan.when[node]
+        if isinstance(node, v.Dots):
+            rows: v.Rows = node.rows.value
+            gaps = f"{flag(rows.operand.has_gaps)}, {flag(node.columns.has_gaps)}"
+            form = f"Format::template dots<{gaps}>({{0}}, {{1}}, int({{2}}), live)"
+            keys = self.stages.for_dots(code, node.columns)
+            width = code.value(if_needed(when, node.columns.width))
+            return code.define("dots", intrinsic(form, code.handles[rows], keys, width))
+        if node in self.stages.weights:
+            value = intrinsic("Format::pairs_of({0})", self.stages.panel_of_weights(code, node))
+        else:
+            self._square(node, when)
+            value = member(code.handles[node], "get")
+        chosen = intrinsic("{0:2} ? {1} : {2}", code.value(when), value, _NO_PAIRS)
+        return code.define("scalars", value if when is p.TRUE else chosen)
+
+    # One pair at a time
+
+    def _squares_for(self, exprs: Iterable[Expr]) -> None:
+        for node in (own for own in v.nodes_in(*exprs) if isinstance(own, v.OfPairs)):
+            if isinstance(node, v.Scalars) and node.value.kind is not Kind.REAL:
+                self._squares_for([node.value])
+            else:
+                self._square(node, self.plan.when[node])
+
+    def _square(self, node: v.OfPairs, when: Expr) -> None:
+        if node in self._squares:
+            return
+        code, query, key = self.code, self.plan.query, node.keys.key
+        self._squares.add(node)
+        slot = code.room.slot("Squares", if_needed(when, None), self.phase)
+        square = member(TILE, "square", slot, intrinsic("block.first"))
+        code.handles[node] = square = code.define("square", square)
+        if not isinstance(node, v.Scalars) or node in self.stages.weights:
+            (pairs,) = self._tiles([v.held(node, query, key)])
+            with code.when(when) as own:
+                own.out.append(call(square, "put", pairs))
+            return
+        self._squares_for([node.value])
+        with code.when(when) as own, self._for_pairs(own, key, node.value) as pair:
+            place = member(square, "at", pair.counter(query.name), pair.counter(key.name))
+            pair.out.append(Assign(place, pair.value(node.value)))
+
+    @contextmanager
+    def _for_pairs(self, code: Code, key: Expr, *values: Expr) -> Iterator[Code]:
+        function = intrinsic("live.for_queries")
+        with code.over(function, variables=(self.plan.query,), more=(_SOME_KEYS,)) as row:
+            row.hoist(key, *values)
+            with row.over(intrinsic("keys.each"), variables=(key,)) as pair:
+                yield pair
+
+    def _one_by_one(self, node: v.Swept) -> None:
+        """These are done in the first of a sweep's runs."""
+        query, key = self.plan.query, node.keys.key
+        if isinstance(node, v.PairWrite):
+            terms = v.Vectors(node.of_keys, node.value)
+            self._square(terms, self.plan.when[node])
+        else:
+            self._squares_for(node.exprs)
+        with self.code.when(self.plan.when[node]) as wanted, wanted.when(_IS_FIRST) as code:
+            if isinstance(node, v.PairWrite):
+                with self._for_pairs(code, key) as pair:
+                    value = pair.value(v.held(terms, query, key))
+                    pair.out.append(Store(node.target.ref, pair.value(node.place, True), value))
+            elif isinstance(node, v.LooseSum):
+                code.along(node.width)
+                args, variables = (self.totals[node], LIVE), (query, key, node.width)
+                with code.over(intrinsic("tile.add_terms"), *args, variables=variables) as term:
+                    term.gives(real(node.term))
+            else:
+                assert isinstance(node, v.PairScatter)
+                with (
+                    for_columns(code, node.width) as column,
+                    column.over(intrinsic("live.for_diagonals"), variables=(query, key)) as pair,
+                ):
+                    parts = map(pair.value, (node.place, real(node.value)))
+                    pair.out.append(call(self.totals[node], "add", *parts))
+
+
+@contextmanager
+def for_columns(code: Code, width: Expr | None) -> Iterator[Code]:
+    """One thread goes through all of them, if there are any."""
+    if not width:
+        yield code
+        return
+    inner = code.inner()
+    inner.along(width)
+    counter = inner.enter(width.name)
+    yield inner
+    code.out.append(
+        Loop(counter, p.ZERO, code.width(width), tuple(inner.out), LoopKind.SERIAL, unroll=1)
+    )

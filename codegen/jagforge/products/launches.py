@@ -6,7 +6,7 @@ The first has the outputs for each query. The sums for each key get further ones
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from .. import dtypes
@@ -30,9 +30,13 @@ class Launch:
     loops itself, and adds up the outputs of those iterations that pass the test."""
 
     plan: Plan
-    by_key: bool = False
     summed: tuple[Expr, ...] = ()
     test: Expr = p.TRUE
+    limit: Expr | None = None  # of its queries. Their range may go further, where no pair is live
+
+    @property
+    def by_key(self) -> bool:
+        return self.plan.query.name == _OWN
 
 
 @dataclass(frozen=True)
@@ -106,40 +110,41 @@ class _Temporaries:
 def launches_of(plan: Plan) -> Launches:
     """For a plan with no `cuda_obstacle`."""
     temporaries, zeroed = _Temporaries(plan), list[Tensor]()
-    alike: dict[tuple[v.Keys, Expr, tuple[Expr, ...], Expr], list[tuple[v.KeySum, Expr]]] = {}
+    alike: dict[tuple[v.Keys, Launch], list[tuple[v.KeySum, Expr]]] = {}
     for output in (own for own in plan.outputs if isinstance(own, v.KeySum)):
         alone = Plan(plan.query, plan.groups, (output,))
         box = alone.box(output, alone.independent)
-        own, groups, test, place = _tiles_of(output, alone.independent, box)
-        alike.setdefault((output.keys, own, groups, test), []).append((output, place))
+        launch, place = _by_key(alone, box)
+        alike.setdefault((output.keys, launch), []).append((output, place))
         if not _covers(plan, output, box):
             zeroed.append(output.target)
     by_key = []
-    for (keys, own, groups, test), members in alike.items():
-        transposer = Transposer(plan.query, keys, own, temporaries.load)
+    for (keys, launch), members in alike.items():
+        transposer = Transposer(plan.query, keys, launch.plan.query, temporaries.load)
         outputs = tuple(transposer.output(*member) for member in members)
-        summed = tuple(var for var in plan.groups if var not in groups)
-        by_key.append(Launch(Plan(own, groups, outputs), True, summed, test))
+        by_key.append(replace(launch, plan=replace(launch.plan, outputs=outputs)))
     saved = tuple(temporaries.outputs.values())
     rest = (*(own for own in plan.outputs if not isinstance(own, v.KeySum)), *saved)
     first = [Launch(Plan(plan.query, plan.groups, rest))] if rest else []
     return Launches((*first, *by_key), tuple(own.target for own in saved), tuple(zeroed))
 
 
-def _tiles_of(
-    output: v.KeySum, fixed: list[Expr], box: list[tuple[Expr, Expr]]
-) -> tuple[Expr, tuple[Expr, ...], Expr, Expr]:
-    """Their query, their groups, which iterations they take, and their place. An index that is none
-    of the `fixed` loops becomes a group, which takes the iterations that have its value."""
-    indices, groups, tests = list(p.indices_of(output.place)), list(fixed), []
+def _by_key(alone: Plan, box: list[tuple[Expr, Expr]]) -> tuple[Launch, Expr]:
+    """The launch for a plan's one sum, with no outputs yet, and that sum's place in it.
+
+    An index that is none of the independent loops becomes a group, which takes the iterations that
+    give the index its value."""
+    indices, groups, tests = [*p.indices_of(alone.outputs[0].place)], [*alone.independent], []
     for at, (var, size) in enumerate(box):
         if KEY in indices[at].reads:
-            indices[at] = own = p.index(_OWN, var.stop, var.start)
-        elif WIDTH not in indices[at].reads and var not in fixed:
+            indices[at], limit = (own := p.index(_OWN, var.stop, var.start)), size
+        elif WIDTH not in indices[at].reads and var not in groups:
             groups.append(var)
             tests.append(p.test(p.EQ, indices[at], var))
             indices[at] = var
-    return own, tuple(groups), p.both(*tests), p.at(indices, (size for _, size in box))
+    summed = tuple(var for var in alone.groups if var not in groups)
+    launch = Launch(Plan(own, tuple(groups), ()), summed, p.both(*tests), limit)
+    return launch, p.at(indices, (size for _, size in box))
 
 
 def _covers(plan: Plan, output: v.KeySum, box: list[tuple[Expr, Expr]]) -> bool:

@@ -13,14 +13,11 @@ from dataclasses import replace
 from functools import reduce
 
 from ....ir import primitives as p
-from ....ir.expr import Expr, Kind, walk
+from ....ir.expr import Expr, Kind
 from ....ir.graph import Op
-from ....ir.sinks import Products
 from ....ir.step import Step
-from ....ir.traverse import exprs_in
 from ....products import values as v
-from ....products.plan import Plan, plan_of
-from ... import tree
+from ....products.plan import Plan
 from ...lower import Lowering
 from ...names import Labels, Names
 from ...rows import Kernel, Pass, drop_unused, through, widen_sums

@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from ....ir import primitives as p
+from ....ir.algebra import at_most
 from ....ir.analysis import implied, root_name
 from ....ir.expr import INT_MAX, Expr, Kind, node, walk
 from ....ir.graph import Op
@@ -26,7 +27,7 @@ from ....products.outputs import reachable
 from ....products.plan import Plan
 from ...lower import Lowering
 from ...names import Labels, Names
-from ...rows import Kernel, Pass, drop_unused, is_wide, through, widen_sums
+from ...rows import Kernel, Pass, drop_unused, through, widen_sums
 from ...statements import Block, Define, Return, call, intrinsic, local, without_unused
 from ...targets import CUDA_TILES
 from ...tile_code import TILE, braced, member, plan_for, root_of
@@ -109,8 +110,9 @@ def tiled(op: Op, step: Step) -> Tiled:
         lowering = Lowering(CUDA_TILES, names.copy(), Labels())
         code = Code(lowering, op.tensors, room=replace(room, prepared={}, needs=[]))
         writer = _Writer(launch)
-        bag = writer.bag(code.inner())
+        for_bag = code.inner()
         writer.run(code, sums)
+        bag = writer.bag(for_bag)
         body, prepared = tuple(code.out), code.room.prepared
         kernel = Kernel(op, root, CUDA_TILES, lowering.names, body, prepared, 0)
         written.append(Written(launch, kernel, bag, code.room.needs, writer.work()))
@@ -164,7 +166,10 @@ class _Writer:
         elif self.keys:
             length = member(as_range(*map(code.value, self.keys.key.args)), "length", kind=Kind.INT)
             terms = times(length, *(code.value(var.stop) for var in summed))
-        queries = as_range(*map(code.value, self.query.args))
+        (start, stop), limit = self.query.args, self.launch.limit
+        if limit and not at_most(stop, limit):
+            stop = p.measure(p.MIN, stop, limit)
+        queries = as_range(code.value(start), code.value(stop))
         return without_unused((*code.out, Return(braced(queries, terms))))
 
     def run(self, code: Code, scattered: dict[Tensor, Expr]) -> None:

@@ -51,6 +51,8 @@ unsigned packed(float low, float high) {
   return unsigned{T(high).bits} << 16 | T(low).bits;
 }
 
+inline float greater(float a, float b) { return max(a, b); }
+
 inline float quick_exp2(float x) { return emulator::flushed(__builtin_exp2f(x)); }
 
 inline float quick_reciprocal(float x) { return emulator::flushed(1 / emulator::flushed(x)); }

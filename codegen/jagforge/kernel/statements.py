@@ -34,7 +34,7 @@ LOCAL = Primitive("local", python=p.NAME.python, variable=True)
 ELEMENT = Primitive("element", cpp=Syntax("{0:9}[{1}]"))  # (table, index)
 CALL = Primitive("call", cpp=Syntax("{0}({1})"), costly=True)  # (function, argument)
 SATURATED = Primitive("saturated", cpp=Syntax("jf::saturated({0})"))  # an exact sum, as an int64
-_INTRINSIC = Primitive("intrinsic", cpp=lambda e: e.value)
+INTRINSIC = Primitive("intrinsic", cpp=lambda e: e.value)
 
 
 def local(name: str, kind: Kind, *counters: Expr, span: Span | None = None) -> Expr:
@@ -47,7 +47,7 @@ def element(table: Expr, index: Expr) -> Expr:
 
 def intrinsic(form: str | Syntax, *operands: Expr, kind: Kind = Kind.OPAQUE) -> Expr:
     """A value that a header gives, such as `intrinsic("simd::exp({0})", x)`."""
-    return node(_INTRINSIC, kind, *operands, value=Syntax(form) if isinstance(form, str) else form)
+    return node(INTRINSIC, kind, *operands, value=Syntax(form) if isinstance(form, str) else form)
 
 
 def field(key: str) -> Expr:

@@ -109,6 +109,13 @@ JF_DEVICE unsigned packed(float low, float high) {
   return bits;
 }
 
+// One instruction. It keeps a NaN.
+JF_DEVICE float greater(float a, float b) {
+  require_sm80();
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
 // One instruction each, good to about 22 bits. A subnormal counts as zero.
 JF_DEVICE float quick_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));

@@ -71,12 +71,16 @@ JF_DEVICE Tile<Format> tile_at(const Step& step, const Job& job, i64 item) {
   const u64 pieces = job.capacity ? all / (tiles * job.heads) : 1, whole = own / pieces;
   const u64 tile = whole / job.heads;
   const i64 skipped = (job.backwards ? tiles - 1 - tile : tile) * kQueries;
+  const int count = int(min<i64>(queries.length() - skipped, kQueries));
+  // From a shuffle, the compiler knows that the lanes agree on it, and so on most branches.
+  const int warp = __shfl_sync(kAllLanes, warp_in_block(), 0);
   return {job,
           step.slots,
           number,
           i64(whole - tile * job.heads),
           queries.start + skipped,
-          int(min<i64>(queries.length() - skipped, kQueries)),
+          count,
+          max(min(count - warp * kRows, kRows), 0),
           int(own - whole * pieces),
           int(pieces),
           pieces > 1 ? int(job.first_records[number] + own) : 0};

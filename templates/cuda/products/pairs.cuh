@@ -4,6 +4,10 @@
 #include "cuda/products/layout.cuh"
 #include "cuda/rows/reducers.cuh"
 
+// A function that is called, and not inlined. It is then compiled once, and what it derives from its
+// arguments takes no registers in the loops around it.
+#define JF_APART __device__ __attribute__((noinline))
+
 namespace jf::tiles {
 
 constexpr int kOwn = kRows * kKeys / kWarp;  // the pairs of one thread
@@ -25,6 +29,16 @@ struct Pairs {
   JF_DEVICE Real& operator[](int k) { return eights[k / 4][k % 4]; }
   JF_DEVICE Real operator[](int k) const { return eights[k / 4][k % 4]; }
 };
+
+// Calls `use(k)` for each of a thread's pairs. Doubles would not fit the registers all at once.
+template <class Real, class Use>
+JF_DEVICE void for_pairs(Use use) {
+  if constexpr (sizeof(Real) == 4) {
+    JF_EACH(k, kOwn) use(k);
+  } else {
+    JF_ROLLED for (int k = 0; k < kOwn; ++k) use(k);
+  }
+}
 
 // In memory, where any lane of the warp can read any of them. It also takes 32 columns of sums.
 template <class Real>
@@ -92,9 +106,8 @@ struct Live {
 
   // Rows past the tile's last query need no mask, as nothing reads their sums.
   template <class Real>
-  JF_DEVICE Pairs<Real> masked(Pairs<Real> pairs, Real otherwise) const {
+  JF_DEVICE void mask(Pairs<Real>& pairs, Real otherwise) const {
     if (has_holes || keys < kKeys) JF_EACH(k, kOwn) pairs[k] = (*this)[k] ? pairs[k] : otherwise;
-    return pairs;
   }
 
   // Calls `use(query, keys)` for the pairs that this thread has.

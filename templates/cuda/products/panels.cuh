@@ -31,35 +31,11 @@ struct Panel {
 
   // For all threads of the block. The copy may go on until `Format::wait_for_copies`.
   JF_DEVICE void fetch(const Matrix& from) const {
-    const u64 start = from.position(first_row, first_column);
-    const u64 next_line = kAcross ? from.along : from.down, next = kAcross ? from.down : from.along;
-    const int lines = kAcross ? columns : rows, length = kAcross ? rows : columns;
-    const int all_lines = kAcross ? all_columns() : all_rows();
-    const int whole_length = kAcross ? all_rows() : all_columns();
-    const bool is_packed = kAcross == kTransposed && from.dtype == dtype_of<Element>() &&
-                           next == 1 && uintptr_t(from.data) % 16 == 0 &&
-                           (start | next_line | length | from.size) % kRun == 0;
-    if (is_packed) {
-      // A quad copies 64 bytes of a line. The next quad has the line whose banks follow on those.
-      const int quads = threadIdx.x / 4, first = quads / 8 * 8 + quads % 2 * 4 + quads % 8 / 2;
-      const Element* const source = reinterpret_cast<const Element*>(from.data);
-      JF_ROLLED for (int line = first; line < all_lines; line += kTileThreads / 4) {
-        const u64 head = start + line * next_line;
-        const int end = line < lines ? length : 0;
-        JF_ROLLED for (int at = lane_in_quad() * kRun; at < whole_length; at += 4 * kRun) {
-          const bool reads = at < end && head + at < u64(from.size);
-          Format::copy(data + Index(line) * stride + at, source + (reads ? head + at : 0), reads);
-        }
-      }
-      return;
-    }
-    JF_ROLLED for (int line = warp_in_block(); line < all_lines; line += kTileWarps) {
-      JF_ROLLED for (int at = lane_index(); at < whole_length; at += kWarp) {
-        const u64 position = start + line * next_line + at * next;
-        const bool reads = line < lines && at < length && position < u64(from.size);
-        (kAcross ? own(at, line) : own(line, at)) =
-            Element(reads ? read_float<typename Format::Real>(from.data, from.dtype, position) : 0);
-      }
+    if (columns == 0) return;
+    if constexpr (Format::kTensorCores) {
+      copy(from);
+    } else {
+      copy_apart(*this, from);
     }
   }
 
@@ -81,8 +57,51 @@ struct Panel {
     }
   }
 
-  JF_DEVICE int all_rows() const { return columns ? rounded_up(rows, kRowUnit) : 0; }
+  JF_DEVICE int all_rows() const { return rounded_up(rows, kRowUnit); }
   JF_DEVICE int all_columns() const { return rounded_up(columns, Format::kColumnUnit); }
+
+ private:
+  JF_APART static void copy_apart(Panel panel, Matrix from) { panel.copy(from); }
+
+  JF_DEVICE void copy(const Matrix& from) const {
+    const u64 start = from.position(first_row, first_column);
+    const u64 next_line = kAcross ? from.along : from.down, next = kAcross ? from.down : from.along;
+    const int lines = kAcross ? columns : rows, length = kAcross ? rows : columns;
+    const int all_lines = kAcross ? all_columns() : all_rows();
+    const int whole_length = kAcross ? all_rows() : all_columns();
+    const bool is_inside = next_line >> 32 == 0 && start < u64(from.size) &&
+                           (lines - 1) * next_line + length <= from.size - start;
+    const bool is_packed = kAcross == kTransposed && from.dtype == dtype_of<Element>() &&
+                           next == 1 && uintptr_t(from.data) % 16 == 0 &&
+                           (unsigned(start) | unsigned(next_line) | length) % kRun == 0;
+    if (is_inside && is_packed) {
+      // A quad copies 64 bytes of a line. The next quad has the line whose banks follow on those.
+      const int quads = threadIdx.x / 4, first = quads / 8 * 8 + quads % 2 * 4 + quads % 8 / 2;
+      const int own = lane_in_quad() * kRun;
+      constexpr int kStep = 4 * kRun, kTurn = 4 * kStep;
+      JF_ROLLED for (int line = first; line < all_lines; line += kTileThreads / 4) {
+        const Element* source = reinterpret_cast<const Element*>(from.data) + start + own;
+        source += u64(line < lines ? line : 0) * unsigned(next_line);
+        Element* target = data + Index(line) * stride + own;
+        int wanted = (line < lines ? length : 0) - own;
+        JF_ROLLED for (int left = whole_length - own; left > 0; left -= kTurn) {
+          JF_EACH(k, kTurn / kStep) {
+            if (k * kStep < left) Format::copy(target + k * kStep, source + k * kStep, k * kStep < wanted);
+          }
+          source += kTurn, target += kTurn, wanted -= kTurn;
+        }
+      }
+      return;
+    }
+    JF_ROLLED for (int line = warp_in_block(); line < all_lines; line += kTileWarps) {
+      JF_ROLLED for (int at = lane_index(); at < whole_length; at += kWarp) {
+        const u64 position = start + line * next_line + at * next;
+        const bool reads = line < lines && at < length && position < u64(from.size);
+        (kAcross ? own(at, line) : own(line, at)) =
+            Element(reads ? read_float<typename Format::Real>(from.data, from.dtype, position) : 0);
+      }
+    }
+  }
 };
 
 }  // namespace jf::tiles

@@ -32,6 +32,7 @@ struct Plain {
   using Element = Number;
   using Real = Number;
   using Total = double;
+  using Max = teams::Max;
   static constexpr bool kTensorCores = false;
   static constexpr int kRun = 16 / sizeof(Real), kColumnUnit = kRun;
 
@@ -68,21 +69,9 @@ struct Plain {
                                     const Live&) {
     if constexpr (kQueryGaps || kKeyGaps) {
       return dots_with_gaps<kQueryGaps, kKeyGaps, Real>(queries, keys, width);
+    } else {
+      return dots_of(queries.data, queries.stride, keys.data, keys.stride, keys.rows, width);
     }
-    Pairs<Real> dots;
-    JF_ROLLED for (int at = 0; at < width; at += kRun) {
-      Pack<Real, kRun> a[2], b;
-      JF_EACH(half, 2) a[half].load(&queries.own(warp_in_block() * kRows + row_of(2 * half), at));
-      JF_EACH(own, kOwn / 2) {
-        const int k = own / 2 * 4 + own % 2;
-        if (k / 4 * 8 >= keys.rows) break;
-        b.load(&keys.own(key_of(k), at));
-        JF_EACH(half, 2) JF_EACH(n, kRun) {
-          dots[k + 2 * half] = ::fma(a[half].items[n], b.items[n], dots[k + 2 * half]);
-        }
-      }
-    }
-    return dots;
   }
 
   // A lane has every 32nd column. Each block's terms are added up before they join the doubles.
@@ -104,27 +93,9 @@ struct Plain {
     JF_DEVICE void add(Pairs<Real> weights, const Live& live, const Rows& rows) {
       if (count_ == 0) return;
       if (!kWeightGaps) JF_EACH(k, kOwn) weights[k] += Real(0);  // no -0.0 is a gap
-      weights_.put(live.masked(weights, Real(-0.0)));
-      JF_ROLLED for (int at = lane_index(); at < count_; at += kWarp) {
-        Real sums[kRows] = {};
-        JF_ROLLED for (int key = 0; key < live.keys; ++key) {
-          const Real value = rows.own(key, at);
-          if (kRowGaps && is_gap(value)) continue;
-          const bool is_finite = value - value == 0;
-          JF_EACH(part, kRows / kRun) {
-            if (part * kRun >= rows_) break;
-            Pack<Real, kRun> own;
-            own.load(&weights_.own(part * kRun, key));
-            Real* const sum = sums + part * kRun;
-            if (is_finite) {
-              JF_EACH(n, kRun) sum[n] = ::fma(own.items[n], value, sum[n]);
-            } else {
-              JF_EACH(n, kRun) if (!is_gap(own.items[n])) sum[n] += own.items[n] * value;
-            }
-          }
-        }
-        JF_EACH(row, kRows) if (row < rows_) total(row, at) += sums[row];
-      }
+      live.mask(weights, Real(-0.0));
+      weights_.put(weights);
+      add_product<kRowGaps>(totals_, rows_, count_, weights_.data, rows.data, rows.stride, live.keys);
     }
 
     // Each of this thread's two queries has a factor.
@@ -152,6 +123,50 @@ struct Plain {
     Square<Real> weights_;
     int rows_, count_;
   };
+
+ private:
+  JF_APART static Pairs<Real> dots_of(const Real* queries, i64 query_stride, const Real* keys,
+                                      i64 key_stride, int count, int width) {
+    Pairs<Real> dots;
+    queries += (warp_in_block() * kRows + quad()) * query_stride, keys += key_of(0) * key_stride;
+    JF_ROLLED for (int left = width; left > 0; left -= kRun, queries += kRun, keys += kRun) {
+      Pack<Real, kRun> a[2], b;
+      JF_EACH(half, 2) a[half].load(queries + 8 * half * query_stride);
+      JF_EACH(eight, kKeys / 8) JF_EACH(odd, 2) {
+        if (8 * eight >= count) break;
+        b.load(keys + (8 * eight + odd) * key_stride);
+        JF_EACH(half, 2) JF_EACH(n, kRun) {
+          Real& dot = dots.eights[eight][2 * half + odd];
+          dot = ::fma(a[half].items[n], b.items[n], dot);
+        }
+      }
+    }
+    return dots;
+  }
+
+  template <bool kRowGaps>
+  JF_APART static void add_product(double* totals, int rows, int columns, Real* weights,
+                                   const Real* values, i64 stride, int keys) {
+    JF_ROLLED for (int at = lane_index(); at < columns; at += kWarp) {
+      Real sums[kRows] = {};
+      JF_ROLLED for (int key = 0; key < keys; ++key) {
+        const Real value = values[key * stride + at];
+        if (kRowGaps && is_gap(value)) continue;
+        JF_EACH(part, kRows / kRun) {
+          if (part * kRun >= rows) break;
+          Pack<Real, kRun> own;
+          own.load(&Square<Real>{weights}.own(part * kRun, key));
+          Real* const sum = sums + part * kRun;
+          if (value - value == 0) {
+            JF_EACH(n, kRun) sum[n] = ::fma(own.items[n], value, sum[n]);
+          } else {
+            JF_EACH(n, kRun) if (!is_gap(own.items[n])) sum[n] += own.items[n] * value;
+          }
+        }
+      }
+      JF_EACH(row, kRows) if (row < rows) totals[row * columns + at] += sums[row];
+    }
+  }
 };
 
 struct Floats : Plain<Fit::Floats, float> {};

@@ -7,25 +7,24 @@ namespace jf::tiles {
 
 template <class Reducer, class T>
 JF_DEVICE T over_quad(T own) {
-  JF_EACH(bit, 2) {
-    const T other = __shfl_xor_sync(kAllLanes, own, 1 << bit);
-    own = threadIdx.x >> bit & 1 ? Reducer::of(other, own) : Reducer::of(own, other);
-  }
+  JF_EACH(bit, 2) own = Reducer::of(own, __shfl_xor_sync(kAllLanes, own, 1 << bit));
   return own;
 }
 
 // Until the sweep ends, a thread has only the share of its own keys.
-template <class Format, class Reducer>
+template <class Format, class How>
 class Reduction {
+  using Reducer = std::conditional_t<std::is_same_v<How, teams::Max>, typename Format::Max, How>;
+
  public:
   using Real = typename Format::Real;
 
-  JF_DEVICE void take(const Pairs<Real>& terms, const Live& live) {
-    const Pairs<Real> masked = live.masked(terms, kIdentity);
+  JF_DEVICE void take(Pairs<Real>& terms, const Live& live) {
+    live.mask(terms, kIdentity);
     Real own[2];
     JF_EACH(k, kOwn) {
       Real& so_far = own[half_of(k)];
-      so_far = k == 2 * half_of(k) ? masked[k] : Reducer::of(so_far, masked[k]);
+      so_far = k == 2 * half_of(k) ? terms[k] : Reducer::of(so_far, terms[k]);
     }
     JF_EACH(half, 2) totals_[half] = Reducer::of(totals_[half], Total(own[half]));
   }
@@ -42,9 +41,9 @@ class Reduction {
   }
 
  protected:
-  static constexpr bool kSums = std::is_same_v<Reducer, teams::Sum>;
+  static constexpr bool kSums = std::is_same_v<How, teams::Sum>;
   static constexpr Real kIdentity = kSums                                 ? 0
-                                    : std::is_same_v<Reducer, teams::Max> ? -INFINITY
+                                    : std::is_same_v<How, teams::Max> ? -INFINITY
                                                                           : INFINITY;
   using Total = std::conditional_t<kSums, typename Format::Total, Real>;
 
@@ -59,7 +58,7 @@ class RunningMax : public Reduction<Format, teams::Max> {
   using Real = typename Format::Real;
 
   template <class... Sums>
-  JF_DEVICE void take(const Pairs<Real>& terms, const Live& live, Sums&... sums) {
+  JF_DEVICE void take(Pairs<Real>& terms, const Live& live, Sums&... sums) {
     const Real before[2] = {this->totals_[0], this->totals_[1]};
     Reduction<Format, teams::Max>::take(terms, live);
     this->merge();

@@ -6,16 +6,36 @@
 
 namespace jf::tiles {
 
-// 16 rows by 16 columns of a panel, in the order of the tensor cores' first operand: the quarters at
-// (0, 0), (8, 0), (0, 8) and (8, 8). With kFlipped, those of the panel's transpose.
-template <bool kFlipped, class Panel>
-JF_DEVICE void load_quarters(unsigned (&to)[4], const Panel& panel, int row, int column) {
-  constexpr bool kTurns = kFlipped != Panel::kTransposed;
-  const int line = lane_index() % 8, quarter = lane_index() / 8;
-  row += quarter % 2 * 8 + (kTurns ? 0 : line);
-  column += quarter / 2 * 8 + (kTurns ? line : 0);
-  ptx::load_matrices<kTurns>(to, kFlipped ? &panel.own(column, row) : &panel.own(row, column));
-}
+enum class Factor { First, Second };
+
+// Loads 16 rows by 16 columns of a panel or, with kFlipped, of its transpose. A product sums along
+// those columns. The first factor has its quarters down and then across; the second is two operands
+// of 8 rows each, so it has them across and then down.
+template <Factor kFactor, bool kFlipped, class Panel>
+class Quarters {
+ public:
+  JF_DEVICE explicit Quarters(const Panel& panel, int row = 0) : stride_(panel.stride) {
+    const int line = lane_index() % 8, odd = lane_index() / 8 % 2, late = lane_index() / 16;
+    row += (kFactor == Factor::First ? odd : late) * 8 + (kTurns ? 0 : line);
+    at_ = panel.data + offset(row, (kFactor == Factor::First ? late : odd) * 8 + (kTurns ? line : 0));
+  }
+
+  JF_DEVICE void load(unsigned (&to)[4], int row, int column) const {
+    ptx::load_matrices<kTurns>(to, at_ + offset(row, column));
+  }
+
+  JF_DEVICE void skip(int columns) { at_ += offset(0, columns); }
+
+ private:
+  static constexpr bool kTurns = kFlipped != Panel::kTransposed;
+
+  JF_DEVICE int offset(int row, int column) const {
+    return kTurns ? column * stride_ + row : row * stride_ + column;
+  }
+
+  const typename Panel::Element* at_;
+  int stride_;
+};
 
 template <Fit kSuited, class T>
 struct TensorCores {
@@ -30,6 +50,10 @@ struct TensorCores {
   // Their results are rounded to 16 bits, so a few of their own last bits do not matter.
   JF_DEVICE static float exp(float x) { return ptx::quick_exp2(x * 1.44269504f); }
   JF_DEVICE static float sigmoid(float x) { return ptx::quick_reciprocal(1 + exp(-x)); }
+
+  struct Max {
+    JF_DEVICE static float of(float a, float b) { return ptx::greater(a, b); }
+  };
 
   template <class Tensor>
   JF_DEVICE static float read(const Tensor& tensor, i64 position) {
@@ -55,9 +79,10 @@ struct TensorCores {
   template <class Weights>
   JF_DEVICE static Pairs<float> pairs_of(const Weights& panel) {
     Pairs<float> pairs;
+    const Quarters<Factor::First, false, Weights> own(panel, warp_in_block() * kRows);
     JF_EACH(step, 2) {
       unsigned quarters[4];
-      load_quarters<false>(quarters, panel, warp_in_block() * kRows, 16 * step);
+      own.load(quarters, 0, 16 * step);
       JF_EACH(k, 8) {
         T element;
         element.bits = uint16_t(quarters[k / 2] >> k % 2 * 16);
@@ -71,16 +96,16 @@ struct TensorCores {
   JF_DEVICE static Pairs<float> dots(const Queries& queries, const Keys& keys, int width,
                                      const Live& live) {
     Pairs<float> dots;
-    JF_ROLLED for (int first = 0; first < width; first += kColumnUnit) {
-      JF_EACH(step, kColumnUnit / 16) {
-        unsigned a[4], b[4];
-        load_quarters<false>(a, queries, warp_in_block() * kRows, first + 16 * step);
-        JF_EACH(half, 2) {
-          load_quarters<false>(b, keys, 16 * half, first + 16 * step);
-          ptx::multiply<T>(dots.eights[2 * half], a, b[0], b[2]);
-          ptx::multiply<T>(dots.eights[2 * half + 1], a, b[1], b[3]);
-        }
+    Quarters<Factor::First, false, Queries> first(queries, warp_in_block() * kRows);
+    Quarters<Factor::Second, false, Keys> second(keys);
+    JF_ROLLED for (int left = width; left > 0; left -= kColumnUnit) {
+      unsigned a[2][4], b[2][2][4];
+      JF_EACH(step, 2) {
+        first.load(a[step], 0, 16 * step);
+        JF_EACH(half, 2) second.load(b[step][half], 16 * half, 16 * step);
       }
+      JF_EACH(step, 2) JF_EACH(half, 2) multiply(dots, half, a[step], b[step][half]);
+      first.skip(kColumnUnit), second.skip(kColumnUnit);
     }
     if constexpr (kQueryGaps || kKeyGaps) {
       if (!are_finite(dots, live))
@@ -97,21 +122,21 @@ struct TensorCores {
 
     // A term that is left out has a factor of zero. That will do unless the other is not finite.
     template <bool kWeightGaps, bool kRowGaps, class Rows>
-    JF_DEVICE void add(Pairs<float> weights, const Live& live, const Rows& rows) {
+    JF_DEVICE void add(Pairs<float>& weights, const Live& live, const Rows& rows) {
       if (count_ == 0) return;
       if (((kWeightGaps || live.has_holes) && !is_finite(rows, count_)) ||
           (kRowGaps && !are_finite(weights, live))) {
         return add_with_gaps<kWeightGaps, kRowGaps>(weights, live, rows);
       }
-      weights = live.masked(weights, 0.0f);
+      live.mask(weights, 0.0f);
       unsigned a[2][4], b[4];
       JF_EACH(k, kOwn / 2) a[k / 4][k % 4] = ptx::packed<T>(weights[2 * k], weights[2 * k + 1]);
+      const Quarters<Factor::Second, true, Rows> second(rows);
       JF_EACH(part, kParts) {
         if (part * kKeys >= count_) break;
         JF_EACH(step, 2) JF_EACH(half, 2) {
-          load_quarters<true>(b, rows, part * kKeys + 16 * half, 16 * step);
-          ptx::multiply<T>(parts_[part].eights[2 * half], a[step], b[0], b[2]);
-          ptx::multiply<T>(parts_[part].eights[2 * half + 1], a[step], b[1], b[3]);
+          second.load(b, part * kKeys + 16 * half, 16 * step);
+          multiply(parts_[part], half, a[step], b);
         }
       }
     }
@@ -160,6 +185,13 @@ struct TensorCores {
 
  private:
   static constexpr bool kIsHalf = std::is_same_v<T, Half>;
+
+  // Adds to the first or the last 16 columns.
+  JF_DEVICE static void multiply(Pairs<float>& sums, int half, const unsigned (&a)[4],
+                                 const unsigned (&b)[4]) {
+    ptx::multiply<T>(sums.eights[2 * half], a, b[0], b[1]);
+    ptx::multiply<T>(sums.eights[2 * half + 1], a, b[2], b[3]);
+  }
 
   // The next two are for a whole warp. This one asks whether they are still finite as a T.
   JF_DEVICE static bool are_finite(const Pairs<float>& pairs, const Live& live) {

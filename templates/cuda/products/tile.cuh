@@ -66,7 +66,7 @@ struct Tile {
   const Job& job;
   const Slot* slots;
   i64 bag, head, first;
-  int count;
+  int count, own_count;  // its queries, and this warp's
   int piece, pieces, record;
 
   JF_DEVICE i64 last() const { return first + count; }
@@ -105,7 +105,7 @@ struct Tile {
   template <int kColumns>
   JF_DEVICE auto sums(int slot, const Columns<kColumns>& columns, i64 width) const {
     const Square<Real> weights{reinterpret_cast<Real*>(near()) + warp_in_block() * kSquare};
-    const Room<Format> room{far(slot), weights, own_count()};
+    const Room<Format> room{far(slot), weights, own_count};
     return typename Format::template Sums<kColumns>(room, columns.count(width));
   }
 
@@ -114,7 +114,7 @@ struct Tile {
   template <class Use>
   JF_DEVICE void for_queries(Use use) const {
     __syncwarp();
-    if (lane_index() < own_count()) use(own_first() + lane_index());
+    if (lane_index() < own_count) use(own_first() + lane_index());
     __syncwarp();
   }
 
@@ -122,7 +122,7 @@ struct Tile {
   template <class Use>
   JF_DEVICE void for_lines(Use use) const {
     __syncwarp();
-    JF_ROLLED for (int row = quad(); row < own_count(); row += 8)
+    JF_ROLLED for (int row = quad(); row < own_count; row += 8)
       use(own_first() + row, Line<Format>{own_first() + row});
     __syncwarp();
   }
@@ -143,14 +143,14 @@ struct Tile {
   // Calls `use(first, last)` for each 32 of a sweep's columns.
   template <int kColumns, class Use>
   JF_DEVICE void for_parts(const Columns<kColumns>& columns, Use use) const {
-    const int end = own_count() ? columns.first + columns.count(columns.width) : 0;
+    const int end = own_count ? columns.first + columns.count(columns.width) : 0;
     JF_ROLLED for (int at = columns.first; at < end; at += kKeys) use(at, min(at + kKeys, end));
   }
 
   // For terms that are no product: `term(query, key, column)`.
   template <class Term>
   JF_DEVICE void add_terms(const Sheet<Format>& to, const Live& live, Term term) const {
-    JF_ROLLED for (int row = 0; row < own_count(); ++row) {
+    JF_ROLLED for (int row = 0; row < own_count; ++row) {
       const KeySet keys = live.of_row(row);
       JF_ROLLED for (int at = lane_index(); at < to.width; at += kWarp) {
         Real sum = 0;
@@ -196,9 +196,9 @@ struct Tile {
       __syncthreads();  // this block's stage is full, and no warp still reads the other
       if (!block.count && !next.count) return seen;
       if (next.count) fetch(next);
-      if (block.count && own_count()) {
+      if (block.count && own_count) {
         const unsigned all = ~0u >> (kKeys - block.count);
-        const unsigned upper = quad() < own_count() ? all : 0, lower = quad() + 8 < own_count() ? all : 0;
+        const unsigned upper = quad() < own_count ? all : 0, lower = quad() + 8 < own_count ? all : 0;
         Live live{own_first(), block.first, block.count, upper, lower, block.has_holes};
         if constexpr (kHasTest) {
           if (block.has_holes) live.narrow(narrow);
@@ -261,7 +261,6 @@ struct Tile {
 
  private:
   JF_DEVICE i64 own_first() const { return first + warp_in_block() * kRows; }
-  JF_DEVICE int own_count() const { return max(min(count - warp_in_block() * kRows, kRows), 0); }
   JF_DEVICE bool is_whole() const { return pieces == 1 && job.iterations == 1 && job.is_plain; }
 
   JF_DEVICE char* near() const {
@@ -285,7 +284,7 @@ struct Tile {
 
   JF_DEVICE Sheet<Format> zeroed(const Sheet<Format>& sheet) const {
     __syncwarp();
-    JF_ROLLED for (i64 at = lane_index(); at < i64(own_count()) * sheet.width; at += kWarp)
+    JF_ROLLED for (i64 at = lane_index(); at < i64(own_count) * sheet.width; at += kWarp)
       sheet.at(own_first(), at) = 0;
     __syncwarp();
     return sheet;

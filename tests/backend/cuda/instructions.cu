@@ -63,6 +63,11 @@ __global__ void invert(const unsigned* in, unsigned* out) {
   out[threadIdx.x] = __float_as_uint(ptx::quick_reciprocal(__uint_as_float(in[threadIdx.x])));
 }
 
+__global__ void take_greater(const unsigned* in, unsigned* out) {
+  const float* const own = reinterpret_cast<const float*>(in) + 2 * threadIdx.x;
+  out[threadIdx.x] = __float_as_uint(ptx::greater(own[0], own[1]));
+}
+
 __global__ void fuse(const unsigned* in, unsigned* out) {
   const float* const own = reinterpret_cast<const float*>(in) + 3 * threadIdx.x;
   out[threadIdx.x] = __float_as_uint(__fmaf_rn(own[0], own[1], own[2]));
@@ -90,6 +95,7 @@ constexpr struct {
     {"pack bfloat16", pack<BFloat16>},
     {"exp2", raise_two},
     {"reciprocal", invert},
+    {"greater", take_greater},
     {"fma", fuse},
     {"or", unite},
 };

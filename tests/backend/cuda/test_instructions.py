@@ -194,6 +194,13 @@ def test_a_quick_function_is_close_and_flushes_subnormals(run, name, edges):
     torch.testing.assert_close(found[len(edges) :].double(), expected, rtol=2**-21, atol=0)
 
 
+def test_the_greater_of_two_keeps_a_nan(run):
+    a, b = torch.randn(2, 32, 1)
+    a[3], b[7], a[9] = torch.nan, torch.nan, -torch.inf
+    found = run("greater", [a, b], 1, torch.float32)
+    torch.testing.assert_close(found, torch.maximum(a, b), rtol=0, atol=0, equal_nan=True)
+
+
 def test_a_fused_product_rounds_once(run):
     a, b = torch.randn(2, 32, 1)
     lost = a.double() * b.double() - a * b

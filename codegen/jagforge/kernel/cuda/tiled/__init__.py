@@ -16,7 +16,7 @@ from functools import reduce
 from ....ir import primitives as p
 from ....ir.algebra import at_most
 from ....ir.analysis import implied, root_name
-from ....ir.expr import INT_MAX, Expr, Kind, node, walk
+from ....ir.expr import INT_MAX, INT_MIN, Expr, Kind, node, walk
 from ....ir.graph import Op
 from ....ir.intervals import CLAMPED
 from ....ir.step import Step
@@ -38,8 +38,8 @@ from .tile import Tile
 PASSES: tuple[Pass, ...] = (widen_sums, drop_unused)
 _ITERATION = intrinsic("iteration", kind=Kind.INT)
 _MANY_TERMS = 1 << 16
-# The loops over keys are the header's, so no code is written for these ends.
-_ANY_KEYS = intrinsic("last_key", kind=Kind.INT), intrinsic("first_key", kind=Kind.INT)
+# Code on pairs is called by the header's loops, and only for keys that there are.
+_ANY_KEY = p.index(v.KEY, p.const(INT_MAX), p.const(INT_MIN))
 
 
 def times(*factors: Expr) -> Expr:
@@ -177,7 +177,7 @@ class _Writer:
         _decode(code, self.heads, intrinsic("tile.head", kind=Kind.INT))
         last = intrinsic("tile.last()", kind=Kind.INT)
         code.variables[self.query.name] = p.index(self.query.name, last, QUERIES[0])
-        code.variables[v.KEY] = p.index(v.KEY, *_ANY_KEYS)
+        code.variables[v.KEY] = _ANY_KEY
         targets: dict[v.Node, Expr] = {}
         if not self.keys:
             for output in (own for own in self.plan.outputs if own.target in scattered):

@@ -27,13 +27,13 @@ from ...statements import (
     Store,
     call,
     intrinsic,
-    unrolled,
+    Intrinsic,
 )
 from ...tile_code import TILE, member, number_at
 from .code import LIVE, Code, flag, if_needed
 from .operands import Stages
 
-_OWN = intrinsic("tiles::kOwn", kind=Kind.INT)
+_FOR_PAIRS = intrinsic("tiles::for_pairs<real>")
 _NO_PAIRS, _SOME_KEYS = intrinsic("tiles::Pairs<real>{{}}"), intrinsic("keys")
 _IS_FIRST = intrinsic("(columns.first == 0)", kind=Kind.BOOL)
 _QUICK = {p.EXP: "Format::exp({0})", p.SIGMOID: "Format::sigmoid({0})"}
@@ -106,17 +106,18 @@ class Block:
             else:
                 computed[value] = element
         if computed:
-            self._pairs |= {value: self._blank("weights") for value in computed}
+            self._pairs |= {value: self._named("weights", _NO_PAIRS) for value in computed}
             root, body = tree.block(*computed.values()), code.inner()
             scope = body.scope.counting(root)
             for value, element in computed.items():
                 own = code.lowering.value(element, scope, body.out)
                 body.out.append(Assign(number_at(self._pairs[value], K), own))
-            code.out.append(unrolled(_OWN, *body.out))
+            code.out.append(Intrinsic(_FOR_PAIRS, (), (("int", K),), tuple(body.out)))
         return [self._pairs[value] for value in values]
 
-    def _blank(self, stem: str) -> Expr:
-        self.code.out.append(Define(name := self.code.name(stem), _NO_PAIRS, mutable=True))
+    def _named(self, stem: str, pairs: Expr) -> Expr:
+        """Whatever takes them may change those that are not live."""
+        self.code.out.append(Define(name := self.code.name(stem), pairs, mutable=True))
         return name
 
     def _element(self, root: Expr) -> Expr:
@@ -153,14 +154,14 @@ class Block:
             form = f"Format::template dots<{gaps}>({{0}}, {{1}}, int({{2}}), live)"
             keys = self.stages.for_dots(code, node.columns)
             width = code.value(if_needed(when, node.columns.width))
-            return code.define("dots", intrinsic(form, code.handles[rows], keys, width))
+            return self._named("dots", intrinsic(form, code.handles[rows], keys, width))
         if node in self.stages.weights:
             value = intrinsic("Format::pairs_of({0})", self.stages.panel_of_weights(code, node))
         else:
             self._square(node, when)
             value = member(code.handles[node], "get")
         chosen = intrinsic("{0:2} ? {1} : {2}", code.value(when), value, _NO_PAIRS)
-        return code.define("scalars", value if when is p.TRUE else chosen)
+        return self._named("scalars", value if when is p.TRUE else chosen)
 
     # One pair at a time
 

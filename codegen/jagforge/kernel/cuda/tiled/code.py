@@ -9,13 +9,13 @@ from functools import cache
 
 from ....ir import primitives as p
 from ....ir.analysis import is_on_host, root_name
-from ....ir.expr import SCALARS, Expr, Kind, node, rewriter
+from ....ir.expr import SCALARS, Expr, Kind, node, rewriter, walk
 from ....ir.tensor import Tensor
 from ....products import values as v
 from ....products.terms import ZERO
 from ... import tree
 from ...placement import is_trivial
-from ...statements import Intrinsic, Return, intrinsic, local
+from ...statements import INTRINSIC, Intrinsic, Return, intrinsic, local
 from ...tile_code import TILE, TileCode, member, number_at, position_at, stride_of
 
 LIVE, COLUMNS = intrinsic("live"), intrinsic("columns")
@@ -52,6 +52,11 @@ class Room:
 
 def _without_columns(expr: Expr) -> Expr:
     return node(p.INDEX, expr.kind, *expr.args, value=expr.value) if expr.op is p.COLUMN else expr
+
+
+def _can_be_prepared(expr: Expr) -> bool:
+    is_plain = expr.kind in SCALARS and not (expr.inexact or expr.has_loop) and is_on_host(expr)
+    return is_plain and not any(part.op is INTRINSIC for part in walk(expr))
 
 
 def flag(value: bool) -> str:
@@ -91,8 +96,7 @@ class Code(TileCode):
         def visit(expr: Expr) -> Expr:
             if expr.op.variable or is_trivial(expr) or expr.op is p.GIVEN:
                 return expr
-            is_known = expr.reads and expr.reads <= room.host_names and is_on_host(expr)
-            if is_known and expr.kind in SCALARS and not (expr.inexact or expr.has_loop):
+            if expr.reads and expr.reads <= room.host_names and _can_be_prepared(expr):
                 if expr not in room.prepared:
                     name = self.lowering.names.fresh(self.lowering.labels.description(expr))
                     span = (expr.low, expr.high) if expr.kind is Kind.INT else None

@@ -23,7 +23,8 @@ def output_of(planner: Planner, store: Store, key: Expr | None, width: Expr | No
     target = store.target
     if key is None:
         when = p.both(store.when, *filter(of_host, tests))
-        value = planner.for_query(value, extended((), p.both(*tests)))
+        of_query = (test for test in tests if WIDTH not in test.reads)
+        value = planner.for_query(value, extended((), p.both(*of_query)))
         return v.QueryOutput(target, place, value, when, width, store.adds, p.both(*tests))
     if not store.adds:
         sweep = planner.sweep(key, (), ())

@@ -12,7 +12,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..compile import backend
 from ..ir.graph import Op
+from ..ir.sinks import Products
+from ..passes import lowered
 from ..reference import Refusal, interpret
 from .calls import Arguments, changed
 from .calls import call_source as call_source
@@ -116,10 +119,17 @@ def listed(op: Op, returned: Any) -> list[Any]:
     return list(returned) if len(op.results) > 1 else [returned]
 
 
-def disagreement(op: Op, arguments: Arguments, actual: list[Any], expected: list[Any]) -> str:
+def disagreement(
+    op: Op,
+    arguments: Arguments,
+    actual: list[Any],
+    expected: list[Any],
+    narrow_factors: bool = False,
+) -> str:
     """How two outcomes of a call differ by more than rounding can explain, or nothing."""
     names, rounds, problem = [result.name for result in op.results], rounds_in(op), ""
-    for slacks in chain([[0.0] * len(names)], noise(op, moved(arguments, "cpu"), expected)):
+    bounds = noise(op, moved(arguments, "cpu"), expected, narrow_factors)
+    for slacks in chain([[0.0] * len(names)], bounds):
         results = zip(names, actual, expected, slacks, strict=True)
         found = (difference(name, a, b, rounds, slack) for name, a, b, slack in results)
         if not (problem := next(filter(None, found), "")) or not rounds:
@@ -144,6 +154,11 @@ class Kernels:
     def checked(self) -> AbstractContextManager[None]:
         """Raises the errors that a GPU reports late. An op may hide the package's own name."""
         return self.package._errors.checked() if self.device != "cpu" else nullcontext()
+
+    def has_tensor_cores(self, op: Op) -> bool:
+        """Whether they run some of the op's products, in a call with 16-bit floats."""
+        steps = lowered(op).steps if self.device != "cpu" or backend() == "cuda-emulated" else ()
+        return any(isinstance(step.sink, Products) and step.device != "cpu" for step in steps)
 
     def hold_to(self, op: Op, arguments: Arguments, expected: list[Any] | Refusal) -> None:
         """`arguments` are on the device already."""
@@ -170,7 +185,7 @@ class Kernels:
         for tensor in tensors_in(actual):
             if not tensor.is_contiguous() or tensor.untyped_storage().data_ptr() in inputs:
                 return "a result is not fresh and contiguous"
-        return disagreement(op, arguments, actual, expected)
+        return disagreement(op, arguments, actual, expected, self.has_tensor_cores(op))
 
 
 def verdict(

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from random import Random
 
 import torch
@@ -52,7 +53,7 @@ def _sizes(op: Op, elements: int) -> dict[str, int]:
     return sizes
 
 
-def _row_sizes(op: Op, rows: int) -> dict[str, int]:
+def _row_sizes(op: Op, rows: int, table_rows: int) -> dict[str, int]:
     """Each size gets the value of the last of these parts that it plays."""
     tensors = [tensor for tensor in op.tensor_args if not tensor.each]
     contents = [op.contents[t.name] for t in op.tensor_args if t.name in op.contents]
@@ -63,7 +64,7 @@ def _row_sizes(op: Op, rows: int) -> dict[str, int]:
     parts = (
         (settable(op), WIDTH),
         (leading, max(rows // BAG, 1)),
-        ([name for known in contents if known.bound for name in known.bound.names], TABLE_ROWS),
+        ([name for known in contents if known.bound for name in known.bound.names], table_rows),
         (jagged or _rows_without_bags(op), rows),
         ([name for size in inner for name in size.names], HEADS),
         ([name for t in op.tensor_args if t.each for name in t.each.stop.names], 1),
@@ -83,7 +84,9 @@ def large_call(
 ) -> tuple[Arguments, dict[str, int]]:
     """The kernels judge a draw, as the interpreter is too slow. It is asked only to mend one."""
     has_rows = any(e.op is p.COLUMN for e in walk(*exprs_in(op.steps)))
-    sizes_for, many = (_row_sizes, ROWS // shrink) if has_rows else (_sizes, ELEMENTS // shrink)
+    for_rows = partial(_row_sizes, table_rows=max(TABLE_ROWS // shrink, 2 * BAG))
+    sizes_for: Callable[[Op, int], dict[str, int]] = for_rows if has_rows else _sizes
+    many = (ROWS if has_rows else ELEMENTS) // shrink
     reason, usual = "", sizes_for(op, many)
     elements = next((size for name, size in chosen.items() if usual.get(name) == many), many)
     floats = {a.name: float(a.default) for a in op.args if a.type == "float" and a.default}

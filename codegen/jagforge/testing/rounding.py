@@ -62,8 +62,13 @@ def too_far(actual: Tensor, expected: Tensor, slack: Tensor | float) -> Tensor:
     return ~((a == b) | (a.isnan() & b.isnan()) | ((a - b).abs() <= allowed))
 
 
-def noise(op: Op, arguments: Arguments, results: list[Any]) -> Iterator[list[Any]]:
-    """Growing bounds on the error of each element, from runs in which every float is jolted."""
+def noise(
+    op: Op, arguments: Arguments, results: list[Any], narrow_factors: bool
+) -> Iterator[list[Any]]:
+    """Growing bounds on the error of each element, from runs in which every float is jolted.
+
+    With `narrow_factors`, the factors of a product may have been rounded to the call's 16 bits.
+    """
     floats = [tensor for tensor in tensors_in([arguments, results]) if is_inexact(tensor)]
     if not (floats := [tensor for tensor in floats if tensor.numel()]):
         return
@@ -71,7 +76,8 @@ def noise(op: Op, arguments: Arguments, results: list[Any]) -> Iterator[list[Any
     most = _MOST_NOISE * max(float(_sizes(tensor).max()) for tensor in floats)
     random, exact = Random(0), list(tensors_in(changed(results, widened)))
     bounds = [torch.zeros(tensor.shape, dtype=torch.float64) for tensor in exact]
-    evaluators = Evaluators(partial(_jolted, jolt, random))
+    narrow = [torch.finfo(t.dtype).eps for t in floats if narrow_factors and t.element_size() == 2]
+    evaluators = Evaluators(partial(_jolted, jolt, max(narrow, default=jolt), random))
     for _ in range(6):
         nudged = changed(arguments, partial(_nudged, jolt, random.uniform(1e4, 1e5)))
         with suppress(Refusal, TooLarge):
@@ -90,7 +96,8 @@ def _nudged(jolt: float, frequency: float, tensor: Tensor) -> Tensor:
     return widened(tensor) * (1 + jolt * (_sizes(tensor) * frequency).sin().nan_to_num(0))
 
 
-def _jolted(jolt: float, random: Random, expr: Expr) -> Watcher | None:
+def _jolted(jolt: float, of_products: float, random: Random, expr: Expr) -> Watcher | None:
     if expr.op not in _ROUNDED or expr.kind not in FLOATS:
         return None
-    return lambda value, _: value * (1 + random.uniform(-jolt, jolt))
+    size = of_products if expr.op in (p.MUL, p.QUOTIENT) else jolt
+    return lambda value, _: value * (1 + random.uniform(-size, size))

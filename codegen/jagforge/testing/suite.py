@@ -32,6 +32,7 @@ from .compare import Kernels
 from .gradients import gradcheck
 from .settings import Effort
 from .sharing import sharing_in
+from .tensor_cores import in_tiles
 
 _BREAKS = 8  # of each valid call
 _MOST_SHARED_CALLS = 200  # the files of a longer run could fill the disk
@@ -83,6 +84,8 @@ class _OpRun:
                 )
         if backend() == "cuda-emulated":
             yield "a large grid", first, partial(emulated.on_any_grid, kernels, op, first)
+        for dtype in (torch.bfloat16, torch.float16) if kernels.has_tensor_cores(op) else ():
+            yield f"tiles of {dtype}", first, partial(in_tiles, kernels, op, dtype)
         for seed in (first, first + 1) if op.gradients else ():
             yield "gradcheck", seed, partial(gradcheck, kernels, op, seed)
         for number, fixed in enumerate(trials.gradient_variants(self.spec, op)):

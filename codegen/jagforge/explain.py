@@ -18,8 +18,11 @@ from .ir.step import Step, device_of
 from .ir.tensor import Role
 from .kernel import listings
 from .passes import lowered
-from .products.plan import KEYS_IN_A_BLOCK, Plan, plan_of
+from .products.launches import cuda_obstacle, launches_of
+from .products.outputs import products_of
+from .products.plan import KEYS_IN_A_BLOCK, Plan, in_a_block, plan_of
 from .products.reasons import quadratic_scratch, why_not_tiled
+from .products.softmax import merged_sweeps
 from .products.values import Keys
 
 
@@ -68,6 +71,7 @@ def _schedule(op: Op, step: Step) -> Iterator[str]:
         yield f"  passes over the data: {step.sink.passes}"
     if isinstance(step.sink, Products):
         yield from _tiles(plan_of(step.sink))
+        yield from _tiles_on_cuda(plan_of(step.sink))
     elif step.sink.generated:
         yield f"  not tiled: {why_not_tiled(step)}"
     quadratic = set(quadratic_scratch(op, step))
@@ -109,6 +113,19 @@ def _tiles(plan: Plan) -> Iterator[str]:
     own += (f"one group's sums of {output.target.name}" for output in plan.key_sums)
     own += (f"{output.target.name} in doubles" for output in plan.scattered)
     yield f"  scratch for each thread: {'; '.join(own)}"
+
+
+def _tiles_on_cuda(plan: Plan) -> Iterator[str]:
+    if reason := cuda_obstacle(plan):
+        yield f"  not tiled on CUDA: {reason}"
+        return
+    for launch in launches_of(plan).each:
+        own, whose = launch.plan, "key" if launch.by_key else "query"
+        sweeps, written = merged_sweeps(own), ", ".join(out.target.name for out in own.outputs)
+        blocks = (node for sweep in sweeps for node in (*in_a_block(sweep.made), *sweep.members))
+        count = sum(1 for _ in products_of(blocks, own.query))
+        work = f"{_counted(count, 'product')} in {_counted(len(sweeps), 'sweep')}"
+        yield f"  on CUDA, a launch for each {whose}: {work}, for {written}"
 
 
 def _statements(op: Op, step: Step, device: str) -> Iterator[str]:

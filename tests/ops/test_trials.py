@@ -5,13 +5,15 @@ from contextlib import nullcontext
 import pytest
 import torch
 
+from devtools.cover import kernels_of
 from jagforge import emulator
 from jagforge.testing import emulated, trials
 from jagforge.testing.checks import failing_calls, stated_checks
 from jagforge.testing.compare import Mismatch
 from jagforge.testing.gradients import gradcheck
 from jagforge.testing.samples import sample
-from support import COVER, EMULATED, SPEC, every_op, for_each, with_gradient
+from jagforge.testing.tensor_cores import in_tiles
+from support import COVER, EMULATED, SPEC, WRITTEN, every_op, for_each, with_gradient
 
 pytestmark = [pytest.mark.kernels, pytest.mark.usefixtures("shared_work")]
 
@@ -66,6 +68,13 @@ def test_each_stated_check_refuses_a_broken_call(kernels, op):
 @for_each(op for op in COVER.ops.values() if op.owner is None)
 def test_a_large_grid_gives_what_a_tiny_one_does(kernels, op):
     emulated.on_any_grid(kernels, op, 0)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@for_each(op for op in WRITTEN if op.public and "tiles" in kernels_of(op))
+def test_tiles_of_16_bits(kernels, op, dtype):
+    in_tiles(kernels, op, dtype)
 
 
 @with_gradient

@@ -80,9 +80,12 @@ def test_a_convolution_loops_over_its_taps_and_multiplies_its_columns():
     assert {node.key.stop.name for node in nodes if isinstance(node, Keys)} == {"D", "E"}
 
 
-@pytest.mark.parametrize("name", ["whole_softmax", "ranged"])
-def test_on_cuda_a_backward_groups_no_pairs_and_does_not_wait(name):
-    backward = lowered(PLANS.ops[f"_backward__{name}"])
+@pytest.mark.parametrize(
+    ("spec", "name"),
+    [(PLANS, "whole_softmax"), (PLANS, "ranged"), (FORMS, "relative"), (SPEC, "jagged_attention")],
+)
+def test_on_cuda_a_backward_groups_no_pairs_and_does_not_wait(spec, name):
+    backward = lowered(spec.ops[f"_backward__{name}"])
     assert not backward.totals
     assert not any(isinstance(step.sink, Partition) for step in backward.steps)
 
@@ -92,7 +95,14 @@ def test_explain_tells_how_a_step_is_tiled():
     assert "tiled: 2 products in 1 sweep, for up to 192 values of i by 64 keys" in text
     assert "skips the blocks in which no pair is live" in text
     assert "scratch for each thread: rows for 192 queries and 64 keys" in text
-    assert "not tiled: only the CPU has tiles" in text
+    assert "on CUDA, a launch for each query: 2 products in 1 sweep, for out" in text
+    assert "on CUDA, a launch for each key: 3 products in 1 sweep, for grad_q_" in text
+    assert "not tiled on CUDA: a jagged loop lies" in explain(FORMS, FORMS.ops["fields"])
+
+
+def test_on_cuda_a_softmax_takes_one_sweep():
+    text = explain(SPEC, SPEC.ops["jagged_attention"])
+    assert "on CUDA, a launch for each query: 2 products in 1 sweep, for out" in text
 
 
 PAIRS = """

@@ -8,6 +8,7 @@ from pathlib import Path
 import forms
 import pytest
 import torch
+from tile_calls import assert_near, converted, masked, masked_call, shipped_calls
 
 from benchmarks import plain_products
 from devtools import ROOT
@@ -33,18 +34,6 @@ def package(path):
     return import_package(cached_package(spec, any_processor=False))
 
 
-def converted(arguments, dtype):
-    floating = [torch.is_tensor(x) and x.is_floating_point() for x in arguments]
-    return [x.to(dtype) if own else x for x, own in zip(arguments, floating, strict=True)]
-
-
-def assert_near(found, expected, error):
-    """Relative to the largest element of each tensor."""
-    for ours, exact in zip(found, expected, strict=True):
-        largest = float(exact.abs().max()) if exact.numel() else 0
-        torch.testing.assert_close(ours.double(), exact, rtol=0, atol=error * largest)
-
-
 def assert_trains_like(op, reference, arguments, threads, error=1e-5):
     threads(1)
     found = train_step(op, arguments)()
@@ -62,23 +51,6 @@ def test_a_product_that_is_written_the_plain_way(module, name, threads):
     assert_trains_like(op, reference, converted(arguments, torch.float64), threads, 1e-12)
 
 
-def shipped_calls(lengths, width):
-    offsets, rows, bags = t(0, *lengths).cumsum(0), sum(lengths), len(lengths)
-    q, k, v = torch.randn(rows, 4, width), torch.randn(rows, 2, width), torch.randn(rows, 2, 19)
-    x, matrices = torch.randn(rows, width), torch.randn(bags, width, width + 1)
-    new, targets = t(0, *(min(n, 2) for n in lengths)).cumsum(0), torch.randint(9, (bags,))
-    return [
-        ("jagged_attention", (q, k, v, offsets)),
-        ("jagged_attention", (q, k, v, offsets, None, True, 70, torch.randn(4, 33))),
-        ("jagged_attention", (q[: new[-1]], k, v, new, offsets, True)),
-        ("hstu_attention", (k, k.flip(0), v, offsets, 7, 0.2)),
-        ("hstu_attention", (k, k.flip(0), v, offsets, 7, 0.2, targets, 100, 3)),
-        ("jagged_bmm", (x, offsets, matrices, matrices[:, 0] * 2)),
-        ("jagged_dense_bmm", (x, offsets, matrices, 100)),
-        ("jagged_jagged_bmm", (x, v[:, 0].contiguous(), offsets, 100)),
-    ]
-
-
 @pytest.mark.parametrize(
     ("dtype", "error"), [(torch.float32, 1e-5), (torch.bfloat16, 1e-2), (torch.float16, 2e-3)]
 )
@@ -91,30 +63,11 @@ def test_the_shipped_ops(ops, threads, lengths, width, dtype, error):
         assert_trains_like(getattr(ops, name), getattr(plain, name), own, threads, error)
 
 
-def masked(q, v, offsets, groups, times, kind, n):
-    bags = torch.repeat_interleave(offsets.diff())
-    i, j = torch.arange(len(q))[:, None], torch.arange(len(q))
-    places, gaps = j - offsets[bags], times.float()[:, None] - times.float()
-    seen = [
-        places[:, None] // n == places // n,
-        (j <= i) & ((i - j) % n == 0),
-        groups[:, None] == groups,
-        (gaps >= 0) & (gaps < n),
-        ((i - j) ** 2 >= n) & ((i - j) ** 2 <= 9 * n),
-        ((i - j).abs() >= n) & (places > 0),
-    ][kind] & (bags[:, None] == bags)
-    return torch.einsum("hij,jhd->ihd", torch.einsum("ihd,jhd->hij", q, v) * seen, v)
-
-
 @pytest.mark.parametrize("kind", range(6))
 @pytest.mark.parametrize("n", [1, 50, 200])
 def test_a_mask_leaves_out_just_its_pairs(threads, kind, n):
     """With whole numbers all sums are exact, so one wrong pair would show."""
-    q, v = torch.randint(-3, 4, (2, 700, 2, 5)).float()
-    groups = torch.arange(700) // n % 3 + (torch.rand(700) < 0.02)
-    times = torch.rand(700).cumsum(0)
-    times[[100, 333, 600]] = torch.tensor([math.nan, math.inf, -50.0])
-    arguments = (q, v, t(0, 0, 130, 131, 700), groups, times, kind, n)
+    arguments = masked_call(700, kind, n)
     assert_trains_like(package(HERE / "masks.yaml").masked, masked, arguments, threads, 0)
 
 

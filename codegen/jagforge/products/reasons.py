@@ -30,7 +30,7 @@ def obstacle(store: Store) -> str | None:
 def why_not_tiled(step: Step) -> str:
     """Of a step that computes on rows."""
     if step.device == "cuda":
-        return "only the CPU has tiles"
+        return "it stands in for tiles that only the CPU can run"
     stores = [bare(store) for store in stores_of(step)]
     for store in (own for own in stores if any(queries_in(own))):
         return obstacle(store) or "its products share no loop for their rows, or would repeat a sum"

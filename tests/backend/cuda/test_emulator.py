@@ -205,6 +205,34 @@ MUTATIONS = {
         "settlement.run(faults);",
         "the emulator found",
     ),
+    "a missing wait for a copy": (
+        "jagged_dense_bmm",
+        "products/tile.cuh",
+        "if (block.count || !next.count) Format::wait_for_copies();",
+        "",
+        "not been waited for",
+    ),
+    "a missing barrier between the stages": (
+        "jagged_dense_bmm",
+        "products/tile.cuh",
+        "__syncthreads();",
+        "__syncwarp();",
+        "the emulator found",
+    ),
+    "a swapped fragment": (
+        "jagged_dense_bmm",
+        "products/tensor_cores.cuh",
+        "a, b[0], b[1]);",
+        "a, b[1], b[0]);",
+        "element(s) differ",
+    ),
+    "an unmasked tail": (
+        "jagged_attention",
+        "products/pairs.cuh",
+        "has_holes || keys < kKeys",
+        "has_holes",
+        "FAILED in example 1",
+    ),
 }
 
 

@@ -21,13 +21,13 @@ from ...statements import (
     ELEMENT,
     Assign,
     Define,
+    Intrinsic,
     K,
     Loop,
     LoopKind,
     Store,
     call,
     intrinsic,
-    Intrinsic,
 )
 from ...tile_code import TILE, member, number_at
 from .code import LIVE, Code, flag, if_needed

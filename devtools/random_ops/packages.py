@@ -25,6 +25,8 @@ _libraries: list[torch.library.Library] = []  # an op lasts only as long as its 
 
 def _imported(spec: Spec, files: dict[str, str], folder: Path) -> ModuleType:
     shutil.rmtree(folder / spec.package, ignore_errors=True)  # of a build that has failed
+    for name in [name for name in sys.modules if name.startswith(f"{spec.package}.")]:
+        del sys.modules[name]
     write_files(folder / spec.package, {name: text.encode() for name, text in files.items()})
     if str(folder) not in sys.path:
         sys.path.insert(0, str(folder))

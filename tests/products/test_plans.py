@@ -13,7 +13,7 @@ from jagforge.passes import lowered
 from jagforge.products.plan import plan_of
 from jagforge.products.reasons import quadratic_scratch
 from jagforge.products.terms import products_in
-from jagforge.products.values import Keys, Repeated
+from jagforge.products.values import WIDTH, Keys, Repeated
 from support import SPEC, cli_here
 
 HERE = Path(__file__).parent
@@ -177,3 +177,30 @@ def test_a_kept_test_whose_range_needs_checks_gets_no_further_ones(tmp_path):
     (path := tmp_path / "reach.yaml").write_text(CHECKED_REACH)
     steps = lowered(read_spec(path).ops["_backward__checked_reach"]).steps
     assert max(step.title.count("a test that it needs often") for step in steps) == 1
+
+
+MASK_BY_COLUMN = """
+format: 1
+namespace: by_column
+ops:
+  by_column:
+    args:
+      x: {type: Tensor, dtype: float32, shape: [H, B, D]}
+      keys: {type: Tensor, like: x, shape: [M, D]}
+      bias: {type: Tensor, like: x, shape: [B, M]}
+      v: {type: Tensor, like: x, shape: [B, M, G, E]}
+    returns: {out: {like: x, shape: [B, H, G, E]}}
+    steps:
+      - map:
+          for: [b in B, h in H, t in G]
+          write:
+            out[b, h, t]: >-
+              sum(tanh(dot(x[h, b], keys[j]) + bias[b, j]) * v[b, j, t] for j in M if j <= b + 1)
+    backward: derived
+"""
+
+
+def test_whether_a_query_has_keys_does_not_depend_on_a_column(write):
+    steps = lowered(read_spec(write(MASK_BY_COLUMN)).ops["_backward__by_column"]).steps
+    nodes = [n for s in steps if isinstance(s.sink, Products) for n in plan_of(s.sink).nodes]
+    assert nodes and not any(WIDTH in node.reads for node in nodes if isinstance(node, Keys))

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 
 from ..ir.graph import Op
 from ..ir.step import Step
-from ..kernel.cuda.tiled import Tiled, Written, tiled, times
+from ..kernel.cuda.tiled import Tiled, Written, tiled
 from ..kernel.cuda.tiled.code import flag
+from ..kernel.cuda.tiled.launch import times
 from ..kernel.rows import inputs_of
 from ..kernel.statements import names_read
-from ..kernel.tile_code import plan_for
 from ..products import values as v
-from ..products.launches import launches_of
 from ..products.softmax import merged_sweeps
 from .cpp import CppPrinter, dtype_constant
 
@@ -42,7 +41,7 @@ class CudaTiles:
 
 
 def cuda_tiles(op: Op, step: Step, in_float: bool, in_double: bool) -> CudaTiles:
-    whole, parts = tiled(op, step), launches_of(plan_for(step))
+    whole = tiled(op, step)
     cpp = CppPrinter(whole.op, whole.names)
     fit, formats = f"tiles::fit_of({{{cpp.listed(own.ref for own in whole.operands)}}})", []
     if in_float:
@@ -55,7 +54,7 @@ def cuda_tiles(op: Op, step: Step, in_float: bool, in_double: bool) -> CudaTiles
         fit = f"in_double ? tiles::Fit::Doubles : {fit}" if in_float else "tiles::Fit::Doubles"
         formats.append("Doubles")
     before, after, is_double = [], [], "fit == tiles::Fit::Doubles"
-    for tensor in parts.temporaries:
+    for tensor in whole.parts.temporaries:
         narrow, wide = map(dtype_constant, tensor.dtypes)
         made = (
             f"jf::temporary(device, {is_double} ? {wide} : {narrow}, {cpp(times(*tensor.shape))})"
@@ -63,7 +62,7 @@ def cuda_tiles(op: Op, step: Step, in_float: bool, in_double: bool) -> CudaTiles
         if tensor.optional:
             made = f"{cpp.operand(tensor.when, 2)} ? {made} : jf::Tensor{{}}"
         before.append(f"const jf::Tensor {cpp(tensor.ref)} = {made};")
-    for name in (cpp(tensor.ref) for tensor in parts.zeroed):
+    for name in (cpp(tensor.ref) for tensor in whole.parts.zeroed):
         before.append(f"device.fill({name}.data, 0, {name}.rows * {name}.row_bytes());")
     for tensor, sums in whole.scattered.items():
         target = f"{cpp(tensor.ref)}, {is_double}"
@@ -76,10 +75,8 @@ def _launch(whole: Tiled, written: Written) -> Launch:
     *_, (_, kernel) = written.stages
     plan, cpp = written.launch.plan, CppPrinter(kernel.op, kernel.names, kernel.target)
     read = names_read((*kernel.body, *written.bag))
-    temporaries = (
-        own.ref for own in kernel.op.tensors.values() if own.name not in kernel.root.reads
-    )
-    given = [own for own in (*inputs_of(kernel.root), *temporaries) if own.name in read]
+    inputs = *inputs_of(kernel.root), *(own.ref for own in whole.parts.temporaries)
+    given = [own for own in inputs if own.name in read]
     prepared = {value: name for value, name in kernel.dividers.items() if name.name in read}
     sums = [name for name in whole.scattered.values() if name.name in read]
     sweeps = merged_sweeps(plan)

@@ -1,6 +1,6 @@
 """One point of a tiled kernel on either device, where the op's own expressions become code.
 
-Each is ordinary code on numbers, which reads what the tile holds as tables. So `Lowering` writes it.
+That is ordinary code on numbers, which reads what the tile holds as tables. `Lowering` writes it.
 """
 
 from __future__ import annotations

@@ -161,6 +161,8 @@ def _forms(store: Store, query: Expr, saves_memory: bool) -> Iterator[Form]:
                 continue
             if not store.adds and key and key not in store.indices:
                 continue
+            if width and not key and width.name in store.condition.reads:
+                continue  # a query adds all of its row or none
             output = output_of(planner, store, key, width)
             yield Form(
                 store, groups, query, key, width, output, _worth(output, query, saves_memory)

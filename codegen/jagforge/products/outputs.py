@@ -23,8 +23,7 @@ def output_of(planner: Planner, store: Store, key: Expr | None, width: Expr | No
     target = store.target
     if key is None:
         when = p.both(store.when, *filter(of_host, tests))
-        of_query = (test for test in tests if WIDTH not in test.reads)
-        value = planner.for_query(value, extended((), p.both(*of_query)))
+        value = planner.for_query(value, extended((), p.both(*tests)))
         return v.QueryOutput(target, place, value, when, width, store.adds, p.both(*tests))
     if not store.adds:
         sweep = planner.sweep(key, (), ())

@@ -50,7 +50,8 @@ def in_tiles(kernels: Kernels, op: Op, dtype: torch.dtype) -> None:
         own = {name: changed(arguments[name], partial(change, name)) for name in narrow}
         return _trained(kernels, op, arguments | own)
 
-    ours, exact, jolted = map(outcome, (rounded, partial(widened, 0), partial(widened, eps)))
+    ours = outcome(rounded)
+    exact, jolted = (outcome(partial(widened, jolt)) for jolt in (0, eps))
     for name, wide in exact.items():
         is_safe = wide.abs() < torch.finfo(dtype).max / 2
         error, moved = ((own[name] - wide)[is_safe].norm() for own in (ours, jolted))

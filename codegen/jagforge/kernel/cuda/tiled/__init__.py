@@ -5,69 +5,31 @@ keys      which pairs are live
 operands  how the operands of products get into shared memory
 blocks    what a warp does with one block of keys
 tile      the order of a tile's work
+launch    which tile a block has, and the loops that it runs itself
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
 
-from ....ir import primitives as p
-from ....ir.algebra import at_most
-from ....ir.analysis import implied, root_name
-from ....ir.expr import INT_MAX, INT_MIN, Expr, Kind, node, walk
+from ....ir.expr import Expr, Kind
 from ....ir.graph import Op
-from ....ir.intervals import CLAMPED
 from ....ir.step import Step
 from ....ir.tensor import Tensor
 from ....products import values as v
-from ....products.launches import Launch, launches_of, limit_of
-from ....products.outputs import reachable
-from ....products.plan import Plan
+from ....products.launches import Launch, Launches, launches_of
 from ...lower import Lowering
 from ...names import Labels, Names
 from ...rows import Kernel, Pass, drop_unused, through, widen_sums
-from ...statements import Block, Define, Return, call, intrinsic, local, without_unused
+from ...statements import Block, local
 from ...targets import CUDA_TILES
-from ...tile_code import TILE, braced, member, plan_for, root_of
-from .code import Code, Need, Room, if_needed
-from .keys import QUERIES, as_range, judged
-from .tile import Tile
+from ...tile_code import plan_for, root_of
+from .code import Code, Need, Room
+from .launch import LaunchWriter
+from .operands import operands_of
 
 PASSES: tuple[Pass, ...] = (widen_sums, drop_unused)
-_ITERATION = intrinsic("iteration", kind=Kind.INT)
-_MANY_TERMS = 1 << 16
-# Code on pairs is called by the header's loops, and only for keys that there are.
-_ANY_KEY = p.index(v.KEY, p.const(INT_MAX), p.const(INT_MIN))
-
-
-def times(*factors: Expr) -> Expr:
-    """Of counts. It stops at the greatest integer."""
-    counts = [p.measure(p.MAX, own, p.ZERO) if own.low < 0 else own for own in factors]
-    return reduce(lambda a, b: node(CLAMPED, Kind.INT, a, b, value=p.MUL), counts or [p.ONE])
-
-
-def operands_of(op: Op, plan: Plan) -> list[Tensor]:
-    """The tensors whose dtype decides whether tensor cores can run the plan's products."""
-    factors: list[tuple[Expr, str]] = []  # each with the axis that makes it a matrix
-    for own in plan.nodes:
-        if isinstance(own, v.Rows):
-            factors.append((own.operand.value, v.WIDTH))
-        elif isinstance(own, v.Dots):
-            factors.append((own.columns.value, v.WIDTH))
-        elif isinstance(own, v.RowSum):
-            factors += ((rows.value, v.WIDTH) for _, rows in own.products)
-        if isinstance(own, v.RowSum | v.Across):
-            weights = own.tiles if isinstance(own, v.RowSum) else [own.weight.value]
-            parts = reachable(v.nodes_in(*weights))
-            if not any(isinstance(part, v.Dots) for part in parts):
-                factors += ((part.value, v.KEY) for part in parts if isinstance(part, v.Scalars))
-    loads = (
-        e for value, axis in factors for e in walk(value) if e.op is p.LOAD and axis in e.reads
-    )
-    read = [op.tensors[name] for name in dict.fromkeys(map(root_name, loads))]
-    return [t for t in read if t.element_kind is Kind.FLOAT and not t.dtype_source.wide]
 
 
 @dataclass(frozen=True)
@@ -89,6 +51,7 @@ class Written:
 class Tiled:
     op: Op  # with the temporaries between its launches
     names: Names
+    parts: Launches
     launches: list[Written]
     operands: list[Tensor]
     scattered: dict[Tensor, Expr]  # the targets of sums at any places, each with its sums' name
@@ -100,7 +63,9 @@ def tiled(op: Op, step: Step) -> Tiled:
     op = replace(op, tensors={**op.tensors, **{own.name: own for own in parts.temporaries}})
     host_names = root.reads | {own.name for own in parts.temporaries}
     names = Names(sorted(host_names))
-    sources = {own.dtype_source for own in operands if not own.optional}
+    sources = {
+        own.dtype_source for own in operands if own.always_there and own.dtype_source.always_there
+    }
     typed = (name for name, t in op.tensors.items() if t in operands or t.dtype_source in sources)
     room = Room(host_names, frozenset(typed))
     adds = (own.target for own in plan.scattered if not isinstance(own, v.KeySum))
@@ -109,102 +74,11 @@ def tiled(op: Op, step: Step) -> Tiled:
     for launch in parts.each:
         lowering = Lowering(CUDA_TILES, names.copy(), Labels())
         code = Code(lowering, op.tensors, room=replace(room, prepared={}, needs=[]))
-        writer = _Writer(launch)
+        writer = LaunchWriter(launch)
         for_bag = code.inner()
         writer.run(code, sums)
         bag = writer.bag(for_bag)
         body, prepared = tuple(code.out), code.room.prepared
         kernel = Kernel(op, root, CUDA_TILES, lowering.names, body, prepared, 0)
         written.append(Written(launch, kernel, bag, code.room.needs, writer.work()))
-    return Tiled(op, names, written, operands, sums)
-
-
-def _decode(code: Code, variables: Sequence[Expr], number: Expr) -> None:
-    """Gives the variables of dense loops the values of their iteration of this number."""
-    for var in reversed(variables):
-        size, is_last = code.value(var.stop), var is variables[0]
-        name = local(code.lowering.names.fresh(var.name), Kind.INT, span=(var.low, var.high))
-        code.out.append(Define(name, number if is_last else p.measure(p.MOD, number, size)))
-        code.variables[var.name], number = name, p.measure(p.DIV, number, size)
-
-
-class _Writer:
-    def __init__(self, launch: Launch) -> None:
-        self.launch, self.plan, self.query = launch, launch.plan, launch.plan.query
-        keys = (own for own in self.plan.nodes if isinstance(own, v.Keys))
-        self.keys = next(keys) if launch.by_key else None
-        ranged = self.query.names | (self.keys.key.names if self.keys else frozenset())
-        self.bags = [var for var in self.plan.groups if var.name in ranged]
-        self.heads = [var for var in self.plan.groups if var.name not in ranged]
-
-    def work(self) -> dict[str, Expr]:
-        bags, limit = times(*(var.stop for var in self.bags)), limit_of(self.query)
-        apart = implied([*self.bags, self.query], [self.query])
-        repeats = (var.stop for var in self.bags if var not in apart)
-        work = {
-            "bags": bags,
-            "heads": times(*(var.stop for var in self.heads)),
-            "queries": times(limit, *repeats) if limit else p.const(INT_MAX),
-        }
-        if self.keys:
-            work["terms"] = self._most_terms(self.keys.key)
-            work["iterations"] = times(*(var.stop for var in self.launch.summed))
-            work["is_plain"], work["backwards"] = p.const(self.launch.test is p.TRUE), p.FALSE
-        return work
-
-    def _most_terms(self, key: Expr) -> Expr:
-        """Of a tile's sums. If the host cannot tell, it guesses."""
-        apart = implied([*self.launch.summed, key], [key])
-        repeats = (var.stop for var in self.launch.summed if var not in apart)
-        return times(limit_of(key) or p.const(_MANY_TERMS), *repeats)
-
-    def bag(self, code: Code) -> Block:
-        _decode(code, self.bags, intrinsic("number", kind=Kind.INT))
-        terms, summed = p.ZERO, self.launch.summed
-        if self.keys and any(var.name in self.keys.key.names for var in summed):
-            terms = code.value(self._most_terms(self.keys.key))
-        elif self.keys:
-            length = member(as_range(*map(code.value, self.keys.key.args)), "length", kind=Kind.INT)
-            terms = times(length, *(code.value(var.stop) for var in summed))
-        (start, stop), limit = self.query.args, self.launch.limit
-        if limit and not at_most(stop, limit):
-            stop = p.measure(p.MIN, stop, limit)
-        queries = as_range(code.value(start), code.value(stop))
-        return without_unused((*code.out, Return(braced(queries, terms))))
-
-    def run(self, code: Code, scattered: dict[Tensor, Expr]) -> None:
-        _decode(code, self.bags, intrinsic("tile.bag", kind=Kind.INT))
-        _decode(code, self.heads, intrinsic("tile.head", kind=Kind.INT))
-        last = intrinsic("tile.last()", kind=Kind.INT)
-        code.variables[self.query.name] = p.index(self.query.name, last, QUERIES[0])
-        code.variables[v.KEY] = _ANY_KEY
-        targets: dict[v.Node, Expr] = {}
-        if not self.keys:
-            for output in (own for own in self.plan.outputs if own.target in scattered):
-                made = intrinsic("tiles::Scatterer<real>{{{0}}}", scattered[output.target])
-                targets[output] = code.name(f"{output.target.name}_terms")
-                code.out.append(Define(targets[output], made, mutable=True))
-            Tile(code, self.plan, targets, is_cut=False).write()
-            code.out += (call(own, "flush") for own in targets.values())
-            return
-        for output in self.plan.outputs:
-            assert isinstance(output, v.QueryOutput)
-            slot = code.room.slot("Totals", if_needed(output.when, output.width))
-            matrix = code.matrix(output.target, output.place, self.query, output.width)
-            totals = member(TILE, "totals", slot, matrix)
-            targets[output] = code.define(f"{output.target.name}_totals", totals)
-        with code.function("has_terms", ("i64", _ITERATION)) as (has_terms, body):
-            self._has_terms(body, self.keys)
-        with code.calling(intrinsic("tile.for_iterations"), has_terms, iteration="i64") as body:
-            _decode(body, self.launch.summed, _ITERATION)
-            Tile(body, self.plan, targets, is_cut=True).write()
-        code.out += (call(TILE, "finish", own) for own in targets.values())
-
-    def _has_terms(self, code: Code, keys: v.Keys) -> None:
-        _decode(code, self.launch.summed, _ITERATION)
-        start, stop = (code.define("end", code.value(end)) for end in keys.key.args)
-        ends = start, intrinsic("({0} - 1)", stop, kind=Kind.INT)
-        _, may = judged(code, keys.test, {self.query: QUERIES, keys.key: ends}, scans=False)
-        with code.when(p.both(self.launch.test, p.test(p.LT, start, stop))) as some:
-            some.out.append(Return(some.value(may, is_safe=True)))
-        code.out.append(Return(p.FALSE))
+    return Tiled(op, names, parts, written, operands, sums)

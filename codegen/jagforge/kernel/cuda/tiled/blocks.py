@@ -1,7 +1,7 @@
 """Writes what a warp does with one block of keys.
 
-Arithmetic on pairs is unrolled over the registers that the tensor cores leave. Code that goes through
-the pairs one at a time reads them from a square in shared memory.
+Arithmetic on pairs is unrolled over the registers that the tensor cores leave. Code that goes
+through the pairs one at a time reads them from a square in shared memory.
 """
 
 from __future__ import annotations

@@ -72,7 +72,7 @@ class Code(TileCode):
         return rewriter(self._typed)(self._with_host_values(own))
 
     def _inlined(self, expr: Expr) -> Expr:
-        """Only floats of rows are kept for each pair. Other values are computed where they are read."""
+        """Only floats of rows are kept for each pair. The rest is computed where it is read."""
 
         def rule(e: Expr) -> Expr:
             is_other = e.op is v.HELD and isinstance(e.value, v.Scalars) and e.kind is not Kind.REAL
@@ -128,7 +128,7 @@ class Code(TileCode):
     def over(
         self, function: Expr, *args: Expr, variables: tuple[Expr, ...], more: tuple[Expr, ...] = ()
     ) -> Iterator[Code]:
-        """For the body of a lambda that is given values of the plan's variables, and some `more`."""
+        """For the body of a lambda that takes some of the plan's variables, and `more`."""
         inner = self.inner()
         counters = [("i64", inner.enter(var.name)) for var in variables]
         yield inner

@@ -6,9 +6,12 @@ from dataclasses import dataclass
 
 from ....ir import primitives as p
 from ....ir.analysis import root_name
-from ....ir.expr import Expr, Kind, rewriter
+from ....ir.expr import Expr, Kind, rewriter, walk
 from ....ir.expr import node as make
+from ....ir.graph import Op
+from ....ir.tensor import Tensor
 from ....products import values as v
+from ....products.outputs import reachable
 from ....products.plan import Plan, in_a_block
 from ....products.softmax import Sweep
 from ...statements import Assign, call, intrinsic
@@ -17,6 +20,28 @@ from .code import COLUMNS, Code, if_needed, is_across
 
 LINE = intrinsic("line")
 _KEYS_IN_A_BLOCK = p.const(32)
+
+
+def operands_of(op: Op, plan: Plan) -> list[Tensor]:
+    """The tensors whose dtype decides whether tensor cores can run the plan's products."""
+    factors: list[tuple[Expr, str]] = []  # each with the axis that makes it a matrix
+    for own in plan.nodes:
+        if isinstance(own, v.Rows):
+            factors.append((own.operand.value, v.WIDTH))
+        elif isinstance(own, v.Dots):
+            factors.append((own.columns.value, v.WIDTH))
+        elif isinstance(own, v.RowSum):
+            factors += ((rows.value, v.WIDTH) for _, rows in own.products)
+        if isinstance(own, v.RowSum | v.Across):
+            weights = own.tiles if isinstance(own, v.RowSum) else [own.weight.value]
+            parts = reachable(v.nodes_in(*weights))
+            if not any(isinstance(part, v.Dots) for part in parts):
+                factors += ((part.value, v.KEY) for part in parts if isinstance(part, v.Scalars))
+    loads = (
+        e for value, axis in factors for e in walk(value) if e.op is p.LOAD and axis in e.reads
+    )
+    read = [op.tensors[name] for name in dict.fromkeys(map(root_name, loads))]
+    return [t for t in read if t.element_kind is Kind.FLOAT and not t.dtype_source.wide]
 
 
 def define_rows(code: Code, plan: Plan, node: v.Rows) -> Expr:

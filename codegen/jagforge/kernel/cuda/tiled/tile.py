@@ -175,7 +175,9 @@ class Tile:
             uniform[part] = value if is_trivial(value) else code.define("uniform", value)
         phase, columns, run = room.next_phase(), columns_held(sweep), code.inner()
         stages = Stages(run, plan, sweep, phase, columns)
-        totals = {node: self._totals(run, sweep, node, kept) for node in sweep.made}
+        totals: dict[v.Node, Expr] = {
+            node: self._totals(run, sweep, node, kept) for node in sweep.made
+        }
         block = "const tiles::Block&", BLOCK
         with run.function("fetch", block) as (fetch, body):
             stages.fetch(body)

@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-_PACKAGE = "[jagforge_ops 09d8cd06149e7f4e08a2]"
+_PACKAGE = "[jagforge_ops 5d3b5e754a0ca9b71211]"
 
 _tags = [_PACKAGE]
 _issued = {_PACKAGE}  # a program may have read one of them, and assigned it back

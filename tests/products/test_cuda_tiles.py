@@ -113,7 +113,9 @@ def attention_call(rows, width, heads=1):
 
 def tile_costs(op, arguments, dtype=torch.bfloat16):
     costs = emulator.costs(train_step(op, converted(arguments, dtype)))
-    return [cost for cost in costs if cost.name.startswith("tiles_kernel")]
+    found = [cost for cost in costs if "tiles_kernel" in cost.name]
+    assert found
+    return found
 
 
 @pytest.mark.parametrize("width", [32, 96, 128, 256, 264, 1000])
@@ -208,7 +210,7 @@ def test_a_term_that_is_left_out_spreads_no_nan(ops, name, which, poison, dtype)
     def trained(q, k, v, upstream):
         leaves = [x.clone().requires_grad_() for x in (q, k, v)]
         out = getattr(ops, name)(*leaves, t(0, 70), *options)
-        return torch.stack([out, *torch.autograd.grad(out, leaves, upstream)]).double()
+        return torch.stack([out.detach(), *torch.autograd.grad(out, leaves, upstream)]).double()
 
     tensors, far = torch.randn(4, 70, 1, 8).to(dtype), (torch.arange(70) - 40).abs() > 10
     clean = trained(*tensors)

@@ -29,7 +29,9 @@ each_load = pytest.mark.parametrize(
 
 
 def nvcc(output, *options):
-    command = [toolchain.nvcc() or lacking("nvcc"), *recipes.NVCC_FLAGS, f"-I{TEMPLATES}", *options]
+    found = toolchain.nvcc() or lacking("nvcc")
+    folders = f"-I{TEMPLATES}", f"-L{toolchain.cuda_home(found)}/lib"  # a wheel has no lib64
+    command = [found, *recipes.NVCC_FLAGS, *folders, *options]
     if compiler := toolchain.nvcc_host_compiler():
         command += ["-ccbin", compiler]
     subprocess.run([*command, SOURCE, "-o", output], check=True)

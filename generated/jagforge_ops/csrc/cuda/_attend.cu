@@ -4,7 +4,6 @@
 #include "cuda/clear.cuh"
 
 #include "../ops/_attend.h"
-#include "_attend-step7.cuh"
 
 namespace jagforge_ops::op__attend {
 

@@ -4,7 +4,7 @@
 #include "cuda/clear.cuh"
 
 #include "../ops/_backward__hstu_attention.h"
-#include "_backward__hstu_attention-step11.cuh"
+#include "_backward__hstu_attention-step7.cuh"
 
 namespace jagforge_ops::op__backward__hstu_attention {
 

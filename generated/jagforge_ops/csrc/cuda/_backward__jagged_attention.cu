@@ -2,16 +2,9 @@
 #include "cuda/device.cuh"
 #include "cuda/map.cuh"
 #include "cuda/clear.cuh"
-#include "cuda/scan.cuh"
-#include "cuda/partition.cuh"
 
 #include "../ops/_backward__jagged_attention.h"
-#include "_backward__jagged_attention-step11.cuh"
-#include "_backward__jagged_attention-step13.cuh"
-#include "_backward__jagged_attention-step15.cuh"
-#include "_backward__jagged_attention-step22.cuh"
-#include "_backward__jagged_attention-step23.cuh"
-#include "_backward__jagged_attention-step26.cuh"
+#include "_backward__jagged_attention-step9.cuh"
 
 namespace jagforge_ops::op__backward__jagged_attention {
 

@@ -4,8 +4,8 @@
 #include "cuda/clear.cuh"
 
 #include "../ops/_backward__jagged_bmm.h"
-#include "_backward__jagged_bmm-step5.cuh"
-#include "_backward__jagged_bmm-step6.cuh"
+#include "_backward__jagged_bmm-step3.cuh"
+#include "_backward__jagged_bmm-step4.cuh"
 
 namespace jagforge_ops::op__backward__jagged_bmm {
 

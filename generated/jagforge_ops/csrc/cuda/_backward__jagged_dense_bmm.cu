@@ -4,7 +4,7 @@
 #include "cuda/clear.cuh"
 
 #include "../ops/_backward__jagged_dense_bmm.h"
-#include "_backward__jagged_dense_bmm-step5.cuh"
+#include "_backward__jagged_dense_bmm-step3.cuh"
 
 namespace jagforge_ops::op__backward__jagged_dense_bmm {
 

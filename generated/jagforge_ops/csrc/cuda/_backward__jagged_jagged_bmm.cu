@@ -4,7 +4,7 @@
 #include "cuda/clear.cuh"
 
 #include "../ops/_backward__jagged_jagged_bmm.h"
-#include "_backward__jagged_jagged_bmm-step7.cuh"
+#include "_backward__jagged_jagged_bmm-step4.cuh"
 
 namespace jagforge_ops::op__backward__jagged_jagged_bmm {
 

@@ -4,7 +4,7 @@
 #include "cuda/clear.cuh"
 
 #include "../ops/_keep__jagged_attention.h"
-#include "_keep__jagged_attention-step13.cuh"
+#include "_keep__jagged_attention-step9.cuh"
 
 namespace jagforge_ops::op__keep__jagged_attention {
 

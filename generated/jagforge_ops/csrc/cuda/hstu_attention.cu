@@ -4,7 +4,7 @@
 #include "cuda/clear.cuh"
 
 #include "../ops/hstu_attention.h"
-#include "hstu_attention-step7.cuh"
+#include "hstu_attention-step5.cuh"
 
 namespace jagforge_ops::op_hstu_attention {
 

@@ -4,7 +4,7 @@
 #include "cuda/clear.cuh"
 
 #include "../ops/jagged_attention.h"
-#include "jagged_attention-step9.cuh"
+#include "jagged_attention-step7.cuh"
 
 namespace jagforge_ops::op_jagged_attention {
 

@@ -4,7 +4,7 @@
 #include "cuda/clear.cuh"
 
 #include "../ops/jagged_bmm.h"
-#include "jagged_bmm-step5.cuh"
+#include "jagged_bmm-step3.cuh"
 
 namespace jagforge_ops::op_jagged_bmm {
 

@@ -4,7 +4,7 @@
 #include "cuda/clear.cuh"
 
 #include "../ops/jagged_dense_bmm.h"
-#include "jagged_dense_bmm-step5.cuh"
+#include "jagged_dense_bmm-step3.cuh"
 
 namespace jagforge_ops::op_jagged_dense_bmm {
 

@@ -3,7 +3,7 @@
 #include "cuda/map.cuh"
 
 #include "../ops/jagged_jagged_bmm.h"
-#include "jagged_jagged_bmm-step3.cuh"
+#include "jagged_jagged_bmm-step2.cuh"
 
 namespace jagforge_ops::op_jagged_jagged_bmm {
 

@@ -17,21 +17,9 @@ void check_offsets_77609b(jf::Device& device, int first_message, const jf::Tenso
 
 void shared_map_32a0fa(jf::Device& device, int first_message, i64 G_, i64 H_, const jf::Tensor& key_offsets_, const jf::Tensor& offsets_, const jf::Maybe<i64>& window_, bool causal_, const jf::Tensor& bias_, i64 P_, i64 count_);
 
-#if JF_ON_CPU
-void shared_clear_7043c1(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 G_, i64 H_, i64 E_, const jf::Tensor& target_);
-#endif
+void shared_clear_abe1c8(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 G_, i64 H_, i64 E_, const jf::Tensor& target_);
 
-#if JF_ON_CPU
-void shared_tiles_6c9885(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 G_, i64 H_, i64 E_, const jf::Tensor& out_, const jf::Tensor& key_offsets_, const jf::Maybe<i64>& window_, bool causal_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& v_, i64 N_, i64 M_, bool in_double);
-#endif
-
-#if !JF_ON_CPU
-void shared_clear_6b847d(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 G_, i64 H_, i64 E_, const jf::Tensor& target_);
-#endif
-
-#if !JF_ON_CPU
-void op__attend_7_rows(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 G_, i64 H_, i64 E_, const jf::Tensor& out_, const jf::Tensor& key_offsets_, const jf::Maybe<i64>& window_, bool causal_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& v_, bool in_double);
-#endif
+void shared_tiles_c6aca8(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 G_, i64 H_, i64 E_, const jf::Tensor& out_, const jf::Tensor& key_offsets_, const jf::Maybe<i64>& window_, bool causal_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& v_, i64 N_, i64 M_, bool in_double);
 
 }  // namespace steps
 
@@ -107,7 +95,6 @@ static void run(jf::Call& call, jf::Device& device) {
   const auto bias_ = call.tensor(7);
   const auto scale_ = call.maybe<double>(8);
 
-  const bool on_cpu_ = JF_ON_CPU;
   call.require_dtype("q", q_, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
   call.require_dtype("k", k_, {q_.dtype});
   call.require_dtype("v", v_, {q_.dtype});
@@ -178,24 +165,10 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor out_ = call.allocate(q_.dtype, {N_, H_, E_});
 
   // step 1, map: zeros of out
-  #if JF_ON_CPU
-  if (on_cpu_) steps::shared_clear_7043c1(device, offsets_, B_, G_, H_, E_, out_);
-  #endif
+  steps::shared_clear_abe1c8(device, offsets_, B_, G_, H_, E_, out_);
 
   // step 1, map
-  #if JF_ON_CPU
-  if (on_cpu_) steps::shared_tiles_6c9885(device, B_, offsets_, G_, H_, E_, out_, key_offsets_, window_, causal_, scale_, D_, q_, k_, bias_, P_, v_, N_, M_, jf::holds_double(q_));
-  #endif
-
-  // step 1, map: zeros of out
-  #if !JF_ON_CPU
-  if (!on_cpu_) steps::shared_clear_6b847d(device, offsets_, B_, G_, H_, E_, out_);
-  #endif
-
-  // step 1, map
-  #if !JF_ON_CPU
-  if (!on_cpu_) steps::op__attend_7_rows(device, B_, offsets_, G_, H_, E_, out_, key_offsets_, window_, causal_, scale_, D_, q_, k_, bias_, P_, v_, jf::holds_double(q_));
-  #endif
+  steps::shared_tiles_c6aca8(device, B_, offsets_, G_, H_, E_, out_, key_offsets_, window_, causal_, scale_, D_, q_, k_, bias_, P_, v_, N_, M_, jf::holds_double(q_));
 
   call.give(out_);
 }

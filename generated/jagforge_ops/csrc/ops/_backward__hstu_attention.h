@@ -17,21 +17,9 @@ void check_at_least_4f5635(jf::Device& device, int first_message, const jf::Tens
 
 void op_hstu_attention_3_map(jf::Device& device, int first_message, const jf::Tensor& offsets_, i64 contextual_seq_len_, const jf::Tensor& num_targets_, i64 H_, i64 max_attn_len_, i64 count_);
 
-#if JF_ON_CPU
 void op_hstu_attention_4_clear(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 H_, i64 D_, const jf::Tensor& target_);
-#endif
 
-#if !JF_ON_CPU
-void op_hstu_attention_6_clear(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 H_, i64 D_, const jf::Tensor& target_);
-#endif
-
-#if JF_ON_CPU
 void op__backward__hstu_attention_7_tiles(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 H_, i64 E_, bool wants_v_, const jf::Tensor& grad_v_, i64 contextual_seq_len_, const jf::Tensor& num_targets_, i64 max_attn_len_, const jf::Tensor& grad_out_, double alpha_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, i64 max_seq_len_, bool wants_k_, const jf::Tensor& grad_k_, const jf::Tensor& v_, bool wants_q_, const jf::Tensor& grad_q_, i64 N_, bool in_double);
-#endif
-
-#if !JF_ON_CPU
-void op__backward__hstu_attention_11_rows(jf::Device& device, i64 B_, bool wants_v_, bool wants_k_, const jf::Tensor& offsets_, i64 H_, i64 E_, const jf::Tensor& grad_v_, i64 contextual_seq_len_, const jf::Tensor& num_targets_, i64 max_attn_len_, const jf::Tensor& grad_out_, double alpha_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, i64 max_seq_len_, const jf::Tensor& grad_k_, const jf::Tensor& v_, bool wants_q_, const jf::Tensor& grad_q_, bool in_double);
-#endif
 
 }  // namespace steps
 
@@ -103,7 +91,6 @@ static void run(jf::Call& call, jf::Device& device) {
   const auto grad_out_ = call.tensor(9);
   const auto wanted_ = call.scalar<i64>(10);
 
-  const bool on_cpu_ = JF_ON_CPU;
   const bool wants_q_ = jf::mod<i64>(wanted_, 2) == 1;
   const bool wants_k_ = jf::mod<i64>(jf::div<i64>(wanted_, 2), 2) == 1;
   const bool wants_v_ = jf::mod<i64>(jf::div<i64>(wanted_, 4), 2) == 1;
@@ -152,46 +139,18 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor grad_v_ = wants_v_ ? call.allocate(v_.dtype, {N_, H_, E_}) : jf::Tensor{};
 
   // backward of step 1, map: zeros of grad_v_
-  #if JF_ON_CPU
-  if (on_cpu_ && wants_v_) steps::op_hstu_attention_4_clear(device, offsets_, B_, H_, E_, grad_v_);
-  #endif
+  if (wants_v_) steps::op_hstu_attention_4_clear(device, offsets_, B_, H_, E_, grad_v_);
   const jf::Tensor grad_k_ = wants_k_ ? call.allocate(k_.dtype, {N_, H_, D_}) : jf::Tensor{};
 
   // backward of step 1, map: zeros of grad_k_
-  #if JF_ON_CPU
-  if (on_cpu_ && wants_k_) steps::op_hstu_attention_4_clear(device, offsets_, B_, H_, D_, grad_k_);
-  #endif
+  if (wants_k_) steps::op_hstu_attention_4_clear(device, offsets_, B_, H_, D_, grad_k_);
   const jf::Tensor grad_q_ = wants_q_ ? call.allocate(q_.dtype, {N_, H_, D_}) : jf::Tensor{};
 
   // backward of step 1, map: zeros of grad_q_
-  #if JF_ON_CPU
-  if (on_cpu_ && wants_q_) steps::op_hstu_attention_4_clear(device, offsets_, B_, H_, D_, grad_q_);
-  #endif
+  if (wants_q_) steps::op_hstu_attention_4_clear(device, offsets_, B_, H_, D_, grad_q_);
 
   // backward of step 1, map
-  #if JF_ON_CPU
-  if (on_cpu_ && (wants_v_ || wants_k_ || wants_q_)) steps::op__backward__hstu_attention_7_tiles(device, B_, offsets_, H_, E_, wants_v_, grad_v_, contextual_seq_len_, num_targets_, max_attn_len_, grad_out_, alpha_, D_, q_, k_, max_seq_len_, wants_k_, grad_k_, v_, wants_q_, grad_q_, N_, jf::holds_double(q_));
-  #endif
-
-  // backward of step 1, map: zeros of grad_v_
-  #if !JF_ON_CPU
-  if (!on_cpu_ && wants_v_) steps::op_hstu_attention_6_clear(device, offsets_, B_, H_, E_, grad_v_);
-  #endif
-
-  // backward of step 1, map: zeros of grad_k_
-  #if !JF_ON_CPU
-  if (!on_cpu_ && wants_k_) steps::op_hstu_attention_6_clear(device, offsets_, B_, H_, D_, grad_k_);
-  #endif
-
-  // backward of step 1, map: zeros of grad_q_
-  #if !JF_ON_CPU
-  if (!on_cpu_ && wants_q_) steps::op_hstu_attention_6_clear(device, offsets_, B_, H_, D_, grad_q_);
-  #endif
-
-  // backward of step 1, map
-  #if !JF_ON_CPU
-  if (!on_cpu_ && (wants_v_ || wants_k_ || wants_q_)) steps::op__backward__hstu_attention_11_rows(device, B_, wants_v_, wants_k_, offsets_, H_, E_, grad_v_, contextual_seq_len_, num_targets_, max_attn_len_, grad_out_, alpha_, D_, q_, k_, max_seq_len_, grad_k_, v_, wants_q_, grad_q_, jf::holds_double(q_));
-  #endif
+  if (wants_v_ || wants_k_ || wants_q_) steps::op__backward__hstu_attention_7_tiles(device, B_, offsets_, H_, E_, wants_v_, grad_v_, contextual_seq_len_, num_targets_, max_attn_len_, grad_out_, alpha_, D_, q_, k_, max_seq_len_, wants_k_, grad_k_, v_, wants_q_, grad_q_, N_, jf::holds_double(q_));
 
   call.give(grad_q_);
   call.give(grad_k_);

@@ -19,63 +19,12 @@ void check_offsets_77609b(jf::Device& device, int first_message, const jf::Tenso
 
 void shared_map_32a0fa(jf::Device& device, int first_message, i64 G_, i64 H_, const jf::Tensor& ends_, const jf::Tensor& offsets_, const jf::Maybe<i64>& window_, bool causal_, const jf::Tensor& bias_, i64 P_, i64 count_);
 
-#if JF_ON_CPU
-void shared_clear_7043c1(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 G_, i64 H_, i64 D_, const jf::Tensor& target_);
-#endif
+void shared_clear_abe1c8(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 G_, i64 H_, i64 D_, const jf::Tensor& target_);
 
-#if !JF_ON_CPU
-void shared_clear_6b847d(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 G_, i64 H_, i64 D_, const jf::Tensor& target_);
-#endif
-
-#if !JF_ON_CPU
-void op__keep__jagged_attention_11_clear(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 G_, i64 H_, const jf::Tensor& target_);
-#endif
-
-#if JF_ON_CPU
 void op__backward__jagged_attention_6_clear(jf::Device& device, const jf::Tensor& ends_, i64 B_, i64 G_, i64 D_, const jf::Tensor& target_);
-#endif
 
-#if JF_ON_CPU
 void op__backward__jagged_attention_9_tiles(jf::Device& device, i64 B_, const jf::Tensor& ends_, i64 G_, const jf::Tensor& offsets_, i64 H_, i64 E_, bool wants_v_, const jf::Maybe<i64>& window_, bool causal_, const jf::Tensor& grad_v_, const jf::Tensor& grad_out_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& max_, const jf::Tensor& sum_, bool wants_bias_, const jf::Tensor& grad_bias_, const jf::Tensor& v_, bool wants_k_, const jf::Tensor& grad_k_, bool wants_q_, const jf::Tensor& grad_q_, i64 M_, i64 N_, bool in_double);
-#endif
 
-#if !JF_ON_CPU
-void op__backward__jagged_attention_11_rows(jf::Device& device, i64 B_, const jf::Tensor& offsets_, const jf::Tensor& test_, const jf::Tensor& ends_, const jf::Maybe<i64>& window_, bool causal_);
-#endif
-
-#if !JF_ON_CPU
-void op__backward__jagged_attention_13_rows(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 G_, i64 H_, const jf::Tensor& sum2_, const jf::Tensor& ends_, bool wants_bias_, const jf::Tensor& bias_, const jf::Maybe<i64>& window_, bool causal_, const jf::Tensor& test_, bool wants_k_, bool wants_q_, i64 E_, const jf::Tensor& grad_out_, const jf::Tensor& v_, const jf::Tensor& sum_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, i64 P_, const jf::Tensor& max_, bool in_double);
-#endif
-
-#if !JF_ON_CPU
-void op__backward__jagged_attention_14_clear(jf::Device& device, const jf::Tensor& target_);
-#endif
-
-#if !JF_ON_CPU
-void op__backward__jagged_attention_15_rows(jf::Device& device, i64 G_, i64 H_, i64 B_, const jf::Tensor& ends_, const jf::Tensor& iterations_, i64 M_, const jf::Tensor& offsets_);
-#endif
-
-#if !JF_ON_CPU
-void op__backward__jagged_attention_16_scan(jf::Device& device, int first_message, const jf::Tensor& counts_, i64 count_, const jf::Tensor& starts_);
-#endif
-
-#if !JF_ON_CPU
-void op__backward__jagged_attention_17_clear(jf::Device& device, const jf::Tensor& ends_, i64 B_, i64 G_, i64 D_, const jf::Tensor& target_);
-#endif
-
-#if !JF_ON_CPU
-void op__backward__jagged_attention_22_rows(jf::Device& device, i64 B_, bool wants_v_, bool wants_k_, const jf::Tensor& ends_, i64 G_, i64 E_, const jf::Tensor& grad_v_, const jf::Tensor& offsets_, const jf::Maybe<i64>& window_, bool causal_, i64 H_, const jf::Tensor& grad_out_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& max_, const jf::Tensor& sum_, const jf::Tensor& grad_k_, const jf::Tensor& v_, const jf::Tensor& test_, const jf::Tensor& sum2_, bool wants_q_, const jf::Tensor& grad_q_, bool in_double);
-#endif
-
-#if !JF_ON_CPU
-void op__backward__jagged_attention_23_rows(jf::Device& device, i64 G_, i64 H_, i64 B_, const jf::Tensor& ends_, const jf::Tensor& offsets_, const jf::Tensor& row_, const jf::Tensor& starts_, i64 M_, const jf::Maybe<i64>& window_, bool causal_, i64 P_, const jf::Tensor& term_, i64 E_, const jf::Tensor& grad_out_, const jf::Tensor& v_, const jf::Tensor& sum_, const jf::Tensor& test_, const jf::Tensor& sum2_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, const jf::Tensor& max_, bool in_double);
-#endif
-
-#if !JF_ON_CPU
-void op__backward__jagged_attention_26_rows(jf::Device& device, i64 G_, i64 H_, i64 P_, const jf::Tensor& grad_bias_, const jf::Tensor& starts2_, const jf::Tensor& grouped_);
-#endif
-
-#if JF_ON_CPU
 // backward of step 2, call of _attend: step 1, map: zeros of grad_v_
 struct op__backward__jagged_attention_6_clear_step {
   jf::Array<int64_t> ends_;
@@ -116,204 +65,6 @@ void op__backward__jagged_attention_6_clear(jf::Device& device, const jf::Tensor
   const op__backward__jagged_attention_6_clear_step step{ends_, B_, G_, E_};
   return jf::clear(device, step, target_);
 }
-#endif
-
-#if !JF_ON_CPU
-// backward of step 2, call of _attend: step 1, map: a test that it needs often: zeros of test_
-struct op__backward__jagged_attention_10_clear_step {
-  jf::Array<int32_t, int64_t> offsets_;
-  i64 B_;
-
-  using Modes = jf::Modes<0>;
-  struct Values {
-    i64 first;
-    i64 last;
-  };
-  struct Hoisted {
-    i64 offsets_at_;
-    i64 offsets_at2_;
-  };
-
-  JF_INLINE Hoisted hoist(i64) const {
-    Hoisted result;
-    const i64 offsets_at_ = offsets_[jf::min<i64>(0, B_)];
-    const i64 offsets_at2_ = offsets_[B_];
-    result.offsets_at_ = offsets_at_;
-    result.offsets_at2_ = offsets_at2_;
-    return result;
-  }
-
-  template <class Context>
-  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 once_, Values& result) const {
-    result.first = hoisted.offsets_at_;
-    result.last = hoisted.offsets_at2_;
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
-void op__backward__jagged_attention_10_clear(jf::Device& device, const jf::Tensor& offsets_, i64 B_, const jf::Tensor& target_) {
-  const op__backward__jagged_attention_10_clear_step step{offsets_, B_};
-  return jf::clear(device, step, target_);
-}
-#endif
-
-#if !JF_ON_CPU
-// backward of step 2, call of _attend: step 1, map: count its iterations: zeros of iterations_
-struct op__backward__jagged_attention_14_clear_step {
-
-  using Modes = jf::Modes<0>;
-  struct Values {
-    i64 first;
-    i64 last;
-  };
-  struct Hoisted {};
-  JF_INLINE Hoisted hoist(i64) const { return {}; }
-
-  template <class Context>
-  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 once_, Values& result) const {
-    result.first = 0;
-    result.last = 0;
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
-void op__backward__jagged_attention_14_clear(jf::Device& device, const jf::Tensor& target_) {
-  const op__backward__jagged_attention_14_clear_step step{};
-  return jf::clear(device, step, target_);
-}
-#endif
-
-#if !JF_ON_CPU
-// backward of step 2, call of _attend: step 1, map: where each group starts
-struct op__backward__jagged_attention_16_scan_step {
-  int first_message;
-  jf::Array<int64_t> iterations_;
-
-  struct Failure {
-    enum { iterations_too_low_, total_is_wrong_ };
-  };
-  using Modes = jf::Modes<0>;
-  struct Values {
-    i64 length;
-  };
-  struct Hoisted {};
-  JF_INLINE Hoisted hoist(i64) const { return {}; }
-
-  template <class Context>
-  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 entry_, Values& result) const {
-    const i64 iterations_at_ = iterations_[entry_];
-    if (iterations_at_ < 0) return context.fail(first_message + Failure::iterations_too_low_, iterations_at_);
-    result.length = iterations_at_;
-    return true;
-  }
-
-  template <class Context>
-  JF_INLINE bool check_total(Context& context, i64 total_) const {
-    if (total_ >= INT64_MAX) return context.fail(first_message + Failure::total_is_wrong_);
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
-void op__backward__jagged_attention_16_scan(jf::Device& device, int first_message, const jf::Tensor& iterations_, i64 count_, const jf::Tensor& starts_) {
-  const op__backward__jagged_attention_16_scan_step step{first_message, iterations_};
-  return jf::scan(device, step, count_, starts_);
-}
-#endif
-
-#if !JF_ON_CPU
-// backward of step 2, call of _attend: step 1, map: zeros of grad_v_
-struct op__backward__jagged_attention_17_clear_step {
-  jf::Array<int64_t> ends_;
-  i64 B_;
-  i64 G_;
-  i64 E_;
-
-  using Modes = jf::Modes<0>;
-  struct Values {
-    i64 first;
-    i64 last;
-  };
-  struct Hoisted {
-    i64 ends_mul_;
-    i64 ends_mul2_;
-  };
-
-  JF_INLINE Hoisted hoist(i64) const {
-    Hoisted result;
-    const i64 ends_mul_ = ends_[jf::min<i64>(0, B_)] * (G_ * E_);
-    const i64 ends_mul2_ = ends_[B_] * (G_ * E_);
-    result.ends_mul_ = ends_mul_;
-    result.ends_mul2_ = ends_mul2_;
-    return result;
-  }
-
-  template <class Context>
-  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 once_, Values& result) const {
-    result.first = hoisted.ends_mul_;
-    result.last = hoisted.ends_mul2_;
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
-void op__backward__jagged_attention_17_clear(jf::Device& device, const jf::Tensor& ends_, i64 B_, i64 G_, i64 E_, const jf::Tensor& target_) {
-  const op__backward__jagged_attention_17_clear_step step{ends_, B_, G_, E_};
-  return jf::clear(device, step, target_);
-}
-#endif
-
-#if !JF_ON_CPU
-// backward of step 2, call of _attend: step 1, map: group its terms by row
-struct op__backward__jagged_attention_24_partition_step {
-  jf::Array<int64_t> row_;
-  jf::Array<double> term_;
-  jf::Array<double> grouped_;
-
-  using Modes = jf::Modes<0>;
-  static constexpr bool classify_needs_segment = false;
-  struct Values {
-    i64 bucket;
-    double grouped__value_;
-  };
-  struct Hoisted {};
-  JF_INLINE Hoisted hoist(i64) const { return {}; }
-
-  template <class Context>
-  JF_INLINE bool classify(Context& context, const Hoisted& hoisted, i64 group_, i64 segment_, i64 entry_, i64 entry__position_, Values& result) const {
-    result.bucket = row_[entry_];
-    return true;
-  }
-
-  template <class Context>
-  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 group_, i64 segment_, i64 entry_, i64 entry__position_, Values& result) const {
-    result.bucket = row_[entry_];
-    result.grouped__value_ = term_[entry_];
-    return true;
-  }
-
-  JF_INLINE void store(i64 at, const Values& result) const {
-    if (grouped_.present) grouped_.store(at, result.grouped__value_);
-  }
-
-  // Calls `use` with each tensor that store() writes.
-  template <class Use>
-  JF_INLINE void for_written([[maybe_unused]] Use use) const {
-    if (grouped_.present) use(grouped_);
-  }
-};
-
-void op__backward__jagged_attention_24_partition(jf::Device& device, const jf::Tensor& row_, const jf::Tensor& term_, const jf::Tensor& grouped_, const jf::Partition& partition_, std::initializer_list<jf::Move> moves_) {
-  const op__backward__jagged_attention_24_partition_step step{row_, term_, grouped_};
-  return jf::partition(device, step, partition_, moves_);
-}
-#endif
 
 }  // namespace steps
 
@@ -355,7 +106,6 @@ struct Failure {
     sum_is_wrong_,
     grad_out_is_wrong_,
     grad_out_is_wrong2_,
-    G_overflows2_,
   };
 };
 
@@ -393,29 +143,24 @@ static const char* const messages[] = {
     /* 30 */ "_backward__jagged_attention: sum_ does not have the shape of sum_",
     /* 31 */ "_backward__jagged_attention: grad_out_ does not have the dtype of out",
     /* 32 */ "_backward__jagged_attention: grad_out_ does not have the shape of out",
-    /* 33 */ "_backward__jagged_attention: 'the number of iterations' overflows 64 bits, for {0} and {1}",
-    /* 34 */ "_backward__jagged_attention: offsets[{0}] is {1}, but must be 0",
-    /* 35 */ "_backward__jagged_attention: offsets[{0}] is {1}, below the {2} before it",
-    /* 36 */ "_backward__jagged_attention: offsets[{0}] is {1}, but must be at most {2}, the length of q",
-    /* 37 */ "_backward__jagged_attention: key_offsets[{0}] is {1}, but must be 0",
-    /* 38 */ "_backward__jagged_attention: key_offsets[{0}] is {1}, below the {2} before it",
-    /* 39 */ "_backward__jagged_attention: key_offsets[{0}] is {1}, but must be at most {2}, the length of k",
-    /* 40 */ "_backward__jagged_attention: offsets[{0}] is {1}, but must be 0",
-    /* 41 */ "_backward__jagged_attention: offsets[{0}] is {1}, below the {2} before it",
-    /* 42 */ "_backward__jagged_attention: offsets[{0}] is {1}, but must be at most {2}, the length of q",
-    /* 43 */ "_backward__jagged_attention: key_offsets[{0}] is {1}, but must be 0",
-    /* 44 */ "_backward__jagged_attention: key_offsets[{0}] is {1}, below the {2} before it",
-    /* 45 */ "_backward__jagged_attention: key_offsets[{0}] is {1}, but must be at most {2}, the length of k",
-    /* 46 */ "_backward__jagged_attention: in _attend, key_offsets[{0}] is {1}, but must be 0",
-    /* 47 */ "_backward__jagged_attention: in _attend, key_offsets[{0}] is {1}, below the {2} before it",
-    /* 48 */ "_backward__jagged_attention: in _attend, key_offsets[{0}] is {1}, but must be at most {2}, the length of k",
-    /* 49 */ "_backward__jagged_attention: in _attend, '(len(keys) - position(j)) - (len(bag) - position(i))' overflows 64 bits, for {0} and {1}",
-    /* 50 */ "_backward__jagged_attention: in _attend, 'centre + distance(j)' overflows 64 bits, for {0} and {1}",
-    /* 51 */ "_backward__jagged_attention: in _attend, 'column(j)' is {0}, but bias has {1} entries in dimension 2",
-    /* 52 */ "_backward__jagged_attention: 'the iterations' is {0}, but must not be negative",
-    /* 53 */ "_backward__jagged_attention: the sum of the iterations overflows 64 bits",
-    /* 54 */ "_backward__jagged_attention: 'the iterations' is {0}, but must not be negative",
-    /* 55 */ "_backward__jagged_attention: the sum of the iterations overflows 64 bits",
+    /* 33 */ "_backward__jagged_attention: offsets[{0}] is {1}, but must be 0",
+    /* 34 */ "_backward__jagged_attention: offsets[{0}] is {1}, below the {2} before it",
+    /* 35 */ "_backward__jagged_attention: offsets[{0}] is {1}, but must be at most {2}, the length of q",
+    /* 36 */ "_backward__jagged_attention: key_offsets[{0}] is {1}, but must be 0",
+    /* 37 */ "_backward__jagged_attention: key_offsets[{0}] is {1}, below the {2} before it",
+    /* 38 */ "_backward__jagged_attention: key_offsets[{0}] is {1}, but must be at most {2}, the length of k",
+    /* 39 */ "_backward__jagged_attention: offsets[{0}] is {1}, but must be 0",
+    /* 40 */ "_backward__jagged_attention: offsets[{0}] is {1}, below the {2} before it",
+    /* 41 */ "_backward__jagged_attention: offsets[{0}] is {1}, but must be at most {2}, the length of q",
+    /* 42 */ "_backward__jagged_attention: key_offsets[{0}] is {1}, but must be 0",
+    /* 43 */ "_backward__jagged_attention: key_offsets[{0}] is {1}, below the {2} before it",
+    /* 44 */ "_backward__jagged_attention: key_offsets[{0}] is {1}, but must be at most {2}, the length of k",
+    /* 45 */ "_backward__jagged_attention: in _attend, key_offsets[{0}] is {1}, but must be 0",
+    /* 46 */ "_backward__jagged_attention: in _attend, key_offsets[{0}] is {1}, below the {2} before it",
+    /* 47 */ "_backward__jagged_attention: in _attend, key_offsets[{0}] is {1}, but must be at most {2}, the length of k",
+    /* 48 */ "_backward__jagged_attention: in _attend, '(len(keys) - position(j)) - (len(bag) - position(i))' overflows 64 bits, for {0} and {1}",
+    /* 49 */ "_backward__jagged_attention: in _attend, 'centre + distance(j)' overflows 64 bits, for {0} and {1}",
+    /* 50 */ "_backward__jagged_attention: in _attend, 'column(j)' is {0}, but bias has {1} entries in dimension 2",
     nullptr,
 };
 
@@ -434,7 +179,6 @@ static void run(jf::Call& call, jf::Device& device) {
   const auto max_ = call.tensor(11);
   const auto sum_ = call.tensor(12);
 
-  const bool on_cpu_ = JF_ON_CPU;
   const bool wants_q_ = jf::mod<i64>(wanted_, 2) == 1;
   const bool wants_k_ = jf::mod<i64>(jf::div<i64>(wanted_, 2), 2) == 1;
   const bool wants_v_ = jf::mod<i64>(jf::div<i64>(wanted_, 4), 2) == 1;
@@ -498,15 +242,15 @@ static void run(jf::Call& call, jf::Device& device) {
   const bool rides2_ = device.kCarriesChecks && (!key_offsets_.present || B_ + 1 <= jf::min<i64>(B_ + 1, 1099511627776) * 4 + 2048) && B_ + 1 <= jf::min<i64>(B_ + 1, 1099511627776) * 4 + 2048;
 
   // offsets holds offsets within N
-  if (!rides2_) steps::check_offsets_2d2ebd(device, /* first message */ 34, offsets_, N_, B_ + 1);
+  if (!rides2_) steps::check_offsets_2d2ebd(device, /* first message */ 33, offsets_, N_, B_ + 1);
   const bool rides_ = device.kCarriesChecks && (!key_offsets_.present || B_ + 1 <= jf::min<i64>(B_ + 1, 1099511627776) * 4 + 2048);
 
   // key_offsets holds offsets within M
-  if (!rides_ && key_offsets_.present) steps::check_offsets_2d2ebd(device, /* first message */ 37, key_offsets_, M_, B_ + 1);
+  if (!rides_ && key_offsets_.present) steps::check_offsets_2d2ebd(device, /* first message */ 36, key_offsets_, M_, B_ + 1);
   const jf::Tensor ends_ = jf::temporary(device, jf::DType::Int64, B_ + 1);
 
   // step 1, map
-  steps::op_jagged_attention_3_map(device, /* first message */ 40, (rides2_ ? B_ + 1 : 0) + (rides_ && key_offsets_.present ? B_ + 1 : 0), key_offsets_, offsets_, rides2_, B_, N_, M_, ends_, B_ + 1);
+  steps::op_jagged_attention_3_map(device, /* first message */ 39, (rides2_ ? B_ + 1 : 0) + (rides_ && key_offsets_.present ? B_ + 1 : 0), key_offsets_, offsets_, rides2_, B_, N_, M_, ends_, B_ + 1);
   {
     if (jf::mul_overflows<i64>(N_ * H_, D_)) call.fail(Failure::N_overflows2_, N_ * H_, D_);
     const i64 N_mul_ = N_ * H_ * D_;
@@ -528,7 +272,7 @@ static void run(jf::Call& call, jf::Device& device) {
   }
 
   // step 2, call of _attend: key_offsets holds offsets within M
-  steps::check_offsets_77609b(device, /* first message */ 46, ends_, M_, B_ + 1);
+  steps::check_offsets_77609b(device, /* first message */ 45, ends_, M_, B_ + 1);
   {
     if (jf::mul_overflows<i64>(N_ * H_, E_)) call.fail(Failure::N_overflows3_, N_ * H_, E_);
     const i64 N_mul_ = N_ * H_ * E_;
@@ -564,137 +308,23 @@ static void run(jf::Call& call, jf::Device& device) {
   }
 
   // backward of step 2, call of _attend: step 1, map: its checks
-  if (wants_v_ || wants_bias_ && bias_.present || wants_k_ || wants_q_) steps::shared_map_32a0fa(device, /* first message */ 49, G_, H_, ends_, offsets_, window_, causal_, bias_, P_, B_);
+  if (wants_v_ || wants_bias_ && bias_.present || wants_k_ || wants_q_) steps::shared_map_32a0fa(device, /* first message */ 48, G_, H_, ends_, offsets_, window_, causal_, bias_, P_, B_);
   const jf::Tensor grad_v_ = wants_v_ ? call.allocate(v_.dtype, {M_, G_, E_}) : jf::Tensor{};
 
   // backward of step 2, call of _attend: step 1, map: zeros of grad_v_
-  #if JF_ON_CPU
-  if (on_cpu_ && wants_v_) steps::op__backward__jagged_attention_6_clear(device, ends_, B_, G_, E_, grad_v_);
-  #endif
+  if (wants_v_) steps::op__backward__jagged_attention_6_clear(device, ends_, B_, G_, E_, grad_v_);
   const jf::Tensor grad_k_ = wants_k_ ? call.allocate(k_.dtype, {M_, G_, D_}) : jf::Tensor{};
 
   // backward of step 2, call of _attend: step 1, map: zeros of grad_k_
-  #if JF_ON_CPU
-  if (on_cpu_ && wants_k_) steps::op__backward__jagged_attention_6_clear(device, ends_, B_, G_, D_, grad_k_);
-  #endif
+  if (wants_k_) steps::op__backward__jagged_attention_6_clear(device, ends_, B_, G_, D_, grad_k_);
   const jf::Tensor grad_q_ = wants_q_ ? call.allocate(q_.dtype, {N_, H_, D_}) : jf::Tensor{};
 
   // backward of step 2, call of _attend: step 1, map: zeros of grad_q_
-  #if JF_ON_CPU
-  if (on_cpu_ && wants_q_) steps::shared_clear_7043c1(device, offsets_, B_, G_, H_, D_, grad_q_);
-  #endif
+  if (wants_q_) steps::shared_clear_abe1c8(device, offsets_, B_, G_, H_, D_, grad_q_);
   const jf::Tensor grad_bias_ = wants_bias_ && bias_.present ? call.allocate(bias_.dtype, {H_, P_}) : jf::Tensor{};
 
   // backward of step 2, call of _attend: step 1, map
-  #if JF_ON_CPU
-  if (on_cpu_ && (wants_v_ || wants_bias_ && bias_.present || wants_k_ || wants_q_)) steps::op__backward__jagged_attention_9_tiles(device, B_, ends_, G_, offsets_, H_, E_, wants_v_, window_, causal_, grad_v_, grad_out_, scale_, D_, q_, k_, bias_, P_, max_, sum_, wants_bias_, grad_bias_, v_, wants_k_, grad_k_, wants_q_, grad_q_, M_, N_, jf::holds_double(q_));
-  #endif
-  const jf::Tensor test_ = !on_cpu_ && (wants_v_ || wants_bias_ && bias_.present || wants_k_ || wants_q_) && (wants_bias_ && bias_.present || wants_k_ || wants_q_) ? jf::temporary(device, jf::DType::Bool, N_) : jf::Tensor{};
-
-  // backward of step 2, call of _attend: step 1, map: a test that it needs often: zeros of test_
-  #if !JF_ON_CPU
-  if (!on_cpu_ && (wants_v_ || wants_bias_ && bias_.present || wants_k_ || wants_q_) && (wants_bias_ && bias_.present || wants_k_ || wants_q_)) steps::op__backward__jagged_attention_10_clear(device, offsets_, B_, test_);
-  #endif
-
-  // backward of step 2, call of _attend: step 1, map: a test that it needs often
-  #if !JF_ON_CPU
-  if (!on_cpu_ && (wants_v_ || wants_bias_ && bias_.present || wants_k_ || wants_q_) && (wants_bias_ && bias_.present || wants_k_ || wants_q_)) steps::op__backward__jagged_attention_11_rows(device, B_, offsets_, test_, ends_, window_, causal_);
-  #endif
-  const jf::Tensor sum2_ = !on_cpu_ && (wants_v_ || wants_bias_ && bias_.present || wants_k_ || wants_q_) && (wants_bias_ && bias_.present || wants_k_ || wants_q_) ? call.allocate(jf::DType::Float64, {N_, G_, jf::div<i64>(H_, jf::max<i64>(G_, 1))}) : jf::Tensor{};
-
-  // backward of step 2, call of _attend: step 1, map: a sum that it needs often: zeros of sum2_
-  #if !JF_ON_CPU
-  if (!on_cpu_ && (wants_v_ || wants_bias_ && bias_.present || wants_k_ || wants_q_) && (wants_bias_ && bias_.present || wants_k_ || wants_q_)) steps::op__keep__jagged_attention_11_clear(device, offsets_, B_, G_, H_, sum2_);
-  #endif
-
-  // backward of step 2, call of _attend: step 1, map: a sum that it needs often
-  #if !JF_ON_CPU
-  if (!on_cpu_ && (wants_v_ || wants_bias_ && bias_.present || wants_k_ || wants_q_) && (wants_bias_ && bias_.present || wants_k_ || wants_q_)) steps::op__backward__jagged_attention_13_rows(device, B_, offsets_, G_, H_, sum2_, ends_, wants_bias_, bias_, window_, causal_, test_, wants_k_, wants_q_, E_, grad_out_, v_, sum_, scale_, D_, q_, k_, P_, max_, jf::holds_double(q_));
-  #endif
-  {
-    if (!on_cpu_ && wants_bias_ && bias_.present) {
-      const i64 H_div_ = jf::div<i64>(H_, jf::max<i64>(G_, 1));
-      if (jf::mul_overflows<i64>(G_, H_div_)) call.fail(Failure::G_overflows2_, G_, H_div_);
-      if (jf::mul_overflows<i64>(G_ * H_div_, M_)) call.fail(Failure::G_overflows2_, G_ * H_div_, M_);
-    }
-  }
-  const jf::Tensor iterations_ = !on_cpu_ && wants_bias_ && bias_.present ? jf::temporary(device, jf::DType::Int64, G_ * jf::div<i64>(H_, jf::max<i64>(G_, 1)) * M_) : jf::Tensor{};
-
-  // backward of step 2, call of _attend: step 1, map: count its iterations: zeros of iterations_
-  #if !JF_ON_CPU
-  if (!on_cpu_ && wants_bias_ && bias_.present) steps::op__backward__jagged_attention_14_clear(device, iterations_);
-  #endif
-
-  // backward of step 2, call of _attend: step 1, map: count its iterations
-  #if !JF_ON_CPU
-  if (!on_cpu_ && wants_bias_ && bias_.present) steps::op__backward__jagged_attention_15_rows(device, G_, H_, B_, ends_, iterations_, M_, offsets_);
-  #endif
-  const jf::Tensor starts_ = !on_cpu_ && wants_bias_ && bias_.present ? jf::temporary(device, jf::DType::Int64, G_ * jf::div<i64>(H_, jf::max<i64>(G_, 1)) * M_ + 1) : jf::Tensor{};
-
-  // backward of step 2, call of _attend: step 1, map: where each group starts
-  #if !JF_ON_CPU
-  if (!on_cpu_ && wants_bias_ && bias_.present) steps::op__backward__jagged_attention_16_scan(device, /* first message */ 52, iterations_, G_ * jf::div<i64>(H_, jf::max<i64>(G_, 1)) * M_, starts_);
-  #endif
-  #if !JF_ON_CPU
-  const i64 iteration_count_ = !(!on_cpu_ && wants_bias_ && bias_.present) ? 0 : jf::wait_for_total(device, starts_);
-  #else
-  const i64 iteration_count_{};
-  #endif
-
-  // backward of step 2, call of _attend: step 1, map: zeros of grad_v_
-  #if !JF_ON_CPU
-  if (!on_cpu_ && wants_v_) steps::op__backward__jagged_attention_17_clear(device, ends_, B_, G_, E_, grad_v_);
-  #endif
-
-  // backward of step 2, call of _attend: step 1, map: zeros of grad_k_
-  #if !JF_ON_CPU
-  if (!on_cpu_ && wants_k_) steps::op__backward__jagged_attention_17_clear(device, ends_, B_, G_, D_, grad_k_);
-  #endif
-
-  // backward of step 2, call of _attend: step 1, map: zeros of grad_q_
-  #if !JF_ON_CPU
-  if (!on_cpu_ && wants_q_) steps::shared_clear_6b847d(device, offsets_, B_, G_, H_, D_, grad_q_);
-  #endif
-  const jf::Tensor row_ = !on_cpu_ && wants_bias_ && bias_.present ? jf::temporary(device, jf::DType::Int64, iteration_count_) : jf::Tensor{};
-
-  // backward of step 2, call of _attend: step 1, map: zeros of row_
-  #if !JF_ON_CPU
-  if (!on_cpu_ && wants_bias_ && bias_.present) steps::op__backward__jagged_attention_14_clear(device, row_);
-  #endif
-  const jf::Tensor term_ = !on_cpu_ && wants_bias_ && bias_.present ? jf::temporary(device, jf::DType::Float64, iteration_count_) : jf::Tensor{};
-
-  // backward of step 2, call of _attend: step 1, map: zeros of term_
-  #if !JF_ON_CPU
-  if (!on_cpu_ && wants_bias_ && bias_.present) steps::op__backward__jagged_attention_14_clear(device, term_);
-  #endif
-
-  // backward of step 2, call of _attend: step 1, map
-  #if !JF_ON_CPU
-  if (!on_cpu_ && (wants_v_ || wants_bias_ && bias_.present || wants_k_ || wants_q_) && (wants_v_ || wants_k_ || wants_q_)) steps::op__backward__jagged_attention_22_rows(device, B_, wants_v_, wants_k_, ends_, G_, E_, grad_v_, offsets_, window_, causal_, H_, grad_out_, scale_, D_, q_, k_, bias_, P_, max_, sum_, grad_k_, v_, test_, sum2_, wants_q_, grad_q_, jf::holds_double(q_));
-  #endif
-
-  // backward of step 2, call of _attend: step 1, map
-  #if !JF_ON_CPU
-  if (!on_cpu_ && wants_bias_ && bias_.present) steps::op__backward__jagged_attention_23_rows(device, G_, H_, B_, ends_, offsets_, row_, starts_, M_, window_, causal_, P_, term_, E_, grad_out_, v_, sum_, test_, sum2_, scale_, D_, q_, k_, bias_, max_, jf::holds_double(q_));
-  #endif
-  const jf::Tensor counts_ = !on_cpu_ && wants_bias_ && bias_.present ? jf::temporary(device, jf::DType::Int64, G_ * jf::div<i64>(H_, jf::max<i64>(G_, 1)) * P_ + 1) : jf::Tensor{};
-  const jf::Tensor grouped_ = !on_cpu_ && wants_bias_ && bias_.present ? jf::temporary(device, jf::DType::Float64, iteration_count_) : jf::Tensor{};
-
-  // backward of step 2, call of _attend: step 1, map: group its terms by row
-  #if !JF_ON_CPU
-  if (!on_cpu_ && wants_bias_ && bias_.present) steps::op__backward__jagged_attention_24_partition(device, row_, term_, grouped_, {1, 1, iteration_count_, G_ * jf::div<i64>(H_, jf::max<i64>(G_, 1)) * P_ + 1, jf::Tensor(), jf::Tensor(), counts_, jf::Tensor(), jf::Tensor()}, {});
-  #endif
-  const jf::Tensor starts2_ = !on_cpu_ && wants_bias_ && bias_.present ? jf::temporary(device, jf::DType::Int64, G_ * jf::div<i64>(H_, jf::max<i64>(G_, 1)) * P_ + 1 + 1) : jf::Tensor{};
-
-  // backward of step 2, call of _attend: step 1, map: where each group starts
-  #if !JF_ON_CPU
-  if (!on_cpu_ && wants_bias_ && bias_.present) steps::op__backward__jagged_attention_16_scan(device, /* first message */ 54, counts_, G_ * jf::div<i64>(H_, jf::max<i64>(G_, 1)) * P_ + 1, starts2_);
-  #endif
-
-  // backward of step 2, call of _attend: step 1, map: sum each row's terms
-  #if !JF_ON_CPU
-  if (!on_cpu_ && wants_bias_ && bias_.present) steps::op__backward__jagged_attention_26_rows(device, G_, H_, P_, grad_bias_, starts2_, grouped_);
-  #endif
+  if (wants_v_ || wants_bias_ && bias_.present || wants_k_ || wants_q_) steps::op__backward__jagged_attention_9_tiles(device, B_, ends_, G_, offsets_, H_, E_, wants_v_, window_, causal_, grad_v_, grad_out_, scale_, D_, q_, k_, bias_, P_, max_, sum_, wants_bias_, grad_bias_, v_, wants_k_, grad_k_, wants_q_, grad_q_, M_, N_, jf::holds_double(q_));
 
   call.give(grad_q_);
   call.give(grad_k_);

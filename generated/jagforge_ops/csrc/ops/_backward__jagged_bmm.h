@@ -13,23 +13,11 @@ namespace steps {
 
 void check_offsets_2d2ebd(jf::Device& device, int first_message, const jf::Tensor& offsets_, i64 N_, i64 count_);
 
-#if JF_ON_CPU
-void shared_clear_aab333(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 D_, const jf::Tensor& target_);
-#endif
+void shared_clear_0732fb(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 D_, const jf::Tensor& target_);
 
-#if !JF_ON_CPU
-void shared_clear_a8fdda(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 D_, const jf::Tensor& target_);
-#endif
-
-#if JF_ON_CPU
 void op__backward__jagged_bmm_3_tiles(jf::Device& device, i64 B_, i64 D_, const jf::Tensor& offsets_, i64 E_, bool wants_matrices_, const jf::Tensor& grad_matrices_, const jf::Tensor& grad_out_, const jf::Tensor& values_, bool wants_values_, const jf::Tensor& grad_values_, const jf::Tensor& matrices_, i64 N_, bool in_double);
-#endif
 
-#if !JF_ON_CPU
-void op__backward__jagged_bmm_5_rows(jf::Device& device, i64 B_, bool wants_matrices_, i64 D_, i64 E_, const jf::Tensor& grad_matrices_, const jf::Tensor& offsets_, const jf::Tensor& grad_out_, const jf::Tensor& values_, bool wants_values_, const jf::Tensor& grad_values_, const jf::Tensor& matrices_, bool in_double);
-#endif
-
-void op__backward__jagged_bmm_6_rows(jf::Device& device, i64 B_, i64 E_, const jf::Tensor& grad_bias_, const jf::Tensor& offsets_, const jf::Tensor& grad_out_, bool in_double);
+void op__backward__jagged_bmm_4_rows(jf::Device& device, i64 B_, i64 E_, const jf::Tensor& grad_bias_, const jf::Tensor& offsets_, const jf::Tensor& grad_out_, bool in_double);
 
 }  // namespace steps
 
@@ -78,7 +66,6 @@ static void run(jf::Call& call, jf::Device& device) {
   const auto grad_out_ = call.tensor(4);
   const auto wanted_ = call.scalar<i64>(5);
 
-  const bool on_cpu_ = JF_ON_CPU;
   const bool wants_values_ = jf::mod<i64>(wanted_, 2) == 1;
   const bool wants_matrices_ = jf::mod<i64>(jf::div<i64>(wanted_, 2), 2) == 1;
   const bool wants_bias_ = jf::mod<i64>(jf::div<i64>(wanted_, 4), 2) == 1;
@@ -111,29 +98,15 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor grad_values_ = wants_values_ ? call.allocate(values_.dtype, {N_, D_}) : jf::Tensor{};
 
   // backward of step 1, map: zeros of grad_values_
-  #if JF_ON_CPU
-  if (on_cpu_ && wants_values_) steps::shared_clear_aab333(device, offsets_, B_, D_, grad_values_);
-  #endif
+  if (wants_values_) steps::shared_clear_0732fb(device, offsets_, B_, D_, grad_values_);
   const jf::Tensor grad_matrices_ = wants_matrices_ ? call.allocate(matrices_.dtype, {B_, D_, E_}) : jf::Tensor{};
 
   // backward of step 1, map
-  #if JF_ON_CPU
-  if (on_cpu_ && (wants_bias_ && bias_.present || wants_matrices_ || wants_values_) && (wants_matrices_ || wants_values_)) steps::op__backward__jagged_bmm_3_tiles(device, B_, D_, offsets_, E_, wants_matrices_, grad_matrices_, grad_out_, values_, wants_values_, grad_values_, matrices_, N_, jf::holds_double(values_));
-  #endif
-
-  // backward of step 1, map: zeros of grad_values_
-  #if !JF_ON_CPU
-  if (!on_cpu_ && wants_values_) steps::shared_clear_a8fdda(device, offsets_, B_, D_, grad_values_);
-  #endif
-
-  // backward of step 1, map
-  #if !JF_ON_CPU
-  if (!on_cpu_ && (wants_bias_ && bias_.present || wants_matrices_ || wants_values_) && (wants_matrices_ || wants_values_)) steps::op__backward__jagged_bmm_5_rows(device, B_, wants_matrices_, D_, E_, grad_matrices_, offsets_, grad_out_, values_, wants_values_, grad_values_, matrices_, jf::holds_double(values_));
-  #endif
+  if ((wants_bias_ && bias_.present || wants_matrices_ || wants_values_) && (wants_matrices_ || wants_values_)) steps::op__backward__jagged_bmm_3_tiles(device, B_, D_, offsets_, E_, wants_matrices_, grad_matrices_, grad_out_, values_, wants_values_, grad_values_, matrices_, N_, jf::holds_double(values_));
   const jf::Tensor grad_bias_ = wants_bias_ && bias_.present ? call.allocate(bias_.dtype, {B_, E_}) : jf::Tensor{};
 
   // backward of step 1, map
-  if (wants_bias_ && bias_.present) steps::op__backward__jagged_bmm_6_rows(device, B_, E_, grad_bias_, offsets_, grad_out_, jf::holds_double(values_));
+  if (wants_bias_ && bias_.present) steps::op__backward__jagged_bmm_4_rows(device, B_, E_, grad_bias_, offsets_, grad_out_, jf::holds_double(values_));
 
   call.give(grad_values_);
   call.give(grad_matrices_);

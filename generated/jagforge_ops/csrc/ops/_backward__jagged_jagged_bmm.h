@@ -13,21 +13,9 @@ namespace steps {
 
 void check_ascending_15af95(jf::Device& device, int first_message, const jf::Tensor& x_offsets_, i64 N_, i64 count_);
 
-#if JF_ON_CPU
-void shared_clear_aab333(jf::Device& device, const jf::Tensor& x_offsets_, i64 B_, i64 D_, const jf::Tensor& target_);
-#endif
+void shared_clear_0732fb(jf::Device& device, const jf::Tensor& x_offsets_, i64 B_, i64 D_, const jf::Tensor& target_);
 
-#if !JF_ON_CPU
-void shared_clear_a8fdda(jf::Device& device, const jf::Tensor& x_offsets_, i64 B_, i64 D_, const jf::Tensor& target_);
-#endif
-
-#if JF_ON_CPU
 void op__backward__jagged_jagged_bmm_4_tiles(jf::Device& device, i64 B_, const jf::Tensor& x_offsets_, i64 E_, bool wants_y_values_, const jf::Tensor& grad_y_values_, i64 max_L_, i64 D_, const jf::Tensor& grad_out_, const jf::Tensor& x_values_, bool wants_x_values_, const jf::Tensor& grad_x_values_, const jf::Tensor& y_values_, i64 N_, bool in_double);
-#endif
-
-#if !JF_ON_CPU
-void op__backward__jagged_jagged_bmm_7_rows(jf::Device& device, i64 B_, bool wants_y_values_, bool wants_x_values_, const jf::Tensor& x_offsets_, i64 E_, const jf::Tensor& grad_y_values_, i64 max_L_, i64 D_, const jf::Tensor& grad_out_, const jf::Tensor& x_values_, const jf::Tensor& grad_x_values_, const jf::Tensor& y_values_, bool in_double);
-#endif
 
 }  // namespace steps
 
@@ -74,7 +62,6 @@ static void run(jf::Call& call, jf::Device& device) {
   const auto grad_out_ = call.tensor(4);
   const auto wanted_ = call.scalar<i64>(5);
 
-  const bool on_cpu_ = JF_ON_CPU;
   const bool wants_x_values_ = jf::mod<i64>(wanted_, 2) == 1;
   const bool wants_y_values_ = jf::mod<i64>(jf::div<i64>(wanted_, 2), 2) == 1;
   call.require_dtype("x_values", x_values_, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
@@ -105,35 +92,14 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor grad_y_values_ = wants_y_values_ ? call.allocate(y_values_.dtype, {N_, E_}) : jf::Tensor{};
 
   // backward of step 1, map: zeros of grad_y_values_
-  #if JF_ON_CPU
-  if (on_cpu_ && wants_y_values_) steps::shared_clear_aab333(device, x_offsets_, B_, E_, grad_y_values_);
-  #endif
+  if (wants_y_values_) steps::shared_clear_0732fb(device, x_offsets_, B_, E_, grad_y_values_);
   const jf::Tensor grad_x_values_ = wants_x_values_ ? call.allocate(x_values_.dtype, {N_, D_}) : jf::Tensor{};
 
   // backward of step 1, map: zeros of grad_x_values_
-  #if JF_ON_CPU
-  if (on_cpu_ && wants_x_values_) steps::shared_clear_aab333(device, x_offsets_, B_, D_, grad_x_values_);
-  #endif
+  if (wants_x_values_) steps::shared_clear_0732fb(device, x_offsets_, B_, D_, grad_x_values_);
 
   // backward of step 1, map
-  #if JF_ON_CPU
-  if (on_cpu_ && (wants_y_values_ || wants_x_values_)) steps::op__backward__jagged_jagged_bmm_4_tiles(device, B_, x_offsets_, E_, wants_y_values_, grad_y_values_, max_L_, D_, grad_out_, x_values_, wants_x_values_, grad_x_values_, y_values_, N_, jf::holds_double(x_values_));
-  #endif
-
-  // backward of step 1, map: zeros of grad_y_values_
-  #if !JF_ON_CPU
-  if (!on_cpu_ && wants_y_values_) steps::shared_clear_a8fdda(device, x_offsets_, B_, E_, grad_y_values_);
-  #endif
-
-  // backward of step 1, map: zeros of grad_x_values_
-  #if !JF_ON_CPU
-  if (!on_cpu_ && wants_x_values_) steps::shared_clear_a8fdda(device, x_offsets_, B_, D_, grad_x_values_);
-  #endif
-
-  // backward of step 1, map
-  #if !JF_ON_CPU
-  if (!on_cpu_ && (wants_y_values_ || wants_x_values_)) steps::op__backward__jagged_jagged_bmm_7_rows(device, B_, wants_y_values_, wants_x_values_, x_offsets_, E_, grad_y_values_, max_L_, D_, grad_out_, x_values_, grad_x_values_, y_values_, jf::holds_double(x_values_));
-  #endif
+  if (wants_y_values_ || wants_x_values_) steps::op__backward__jagged_jagged_bmm_4_tiles(device, B_, x_offsets_, E_, wants_y_values_, grad_y_values_, max_L_, D_, grad_out_, x_values_, wants_x_values_, grad_x_values_, y_values_, N_, jf::holds_double(x_values_));
 
   call.give(grad_x_values_);
   call.give(grad_y_values_);

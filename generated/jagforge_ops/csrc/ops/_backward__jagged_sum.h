@@ -13,47 +13,9 @@ namespace steps {
 
 void check_offsets_2d2ebd(jf::Device& device, int first_message, const jf::Tensor& offsets_, i64 N_, i64 count_);
 
+void shared_clear_0732fb(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 D_, const jf::Tensor& target_);
+
 void op__backward__jagged_sum_3_rows(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 D_, const jf::Tensor& grad_values_, const jf::Tensor& grad_pooled_, bool in_double);
-
-// backward of step 1, map: zeros of grad_values_
-struct shared_clear_0732fb_step {
-  jf::Array<int32_t, int64_t> offsets_;
-  i64 B_;
-  i64 D_;
-
-  using Modes = jf::Modes<0>;
-  struct Values {
-    i64 first;
-    i64 last;
-  };
-  struct Hoisted {
-    i64 offsets_mul_;
-    i64 offsets_mul2_;
-  };
-
-  JF_INLINE Hoisted hoist(i64) const {
-    Hoisted result;
-    const i64 offsets_mul_ = offsets_[jf::min<i64>(0, B_)] * D_;
-    const i64 offsets_mul2_ = offsets_[B_] * D_;
-    result.offsets_mul_ = offsets_mul_;
-    result.offsets_mul2_ = offsets_mul2_;
-    return result;
-  }
-
-  template <class Context>
-  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 once_, Values& result) const {
-    result.first = hoisted.offsets_mul_;
-    result.last = hoisted.offsets_mul2_;
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
-void shared_clear_0732fb(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 D_, const jf::Tensor& target_) {
-  const shared_clear_0732fb_step step{offsets_, B_, D_};
-  return jf::clear(device, step, target_);
-}
 
 }  // namespace steps
 

@@ -19,31 +19,12 @@ void check_offsets_77609b(jf::Device& device, int first_message, const jf::Tenso
 
 void shared_map_32a0fa(jf::Device& device, int first_message, i64 G_, i64 H_, const jf::Tensor& ends_, const jf::Tensor& offsets_, const jf::Maybe<i64>& window_, bool causal_, const jf::Tensor& bias_, i64 P_, i64 count_);
 
-#if JF_ON_CPU
-void shared_clear_7043c1(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 G_, i64 H_, i64 E_, const jf::Tensor& target_);
-#endif
+void shared_clear_abe1c8(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 G_, i64 H_, i64 E_, const jf::Tensor& target_);
 
-#if !JF_ON_CPU
-void shared_clear_6b847d(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 G_, i64 H_, i64 E_, const jf::Tensor& target_);
-#endif
-
-#if JF_ON_CPU
 void op__keep__jagged_attention_7_clear(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 G_, i64 H_, const jf::Tensor& target_);
-#endif
 
-#if JF_ON_CPU
 void op__keep__jagged_attention_9_tiles(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 G_, i64 H_, i64 E_, const jf::Tensor& out_, const jf::Tensor& ends_, const jf::Maybe<i64>& window_, bool causal_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& v_, const jf::Tensor& sum_, const jf::Tensor& max_, i64 N_, i64 M_, bool in_double);
-#endif
 
-#if !JF_ON_CPU
-void op__keep__jagged_attention_11_clear(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 G_, i64 H_, const jf::Tensor& target_);
-#endif
-
-#if !JF_ON_CPU
-void op__keep__jagged_attention_13_rows(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 G_, i64 H_, i64 E_, const jf::Tensor& out_, const jf::Tensor& ends_, const jf::Maybe<i64>& window_, bool causal_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& v_, const jf::Tensor& sum_, const jf::Tensor& max_, bool in_double);
-#endif
-
-#if JF_ON_CPU
 // step 2, call of _attend: step 1, map: zeros of sum_
 struct op__keep__jagged_attention_7_clear_step {
   jf::Array<int32_t, int64_t> offsets_;
@@ -84,50 +65,6 @@ void op__keep__jagged_attention_7_clear(jf::Device& device, const jf::Tensor& of
   const op__keep__jagged_attention_7_clear_step step{offsets_, B_, G_, H_};
   return jf::clear(device, step, target_);
 }
-#endif
-
-#if !JF_ON_CPU
-// step 2, call of _attend: step 1, map: zeros of sum_
-struct op__keep__jagged_attention_11_clear_step {
-  jf::Array<int32_t, int64_t> offsets_;
-  i64 B_;
-  i64 G_;
-  i64 H_;
-
-  using Modes = jf::Modes<0>;
-  struct Values {
-    i64 first;
-    i64 last;
-  };
-  struct Hoisted {
-    i64 offsets_mul_;
-    i64 offsets_mul2_;
-  };
-
-  JF_INLINE Hoisted hoist(i64) const {
-    Hoisted result;
-    const i64 offsets_mul_ = offsets_[jf::min<i64>(0, B_)] * (G_ * jf::div<i64>(H_, jf::max<i64>(G_, 1)));
-    const i64 offsets_mul2_ = offsets_[B_] * (G_ * jf::div<i64>(H_, jf::max<i64>(G_, 1)));
-    result.offsets_mul_ = offsets_mul_;
-    result.offsets_mul2_ = offsets_mul2_;
-    return result;
-  }
-
-  template <class Context>
-  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 once_, Values& result) const {
-    result.first = hoisted.offsets_mul_;
-    result.last = hoisted.offsets_mul2_;
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
-void op__keep__jagged_attention_11_clear(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 G_, i64 H_, const jf::Tensor& target_) {
-  const op__keep__jagged_attention_11_clear_step step{offsets_, B_, G_, H_};
-  return jf::clear(device, step, target_);
-}
-#endif
 
 }  // namespace steps
 
@@ -230,7 +167,6 @@ static void run(jf::Call& call, jf::Device& device) {
   const auto bias_ = call.tensor(7);
   const auto scale_ = call.maybe<double>(8);
 
-  const bool on_cpu_ = JF_ON_CPU;
   call.require_dtype("q", q_, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
   call.require_dtype("k", k_, {q_.dtype});
   call.require_dtype("v", v_, {q_.dtype});
@@ -339,46 +275,18 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor out_ = call.allocate(q_.dtype, {N_, H_, E_});
 
   // step 2, call of _attend: step 1, map: zeros of out
-  #if JF_ON_CPU
-  if (on_cpu_) steps::shared_clear_7043c1(device, offsets_, B_, G_, H_, E_, out_);
-  #endif
+  steps::shared_clear_abe1c8(device, offsets_, B_, G_, H_, E_, out_);
   const jf::Tensor sum_ = call.allocate(jf::DType::Float64, {N_, G_, jf::div<i64>(H_, jf::max<i64>(G_, 1))});
 
   // step 2, call of _attend: step 1, map: zeros of sum_
-  #if JF_ON_CPU
-  if (on_cpu_) steps::op__keep__jagged_attention_7_clear(device, offsets_, B_, G_, H_, sum_);
-  #endif
+  steps::op__keep__jagged_attention_7_clear(device, offsets_, B_, G_, H_, sum_);
   const jf::Tensor max_ = call.allocate(jf::DType::Float64, {N_, G_, jf::div<i64>(H_, jf::max<i64>(G_, 1))});
 
   // step 2, call of _attend: step 1, map: zeros of max_
-  #if JF_ON_CPU
-  if (on_cpu_) steps::op__keep__jagged_attention_7_clear(device, offsets_, B_, G_, H_, max_);
-  #endif
+  steps::op__keep__jagged_attention_7_clear(device, offsets_, B_, G_, H_, max_);
 
   // step 2, call of _attend: step 1, map
-  #if JF_ON_CPU
-  if (on_cpu_) steps::op__keep__jagged_attention_9_tiles(device, B_, offsets_, G_, H_, E_, out_, ends_, window_, causal_, scale_, D_, q_, k_, bias_, P_, v_, sum_, max_, N_, M_, jf::holds_double(q_));
-  #endif
-
-  // step 2, call of _attend: step 1, map: zeros of out
-  #if !JF_ON_CPU
-  if (!on_cpu_) steps::shared_clear_6b847d(device, offsets_, B_, G_, H_, E_, out_);
-  #endif
-
-  // step 2, call of _attend: step 1, map: zeros of sum_
-  #if !JF_ON_CPU
-  if (!on_cpu_) steps::op__keep__jagged_attention_11_clear(device, offsets_, B_, G_, H_, sum_);
-  #endif
-
-  // step 2, call of _attend: step 1, map: zeros of max_
-  #if !JF_ON_CPU
-  if (!on_cpu_) steps::op__keep__jagged_attention_11_clear(device, offsets_, B_, G_, H_, max_);
-  #endif
-
-  // step 2, call of _attend: step 1, map
-  #if !JF_ON_CPU
-  if (!on_cpu_) steps::op__keep__jagged_attention_13_rows(device, B_, offsets_, G_, H_, E_, out_, ends_, window_, causal_, scale_, D_, q_, k_, bias_, P_, v_, sum_, max_, jf::holds_double(q_));
-  #endif
+  steps::op__keep__jagged_attention_9_tiles(device, B_, offsets_, G_, H_, E_, out_, ends_, window_, causal_, scale_, D_, q_, k_, bias_, P_, v_, sum_, max_, N_, M_, jf::holds_double(q_));
 
   call.give(out_);
   call.give(max_);

@@ -15,13 +15,7 @@ void check_offsets_2d2ebd(jf::Device& device, int first_message, const jf::Tenso
 
 void check_at_least_4f5635(jf::Device& device, int first_message, const jf::Tensor& num_targets_, i64 count_);
 
-#if JF_ON_CPU
 void op_hstu_attention_5_tiles(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 H_, i64 E_, const jf::Tensor& out_, i64 contextual_seq_len_, const jf::Tensor& num_targets_, i64 max_attn_len_, double alpha_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, i64 max_seq_len_, const jf::Tensor& v_, i64 N_, bool in_double);
-#endif
-
-#if !JF_ON_CPU
-void op_hstu_attention_7_rows(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 H_, i64 E_, const jf::Tensor& out_, i64 contextual_seq_len_, const jf::Tensor& num_targets_, i64 max_attn_len_, double alpha_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, i64 max_seq_len_, const jf::Tensor& v_, bool in_double);
-#endif
 
 // step 1, map: its checks
 struct op_hstu_attention_3_map_step {
@@ -217,7 +211,6 @@ void op_hstu_attention_3_map(jf::Device& device, int first_message, const jf::Te
   return jf::map(device, step, count_);
 }
 
-#if JF_ON_CPU
 // step 1, map: zeros of out
 struct op_hstu_attention_4_clear_step {
   jf::Array<int32_t, int64_t> offsets_;
@@ -258,50 +251,6 @@ void op_hstu_attention_4_clear(jf::Device& device, const jf::Tensor& offsets_, i
   const op_hstu_attention_4_clear_step step{offsets_, B_, H_, E_};
   return jf::clear(device, step, target_);
 }
-#endif
-
-#if !JF_ON_CPU
-// step 1, map: zeros of out
-struct op_hstu_attention_6_clear_step {
-  jf::Array<int32_t, int64_t> offsets_;
-  i64 B_;
-  i64 H_;
-  i64 E_;
-
-  using Modes = jf::Modes<0>;
-  struct Values {
-    i64 first;
-    i64 last;
-  };
-  struct Hoisted {
-    i64 offsets_mul_;
-    i64 offsets_mul2_;
-  };
-
-  JF_INLINE Hoisted hoist(i64) const {
-    Hoisted result;
-    const i64 offsets_mul_ = offsets_[jf::min<i64>(0, B_)] * (H_ * E_);
-    const i64 offsets_mul2_ = offsets_[B_] * (H_ * E_);
-    result.offsets_mul_ = offsets_mul_;
-    result.offsets_mul2_ = offsets_mul2_;
-    return result;
-  }
-
-  template <class Context>
-  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 once_, Values& result) const {
-    result.first = hoisted.offsets_mul_;
-    result.last = hoisted.offsets_mul2_;
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
-void op_hstu_attention_6_clear(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 H_, i64 E_, const jf::Tensor& target_) {
-  const op_hstu_attention_6_clear_step step{offsets_, B_, H_, E_};
-  return jf::clear(device, step, target_);
-}
-#endif
 
 }  // namespace steps
 
@@ -367,7 +316,6 @@ static void run(jf::Call& call, jf::Device& device) {
   const auto max_attn_len_ = call.scalar<i64>(7);
   const auto contextual_seq_len_ = call.scalar<i64>(8);
 
-  const bool on_cpu_ = JF_ON_CPU;
   call.require_dtype("q", q_, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
   call.require_dtype("k", k_, {q_.dtype});
   call.require_dtype("v", v_, {q_.dtype});
@@ -406,24 +354,10 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor out_ = call.allocate(v_.dtype, {N_, H_, E_});
 
   // step 1, map: zeros of out
-  #if JF_ON_CPU
-  if (on_cpu_) steps::op_hstu_attention_4_clear(device, offsets_, B_, H_, E_, out_);
-  #endif
+  steps::op_hstu_attention_4_clear(device, offsets_, B_, H_, E_, out_);
 
   // step 1, map
-  #if JF_ON_CPU
-  if (on_cpu_) steps::op_hstu_attention_5_tiles(device, B_, offsets_, H_, E_, out_, contextual_seq_len_, num_targets_, max_attn_len_, alpha_, D_, q_, k_, max_seq_len_, v_, N_, jf::holds_double(q_));
-  #endif
-
-  // step 1, map: zeros of out
-  #if !JF_ON_CPU
-  if (!on_cpu_) steps::op_hstu_attention_6_clear(device, offsets_, B_, H_, E_, out_);
-  #endif
-
-  // step 1, map
-  #if !JF_ON_CPU
-  if (!on_cpu_) steps::op_hstu_attention_7_rows(device, B_, offsets_, H_, E_, out_, contextual_seq_len_, num_targets_, max_attn_len_, alpha_, D_, q_, k_, max_seq_len_, v_, jf::holds_double(q_));
-  #endif
+  steps::op_hstu_attention_5_tiles(device, B_, offsets_, H_, E_, out_, contextual_seq_len_, num_targets_, max_attn_len_, alpha_, D_, q_, k_, max_seq_len_, v_, N_, jf::holds_double(q_));
 
   call.give(out_);
 }

@@ -13,13 +13,7 @@ namespace steps {
 
 void check_offsets_2d2ebd(jf::Device& device, int first_message, const jf::Tensor& key_offsets_, i64 M_, i64 count_);
 
-#if JF_ON_CPU
-void shared_tiles_6c9885(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 G_, i64 H_, i64 E_, const jf::Tensor& out_, const jf::Tensor& ends_, const jf::Maybe<i64>& window_, bool causal_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& v_, i64 N_, i64 M_, bool in_double);
-#endif
-
-#if !JF_ON_CPU
-void op_jagged_attention_9_rows(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 G_, i64 H_, i64 E_, const jf::Tensor& out_, const jf::Tensor& ends_, const jf::Maybe<i64>& window_, bool causal_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& v_, bool in_double);
-#endif
+void shared_tiles_c6aca8(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 G_, i64 H_, i64 E_, const jf::Tensor& out_, const jf::Tensor& ends_, const jf::Maybe<i64>& window_, bool causal_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& v_, i64 N_, i64 M_, bool in_double);
 
 // step 1, map
 template <class key_offsets_t_, class offsets_t_>
@@ -300,9 +294,8 @@ void shared_map_32a0fa(jf::Device& device, int first_message, i64 G_, i64 H_, co
   return jf::map(device, step, count_);
 }
 
-#if JF_ON_CPU
 // step 2, call of _attend: step 1, map: zeros of out
-struct shared_clear_7043c1_step {
+struct shared_clear_abe1c8_step {
   jf::Array<int32_t, int64_t> offsets_;
   i64 B_;
   i64 G_;
@@ -338,55 +331,10 @@ struct shared_clear_7043c1_step {
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void shared_clear_7043c1(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 G_, i64 H_, i64 E_, const jf::Tensor& target_) {
-  const shared_clear_7043c1_step step{offsets_, B_, G_, H_, E_};
+void shared_clear_abe1c8(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 G_, i64 H_, i64 E_, const jf::Tensor& target_) {
+  const shared_clear_abe1c8_step step{offsets_, B_, G_, H_, E_};
   return jf::clear(device, step, target_);
 }
-#endif
-
-#if !JF_ON_CPU
-// step 2, call of _attend: step 1, map: zeros of out
-struct shared_clear_6b847d_step {
-  jf::Array<int32_t, int64_t> offsets_;
-  i64 B_;
-  i64 G_;
-  i64 H_;
-  i64 E_;
-
-  using Modes = jf::Modes<0>;
-  struct Values {
-    i64 first;
-    i64 last;
-  };
-  struct Hoisted {
-    i64 offsets_mul_;
-    i64 offsets_mul2_;
-  };
-
-  JF_INLINE Hoisted hoist(i64) const {
-    Hoisted result;
-    const i64 offsets_mul_ = offsets_[jf::min<i64>(0, B_)] * (G_ * jf::div<i64>(H_, jf::max<i64>(G_, 1)) * E_);
-    const i64 offsets_mul2_ = offsets_[B_] * (G_ * jf::div<i64>(H_, jf::max<i64>(G_, 1)) * E_);
-    result.offsets_mul_ = offsets_mul_;
-    result.offsets_mul2_ = offsets_mul2_;
-    return result;
-  }
-
-  template <class Context>
-  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 once_, Values& result) const {
-    result.first = hoisted.offsets_mul_;
-    result.last = hoisted.offsets_mul2_;
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
-void shared_clear_6b847d(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 G_, i64 H_, i64 E_, const jf::Tensor& target_) {
-  const shared_clear_6b847d_step step{offsets_, B_, G_, H_, E_};
-  return jf::clear(device, step, target_);
-}
-#endif
 
 }  // namespace steps
 
@@ -489,7 +437,6 @@ static void run(jf::Call& call, jf::Device& device) {
   const auto bias_ = call.tensor(7);
   const auto scale_ = call.maybe<double>(8);
 
-  const bool on_cpu_ = JF_ON_CPU;
   call.require_dtype("q", q_, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
   call.require_dtype("k", k_, {q_.dtype});
   call.require_dtype("v", v_, {q_.dtype});
@@ -598,24 +545,10 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor out_ = call.allocate(q_.dtype, {N_, H_, E_});
 
   // step 2, call of _attend: step 1, map: zeros of out
-  #if JF_ON_CPU
-  if (on_cpu_) steps::shared_clear_7043c1(device, offsets_, B_, G_, H_, E_, out_);
-  #endif
+  steps::shared_clear_abe1c8(device, offsets_, B_, G_, H_, E_, out_);
 
   // step 2, call of _attend: step 1, map
-  #if JF_ON_CPU
-  if (on_cpu_) steps::shared_tiles_6c9885(device, B_, offsets_, G_, H_, E_, out_, ends_, window_, causal_, scale_, D_, q_, k_, bias_, P_, v_, N_, M_, jf::holds_double(q_));
-  #endif
-
-  // step 2, call of _attend: step 1, map: zeros of out
-  #if !JF_ON_CPU
-  if (!on_cpu_) steps::shared_clear_6b847d(device, offsets_, B_, G_, H_, E_, out_);
-  #endif
-
-  // step 2, call of _attend: step 1, map
-  #if !JF_ON_CPU
-  if (!on_cpu_) steps::op_jagged_attention_9_rows(device, B_, offsets_, G_, H_, E_, out_, ends_, window_, causal_, scale_, D_, q_, k_, bias_, P_, v_, jf::holds_double(q_));
-  #endif
+  steps::shared_tiles_c6aca8(device, B_, offsets_, G_, H_, E_, out_, ends_, window_, causal_, scale_, D_, q_, k_, bias_, P_, v_, N_, M_, jf::holds_double(q_));
 
   call.give(out_);
 }

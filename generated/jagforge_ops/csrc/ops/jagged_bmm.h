@@ -13,17 +13,10 @@ namespace steps {
 
 void check_offsets_2d2ebd(jf::Device& device, int first_message, const jf::Tensor& offsets_, i64 N_, i64 count_);
 
-#if JF_ON_CPU
 void op_jagged_bmm_3_tiles(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 E_, const jf::Tensor& out_, i64 D_, const jf::Tensor& values_, const jf::Tensor& matrices_, const jf::Tensor& bias_, i64 N_, bool in_double);
-#endif
 
-#if !JF_ON_CPU
-void op_jagged_bmm_5_rows(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 E_, const jf::Tensor& out_, i64 D_, const jf::Tensor& values_, const jf::Tensor& matrices_, const jf::Tensor& bias_, bool in_double);
-#endif
-
-#if JF_ON_CPU
 // step 1, map: zeros of out
-struct shared_clear_aab333_step {
+struct shared_clear_0732fb_step {
   jf::Array<int32_t, int64_t> offsets_;
   i64 B_;
   i64 E_;
@@ -57,53 +50,10 @@ struct shared_clear_aab333_step {
   JF_INLINE void store(i64, const Values&) const {}
 };
 
-void shared_clear_aab333(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 E_, const jf::Tensor& target_) {
-  const shared_clear_aab333_step step{offsets_, B_, E_};
+void shared_clear_0732fb(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 E_, const jf::Tensor& target_) {
+  const shared_clear_0732fb_step step{offsets_, B_, E_};
   return jf::clear(device, step, target_);
 }
-#endif
-
-#if !JF_ON_CPU
-// step 1, map: zeros of out
-struct shared_clear_a8fdda_step {
-  jf::Array<int32_t, int64_t> offsets_;
-  i64 B_;
-  i64 E_;
-
-  using Modes = jf::Modes<0>;
-  struct Values {
-    i64 first;
-    i64 last;
-  };
-  struct Hoisted {
-    i64 offsets_mul_;
-    i64 offsets_mul2_;
-  };
-
-  JF_INLINE Hoisted hoist(i64) const {
-    Hoisted result;
-    const i64 offsets_mul_ = offsets_[jf::min<i64>(0, B_)] * E_;
-    const i64 offsets_mul2_ = offsets_[B_] * E_;
-    result.offsets_mul_ = offsets_mul_;
-    result.offsets_mul2_ = offsets_mul2_;
-    return result;
-  }
-
-  template <class Context>
-  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 once_, Values& result) const {
-    result.first = hoisted.offsets_mul_;
-    result.last = hoisted.offsets_mul2_;
-    return true;
-  }
-
-  JF_INLINE void store(i64, const Values&) const {}
-};
-
-void shared_clear_a8fdda(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 E_, const jf::Tensor& target_) {
-  const shared_clear_a8fdda_step step{offsets_, B_, E_};
-  return jf::clear(device, step, target_);
-}
-#endif
 
 }  // namespace steps
 
@@ -146,7 +96,6 @@ static void run(jf::Call& call, jf::Device& device) {
   const auto matrices_ = call.tensor(2);
   const auto bias_ = call.tensor(3);
 
-  const bool on_cpu_ = JF_ON_CPU;
   call.require_dtype("values", values_, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
   call.require_dtype("offsets", offsets_, {jf::DType::Int32, jf::DType::Int64});
   call.require_dtype("matrices", matrices_, {values_.dtype});
@@ -170,24 +119,10 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor out_ = call.allocate(values_.dtype, {N_, E_});
 
   // step 1, map: zeros of out
-  #if JF_ON_CPU
-  if (on_cpu_) steps::shared_clear_aab333(device, offsets_, B_, E_, out_);
-  #endif
+  steps::shared_clear_0732fb(device, offsets_, B_, E_, out_);
 
   // step 1, map
-  #if JF_ON_CPU
-  if (on_cpu_) steps::op_jagged_bmm_3_tiles(device, B_, offsets_, E_, out_, D_, values_, matrices_, bias_, N_, jf::holds_double(values_));
-  #endif
-
-  // step 1, map: zeros of out
-  #if !JF_ON_CPU
-  if (!on_cpu_) steps::shared_clear_a8fdda(device, offsets_, B_, E_, out_);
-  #endif
-
-  // step 1, map
-  #if !JF_ON_CPU
-  if (!on_cpu_) steps::op_jagged_bmm_5_rows(device, B_, offsets_, E_, out_, D_, values_, matrices_, bias_, jf::holds_double(values_));
-  #endif
+  steps::op_jagged_bmm_3_tiles(device, B_, offsets_, E_, out_, D_, values_, matrices_, bias_, N_, jf::holds_double(values_));
 
   call.give(out_);
 }

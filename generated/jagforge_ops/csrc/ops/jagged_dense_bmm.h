@@ -13,21 +13,9 @@ namespace steps {
 
 void check_ascending_15af95(jf::Device& device, int first_message, const jf::Tensor& x_offsets_, i64 N_, i64 count_);
 
-#if JF_ON_CPU
-void shared_clear_aab333(jf::Device& device, const jf::Tensor& x_offsets_, i64 B_, i64 E_, const jf::Tensor& target_);
-#endif
+void shared_clear_0732fb(jf::Device& device, const jf::Tensor& x_offsets_, i64 B_, i64 E_, const jf::Tensor& target_);
 
-#if !JF_ON_CPU
-void shared_clear_a8fdda(jf::Device& device, const jf::Tensor& x_offsets_, i64 B_, i64 E_, const jf::Tensor& target_);
-#endif
-
-#if JF_ON_CPU
 void op_jagged_dense_bmm_3_tiles(jf::Device& device, i64 B_, const jf::Tensor& x_offsets_, i64 E_, const jf::Tensor& out_, i64 max_L_, i64 D_, const jf::Tensor& x_values_, const jf::Tensor& y_, i64 N_, bool in_double);
-#endif
-
-#if !JF_ON_CPU
-void op_jagged_dense_bmm_5_rows(jf::Device& device, i64 B_, const jf::Tensor& x_offsets_, i64 E_, const jf::Tensor& out_, i64 max_L_, i64 D_, const jf::Tensor& x_values_, const jf::Tensor& y_, bool in_double);
-#endif
 
 // step 2, map
 template <class x_offsets_t_>
@@ -97,7 +85,6 @@ static void run(jf::Call& call, jf::Device& device) {
   const auto y_ = call.tensor(2);
   const auto max_L_ = call.scalar<i64>(3);
 
-  const bool on_cpu_ = JF_ON_CPU;
   call.require_dtype("x_values", x_values_, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
   call.require_dtype("x_offsets", x_offsets_, {jf::DType::Int32, jf::DType::Int64});
   call.require_dtype("y", y_, {x_values_.dtype});
@@ -118,24 +105,10 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor out_ = call.allocate(x_values_.dtype, {N_, E_});
 
   // step 1, map: zeros of out
-  #if JF_ON_CPU
-  if (on_cpu_) steps::shared_clear_aab333(device, x_offsets_, B_, E_, out_);
-  #endif
+  steps::shared_clear_0732fb(device, x_offsets_, B_, E_, out_);
 
   // step 1, map
-  #if JF_ON_CPU
-  if (on_cpu_) steps::op_jagged_dense_bmm_3_tiles(device, B_, x_offsets_, E_, out_, max_L_, D_, x_values_, y_, N_, jf::holds_double(x_values_));
-  #endif
-
-  // step 1, map: zeros of out
-  #if !JF_ON_CPU
-  if (!on_cpu_) steps::shared_clear_a8fdda(device, x_offsets_, B_, E_, out_);
-  #endif
-
-  // step 1, map
-  #if !JF_ON_CPU
-  if (!on_cpu_) steps::op_jagged_dense_bmm_5_rows(device, B_, x_offsets_, E_, out_, max_L_, D_, x_values_, y_, jf::holds_double(x_values_));
-  #endif
+  steps::op_jagged_dense_bmm_3_tiles(device, B_, x_offsets_, E_, out_, max_L_, D_, x_values_, y_, N_, jf::holds_double(x_values_));
   const jf::Tensor same_offsets_ = call.allocate(x_offsets_.dtype, {B_ + 1});
 
   // step 2, map

@@ -13,13 +13,7 @@ namespace steps {
 
 void check_ascending_15af95(jf::Device& device, int first_message, const jf::Tensor& x_offsets_, i64 N_, i64 count_);
 
-#if JF_ON_CPU
 void op_jagged_jagged_bmm_2_tiles(jf::Device& device, i64 B_, i64 D_, const jf::Tensor& x_offsets_, i64 E_, const jf::Tensor& out_, i64 max_L_, const jf::Tensor& x_values_, const jf::Tensor& y_values_, i64 N_, bool in_double);
-#endif
-
-#if !JF_ON_CPU
-void op_jagged_jagged_bmm_3_rows(jf::Device& device, i64 B_, i64 D_, i64 E_, const jf::Tensor& out_, const jf::Tensor& x_offsets_, i64 max_L_, const jf::Tensor& x_values_, const jf::Tensor& y_values_, bool in_double);
-#endif
 
 }  // namespace steps
 
@@ -60,7 +54,6 @@ static void run(jf::Call& call, jf::Device& device) {
   const auto x_offsets_ = call.tensor(2);
   const auto max_L_ = call.scalar<i64>(3);
 
-  const bool on_cpu_ = JF_ON_CPU;
   call.require_dtype("x_values", x_values_, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
   call.require_dtype("y_values", y_values_, {x_values_.dtype});
   call.require_dtype("x_offsets", x_offsets_, {jf::DType::Int32, jf::DType::Int64});
@@ -82,14 +75,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor out_ = call.allocate(x_values_.dtype, {B_, D_, E_});
 
   // step 1, map
-  #if JF_ON_CPU
-  if (on_cpu_) steps::op_jagged_jagged_bmm_2_tiles(device, B_, D_, x_offsets_, E_, out_, max_L_, x_values_, y_values_, N_, jf::holds_double(x_values_));
-  #endif
-
-  // step 1, map
-  #if !JF_ON_CPU
-  if (!on_cpu_) steps::op_jagged_jagged_bmm_3_rows(device, B_, D_, E_, out_, x_offsets_, max_L_, x_values_, y_values_, jf::holds_double(x_values_));
-  #endif
+  steps::op_jagged_jagged_bmm_2_tiles(device, B_, D_, x_offsets_, E_, out_, max_L_, x_values_, y_values_, N_, jf::holds_double(x_values_));
 
   call.give(out_);
 }

@@ -13,9 +13,9 @@ namespace steps {
 
 void check_ascending_15af95(jf::Device& device, int first_message, const jf::Tensor& x_offsets_, i64 N_, i64 count_);
 
-void shared_map_ae775e(jf::Device& device, const jf::Tensor& x_offsets_, const jf::Tensor& same_offsets_, i64 count_);
-
 void shared_clear_0732fb(jf::Device& device, const jf::Tensor& x_offsets_, i64 B_, i64 D_, const jf::Tensor& target_);
+
+void shared_map_ae775e(jf::Device& device, const jf::Tensor& x_offsets_, const jf::Tensor& same_offsets_, i64 count_);
 
 void op_jagged_softmax_3_rows(jf::Device& device, i64 B_, const jf::Tensor& x_offsets_, i64 D_, const jf::Tensor& shares_, i64 max_L_, const jf::Tensor& values_, bool in_double);
 

@@ -11,7 +11,7 @@ using jf::i64;
 using jf::u64;
 }  // namespace jagforge_ops
 
-namespace jagforge_ops::kernels::op__backward__jagged_bmm_6_rows {
+namespace jagforge_ops::kernels::op__backward__jagged_bmm_4_rows {
 
 struct Operands {
   i64 B_;
@@ -21,11 +21,11 @@ struct Operands {
   jf::Tensor grad_out_;
 };
 
-}  // namespace jagforge_ops::kernels::op__backward__jagged_bmm_6_rows
+}  // namespace jagforge_ops::kernels::op__backward__jagged_bmm_4_rows
 
 #else
 
-namespace jagforge_ops::kernels::op__backward__jagged_bmm_6_rows {
+namespace jagforge_ops::kernels::op__backward__jagged_bmm_4_rows {
 
 template <class Element>
 JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& operands, jf::Worker& worker) {
@@ -58,6 +58,6 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
   });
 }
 
-}  // namespace jagforge_ops::kernels::op__backward__jagged_bmm_6_rows
+}  // namespace jagforge_ops::kernels::op__backward__jagged_bmm_4_rows
 
 #endif

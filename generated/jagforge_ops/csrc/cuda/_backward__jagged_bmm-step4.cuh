@@ -8,7 +8,7 @@ namespace jagforge_ops::steps {
 namespace teams = jf::teams;
 
 // backward of step 1, map
-struct op__backward__jagged_bmm_6_rows_step1 {
+struct op__backward__jagged_bmm_4_rows_step1 {
   i64 E_;
   jf::Array<jf::Half, jf::BFloat16, float, double> grad_bias_;
   jf::Array<int32_t, int64_t> offsets_;
@@ -57,7 +57,7 @@ struct op__backward__jagged_bmm_6_rows_step1 {
   }
 };
 
-void op__backward__jagged_bmm_6_rows(jf::Device& device, i64 B_, i64 E_, const jf::Tensor& grad_bias_, const jf::Tensor& offsets_, const jf::Tensor& grad_out_, bool in_double) {
+void op__backward__jagged_bmm_4_rows(jf::Device& device, i64 B_, i64 E_, const jf::Tensor& grad_bias_, const jf::Tensor& offsets_, const jf::Tensor& grad_out_, bool in_double) {
   if (B_ <= 0) return;
   const auto fit = in_double ? teams::Fit::Doubles : teams::fit_of({jf::as_list(grad_out_), jf::as_list(grad_bias_)}, {}, {E_});
   const i64 width = teams::greatest({E_});
@@ -72,7 +72,7 @@ void op__backward__jagged_bmm_6_rows(jf::Device& device, i64 B_, i64 E_, const j
   work.nested = false;
   work.inner_stores = false;
   teams::launch<2, teams::Float32, teams::SixteenBits, teams::Floats, teams::Doubles>(
-      device, op__backward__jagged_bmm_6_rows_step1{E_, grad_bias_, offsets_, grad_out_}, work, fit);
+      device, op__backward__jagged_bmm_4_rows_step1{E_, grad_bias_, offsets_, grad_out_}, work, fit);
 }
 
 }  // namespace jagforge_ops::steps

@@ -14,7 +14,7 @@ from .ir.graph import Op, Spec
 from .ir.precision import precision_of
 from .ir.printer import program, shown, type_of
 from .ir.sinks import Clear, Products
-from .ir.step import Step, device_of
+from .ir.step import Step
 from .ir.tensor import Role
 from .kernel import listings
 from .passes import lowered
@@ -37,7 +37,7 @@ def _described(spec: Spec, op: Op, checks: bool, device: str | None) -> str:
     waits = [
         f"for {total.name}" + ("" if total.is_given is p.FALSE else ", unless the call gives it")
         for total in graph.totals
-        if total.is_given is not p.TRUE and device_of(p.negation(total.is_given)) != "cpu"
+        if total.waits_on_cuda
     ]
     waits += [f"for {arg.name}, unless it is on the CPU" for arg in op.args if arg.on_host]
     sections = {

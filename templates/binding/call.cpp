@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <memory>
 #include <stdexcept>
 #include <string>
 #include <utility>
@@ -387,14 +388,35 @@ static bool is_defined(const char* op) {
   return names && strstr(names, (std::string(" ") + op + " ").c_str());
 }
 
+// Tags came to the stable ABI in torch 2.12, so they are looked up. Without them, the package's
+// _compile_cache.py tells Inductor instead.
+static void define(TorchLibraryHandle library, const Definition& op) {
+  using Define = AOTITorchError (*)(TorchLibraryHandle, const char*, const int32_t*, int32_t);
+  void* const with_tags = dlsym(RTLD_DEFAULT, "torch_library_def_with_tags");
+  void* const unsafe = dlsym(RTLD_DEFAULT, "torch_tag_cudagraph_unsafe");
+  AOTITorchError status;
+  if (op.capturable || !with_tags || !unsafe) {
+    status = aoti_torch_library_def(library, op.schema);
+  } else {
+    const int32_t tag = reinterpret_cast<int32_t (*)()>(unsafe)();
+    status = reinterpret_cast<Define>(with_tags)(library, op.schema, &tag, 1);
+  }
+  if (status != AOTI_TORCH_SUCCESS) {
+    throw std::runtime_error(std::string("torch cannot define ") + op.name + ". " + torch_reason());
+  }
+}
+
 bool register_ops(const char* space, std::initializer_list<Definition> ops) {
   using Library = boxing::StableLibrary;  // what it registers lasts only as long as it does
   if (kDefinesOps) {
-    static Library schemas(Library::Kind::FRAGMENT, space, nullptr, __FILE__, __LINE__);
+    TorchLibraryHandle fragment = nullptr;  // a StableLibrary would hide its handle
+    aoti_torch_library_init_fragment(space, __FILE__, __LINE__, &fragment);
+    static const std::unique_ptr<TorchLibraryOpaque, decltype(&aoti_torch_delete_library_object)>
+        schemas(fragment, aoti_torch_delete_library_object);
     static Library any_device(Library::Kind::IMPL, space, "CompositeExplicitAutograd", __FILE__,
                               __LINE__);
     for (const Definition& op : ops) {
-      if (!is_defined(op.name)) schemas.def(op.schema);
+      if (!is_defined(op.name)) define(schemas.get(), op);
       // A call whose lists are all empty has no tensor to choose a device by.
       if (!op.always_has_tensor) any_device.impl(op.name, op.kernel);
     }

@@ -38,6 +38,7 @@ struct Definition {
   const char* schema;
   void (*kernel)(u64*, u64, u64);
   bool always_has_tensor;
+  bool capturable;  // in a CUDA graph
 };
 
 // Called once, as the library loads. Always true.

@@ -30,6 +30,18 @@ class FakeFunction:
         self._needed = binds_for(op, (name for statement in always for name in reads(statement)))
 
     @property
+    def capturable(self) -> bool:
+        """Whether Inductor may put the op in a CUDA graph, which replays none of the host's work.
+
+        It leaves out by itself a call that waits for a size which the caller could have given, if
+        this function then makes a symbol for that size.
+        """
+        waits = (t for t in self.op.totals if t.waits_on_cuda)
+        return not any(arg.on_host for arg in self.op.args) and all(
+            total.is_given is not p.FALSE and total.name in self._seen for total in waits
+        )
+
+    @property
     def body(self) -> Iterator[str]:
         op, checking = self.op, False
         on_device = ", ".join(arg.name for arg in op.args if not arg.on_host)

@@ -17,7 +17,7 @@ from ..diagnostics import Location, Mistake
 from . import primitives as p
 from .expr import Expr, Kind
 from .formula import ON_DEMAND, Apply, Gradient
-from .step import Step
+from .step import Step, device_of
 from .tensor import Contents, Tensor
 from .traverse import exprs_in, tensors_in
 
@@ -112,6 +112,11 @@ class Total:
     given: Expr = p.ZERO
     is_given: Expr = p.FALSE
     count: Expr | None = None  # if it names a list of so many sizes, which `source` then holds
+
+    @property
+    def waits_on_cuda(self) -> bool:
+        """In some calls, at least."""
+        return self.is_given is not p.TRUE and device_of(p.negation(self.is_given)) != "cpu"
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,13 @@ struct Entry {
   JF_DEVICE i64 operator()(i64 index) const { return table[index]; }
 };
 
-JF_KERNEL number_kernel(Faults faults, u64* numbers, i64 count) {
-  if (faults.earlier()) return;
-  for (i64 at = thread_index(); at < count; at += grid_threads()) numbers[at] = at;
+// The sort runs even after a failure, so every entry is written.
+JF_KERNEL number_kernel(Faults faults, Picks picks, i64 count) {
+  const bool failed = faults.earlier();
+  for (i64 at = thread_index(); at < count; at += grid_threads()) {
+    picks.numbers[at] = at;
+    if (failed) picks.units[at] = 0;
+  }
 }
 
 JF_KERNEL invert_kernel(Faults faults, const u64* order, u64* places, i64 count) {
@@ -54,7 +58,7 @@ void prepare_places(Device& device, PartitionJob& job) {
   }
   const i64 count = job.spread.items;
   const Picks picks{job.noted, device.scratch<u64>(count)};
-  device.launch(Checks::No, number_kernel, device.blocks_for(count), picks.numbers, count);
+  device.launch(Checks::No, number_kernel, device.blocks_for(count), picks, count);
   const Picks sorted = sort_picks(device, picks, count, bit_width(job.buckets - 1));
   device.launch(Checks::No, invert_kernel, device.blocks_for(count), sorted.numbers, job.noted,
                 count);

@@ -8,14 +8,14 @@ namespace jf {
 template <class Step>
 JF_KERNEL choose_rows_kernel(Faults faults, const __grid_constant__ Step step, Tiles tiles,
                              const SumJob* jobs, Picks picks) {
-  if (faults.earlier()) return;
+  const bool failed = faults.earlier();
   tiles.for_runs([&](i64 group, i64 first, i64 last) {
     const SumJob& job = jobs[group];
-    const auto hoisted = step.hoist(group);
+    const auto hoisted = failed ? typename Step::Hoisted{} : step.hoist(group);
     for (i64 k = first + lane_index(); k < min(last, job.picks); k += kWarp) {
       const i64 pick = job.first_pick + k;
       typename Step::Values values;
-      const bool passed = computed(faults, pick, step, hoisted, values, group, k);
+      const bool passed = !failed && computed(faults, pick, step, hoisted, values, group, k);
       // The sort runs even after a failure, so every entry is written.
       picks.units[pick] = job.first_unit + (passed && job.width ? values.row : 0);
       picks.numbers[pick] = pick;

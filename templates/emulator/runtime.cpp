@@ -175,6 +175,12 @@ void sort_pairs(void* scratch, size_t scratch_bytes, const uint64_t* keys, uint6
       !on_device("a sort", sorted_values, bytes, Access::Write)) {
     return;
   }
+  // A key of 64 bits may be any number.
+  const auto is_fresh = [](uint64_t word) { return word == ~uint64_t{0} / 0xff * kPoison; };
+  if (std::any_of(values, values + count, is_fresh) ||
+      (last_bit < 64 && std::any_of(keys, keys + count, is_fresh))) {
+    return report("a sort reads memory that nothing has written");
+  }
   memset(scratch, kPoison, scratch_bytes);
   const auto digits = [&](size_t at) {
     return keys[at] << (64 - last_bit) >> (64 - last_bit + first_bit);

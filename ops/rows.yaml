@@ -109,6 +109,7 @@ ops:
       shares: {like: values}
       same_offsets: {like: x_offsets, hands_back: x_offsets, doc: A copy of `x_offsets`.}
     steps:
+      - map: {for: k in B + 1, write: {same_offsets: "wrap(x_offsets[k])"}}
       - map:
           for: [b in B, i in bag]
           let:
@@ -117,7 +118,6 @@ ops:
             mass: sum(exp(values[j] - top) for j in bag if position(j) < max_L)
           write:
             shares[i]: exp(values[i] - top) / mass if position(i) < max_L else 0.0
-      - map: {for: k in B + 1, write: {same_offsets: "wrap(x_offsets[k])"}}
     backward: derived
     reference: rows.py:jagged_softmax
     examples:

@@ -24,8 +24,10 @@ template <class Step>
 void clear(Device& device, const Step& step, const Tensor& target) {
   const i64 element_bytes = bytes_of(target.dtype), bytes = target.numel() * element_bytes;
   if (bytes == 0) return;
-  device.launch(Checks::No, clear_kernel<Step>, device.blocks_for(ceil_div(bytes, 64)), step,
-                target.data, bytes, int(element_bytes));
+  // Often there is nothing to clear, which only the kernel can tell.
+  const int blocks = device.one_wave(ceil_div(bytes, 64 * kThreads), 3);
+  device.launch(Checks::No, clear_kernel<Step>, blocks, step, target.data, bytes,
+                int(element_bytes));
 }
 
 }  // namespace jf

@@ -17,6 +17,7 @@ constexpr bool kExactAllocations = true;
 const bool kExactAllocations = getenv("PYTORCH_NO_CUDA_MEMORY_CACHING") != nullptr;
 #endif
 constexpr i64 kAlignment = 256, kSlab = 256 << 10;
+constexpr i64 kFirstBlanks = 8;  // made with the status, so that a few counters cost no launch
 constexpr int kWaves = 4;  // blocks that end at different times then leave the device idle less
 
 i64 padded(i64 bytes, i64 unit) { return saturating_add(bytes, unit - 1) / unit * unit; }
@@ -62,9 +63,10 @@ Device::Device(Call& call) : call(call), stream_(static_cast<cudaStream_t>(call.
   if (is_stopping(index)) check(synchronize(index));
   raise_late_errors();
   check(cudaDriverGetVersion(&driver));
-  const int processors = attribute(cudaDevAttrMultiProcessorCount);
+  processors_ = attribute(cudaDevAttrMultiProcessorCount);
+  max_grid_ = attribute(cudaDevAttrMaxGridDimX);
   const int threads = attribute(cudaDevAttrMaxThreadsPerMultiProcessor);
-  most_blocks_ = min(processors * (threads / kThreads) * kWaves, attribute(cudaDevAttrMaxGridDimX));
+  most_blocks_ = min(processors_ * (threads / kThreads) * kWaves, max_grid_);
   large_parameters_ = driver >= kLargeParametersSince;
   adopt_tensors();
 }
@@ -149,6 +151,17 @@ void* Device::upload_bytes(const void* data, i64 bytes) {
   return pending_.target + (pending_.bytes += room) - room;
 }
 
+const void* Device::share_bytes(const void* data, i64 bytes) {
+  for (const Shared* list = shared_; list; list = list->earlier) {
+    const Upload& sent = list->upload;
+    if (sent.bytes == bytes && memcmp(sent.staged, data, bytes) == 0) return sent.target;
+  }
+  char* const target = static_cast<char*>(upload_bytes(data, bytes));
+  const Upload sent{target, pending_.staged + (target - pending_.target), bytes};
+  shared_ = new (call.host_array<Shared>(1)) Shared{sent, shared_};
+  return target;
+}
+
 // In the smallest parcel, of kBytes or more, that holds them.
 template <int kBytes>
 void Device::send(i64 bytes) {
@@ -175,7 +188,10 @@ void Device::release_held(const SmallSettlement& settlement) {
 
 Faults Device::prepare(Checks checks) {
   release_held();
-  if (!status_) preparations_.status = status_ = scratch<Status>(1);
+  if (!status_) {
+    preparations_.status = status_ = scratch<Status>(1);
+    if (!kExactAllocations && !blanks_) blanks_ = blank(kFirstBlanks);
+  }
   adopt_tensors();
   send_uploads();
   unseen_checks_ |= checks == Checks::Yes;

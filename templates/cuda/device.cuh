@@ -57,13 +57,23 @@ class Device {
     return static_cast<const T*>(upload_bytes(items, count * sizeof(T)));
   }
 
+  // A list that several steps read is sent once.
   template <class T>
   Span<T> share(const Span<T>& list) {
-    return {list.size ? upload(list.items, list.size) : nullptr, list.size, list.present};
+    const void* const items = list.size ? share_bytes(list.items, list.size * sizeof(T)) : nullptr;
+    return {static_cast<const T*>(items), list.size, list.present};
   }
 
   // Enough blocks for one item a thread, or for a few waves of the whole device.
-  int blocks_for(i64 items) const { return int(min<i64>(ceil_div(items, kThreads), most_blocks_)); }
+  int blocks_for(i64 items, int threads = kThreads) const {
+    return int(
+        min<i64>(ceil_div(items, threads), min(most_blocks_ * kThreads / threads, max_grid_)));
+  }
+
+  // At most as many as start at once, if a multiprocessor holds `resident` of them.
+  int one_wave(i64 blocks, int resident) const {
+    return int(min<i64>(blocks, min(processors_ * resident, max_grid_)));
+  }
 
   // Runs of whole granules, for at most `most_warps` warps.
   Spread spread(i64 items, i64 granule, i64 most_warps = INT64_MAX) const;
@@ -118,6 +128,11 @@ class Device {
     i64 bytes;
   };
 
+  struct Shared {
+    Upload upload;
+    const Shared* earlier;
+  };
+
   template <class... Params>
   void launch_plain(void (*kernel)(Params...), Grid grid, const Params&... args) {
     JF_LAUNCH(kernel, grid.blocks, grid.threads, grid.shared_bytes, stream_, args...);
@@ -132,6 +147,7 @@ class Device {
   void adopt_tensors();
   char* allocate(i64 bytes);
   void* upload_bytes(const void* data, i64 bytes);
+  const void* share_bytes(const void* data, i64 bytes);
   void send_uploads();
   template <int kBytes>
   void send(i64 bytes);
@@ -142,7 +158,7 @@ class Device {
   void settle(TensorList& results);
 
   cudaStream_t stream_;
-  int most_blocks_;
+  int processors_, max_grid_, most_blocks_;
   bool large_parameters_;
   Status* status_ = nullptr;
   Atomic launches_ = 0;
@@ -152,6 +168,7 @@ class Device {
   char *slab_ = nullptr, *slab_end_ = nullptr;
   Upload pending_{};
   i64 upload_room_ = 0;
+  const Shared* shared_ = nullptr;
   Preparations preparations_{};
   Atomic *blanks_ = nullptr, *blanks_end_ = nullptr;
   const void* held_ = nullptr;

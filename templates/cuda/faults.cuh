@@ -37,7 +37,7 @@ struct Faults {
 
   // All threads get one answer: a failure in this launch does not change it.
   JF_DEVICE bool earlier() const {
-    return platform::load_relaxed(&status->key) >> Status::kPositionBits < launch;
+    return platform::load_cached(&status->key) >> Status::kPositionBits < launch;
   }
 
   JF_DEVICE void report(i64 position, const Failure& failure) const {

@@ -35,9 +35,33 @@ __device__ __forceinline__ T load_relaxed(const T* at) {
   return *const_cast<const volatile T*>(at);
 }
 
+// As load_relaxed, but it may miss what other blocks of this launch have done: the multiprocessor's
+// own cache can answer it.
+__device__ __forceinline__ unsigned long long load_cached(const unsigned long long* at) {
+  unsigned long long value;
+  asm volatile("ld.relaxed.cta.global.u64 %0, [%1];"
+               : "=l"(value)
+               : "l"(__cvta_generic_to_global(at)));
+  return value;
+}
+
+// Between two reads of a value that a thread waits for.
+__device__ __forceinline__ void pause() { __nanosleep(100); }
+
 template <class T>
 __device__ __forceinline__ void store_relaxed(T* at, T value) {
   *const_cast<volatile T*>(at) = value;
+}
+
+// 16 bytes that no thread of this launch writes, or zeros if they are not `wanted`. It has no
+// branch, so the loads around it can be in flight too.
+__device__ __forceinline__ uint4 load_vector(const void* at, bool wanted) {
+  uint4 bits{};
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.nc.v4.b32 {%0, %1, %2, %3}, [%4];}"
+      : "+r"(bits.x), "+r"(bits.y), "+r"(bits.z), "+r"(bits.w)
+      : "l"(__cvta_generic_to_global(at)), "r"(int(wanted)));
+  return bits;
 }
 
 // One store of 16 bytes to global memory. nvcc may split an assignment into four.

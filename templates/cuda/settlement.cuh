@@ -39,15 +39,17 @@ struct Settlement {
     i64 bytes;
   } results[kMost];
 
-  // For every thread of a grid's first row. Its speed is of no concern.
-  JF_DEVICE void run(const Faults& faults) const {
-    if (mailbox && thread_index() == 0) {
+  // For every thread of a grid's first row. Its speed is of no concern, and it is compiled once.
+  __attribute__((noinline)) __device__ void run(Faults faults) const {
+    const i64 thread = i64(blockIdx.x) * blockDim.x + threadIdx.x;
+    const i64 threads = i64(gridDim.x) * blockDim.x;
+    if (mailbox && thread == 0) {
       mailbox->post({messages, faults.status->failure()}, faults.status->mailbox_lock);
       if (last_words.text) last_words.say_and_stop(*faults.status);
     }
     for (int index = 0; index < count; ++index) {
       const auto& result = results[index];
-      for (i64 at = thread_index(); at < result.bytes; at += grid_threads()) result.data[at] = 0;
+      for (i64 at = thread; at < result.bytes; at += threads) result.data[at] = 0;
     }
   }
 };

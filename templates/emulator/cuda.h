@@ -137,9 +137,16 @@ T load_relaxed(const T* at) {
   return T(emulator::atomic(emulator::Operation::Load, at, sizeof(T), 0));
 }
 
+inline unsigned long long load_cached(const unsigned long long* at) { return load_relaxed(at); }
+inline void pause() { emulator::let_others_run(); }
+
 template <class T>
 void store_relaxed(T* at, T value) {
   emulator::atomic(emulator::Operation::Store, at, sizeof(T), value);
+}
+
+inline uint4 load_vector(const void* at, bool wanted) {
+  return wanted ? *static_cast<const uint4*>(at) : uint4{};
 }
 
 inline void store_vector(void* at, const uint4& bits) { *static_cast<uint4*>(at) = bits; }

@@ -119,6 +119,7 @@ struct Site {
   int line;
 };
 
+void let_others_run();
 void sync_block(Site site);
 void sync_warp(unsigned mask, Site site);
 

@@ -250,6 +250,13 @@ void sync_block(Site site) {
   s.meet(s.barrier, site, 0, s.threads, [&] { s.barrier.synced = ++s.state.now; });
 }
 
+void let_others_run() {
+  Scheduler& s = scheduler();
+  if (s.ready_count == 0) abandon("a thread waits for a value that no running thread can write");
+  s.make_ready(s.state.thread, 1);
+  s.pause();
+}
+
 void sync_warp(unsigned mask, Site site) {
   Scheduler& s = scheduler();
   if (mask != ~0u) abandon("only __syncwarp with a full mask is emulated");

@@ -4,6 +4,7 @@
 #include "include/base.h"
 
 #ifdef __CUDACC__
+#include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #endif
 
@@ -49,13 +50,31 @@ struct BFloat16 {
   BFloat16() = default;
 
   JF_INLINE explicit BFloat16(float value) {
+#ifdef __CUDA_ARCH__
+    bits = __bfloat16_as_ushort(__float2bfloat16_rn(value));
+#else
     const uint32_t all = bit_cast<uint32_t>(value);
     const bool nan = (all & 0x7fffffff) > 0x7f800000;
     bits = uint16_t(nan ? 0x7fc0 : (all + 0x7fff + (all >> 16 & 1)) >> 16);
+#endif
   }
 
   JF_INLINE operator float() const { return bit_cast<float>(uint32_t(bits) << 16); }
 };
+
+// Two floats as neighbouring elements of type T. A GPU rounds both in one instruction.
+template <class T>
+JF_INLINE uint32_t rounded_pair(float first, float second) {
+#ifdef __CUDA_ARCH__
+  if constexpr (std::is_same_v<T, Half>) {
+    return bit_cast<uint32_t>(__floats2half2_rn(first, second));
+  } else {
+    return bit_cast<uint32_t>(__floats2bfloat162_rn(first, second));
+  }
+#else
+  return T(first).bits | uint32_t(T(second).bits) << 16;
+#endif
+}
 
 template <class T>
 using Accumulator = std::conditional_t<std::is_same_v<T, double>, double, float>;

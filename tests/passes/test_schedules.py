@@ -44,7 +44,7 @@ PINNED = {
     "jagged_max": ("rows", "rows"),
     "gather_pool": ("rows", "rows partition scan add_rows"),
     "gather_dot": ("rows", "rows partition scan add_rows"),
-    "jagged_softmax": ("rows map", "rows"),
+    "jagged_softmax": ("map rows", "rows"),
     "target_attention": ("rows", "rows"),
     "batched_dense_vec_jagged_2d_mul": ("rows", "rows"),
     "add_position_embeddings": ("rows", "rows partition scan add_rows"),

@@ -26,7 +26,7 @@ _HOST_TYPES = {
     Kind.DIVIDER: "jf::Divider",
     Kind.SEARCHER: "jf::Searcher",
 }
-_UNROLLING = {1: "JF_ROLLED ", 2: "JF_TWICE ", None: ""}
+_UNROLLING = {1: "JF_ROLLED ", None: ""}
 
 
 def string(text: str) -> str:
@@ -177,7 +177,8 @@ class CppPrinter(Printer):
             case s.Loop():
                 yield from self._loop(statement)
             case s.Function(name, parameter, body):
-                head = f"const auto {self(name)} = [&](i64 {self(parameter)}) JF_LAMBDA"
+                kind = TYPES.get(parameter.kind, "const auto&")
+                head = f"const auto {self(name)} = [&]({kind} {self(parameter)}) JF_LAMBDA"
                 yield from self._braced(head, body, ";")
             case s.Intrinsic():
                 yield from self._intrinsic(statement)

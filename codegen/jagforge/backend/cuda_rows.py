@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import reduce
 
+from ..dtypes import BY_NAME
 from ..ir import primitives as p
 from ..ir.expr import Expr, Kind, walk
 from ..ir.graph import Op
@@ -15,6 +16,7 @@ from ..ir.tensor import Tensor
 from ..kernel import cuda, tree
 from ..kernel.cuda.nest import Nest, has_host_range
 from ..kernel.cuda.tensors import Tensors
+from ..kernel.cuda.turns import rows_in_a_turn
 from ..kernel.rows import FLOAT32, Kernel, inputs_of
 from ..kernel.statements import (
     Allocate,
@@ -30,6 +32,7 @@ from ..kernel.statements import (
 from .cpp import CppPrinter, dtype_constant
 
 _ROWS_IN_128_REGISTERS = 7
+_ROWS_FOR_TURNS = 1
 _BYTES = {Kind.REAL: 0, Kind.BOOL: 1, Kind.SUM: 16}  # a format knows those of a real; others are 8
 
 
@@ -39,7 +42,9 @@ class Launch:
     initializers: list[str]
     body: list[str]
     work: dict[str, str]  # the fields of a teams::Work
-    blocks: int  # that share a multiprocessor's registers
+    cuts: bool  # an iteration may be worth cutting into pieces
+    rows_in_a_turn: int  # that are loaded at once; 0 if no loop takes turns
+    registers: int  # that a thread may have
 
 
 @dataclass(frozen=True)
@@ -89,8 +94,8 @@ def _launch(nest: Nest, lowered: Kernel, kernel: Kernel, host: _Host, in_order: 
         "nested": len(nest.inner) > len(nest.shared),
         "inner_stores": any(loop.op is tree.EACH for loop in nest.shared),
     }
-    if nest.shared and all(length_of_piece(loop.args[1]) for loop in nest.shared):
-        counts["short_loops"] = True
+    rows = rows_in_a_turn(kernel.body)
+    held = _rows_held(lowered.body, 1 + _ROWS_FOR_TURNS * bool(rows))
     return Launch(
         members=[
             f"{cpp.type(value)} {cpp(value)}" for value in (*inputs, *kernel.dividers.values())
@@ -103,7 +108,9 @@ def _launch(nest: Nest, lowered: Kernel, kernel: Kernel, host: _Host, in_order: 
             "inner": "0" if in_order else host.inner_iterations(nest),
             **{field: str(count).lower() for field, count in counts.items()},
         },
-        blocks=2 if _rows_held(lowered.body, 1) <= _ROWS_IN_128_REGISTERS else 1,
+        cuts=not all(length_of_piece(loop.args[1]) for loop in nest.shared),
+        rows_in_a_turn=rows,
+        registers=128 if held <= _ROWS_IN_128_REGISTERS else 255,
     )
 
 
@@ -140,7 +147,10 @@ class _Host:
         tuned = bool(rows) and is_plain and all(map(has_host_range, self._columns))
         is_possible = {
             "Float32": tuned and all(FLOAT32 in t.dtypes for t in rows),
-            "SixteenBits": tuned and own and all(any(d.bits == 16 for d in t.dtypes) for t in own),
+            **{
+                name.capitalize(): tuned and own and all(BY_NAME[name] in t.dtypes for t in own)
+                for name in ("float16", "bfloat16")
+            },
             "Floats": True,
         }
         return [name for name, possible in is_possible.items() if possible]

@@ -48,7 +48,8 @@ def check_kernels(package: Path, architectures: Sequence[str]) -> list[Kernel]:
         recipes.kernel_files(package, "cuda"),
         lambda source: f"csrc/cuda/op-ops_{zlib.crc32(source.encode()) % _UNITS}.cu",
     )
-    command = [str(nvcc), *recipes.NVCC_FLAGS, "-Werror=cross-execution-space-call", "-Xptxas=-v"]
+    flags = [flag for flag in recipes.NVCC_FLAGS if flag != "-O3"]  # it is for the host's code
+    command = [str(nvcc), *flags, "-Werror=cross-execution-space-call", "-Xptxas=-v"]
     targets = [f"-gencode=arch=compute_{arch},code=sm_{arch}" for arch in architectures]
     sources = [name for name in files if name.endswith(".cu")]
     with tempfile.TemporaryDirectory(prefix="jagforge-") as work:

@@ -79,13 +79,14 @@ class Code:
     @property
     def _end(self) -> int:
         """The address at which the main path ends."""
-        exits = [at.address for at in self.instructions if at.matches("EXIT")]
+        exits = [at.address for at in self.instructions if at.matches("EXIT") and not at.guard]
         return exits[-1] if exits else self.instructions[-1].address
 
-    def innermost(self, pattern: str) -> list[Code]:
-        """The loops that have such an instruction, but no inner loop that has one."""
-        having = [loop for loop in self.loops if loop.count(pattern)]
-        return [loop for loop in having if not any(inner.count(pattern) for inner in loop.loops)]
+    @cached_property
+    def own(self) -> Code:
+        """Without its loops."""
+        inner = {at.address for loop in self.loops for at in loop.instructions}
+        return Code(tuple(at for at in self.instructions if at.address not in inner))
 
     def in_flight(self, pattern: str) -> int:
         """The most such loads that are issued before anything names a register that one fills."""

@@ -250,7 +250,8 @@ class _Uses:
         """`left` is what it would compute, given what has been placed."""
         if use.expr.op.binds:
             return True
-        if any(part.op.binds or is_function(part) for part in left):
+        is_slow = target.divides_slowly and any(part.op is p.QUOTIENT for part in left)
+        if is_slow or any(part.op.binds or is_function(part) for part in left):
             cost = FUNCTION_COST
         else:
             cost = int(use.expr.kind is Kind.REAL and use.expr.op in _ROW_ARITHMETIC)

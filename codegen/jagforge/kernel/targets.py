@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from ..ir import primitives as p
-from ..ir.expr import Expr, Kind, Primitive
+from ..ir.expr import Expr, Kind, Primitive, Syntax
 from .statements import Space
 
 TYPES = {
@@ -31,6 +31,7 @@ class Target:
     has_checks: bool = False
     # A row is kept in a table if that saves so many operations for each column.
     cost_of_a_row_table: int = 0
+    divides_slowly: bool = False  # so a quotient is as well worth a table as a function is
     # Whether a number for each index of a range can be kept in a table. If not, a few are memoized.
     has_range_tables: bool = False
     most_memos: int = 0
@@ -50,8 +51,13 @@ def combiner(reducer: p.Reducer) -> Primitive:
     return p.ADD if reducer is p.SUM else p.MAX if reducer in (p.GREATEST, p.ANY) else p.MIN
 
 
+# The two factors by which CUDA multiplies in place of a division: see cuda/rows/reciprocals.cuh.
+SCALE = Primitive("scale", cpp=Syntax("teams::scale_for({0})"), costly=True)
+RECIPROCAL = Primitive("reciprocal", cpp=Syntax("teams::scaled_reciprocal({0})"), costly=True)
+
+
 def is_function(expr: Expr) -> bool:
-    return expr.op is p.POW or expr.op in p.FUNCTIONS.values()
+    return expr.op in (p.POW, SCALE, RECIPROCAL) or expr.op in p.FUNCTIONS.values()
 
 
 # Host programs, and the functions that a tuned kernel calls in each iteration, on any device.
@@ -74,7 +80,8 @@ CUDA_TILES = Target("cuda tiles", namespace="teams")
 CUDA = Target(
     "cuda",
     cost_of_a_row_table=128,  # its first part takes registers
-    most_memos=4,  # each takes 8 KB of a block's shared memory
+    divides_slowly=True,
+    most_memos=4,  # each takes 2 KB of a block's shared memory
     columns_outermost=True,
     namespace="teams",
     declarations={

@@ -1,54 +1,63 @@
-// The kernel of a step that computes on rows. The Step is generated, and has
+// The kernels of a step that computes on rows. The Step is generated, and has
+//   static constexpr bool kCuts: whether an iteration may be worth cutting
 //   template <class Format> void run(const Team&, i64 iteration)
 #pragma once
 
-#include "cuda/rows/team.cuh"
+#include "cuda/rows/memo.cuh"
+#include "cuda/rows/reciprocals.cuh"
 
 namespace jf::teams {
 
-template <class Step, class Format, int kBlocks>
-__global__ void __launch_bounds__(kThreads, kBlocks)
+// How many blocks a multiprocessor's 64K registers hold, if a thread has so many.
+template <int kRegisters>
+constexpr int kResident = (64 << 10) / (kRegisters * kBlock);
+
+// Runs whole iterations. None of the code for phases is left in it.
+template <class Step, class Format, int kRegisters>
+__global__ void __launch_bounds__(kBlock, kResident<kRegisters>)
     rows_kernel(Faults faults, const __grid_constant__ Step step, const __grid_constant__ Job job) {
   if (faults.earlier()) return;
-  int phase = job.phase;
-  i64 units = job.iterations;
-  if (phase != Job::kUncut) {
-    if (*job.listed <= Atomic(job.capacity)) {
-      units = i64(*job.listed);
-    } else if (phase == job.last_phase) {
-      phase = Job::kUncut;  // long ranges overlap, so there is work for all even without pieces
-    } else {
-      return;
-    }
-  }
-#pragma unroll 1
-  for (i64 unit = thread_index() >> job.team_bits; unit < units;
-       unit += grid_threads() >> job.team_bits) {
-    const Piece piece = phase == Job::kUncut ? Piece{unit, 0, 1} : job.pieces[unit];
-    const int number = phase == Job::kUncut ? 0 : int(unit) - piece.first;
-    if (number && phase == job.last_phase && !job.inner_stores) continue;
-    step.template run<Format>(Team(job, phase, number, piece.first, piece.count), piece.iteration);
+  JF_ROLLED for (i64 iteration = thread_in_grid() >> job.team_bits; iteration < job.iterations;
+                 iteration += threads_in_grid() >> job.team_bits) {
+    step.template run<Format>(Team(job, Task{iteration}), iteration);
   }
 }
 
-template <class Step>
-void launch_phases(Device& device, void (*kernel)(Faults, Step, Job), const Step& step, Plan plan) {
-  Job& job = plan.job;
-  device.launch(Checks::No, kernel, plan.blocks, step, job);
-  job.team_bits = kWarpBits;
-  for (job.phase = 0; job.capacity && job.phase <= job.last_phase; ++job.phase) {
-    device.launch(Checks::No, kernel, plan.blocks_of_phases, step, job);
+// Runs whole iterations, or the phases of those that were cut.
+template <class Step, class Format, int kRegisters>
+__global__ void __launch_bounds__(kBlock, kResident<kRegisters>)
+    general_rows_kernel(Faults faults, const __grid_constant__ SmallSettlement settlement,
+                        const __grid_constant__ Step step, const __grid_constant__ Job job) {
+  if (faults.earlier()) return settlement.run(faults);
+  Task task{};
+  JF_ROLLED for (Tasks tasks(job); tasks.advance(task);) {
+    step.template run<Format>(Team(job, task), task.iteration);
   }
 }
 
-// Runs the first format that suits. kBlocks is how many blocks must fit a multiprocessor.
-template <int kBlocks, class Format, class... Others, class Step>
-void launch(Device& device, const Step& step, const Work& work, Fit fit) {
+// Runs the first format that suits. A thread may have kRegisters.
+template <int kRegisters, class Format, class... Others, class Step>
+void launch(Device& device, const Step& step, Work work, Fit fit) {
   if constexpr (sizeof...(Others) > 0) {
-    if (!Format::suits(fit)) return launch<kBlocks, Others...>(device, step, work, fit);
+    if (!Format::suits(fit)) return launch<kRegisters, Others...>(device, step, work, fit);
   }
-  launch_phases(device, rows_kernel<Step, Format, kBlocks>, step,
-                plan(device, work, Format::kSize, sizeof(typename Format::Real)));
+  work.cuts = Step::kCuts;
+  auto [job, blocks, blocks_of_phases] =
+      plan(device, work, fit, Format::kSize, sizeof(typename Format::Real), kResident<kRegisters>);
+  const Grid grid{dim3(blocks), kBlock};
+  if constexpr (Format::kVectors || !Step::kCuts) {
+    device.launch(Checks::No, rows_kernel<Step, Format, kRegisters>, grid, step, job);
+  } else {
+    device.launch_settling(general_rows_kernel<Step, Format, kRegisters>, grid, step, job);
+  }
+  if constexpr (Step::kCuts) {
+    if (!job.capacity) return;
+    using General = std::conditional_t<Format::kVectors, Packed, Format>;
+    job.in_phases = true;
+    job.team_bits = kWarpBits;
+    device.launch_settling(general_rows_kernel<Step, General, kRegisters>,
+                           Grid(dim3(blocks_of_phases), kBlock), step, job);
+  }
 }
 
 }  // namespace jf::teams

@@ -28,34 +28,35 @@ void plan_pieces(Device& device, const Work& work, Job& job) {
   job.piece_bits = max(work.nested ? group_bits + 2 : max(group_bits + 5, 6),
                        bits_to_count(work.inner / most_pieces));
   const i64 whole_pieces = (work.inner - 1) >> job.piece_bits;
-  if (whole_pieces < 2 || work.short_loops) return;
+  if (whole_pieces < 2 || !work.cuts) return;
   // Each iteration that is cut fills two pieces or more, and may begin one further.
   job.capacity = int(whole_pieces * 3 / 2 + 2);
   job.pieces = device.scratch<Piece>(job.capacity);
   job.partials = static_cast<char*>(device.memory(job.capacity, piece_bytes));
-  job.listed = device.scratch<Atomic>(1);
-  device.fill(job.listed, 0, sizeof(Atomic));
+  job.finished = device.scratch<Atomic>(job.capacity);
+  job.listed = device.blank(2);
+  job.taken = job.listed + 1;
 }
 
 }  // namespace
 
-Plan plan(Device& device, const Work& work, int size, int real_bytes) {
+Plan plan(Device& device, const Work& work, Fit fit, int size, int real_bytes, int resident) {
   if (work.width > kWidestRow) device.call.refuse("on CUDA, a row has at most 2^30 columns");
-  Job job{work.iterations};
+  Job job{work.iterations, fit};
   job.lane_bits = min(bits_to_count(ceil_div(work.width, size)), kWarpBits);
   job.chunks = int(max<i64>(ceil_div(work.width, size << job.lane_bits), 1));
   job.team_bits = min(job.lane_bits + bits_to_count(work.inner / work.iterations / 2), kWarpBits);
-  job.phase = Job::kUncut;
   job.last_phase = work.reductions;
   job.cell_bytes = size * max(real_bytes, work.element_bytes);
   job.inner_stores = work.inner_stores;
   plan_pieces(device, work, job);
 
-  Plan plan{job, device.blocks_for(saturating_mul(work.iterations, 1 << job.team_bits)),
-            device.blocks_for(i64(job.capacity) * kWarp)};
-  const i64 block_bytes =
-      saturating_mul(job.chunks - 1, i64(work.tables) * job.cell_bytes * kThreads);
-  if (block_bytes) {
+  // Most calls cut nothing, and then every block of the second launch only reads `listed`.
+  const i64 tasks = i64(job.capacity) * (job.last_phase + 1);
+  Plan plan{job, device.blocks_for(saturating_mul(work.iterations, 1 << job.team_bits), kBlock),
+            device.one_wave(ceil_div(tasks, kBlock / kWarp), resident)};
+  const i64 block_bytes = saturating_mul(job.chunks, i64(work.tables) * job.cell_bytes * kBlock);
+  if (block_bytes && job.chunks > 1) {
     const i64 most_blocks = 4 * kScratchBytes / block_bytes + 1;
     plan.blocks = int(min<i64>(plan.blocks, most_blocks));
     plan.blocks_of_phases = int(min<i64>(plan.blocks_of_phases, most_blocks));
@@ -67,15 +68,17 @@ Plan plan(Device& device, const Work& work, int size, int real_bytes) {
 
 Fit fit_of(std::initializer_list<TensorList> own, std::initializer_list<TensorList> wide,
            std::initializer_list<i64> widths) {
-  const auto has_bytes = [](i64 bytes) {
-    return [bytes](const Tensor& tensor) { return bytes_of(tensor.dtype) == bytes; };
+  const auto has = [&](DType dtype) {
+    return greatest_of(own, [&](const Tensor& tensor) { return tensor.dtype == dtype; });
   };
-  const bool narrow = greatest_of(own, has_bytes(2));
+  const Fit fit = has(DType::Float16)    ? Fit::Float16
+                  : has(DType::Bfloat16) ? Fit::Bfloat16
+                                         : Fit::Float32;
   const auto misalignment = [](const Tensor& tensor) { return uintptr_t(tensor.data) % 16; };
   bool packed = !greatest_of(own, misalignment) && !greatest_of(wide, misalignment) &&
-                !(narrow && greatest_of(own, has_bytes(4)));
-  for (const i64 width : widths) packed &= width % (narrow ? 8 : 4) == 0;
-  return !packed ? Fit::Floats : narrow ? Fit::SixteenBits : Fit::Float32;
+                has(DType::Float16) + has(DType::Bfloat16) + has(DType::Float32) <= 1;
+  for (const i64 width : widths) packed &= width % (fit == Fit::Float32 ? 4 : 8) == 0;
+  return packed ? fit : Fit::Floats;
 }
 
 i64 most_rows(std::initializer_list<TensorList> lists) {

@@ -4,7 +4,7 @@
 // share out the loops just inside that one, and a group has lanes, which share out each row.
 //
 // A team that comes to a very long loop lists its iteration as several pieces, and leaves it.
-// Further launches, the phases, give each piece a warp. Phase n computes the pieces' partial
+// A second launch gives each piece a warp, once in each phase. Phase n computes the pieces' partial
 // results of the iteration's n-th reduction, and the last phase stores.
 //
 // The order of every sum follows from the sizes of the call, never from the device or from timing.
@@ -18,6 +18,8 @@
 namespace jf::teams {
 
 constexpr int kWarpBits = 5;
+constexpr int kBlock =
+    2 * kWarp;  // small, as a block holds its registers until its longest bag ends
 
 // What the generator knows of a step, with the sizes of one call.
 struct Work {
@@ -29,7 +31,7 @@ struct Work {
   int element_bytes;  // of the widest type in either of those, if that is no Real
   bool nested;        // an inner iteration has loops of its own
   bool inner_stores;  // inner iterations store
-  bool short_loops = false;  // no iteration is worth cutting
+  bool cuts;          // an iteration may be worth cutting
 };
 
 struct Piece {
@@ -38,17 +40,19 @@ struct Piece {
 };
 
 struct Job {
-  static constexpr int kUncut = -1;
-
   i64 iterations;
+  Fit fit;
   int chunks, lane_bits, team_bits;
-  int phase, last_phase;
+  bool in_phases;  // this is the second launch
+  int last_phase;
   int piece_bits;  // a piece has at least 2^piece_bits inner iterations
   int cell_bytes;  // of one thread's part of a row, in `partials` and `tables`
   bool inner_stores;
   int capacity;  // of `pieces`; with 0, nothing is cut
-  Atomic* listed;
+  // The pieces that have been listed, and the tasks that have been taken. Both start at kBlank.
+  Atomic *listed, *taken;
   Piece* pieces;
+  Atomic* finished;  // at an iteration's first piece: how many of its tasks
   char *partials, *tables;
 };
 
@@ -57,8 +61,9 @@ struct Plan {
   int blocks, blocks_of_phases;
 };
 
-// For a format in which a thread holds `size` elements of `real_bytes`.
-Plan plan(Device& device, const Work& work, int size, int real_bytes);
+// For a format in which a thread holds `size` elements of `real_bytes`. A multiprocessor has room
+// for `resident` blocks.
+Plan plan(Device& device, const Work& work, Fit fit, int size, int real_bytes, int resident);
 
 // For a call in float32. `own` and `wide` are the tensors that a Format's accessors of those names
 // serve.

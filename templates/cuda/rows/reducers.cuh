@@ -39,8 +39,8 @@ JF_DEVICE Row<T, kSize> combined(Row<T, kSize> a, Row<T, kSize> b) {
 }
 
 // A float32 sum loses the last bits of its terms once it has grown. So every 256 terms, this moves
-// a thread's total into doubles. Most loops end before then, so the doubles must take no registers:
-// a rolled loop over them keeps them in memory. Other reductions need no help.
+// a thread's total aside, and leaves it only what that addition has rounded off. Other reductions
+// need no help.
 template <class Reducer, class Total>
 struct LongSum {
   JF_DEVICE void note(Total&, int = 1) {}
@@ -54,18 +54,17 @@ class LongFloatSum {
   template <class Total>
   JF_DEVICE void note(Total& total, int terms = 1) {
     if ((terms_ += terms) % kPeriod) return;
-    float moved[kSize];
-    JF_EACH(k, kSize) moved[k] = at(total, k);
-    JF_EACH(k, kSize) at(total, k) = 0;
-#pragma unroll 1
-    for (int k = 0; k < kSize; ++k) aside_[k] = (terms_ == kPeriod ? 0 : aside_[k]) + moved[k];
-    terms_ = kPeriod;
+    JF_EACH(k, kSize) {
+      const float old = aside_[k], sum = old + at(total, k), added = sum - old;
+      const float lost = (old - (sum - added)) + (at(total, k) - added);
+      aside_[k] = sum;
+      at(total, k) = lost == lost ? lost : 0;  // it is NaN if the sum is not finite
+    }
   }
 
   template <class Total>
   JF_DEVICE void finish(Total& total) {
-    if (terms_ < kPeriod) return;
-    JF_EACH(k, kSize) at(total, k) = float(aside_[k] + at(total, k));
+    JF_EACH(k, kSize) at(total, k) += aside_[k];
   }
 
  private:
@@ -75,7 +74,7 @@ class LongFloatSum {
   JF_DEVICE static float& at(Row<float, kSize>& total, int k) { return total[k]; }
 
   unsigned terms_ = 0;
-  double aside_[kSize];
+  float aside_[kSize] = {};
 };
 
 template <>
@@ -85,8 +84,7 @@ struct LongSum<Sum, Row<float, kSize>> : LongFloatSum<kSize> {};
 
 template <class Total>
 JF_DEVICE LongSum<Sum, Total> long_sum(const Total&) {
-  LongSum<Sum, Total> fresh;  // braces would fill its doubles with zeros
-  return fresh;
+  return {};
 }
 
 // The aligned run of 2^bits threads that this one is in.
@@ -117,10 +115,8 @@ JF_DEVICE Row<T, kSize> paired(unsigned mask, Row<T, kSize> own, int distance) {
 
 // Over the threads whose numbers differ only in bits [low, high).
 template <class Reducer, class T>
-JF_DEVICE T across(T own, int low, int high) {
-  const unsigned mask = mask_of_run(high);
-#pragma unroll 1
-  for (int bit = low; bit < high; ++bit) own = paired<Reducer>(mask, own, 1 << bit);
+JF_DEVICE T across(unsigned mask, T own, int low, int high) {
+  JF_ROLLED for (int bit = low; bit < high; ++bit) own = paired<Reducer>(mask, own, 1 << bit);
   return own;
 }
 

@@ -99,3 +99,61 @@ ops:
           write:
             y[b]: max(dot(query[b], table[ids[i]]) for i in segment(offsets, b))
     backward: derived
+
+  # A divisor for each bag and column, and the same where a test depends on the last bit.
+  shares:
+    args:
+      x: *rows
+      by: {type: Tensor, like: x, shape: [B, D]}
+      offsets: *offsets
+    returns: {y: {like: x}}
+    steps: [map: {for: [b in B, "i in segment(offsets, b)"], write: {"y[i]": "x[i] / by[b]"}}]
+
+  reached:
+    args:
+      x: {type: Tensor, dtype: float32, shape: [N, D]}
+      by: {type: Tensor, like: x, shape: [B, D]}
+      offsets: *offsets
+    returns: {y: {like: x}}
+    steps:
+      - map:
+          for: [b in B, "i in segment(offsets, b)"]
+          write:
+            y[i]: 1.0 if x[i] / by[b] >= 1 else 0.0
+
+  # Loads and dots under a condition that differs between the turns of a round.
+  sparse_attention:
+    args:
+      query: {type: Tensor, dtype: [float16, float32], shape: [B, D]}
+      table: {type: Tensor, like: query, shape: [R, D]}
+      ids: {type: Tensor, dtype: [int32, int64], shape: [N]}
+      offsets: *offsets
+    returns: {y: {like: query}}
+    steps:
+      - map:
+          for: b in B
+          let:
+            bag: segment(offsets, b)
+            known(i): 0 <= ids[i] < R
+            score(i): dot(query[b], table[ids[i]])
+            mass: sum(sigmoid(score(i)) for i in bag if known(i) and position(i) % 3 > 0)
+          write:
+            y[b]: sum(score(i) * table[ids[i]] for i in bag if known(i)) / (1 + mass)
+
+  # Every iteration goes through nearly all rows.
+  totals:
+    args:
+      x: {type: Tensor, dtype: float32, shape: [N, D]}
+      count: {type: SymInt, holds: at least 0}
+    returns: {y: {like: x, shape: [count, D]}}
+    steps: [map: {for: k in count, write: {"y[k]": "sum(x[i] for i in range(k // 9, N))"}}]
+
+  # It sorts its picks, after a check that may have failed.
+  scattered:
+    args:
+      x: *rows
+      picks: {type: Tensor, dtype: int64, shape: [N]}
+      offsets: *offsets
+    returns: {sums: {like: x, shape: [9, D]}}
+    steps:
+      - row_scatter_add: {for: k in N, from: "x[k]", into: "sums[picks[k]]"}

@@ -1,10 +1,12 @@
 """What the CUDA kernels promise besides results: launches, waits, contexts, streams, graphs."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 import torch
+import torch._inductor.config
 
 import jagforge_ops
 from jagforge import emulator
@@ -91,7 +93,7 @@ COSTS = {
     "expand": (
         "expand_into_jagged_permute",
         lambda: (jagged()[0], offsets(), offsets(), TOTAL),
-        6,
+        5,
         0,
     ),
     "bucketize rows": (
@@ -196,6 +198,40 @@ def test_a_call_can_be_captured_unless_it_waits(case):
     with deferred(capturing=True) as counted, refused:
         getattr(OPS, name)(*make())
     assert counted.waits == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "tagged"),
+    [
+        ("batch_index_select_dim0_tensor", True),  # it reads tensors on the host
+        ("_backward__batch_index_select_dim0_tensor", True),
+        ("masked_select_jagged_1d", True),  # it always waits
+        ("permute_1D_sparse_data", False),  # a call that waits has a symbolic size
+        ("jagged_sum", False),
+    ],
+)
+def test_inductor_is_told_which_ops_a_graph_cannot_replay(name, tagged):
+    op = getattr(OPS, name).default
+    listed = op.name() in torch._inductor.config.custom_should_partition_ops
+    assert (torch.Tag.cudagraph_unsafe in op.tags or listed) == tagged
+    assert not listed or torch.__version__ < "2.12.0.dev"
+
+
+def test_an_op_that_lacks_its_tag_is_named_to_inductor_in_every_thread(monkeypatch):
+    config, setting = torch._inductor.config, "custom_should_partition_ops"
+    monkeypatch.setattr(config._config[setting], "default", [])
+    with config.patch({setting: ["other::op"]}), ThreadPoolExecutor(1) as pool:
+        jagforge_ops._compile_cache.keep_out_of_cuda_graphs([OPS.jagged_sum.default])
+        assert getattr(config, setting) == ["other::op", "jagforge::jagged_sum"]
+        assert "jagforge::jagged_sum" in pool.submit(getattr, config, setting).result()
+
+
+@pytest.mark.emulated
+def test_a_partition_sorts_no_unwritten_memory_after_a_failure():
+    """The emulator's sort refuses that. With so many buckets, a partition sorts."""
+    lengths, ids = t(2, 9), torch.arange(4)
+    with pytest.raises(RuntimeError, match="lengths"):
+        OPS.block_bucketize_sparse_features(lengths, ids, False, False, t(5), 3000)
 
 
 @pytest.mark.emulated

@@ -9,7 +9,7 @@ from benchmarks import workloads
 from benchmarks.row_workloads import ROWS, Batch
 from benchmarks.workloads import log_normal, uniform
 from jagforge.emulator import costs
-from support import assert_same
+from support import assert_same, t
 
 pytestmark = pytest.mark.emulated
 
@@ -123,18 +123,62 @@ def test_an_upload_sends_at_most_twice_its_bytes(groups):
 ROW_LOADS = {
     "jagged_sum": (1.3, 1.3),
     "gather_pool": (2.3, 2.3),
-    "jagged_softmax": (3.4, 4.1),
-    "target_attention": (3.4, 8),
+    "jagged_softmax": (3.4, 3.7),
+    "target_attention": (2.7, 7.5),
 }
+
+
+def row_call(name, **batch):
+    workload = next(workload for workload in ROWS if workload.op == name)
+    return workload.arguments(Batch(64, shrink=100, **batch))
 
 
 @pytest.mark.parametrize("one_giant", [False, True])
 @pytest.mark.parametrize("name", ROW_LOADS)
 def test_a_kernel_on_rows(name, one_giant):
-    workload = next(workload for workload in ROWS if workload.op == name)
-    arguments = workload.arguments(Batch(64, one_giant=one_giant, shrink=100))
+    arguments = row_call(name, one_giant=one_giant)
     rows = int(next(x for x in arguments[1:] if x.dim() == 1 and len(x) in (4, 65))[-1])
-    found = [c for c in costs(lambda: getattr(OPS, name)(*arguments)) if c.name == "rows"]
+    found = [c for c in costs(lambda: getattr(OPS, name)(*arguments)) if c.name.endswith("rows")]
     assert loads(found) <= ROW_LOADS[name][one_giant] * 16 * rows
     assert max(found, key=lambda cost: cost.loads.lanes).loads.active_lanes >= 28
     assert max(cost.busiest for cost in found) <= 400
+
+
+@pytest.mark.parametrize("one_giant", [False, True])
+@pytest.mark.parametrize("name", ROW_LOADS)
+def test_the_launches_of_an_op_on_rows(name, one_giant):
+    """Softmax also clears the rows that are in no bag."""
+    arguments = row_call(name, one_giant=one_giant)
+    found = costs(lambda: getattr(OPS, name)(*arguments))
+    assert operations(found) == 4 + (name == "jagged_softmax")
+    assert named(found, "rows").threads == 64 * named(found, "rows").blocks
+
+
+def test_a_list_that_several_steps_read_is_sent_once():
+    arguments = row_call("jagged_dense_elementwise_add")
+    found = costs(lambda: OPS.jagged_dense_elementwise_add(*arguments))
+    assert [cost.name for cost in found].count("prepare") <= 2
+
+
+def test_a_launch_that_may_be_idle_is_one_wave():
+    """Of an H100's 132 multiprocessors. The rows of no bag are cleared, and no bag is cut."""
+    values, offsets = torch.empty(1 << 21, 4), torch.arange(9)
+    found = costs(lambda: OPS.jagged_softmax(values, offsets, 9))
+    assert named(found, "clear").blocks <= 132 * 3
+    phases = named(found, "general_rows")
+    assert phases.blocks <= 132 * 8 and phases.busiest == 2 and phases.stores.lanes == 0
+
+
+def test_the_backward_of_a_pooled_lookup():
+    table, *others = row_call("gather_pool")
+    found = backward([OPS.gather_pool(table.requires_grad_(), *others)], [table])
+    assert operations(found) == 14
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_the_backward_of_a_concatenation_moves_16_bytes(dtype):
+    offsets = [torch.cat([t(0), uniform(200, 20).cumsum(0)]) for _ in range(2)]
+    parts = [torch.rand(int(own[-1]), 64).to(dtype).requires_grad_() for own in offsets]
+    found = named(backward(OPS.jagged_concat(parts, offsets)[:1], parts), "unpack_runs")
+    items = sum(part.nbytes for part in parts) // 16
+    assert found.stores.lanes == items and found.loads.lanes <= 7 * items

@@ -103,11 +103,50 @@ def test_the_bits_depend_on_neither_the_device_nor_the_order_of_threads(rows):
 def test_a_small_call_has_no_phases(rows):
     def launches(length):
         x = drawn(length, 64)
-        with emulator.settings() as counted:
-            rows.centred(x, x, offsets_of([length]))
-            return counted.launches
+        return [c.name for c in emulator.costs(lambda: rows.centred(x, x, offsets_of([length])))]
 
-    assert launches(40) - launches(30) == 6  # a fill, four reductions and the stores
+    assert launches(30) == ["prepare", "map", "rows", "settle"]
+    assert launches(40) == ["prepare", "map", "rows", "general_rows"]  # which settles too
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64], ids=str)
+@pytest.mark.parametrize("width", [3, 8])
+def test_a_reciprocal_serves_any_divisor(rows, dtype, width):
+    """Those of the least would overflow, and those of the greatest would be subnormal."""
+    limits = torch.finfo(dtype)
+    least = limits.tiny * limits.eps
+    sizes = [least, -5 * least, limits.tiny, 3.0, limits.max, -limits.max / 3, 0.0, torch.inf]
+    by = torch.tensor([*sizes, torch.nan], dtype=dtype)[:, None].repeat(1, width)
+    factors = torch.tensor([1.0, -0.75, 0.0, 0.3], dtype=dtype)[:, None]
+    x = torch.cat([torch.cat([row * factors, torch.full_like(row, 2.0)[None]]) for row in by])
+    found = rows.shares(x, by, torch.arange(len(by) + 1) * 5)
+    expected = x / by.repeat_interleave(5, 0)
+    torch.testing.assert_close(found, expected, rtol=2 * limits.eps, atol=least, equal_nan=True)
+
+
+def test_a_quotient_that_is_compared_is_a_true_one(rows):
+    by = torch.arange(1.0, 129).view(16, 8)  # 41 * (1 / 41) is below 1
+    assert rows.reached(by, by, torch.arange(17)).eq(1).all()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+@pytest.mark.parametrize("width", [8, 64, 264])
+@pytest.mark.parametrize("longest", [3, 11, 70])
+def test_turns_that_a_condition_leaves_out_read_nothing(package, dtype, width, longest):
+    """With short bags, several teams share a warp."""
+    offsets = offsets_of(torch.randint(longest, (9,)).tolist())
+    ids = torch.randint(6, (int(offsets[-1]),), dtype=torch.int32)
+    ids[torch.rand(len(ids)) < 0.4] = -(1 << 30)
+    arguments = {"query": drawn(9, width, dtype), "table": drawn(6, width, dtype), "ids": ids}
+    hold_to_interpreter(package, "sparse_attention", offsets=offsets, **arguments)
+
+
+def test_a_long_sum_that_is_not_cut_stays_accurate(rows):
+    """Its ranges overlap too much to be listed."""
+    x = torch.full((20_000, 4), 0.1)
+    x[:, 1], x[0, 1], x[5, 2], x[:, 3] = 2**-20, 2**10, torch.inf, 3e38
+    expected = x.double().sum(0).float().expand(3, 4)
+    torch.testing.assert_close(rows.totals(x, 3), expected, rtol=3e-6, atol=0)
 
 
 @pytest.mark.parametrize("largest", [100, 1 << 62])
@@ -158,3 +197,10 @@ def test_the_gradient_of_a_maximum_in_a_long_bag_and_of_a_hot_row(rows, count):
     found = torch.autograd.grad(rows.best_match(*ours, ids, offsets), ours, upstream)
     expected = torch.autograd.grad(torch.stack(best), exact, upstream.double())
     assert_same(found, [gradient.float() for gradient in expected], rounds=True)
+
+
+@pytest.mark.emulated
+def test_no_unwritten_picks_are_sorted_after_a_failure(rows):
+    """The emulator's sort refuses those."""
+    with pytest.raises(RuntimeError, match="offsets"):
+        rows.scattered(drawn(5, 4), torch.arange(5), offsets_of([7]))

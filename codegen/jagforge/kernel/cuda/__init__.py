@@ -19,10 +19,12 @@ from ..targets import CUDA
 from .common import split
 from .memoize import memoize
 from .nest import Nest, nest_of
+from .reciprocals import with_reciprocals
 from .teams import ITERATION, share_loops
+from .turns import take_turns
 from .vectorize import vectorize
 
-PASSES: tuple[Pass, ...] = (share_loops, memoize, vectorize, drop_unused)
+PASSES: tuple[Pass, ...] = (share_loops, memoize, vectorize, take_turns, drop_unused)
 
 
 @dataclass(frozen=True)
@@ -59,4 +61,4 @@ def launches(op: Op, step: Step) -> Launches:
     nests, temporaries = split(op, whole)
     names = Names([*sorted(whole.root.reads), *(tensor.name for tensor in temporaries)])
     op = replace(op, tensors={**op.tensors, **{tensor.name: tensor for tensor in temporaries}})
-    return Launches(op, whole, nests, temporaries, names)
+    return Launches(op, whole, [*map(with_reciprocals, nests)], temporaries, names)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ...ir.expr import Expr, rewriter
+from ...ir.expr import Expr, Primitive, Syntax, node, rewriter
 from ...ir.traverse import mapped
 from ..rows import Kernel
 from ..statements import (
@@ -22,11 +22,13 @@ from ..statements import (
     LoopKind,
     Space,
     Statement,
-    intrinsic,
     local,
     nodes_in,
     with_blocks,
 )
+
+# (memo, function), at the cursor's index. Its value is the memo's method.
+MEMOIZED = Primitive("memoized", cpp=lambda e: Syntax(f"{{0}}.{e.value}(team, cursor, {{1}})"))
 
 
 def memoize(kernel: Kernel) -> Kernel:
@@ -35,15 +37,15 @@ def memoize(kernel: Kernel) -> Kernel:
 
     def remembering(loop: Loop, index: Expr, repeats: bool) -> Loop:
         called = {e.args[0] for e in nodes_in(loop.body) if e.op is CALL and e.args[1] is index}
-        recalled = called if repeats else called & filled
+        recalled = called & filled
+        first_use = "complete" if repeats else "compute"
         filled.update(called)
 
         def rule(expr: Expr) -> Expr:
             if expr.op is not CALL or expr.args[1] is not index:
                 return expr
-            method = "recall" if expr.args[0] in recalled else "compute"
-            form = f"{{0}}.{method}(team, cursor, {{1}})"
-            return intrinsic(form, memos[expr.args[0]], expr.args[0], kind=expr.kind)
+            method = "recall" if expr.args[0] in recalled else first_use
+            return node(MEMOIZED, expr.kind, memos[expr.args[0]], expr.args[0], value=method)
 
         return mapped(loop, rewriter(rule))
 

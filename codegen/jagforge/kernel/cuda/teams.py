@@ -1,7 +1,7 @@
 """Deals the outermost loops of an iteration out to the groups of its team: see cuda/rows/plan.cuh.
 
 Each such reduction is a stage. An iteration that is too long for one team is cut into pieces, and
-launched again for each stage: a launch returns once its own stage is done, and the last one stores.
+run again for each stage: a run returns once its own stage is done, and the last one stores.
 """
 
 from __future__ import annotations
@@ -88,7 +88,7 @@ class _Team:
         return self._dealt(loop), call(TEAM, method, loop.total.name, p.const(self.stage), *chunk)
 
     def _dealt(self, loop: Loop) -> Loop:
-        cursor = intrinsic(f"team.deal({self.stage}, {{0}}, {{1}})", loop.start, loop.stop)
+        cursor = intrinsic("team.deal({0}, {1}, {2})", p.const(self.stage), loop.start, loop.stop)
         index = Define(loop.counter, intrinsic("cursor.index()", kind=Kind.INT))
         return replace(
             loop, counter=CURSOR, start=cursor, body=(index, *loop.body), kind=LoopKind.TEAM

@@ -18,7 +18,7 @@ from dataclasses import dataclass, field, replace
 
 from ...ir import primitives as p
 from ...ir.analysis import arms
-from ...ir.expr import Expr, Kind, Syntax, rewriter
+from ...ir.expr import FLOATS, Expr, Kind, Syntax, node, rewriter
 from ...ir.traverse import mapped
 from ..names import Labels
 from ..rows import Kernel
@@ -29,7 +29,6 @@ from ..statements import (
     Assign,
     Block,
     Define,
-    Function,
     If,
     Intrinsic,
     K,
@@ -42,13 +41,11 @@ from ..statements import (
     element,
     intrinsic,
     local,
-    loops_in,
-    names_read,
-    nested,
     unrolled,
     with_blocks,
 )
 from ..targets import CUDA
+from .accessors import KEPT, load, number
 from .teams import TEAM
 from .tensors import Tensors, whole_row
 
@@ -86,7 +83,6 @@ def _within(column: Expr, statement: Statement) -> Loop:
 class _Vectorizer:
     def __init__(self, kernel: Kernel) -> None:
         self.names, self.tensors = kernel.names, Tensors(kernel)
-        self.functions = {s.name.name for s in nested(kernel.body) if isinstance(s, Function)}
 
     def block(self, block: Block, chunk: _Chunk) -> Block:
         out: list[Statement] = []
@@ -151,9 +147,7 @@ class _Vectorizer:
             chunks = intrinsic("team.columns<Format>({0})", loop.stop)
             loop = replace(loop, start=chunks, kind=LoopKind.TEAM, unroll=1)
         elif loop.kind is not LoopKind.SERIAL:
-            # Two iterations of an innermost reduction have more loads in flight.
-            has_inner = loops_in(loop.body) or names_read(loop.body) & self.functions
-            loop = replace(loop, unroll=2 if total and not has_inner else 1)
+            loop = replace(loop, unroll=1)
         loop = replace(loop, body=self.block(loop.body, chunk), total=None)
         if total is None:
             yield loop
@@ -173,17 +167,14 @@ class _Vectorizer:
     def _fetch(self, expr: Expr, chunk: _Chunk) -> Expr | None:
         """What gives a thread all of its columns of a row at once, if the row is in memory."""
         if expr.op is ELEMENT and expr.column:
-            table, column = expr.args
-            return intrinsic("{0}.get(team, {1})", table, _chunk_number(column), kind=expr.kind)
+            return node(KEPT, expr.kind, *expr.args)
         if expr.op is not p.LOAD or not expr.column or expr.kind is not Kind.REAL:
             return None
         tensor, position = expr.args
         start = whole_row(position, expr.column, chunk.widths[expr.column])
         if not (start and (accessor := self.tensors.row_accessor(tensor))):
             return None
-        return intrinsic(
-            f"{accessor}::load({{0}}, {{1}}, {{2}})", tensor, start, expr.column, kind=expr.kind
-        )
+        return load(accessor, expr.kind, tensor, start, expr.column)
 
     def _element(self, expr: Expr, chunk: _Chunk, out: list[Statement]) -> Expr:
         """Column `k` of a value."""
@@ -219,9 +210,10 @@ class _Vectorizer:
         return element(name, K)
 
     def typed_load(self, expr: Expr) -> Expr:
-        """A single number, from a tensor whose dtype the format knows."""
+        """A single float, which need not go through a double. The format may know its dtype."""
         if expr.op is p.LOAD and not expr.column and self.tensors.has_own_dtype(expr.args[0]):
-            return p.convert(
-                intrinsic("Format::Own::load({0}, {1})", *expr.args, kind=Kind.REAL), expr.kind
-            )
+            return p.convert(load("Format::Own", Kind.REAL, *expr.args), expr.kind)
+        loaded = expr.args[0] if expr.op is p.CONVERT else expr
+        if expr.kind is Kind.REAL and loaded.op is p.LOAD and loaded.kind in FLOATS:
+            return expr if loaded.column else number(expr.kind, *loaded.args)
         return expr

@@ -102,6 +102,12 @@ struct AnyNumber {
 template <class Number>
 using Numbers = Accessor<AnyNumber<Number>>;
 
+// It wraps round, as a row that is not wanted may be anywhere.
+template <class Tensor>
+JF_DEVICE uint4* vector_at(const Tensor& tensor, u64 bytes) {
+  return reinterpret_cast<uint4*>(uintptr_t(tensor.data) + bytes);
+}
+
 // Rows of T, which is float or a 16-bit float, 16 bytes at a time. A thread has 8 columns.
 template <class T>
 struct Vectors {
@@ -109,7 +115,7 @@ struct Vectors {
   using Bits = Row<unsigned, 4 * kVectors>;
 
   template <class Tensor, class Columns>
-  JF_DEVICE static Bits fetch(const Tensor& tensor, i64 start, const Columns& columns,
+  JF_DEVICE static Bits fetch(const Tensor& tensor, u64 start, const Columns& columns,
                               bool wanted = true) {
     Bits bits;
     JF_EACH(part, kVectors) {
@@ -154,8 +160,8 @@ struct Vectors {
 
  private:
   template <class Tensor>
-  JF_DEVICE static uint4* at(const Tensor& tensor, i64 index) {
-    return reinterpret_cast<uint4*>(reinterpret_cast<T*>(tensor.data) + index);
+  JF_DEVICE static uint4* at(const Tensor& tensor, u64 index) {
+    return vector_at(tensor, index * sizeof(T));
   }
 
   JF_DEVICE static unsigned word(const Row<float, 8>& row, int number) {
@@ -174,12 +180,12 @@ struct AnyVectors : AnyNumber<float> {
   using AnyNumber::widened;
 
   template <class Tensor, class Columns>
-  JF_DEVICE static Bits fetch(const Tensor& tensor, i64 start, const Columns& columns,
+  JF_DEVICE static Bits fetch(const Tensor& tensor, u64 start, const Columns& columns,
                               bool wanted = true) {
     const bool wide = tensor.dtype == DType::Float32;
     Bits bits;
     JF_EACH(part, 2) {
-      const char* const at = tensor.data + (start + columns[4 * part]) * (wide ? 4 : 2);
+      const uint4* const at = vector_at(tensor, (start + columns[4 * part]) * (wide ? 4 : 2));
       const uint4 vector = platform::load_vector(at, wanted && (wide || part == 0));
       memcpy(&bits[4 * part], &vector, sizeof(vector));
     }

@@ -135,8 +135,8 @@ def test_a_quotient_that_is_compared_is_a_true_one(rows):
 def test_turns_that_a_condition_leaves_out_read_nothing(package, dtype, width, longest):
     """With short bags, several teams share a warp."""
     offsets = offsets_of(torch.randint(longest, (9,)).tolist())
-    ids = torch.randint(6, (int(offsets[-1]),), dtype=torch.int32)
-    ids[torch.rand(len(ids)) < 0.4] = -(1 << 30)
+    ids = torch.randint(6, (int(offsets[-1]),))
+    ids[torch.rand(len(ids)) < 0.4] = -(1 << 62)
     arguments = {"query": drawn(9, width, dtype), "table": drawn(6, width, dtype), "ids": ids}
     hold_to_interpreter(package, "sparse_attention", offsets=offsets, **arguments)
 

@@ -114,6 +114,13 @@ def _is_arithmetic(expr: Expr) -> bool:
     return all(e.op.variable or e.op in (p.CONST, p.ADD, p.SUB, p.MUL, p.AT) for e in walk(expr))
 
 
+def _wrapping(start: Expr) -> Expr:
+    """Unsigned, as it may overflow in a turn that does not need it."""
+    if start.op.variable:
+        return intrinsic("u64({0})", start, kind=Kind.INT)
+    return start.with_args(map(_wrapping, start.args))
+
+
 def _is_collective(statement: Statement) -> bool:
     """Whether it keeps a sum accurate or merges lanes. Those take a total for each turn at once."""
     if isinstance(statement, Define):
@@ -290,7 +297,8 @@ class _Turns:
         bits = self._fresh(f"{Labels().subject(operands[0])}_bits")
         self.varying.add(bits.name)
         if _is_row(expr) and _is_arithmetic(operands[1]):  # so it needs no branch
-            operands, mask = [*operands, mask], p.TRUE
+            tensor, start, column = operands
+            operands, mask = [tensor, _wrapping(start), column, mask], p.TRUE
         fetch = node(FETCH, Kind.OPAQUE, *operands, value=accessor)
         items.append(Item(Define(bits, fetch), mask, is_fetch=True))
         return node(WIDENED, expr.kind, operands[0], bits, value=accessor)

@@ -179,7 +179,7 @@ void sort_pairs(void* scratch, size_t scratch_bytes, const uint64_t* keys, uint6
   const auto is_fresh = [](uint64_t word) { return word == ~uint64_t{0} / 0xff * kPoison; };
   if (std::any_of(values, values + count, is_fresh) ||
       (last_bit < 64 && std::any_of(keys, keys + count, is_fresh))) {
-    return report("a sort reads memory that nothing has written");
+    return report("a sort of memory that nothing has written");
   }
   memset(scratch, kPoison, scratch_bytes);
   const auto digits = [&](size_t at) {

@@ -113,7 +113,7 @@ def attention_call(rows, width, heads=1):
 
 def tile_costs(op, arguments, dtype=torch.bfloat16):
     costs = emulator.costs(train_step(op, converted(arguments, dtype)))
-    found = [cost for cost in costs if "tiles_kernel" in cost.name]
+    found = [cost for cost in costs if cost.name == "tiles"]
     assert found
     return found
 
@@ -181,7 +181,9 @@ def test_the_sums_of_a_long_bag_are_cut_into_pieces(ops, dtype):
     found = assert_trains_like(ops.jagged_bmm, plain.jagged_bmm, arguments, dtype)
     assert_repeats(ops.jagged_bmm, arguments, dtype, found)
     if EMULATED:
-        assert tile_costs(ops.jagged_bmm, arguments, dtype)[-1].imbalance < 8
+        short = (torch.randn(512, 8), t(0, 512), torch.randn(1, 8, 16))
+        cut, whole = (tile_costs(ops.jagged_bmm, own, dtype)[-1] for own in (arguments, short))
+        assert cut.busiest < 1.5 * whole.busiest
 
 
 def test_the_heads_and_the_queries_of_few_keys_are_both_cut(ops):

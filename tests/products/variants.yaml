@@ -25,11 +25,12 @@ ops:
     backward: derived
 
   recent_attention:
-    doc: No softmax, and a mask by time.
+    doc: No softmax, values from a table, and a mask by time.
     args:
       q: *rows
       k: {type: Tensor, like: q}
-      v: {type: Tensor, like: q}
+      table: {type: Tensor, like: q, shape: [R, H, D]}
+      ids: {type: Tensor, dtype: int64, shape: [N], holds: index into table}
       times: {type: Tensor, dtype: int64, shape: [N]}
       offsets: *bags
     returns: {out: {like: q}}
@@ -40,7 +41,8 @@ ops:
       - map:
           for: [b in B, i in bag, h in H]
           write:
-            out[i, h]: sum(weight(j) * v[j, h] for j in bag if times[i] - 100 < times[j] <= times[i])
+            out[i, h]: >-
+              sum(weight(j) * table[ids[j], h] for j in bag if times[i] - 100 < times[j] <= times[i])
     backward: derived
 
   gated_bmm:

@@ -7,6 +7,9 @@ namespace jf::tiles {
 
 JF_DEVICE int rounded_up(int count, int unit) { return (count + unit - 1) & -unit; }
 
+// A quad writes 64 bytes of a line. The next quad has the line whose banks follow on those.
+JF_DEVICE int line_of_quad(int quad) { return quad / 8 * 8 + quad % 2 * 4 + quad % 8 / 2; }
+
 // Some rows and columns of a matrix, with zeros after them up to whole operands of the format. There
 // are kRowUnit rows in one of those. With kAcross, the tensor has each column's elements side by side.
 template <class Format, int kRowUnit, bool kAcross>
@@ -39,7 +42,21 @@ struct Panel {
     }
   }
 
-  // For rows that are computed: `put` takes those, and this writes the zeros around them.
+  // For a quad: one row that is looked up, which is the first of its matrix.
+  JF_DEVICE void fetch(i64 row, const Matrix& from) const {
+    static_assert(!kAcross);
+    Element* const target = &own(int(row - first_row), 0);
+    const u64 start = from.position(0, first_column);
+    if (start < u64(from.size) && u64(columns) <= from.size - start && can_copy(from, start | columns)) {
+      const Element* const source = reinterpret_cast<const Element*>(from.data) + start;
+      JF_ROLLED for (int at = lane_in_quad() * kRun; at < columns; at += 4 * kRun)
+        Format::copy(target + at, source + at, true);
+    } else {
+      JF_ROLLED for (int at = lane_in_quad(); at < columns; at += 4) target[at] = read(from, start + at);
+    }
+  }
+
+  // The zeros around rows that come one at a time: from that `fetch`, or from `put`.
   JF_DEVICE void pad() const {
     JF_ROLLED for (int row = threadIdx.x / 4; row < all_rows(); row += kTileThreads / 4) {
       JF_ROLLED for (int at = (row < rows ? columns : 0) + lane_in_quad(); at < all_columns(); at += 4)
@@ -61,6 +78,16 @@ struct Panel {
   JF_DEVICE int all_columns() const { return rounded_up(columns, Format::kColumnUnit); }
 
  private:
+  // Whether 16 bytes can be moved at a time, if the positions and counts are these or have their bits.
+  JF_DEVICE static bool can_copy(const Matrix& from, unsigned bits) {
+    return from.dtype == dtype_of<Element>() && uintptr_t(from.data) % 16 == 0 && bits % kRun == 0;
+  }
+
+  JF_DEVICE static Element read(const Matrix& from, u64 position) {
+    using Real = typename Format::Real;
+    return Element(position < u64(from.size) ? read_float<Real>(from.data, from.dtype, position) : 0);
+  }
+
   JF_APART static void copy_apart(Panel panel, Matrix from) { panel.copy(from); }
 
   JF_DEVICE void copy(const Matrix& from) const {
@@ -71,15 +98,10 @@ struct Panel {
     const int whole_length = kAcross ? all_rows() : all_columns();
     const bool is_inside = next_line >> 32 == 0 && start < u64(from.size) &&
                            (lines - 1) * next_line + length <= from.size - start;
-    const bool is_packed = kAcross == kTransposed && from.dtype == dtype_of<Element>() &&
-                           next == 1 && uintptr_t(from.data) % 16 == 0 &&
-                           (unsigned(start) | unsigned(next_line) | length) % kRun == 0;
-    if (is_inside && is_packed) {
-      // A quad copies 64 bytes of a line. The next quad has the line whose banks follow on those.
-      const int quads = threadIdx.x / 4, first = quads / 8 * 8 + quads % 2 * 4 + quads % 8 / 2;
+    if (kAcross == kTransposed && next == 1 && is_inside && can_copy(from, start | next_line | length)) {
       const int own = lane_in_quad() * kRun;
       constexpr int kStep = 4 * kRun, kTurn = 4 * kStep;
-      JF_ROLLED for (int line = first; line < all_lines; line += kTileThreads / 4) {
+      JF_ROLLED for (int line = line_of_quad(threadIdx.x / 4); line < all_lines; line += kTileThreads / 4) {
         const Element* source = reinterpret_cast<const Element*>(from.data) + start + own;
         source += u64(line < lines ? line : 0) * unsigned(next_line);
         Element* target = data + Index(line) * stride + own;
@@ -95,10 +117,9 @@ struct Panel {
     }
     JF_ROLLED for (int line = warp_in_block(); line < all_lines; line += kTileWarps) {
       JF_ROLLED for (int at = lane_index(); at < whole_length; at += kWarp) {
-        const u64 position = start + line * next_line + at * next;
-        const bool reads = line < lines && at < length && position < u64(from.size);
+        const bool is_wanted = line < lines && at < length;
         (kAcross ? own(at, line) : own(line, at)) =
-            Element(reads ? read_float<typename Format::Real>(from.data, from.dtype, position) : 0);
+            is_wanted ? read(from, start + line * next_line + at * next) : Element(0.0f);
       }
     }
   }

@@ -122,7 +122,7 @@ struct Tile {
   template <class Use>
   JF_DEVICE void for_lines(Use use) const {
     __syncwarp();
-    JF_ROLLED for (int row = quad(); row < own_count; row += 8)
+    JF_ROLLED for (int row = line_of_quad(quad()); row < own_count; row += 8)
       use(own_first() + row, Line<Format>{own_first() + row});
     __syncwarp();
   }
@@ -136,8 +136,8 @@ struct Tile {
 
   template <class Use>
   JF_DEVICE void for_lines(const Block& block, Use use) const {
-    const i64 key = block.first + threadIdx.x / 4;
-    if (int(threadIdx.x / 4) < block.count) use(key, Line<Format>{key});
+    const int row = line_of_quad(threadIdx.x / 4);
+    if (row < block.count) use(block.first + row, Line<Format>{block.first + row});
   }
 
   // Calls `use(first, last)` for each 32 of a sweep's columns.

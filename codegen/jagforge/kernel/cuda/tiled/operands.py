@@ -15,7 +15,7 @@ from ....products.outputs import reachable
 from ....products.plan import Plan, in_a_block
 from ....products.softmax import Sweep
 from ...statements import Assign, call, intrinsic
-from ...tile_code import BLOCK, TILE, member, number_at
+from ...tile_code import BLOCK, TILE, member, number_at, position_at, stride_of
 from .code import COLUMNS, Code, if_needed, is_across
 
 LINE = intrinsic("line")
@@ -60,8 +60,23 @@ def define_rows(code: Code, plan: Plan, node: v.Rows) -> Expr:
     with code.when(plan.when[node]) as own:
         own.out.append(call(panel, "pad"))
         with own.over(intrinsic("tile.for_lines"), variables=(query,), more=(LINE,)) as line:
-            line.write_line(panel, (p.ZERO, count), operand.width, operand.value)
+            _fill_line(line, panel, query, operand)
     return panel
+
+
+def _fill_line(code: Code, panel: Expr, row: Expr, operand: v.Operand) -> None:
+    """With a row that is looked up, or else computed."""
+    width = operand.width
+    load = width and code.strided(operand.value, width, None)
+    if load and stride_of(load.args[1], v.WIDTH) is p.ONE:
+        origin = code.value(position_at(load.args[1], {v.WIDTH: p.ZERO}))
+        tensor = code.tensors[root_name(load)].ref
+        matrix = intrinsic("tiles::matrix({0}, {1}, 0, 1)", tensor, origin)
+        code.out.append(call(panel, "fetch", code.counter(row.name), matrix))
+        return
+    ends = ("{0}.first_column", "{0}.first_column + {0}.columns")
+    first, last = (intrinsic(f"int({end})", panel) for end in ends)
+    code.write_line(panel, (first, last), width, operand.value)
 
 
 def _identity(operand: v.Operand) -> tuple[Expr, Expr | None]:
@@ -125,13 +140,11 @@ class Stages:
             if rows.load:
                 code.out.append(call(panel, "fetch", code.view(rows.load, key, operand.width)))
                 continue
-            ends = ("{0}.first_column", "{0}.first_column + {0}.columns")
-            first, last = (intrinsic(f"int({end})", panel) for end in ends)
             with code.when(rows.when) as own:
                 own.out.append(call(panel, "pad"))
                 function = intrinsic("tile.for_lines")
                 with own.over(function, BLOCK, variables=(key,), more=(LINE,)) as line:
-                    line.write_line(panel, (first, last), operand.width, operand.value)
+                    _fill_line(line, panel, key, operand)
         for node, (_, load) in self.weights.items():
             with code.when(plan.when[node]) as own:
                 matrix = own.view(load, plan.query, key)

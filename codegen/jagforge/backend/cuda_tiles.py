@@ -12,7 +12,8 @@ from ..kernel.cuda.tiled.launch import times
 from ..kernel.rows import inputs_of
 from ..kernel.statements import names_read
 from ..products import values as v
-from ..products.softmax import merged_sweeps
+from ..products.plan import in_a_block
+from ..products.softmax import Sweep, merged_sweeps
 from .cpp import CppPrinter, dtype_constant
 
 _SIXTEEN_BITS = ("float16", "bfloat16")
@@ -79,8 +80,6 @@ def _launch(whole: Tiled, written: Written) -> Launch:
     given = [own for own in inputs if own.name in read]
     prepared = {value: name for value, name in kernel.dividers.items() if name.name in read}
     sums = [name for name in whole.scattered.values() if name.name in read]
-    sweeps = merged_sweeps(plan)
-    most_sums = max((sum(isinstance(n, v.RowSum) for n in s.members) for s in sweeps), default=0)
     return Launch(
         title="for each key" if written.launch.by_key else "for each query",
         when=cpp(plan.when_any(plan.outputs)),
@@ -96,5 +95,11 @@ def _launch(whole: Tiled, written: Written) -> Launch:
             f"{{tiles::Use::{own.use}, {own.phase}, {cpp(own.width)}, {flag(own.across)}}}"
             for own in written.needs
         ],
-        blocks=2 if most_sums > 1 else 3,
+        blocks=3 if all(map(_is_light, merged_sweeps(plan))) else 2,
     )
+
+
+def _is_light(sweep: Sweep) -> bool:
+    """Whether it fits 168 registers. A sum of rows takes 64 of them, and a block of dots 16."""
+    sums = sum(isinstance(node, v.RowSum) for node in sweep.members)
+    return 4 * sums + sum(isinstance(node, v.Dots) for node in in_a_block(sweep.made)) <= 5

@@ -56,15 +56,11 @@ struct Square {
 
   JF_DEVICE void put(const Pairs<Real>& pairs) const {
     __syncwarp();
-    JF_EACH(k, kOwn) own(row_of(k), key_of(k)) = pairs[k];
+    JF_EACH(k, kOwn) in_pair(k) = pairs[k];
     __syncwarp();
   }
 
-  JF_DEVICE Pairs<Real> get() const {
-    Pairs<Real> pairs;
-    JF_EACH(k, kOwn) pairs[k] = own(row_of(k), key_of(k));
-    return pairs;
-  }
+  JF_DEVICE Real& in_pair(int k) const { return own(row_of(k), key_of(k)); }
 };
 
 // A number for each query of a tile, or for each key of a block.

@@ -10,14 +10,40 @@ JF_DEVICE int rounded_up(int count, int unit) { return (count + unit - 1) & -uni
 // A quad writes 64 bytes of a line. The next quad has the line whose banks follow on those.
 JF_DEVICE int line_of_quad(int quad) { return quad / 8 * 8 + quad % 2 * 4 + quad % 8 / 2; }
 
+// Whether some lines of a tensor lie within it, and can be copied 16 bytes at a time.
+template <class Format>
+JF_DEVICE bool can_copy(const Matrix& from, u64 start, u64 next_line, u64 lines, u64 length) {
+  const u64 size = from.size;
+  return from.dtype == dtype_of<typename Format::Element>() && uintptr_t(from.data) % 16 == 0 &&
+         (start | next_line | length) % Format::kRun == 0 && (next_line | lines | length) >> 31 == 0 &&
+         start < size && (lines - 1) * next_line + length <= size - start;
+}
+
+// The part of a matrix that a tile's panels come from. It is tested once for all of them.
+struct Source {
+  Matrix matrix;
+  bool is_packed;
+};
+
+// With kAcross, the tensor has each column's elements side by side.
+template <class Format, bool kAcross>
+JF_DEVICE Source source(const Matrix& from, Range rows, Range columns) {
+  const u64 start = from.position(rows.start, columns.start);
+  const bool is_packed =
+      kAcross ? Format::kTensorCores && from.down == 1 &&
+                    can_copy<Format>(from, start, from.along, columns.length(), rows.length())
+              : from.along == 1 && can_copy<Format>(from, start, from.down, rows.length(), columns.length());
+  return {from, is_packed};
+}
+
 // Some rows and columns of a matrix, with zeros after them up to whole operands of the format. There
-// are kRowUnit rows in one of those. With kAcross, the tensor has each column's elements side by side.
+// are kRowUnit rows in one of those.
 template <class Format, int kRowUnit, bool kAcross>
 struct Panel {
   using Element = typename Format::Element;
   using Index = std::conditional_t<Format::kTensorCores, int, i64>;
   static constexpr int kRun = Format::kRun;
-  static constexpr bool kTransposed = kAcross && Format::kTensorCores;  // it then lies as they do
+  static constexpr bool kTransposed = kAcross && Format::kTensorCores;  // as in its tensor
 
   Element* data;
   int stride;
@@ -33,7 +59,7 @@ struct Panel {
   }
 
   // For all threads of the block. The copy may go on until `Format::wait_for_copies`.
-  JF_DEVICE void fetch(const Matrix& from) const {
+  JF_DEVICE void fetch(const Source& from) const {
     if (columns == 0) return;
     if constexpr (Format::kTensorCores) {
       copy(from);
@@ -47,7 +73,7 @@ struct Panel {
     static_assert(!kAcross);
     Element* const target = &own(int(row - first_row), 0);
     const u64 start = from.position(0, first_column);
-    if (start < u64(from.size) && u64(columns) <= from.size - start && can_copy(from, start | columns)) {
+    if (can_copy<Format>(from, start, 0, 1, columns)) {
       const Element* const source = reinterpret_cast<const Element*>(from.data) + start;
       JF_ROLLED for (int at = lane_in_quad() * kRun; at < columns; at += 4 * kRun)
         Format::copy(target + at, source + at, true);
@@ -78,27 +104,21 @@ struct Panel {
   JF_DEVICE int all_columns() const { return rounded_up(columns, Format::kColumnUnit); }
 
  private:
-  // Whether 16 bytes can be moved at a time, if the positions and counts are these or have their bits.
-  JF_DEVICE static bool can_copy(const Matrix& from, unsigned bits) {
-    return from.dtype == dtype_of<Element>() && uintptr_t(from.data) % 16 == 0 && bits % kRun == 0;
-  }
-
   JF_DEVICE static Element read(const Matrix& from, u64 position) {
     using Real = typename Format::Real;
     return Element(position < u64(from.size) ? read_float<Real>(from.data, from.dtype, position) : 0);
   }
 
-  JF_APART static void copy_apart(Panel panel, Matrix from) { panel.copy(from); }
+  JF_APART static void copy_apart(Panel panel, Source from) { panel.copy(from); }
 
-  JF_DEVICE void copy(const Matrix& from) const {
+  JF_DEVICE void copy(const Source& whole) const {
+    const Matrix& from = whole.matrix;
     const u64 start = from.position(first_row, first_column);
     const u64 next_line = kAcross ? from.along : from.down, next = kAcross ? from.down : from.along;
     const int lines = kAcross ? columns : rows, length = kAcross ? rows : columns;
     const int all_lines = kAcross ? all_columns() : all_rows();
     const int whole_length = kAcross ? all_rows() : all_columns();
-    const bool is_inside = next_line >> 32 == 0 && start < u64(from.size) &&
-                           (lines - 1) * next_line + length <= from.size - start;
-    if (kAcross == kTransposed && next == 1 && is_inside && can_copy(from, start | next_line | length)) {
+    if (whole.is_packed) {
       const int own = lane_in_quad() * kRun;
       constexpr int kStep = 4 * kRun, kTurn = 4 * kStep;
       JF_ROLLED for (int line = line_of_quad(threadIdx.x / 4); line < all_lines; line += kTileThreads / 4) {

@@ -70,6 +70,7 @@ struct Tile {
   int piece, pieces, record;
 
   JF_DEVICE i64 last() const { return first + count; }
+  JF_DEVICE Range queries() const { return {first, last()}; }
 
   // Memory
 

@@ -9,18 +9,21 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
+from itertools import permutations
 
 from ....ir import primitives as p
 from ....ir.expr import Expr, Kind, walk
 from ....products import values as v
 from ....products.plan import Plan, in_a_block
 from ....products.softmax import Sweep
-from ....products.terms import real
+from ....products.terms import ZERO, real
 from ... import tree
+from ...lower import Out
 from ...statements import (
     ELEMENT,
     Assign,
     Define,
+    If,
     Intrinsic,
     K,
     Loop,
@@ -107,12 +110,7 @@ class Block:
                 computed[value] = element
         if computed:
             self._pairs |= {value: self._named("weights", _NO_PAIRS) for value in computed}
-            root, body = tree.block(*computed.values()), code.inner()
-            scope = body.scope.counting(root)
-            for value, element in computed.items():
-                own = code.lowering.value(element, scope, body.out)
-                body.out.append(Assign(number_at(self._pairs[value], K), own))
-            code.out.append(Intrinsic(_FOR_PAIRS, (), (("int", K),), tuple(body.out)))
+            _for_pairs(code, {self._pairs[value]: own for value, own in computed.items()})
         return [self._pairs[value] for value in values]
 
     def _named(self, stem: str, pairs: Expr) -> Expr:
@@ -132,7 +130,9 @@ class Block:
             if expr.op is v.HELD and isinstance(expr.value, v.Vectors):
                 return visit(expr.value.value)
             if expr.op is v.HELD and isinstance(expr.value, v.OfPairs):
-                self._pairs[expr] = self._made(expr.value)
+                return self._of_node(expr)
+            if optional := self._optional_term(expr):
+                self._pairs[expr] = self._sum(*optional)
                 return number_at(self._pairs[expr], K)
             if expr.op is v.HELD:
                 handles = self.totals if expr.value in self._running else self.code.handles
@@ -146,22 +146,40 @@ class Block:
 
         return visit(root)
 
-    def _made(self, node: v.OfPairs) -> Expr:
-        code, when = self.code, self.plan.when[node]
+    def _optional_term(self, expr: Expr) -> tuple[Expr, Expr, Expr] | None:
+        """The parts of `a + (b if test else 0.0)`, where the test is the same for all pairs."""
+        for first, second in permutations(expr.args) if expr.op is p.ADD else ():
+            if second.op is p.IF and second.args[0] in self.uniform and second.args[2] is ZERO:
+                return first, second.args[0], second.args[1]
+        return None
+
+    def _sum(self, first: Expr, test: Expr, second: Expr) -> Expr:
+        """A term that the call does not have, such as a bias, costs one branch."""
+        code, (always, sometimes) = self.code, map(self._element, (first, second))
+        _for_pairs(code, {(sums := self._named("sums", _NO_PAIRS)): always})
+        inner = code.inner()
+        _for_pairs(inner, {sums: p.add(number_at(sums, K), sometimes)})
+        code.out.append(If(self.uniform[test], tuple(inner.out)))
+        return sums
+
+    def _of_node(self, value: Expr) -> Expr:
+        code, node, when = self.code, value.value, self.plan.when[value.value]
         if isinstance(node, v.Dots):
             rows: v.Rows = node.rows.value
             gaps = f"{flag(rows.operand.has_gaps)}, {flag(node.columns.has_gaps)}"
             form = f"Format::template dots<{gaps}>({{0}}, {{1}}, int({{2}}), live)"
             keys = self.stages.for_dots(code, node.columns)
             width = code.value(if_needed(when, node.columns.width))
-            return self._named("dots", intrinsic(form, code.handles[rows], keys, width))
-        if node in self.stages.weights:
-            value = intrinsic("Format::pairs_of({0})", self.stages.panel_of_weights(code, node))
+            pairs = intrinsic(form, code.handles[rows], keys, width)
+        elif node in self.stages.weights:
+            pairs = intrinsic("Format::pairs_of({0})", self.stages.panel_of_weights(code, node))
+            pairs = p.choice(code.value(when), pairs, _NO_PAIRS)
         else:
             self._square(node, when)
-            value = member(code.handles[node], "get")
-        chosen = intrinsic("{0:2} ? {1} : {2}", code.value(when), value, _NO_PAIRS)
-        return self._named("scalars", value if when is p.TRUE else chosen)
+            element = member(code.handles[node], "in_pair", K, kind=Kind.REAL)
+            return p.choice(code.value(when), element, ZERO)
+        self._pairs[value] = self._named(type(node).__name__.lower(), pairs)
+        return number_at(self._pairs[value], K)
 
     # One pair at a time
 
@@ -186,12 +204,12 @@ class Block:
                 own.out.append(call(square, "put", pairs))
             return
         self._squares_for([node.value])
-        with code.when(when) as own, self._for_pairs(own, key, node.value) as pair:
+        with code.when(when) as own, self._live_pairs(own, key, node.value) as pair:
             place = member(square, "at", pair.counter(query.name), pair.counter(key.name))
             pair.out.append(Assign(place, pair.value(node.value)))
 
     @contextmanager
-    def _for_pairs(self, code: Code, key: Expr, *values: Expr) -> Iterator[Code]:
+    def _live_pairs(self, code: Code, key: Expr, *values: Expr) -> Iterator[Code]:
         function = intrinsic("live.for_queries")
         with code.over(function, variables=(self.plan.query,), more=(_SOME_KEYS,)) as row:
             row.hoist(key, *values)
@@ -208,7 +226,7 @@ class Block:
             self._squares_for(node.exprs)
         with self.code.when(self.plan.when[node]) as wanted, wanted.when(_IS_FIRST) as code:
             if isinstance(node, v.PairWrite):
-                with self._for_pairs(code, key) as pair:
+                with self._live_pairs(code, key) as pair:
                     value = pair.value(v.held(terms, query, key))
                     pair.out.append(Store(node.target.ref, pair.value(node.place, True), value))
             elif isinstance(node, v.LooseSum):
@@ -224,6 +242,15 @@ class Block:
                 ):
                     parts = map(pair.value, (node.place, real(node.value)))
                     pair.out.append(call(self.totals[node], "add", *parts))
+
+
+def _for_pairs(code: Code, elements: Mapping[Expr, Expr]) -> None:
+    """Gives each of some registers its element, for each of a thread's pairs."""
+    body, scope = Out(), code.scope.counting(tree.block(*elements.values()))
+    for pairs, element in elements.items():
+        value = code.lowering.value(element, scope, body)
+        body.append(Assign(number_at(pairs, K), value))
+    code.out.append(Intrinsic(_FOR_PAIRS, (), (("int", K),), tuple(body)))
 
 
 @contextmanager

@@ -174,8 +174,11 @@ class Code(TileCode):
         parts = map(self.value, (origin, *(stride_of(place, axis) for axis in axes)))
         return intrinsic("tiles::matrix({0}, {1}, {2}, {3})", tensor.ref, *parts)
 
-    def view(self, load: Expr, row: Expr, column: Expr | None) -> Expr:
-        return self.matrix(self.tensors[root_name(load)], load.args[1], row, column)
+    def source(self, load: Expr, row: Expr, column: Expr | None, *ranges: Expr) -> Expr:
+        """Names the part of a load's matrix that has these ranges of rows and of columns."""
+        matrix = self.matrix(self.tensors[root_name(load)], load.args[1], row, column)
+        form = f"tiles::source<Format, {flag(is_across(load, row))}>({{0}}, {{1}}, {{2}})"
+        return self.define(f"{root_name(load)}_source", intrinsic(form, matrix, *ranges))
 
     def panel(self, method: str, across: bool, *args: Expr) -> Expr:
         return member(TILE, f"template {method}<{flag(across)}>", *args)

@@ -17,9 +17,10 @@ from ....products.softmax import Sweep
 from ...statements import Assign, call, intrinsic
 from ...tile_code import BLOCK, TILE, member, number_at, position_at, stride_of
 from .code import COLUMNS, Code, if_needed, is_across
+from .keys import as_range
 
 LINE = intrinsic("line")
-_KEYS_IN_A_BLOCK = p.const(32)
+_KEYS_IN_A_BLOCK, _QUERIES = p.const(32), intrinsic("tile.queries()")
 
 
 def operands_of(op: Op, plan: Plan) -> list[Tensor]:
@@ -55,7 +56,8 @@ def define_rows(code: Code, plan: Plan, node: v.Rows) -> Expr:
     slot = code.room.slot("QueryRows", width, across=across)
     panel = code.define("rows", code.panel("rows", across, slot, count))
     if load:
-        code.out.append(call(panel, "fetch", code.view(load, query, operand.width)))
+        source = code.source(load, query, operand.width, _QUERIES, as_range(p.ZERO, count))
+        code.out.append(call(panel, "fetch", source))
         return panel
     with code.when(plan.when[node]) as own:
         own.out.append(call(panel, "pad"))
@@ -98,13 +100,28 @@ class _KeyRows:
     when: Expr
     is_whole: bool  # a dot needs all of its columns, and a sum of rows only those of one sweep
     slot: Expr
-    load: Expr | None
+    across: bool
+    source: Expr | None  # if they are a matrix of a tensor
+
+
+@dataclass(frozen=True)
+class _Weights:
+    slot: Expr
+    across: bool
+    source: Expr
+
+
+def columns_held(sweep: Sweep) -> int:
+    """Of each sum of rows. A thread has room for 128 sums, which is 256 columns."""
+    count = sum(isinstance(node, v.RowSum) for node in sweep.members)
+    return 128 if count <= 2 else 64 if count <= 4 else 32
 
 
 class Stages:
     """What a sweep fetches for each block of keys, a turn before it is read."""
 
-    def __init__(self, code: Code, plan: Plan, sweep: Sweep, phase: int, columns: int) -> None:
+    def __init__(self, code: Code, plan: Plan, sweep: Sweep, keys: Expr, phase: int) -> None:
+        """`keys` is the range of the sweep."""
         self._plan, self._key, room = plan, sweep.members[0].keys.key, code.room
         nodes = in_a_block(sweep.made)
         users: dict[object, list[tuple[v.Node, v.Operand]]] = {}
@@ -116,39 +133,43 @@ class Stages:
         for identity, own in users.items():
             operand, when = own[0][1], plan.when_any(node for node, _ in own)
             is_whole, width = isinstance(own[0][0], v.Dots), if_needed(when, operand.width)
-            width = width if is_whole else p.measure(p.MIN, width, p.const(columns))
+            held = width if is_whole else p.measure(p.MIN, width, p.const(columns_held(sweep)))
             load = code.strided(operand.value, self._key, operand.width)
-            slot = room.slot("KeyRows", width, phase, is_across(load, self._key))
-            self._rows[identity] = _KeyRows(operand, when, is_whole, slot, load)
+            across, columns = is_across(load, self._key), as_range(p.ZERO, code.value(width))
+            source = load and code.source(load, self._key, operand.width, keys, columns)
+            slot = room.slot("KeyRows", held, phase, across)
+            self._rows[identity] = _KeyRows(operand, when, is_whole, slot, across, source)
         self._numbers = {
             node: room.slot("KeyNumbers", phase=phase)
             for node in nodes
             if isinstance(node, v.KeyNumbers)
         }
-        self.weights: dict[v.Node, tuple[Expr, Expr]] = {}
+        self.weights: dict[v.Node, _Weights] = {}
         for node in (own for own in nodes if isinstance(own, v.Scalars)):
             load = code.strided(node.value, plan.query, self._key)
             if load and _may_be_rounded(code, node, load, sweep, nodes):
                 width = p.choice(plan.when[node], _KEYS_IN_A_BLOCK, p.ZERO)
-                slot = room.slot("Weights", width, phase, is_across(load, plan.query))
-                self.weights[node] = slot, load
+                across = is_across(load, plan.query)
+                source = code.source(load, plan.query, self._key, _QUERIES, keys)
+                self.weights[node] = _Weights(
+                    room.slot("Weights", width, phase, across), across, source
+                )
 
     def fetch(self, code: Code) -> None:
         key, plan = self._key, self._plan
         for rows in self._rows.values():
             panel, operand = code.define("rows", self._panel(code, rows)), rows.operand
-            if rows.load:
-                code.out.append(call(panel, "fetch", code.view(rows.load, key, operand.width)))
+            if rows.source:
+                code.out.append(call(panel, "fetch", rows.source))
                 continue
             with code.when(rows.when) as own:
                 own.out.append(call(panel, "pad"))
                 function = intrinsic("tile.for_lines")
                 with own.over(function, BLOCK, variables=(key,), more=(LINE,)) as line:
                     _fill_line(line, panel, key, operand)
-        for node, (_, load) in self.weights.items():
+        for node, weights in self.weights.items():
             with code.when(plan.when[node]) as own:
-                matrix = own.view(load, plan.query, key)
-                own.out.append(call(self.panel_of_weights(own, node), "fetch", matrix))
+                own.out.append(call(self.panel_of_weights(own, node), "fetch", weights.source))
         for number, (numbers, slot) in enumerate(self._numbers.items()):
             table, function = member(TILE, "numbers", slot, BLOCK), intrinsic("tile.for_keys")
             with (
@@ -163,8 +184,7 @@ class Stages:
             code.handles[node] = code.define("of_keys", member(TILE, "numbers", slot, BLOCK))
 
     def panel_of_weights(self, code: Code, node: v.Node) -> Expr:
-        slot, load = self.weights[node]
-        return code.panel("weights", is_across(load, self._plan.query), slot, BLOCK)
+        return code.panel("weights", self.weights[node].across, self.weights[node].slot, BLOCK)
 
     def for_dots(self, code: Code, operand: v.Operand) -> Expr:
         return self._panel(code, self._rows[_identity(operand)])
@@ -178,7 +198,7 @@ class Stages:
         first, count = p.ZERO, code.value(if_needed(rows.when, rows.operand.width))
         if not rows.is_whole:
             first, count = intrinsic("columns.first"), member(COLUMNS, "count", count)
-        return code.panel("rows", is_across(rows.load, self._key), rows.slot, BLOCK, first, count)
+        return code.panel("rows", rows.across, rows.slot, BLOCK, first, count)
 
 
 def _may_be_rounded(

@@ -12,23 +12,16 @@ from ....products.outputs import reachable
 from ....products.plan import Plan, in_a_block
 from ....products.softmax import Sweep, merged_sweeps
 from ....products.terms import real
-from ...placement import is_trivial
 from ...statements import Assign, Define, Intrinsic, Loop, LoopKind, Store, call, intrinsic
 from ...tile_code import BLOCK, TILE, member, number_at
 from .blocks import Block, for_columns, uniform_parts
 from .code import COLUMNS, LIVE, Code, if_needed
 from .keys import define_keys, reach
-from .operands import LINE, Stages, define_rows
+from .operands import LINE, Stages, columns_held, define_rows
 
 _PART = intrinsic("part_first"), intrinsic("part_last")
 _FOR_LINES, _FOR_QUERIES = intrinsic("tile.for_lines"), intrinsic("tile.for_queries")
 _ROWS_OF_SUMS = (v.RowSum, v.LooseSum, v.Repeated)
-
-
-def columns_held(sweep: Sweep) -> int:
-    """Of each sum of rows. A thread has room for 128 sums, which is 256 columns."""
-    count = sum(isinstance(node, v.RowSum) for node in sweep.members)
-    return 128 if count <= 2 else 64 if count <= 4 else 32
 
 
 class Tile:
@@ -172,9 +165,9 @@ class Tile:
         uniform = {}
         for part in uniform_parts(sweep):
             value = code.value(part)
-            uniform[part] = value if is_trivial(value) else code.define("uniform", value)
-        phase, columns, run = room.next_phase(), columns_held(sweep), code.inner()
-        stages = Stages(run, plan, sweep, phase, columns)
+            uniform[part] = value if value.op is p.CONST else code.define("uniform", value)
+        phase, columns = room.next_phase(), columns_held(sweep)
+        stages, run = Stages(code, plan, sweep, whole, phase), code.inner()
         totals: dict[v.Node, Expr] = {
             node: self._totals(run, sweep, node, kept) for node in sweep.made
         }

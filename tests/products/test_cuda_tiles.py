@@ -186,6 +186,13 @@ def test_the_sums_of_a_long_bag_are_cut_into_pieces(ops, dtype):
         assert cut.busiest < 1.5 * whole.busiest
 
 
+def test_a_long_float32_dot_keeps_its_digits(ops):
+    width = 20_000
+    tenths, ones = torch.full((1, 1, width), 0.1), torch.ones(1, 1, width)
+    out = ops.hstu_attention(tenths, ones, torch.ones(1, 1, 1), t(0, 1), 1, 1.0)
+    torch.testing.assert_close(out.item(), width / 10, rtol=1e-5, atol=0)
+
+
 def test_the_heads_and_the_queries_of_few_keys_are_both_cut(ops):
     q, (k, v) = torch.randn(1100, 2, 8), torch.randn(2, 5, 1, 8)
     arguments = (q, k, v, t(0, 1100), t(0, 5))

@@ -6,16 +6,19 @@
 namespace jf::tiles {
 
 // One term at a time, so that a gap leaves its term out.
-template <bool kQueryGaps, bool kKeyGaps, class Real, class Queries, class Keys>
-JF_DEVICE Pairs<Real> dots_with_gaps(const Queries& queries, const Keys& keys, int width) {
-  Pairs<Real> dots;
+template <class Format, bool kQueryGaps, bool kKeyGaps, class Queries, class Keys>
+JF_DEVICE auto dots_with_gaps(const Queries& queries, const Keys& keys, int width) {
+  using Total = typename Format::Total;
+  Pairs<Total> totals;
   JF_ROLLED for (int at = 0; at < width; ++at) {
     JF_EACH(k, kOwn) {
-      const Real a = queries.own(warp_in_block() * kRows + row_of(k), at);
-      const Real b = keys.own(key_of(k), at);
-      if (!(kQueryGaps && is_gap(a)) && !(kKeyGaps && is_gap(b))) dots[k] = ::fma(a, b, dots[k]);
+      const Total a = queries.own(warp_in_block() * kRows + row_of(k), at);
+      const Total b = keys.own(key_of(k), at);
+      if (!(kQueryGaps && is_gap(a)) && !(kKeyGaps && is_gap(b))) totals[k] = ::fma(a, b, totals[k]);
     }
   }
+  Pairs<typename Format::Real> dots;
+  JF_EACH(k, kOwn) dots[k] = totals[k];
   return dots;
 }
 
@@ -68,7 +71,9 @@ struct Plain {
   JF_DEVICE static Pairs<Real> dots(const Queries& queries, const Keys& keys, int width,
                                     const Live&) {
     if constexpr (kQueryGaps || kKeyGaps) {
-      return dots_with_gaps<kQueryGaps, kKeyGaps, Real>(queries, keys, width);
+      return dots_with_gaps<Plain, kQueryGaps, kKeyGaps>(queries, keys, width);
+    } else if (sizeof(Real) == 4 && width > kLongRow) {
+      return long_dots(queries.data, queries.stride, keys.data, keys.stride, keys.rows, width);
     } else {
       return dots_of(queries.data, queries.stride, keys.data, keys.stride, keys.rows, width);
     }
@@ -125,6 +130,20 @@ struct Plain {
   };
 
  private:
+  static constexpr int kLongRow = 512;  // a float32 sum of more terms would lose their last bits
+
+  JF_APART static Pairs<Real> long_dots(const Real* queries, i64 query_stride, const Real* keys,
+                                        i64 key_stride, int count, int width) {
+    Pairs<double> totals;
+    Pairs<Real> part;
+    JF_ROLLED for (int at = 0; at < width; at += kLongRow) {
+      part = dots_of(queries + at, query_stride, keys + at, key_stride, count, min(width - at, kLongRow));
+      for_pairs<double>([&](int k) JF_LAMBDA { totals[k] += part[k]; });
+    }
+    for_pairs<double>([&](int k) JF_LAMBDA { part[k] = Real(totals[k]); });
+    return part;
+  }
+
   JF_APART static Pairs<Real> dots_of(const Real* queries, i64 query_stride, const Real* keys,
                                       i64 key_stride, int count, int width) {
     Pairs<Real> dots;

@@ -109,7 +109,7 @@ struct TensorCores {
     }
     if constexpr (kQueryGaps || kKeyGaps) {
       if (!are_finite(dots, live))
-        return dots_with_gaps<kQueryGaps, kKeyGaps, float>(queries, keys, width);
+        return dots_with_gaps<TensorCores, kQueryGaps, kKeyGaps>(queries, keys, width);
     }
     return dots;
   }

@@ -78,3 +78,18 @@ ops:
           write: {"out[i]": "x[i] * sum(dot(x[i], x[j]) for j in segment(lengths, b)) ** 2"}
           add: {"counts[b]": 1}
     backward: derived
+
+  one_of_two_uses:
+    doc: A sum that the backward keeps reads a temporary's gradient, which an unused result leaves out.
+    args: {x: *x, scores: {type: Tensor, like: x, shape: [N]}}
+    returns: {rows: {like: x}, numbers: {like: scores}}
+    steps:
+      - map:
+          for: i in N
+          let:
+            near: range(max(i - 3, 0), i + 1)
+            mass: sum(exp(scores[j]) for j in near)
+            mean: sum(exp(scores[j]) / mass * dot(x[j // 2], x[j]) for j in near)
+          write: {means: mean, rows: "mean * x[i]"}
+      - map: {for: i in N, write: {numbers: "means[i // 2]"}}
+    backward: derived

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from ..ir import access
 from ..ir import primitives as p
-from ..ir.analysis import jointly, root_name, variables
+from ..ir.analysis import implies, jointly, root_name, variables
 from ..ir.builder import Builder
 from ..ir.expr import Expr, rewriter
 from ..ir.graph import Op
@@ -44,7 +44,11 @@ class Gradients(Backward):
         always = common_prefix([p.conjuncts(when) for _, _, when in seeds])
         for store, grad, when in seeds:
             live = c.extended(p.conjuncts(when)[len(always) :], store.condition)
-            live = c.extended(live, self.reach.reached(store.target, store.place, grad.when))
+            # Later passes take an optional tensor to be there, unless its own `given` guards it.
+            if not implies(p.both(*always), grad.when):
+                live = c.extended(live, grad.present)
+            reached = self.reach.reached(store.target, store.place, grad.when, p.both(*always))
+            live = c.extended(live, reached)
             seed = p.convert(access.element(self.builder, grad, store.place), store.value.kind)
             around = [*store.levels, *filter(None, [store.place.column])]
             reverse.send(store.value, Adjoint(seed, live, live), around)

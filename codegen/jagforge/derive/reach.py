@@ -89,8 +89,9 @@ class Reach(Backward):
         assert share is not None
         return self.adds(tensor, share, partial)
 
-    def reached(self, tensor: Tensor, place: Expr, when: Expr) -> Expr:
-        """Whether the element at `place` has a gradient. `when` is that of the whole gradient."""
+    def reached(self, tensor: Tensor, place: Expr, when: Expr, known: Expr) -> Expr:
+        """Whether the element at `place` has a gradient. `when` is that of the whole gradient, and
+        `known` holds in all of the step."""
         if not self.is_wanted(tensor) or self._is_whole(tensor, when):
             return p.TRUE
         whole, counts = p.either(*self._whole.get(tensor.name, ())), self.gradient(tensor)
@@ -98,7 +99,7 @@ class Reach(Backward):
             return whole
         count = access.element(self.builder, counts, place)
         has_path = p.test(p.NE, count, p.const(0, count.kind))
-        if not implies(when, counts.when):
+        if not implies(known, counts.when):
             has_path = select(counts.present, has_path, p.FALSE)
         return select(whole, p.TRUE, has_path)
 

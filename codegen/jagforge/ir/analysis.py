@@ -31,8 +31,9 @@ def known_given(condition: Expr, holds: bool = True) -> frozenset[str]:
         taken, other = (a, b) if holds else (b, a)
         if other is p.const(not holds):
             return known_given(test, holds) | known_given(taken, holds)
-    if condition.op is (p.AND if holds else p.OR):
-        return known_given(condition.args[0], holds) | known_given(condition.args[1], holds)
+    if condition.op in (p.AND, p.OR):
+        first, second = (known_given(part, holds) for part in condition.args)
+        return first | second if (condition.op is p.AND) == holds else first & second
     return frozenset()
 
 
@@ -45,6 +46,8 @@ def implies(condition: Expr, test: Expr) -> bool:
     `(a and b) or (a and c)`."""
     if test.op is p.AND:
         return all(implies(condition, part) for part in test.args)
+    if test.op is p.OR and any(implies(condition, part) for part in test.args):
+        return True
     if condition is test or condition.op not in (p.AND, p.OR):
         return condition is test
     return (any if condition.op is p.AND else all)(implies(part, test) for part in condition.args)

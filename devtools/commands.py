@@ -114,7 +114,8 @@ def _check_cuda() -> list[str]:
     from jagforge.extension import cached_package
 
     from .cover import cover
-    from .machine_rules import broken
+    from .machine_rules import TILE_RULES, broken
+    from .tensor_cores import tile_kernels
 
     if not toolchain.nvcc():
         return ["nvcc was not found, so the CUDA kernels cannot be checked"]
@@ -125,6 +126,8 @@ def _check_cuda() -> list[str]:
     users = cached_package(read_spec(USERS_OPS))
     held = [k for package in (PACKAGE, users) for k in check_kernels(package, [ARCHITECTURE])]
     found += {kernel.symbol: kernel for kernel in held}.values()  # both have the runtime's
+    tiles = tile_kernels(ARCHITECTURE, FURTHER_ARCHITECTURES)
+    found += tiles
     for architecture, count in Counter(kernel.architecture for kernel in found).items():
         print(f"nvcc compiled {count} kernels for sm_{architecture}")
     spills = [
@@ -132,7 +135,10 @@ def _check_cuda() -> list[str]:
         for k in found
         if k.spilled_bytes
     ]
-    return [*spills, *broken(held)]
+    unmet = list(broken(held))
+    for architecture in (ARCHITECTURE, *FURTHER_ARCHITECTURES):
+        unmet += broken([k for k in found if k.architecture == architecture], TILE_RULES)
+    return [*spills, *unmet]
 
 
 def check(_: list[str]) -> int:

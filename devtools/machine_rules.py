@@ -111,6 +111,48 @@ RULES = (
 )
 
 
+def _multiplies_in_its_own_type(kernel: Kernel, code: Code) -> bool:
+    own = r"HMMA\.16816\.F32\.BF16" if "Bfloat16" in kernel.name else r"HMMA\.16816\.F32$"
+    return 0 < code.count(own) == code.count("HMMA")
+
+
+def _sweeps(code: Code) -> list[Code]:
+    """The innermost loops in which the block meets, and multiplies."""
+    return [
+        loop
+        for loop in code.loops
+        if loop.count("BAR")
+        and loop.count("HMMA")
+        and not any(inner.count("BAR") for inner in loop.loops)
+    ]
+
+
+def each_sweep_has(*opcodes: str) -> Test:
+    return lambda _, code: (
+        bool(_sweeps(code))
+        and all(sweep.count(opcode) for sweep in _sweeps(code) for opcode in opcodes)
+    )
+
+
+# The last three are a user's: see tensor_cores.py.
+_PRODUCTS = (
+    *("jagged_attention", "hstu_attention", "jagged_bmm", "jagged_dense_bmm", "jagged_jagged_bmm"),
+    *("capped_attention", "recent_attention", "gated_bmm"),
+)
+
+TILE_RULES = tuple(
+    Rule(rf"^tiles_kernel<op_{way}{op}_\d+_tiles_step\d, (Float16|Bfloat16),", demand, holds)
+    for op in _PRODUCTS
+    for way in ("(_keep__)?", "_backward__")
+    for demand, holds in (
+        ("multiply on tensor cores", _multiplies_in_its_own_type),
+        ("copy ahead and load matrices in each sweep", each_sweep_has(r"LDGSTS.*\.128", "LDSM")),
+        ("use no local memory", lambda kernel, _: not kernel.stack_bytes),
+        ("have no atomic on floats", lambda _, code: not code.count(r"(RED|ATOM).*\.(F\d|BF)")),
+    )
+)
+
+
 def broken(kernels: Sequence[Kernel], rules: Sequence[Rule] = RULES) -> Iterator[str]:
     chosen = [[k for k in kernels if re.search(rule.kernels, k.name)] for rule in rules]
     code = code_of(kernel for found in chosen for kernel in found)

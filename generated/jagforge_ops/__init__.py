@@ -83,6 +83,8 @@ _ops = torch.ops.jagforge
 # These register with ops that exist only now.
 from . import _autocast, _autograd  # noqa: E402, F401
 
+_compile_cache.keep_out_of_cuda_graphs(getattr(_ops, op).default for op in _loading.UNCAPTURABLE)
+
 for _name in _loading.OPS:
     _support.register_fake(_name)
     _batching.register(_support._library, getattr(_ops, _name).default)

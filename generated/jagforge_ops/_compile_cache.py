@@ -11,12 +11,12 @@ from __future__ import annotations
 
 import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 
-_PACKAGE = "[jagforge_ops 5d3b5e754a0ca9b71211]"
+_PACKAGE = "[jagforge_ops ef9f45602708c5f9025e]"
 
 _tags = [_PACKAGE]
 _issued = {_PACKAGE}  # a program may have read one of them, and assigned it back
@@ -34,6 +34,16 @@ class _Tagged(type(_config)):  # type: ignore[misc]
 
 
 object.__setattr__(_config, "__class__", _Tagged)
+
+
+def keep_out_of_cuda_graphs(ops: Iterable[Any]) -> None:
+    """Names to Inductor those that lack their tag, which an extension cannot give on torch 2.11."""
+    if names := [op.name() for op in ops if torch.Tag.cudagraph_unsafe not in op.tags]:
+        config: Any = importlib.import_module("torch._inductor.config")
+        setting = "custom_should_partition_ops"
+        # Each thread that has not read the setting yet will get a copy of its default.
+        for listed in (getattr(config, setting), config._config[setting].default):
+            listed += [name for name in names if name not in listed]
 
 
 def forget_compiled_code() -> None:

@@ -3636,8 +3636,8 @@ def _fake_jagged_softmax(values, x_offsets, max_L):
             _support.fail("jagged_softmax: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
         if x_offsets.size(0) != B + 1:
             _support.fail('jagged_softmax: x_offsets has {0} entries, but must have {1}, which is B + 1', x_offsets.size(0), B + 1)
-    shares = _torch.empty([N, D], dtype=values.dtype, device=_device)
     same_offsets = _torch.empty([B + 1], dtype=x_offsets.dtype, device=_device)
+    shares = _torch.empty([N, D], dtype=values.dtype, device=_device)
     return shares, same_offsets
 
 
@@ -3661,10 +3661,10 @@ def _fake__keep__jagged_softmax(values, x_offsets, max_L):
             _support.fail("jagged_softmax: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
         if x_offsets.size(0) != B + 1:
             _support.fail('jagged_softmax: x_offsets has {0} entries, but must have {1}, which is B + 1', x_offsets.size(0), B + 1)
+    same_offsets = _torch.empty([B + 1], dtype=x_offsets.dtype, device=_device)
     shares = _torch.empty([N, D], dtype=values.dtype, device=_device)
     max_ = _torch.empty([B, D], dtype=_support.wide(values), device=_device)
     sum_ = _torch.empty([B, D], dtype=_support.wide(values), device=_device)
-    same_offsets = _torch.empty([B + 1], dtype=x_offsets.dtype, device=_device)
     return shares, same_offsets, max_, sum_
 
 

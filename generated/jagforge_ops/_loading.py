@@ -123,6 +123,13 @@ OPS = [
     "offsets_range",
     "lengths_range",
 ]
+# These read a tensor on the host, or wait for the device. A CUDA graph would replay neither.
+UNCAPTURABLE: list[str] = [
+    "batch_index_select_dim0_tensor",
+    "_backward__batch_index_select_dim0_tensor",
+    "masked_select_jagged_1d",
+    "jagged_unique_indices",
+]
 
 _PACKAGE = Path(__file__).resolve().parent
 

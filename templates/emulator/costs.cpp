@@ -113,7 +113,7 @@ void count_meeting() {
   thread.turns.clear();
 }
 
-void end_block_costs(unsigned threads) {
+void count_requests() {
   for (const auto& [request, sectors] : block.sectors) {
     Traffic& traffic = std::get<bool>(request) ? launched.stores : launched.loads;
     ++traffic.requests;
@@ -121,6 +121,11 @@ void end_block_costs(unsigned threads) {
   }
   for (const auto& [phase, asked] : block.accesses) launched.shared_conflicts += asked.conflicts();
   for (const auto& [phase, asked] : block.copies) launched.copy_conflicts += asked.conflicts();
+  block.sectors.clear(), block.accesses.clear(), block.copies.clear();
+}
+
+void end_block_costs(unsigned threads) {
+  count_requests();
   for (const auto& [number, thread] : block.threads) {
     launched.busiest = std::max(launched.busiest, thread.loads);
   }

@@ -247,7 +247,10 @@ Index grid_size() { return scheduler().grid; }
 
 void sync_block(Site site) {
   Scheduler& s = scheduler();
-  s.meet(s.barrier, site, 0, s.threads, [&] { s.barrier.synced = ++s.state.now; });
+  s.meet(s.barrier, site, 0, s.threads, [&] {
+    s.barrier.synced = ++s.state.now;
+    if (s.state.counting) count_requests();
+  });
 }
 
 void let_others_run() {

@@ -73,6 +73,7 @@ void count_copy(const void* to, const void* from, const void* code);
 void count_matrix_load(const void* const (&rows)[8]);
 void count_multiply();
 void count_meeting();
+void count_requests();  // when the whole block has met, so that no lane will join one
 void end_block_costs(unsigned threads);
 void end_costs();
 void add_operations(const Cost& cost);

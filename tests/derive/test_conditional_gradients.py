@@ -22,7 +22,7 @@ def test_on_the_interpreter(name):
 def test_an_optional_tensor_is_there_wherever_it_is_read_with_no_test(file):
     """The passes that keep a sum in a temporary make it only if those tensors are given."""
     for op in read_spec(Path(__file__).with_name(f"{file}.yaml")).ops.values():
-        for step, store in ((step, store) for step in op.steps for store in stores_of(step)):
+        for step, store in ((s, store) for s in op.steps for store in stores_of(s)):
             when = jointly(step.when, store.when)
             for name in (
                 own.name for own in untested(p.choice(store.condition, store.value, p.ZERO))

@@ -392,6 +392,10 @@ def extent_of(var: Expr) -> Expr | None:
     segment = segment_of(var)
     if segment and segment.limit:
         return segment.limit if is_on_host(segment.limit) else None
+    stop = var.stop.stripped
+    fact = p.holds_of(stop.args[0]) if stop.op is p.LOAD and not variables(*var.args) else None
+    if fact and fact.value.ascending and fact.args[1:] and var.low >= 0 and not var.stop.anchored:
+        return fact.args[1] if is_on_host(fact.args[1]) else None  # the rows of all segments
     return var.stop if is_dense(var) else None
 
 

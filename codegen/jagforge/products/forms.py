@@ -89,8 +89,18 @@ def opened(store: Store) -> Iterator[Store]:
         if any(end.anchored for end in var.args) and p.both(store.condition, *exact) is not p.TRUE:
             return  # its range has a value only under those conditions
         value = others.where(p.convert(term, rest.kind), p.const(0, rest.kind))
-        condition = p.both(store.condition, *exact)
+        condition = _by_iteration(p.both(store.condition, *exact), var, term)
         store = Store(store.target, (*store.levels, var), store.place, value, True, condition)
+
+
+def _by_iteration(condition: Expr, var: Expr, term: Expr) -> Expr:
+    """A test that a sum has any term becomes the test of each term, once that sum is a loop."""
+    own, tests = {test.plain for test in filtered(term)[0]}, list[Expr]()
+    for test in p.conjuncts(condition):
+        is_any = test.op is p.REDUCE and test.value is p.ANY and test.args[1] is var
+        each = p.conjuncts(test.args[0]) if is_any else ()
+        tests += each if each and {part.plain for part in each} <= own else [test]
+    return p.both(*tests)
 
 
 def has_pairs(store: Store) -> bool:

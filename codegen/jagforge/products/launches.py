@@ -48,11 +48,7 @@ class Launches:
 
 def limit_of(var: Expr) -> Expr | None:
     """A size that the host knows, and that a variable is below."""
-    stop = var.stop.stripped
-    fact = p.holds_of(stop.args[0]) if stop.op is p.LOAD else None
-    limits = [extent_of(var), *(fact.args[1:] if fact else ()), var.stop]
-    found = next((limit for limit in limits if limit and is_on_host(limit)), None)
-    return found if var.low >= 0 else None
+    return extent_of(var) or (var.stop if var.low >= 0 and is_on_host(var.stop) else None)
 
 
 def _beside_the_query(plan: Plan) -> list[Expr]:
@@ -132,13 +128,13 @@ def launches_of(plan: Plan) -> Launches:
 def _by_key(alone: Plan, box: list[tuple[Expr, Expr]]) -> tuple[Launch, Expr]:
     """The launch for a plan's one sum, with no outputs yet, and that sum's place in it.
 
-    An index that is none of the independent loops becomes a group, which takes the iterations that
-    give the index its value."""
+    An index that is no constant and no independent loop becomes a group, which takes the iterations
+    that give the index its value."""
     indices, groups, tests = [*p.indices_of(alone.outputs[0].place)], [*alone.independent], []
     for at, (var, size) in enumerate(box):
         if KEY in indices[at].reads:
             indices[at], limit = (own := p.index(_OWN, var.stop, var.start)), size
-        elif WIDTH not in indices[at].reads and var not in groups:
+        elif indices[at].op is not p.CONST and WIDTH not in indices[at].reads and var not in groups:
             groups.append(var)
             tests.append(p.test(p.EQ, indices[at], var))
             indices[at] = var
@@ -152,6 +148,8 @@ def _covers(plan: Plan, output: v.KeySum, box: list[tuple[Expr, Expr]]) -> bool:
     whole = [p.index("all_", size) for size in sizes_at(output.place, output.target.shape)]
     due = [var for var, _ in plan.box(output)] if output in plan.key_sums else whole
     ours = [var for var, _ in box]
+    if any(index.op is p.CONST for index in p.indices_of(output.place)):
+        return False
     if output.width:
         ours[-1] = output.width
     return all(

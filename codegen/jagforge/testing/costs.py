@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
+import torch
+
 from ..emulator import Cost, costs
 from ..extension import load_spec
 from ..ir.graph import Op, Spec
@@ -14,8 +16,9 @@ from .calls import tensors_in
 from .compare import Kernels
 from .large_calls import large_call, require_sizes
 from .speed import trained
+from .tensor_cores import narrowed
 
-SHRINK = 10  # the emulator runs one thread at a time
+SHRINK, SHRINK_OF_PRODUCTS = 10, 100  # the emulator runs one thread at a time
 HEADINGS = (
     *("Launch", "Stream operations", "Blocks", "Parameter bytes", "Loads for each element"),
     *("Lanes in a load", "Its sectors", "Lanes in a store", "Its sectors"),
@@ -52,7 +55,11 @@ def cost_tables(spec: Spec, ops: Sequence[Op], chosen: Mapping[str, int]) -> Ite
         if not op.has_cuda:
             yield f"{op.name}: skipped, as one of its patterns has no cuda.cuh\n"
             continue
-        arguments, sizes = large_call(kernels, op, chosen, SHRINK)
+        if kernels.has_tensor_cores(op):
+            arguments, sizes = large_call(kernels, op, chosen, SHRINK_OF_PRODUCTS)
+            arguments = narrowed(op, arguments, torch.bfloat16)
+        else:
+            arguments, sizes = large_call(kernels, op, chosen, SHRINK)
         overload, shown = kernels.overload(op), " ".join(f"{k}={v}" for k, v in sizes.items())
         elements = max(tensor.numel() for tensor in tensors_in([arguments, overload(**arguments)]))
         calls = {op.name: partial(overload, **arguments)}

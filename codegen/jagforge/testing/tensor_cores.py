@@ -5,7 +5,6 @@ The interpreter's calls are too small to need a second tile, or an operand that 
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -23,10 +22,23 @@ _ROWS = 149  # two bags, each of more than one tile, and with a part of a block 
 _ROUNDINGS = 8  # what a result may be off by, as times the effect of one rounding of the arguments
 
 
+def narrowed(op: Op, arguments: Arguments, dtype: torch.dtype) -> Arguments:
+    """With each floating tensor in that dtype, if it may have it."""
+
+    def rounded(tensor: Tensor) -> Tensor:
+        return tensor.to(dtype) if tensor.is_floating_point() else tensor
+
+    allowed = (
+        t.name for t in op.tensor_args if any(getattr(torch, d.name) is dtype for d in t.dtypes)
+    )
+    return arguments | {name: changed(arguments[name], rounded) for name in allowed}
+
+
 def in_tiles(kernels: Kernels, op: Op, dtype: torch.dtype) -> None:
     """The results and the gradients, each by its norm."""
-    dtypes = {t.name: [getattr(torch, d.name) for d in t.dtypes] for t in op.tensor_args}
-    if not (narrow := [name for name, own in dtypes.items() if dtype in own and own[1:]]):
+    names = ({own.name for own in tensor.dtypes} for tensor in op.tensor_args)
+    narrow = [own for own in names if str(dtype).removeprefix("torch.") in own]
+    if not narrow or not all("float32" in own for own in narrow):
         return
     try:
         arguments, sizes = large_call(kernels, op, {}, ROWS // _ROWS)
@@ -36,22 +48,15 @@ def in_tiles(kernels: Kernels, op: Op, dtype: torch.dtype) -> None:
         return  # its checks leave no typical call
     generator, eps = torch.Generator().manual_seed(0), torch.finfo(dtype).eps
 
-    def rounded(name: str, tensor: Tensor) -> Tensor:
-        return tensor.to(dtype) if tensor.is_floating_point() else tensor
-
-    def widened(jolt: float, name: str, tensor: Tensor) -> Tensor:
-        if not tensor.is_floating_point():
-            return tensor
+    def widened(jolt: float, tensor: Tensor) -> Tensor:
         shifts = (torch.rand(tensor.shape, generator=generator) - 0.5).to(tensor.device) * jolt
-        wide = torch.float32 if torch.float32 in dtypes[name] else dtypes[name][-1]
-        return (tensor.to(dtype) * (1 + shifts)).to(wide)
+        return tensor * (1 + shifts) if tensor.dtype is dtype else tensor
 
-    def outcome(change: Callable[[str, Tensor], Tensor]) -> dict[str, Tensor]:
-        own = {name: changed(arguments[name], partial(change, name)) for name in narrow}
-        return _trained(kernels, op, arguments | own)
-
-    ours = outcome(rounded)
-    exact, jolted = (outcome(partial(widened, jolt)) for jolt in (0, eps))
+    arguments = narrowed(op, arguments, dtype)
+    ours = _trained(kernels, op, arguments)
+    exact, jolted = (
+        _trained(kernels, op, changed(arguments, partial(widened, jolt))) for jolt in (0, eps)
+    )
     for name, wide in exact.items():
         is_safe = wide.abs() < torch.finfo(dtype).max / 2
         error, moved = ((own[name] - wide)[is_safe].norm() for own in (ours, jolted))

@@ -67,7 +67,8 @@ struct Lines {
       return platform::store_vector(at, Format::packed(run));
     JF_ROLLED for (int own = 0; own < count; ++own) {
       auto value = run[0];
-      JF_EACH(k, Format::kRun) value = k == own ? run[k] : value;  // an index would cost the registers
+      JF_EACH(k, Format::kRun)
+      value = k == own ? run[k] : value;  // an index would cost the registers
       write_float(data, dtype, position + own, value);
     }
   }

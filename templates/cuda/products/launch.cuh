@@ -25,8 +25,9 @@ JF_DEVICE i64 sum_before(i64 own, i64& all) {
   return before;
 }
 
-// One block lists all tiles. It goes through the bags three times: for the terms of all tiles, which
-// decide how many a piece may have; to count each thread's pieces; and to note where each bag's are.
+// One block lists all tiles. It goes through the bags three times: for the terms of all tiles,
+// which decide how many a piece may have; to count each thread's pieces; and to note where each
+// bag's are.
 template <class Step>
 JF_KERNEL list_kernel(Faults faults, const __grid_constant__ Step step,
                       const __grid_constant__ Job job) {
@@ -63,7 +64,7 @@ JF_KERNEL list_kernel(Faults faults, const __grid_constant__ Step step,
 }
 
 template <class Format, class Step>
-JF_DEVICE Tile<Format> tile_at(const Step& step, const Job& job, i64 item) {
+JF_DEVICE Tile<Format> tile_at(const Step& step, const Job& job, i64 item, Piece& piece) {
   const i64 number = warp_search(job.starts, job.bags - 1, item);
   const Range queries = step.bag(number).queries;
   const u64 tiles = ceil_div(queries.length(), kQueries), own = item - job.starts[number];
@@ -72,6 +73,11 @@ JF_DEVICE Tile<Format> tile_at(const Step& step, const Job& job, i64 item) {
   const u64 tile = whole / job.heads;
   const i64 skipped = (job.backwards ? tiles - 1 - tile : tile) * kQueries;
   const int count = int(min<i64>(queries.length() - skipped, kQueries));
+  if (threadIdx.x == 0) {
+    const i64 record = pieces > 1 ? job.first_records[number] + own : 0;
+    piece = {int(own - whole * pieces), int(pieces), int(record)};
+  }
+  __syncthreads();
   // From a shuffle, the compiler knows that the lanes agree on it, and so on most branches.
   const int warp = __shfl_sync(kAllLanes, warp_in_block(), 0);
   return {job,
@@ -81,9 +87,7 @@ JF_DEVICE Tile<Format> tile_at(const Step& step, const Job& job, i64 item) {
           queries.start + skipped,
           count,
           max(min(count - warp * kRows, kRows), 0),
-          int(own - whole * pieces),
-          int(pieces),
-          pieces > 1 ? int(job.first_records[number] + own) : 0};
+          piece};
 }
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
@@ -102,8 +106,9 @@ __global__ void __launch_bounds__(kTileThreads, kBlocks)
   if constexpr (kHasTensorCores || !Format::kTensorCores) {
     if (faults.earlier()) return;
     JF_SHARED(next, i64);
+    JF_SHARED(piece, Piece);
     JF_ROLLED for (i64 item = blockIdx.x; item < job.starts[job.bags]; item = next) {
-      step.run(tile_at<Format>(step, job, item));
+      step.run(tile_at<Format>(step, job, item, piece));
       Format::wait_for_copies();
       __syncthreads();
       if (threadIdx.x == 0) next = gridDim.x + atomicAdd(&job.progress->taken, Atomic{1});
@@ -114,18 +119,19 @@ __global__ void __launch_bounds__(kTileThreads, kBlocks)
 
 // Runs the first format that suits. Tensor cores need their operands in shared memory.
 template <int kBlocks, class Format, class... Others, class Step>
-void launch(Device& device, Step step, const Work& work, std::initializer_list<Need> needs, Fit fit) {
+void launch(Device& device, Step step, const Work& work, std::initializer_list<Need> needs,
+            Fit fit) {
   if (work.bags <= 0 || work.heads <= 0 || work.queries <= 0) return;
   if constexpr (sizeof...(Others) > 0) {
     if (!Format::suits(fit)) return launch<kBlocks, Others...>(device, step, work, needs, fit);
   }
   using Total = typename Format::Total;
   const Bytes bytes{sizeof(typename Format::Element), sizeof(typename Format::Real), sizeof(Total)};
-  const auto kernel = tiles_kernel<Step, Format, Format::kTensorCores ? kBlocks : 1>;
+  const auto kernel = tiles_kernel < Step, Format, Format::kTensorCores ? kBlocks : 1 > ;
   Job job = lay_out(device, work, needs, bytes, step.slots);
   const int most_bytes = device.attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin) - kOwnBytes;
   const bool is_shared = job.near_bytes <= most_bytes;
-  if constexpr (Format::kTensorCores) {
+  if constexpr (Format::kTensorCores && sizeof...(Others) > 0) {
     cudaFuncAttributes compiled;
     device.check(cudaFuncGetAttributes(&compiled, kernel));
     if (!is_shared || compiled.ptxVersion < 80)
@@ -134,8 +140,10 @@ void launch(Device& device, Step step, const Work& work, std::initializer_list<N
   const int shared_bytes = is_shared ? int(job.near_bytes) : 0;
   int each;
   // Always the most, as another thread may be about to launch the same kernel.
-  device.check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most_bytes));
-  device.check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, kernel, kTileThreads, shared_bytes));
+  device.check(
+      cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most_bytes));
+  device.check(
+      cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, kernel, kTileThreads, shared_bytes));
   const int resident = min(max(each, 1) * device.attribute(cudaDevAttrMultiProcessorCount),
                            device.attribute(cudaDevAttrMaxGridDimX));
   const int blocks = provide(device, work, is_shared, resident, job);

@@ -1,12 +1,12 @@
 // How a step with products is shared out, and where a block of threads keeps what it holds.
 //
 // A tile is up to 64 neighbouring queries of one bag and head, and each of a block's four warps has
-// 16 of them. They go through their keys 32 at a time. Blocks take tiles from one list until none is
-// left, so a long bag is spread over the device.
+// 16 of them. They go through their keys 32 at a time. Blocks take tiles from one list until none
+// is left, so a long bag is spread over the device.
 //
 // Sums for each key get a launch of their own, in which the keys take the part of the queries. A
-// tile with far more terms than the others is then cut into pieces, whose totals are added in order.
-// No result depends on the device or on timing.
+// tile with far more terms than the others is then cut into pieces, whose totals are added in
+// order. No result depends on the device or on timing.
 #pragma once
 
 #include <initializer_list>
@@ -62,10 +62,10 @@ struct Slot {
 // What the generator knows of a launch, with the sizes of one call.
 struct Work {
   i64 bags, heads;
-  i64 queries;          // of all bags together, at most
-  i64 terms = 0;        // of any `Bag`, at most
-  i64 iterations = 1;   // of a tile's own loops
-  bool is_plain = true;  // it runs all of those
+  i64 queries;            // of all bags together, at most
+  i64 terms = 0;          // of any `Bag`, at most
+  i64 iterations = 1;     // of a tile's own loops
+  bool is_plain = true;   // it runs all of those
   bool backwards = true;  // later tiles of a bag are likely to take longer
 };
 

@@ -4,8 +4,8 @@
 #include "cuda/products/layout.cuh"
 #include "cuda/rows/reducers.cuh"
 
-// A function that is called, and not inlined. It is then compiled once, and what it derives from its
-// arguments takes no registers in the loops around it.
+// A function that is called, and not inlined. It is then compiled once, and what it derives from
+// its arguments takes no registers in the loops around it.
 #define JF_APART __device__ __attribute__((noinline))
 
 namespace jf::tiles {

@@ -15,8 +15,9 @@ template <class Format>
 JF_DEVICE bool can_copy(const Matrix& from, u64 start, u64 next_line, u64 lines, u64 length) {
   const u64 size = from.size;
   return from.dtype == dtype_of<typename Format::Element>() && uintptr_t(from.data) % 16 == 0 &&
-         (start | next_line | length) % Format::kRun == 0 && (next_line | lines | length) >> 31 == 0 &&
-         start < size && (lines - 1) * next_line + length <= size - start;
+         (start | next_line | length) % Format::kRun == 0 &&
+         (next_line | lines | length) >> 31 == 0 && start < size &&
+         (lines - 1) * next_line + length <= size - start;
 }
 
 // The part of a matrix that a tile's panels come from. It is tested once for all of them.
@@ -32,12 +33,13 @@ JF_DEVICE Source source(const Matrix& from, Range rows, Range columns) {
   const bool is_packed =
       kAcross ? Format::kTensorCores && from.down == 1 &&
                     can_copy<Format>(from, start, from.along, columns.length(), rows.length())
-              : from.along == 1 && can_copy<Format>(from, start, from.down, rows.length(), columns.length());
+              : from.along == 1 &&
+                    can_copy<Format>(from, start, from.down, rows.length(), columns.length());
   return {from, is_packed};
 }
 
-// Some rows and columns of a matrix, with zeros after them up to whole operands of the format. There
-// are kRowUnit rows in one of those.
+// Some rows and columns of a matrix, with zeros after them up to whole operands of the format.
+// There are kRowUnit rows in one of those.
 template <class Format, int kRowUnit, bool kAcross>
 struct Panel {
   using Element = typename Format::Element;
@@ -76,17 +78,18 @@ struct Panel {
     if (can_copy<Format>(from, start, 0, 1, columns)) {
       const Element* const source = reinterpret_cast<const Element*>(from.data) + start;
       JF_ROLLED for (int at = lane_in_quad() * kRun; at < columns; at += 4 * kRun)
-        Format::copy(target + at, source + at, true);
+          Format::copy(target + at, source + at, true);
     } else {
-      JF_ROLLED for (int at = lane_in_quad(); at < columns; at += 4) target[at] = read(from, start + at);
+      JF_ROLLED for (int at = lane_in_quad(); at < columns; at += 4) target[at] =
+          read(from, start + at);
     }
   }
 
   // The zeros around rows that come one at a time: from that `fetch`, or from `put`.
   JF_DEVICE void pad() const {
     JF_ROLLED for (int row = threadIdx.x / 4; row < all_rows(); row += kTileThreads / 4) {
-      JF_ROLLED for (int at = (row < rows ? columns : 0) + lane_in_quad(); at < all_columns(); at += 4)
-        own(row, at) = Element(0.0f);
+      JF_ROLLED for (int at = (row < rows ? columns : 0) + lane_in_quad(); at < all_columns();
+                     at += 4) own(row, at) = Element(0.0f);
     }
   }
 
@@ -106,7 +109,8 @@ struct Panel {
  private:
   JF_DEVICE static Element read(const Matrix& from, u64 position) {
     using Real = typename Format::Real;
-    return Element(position < u64(from.size) ? read_float<Real>(from.data, from.dtype, position) : 0);
+    return Element(position < u64(from.size) ? read_float<Real>(from.data, from.dtype, position)
+                                             : 0);
   }
 
   JF_APART static void copy_apart(Panel panel, Source from) { panel.copy(from); }
@@ -121,14 +125,16 @@ struct Panel {
     if (whole.is_packed) {
       const int own = lane_in_quad() * kRun;
       constexpr int kStep = 4 * kRun, kTurn = 4 * kStep;
-      JF_ROLLED for (int line = line_of_quad(threadIdx.x / 4); line < all_lines; line += kTileThreads / 4) {
+      JF_ROLLED for (int line = line_of_quad(threadIdx.x / 4); line < all_lines;
+                     line += kTileThreads / 4) {
         const Element* source = reinterpret_cast<const Element*>(from.data) + start + own;
         source += u64(line < lines ? line : 0) * unsigned(next_line);
         Element* target = data + Index(line) * stride + own;
         int wanted = (line < lines ? length : 0) - own;
         JF_ROLLED for (int left = whole_length - own; left > 0; left -= kTurn) {
           JF_EACH(k, kTurn / kStep) {
-            if (k * kStep < left) Format::copy(target + k * kStep, source + k * kStep, k * kStep < wanted);
+            if (k * kStep < left)
+              Format::copy(target + k * kStep, source + k * kStep, k * kStep < wanted);
           }
           source += kTurn, target += kTurn, wanted -= kTurn;
         }

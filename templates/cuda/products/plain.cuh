@@ -14,7 +14,8 @@ JF_DEVICE auto dots_with_gaps(const Queries& queries, const Keys& keys, int widt
     JF_EACH(k, kOwn) {
       const Total a = queries.own(warp_in_block() * kRows + row_of(k), at);
       const Total b = keys.own(key_of(k), at);
-      if (!(kQueryGaps && is_gap(a)) && !(kKeyGaps && is_gap(b))) totals[k] = ::fma(a, b, totals[k]);
+      if (!(kQueryGaps && is_gap(a)) && !(kKeyGaps && is_gap(b)))
+        totals[k] = ::fma(a, b, totals[k]);
     }
   }
   Pairs<typename Format::Real> dots;
@@ -100,7 +101,8 @@ struct Plain {
       if (!kWeightGaps) JF_EACH(k, kOwn) weights[k] += Real(0);  // no -0.0 is a gap
       live.mask(weights, Real(-0.0));
       weights_.put(weights);
-      add_product<kRowGaps>(totals_, rows_, count_, weights_.data, rows.data, rows.stride, live.keys);
+      add_product<kRowGaps>(totals_, rows_, count_, weights_.data, rows.data, rows.stride,
+                            live.keys);
     }
 
     // Each of this thread's two queries has a factor.
@@ -116,8 +118,8 @@ struct Plain {
     JF_DEVICE void show(const Square<Real>& square, int first) const {
       const int at = first + lane_index();
       __syncwarp();
-      JF_ROLLED for (int row = 0; row < rows_ && at < count_; ++row)
-        square.own(row, lane_index()) = Real(total(row, at));
+      JF_ROLLED for (int row = 0; row < rows_ && at < count_; ++row) square.own(row, lane_index()) =
+          Real(total(row, at));
       __syncwarp();
     }
 
@@ -137,7 +139,8 @@ struct Plain {
     Pairs<double> totals;
     Pairs<Real> part;
     JF_ROLLED for (int at = 0; at < width; at += kLongRow) {
-      part = dots_of(queries + at, query_stride, keys + at, key_stride, count, min(width - at, kLongRow));
+      part = dots_of(queries + at, query_stride, keys + at, key_stride, count,
+                     min(width - at, kLongRow));
       for_pairs<double>([&](int k) JF_LAMBDA { totals[k] += part[k]; });
     }
     for_pairs<double>([&](int k) JF_LAMBDA { part[k] = Real(totals[k]); });

@@ -42,9 +42,9 @@ class Reduction {
 
  protected:
   static constexpr bool kSums = std::is_same_v<How, teams::Sum>;
-  static constexpr Real kIdentity = kSums                                 ? 0
+  static constexpr Real kIdentity = kSums                             ? 0
                                     : std::is_same_v<How, teams::Max> ? -INFINITY
-                                                                          : INFINITY;
+                                                                      : INFINITY;
   using Total = std::conditional_t<kSums, typename Format::Total, Real>;
 
   Total totals_[2] = {kIdentity, kIdentity};

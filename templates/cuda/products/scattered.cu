@@ -25,7 +25,8 @@ JF_DEVICE double value_of(const Atomic* words) {
 }
 
 template <class Real>
-JF_KERNEL write_sums_kernel(Faults faults, const Atomic* words, char* data, DType dtype, i64 count) {
+JF_KERNEL write_sums_kernel(Faults faults, const Atomic* words, char* data, DType dtype,
+                            i64 count) {
   if (faults.earlier()) return;
   for (i64 at = thread_index(); at < count; at += grid_threads())
     write_float(data, dtype, at, value_of<Real>(words + at * Digits<Real>::kWords));

@@ -1,7 +1,7 @@
 // Sums at any places, such as the gradient of `bias[i - j]`, with no memory for each pair.
 //
-// Each element is a fixed-point number that spans all exponents, with a word for each 28 bits. Adding
-// to those is exact, so the order in which the threads come makes no difference.
+// Each element is a fixed-point number that spans all exponents, with a word for each 28 bits.
+// Adding to those is exact, so the order in which the threads come makes no difference.
 #pragma once
 
 #include "cuda/products/layout.cuh"
@@ -11,7 +11,8 @@ namespace jf::tiles {
 template <class Real>
 struct Digits {
   static constexpr int kBits = 28;  // a word has room for 2^35 additions
-  static constexpr int kFraction = sizeof(Real) == 4 ? 23 : 52, kSpecial = sizeof(Real) == 4 ? 255 : 2047;
+  static constexpr int kFraction = sizeof(Real) == 4 ? 23 : 52,
+                       kSpecial = sizeof(Real) == 4 ? 255 : 2047;
   static constexpr int kReached = (kFraction + kBits - 1) / kBits + 1;  // by one term
   static constexpr int kCount = (kSpecial - 1) / kBits + kReached;
   static constexpr int kWords = kCount + 1;  // the last notes the terms that are not finite

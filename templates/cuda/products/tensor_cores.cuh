@@ -17,7 +17,8 @@ class Quarters {
   JF_DEVICE explicit Quarters(const Panel& panel, int row = 0) : stride_(panel.stride) {
     const int line = lane_index() % 8, odd = lane_index() / 8 % 2, late = lane_index() / 16;
     row += (kFactor == Factor::First ? odd : late) * 8 + (kTurns ? 0 : line);
-    at_ = panel.data + offset(row, (kFactor == Factor::First ? late : odd) * 8 + (kTurns ? line : 0));
+    at_ =
+        panel.data + offset(row, (kFactor == Factor::First ? late : odd) * 8 + (kTurns ? line : 0));
   }
 
   JF_DEVICE void load(unsigned (&to)[4], int row, int column) const {

@@ -58,6 +58,11 @@ struct Totals {
   }
 };
 
+// Of a tile that is cut. This is in shared memory, so that it takes no registers during a sweep.
+struct Piece {
+  int number, count, record;
+};
+
 template <class Format>
 struct Tile {
   using Real = typename Format::Real;
@@ -67,7 +72,7 @@ struct Tile {
   const Slot* slots;
   i64 bag, head, first;
   int count, own_count;  // its queries, and this warp's
-  int piece, pieces, record;
+  const Piece& piece;
 
   JF_DEVICE i64 last() const { return first + count; }
   JF_DEVICE Range queries() const { return {first, last()}; }
@@ -93,7 +98,12 @@ struct Tile {
 
   template <bool kAcross>
   JF_DEVICE Panel<Format, kRows, kAcross> weights(int slot, const Block& block) const {
-    return {near<Element>(slot, block.stage), slots[slot].stride, first, block.first, count, block.count};
+    return {near<Element>(slot, block.stage),
+            slots[slot].stride,
+            first,
+            block.first,
+            count,
+            block.count};
   }
 
   JF_DEVICE Square<Real> square(int slot, i64 column) const {
@@ -124,7 +134,7 @@ struct Tile {
   JF_DEVICE void for_lines(Use use) const {
     __syncwarp();
     JF_ROLLED for (int row = line_of_quad(quad()); row < own_count; row += 8)
-      use(own_first() + row, Line<Format>{own_first() + row});
+        use(own_first() + row, Line<Format>{own_first() + row});
     __syncwarp();
   }
 
@@ -199,13 +209,15 @@ struct Tile {
       if (next.count) fetch(next);
       if (block.count && own_count) {
         const unsigned all = ~0u >> (kKeys - block.count);
-        const unsigned upper = quad() < own_count ? all : 0, lower = quad() + 8 < own_count ? all : 0;
+        const unsigned upper = quad() < own_count ? all : 0,
+                       lower = quad() + 8 < own_count ? all : 0;
         Live live{own_first(), block.first, block.count, upper, lower, block.has_holes};
         if constexpr (kHasTest) {
           if (block.has_holes) live.narrow(narrow);
         }
         seen.upper |= live.upper, seen.lower |= live.lower;
-        if (!block.has_holes || __any_sync(kAllLanes, live.upper | live.lower)) compute(block, live);
+        if (!block.has_holes || __any_sync(kAllLanes, live.upper | live.lower))
+          compute(block, live);
       }
       block = next;
     }
@@ -222,38 +234,43 @@ struct Tile {
   // Calls `use(iteration)` for this piece's iterations that may have terms. Lanes test 32 at once.
   template <class HasTerms, class Use>
   JF_DEVICE void for_iterations(HasTerms has_terms, Use use) const {
-    const int step = int(min<i64>(pieces, job.iterations));
-    JF_ROLLED for (i64 from = step ? piece % step : 0; from < job.iterations; from += step * kWarp) {
-      const i64 own = from + lane_index() * step;
-      unsigned found = __ballot_sync(kAllLanes, own < job.iterations && (is_whole() || has_terms(own)));
-      JF_ROLLED for (; found; found &= found - 1) use(from + (__ffs(found) - 1) * step);
+    JF_ROLLED for (i64 at = job.iterations ? piece.number % step() : 0; at < job.iterations;
+                   at += step()) {
+      const i64 own = at + lane_index() * step();
+      const bool counts = own < job.iterations && (is_whole() || has_terms(own));
+      const unsigned found = __ballot_sync(kAllLanes, counts);
+      at += (found ? __ffs(found) - 1 : kWarp - 1) * step();
+      if (found) use(at);
     }
   }
 
   // Pieces beyond one for each iteration share out its keys.
   JF_DEVICE Range share_of(Range keys) const {
-    if (pieces <= job.iterations) return keys;
-    const int iterations = int(job.iterations), number = piece / iterations;
-    const i64 all = keys.length(), each = ceil_div(all, i64(pieces / iterations) * kKeys) * kKeys;
+    if (piece.count <= job.iterations) return keys;
+    const int number = piece.number / step();
+    const i64 all = keys.length(), each = ceil_div(all, i64(piece.count / step()) * kKeys) * kKeys;
     return {keys.start + min(number * each, all), keys.start + min((number + 1) * each, all)};
   }
 
   JF_DEVICE Totals<Format> totals(int slot, const Matrix& to) const {
     const Lines<Format> lines{to.data, to.dtype, to.origin, to.down};
     if (is_whole()) return {lines, {}};
+    auto* const data = reinterpret_cast<typename Format::Total*>(record(slot) + kHeadingBytes);
+    return {lines, {data, first, slots[slot].stride}};
+  }
+
+  JF_DEVICE void begin(int slot, const Matrix& to) const {
+    if (is_whole()) return;
+    zeroed(totals(slot, to).sheet);
+    if (piece.count == 1 || threadIdx.x != 0) return;
     const Slot& own = slots[slot];
-    char* const start = own.offset + (pieces > 1 ? job.records + record * job.record_bytes
-                                                 : far() + job.totals);
-    if (pieces > 1 && threadIdx.x == 0) {
-      *reinterpret_cast<Heading*>(start) = {to.data, to.position(first, 0), to.down, own.stage_bytes,
-                                            count,   own.stride,            piece,   pieces, to.dtype};
-    }
-    auto* const data = reinterpret_cast<typename Format::Total*>(start + kHeadingBytes);
-    return {lines, zeroed({data, first, own.stride})};
+    *reinterpret_cast<Heading*>(record(slot)) = {
+        to.data,    to.position(first, 0), to.down,     own.stage_bytes, count,
+        own.stride, piece.number,          piece.count, to.dtype};
   }
 
   JF_DEVICE void finish(const Totals<Format>& totals) const {
-    if (is_whole() || pieces > 1) return;
+    if (is_whole() || piece.count > 1) return;
     for_lines([&](i64 row, const Line<Format>& line) JF_LAMBDA {
       line.write(totals.lines, 0, totals.sheet.width,
                  [&](i64 column) JF_LAMBDA { return Real(totals.sheet.at(row, column)); });
@@ -262,7 +279,15 @@ struct Tile {
 
  private:
   JF_DEVICE i64 own_first() const { return first + warp_in_block() * kRows; }
-  JF_DEVICE bool is_whole() const { return pieces == 1 && job.iterations == 1 && job.is_plain; }
+  JF_DEVICE bool is_whole() const {
+    return piece.count == 1 && job.iterations == 1 && job.is_plain;
+  }
+  JF_DEVICE int step() const { return int(min<i64>(piece.count, job.iterations)); }
+
+  JF_DEVICE char* record(int slot) const {
+    return slots[slot].offset +
+           (piece.count > 1 ? job.records + piece.record * job.record_bytes : far() + job.totals);
+  }
 
   JF_DEVICE char* near() const {
     if (Format::kTensorCores || !job.near) return ptx::shared_memory();
@@ -286,7 +311,7 @@ struct Tile {
   JF_DEVICE Sheet<Format> zeroed(const Sheet<Format>& sheet) const {
     __syncwarp();
     JF_ROLLED for (i64 at = lane_index(); at < i64(own_count) * sheet.width; at += kWarp)
-      sheet.at(own_first(), at) = 0;
+        sheet.at(own_first(), at) = 0;
     __syncwarp();
     return sheet;
   }

@@ -20,7 +20,8 @@ JF_KERNEL join_kernel(Faults faults, const __grid_constant__ Job job) {
 #pragma unroll 4
         for (int piece = 0; piece < heading.pieces; ++piece)
           sum += reinterpret_cast<const Total*>(first + piece * job.record_bytes)[at];
-        const u64 position = heading.origin + at / heading.width * heading.down + at % heading.width;
+        const u64 position =
+            heading.origin + at / heading.width * heading.down + at % heading.width;
         write_float(heading.data, heading.dtype, position, sum);
       }
       offset += heading.bytes;

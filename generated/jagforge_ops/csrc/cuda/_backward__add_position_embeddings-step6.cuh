@@ -20,10 +20,13 @@ struct op__backward__add_position_embeddings_6_rows_step1 {
   i64 P_;
   jf::Array<int64_t> term_;
 
+  static constexpr bool kCuts = true;
+
   template <class Format>
   JF_DEVICE void run(const teams::Team& team, i64 iteration) const {
     using real [[maybe_unused]] = typename Format::Real;
     [[maybe_unused]] constexpr int size = Format::kSize;
+    constexpr int turns = Format::template kTurns<1>;
     const i64 b_ = iteration;
     const i64 i_start_ = offsets_[b_];
     const i64 i_stop_ = offsets_[b_ + 1];
@@ -31,19 +34,40 @@ struct op__backward__add_position_embeddings_6_rows_step1 {
     const i64 P_sub_ = P_ - 1;
     if (wants_values_ || wants_table_) {
       if (team.cuts(iteration, i_start_, i_stop_)) return;
-      JF_ROLLED for (auto cursor = team.deal(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
-        const i64 i_ = cursor.index();
-        const i64 i_position_ = i_ - i_start_;
-        const i64 place_ = from_end_ ? i_stop_sub_ - i_position_ : i_position_;
-        if (wants_values_) {
-          JF_ROLLED for (auto column_ = team.columns<Format>(D_); column_.remains(); column_.advance()) {
-            const auto grad_sums_row_ = Format::Own::load(grad_sums_, i_ * D_, column_);
-            Format::Own::store(grad_values_, i_ * D_, column_, grad_sums_row_);
+      JF_ROLLED for (auto cursor = team.deal<turns>(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
+        const auto taken_ = cursor.taken();
+        auto place_ = teams::Row<i64, turns>{};
+        JF_EACH(u, turns) {
+          const i64 i_ = cursor.index(u);
+          if (taken_[u]) {
+            const i64 i_position_ = i_ - i_start_;
+            place_[u] = from_end_ ? i_stop_sub_ - i_position_ : i_position_;
           }
         }
-        if (wants_table_) {
-          if (team.lane() == 0) row_.store(i_, jf::min<i64>(place_, P_sub_) + 1);
-          if (team.lane() == 0) term_.store(i_, i_);
+        if (wants_values_) {
+          JF_ROLLED for (auto column_ = team.columns<Format>(D_); column_.remains(); column_.advance()) {
+            auto grad_sums_bits_ = teams::Row<decltype(Format::Own::fetch(grad_sums_, 0, column_)), turns>{};
+            JF_EACH(u, turns) {
+              const i64 i_ = cursor.index(u);
+              grad_sums_bits_[u] = Format::Own::fetch(grad_sums_, i_ * D_, column_, taken_[u]);
+            }
+            JF_EACH(u, turns) {
+              const i64 i_ = cursor.index(u);
+              if (taken_[u]) {
+                const auto grad_sums_row_ = Format::Own::widened(grad_sums_, grad_sums_bits_[u]);
+                Format::Own::store(grad_values_, i_ * D_, column_, grad_sums_row_);
+              }
+            }
+          }
+        }
+        JF_EACH(u, turns) {
+          const i64 i_ = cursor.index(u);
+          if (taken_[u]) {
+            if (wants_table_) {
+              if (team.lane() == 0) row_.store(i_, jf::min<i64>(place_[u], P_sub_) + 1);
+              if (team.lane() == 0) term_.store(i_, i_);
+            }
+          }
         }
       }
     }
@@ -54,7 +78,7 @@ void op__backward__add_position_embeddings_6_rows(jf::Device& device, i64 B_, bo
   if (B_ <= 0) return;
   const auto fit = in_double ? teams::Fit::Doubles : teams::fit_of({jf::as_list(grad_sums_), jf::as_list(grad_values_)}, {}, {D_});
   const i64 width = teams::greatest({D_});
-  teams::Work work;
+  teams::Work work{};
 
   work.iterations = B_;
   work.width = width;
@@ -64,7 +88,7 @@ void op__backward__add_position_embeddings_6_rows(jf::Device& device, i64 B_, bo
   work.element_bytes = 0;
   work.nested = false;
   work.inner_stores = true;
-  teams::launch<2, teams::Float32, teams::SixteenBits, teams::Floats, teams::Doubles>(
+  teams::launch<128, teams::Float32, teams::Float16, teams::Bfloat16, teams::Floats, teams::Doubles>(
       device, op__backward__add_position_embeddings_6_rows_step1{wants_values_, wants_table_, offsets_, D_, grad_values_, grad_sums_, row_, from_end_, P_, term_}, work, fit);
 }
 

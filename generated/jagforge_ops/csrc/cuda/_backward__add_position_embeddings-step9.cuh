@@ -15,10 +15,13 @@ struct op__backward__add_position_embeddings_9_rows_step1 {
   jf::Array<jf::Half, jf::BFloat16, float, double> grad_sums_;
   jf::Array<int64_t> grouped_;
 
+  static constexpr bool kCuts = true;
+
   template <class Format>
   JF_DEVICE void run(const teams::Team& team, i64 iteration) const {
     using real [[maybe_unused]] = typename Format::Real;
     [[maybe_unused]] constexpr int size = Format::kSize;
+    constexpr int turns = Format::template kTurns<1>;
     const i64 row2_ = iteration;
     const i64 term2_start_ = starts_[row2_ + 1];
     const i64 term2_stop_ = starts_[row2_ + 2];
@@ -28,12 +31,27 @@ struct op__backward__add_position_embeddings_9_rows_step1 {
       teams::Row<real, size> grad_sums_sum2_;
       JF_EACH(k, size) grad_sums_sum2_[k] = real(0.0);
       auto grad_sums_sum2_aside_ = teams::long_sum(grad_sums_sum2_);
-      JF_TWICE for (auto cursor = team.deal(0, term2_start_, term2_stop_); cursor.remains(); cursor.advance()) {
-        const i64 term2_ = cursor.index();
-        const i64 grouped_at_ = grouped_[term2_];
-        const auto grad_sums_row_ = Format::Own::load(grad_sums_, grouped_at_ * D_, column_);
-        JF_EACH(k, size) grad_sums_sum2_[k] += grad_sums_row_[k];
-        grad_sums_sum2_aside_.note(grad_sums_sum2_, 1);
+      JF_ROLLED for (auto cursor = team.deal<turns>(0, term2_start_, term2_stop_); cursor.remains(); cursor.advance()) {
+        const auto taken_ = cursor.taken();
+        auto grouped_bits_ = teams::Row<decltype(teams::Numbers<i64>::fetch(grouped_, 0)), turns>{};
+        JF_EACH(u, turns) {
+          const i64 term2_ = cursor.index(u);
+          if (taken_[u]) grouped_bits_[u] = teams::Numbers<i64>::fetch(grouped_, term2_);
+        }
+        auto grouped_at_ = teams::Row<i64, turns>{};
+        auto grad_sums_bits_ = teams::Row<decltype(Format::Own::fetch(grad_sums_, 0, column_)), turns>{};
+        JF_EACH(u, turns) {
+          const i64 term2_ = cursor.index(u);
+          if (taken_[u]) grouped_at_[u] = teams::Numbers<i64>::widened(grouped_, grouped_bits_[u]);
+          grad_sums_bits_[u] = Format::Own::fetch(grad_sums_, grouped_at_[u] * D_, column_, taken_[u]);
+        }
+        JF_EACH(u, turns) {
+          if (taken_[u]) {
+            const auto grad_sums_row_ = Format::Own::widened(grad_sums_, grad_sums_bits_[u]);
+            JF_EACH(k, size) grad_sums_sum2_[k] += grad_sums_row_[k];
+          }
+        }
+        grad_sums_sum2_aside_.note(grad_sums_sum2_, turns);
       }
       grad_sums_sum2_aside_.finish(grad_sums_sum2_);
       team.merge<teams::Sum>(grad_sums_sum2_, 0, column_.chunk);
@@ -54,7 +72,7 @@ void op__backward__add_position_embeddings_9_rows(jf::Device& device, i64 P_, i6
   if (P_ <= 0) return;
   const auto fit = in_double ? teams::Fit::Doubles : teams::fit_of({jf::as_list(grad_sums_), jf::as_list(grad_table_)}, {}, {D_});
   const i64 width = teams::greatest({D_});
-  teams::Work work;
+  teams::Work work{};
 
   work.iterations = P_;
   work.width = width;
@@ -64,7 +82,7 @@ void op__backward__add_position_embeddings_9_rows(jf::Device& device, i64 P_, i6
   work.element_bytes = 0;
   work.nested = false;
   work.inner_stores = false;
-  teams::launch<2, teams::Float32, teams::SixteenBits, teams::Floats, teams::Doubles>(
+  teams::launch<128, teams::Float32, teams::Float16, teams::Bfloat16, teams::Floats, teams::Doubles>(
       device, op__backward__add_position_embeddings_9_rows_step1{D_, grad_table_, starts_, grad_sums_, grouped_}, work, fit);
 }
 

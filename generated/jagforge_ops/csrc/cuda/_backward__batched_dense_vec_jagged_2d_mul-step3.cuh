@@ -22,6 +22,8 @@ struct op__backward__batched_dense_vec_jagged_2d_mul_3_rows_step1 {
   jf::Array<jf::Half, jf::BFloat16, float, double> grad_v_;
   jf::Array<jf::Half, jf::BFloat16, float, double> a_values_;
 
+  static constexpr bool kCuts = true;
+
   template <class Format>
   JF_DEVICE void run(const teams::Team& team, i64 iteration) const {
     using real [[maybe_unused]] = typename Format::Real;
@@ -85,7 +87,7 @@ void op__backward__batched_dense_vec_jagged_2d_mul_3_rows(jf::Device& device, i6
   if (B_ <= 0) return;
   const auto fit = in_double ? teams::Fit::Doubles : teams::fit_of({jf::as_list(grad_pooled_), jf::as_list(grad_a_values_), jf::as_list(a_values_)}, {}, {jf::div<i64>(W_, jf::max<i64>(B_ > 0 ? jf::div<i64>(R_, B_) : 1, 1))});
   const i64 width = teams::greatest({jf::div<i64>(W_, jf::max<i64>(B_ > 0 ? jf::div<i64>(R_, B_) : 1, 1))});
-  teams::Work work;
+  teams::Work work{};
 
   work.iterations = B_;
   work.width = width;
@@ -95,7 +97,7 @@ void op__backward__batched_dense_vec_jagged_2d_mul_3_rows(jf::Device& device, i6
   work.element_bytes = 0;
   work.nested = true;
   work.inner_stores = true;
-  teams::launch<2, teams::Float32, teams::SixteenBits, teams::Floats, teams::Doubles>(
+  teams::launch<128, teams::Float32, teams::Float16, teams::Bfloat16, teams::Floats, teams::Doubles>(
       device, op__backward__batched_dense_vec_jagged_2d_mul_3_rows_step1{B_, wants_a_values_, a_offsets_, R_, W_, grad_a_values_, M_, grad_pooled_, v_, wants_v_, grad_v_, a_values_}, work, fit);
 }
 

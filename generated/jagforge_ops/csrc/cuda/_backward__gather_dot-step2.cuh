@@ -21,10 +21,13 @@ struct op__backward__gather_dot_2_rows_step1 {
   jf::Array<double> term_;
   jf::Array<int64_t> term2_;
 
+  static constexpr bool kCuts = true;
+
   template <class Format>
   JF_DEVICE void run(const teams::Team& team, i64 iteration) const {
     using real [[maybe_unused]] = typename Format::Real;
     [[maybe_unused]] constexpr int size = Format::kSize;
+    constexpr int turns = Format::template kTurns<1>;
     const i64 b_ = iteration;
     teams::Table<teams::Row<real, size>, 0> table_sum_;
     if (wants_queries_) {
@@ -33,14 +36,34 @@ struct op__backward__gather_dot_2_rows_step1 {
         teams::Row<real, size> table_sum2_;
         JF_EACH(k, size) table_sum2_[k] = real(0.0);
         auto table_sum2_aside_ = teams::long_sum(table_sum2_);
-        JF_TWICE for (auto cursor = team.deal(0, 0, K_); cursor.remains(); cursor.advance()) {
-          const i64 k_ = cursor.index();
-          const i64 b_at_ = b_ * K_ + k_;
-          const real grad_scores_at_ = real(double(Format::Own::load(grad_scores_, b_at_)));
-          const i64 ids_at_ = ids_[b_at_];
-          const auto table_row_ = Format::Own::load(table_, ids_at_ * D_, column_);
-          JF_EACH(k, size) table_sum2_[k] += grad_scores_at_ * table_row_[k];
-          table_sum2_aside_.note(table_sum2_, 1);
+        JF_ROLLED for (auto cursor = team.deal<turns>(0, 0, K_); cursor.remains(); cursor.advance()) {
+          const auto taken_ = cursor.taken();
+          auto grad_scores_bits_ = teams::Row<decltype(Format::Own::fetch(grad_scores_, 0)), turns>{};
+          auto ids_bits_ = teams::Row<decltype(teams::Numbers<i64>::fetch(ids_, 0)), turns>{};
+          JF_EACH(u, turns) {
+            const i64 k_ = cursor.index(u);
+            if (taken_[u]) {
+              const i64 b_at_ = b_ * K_ + k_;
+              grad_scores_bits_[u] = Format::Own::fetch(grad_scores_, b_at_);
+              ids_bits_[u] = teams::Numbers<i64>::fetch(ids_, b_at_);
+            }
+          }
+          auto ids_at_ = teams::Row<i64, turns>{};
+          auto table_bits_ = teams::Row<decltype(Format::Own::fetch(table_, 0, column_)), turns>{};
+          JF_EACH(u, turns) {
+            const i64 k_ = cursor.index(u);
+            if (taken_[u]) ids_at_[u] = teams::Numbers<i64>::widened(ids_, ids_bits_[u]);
+            table_bits_[u] = Format::Own::fetch(table_, ids_at_[u] * D_, column_, taken_[u]);
+          }
+          JF_EACH(u, turns) {
+            const i64 k_ = cursor.index(u);
+            if (taken_[u]) {
+              const real grad_scores_at_ = real(double(Format::Own::widened(grad_scores_, grad_scores_bits_[u])));
+              const auto table_row_ = Format::Own::widened(table_, table_bits_[u]);
+              JF_EACH(k, size) table_sum2_[k] += grad_scores_at_ * table_row_[k];
+            }
+          }
+          table_sum2_aside_.note(table_sum2_, turns);
         }
         table_sum2_aside_.finish(table_sum2_);
         team.merge<teams::Sum>(table_sum2_, 0, column_.chunk);
@@ -74,7 +97,7 @@ void op__backward__gather_dot_2_rows(jf::Device& device, i64 B_, bool wants_quer
   if (B_ <= 0) return;
   const auto fit = in_double ? teams::Fit::Doubles : teams::fit_of({jf::as_list(table_), jf::as_list(grad_queries_)}, {}, {D_});
   const i64 width = teams::greatest({D_});
-  teams::Work work;
+  teams::Work work{};
 
   work.iterations = B_;
   work.width = width;
@@ -84,7 +107,7 @@ void op__backward__gather_dot_2_rows(jf::Device& device, i64 B_, bool wants_quer
   work.element_bytes = 0;
   work.nested = false;
   work.inner_stores = true;
-  teams::launch<2, teams::Float32, teams::SixteenBits, teams::Floats, teams::Doubles>(
+  teams::launch<128, teams::Float32, teams::Float16, teams::Bfloat16, teams::Floats, teams::Doubles>(
       device, op__backward__gather_dot_2_rows_step1{wants_queries_, D_, grad_queries_, K_, grad_scores_, table_, ids_, wants_table_, row_, term_, term2_}, work, fit);
 }
 

@@ -16,10 +16,13 @@ struct op__backward__gather_dot_5_rows_step1 {
   jf::Array<jf::Half, jf::BFloat16, float, double> queries_;
   jf::Array<int64_t> grouped2_;
 
+  static constexpr bool kCuts = true;
+
   template <class Format>
   JF_DEVICE void run(const teams::Team& team, i64 iteration) const {
     using real [[maybe_unused]] = typename Format::Real;
     [[maybe_unused]] constexpr int size = Format::kSize;
+    constexpr int turns = Format::template kTurns<1>;
     const i64 row2_ = iteration;
     const i64 term3_start_ = starts_[row2_ + 1];
     const i64 term3_stop_ = starts_[row2_ + 2];
@@ -29,13 +32,33 @@ struct op__backward__gather_dot_5_rows_step1 {
       teams::Row<real, size> queries_sum2_;
       JF_EACH(k, size) queries_sum2_[k] = real(0.0);
       auto queries_sum2_aside_ = teams::long_sum(queries_sum2_);
-      JF_TWICE for (auto cursor = team.deal(0, term3_start_, term3_stop_); cursor.remains(); cursor.advance()) {
-        const i64 term3_ = cursor.index();
-        const real grouped_at_ = real(grouped_[term3_]);
-        const i64 grouped2_at_ = grouped2_[term3_];
-        const auto queries_row_ = Format::Own::load(queries_, grouped2_at_ * D_, column_);
-        JF_EACH(k, size) queries_sum2_[k] += grouped_at_ * queries_row_[k];
-        queries_sum2_aside_.note(queries_sum2_, 1);
+      JF_ROLLED for (auto cursor = team.deal<turns>(0, term3_start_, term3_stop_); cursor.remains(); cursor.advance()) {
+        const auto taken_ = cursor.taken();
+        auto grouped_bits_ = teams::Row<decltype(teams::Numbers<real>::fetch(grouped_, 0)), turns>{};
+        auto grouped2_bits_ = teams::Row<decltype(teams::Numbers<i64>::fetch(grouped2_, 0)), turns>{};
+        JF_EACH(u, turns) {
+          const i64 term3_ = cursor.index(u);
+          if (taken_[u]) {
+            grouped_bits_[u] = teams::Numbers<real>::fetch(grouped_, term3_);
+            grouped2_bits_[u] = teams::Numbers<i64>::fetch(grouped2_, term3_);
+          }
+        }
+        auto grouped2_at_ = teams::Row<i64, turns>{};
+        auto queries_bits_ = teams::Row<decltype(Format::Own::fetch(queries_, 0, column_)), turns>{};
+        JF_EACH(u, turns) {
+          const i64 term3_ = cursor.index(u);
+          if (taken_[u]) grouped2_at_[u] = teams::Numbers<i64>::widened(grouped2_, grouped2_bits_[u]);
+          queries_bits_[u] = Format::Own::fetch(queries_, grouped2_at_[u] * D_, column_, taken_[u]);
+        }
+        JF_EACH(u, turns) {
+          const i64 term3_ = cursor.index(u);
+          if (taken_[u]) {
+            const real grouped_at_ = teams::Numbers<real>::widened(grouped_, grouped_bits_[u]);
+            const auto queries_row_ = Format::Own::widened(queries_, queries_bits_[u]);
+            JF_EACH(k, size) queries_sum2_[k] += grouped_at_ * queries_row_[k];
+          }
+        }
+        queries_sum2_aside_.note(queries_sum2_, turns);
       }
       queries_sum2_aside_.finish(queries_sum2_);
       team.merge<teams::Sum>(queries_sum2_, 0, column_.chunk);
@@ -56,7 +79,7 @@ void op__backward__gather_dot_5_rows(jf::Device& device, i64 R_, i64 D_, const j
   if (R_ <= 0) return;
   const auto fit = in_double ? teams::Fit::Doubles : teams::fit_of({jf::as_list(queries_), jf::as_list(grad_table_)}, {}, {D_});
   const i64 width = teams::greatest({D_});
-  teams::Work work;
+  teams::Work work{};
 
   work.iterations = R_;
   work.width = width;
@@ -66,7 +89,7 @@ void op__backward__gather_dot_5_rows(jf::Device& device, i64 R_, i64 D_, const j
   work.element_bytes = 0;
   work.nested = false;
   work.inner_stores = false;
-  teams::launch<2, teams::Float32, teams::SixteenBits, teams::Floats, teams::Doubles>(
+  teams::launch<128, teams::Float32, teams::Float16, teams::Bfloat16, teams::Floats, teams::Doubles>(
       device, op__backward__gather_dot_5_rows_step1{D_, grad_table_, starts_, grouped_, queries_, grouped2_}, work, fit);
 }
 

@@ -22,38 +22,77 @@ struct op__backward__gather_pool_7_rows_step1 {
   jf::Array<int64_t> term_;
   jf::Array<double> term2_;
 
+  static constexpr bool kCuts = true;
+
   template <class Format>
   JF_DEVICE void run(const teams::Team& team, i64 iteration) const {
     using real [[maybe_unused]] = typename Format::Real;
     [[maybe_unused]] constexpr int size = Format::kSize;
+    constexpr int turns = Format::template kTurns<1>;
     const i64 b_ = iteration;
     const bool wants_weights_and_ = wants_weights_ && weights_.present;
     const i64 i_start_ = offsets_[b_];
     const i64 i_stop_ = offsets_[b_ + 1];
     if (wants_weights_and_ || wants_table_) {
       if (team.cuts(iteration, i_start_, i_stop_)) return;
-      JF_ROLLED for (auto cursor = team.deal(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
-        const i64 i_ = cursor.index();
-        const i64 ids_at_ = wants_table_ || wants_weights_and_ ? ids_[i_] : i64{};
-        real grad_pooled_dot_table_ = real{};
+      JF_ROLLED for (auto cursor = team.deal<turns>(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
+        const auto taken_ = cursor.taken();
+        auto chosen_ = teams::Row<bool, turns>{};
+        auto ids_bits_ = teams::Row<decltype(teams::Numbers<i64>::fetch(ids_, 0)), turns>{};
+        JF_EACH(u, turns) {
+          const i64 i_ = cursor.index(u);
+          if (taken_[u]) chosen_[u] = wants_table_ || wants_weights_and_;
+          if (chosen_[u]) ids_bits_[u] = teams::Numbers<i64>::fetch(ids_, i_);
+        }
+        auto ids_at_ = teams::Row<i64, turns>{};
+        auto grad_pooled_dot_table_ = teams::Row<real, turns>{};
+        JF_EACH(u, turns) {
+          const i64 i_ = cursor.index(u);
+          if (taken_[u]) {
+            ids_at_[u] = wants_table_ || wants_weights_and_ ? teams::Numbers<i64>::widened(ids_, ids_bits_[u]) : i64{};
+            grad_pooled_dot_table_[u] = real{};
+          }
+        }
         if (wants_weights_and_) {
-          real grad_pooled_dot_table2_ = real(0.0);
+          auto grad_pooled_dot_table2_ = teams::Row<real, turns>{};
+          JF_EACH(u, turns) {
+            const i64 i_ = cursor.index(u);
+            if (taken_[u]) grad_pooled_dot_table2_[u] = real(0.0);
+          }
           auto grad_pooled_dot_table2_aside_ = teams::long_sum(grad_pooled_dot_table2_);
           JF_ROLLED for (auto column_ = team.columns<Format>(D_); column_.remains(); column_.advance()) {
+            auto table_bits_ = teams::Row<decltype(Format::Own::fetch(table_, 0, column_)), turns>{};
+            JF_EACH(u, turns) {
+              const i64 i_ = cursor.index(u);
+              table_bits_[u] = Format::Own::fetch(table_, ids_at_[u] * D_, column_, taken_[u]);
+            }
             const auto grad_pooled_row_ = Format::Own::load(grad_pooled_, b_ * D_, column_);
-            const auto table_row_ = Format::Own::load(table_, ids_at_ * D_, column_);
-            JF_EACH(k, size) if (column_.has(k)) grad_pooled_dot_table2_ += grad_pooled_row_[k] * table_row_[k];
+            JF_EACH(u, turns) {
+              const i64 i_ = cursor.index(u);
+              if (taken_[u]) {
+                const auto table_row_ = Format::Own::widened(table_, table_bits_[u]);
+                JF_EACH(k, size) if (column_.has(k)) grad_pooled_dot_table2_[u] += grad_pooled_row_[k] * table_row_[k];
+              }
+            }
             grad_pooled_dot_table2_aside_.note(grad_pooled_dot_table2_, size);
           }
           grad_pooled_dot_table2_aside_.finish(grad_pooled_dot_table2_);
           team.merge_lanes<teams::Sum>(grad_pooled_dot_table2_);
-          grad_pooled_dot_table_ = grad_pooled_dot_table2_;
+          JF_EACH(u, turns) {
+            const i64 i_ = cursor.index(u);
+            if (taken_[u]) grad_pooled_dot_table_[u] = grad_pooled_dot_table2_[u];
+          }
         }
-        if (wants_weights_and_) if (team.lane() == 0) grad_weights_.store(i_, double(grad_pooled_dot_table_));
-        if (wants_table_) {
-          if (team.lane() == 0) row_.store(i_, ids_at_ + 1);
-          if (team.lane() == 0) term_.store(i_, b_);
-          if (team.lane() == 0) term2_.store(i_, double(weights_.present ? real(weights_[i_]) : real(1.0)));
+        JF_EACH(u, turns) {
+          const i64 i_ = cursor.index(u);
+          if (taken_[u]) {
+            if (wants_weights_and_) if (team.lane() == 0) grad_weights_.store(i_, double(grad_pooled_dot_table_[u]));
+            if (wants_table_) {
+              if (team.lane() == 0) row_.store(i_, ids_at_[u] + 1);
+              if (team.lane() == 0) term_.store(i_, b_);
+              if (team.lane() == 0) term2_.store(i_, double(weights_.present ? teams::Numbers<real>::load(weights_, i_) : real(1.0)));
+            }
+          }
         }
       }
     }
@@ -64,7 +103,7 @@ void op__backward__gather_pool_7_rows(jf::Device& device, i64 B_, bool wants_wei
   if (B_ <= 0) return;
   const auto fit = in_double ? teams::Fit::Doubles : teams::fit_of({jf::as_list(grad_pooled_), jf::as_list(table_)}, {}, {D_});
   const i64 width = teams::greatest({D_});
-  teams::Work work;
+  teams::Work work{};
 
   work.iterations = B_;
   work.width = width;
@@ -74,7 +113,7 @@ void op__backward__gather_pool_7_rows(jf::Device& device, i64 B_, bool wants_wei
   work.element_bytes = 0;
   work.nested = false;
   work.inner_stores = true;
-  teams::launch<2, teams::Float32, teams::SixteenBits, teams::Floats, teams::Doubles>(
+  teams::launch<128, teams::Float32, teams::Float16, teams::Bfloat16, teams::Floats, teams::Doubles>(
       device, op__backward__gather_pool_7_rows_step1{wants_weights_, weights_, wants_table_, offsets_, grad_weights_, D_, grad_pooled_, table_, ids_, row_, term_, term2_}, work, fit);
 }
 

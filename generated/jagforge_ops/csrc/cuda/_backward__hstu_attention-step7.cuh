@@ -34,8 +34,8 @@ struct op__backward__hstu_attention_7_tiles_step1 {
   bool max_attn_len_eq_;
   bool contextual_seq_len_gt_;
   i64 E_if2_;
-  i64 D_if2_;
   i64 E_if3_;
+  i64 D_if2_;
   i64 E_max_;
   bool wants_v_or_;
   tiles::Slot slots[9];
@@ -52,50 +52,55 @@ struct op__backward__hstu_attention_7_tiles_step1 {
     const i64 h_ = tile.head;
     const auto has_keys_ = tile.numbers(0);
     const auto rows_ = tile.template rows<false>(1, D_if_);
-    rows_.fetch(tiles::matrix(k_, jf::wrapping_mul<i64>(h_, D_), H_wrapping_, 1));
+    const auto k_source_ = tiles::source<Format, false>(tiles::matrix(k_, jf::wrapping_mul<i64>(h_, D_), H_wrapping_, 1), tile.queries(), tiles::Range{0, D_if_});
+    rows_.fetch(k_source_);
     const auto rows2_ = tile.template rows<false>(2, E_if_);
-    rows2_.fetch(tiles::matrix(v_, jf::wrapping_mul<i64>(h_, E_), H_wrapping2_, 1));
+    const auto v_source_ = tiles::source<Format, false>(tiles::matrix(v_, jf::wrapping_mul<i64>(h_, E_), H_wrapping2_, 1), tile.queries(), tiles::Range{0, E_if_});
+    rows2_.fetch(v_source_);
     if (wants_v_or_) {
-      const auto judge_ = tiles::named([&](i64 least_key, i64 most_key) JF_LAMBDA {
-        const i64 offsets_at_ = offsets_[b_];
-        const i64 offsets_clamped_ = jf::clamped_sub(offsets_[b_ + 1] - offsets_at_ - merged_, num_targets_.present ? num_targets_[b_] : 0);
-        const i64 value_min_ = jf::min<i64>(jf::max<i64>(jf::clamped_sub((tile.last() - 1) - offsets_at_, merged_), 0), offsets_clamped_);
-        const i64 value_min2_ = jf::min<i64>(jf::max<i64>(jf::max<i64>(least_key - offsets_at_, 0) - merged_, 0), offsets_clamped_);
-        const i64 value_min3_ = jf::min<i64>(jf::max<i64>(jf::clamped_sub(most_key - offsets_at_, merged_), 0), offsets_clamped_);
-        const i64 value_min4_ = jf::min<i64>(jf::max<i64>(jf::max<i64>(tile.first - offsets_at_, 0) - merged_, 0), offsets_clamped_);
-        return tiles::Verdict{((tile.first == most_key ? (tile.last() - 1) == least_key : false) ? true : (value_min_ < value_min2_ ? (max_attn_len_eq_ ? true : jf::clamped_sub(value_min3_, value_min4_) <= max_attn_len_) : false)) ? true : ((contextual_seq_len_gt_ ? (value_min2_ == 0 ? value_min3_ == 0 : false) : false) ? value_min_ < offsets_clamped_ : false), (!((tile.last() - 1) < least_key ? true : most_key < tile.first) ? true : (value_min4_ < value_min3_ ? (max_attn_len_eq_ ? true : jf::clamped_sub(value_min2_, value_min_) <= max_attn_len_) : false)) ? true : ((contextual_seq_len_gt_ ? !(value_min3_ < 0 ? true : 0 < value_min2_) : false) ? value_min4_ < offsets_clamped_ : false)};
-      });
-      const auto narrow_ = tiles::named([&](i64 j_, tiles::KeySet& keys) JF_LAMBDA {
-        const i64 offsets_at2_ = offsets_[b_];
-        keys.keep([&](i64 key_) JF_LAMBDA {
-          const i64 offsets_wrapping_ = j_ != key_ ? jf::wrapping_sub<i64>(offsets_[b_ + 1] - offsets_at2_ - merged_, num_targets_.present ? num_targets_[b_] : 0) : i64{};
-          const i64 j_min_ = j_ != key_ ? jf::min<i64>(jf::max<i64>(jf::wrapping_sub<i64>(j_ - offsets_at2_, merged_), 0), offsets_wrapping_) : i64{};
-          const i64 key_min_ = j_ != key_ ? jf::min<i64>(jf::max<i64>(jf::wrapping_sub<i64>(key_ - offsets_at2_, merged_), 0), offsets_wrapping_) : i64{};
-          return j_ == key_ || j_min_ < key_min_ && (max_attn_len_eq_ || jf::wrapping_sub<i64>(key_min_, j_min_) <= max_attn_len_) || contextual_seq_len_gt_ && key_min_ == 0 && j_min_ < offsets_wrapping_;
-        });
-      });
-      const auto keys_ = tiles::Range{offsets_[b_], offsets_[b_ + 1]};
       JF_ROLLED for (auto columns = tiles::Columns<128>{int(E_max_)}; columns.remains(); columns.advance()) {
-        auto totals_ = tile.sums(5, columns, E_if2_);
+        const auto judge_ = tiles::named([&](i64 least_key, i64 most_key) JF_LAMBDA {
+          const i64 offsets_at_ = offsets_[b_];
+          const i64 offsets_clamped_ = jf::clamped_sub(offsets_[b_ + 1] - offsets_at_ - merged_, num_targets_.present ? num_targets_[b_] : 0);
+          const i64 value_min_ = jf::min<i64>(jf::max<i64>(jf::clamped_sub((tile.last() - 1) - offsets_at_, merged_), 0), offsets_clamped_);
+          const i64 value_min2_ = jf::min<i64>(jf::max<i64>(jf::max<i64>(least_key - offsets_at_, 0) - merged_, 0), offsets_clamped_);
+          const i64 value_min3_ = jf::min<i64>(jf::max<i64>(jf::clamped_sub(most_key - offsets_at_, merged_), 0), offsets_clamped_);
+          const i64 value_min4_ = jf::min<i64>(jf::max<i64>(jf::max<i64>(tile.first - offsets_at_, 0) - merged_, 0), offsets_clamped_);
+          return tiles::Verdict{((tile.first == most_key ? (tile.last() - 1) == least_key : false) ? true : (value_min_ < value_min2_ ? (max_attn_len_eq_ ? true : jf::clamped_sub(value_min3_, value_min4_) <= max_attn_len_) : false)) ? true : ((contextual_seq_len_gt_ ? (value_min2_ == 0 ? value_min3_ == 0 : false) : false) ? value_min_ < offsets_clamped_ : false), (!((tile.last() - 1) < least_key ? true : most_key < tile.first) ? true : (value_min4_ < value_min3_ ? (max_attn_len_eq_ ? true : jf::clamped_sub(value_min2_, value_min_) <= max_attn_len_) : false)) ? true : ((contextual_seq_len_gt_ ? !(value_min3_ < 0 ? true : 0 < value_min2_) : false) ? value_min4_ < offsets_clamped_ : false)};
+        });
+        const auto narrow_ = tiles::named([&](i64 j_, tiles::KeySet& keys) JF_LAMBDA {
+          const i64 offsets_at2_ = offsets_[b_];
+          keys.keep([&](i64 key_) JF_LAMBDA {
+            const i64 offsets_wrapping_ = j_ != key_ ? jf::wrapping_sub<i64>(offsets_[b_ + 1] - offsets_at2_ - merged_, num_targets_.present ? num_targets_[b_] : 0) : i64{};
+            const i64 j_min_ = j_ != key_ ? jf::min<i64>(jf::max<i64>(jf::wrapping_sub<i64>(j_ - offsets_at2_, merged_), 0), offsets_wrapping_) : i64{};
+            const i64 key_min_ = j_ != key_ ? jf::min<i64>(jf::max<i64>(jf::wrapping_sub<i64>(key_ - offsets_at2_, merged_), 0), offsets_wrapping_) : i64{};
+            return j_ == key_ || j_min_ < key_min_ && (max_attn_len_eq_ || jf::wrapping_sub<i64>(key_min_, j_min_) <= max_attn_len_) || contextual_seq_len_gt_ && key_min_ == 0 && j_min_ < offsets_wrapping_;
+          });
+        });
+        const auto keys_ = tiles::Range{offsets_[b_], offsets_[b_ + 1]};
+        const real uniform_ = real(alpha_);
+        const auto q_source_ = tiles::source<Format, false>(tiles::matrix(q_, jf::wrapping_mul<i64>(h_, D_), H_wrapping_, 1), keys_, tiles::Range{0, D_if_});
+        const auto grad_out__source_ = tiles::source<Format, false>(tiles::matrix(grad_out_, jf::wrapping_mul<i64>(h_, E_), H_wrapping2_, 1), keys_, tiles::Range{0, E_if2_});
+        auto totals_ = tile.sums(5, columns, E_if3_);
         auto totals2_ = tile.sums(6, columns, D_if2_);
         const auto fetch_ = tiles::named([&](const tiles::Block& block) JF_LAMBDA {
           const auto rows3_ = tile.template rows<false>(3, block, 0, D_if_);
-          rows3_.fetch(tiles::matrix(q_, jf::wrapping_mul<i64>(h_, D_), H_wrapping_, 1));
-          const auto rows4_ = tile.template rows<false>(4, block, 0, E_if3_);
-          rows4_.fetch(tiles::matrix(grad_out_, jf::wrapping_mul<i64>(h_, E_), H_wrapping2_, 1));
+          rows3_.fetch(q_source_);
+          const auto rows4_ = tile.template rows<false>(4, block, 0, E_if2_);
+          rows4_.fetch(grad_out__source_);
         });
         const auto compute_ = tiles::named([&](const tiles::Block& block, tiles::Live& live) JF_LAMBDA {
           auto dots_ = Format::template dots<false, false>(rows_, tile.template rows<false>(3, block, 0, D_if_), int(D_if_), live);
-          auto dots2_ = Format::template dots<false, false>(rows2_, tile.template rows<false>(4, block, 0, E_if3_), int(E_if_), live);
+          auto dots2_ = Format::template dots<false, false>(rows2_, tile.template rows<false>(4, block, 0, E_if2_), int(E_if_), live);
           auto weights_ = tiles::Pairs<real>{};
           auto weights2_ = tiles::Pairs<real>{};
           tiles::for_pairs<real>([&](int k) JF_LAMBDA {
-            const real dots_mul_ = real(alpha_) * dots_[k];
+            const real dots_mul_ = uniform_ * dots_[k];
             const real dots_silu_ = dots_mul_ * Format::sigmoid(dots_mul_);
             weights_[k] = dots_silu_;
             weights2_[k] = dots2_[k] * (Format::sigmoid(dots_mul_) + dots_silu_ * (real(1.0) - Format::sigmoid(dots_mul_)));
           });
-          totals_.template add<false, false>(weights_, live, tile.template rows<false>(4, block, 0, E_if3_).from_column(columns.first));
+          totals_.template add<false, false>(weights_, live, tile.template rows<false>(4, block, 0, E_if2_).from_column(columns.first));
           totals2_.template add<false, false>(weights2_, live, tile.template rows<false>(3, block, 0, D_if_).from_column(columns.first));
         });
         const auto seen_ = tile.sweep(keys_, judge_, narrow_, fetch_, compute_);
@@ -161,7 +166,7 @@ struct op__backward__hstu_attention_7_tiles_step2 {
     using real [[maybe_unused]] = typename Format::Real;
     const i64 b_ = tile.bag;
     const i64 h_ = tile.head;
-    const auto grad_q__totals_ = tile.totals(0, tiles::matrix(grad_q_, jf::wrapping_mul<i64>(h_, D_), H_wrapping_, 1));
+    tile.begin(0, tiles::matrix(grad_q_, jf::wrapping_mul<i64>(h_, D_), H_wrapping_, 1));
     const auto has_terms_ = tiles::named([&](i64 iteration) JF_LAMBDA {
       const i64 end_ = offsets_[b_];
       const i64 end2_ = offsets_[b_ + 1];
@@ -178,43 +183,48 @@ struct op__backward__hstu_attention_7_tiles_step2 {
     tile.for_iterations(has_terms_, [&](i64 iteration) JF_LAMBDA {
       const auto has_keys_ = tile.numbers(1);
       const auto rows_ = tile.template rows<false>(2, E_if_);
-      rows_.fetch(tiles::matrix(grad_out_, jf::wrapping_mul<i64>(h_, E_), H_wrapping2_, 1));
+      const auto grad_out__source_ = tiles::source<Format, false>(tiles::matrix(grad_out_, jf::wrapping_mul<i64>(h_, E_), H_wrapping2_, 1), tile.queries(), tiles::Range{0, E_if_});
+      rows_.fetch(grad_out__source_);
       const auto rows2_ = tile.template rows<false>(3, D_if_);
-      rows2_.fetch(tiles::matrix(q_, jf::wrapping_mul<i64>(h_, D_), H_wrapping_, 1));
+      const auto q_source_ = tiles::source<Format, false>(tiles::matrix(q_, jf::wrapping_mul<i64>(h_, D_), H_wrapping_, 1), tile.queries(), tiles::Range{0, D_if_});
+      rows2_.fetch(q_source_);
       if (wants_q_) {
-        const auto judge_ = tiles::named([&](i64 least_key, i64 most_key) JF_LAMBDA {
-          const i64 offsets_at2_ = offsets_[b_];
-          const i64 offsets_clamped2_ = jf::clamped_sub(offsets_[b_ + 1] - offsets_at2_ - merged_, num_targets_.present ? num_targets_[b_] : 0);
-          const i64 value_min3_ = jf::min<i64>(jf::max<i64>(jf::clamped_sub(most_key - offsets_at2_, merged_), 0), offsets_clamped2_);
-          const i64 value_min4_ = jf::min<i64>(jf::max<i64>(jf::max<i64>(tile.first - offsets_at2_, 0) - merged_, 0), offsets_clamped2_);
-          const i64 value_min5_ = jf::min<i64>(jf::max<i64>(jf::clamped_sub((tile.last() - 1) - offsets_at2_, merged_), 0), offsets_clamped2_);
-          const i64 value_min6_ = jf::min<i64>(jf::max<i64>(jf::max<i64>(least_key - offsets_at2_, 0) - merged_, 0), offsets_clamped2_);
-          return tiles::Verdict{((least_key == (tile.last() - 1) ? most_key == tile.first : false) ? true : (value_min3_ < value_min4_ ? (max_attn_len_eq_ ? true : jf::clamped_sub(value_min5_, value_min6_) <= max_attn_len_) : false)) ? true : ((contextual_seq_len_gt_ ? (value_min4_ == 0 ? value_min5_ == 0 : false) : false) ? value_min3_ < offsets_clamped2_ : false), (!(most_key < tile.first ? true : (tile.last() - 1) < least_key) ? true : (value_min6_ < value_min5_ ? (max_attn_len_eq_ ? true : jf::clamped_sub(value_min4_, value_min3_) <= max_attn_len_) : false)) ? true : ((contextual_seq_len_gt_ ? !(value_min5_ < 0 ? true : 0 < value_min4_) : false) ? value_min6_ < offsets_clamped2_ : false)};
-        });
-        const auto narrow_ = tiles::named([&](i64 own_key_, tiles::KeySet& keys) JF_LAMBDA {
-          const i64 offsets_at3_ = offsets_[b_];
-          keys.keep([&](i64 key_) JF_LAMBDA {
-            const i64 offsets_wrapping_ = key_ != own_key_ ? jf::wrapping_sub<i64>(offsets_[b_ + 1] - offsets_at3_ - merged_, num_targets_.present ? num_targets_[b_] : 0) : i64{};
-            const i64 key_min_ = key_ != own_key_ ? jf::min<i64>(jf::max<i64>(jf::wrapping_sub<i64>(key_ - offsets_at3_, merged_), 0), offsets_wrapping_) : i64{};
-            const i64 own_key_min_ = key_ != own_key_ ? jf::min<i64>(jf::max<i64>(jf::wrapping_sub<i64>(jf::wrapping_sub<i64>(own_key_, offsets_at3_), merged_), 0), offsets_wrapping_) : i64{};
-            return key_ == own_key_ || key_min_ < own_key_min_ && (max_attn_len_eq_ || jf::wrapping_sub<i64>(own_key_min_, key_min_) <= max_attn_len_) || contextual_seq_len_gt_ && own_key_min_ == 0 && key_min_ < offsets_wrapping_;
-          });
-        });
-        const auto keys_ = tile.share_of(tiles::Range{offsets_[b_], offsets_[b_ + 1]});
         JF_ROLLED for (auto columns = tiles::Columns<128>{int(D_if_)}; columns.remains(); columns.advance()) {
+          const auto judge_ = tiles::named([&](i64 least_key, i64 most_key) JF_LAMBDA {
+            const i64 offsets_at2_ = offsets_[b_];
+            const i64 offsets_clamped2_ = jf::clamped_sub(offsets_[b_ + 1] - offsets_at2_ - merged_, num_targets_.present ? num_targets_[b_] : 0);
+            const i64 value_min3_ = jf::min<i64>(jf::max<i64>(jf::clamped_sub(most_key - offsets_at2_, merged_), 0), offsets_clamped2_);
+            const i64 value_min4_ = jf::min<i64>(jf::max<i64>(jf::max<i64>(tile.first - offsets_at2_, 0) - merged_, 0), offsets_clamped2_);
+            const i64 value_min5_ = jf::min<i64>(jf::max<i64>(jf::clamped_sub((tile.last() - 1) - offsets_at2_, merged_), 0), offsets_clamped2_);
+            const i64 value_min6_ = jf::min<i64>(jf::max<i64>(jf::max<i64>(least_key - offsets_at2_, 0) - merged_, 0), offsets_clamped2_);
+            return tiles::Verdict{((least_key == (tile.last() - 1) ? most_key == tile.first : false) ? true : (value_min3_ < value_min4_ ? (max_attn_len_eq_ ? true : jf::clamped_sub(value_min5_, value_min6_) <= max_attn_len_) : false)) ? true : ((contextual_seq_len_gt_ ? (value_min4_ == 0 ? value_min5_ == 0 : false) : false) ? value_min3_ < offsets_clamped2_ : false), (!(most_key < tile.first ? true : (tile.last() - 1) < least_key) ? true : (value_min6_ < value_min5_ ? (max_attn_len_eq_ ? true : jf::clamped_sub(value_min4_, value_min3_) <= max_attn_len_) : false)) ? true : ((contextual_seq_len_gt_ ? !(value_min5_ < 0 ? true : 0 < value_min4_) : false) ? value_min6_ < offsets_clamped2_ : false)};
+          });
+          const auto narrow_ = tiles::named([&](i64 own_key_, tiles::KeySet& keys) JF_LAMBDA {
+            const i64 offsets_at3_ = offsets_[b_];
+            keys.keep([&](i64 key_) JF_LAMBDA {
+              const i64 offsets_wrapping_ = key_ != own_key_ ? jf::wrapping_sub<i64>(offsets_[b_ + 1] - offsets_at3_ - merged_, num_targets_.present ? num_targets_[b_] : 0) : i64{};
+              const i64 key_min_ = key_ != own_key_ ? jf::min<i64>(jf::max<i64>(jf::wrapping_sub<i64>(key_ - offsets_at3_, merged_), 0), offsets_wrapping_) : i64{};
+              const i64 own_key_min_ = key_ != own_key_ ? jf::min<i64>(jf::max<i64>(jf::wrapping_sub<i64>(jf::wrapping_sub<i64>(own_key_, offsets_at3_), merged_), 0), offsets_wrapping_) : i64{};
+              return key_ == own_key_ || key_min_ < own_key_min_ && (max_attn_len_eq_ || jf::wrapping_sub<i64>(own_key_min_, key_min_) <= max_attn_len_) || contextual_seq_len_gt_ && own_key_min_ == 0 && key_min_ < offsets_wrapping_;
+            });
+          });
+          const auto keys_ = tile.share_of(tiles::Range{offsets_[b_], offsets_[b_ + 1]});
+          const real uniform_ = real(alpha_);
+          const auto v_source_ = tiles::source<Format, false>(tiles::matrix(v_, jf::wrapping_mul<i64>(h_, E_), H_wrapping2_, 1), keys_, tiles::Range{0, E_if_});
+          const auto k_source_ = tiles::source<Format, false>(tiles::matrix(k_, jf::wrapping_mul<i64>(h_, D_), H_wrapping_, 1), keys_, tiles::Range{0, D_if_});
           auto totals_ = tile.sums(6, columns, D_if_);
           const auto fetch_ = tiles::named([&](const tiles::Block& block) JF_LAMBDA {
             const auto rows3_ = tile.template rows<false>(4, block, 0, E_if_);
-            rows3_.fetch(tiles::matrix(v_, jf::wrapping_mul<i64>(h_, E_), H_wrapping2_, 1));
+            rows3_.fetch(v_source_);
             const auto rows4_ = tile.template rows<false>(5, block, 0, D_if_);
-            rows4_.fetch(tiles::matrix(k_, jf::wrapping_mul<i64>(h_, D_), H_wrapping_, 1));
+            rows4_.fetch(k_source_);
           });
           const auto compute_ = tiles::named([&](const tiles::Block& block, tiles::Live& live) JF_LAMBDA {
             auto dots_ = Format::template dots<false, false>(rows_, tile.template rows<false>(4, block, 0, E_if_), int(E_if_), live);
             auto dots2_ = Format::template dots<false, false>(rows2_, tile.template rows<false>(5, block, 0, D_if_), int(D_if_), live);
             auto weights_ = tiles::Pairs<real>{};
             tiles::for_pairs<real>([&](int k) JF_LAMBDA {
-              const real dots2_mul_ = real(alpha_) * dots2_[k];
+              const real dots2_mul_ = uniform_ * dots2_[k];
               weights_[k] = dots_[k] * (Format::sigmoid(dots2_mul_) + dots2_mul_ * Format::sigmoid(dots2_mul_) * (real(1.0) - Format::sigmoid(dots2_mul_)));
             });
             totals_.template add<false, false>(weights_, live, tile.template rows<false>(5, block, 0, D_if_).from_column(columns.first));
@@ -227,7 +237,7 @@ struct op__backward__hstu_attention_7_tiles_step2 {
             if (wants_q_) {
               tile.for_lines([&](i64 own_key_, auto&& line) JF_LAMBDA {
                 const bool has_keys_ne_ = has_keys_[own_key_] != real(0.0);
-                line.write(grad_q__totals_, part_first, jf::min(part_last, int(D_)), [&](i64 width_) JF_LAMBDA {
+                line.write(tile.totals(0, tiles::matrix(grad_q_, jf::wrapping_mul<i64>(h_, D_), H_wrapping_, 1)), part_first, jf::min(part_last, int(D_)), [&](i64 width_) JF_LAMBDA {
                   return has_keys_ne_ ? real(square_.at(own_key_, width_)) * real(alpha_) / real(max_seq_len_) : real(0.0);
                 });
               });
@@ -236,7 +246,7 @@ struct op__backward__hstu_attention_7_tiles_step2 {
         }
       }
     });
-    tile.finish(grad_q__totals_);
+    tile.finish(tile.totals(0, tiles::matrix(grad_q_, jf::wrapping_mul<i64>(h_, D_), H_wrapping_, 1)));
   }
 };
 
@@ -260,7 +270,7 @@ void op__backward__hstu_attention_7_tiles(jf::Device& device, i64 B_, const jf::
         /* 8 */ {tiles::Use::Squares, 2, 1, false},
     };
     tiles::launch<2, tiles::Float16, tiles::Bfloat16, tiles::Floats, tiles::Doubles>(
-        device, op__backward__hstu_attention_7_tiles_step1{offsets_, H_, E_, wants_v_, grad_v_, num_targets_, max_attn_len_, grad_out_, alpha_, D_, q_, k_, max_seq_len_, wants_k_, grad_k_, v_, wants_k_ || wants_v_ ? D_ : 0, jf::wrapping_mul<i64>(H_, D_), wants_k_ ? E_ : 0, jf::wrapping_mul<i64>(H_, E_), jf::max<i64>(contextual_seq_len_ - 1, 0), max_attn_len_ == 0, contextual_seq_len_ > 0, wants_v_ ? E_ : 0, wants_k_ ? D_ : 0, wants_k_ || wants_v_ ? E_ : 0, jf::max<i64>(wants_v_ ? E_ : 0, wants_k_ ? D_ : 0), wants_v_ || wants_k_}, work, needs, fit);
+        device, op__backward__hstu_attention_7_tiles_step1{offsets_, H_, E_, wants_v_, grad_v_, num_targets_, max_attn_len_, grad_out_, alpha_, D_, q_, k_, max_seq_len_, wants_k_, grad_k_, v_, wants_k_ || wants_v_ ? D_ : 0, jf::wrapping_mul<i64>(H_, D_), wants_k_ ? E_ : 0, jf::wrapping_mul<i64>(H_, E_), jf::max<i64>(contextual_seq_len_ - 1, 0), max_attn_len_ == 0, contextual_seq_len_ > 0, wants_k_ || wants_v_ ? E_ : 0, wants_v_ ? E_ : 0, wants_k_ ? D_ : 0, jf::max<i64>(wants_v_ ? E_ : 0, wants_k_ ? D_ : 0), wants_v_ || wants_k_}, work, needs, fit);
   }
 
   if (wants_q_) {
@@ -282,7 +292,7 @@ void op__backward__hstu_attention_7_tiles(jf::Device& device, i64 B_, const jf::
         /* 6 */ {tiles::Use::Sums, 0, jf::min<i64>(wants_q_ ? D_ : 0, 128), false},
         /* 7 */ {tiles::Use::Squares, 2, 1, false},
     };
-    tiles::launch<3, tiles::Float16, tiles::Bfloat16, tiles::Floats, tiles::Doubles>(
+    tiles::launch<2, tiles::Float16, tiles::Bfloat16, tiles::Floats, tiles::Doubles>(
         device, op__backward__hstu_attention_7_tiles_step2{offsets_, E_, num_targets_, max_attn_len_, grad_out_, alpha_, D_, q_, k_, max_seq_len_, v_, wants_q_, grad_q_, jf::wrapping_mul<i64>(H_, D_), jf::max<i64>(contextual_seq_len_ - 1, 0), max_attn_len_ == 0, contextual_seq_len_ > 0, wants_q_ ? E_ : 0, jf::wrapping_mul<i64>(H_, E_), wants_q_ ? D_ : 0}, work, needs, fit);
   }
 }

@@ -71,7 +71,8 @@ struct op__backward__jagged_attention_9_tiles_step1 {
       });
     }
     const auto rows_ = tile.template rows<false>(2, E_if_);
-    rows_.fetch(tiles::matrix(grad_out_, jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, H_div_), r_), E_), G_wrapping_, 1));
+    const auto grad_out__source_ = tiles::source<Format, false>(tiles::matrix(grad_out_, jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, H_div_), r_), E_), G_wrapping_, 1), tile.queries(), tiles::Range{0, E_if_});
+    rows_.fetch(grad_out__source_);
     const auto numbers2_ = tile.numbers(3);
     if (wants_q_or_) {
       tile.for_queries([&](i64 i_) JF_LAMBDA {
@@ -79,36 +80,41 @@ struct op__backward__jagged_attention_9_tiles_step1 {
       });
     }
     const auto rows2_ = tile.template rows<false>(4, D_if_);
-    rows2_.fetch(tiles::matrix(q_, jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, H_div_), r_), D_), G_wrapping2_, 1));
+    const auto q_source_ = tiles::source<Format, false>(tiles::matrix(q_, jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, H_div_), r_), D_), G_wrapping2_, 1), tile.queries(), tiles::Range{0, D_if_});
+    rows2_.fetch(q_source_);
     const auto sum2_ = tile.numbers(5);
     if (wants_k_or_) {
-      const auto judge_ = tiles::named([&](i64 least_key, i64 most_key) JF_LAMBDA {
-        const i64 ends_at_ = ends_[b_];
-        const i64 ends_sub_ = ends_[b_ + 1] - ends_at_;
-        const i64 offsets_at_ = offsets_[b_];
-        const i64 offsets_sub_ = offsets_[b_ + 1] - offsets_at_;
-        const i64 ends_clamped_ = jf::clamped_sub(jf::max<i64>(jf::clamped_sub(ends_sub_, most_key - ends_at_), 0), jf::clamped_sub(offsets_sub_, tile.first - offsets_at_));
-        const i64 ends_clamped2_ = jf::clamped_sub(jf::clamped_sub(ends_sub_, least_key - ends_at_), jf::max<i64>(jf::clamped_sub(offsets_sub_, (tile.last() - 1) - offsets_at_), 0));
-        return tiles::Verdict{(!causal_ ? true : 0 <= ends_clamped_) ? (!window_.present ? true : (value_sub_ <= ends_clamped_ ? ends_clamped2_ <= window_if_ : false)) : false, (!causal_ ? true : 0 <= ends_clamped2_) ? (!window_.present ? true : (value_sub_ <= ends_clamped2_ ? ends_clamped_ <= window_if_ : false)) : false};
-      });
-      const auto narrow_ = tiles::named([&](i64 i_, tiles::KeySet& keys) JF_LAMBDA {
-        const i64 ends_at2_ = ends_[b_];
-        const i64 ends_sub2_ = ends_[b_ + 1] - ends_at2_;
-        const i64 offsets_at2_ = offsets_[b_];
-        const i64 offsets_sub2_ = offsets_[b_ + 1] - offsets_at2_ - (i_ - offsets_at2_);
-        keys.keep([&](i64 key_) JF_LAMBDA {
-          const i64 ends_wrapping_ = jf::wrapping_sub<i64>(ends_sub2_ - (key_ - ends_at2_), offsets_sub2_);
-          return !causal_ || ends_wrapping_ >= 0 ? !window_.present || value_wrapping_ <= ends_wrapping_ && ends_wrapping_ <= window_.value : false;
-        });
-      });
-      const auto keys_ = tiles::Range{ends_[b_], ends_[b_ + 1]};
       JF_ROLLED for (auto columns = tiles::Columns<128>{int(0)}; columns.remains(); columns.advance()) {
+        const auto judge_ = tiles::named([&](i64 least_key, i64 most_key) JF_LAMBDA {
+          const i64 ends_at_ = ends_[b_];
+          const i64 ends_sub_ = ends_[b_ + 1] - ends_at_;
+          const i64 offsets_at_ = offsets_[b_];
+          const i64 offsets_sub_ = offsets_[b_ + 1] - offsets_at_;
+          const i64 ends_clamped_ = jf::clamped_sub(jf::max<i64>(jf::clamped_sub(ends_sub_, most_key - ends_at_), 0), jf::clamped_sub(offsets_sub_, tile.first - offsets_at_));
+          const i64 ends_clamped2_ = jf::clamped_sub(jf::clamped_sub(ends_sub_, least_key - ends_at_), jf::max<i64>(jf::clamped_sub(offsets_sub_, (tile.last() - 1) - offsets_at_), 0));
+          return tiles::Verdict{(!causal_ ? true : 0 <= ends_clamped_) ? (!window_.present ? true : (value_sub_ <= ends_clamped_ ? ends_clamped2_ <= window_if_ : false)) : false, (!causal_ ? true : 0 <= ends_clamped2_) ? (!window_.present ? true : (value_sub_ <= ends_clamped2_ ? ends_clamped_ <= window_if_ : false)) : false};
+        });
+        const auto narrow_ = tiles::named([&](i64 i_, tiles::KeySet& keys) JF_LAMBDA {
+          const i64 ends_at2_ = ends_[b_];
+          const i64 ends_sub2_ = ends_[b_ + 1] - ends_at2_;
+          const i64 offsets_at2_ = offsets_[b_];
+          const i64 offsets_sub2_ = offsets_[b_ + 1] - offsets_at2_ - (i_ - offsets_at2_);
+          keys.keep([&](i64 key_) JF_LAMBDA {
+            const i64 ends_wrapping_ = jf::wrapping_sub<i64>(ends_sub2_ - (key_ - ends_at2_), offsets_sub2_);
+            return !causal_ || ends_wrapping_ >= 0 ? !window_.present || value_wrapping_ <= ends_wrapping_ && ends_wrapping_ <= window_.value : false;
+          });
+        });
+        const auto keys_ = tiles::Range{ends_[b_], ends_[b_ + 1]};
+        const real uniform_ = real(D_if2_);
+        const bool uniform2_ = bias_.present;
+        const auto v_source_ = tiles::source<Format, false>(tiles::matrix(v_, jf::wrapping_mul<i64>(g_, E_), G_wrapping3_, 1), keys_, tiles::Range{0, E_if_});
+        const auto k_source_ = tiles::source<Format, false>(tiles::matrix(k_, jf::wrapping_mul<i64>(g_, D_), G_wrapping4_, 1), keys_, tiles::Range{0, D_if_});
         auto totals_ = tiles::Reduction<Format, teams::Sum>{};
         const auto fetch_ = tiles::named([&](const tiles::Block& block) JF_LAMBDA {
           const auto rows3_ = tile.template rows<false>(6, block, 0, E_if_);
-          rows3_.fetch(tiles::matrix(v_, jf::wrapping_mul<i64>(g_, E_), G_wrapping3_, 1));
+          rows3_.fetch(v_source_);
           const auto rows4_ = tile.template rows<false>(7, block, 0, D_if_);
-          rows4_.fetch(tiles::matrix(k_, jf::wrapping_mul<i64>(g_, D_), G_wrapping4_, 1));
+          rows4_.fetch(k_source_);
         });
         const auto compute_ = tiles::named([&](const tiles::Block& block, tiles::Live& live) JF_LAMBDA {
           auto dots_ = Format::template dots<false, false>(rows_, tile.template rows<false>(6, block, 0, E_if_), int(E_if_), live);
@@ -126,10 +132,18 @@ struct op__backward__jagged_attention_9_tiles_step1 {
               });
             });
           }
-          auto scalars_ = wants_q_or2_ ? square_.get() : tiles::Pairs<real>{};
+          auto sums_ = tiles::Pairs<real>{};
+          tiles::for_pairs<real>([&](int k) JF_LAMBDA {
+            sums_[k] = uniform_ * dots2_[k];
+          });
+          if (uniform2_) {
+            tiles::for_pairs<real>([&](int k) JF_LAMBDA {
+              sums_[k] = sums_[k] + (wants_q_or2_ ? square_.in_pair(k) : real(0.0));
+            });
+          }
           auto weights_ = tiles::Pairs<real>{};
           tiles::for_pairs<real>([&](int k) JF_LAMBDA {
-            weights_[k] = -(dots_[k] * numbers_.in_pair(k) * (Format::exp(real(D_if2_) * dots2_[k] + (bias_.present ? scalars_[k] : real(0.0)) - numbers2_.in_pair(k)) * numbers_.in_pair(k)));
+            weights_[k] = -(dots_[k] * numbers_.in_pair(k) * (Format::exp(sums_[k] - numbers2_.in_pair(k)) * numbers_.in_pair(k)));
           });
           if (wants_k_or_) totals_.take(weights_, live);
         });
@@ -139,33 +153,37 @@ struct op__backward__jagged_attention_9_tiles_step1 {
       }
     }
     if (wants_bias_or_) {
-      const auto judge2_ = tiles::named([&](i64 least_key, i64 most_key) JF_LAMBDA {
-        const i64 ends_at4_ = ends_[b_];
-        const i64 ends_sub4_ = ends_[b_ + 1] - ends_at4_;
-        const i64 offsets_at4_ = offsets_[b_];
-        const i64 offsets_sub4_ = offsets_[b_ + 1] - offsets_at4_;
-        const i64 ends_clamped3_ = jf::clamped_sub(jf::max<i64>(jf::clamped_sub(ends_sub4_, most_key - ends_at4_), 0), jf::clamped_sub(offsets_sub4_, tile.first - offsets_at4_));
-        const i64 ends_clamped4_ = jf::clamped_sub(jf::clamped_sub(ends_sub4_, least_key - ends_at4_), jf::max<i64>(jf::clamped_sub(offsets_sub4_, (tile.last() - 1) - offsets_at4_), 0));
-        return tiles::Verdict{(!causal_ ? true : 0 <= ends_clamped3_) ? (!window_.present ? true : (value_sub_ <= ends_clamped3_ ? ends_clamped4_ <= window_if_ : false)) : false, (!causal_ ? true : 0 <= ends_clamped4_) ? (!window_.present ? true : (value_sub_ <= ends_clamped4_ ? ends_clamped3_ <= window_if_ : false)) : false};
-      });
-      const auto narrow2_ = tiles::named([&](i64 i_, tiles::KeySet& keys) JF_LAMBDA {
-        const i64 ends_at5_ = ends_[b_];
-        const i64 ends_sub5_ = ends_[b_ + 1] - ends_at5_;
-        const i64 offsets_at5_ = offsets_[b_];
-        const i64 offsets_sub5_ = offsets_[b_ + 1] - offsets_at5_ - (i_ - offsets_at5_);
-        keys.keep([&](i64 key_) JF_LAMBDA {
-          const i64 ends_wrapping2_ = jf::wrapping_sub<i64>(ends_sub5_ - (key_ - ends_at5_), offsets_sub5_);
-          return !causal_ || ends_wrapping2_ >= 0 ? !window_.present || value_wrapping_ <= ends_wrapping2_ && ends_wrapping2_ <= window_.value : false;
-        });
-      });
-      const auto keys2_ = tiles::Range{ends_[b_], ends_[b_ + 1]};
       JF_ROLLED for (auto columns = tiles::Columns<128>{int(D_if3_)}; columns.remains(); columns.advance()) {
+        const auto judge2_ = tiles::named([&](i64 least_key, i64 most_key) JF_LAMBDA {
+          const i64 ends_at4_ = ends_[b_];
+          const i64 ends_sub4_ = ends_[b_ + 1] - ends_at4_;
+          const i64 offsets_at4_ = offsets_[b_];
+          const i64 offsets_sub4_ = offsets_[b_ + 1] - offsets_at4_;
+          const i64 ends_clamped3_ = jf::clamped_sub(jf::max<i64>(jf::clamped_sub(ends_sub4_, most_key - ends_at4_), 0), jf::clamped_sub(offsets_sub4_, tile.first - offsets_at4_));
+          const i64 ends_clamped4_ = jf::clamped_sub(jf::clamped_sub(ends_sub4_, least_key - ends_at4_), jf::max<i64>(jf::clamped_sub(offsets_sub4_, (tile.last() - 1) - offsets_at4_), 0));
+          return tiles::Verdict{(!causal_ ? true : 0 <= ends_clamped3_) ? (!window_.present ? true : (value_sub_ <= ends_clamped3_ ? ends_clamped4_ <= window_if_ : false)) : false, (!causal_ ? true : 0 <= ends_clamped4_) ? (!window_.present ? true : (value_sub_ <= ends_clamped4_ ? ends_clamped3_ <= window_if_ : false)) : false};
+        });
+        const auto narrow2_ = tiles::named([&](i64 i_, tiles::KeySet& keys) JF_LAMBDA {
+          const i64 ends_at5_ = ends_[b_];
+          const i64 ends_sub5_ = ends_[b_ + 1] - ends_at5_;
+          const i64 offsets_at5_ = offsets_[b_];
+          const i64 offsets_sub5_ = offsets_[b_ + 1] - offsets_at5_ - (i_ - offsets_at5_);
+          keys.keep([&](i64 key_) JF_LAMBDA {
+            const i64 ends_wrapping2_ = jf::wrapping_sub<i64>(ends_sub5_ - (key_ - ends_at5_), offsets_sub5_);
+            return !causal_ || ends_wrapping2_ >= 0 ? !window_.present || value_wrapping_ <= ends_wrapping2_ && ends_wrapping2_ <= window_.value : false;
+          });
+        });
+        const auto keys2_ = tiles::Range{ends_[b_], ends_[b_ + 1]};
+        const real uniform3_ = real(D_if2_);
+        const bool uniform4_ = bias_.present;
+        const auto v_source2_ = tiles::source<Format, false>(tiles::matrix(v_, jf::wrapping_mul<i64>(g_, E_), G_wrapping3_, 1), keys2_, tiles::Range{0, E_if_});
+        const auto k_source2_ = tiles::source<Format, false>(tiles::matrix(k_, jf::wrapping_mul<i64>(g_, D_), G_wrapping4_, 1), keys2_, tiles::Range{0, D_if_});
         auto totals2_ = tile.sums(11, columns, D_if3_);
         const auto fetch2_ = tiles::named([&](const tiles::Block& block) JF_LAMBDA {
           const auto rows5_ = tile.template rows<false>(9, block, 0, E_if_);
-          rows5_.fetch(tiles::matrix(v_, jf::wrapping_mul<i64>(g_, E_), G_wrapping3_, 1));
+          rows5_.fetch(v_source2_);
           const auto rows6_ = tile.template rows<false>(10, block, 0, D_if_);
-          rows6_.fetch(tiles::matrix(k_, jf::wrapping_mul<i64>(g_, D_), G_wrapping4_, 1));
+          rows6_.fetch(k_source2_);
         });
         const auto compute2_ = tiles::named([&](const tiles::Block& block, tiles::Live& live) JF_LAMBDA {
           auto dots3_ = Format::template dots<false, false>(rows_, tile.template rows<false>(9, block, 0, E_if_), int(E_if_), live);
@@ -183,10 +201,18 @@ struct op__backward__jagged_attention_9_tiles_step1 {
               });
             });
           }
-          auto scalars2_ = wants_q_or2_ ? square2_.get() : tiles::Pairs<real>{};
+          auto sums2_ = tiles::Pairs<real>{};
+          tiles::for_pairs<real>([&](int k) JF_LAMBDA {
+            sums2_[k] = uniform3_ * dots4_[k];
+          });
+          if (uniform4_) {
+            tiles::for_pairs<real>([&](int k) JF_LAMBDA {
+              sums2_[k] = sums2_[k] + (wants_q_or2_ ? square2_.in_pair(k) : real(0.0));
+            });
+          }
           auto weights2_ = tiles::Pairs<real>{};
           tiles::for_pairs<real>([&](int k) JF_LAMBDA {
-            weights2_[k] = (dots3_[k] * numbers_.in_pair(k) + sum2_.in_pair(k)) * Format::exp(real(D_if2_) * dots4_[k] + (bias_.present ? scalars2_[k] : real(0.0)) - numbers2_.in_pair(k));
+            weights2_[k] = (dots3_[k] * numbers_.in_pair(k) + sum2_.in_pair(k)) * Format::exp(sums2_[k] - numbers2_.in_pair(k));
           });
           const auto square3_ = tile.square(13, block.first);
           if (wants_bias_and_) square3_.put(weights2_);
@@ -258,10 +284,10 @@ struct op__backward__jagged_attention_9_tiles_step2 {
   i64 value_wrapping_;
   double D_if2_;
   i64 E_if2_;
-  i64 D_if3_;
-  i64 E_if3_;
   i64 G_wrapping3_;
   i64 G_wrapping4_;
+  i64 E_if3_;
+  i64 D_if3_;
   bool wants_k_or_;
   i64 centre_;
   i64 P_sub_;
@@ -280,8 +306,8 @@ struct op__backward__jagged_attention_9_tiles_step2 {
     using real [[maybe_unused]] = typename Format::Real;
     const i64 b_ = tile.bag;
     const i64 g_ = tile.head;
-    const auto grad_v__totals_ = tile.totals(0, tiles::matrix(grad_v_, jf::wrapping_mul<i64>(g_, E_), G_wrapping_, 1));
-    const auto grad_k__totals_ = tile.totals(1, tiles::matrix(grad_k_, jf::wrapping_mul<i64>(g_, D_), G_wrapping2_, 1));
+    tile.begin(0, tiles::matrix(grad_v_, jf::wrapping_mul<i64>(g_, E_), G_wrapping_, 1));
+    tile.begin(1, tiles::matrix(grad_k_, jf::wrapping_mul<i64>(g_, D_), G_wrapping2_, 1));
     const auto has_terms_ = tiles::named([&](i64 iteration) JF_LAMBDA {
       const i64 end_ = offsets_[b_];
       const i64 end2_ = offsets_[b_ + 1];
@@ -299,38 +325,44 @@ struct op__backward__jagged_attention_9_tiles_step2 {
       const i64 r2_ = iteration;
       const auto has_keys_ = tile.numbers(2);
       const auto rows_ = tile.template rows<false>(3, E_if_);
-      rows_.fetch(tiles::matrix(v_, jf::wrapping_mul<i64>(g_, E_), G_wrapping_, 1));
+      const auto v_source_ = tiles::source<Format, false>(tiles::matrix(v_, jf::wrapping_mul<i64>(g_, E_), G_wrapping_, 1), tile.queries(), tiles::Range{0, E_if_});
+      rows_.fetch(v_source_);
       const auto rows2_ = tile.template rows<false>(4, D_if_);
-      rows2_.fetch(tiles::matrix(k_, jf::wrapping_mul<i64>(g_, D_), G_wrapping2_, 1));
+      const auto k_source_ = tiles::source<Format, false>(tiles::matrix(k_, jf::wrapping_mul<i64>(g_, D_), G_wrapping2_, 1), tile.queries(), tiles::Range{0, D_if_});
+      rows2_.fetch(k_source_);
       if (wants_v_or_) {
-        const auto judge_ = tiles::named([&](i64 least_key, i64 most_key) JF_LAMBDA {
-          const i64 ends_at2_ = ends_[b_];
-          const i64 ends_sub2_ = ends_[b_ + 1] - ends_at2_;
-          const i64 offsets_at2_ = offsets_[b_];
-          const i64 offsets_sub2_ = offsets_[b_ + 1] - offsets_at2_;
-          const i64 ends_clamped2_ = jf::clamped_sub(jf::max<i64>(jf::clamped_sub(ends_sub2_, (tile.last() - 1) - ends_at2_), 0), jf::clamped_sub(offsets_sub2_, least_key - offsets_at2_));
-          const i64 ends_clamped3_ = jf::clamped_sub(jf::clamped_sub(ends_sub2_, tile.first - ends_at2_), jf::max<i64>(jf::clamped_sub(offsets_sub2_, most_key - offsets_at2_), 0));
-          return tiles::Verdict{(!causal_ ? true : 0 <= ends_clamped2_) ? (!window_.present ? true : (value_sub_ <= ends_clamped2_ ? ends_clamped3_ <= window_if_ : false)) : false, (!causal_ ? true : 0 <= ends_clamped3_) ? (!window_.present ? true : (value_sub_ <= ends_clamped3_ ? ends_clamped2_ <= window_if_ : false)) : false};
-        });
-        const auto narrow_ = tiles::named([&](i64 own_key_, tiles::KeySet& keys) JF_LAMBDA {
-          const i64 ends_at3_ = ends_[b_];
-          const i64 ends_wrapping_ = jf::wrapping_sub<i64>(ends_[b_ + 1] - ends_at3_, jf::wrapping_sub<i64>(own_key_, ends_at3_));
-          const i64 offsets_at3_ = offsets_[b_];
-          const i64 offsets_sub3_ = offsets_[b_ + 1] - offsets_at3_;
-          keys.keep([&](i64 key_) JF_LAMBDA {
-            const i64 ends_wrapping2_ = jf::wrapping_sub<i64>(ends_wrapping_, offsets_sub3_ - (key_ - offsets_at3_));
-            return !causal_ || ends_wrapping2_ >= 0 ? !window_.present || value_wrapping_ <= ends_wrapping2_ && ends_wrapping2_ <= window_.value : false;
-          });
-        });
-        const auto keys_ = tile.share_of(tiles::Range{offsets_[b_], offsets_[b_ + 1]});
         JF_ROLLED for (auto columns = tiles::Columns<128>{int(E_max_)}; columns.remains(); columns.advance()) {
-          auto totals_ = tile.sums(10, columns, E_if2_);
+          const auto judge_ = tiles::named([&](i64 least_key, i64 most_key) JF_LAMBDA {
+            const i64 ends_at2_ = ends_[b_];
+            const i64 ends_sub2_ = ends_[b_ + 1] - ends_at2_;
+            const i64 offsets_at2_ = offsets_[b_];
+            const i64 offsets_sub2_ = offsets_[b_ + 1] - offsets_at2_;
+            const i64 ends_clamped2_ = jf::clamped_sub(jf::max<i64>(jf::clamped_sub(ends_sub2_, (tile.last() - 1) - ends_at2_), 0), jf::clamped_sub(offsets_sub2_, least_key - offsets_at2_));
+            const i64 ends_clamped3_ = jf::clamped_sub(jf::clamped_sub(ends_sub2_, tile.first - ends_at2_), jf::max<i64>(jf::clamped_sub(offsets_sub2_, most_key - offsets_at2_), 0));
+            return tiles::Verdict{(!causal_ ? true : 0 <= ends_clamped2_) ? (!window_.present ? true : (value_sub_ <= ends_clamped2_ ? ends_clamped3_ <= window_if_ : false)) : false, (!causal_ ? true : 0 <= ends_clamped3_) ? (!window_.present ? true : (value_sub_ <= ends_clamped3_ ? ends_clamped2_ <= window_if_ : false)) : false};
+          });
+          const auto narrow_ = tiles::named([&](i64 own_key_, tiles::KeySet& keys) JF_LAMBDA {
+            const i64 ends_at3_ = ends_[b_];
+            const i64 ends_wrapping_ = jf::wrapping_sub<i64>(ends_[b_ + 1] - ends_at3_, jf::wrapping_sub<i64>(own_key_, ends_at3_));
+            const i64 offsets_at3_ = offsets_[b_];
+            const i64 offsets_sub3_ = offsets_[b_ + 1] - offsets_at3_;
+            keys.keep([&](i64 key_) JF_LAMBDA {
+              const i64 ends_wrapping2_ = jf::wrapping_sub<i64>(ends_wrapping_, offsets_sub3_ - (key_ - offsets_at3_));
+              return !causal_ || ends_wrapping2_ >= 0 ? !window_.present || value_wrapping_ <= ends_wrapping2_ && ends_wrapping2_ <= window_.value : false;
+            });
+          });
+          const auto keys_ = tile.share_of(tiles::Range{offsets_[b_], offsets_[b_ + 1]});
+          const real uniform_ = real(D_if2_);
+          const bool uniform2_ = bias_.present;
+          const auto grad_out__source_ = tiles::source<Format, false>(tiles::matrix(grad_out_, jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, H_div_), r2_), E_), G_wrapping3_, 1), keys_, tiles::Range{0, E_if2_});
+          const auto q_source_ = tiles::source<Format, false>(tiles::matrix(q_, jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, H_div_), r2_), D_), G_wrapping4_, 1), keys_, tiles::Range{0, D_if_});
+          auto totals_ = tile.sums(10, columns, E_if3_);
           auto totals2_ = tile.sums(11, columns, D_if3_);
           const auto fetch_ = tiles::named([&](const tiles::Block& block) JF_LAMBDA {
-            const auto rows3_ = tile.template rows<false>(5, block, 0, E_if3_);
-            rows3_.fetch(tiles::matrix(grad_out_, jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, H_div_), r2_), E_), G_wrapping3_, 1));
+            const auto rows3_ = tile.template rows<false>(5, block, 0, E_if2_);
+            rows3_.fetch(grad_out__source_);
             const auto rows4_ = tile.template rows<false>(6, block, 0, D_if_);
-            rows4_.fetch(tiles::matrix(q_, jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, H_div_), r2_), D_), G_wrapping4_, 1));
+            rows4_.fetch(q_source_);
             if (wants_k_or_) {
               tile.for_keys(block, 0, [&](i64 key_) JF_LAMBDA {
                 tile.numbers(7, block)[key_] = real(1.0) / tiles::read<real>(sum_, (key_ * G_ + g_) * H_div_ + r2_);
@@ -365,16 +397,24 @@ struct op__backward__jagged_attention_9_tiles_step2 {
                 });
               });
             }
-            auto scalars_ = wants_k_or2_ ? square_.get() : tiles::Pairs<real>{};
-            auto dots2_ = Format::template dots<false, false>(rows_, tile.template rows<false>(5, block, 0, E_if3_), int(E_if_), live);
+            auto sums_ = tiles::Pairs<real>{};
+            tiles::for_pairs<real>([&](int k) JF_LAMBDA {
+              sums_[k] = uniform_ * dots_[k];
+            });
+            if (uniform2_) {
+              tiles::for_pairs<real>([&](int k) JF_LAMBDA {
+                sums_[k] = sums_[k] + (wants_k_or2_ ? square_.in_pair(k) : real(0.0));
+              });
+            }
+            auto dots2_ = Format::template dots<false, false>(rows_, tile.template rows<false>(5, block, 0, E_if2_), int(E_if_), live);
             auto weights_ = tiles::Pairs<real>{};
             auto weights2_ = tiles::Pairs<real>{};
             tiles::for_pairs<real>([&](int k) JF_LAMBDA {
-              const real scalars_intrinsic_ = Format::exp(real(D_if2_) * dots_[k] + (bias_.present ? scalars_[k] : real(0.0)) - of_keys3_.in_pair(k));
-              weights_[k] = scalars_intrinsic_ * of_keys_.in_pair(k);
-              weights2_[k] = (dots2_[k] * of_keys_.in_pair(k) + of_keys2_.in_pair(k)) * scalars_intrinsic_;
+              const real sums_intrinsic_ = Format::exp(sums_[k] - of_keys3_.in_pair(k));
+              weights_[k] = sums_intrinsic_ * of_keys_.in_pair(k);
+              weights2_[k] = (dots2_[k] * of_keys_.in_pair(k) + of_keys2_.in_pair(k)) * sums_intrinsic_;
             });
-            totals_.template add<false, false>(weights_, live, tile.template rows<false>(5, block, 0, E_if3_).from_column(columns.first));
+            totals_.template add<false, false>(weights_, live, tile.template rows<false>(5, block, 0, E_if2_).from_column(columns.first));
             totals2_.template add<false, false>(weights2_, live, tile.template rows<false>(6, block, 0, D_if_).from_column(columns.first));
           });
           const auto seen_ = tile.sweep(keys_, judge_, narrow_, fetch_, compute_);
@@ -386,7 +426,7 @@ struct op__backward__jagged_attention_9_tiles_step2 {
             totals2_.show(square3_, part_first - columns.first);
             if (wants_v_) {
               tile.for_lines([&](i64 own_key_, auto&& line) JF_LAMBDA {
-                line.write(grad_v__totals_, part_first, jf::min(part_last, int(E_)), [&](i64 width_) JF_LAMBDA {
+                line.write(tile.totals(0, tiles::matrix(grad_v_, jf::wrapping_mul<i64>(g_, E_), G_wrapping_, 1)), part_first, jf::min(part_last, int(E_)), [&](i64 width_) JF_LAMBDA {
                   return real(square2_.at(own_key_, width_));
                 });
               });
@@ -394,7 +434,7 @@ struct op__backward__jagged_attention_9_tiles_step2 {
             if (wants_k_) {
               tile.for_lines([&](i64 own_key_, auto&& line) JF_LAMBDA {
                 const bool has_keys_ne_ = has_keys_[own_key_] != real(0.0);
-                line.write(grad_k__totals_, part_first, jf::min(part_last, int(D_)), [&](i64 width_) JF_LAMBDA {
+                line.write(tile.totals(1, tiles::matrix(grad_k_, jf::wrapping_mul<i64>(g_, D_), G_wrapping2_, 1)), part_first, jf::min(part_last, int(D_)), [&](i64 width_) JF_LAMBDA {
                   return has_keys_ne_ ? real(square3_.at(own_key_, width_)) * real(D_if2_) : real(0.0);
                 });
               });
@@ -403,8 +443,8 @@ struct op__backward__jagged_attention_9_tiles_step2 {
         }
       }
     });
-    tile.finish(grad_v__totals_);
-    tile.finish(grad_k__totals_);
+    tile.finish(tile.totals(0, tiles::matrix(grad_v_, jf::wrapping_mul<i64>(g_, E_), G_wrapping_, 1)));
+    tile.finish(tile.totals(1, tiles::matrix(grad_k_, jf::wrapping_mul<i64>(g_, D_), G_wrapping2_, 1)));
   }
 };
 
@@ -435,7 +475,7 @@ void op__backward__jagged_attention_9_tiles(jf::Device& device, i64 B_, const jf
         /* 13 */ {tiles::Use::Squares, 2, wants_bias_ && bias_.present ? i64{1} : 0, false},
         /* 14 */ {tiles::Use::Squares, 3, 1, false},
     };
-    tiles::launch<3, tiles::Float16, tiles::Bfloat16, tiles::Floats, tiles::Doubles>(
+    tiles::launch<2, tiles::Float16, tiles::Bfloat16, tiles::Floats, tiles::Doubles>(
         device, op__backward__jagged_attention_9_tiles_step1{ends_, G_, offsets_, E_, window_, causal_, grad_out_, D_, q_, k_, bias_, P_, max_, sum_, v_, wants_k_, wants_q_, grad_q_, swept1_, jf::div<i64>(H_, jf::max<i64>(G_, 1)), wants_q_ || wants_bias_ && bias_.present || wants_k_, wants_q_ || wants_bias_ && bias_.present || wants_k_ ? E_ : 0, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(G_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), E_), wants_q_ || wants_bias_ && bias_.present || wants_k_ ? D_ : 0, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(G_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), D_), 0 - (window_.present ? window_.value : 0), window_.present ? window_.value : 0, jf::wrapping_sub<i64>(0, window_.value), scale_.present ? scale_.value : 1.0 / ::sqrt(double(jf::max<i64>(D_, 1))), jf::wrapping_mul<i64>(G_, E_), jf::wrapping_mul<i64>(G_, D_), causal_ ? 0 : jf::div<i64>(P_, 2), P_ - 1, wants_q_ && bias_.present || wants_bias_ && bias_.present || wants_k_ && bias_.present, wants_k_ || wants_q_ || wants_bias_ && bias_.present, wants_q_ ? D_ : 0, wants_bias_ && bias_.present, wants_bias_ && bias_.present || wants_q_, grad_bias__totals_}, work, needs, fit);
   }
 
@@ -466,7 +506,7 @@ void op__backward__jagged_attention_9_tiles(jf::Device& device, i64 B_, const jf
         /* 14 */ {tiles::Use::Squares, 2, 1, false},
     };
     tiles::launch<2, tiles::Float16, tiles::Bfloat16, tiles::Floats, tiles::Doubles>(
-        device, op__backward__jagged_attention_9_tiles_step2{ends_, G_, offsets_, E_, wants_v_, window_, causal_, grad_v_, grad_out_, D_, q_, k_, bias_, P_, max_, sum_, v_, wants_k_, grad_k_, swept1_, jf::wrapping_mul<i64>(G_, E_), jf::wrapping_mul<i64>(G_, D_), jf::div<i64>(H_, jf::max<i64>(G_, 1)), 0 - (window_.present ? window_.value : 0), window_.present ? window_.value : 0, wants_k_ ? E_ : 0, wants_k_ || wants_v_ ? D_ : 0, jf::wrapping_sub<i64>(0, window_.value), scale_.present ? scale_.value : 1.0 / ::sqrt(double(jf::max<i64>(D_, 1))), wants_v_ ? E_ : 0, wants_k_ ? D_ : 0, wants_k_ || wants_v_ ? E_ : 0, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(G_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), E_), jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(G_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), D_), wants_k_ || wants_v_, causal_ ? 0 : jf::div<i64>(P_, 2), P_ - 1, wants_k_ && bias_.present || wants_v_ && bias_.present, jf::max<i64>(wants_v_ ? E_ : 0, wants_k_ ? D_ : 0), wants_v_ || wants_k_}, work, needs, fit);
+        device, op__backward__jagged_attention_9_tiles_step2{ends_, G_, offsets_, E_, wants_v_, window_, causal_, grad_v_, grad_out_, D_, q_, k_, bias_, P_, max_, sum_, v_, wants_k_, grad_k_, swept1_, jf::wrapping_mul<i64>(G_, E_), jf::wrapping_mul<i64>(G_, D_), jf::div<i64>(H_, jf::max<i64>(G_, 1)), 0 - (window_.present ? window_.value : 0), window_.present ? window_.value : 0, wants_k_ ? E_ : 0, wants_k_ || wants_v_ ? D_ : 0, jf::wrapping_sub<i64>(0, window_.value), scale_.present ? scale_.value : 1.0 / ::sqrt(double(jf::max<i64>(D_, 1))), wants_k_ || wants_v_ ? E_ : 0, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(G_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), E_), jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(G_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), D_), wants_v_ ? E_ : 0, wants_k_ ? D_ : 0, wants_k_ || wants_v_, causal_ ? 0 : jf::div<i64>(P_, 2), P_ - 1, wants_k_ && bias_.present || wants_v_ && bias_.present, jf::max<i64>(wants_v_ ? E_ : 0, wants_k_ ? D_ : 0), wants_v_ || wants_k_}, work, needs, fit);
   }
   tiles::write_sums(device, grad_bias__totals_, grad_bias_, fit == tiles::Fit::Doubles);
 }

@@ -30,13 +30,15 @@ struct op__backward__jagged_bmm_3_tiles_step1 {
     using real [[maybe_unused]] = typename Format::Real;
     const i64 b_ = tile.bag;
     if (wants_values_) {
-      const auto keys_ = tiles::Range{0, E_};
       JF_ROLLED for (auto columns = tiles::Columns<128>{int(D_if_)}; columns.remains(); columns.advance()) {
+        const auto keys_ = tiles::Range{0, E_};
+        const auto matrices_source_ = tiles::source<Format, true>(tiles::matrix(matrices_, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), 1, E_), keys_, tiles::Range{0, D_if_});
+        const auto grad_out__source_ = tiles::source<Format, false>(tiles::matrix(grad_out_, 0, E_, 1), tile.queries(), keys_);
         auto totals_ = tile.sums(2, columns, D_if_);
         const auto fetch_ = tiles::named([&](const tiles::Block& block) JF_LAMBDA {
           const auto rows_ = tile.template rows<true>(0, block, columns.first, columns.count(D_if_));
-          rows_.fetch(tiles::matrix(matrices_, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), 1, E_));
-          if (wants_values_) tile.template weights<false>(1, block).fetch(tiles::matrix(grad_out_, 0, E_, 1));
+          rows_.fetch(matrices_source_);
+          if (wants_values_) tile.template weights<false>(1, block).fetch(grad_out__source_);
         });
         const auto compute_ = tiles::named([&](const tiles::Block& block, tiles::Live& live) JF_LAMBDA {
           auto scalars_ = wants_values_ ? Format::pairs_of(tile.template weights<false>(1, block)) : tiles::Pairs<real>{};
@@ -80,7 +82,7 @@ struct op__backward__jagged_bmm_3_tiles_step2 {
   JF_DEVICE void run(const tiles::Tile<Format>& tile) const {
     using real [[maybe_unused]] = typename Format::Real;
     const i64 b_ = tile.bag;
-    const auto grad_matrices__totals_ = tile.totals(0, tiles::matrix(grad_matrices_, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), E_, 1));
+    tile.begin(0, tiles::matrix(grad_matrices_, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), E_, 1));
     const auto has_terms_ = tiles::named([&](i64 iteration) JF_LAMBDA {
       const i64 end_ = offsets_[b_];
       const i64 end2_ = offsets_[b_ + 1];
@@ -89,13 +91,15 @@ struct op__backward__jagged_bmm_3_tiles_step2 {
     });
     tile.for_iterations(has_terms_, [&](i64 iteration) JF_LAMBDA {
       if (wants_matrices_) {
-        const auto keys_ = tile.share_of(tiles::Range{offsets_[b_], offsets_[b_ + 1]});
         JF_ROLLED for (auto columns = tiles::Columns<128>{int(E_if_)}; columns.remains(); columns.advance()) {
+          const auto keys_ = tile.share_of(tiles::Range{offsets_[b_], offsets_[b_ + 1]});
+          const auto grad_out__source_ = tiles::source<Format, false>(tiles::matrix(grad_out_, 0, E_, 1), keys_, tiles::Range{0, E_if_});
+          const auto values_source_ = tiles::source<Format, true>(tiles::matrix(values_, 0, 1, D_), tile.queries(), keys_);
           auto totals_ = tile.sums(3, columns, E_if_);
           const auto fetch_ = tiles::named([&](const tiles::Block& block) JF_LAMBDA {
             const auto rows_ = tile.template rows<false>(1, block, columns.first, columns.count(E_if_));
-            rows_.fetch(tiles::matrix(grad_out_, 0, E_, 1));
-            if (wants_matrices_) tile.template weights<true>(2, block).fetch(tiles::matrix(values_, 0, 1, D_));
+            rows_.fetch(grad_out__source_);
+            if (wants_matrices_) tile.template weights<true>(2, block).fetch(values_source_);
           });
           const auto compute_ = tiles::named([&](const tiles::Block& block, tiles::Live& live) JF_LAMBDA {
             auto scalars_ = wants_matrices_ ? Format::pairs_of(tile.template weights<true>(2, block)) : tiles::Pairs<real>{};
@@ -107,7 +111,7 @@ struct op__backward__jagged_bmm_3_tiles_step2 {
             totals_.show(square_, part_first - columns.first);
             if (wants_matrices_) {
               tile.for_lines([&](i64 own_key_, auto&& line) JF_LAMBDA {
-                line.write(grad_matrices__totals_, part_first, jf::min(part_last, int(E_)), [&](i64 width_) JF_LAMBDA {
+                line.write(tile.totals(0, tiles::matrix(grad_matrices_, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), E_, 1)), part_first, jf::min(part_last, int(E_)), [&](i64 width_) JF_LAMBDA {
                   return real(square_.at(own_key_, width_));
                 });
               });
@@ -116,7 +120,7 @@ struct op__backward__jagged_bmm_3_tiles_step2 {
         }
       }
     });
-    tile.finish(grad_matrices__totals_);
+    tile.finish(tile.totals(0, tiles::matrix(grad_matrices_, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), E_, 1)));
   }
 };
 

@@ -14,10 +14,13 @@ struct op__backward__jagged_bmm_4_rows_step1 {
   jf::Array<int32_t, int64_t> offsets_;
   jf::Array<jf::Half, jf::BFloat16, float, double> grad_out_;
 
+  static constexpr bool kCuts = true;
+
   template <class Format>
   JF_DEVICE void run(const teams::Team& team, i64 iteration) const {
     using real [[maybe_unused]] = typename Format::Real;
     [[maybe_unused]] constexpr int size = Format::kSize;
+    constexpr int turns = Format::template kTurns<1>;
     const i64 b_ = iteration;
     const i64 i_start_ = offsets_[b_];
     const i64 i_stop_ = offsets_[b_ + 1];
@@ -29,11 +32,20 @@ struct op__backward__jagged_bmm_4_rows_step1 {
         teams::Row<real, size> grad_out_sum2_;
         JF_EACH(k, size) grad_out_sum2_[k] = real(0.0);
         auto grad_out_sum2_aside_ = teams::long_sum(grad_out_sum2_);
-        JF_TWICE for (auto cursor = team.deal(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
-          const i64 i_ = cursor.index();
-          const auto grad_out_row_ = Format::Own::load(grad_out_, i_ * E_, column2_);
-          JF_EACH(k, size) grad_out_sum2_[k] += grad_out_row_[k];
-          grad_out_sum2_aside_.note(grad_out_sum2_, 1);
+        JF_ROLLED for (auto cursor = team.deal<turns>(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
+          const auto taken_ = cursor.taken();
+          auto grad_out_bits_ = teams::Row<decltype(Format::Own::fetch(grad_out_, 0, column2_)), turns>{};
+          JF_EACH(u, turns) {
+            const i64 i_ = cursor.index(u);
+            grad_out_bits_[u] = Format::Own::fetch(grad_out_, i_ * E_, column2_, taken_[u]);
+          }
+          JF_EACH(u, turns) {
+            if (taken_[u]) {
+              const auto grad_out_row_ = Format::Own::widened(grad_out_, grad_out_bits_[u]);
+              JF_EACH(k, size) grad_out_sum2_[k] += grad_out_row_[k];
+            }
+          }
+          grad_out_sum2_aside_.note(grad_out_sum2_, turns);
         }
         grad_out_sum2_aside_.finish(grad_out_sum2_);
         team.merge<teams::Sum>(grad_out_sum2_, 0, column2_.chunk);
@@ -61,7 +73,7 @@ void op__backward__jagged_bmm_4_rows(jf::Device& device, i64 B_, i64 E_, const j
   if (B_ <= 0) return;
   const auto fit = in_double ? teams::Fit::Doubles : teams::fit_of({jf::as_list(grad_out_), jf::as_list(grad_bias_)}, {}, {E_});
   const i64 width = teams::greatest({E_});
-  teams::Work work;
+  teams::Work work{};
 
   work.iterations = B_;
   work.width = width;
@@ -71,7 +83,7 @@ void op__backward__jagged_bmm_4_rows(jf::Device& device, i64 B_, i64 E_, const j
   work.element_bytes = 0;
   work.nested = false;
   work.inner_stores = false;
-  teams::launch<2, teams::Float32, teams::SixteenBits, teams::Floats, teams::Doubles>(
+  teams::launch<128, teams::Float32, teams::Float16, teams::Bfloat16, teams::Floats, teams::Doubles>(
       device, op__backward__jagged_bmm_4_rows_step1{E_, grad_bias_, offsets_, grad_out_}, work, fit);
 }
 

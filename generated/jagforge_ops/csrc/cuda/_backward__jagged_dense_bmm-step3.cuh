@@ -31,25 +31,27 @@ struct op__backward__jagged_dense_bmm_3_tiles_step1 {
     using real [[maybe_unused]] = typename Format::Real;
     const i64 b_ = tile.bag;
     if (wants_x_values_) {
-      const auto range_of_ = tiles::named([&](i64 i_) JF_LAMBDA {
-        return tiles::Range{i_ - x_offsets_[b_] < max_L_ ? i64{0} : 0, i_ - x_offsets_[b_] < max_L_ ? E_ : 0};
-      });
-      const auto judge_ = tiles::named([&](i64 least_key, i64 most_key) JF_LAMBDA {
-        const i64 x_offsets_at_ = x_offsets_[b_];
-        return tiles::Verdict{(tile.last() - 1) - x_offsets_at_ < max_L_, tile.first - x_offsets_at_ < max_L_};
-      });
-      const auto narrow_ = tiles::named([&](i64 i_, tiles::KeySet& keys) JF_LAMBDA {
-        keys.keep([&](i64 key_) JF_LAMBDA {
-          return i_ - x_offsets_[b_] < max_L_;
-        });
-      });
-      const auto keys_ = tile.reach(range_of_);
       JF_ROLLED for (auto columns = tiles::Columns<128>{int(D_if_)}; columns.remains(); columns.advance()) {
+        const auto range_of_ = tiles::named([&](i64 i_) JF_LAMBDA {
+          return tiles::Range{i_ - x_offsets_[b_] < max_L_ ? i64{0} : 0, i_ - x_offsets_[b_] < max_L_ ? E_ : 0};
+        });
+        const auto judge_ = tiles::named([&](i64 least_key, i64 most_key) JF_LAMBDA {
+          const i64 x_offsets_at_ = x_offsets_[b_];
+          return tiles::Verdict{(tile.last() - 1) - x_offsets_at_ < max_L_, tile.first - x_offsets_at_ < max_L_};
+        });
+        const auto narrow_ = tiles::named([&](i64 i_, tiles::KeySet& keys) JF_LAMBDA {
+          keys.keep([&](i64 key_) JF_LAMBDA {
+            return i_ - x_offsets_[b_] < max_L_;
+          });
+        });
+        const auto keys_ = tile.reach(range_of_);
+        const auto y_source_ = tiles::source<Format, true>(tiles::matrix(y_, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), 1, E_), keys_, tiles::Range{0, D_if_});
+        const auto grad_out__source_ = tiles::source<Format, false>(tiles::matrix(grad_out_, 0, E_, 1), tile.queries(), keys_);
         auto totals_ = tile.sums(2, columns, D_if_);
         const auto fetch_ = tiles::named([&](const tiles::Block& block) JF_LAMBDA {
           const auto rows_ = tile.template rows<true>(0, block, columns.first, columns.count(D_if_));
-          rows_.fetch(tiles::matrix(y_, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), 1, E_));
-          if (wants_x_values_) tile.template weights<false>(1, block).fetch(tiles::matrix(grad_out_, 0, E_, 1));
+          rows_.fetch(y_source_);
+          if (wants_x_values_) tile.template weights<false>(1, block).fetch(grad_out__source_);
         });
         const auto compute_ = tiles::named([&](const tiles::Block& block, tiles::Live& live) JF_LAMBDA {
           auto scalars_ = wants_x_values_ ? Format::pairs_of(tile.template weights<false>(1, block)) : tiles::Pairs<real>{};
@@ -95,7 +97,7 @@ struct op__backward__jagged_dense_bmm_3_tiles_step2 {
   JF_DEVICE void run(const tiles::Tile<Format>& tile) const {
     using real [[maybe_unused]] = typename Format::Real;
     const i64 b_ = tile.bag;
-    const auto grad_y__totals_ = tile.totals(0, tiles::matrix(grad_y_, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), E_, 1));
+    tile.begin(0, tiles::matrix(grad_y_, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), E_, 1));
     const auto has_terms_ = tiles::named([&](i64 iteration) JF_LAMBDA {
       const i64 end_ = x_offsets_[b_];
       const i64 end2_ = x_offsets_[b_ + 1];
@@ -104,23 +106,25 @@ struct op__backward__jagged_dense_bmm_3_tiles_step2 {
     });
     tile.for_iterations(has_terms_, [&](i64 iteration) JF_LAMBDA {
       if (wants_y_) {
-        const auto judge_ = tiles::named([&](i64 least_key, i64 most_key) JF_LAMBDA {
-          const i64 x_offsets_at_ = x_offsets_[b_];
-          return tiles::Verdict{most_key - x_offsets_at_ < max_L_, least_key - x_offsets_at_ < max_L_};
-        });
-        const auto narrow_ = tiles::named([&](i64 own_key_, tiles::KeySet& keys) JF_LAMBDA {
-          const i64 x_offsets_at2_ = x_offsets_[b_];
-          keys.keep([&](i64 key_) JF_LAMBDA {
-            return key_ - x_offsets_at2_ < max_L_;
-          });
-        });
-        const auto keys_ = tile.share_of(tiles::Range{x_offsets_[b_], x_offsets_[b_ + 1]});
         JF_ROLLED for (auto columns = tiles::Columns<128>{int(E_if_)}; columns.remains(); columns.advance()) {
+          const auto judge_ = tiles::named([&](i64 least_key, i64 most_key) JF_LAMBDA {
+            const i64 x_offsets_at_ = x_offsets_[b_];
+            return tiles::Verdict{most_key - x_offsets_at_ < max_L_, least_key - x_offsets_at_ < max_L_};
+          });
+          const auto narrow_ = tiles::named([&](i64 own_key_, tiles::KeySet& keys) JF_LAMBDA {
+            const i64 x_offsets_at2_ = x_offsets_[b_];
+            keys.keep([&](i64 key_) JF_LAMBDA {
+              return key_ - x_offsets_at2_ < max_L_;
+            });
+          });
+          const auto keys_ = tile.share_of(tiles::Range{x_offsets_[b_], x_offsets_[b_ + 1]});
+          const auto grad_out__source_ = tiles::source<Format, false>(tiles::matrix(grad_out_, 0, E_, 1), keys_, tiles::Range{0, E_if_});
+          const auto x_values_source_ = tiles::source<Format, true>(tiles::matrix(x_values_, 0, 1, D_), tile.queries(), keys_);
           auto totals_ = tile.sums(3, columns, E_if_);
           const auto fetch_ = tiles::named([&](const tiles::Block& block) JF_LAMBDA {
             const auto rows_ = tile.template rows<false>(1, block, columns.first, columns.count(E_if_));
-            rows_.fetch(tiles::matrix(grad_out_, 0, E_, 1));
-            if (wants_y_) tile.template weights<true>(2, block).fetch(tiles::matrix(x_values_, 0, 1, D_));
+            rows_.fetch(grad_out__source_);
+            if (wants_y_) tile.template weights<true>(2, block).fetch(x_values_source_);
           });
           const auto compute_ = tiles::named([&](const tiles::Block& block, tiles::Live& live) JF_LAMBDA {
             auto scalars_ = wants_y_ ? Format::pairs_of(tile.template weights<true>(2, block)) : tiles::Pairs<real>{};
@@ -132,7 +136,7 @@ struct op__backward__jagged_dense_bmm_3_tiles_step2 {
             totals_.show(square_, part_first - columns.first);
             if (wants_y_) {
               tile.for_lines([&](i64 own_key_, auto&& line) JF_LAMBDA {
-                line.write(grad_y__totals_, part_first, jf::min(part_last, int(E_)), [&](i64 width_) JF_LAMBDA {
+                line.write(tile.totals(0, tiles::matrix(grad_y_, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), E_, 1)), part_first, jf::min(part_last, int(E_)), [&](i64 width_) JF_LAMBDA {
                   return real(square_.at(own_key_, width_));
                 });
               });
@@ -141,7 +145,7 @@ struct op__backward__jagged_dense_bmm_3_tiles_step2 {
         }
       }
     });
-    tile.finish(grad_y__totals_);
+    tile.finish(tile.totals(0, tiles::matrix(grad_y_, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), E_, 1)));
   }
 };
 

@@ -19,10 +19,13 @@ struct op__backward__jagged_dense_elementwise_add_6_rows_step1 {
   i64 M_;
   jf::Array<int64_t> grouped3_;
 
+  static constexpr bool kCuts = true;
+
   template <class Format>
   JF_DEVICE void run(const teams::Team& team, i64 iteration) const {
     using real [[maybe_unused]] = typename Format::Real;
     [[maybe_unused]] constexpr int size = Format::kSize;
+    constexpr int turns = Format::template kTurns<1>;
     const i64 row2_ = iteration;
     const i64 term4_start_ = starts_[row2_ + 1];
     const i64 term4_stop_ = starts_[row2_ + 2];
@@ -33,14 +36,39 @@ struct op__backward__jagged_dense_elementwise_add_6_rows_step1 {
       teams::Row<real, size> grad_out_sum2_;
       JF_EACH(k, size) grad_out_sum2_[k] = real(0.0);
       auto grad_out_sum2_aside_ = teams::long_sum(grad_out_sum2_);
-      JF_TWICE for (auto cursor = team.deal(0, term4_start_, term4_stop_); cursor.remains(); cursor.advance()) {
-        const i64 term4_ = cursor.index();
-        const i64 grouped_at_ = grouped_[term4_];
-        const i64 grouped2_at_ = grouped2_[term4_];
-        const i64 grouped3_at_ = grouped3_[term4_];
-        const auto grad_out_row_ = Format::Own::load(grad_out_, ((grouped_at_ * outer_product_ + grouped2_at_) * M_ + grouped3_at_) * D_, column_);
-        JF_EACH(k, size) grad_out_sum2_[k] += grad_out_row_[k];
-        grad_out_sum2_aside_.note(grad_out_sum2_, 1);
+      JF_ROLLED for (auto cursor = team.deal<turns>(0, term4_start_, term4_stop_); cursor.remains(); cursor.advance()) {
+        const auto taken_ = cursor.taken();
+        auto grouped_bits_ = teams::Row<decltype(teams::Numbers<i64>::fetch(grouped_, 0)), turns>{};
+        auto grouped2_bits_ = teams::Row<decltype(teams::Numbers<i64>::fetch(grouped2_, 0)), turns>{};
+        auto grouped3_bits_ = teams::Row<decltype(teams::Numbers<i64>::fetch(grouped3_, 0)), turns>{};
+        JF_EACH(u, turns) {
+          const i64 term4_ = cursor.index(u);
+          if (taken_[u]) {
+            grouped_bits_[u] = teams::Numbers<i64>::fetch(grouped_, term4_);
+            grouped2_bits_[u] = teams::Numbers<i64>::fetch(grouped2_, term4_);
+            grouped3_bits_[u] = teams::Numbers<i64>::fetch(grouped3_, term4_);
+          }
+        }
+        auto grouped_at_ = teams::Row<i64, turns>{};
+        auto grouped2_at_ = teams::Row<i64, turns>{};
+        auto grouped3_at_ = teams::Row<i64, turns>{};
+        auto grad_out_bits_ = teams::Row<decltype(Format::Own::fetch(grad_out_, 0, column_)), turns>{};
+        JF_EACH(u, turns) {
+          const i64 term4_ = cursor.index(u);
+          if (taken_[u]) {
+            grouped_at_[u] = teams::Numbers<i64>::widened(grouped_, grouped_bits_[u]);
+            grouped2_at_[u] = teams::Numbers<i64>::widened(grouped2_, grouped2_bits_[u]);
+            grouped3_at_[u] = teams::Numbers<i64>::widened(grouped3_, grouped3_bits_[u]);
+          }
+          grad_out_bits_[u] = Format::Own::fetch(grad_out_, ((grouped_at_[u] * outer_product_ + grouped2_at_[u]) * M_ + grouped3_at_[u]) * D_, column_, taken_[u]);
+        }
+        JF_EACH(u, turns) {
+          if (taken_[u]) {
+            const auto grad_out_row_ = Format::Own::widened(grad_out_, grad_out_bits_[u]);
+            JF_EACH(k, size) grad_out_sum2_[k] += grad_out_row_[k];
+          }
+        }
+        grad_out_sum2_aside_.note(grad_out_sum2_, turns);
       }
       grad_out_sum2_aside_.finish(grad_out_sum2_);
       team.merge<teams::Sum>(grad_out_sum2_, 0, column_.chunk);
@@ -61,7 +89,7 @@ void op__backward__jagged_dense_elementwise_add_6_rows(jf::Device& device, i64 N
   if (N_ <= 0) return;
   const auto fit = in_double ? teams::Fit::Doubles : teams::fit_of({jf::as_list(grad_out_), jf::as_list(grad_x_values_)}, {}, {D_});
   const i64 width = teams::greatest({D_});
-  teams::Work work;
+  teams::Work work{};
 
   work.iterations = N_;
   work.width = width;
@@ -71,7 +99,7 @@ void op__backward__jagged_dense_elementwise_add_6_rows(jf::Device& device, i64 N
   work.element_bytes = 0;
   work.nested = false;
   work.inner_stores = false;
-  teams::launch<2, teams::Float32, teams::SixteenBits, teams::Floats, teams::Doubles>(
+  teams::launch<128, teams::Float32, teams::Float16, teams::Bfloat16, teams::Floats, teams::Doubles>(
       device, op__backward__jagged_dense_elementwise_add_6_rows_step1{D_, grad_x_values_, starts_, grad_out_, grouped_, device.share(outer_), grouped2_, M_, grouped3_}, work, fit);
 }
 

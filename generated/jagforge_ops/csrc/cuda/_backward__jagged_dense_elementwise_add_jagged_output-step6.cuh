@@ -22,10 +22,13 @@ struct op__backward__jagged_dense_elementwise_add_jagged_output_6_rows_step1 {
   i64 M_;
   jf::Array<int64_t> term_;
 
+  static constexpr bool kCuts = true;
+
   template <class Format>
   JF_DEVICE void run(const teams::Team& team, i64 iteration) const {
     using real [[maybe_unused]] = typename Format::Real;
     [[maybe_unused]] constexpr int size = Format::kSize;
+    constexpr int turns = Format::template kTurns<1>;
     const i64 s_ = iteration;
     const i64 d0_stop_ = L_ - 1;
     const i64 i_start_ = x_offsets_[d0_stop_][s_];
@@ -99,19 +102,38 @@ struct op__backward__jagged_dense_elementwise_add_jagged_output_6_rows_step1 {
     const i64 slot3_ = (wants_x_values_ || wants_y_) && i_start_ < i_stop_ && wants_y_ && slot_ >= 0 && 0 < M_ ? slot_ : i64{};
     if (wants_x_values_ || wants_y_) {
       if (team.cuts(iteration, i_start_, i_stop_)) return;
-      JF_ROLLED for (auto cursor = team.deal(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
-        const i64 i_ = cursor.index();
-        const i64 i_position_ = i_ - i_start_;
+      JF_ROLLED for (auto cursor = team.deal<turns>(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
+        const auto taken_ = cursor.taken();
+        auto i_position_ = teams::Row<i64, turns>{};
+        JF_EACH(u, turns) {
+          const i64 i_ = cursor.index(u);
+          if (taken_[u]) i_position_[u] = i_ - i_start_;
+        }
         if (wants_x_values_) {
           JF_ROLLED for (auto column_ = team.columns<Format>(D_); column_.remains(); column_.advance()) {
-            const auto grad_out_row_ = Format::Own::load(grad_out_, i_ * D_, column_);
-            Format::Own::store(grad_x_values_, i_ * D_, column_, grad_out_row_);
+            auto grad_out_bits_ = teams::Row<decltype(Format::Own::fetch(grad_out_, 0, column_)), turns>{};
+            JF_EACH(u, turns) {
+              const i64 i_ = cursor.index(u);
+              grad_out_bits_[u] = Format::Own::fetch(grad_out_, i_ * D_, column_, taken_[u]);
+            }
+            JF_EACH(u, turns) {
+              const i64 i_ = cursor.index(u);
+              if (taken_[u]) {
+                const auto grad_out_row_ = Format::Own::widened(grad_out_, grad_out_bits_[u]);
+                Format::Own::store(grad_x_values_, i_ * D_, column_, grad_out_row_);
+              }
+            }
           }
         }
-        if (wants_y_) {
-          const bool padded_ = slot_ >= 0 && i_position_ < M_;
-          if (team.lane() == 0) row_.store(i_, padded_ ? (ancestor8_ * outer_product_ + slot3_) * M_ + i_position_ + 1 : 0);
-          if (team.lane() == 0) term_.store(i_, padded_ ? i_ : i64{});
+        JF_EACH(u, turns) {
+          const i64 i_ = cursor.index(u);
+          if (taken_[u]) {
+            if (wants_y_) {
+              const bool padded_ = slot_ >= 0 && i_position_[u] < M_;
+              if (team.lane() == 0) row_.store(i_, padded_ ? (ancestor8_ * outer_product_ + slot3_) * M_ + i_position_[u] + 1 : 0);
+              if (team.lane() == 0) term_.store(i_, padded_ ? i_ : i64{});
+            }
+          }
         }
       }
     }
@@ -122,7 +144,7 @@ void op__backward__jagged_dense_elementwise_add_jagged_output_6_rows(jf::Device&
   if (K_[L_ - 1] - 1 <= 0) return;
   const auto fit = in_double ? teams::Fit::Doubles : teams::fit_of({jf::as_list(grad_out_), jf::as_list(grad_x_values_)}, {}, {D_});
   const i64 width = teams::greatest({D_});
-  teams::Work work;
+  teams::Work work{};
 
   work.iterations = K_[L_ - 1] - 1;
   work.width = width;
@@ -132,7 +154,7 @@ void op__backward__jagged_dense_elementwise_add_jagged_output_6_rows(jf::Device&
   work.element_bytes = 0;
   work.nested = false;
   work.inner_stores = true;
-  teams::launch<2, teams::Float32, teams::SixteenBits, teams::Floats, teams::Doubles>(
+  teams::launch<128, teams::Float32, teams::Float16, teams::Bfloat16, teams::Floats, teams::Doubles>(
       device, op__backward__jagged_dense_elementwise_add_jagged_output_6_rows_step1{device.share(K_), L_, wants_x_values_, wants_y_, device.share(x_offsets_), D_, grad_x_values_, grad_out_, row_, device.share(outer_), M_, term_}, work, fit);
 }
 

@@ -23,10 +23,13 @@ struct op__backward__jagged_dense_elementwise_mul_6_rows_step1 {
   jf::Array<int64_t> row_;
   jf::Array<int64_t> term_;
 
+  static constexpr bool kCuts = true;
+
   template <class Format>
   JF_DEVICE void run(const teams::Team& team, i64 iteration) const {
     using real [[maybe_unused]] = typename Format::Real;
     [[maybe_unused]] constexpr int size = Format::kSize;
+    constexpr int turns = Format::template kTurns<2>;
     const i64 s_ = iteration;
     const i64 d0_stop_ = L_ - 1;
     const i64 i_start_ = x_offsets_[d0_stop_][s_];
@@ -104,36 +107,67 @@ struct op__backward__jagged_dense_elementwise_mul_6_rows_step1 {
     const i64 slot3_ = (wants_x_values_ || wants_y_) && i_start_ < i_stop_ && wants_x_values_ && slot_ >= 0 && 0 < M_ || (wants_x_values_ || wants_y_) && i_start_ < i_stop_ && wants_y_ && slot_ >= 0 && 0 < M_ ? slot_ : i64{};
     if (wants_x_values_ || wants_y_) {
       if (team.cuts(iteration, i_start_, i_stop_)) return;
-      JF_ROLLED for (auto cursor = team.deal(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
-        const i64 i_ = cursor.index();
-        const i64 i_position_ = i_ - i_start_;
-        const i64 i_position2_ = wants_x_values_ && slot_ >= 0 && i_position_ < M_ || wants_y_ && slot_ >= 0 && i_position_ < M_ ? i_position_ : i64{};
-        if (wants_x_values_) {
-          JF_ROLLED for (auto column_ = team.columns<Format>(D_); column_.remains(); column_.advance()) {
-            const bool padded_ = slot_ >= 0 && i_position_ < M_;
-            teams::Row<real, size> y_chosen_;
-            if (padded_) {
-              const auto y_row_ = Format::Own::load(y_, ((ancestor8_ * outer_product_ + slot3_) * M_ + i_position2_) * D_, column_);
-              JF_EACH(k, size) y_chosen_[k] = y_row_[k];
-            } else {
-              JF_EACH(k, size) y_chosen_[k] = real{};
-            }
-            teams::Row<real, size> dense_;
-            JF_EACH(k, size) dense_[k] = y_chosen_[k];
-            teams::Row<real, size> grad_out_chosen_;
-            if (padded_) {
-              const auto grad_out_row_ = Format::Own::load(grad_out_, i_ * D_, column_);
-              JF_EACH(k, size) grad_out_chosen_[k] = grad_out_row_[k] * dense_[k];
-            } else {
-              JF_EACH(k, size) grad_out_chosen_[k] = real(0.0);
-            }
-            Format::Own::store(grad_x_values_, i_ * D_, column_, grad_out_chosen_);
+      JF_ROLLED for (auto cursor = team.deal<turns>(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
+        const auto taken_ = cursor.taken();
+        auto i_position_ = teams::Row<i64, turns>{};
+        auto i_position2_ = teams::Row<i64, turns>{};
+        JF_EACH(u, turns) {
+          const i64 i_ = cursor.index(u);
+          if (taken_[u]) {
+            i_position_[u] = i_ - i_start_;
+            i_position2_[u] = wants_x_values_ && slot_ >= 0 && i_position_[u] < M_ || wants_y_ && slot_ >= 0 && i_position_[u] < M_ ? i_position_[u] : i64{};
           }
         }
-        if (wants_y_) {
-          const bool padded2_ = slot_ >= 0 && i_position_ < M_;
-          if (team.lane() == 0) row_.store(i_, padded2_ ? (ancestor8_ * outer_product_ + slot3_) * M_ + i_position2_ + 1 : 0);
-          if (team.lane() == 0) term_.store(i_, padded2_ ? i_ : i64{});
+        if (wants_x_values_) {
+          JF_ROLLED for (auto column_ = team.columns<Format>(D_); column_.remains(); column_.advance()) {
+            auto chosen_ = teams::Row<bool, turns>{};
+            auto chosen3_ = teams::Row<bool, turns>{};
+            auto padded_ = teams::Row<bool, turns>{};
+            auto y_bits_ = teams::Row<decltype(Format::Own::fetch(y_, 0, column_)), turns>{};
+            auto grad_out_bits_ = teams::Row<decltype(Format::Own::fetch(grad_out_, 0, column_)), turns>{};
+            JF_EACH(u, turns) {
+              const i64 i_ = cursor.index(u);
+              if (taken_[u]) {
+                padded_[u] = slot_ >= 0 && i_position_[u] < M_;
+                chosen_[u] = padded_[u];
+              }
+              y_bits_[u] = Format::Own::fetch(y_, ((ancestor8_ * outer_product_ + slot3_) * M_ + i_position2_[u]) * D_, column_, chosen_[u]);
+              if (taken_[u]) chosen3_[u] = padded_[u];
+              grad_out_bits_[u] = Format::Own::fetch(grad_out_, i_ * D_, column_, chosen3_[u]);
+            }
+            auto chosen2_ = teams::Row<bool, turns>{};
+            auto chosen4_ = teams::Row<bool, turns>{};
+            auto y_chosen_ = teams::Row<teams::Row<real, size>, turns>{};
+            auto dense_ = teams::Row<teams::Row<real, size>, turns>{};
+            auto grad_out_chosen_ = teams::Row<teams::Row<real, size>, turns>{};
+            JF_EACH(u, turns) {
+              const i64 i_ = cursor.index(u);
+              if (chosen_[u]) {
+                const auto y_row_ = Format::Own::widened(y_, y_bits_[u]);
+                JF_EACH(k, size) y_chosen_[u][k] = y_row_[k];
+              }
+              if (taken_[u]) chosen2_[u] = !padded_[u];
+              if (chosen2_[u]) JF_EACH(k, size) y_chosen_[u][k] = real{};
+              if (taken_[u]) JF_EACH(k, size) dense_[u][k] = y_chosen_[u][k];
+              if (chosen3_[u]) {
+                const auto grad_out_row_ = Format::Own::widened(grad_out_, grad_out_bits_[u]);
+                JF_EACH(k, size) grad_out_chosen_[u][k] = grad_out_row_[k] * dense_[u][k];
+              }
+              if (taken_[u]) chosen4_[u] = !padded_[u];
+              if (chosen4_[u]) JF_EACH(k, size) grad_out_chosen_[u][k] = real(0.0);
+              if (taken_[u]) Format::Own::store(grad_x_values_, i_ * D_, column_, grad_out_chosen_[u]);
+            }
+          }
+        }
+        JF_EACH(u, turns) {
+          const i64 i_ = cursor.index(u);
+          if (taken_[u]) {
+            if (wants_y_) {
+              const bool padded2_ = slot_ >= 0 && i_position_[u] < M_;
+              if (team.lane() == 0) row_.store(i_, padded2_ ? (ancestor8_ * outer_product_ + slot3_) * M_ + i_position2_[u] + 1 : 0);
+              if (team.lane() == 0) term_.store(i_, padded2_ ? i_ : i64{});
+            }
+          }
         }
       }
     }
@@ -144,7 +178,7 @@ void op__backward__jagged_dense_elementwise_mul_6_rows(jf::Device& device, const
   if (K_[L_ - 1] - 1 <= 0) return;
   const auto fit = in_double ? teams::Fit::Doubles : teams::fit_of({jf::as_list(grad_out_), jf::as_list(y_), jf::as_list(grad_x_values_)}, {}, {D_});
   const i64 width = teams::greatest({D_});
-  teams::Work work;
+  teams::Work work{};
 
   work.iterations = K_[L_ - 1] - 1;
   work.width = width;
@@ -154,7 +188,7 @@ void op__backward__jagged_dense_elementwise_mul_6_rows(jf::Device& device, const
   work.element_bytes = 0;
   work.nested = false;
   work.inner_stores = true;
-  teams::launch<2, teams::Float32, teams::SixteenBits, teams::Floats, teams::Doubles>(
+  teams::launch<128, teams::Float32, teams::Float16, teams::Bfloat16, teams::Floats, teams::Doubles>(
       device, op__backward__jagged_dense_elementwise_mul_6_rows_step1{device.share(K_), L_, wants_x_values_, wants_y_, device.share(x_offsets_), D_, grad_x_values_, device.share(outer_), M_, grad_out_, y_, row_, term_}, work, fit);
 }
 

@@ -35,25 +35,27 @@ struct op__backward__jagged_jagged_bmm_4_tiles_step1 {
     using real [[maybe_unused]] = typename Format::Real;
     const i64 b_ = tile.bag;
     if (wants_y_values_) {
-      const auto range_of_ = tiles::named([&](i64 i_) JF_LAMBDA {
-        return tiles::Range{i_ - x_offsets_[b_] < max_L_ ? i64{0} : 0, i_ - x_offsets_[b_] < max_L_ ? D_ : 0};
-      });
-      const auto judge_ = tiles::named([&](i64 least_key, i64 most_key) JF_LAMBDA {
-        const i64 x_offsets_at_ = x_offsets_[b_];
-        return tiles::Verdict{(tile.last() - 1) - x_offsets_at_ < max_L_, tile.first - x_offsets_at_ < max_L_};
-      });
-      const auto narrow_ = tiles::named([&](i64 i_, tiles::KeySet& keys) JF_LAMBDA {
-        keys.keep([&](i64 key_) JF_LAMBDA {
-          return i_ - x_offsets_[b_] < max_L_;
-        });
-      });
-      const auto keys_ = tile.reach(range_of_);
       JF_ROLLED for (auto columns = tiles::Columns<128>{int(E_if_)}; columns.remains(); columns.advance()) {
+        const auto range_of_ = tiles::named([&](i64 i_) JF_LAMBDA {
+          return tiles::Range{i_ - x_offsets_[b_] < max_L_ ? i64{0} : 0, i_ - x_offsets_[b_] < max_L_ ? D_ : 0};
+        });
+        const auto judge_ = tiles::named([&](i64 least_key, i64 most_key) JF_LAMBDA {
+          const i64 x_offsets_at_ = x_offsets_[b_];
+          return tiles::Verdict{(tile.last() - 1) - x_offsets_at_ < max_L_, tile.first - x_offsets_at_ < max_L_};
+        });
+        const auto narrow_ = tiles::named([&](i64 i_, tiles::KeySet& keys) JF_LAMBDA {
+          keys.keep([&](i64 key_) JF_LAMBDA {
+            return i_ - x_offsets_[b_] < max_L_;
+          });
+        });
+        const auto keys_ = tile.reach(range_of_);
+        const auto grad_out__source_ = tiles::source<Format, false>(tiles::matrix(grad_out_, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), E_, 1), keys_, tiles::Range{0, E_if_});
+        const auto x_values_source_ = tiles::source<Format, false>(tiles::matrix(x_values_, 0, D_, 1), tile.queries(), keys_);
         auto totals_ = tile.sums(2, columns, E_if_);
         const auto fetch_ = tiles::named([&](const tiles::Block& block) JF_LAMBDA {
           const auto rows_ = tile.template rows<false>(0, block, columns.first, columns.count(E_if_));
-          rows_.fetch(tiles::matrix(grad_out_, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), E_, 1));
-          if (wants_y_values_) tile.template weights<false>(1, block).fetch(tiles::matrix(x_values_, 0, D_, 1));
+          rows_.fetch(grad_out__source_);
+          if (wants_y_values_) tile.template weights<false>(1, block).fetch(x_values_source_);
         });
         const auto compute_ = tiles::named([&](const tiles::Block& block, tiles::Live& live) JF_LAMBDA {
           auto scalars_ = wants_y_values_ ? Format::pairs_of(tile.template weights<false>(1, block)) : tiles::Pairs<real>{};
@@ -75,25 +77,27 @@ struct op__backward__jagged_jagged_bmm_4_tiles_step1 {
       }
     }
     if (wants_x_values_) {
-      const auto range_of2_ = tiles::named([&](i64 i_) JF_LAMBDA {
-        return tiles::Range{i_ - x_offsets_[b_] < max_L_ ? i64{0} : 0, i_ - x_offsets_[b_] < max_L_ ? E_ : 0};
-      });
-      const auto judge2_ = tiles::named([&](i64 least_key, i64 most_key) JF_LAMBDA {
-        const i64 x_offsets_at2_ = x_offsets_[b_];
-        return tiles::Verdict{(tile.last() - 1) - x_offsets_at2_ < max_L_, tile.first - x_offsets_at2_ < max_L_};
-      });
-      const auto narrow2_ = tiles::named([&](i64 i_, tiles::KeySet& keys) JF_LAMBDA {
-        keys.keep([&](i64 key_) JF_LAMBDA {
-          return i_ - x_offsets_[b_] < max_L_;
-        });
-      });
-      const auto keys2_ = tile.reach(range_of2_);
       JF_ROLLED for (auto columns = tiles::Columns<128>{int(D_if_)}; columns.remains(); columns.advance()) {
+        const auto range_of2_ = tiles::named([&](i64 i_) JF_LAMBDA {
+          return tiles::Range{i_ - x_offsets_[b_] < max_L_ ? i64{0} : 0, i_ - x_offsets_[b_] < max_L_ ? E_ : 0};
+        });
+        const auto judge2_ = tiles::named([&](i64 least_key, i64 most_key) JF_LAMBDA {
+          const i64 x_offsets_at2_ = x_offsets_[b_];
+          return tiles::Verdict{(tile.last() - 1) - x_offsets_at2_ < max_L_, tile.first - x_offsets_at2_ < max_L_};
+        });
+        const auto narrow2_ = tiles::named([&](i64 i_, tiles::KeySet& keys) JF_LAMBDA {
+          keys.keep([&](i64 key_) JF_LAMBDA {
+            return i_ - x_offsets_[b_] < max_L_;
+          });
+        });
+        const auto keys2_ = tile.reach(range_of2_);
+        const auto grad_out__source2_ = tiles::source<Format, true>(tiles::matrix(grad_out_, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), 1, E_), keys2_, tiles::Range{0, D_if_});
+        const auto y_values_source_ = tiles::source<Format, false>(tiles::matrix(y_values_, 0, E_, 1), tile.queries(), keys2_);
         auto totals2_ = tile.sums(6, columns, D_if_);
         const auto fetch2_ = tiles::named([&](const tiles::Block& block) JF_LAMBDA {
           const auto rows2_ = tile.template rows<true>(4, block, columns.first, columns.count(D_if_));
-          rows2_.fetch(tiles::matrix(grad_out_, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), 1, E_));
-          if (wants_x_values_) tile.template weights<false>(5, block).fetch(tiles::matrix(y_values_, 0, E_, 1));
+          rows2_.fetch(grad_out__source2_);
+          if (wants_x_values_) tile.template weights<false>(5, block).fetch(y_values_source_);
         });
         const auto compute2_ = tiles::named([&](const tiles::Block& block, tiles::Live& live) JF_LAMBDA {
           auto scalars2_ = wants_x_values_ ? Format::pairs_of(tile.template weights<false>(5, block)) : tiles::Pairs<real>{};

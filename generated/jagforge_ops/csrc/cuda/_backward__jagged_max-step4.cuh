@@ -15,28 +15,41 @@ struct op__backward__jagged_max_4_rows_step1 {
   jf::Array<float, double> min_;
   jf::Array<jf::Half, jf::BFloat16, float, double> grad_pooled_;
 
+  static constexpr bool kCuts = true;
+
   template <class Format>
   JF_DEVICE void run(const teams::Team& team, i64 iteration) const {
     using real [[maybe_unused]] = typename Format::Real;
     [[maybe_unused]] constexpr int size = Format::kSize;
+    constexpr int turns = Format::template kTurns<1>;
     const i64 b_ = iteration;
     const i64 i_start_ = offsets_[b_];
     const i64 i_stop_ = offsets_[b_ + 1];
     const bool i_stop_gt_ = i_stop_ - i_start_ > 0;
     if (team.cuts(iteration, i_start_, i_stop_)) return;
-    JF_ROLLED for (auto cursor = team.deal(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
-      const i64 i_ = cursor.index();
-      const real i_position_ = real(i_ - i_start_);
+    JF_ROLLED for (auto cursor = team.deal<turns>(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
+      const auto taken_ = cursor.taken();
+      auto i_position_ = teams::Row<real, turns>{};
+      JF_EACH(u, turns) {
+        const i64 i_ = cursor.index(u);
+        if (taken_[u]) i_position_[u] = real(i_ - i_start_);
+      }
       JF_ROLLED for (auto column_ = team.columns<Format>(D_); column_.remains(); column_.advance()) {
-        teams::Row<real, size> grad_pooled_chosen_;
+        auto grad_pooled_chosen_ = teams::Row<teams::Row<real, size>, turns>{};
         if (i_stop_gt_) {
           const auto min_row_ = Format::Wide::load(min_, b_ * D_, column_);
           const auto grad_pooled_row_ = Format::Own::load(grad_pooled_, b_ * D_, column_);
-          JF_EACH(k, size) grad_pooled_chosen_[k] = i_position_ == min_row_[k] ? grad_pooled_row_[k] : real(0.0);
+          JF_EACH(u, turns) {
+            const i64 i_ = cursor.index(u);
+            if (taken_[u]) JF_EACH(k, size) grad_pooled_chosen_[u][k] = i_position_[u] == min_row_[k] ? grad_pooled_row_[k] : real(0.0);
+          }
         } else {
-          JF_EACH(k, size) grad_pooled_chosen_[k] = real(0.0);
+          JF_EACH(u, turns) if (taken_[u]) JF_EACH(k, size) grad_pooled_chosen_[u][k] = real(0.0);
         }
-        Format::Own::store(grad_values_, i_ * D_, column_, grad_pooled_chosen_);
+        JF_EACH(u, turns) {
+          const i64 i_ = cursor.index(u);
+          if (taken_[u]) Format::Own::store(grad_values_, i_ * D_, column_, grad_pooled_chosen_[u]);
+        }
       }
     }
   }
@@ -46,7 +59,7 @@ void op__backward__jagged_max_4_rows(jf::Device& device, i64 B_, const jf::Tenso
   if (B_ <= 0) return;
   const auto fit = in_double ? teams::Fit::Doubles : teams::fit_of({jf::as_list(grad_pooled_), jf::as_list(grad_values_)}, {jf::as_list(min_)}, {D_});
   const i64 width = teams::greatest({D_});
-  teams::Work work;
+  teams::Work work{};
 
   work.iterations = B_;
   work.width = width;
@@ -56,7 +69,7 @@ void op__backward__jagged_max_4_rows(jf::Device& device, i64 B_, const jf::Tenso
   work.element_bytes = 0;
   work.nested = false;
   work.inner_stores = true;
-  teams::launch<2, teams::Float32, teams::SixteenBits, teams::Floats, teams::Doubles>(
+  teams::launch<128, teams::Float32, teams::Float16, teams::Bfloat16, teams::Floats, teams::Doubles>(
       device, op__backward__jagged_max_4_rows_step1{offsets_, D_, grad_values_, min_, grad_pooled_}, work, fit);
 }
 

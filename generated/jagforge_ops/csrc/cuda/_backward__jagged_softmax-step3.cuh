@@ -7,7 +7,7 @@ namespace jagforge_ops::steps {
 
 namespace teams = jf::teams;
 
-// backward of step 1, map
+// backward of step 2, map
 struct op__backward__jagged_softmax_3_rows_step1 {
   jf::Array<int32_t, int64_t> x_offsets_;
   i64 D_;
@@ -18,31 +18,60 @@ struct op__backward__jagged_softmax_3_rows_step1 {
   jf::Array<jf::Half, jf::BFloat16, float, double> values_;
   jf::Array<float, double> max_;
 
+  static constexpr bool kCuts = true;
+
   template <class Format>
   JF_DEVICE void run(const teams::Team& team, i64 iteration) const {
     using real [[maybe_unused]] = typename Format::Real;
     [[maybe_unused]] constexpr int size = Format::kSize;
+    constexpr int turns = Format::template kTurns<2>;
     const i64 b_ = iteration;
     const i64 i_start_ = x_offsets_[b_];
     const i64 i_stop_ = x_offsets_[b_ + 1];
+    teams::Table<teams::Row<real, size>, 0> mass_scale_;
+    JF_ROLLED for (auto column_ = team.columns<Format>(D_); column_.remains(); column_.advance()) {
+      const auto mass_ = Format::Wide::load(sum_, b_ * D_, column_);
+      teams::Row<real, size> part_;
+      JF_EACH(k, size) part_[k] = teams::scale_for(mass_[k]);
+      mass_scale_.put(team, column_.chunk, part_);
+    }
+    teams::Table<teams::Row<real, size>, 1> mass_reciprocal_;
+    JF_ROLLED for (auto column_ = team.columns<Format>(D_); column_.remains(); column_.advance()) {
+      const auto mass2_ = Format::Wide::load(sum_, b_ * D_, column_);
+      teams::Row<real, size> part2_;
+      JF_EACH(k, size) part2_[k] = teams::scaled_reciprocal(mass2_[k]);
+      mass_reciprocal_.put(team, column_.chunk, part2_);
+    }
     const bool i_start_and_ = i_start_ < i_stop_ && 0 < max_L_;
-    teams::Table<teams::Row<real, size>, 0> values_sum_;
+    teams::Table<teams::Row<real, size>, 2> values_sum_;
     if (i_start_and_) {
       if (!team.reaches(0) || team.cuts(iteration, i_start_, i_stop_)) return;
       JF_ROLLED for (auto column_ = team.columns<Format>(D_); column_.remains(); column_.advance()) {
-        const auto mass_ = Format::Wide::load(sum_, b_ * D_, column_);
         const auto top_ = Format::Wide::load(max_, b_ * D_, column_);
         teams::Row<real, size> values_sum2_;
         JF_EACH(k, size) values_sum2_[k] = real(0.0);
         auto values_sum2_aside_ = teams::long_sum(values_sum2_);
-        JF_TWICE for (auto cursor = team.deal(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
-          const i64 i_ = cursor.index();
-          if (i_ - i_start_ < max_L_) {
-            const auto grad_shares_row_ = Format::Own::load(grad_shares_, i_ * D_, column_);
-            const auto values_row_ = Format::Own::load(values_, i_ * D_, column_);
-            JF_EACH(k, size) values_sum2_[k] += -(grad_shares_row_[k] / mass_[k] * (::exp(values_row_[k] - top_[k]) / mass_[k]));
+        JF_ROLLED for (auto cursor = team.deal<turns>(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
+          const auto taken_ = cursor.taken();
+          auto chosen_ = teams::Row<bool, turns>{};
+          auto grad_shares_bits_ = teams::Row<decltype(Format::Own::fetch(grad_shares_, 0, column_)), turns>{};
+          auto values_bits_ = teams::Row<decltype(Format::Own::fetch(values_, 0, column_)), turns>{};
+          JF_EACH(u, turns) {
+            const i64 i_ = cursor.index(u);
+            if (taken_[u]) chosen_[u] = i_ - i_start_ < max_L_;
+            grad_shares_bits_[u] = Format::Own::fetch(grad_shares_, i_ * D_, column_, chosen_[u]);
+            values_bits_[u] = Format::Own::fetch(values_, i_ * D_, column_, chosen_[u]);
           }
-          values_sum2_aside_.note(values_sum2_, 1);
+          const auto mass_scale_row_ = mass_scale_.get(team, column_.chunk);
+          const auto mass_reciprocal_row_ = mass_reciprocal_.get(team, column_.chunk);
+          JF_EACH(u, turns) {
+            if (chosen_[u]) {
+              const auto grad_shares_row_ = Format::Own::widened(grad_shares_, grad_shares_bits_[u]);
+              const auto values_row_ = Format::Own::widened(values_, values_bits_[u]);
+              JF_EACH(k, size) values_sum2_[k] += -(grad_shares_row_[k] * mass_scale_row_[k] * mass_reciprocal_row_[k] * (::exp(values_row_[k] - top_[k]) * mass_scale_row_[k] * mass_reciprocal_row_[k]));
+            }
+          }
+          values_sum2_aside_.note(values_sum2_, turns);
         }
         values_sum2_aside_.finish(values_sum2_);
         team.merge<teams::Sum>(values_sum2_, 0, column_.chunk);
@@ -52,44 +81,63 @@ struct op__backward__jagged_softmax_3_rows_step1 {
     }
     if (!team.reaches(1)) return;
     if (team.cuts(iteration, i_start_, i_stop_)) return;
-    JF_ROLLED for (auto cursor = team.deal(1, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
-      const i64 i_ = cursor.index();
-      const bool i_lt_ = i_ - i_start_ < max_L_;
+    JF_ROLLED for (auto cursor = team.deal<turns>(1, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
+      const auto taken2_ = cursor.taken();
+      auto i_lt_ = teams::Row<bool, turns>{};
+      JF_EACH(u, turns) {
+        const i64 i_ = cursor.index(u);
+        if (taken2_[u]) i_lt_[u] = i_ - i_start_ < max_L_;
+      }
       JF_ROLLED for (auto column_ = team.columns<Format>(D_); column_.remains(); column_.advance()) {
-        teams::Row<real, size> sum_chosen_;
-        if (i_lt_) {
-          const auto sum_row_ = Format::Wide::load(sum_, b_ * D_, column_);
-          JF_EACH(k, size) sum_chosen_[k] = sum_row_[k];
-        } else {
-          JF_EACH(k, size) sum_chosen_[k] = real{};
+        auto chosen4_ = teams::Row<bool, turns>{};
+        auto grad_shares_bits2_ = teams::Row<decltype(Format::Own::fetch(grad_shares_, 0, column_)), turns>{};
+        auto values_bits2_ = teams::Row<decltype(Format::Own::fetch(values_, 0, column_)), turns>{};
+        JF_EACH(u, turns) {
+          const i64 i_ = cursor.index(u);
+          if (taken2_[u]) chosen4_[u] = i_lt_[u];
+          grad_shares_bits2_[u] = Format::Own::fetch(grad_shares_, i_ * D_, column_, chosen4_[u]);
+          values_bits2_[u] = Format::Own::fetch(values_, i_ * D_, column_, chosen4_[u]);
         }
-        teams::Row<real, size> mass2_;
-        JF_EACH(k, size) mass2_[k] = sum_chosen_[k];
-        teams::Row<real, size> max_chosen_;
-        if (i_lt_) {
-          const auto max_row_ = Format::Wide::load(max_, b_ * D_, column_);
-          JF_EACH(k, size) max_chosen_[k] = max_row_[k];
-        } else {
-          JF_EACH(k, size) max_chosen_[k] = real{};
+        auto chosen2_ = teams::Row<bool, turns>{};
+        auto max_row_ = teams::Row<real, size>{};
+        auto chosen3_ = teams::Row<bool, turns>{};
+        const auto mass_scale_row2_ = mass_scale_.get(team, column_.chunk);
+        const auto mass_reciprocal_row2_ = mass_reciprocal_.get(team, column_.chunk);
+        auto chosen5_ = teams::Row<bool, turns>{};
+        const auto values_sum_row_ = values_sum_.get(team, column_.chunk);
+        auto chosen6_ = teams::Row<bool, turns>{};
+        auto chosen7_ = teams::Row<bool, turns>{};
+        JF_EACH(u, turns) {
+          const i64 i_ = cursor.index(u);
+          if (taken2_[u]) chosen2_[u] = i_lt_[u];
         }
-        teams::Row<real, size> top2_;
-        JF_EACH(k, size) top2_[k] = max_chosen_[k];
-        teams::Row<real, size> grad_shares_chosen_;
-        if (i_lt_) {
-          const auto grad_shares_row2_ = Format::Own::load(grad_shares_, i_ * D_, column_);
-          teams::Row<real, size> values_sum_chosen_;
-          if (i_start_and_) {
-            const auto values_sum_row_ = values_sum_.get(team, column_.chunk);
-            JF_EACH(k, size) values_sum_chosen_[k] = values_sum_row_[k];
-          } else {
-            JF_EACH(k, size) values_sum_chosen_[k] = real(0.0);
+        if (teams::any(chosen2_)) max_row_ = Format::Wide::load(max_, b_ * D_, column_);
+        auto max_chosen_ = teams::Row<teams::Row<real, size>, turns>{};
+        auto top2_ = teams::Row<teams::Row<real, size>, turns>{};
+        auto grad_shares_chosen_ = teams::Row<teams::Row<real, size>, turns>{};
+        auto grad_shares_row2_ = teams::Row<teams::Row<real, size>, turns>{};
+        auto values_sum_chosen_ = teams::Row<teams::Row<real, size>, turns>{};
+        JF_EACH(u, turns) {
+          const i64 i_ = cursor.index(u);
+          if (chosen2_[u]) JF_EACH(k, size) max_chosen_[u][k] = max_row_[k];
+          if (taken2_[u]) chosen3_[u] = !i_lt_[u];
+          if (chosen3_[u]) JF_EACH(k, size) max_chosen_[u][k] = real{};
+          if (taken2_[u]) JF_EACH(k, size) top2_[u][k] = max_chosen_[u][k];
+          if (chosen4_[u]) {
+            grad_shares_row2_[u] = Format::Own::widened(grad_shares_, grad_shares_bits2_[u]);
+            chosen5_[u] = i_start_and_;
           }
-          const auto values_row2_ = Format::Own::load(values_, i_ * D_, column_);
-          JF_EACH(k, size) grad_shares_chosen_[k] = (grad_shares_row2_[k] / mass2_[k] + values_sum_chosen_[k]) * ::exp(values_row2_[k] - top2_[k]);
-        } else {
-          JF_EACH(k, size) grad_shares_chosen_[k] = real(0.0);
+          if (chosen5_[u]) JF_EACH(k, size) values_sum_chosen_[u][k] = values_sum_row_[k];
+          if (chosen4_[u]) chosen6_[u] = !i_start_and_;
+          if (chosen6_[u]) JF_EACH(k, size) values_sum_chosen_[u][k] = real(0.0);
+          if (chosen4_[u]) {
+            const auto values_row2_ = Format::Own::widened(values_, values_bits2_[u]);
+            JF_EACH(k, size) grad_shares_chosen_[u][k] = (grad_shares_row2_[u][k] * mass_scale_row2_[k] * mass_reciprocal_row2_[k] + values_sum_chosen_[u][k]) * ::exp(values_row2_[k] - top2_[u][k]);
+          }
+          if (taken2_[u]) chosen7_[u] = !i_lt_[u];
+          if (chosen7_[u]) JF_EACH(k, size) grad_shares_chosen_[u][k] = real(0.0);
+          if (taken2_[u]) Format::Own::store(grad_values_, i_ * D_, column_, grad_shares_chosen_[u]);
         }
-        Format::Own::store(grad_values_, i_ * D_, column_, grad_shares_chosen_);
       }
     }
   }
@@ -99,17 +147,17 @@ void op__backward__jagged_softmax_3_rows(jf::Device& device, i64 B_, const jf::T
   if (B_ <= 0) return;
   const auto fit = in_double ? teams::Fit::Doubles : teams::fit_of({jf::as_list(grad_shares_), jf::as_list(values_), jf::as_list(grad_values_)}, {jf::as_list(sum_), jf::as_list(max_)}, {D_});
   const i64 width = teams::greatest({D_});
-  teams::Work work;
+  teams::Work work{};
 
   work.iterations = B_;
   work.width = width;
   work.inner = teams::greatest({teams::most_rows({jf::as_list(grad_shares_), jf::as_list(values_), jf::as_list(grad_values_)})});
   work.reductions = 1;
-  work.tables = 1;
+  work.tables = 3;
   work.element_bytes = 0;
   work.nested = false;
   work.inner_stores = true;
-  teams::launch<2, teams::Float32, teams::SixteenBits, teams::Floats, teams::Doubles>(
+  teams::launch<255, teams::Float32, teams::Float16, teams::Bfloat16, teams::Floats, teams::Doubles>(
       device, op__backward__jagged_softmax_3_rows_step1{x_offsets_, D_, grad_values_, max_L_, grad_shares_, sum_, values_, max_}, work, fit);
 }
 

@@ -14,19 +14,25 @@ struct op__backward__jagged_sum_3_rows_step1 {
   jf::Array<jf::Half, jf::BFloat16, float, double> grad_values_;
   jf::Array<jf::Half, jf::BFloat16, float, double> grad_pooled_;
 
+  static constexpr bool kCuts = true;
+
   template <class Format>
   JF_DEVICE void run(const teams::Team& team, i64 iteration) const {
     using real [[maybe_unused]] = typename Format::Real;
     [[maybe_unused]] constexpr int size = Format::kSize;
+    constexpr int turns = Format::template kTurns<1>;
     const i64 b_ = iteration;
     const i64 i_start_ = offsets_[b_];
     const i64 i_stop_ = offsets_[b_ + 1];
     if (team.cuts(iteration, i_start_, i_stop_)) return;
-    JF_ROLLED for (auto cursor = team.deal(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
-      const i64 i_ = cursor.index();
+    JF_ROLLED for (auto cursor = team.deal<turns>(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
+      const auto taken_ = cursor.taken();
       JF_ROLLED for (auto column_ = team.columns<Format>(D_); column_.remains(); column_.advance()) {
         const auto grad_pooled_row_ = Format::Own::load(grad_pooled_, b_ * D_, column_);
-        Format::Own::store(grad_values_, i_ * D_, column_, grad_pooled_row_);
+        JF_EACH(u, turns) {
+          const i64 i_ = cursor.index(u);
+          if (taken_[u]) Format::Own::store(grad_values_, i_ * D_, column_, grad_pooled_row_);
+        }
       }
     }
   }
@@ -36,7 +42,7 @@ void op__backward__jagged_sum_3_rows(jf::Device& device, i64 B_, const jf::Tenso
   if (B_ <= 0) return;
   const auto fit = in_double ? teams::Fit::Doubles : teams::fit_of({jf::as_list(grad_pooled_), jf::as_list(grad_values_)}, {}, {D_});
   const i64 width = teams::greatest({D_});
-  teams::Work work;
+  teams::Work work{};
 
   work.iterations = B_;
   work.width = width;
@@ -46,7 +52,7 @@ void op__backward__jagged_sum_3_rows(jf::Device& device, i64 B_, const jf::Tenso
   work.element_bytes = 0;
   work.nested = false;
   work.inner_stores = true;
-  teams::launch<2, teams::Float32, teams::SixteenBits, teams::Floats, teams::Doubles>(
+  teams::launch<128, teams::Float32, teams::Float16, teams::Bfloat16, teams::Floats, teams::Doubles>(
       device, op__backward__jagged_sum_3_rows_step1{offsets_, D_, grad_values_, grad_pooled_}, work, fit);
 }
 

@@ -26,41 +26,88 @@ struct op__backward__target_attention_4_rows_step1 {
   bool wants_query_;
   jf::Array<jf::Half, jf::BFloat16, float, double> grad_query_;
 
+  static constexpr bool kCuts = true;
+
   template <class Format>
   JF_DEVICE void run(const teams::Team& team, i64 iteration) const {
     using real [[maybe_unused]] = typename Format::Real;
     [[maybe_unused]] constexpr int size = Format::kSize;
+    constexpr int turns = Format::template kTurns<1>;
     const i64 b_ = iteration;
     const i64 i_start_ = offsets_[b_];
     const i64 i_stop_ = offsets_[b_ + 1];
-    const auto query_dot_keys_at_ = [&](i64 i_) JF_LAMBDA {
-      real query_dot_keys_ = real(0.0);
+    const auto query_dot_keys_at_turns_ = [&](const auto& turns_) JF_LAMBDA {
+      JF_TURNS_OF(turns_);
+      const auto taken4_ = turns_.taken();
+      auto query_dot_keys_ = teams::Row<real, turns>{};
+      JF_EACH(u, turns) {
+        const i64 i_ = turns_.index(u);
+        if (taken4_[u]) query_dot_keys_[u] = real(0.0);
+      }
       auto query_dot_keys_aside_ = teams::long_sum(query_dot_keys_);
       JF_ROLLED for (auto column_ = team.columns<Format>(D_); column_.remains(); column_.advance()) {
+        auto keys_bits2_ = teams::Row<decltype(Format::Own::fetch(keys_, 0, column_)), turns>{};
+        JF_EACH(u, turns) {
+          const i64 i_ = turns_.index(u);
+          keys_bits2_[u] = Format::Own::fetch(keys_, i_ * D_, column_, taken4_[u]);
+        }
         const auto query_row_ = Format::Own::load(query_, b_ * D_, column_);
-        const auto keys_row2_ = Format::Own::load(keys_, i_ * D_, column_);
-        JF_EACH(k, size) if (column_.has(k)) query_dot_keys_ += query_row_[k] * keys_row2_[k];
+        JF_EACH(u, turns) {
+          const i64 i_ = turns_.index(u);
+          if (taken4_[u]) {
+            const auto keys_row2_ = Format::Own::widened(keys_, keys_bits2_[u]);
+            JF_EACH(k, size) if (column_.has(k)) query_dot_keys_[u] += query_row_[k] * keys_row2_[k];
+          }
+        }
         query_dot_keys_aside_.note(query_dot_keys_, size);
       }
       query_dot_keys_aside_.finish(query_dot_keys_);
       team.merge_lanes<teams::Sum>(query_dot_keys_);
-      return query_dot_keys_;
+      auto result_ = teams::Row<real, turns>{};
+      JF_EACH(u, turns) {
+        const i64 i_ = turns_.index(u);
+        if (taken4_[u]) result_[u] = query_dot_keys_[u];
+      }
+      return result_;
     };
     JF_MEMO(query_dot_keys_at_memo_, real);
-    const real top_ = real(max_[b_]);
-    const real mass_ = real(sum_[b_]);
-    const auto grad_pooled_dot_values_at_ = [&](i64 i_) JF_LAMBDA {
-      real grad_pooled_dot_values_ = real(0.0);
+    const real top_ = teams::Numbers<real>::load(max_, b_);
+    const real mass_ = teams::Numbers<real>::load(sum_, b_);
+    const real mass_scale_ = teams::scale_for(mass_);
+    const real mass_reciprocal_ = teams::scaled_reciprocal(mass_);
+    const auto grad_pooled_dot_values_at_turns_ = [&](const auto& turns2_) JF_LAMBDA {
+      JF_TURNS_OF(turns2_);
+      const auto taken5_ = turns2_.taken();
+      auto grad_pooled_dot_values_ = teams::Row<real, turns>{};
+      JF_EACH(u, turns) {
+        const i64 i_ = turns2_.index(u);
+        if (taken5_[u]) grad_pooled_dot_values_[u] = real(0.0);
+      }
       auto grad_pooled_dot_values_aside_ = teams::long_sum(grad_pooled_dot_values_);
       JF_ROLLED for (auto column2_ = team.columns<Format>(E_); column2_.remains(); column2_.advance()) {
+        auto values_bits_ = teams::Row<decltype(Format::Own::fetch(values_, 0, column2_)), turns>{};
+        JF_EACH(u, turns) {
+          const i64 i_ = turns2_.index(u);
+          values_bits_[u] = Format::Own::fetch(values_, i_ * E_, column2_, taken5_[u]);
+        }
         const auto grad_pooled_row_ = Format::Own::load(grad_pooled_, b_ * E_, column2_);
-        const auto values_row_ = Format::Own::load(values_, i_ * E_, column2_);
-        JF_EACH(k, size) if (column2_.has(k)) grad_pooled_dot_values_ += grad_pooled_row_[k] * values_row_[k];
+        JF_EACH(u, turns) {
+          const i64 i_ = turns2_.index(u);
+          if (taken5_[u]) {
+            const auto values_row_ = Format::Own::widened(values_, values_bits_[u]);
+            JF_EACH(k, size) if (column2_.has(k)) grad_pooled_dot_values_[u] += grad_pooled_row_[k] * values_row_[k];
+          }
+        }
         grad_pooled_dot_values_aside_.note(grad_pooled_dot_values_, size);
       }
       grad_pooled_dot_values_aside_.finish(grad_pooled_dot_values_);
       team.merge_lanes<teams::Sum>(grad_pooled_dot_values_);
-      return grad_pooled_dot_values_;
+      auto result2_ = teams::Row<real, turns>{};
+      JF_EACH(u, turns) {
+        const i64 i_ = turns2_.index(u);
+        if (taken5_[u]) result2_[u] = grad_pooled_dot_values_[u];
+      }
+      return result2_;
     };
     JF_MEMO(grad_pooled_dot_values_at_memo_, real);
     real score_sum_ = real{};
@@ -68,13 +115,18 @@ struct op__backward__target_attention_4_rows_step1 {
       if (!team.reaches(0) || team.cuts(iteration, i_start_, i_stop_)) return;
       real score_sum2_ = real(0.0);
       auto score_sum2_aside_ = teams::long_sum(score_sum2_);
-      JF_ROLLED for (auto cursor = team.deal(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
-        const i64 i_ = cursor.index();
-        const real grad_pooled_dot_values2_ = grad_pooled_dot_values_at_memo_.compute(team, cursor, grad_pooled_dot_values_at_);
-        const real query_dot_keys2_ = query_dot_keys_at_memo_.compute(team, cursor, query_dot_keys_at_);
-        const real score_ = real(scale_) * query_dot_keys2_;
-        score_sum2_ += -(grad_pooled_dot_values2_ / mass_ * (::exp(score_ - top_) / mass_));
-        score_sum2_aside_.note(score_sum2_, 1);
+      JF_ROLLED for (auto cursor = team.deal<turns>(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
+        const auto taken_ = cursor.taken();
+        const auto grad_pooled_dot_values2_ = grad_pooled_dot_values_at_memo_.compute(team, cursor, taken_, grad_pooled_dot_values_at_turns_);
+        const auto query_dot_keys2_ = query_dot_keys_at_memo_.compute(team, cursor, taken_, query_dot_keys_at_turns_);
+        JF_EACH(u, turns) {
+          const i64 i_ = cursor.index(u);
+          if (taken_[u]) {
+            const real score_ = real(scale_) * query_dot_keys2_[u];
+            score_sum2_ += -(grad_pooled_dot_values2_[u] * mass_scale_ * mass_reciprocal_ * (::exp(score_ - top_) * mass_scale_ * mass_reciprocal_));
+          }
+        }
+        score_sum2_aside_.note(score_sum2_, turns);
       }
       score_sum2_aside_.finish(score_sum2_);
       team.merge<teams::Sum>(score_sum2_, 0);
@@ -88,15 +140,25 @@ struct op__backward__target_attention_4_rows_step1 {
         teams::Row<real, size> keys_sum2_;
         JF_EACH(k, size) keys_sum2_[k] = real(0.0);
         auto keys_sum2_aside_ = teams::long_sum(keys_sum2_);
-        JF_ROLLED for (auto cursor = team.deal(1, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
-          const i64 i_ = cursor.index();
-          const real grad_pooled_dot_values3_ = grad_pooled_dot_values_at_memo_.recall(team, cursor, grad_pooled_dot_values_at_);
-          const real query_dot_keys3_ = query_dot_keys_at_memo_.recall(team, cursor, query_dot_keys_at_);
-          const real score2_ = real(scale_) * query_dot_keys3_;
-          const real score_mul_ = (grad_pooled_dot_values3_ / mass_ + score_sum_) * ::exp(score2_ - top_) * real(scale_);
-          const auto keys_row_ = Format::Own::load(keys_, i_ * D_, column_);
-          JF_EACH(k, size) keys_sum2_[k] += score_mul_ * keys_row_[k];
-          keys_sum2_aside_.note(keys_sum2_, 1);
+        JF_ROLLED for (auto cursor = team.deal<turns>(1, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
+          const auto taken2_ = cursor.taken();
+          const auto grad_pooled_dot_values3_ = grad_pooled_dot_values_at_memo_.recall(team, cursor, taken2_, grad_pooled_dot_values_at_turns_);
+          const auto query_dot_keys3_ = query_dot_keys_at_memo_.recall(team, cursor, taken2_, query_dot_keys_at_turns_);
+          auto keys_bits_ = teams::Row<decltype(Format::Own::fetch(keys_, 0, column_)), turns>{};
+          JF_EACH(u, turns) {
+            const i64 i_ = cursor.index(u);
+            keys_bits_[u] = Format::Own::fetch(keys_, i_ * D_, column_, taken2_[u]);
+          }
+          JF_EACH(u, turns) {
+            const i64 i_ = cursor.index(u);
+            if (taken2_[u]) {
+              const real score2_ = real(scale_) * query_dot_keys3_[u];
+              const real score_mul_ = (grad_pooled_dot_values3_[u] * mass_scale_ * mass_reciprocal_ + score_sum_) * ::exp(score2_ - top_) * real(scale_);
+              const auto keys_row_ = Format::Own::widened(keys_, keys_bits_[u]);
+              JF_EACH(k, size) keys_sum2_[k] += score_mul_ * keys_row_[k];
+            }
+          }
+          keys_sum2_aside_.note(keys_sum2_, turns);
         }
         keys_sum2_aside_.finish(keys_sum2_);
         team.merge<teams::Sum>(keys_sum2_, 1, column_.chunk);
@@ -107,34 +169,63 @@ struct op__backward__target_attention_4_rows_step1 {
     if (!team.reaches(2)) return;
     if (wants_values_ || wants_keys_) {
       if (team.cuts(iteration, i_start_, i_stop_)) return;
-      JF_ROLLED for (auto cursor = team.deal(2, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
-        const i64 i_ = cursor.index();
-        real query_dot_keys4_ = real{};
-        const real query_dot_keys5_ = query_dot_keys_at_memo_.recall(team, cursor, query_dot_keys_at_);
-        query_dot_keys4_ = query_dot_keys5_;
-        const real score3_ = real(scale_) * query_dot_keys4_;
-        const real score_exp_ = ::exp(score3_ - top_);
-        const real score_quotient_ = score_exp_ / mass_;
-        real grad_pooled_dot_values4_ = real{};
-        if (wants_keys_) {
-          const real grad_pooled_dot_values5_ = grad_pooled_dot_values_at_memo_.recall(team, cursor, grad_pooled_dot_values_at_);
-          grad_pooled_dot_values4_ = grad_pooled_dot_values5_;
+      JF_ROLLED for (auto cursor = team.deal<turns>(2, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
+        const auto taken3_ = cursor.taken();
+        auto query_dot_keys4_ = teams::Row<real, turns>{};
+        JF_EACH(u, turns) {
+          const i64 i_ = cursor.index(u);
+          if (taken3_[u]) query_dot_keys4_[u] = real{};
         }
-        const real score_mul2_ = (grad_pooled_dot_values4_ / mass_ + score_sum_) * score_exp_ * real(scale_);
+        const auto query_dot_keys5_ = query_dot_keys_at_memo_.recall(team, cursor, taken3_, query_dot_keys_at_turns_);
+        auto score_exp_ = teams::Row<real, turns>{};
+        auto score_mul2_ = teams::Row<real, turns>{};
+        auto grad_pooled_dot_values4_ = teams::Row<real, turns>{};
+        JF_EACH(u, turns) {
+          const i64 i_ = cursor.index(u);
+          if (taken3_[u]) {
+            query_dot_keys4_[u] = query_dot_keys5_[u];
+            const real score3_ = real(scale_) * query_dot_keys4_[u];
+            score_exp_[u] = ::exp(score3_ - top_);
+            score_mul2_[u] = score_exp_[u] * mass_scale_ * mass_reciprocal_;
+            grad_pooled_dot_values4_[u] = real{};
+          }
+        }
+        if (wants_keys_) {
+          const auto grad_pooled_dot_values5_ = grad_pooled_dot_values_at_memo_.recall(team, cursor, taken3_, grad_pooled_dot_values_at_turns_);
+          JF_EACH(u, turns) {
+            const i64 i_ = cursor.index(u);
+            if (taken3_[u]) grad_pooled_dot_values4_[u] = grad_pooled_dot_values5_[u];
+          }
+        }
+        auto score_mul3_ = teams::Row<real, turns>{};
+        JF_EACH(u, turns) {
+          const i64 i_ = cursor.index(u);
+          if (taken3_[u]) score_mul3_[u] = (grad_pooled_dot_values4_[u] * mass_scale_ * mass_reciprocal_ + score_sum_) * score_exp_[u] * real(scale_);
+        }
         if (wants_values_) {
           JF_ROLLED for (auto column2_ = team.columns<Format>(E_); column2_.remains(); column2_.advance()) {
             const auto grad_pooled_row2_ = Format::Own::load(grad_pooled_, b_ * E_, column2_);
-            teams::Row<real, size> grad_values_row_;
-            JF_EACH(k, size) grad_values_row_[k] = grad_pooled_row2_[k] * score_quotient_;
-            Format::Own::store(grad_values_, i_ * E_, column2_, grad_values_row_);
+            JF_EACH(u, turns) {
+              const i64 i_ = cursor.index(u);
+              if (taken3_[u]) {
+                teams::Row<real, size> grad_values_row_;
+                JF_EACH(k, size) grad_values_row_[k] = grad_pooled_row2_[k] * score_mul2_[u];
+                Format::Own::store(grad_values_, i_ * E_, column2_, grad_values_row_);
+              }
+            }
           }
         }
         if (wants_keys_) {
           JF_ROLLED for (auto column_ = team.columns<Format>(D_); column_.remains(); column_.advance()) {
             const auto query_row2_ = Format::Own::load(query_, b_ * D_, column_);
-            teams::Row<real, size> grad_keys_row_;
-            JF_EACH(k, size) grad_keys_row_[k] = score_mul2_ * query_row2_[k];
-            Format::Own::store(grad_keys_, i_ * D_, column_, grad_keys_row_);
+            JF_EACH(u, turns) {
+              const i64 i_ = cursor.index(u);
+              if (taken3_[u]) {
+                teams::Row<real, size> grad_keys_row_;
+                JF_EACH(k, size) grad_keys_row_[k] = score_mul3_[u] * query_row2_[k];
+                Format::Own::store(grad_keys_, i_ * D_, column_, grad_keys_row_);
+              }
+            }
           }
         }
       }
@@ -154,7 +245,7 @@ void op__backward__target_attention_4_rows(jf::Device& device, i64 B_, bool want
   if (B_ <= 0) return;
   const auto fit = in_double ? teams::Fit::Doubles : teams::fit_of({jf::as_list(grad_pooled_), jf::as_list(query_), jf::as_list(keys_), jf::as_list(grad_values_), jf::as_list(values_), jf::as_list(grad_keys_), jf::as_list(grad_query_)}, {}, {D_, E_});
   const i64 width = teams::greatest({D_, E_});
-  teams::Work work;
+  teams::Work work{};
 
   work.iterations = B_;
   work.width = width;
@@ -164,7 +255,7 @@ void op__backward__target_attention_4_rows(jf::Device& device, i64 B_, bool want
   work.element_bytes = 0;
   work.nested = false;
   work.inner_stores = true;
-  teams::launch<2, teams::Float32, teams::SixteenBits, teams::Floats, teams::Doubles>(
+  teams::launch<128, teams::Float32, teams::Float16, teams::Bfloat16, teams::Floats, teams::Doubles>(
       device, op__backward__target_attention_4_rows_step1{wants_values_, wants_keys_, offsets_, E_, grad_values_, grad_pooled_, scale_, D_, query_, keys_, max_, sum_, grad_keys_, values_, wants_query_, grad_query_}, work, fit);
 }
 

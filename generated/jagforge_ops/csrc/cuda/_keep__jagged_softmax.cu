@@ -4,7 +4,7 @@
 #include "cuda/clear.cuh"
 
 #include "../ops/_keep__jagged_softmax.h"
-#include "_keep__jagged_softmax-step3.cuh"
+#include "_keep__jagged_softmax-step4.cuh"
 
 namespace jagforge_ops::op__keep__jagged_softmax {
 

@@ -17,27 +17,48 @@ struct op_add_position_embeddings_4_rows_step1 {
   bool from_end_;
   i64 P_;
 
+  static constexpr bool kCuts = true;
+
   template <class Format>
   JF_DEVICE void run(const teams::Team& team, i64 iteration) const {
     using real [[maybe_unused]] = typename Format::Real;
     [[maybe_unused]] constexpr int size = Format::kSize;
+    constexpr int turns = Format::template kTurns<2>;
     const i64 b_ = iteration;
     const i64 i_start_ = offsets_[b_];
     const i64 i_stop_ = offsets_[b_ + 1];
     const i64 i_stop_sub_ = i_stop_ - i_start_ - 1;
     const i64 P_sub_ = P_ - 1;
     if (team.cuts(iteration, i_start_, i_stop_)) return;
-    JF_ROLLED for (auto cursor = team.deal(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
-      const i64 i_ = cursor.index();
-      const i64 i_position_ = i_ - i_start_;
-      const i64 place_ = from_end_ ? i_stop_sub_ - i_position_ : i_position_;
-      const i64 place_min_ = jf::min<i64>(place_, P_sub_);
+    JF_ROLLED for (auto cursor = team.deal<turns>(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
+      const auto taken_ = cursor.taken();
+      auto place_min_ = teams::Row<i64, turns>{};
+      JF_EACH(u, turns) {
+        const i64 i_ = cursor.index(u);
+        if (taken_[u]) {
+          const i64 i_position_ = i_ - i_start_;
+          const i64 place_ = from_end_ ? i_stop_sub_ - i_position_ : i_position_;
+          place_min_[u] = jf::min<i64>(place_, P_sub_);
+        }
+      }
       JF_ROLLED for (auto column_ = team.columns<Format>(D_); column_.remains(); column_.advance()) {
-        const auto values_row_ = Format::Own::load(values_, i_ * D_, column_);
-        const auto table_row_ = Format::Own::load(table_, place_min_ * D_, column_);
-        teams::Row<real, size> sums_row_;
-        JF_EACH(k, size) sums_row_[k] = values_row_[k] + table_row_[k];
-        Format::Own::store(sums_, i_ * D_, column_, sums_row_);
+        auto values_bits_ = teams::Row<decltype(Format::Own::fetch(values_, 0, column_)), turns>{};
+        auto table_bits_ = teams::Row<decltype(Format::Own::fetch(table_, 0, column_)), turns>{};
+        JF_EACH(u, turns) {
+          const i64 i_ = cursor.index(u);
+          values_bits_[u] = Format::Own::fetch(values_, i_ * D_, column_, taken_[u]);
+          table_bits_[u] = Format::Own::fetch(table_, place_min_[u] * D_, column_, taken_[u]);
+        }
+        JF_EACH(u, turns) {
+          const i64 i_ = cursor.index(u);
+          if (taken_[u]) {
+            const auto values_row_ = Format::Own::widened(values_, values_bits_[u]);
+            const auto table_row_ = Format::Own::widened(table_, table_bits_[u]);
+            teams::Row<real, size> sums_row_;
+            JF_EACH(k, size) sums_row_[k] = values_row_[k] + table_row_[k];
+            Format::Own::store(sums_, i_ * D_, column_, sums_row_);
+          }
+        }
       }
     }
   }
@@ -47,7 +68,7 @@ void op_add_position_embeddings_4_rows(jf::Device& device, i64 B_, const jf::Ten
   if (B_ <= 0) return;
   const auto fit = in_double ? teams::Fit::Doubles : teams::fit_of({jf::as_list(values_), jf::as_list(table_), jf::as_list(sums_)}, {}, {D_});
   const i64 width = teams::greatest({D_});
-  teams::Work work;
+  teams::Work work{};
 
   work.iterations = B_;
   work.width = width;
@@ -57,7 +78,7 @@ void op_add_position_embeddings_4_rows(jf::Device& device, i64 B_, const jf::Ten
   work.element_bytes = 0;
   work.nested = false;
   work.inner_stores = true;
-  teams::launch<2, teams::Float32, teams::SixteenBits, teams::Floats, teams::Doubles>(
+  teams::launch<128, teams::Float32, teams::Float16, teams::Bfloat16, teams::Floats, teams::Doubles>(
       device, op_add_position_embeddings_4_rows_step1{offsets_, D_, sums_, values_, table_, from_end_, P_}, work, fit);
 }
 

@@ -19,10 +19,13 @@ struct op_batched_dense_vec_jagged_2d_mul_2_rows_step1 {
   jf::Array<jf::Half, jf::BFloat16, float, double> a_values_;
   jf::Divider by_R_;
 
+  static constexpr bool kCuts = true;
+
   template <class Format>
   JF_DEVICE void run(const teams::Team& team, i64 iteration) const {
     using real [[maybe_unused]] = typename Format::Real;
     [[maybe_unused]] constexpr int size = Format::kSize;
+    constexpr int turns = Format::template kTurns<1>;
     const i64 h_ = by_R_.mod(iteration);
     const i64 b_ = by_R_.div(iteration);
     const i64 h_stop_ = B_ > 0 ? jf::div<i64>(R_, B_) : 1;
@@ -35,14 +38,26 @@ struct op_batched_dense_vec_jagged_2d_mul_2_rows_step1 {
       teams::Row<real, size> a_values_sum2_;
       JF_EACH(k, size) a_values_sum2_[k] = real(0.0);
       auto a_values_sum2_aside_ = teams::long_sum(a_values_sum2_);
-      JF_TWICE for (auto cursor = team.deal(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
-        const i64 i_ = cursor.index();
-        if (i_ - i_start_ < M_) {
-          const real v_at_ = real(double(Format::Own::load(v_, (b_ * h_stop_ + h_) * M_ + (i_ - i_start_))));
-          const auto a_values_row_ = Format::Own::load(a_values_, (i_ * h_stop_ + h_) * W_div_, column_);
-          JF_EACH(k, size) a_values_sum2_[k] += v_at_ * a_values_row_[k];
+      JF_ROLLED for (auto cursor = team.deal<turns>(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
+        const auto taken_ = cursor.taken();
+        auto chosen_ = teams::Row<bool, turns>{};
+        auto v_bits_ = teams::Row<decltype(Format::Own::fetch(v_, 0)), turns>{};
+        auto a_values_bits_ = teams::Row<decltype(Format::Own::fetch(a_values_, 0, column_)), turns>{};
+        JF_EACH(u, turns) {
+          const i64 i_ = cursor.index(u);
+          if (taken_[u]) chosen_[u] = i_ - i_start_ < M_;
+          if (chosen_[u]) v_bits_[u] = Format::Own::fetch(v_, (b_ * h_stop_ + h_) * M_ + (i_ - i_start_));
+          a_values_bits_[u] = Format::Own::fetch(a_values_, (i_ * h_stop_ + h_) * W_div_, column_, chosen_[u]);
         }
-        a_values_sum2_aside_.note(a_values_sum2_, 1);
+        JF_EACH(u, turns) {
+          const i64 i_ = cursor.index(u);
+          if (chosen_[u]) {
+            const real v_at_ = real(double(Format::Own::widened(v_, v_bits_[u])));
+            const auto a_values_row_ = Format::Own::widened(a_values_, a_values_bits_[u]);
+            JF_EACH(k, size) a_values_sum2_[k] += v_at_ * a_values_row_[k];
+          }
+        }
+        a_values_sum2_aside_.note(a_values_sum2_, turns);
       }
       a_values_sum2_aside_.finish(a_values_sum2_);
       team.merge<teams::Sum>(a_values_sum2_, 0, column_.chunk);
@@ -63,7 +78,7 @@ void op_batched_dense_vec_jagged_2d_mul_2_rows(jf::Device& device, i64 B_, i64 R
   if (jf::saturating_mul(B_, (B_ > 0 ? jf::div<i64>(R_, B_) : 1)) <= 0) return;
   const auto fit = in_double ? teams::Fit::Doubles : teams::fit_of({jf::as_list(a_values_), jf::as_list(pooled_)}, {}, {jf::div<i64>(W_, jf::max<i64>(B_ > 0 ? jf::div<i64>(R_, B_) : 1, 1))});
   const i64 width = teams::greatest({jf::div<i64>(W_, jf::max<i64>(B_ > 0 ? jf::div<i64>(R_, B_) : 1, 1))});
-  teams::Work work;
+  teams::Work work{};
 
   work.iterations = jf::saturating_mul(B_, (B_ > 0 ? jf::div<i64>(R_, B_) : 1));
   work.width = width;
@@ -73,7 +88,7 @@ void op_batched_dense_vec_jagged_2d_mul_2_rows(jf::Device& device, i64 B_, i64 R
   work.element_bytes = 0;
   work.nested = false;
   work.inner_stores = false;
-  teams::launch<2, teams::Float32, teams::SixteenBits, teams::Floats, teams::Doubles>(
+  teams::launch<128, teams::Float32, teams::Float16, teams::Bfloat16, teams::Floats, teams::Doubles>(
       device, op_batched_dense_vec_jagged_2d_mul_2_rows_step1{B_, R_, W_, pooled_, a_offsets_, M_, v_, a_values_, jf::Divider(B_ > 0 ? jf::div<i64>(R_, B_) : 1)}, work, fit);
 }
 

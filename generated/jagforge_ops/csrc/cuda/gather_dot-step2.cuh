@@ -16,27 +16,58 @@ struct op_gather_dot_2_rows_step1 {
   jf::Array<jf::Half, jf::BFloat16, float, double> table_;
   jf::Array<int32_t, int64_t> ids_;
 
+  static constexpr bool kCuts = true;
+
   template <class Format>
   JF_DEVICE void run(const teams::Team& team, i64 iteration) const {
     using real [[maybe_unused]] = typename Format::Real;
     [[maybe_unused]] constexpr int size = Format::kSize;
+    constexpr int turns = Format::template kTurns<1>;
     const i64 b_ = iteration;
     if (team.cuts(iteration, 0, K_)) return;
-    JF_ROLLED for (auto cursor = team.deal(0, 0, K_); cursor.remains(); cursor.advance()) {
-      const i64 k_ = cursor.index();
-      const i64 b_at_ = b_ * K_ + k_;
-      const i64 ids_at_ = ids_[b_at_];
-      real queries_dot_table_ = real(0.0);
+    JF_ROLLED for (auto cursor = team.deal<turns>(0, 0, K_); cursor.remains(); cursor.advance()) {
+      const auto taken_ = cursor.taken();
+      auto b_at_ = teams::Row<i64, turns>{};
+      auto ids_bits_ = teams::Row<decltype(teams::Numbers<i64>::fetch(ids_, 0)), turns>{};
+      JF_EACH(u, turns) {
+        const i64 k_ = cursor.index(u);
+        if (taken_[u]) {
+          b_at_[u] = b_ * K_ + k_;
+          ids_bits_[u] = teams::Numbers<i64>::fetch(ids_, b_at_[u]);
+        }
+      }
+      auto ids_at_ = teams::Row<i64, turns>{};
+      auto queries_dot_table_ = teams::Row<real, turns>{};
+      JF_EACH(u, turns) {
+        const i64 k_ = cursor.index(u);
+        if (taken_[u]) {
+          ids_at_[u] = teams::Numbers<i64>::widened(ids_, ids_bits_[u]);
+          queries_dot_table_[u] = real(0.0);
+        }
+      }
       auto queries_dot_table_aside_ = teams::long_sum(queries_dot_table_);
       JF_ROLLED for (auto column_ = team.columns<Format>(D_); column_.remains(); column_.advance()) {
+        auto table_bits_ = teams::Row<decltype(Format::Own::fetch(table_, 0, column_)), turns>{};
+        JF_EACH(u, turns) {
+          const i64 k_ = cursor.index(u);
+          table_bits_[u] = Format::Own::fetch(table_, ids_at_[u] * D_, column_, taken_[u]);
+        }
         const auto queries_row_ = Format::Own::load(queries_, b_ * D_, column_);
-        const auto table_row_ = Format::Own::load(table_, ids_at_ * D_, column_);
-        JF_EACH(k, size) if (column_.has(k)) queries_dot_table_ += queries_row_[k] * table_row_[k];
+        JF_EACH(u, turns) {
+          const i64 k_ = cursor.index(u);
+          if (taken_[u]) {
+            const auto table_row_ = Format::Own::widened(table_, table_bits_[u]);
+            JF_EACH(k, size) if (column_.has(k)) queries_dot_table_[u] += queries_row_[k] * table_row_[k];
+          }
+        }
         queries_dot_table_aside_.note(queries_dot_table_, size);
       }
       queries_dot_table_aside_.finish(queries_dot_table_);
       team.merge_lanes<teams::Sum>(queries_dot_table_);
-      if (team.lane() == 0) scores_.store(b_at_, double(queries_dot_table_));
+      JF_EACH(u, turns) {
+        const i64 k_ = cursor.index(u);
+        if (taken_[u]) if (team.lane() == 0) scores_.store(b_at_[u], double(queries_dot_table_[u]));
+      }
     }
   }
 };
@@ -45,7 +76,7 @@ void op_gather_dot_2_rows(jf::Device& device, i64 B_, i64 K_, const jf::Tensor& 
   if (B_ <= 0) return;
   const auto fit = in_double ? teams::Fit::Doubles : teams::fit_of({jf::as_list(queries_), jf::as_list(table_)}, {}, {D_});
   const i64 width = teams::greatest({D_});
-  teams::Work work;
+  teams::Work work{};
 
   work.iterations = B_;
   work.width = width;
@@ -55,7 +86,7 @@ void op_gather_dot_2_rows(jf::Device& device, i64 B_, i64 K_, const jf::Tensor& 
   work.element_bytes = 0;
   work.nested = false;
   work.inner_stores = true;
-  teams::launch<2, teams::Float32, teams::SixteenBits, teams::Floats, teams::Doubles>(
+  teams::launch<128, teams::Float32, teams::Float16, teams::Bfloat16, teams::Floats, teams::Doubles>(
       device, op_gather_dot_2_rows_step1{K_, scores_, D_, queries_, table_, ids_}, work, fit);
 }
 

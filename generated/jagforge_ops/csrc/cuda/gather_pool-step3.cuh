@@ -16,10 +16,13 @@ struct op_gather_pool_3_rows_step1 {
   jf::Array<jf::Half, jf::BFloat16, float, double> table_;
   jf::Array<int32_t, int64_t> ids_;
 
+  static constexpr bool kCuts = true;
+
   template <class Format>
   JF_DEVICE void run(const teams::Team& team, i64 iteration) const {
     using real [[maybe_unused]] = typename Format::Real;
     [[maybe_unused]] constexpr int size = Format::kSize;
+    constexpr int turns = Format::template kTurns<1>;
     const i64 b_ = iteration;
     const i64 i_start_ = offsets_[b_];
     const i64 i_stop_ = offsets_[b_ + 1];
@@ -29,13 +32,33 @@ struct op_gather_pool_3_rows_step1 {
       teams::Row<real, size> table_sum2_;
       JF_EACH(k, size) table_sum2_[k] = real(0.0);
       auto table_sum2_aside_ = teams::long_sum(table_sum2_);
-      JF_TWICE for (auto cursor = team.deal(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
-        const i64 i_ = cursor.index();
-        const real weights_if_ = weights_.present ? real(weights_[i_]) : real(1.0);
-        const i64 ids_at_ = ids_[i_];
-        const auto table_row_ = Format::Own::load(table_, ids_at_ * D_, column_);
-        JF_EACH(k, size) table_sum2_[k] += weights_if_ * table_row_[k];
-        table_sum2_aside_.note(table_sum2_, 1);
+      JF_ROLLED for (auto cursor = team.deal<turns>(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
+        const auto taken_ = cursor.taken();
+        auto chosen_ = teams::Row<bool, turns>{};
+        auto weights_bits_ = teams::Row<decltype(teams::Numbers<real>::fetch(weights_, 0)), turns>{};
+        auto ids_bits_ = teams::Row<decltype(teams::Numbers<i64>::fetch(ids_, 0)), turns>{};
+        JF_EACH(u, turns) {
+          const i64 i_ = cursor.index(u);
+          if (taken_[u]) chosen_[u] = weights_.present;
+          if (chosen_[u]) weights_bits_[u] = teams::Numbers<real>::fetch(weights_, i_);
+          if (taken_[u]) ids_bits_[u] = teams::Numbers<i64>::fetch(ids_, i_);
+        }
+        auto ids_at_ = teams::Row<i64, turns>{};
+        auto table_bits_ = teams::Row<decltype(Format::Own::fetch(table_, 0, column_)), turns>{};
+        JF_EACH(u, turns) {
+          const i64 i_ = cursor.index(u);
+          if (taken_[u]) ids_at_[u] = teams::Numbers<i64>::widened(ids_, ids_bits_[u]);
+          table_bits_[u] = Format::Own::fetch(table_, ids_at_[u] * D_, column_, taken_[u]);
+        }
+        JF_EACH(u, turns) {
+          const i64 i_ = cursor.index(u);
+          if (taken_[u]) {
+            const real weights_if_ = weights_.present ? teams::Numbers<real>::widened(weights_, weights_bits_[u]) : real(1.0);
+            const auto table_row_ = Format::Own::widened(table_, table_bits_[u]);
+            JF_EACH(k, size) table_sum2_[k] += weights_if_ * table_row_[k];
+          }
+        }
+        table_sum2_aside_.note(table_sum2_, turns);
       }
       table_sum2_aside_.finish(table_sum2_);
       team.merge<teams::Sum>(table_sum2_, 0, column_.chunk);
@@ -56,7 +79,7 @@ void op_gather_pool_3_rows(jf::Device& device, i64 B_, i64 D_, const jf::Tensor&
   if (B_ <= 0) return;
   const auto fit = in_double ? teams::Fit::Doubles : teams::fit_of({jf::as_list(table_), jf::as_list(pooled_)}, {}, {D_});
   const i64 width = teams::greatest({D_});
-  teams::Work work;
+  teams::Work work{};
 
   work.iterations = B_;
   work.width = width;
@@ -66,7 +89,7 @@ void op_gather_pool_3_rows(jf::Device& device, i64 B_, i64 D_, const jf::Tensor&
   work.element_bytes = 0;
   work.nested = false;
   work.inner_stores = false;
-  teams::launch<2, teams::Float32, teams::SixteenBits, teams::Floats, teams::Doubles>(
+  teams::launch<128, teams::Float32, teams::Float16, teams::Bfloat16, teams::Floats, teams::Doubles>(
       device, op_gather_pool_3_rows_step1{D_, pooled_, offsets_, weights_, table_, ids_}, work, fit);
 }
 

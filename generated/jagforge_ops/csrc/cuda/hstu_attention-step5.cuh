@@ -41,39 +41,43 @@ struct op_hstu_attention_5_tiles_step1 {
     const i64 h_ = tile.head;
     const auto has_keys_ = tile.numbers(0);
     const auto rows_ = tile.template rows<false>(1, D_);
-    rows_.fetch(tiles::matrix(q_, jf::wrapping_mul<i64>(h_, D_), H_wrapping_, 1));
-    const auto judge_ = tiles::named([&](i64 least_key, i64 most_key) JF_LAMBDA {
-      const i64 offsets_at_ = offsets_[b_];
-      const i64 offsets_clamped_ = jf::clamped_sub(offsets_[b_ + 1] - offsets_at_ - merged_, num_targets_.present ? num_targets_[b_] : 0);
-      const i64 value_min_ = jf::min<i64>(jf::max<i64>(jf::clamped_sub(most_key - offsets_at_, merged_), 0), offsets_clamped_);
-      const i64 value_min2_ = jf::min<i64>(jf::max<i64>(jf::max<i64>(tile.first - offsets_at_, 0) - merged_, 0), offsets_clamped_);
-      const i64 value_min3_ = jf::min<i64>(jf::max<i64>(jf::clamped_sub((tile.last() - 1) - offsets_at_, merged_), 0), offsets_clamped_);
-      const i64 value_min4_ = jf::min<i64>(jf::max<i64>(jf::max<i64>(least_key - offsets_at_, 0) - merged_, 0), offsets_clamped_);
-      return tiles::Verdict{((least_key == (tile.last() - 1) ? most_key == tile.first : false) ? true : (value_min_ < value_min2_ ? (max_attn_len_eq_ ? true : jf::clamped_sub(value_min3_, value_min4_) <= max_attn_len_) : false)) ? true : ((contextual_seq_len_gt_ ? (value_min2_ == 0 ? value_min3_ == 0 : false) : false) ? value_min_ < offsets_clamped_ : false), (!(most_key < tile.first ? true : (tile.last() - 1) < least_key) ? true : (value_min4_ < value_min3_ ? (max_attn_len_eq_ ? true : jf::clamped_sub(value_min2_, value_min_) <= max_attn_len_) : false)) ? true : ((contextual_seq_len_gt_ ? !(value_min3_ < 0 ? true : 0 < value_min2_) : false) ? value_min4_ < offsets_clamped_ : false)};
-    });
-    const auto narrow_ = tiles::named([&](i64 i_, tiles::KeySet& keys) JF_LAMBDA {
-      const i64 offsets_at2_ = offsets_[b_];
-      keys.keep([&](i64 key_) JF_LAMBDA {
-        const i64 offsets_wrapping_ = key_ != i_ ? jf::wrapping_sub<i64>(offsets_[b_ + 1] - offsets_at2_ - merged_, num_targets_.present ? num_targets_[b_] : 0) : i64{};
-        const i64 key_min_ = key_ != i_ ? jf::min<i64>(jf::max<i64>(jf::wrapping_sub<i64>(key_ - offsets_at2_, merged_), 0), offsets_wrapping_) : i64{};
-        const i64 i_min_ = key_ != i_ ? jf::min<i64>(jf::max<i64>(jf::wrapping_sub<i64>(i_ - offsets_at2_, merged_), 0), offsets_wrapping_) : i64{};
-        return key_ == i_ || key_min_ < i_min_ && (max_attn_len_eq_ || jf::wrapping_sub<i64>(i_min_, key_min_) <= max_attn_len_) || contextual_seq_len_gt_ && i_min_ == 0 && key_min_ < offsets_wrapping_;
-      });
-    });
-    const auto keys_ = tiles::Range{offsets_[b_], offsets_[b_ + 1]};
+    const auto q_source_ = tiles::source<Format, false>(tiles::matrix(q_, jf::wrapping_mul<i64>(h_, D_), H_wrapping_, 1), tile.queries(), tiles::Range{0, D_});
+    rows_.fetch(q_source_);
     JF_ROLLED for (auto columns = tiles::Columns<128>{int(E_)}; columns.remains(); columns.advance()) {
+      const auto judge_ = tiles::named([&](i64 least_key, i64 most_key) JF_LAMBDA {
+        const i64 offsets_at_ = offsets_[b_];
+        const i64 offsets_clamped_ = jf::clamped_sub(offsets_[b_ + 1] - offsets_at_ - merged_, num_targets_.present ? num_targets_[b_] : 0);
+        const i64 value_min_ = jf::min<i64>(jf::max<i64>(jf::clamped_sub(most_key - offsets_at_, merged_), 0), offsets_clamped_);
+        const i64 value_min2_ = jf::min<i64>(jf::max<i64>(jf::max<i64>(tile.first - offsets_at_, 0) - merged_, 0), offsets_clamped_);
+        const i64 value_min3_ = jf::min<i64>(jf::max<i64>(jf::clamped_sub((tile.last() - 1) - offsets_at_, merged_), 0), offsets_clamped_);
+        const i64 value_min4_ = jf::min<i64>(jf::max<i64>(jf::max<i64>(least_key - offsets_at_, 0) - merged_, 0), offsets_clamped_);
+        return tiles::Verdict{((least_key == (tile.last() - 1) ? most_key == tile.first : false) ? true : (value_min_ < value_min2_ ? (max_attn_len_eq_ ? true : jf::clamped_sub(value_min3_, value_min4_) <= max_attn_len_) : false)) ? true : ((contextual_seq_len_gt_ ? (value_min2_ == 0 ? value_min3_ == 0 : false) : false) ? value_min_ < offsets_clamped_ : false), (!(most_key < tile.first ? true : (tile.last() - 1) < least_key) ? true : (value_min4_ < value_min3_ ? (max_attn_len_eq_ ? true : jf::clamped_sub(value_min2_, value_min_) <= max_attn_len_) : false)) ? true : ((contextual_seq_len_gt_ ? !(value_min3_ < 0 ? true : 0 < value_min2_) : false) ? value_min4_ < offsets_clamped_ : false)};
+      });
+      const auto narrow_ = tiles::named([&](i64 i_, tiles::KeySet& keys) JF_LAMBDA {
+        const i64 offsets_at2_ = offsets_[b_];
+        keys.keep([&](i64 key_) JF_LAMBDA {
+          const i64 offsets_wrapping_ = key_ != i_ ? jf::wrapping_sub<i64>(offsets_[b_ + 1] - offsets_at2_ - merged_, num_targets_.present ? num_targets_[b_] : 0) : i64{};
+          const i64 key_min_ = key_ != i_ ? jf::min<i64>(jf::max<i64>(jf::wrapping_sub<i64>(key_ - offsets_at2_, merged_), 0), offsets_wrapping_) : i64{};
+          const i64 i_min_ = key_ != i_ ? jf::min<i64>(jf::max<i64>(jf::wrapping_sub<i64>(i_ - offsets_at2_, merged_), 0), offsets_wrapping_) : i64{};
+          return key_ == i_ || key_min_ < i_min_ && (max_attn_len_eq_ || jf::wrapping_sub<i64>(i_min_, key_min_) <= max_attn_len_) || contextual_seq_len_gt_ && i_min_ == 0 && key_min_ < offsets_wrapping_;
+        });
+      });
+      const auto keys_ = tiles::Range{offsets_[b_], offsets_[b_ + 1]};
+      const real uniform_ = real(alpha_);
+      const auto k_source_ = tiles::source<Format, false>(tiles::matrix(k_, jf::wrapping_mul<i64>(h_, D_), H_wrapping_, 1), keys_, tiles::Range{0, D_});
+      const auto v_source_ = tiles::source<Format, false>(tiles::matrix(v_, jf::wrapping_mul<i64>(h_, E_), H_wrapping2_, 1), keys_, tiles::Range{0, E_});
       auto totals_ = tile.sums(4, columns, E_);
       const auto fetch_ = tiles::named([&](const tiles::Block& block) JF_LAMBDA {
         const auto rows2_ = tile.template rows<false>(2, block, 0, D_);
-        rows2_.fetch(tiles::matrix(k_, jf::wrapping_mul<i64>(h_, D_), H_wrapping_, 1));
+        rows2_.fetch(k_source_);
         const auto rows3_ = tile.template rows<false>(3, block, columns.first, columns.count(E_));
-        rows3_.fetch(tiles::matrix(v_, jf::wrapping_mul<i64>(h_, E_), H_wrapping2_, 1));
+        rows3_.fetch(v_source_);
       });
       const auto compute_ = tiles::named([&](const tiles::Block& block, tiles::Live& live) JF_LAMBDA {
         auto dots_ = Format::template dots<false, false>(rows_, tile.template rows<false>(2, block, 0, D_), int(D_), live);
         auto weights_ = tiles::Pairs<real>{};
         tiles::for_pairs<real>([&](int k) JF_LAMBDA {
-          const real dots_mul_ = real(alpha_) * dots_[k];
+          const real dots_mul_ = uniform_ * dots_[k];
           weights_[k] = dots_mul_ * Format::sigmoid(dots_mul_);
         });
         totals_.template add<false, false>(weights_, live, tile.template rows<false>(3, block, columns.first, columns.count(E_)));

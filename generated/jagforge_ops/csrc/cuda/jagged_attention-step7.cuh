@@ -9,7 +9,7 @@ namespace teams = jf::teams;
 namespace tiles = jf::tiles;
 
 // step 2, call of _attend: step 1, map: for each query
-struct shared_tiles_c6aca8_step1 {
+struct shared_tiles_50cbbf_step1 {
   jf::Array<int32_t, int64_t> offsets_;
   i64 G_;
   i64 E_;
@@ -48,38 +48,43 @@ struct shared_tiles_c6aca8_step1 {
     const i64 g_ = jf::div<i64>(tile.head, H_div_);
     const auto has_keys_ = tile.numbers(0);
     const auto rows_ = tile.template rows<false>(1, D_);
-    rows_.fetch(tiles::matrix(q_, jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, H_div_), r_), D_), G_wrapping_, 1));
+    const auto q_source_ = tiles::source<Format, false>(tiles::matrix(q_, jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, H_div_), r_), D_), G_wrapping_, 1), tile.queries(), tiles::Range{0, D_});
+    rows_.fetch(q_source_);
     const auto max_ = tile.numbers(2);
     const auto sum_ = tile.numbers(3);
-    const auto judge_ = tiles::named([&](i64 least_key, i64 most_key) JF_LAMBDA {
-      const i64 ends_at_ = ends_[b_];
-      const i64 ends_sub_ = ends_[b_ + 1] - ends_at_;
-      const i64 offsets_at_ = offsets_[b_];
-      const i64 offsets_sub_ = offsets_[b_ + 1] - offsets_at_;
-      const i64 ends_clamped_ = jf::clamped_sub(jf::max<i64>(jf::clamped_sub(ends_sub_, most_key - ends_at_), 0), jf::clamped_sub(offsets_sub_, tile.first - offsets_at_));
-      const i64 ends_clamped2_ = jf::clamped_sub(jf::clamped_sub(ends_sub_, least_key - ends_at_), jf::max<i64>(jf::clamped_sub(offsets_sub_, (tile.last() - 1) - offsets_at_), 0));
-      return tiles::Verdict{(!causal_ ? true : 0 <= ends_clamped_) ? (!window_.present ? true : (value_sub_ <= ends_clamped_ ? ends_clamped2_ <= window_if_ : false)) : false, (!causal_ ? true : 0 <= ends_clamped2_) ? (!window_.present ? true : (value_sub_ <= ends_clamped2_ ? ends_clamped_ <= window_if_ : false)) : false};
-    });
-    const auto narrow_ = tiles::named([&](i64 i_, tiles::KeySet& keys) JF_LAMBDA {
-      const i64 ends_at2_ = ends_[b_];
-      const i64 ends_sub2_ = ends_[b_ + 1] - ends_at2_;
-      const i64 offsets_at2_ = offsets_[b_];
-      const i64 offsets_sub2_ = offsets_[b_ + 1] - offsets_at2_ - (i_ - offsets_at2_);
-      keys.keep([&](i64 key_) JF_LAMBDA {
-        const i64 ends_wrapping_ = jf::wrapping_sub<i64>(ends_sub2_ - (key_ - ends_at2_), offsets_sub2_);
-        return !causal_ || ends_wrapping_ >= 0 ? !window_.present || value_wrapping_ <= ends_wrapping_ && ends_wrapping_ <= window_.value : false;
-      });
-    });
-    const auto keys_ = tiles::Range{ends_[b_], ends_[b_ + 1]};
     JF_ROLLED for (auto columns = tiles::Columns<128>{int(E_)}; columns.remains(); columns.advance()) {
+      const auto judge_ = tiles::named([&](i64 least_key, i64 most_key) JF_LAMBDA {
+        const i64 ends_at_ = ends_[b_];
+        const i64 ends_sub_ = ends_[b_ + 1] - ends_at_;
+        const i64 offsets_at_ = offsets_[b_];
+        const i64 offsets_sub_ = offsets_[b_ + 1] - offsets_at_;
+        const i64 ends_clamped_ = jf::clamped_sub(jf::max<i64>(jf::clamped_sub(ends_sub_, most_key - ends_at_), 0), jf::clamped_sub(offsets_sub_, tile.first - offsets_at_));
+        const i64 ends_clamped2_ = jf::clamped_sub(jf::clamped_sub(ends_sub_, least_key - ends_at_), jf::max<i64>(jf::clamped_sub(offsets_sub_, (tile.last() - 1) - offsets_at_), 0));
+        return tiles::Verdict{(!causal_ ? true : 0 <= ends_clamped_) ? (!window_.present ? true : (value_sub_ <= ends_clamped_ ? ends_clamped2_ <= window_if_ : false)) : false, (!causal_ ? true : 0 <= ends_clamped2_) ? (!window_.present ? true : (value_sub_ <= ends_clamped2_ ? ends_clamped_ <= window_if_ : false)) : false};
+      });
+      const auto narrow_ = tiles::named([&](i64 i_, tiles::KeySet& keys) JF_LAMBDA {
+        const i64 ends_at2_ = ends_[b_];
+        const i64 ends_sub2_ = ends_[b_ + 1] - ends_at2_;
+        const i64 offsets_at2_ = offsets_[b_];
+        const i64 offsets_sub2_ = offsets_[b_ + 1] - offsets_at2_ - (i_ - offsets_at2_);
+        keys.keep([&](i64 key_) JF_LAMBDA {
+          const i64 ends_wrapping_ = jf::wrapping_sub<i64>(ends_sub2_ - (key_ - ends_at2_), offsets_sub2_);
+          return !causal_ || ends_wrapping_ >= 0 ? !window_.present || value_wrapping_ <= ends_wrapping_ && ends_wrapping_ <= window_.value : false;
+        });
+      });
+      const auto keys_ = tiles::Range{ends_[b_], ends_[b_ + 1]};
+      const real uniform_ = real(D_if_);
+      const bool uniform2_ = bias_.present;
+      const auto k_source_ = tiles::source<Format, false>(tiles::matrix(k_, jf::wrapping_mul<i64>(g_, D_), G_wrapping2_, 1), keys_, tiles::Range{0, D_});
+      const auto v_source_ = tiles::source<Format, false>(tiles::matrix(v_, jf::wrapping_mul<i64>(g_, E_), G_wrapping3_, 1), keys_, tiles::Range{0, E_});
       auto totals_ = tiles::RunningMax<Format>{};
       auto totals2_ = tile.sums(6, columns, E_);
       auto totals3_ = tiles::Reduction<Format, teams::Sum>{};
       const auto fetch_ = tiles::named([&](const tiles::Block& block) JF_LAMBDA {
         const auto rows2_ = tile.template rows<false>(4, block, 0, D_);
-        rows2_.fetch(tiles::matrix(k_, jf::wrapping_mul<i64>(g_, D_), G_wrapping2_, 1));
+        rows2_.fetch(k_source_);
         const auto rows3_ = tile.template rows<false>(5, block, columns.first, columns.count(E_));
-        rows3_.fetch(tiles::matrix(v_, jf::wrapping_mul<i64>(g_, E_), G_wrapping3_, 1));
+        rows3_.fetch(v_source_);
       });
       const auto compute_ = tiles::named([&](const tiles::Block& block, tiles::Live& live) JF_LAMBDA {
         auto dots_ = Format::template dots<false, false>(rows_, tile.template rows<false>(4, block, 0, D_), int(D_), live);
@@ -96,18 +101,22 @@ struct shared_tiles_c6aca8_step1 {
             });
           });
         }
-        auto scalars_ = bias_.present ? square_.get() : tiles::Pairs<real>{};
+        auto sums_ = tiles::Pairs<real>{};
+        tiles::for_pairs<real>([&](int k) JF_LAMBDA {
+          sums_[k] = uniform_ * dots_[k];
+        });
+        if (uniform2_) {
+          tiles::for_pairs<real>([&](int k) JF_LAMBDA {
+            sums_[k] = sums_[k] + (bias_.present ? square_.in_pair(k) : real(0.0));
+          });
+        }
+        totals_.take(sums_, live, totals2_, totals3_);
         auto weights_ = tiles::Pairs<real>{};
         tiles::for_pairs<real>([&](int k) JF_LAMBDA {
-          weights_[k] = real(D_if_) * dots_[k] + (bias_.present ? scalars_[k] : real(0.0));
+          weights_[k] = Format::exp(sums_[k] - totals_.in_pair(k));
         });
-        totals_.take(weights_, live, totals2_, totals3_);
-        auto weights2_ = tiles::Pairs<real>{};
-        tiles::for_pairs<real>([&](int k) JF_LAMBDA {
-          weights2_[k] = Format::exp(weights_[k] - totals_.in_pair(k));
-        });
-        totals2_.template add<false, false>(weights2_, live, tile.template rows<false>(5, block, columns.first, columns.count(E_)));
-        totals3_.take(weights2_, live);
+        totals2_.template add<false, false>(weights_, live, tile.template rows<false>(5, block, columns.first, columns.count(E_)));
+        totals3_.take(weights_, live);
       });
       const auto seen_ = tile.sweep(keys_, judge_, narrow_, fetch_, compute_);
       tile.note(has_keys_, seen_);
@@ -129,7 +138,7 @@ struct shared_tiles_c6aca8_step1 {
   }
 };
 
-void shared_tiles_c6aca8(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 G_, i64 H_, i64 E_, const jf::Tensor& out_, const jf::Tensor& ends_, const jf::Maybe<i64>& window_, bool causal_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& v_, i64 N_, i64 M_, bool in_double) {
+void shared_tiles_50cbbf(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 G_, i64 H_, i64 E_, const jf::Tensor& out_, const jf::Tensor& ends_, const jf::Maybe<i64>& window_, bool causal_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& v_, i64 N_, i64 M_, bool in_double) {
   const auto fit = in_double ? tiles::Fit::Doubles : tiles::fit_of({q_, k_, v_});
 
   if (true) {
@@ -149,7 +158,7 @@ void shared_tiles_c6aca8(jf::Device& device, i64 B_, const jf::Tensor& offsets_,
         /* 8 */ {tiles::Use::Squares, 2, 1, false},
     };
     tiles::launch<3, tiles::Float16, tiles::Bfloat16, tiles::Floats, tiles::Doubles>(
-        device, shared_tiles_c6aca8_step1{offsets_, G_, E_, out_, ends_, window_, causal_, D_, q_, k_, bias_, P_, v_, jf::div<i64>(H_, jf::max<i64>(G_, 1)), jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(G_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), D_), 0 - (window_.present ? window_.value : 0), window_.present ? window_.value : 0, jf::wrapping_sub<i64>(0, window_.value), scale_.present ? scale_.value : 1.0 / ::sqrt(double(jf::max<i64>(D_, 1))), jf::wrapping_mul<i64>(G_, D_), jf::wrapping_mul<i64>(G_, E_), causal_ ? 0 : jf::div<i64>(P_, 2), P_ - 1}, work, needs, fit);
+        device, shared_tiles_50cbbf_step1{offsets_, G_, E_, out_, ends_, window_, causal_, D_, q_, k_, bias_, P_, v_, jf::div<i64>(H_, jf::max<i64>(G_, 1)), jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(G_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), D_), 0 - (window_.present ? window_.value : 0), window_.present ? window_.value : 0, jf::wrapping_sub<i64>(0, window_.value), scale_.present ? scale_.value : 1.0 / ::sqrt(double(jf::max<i64>(D_, 1))), jf::wrapping_mul<i64>(G_, D_), jf::wrapping_mul<i64>(G_, E_), causal_ ? 0 : jf::div<i64>(P_, 2), P_ - 1}, work, needs, fit);
   }
 }
 

@@ -28,13 +28,15 @@ struct op_jagged_bmm_3_tiles_step1 {
   JF_DEVICE void run(const tiles::Tile<Format>& tile) const {
     using real [[maybe_unused]] = typename Format::Real;
     const i64 b_ = tile.bag;
-    const auto keys_ = tiles::Range{0, D_};
     JF_ROLLED for (auto columns = tiles::Columns<128>{int(E_)}; columns.remains(); columns.advance()) {
+      const auto keys_ = tiles::Range{0, D_};
+      const auto matrices_source_ = tiles::source<Format, false>(tiles::matrix(matrices_, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), E_, 1), keys_, tiles::Range{0, E_});
+      const auto values_source_ = tiles::source<Format, false>(tiles::matrix(values_, 0, D_, 1), tile.queries(), keys_);
       auto totals_ = tile.sums(2, columns, E_);
       const auto fetch_ = tiles::named([&](const tiles::Block& block) JF_LAMBDA {
         const auto rows_ = tile.template rows<false>(0, block, columns.first, columns.count(E_));
-        rows_.fetch(tiles::matrix(matrices_, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), E_, 1));
-        tile.template weights<false>(1, block).fetch(tiles::matrix(values_, 0, D_, 1));
+        rows_.fetch(matrices_source_);
+        tile.template weights<false>(1, block).fetch(values_source_);
       });
       const auto compute_ = tiles::named([&](const tiles::Block& block, tiles::Live& live) JF_LAMBDA {
         auto scalars_ = Format::pairs_of(tile.template weights<false>(1, block));

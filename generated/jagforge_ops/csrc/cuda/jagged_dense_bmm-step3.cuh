@@ -28,25 +28,27 @@ struct op_jagged_dense_bmm_3_tiles_step1 {
   JF_DEVICE void run(const tiles::Tile<Format>& tile) const {
     using real [[maybe_unused]] = typename Format::Real;
     const i64 b_ = tile.bag;
-    const auto range_of_ = tiles::named([&](i64 i_) JF_LAMBDA {
-      return tiles::Range{i_ - x_offsets_[b_] < max_L_ ? i64{0} : 0, i_ - x_offsets_[b_] < max_L_ ? D_ : 0};
-    });
-    const auto judge_ = tiles::named([&](i64 least_key, i64 most_key) JF_LAMBDA {
-      const i64 x_offsets_at_ = x_offsets_[b_];
-      return tiles::Verdict{(tile.last() - 1) - x_offsets_at_ < max_L_, tile.first - x_offsets_at_ < max_L_};
-    });
-    const auto narrow_ = tiles::named([&](i64 i_, tiles::KeySet& keys) JF_LAMBDA {
-      keys.keep([&](i64 key_) JF_LAMBDA {
-        return i_ - x_offsets_[b_] < max_L_;
-      });
-    });
-    const auto keys_ = tile.reach(range_of_);
     JF_ROLLED for (auto columns = tiles::Columns<128>{int(E_)}; columns.remains(); columns.advance()) {
+      const auto range_of_ = tiles::named([&](i64 i_) JF_LAMBDA {
+        return tiles::Range{i_ - x_offsets_[b_] < max_L_ ? i64{0} : 0, i_ - x_offsets_[b_] < max_L_ ? D_ : 0};
+      });
+      const auto judge_ = tiles::named([&](i64 least_key, i64 most_key) JF_LAMBDA {
+        const i64 x_offsets_at_ = x_offsets_[b_];
+        return tiles::Verdict{(tile.last() - 1) - x_offsets_at_ < max_L_, tile.first - x_offsets_at_ < max_L_};
+      });
+      const auto narrow_ = tiles::named([&](i64 i_, tiles::KeySet& keys) JF_LAMBDA {
+        keys.keep([&](i64 key_) JF_LAMBDA {
+          return i_ - x_offsets_[b_] < max_L_;
+        });
+      });
+      const auto keys_ = tile.reach(range_of_);
+      const auto y_source_ = tiles::source<Format, false>(tiles::matrix(y_, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), E_, 1), keys_, tiles::Range{0, E_});
+      const auto x_values_source_ = tiles::source<Format, false>(tiles::matrix(x_values_, 0, D_, 1), tile.queries(), keys_);
       auto totals_ = tile.sums(2, columns, E_);
       const auto fetch_ = tiles::named([&](const tiles::Block& block) JF_LAMBDA {
         const auto rows_ = tile.template rows<false>(0, block, columns.first, columns.count(E_));
-        rows_.fetch(tiles::matrix(y_, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), E_, 1));
-        tile.template weights<false>(1, block).fetch(tiles::matrix(x_values_, 0, D_, 1));
+        rows_.fetch(y_source_);
+        tile.template weights<false>(1, block).fetch(x_values_source_);
       });
       const auto compute_ = tiles::named([&](const tiles::Block& block, tiles::Live& live) JF_LAMBDA {
         auto scalars_ = Format::pairs_of(tile.template weights<false>(1, block));

@@ -19,10 +19,13 @@ struct op_jagged_dense_elementwise_add_3_rows_step1 {
   jf::Array<jf::Half, jf::BFloat16, float, double> x_values_;
   jf::Divider by_outer_;
 
+  static constexpr bool kCuts = true;
+
   template <class Format>
   JF_DEVICE void run(const teams::Team& team, i64 iteration) const {
     using real [[maybe_unused]] = typename Format::Real;
     [[maybe_unused]] constexpr int size = Format::kSize;
+    constexpr int turns = Format::template kTurns<2>;
     const i64 slot_ = by_outer_.mod(iteration);
     const i64 b_ = by_outer_.div(iteration);
     const i64 slot_stop_ = jf::product(outer_, 0, INT64_MAX);
@@ -45,22 +48,45 @@ struct op_jagged_dense_elementwise_add_3_rows_step1 {
     const i64 length_ = 0 < M_ ? (leaf_ >= 0 ? size2_ : 0) : i64{};
     const i64 first_ = 0 < M_ && 0 < length_ ? (leaf_ >= 0 ? x_offsets_at2_ : 0) : i64{};
     if (team.cuts(iteration, 0, M_)) return;
-    JF_ROLLED for (auto cursor = team.deal(0, 0, M_); cursor.remains(); cursor.advance()) {
-      const i64 m_ = cursor.index();
-      const bool m_lt_ = m_ < length_;
-      const i64 first_add_ = m_lt_ ? first_ + m_ : i64{};
-      JF_ROLLED for (auto column_ = team.columns<Format>(D_); column_.remains(); column_.advance()) {
-        const auto y_row_ = Format::Own::load(y_, ((b_ * slot_stop_ + slot_) * M_ + m_) * D_, column_);
-        teams::Row<real, size> x_values_chosen_;
-        if (m_lt_) {
-          const auto x_values_row_ = Format::Own::load(x_values_, first_add_ * D_, column_);
-          JF_EACH(k, size) x_values_chosen_[k] = x_values_row_[k];
-        } else {
-          JF_EACH(k, size) x_values_chosen_[k] = real(0.0);
+    JF_ROLLED for (auto cursor = team.deal<turns>(0, 0, M_); cursor.remains(); cursor.advance()) {
+      const auto taken_ = cursor.taken();
+      auto m_lt_ = teams::Row<bool, turns>{};
+      auto first_add_ = teams::Row<i64, turns>{};
+      JF_EACH(u, turns) {
+        const i64 m_ = cursor.index(u);
+        if (taken_[u]) {
+          m_lt_[u] = m_ < length_;
+          first_add_[u] = m_lt_[u] ? first_ + m_ : i64{};
         }
-        teams::Row<real, size> out_row_;
-        JF_EACH(k, size) out_row_[k] = y_row_[k] + x_values_chosen_[k];
-        Format::Own::store(out_, ((b_ * slot_stop_ + slot_) * M_ + m_) * D_, column_, out_row_);
+      }
+      JF_ROLLED for (auto column_ = team.columns<Format>(D_); column_.remains(); column_.advance()) {
+        auto chosen_ = teams::Row<bool, turns>{};
+        auto y_bits_ = teams::Row<decltype(Format::Own::fetch(y_, 0, column_)), turns>{};
+        auto x_values_bits_ = teams::Row<decltype(Format::Own::fetch(x_values_, 0, column_)), turns>{};
+        JF_EACH(u, turns) {
+          const i64 m_ = cursor.index(u);
+          y_bits_[u] = Format::Own::fetch(y_, ((b_ * slot_stop_ + slot_) * M_ + m_) * D_, column_, taken_[u]);
+          if (taken_[u]) chosen_[u] = m_lt_[u];
+          x_values_bits_[u] = Format::Own::fetch(x_values_, first_add_[u] * D_, column_, chosen_[u]);
+        }
+        auto chosen2_ = teams::Row<bool, turns>{};
+        auto y_row_ = teams::Row<teams::Row<real, size>, turns>{};
+        auto x_values_chosen_ = teams::Row<teams::Row<real, size>, turns>{};
+        JF_EACH(u, turns) {
+          const i64 m_ = cursor.index(u);
+          if (taken_[u]) y_row_[u] = Format::Own::widened(y_, y_bits_[u]);
+          if (chosen_[u]) {
+            const auto x_values_row_ = Format::Own::widened(x_values_, x_values_bits_[u]);
+            JF_EACH(k, size) x_values_chosen_[u][k] = x_values_row_[k];
+          }
+          if (taken_[u]) chosen2_[u] = !m_lt_[u];
+          if (chosen2_[u]) JF_EACH(k, size) x_values_chosen_[u][k] = real(0.0);
+          if (taken_[u]) {
+            teams::Row<real, size> out_row_;
+            JF_EACH(k, size) out_row_[k] = y_row_[u][k] + x_values_chosen_[u][k];
+            Format::Own::store(out_, ((b_ * slot_stop_ + slot_) * M_ + m_) * D_, column_, out_row_);
+          }
+        }
       }
     }
   }
@@ -70,7 +96,7 @@ void op_jagged_dense_elementwise_add_3_rows(jf::Device& device, i64 B_, const jf
   if (jf::saturating_mul(B_, jf::product(outer_, 0, INT64_MAX)) <= 0) return;
   const auto fit = in_double ? teams::Fit::Doubles : teams::fit_of({jf::as_list(y_), jf::as_list(x_values_), jf::as_list(out_)}, {}, {D_});
   const i64 width = teams::greatest({D_});
-  teams::Work work;
+  teams::Work work{};
 
   work.iterations = jf::saturating_mul(B_, jf::product(outer_, 0, INT64_MAX));
   work.width = width;
@@ -80,7 +106,7 @@ void op_jagged_dense_elementwise_add_3_rows(jf::Device& device, i64 B_, const jf
   work.element_bytes = 0;
   work.nested = false;
   work.inner_stores = true;
-  teams::launch<2, teams::Float32, teams::SixteenBits, teams::Floats, teams::Doubles>(
+  teams::launch<128, teams::Float32, teams::Float16, teams::Bfloat16, teams::Floats, teams::Doubles>(
       device, op_jagged_dense_elementwise_add_3_rows_step1{device.share(outer_), M_, D_, out_, y_, L_, device.share(x_offsets_), x_values_, jf::Divider(jf::product(outer_, 0, INT64_MAX))}, work, fit);
 }
 

@@ -19,10 +19,13 @@ struct op_jagged_dense_elementwise_mul_4_rows_step1 {
   jf::Array<jf::Half, jf::BFloat16, float, double> x_values_;
   jf::Array<jf::Half, jf::BFloat16, float, double> y_;
 
+  static constexpr bool kCuts = true;
+
   template <class Format>
   JF_DEVICE void run(const teams::Team& team, i64 iteration) const {
     using real [[maybe_unused]] = typename Format::Real;
     [[maybe_unused]] constexpr int size = Format::kSize;
+    constexpr int turns = Format::template kTurns<2>;
     const i64 s_ = iteration;
     const i64 d0_stop_ = L_ - 1;
     const i64 i_start_ = x_offsets_[d0_stop_][s_];
@@ -99,29 +102,52 @@ struct op_jagged_dense_elementwise_mul_4_rows_step1 {
     const i64 outer_product_ = jf::product(outer_, 0, INT64_MAX);
     const i64 slot3_ = i_start_ < i_stop_ && slot_ >= 0 && 0 < M_ ? slot_ : i64{};
     if (team.cuts(iteration, i_start_, i_stop_)) return;
-    JF_ROLLED for (auto cursor = team.deal(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
-      const i64 i_ = cursor.index();
-      const i64 i_position_ = i_ - i_start_;
-      const bool padded_ = slot_ >= 0 && i_position_ < M_;
-      const i64 i_position2_ = padded_ ? i_position_ : i64{};
+    JF_ROLLED for (auto cursor = team.deal<turns>(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
+      const auto taken_ = cursor.taken();
+      auto padded_ = teams::Row<bool, turns>{};
+      auto i_position2_ = teams::Row<i64, turns>{};
+      JF_EACH(u, turns) {
+        const i64 i_ = cursor.index(u);
+        if (taken_[u]) {
+          const i64 i_position_ = i_ - i_start_;
+          padded_[u] = slot_ >= 0 && i_position_ < M_;
+          i_position2_[u] = padded_[u] ? i_position_ : i64{};
+        }
+      }
       JF_ROLLED for (auto column_ = team.columns<Format>(D_); column_.remains(); column_.advance()) {
-        teams::Row<real, size> y_chosen_;
-        if (padded_) {
-          const auto y_row_ = Format::Own::load(y_, ((ancestor8_ * outer_product_ + slot3_) * M_ + i_position2_) * D_, column_);
-          JF_EACH(k, size) y_chosen_[k] = y_row_[k];
-        } else {
-          JF_EACH(k, size) y_chosen_[k] = real{};
+        auto chosen_ = teams::Row<bool, turns>{};
+        auto chosen3_ = teams::Row<bool, turns>{};
+        auto y_bits_ = teams::Row<decltype(Format::Own::fetch(y_, 0, column_)), turns>{};
+        auto x_values_bits_ = teams::Row<decltype(Format::Own::fetch(x_values_, 0, column_)), turns>{};
+        JF_EACH(u, turns) {
+          const i64 i_ = cursor.index(u);
+          if (taken_[u]) chosen_[u] = padded_[u];
+          y_bits_[u] = Format::Own::fetch(y_, ((ancestor8_ * outer_product_ + slot3_) * M_ + i_position2_[u]) * D_, column_, chosen_[u]);
+          if (taken_[u]) chosen3_[u] = padded_[u];
+          x_values_bits_[u] = Format::Own::fetch(x_values_, i_ * D_, column_, chosen3_[u]);
         }
-        teams::Row<real, size> dense_;
-        JF_EACH(k, size) dense_[k] = y_chosen_[k];
-        teams::Row<real, size> x_values_chosen_;
-        if (padded_) {
-          const auto x_values_row_ = Format::Own::load(x_values_, i_ * D_, column_);
-          JF_EACH(k, size) x_values_chosen_[k] = x_values_row_[k] * dense_[k];
-        } else {
-          JF_EACH(k, size) x_values_chosen_[k] = real(0.0);
+        auto chosen2_ = teams::Row<bool, turns>{};
+        auto chosen4_ = teams::Row<bool, turns>{};
+        auto y_chosen_ = teams::Row<teams::Row<real, size>, turns>{};
+        auto dense_ = teams::Row<teams::Row<real, size>, turns>{};
+        auto x_values_chosen_ = teams::Row<teams::Row<real, size>, turns>{};
+        JF_EACH(u, turns) {
+          const i64 i_ = cursor.index(u);
+          if (chosen_[u]) {
+            const auto y_row_ = Format::Own::widened(y_, y_bits_[u]);
+            JF_EACH(k, size) y_chosen_[u][k] = y_row_[k];
+          }
+          if (taken_[u]) chosen2_[u] = !padded_[u];
+          if (chosen2_[u]) JF_EACH(k, size) y_chosen_[u][k] = real{};
+          if (taken_[u]) JF_EACH(k, size) dense_[u][k] = y_chosen_[u][k];
+          if (chosen3_[u]) {
+            const auto x_values_row_ = Format::Own::widened(x_values_, x_values_bits_[u]);
+            JF_EACH(k, size) x_values_chosen_[u][k] = x_values_row_[k] * dense_[u][k];
+          }
+          if (taken_[u]) chosen4_[u] = !padded_[u];
+          if (chosen4_[u]) JF_EACH(k, size) x_values_chosen_[u][k] = real(0.0);
+          if (taken_[u]) Format::Own::store(out_, i_ * D_, column_, x_values_chosen_[u]);
         }
-        Format::Own::store(out_, i_ * D_, column_, x_values_chosen_);
       }
     }
   }
@@ -131,7 +157,7 @@ void op_jagged_dense_elementwise_mul_4_rows(jf::Device& device, const jf::Ints& 
   if (K_[L_ - 1] - 1 <= 0) return;
   const auto fit = in_double ? teams::Fit::Doubles : teams::fit_of({jf::as_list(x_values_), jf::as_list(y_), jf::as_list(out_)}, {}, {D_});
   const i64 width = teams::greatest({D_});
-  teams::Work work;
+  teams::Work work{};
 
   work.iterations = K_[L_ - 1] - 1;
   work.width = width;
@@ -141,7 +167,7 @@ void op_jagged_dense_elementwise_mul_4_rows(jf::Device& device, const jf::Ints& 
   work.element_bytes = 0;
   work.nested = false;
   work.inner_stores = true;
-  teams::launch<2, teams::Float32, teams::SixteenBits, teams::Floats, teams::Doubles>(
+  teams::launch<128, teams::Float32, teams::Float16, teams::Bfloat16, teams::Floats, teams::Doubles>(
       device, op_jagged_dense_elementwise_mul_4_rows_step1{device.share(K_), L_, device.share(x_offsets_), D_, out_, device.share(outer_), M_, x_values_, y_}, work, fit);
 }
 

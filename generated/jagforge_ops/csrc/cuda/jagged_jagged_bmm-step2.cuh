@@ -28,7 +28,7 @@ struct op_jagged_jagged_bmm_2_tiles_step1 {
   JF_DEVICE void run(const tiles::Tile<Format>& tile) const {
     using real [[maybe_unused]] = typename Format::Real;
     const i64 b_ = tile.bag;
-    const auto out_totals_ = tile.totals(0, tiles::matrix(out_, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), E_, 1));
+    tile.begin(0, tiles::matrix(out_, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), E_, 1));
     const auto has_terms_ = tiles::named([&](i64 iteration) JF_LAMBDA {
       const i64 end_ = x_offsets_[b_];
       const i64 end2_ = x_offsets_[b_ + 1];
@@ -36,23 +36,25 @@ struct op_jagged_jagged_bmm_2_tiles_step1 {
       return false;
     });
     tile.for_iterations(has_terms_, [&](i64 iteration) JF_LAMBDA {
-      const auto judge_ = tiles::named([&](i64 least_key, i64 most_key) JF_LAMBDA {
-        const i64 x_offsets_at_ = x_offsets_[b_];
-        return tiles::Verdict{most_key - x_offsets_at_ < max_L_, least_key - x_offsets_at_ < max_L_};
-      });
-      const auto narrow_ = tiles::named([&](i64 own_key_, tiles::KeySet& keys) JF_LAMBDA {
-        const i64 x_offsets_at2_ = x_offsets_[b_];
-        keys.keep([&](i64 key_) JF_LAMBDA {
-          return key_ - x_offsets_at2_ < max_L_;
-        });
-      });
-      const auto keys_ = tile.share_of(tiles::Range{x_offsets_[b_], x_offsets_[b_ + 1]});
       JF_ROLLED for (auto columns = tiles::Columns<128>{int(E_)}; columns.remains(); columns.advance()) {
+        const auto judge_ = tiles::named([&](i64 least_key, i64 most_key) JF_LAMBDA {
+          const i64 x_offsets_at_ = x_offsets_[b_];
+          return tiles::Verdict{most_key - x_offsets_at_ < max_L_, least_key - x_offsets_at_ < max_L_};
+        });
+        const auto narrow_ = tiles::named([&](i64 own_key_, tiles::KeySet& keys) JF_LAMBDA {
+          const i64 x_offsets_at2_ = x_offsets_[b_];
+          keys.keep([&](i64 key_) JF_LAMBDA {
+            return key_ - x_offsets_at2_ < max_L_;
+          });
+        });
+        const auto keys_ = tile.share_of(tiles::Range{x_offsets_[b_], x_offsets_[b_ + 1]});
+        const auto y_values_source_ = tiles::source<Format, false>(tiles::matrix(y_values_, 0, E_, 1), keys_, tiles::Range{0, E_});
+        const auto x_values_source_ = tiles::source<Format, true>(tiles::matrix(x_values_, 0, 1, D_), tile.queries(), keys_);
         auto totals_ = tile.sums(3, columns, E_);
         const auto fetch_ = tiles::named([&](const tiles::Block& block) JF_LAMBDA {
           const auto rows_ = tile.template rows<false>(1, block, columns.first, columns.count(E_));
-          rows_.fetch(tiles::matrix(y_values_, 0, E_, 1));
-          tile.template weights<true>(2, block).fetch(tiles::matrix(x_values_, 0, 1, D_));
+          rows_.fetch(y_values_source_);
+          tile.template weights<true>(2, block).fetch(x_values_source_);
         });
         const auto compute_ = tiles::named([&](const tiles::Block& block, tiles::Live& live) JF_LAMBDA {
           auto scalars_ = Format::pairs_of(tile.template weights<true>(2, block));
@@ -63,14 +65,14 @@ struct op_jagged_jagged_bmm_2_tiles_step1 {
           const auto square_ = tile.square(4, part_first);
           totals_.show(square_, part_first - columns.first);
           tile.for_lines([&](i64 own_key_, auto&& line) JF_LAMBDA {
-            line.write(out_totals_, part_first, jf::min(part_last, int(E_)), [&](i64 width_) JF_LAMBDA {
+            line.write(tile.totals(0, tiles::matrix(out_, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), E_, 1)), part_first, jf::min(part_last, int(E_)), [&](i64 width_) JF_LAMBDA {
               return real(square_.at(own_key_, width_));
             });
           });
         });
       }
     });
-    tile.finish(out_totals_);
+    tile.finish(tile.totals(0, tiles::matrix(out_, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(b_, D_), E_), E_, 1)));
   }
 };
 

@@ -14,10 +14,13 @@ struct op_jagged_mean_2_rows_step1 {
   jf::Array<int32_t, int64_t> offsets_;
   jf::Array<jf::Half, jf::BFloat16, float, double> values_;
 
+  static constexpr bool kCuts = true;
+
   template <class Format>
   JF_DEVICE void run(const teams::Team& team, i64 iteration) const {
     using real [[maybe_unused]] = typename Format::Real;
     [[maybe_unused]] constexpr int size = Format::kSize;
+    constexpr int turns = Format::template kTurns<1>;
     const i64 b_ = iteration;
     const i64 i_start_ = offsets_[b_];
     const i64 i_stop_ = offsets_[b_ + 1];
@@ -27,11 +30,20 @@ struct op_jagged_mean_2_rows_step1 {
       teams::Row<real, size> values_sum2_;
       JF_EACH(k, size) values_sum2_[k] = real(0.0);
       auto values_sum2_aside_ = teams::long_sum(values_sum2_);
-      JF_TWICE for (auto cursor = team.deal(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
-        const i64 i_ = cursor.index();
-        const auto values_row_ = Format::Own::load(values_, i_ * D_, column_);
-        JF_EACH(k, size) values_sum2_[k] += values_row_[k];
-        values_sum2_aside_.note(values_sum2_, 1);
+      JF_ROLLED for (auto cursor = team.deal<turns>(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
+        const auto taken_ = cursor.taken();
+        auto values_bits_ = teams::Row<decltype(Format::Own::fetch(values_, 0, column_)), turns>{};
+        JF_EACH(u, turns) {
+          const i64 i_ = cursor.index(u);
+          values_bits_[u] = Format::Own::fetch(values_, i_ * D_, column_, taken_[u]);
+        }
+        JF_EACH(u, turns) {
+          if (taken_[u]) {
+            const auto values_row_ = Format::Own::widened(values_, values_bits_[u]);
+            JF_EACH(k, size) values_sum2_[k] += values_row_[k];
+          }
+        }
+        values_sum2_aside_.note(values_sum2_, turns);
       }
       values_sum2_aside_.finish(values_sum2_);
       team.merge<teams::Sum>(values_sum2_, 0, column_.chunk);
@@ -55,7 +67,7 @@ void op_jagged_mean_2_rows(jf::Device& device, i64 B_, i64 D_, const jf::Tensor&
   if (B_ <= 0) return;
   const auto fit = in_double ? teams::Fit::Doubles : teams::fit_of({jf::as_list(values_), jf::as_list(pooled_)}, {}, {D_});
   const i64 width = teams::greatest({D_});
-  teams::Work work;
+  teams::Work work{};
 
   work.iterations = B_;
   work.width = width;
@@ -65,7 +77,7 @@ void op_jagged_mean_2_rows(jf::Device& device, i64 B_, i64 D_, const jf::Tensor&
   work.element_bytes = 0;
   work.nested = false;
   work.inner_stores = false;
-  teams::launch<2, teams::Float32, teams::SixteenBits, teams::Floats, teams::Doubles>(
+  teams::launch<128, teams::Float32, teams::Float16, teams::Bfloat16, teams::Floats, teams::Doubles>(
       device, op_jagged_mean_2_rows_step1{D_, pooled_, offsets_, values_}, work, fit);
 }
 

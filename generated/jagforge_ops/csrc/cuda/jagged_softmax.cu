@@ -4,7 +4,7 @@
 #include "cuda/clear.cuh"
 
 #include "../ops/jagged_softmax.h"
-#include "jagged_softmax-step3.cuh"
+#include "jagged_softmax-step4.cuh"
 
 namespace jagforge_ops::op_jagged_softmax {
 

@@ -18,64 +18,110 @@ struct op_target_attention_2_rows_step1 {
   jf::Array<jf::Half, jf::BFloat16, float, double> keys_;
   jf::Array<jf::Half, jf::BFloat16, float, double> values_;
 
+  static constexpr bool kCuts = true;
+
   template <class Format>
   JF_DEVICE void run(const teams::Team& team, i64 iteration) const {
     using real [[maybe_unused]] = typename Format::Real;
     [[maybe_unused]] constexpr int size = Format::kSize;
+    constexpr int turns = Format::template kTurns<1>;
     const i64 b_ = iteration;
     const i64 i_start_ = offsets_[b_];
     const i64 i_stop_ = offsets_[b_ + 1];
-    const auto query_dot_keys_at_ = [&](i64 i_) JF_LAMBDA {
-      real query_dot_keys_ = real(0.0);
+    const auto query_dot_keys_at_turns_ = [&](const auto& turns_) JF_LAMBDA {
+      JF_TURNS_OF(turns_);
+      const auto taken4_ = turns_.taken();
+      auto query_dot_keys_ = teams::Row<real, turns>{};
+      JF_EACH(u, turns) {
+        const i64 i_ = turns_.index(u);
+        if (taken4_[u]) query_dot_keys_[u] = real(0.0);
+      }
       auto query_dot_keys_aside_ = teams::long_sum(query_dot_keys_);
       JF_ROLLED for (auto column_ = team.columns<Format>(D_); column_.remains(); column_.advance()) {
+        auto keys_bits_ = teams::Row<decltype(Format::Own::fetch(keys_, 0, column_)), turns>{};
+        JF_EACH(u, turns) {
+          const i64 i_ = turns_.index(u);
+          keys_bits_[u] = Format::Own::fetch(keys_, i_ * D_, column_, taken4_[u]);
+        }
         const auto query_row_ = Format::Own::load(query_, b_ * D_, column_);
-        const auto keys_row_ = Format::Own::load(keys_, i_ * D_, column_);
-        JF_EACH(k, size) if (column_.has(k)) query_dot_keys_ += query_row_[k] * keys_row_[k];
+        JF_EACH(u, turns) {
+          const i64 i_ = turns_.index(u);
+          if (taken4_[u]) {
+            const auto keys_row_ = Format::Own::widened(keys_, keys_bits_[u]);
+            JF_EACH(k, size) if (column_.has(k)) query_dot_keys_[u] += query_row_[k] * keys_row_[k];
+          }
+        }
         query_dot_keys_aside_.note(query_dot_keys_, size);
       }
       query_dot_keys_aside_.finish(query_dot_keys_);
       team.merge_lanes<teams::Sum>(query_dot_keys_);
-      return query_dot_keys_;
+      auto result_ = teams::Row<real, turns>{};
+      JF_EACH(u, turns) {
+        const i64 i_ = turns_.index(u);
+        if (taken4_[u]) result_[u] = query_dot_keys_[u];
+      }
+      return result_;
     };
     JF_MEMO(query_dot_keys_at_memo_, real);
     if (!team.reaches(0) || team.cuts(iteration, i_start_, i_stop_)) return;
     real top_ = real(-HUGE_VAL);
-    JF_ROLLED for (auto cursor = team.deal(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
-      const i64 i_ = cursor.index();
-      const real query_dot_keys2_ = query_dot_keys_at_memo_.compute(team, cursor, query_dot_keys_at_);
-      const real score_ = real(scale_) * query_dot_keys2_;
-      top_ = jf::max<real>(top_, score_);
+    JF_ROLLED for (auto cursor = team.deal<turns>(0, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
+      const auto taken_ = cursor.taken();
+      const auto query_dot_keys2_ = query_dot_keys_at_memo_.compute(team, cursor, taken_, query_dot_keys_at_turns_);
+      JF_EACH(u, turns) {
+        const i64 i_ = cursor.index(u);
+        if (taken_[u]) {
+          const real score_ = real(scale_) * query_dot_keys2_[u];
+          top_ = jf::max<real>(top_, score_);
+        }
+      }
     }
     team.merge<teams::Max>(top_, 0);
     if (team.ends_with(0)) return;
     if (!team.reaches(1) || team.cuts(iteration, i_start_, i_stop_)) return;
     real mass_ = real(0.0);
     auto mass_aside_ = teams::long_sum(mass_);
-    JF_ROLLED for (auto cursor = team.deal(1, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
-      const i64 i_ = cursor.index();
-      const real query_dot_keys3_ = query_dot_keys_at_memo_.recall(team, cursor, query_dot_keys_at_);
-      const real score2_ = real(scale_) * query_dot_keys3_;
-      mass_ += ::exp(score2_ - top_);
-      mass_aside_.note(mass_, 1);
+    JF_ROLLED for (auto cursor = team.deal<turns>(1, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
+      const auto taken2_ = cursor.taken();
+      const auto query_dot_keys3_ = query_dot_keys_at_memo_.recall(team, cursor, taken2_, query_dot_keys_at_turns_);
+      JF_EACH(u, turns) {
+        const i64 i_ = cursor.index(u);
+        if (taken2_[u]) {
+          const real score2_ = real(scale_) * query_dot_keys3_[u];
+          mass_ += ::exp(score2_ - top_);
+        }
+      }
+      mass_aside_.note(mass_, turns);
     }
     mass_aside_.finish(mass_);
     team.merge<teams::Sum>(mass_, 1);
     if (team.ends_with(1)) return;
+    const real mass_scale_ = teams::scale_for(mass_);
+    const real mass_reciprocal_ = teams::scaled_reciprocal(mass_);
     teams::Table<teams::Row<real, size>, 0> values_sum_;
     if (!team.reaches(2) || team.cuts(iteration, i_start_, i_stop_)) return;
     JF_ROLLED for (auto column2_ = team.columns<Format>(E_); column2_.remains(); column2_.advance()) {
       teams::Row<real, size> values_sum2_;
       JF_EACH(k, size) values_sum2_[k] = real(0.0);
       auto values_sum2_aside_ = teams::long_sum(values_sum2_);
-      JF_ROLLED for (auto cursor = team.deal(2, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
-        const i64 i_ = cursor.index();
-        const real query_dot_keys4_ = query_dot_keys_at_memo_.recall(team, cursor, query_dot_keys_at_);
-        const real score3_ = real(scale_) * query_dot_keys4_;
-        const real mass_quotient_ = ::exp(score3_ - top_) / mass_;
-        const auto values_row_ = Format::Own::load(values_, i_ * E_, column2_);
-        JF_EACH(k, size) values_sum2_[k] += mass_quotient_ * values_row_[k];
-        values_sum2_aside_.note(values_sum2_, 1);
+      JF_ROLLED for (auto cursor = team.deal<turns>(2, i_start_, i_stop_); cursor.remains(); cursor.advance()) {
+        const auto taken3_ = cursor.taken();
+        const auto query_dot_keys4_ = query_dot_keys_at_memo_.recall(team, cursor, taken3_, query_dot_keys_at_turns_);
+        auto values_bits_ = teams::Row<decltype(Format::Own::fetch(values_, 0, column2_)), turns>{};
+        JF_EACH(u, turns) {
+          const i64 i_ = cursor.index(u);
+          values_bits_[u] = Format::Own::fetch(values_, i_ * E_, column2_, taken3_[u]);
+        }
+        JF_EACH(u, turns) {
+          const i64 i_ = cursor.index(u);
+          if (taken3_[u]) {
+            const real score3_ = real(scale_) * query_dot_keys4_[u];
+            const real mass_mul_ = ::exp(score3_ - top_) * mass_scale_ * mass_reciprocal_;
+            const auto values_row_ = Format::Own::widened(values_, values_bits_[u]);
+            JF_EACH(k, size) values_sum2_[k] += mass_mul_ * values_row_[k];
+          }
+        }
+        values_sum2_aside_.note(values_sum2_, turns);
       }
       values_sum2_aside_.finish(values_sum2_);
       team.merge<teams::Sum>(values_sum2_, 2, column2_.chunk);
@@ -96,7 +142,7 @@ void op_target_attention_2_rows(jf::Device& device, i64 B_, i64 E_, const jf::Te
   if (B_ <= 0) return;
   const auto fit = in_double ? teams::Fit::Doubles : teams::fit_of({jf::as_list(query_), jf::as_list(keys_), jf::as_list(values_), jf::as_list(pooled_)}, {}, {D_, E_});
   const i64 width = teams::greatest({D_, E_});
-  teams::Work work;
+  teams::Work work{};
 
   work.iterations = B_;
   work.width = width;
@@ -106,7 +152,7 @@ void op_target_attention_2_rows(jf::Device& device, i64 B_, i64 E_, const jf::Te
   work.element_bytes = 0;
   work.nested = false;
   work.inner_stores = false;
-  teams::launch<2, teams::Float32, teams::SixteenBits, teams::Floats, teams::Doubles>(
+  teams::launch<128, teams::Float32, teams::Float16, teams::Bfloat16, teams::Floats, teams::Doubles>(
       device, op_target_attention_2_rows_step1{E_, pooled_, offsets_, scale_, D_, query_, keys_, values_}, work, fit);
 }
 

@@ -97,10 +97,10 @@ static void run(jf::Call& call, jf::Device& device) {
   }
   const jf::Tensor grad_values_ = call.allocate(values_.dtype, {N_, D_});
 
-  // backward of step 1, map: zeros of grad_values_
+  // backward of step 2, map: zeros of grad_values_
   steps::shared_clear_0732fb(device, x_offsets_, B_, D_, grad_values_);
 
-  // backward of step 1, map
+  // backward of step 2, map
   steps::op__backward__jagged_softmax_3_rows(device, B_, x_offsets_, D_, grad_values_, max_L_, grad_shares_, sum_, values_, max_, jf::holds_double(values_));
 
   call.give(grad_values_);

@@ -19,7 +19,7 @@ void op_jagged_dense_bmm_3_tiles(jf::Device& device, i64 B_, const jf::Tensor& x
 
 // step 2, map
 template <class x_offsets_t_>
-struct shared_map_ae775e_step {
+struct op_jagged_dense_bmm_4_map_step {
   jf::Array<x_offsets_t_> x_offsets_;
   jf::Array<x_offsets_t_> same_offsets_;
 
@@ -41,9 +41,9 @@ struct shared_map_ae775e_step {
   }
 };
 
-void shared_map_ae775e(jf::Device& device, const jf::Tensor& x_offsets_, const jf::Tensor& same_offsets_, i64 count_) {
+void op_jagged_dense_bmm_4_map(jf::Device& device, const jf::Tensor& x_offsets_, const jf::Tensor& same_offsets_, i64 count_) {
   jf::dispatch(jf::among<int32_t, int64_t>(x_offsets_), [&](auto axis1) {
-    const shared_map_ae775e_step<decltype(axis1)> step{x_offsets_, same_offsets_};
+    const op_jagged_dense_bmm_4_map_step<decltype(axis1)> step{x_offsets_, same_offsets_};
     jf::map(device, step, count_);
   });
 }
@@ -112,7 +112,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor same_offsets_ = call.allocate(x_offsets_.dtype, {B_ + 1});
 
   // step 2, map
-  steps::shared_map_ae775e(device, x_offsets_, same_offsets_, B_ + 1);
+  steps::op_jagged_dense_bmm_4_map(device, x_offsets_, same_offsets_, B_ + 1);
 
   call.give(out_);
   call.give(same_offsets_);

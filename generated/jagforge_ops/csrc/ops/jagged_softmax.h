@@ -15,9 +15,53 @@ void check_ascending_15af95(jf::Device& device, int first_message, const jf::Ten
 
 void shared_clear_0732fb(jf::Device& device, const jf::Tensor& x_offsets_, i64 B_, i64 D_, const jf::Tensor& target_);
 
-void shared_map_ae775e(jf::Device& device, const jf::Tensor& x_offsets_, const jf::Tensor& same_offsets_, i64 count_);
+void op_jagged_softmax_4_rows(jf::Device& device, i64 B_, const jf::Tensor& x_offsets_, i64 D_, const jf::Tensor& shares_, i64 max_L_, const jf::Tensor& values_, bool in_double);
 
-void op_jagged_softmax_3_rows(jf::Device& device, i64 B_, const jf::Tensor& x_offsets_, i64 D_, const jf::Tensor& shares_, i64 max_L_, const jf::Tensor& values_, bool in_double);
+// step 1, map
+template <class x_offsets_t_>
+struct op_jagged_softmax_2_map_step {
+  int first_message;
+  i64 riders;
+  jf::Array<x_offsets_t_> x_offsets_;
+  i64 N_;
+  jf::Array<x_offsets_t_> same_offsets_;
+
+  struct Failure {
+    enum { check_is_wrong_, check_is_wrong2_, x_offsets_is_wrong_ };
+  };
+  using Modes = jf::Modes<0>;
+  struct Values {
+    i64 same_offsets_value_;
+  };
+  struct Hoisted {};
+  JF_INLINE Hoisted hoist(i64) const { return {}; }
+
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 k_, Values& result) const {
+    result.same_offsets_value_ = x_offsets_[k_];
+    return true;
+  }
+
+  template <class Context>
+  JF_INLINE bool validate(Context& context, i64 check_) const {
+    if (!(check_ != 0 || x_offsets_[check_] >= 0)) return context.fail(first_message + Failure::check_is_wrong_, check_, x_offsets_[check_]);
+    if (!(check_ == 0 || x_offsets_[check_] >= x_offsets_[check_ - 1])) return context.fail(first_message + Failure::check_is_wrong2_, check_, x_offsets_[check_], x_offsets_[check_ - 1]);
+    const i64 x_offsets_at_ = x_offsets_[check_];
+    if (x_offsets_at_ > N_) return context.fail(first_message + Failure::x_offsets_is_wrong_, check_, x_offsets_at_, N_);
+    return true;
+  }
+
+  JF_INLINE void store(i64 at, const Values& result) const {
+    same_offsets_.store(at, result.same_offsets_value_);
+  }
+};
+
+void op_jagged_softmax_2_map(jf::Device& device, int first_message, i64 riders, const jf::Tensor& x_offsets_, i64 N_, const jf::Tensor& same_offsets_, i64 count_) {
+  jf::dispatch(jf::among<int32_t, int64_t>(x_offsets_), [&](auto axis1) {
+    const op_jagged_softmax_2_map_step<decltype(axis1)> step{first_message, riders, x_offsets_, N_, same_offsets_};
+    jf::map(device, step, count_);
+  });
+}
 
 }  // namespace steps
 
@@ -43,6 +87,9 @@ static const char* const messages[] = {
     /* 5 */ "jagged_softmax: x_offsets[{0}] is {1}, but must be at least 0",
     /* 6 */ "jagged_softmax: x_offsets[{0}] is {1}, below the {2} before it",
     /* 7 */ "jagged_softmax: x_offsets[{0}] is {1}, but must be at most {2}, the length of values",
+    /* 8 */ "jagged_softmax: x_offsets[{0}] is {1}, but must be at least 0",
+    /* 9 */ "jagged_softmax: x_offsets[{0}] is {1}, below the {2} before it",
+    /* 10 */ "jagged_softmax: x_offsets[{0}] is {1}, but must be at most {2}, the length of values",
     nullptr,
 };
 
@@ -61,20 +108,21 @@ static void run(jf::Call& call, jf::Device& device) {
   const i64 B_ = jf::max<i64>(x_offsets_.sizes[0] - 1, 0);
   if (jf::add_overflows<i64>(B_, 1)) call.fail(Failure::B_overflows_, B_, 1);
   if (x_offsets_.sizes[0] != B_ + 1) call.fail(Failure::x_offsets_is_wrong2_, x_offsets_.sizes[0], B_ + 1);
+  const bool rides_ = device.kCarriesChecks && B_ + 1 <= jf::min<i64>(B_ + 1, 1099511627776) * 4 + 2048;
 
   // x_offsets holds ascending within N
-  steps::check_ascending_15af95(device, /* first message */ 5, x_offsets_, N_, B_ + 1);
-  const jf::Tensor shares_ = call.allocate(values_.dtype, {N_, D_});
-
-  // step 1, map: zeros of shares
-  steps::shared_clear_0732fb(device, x_offsets_, B_, D_, shares_);
-
-  // step 1, map
-  steps::op_jagged_softmax_3_rows(device, B_, x_offsets_, D_, shares_, max_L_, values_, jf::holds_double(values_));
+  if (!rides_) steps::check_ascending_15af95(device, /* first message */ 5, x_offsets_, N_, B_ + 1);
   const jf::Tensor same_offsets_ = call.allocate(x_offsets_.dtype, {B_ + 1});
 
+  // step 1, map
+  steps::op_jagged_softmax_2_map(device, /* first message */ 8, rides_ ? B_ + 1 : 0, x_offsets_, N_, same_offsets_, B_ + 1);
+  const jf::Tensor shares_ = call.allocate(values_.dtype, {N_, D_});
+
+  // step 2, map: zeros of shares
+  steps::shared_clear_0732fb(device, x_offsets_, B_, D_, shares_);
+
   // step 2, map
-  steps::shared_map_ae775e(device, x_offsets_, same_offsets_, B_ + 1);
+  steps::op_jagged_softmax_4_rows(device, B_, x_offsets_, D_, shares_, max_L_, values_, jf::holds_double(values_));
 
   call.give(shares_);
   call.give(same_offsets_);

@@ -103,8 +103,8 @@ class LaunchWriter:
             assert isinstance(output, v.QueryOutput)
             slot = code.room.slot("Totals", if_needed(output.when, output.width))
             matrix = code.matrix(output.target, output.place, self.query, output.width)
-            totals = member(TILE, "totals", slot, matrix)
-            targets[output] = code.define(f"{output.target.name}_totals", totals)
+            code.out.append(call(TILE, "begin", slot, matrix))
+            targets[output] = member(TILE, "totals", slot, matrix)
         with code.function("has_terms", ("i64", _ITERATION)) as (has_terms, body):
             self._has_terms(body, self.keys)
         with code.calling(intrinsic("tile.for_iterations"), has_terms, iteration="i64") as body:

@@ -159,15 +159,15 @@ class Tile:
         self, code: Code, sweep: Sweep, kept: dict[v.Node, Expr], direct: list[v.QueryOutput]
     ) -> None:
         """One for each part of the columns that a thread can hold."""
-        plan, room, keys = self.plan, code.room, sweep.members[0].keys
-        whole, judge, narrow = define_keys(code, keys, self.query)
-        whole = code.define("keys", member(TILE, "share_of", whole) if self.is_cut else whole)
+        plan, run, keys = self.plan, code.inner(), sweep.members[0].keys
+        whole, judge, narrow = define_keys(run, keys, self.query)
+        whole = run.define("keys", member(TILE, "share_of", whole) if self.is_cut else whole)
         uniform = {}
         for part in uniform_parts(sweep):
-            value = code.value(part)
-            uniform[part] = value if value.op is p.CONST else code.define("uniform", value)
-        phase, columns = room.next_phase(), columns_held(sweep)
-        stages, run = Stages(code, plan, sweep, whole, phase), code.inner()
+            value = run.value(part)
+            uniform[part] = value if value.op is p.CONST else run.define("uniform", value)
+        phase, columns = code.room.next_phase(), columns_held(sweep)
+        stages = Stages(run, plan, sweep, whole, phase)
         totals: dict[v.Node, Expr] = {
             node: self._totals(run, sweep, node, kept) for node in sweep.made
         }

@@ -29,6 +29,8 @@ class Finder {
  public:
   JF_DEVICE explicit Finder(Range keys) : first_(keys.start), left_(keys.length()) {}
 
+  JF_DEVICE i64 position() const { return first_; }
+
   JF_DEVICE Block next(int stage) {
     const Block block{first_, int(min<i64>(left_, kKeys)), stage, false};
     advance(kKeys);

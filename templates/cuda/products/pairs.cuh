@@ -146,6 +146,11 @@ struct Live {
   }
 };
 
+// Whether each of a thread's two queries has had a live pair in a sweep.
+struct Seen {
+  bool upper, lower;
+};
+
 // In an operand, this stands for a term that is left out, whatever the other factor is.
 template <class Real>
 JF_DEVICE bool is_gap(Real value) {

@@ -79,7 +79,7 @@ class RunningMax : public Reduction<Format, teams::Max> {
 
   // If they were -inf to the end, each `term - maximum` is NaN.
   template <class... Sums>
-  JF_DEVICE void settle(const Live& seen, Sums&... sums) const {
+  JF_DEVICE void settle(Seen seen, Sums&... sums) const {
     const bool upper = seen.upper && this->totals_[0] == -INFINITY;
     const bool lower = seen.lower && this->totals_[1] == -INFINITY;
     if (__any_sync(kAllLanes, upper || lower))

@@ -100,12 +100,11 @@ struct TensorCores {
     Quarters<Factor::First, false, Queries> first(queries, warp_in_block() * kRows);
     Quarters<Factor::Second, false, Keys> second(keys);
     JF_ROLLED for (int left = width; left > 0; left -= kColumnUnit) {
-      unsigned a[2][4], b[2][2][4];
       JF_EACH(step, 2) {
-        first.load(a[step], 0, 16 * step);
-        JF_EACH(half, 2) second.load(b[step][half], 16 * half, 16 * step);
+        unsigned a[4], b[4];
+        first.load(a, 0, 16 * step);
+        JF_EACH(half, 2) second.load(b, 16 * half, 16 * step), multiply(dots, half, a, b);
       }
-      JF_EACH(step, 2) JF_EACH(half, 2) multiply(dots, half, a[step], b[step][half]);
       first.skip(kColumnUnit), second.skip(kColumnUnit);
     }
     if constexpr (kQueryGaps || kKeyGaps) {

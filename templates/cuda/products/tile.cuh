@@ -189,12 +189,12 @@ struct Tile {
   }
 
   // `fetch(block)` begins to fill a stage, and `compute(block, live)` reads it a turn later, while
-  // the other is being filled. Returns all keys' bits together: whether each query had any.
+  // the other is being filled.
   template <class Judge, class Narrow, class Fetch, class Compute>
-  JF_DEVICE Live sweep(Range keys, Judge judge, Narrow narrow, Fetch fetch, Compute compute) const {
+  JF_DEVICE Seen sweep(Range keys, Judge judge, Narrow narrow, Fetch fetch, Compute compute) const {
     constexpr bool kHasTest = !std::is_same_v<Judge, AllLive>;
     Finder finder(keys);
-    Live seen{};
+    Seen seen{};
     Block block{0, 0, 1};
     JF_ROLLED while (true) {
       Block next;
@@ -215,17 +215,18 @@ struct Tile {
         if constexpr (kHasTest) {
           if (block.has_holes) live.narrow(narrow);
         }
-        seen.upper |= live.upper, seen.lower |= live.lower;
+        seen.upper |= live.upper != 0, seen.lower |= live.lower != 0;
         if (!block.has_holes || __any_sync(kAllLanes, live.upper | live.lower))
           compute(block, live);
       }
       block = next;
+      block.first = finder.position() - next.count;  // as it was, but not kept in registers
     }
   }
 
-  JF_DEVICE void note(const Numbers<Real, false>& to, const Live& seen) const {
+  JF_DEVICE void note(const Numbers<Real, false>& to, Seen seen) const {
     __syncwarp();
-    if (lane_in_quad() == 0) to.in_pair(0) = seen.upper != 0, to.in_pair(2) = seen.lower != 0;
+    if (lane_in_quad() == 0) to.in_pair(0) = seen.upper, to.in_pair(2) = seen.lower;
     __syncwarp();
   }
 

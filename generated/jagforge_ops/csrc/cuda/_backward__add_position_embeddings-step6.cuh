@@ -49,7 +49,7 @@ struct op__backward__add_position_embeddings_6_rows_step1 {
             auto grad_sums_bits_ = teams::Row<decltype(Format::Own::fetch(grad_sums_, 0, column_)), turns>{};
             JF_EACH(u, turns) {
               const i64 i_ = cursor.index(u);
-              grad_sums_bits_[u] = Format::Own::fetch(grad_sums_, i_ * D_, column_, taken_[u]);
+              grad_sums_bits_[u] = Format::Own::fetch(grad_sums_, u64(i_) * u64(D_), column_, taken_[u]);
             }
             JF_EACH(u, turns) {
               const i64 i_ = cursor.index(u);

@@ -43,7 +43,7 @@ struct op__backward__add_position_embeddings_9_rows_step1 {
         JF_EACH(u, turns) {
           const i64 term2_ = cursor.index(u);
           if (taken_[u]) grouped_at_[u] = teams::Numbers<i64>::widened(grouped_, grouped_bits_[u]);
-          grad_sums_bits_[u] = Format::Own::fetch(grad_sums_, grouped_at_[u] * D_, column_, taken_[u]);
+          grad_sums_bits_[u] = Format::Own::fetch(grad_sums_, u64(grouped_at_[u]) * u64(D_), column_, taken_[u]);
         }
         JF_EACH(u, turns) {
           if (taken_[u]) {

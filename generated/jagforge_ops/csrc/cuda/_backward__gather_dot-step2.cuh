@@ -53,7 +53,7 @@ struct op__backward__gather_dot_2_rows_step1 {
           JF_EACH(u, turns) {
             const i64 k_ = cursor.index(u);
             if (taken_[u]) ids_at_[u] = teams::Numbers<i64>::widened(ids_, ids_bits_[u]);
-            table_bits_[u] = Format::Own::fetch(table_, ids_at_[u] * D_, column_, taken_[u]);
+            table_bits_[u] = Format::Own::fetch(table_, u64(ids_at_[u]) * u64(D_), column_, taken_[u]);
           }
           JF_EACH(u, turns) {
             const i64 k_ = cursor.index(u);

@@ -48,7 +48,7 @@ struct op__backward__gather_dot_5_rows_step1 {
         JF_EACH(u, turns) {
           const i64 term3_ = cursor.index(u);
           if (taken_[u]) grouped2_at_[u] = teams::Numbers<i64>::widened(grouped2_, grouped2_bits_[u]);
-          queries_bits_[u] = Format::Own::fetch(queries_, grouped2_at_[u] * D_, column_, taken_[u]);
+          queries_bits_[u] = Format::Own::fetch(queries_, u64(grouped2_at_[u]) * u64(D_), column_, taken_[u]);
         }
         JF_EACH(u, turns) {
           const i64 term3_ = cursor.index(u);

@@ -48,7 +48,7 @@ struct op__backward__gather_pool_10_rows_step1 {
         JF_EACH(u, turns) {
           const i64 term3_ = cursor.index(u);
           if (taken_[u]) grouped_at_[u] = teams::Numbers<i64>::widened(grouped_, grouped_bits_[u]);
-          grad_pooled_bits_[u] = Format::Own::fetch(grad_pooled_, grouped_at_[u] * D_, column_, taken_[u]);
+          grad_pooled_bits_[u] = Format::Own::fetch(grad_pooled_, u64(grouped_at_[u]) * u64(D_), column_, taken_[u]);
         }
         JF_EACH(u, turns) {
           const i64 term3_ = cursor.index(u);

@@ -64,7 +64,7 @@ struct op__backward__gather_pool_7_rows_step1 {
             auto table_bits_ = teams::Row<decltype(Format::Own::fetch(table_, 0, column_)), turns>{};
             JF_EACH(u, turns) {
               const i64 i_ = cursor.index(u);
-              table_bits_[u] = Format::Own::fetch(table_, ids_at_[u] * D_, column_, taken_[u]);
+              table_bits_[u] = Format::Own::fetch(table_, u64(ids_at_[u]) * u64(D_), column_, taken_[u]);
             }
             const auto grad_pooled_row_ = Format::Own::load(grad_pooled_, b_ * D_, column_);
             JF_EACH(u, turns) {

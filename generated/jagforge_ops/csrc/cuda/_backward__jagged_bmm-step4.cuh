@@ -37,7 +37,7 @@ struct op__backward__jagged_bmm_4_rows_step1 {
           auto grad_out_bits_ = teams::Row<decltype(Format::Own::fetch(grad_out_, 0, column2_)), turns>{};
           JF_EACH(u, turns) {
             const i64 i_ = cursor.index(u);
-            grad_out_bits_[u] = Format::Own::fetch(grad_out_, i_ * E_, column2_, taken_[u]);
+            grad_out_bits_[u] = Format::Own::fetch(grad_out_, u64(i_) * u64(E_), column2_, taken_[u]);
           }
           JF_EACH(u, turns) {
             if (taken_[u]) {

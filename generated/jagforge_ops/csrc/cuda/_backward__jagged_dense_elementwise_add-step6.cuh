@@ -60,7 +60,7 @@ struct op__backward__jagged_dense_elementwise_add_6_rows_step1 {
             grouped2_at_[u] = teams::Numbers<i64>::widened(grouped2_, grouped2_bits_[u]);
             grouped3_at_[u] = teams::Numbers<i64>::widened(grouped3_, grouped3_bits_[u]);
           }
-          grad_out_bits_[u] = Format::Own::fetch(grad_out_, ((grouped_at_[u] * outer_product_ + grouped2_at_[u]) * M_ + grouped3_at_[u]) * D_, column_, taken_[u]);
+          grad_out_bits_[u] = Format::Own::fetch(grad_out_, ((u64(grouped_at_[u]) * u64(outer_product_) + u64(grouped2_at_[u])) * u64(M_) + u64(grouped3_at_[u])) * u64(D_), column_, taken_[u]);
         }
         JF_EACH(u, turns) {
           if (taken_[u]) {

@@ -114,7 +114,7 @@ struct op__backward__jagged_dense_elementwise_add_jagged_output_6_rows_step1 {
             auto grad_out_bits_ = teams::Row<decltype(Format::Own::fetch(grad_out_, 0, column_)), turns>{};
             JF_EACH(u, turns) {
               const i64 i_ = cursor.index(u);
-              grad_out_bits_[u] = Format::Own::fetch(grad_out_, i_ * D_, column_, taken_[u]);
+              grad_out_bits_[u] = Format::Own::fetch(grad_out_, u64(i_) * u64(D_), column_, taken_[u]);
             }
             JF_EACH(u, turns) {
               const i64 i_ = cursor.index(u);

@@ -131,9 +131,9 @@ struct op__backward__jagged_dense_elementwise_mul_6_rows_step1 {
                 padded_[u] = slot_ >= 0 && i_position_[u] < M_;
                 chosen_[u] = padded_[u];
               }
-              y_bits_[u] = Format::Own::fetch(y_, ((ancestor8_ * outer_product_ + slot3_) * M_ + i_position2_[u]) * D_, column_, chosen_[u]);
+              y_bits_[u] = Format::Own::fetch(y_, ((u64(ancestor8_) * u64(outer_product_) + u64(slot3_)) * u64(M_) + u64(i_position2_[u])) * u64(D_), column_, chosen_[u]);
               if (taken_[u]) chosen3_[u] = padded_[u];
-              grad_out_bits_[u] = Format::Own::fetch(grad_out_, i_ * D_, column_, chosen3_[u]);
+              grad_out_bits_[u] = Format::Own::fetch(grad_out_, u64(i_) * u64(D_), column_, chosen3_[u]);
             }
             auto chosen2_ = teams::Row<bool, turns>{};
             auto chosen4_ = teams::Row<bool, turns>{};

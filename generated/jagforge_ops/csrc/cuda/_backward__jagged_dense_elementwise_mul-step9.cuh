@@ -45,8 +45,8 @@ struct op__backward__jagged_dense_elementwise_mul_9_rows_step1 {
         JF_EACH(u, turns) {
           const i64 term2_ = cursor.index(u);
           if (taken_[u]) grouped_at_[u] = teams::Numbers<i64>::widened(grouped_, grouped_bits_[u]);
-          grad_out_bits_[u] = Format::Own::fetch(grad_out_, grouped_at_[u] * D_, column_, taken_[u]);
-          x_values_bits_[u] = Format::Own::fetch(x_values_, grouped_at_[u] * D_, column_, taken_[u]);
+          grad_out_bits_[u] = Format::Own::fetch(grad_out_, u64(grouped_at_[u]) * u64(D_), column_, taken_[u]);
+          x_values_bits_[u] = Format::Own::fetch(x_values_, u64(grouped_at_[u]) * u64(D_), column_, taken_[u]);
         }
         JF_EACH(u, turns) {
           if (taken_[u]) {

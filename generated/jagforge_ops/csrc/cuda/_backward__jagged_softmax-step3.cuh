@@ -59,8 +59,8 @@ struct op__backward__jagged_softmax_3_rows_step1 {
           JF_EACH(u, turns) {
             const i64 i_ = cursor.index(u);
             if (taken_[u]) chosen_[u] = i_ - i_start_ < max_L_;
-            grad_shares_bits_[u] = Format::Own::fetch(grad_shares_, i_ * D_, column_, chosen_[u]);
-            values_bits_[u] = Format::Own::fetch(values_, i_ * D_, column_, chosen_[u]);
+            grad_shares_bits_[u] = Format::Own::fetch(grad_shares_, u64(i_) * u64(D_), column_, chosen_[u]);
+            values_bits_[u] = Format::Own::fetch(values_, u64(i_) * u64(D_), column_, chosen_[u]);
           }
           const auto mass_scale_row_ = mass_scale_.get(team, column_.chunk);
           const auto mass_reciprocal_row_ = mass_reciprocal_.get(team, column_.chunk);
@@ -95,8 +95,8 @@ struct op__backward__jagged_softmax_3_rows_step1 {
         JF_EACH(u, turns) {
           const i64 i_ = cursor.index(u);
           if (taken2_[u]) chosen4_[u] = i_lt_[u];
-          grad_shares_bits2_[u] = Format::Own::fetch(grad_shares_, i_ * D_, column_, chosen4_[u]);
-          values_bits2_[u] = Format::Own::fetch(values_, i_ * D_, column_, chosen4_[u]);
+          grad_shares_bits2_[u] = Format::Own::fetch(grad_shares_, u64(i_) * u64(D_), column_, chosen4_[u]);
+          values_bits2_[u] = Format::Own::fetch(values_, u64(i_) * u64(D_), column_, chosen4_[u]);
         }
         auto chosen2_ = teams::Row<bool, turns>{};
         auto max_row_ = teams::Row<real, size>{};

@@ -49,7 +49,7 @@ struct op__backward__target_attention_4_rows_step1 {
         auto keys_bits2_ = teams::Row<decltype(Format::Own::fetch(keys_, 0, column_)), turns>{};
         JF_EACH(u, turns) {
           const i64 i_ = turns_.index(u);
-          keys_bits2_[u] = Format::Own::fetch(keys_, i_ * D_, column_, taken4_[u]);
+          keys_bits2_[u] = Format::Own::fetch(keys_, u64(i_) * u64(D_), column_, taken4_[u]);
         }
         const auto query_row_ = Format::Own::load(query_, b_ * D_, column_);
         JF_EACH(u, turns) {
@@ -88,7 +88,7 @@ struct op__backward__target_attention_4_rows_step1 {
         auto values_bits_ = teams::Row<decltype(Format::Own::fetch(values_, 0, column2_)), turns>{};
         JF_EACH(u, turns) {
           const i64 i_ = turns2_.index(u);
-          values_bits_[u] = Format::Own::fetch(values_, i_ * E_, column2_, taken5_[u]);
+          values_bits_[u] = Format::Own::fetch(values_, u64(i_) * u64(E_), column2_, taken5_[u]);
         }
         const auto grad_pooled_row_ = Format::Own::load(grad_pooled_, b_ * E_, column2_);
         JF_EACH(u, turns) {
@@ -147,7 +147,7 @@ struct op__backward__target_attention_4_rows_step1 {
           auto keys_bits_ = teams::Row<decltype(Format::Own::fetch(keys_, 0, column_)), turns>{};
           JF_EACH(u, turns) {
             const i64 i_ = cursor.index(u);
-            keys_bits_[u] = Format::Own::fetch(keys_, i_ * D_, column_, taken2_[u]);
+            keys_bits_[u] = Format::Own::fetch(keys_, u64(i_) * u64(D_), column_, taken2_[u]);
           }
           JF_EACH(u, turns) {
             const i64 i_ = cursor.index(u);

@@ -36,7 +36,7 @@ struct op__keep__jagged_max_2_rows_step1 {
         auto values_bits_ = teams::Row<decltype(Format::Own::fetch(values_, 0, column_)), turns>{};
         JF_EACH(u, turns) {
           const i64 i_ = cursor.index(u);
-          values_bits_[u] = Format::Own::fetch(values_, i_ * D_, column_, taken_[u]);
+          values_bits_[u] = Format::Own::fetch(values_, u64(i_) * u64(D_), column_, taken_[u]);
         }
         JF_EACH(u, turns) {
           if (taken_[u]) {
@@ -59,7 +59,7 @@ struct op__keep__jagged_max_2_rows_step1 {
         auto values_bits2_ = teams::Row<decltype(Format::Own::fetch(values_, 0, column_)), turns>{};
         JF_EACH(u, turns) {
           const i64 i_ = cursor.index(u);
-          values_bits2_[u] = Format::Own::fetch(values_, i_ * D_, column_, taken2_[u]);
+          values_bits2_[u] = Format::Own::fetch(values_, u64(i_) * u64(D_), column_, taken2_[u]);
         }
         const auto values_max_row_ = values_max_.get(team, column_.chunk);
         JF_EACH(u, turns) {

@@ -39,7 +39,7 @@ struct op__keep__jagged_softmax_4_rows_step1 {
         JF_EACH(u, turns) {
           const i64 i_ = cursor.index(u);
           if (taken_[u]) chosen_[u] = i_ - i_start_ < max_L_;
-          values_bits_[u] = Format::Own::fetch(values_, i_ * D_, column_, chosen_[u]);
+          values_bits_[u] = Format::Own::fetch(values_, u64(i_) * u64(D_), column_, chosen_[u]);
         }
         JF_EACH(u, turns) {
           if (chosen_[u]) {
@@ -65,7 +65,7 @@ struct op__keep__jagged_softmax_4_rows_step1 {
         JF_EACH(u, turns) {
           const i64 i_ = cursor.index(u);
           if (taken2_[u]) chosen2_[u] = i_ - i_start_ < max_L_;
-          values_bits2_[u] = Format::Own::fetch(values_, i_ * D_, column_, chosen2_[u]);
+          values_bits2_[u] = Format::Own::fetch(values_, u64(i_) * u64(D_), column_, chosen2_[u]);
         }
         const auto top_row_ = top_.get(team, column_.chunk);
         JF_EACH(u, turns) {
@@ -110,7 +110,7 @@ struct op__keep__jagged_softmax_4_rows_step1 {
         JF_EACH(u, turns) {
           const i64 i_ = cursor.index(u);
           if (taken3_[u]) chosen3_[u] = i_lt_[u];
-          values_bits3_[u] = Format::Own::fetch(values_, i_ * D_, column_, chosen3_[u]);
+          values_bits3_[u] = Format::Own::fetch(values_, u64(i_) * u64(D_), column_, chosen3_[u]);
         }
         const auto top_row2_ = top_.get(team, column_.chunk);
         const auto mass_scale_row_ = mass_scale_.get(team, column_.chunk);

@@ -43,7 +43,7 @@ struct op__keep__target_attention_2_rows_step1 {
         auto keys_bits_ = teams::Row<decltype(Format::Own::fetch(keys_, 0, column_)), turns>{};
         JF_EACH(u, turns) {
           const i64 i_ = turns_.index(u);
-          keys_bits_[u] = Format::Own::fetch(keys_, i_ * D_, column_, taken4_[u]);
+          keys_bits_[u] = Format::Own::fetch(keys_, u64(i_) * u64(D_), column_, taken4_[u]);
         }
         const auto query_row_ = Format::Own::load(query_, b_ * D_, column_);
         JF_EACH(u, turns) {
@@ -112,7 +112,7 @@ struct op__keep__target_attention_2_rows_step1 {
         auto values_bits_ = teams::Row<decltype(Format::Own::fetch(values_, 0, column2_)), turns>{};
         JF_EACH(u, turns) {
           const i64 i_ = cursor.index(u);
-          values_bits_[u] = Format::Own::fetch(values_, i_ * E_, column2_, taken3_[u]);
+          values_bits_[u] = Format::Own::fetch(values_, u64(i_) * u64(E_), column2_, taken3_[u]);
         }
         JF_EACH(u, turns) {
           const i64 i_ = cursor.index(u);

@@ -46,8 +46,8 @@ struct op_add_position_embeddings_4_rows_step1 {
         auto table_bits_ = teams::Row<decltype(Format::Own::fetch(table_, 0, column_)), turns>{};
         JF_EACH(u, turns) {
           const i64 i_ = cursor.index(u);
-          values_bits_[u] = Format::Own::fetch(values_, i_ * D_, column_, taken_[u]);
-          table_bits_[u] = Format::Own::fetch(table_, place_min_[u] * D_, column_, taken_[u]);
+          values_bits_[u] = Format::Own::fetch(values_, u64(i_) * u64(D_), column_, taken_[u]);
+          table_bits_[u] = Format::Own::fetch(table_, u64(place_min_[u]) * u64(D_), column_, taken_[u]);
         }
         JF_EACH(u, turns) {
           const i64 i_ = cursor.index(u);

@@ -47,7 +47,7 @@ struct op_batched_dense_vec_jagged_2d_mul_2_rows_step1 {
           const i64 i_ = cursor.index(u);
           if (taken_[u]) chosen_[u] = i_ - i_start_ < M_;
           if (chosen_[u]) v_bits_[u] = Format::Own::fetch(v_, (b_ * h_stop_ + h_) * M_ + (i_ - i_start_));
-          a_values_bits_[u] = Format::Own::fetch(a_values_, (i_ * h_stop_ + h_) * W_div_, column_, chosen_[u]);
+          a_values_bits_[u] = Format::Own::fetch(a_values_, (u64(i_) * u64(h_stop_) + u64(h_)) * u64(W_div_), column_, chosen_[u]);
         }
         JF_EACH(u, turns) {
           const i64 i_ = cursor.index(u);

@@ -48,7 +48,7 @@ struct op_gather_pool_3_rows_step1 {
         JF_EACH(u, turns) {
           const i64 i_ = cursor.index(u);
           if (taken_[u]) ids_at_[u] = teams::Numbers<i64>::widened(ids_, ids_bits_[u]);
-          table_bits_[u] = Format::Own::fetch(table_, ids_at_[u] * D_, column_, taken_[u]);
+          table_bits_[u] = Format::Own::fetch(table_, u64(ids_at_[u]) * u64(D_), column_, taken_[u]);
         }
         JF_EACH(u, turns) {
           const i64 i_ = cursor.index(u);

@@ -65,9 +65,9 @@ struct op_jagged_dense_elementwise_add_3_rows_step1 {
         auto x_values_bits_ = teams::Row<decltype(Format::Own::fetch(x_values_, 0, column_)), turns>{};
         JF_EACH(u, turns) {
           const i64 m_ = cursor.index(u);
-          y_bits_[u] = Format::Own::fetch(y_, ((b_ * slot_stop_ + slot_) * M_ + m_) * D_, column_, taken_[u]);
+          y_bits_[u] = Format::Own::fetch(y_, ((u64(b_) * u64(slot_stop_) + u64(slot_)) * u64(M_) + u64(m_)) * u64(D_), column_, taken_[u]);
           if (taken_[u]) chosen_[u] = m_lt_[u];
-          x_values_bits_[u] = Format::Own::fetch(x_values_, first_add_[u] * D_, column_, chosen_[u]);
+          x_values_bits_[u] = Format::Own::fetch(x_values_, u64(first_add_[u]) * u64(D_), column_, chosen_[u]);
         }
         auto chosen2_ = teams::Row<bool, turns>{};
         auto y_row_ = teams::Row<teams::Row<real, size>, turns>{};

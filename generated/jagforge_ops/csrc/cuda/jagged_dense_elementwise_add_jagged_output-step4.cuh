@@ -117,8 +117,8 @@ struct op_jagged_dense_elementwise_add_jagged_output_4_rows_step1 {
         JF_EACH(u, turns) {
           const i64 i_ = cursor.index(u);
           if (taken_[u]) chosen_[u] = padded_[u];
-          y_bits_[u] = Format::Own::fetch(y_, ((ancestor8_ * outer_product_ + slot3_) * M_ + i_position2_[u]) * D_, column_, chosen_[u]);
-          x_values_bits_[u] = Format::Own::fetch(x_values_, i_ * D_, column_, taken_[u]);
+          y_bits_[u] = Format::Own::fetch(y_, ((u64(ancestor8_) * u64(outer_product_) + u64(slot3_)) * u64(M_) + u64(i_position2_[u])) * u64(D_), column_, chosen_[u]);
+          x_values_bits_[u] = Format::Own::fetch(x_values_, u64(i_) * u64(D_), column_, taken_[u]);
         }
         auto chosen2_ = teams::Row<bool, turns>{};
         auto y_chosen_ = teams::Row<teams::Row<real, size>, turns>{};

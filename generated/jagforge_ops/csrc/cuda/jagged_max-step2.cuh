@@ -36,7 +36,7 @@ struct op_jagged_max_2_rows_step1 {
           auto values_bits_ = teams::Row<decltype(Format::Own::fetch(values_, 0, column_)), turns>{};
           JF_EACH(u, turns) {
             const i64 i_ = cursor.index(u);
-            values_bits_[u] = Format::Own::fetch(values_, i_ * D_, column_, taken_[u]);
+            values_bits_[u] = Format::Own::fetch(values_, u64(i_) * u64(D_), column_, taken_[u]);
           }
           JF_EACH(u, turns) {
             if (taken_[u]) {

@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-_PACKAGE = "[jagforge_ops cf9fc914ce1e6f7459ef]"
+_PACKAGE = "[jagforge_ops 46eb08a823ba60cec1d2]"
 
 _tags = [_PACKAGE]
 _issued = {_PACKAGE}  # a program may have read one of them, and assigned it back

@@ -11,13 +11,17 @@ from ..ir import primitives as p
 from ..ir.expr import Expr, Kind, walk
 from ..ir.graph import Op
 from ..ir.loops import length_of_piece
+from ..ir.sinks import Stores
 from ..ir.step import Step
 from ..ir.tensor import Tensor
 from ..kernel import cuda, tree
 from ..kernel.cuda.nest import Nest, has_host_range
 from ..kernel.cuda.tensors import Tensors
 from ..kernel.cuda.turns import rows_in_a_turn
+from ..kernel.lower import Lowering
+from ..kernel.names import Labels
 from ..kernel.rows import FLOAT32, Kernel, inputs_of
+from ..kernel.scope import Scope
 from ..kernel.statements import (
     Allocate,
     Block,
@@ -29,6 +33,7 @@ from ..kernel.statements import (
     nested,
     nodes_in,
 )
+from ..kernel.targets import CUDA
 from .cpp import CppPrinter, dtype_constant
 
 _ROWS_IN_128_REGISTERS = 7
@@ -55,6 +60,30 @@ class CudaRows:
     formats: list[str]  # that are compiled, from the fastest to the most general
     temporaries: dict[str, str]  # with their dtypes
     launches: list[Launch]
+
+
+@dataclass(frozen=True)
+class Margins:
+    """What a step's last launch clears: see cuda/margins.cuh."""
+
+    target: str
+    members: list[str]
+    initializers: list[str]
+    ends: list[str]
+
+
+def margins_of(step: Step, cpp: CppPrinter) -> Margins | None:
+    if not isinstance(step.sink, Stores) or not step.sink.cleared:
+        return None
+    ends = [step.functions["margins"].value(key) for key in ("first", "last")]
+    inputs = dict.fromkeys(value for end in ends for value in inputs_of(end))
+    lowering = Lowering(CUDA, cpp.names, Labels())
+    return Margins(
+        target=cpp(step.sink.cleared.ref),
+        members=[f"{cpp.type(value)} {cpp(value)}" for value in inputs],
+        initializers=[cpp.initializer(value) for value in inputs],
+        ends=[cpp(lowering.value(end, Scope(), None)) for end in ends],
+    )
 
 
 def cuda_rows(op: Op, step: Step, in_float: bool, in_double: bool) -> CudaRows:

@@ -22,7 +22,7 @@ from ..kernel.names import Labels, Names
 from ..kernel.rows import inputs_of
 from .cpp import CppPrinter
 from .cpu_rows import CpuRows, cpu_rows, cpu_tiles
-from .cuda_rows import CudaRows, cuda_rows
+from .cuda_rows import CudaRows, Margins, cuda_rows, margins_of
 from .cuda_tiles import CudaTiles, cuda_tiles
 from .launches import Call
 from .structs import Struct, StructWriter
@@ -34,6 +34,7 @@ class Rows:
 
     cpu: CpuRows | None
     cuda: CudaRows | CudaTiles | None
+    margins: Margins | None
     in_float: bool  # whether some call can compute in that precision
     in_double: bool
 
@@ -86,7 +87,9 @@ def _code(op: Op, number: int, step: Step) -> StepCode:
     is_tiled, in_double = isinstance(step.sink, Products), precision_of(op).in_double(step)
     root = tile_code.root_of(op, step) if is_tiled else tree.root_of(step, Labels())
     cpp = CppPrinter(op, Names(sorted(root.reads)))
-    parameters = {cpp.parameter(value): value for value in inputs_of(root)}
+    inputs = [value for part in (root, *step.body) for value in inputs_of(part)]
+    cpp.names.admit(value.name for value in inputs)
+    parameters = {cpp.parameter(value): value for value in inputs}
     if in_double.op is not p.CONST:
         parameters["bool in_double"] = in_double
     precisions = in_double is not p.TRUE, in_double is not p.FALSE
@@ -96,7 +99,9 @@ def _code(op: Op, number: int, step: Step) -> StepCode:
         if step.device == "cpu"
         else (cuda_tiles if is_tiled else cuda_rows)(op, step, *precisions)
     )
-    return StepCode(op, number, "void", parameters, Rows(cpu, cuda, *precisions))
+    return StepCode(
+        op, number, "void", parameters, Rows(cpu, cuda, margins_of(step, cpp), *precisions)
+    )
 
 
 def step_table(ops: Iterable[Op]) -> dict[tuple[str, int], StepCode]:

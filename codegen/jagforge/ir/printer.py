@@ -144,6 +144,8 @@ def _step(step: Step, checks: bool) -> Iterator[str]:
     lines = []
     if "validate" in step.functions:
         lines += ["also runs the checks above that ride"]
+    if "margins" in step.functions:
+        lines += ["on CUDA, also runs the clear above"]
     for name, function in step.functions.items():
         lines += _function(name, function, notation)
     assert is_dataclass(sink)

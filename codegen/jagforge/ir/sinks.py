@@ -172,7 +172,11 @@ class Stores(Nests):
     Neighbours with the same levels run in one loop, which decides the order of their checks. By
     the time that it is launched it has no guards and nothing adds, a `Clear` has written the
     zeros, and the step's one level is the first of every store.
+
+    On CUDA it does the work of the `Clear` of `cleared` too, by the step's function `margins`.
     """
+
+    cleared: Tensor | None = None
 
     schedule = "rows"
 

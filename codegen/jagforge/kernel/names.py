@@ -39,8 +39,13 @@ class Names:
         """`known` are the graph's names that the code may use. A user's get the plain spellings."""
         self._spellings: dict[str, str] = {}
         self._counters: set[str] = set()
-        for name in sorted(dict.fromkeys(known), key=lambda name: name.endswith("_")):
-            self._spellings[name] = self._unused(name, {*self._spellings.values()})
+        self.admit(sorted(known, key=lambda name: name.endswith("_")))
+
+    def admit(self, names: Iterable[str]) -> None:
+        """Spells more of the graph's names. Those that it knows keep their spellings."""
+        for name in names:
+            if name not in self._spellings:
+                self._spellings[name] = self._unused(name, {*self._spellings.values()})
 
     def __getitem__(self, name: str) -> str:
         """How C++ spells a name of the graph. One that was made here is spelled as it is."""

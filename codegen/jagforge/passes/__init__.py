@@ -10,6 +10,7 @@ from ..ir.graph import Op
 from .accumulate import accumulate
 from .carry import carry_checks, distrust
 from .checks import split_checks
+from .clearing import carry_clears
 from .column_sums import join_column_sums
 from .expand import insert_checks, insert_scans
 from .filters import mark_filters
@@ -48,6 +49,7 @@ PASSES: tuple[Callable[[Op], Op], ...] = (
     take_shortcuts,
     schedule,
     carry_checks,
+    carry_clears,
     bufferize,
 )
 

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import reduce
 
 from ..ir import primitives as p
 from ..ir.algebra import at_most, same, sizes_at
 from ..ir.analysis import is_dense, jointly, segment_of, variables
-from ..ir.expr import Expr
-from ..ir.graph import Op
+from ..ir.builder import Builder
+from ..ir.expr import Expr, Kind
+from ..ir.graph import Bind, Op, Statement
 from ..ir.loops import rows_of_segments, size_before_cut
-from ..ir.sinks import Clear, Store
+from ..ir.sinks import Clear, Store, Stores, stores_of
 from ..ir.step import Function, Step
 
 
@@ -56,6 +58,32 @@ def clearing(op: Op, step: Step, store: Store) -> Iterator[Step]:
     functions = {"compute": Function.of((), first=kept[0], last=kept[1])}
     title, when = f"{step.title}: zeros of {target.name}", jointly(step.when, store.when)
     yield Step(title, step.location, Clear(store.target), (), functions, when=when)
+
+
+def carry_clears(op: Op) -> Op:
+    """Has a `Clear` ride in the last CUDA launch of the stores that follow it, if it writes none
+    of their places. It stays in the program for the CPU."""
+    builder, program = Builder.of(op), list[Statement]()
+    for statement in op.program:
+        clear = program[-1] if program else None
+        if isinstance(clear, Step) and isinstance(statement, Step) and _rides(clear, statement):
+            flag = p.name(builder.unused("rides_"), Kind.BOOL)
+            alone = replace(clear, when=p.both(p.negation(flag), clear.when))
+            program[-1:] = Bind(flag.name, p.CARRIES, of_device=True), alone
+            sink = Stores(tuple(stores_of(statement)), *clear.outputs)
+            statement = replace(statement, sink=sink).with_functions(
+                margins=clear.functions["compute"]
+            )
+        program.append(statement)
+    return replace(op, program=tuple(program))
+
+
+def _rides(clear: Step, step: Step) -> bool:
+    if not isinstance(clear.sink, Clear) or clear.when is not step.when or step.device == "cpu":
+        return False
+    own = [store for store in stores_of(step) if store.target == clear.sink.target]
+    is_plain = not any(end.has_loop for end in clear.body)
+    return is_plain and len(own) == 1 and clear.functions["compute"].value("last") is not p.ZERO
 
 
 def _known_end(op: Op, end: Expr) -> Expr:

@@ -184,7 +184,7 @@ class _Call:
                 self.names[tensor.ref.name] = list(self.split(tensor))
             case Step(sink=sink) if evaluate(statement.when, self.names):
                 run = StepRun(statement, self.names, self.evaluators, self.afford)
-                run.validate()
+                run.run_riders()
                 self.runner(self.op, run)
                 if sink.defines:
                     self.names[sink.defines.name] = run.names[sink.defines.name]

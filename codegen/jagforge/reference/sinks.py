@@ -109,8 +109,7 @@ def _writer(run: StepRun, store: Store, values: list[Any]) -> Callable[[], None]
 
 @run_sink.register
 def _clear(sink: sinks.Clear, run: StepRun) -> None:
-    (kept,), elements = run.compute_all(), run.buffer(sink.target).tensor.view(-1)
-    elements[: kept["first"]] = elements[kept["last"] :] = 0
+    run.clear(sink.target, "compute")
 
 
 # Where rows lie

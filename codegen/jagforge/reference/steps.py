@@ -8,6 +8,7 @@ from typing import Any
 
 from ..ir.analysis import is_dense
 from ..ir.expr import INT_MAX, Expr
+from ..ir.sinks import Stores
 from ..ir.step import Step, value_key
 from ..ir.tensor import Tensor
 from .values import LOOPS, SPEND, Evaluators, Memo, Names
@@ -98,8 +99,14 @@ class StepRun:
 
         return call
 
-    def validate(self) -> None:
-        """The checks that ride with the step."""
+    def clear(self, target: Tensor, function: str) -> None:
+        kept, elements = self.function(function)(), self.buffer(target).tensor.view(-1)
+        elements[: kept["first"]] = elements[kept["last"] :] = 0
+
+    def run_riders(self) -> None:
+        """The checks and the clearing that ride with the step."""
+        if isinstance(sink := self.step.sink, Stores) and sink.cleared:
+            self.clear(sink.cleared, "margins")
         if riders := self.step.functions.get("validate"):
             check = self.function("validate")
             for iteration in self.iterations(riders.params):

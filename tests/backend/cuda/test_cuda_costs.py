@@ -147,10 +147,9 @@ def test_a_kernel_on_rows(name, one_giant):
 @pytest.mark.parametrize("one_giant", [False, True])
 @pytest.mark.parametrize("name", ROW_LOADS)
 def test_the_launches_of_an_op_on_rows(name, one_giant):
-    """Softmax also clears the rows that are in no bag."""
     arguments = row_call(name, one_giant=one_giant)
     found = costs(lambda: getattr(OPS, name)(*arguments))
-    assert operations(found) == 4 + (name == "jagged_softmax")
+    assert operations(found) == 4
     assert named(found, "rows").threads == 64 * named(found, "rows").blocks
 
 
@@ -164,9 +163,8 @@ def test_a_launch_that_may_be_idle_is_one_wave():
     """Of an H100's 132 multiprocessors. The rows of no bag are cleared, and no bag is cut."""
     values, offsets = torch.empty(1 << 21, 4), torch.arange(9)
     found = costs(lambda: OPS.jagged_softmax(values, offsets, 9))
-    assert named(found, "clear").blocks <= 132 * 3
     phases = named(found, "general_rows")
-    assert phases.blocks <= 132 * 8 and phases.busiest == 2 and phases.stores.lanes == 0
+    assert phases.blocks <= 132 * 8 and phases.busiest == 4 and phases.stores.lanes == (1 << 21) - 8
 
 
 def test_the_backward_of_a_pooled_lookup():

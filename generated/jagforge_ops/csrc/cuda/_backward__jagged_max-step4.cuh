@@ -55,8 +55,18 @@ struct op__backward__jagged_max_4_rows_step1 {
   }
 };
 
+struct op__backward__jagged_max_4_rows_clearing {
+  jf::Margins margins;
+  jf::Array<int32_t, int64_t> offsets_;
+  i64 B_;
+  i64 D_;
+
+  JF_DEVICE void run() const { margins.clear(offsets_[jf::min<i64>(0, B_)] * D_, offsets_[B_] * D_); }
+};
+
 void op__backward__jagged_max_4_rows(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 D_, const jf::Tensor& grad_values_, const jf::Tensor& min_, const jf::Tensor& grad_pooled_, bool in_double) {
-  if (B_ <= 0) return;
+  const op__backward__jagged_max_4_rows_clearing clearing{jf::Margins(grad_values_), offsets_, B_, D_};
+  if (B_ <= 0) return teams::clear(device, clearing);
   const auto fit = in_double ? teams::Fit::Doubles : teams::fit_of({jf::as_list(grad_pooled_), jf::as_list(grad_values_)}, {jf::as_list(min_)}, {D_});
   const i64 width = teams::greatest({D_});
   teams::Work work{};
@@ -70,7 +80,7 @@ void op__backward__jagged_max_4_rows(jf::Device& device, i64 B_, const jf::Tenso
   work.nested = false;
   work.inner_stores = true;
   teams::launch<128, teams::Float32, teams::Float16, teams::Bfloat16, teams::Floats, teams::Doubles>(
-      device, op__backward__jagged_max_4_rows_step1{offsets_, D_, grad_values_, min_, grad_pooled_}, work, fit);
+      device, op__backward__jagged_max_4_rows_step1{offsets_, D_, grad_values_, min_, grad_pooled_}, work, fit, clearing);
 }
 
 }  // namespace jagforge_ops::steps

@@ -140,8 +140,18 @@ struct op__keep__jagged_softmax_4_rows_step1 {
   }
 };
 
+struct op__keep__jagged_softmax_4_rows_clearing {
+  jf::Margins margins;
+  jf::Array<int32_t, int64_t> x_offsets_;
+  i64 B_;
+  i64 D_;
+
+  JF_DEVICE void run() const { margins.clear(x_offsets_[jf::min<i64>(0, B_)] * D_, x_offsets_[B_] * D_); }
+};
+
 void op__keep__jagged_softmax_4_rows(jf::Device& device, i64 B_, const jf::Tensor& x_offsets_, i64 D_, const jf::Tensor& shares_, i64 max_L_, const jf::Tensor& values_, const jf::Tensor& sum_, const jf::Tensor& max_, bool in_double) {
-  if (B_ <= 0) return;
+  const op__keep__jagged_softmax_4_rows_clearing clearing{jf::Margins(shares_), x_offsets_, B_, D_};
+  if (B_ <= 0) return teams::clear(device, clearing);
   const auto fit = in_double ? teams::Fit::Doubles : teams::fit_of({jf::as_list(values_), jf::as_list(shares_)}, {jf::as_list(sum_), jf::as_list(max_)}, {D_});
   const i64 width = teams::greatest({D_});
   teams::Work work{};
@@ -155,7 +165,7 @@ void op__keep__jagged_softmax_4_rows(jf::Device& device, i64 B_, const jf::Tenso
   work.nested = false;
   work.inner_stores = true;
   teams::launch<128, teams::Float32, teams::Float16, teams::Bfloat16, teams::Floats, teams::Doubles>(
-      device, op__keep__jagged_softmax_4_rows_step1{x_offsets_, D_, shares_, max_L_, values_, sum_, max_}, work, fit);
+      device, op__keep__jagged_softmax_4_rows_step1{x_offsets_, D_, shares_, max_L_, values_, sum_, max_}, work, fit, clearing);
 }
 
 }  // namespace jagforge_ops::steps

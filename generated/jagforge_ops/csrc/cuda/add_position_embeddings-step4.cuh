@@ -64,8 +64,18 @@ struct op_add_position_embeddings_4_rows_step1 {
   }
 };
 
+struct op_add_position_embeddings_4_rows_clearing {
+  jf::Margins margins;
+  jf::Array<int32_t, int64_t> offsets_;
+  i64 B_;
+  i64 D_;
+
+  JF_DEVICE void run() const { margins.clear(offsets_[jf::min<i64>(0, B_)] * D_, offsets_[B_] * D_); }
+};
+
 void op_add_position_embeddings_4_rows(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 D_, const jf::Tensor& sums_, const jf::Tensor& values_, const jf::Tensor& table_, bool from_end_, i64 P_, bool in_double) {
-  if (B_ <= 0) return;
+  const op_add_position_embeddings_4_rows_clearing clearing{jf::Margins(sums_), offsets_, B_, D_};
+  if (B_ <= 0) return teams::clear(device, clearing);
   const auto fit = in_double ? teams::Fit::Doubles : teams::fit_of({jf::as_list(values_), jf::as_list(table_), jf::as_list(sums_)}, {}, {D_});
   const i64 width = teams::greatest({D_});
   teams::Work work{};
@@ -79,7 +89,7 @@ void op_add_position_embeddings_4_rows(jf::Device& device, i64 B_, const jf::Ten
   work.nested = false;
   work.inner_stores = true;
   teams::launch<128, teams::Float32, teams::Float16, teams::Bfloat16, teams::Floats, teams::Doubles>(
-      device, op_add_position_embeddings_4_rows_step1{offsets_, D_, sums_, values_, table_, from_end_, P_}, work, fit);
+      device, op_add_position_embeddings_4_rows_step1{offsets_, D_, sums_, values_, table_, from_end_, P_}, work, fit, clearing);
 }
 
 }  // namespace jagforge_ops::steps

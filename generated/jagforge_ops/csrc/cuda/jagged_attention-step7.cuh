@@ -9,7 +9,7 @@ namespace teams = jf::teams;
 namespace tiles = jf::tiles;
 
 // step 2, call of _attend: step 1, map: for each query
-struct shared_tiles_50cbbf_step1 {
+struct shared_tiles_80507c_step1 {
   jf::Array<int32_t, int64_t> offsets_;
   i64 G_;
   i64 E_;
@@ -138,7 +138,7 @@ struct shared_tiles_50cbbf_step1 {
   }
 };
 
-void shared_tiles_50cbbf(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 G_, i64 H_, i64 E_, const jf::Tensor& out_, const jf::Tensor& ends_, const jf::Maybe<i64>& window_, bool causal_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& v_, i64 N_, i64 M_, bool in_double) {
+void shared_tiles_80507c(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 G_, i64 H_, i64 E_, const jf::Tensor& out_, const jf::Tensor& ends_, const jf::Maybe<i64>& window_, bool causal_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& v_, i64 N_, i64 M_, bool in_double) {
   const auto fit = in_double ? tiles::Fit::Doubles : tiles::fit_of({q_, k_, v_});
 
   if (true) {
@@ -158,7 +158,7 @@ void shared_tiles_50cbbf(jf::Device& device, i64 B_, const jf::Tensor& offsets_,
         /* 8 */ {tiles::Use::Squares, 2, 1, false},
     };
     tiles::launch<3, tiles::Float16, tiles::Bfloat16, tiles::Floats, tiles::Doubles>(
-        device, shared_tiles_50cbbf_step1{offsets_, G_, E_, out_, ends_, window_, causal_, D_, q_, k_, bias_, P_, v_, jf::div<i64>(H_, jf::max<i64>(G_, 1)), jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(G_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), D_), 0 - (window_.present ? window_.value : 0), window_.present ? window_.value : 0, jf::wrapping_sub<i64>(0, window_.value), scale_.present ? scale_.value : 1.0 / ::sqrt(double(jf::max<i64>(D_, 1))), jf::wrapping_mul<i64>(G_, D_), jf::wrapping_mul<i64>(G_, E_), causal_ ? 0 : jf::div<i64>(P_, 2), P_ - 1}, work, needs, fit);
+        device, shared_tiles_80507c_step1{offsets_, G_, E_, out_, ends_, window_, causal_, D_, q_, k_, bias_, P_, v_, jf::div<i64>(H_, jf::max<i64>(G_, 1)), jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(G_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), D_), 0 - (window_.present ? window_.value : 0), window_.present ? window_.value : 0, jf::wrapping_sub<i64>(0, window_.value), scale_.present ? scale_.value : 1.0 / ::sqrt(double(jf::max<i64>(D_, 1))), jf::wrapping_mul<i64>(G_, D_), jf::wrapping_mul<i64>(G_, E_), causal_ ? 0 : jf::div<i64>(P_, 2), P_ - 1}, work, needs, fit);
   }
 }
 

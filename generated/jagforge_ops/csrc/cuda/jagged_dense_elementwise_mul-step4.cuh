@@ -153,8 +153,19 @@ struct op_jagged_dense_elementwise_mul_4_rows_step1 {
   }
 };
 
+struct op_jagged_dense_elementwise_mul_4_rows_clearing {
+  jf::Margins margins;
+  jf::List<int32_t, int64_t> x_offsets_;
+  i64 L_;
+  jf::Ints K_;
+  i64 D_;
+
+  JF_DEVICE void run() const { margins.clear(x_offsets_[L_ - 1][jf::min<i64>(0, K_[L_ - 1] - 1)] * D_, x_offsets_[L_ - 1][K_[L_ - 1] - 1] * D_); }
+};
+
 void op_jagged_dense_elementwise_mul_4_rows(jf::Device& device, const jf::Ints& K_, i64 L_, const jf::TensorList& x_offsets_, i64 D_, const jf::Tensor& out_, const jf::Ints& outer_, i64 M_, const jf::Tensor& x_values_, const jf::Tensor& y_, bool in_double) {
-  if (K_[L_ - 1] - 1 <= 0) return;
+  const op_jagged_dense_elementwise_mul_4_rows_clearing clearing{jf::Margins(out_), device.share(x_offsets_), L_, device.share(K_), D_};
+  if (K_[L_ - 1] - 1 <= 0) return teams::clear(device, clearing);
   const auto fit = in_double ? teams::Fit::Doubles : teams::fit_of({jf::as_list(x_values_), jf::as_list(y_), jf::as_list(out_)}, {}, {D_});
   const i64 width = teams::greatest({D_});
   teams::Work work{};
@@ -168,7 +179,7 @@ void op_jagged_dense_elementwise_mul_4_rows(jf::Device& device, const jf::Ints& 
   work.nested = false;
   work.inner_stores = true;
   teams::launch<128, teams::Float32, teams::Float16, teams::Bfloat16, teams::Floats, teams::Doubles>(
-      device, op_jagged_dense_elementwise_mul_4_rows_step1{device.share(K_), L_, device.share(x_offsets_), D_, out_, device.share(outer_), M_, x_values_, y_}, work, fit);
+      device, op_jagged_dense_elementwise_mul_4_rows_step1{device.share(K_), L_, device.share(x_offsets_), D_, out_, device.share(outer_), M_, x_values_, y_}, work, fit, clearing);
 }
 
 }  // namespace jagforge_ops::steps

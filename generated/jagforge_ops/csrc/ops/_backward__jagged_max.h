@@ -132,10 +132,11 @@ static void run(jf::Call& call, jf::Device& device) {
 
   // backward of step 1, map: its checks
   steps::op__backward__jagged_max_2_map(device, /* first message */ 11, offsets_, B_);
+  const bool rides_ = device.kCarriesChecks;
   const jf::Tensor grad_values_ = call.allocate(values_.dtype, {N_, D_});
 
   // backward of step 1, map: zeros of grad_values_
-  steps::shared_clear_0732fb(device, offsets_, B_, D_, grad_values_);
+  if (!rides_) steps::shared_clear_0732fb(device, offsets_, B_, D_, grad_values_);
 
   // backward of step 1, map
   steps::op__backward__jagged_max_4_rows(device, B_, offsets_, D_, grad_values_, min_, grad_pooled_, jf::holds_double(values_));

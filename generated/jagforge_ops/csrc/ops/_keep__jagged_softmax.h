@@ -72,10 +72,11 @@ static void run(jf::Call& call, jf::Device& device) {
 
   // step 1, map
   steps::op_jagged_softmax_2_map(device, /* first message */ 8, rides_ ? B_ + 1 : 0, x_offsets_, N_, same_offsets_, B_ + 1);
+  const bool rides2_ = device.kCarriesChecks;
   const jf::Tensor shares_ = call.allocate(values_.dtype, {N_, D_});
 
   // step 2, map: zeros of shares
-  steps::shared_clear_0732fb(device, x_offsets_, B_, D_, shares_);
+  if (!rides2_) steps::shared_clear_0732fb(device, x_offsets_, B_, D_, shares_);
   const jf::Tensor max_ = call.allocate(jf::wide(values_.dtype), {B_, D_});
   const jf::Tensor sum_ = call.allocate(jf::wide(values_.dtype), {B_, D_});
 

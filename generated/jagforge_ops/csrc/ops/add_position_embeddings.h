@@ -111,10 +111,11 @@ static void run(jf::Call& call, jf::Device& device) {
 
   // step 1, map: its checks
   steps::op_add_position_embeddings_2_map(device, /* first message */ 10, offsets_, from_end_, P_, B_);
+  const bool rides_ = device.kCarriesChecks;
   const jf::Tensor sums_ = call.allocate(values_.dtype, {N_, D_});
 
   // step 1, map: zeros of sums
-  steps::shared_clear_0732fb(device, offsets_, B_, D_, sums_);
+  if (!rides_) steps::shared_clear_0732fb(device, offsets_, B_, D_, sums_);
 
   // step 1, map
   steps::op_add_position_embeddings_4_rows(device, B_, offsets_, D_, sums_, values_, table_, from_end_, P_, jf::holds_double(values_));

@@ -558,10 +558,11 @@ static void run(jf::Call& call, jf::Device& device) {
 
   // step 1, map: its checks
   steps::op_jagged_dense_elementwise_mul_2_map(device, /* first message */ 19, x_offsets_, L_, K_, outer_, outer_.size, M_, B_, jf::product(outer_, 0, INT64_MAX), K_[L_ - 1] - 1);
+  const bool rides_ = device.kCarriesChecks;
   const jf::Tensor out_ = call.allocate(x_values_.dtype, {N_, D_});
 
   // step 1, map: zeros of out
-  steps::shared_clear_211a58(device, x_offsets_, L_, K_, D_, out_);
+  if (!rides_) steps::shared_clear_211a58(device, x_offsets_, L_, K_, D_, out_);
 
   // step 1, map
   steps::op_jagged_dense_elementwise_mul_4_rows(device, K_, L_, x_offsets_, D_, out_, outer_, M_, x_values_, y_, jf::holds_double(x_values_));

@@ -41,13 +41,11 @@ class Finder {
   template <class Judge>
   JF_DEVICE Block next(int stage, Judge judge) {
     for (int level = 1; !may_ && left_;) {
-      advance(judged_ * kKeys);
       const i64 each = i64{1} << 5 * level, own = lane_index() * each;
       Verdict verdict{};
       if (own < left_) verdict = judge(first_ + own, first_ + (min(own + each, left_) - 1));
       const unsigned may = __ballot_sync(kAllLanes, verdict.may);
       must_ = __ballot_sync(kAllLanes, verdict.must);
-      judged_ = 0;
       if (!may) {
         advance(kWarp * each);
         level = min(level + 1, 8);
@@ -55,14 +53,14 @@ class Finder {
         advance((__ffs(may) - 1) * each);
         --level;
       } else {
-        may_ = may, judged_ = kWarp;
+        may_ = may;
       }
     }
     const int skipped = may_ ? __ffs(may_) - 1 : 0;
     advance(skipped * kKeys);
     Block block = next(stage);
     block.has_holes = !(must_ >> skipped & 1);
-    may_ = may_ >> skipped >> 1, must_ = must_ >> skipped >> 1, judged_ -= skipped + 1;
+    may_ = may_ >> skipped >> 1, must_ = must_ >> skipped >> 1;
     return block;
   }
 
@@ -73,8 +71,7 @@ class Finder {
   }
 
   i64 first_, left_;
-  unsigned may_ = 0, must_ = 0;  // for the next `judged_` blocks
-  int judged_ = 0;
+  unsigned may_ = 0, must_ = 0;  // a bit for each of the next blocks
 };
 
 }  // namespace jf::tiles

@@ -76,3 +76,22 @@ ops:
           write:
             out[b]: mean(log(sum(exp(logit(i, j)) for j in bag)) - logit(i, i) for i in bag)
     backward: derived
+  sampled_loss:
+    doc: Its keys are looked up, and a mask compares their ids with the query's.
+    args:
+      q: {type: Tensor, dtype: float64, shape: [N, D]}
+      table: {type: Tensor, like: q, shape: [V, D]}
+      wanted: {type: Tensor, dtype: int64, shape: [N], holds: index into table}
+      drawn: {type: Tensor, dtype: int64, shape: [S], holds: index into table}
+      offsets: {type: Tensor, dtype: int64, shape: [B + 1], holds: offsets within N}
+      draws: {type: Tensor, dtype: int64, shape: [B + 1], holds: offsets within S}
+    returns: {out: {like: q, shape: [N]}}
+    let:
+      others: segment(draws, b)
+      good: dot(q[i], table[wanted[i]])
+      score(j): dot(q[i], table[drawn[j]])
+      top: detach(max(good, max(score(j) for j in others if drawn[j] != wanted[i])))
+      mass: exp(good - top) + sum(exp(score(j) - top) for j in others if drawn[j] != wanted[i])
+    steps:
+      - map: {for: [b in B, "i in segment(offsets, b)"], write: {"out[i]": "log(mass) + top - good"}}
+    backward: derived

@@ -90,6 +90,10 @@ def test_on_cuda_a_backward_groups_no_pairs_and_does_not_wait(spec, name):
     assert not any(isinstance(step.sink, Partition) for step in backward.steps)
 
 
+def test_the_rows_of_all_bags_are_counted_without_a_wait():
+    assert not lowered(PLANS.ops["_backward__sampled_loss"]).totals
+
+
 def test_explain_tells_how_a_step_is_tiled():
     text = explain(SPEC, SPEC.ops["hstu_attention"])
     assert "tiled: 2 products in 1 sweep, for up to 192 values of i by 64 keys" in text

@@ -71,9 +71,8 @@ def carry_clears(op: Op) -> Op:
             alone = replace(clear, when=p.both(p.negation(flag), clear.when))
             program[-1:] = Bind(flag.name, p.CARRIES, of_device=True), alone
             sink = Stores(tuple(stores_of(statement)), *clear.outputs)
-            statement = replace(statement, sink=sink).with_functions(
-                margins=clear.functions["compute"]
-            )
+            margins = Function((), clear.functions["compute"].cases)
+            statement = replace(statement, sink=sink).with_functions(margins=margins)
         program.append(statement)
     return replace(op, program=tuple(program))
 

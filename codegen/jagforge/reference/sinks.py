@@ -109,7 +109,7 @@ def _writer(run: StepRun, store: Store, values: list[Any]) -> Callable[[], None]
 
 @run_sink.register
 def _clear(sink: sinks.Clear, run: StepRun) -> None:
-    run.clear(sink.target, "compute")
+    run.clear(sink.target, *run.compute_all())
 
 
 # Where rows lie

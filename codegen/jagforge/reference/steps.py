@@ -99,14 +99,14 @@ class StepRun:
 
         return call
 
-    def clear(self, target: Tensor, function: str) -> None:
-        kept, elements = self.function(function)(), self.buffer(target).tensor.view(-1)
+    def clear(self, target: Tensor, kept: Values) -> None:
+        elements = self.buffer(target).tensor.view(-1)
         elements[: kept["first"]] = elements[kept["last"] :] = 0
 
     def run_riders(self) -> None:
         """The checks and the clearing that ride with the step."""
         if isinstance(sink := self.step.sink, Stores) and sink.cleared:
-            self.clear(sink.cleared, "margins")
+            self.clear(sink.cleared, self.function("margins")())
         if riders := self.step.functions.get("validate"):
             check = self.function("validate")
             for iteration in self.iterations(riders.params):

@@ -18,6 +18,7 @@ from jagforge.testing.compare import difference, moved
 
 DEVICE = os.environ.get("JAGFORGE_TEST_DEVICE", "cpu")
 EMULATED = os.environ.get("JAGFORGE_BACKEND") == "cuda-emulated"
+ON_CUDA = EMULATED or DEVICE != "cpu"
 HANG = 4 * 3600  # seconds, which only a process that hangs takes, however busy the machine is
 SPEC = read_spec(SOURCE)
 COVER = cover(SPEC)

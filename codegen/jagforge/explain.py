@@ -88,7 +88,8 @@ def _schedule(op: Op, step: Step) -> Iterator[str]:
             f"{a.argument} in {'/'.join(d.name for d in a.dtypes) or 'false/true'}" for a in chosen
         )
         yield f"  variants: {count} ({', '.join(each)})"
-    if step.functions and len(modes := StructWriter(op, step).functions.modes) > 1:
+    has_struct = step.functions and not step.sink.generated
+    if has_struct and len(modes := StructWriter(op, step).functions.modes) > 1:
         yield f"  loops for its cases: {len(modes)} in each variant"
 
 

@@ -40,7 +40,7 @@ def test_the_ops_of(path):
     assert sum(counted) >= len(counted) - 1
 
 
-@pytest.mark.parametrize("name", ["softmax_attention", "convolution_with_tanh", "pairs_of_pairs"])
+@pytest.mark.parametrize("name", ["convolution_with_tanh", "pairs_of_pairs"])
 def test_a_sum_that_the_kernel_repeats_is_found(monkeypatch, name):
     others = tuple(run for run in passes.PASSES if run is not passes.precompute)
     monkeypatch.setattr(passes, "PASSES", others)

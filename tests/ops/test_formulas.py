@@ -4,10 +4,11 @@ import pytest
 import torch
 
 import formulas
+from devtools.cover import kernels_of
 from jagforge.reference.user_code import reference_of
 from jagforge.testing.calls import changed, tensors_in
 from jagforge.testing.compare import disagreement, listed
-from support import SPEC, assert_same
+from support import ON_CUDA, SPEC, assert_same
 
 pytestmark = pytest.mark.kernels
 
@@ -39,7 +40,9 @@ def test_results(ops, shared_sample, op):
 @pytest.mark.parametrize("op", [op for op in PUBLIC if op.gradients], ids=lambda op: op.name)
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_gradients(ops, shared_sample, op, dtype):
-    """The formula runs in double, so a half gradient may be rounded once and no more."""
+    """The formula runs in double, so a half gradient may be rounded once and no more. Tensor cores
+    also take a computed factor of each term in 16 bits."""
+    narrow_factors = ON_CUDA and dtype.itemsize == 2 and "tiles" in kernels_of(op)
 
     def gradients(function, call, precision):
         call = dict(call)
@@ -65,4 +68,7 @@ def test_gradients(ops, shared_sample, op, dtype):
         expected = gradients(plain(op), call, torch.float64)
         # Terms may cancel, and they are about as large as the upstream gradient, which is 1.
         slack = 256 * torch.finfo(torch.promote_types(dtype, torch.float32)).eps
+        if narrow_factors:
+            sizes = (max([1, *own.abs().flatten().tolist()]) for own in expected)
+            slack = [size * torch.finfo(dtype).eps for size in sizes]
         assert_same(gradients(getattr(ops, op.name), call, dtype), expected, True, slack)

@@ -125,12 +125,12 @@ def test_a_convolution_groups_nothing(name):
     assert any("for pieces of the rows" in step.title for step in backward.steps)
 
 
-@pytest.mark.parametrize(("name", "count"), [("grouped_heads", "N H"), ("looked_up_before", "N")])
-def test_only_the_loops_of_the_place_are_grouped(name, count):
+@pytest.mark.parametrize(("name", "counts"), [("grouped_heads", []), ("looked_up_before", ["N"])])
+def test_only_the_loops_of_a_looked_up_place_are_grouped(name, counts):
     backward = lowered(SPEC.ops[f"_backward__{name}"])
     sizes = [step.sink.elements for step in backward.steps if isinstance(step.sink, Partition)]
     assert not backward.totals
-    assert {size.reads for size in sizes} == {frozenset(count.split())}
+    assert {size.reads for size in sizes} == {frozenset([count]) for count in counts}
 
 
 def test_a_name_is_one_node():

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -113,11 +114,15 @@ def code_of(kernels: Iterable[Kernel]) -> dict[Kernel, Code]:
         for kernel in kernels
     }
     missing = [kernel for kernel, listing in listings.items() if not listing.is_file()]
-    for compiled in dict.fromkeys(kernel.compiled for kernel in missing):
+
+    def keep_listings(compiled: Path) -> None:
         wanted = {kernel.symbol: kernel for kernel in missing if kernel.compiled == compiled}
         architecture = next(iter(wanted.values())).architecture
         for symbol, text in _disassembled(compiled, architecture, wanted):
             cache.write_whole(listings[wanted[symbol]], text.encode())
+
+    with ThreadPoolExecutor(toolchain.jobs()) as pool:
+        list(pool.map(keep_listings, {kernel.compiled for kernel in missing}))
     return {kernel: parsed(listing.read_text()) for kernel, listing in listings.items()}
 
 

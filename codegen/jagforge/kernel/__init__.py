@@ -44,7 +44,7 @@ def listings(op: Op, step: Step, device: str) -> Iterator[Listing]:
     """A step's statements: each of its functions, or its kernels after each pass."""
     if step.device not in (None, device):
         return
-    if step.functions:
+    if step.functions and not step.sink.generated:
         functions = lower_functions(step, names := names_in(step))
         if functions.hoist:
             yield Listing("hoist", functions.hoist, names, NUMBERS)

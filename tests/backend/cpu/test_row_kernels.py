@@ -16,7 +16,7 @@ from jagforge.ir.analysis import can_speculate, implies
 from jagforge.ir.expr import walk
 from jagforge.ir.sinks import Stores
 from jagforge.passes import lowered
-from support import DEVICE, EMULATED, OnDevice, assert_ran, run_python
+from support import DEVICE, EMULATED, ON_CUDA, OnDevice, assert_ran, run_python
 
 on_the_cpu = pytest.mark.skipif(EMULATED or DEVICE != "cpu", reason="this is the CPU's own")
 
@@ -128,10 +128,13 @@ def results(rows, name, args):
 def assert_plain_result(rows, name, args):
     exact = globals()[name](*(arg.double() if arg.is_floating_point() else arg for arg in args))
     noise = 1e-11 if args[0].dtype is torch.float64 else 1e-4
+    # Tensor cores take each of its weights in 16 bits.
+    has_narrow_factors = name == "pairs" and ON_CUDA and args[0].element_size() == 2
+    least = 4 * torch.finfo(args[0].dtype).eps if has_narrow_factors else noise
     for actual, expected in zip(results(rows, name, args), exact, strict=True):
         rounding = torch.finfo(actual.dtype).eps if actual.is_floating_point() else 0
         torch.testing.assert_close(
-            actual.double(), expected.double(), rtol=rounding + noise, atol=noise
+            actual.double(), expected.double(), rtol=rounding + noise, atol=least
         )
 
 

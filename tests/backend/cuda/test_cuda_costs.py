@@ -139,7 +139,8 @@ def test_a_kernel_on_rows(name, one_giant):
     arguments = row_call(name, one_giant=one_giant)
     rows = int(next(x for x in arguments[1:] if x.dim() == 1 and len(x) in (4, 65))[-1])
     found = [c for c in costs(lambda: getattr(OPS, name)(*arguments)) if c.name.endswith("rows")]
-    assert loads(found) <= ROW_LOADS[name][one_giant] * 16 * rows
+    of_margins = 2 * found[-1].threads * (name == "jagged_softmax")  # the first and last offset
+    assert loads(found) - of_margins <= ROW_LOADS[name][one_giant] * 16 * rows
     assert max(found, key=lambda cost: cost.loads.lanes).loads.active_lanes >= 28
     assert max(cost.busiest for cost in found) <= 400
 

@@ -8,10 +8,13 @@ import pytest
 import torch
 
 import jagforge_ops
+from devtools import ROOT
+from devtools.cover import ALL_OPS
 from jagforge.compile import toolchain
 from support import assert_ran, rerun, run_script
 
 ISAS = ["avx512", "avx2", "portable"]
+OF_KERNELS = ("ops", "backend", "kernel")  # the other folders test what comes before vector code
 
 
 def current_isa():
@@ -37,7 +40,8 @@ def test_each_lower_instruction_set(isa):
     chosen = run_script(script, cwd=Path(__file__).parent, JAGFORGE_CPU_ISA=isa)
     assert assert_ran(chosen).split()[-1] == isa
     valid_calls = ("-k", "not broken and not gradcheck and not bad_input")
-    rerun("kernels", "-p", "only_cover", *valid_calls, JAGFORGE_CPU_ISA=isa)
+    folders = () if os.environ.get(ALL_OPS) else (ROOT / "tests" / name for name in OF_KERNELS)
+    rerun("kernels", *folders, "-p", "only_cover", *valid_calls, JAGFORGE_CPU_ISA=isa)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")

@@ -8,11 +8,11 @@ import jagforge
 from devtools import ROOT
 from jagforge.reference.user_code import function_in
 from jagforge.timing import train_step
-from support import DEVICE, EMULATED, assert_same
+from support import ON_CUDA, assert_same
 
 pytestmark = [
     pytest.mark.kernels,
-    pytest.mark.skipif(EMULATED or DEVICE != "cpu", reason="CUDA has other kernels"),
+    pytest.mark.skipif(ON_CUDA, reason="CUDA has other kernels"),
 ]
 
 

@@ -16,9 +16,9 @@ from jagforge.ir.analysis import can_speculate, implies
 from jagforge.ir.expr import walk
 from jagforge.ir.sinks import Stores
 from jagforge.passes import lowered
-from support import DEVICE, EMULATED, ON_CUDA, OnDevice, assert_ran, run_python
+from support import ON_CUDA, OnDevice, assert_ran, run_python
 
-on_the_cpu = pytest.mark.skipif(EMULATED or DEVICE != "cpu", reason="this is the CPU's own")
+on_the_cpu = pytest.mark.skipif(ON_CUDA, reason="this is the CPU's own")
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16, torch.float64]
 SPECIAL = [0.0, 1.0, 0.5, 2.0, 3.0, 2.0**24 + 2, 1e-45, 3e38, math.inf, math.nan]

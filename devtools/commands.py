@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import chain
 
 from . import GENERATED, IMPORT_ROOTS, OPS_PAGE, PACKAGE, ROOT, SOURCE, environment
 
@@ -114,7 +115,7 @@ def _check_cuda() -> list[str]:
     from jagforge.extension import cached_package
 
     from .cover import cover
-    from .machine_rules import TILE_RULES, broken
+    from .machine_rules import RULES, TILE_RULES, broken
     from .tensor_cores import tile_kernels
 
     if not toolchain.nvcc():
@@ -135,10 +136,13 @@ def _check_cuda() -> list[str]:
         for k in found
         if k.spilled_bytes
     ]
-    unmet = list(broken(held))
-    for architecture in (ARCHITECTURE, *FURTHER_ARCHITECTURES):
-        unmet += broken([k for k in found if k.architecture == architecture], TILE_RULES)
-    return [*spills, *unmet]
+    held_to = [(held, RULES)] + [
+        ([k for k in found if k.architecture == architecture], TILE_RULES)
+        for architecture in (ARCHITECTURE, *FURTHER_ARCHITECTURES)
+    ]
+    with ThreadPoolExecutor() as pool:
+        unmet = [*pool.map(lambda pair: list(broken(*pair)), held_to)]
+    return [*spills, *chain.from_iterable(unmet)]
 
 
 def check(_: list[str]) -> int:

@@ -27,9 +27,18 @@ def test_the_test_command_compiles_the_target_that_the_kernels_choose():
     assert toolchain.vector_target() == current_isa()
 
 
-@pytest.mark.parametrize("part", ["trials", "not trials"])
-def test_the_emulated_cuda_kernels(part):
-    rerun("kernels or cuda or emulated", "-k", part, JAGFORGE_BACKEND="cuda-emulated")
+def on_the_emulator(*arguments):
+    rerun("kernels or cuda or emulated", *arguments, JAGFORGE_BACKEND="cuda-emulated")
+
+
+def test_the_trials_of_every_op_on_the_emulator():
+    on_the_emulator("-k", "trials")
+
+
+def test_the_other_kernel_tests_on_the_emulator():
+    """The trials hold CUDA's kernels to the interpreter, and the peers are held to the CPU's."""
+    narrowed = () if os.environ.get(ALL_OPS) else ("--ignore", ROOT / "tests/peers")
+    on_the_emulator("-k", "not trials", "-p", "only_cover", *narrowed)
 
 
 @pytest.mark.parametrize("isa", ISAS[1:])

@@ -114,7 +114,7 @@ def _check_cuda() -> list[str]:
     from jagforge.compile.kernel_report import check_kernels
     from jagforge.extension import cached_package
 
-    from .cover import cover
+    from .cover import ALL_OPS, cover
     from .machine_rules import RULES, TILE_RULES, broken
     from .tensor_cores import tile_kernels
 
@@ -122,7 +122,8 @@ def _check_cuda() -> list[str]:
         return ["nvcc was not found, so the CUDA kernels cannot be checked"]
     # The first run's reports serve the second, so no file is compiled twice.
     covering = cached_package(cover(read_spec(SOURCE)))
-    found = check_kernels(covering, [ARCHITECTURE, *FURTHER_ARCHITECTURES])
+    further = FURTHER_ARCHITECTURES if os.environ.get(ALL_OPS) else FURTHER_ARCHITECTURES[:1]
+    found = check_kernels(covering, [ARCHITECTURE, *further])
     found = [kernel for kernel in found if kernel.architecture != ARCHITECTURE]
     users = cached_package(read_spec(USERS_OPS))
     held = [k for package in (PACKAGE, users) for k in check_kernels(package, [ARCHITECTURE])]

@@ -14,7 +14,7 @@ from jagforge.compile import toolchain
 from support import assert_ran, rerun, run_script
 
 ISAS = ["avx512", "avx2", "portable"]
-OF_KERNELS = ("ops", "backend", "kernel")  # the other folders test what comes before vector code
+OF_KERNELS = ("ops", "backend", "kernel", "ir", "tools/test_oracle.py")  # which test vector code
 
 
 def current_isa():

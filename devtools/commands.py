@@ -17,7 +17,7 @@ from itertools import chain
 from . import GENERATED, IMPORT_ROOTS, OPS_PAGE, PACKAGE, ROOT, SOURCE, environment
 
 ARCHITECTURE = "90"
-FURTHER_ARCHITECTURES = ("80", "100")  # checked only on the ops that cover every kernel
+FURTHER_ARCHITECTURES = ("80", "100")  # checked only on the tiles and the covering ops
 USERS_OPS = ROOT / "examples" / "standardize_bags.yaml"  # held to the rules for machine code too
 _LINT_IMPORTS = "from importlinter.cli import lint_imports_command as main; main()"  # it has no -m
 LINTERS = {

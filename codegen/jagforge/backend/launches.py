@@ -71,6 +71,10 @@ def launch_of(step: Step) -> Launch:
             tensors = map(_optional, (sink.order, sink.positions))
             sort = (sink.keys.whole, _optional(sink.starts), *how, *tensors)
             return Launch(kernel, (_struct("SegmentSort", "sort", *sort),))
+        case sinks.Distinct():
+            outputs = (tensor.whole for tensor in sink.outputs)
+            groups = _struct("Distinct", "groups", sink.keys.whole, sink.bound, *outputs)
+            return Launch(kernel, (groups,))
         case sinks.PickRows(copies=[move]):
             lists = (_items("targets", move.target), _items("sources", move.source))
             return Launch(kernel, lists)

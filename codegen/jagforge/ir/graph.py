@@ -22,6 +22,7 @@ from .tensor import Contents, Tensor
 from .traverse import exprs_in, tensors_in
 
 MAX_ARGUMENTS = 64  # torch's dispatcher aborts the process on more
+KEY = "key_"  # the last argument of an op that draws random numbers: an optional int64 of shape [1]
 
 # The types that an argument can have, each of them also with '?'.
 KINDS = {
@@ -46,6 +47,7 @@ class Argument:
     variant: bool = False
     on_host: bool = False  # a tensor that the host reads, as a list of integers
     hollow: bool = False  # only its type is needed: it comes with a first size of 0 before its own
+    mutable: bool = False  # a single tensor that the op may change
 
     @property
     def optional(self) -> bool:
@@ -177,6 +179,7 @@ def reads(statement: Statement) -> frozenset[str]:
         own = [*tensor.extents, tensor.when, tensor.rank, *exprs_in(tensor.layout)]
         own += [tensor.each.stop] if tensor.each else []
         own += [tensor.like.whole, tensor.like.rank] if tensor.like else []
+        own += [tensor.overwrites.whole] if tensor.overwrites else []
         bound = {tensor.each.name} if tensor.each else set()
     elif isinstance(statement, Step):
         own = [*exprs_in(statement), *(t.ref for t in tensors_in(statement))]
@@ -219,6 +222,7 @@ class Op:
     examples: tuple[Example, ...] = ()
     returns_list: bool = False  # the results that are present come as one Tensor[]
     reference: str | None = None  # `file.py:function`, relative to the outermost YAML file
+    draws: Expr = p.FALSE  # when a call needs its `KEY`; this reads only arguments that are numbers
 
     @property
     def steps(self) -> list[Step]:
@@ -234,6 +238,20 @@ class Op:
     @property
     def tensor_args(self) -> Iterator[Tensor]:
         return filter(None, (self.tensor(arg.name) for arg in self.args))
+
+    @property
+    def stated_args(self) -> tuple[Argument, ...]:
+        """Those of its YAML entry, so without the key."""
+        return tuple(arg for arg in self.args if arg.name != KEY)
+
+    @property
+    def mutables(self) -> list[Argument]:
+        return [arg for arg in self.args if arg.mutable]
+
+    @property
+    def outcomes(self) -> list[str]:
+        """What a call leaves behind: its results, and then its mutable arguments."""
+        return [own.name for part in (self.results, self.mutables) for own in part]
 
     @property
     def has_cuda(self) -> bool:
@@ -266,13 +284,14 @@ class Op:
 
     @property
     def schema(self) -> str:
-        args = ", ".join(
-            f"{arg.type} {arg.name}" + ("" if arg.default is None else f"={arg.default}")
-            for arg in self.args
-        )
+        def declared(arg: Argument) -> str:
+            alias = f"(a{self.mutables.index(arg)}!)" if arg.mutable else ""
+            default = "" if arg.default is None else f"={arg.default}"
+            return f"{arg.base_type}{alias}{'?' * arg.optional} {arg.name}{default}"
+
         types = self.result_types
-        returned = f"({', '.join(types)})" if len(types) > 1 else types[0]
-        return f"{self.name}({args}) -> {returned}"
+        returned = types[0] if len(types) == 1 else f"({', '.join(types)})"
+        return f"{self.name}({', '.join(map(declared, self.args))}) -> {returned}"
 
 
 def result_of_size(op: Op, size: str) -> str | None:

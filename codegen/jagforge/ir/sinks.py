@@ -310,6 +310,26 @@ class Sort(Sink):
     fills = ("order", "positions")
 
 
+@dataclass(frozen=True)
+class Distinct(Sink):
+    """Groups the positions of `keys` by their values. All outputs are int64.
+
+    `count[0]` values are distinct, and `values` starts with them, ascending. Value `u` is at the
+    positions `order[starts[u]]` to `order[starts[u + 1] - 1]`, which ascend too. Past the count,
+    `values` has zeros and `starts` the number of keys.
+    """
+
+    keys: Tensor
+    bound: Expr  # all keys are from 0 to below it, or it is -1
+    count: Tensor
+    values: Tensor
+    starts: Tensor
+    order: Tensor
+
+    schedule, passes = "distinct", "sort, find the runs"
+    fills = ("count", "values", "starts", "order")
+
+
 # Whole rows
 
 

@@ -56,6 +56,8 @@ class Tensor:
     unit: str = "entries"  # what messages call its first dimension
     spread: tuple[int, Expr] | None = None  # a place in `shape`, and the list that stands there
     stored: tuple[Expr, ...] | None = None  # the caller's shape, if steps see another
+    # Of what an `update` makes of a mutable argument: the earlier value, whose memory it takes.
+    overwrites: Tensor | None = None
 
     @property
     def label(self) -> str:

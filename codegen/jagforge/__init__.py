@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import os
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from .diagnostics import SpecError, UserError
 from .version import __version__
 
-__all__ = ["SpecError", "UserError", "__version__", "load"]
+if TYPE_CHECKING:
+    from torch import Tensor
+
+__all__ = ["SpecError", "UserError", "__version__", "load", "uniform"]
 
 
 def load(path: str | os.PathLike[str]) -> ModuleType:
@@ -26,3 +30,10 @@ def load(path: str | os.PathLike[str]) -> ModuleType:
     from .extension import load_spec  # imports torch
 
     return load_spec(spec)
+
+
+def uniform(key: Tensor, *integers: Tensor | int) -> Tensor:
+    """The language's `uniform` in plain PyTorch: float32, in the integers' broadcast shape."""
+    from .reference import draws  # imports torch
+
+    return draws.uniform(key, *integers)

@@ -1,6 +1,7 @@
 // Tensors as kernels see them: a pointer, sizes and a dtype, with nothing of torch.
 #pragma once
 
+#include "include/draws.h"
 #include "include/floats.h"
 
 // X(enumerator, name in torch, bytes)

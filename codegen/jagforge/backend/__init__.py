@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 
 from ..ir.graph import Spec
-from ..ir.sinks import Products, UserSink
+from ..ir.sinks import UserSink
 from ..passes import lowered
 from ..version import __version__
 from .autocast import groups_by_op
@@ -46,7 +46,11 @@ _ROW_FILES = {
     # A header, as nvcc takes long to start on a file.
     "cuda": {"csrc/cuda/{}.cuh": "cuda/rows/step.cuh.j2"},
 }
-_TILE_FILES = _ROW_FILES | {"cuda": {"csrc/cuda/{}.cuh": "cuda/products/step.cuh.j2"}}
+_STEP_FILES = {
+    "rows": _ROW_FILES,
+    "tiles": _ROW_FILES | {"cuda": {"csrc/cuda/{}.cuh": "cuda/products/step.cuh.j2"}},
+    "recurrence": _ROW_FILES | {"cuda": {"csrc/cuda/{}.cuh": "cuda/rows/recurrence.cuh.j2"}},
+}
 
 
 def render(spec: Spec) -> dict[str, str]:
@@ -79,7 +83,7 @@ def render(spec: Spec) -> dict[str, str]:
             files[path.format(op.name)] = lay_out(template, spec, op.family, host=host)
         for code in (code for code in host.defined if code.step.sink.generated):
             devices = [code.step.device] if code.step.device else _ROW_FILES
-            layouts = _TILE_FILES if isinstance(code.step.sink, Products) else _ROW_FILES
+            layouts = _STEP_FILES[code.step.sink.schedule]
             for path, template in (item for own in devices for item in layouts[own].items()):
                 files[path.format(code.file)] = lay_out(template, spec, op.family, code=code)
         for user in (step.sink.pattern for step in op.steps if isinstance(step.sink, UserSink)):

@@ -14,9 +14,9 @@ from ..kernel import cpu
 from ..kernel.cpu import tiled
 from ..kernel.cpu.prefetch import LOOK_AHEAD
 from ..kernel.cpu.tensors import Tensors
-from ..kernel.rows import FLOAT32, FLOAT64, accesses_in, inputs_of
+from ..kernel.rows import FLOAT32, FLOAT64, Kernel, accesses_in, inputs_of
 from ..kernel.scope import FreeVariables
-from ..kernel.statements import nodes_in
+from ..kernel.statements import intrinsic, nodes_in
 from ..kernel.tile_code import plan_for
 from .cpp import CppPrinter
 
@@ -45,12 +45,24 @@ class CpuRows:
     passes: int
     # Of a tiled step: the sums that all threads add to, each with its tensor
     scattered: list[tuple[str, str]] | None = None
+    multiplies: bool = False  # it is a recurrence with a matrix
+
+    @property
+    def header(self) -> str:
+        if self.scattered is not None:
+            return "products/kernel"
+        return "products/factor" if self.multiplies else "simd/worker"
 
 
 def cpu_rows(op: Op, step: Step) -> CpuRows:
     *_, (_, kernel) = cpu.stages(op, step)
-    cpp, tensors = CppPrinter(op, kernel.names, kernel.target), Tensors(kernel)
-    inputs, (inside, outer) = inputs_of(kernel.root), kernel.root.args
+    inside, outer = kernel.root.args
+    return laid_out(kernel, outer.stop, _PASSES_OF_A_NEST if _has_pairs(inside) else 1)
+
+
+def laid_out(kernel: Kernel, count: Expr, passes: int) -> CpuRows:
+    cpp, tensors = CppPrinter(kernel.op, kernel.names, kernel.target), Tensors(kernel)
+    inputs = inputs_of(kernel.root)
     read_ahead = {e.args[0] for e in nodes_in(kernel.body) if e.op is LOOK_AHEAD}
     indices = [tensor for tensor in tensors.all if tensor in read_ahead]
     gathered = tensors.floats_of(e for e in accesses_in(kernel.root) if indices and _is_gather(e))
@@ -66,12 +78,12 @@ def cpu_rows(op: Op, step: Step) -> CpuRows:
         tuned=_elements(tensors),
         same=braced(tensors.same),
         wide=braced(tensors.wide),
-        count=cpp(outer.stop),
+        count=cpp(_on_the_host(count)),
         tables=kernel.tables,
         walked=braced(e for e in tensors.all if e not in (*indices, *gathered)),
         indices=braced(indices),
         gathered=braced(gathered),
-        passes=_PASSES_OF_A_NEST if _has_pairs(inside) else 1,
+        passes=passes,
     )
 
 
@@ -97,6 +109,13 @@ def cpu_tiles(op: Op, step: Step) -> CpuRows:
         passes=_PASSES_OF_A_NEST,
         scattered=[(cpp(name), cpp(tensor)) for tensor, name in sums.items()],
     )
+
+
+def _on_the_host(count: Expr) -> Expr:
+    """The number of distinct values is an element of a tensor."""
+    if count.op is not p.LOAD:
+        return count
+    return intrinsic("{0}.as<i64>()[0]", count.args[0].stripped, kind=count.kind)
 
 
 def _view(operand: Expr, tensors: Tensors) -> str | None:

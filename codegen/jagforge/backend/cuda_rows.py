@@ -8,6 +8,7 @@ from functools import reduce
 
 from ..dtypes import BY_NAME
 from ..ir import primitives as p
+from ..ir.analysis import extent_of
 from ..ir.expr import Expr, Kind, walk
 from ..ir.graph import Op
 from ..ir.loops import length_of_piece
@@ -89,18 +90,13 @@ def margins_of(step: Step, cpp: CppPrinter) -> Margins | None:
 def cuda_rows(op: Op, step: Step, in_float: bool, in_double: bool) -> CudaRows:
     plan = cuda.launches(op, step)
     stages = [[kernel for _, kernel in plan.stages(nest)] for nest in plan.nests]
-    host = _Host(stages[0][0])
+    host = Host(stages[0][0])
     launches = [
         # What moves to the first launch must not change how the last one adds.
         _launch(nest, own[0], own[-1], host, (plan.whole if own is stages[-1] else nest).in_order)
         for nest, own in zip(plan.nests, stages, strict=True)
     ]
-    own, wide = host.lists(host.tensors.own), host.lists(host.tensors.wide)
-    fit = f"teams::fit_of({own}, {wide}, {host.widths()})"
-    formats = host.formats() if in_float else []
-    if in_double:
-        fit = f"in_double ? teams::Fit::Doubles : {fit}" if in_float else "teams::Fit::Doubles"
-        formats.append("Doubles")
+    fit, formats = host.choice(in_float, in_double)
     return CudaRows(
         iterations=host.iterations(plan.whole),
         fit=fit,
@@ -111,7 +107,7 @@ def cuda_rows(op: Op, step: Step, in_float: bool, in_double: bool) -> CudaRows:
     )
 
 
-def _launch(nest: Nest, lowered: Kernel, kernel: Kernel, host: _Host, in_order: bool) -> Launch:
+def _launch(nest: Nest, lowered: Kernel, kernel: Kernel, host: Host, in_order: bool) -> Launch:
     cpp, read = CppPrinter(kernel.op, kernel.names, kernel.target), names_read(kernel.body)
     inputs = [value for value in inputs_of(nest.root) if value.name in read]
     kept = [s.name for s in nested(lowered.body) if isinstance(s, Allocate)]
@@ -157,17 +153,29 @@ def _rows_held(block: Block, held: int) -> int:
     return most
 
 
-class _Host:
+class Host:
     """The C++ by which the host sizes a step's launches."""
 
     def __init__(self, kernel: Kernel) -> None:
-        self.cpp, self.tensors = CppPrinter(kernel.op, kernel.names), Tensors(kernel)
+        self.cpp, self.tensors = CppPrinter(kernel.op, kernel.names.copy()), Tensors(kernel)
+        if kernel.root.op is tree.EACH:
+            self.cpp.names.admit((extent_of(kernel.root.args[1]) or p.ZERO).reads)
         loops = (e.args[1] for e in walk(kernel.root) if e.op in (p.REDUCE, tree.EACH))
         self._columns = list(dict.fromkeys(var for var in loops if var.op is p.COLUMN))
 
     def lists(self, tensors: Iterable[Tensor]) -> str:
         names = ((self.cpp(t.ref), t.ref.kind is Kind.TENSORS) for t in tensors)
         return f"{{{', '.join(n if listed else f'jf::as_list({n})' for n, listed in names)}}}"
+
+    def choice(self, in_float: bool, in_double: bool) -> tuple[str, list[str]]:
+        """What tells a call's fit, and the formats to compile."""
+        own, wide = self.lists(self.tensors.own), self.lists(self.tensors.wide)
+        fit = f"teams::fit_of({own}, {wide}, {self.widths()})"
+        formats = self.formats() if in_float else []
+        if in_double:
+            fit = f"in_double ? teams::Fit::Doubles : {fit}" if in_float else "teams::Fit::Doubles"
+            formats.append("Doubles")
+        return fit, formats
 
     def formats(self) -> list[str]:
         own, rows = self.tensors.own, [*self.tensors.own, *self.tensors.wide]
@@ -193,7 +201,7 @@ class _Host:
         return f"{{{', '.join(dict.fromkeys(widths))}}}"
 
     def iterations(self, nest: Nest) -> str:
-        return _product([self.cpp.operand(var.stop, 6) for var in nest.outer])
+        return _product([self.cpp.operand(extent_of(var) or var.stop, 6) for var in nest.outer])
 
     def inner_iterations(self, nest: Nest) -> str:
         """About how many the longest of the shared loops has, in all."""
@@ -201,7 +209,9 @@ class _Host:
         for var in (loop.args[1] for loop in nest.shared):
             size = self.cpp(var.stop) if has_host_range(var) else self._most_rows(var)
             again = (outer for outer in nest.outer if outer not in nest.free(var))
-            counts.append(_product([size, *(self.cpp(outer.stop) for outer in again)]))
+            counts.append(
+                _product([size, *(self.cpp(extent_of(outer) or outer.stop) for outer in again)])
+            )
         return f"teams::greatest({{{', '.join(dict.fromkeys(counts))}}})"
 
     def _most_rows(self, var: Expr) -> str:

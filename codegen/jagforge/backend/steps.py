@@ -8,23 +8,26 @@ from __future__ import annotations
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from ..ir import primitives as p
+from ..ir.analysis import extent_of
 from ..ir.expr import Expr
 from ..ir.graph import Op
 from ..ir.precision import precision_of
-from ..ir.sinks import Products
+from ..ir.sinks import Products, Recurrence
 from ..ir.step import Step
 from ..kernel import tile_code, tree
 from ..kernel.names import Labels, Names
+from ..kernel.recurrence import plan_of
 from ..kernel.rows import inputs_of
 from .cpp import CppPrinter
 from .cpu_rows import CpuRows, cpu_rows, cpu_tiles
 from .cuda_rows import CudaRows, Margins, cuda_rows, margins_of
 from .cuda_tiles import CudaTiles, cuda_tiles
 from .launches import Call
+from .recurrences import CudaRecurrence, cpu_recurrence, cuda_recurrence
 from .structs import Struct, StructWriter
 
 
@@ -33,7 +36,7 @@ class Rows:
     """Each device that runs the step defines the function, in files of its own."""
 
     cpu: CpuRows | None
-    cuda: CudaRows | CudaTiles | None
+    cuda: CudaRows | CudaTiles | CudaRecurrence | None
     margins: Margins | None
     in_float: bool  # whether some call can compute in that precision
     in_double: bool
@@ -84,21 +87,24 @@ def _code(op: Op, number: int, step: Step) -> StepCode:
         struct, parameters = writer.written()
         returns = writer.cpp.host_type(step.sink.defines) if step.sink.defines else "void"
         return StepCode(op, number, returns, parameters, struct, tuple(writer.cpp.messages.names))
-    is_tiled, in_double = isinstance(step.sink, Products), precision_of(op).in_double(step)
-    root = tile_code.root_of(op, step) if is_tiled else tree.root_of(step, Labels())
+    in_double = precision_of(op).in_double(step)
+    for_cuda: Callable[[Op, Step, bool, bool], CudaRows | CudaTiles | CudaRecurrence]
+    if isinstance(step.sink, Products):
+        root, for_cpu, for_cuda = tile_code.root_of(op, step), cpu_tiles, cuda_tiles
+    elif isinstance(step.sink, Recurrence):
+        root, for_cpu, for_cuda = plan_of(op, step).root, cpu_recurrence, cuda_recurrence
+    else:
+        root, for_cpu, for_cuda = tree.root_of(step, Labels()), cpu_rows, cuda_rows
     cpp = CppPrinter(op, Names(sorted(root.reads)))
-    inputs = [value for part in (root, *step.body) for value in inputs_of(part)]
+    counts = filter(None, map(extent_of, step.levels))  # of a loop whose end the host cannot read
+    inputs = [value for part in (root, *step.body, *counts) for value in inputs_of(part)]
     cpp.names.admit(value.name for value in inputs)
     parameters = {cpp.parameter(value): value for value in inputs}
     if in_double.op is not p.CONST:
         parameters["bool in_double"] = in_double
     precisions = in_double is not p.TRUE, in_double is not p.FALSE
-    cpu = None if step.device == "cuda" else (cpu_tiles if is_tiled else cpu_rows)(op, step)
-    cuda = (
-        None
-        if step.device == "cpu"
-        else (cuda_tiles if is_tiled else cuda_rows)(op, step, *precisions)
-    )
+    cpu = None if step.device == "cuda" else for_cpu(op, step)
+    cuda = None if step.device == "cpu" else for_cuda(op, step, *precisions)
     return StepCode(
         op, number, "void", parameters, Rows(cpu, cuda, margins_of(step, cpp), *precisions)
     )

@@ -22,6 +22,7 @@ from ..ir.dependence import per_item, results_reached
 from ..ir.expr import Kind
 from ..ir.formula import Apply, Formula, Gradient, Item, OpCall, TypeOf, Upstream
 from ..ir.graph import MAX_ARGUMENTS, Op, Statement
+from ..ir.sinks import Recurrence
 from ..ir.step import Step
 from ..ir.tensor import Tensor
 from ..passes.prove import prove
@@ -31,6 +32,7 @@ from .backward import Backward
 from .checks import checked_once
 from .computed import Gradients
 from .identity import without_copy
+from .recurrences import run_backwards, with_history
 from .residuals import Residuals
 from .second import differentiable
 from .signature import Signature
@@ -68,6 +70,7 @@ def derive(op: Op, arguments: Collection[str], *, keep: bool = True) -> Derived:
     Without `keep`, the forward has already run, so the backward op gets no residuals.
     """
     op = rewrite_steps(share_starts(prove(op, portable=True)), keeping_destinations)
+    op = rewrite_steps(op, with_history)
     reached = results_reached(op, arguments)
     builder = Builder.of(op)
     active = [name for name in arguments if reached[name]]
@@ -84,7 +87,10 @@ def derive(op: Op, arguments: Collection[str], *, keep: bool = True) -> Derived:
         if any(back.shares.get(tensor.name) for tensor in step.outputs):
             back.step = back.reach.step = step
             builder.program = []
-            add_adjoint(step.sink, step, back)
+            if isinstance(step.sink, Recurrence):
+                run_backwards(step.sink, step, back)
+            else:
+                add_adjoint(step.sink, step, back)
             back.reach.follow_moves()
             adjoints.append((step, builder.program))
 

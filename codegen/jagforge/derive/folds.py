@@ -1,48 +1,67 @@
 """The derivative of a fold, by the chain rule written out as a sum.
 
 For `s = f(s, i)`, a change in iteration `i` reaches the result times the product of `df/ds` over
-all later iterations. No state is stored: each is computed again by a shorter fold, so the cost is
-the cube of the fold's length.
+all later iterations. Two recurrences note the states and those products, so the cost is linear.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from functools import partial, reduce
 
 from ..ir import primitives as p
-from ..ir.expr import Expr, node, substitute
+from ..ir.analysis import can_speculate
+from ..ir.expr import Expr, Kind, substitute
+from ..ir.loops import loop_variables
+from ..ir.recurrences import reading
+from ..ir.sinks import Recurrence, State
+from ..ir.step import Step
+from ..passes.history import History
+from ..passes.recurrences import with_states_checked
+from . import conditions as c
+from .backward import Backward, safe_levels
+from .reverse import Adjoint, Reverse
 
 
-def unrolled(fold: Expr, slope: Callable[[Expr, Expr], Expr]) -> Expr:
+def unrolled(back: Backward, when: Expr, fold: Expr, live: c.Conditions) -> Expr:
     """A sum that has the fold's derivative, though not its value. It has a term for the first state
-    and one for each iteration, each times the slopes of the later iterations, which are held
-    constant."""
+    and one for each iteration, each times the slopes of the later iterations."""
     first, body, state, var = fold.args
-    rate = slope(body, state)
+    tests = [*filter(c.is_exact, live)] if not can_speculate(fold) else []
+    outer, rule = safe_levels(loop_variables(fold, *tests), tests, when)
+    is_run = rule(p.both(*tests))
+    stop = rule(var.stop) if can_speculate(var.stop) else p.choice(is_run, rule(var.stop), p.ZERO)
+    time = p.index(back.builder.unused(f"{var.name}each_"), stop)
+    over, one = (*outer, time), p.const(1.0)
+    before, final = (reading("state", Kind.FLOAT, loops, None) for loops in (over, outer))
 
-    def in_iteration(value: Expr, at: Expr) -> Expr:
-        earlier = p.index(f"{at.name}before_", at)
-        step = substitute(body, {var.name: earlier})
-        so_far = node(p.FOLD, fold.kind, first, step, state, earlier)
-        return substitute(value, {var.name: at, state.name: _constant(so_far)})
+    def in_iteration(value: Expr) -> Expr:
+        return substitute(
+            rule(body), {var.name: p.checked(time, is_run) if tests else time, state.name: value}
+        )
 
-    def propagated(value: Expr, after: Expr) -> Expr:
-        product = p.name(f"{state.name}rate_", fold.kind)
-        later = p.index(f"{var.name}later_", var.stop)
-        factor = p.choice(p.test(p.GT, later, after), in_iteration(rate, later), p.const(1.0))
-        total = node(p.FOLD, fold.kind, p.const(1.0), p.mul(product, factor), product, later)
-        return p.mul(_constant(total), value)
+    def noted(title: str, own: State, reverse: bool, *wanted: Expr) -> list[Expr]:
+        step = Step(title, back.step.location, Recurrence((), over, (own,), reverse), when=when)
+        history = History(back.builder, step)
+        loads = [*map(history.states, wanted)]
+        for part in with_states_checked(back.builder, history.step):
+            back.add(part)
+        return loads
 
-    each = p.index(f"{var.name}each_", var.stop)
-    steps = p.reduce(p.SUM, propagated(in_iteration(body, each), each), each)
-    return p.add(propagated(first, p.const(-1)), steps)
+    start = p.choice(is_run, rule(first), one)
+    step = State("state", start, p.choice(is_run, in_iteration(before), one), None)
+    (value,) = noted("the states of a fold", step, False, before)
+    iteration = in_iteration(value)
+    slope = p.choice(is_run, _slope(back, when, iteration, value, tests), one)
+    product = State("state", one, p.mul(before, slope), None)
+    later, whole = noted("the slopes of a fold", product, True, before, final)
+    total = p.add(p.mul(whole, first), p.reduce(p.SUM, p.mul(later, iteration), time))
+    return substitute(total, {var.name: var for var in loop_variables(fold, *tests)})
 
 
-def _constant(value: Expr) -> Expr:
-    """Detached until `released` undoes it, as a second derivative must see how it varies."""
-    return node(p.DETACH, value.kind, value, value="for now")
-
-
-def released(expr: Expr) -> Expr:
-    """A rule that undoes `_constant`."""
-    return expr.args[0] if expr.op is p.DETACH and expr.value else expr
+def _slope(back: Backward, when: Expr, value: Expr, load: Expr, tests: list[Expr]) -> Expr:
+    """The derivative of a number by one that it loads, in one iteration of all loops around it."""
+    live = tuple(tests)
+    reverse = Reverse(lambda leaf: leaf is load, partial(unrolled, back, when), fixed=value.names)
+    reverse.send(value, Adjoint(p.const(1.0), live), ())
+    found = [c.where(adjoint.needs, adjoint.value) for _, adjoint in reverse.leaves()]
+    return reduce(p.add, found) if found else p.const(0.0)

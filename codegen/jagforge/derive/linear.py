@@ -8,6 +8,7 @@ from functools import cache
 from ..ir import primitives as p
 from ..ir.analysis import root_name
 from ..ir.dependence import sources
+from ..ir.draws import MASKED
 from ..ir.expr import FLOATS, Expr
 from ..ir.graph import Op
 from ..ir.traverse import exprs_in
@@ -22,6 +23,8 @@ def is_linear(op: Op, arguments: Collection[str]) -> bool:
     @cache
     def varies(expr: Expr) -> bool:
         if expr.op in (p.LOAD, p.LOAD_BITS) and root_name(expr) in varying:
+            return True
+        if expr.op is p.STATE:
             return True
         return (expr.op is p.NAME and expr.name in reduced) or any(map(varies, expr.operands))
 
@@ -42,6 +45,14 @@ def is_linear(op: Op, arguments: Collection[str]) -> bool:
         if expr.op is p.REDUCE:
             return expr.value is p.SUM
         passes_on = expr.op.transparent and expr.op is not p.DETACH
-        return passes_on or expr.op in (p.LOAD, p.CONVERT, p.NEGATE, p.IF, p.SELECT)
+        return passes_on or expr.op in (
+            p.LOAD,
+            p.STATE,
+            p.CONVERT,
+            p.NEGATE,
+            p.IF,
+            p.SELECT,
+            MASKED,
+        )
 
     return all(map(linear, exprs_in(op.steps)))

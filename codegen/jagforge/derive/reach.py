@@ -26,7 +26,7 @@ from ..ir.builder import Builder
 from ..ir.dependence import flows
 from ..ir.expr import FLOATS, Expr, Kind, node, rewrite, walk
 from ..ir.graph import Op
-from ..ir.sinks import Store, stores_of
+from ..ir.sinks import Nests, Store
 from ..ir.step import Step
 from ..ir.tensor import Tensor
 from .adjoints import add_adjoint
@@ -109,7 +109,9 @@ class Reach(Backward):
     def _written_places(self, tensor: Tensor) -> set[Expr]:
         """A read at such a place, in all iterations of its loops, covers all that was written."""
         everywhere = [p.index(f"{at}_", size) for at, size in enumerate(tensor.shape)]
-        stores = (store for step in self.op.steps for store in stores_of(step))
+        stores = (
+            s for step in self.op.steps if isinstance(step.sink, Nests) for s in step.sink.stores
+        )
         own = [store.place for store in stores if store.target.name == tensor.name]
         places = {_canonical(p.at(everywhere, tensor.shape))}
         return places | {_canonical(own[0])} if len(own) == 1 else places

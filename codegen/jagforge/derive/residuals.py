@@ -16,7 +16,7 @@ from ..ir.expr import Expr, walk
 from ..ir.graph import Op, Result, Statement
 from ..ir.loops import loop_variables
 from ..ir.precision import Precision
-from ..ir.sinks import Store, Stores, stores_of
+from ..ir.sinks import Nests, Record, Store, Stores, stores_of
 from ..ir.step import Step
 from ..ir.tensor import Role, Tensor
 from ..ir.traverse import mapped, replacing
@@ -102,8 +102,9 @@ class Residuals:
             return False
         if tensor.dtype_source.wide and self._precision.widened(tensor) is not p.FALSE:
             return False  # its dtype would follow that of several arguments
-        stores = (store for step in self.op.steps for store in stores_of(step))
-        is_costly = any(s.target.name == tensor.name and any(products_in(s.value)) for s in stores)
+        sinks = (step.sink for step in self.op.steps if isinstance(step.sink, Nests))
+        stores = (s for sink in sinks for s in sink.stores if s.target.name == tensor.name)
+        is_costly = any(isinstance(s, Record) or any(products_in(s.value)) for s in stores)
         small = len(tensor.shape) == 1 or tensor.name in self._sums
         return (
             small or is_costly or tensor.role is Role.RESULT

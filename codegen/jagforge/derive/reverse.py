@@ -20,7 +20,6 @@ from ..ir.expr import Expr, Kind, walk
 from ..ir.loops import common_prefix
 from . import conditions as c
 from .conditions import Conditions
-from .folds import unrolled
 
 _MOST_ROWS = 1 << 24  # float32 counts no further
 # Their derivatives evaluate no operand, and keep a zero gradient zero.
@@ -56,7 +55,7 @@ def _is_optional(expr: Expr) -> bool:
     return any(e.op is p.UNWRAP for e in walk(expr))
 
 
-def _merged(parts: Sequence[Adjoint]) -> Adjoint:
+def merged(parts: Sequence[Adjoint]) -> Adjoint:
     if len(parts) == 1:
         return parts[0]
     needs = common_prefix([part.needs for part in parts])
@@ -67,11 +66,19 @@ def _merged(parts: Sequence[Adjoint]) -> Adjoint:
 class Reverse:
     """Call `send` with the gradient of each root, and then take the `leaves`.
 
-    `is_active` tells the loads that need a gradient. No `fixed` variable is summed over.
+    `is_active` tells the loads that need a gradient. `unrolled` gives a sum that has the derivative
+    of a fold, where that is live. No `fixed` variable is summed over.
     """
 
-    def __init__(self, is_active: Callable[[Expr], bool], fixed: Container[str] = ()) -> None:
+    def __init__(
+        self,
+        is_active: Callable[[Expr], bool],
+        unrolled: Callable[[Expr, Conditions], Expr],
+        fixed: Container[str] = (),
+    ) -> None:
         self.is_active = is_active
+        self.unrolled = unrolled
+        self.live: dict[Expr, Conditions] = {}  # of each node that has had its gradient
         self.fixed = fixed
         self.checks: list[tuple[Expr, Conditions]] = []  # that the gradients need
         self._parts: dict[Expr, list[Adjoint]] = {}
@@ -80,7 +87,7 @@ class Reverse:
     def depends(self, root: Expr) -> bool:
         if root not in self._active:
             for e in walk(root):
-                own = is_smooth(e) and e.op in (p.LOAD, p.NAME) and self.is_active(e)
+                own = is_smooth(e) and e.op is p.LOAD and self.is_active(e)
                 self._active[e] = own or (is_smooth(e) and any(self._active[o] for o in e.operands))
         return self._active[root]
 
@@ -100,15 +107,19 @@ class Reverse:
         """Each active load, with its gradient."""
         while self._parts:  # a fold sends to nodes of its own making
             for expr in reversed(list(walk(*self._parts))):
-                if expr in self._parts and expr.op in (p.LOAD, p.NAME):
-                    yield expr, _merged(self._parts.pop(expr))
-                elif expr in self._parts:
-                    self._pass_down(expr, _merged(self._parts.pop(expr)))
+                if expr not in self._parts:
+                    continue
+                adjoint = merged(self._parts.pop(expr))
+                self.live.setdefault(expr, adjoint.live)
+                if expr.op is p.LOAD:
+                    yield expr, adjoint
+                else:
+                    self._pass_down(expr, adjoint)
 
     def _pass_down(self, expr: Expr, adjoint: Adjoint) -> None:
         around = variables(expr)
         if expr.op is p.FOLD:
-            return self.send(unrolled(expr, slope), adjoint, around)
+            return self.send(self.unrolled(expr, adjoint.live), adjoint, around)
         if expr.op is p.REDUCE:
             term, var = expr.args
             if expr.value is not p.SUM:
@@ -156,11 +167,3 @@ def _under(adjoint: Adjoint, test: Expr | None) -> Adjoint:
         return adjoint
     live = c.extended(adjoint.live, test)
     return Adjoint(adjoint.value, live, live)
-
-
-def slope(value: Expr, variable: Expr) -> Expr:
-    """The derivative of a number by a named one, in one iteration of all loops around it."""
-    reverse = Reverse(lambda leaf: leaf is variable, fixed=value.names)
-    reverse.send(value, Adjoint(p.const(1, value.kind)), ())
-    found = [c.where(adjoint.needs, adjoint.value) for _, adjoint in reverse.leaves()]
-    return reduce(p.add, found) if found else p.const(0, value.kind)

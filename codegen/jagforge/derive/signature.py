@@ -92,6 +92,7 @@ class Signature:
             op.lengths,
             doc=f"The gradients of {op.name}.",
             owner=op.name,
+            draws=op.draws,
             recomputing=recomputing,
         )
         return backward, OpCall(backward.name, tuple(formula for _, formula in entries))

@@ -26,7 +26,7 @@ from .fields import NAME, Fields
 from .scope import Scope
 
 _SPECIFIC_KEYS = {
-    Kind.TENSOR: tuple("dtype like shape view holds flat parts side_by_side size".split()),
+    Kind.TENSOR: tuple("dtype like shape view holds flat parts side_by_side size mutable".split()),
     Kind.TENSORS: ("dtype", "like", "shape", "holds", "each"),
     Kind.INT: ("holds",),
     Kind.INTS: ("shape", "holds"),
@@ -139,6 +139,10 @@ class Arguments:
         summary = declarations.summary(entry, tensor)
         variant, doc = entry.flag("variant"), entry.text("doc")
         argument = Argument(name, written.text, default, doc, summary, variant, on_host)
+        if entry.flag("mutable"):
+            entry.refuse(["parts"], "does not apply to a mutable argument")
+            argument = replace(argument, mutable=True)
+            self.op.mutable.add(name)
         if tensor and tensor.like and "shape" not in entry:
             model = next(e for e in self.entries if e.name == tensor.like.name)
             entry.inherit(model.fields, ("shape", "flat", "view"))

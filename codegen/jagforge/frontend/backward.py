@@ -11,7 +11,7 @@ from ..ir.analysis import passed
 from ..ir.dependence import left_out, per_item
 from ..ir.expr import Expr, Kind
 from ..ir.formula import Constant, Formula, Gradient, Item, OpCall, Saved, Upstream
-from ..ir.graph import KINDS, Argument, Check, Op, result_of_size
+from ..ir.graph import KEY, KINDS, Argument, Check, Op, result_of_size
 from ..ir.simplify import simplified, simplifier, surely_run
 from ..ir.tensor import Tensor
 from ..nodes import Node, Scalar
@@ -139,6 +139,8 @@ class _Reader:
         callee = self.ops[name]
         if callee is None:
             raise AlreadyReported
+        if callee.mutables:
+            raise self.source.mistake(tree.func, f"a gradient cannot call '{name}', which updates")
         names = [result.name for result in callee.results]
         if result not in names and (result is not None or len(names) > 1):
             hint = f"end the call with one of: {', '.join('.' + name for name in names)}"
@@ -154,7 +156,7 @@ class _Reader:
         written, rest = written_arguments(self.source, tree, callee)
         values: list[Formula] = []
         for name, param in ((arg.name, arg) for arg in callee.args):
-            own = self.args.get(name) if rest else None
+            own = self.args.get(name) if rest or name == KEY else None
             if name in written:
                 values.append(self.read(written[name], param.type))
             elif own and (own.kind, own.on_host) == (param.kind, param.on_host):

@@ -19,7 +19,7 @@ def written_arguments(
     positional = list(tree.args)
     passes_on = bool(positional) and source.part(positional[-1]).text == "..."
     positional = positional[:-1] if passes_on else positional
-    params = [arg.name for arg in callee.args]
+    params = [arg.name for arg in callee.stated_args]
     if len(positional) > len(params):
         raise source.mistake(tree, f"'{callee.name}' takes {len(params)} arguments")
     written = dict(zip(params, positional, strict=False))

@@ -202,6 +202,8 @@ def summary(entry: Fields, tensor: Tensor | None = None) -> str:
         shape = ", ".join(fields.scalar(dim).text for dim in fields.items(entry["shape"]))
         flat = " when read flat" if entry.flag("flat") else ""
         notes.append(f"shape [{shape}]{flat}")
+    if entry.flag("mutable"):
+        notes.append("changed in place")
     if entry.flag("on_host"):
         notes.append("int32 or int64, read by the host")
     notes += (f"{words} {entry.text(key)}" for key, words in _SUMMARIES.items() if key in entry)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..diagnostics import Mistake, Report
-from ..ir.graph import Example, Op
+from ..ir.graph import Argument, Example, Op, Result
 from ..nodes import Node, Sequence
 from . import fields
 from .fields import Fields
@@ -16,14 +16,16 @@ def read_examples(op: Op, node: Node | None, report: Report) -> tuple[Example, .
     for item in fields.items(node):
         with report.attempt(f"an example of {op.name}"):
             entry = Fields(item, ("args", "returns"), report)
-            args = Fields(entry["args"], (arg.name for arg in op.args), report)
-            returns = Fields(entry["returns"], (result.name for result in op.results), report)
+            args = Fields(entry["args"], (arg.name for arg in op.stated_args), report)
+            returns = Fields(entry["returns"], op.outcomes, report)
             passed = (a for a in op.args if a.name in args or a.default is None)
             shown = (r for r in op.results if r.name in returns or not r.tensor.optional)
+            changed = (a for a in op.mutables if a.name in returns or not a.optional)
+            outcomes: tuple[Result | Argument, ...] = (*shown, *changed)
             examples.append(
                 Example(
                     {arg.name: _value(args[arg.name], arg.type) for arg in passed},
-                    {result.name: _value(returns[result.name], result.type) for result in shown},
+                    {own.name: _value(returns[own.name], own.type) for own in outcomes},
                 )
             )
     return tuple(examples)

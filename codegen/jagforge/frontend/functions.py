@@ -15,7 +15,8 @@ from ..ir import arithmetic as ar
 from ..ir import primitives as p
 from ..ir.access import View
 from ..ir.expr import FLOATS, INT_MAX, INTEGERS, NUMBERS, Expr, Kind, Primitive, Rule, node
-from . import ranges
+from ..ir.groups import counter_of
+from . import draws, ranges
 from .reader import EXACT, Reader
 
 _SOFTPLUS_THRESHOLD = 20.0  # as in torch
@@ -137,7 +138,7 @@ def _start(reader: Reader, _: str, lengths: ast.expr, segment: ast.expr) -> Expr
 
 
 def _position(reader: Reader, _: str, what: ast.expr) -> Expr:
-    if (var := reader.read(what, *INTEGERS)).op is not p.INDEX:
+    if (var := counter_of(reader.op.program, reader.read(what, *INTEGERS))) is None:
         hint = "it needs the variable of a loop or of a generator"
         raise reader.source.mistake(what, f"'{reader.text(what)}' has no position here", hint)
     return p.position(var)
@@ -243,6 +244,10 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "max": _extreme(p.MAX, p.GREATEST),
     "range": ranges.between,
     "segment": ranges.segment,
+    "distinct": ranges.distinct,
+    "occurrences": ranges.occurrences,
     "mean": ranges.mean,
+    "uniform": draws.uniform,
+    "dropout": draws.dropout,
     **{name: _of_a_float(name) for name in _OF_A_FLOAT},
 }

@@ -40,6 +40,7 @@ _SPREADS = "leave that out, as a number beside a row is spread over it"
 
 FOR_A_MATRIX = "a matrix can only stand after '@'; one more index gives a row of it"
 FOR_INTEGERS = "only tensors of floats or of bools have rows and matrices"
+FOR_NEXT = "it can be used in the iterations of a 'scan'; under 'last', a state's own name is final"
 FOR_NO_MAP = "write the product to a temporary in a 'map', outside any fold"
 WHAT_A_MATRIX_IS = "a matrix leaves out the last two sizes of a tensor, as w[b] does of [B, K, M]"
 

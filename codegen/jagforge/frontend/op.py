@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 
 from ..diagnostics import AlreadyReported, Mistake
-from ..ir.graph import MAX_ARGUMENTS, Argument, Op
+from ..ir.graph import KEY, MAX_ARGUMENTS, Argument, Op
 from ..nodes import Mapping, Node, Scalar
 from . import fields
 from .arguments import Arguments
+from .draws import KEY_ARGUMENT, when_drawing
 from .fields import Fields
 from .results import Results
 from .scope import Draft, Scope
@@ -20,7 +22,7 @@ KEYS = (
     *("doc", "replaces", "extends", "args", "returns", "require", "let", "steps"),
     *("backward", "examples", "returns_list", "reference"),
 )
-_TARGET_KEYS = tuple("write total copy add into counts_into order_into positions_into".split())
+_TARGET_KEYS = tuple("write last total copy add into counts_into order_into positions_into".split())
 
 
 def read_op(draft: Draft, key: Scalar, entry: Fields, patterns: Patterns) -> tuple[Op, Scope]:
@@ -32,11 +34,9 @@ def read_op(draft: Draft, key: Scalar, entry: Fields, patterns: Patterns) -> tup
     outer = Scope(draft)
     arguments = Arguments(outer, entry["args"])
     scope = arguments.scope = outer.with_macros(entry.entries("let"))
-    results = Results(scope, entry["returns"])
+    results = Results(scope, entry.get("returns") if draft.mutable else entry["returns"])
     args = arguments.check(entry.get("require"))
-    if len(args) > MAX_ARGUMENTS:
-        text = f"torch allows an op {MAX_ARGUMENTS} arguments, but this has {len(args)}"
-        raise Mistake(entry["args"].location, text, "pass tensors together, as a Tensor[]")
+    _refuse_too_many(args, entry["args"])
     if report.failures == failures and not any(map(_chooses_device, args)):
         raise Mistake(entry["args"].location, "an op needs a required tensor, to choose the device")
     if report.failures > failures:
@@ -53,6 +53,13 @@ def read_op(draft: Draft, key: Scalar, entry: Fields, patterns: Patterns) -> tup
         temporary = name in draft.tensors and name not in results.entries
         if temporary and name not in draft.used and all(name != arg.name for arg in args):
             report.add(Mistake(at, f"'{name}' is not a result, and no later step reads it"))
+    for name in (name for name in sorted(draft.mutable) if draft.values[name].name == name):
+        report.add(Mistake(draft.declared[name], f"'{name}' is mutable, but no step updates it"))
+    if draft.mutable:
+        entry.refuse(["backward"], "does not apply to an op with a mutable argument")
+    if KEY in draft.tensors:
+        args += (KEY_ARGUMENT,)
+        _refuse_too_many(args, entry["args"])
     op = Op(
         draft.name,
         key.location,
@@ -68,12 +75,18 @@ def read_op(draft: Draft, key: Scalar, entry: Fields, patterns: Patterns) -> tup
         reference=entry.text("reference") or None,
     )
     uneven = (r.tensor.is_list or (r.tensor.optional and r is not written[-1]) for r in written)
-    if op.returns_list and any(uneven):
+    if op.returns_list and (any(uneven) or not written):
         hint = "all must be single tensors, and only the last may be absent"
         raise Mistake(entry["returns_list"].location, "these results cannot form one list", hint)
     if op.reference and not re.fullmatch(r".+\.py:[A-Za-z_]\w*", op.reference):
         raise Mistake(entry["reference"].location, "expected a function, as 'file.py:name'")
-    return op, scope
+    return replace(op, draws=when_drawing(op)), scope
+
+
+def _refuse_too_many(args: tuple[Argument, ...], at: Node) -> None:
+    if len(args) > MAX_ARGUMENTS:
+        text = f"torch allows an op {MAX_ARGUMENTS} arguments, but this has {len(args)}"
+        raise Mistake(at.location, text, "pass tensors together, as a Tensor[]")
 
 
 def _chooses_device(argument: Argument) -> bool:

@@ -6,12 +6,15 @@ import ast
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..ir import access
+from ..ir import access, groups
 from ..ir import arithmetic as ar
 from ..ir import primitives as p
 from ..ir.access import View
-from ..ir.analysis import segment_of
+from ..ir.analysis import checks_of, root_name, segment_of
+from ..ir.common_steps import check_each
 from ..ir.expr import INTEGERS, NUMBERS, SCALARS, Expr, Kind, node, substitute, walk
+from ..ir.sinks import Distinct
+from ..ir.step import Step
 from ..ir.tensor import Role, Tensor
 from .reader import Reader
 from .scope import Draft
@@ -42,6 +45,41 @@ def segment(reader: Reader, _: str, table: ast.expr, number: ast.expr) -> Expr:
     first = ar.as_index(index, size, *words, " has ", count, " segments")
     following = ar.as_index(p.add(first, 1), size, *words, " has ", count, " segments")
     return access.segment(op, starts, first, following)
+
+
+def distinct(reader: Reader, text: str, vector: ast.expr) -> Expr:
+    op, (view, known) = reader.op, reader.table(vector)
+    keys, step = view.tensor, op.step
+    if view.index is not None or keys.element_kind is not Kind.INT or len(keys.shape) > 1:
+        hint = "declare it 'flat: true', or copy its integers to a temporary"
+        raise reader.source.mistake(vector, "expected a whole vector of integers", hint)
+    when = p.both(step.when, keys.present)
+    made = (s.sink for s in op.program if isinstance(s, Step) and s.when is when)
+    if found := next((s for s in made if isinstance(s, Distinct) and s.keys is keys), None):
+        return groups.all_groups(op, found)
+    grouping = groups.grouping(op, f"{step.title}: {text}", step.location, keys, known.bound, when)
+    assert isinstance(grouping.sink, Distinct)
+    if known.bound is not None:
+        each = p.index("entry_", keys.numel)
+        check = checks_of(access.element(op, keys, each))
+        checking = check_each(f"{grouping.title}: its checks", step.location, (each,), when, check)
+        op.program.append(replace(checking, proves=(grouping.sink.values.name,)))
+    op.program.append(grouping)
+    return groups.all_groups(op, grouping.sink)
+
+
+def occurrences(reader: Reader, _: str, what: ast.expr) -> Expr:
+    op, value = reader.op, reader.read(what, *INTEGERS).stripped
+    for found in groups.groupings(op.program) if value.op is p.LOAD else ():
+        if root_name(value) == found.values.name:
+            return groups.members(op, found, value.args[1])
+    hint = "it needs the variable of a loop like 'r in distinct(ids)'"
+    raise reader.source.mistake(what, f"'{reader.text(what)}' is no distinct value", hint)
+
+
+def item(op: Draft, span: Expr, var: Expr) -> Expr:
+    """What the name of a loop over the range stands for, given the loop's own variable."""
+    return var if span.value is None else groups.entry(op, op.tensors[span.value], var)
 
 
 def length(span: Expr, text: str) -> Expr:
@@ -140,7 +178,7 @@ def _nested(
     var = next(candidate for candidate in known if candidate.name not in taken)
     inner = replace(
         scope,
-        loops={**scope.loops, name: var},
+        loops={**scope.loops, name: item(op, span, var)},
         params={key: value for key, value in scope.params.items() if key != name},
         open_variables=(*scope.open_variables, var),
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import inspect
 import math
 import re
 import warnings
@@ -30,6 +31,7 @@ MAX_LENGTH = 2000
 MAX_NESTING = 80
 MAX_EXPANSION = 5000  # operations in one expression, with its `let`s written out
 MAX_GRAPH_DEPTH = 120
+MAX_INTEGERS = 8  # that a random number depends on
 
 _MOST_MULTIPLIED = 8  # a power up to this is a product
 
@@ -161,7 +163,7 @@ class Reader:
         if name == "inf" and name not in self.op.declared:
             return p.const(math.inf)
         value = self.symbol(tree)
-        if name in self.op.optional and name not in self.scope.given:
+        if name in self.op.optional and self.scope.given.isdisjoint((name, *value.reads)):
             raise self.source.mistake(tree, f"'{name}' may be absent", f"test given({name}) first")
         return access.unwrapped(value, value) if name in self.op.optional else value
 
@@ -274,6 +276,16 @@ class Reader:
         return self.element(tree, tree, value, []) if len(view.shape) == 1 else value
 
     def read_Attribute(self, tree: ast.Attribute) -> Expr:
+        is_of_next = isinstance(tree.value, ast.Name) and tree.value.id == "next"
+        if is_of_next and tree.attr in self.scope.nexts:
+            name = f"next.{tree.attr}"
+            value = self.expand(tree, name, self.scope.macros[name], [])
+            is_float = self.scope.nexts[tree.attr] in ex.FLOATS and value.kind in ex.NUMBERS
+            return ar.as_float(value) if is_float else value
+        if is_of_next and tree.attr != "T":
+            text = f"'{self.text(tree)}' is no state's next value here"
+            hint = suggestion(tree.attr, self.scope.nexts) or hints.FOR_NEXT
+            raise self.source.mistake(tree, text, hint)
         if tree.attr != "T" or self.text(tree.value) == "grad":
             raise self.unsupported(tree)
         if not self.scope.has_rows:
@@ -387,10 +399,13 @@ class Reader:
             hint = hints.for_function(name, tree.args, self.text)
             hint = hint or suggestion(name, (*self.functions, *self.scope.macros), listed=True)
             raise self.source.mistake(tree.func, f"unknown function '{name}'", hint)
-        most = self.functions[name].__code__.co_argcount - 2
-        least = most - len(self.functions[name].__defaults__ or ())
+        code = self.functions[name].__code__
+        least = code.co_argcount - 2 - len(self.functions[name].__defaults__ or ())
+        most = code.co_argcount - 2 + (MAX_INTEGERS if code.co_flags & inspect.CO_VARARGS else 0)
         if not least <= len(tree.args) <= most:
-            arity = most if least == most else f"{least} or {most}"
+            arity = (
+                most if least == most else f"{least} {'to' if most > least + 1 else 'or'} {most}"
+            )
             raise self.source.mistake(tree, f"'{name}' takes {arity} argument(s)")
         return self.functions[name](self, self.text(tree), *tree.args)
 

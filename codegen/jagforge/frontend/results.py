@@ -29,12 +29,12 @@ MAX_RESULTS = 64
 
 
 class Results:
-    def __init__(self, scope: Scope, node: Node) -> None:
+    def __init__(self, scope: Scope, node: Node | None) -> None:
         self.scope = scope
         self.op = scope.op
         self.entries: dict[str, Fields] = {}
         self.written: dict[str, Result] = {}
-        if not 1 <= len(fields.entries(node)) <= MAX_RESULTS:
+        if node is not None and not 1 <= len(fields.entries(node)) <= MAX_RESULTS:
             raise Mistake(node.location, f"an op must have 1 to {MAX_RESULTS} results")
         for key, value in fields.entries(node):
             with self.op.report.attempt():

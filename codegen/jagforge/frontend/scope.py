@@ -13,7 +13,7 @@ from ..ir.analysis import known_given, unused_name
 from ..ir.builder import Builder
 from ..ir.expr import Expr
 from ..ir.graph import Op
-from ..ir.tensor import Tensor
+from ..ir.tensor import Contents, Tensor
 from ..nodes import Node, Scalar
 from . import fields
 
@@ -30,6 +30,15 @@ class Macro:
     body: Scalar
 
 
+@dataclass(frozen=True)
+class Current:
+    """The step that is being read."""
+
+    title: str
+    location: Location
+    when: Expr
+
+
 @dataclass
 class Draft(Builder):
     """An op that is being read: its program so far, and what the names in its YAML mean."""
@@ -41,6 +50,9 @@ class Draft(Builder):
     values: dict[str, Expr] = field(default_factory=dict)
     optional: set[str] = field(default_factory=set)
     on_host: set[str] = field(default_factory=set)
+    mutable: set[str] = field(default_factory=set)
+    step: Current = field(init=False)
+    drawing_calls: int = 0
     declared: dict[str, Location] = field(default_factory=dict)
     broken: set[str] = field(default_factory=set)  # names whose mistake is already reported
     used: set[str | Scalar] = field(default_factory=set)
@@ -79,6 +91,17 @@ class Draft(Builder):
         if tensor.optional:
             self.optional.add(tensor.name)
 
+    def note_update(self, new: Tensor) -> None:
+        """Later steps read the new value under the argument's name. Of what that holds, they know
+        only what is checked on each read."""
+        assert new.overwrites is not None
+        old, self.tensors[new.name] = new.overwrites, new
+        known = self.contents.get(old.name, Contents())
+        self.contents[new.name] = Contents(bound=known.bound, bound_reason=known.bound_reason)
+        self.values |= {name: new.ref for name in self.mutable if self.values[name] is old.ref}
+        if new.optional:
+            self.optional.add(new.name)
+
 
 @dataclass(frozen=True)
 class Scope:
@@ -91,6 +114,7 @@ class Scope:
     has_rows: bool = False  # the step can compute on rows, and reduce
     open_variables: tuple[Expr, ...] = ()  # of the generators around it, even if hidden by a name
     expanding: tuple[str, ...] = ()  # the `let`s that are being read, to find a cycle
+    nexts: Mapping[str, Kind] = field(default_factory=dict)  # the states that have a `next.` here
     folds: int = 0  # how many are around the expression
 
     def assuming(self, condition: Expr, holds: bool = True) -> Scope:

@@ -26,7 +26,7 @@ from . import declarations, fields
 from .expressions import condition, expression, integer, requirement, view_of
 from .fields import Fields
 from .results import Results
-from .scope import Scope
+from .scope import Current, Scope
 
 TOTAL_KEYS = ("name", "given")
 MAX_MOVES = 8  # kMaxMoves in include/tensor.h
@@ -61,6 +61,7 @@ class StepReader:
         self.title = title
         self.location = location
         self.when = self.op.passed(simplified(condition(scope, entry.get("when"))))
+        self.op.step = Current(title, location, self.when)
         self.host = scope.assuming(self.when).with_macros(entry.entries("let"))
         self.scope = self.host.kernel()
         self.op.ranges.clear()

@@ -83,8 +83,8 @@ def label(builder: Builder, value: Expr, text: str) -> tuple[Piece, ...]:
     inner = value
     while inner.op in (p.GUARD, p.LET, p.CONVERT):
         inner = inner.args[0]
-    if inner.op is p.LOAD:
-        return View.of(builder, inner.args[0]).element_label(inner.args[1])
+    if inner.op is p.LOAD and (view := View.of(builder, inner.args[0])).tensor.is_shown:
+        return view.element_label(inner.args[1])
     return (inner.name if inner.op.variable else f"'{text}'",)
 
 

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from .graph import Allocate, Op, Split, Statement, reads
+from .graph import Allocate, Bind, Op, Split, Statement, Total, reads
+from .step import Step
 from .tensor import Role
 
 
@@ -21,12 +22,24 @@ def bufferize(op: Op) -> Op:
         needed = reads(statement)
         for tensor in list(pending.values()):
             if needed & {tensor.name, tensor.ref.name} and tensor.name in pending:
-                del pending[tensor.name]
-                place(Allocate(tensor))
-                if tensor.packed:
-                    program.append(Split(tensor))
+                allocate(tensor)
         program.append(statement)
 
+    def allocate(tensor: Tensor) -> None:
+        del pending[tensor.name]
+        place(Allocate(tensor))
+        if tensor.packed:
+            program.append(Split(tensor))
+
     for statement in op.program:
+        if isinstance(statement, Step) and any(t.overwrites for t in statement.outputs):
+            # No lack of memory may come after an update.
+            unknown = {
+                s.name for s in op.program if isinstance(s, Bind | Total) and s not in program
+            }
+            for tensor in list(pending.values()):
+                is_sized = reads(Allocate(tensor)).isdisjoint(unknown)
+                if is_sized and tensor.name in pending and not tensor.overwrites:
+                    allocate(tensor)
         place(statement)
     return replace(op, program=tuple(program))

@@ -40,7 +40,8 @@ class Builder:
     @staticmethod
     def of(op: Op) -> Builder:
         """With the op's tensors and names, and an empty program. `finish` gives the new op."""
-        names = {e.name for e in walk_with_facts(*exprs_in(op.program)) if e.op.variable}
+        variables = [e for e in walk_with_facts(*exprs_in(op.program)) if e.op.variable]
+        names = {e.name for e in variables}
         names.update(s.name for s in op.program if isinstance(s, Bind | Total))
         names.update(arg.name for arg in op.args)
         names.update(tensor.name for tensor in op.tensors.values())
@@ -48,6 +49,7 @@ class Builder:
             tensors={**op.tensors},
             contents={**op.contents},
             list_lengths={**op.lengths},
+            columns={e.name: e for e in variables if e.op is p.COLUMN},
             names=names,
         )
 

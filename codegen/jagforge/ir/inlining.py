@@ -22,6 +22,7 @@ from . import primitives as p
 from .algebra import at_most, same
 from .analysis import root_name
 from .builder import Builder
+from .draws import UNIFORM
 from .expr import NON_NEGATIVE, Expr, Kind, node, rewrite, substitute, walk
 from .graph import Bind, Check, CheckDType, Op, Statement, Total
 from .simplify import simplified
@@ -63,11 +64,18 @@ def spread_out(sizes: tuple[Expr, ...], place: int, entries: tuple[Expr, ...]) -
 
 
 class Inliner:
-    """The copied steps get `title` and `location`. Their variables avoid the `reserved` names."""
+    """The copied steps get `title` and `location`. Their variables avoid the `reserved` names, and
+    each of their random numbers gets `number` as its first integer."""
 
     def __init__(
-        self, binding: Binding, title: str, location: Location, reserved: Collection[str]
+        self,
+        binding: Binding,
+        title: str,
+        location: Location,
+        reserved: Collection[str],
+        number: int,
     ) -> None:
+        self.number = number
         self.binding, self.builder, self.callee = binding, binding.builder, binding.callee
         self.title, self.location, self.reserved = title, location, reserved
         self.values, self.tensors = binding.values, dict(binding.tensors)
@@ -261,6 +269,8 @@ class Inliner:
                 return self.expr(e.args[1 if first.value else 2])
             return self.expr(e.args[1]) if first.value == (e.op is p.AND) else first
         args = tuple(map(self.expr, e.args))
+        if e.op is UNIFORM:  # so that two calls differ, as they would outside an op
+            args = (args[0], p.const(self.number), *args[1:])
         value = self._prefix + e.value if e.op is p.GUARD else e.value
         return node(e.op, e.kind, *args, value=value, stated=e.stated)
 

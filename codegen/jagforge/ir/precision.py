@@ -20,7 +20,7 @@ from ..dtypes import BY_NAME
 from . import primitives as p
 from .expr import FLOATS, Expr, Kind, node, rewriter, walk, walk_while
 from .graph import Op
-from .sinks import Nests, Store
+from .sinks import Nests, Recurrence, Store
 from .step import Step
 from .tensor import Role, Tensor
 from .traverse import exprs_in, mapped, tensors_in
@@ -123,7 +123,10 @@ class Precision:
         if not (reals := [e for e in walk(*exprs_in(step)) if e.kind is Kind.REAL]):
             values = (value for _, value in step.values)
             return [*tensors_in(step), *self._loaded(_floats_in(*values))]
-        targets = (t for t, value in step.sink.computed if not _floats_in(value).isdisjoint(reals))
+        targets = [t for t, value in step.sink.computed if not _floats_in(value).isdisjoint(reals)]
+        if isinstance(sink := step.sink, Recurrence):
+            states = [e for e in _floats_in(*reals) if e.op is p.STATE]
+            reals += [part for state in states for part in sink.sources_of(state)]
         return [*targets, *self._loaded(_floats_in(*reals))]
 
     def deciding(self, *tensors: Tensor) -> list[Tensor]:

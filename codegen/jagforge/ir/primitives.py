@@ -974,6 +974,8 @@ POSITION = Primitive(  # (variable, start): its place within its range
 )
 # (first, body, accumulator, variable): the body, applied to its own result in each iteration.
 FOLD = Primitive("fold", binds=2)
+# (*loop variables, column?): a state of the step, which its value names. See recurrences.py.
+STATE = Primitive("state", reorders=True)
 
 
 @dataclass(frozen=True)

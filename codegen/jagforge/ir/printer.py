@@ -10,7 +10,7 @@ from enum import Enum
 from . import primitives as p
 from .expr import Expr, Syntax, walk
 from .graph import Allocate, Bind, Check, CheckDType, Op, Split, Statement, Total
-from .sinks import Nests, Store
+from .sinks import Nests, Recurrence, Store
 from .step import Function, Move, Step
 from .syntax import Printed, Printer, atom
 from .tensor import Tensor
@@ -34,6 +34,7 @@ class _Notation(Printer):
         self.lets: dict[Expr, str] = {}
         self.shown: set[Expr] = set()
         self.pending: list[str] = []
+        self.loops: tuple[Expr, ...] = ()  # of a recurrence
 
     def printed(self, expr: Expr) -> Printed:
         op, args = expr.op, expr.args
@@ -53,6 +54,9 @@ class _Notation(Printer):
             form = op.cpp if op is p.QUOTIENT else (p.IF if op is p.SELECT else op).python
             assert isinstance(form, Syntax)
             return self.formatted(form, expr)
+        if op is p.STATE:
+            entry = [arg for arg in args[-1:] if arg.op is p.INDEX and arg not in self.loops]
+            return atom(f"{expr.value}[{self(entry[0])}]" if entry else expr.value)
         if op is p.SILU:
             return atom(f"silu({self(args[0])})")
         detail = f"_{expr.value}" if op in (p.OVERFLOWS, p.WRAPPING) else ""
@@ -132,14 +136,17 @@ def _operand(value: object, notation: _Notation) -> str:
 
 def _store(store: Store, step: Step, notation: _Notation) -> str:
     place = f"{store.target.name}[{notation.indices(store.place)}]"
-    inner = "".join(f" for {_range(notation, v)}" for v in store.levels if v not in step.levels)
+    own = (var for var in store.levels if var not in (*step.levels, *notation.loops))
+    inner = "".join(f" for {_range(notation, var)}" for var in own)
     test = "" if store.condition is p.TRUE else f" if {notation(store.condition)}"
     return f"{place} {'+=' if store.adds else '='} {notation(store.value)}{inner}{test}"
 
 
 def _step(step: Step, checks: bool) -> Iterator[str]:
     notation, sink = _Notation(), step.sink
-    loops = "".join(f", for {_range(notation, level)}" for level in step.levels)
+    notation.loops = sink.over if isinstance(sink, Recurrence) else ()
+    loops = "".join(f", for {_range(notation, level)}" for level in notation.loops or step.levels)
+    loops += " in reverse" if isinstance(sink, Recurrence) and sink.reverse else ""
     yield f"{sink.schedule}{loops}{_if(step.when)}:  # line {step.location.line}, {step.title}"
     lines = []
     if "validate" in step.functions:
@@ -150,8 +157,12 @@ def _step(step: Step, checks: bool) -> Iterator[str]:
         lines += _function(name, function, notation)
     assert is_dataclass(sink)
     if isinstance(sink, Nests):
+        for state in sink.states if isinstance(sink, Recurrence) else ():
+            lines += notation.line(f"first {state.name} = {notation(state.first)}")
+            lines += notation.line(f"next {state.name} = {notation(state.next)}")
         for store in sink.stores:
-            lines += notation.line(_store(store, step, notation))
+            last = "last " if notation.loops and store.levels != notation.loops else ""
+            lines += notation.line(last + _store(store, step, notation))
     else:
         for field in fields(sink):
             if (value := getattr(sink, field.name)) not in (None, (), field.default):
@@ -173,6 +184,8 @@ def _statement(statement: Statement, checks: bool) -> Iterator[str]:
             waited = f"wait for the total of {shown(source)}"
             either = f"{shown(given)}{_if(is_given)}, else {waited}"
             yield f"{name} = " + {p.TRUE: shown(given), p.FALSE: waited}.get(is_given, either)
+        case Allocate(Tensor(overwrites=Tensor() as old) as tensor):
+            yield f"{tensor.name} takes the place of {old.name}"
         case Allocate(tensor):
             yield f"allocate the {tensor.role.value} {tensor.name}: {type_of(tensor)}"
         case Split(tensor):

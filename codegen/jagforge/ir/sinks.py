@@ -17,8 +17,8 @@ from itertools import groupby, takewhile
 from pathlib import Path
 
 from . import primitives as p
-from .analysis import checks_of, for_all, is_dense, jointly, select
-from .expr import Expr, Kind, Rule
+from .analysis import all_once, checks_of, for_all, is_dense, jointly, select
+from .expr import Expr, Kind, Rule, walk
 from .step import Move, Reduction, Sink, Step
 from .tensor import Tensor
 from .traverse import mapped
@@ -198,6 +198,74 @@ class Products(Nests):
     axes: tuple[tuple[Expr | None, Expr | None], ...]
 
     schedule = "tiles"
+
+
+@dataclass(frozen=True)
+class State:
+    """A number or, with a `column`, a row. `first` and `next` have its kind."""
+
+    name: str
+    first: Expr
+    next: Expr
+    column: Expr | None
+
+
+@dataclass(frozen=True)
+class Record(Store):
+    """Keeps a state or a product for later steps: see passes/history.py."""
+
+
+@dataclass(frozen=True)
+class Recurrence(Nests):
+    """The last of the loops that it runs `over` goes in order, and carries `states` from each of
+    its iterations to the next. An item is in all of those loops, or comes after the last.
+
+    By the time that it is launched it has no guards, and no transposed matrix. If an outer loop is
+    jagged, `listing` then has a tensor that flags the numbers of real iterations, and one with
+    each outer variable's value for those numbers.
+    """
+
+    over: tuple[Expr, ...]
+    states: tuple[State, ...]
+    reverse: bool = False
+    listing: tuple[Tensor, ...] = ()
+
+    schedule, passes = "recurrence", "one, in order"
+
+    @property
+    def outer(self) -> tuple[Expr, ...]:
+        return self.over[:-1]
+
+    @property
+    def levels(self) -> tuple[Expr, ...]:
+        columns = (state.column for state in self.states if state.column)
+        return tuple(dict.fromkeys([*self.over, *super().levels, *columns]))
+
+    def sources_of(self, value: Expr) -> list[Expr]:
+        """The value, and all that the states which it reads are computed from."""
+        by_name, found = {state.name: state for state in self.states}, [value]
+        for expr in found:
+            for state in (by_name[e.value] for e in walk(expr) if e.op is p.STATE):
+                found += (part for part in (state.first, state.next) if part not in found)
+        return found
+
+    @property
+    def computed(self) -> tuple[tuple[Tensor, Expr], ...]:
+        return tuple((s.target, part) for s in self.stores for part in self.sources_of(s.value))
+
+    @property
+    def checks(self) -> Require:
+        """All that it checks. That is done first, and from the first iteration to the last."""
+        inside = [item.checks for item in self.items if item.levels == self.over]
+        inside += (checks_of(state.next) for state in self.states)
+        firsts = (checks_of(state.first) for state in self.states)
+        lasts = (item.checks for item in self.items if item.levels != self.over)
+        each = for_all(self.over[-1], all_once(*inside))
+        return Require(self.outer, all_once(*firsts, each, *lasts))
+
+    def without(self, targets: Collection[Tensor]) -> Sink:
+        kept = (i for i in self.items if isinstance(i, Require) or i.target not in targets)
+        return replace(self, items=tuple(kept))
 
 
 def stores_of(statement: object) -> list[Store]:

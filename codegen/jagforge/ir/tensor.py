@@ -58,6 +58,7 @@ class Tensor:
     stored: tuple[Expr, ...] | None = None  # the caller's shape, if steps see another
     # Of what an `update` makes of a mutable argument: the earlier value, whose memory it takes.
     overwrites: Tensor | None = None
+    is_shown: bool = True  # a message may name its elements, as its name means something to users
 
     @property
     def label(self) -> str:

@@ -4,6 +4,7 @@ statements  the one form that every kernel has
 lower       graph to statements, with `placement` for where, and `names` for what things are called
 targets     what differs between devices
 functions   a step with a tuned kernel: the functions that it calls, also for `tiles`
+recurrence  a step that carries states, for both devices
 cpu, cuda   a step that computes on rows: each device's list of passes
 """
 
@@ -14,7 +15,7 @@ from dataclasses import dataclass
 
 from ..ir.expr import Expr
 from ..ir.graph import Op
-from ..ir.sinks import Products
+from ..ir.sinks import Products, Recurrence
 from ..ir.step import Step
 from . import cpu, cuda
 from .cpu import tiled
@@ -54,7 +55,9 @@ def listings(op: Op, step: Step, device: str) -> Iterator[Listing]:
             yield Listing(f"{name}, for a tile", block, names, NUMBERS)
     elif step.sink.generated:
         sums: tuple[Expr, ...] = ()
-        if isinstance(step.sink, Products) and device == "cpu":
+        if isinstance(step.sink, Recurrence):
+            runs = [(cpu if device == "cpu" else cuda).recurrence_stages(op, step)]
+        elif isinstance(step.sink, Products) and device == "cpu":
             runs = [tiled.stages(op, step)]
         elif isinstance(step.sink, Products):
             whole = cuda_tiled(op, step)

@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from ..ir import primitives as p
 from ..ir.analysis import always_holds, arms
-from ..ir.expr import FLOATS, INTEGERS, SCALARS, Expr, Kind, node
+from ..ir.expr import FLOATS, INTEGERS, SCALARS, Expr, Kind, node, walk
 from . import tree
 from .names import Labels, Names
 from .placement import Placement, can_be_named, is_worth_a_name, placements
@@ -28,6 +28,7 @@ from .statements import (
     Fail,
     Function,
     If,
+    Intrinsic,
     Loop,
     LoopKind,
     Return,
@@ -36,6 +37,7 @@ from .statements import (
     Store,
     Total,
     element,
+    intrinsic,
     local,
 )
 from .targets import Target
@@ -325,8 +327,24 @@ class Lowering:
 
     def stores(self, root: Expr, scope: Scope, out: Out) -> None:
         """Writes a tree: see tree.py."""
+        self._read_old_values(root, scope, out)
         self.prepare(root, scope, out)
         self._stores(root, scope, out)
+
+    def _read_old_values(self, root: Expr, scope: Scope, out: Out) -> None:
+        """An iteration that updates a place reads it once, before it stores anything."""
+        loads = [e for e in walk(root) if e.op is p.LOAD]
+        old = [
+            Placement(load, guard, load.column)
+            for guard, store in tree.own_stores(root)
+            for load in loads
+            if all(a.plain is b.plain for a, b in zip(load.args, store.args, strict=False))
+        ]
+        for placement in old:
+            self.place(placement, scope, out)
+        if old and self.target.meetings:
+            threads = self.target.meetings[bool(scope.loops)]
+            out.append(Intrinsic(intrinsic("__syncwarp"), (intrinsic(threads),)))
 
     def _stores(self, part: Expr, scope: Scope, out: Out) -> None:
         if part.op is tree.BLOCK:

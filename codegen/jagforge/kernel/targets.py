@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ..ir import primitives as p
+from ..ir.draws import UNIFORM
 from ..ir.expr import Expr, Kind, Primitive, Syntax
 from .statements import Space
 
@@ -38,6 +39,8 @@ class Target:
     # A sum of rows goes through its range once for each part of a row that registers hold.
     # Otherwise it adds whole rows to a table.
     columns_outermost: bool = False
+    # The threads that run an outer iteration together, and those that run one of an inner loop.
+    meetings: tuple[str, str] | None = None
     namespace: str = ""  # of the reducers Sum, Max and Min
     declarations: Mapping[Space, str] = field(default_factory=dict)
 
@@ -57,7 +60,7 @@ RECIPROCAL = Primitive("reciprocal", cpp=Syntax("teams::scaled_reciprocal({0})")
 
 
 def is_function(expr: Expr) -> bool:
-    return expr.op in (p.POW, SCALE, RECIPROCAL) or expr.op in p.FUNCTIONS.values()
+    return expr.op in (p.POW, UNIFORM, SCALE, RECIPROCAL) or expr.op in p.FUNCTIONS.values()
 
 
 # Host programs, and the functions that a tuned kernel calls in each iteration, on any device.
@@ -83,10 +86,21 @@ CUDA = Target(
     divides_slowly=True,
     most_memos=4,  # each takes 2 KB of a block's shared memory
     columns_outermost=True,
+    meetings=("team.mask()", "teams::mask_of_run(team.job().lane_bits)"),
     namespace="teams",
     declarations={
         Space.REGISTERS: "teams::Row<{type}, size> {name};",
         Space.SCRATCH: "teams::Table<teams::Row<{type}, size>, {slot}> {name};",
         Space.SHARED: "JF_MEMO({name}, {type});",
+    },
+)
+
+# The rows that a phase of a recurrence keeps are cells of its slot.
+CUDA_RECURRENCE = replace(
+    CUDA,
+    most_memos=0,
+    declarations={
+        **CUDA.declarations,
+        Space.SCRATCH: "const auto {name} = slot.template table<{type}>({slot});",
     },
 )

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
 from ..ir import primitives as p
 from ..ir.algebra import same
 from ..ir.analysis import for_any
+from ..ir.draws import in_row_precision
 from ..ir.expr import Expr, Kind, Primitive, node, rewriter
 from ..ir.sinks import Stores
 from ..ir.step import Step
@@ -45,6 +46,17 @@ def is_along_row(expr: Expr) -> bool:
     return expr.op is p.REDUCE and expr.args[1].op is p.COLUMN
 
 
+def own_stores(part: Expr, guard: Expr = p.TRUE) -> Iterator[tuple[Expr, Expr]]:
+    """Those in no further loop but one along their row, each after its condition."""
+    if part.op is STORE:
+        yield guard, part
+    elif part.op is WHEN:
+        yield from own_stores(part.args[1], p.both(guard, part.args[0]))
+    elif not is_index_loop(part):
+        for inner in part.args[: len(part.args) - part.op.binds]:
+            yield from own_stores(inner, guard)
+
+
 @dataclass(frozen=True)
 class Write:
     levels: tuple[Expr, ...]  # its column comes last
@@ -67,7 +79,8 @@ def writes_of(step: Step, labels: Labels) -> tuple[Expr, list[Write]]:
     for own in step.sink.stores:
         levels = (*own.levels[1:], own.place.column) if own.place.column else own.levels[1:]
         unknown = (test for test in p.conjuncts(own.when) if test not in p.conjuncts(step.when))
-        stored = simplify(store(own.target.ref, own.place, own.value))
+        target = own.target.overwrites or own.target  # so that its loads can be told
+        stored = simplify(store(target.ref, own.place, own.value))
         writes.append(Write(tuple(map(simplify, levels)), simplify(p.both(*unknown)), stored))
     return outer, writes
 
@@ -109,6 +122,8 @@ def cheaper(expr: Expr) -> Expr:
     if expr.op is p.CONVERT and expr.kind is Kind.REAL and _is_load_or_constant(expr.args[0]):
         test, *arms = expr.args[0].args  # so that a float32 does not go through a double
         return p.choice(test, *(p.convert(arm, Kind.REAL) for arm in arms))
+    if expr.op is p.CONVERT:
+        return in_row_precision(expr)
     if expr.op is p.REDUCE and expr.value is p.ANY:
         return for_any(expr.args[1], expr.args[0])
     if expr.op is p.AT and (column := expr.args[-1].stripped).op is p.COLUMN:

@@ -20,15 +20,20 @@ from .precompute import precompute
 from .products import tile_products
 from .projections import project_keys
 from .prove import prove
+from .recurrences import check_states, hoist_products, prepare_recurrences
 from .rounding import round_for_results
 from .schedule import schedule
 from .segments import share_starts
 from .shortcuts import take_shortcuts
+from .updates import check_places, separate_updates, updates_last
 
 # These come first, and once for each op: all other stages know only the steps that they leave.
 EXPANSIONS: tuple[Callable[[Op], Op], ...] = (
     insert_scans,
     insert_checks,
+    check_places,
+    hoist_products,
+    check_states,
     project_keys,
     keep_layers,
     round_for_results,
@@ -41,6 +46,8 @@ PASSES: tuple[Callable[[Op], Op], ...] = (
     inline,
     mark_filters,
     split_checks,
+    separate_updates,
+    prepare_recurrences,
     tile_products,
     precompute,
     accumulate,
@@ -48,6 +55,7 @@ PASSES: tuple[Callable[[Op], Op], ...] = (
     join_column_sums,
     take_shortcuts,
     schedule,
+    updates_last,
     carry_checks,
     carry_clears,
     bufferize,

@@ -18,7 +18,7 @@ from ..ir.expr import Expr, rewriter, substitute, walk
 from ..ir.graph import Op
 from ..ir.intervals import Intervals, only_overflows
 from ..ir.loops import rows_of_segments
-from ..ir.sinks import Require, Store, Stores, checks_in, when_any
+from ..ir.sinks import Recurrence, Require, Store, Stores, checks_in, when_any
 from ..ir.step import Step
 from ..ir.tensor import Tensor
 from ..ir.traverse import mapped
@@ -29,16 +29,20 @@ def split_checks(op: Op) -> Op:
 
 
 def _split(builder: Builder, step: Step) -> list[Step]:
-    if not isinstance(sink := step.sink, Stores):
+    if isinstance(sink := step.sink, Recurrence):
+        checks = [*filter(None, [_check(builder, step, sink.outer, [sink.checks])])]
+        own = mapped(replace(sink, items=tuple(sink.stores)), rewriter(as_checked))
+        return [*checks, replace(step, sink=own, trusts=step.trusts or bool(checks))]
+    if not isinstance(sink, Stores):
         return [step]
     checks = [*filter(None, (_check(builder, step, *loop) for loop in sink.loops))]
     if not sink.stores:
         return checks
-    unguarded = mapped(Stores(tuple(sink.stores)), rewriter(_checked))
+    unguarded = mapped(Stores(tuple(sink.stores)), rewriter(as_checked))
     return [*checks, replace(step, sink=unguarded, trusts=step.trusts or bool(checks))]
 
 
-def _checked(expr: Expr) -> Expr:
+def as_checked(expr: Expr) -> Expr:
     return p.checked(*expr.args[:2]) if expr.op is p.GUARD else expr
 
 

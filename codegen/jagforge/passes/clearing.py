@@ -8,7 +8,7 @@ from functools import reduce
 
 from ..ir import primitives as p
 from ..ir.algebra import at_most, same, sizes_at
-from ..ir.analysis import is_dense, jointly, segment_of, variables
+from ..ir.analysis import extent_of, is_dense, jointly, segment_of, variables
 from ..ir.builder import Builder
 from ..ir.expr import Expr, Kind
 from ..ir.graph import Bind, Op, Statement
@@ -23,6 +23,8 @@ def _covered(var: Expr) -> tuple[Expr, Expr] | None:
         return var.start, var.stop
     if size := size_before_cut(var):
         return p.ZERO, size
+    if extent_of(var) and not variables(*var.args) and at_most(*var.args):
+        return var.start, var.stop
     segment = segment_of(var)
     if not segment or segment.number.op is not p.INDEX:
         return None

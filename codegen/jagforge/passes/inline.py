@@ -52,7 +52,7 @@ def _definitions(step: Step) -> list[_Definition]:
     return [
         d
         for d in found
-        if d.tensor.role is Role.TEMPORARY and not d.tensor.optional
+        if d.tensor.role is Role.TEMPORARY and not (d.tensor.optional or d.tensor.overwrites)
         if covers(d.indices, d.tensor.shape)
         # Checks may depend on a stored sum, but not on an inexact one, so that one stays stored.
         if d.value.column or not d.value.inexact
@@ -88,7 +88,10 @@ def _inlined(step: Step, later: list[Statement], tensors: dict[str, Tensor]) -> 
         tensor = definition.tensor
         readers = {at: s for at, s in enumerate(later) if tensor.name in reads(s)}
         is_model = any(tensor.name in reads(Allocate(t)) for t in tensors.values())
-        if not is_model and _can_inline(definition, list(readers.values())):
+        is_fleeting = any(
+            t.overwrites.name in definition.value.reads for t in tensors.values() if t.overwrites
+        )
+        if not (is_model or is_fleeting) and _can_inline(definition, list(readers.values())):
             for at, reader in readers.items():
                 later[at] = mapped(reader, rewriter(definition.in_place_of))
             step = step.without([tensor])

@@ -18,9 +18,10 @@ from ..ir.analysis import can_speculate, implies, is_dense
 from ..ir.builder import Builder, rewrite_steps
 from ..ir.expr import Expr, Kind, Rule, rewriter, substituter, walk
 from ..ir.graph import Op
+from ..ir.groups import counts_groups
 from ..ir.loops import common_prefix
 from ..ir.precision import in_doubles_without_rows
-from ..ir.sinks import Elements, Store, Stores, stores_of, when_any
+from ..ir.sinks import Elements, Recurrence, Store, Stores, stores_of, when_any
 from ..ir.step import Function, Step, value_key
 from ..ir.traverse import mapped
 from .clearing import clearing
@@ -30,6 +31,9 @@ _ONCE = p.index("once_", p.ONE)
 
 def schedule(op: Op) -> Op:
     def scheduled(_: Builder, step: Step) -> Iterator[Step]:
+        if isinstance(sink := step.sink, Recurrence):
+            yield from (clear for store in sink.stores for clear in clearing(op, step, store))
+            step = replace(step, sink=mapped(sink, _anchoring(op, step)))
         is_general = isinstance(step.sink, Stores)
         for own in _schedule_stores(op, step) if is_general else [step]:
             yield _flattened(own) if own.sink.flat else own
@@ -74,8 +78,10 @@ def _schedule_stores(op: Op, step: Step) -> Iterator[Step]:
     """Stores that start with the same loop are one kernel, in which they share their values."""
     nests: dict[Expr, list[Store]] = {}
     for store in stores_of(step):
-        yield from clearing(op, step, store)
-        if not store.levels or not is_dense(store.levels[0]):
+        if not store.target.overwrites:
+            yield from clearing(op, step, store)
+        first = store.levels[0] if store.levels else None
+        if not first or not (is_dense(first) or counts_groups(op.program, first)):
             store = replace(store, levels=(_ONCE, *store.levels))
         nests.setdefault(store.levels[0], []).append(store)
     for nest in map(in_doubles_without_rows, nests.values()):
@@ -87,7 +93,7 @@ def _as_elements(step: Step, stores: list[Store]) -> Step | None:
     """The stores as a map, if they fill their tensors in order and have no rows or reductions."""
     levels, values = stores[0].levels, {value_key(store.target): store.value for store in stores}
     in_order = all(s.levels == levels and _fills_in_order(step, s) for s in stores)
-    if not in_order or len({store.when for store in stores}) > 1:
+    if not in_order or stores[0].target.overwrites or len({store.when for store in stores}) > 1:
         return None
     if any(e.op is p.REDUCE or e.kind is Kind.REAL for e in walk(*values.values())):
         return None
@@ -113,7 +119,7 @@ def _as_rows(op: Op, step: Step, stores: list[Store]) -> Step:
     loops += (level for store in stores for level in store.levels)
     ranged = {name for var in loops for end in var.args for name in end.reads}
     count = max((at for at, level in enumerate(dense, 1) if level.name in ranged), default=1)
-    flat, rule = _as_one_loop(dense[:count])
+    flat, rule = _as_one_loop(stores[0].levels[:count])
     inner = (mapped(replace(store, levels=store.levels[count:]), rule) for store in stores)
     sink = Stores(tuple(replace(store, levels=(flat, *store.levels)) for store in inner))
     return replace(step, sink=mapped(sink, _anchoring(op, step)), levels=(flat,))

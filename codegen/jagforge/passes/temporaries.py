@@ -44,16 +44,23 @@ def kept(builder: Builder, value: Expr, levels: Sequence[Expr], when: Expr) -> K
 
 
 def kept_at(
-    builder: Builder, value: Expr, levels: Sequence[Expr], sizes: Mapping[Expr, Expr], when: Expr
+    builder: Builder,
+    value: Expr,
+    levels: Sequence[Expr],
+    sizes: Mapping[Expr, Expr],
+    when: Expr,
+    stem: str = "",
+    model: Tensor | None = None,
 ) -> Kept:
-    """`sizes` has the indices that tell the iterations apart, each with what it is below."""
+    """`sizes` has the indices that tell the iterations apart, each with what it is below. A row that
+    loads no other takes its precision from `model`."""
     if value.column:
         sizes = {**sizes, value.column: widest(value.column) or value.column.stop}
     shape = tuple(sizes.values()) or (p.ONE,)
-    name = builder.unused(f"{kind_of_sum(value)}_")
+    name = builder.unused(f"{stem.rstrip('_') or kind_of_sum(value)}_")
     tensor = Tensor(name, (dtype_for(value.kind),), shape, Role.TEMPORARY, when)
     # Rows are kept in the precision that they are computed in, and numbers as doubles.
-    sources = row_sources(builder, value) if value.column else []
+    sources = [*row_sources(builder, value), *filter(None, [model])] if value.column else []
     if model := next((t for t in sources if t.always_there and t.is_floating), None):
         tensor = replace(tensor, dtypes=dtypes.WIDE, like=model, wide=True)
     builder.tensors[name] = tensor

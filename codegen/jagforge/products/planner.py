@@ -15,6 +15,7 @@ from functools import cache, reduce
 
 from ..ir import primitives as p
 from ..ir.analysis import arms, can_speculate, is_not_empty, is_on_host, variables
+from ..ir.draws import MASKED, UNIFORM
 from ..ir.expr import FLOATS, SCALARS, Expr, Kind, Rule, node, rewriter, substitute, walk
 from ..ir.hulls import hull
 from ..ir.simplify import holds
@@ -265,6 +266,8 @@ class Planner:
                 return self.for_pairs(p.choice(inner.args[0], *map(real, inner.args[1:])), sweep)
         if expr.op is p.REDUCE and expr.kind is Kind.REAL and (splits := self._as_dots(expr)):
             return self._dots(splits, expr.args[1], sweep)
+        if expr.op is UNIFORM and self._is_drawn_anywhere(expr):
+            return expr
         kinds = {operand.kind for operand in expr.operands}
         if expr.inexact and kinds <= {Kind.REAL, Kind.BOOL} and not expr.op.binds:
             operands = [self.for_pairs(operand, sweep) for operand in expr.operands]
@@ -280,6 +283,11 @@ class Planner:
             )
         scalars = v.Scalars(sweep.keys, _as_real(self._inside(expr, sweep)))
         return _as_kind(held(scalars, self.query, sweep.key), expr.kind)
+
+    def _is_drawn_anywhere(self, number: Expr) -> bool:
+        """Whether its integers are safe to compute for the pairs that are not live."""
+        reads = (e for e in walk(number) if e.op in p.READS or e.op.binds)
+        return all(e.reads.isdisjoint((KEY, self.query.name)) for e in reads)
 
     # For one pair
 
@@ -336,7 +344,7 @@ def _with_outside(split: Split, common: Sequence[Expr], moves: Callable[[Expr], 
     if split.second.conditions or set(split.first.conditions) - set(common):
         return split
     weight = split.first.times()
-    others = (e for e in walk(weight) if e.op not in (p.MUL, p.QUOTIENT))
+    others = (e for e in walk(weight) if e.op not in (p.MUL, p.QUOTIENT, MASKED))
     flat = factors_of(weight, {operand for e in others for operand in e.operands})
     moved = flat.only(moves)
     if not moved.parts:

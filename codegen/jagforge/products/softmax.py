@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ..ir import primitives as p
+from ..ir.draws import MASKED
 from ..ir.expr import Expr
 from . import values as v
 from .outputs import reachable
@@ -70,5 +71,7 @@ def _has_factor(tile: Expr, top: v.Reduced) -> bool:
         term, shift = difference.args
         return term is top.term and shift.op is HELD and shift.value == top
     needing = [at for at, operand in enumerate(tile.operands) if _needs(operand, top)]
-    is_linear = needing == [0] if tile.op is p.QUOTIENT else tile.op is p.MUL and not needing[1:]
+    is_linear = (
+        needing == [0] if tile.op in (p.QUOTIENT, MASKED) else tile.op is p.MUL and not needing[1:]
+    )
     return bool(needing) and is_linear and _has_factor(tile.operands[needing[0]], top)

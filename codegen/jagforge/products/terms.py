@@ -17,6 +17,7 @@ from itertools import combinations
 
 from ..ir import primitives as p
 from ..ir.analysis import select, variables
+from ..ir.draws import MASKED, in_row_precision
 from ..ir.expr import FLOATS, Expr, Kind, node, walk
 
 _MOST_TERMS = 8
@@ -90,7 +91,7 @@ def as_in_a_row(value: Expr) -> Expr:
         has_plain_factor = value.op is not p.MUL or p.LOAD in (a.stripped.op, b.stripped.op)
         if has_plain_factor and (is_function(a) or is_function(b)):
             return node(p.SELECT if test else p.MUL, Kind.REAL, *test, *map(as_in_a_row, (a, b)))
-    return p.convert(value, Kind.REAL)
+    return in_row_precision(p.convert(value, Kind.REAL))
 
 
 def filtered(value: Expr, identity: float = 0.0) -> tuple[tuple[Expr, ...], Expr]:
@@ -108,6 +109,12 @@ def filtered(value: Expr, identity: float = 0.0) -> tuple[tuple[Expr, ...], Expr
 
 def factors_of(value: Expr, whole: Container[Expr] = ()) -> Term:
     """A product that is needed `whole` anyway is not taken apart."""
+    if value.op is MASKED:  # the mask can stay with the factor that varies most
+        inside = factors_of(value.args[0], whole)
+        first = max(inside.factors, key=lambda factor: len(variables(factor)))
+        others = [*inside.factors]
+        others.remove(first)
+        return Term((), (value.with_args((first, *value.args[1:])), *others), inside.divisors)
     if value in whole or value.op not in (p.MUL, p.QUOTIENT):
         return Term(factors=(value,))
     a, b = value.args

@@ -56,7 +56,7 @@ def interpret(
     audit: bool = False,
     runner: Runner = by_definition,
 ) -> list[Any]:
-    """The op's results, on the CPU. Raises `Refusal` with the message that the kernels give.
+    """The op's `outcomes`, on the CPU. Raises `Refusal` with the message that the kernels give.
 
     No loop may be longer than `most_iterations`, and no tensor may have more than 64 times as many
     elements. With `audit`, a range or a fact that does not hold raises `Invalid`.
@@ -101,7 +101,7 @@ def _run(call: _Call, arguments: Mapping[str, Any]) -> tuple[Names, dict[str, An
             call.run(statement)
     except Refusal as refusal:
         raise Refusal(f"{op.label}: {refusal}", refusal.guard, refusal.names) from None
-    return call.names, {result.name: _released(call.names[result.name]) for result in op.results}
+    return call.names, {name: _released(call.names[name]) for name in op.outcomes}
 
 
 def _copied(value: Any, flat: bool, hollow: bool) -> Any:
@@ -175,6 +175,9 @@ class _Call:
                 total = found.elements[-1] if is_starts else sum(run["length"] for run in found)
                 self.afford(total, 64)
                 self.names[name] = total
+            case Allocate(Tensor(overwrites=Tensor() as old) as tensor):
+                memory = self.names[old.name]
+                self.names[tensor.name] = memory and Buffer(memory.original, flat=tensor.flat)
             case Allocate(tensor):
                 each = tensor.each if tensor.is_list else None
                 present = evaluate(tensor.when, self.names)

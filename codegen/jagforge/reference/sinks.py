@@ -7,14 +7,14 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import reduce, singledispatch
 from itertools import accumulate, pairwise
 from typing import Any
 
 from ..ir import access, sinks
 from ..ir import primitives as p
-from ..ir.expr import INT_MAX, INT_MIN, Kind
+from ..ir.expr import INT_MAX, INT_MIN, Expr, Kind
 from ..ir.sinks import WORD, Direction, Store, checks_in
 from ..ir.step import Reduction, Sink
 from ..ir.tensor import Tensor
@@ -70,6 +70,17 @@ def _saturated(total: int) -> int:
 
 
 @run_sink.register
+def _distinct(sink: sinks.Distinct, run: StepRun) -> None:
+    keys = run.buffer(sink.keys).elements
+    counts = sorted(Counter(keys).items())
+    padding = [0] * (len(keys) - len(counts))
+    run.assign(sink.count, [len(counts)])
+    run.assign(sink.values, [*(key for key, _ in counts), *padding])
+    run.assign(sink.starts, [*accumulate([0, *(count for _, count in counts), *padding])])
+    run.assign(sink.order, sorted(range(len(keys)), key=keys.__getitem__))
+
+
+@run_sink.register
 def _stores(sink: sinks.Nests, run: StepRun) -> None:
     present = [target for target in sink.outputs if run.buffer(target) is not None]
     found = {target: run.buffer(target).tensor.view(-1).tolist() for target in present}
@@ -90,6 +101,40 @@ def _stores(sink: sinks.Nests, run: StepRun) -> None:
             for value in values:
                 run.names[_SUM.name] = _saturated(value)
                 run.value(check)
+        run.buffer(target).assign(values)
+
+
+@run_sink.register
+def _recurrence(sink: sinks.Recurrence, run: StepRun) -> None:
+    dense, check = checks_in(sink.outer, [sink.checks])
+    for _ in run.iterations(dense) if check.can_fail else ():
+        run.value(check)
+    present = [target for target in sink.outputs if run.buffer(target) is not None]
+    found = {target: run.buffer(target).tensor.view(-1).tolist() for target in present}
+    writers = [
+        (s.levels, _writer(run, s, found[s.target])) for s in sink.stores if s.target in found
+    ]
+
+    def write(levels: tuple[Expr, ...]) -> None:
+        for own, writer in writers:
+            if own == levels:
+                writer()
+
+    def advance(parts: Iterable[Expr]) -> None:
+        values = [
+            [run.value(part) for _ in run.iterations([s.column])] if s.column else run.value(part)
+            for s, part in zip(sink.states, parts, strict=True)
+        ]
+        run.names.update(zip(((p.STATE, s.name) for s in sink.states), values, strict=True))
+
+    time = sink.over[-1]
+    for _ in run.iterations(sink.outer):
+        advance(state.first for state in sink.states)
+        for (run.names[time.name],) in [*run.iterations([time])][:: -1 if sink.reverse else 1]:
+            write(sink.over)
+            advance(state.next for state in sink.states)
+        write(sink.outer)
+    for target, values in found.items():
         run.buffer(target).assign(values)
 
 

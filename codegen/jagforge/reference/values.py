@@ -47,6 +47,10 @@ def _refuse(guard: Expr, names: Names, *values: float) -> None:
     raise Refusal(guard.value.format(*map(int, values)), guard, names)
 
 
+def _state(value: Any, column: int = 0) -> Any:
+    return value[column] if isinstance(value, list) else value
+
+
 def _iterations(names: Names, memo: Memo, start: Evaluator, stop: Evaluator) -> range:
     span = range(start(names, memo), stop(names, memo))
     if SPEND in names:
@@ -192,6 +196,8 @@ class Evaluators:
             return _code("{}", expr.value)
         if op.variable:
             return _code("names[{}]", expr.value)
+        if op is p.STATE:
+            return _call(_state, _code("names[{}]", (op, expr.value)), *args[-1:])
         if op is p.GUARD:
             body, holds, *values = args
             return _code("({} if {} else {})", body, holds, _call(_refuse, expr, _NAMES, *values))

@@ -32,7 +32,9 @@ extern const products::Multiplier<Real> kMultiplier;
 #include "cpu/simd/vectors.h"
 #include "cpu/simd/access.h"
 #include "cpu/simd/functions.h"
+#include "cpu/simd/draws.h"
 #include "cpu/simd/loops.h"
+#include "cpu/simd/recurrence.h"
 
 }  // namespace jf::JF_TARGET
 

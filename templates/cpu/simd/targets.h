@@ -12,11 +12,14 @@
 #include "cpu/simd/elements.h"
 #include "cpu/simd/worker.h"
 #include "cpu/streams.h"
+#include "include/cells.h"
 
 namespace jf::products {
 template <class Real>
 struct Multiplier;
-}
+template <class Real>
+class Factor;
+}  // namespace jf::products
 
 #define JF_PRAGMA_TEXT(text) _Pragma(#text)
 #define JF_PRAGMA(text) JF_PRAGMA_TEXT(text)

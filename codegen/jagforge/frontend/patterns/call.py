@@ -11,7 +11,7 @@ from ...diagnostics import Mistake
 from ...ir import primitives as p
 from ...ir.algebra import all_same, same
 from ...ir.expr import Expr, Kind, rewrite
-from ...ir.graph import Check, Statement
+from ...ir.graph import KEY, Check, Statement
 from ...ir.inlining import Inliner
 from ...ir.printer import shown
 from ...ir.simplify import holds, simplified, surely_run
@@ -20,6 +20,7 @@ from ...ir.tensor import Role, Tensor
 from ...nodes import Scalar
 from .. import declarations, fields
 from ..calls import written_arguments
+from ..draws import key_of
 from ..fitting import Fitting, same_dtype, same_rows, shape_text
 from ..reader import Source
 from ..step import Pattern, StepReader
@@ -40,7 +41,7 @@ def _read(step: StepReader) -> None:
         text = f"'{callee.name}' cannot be a step, as '{packed.name}' has 'parts'"
         raise source.mistake(tree.func, text)
 
-    names = [fields.scalar(node, "a name") for node in fields.one_or_more(entry["into"])]
+    names = [fields.scalar(node, "a name") for node in fields.one_or_more(entry.get("into"))]
     if len(names) != len(callee.results):
         hint = f"name each of {', '.join(r.name for r in callee.results)}, or write {UNUSED} for it"
         text = f"'{callee.name}' has {len(callee.results)} result(s)"
@@ -49,7 +50,7 @@ def _read(step: StepReader) -> None:
 
     written, passes_on = written_arguments(source, tree, callee)
     fitting = Fitting(step.host, callee, source.part(tree))
-    for param in callee.args:
+    for param in callee.stated_args:
         if param.name in written:
             fitting.read(param, source.part(written[param.name]))
         else:
@@ -57,17 +58,29 @@ def _read(step: StepReader) -> None:
     if len(step.op.program) + len(callee.program) > MAX_STATEMENTS:
         raise Mistake(fitting.call.location, "with its calls written out, the op is too large")
     fitting.match_types()
+    for param in (param for param in callee.mutables if param.name in fitting.tensors):
+        own = fitting.tensors[param.name]
+        if not any(step.op.values[name] is own.ref for name in step.op.mutable):
+            raise fitting.misfit(param.name, "is no mutable argument", "must be")
+        if sum(other is own for other in fitting.tensors.values()) > 1:
+            raise fitting.misfit(param.name, "is passed twice", "is mutable")
     inliner = _CheckedCall(step, fitting, into)
     inliner.run()
     for name in into:
         inliner.tensor(callee.tensors[name])
+    for theirs in (t for t in callee.tensors.values() if t.overwrites and not inliner.is_absent(t)):
+        step.op.note_update(inliner.tensor(theirs))
 
 
 class _CheckedCall(Inliner):
     """Compares each type of the callee with what the caller declares, as soon as it is known."""
 
     def __init__(self, step: StepReader, fitting: Fitting, into: Mapping[str, Scalar]) -> None:
-        super().__init__(fitting, step.title, step.location, [at.text for at in into.values()])
+        reserved = [at.text for at in into.values()]
+        super().__init__(fitting, step.title, step.location, reserved, step.op.drawing_calls)
+        if KEY in fitting.callee.tensors:
+            self.tensors[KEY] = key_of(step.op)
+            step.op.drawing_calls += 1
         self.step, self.op, self.fit = step, step.op, fitting
         self.into = into  # the caller's names for the callee's results
         self._unchecked = [name for name, tensor in fitting.tensors.items() if not tensor.each]

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ... import dtypes
-from ...diagnostics import Mistake
+from ...diagnostics import AlreadyReported, Mistake, suggestion
 from ...ir import access
 from ...ir import arithmetic as ar
 from ...ir import primitives as p
@@ -15,11 +16,11 @@ from ...ir.access import View
 from ...ir.algebra import all_same, same
 from ...ir.analysis import extent_of, implied, is_dense, root_name, untested
 from ...ir.expr import INTEGERS, NUMBERS, SCALARS, Expr, Kind, walk
-from ...ir.loops import independent
+from ...ir.loops import independent, iteration_number
 from ...ir.printer import shown
 from ...ir.sinks import Elements, Require, Store, Stores
-from ...ir.step import value_key
-from ...ir.tensor import Tensor
+from ...ir.step import Function, value_key
+from ...ir.tensor import Role, Tensor
 from ...nodes import Node, Scalar
 from .. import declarations, ranges
 from ..expressions import expression
@@ -32,22 +33,30 @@ MAX_LOOPS = 8
 
 @dataclass
 class _Target:
-    """An entry under `write` or `add`. A temporary gets its tensor from its first value."""
+    """An entry under `write`, `add` or `update`. A temporary gets its tensor from its first value."""
 
     name: Scalar
     indices: list[Scalar] | None
     body: Node
-    adds: bool
+    group: str
     tensor: Tensor | None = None
     in_order: bool = False  # iteration `i` writes element `i`
 
+    @property
+    def adds(self) -> bool:
+        return self.group == "add"
+
+    @property
+    def updates(self) -> bool:
+        return self.group == "update"
+
 
 def _is_range(scope: Scope, text: str, depth: int = 0) -> bool:
-    """Whether the text is a call of `segment` or `range`, or a `let` that stands for one."""
+    """Whether the text is a call that gives a range, or a `let` that stands for one."""
     name = re.split(r"\W", text.lstrip())[0]
     if name in scope.macros:
         return depth < 20 and _is_range(scope, scope.macros[name].body.text, depth + 1)
-    return bool(re.match(r"\s*(segment|range)\s*\(", text))
+    return bool(re.match(r"\s*(segment|range|distinct|occurrences)\s*\(", text))
 
 
 def read_loops(step: StepReader) -> bool:
@@ -61,39 +70,65 @@ def read_loops(step: StepReader) -> bool:
         else:
             span = ranges.as_range(expression(step.scope, over, Kind.RANGE, *INTEGERS), over.text)
             var = step.enter(p.index(step.scope.fresh(name), span.stop, span.start))
-            rectangular = False
+            named = {**step.scope.loops, var.name: ranges.item(step.op, span, var)}
+            step.scope, rectangular = replace(step.scope, loops=named), False
         ranges.variables_of(step.op, var).append(var)
         step.scope = replace(step.scope, open_variables=tuple(step.levels))
     return rectangular
 
 
-def _target(key: Scalar, body: Node, adds: bool) -> _Target:
+def _target(key: Scalar, body: Node, group: str) -> _Target:
     if "[" not in key.text:
-        return _Target(key, None, body, adds)
+        return _Target(key, None, body, group)
     source = Source(key)
     tree = source.tree
     if not isinstance(tree, ast.Subscript) or not isinstance(tree.value, ast.Name):
         raise Mistake(key.location, "expected a name, or a place such as out[i]")
     indices = [source.part(index) for index in indices_of(tree)]
-    return _Target(source.part(tree.value), indices, body, adds)
+    return _Target(source.part(tree.value), indices, body, group)
 
 
-class _Map:
-    def __init__(self, step: StepReader) -> None:
-        self.step, self.op = step, step.op
-        step.scope = replace(step.scope, has_rows=True)
-        self.count = step.op.iterations(step.levels, step.when) if read_loops(step) else None
+class Targets:
+    """The entries under some keys of a step, which are stored in each iteration of `levels`."""
+
+    def __init__(
+        self, step: StepReader, levels: Sequence[Expr], is_rectangular: bool, *groups: str
+    ) -> None:
+        self.step, self.op, self.levels = step, step.op, tuple(levels)
+        self.sources: list[Expr] = []  # what the values may come from, without reading it
+        self.count = step.op.iterations(levels, step.when) if is_rectangular else None
         self.targets = [
-            _target(key, body, adds=group == "add")
-            for group in ("write", "add")
-            for key, body in step.entry.entries(group)
+            _target(key, body, group) for group in groups for key, body in step.entry.entries(group)
         ]
         for target in self.targets:
             if target.adds and target.indices is None:
                 text = "expected a place, such as counts[ids[i]] or total[0]"
                 raise Mistake(target.name.location, text)
-            if step.is_result(target.name.text):
+            if target.updates:
+                self._declare_update(target)
+            elif target.name.text in self.op.mutable:
+                text = f"'{target.name.text}' is an argument"
+                raise Mistake(target.name.location, text, "change it under 'update', in a 'map'")
+            elif step.is_result(target.name.text):
                 self._declare_result(target)
+
+    def _declare_update(self, target: _Target) -> None:
+        name, at = target.name.text, target.name.location
+        if name in self.op.broken:
+            raise AlreadyReported
+        if name not in self.op.mutable:
+            is_tensor = name in self.op.tensors and self.op.tensors[name].role is Role.ARGUMENT
+            hint = "give it 'mutable: true'" if is_tensor else suggestion(name, self.op.mutable)
+            raise Mistake(at, f"'{name}' is not a mutable argument", hint)
+        old = self.op.tensor(name)
+        if old.trailing or old.element_kind is None:
+            hint = "its shape cannot end in '...', and its dtypes must be all of one kind"
+            raise Mistake(at, f"'{name}' cannot be updated", hint)
+        if any(other.tensor and other.tensor.overwrites is old for other in self.targets):
+            raise Mistake(at, f"'{name}' is updated twice", "use a step for each")
+        self.op.used.add(name)
+        new = replace(old, name=self.op.unused(f"new_{name}_"), role=Role.TEMPORARY, like=old)
+        target.tensor = replace(new, overwrites=old, is_shown=False)
 
     def _declare_result(self, target: _Target) -> None:
         tensor = target.tensor = self.step.result(target.name, viewed=True)
@@ -101,7 +136,7 @@ class _Map:
             hint = "'map' writes single tensors whose shape has no '...'"
             raise wrong_shape(tensor, target.name, hint)
         if target.indices is None and self.count is not None and same(tensor.numel, self.count):
-            counts = tuple(level.stop for level in self.step.levels)
+            counts = tuple(level.stop for level in self.levels)
             if len(tensor.shape) == len(counts) and not all_same(tensor.shape, counts):
                 text = f"the loops are not in the order of the sizes of '{tensor.name}'"
                 hint = "iterations fill a result row by row; or state the place, as in out[j, i]"
@@ -109,16 +144,18 @@ class _Map:
             target.in_order = True
 
     def _variables(self, target: _Target) -> list[Expr]:
-        """The loop variables that make the place of a `write`."""
-        levels, loops = self.step.levels, self.step.scope.loops
-        if target.indices is None:
-            return independent(levels)
+        """What the names of the loops that make the place of a `write` stand for."""
+        levels = self.levels
+        loops = {var.name: self.step.scope.loops[var.name] for var in levels}
+        if target.indices is None or (not levels and [i.text for i in target.indices] == ["0"]):
+            return [loops[var.name] for var in independent(levels)]
         for index in target.indices:
             if index.text not in loops:
                 hint = "a place under 'write' has only loop variables; under 'add' it can have any"
                 raise Mistake(index.location, f"'{index.text}' is not a loop variable", hint)
         stated = [loops[index.text] for index in target.indices]
-        if missing := [v for v in levels if v not in implied(levels, stated)]:
+        counters = [var for var in levels if loops[var.name] in stated]
+        if missing := [v for v in levels if v not in implied(levels, counters)]:
             text = f"every '{missing[0].name}' would write the same place of '{target.name.text}'"
             hint = "put it among the indices, reduce over it, or use 'add'"
             raise Mistake(target.name.location, text, hint)
@@ -134,14 +171,16 @@ class _Map:
             found = [size and step.passed(size) for size in found]
             hint = "give its indices 'holds: index below <size>', or make it a result"
         else:
-            found = [*map(extent_of, self._variables(target))]
+            found = [*map(_size_around, self._variables(target))]
             hint = "loop over sizes, and over segments of a tensor that holds '... within N'"
         if len(sizes := list(filter(None, found))) < len(found):
             raise Mistake(target.name.location, f"'{target.name.text}' has no known size", hint)
         if value.column:
             sizes.append(value.column.stop)
-        tensor = step.temporary(target.name, value.kind, *sizes)
-        rows = (e for e in walk(value) if e.op is p.LOAD and e.column and value.column)
+        tensor = step.temporary(target.name, value.kind, *sizes or [p.ONE])
+        rows = (
+            e for e in walk(value, *self.sources) if e.op is p.LOAD and e.column and value.column
+        )
         sources = (self.op.tensors[root_name(row.args[0])].dtype_source for row in rows)
         if like := next((t for t in sources if t.is_floating and t.always_there), None):
             tensor = step.outputs[-1] = replace(tensor, dtypes=dtypes.WIDE, like=like, wide=True)
@@ -149,26 +188,35 @@ class _Map:
 
     def _place(self, scope: Scope, target: _Target, tensor: Tensor) -> Expr:
         if target.in_order:
-            return self.step.iteration
-        if target.adds and target.indices:
+            return iteration_number(self.levels) if self.levels else p.ZERO
+        is_free = target.adds or target.updates
+        if is_free and target.indices:
             indices = [(expression(scope, i, *INTEGERS), i.text) for i in target.indices]
         else:
-            indices = [(var, var.name) for var in self._variables(target)]
+            names = {value: name for name, value in self.step.scope.loops.items()}
+            indices = [(var, names[var]) for var in self._variables(target)]
+            if not indices and tensor.shape == (p.ONE,):
+                return p.ZERO
         tensor = tensor.while_written(self.step.when)
+        if target.updates:
+            tensor = self.op.tensors[target.name.text]  # which messages then name
         rank = len(tensor.shape)
         is_row = tensor.element_kind is Kind.FLOAT and len(indices) == rank - 1
         if len(indices) != rank and not is_row:
             hint = f"it has {rank} size(s), and its place has {len(indices)} index(es)"
             raise wrong_shape(tensor, target.name, hint)
         for (var, _), size in zip(indices, tensor.shape, strict=False):
-            if not target.adds and is_dense(var) and not same(var.stop, size):
+            if not is_free and var.op is p.INDEX and is_dense(var) and not same(var.stop, size):
                 hint = f"'{var.name}' runs to {shown(var.stop)}, where the size is {shown(size)}"
                 raise wrong_shape(tensor, target.name, hint)
         return access.position(self.op, View(tensor.ref, tensor), indices)
 
     def values(self, scope: Scope) -> dict[str, Expr]:
         found: dict[str, Expr] = {}
+        outer = scope
         for target in self.targets:
+            old = target.tensor and target.tensor.overwrites
+            scope = outer.assuming(old.present) if old else outer
             value = expression(scope, target.body, *SCALARS)
             value = ar.counted(value) if target.adds else value
             tensor = target.tensor = target.tensor or self._declare_temporary(scope, target, value)
@@ -179,7 +227,9 @@ class _Map:
                 text = f"this is a row of width {width}, but its place has {room}"
                 raise Mistake(target.body.location, text)
             if not target.adds:
-                value = storable(tensor, value, target.body)
+                value = storable(
+                    self.op.tensors[target.name.text] if old else tensor, value, target.body
+                )
             elif value.kind not in (NUMBERS if tensor.element_kind is Kind.FLOAT else (Kind.INT,)):
                 text = f"'{tensor.name}' cannot add {value.kind.value}"
                 raise Mistake(target.body.location, text)
@@ -190,6 +240,16 @@ class _Map:
             found |= {f"{tensor.name}[{n}]": operand for n, operand in enumerate(_operands(place))}
             found[value_key(tensor)] = value
         return found
+
+    def stores(self, compute: Function) -> Iterator[Store]:
+        """Given the function that has its `values`."""
+        for target in self.targets:
+            tensor = target.tensor
+            assert tensor is not None
+            keys = [key for key in compute.cases[0].values if key.startswith(f"{tensor.name}[")]
+            operands = [compute.value(key) for key in keys]
+            place = p.measure(p.AT, *operands) if len(operands) > 1 else operands[0]
+            yield Store(tensor, self.levels, place, compute.value(value_key(tensor)), target.adds)
 
 
 def _size_around(index: Expr) -> Expr | None:
@@ -218,7 +278,9 @@ def _operands(place: Expr) -> tuple[Expr, ...]:
 
 
 def _read(step: StepReader) -> None:
-    nest = _Map(step)
+    step.scope = replace(step.scope, has_rows=True)
+    is_rectangular = read_loops(step)
+    nest = Targets(step, step.levels, is_rectangular, "write", "add", "update")
     compute = step.function(nest.values)
     tensors = [target.tensor for target in nest.targets if target.tensor]
     simple = not any(e.op is p.REDUCE or e.kind is Kind.REAL for e in walk(*compute.exprs))
@@ -228,14 +290,9 @@ def _read(step: StepReader) -> None:
         written = compute.with_values(lambda values: {key: values[key] for key in keys})
         return step.add(Elements(), compute=written)
 
-    levels = tuple(step.levels)
-    items: list[Require | Store] = [Require(levels, compute.checks)]
-    for target, tensor in zip(nest.targets, tensors, strict=True):
-        keys = [key for key in compute.cases[0].values if key.startswith(f"{tensor.name}[")]
-        operands = [compute.value(key) for key in keys]
-        place = p.measure(p.AT, *operands) if len(operands) > 1 else operands[0]
-        items.append(Store(tensor, levels, place, compute.value(value_key(tensor)), target.adds))
-    step.add(Stores(tuple(items)))
+    step.add(Stores((Require(nest.levels, compute.checks), *nest.stores(compute))))
+    for tensor in (tensor for tensor in tensors if tensor.overwrites):
+        step.op.note_update(tensor)
 
 
-PATTERNS = {"map": Pattern(_read, ("write", "add"))}
+PATTERNS = {"map": Pattern(_read, ("write", "add", "update"))}

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from .. import primitives as p
 from ..expr import INT_MIN, Expr, Kind, node, substitute
 from ..graph import Argument, Op
+from ..groups import groupings
 from ..sinks import Scan
 from ..step import Step
 from ..tensor import Contents, Tensor
@@ -52,6 +53,8 @@ def _has_shape(value: Expr, tensor: Tensor) -> Iterator[Expr]:
 def of_contents(op: Op, step: Step, name: str, known: Known) -> Iterator[Goal]:
     """For the first step that proves a tensor: by a scan, or by a check of each entry."""
     tensor, contents = op.tensors[name], op.contents[name]
+    if any(tensor in groups.outputs for groups in groupings(op.program)):
+        return  # its kernels answer for them
     if isinstance(step.sink, Scan):
         length = step.functions["compute"].value("length")
         yield Goal(name, p.test(p.GE, length, p.ZERO), known.after(length))

@@ -8,7 +8,7 @@ from dataclasses import replace
 from ...ir.expr import walk
 from ...ir.graph import Op
 from ...ir.step import Step
-from .. import tree
+from .. import recurrence, tree
 from ..lower import Lowering, Out
 from ..names import Labels, Names
 from ..rows import Kernel, Pass, drop_unused, prepare_divisors, through, widen_sums
@@ -32,6 +32,14 @@ PASSES: tuple[Pass, ...] = (
     use_vector_functions,
     drop_unused,
 )
+
+
+def recurrence_stages(op: Op, step: Step) -> Iterator[tuple[str, Kernel]]:
+    """One thread runs all of an iteration, and asks for the next one's rows itself."""
+    kernel = recurrence.lowered(op, recurrence.plan_of(op, step), CPU)
+    return through(
+        kernel, [run for run in PASSES if run not in (prefetch, share_loops, open_windows)]
+    )
 
 
 def stages(op: Op, step: Step) -> Iterator[tuple[str, Kernel]]:

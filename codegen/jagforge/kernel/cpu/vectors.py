@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterator
 
+from ...ir import draws
 from ...ir import primitives as p
 from ...ir.analysis import root_name
 from ...ir.expr import Expr, Kind, Syntax, substitute
@@ -90,6 +91,8 @@ class Vectors:
             return expr.with_args(map(self._operand, expr.args))
         if expr.op.vector:
             return _vector(expr.op.vector, *map(self._whole, expr.args))
+        if expr.op is draws.UNIFORM and (drawn := self._drawn(*expr.args)):
+            return drawn
         if expr.op is p.CONVERT and expr.args[0].kind is Kind.BOOL:
             one, zero = (splat(p.const(number, expr.kind)) for number in (1, 0))
             return _vector(_CHOICE, self._mask(expr.args[0]), one, zero)
@@ -107,6 +110,19 @@ class Vectors:
                 return None
             tensor = intrinsic("simd::Floats<jf::AnyFloat>({0})", tensor)
         return _vector("{0:9}.load({1}, {2})", tensor, start, self.lanes)
+
+    def _drawn(self, key: Expr, *integers: Expr) -> Expr | None:
+        """If each integer is the same in all lanes, or counts up with them."""
+        varying = [at for at, own in enumerate(integers) if self._varies(own)]
+        if not all(row_start(integers[at], self.counter) for at in varying):
+            return None
+        first = intrinsic("{0}.at", self.lanes, kind=Kind.INT)
+        own = [substitute(integer, {self.counter.name: first}) for integer in integers]
+        listed = "".join(f", {{{at}}}" for at in range(1, len(own) + 1))
+        stride = sum(map(draws.weight, varying)) % (1 << 64)
+        return _vector(
+            f"simd::uniform({{0}}, jf::counter_of({{0}}{listed}), {stride}UL)", key, *own
+        )
 
     def _bool(self, expr: Expr) -> Expr:
         if expr.op in p.COMPARISONS and expr.args[0].kind is Kind.REAL:

@@ -6,16 +6,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from ...ir import primitives as p
+from ...ir.analysis import is_dense
 from ...ir.expr import Expr, Kind, node
 from ...ir.graph import Op
 from ...ir.step import Step
 from ...ir.tensor import Tensor
+from .. import recurrence
 from ..lower import Lowering, Out
 from ..names import Names
 from ..rows import Kernel, Pass, drop_unused, prepare_divisors, through
 from ..scope import Scope
-from ..statements import Define, local
-from ..targets import CUDA
+from ..statements import Define, If, Return, local
+from ..targets import CUDA, CUDA_RECURRENCE
 from .common import split
 from .memoize import memoize
 from .nest import Nest, nest_of
@@ -49,11 +51,20 @@ class Launches:
             body.append(Define(scope.placed[var], index))
             inside = scope.unshadowed(inside, var)
         lowering = Lowering(CUDA, names, nest.labels)
+        if not is_dense(first := nest.outer[0]):  # the host knows only what its count is at most
+            beyond = p.test(p.GE, scope.placed[first], lowering.value(first.stop, scope, None))
+            body.append(If(beyond, (Return(),)))
         lowering.stores(inside, scope, body)
         kernel = Kernel(
             self.op, self.whole.root, CUDA, names, tuple(body), dividers, lowering.tables
         )
         return through(kernel, PASSES)
+
+
+def recurrence_stages(op: Op, step: Step) -> Iterator[tuple[str, Kernel]]:
+    """One group of lanes runs all of an iteration."""
+    kernel = recurrence.lowered(op, recurrence.plan_of(op, step), CUDA_RECURRENCE)
+    return through(kernel, (vectorize, drop_unused))
 
 
 def launches(op: Op, step: Step) -> Launches:

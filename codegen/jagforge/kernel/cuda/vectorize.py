@@ -116,6 +116,8 @@ class _Vectorizer:
                     out.append(Define(local(name.name, Kind.OPAQUE), fetch))
                 else:
                     row(name, each(value))
+            case Assign(place) if place.op is ELEMENT and not place.column:  # a number of a slot
+                out.append(If(_IN_FIRST_LANE, (statement,)))
             case Assign(place, value) if place.op is ELEMENT:
                 table, column = place.args
                 out.append(call(table, "put", TEAM, _chunk_number(column), part(value, "part")))

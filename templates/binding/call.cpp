@@ -13,6 +13,7 @@
 #include "binding/arena.h"
 #include "binding/library.h"
 #include "binding/messages.h"
+#include "binding/overlap.h"
 #include "binding/torch_errors.h"
 #include "include/device_scope.h"
 
@@ -63,6 +64,46 @@ class Invocation final : public Call {
       take(signature.parameters[index], stack_[index], arguments_[index]);
     }
     argument_tensors_ = count;
+  }
+
+  // Before inspect_arguments(), which replaces a strided tensor by a copy.
+  void claim_mutables() {
+    for_each_taken([&](i64 index, const Parameter& parameter, i64) {
+      if (!parameter.is_mutable) return;
+      check_device(handles[index], parameter, -1);
+      bool contiguous;
+      void* data;  // asking for it ends a lazy clone's sharing, and so may move all its views
+      check(aoti_torch_is_contiguous(handles[index], &contiguous));
+      if (!contiguous) refuse_tensor(parameter, -1, "is updated in place, so it must be contiguous");
+      check(torch_get_mutable_data_ptr(handles[index], &data));
+    });
+    for_each_taken([&](i64 index, const Parameter& parameter, i64) {
+      if (!parameter.is_mutable) return;
+      const Footprint own(handles[index]);
+      for_each_taken([&](i64 at, const Parameter& other, i64 item) {
+        if (at == index || !own.overlaps(Footprint(handles[at]))) return;
+        refuse_tensor(parameter, -1,
+                      "is updated in place, so it must not overlap " + label_of(other, item));
+      });
+    });
+  }
+
+  // The stable ABI tells which tensor it is only in that resolving it makes a copy.
+  [[noreturn]] void refuse_lazy_tensor() {
+    for_each_taken([&](i64 index, const Parameter& parameter, i64 item) {
+      const Footprint before(handles[index]);
+      resolve(index, "aten::resolve_neg");
+      resolve(index, "aten::resolve_conj");
+      if (Footprint(handles[index]).begin == before.begin) return;
+      refuse_tensor(parameter, item,
+                    parameter.is_mutable
+                        ? "is updated in place, so it must not be lazily negated or conjugated"
+                        : "is lazily negated or conjugated; call resolve_neg() or resolve_conj()");
+    });
+    refuse("a tensor is lazily negated or conjugated; call resolve_neg() or resolve_conj()");
+  }
+
+  void inspect_arguments() {
     i64 next = 0;
     for (int index = 0; index < signature.parameter_count; ++index) {
       const Parameter& parameter = signature.parameters[index];
@@ -82,6 +123,19 @@ class Invocation final : public Call {
     const i64 index = hold(nullptr);
     handles[index] = empty(dtype, sizes, dim);
     return describe(index, dtype);
+  }
+
+  // This is what torch.randint(0, 2**63 - 1, (1,)) does, so a seed gives the same key in Python.
+  void draw(int index) {
+    const Tensor key = arguments_[index].tensor = allocate(DType::Int64, {1});
+    argument_tensors_ = count;
+    AtenTensorHandle own;
+    check(aoti_torch_new_tensor_handle(handles[key.handle], &own));
+    StableIValue stack[] = {boxing::from(own), boxing::from(int64_t{0}),
+                            boxing::from(std::optional<int64_t>(INT64_MAX)),
+                            boxing::from(std::nullopt)};
+    check(torch_call_dispatcher("aten::random_", "from", stack, TORCH_ABI_VERSION));
+    aoti_torch_delete_tensor_object(boxing::to<AtenTensorHandle>(stack[0]));
   }
 
   void add_result(const TensorList& items, bool is_list) {
@@ -200,6 +254,24 @@ class Invocation final : public Call {
     }
   }
 
+  static i64 tensors_taken(const Parameter& parameter, const Argument& argument) {
+    if (parameter.type == Type::Tensors) return argument.tensors.size;
+    if (parameter.type == Type::Tensor) return argument.tensor.present;
+    return parameter.type == Type::HostTensor;
+  }
+
+  // Calls `use(index, parameter, item)`, where the item is -1 outside a list.
+  template <class Use>
+  void for_each_taken(Use use) const {
+    i64 next = 0;
+    for (int index = 0; index < signature.parameter_count; ++index) {
+      const Parameter& parameter = signature.parameters[index];
+      for (i64 item = 0; item < tensors_taken(parameter, arguments_[index]); ++item) {
+        use(next++, parameter, parameter.type == Type::Tensors ? item : -1);
+      }
+    }
+  }
+
   // C++ callers pass an undefined tensor for an absent one.
   bool take_tensor(const Parameter& parameter, AtenTensorHandle handle) {
     bool defined = true;
@@ -208,9 +280,12 @@ class Invocation final : public Call {
     return defined;
   }
 
+  static std::string label_of(const Parameter& parameter, i64 item) {
+    return parameter.name + (item < 0 ? "" : "[" + std::to_string(item) + "]");
+  }
+
   [[noreturn]] void refuse_tensor(const Parameter& parameter, i64 item, std::string why) const {
-    const std::string index = item < 0 ? "" : "[" + std::to_string(item) + "]";
-    refuse("%s%s %s", parameter.name, index.c_str(), why.c_str());
+    refuse("%s %s", label_of(parameter, item).c_str(), why.c_str());
   }
 
   void check_device(AtenTensorHandle handle, const Parameter& parameter, i64 item) {
@@ -257,6 +332,9 @@ class Invocation final : public Call {
     Tensor tensor = describe(index, dtype);
     if (tensor.numel() && !tensor.data) refuse_tensor(parameter, item, "has no storage");
     if (!contiguous || uintptr_t(tensor.data) & (bytes_of(dtype) - 1)) {
+      if (parameter.is_mutable) {
+        refuse_tensor(parameter, item, "is updated in place, so it must be aligned to its elements");
+      }
       const AtenTensorHandle original = handles[index],
                              copy = empty(dtype, tensor.sizes, tensor.dim);
       handles[index] = copy;
@@ -415,10 +493,14 @@ bool register_ops(const char* space, std::initializer_list<Definition> ops) {
         schemas(fragment, aoti_torch_delete_library_object);
     static Library any_device(Library::Kind::IMPL, space, "CompositeExplicitAutograd", __FILE__,
                               __LINE__);
+    static Library negated(Library::Kind::IMPL, space, "Negative", __FILE__, __LINE__);
+    static Library conjugated(Library::Kind::IMPL, space, "Conjugate", __FILE__, __LINE__);
     for (const Definition& op : ops) {
       if (!is_defined(op.name)) define(schemas.get(), op);
       // A call whose lists are all empty has no tensor to choose a device by.
       if (!op.always_has_tensor) any_device.impl(op.name, op.kernel);
+      if (op.on_lazy) negated.impl(op.name, op.on_lazy);
+      if (op.on_lazy) conjugated.impl(op.name, op.on_lazy);
     }
   }
   static Library kernels(Library::Kind::IMPL, space, kDispatchKey, __FILE__, __LINE__);
@@ -429,9 +511,17 @@ bool register_ops(const char* space, std::initializer_list<Definition> ops) {
 void invoke(const Signature& signature, StableIValue* stack) {
   Invocation call(signature, stack);
   call.take_arguments();
+  if (signature.updates) call.claim_mutables();
+  call.inspect_arguments();
   const DeviceScope scope(call.device_index());
   signature.enter(call);
   call.return_results();
+}
+
+void refuse_lazy(const Signature& signature, StableIValue* stack) {
+  Invocation call(signature, stack);
+  call.take_arguments();
+  call.refuse_lazy_tensor();
 }
 
 int thread_count() {
@@ -445,6 +535,8 @@ void run_in_parallel(i64 tasks, void (*run)(i64, i64, void*), void* context) {
     throw std::runtime_error("torch could not start its threads");
   }
 }
+
+void Call::draw_key(int index) { self(this).draw(index); }
 
 void Call::refuse(const char* format, ...) const {
   char text[1024];
@@ -537,5 +629,14 @@ void* Call::stream() const {
 TensorList Call::held() const { return {self(this).tensors, self(this).count, true}; }
 
 bool Call::is_result(const Tensor& tensor) const { return self(this).given[tensor.handle]; }
+
+bool Call::is_mutable(const Tensor& tensor) const {
+  const Signature& signature = self(this).signature;
+  for (int index = 0; signature.updates && index < signature.parameter_count; ++index) {
+    if (!signature.parameters[index].is_mutable) continue;
+    if (this->tensor(index).present && this->tensor(index).handle == tensor.handle) return true;
+  }
+  return false;
+}
 
 }  // namespace jf

@@ -14,6 +14,7 @@ struct Parameter {
   const char* name;
   Type type;
   bool optional;
+  bool is_mutable = false;
 };
 
 struct Signature {
@@ -23,6 +24,7 @@ struct Signature {
   const bool* optional_results;
   int result_count;
   void (*enter)(Call&);
+  bool updates = false;  // some parameter is mutable
 };
 
 // Takes the arguments off torch's stack, runs the op, and puts its results there.
@@ -33,12 +35,22 @@ void boxed(u64* stack, u64, u64) {
   invoke(kSignature, stack);
 }
 
+// For an op with a mutable argument, in a call with a lazily negated or conjugated tensor. Torch's
+// own fallback would update a copy, and take the op's first result for that copy.
+void refuse_lazy(const Signature& signature, u64* stack);
+
+template <const Signature& kSignature>
+void boxed_refusal(u64* stack, u64, u64) {
+  refuse_lazy(kSignature, stack);
+}
+
 struct Definition {
   const char* name;
   const char* schema;
   void (*kernel)(u64*, u64, u64);
   bool always_has_tensor;
   bool capturable;  // in a CUDA graph
+  void (*on_lazy)(u64*, u64, u64) = nullptr;
 };
 
 // Called once, as the library loads. Always true.

@@ -74,6 +74,10 @@ class Call {
     return {scalar<T>(index), arguments_[index].scalar.present};
   }
 
+  // For a call that needs a key and was given none. Only before anything is allocated, as the key
+  // then counts among the arguments.
+  void draw_key(int index);
+
   // Failing
 
   const char* const* messages = nullptr;
@@ -144,6 +148,7 @@ class Call {
   TensorList held() const;
   i64 argument_tensors() const { return argument_tensors_; }
   bool is_result(const Tensor& tensor) const;
+  bool is_mutable(const Tensor& tensor) const;
 
  protected:
   Call() = default;

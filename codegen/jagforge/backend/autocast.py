@@ -15,6 +15,7 @@ class Group:
 
     places: list[int]
     dtypes: list[str]  # the floating ones that it may be
+    mutables: list[int]  # those of the places that must not be cast
 
 
 def groups_by_op(spec: Spec) -> dict[str, list[Group]]:
@@ -32,5 +33,6 @@ def _groups(op: Op) -> list[Group]:
         dtypes = [dtype.name for dtype in FLOATING if dtype in tensors[0].dtypes]
         can_differ = len(tensors) > 1 or tensors[0].is_list
         if dtypes and (can_differ or len(dtypes) < len(FLOATING)):
-            found.append(Group([places[tensor.name] for tensor in tensors], dtypes))
+            own = [places[tensor.name] for tensor in tensors]
+            found.append(Group(own, dtypes, [place for place in own if op.args[place].mutable]))
     return found

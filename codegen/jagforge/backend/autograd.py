@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TypeGuard
 
+from ..ir import primitives as p
 from ..ir.dependence import left_out, sources
 from ..ir.expr import Expr
 from ..ir.formula import (
@@ -20,9 +21,16 @@ from ..ir.formula import (
     Upstream,
     Wanted,
 )
-from ..ir.graph import Argument, Op, Result, Spec, Total, result_of_size, results_of_sizes
+from ..ir.graph import KEY, Argument, Op, Result, Spec, Total, result_of_size, results_of_sizes
 from .cpp import indented
 from .python import PythonPrinter, binds_for
+
+MISSING_KEY = f"this call draws random numbers, so it needs the {KEY} of the forward pass"
+
+
+def draws_own_key(op: Op) -> bool:
+    """A private op serves a gradient, which must have the numbers of the forward."""
+    return op.draws is not p.FALSE and not op.label.startswith("_")
 
 
 def _runs_an_op(part: Formula) -> TypeGuard[OpCall | Apply]:
@@ -39,7 +47,7 @@ class AutogradFunction:
         self._tracked = list(dict.fromkeys([*self._given, *(name for name, _ in self._left_out)]))
         parts = [part for gradient in self._given.values() for part in gradient.parts]
         names = {name for part in parts if isinstance(part, Expr) for name in part.reads}
-        self._types = list(dict.fromkeys(p.argument for p in parts if isinstance(p, TypeOf)))
+        self._types = list(dict.fromkeys(t.argument for t in parts if isinstance(t, TypeOf)))
         names |= {f"_type_{name}" for name in self._types}
         self._saved = sorted(names | {part.result for part in parts if isinstance(part, Saved)})
         whole = (g for g in self._given.values() if not g.per_item)
@@ -50,6 +58,11 @@ class AutogradFunction:
     @property
     def has_floating_result(self) -> bool:
         return any(result.tensor.is_floating for result in self.op.results)
+
+    @property
+    def lacks_key(self) -> str:
+        """The test for when a key must be drawn, or nothing if that is never."""
+        return PythonPrinter(self.op, symbolic=False).lacks_key if draws_own_key(self.op) else ""
 
     @property
     def tracked(self) -> str:

@@ -11,8 +11,9 @@ from ..ir.graph import Allocate, Bind, Check, CheckDType, Op, Statement, Total, 
 from ..ir.tensor import Role, Tensor
 from ..kernel.functions import lower_check
 from ..kernel.names import names_of
+from .autograd import MISSING_KEY, draws_own_key
 from .cpp import indented
-from .python import PythonPrinter, binds_for
+from .python import PythonPrinter, argument_under, binds_for
 
 
 class FakeFunction:
@@ -49,6 +50,11 @@ class FakeFunction:
         for arg in (arg for arg in op.args if arg.on_host):
             yield f'_known = _support.survey_host("{op.label}", {arg.name}, _device) and _known'
         yield from (f"{a.name} = _support.filled_out({a.name})" for a in op.args if a.hollow)
+        for arg in op.mutables:
+            yield f'_support.require_contiguous("{op.label}", "{arg.name}", {arg.name})'
+        if op.draws is not p.FALSE and not draws_own_key(op):
+            yield f"if {self._plain.lacks_key}:"
+            yield f'    _support.fail("{op.label}: {MISSING_KEY}")'
         for statement in op.program:
             if lines := list(self._for_checks(statement)):
                 if not checking:
@@ -58,7 +64,7 @@ class FakeFunction:
             elif lines := list(self._always(statement)):
                 yield from lines
                 checking = False
-        results = ", ".join(result.name for result in op.results)
+        results = ", ".join(result.name for result in op.results) or "None"
         yield f"return _support.present([{results}])" if op.returns_list else f"return {results}"
 
     def _for_checks(self, statement: Statement) -> Iterator[str]:
@@ -118,6 +124,8 @@ class FakeFunction:
         return f"*{self._symbolic(size)}" if size.kind is Kind.INTS else self._symbolic(size)
 
     def _made(self, tensor: Tensor) -> str:
+        if tensor.overwrites:
+            return argument_under(tensor).name
         py, sizes, like = self._symbolic, [*map(self._size, tensor.extents)], tensor.like
         wide = tensor.wide
         while like and like.role is Role.TEMPORARY:  # which a fake function does not make

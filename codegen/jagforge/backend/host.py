@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from .. import dtypes
 from ..ir import primitives as p
 from ..ir.expr import Expr
-from ..ir.graph import Allocate, Argument, Bind, Check, CheckDType, Op, Split, Statement, Total
+from ..ir.graph import KEY, Allocate, Argument, Bind, Check, CheckDType, Op, Split, Statement, Total
 from ..ir.precision import precision_of
 from ..ir.sinks import UserSink
 from ..ir.step import Step, device_of
@@ -15,6 +15,7 @@ from ..ir.tensor import Role, Tensor
 from ..kernel.functions import lower_check
 from ..kernel.names import names_of
 from ..kernel.targets import TYPES
+from .autograd import MISSING_KEY, draws_own_key
 from .cpp import CppPrinter, comment, dtype_constant, indented, string
 from .launches import launch_of
 from .steps import StepCode
@@ -38,7 +39,10 @@ class HostProgram:
         self._checks = {check: cpp.lines(lower_check(check, cpp.names)) for check in checks}
         self.failures = list(cpp.messages.names.values())
         self._messages = list(cpp.messages.names)
-        self.arguments = [self._argument(number, arg) for number, arg in enumerate(op.args)]
+        numbered = [*enumerate(op.args)]
+        self.arguments = [self._argument(at, arg) for at, arg in numbered if arg.name != KEY]
+        for at, key in ((at, arg) for at, arg in numbered if arg.name == KEY):
+            self.arguments += (self._for_missing_key(at), self._argument(at, key))
         self.body = [line for statement in op.program for line in self._statement(statement)]
         names = [cpp.names[result.name] for result in op.results]
         as_list = [f"call.give_as_list({{{', '.join(names)}}});"]
@@ -75,6 +79,11 @@ class HostProgram:
             value += ".flattened()"
         return f"const auto {self._cpp.names[arg.name]} = {value};"
 
+    def _for_missing_key(self, number: int) -> str:
+        draw, refuse = f"call.draw_key({number});", f"call.refuse({string(MISSING_KEY)});"
+        missing = f"if (!call.tensor({number}).present) "
+        return self._where(self.op.draws, missing + (draw if draws_own_key(self.op) else refuse))
+
     def _where(self, condition: Expr, line: str) -> str:
         return line if condition is p.TRUE else f"if ({self._cpp(condition)}) {line}"
 
@@ -109,6 +118,8 @@ class HostProgram:
                 yield from _only_on(
                     device, f"{named} = {size.get(is_given, either)};", f"{named}{{}};"
                 )
+            case Allocate(Tensor(overwrites=Tensor() as old) as tensor):
+                yield f"const jf::Tensor {cpp(tensor.whole)} = {cpp(old.whole)};"
             case Allocate(tensor):
                 whole = tensor.whole
                 yield f"const {cpp.host_type(whole)} {cpp(whole)} = {self._made(tensor)};"

@@ -7,9 +7,9 @@ from functools import cached_property
 
 from ..ir import primitives as p
 from ..ir.expr import INTEGERS, Expr, Kind
-from ..ir.graph import Argument, Bind, Op, Result
+from ..ir.graph import KEY, Argument, Bind, Op, Result
 from ..ir.syntax import Printed, Printer, atom
-from ..ir.tensor import Role
+from ..ir.tensor import Role, Tensor
 from ..kernel.statements import Assign, Define, Fail, If, Loop, Statement
 from .cpp import indented
 
@@ -37,6 +37,11 @@ def docstring(text: str) -> str:
 
 def parameters(op: Op) -> str:
     return ", ".join(a.name if a.default is None else f"{a.name}={a.default}" for a in op.args)
+
+
+def argument_under(tensor: Tensor) -> Tensor:
+    """The mutable argument that it is a new value of, or else itself."""
+    return argument_under(tensor.overwrites) if tensor.overwrites else tensor
 
 
 def _about_sizes(condition: Expr) -> bool:
@@ -82,6 +87,12 @@ class PythonPrinter(Printer):
                 names.add(bind.name)
         return names
 
+    @property
+    def lacks_key(self) -> str:
+        """Whether a call needs its key, and has none."""
+        needs = "" if self.op.draws is p.TRUE else f" and ({self(self.op.draws)})"
+        return f"{KEY} is None{needs}"
+
     def _reads(self, expr: Expr, names: set[str]) -> bool:
         """Even a fake host tensor has a length, so counting its entries reads none of them."""
         if expr.reads.isdisjoint(names) or (expr.op is p.COUNT and expr.reads <= self._on_host):
@@ -109,7 +120,7 @@ class PythonPrinter(Printer):
     def _fitted(self, ref: Expr) -> str:
         """Of parts, the whole has the dtype. A fake function makes no temporary, and one of
         integers is int64."""
-        tensor = self.op.tensors[ref.stripped.name]
+        tensor = argument_under(self.op.tensors[ref.stripped.name])
         return "None" if tensor.role is Role.TEMPORARY else tensor.name
 
     def bind(self, bind: Bind) -> str:

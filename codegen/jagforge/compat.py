@@ -34,8 +34,8 @@ def breaks(old: Spec, new: Spec) -> list[str]:
 
 
 def _arguments(old: Signature, new: Signature) -> Iterator[str]:
-    names = [arg.name for arg in new.op.args]
-    for place, arg in enumerate(old.op.args):
+    names = [arg.name for arg in new.op.stated_args]
+    for place, arg in enumerate(old.op.stated_args):
         if arg.name not in names:
             yield f"the argument '{arg.name}' is gone or renamed; keep it under that name"
             continue
@@ -49,7 +49,7 @@ def _arguments(old: Signature, new: Signature) -> Iterator[str]:
             yield from _accepted(old, before, new, after)
         if _holds_more(old, new, arg.name):
             yield f"'{arg.name}' must now hold more than it did; 'holds' may only be loosened"
-    for arg in new.op.args:
+    for arg in new.op.stated_args:
         if arg.default is None and all(arg.name != known.name for known in old.op.args):
             yield f"the new argument '{arg.name}' has no default; give it one that changes nothing"
 
@@ -88,6 +88,8 @@ def _argument(old: Argument, new: Argument) -> Iterator[str]:
     symbolic = new.type.replace("SymInt", "int") == old.type and "SymInt" in new.type
     if (new.type != old.type and not widened and not symbolic) or old.on_host != new.on_host:
         yield f"'{old.name}' changed from {old.type} to {new.type}; {_NEW_OP}"
+    if old.mutable != new.mutable:
+        yield f"'{old.name}' is {'now' if new.mutable else 'no longer'} updated in place; {_NEW_OP}"
     if old.default is not None and new.default != old.default:
         change = "is gone" if new.default is None else f"is now {new.default}"
         yield f"the default {old.default} of '{old.name}' {change}; keep it, or {_NEW_OP}"

@@ -56,6 +56,10 @@ def _described(spec: Spec, op: Op, checks: bool, device: str | None) -> str:
             if g.formula is not None
         ],
     }
+    if op.mutables:
+        sections["Updated in place"] = [arg.name for arg in op.mutables]
+    if op.draws is not p.FALSE:
+        sections["Needs a key"] = ["always" if op.draws is p.TRUE else f"if {shown(op.draws)}"]
     if device:
         lines = (line for step in graph.steps for line in _statements(graph, step, device))
         sections[f"Statements for {device}"] = list(lines)
@@ -76,7 +80,7 @@ def _schedule(op: Op, step: Step) -> Iterator[str]:
         yield f"  not tiled: {why_not_tiled(step)}"
     quadratic = set(quadratic_scratch(op, step))
     for tensor in (own for own in step.outputs if own.role is Role.TEMPORARY):
-        if not isinstance(step.sink, Clear):
+        if not (isinstance(step.sink, Clear) or tensor.overwrites):
             sizes = ", ".join(map(shown, tensor.shape))
             yield f"  scratch: {tensor.name}[{sizes}]" + ", quadratic" * (tensor in quadratic)
     if step.sink.generated:

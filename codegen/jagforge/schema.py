@@ -45,7 +45,7 @@ def json_schema() -> str:
         "shape": _list(_TEXT),
         "view": _list(_TEXT),
         "holds": {"type": "string", "examples": holds.FORMS},
-        **dict.fromkeys(("flat", "variant", "on_host"), _FLAG),
+        **dict.fromkeys(("flat", "variant", "on_host", "mutable"), _FLAG),
     }
     in_step = {
         "for": _one_or_more(_TEXT),
@@ -53,9 +53,10 @@ def json_schema() -> str:
         "cases": _list(_named(_TEXT)),
         **dict.fromkeys(("source", "into"), _one_or_more(_TEXT)),
         "total": _entry(TOTAL_KEYS, {}),
-        "in_order": _FLAG,
+        **dict.fromkeys(("in_order", "reverse"), _FLAG),
         "sums": {"enum": [*cumulative.REACHES]},
         **dict.fromkeys("let require write copy add sum min max".split(), _named(_TEXT)),
+        **dict.fromkeys(("update", "state", "next", "last"), _named(_TEXT)),
     }
     step = _entry(BUILT_IN, {name: _entry(p.keys, in_step) for name, p in BUILT_IN.items()})
     step |= {"additionalProperties": {"type": "object"}, "minProperties": 1, "maxProperties": 1}

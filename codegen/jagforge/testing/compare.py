@@ -22,6 +22,7 @@ from .calls import call_source as call_source
 from .calls import tensors_in as tensors_in
 from .rounding import is_inexact, noise, too_far
 from .samples import MOST_ITERATIONS
+from .updates import final_values, touched, with_copies
 
 
 class Mismatch(AssertionError):
@@ -116,7 +117,7 @@ def listed(op: Op, returned: Any) -> list[Any]:
     """What a call returns, with one entry for each of the op's results."""
     if op.returns_list:
         return [*returned, None][: len(op.results)]
-    return list(returned) if len(op.results) > 1 else [returned]
+    return list(returned) if len(op.results) > 1 else [returned][: len(op.results)]
 
 
 def disagreement(
@@ -127,7 +128,7 @@ def disagreement(
     narrow_factors: bool = False,
 ) -> str:
     """How two outcomes of a call differ by more than rounding can explain, or nothing."""
-    names, rounds, problem = [result.name for result in op.results], rounds_in(op), ""
+    names, rounds, problem = op.outcomes, rounds_in(op), ""
     bounds = noise(op, moved(arguments, "cpu"), expected, narrow_factors)
     for slacks in chain([[0.0] * len(names)], bounds):
         results = zip(names, actual, expected, slacks, strict=True)
@@ -148,8 +149,12 @@ class Kernels:
         return getattr(self.package._ops, op.name).default
 
     def run(self, op: Op, arguments: Arguments) -> list[Any]:
+        """The op's `outcomes`. It updates copies, so the arguments stay as they are."""
+        return self.run_in_place(op, with_copies(op, arguments))
+
+    def run_in_place(self, op: Op, arguments: Arguments) -> list[Any]:
         with self.checked():
-            return listed(op, self.overload(op)(**arguments))
+            return [*listed(op, self.overload(op)(**arguments)), *final_values(op, arguments)]
 
     def checked(self) -> AbstractContextManager[None]:
         """Raises the errors that a GPU reports late. An op may hide the package's own name."""
@@ -163,11 +168,13 @@ class Kernels:
     def hold_to(self, op: Op, arguments: Arguments, expected: list[Any] | Refusal) -> None:
         """`arguments` are on the device already."""
         before = [_bytes(tensor) for tensor in tensors_in(arguments)]
+        own = with_copies(op, arguments)
         try:
-            actual = self.run(op, arguments)
+            actual = self.run_in_place(op, own)
         except RuntimeError as error:
             wanted = expected if isinstance(expected, Refusal) else "a result"
             problem = "" if str(error) == str(wanted) else f"it raised: {error}\nnot: {wanted}"
+            problem = problem or left_changed(op, arguments, own)
         else:
             problem = self._judge(op, arguments, actual, expected)
         if not all(map(torch.equal, before, map(_bytes, tensors_in(arguments)))):
@@ -181,11 +188,30 @@ class Kernels:
     ) -> str:
         if isinstance(expected, Refusal):
             return f"it returned, but must raise: {expected}"
-        inputs = {t.untyped_storage().data_ptr() for t in tensors_in(arguments)} - {0}
-        for tensor in tensors_in(actual):
+        results, mutables = actual[: len(op.results)], actual[len(op.results) :]
+        inputs = {t.untyped_storage().data_ptr() for t in tensors_in([arguments, mutables])} - {0}
+        for tensor in tensors_in(results):
             if not tensor.is_contiguous() or tensor.untyped_storage().data_ptr() in inputs:
                 return "a result is not fresh and contiguous"
-        return disagreement(op, arguments, actual, expected, self.has_tensor_cores(op))
+        problem = disagreement(op, arguments, actual, expected, self.has_tensor_cores(op))
+        return problem or _stray_change(op, arguments, mutables)
+
+
+def left_changed(op: Op, before: Arguments, after: Arguments) -> str:
+    """What is wrong with the mutable arguments of a call that has failed, or nothing."""
+    pairs = zip(op.mutables, final_values(op, after), final_values(op, before), strict=True)
+    names = (arg.name for arg, new, old in pairs if difference(arg.name, new, old, rounds=False))
+    return next((f"it failed, but has changed {name}" for name in names), "")
+
+
+def _stray_change(op: Op, arguments: Arguments, mutables: list[Any]) -> str:
+    """Rounding explains nothing in an element that the call does not update."""
+    for arg, final in zip(op.mutables, mutables, strict=True):
+        if final is not None and is_inexact(final):
+            differs = (_bytes(final) != _bytes(arguments[arg.name])).any(1)
+            if len(stray := (differs & ~touched(op, moved(arguments, "cpu"), arg.name)).nonzero()):
+                return f"it changed element {int(stray[0])} of {arg.name}, which no update names"
+    return ""
 
 
 def verdict(

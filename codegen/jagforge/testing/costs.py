@@ -61,7 +61,9 @@ def cost_tables(spec: Spec, ops: Sequence[Op], chosen: Mapping[str, int]) -> Ite
         else:
             arguments, sizes = large_call(kernels, op, chosen, SHRINK)
         overload, shown = kernels.overload(op), " ".join(f"{k}={v}" for k, v in sizes.items())
-        elements = max(tensor.numel() for tensor in tensors_in([arguments, overload(**arguments)]))
+        elements = max(
+            tensor.numel() for tensor in tensors_in([arguments, kernels.run(op, arguments)])
+        )
         calls = {op.name: partial(overload, **arguments)}
         steps = trained(op, {"ours": overload}, arguments)
         for title, call in (

@@ -12,6 +12,7 @@ from ..diagnostics import UserError, suggestion
 from ..ir import primitives as p
 from ..ir.expr import Kind, walk
 from ..ir.graph import Bind, Op
+from ..ir.sinks import Distinct
 from ..ir.traverse import exprs_in
 from ..reference import Refusal, TooLarge, interpret
 from . import trials
@@ -61,11 +62,13 @@ def _row_sizes(op: Op, rows: int, table_rows: int) -> dict[str, int]:
     leading = {name for tensor in tensors for name in tensor.extents[0].names} - later
     jagged = leading & {name for known in contents if known.limit for name in known.limit.names}
     inner = (size for t in tensors if t.extents[0].names & jagged for size in t.extents[1:-1])
+    grouped = (step.sink.keys for step in op.steps if isinstance(step.sink, Distinct))
+    keys = {name for tensor in grouped for name in tensor.extents[0].names}
     parts = (
         (settable(op), WIDTH),
         (leading, max(rows // BAG, 1)),
         ([name for known in contents if known.bound for name in known.bound.names], table_rows),
-        (jagged or _rows_without_bags(op), rows),
+        (jagged | keys or _rows_without_bags(op), rows),
         ([name for size in inner for name in size.names], HEADS),
         ([name for t in op.tensor_args if t.each for name in t.each.stop.names], 1),
     )

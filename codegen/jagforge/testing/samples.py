@@ -18,12 +18,13 @@ import torch
 
 from ..ir import primitives as p
 from ..ir.expr import Kind, walk
-from ..ir.graph import Argument, Bind, Op
+from ..ir.graph import KEY, Argument, Bind, Op
 from ..ir.tensor import Contents, Tensor
 from ..ir.traverse import exprs_in
 from ..reference import Refusal, TooLarge, interpret
 from ..reference.values import Names, evaluate, evaluate_shape
 from .calls import Arguments
+from .draws import probabilities
 from .repairs import Repairs
 
 MOST_ELEMENTS = 1 << 21
@@ -43,8 +44,8 @@ def sample(
 ) -> tuple[Arguments, list[Any]]:
     """A valid call with sizes up to `scale`, and its results.
 
-    `fixed` gives the dtype of some tensor arguments and the value of some flags. In a `busy` call,
-    every required tensor has elements.
+    `fixed` gives the dtype of some tensor arguments, and the value of some flags and floats. In a
+    `busy` call, every required tensor has elements. A key is always given.
     """
     random, reason = Random(f"{op.name} {seed} {scale}"), ""
     most_iterations = min(200 + 30 * scale, MOST_ITERATIONS)
@@ -104,7 +105,7 @@ class Draw:
         self.tensors = {tensor.name: tensor for tensor in op.tensors.values()}
         self.absent = {
             arg.name
-            for arg in op.args
+            for arg in op.stated_args
             if arg.optional and arg.name not in fixed and (typical or self.half())
         }
         self.sizes = [s for s in op.program if isinstance(s, Bind) and s.free]
@@ -161,6 +162,11 @@ class Draw:
     def scalar(self, arg: Argument, most: int) -> Any:
         if arg.kind is Kind.BOOL:
             return self.fixed.get(arg.name, not self.typical and self.half())
+        if arg.kind is Kind.FLOAT and arg.name in self.fixed:
+            return self.fixed[arg.name]
+        if arg.name in probabilities(self.op):
+            inner = self.random.uniform(0.05, 0.7)
+            return 0.1 if self.typical else self.random.choice([0.0, 0.0, 1.0, *[inner] * 17])
         if arg.kind is Kind.FLOAT:
             value = self.random.choice([0.0, 1.0, self.random.uniform(-4, 4)])
             least = self.op.contents.get(arg.name, Contents()).least
@@ -214,6 +220,8 @@ class Draw:
             return None
         # Each has a generator of its own, so that mending one size leaves the others as they are.
         random = Random(f"{self.seed} {tensor.name}")
+        if tensor.name == KEY:
+            return torch.tensor([random.getrandbits(64) - (1 << 63)])
         choices = [getattr(torch, dtype.name) for dtype in tensor.dtypes]
         dtype = self.fixed.get(tensor.name, random.choice(choices))
         dtype = self.dtypes[tensor.name] = self.dtypes[tensor.like.name] if tensor.like else dtype

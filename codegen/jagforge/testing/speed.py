@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,9 +18,10 @@ from ..timing import copy_of, cuda_events, race, train_step, wall_clock, warm_al
 from . import trials
 from .calls import Arguments, tensors_in
 from .compare import Kernels, Mismatch
+from .draws import needs_key
 from .large_calls import large_call, require_sizes
-
-Function = Callable[..., Any]
+from .references import Function, accepting_key, outcomes_of, takes_key
+from .updates import counters, final_values
 
 MOST_COMPILED = 1000  # calls of torch in a reference; torch.compile would unroll a loop over bags
 HEADINGS = (
@@ -48,18 +49,22 @@ def _functions(
     found: dict[str, Function] = {"ours": kernels.overload(op)}
     if not op.reference:
         return found
-    results, found["eager"] = kernels.run(op, arguments), reference_of(spec, op)
+    results, reference = kernels.run(op, arguments), reference_of(spec, op)
+    found["eager"] = accepting_key(op, reference)
     with _CallCounter() as counter:
-        expected = [found["eager"](**arguments)]
+        expected = [outcomes_of(op, found["eager"], arguments)]
     if compiles and counter.count > MOST_COMPILED:
         _note(f"  its reference calls torch {counter.count:,} times, too often to compile it")
     elif compiles:
         compiled = torch.compile(found["eager"], dynamic=False)
         try:
-            expected.append(compiled(**arguments))
+            expected.append(outcomes_of(op, compiled, arguments))
             found["compiled"] = compiled
         except torch._dynamo.exc.TorchDynamoException as error:
             _note(f"  torch.compile fails on its reference: {str(error).splitlines()[0]}")
+    if needs_key(op, arguments) and not takes_key(reference):
+        _note("  its reference has no parameter key_, so their results are not compared")
+        return found
     for theirs in expected:
         try:
             trials.agree_with_reference(op, arguments, results, theirs)
@@ -89,11 +94,32 @@ def trained(op: Op, functions: Mapping[str, Function], arguments: Arguments) -> 
     return steps
 
 
-def _cells(
-    calls: Mapping[str, Function], given: Arguments, device: str, seconds: float
-) -> list[str]:
+def _repeatable(op: Op, function: Function, arguments: Arguments) -> Function:
+    """The call, which first puts back what earlier ones have counted up."""
+    first = {name: arguments[name].clone() for name in counters(op) if arguments[name] is not None}
+
+    def call() -> Any:
+        for name, value in first.items():
+            arguments[name].copy_(value)
+        return function(**arguments)
+
+    return call if first else partial(function, **arguments)
+
+
+def _bytes_in(values: Any) -> int:
+    return sum(tensor.nbytes for tensor in tensors_in(values))
+
+
+def _traffic(kernels: Kernels, op: Op, arguments: Arguments) -> int:
+    """Of a mutable argument only the elements that change count, as read and as written."""
+    outcomes, before = kernels.run(op, arguments), final_values(op, arguments)
+    pairs = zip(tensors_in(before), tensors_in(outcomes[len(op.results) :]), strict=True)
+    updated = sum(int((old != new).sum()) * old.itemsize for old, new in pairs)
+    return _bytes_in([arguments, outcomes]) + 2 * (updated - _bytes_in(before))
+
+
+def _cells(calls: Mapping[str, Function], traffic: int, device: str, seconds: float) -> list[str]:
     # A copy reads and writes each of its bytes, so one of half the traffic moves as much.
-    traffic = sum(tensor.nbytes for tensor in tensors_in([given, calls["ours"]()]))
     copy = copy_of(torch.empty(traffic // 2, dtype=torch.uint8, device=device))
     clock = cuda_events if device == "cuda" else wall_clock
     times = race({**calls, "copy": copy}, seconds, clock, brief=True)
@@ -123,10 +149,11 @@ def speed_table(
         arguments, sizes = large_call(kernels, op, chosen)
         shown = " ".join(f"{name}={value}" for name, value in sizes.items())
         functions = _functions(kernels, spec, op, arguments, compiles)
-        forward = {who: partial(function, **arguments) for who, function in functions.items()}
-        yield [op.name, shown, *_cells(forward, arguments, device, seconds)]
+        forward = {who: _repeatable(op, function, arguments) for who, function in functions.items()}
+        yield [op.name, shown, *_cells(forward, _traffic(kernels, op, arguments), device, seconds)]
         if steps := trained(op, functions, arguments):
-            yield [f"{op.name}, with backward", shown, *_cells(steps, arguments, device, seconds)]
+            traffic = _bytes_in([arguments, steps["ours"]()])
+            yield [f"{op.name}, with backward", shown, *_cells(steps, traffic, device, seconds)]
 
     found = [line for op in ops for line in lines(op)]
     used = [n for n in range(len(HEADINGS)) if not found or any(line[n] for line in found)]

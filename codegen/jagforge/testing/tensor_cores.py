@@ -75,9 +75,7 @@ def _trained(kernels: Kernels, op: Op, arguments: Arguments) -> dict[str, Tensor
     leaves = _floats({f"the gradient of {name}": arguments[name] for name in sorted(wanted)})
     for leaf in leaves.values():
         leaf.requires_grad_()
-    found = _floats(
-        dict(zip((r.name for r in op.results), kernels.run(op, arguments), strict=True))
-    )
+    found = _floats(dict(zip(op.outcomes, kernels.run(op, arguments), strict=True)))
     if roots := [result for result in found.values() if result.requires_grad]:
         generator = torch.Generator().manual_seed(0)
         steps = (torch.randint(-64, 64, own.shape, generator=generator).to(own) for own in roots)

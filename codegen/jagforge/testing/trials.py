@@ -14,7 +14,7 @@ from torch import Tensor
 from ..backend.variants import MAX_VARIANTS, axes
 from ..ir.dependence import left_out
 from ..ir.expr import Kind
-from ..ir.graph import Example, Op, Spec
+from ..ir.graph import KEY, Example, Op, Spec
 from ..passes import lowered
 from ..reference import Refusal, TooLarge
 from ..reference.user_code import reference_of
@@ -30,10 +30,13 @@ from .compare import (
     showing,
     verdict,
 )
+from .draws import needs_key, probabilities
 from .gradients import differentiable_calls, trained
+from .references import accepting_key, outcomes_of, takes_key
 from .rounding import typical_size
 from .samples import sample
 from .sharing import shared
+from .updates import final_values
 
 shared_sample = shared(sample)
 
@@ -142,7 +145,8 @@ def _tensor(op: Op, name: str, literal: Any) -> Tensor:
 
 
 def example_call(op: Op, example: Example) -> Arguments:
-    arguments = dict(example.args)
+    """An op that draws random numbers gets the key 0."""
+    arguments = dict(example.args) | ({KEY: [0]} if KEY in op.tensors else {})
     for arg in op.args:
         if (literal := arguments.get(arg.name)) is None:
             continue
@@ -171,9 +175,9 @@ def example(kernels: Kernels, op: Op, stated: Example) -> None:
     with showing(op.name, arguments):
         if isinstance(found, Refusal):
             raise Mismatch(f"the example is refused: {found}")
-        for result, value in zip(op.results, found, strict=True):
-            wanted = like(stated.returns.get(result.name), value)
-            if problem := difference(result.name, value, wanted, True, changed(value, _last_digit)):
+        for name, value in zip(op.outcomes, found, strict=True):
+            wanted = like(stated.returns.get(name), value)
+            if problem := difference(name, value, wanted, True, changed(value, _last_digit)):
                 raise Mismatch(f"the example states another result: {problem}")
     kernels.hold_to(op, moved(arguments, kernels.device), found)
 
@@ -202,11 +206,16 @@ def agree_with_reference(op: Op, arguments: Arguments, results: list[Any], expec
 
 
 def reference(kernels: Kernels, spec: Spec, op: Op, seed: int, scale: int) -> None:
+    """One that takes no key cannot draw the op's numbers, so it gets calls that draw none."""
     plain = reference_of(spec, op)
-    arguments = shared_sample(op, seed, scale, common_dtypes(op))[0]
+    is_keyless = KEY in op.tensors and not takes_key(plain)
+    zeros = dict.fromkeys(sorted(probabilities(op)) if is_keyless else (), 0.0)
+    arguments = shared_sample(op, seed, scale, common_dtypes(op) | zeros)[0]
+    if is_keyless and needs_key(op, arguments):
+        return
     with showing(op.name, arguments):
         try:
-            expected = plain(**arguments)
+            expected = outcomes_of(op, accepting_key(op, plain), arguments)
         except Exception as error:
             raise Mismatch(f"the reference raised {error!r}") from error
         results = moved(kernels.run(op, moved(arguments, kernels.device)), "cpu")
@@ -233,7 +242,10 @@ def _opcheck(kernels: Kernels, op: Op, arguments: Arguments, traced: bool) -> No
     overload, args = kernels.overload(op), tuple(arguments.values())
 
     def on_copies(*values: Any) -> Any:
-        return overload(*changed(values, torch.clone))
+        own = changed(values, torch.clone)
+        results = overload(*own)
+        finals = final_values(op, dict(zip(arguments, own, strict=True)))
+        return [*tensors_in([results, finals])] if finals else results
 
     with showing(op.name, arguments):
         tests = ("test_schema", "test_autograd_registration", "test_faketensor")

@@ -101,8 +101,9 @@ void Device::adopt_tensors() {
   for (const TensorList held = call.held(); adopted_ < held.size; ++adopted_) {
     const Tensor& tensor = held[adopted_];
     const bool input = adopted_ < call.argument_tensors();
+    const auto given = call.is_mutable(tensor) ? platform::Memory::Mutable : platform::Memory::Input;
     platform::adopt(tensor.data, tensor.numel() * bytes_of(tensor.dtype),
-                    input ? platform::Memory::Input : platform::Memory::Fresh);
+                    input ? given : platform::Memory::Fresh);
   }
 }
 

@@ -17,7 +17,7 @@
 namespace jf::platform {
 
 // The emulator is told which memory stands for the device's. A real device knows.
-enum class Memory { Input, Fresh };
+enum class Memory { Input, Mutable, Fresh };
 inline void adopt(void*, size_t, Memory) {}
 inline void release_all() {}
 

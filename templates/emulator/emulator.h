@@ -84,7 +84,7 @@ const char* fault_text();
 
 // Memory
 
-enum class Memory { Input, Fresh };
+enum class Memory { Input, Mutable, Fresh };
 enum class Access { Read, Write, Atomic };
 
 void adopt(void* data, size_t bytes, Memory kind);

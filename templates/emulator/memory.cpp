@@ -82,7 +82,7 @@ void touch_from_host(const char* at, size_t bytes, Access access) {
 
 void adopt(void* data, size_t bytes, Memory kind) {
   if (bytes == 0) return;
-  Region region{static_cast<char*>(data), static_cast<char*>(data) + bytes, kind == Memory::Fresh};
+  Region region{static_cast<char*>(data), static_cast<char*>(data) + bytes, kind != Memory::Input};
   if (kind == Memory::Fresh) memset(data, kPoison, std::min(bytes, kLargestWatched));
   // Inputs may be views of one another.
   auto& regions = device().regions;

@@ -161,7 +161,7 @@ class _Adjoint:
             return True
         usual = self._iteration(dict.fromkeys(self.states, ()))
         found = (usual.gradient(self.befores[state]) for state in self.states)
-        return not all(self._is_sure(adjoint and adjoint.live) for adjoint in found)
+        return not all(adjoint and self._is_sure(adjoint.live) for adjoint in found)
 
     def add_steps(self) -> None:
         over, outer = self.sink.over, self.sink.outer

@@ -11,7 +11,7 @@ from ..diagnostics import Location, Mistake, Report
 from ..dtypes import DType
 from ..ir.analysis import known_given, unused_name
 from ..ir.builder import Builder
-from ..ir.expr import Expr
+from ..ir.expr import Expr, Kind
 from ..ir.graph import Op
 from ..ir.tensor import Contents, Tensor
 from ..nodes import Node, Scalar

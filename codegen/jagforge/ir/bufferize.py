@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from .graph import Allocate, Bind, Op, Split, Statement, Total, reads
 from .step import Step
-from .tensor import Role
+from .tensor import Role, Tensor
 
 
 def bufferize(op: Op) -> Op:

@@ -1,9 +1,10 @@
 """Random numbers. Each is a function of the call's key and of some integers, so any kernel can
 draw it again, in any order: see templates/include/draws.h, which must give the same bits.
 
-The key and the integers make a 64-bit counter, and Philox2x32 with 7 rounds scrambles that (Salmon,
-Moraes, Dror and Shaw, "Parallel Random Numbers: As Easy as 1, 2, 3"). The counter is linear in each
-integer, so a vector's counters are one number plus a constant, whichever of them its lanes run over.
+The key and the integers make a 64-bit counter, and Philox2x32 with 7 rounds scrambles that
+(Salmon, Moraes, Dror and Shaw, "Parallel Random Numbers: As Easy as 1, 2, 3"). The counter is
+linear in each integer, so a vector's counters are one number plus a constant, whichever of the
+integers its lanes run over.
 """
 
 from __future__ import annotations

@@ -1,7 +1,8 @@
 """The states of a `Recurrence`, and the products of matrices in its expressions.
 
 A state is read through a `STATE` node, whose operands are the loops around the read and, for a row,
-its column. Within the last loop it has the value before that iteration, and outside it the final one.
+its column. Within the last loop it has the value before that iteration, and outside it the
+final one.
 """
 
 from __future__ import annotations

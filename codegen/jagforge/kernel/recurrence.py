@@ -225,8 +225,8 @@ class _Writer:
                 own = self._run(writes, is_inside=True)
                 steps.append(Intrinsic(intrinsic("slots.each"), (), (("const auto&", SLOT),), own))
             for one in plan.multiplications.get(phase, ()):
-                tables = (self._cell(table, SLOTS) for table in (one.left, one.result))
-                steps.append(call(SLOTS, "multiply", matrices[one], *tables))
+                sides = (self._cell(table, SLOTS) for table in (one.left, one.result))
+                steps.append(call(SLOTS, "multiply", matrices[one], *sides))
         flags = f"{str(bool(plan.shared)).lower()}, {str(self.sink.reverse).lower()}"
         driver = intrinsic(f"recurrence.template run<{flags}>")
         body.append(Intrinsic(driver, (begin, end), (("auto&", SLOTS),), tuple(steps)))

@@ -52,8 +52,8 @@ def kept_at(
     stem: str = "",
     model: Tensor | None = None,
 ) -> Kept:
-    """`sizes` has the indices that tell the iterations apart, each with what it is below. A row that
-    loads no other takes its precision from `model`."""
+    """`sizes` has the indices that tell the iterations apart, each with what it is below. A row
+    that loads no other takes its precision from `model`."""
     if value.column:
         sizes = {**sizes, value.column: widest(value.column) or value.column.stop}
     shape = tuple(sizes.values()) or (p.ONE,)

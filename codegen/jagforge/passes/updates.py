@@ -61,7 +61,8 @@ def _with_checked_places(builder: Builder, step: Step) -> list[Step]:
         own.add("its places", replace(step, sink=Stores((*stated, note))))
         grouping = groups.grouping(builder, "", step.location, places, p.add(rows, 1), own.when)
         own.add("group its places", grouping)
-        assert isinstance(found := grouping.sink, Distinct)
+        found = grouping.sink
+        assert isinstance(found, Distinct)
         entry = p.index("entry_", count)  # past the groups, the values are zeros
         place = groups.entry(builder, found.values, entry)
         is_single = p.test(p.LE, length_of(groups.members(builder, found, entry)), p.ONE)

@@ -130,7 +130,8 @@ def _recurrence(sink: sinks.Recurrence, run: StepRun) -> None:
     time = sink.over[-1]
     for _ in run.iterations(sink.outer):
         advance(state.first for state in sink.states)
-        for (run.names[time.name],) in [*run.iterations([time])][:: -1 if sink.reverse else 1]:
+        for (at,) in sorted(run.iterations([time]), reverse=sink.reverse):
+            run.names[time.name] = at
             write(sink.over)
             advance(state.next for state in sink.states)
         write(sink.outer)

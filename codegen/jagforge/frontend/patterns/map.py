@@ -33,7 +33,7 @@ MAX_LOOPS = 8
 
 @dataclass
 class _Target:
-    """An entry under `write`, `add` or `update`. A temporary gets its tensor from its first value."""
+    """An entry under a key such as `write`. A temporary gets its tensor from its first value."""
 
     name: Scalar
     indices: list[Scalar] | None

@@ -147,8 +147,8 @@ def _read(step: StepReader) -> None:
     compute = step.function(writes.values)
     final = Function.of((), **lasts.values(after))
     step.scope = outer
-    items = (Require(over, compute.checks), *writes.stores(compute), *lasts.stores(final))
-    step.add(Recurrence(items, over, states, step.entry.flag("reverse")))
+    stores = (*writes.stores(compute), *lasts.stores(final))
+    step.add(Recurrence((Require(over, compute.checks), *stores), over, states, step.entry.flag("reverse")))
 
 
 PATTERNS = {"scan": Pattern(_read, ("state", "next", "write", "last", "reverse"))}

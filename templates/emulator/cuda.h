@@ -57,7 +57,7 @@ void launch_kernel(void (*kernel)(Params...), dim3 grid, dim3 block, size_t shar
 
 #define JF_SITE (::emulator::Site{__FILE__, __LINE__})
 #define __syncthreads() ::emulator::sync_block(JF_SITE)
-#define __syncwarp() ::emulator::sync_warp(~0u, JF_SITE)
+#define __syncwarp(...) ::emulator::sync_warp(::emulator::lanes(__VA_ARGS__), JF_SITE)
 #define __shfl_sync(...) ::emulator::shuffle(JF_SITE, __VA_ARGS__)
 #define __shfl_up_sync(...) ::emulator::shuffle_up(JF_SITE, __VA_ARGS__)
 #define __shfl_xor_sync(mask, value, bits) __shfl_sync(mask, value, threadIdx.x ^ (bits))
@@ -94,7 +94,7 @@ inline float __fmaf_rn(float a, float b, float c) { return __builtin_fmaf(a, b, 
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 inline uint4 __ldg(const uint4* at) { return *at; }
-inline void __threadfence() {}
+inline void __threadfence() { ::emulator::fence(); }
 inline void __threadfence_system() {}
 
 // Atomics

@@ -121,6 +121,8 @@ struct Site {
 
 void let_others_run();
 void sync_block(Site site);
+void fence();
+inline unsigned lanes(unsigned mask = ~0u) { return mask; }
 void sync_warp(unsigned mask, Site site);
 
 // Each waits until all lanes of the mask have brought a value.

@@ -2,12 +2,15 @@
 // access races with one of another kind, or with a write, unless a barrier lies between the two.
 #pragma once
 
+#include <algorithm>
+
 #include "emulator/state.h"
 
 namespace emulator {
 
-// One record can stand for unordered accesses by several lanes of a warp, or by several warps.
-enum class Who : uint16_t { Nobody, Thread, Warp, Block };
+// One record can stand for unordered accesses by several threads. Each value after Thread is for an
+// aligned run of twice as many, up to a warp.
+enum class Who : uint16_t { Nobody, Thread, Warp = Thread + 5, Block };
 
 // A new access is made `by` the running thread alone, or by its whole warp.
 struct Record {
@@ -15,20 +18,25 @@ struct Record {
   uint16_t thread;
   Who who;
 
-  bool in_own_warp() const { return who != Who::Block && thread / 32 == running->thread / 32; }
+  // The fewest threads that include the record's and those of a new access.
+  Who joined(Who by) const {
+    const int apart = 32 - __builtin_clz((thread ^ running->thread) << 1 | 1);
+    return std::min(std::max({who, by, Who(apart)}), Who::Block);
+  }
 
   // Nothing orders two blocks of one launch.
   bool comes_before_now(Who by) const {
     if (who == Who::Nobody) return true;
     if (time < running->block_began) return false;
     if (time < running->block_synced) return true;
-    if (by == Who::Thread && who == Who::Thread && thread == running->thread) return true;
-    return in_own_warp() && time < running->warp_synced;
+    const Who all = joined(by);
+    if (all == Who::Thread) return true;
+    return all != Who::Block && time < running->run_synced[int(all) - int(Who::Thread)];
   }
 
   void add_now(Who by) {
     if (who != Who::Nobody && time < running->block_began) return;
-    who = comes_before_now(by) ? by : in_own_warp() ? Who::Warp : Who::Block;
+    who = comes_before_now(by) ? by : joined(by);
     time = running->now;
     thread = running->thread;
   }

@@ -19,7 +19,7 @@ constexpr size_t kLargestWatched = 64 << 20;  // the history of a byte takes 24 
 
 struct Region {
   const char *begin = nullptr, *end = nullptr;
-  bool writable = false;
+  bool writable, is_mutable = false = false;
 
   bool holds(const char* at, size_t bytes) const {
     return at >= begin && at < end && bytes <= size_t(end - at);
@@ -82,7 +82,8 @@ void touch_from_host(const char* at, size_t bytes, Access access) {
 
 void adopt(void* data, size_t bytes, Memory kind) {
   if (bytes == 0) return;
-  Region region{static_cast<char*>(data), static_cast<char*>(data) + bytes, kind != Memory::Input};
+  Region region{static_cast<char*>(data), static_cast<char*>(data) + bytes, kind != Memory::Input,
+                kind == Memory::Mutable};
   if (kind == Memory::Fresh) memset(data, kPoison, std::min(bytes, kLargestWatched));
   // Inputs may be views of one another.
   auto& regions = device().regions;
@@ -142,7 +143,8 @@ bool check_global_access(const void* at, size_t bytes, Access access, const void
   if (!region) return false;
   if (!region->writable && access != Access::Read) abandon("a write to an input");
   if (region->writable && size_t(region->end - region->begin) <= kLargestWatched) {
-    check_for_race(at, bytes, access);
+    // The phases of a long bag read what its last one updates, and only fences order those.
+    check_for_race(at, bytes, access, region->is_mutable ? running->fenced : 0);
   }
   return true;
 }

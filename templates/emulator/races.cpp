@@ -20,10 +20,13 @@ thread_local std::unordered_map<uintptr_t, std::array<History, kPage>> pages;
 void forget_accesses() { pages = decltype(pages)(); }
 
 // The bytes of a number nearly always have one history, and then the first stands for the others.
-void check_for_race(const void* at, size_t bytes, Access access) {
+void check_for_race(const void* at, size_t bytes, Access access, uint32_t settled) {
   for (uintptr_t byte = uintptr_t(at), end = byte + bytes; byte < end;) {
     History* const first = &pages[byte / kPage][byte % kPage];
     const size_t in_page = std::min(end - byte, kPage - byte % kPage);
+    for (History* own = first; settled && own < first + in_page; ++own) {
+      if (Record& read = own->latest[int(Access::Read)]; read.time < settled) read = {};
+    }
     const bool alike = !memcmp(first, first + 1, (in_page - 1) * sizeof(History));
     first->add(access, "global");
     for (History* next = first + 1; next < first + in_page; ++next) {

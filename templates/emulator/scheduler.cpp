@@ -63,6 +63,7 @@ struct Warp {
   const void* operands[kWarp];
   // Of the latest meeting of each size, which a lane may read while others go to the next.
   uint64_t met[kRunSizes][kWarp];
+  uint32_t synced[kWarp][kRunSizes];
 
   Meeting& whole() { return runs[1]; }
 };
@@ -88,7 +89,7 @@ struct Scheduler {
     Fiber& next = fibers[state.thread = chosen];
     chosen = ready[--ready_count];
     state.block_synced = barrier.synced;
-    state.warp_synced = warps[state.thread / kWarp].whole().synced;
+    state.run_synced = warps[state.thread / kWarp].synced[state.thread % kWarp];
     state.stack_end = (state.stack = next.stack()) + Fiber::kStack;
     if (&next != &from) from.switch_to(next);
   }
@@ -118,8 +119,8 @@ struct Scheduler {
     pause();
   }
 
-  // As on a device, this orders no memory accesses.
-  const uint64_t* exchange(unsigned mask, Site site, uint64_t value) {
+  // As on a device, this orders no memory accesses, unless it `syncs`.
+  const uint64_t* exchange(unsigned mask, Site site, uint64_t value, bool syncs = false) {
     const unsigned lane = state.thread % kWarp, first = __builtin_ctzll(mask | 1ull << kWarp),
                    size = __builtin_ctzll(~(uint64_t(mask) >> first));
     if (size == 0 || (size & (size - 1)) || first != (lane & -size) ||
@@ -130,7 +131,12 @@ struct Scheduler {
     uint64_t* const met = warp.met[__builtin_ctz(size)];
     warp.brought[lane] = value;
     meet(warp.runs[(kWarp + first) >> __builtin_ctz(size)], site, state.thread - lane + first, size,
-         [&] { std::copy_n(warp.brought + first, size, met + first); });
+         [&] {
+           std::copy_n(warp.brought + first, size, met + first);
+           state.now += syncs;
+           for (unsigned other = first; syncs && other < first + size; ++other)
+             std::fill_n(warp.synced[other], __builtin_ctz(size) + 1, state.now);
+         });
     return met;
   }
 
@@ -138,8 +144,10 @@ struct Scheduler {
     begin_shared(shared);
     state.block_began = ++state.now;
     barrier = {};
-    for (unsigned warp = 0; warp * kWarp < threads; ++warp)
+    for (unsigned warp = 0; warp * kWarp < threads; ++warp) {
       std::fill_n(warps[warp].runs, 2 * kWarp, Meeting{});
+      memset(warps[warp].synced, 0, sizeof(Warp::synced));
+    }
     ready_count = in_order = 0;
     make_ready(0, threads);
     for (unsigned thread = 0; thread < threads; ++thread) fibers[thread].reset(entry, thread);
@@ -260,13 +268,9 @@ void let_others_run() {
   s.pause();
 }
 
-void sync_warp(unsigned mask, Site site) {
-  Scheduler& s = scheduler();
-  if (mask != ~0u) abandon("only __syncwarp with a full mask is emulated");
-  Meeting& meeting = s.warps[s.state.thread / kWarp].whole();
-  s.meet(meeting, site, s.state.thread / kWarp * kWarp, kWarp,
-         [&] { meeting.synced = ++s.state.now; });
-}
+void fence() { scheduler().state.fenced = ++scheduler().state.now; }
+
+void sync_warp(unsigned mask, Site site) { scheduler().exchange(mask, site, 0, true); }
 
 void act_as_warp(Site site, int variant, const void* operands, void (*act)(const void* const*)) {
   Scheduler& s = scheduler();

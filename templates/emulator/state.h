@@ -23,7 +23,8 @@ inline const char* verb(Access access) { return access == Access::Read ? "read" 
 struct Running {
   unsigned thread;
   uint32_t now;
-  uint32_t block_began, block_synced, warp_synced;
+  uint32_t block_began, block_synced, fenced;
+  const uint32_t* run_synced;  // when the 2^n lanes around it last met, for each n up to 5
   const char *stack, *stack_end;
   const char *parameters, *parameters_end;
   bool counting, old_device;
@@ -88,7 +89,8 @@ bool check_global_access(const void* at, size_t bytes, Access access, const void
 
 // races.cpp
 void forget_accesses();
-void check_for_race(const void* at, size_t bytes, Access access);
+// Reads before the time `settled` count as over.
+void check_for_race(const void* at, size_t bytes, Access access, uint32_t settled);
 
 // runtime.cpp
 struct SharedSizes {

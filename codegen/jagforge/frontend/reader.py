@@ -188,7 +188,7 @@ class Reader:
         scope = replace(self.scope, params=params, expanding=(*self.scope.expanding, name))
         source = Source(macro.body)
         value = self.under(scope, source).read(source.tree)
-        return p.let(name, value) if value.operands else value
+        return p.let(name.replace(".", "_"), value) if value.operands else value
 
     def read_UnaryOp(self, tree: ast.UnaryOp) -> Expr:
         if isinstance(tree.op, ast.Not):

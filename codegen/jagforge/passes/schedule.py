@@ -31,11 +31,11 @@ _ONCE = p.index("once_", p.ONE)
 
 def schedule(op: Op) -> Op:
     def scheduled(_: Builder, step: Step) -> Iterator[Step]:
+        steps = [*_schedule_stores(op, step)] if isinstance(step.sink, Stores) else [step]
         if isinstance(sink := step.sink, Recurrence):
-            yield from (clear for store in sink.stores for clear in clearing(op, step, store))
-            step = replace(step, sink=mapped(sink, _anchoring(op, step)))
-        is_general = isinstance(step.sink, Stores)
-        for own in _schedule_stores(op, step) if is_general else [step]:
+            steps = [clear for store in sink.stores for clear in clearing(op, step, store)]
+            steps.append(replace(step, sink=mapped(sink, _anchoring(op, step))))
+        for own in steps:
             yield _flattened(own) if own.sink.flat else own
 
     return rewrite_steps(op, scheduled)

@@ -19,7 +19,7 @@ constexpr size_t kLargestWatched = 64 << 20;  // the history of a byte takes 24 
 
 struct Region {
   const char *begin = nullptr, *end = nullptr;
-  bool writable, is_mutable = false = false;
+  bool writable = false, is_mutable = false;
 
   bool holds(const char* at, size_t bytes) const {
     return at >= begin && at < end && bytes <= size_t(end - at);

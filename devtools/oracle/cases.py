@@ -15,6 +15,7 @@ from .plain import Names
 
 SPECIAL = (0.0, -0.0, 1.0, -1.0, 0.5, 2.0, -2.0, 3.0, math.inf, -math.inf, math.nan)
 FORMS = ("numbers", "rows", "bags of numbers", "bags of rows", "segment_reduce")
+STATE_FORMS = ("scan of numbers", "scan of rows", "scan of rows, reversed", "update of rows")
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,10 @@ class Case:
     @property
     def has_rows(self) -> bool:
         return "rows" in self.form
+
+    @property
+    def updates(self) -> bool:
+        return self.form.startswith("update")
 
     def spelled(self, expression: str) -> str:
         index = "i" if self.has_rows else "i, 0" if self.form == "segment_reduce" else "i, d"
@@ -47,7 +52,16 @@ class Case:
         chosen = _chosen(0, len(self.expressions))
         elements = ["i in N", *(() if self.has_rows else ["d in D"])]
         place = "" if self.has_rows else ", d"
-        if self.form == "segment_reduce":
+        steps: list[dict[str, Any]]
+        more: dict[str, Any] = {}
+        if self.form.startswith("scan"):
+            shape, steps = ["N", "D"], [{"scan": self._scan(chosen, elements[1:], place)}]
+            more["final"] = {"like": "x", "shape": ["B", "D"]}
+            more["tally"] = {"like": "x", "shape": ["B"] if self.has_rows else ["B", "D"]}
+        elif self.updates:
+            shape = []
+            steps = [{"map": {"for": ["i in distinct(picks)"], "update": {"x[i]": chosen}}}]
+        elif self.form == "segment_reduce":
             shape, keys = ["B"], {how: {f"{how}med": chosen} for how in ("sum", "min", "max")}
             result = "summed if b % 3 == 0 else minmed if b % 3 == 1 else maxmed"
             loops = ["b in B", "i in N, lengths[b] at a time"]
@@ -61,14 +75,16 @@ class Case:
         if self.temporary:
             write = {f"t[i{place}]": self.spelled(self.temporary)}
             steps.insert(0, {"map": {"for": elements, "write": write}})
+        gives = {"returns": {"out": {"like": "x", "shape": shape}, **more}, "backward": "derived"}
         return {
             "args": {
-                "x": tensor([*self.dtypes], "N", "D"),
+                "x": tensor([*self.dtypes], "N", "D", mutable=self.updates),
                 "y": {"type": "Tensor", "like": "x"},
                 "z": tensor(["float16", "bfloat16", "float32"], "N", "D"),
                 "square": {"type": "Tensor", "like": "x", "shape": ["D", "D"]},
                 "m": tensor("bool", "N", "D"),
                 "ids": tensor(["int32", "int64"], "N"),
+                "picks": tensor("int64", "N", holds="index into x"),
                 "offsets": tensor("int64", "B + 1", holds="offsets within N"),
                 "lengths": tensor("int64", "B", holds="lengths summing to N"),
                 "sizes": {"type": "int[]", "holds": "at least 0"},
@@ -76,10 +92,20 @@ class Case:
                 "scale": {"type": "float"},
                 "which": {"type": "int"},
             },
-            "returns": {"out": {"like": "x", "shape": shape}},
             "let": lets,
             "steps": steps,
-            "backward": "derived",
+            **({} if self.updates else gives),
+        }
+
+    def _scan(self, chosen: str, columns: list[str], place: str) -> dict[str, Any]:
+        """Every value of a state reaches a result, so each has a place in autograd's graph."""
+        return {
+            "for": ["b in B", *columns, "i in bag"],
+            "state": {"h": f"y[b % N{place}]", "g": 1.0},
+            "next": {"h": chosen, "g": f"g / 2 + {'h' if columns else 'mean(h)'} * position(i)"},
+            "write": {f"out[i{place}]": "next.h - h / 2 + next.g / 4"},
+            "last": {f"final[b{place}]": "h", f"tally[b{place}]": "g"},
+            "reverse": self.form.endswith("reversed"),
         }
 
 
@@ -102,12 +128,15 @@ def listed_cases() -> list[Case]:
         Case("bags_of_numbers", "bags of numbers", expressions.OVER_BAGS),
         Case("bags_of_rows", "bags of rows", expressions.OVER_BAGS, dtypes=both),
         Case("segments", "segment_reduce", ("{x}", "log({x}) * {y}")),
+        Case("scans", "scan of rows, reversed", expressions.ON_STATES, dtypes=both),
+        Case("updates", "update of rows", expressions.ON_TABLES, dtypes=both),
     ]
 
 
 def random_case(seed: int) -> Case:
     random = Random(seed)
-    form = random.choice([*FORMS, "numbers", "rows", "rows"])
+    has_state = seed % 5 == 4
+    form = random.choice(STATE_FORMS if has_state else [*FORMS, "numbers", "rows", "rows"])
     rows, temporary = "rows" in form, None
     if form != "segment_reduce" and random.random() < 0.4:
         temporary = expressions.random_expression(random, ("{x}", "{y}"), rows, 2)
@@ -115,6 +144,8 @@ def random_case(seed: int) -> Case:
     def expression() -> str:
         inputs = ("{x}", "{y}", "{z}")
         leaves = ("{t}", "{t}", *inputs) if temporary else inputs
+        if has_state:
+            leaves = (*_of_state(form), "dropout({y}, 0.5, i)", "({x} * uniform(i))", *leaves)
         term = expressions.random_expression(random, leaves, rows)
         if not form.startswith("bags"):
             return term
@@ -122,6 +153,12 @@ def random_case(seed: int) -> Case:
         return f"{random.choice(['sum', 'min', 'max'])}({term} for i in bag{test})"
 
     return Case(f"random_{seed}", form, (expression(), expression()), temporary)
+
+
+def _of_state(form: str) -> tuple[str, ...]:
+    if form.startswith("update"):
+        return expressions.GROUP_SUM, "x[N - 1 - i]"
+    return "h", "h", "(h * g)", *(["(h @ square)"] if "rows" in form else [])
 
 
 def calls(case: Case, which: int) -> Iterator[tuple[Names, dict[str, int]]]:
@@ -150,6 +187,8 @@ def calls(case: Case, which: int) -> Iterator[tuple[Names, dict[str, int]]]:
                 "which": which,
                 "square": _drawn(random, width, width, 0.02).to(dtype),
             }
+            picker = torch.Generator().manual_seed(rows + which)
+            arguments["picks"] = torch.randint(rows, (rows,), generator=picker)
             yield arguments, {"N": rows, "D": width, "B": len(offsets) - 1}
 
 

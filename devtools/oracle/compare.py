@@ -6,6 +6,7 @@ import argparse
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +14,21 @@ import torch
 import yaml
 from torch import Tensor
 
+import jagforge
 from jagforge.check import read_spec
+from jagforge.ir.graph import KEY
 from jagforge.passes import lowered
 from jagforge.reference import interpret
 from jagforge.testing.compare import Kernels, Mismatch, moved, showing
 
 from ..random_ops import packages
 from .cases import Case, calls, file_of, listed_cases, random_case
-from .plain import Names, Plain, Written, as_float
+from .plain import Names, Plain, stacked
 
 _TRAINED = ("x", "y", "z", "square")
+_KEY = torch.tensor([0x1234_5678_9ABC_DEF0])
+_uniform = cache(partial(jagforge.uniform, _KEY))
+_GRADIENT = "the gradient of "
 _BATCH = 10  # random ops in one package
 
 
@@ -59,10 +65,10 @@ class Trial:
                 for shake in (False, True)
             )
             for name, actual in ours.items():
-                narrowest = max((actual, ours["out"]), key=lambda t: torch.finfo(t.dtype).eps)
+                narrowest = max((actual, arguments["x"]), key=lambda t: torch.finfo(t.dtype).eps)
                 tolerance = max(8 * torch.finfo(narrowest.dtype).eps, 1e-9)
                 expected = plain[name].to(actual.dtype)
-                signed = name == "out"
+                signed = not name.startswith(_GRADIENT)
                 certain = _agree(shaken[name], plain[name], 1e-10, signed)
                 wrong = (certain & ~_agree(actual, expected, tolerance, signed)).nonzero()
                 compared, total = compared + int(certain.sum()), total + certain.numel()
@@ -74,25 +80,32 @@ class Trial:
                         raise Mismatch(f"{text}\n{found}")
         return compared, total
 
-    def _ours(self, case: Case, arguments: Names) -> tuple[dict[str, Tensor], Tensor]:
-        call = _with_leaves(moved(arguments, self.kernels.device))
-        (out,) = self.kernels.run(self.spec.ops[case.name], call)
+    def _ours(self, case: Case, arguments: Names) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        op = self.spec.ops[case.name]
+        call = moved(arguments | ({KEY: _KEY} if KEY in op.tensors else {}), self.kernels.device)
+        call = call if case.updates else _with_leaves(call)
+        outcomes = dict(zip(op.outcomes, self.kernels.run(op, call), strict=True))
         generator = torch.Generator().manual_seed(0)
-        weights = torch.randint(1, 64, out.shape, generator=generator) / 16 - 2.03125  # never 0
-        return _with_gradients(out, weights.to(out), call), weights
+        weights = {  # never 0
+            name: torch.randint(1, 64, value.shape, generator=generator) / 16 - 2.03125
+            for name, value in outcomes.items()
+        }
+        return _with_gradients(outcomes, weights, call), weights
 
 
 def _with_leaves(arguments: Names) -> Names:
     return arguments | {name: arguments[name].clone().requires_grad_() for name in _TRAINED}
 
 
-def _with_gradients(out: Tensor, weights: Tensor, call: Names) -> dict[str, Tensor]:
-    if out.requires_grad:
-        out.backward(weights)
-    found = {"out": out.detach().cpu()}
-    for name, leaf in ((name, call[name]) for name in _TRAINED):
+def _with_gradients(
+    outcomes: Mapping[str, Tensor], weights: Mapping[str, Tensor], call: Names
+) -> dict[str, Tensor]:
+    if roots := {name: value for name, value in outcomes.items() if value.requires_grad}:
+        torch.autograd.backward([*roots.values()], [weights[n].to(v) for n, v in roots.items()])
+    found = {name: value.detach().cpu() for name, value in outcomes.items()}
+    for name, leaf in ((name, call[name]) for name in _TRAINED if call[name].requires_grad):
         gradient = torch.zeros_like(leaf) if leaf.grad is None else leaf.grad
-        found[f"the gradient of {name}"] = gradient.cpu()
+        found[_GRADIENT + name] = gradient.cpu()
     return found
 
 
@@ -100,19 +113,18 @@ def _plain(
     entry: Mapping[str, Any],
     arguments: Names,
     sizes: Mapping[str, int],
-    weights: Tensor,
+    weights: Mapping[str, Tensor],
     shaken: bool,
 ) -> dict[str, Tensor]:
     call = _with_leaves(arguments | {name: arguments[name].double() for name in _TRAINED})
-    out = _filled(Plain(call, sizes, shaken).run(entry)["out"], weights.shape)
-    return _with_gradients(out, weights.double(), call)
-
-
-def _filled(written: Written, shape: torch.Size) -> Tensor:
-    """A number that is written where a row belongs fills it."""
-    width = shape.numel() // len(written)
-    rows = (value if isinstance(value, list) else [value] * width for value in written.values())
-    return torch.stack([as_float(value) for row in rows for value in row]).view(shape)
+    found = Plain(call, sizes, _uniform, shaken).run(entry)
+    outcomes = {
+        name: own
+        if isinstance(own, Tensor)
+        else stacked(dict(sorted(own.items())), weights[name].shape)
+        for name, own in found.items()
+    }
+    return _with_gradients(outcomes, weights, call)
 
 
 def _agree(a: Tensor, b: Tensor, tolerance: float, signed: bool) -> Tensor:

@@ -2,7 +2,8 @@
 
 `{x}` and `{y}` stand for floats of one dtype, `{z}` for one of any other, `{m}` for a bool, and
 `{t}` for an element of a temporary. Each is a number or a row, as the case says. `square` is a
-matrix.
+matrix. In a scan, `h` is a state like `{x}`, and `g` one that is a number. In an update, `i` is
+each distinct entry of `picks`.
 """
 
 from __future__ import annotations
@@ -53,6 +54,18 @@ OVER_BAGS = (
     *("mean({x} for i in bag)", "mean(log({x}) for i in bag if {y} > 0)"),
     "sum({x} * position(i) for i in segment(lengths, b)) / len(bag)",
     "sum({x} for i in range(start(lengths, b), N))",
+)
+# The next value of `h`.
+ON_STATES = (
+    "h * {x} + {y}",
+    "tanh(h @ square + {x}) * g + (h @ square.T) / 4",
+    "dropout(max(h, {x}), 0.25, i) if {m} else mean(h) * uniform(i, b)",
+)
+GROUP_SUM = "sum(y[j] for j in occurrences(i))"
+ON_TABLES = (
+    f"{{x}} - {GROUP_SUM}",
+    "x[N - 1 - i] * position(i) + max(z[j] * position(j) for j in occurrences(i))",
+    "mean(x[r] for r in distinct(picks)) if {m} else {x}",
 )
 ON_INTEGERS = (
     *(f"ids[i] {symbol} (d - 20)" for symbol in ("+", "-", "*", "//", "%", "&", "|", "^")),

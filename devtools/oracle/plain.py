@@ -1,4 +1,4 @@
-"""Runs the text of an op's `map` and `segment_reduce` steps in plain PyTorch, in float64.
+"""Runs the text of an op's `map`, `scan` and `segment_reduce` steps in plain PyTorch, in float64.
 
 Each float is a tensor of one element, a row is a list of them, and integers and bools are Python's.
 So a value that nothing uses has no place in autograd's graph. That and the few places marked
@@ -43,6 +43,13 @@ def as_float(value: Any) -> Tensor:
     return value if isinstance(value, Tensor) else torch.tensor(value, dtype=torch.float64)
 
 
+def stacked(written: Written, shape: Sequence[int]) -> Tensor:
+    """In the order of its entries. A number that is written where a row belongs fills it."""
+    width = math.prod(shape) // len(written)
+    rows = (value if isinstance(value, list) else [value] * width for value in written.values())
+    return torch.stack([as_float(value) for row in rows for value in row]).view(*shape)
+
+
 def _by_column(function: Callable[..., Any], *operands: Any) -> Any:
     """A number beside a row is spread over it."""
     rows = [operand for operand in operands if isinstance(operand, list)]
@@ -74,24 +81,35 @@ class Plain:
     """One call of an op. `sizes` has the names in its shapes.
 
     A `shaken` call rounds each inexact function otherwise, and takes the other of two zeros that
-    tie. What that changes is no more certain in a kernel.
+    tie. What that changes is no more certain in a kernel. `uniform` gives the call's random number
+    for some integers.
     """
 
-    def __init__(self, arguments: Names, sizes: Mapping[str, int], shaken: bool = False) -> None:
+    def __init__(
+        self,
+        arguments: Names,
+        sizes: Mapping[str, int],
+        uniform: Callable[..., Tensor],
+        shaken: bool,
+    ) -> None:
+        self.uniform = uniform
         self.names: Names = {**arguments, **sizes, "inf": math.inf}
         self.shaken = shaken
         self.lets: dict[str, tuple[list[str], str]] = {}
         self.values: dict[object, Any] = {}
 
-    def run(self, entry: Mapping[str, Any]) -> dict[str, Written]:
+    def run(self, entry: Mapping[str, Any]) -> dict[str, Written | Tensor]:
+        """Its results, and then its mutable arguments."""
         for key, body in entry.get("let", {}).items():
             name, *parameters = re.findall(r"\w+", key)
             self.lets[name] = parameters, body
         for step in entry["steps"]:
             ((pattern, keys),) = step.items()
             self.values = {}
-            self.names |= self._map(keys) if pattern == "map" else self._segment_reduce(keys)
-        return {name: self.names[name] for name in entry["returns"]}
+            steps = {"map": self._map, "scan": self._scan, "segment_reduce": self._segment_reduce}
+            self.names |= self._update(keys) if "update" in keys else steps[pattern](keys)
+        mutables = (name for name, arg in entry["args"].items() if arg.get("mutable"))
+        return {name: self.names[name] for name in (*entry.get("returns", ()), *mutables)}
 
     # Steps
 
@@ -104,18 +122,53 @@ class Plain:
             yield from self._iterations(loops[1:], inner)
 
     def _over(self, name: str, tree: ast.expr, local: Names) -> Iterator[Names]:
-        span = self.value(tree, local)
-        for position, at in enumerate(span if isinstance(span, range) else range(span)):
+        match tree:
+            case ast.Call(func=ast.Name(id="distinct"), args=[vector]):
+                keys = self.value(vector, local)
+                span, local = keys.unique().tolist(), local | {f"keys of {name}": keys}
+            case ast.Call(func=ast.Name(id="occurrences"), args=[ast.Name(id=value)]):
+                span = (local[f"keys of {value}"] == local[value]).nonzero()[:, 0].tolist()
+            case _:
+                span = self.value(tree, local)
+        for position, at in enumerate(range(span) if isinstance(span, int) else span):
             yield local | {name: at, f"position of {name}": position}
 
+    def _store(self, entries: Mapping[str, str], local: Names, found: dict[str, Written]) -> None:
+        for key, body in entries.items():
+            target = _parsed(key)
+            assert isinstance(target, ast.Subscript) and isinstance(target.value, ast.Name)
+            written = found.setdefault(target.value.id, {})
+            written[self._indices(target, local)] = self.value(_parsed(body), local)
+
     def _map(self, keys: Mapping[str, Any]) -> dict[str, Written]:
-        found: dict[str, Written] = {key.partition("[")[0]: {} for key in keys["write"]}
+        found: dict[str, Written] = {}
         for local in self._iterations(keys["for"], {}):
-            for key, body in keys["write"].items():
-                target = _parsed(key)
-                assert isinstance(target, ast.Subscript) and isinstance(target.value, ast.Name)
-                place = self._indices(target, local)
-                found[target.value.id][place] = self.value(_parsed(body), local)
+            self._store(keys["write"], local, found)
+        return found
+
+    def _update(self, keys: Mapping[str, Any]) -> dict[str, Tensor]:
+        found = {}
+        for name, written in self._map({**keys, "write": keys["update"]}).items():
+            old, places = self.names[name], torch.tensor([*written]).unbind(1)
+            values = stacked(written, (len(written), *old.shape[len(places) :]))
+            found[name] = old.index_put(places, values.to(old.dtype))
+        return found
+
+    def _scan(self, keys: Mapping[str, Any]) -> dict[str, Written]:
+        def each(entries: Mapping[str, Any], local: Names) -> Names:
+            return {name: self.value(_parsed(str(body)), local) for name, body in entries.items()}
+
+        found: dict[str, Written] = {}
+        for outer in self._iterations(keys["for"][:-1], {}):
+            states, ordered = (
+                each(keys["state"], outer),
+                [*self._iterations(keys["for"][-1:], outer)],
+            )
+            for local in reversed(ordered) if keys.get("reverse") else ordered:
+                following = states | each(keys["next"], local | states)
+                self._store(keys["write"], local | states | {"next": following}, found)
+                states = following
+            self._store(keys["last"], outer | states, found)
         return found
 
     def _segment_reduce(self, keys: Mapping[str, Any]) -> dict[str, Written]:
@@ -166,6 +219,8 @@ class Plain:
                 literal = isinstance(getattr(right, "operand", right), ast.Constant)
                 exponent = ast.literal_eval(right) if literal else self.value(right, local)
                 return _by_column(self._power, *each(left), exponent)
+            case ast.Attribute(value=ast.Name(id="next"), attr=state):
+                return local["next"][state]
             case ast.Attribute(value=matrix, attr="T"):
                 return self.value(matrix, local).T
             case ast.BinOp(op=ast.MatMult(), left=left, right=right):
@@ -233,6 +288,13 @@ class Plain:
             b = b.detach()
         return self._inexact((a.detach() if b == 0 else a) ** b)
 
+    def _dropout(self, value: Any, rate: Tensor, *integers: int) -> Any:
+        """A row's column is one more integer."""
+        if isinstance(value, list):
+            return [self._dropout(own, rate, *integers, at) for at, own in enumerate(value)]
+        kept = self._inexact(as_float(value) / (1 - rate))
+        return torch.where(self.uniform(*integers) >= rate, kept, 0.0)
+
     def _reduced(self, how: str, terms: Sequence[Any]) -> Any:
         if how == "mean":  # differs: torch gives NaN for no terms
             return self._inexact(as_float(self._reduced("sum", terms)) / max(len(terms), 1))
@@ -270,6 +332,8 @@ class Plain:
 
         functions: dict[str, Callable[..., Any]] = {
             "dot": lambda a, b: self._reduced("sum", _by_column(operator.mul, a, b)),
+            "uniform": lambda *integers: self.uniform(*integers).double(),
+            "dropout": self._dropout,
             "given": lambda value: value is not None,
             "len": len,
             "product": lambda sizes: reduce(operator.mul, sizes, 1),

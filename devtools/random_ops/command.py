@@ -14,7 +14,7 @@ from jagforge.compile import sanitizers
 from jagforge.testing.settings import ENVIRONMENT
 
 from .. import IMPORT_ROOTS
-from .draw import file_text, op_name
+from .draw import file_text, has_state, op_name
 from .outcome import INTERPRETER, MARK, Outcome, summary
 from .products import FIRST_SEED
 
@@ -79,12 +79,14 @@ def run(arguments: list[str]) -> int:
     parser.add_argument("--ops", type=int, default=2000, help="how many; each has its own seed")
     parser.add_argument("--seed", type=int, default=0, help="the first seed")
     parser.add_argument("--products", action="store_true", help="only attention and matmuls")
+    parser.add_argument("--state", action="store_true", help="of those, the ones with state")
     parser.add_argument("--on", nargs="+", choices=_BATCH, default=[*_BATCH], help="back ends")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--optimized", action="store_true", help="build as users do, unsanitized")
     parser.add_argument("--refusals", action="store_true", help="show the ops that are refused")
     options = parser.parse_args(arguments)
     seeds = _seeds(options.seed, options.ops, options.products)
+    seeds = [seed for seed in seeds if has_state(seed) or not options.state]
 
     def try_and_report(backend: str, first: int) -> list[Outcome]:
         batch = seeds[first : first + _BATCH[backend]]

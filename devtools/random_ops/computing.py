@@ -92,7 +92,7 @@ def _write(step: StepDraft, stated: list[Loop]) -> None:
     family, width, value = _value(step, ["float"] * 5 + ["int", "bool"])
     order = op.random.sample(stated, len(stated)) if op.chance(0.15) else stated
     shape = tuple(loop.bound for loop in order)
-    if any("range" in loop for loop in step.entry["for"]):  # a temporary would have no known size
+    if not step.has_known_size:
         name = op.result(family, shape + width, step.when)
     elif family == "float" and not width and op.chance(0.1):
         name = op.result(family, (*shape, op.width()), step.when)

@@ -26,6 +26,7 @@ _DTYPES: dict[str, list[Any]] = {
     "numeric": ["numeric"],
 }
 _SCALAR_TYPES = {"int": ("SymInt", "int"), "float": ("float",), "bool": ("bool",)}
+PROBABILITY: Entry = {"type": "float", "doc": "A probability."}
 _DEFAULTS: dict[str, Any] = {"int": 2, "float": 0.5, "bool": True}
 
 # C++, Python or the generated code may have a use for these.
@@ -73,6 +74,7 @@ class Chooser:
 class Draft(Chooser):
     def __init__(self, seed: int) -> None:
         super().__init__(seed)
+        self.has_state = seed % 4 == 3
         self.derived = self.chance(0.5)
         self.args: dict[str, Entry] = {}
         self.returns: dict[str, Entry] = {}
@@ -166,6 +168,11 @@ class Draft(Chooser):
         if self.chance(0.3):
             entry["default"] = None if optional else _DEFAULTS[kind]
         return self.shared(entry, {"int": "n", "float": "scale", "bool": "flag"}[kind])
+
+    def probability(self) -> str:
+        if self.chance(0.3):
+            return self.pick(["0.25", "0.5", "0.0"])
+        return self.shared(dict(PROBABILITY), "rate")
 
     def integers(self, count: str, optional: bool = False, on_host: bool = False) -> str:
         kind = "Tensor" if on_host else self.pick(["SymInt[]", "int[]"])

@@ -7,11 +7,12 @@ from dataclasses import replace
 
 import yaml
 
-from . import computing, moving, reads
+from . import computing, moving, reads, scans, updates
 from .draft import SIZES, WIDTHS, Draft, Entry, words
 from .expressions import expression
 from .place import Place
 from .products import FIRST_SEED, draw_product
+from .products.draft import ProductDraft
 from .steps import StepDraft
 
 _STEPS: dict[Callable[[Draft], None], int] = {
@@ -36,6 +37,11 @@ def op_name(seed: int) -> str:
     return f"random_{seed}"
 
 
+def has_state(seed: int) -> bool:
+    """Whether its op may have random numbers, scans, distinct values or updates."""
+    return (ProductDraft if seed >= FIRST_SEED else Draft)(seed).has_state
+
+
 def file_text(seed: int) -> str:
     file = {"format": 1, "namespace": op_name(seed), "ops": draw_ops(seed)}
     return yaml.safe_dump(file, sort_keys=False, default_flow_style=None, width=1 << 20)
@@ -46,19 +52,26 @@ def draw_ops(seed: int) -> dict[str, Entry]:
     if seed >= FIRST_SEED:
         return {op_name(seed): draw_product(seed)}
     op = Draft(seed)
-    for _ in range(op.pick([1, 1, 1, 1, 2, 2, 2, 3])):
+    updating = op.has_state and op.chance(0.35)
+    op.derived &= not updating
+    for _ in range(op.pick([1, 1, 1, 1, 2, 2, 2, 3]) - updating):
         (_call if op.chance(0.07) else _add_step)(op)
+    if updating:
+        updates.update(op)
+        if op.chance(0.3):  # which may read the new values
+            op.pick([updates.update, computing.rows])(op)
     entry = _entry(op)
     floating = {data.name for data in op.data if data.family not in ("int", "index", "bool")}
     if op.derived and floating & {*op.args} and floating & {*op.returns}:
         entry["backward"] = "derived"
     plain = (not {"when", "each", "like"} & {*result} for result in op.returns.values())
-    entry |= {"returns_list": True} if all(plain) and op.chance(0.2) else {}
+    entry |= {"returns_list": True} if op.returns and all(plain) and op.chance(0.2) else {}
     return op.callees | {op_name(seed): entry}
 
 
 def _add_step(op: Draft) -> None:
-    op.random.choices([*_STEPS], [*_STEPS.values()])[0](op)
+    steps = _STEPS | ({scans.scan: 40} if op.has_state else {})
+    op.random.choices([*steps], [*steps.values()])[0](op)
 
 
 def _call(op: Draft) -> None:
@@ -90,7 +103,7 @@ def _entry(op: Draft) -> Entry:
     _declare_sizes(op, words([op.args, op.returns, op.steps, require]))
     args = dict(sorted(op.args.items(), key=lambda item: "default" in item[1]))
     entry: Entry = {"args": args, "returns": op.returns, "steps": op.steps}
-    return entry | ({"require": require} if require else {})
+    return {key: value for key, value in (entry | {"require": require}).items() if value}
 
 
 def _return_temporaries(op: Draft) -> None:

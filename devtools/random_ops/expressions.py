@@ -53,6 +53,8 @@ def expression(place: Place, kind: str, depth: int) -> str:
 
 def _compound(place: Place, kind: str, depth: int) -> str:
     op = place.op
+    if op.has_state and place.kernel and op.chance(0.12):
+        return _drawn(place, kind, depth)
     nested = 0.4 if len(place.loops) < 3 else 0.15
     if place.reduces and kind != "bool" and (kind == "int" or not place.exact):
         if op.chance(nested / (3 if kind == "int" else 1)):
@@ -63,6 +65,19 @@ def _compound(place: Place, kind: str, depth: int) -> str:
         return _fold(place, kind)
     anywhere, in_kernels = _FORMS.get(kind, _FORMS["float"])
     return _filled(place, kind, depth, in_kernels if place.kernel and op.chance(0.25) else anywhere)
+
+
+def _drawn(place: Place, kind: str, depth: int) -> str:
+    op = place.op
+    integers = [loop.name for loop in place.loops if op.chance(0.8)]
+    integers += [_leaf(place.exactly(), "int") for _ in range(op.chance(0.3))]
+    number = f"uniform({', '.join(integers)})"
+    if kind in ("int", "bool"):
+        return f"int({number} * 5)" if kind == "int" else f"({number} < {op.probability()})"
+    value = expression(place, kind, depth - 1)
+    if op.chance(0.25):
+        return f"({value} * {number})"
+    return f"dropout({', '.join([value, op.probability(), *integers])})"
 
 
 def _filled(place: Place, kind: str, depth: int, forms: str) -> str:
@@ -81,6 +96,9 @@ def _filled(place: Place, kind: str, depth: int, forms: str) -> str:
 
 def _leaf(place: Place, kind: str) -> str:
     op = place.op
+    states = [name for name, its_kind in place.states if its_kind == kind]
+    if states and (kind == "int" or not place.exact) and op.chance(0.5):
+        return op.pick(states)
     if kind.startswith("row"):
         return reads.row(place, kind.removeprefix("row "))
     own = [name for name, its_kind in place.values if its_kind == kind]

@@ -17,6 +17,7 @@ from jagforge.backend import render
 from jagforge.compile import recipes, sanitizers
 from jagforge.compile.cache import write_files
 from jagforge.ir.graph import Op, Spec
+from jagforge.testing.updates import final_values
 
 from .graphs import audited
 
@@ -38,10 +39,15 @@ Run = Callable[[Op, dict[str, Any]], list[Any]]
 
 
 def _kernel(run: Run, op: Op, *values: Any) -> Any:
-    results = run(op, dict(zip((arg.name for arg in op.args), values, strict=False)))
+    arguments = dict(zip((arg.name for arg in op.args), values, strict=False))
+    outcomes = run(op, arguments)
+    results = outcomes[: len(op.results)]
+    for mutable, value in zip(final_values(op, arguments), outcomes[len(results) :], strict=True):
+        if mutable is not None:
+            mutable.copy_(value)
     if op.returns_list:
         return [result for result in results if result is not None]
-    return tuple(results) if results[1:] else results[0]
+    return tuple(results) if results[1:] else next(iter(results), None)
 
 
 def interpreted(spec: Spec, folder: Path, run: Run = audited) -> ModuleType:

@@ -13,6 +13,7 @@ class Loop:
     name: str
     bound: str  # a size that the variable is below
     span: tuple[str, str] | None = None  # the ends of its range, if that is a segment
+    keys: str = ""  # if it runs over distinct values: the size of their vector
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Place:
     op: Draft
     loops: tuple[Loop, ...] = ()
     values: tuple[tuple[str, str], ...] = ()  # further names, with their kinds
+    states: tuple[tuple[str, str], ...] = ()  # likewise, of a scan; its floats are not exact
     known: frozenset[str] = frozenset()  # the conditions that hold here
     kernel: bool = True
     reduces: bool = False  # it may have generators
@@ -38,7 +40,8 @@ class Place:
 
     @property
     def variables(self) -> frozenset[str]:
-        return frozenset([*(loop.name for loop in self.loops), *(name for name, _ in self.values)])
+        named = (name for name, _ in (*self.values, *self.states))
+        return frozenset([*(loop.name for loop in self.loops), *named])
 
     def loop(self, bound: str, span: tuple[str, str] | None = None) -> Loop:
         """A new variable. Those that are not in sight of each other often have one name."""
@@ -59,7 +62,7 @@ class Place:
         """Makes it a `let`, often with its innermost variable as a parameter."""
         used = words(text)
         indirect = frozenset().union(*(let.needs for let in self.lets if let.name in used))
-        free = [loop for loop in self.loops if loop.name in used - indirect]
+        free = [loop for loop in self.loops if loop.name in used - indirect and not loop.keys]
         passed = free[-1] if parameter and free and self.op.chance(0.6) else None
         needs = self.variables & (used | indirect) - {passed and passed.name}
         name = self.op.name("f")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from .place import Loop, Place
 
 _HOLDS = ("offsets within", "offsets within", "lengths within", "lengths summing to")
@@ -25,6 +27,18 @@ def segment(place: Place, outer: Loop, number: str) -> tuple[Loop, str]:
     return place.loop(table.holds.split()[-1], span), f"segment({table.name}, {number})"
 
 
+def distinct(place: Place) -> tuple[Loop, str]:
+    op = place.op
+    count = op.size()
+    bound = op.size(count)
+    ids = op.tensor("index", (count,), f"index below {bound}")
+    return replace(place.loop(bound), keys=count), f"distinct({ids.name})"
+
+
+def occurrences(place: Place, value: Loop) -> tuple[Loop, str]:
+    return place.loop(value.keys), f"occurrences({value.name})"
+
+
 def _number(place: Place, outer: Loop, count: str) -> str:
     ids = place.op.tensor("index", (outer.bound,), f"index below {count}")
     return place.op.pick([f"{ids.name}[{outer.name}]"] * 3 + [f"{outer.name} % {count}", "0"])
@@ -32,6 +46,10 @@ def _number(place: Place, outer: Loop, count: str) -> str:
 
 def draw(place: Place) -> tuple[Loop, str]:
     op, roll = place.op, place.op.random.random()
+    if (values := [loop for loop in place.loops if loop.keys]) and op.chance(0.6):
+        return occurrences(place, op.pick(values))
+    if op.has_state and op.chance(0.15):
+        return distinct(place)
     outers = [loop for loop in place.loops if op.can_declare((loop.bound,))]
     if roll < 0.2 or not outers:
         size = op.pick([op.extent(), op.extent(), op.width()])

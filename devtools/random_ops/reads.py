@@ -115,6 +115,11 @@ def row(place: Place, width: str) -> str:
     return of_data(place, data, len(data.shape) - 1, "0.25")
 
 
+def plain_row(place: Place, width: str) -> str:
+    """Of a required argument, so that it is a row in every call."""
+    return of_data(place, place.op.tensor("float", (*_sizes(place, 1), width)), 1, "")
+
+
 def _of_table(place: Place) -> str:
     op, (size,) = place.op, _sizes(place, 1)
     if op.chance(0.4):

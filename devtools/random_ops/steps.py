@@ -21,6 +21,12 @@ class StepDraft:
             op.totals = totals
             self.place = self.place.knowing(self.when)
 
+    @property
+    def has_known_size(self) -> bool:
+        """Whether a temporary can take a value from each iteration."""
+        unknown = ("range", "distinct", "occurrences")
+        return not any(word in loop for loop in self.entry["for"] for word in unknown)
+
     def host(self, kind: str) -> str:
         return expression(Place(self.op, kernel=False), kind, self.op.pick([0, 0, 1]))
 

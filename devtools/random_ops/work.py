@@ -111,7 +111,7 @@ def _calls(op: Op, sizes: Mapping[str, int], seed: int) -> Iterator[tuple[Draw, 
     """With even bags. The seed decides the flags, and which optional arguments are given."""
     random = Random(seed)
     flags = {arg.name: random.random() < 0.7 for arg in op.args if arg.kind is Kind.BOOL}
-    absent = {arg.name for arg in op.args if arg.optional and random.random() < 0.2}
+    absent = {arg.name for arg in op.stated_args if arg.optional and random.random() < 0.2}
     for _ in range(_DRAWS):
         draw = Draw(op, Random(random.random()), _SMALL, flags | widest_floats(op), typical=True)
         draw.absent = absent

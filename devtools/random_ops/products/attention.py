@@ -180,13 +180,15 @@ def attention(op: ProductDraft) -> None:
     clauses = pairs.clauses(score)
     weight, mass, top = _softmax(op, score, clauses)
     queries, head = pairs.queries, pairs.head
+    integers = (queries.var, *head.index, "j")
+    share, kept = (op.dropped(own, *integers) for own in (f"{weight} / {mass}", score))
     for _ in range(op.pick([1, 1, 1, 1, 2])):
         width = op.pick(["D", "E", "E"])
         value = op.row("v", pairs.keys, pairs.key_head, width)
         second = f"sum({pairs.number()} * {value} {pairs.clauses(score)})"
         rows = [
-            *[f"sum({score} * {value} {clauses})"] * 3,
-            *[f"sum({weight} / {mass} * {value} {clauses})"] * 3,
+            *[f"sum({kept} * {value} {clauses})"] * 3,
+            *[f"sum({share} * {value} {clauses})"] * 3,
             f"sum({weight} * {value} {clauses}) / max({mass}, 0.5)",
             f"sum({value} * {score} / 4.0 {clauses}) + {second}",
             f"sum(({score} if {pairs.exact_test()} else 0.0) * {value} {clauses})",

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ..draft import Chooser, Entry, Shape, words
+from ..draft import PROBABILITY, Chooser, Entry, Shape, words
 from ..expressions import FLOAT_FORMS
 
 ROWS, WIDTHS = ("N", "M"), ("D", "E", "F")
@@ -49,6 +49,7 @@ class ProductDraft(Chooser):
         self.lets: dict[str, str] = {}
         self.writes: dict[str, str] = {}
         self.sink = "write"
+        self.has_state = seed % 8 == 4
         self._dtype = self.pick(_DTYPES)
 
     def argument(self, stem: str, entry: Entry, reuse: float = 0) -> str:
@@ -74,6 +75,12 @@ class ProductDraft(Chooser):
     def window(self) -> str:
         self.args["W"] = {"type": "int", "holds": "at least 0"}
         return "W"
+
+    def dropped(self, value: str, *integers: str) -> str:
+        if not self.has_state:
+            return value
+        self.args["rate"] = dict(PROBABILITY)
+        return f"dropout({', '.join([value, 'rate', *integers])})"
 
     def named(self, stem: str, text: str, parameter: str = "") -> str:
         name = f"{stem}{len(self.lets)}" + (f"({parameter})" if parameter else "")

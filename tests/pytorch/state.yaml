@@ -49,4 +49,4 @@ ops:
     steps:
       - map:
           for: [r in distinct(keys), i in occurrences(r)]
-          add: {"rank[i]": position(r), "value[i]": r, "place[i]": position(i)}
+          write: {"rank[i]": position(r), "value[i]": r, "place[i]": position(i)}

@@ -50,7 +50,7 @@ def test_the_trials(own, op):
 def test_distinct_values_come_ascending_and_their_positions_in_order(own, threads, dtype, size):
     limits = torch.iinfo(dtype)
     wide = torch.cat([t(limits.min, limits.max), torch.randint(limits.min, limits.max, (size,))])
-    for count, choices in enumerate((wide, wide & ~255, wide % 5, wide[1:2]), 1):
+    for count, choices in enumerate((wide, wide & ~15, wide % 5, wide[1:2]), 1):
         threads(count)
         keys = choices[torch.randint(len(choices), (size,))]
         rank, value, place = OnDevice(own).groups(keys.to(dtype))

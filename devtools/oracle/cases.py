@@ -138,7 +138,7 @@ def random_case(seed: int) -> Case:
     has_state = seed % 5 == 4
     form = random.choice(STATE_FORMS if has_state else [*FORMS, "numbers", "rows", "rows"])
     rows, temporary = "rows" in form, None
-    if form != "segment_reduce" and random.random() < 0.4:
+    if form != "segment_reduce" and not has_state and random.random() < 0.4:
         temporary = expressions.random_expression(random, ("{x}", "{y}"), rows, 2)
 
     def expression() -> str:

@@ -148,7 +148,11 @@ def _read(step: StepReader) -> None:
     final = Function.of((), **lasts.values(after))
     step.scope = outer
     stores = (*writes.stores(compute), *lasts.stores(final))
-    step.add(Recurrence((Require(over, compute.checks), *stores), over, states, step.entry.flag("reverse")))
+    step.add(
+        Recurrence(
+            (Require(over, compute.checks), *stores), over, states, step.entry.flag("reverse")
+        )
+    )
 
 
 PATTERNS = {"scan": Pattern(_read, ("state", "next", "write", "last", "reverse"))}

@@ -143,7 +143,7 @@ def random_case(seed: int) -> Case:
 
     def expression() -> str:
         inputs = ("{x}", "{y}", "{z}")
-        leaves = ("{t}", "{t}", *inputs) if temporary else inputs
+        leaves: tuple[str, ...] = ("{t}", "{t}", *inputs) if temporary else inputs
         if has_state:
             leaves = (*_of_state(form), "dropout({y}, 0.5, i)", "({x} * uniform(i))", *leaves)
         term = expressions.random_expression(random, leaves, rows)

@@ -8,10 +8,24 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+import jagforge
+
 
 def _bags(offsets: Tensor, longest: int | None = None) -> list[slice]:
     ends = pairwise(offsets.tolist())
     return [slice(a, b if longest is None else min(b, a + longest)) for a, b in ends]
+
+
+def _dropped(
+    weights: Tensor, p: float, key: Tensor | None, bag: slice, keys: slice, *first: int
+) -> Tensor:
+    """Each weight draws by its head, its query's row and its key's row."""
+    if p == 0:
+        return weights
+    assert key is not None
+    ranges = ((0, len(weights)), (bag.start, bag.stop), (keys.start, keys.stop))
+    places = torch.meshgrid(*(torch.arange(*r, device=key.device) for r in ranges), indexing="ij")
+    return weights.where(jagforge.uniform(key, *first, *places) >= p, 0) / (1 - p or 1)
 
 
 def jagged_attention(
@@ -24,6 +38,8 @@ def jagged_attention(
     window: int | None = None,
     bias: Tensor | None = None,
     scale: float | None = None,
+    dropout_p: float = 0.0,
+    key_: Tensor | None = None,
 ) -> Tensor:
     out = q.new_zeros(*q.shape[:2], v.size(2))
     k, v = (rows.repeat_interleave(q.size(1) // max(k.size(1), 1), dim=1) for rows in (k, v))
@@ -40,6 +56,7 @@ def jagged_attention(
         if window is not None:
             hidden |= distance.abs() > window
         weights = scores.masked_fill(hidden, -torch.inf).softmax(-1).masked_fill(hidden, 0)
+        weights = _dropped(weights, dropout_p, key_, bag, keys, 0)  # 0 numbers the `call`
         out[bag] = torch.einsum("hij,jhe->ihe", weights, v[keys])
     return out
 
@@ -66,12 +83,15 @@ def hstu_attention(
     num_targets: Tensor | None = None,
     max_attn_len: int = 0,
     contextual_seq_len: int = 0,
+    dropout_p: float = 0.0,
+    key_: Tensor | None = None,
 ) -> Tensor:
     out = torch.zeros_like(v)
     for b, bag in enumerate(_bags(offsets)):
         targets = 0 if num_targets is None else int(num_targets[b])
         seen = _hstu_mask(bag.stop - bag.start, targets, max_attn_len, contextual_seq_len)
         weights = F.silu(alpha * torch.einsum("ihd,jhd->hij", q[bag], k[bag])) / max_seq_len
+        weights = _dropped(weights, dropout_p, key_, bag, bag)
         out[bag] = torch.einsum("hij,jhe->ihe", weights.where(seen.to(q.device), 0), v[bag])
     return out
 

@@ -39,6 +39,10 @@ ops:
           Added to each scaled score: `bias[h, distance]` if `causal`, and otherwise
           `bias[h, P // 2 + distance]`. Distances past an end of the table use that end.
       scale: {type: "float?", default: null, doc: "Of the scores. By default, `1 / sqrt(D)`."}
+      dropout_p: &dropout
+        type: float
+        default: 0.0
+        doc: The probability that a weight is zeroed. The others are divided by `1 - dropout_p`.
     returns: &attended
       out: {like: q, shape: [N, H, E], view: [N, G, R, E]}
     require:
@@ -76,6 +80,7 @@ ops:
       window: {type: "int?", holds: at least 0}
       bias: {type: "Tensor?", like: q, shape: [H, P], view: [G, R, P]}
       scale: {type: "float?"}
+      dropout_p: {type: float}
     returns: *attended
     let:
       R: H // max(G, 1)
@@ -90,11 +95,12 @@ ops:
       score(j): factor * dot(q[i, g, r], k[j, g]) + (bias[g, r, column(j)] if given(bias) else 0.0)
       top: detach(max(score(j) for j in keys if seen(j)))
       mass: sum(exp(score(j) - top) for j in keys if seen(j))
+      weight(j): dropout(exp(score(j) - top) / mass, dropout_p, g * R + r, i, j)
     steps:
       - map:
           for: [b in B, i in bag, g in G, r in R]
           write:
-            out[i, g, r]: sum(exp(score(j) - top) / mass * v[j, g] for j in keys if seen(j))
+            out[i, g, r]: sum(weight(j) * v[j, g] for j in keys if seen(j))
 
   hstu_attention:
     doc: >-
@@ -128,6 +134,7 @@ ops:
         holds: at least 0
         default: 0
         doc: How many rows at the start of each bag are its context.
+      dropout_p: *dropout
     returns:
       out: {like: v}
     let:
@@ -138,7 +145,7 @@ ops:
       before(j): place(j) < place(i) and (max_attn_len == 0 or place(i) - place(j) <= max_attn_len)
       from_context(j): contextual_seq_len > 0 and place(i) == 0 and place(j) < target_place
       seen(j): j == i or before(j) or from_context(j)
-      weight(j): silu(alpha * dot(q[i, h], k[j, h])) / max_seq_len
+      weight(j): dropout(silu(alpha * dot(q[i, h], k[j, h])) / max_seq_len, dropout_p, h, i, j)
     steps:
       - map:
           for: [b in B, i in bag, h in H]

@@ -23,7 +23,9 @@ from . import (
     products,
     row_workloads,
     rows,
+    state_workloads,
     suites,
+    updates,
 )
 from .gpu import measures, tables
 from .gpu.goal import Goal
@@ -38,6 +40,9 @@ TABLES = {
     "products": "attention and matmuls by bag, forward and train, with memory",
     "product-shapes": "some of those at other widths and skews, in bfloat16, with grouped heads",
     "plain-products": "six other products, each written the plain way",
+    "state": "dropout and recurrences, forward and train",
+    "state-shapes": "those at other widths and skews, in bfloat16, and at ten times the size",
+    "updates": "updates in place, with hot rows and a table of 100 million",
     "moves": "the ops that sort, join, regroup and select, forward and train",
     "memory": "the peak memory of a train step of the ops that compute on rows",
     "budgets": "generating, compiling and importing",
@@ -54,7 +59,7 @@ TABLES = {
 RESERVE = 3 << 30
 OF_MEMORY = ("scratch", "memory")
 
-Named = TypeVar("Named", Workload, RowWorkload, ProductWorkload, Goal)
+Named = TypeVar("Named", Workload, RowWorkload, ProductWorkload, Goal, updates.Update)
 
 
 def _table(name: str, options: argparse.Namespace) -> str:
@@ -74,6 +79,11 @@ def _table(name: str, options: argparse.Namespace) -> str:
             return products.product_table(only(product_workloads.SHAPES), both, seconds / 4)
         case "plain-products":
             return products.product_table(only(product_workloads.PLAIN), both, seconds / 4)
+        case "state" | "state-shapes":
+            listed = state_workloads.STATE if name == "state" else state_workloads.STATE_SHAPES
+            return products.product_table(only(listed), both, seconds / 4, memory=False)
+        case "updates":
+            return updates.update_table(only(updates.UPDATES), both, seconds / 4)
         case "moves":
             return rows.speed_table(only(move_workloads.MOVES), both, seconds / 12)
         case "memory":
@@ -113,7 +123,7 @@ def main() -> None:
     parser.add_argument(
         "--threads",
         type=int,
-        help="default: 2; for rows, moves, products and their shapes, 1 and 2",
+        help="default: 2; for rows, moves, products, state, their shapes and updates, 1 and 2",
     )
     parser.add_argument("--cold", action="store_true", help="leave glibc's allocator as it is")
     parser.add_argument(

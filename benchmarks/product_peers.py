@@ -137,7 +137,14 @@ def _queries_and_keys(
 
 
 def causal_sdpa(
-    q: Tensor, k: Tensor, v: Tensor, offsets: Tensor, key_offsets: Tensor | None, causal: bool
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    offsets: Tensor,
+    key_offsets: Tensor | None,
+    causal: bool,
+    *,
+    dropout_p: float = 0.0,
 ) -> Tensor:
     """With three dimensions and not four, SDPA would not take its flash path."""
     assert causal
@@ -147,6 +154,7 @@ def causal_sdpa(
         attended = F.scaled_dot_product_attention(
             *(queries.unsqueeze(0), keys.unsqueeze(0), values.unsqueeze(0)),
             attn_mask=_future(rows, columns, q.dtype) if 1 < rows < columns else None,
+            dropout_p=dropout_p,
             is_causal=rows == columns,
             enable_gqa=q.size(1) != k.size(1),
         )
@@ -193,7 +201,7 @@ def transposed_mm_by_bag(x: Tensor, y: Tensor, offsets: Tensor, longest: int) ->
     return torch.stack([left.T.mm(right) for left, right in _bags(offsets, x, y)])
 
 
-def _padded(offsets: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
+def padded(offsets: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
     """The place of each row in a padded batch, and then each tensor as such a batch."""
     lengths = offsets.diff()
     present = torch.arange(int(lengths.max())) < lengths[:, None]
@@ -203,15 +211,15 @@ def _padded(offsets: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
 
 
 def padded_baddbmm(values: Tensor, offsets: Tensor, matrices: Tensor, bias: Tensor) -> Tensor:
-    places, dense = _padded(offsets, values)
+    places, dense = padded(offsets, values)
     return torch.baddbmm(bias.unsqueeze(1), dense, matrices).flatten(0, 1).index_select(0, places)
 
 
 def padded_bmm(values: Tensor, offsets: Tensor, matrices: Tensor, longest: int) -> Tensor:
-    places, dense = _padded(offsets, values)
+    places, dense = padded(offsets, values)
     return dense.bmm(matrices).flatten(0, 1).index_select(0, places)
 
 
 def padded_transposed_bmm(x: Tensor, y: Tensor, offsets: Tensor, longest: int) -> Tensor:
-    _, left, right = _padded(offsets, x, y)
+    _, left, right = padded(offsets, x, y)
     return left.mT.bmm(right)

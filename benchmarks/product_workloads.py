@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from . import plain_products as plain
 from . import product_peers as peers
-from .row_workloads import Function, fbgemm
+from .row_workloads import Function, eager, fbgemm
 from .workloads import log_normal
 
 
@@ -41,12 +41,17 @@ class Batch:
 
 @dataclass(frozen=True)
 class Product:
-    """An op, with its peers. They all take the same arguments."""
+    """An op, with its peers. They all take the same arguments.
+
+    Results are compared with each peer's, unless there is a `judge`. That is for peers that draw
+    random numbers of their own, or take their rows in another order.
+    """
 
     op: str
     arguments: Callable[[Batch], tuple[Any, ...]]
     peers: Mapping[str, Function]
     file: str = "ops.yaml"
+    judge: Function | None = None
 
 
 @dataclass(frozen=True)
@@ -72,6 +77,10 @@ def _with_scale(batch: Batch) -> tuple[Any, ...]:
 
 def _causal(batch: Batch) -> tuple[Any, ...]:
     return *_sequences(batch), None, True
+
+
+def _with_dropout(batch: Batch) -> tuple[Any, ...]:
+    return *_causal(batch), None, None, None, 0.1, torch.tensor([2026])
 
 
 def _against_a_cache(queries: int, batch: Batch) -> tuple[Any, ...]:
@@ -116,6 +125,12 @@ SILU = Product(
 )
 SOFTMAX = Product("jagged_attention", _causal, _SDPA | _whole_and_in_blocks(peers.causal_softmax))
 GROUPED = replace(SOFTMAX, peers=_SDPA)
+DROPOUT = Product(
+    "jagged_attention",
+    _with_dropout,
+    {"SDPA for each bag": lambda *given: peers.causal_sdpa(*given[:6], dropout_p=given[9])},
+    judge=eager("jagged_attention", "ops/products.py"),
+)
 HSTU = Product("hstu_attention", _with_window, {"blocks": peers.hstu_blocks})
 BIASED = Product(
     "biased_attention",
@@ -164,6 +179,8 @@ PRODUCTS = [
     ProductWorkload("softmax/short", SOFTMAX, _SHORT, 1.7, 1.7),
     ProductWorkload("softmax/long", SOFTMAX, _LONG, 1.3, 1.3),
     ProductWorkload("softmax/wide", SOFTMAX, _WIDE, 1.3, 1.3),
+    ProductWorkload("dropout/short", DROPOUT, _SHORT, 3, 2),
+    ProductWorkload("dropout/long", DROPOUT, _LONG, 3, 2),
     ProductWorkload("hstu/window", HSTU, Batch(4, 2048, 2048), 2, 2),
     ProductWorkload("bias/distance and time", BIASED, Batch(32, 1, 512), 2, 2),
     ProductWorkload("cache/1 query", _cached(1), _CACHE, 2.4),

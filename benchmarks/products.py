@@ -1,4 +1,4 @@
-"""The tables of attention and of matmuls by bag. Each ratio is to the best peer.
+"""The tables of attention, of matmuls by bag and of recurrences. Each ratio is to the best peer.
 
 Each op is built by itself, so a few rows can be timed without building all the shipped ops:
 
@@ -29,13 +29,14 @@ from .cpu import peak_memory
 from .product_workloads import PLAIN, PRODUCTS, SHAPES, ProductWorkload
 from .row_workloads import Function
 from .rows import OURS, Calls, agree, call_of
+from .state_workloads import STATE, STATE_SHAPES
 
-WORKLOADS = {workload.name: workload for workload in (*PRODUCTS, *SHAPES, *PLAIN)}
+WORKLOADS = {one.name: one for one in (*PRODUCTS, *SHAPES, *PLAIN, *STATE, *STATE_SHAPES)}
 MIB = 1 << 20
 
 
 @cache
-def _built(file: str, op: str) -> Function:
+def built(file: str, op: str) -> Function:
     """In a namespace of its own, and for this processor only."""
     spec = replace(only(read_spec(ROOT / file), [op]), namespace=f"timed_{op}")
     import_package(cached_package(spec, any_processor=False))
@@ -54,7 +55,7 @@ def _is_float(value: Any) -> bool:
 
 def _calls(workload: ProductWorkload, arguments: Sequence[Any], train: bool) -> Calls:
     product = workload.product
-    functions = {OURS: _built(product.file, product.op), **product.peers}
+    functions = {OURS: built(product.file, product.op), **product.peers}
     return {who: call_of(function, arguments, train) for who, function in functions.items()}
 
 
@@ -63,7 +64,8 @@ def compare(workload: ProductWorkload, train: bool) -> None:
     arguments = _arguments(workload)
     found = [*filter(_is_float, _calls(workload, arguments, train)[OURS]())]
     widened = [x.float() if _is_float(x) else x for x in arguments]
-    for who, function in workload.product.peers.items():
+    judge = workload.product.judge
+    for who, function in ({"its judge": judge} if judge else workload.product.peers).items():
         expected = [*filter(_is_float, call_of(function, widened, train)())]
         agree(f"{workload.name}: {OURS} and {who}", found, expected)
 
@@ -131,7 +133,7 @@ def main() -> None:
     if not chosen:
         parser.error(f"no row has such a name; choose from {', '.join(WORKLOADS)}")
     for workload in chosen:
-        _built(workload.product.file, workload.product.op)
+        built(workload.product.file, workload.product.op)
     if not options.build:
         warm_allocator(512 * MIB)
         print(product_table(chosen, [options.threads], options.seconds, options.memory))

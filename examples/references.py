@@ -1,7 +1,11 @@
 """The example ops in plain PyTorch."""
 
+from itertools import pairwise
+
 import torch
 from torch import Tensor
+
+import jagforge
 
 
 def _bag_of_each(lengths: Tensor) -> Tensor:
@@ -101,3 +105,42 @@ def add_timed_embeddings(
     ages = minutes.double().sqrt().long().clamp(max=len(by_age) - 1)
     places = places.clamp(max=len(by_position) - 1)
     return values + by_position.index_select(0, places) + by_age.index_select(0, ages)
+
+
+def gated_norm(
+    x: Tensor, u: Tensor, weight: Tensor, bias: Tensor, p: float, key_: Tensor | None = None
+) -> Tensor:
+    gated = u * layer_norm(x, weight, bias)
+    if p == 0:
+        return gated
+    assert key_ is not None
+    rows, columns = (torch.arange(size, device=x.device) for size in x.shape)
+    return gated.where(jagforge.uniform(key_, rows[:, None], columns) >= p, 0) / (1 - p or 1)
+
+
+def gru(
+    x: Tensor,
+    offsets: Tensor,
+    weight_ih: Tensor,
+    weight_hh: Tensor,
+    bias_ih: Tensor,
+    bias_hh: Tensor,
+) -> tuple[Tensor, Tensor]:
+    width, finals = weight_hh.size(1), []
+    rows = [x.new_zeros(0, width)]
+    for start, stop in pairwise(offsets.tolist()):
+        h = x.new_zeros(1, width)
+        for row in x[start:stop] if width else x[:0]:
+            h = torch.gru_cell(row[None], h, weight_ih, weight_hh, bias_ih, bias_hh)
+            rows.append(h)
+        finals.append(h)
+    out = torch.cat(rows)
+    return torch.cat([out, x.new_zeros(len(x) - len(out), width)]), torch.cat([rows[0], *finals])
+
+
+def adagrad_step(table: Tensor, moment: Tensor, ids: Tensor, grads: Tensor, lr: float) -> None:
+    rows, groups = ids.unique(return_inverse=True)
+    sums = grads.new_zeros(len(rows), grads.size(1)).index_add_(0, groups, grads)
+    moments = moment[rows] + sums.square().sum(1) / max(grads.size(1), 1)
+    moment[rows] = moments.to(moment.dtype)
+    table[rows] -= lr * sums / (moments.sqrt()[:, None] + 1e-8)

@@ -108,17 +108,17 @@ class _Sweep:
         own, column, inner = self.own, product.column, product.inner_column
         gradient = c.where(adjoint.needs, adjoint.value)
         left, entry = own.history.loads(product.left), own.history.loads(product.entry)
-        live, var = (
-            c.in_any_iteration(adjoint.live, column),
-            p.index(self.builder.unused("k_"), column.stop),
-        )
+        live = c.in_any_iteration(adjoint.live, column)
+        var = p.index(self.builder.unused("k_"), column.stop)
         back = {column.name: var, product.var.name: inner}
         term = p.mul(substitute(gradient, {column.name: var}), substitute(entry, back))
-        safe = tuple(filter(c.is_exact, live)) if entry.anchored else ()
-        self.send(left, Adjoint(p.reduce(p.SUM, term, var), live, safe), own.sink.over, inner)
+        # Where the product is left out, a NaN in one factor must not reach the other's gradient.
+        used = tuple(t for t in adjoint.live if not (t.column or implies(own.when, t)))
+        self.send(left, Adjoint(p.reduce(p.SUM, term, var), live, used), own.sink.over, inner)
         own.gradients.append(gradient)
         factor = substitute(left, {inner.name: product.var})
-        self.send(entry, Adjoint(p.mul(factor, gradient)), (*own.sink.over, product.var), column)
+        levels = (*own.sink.over, product.var)
+        self.send(entry, Adjoint(p.mul(factor, gradient), used, used), levels, column)
 
 
 class _Adjoint:

@@ -1,8 +1,8 @@
 """What a tile computes and holds: the nodes of a plan.
 
 Expressions refer to a node through `held`, so a node's inputs are the ones in its expressions, and
-equal nodes are computed once. In all of them a key is the variable `key_`, and the variable along a
-row is `width_`.
+equal nodes are computed once. In all of them a key is the variable `key__`, and the variable along
+a row is `width_`.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from ..ir.expr import Expr, Kind, Primitive, node, walk
 from ..ir.tensor import Tensor
 from ..ir.traverse import exprs_in
 
-KEY, WIDTH = "key_", "width_"
+KEY, WIDTH = "key__", "width_"  # `key_` is the argument for random numbers
 
 # Its value is a node. Its operands are the indices that it is read at, and then the other loop
 # variables that the node depends on.

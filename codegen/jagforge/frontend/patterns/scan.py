@@ -87,7 +87,8 @@ class _Scan:
 
     def types(self) -> _Types:
         """A state that starts as 0.0 may be a row. Where `h @ u` fails for a number, each width is
-        tried. If none will do, the mistake is that of the trial which has read furthest."""
+        tried, with as few rows as can be. If none will do, the mistake is that of the trial which
+        has read furthest."""
         pending = [
             tuple(
                 _Type(first.kind).holding(first, key.text, key)
@@ -95,7 +96,10 @@ class _Scan:
             )
         ]
         failures: list[tuple[tuple[int, int], Mistake]] = []
-        for types in pending:
+        tried = set[_Types]()
+        while pending and len(tried) < _MOST_TRIALS:
+            types = min(pending, key=lambda each: sum(bool(own.column) for own in each))
+            tried.add(types)
             found, scope = list[_Type](), self.scope(types, True)
             try:
                 for own, (key, body) in zip(types, self.nexts, strict=True):
@@ -107,7 +111,7 @@ class _Scan:
                 if tuple(found) == types:
                     return types
                 more = [tuple(found)]
-            pending += [own for own in more if own not in pending][: _MOST_TRIALS - len(pending)]
+            pending = [own for own in (*pending, *more) if own not in tried]
         raise max(failures, key=lambda failure: failure[0])[1]
 
     def _with_a_further_row(self, types: _Types) -> list[_Types]:

@@ -28,8 +28,8 @@ def leaf():
     return X.clone().requires_grad_()
 
 
-def new_key():
-    return torch.randint(0, 2**63 - 1, (1,))
+def new_key(device="cpu"):
+    return torch.randint(0, 2**63 - 1, (1,), device=device)
 
 
 def seeded(function):
@@ -148,3 +148,20 @@ def test_vmap_follows_its_randomness(own, is_batched):
 def test_the_function_does_not_show_the_key(own):
     assert [*inspect.signature(own.dropped).parameters] == ["x", "p"]
     assert "key_" not in own.dropped.__doc__
+
+
+@pytest.mark.gpu
+def test_a_replayed_graph_draws_anew(own):
+    x, graph = X.cuda(), torch.cuda.CUDAGraph()
+    own.dropped(x, 0.5)
+    with torch.cuda.graph(graph):
+        y = own.dropped(x, 0.5)
+
+    def replayed():
+        graph.replay()
+        return y.clone()
+
+    assert not torch.equal(replayed(), replayed())
+    assert same(seeded(replayed), seeded(replayed))
+    by_hand = seeded(lambda: own._ops.dropped(x, 0.5, new_key("cuda")))
+    assert same(seeded(lambda: own.dropped(x, 0.5)), by_hand)

@@ -250,7 +250,8 @@ def test_the_meta_device_gives_the_real_shapes(kernels, op):
 
     compared = 0
     for seed in range(20):
-        call, expected = sample(op, seed)
+        call, outcomes = sample(op, seed)
+        expected = outcomes[: len(op.results)]
         if op.name == "jagged_split":  # sizes that are drawn are seldom right
             call = call | {"sizes": [*map(len, expected[0])]}
         try:

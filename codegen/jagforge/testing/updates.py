@@ -19,6 +19,8 @@ def with_copies(op: Op, arguments: Arguments) -> Arguments:
     """The call with fresh mutable arguments. They are contiguous, but keep an odd offset."""
 
     def copy(tensor: Tensor) -> Tensor:
+        if tensor.layout is not torch.strided:
+            return tensor.clone()
         skip = tensor.storage_offset() % 16
         return tensor.new_empty(skip + tensor.numel())[skip:].view(tensor.shape).copy_(tensor)
 

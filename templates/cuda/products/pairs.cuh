@@ -106,6 +106,30 @@ struct Live {
     if (has_holes || keys < kKeys) JF_EACH(k, kOwn) pairs[k] = (*this)[k] ? pairs[k] : otherwise;
   }
 
+  // `number(query, key)` for each of this thread's pairs, live or not.
+  template <class Real, class Number>
+  JF_DEVICE Pairs<Real> numbers(Number number) const {
+    Pairs<Real> pairs;
+    for_pairs<Real>([&](int k) JF_LAMBDA {
+      pairs[k] = number(first_query + row_of(k), first_key + key_of(k));
+    });
+    return pairs;
+  }
+
+  // Bit `k` says whether dropout keeps pair `k`. Four draws at a time hide each other's latency,
+  // and more would take registers.
+  template <class Keeps>
+  JF_DEVICE unsigned kept(bool draws, Keeps keeps) const {
+    unsigned dropped = 0;
+    JF_ROLLED for (int first = 0; draws && first < kOwn; first += 4) {
+      const i64 key = first_key + key_of(first);
+      JF_EACH(k, 4) {
+        dropped |= unsigned(!keeps(first_query + row_of(k), key + k % 2)) << (first + k);
+      }
+    }
+    return ~dropped;
+  }
+
   // Calls `use(query, keys)` for the pairs that this thread has.
   template <class Use>
   JF_DEVICE void for_queries(Use use) {

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ....ir import primitives as p
-from ....ir.expr import Expr, Kind, substitute
+from ....ir.analysis import untested
+from ....ir.expr import SCALARS, Expr, Kind, substitute, walk
 from ....products import values as v
 from ....products.plan import Plan
 from ....products.terms import ONE, factors_of, is_uniform, real
@@ -83,6 +84,15 @@ def sweep_a_block(code: Code, plan: Plan, members: Sequence[v.Swept], number: Ex
         for own, (panel, factor) in terms.items():
             block.add_by_key(own, panel, factor)
         code.out.append(call(TILE, "pass", number, BLOCK))
+
+
+def _guarded_reads(root: Expr, axes: set[str]) -> list[Expr]:
+    """The largest parts that read a tensor, test that read, and are the same for all pairs. To move
+    them out, `prepare` would ask whether there are keys, which only each span can tell."""
+    users = (e for e in walk(root) if e is root or not e.reads.isdisjoint(axes))
+    parts = dict.fromkeys(part for user in users for part in user.operands)
+    same = (part for part in parts if part.reads.isdisjoint(axes) and part.kind in SCALARS)
+    return [part for part in same if part.anchored and not untested(part)]
 
 
 class _Block:
@@ -180,6 +190,9 @@ class _Block:
         root, query = tree.block(*map(code.here, panels)), code.variables[self.query.name]
         whole = tree.each(query, tree.each(_KEY, root))
         code.scope = code.scope.counting(whole)
+        for own in _guarded_reads(root, {query.name, KEY}):
+            value = lowering.value(own, code.scope, self.code.out)
+            code.scope.placed[own] = self.code.define("for_all", value)
         lowering.prepare(whole, code.scope, self.code.out, query)
 
         row, in_row = code.enter(self.query.name), Out()

@@ -12,6 +12,8 @@ from functools import cache
 from itertools import permutations
 
 from ....ir import primitives as p
+from ....ir.analysis import select
+from ....ir.draws import MASKED, UNIFORM
 from ....ir.expr import Expr, Kind, walk
 from ....products import values as v
 from ....products.plan import Plan, in_a_block
@@ -48,11 +50,30 @@ def uniform_parts(sweep: Sweep) -> list[Expr]:
     roots = [*vectors, *(tile for own in sweep.made for tile in own.tiles)]
 
     def varies(expr: Expr) -> bool:
-        return any(v.nodes_in(expr))
+        return v.KEY in expr.reads or any(v.nodes_in(expr))
 
-    users = (e for e in walk(*roots) if e.op is not v.HELD and varies(e))
-    parts = (*roots, *(operand for user in users for operand in user.operands))
-    return [part for part in dict.fromkeys(parts) if not varies(part)]
+    def operands(user: Expr) -> Sequence[Expr]:
+        return user.args[:1] if _is_dropout(user) else () if user.op is UNIFORM else user.operands
+
+    found = dict[Expr, None]()
+
+    @cache
+    def visit(expr: Expr) -> None:
+        if not varies(expr):
+            found[expr] = None
+        elif expr.op is not v.HELD:
+            for operand in operands(expr):
+                visit(operand)
+
+    for root in roots:
+        visit(root)
+    return [*found]
+
+
+def _is_dropout(expr: Expr) -> bool:
+    """Of pairs, by numbers that no node has."""
+    tested = expr.args[1:] if expr.op is MASKED else ()
+    return any(v.KEY in part.reads for part in tested) and not any(v.nodes_in(*tested))
 
 
 class Block:
@@ -75,7 +96,7 @@ class Block:
         self._running: set[v.Node] = set()
 
     def write(self, sweep: Sweep) -> None:
-        code, totals = self.code, self.totals
+        code, totals, self.key = self.code, self.totals, sweep.members[0].keys.key
         self.stages.name_numbers(code)
         for own in sweep.running:
             (terms,) = self._tiles([own.maximum.term])
@@ -131,6 +152,12 @@ class Block:
                 return visit(expr.value.value)
             if expr.op is v.HELD and isinstance(expr.value, v.OfPairs):
                 return self._of_node(expr)
+            if _is_dropout(expr):
+                kept = intrinsic("({0} >> {1} & 1)", self._kept(*expr.args[1:]), K, kind=Kind.BOOL)
+                return select(kept, visit(expr.args[0]), ZERO)
+            if expr.op is UNIFORM:
+                self._pairs[expr] = self._of_each("template numbers<real>", expr)
+                return number_at(self._pairs[expr], K)
             if optional := self._optional_term(expr):
                 self._pairs[expr] = self._sum(*optional)
                 return number_at(self._pairs[expr], K)
@@ -145,6 +172,22 @@ class Block:
             return tree.cheaper(expr.with_args((*operands, *expr.args[len(operands) :])))
 
         return visit(root)
+
+    def _kept(self, number: Expr, least: Expr) -> Expr:
+        """A bit for each pair, in one register. A call with no dropout draws nothing."""
+        if (test := p.test(p.GE, number, least)) not in self._pairs:
+            draws, drawn = number.args[:2] if number.op is p.IF else (p.TRUE, number)
+            keeps = p.test(p.GE, drawn, least)
+            self._pairs[test] = self._of_each("kept", keeps, self.code.value(draws))
+        return self._pairs[test]
+
+    def _of_each(self, method: str, value: Expr, *args: Expr) -> Expr:
+        """Of a value that can be computed for any query and key, live or not."""
+        name, variables = self.code.name("drawn"), (self.plan.query, self.key)
+        function = intrinsic(f"live.{method}")
+        with self.code.over(function, *args, variables=variables, result=name) as pair:
+            pair.gives(value)
+        return name
 
     def _optional_term(self, expr: Expr) -> tuple[Expr, Expr, Expr] | None:
         """The parts of `a + (b if test else 0.0)`, where the test is the same for all pairs."""

@@ -126,14 +126,19 @@ class Code(TileCode):
 
     @contextmanager
     def over(
-        self, function: Expr, *args: Expr, variables: tuple[Expr, ...], more: tuple[Expr, ...] = ()
+        self,
+        function: Expr,
+        *args: Expr,
+        variables: tuple[Expr, ...],
+        more: tuple[Expr, ...] = (),
+        result: Expr | None = None,
     ) -> Iterator[Code]:
         """For the body of a lambda that takes some of the plan's variables, and `more`."""
         inner = self.inner()
         counters = [("i64", inner.enter(var.name)) for var in variables]
         yield inner
         parameters = (*counters, *(("auto&&", own) for own in more))
-        self.out.append(Intrinsic(function, args, parameters, tuple(inner.out)))
+        self.out.append(Intrinsic(function, args, parameters, tuple(inner.out), result))
 
     @contextmanager
     def function(self, stem: str, *parameters: tuple[str, Expr]) -> Iterator[tuple[Expr, Code]]:

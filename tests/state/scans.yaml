@@ -4,7 +4,7 @@ namespace: scans
 ops:
   gated:
     args:
-      x: &rows {type: Tensor, dtype: floating, shape: [N, D]}
+      x: {type: Tensor, dtype: [float32, bfloat16], shape: [N, D]}
       w: {type: Tensor, like: x, shape: [D, D]}
       u: {type: Tensor, like: w}
       offsets: &bags {type: Tensor, dtype: int64, shape: [B + 1], holds: offsets within N}

@@ -28,6 +28,9 @@ INTERPRETED = (
     "bag_experts",
     "layer_norm",
     "add_timed_embeddings",
+    "gated_norm",
+    "gru",
+    "adagrad",
 )
 
 

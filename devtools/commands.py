@@ -4,17 +4,25 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import multiprocessing
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain
+from typing import IO, TYPE_CHECKING
 
 from . import GENERATED, IMPORT_ROOTS, OPS_PAGE, PACKAGE, ROOT, SOURCE, environment
+
+if TYPE_CHECKING:
+    from jagforge.generate import Changes
+    from jagforge.ir.graph import Spec
 
 ARCHITECTURE = "90"
 FURTHER_ARCHITECTURES = ("80", "100")  # checked only on the tiles and the covering ops
@@ -32,11 +40,24 @@ def _python(*arguments: str) -> int:
     return subprocess.call([sys.executable, *arguments], cwd=ROOT)
 
 
-def _generate() -> None:
-    from jagforge.generate import generate
+@cache
+def _spec() -> Spec:
+    from jagforge.check import read_spec
 
-    changed = generate(SOURCE, GENERATED, OPS_PAGE).paths
-    print(f"generated/ is up to date; {len(changed)} files changed", flush=True)
+    return read_spec(SOURCE)
+
+
+@cache
+def _changes() -> Changes:
+    from jagforge.generate import changes_for
+
+    return changes_for(_spec(), GENERATED, OPS_PAGE)
+
+
+def _generate() -> None:
+    changes = _changes()
+    changes.apply()
+    print(f"generated/ is up to date; {len(changes.paths)} files changed", flush=True)
 
 
 def _compile() -> None:
@@ -120,11 +141,8 @@ def _check_cuda() -> list[str]:
 
     if not toolchain.nvcc():
         return ["nvcc was not found, so the CUDA kernels cannot be checked"]
-    # The first run's reports serve the second, so no file is compiled twice.
-    covering = cached_package(cover(read_spec(SOURCE)))
     further = FURTHER_ARCHITECTURES if os.environ.get(ALL_OPS) else FURTHER_ARCHITECTURES[:1]
-    found = check_kernels(covering, [ARCHITECTURE, *further])
-    found = [kernel for kernel in found if kernel.architecture != ARCHITECTURE]
+    found = check_kernels(cached_package(cover(_spec())), further)
     users = cached_package(read_spec(USERS_OPS))
     held = [k for package in (PACKAGE, users) for k in check_kernels(package, [ARCHITECTURE])]
     found += {kernel.symbol: kernel for kernel in held}.values()  # both have the runtime's
@@ -146,18 +164,42 @@ def _check_cuda() -> list[str]:
     return [*spills, *chain.from_iterable(unmet)]
 
 
-def check(_: list[str]) -> int:
-    from jagforge.generate import pending_changes
+def _stale() -> list[str]:
+    advice = "is stale; run python build.py and commit it"
+    return [f"{path.relative_to(ROOT)} {advice}" for path in _changes().paths]
 
-    problems = [
-        f"{path.relative_to(ROOT)} is stale; run python build.py and commit it"
-        for path in pending_changes(SOURCE, GENERATED, OPS_PAGE).paths
-    ]
+
+def check(_: list[str]) -> int:
+    problems = _stale()
     with ThreadPoolExecutor() as pool:  # mypy uses one core, and nvcc takes the rest
         linting = pool.submit(_lint)
         problems += [*_check_cuda(), *linting.result()]
     print("\n".join(problems) or "all checks passed")
     return 1 if problems else 0
+
+
+def _check_into(log: IO[bytes]) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        os.dup2(log.fileno(), stream.fileno())
+    sys.exit(check([]))
+
+
+def ci(arguments: list[str]) -> int:
+    """Each of the three has stretches on one core, which the check and the others fill for each
+    other. The check's output comes last, in one piece."""
+    if stale := _stale():  # the build would write them while the check reads them
+        print("\n".join(stale))
+        return 1
+    with tempfile.TemporaryFile() as log:
+        checking = multiprocessing.get_context("fork").Process(target=_check_into, args=(log,))
+        checking.start()
+        try:
+            status = build([]) or test(arguments)
+        finally:
+            checking.join()
+            log.seek(0)
+            print(log.read().decode(errors="replace"), end="")
+    return 1 if status or checking.exitcode else 0
 
 
 def full(_: list[str]) -> int:
@@ -183,6 +225,9 @@ COMMANDS = {
     "check": Command(
         check, "the linters, nvcc, and that generated/ is current", environment.LINT, False, False
     ),
+    "ci": Command(
+        ci, "check, beside build and then test", (*environment.LINT, *environment.TEST), True
+    ),
     "full": Command(
         full,
         "check and test, with every compiler, target and sanitizer on all ops",
@@ -207,6 +252,10 @@ COMMANDS = {
 }
 
 
+def provide(name: str) -> None:
+    environment.provide(COMMANDS[name].needs, peer=COMMANDS[name].peer)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(
         prog="python build.py",
@@ -220,7 +269,7 @@ def main() -> int:
     command = COMMANDS[options.command]
     if options.arguments and not command.takes_arguments:
         parser.error(f"{options.command} takes no arguments")
-    environment.provide(command.needs, peer=command.peer)
+    provide(options.command)
 
     importlib.invalidate_caches()
     sys.path[:0] = IMPORT_ROOTS

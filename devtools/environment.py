@@ -81,7 +81,7 @@ def provide(needed: Iterable[str], *, peer: bool = False) -> None:
 
     Nothing is ever installed outside `.venv`. With `peer`, `PEER` is added there if it fits.
     """
-    missing = [requirement for requirement in needed if not _has(requirement)]
+    missing = [requirement for requirement in dict.fromkeys(needed) if not _has(requirement)]
     if Path(sys.prefix).resolve() != VENV.resolve():
         return _enter_venv() if missing else None
     if missing:

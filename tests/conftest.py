@@ -1,8 +1,10 @@
 """One process has one back end. test_backends.py runs the `kernels` tests again on the others."""
 
+import atexit
 import os
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -10,22 +12,44 @@ import pytest
 os.environ.setdefault("JAGFORGE_CPU_GRAIN", "1")
 # The tests run more threads than there are cores, where a thread that spins holds up the others.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+# The workers and the runs on other back ends inherit one folder, which lasts for one run.
+if "JAGFORGE_TEST_FOLDER" not in os.environ:
+    _folder = tempfile.TemporaryDirectory(prefix="jagforge-tests-")
+    atexit.register(_folder.cleanup)
+    os.environ["JAGFORGE_TEST_FOLDER"] = _folder.name
 
 import torch
 
 import jagforge_ops
+from devtools.cover import ALL_OPS
+from jagforge import check, extension
 from jagforge.testing import trials
 from jagforge.testing.compare import Kernels
 from jagforge.testing.sharing import sharing_in
-from support import DEVICE, EMULATED, OnDevice, optional_module
+from support import DEVICE, EMULATED, OnDevice, optional_module, read_once
 
 
-def pytest_configure(config):
-    """The workers and the runs on other back ends inherit one folder, which lasts for one run."""
-    if "JAGFORGE_TEST_FOLDER" not in os.environ:
-        folder = tempfile.TemporaryDirectory(prefix="jagforge-tests-")
-        config.add_cleanup(folder.cleanup)
-        os.environ["JAGFORGE_TEST_FOLDER"] = folder.name
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Most of collecting is the reading of the modules' op files. A test reads its own afresh."""
+    read_spec, collecting = check.read_spec, True
+    check.read_spec = lambda path: read_once(path) if collecting else read_spec(path)
+    try:
+        return (yield)
+    finally:
+        check.read_spec, collecting = read_spec, False
+
+
+@pytest.fixture(scope="session", autouse=not os.environ.get(ALL_OPS))
+def only_for_this_processor():
+    """A test's own ops are compiled for the instruction set that will run them."""
+    whole = extension.cached_package
+
+    def narrowed(spec, *, any_processor=True):
+        return whole(spec, any_processor=any_processor and spec.package == jagforge_ops.__name__)
+
+    with mock.patch.object(extension, "cached_package", narrowed):
+        yield
 
 
 def pytest_collection_modifyitems(config, items):

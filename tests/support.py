@@ -1,10 +1,17 @@
 """What the tests share."""
 
+import fcntl
 import importlib
+import io
 import os
+import pickle
 import subprocess
 import sys
 import textwrap
+from dataclasses import is_dataclass
+from functools import reduce
+from operator import getitem
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -12,15 +19,75 @@ import torch
 
 from devtools import IMPORT_ROOTS, ROOT, SOURCE
 from devtools.cover import cover
+from jagforge import passes
 from jagforge.check import read_spec
 from jagforge.cli import main
+from jagforge.compile.cache import digest, write_whole
+from jagforge.ir.expr import Expr, Primitive, node
 from jagforge.testing.compare import difference, moved
+
+
+def _named(module, name, *keys):
+    return reduce(getitem, keys, getattr(importlib.import_module(module), name))
+
+
+def _constants():
+    """Each part of a graph that a module names or has in a dict, and the way to it."""
+    for module in [module for module in sys.modules if module.startswith("jagforge.")]:
+        for name, own in vars(sys.modules[module]).items():
+            entries = own.items() if type(own) is dict and name.isupper() else ()
+            for value, *keys in [(own,), *((value, key) for key, value in entries)]:
+                if is_dataclass(type(value)) or isinstance(value, Expr):
+                    yield value, (module, name, *keys)
+
+
+def _node(op, kind, args, value, stated):
+    return node(op, kind, *args, value=value, stated=stated)
+
+
+class _GraphPickler(pickle.Pickler):
+    """Expressions and constants are compared with `is`, so they come back as the reader's own."""
+
+    def __init__(self, file):
+        super().__init__(file)
+        self.names = {id(value): way for value, way in _constants()}
+
+    def reducer_override(self, value):
+        if id(value) in self.names or isinstance(value, Primitive):
+            return _named, self.names[id(value)]
+        if isinstance(value, Expr):
+            return _node, (value.op, value.kind, value.args, value.value, value.stated)
+        if isinstance(value, Exception):  # a warning, whose constructor does not take its `args`
+            return Exception.__new__, (type(value), *value.args), vars(value)
+        return NotImplemented
+
+
+def read_once(path):
+    """`read_spec`, with the passes, in the first process of a run that asks for this file."""
+    if "JAGFORGE_TEST_FOLDER" not in os.environ:
+        return read_spec(path)
+    key = digest(bytes(Path(path).absolute()), Path(path).read_bytes())
+    kept = Path(os.environ["JAGFORGE_TEST_FOLDER"], f"{key}.spec")
+    with kept.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if kept.exists():
+            spec, graphs = pickle.loads(kept.read_bytes())
+            passes._lowered.update(zip(spec.ops.values(), graphs, strict=True))
+            return spec
+        spec, saved = read_spec(path), io.BytesIO()
+        try:
+            _GraphPickler(saved).dump((spec, [*map(passes.lowered, spec.ops.values())]))
+        except (KeyError, AttributeError, pickle.PicklingError, RecursionError):
+            return spec  # part of it has no name to go by, so each process reads it
+        write_whole(kept, saved.getvalue())
+        return spec
+
 
 DEVICE = os.environ.get("JAGFORGE_TEST_DEVICE", "cpu")
 EMULATED = os.environ.get("JAGFORGE_BACKEND") == "cuda-emulated"
 ON_CUDA = EMULATED or DEVICE != "cpu"
 HANG = 4 * 3600  # seconds, which only a process that hangs takes, however busy the machine is
-SPEC = read_spec(SOURCE)
+SPEC = read_once(SOURCE)
 COVER = cover(SPEC)
 COVER_OWNERS = {op.owner or op.name for op in COVER.ops.values()}  # what `jagforge test` runs
 

@@ -43,13 +43,20 @@ template <class Use>
 }
 #endif
 
+// A build for one processor names its set: see cpu/simd/targets.h.
 template <class Use>
 auto with_isa(Use use) {
-#ifdef __x86_64__
+#if defined(JF_ONLY_AVX512)
+  return on_avx512(use);
+#elif defined(JF_ONLY_AVX2)
+  return on_avx2(use);
+#else
+#if defined(__x86_64__) && !defined(JF_ONLY_PORTABLE)
   if (kIsa == Isa::Avx512) return on_avx512(use);
   if (kIsa == Isa::Avx2) return on_avx2(use);
 #endif
   return on_portable(use);
+#endif
 }
 
 // Any address will do: a prefetch never faults.

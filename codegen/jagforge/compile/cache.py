@@ -78,8 +78,21 @@ def library(recipe: Recipe) -> Path:
         _locked(work.with_name(f"{work.name}.lock"), fcntl.LOCK_EX) as lock,
     ):
         if not _is_whole(published):
-            _publish(_build(recipe, work, lock), published)
+            with _runtime_claimed(recipe, work.with_name(f"runtime-{settings}.lock")):
+                _publish(_build(recipe, work, lock), published)
     return published
+
+
+@contextmanager
+def _runtime_claimed(recipe: Recipe, lock: Path) -> Iterator[None]:
+    """Builds that lack objects of the templates take turns, as they would compile the same ones."""
+    shared = [path for source, path in objects_of(recipe).items() if not source.startswith("csrc/")]
+    if not all(path.is_file() for path in shared):
+        with _locked(lock, fcntl.LOCK_EX):
+            if not all(path.is_file() for path in shared):
+                yield
+                return
+    yield
 
 
 @contextmanager

@@ -41,8 +41,7 @@ class Kernel:
 
 
 def check_kernels(package: Path, architectures: Sequence[str]) -> list[Kernel]:
-    """Compile for architectures such as '90'. A file that has not changed is skipped,
-    even if it was compiled for other architectures too."""
+    """Compile for architectures such as '90'. A file is compiled for each only once."""
     nvcc = toolchain.require_nvcc()
     files = recipes.joined(
         recipes.kernel_files(package, "cuda"),
@@ -50,36 +49,37 @@ def check_kernels(package: Path, architectures: Sequence[str]) -> list[Kernel]:
     )
     flags = [flag for flag in recipes.NVCC_FLAGS if flag != "-O3"]  # it is for the host's code
     command = [str(nvcc), *flags, "-Werror=cross-execution-space-call", "-Xptxas=-v"]
-    targets = [f"-gencode=arch=compute_{arch},code=sm_{arch}" for arch in architectures]
     sources = [name for name in files if name.endswith(".cu")]
     with tempfile.TemporaryDirectory(prefix="jagforge-") as work:
         cache.write_files(Path(work), files)
 
-        def compile_one(source: str) -> list[Kernel]:
-            inputs = recipes.inputs(source, files)
-            key = cache.digest(toolchain.fingerprint(command).encode(), *inputs)
-            logs = {arch: cache.root() / "nvcc" / f"{key}-{arch}.log" for arch in architectures}
-            objects = {arch: log.with_suffix(".o") for arch, log in logs.items()}
-            if not all(path.is_file() for path in (*logs.values(), *objects.values())):
-                cache.say(f"  nvcc {Path(source).name}")
-                arguments = [*command, *targets, "-I.", "-c", source, "-o", f"{source}.o"]
+        def compile_one(source: str, architecture: str, key: str) -> list[Kernel]:
+            log = cache.root() / "nvcc" / f"{key}-{architecture}.log"
+            compiled, host_passed = log.with_suffix(".o"), log.with_name(f"{key}.host")
+            if not (log.is_file() and compiled.is_file()):
+                cache.say(f"  nvcc {Path(source).name} for sm_{architecture}")
+                target = f"-gencode=arch=compute_{architecture},code=sm_{architecture}"
+                # The host's code is the same for each architecture, and a quarter of the time.
+                output = "-cubin" if host_passed.is_file() else "-c"
+                arguments = [*command, target, "-I.", output, source, "-o", f"{source}.o"]
                 done = subprocess.run(
                     arguments, cwd=work, capture_output=True, text=True, check=False
                 )
                 if done.returncode:
                     raise BuildError(f"nvcc cannot compile {source}:\n{done.stderr}")
-                for arch, log in logs.items():
-                    cache.write_whole(objects[arch], Path(work, f"{source}.o").read_bytes())
-                    cache.write_whole(log, done.stderr.encode())
-            return [
-                kernel
-                for arch, log in logs.items()
-                for kernel in _kernels(source, log.read_text(), objects[arch])
-                if kernel.architecture == arch
-            ]
+                cache.write_whole(compiled, Path(work, f"{source}.o").read_bytes())
+                cache.write_whole(log, done.stderr.encode())
+                host_passed.touch()
+            found = _kernels(source, log.read_text(), compiled)
+            return [kernel for kernel in found if kernel.architecture == architecture]
+
+        def compile_all(source: str) -> list[Kernel]:
+            inputs = recipes.inputs(source, files)
+            key = cache.digest(toolchain.fingerprint(command).encode(), *inputs)
+            return [kernel for arch in architectures for kernel in compile_one(source, arch, key)]
 
         with ThreadPoolExecutor(toolchain.jobs()) as pool:
-            return [kernel for found in pool.map(compile_one, sources) for kernel in found]
+            return [kernel for found in pool.map(compile_all, sources) for kernel in found]
 
 
 def _kernels(source: str, log: str, compiled: Path) -> Iterator[Kernel]:

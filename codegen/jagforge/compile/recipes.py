@@ -141,18 +141,24 @@ def _link_flags(*own: str) -> tuple[str, ...]:
     return (*_LINK_FLAGS, *own, *sanitizing)
 
 
+def _only_target() -> str:
+    return f"JF_ONLY_{toolchain.vector_target().upper()}"
+
+
 def for_this_processor(files: Mapping[str, str]) -> dict[str, str]:
     """A package's files, without the vector targets that this process will never choose.
 
     The code that does run is compiled as in the whole package, in about half the time.
     """
     include = '#include "cpu/simd/targets.h"'
-    only = f"#define JF_ONLY_{toolchain.vector_target().upper()}\n{include}"
+    only = f"#define {_only_target()}\n{include}"
     return {name: text.replace(include, only) for name, text in files.items()}
 
 
 def cpu(package: Path) -> Recipe:
-    return Recipe(f"{package.name}_cpu", _files(package, "cpu"), _flags("-O3"), _link_flags())
+    only = (f"-D{_only_target()}=",) if sanitizers.active() else ()  # it is run only here
+    flags = _flags("-O3", *only)
+    return Recipe(f"{package.name}_cpu", _files(package, "cpu"), flags, _link_flags())
 
 
 def cuda(package: Path, architectures: str | None = None) -> Recipe:
@@ -182,7 +188,8 @@ def as_emulated(name: str, files: Mapping[str, bytes], runtime: Path) -> Recipe:
     headers = {k: v for k, v in _read(TEMPLATES, "emulator").items() if k.endswith(".h")}
     headers["cpu/lean.h"] = (TEMPLATES / "cpu/lean.h").read_bytes()
     reporting = () if sanitizers.active() else _REPORT_ACCESSES  # the two cannot be combined
-    flags = _flags("-O1", "-DJF_EMULATED", "-fno-strict-aliasing", "-fno-plt", *reporting)
+    # -Og compiles in half the time of -O1, and still keeps locals in registers, unreported.
+    flags = _flags("-Og", "-DJF_EMULATED", "-fno-strict-aliasing", "-fno-plt", *reporting)
     wrapped = "-Wl,--wrap=memcpy,--wrap=memmove,--wrap=memset"
     return Recipe(name, files | headers, flags, _link_flags(wrapped, str(runtime)))
 
